@@ -1,0 +1,16 @@
+import type { Certificate } from '../x509/certificate.js'
+
+export interface Order {
+  nodeName: string
+  /** A CSR in PEM. Only its key is believed. */
+  request: string
+  /** Normalised DNS names and addresses. */
+  names: readonly string[]
+  lifetimeMs: number
+}
+
+/** Who signs kubelet certificates. */
+export interface Authority {
+  /** The leaf, then whatever a client needs to reach a trusted CA from it. */
+  issue(order: Order): Promise<[Certificate, ...Certificate[]]>
+}

@@ -1,0 +1,73 @@
+import type { Endpoint } from '../transport/transport.js'
+import type { KeyType } from '../x509/keys.js'
+
+export const ROLES = ['worker', 'control-plane'] as const
+export type Role = (typeof ROLES)[number]
+
+/** Where a node keeps things. Set for the cluster under `settings`, and per node in the node's entry. */
+export interface NodeSettings {
+  /** The kubelet's --cert-dir. Default /var/lib/kubelet/pki. */
+  pkiDir: string
+  /** The API server's certificates folder, on control planes. Default /etc/kubernetes/pki. */
+  apiServerPkiDir: string
+  /** Default 10250. */
+  kubeletPort: number
+  /** Default "systemctl restart kubelet". */
+  restartCommand: string
+}
+
+/** Which of a node's claims may reach its certificate. */
+export interface SanSettings {
+  /** Addresses, CIDR ranges and DNS names to leave out. */
+  exclude: string[]
+  /** The same, to let in although a rule leaves them out. */
+  admit: string[]
+  /** Globs such as "wg*". */
+  excludeInterfaces: string[]
+  admitInterfaces: string[]
+}
+
+export interface Settings extends NodeSettings {
+  /** `certificateLifetime` in the file. Default 365d. */
+  certificateLifetimeMs: number
+  /** Of nodes' keys. Default p256. */
+  keyType: KeyType
+  /** Default true. */
+  caKeyOnControlPlanes: boolean
+  sans: SanSettings
+}
+
+/** One entry of `nodes` in certlet.yaml. `identity` is as written there: it may be relative, or begin with "~". */
+export interface NodeSpec extends Endpoint, Partial<NodeSettings> {
+  /** Lower case, as the kubelet registers it. */
+  name: string
+  role: Role
+  extraSans: string[]
+}
+
+/** What the folder remembers of a node besides its entry. */
+export interface NodeMemory {
+  /** The transport's identity at first contact. */
+  pin?: string | undefined
+  /** The address that the target last led to. */
+  address?: string | undefined
+  /** Whether the node may hold the CA key, so that it is taken back even after a change of role. */
+  holdsCaKey?: boolean | undefined
+  /** The kubelet's running version when its certificate was issued. */
+  kubeletVersion?: string | undefined
+  /** The SANs of the certificate now on the node. */
+  sans?: string[] | undefined
+  /** The serial of a certificate that was installed without a restart on purpose. */
+  awaitingRestart?: string | undefined
+}
+
+export interface LedgerEntry {
+  node: string
+  serial: string
+  sans: string[]
+  /** ISO 8601, both. */
+  issuedAt: string
+  notAfter: string
+  /** The issuing CA's fingerprint. */
+  issuer: string
+}

@@ -1,0 +1,35 @@
+/** A failure that the operator can act on: a stable code, the cause, and the next step. Exit status 1. */
+export class CertletError extends Error {
+  readonly exitCode: number = 1
+
+  /** In a hint, the word NAME stands for the node that the error is reported for. */
+  constructor(
+    readonly code: string,
+    message: string,
+    readonly hint: string,
+    options?: ErrorOptions,
+  ) {
+    super(message, options)
+  }
+}
+
+/** Bad input, found before anything changed. Exit status 2. */
+export class InputError extends CertletError {
+  override readonly exitCode = 2
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error)
+}
+
+/** The `code` of a system error, such as ENOENT. */
+export function codeOf(error: unknown): string | undefined {
+  return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined
+}
+
+export function asCertletError(error: unknown): CertletError {
+  if (error instanceof CertletError) return error
+  return new CertletError('unexpected', messageOf(error), 'Run again with DEBUG=certlet for the stack trace.', {
+    cause: error,
+  })
+}

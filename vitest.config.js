@@ -1,0 +1,24 @@
+import { defineConfig } from 'vitest/config'
+
+const lab = (name, options) => ({
+  test: { name, include: [`test/lab/${name}-tests/**/*.test.ts`], hookTimeout: 120_000, ...options },
+})
+
+export default defineConfig({
+  test: {
+    maxWorkers: 2,
+    projects: [
+      {
+        test: {
+          name: 'local',
+          include: ['test/**/*.test.ts'],
+          exclude: ['test/lab/**'],
+          testTimeout: 120_000,
+          hookTimeout: 120_000,
+        },
+      },
+      lab('fleet', { testTimeout: 180_000 }),
+      lab('cluster', { testTimeout: 600_000 }),
+    ],
+  },
+})
