@@ -1,0 +1,17 @@
+import { ClusterFolder } from '../../src/cluster/folder.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { nodeJson, nodeTable } from '../../src/ui/nodes.js'
+
+export default class NodeList extends CertletCommand {
+  static override summary = 'List the recorded nodes, without reaching them.'
+  static override examples = ['<%= config.bin %> node list', '<%= config.bin %> node list --json']
+
+  protected async report(): Promise<Report> {
+    const { flags } = await this.parse(NodeList)
+    const { nodes } = ClusterFolder.open(flags.dir)
+    return {
+      json: { nodes: nodes.map(nodeJson) },
+      text: nodes.length > 0 ? nodeTable(nodes) : 'No nodes yet. Add one with: certlet node bootstrap NAME',
+    }
+  }
+}

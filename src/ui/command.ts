@@ -1,0 +1,50 @@
+import { Command, Errors, Flags } from '@oclif/core'
+import { InputError } from '../errors.js'
+import { didYouMean } from '../suggest.js'
+import { showJson } from './error.js'
+
+/** What a command has to say: a document for --json, and the same for people. */
+export interface Report {
+  json: object
+  /** Foreign text in it must already be printable. */
+  text: string
+  /** Exit status 1. */
+  failed?: boolean
+}
+
+export abstract class CertletCommand extends Command {
+  static override baseFlags = {
+    dir: Flags.string({
+      summary: 'The cluster folder.',
+      env: 'CERTLET_DIR',
+      default: '.',
+      helpValue: 'FOLDER',
+      helpGroup: 'GLOBAL',
+    }),
+    json: Flags.boolean({ summary: 'Print one JSON document; progress stays on stderr.', helpGroup: 'GLOBAL' }),
+  }
+
+  protected abstract report(): Promise<Report>
+
+  async run(): Promise<void> {
+    const { json, text, failed } = await this.report()
+    if (this.argv.includes('--json')) showJson(json)
+    else if (text !== '') process.stdout.write(`${text}\n`)
+    if (failed) process.exitCode = 1
+  }
+
+  protected override async catch(error: Error): Promise<never> {
+    // The parser wraps what a flag's own check threw, by changing its message.
+    const message = error.message
+      .replace(/^Parsing --\S+\s+/, '')
+      .replace(/\s*See more help with --help/, '')
+      .replace(/\s*\n\s*/g, ' ')
+    if (error instanceof InputError) throw Object.assign(error, { message })
+    if (!(error instanceof Errors.CLIError)) throw error
+    const stray = /^Nonexistent flags?: (--?[^\s,=]+)/.exec(message)?.[1]
+    const flags = Object.keys({ ...this.ctor.baseFlags, ...this.ctor.flags }).map((name) => `--${name}`)
+    const help = `See certlet ${this.id?.replaceAll(':', ' ')} --help.`
+    const cause = message.charAt(0).toLowerCase() + message.slice(1)
+    throw new InputError('usage', cause, (stray ? didYouMean(stray, flags) : '') + help, { cause: error })
+  }
+}

@@ -1,0 +1,24 @@
+import { Flags } from '@oclif/core'
+import { parseDuration } from '../duration.js'
+import { InputError } from '../errors.js'
+import { quoted } from '../text.js'
+
+export function parseDurationFlag(name: string, text: string, { min = 1, max = Number.MAX_SAFE_INTEGER } = {}): number {
+  const milliseconds = parseDuration(text)
+  if (milliseconds !== undefined && milliseconds >= min && milliseconds <= max) return milliseconds
+  const problem =
+    milliseconds === undefined ? 'is not a length of time' : `is too ${milliseconds < min ? 'short' : 'long'}`
+  throw new InputError(
+    'bad-flag',
+    `--${name} ${quoted(text)} ${problem}`,
+    'Give a number and a unit: 30s, 5m, 2h or 90d.',
+  )
+}
+
+export const caKeyFileFlag = Flags.string({
+  summary: 'Read the CA key from this file, not from the cluster folder.',
+  env: 'CERTLET_CA_KEY_FILE',
+  helpValue: 'FILE',
+})
+
+export const dryRunFlag = Flags.boolean({ summary: 'Show the plan; write nothing, anywhere.' })

@@ -1,0 +1,28 @@
+import { Config, run } from '@oclif/core'
+import { codeOf, InputError, messageOf } from '../errors.js'
+import { packageRoot } from '../package-root.js'
+import { didYouMean } from '../suggest.js'
+import { quoted } from '../text.js'
+import { showError } from './error.js'
+
+/** Runs one command line, and sets the exit status. */
+export async function main(argv: string[]): Promise<void> {
+  // A reader that goes away, as `head` does, must not stop a rollout halfway.
+  for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {})
+  const config = await Config.load(packageRoot)
+  try {
+    await run([...argv], config)
+  } catch (error) {
+    if (codeOf(error) === 'EEXIT') return
+    const unknown = /^command (.*) not found\.?$/is.exec(messageOf(error))?.[1]
+    process.exitCode = showError(unknown ? unknownCommand(unknown, config) : error, argv.includes('--json'))
+  }
+}
+
+function unknownCommand(id: string, config: Config): InputError {
+  const typed = id.split(/[: ]/).slice(0, 2).join(' ')
+  const known = config.commandIDs.map((command) => command.replaceAll(':', ' '))
+  const sameVerb = known.filter((command) => command.endsWith(` ${typed.split(' ')[0]}`))
+  const guess = sameVerb.length > 0 ? `Did you mean ${sameVerb.join(' or ')}? ` : didYouMean(typed, known)
+  return new InputError('unknown-command', `there is no command ${quoted(typed)}`, `${guess}See certlet --help.`)
+}

@@ -1,0 +1,23 @@
+import type { NodeSpec } from '../cluster/model.js'
+import { table } from './table.js'
+
+/** A node's entry as JSON. A null stands for "whatever ~/.ssh/config says". */
+export function nodeJson(node: NodeSpec): object {
+  const { name, target, role, user = null, port = null, extraSans, via, bastion = null } = node
+  return { name, target, role, user, port, extraSans, via, bastion }
+}
+
+export function nodeTable(nodes: readonly NodeSpec[]): string {
+  return table(
+    ['NAME', 'ROLE', 'TARGET', 'VIA', 'USER', 'PORT', 'EXTRA SANS'],
+    nodes.map((node) => [
+      node.name,
+      node.role,
+      node.target,
+      node.via,
+      node.user ?? '-',
+      String(node.port ?? '-'),
+      node.extraSans.join(',') || '-',
+    ]),
+  )
+}

@@ -1,0 +1,73 @@
+import { mkdtempSync, readdirSync, readFileSync, readlinkSync, rmSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { execa } from 'execa'
+import { afterAll } from 'vitest'
+
+export const entry = fileURLToPath(new URL('../../bin/run.js', import.meta.url))
+
+const scratches = []
+afterAll(() => {
+  for (const dir of scratches) rmSync(dir, { recursive: true, force: true })
+})
+
+/** A folder that is removed when the test file ends. */
+export function scratch() {
+  scratches.push(mkdtempSync(join(tmpdir(), 'certlet-')))
+  return scratches.at(-1)
+}
+
+/** Every file and link under a folder, to show that nothing changed. */
+export function snapshot(dir) {
+  const entries = readdirSync(dir, { withFileTypes: true }).map((item) => {
+    const path = join(dir, item.name)
+    if (item.isSymbolicLink()) return [item.name, `-> ${readlinkSync(path)}`]
+    return [item.name, item.isDirectory() ? snapshot(path) : readFileSync(path, 'utf8')]
+  })
+  return Object.fromEntries(entries)
+}
+
+/**
+ * The built CLI, in a cluster folder of its own and with none of the caller's settings.
+ * A command line is an array, or a string that is split at spaces. HOME is a scratch folder, or in a lab the lab's.
+ */
+export function cli({ dir = scratch(), env: shared = {} } = {}) {
+  const { PATH, LAB, TMPDIR } = process.env
+  const base = { PATH, LAB, TMPDIR, HOME: LAB ? process.env.HOME : scratch(), CERTLET_SETTLE: '0', ...shared }
+  const words = (line) => (Array.isArray(line) ? line : line.split(' '))
+
+  /** The running process; await it for exitCode, stdout and stderr. */
+  const run = (line, env = {}, options = {}) =>
+    execa(process.execPath, [entry, ...words(line)], {
+      cwd: dir,
+      env: { ...base, ...env },
+      extendEnv: false,
+      reject: false,
+      ...('input' in options ? {} : { stdin: 'ignore' }),
+      ...options,
+    })
+
+  /** The --json document's fields, with exitCode and stderr beside them. */
+  const json = async (line, env, options) => {
+    const { exitCode, stdout, stderr } = await run([...words(line), '--json'], env, options)
+    if (stdout === '') throw new Error(`certlet ${line} printed no JSON and exited ${exitCode}: ${stderr}`)
+    return { ...JSON.parse(stdout), exitCode, stderr }
+  }
+
+  const ok = async (line, env, options) => {
+    const result = await json(line, env, options)
+    if (result.exitCode !== 0) throw new Error(`certlet ${line} exited ${result.exitCode}: ${result.stderr}`)
+    return result
+  }
+
+  const read = (path) => readFileSync(join(dir, path), 'utf8')
+  return { dir, env: base, run, json, ok, read }
+}
+
+/** The same, after `pki init`. */
+export async function initialised(options) {
+  const certlet = cli(options)
+  await certlet.ok('pki init')
+  return certlet
+}
