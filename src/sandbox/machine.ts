@@ -1,0 +1,90 @@
+import { randomBytes } from 'node:crypto'
+import { mkdirSync, renameSync, rmSync, symlinkSync, utimesSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+
+export const KUBELET_BINARY = 'usr/bin/kubelet'
+export const KUBELET_CONFIG = 'var/lib/kubelet/config.yaml'
+export const DEFAULT_CONFIG = 'apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n'
+
+const TCP_HEADER = '  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n'
+
+/** An address with its prefix length, on eth0 unless told otherwise. `flags` are ip's, such as "temporary". */
+export interface InterfaceAddress {
+  cidr: string
+  device?: string
+  scope?: string
+  flags?: string
+}
+
+/** The files by which a folder passes for a Linux machine's root. */
+export class Machine {
+  /** In seconds. An hour back leaves room for files that are older than the kubelet's process. */
+  readonly bootTime = Math.floor(Date.now() / 1000) - 3600
+
+  constructor(
+    readonly root: string,
+    hostname: string,
+  ) {
+    mkdirSync(this.path('tmp'), { recursive: true })
+    this.write('proc/stat', `cpu  0 0 0 0 0 0 0 0 0 0\nbtime ${this.bootTime}\n`)
+    this.write('etc/hostname', `${hostname}\n`)
+    this.write('etc/machine-id', `${randomBytes(16).toString('hex')}\n`)
+    this.write(KUBELET_CONFIG, DEFAULT_CONFIG)
+    this.installKubelet('v1.34.3')
+    this.dateKubeletFiles(this.bootTime)
+  }
+
+  path(relative: string): string {
+    return join(this.root, relative)
+  }
+
+  /** In one step, because a node's script may be reading. */
+  write(relative: string, content: string, mode = 0o644): void {
+    const path = this.path(relative)
+    mkdirSync(dirname(path), { recursive: true })
+    writeFileSync(`${path}.new`, content, { mode })
+    renameSync(`${path}.new`, path)
+  }
+
+  installKubelet(version: string): void {
+    this.write(KUBELET_BINARY, `#!/bin/sh\necho 'Kubernetes ${version}'\n`, 0o755)
+  }
+
+  dateKubeletFiles(seconds: number): void {
+    for (const file of [KUBELET_BINARY, KUBELET_CONFIG]) utimesSync(this.path(file), seconds, seconds)
+  }
+
+  /** Sets what `ip -o addr show` prints after the loopback lines. */
+  setAddresses(addresses: readonly InterfaceAddress[]): void {
+    const loopback = ['127.0.0.1/8', '::1/128'].map((cidr) => ({ cidr, device: 'lo', scope: 'host' }))
+    const devices: string[] = []
+    const line = ({ cidr, device = 'eth0', scope = 'global', flags }: InterfaceAddress): string => {
+      if (!devices.includes(device)) devices.push(device)
+      const [family, label] = cidr.includes(':') ? ['inet6', ''] : ['inet', device]
+      const address = `${family} ${cidr} scope ${scope} ${flags ? `${flags} ` : ''}${label}`
+      return `${devices.indexOf(device) + 1}: ${device}    ${address}\\       valid_lft forever preferred_lft forever\n`
+    }
+    this.write('addresses', [...loopback, ...addresses].map(line).join(''))
+  }
+
+  showKubelet(pid: number, args: readonly string[], port: number): void {
+    const startTicks = Math.floor(Date.now() / 10) - this.bootTime * 100
+    const hexPort = port.toString(16).toUpperCase().padStart(4, '0')
+    const socket = `0100007F:${hexPort} 00000000:0000 0A 00000000:00000000 00:00000000 00000000     0        0 ${pid}`
+    this.write(`proc/${pid}/cmdline`, [`/${KUBELET_BINARY}`, ...args].map((word) => `${word}\0`).join(''))
+    this.write(`proc/${pid}/comm`, 'kubelet\n')
+    this.write(
+      `proc/${pid}/stat`,
+      `${pid} (kubelet) S 1 ${pid} ${pid} 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 12 0 ${startTicks}${' 0'.repeat(30)}\n`,
+    )
+    symlinkSync(this.path(KUBELET_BINARY), this.path(`proc/${pid}/exe`))
+    this.write('run/kubelet.pid', `${pid}\n`)
+    this.write('proc/net/tcp', `${TCP_HEADER}   0: ${socket} 1 0000000000000000 100 0 0 10 0\n`)
+  }
+
+  hideKubelet(pid: number): void {
+    this.write('proc/net/tcp', TCP_HEADER)
+    this.write('run/kubelet.pid', '0\n')
+    rmSync(this.path(`proc/${pid}`), { recursive: true, force: true })
+  }
+}

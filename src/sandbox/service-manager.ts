@@ -1,0 +1,34 @@
+import { execFileSync } from 'node:child_process'
+import { closeSync, constants, openSync, unlinkSync, writeSync } from 'node:fs'
+import { Socket } from 'node:net'
+import { join } from 'node:path'
+import { createInterface } from 'node:readline'
+import type { SandboxNode } from './node.js'
+
+/** Answers the stand-in systemctl, which writes "VERB NODE PID" to a named pipe and waits on one of its own. */
+export function serveSystemctl(folder: string, nodes: ReadonlyMap<string, SandboxNode>): Socket {
+  const path = join(folder, 'requests')
+  execFileSync('mkfifo', [path])
+  // Held open for writing too, or the pipe would end with its first writer.
+  const requests = new Socket({ fd: openSync(path, constants.O_RDWR | constants.O_NONBLOCK), writable: false })
+  createInterface(requests).on('line', async (line) => {
+    const [verb = '', name = '', pid] = line.split(' ')
+    const node = nodes.get(name)
+    if (!node) return
+    // A kubelet that cannot start stays down, which is all that systemd would show of it.
+    await node.systemctl(verb).catch(() => {})
+    reply(node.machine.path(`run/reply.${Number(pid)}`))
+  })
+  return requests
+}
+
+function reply(path: string): void {
+  try {
+    const pipe = openSync(path, constants.O_RDWR | constants.O_NONBLOCK)
+    unlinkSync(path)
+    writeSync(pipe, '\n')
+    closeSync(pipe)
+  } catch {
+    // The node's folder is gone, and with it whoever asked.
+  }
+}

@@ -1,0 +1,29 @@
+// Runs the sandbox nodes' commands. Forking costs in proportion to the parent's memory, so the parent is kept this small.
+import { spawn } from 'node:child_process'
+
+const children = new Map()
+const report = (message) => process.send(message, () => {})
+
+function run({ id, command, cwd, env }) {
+  const child = spawn('/bin/sh', ['-c', command], { cwd, env })
+  children.set(id, child)
+  child.on('error', (error) => report({ id, type: 'stderr', data: Buffer.from(`${error.message}\n`) }))
+  child.stdin?.on('error', () => {})
+  for (const type of ['stdout', 'stderr']) child[type]?.on('data', (data) => report({ id, type, data }))
+  child.on('close', (code, signal) => {
+    children.delete(id)
+    report({ id, type: 'exit', status: signal ?? (code < 0 ? 126 : code) })
+  })
+}
+
+process.on('message', (message) => {
+  const child = children.get(message.id)
+  if (message.type === 'run') run(message)
+  else if (message.type === 'stdin') child?.stdin?.write(message.data)
+  else child?.stdin?.end()
+  // As under sshd, a command outlives its connection, and finds that nobody reads its output.
+  if (message.type === 'hang-up') for (const stream of [child?.stdout, child?.stderr]) stream?.destroy()
+})
+
+// This process leads a group of its own: when the sandbox ends, however it ends, so does every command.
+process.on('disconnect', () => process.kill(-process.pid, 'SIGKILL'))
