@@ -1,0 +1,23 @@
+import type { SigningCa } from '../cluster/ca-store.js'
+import { CertletError } from '../errors.js'
+import { forbiddenName } from '../x509/constraints.js'
+import { issueLeaf } from '../x509/issue.js'
+import { requestedKey } from '../x509/request.js'
+import type { Authority } from './authority.js'
+
+/** Signs with the cluster folder's own CA. */
+export function localAuthority(ca: SigningCa): Authority {
+  return {
+    async issue({ nodeName, request, names, lifetimeMs }) {
+      const forbidden = forbiddenName(ca.certificate, names)
+      if (forbidden !== undefined) {
+        throw new CertletError(
+          'name-not-permitted',
+          `the CA's name constraints forbid ${forbidden}, so clients would reject the certificate`,
+          'Use a CA that permits all the names of the node, localhost and its loopback addresses too.',
+        )
+      }
+      return [issueLeaf(ca, { nodeName, publicKey: requestedKey(request), names, lifetimeMs })]
+    },
+  }
+}

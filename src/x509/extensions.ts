@@ -1,0 +1,73 @@
+import * as der from './der.js'
+import { addressFromBytes, isAddress, normalizeSan } from './names.js'
+
+export const EXTENSION = {
+  subjectKeyId: '2.5.29.14',
+  keyUsage: '2.5.29.15',
+  altNames: '2.5.29.17',
+  basicConstraints: '2.5.29.19',
+  nameConstraints: '2.5.29.30',
+  policies: '2.5.29.32',
+  authorityKeyId: '2.5.29.35',
+  extendedKeyUsage: '2.5.29.37',
+}
+export const KEY_USAGE = { digitalSignature: 0x80, keyEncipherment: 0x20, keyCertSign: 0x04, crlSign: 0x02 }
+export const NAME_TAG = { dns: 2, address: 7 }
+export const SERVER_AUTH = '1.3.6.1.5.5.7.3.1'
+const ANY_USAGE = '2.5.29.37.0'
+const UNDERSTOOD = new Set(Object.values(EXTENSION))
+
+export interface Extensions {
+  /** Normalised. An entry that no client could match is left out. */
+  sans: string[]
+  isCa: boolean
+  pathLength: number | undefined
+  keyId: Buffer | undefined
+  /** Whether its key usage, if it has one, allows signing certificates. */
+  signsCertificates: boolean
+  /** Whether its extended key usage, if it has one, allows server authentication. */
+  servesTls: boolean
+  nameConstraints: der.Element | undefined
+  /** The OID of a critical extension that certlet does not know. */
+  unknownCritical: string | undefined
+}
+
+const isTrue = (element: der.Element | undefined): boolean =>
+  der.is(element, der.Type.BOOLEAN) && der.bytesOf(element)[0] === 0xff
+
+function readSan(name: der.Element): string[] {
+  if (der.isTagged(name, NAME_TAG.address)) return [addressFromBytes(der.bytesOf(name))]
+  if (!der.isTagged(name, NAME_TAG.dns)) return []
+  const text = der.bytesOf(name).toString('latin1').toLowerCase()
+  // An address written as a DNS name does not match a client that dials that address.
+  return normalizeSan(text) === text && !isAddress(text) ? [text] : []
+}
+
+export function readExtensions(list: readonly der.Element[]): Extensions {
+  const values = new Map<string, Buffer>()
+  let unknownCritical: string | undefined
+  for (const fields of list.map(der.itemsOf)) {
+    const oid = der.oidOf(fields[0])
+    if (values.has(oid)) throw new Error('an extension appears twice')
+    values.set(oid, der.bytesOf(fields.at(-1), der.Type.OCTETSTRING))
+    if (isTrue(fields[1]) && !UNDERSTOOD.has(oid)) unknownCritical = oid
+  }
+  const read = <T>(oid: string, reader: (value: der.Element) => T): T | undefined => {
+    const bytes = values.get(oid)
+    return bytes && reader(der.decode(bytes))
+  }
+  const constraints = read(EXTENSION.basicConstraints, der.itemsOf) ?? []
+  const limit = constraints.find((field) => der.is(field, der.Type.INTEGER))
+  const usage = read(EXTENSION.keyUsage, der.bitsOf)?.[0]
+  const purposes = read(EXTENSION.extendedKeyUsage, der.itemsOf)?.map(der.oidOf)
+  return {
+    sans: [...new Set(read(EXTENSION.altNames, der.itemsOf)?.flatMap(readSan))],
+    isCa: isTrue(constraints[0]),
+    pathLength: limit && der.numberOf(limit),
+    keyId: read(EXTENSION.subjectKeyId, der.bytesOf),
+    signsCertificates: usage === undefined || (usage & KEY_USAGE.keyCertSign) !== 0,
+    servesTls: purposes === undefined || purposes.includes(SERVER_AUTH) || purposes.includes(ANY_USAGE),
+    nameConstraints: read(EXTENSION.nameConstraints, (value) => value),
+    unknownCritical,
+  }
+}

@@ -1,0 +1,145 @@
+import { createHash, type KeyObject, randomBytes } from 'node:crypto'
+import { HOUR, SECOND, YEAR } from '../duration.js'
+import { CertletError } from '../errors.js'
+import { day, quoted } from '../text.js'
+import { type Certificate, certificateFromDer } from './certificate.js'
+import * as der from './der.js'
+import { EXTENSION, KEY_USAGE, NAME_TAG, SERVER_AUTH } from './extensions.js'
+import { addressToBytes, isAddress, normalizeSan } from './names.js'
+import { keyIdOf, keyInfoOf } from './public-key.js'
+import { seal } from './signature.js'
+import { subjectOf } from './subject.js'
+
+export const CA_NAME = 'kubelet-ca'
+export const CA_LIFETIME = 10 * YEAR
+export const REPLACE_CA =
+  'Move pki/kubelet-ca.crt and pki/kubelet-ca.key aside, then run certlet pki init and certlet certs rotate.'
+const MAX_COMMON_NAME = 64
+const END_OF_TIME = Date.UTC(9999, 11, 31, 23, 59, 59)
+
+export interface Issuer {
+  certificate: Certificate
+  key: KeyObject
+}
+
+export interface LeafOrder {
+  nodeName: string
+  publicKey: KeyObject
+  names: readonly string[]
+  lifetimeMs: number
+  now?: Date
+}
+
+interface Draft {
+  subject: der.Element
+  key: KeyObject
+  extensions: der.Element[]
+  lifetimeMs: number
+  now: Date
+}
+
+/** A self-signed CA. Its path length of 1 lets it cross-sign its successor. */
+export function makeCa(
+  key: KeyObject,
+  { name = CA_NAME, lifetimeMs = CA_LIFETIME, now = new Date() } = {},
+): Certificate {
+  const extensions = [
+    critical(EXTENSION.basicConstraints, der.sequence(der.TRUE, der.unsigned(Buffer.of(1)))),
+    keyUsage(KEY_USAGE.digitalSignature | KEY_USAGE.keyCertSign | KEY_USAGE.crlSign),
+  ]
+  return sign({ subject: subjectOf(['CN', name]), key, extensions, lifetimeMs, now })
+}
+
+/** A kubelet's serving certificate. It never outlives its CA. */
+export function issueLeaf(
+  ca: Issuer,
+  { nodeName, publicKey, names, lifetimeMs, now = new Date() }: LeafOrder,
+): Certificate {
+  const remaining = ca.certificate.notAfter.getTime() - now.getTime()
+  if (remaining <= 0) {
+    const cause = `the CA expired on ${day(ca.certificate.notAfter)}`
+    throw new CertletError('ca-expired', cause, REPLACE_CA)
+  }
+  const subject = subjectOf(['O', 'system:nodes'], ['CN', commonName(`system:node:${nodeName.toLowerCase()}`)])
+  const extensions = serverExtensions(publicKey, names)
+  return sign({ subject, key: publicKey, extensions, lifetimeMs: Math.min(lifetimeMs, remaining), now }, ca)
+}
+
+/** What a kubelet serves when it is given nothing: a certificate that no CA of the cluster has signed. */
+export function selfSigned(key: KeyObject, names: readonly string[], now = new Date()): Certificate {
+  const subject = subjectOf(['CN', commonName(`${names[0]}@${Math.floor(now.getTime() / SECOND)}`)])
+  return sign({ subject, key, extensions: serverExtensions(key, names), lifetimeMs: YEAR, now })
+}
+
+/** Ends in a digest where it must be cut, so that long names with one beginning stay apart. */
+function commonName(full: string): string {
+  if (full.length <= MAX_COMMON_NAME) return full
+  return `${full.slice(0, MAX_COMMON_NAME - 9)}~${createHash('sha256').update(full).digest('hex').slice(0, 8)}`
+}
+
+function serverExtensions(key: KeyObject, names: readonly string[]): der.Element[] {
+  if (names.length === 0) throw new Error('a serving certificate needs at least one name')
+  const sans = names.map((name) => {
+    const san = normalizeSan(name)
+    if (san === undefined) throw new Error(`${quoted(name)} cannot stand in a certificate`)
+    return san
+  })
+  return [
+    critical(EXTENSION.basicConstraints, der.sequence()),
+    keyUsage(KEY_USAGE.digitalSignature | (key.asymmetricKeyType === 'rsa' ? KEY_USAGE.keyEncipherment : 0)),
+    extension(EXTENSION.extendedKeyUsage, der.sequence(der.oid(SERVER_AUTH))),
+    extension(EXTENSION.altNames, der.sequence(...[...new Set(sans)].map(altName))),
+  ]
+}
+
+function altName(name: string): der.Element {
+  return isAddress(name)
+    ? der.tagged(NAME_TAG.address, addressToBytes(name))
+    : der.tagged(NAME_TAG.dns, Buffer.from(name))
+}
+
+function extension(oid: string, value: der.Element, ...flags: der.Element[]): der.Element {
+  return der.sequence(der.oid(oid), ...flags, der.octets(der.encode(value)))
+}
+
+const critical = (oid: string, value: der.Element): der.Element => extension(oid, value, der.TRUE)
+
+function keyUsage(flags: number): der.Element {
+  const trailingZeros = Math.log2(flags & -flags)
+  return critical(EXTENSION.keyUsage, der.bits(Buffer.of(flags), trailingZeros))
+}
+
+/** Positive and always 16 bytes long, with 126 random bits. */
+function randomSerial(): Buffer {
+  const serial = randomBytes(16)
+  serial.writeUInt8((serial.readUInt8(0) & 0x3f) | 0x40, 0)
+  return serial
+}
+
+/** With no CA, the draft's own key signs. */
+function sign({ subject, key, extensions, lifetimeMs, now }: Draft, ca?: Issuer): Certificate {
+  const keyInfo = keyInfoOf(key)
+  const keyId = keyIdOf(keyInfo)
+  // Strict verifiers want an authority key identifier even when an adopted CA states none of its own.
+  const issuerKeyId = ca ? (ca.certificate.keyId ?? keyIdOf(keyInfoOf(ca.key))) : keyId
+  // Backdated for clients whose clocks are behind.
+  const notBefore = new Date(now.getTime() - Math.min(HOUR, lifetimeMs / 10))
+  const notAfter = new Date(Math.min(now.getTime() + lifetimeMs, END_OF_TIME))
+  const identifiers = [
+    extension(EXTENSION.subjectKeyId, der.octets(keyId)),
+    extension(EXTENSION.authorityKeyId, der.sequence(der.tagged(0, issuerKeyId))),
+  ]
+  const body = (algorithm: der.Element): der.Element =>
+    der.sequence(
+      der.tagged(0, [der.unsigned(Buffer.of(2))]),
+      der.unsigned(randomSerial()),
+      algorithm,
+      // Go finds an issuer by the bytes of its name, string types included.
+      ca ? der.decode(ca.certificate.subjectDer) : subject,
+      der.sequence(der.time(notBefore), der.time(notAfter)),
+      subject,
+      keyInfo,
+      der.tagged(3, [der.sequence(...extensions, ...identifiers)]),
+    )
+  return certificateFromDer(seal(ca?.key ?? key, body))
+}

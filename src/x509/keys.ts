@@ -1,0 +1,49 @@
+import { createPrivateKey, generateKeyPair, type KeyObject } from 'node:crypto'
+import { promisify } from 'node:util'
+import { CertletError } from '../errors.js'
+
+export const KEY_TYPES = ['p256', 'p384', 'rsa2048', 'rsa3072', 'rsa4096'] as const
+export type KeyType = (typeof KEY_TYPES)[number]
+
+const CURVE_NAMES: Record<string, string> = { prime256v1: 'P-256', secp384r1: 'P-384', secp521r1: 'P-521' }
+
+export async function generateKey(type: KeyType): Promise<KeyObject> {
+  const generate = promisify(generateKeyPair)
+  const size = Number(type.replace(/\D/g, ''))
+  const publicKeyEncoding = { type: 'spki', format: 'pem' } as const
+  const privateKeyEncoding = { type: 'pkcs8', format: 'pem' } as const
+  // Encoded and read back, so that the key shares no lock with the job that made it. Node can deadlock if that job is
+  // collected while the key is being exported.
+  const { privateKey } = await (type.startsWith('rsa')
+    ? generate('rsa', { modulusLength: size, publicKeyEncoding, privateKeyEncoding })
+    : generate('ec', { namedCurve: `P-${size}`, publicKeyEncoding, privateKeyEncoding }))
+  return createPrivateKey(privateKey)
+}
+
+/** PKCS#8. */
+export function keyToPem(key: KeyObject): string {
+  return key.export({ type: 'pkcs8', format: 'pem' }).toString()
+}
+
+/** Reads PKCS#8, PKCS#1 or SEC 1. Its errors never quote the text. */
+export function parsePrivateKey(pem: string): KeyObject {
+  if (/BEGIN ENCRYPTED PRIVATE KEY|Proc-Type: *4,ENCRYPTED/.test(pem)) {
+    throw new CertletError('key-encrypted', 'the key is encrypted', 'Decrypt it with: openssl pkey -in FILE')
+  }
+  try {
+    // A key that has been through YAML or a web form comes indented, or with blank lines.
+    return createPrivateKey(pem.trim().replace(/\s+/g, (gap) => (gap.includes('\n') ? '\n' : ' ')))
+  } catch (cause) {
+    throw new CertletError('bad-key', 'it is not a private key in PEM', 'Check it with: openssl pkey -noout -in FILE', {
+      cause,
+    })
+  }
+}
+
+/** "ECDSA P-256", "RSA 2048". */
+export function describeKey(key: KeyObject): string {
+  const { modulusLength, namedCurve = 'with an unnamed curve' } = key.asymmetricKeyDetails ?? {}
+  if (key.asymmetricKeyType === 'ec') return `ECDSA ${CURVE_NAMES[namedCurve] ?? namedCurve}`
+  if (key.asymmetricKeyType === 'ed25519') return 'Ed25519'
+  return `${key.asymmetricKeyType?.toUpperCase() ?? 'unknown'} ${modulusLength ?? ''}`.trim()
+}

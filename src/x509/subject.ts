@@ -1,0 +1,28 @@
+import { printable } from '../text.js'
+import * as der from './der.js'
+
+const ATTRIBUTES = { CN: '2.5.4.3', C: '2.5.4.6', L: '2.5.4.7', ST: '2.5.4.8', O: '2.5.4.10', OU: '2.5.4.11' }
+const LABELS = new Map(Object.entries(ATTRIBUTES).map(([label, oid]) => [oid, label]))
+
+export function subjectOf(...parts: [attribute: keyof typeof ATTRIBUTES, value: string][]): der.Element {
+  return der.sequence(
+    ...parts.map(([name, value]) => der.set(der.sequence(der.oid(ATTRIBUTES[name]), der.utf8(value)))),
+  )
+}
+
+/** "O=system:nodes, CN=system:node:a", safe to print. For people only: names are compared by their bytes. */
+export function describeSubject(subject: der.Element): string {
+  const parts = der.itemsOf(subject).flatMap(der.itemsOf).map(describeAttribute)
+  return printable(parts.join(', '))
+}
+
+function describeAttribute(attribute: der.Element): string {
+  const [id, value] = der.itemsOf(attribute)
+  const oid = der.oidOf(id)
+  const bytes = der.bytesOf(value)
+  // The codec has already decoded a BMPString.
+  const text = der.is(value, der.Type.BMPSTRING)
+    ? value?.value
+    : bytes.toString(der.is(value, der.Type.UTF8) ? 'utf8' : 'latin1')
+  return `${LABELS.get(oid) ?? oid}=${text}`
+}

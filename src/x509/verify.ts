@@ -1,0 +1,78 @@
+import { shorten } from '../text.js'
+import type { Certificate } from './certificate.js'
+import { forbiddenName } from './constraints.js'
+
+// Go's limit. It keeps a chain that is built to branch from taking for ever.
+const MAX_SIGNATURE_CHECKS = 100
+
+const nameOf = (certificate: Certificate): string => `"${shorten(certificate.subject, 100)}"`
+const moment = (date: Date): string => date.toISOString().replace('.000', '')
+
+/**
+ * Why a Go TLS client that trusts `trusted` would reject a server's chain; undefined if it would accept it.
+ * Whether the leaf holds the name that was dialled is not checked.
+ */
+export function trustProblem(
+  chain: readonly Certificate[],
+  trusted: readonly Certificate[],
+  now: Date,
+): string | undefined {
+  const [leaf, ...intermediates] = chain
+  if (!leaf) return 'there is no certificate'
+  const problem = ownProblem(leaf, 'the certificate', now)
+  if (problem !== undefined || trusted.some((root) => root.der.equals(leaf.der))) return problem
+
+  const candidates = [...trusted, ...intermediates]
+  let checks = 0
+  /** `below` holds the certificates between `child` and the leaf, and both of those. */
+  const climb = (child: Certificate, below: readonly Certificate[]): string | undefined => {
+    let first: string | undefined
+    for (const parent of candidates) {
+      if (!parent.subjectDer.equals(child.issuerDer) || below.includes(parent)) continue
+      if (++checks > MAX_SIGNATURE_CHECKS) return 'the chain is too tangled to check'
+      if (!child.isSignedBy(parent)) continue
+      const isRoot = trusted.includes(parent)
+      const found =
+        ownProblem(parent, `the CA ${nameOf(parent)}`, now) ??
+        issuerProblem(parent, isRoot, below.length - 1, leaf) ??
+        (isRoot ? undefined : climb(parent, [...below, parent]))
+      if (found === undefined) return undefined
+      first ??= found
+    }
+    return first ?? unknownIssuer(child, trusted)
+  }
+  return climb(leaf, [leaf])
+}
+
+function unknownIssuer(child: Certificate, trusted: readonly Certificate[]): string {
+  const issuer = `"${shorten(child.issuer, 100)}"`
+  if (trusted.some((root) => root.subjectDer.equals(child.issuerDer))) {
+    return `it names ${issuer} as its issuer, but has no valid signature from the trusted CA of that name`
+  }
+  return `it is signed by ${issuer}, which is not a trusted CA`
+}
+
+function ownProblem(certificate: Certificate, name: string, now: Date): string | undefined {
+  if (now > certificate.notAfter) return `${name} expired at ${moment(certificate.notAfter)}`
+  if (now < certificate.notBefore) return `${name} is not valid until ${moment(certificate.notBefore)}`
+  if (!certificate.servesTls) return `${name} is not for server authentication`
+  if (certificate.unknownCritical !== undefined) {
+    return `${name} has the unknown critical extension ${shorten(certificate.unknownCritical, 100)}`
+  }
+  return undefined
+}
+
+function issuerProblem(ca: Certificate, isRoot: boolean, intermediates: number, leaf: Certificate): string | undefined {
+  // A version 1 root has no extensions in which to say that it is a CA.
+  if (!ca.isCa && !(isRoot && ca.version < 3)) return `the issuer ${nameOf(ca)} is not a CA`
+  if (!ca.signsCertificates) return `the key usage of the CA ${nameOf(ca)} does not allow signing certificates`
+  if (intermediates > (ca.pathLength ?? intermediates)) {
+    return `the chain is longer than the path length of the CA ${nameOf(ca)} allows`
+  }
+  try {
+    const forbidden = forbiddenName(ca, leaf.sans)
+    return forbidden && `the name constraints of the CA ${nameOf(ca)} forbid ${forbidden}`
+  } catch {
+    return `the name constraints of the CA ${nameOf(ca)} are corrupt`
+  }
+}
