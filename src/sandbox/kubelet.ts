@@ -2,14 +2,20 @@ import { createPrivateKey, X509Certificate } from 'node:crypto'
 import { lstatSync, readFileSync } from 'node:fs'
 import type { Socket } from 'node:net'
 import { createSecureContext, type SecureContext, TLSSocket } from 'node:tls'
+import { selfSigned } from '../x509/issue.js'
+import { generateKey, keyToPem } from '../x509/keys.js'
 import { Listener } from './listener.js'
 import { KUBELET_CONFIG, type Machine } from './machine.js'
-import { type Pair, selfSigned } from './self-signed.js'
 
 export const PKI_DIR = 'var/lib/kubelet/pki'
 const CERT = `${PKI_DIR}/kubelet.crt`
 const KEY = `${PKI_DIR}/kubelet.key`
 const HEALTHY = 'HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok'
+
+export interface Pair {
+  cert: string
+  key: string
+}
 
 /** A stand-in that treats its certificate as a kubelet does: read once at start, and fatal if unusable. */
 export class Kubelet {
@@ -47,7 +53,7 @@ export class Kubelet {
 
   private async launch(): Promise<void> {
     if (this.running) return
-    const pair = this.choosePair(this.loadPair())
+    const pair = this.choosePair(await this.loadPair())
     if (!pair) return
     await this.listener.open()
     this.running = { pid: ++this.lastPid, pair }
@@ -60,10 +66,11 @@ export class Kubelet {
     await this.listener.close()
   }
 
-  private loadPair(): Pair | undefined {
+  private async loadPair(): Promise<Pair | undefined> {
     const [certFile, keyFile] = [this.machine.path(CERT), this.machine.path(KEY)]
     try {
-      if (![certFile, keyFile].some((file) => lstatSync(file, { throwIfNoEntry: false }))) return this.signOwnPair()
+      if (![certFile, keyFile].some((file) => lstatSync(file, { throwIfNoEntry: false })))
+        return await this.signOwnPair()
       const pair = { cert: readFileSync(certFile, 'utf8'), key: readFileSync(keyFile, 'utf8') }
       return new X509Certificate(pair.cert).checkPrivateKey(createPrivateKey(pair.key)) ? pair : undefined
     } catch {
@@ -71,21 +78,32 @@ export class Kubelet {
     }
   }
 
-  private signOwnPair(): Pair {
-    const pair = selfSigned(this.host)
+  private async signOwnPair(): Promise<Pair> {
+    const key = await generateKey('p256')
+    const pair = { cert: selfSigned(key, [this.host]).pem, key: keyToPem(key) }
     this.machine.write(CERT, pair.cert)
     this.machine.write(KEY, pair.key, 0o600)
     return pair
   }
 
   private serve(socket: Socket): void {
-    try {
-      if (!this.running) throw new Error('not started')
-      this.running.context ??= createSecureContext(this.running.pair)
-      const tls = new TLSSocket(socket, { isServer: true, secureContext: this.running.context })
-      tls.on('error', () => tls.destroy()).once('data', () => tls.end(HEALTHY))
-    } catch {
+    const secureContext = this.secureContext()
+    if (!secureContext) {
       socket.destroy()
+      return
+    }
+    const tls = new TLSSocket(socket, { isServer: true, secureContext })
+    tls.on('error', () => tls.destroy()).once('data', () => tls.end(HEALTHY))
+  }
+
+  /** Made at the first handshake, to keep idle nodes small. OpenSSL refuses some pairs, such as a weak key's. */
+  private secureContext(): SecureContext | undefined {
+    if (!this.running) return undefined
+    try {
+      this.running.context ??= createSecureContext(this.running.pair)
+      return this.running.context
+    } catch {
+      return undefined
     }
   }
 }
