@@ -1,0 +1,102 @@
+import { homedir } from 'node:os'
+import { join, resolve } from 'node:path'
+import { isDeepStrictEqual } from 'node:util'
+import { InputError } from '../errors.js'
+import { quoted } from '../text.js'
+import type { Endpoint } from '../transport/transport.js'
+import { normalizeName } from '../x509/names.js'
+import { CONFIG, type Config, parseConfig, readConfigText, refuseOversize } from './config-file.js'
+import { writeDurably } from './durable.js'
+import { Ledger } from './ledger.js'
+import { withFolderLock } from './lock.js'
+import { Memory } from './memory.js'
+import type { NodeSettings, NodeSpec, Settings } from './model.js'
+import { withNodes } from './node-list.js'
+import { checkNode } from './schema.js'
+
+/** The operator's record of one cluster. */
+export class ClusterFolder {
+  readonly memory: Memory
+  readonly ledger: Ledger
+  private list: readonly NodeSpec[] = []
+  private byName = new Map<string, NodeSpec>()
+
+  /** Reads certlet.yaml, and writes nothing. */
+  static open(dir: string): ClusterFolder {
+    const path = resolve(dir, CONFIG)
+    return new ClusterFolder(resolve(dir), parseConfig(path, readConfigText(path).text))
+  }
+
+  private constructor(
+    readonly dir: string,
+    /** The file as it was last parsed. */
+    private config: Config,
+  ) {
+    this.memory = new Memory(dir)
+    this.ledger = new Ledger(dir)
+    this.adopt(config.nodes)
+  }
+
+  get settings(): Settings {
+    return this.config.settings
+  }
+
+  get nodes(): readonly NodeSpec[] {
+    return this.list
+  }
+
+  find(name: string): NodeSpec | undefined {
+    return this.byName.get(name) ?? this.byName.get(normalizeName(name) ?? name)
+  }
+
+  settingsOf(node: NodeSpec): NodeSettings {
+    return {
+      pkiDir: node.pkiDir ?? this.settings.pkiDir,
+      apiServerPkiDir: node.apiServerPkiDir ?? this.settings.apiServerPkiDir,
+      kubeletPort: node.kubeletPort ?? this.settings.kubeletPort,
+      restartCommand: node.restartCommand ?? this.settings.restartCommand,
+    }
+  }
+
+  endpointOf(node: NodeSpec): Endpoint {
+    const { via, target, user, port, sudo, bastion, bastionUser, bastionPort } = node
+    const identity = node.identity && resolve(this.dir, node.identity.replace(/^~(?=\/|$)/, homedir))
+    return { via, target, user, port, identity, sudo, bastion, bastionUser, bastionPort }
+  }
+
+  /** `edit` runs under the lock, and gets the list as it is on disk now. If it throws, nothing is written. */
+  editNodes(edit: (nodes: readonly NodeSpec[]) => NodeSpec[] | Promise<NodeSpec[]>): Promise<void> {
+    const path = join(this.dir, CONFIG)
+    return withFolderLock(this.dir, async () => {
+      const { text, lineEnd } = readConfigText(path)
+      if (text !== this.config.source.text) this.config = parseConfig(path, text)
+      const config = this.config
+      this.adopt(config.nodes)
+      // Copies, so that a node which is changed in place still shows as changed.
+      const copies = config.nodes.map((node) => ({ ...node, extraSans: [...node.extraSans] }))
+      const nodes = this.checked(await edit(copies))
+      if (isDeepStrictEqual(nodes, config.nodes)) return
+      const edited = withNodes(config, nodes).replaceAll('\n', lineEnd)
+      refuseOversize(path, Buffer.byteLength(edited))
+      writeDurably(path, edited)
+      this.adopt(nodes)
+    })
+  }
+
+  private checked(nodes: readonly NodeSpec[]): NodeSpec[] {
+    const names = new Set<string>()
+    return nodes.map((given) => {
+      const known = this.byName.get(given.name)
+      const node = known && isDeepStrictEqual(known, given) ? known : checkNode(given)
+      if (names.has(node.name))
+        throw new InputError('duplicate-node', `node ${quoted(node.name)} is given twice`, 'Give each name once.')
+      names.add(node.name)
+      return node
+    })
+  }
+
+  private adopt(nodes: readonly NodeSpec[]): void {
+    this.list = nodes
+    this.byName = new Map(nodes.map((node) => [node.name, node]))
+  }
+}

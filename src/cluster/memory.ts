@@ -1,0 +1,133 @@
+import { isDeepStrictEqual } from 'node:util'
+import * as z from 'zod/mini'
+import { holdsFolderLock } from './lock.js'
+import { AppendLog } from './log.js'
+import type { LogReader } from './log-reader.js'
+import type { NodeMemory } from './model.js'
+
+// Loose, so that a field which a later release adds survives compaction by this one.
+const fields = z.looseObject({
+  pin: z.nullish(z.string()),
+  address: z.nullish(z.string()),
+  holdsCaKey: z.nullish(z.boolean()),
+  kubeletVersion: z.nullish(z.string()),
+  sans: z.nullish(z.array(z.string())),
+  awaitingRestart: z.nullish(z.string()),
+} satisfies Record<keyof NodeMemory, unknown>)
+const record = z.object({
+  at: z.string().check(z.refine((text) => Number.isFinite(Date.parse(text)))),
+  node: z.string(),
+  set: fields,
+})
+
+/** A null in `set` clears the field. For each field the latest `at` wins, in whatever order git leaves the lines. */
+interface Change {
+  at: string
+  node: string
+  set: Record<string, unknown>
+}
+
+const SPARE_LINES = 500
+
+/** What the folder remembers of each node. The file is first read when something is asked of it. */
+export class Memory {
+  private readonly log: AppendLog<Change>
+  private reader: LogReader<Change> | undefined
+  private readonly nodes = new Map<string, Map<string, { at: number; value: unknown }>>()
+  private fieldCount = 0
+  private readonly unsaved = new Map<Change[], Promise<void>>()
+
+  constructor(private readonly dir: string) {
+    this.log = new AppendLog<Change>(dir, 'nodes', { version: 1, record })
+  }
+
+  get(name: string): NodeMemory {
+    if (!this.reader) this.refresh()
+    const known = [...(this.nodes.get(name) ?? [])].filter(([, { value }]) => value !== null)
+    return Object.fromEntries(known.map(([field, { value }]) => [field, Array.isArray(value) ? [...value] : value]))
+  }
+
+  /** An undefined in `patch` clears that field. Durable once it resolves. */
+  async update(name: string, patch: NodeMemory): Promise<void> {
+    this.refresh()
+    await this.save(this.changesFor(name, Object.entries(patch)))
+  }
+
+  async forget(names: readonly string[]): Promise<void> {
+    this.refresh()
+    const cleared = (name: string) => Object.keys(this.get(name)).map((field): [string, null] => [field, null])
+    await this.save(names.flatMap((name) => this.changesFor(name, cleared(name))))
+  }
+
+  /** Picks up what other processes wrote. */
+  refresh(): void {
+    if (!this.reader) this.restart()
+    const reader = this.reader ?? this.log.reader()
+    // Left unset by a failed read, so that no later call answers from half of the file.
+    this.reader = undefined
+    for (const change of reader.next(() => this.restart())) this.apply(change)
+    this.reader = reader
+  }
+
+  private restart(): void {
+    this.nodes.clear()
+    this.fieldCount = 0
+    for (const changes of this.unsaved.keys()) for (const change of changes) this.apply(change)
+  }
+
+  private changesFor(node: string, patch: [string, unknown][]): Change[] {
+    const known = this.nodes.get(node)
+    const differing = patch
+      .map(([field, value]) => [field, Array.isArray(value) ? [...value] : (value ?? null)] as const)
+      .filter(([field, value]) => !isDeepStrictEqual(value, known?.get(field)?.value ?? null))
+    if (differing.length === 0) return []
+    // Later than what it replaces, even if a colleague's clock runs ahead of ours.
+    const at = Math.max(Date.now(), ...differing.map(([field]) => (known?.get(field)?.at ?? 0) + 1))
+    return [{ at: new Date(at).toISOString(), node, set: Object.fromEntries(differing) }]
+  }
+
+  private apply(change: Change): void {
+    const at = Date.parse(change.at)
+    const known = this.nodes.get(change.node) ?? new Map()
+    this.nodes.set(change.node, known)
+    for (const [field, value] of Object.entries(change.set)) {
+      if (!known.has(field)) this.fieldCount++
+      if (at >= (known.get(field)?.at ?? 0)) known.set(field, { at, value })
+    }
+  }
+
+  private async save(changes: Change[]): Promise<void> {
+    if (changes.length === 0) {
+      // The value may match only because an earlier call set it, and that call may still be on its way to the disk.
+      if (!holdsFolderLock(this.dir)) await Promise.all(this.unsaved.values())
+      return
+    }
+    for (const change of changes) this.apply(change)
+    const written = this.log.append(changes)
+    this.unsaved.set(changes, written)
+    try {
+      await written
+    } catch (error) {
+      this.reader = undefined
+      throw error
+    } finally {
+      this.unsaved.delete(changes)
+    }
+    if (this.isBloated()) await this.log.rewrite(() => this.compacted())
+  }
+
+  private isBloated(): boolean {
+    return (this.reader?.lines ?? 0) > 2 * this.fieldCount + SPARE_LINES
+  }
+
+  /** Keeps each field's time, and cleared fields too: a git merge may bring back the lines that they overrule. */
+  private compacted(): Change[] | undefined {
+    this.refresh()
+    if (!this.isBloated()) return undefined
+    return [...this.nodes].flatMap(([node, known]) => {
+      const byTime = new Map<number, Change['set']>()
+      for (const [field, { at, value }] of known) byTime.set(at, { ...byTime.get(at), [field]: value })
+      return [...byTime].map(([at, set]) => ({ at: new Date(at).toISOString(), node, set }))
+    })
+  }
+}

@@ -1,0 +1,66 @@
+import { existsSync, mkdirSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import * as z from 'zod/mini'
+import { decodeText } from '../text.js'
+import { CONFIG } from './config-file.js'
+import { writeDurably, writeFailure } from './durable.js'
+import { LOCK } from './lock-file.js'
+import { STATE } from './log.js'
+import { configSchema, help, VERSION } from './schema.js'
+
+const SCHEMA = 'certlet.schema.json'
+
+const STARTER = `# yaml-language-server: $schema=./${SCHEMA}
+# The nodes and settings of one cluster. Edit it freely and keep it in git: it holds no secrets.
+version: ${VERSION}
+
+# These are the defaults. A node's entry can override pkiDir, apiServerPkiDir, kubeletPort and restartCommand.
+settings:
+  # certificateLifetime: 365d
+  # keyType: p256
+  # caKeyOnControlPlanes: true
+  # pkiDir: /var/lib/kubelet/pki
+  # apiServerPkiDir: /etc/kubernetes/pki
+  # kubeletPort: 10250
+  # restartCommand: systemctl restart kubelet
+  # sans:
+  #   exclude: []
+  #   admit: []
+  #   excludeInterfaces: []
+  #   admitInterfaces: []
+
+# "certlet node bootstrap NAME" adds to this list.
+nodes: []
+`
+
+// admin.conf is the administrator's kubeconfig in a skuba folder.
+const IGNORED = ['*.key', 'admin.conf', `${LOCK}/`, '.*.tmp']
+const ATTRIBUTES = [`${STATE}/*.jsonl merge=union`]
+
+/** Adds what a cluster folder lacks, and keeps what it has. Call it before writing a key, so that git ignores the key. */
+export function scaffoldFolder(dir: string): void {
+  try {
+    mkdirSync(join(dir, STATE), { recursive: true })
+    addLines(join(dir, '.gitignore'), '# certlet: secrets, locks and unfinished writes', IGNORED)
+    addLines(join(dir, '.gitattributes'), '# certlet: a merge keeps the log lines of both sides', ATTRIBUTES)
+    const schema = z.toJSONSchema(configSchema, { io: 'input', target: 'draft-7', metadata: help })
+    const schemaText = `${JSON.stringify(schema, null, 2)}\n`
+    if (textOf(join(dir, SCHEMA)) !== schemaText) writeDurably(join(dir, SCHEMA), schemaText)
+    if (!existsSync(join(dir, CONFIG))) writeDurably(join(dir, CONFIG), STARTER)
+  } catch (error) {
+    throw writeFailure(dir, error)
+  }
+}
+
+function textOf(path: string): string {
+  return existsSync(path) ? decodeText(readFileSync(path)) : ''
+}
+
+function addLines(path: string, heading: string, wanted: readonly string[]): void {
+  const text = textOf(path).replace(/\n+$/, '')
+  const present = new Set(text.split('\n').map((line) => line.trimEnd()))
+  const missing = wanted.filter((line) => !present.has(line))
+  if (missing.length === 0) return
+  const added = present.has(heading) ? missing : [heading, ...missing]
+  writeDurably(path, `${text === '' ? '' : `${text}\n\n`}${added.join('\n')}\n`)
+}

@@ -1,0 +1,133 @@
+import * as z from 'zod/mini'
+import { YEAR } from '../duration.js'
+import { InputError } from '../errors.js'
+import { VIAS } from '../transport/transport.js'
+import { KEY_TYPES } from '../x509/keys.js'
+import { parseName, parseSanList } from '../x509/names.js'
+import { type NodeSpec, ROLES, type Settings } from './model.js'
+import { explain } from './schema-errors.js'
+import * as values from './values.js'
+
+export { parseRole } from './values.js'
+
+export const VERSION = 1
+
+/** What the JSON Schema tells an editor of each key. */
+export const help = z.registry<{ description: string; enum?: readonly string[] }>()
+
+function described<T extends z.ZodMiniType>(schema: T, description: string, choices?: readonly string[]): T {
+  help.add(schema, choices ? { description, enum: choices } : { description })
+  return schema
+}
+
+/** Runs one of certlet's own checks inside zod, which adds the place. */
+function checked<In, Out>(input: z.ZodMiniType<In>, check: (value: In) => Out) {
+  const transform = z.transform((value: In, { issues }): Out => {
+    try {
+      return check(value)
+    } catch (error) {
+      if (!(error instanceof InputError)) throw error
+      issues.push({ code: 'custom', input: value, params: { error } })
+      return z.NEVER
+    }
+  })
+  return z.pipe(input, transform)
+}
+
+type Check<T> = (text: string, what: string) => T
+const text = <T>(what: string, check: Check<T>) => checked(z.string(), (value) => check(value, what))
+const optional = <T extends z.ZodMiniType>(schema: T, about: string, choices?: readonly string[]) =>
+  described(z.optional(schema), about, choices)
+const choice = <T extends string>(what: string, choices: readonly T[], about: string) =>
+  optional(
+    checked(z.string(), (value) => values.parseChoice(value, what, choices)),
+    about,
+    choices,
+  )
+const port = (about: string) => optional(z.int().check(z.gte(1), z.lte(65535)), about)
+const list = (what: string, check: Check<string>, about: string) => optional(z.array(text(what, check)), about)
+
+const nodeSettings = {
+  pkiDir: optional(text('pkiDir', values.parseFolder), "The kubelet's --cert-dir."),
+  apiServerPkiDir: optional(text('apiServerPkiDir', values.parseFolder), "The API server's certificates folder."),
+  kubeletPort: port('The port on which the kubelet serves.'),
+  restartCommand: optional(text('restartCommand', values.parseLine), 'Restarts the kubelet. Run as root by sh.'),
+}
+
+const sans = z.strictObject({
+  exclude: list('exclude', values.parseSanRule, 'Addresses, CIDR ranges and DNS names to leave out.'),
+  admit: list('admit', values.parseSanRule, 'Addresses, CIDR ranges and DNS names to let in despite a rule.'),
+  excludeInterfaces: list('excludeInterfaces', values.parseInterfaceGlob, 'Interfaces to leave out, such as "wg*".'),
+  admitInterfaces: list('admitInterfaces', values.parseInterfaceGlob, 'Interfaces to let in despite a rule.'),
+})
+
+const settings = z.strictObject({
+  certificateLifetime: optional(text('certificateLifetime', values.parseLifetime), 'Such as 90d. Default 365d.'),
+  keyType: choice('keyType', KEY_TYPES, "The type of nodes' keys. Default p256."),
+  caKeyOnControlPlanes: optional(z.boolean(), 'Whether control planes get a copy of the CA key. Default true.'),
+  ...nodeSettings,
+  sans: optional(sans, "Which of a node's own addresses reach its certificate."),
+})
+
+const node = z.strictObject({
+  name: described(text('node name', parseName), 'The name under which the kubelet registers.'),
+  target: optional(text('target', values.parseTarget), 'A host name, an address or an ssh alias. Default: the name.'),
+  role: optional(text('role', values.parseRole), 'Default worker.', [...ROLES, 'master']),
+  via: choice('via', VIAS, 'How the node is reached. Default ssh.'),
+  user: optional(text('user', values.parseUser), 'The SSH user. Default: from ~/.ssh/config.'),
+  port: port('The SSH port. Default: from ~/.ssh/config.'),
+  identity: optional(text('identity', values.parseLine), 'A private key file: absolute, from ~ or from this folder.'),
+  sudo: optional(z.boolean(), 'Default: on for any user but root.'),
+  bastion: optional(text('bastion', values.parseBastion), 'A jump host, as [user@]host[:port].'),
+  bastionUser: optional(text('bastionUser', values.parseUser), 'The user on the jump host.'),
+  bastionPort: port('The SSH port of the jump host.'),
+  extraSans: optional(
+    checked(z.array(z.string()), (names) => parseSanList(names, 'extra SAN')),
+    'More DNS names and addresses for the certificate.',
+  ),
+  ...nodeSettings,
+})
+
+export const configSchema = z.strictObject({
+  version: described(z.literal(VERSION), 'The format of this file.'),
+  settings: optional(z.nullable(settings), 'For the whole cluster.'),
+  nodes: optional(z.nullable(z.array(node)), 'The nodes that certlet serves.'),
+})
+
+/** In the order in which they are written. */
+export const NODE_KEYS = Object.keys(node.shape) as (keyof NodeSpec)[]
+
+/** The keys of each mapping, by the key that it stands under. */
+export const KEYS = new Map<string, readonly string[]>([
+  ['', Object.keys(configSchema.shape)],
+  ['settings', Object.keys(settings.shape)],
+  ['sans', Object.keys(sans.shape)],
+  ['nodes', NODE_KEYS],
+])
+
+export function toSettings(written: z.output<typeof settings> | null | undefined): Settings {
+  const { certificateLifetime = YEAR, sans, ...rest } = written ?? {}
+  return {
+    certificateLifetimeMs: certificateLifetime,
+    keyType: 'p256',
+    caKeyOnControlPlanes: true,
+    pkiDir: '/var/lib/kubelet/pki',
+    apiServerPkiDir: '/etc/kubernetes/pki',
+    kubeletPort: 10250,
+    restartCommand: 'systemctl restart kubelet',
+    ...rest,
+    sans: { exclude: [], admit: [], excludeInterfaces: [], admitInterfaces: [], ...sans },
+  }
+}
+
+export function toNode(written: z.output<typeof node>): NodeSpec {
+  return { target: written.name, role: 'worker', via: 'ssh', extraSans: [], ...written }
+}
+
+/** The file's checks, for a node that was built from flags. Returns the node as the file would give it back. */
+export function checkNode(spec: NodeSpec): NodeSpec {
+  const given = Object.fromEntries(Object.entries(spec).filter(([, value]) => value !== undefined))
+  const result = node.safeParse(given, { reportInput: true })
+  if (result.success) return toNode(result.data)
+  throw explain(result.error.issues, KEYS, 'nodes').error
+}
