@@ -82,9 +82,13 @@ export function caProblem(dir: string, certificate: Certificate, now = new Date(
   return undefined
 }
 
-/** The CA's key, once it is known to be this certificate's. */
-export function readMatchingKey(dir: string, keyFile: string | undefined, certificate: Certificate): KeyObject {
-  const key = readCaKey(dir, keyFile)
+/** The CA's key, once it is known to be this certificate's. Pass `key` if it has been read: a pipe is read once. */
+export function readMatchingKey(
+  dir: string,
+  keyFile: string | undefined,
+  certificate: Certificate,
+  key = readCaKey(dir, keyFile),
+): KeyObject {
   if (matchesKey(certificate, key)) return key
   const cause = `the CA key ${keyFile || caKeyPath(dir)} does not match ${caCertificatePath(dir)}`
   throw new InputError('ca-key-mismatch', printable(cause), FIND_KEY)

@@ -3,7 +3,7 @@ import { CertletError, messageOf } from '../errors.js'
 import * as der from './der.js'
 import { type Extensions, readExtensions } from './extensions.js'
 import { decodePem, encodePem } from './pem.js'
-import { importPublicKey, publicPartOf } from './public-key.js'
+import { importPublicKey, isSameKey } from './public-key.js'
 import { isSignedBy, unseal } from './signature.js'
 import { describeSubject } from './subject.js'
 
@@ -96,9 +96,5 @@ export function toPem(certificates: readonly Certificate[]): string {
 }
 
 export function matchesKey(certificate: Certificate, privateKey: KeyObject): boolean {
-  return orFalse(() => {
-    const { publicKey } = certificate
-    // Comparing keys of two types leaves an error in OpenSSL's queue, which then fails an unrelated call.
-    return publicKey.asymmetricKeyType === privateKey.asymmetricKeyType && publicKey.equals(publicPartOf(privateKey))
-  })
+  return orFalse(() => isSameKey(certificate.publicKey, privateKey))
 }

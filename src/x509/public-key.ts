@@ -35,7 +35,13 @@ export function importPublicKey(keyInfo: der.Element): KeyObject {
   return createPublicKey(key ? { key, format: 'jwk' } : { key: der.encode(keyInfo), format: 'der', type: 'spki' })
 }
 
-export function publicPartOf(key: KeyObject): KeyObject {
+/** Either may be public or private. */
+export function isSameKey(one: KeyObject, other: KeyObject): boolean {
+  // Comparing keys of two types can leave an error in OpenSSL's queue, which then fails an unrelated call.
+  return one.asymmetricKeyType === other.asymmetricKeyType && publicPartOf(one).equals(publicPartOf(other))
+}
+
+function publicPartOf(key: KeyObject): KeyObject {
   return key.type === 'private' ? createPublicKey(key) : key
 }
 

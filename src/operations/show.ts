@@ -1,0 +1,65 @@
+import { existsSync } from 'node:fs'
+import { caCertificatePath, caKeyPath, caProblem, readBundle, readMatchingKey } from '../cluster/ca-store.js'
+import { ClusterFolder } from '../cluster/folder.js'
+import { asCertletError, type CertletError } from '../errors.js'
+import type { Certificate } from '../x509/certificate.js'
+import { describeKey } from '../x509/keys.js'
+
+export type KeyStatus = 'matches' | 'missing' | 'mismatched' | 'unusable'
+
+export interface CaSummary {
+  subject: string
+  key: string
+  serial: string
+  notBefore: string
+  notAfter: string
+  fingerprint: string
+  /** Null if there is no limit. */
+  pathLength: number | null
+}
+
+export interface PkiState {
+  certificate: Certificate
+  /** Those that follow it in the bundle. */
+  others: Certificate[]
+  file: string
+  keyStatus: KeyStatus
+  nodes: number
+  issued: number
+  /** What would stop this folder from signing, other than an absent key. */
+  problems: CertletError[]
+}
+
+export function summarizeCa(certificate: Certificate): CaSummary {
+  const { subject, publicKey, serial, notBefore, notAfter, fingerprint, pathLength = null } = certificate
+  const validity = { notBefore: notBefore.toISOString(), notAfter: notAfter.toISOString() }
+  return { subject, key: describeKey(publicKey), serial, ...validity, fingerprint, pathLength }
+}
+
+/** Reports on a CA that cannot sign too: that is when people look. */
+export function showPki(dir: string, keyFile: string | undefined): PkiState {
+  const [certificate, ...others] = readBundle(dir)
+  const folder = ClusterFolder.open(dir)
+  const [keyStatus, keyProblem] = checkKey(dir, keyFile, certificate)
+  return {
+    certificate,
+    others,
+    file: caCertificatePath(dir),
+    keyStatus,
+    nodes: folder.nodes.length,
+    issued: [...folder.ledger.entries()].length,
+    problems: [caProblem(dir, certificate), keyProblem].filter((problem) => problem !== undefined),
+  }
+}
+
+function checkKey(dir: string, keyFile: string | undefined, certificate: Certificate): [KeyStatus, CertletError?] {
+  if (!keyFile && !existsSync(caKeyPath(dir))) return ['missing']
+  try {
+    readMatchingKey(dir, keyFile, certificate)
+    return ['matches']
+  } catch (error) {
+    const problem = asCertletError(error)
+    const statuses: Record<string, KeyStatus> = { 'ca-key-mismatch': 'mismatched', 'no-ca-key': 'missing' }
+    return [statuses[problem.code] ?? 'unusable', problem]
+  }
+}
