@@ -1,0 +1,58 @@
+import { connectionLost, hostPort } from './failures.js'
+import { Questions } from './questions.js'
+import { SudoPassword } from './sudo.js'
+import type { Connector, ConnectorOptions, Endpoint, Transport } from './transport.js'
+
+/** Each transport is loaded when a node first needs it: ssh2 and execa are slow to import. */
+export function createConnector(options: ConnectorOptions): Connector {
+  const questions = new Questions(options.prompter)
+  const sudo = new SudoPassword(questions.prompter)
+  const config = once(async () => new (await import('./ssh/config.js')).SshConfig())
+  const hostKeys = once(async () => new (await import('./ssh/host-keys.js')).HostKeys(options, questions.prompter))
+  const shared = async () => ({ options, questions, sudo, hostKeys: await hostKeys.get() })
+  const ssh = once(async () => new (await import('./ssh/transport.js')).Ssh(await shared(), await config.get()))
+  const openssh = once(async () => new (await import('./openssh/transport.js')).OpenSsh(await shared()))
+  const open = new Set<Transport>()
+  let closed = false
+
+  async function reach(endpoint: Endpoint, pin: string | undefined): Promise<Transport> {
+    switch (endpoint.via) {
+      case 'ssh':
+        return (await ssh.get()).connect(endpoint, pin)
+      case 'openssh':
+        return (await openssh.get()).connect(endpoint, pin)
+      case 'local':
+        return (await import('./local.js')).openLocal(endpoint, pin, sudo)
+    }
+  }
+
+  return {
+    async connect(endpoint, pin) {
+      const line = await reach(endpoint, pin)
+      const transport: Transport = { ...line, close: async () => (open.delete(transport) ? line.close() : undefined) }
+      open.add(transport)
+      if (!closed) return transport
+      await transport.close()
+      throw connectionLost()
+    },
+    async destination(endpoint) {
+      if (endpoint.via === 'local') return '127.0.0.1:local'
+      const { host, port } = (await config.get()).resolve({ ...endpoint, host: endpoint.target })
+      return hostPort(host, port)
+    },
+    async close() {
+      closed = true
+      await Promise.all([...open].map((transport) => transport.close()))
+      await Promise.allSettled([ssh, openssh].map(async ({ made }) => (await made)?.close()))
+    },
+  }
+}
+
+function once<T>(make: () => Promise<T>): { made?: Promise<T>; get(): Promise<T> } {
+  return {
+    get() {
+      this.made ??= make()
+      return this.made
+    },
+  }
+}

@@ -1,0 +1,54 @@
+import { CertletError } from '../errors.js'
+import { printable, shorten } from '../text.js'
+
+export function hostPort(host: string, port: number): string {
+  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`
+}
+
+/** The end of what a program printed, fit for a message. */
+export function lastWords(output: string, lines = 2): string {
+  const said = output.slice(-4096).split(/[\r\n]+/)
+  const kept = said.map((line) => line.trim()).filter(Boolean)
+  return printable(shorten(kept.slice(-lines).join('; '), 300))
+}
+
+export function unreachable(place: string, reason: string, cause?: unknown): CertletError {
+  return new CertletError(
+    'unreachable',
+    `cannot reach ${printable(place)}: ${reason}`,
+    'Check that the machine is up and accepts SSH from here. To correct its address: certlet node edit NAME --target HOST',
+    { cause },
+  )
+}
+
+export function connectionLost(): CertletError {
+  return new CertletError(
+    'connection-lost',
+    'the connection to the node was lost',
+    'See what the node serves now with: certlet certs status NAME',
+  )
+}
+
+export function timedOut(timeoutMs: number): CertletError {
+  return new CertletError(
+    'timeout',
+    `the node did not answer within ${timeoutMs / 1000}s`,
+    'See what it serves now with: certlet certs status NAME. A slow node needs a longer --timeout.',
+  )
+}
+
+export function noForwarding(server: string): CertletError {
+  return new CertletError(
+    'no-forwarding',
+    `the SSH server of ${printable(server)} does not allow TCP forwarding`,
+    'Set AllowTcpForwarding to "local" in its sshd_config, and check PermitOpen and the options in authorized_keys.',
+  )
+}
+
+export function tunnelRefused(server: string, host: string, port: number): CertletError {
+  return new CertletError(
+    'tunnel-refused',
+    `nothing answers at ${printable(hostPort(host, port))} when dialled from ${printable(server)}`,
+    'Check that the service is running and listens on that address.',
+  )
+}

@@ -1,0 +1,40 @@
+import { readFile } from 'node:fs/promises'
+import { hostname } from 'node:os'
+import { codeOf } from '../errors.js'
+import { dial } from '../net/dial.js'
+import { localUser } from './account.js'
+import { startChild } from './child.js'
+import { timedOut, tunnelRefused } from './failures.js'
+import { refuseOtherMachine } from './pin.js'
+import { RootShell } from './root-shell.js'
+import type { SudoPassword } from './sudo.js'
+import type { Endpoint, Transport } from './transport.js'
+
+/** The machine that certlet runs on, as a node. */
+export async function openLocal(endpoint: Endpoint, pin: string | undefined, sudo: SudoPassword): Promise<Transport> {
+  const identity = await machineIdentity()
+  refuseOtherMachine('this machine', identity, pin)
+  const needsSudo = process.getuid?.() !== 0 && endpoint.sudo !== false
+  const start = async (commandLine: string) => startChild('sh', ['-c', `exec ${commandLine}`])
+  const shell = new RootShell(start, localUser(), needsSudo ? sudo : undefined)
+  return {
+    host: '127.0.0.1',
+    address: '127.0.0.1',
+    direct: true,
+    identity,
+    privateInput: true,
+    sessionPid: process.pid,
+    run: (script, timeoutMs) => shell.run(script, timeoutMs),
+    tunnel: (host, port, timeoutMs) =>
+      dial(host, port, timeoutMs).catch((error: unknown) => {
+        throw codeOf(error) === 'ETIMEDOUT' ? timedOut(timeoutMs) : tunnelRefused('this machine', host, port)
+      }),
+    close: async () => {},
+  }
+}
+
+// Clones of one image often share a machine ID, and unrelated machines a host name.
+async function machineIdentity(): Promise<string> {
+  const id = await readFile('/etc/machine-id', 'utf8').catch(() => '')
+  return `machine ${id.trim() || 'unknown'} ${hostname()}`
+}

@@ -1,0 +1,55 @@
+import { CertletError } from '../../errors.js'
+import { shellQuote } from '../../text.js'
+import { localUser } from '../account.js'
+import { startChild } from '../child.js'
+import { runCommand } from '../command.js'
+import { lastWords } from '../failures.js'
+import { type HostKeySettings, type HostRequest, hostKeyPolicy, unlessNone } from '../ssh/config.js'
+
+export interface Resolved extends HostKeySettings {
+  user: string
+  direct: boolean
+  hostKeyAlgorithms: string[]
+}
+
+export function optionArguments(options: Record<string, string | number>): string[] {
+  return Object.entries(options).flatMap(([name, value]) => ['-o', `${name}=${value}`])
+}
+
+/** The end of an ssh command line, which says where to log in. */
+export function hostArguments({ host, user, port, identity }: HostRequest): string[] {
+  const flag = (name: string, value: string | number | undefined) => (value === undefined ? [] : [name, String(value)])
+  return [...flag('-l', user), ...flag('-p', port), ...flag('-i', identity), '--', host]
+}
+
+/** A ProxyCommand rather than -J, which would not offer the bastion the node's --identity. */
+export async function bastionArguments(bastion: HostRequest, timeoutMs: number): Promise<string[]> {
+  const { user: configured } = await resolveWithSsh(hostArguments(bastion), timeoutMs)
+  const user = bastion.user ?? (configured === localUser() ? bastion.fallbackUser : undefined)
+  const words = hostArguments({ ...bastion, user }).map((word) => shellQuote(word).replaceAll('%', '%%'))
+  return optionArguments({ ProxyCommand: `ssh -W '[%h]:%p' ${words.join(' ')}` })
+}
+
+/** What the system's ssh makes of its configuration for a host. It dials nothing. */
+export async function resolveWithSsh(args: string[], timeoutMs: number): Promise<Resolved> {
+  const child = startChild('ssh', ['-G', '-T', ...args])
+  const starting = Promise.resolve({ ...child, abandon: child.kill })
+  const { exitCode, stdout, stderr } = await runCommand(starting, ({ stdin }) => stdin.end(), timeoutMs)
+  if (exitCode !== 0) {
+    throw new CertletError('bad-ssh-config', `ssh -G failed: ${lastWords(stderr)}`, 'Correct ~/.ssh/config.')
+  }
+  const lines = stdout.split('\n').map((line) => line.split(' '))
+  const values = new Map(lines.map(([keyword = '', ...words]) => [keyword, words]))
+  const text = (keyword: string) => values.get(keyword)?.join(' ') ?? ''
+  const paths = (keyword: string) => (values.get(keyword) ?? []).filter(unlessNone)
+  return {
+    ...hostKeyPolicy(values),
+    host: text('hostname'),
+    port: Number(text('port')),
+    user: text('user'),
+    direct: !unlessNone(text('proxycommand')) && !unlessNone(text('proxyjump')),
+    userKnownHosts: paths('userknownhostsfile'),
+    globalKnownHosts: paths('globalknownhostsfile'),
+    hostKeyAlgorithms: text('hostkeyalgorithms').split(','),
+  }
+}

@@ -1,0 +1,98 @@
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { basename, join } from 'node:path'
+import { type Child, startChild } from '../child.js'
+import { keyLine } from '../ssh/wire.js'
+import { optionArguments } from './arguments.js'
+import type { Askpass } from './askpass.js'
+
+const LOG_LIMIT = 64 * 1024
+
+// Becomes ssh, beside a watcher that ends it once its input closes: when certlet says so, or is killed.
+// If ssh ends first, the folder stays for certlet to read.
+const SUPERVISED = `folder=$1; shift
+exec 3<&0
+(read -r _ <&3; kill -0 "$PPID" && ! kill -0 "$$" || rm -rf "$folder"; kill -s TERM -- "-$$") >/dev/null 2>&1 &
+exec ssh "$@" </dev/null 2>&1 3<&-`
+
+// As ssh's KnownHostsCommand: notes the key that the host showed, and lists the one that certlet vouches for.
+const NOTE_KEY = `folder=\${0%/*}
+[ "$1" != HOSTNAME ] || printf '%s' "$3" >"$folder/shown"
+[ ! -s "$folder/vouched" ] || printf '%s %s\\n' "$2" "$(cat "$folder/vouched")"
+`
+
+/** One `ssh -M`: a login that later commands and tunnels share through a socket. */
+export class Master {
+  // A socket's path may have 104 bytes on macOS, where TMPDIR alone takes half of that.
+  private readonly folder = mkdtempSync(join(/^[\w/.-]{1,40}$/.test(tmpdir()) ? tmpdir() : '/tmp', 'certlet-'))
+  private child: Child | undefined
+  private closed = false
+  /** The end of what ssh has printed. */
+  log = ''
+
+  /** Resolves to whether the login succeeded. */
+  async start(args: string[], vouched: string | undefined, askpass: Askpass): Promise<boolean> {
+    writeFileSync(join(this.folder, 'note-key'), NOTE_KEY)
+    writeFileSync(join(this.folder, 'vouched'), vouched ?? '')
+    const { env, server } = await askpass.listen(this.folder)
+    try {
+      if (this.closed) return false
+      const connected = `${basename(this.folder)}-connected`
+      const sshArgs = ['-M', '-N', ...this.options(connected), ...args]
+      const child = startChild('sh', ['-c', SUPERVISED, 'sh', this.folder, ...sshArgs], env)
+      this.child = child
+      return await new Promise((resolve, reject) => {
+        child.stdout.on('data', (chunk: Buffer) => {
+          this.log = (this.log + chunk.toString()).slice(-LOG_LIMIT)
+          if (this.log.includes(connected)) resolve(true)
+        })
+        child.exited.then(() => resolve(false), reject)
+      })
+    } finally {
+      server.close()
+    }
+  }
+
+  /** The key that the host showed, and whether that came as a certificate. */
+  hostKey(): { key: string; certified: boolean } | undefined {
+    const path = join(this.folder, 'shown')
+    if (!existsSync(path)) return undefined
+    const shown = readFileSync(path, 'utf8')
+    const key = keyLine(Buffer.from(shown, 'base64'))
+    return { key, certified: !key.endsWith(` ${shown}`) }
+  }
+
+  /** Starts an ssh that goes through this login. If that is gone it fails, rather than log in again unchecked. */
+  client(flags: string[], commandLine?: string): Child {
+    const options = optionArguments({ ControlPath: join(this.folder, 'control'), ProxyCommand: 'false' })
+    return startChild('ssh', ['-F', 'none', '-T', ...options, ...flags, 'node', ...(commandLine ? [commandLine] : [])])
+  }
+
+  close(): void {
+    this.closed = true
+    this.child?.abandon()
+    rmSync(this.folder, { recursive: true, force: true })
+  }
+
+  private options(connected: string): string[] {
+    return optionArguments({
+      ControlPath: join(this.folder, 'control'),
+      ControlPersist: 'no',
+      // ssh runs this once the socket is listening.
+      PermitLocalCommand: 'yes',
+      LocalCommand: `echo ${connected}`,
+      KnownHostsCommand: `/bin/sh ${join(this.folder, 'note-key')} %I %H %K`,
+      StrictHostKeyChecking: 'yes',
+      NoHostAuthenticationForLocalhost: 'no',
+      CheckHostIP: 'no',
+      UpdateHostKeys: 'no',
+      ClearAllForwardings: 'yes',
+      ForwardAgent: 'no',
+      ForwardX11: 'no',
+      RemoteCommand: 'none',
+      ServerAliveInterval: 15,
+      ServerAliveCountMax: 1000,
+      LogLevel: 'VERBOSE',
+    })
+  }
+}

@@ -1,0 +1,44 @@
+import { withTimeout } from '../net/dial.js'
+import type { Prompter } from './transport.js'
+
+/** A command's questions to the operator, and a clock that stands still while one of them is open. */
+export class Questions {
+  readonly prompter: Prompter | undefined
+  private open = 0
+  private openedAt = 0
+  private spentMs = 0
+
+  constructor(prompter: Prompter | undefined) {
+    this.prompter = prompter && {
+      secret: (question) => this.timed(() => prompter.secret(question)),
+      confirm: (question) => this.timed(() => prompter.confirm(question)),
+    }
+  }
+
+  /** Like withTimeout, but any node's time at a prompt is free: one answer often serves many nodes. */
+  async within<T>(work: Promise<T>, timeoutMs: number, failure: () => Error): Promise<T> {
+    const deadline = this.now() + timeoutMs
+    const late = new Error('late')
+    do {
+      try {
+        return await withTimeout(work, Math.max(deadline - this.now(), 10), () => late)
+      } catch (error) {
+        if (error !== late) throw error
+      }
+    } while (this.open > 0 || this.now() < deadline)
+    throw failure()
+  }
+
+  private now(): number {
+    return (this.open > 0 ? this.openedAt : performance.now()) - this.spentMs
+  }
+
+  private async timed<T>(ask: () => Promise<T>): Promise<T> {
+    if (this.open++ === 0) this.openedAt = performance.now()
+    try {
+      return await ask()
+    } finally {
+      if (--this.open === 0) this.spentMs += performance.now() - this.openedAt
+    }
+  }
+}

@@ -1,0 +1,73 @@
+import ssh2, {
+  type AnyAuthMethod,
+  type AuthenticationType,
+  type IdentityCallback,
+  type ParsedKey,
+  type SignCallback,
+  type SigningRequestOptions,
+} from 'ssh2'
+import type { LoginKey } from './login-key.js'
+
+/** Offers keys to one host in turn, over as many connections as its MaxAuthTries makes necessary. */
+export class Authentication {
+  private next = 0
+  private firstOfConnection = 0
+  private offering = false
+
+  constructor(
+    private readonly username: string,
+    private readonly keys: readonly LoginKey[],
+  ) {}
+
+  /** The key that the server was offered last. */
+  get current(): LoginKey | undefined {
+    return this.keys[this.next]
+  }
+
+  /** The next thing to try, now that the one before has failed. `allowed` is null until the server has said. */
+  offer(allowed: AuthenticationType[] | null): AnyAuthMethod | false {
+    if (this.offering) this.next++
+    this.offering = true
+    if (allowed && !allowed.includes('publickey')) this.next = Math.max(this.next, this.keys.length)
+    const { username, current } = this
+    if (current) return { type: 'agent', username, agent: new OneKeyAgent(current) }
+    // Some servers know the caller by other means. This goes last because it costs every other a round trip.
+    return this.next === this.keys.length ? { type: 'none', username } : false
+  }
+
+  /** Prepares for a new connection. True if the old one ruled out a key, so that trying again is progress. */
+  resume(tooManyFailures: boolean): boolean {
+    if (this.offering && tooManyFailures) this.next++
+    const progressed = this.next > this.firstOfConnection
+    this.firstOfConnection = this.next
+    this.offering = false
+    return progressed
+  }
+
+  get exhausted(): boolean {
+    return this.next > this.keys.length
+  }
+}
+
+/** To ssh2, only an agent can offer a public key first and take its time to sign. */
+class OneKeyAgent extends ssh2.BaseAgent<ParsedKey> {
+  constructor(private readonly key: LoginKey) {
+    super()
+  }
+
+  getIdentities(callback: IdentityCallback<ParsedKey>): void {
+    settle(this.key.publicKey(), (error, key) => callback(error, key && [key]))
+  }
+
+  sign(_key: ParsedKey, data: Buffer, options: SigningRequestOptions | SignCallback, callback?: SignCallback): void {
+    if (typeof options === 'function') settle(this.key.sign(data, {}), options)
+    else if (callback) settle(this.key.sign(data, options), callback)
+  }
+}
+
+function settle<T>(work: Promise<T>, callback: (error: Error | undefined, result?: T) => void): void {
+  work
+    .then((result) => callback(undefined, result), callback)
+    // ssh2 throws if the connection has ended meanwhile, which it has reported already.
+    .catch(() => {})
+}

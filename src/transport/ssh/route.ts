@@ -1,0 +1,60 @@
+import { CertletError, InputError } from '../../errors.js'
+import { quoted } from '../../text.js'
+import type { Endpoint } from '../transport.js'
+import { type HostRequest, type HostSettings, parsePort, type SshConfig } from './config.js'
+
+const MOST_JUMPS = 8
+
+/** A host, and the one from which it is dialled. */
+export interface Route {
+  settings: HostSettings
+  jump: Route | undefined
+}
+
+export function routeTo(endpoint: Endpoint, config: SshConfig): Route {
+  // The last of `jumps` is the nearest to the host. Only the first may have a ProxyJump of its own.
+  const through = (request: HostRequest, jumps: HostRequest[], depth: number): Route => {
+    if (depth > MOST_JUMPS) {
+      throw new InputError(
+        'jump-loop',
+        `the way to ${quoted(endpoint.target)} has more than ${MOST_JUMPS} jumps`,
+        'A jump host must not match its own ProxyJump: give it "ProxyJump none" in ~/.ssh/config.',
+      )
+    }
+    const settings = config.resolve({ ...request, identity: endpoint.identity })
+    if (jumps.length === 0 && settings.proxyCommand) {
+      throw new CertletError(
+        'needs-openssh',
+        `~/.ssh/config has a ProxyCommand for ${quoted(request.host)}, which the built-in SSH client does not run`,
+        "Use the system's ssh, with --via openssh.",
+      )
+    }
+    const chain = jumps.length > 0 ? jumps : (settings.proxyJump?.split(',').map(parseJump) ?? [])
+    const nearest = chain.at(-1)
+    return { settings, jump: nearest && through(nearest, chain.slice(0, -1), depth + 1) }
+  }
+  const bastion = bastionOf(endpoint)
+  return through({ ...endpoint, host: endpoint.target }, bastion ? [bastion] : [], 0)
+}
+
+export function bastionOf({ bastion, bastionUser, bastionPort, user }: Endpoint): HostRequest | undefined {
+  if (!bastion) return undefined
+  const named = parseJump(bastion)
+  return { host: named.host, user: bastionUser ?? named.user, port: bastionPort ?? named.port, fallbackUser: user }
+}
+
+/** Reads [ssh://][user@]host[:port]. An IPv6 address needs brackets only before a port. */
+export function parseJump(text: string): HostRequest {
+  const address = text.replace(/^ssh:\/\//, '')
+  const at = address.lastIndexOf('@')
+  const place = address.slice(at + 1)
+  const [, host = place, port] = /^\[(.+)\](?::(.*))?$/.exec(place) ?? /^([^:]*):([^:]*)$/.exec(place) ?? []
+  if (at === 0 || !/^[\w:][\w.:%-]*$/.test(host)) {
+    throw new InputError('bad-bastion', `${quoted(text)} is not a jump host`, 'Write it as [user@]host[:port].')
+  }
+  return {
+    host,
+    user: at > 0 ? address.slice(0, at) : undefined,
+    port: port === undefined ? undefined : parsePort(port, host),
+  }
+}
