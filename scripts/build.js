@@ -4,6 +4,7 @@ import { fileURLToPath } from 'node:url'
 import { Plugin } from '@oclif/core'
 import { build } from 'esbuild'
 import { licenceNotices } from './licences.js'
+import { trim } from './trim.js'
 
 const root = fileURLToPath(new URL('..', import.meta.url))
 process.chdir(root)
@@ -13,15 +14,6 @@ for (const path of ['dist', 'oclif.manifest.json']) rmSync(path, { recursive: tr
 const prelude = `import { createRequire as __createRequire } from 'node:module';
 const require = __createRequire(import.meta.url), __filename = import.meta.filename, __dirname = import.meta.dirname;
 (globalThis.oclif ??= {}).enableAutoTranspile = false;`
-
-// ssh2 tries two native add-ons, and does without by using node:crypto. oclif wants TypeScript for uncompiled plugins.
-const leaveOut = {
-  name: 'leave-out',
-  setup(bundler) {
-    bundler.onResolve({ filter: /\.node$|^(cpu-features|typescript)$/ }, ({ path }) => ({ path, namespace: 'absent' }))
-    bundler.onLoad({ filter: /./, namespace: 'absent' }, () => ({ contents: 'throw new Error("not bundled")' }))
-  },
-}
 
 // Dependencies are bundled too: finding and reading their hundreds of files was most of a small command's time.
 const commands = readdirSync('commands', { recursive: true }).filter((path) => path.endsWith('.ts'))
@@ -40,7 +32,9 @@ const { metafile } = await build({
   format: 'esm',
   target: 'node20',
   banner: { js: prelude },
-  plugins: [leaveOut],
+  plugins: [trim],
+  // The same parser as ES modules. The default build reads process.env at every token, which shows in a long node list.
+  alias: { yaml: './node_modules/yaml/browser/index.js' },
   // Names stay, for stack traces.
   minifyWhitespace: true,
   minifySyntax: true,
