@@ -6,6 +6,9 @@ import type { NodeSpec } from './model.js'
 import { editedEntry, newEntry, STYLE } from './node-entry.js'
 import { startOf, YamlSource } from './yaml-source.js'
 
+/** After "|" or ">", an indented line that looks like a comment may be part of the value. */
+const BLOCK_SCALAR = /: +[|>][-+\d]*(?: .*)?$/m
+
 interface Layout {
   head: string
   indent: string
@@ -37,7 +40,7 @@ export function withNodes({ source, nodes: before }: Config, after: readonly Nod
     return old.lead + indented(editedEntry(old.body.replace(new RegExp(`^${indent}`, 'gm'), ''), old.node, node))
   })
   const text = head + pieces.join('') + (lead.trim() === '' ? '' : lead) + tail
-  if (source.usesAliases) refuseSideEffects(source, text, after)
+  if (source.usesAliases || BLOCK_SCALAR.test(text)) refuseSideEffects(source, text, after)
   return text
 }
 
@@ -66,7 +69,8 @@ function layoutOf(source: YamlSource): Layout {
   for (const line of text.slice(lineStart(start), stop).split(/(?<=\n)/)) {
     const last = entries.at(-1)
     const depth = line.search(/\S/)
-    if (depth < 0 || (line[depth] === '#' && depth <= indent.length)) {
+    const mayBeText = depth > indent.length && BLOCK_SCALAR.test(last?.body ?? '')
+    if (depth < 0 || (line[depth] === '#' && !mayBeText)) {
       between += line
       continue
     }
@@ -87,7 +91,7 @@ function inBlockStyle(source: YamlSource): YamlSource {
   return new YamlSource(source.path, document.toString(STYLE))
 }
 
-/** With anchors, a change to one entry can change or break another. */
+/** With anchors or block scalars, a change to one entry can change or break another. */
 function refuseSideEffects(source: YamlSource, text: string, wanted: readonly NodeSpec[]): void {
   try {
     if (isDeepStrictEqual(parseConfig(source.path, text).nodes, wanted)) return
@@ -96,7 +100,7 @@ function refuseSideEffects(source: YamlSource, text: string, wanted: readonly No
   }
   throw source.refusal(
     source.offsetOf(['nodes']),
-    'this change would reach other nodes through a YAML anchor',
-    'Make the change in the file by hand, or write the shared values out in each entry.',
+    'this change would reach other nodes through a YAML anchor or a block of text',
+    "Make the change in the file by hand, or write each value out on its key's line.",
   )
 }

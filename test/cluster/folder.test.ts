@@ -51,6 +51,12 @@ test('an edit that changes nothing, or is refused, writes nothing', async () => 
   expect([inode(), read(folder.dir), folder.find('w1').user]).toEqual([before, KEPT, 'old'])
 })
 
+test('a node that is commented out stays when the entry above it goes', async () => {
+  const folder = folderWith('version: 1\nnodes:\n- name: a\n  # - name: b\n')
+  await folder.editNodes(() => [])
+  expect(read(folder.dir)).toBe('version: 1\nnodes:\n  # - name: b\n')
+})
+
 test('CRLF is kept', async () => {
   const folder = folderWith('version: 1\r\nnodes: []\r\n')
   await folder.editNodes(() => [spec('a')])
