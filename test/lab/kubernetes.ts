@@ -1,0 +1,94 @@
+import { execa } from 'execa'
+import { eventually, type Host, host } from './hosts.js'
+
+const MANIFEST = '/etc/kubernetes/manifests/kube-apiserver.yaml'
+// Outside the manifests folder, where the kubelet would run any copy.
+const ASIDE = '/etc/kubernetes/kube-apiserver.yaml'
+const SLOW = 120_000
+
+export async function kubectl(...args: string[]): Promise<string> {
+  return (await execa('kubectl', args, { stdin: 'ignore', timeout: 30_000 })).stdout
+}
+
+export async function join(node: Host): Promise<void> {
+  await execa(`${process.env.LAB}/bin/join`, [node.name], { stdin: 'ignore' })
+}
+
+/** Leaves a worker as `kubeadm reset` and `kubectl delete node` would. */
+export async function reset(node: Host): Promise<void> {
+  await node.sh(`systemctl stop kubelet
+    find /var/lib/kubelet /etc/kubernetes/pki -mindepth 1 -delete
+    rm -f /etc/kubernetes/*.conf`)
+  await kubectl('delete', 'node', node.name)
+}
+
+/** Starts a pod whose log is a line that is new each time its container starts. */
+export async function startPod(name: string, node: Host): Promise<void> {
+  const overrides = JSON.stringify({ spec: { nodeName: node.name, hostNetwork: true } })
+  const image = ['--image=lab.invalid/busybox:latest', '--image-pull-policy=Never']
+  const script = 'echo started $(cat /proc/sys/kernel/random/uuid); exec sleep infinity'
+  await kubectl('run', name, ...image, `--overrides=${overrides}`, '--command', '--', 'sh', '-c', script)
+  const phase = () => kubectl('get', 'pod', name, '--output=jsonpath={.status.phase}')
+  await eventually(async () => (await phase()) === 'Running', `pod ${name} to run`, SLOW)
+}
+
+export const podLog = (name: string) => eventually(() => kubectl('logs', name), `the log of pod ${name}`)
+
+/**
+ * What the API server makes of a kubelet: `ok`, or its complaint about the certificate.
+ * Any other answer, such as those of a server that is still starting, is waited out.
+ */
+export function verdictOn(node: Host): Promise<string> {
+  const ask = () =>
+    kubectl('get', '--raw', `/api/v1/nodes/${node.name}/proxy/healthz`).catch((error) => {
+      if (!error.stderr.includes('x509')) throw error
+      return error.stderr
+    })
+  return eventually(ask, `the API server to reach ${node.name}`)
+}
+
+export async function restartKubelet(node: Host): Promise<void> {
+  await node.sh('systemctl restart kubelet')
+  await eventually(() => node.sh('ss -Hltn sport 10250'), `the kubelet of ${node.name} to listen`)
+}
+
+export async function addApiServerFlag(flag: string): Promise<void> {
+  const [old] = await apiServers()
+  await staticPodsAdopted()
+  await host(1).sh(`sed '/^ *- kube-apiserver$/a\\    - ${flag}' ${MANIFEST} >${ASIDE}; mv ${ASIDE} ${MANIFEST}`)
+  await eventually(async () => !(await apiServers()).includes(old), 'the old API server to end', SLOW)
+  await apiServerReady()
+}
+
+export async function stopApiServer(): Promise<void> {
+  await staticPodsAdopted()
+  await host(1).sh(`mv ${MANIFEST} ${ASIDE}`)
+  await eventually(async () => (await apiServers()).length === 0, 'the API server to end', SLOW)
+}
+
+export async function startApiServer(): Promise<void> {
+  await host(1).sh(`[ ! -e ${ASIDE} ] || mv ${ASIDE} ${MANIFEST}`)
+  await apiServerReady()
+}
+
+/** The end of each kubelet's log and of the calls that started it, to explain a failure. */
+export async function kubeletLogs(nodes: Host[]): Promise<string> {
+  const tail = 'tail -v -n 30 /var/log/systemctl.log /var/log/kubelet.log 2>&1 | cut -c -300'
+  const logs = await Promise.all(nodes.map(async (node) => `--- ${node.name}\n${await node.sh(tail)}`))
+  return logs.join('\n')
+}
+
+const apiServerReady = () => eventually(() => kubectl('get', '--raw', '/readyz'), 'the API server to be ready', SLOW)
+
+async function apiServers(): Promise<string[]> {
+  return (await host(1).sh('pgrep -x kube-apiserver || [ $? = 1 ]')).split('\n').filter(Boolean)
+}
+
+// If a manifest changes between a new kubelet reading it and mounting its volumes, the kubelet waits 123 s for those
+// volumes before it stops the old pod. It probes a pod only after mounting, so a counted probe shows that this is past.
+function staticPodsAdopted() {
+  const client = '/etc/kubernetes/pki/apiserver-kubelet-client'
+  const probes = `curl -fsSk -m 10 --cert ${client}.crt --key ${client}.key https://127.0.0.1:10250/metrics/probes`
+  const probed = async () => /^prober_probe_total.*pod="kube-apiserver-n1"/m.test(await host(1).sh(probes))
+  return eventually(probed, 'the kubelet of n1 to probe the API server')
+}
