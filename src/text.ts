@@ -42,3 +42,19 @@ export function decodeText(bytes: Uint8Array): string {
   const big = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0)
   return new TextDecoder(little ? 'utf-16le' : big ? 'utf-16be' : 'utf-8').decode(bytes).replace(/\r\n?/g, '\n')
 }
+
+const globs = new Map<string, RegExp>()
+
+/** `*` stands for any run of characters and `?` for one. */
+export function matchesGlob(text: string, glob: string): boolean {
+  let pattern = globs.get(glob)
+  if (!pattern) {
+    const source = glob
+      .replace(/[\\^$.+()[\]{}|]/g, '\\$&')
+      .replace(/\*+/g, '.*')
+      .replaceAll('?', '.')
+    pattern = new RegExp(`^${source}$`, 's')
+    globs.set(glob, pattern)
+  }
+  return pattern.test(text)
+}

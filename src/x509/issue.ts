@@ -38,6 +38,11 @@ interface Draft {
   now: Date
 }
 
+/** How far before its issue a certificate is valid, for clients whose clocks are behind. */
+export function backdating(lifetimeMs: number): number {
+  return Math.min(HOUR, lifetimeMs / 10)
+}
+
 /** A self-signed CA. Its path length of 1 lets it cross-sign its successor. */
 export function makeCa(
   key: KeyObject,
@@ -122,8 +127,7 @@ function sign({ subject, key, extensions, lifetimeMs, now }: Draft, ca?: Issuer)
   const keyId = keyIdOf(keyInfo)
   // Strict verifiers want an authority key identifier even when an adopted CA states none of its own.
   const issuerKeyId = ca ? (ca.certificate.keyId ?? keyIdOf(keyInfoOf(ca.key))) : keyId
-  // Backdated for clients whose clocks are behind.
-  const notBefore = new Date(now.getTime() - Math.min(HOUR, lifetimeMs / 10))
+  const notBefore = new Date(now.getTime() - backdating(lifetimeMs))
   const notAfter = new Date(Math.min(now.getTime() + lifetimeMs, END_OF_TIME))
   const identifiers = [
     extension(EXTENSION.subjectKeyId, der.octets(keyId)),

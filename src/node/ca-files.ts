@@ -1,0 +1,94 @@
+import { CertletError } from '../errors.js'
+import { quoted } from '../text.js'
+import { type Certificate, toPem } from '../x509/certificate.js'
+import type { CaFacts } from './facts.js'
+import type { RemoteNode } from './remote-node.js'
+
+/** The CAs of this cluster folder. */
+export interface OwnCas {
+  /** The signing CA first. */
+  bundle: readonly Certificate[]
+  /** True also of a CA that the folder had once. */
+  everHad(ca: Certificate): boolean
+}
+
+export interface CaWish {
+  cas: OwnCas
+  controlPlane: boolean
+  /** The CA key, for a node that is to hold it. */
+  key: string | undefined
+}
+
+export function foreignCa({ bundle }: CaFacts, cas: OwnCas): Certificate | undefined {
+  return bundle.find((ca) => !cas.everHad(ca))
+}
+
+export function refuseForeignCa(facts: CaFacts, cas: OwnCas): void {
+  const foreign = foreignCa(facts, cas)
+  if (!foreign) return
+  throw new CertletError(
+    'foreign-ca',
+    `the node holds a kubelet CA that this folder never had (${quoted(foreign.subject)}, ${foreign.fingerprint.slice(0, 16)}…)`,
+    'Use the folder that has that CA. If it is lost, pass --replace-ca; clients that trust only that CA will reject this node.',
+  )
+}
+
+/** The CA of this folder whose key the node holds. Without openssl, the key is taken to be the certificate's beside it. */
+export function ownerOfHeldKey(facts: CaFacts, cas: OwnCas): Certificate | undefined {
+  if (!facts.hasKey || facts.publicKey === null) return undefined
+  const { publicKey } = facts
+  const candidates = publicKey ? [...cas.bundle, ...facts.bundle] : facts.bundle.slice(0, 1)
+  return candidates.find((ca) => (publicKey?.equals(ca.publicKey) ?? true) && cas.everHad(ca))
+}
+
+const NOTHING = { aside: '', remove_key: false, bundle: '', ca_key: '', api_bundle_text: '' }
+
+/** Touches nothing else, so it works on a full disk and beside another CA. */
+export async function takeCaKeyBack(node: RemoteNode, facts: CaFacts, cas: OwnCas): Promise<void> {
+  if (ownerOfHeldKey(facts, cas)) await node.run('sync_ca_files', { ...NOTHING, remove_key: true }, 2)
+}
+
+const sameCertificates = (a: readonly Certificate[], b: readonly Certificate[]): boolean => toPem(a) === toPem(b)
+
+/** What it takes to bring a node's CA files to what they should be. */
+export class CaFiles {
+  readonly plan: string[] = []
+  readonly #parameters = { ...NOTHING }
+
+  constructor(facts: CaFacts, { cas, controlPlane, key }: CaWish) {
+    const held = ownerOfHeldKey(facts, cas)
+    const inPlace = key !== undefined && held !== undefined && held.fingerprint === cas.bundle[0]?.fingerprint
+    // A key of unknown origin, or of an earlier CA, may be the only copy.
+    const inTheWay = key !== undefined && facts.hasKey && !inPlace
+    const aside = inTheWay || foreignCa(facts, cas) !== undefined
+    if (aside) {
+      this.#parameters.aside = `replaced-${Math.floor(Date.now() / 1000)}`
+      this.plan.push(`keep the other CA aside, as kubelet-ca.*.${this.#parameters.aside}`)
+    }
+    if (aside || !sameCertificates(facts.bundle, cas.bundle)) {
+      this.#parameters.bundle = toPem(cas.bundle)
+      this.plan.push('install the CA certificate')
+    }
+    if (key !== undefined && (aside || !inPlace)) {
+      this.#parameters.ca_key = key
+      this.plan.push('install the CA key')
+    } else if (key === undefined && held && !aside) {
+      this.#parameters.remove_key = true
+      this.plan.push('take the CA key back')
+    }
+    // Other nodes may still serve certificates of a CA that the API server trusts already.
+    const apiBundle = [...cas.bundle, ...facts.apiBundle.filter((ca) => !cas.everHad(ca))]
+    if (controlPlane && !sameCertificates(facts.apiBundle, apiBundle)) {
+      this.#parameters.api_bundle_text = toPem(apiBundle)
+      this.plan.push("install the CA certificate in the API server's folder")
+    }
+  }
+
+  async apply(node: RemoteNode): Promise<void> {
+    if (this.plan.length === 0) return
+    if (this.#parameters.ca_key) {
+      node.requirePrivateInput('the CA key', 'Set caKeyOnControlPlanes: false in certlet.yaml, or use SSH.')
+    }
+    await node.run('sync_ca_files', this.#parameters, 2)
+  }
+}

@@ -1,0 +1,107 @@
+import { createPublicKey, type KeyObject } from 'node:crypto'
+import { SECOND } from '../duration.js'
+import type { Certificate } from '../x509/certificate.js'
+import { normalizeName } from '../x509/names.js'
+import { fromKernelHex, type InterfaceAddress, readAddresses } from './addresses.js'
+import { type KubeletFacts, readKubelet } from './kubelet.js'
+import type { Reply } from './reply.js'
+
+/** A certificate and its key, as they lie on a node. */
+export interface Pair {
+  chain: Certificate[]
+  /** The key is missing, or is another certificate's: no kubelet starts on it. */
+  broken: boolean
+}
+
+/** What a status needs of a node. */
+export interface Outline {
+  addresses: InterfaceAddress[]
+  /** The host of the API server that its kubelet talks to. */
+  apiEndpoint: string | undefined
+  installed: Pair
+  /** Where on the node the kubelet's port is open, if it is. */
+  listener: string | undefined
+  hasOpenssl: boolean
+}
+
+export interface CaFacts {
+  bundle: Certificate[]
+  /** In the API server's certificates folder. */
+  apiBundle: Certificate[]
+  apiServerVerifies: boolean
+  hasKey: boolean
+  /** Null if openssl could not read the key; undefined on a node without openssl. */
+  publicKey: KeyObject | null | undefined
+}
+
+/** What a change needs. */
+export interface Facts extends Outline {
+  kubelet: KubeletFacts
+  ca: CaFacts
+  /** The generation in use; empty while the pair is plain files, or absent. */
+  current: string
+  /** Positive when the node's clock is ahead of the operator's. */
+  clockSkewMs: number
+}
+
+export interface History extends Facts {
+  previous: (Pair & { generation: string }) | undefined
+  original: Pair | undefined
+}
+
+export function readOutline(reply: Reply): Outline {
+  const installed = readPair(reply, 'installed', 'public-key')
+  const endpoint = /^["']?https?:\/\/(\[[^\]]+\]|[^:/"']+)/.exec(reply.text('api-endpoint') ?? '')?.[1]
+  const bound = fromKernelHex(reply.text('listener') ?? '')
+  const everywhere = bound === undefined || bound === '::' || bound === '0.0.0.0'
+  return {
+    addresses: readAddresses(reply),
+    apiEndpoint: normalizeName(endpoint ?? ''),
+    installed: { ...installed, broken: installed.broken || reply.has('key-missing') },
+    listener: reply.has('listener') ? (everywhere ? '127.0.0.1' : bound) : undefined,
+    hasOpenssl: reply.has('has-openssl'),
+  }
+}
+
+/** The node read its clock at some moment between `askedAt` and now. */
+export function readFacts(reply: Reply, askedAt: number): Facts {
+  const clock = Number.parseInt(reply.text('clock') ?? '', 10) * SECOND
+  return {
+    ...readOutline(reply),
+    kubelet: readKubelet(reply),
+    ca: {
+      bundle: reply.certificates('ca-bundle'),
+      apiBundle: reply.certificates('api-bundle'),
+      apiServerVerifies: reply.has('api-server-verifies'),
+      hasKey: reply.has('has-ca-key'),
+      publicKey: readPublicKey(reply, 'ca-public-key'),
+    },
+    current: reply.generation('current'),
+    clockSkewMs: Number.isFinite(clock) ? clock - Math.min(Math.max(clock, askedAt - SECOND), Date.now()) : 0,
+  }
+}
+
+export function readHistory(reply: Reply, askedAt: number): History {
+  const generation = reply.generation('previous')
+  return {
+    ...readFacts(reply, askedAt),
+    previous: generation ? { generation, ...readPair(reply, 'previous-chain', 'previous-public-key') } : undefined,
+    original: reply.has('original-chain') ? readPair(reply, 'original-chain', 'original-public-key') : undefined,
+  }
+}
+
+function readPair(reply: Reply, chainSection: string, keySection: string): Pair {
+  const chain = reply.certificates(chainSection)
+  const key = readPublicKey(reply, keySection)
+  const [leaf] = chain
+  return { chain, broken: !leaf || key === null || (key !== undefined && !key.equals(leaf.publicKey)) }
+}
+
+function readPublicKey(reply: Reply, section: string): KeyObject | null | undefined {
+  const pem = reply.text(section)
+  try {
+    return pem === undefined ? undefined : createPublicKey(pem)
+  } catch {
+    return null
+  }
+}

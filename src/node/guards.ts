@@ -1,0 +1,73 @@
+import { posix } from 'node:path'
+import type { NodeSettings, Role } from '../cluster/model.js'
+import { formatDuration, MINUTE } from '../duration.js'
+import { CertletError } from '../errors.js'
+import { quoted } from '../text.js'
+import type { Facts } from './facts.js'
+
+const CLOCK_WARNING_MS = MINUTE
+
+/** Refuses a kubelet that would not read the files that certlet writes. */
+export function refuseUnmanageable({ kubelet, listener }: Facts, { pkiDir, kubeletPort }: NodeSettings): void {
+  if (kubelet.distribution) {
+    throw new CertletError(
+      'managed-by-distribution',
+      `${kubelet.distribution} manages this kubelet's certificate itself`,
+      "Use that distribution's own certificate rotation; replacing its files can break the node.",
+    )
+  }
+  if (kubelet.serverTlsBootstrap) {
+    throw new CertletError(
+      'server-tls-bootstrap',
+      'the kubelet has serverTLSBootstrap on, so it ignores kubelet.crt',
+      'Set serverTLSBootstrap: false in its configuration, drop --rotate-server-certificates, and restart it.',
+    )
+  }
+  for (const [setting, path, file] of [
+    ['tlsCertFile', kubelet.certFile, 'kubelet.crt'],
+    ['tlsPrivateKeyFile', kubelet.keyFile, 'kubelet.key'],
+  ] as const) {
+    if (path === undefined || samePath(path, `${pkiDir}/${file}`)) continue
+    throw new CertletError(
+      'cert-file-elsewhere',
+      `the kubelet's ${setting} is ${quoted(path)}, not ${pkiDir}/${file}`,
+      'Remove tlsCertFile and tlsPrivateKeyFile from its configuration and restart it, or point them into pkiDir.',
+    )
+  }
+  if (kubelet.certFile === undefined && kubelet.certDir !== undefined && !samePath(kubelet.certDir, pkiDir)) {
+    throw new CertletError(
+      'cert-dir-elsewhere',
+      `the kubelet keeps its pair in ${quoted(kubelet.certDir)}, not in ${pkiDir}`,
+      'Give that folder with --pki-dir, or as pkiDir in certlet.yaml.',
+    )
+  }
+  if (!listener && kubelet.port !== undefined && kubelet.port !== kubeletPort) {
+    throw new CertletError(
+      'port-elsewhere',
+      `the kubelet serves on port ${kubelet.port}, not ${kubeletPort}`,
+      'Give that port with --kubelet-port, or as kubeletPort in certlet.yaml.',
+    )
+  }
+}
+
+function samePath(a: string, b: string): boolean {
+  return posix.resolve('/', a) === posix.resolve('/', b)
+}
+
+/** A warning about the node's clock. Only an API server judges dates, so only its clock can be a refusal. */
+export function checkClock({ clockSkewMs }: Facts, role: Role, backdateMs: number): string | undefined {
+  if (Math.abs(clockSkewMs) < CLOCK_WARNING_MS && -clockSkewMs < backdateMs) return undefined
+  const problem = `the node's clock is ${formatDuration(clockSkewMs)} ${clockSkewMs < 0 ? 'behind' : 'ahead of'} this machine's`
+  if (role !== 'control-plane' || -clockSkewMs < backdateMs) return problem
+  throw new CertletError(
+    'clock-behind',
+    `${problem}, so its API server would find a new certificate not yet valid`,
+    'Set the clock that is wrong (timedatectl set-ntp true), then run this again.',
+  )
+}
+
+/** Why a restart now would be more than a certificate change. */
+export function halfDoneUpgrade({ kubelet, listener }: Facts): string | undefined {
+  if (!listener || kubelet.newerThanProcess === undefined) return undefined
+  return `${kubelet.newerThanProcess} changed after the kubelet started, so an upgrade may be half done`
+}

@@ -1,0 +1,85 @@
+import { parse } from 'yaml'
+import { normalizeName } from '../x509/names.js'
+import type { Reply } from './reply.js'
+
+/** How a node's kubelet runs, or would run. */
+export interface KubeletFacts {
+  /** Of the running process. */
+  version: string | undefined
+  /** A distribution that manages the serving certificate itself. */
+  distribution: string | undefined
+  serverTlsBootstrap: boolean
+  certFile: string | undefined
+  keyFile: string | undefined
+  /** Known only while it runs, like the port. */
+  certDir: string | undefined
+  port: number | undefined
+  /** The name that it registers. */
+  nodeName: string | undefined
+  /** From --node-ip: what its Node tells clients to dial. */
+  nodeIps: string[]
+  /** What changed on the disk after the process started. */
+  newerThanProcess: string | undefined
+}
+
+const MAX_CONFIG_SIZE = 256 * 1024
+const TICKS_PER_SECOND = 100
+// The boot time and file times are whole seconds.
+const ROUNDING_SECONDS = 2
+
+export function readKubelet(reply: Reply): KubeletFacts {
+  const flags = readFlags(reply.text('arguments') ?? '')
+  // Flags win over drop-ins, and later drop-ins over the file.
+  const config: Record<string, unknown> = Object.assign({}, ...reply.all('config').map(readConfig))
+  const setting = (flag: string, key: string): string | undefined => {
+    const value = flags.get(flag) ?? config[key]
+    return value === undefined || value === null || value === '' ? undefined : String(value)
+  }
+  const version = /^Kubernetes (v[\w.+-]{1,60})$/.exec(reply.text('version') ?? '')?.[1]
+  const running = reply.has('version')
+  return {
+    version,
+    distribution: reply.text('distribution'),
+    serverTlsBootstrap: /^(true|t|1)$/i.test(setting('rotate-server-certificates', 'serverTLSBootstrap') ?? ''),
+    certFile: setting('tls-cert-file', 'tlsCertFile'),
+    keyFile: setting('tls-private-key-file', 'tlsPrivateKeyFile'),
+    certDir: flags.get('cert-dir') ?? (running ? '/var/lib/kubelet/pki' : undefined),
+    port: running ? Number(setting('port', 'port')) || undefined : undefined,
+    nodeName: running ? normalizeName(flags.get('hostname-override') ?? reply.text('hostname') ?? '') : undefined,
+    nodeIps: (flags.get('node-ip') ?? '').split(',').flatMap((text) => normalizeName(text) ?? []),
+    newerThanProcess: reply.has('binary-replaced') ? 'its binary' : newerFile(reply),
+  }
+}
+
+function readFlags(commandLine: string): Map<string, string> {
+  const words = commandLine.split('\n')
+  const flags = new Map<string, string>()
+  for (const [index, word] of words.entries()) {
+    const [, name, value] = /^--([\w-]+)(?:=(.*))?$/.exec(word) ?? []
+    const next = words[index + 1]
+    if (name)
+      flags.set(name.replaceAll('_', '-'), value ?? (next === undefined || next.startsWith('-') ? 'true' : next))
+  }
+  return flags
+}
+
+function readConfig(text: string): object {
+  // Most files say nothing that matters here, and parsing thousands of them would show.
+  if (text.length > MAX_CONFIG_SIZE || !/serverTLSBootstrap|tls\w+File|\bport\b/.test(text)) return {}
+  try {
+    // The kubelet reads YAML 1.1, where "yes" is true.
+    const config: unknown = parse(text, { version: '1.1', uniqueKeys: false, logLevel: 'error' })
+    return typeof config === 'object' && config !== null ? config : {}
+  } catch {
+    // The kubelet cannot read it either. If it is running, the file is newer than the process, which is a guard too.
+    return {}
+  }
+}
+
+function newerFile(reply: Reply): string | undefined {
+  const stat = reply.text('process-stat') ?? ''
+  const ticks = Number(stat.slice(stat.lastIndexOf(') ') + 2).split(' ')[19])
+  const started = Number(reply.text('boot-time')?.split(' ')[1]) + ticks / TICKS_PER_SECOND
+  const newer = reply.all('modified').find((line) => Number.parseInt(line, 10) > started + ROUNDING_SECONDS)
+  return newer?.slice(newer.indexOf(' ') + 1).trim()
+}

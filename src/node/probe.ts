@@ -1,0 +1,82 @@
+import { isIPv6 } from 'node:net'
+import type { Duplex } from 'node:stream'
+import { SECOND } from '../duration.js'
+import { CertletError, codeOf, messageOf } from '../errors.js'
+import { dial } from '../net/dial.js'
+import { servedChain } from '../net/handshake.js'
+import { type Certificate, certificateFromDer } from '../x509/certificate.js'
+import type { Outline } from './facts.js'
+import type { RemoteNode } from './remote-node.js'
+
+export type Route = 'direct' | 'tunnel' | 'node'
+
+export interface Sighting {
+  chain: [Certificate, ...Certificate[]]
+  route: Route
+}
+
+// A firewall that drops packets must not cost every node a whole timeout.
+const DIRECT_DIAL_MS = 2 * SECOND
+
+/** Fresh handshakes with one node's kubelet, by the first route that leads there. */
+export class Probe {
+  #routes: Route[] = []
+  readonly #listener: string
+
+  constructor(
+    private readonly node: RemoteNode,
+    outline: Pick<Outline, 'listener' | 'hasOpenssl'>,
+  ) {
+    this.#listener = outline.listener ?? '127.0.0.1'
+    // Behind a bastion, the same address may be another machine on the operator's network.
+    if (node.transport.direct) this.#routes.push('direct')
+    if (node.transport.tunnel) this.#routes.push('tunnel')
+    if (outline.hasOpenssl) this.#routes.push('node')
+  }
+
+  /** Stops dialling the node's address, once that has been seen to lead elsewhere. Says whether a route is left. */
+  avoidDirect(): boolean {
+    this.#routes = this.#routes.filter((route) => route !== 'direct')
+    return this.#routes.length > 0
+  }
+
+  async look(timeoutMs = this.node.line.timeoutMs): Promise<Sighting> {
+    const failures: string[] = []
+    for (const route of this.#routes) {
+      let opened = false
+      try {
+        const stream = route === 'node' ? undefined : await this.#open(route, timeoutMs)
+        opened = route === 'direct'
+        const [leaf, ...rest] = stream ? await handshake(stream, timeoutMs) : await this.#ask(timeoutMs)
+        if (leaf) return { chain: [leaf, ...rest], route }
+        failures.push(`${route}: no certificate`)
+      } catch (error) {
+        failures.push(`${route}: ${messageOf(error)}`)
+        // The port is open and silent; it would be no less so by another route.
+        if (opened && codeOf(error) === 'timeout') break
+      }
+    }
+    throw new CertletError(
+      'no-handshake',
+      `no TLS handshake with port ${this.node.settings.kubeletPort} (${failures.join('; ') || 'no route to it'})`,
+      "Read the kubelet's log on the node. If it runs: open the port to this machine, allow SSH forwarding, or install openssl there.",
+    )
+  }
+
+  async #open(route: Route, timeoutMs: number): Promise<Duplex | undefined> {
+    const { transport, settings } = this.node
+    if (route === 'tunnel') return transport.tunnel?.(this.#listener, settings.kubeletPort, timeoutMs)
+    return dial(transport.address ?? transport.host, settings.kubeletPort, Math.min(timeoutMs, DIRECT_DIAL_MS))
+  }
+
+  async #ask(timeoutMs: number): Promise<Certificate[]> {
+    const host = isIPv6(this.#listener) ? `[${this.#listener}]` : this.#listener
+    const parameters = { listener: `${host}:${this.node.settings.kubeletPort}`, timeout: Math.ceil(timeoutMs / SECOND) }
+    return (await this.node.runAgainIfDropped('ask', parameters)).certificates('handshake')
+  }
+}
+
+// No SNI: a kubelet shows a reloaded certificate to SNI clients only, and the API server dials by IP.
+async function handshake(stream: Duplex, timeoutMs: number): Promise<Certificate[]> {
+  return (await servedChain(stream, timeoutMs)).map((der) => certificateFromDer(der))
+}

@@ -1,0 +1,131 @@
+import { randomUUID } from 'node:crypto'
+import { hostname } from 'node:os'
+import type { NodeSettings, NodeSpec } from '../cluster/model.js'
+import { SECOND } from '../duration.js'
+import { CertletError } from '../errors.js'
+import type { Transport } from '../transport/transport.js'
+import { generateKey, type KeyType, keyToPem } from '../x509/keys.js'
+import { makeRequest } from '../x509/request.js'
+import { type Facts, type History, type Outline, readFacts, readHistory, readOutline } from './facts.js'
+import { type Reply, readReply } from './reply.js'
+import { composeScript, nodeTemplate, type Parameters, type ScriptName } from './script.js'
+
+export interface Line {
+  connect(): Promise<Transport>
+  /** The longest wait for one step. */
+  timeoutMs: number
+  /** For how long after a change this run may want other runs kept off the node. */
+  leaseMs: number
+}
+
+export interface Prepared {
+  facts: Facts
+  generation: string
+  request: string
+  /** Only for a node without openssl, which cannot make its own. */
+  key?: string
+}
+
+const RUN = randomUUID()
+const OPERATOR = `process ${process.pid} on ${hostname()}`
+// A script that gives up by itself explains more than a timeout would.
+const GRACE_MS = 2 * SECOND
+
+const curve = (name: string): string =>
+  `-newkey ec -pkeyopt ec_paramgen_curve:${name} -pkeyopt ec_param_enc:named_curve`
+const KEY_OPTIONS: Record<KeyType, string> = {
+  p256: curve('prime256v1'),
+  p384: curve('secp384r1'),
+  rsa2048: '-newkey rsa:2048',
+  rsa3072: '-newkey rsa:3072',
+  rsa4096: '-newkey rsa:4096',
+}
+
+/** A node at the end of an open line. */
+export class RemoteNode {
+  private constructor(
+    readonly spec: NodeSpec,
+    readonly settings: NodeSettings,
+    readonly line: Line,
+    public transport: Transport,
+  ) {}
+
+  static async open(spec: NodeSpec, settings: NodeSettings, line: Line): Promise<RemoteNode> {
+    return new RemoteNode(spec, settings, line, await line.connect())
+  }
+
+  async reconnect(): Promise<void> {
+    await this.transport.close()
+    this.transport = await this.line.connect()
+  }
+
+  /** Runs a script once. `steps` is how many timeouts it may use. */
+  async run(script: ScriptName, parameters: Parameters = {}, steps = 1): Promise<Reply> {
+    const mark = randomUUID()
+    const { timeoutMs, leaseMs } = this.line
+    const text = composeScript(script, {
+      mark,
+      run: RUN,
+      operator: OPERATOR,
+      session_pid: this.transport.sessionPid ?? '',
+      timeout: Math.ceil(timeoutMs / SECOND),
+      lease_seconds: Math.ceil(leaseMs / SECOND),
+      pki_dir: this.settings.pkiDir,
+      api_pki_dir: this.settings.apiServerPkiDir,
+      port_hex: this.settings.kubeletPort.toString(16).toUpperCase().padStart(4, '0'),
+      ...parameters,
+    })
+    return readReply(await this.transport.run(text, steps * (timeoutMs + GRACE_MS)), mark)
+  }
+
+  /** Runs a script that does no harm if it runs twice, and so can follow a dropped connection with a new one. */
+  async runAgainIfDropped(script: ScriptName, parameters: Parameters = {}): Promise<Reply> {
+    try {
+      return await this.run(script, parameters)
+    } catch (error) {
+      if (!wasDropped(error)) throw error
+      await this.reconnect()
+      return this.run(script, parameters)
+    }
+  }
+
+  async outline(): Promise<Outline> {
+    return readOutline(await this.runAgainIfDropped('say_outline'))
+  }
+
+  async inspect(): Promise<Facts> {
+    const askedAt = Date.now()
+    return readFacts(await this.runAgainIfDropped('inspect'), askedAt)
+  }
+
+  async history(): Promise<History> {
+    const askedAt = Date.now()
+    return readHistory(await this.runAgainIfDropped('inspect_history'), askedAt)
+  }
+
+  async prepare(keyType: KeyType): Promise<Prepared> {
+    const askedAt = Date.now()
+    const stamp = new Date(askedAt).toISOString().replace(/[-:]|\.\d+/g, '')
+    const generation = `gen-${stamp}-${randomUUID().slice(0, 8)}`
+    const parameters = { generation, key_options: KEY_OPTIONS[keyType], readme: nodeTemplate('README') }
+    const reply = await this.runAgainIfDropped('prepare', parameters)
+    const facts = readFacts(reply, askedAt)
+    if (facts.hasOpenssl) return { facts, generation, request: reply.text('request') ?? '' }
+    const key = await generateKey(keyType)
+    return { facts, generation, request: makeRequest(key), key: keyToPem(key) }
+  }
+
+  /** Takes back a `prepare`. If it fails, the next change prunes the unused key. */
+  async discard(generation: string): Promise<void> {
+    await this.run('discard', { generation }).catch(() => {})
+  }
+
+  requirePrivateInput(secret: string, hint: string): void {
+    if (this.transport.privateInput) return
+    throw new CertletError('no-private-input', `this way of reaching the node would expose ${secret}`, hint)
+  }
+}
+
+export function wasDropped(error: unknown): boolean {
+  return error instanceof CertletError && error.code === 'connection-lost'
+}

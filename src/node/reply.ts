@@ -1,0 +1,102 @@
+import { CertletError } from '../errors.js'
+import { quoted, shorten } from '../text.js'
+import type { RunResult } from '../transport/transport.js'
+import { type Certificate, parseCertificates } from '../x509/certificate.js'
+
+const MAX_CERTIFICATES_TEXT = 256 * 1024
+
+/** What a node script printed, by section. All of it is the node's word. */
+export class Reply {
+  readonly #sections = new Map<string, string[]>()
+
+  constructor(stdout: string, mark: string) {
+    // Whatever comes before the first mark is the login's noise.
+    for (const part of stdout.split(`\n${mark} `).slice(1)) {
+      const end = `${part}\n`.indexOf('\n')
+      const name = part.slice(0, end)
+      const texts = this.#sections.get(name) ?? []
+      texts.push(part.slice(end + 1))
+      this.#sections.set(name, texts)
+    }
+  }
+
+  has(name: string): boolean {
+    return this.#sections.has(name)
+  }
+
+  text(name: string): string | undefined {
+    return this.#sections.get(name)?.[0]?.trim()
+  }
+
+  all(name: string): readonly string[] {
+    return this.#sections.get(name) ?? []
+  }
+
+  /** A file that is missing, damaged or absurdly large holds no certificates. */
+  certificates(name: string): Certificate[] {
+    const text = this.text(name) ?? ''
+    try {
+      return text.length > MAX_CERTIFICATES_TEXT ? [] : parseCertificates(text)
+    } catch {
+      return []
+    }
+  }
+
+  /** A generation's name, which goes back into a script; empty for none. */
+  generation(name: string): string {
+    const text = this.text(name) ?? ''
+    if (/^(gen-[A-Za-z0-9-]{1,64})?$/.test(text)) return text
+    throw badReply(`${quoted(text)} is no generation`)
+  }
+}
+
+export function badReply(why: string): CertletError {
+  return new CertletError(
+    'bad-reply',
+    `the node's reply makes no sense: ${why}`,
+    'Check that the target is a Linux machine where this user can run sh.',
+  )
+}
+
+export function lastLine(text: string): string {
+  return shorten(text.trim().split('\n').at(-1) ?? '')
+}
+
+const FAILURES: Record<string, (detail: string, said: string) => [message: string, hint: string]> = {
+  'cannot-write': (folder, said) => [
+    `cannot write in ${folder}${said}`,
+    /denied|not permitted/i.test(said)
+      ? 'Log in as root, or as a user with sudo: see --user and --sudo.'
+      : 'The disk may be full or read-only: check df and mount on the node, then run this again.',
+  ],
+  'cannot-read': (folder) => [
+    `cannot read ${folder}`,
+    'Log in as root, or as a user with sudo: see --user and --sudo.',
+  ],
+  'no-key': (detail) => [
+    `openssl on the node could not make a key: ${lastLine(detail)}`,
+    'Repair openssl on the node, or choose another keyType in certlet.yaml.',
+  ],
+  busy: (owner) => [`another run is working on this node (${owner})`, 'Let it finish, then run this again.'],
+  'changed-meanwhile': () => ["another run changed the node's pair meanwhile", 'Run this again.'],
+  'newer-format': (format) => [
+    `the node's files have format ${quoted(format)}, from a newer certlet`,
+    'Upgrade certlet on this machine.',
+  ],
+  stuck: (folder, said) => [
+    `the kubelet did not come back, and the earlier pair could not be put back in ${folder}${said}`,
+    'Repair the disk, then run: certlet certs rollback NAME',
+  ],
+}
+
+/** The reply of a script that ran to its end; anything else is thrown. */
+export function readReply({ stdout, stderr, exitCode }: RunResult, mark: string): Reply {
+  const reply = new Reply(stdout, mark)
+  const said = stderr.trim() === '' ? '' : ` (${lastLine(stderr)})`
+  if (!reply.has('end')) throw badReply(`the script ended early with status ${exitCode}${said}`)
+  const code = reply.text('error')
+  if (code === undefined) return reply
+  const describe = Object.hasOwn(FAILURES, code) ? FAILURES[code] : undefined
+  if (!describe) throw badReply(`unknown error ${quoted(code)}`)
+  throw new CertletError(code, ...describe(shorten(reply.text('detail') ?? '', 400), said))
+}

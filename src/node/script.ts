@@ -1,0 +1,47 @@
+import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { packageRoot } from '../package-root.js'
+import { shellQuote } from '../text.js'
+
+const STORE = ['common', 'lock', 'listener', 'store']
+const FACTS = [...STORE, 'facts', 'kubelet', 'ca-places', 'inspect']
+
+/** Each script is one shell function, and the fragments in templates/node that it needs. */
+export const SCRIPTS = {
+  say_outline: [...STORE, 'facts'],
+  inspect: FACTS,
+  inspect_history: FACTS,
+  prepare: [...FACTS, 'prepare'],
+  discard: ['common', 'store', 'discard'],
+  switch_pair: [...STORE, 'restart', 'switch'],
+  sync_ca_files: ['common', 'lock', 'ca-places', 'ca-files'],
+  leave: [...STORE, 'ca-places', 'ca-files', 'leave'],
+  ask: ['common', 'ask'],
+} as const
+
+export type ScriptName = keyof typeof SCRIPTS
+export type Parameters = Record<string, string | number | boolean>
+
+const templates = new Map<string, string>()
+
+export function nodeTemplate(file: string): string {
+  let text = templates.get(file)
+  if (text === undefined) {
+    text = readFileSync(join(packageRoot, 'templates', 'node', file), 'utf8')
+    if (file.endsWith('.sh')) text = text.replace(/^[ \t]*#.*\n/gm, '')
+    templates.set(file, text)
+  }
+  return text
+}
+
+/**
+ * Parameters become quoted assignments, true as 1 and false as nothing. The whole is one compound command, so a shell
+ * that gets only part of it runs none of it, and nothing in it can read the rest from standard input.
+ */
+export function composeScript(name: ScriptName, parameters: Parameters): string {
+  const assignments = Object.entries(parameters).map(
+    ([key, value]) => `${key}=${shellQuote(value === true ? '1' : value === false ? '' : String(value))}\n`,
+  )
+  const body = SCRIPTS[name].map((fragment) => nodeTemplate(`${fragment}.sh`))
+  return `{\n${assignments.join('')}${body.join('')}${name}\nsection end\nexit 0\n} </dev/null\n`
+}

@@ -1,0 +1,33 @@
+# Where the CA's files are on a node.
+
+manifest=$root/etc/kubernetes/manifests/kube-apiserver.yaml
+
+# Sets $api_bundle, and $verifying if the API server is started with that file.
+find_api_bundle() {
+  api_dir=$api_pki_dir verifying=''
+  if load "$manifest" && [ "$api_dir" = /etc/kubernetes/pki ]; then
+    # Kubespray and others keep their certificates elsewhere.
+    case $text in *--client-ca-file=/*)
+      api_dir=${text#*--client-ca-file=}
+      api_dir=${api_dir%%"$newline"*}
+      api_dir=${api_dir%/*}
+      ;;
+    esac
+  fi
+  case $text in *"--kubelet-certificate-authority=$api_dir/kubelet-ca.crt"* | *"--kubelet-certificate-authority=$pki_dir/kubelet-ca.crt"*)
+    verifying=1
+    ;;
+  esac
+  api_bundle=$root$api_dir/kubelet-ca.crt
+}
+
+say_ca_files() {
+  say_certificates ca-bundle "$pki/kubelet-ca.crt"
+  if [ -f "$pki/kubelet-ca.key" ]; then
+    section has-ca-key
+    say_public_key ca-public-key "$pki/kubelet-ca.key"
+  fi
+  find_api_bundle
+  say_certificates api-bundle "$api_bundle"
+  [ -z "$verifying" ] || section api-server-verifies
+}

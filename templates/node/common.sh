@@ -1,0 +1,84 @@
+# What every node script shares. src/node/script.ts joins these fragments and sets their parameters.
+# A fleet pays for every process that a script starts, so small files are read with the shell's own `read`.
+
+# Set by sandbox nodes alone, whose whole file system is one folder.
+root=${CERTLET_SANDBOX_ROOT-}
+pki=$root$pki_dir
+store=$pki/certlet
+newline='
+'
+PATH=$PATH:/usr/sbin:/sbin
+LC_ALL=C
+export PATH LC_ALL
+umask 022
+
+# Starts a part of the reply. The mark is new in each script, so no banner or file can imitate it.
+section() { printf '\n%s %s\n' "$mark" "$1"; }
+
+say() {
+  section "$1"
+  printf '%s' "${2-}"
+}
+
+fail() {
+  say error "$1"
+  say detail "${2-}"
+  section end
+  exit 1
+}
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+# Sets $text to a small file's content.
+load() {
+  text=
+  [ -f "$1" ] || return 1
+  while IFS= read -r line || [ -n "$line" ]; do text=$text$line$newline; done <"$1"
+}
+
+# Sets $word to a file's first word, and $rest to what follows on that line.
+load_word() {
+  word='' rest=''
+  { read -r word rest <"$1"; } 2>/dev/null
+  [ -n "$word" ]
+}
+
+# Certificates only: people do keep a key in the same file.
+say_certificates() {
+  [ -f "$2" ] || return 0
+  section "$1"
+  inside=
+  while IFS= read -r line || [ -n "$line" ]; do
+    case $line in *'-BEGIN CERTIFICATE-'*) inside=1 ;; *'-BEGIN '*) inside= ;; esac
+    [ -z "$inside" ] || printf '%s\n' "$line"
+    case $line in *'-END '*) inside= ;; esac
+  done <"$2"
+}
+
+say_public_key() {
+  has openssl || return 0
+  section "$1"
+  openssl pkey -in "$2" -passin pass: -pubout 2>/dev/null
+}
+
+# write_whole FILE UMASK TEXT. It is read back, because not every shell reports a short write.
+write_whole() {
+  umask "$2"
+  printf '%s' "$3" >"$1"
+  umask 022
+  load "$1" && [ "$text" = "$3" ]
+}
+
+# A sync that takes no file names flushes everything, which also serves.
+flush() { sync "$@" 2>/dev/null || sync; }
+
+# Sets $now, in seconds, from a clock that nobody sets where there is one.
+tick() {
+  if load_word /proc/uptime; then now=${word%.*}; else now=$(date +%s); fi
+}
+
+pause() { sleep "$1" 2>/dev/null || sleep 1; }
+
+check_format() {
+  if load_word "$store/format" && [ "$word" != 1 ]; then fail newer-format "$word"; fi
+}

@@ -1,0 +1,46 @@
+# Reads the node. Nothing here writes.
+
+say_addresses() {
+  section ip
+  ip -o addr show up 2>/dev/null && return
+  section local-routes
+  sed -n '/|--/h; /host LOCAL/{x;p;x;}' "$root/proc/net/fib_trie" 2>/dev/null
+  section routes
+  cat "$root/proc/net/route" 2>/dev/null
+  section if-inet6
+  cat "$root/proc/net/if_inet6" 2>/dev/null
+}
+
+say_api_endpoint() {
+  [ -f "$root/etc/kubernetes/kubelet.conf" ] || return 0
+  while read -r key value; do
+    [ "$key" != server: ] || { say api-endpoint "$value" && break; }
+  done <"$root/etc/kubernetes/kubelet.conf"
+}
+
+# A generation is written in the order key, certificate, "previous". One that still looks so needs no openssl.
+pair_is_untouched() {
+  pair_is_linked && [ -e "$store/current/previous" ] &&
+    [ ! "$pki/kubelet.key" -nt "$pki/kubelet.crt" ] && [ ! "$pki/kubelet.crt" -nt "$store/current/previous" ]
+}
+
+say_pair() {
+  say_certificates installed "$pki/kubelet.crt"
+  if [ ! -s "$pki/kubelet.key" ]; then
+    section key-missing
+  elif ! pair_is_untouched; then
+    say_public_key public-key "$pki/kubelet.key"
+  fi
+}
+
+# Enough for `certs status`.
+say_outline() {
+  check_format
+  [ ! -d "$pki" ] || [ -x "$pki" ] || fail cannot-read "$pki_dir"
+  await_lock
+  say_addresses
+  say_api_endpoint
+  say_pair
+  if find_listener; then say listener "$bound"; fi
+  if has openssl; then section has-openssl; fi
+}

@@ -1,0 +1,22 @@
+# Turns the links back into plain files with the same content, and removes what certlet put here.
+leave() {
+  if [ -d "$store" ]; then
+    begin_change
+    leftovers=copy
+    for file in kubelet.key kubelet.crt; do
+      linked "$file" || continue
+      cp -pL "$pki/$file" "$store/copy" && flush "$store/copy" && mv -f "$store/copy" "$pki/$file" && continue
+      fail cannot-write "$pki_dir"
+    done
+    flush "$pki"
+    rm -rf "$store" || fail cannot-write "$pki_dir"
+  fi
+  find_api_bundle
+  [ -z "$remove_key" ] || rm -f "$pki/kubelet-ca.key" || fail cannot-write "$pki_dir"
+  [ -z "$remove_bundle" ] || rm -f "$pki/kubelet-ca.crt" || fail cannot-write "$pki_dir"
+  if [ -n "$api_bundle_text" ]; then
+    replace "$api_bundle" 022 "$api_bundle_text"
+  elif [ -n "$remove_api_bundle" ]; then
+    rm -f "$api_bundle" || fail cannot-write "$api_dir"
+  fi
+}

@@ -1,0 +1,16 @@
+# Sets $socket to the inode of the socket that listens on the kubelet's port, and $bound to its address in hex.
+# The kernel lists listeners first, so the read stops long before the end of a busy node's table.
+find_listener() {
+  socket='' bound=''
+  for table in ${1:-tcp6 tcp}; do
+    [ -r "$root/proc/net/$table" ] || continue
+    while read -r _ address _ state _ _ _ _ _ inode _; do
+      case $state:$address in
+        0A:*:"$port_hex") socket=$inode bound=${address%:*} && return 0 ;;
+        0A:* | st:*) ;;
+        *) break ;;
+      esac
+    done <"$root/proc/net/$table"
+  done
+  return 1
+}

@@ -1,0 +1,118 @@
+# Two things keep runs apart. The lock covers one command that changes the node. The lease covers the time after it,
+# while that run proves the node and lets it settle, and lasts as long as that run's connection.
+
+load_word /proc/sys/kernel/random/boot_id
+boot=${word%%-*}
+
+# Sets $process to a name for a live process that no later one will share, and $command and $parent.
+identify() {
+  process='' command='' parent=''
+  if [ ! -e /proc/self/stat ]; then
+    kill -0 "$1" 2>/dev/null && process=$1:
+    return
+  fi
+  load_word "/proc/$1/stat" || return 1
+  command=${rest#\(}
+  command=${command%)*}
+  # shellcheck disable=SC2086
+  set -- "$1" ${rest##*) }
+  [ "$2" != Z ] || return 1
+  process=$1:${21}:$boot parent=$3
+}
+
+alive() { identify "${1%%:*}" && [ "$process" = "$1" ]; }
+
+locked() { [ -L "$store/lock" ] && owner=$(readlink "$store/lock") && alive "$owner"; }
+
+await_lock() {
+  tick
+  deadline=$((now + timeout))
+  while locked; do
+    [ "$now" -lt "$deadline" ] || fail busy "process ${owner%%:*} on the node"
+    pause 0.1
+    tick
+  done
+}
+
+# The lock is a link: it appears with its owner in one step, and needs no free block on the disk.
+lock() {
+  identify $$
+  me=$process
+  for _ in 1 2 3 4 5 6 7 8 9 10; do
+    if ln -s "$me" "$store/lock" 2>/dev/null || take_over; then
+      holding=1
+      return
+    fi
+    await_lock
+  done
+  ln -s "$me" "$store/lock" || fail cannot-write "$pki_dir/certlet"
+  holding=1
+}
+
+# Only one process can make the link that is named after the dead owner, so two cannot both take over.
+take_over() {
+  dead=$(readlink "$store/lock") && ! alive "$dead" || return 1
+  claim=$store/lock-after-$dead
+  if ! ln -s "$me" "$claim" 2>/dev/null; then
+    alive "$(readlink "$claim")" || rm -f "$claim"
+    return 1
+  fi
+  [ "$(readlink "$store/lock")" = "$dead" ] && mv -f "$claim" "$store/lock" && return
+  rm -f "$claim"
+  return 1
+}
+
+# Sets $session to the process that lives as long as this run's connection, if there is one.
+find_session() {
+  session=
+  if [ -n "$session_pid" ]; then
+    identify "$session_pid" && session=$process
+    return
+  fi
+  [ -z "$root" ] || return 0
+  parent=$PPID
+  while [ "${parent:-0}" -gt 1 ] && identify "$parent"; do
+    case $command in sshd* | dropbear*) session=$process && return ;; esac
+  done
+}
+
+leased_to_another() {
+  [ -f "$store/lease" ] && read -r lease_run lease_session lease_end lease_owner <"$store/lease" || return 1
+  tick
+  [ "$lease_run" != "$run" ] && alive "$lease_session" && [ "$now" -lt "${lease_end:-0}" ]
+}
+
+# The connection of a run that has just ended takes a moment to go.
+respect_lease() {
+  for _ in 1 2 3 4 5 6 7 8 9 10; do
+    leased_to_another || return 0
+    pause 0.2
+  done
+  fail busy "$lease_owner"
+}
+
+# It has an end too, because an SSH server can take hours to notice a silent link.
+take_lease() {
+  find_session
+  [ -n "$session" ] || return 0
+  tick
+  { echo "$run $session $((now + lease_seconds)) $operator" >"$store/lease"; } 2>/dev/null
+}
+
+# From here the script runs to its end even if the connection drops. The signals are caught, not ignored, so that
+# what the restart command starts does not inherit a deaf ear.
+begin_change() {
+  trap : HUP INT PIPE TERM
+  trap finish_change EXIT
+  holding='' leftovers=''
+  check_format
+  lock
+  respect_lease
+}
+
+# $leftovers holds names inside the store that the script itself chose, so none has a space.
+finish_change() {
+  [ -n "$holding" ] && cd "$store" 2>/dev/null || return 0
+  # shellcheck disable=SC2086
+  rm -rf $leftovers lock
+}

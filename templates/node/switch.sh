@@ -1,0 +1,117 @@
+# The one way in which a node's pair changes. An empty generation stands for no pair: the kubelet signs its own.
+
+# Makes the link that `activate` will move into place, so that going back needs no room on the disk.
+arm() { [ -z "$1" ] || [ -L "$store/$1/current" ] || ln -s "$1" "$store/$1/current"; }
+
+activate() {
+  if [ -z "$1" ]; then
+    rm -f "$pki/kubelet.crt" "$pki/kubelet.key"
+    return
+  fi
+  # Moved into the folder, not onto the name: mv would follow the old link, and `mv -T` is not portable.
+  mv -f "$store/$1/current" "$store/" || return 1
+  ! pair_is_linked || return 0
+  [ -e "$pki/kubelet.crt" ] || [ -e "$pki/kubelet.key" ] || {
+    rm -f "$pki/kubelet.crt" "$pki/kubelet.key"
+    ln -s certlet/current/kubelet.key certlet/current/kubelet.crt "$pki/" && return
+    rm -f "$pki/kubelet.crt" "$pki/kubelet.key"
+    return 1
+  }
+  rm -f "$store/kubelet.crt" "$store/kubelet.key"
+  ln -s certlet/current/kubelet.key certlet/current/kubelet.crt "$store/" &&
+    mv -f "$store/kubelet.key" "$store/kubelet.crt" "$pki/"
+}
+
+# Turns plain files into links by way of a copy, so that the kubelet finds the same pair after every step.
+adopt_found_pair() {
+  [ -e "$pki/kubelet.crt" ] || [ -e "$pki/kubelet.key" ] || return 0
+  found=gen-original
+  [ ! -e "$store/$found" ] || found=gen-found-$mark
+  rm -rf "$store/copy"
+  leftovers="$leftovers copy"
+  mkdir "$store/copy" || return 1
+  [ ! -e "$pki/kubelet.key" ] || (umask 077 && cat "$pki/kubelet.key" >"$store/copy/kubelet.key") || return 1
+  [ ! -e "$pki/kubelet.crt" ] || cp -pL "$pki/kubelet.crt" "$store/copy/" || return 1
+  flush "$store/copy"/* "$store/copy"
+  mv "$store/copy" "$store/$found" || return 1
+  if is_generation "$found"; then
+    arm "$found" && activate "$found" && current=$found
+  else
+    # Half a pair, on which no kubelet starts. The copy keeps it.
+    activate ''
+  fi
+}
+
+# Sets $fallback to the pair that the kubelet last started with. The note names the socket that it had then:
+# another socket means a restart since, and so the current pair.
+find_fallback() {
+  fallback=$current
+  if load_word "$store/served" && is_generation "$word"; then
+    if [ -z "$socket" ] || [ "$rest" = "$boot:$socket" ]; then fallback=$word; fi
+  fi
+}
+
+note_served() { { echo "$1 $boot:$socket" >"$store/served"; } 2>/dev/null; }
+
+write_generation() {
+  folder=$store/$generation
+  [ -z "$key" ] || write_whole "$folder/kubelet.key" 077 "$key" || return 1
+  write_whole "$folder/kubelet.crt" 022 "$chain" && write_whole "$folder/previous" 022 "$fallback$newline" || return 1
+  flush "$folder/kubelet.key" "$folder/kubelet.crt" "$folder/previous" "$folder" "$store"
+}
+
+prune() {
+  keep=" gen-original $fallback $generation "
+  find_previous "$generation" && keep="$keep$previous " && find_previous "$previous" && keep="$keep$previous "
+  leftovers=
+  for folder in "$store"/gen-*; do
+    name=${folder##*/}
+    case $name in *[!A-Za-z0-9-]*) continue ;; esac
+    case $keep in *" $name "*) ;; *) leftovers="$leftovers $name" ;; esac
+  done
+}
+
+go_back() {
+  say trouble "$trouble"
+  if load "$store/restart.log"; then say restart-log "$text"; fi
+  if ! activate "$fallback"; then
+    leftovers=
+    fail stuck "$pki_dir/certlet"
+  fi
+  if [ "$trouble" = not-restarted ] || restart_kubelet || find_listener; then note_served "$fallback"; fi
+}
+
+switch_pair() {
+  [ -d "$store" ] || fail changed-meanwhile
+  begin_change
+  [ -z "$chain" ] || leftovers=$generation
+  find_current
+  if [ "$current" != "$expected" ] || [ ! -d "$store/$generation" ]; then fail changed-meanwhile; fi
+  [ -n "$current" ] || adopt_found_pair || fail cannot-write "$pki_dir/certlet"
+  find_listener
+  find_fallback
+  [ -z "$socket" ] || note_served "$fallback"
+  [ -z "$chain" ] || write_generation || fail cannot-write "$pki_dir/certlet"
+  [ -z "$generation" ] || is_generation "$generation" || fail changed-meanwhile
+  if ! arm "$fallback" || ! arm "$generation"; then fail cannot-write "$pki_dir/certlet"; fi
+  take_lease
+  if ! activate "$generation"; then
+    [ ! "$store/$generation" -ef "$store/current" ] || leftovers=
+    fail cannot-write "$pki_dir"
+  fi
+  say fallback "$fallback"
+  # A kubelet that is not serving is left so, unless it was this run's change that stopped it.
+  if [ -z "$restart" ] || [ -z "$socket$undoing" ]; then
+    prune
+    say result installed
+  elif restart_kubelet; then
+    note_served "$generation"
+    prune
+    say result restarted
+  else
+    [ "$fallback" != "$generation" ] || arm "$fallback"
+    go_back
+    say result reverted
+  fi
+  say_certificates installed "$pki/kubelet.crt"
+}
