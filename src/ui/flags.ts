@@ -22,3 +22,13 @@ export const caKeyFileFlag = Flags.string({
 })
 
 export const dryRunFlag = Flags.boolean({ summary: 'Show the plan; write nothing, anywhere.' })
+
+export function parseCountFlag(name: string, text: string, min: number, max: number): number {
+  const count = /^\d{1,9}$/.test(text.trim()) ? Number(text) : Number.NaN
+  if (count >= min && count <= max) return count
+  throw new InputError(
+    'bad-flag',
+    `--${name} ${quoted(text)} is not allowed`,
+    `Give a whole number from ${min} to ${max}.`,
+  )
+}

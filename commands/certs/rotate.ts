@@ -1,0 +1,41 @@
+import { Args, Flags } from '@oclif/core'
+import { rotate } from '../../src/operations/rotate.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { dryRunFlag } from '../../src/ui/flags.js'
+import { runReport } from '../../src/ui/results.js'
+import { reachFlags, renewFlags, renewOptions, rolloutFlags, rolloutOptions } from '../../src/ui/run-flags.js'
+import { withRun } from '../../src/ui/with-run.js'
+
+export default class CertsRotate extends CertletCommand {
+  static override summary = 'Give nodes a new key and certificate, and prove that their kubelets serve it.'
+  static override description =
+    'Nodes go one at a time until one is proven, then through a sliding window. A kubelet that does not take its ' +
+    'new pair is put back on the old one. A restart keeps pods running, but cuts "logs -f" and "exec" streams.'
+  static override examples = [
+    '<%= config.bin %> certs rotate',
+    '<%= config.bin %> certs rotate --if-needed',
+    '<%= config.bin %> certs rotate worker-1 worker-2 --no-restart',
+  ]
+  static override strict = false
+  static override args = {
+    name: Args.string({ ignoreStdin: true, description: 'The nodes to rotate; all if none is named.' }),
+  }
+  static override flags = {
+    'if-needed': Flags.boolean({ summary: 'Rotate only nodes that are not ok, or whose kubelet has a new version.' }),
+    ...renewFlags,
+    ...rolloutFlags,
+    ...reachFlags,
+    'dry-run': dryRunFlag,
+  }
+
+  protected async report(): Promise<Report> {
+    const { argv, flags } = await this.parse(CertsRotate)
+    const options = {
+      names: argv.map(String),
+      ifNeeded: flags['if-needed'] === true,
+      ...renewOptions(flags),
+      ...rolloutOptions(flags),
+    }
+    return runReport(await withRun(flags, (run) => rotate(run, options)), flags['dry-run'] === true)
+  }
+}

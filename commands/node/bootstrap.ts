@@ -1,0 +1,43 @@
+import { Args, Flags } from '@oclif/core'
+import { bootstrap } from '../../src/operations/bootstrap.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { dryRunFlag } from '../../src/ui/flags.js'
+import { givenFields, nodeFlags } from '../../src/ui/node-flags.js'
+import { runReport } from '../../src/ui/results.js'
+import { reachFlags, renewFlags, renewOptions } from '../../src/ui/run-flags.js'
+import { withRun } from '../../src/ui/with-run.js'
+import { parseName } from '../../src/x509/names.js'
+
+export default class NodeBootstrap extends CertletCommand {
+  static override aliases = ['node:join']
+  static override summary = 'Record a node, and give its kubelet a certificate from the CA.'
+  static override description =
+    'Gathers the names of the node, makes a key there, installs the certificate, restarts the kubelet and proves ' +
+    'what it serves. The flags are remembered. On a node that is fine already, it changes nothing.'
+  static override examples = [
+    '<%= config.bin %> node bootstrap worker-1 --target 192.0.2.11 --user ops',
+    '<%= config.bin %> node bootstrap cp-1 --role control-plane --extra-sans cp-1.example.com,203.0.113.7',
+    '<%= config.bin %> node bootstrap worker-2 --bastion ops@jump.example.com --dry-run',
+  ]
+  static override args = {
+    name: Args.string({ required: true, ignoreStdin: true, description: "The node's name in Kubernetes." }),
+  }
+  static override flags = {
+    ...nodeFlags,
+    ...renewFlags,
+    ...reachFlags,
+    replace: Flags.boolean({ summary: 'Accept another machine under this name, and pin it anew.' }),
+    'dry-run': dryRunFlag,
+  }
+
+  protected async report(): Promise<Report> {
+    const { args, flags } = await this.parse(NodeBootstrap)
+    const options = {
+      name: parseName(args.name, 'the node name'),
+      given: givenFields(flags, flags.dir),
+      replace: flags.replace === true,
+      ...renewOptions(flags),
+    }
+    return runReport(await withRun(flags, (run) => bootstrap(run, options)), flags['dry-run'] === true)
+  }
+}

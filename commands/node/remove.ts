@@ -1,0 +1,49 @@
+import { Args, Flags } from '@oclif/core'
+import { remove } from '../../src/operations/remove.js'
+import { selectNodes } from '../../src/operations/select.js'
+import { listed } from '../../src/text.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
+import { runReport } from '../../src/ui/results.js'
+import { reachFlags, rolloutFlags, rolloutOptions } from '../../src/ui/run-flags.js'
+import { withRun } from '../../src/ui/with-run.js'
+
+export default class NodeRemove extends CertletCommand {
+  static override summary = 'Forget nodes, and take the CA key back from them.'
+  static override description =
+    'A removed node keeps its certificate, which stays valid until it expires. A dead node can be removed too. ' +
+    'With --restore the node also goes back to a self-signed pair, and nothing of certlet stays on it.'
+  static override examples = [
+    '<%= config.bin %> node remove worker-3',
+    '<%= config.bin %> node remove worker-1 worker-2 --restore',
+  ]
+  static override strict = false
+  static override args = {
+    name: Args.string({ required: true, ignoreStdin: true, description: 'The nodes to remove.' }),
+  }
+  static override flags = {
+    restore: Flags.boolean({ summary: 'Leave the node with plain self-signed files, as before certlet.' }),
+    force: Flags.boolean({ summary: 'Go on although the last known copy of the CA key is lost, or a guard objects.' }),
+    ...rolloutFlags,
+    ...reachFlags,
+    'ca-key-file': caKeyFileFlag,
+    'dry-run': dryRunFlag,
+  }
+
+  protected async report(): Promise<Report> {
+    const { argv, flags } = await this.parse(NodeRemove)
+    const options = {
+      restore: flags.restore === true,
+      force: flags.force === true,
+      caKeyFile: flags['ca-key-file'],
+      ...rolloutOptions(flags),
+    }
+    const done = await withRun(flags, (run) => remove(run, selectNodes(run.folder, argv.map(String)), options))
+    const { json, text, failed } = runReport(done, flags['dry-run'] === true)
+    const lines = flags['dry-run'] || failed ? [text] : []
+    if (done.removed.length > 0) lines.push(`Removed ${listed(done.removed)}.`)
+    if (failed && !flags['dry-run'])
+      lines.push('A node that was not restored stays recorded. To forget it anyway, leave out --restore.')
+    return { json: { ...json, removed: done.removed }, text: lines.join('\n'), failed }
+  }
+}

@@ -1,0 +1,59 @@
+import { CertletError } from '../errors.js'
+import type { Facts } from '../node/facts.js'
+import type { RemoteNode } from '../node/remote-node.js'
+import type { Certificate } from '../x509/certificate.js'
+import type { Run } from './run.js'
+
+/** Holds a certificate's names beside the node's present ones, before it is issued, so that no other node gets them. */
+export async function reserveNames(run: Run, node: RemoteNode, names: readonly string[]): Promise<void> {
+  const { name } = node.spec
+  const sans = [...new Set([...run.holders.of(name), ...names])]
+  run.holders.set(name, sans)
+  // A first bootstrap writes nothing until it has succeeded.
+  if (!run.folder.find(name)) return
+  const { pin = node.transport.identity } = run.folder.memory.get(name)
+  await run.folder.memory.update(name, { sans, pin })
+}
+
+export async function rememberMachine(run: Run, node: RemoteNode, facts: Facts): Promise<void> {
+  const { kubeletVersion = facts.kubelet.version, sans = facts.installed.chain[0]?.sans } = run.folder.memory.get(
+    node.spec.name,
+  )
+  await run.folder.memory.update(node.spec.name, { ...machine(run, node), kubeletVersion, sans })
+}
+
+/** Until a new pair is served, the node holds the old one's names too. */
+export async function rememberPair(
+  run: Run,
+  node: RemoteNode,
+  facts: Facts,
+  leaf: Certificate,
+  served: boolean,
+): Promise<void> {
+  const { name } = node.spec
+  const sans = [...new Set([...(served || !facts.listener ? [] : run.holders.of(name)), ...leaf.sans])]
+  run.holders.set(name, sans)
+  await run.folder.memory.update(name, {
+    ...machine(run, node),
+    sans,
+    kubeletVersion: facts.kubelet.version,
+    awaitingRestart: served ? undefined : leaf.serial,
+  })
+}
+
+function machine(run: Run, node: RemoteNode): { pin: string; address: string | undefined } {
+  return { pin: node.transport.identity, address: run.addressOf(node) }
+}
+
+/** One machine under a second spelling of its target. A host key alone would not do: clones of an image share one. */
+export function refuseSameMachine(run: Run, { spec, settings, transport }: RemoteNode): void {
+  const other = run.folder.find(run.holders.otherThan(spec.name, transport.address ?? '') ?? '')
+  if (!other || run.folder.settingsOf(other).kubeletPort !== settings.kubeletPort) return
+  const { pin, address } = run.folder.memory.get(other.name)
+  if (pin !== transport.identity || address !== transport.address) return
+  throw new CertletError(
+    'shared-target',
+    `${spec.target} is the machine that is recorded as ${other.name}`,
+    `Check the target. To rename a node, remove it first: certlet node remove ${other.name}`,
+  )
+}

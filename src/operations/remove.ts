@@ -1,0 +1,61 @@
+import type { NodeSpec } from '../cluster/model.js'
+import { asCertletError } from '../errors.js'
+import { takeCaKeyBack } from '../node/ca-files.js'
+import { inParallel } from '../rollout/limits.js'
+import { refuseLosingLastKey } from './ca-sync.js'
+import { restoreNode } from './restore.js'
+import type { NodeResult, RunReport } from './result.js'
+import { type RolloutOptions, rollOut } from './roll-out.js'
+import { LANES, type Run } from './run.js'
+
+export interface RemoveOptions extends RolloutOptions {
+  restore: boolean
+  force: boolean
+  caKeyFile: string | undefined
+}
+
+export interface RemoveReport extends RunReport {
+  removed: string[]
+}
+
+export async function remove(run: Run, specs: readonly NodeSpec[], options: RemoveOptions): Promise<RemoveReport> {
+  if (!options.force) refuseLosingLastKey(run, specs, options.caKeyFile)
+  const report = options.restore
+    ? await rollOut(run, specs, options, { work: (node, visit) => restoreNode(run, node, visit, options.force) })
+    : { nodes: await inParallel(specs, LANES, (spec) => release(run, spec)), stopped: undefined }
+  if (run.options.readOnly) return { ...report, removed: [] }
+  const removed = report.nodes
+    .filter(({ error, outcome }) => !error && outcome !== 'not-started')
+    .map(({ name }) => name)
+  await forgetNodes(run, removed)
+  return { ...report, removed }
+}
+
+export async function forgetNodes({ folder }: Pick<Run, 'folder'>, names: readonly string[]): Promise<void> {
+  const gone = new Set(names)
+  await folder.editNodes((nodes) => nodes.filter(({ name }) => !gone.has(name)))
+  await folder.memory.forget(names)
+}
+
+/** The node keeps its certificate, and is reached only if it may hold the CA key. A dead node can still be removed. */
+async function release(run: Run, spec: NodeSpec): Promise<NodeResult> {
+  const { name } = spec
+  const { progress, readOnly } = run.options
+  const mayHoldKey = spec.role === 'control-plane' || run.folder.memory.get(name).holdsCaKey
+  if (readOnly) {
+    return { name, outcome: 'not-started', plan: [...(mayHoldKey ? ['take the CA key back'] : []), 'forget the node'] }
+  }
+  const warnings: string[] = []
+  if (mayHoldKey) {
+    await run
+      .visit(spec, async (node) => takeCaKeyBack(node, (await node.inspect()).ca, run.cas))
+      .catch((error: unknown) => {
+        warnings.push(
+          `it may still hold the CA key, so wipe its disk or delete kubelet-ca.key there: ${asCertletError(error).message}`,
+        )
+      })
+  }
+  for (const warning of warnings) progress.warn(`${name}: ${warning}`)
+  progress.finish(name)
+  return { name, outcome: 'skipped', detail: 'it keeps its certificate', warnings }
+}

@@ -1,0 +1,57 @@
+import { CertletError } from '../errors.js'
+import { ownerOfHeldKey } from '../node/ca-files.js'
+import type { History } from '../node/facts.js'
+import type { Destination } from '../node/pair-change.js'
+import type { RemoteNode } from '../node/remote-node.js'
+import { type Certificate, toPem } from '../x509/certificate.js'
+import type { NodeResult } from './result.js'
+import { returnTo } from './return-to.js'
+import type { Visit } from './roll-out.js'
+import type { Run } from './run.js'
+
+const LEAVE = "remove certlet's files and the CA's"
+
+/** Leaves a node as if certlet had never been there: a pair of its own, in plain files. */
+export async function restoreNode(run: Run, node: RemoteNode, visit: Visit, force: boolean): Promise<NodeResult> {
+  if (!run.options.readOnly) await visit.takeTurn()
+  const facts = await node.history()
+  if (facts.ca.apiServerVerifies && !force) {
+    throw new CertletError(
+      'api-server-verifies',
+      "this node's API server verifies kubelets, and would reject a self-signed one",
+      'Remove --kubelet-certificate-authority from the API server first, or pass --force.',
+    )
+  }
+  const signedHere = ([leaf]: readonly Certificate[]): boolean => run.cas.bundle.some((ca) => leaf?.isSignedBy(ca))
+  const to = ownPair(facts, signedHere)
+  const description = to.generation
+    ? 'go back to the pair that the node had before'
+    : 'let the kubelet sign a pair of its own'
+  const result: NodeResult =
+    facts.current || signedHere(facts.installed.chain)
+      ? await returnTo(run, node, visit, facts, { ...to, description, force })
+      : { name: node.spec.name, outcome: 'skipped', detail: 'it has a pair of its own already' }
+  if (run.options.readOnly) return { ...result, plan: [...(result.plan ?? []), LEAVE] }
+  if (!result.error) await leave(run, node, facts)
+  return result
+}
+
+function ownPair({ original }: History, signedHere: (chain: readonly Certificate[]) => boolean): Destination {
+  const leaf = original?.chain[0]
+  const usable = original && leaf && !original.broken && leaf.notAfter > new Date() && !signedHere(original.chain)
+  return usable ? { generation: 'gen-original', chain: original.chain } : { generation: '', chain: [] }
+}
+
+async function leave({ cas }: Run, node: RemoteNode, { ca }: History): Promise<void> {
+  const others = ca.apiBundle.filter((certificate) => !cas.everHad(certificate))
+  // An API server that is started with the file cannot start without it.
+  const inUse = ca.apiServerVerifies
+  const touchApiBundle = !inUse && others.length < ca.apiBundle.length
+  const parameters = {
+    remove_key: ownerOfHeldKey(ca, cas) !== undefined,
+    remove_bundle: !inUse && ca.bundle.every((certificate) => cas.everHad(certificate)),
+    remove_api_bundle: touchApiBundle,
+    api_bundle_text: touchApiBundle ? toPem(others) : '',
+  }
+  await node.run('leave', parameters, 2)
+}

@@ -1,0 +1,57 @@
+import type { CertletError } from '../errors.js'
+import type { Applied } from '../node/change.js'
+import type { Route, Sighting } from '../node/probe.js'
+import type { LeftOut } from '../node/san-policy.js'
+import type { StopReason } from '../rollout/gate.js'
+import type { Certificate } from '../x509/certificate.js'
+
+export type Outcome = 'rotated' | 'installed' | 'skipped' | 'rolled-back' | 'failed' | 'not-started'
+
+/** Of a certificate, what is reported. The certificates themselves would add up over thousands of nodes. */
+export interface CertificateSummary {
+  serial: string
+  notAfter: Date
+  sans: readonly string[]
+}
+
+export interface NodeResult {
+  name: string
+  outcome: Outcome
+  detail?: string | undefined
+  /** Makes the exit status 1, whatever the outcome. */
+  error?: CertletError | undefined
+  warnings?: string[]
+  certificate?: CertificateSummary | undefined
+  /** How the handshake that proved it was made. */
+  proof?: Route | undefined
+  /** In a dry run, what would be done. */
+  plan?: string[]
+  leftOut?: readonly LeftOut[]
+}
+
+export interface RunReport {
+  nodes: NodeResult[]
+  stopped: StopReason | undefined
+}
+
+/** Where a run says what it is doing. */
+export interface Progress {
+  begin(total: number): void
+  step(name: string, doing: string): void
+  /** Without a result for a node that the command reports in its own way. */
+  finish(name: string, result?: NodeResult): void
+  warn(text: string): void
+}
+
+export function summarise({ serial, notAfter, sans }: Certificate): CertificateSummary {
+  return { serial, notAfter, sans }
+}
+
+/** `proven` is the outcome to report if the change was. */
+export function resultOf(name: string, applied: Applied<Sighting>, proven: Outcome): NodeResult {
+  if (applied.state === 'staged') return { name, outcome: 'installed' }
+  if (applied.state !== 'proven') {
+    return { name, outcome: applied.state === 'undone' ? 'rolled-back' : 'failed', error: applied.error }
+  }
+  return { name, outcome: proven, proof: applied.proof.route, certificate: summarise(applied.proof.chain[0]) }
+}

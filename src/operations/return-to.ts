@@ -1,0 +1,37 @@
+import { CertletError } from '../errors.js'
+import type { Facts } from '../node/facts.js'
+import { halfDoneUpgrade } from '../node/guards.js'
+import { type Destination, PairChange } from '../node/pair-change.js'
+import type { RemoteNode } from '../node/remote-node.js'
+import { type NodeResult, resultOf } from './result.js'
+import type { Visit } from './roll-out.js'
+import type { Run } from './run.js'
+
+export interface Return extends Destination {
+  /** The first step of the plan. */
+  description: string
+  force: boolean
+}
+
+/** Takes a node back to a pair that it already has. The outcome is `rolled-back` only if that is what happened. */
+export async function returnTo(
+  run: Run,
+  node: RemoteNode,
+  visit: Visit,
+  facts: Facts,
+  to: Return,
+): Promise<NodeResult> {
+  const { name } = node.spec
+  const halfDone = to.force ? undefined : halfDoneUpgrade(facts)
+  const change = new PairChange(node, facts, to, !halfDone)
+  const detail = halfDone && `not restarted: ${halfDone}`
+  if (run.options.readOnly) return { name, outcome: 'not-started', detail, plan: [to.description, ...change.plan] }
+  const applied = await visit.apply(change)
+  if (applied.state !== 'undone') return { ...resultOf(name, applied, 'rolled-back'), detail }
+  const { code, message, hint } = applied.error
+  return {
+    name,
+    outcome: 'failed',
+    error: new CertletError(code, `${message}; it is on the same pair as before`, hint),
+  }
+}

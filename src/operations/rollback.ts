@@ -1,0 +1,50 @@
+import type { NodeSpec } from '../cluster/model.js'
+import { CertletError } from '../errors.js'
+import { judgeChain } from '../node/health.js'
+import type { RemoteNode } from '../node/remote-node.js'
+import { rememberPair } from './memory.js'
+import type { NodeResult, RunReport } from './result.js'
+import { returnTo } from './return-to.js'
+import { type RolloutOptions, rollOut, type Visit } from './roll-out.js'
+import type { Run } from './run.js'
+
+export interface RollbackOptions extends RolloutOptions {
+  force: boolean
+}
+
+const ROTATE_INSTEAD = 'Give it a new one with: certlet certs rotate NAME'
+
+export function rollback(run: Run, specs: readonly NodeSpec[], options: RollbackOptions): Promise<RunReport> {
+  return rollOut(run, specs, options, { work: (node, visit) => rollBackNode(run, node, visit, options.force) })
+}
+
+async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boolean): Promise<NodeResult> {
+  if (!run.options.readOnly) await visit.takeTurn()
+  const facts = await node.history()
+  const [leaf, ...rest] = facts.previous?.chain ?? []
+  if (!facts.previous || facts.previous.broken || !leaf) {
+    throw new CertletError(
+      'no-previous-pair',
+      'the node has no earlier pair that a kubelet could start on',
+      ROTATE_INSTEAD,
+    )
+  }
+  const { status, detail } = judgeChain([leaf, ...rest], run.expected(node, facts))
+  if (status === 'expired' || status === 'untrusted') {
+    const problem = `the earlier certificate is ${status} (${detail})`
+    if (!force)
+      throw new CertletError(
+        `previous-${status}`,
+        problem,
+        `Pass --force to go back to it anyway. Or: certlet certs rotate NAME`,
+      )
+    visit.warnings.push(problem)
+  }
+  const description = `go back to the certificate with serial ${leaf.serial}`
+  const result = await returnTo(run, node, visit, facts, { ...facts.previous, description, force })
+  // The names of a certificate that this folder did not sign are only the node's word.
+  if (!result.error && !result.plan && status !== 'untrusted' && status !== 'expired') {
+    await rememberPair(run, node, facts, leaf, result.outcome === 'rolled-back')
+  }
+  return result
+}

@@ -1,0 +1,125 @@
+import { readBundle } from '../cluster/ca-store.js'
+import { ClusterFolder } from '../cluster/folder.js'
+import type { NodeSpec } from '../cluster/model.js'
+import { InputError } from '../errors.js'
+import type { OwnCas } from '../node/ca-files.js'
+import type { Outline } from '../node/facts.js'
+import type { Expected } from '../node/health.js'
+import { RemoteNode } from '../node/remote-node.js'
+import { chooseNames } from '../node/san-policy.js'
+import { createConnector } from '../transport/connector.js'
+import type { Connector, Prompter, Transport } from '../transport/transport.js'
+import { Holders } from './holders.js'
+import type { Progress } from './result.js'
+
+export interface RunOptions {
+  dir: string
+  timeoutMs: number
+  acceptNewHostKey: boolean
+  /** Nothing is written, anywhere. */
+  readOnly: boolean
+  prompter: Prompter | undefined
+  progress: Progress
+  /** Aborted by Ctrl-C. */
+  interrupt: AbortSignal
+}
+
+/** How many nodes are looked at together. */
+export const LANES = 32
+
+/** What the nodes of one command share: the folder, the connections, and who holds which name. */
+export class Run {
+  readonly folder: ClusterFolder
+  readonly cas: OwnCas
+  readonly #connector: Connector
+  #holders: Holders | undefined
+
+  private constructor(readonly options: RunOptions) {
+    this.folder = ClusterFolder.open(options.dir)
+    const bundle = readBundle(this.folder.dir)
+    let issuers: Set<string> | undefined
+    const everHad: OwnCas['everHad'] = ({ fingerprint }) => {
+      if (bundle.some((ca) => ca.fingerprint === fingerprint)) return true
+      issuers ??= this.folder.ledger.issuers()
+      return issuers.has(fingerprint)
+    }
+    this.cas = { bundle, everHad }
+    this.#connector = createConnector(options)
+  }
+
+  static async during<T>(options: RunOptions, work: (run: Run) => Promise<T>): Promise<T> {
+    const run = new Run(options)
+    try {
+      return await work(run)
+    } finally {
+      await run.#connector.close()
+    }
+  }
+
+  get holders(): Holders {
+    this.#holders ??= new Holders(this.folder)
+    return this.#holders
+  }
+
+  /** Opens a line to a node for as long as `work` takes. With `anyMachine`, the pin is not held against it. */
+  async visit<T>(
+    spec: NodeSpec,
+    work: (node: RemoteNode) => Promise<T>,
+    { anyMachine = false, settleMs = 0 } = {},
+  ): Promise<T> {
+    const { timeoutMs, progress } = this.options
+    let pin = anyMachine ? undefined : this.folder.memory.get(spec.name).pin
+    const connect = async (): Promise<Transport> => {
+      const transport = await this.#connector.connect(this.folder.endpointOf(spec), pin)
+      pin = transport.identity
+      return transport
+    }
+    progress.step(spec.name, 'connecting')
+    // The restart, two proofs, and the way back.
+    const leaseMs = settleMs + 6 * timeoutMs
+    const node = await RemoteNode.open(spec, this.folder.settingsOf(spec), { connect, timeoutMs, leaseMs })
+    try {
+      return await work(node)
+    } finally {
+      await node.transport.close()
+    }
+  }
+
+  /** What a node's certificate should be, given what the node says of itself. */
+  expected(node: RemoteNode, outline: Outline, dialled: readonly string[] = []): Expected {
+    const { spec, transport } = node
+    const holderOf = (name: string): string | undefined => this.holders.otherThan(spec.name, name)
+    const choice = chooseNames({
+      spec,
+      reached: [transport.host, this.addressOf(node)],
+      interfaces: outline.addresses,
+      dialled,
+      apiEndpoints: outline.apiEndpoint ? [outline.apiEndpoint] : [],
+      serviceRanges: [],
+      settings: this.folder.settings.sans,
+      holderOf,
+    })
+    return { trusted: this.cas.bundle, choice, holderOf, now: new Date() }
+  }
+
+  /** Remembered, so that an operator behind a bastion arrives at the same names as one who is not. */
+  addressOf({ spec, transport }: RemoteNode): string | undefined {
+    const sameTarget = this.folder.find(spec.name)?.target === spec.target
+    return transport.address ?? (sameTarget ? this.folder.memory.get(spec.name).address : undefined)
+  }
+
+  /** Two entries for one machine would overwrite each other's certificate for ever. */
+  async refuseSharedTargets(chosen: readonly NodeSpec[], among = this.folder.nodes): Promise<void> {
+    const names = new Set(chosen.map(({ name }) => name))
+    const seen = new Map<string, string>()
+    for (const spec of [...chosen, ...among.filter(({ name }) => !names.has(name))]) {
+      const destination = await this.#connector.destination(this.folder.endpointOf(spec))
+      const first = seen.get(destination)
+      if (first !== undefined) {
+        const hint = 'Give one of them another --target or --port, or remove it: certlet node remove'
+        throw new InputError('shared-target', `${first} and ${spec.name} both lead to ${destination}`, hint)
+      }
+      if (names.has(spec.name)) seen.set(destination, spec.name)
+    }
+  }
+}

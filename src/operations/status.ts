@@ -1,0 +1,45 @@
+import type { NodeSpec } from '../cluster/model.js'
+import { asCertletError, type CertletError } from '../errors.js'
+import { type Health, judgeServed } from '../node/health.js'
+import { Probe } from '../node/probe.js'
+import type { RemoteNode } from '../node/remote-node.js'
+import { inParallel } from '../rollout/limits.js'
+import { type CertificateSummary, summarise } from './result.js'
+import { LANES, type Run } from './run.js'
+
+export interface NodeStatus extends Health {
+  name: string
+  /** What the kubelet serves. */
+  certificate?: CertificateSummary
+  error?: CertletError
+}
+
+export async function status(run: Run, specs: readonly NodeSpec[]): Promise<NodeStatus[]> {
+  const { progress } = run.options
+  progress.begin(specs.length)
+  return inParallel(specs, LANES, async (spec) => {
+    const found = await run
+      .visit(spec, (node) => examine(run, node))
+      .catch((error: unknown) => failure('unreachable', error))
+    progress.finish(spec.name)
+    return { name: spec.name, ...found }
+  })
+}
+
+async function examine(run: Run, node: RemoteNode): Promise<Omit<NodeStatus, 'name'>> {
+  const outline = await node.outline()
+  if (!outline.listener)
+    return { status: 'not-serving', detail: `nothing listens on port ${node.settings.kubeletPort}` }
+  return new Probe(node, outline).look().then(
+    (served) => ({
+      ...judgeServed(served, outline.installed, run.expected(node, outline)),
+      certificate: summarise(served.chain[0]),
+    }),
+    (error: unknown) => failure('not-serving', error),
+  )
+}
+
+function failure(status: Health['status'], thrown: unknown): Omit<NodeStatus, 'name'> {
+  const error = asCertletError(thrown)
+  return { status, detail: error.message, error }
+}

@@ -1,0 +1,123 @@
+import type { CertletError } from '../errors.js'
+import type { CertificateSummary, NodeResult, RunReport } from '../operations/result.js'
+import { day, listed, plural, printable } from '../text.js'
+import { stderrColour as colour } from './colour.js'
+import type { Report } from './command.js'
+import { errorLines } from './error.js'
+
+const PROOFS = {
+  direct: 'a direct handshake',
+  tunnel: 'a handshake through the tunnel',
+  node: 'a handshake from the node',
+}
+
+export const hintFor = ({ hint }: CertletError, name: string): string => hint.replace(/\bNAME\b/g, name)
+
+/** What is said of a node as it finishes. */
+export function resultLines(result: NodeResult, verbose: boolean): string[] {
+  const { name, outcome, error, certificate, leftOut = [], warnings = [] } = result
+  const lines = warnings.map((warning) => `${colour.yellow('!')} ${name}: ${printable(warning)}`)
+  if (error) {
+    const state = outcome === 'failed' ? '' : outcome === 'rolled-back' ? 'rolled back: ' : `${outcome}, but `
+    lines.push(errorLines(`${name}: ${state}${error.message}`, hintFor(error, name)))
+  } else if (outcome !== 'not-started' && !result.plan) {
+    const mark =
+      outcome === 'skipped' ? colour.dim('–') : outcome === 'installed' ? colour.yellow('●') : colour.green('✔')
+    lines.push(`${mark} ${name}: ${printable(describe(result))}`)
+  }
+  if (!verbose) return lines
+  if (certificate) lines.push(colour.dim(`  names: ${printable(certificate.sans.join(', '))}`))
+  for (const [reason, items] of groupBy(leftOut, (item) => item.reason)) {
+    lines.push(
+      colour.dim(
+        printable(
+          `  left out ${listed(
+            items.map((item) => item.name),
+            5,
+          )}: ${reason}`,
+        ),
+      ),
+    )
+  }
+  return lines
+}
+
+function describe({ outcome, certificate, proof, detail }: NodeResult): string {
+  const facts = [certificate && `valid until ${day(certificate.notAfter)}`, proof && `proven by ${PROOFS[proof]}`]
+  const known = facts.filter(Boolean).join(', ')
+  return `${outcome.replace('-', ' ')}${known && `; ${known}`}${detail ? ` (${detail})` : ''}`
+}
+
+export function groupBy<Item>(items: readonly Item[], keyOf: (item: Item) => string): Map<string, Item[]> {
+  const groups = new Map<string, Item[]>()
+  for (const item of items) {
+    const group = groups.get(keyOf(item)) ?? []
+    groups.set(keyOf(item), group)
+    group.push(item)
+  }
+  return groups
+}
+
+export function certificateJson(certificate: CertificateSummary | undefined): object {
+  return {
+    notAfter: certificate?.notAfter.toISOString() ?? null,
+    sans: certificate?.sans ?? [],
+    serial: certificate?.serial ?? null,
+  }
+}
+
+export function errorJson(error: CertletError | undefined, name: string): object | undefined {
+  return error && { code: error.code, message: error.message, hint: hintFor(error, name) }
+}
+
+export function runReport({ nodes, stopped }: RunReport, dryRun: boolean): Report {
+  const json = nodes.map(({ name, outcome, detail, proof, certificate, warnings = [], error, plan }) => ({
+    name,
+    outcome,
+    ...certificateJson(certificate),
+    proof: proof ?? null,
+    detail: detail ?? null,
+    warnings,
+    error: errorJson(error, name),
+    plan,
+  }))
+  return {
+    json: { nodes: json, dryRun, stopped: stopped ?? null },
+    text: (dryRun ? planLines(nodes) : summaryLines(nodes, stopped)).map(printable).join('\n'),
+    failed: nodes.some(({ error, outcome, plan }) => error || (outcome === 'not-started' && !plan)),
+  }
+}
+
+function planLines(nodes: readonly NodeResult[]): string[] {
+  const lines = nodes.flatMap(({ name, plan, detail }) => {
+    if (!plan) return []
+    const why = detail ? ` (${detail})` : ''
+    return plan.length === 0 ? [`${name}: nothing to do${why}`] : [`${name}${why}:`, ...plan.map((step) => `  ${step}`)]
+  })
+  return [...lines, 'This was a dry run: nothing was changed.']
+}
+
+function summaryLines(nodes: readonly NodeResult[], stopped: RunReport['stopped']): string[] {
+  const counts = [...groupBy(nodes, ({ outcome }) => outcome)].map(
+    ([outcome, { length }]) => `${length} ${outcome.replace('-', ' ')}`,
+  )
+  const lines = [`${plural(nodes.length, 'node')}: ${counts.join(', ')}`]
+  if (nodes.length === 1) return lines
+  const failures = nodes.filter(({ error }) => error)
+  for (const [code, group] of groupBy(failures, ({ error }) => error?.code ?? '')) {
+    const [first] = group
+    lines.push(
+      `  ${code}: ${listed(
+        group.map(({ name }) => name),
+        20,
+      )}`,
+      `    ${first?.name}: ${first?.error?.message}`,
+    )
+  }
+  if (stopped && nodes.some(({ outcome }) => outcome === 'not-started')) {
+    lines.push(
+      stopped === 'failures' ? 'Stopped: more nodes failed than --max-failures allows.' : 'Stopped by an interrupt.',
+    )
+  }
+  return lines
+}

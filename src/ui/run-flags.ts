@@ -1,0 +1,71 @@
+import { Flags, type Interfaces } from '@oclif/core'
+import { DAY, HOUR, SECOND } from '../duration.js'
+import type { RenewOptions } from '../operations/renew.js'
+import type { RolloutOptions } from '../operations/roll-out.js'
+import { MAX_WINDOW } from '../rollout/limits.js'
+import { caKeyFileFlag, parseCountFlag, parseDurationFlag } from './flags.js'
+
+/** For every command that reaches a node. */
+export const reachFlags = {
+  timeout: Flags.string({ summary: 'The longest wait for one step on one node.', default: '30s', helpValue: 'TIME' }),
+  'accept-new-host-key': Flags.boolean({
+    summary: 'Trust a host that known_hosts does not list. Never a changed one.',
+  }),
+}
+
+export const timeoutOf = (text: string): number => parseDurationFlag('timeout', text, { min: SECOND, max: HOUR })
+
+export const rolloutFlags = {
+  'max-unavailable': Flags.string({
+    summary: `How many nodes may change at once: a number or a percentage, at most ${MAX_WINDOW} nodes.`,
+    default: '10%',
+    helpValue: 'N|P%',
+    helpGroup: 'ROLLOUT',
+  }),
+  'max-failures': Flags.string({
+    summary: 'Start no more nodes once more than this many were changed and not proven.',
+    default: '1',
+    helpValue: 'N',
+    helpGroup: 'ROLLOUT',
+  }),
+  settle: Flags.string({
+    summary: 'How long a restarted node keeps its place in the window; 0 waits for nothing.',
+    default: '15s',
+    env: 'CERTLET_SETTLE',
+    helpValue: 'TIME',
+    helpGroup: 'ROLLOUT',
+  }),
+}
+
+export function rolloutOptions(flags: Interfaces.InferredFlags<typeof rolloutFlags>): RolloutOptions {
+  const size = flags['max-unavailable'].trim()
+  return {
+    maxUnavailable: size.endsWith('%')
+      ? { percent: parseCountFlag('max-unavailable', size.slice(0, -1), 1, 100) }
+      : { nodes: parseCountFlag('max-unavailable', size, 1, 1_000_000) },
+    maxFailures: parseCountFlag('max-failures', flags['max-failures'], 0, 1_000_000),
+    settleMs: parseDurationFlag('settle', flags.settle, { min: 0, max: DAY }),
+  }
+}
+
+export const renewFlags = {
+  'ca-key-file': caKeyFileFlag,
+  'no-restart': Flags.boolean({ summary: 'Install only, for an upgrade that restarts the kubelet anyway.' }),
+  force: Flags.boolean({
+    summary: 'Restart the kubelet even if an upgrade looks half done.',
+    exclusive: ['no-restart'],
+  }),
+  'replace-ca': Flags.boolean({
+    summary: "Take over a node that holds another kubelet CA; that CA's files are kept aside.",
+  }),
+  verbose: Flags.boolean({ char: 'v', summary: 'Show the names in each certificate, and why others were left out.' }),
+}
+
+export function renewOptions(flags: Interfaces.InferredFlags<typeof renewFlags>): RenewOptions {
+  return {
+    caKeyFile: flags['ca-key-file'],
+    restart: !flags['no-restart'],
+    force: flags.force === true,
+    replaceCa: flags['replace-ca'] === true,
+  }
+}

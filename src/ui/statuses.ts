@@ -1,0 +1,35 @@
+import { formatDuration } from '../duration.js'
+import type { Status } from '../node/health.js'
+import type { NodeStatus } from '../operations/status.js'
+import { day, printable } from '../text.js'
+import { stdoutColour as colour } from './colour.js'
+import { certificateJson, errorJson, groupBy, hintFor } from './results.js'
+import { table } from './table.js'
+
+const ROTATION_MENDS: readonly Status[] = ['stale', 'expired', 'untrusted', 'san-drift', 'expiring']
+
+export function statusJson({ name, status, certificate, detail, error }: NodeStatus): object {
+  return { name, status, ...certificateJson(certificate), detail: detail ?? null, error: errorJson(error, name) }
+}
+
+export function statusText(nodes: readonly NodeStatus[], verbose: boolean): string {
+  const rows = nodes.map(({ name, status, certificate, detail }) => [
+    name,
+    { text: status, paint: status === 'ok' ? colour.green : status === 'expiring' ? colour.yellow : colour.red },
+    certificate ? expiry(certificate.notAfter) : '-',
+    ...(verbose ? [certificate?.serial ?? '-', certificate?.sans.join(',') ?? '-'] : []),
+    detail ?? '',
+  ])
+  const header = ['NAME', 'STATUS', 'EXPIRES', ...(verbose ? ['SERIAL', 'SANS'] : []), 'DETAIL']
+  const advice = [...groupBy(nodes, ({ error }) => error?.code ?? '').values()].flatMap(([first]) =>
+    first?.error ? [printable(`${first.name}: ${hintFor(first.error, first.name)}`)] : [],
+  )
+  if (nodes.some(({ status }) => ROTATION_MENDS.includes(status)))
+    advice.push('To mend certificates: certlet certs rotate --if-needed')
+  return [table(header, rows), ...(advice.length > 0 ? ['', ...advice] : [])].join('\n')
+}
+
+function expiry(notAfter: Date): string {
+  const left = notAfter.getTime() - Date.now()
+  return `${day(notAfter)} (${left < 0 ? `${formatDuration(left)} ago` : `in ${formatDuration(left)}`})`
+}

@@ -1,0 +1,48 @@
+import { Run } from '../operations/run.js'
+import { ProgressDisplay } from './progress.js'
+import { terminalPrompter } from './prompt.js'
+import { timeoutOf } from './run-flags.js'
+
+interface RunFlags {
+  dir: string
+  timeout: string
+  'accept-new-host-key'?: boolean
+  'dry-run'?: boolean
+  verbose?: boolean
+}
+
+const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
+const INTERRUPTED = 130
+
+/** Gives an operation its Run, and the terminal around it: progress, questions and Ctrl-C. */
+export async function withRun<T>(flags: RunFlags, work: (run: Run) => Promise<T>): Promise<T> {
+  const timeoutMs = timeoutOf(flags.timeout)
+  const readOnly = flags['dry-run'] === true
+  const progress = await ProgressDisplay.open(flags.verbose === true)
+  const interrupt = new AbortController()
+  const onSignal = (): void => {
+    // Leaving at once is safe too: a node finishes or undoes a commit by itself.
+    if (readOnly || interrupt.signal.aborted) {
+      progress.close()
+      process.exit(INTERRUPTED)
+    }
+    progress.warn('stopping: nodes in flight will finish first. Press Ctrl-C again to leave at once')
+    interrupt.abort()
+  }
+  for (const signal of SIGNALS) process.on(signal, onSignal)
+  const options = {
+    dir: flags.dir,
+    timeoutMs,
+    acceptNewHostKey: flags['accept-new-host-key'] === true,
+    readOnly,
+    prompter: terminalPrompter((ask) => progress.aside(ask)),
+    progress,
+    interrupt: interrupt.signal,
+  }
+  try {
+    return await Run.during(options, work)
+  } finally {
+    progress.close()
+    for (const signal of SIGNALS) process.off(signal, onSignal)
+  }
+}
