@@ -17,7 +17,7 @@ export class Operator {
 
   constructor(private readonly sandbox: Sandbox) {
     this.dir = join(sandbox.folder, 'cluster')
-    this.env = { HOME: sandbox.home, TMPDIR: sandbox.folder, CERTLET_DIR: this.dir }
+    this.env = { HOME: sandbox.home, TMPDIR: sandbox.folder }
     mkdirSync(this.dir)
   }
 
@@ -42,7 +42,11 @@ export class Operator {
   /** Writes a script that does the same from a person's shell, and returns its path. */
   writeWrapper(): string {
     const path = join(this.sandbox.folder, 'certlet')
-    const words = [...Object.entries(this.env).map((pair) => pair.join('=')), process.execPath, this.entry]
+    const words = [
+      ...Object.entries({ ...this.env, CERTLET_DIR: this.dir }).map((pair) => pair.join('=')),
+      process.execPath,
+      this.entry,
+    ]
     writeFileSync(path, `${WRAPPER} ${words.map(shellWord).join(' ')} "$@"\n`, { mode: 0o755 })
     return path
   }

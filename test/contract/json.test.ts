@@ -1,0 +1,47 @@
+import { readFileSync } from 'node:fs'
+import { expect, onTestFinished, test } from 'vitest'
+import { cli } from '../support/cli.js'
+import { startSandbox } from '../support/sandbox.js'
+import { expectRecorded } from './record.js'
+
+/** Such as "nodes[].name". */
+function fieldsOf(value, path = '') {
+  if (Array.isArray(value)) return value.flatMap((item) => fieldsOf(item, `${path}[]`))
+  if (value === null || typeof value !== 'object') return []
+  return Object.entries(value).flatMap(([key, item]) => {
+    const field = path ? `${path}.${key}` : key
+    return [field, ...fieldsOf(item, field)]
+  })
+}
+
+test('the JSON fields of real runs are as recorded', async () => {
+  const box = await startSandbox(1)
+  onTestFinished(() => box.close())
+  const certlet = cli({ env: { HOME: box.home } })
+  const fields = {}
+  const run = async (command, rest = '', { status = 0, key = command } = {}) => {
+    const { exitCode, stdout, stderr } = await certlet.run(`${command} ${rest} --json`.split(/ +/))
+    expect(exitCode, stderr).toBe(status)
+    fields[key] = [...new Set([...(fields[key] ?? []), ...fieldsOf(JSON.parse(stdout))])]
+  }
+
+  await run('node list', '--no-such-flag', { status: 2, key: 'any refusal' })
+  await run('pki init')
+  await run('pki show')
+  await run('node bootstrap', `node-1 --kubelet-port ${box.nodes[0].kubeletPort} --extra-sans a.example`)
+  await run('node edit', 'node-1 --extra-sans a.example,b.example')
+  await run('node list')
+  await run('certs rotate', '--dry-run')
+  await run('certs rotate')
+  await run('certs status')
+  await run('certs rollback', 'node-1')
+  await box.nodes[0].sshdDown()
+  await run('certs rotate', '', { status: 1 })
+  await box.nodes[0].sshdUp()
+  await run('node remove', 'node-1')
+  await run('demo')
+
+  expectRecorded('json.json', fields)
+  const commands = Object.keys(JSON.parse(readFileSync(new URL('commands.json', import.meta.url), 'utf8')))
+  expect(Object.keys(fields), 'every command needs a run above').toEqual(expect.arrayContaining(commands))
+})
