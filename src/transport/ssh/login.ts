@@ -11,7 +11,7 @@ import { algorithmsOf, keyLine } from './wire.js'
 
 const KEEPALIVE_MS = 15_000
 
-// Strong ones only, and the cheapest first.
+// Strong ones only. The large Diffie-Hellman groups are slow and go last; the rest cost about the same.
 const ALGORITHMS: Algorithms = {
   kex: [
     'curve25519-sha256',
