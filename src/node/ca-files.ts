@@ -1,6 +1,6 @@
 import { CertletError } from '../errors.js'
 import { quoted } from '../text.js'
-import { type Certificate, toPem } from '../x509/certificate.js'
+import { type Certificate, matchesKey, toPem } from '../x509/certificate.js'
 import type { CaFacts } from './facts.js'
 import type { RemoteNode } from './remote-node.js'
 
@@ -38,7 +38,7 @@ export function ownerOfHeldKey(facts: CaFacts, cas: OwnCas): Certificate | undef
   if (!facts.hasKey || facts.publicKey === null) return undefined
   const { publicKey } = facts
   const candidates = publicKey ? [...cas.bundle, ...facts.bundle] : facts.bundle.slice(0, 1)
-  return candidates.find((ca) => (publicKey?.equals(ca.publicKey) ?? true) && cas.everHad(ca))
+  return candidates.find((ca) => (!publicKey || matchesKey(ca, publicKey)) && cas.everHad(ca))
 }
 
 const NOTHING = { aside: '', remove_key: false, bundle: '', ca_key: '', api_bundle_text: '' }

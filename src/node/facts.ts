@@ -1,6 +1,6 @@
 import { createPublicKey, type KeyObject } from 'node:crypto'
 import { SECOND } from '../duration.js'
-import type { Certificate } from '../x509/certificate.js'
+import { type Certificate, matchesKey } from '../x509/certificate.js'
 import { normalizeName } from '../x509/names.js'
 import { fromKernelHex, type InterfaceAddress, readAddresses } from './addresses.js'
 import { type KubeletFacts, readKubelet } from './kubelet.js'
@@ -94,7 +94,7 @@ function readPair(reply: Reply, chainSection: string, keySection: string): Pair 
   const chain = reply.certificates(chainSection)
   const key = readPublicKey(reply, keySection)
   const [leaf] = chain
-  return { chain, broken: !leaf || key === null || (key !== undefined && !key.equals(leaf.publicKey)) }
+  return { chain, broken: !leaf || key === null || (key !== undefined && !matchesKey(leaf, key)) }
 }
 
 function readPublicKey(reply: Reply, section: string): KeyObject | null | undefined {

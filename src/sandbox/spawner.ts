@@ -46,7 +46,8 @@ export class Spawner {
 
   /** Ends every command that still runs. */
   async close(): Promise<void> {
-    if (this.helper.connected) this.helper.disconnect()
+    // Not by a disconnect, which waits for a message that is half read, and can wait for ever.
+    if (this.helper.pid && this.helper.connected) process.kill(-this.helper.pid, 'SIGKILL')
     await this.ended
   }
 

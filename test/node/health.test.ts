@@ -1,15 +1,15 @@
+import { createPublicKey } from 'node:crypto'
 import { expect, test } from 'vitest'
 import { DAY } from '../../src/duration.js'
 import { judgeServed } from '../../src/node/health.js'
 import { judgeNeed } from '../../src/operations/need.js'
 import { issueLeaf, makeCa } from '../../src/x509/issue.js'
 import { generateKey } from '../../src/x509/keys.js'
-import { publicPartOf } from '../../src/x509/public-key.js'
 
 const key = await generateKey('p256')
 const ca = { key, certificate: makeCa(key) }
 const leaf = (names = ['w1']) =>
-  issueLeaf(ca, { nodeName: 'w1', publicKey: publicPartOf(key), names, lifetimeMs: 90 * DAY })
+  issueLeaf(ca, { nodeName: 'w1', publicKey: createPublicKey(key), names, lifetimeMs: 90 * DAY })
 const served = (certificate) => ({ chain: [certificate], route: 'direct' })
 const files = (certificate, broken = false) => ({ chain: [certificate], broken })
 const expected = ({ days = 0, ...rest } = {}) => ({
@@ -36,7 +36,7 @@ test.each([
 })
 
 test('a deliberate install is left alone only until the served certificate is expiring', () => {
-  const later = issueLeaf(ca, { nodeName: 'w1', publicKey: publicPartOf(key), names: ['w1'], lifetimeMs: 900 * DAY })
+  const later = issueLeaf(ca, { nodeName: 'w1', publicKey: createPublicKey(key), names: ['w1'], lifetimeMs: 900 * DAY })
   const facts = { installed: files(later), listener: '127.0.0.1', kubelet: {} }
   const renews = (days, memory) =>
     judgeNeed(facts, served(fine), expected({ days }), memory, { onUpgrade: true, leaveInstalled: true }).renew
