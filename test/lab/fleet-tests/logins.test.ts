@@ -94,13 +94,14 @@ beforeAll(async () => {
 test.each([
   ['fish', 1],
   ['tcsh', 2],
-])('a noisy %s login, with umask 077 and a sudo password', async (shell, n) => {
+])('a noisy %s login, with umask 077, a noexec /tmp and a sudo password', async (shell, n) => {
   const node = host(n)
   await wantsPassword(node)
   await node.sh(`sed -i 's|^ops:.*|ops:x:4242:4242::/run/ops:/usr/bin/${shell}|' /etc/passwd
     mkdir -p /run/ops/.config/fish
     printf 'umask 077\\necho -n Welcome\\n' | tee /run/ops/.cshrc >/run/ops/.config/fish/config.fish
-    mkdir -p /run/ops/.local/share/fish/generated_completions; chown -R ops /run/ops`)
+    mkdir -p /run/ops/.local/share/fish/generated_completions; chown -R ops /run/ops
+    mount --rbind /tmp /tmp; mount -o remount,bind,noexec /tmp`)
   await secondSshd(node, `Banner ${fileWith('Authorised use only\n')}`)
   await bootstraps(certlet, node, '--user ops -p 2222', { CERTLET_SUDO_PASSWORD: 'open sesame' })
   const modes = await node.sh('cd /var/lib/kubelet/pki; stat -Lc %a kubelet.crt kubelet.key kubelet-ca.crt')
