@@ -52,8 +52,10 @@ export class PairChange implements Change<Sighting> {
     } catch (thrown) {
       const error = asCertletError(thrown)
       if (error.code === 'stuck') return { state: 'unknown', cause: error }
-      if (!wasDropped(error) && !['timeout', 'bad-reply'].includes(error.code)) throw error
-      return this.#afterLosingTouch(error)
+      if (wasDropped(error) || ['timeout', 'bad-reply'].includes(error.code)) return this.#afterLosingTouch(error)
+      // A script that did not get the lock could not remove the unused key.
+      if (this.destination.isNew) await this.node.discard(this.destination.generation)
+      throw error
     }
   }
 
@@ -116,17 +118,17 @@ export class PairChange implements Change<Sighting> {
     throw badReply(`unknown result ${quoted(result)}`)
   }
 
-  /** The script finishes by itself, so a new connection can see how it ended. */
+  /** The script finishes by itself or was killed; either way, a new connection can see how it ended. */
   async #afterLosingTouch(error: CertletError): Promise<Commitment> {
     const unknown = new CertletError(
       error.code,
       `${error.message}, during the commit`,
       'The node finishes the change or undoes it by itself. To see which: certlet certs status NAME',
     )
-    if (!wasDropped(error)) return { state: 'unknown', cause: unknown }
+    if (error.code === 'timeout') return { state: 'unknown', cause: unknown }
     const after = await this.node
       .reconnect()
-      .then(() => this.node.history())
+      .then(() => this.node.history(SWITCH_STEPS))
       .catch(() => undefined)
     if (!after || !this.destination.generation) return { state: 'unknown', cause: unknown }
     this.#onDisk = after.installed.chain

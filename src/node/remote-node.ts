@@ -2,11 +2,12 @@ import { randomUUID } from 'node:crypto'
 import { hostname } from 'node:os'
 import type { NodeSettings, NodeSpec } from '../cluster/model.js'
 import { SECOND } from '../duration.js'
-import { CertletError } from '../errors.js'
+import { CertletError, codeOf } from '../errors.js'
 import type { Transport } from '../transport/transport.js'
 import { generateKey, type KeyType, keyToPem } from '../x509/keys.js'
 import { makeRequest } from '../x509/request.js'
 import { type Facts, type History, type Outline, readFacts, readHistory, readOutline } from './facts.js'
+import { whileAnswering } from './pulse.js'
 import { type Reply, readReply } from './reply.js'
 import { composeScript, nodeTemplate, type Parameters, type ScriptName } from './script.js'
 
@@ -75,7 +76,8 @@ export class RemoteNode {
       port_hex: this.settings.kubeletPort.toString(16).toUpperCase().padStart(4, '0'),
       ...parameters,
     })
-    return readReply(await this.transport.run(text, steps * (timeoutMs + GRACE_MS)), mark)
+    const running = this.transport.run(text, steps * (timeoutMs + GRACE_MS))
+    return readReply(await (steps > 1 ? whileAnswering(this.transport, running, timeoutMs) : running), mark)
   }
 
   /** Runs a script that does no harm if it runs twice, and so can follow a dropped connection with a new one. */
@@ -98,9 +100,15 @@ export class RemoteNode {
     return readFacts(await this.runAgainIfDropped('inspect'), askedAt)
   }
 
-  async history(): Promise<History> {
+  /** `steps` is for how many timeouts it may wait for a change that is under way. */
+  async history(steps = 1): Promise<History> {
     const askedAt = Date.now()
-    return readHistory(await this.runAgainIfDropped('inspect_history'), askedAt)
+    try {
+      return readHistory(await this.runAgainIfDropped('inspect_history'), askedAt)
+    } catch (error) {
+      if (steps > 1 && codeOf(error) === 'busy') return this.history(steps - 1)
+      throw error
+    }
   }
 
   async prepare(keyType: KeyType): Promise<Prepared> {

@@ -43,6 +43,8 @@ lock() {
       holding=1
       return
     fi
+    # With no inode left, a change must still be undone. The log is the one file that can be spared.
+    [ -L "$store/lock" ] || rm -f "$store/restart.log" 2>/dev/null
     await_lock
   done
   ln -s "$me" "$store/lock" || fail cannot-write "$pki_dir/certlet"

@@ -25,10 +25,11 @@ find_previous() {
 }
 
 make_store() {
-  mkdir -p "$store" ${1:+"$store/$1"} || fail cannot-write "$pki_dir"
-  [ ! -s "$store/format" ] || return 0
-  write_whole "$store/README" 022 "$readme" && write_whole "$store/format" 022 "1$newline" && return
-  discard_generation "${1-}"
+  if mkdir -p "$store" ${1:+"$store/$1"}; then
+    [ ! -s "$store/format" ] || return 0
+    write_whole "$store/README" 022 "$readme" && write_whole "$store/format" 022 "1$newline" && return
+  fi
+  discard_generation "${1-}" 2>/dev/null
   fail cannot-write "$pki_dir/certlet"
 }
 

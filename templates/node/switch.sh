@@ -28,14 +28,17 @@ adopt_found_pair() {
   found=gen-original
   [ ! -e "$store/$found" ] || found=gen-found-$mark
   rm -rf "$store/copy"
-  leftovers="$leftovers copy"
+  leftovers="$leftovers copy kubelet.key kubelet.crt"
   mkdir "$store/copy" || return 1
   [ ! -e "$pki/kubelet.key" ] || (umask 077 && cat "$pki/kubelet.key" >"$store/copy/kubelet.key") || return 1
   [ ! -e "$pki/kubelet.crt" ] || cp -pL "$pki/kubelet.crt" "$store/copy/" || return 1
   flush "$store/copy"/* "$store/copy"
   mv "$store/copy" "$store/$found" || return 1
   if is_generation "$found"; then
-    arm "$found" && activate "$found" && current=$found
+    arm "$found" && activate "$found" && current=$found && return
+    # While both files are still plain, nothing reads the copy.
+    [ -L "$pki/kubelet.key" ] || [ -L "$pki/kubelet.crt" ] || leftovers="$leftovers current $found"
+    return 1
   else
     # Half a pair, on which no kubelet starts. The copy keeps it.
     activate ''
@@ -72,15 +75,19 @@ prune() {
 }
 
 go_back() {
-  say trouble "$trouble"
-  if load "$store/restart.log"; then say restart-log "$text"; fi
+  load "$log"
+  first_trouble=$trouble first_log=$text
   if ! activate "$fallback"; then
     leftovers=
     fail stuck "$pki_dir/certlet"
   fi
   if [ "$trouble" = not-restarted ] || restart_kubelet || find_listener; then note_served "$fallback"; fi
+  say trouble "$first_trouble"
+  say restart-log "$first_log"
 }
 
+# Nothing is printed until the work is done: where the connection is gone, a shell may keep what it could not print
+# and put it into the next file that it writes.
 switch_pair() {
   [ -d "$store" ] || fail changed-meanwhile
   begin_change
@@ -93,13 +100,17 @@ switch_pair() {
   [ -z "$socket" ] || note_served "$fallback"
   [ -z "$chain" ] || write_generation || fail cannot-write "$pki_dir/certlet"
   [ -z "$generation" ] || is_generation "$generation" || fail changed-meanwhile
-  if ! arm "$fallback" || ! arm "$generation"; then fail cannot-write "$pki_dir/certlet"; fi
+  arm "$generation" || fail cannot-write "$pki_dir/certlet"
+  if ! arm "$fallback"; then
+    # An undo does not wait for room to return to the pair that failed.
+    [ -n "$undoing" ] || fail cannot-write "$pki_dir/certlet"
+    fallback=$generation
+  fi
   take_lease
   if ! activate "$generation"; then
     [ ! "$store/$generation" -ef "$store/current" ] || leftovers=
     fail cannot-write "$pki_dir"
   fi
-  say fallback "$fallback"
   # A kubelet that is not serving is left so, unless it was this run's change that stopped it.
   if [ -z "$restart" ] || [ -z "$socket$undoing" ]; then
     prune
@@ -113,5 +124,6 @@ switch_pair() {
     go_back
     say result reverted
   fi
+  say fallback "$fallback"
   say_certificates installed "$pki/kubelet.crt"
 }
