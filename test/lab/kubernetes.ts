@@ -84,11 +84,12 @@ async function apiServers(): Promise<string[]> {
   return (await host(1).sh('pgrep -x kube-apiserver || [ $? = 1 ]')).split('\n').filter(Boolean)
 }
 
-// If a manifest changes between a new kubelet reading it and mounting its volumes, the kubelet waits 123 s for those
-// volumes before it stops the old pod. It probes a pod only after mounting, so a counted probe shows that this is past.
-function staticPodsAdopted() {
+// A kubelet that has just started is slow to replace a static pod, for two reasons that README.md gives.
+async function staticPodsAdopted() {
   const client = '/etc/kubernetes/pki/apiserver-kubelet-client'
   const probes = `curl -fsSk -m 10 --cert ${client}.crt --key ${client}.key https://127.0.0.1:10250/metrics/probes`
   const probed = async () => /^prober_probe_total.*pod="kube-apiserver-n1"/m.test(await host(1).sh(probes))
-  return eventually(probed, 'the kubelet of n1 to probe the API server')
+  await eventually(probed, 'the kubelet of n1 to probe the API server')
+  const populated = 'grep " $(cat /run/kubelet.pid) .*Finished populating initial desired state" /var/log/kubelet.log'
+  await eventually(() => host(1).sh(populated), 'the kubelet of n1 to list its pods from the API server')
 }
