@@ -147,6 +147,8 @@ describe('a kubelet or a link that fails', () => {
     const { exitCode, nodes } = await certlet.json(`certs rotate --timeout ${TIMEOUT}`)
     expect(nodes).toMatchObject([{ outcome: 'rolled-back', error: { code } }])
     expect(exitCode).toBe(1)
+    const shrunk = !(await node.sh(`findmnt -no OPTIONS ${DISK}`)).match(/size=65536k|nr_inodes=80/)
+    expect(shrunk, 'the disk filled').toBe(instead.includes(FILL_ALL))
     await expectPair(node, before)
     expect(await debris(node)).toBe('')
   })
