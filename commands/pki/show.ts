@@ -28,7 +28,10 @@ export default class PkiShow extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(PkiShow)
-    const { certificate, others, file, keyStatus, nodes, issued, problems } = showPki(flags.dir, flags['ca-key-file'])
+    const { certificate, others, file, keyStatus, nodes, issued, problems, cautions } = showPki(
+      flags.dir,
+      flags['ca-key-file'],
+    )
     const ca = summarizeCa(certificate)
     const table = fields([
       ['Subject', ca.subject],
@@ -51,9 +54,10 @@ export default class PkiShow extends CertletCommand {
         alsoTrusted: others.map(summarizeCa),
         nodes,
         issued,
+        cautions,
         problems: problems.map(({ code, message, hint }) => ({ code, message, hint })),
       },
-      text: [table, ...warnings].join('\n'),
+      text: [table, ...warnings, ...cautions.map((caution) => `${stdoutColour.yellow('!')} ${caution}`)].join('\n'),
     }
   }
 }

@@ -1,5 +1,5 @@
 import type { KeyObject } from 'node:crypto'
-import { existsSync } from 'node:fs'
+import { existsSync, statSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { codeOf, InputError, messageOf } from '../errors.js'
 import { day, printable } from '../text.js'
@@ -100,4 +100,17 @@ export function readSigningCa(dir: string, keyFile: string | undefined): Signing
   if (problem) throw problem
   const key = readMatchingKey(dir, keyFile, certificate)
   return { certificate, key, keyPem: keyToPem(key) }
+}
+
+/** What does not stop the CA from signing, but should not go unsaid. */
+export function caCautions(dir: string, certificate: Certificate, leafLifetimeMs: number, now = new Date()): string[] {
+  const cautions: string[] = []
+  const left = certificate.notAfter.getTime() - now.getTime()
+  if (left > 0 && left < leafLifetimeMs) {
+    cautions.push(`the CA ends on ${day(certificate.notAfter)}, and every certificate with it; replace it before then`)
+  }
+  if ((statSync(caKeyPath(dir), { throwIfNoEntry: false })?.mode ?? 0) & 0o077) {
+    cautions.push(`others can read the CA key; run: chmod 600 ${printable(caKeyPath(dir))}`)
+  }
+  return cautions
 }

@@ -1,6 +1,7 @@
 import { CertletError } from '../errors.js'
 import { quoted } from '../text.js'
 import { type Certificate, matchesKey, toPem } from '../x509/certificate.js'
+import { CA_NAME } from '../x509/issue.js'
 import type { CaFacts } from './facts.js'
 import type { RemoteNode } from './remote-node.js'
 
@@ -53,6 +54,7 @@ const sameCertificates = (a: readonly Certificate[], b: readonly Certificate[]):
 /** What it takes to bring a node's CA files to what they should be. */
 export class CaFiles {
   readonly plan: string[] = []
+  readonly warnings: string[] = []
   readonly #parameters = { ...NOTHING }
 
   constructor(facts: CaFacts, { cas, controlPlane, key }: CaWish) {
@@ -75,9 +77,17 @@ export class CaFiles {
     } else if (key === undefined && held && !aside) {
       this.#parameters.remove_key = true
       this.plan.push('take the CA key back')
+      this.warnings.push('it held the CA key, which was taken back; if it should have it, see --role')
     }
     // Other nodes may still serve certificates of a CA that the API server trusts already.
     const apiBundle = [...cas.bundle, ...facts.apiBundle.filter((ca) => !cas.everHad(ca))]
+    const earlier = apiBundle.find((ca) => !cas.everHad(ca) && ca.subject.includes(CA_NAME))
+    if (controlPlane && earlier) {
+      this.warnings.push(
+        `its API server's kubelet-ca.crt also trusts ${quoted(earlier.subject)} (${earlier.fingerprint.slice(0, 16)}…). ` +
+          "Once every node is ok, overwrite that file with the kubelet's kubelet-ca.crt and restart the API server",
+      )
+    }
     if (controlPlane && !sameCertificates(facts.apiBundle, apiBundle)) {
       this.#parameters.api_bundle_text = toPem(apiBundle)
       this.plan.push("install the CA certificate in the API server's folder")

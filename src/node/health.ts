@@ -54,9 +54,15 @@ export function isExpiring({ notBefore, notAfter }: Certificate, now: Date): boo
   return notAfter.getTime() - now.getTime() < (notAfter.getTime() - notBefore.getTime()) / 3
 }
 
-function sanDrift({ sans }: Certificate, { choice, holderOf }: Expected): string | undefined {
-  const missing = [...choice.names, ...choice.withheld.map(({ name }) => name)].filter((name) => !sans.includes(name))
-  if (missing.length > 0) return `lacks ${listed(missing, 5)}`
+function sanDrift(leaf: Certificate, expected: Expected): string | undefined {
+  const { choice } = expected
+  const missing = [...choice.names, ...choice.withheld.map(({ name }) => name)].filter(
+    (name) => !leaf.sans.includes(name),
+  )
+  return missing.length > 0 ? `lacks ${listed(missing, 5)}` : anothersName(leaf, expected)
+}
+
+export function anothersName({ sans }: Certificate, { choice, holderOf }: Expected): string | undefined {
   const taken = sans.find((name) => !choice.given.includes(name) && holderOf(name) !== undefined)
   return taken === undefined ? undefined : `holds ${taken}, which belongs to ${holderOf(taken)}`
 }

@@ -22,6 +22,7 @@ export interface KubeletFacts {
   newerThanProcess: string | undefined
 }
 
+const DEFAULT_PORT = 10250
 const MAX_CONFIG_SIZE = 256 * 1024
 const TICKS_PER_SECOND = 100
 // The boot time and file times are whole seconds.
@@ -44,7 +45,7 @@ export function readKubelet(reply: Reply): KubeletFacts {
     certFile: setting('tls-cert-file', 'tlsCertFile'),
     keyFile: setting('tls-private-key-file', 'tlsPrivateKeyFile'),
     certDir: flags.get('cert-dir') ?? (running ? '/var/lib/kubelet/pki' : undefined),
-    port: running ? Number(setting('port', 'port')) || undefined : undefined,
+    port: running ? Number(setting('port', 'port')) || DEFAULT_PORT : undefined,
     nodeName: running ? normalizeName(flags.get('hostname-override') ?? reply.text('hostname') ?? '') : undefined,
     nodeIps: (flags.get('node-ip') ?? '').split(',').flatMap((text) => normalizeName(text) ?? []),
     newerThanProcess: reply.has('binary-replaced') ? 'its binary' : newerFile(reply),

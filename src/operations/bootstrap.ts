@@ -1,6 +1,8 @@
 import type { NodeSpec } from '../cluster/model.js'
 import { checkNode } from '../cluster/schema.js'
-import { Renewal, type RenewOptions } from './renew.js'
+import { givenNames } from '../node/san-policy.js'
+import type { RenewOptions } from './decide.js'
+import { Renewal } from './renew.js'
 import type { RunReport } from './result.js'
 import { ALONE, rollOut } from './roll-out.js'
 import type { Run } from './run.js'
@@ -19,17 +21,34 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
   const spec = checkNode({ name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...known, ...given })
   await run.refuseSharedTargets([spec])
 
+  const before = run.folder.memory.get(name)
   const sameNames = known?.target === spec.target && known.extraSans.every((san) => spec.extraSans.includes(san))
   const renewal = new Renewal(run, options, {
     onlyIfNeeded: sameNames && !replace ? { onUpgrade: false, leaveInstalled: !options.restart } : undefined,
     record: () => recordNode(run, spec),
   })
-  const report = await rollOut(run, [spec], ALONE, {
-    work: (node, visit) => renewal.renew(node, visit),
-    anyMachine: replace,
-  })
-  if (!run.folder.find(name) && !run.options.readOnly) run.options.progress.warn(`${name} was not recorded`)
-  return report
+  const serve = (): Promise<RunReport> =>
+    rollOut(run, [spec], ALONE, { work: (node, visit) => renewal.renew(node, visit), anyMachine: replace })
+  const report = await serve()
+
+  const { progress, readOnly } = run.options
+  if (readOnly) return report
+  if (!run.folder.find(name)) progress.warn(`${name} was not recorded; run node bootstrap again once that is mended`)
+  if (before.holdsCaKey && before.pin !== run.folder.memory.get(name).pin) {
+    progress.warn(
+      `the machine that was ${name} may still hold the CA key, so wipe its disk or delete kubelet-ca.key there`,
+    )
+  }
+  return !known && (await lostAClaim(run, spec)) ? serve() : report
+}
+
+/** First bootstraps that run at once cannot see each other's names until they are recorded. */
+async function lostAClaim(run: Run, spec: NodeSpec): Promise<boolean> {
+  if (!run.folder.find(spec.name)) return false
+  await run.catchUp()
+  const { address, sans = [] } = run.folder.memory.get(spec.name)
+  const given = givenNames(spec, [address])
+  return sans.some((name) => !given.includes(name) && run.holders.otherThan(spec.name, name) !== undefined)
 }
 
 /** Checked again under the folder's lock, since other runs may have recorded nodes meanwhile. */

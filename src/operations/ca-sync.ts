@@ -16,19 +16,21 @@ export function planCaFiles(run: Run, { spec }: RemoteNode, facts: CaFacts, keyP
   return new CaFiles(facts, { cas: run.cas, controlPlane: spec.role === 'control-plane', key })
 }
 
-/** Brings a node's CA files to what its role calls for. Where they are so already, it runs no command. */
+/** Brings a node's CA files to what its role calls for. Where they are so already, it runs no command. Returns warnings. */
 export async function syncCaFiles(
   run: Run,
   node: RemoteNode,
   facts: CaFacts,
   keyPem: string | undefined,
-): Promise<void> {
+): Promise<string[]> {
   const { memory } = run.folder
   const holdsKey = getsCaKey(run, node.spec)
   // Noted before the key leaves and cleared after it is back, so that the record never says too little.
   if (holdsKey) await memory.update(node.spec.name, { holdsCaKey: true })
-  await planCaFiles(run, node, facts, keyPem).apply(node)
+  const files = planCaFiles(run, node, facts, keyPem)
+  await files.apply(node)
   if (!holdsKey) await memory.update(node.spec.name, { holdsCaKey: undefined })
+  return files.warnings
 }
 
 /** Refuses to take the CA key from these nodes if no other copy is known. */

@@ -56,7 +56,8 @@ async function applyRole(run: Run, spec: NodeSpec, keyPem: string | undefined): 
         await run.folder.memory.update(spec.name, { holdsCaKey: undefined })
       } else {
         refuseForeignCa(ca, run.cas)
-        await syncCaFiles(run, node, ca, keyPem)
+        for (const warning of await syncCaFiles(run, node, ca, keyPem))
+          run.options.progress.warn(`${spec.name}: ${warning}`)
       }
     })
   } catch (cause) {

@@ -1,4 +1,3 @@
-import { CertletError } from '../errors.js'
 import type { Facts } from '../node/facts.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import type { Certificate } from '../x509/certificate.js'
@@ -43,17 +42,4 @@ export async function rememberPair(
 
 function machine(run: Run, node: RemoteNode): { pin: string; address: string | undefined } {
   return { pin: node.transport.identity, address: run.addressOf(node) }
-}
-
-/** One machine under a second spelling of its target. A host key alone would not do: clones of an image share one. */
-export function refuseSameMachine(run: Run, { spec, settings, transport }: RemoteNode): void {
-  const other = run.folder.find(run.holders.otherThan(spec.name, transport.address ?? '') ?? '')
-  if (!other || run.folder.settingsOf(other).kubeletPort !== settings.kubeletPort) return
-  const { pin, address } = run.folder.memory.get(other.name)
-  if (pin !== transport.identity || address !== transport.address) return
-  throw new CertletError(
-    'shared-target',
-    `${spec.target} is the machine that is recorded as ${other.name}`,
-    `Check the target. To rename a node, remove it first: certlet node remove ${other.name}`,
-  )
 }

@@ -1,11 +1,16 @@
 import type { NodeMemory } from '../cluster/model.js'
+import { CertletError } from '../errors.js'
 import type { Facts } from '../node/facts.js'
 import { type Expected, isExpiring, judgeChain, judgeServed } from '../node/health.js'
 import type { Sighting } from '../node/probe.js'
+import { day } from '../text.js'
+import { REPLACE_CA } from '../x509/issue.js'
 
 export interface Need {
   renew: boolean
   reason: string
+  /** What is wrong that a new certificate would not mend. */
+  problem?: CertletError | undefined
 }
 
 export interface NeedPolicy {
@@ -13,6 +18,8 @@ export interface NeedPolicy {
   onUpgrade: boolean
   /** Whether a certificate that was installed without a restart on purpose may go on waiting for one. */
   leaveInstalled: boolean
+  /** What would hold back a restart. */
+  obstacle?: string | undefined
 }
 
 /** Whether a node needs a new certificate, and why or why not. */
@@ -32,12 +39,36 @@ export function judgeNeed(
   }
   const { status, detail } = judgeServed(served, facts.installed, expected)
   const deliberate = status === 'stale' && installedIsFine && memory.awaitingRestart === leaf.serial
+  if (deliberate && policy.obstacle !== undefined) {
+    const problem = overdueRestart(served, policy.obstacle, expected.now)
+    return { renew: false, reason: `a new certificate is waiting, but ${policy.obstacle}`, problem }
+  }
   if (deliberate && policy.leaveInstalled && !isExpiring(served.chain[0], expected.now)) {
     return { renew: false, reason: 'a new certificate is waiting for the next restart' }
+  }
+  const [ca] = expected.trusted
+  if (status === 'expiring' && ca && served.chain[0].notAfter >= ca.notAfter) {
+    const problem = new CertletError(
+      'ca-expiring',
+      `its certificate ends with the CA, on ${day(ca.notAfter)}`,
+      REPLACE_CA,
+    )
+    return { renew: false, reason: 'a new certificate would last no longer', problem }
   }
   if (status !== 'ok') return { renew: true, reason: `${status}: ${detail}` }
   const [then, now] = [memory.kubeletVersion, facts.kubelet.version]
   return policy.onUpgrade && then && now && then !== now
     ? { renew: true, reason: `the kubelet went from ${then} to ${now}` }
     : { renew: false, reason: 'its certificate is fine' }
+}
+
+/** Holding back a restart is prudent only while the served certificate has time left. */
+export function overdueRestart(served: Sighting | undefined, obstacle: string, now: Date): CertletError | undefined {
+  if (!served || !isExpiring(served.chain[0], now)) return undefined
+  const { notAfter } = served.chain[0]
+  return new CertletError(
+    'restart-overdue',
+    `the served certificate ${notAfter < now ? 'expired' : 'expires'} on ${day(notAfter)}, and the kubelet was not restarted: ${obstacle}`,
+    'Restart the kubelet yourself, or run: certlet certs rotate --force NAME',
+  )
 }

@@ -1,30 +1,20 @@
 import type { Authority } from '../authority/authority.js'
 import { localAuthority } from '../authority/local.js'
 import { readSigningCa, type SigningCa } from '../cluster/ca-store.js'
-import { asCertletError } from '../errors.js'
-import { refuseForeignCa } from '../node/ca-files.js'
+import { asCertletError, type CertletError } from '../errors.js'
 import type { Facts } from '../node/facts.js'
-import { checkClock, halfDoneUpgrade, refuseUnmanageable } from '../node/guards.js'
 import { PairChange, restartPlan } from '../node/pair-change.js'
-import { Probe } from '../node/probe.js'
+import { Probe, type Sighting } from '../node/probe.js'
 import type { Prepared, RemoteNode } from '../node/remote-node.js'
-import { type NameChoice, refuseWithheld } from '../node/san-policy.js'
 import type { Certificate } from '../x509/certificate.js'
-import { backdating } from '../x509/issue.js'
 import { planCaFiles, syncCaFiles } from './ca-sync.js'
-import { refuseSameMachine, rememberMachine, rememberPair, reserveNames } from './memory.js'
-import { judgeNeed, type Need, type NeedPolicy } from './need.js'
+import { type Decision, decide, guard, type RenewOptions, restartObstacle } from './decide.js'
+import { rememberMachine, rememberPair, reserveNames } from './memory.js'
+import { judgeNeed, type Need, type NeedPolicy, overdueRestart } from './need.js'
+import { removeStore } from './restore.js'
 import { type NodeResult, resultOf, summarise } from './result.js'
 import type { Visit } from './roll-out.js'
 import type { Run } from './run.js'
-
-export interface RenewOptions {
-  caKeyFile: string | undefined
-  restart: boolean
-  /** Restart even in a half-done upgrade. */
-  force: boolean
-  replaceCa: boolean
-}
 
 export interface RenewPolicy {
   /** Given, a node that needs nothing is left as it is. */
@@ -33,11 +23,8 @@ export interface RenewPolicy {
   record?: () => Promise<void>
 }
 
-interface Decision {
-  choice: NameChoice
-  restart: boolean
-  /** Why not, where the kubelet is not restarted. */
-  detail: string | undefined
+interface Issued extends Decision {
+  chain: [Certificate, ...Certificate[]]
 }
 
 /** The one path by which a node gets a new key and certificate. */
@@ -56,12 +43,11 @@ export class Renewal {
 
   async renew(node: RemoteNode, visit: Visit): Promise<NodeResult> {
     const { readOnly } = this.run.options
-    refuseSameMachine(this.run, node)
     if (!this.policy.onlyIfNeeded && !readOnly) return this.#replace(node, visit)
     visit.step('looking')
     const facts = await node.inspect()
     const need = await this.#need(node, facts)
-    if (need && !need.renew) return this.#keep(node, facts, need.reason)
+    if (need && !need.renew) return this.#keep(node, facts, visit, need)
     return readOnly ? this.#plan(node, facts, visit, need?.reason) : this.#replace(node, visit, need?.reason)
   }
 
@@ -78,22 +64,18 @@ export class Renewal {
     )
     const applied = await visit.apply(new PairChange(node, facts, { generation, chain, key, isNew: true }, restart))
     const result = { ...resultOf(node.spec.name, applied, 'rotated'), leftOut: choice.leftOut }
+    // A node that was never recorded could not be told to leave later.
+    if (applied.state === 'undone' && !facts.current && !facts.installed.broken) await removeStore(node).catch(() => {})
     if (result.error) return result
     const done = { ...result, certificate: summarise(chain[0]), detail: detail ?? reason }
-    return this.#afterwards(done, async () => {
-      await this.policy.record?.()
-      await rememberPair(this.run, node, facts, chain[0], applied.state === 'proven')
-      await syncCaFiles(this.run, node, facts.ca, this.#ca.keyPem)
-    })
+    const remember = (): Promise<void> => rememberPair(this.run, node, facts, chain[0], applied.state === 'proven')
+    return this.#finish(node, facts, visit, { ...done, error: await this.#overdue(node, facts) }, remember)
   }
 
-  async #issue(
-    node: RemoteNode,
-    { facts, request, key }: Prepared,
-    visit: Visit,
-  ): Promise<Decision & { chain: [Certificate, ...Certificate[]] }> {
-    const { folder } = this.run
-    const decision = this.#decide(node, facts, visit)
+  async #issue(node: RemoteNode, { facts, request, key }: Prepared, visit: Visit): Promise<Issued> {
+    const { settings, ledger } = this.run.folder
+    const decision = decide(this.run, node, facts, this.options)
+    visit.warnings.push(...decision.warnings)
     if (key) {
       node.requirePrivateInput("the node's key", 'Install openssl on the node.')
       visit.warnings.push("the node has no openssl, so its key was made in this machine's memory and sent to it")
@@ -101,13 +83,8 @@ export class Renewal {
     const { names } = decision.choice
     await reserveNames(this.run, node, names)
     const nodeName = node.spec.name
-    const chain = await this.#authority.issue({
-      nodeName,
-      request,
-      names,
-      lifetimeMs: folder.settings.certificateLifetimeMs,
-    })
-    await folder.ledger.record({
+    const chain = await this.#authority.issue({ nodeName, request, names, lifetimeMs: settings.certificateLifetimeMs })
+    await ledger.record({
       node: nodeName,
       serial: chain[0].serial,
       sans: names,
@@ -118,57 +95,32 @@ export class Renewal {
     return { ...decision, chain }
   }
 
-  #decide(node: RemoteNode, facts: Facts, visit: Visit): Decision {
-    this.#guard(node, facts)
-    const clock = checkClock(facts, node.spec.role, backdating(this.run.folder.settings.certificateLifetimeMs))
-    if (clock) visit.warnings.push(clock)
-    const { choice } = this.run.expected(node, facts, facts.kubelet.nodeIps)
-    refuseWithheld(choice)
-    const { nodeName } = facts.kubelet
-    if (nodeName && !choice.names.includes(nodeName)) {
-      visit.warnings.push(`its kubelet goes by the name ${nodeName}, which is not in the certificate; see --extra-sans`)
-    }
-    if (!facts.listener)
-      return { choice, restart: false, detail: 'the kubelet is not running, and will serve it when it starts' }
-    if (!this.options.restart)
-      return { choice, restart: false, detail: 'the kubelet will serve it after its next restart' }
-    const halfDone = this.options.force ? undefined : halfDoneUpgrade(facts)
-    return { choice, restart: !halfDone, detail: halfDone && `not restarted: ${halfDone}. --force restarts it` }
-  }
-
-  #guard(node: RemoteNode, facts: Facts): void {
-    refuseUnmanageable(facts, node.settings)
-    if (!this.options.replaceCa) refuseForeignCa(facts.ca, this.run.cas)
-  }
-
   async #need(node: RemoteNode, facts: Facts): Promise<Need | undefined> {
     if (!this.policy.onlyIfNeeded) return undefined
-    this.#guard(node, facts)
-    const served = facts.listener ? await new Probe(node, facts).look().catch(() => undefined) : undefined
+    guard(this.run, node, facts, this.options)
     const memory = this.run.folder.memory.get(node.spec.name)
-    return judgeNeed(facts, served, this.run.expected(node, facts), memory, this.policy.onlyIfNeeded)
+    const policy = { ...this.policy.onlyIfNeeded, obstacle: restartObstacle(facts, this.options) }
+    return judgeNeed(facts, await look(node, facts), this.run.expected(node, facts), memory, policy)
+  }
+
+  async #overdue(node: RemoteNode, facts: Facts): Promise<CertletError | undefined> {
+    const obstacle = restartObstacle(facts, this.options)
+    return obstacle === undefined ? undefined : overdueRestart(await look(node, facts), obstacle, new Date())
   }
 
   /** The certificate stays. The records and the CA files may still be behind, as after a run that was killed. */
-  async #keep(node: RemoteNode, facts: Facts, detail: string): Promise<NodeResult> {
+  async #keep(node: RemoteNode, facts: Facts, visit: Visit, { reason, problem }: Need): Promise<NodeResult> {
     const [leaf] = facts.installed.chain
-    const result: NodeResult = {
-      name: node.spec.name,
-      outcome: 'skipped',
-      detail,
-      certificate: leaf && summarise(leaf),
-    }
+    const certificate = leaf && summarise(leaf)
+    const result: NodeResult = { name: node.spec.name, outcome: 'skipped', detail: reason, certificate, error: problem }
     if (this.run.options.readOnly)
       return { ...result, plan: planCaFiles(this.run, node, facts.ca, this.#ca.keyPem).plan }
-    return this.#afterwards(result, async () => {
-      await this.policy.record?.()
-      await rememberMachine(this.run, node, facts)
-      await syncCaFiles(this.run, node, facts.ca, this.#ca.keyPem)
-    })
+    return this.#finish(node, facts, visit, result, () => rememberMachine(this.run, node, facts))
   }
 
   #plan(node: RemoteNode, facts: Facts, visit: Visit, reason: string | undefined): NodeResult {
-    const { choice, restart, detail } = this.#decide(node, facts, visit)
+    const { choice, restart, detail, warnings } = decide(this.run, node, facts, this.options)
+    visit.warnings.push(...warnings)
     this.run.holders.set(node.spec.name, choice.names)
     const plan = [
       `issue a certificate for ${choice.names.join(', ')}`,
@@ -178,11 +130,25 @@ export class Renewal {
     return { name: node.spec.name, outcome: 'not-started', detail: detail ?? reason, plan, leftOut: choice.leftOut }
   }
 
-  /** A failure here is reported, but must not hide what the kubelet now serves. */
-  async #afterwards(result: NodeResult, work: () => Promise<void>): Promise<NodeResult> {
-    return work().then(
-      () => result,
-      (error: unknown) => ({ ...result, error: asCertletError(error) }),
-    )
+  /** The records, then the CA files. A failure here is reported, but must not hide what the kubelet now serves. */
+  async #finish(
+    node: RemoteNode,
+    facts: Facts,
+    visit: Visit,
+    result: NodeResult,
+    remember: () => Promise<void>,
+  ): Promise<NodeResult> {
+    try {
+      await this.policy.record?.()
+      await remember()
+      visit.warnings.push(...(await syncCaFiles(this.run, node, facts.ca, this.#ca.keyPem)))
+      return result
+    } catch (error) {
+      return { ...result, error: asCertletError(error) }
+    }
   }
+}
+
+async function look(node: RemoteNode, facts: Facts): Promise<Sighting | undefined> {
+  return facts.listener ? new Probe(node, facts).look().catch(() => undefined) : undefined
 }

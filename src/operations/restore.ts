@@ -1,8 +1,10 @@
 import { CertletError } from '../errors.js'
 import { ownerOfHeldKey } from '../node/ca-files.js'
 import type { History } from '../node/facts.js'
+import { halfDoneUpgrade } from '../node/guards.js'
 import type { Destination } from '../node/pair-change.js'
 import type { RemoteNode } from '../node/remote-node.js'
+import type { Parameters } from '../node/script.js'
 import { type Certificate, toPem } from '../x509/certificate.js'
 import type { NodeResult } from './result.js'
 import { returnTo } from './return-to.js'
@@ -22,6 +24,8 @@ export async function restoreNode(run: Run, node: RemoteNode, visit: Visit, forc
       'Remove --kubelet-certificate-authority from the API server first, or pass --force.',
     )
   }
+  const halfDone = force ? undefined : halfDoneUpgrade(facts)
+  if (halfDone) throw new CertletError('upgrade-half-done', halfDone, 'Finish the upgrade first, or pass --force.')
   const signedHere = ([leaf]: readonly Certificate[]): boolean => run.cas.bundle.some((ca) => leaf?.isSignedBy(ca))
   const to = ownPair(facts, signedHere)
   const description = to.generation
@@ -32,8 +36,10 @@ export async function restoreNode(run: Run, node: RemoteNode, visit: Visit, forc
       ? await returnTo(run, node, visit, facts, { ...to, description, force })
       : { name: node.spec.name, outcome: 'skipped', detail: 'it has a pair of its own already' }
   if (run.options.readOnly) return { ...result, plan: [...(result.plan ?? []), LEAVE] }
-  if (!result.error) await leave(run, node, facts)
-  return result
+  if (result.error) return result
+  await leave(run, node, facts)
+  const detail = facts.listener ? 'it has a pair of its own again' : 'the kubelet will start on a pair of its own'
+  return { ...result, detail: result.detail ?? detail }
 }
 
 function ownPair({ original }: History, signedHere: (chain: readonly Certificate[]) => boolean): Destination {
@@ -53,5 +59,11 @@ async function leave({ cas }: Run, node: RemoteNode, { ca }: History): Promise<v
     remove_api_bundle: touchApiBundle,
     api_bundle_text: touchApiBundle ? toPem(others) : '',
   }
-  await node.run('leave', parameters, 2)
+  await removeStore(node, parameters)
+}
+
+/** Turns the pair back into plain files. The CA files stay, unless the parameters say otherwise. */
+export async function removeStore(node: RemoteNode, caFiles: Parameters = {}): Promise<void> {
+  const keep = { remove_key: false, remove_bundle: false, remove_api_bundle: false, api_bundle_text: '' }
+  await node.run('leave', { ...keep, ...caFiles }, 2)
 }

@@ -1,6 +1,6 @@
 import type { NodeSpec } from '../cluster/model.js'
 import { CertletError } from '../errors.js'
-import { judgeChain } from '../node/health.js'
+import { anothersName, judgeChain } from '../node/health.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { rememberPair } from './memory.js'
 import type { NodeResult, RunReport } from './result.js'
@@ -29,21 +29,19 @@ async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boo
       ROTATE_INSTEAD,
     )
   }
-  const { status, detail } = judgeChain([leaf, ...rest], run.expected(node, facts))
-  if (status === 'expired' || status === 'untrusted') {
-    const problem = `the earlier certificate is ${status} (${detail})`
-    if (!force)
-      throw new CertletError(
-        `previous-${status}`,
-        problem,
-        `Pass --force to go back to it anyway. Or: certlet certs rotate NAME`,
-      )
-    visit.warnings.push(problem)
+  const expected = run.expected(node, facts)
+  const { status, detail } = judgeChain([leaf, ...rest], expected)
+  const signedHere = status !== 'expired' && status !== 'untrusted'
+  const objection = signedHere ? anothersName(leaf, expected) : `is ${status} (${detail})`
+  if (objection && !force) {
+    const hint = 'Pass --force to go back to it anyway. Or: certlet certs rotate NAME'
+    throw new CertletError(`previous-${status}`, `the earlier certificate ${objection}`, hint)
   }
+  if (objection || status === 'san-drift') visit.warnings.push(`the earlier certificate ${objection ?? detail}`)
   const description = `go back to the certificate with serial ${leaf.serial}`
   const result = await returnTo(run, node, visit, facts, { ...facts.previous, description, force })
   // The names of a certificate that this folder did not sign are only the node's word.
-  if (!result.error && !result.plan && status !== 'untrusted' && status !== 'expired') {
+  if (!result.error && !result.plan && signedHere) {
     await rememberPair(run, node, facts, leaf, result.outcome === 'rolled-back')
   }
   return result

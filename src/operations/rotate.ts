@@ -1,4 +1,5 @@
-import { Renewal, type RenewOptions } from './renew.js'
+import type { RenewOptions } from './decide.js'
+import { Renewal } from './renew.js'
 import type { RunReport } from './result.js'
 import { type RolloutOptions, rollOut } from './roll-out.js'
 import type { Run } from './run.js'

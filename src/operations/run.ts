@@ -1,4 +1,4 @@
-import { readBundle } from '../cluster/ca-store.js'
+import { caCautions, readBundle } from '../cluster/ca-store.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { InputError } from '../errors.js'
@@ -44,6 +44,8 @@ export class Run {
       return issuers.has(fingerprint)
     }
     this.cas = { bundle, everHad }
+    for (const caution of caCautions(this.folder.dir, bundle[0], this.folder.settings.certificateLifetimeMs))
+      options.progress.warn(caution)
     this.#connector = createConnector(options)
   }
 
@@ -59,6 +61,13 @@ export class Run {
   get holders(): Holders {
     this.#holders ??= new Holders(this.folder)
     return this.#holders
+  }
+
+  /** Picks up the nodes and names that other runs have recorded meanwhile. */
+  async catchUp(): Promise<void> {
+    await this.folder.editNodes((nodes) => [...nodes])
+    this.folder.memory.refresh()
+    this.#holders = undefined
   }
 
   /** Opens a line to a node for as long as `work` takes. With `anyMachine`, the pin is not held against it. */

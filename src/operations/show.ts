@@ -1,5 +1,12 @@
 import { existsSync } from 'node:fs'
-import { caCertificatePath, caKeyPath, caProblem, readBundle, readMatchingKey } from '../cluster/ca-store.js'
+import {
+  caCautions,
+  caCertificatePath,
+  caKeyPath,
+  caProblem,
+  readBundle,
+  readMatchingKey,
+} from '../cluster/ca-store.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import { asCertletError, type CertletError } from '../errors.js'
 import type { Certificate } from '../x509/certificate.js'
@@ -28,6 +35,7 @@ export interface PkiState {
   issued: number
   /** What would stop this folder from signing, other than an absent key. */
   problems: CertletError[]
+  cautions: string[]
 }
 
 export function summarizeCa(certificate: Certificate): CaSummary {
@@ -47,6 +55,7 @@ export function showPki(dir: string, keyFile: string | undefined): PkiState {
     file: caCertificatePath(dir),
     keyStatus,
     nodes: folder.nodes.length,
+    cautions: caCautions(dir, certificate, folder.settings.certificateLifetimeMs),
     issued: [...folder.ledger.entries()].length,
     problems: [caProblem(dir, certificate), keyProblem].filter((problem) => problem !== undefined),
   }

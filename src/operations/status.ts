@@ -12,7 +12,11 @@ export interface NodeStatus extends Health {
   /** What the kubelet serves. */
   certificate?: CertificateSummary
   error?: CertletError
+  /** Stale on purpose. */
+  waiting?: boolean
 }
+
+const WAITING = 'a new certificate is waiting for a restart of the kubelet'
 
 export async function status(run: Run, specs: readonly NodeSpec[]): Promise<NodeStatus[]> {
   const { progress } = run.options
@@ -31,10 +35,15 @@ async function examine(run: Run, node: RemoteNode): Promise<Omit<NodeStatus, 'na
   if (!outline.listener)
     return { status: 'not-serving', detail: `nothing listens on port ${node.settings.kubeletPort}` }
   return new Probe(node, outline).look().then(
-    (served) => ({
-      ...judgeServed(served, outline.installed, run.expected(node, outline)),
-      certificate: summarise(served.chain[0]),
-    }),
+    (served) => {
+      const health = judgeServed(served, outline.installed, run.expected(node, outline))
+      const { chain, broken } = outline.installed
+      const waiting =
+        health.status === 'stale' &&
+        !broken &&
+        run.folder.memory.get(node.spec.name).awaitingRestart === chain[0]?.serial
+      return { ...health, ...(waiting && { waiting, detail: WAITING }), certificate: summarise(served.chain[0]) }
+    },
     (error: unknown) => failure('not-serving', error),
   )
 }

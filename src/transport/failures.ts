@@ -16,7 +16,7 @@ export function unreachable(place: string, reason: string, cause?: unknown): Cer
   return new CertletError(
     'unreachable',
     `cannot reach ${printable(place)}: ${reason}`,
-    'Check that the machine is up and accepts SSH from here. To correct its address: certlet node edit NAME --target HOST',
+    'Check that the machine is up and accepts SSH from here. If the address is wrong, give another with --target.',
     { cause },
   )
 }

@@ -1,18 +1,18 @@
 import { Flags } from '@oclif/core'
-import { parseDuration } from '../duration.js'
+import { formatDuration, parseDuration } from '../duration.js'
 import { InputError } from '../errors.js'
 import { quoted } from '../text.js'
 
 export function parseDurationFlag(name: string, text: string, { min = 1, max = Number.MAX_SAFE_INTEGER } = {}): number {
   const milliseconds = parseDuration(text)
   if (milliseconds !== undefined && milliseconds >= min && milliseconds <= max) return milliseconds
-  const problem =
-    milliseconds === undefined ? 'is not a length of time' : `is too ${milliseconds < min ? 'short' : 'long'}`
-  throw new InputError(
-    'bad-flag',
-    `--${name} ${quoted(text)} ${problem}`,
-    'Give a number and a unit: 30s, 5m, 2h or 90d.',
-  )
+  const refusal = (problem: string, hint: string): InputError =>
+    new InputError('bad-flag', `--${name} ${quoted(text)} ${problem}`, hint)
+  if (milliseconds === undefined)
+    throw refusal('is not a length of time', 'Give a number and a unit: 30s, 5m, 2h or 90d.')
+  throw milliseconds < min
+    ? refusal('is too short', `Give at least ${formatDuration(min)}.`)
+    : refusal('is too long', `Give at most ${formatDuration(max)}.`)
 }
 
 export const caKeyFileFlag = Flags.string({

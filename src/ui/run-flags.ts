@@ -1,6 +1,6 @@
 import { Flags, type Interfaces } from '@oclif/core'
 import { DAY, HOUR, SECOND } from '../duration.js'
-import type { RenewOptions } from '../operations/renew.js'
+import type { RenewOptions } from '../operations/decide.js'
 import type { RolloutOptions } from '../operations/roll-out.js'
 import { MAX_WINDOW } from '../rollout/limits.js'
 import { caKeyFileFlag, parseCountFlag, parseDurationFlag } from './flags.js'

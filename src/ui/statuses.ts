@@ -24,7 +24,7 @@ export function statusText(nodes: readonly NodeStatus[], verbose: boolean): stri
   const advice = [...groupBy(nodes, ({ error }) => error?.code ?? '').values()].flatMap(([first]) =>
     first?.error ? [printable(`${first.name}: ${hintFor(first.error, first.name)}`)] : [],
   )
-  if (nodes.some(({ status }) => ROTATION_MENDS.includes(status)))
+  if (nodes.some(({ status, waiting }) => !waiting && ROTATION_MENDS.includes(status)))
     advice.push('To mend certificates: certlet certs rotate --if-needed')
   return [table(header, rows), ...(advice.length > 0 ? ['', ...advice] : [])].join('\n')
 }

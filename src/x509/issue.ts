@@ -13,7 +13,7 @@ import { subjectOf } from './subject.js'
 export const CA_NAME = 'kubelet-ca'
 export const CA_LIFETIME = 10 * YEAR
 export const REPLACE_CA =
-  'Move pki/kubelet-ca.crt and pki/kubelet-ca.key aside, then run certlet pki init and certlet certs rotate.'
+  'Move pki/kubelet-ca.crt and pki/kubelet-ca.key out of the folder, then run certlet pki init and certlet certs rotate.'
 const MAX_COMMON_NAME = 64
 const END_OF_TIME = Date.UTC(9999, 11, 31, 23, 59, 59)
 

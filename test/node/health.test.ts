@@ -44,3 +44,16 @@ test('a deliberate install is left alone only until the served certificate is ex
   expect(renews(61, { awaitingRestart: later.serial })).toBe(true)
   expect(renews(1, {})).toBe(true)
 })
+
+test('a certificate that ends with its CA is not renewed in vain', () => {
+  const ending = { key, certificate: makeCa(key, { lifetimeMs: 30 * DAY }) }
+  const last = issueLeaf(ending, {
+    nodeName: 'w1',
+    publicKey: createPublicKey(key),
+    names: ['w1'],
+    lifetimeMs: 90 * DAY,
+  })
+  const facts = { installed: files(last), listener: '127.0.0.1', kubelet: {} }
+  const need = judgeNeed(facts, served(last), expected({ days: 25, trusted: [ending.certificate] }), {}, {})
+  expect(need).toMatchObject({ renew: false, problem: { code: 'ca-expiring' } })
+})

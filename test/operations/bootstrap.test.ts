@@ -89,14 +89,14 @@ test('a dry run shows the plan and writes nothing', async () => {
 
 test('a first bootstrap that fails records nothing and hands over no CA key', async () => {
   const { node, certlet, line } = await cluster()
-  const before = await serial(node)
+  const before = [await serial(node), snapshot(node.pkiDir)]
   node.refuseNewPairs()
   const refused = await certlet.json(line(node, '--role control-plane --timeout 3s'))
   expect(refused).toMatchObject({
     exitCode: 1,
     nodes: [{ outcome: 'rolled-back', error: { code: 'kubelet-not-back' } }],
   })
-  expect([await serial(node), nodeHas(node, 'kubelet-ca.key')]).toEqual([before, false])
+  expect([await serial(node), snapshot(node.pkiDir)]).toEqual(before)
 
   await node.sshdDown()
   expect(await certlet.json(line(node))).toMatchObject({ exitCode: 1, nodes: [{ outcome: 'failed' }] })

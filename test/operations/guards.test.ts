@@ -1,8 +1,8 @@
-import { appendFileSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { appendFileSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join as joinPath } from 'node:path'
-import { expect, test } from 'vitest'
+import { expect, test, vi } from 'vitest'
 import { initialised, snapshot } from '../support/cli.js'
-import { cluster, installed, onNode, outcomes, serial, statuses } from '../support/cluster.js'
+import { cluster, installed, onNode, outcomes, serial, setSettings, statuses } from '../support/cluster.js'
 
 const refusal = ({ exitCode, nodes }) => [exitCode, nodes[0].outcome, nodes[0].error?.code]
 
@@ -34,7 +34,7 @@ test('another CA is refused without --replace-ca, and its key is kept aside with
   expect(refusal(await certlet.json(line(node)))).toEqual([1, 'failed', 'foreign-ca'])
   expect(snapshot(node.pkiDir)).toEqual(before)
 
-  await certlet.ok(line(node, '--role control-plane --replace-ca'))
+  expect((await certlet.ok(line(node, '--role control-plane --replace-ca'))).stderr).toContain('also trusts')
   const aside = readdirSync(node.pkiDir).find((file) => file.startsWith('kubelet-ca.key.'))
   expect(readFileSync(onNode(node, aside), 'utf8')).toBe(lost.read('pki/kubelet-ca.key'))
   expect(readFileSync(onNode(node, 'kubelet-ca.key'), 'utf8')).toBe(certlet.read('pki/kubelet-ca.key'))
@@ -117,4 +117,55 @@ test('what a node says stays text on the terminal, and a reply without end is cu
   expect((await certlet.json(line(node))).nodes).toMatchObject([
     { outcome: 'failed', error: { message: expect.stringContaining('MiB') } },
   ])
+})
+
+test('a machine that is recorded already is refused under another name and address', async () => {
+  const { box, node, certlet } = await cluster(1, { joined: true })
+  const known = joinPath(box.home, '.ssh/known_hosts')
+  appendFileSync(known, readFileSync(known, 'utf8').replace('127.0.0.1', 'localhost'))
+  const twin = `node bootstrap twin --target localhost --port ${node.sshPort} --kubelet-port ${node.kubeletPort}`
+  expect(refusal(await certlet.json(twin))).toEqual([1, 'failed', 'shared-target'])
+})
+
+test('a wrong port is not taken for a stopped kubelet', async () => {
+  const { certlet } = await cluster()
+  expect(refusal(await certlet.json('node bootstrap node-1 --kubelet-port 9'))).toEqual([1, 'failed', 'port-elsewhere'])
+})
+
+test('an expired certificate that a half-done upgrade keeps in place is a failure, and is not reissued each time', async () => {
+  const { node, certlet, join } = await cluster()
+  setSettings(certlet, '{certificateLifetime: 1s}')
+  await join(node)
+  setSettings(certlet, '{}')
+  await node.setConfig('maxPods: 200', { restart: false })
+  await vi.waitFor(async () => expect(await statuses(certlet)).toEqual(['expired']), 30_000)
+  expect(refusal(await certlet.json('certs rotate --if-needed'))).toEqual([1, 'installed', 'restart-overdue'])
+  expect(refusal(await certlet.json('certs rotate --if-needed'))).toEqual([1, 'skipped', 'restart-overdue'])
+  expect(outcomes(await certlet.ok('certs rotate --if-needed --force'))).toEqual(['rotated'])
+})
+
+test('first bootstraps that claim one address at once do not both keep it', async () => {
+  const { nodes, join } = await cluster(2)
+  for (const node of nodes) node.setAddresses([node.address, '203.0.113.5'])
+  await Promise.all(nodes.map((node) => join(node)))
+  expect(nodes.filter((node) => installed(node).checkIP('203.0.113.5')).length).toBeLessThan(2)
+})
+
+test("rollback does not return to a certificate with a name that is now another node's", async () => {
+  const { nodes, certlet, join } = await cluster(2)
+  await join(nodes[0], '--extra-sans moved.example.com')
+  await join(nodes[0], '--extra-sans=,')
+  await join(nodes[1], '--extra-sans moved.example.com')
+  expect(refusal(await certlet.json('certs rollback node-1'))).toEqual([1, 'failed', 'previous-san-drift'])
+})
+
+test('a folder made anew around the old CA says what it drops, and a CA near its end is pointed out', async () => {
+  const { node, certlet, join } = await cluster()
+  await join(node, '--role control-plane --extra-sans old.example.com')
+  for (const path of ['certlet.yaml', 'state']) rmSync(joinPath(certlet.dir, path), { recursive: true })
+  await certlet.ok('pki init')
+  setSettings(certlet, '{certificateLifetime: 11y}')
+  const { stderr } = await join(node)
+  for (const said of ['also had old.example.com', 'which was taken back', 'the CA ends on'])
+    expect(stderr).toContain(said)
 })
