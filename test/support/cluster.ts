@@ -27,6 +27,6 @@ export const outcomes = ({ nodes }) => nodes.map(({ outcome }) => outcome)
 export const statuses = async (certlet) => (await certlet.json('certs status')).nodes.map(({ status }) => status)
 
 export function setSettings(certlet, yaml) {
-  const text = certlet.read('certlet.yaml').replace(/^settings:\n( .*\n)*/m, `settings: ${yaml}\n`)
+  const text = certlet.read('certlet.yaml').replace(/^settings:.*\n( .*\n)*/m, `settings: ${yaml}\n`)
   writeFileSync(join(certlet.dir, 'certlet.yaml'), text)
 }
