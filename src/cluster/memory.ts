@@ -9,6 +9,7 @@ import type { NodeMemory } from './model.js'
 const fields = z.looseObject({
   pin: z.nullish(z.string()),
   address: z.nullish(z.string()),
+  nodeAddresses: z.nullish(z.array(z.string())),
   holdsCaKey: z.nullish(z.boolean()),
   kubeletVersion: z.nullish(z.string()),
   sans: z.nullish(z.array(z.string())),

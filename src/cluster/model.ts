@@ -51,6 +51,8 @@ export interface NodeMemory {
   pin?: string | undefined
   /** The address that the target last led to. */
   address?: string | undefined
+  /** The addresses and names of its Node, as last seen. They are claims. */
+  nodeAddresses?: string[] | undefined
   /** Whether the node may hold the CA key, so that it is taken back even after a change of role. */
   holdsCaKey?: boolean | undefined
   /** The kubelet's running version when its certificate was issued. */
