@@ -1,0 +1,46 @@
+import { InputError } from '../errors.js'
+import { quoted } from '../text.js'
+import { isAddress, normalizeName, parseName } from '../x509/names.js'
+import { at, listAt, textAt } from './json.js'
+
+/** What certlet keeps of a Node. The kubelet writes its own addresses, so they are claims. */
+export interface KubeNode {
+  name: string
+  controlPlane: boolean
+  windows: boolean
+  internalIp: string | undefined
+  addresses: string[]
+}
+
+const MAX_ADDRESSES = 100
+const CONTROL_PLANE_LABELS = ['node-role.kubernetes.io/control-plane', 'node-role.kubernetes.io/master']
+
+export function readNode(item: unknown): KubeNode {
+  // The items of a list from the API server have no kind of their own.
+  const kind = textAt(item, 'kind') ?? 'Node'
+  const name = textAt(item, 'metadata', 'name')
+  if (kind !== 'Node' || name === undefined) {
+    const cause = kind === 'Node' ? 'an item has no metadata.name, so it is no Node' : `a ${quoted(kind)} is no Node`
+    throw new InputError('not-a-node', cause, 'Give the output of: kubectl get nodes -o json')
+  }
+  const labels = at(item, 'metadata', 'labels')
+  const system =
+    textAt(labels, 'kubernetes.io/os') ??
+    textAt(labels, 'beta.kubernetes.io/os') ??
+    textAt(item, 'status', 'nodeInfo', 'operatingSystem')
+  const addresses = new Set<string>()
+  let internalIp: string | undefined
+  for (const entry of listAt(item, 'status', 'addresses')) {
+    const address = normalizeName(textAt(entry, 'address') ?? '')
+    if (address === undefined) continue
+    if (at(entry, 'type') === 'InternalIP' && isAddress(address)) internalIp ??= address
+    if (addresses.add(address).size === MAX_ADDRESSES) break
+  }
+  return {
+    name: parseName(name, 'the Node name'),
+    controlPlane: CONTROL_PLANE_LABELS.some((label) => at(labels, label) !== undefined),
+    windows: system === 'windows',
+    internalIp,
+    addresses: [...addresses],
+  }
+}
