@@ -1,0 +1,91 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { SECOND } from '../duration.js'
+import { type HttpRequest, jsonOf } from '../net/http.js'
+import { ApiError, type Attempt, noAnswer, notKubernetes, refusal } from './failures.js'
+import { at, listAt, textAt } from './json.js'
+import type { Kubeconfig } from './kubeconfig.js'
+import { Login } from './login.js'
+
+export type CallOptions = Pick<HttpRequest, 'timeoutMs' | 'signal'>
+
+// A real Node is tens of kilobytes, and one page is all that is ever in memory.
+const PAGE_SIZE = 250
+const MAX_PAGES = 10_000
+const MAX_LIST_STARTS = 3
+const MAX_WAITS = 10
+
+export class KubeClient {
+  readonly #login: Login
+
+  constructor(
+    readonly config: Kubeconfig,
+    private readonly timeoutMs: number,
+  ) {
+    this.#login = new Login(config, timeoutMs)
+  }
+
+  get(path: string, options: CallOptions = {}): Promise<unknown> {
+    return this.#call('get', { path, ...options })
+  }
+
+  /** Reads a collection page by page, and keeps only what `keep` returns for each item. */
+  async list<T>(path: string, keep: (item: unknown) => T | undefined, options: CallOptions = {}): Promise<T[]> {
+    for (let starts = 1; ; starts++) {
+      try {
+        return await this.#pages(path, keep, options)
+      } catch (error) {
+        // 410: the snapshot that the pages came from is gone. Going on from a newer one could miss an item.
+        if (!(error instanceof ApiError) || error.status !== 410 || starts === MAX_LIST_STARTS) throw error
+      }
+    }
+  }
+
+  close(): void {
+    this.#login.close()
+  }
+
+  async #pages<T>(path: string, keep: (item: unknown) => T | undefined, options: CallOptions): Promise<T[]> {
+    const first = `${path}${path.includes('?') ? '&' : '?'}limit=${PAGE_SIZE}`
+    const kept: T[] = []
+    let next = first
+    for (let pages = 0; pages < MAX_PAGES; pages++) {
+      const page = await this.#call('list', { path: next, ...options })
+      // Taken for an empty list, such an answer would have every node pruned.
+      if (at(page, 'items') !== null && !Array.isArray(at(page, 'items'))) break
+      for (const item of listAt(page, 'items')) {
+        const value = keep(item)
+        if (value !== undefined) kept.push(value)
+      }
+      const token = textAt(page, 'metadata', 'continue')
+      if (token === undefined) return kept
+      next = `${first}&continue=${encodeURIComponent(token)}`
+    }
+    throw notKubernetes({ verb: 'list', path, server: this.config.server })
+  }
+
+  /** One request of any method. A 401 or a 429 means that nothing was done, so even a write may be sent again. */
+  async #call(verb: string, request: HttpRequest): Promise<unknown> {
+    const attempt: Attempt = { verb, path: request.path, server: this.config.server }
+    const deadline = Date.now() + (request.timeoutMs ?? this.timeoutMs)
+    let mayRenew = this.#login.renewable
+    for (let waits = 0; ; ) {
+      const identity = await this.#login.identity()
+      const response = await identity.http
+        .request({ ...request, headers: { ...identity.headers, ...request.headers } })
+        .catch((error: unknown) => Promise.reject(noAnswer(attempt, error)))
+      const { status, headers } = response
+      const body = jsonOf(response)
+      if (status >= 200 && status < 300) {
+        if (typeof body === 'object' && body !== null) return body
+        throw notKubernetes(attempt)
+      }
+      const pause = (/^\d+$/.test(headers['retry-after'] ?? '') ? Number(headers['retry-after']) : 1) * SECOND
+      if (status === 401 && mayRenew) {
+        mayRenew = false
+        identity.expires = 0
+      } else if (status === 429 && waits++ < MAX_WAITS && Date.now() + pause < deadline) {
+        await sleep(pause, undefined, { signal: request.signal })
+      } else throw refusal(attempt, status, body)
+    }
+  }
+}

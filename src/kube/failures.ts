@@ -1,0 +1,61 @@
+import { CertletError, codeOf, messageOf } from '../errors.js'
+import { printable, shorten } from '../text.js'
+import { textAt } from './json.js'
+
+/** An answer of the API server that is not a success. */
+export class ApiError extends CertletError {
+  constructor(
+    readonly status: number,
+    code: string,
+    message: string,
+    hint: string,
+  ) {
+    super(code, message, hint)
+  }
+}
+
+export interface Attempt {
+  verb: string
+  path: string
+  server: URL
+}
+
+/** "nodes" for /api/v1/nodes, and "services/kubernetes" for /api/v1/namespaces/default/services/kubernetes. */
+function resourceOf(path: string): string {
+  return path.replace(/^\/(?:api|apis\/[^/]+)\/[^/]+\/(?:namespaces\/[^/]+\/)?|\?.*/g, '')
+}
+
+function cannot({ verb, path, server }: Attempt): string {
+  return `cannot ${verb} ${resourceOf(path)} at ${server.origin}`
+}
+
+const CHECK_SERVER = "Check the kubeconfig's server, and that the API server is running."
+
+export function noAnswer(attempt: Attempt, error: unknown): CertletError {
+  const message = `${cannot(attempt)}: ${printable(shorten(messageOf(error).trim()))}`
+  if (/CERT|SIGNATURE|ISSUER/.test(codeOf(error) ?? '')) {
+    const hint = "Check the kubeconfig's certificates and tls-server-name against the cluster's."
+    return new CertletError('api-untrusted', message, hint, { cause: error })
+  }
+  const proxied = process.env.HTTPS_PROXY || process.env.https_proxy
+  const hint = proxied ? `${CHECK_SERVER} certlet dials it directly, not through HTTPS_PROXY.` : CHECK_SERVER
+  return new CertletError('api-unreachable', message, hint, { cause: error })
+}
+
+export function notKubernetes(attempt: Attempt): CertletError {
+  return new CertletError('api-failed', `${cannot(attempt)}: the answer is not one of Kubernetes`, CHECK_SERVER)
+}
+
+export function refusal(attempt: Attempt, status: number, body: unknown): ApiError {
+  // Only the API server's own Status is repeated: a proxy's error page may echo the request, token and all.
+  const said = textAt(body, 'kind') === 'Status' ? textAt(body, 'message') : undefined
+  const message = `${cannot(attempt)}: ${said ? printable(shorten(said, 300)) : `HTTP status ${status}`}`
+  const error = (code: string, hint: string): ApiError => new ApiError(status, code, message, hint)
+  if (status === 401) return error('api-unauthorized', "Renew the kubeconfig's credentials, or log in again.")
+  if (status === 403) {
+    const right = `${attempt.verb} ${resourceOf(attempt.path)}`
+    return error('api-forbidden', `Let this user ${right}; docs/kubernetes.md has the ClusterRole.`)
+  }
+  const busy = status === 410 || status === 429
+  return error('api-failed', busy ? 'The API server is busy: try again in a moment.' : CHECK_SERVER)
+}

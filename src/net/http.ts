@@ -1,0 +1,141 @@
+import { once } from 'node:events'
+import * as http from 'node:http'
+import * as https from 'node:https'
+import { isIP, type Socket } from 'node:net'
+import type { Duplex } from 'node:stream'
+import { connect, createSecureContext } from 'node:tls'
+import { gunzipSync } from 'node:zlib'
+import { codeOf } from '../errors.js'
+import { dial, withTimeout } from './dial.js'
+
+export interface TlsOptions {
+  /** PEM. Without it, the system's roots are trusted. */
+  ca?: string | undefined
+  cert?: string | undefined
+  key?: string | undefined
+  /** The name that the server's certificate must hold, where that is not the URL's host. */
+  servername?: string | undefined
+  insecure?: boolean | undefined
+}
+
+export interface HttpOptions {
+  /** For a whole exchange, from dialling to the last byte. */
+  timeoutMs: number
+  /** The largest body, packed or unpacked. Default 64 MiB. */
+  maxBytes?: number
+  tls?: TlsOptions
+}
+
+export interface HttpRequest {
+  method?: string
+  /** Follows the base URL's own path. */
+  path: string
+  headers?: Record<string, string | string[]>
+  /** Sent as JSON. */
+  json?: unknown
+  timeoutMs?: number | undefined
+  signal?: AbortSignal | undefined
+}
+
+export interface HttpResponse {
+  status: number
+  headers: http.IncomingHttpHeaders
+  body: Buffer
+}
+
+/** Undefined for a body that is not JSON. The parser's own error would quote the body, which may hold a secret. */
+export function jsonOf({ body }: Pick<HttpResponse, 'body'>): unknown {
+  try {
+    return JSON.parse(body.toString())
+  } catch {
+    return undefined
+  }
+}
+
+export function hostOf(url: URL): string {
+  return url.hostname.replace(/^\[|\]$/g, '')
+}
+
+/** Talks to one server, over connections that it keeps open. A redirect is returned, never followed. */
+export class HttpClient {
+  readonly #agent: http.Agent
+  readonly #secure: boolean
+
+  /** Throws if the TLS certificate or key cannot be used. */
+  constructor(
+    private readonly base: URL,
+    private readonly options: HttpOptions,
+  ) {
+    this.#secure = base.protocol === 'https:'
+    const wrap = this.#secure ? tlsWrapper(hostOf(base), options.tls ?? {}) : (socket: Socket) => socket
+    const port = Number(base.port || (this.#secure ? 443 : 80))
+    this.#agent = Object.assign(new (this.#secure ? https : http).Agent({ keepAlive: true }), {
+      createConnection({ timeout }: http.RequestOptions, done: (error: unknown, stream?: Duplex) => void): void {
+        dial(hostOf(base), port, timeout ?? options.timeoutMs)
+          .then(wrap)
+          .then((stream) => done(null, stream), done)
+      },
+    })
+  }
+
+  /** Any status is an answer. A failure keeps the system's or TLS's `code`; a body past the limit is EMSGSIZE. */
+  async request({ method = 'GET', path, headers, json, signal, timeoutMs }: HttpRequest): Promise<HttpResponse> {
+    const timeout = Math.min(timeoutMs ?? this.options.timeoutMs, 2 ** 31 - 1)
+    const body = json === undefined ? undefined : Buffer.from(JSON.stringify(json))
+    const described = body && { 'content-type': 'application/json', 'content-length': body.length }
+    for (;;) {
+      const request = (this.#secure ? https : http).request({
+        agent: this.#agent,
+        host: hostOf(this.base),
+        port: this.base.port,
+        method,
+        path: this.base.pathname.replace(/\/+$/, '') + path,
+        headers: { accept: 'application/json', 'accept-encoding': 'gzip', ...described, ...headers },
+        signal,
+        timeout,
+      })
+      try {
+        return await withTimeout(this.#answer(request.end(body)), timeout)
+      } catch (error) {
+        request.destroy()
+        // The server may have closed an idle connection just as it was taken. Only a read is safe to send twice.
+        if (method !== 'GET' || !request.reusedSocket || codeOf(error) !== 'ECONNRESET') throw error
+      }
+    }
+  }
+
+  close(): void {
+    this.#agent.destroy()
+  }
+
+  async #answer(request: http.ClientRequest): Promise<HttpResponse> {
+    const { maxBytes = 64 * 1024 * 1024 } = this.options
+    const tooLarge = () => Object.assign(new Error(`the answer is larger than ${maxBytes} bytes`), { code: 'EMSGSIZE' })
+    // Once the answer has begun, its own stream reports the same failure.
+    request.on('error', () => undefined)
+    const [response] = (await once(request, 'response')) as [http.IncomingMessage]
+    const chunks: Buffer[] = []
+    let size = 0
+    for await (const chunk of response) {
+      size += chunk.length
+      if (size > maxBytes) throw tooLarge()
+      chunks.push(chunk)
+    }
+    const { statusCode: status = 0, headers } = response
+    const body = Buffer.concat(chunks)
+    if (headers['content-encoding'] !== 'gzip' || size === 0) return { status, headers, body }
+    try {
+      return { status, headers, body: gunzipSync(body, { maxOutputLength: maxBytes }) }
+    } catch (error) {
+      throw codeOf(error) === 'ERR_BUFFER_TOO_LARGE' ? tooLarge() : error
+    }
+  }
+}
+
+function tlsWrapper(host: string, { ca, cert, key, servername, insecure }: TlsOptions): (socket: Socket) => Duplex {
+  // As in Go's clients, a CA that is given is trusted even if it is not a root.
+  const secureContext = createSecureContext({ ca, cert, key, allowPartialTrustChain: true })
+  const name = servername ?? host
+  const sni = isIP(name) ? {} : { servername: name }
+  return (socket) => connect({ socket, secureContext, host: name, ...sni, rejectUnauthorized: !insecure })
+}
