@@ -1,0 +1,19 @@
+import { onTestFinished } from 'vitest'
+import { KubeClient } from '../../src/kube/client.js'
+import { loadKubeconfig } from '../../src/kube/kubeconfig.js'
+
+export const NAMESPACE = '/api/v1/namespaces/kube-system'
+export const NODES = '/api/v1/nodes'
+
+export async function connect(kubeconfig, timeoutMs = 60_000) {
+  const client = new KubeClient(await loadKubeconfig({ kubeconfig }), timeoutMs)
+  onTestFinished(() => client.close())
+  return client
+}
+
+/** The error that a promise fails with. */
+export const failureOf = (promise) =>
+  promise.then(
+    () => Promise.reject(new Error('it did not fail')),
+    (error) => error,
+  )

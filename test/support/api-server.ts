@@ -1,0 +1,125 @@
+import { randomUUID } from 'node:crypto'
+import { once } from 'node:events'
+import { writeFileSync } from 'node:fs'
+import { createServer } from 'node:https'
+import { join } from 'node:path'
+import { onTestFinished } from 'vitest'
+import { stringify } from 'yaml'
+import { scratch } from './cli.js'
+import { CA_EXTENSIONS, opensslCertificate } from './openssl.js'
+
+export const TOKEN = 's3cret-token'
+export const base64 = (text) => Buffer.from(text).toString('base64')
+
+let made: Record<'ca' | 'server' | 'client', { pem: string; key: string }> | undefined
+
+/** A cluster's CA, its API server's certificate, and a client's for the user "admin". */
+export function clusterPki() {
+  if (made) return made
+  const ca = opensslCertificate({ subject: '/CN=kubernetes', extensions: CA_EXTENSIONS })
+  const extensions = ['subjectAltName=IP:127.0.0.1,DNS:api.example.com']
+  const server = opensslCertificate({ subject: '/CN=kube-apiserver', issuer: ca, extensions })
+  const client = opensslCertificate({ subject: '/CN=admin', issuer: ca, extensions: ['extendedKeyUsage=clientAuth'] })
+  made = { ca, server, client }
+  return made
+}
+
+/** `addresses` maps a type, such as InternalIP, to one address or several. */
+export function nodeObject(name, addresses = {}, labels = {}) {
+  const entries = Object.entries(addresses).flatMap(([type, all]) => [all].flat().map((address) => ({ type, address })))
+  return { metadata: { name, labels }, status: { addresses: entries } }
+}
+
+export function podObject(name, nodeName, ready = true) {
+  const conditions = [{ type: 'Ready', status: ready ? 'True' : 'False' }]
+  const metadata = { name, namespace: 'default', uid: randomUUID() }
+  return { metadata, spec: { nodeName }, status: { phase: 'Running', conditions } }
+}
+
+export const setReady = (pod, ready) => Object.assign(pod.status.conditions[0], { status: ready ? 'True' : 'False' })
+
+export const failure = (status, message = 'refused', headers = {}) => ({
+  status,
+  headers,
+  body: { kind: 'Status', code: status, message },
+})
+
+export function kubeconfigText(cluster, user, name = 'test') {
+  const contexts = [{ name, context: { cluster: name, user: name } }]
+  const entries = { clusters: [{ name, cluster }], users: [{ name, user }], contexts }
+  return stringify({ apiVersion: 'v1', kind: 'Config', 'current-context': name, ...entries })
+}
+
+/**
+ * A stand-in for the API server, on loopback until the test ends. Change its fields to change its answers.
+ * `intercept` sees each request first, and may return `{ status, headers, body }`, or "hang".
+ */
+export async function startApiServer(fields = {}) {
+  const { ca, server: own } = clusterPki()
+  const server = createServer({ cert: own.pem, key: own.key, ca: ca.pem, requestCert: true, rejectUnauthorized: false })
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  const api = {
+    url: `https://127.0.0.1:${server.address().port}`,
+    dir: scratch(),
+    uid: randomUUID(),
+    prefix: '',
+    token: TOKEN,
+    nodes: [],
+    pods: [],
+    /** Undefined for a cluster that has no ServiceCIDR objects. */
+    serviceCidrs: ['10.96.0.0/16'],
+    clusterIPs: ['10.96.0.1'],
+    intercept: (_request) => undefined,
+    requests: [],
+    connections: 0,
+    ...fields,
+    /** Writes a kubeconfig that leads here, and returns its path. */
+    kubeconfig({ cluster = {}, user = { token: TOKEN } } = {}) {
+      const path = join(api.dir, `${randomUUID()}.conf`)
+      const here = { server: api.url + api.prefix, 'certificate-authority-data': base64(ca.pem) }
+      writeFileSync(path, kubeconfigText({ ...here, ...cluster }, user))
+      return path
+    },
+    /** Hangs up on everybody from now on. The port is kept, so that no other test's server can turn up on it. */
+    die() {
+      server.prependListener('secureConnection', (socket) => socket.destroy())
+      server.closeAllConnections()
+    },
+  }
+  server.on('secureConnection', () => api.connections++)
+  server.on('request', ({ url, headersDistinct: headers, socket }, response) => {
+    const { pathname: path, searchParams: query } = new URL(url, api.url)
+    const user = socket.authorized ? socket.getPeerCertificate().subject.CN : undefined
+    const request = { path, query, headers, user, servername: socket.servername }
+    api.requests.push(request)
+    const reply = api.intercept(request) ?? answer(api, request)
+    if (reply === 'hang') return
+    response.writeHead(reply.status ?? 200, reply.headers)
+    response.end(typeof reply.body === 'string' ? reply.body : JSON.stringify(reply.body))
+  })
+  onTestFinished(() => {
+    server.close()
+    server.closeAllConnections()
+  })
+  return api
+}
+
+function answer(api, { path, query, headers, user }) {
+  if (!user && headers.authorization?.[0] !== `Bearer ${api.token}`) return failure(401, 'Unauthorized')
+  const page = (items) => {
+    const start = Number(query.get('continue')?.replace('after+/', '') ?? 0)
+    const end = start + Number(query.get('limit') ?? items.length)
+    const metadata = end < items.length ? { continue: `after+/${end}` } : {}
+    return { body: { metadata, items: items.slice(start, end) } }
+  }
+  const routes = {
+    '/api/v1/namespaces/kube-system': () => ({ body: { metadata: { uid: api.uid } } }),
+    '/api/v1/namespaces/default/services/kubernetes': () => ({ body: { spec: { clusterIPs: api.clusterIPs } } }),
+    '/api/v1/nodes': () => page(api.nodes),
+    '/api/v1/pods': () =>
+      page(api.pods.filter(({ spec }) => query.get('fieldSelector') === `spec.nodeName=${spec.nodeName}`)),
+    '/apis/networking.k8s.io/v1/servicecidrs': () => api.serviceCidrs && page([{ spec: { cidrs: api.serviceCidrs } }]),
+  }
+  const route = path.startsWith(api.prefix) ? routes[path.slice(api.prefix.length)] : undefined
+  return route?.() ?? failure(404, 'the server could not find the requested resource')
+}
