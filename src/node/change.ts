@@ -15,6 +15,8 @@ export type Commitment =
 export interface Change<Proof> {
   /** What it would do, for a dry run. */
   readonly plan: readonly string[]
+  /** Goes into the journal, so that a resumed run can tell whether the node has this change. */
+  readonly mark: string
   /** Throws only if the node is as it was. */
   commit(): Promise<Commitment>
   prove(): Promise<Proof>

@@ -27,6 +27,7 @@ const RETRY_MS = 200
 /** Moves a node to another pair. Rotation, rollback and restore all come through here. */
 export class PairChange implements Change<Sighting> {
   readonly plan: string[]
+  readonly mark: string
   readonly #probe: Probe
   #fallback: string
   /** What the node's files hold, as of its last reply. */
@@ -41,6 +42,7 @@ export class PairChange implements Change<Sighting> {
     this.#probe = new Probe(node, facts)
     this.#fallback = facts.current
     this.#onDisk = facts.installed.chain
+    this.mark = destination.generation
     this.plan = restartPlan(facts, restart)
   }
 
@@ -126,10 +128,15 @@ export class PairChange implements Change<Sighting> {
       'The node finishes the change or undoes it by itself. To see which: certlet certs status NAME',
     )
     if (error.code === 'timeout') return { state: 'unknown', cause: unknown }
-    const after = await this.node
-      .reconnect()
-      .then(() => this.node.history(SWITCH_STEPS))
-      .catch(() => undefined)
+    const reached = await this.node.reconnect().then(
+      () => true,
+      () => false,
+    )
+    if (!reached) return { state: 'unknown', cause: unknown }
+    // A mere look could overtake a first script that has yet to take the lock. Of two commits, only one can happen.
+    const again = wasDropped(error) && (await this.#switch(this.facts.current, this.destination).catch(() => undefined))
+    if (again) return this.#commitment(again)
+    const after = await this.node.history(SWITCH_STEPS).catch(() => undefined)
     if (!after || !this.destination.generation) return { state: 'unknown', cause: unknown }
     this.#onDisk = after.installed.chain
     const wasLive = this.restart && this.facts.listener !== undefined

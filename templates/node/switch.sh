@@ -91,8 +91,9 @@ go_back() {
 switch_pair() {
   [ -d "$store" ] || fail changed-meanwhile
   begin_change
-  [ -z "$chain" ] || leftovers=$generation
   find_current
+  # After a dropped connection this script is sent again, and the first one may have put the generation in use.
+  [ -z "$chain" ] || [ "$current" = "$generation" ] || leftovers=$generation
   if [ "$current" != "$expected" ] || [ ! -d "$store/$generation" ]; then fail changed-meanwhile; fi
   [ -n "$current" ] || adopt_found_pair || fail cannot-write "$pki_dir/certlet"
   find_listener

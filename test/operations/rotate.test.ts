@@ -104,6 +104,7 @@ test('a node keeps its place while it settles, and Ctrl-C lets it finish but sta
 
 test.each([
   [1, 'during', 'rotated'],
+  [2, 'before', 'rotated'],
   [2, 'during', 'rotated'],
 ])('a connection that drops at command %i, %s it, still ends as %s', async (nth, when, outcome) => {
   const { node, certlet } = await cluster(1, { joined: true })
