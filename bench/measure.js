@@ -1,5 +1,6 @@
 // What the benchmarks share.
 import { spawnSync } from 'node:child_process'
+import { readFileSync } from 'node:fs'
 import { availableParallelism, cpus, loadavg } from 'node:os'
 import { fileURLToPath } from 'node:url'
 
@@ -18,10 +19,13 @@ export function time([command, ...args], options) {
   return performance.now() - started
 }
 
-/** Each command's median time. They take turns, after a round to warm up, so that a change in load hits all alike. */
-export function interleaved(commands, rounds, options) {
-  const samples = Array.from({ length: rounds + 1 }, () => commands.map((command) => time(command, options))).slice(1)
-  return commands.map((_, index) => median(samples.map((round) => round[index])))
+/** Each command's median cost. They take turns, after a round to warm up, so that a change in load hits all alike. */
+export function interleaved(commands, rounds, options, measure = (command) => ({ wall: time(command, options) })) {
+  const samples = Array.from({ length: rounds + 1 }, () => commands.map((command) => measure(command, options))).slice(
+    1,
+  )
+  const medianOf = (index, kind) => median(samples.map((round) => round[index][kind]))
+  return commands.map((_, index) => ({ wall: medianOf(index, 'wall'), cpu: medianOf(index, 'cpu') }))
 }
 
 export function heading(title) {
@@ -32,6 +36,26 @@ export function heading(title) {
 /** Prints one figure. A missed target makes the exit status 1. */
 export function figure(label, value, target) {
   const verdict = target ? `target ${target.text}: ${target.met ? 'met' : 'MISSED'}` : ''
-  console.log(`  ${label.padEnd(36)}${value.padEnd(20)}${verdict}`.trimEnd())
+  console.log(`  ${label.padEnd(40)}${value.padEnd(32)}${verdict}`.trimEnd())
   if (target && !target.met) process.exitCode = 1
+}
+
+// Fields 16 and 17 of the line: the user and system time of children that were waited for, in hundredths of a second.
+function childrenCpu() {
+  const fields = readFileSync('/proc/self/stat', 'utf8').split(') ')[1].split(' ')
+  return (Number(fields[13]) + Number(fields[14])) * 10
+}
+
+/** The wall and CPU time of one command and its children, in milliseconds. Linux only. */
+export function cost(command, options) {
+  const before = childrenCpu()
+  return { wall: time(command, options), cpu: childrenCpu() - before }
+}
+
+export const seconds = (milliseconds) => `${(milliseconds / 1000).toFixed(2)} s`
+
+/** Prints `ours / theirs` against the most that it may be. */
+export function ratio(label, ours, theirs, most) {
+  const target = most && { text: `≤ ${most}×`, met: ours / theirs <= most }
+  figure(label, `${(ours / theirs).toFixed(2)}× (${seconds(ours)} / ${seconds(theirs)})`, target)
 }

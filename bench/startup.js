@@ -24,7 +24,7 @@ try {
     commands.map((args) => [process.execPath, ...args]),
     ROUNDS,
     options,
-  )
+  ).map(({ wall }) => wall)
   figure('node -e 0', `${floor.toFixed(0)} ms`)
   for (const [index, line] of lines.entries()) {
     const ratio = times[index] / floor
