@@ -18,6 +18,7 @@ export default defineConfig({
         },
       },
       lab('fleet', { testTimeout: 180_000 }),
+      lab('scale', { testTimeout: 300_000 }),
       lab('cluster', { testTimeout: 600_000 }),
     ],
   },

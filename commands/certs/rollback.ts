@@ -1,10 +1,10 @@
 import { Args, Flags } from '@oclif/core'
 import { rollback } from '../../src/operations/rollback.js'
-import { selectNodes } from '../../src/operations/select.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { dryRunFlag } from '../../src/ui/flags.js'
+import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { runReport } from '../../src/ui/results.js'
-import { reachFlags, rolloutFlags, rolloutOptions } from '../../src/ui/run-flags.js'
+import { reachFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/ui/run-flags.js'
 import { withRun } from '../../src/ui/with-run.js'
 
 export default class CertsRollback extends CertletCommand {
@@ -16,7 +16,7 @@ export default class CertsRollback extends CertletCommand {
   ]
   static override strict = false
   static override args = {
-    name: Args.string({ required: true, ignoreStdin: true, description: 'The nodes to take back.' }),
+    name: Args.string({ ignoreStdin: true, description: 'The nodes to take back.' }),
   }
   static override flags = {
     force: Flags.boolean({
@@ -24,13 +24,18 @@ export default class CertsRollback extends CertletCommand {
     }),
     ...rolloutFlags,
     ...reachFlags,
+    ...kubeFlags,
     'dry-run': dryRunFlag,
   }
 
   protected async report(): Promise<Report> {
     const { argv, flags } = await this.parse(CertsRollback)
-    const options = { force: flags.force === true, ...rolloutOptions(flags) }
-    const done = await withRun(flags, (run) => rollback(run, selectNodes(run.folder, argv.map(String)), options))
+    const options = {
+      force: flags.force === true,
+      ...selectionOf(argv, flags, { all: false }),
+      ...rolloutOptions(flags),
+    }
+    const done = await withRun(flags, (run) => rollback(run, options))
     return runReport(done, flags['dry-run'] === true)
   }
 }

@@ -2,8 +2,16 @@ import { Args, Flags } from '@oclif/core'
 import { rotate } from '../../src/operations/rotate.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { dryRunFlag } from '../../src/ui/flags.js'
+import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { runReport } from '../../src/ui/results.js'
-import { reachFlags, renewFlags, renewOptions, rolloutFlags, rolloutOptions } from '../../src/ui/run-flags.js'
+import {
+  reachFlags,
+  renewFlags,
+  renewOptions,
+  rolloutFlags,
+  rolloutOptions,
+  selectionOf,
+} from '../../src/ui/run-flags.js'
 import { withRun } from '../../src/ui/with-run.js'
 
 export default class CertsRotate extends CertletCommand {
@@ -15,23 +23,26 @@ export default class CertsRotate extends CertletCommand {
     '<%= config.bin %> certs rotate',
     '<%= config.bin %> certs rotate --if-needed',
     '<%= config.bin %> certs rotate worker-1 worker-2 --no-restart',
+    "<%= config.bin %> certs rotate 'gpu-*' --max-unavailable 25%",
+    '<%= config.bin %> certs rotate --resume',
   ]
   static override strict = false
   static override args = {
-    name: Args.string({ ignoreStdin: true, description: 'The nodes to rotate; all if none is named.' }),
+    name: Args.string({ ignoreStdin: true, description: 'Names or patterns; all nodes if there are none.' }),
   }
   static override flags = {
     'if-needed': Flags.boolean({ summary: 'Rotate only nodes that are not ok, or whose kubelet has a new version.' }),
     ...renewFlags,
     ...rolloutFlags,
     ...reachFlags,
+    ...kubeFlags,
     'dry-run': dryRunFlag,
   }
 
   protected async report(): Promise<Report> {
     const { argv, flags } = await this.parse(CertsRotate)
     const options = {
-      names: argv.map(String),
+      ...selectionOf(argv, flags),
       ifNeeded: flags['if-needed'] === true,
       ...renewOptions(flags),
       ...rolloutOptions(flags),

@@ -2,6 +2,7 @@ import { Args, Flags } from '@oclif/core'
 import { bootstrap } from '../../src/operations/bootstrap.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { dryRunFlag } from '../../src/ui/flags.js'
+import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { givenFields, nodeFlags } from '../../src/ui/node-flags.js'
 import { runReport } from '../../src/ui/results.js'
 import { reachFlags, renewFlags, renewOptions } from '../../src/ui/run-flags.js'
@@ -26,6 +27,7 @@ export default class NodeBootstrap extends CertletCommand {
     ...nodeFlags,
     ...renewFlags,
     ...reachFlags,
+    ...kubeFlags,
     replace: Flags.boolean({ summary: 'Accept another machine under this name, and pin it anew.' }),
     'dry-run': dryRunFlag,
   }

@@ -58,7 +58,7 @@ export default class NodeEdit extends CertletCommand {
     if (Object.keys(given).length === 0)
       throw new InputError('usage', 'no flag says what to change', 'See certlet node edit --help.')
     const options = { name: args.name, given, caKeyFile: flags['ca-key-file'] }
-    const { node, changes, needsRotation } = await withRun(flags, (run) => edit(run, options))
+    const { node, changes, needsRotation } = await withRun(flags, (run) => edit(run, options), { askCluster: false })
     const lines = changes.map(({ field, from, to }) => `${node.name}: ${field}: ${shown(from)} → ${shown(to)}`)
     if (changes.length === 0) lines.push(`${node.name}: the entry says so already`)
     if (flags['dry-run']) lines.push('This was a dry run: nothing was changed.')

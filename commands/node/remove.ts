@@ -1,11 +1,11 @@
 import { Args, Flags } from '@oclif/core'
 import { remove } from '../../src/operations/remove.js'
-import { selectNodes } from '../../src/operations/select.js'
 import { listed } from '../../src/text.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
+import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { runReport } from '../../src/ui/results.js'
-import { reachFlags, rolloutFlags, rolloutOptions } from '../../src/ui/run-flags.js'
+import { reachFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/ui/run-flags.js'
 import { withRun } from '../../src/ui/with-run.js'
 
 export default class NodeRemove extends CertletCommand {
@@ -19,13 +19,14 @@ export default class NodeRemove extends CertletCommand {
   ]
   static override strict = false
   static override args = {
-    name: Args.string({ required: true, ignoreStdin: true, description: 'The nodes to remove.' }),
+    name: Args.string({ ignoreStdin: true, description: 'The nodes to remove.' }),
   }
   static override flags = {
     restore: Flags.boolean({ summary: 'Leave the node with plain self-signed files, as before certlet.' }),
     force: Flags.boolean({ summary: 'Go on although the last known copy of the CA key is lost, or a guard objects.' }),
     ...rolloutFlags,
     ...reachFlags,
+    ...kubeFlags,
     'ca-key-file': caKeyFileFlag,
     'dry-run': dryRunFlag,
   }
@@ -33,12 +34,13 @@ export default class NodeRemove extends CertletCommand {
   protected async report(): Promise<Report> {
     const { argv, flags } = await this.parse(NodeRemove)
     const options = {
-      restore: flags.restore === true,
+      restore: flags.restore === true || flags.resume === true,
       force: flags.force === true,
       caKeyFile: flags['ca-key-file'],
+      ...selectionOf(argv, flags, { all: false }),
       ...rolloutOptions(flags),
     }
-    const done = await withRun(flags, (run) => remove(run, selectNodes(run.folder, argv.map(String)), options))
+    const done = await withRun(flags, (run) => remove(run, options), { askCluster: options.restore })
     const { json, text, failed } = runReport(done, flags['dry-run'] === true)
     const lines = flags['dry-run'] || failed ? [text] : []
     if (done.removed.length > 0) lines.push(`Removed ${listed(done.removed)}.`)

@@ -8,7 +8,7 @@ import type { RemoteNode } from './remote-node.js'
 /** The CAs of this cluster folder. */
 export interface OwnCas {
   /** The signing CA first. */
-  bundle: readonly Certificate[]
+  bundle: readonly [Certificate, ...Certificate[]]
   /** True also of a CA that the folder had once. */
   everHad(ca: Certificate): boolean
 }
@@ -59,7 +59,7 @@ export class CaFiles {
 
   constructor(facts: CaFacts, { cas, controlPlane, key }: CaWish) {
     const held = ownerOfHeldKey(facts, cas)
-    const inPlace = key !== undefined && held !== undefined && held.fingerprint === cas.bundle[0]?.fingerprint
+    const inPlace = key !== undefined && held !== undefined && held.fingerprint === cas.bundle[0].fingerprint
     // A key of unknown origin, or of an earlier CA, may be the only copy.
     const inTheWay = key !== undefined && facts.hasKey && !inPlace
     const aside = inTheWay || foreignCa(facts, cas) !== undefined

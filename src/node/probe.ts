@@ -80,3 +80,8 @@ export class Probe {
 async function handshake(stream: Duplex, timeoutMs: number): Promise<Certificate[]> {
   return (await servedChain(stream, timeoutMs)).map((der) => certificateFromDer(der))
 }
+
+/** What the kubelet serves, if it serves anything. */
+export async function lookIfListening(node: RemoteNode, outline: Outline): Promise<Sighting | undefined> {
+  return outline.listener ? new Probe(node, outline).look().catch(() => undefined) : undefined
+}

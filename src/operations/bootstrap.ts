@@ -28,7 +28,7 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
     record: () => recordNode(run, spec),
   })
   const serve = (): Promise<RunReport> =>
-    rollOut(run, [spec], ALONE, { work: (node, visit) => renewal.renew(node, visit), anyMachine: replace })
+    rollOut(run, spec, ALONE, { work: (node, visit) => renewal.renew(node, visit), anyMachine: replace })
   const report = await serve()
 
   const { progress, readOnly } = run.options

@@ -39,7 +39,7 @@ export function refuseLosingLastKey(run: Run, from: readonly NodeSpec[], keyFile
   const holders = nodes.filter(({ name }) => memory.get(name).holdsCaKey)
   const [last] = holders
   const [ca] = run.cas.bundle
-  if (!last || !ca || holders.some(({ name }) => !from.some((spec) => spec.name === name))) return
+  if (!last || holders.some(({ name }) => !from.some((spec) => spec.name === name))) return
   try {
     readMatchingKey(dir, keyFile, ca)
   } catch (cause) {

@@ -1,3 +1,4 @@
+import type { NodeMemory } from '../cluster/model.js'
 import type { Facts } from '../node/facts.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import type { Certificate } from '../x509/certificate.js'
@@ -40,6 +41,10 @@ export async function rememberPair(
   })
 }
 
-function machine(run: Run, node: RemoteNode): { pin: string; address: string | undefined } {
-  return { pin: node.transport.identity, address: run.addressOf(node) }
+function machine(run: Run, node: RemoteNode): NodeMemory {
+  return {
+    pin: node.transport.identity,
+    address: run.addressOf(node),
+    nodeAddresses: run.nodeAddresses(node.spec.name),
+  }
 }

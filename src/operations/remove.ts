@@ -2,13 +2,14 @@ import type { NodeSpec } from '../cluster/model.js'
 import { asCertletError } from '../errors.js'
 import { takeCaKeyBack } from '../node/ca-files.js'
 import { inParallel } from '../rollout/limits.js'
+import { Agenda, type AgendaOptions } from './agenda.js'
 import { refuseLosingLastKey } from './ca-sync.js'
 import { restoreNode } from './restore.js'
 import type { NodeResult, RunReport } from './result.js'
 import { type RolloutOptions, rollOut } from './roll-out.js'
 import { LANES, type Run } from './run.js'
 
-export interface RemoveOptions extends RolloutOptions {
+export interface RemoveOptions extends RolloutOptions, AgendaOptions {
   restore: boolean
   force: boolean
   caKeyFile: string | undefined
@@ -18,14 +19,20 @@ export interface RemoveReport extends RunReport {
   removed: string[]
 }
 
-export async function remove(run: Run, specs: readonly NodeSpec[], options: RemoveOptions): Promise<RemoveReport> {
-  if (!options.force) refuseLosingLastKey(run, specs, options.caKeyFile)
+export async function remove(run: Run, options: RemoveOptions): Promise<RemoveReport> {
+  const agenda = new Agenda(run.folder, 'node remove --restore', options, { force: options.force })
+  const { force } = agenda.options
+  if (!force) refuseLosingLastKey(run, agenda.specs, options.caKeyFile)
   const report = options.restore
-    ? await rollOut(run, specs, options, { work: (node, visit) => restoreNode(run, node, visit, options.force) })
-    : { nodes: await inParallel(specs, LANES, (spec) => release(run, spec)), stopped: undefined }
+    ? await rollOut(run, agenda, options, { work: (node, visit) => restoreNode(run, node, visit, force) })
+    : {
+        nodes: await inParallel(agenda.specs, LANES, (spec) => release(run, spec)),
+        stopped: undefined,
+        resumable: false,
+      }
   if (run.options.readOnly) return { ...report, removed: [] }
   const removed = report.nodes
-    .filter(({ error, outcome }) => !error && outcome !== 'not-started')
+    .filter(({ error, outcome }) => (!error || error.code === 'pods-not-ready') && outcome !== 'not-started')
     .map(({ name }) => name)
   await forgetNodes(run, removed)
   return { ...report, removed }

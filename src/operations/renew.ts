@@ -1,20 +1,21 @@
 import type { Authority } from '../authority/authority.js'
 import { localAuthority } from '../authority/local.js'
 import { readSigningCa, type SigningCa } from '../cluster/ca-store.js'
-import { asCertletError, type CertletError } from '../errors.js'
+import { asCertletError, type CertletError, codeOf } from '../errors.js'
 import type { Facts } from '../node/facts.js'
 import { PairChange, restartPlan } from '../node/pair-change.js'
-import { Probe, type Sighting } from '../node/probe.js'
+import { lookIfListening, type Sighting } from '../node/probe.js'
 import type { Prepared, RemoteNode } from '../node/remote-node.js'
 import type { Certificate } from '../x509/certificate.js'
 import { planCaFiles, syncCaFiles } from './ca-sync.js'
 import { type Decision, decide, guard, type RenewOptions, restartObstacle } from './decide.js'
+import { INTERRUPTED, proveInterrupted } from './interrupted.js'
 import { rememberMachine, rememberPair, reserveNames } from './memory.js'
 import { judgeNeed, type Need, type NeedPolicy, overdueRestart } from './need.js'
 import { removeStore } from './restore.js'
 import { type NodeResult, resultOf, summarise } from './result.js'
-import type { Visit } from './roll-out.js'
 import type { Run } from './run.js'
+import type { Visit } from './visit.js'
 
 export interface RenewPolicy {
   /** Given, a node that needs nothing is left as it is. */
@@ -43,9 +44,11 @@ export class Renewal {
 
   async renew(node: RemoteNode, visit: Visit): Promise<NodeResult> {
     const { readOnly } = this.run.options
-    if (!this.policy.onlyIfNeeded && !readOnly) return this.#replace(node, visit)
+    if (!this.policy.onlyIfNeeded && !readOnly && !visit.interrupted) return this.#replace(node, visit)
     visit.step('looking')
     const facts = await node.inspect()
+    const served = await proveInterrupted(node, visit, facts)
+    if (served) return this.#complete(node, facts, visit, served)
     const need = await this.#need(node, facts)
     if (need && !need.renew) return this.#keep(node, facts, visit, need)
     return readOnly ? this.#plan(node, facts, visit, need?.reason) : this.#replace(node, visit, need?.reason)
@@ -53,6 +56,14 @@ export class Renewal {
 
   async #replace(node: RemoteNode, visit: Visit, reason?: string): Promise<NodeResult> {
     await visit.takeTurn()
+    // The commit of a run that was killed can land between this one's two commands.
+    return this.#install(node, visit, reason).catch((error: unknown) => {
+      if (codeOf(error) !== 'changed-meanwhile') throw error
+      return this.#install(node, visit, reason)
+    })
+  }
+
+  async #install(node: RemoteNode, visit: Visit, reason: string | undefined): Promise<NodeResult> {
     visit.step('making a key')
     const prepared = await node.prepare(this.run.folder.settings.keyType)
     const { facts, generation, key } = prepared
@@ -100,12 +111,12 @@ export class Renewal {
     guard(this.run, node, facts, this.options)
     const memory = this.run.folder.memory.get(node.spec.name)
     const policy = { ...this.policy.onlyIfNeeded, obstacle: restartObstacle(facts, this.options) }
-    return judgeNeed(facts, await look(node, facts), this.run.expected(node, facts), memory, policy)
+    return judgeNeed(facts, await lookIfListening(node, facts), this.run.expected(node, facts), memory, policy)
   }
 
   async #overdue(node: RemoteNode, facts: Facts): Promise<CertletError | undefined> {
     const obstacle = restartObstacle(facts, this.options)
-    return obstacle === undefined ? undefined : overdueRestart(await look(node, facts), obstacle, new Date())
+    return obstacle === undefined ? undefined : overdueRestart(await lookIfListening(node, facts), obstacle, new Date())
   }
 
   /** The certificate stays. The records and the CA files may still be behind, as after a run that was killed. */
@@ -116,6 +127,15 @@ export class Renewal {
     if (this.run.options.readOnly)
       return { ...result, plan: planCaFiles(this.run, node, facts.ca, this.#ca.keyPem).plan }
     return this.#finish(node, facts, visit, result, () => rememberMachine(this.run, node, facts))
+  }
+
+  /** An interrupted run made the change, and only what follows it is left. */
+  async #complete(node: RemoteNode, facts: Facts, visit: Visit, proof: Sighting): Promise<NodeResult> {
+    const { name } = node.spec
+    if (this.run.options.readOnly) return { name, outcome: 'not-started', detail: INTERRUPTED, plan: [] }
+    await visit.settleAgain()
+    const result = { ...resultOf(name, { state: 'proven', proof }, 'rotated'), detail: INTERRUPTED }
+    return this.#finish(node, facts, visit, result, () => rememberPair(this.run, node, facts, proof.chain[0], true))
   }
 
   #plan(node: RemoteNode, facts: Facts, visit: Visit, reason: string | undefined): NodeResult {
@@ -147,8 +167,4 @@ export class Renewal {
       return { ...result, error: asCertletError(error) }
     }
   }
-}
-
-async function look(node: RemoteNode, facts: Facts): Promise<Sighting | undefined> {
-  return facts.listener ? new Probe(node, facts).look().catch(() => undefined) : undefined
 }

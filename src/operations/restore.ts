@@ -8,8 +8,8 @@ import type { Parameters } from '../node/script.js'
 import { type Certificate, toPem } from '../x509/certificate.js'
 import type { NodeResult } from './result.js'
 import { returnTo } from './return-to.js'
-import type { Visit } from './roll-out.js'
 import type { Run } from './run.js'
+import type { Visit } from './visit.js'
 
 const LEAVE = "remove certlet's files and the CA's"
 

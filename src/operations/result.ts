@@ -32,6 +32,8 @@ export interface NodeResult {
 export interface RunReport {
   nodes: NodeResult[]
   stopped: StopReason | undefined
+  /** Whether the journal has it. */
+  resumable: boolean
 }
 
 /** Where a run says what it is doing. */

@@ -3,9 +3,10 @@ import type { Facts } from '../node/facts.js'
 import { halfDoneUpgrade } from '../node/guards.js'
 import { type Destination, PairChange } from '../node/pair-change.js'
 import type { RemoteNode } from '../node/remote-node.js'
+import { INTERRUPTED, proveInterrupted } from './interrupted.js'
 import { type NodeResult, resultOf } from './result.js'
-import type { Visit } from './roll-out.js'
 import type { Run } from './run.js'
+import type { Visit } from './visit.js'
 
 export interface Return extends Destination {
   /** The first step of the plan. */
@@ -26,6 +27,11 @@ export async function returnTo(
   const change = new PairChange(node, facts, to, !halfDone)
   const detail = halfDone && `not restarted: ${halfDone}`
   if (run.options.readOnly) return { name, outcome: 'not-started', detail, plan: [to.description, ...change.plan] }
+  const proof = await proveInterrupted(node, visit, facts)
+  if (proof) {
+    await visit.settleAgain()
+    return { ...resultOf(name, { state: 'proven', proof }, 'rolled-back'), detail: INTERRUPTED }
+  }
   const applied = await visit.apply(change)
   if (applied.state !== 'undone') return { ...resultOf(name, applied, 'rolled-back'), detail }
   const { code, message, hint } = applied.error

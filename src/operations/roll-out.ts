@@ -1,69 +1,20 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import type { NodeSpec } from '../cluster/model.js'
-import { asCertletError } from '../errors.js'
-import { type Applied, applyChange, type Change } from '../node/change.js'
+import { asCertletError, messageOf } from '../errors.js'
 import type { RemoteNode } from '../node/remote-node.js'
-import { Gate, type Turn, type Verdict } from '../rollout/gate.js'
+import { Gate } from '../rollout/gate.js'
 import { inParallel, type WindowSize, windowOf } from '../rollout/limits.js'
+import { Agenda } from './agenda.js'
 import type { NodeResult, RunReport } from './result.js'
 import { LANES, type Run } from './run.js'
+import { NotStarted, Visit, type Waits } from './visit.js'
 
-export interface RolloutOptions {
+export interface RolloutOptions extends Waits {
   maxUnavailable: WindowSize
   maxFailures: number
-  settleMs: number
 }
 
 /** For a command that changes one node. */
-export const ALONE: RolloutOptions = { maxUnavailable: { nodes: 1 }, maxFailures: 1, settleMs: 0 }
-
-const VERDICTS: Record<Applied<unknown>['state'], Verdict> = {
-  proven: 'proven',
-  staged: 'untouched',
-  undone: 'failed',
-  unsure: 'stranded',
-}
-
-class NotStarted extends Error {}
-
-/** One node's part in a rollout. */
-export class Visit {
-  verdict: Verdict = 'untouched'
-  readonly warnings: string[] = []
-
-  constructor(
-    private readonly run: Run,
-    private readonly name: string,
-    private readonly turn: Turn,
-    private readonly settleMs: number,
-  ) {}
-
-  step(doing: string): void {
-    this.run.options.progress.step(this.name, doing)
-  }
-
-  /** Waits for a place in the window. If the run stops first, the node's work ends here. */
-  async takeTurn(): Promise<void> {
-    this.step('waiting')
-    if (!(await this.turn.take())) throw new NotStarted()
-  }
-
-  async apply<Proof>(change: Change<Proof>): Promise<Applied<Proof>> {
-    await this.takeTurn()
-    const applied = await applyChange(change, { step: (doing) => this.step(doing), settle: () => this.#settle() })
-    this.verdict = VERDICTS[applied.state]
-    return applied
-  }
-
-  // Some seconds after a restart a kubelet marks its pods unready, so many restarts at once can empty a Service.
-  async #settle(): Promise<boolean> {
-    const { unneeded } = this.turn
-    if (this.settleMs === 0 || unneeded.aborted) return false
-    this.step('settling')
-    await sleep(this.settleMs, undefined, { signal: unneeded }).catch(() => {})
-    return true
-  }
-}
+export const ALONE: RolloutOptions = { maxUnavailable: { nodes: 1 }, maxFailures: 1, settleMs: 0, readyTimeoutMs: 0 }
 
 export interface Job {
   work(node: RemoteNode, visit: Visit): Promise<NodeResult>
@@ -72,35 +23,44 @@ export interface Job {
   anyMachine?: boolean
 }
 
-/** Takes nodes through a job: a canary, then a sliding window, until done or past the failure budget. */
-export async function rollOut(
-  run: Run,
-  specs: readonly NodeSpec[],
-  { maxUnavailable, maxFailures, settleMs }: RolloutOptions,
-  { work, canary = true, anyMachine = false }: Job,
-): Promise<RunReport> {
-  const { progress, interrupt } = run.options
-  const window = windowOf(maxUnavailable, specs.length)
-  const gate = new Gate(specs.length, { window, maxFailures, canary })
+/**
+ * Takes nodes through a job: a canary, then a sliding window, until done or past the failure budget.
+ * A single node, given as it is, leaves nothing in the journal.
+ */
+export async function rollOut(run: Run, who: Agenda | NodeSpec, options: RolloutOptions, job: Job): Promise<RunReport> {
+  const { progress, interrupt, readOnly } = run.options
+  const specs = who instanceof Agenda ? who.specs : [who]
+  const agenda = who instanceof Agenda ? who : undefined
+  const window = windowOf(options.maxUnavailable, specs.length)
+  const gate = new Gate(specs.length, { window, maxFailures: options.maxFailures, canary: job.canary ?? true })
+  const line = {
+    anyMachine: job.anyMachine ?? false,
+    holdMs: options.settleMs && options.settleMs + options.readyTimeoutMs,
+  }
   if (interrupt.aborted) gate.stop('interrupted')
   interrupt.addEventListener('abort', () => gate.stop('interrupted'))
+  if (!readOnly) await agenda?.open()
   progress.begin(specs.length)
 
   const nodes = await inParallel(specs, Math.max(window, LANES), async (spec): Promise<NodeResult> => {
     const { name } = spec
     if (gate.stopped) return { name, outcome: 'not-started' }
     const turn = gate.enter()
-    const visit = new Visit(run, name, turn, settleMs)
+    const visit = new Visit(run, name, turn, options, agenda)
     const result = await run
-      .visit(spec, (node) => work(node, visit), { anyMachine, settleMs })
+      .visit(spec, (node) => job.work(node, visit), line)
       .catch((error: unknown): NodeResult => {
         if (error instanceof NotStarted) return { name, outcome: 'not-started' }
         return { name, outcome: 'failed', error: asCertletError(error) }
       })
-    result.warnings = visit.warnings
     turn.leave(visit.verdict)
-    progress.finish(name, result)
-    return result
+    if (!readOnly && !result.error && result.outcome !== 'not-started') {
+      await agenda?.noteDone(name).catch((error: unknown) => visit.warnings.push(`not journalled: ${messageOf(error)}`))
+    }
+    const { leftOut, ...kept } = { ...result, error: result.error ?? visit.podTrouble, warnings: visit.warnings }
+    // A node can have thousands of addresses left out, and they are only ever shown here.
+    progress.finish(name, { ...kept, leftOut: leftOut ?? [] })
+    return kept
   })
-  return { nodes, stopped: gate.stopped }
+  return { nodes: [...(agenda?.finished ?? []), ...nodes], stopped: gate.stopped, resumable: agenda !== undefined }
 }

@@ -1,33 +1,33 @@
-import type { NodeSpec } from '../cluster/model.js'
 import { CertletError } from '../errors.js'
 import { anothersName, judgeChain } from '../node/health.js'
 import type { RemoteNode } from '../node/remote-node.js'
+import { Agenda, type AgendaOptions } from './agenda.js'
 import { rememberPair } from './memory.js'
 import type { NodeResult, RunReport } from './result.js'
 import { returnTo } from './return-to.js'
-import { type RolloutOptions, rollOut, type Visit } from './roll-out.js'
+import { type RolloutOptions, rollOut } from './roll-out.js'
 import type { Run } from './run.js'
+import type { Visit } from './visit.js'
 
-export interface RollbackOptions extends RolloutOptions {
+export interface RollbackOptions extends RolloutOptions, AgendaOptions {
   force: boolean
 }
 
-const ROTATE_INSTEAD = 'Give it a new one with: certlet certs rotate NAME'
-
-export function rollback(run: Run, specs: readonly NodeSpec[], options: RollbackOptions): Promise<RunReport> {
-  return rollOut(run, specs, options, { work: (node, visit) => rollBackNode(run, node, visit, options.force) })
+export function rollback(run: Run, options: RollbackOptions): Promise<RunReport> {
+  const agenda = new Agenda(run.folder, 'certs rollback', options, { force: options.force })
+  return rollOut(run, agenda, options, { work: (node, visit) => rollBackNode(run, node, visit, agenda.options.force) })
 }
 
 async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boolean): Promise<NodeResult> {
   if (!run.options.readOnly) await visit.takeTurn()
   const facts = await node.history()
-  const [leaf, ...rest] = facts.previous?.chain ?? []
-  if (!facts.previous || facts.previous.broken || !leaf) {
-    throw new CertletError(
-      'no-previous-pair',
-      'the node has no earlier pair that a kubelet could start on',
-      ROTATE_INSTEAD,
-    )
+  // An interrupted run may have gone back already, and a second step would be one too far.
+  const there = facts.current !== '' && facts.current === visit.interrupted
+  const pair = there ? { ...facts.installed, generation: facts.current } : facts.previous
+  const [leaf, ...rest] = pair?.chain ?? []
+  if (!pair || pair.broken || !leaf) {
+    const hint = 'Give it a new one with: certlet certs rotate NAME'
+    throw new CertletError('no-previous-pair', 'the node has no earlier pair that a kubelet could start on', hint)
   }
   const expected = run.expected(node, facts)
   const { status, detail } = judgeChain([leaf, ...rest], expected)
@@ -39,7 +39,7 @@ async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boo
   }
   if (objection || status === 'san-drift') visit.warnings.push(`the earlier certificate ${objection ?? detail}`)
   const description = `go back to the certificate with serial ${leaf.serial}`
-  const result = await returnTo(run, node, visit, facts, { ...facts.previous, description, force })
+  const result = await returnTo(run, node, visit, facts, { ...pair, description, force })
   // The names of a certificate that this folder did not sign are only the node's word.
   if (!result.error && !result.plan && signedHere) {
     await rememberPair(run, node, facts, leaf, result.outcome === 'rolled-back')

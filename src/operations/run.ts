@@ -1,4 +1,5 @@
 import { caCautions, readBundle } from '../cluster/ca-store.js'
+import { readClusterRecord } from '../cluster/cluster-record.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { InputError } from '../errors.js'
@@ -10,6 +11,7 @@ import { chooseNames } from '../node/san-policy.js'
 import { createConnector } from '../transport/connector.js'
 import type { Connector, Prompter, Transport } from '../transport/transport.js'
 import { Holders } from './holders.js'
+import { type ClusterView, type KubeOptions, viewClusterIfAny } from './kubernetes.js'
 import type { Progress } from './result.js'
 
 export interface RunOptions {
@@ -20,6 +22,8 @@ export interface RunOptions {
   readOnly: boolean
   prompter: Prompter | undefined
   progress: Progress
+  /** Absent for a command that never asks Kubernetes. */
+  kube?: KubeOptions | undefined
   /** Aborted by Ctrl-C. */
   interrupt: AbortSignal
 }
@@ -31,7 +35,10 @@ export const LANES = 32
 export class Run {
   readonly folder: ClusterFolder
   readonly cas: OwnCas
+  /** Where a kubeconfig is at hand and its API answers. */
+  cluster: ClusterView | undefined
   readonly #connector: Connector
+  readonly #record: ReturnType<typeof readClusterRecord>
   #holders: Holders | undefined
 
   private constructor(readonly options: RunOptions) {
@@ -46,14 +53,18 @@ export class Run {
     this.cas = { bundle, everHad }
     for (const caution of caCautions(this.folder.dir, bundle[0], this.folder.settings.certificateLifetimeMs))
       options.progress.warn(caution)
+    this.#record = readClusterRecord(this.folder.dir)
     this.#connector = createConnector(options)
   }
 
   static async during<T>(options: RunOptions, work: (run: Run) => Promise<T>): Promise<T> {
     const run = new Run(options)
     try {
+      if (options.kube)
+        run.cluster = await viewClusterIfAny(run.folder, options.kube, (text) => options.progress.warn(text))
       return await work(run)
     } finally {
+      run.cluster?.close()
       await run.#connector.close()
     }
   }
@@ -74,7 +85,7 @@ export class Run {
   async visit<T>(
     spec: NodeSpec,
     work: (node: RemoteNode) => Promise<T>,
-    { anyMachine = false, settleMs = 0 } = {},
+    { anyMachine = false, holdMs = 0 } = {},
   ): Promise<T> {
     const { timeoutMs, progress } = this.options
     let pin = anyMachine ? undefined : this.folder.memory.get(spec.name).pin
@@ -85,7 +96,7 @@ export class Run {
     }
     progress.step(spec.name, 'connecting')
     // The restart, two proofs, and the way back.
-    const leaseMs = settleMs + 6 * timeoutMs
+    const leaseMs = holdMs + 6 * timeoutMs
     const node = await RemoteNode.open(spec, this.folder.settingsOf(spec), { connect, timeoutMs, leaseMs })
     try {
       return await work(node)
@@ -98,17 +109,24 @@ export class Run {
   expected(node: RemoteNode, outline: Outline, dialled: readonly string[] = []): Expected {
     const { spec, transport } = node
     const holderOf = (name: string): string | undefined => this.holders.otherThan(spec.name, name)
+    // The record comes first, so that the names do not depend on whose kubeconfig is at hand.
+    const cluster = this.#record ?? this.cluster
     const choice = chooseNames({
       spec,
       reached: [transport.host, this.addressOf(node)],
       interfaces: outline.addresses,
-      dialled,
-      apiEndpoints: outline.apiEndpoint ? [outline.apiEndpoint] : [],
-      serviceRanges: [],
+      dialled: [...(this.nodeAddresses(spec.name) ?? []), ...dialled],
+      apiEndpoints: [outline.apiEndpoint, cluster?.apiEndpoint].filter((host) => host !== undefined),
+      serviceRanges: cluster?.serviceRanges ?? [],
       settings: this.folder.settings.sans,
       holderOf,
     })
     return { trusted: this.cas.bundle, choice, holderOf, now: new Date() }
+  }
+
+  /** Of its Node: as they are now, or else as last seen. */
+  nodeAddresses(name: string): string[] | undefined {
+    return this.cluster?.nodes.get(name)?.addresses ?? this.folder.memory.get(name).nodeAddresses
   }
 
   /** Remembered, so that an operator behind a bastion arrives at the same names as one who is not. */

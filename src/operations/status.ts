@@ -1,4 +1,3 @@
-import type { NodeSpec } from '../cluster/model.js'
 import { asCertletError, type CertletError } from '../errors.js'
 import { type Health, judgeServed } from '../node/health.js'
 import { Probe } from '../node/probe.js'
@@ -6,6 +5,7 @@ import type { RemoteNode } from '../node/remote-node.js'
 import { inParallel } from '../rollout/limits.js'
 import { type CertificateSummary, summarise } from './result.js'
 import { LANES, type Run } from './run.js'
+import { type Selection, selectNodes } from './select.js'
 
 export interface NodeStatus extends Health {
   name: string
@@ -16,18 +16,33 @@ export interface NodeStatus extends Health {
   waiting?: boolean
 }
 
+export interface StatusReport {
+  nodes: NodeStatus[]
+  /** The cluster's Linux Nodes that the folder lacks. Undefined unless all nodes were checked and the cluster asked. */
+  unknownNodes: string[] | undefined
+  caNotAfter: Date
+}
+
 const WAITING = 'a new certificate is waiting for a restart of the kubelet'
 
-export async function status(run: Run, specs: readonly NodeSpec[]): Promise<NodeStatus[]> {
+export async function status(run: Run, selection: Selection): Promise<StatusReport> {
+  const { folder, cluster } = run
   const { progress } = run.options
+  const specs = selectNodes(folder, selection)
   progress.begin(specs.length)
-  return inParallel(specs, LANES, async (spec) => {
+  const nodes = await inParallel(specs, LANES, async (spec) => {
     const found = await run
       .visit(spec, (node) => examine(run, node))
       .catch((error: unknown) => failure('unreachable', error))
     progress.finish(spec.name)
     return { name: spec.name, ...found }
   })
+  const whole = selection.names.length === 0 && selection.role === undefined
+  const strangers =
+    cluster && whole
+      ? [...cluster.nodes.values()].filter(({ name, windows }) => !windows && !folder.find(name))
+      : undefined
+  return { nodes, unknownNodes: strangers?.map(({ name }) => name), caNotAfter: run.cas.bundle[0].notAfter }
 }
 
 async function examine(run: Run, node: RemoteNode): Promise<Omit<NodeStatus, 'name'>> {

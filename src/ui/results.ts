@@ -70,7 +70,8 @@ export function errorJson(error: CertletError | undefined, name: string): object
   return error && { code: error.code, message: error.message, hint: hintFor(error, name) }
 }
 
-export function runReport({ nodes, stopped }: RunReport, dryRun: boolean): Report {
+export function runReport(report: RunReport, dryRun: boolean): Report {
+  const { nodes, stopped } = report
   const json = nodes.map(({ name, outcome, detail, proof, certificate, warnings = [], error, plan }) => ({
     name,
     outcome,
@@ -83,7 +84,7 @@ export function runReport({ nodes, stopped }: RunReport, dryRun: boolean): Repor
   }))
   return {
     json: { nodes: json, dryRun, stopped: stopped ?? null },
-    text: (dryRun ? planLines(nodes) : summaryLines(nodes, stopped)).map(printable).join('\n'),
+    text: (dryRun ? planLines(nodes) : summaryLines(report)).map(printable).join('\n'),
     failed: nodes.some(({ error, outcome, plan }) => error || (outcome === 'not-started' && !plan)),
   }
 }
@@ -97,11 +98,14 @@ function planLines(nodes: readonly NodeResult[]): string[] {
   return [...lines, 'This was a dry run: nothing was changed.']
 }
 
-function summaryLines(nodes: readonly NodeResult[], stopped: RunReport['stopped']): string[] {
-  const counts = [...groupBy(nodes, ({ outcome }) => outcome)].map(
-    ([outcome, { length }]) => `${length} ${outcome.replace('-', ' ')}`,
-  )
-  const lines = [`${plural(nodes.length, 'node')}: ${counts.join(', ')}`]
+/** "5 nodes: 4 ok, 1 stale". */
+export function tally(states: readonly string[]): string {
+  const counts = [...groupBy(states, (state) => state)].map(([state, { length }]) => `${length} ${state}`)
+  return `${plural(states.length, 'node')}${counts.length > 0 ? ': ' : ''}${counts.join(', ')}`
+}
+
+function summaryLines({ nodes, stopped, resumable }: RunReport): string[] {
+  const lines = [tally(nodes.map(({ outcome }) => outcome.replace('-', ' ')))]
   if (nodes.length === 1) return lines
   const failures = nodes.filter(({ error }) => error)
   for (const [code, group] of groupBy(failures, ({ error }) => error?.code ?? '')) {
@@ -115,9 +119,10 @@ function summaryLines(nodes: readonly NodeResult[], stopped: RunReport['stopped'
     )
   }
   if (stopped && nodes.some(({ outcome }) => outcome === 'not-started')) {
-    lines.push(
-      stopped === 'failures' ? 'Stopped: more nodes failed than --max-failures allows.' : 'Stopped by an interrupt.',
-    )
+    lines.push(stopped === 'failures' ? 'Stopped: past what --max-failures allows.' : 'Stopped by an interrupt.')
+  }
+  if (resumable && (failures.length > 0 || nodes.some(({ outcome }) => outcome === 'not-started'))) {
+    lines.push('To go on with the nodes that are left, run the command again with --resume.')
   }
   return lines
 }

@@ -1,5 +1,8 @@
 import { Flags, type Interfaces } from '@oclif/core'
+import { parseRole } from '../cluster/schema.js'
 import { DAY, HOUR, SECOND } from '../duration.js'
+import { InputError } from '../errors.js'
+import type { AgendaOptions } from '../operations/agenda.js'
 import type { RenewOptions } from '../operations/decide.js'
 import type { RolloutOptions } from '../operations/roll-out.js'
 import { MAX_WINDOW } from '../rollout/limits.js'
@@ -15,7 +18,33 @@ export const reachFlags = {
 
 export const timeoutOf = (text: string): number => parseDurationFlag('timeout', text, { min: SECOND, max: HOUR })
 
+export const roleFlag = Flags.string({
+  summary: 'Only nodes of this role: worker or control-plane.',
+  helpValue: 'ROLE',
+})
+
+/** Unless `all` is allowed, a command needs names, a role, or a run to resume. */
+export function selectionOf(
+  argv: readonly unknown[],
+  flags: { role?: string | undefined; resume?: boolean },
+  { all = true } = {},
+): AgendaOptions {
+  const resume = flags.resume === true
+  if (!all && argv.length === 0 && flags.role === undefined && !resume) {
+    throw new InputError('usage', 'no node is named', "Name the nodes, or a pattern such as 'worker-*'.")
+  }
+  return { names: argv.map(String), role: flags.role === undefined ? undefined : parseRole(flags.role), resume }
+}
+
 export const rolloutFlags = {
+  role: roleFlag,
+  resume: Flags.boolean({ summary: 'Finish the last run that has nodes left, and redo none.', helpGroup: 'ROLLOUT' }),
+  'ready-timeout': Flags.string({
+    summary: "With a kubeconfig, how long to wait after --settle for a node's pods to be Ready again.",
+    default: '5m',
+    helpValue: 'TIME',
+    helpGroup: 'ROLLOUT',
+  }),
   'max-unavailable': Flags.string({
     summary: `How many nodes may change at once: a number or a percentage, at most ${MAX_WINDOW} nodes.`,
     default: '10%',
@@ -44,6 +73,7 @@ export function rolloutOptions(flags: Interfaces.InferredFlags<typeof rolloutFla
       ? { percent: parseCountFlag('max-unavailable', size.slice(0, -1), 1, 100) }
       : { nodes: parseCountFlag('max-unavailable', size, 1, 1_000_000) },
     maxFailures: parseCountFlag('max-failures', flags['max-failures'], 0, 1_000_000),
+    readyTimeoutMs: parseDurationFlag('ready-timeout', flags['ready-timeout'], { min: SECOND, max: DAY }),
     settleMs: parseDurationFlag('settle', flags.settle, { min: 0, max: DAY }),
   }
 }

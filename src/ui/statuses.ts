@@ -1,18 +1,19 @@
 import { formatDuration } from '../duration.js'
 import type { Status } from '../node/health.js'
-import type { NodeStatus } from '../operations/status.js'
-import { day, printable } from '../text.js'
+import type { NodeStatus, StatusReport } from '../operations/status.js'
+import { day, listed, printable } from '../text.js'
 import { stdoutColour as colour } from './colour.js'
-import { certificateJson, errorJson, groupBy, hintFor } from './results.js'
+import { certificateJson, errorJson, groupBy, hintFor, tally } from './results.js'
 import { table } from './table.js'
 
+const SCREENFUL = 20
 const ROTATION_MENDS: readonly Status[] = ['stale', 'expired', 'untrusted', 'san-drift', 'expiring']
 
 export function statusJson({ name, status, certificate, detail, error }: NodeStatus): object {
   return { name, status, ...certificateJson(certificate), detail: detail ?? null, error: errorJson(error, name) }
 }
 
-export function statusText(nodes: readonly NodeStatus[], verbose: boolean): string {
+export function statusText({ nodes, unknownNodes = [] }: StatusReport, verbose: boolean): string {
   const rows = nodes.map(({ name, status, certificate, detail }) => [
     name,
     { text: status, paint: status === 'ok' ? colour.green : status === 'expiring' ? colour.yellow : colour.red },
@@ -26,6 +27,10 @@ export function statusText(nodes: readonly NodeStatus[], verbose: boolean): stri
   )
   if (nodes.some(({ status, waiting }) => !waiting && ROTATION_MENDS.includes(status)))
     advice.push('To mend certificates: certlet certs rotate --if-needed')
+  if (unknownNodes.length > 0) {
+    advice.push(`The cluster also has ${listed(unknownNodes, 20)}. To record them: certlet node import --from-cluster`)
+  }
+  if (nodes.length > SCREENFUL) advice.unshift(tally(nodes.map(({ status }) => status)))
   return [table(header, rows), ...(advice.length > 0 ? ['', ...advice] : [])].join('\n')
 }
 

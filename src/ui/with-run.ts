@@ -9,13 +9,19 @@ interface RunFlags {
   'accept-new-host-key'?: boolean
   'dry-run'?: boolean
   verbose?: boolean
+  kubeconfig?: string | undefined
+  context?: string | undefined
 }
 
 const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
 const INTERRUPTED = 130
 
 /** Gives an operation its Run, and the terminal around it: progress, questions and Ctrl-C. */
-export async function withRun<T>(flags: RunFlags, work: (run: Run) => Promise<T>): Promise<T> {
+export async function withRun<T>(
+  flags: RunFlags,
+  work: (run: Run) => Promise<T>,
+  { askCluster = true } = {},
+): Promise<T> {
   const timeoutMs = timeoutOf(flags.timeout)
   const readOnly = flags['dry-run'] === true
   const progress = await ProgressDisplay.open(flags.verbose === true)
@@ -37,6 +43,7 @@ export async function withRun<T>(flags: RunFlags, work: (run: Run) => Promise<T>
     readOnly,
     prompter: terminalPrompter((ask) => progress.aside(ask)),
     progress,
+    kube: askCluster ? { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs } : undefined,
     interrupt: interrupt.signal,
   }
   try {

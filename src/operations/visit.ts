@@ -1,0 +1,104 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { formatDuration } from '../duration.js'
+import { CertletError, messageOf } from '../errors.js'
+import { type Applied, applyChange, type Change } from '../node/change.js'
+import type { Turn, Verdict } from '../rollout/gate.js'
+import { listed } from '../text.js'
+import type { Agenda } from './agenda.js'
+import type { PodWatch } from './pod-watch.js'
+import type { Run } from './run.js'
+
+export interface Waits {
+  settleMs: number
+  /** After that, for the node's pods. */
+  readyTimeoutMs: number
+}
+
+const VERDICTS: Record<Applied<unknown>['state'], Verdict> = {
+  proven: 'proven',
+  staged: 'untouched',
+  undone: 'failed',
+  unsure: 'stranded',
+}
+
+export class NotStarted extends Error {}
+
+/** One node's part in a rollout. */
+export class Visit {
+  verdict: Verdict = 'untouched'
+  readonly warnings: string[] = []
+  /** Set if the node's pods did not recover. Going back would only restart the kubelet once more. */
+  podTrouble: CertletError | undefined
+  /** The generation that an interrupted run was switching this node to. */
+  readonly interrupted: string | undefined
+
+  constructor(
+    private readonly run: Run,
+    private readonly name: string,
+    private readonly turn: Turn,
+    private readonly waits: Waits,
+    private readonly agenda: Agenda | undefined,
+  ) {
+    this.interrupted = agenda?.interrupted(name)
+  }
+
+  step(doing: string): void {
+    this.run.options.progress.step(this.name, doing)
+  }
+
+  /** Waits for a place in the window. If the run stops first, the node's work ends here. */
+  async takeTurn(): Promise<void> {
+    this.step('waiting')
+    if (!(await this.turn.take())) throw new NotStarted()
+  }
+
+  async apply<Proof>(change: Change<Proof>): Promise<Applied<Proof>> {
+    await this.takeTurn()
+    const [pods] = await Promise.all([this.#watchPods(), this.agenda?.noteSwitching(this.name, change.mark)])
+    const applied = await applyChange(change, { step: (doing) => this.step(doing), settle: () => this.#settle(pods) })
+    this.verdict = this.podTrouble ? 'stranded' : VERDICTS[applied.state]
+    return applied
+  }
+
+  /** For a node whose change an interrupted run made, and this one has proven. It may have restarted a moment ago. */
+  async settleAgain(): Promise<void> {
+    await this.takeTurn()
+    await this.#settle(await this.#watchPods())
+    this.verdict = this.podTrouble ? 'stranded' : 'proven'
+  }
+
+  get #mustWait(): boolean {
+    return this.waits.settleMs > 0 && !this.turn.unneeded.aborted
+  }
+
+  async #watchPods(): Promise<PodWatch | undefined> {
+    if (!this.run.cluster || !this.#mustWait) return undefined
+    const { watchPods } = await import('./pod-watch.js')
+    return watchPods(this.run.cluster, this.name).catch((error: unknown) => this.#withoutPods(error))
+  }
+
+  // Some seconds after a restart a kubelet marks its pods unready, so many restarts at once can empty a Service.
+  async #settle(pods: PodWatch | undefined): Promise<boolean> {
+    if (!this.#mustWait) return false
+    const { settleMs, readyTimeoutMs: timeoutMs } = this.waits
+    const signal = this.turn.unneeded
+    this.step('settling')
+    await sleep(settleMs, undefined, { signal }).catch(() => {})
+    const unready = await pods
+      ?.recovered({ timeoutMs, signal, step: (doing) => this.step(doing) })
+      .catch((error: unknown) => this.#withoutPods(error))
+    if (unready?.length) {
+      this.podTrouble = new CertletError(
+        'pods-not-ready',
+        `pods were not Ready again within ${formatDuration(timeoutMs)}: ${listed(unready, 5)}`,
+        'See why with kubectl describe pod, then go on with --resume.',
+      )
+    }
+    return true
+  }
+
+  #withoutPods(error: unknown): undefined {
+    this.warnings.push(`its pods were not waited for: ${messageOf(error)}`)
+    return undefined
+  }
+}

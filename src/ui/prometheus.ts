@@ -1,0 +1,25 @@
+import { Gauge, Registry } from 'prom-client'
+import { SECOND } from '../duration.js'
+import type { StatusReport } from '../operations/status.js'
+
+const seconds = (date: Date): number => Math.floor(date.getTime() / SECOND)
+
+/** A status in the text format that node_exporter's textfile collector reads. */
+export async function prometheusText({ nodes, unknownNodes, caNotAfter }: StatusReport): Promise<string> {
+  const registry = new Registry()
+  const gauge = (name: string, help: string, ...labelNames: string[]): Gauge =>
+    new Gauge({ name: `certlet_${name}`, help, labelNames, registers: [registry] })
+  const ok = gauge('node_ok', "1 if the node's status is ok, else 0.", 'node')
+  const state = gauge('node_status', "Always 1; the label holds the node's status.", 'node', 'status')
+  const expiry = gauge('certificate_expiry_timestamp_seconds', 'When the served certificate expires.', 'node')
+  for (const { name: node, status, certificate } of nodes) {
+    ok.set({ node }, Number(status === 'ok'))
+    state.set({ node, status }, 1)
+    if (certificate) expiry.set({ node }, seconds(certificate.notAfter))
+  }
+  // Absent, not zero, where the cluster was not asked.
+  if (unknownNodes) gauge('unknown_nodes', 'Nodes of the cluster that certlet does not know.').set(unknownNodes.length)
+  gauge('ca_expiry_timestamp_seconds', 'When the kubelet CA expires.').set(seconds(caNotAfter))
+  gauge('last_check_timestamp_seconds', 'When this status was taken.').set(seconds(new Date()))
+  return (await registry.metrics()).trimEnd()
+}
