@@ -1,0 +1,62 @@
+import { Args, Flags } from '@oclif/core'
+import { FORMATS } from '../../src/cluster/inventory/model.js'
+import { readInventory } from '../../src/cluster/inventory/read.js'
+import { checkNode } from '../../src/cluster/schema.js'
+import { InputError } from '../../src/errors.js'
+import { importCluster, importNodes } from '../../src/operations/import.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
+import { importReport } from '../../src/ui/imports.js'
+import { kubeFlags } from '../../src/ui/kube-flags.js'
+import { givenFields, loginFlags } from '../../src/ui/node-flags.js'
+import { reachFlags } from '../../src/ui/run-flags.js'
+import { withRun } from '../../src/ui/with-run.js'
+
+export default class NodeImport extends CertletCommand {
+  static override summary = 'Record many nodes from an inventory or from the cluster.'
+  static override description =
+    'Reads Ansible INI and YAML, ansible-inventory --list, kubectl get nodes -o json or yaml, CSV, and a plain list ' +
+    'of hosts. It touches no node: certs rotate then serves them. The login flags are defaults, for what neither ' +
+    'the source nor the recorded entry says.'
+  static override examples = [
+    '<%= config.bin %> node import inventory/prod/hosts.ini --dry-run',
+    '<%= config.bin %> node import nodes.csv --user ops --bastion jump.example.com',
+    'ansible-inventory -i aws_ec2.yml --list | <%= config.bin %> node import -',
+    '<%= config.bin %> node import --from-cluster --user ops --prune',
+  ]
+  static override args = {
+    file: Args.string({ ignoreStdin: true, description: 'The inventory, or - for standard input.' }),
+  }
+  static override flags = {
+    format: Flags.option({ options: FORMATS })({
+      summary: 'The syntax of the file, if it is not detected.',
+      exclusive: ['from-cluster'],
+    }),
+    'from-cluster': Flags.boolean({ summary: "Read the cluster's Nodes through a kubeconfig." }),
+    prune: Flags.boolean({ summary: 'Forget the recorded nodes that the source lacks.' }),
+    ...loginFlags,
+    ...kubeFlags,
+    timeout: Flags.string({ ...reachFlags.timeout, summary: 'The longest wait for one answer of the API server.' }),
+    'ca-key-file': caKeyFileFlag,
+    'dry-run': dryRunFlag,
+  }
+
+  protected async report(): Promise<Report> {
+    const { args, flags } = await this.parse(NodeImport)
+    if ((args.file === undefined) === !flags['from-cluster']) {
+      const cause = args.file === undefined ? 'nothing says what to import' : 'there are two sources to import'
+      throw new InputError('usage', cause, 'Give a file, - for standard input, or --from-cluster.')
+    }
+    const defaults = givenFields(flags, flags.dir)
+    // Checked apart, so that a bad flag is not blamed on a line of the file.
+    checkNode({ name: 'node', target: 'node', role: 'worker', via: 'ssh', extraSans: [], ...defaults })
+    const options = { defaults, prune: flags.prune === true, caKeyFile: flags['ca-key-file'] }
+    const source = args.file === undefined ? undefined : await readInventory(args.file, { format: flags.format, defaults })
+    const report = await withRun(flags, (run) => {
+      if (source) return importNodes(run, source, options)
+      const { kubeconfig, context } = flags
+      return importCluster(run, { kubeconfig, context, timeoutMs: run.options.timeoutMs }, options)
+    })
+    return importReport(report, defaults, flags['dry-run'] === true)
+  }
+}

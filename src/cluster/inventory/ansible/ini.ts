@@ -1,0 +1,77 @@
+import { quoted } from '../../../text.js'
+import { statementsOf, withoutComment } from '../lines.js'
+import { type Place, refusal } from '../model.js'
+import { type Group, Groups } from './groups.js'
+import { isWanted, type Variable } from './variables.js'
+import { splitWords } from './words.js'
+
+/** Neither an address in brackets nor a range. */
+export const SECTION = /^\[\s*([^:[\]\s]+)\s*(?::\s*([a-z]\w+)\s*)?\]\s*(?:[#;].*)?$/i
+
+export function parseIni(text: string, file: string): Groups {
+  const groups = new Groups()
+  const declared = new Set(['all', 'ungrouped'])
+  let group = groups.group('ungrouped', { file })
+  let read = readHost
+  for (const [statement, place] of statementsOf(text, file)) {
+    const [, name, kind = 'hosts'] = SECTION.exec(statement) ?? []
+    if (name === undefined) {
+      if (/^\[[^\]:]*(?::[a-z]{2,})?\]?$/i.test(statement))
+        throw refusal(place, 'this is not a section', 'Write [group], [group:vars] or [group:children].')
+      read(groups, group, statement, place)
+      continue
+    }
+    const reader = READERS.get(kind)
+    if (!reader) throw refusal(place, `a section cannot be of the kind ${quoted(kind)}`, 'Use :vars or :children.')
+    read = reader
+    group = groups.group(name, place)
+    if (kind !== 'vars') declared.add(name)
+  }
+  // A slip in a group's name would quietly cost its hosts their role or their login.
+  for (const { name, place } of groups.byName.values()) {
+    if (!declared.has(name))
+      throw refusal(place, `the group ${quoted(name)} has no section`, 'Correct the name, or add an empty section.')
+  }
+  return groups
+}
+
+function readHost(groups: Groups, group: Group, statement: string, place: Place): void {
+  const words = splitWords(statement)
+  if (!words) throw refusal(place, 'a quote is not closed', 'Close it on the same line.')
+  const [pattern = '', ...settings] = words
+  if (pattern.includes('='))
+    throw refusal(place, 'a variable stands where a host should', 'Put it after a host, or under [GROUP:vars].')
+  const variables = settings.flatMap((setting) => assignment(setting, place))
+  groups.addHosts(pattern, group, variables, place)
+}
+
+function readVariable(_: Groups, group: Group, statement: string, place: Place): void {
+  for (const variable of assignment(statement, place)) group.variables.set(variable.name, variable)
+}
+
+function readChild(groups: Groups, group: Group, statement: string, place: Place): void {
+  const name = withoutComment(statement)
+  if (/[\s:=\]]/.test(name)) throw refusal(place, 'this is not the name of a group', 'Under :children, list groups.')
+  groups.group(name, place).parents.add(group)
+}
+
+const READERS = new Map([
+  ['hosts', readHost],
+  ['vars', readVariable],
+  ['children', readChild],
+])
+
+function assignment(text: string, place: Place): Variable[] {
+  const split = text.indexOf('=')
+  if (split < 1)
+    throw refusal(place, 'something here is not NAME=VALUE', 'Put no spaces around "=", and quote a value with spaces.')
+  const name = text.slice(0, split).trim()
+  return isWanted(name) ? [{ name, value: literal(text.slice(split + 1).trim()), place }] : []
+}
+
+/** Ansible reads a value as a Python literal where it is one. */
+function literal(text: string): string | null {
+  const inQuotes = /^(["'])((?:(?!\1)[^\\]|\\.)*)\1\s*(?:[#;].*)?$/.exec(text)?.[2]
+  if (inQuotes !== undefined) return inQuotes.replace(/\\(["'\\])/g, '$1')
+  return text === 'None' ? null : withoutComment(text)
+}

@@ -1,0 +1,29 @@
+import { splitWords } from './words.js'
+
+export const MENTIONS_JUMP = /proxy(?:jump|command)|(?:^|\s)-J/i
+
+/**
+ * The one jump host in ssh's arguments, as [user@]host[:port]: from -J, ProxyJump, or a ProxyCommand that is a plain
+ * "ssh -W %h:%p HOST". Null where they ask for none, and undefined for anything that needs more than a bastion.
+ */
+export function jumpIn(sshArguments: string): string | null | undefined {
+  const words = splitWords(sshArguments) ?? []
+  for (const [index, word] of words.entries()) {
+    const [, flag, attached] = /^-([Jo])(.*)$/s.exec(word) ?? []
+    const value = attached || (words[index + 1] ?? '')
+    const [, option = '', setting = ''] = flag === 'o' ? (/^(\w+)[\s=]+(.*)$/s.exec(value) ?? []) : []
+    if (/^proxy(?:jump|command)$/i.test(option) && setting === 'none') return null
+    if (/^proxycommand$/i.test(option)) return jumpOfCommand(setting)
+    const jump = flag === 'J' ? value : /^proxyjump$/i.test(option) ? setting : undefined
+    if (jump !== undefined) return jump.includes(',') ? undefined : jump.replace(/^ssh:\/\//, '')
+  }
+  return undefined
+}
+
+function jumpOfCommand(command: string): string | undefined {
+  const rest = ` ${(splitWords(command) ?? []).join(' ')} `.replace(/ -q(?= )/g, '')
+  const port = / -p ?(\d+) /.exec(rest)?.[1]
+  const forwarding = / -W (?:%h|\[%h\]):%p(?= )/
+  const host = /^ ssh ([^\s-]\S*) $/.exec(rest.replace(forwarding, '').replace(/ -p ?\d+(?= )/, ''))?.[1]
+  return host !== undefined && forwarding.test(rest) ? host + (port ? `:${port}` : '') : undefined
+}

@@ -1,0 +1,102 @@
+import { existsSync } from 'node:fs'
+import { resolve } from 'node:path'
+import { quoted } from '../../../text.js'
+import { parseSanList } from '../../../x509/names.js'
+import { parseBastion, parseLine, parseTarget, parseUser } from '../../values.js'
+import { parsePort, parseSwitch } from '../fields.js'
+import { at, type Fields, refusal, where } from '../model.js'
+import { jumpIn, MENTIONS_JUMP } from './jump.js'
+import { SPELLINGS, textOf, Unresolved, type Variable, type Variables } from './variables.js'
+
+export interface LoginContext {
+  /** The inventory's folder. */
+  dir: string | undefined
+  /** What the flags gave. It stands in for a value that only Ansible can work out. */
+  defaults: Fields
+  notices: Set<string>
+}
+
+const FLAGS: Partial<Record<keyof Fields, string>> = {
+  user: '--user',
+  port: '--port',
+  identity: '--identity',
+  sudo: '--sudo',
+  bastion: '--bastion',
+}
+
+/** What a host's variables say of the way to it. A variable is checked only when it is asked for. */
+export class Login {
+  constructor(
+    private readonly host: string,
+    private readonly variables: Variables,
+    private readonly context: LoginContext,
+  ) {}
+
+  /** Without a collection's prefix, as in ansible.builtin.local. */
+  get connection(): string | undefined {
+    return this.#read('via', SPELLINGS.connection, parseLine)?.split('.').at(-1)
+  }
+
+  get address(): Pick<Fields, 'target' | 'user' | 'port'> {
+    return {
+      target: this.#read('target', SPELLINGS.target, parseTarget),
+      user: this.#read('user', SPELLINGS.user, parseUser),
+      port: this.#read('port', SPELLINGS.port, parsePort),
+    }
+  }
+
+  get identity(): string | undefined {
+    const path = this.#read('identity', SPELLINGS.identity, parseLine)
+    if (path === undefined || path.startsWith('~')) return path
+    // Ansible reads a relative path from where it is run, which is often the inventory's folder.
+    const beside = resolve(this.context.dir ?? '.', path)
+    return existsSync(beside) && !existsSync(path) ? beside : resolve(path)
+  }
+
+  get sudo(): boolean | undefined {
+    return this.#read('sudo', SPELLINGS.sudo, parseSwitch)
+  }
+
+  get extraSans(): string[] | undefined {
+    const read = (name: string) => this.#read('extraSans', [name], (text) => parseSanList([text], name)) ?? []
+    const names = new Set(SPELLINGS.extraSans.flatMap(read))
+    return names.size > 0 ? [...names] : undefined
+  }
+
+  /** Null where the host is to be dialled directly. */
+  get bastion(): string | null | undefined {
+    const variable = SPELLINGS.sshArguments
+      .map((name) => this.variables.get(name))
+      .find((each) => typeof each?.value === 'string' && MENTIONS_JUMP.test(each.value))
+    const text = variable && this.#text('bastion', variable)
+    if (!variable || text === undefined) return undefined
+    const jump = jumpIn(text)
+    if (jump) return at(variable.place, () => parseBastion(jump, 'the jump host'))
+    if (jump === undefined) {
+      const cause = `the proxy in ${variable.name} is more than one plain jump host, and was not imported`
+      this.context.notices.add(`${where(variable.place)}: ${cause}; put it in ~/.ssh/config and use --via openssh`)
+    }
+    return jump
+  }
+
+  #read<T>(field: keyof Fields, names: readonly string[], check: (text: string, what: string) => T): T | undefined {
+    for (const name of names) {
+      const variable = this.variables.get(name)
+      const text = variable && this.#text(field, variable)
+      if (variable && text !== undefined) return at(variable.place, () => check(text, name))
+    }
+    return undefined
+  }
+
+  #text(field: keyof Fields, variable: Variable): string | undefined {
+    const text = textOf(variable, this.host, this.variables)
+    if (!(text instanceof Unresolved)) return text
+    const flag = FLAGS[field]
+    if (!flag || this.context.defaults[field] === undefined) {
+      const hint = flag ? `Write the value out, or give ${flag} in its place.` : 'Write the value out.'
+      throw refusal(variable.place, `${variable.name} of ${quoted(this.host)} ${text.cause}`, hint)
+    }
+    this.context.notices.add(`${where(variable.place)}: ${variable.name} ${text.cause}, so ${flag} stands in for it`)
+    return undefined
+  }
+}

@@ -1,0 +1,63 @@
+import { readdirSync, readFileSync, statSync } from 'node:fs'
+import { extname, join } from 'node:path'
+import { InputError, messageOf } from '../../../errors.js'
+import { decodeText, printable } from '../../../text.js'
+import { pastLimit, refusal } from '../model.js'
+import { MAX_YAML_LENGTH, parseYaml } from '../yaml.js'
+import { SPELLINGS, type Variable, variablesIn } from './variables.js'
+
+const EXTENSIONS = ['', '.yml', '.yaml', '.json']
+const MAX_DEPTH = 8
+const MENTION = new RegExp(`\\b(?:${Object.values(SPELLINGS).flat().join('|')})["']?\\s*:`)
+
+/** A host_vars or group_vars folder. */
+export class VarsFolder {
+  /** The files that could not be looked into. */
+  readonly encrypted: string[] = []
+  readonly #names: Set<string>
+  readonly #read = new Map<string, Variable[]>()
+
+  constructor(private readonly dir: string) {
+    const list = () => (statSync(dir, { throwIfNoEntry: false })?.isDirectory() ? readdirSync(dir) : [])
+    this.#names = new Set(reading(dir, list))
+  }
+
+  /** From the first of NAME, NAME.yml, NAME.yaml and NAME.json. Only listed entries are tried, so no name leads outside. */
+  of(name: string): Variable[] {
+    const entry = EXTENSIONS.map((extension) => name + extension).find((each) => this.#names.has(each))
+    if (entry === undefined) return []
+    const variables = this.#read.get(entry) ?? this.#load(join(this.dir, entry), 0)
+    this.#read.set(entry, variables)
+    return variables
+  }
+
+  #load(path: string, depth: number): Variable[] {
+    const file = printable(path)
+    return reading(path, () => {
+      const stats = statSync(path)
+      if (stats.isDirectory()) {
+        if (depth > 0 && extname(path) !== '') return []
+        if (depth > MAX_DEPTH) throw pastLimit({ file }, 'folders are nested too deeply', 'Look for a looping link.')
+        return readdirSync(path)
+          .filter((name) => !/^\.|~$/.test(name) && EXTENSIONS.includes(extname(name)))
+          .sort()
+          .flatMap((name) => this.#load(join(path, name), depth + 1))
+      }
+      if (!stats.isFile()) return []
+      if (stats.size > MAX_YAML_LENGTH) throw pastLimit({ file }, 'it passes the limit of 8 MiB', 'Split it.')
+      const text = decodeText(readFileSync(path))
+      if (text.startsWith('$ANSIBLE_VAULT;')) this.encrypted.push(file)
+      // Most of these files say nothing of logins, and are none of certlet's business.
+      return MENTION.test(text) ? parseYaml(text, file).flatMap((document) => variablesIn(document, { file })) : []
+    })
+  }
+}
+
+function reading<T>(path: string, read: () => T): T {
+  try {
+    return read()
+  } catch (error) {
+    if (error instanceof InputError) throw error
+    throw refusal({ file: printable(path) }, printable(messageOf(error)), 'Make it readable, or move it away.')
+  }
+}

@@ -1,0 +1,59 @@
+import { linesOf } from './lines.js'
+import { type Place, refusal } from './model.js'
+
+export const COLUMNS = ['name', 'target', 'role', 'user', 'port', 'extraSans'] as const
+export type Column = (typeof COLUMNS)[number]
+
+/** The best spelling first. "Host" is the name, or the target where another column has the name. */
+const SPELLINGS: Record<Column, readonly string[]> = {
+  name: ['name', 'nodename', 'node', 'hostname', 'host'],
+  target: ['target', 'ansiblehost', 'address', 'ipaddress', 'ip', 'internalip', 'host', 'hostname'],
+  role: ['role', 'roles'],
+  user: ['user', 'sshuser', 'username', 'ansibleuser'],
+  port: ['port', 'sshport', 'ansibleport'],
+  extraSans: ['extrasans', 'extrasan', 'sans'],
+}
+const DELIMITERS = [',', ';', '\t', '|']
+const TITLE_LINES = 30
+
+export interface Header {
+  /** The header's own line. */
+  line: number
+  delimiter: string
+}
+
+export const spelling = (cell: string): string => cell.toLowerCase().replace(/[\s"'_\p{Cf}-]/gu, '')
+
+/** The line near the top that names the most columns. A title may name one by chance. */
+export function findHeader(text: string, file: string): Header | undefined {
+  let best: (Header & { score: number }) | undefined
+  let seen = 0
+  for (const [row, line] of linesOf(text, file)) {
+    if (++seen > TITLE_LINES) break
+    if (row.startsWith('#') || row.length > 65_536) continue
+    for (const delimiter of DELIMITERS) {
+      const cells = row.split(delimiter).map(spelling)
+      const has = (column: Column) => SPELLINGS[column].some((word) => cells.includes(word))
+      // Alone on its line, "node" or "host" may as well be a host.
+      const named = cells.length > 1 ? has('name') || has('target') : /^["']?(?:name|target|hostname)\b/i.test(row)
+      const known = COLUMNS.filter(has).length
+      const score = named && known > 0 ? known + (cells.length > 1 ? 0.5 : 0) : 0
+      if (score > (best?.score ?? 0)) best = { line, delimiter, score }
+    }
+  }
+  return best
+}
+
+export function columnsOf(header: readonly string[], place: Place): Map<Column, number> {
+  const cells = header.map(spelling)
+  const columns = new Map<Column, number>()
+  for (const column of COLUMNS) {
+    const taken = [...columns.values()].map((index) => cells[index])
+    const word = SPELLINGS[column].find((each) => cells.includes(each) && !taken.includes(each))
+    if (word === undefined) continue
+    if (cells.indexOf(word) !== cells.lastIndexOf(word))
+      throw refusal(place, `there are two ${column} columns`, 'Remove or rename one of them.')
+    columns.set(column, cells.indexOf(word))
+  }
+  return columns
+}

@@ -1,0 +1,32 @@
+import { parseName } from '../../x509/names.js'
+import { parseUser } from '../values.js'
+import { HostPatterns } from './host-pattern.js'
+import { statementsOf, withoutComment } from './lines.js'
+import { NodeSet } from './merge.js'
+import { at, type Inventory, type Place, refusal } from './model.js'
+
+export function readList(text: string, file: string): Inventory {
+  return readHosts(statementsOf(text, file))
+}
+
+/** Each entry is [USER@]HOST[:PORT]. The host may hold ranges, or begin with "node/" as after kubectl's -o name. */
+export function readHosts(entries: Iterable<[text: string, place: Place]>): Inventory {
+  const patterns = new HostPatterns()
+  const found = new NodeSet()
+  for (const [text, place] of entries) {
+    const entry = withoutComment(text)
+      .replace(/[,;]$/, '')
+      .replace(/^(["'])(.*)\1$/, '$2')
+      .replace(/^node\//, '')
+    if (/[\s,;=]/.test(entry) && !entry.includes('{{')) {
+      const hint = 'Give one host a line, or put a header such as "name,target" above columns. For kubectl, use -o json.'
+      throw refusal(place, 'the line holds more than a host', hint)
+    }
+    const split = entry.lastIndexOf('@')
+    const user = split < 0 ? undefined : at(place, () => parseUser(entry.slice(0, split), 'user'))
+    const { hosts, port } = patterns.expand(entry.slice(split + 1), place)
+    const fields = { ...(user && { user }), ...(port && { port }) }
+    for (const host of hosts) found.add({ name: at(place, () => parseName(host, 'host')), place, fields })
+  }
+  return { nodes: found.nodes, passedOver: [], notices: [] }
+}

@@ -1,0 +1,58 @@
+import { InputError } from '../../errors.js'
+import type { NodeSpec } from '../model.js'
+
+export const FORMATS = ['ini', 'yaml', 'json', 'csv', 'list'] as const
+export type Format = (typeof FORMATS)[number]
+
+export const MAX_HOSTS = 50_000
+
+/** A file, and the line where its format has lines to speak of. */
+export interface Place {
+  file: string
+  line?: number | undefined
+}
+
+export type Fields = Partial<Omit<NodeSpec, 'name'>>
+
+/** One node, as a source lists it. */
+export interface ListedNode {
+  name: string
+  place: Place
+  /** Only what the source speaks of, checked. */
+  fields: Fields
+  /** Set for a Kubernetes Node, whose addresses and target are claims and not the operator's word. */
+  addresses?: string[]
+}
+
+export interface Inventory {
+  nodes: ListedNode[]
+  passedOver: { name: string; reason: string }[]
+  notices: string[]
+}
+
+export function where({ file, line }: Place): string {
+  return line === undefined ? file : `${file}, line ${line}`
+}
+
+/** An inventory holds passwords beside its hosts, so `cause` quotes only values that certlet would record. */
+export function refusal(place: Place, cause: string, hint: string): InputError {
+  return new InputError('bad-inventory', `${where(place)}: ${cause}`, hint)
+}
+
+export function pastLimit(place: Place, cause: string, hint = 'Import it in parts.'): InputError {
+  return new InputError('inventory-too-large', `${where(place)}: ${cause}`, hint)
+}
+
+export function refuseTooManyHosts(count: number, place: Place): void {
+  if (count > MAX_HOSTS)
+    throw pastLimit(place, 'there are more than 50,000 hosts', 'Check the ranges, or give each cluster its own folder.')
+}
+
+/** Adds the place to what a check of one value refuses. */
+export function at<T>(place: Place, check: () => T): T {
+  try {
+    return check()
+  } catch (error) {
+    throw error instanceof InputError ? refusal(place, error.message, error.hint) : error
+  }
+}

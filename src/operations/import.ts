@@ -1,0 +1,104 @@
+import { KubeNodes } from '../cluster/inventory/kube-nodes.js'
+import { type Fields, type Inventory, where } from '../cluster/inventory/model.js'
+import { type Plan, type Planned, planImport } from '../cluster/inventory/plan.js'
+import { refuseEmpty } from '../cluster/inventory/read.js'
+import type { NodeSpec } from '../cluster/model.js'
+import { InputError } from '../errors.js'
+import { getsCaKey } from './ca-sync.js'
+import { pinCluster, viewCluster } from './kubernetes.js'
+import { type Parting, planParting } from './prune.js'
+import type { Run } from './run.js'
+
+export interface ImportOptions {
+  /** For what neither the source nor the entry says. */
+  defaults: Fields
+  prune: boolean
+  caKeyFile: string | undefined
+}
+
+export interface ImportReport extends Plan, Parting {
+  /** Every node that has the CA key, or will get it with its next certificate. */
+  caKeyNodes: string[]
+  /** Known nodes whose Node names another address than their target. */
+  keptTargets: { name: string; target: string; internalIp: string }[]
+  notices: string[]
+}
+
+/** Records all of the source's nodes, or none. It reaches no node. */
+export async function importNodes(run: Run, source: Inventory, options: ImportOptions): Promise<ImportReport> {
+  const { folder } = run
+  let decided = await decide(run, folder.nodes, source, options)
+  if (run.options.readOnly) return decided.report
+  const seen = folder.nodes
+  await folder.editNodes(async () => {
+    // Another run may have recorded nodes before the lock was ours.
+    if (folder.nodes !== seen) decided = await decide(run, folder.nodes, source, options)
+    return decided.nodes
+  })
+  const { planned, pruned } = decided.report
+  await Promise.all([
+    folder.memory.forget(pruned.map(({ name }) => name)),
+    ...planned.map(({ node, listed: { addresses }, before }) => {
+      // The pin stays: if another machine answers at the new target, that is refused.
+      const moved = before !== undefined && before.target !== node.target
+      const patch = { ...(moved && { address: undefined }), ...(addresses && { nodeAddresses: addresses }) }
+      return moved || addresses ? folder.memory.update(node.name, patch) : undefined
+    }),
+  ])
+  return decided.report
+}
+
+export async function importCluster(
+  run: Run,
+  access: Parameters<typeof viewCluster>[1],
+  options: ImportOptions,
+): Promise<ImportReport> {
+  const view = await viewCluster(run.folder, access)
+  try {
+    const found = new KubeNodes()
+    for (const node of view.nodes.values()) found.add(node, { file: 'the cluster' })
+    const report = await importNodes(run, refuseEmpty(found.inventory(), 'the cluster'), options)
+    if (!run.options.readOnly) await pinCluster(run.folder, view)
+    return report
+  } finally {
+    await view.close()
+  }
+}
+
+async function decide(
+  run: Run,
+  recorded: readonly NodeSpec[],
+  source: Inventory,
+  { defaults, prune, caKeyFile }: ImportOptions,
+): Promise<{ nodes: NodeSpec[]; report: ImportReport }> {
+  const plan = planImport(recorded, source, defaults, run.folder.dir)
+  const parting = planParting(run, plan, prune, caKeyFile)
+  const byName = new Map(recorded.map((node) => [node.name, node]))
+  for (const { name } of parting.pruned) byName.delete(name)
+  for (const { node } of plan.planned) byName.set(node.name, node)
+  const nodes = [...byName.values()]
+  await refuseSharedTargets(run, plan.planned, nodes)
+
+  const caKeyNodes = nodes.filter((node) => getsCaKey(run, node)).map(({ name }) => name)
+  const keptTargets = plan.planned.flatMap(({ node: { name, target }, listed }) => {
+    const internalIp = listed.addresses && listed.fields.target
+    const agrees = internalIp === target || internalIp === run.folder.memory.get(name).address
+    return internalIp === undefined || agrees ? [] : [{ name, target, internalIp }]
+  })
+  return { nodes, report: { ...plan, ...parting, caKeyNodes, keptTargets, notices: source.notices } }
+}
+
+async function refuseSharedTargets(run: Run, planned: readonly Planned[], all: readonly NodeSpec[]): Promise<void> {
+  try {
+    await run.refuseSharedTargets(
+      planned.map(({ node }) => node),
+      all,
+    )
+  } catch (error) {
+    if (!(error instanceof InputError) || error.code !== 'shared-target') throw error
+    const words = error.message.split(' ', 3)
+    const last = planned.findLast(({ node }) => node.name === words[0] || node.name === words[2])
+    const hint = 'Give each its own target or port. If a recorded node was renamed or is gone, add --prune.'
+    throw last ? new InputError(error.code, `${where(last.listed.place)}: ${error.message}`, hint) : error
+  }
+}

@@ -1,0 +1,83 @@
+import type { Fields } from '../cluster/inventory/model.js'
+import type { Planned } from '../cluster/inventory/plan.js'
+import type { ImportReport } from '../operations/import.js'
+import { listed, plural, printable } from '../text.js'
+import type { Report } from './command.js'
+import { nodeJson, nodeTable } from './nodes.js'
+
+/** Past this many, new nodes are counted and not shown. A change always is shown. */
+const MAX_ROWS = 50
+
+const actionOf = ({ before, changes }: Planned) => (!before ? 'added' : changes.length > 0 ? 'changed' : 'unchanged')
+const shown = (value: unknown): string => printable(String(value ?? '')) || '(none)'
+const namesOf = (nodes: readonly { name: string }[]): string[] => nodes.map(({ name }) => name)
+
+export function importReport(report: ImportReport, defaults: Fields, dryRun: boolean): Report {
+  const having = (action: string) => report.planned.filter((each) => actionOf(each) === action).map(({ node }) => node)
+  const [added, changed, unchanged] = [having('added'), having('changed'), having('unchanged')]
+  const { passedOver, caKeyNodes } = report
+  const pruned = namesOf(report.pruned)
+  const absent = pruned.length > 0 ? [] : namesOf(report.absent)
+  const changes = report.planned.flatMap(({ node, changes }) => changes.map((each) => ({ name: node.name, ...each })))
+  const warnings = warningsOf(report, defaults)
+
+  const counts = `${added.length} added, ${changed.length} changed, ${unchanged.length} unchanged`
+  const line = (label: string, items: readonly string[], limit = Number.POSITIVE_INFINITY) =>
+    items.length > 0 ? [`${label}: ${listed(items, limit)}`] : []
+  const lines = [
+    ...(added.length > 0 ? [nodeTable(added.slice(0, MAX_ROWS))] : []),
+    ...(added.length > MAX_ROWS ? [`and ${added.length - MAX_ROWS} more`] : []),
+    ...changes.map(({ name, field, from, to }) => `${name}: ${field}: ${shown(from)} → ${shown(to)}`),
+    ...line('Pruned', pruned),
+    ...line(
+      'Passed over',
+      passedOver.map(({ name, reason }) => `${name} (${reason})`),
+    ),
+    ...line('Recorded, not in the source, and left (--prune drops them)', absent, 10),
+    ...warnings.map((warning) => `! ${warning}`),
+    `${plural(report.planned.length, 'node')}: ${counts}${pruned.length > 0 ? `; ${pruned.length} pruned` : ''}.`,
+    caKeyNodes.length > 0 ? `The CA key goes to: ${caKeyNodes.join(', ')}` : 'No node gets the CA key.',
+  ]
+  if (dryRun) lines.push('This was a dry run: nothing was changed.')
+  else if (added.length + changed.length > 0) lines.push('No node was touched. Next: certlet certs rotate --if-needed')
+
+  const nodes = report.planned.map((each) => ({ ...nodeJson(each.node), action: actionOf(each) }))
+  const actions = { added: namesOf(added), changed: namesOf(changed), unchanged: namesOf(unchanged) }
+  const json = { nodes, ...actions, changes, pruned, absent, passedOver, caKeyNodes, warnings, dryRun }
+  return { json, text: lines.join('\n') }
+}
+
+function warningsOf(report: ImportReport, defaults: Fields): string[] {
+  const about = (test: (each: Planned) => unknown) => report.planned.filter(test).map(({ node }) => node.name)
+  const changed = ({ changes }: Planned, name: string) => changes.some(({ field }) => field === name)
+  const raised = about((each) => each.listed.addresses && changed(each, 'role') && each.node.role === 'control-plane')
+  const moved = about((each) => changed(each, 'target'))
+  const overruled = (['user', 'port', 'identity', 'bastion'] as const).flatMap((field) => {
+    if (defaults[field] === undefined) return []
+    const names = about(
+      ({ node, listed }) => node[field] !== undefined && node[field] !== defaults[field] && !(field in listed.fields),
+    )
+    return names.length > 0 ? [`--${field} is only a default, so these keep the recorded one: ${listed(names)}`] : []
+  })
+  return [
+    ...report.notices,
+    ...overruled,
+    ...(moved.length > 0
+      ? [`the target of ${listed(moved)} changed; another machine there needs certlet node bootstrap NAME --replace`]
+      : []),
+    ...report.keptTargets.map(
+      ({ name, target, internalIp }) =>
+        `${name} keeps its target ${target}, although its Node says ${internalIp}. ` +
+        `To follow it: certlet node edit ${name} --target ${internalIp}`,
+    ),
+    ...raised.map(
+      (name) =>
+        `${name} was a worker, and its Node's label makes it a control plane. ` +
+        `If that is wrong: certlet node edit ${name} --role worker`,
+    ),
+    ...report.demoted.map((name) => `${name} holds the CA key until: certlet certs rotate --if-needed ${name}`),
+    ...report.abandoned.map(
+      (name) => `${name} may still hold the CA key, so wipe its disk or delete kubelet-ca.key there`,
+    ),
+  ]
+}
