@@ -9,7 +9,6 @@ import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
 import { importReport } from '../../src/ui/imports.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { givenFields, loginFlags } from '../../src/ui/node-flags.js'
-import { reachFlags } from '../../src/ui/run-flags.js'
 import { withRun } from '../../src/ui/with-run.js'
 
 export default class NodeImport extends CertletCommand {
@@ -36,7 +35,7 @@ export default class NodeImport extends CertletCommand {
     prune: Flags.boolean({ summary: 'Forget the recorded nodes that the source lacks.' }),
     ...loginFlags,
     ...kubeFlags,
-    timeout: Flags.string({ ...reachFlags.timeout, summary: 'The longest wait for one answer of the API server.' }),
+    timeout: Flags.string({ summary: 'The longest wait for the API server.', default: '30s', helpValue: 'TIME' }),
     'ca-key-file': caKeyFileFlag,
     'dry-run': dryRunFlag,
   }
@@ -47,11 +46,14 @@ export default class NodeImport extends CertletCommand {
       const cause = args.file === undefined ? 'nothing says what to import' : 'there are two sources to import'
       throw new InputError('usage', cause, 'Give a file, - for standard input, or --from-cluster.')
     }
+    if (args.file !== undefined && (flags.kubeconfig ?? flags.context) !== undefined)
+      throw new InputError('usage', 'a file is imported without a kubeconfig', 'Leave out --kubeconfig and --context.')
     const defaults = givenFields(flags, flags.dir)
     // Checked apart, so that a bad flag is not blamed on a line of the file.
     checkNode({ name: 'node', target: 'node', role: 'worker', via: 'ssh', extraSans: [], ...defaults })
     const options = { defaults, prune: flags.prune === true, caKeyFile: flags['ca-key-file'] }
-    const source = args.file === undefined ? undefined : await readInventory(args.file, { format: flags.format, defaults })
+    const source =
+      args.file === undefined ? undefined : await readInventory(args.file, { format: flags.format, defaults })
     const report = await withRun(flags, (run) => {
       if (source) return importNodes(run, source, options)
       const { kubeconfig, context } = flags

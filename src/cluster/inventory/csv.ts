@@ -6,7 +6,7 @@ import { parseRole, parseTarget, parseUser } from '../values.js'
 import { type Column, columnsOf, findHeader, spelling } from './csv-header.js'
 import { parsePort } from './fields.js'
 import { NodeSet } from './merge.js'
-import { at, type Fields, type Inventory, type ListedNode, pastLimit, type Place, refusal } from './model.js'
+import { at, type Fields, type Inventory, type ListedNode, type Place, pastLimit, refusal } from './model.js'
 
 const MAX_ROWS = 200_000
 const NOTHING = /^(?:[-–—]|#?n\/a|na|nan|null|none|<none>|\\n)$/i

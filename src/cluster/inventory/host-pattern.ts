@@ -1,7 +1,7 @@
 // Hosts as Ansible writes them: w[01:20], rack-[a:f], n[0:10:2], db:2222, [2001:db8::1]:2222.
 import { quoted } from '../../text.js'
 import { parsePort } from './fields.js'
-import { at, pastLimit, type Place, refusal, refuseTooManyHosts } from './model.js'
+import { at, type Place, pastLimit, refusal, refuseTooManyHosts } from './model.js'
 
 const LETTERS = 'abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ'
 const MAX_MENTIONS = 1_000_000

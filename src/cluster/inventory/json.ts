@@ -1,4 +1,4 @@
-import { pastLimit, type Place, refusal } from './model.js'
+import { type Place, pastLimit, refusal } from './model.js'
 
 const MAX_DEPTH = 100
 const MAX_VALUES = 10_000_000

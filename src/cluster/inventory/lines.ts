@@ -1,4 +1,4 @@
-import { pastLimit, type Place } from './model.js'
+import { type Place, pastLimit } from './model.js'
 
 const MAX_LINES = 10_000_000
 const MAX_LINE_LENGTH = 65_536

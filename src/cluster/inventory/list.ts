@@ -19,7 +19,8 @@ export function readHosts(entries: Iterable<[text: string, place: Place]>): Inve
       .replace(/^(["'])(.*)\1$/, '$2')
       .replace(/^node\//, '')
     if (/[\s,;=]/.test(entry) && !entry.includes('{{')) {
-      const hint = 'Give one host a line, or put a header such as "name,target" above columns. For kubectl, use -o json.'
+      const hint =
+        'Give one host a line, or put a header such as "name,target" above columns. For kubectl, use -o json.'
       throw refusal(place, 'the line holds more than a host', hint)
     }
     const split = entry.lastIndexOf('@')

@@ -80,8 +80,7 @@ function readDocuments(documents: unknown[], file: string, kube: KubeNodes, opti
     return readHosts(values.map((host): [string, Place] => [host, { file }]))
   const isKubernetes = (value: unknown) =>
     isMapping(value) && (typeof value.kind === 'string' || (isMapping(value.metadata) && 'name' in value.metadata))
-  if (values.length > 0 && !values.some(isKubernetes))
-    return ansibleNodes(parseTree(documents, file), options)
+  if (values.length > 0 && !values.some(isKubernetes)) return ansibleNodes(parseTree(documents, file), options)
   for (const value of values) kube.addObject(value, { file })
   return kube.inventory()
 }

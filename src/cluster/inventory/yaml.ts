@@ -1,7 +1,7 @@
 import { Composer, type CST, isAlias, isMap, isNode, isScalar, isSeq, Lexer, LineCounter, Parser } from 'yaml'
 import { AS_TYPED, startOf } from '../yaml-source.js'
 import { ENCRYPTED, type Entry, entriesOf, isMapping, mappingOf } from './data.js'
-import { pastLimit, type Place, refusal } from './model.js'
+import { type Place, pastLimit, refusal } from './model.js'
 
 // The parser holds some hundreds of bytes for each token, so YAML has lower limits than the other formats.
 export const MAX_YAML_LENGTH = 8 * 1024 * 1024
@@ -16,13 +16,16 @@ export function parseYaml(text: string, file: string, lineOf = (line: number) =>
   const counter = new LineCounter()
   const placeOf = (offset: number): Place => ({ file, line: lineOf(counter.linePos(offset).line) })
   const convert = converter(placeOf)
-  return Array.from(new Composer(AS_TYPED).compose(tokensOf(text, counter, placeOf)), ({ errors: [error], contents }) => {
-    if (!error) return convert(contents)
-    // The parser's own message may quote a secret.
-    const cause = `bad YAML (${error.code.toLowerCase().replaceAll('_', ' ')})`
-    const hint = 'Indent with spaces, line up the keys of an entry, and put values with ": " or "{{" in quotes.'
-    throw refusal(placeOf(error.pos[0]), cause, hint)
-  })
+  return Array.from(
+    new Composer(AS_TYPED).compose(tokensOf(text, counter, placeOf)),
+    ({ errors: [error], contents }) => {
+      if (!error) return convert(contents)
+      // The parser's own message may quote a secret.
+      const cause = `bad YAML (${error.code.toLowerCase().replaceAll('_', ' ')})`
+      const hint = 'Indent with spaces, line up the keys of an entry, and put values with ": " or "{{" in quotes.'
+      throw refusal(placeOf(error.pos[0]), cause, hint)
+    },
+  )
 }
 
 /** The parser is fed by hand, so that a limit stops it before the stack or the memory runs out. */

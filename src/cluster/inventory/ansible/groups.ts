@@ -1,6 +1,6 @@
 import { quoted } from '../../../text.js'
 import { HostPatterns } from '../host-pattern.js'
-import { pastLimit, type Place, refusal, refuseTooManyHosts, where } from '../model.js'
+import { type Place, pastLimit, refusal, refuseTooManyHosts, where } from '../model.js'
 import { SPELLINGS, type Variable, type Variables } from './variables.js'
 
 const MAX_GROUPS = 100_000
@@ -42,10 +42,8 @@ export class Groups {
 
   addHosts(pattern: string, group: Group, variables: readonly Variable[], place: Place): void {
     const { hosts, port } = this.#patterns.expand(pattern, place)
-    const own = port === undefined ? variables : variables.filter(({ name }) => name !== 'ansible_port')
-    const fromPattern = port === undefined ? [] : [{ name: 'ansible_port', value: port, place }]
-    const stated = variables.find(({ name }) => name === 'ansible_port')
-    const settings = [...own, ...(port !== undefined && stated ? [stated] : fromPattern)]
+    const takesPort = port !== undefined && !variables.some(({ name }) => name === 'ansible_port')
+    const settings = takesPort ? [...variables, { name: 'ansible_port', value: port, place }] : variables
     for (const name of hosts) {
       const host = this.hosts.get(name) ?? { name, place, groups: new Set(), variables: new Map() }
       refuseTooManyHosts(this.hosts.set(name, host).size, place)
@@ -64,9 +62,7 @@ export class Groups {
     }
     found.add(this.group('all', host.place))
     const priority = (group: Group) => Number(group.variables.get('ansible_group_priority')?.value ?? 1)
-    return [...found].sort(
-      (a, b) => depthOf(a) - depthOf(b) || priority(a) - priority(b) || (a.name < b.name ? -1 : 1),
-    )
+    return [...found].sort((a, b) => depthOf(a) - depthOf(b) || priority(a) - priority(b) || (a.name < b.name ? -1 : 1))
   }
 
   refuseCycles(): void {

@@ -29,11 +29,15 @@ export type Standing = 'control-plane' | 'worker' | 'node' | 'bastion' | 'etcd' 
 /** `own` are the kinds of a host's groups, and `inFile` those of all groups. A plain 'node' has no stated role. */
 export function standingOf(own: ReadonlySet<Kind>, inFile: ReadonlySet<Kind>): Standing {
   // Many inventories call all their hosts "servers". Only beside agents or workers does that name a control plane.
-  const serversLead = inFile.has('server') && !inFile.has('control-plane') && (inFile.has('agent') || inFile.has('worker'))
+  const serversLead =
+    inFile.has('server') && !inFile.has('control-plane') && (inFile.has('agent') || inFile.has('worker'))
   const works = own.has('worker') || own.has('agent')
   if (own.has('control-plane') || (serversLead && own.has('server') && !works)) return 'control-plane'
   // Likewise "nodes", which means workers only beside control planes.
   if (works || (own.has('node') && (inFile.has('control-plane') || serversLead))) return 'worker'
   if (own.has('node')) return 'node'
-  return (['bastion', 'etcd', 'support'] as const).find((kind) => own.has(kind)) ?? (own.has('cluster') ? 'node' : 'unplaced')
+  return (
+    (['bastion', 'etcd', 'support'] as const).find((kind) => own.has(kind)) ??
+    (own.has('cluster') ? 'node' : 'unplaced')
+  )
 }
