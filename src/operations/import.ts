@@ -4,8 +4,9 @@ import { type Plan, type Planned, planImport } from '../cluster/inventory/plan.j
 import { refuseEmpty } from '../cluster/inventory/read.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { InputError } from '../errors.js'
+import { printable } from '../text.js'
 import { getsCaKey } from './ca-sync.js'
-import { pinCluster, viewCluster } from './kubernetes.js'
+import { type KubeOptions, pinCluster, viewCluster } from './kubernetes.js'
 import { type Parting, planParting } from './prune.js'
 import type { Run } from './run.js'
 
@@ -48,16 +49,15 @@ export async function importNodes(run: Run, source: Inventory, options: ImportOp
   return decided.report
 }
 
-export async function importCluster(
-  run: Run,
-  access: Parameters<typeof viewCluster>[1],
-  options: ImportOptions,
-): Promise<ImportReport> {
+export async function importCluster(run: Run, access: KubeOptions, options: ImportOptions): Promise<ImportReport> {
   const view = await viewCluster(run.folder, access)
   try {
     const found = new KubeNodes()
     for (const node of view.nodes.values()) found.add(node, { file: 'the cluster' })
-    const report = await importNodes(run, refuseEmpty(found.inventory(), 'the cluster'), options)
+    const source = found.inventory()
+    for (const name of view.misnamed)
+      source.passedOver.push({ name: printable(name), reason: 'no certificate can hold its name' })
+    const report = await importNodes(run, refuseEmpty(source, 'the cluster'), options)
     if (!run.options.readOnly) await pinCluster(run.folder, view)
     return report
   } finally {

@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs'
+import { readFileSync, writeFileSync } from 'node:fs'
 import { expect, onTestFinished, test } from 'vitest'
 import { cli } from '../support/cli.js'
 import { startSandbox } from '../support/sandbox.js'
@@ -30,6 +30,8 @@ test('the JSON fields of real runs are as recorded', async () => {
   await run('pki show')
   await run('node bootstrap', `node-1 --kubelet-port ${box.nodes[0].kubeletPort} --extra-sans a.example`)
   await run('node edit', 'node-1 --extra-sans a.example,b.example')
+  writeFileSync(`${certlet.dir}/hosts.ini`, 'node-1 ip=192.0.2.1\n[etcd]\netcd-1\n')
+  await run('node import', 'hosts.ini')
   await run('node list')
   await run('certs rotate', '--dry-run')
   await run('certs rotate')

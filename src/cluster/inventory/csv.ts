@@ -50,7 +50,7 @@ function forEachRow(text: string, file: string, visit: (cells: string[], place: 
       comment_no_infix: true,
       relax_column_count: true,
       relax_quotes: true,
-      ltrim: header.delimiter !== '\t',
+      trim: true,
       max_record_size: 65_536,
       on_record: (record: string[], { lines }) => {
         const place = { file, line: header.line + lines - 1 }
@@ -63,7 +63,8 @@ function forEachRow(text: string, file: string, visit: (cells: string[], place: 
     })
   } catch (error) {
     if (!(error instanceof CsvError)) throw error
-    const cause = error.code === 'CSV_MAX_RECORD_SIZE' ? 'a row is too long' : 'a quote is not closed'
+    const cause =
+      error.code === 'CSV_MAX_RECORD_SIZE' ? 'a row is too long' : 'a quote is not closed at the end of its cell'
     throw refusal({ file, line: next }, cause, 'Close each quote, and double a quote inside a cell.')
   }
 }
