@@ -15,6 +15,8 @@ const SPELLINGS: Record<Column, readonly string[]> = {
 }
 const DELIMITERS = [',', ';', '\t', '|']
 const TITLE_LINES = 30
+/** A comment, or a line of INI or YAML, may hold "name" or "host" between commas too. */
+const OTHER_SYNTAX = /^\s*(?:#|\/\/|;(?!.*;)|- |[^\s,;]+:\s|[^\s,;]+\s+[#;]\s[^;]*$)|=/
 
 export interface Header {
   /** The header's own line. */
@@ -30,7 +32,7 @@ export function findHeader(text: string, file: string): Header | undefined {
   let seen = 0
   for (const [row, line] of linesOf(text, file)) {
     if (++seen > TITLE_LINES) break
-    if (row.startsWith('#') || row.length > 65_536) continue
+    if (row.length > 65_536 || OTHER_SYNTAX.test(row)) continue
     for (const delimiter of DELIMITERS) {
       const cells = row.split(delimiter).map(spelling)
       const has = (column: Column) => SPELLINGS[column].some((word) => cells.includes(word))

@@ -55,7 +55,12 @@ function forEachRow(text: string, file: string, visit: (cells: string[], place: 
       on_record: (record: string[], { lines }) => {
         const place = { file, line: header.line + lines - 1 }
         if (lines > MAX_ROWS) throw pastLimit(place, 'there are more than 200,000 rows')
-        const cells = record.map((cell) => cell.replace(/\p{Cf}/gu, '').trim())
+        const cells = record.map((cell) =>
+          cell
+            .replace(/\p{Cf}/gu, '')
+            .normalize()
+            .trim(),
+        )
         if (cells.some(Boolean) && !cells[0]?.startsWith('#')) visit(cells, place)
         next = place.line + 1
         return null

@@ -1,6 +1,6 @@
 import { linesOf } from './lines.js'
-import type { Place } from './model.js'
-import { parseYaml } from './yaml.js'
+import { type Place, pastLimit } from './model.js'
+import { MAX_YAML_LENGTH, parseYaml } from './yaml.js'
 
 /** Nine tenths of a Node, and nothing that an import reads. */
 const BULK =
@@ -9,8 +9,12 @@ const BULK =
 class Piece {
   readonly text: string[] = []
   readonly lines: number[] = []
+  #length = 0
 
-  add(text: string, line: number): void {
+  add(text: string, file: string, line: number): void {
+    this.#length += text.length + 1
+    if (this.#length > MAX_YAML_LENGTH)
+      throw pastLimit({ file, line }, 'one object passes the limit of 8 MiB', 'Use -o json.')
     this.text.push(text)
     this.lines.push(line)
   }
@@ -48,7 +52,7 @@ export function parseKubectlYaml(text: string, file: string, visit: (object: unk
     if (/^(?:---|\.\.\.)(?:\s+#.*)?$/.test(row)) {
       flush(document)
       document = new Piece()
-    } else if (!isBulk || dash) (item ?? document).add(row, line)
+    } else if (!isBulk || dash) (item ?? document).add(row, file, line)
   }
   flush(item)
   flush(document)

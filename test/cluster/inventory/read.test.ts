@@ -53,6 +53,13 @@ test.each(['name\na\nb', 'Title\n\nTarget\na\nb', 'node/a\nnode/b # new', '["a",
   (text) => expect(Object.keys(read(text))).toEqual(['a', 'b']),
 )
 
+test.each([
+  '; hostname\n; name, ip, user\n[g]\na',
+  'a columns=rack,name,user',
+  'a # spare, host',
+  'all:\n  hosts:\n    a:\n      columns: [rack, name, user, x]',
+])('words of a header elsewhere do not make it CSV: %j', (text) => expect(read(text)).toEqual({ a: {} }))
+
 test('Nodes come as a List, a NodeList, an array, one Node or several documents', () => {
   const items = [kubeNode('a', '192.0.2.1', CONTROL_PLANE), kubeNode('b', '192.0.2.2')]
   const nodeList = { kind: 'NodeList', apiVersion: 'v1', items: items.map(({ kind: _, ...rest }) => rest) }
