@@ -224,7 +224,9 @@ describe('at every step', () => {
         expect(await node.sh('cat /run/killed'), when).toBe('sound')
         await expectPair(node, before, when)
         switched = nodes[0].error.code === 'not-proven'
-        expect(await isLocked(node), when).toBe(!switched)
+        // A first bootstrap that fails takes the lock over by itself, to remove all that it made.
+        if (first) expect(await node.sh(`ls -AF ${PKI}`), when).toBe('kubelet.crt\nkubelet.key')
+        else expect(await isLocked(node), when).toBe(!switched)
         expect((await certlet.ok(command)).nodes, when).toMatchObject([{ outcome: 'rotated' }])
         expect(await debris(node), when).toBe('')
       }

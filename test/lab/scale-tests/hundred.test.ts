@@ -1,5 +1,6 @@
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { execa } from 'execa'
 import { beforeAll, expect, test } from 'vitest'
 import { initialised } from '../../support/cli.js'
 import { host } from '../hosts.js'
@@ -32,6 +33,8 @@ test('with five hosts down and the run killed halfway, --resume finishes the oth
   const up = nodes.filter((node) => !down.includes(node))
   const [before, restarts] = [await serials(up), await Promise.all(up.map((node) => node.restarts()))]
   for (const node of down) await node.sh('ip link set eth0 down')
+  // With their addresses still cached, each dial would take most of a minute to fail.
+  for (const node of down) await execa('ip', ['neigh', 'flush', 'to', node.address])
 
   const first = certlet.run(`certs rotate ${WIDE}`)
   let finished = 0
