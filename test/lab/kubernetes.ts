@@ -10,6 +10,11 @@ export async function kubectl(...args: string[]): Promise<string> {
   return (await execa('kubectl', args, { stdin: 'ignore', timeout: 30_000 })).stdout
 }
 
+export async function apply(...items: object[]): Promise<void> {
+  const input = JSON.stringify({ apiVersion: 'v1', kind: 'List', items })
+  await execa('kubectl', ['apply', '--validate=false', '--filename=-'], { input, timeout: 30_000 })
+}
+
 export async function join(node: Host): Promise<void> {
   await execa(`${process.env.LAB}/bin/join`, [node.name], { stdin: 'ignore' })
 }

@@ -15,6 +15,7 @@ import {
   stopApiServer,
   verdictOn,
 } from '../kubernetes.js'
+import { testsThroughTheApi } from './through-the-api.js'
 
 // These tests follow one cluster through its life, so each starts where the one before ended.
 const PKI = '/var/lib/kubelet/pki'
@@ -217,6 +218,8 @@ describe('guards', () => {
   })
 })
 
+describe('with a kubeconfig', () => testsThroughTheApi(certlet))
+
 test('every node is rotated while the API server is dead', async () => {
   const nodes = [controlPlane, worker, newcomer]
   const before = await Promise.all(nodes.map(served))
@@ -226,6 +229,7 @@ test('every node is rotated while the API server is dead', async () => {
 
   const result = await certlet.ok('certs rotate', { KUBECONFIG: process.env.KUBECONFIG })
   expect(outcomes(result)).toEqual({ n1: 'rotated', n2: 'rotated', n3: 'rotated' })
+  expect(result.stderr).toContain('going on without Kubernetes')
 
   await startApiServer()
   for (const node of nodes) {
