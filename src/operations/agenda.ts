@@ -50,6 +50,11 @@ export class Agenda<Option extends string = string> {
     )
   }
 
+  /** When the run first began, in milliseconds. */
+  get began(): number | undefined {
+    return this.#entry && Date.parse(this.#entry.at)
+  }
+
   /** The generation that the interrupted run was switching this node to. */
   interrupted(name: string): string | undefined {
     return this.#entry?.switching.get(name)

@@ -20,19 +20,30 @@ interface Pod {
   uid: string
   name: string
   ready: boolean
+  /** When its readiness last changed, in milliseconds. */
+  since: number
 }
 
 const POLL = SECOND
 /** Even the look at the deadline gets this long for its answer. */
 const LAST_LOOK = 5 * SECOND
 
-/** Notes which pods of a node are Ready. Call it before the kubelet restarts. */
-export async function watchPods({ client }: Pick<ClusterView, 'client'>, nodeName: string): Promise<PodWatch> {
+/**
+ * Notes which pods of a node are Ready. Call it before the kubelet restarts.
+ * If it has restarted already, at some time after `restartedAfter`, pods that turned unready since then count too.
+ */
+export async function watchPods(
+  { client }: Pick<ClusterView, 'client'>,
+  nodeName: string,
+  restartedAfter = Number.POSITIVE_INFINITY,
+): Promise<PodWatch> {
   // Version 0 is served from the API server's cache, which has an index by node. Without it, each look may read
   // every pod of the cluster from etcd.
   const path = `/api/v1/pods?fieldSelector=${encodeURIComponent(`spec.nodeName=${nodeName}`)}&resourceVersion=0`
   const livePods = (options?: CallOptions): Promise<Pod[]> => client.list(path, livePod, options)
-  const wereReady = new Set((await livePods()).filter(({ ready }) => ready).map(({ uid }) => uid))
+  const wereReady = new Set(
+    (await livePods()).filter(({ ready, since }) => ready || since >= restartedAfter).map(({ uid }) => uid),
+  )
 
   async function recovered({ timeoutMs, signal, step }: RecoveryOptions): Promise<string[]> {
     const deadline = Date.now() + timeoutMs
@@ -58,5 +69,6 @@ function livePod(item: unknown): Pod | undefined {
   if (phase === 'Succeeded' || phase === 'Failed' || at(item, 'metadata', 'deletionTimestamp')) return undefined
   const [uid = '', namespace, name] = ['uid', 'namespace', 'name'].map((key) => textAt(item, 'metadata', key))
   const condition = listAt(item, 'status', 'conditions').find((entry) => at(entry, 'type') === 'Ready')
-  return { uid, name: printable(`${namespace}/${name}`), ready: at(condition, 'status') === 'True' }
+  const since = Date.parse(textAt(condition, 'lastTransitionTime') ?? '')
+  return { uid, since, name: printable(`${namespace}/${name}`), ready: at(condition, 'status') === 'True' }
 }

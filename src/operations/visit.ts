@@ -63,7 +63,7 @@ export class Visit {
   /** For a node whose change an interrupted run made, and this one has proven. It may have restarted a moment ago. */
   async settleAgain(): Promise<void> {
     await this.takeTurn()
-    await this.#settle(await this.#watchPods())
+    await this.#settle(await this.#watchPods(this.agenda?.began))
     this.verdict = this.podTrouble ? 'stranded' : 'proven'
   }
 
@@ -71,10 +71,10 @@ export class Visit {
     return this.waits.settleMs > 0 && !this.turn.unneeded.aborted
   }
 
-  async #watchPods(): Promise<PodWatch | undefined> {
+  async #watchPods(restartedAfter?: number): Promise<PodWatch | undefined> {
     if (!this.run.cluster || !this.#mustWait) return undefined
     const { watchPods } = await import('./pod-watch.js')
-    return watchPods(this.run.cluster, this.name).catch((error: unknown) => this.#withoutPods(error))
+    return watchPods(this.run.cluster, this.name, restartedAfter).catch((error: unknown) => this.#withoutPods(error))
   }
 
   // Some seconds after a restart a kubelet marks its pods unready, so many restarts at once can empty a Service.

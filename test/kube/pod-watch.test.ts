@@ -52,3 +52,11 @@ test.each([undefined, 'hang'])('an abort ends the wait (answer: %s)', async (rep
   expect(await watch.recovered({ timeoutMs: 1e9, signal: controller.signal, step })).toEqual([])
   expect(api.requests).toHaveLength(2)
 })
+
+test('after the fact, waits for the pods that turned unready since a given time, and not for older trouble', async () => {
+  const pods = [podObject('old', 'w1', false), podObject('new', 'w1', false)]
+  for (const [index, pod] of pods.entries()) pod.status.conditions[0].lastTransitionTime = `202${index}-06-01T00:00:00Z`
+  const api = await startApiServer({ pods })
+  const watch = await watchPods({ client: await connect(api.kubeconfig()) }, 'w1', Date.parse('2021-01-01'))
+  expect(await watch.recovered({ ...patient, timeoutMs: 0 })).toEqual(['default/new'])
+})
