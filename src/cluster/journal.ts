@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import * as z from 'zod/mini'
+import { OWNER, type Owner, thisProcess } from './lock-owner.js'
 import { AppendLog } from './log.js'
 
 const record = z.object({
@@ -13,6 +14,8 @@ const record = z.object({
       nodes: z.array(z.string()),
     }),
   ),
+  /** The process that began the run, or resumed it. */
+  owner: z.optional(OWNER),
   node: z.optional(z.string()),
   /** Written before the node is switched to this generation. */
   switching: z.optional(z.string()),
@@ -26,6 +29,7 @@ export interface JournalRun {
   /** ISO 8601. */
   at: string
   options: Record<string, boolean>
+  owner?: Owner | undefined
   nodes: string[]
   /** The nodes that are neither finished nor part of a later run of the same command. */
   pending: Set<string>
@@ -44,41 +48,53 @@ export class Journal {
     this.log = new AppendLog<Line>(dir, 'journal', { version: 1, record })
   }
 
-  /** Starts a run, and drops the runs that have nothing left to do. */
-  async begin(command: string, options: Record<string, boolean>, nodes: readonly string[]): Promise<JournalRun> {
+  /**
+   * Starts a run, which takes its nodes over from the earlier runs of that command that it `replaces`. Runs with
+   * nothing left to do are dropped.
+   */
+  async begin(
+    plan: Pick<JournalRun, 'command' | 'options' | 'nodes'>,
+    replaces: (earlier: JournalRun) => boolean,
+  ): Promise<JournalRun> {
     const [id, at] = [randomUUID().slice(0, 8), new Date().toISOString()]
-    const run = { id, command, at, options, nodes: [...nodes], pending: new Set(nodes), switching: new Map() }
+    const run = { ...plan, id, at, owner: thisProcess(), pending: new Set(plan.nodes), switching: new Map() }
     await this.log.rewrite(() => {
       const earlier = this.runs()
-      supersede(earlier, command, nodes)
+      for (const { pending } of earlier.filter((other) => other.command === plan.command && replaces(other))) {
+        for (const node of plan.nodes) pending.delete(node)
+      }
       return [...earlier.filter(({ pending }) => pending.size > 0), run].flatMap(linesOf)
     })
     return run
   }
 
-  /** The latest run of a command that has nodes left, or else its latest run. */
-  resumable(command: string): JournalRun | undefined {
-    const runs = this.runs().filter((run) => run.command === command)
-    return runs.findLast(({ pending }) => pending.size > 0) ?? runs.at(-1)
+  /** Oldest first. */
+  runsOf(command: string): JournalRun[] {
+    return this.runs().filter((run) => run.command === command)
+  }
+
+  takeOver({ id }: JournalRun): Promise<void> {
+    return this.log.append([{ run: id, owner: thisProcess() }])
   }
 
   noteSwitching({ id }: JournalRun, node: string, generation: string): Promise<void> {
     return this.log.append([{ run: id, node, switching: generation }])
   }
 
-  noteDone({ id }: JournalRun, nodes: readonly string[]): Promise<void> {
-    return this.log.append(nodes.map((node) => ({ run: id, node, done: true })))
+  noteDone({ id }: JournalRun, node: string): Promise<void> {
+    return this.log.append([{ run: id, node, done: true }])
   }
 
   private runs(): JournalRun[] {
     const runs = new Map<string, JournalRun>()
-    for (const { run: id, plan, node = '', switching, done } of this.log.reader().next()) {
+    for (const { run: id, plan, owner, node = '', switching, done } of this.log.reader().next()) {
       if (plan && !runs.has(id)) runs.set(id, { ...plan, id, nodes: [], pending: new Set(), switching: new Map() })
       const run = runs.get(id)
       for (const name of plan?.nodes ?? []) {
         run?.nodes.push(name)
         run?.pending.add(name)
       }
+      if (run && owner) run.owner = owner
       if (switching !== undefined) run?.switching.set(node, switching)
       if (done) run?.pending.delete(node)
     }
@@ -86,12 +102,7 @@ export class Journal {
   }
 }
 
-function supersede(runs: readonly JournalRun[], command: string, nodes: readonly string[]): void {
-  for (const run of runs.filter((other) => other.command === command))
-    for (const node of nodes) run.pending.delete(node)
-}
-
-function linesOf({ id: run, command, at, options, nodes, pending, switching }: JournalRun): Line[] {
+function linesOf({ id: run, command, at, options, owner, nodes, pending, switching }: JournalRun): Line[] {
   const plans = Array.from({ length: Math.ceil(nodes.length / NODES_A_LINE) }, (_, index) => ({
     run,
     plan: { command, at, options, nodes: nodes.slice(index * NODES_A_LINE, (index + 1) * NODES_A_LINE) },
@@ -100,5 +111,5 @@ function linesOf({ id: run, command, at, options, nodes, pending, switching }: J
     if (!pending.has(node)) return [{ run, node, done: true }]
     return switching.has(node) ? [{ run, node, switching: switching.get(node) }] : []
   })
-  return [...plans, ...progress]
+  return [...plans, { run, owner }, ...progress]
 }

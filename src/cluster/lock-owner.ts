@@ -1,16 +1,18 @@
 import { spawnSync } from 'node:child_process'
 import { readFileSync, readlinkSync } from 'node:fs'
 import { hostname } from 'node:os'
+import * as z from 'zod/mini'
 import { codeOf } from '../errors.js'
 
 /** Names one process for good: a pid alone is reused, and means nothing on another machine or in a container. */
-export interface Owner {
-  host: string
-  boot: string
-  pidNamespace: string
-  pid: number
-  started: string
-}
+export const OWNER = z.object({
+  host: z.string(),
+  boot: z.string(),
+  pidNamespace: z.string(),
+  pid: z.int().check(z.positive()),
+  started: z.string(),
+})
+export type Owner = z.infer<typeof OWNER>
 
 const LINUX = process.platform === 'linux'
 let self: Owner | undefined
@@ -38,6 +40,12 @@ export function isDead(owner: Owner): boolean {
   }
   const { state, started } = inspect(owner.pid)
   return state.startsWith('Z') || differ(started, owner.started)
+}
+
+/** True only on proof, too. */
+export function isRunningHere(owner: Owner): boolean {
+  const { host, pidNamespace } = thisProcess()
+  return owner.host === host && owner.pidNamespace === pidNamespace && !isDead(owner)
 }
 
 function differ(one: string, other: string): boolean {

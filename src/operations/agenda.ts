@@ -1,53 +1,57 @@
-import type { ClusterFolder } from '../cluster/folder.js'
 import { Journal, type JournalRun } from '../cluster/journal.js'
+import { isRunningHere } from '../cluster/lock-owner.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { InputError } from '../errors.js'
 import type { NodeResult } from './result.js'
+import type { Run } from './run.js'
 import { type Selection, selectNodes } from './select.js'
 
 export interface AgendaOptions extends Selection {
   resume: boolean
 }
 
+/** The flag of a run that may pass nodes over, and so is no substitute for one that does them all. */
+const SELECTIVE = 'if-needed'
+
 /** The nodes of one rollout, new or resumed, and its entry in the journal. */
-export class Agenda<Option extends string = string> {
+export class Agenda<Flag extends string = string> {
   readonly specs: readonly NodeSpec[]
   /** Nodes that the interrupted run had finished. */
   readonly finished: NodeResult[] = []
-  /** The yes-or-no options that say what the rollout does. A resumed one has those of its first run too. */
-  readonly options: Record<Option, boolean>
+  /** The yes-or-no flags that say what the rollout does. A resumed one has those of its first run too. */
+  readonly flags: Record<Flag, boolean>
   readonly #journal: Journal
   #entry: JournalRun | undefined
 
   constructor(
-    folder: ClusterFolder,
+    { folder, options }: Run,
     private readonly command: string,
     choice: AgendaOptions,
-    options: Record<Option, boolean>,
+    flags: Record<Flag, boolean>,
   ) {
     this.#journal = new Journal(folder.dir)
-    this.options = { ...options }
+    this.flags = { ...flags }
     this.specs = selectNodes(folder, choice)
     if (!choice.resume) return
-    const entry = this.#journal.resumable(command)
-    if (!entry)
-      throw new InputError('nothing-to-resume', `no ${command} was started from this folder`, 'Leave out --resume.')
-    this.#entry = entry
-    for (const name of Object.keys(options) as Option[]) this.options[name] ||= entry.options[name] === true
+
     const chosen = new Map(this.specs.map((spec) => [spec.name, spec]))
+    const entry = this.#findResumable(chosen)
+    this.#entry = entry
+    const inherited = (Object.keys(flags) as Flag[]).filter((flag) => entry.options[flag])
+    for (const flag of inherited) this.flags[flag] = true
+    options.progress.warn(`resuming "${[command, ...inherited].join(' --')}" of ${entry.at}`)
+
     const planned = entry.nodes.flatMap((name) => chosen.get(name) ?? [])
     this.specs = planned.filter(({ name }) => entry.pending.has(name))
-    const detail = `finished since the run of ${entry.at} began`
+    const detail = 'finished already, or taken over by a later run'
     this.finished = planned.flatMap(({ name }) => (entry.pending.has(name) ? [] : { name, outcome: 'skipped', detail }))
   }
 
   /** Until this is called, as in a dry run it never is, nothing is written. */
   async open(): Promise<void> {
-    this.#entry ??= await this.#journal.begin(
-      this.command,
-      this.options,
-      this.specs.map(({ name }) => name),
-    )
+    if (this.#entry) return this.#journal.takeOver(this.#entry)
+    const plan = { command: this.command, options: this.flags, nodes: this.specs.map(({ name }) => name) }
+    this.#entry = await this.#journal.begin(plan, (earlier) => !this.#selective || earlier.options[SELECTIVE] === true)
   }
 
   /** When the run first began, in milliseconds. */
@@ -65,6 +69,30 @@ export class Agenda<Option extends string = string> {
   }
 
   async noteDone(name: string): Promise<void> {
-    if (this.#entry) await this.#journal.noteDone(this.#entry, [name])
+    if (this.#entry) await this.#journal.noteDone(this.#entry, name)
+  }
+
+  get #selective(): boolean {
+    const flags: Record<string, boolean> = this.flags
+    return flags[SELECTIVE] === true
+  }
+
+  /** The latest run with chosen nodes left, preferring one of the same kind; or else the latest that had any. */
+  #findResumable(chosen: ReadonlyMap<string, NodeSpec>): JournalRun {
+    const runs = this.#journal.runsOf(this.command).filter(({ nodes }) => nodes.some((name) => chosen.has(name)))
+    const unfinished = runs.filter(({ pending }) => [...pending].some((name) => chosen.has(name)))
+    const alike = unfinished.filter(({ options }) => (options[SELECTIVE] === true) === this.#selective)
+    const entry = alike.at(-1) ?? unfinished.at(-1) ?? runs.at(-1)
+    if (!entry) {
+      throw new InputError(
+        'nothing-to-resume',
+        `the journal has no ${this.command} of these nodes`,
+        'Leave out --resume.',
+      )
+    }
+    if (entry.owner && isRunningHere(entry.owner)) {
+      throw new InputError('still-running', `that run is still going, as process ${entry.owner.pid}`, 'Let it finish.')
+    }
+    return entry
   }
 }

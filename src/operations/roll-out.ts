@@ -16,6 +16,8 @@ export interface RolloutOptions extends Waits {
 /** For a command that changes one node. */
 export const ALONE: RolloutOptions = { maxUnavailable: { nodes: 1 }, maxFailures: 1, settleMs: 0, readyTimeoutMs: 0 }
 
+const NO_POD_WAIT = 'without a kubeconfig, each node waits for --settle but not for its pods; see --kubeconfig'
+
 export interface Job {
   work(node: RemoteNode, visit: Visit): Promise<NodeResult>
   /** False where nothing restarts, and so nothing can be proven first. */
@@ -40,6 +42,7 @@ export async function rollOut(run: Run, who: Agenda | NodeSpec, options: Rollout
   if (interrupt.aborted) gate.stop('interrupted')
   interrupt.addEventListener('abort', () => gate.stop('interrupted'))
   if (!readOnly) await agenda?.open()
+  if (!run.cluster && options.settleMs > 0 && specs.length > window) progress.warn(NO_POD_WAIT)
   progress.begin(specs.length)
 
   const nodes = await inParallel(specs, Math.max(window, LANES), async (spec): Promise<NodeResult> => {
@@ -53,8 +56,12 @@ export async function rollOut(run: Run, who: Agenda | NodeSpec, options: Rollout
         if (error instanceof NotStarted) return { name, outcome: 'not-started' }
         return { name, outcome: 'failed', error: asCertletError(error) }
       })
+    // Two windows at once would take twice as many nodes away.
+    if (result.error?.code === 'busy') gate.stop('busy')
+    // A stop cuts the settling short, so such a node is left for a resumed run to prove and wait for.
+    const unsettled = gate.stopped && visit.verdict === 'proven' && options.settleMs > 0
     turn.leave(visit.verdict)
-    if (!readOnly && !result.error && result.outcome !== 'not-started') {
+    if (!readOnly && !unsettled && !result.error && result.outcome !== 'not-started') {
       await agenda?.noteDone(name).catch((error: unknown) => visit.warnings.push(`not journalled: ${messageOf(error)}`))
     }
     const { leftOut, ...kept } = { ...result, error: result.error ?? visit.podTrouble, warnings: visit.warnings }

@@ -14,8 +14,8 @@ export interface RollbackOptions extends RolloutOptions, AgendaOptions {
 }
 
 export function rollback(run: Run, options: RollbackOptions): Promise<RunReport> {
-  const agenda = new Agenda(run.folder, 'certs rollback', options, { force: options.force })
-  return rollOut(run, agenda, options, { work: (node, visit) => rollBackNode(run, node, visit, agenda.options.force) })
+  const agenda = new Agenda(run, 'certs rollback', options, { force: options.force })
+  return rollOut(run, agenda, options, { work: (node, visit) => rollBackNode(run, node, visit, agenda.flags.force) })
 }
 
 async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boolean): Promise<NodeResult> {

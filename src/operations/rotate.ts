@@ -10,13 +10,13 @@ export interface RotateOptions extends RenewOptions, RolloutOptions, AgendaOptio
 }
 
 export async function rotate(run: Run, given: RotateOptions): Promise<RunReport> {
-  const agenda = new Agenda(run.folder, 'certs rotate', given, {
-    ifNeeded: given.ifNeeded,
-    noRestart: !given.restart,
+  const agenda = new Agenda(run, 'certs rotate', given, {
+    'if-needed': given.ifNeeded,
+    'no-restart': !given.restart,
     force: given.force,
-    replaceCa: given.replaceCa,
+    'replace-ca': given.replaceCa,
   })
-  const { ifNeeded, noRestart, force, replaceCa } = agenda.options
+  const { 'if-needed': ifNeeded, 'no-restart': noRestart, force, 'replace-ca': replaceCa } = agenda.flags
   await run.refuseSharedTargets(agenda.specs)
   const onlyIfNeeded = ifNeeded ? { onUpgrade: true, leaveInstalled: !force } : undefined
   const renewal = new Renewal(run, { ...given, restart: !noRestart, force, replaceCa }, { onlyIfNeeded })

@@ -3,6 +3,7 @@ import { readClusterRecord } from '../cluster/cluster-record.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { InputError } from '../errors.js'
+import type { KubeNode } from '../kube/nodes.js'
 import type { OwnCas } from '../node/ca-files.js'
 import type { Outline } from '../node/facts.js'
 import type { Expected } from '../node/health.js'
@@ -12,6 +13,7 @@ import { createConnector } from '../transport/connector.js'
 import type { Connector, Prompter, Transport } from '../transport/transport.js'
 import { Holders } from './holders.js'
 import { type ClusterView, type KubeOptions, viewClusterIfAny } from './kubernetes.js'
+import { matchNodes } from './match-nodes.js'
 import type { Progress } from './result.js'
 
 export interface RunOptions {
@@ -40,6 +42,7 @@ export class Run {
   readonly #connector: Connector
   readonly #record: ReturnType<typeof readClusterRecord>
   #holders: Holders | undefined
+  #matches: Map<string, KubeNode> | undefined
 
   private constructor(readonly options: RunOptions) {
     this.folder = ClusterFolder.open(options.dir)
@@ -124,9 +127,15 @@ export class Run {
     return { trusted: this.cas.bundle, choice, holderOf, now: new Date() }
   }
 
+  /** A node's Node, where the cluster was asked and has one. */
+  kubeNode(name: string): KubeNode | undefined {
+    this.#matches ??= this.cluster && matchNodes(this.folder, this.cluster.nodes)
+    return this.#matches?.get(name) ?? this.cluster?.nodes.get(name)
+  }
+
   /** Of its Node: as they are now, or else as last seen. */
   nodeAddresses(name: string): string[] | undefined {
-    return this.cluster?.nodes.get(name)?.addresses ?? this.folder.memory.get(name).nodeAddresses
+    return this.kubeNode(name)?.addresses ?? this.folder.memory.get(name).nodeAddresses
   }
 
   /** Remembered, so that an operator behind a bastion arrives at the same names as one who is not. */

@@ -26,9 +26,8 @@ export interface StatusReport {
 const WAITING = 'a new certificate is waiting for a restart of the kubelet'
 
 export async function status(run: Run, selection: Selection): Promise<StatusReport> {
-  const { folder, cluster } = run
   const { progress } = run.options
-  const specs = selectNodes(folder, selection)
+  const specs = selectNodes(run.folder, selection)
   progress.begin(specs.length)
   const nodes = await inParallel(specs, LANES, async (spec) => {
     const found = await run
@@ -38,11 +37,13 @@ export async function status(run: Run, selection: Selection): Promise<StatusRepo
     return { name: spec.name, ...found }
   })
   const whole = selection.names.length === 0 && selection.role === undefined
-  const strangers =
-    cluster && whole
-      ? [...cluster.nodes.values()].filter(({ name, windows }) => !windows && !folder.find(name))
-      : undefined
-  return { nodes, unknownNodes: strangers?.map(({ name }) => name), caNotAfter: run.cas.bundle[0].notAfter }
+  return { nodes, unknownNodes: whole ? unknownNodes(run) : undefined, caNotAfter: run.cas.bundle[0].notAfter }
+}
+
+function unknownNodes(run: Run): string[] | undefined {
+  if (!run.cluster) return undefined
+  const known = new Set(run.folder.nodes.map(({ name }) => run.kubeNode(name)))
+  return [...run.cluster.nodes.values()].filter((node) => !node.windows && !known.has(node)).map(({ name }) => name)
 }
 
 async function examine(run: Run, node: RemoteNode): Promise<Omit<NodeStatus, 'name'>> {

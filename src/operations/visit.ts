@@ -73,8 +73,10 @@ export class Visit {
 
   async #watchPods(restartedAfter?: number): Promise<PodWatch | undefined> {
     if (!this.run.cluster || !this.#mustWait) return undefined
+    const node = this.run.kubeNode(this.name)
+    if (!node) return this.#withoutPods('no Node has its name or address')
     const { watchPods } = await import('./pod-watch.js')
-    return watchPods(this.run.cluster, this.name, restartedAfter).catch((error: unknown) => this.#withoutPods(error))
+    return watchPods(this.run.cluster, node.name, restartedAfter).catch((error: unknown) => this.#withoutPods(error))
   }
 
   // Some seconds after a restart a kubelet marks its pods unready, so many restarts at once can empty a Service.

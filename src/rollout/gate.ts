@@ -21,7 +21,7 @@ export interface Turn {
   readonly unneeded: AbortSignal
 }
 
-export type StopReason = 'failures' | 'interrupted'
+export type StopReason = 'failures' | 'interrupted' | 'busy'
 
 interface Ticket {
   admit?: (admitted: boolean) => void

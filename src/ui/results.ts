@@ -11,6 +11,12 @@ const PROOFS = {
   node: 'a handshake from the node',
 }
 
+const STOPS = {
+  failures: 'Stopped: past what --max-failures allows.',
+  interrupted: 'Stopped by an interrupt.',
+  busy: 'Stopped: another run is working on this cluster.',
+}
+
 export const hintFor = ({ hint }: CertletError, name: string): string => hint.replace(/\bNAME\b/g, name)
 
 /** What is said of a node as it finishes. */
@@ -119,7 +125,7 @@ function summaryLines({ nodes, stopped, resumable }: RunReport): string[] {
     )
   }
   if (stopped && nodes.some(({ outcome }) => outcome === 'not-started')) {
-    lines.push(stopped === 'failures' ? 'Stopped: past what --max-failures allows.' : 'Stopped by an interrupt.')
+    lines.push(STOPS[stopped])
   }
   if (resumable && (failures.length > 0 || nodes.some(({ outcome }) => outcome === 'not-started'))) {
     lines.push('To go on with the nodes that are left, run the command again with --resume.')

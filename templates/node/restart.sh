@@ -1,6 +1,5 @@
-# Restarts the kubelet, and waits for a new socket on its port. On failure, sets $trouble.
+# Restarts the kubelet, and waits for a new socket on its port. Call find_listener first. On failure, sets $trouble.
 restart_kubelet() {
-  find_listener
   old_socket=$socket
   # A miss costs a walk of the kernel's whole table, so at first only the table that held the port is read.
   known_table=${socket:+$table}

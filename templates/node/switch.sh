@@ -81,6 +81,7 @@ go_back() {
     leftovers=
     fail stuck "$pki_dir/certlet"
   fi
+  find_listener
   if [ "$trouble" = not-restarted ] || restart_kubelet || find_listener; then note_served "$fallback"; fi
   say trouble "$first_trouble"
   say restart-log "$first_log"

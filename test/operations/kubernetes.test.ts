@@ -127,3 +127,12 @@ test('pods that may not be listed are a warning, and the rollout goes on', async
   expect(outcomes(result)).toEqual(['rotated', 'rotated'])
   expect(result.stderr).toContain('cannot list pods')
 })
+
+test('a node that is recorded under an alias is matched to its Node by address', async () => {
+  const { api, certlet, flag } = await withPods(() => false)
+  Object.assign(api.nodes[0], nodeObject('real-name', { InternalIP: '127.0.0.1' }))
+  api.pods[0].spec.nodeName = 'real-name'
+  expect(await certlet.json(`certs status ${flag}`)).toMatchObject({ unknownNodes: [] })
+  const { nodes } = await certlet.json(`certs rotate node-1 node-2 --settle 1ms --ready-timeout 1s ${flag}`)
+  expect(nodes).toMatchObject([{ error: { code: 'pods-not-ready' } }, { outcome: 'not-started' }])
+})

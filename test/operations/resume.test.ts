@@ -6,8 +6,8 @@ import { cluster, installed, outcomes, serial, statuses } from '../support/clust
 
 const ALL = 'node-1 node-2 node-3'
 
-/** Kills certlet while the node's commit is restarting its kubelet, so that certlet never hears how it ended. */
-async function killDuringCommit(certlet, line, node) {
+/** Runs certlet until the node's commit is about to restart its kubelet. Returns what kills it and lets the node go on. */
+async function holdAtRestart(certlet, line, node) {
   const [held, released] = ['held', 'released'].map((name) => join(node.root, name))
   node.standIn(
     'systemctl',
@@ -15,10 +15,14 @@ async function killDuringCommit(certlet, line, node) {
   )
   const running = certlet.run(line)
   await vi.waitFor(() => expect(existsSync(held)).toBe(true), 60_000)
-  running.kill('SIGKILL')
-  await running
-  writeFileSync(released, '')
+  return async () => {
+    running.kill('SIGKILL')
+    await running
+    writeFileSync(released, '')
+  }
 }
+
+const killDuringCommit = async (...scene) => (await holdAtRestart(...scene))()
 
 test('a killed rotation resumes, and restarts neither a finished node nor the one that was in flight', async () => {
   const { nodes, certlet } = await cluster(3, { joined: true })
@@ -85,4 +89,35 @@ test('patterns and --role choose nodes, and a choice of none is refused', async 
   ]) {
     expect([line, (await certlet.run(line)).exitCode]).toEqual([line, 2])
   }
+})
+
+test("a timer's run does not cancel an unfinished rotation, and each choice of nodes resumes its own run", async () => {
+  const { nodes, certlet } = await cluster(2, { joined: true })
+  for (const node of nodes) await node.sshdDown()
+  for (const { name } of nodes) await certlet.run(`certs rotate ${name}`)
+  for (const node of nodes) await node.sshdUp()
+  expect(outcomes(await certlet.ok('certs rotate --if-needed'))).toEqual(['skipped', 'skipped'])
+  expect((await certlet.ok('certs rotate node-1 --resume')).nodes).toMatchObject([
+    { name: 'node-1', outcome: 'rotated' },
+  ])
+  expect((await certlet.ok('certs rotate --resume')).nodes).toMatchObject([{ name: 'node-2', outcome: 'rotated' }])
+})
+
+test('a live run is not resumed; once stopped, the node that it left unsettled is proven again first', async () => {
+  const { nodes, certlet } = await cluster(2, { joined: true })
+  const running = certlet.run('certs rotate node-1 node-2 --settle 1h')
+  await vi.waitFor(() => expect(nodes[0].restarts).toBe(2), 60_000)
+  expect(await certlet.json('certs rotate --resume')).toMatchObject({ exitCode: 2, error: { code: 'still-running' } })
+  running.kill('SIGINT')
+  await running
+  expect(outcomes(await certlet.ok('certs rotate --resume'))).toEqual(['rotated', 'rotated'])
+  expect(nodes.map(({ restarts }) => restarts)).toEqual([2, 2])
+})
+
+test('a run that meets another one starts no more nodes', async () => {
+  const { nodes, certlet } = await cluster(2, { joined: true })
+  const release = await holdAtRestart(certlet, 'certs rotate node-1', nodes[0])
+  const second = await certlet.json('certs rotate node-1 node-2 --timeout 5s')
+  await release()
+  expect(second).toMatchObject({ stopped: 'busy', nodes: [{ error: { code: 'busy' } }, { outcome: 'not-started' }] })
 })
