@@ -1,12 +1,13 @@
+import { readClusterRecord } from '../cluster/cluster-record.js'
 import { KubeNodes } from '../cluster/inventory/kube-nodes.js'
 import { type Fields, type Inventory, where } from '../cluster/inventory/model.js'
 import { type Plan, type Planned, planImport } from '../cluster/inventory/plan.js'
 import { refuseEmpty } from '../cluster/inventory/read.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { InputError } from '../errors.js'
-import { printable } from '../text.js'
+import { listed, printable, quoted } from '../text.js'
 import { getsCaKey } from './ca-sync.js'
-import { type KubeOptions, pinCluster, viewCluster } from './kubernetes.js'
+import { type ClusterView, type KubeOptions, pinCluster, viewCluster } from './kubernetes.js'
 import { type Parting, planParting } from './prune.js'
 import type { Run } from './run.js'
 
@@ -23,6 +24,8 @@ export interface ImportReport extends Plan, Parting {
   /** Known nodes whose Node names another address than their target. */
   keptTargets: { name: string; target: string; internalIp: string }[]
   notices: string[]
+  /** Where the Nodes were read, if through a kubeconfig. */
+  cluster?: { context: string; server: string }
 }
 
 /** Records all of the source's nodes, or none. It reaches no node. */
@@ -52,17 +55,39 @@ export async function importNodes(run: Run, source: Inventory, options: ImportOp
 export async function importCluster(run: Run, access: KubeOptions, options: ImportOptions): Promise<ImportReport> {
   const view = await viewCluster(run.folder, access)
   try {
+    const { context, server } = view.client.config
+    const cluster = { context, server: server.origin + server.pathname.replace(/\/$/, '') }
+    const file = `context ${quoted(context)} at ${cluster.server}`
+    refuseStrangers(run, view, file)
     const found = new KubeNodes()
-    for (const node of view.nodes.values()) found.add(node, { file: 'the cluster' })
+    for (const node of view.nodes.values()) found.add(node, { file })
     const source = found.inventory()
     for (const name of view.misnamed)
       source.passedOver.push({ name: printable(name), reason: 'no certificate can hold its name' })
-    const report = await importNodes(run, refuseEmpty(source, 'the cluster'), options)
+    const report = await importNodes(run, refuseEmpty(source, file), options)
     if (!run.options.readOnly) await pinCluster(run.folder, view)
-    return report
+    return { ...report, cluster }
   } finally {
     await view.close()
   }
+}
+
+function addressesOf(run: Run, { name, target }: NodeSpec): string[] {
+  return [target, run.folder.memory.get(name).address ?? target]
+}
+
+/** With no pin, only a node in common tells this cluster from whichever one the operator's shell last pointed at. */
+function refuseStrangers(run: Run, view: ClusterView, source: string): void {
+  const { nodes, dir } = run.folder
+  if (nodes.length === 0 || readClusterRecord(dir)) return
+  const addresses = new Set([...view.nodes.values()].flatMap((node) => node.addresses))
+  if (nodes.some((node) => view.nodes.has(node.name) || addressesOf(run, node).some((each) => addresses.has(each))))
+    return
+  throw new InputError(
+    'other-cluster',
+    `${source} may be another cluster: no Node there has the name or address of ${listed(nodes.map(({ name }) => name))}`,
+    'Choose this cluster with --kubeconfig or --context. If it is the right one, first record one of its nodes with certlet node import FILE.',
+  )
 }
 
 async function decide(
@@ -71,7 +96,7 @@ async function decide(
   source: Inventory,
   { defaults, prune, caKeyFile }: ImportOptions,
 ): Promise<{ nodes: NodeSpec[]; report: ImportReport }> {
-  const plan = planImport(recorded, source, defaults, run.folder.dir)
+  const plan = planImport(recorded, source, defaults, run.folder.dir, (node) => addressesOf(run, node))
   const parting = planParting(run, plan, prune, caKeyFile)
   const byName = new Map(recorded.map((node) => [node.name, node]))
   for (const { name } of parting.pruned) byName.delete(name)

@@ -15,7 +15,7 @@ const namesOf = (nodes: readonly { name: string }[]): string[] => nodes.map(({ n
 export function importReport(report: ImportReport, defaults: Fields, dryRun: boolean): Report {
   const having = (action: string) => report.planned.filter((each) => actionOf(each) === action).map(({ node }) => node)
   const [added, changed, unchanged] = [having('added'), having('changed'), having('unchanged')]
-  const { passedOver, caKeyNodes } = report
+  const { passedOver, caKeyNodes, cluster } = report
   const pruned = namesOf(report.pruned)
   const absent = pruned.length > 0 ? [] : namesOf(report.absent)
   const changes = report.planned.flatMap(({ node, changes }) => changes.map((each) => ({ name: node.name, ...each })))
@@ -25,6 +25,7 @@ export function importReport(report: ImportReport, defaults: Fields, dryRun: boo
   const line = (label: string, items: readonly string[], limit = Number.POSITIVE_INFINITY) =>
     items.length > 0 ? [`${label}: ${listed(items, limit)}`] : []
   const lines = [
+    ...(cluster ? [`Read from context ${printable(cluster.context)} at ${cluster.server}`] : []),
     ...(added.length > 0 ? [nodeTable(added.slice(0, MAX_ROWS))] : []),
     ...(added.length > MAX_ROWS ? [`and ${added.length - MAX_ROWS} more`] : []),
     ...changes.map(({ name, field, from, to }) => `${name}: ${field}: ${shown(from)} → ${shown(to)}`),
@@ -33,7 +34,7 @@ export function importReport(report: ImportReport, defaults: Fields, dryRun: boo
       'Passed over',
       passedOver.map(({ name, reason }) => `${name} (${reason})`),
     ),
-    ...line('Recorded, not in the source, and left (--prune drops them)', absent, 10),
+    ...line('Recorded, not a node in the source, and left (--prune drops them)', absent, 10),
     ...warnings.map((warning) => `! ${warning}`),
     `${plural(report.planned.length, 'node')}: ${counts}${pruned.length > 0 ? `; ${pruned.length} pruned` : ''}.`,
     caKeyNodes.length > 0 ? `The CA key goes to: ${caKeyNodes.join(', ')}` : 'No node gets the CA key.',
@@ -43,7 +44,18 @@ export function importReport(report: ImportReport, defaults: Fields, dryRun: boo
 
   const nodes = report.planned.map((each) => ({ ...nodeJson(each.node), action: actionOf(each) }))
   const actions = { added: namesOf(added), changed: namesOf(changed), unchanged: namesOf(unchanged) }
-  const json = { nodes, ...actions, changes, pruned, absent, passedOver, caKeyNodes, warnings, dryRun }
+  const json = {
+    nodes,
+    ...actions,
+    changes,
+    pruned,
+    absent,
+    passedOver,
+    caKeyNodes,
+    warnings,
+    dryRun,
+    ...(cluster && { cluster }),
+  }
   return { json, text: lines.join('\n') }
 }
 
@@ -52,6 +64,9 @@ function warningsOf(report: ImportReport, defaults: Fields): string[] {
   const changed = ({ changes }: Planned, name: string) => changes.some(({ field }) => field === name)
   const raised = about((each) => each.listed.addresses && changed(each, 'role') && each.node.role === 'control-plane')
   const moved = about((each) => changed(each, 'target'))
+  const aliases = report.planned
+    .filter((each) => each.listed.name !== each.node.name)
+    .map((each) => `${each.listed.name} is ${each.node.name}`)
   const overruled = (['user', 'port', 'identity', 'bastion'] as const).flatMap((field) => {
     if (defaults[field] === undefined) return []
     const names = about(
@@ -62,6 +77,7 @@ function warningsOf(report: ImportReport, defaults: Fields): string[] {
   return [
     ...report.notices,
     ...overruled,
+    ...(aliases.length > 0 ? [`by their InternalIP, these Nodes are recorded nodes: ${listed(aliases, 10)}`] : []),
     ...(moved.length > 0
       ? [`the target of ${listed(moved)} changed; another machine there needs certlet node bootstrap NAME --replace`]
       : []),

@@ -146,3 +146,51 @@ test('an import reaches no node, and the command that it names carries out a cha
   }
   expect(await statuses(certlet)).toEqual(['ok'])
 })
+
+test('--from-cluster needs a node in common with an unpinned folder, and says what it read', async () => {
+  const certlet = await initialised()
+  await imported(certlet, 'name,target\nours,192.0.2.1\n')
+  const api = await startApiServer({ nodes: [nodeObject('theirs', { InternalIP: '192.0.2.9' })] })
+  const env = { KUBECONFIG: api.kubeconfig() }
+  const before = snapshot(certlet.dir)
+  expect(await certlet.json('node import --from-cluster --prune', env)).toMatchObject({
+    exitCode: 2,
+    error: { code: 'other-cluster', message: expect.stringContaining(api.url) },
+  })
+  expect(snapshot(certlet.dir)).toEqual(before)
+  api.nodes = [nodeObject('ours.example', { InternalIP: '192.0.2.1' })]
+  const { stdout } = await certlet.run('node import --from-cluster', env)
+  expect(stdout).toMatch(new RegExp(`^Read from context \\S+ at ${api.url}`))
+  api.nodes = [nodeObject('next', { InternalIP: '192.0.2.9' })]
+  expect(await certlet.ok('node import --from-cluster', env)).toMatchObject({
+    added: ['next'],
+    cluster: { server: api.url },
+  })
+})
+
+test('a Node under another name is the recorded node at its InternalIP, unless that is contested', async () => {
+  const certlet = await initialised()
+  await imported(certlet, 'name,target\na,192.0.2.1\nb,b.invalid\n')
+  await folderOf(certlet).memory.update('b', { address: '192.0.2.2' })
+  const nodes = [kubeNode('a.example', '192.0.2.1'), kubeNode('ip-2', '192.0.2.2')]
+  expect(await imported(certlet, JSON.stringify(kubeList(...nodes)), '--prune')).toMatchObject({
+    added: [],
+    unchanged: ['a', 'b'],
+    pruned: [],
+    warnings: [expect.stringMatching(/a\.example is a.*ip-2 is b/)],
+  })
+  expect(folderOf(certlet).memory.get('a')).toEqual({ nodeAddresses: ['192.0.2.1'] })
+  for (const rival of ['a', 'other']) {
+    const contested = JSON.stringify(kubeList(...nodes, kubeNode(rival, '192.0.2.1')))
+    expect(await imported(certlet, contested)).toMatchObject({ error: { code: 'shared-target' } })
+  }
+})
+
+test('--prune drops what the source says is no node, and spares what it only cannot reach', async () => {
+  const certlet = await initialised()
+  await imported(certlet, 'name,target\na,192.0.2.1\ne,192.0.2.2\nj,192.0.2.3\nl,192.0.2.4\ns,192.0.2.5\n')
+  const hosts = '[masters]\na\ns ansible_connection=aws_ssm\n[etcd]\ne\n[bastion]\nj ansible_host=192.0.2.3\n[lb]\nl\n'
+  expect(await imported(certlet, hosts, '--prune')).toMatchObject({ pruned: ['e', 'j', 'l'] })
+  const early = JSON.stringify(kubeList(kubeNode('a'), kubeNode('s')))
+  expect(await imported(certlet, early, '--prune')).toMatchObject({ pruned: [], unchanged: ['a', 's'] })
+})

@@ -1,3 +1,4 @@
+import { SECTION } from './ansible/ini.js'
 import { linesOf } from './lines.js'
 import { type Place, refusal } from './model.js'
 
@@ -26,24 +27,36 @@ export interface Header {
 
 export const spelling = (cell: string): string => cell.toLowerCase().replace(/[\s"'_\p{Cf}-]/gu, '')
 
+const namesHosts = (word: string): boolean => SPELLINGS.name.includes(word) || SPELLINGS.target.includes(word)
+
 /** The line near the top that names the most columns. A title may name one by chance. */
 export function findHeader(text: string, file: string): Header | undefined {
   let best: (Header & { score: number }) | undefined
-  let seen = 0
+  let lone: Header | undefined
+  let [seen, statements] = [0, 0]
   for (const [row, line] of linesOf(text, file)) {
     if (++seen > TITLE_LINES) break
-    if (row.length > 65_536 || OTHER_SYNTAX.test(row)) continue
+    // Alone on its line, "node" or "ip" is a header only at the very top, and not above INI: else it is a host.
+    if (
+      /^\s*[^\s#]/.test(row) &&
+      ++statements === 1 &&
+      !OTHER_SYNTAX.test(row.slice(0, 80)) &&
+      namesHosts(spelling(row))
+    )
+      lone = { line, delimiter: ',' }
+    if (row.length > 65_536) continue
+    if (SECTION.test(row.trim()) || /^[^#]*=/.test(row)) lone = undefined
+    if (OTHER_SYNTAX.test(row)) continue
     for (const delimiter of DELIMITERS) {
       const cells = row.split(delimiter).map(spelling)
       const has = (column: Column) => SPELLINGS[column].some((word) => cells.includes(word))
-      // Alone on its line, "node" or "host" may as well be a host.
       const named = cells.length > 1 ? has('name') || has('target') : /^["']?(?:name|target|hostname)\b/i.test(row)
       const known = COLUMNS.filter(has).length
       const score = named && known > 0 ? known + (cells.length > 1 ? 0.5 : 0) : 0
       if (score > (best?.score ?? 0)) best = { line, delimiter, score }
     }
   }
-  return best
+  return best ?? lone
 }
 
 export function columnsOf(header: readonly string[], place: Place): Map<Column, number> {

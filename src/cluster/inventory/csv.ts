@@ -10,6 +10,8 @@ import { at, type Fields, type Inventory, type ListedNode, type Place, pastLimit
 
 const MAX_ROWS = 200_000
 const NOTHING = /^(?:[-–—]|#?n\/a|na|nan|null|none|<none>|\\n)$/i
+/** A bare "#" is none: it ends titles such as "Node #". */
+const TRAILING_COMMENT = /(?:^#\s|\s#).+/
 
 export function readCsv(text: string, file: string): Inventory {
   const found = new NodeSet()
@@ -43,11 +45,18 @@ function forEachRow(text: string, file: string, visit: (cells: string[], place: 
   let start = 0
   for (let line = 1; line < header.line; line++) start = text.indexOf('\n', start) + 1
   let next = header.line
+  let lastIsQuoted = false
+  const noteQuotes = (cell: string, { quoting }: { quoting: boolean }): string => {
+    lastIsQuoted = quoting
+    return cell
+  }
   try {
     parse(text.slice(start), {
       delimiter: header.delimiter,
       comment: '#',
       comment_no_infix: true,
+      // A call for each cell is slow, and only a comment needs it.
+      cast: text.includes('#') && noteQuotes,
       relax_column_count: true,
       relax_quotes: true,
       trim: true,
@@ -61,6 +70,7 @@ function forEachRow(text: string, file: string, visit: (cells: string[], place: 
             .normalize()
             .trim(),
         )
+        if (!lastIsQuoted) cells.push((cells.pop() ?? '').replace(TRAILING_COMMENT, '').trimEnd())
         if (cells.some(Boolean) && !cells[0]?.startsWith('#')) visit(cells, place)
         next = place.line + 1
         return null
@@ -93,8 +103,9 @@ function nodeOf(cell: (column: Column) => string, place: Place): ListedNode {
   return { name, place, fields: Object.fromEntries(Object.entries(all).filter(([, value]) => value !== undefined)) }
 }
 
-/** Also "Control Plane", and kubectl's "control-plane,master". */
+/** Also "Control Plane", and kubectl's "control-plane,etcd,master". */
 function roleOf(text: string): Role {
   const words = text.replace(/control[\s_]?plane/gi, 'control-plane').split(/[,;]/)
-  return words.map(parseRole).includes('control-plane') ? 'control-plane' : 'worker'
+  const roles = words.filter((word) => words.length === 1 || word.trim().toLowerCase() !== 'etcd').map(parseRole)
+  return roles.includes('control-plane') ? 'control-plane' : 'worker'
 }

@@ -26,7 +26,8 @@ export interface ListedNode {
 
 export interface Inventory {
   nodes: ListedNode[]
-  passedOver: { name: string; reason: string }[]
+  /** `spared` marks a host that may well be a node, so that a recorded one of its name is not pruned. */
+  passedOver: { name: string; reason: string; spared?: boolean }[]
   notices: string[]
 }
 

@@ -3,6 +3,7 @@ import { isAbsolute, relative } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import type { NodeSpec } from '../model.js'
 import { checkNode, NODE_KEYS } from '../schema.js'
+import { type AddressesOf, findAliases } from './aliases.js'
 import { at, type Fields, type Inventory, type ListedNode } from './model.js'
 
 export interface Planned {
@@ -15,16 +16,23 @@ export interface Planned {
 export interface Plan {
   planned: Planned[]
   passedOver: Inventory['passedOver']
-  /** Recorded nodes that the source lacks. */
+  /** Recorded nodes that the source lacks, or says are no nodes. */
   absent: NodeSpec[]
 }
 
-export function planImport(recorded: readonly NodeSpec[], source: Inventory, defaults: Fields, dir: string): Plan {
+export function planImport(
+  recorded: readonly NodeSpec[],
+  source: Inventory,
+  defaults: Fields,
+  dir: string,
+  addressesOf: AddressesOf,
+): Plan {
+  const aliases = findAliases(recorded, source, addressesOf)
   const known = new Map(recorded.map((node) => [node.name, node]))
-  const passedOver = [...source.passedOver]
+  const passedOver = source.passedOver.map(({ name, reason }) => ({ name, reason }))
   const planned: Planned[] = []
   for (const listed of source.nodes) {
-    const before = known.get(listed.name)
+    const before = known.get(listed.name) ?? aliases.get(listed.name)
     if (!before && listed.addresses && listed.fields.target === undefined) {
       passedOver.push({ name: listed.name, reason: 'no InternalIP yet' })
       continue
@@ -34,7 +42,8 @@ export function planImport(recorded: readonly NodeSpec[], source: Inventory, def
     const changes = changed.map((field) => ({ field, from: before?.[field] ?? null, to: node[field] ?? null }))
     planned.push({ node, listed, before, changes })
   }
-  const named = new Set([...source.nodes, ...passedOver].map(({ name }) => name))
+  const staying = [...planned.map(({ node }) => node), ...source.passedOver.filter(({ spared }) => spared)]
+  const named = new Set(staying.map(({ name }) => name))
   return { planned, passedOver, absent: recorded.filter(({ name }) => !named.has(name)) }
 }
 

@@ -99,3 +99,28 @@ test('what Vault encrypted matters only where it is needed, and a flag can stand
   expect(() => read(sealed('ansible_user'))).toThrow('line 4: ansible_user of "a" is encrypted')
   expect(read(sealed('ansible_user'), { defaults: { user: 'ops' } })).toEqual({ a: {} })
 })
+
+test.each([
+  ['localhost ansible_connection=local\n[k8s_nodes]\na', ['a']],
+  ['localhost ansible_connection=local\na', ['a']],
+  ['a ansible_connection=local', ['a']],
+  ['a ansible_connection=local\n[kube_control_plane]\na\n[kube_node]\nb', ['a', 'b']],
+])('a local host is a node only alone or in a role group: %j', (text, names) => {
+  expect(Object.keys(read(text))).toEqual(names)
+})
+
+test.each([
+  ['[servers]\na\n[agents]\nb', [/guessed to be the control plane: a\./]],
+  ['[prod_masters]\na\n[prod_workers]\nb', [/no group was recognised/]],
+  ['[masters]\na\n[db]\nb', [/taken for nodes: b\. .*ansible-inventory .*--limit/]],
+  ['[k3s_server]\na\n[agents]\nb', []],
+  ['a ansible_user=ops', []],
+])('the warnings about the groups in %j', (text, warnings) => {
+  expect(parseInventory(text, 'hosts').notices).toEqual(warnings.map((each) => expect.stringMatching(each)))
+})
+
+test('a template may name the short host name', () => {
+  expect(read('a.example ansible_host="{{ inventory_hostname_short }}.lan"')).toEqual({
+    'a.example': { target: 'a.lan' },
+  })
+})

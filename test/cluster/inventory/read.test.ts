@@ -163,3 +163,18 @@ test('damaged text gives nodes or an InputError, in any format', () => {
   const input = [fc.constantFrom(...samples), fc.array(damage, { minLength: 1, maxLength: 4 }), format]
   fc.assert(fc.property(...input, check), { ...SEEDED, numRuns: 4000 })
 })
+
+test.each(['IP', 'Host', 'address', 'node', '# Nodes\n\n"IP Address"'])('a lone %j on top is a header', (header) => {
+  expect(Object.keys(read(`${header}\n192.0.2.1\n192.0.2.2\n`))).toEqual(['192.0.2.1', '192.0.2.2'])
+})
+
+test.each(['a\nnode', 'node\n[g]\na', '- node\n- a'])('elsewhere it is a host: %j', (text) => {
+  expect(Object.keys(read(text)).sort()).toEqual(['a', 'node'])
+})
+
+test("a row may hold kubectl's roles, and end in a comment outside quotes", () => {
+  const text = 'name,role,user\na,"control-plane,etcd,master",ops  # first\nb,worker,  # second\nc # third\n'
+  expect(read(text)).toEqual({ a: { role: 'control-plane', user: 'ops' }, b: { role: 'worker' }, c: {} })
+  expect(refusalOf('name,user\na,"ops # first"').message).toMatch(/line 2: user/)
+  expect(refusalOf('name,role\na,etcd').message).toMatch(/line 2: role/)
+})

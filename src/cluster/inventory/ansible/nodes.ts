@@ -21,6 +21,8 @@ interface Member {
   login: Login
 }
 
+const LIMIT = 'ansible-inventory -i FILE --list --limit GROUP | certlet node import -'
+
 const NO_NODES: Partial<Record<Standing, string>> = {
   bastion: 'a bastion',
   etcd: 'etcd only',
@@ -34,32 +36,45 @@ export function ansibleNodes(groups: Groups, { dir, defaults = {} }: AnsibleOpti
   const [ofGroups, ofHosts] = [folder('group_vars'), folder('host_vars')]
   const kinds = new Map([...groups.byName.keys()].map((name) => [name, kindOf(name)]))
   const inFile = new Set([...kinds.values()].flatMap((kind) => kind ?? []))
+  const guessed: string[] = []
   const members = [...groups.hosts.values()].map((host): Member => {
     const lineage = groups.lineage(host)
     const own = new Set(lineage.flatMap(({ name }) => kinds.get(name) ?? []))
     if (host.name === 'bastion') own.add('bastion')
+    const standing = standingOf(own, inFile)
+    if (standing === 'control-plane' && !own.has('control-plane')) guessed.push(printable(shorten(host.name)))
     const login = new Login(host.name, variablesOf(host, lineage, ofGroups, ofHosts), { dir, defaults, notices })
-    return { host, standing: standingOf(own, inFile), login }
+    return { host, standing, login }
   })
 
-  const hasRoles = members.some(({ standing }) => standing === 'control-plane' || standing === 'worker')
+  const standings = new Set(members.map(({ standing }) => standing))
+  const namesNodes = standings.has('control-plane') || standings.has('worker') || standings.has('node')
   const bastion = sharedBastion(members, notices)
   const found = new NodeSet()
   const passedOver: Inventory['passedOver'] = []
   const unplaced: string[] = []
   for (const member of members) {
     const { name: typed, place } = member.host
-    const reason = whyNoNode(member, hasRoles)
-    if (reason !== undefined) {
-      passedOver.push({ name: normalizeName(typed) ?? printable(shorten(typed)), reason })
+    const why = whyNoNode(member, members.length === 1)
+    if (why) {
+      passedOver.push({ name: normalizeName(typed) ?? printable(shorten(typed)), ...why })
       continue
     }
     const name = at(place, () => parseName(typed, 'host'))
-    if (hasRoles && member.standing === 'unplaced') unplaced.push(name)
+    if (namesNodes && member.standing === 'unplaced') unplaced.push(name)
     found.add({ name, place, fields: fieldsOf(member, bastion) })
   }
 
-  if (unplaced.length > 0) notices.add(`in no group that names a role, and taken for nodes: ${listed(unplaced)}`)
+  if (guessed.length > 0)
+    notices.add(
+      `a group of "servers" or "controllers" was guessed to be the control plane: ${listed(guessed)}. If that is wrong, rename the group and import again`,
+    )
+  if (!standings.has('control-plane') && members.some(({ host }) => host.groups.size > 0))
+    notices.add(
+      'no group was recognised as the control plane. If one is, make it a child of a group named control_plane',
+    )
+  if (unplaced.length > 0)
+    notices.add(`in no group that names a role, and taken for nodes: ${listed(unplaced)}. To leave hosts out: ${LIMIT}`)
   const encrypted = [ofGroups, ofHosts].flatMap((each) => each?.encrypted ?? [])
   if (encrypted.length > 0) notices.add(`encrypted with Ansible Vault, and not read: ${listed(encrypted)}`)
   return { nodes: found.nodes, passedOver, notices: [...notices] }
@@ -78,12 +93,15 @@ function variablesOf(host: Host, lineage: Group[], ofGroups?: VarsFolder, ofHost
   return variables
 }
 
-function whyNoNode({ standing, login }: Member, hasRoles: boolean): string | undefined {
-  if (NO_NODES[standing]) return NO_NODES[standing]
+function whyNoNode({ standing, login }: Member, alone: boolean): { reason: string; spared?: boolean } | undefined {
+  const reason = NO_NODES[standing]
+  if (reason) return { reason }
   const { connection = 'ssh' } = login
-  if (connection === 'winrm' || connection === 'psrp') return 'Windows'
-  if (connection === 'local') return hasRoles && standing === 'unplaced' ? 'the machine that runs Ansible' : undefined
-  return /ssh|^smart$|^paramiko$/.test(connection) ? undefined : `reached by ${printable(shorten(connection, 40))}`
+  if (connection === 'winrm' || connection === 'psrp') return { reason: 'Windows' }
+  if (connection === 'local')
+    return !alone && standing === 'unplaced' ? { reason: 'the machine that runs Ansible' } : undefined
+  if (/ssh|^smart$|^paramiko$/.test(connection)) return undefined
+  return { reason: `reached by ${printable(shorten(connection, 40))}`, spared: true }
 }
 
 /** As in Kubespray, the inventory's bastion leads to every other host. */

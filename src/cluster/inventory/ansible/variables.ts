@@ -1,3 +1,4 @@
+import { isIP } from 'node:net'
 import { quoted } from '../../../text.js'
 import { ENCRYPTED, entriesOf, isMapping } from '../data.js'
 import { type Place, refusal } from '../model.js'
@@ -58,6 +59,7 @@ export function textOf(variable: Variable, host: string, all: Variables, depth =
   let references = 0
   const text = String(value).replace(/\{\{\s*(\w+)\s*\}\}/g, (whole, name: string) => {
     if (name === 'inventory_hostname') return host
+    if (name === 'inventory_hostname_short') return isIP(host) ? host : host.replace(/\..*/, '')
     const other = depth < 2 && ++references <= 4 ? all.get(name) : undefined
     const resolved = other && textOf(other, host, all, depth + 1)
     return typeof resolved === 'string' ? resolved : whole
