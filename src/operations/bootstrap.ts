@@ -23,7 +23,7 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
 
   const before = run.folder.memory.get(name)
   const sameNames = known?.target === spec.target && known.extraSans.every((san) => spec.extraSans.includes(san))
-  const renewal = new Renewal(run, options, {
+  const renewal = await Renewal.open(run, options, {
     onlyIfNeeded: sameNames && !replace ? { onUpgrade: false, leaveInstalled: !options.restart } : undefined,
     record: () => recordNode(run, spec),
   })

@@ -1,4 +1,4 @@
-import { readSigningCa } from '../cluster/ca-store.js'
+import { openSigner } from '../authority/signer.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { checkNode } from '../cluster/schema.js'
 import { asCertletError, CertletError } from '../errors.js'
@@ -36,7 +36,7 @@ export async function edit(run: Run, { name, given, caKeyFile }: EditOptions): P
   // A node that was never reached gets its CA files with its first certificate.
   const promoted = pin !== undefined && before.role === 'worker' && node.role === 'control-plane'
   const demoted = given.role === 'worker' && holdsCaKey === true
-  const keyPem = promoted && getsCaKey(run, node) ? readSigningCa(folder.dir, caKeyFile).keyPem : undefined
+  const keyPem = promoted && getsCaKey(run, node) ? (await openSigner(folder, caKeyFile)).keyPem : undefined
   if (demoted) refuseLosingLastKey(run, [node], caKeyFile)
 
   if (!options.readOnly) {

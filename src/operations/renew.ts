@@ -1,6 +1,4 @@
-import type { Authority } from '../authority/authority.js'
-import { localAuthority } from '../authority/local.js'
-import { readSigningCa, type SigningCa } from '../cluster/ca-store.js'
+import { openSigner, type Signer } from '../authority/signer.js'
 import { asCertletError, type CertletError, codeOf } from '../errors.js'
 import type { Facts } from '../node/facts.js'
 import { PairChange, restartPlan } from '../node/pair-change.js'
@@ -30,16 +28,15 @@ interface Issued extends Decision {
 
 /** The one path by which a node gets a new key and certificate. */
 export class Renewal {
-  readonly #ca: SigningCa
-  readonly #authority: Authority
-
-  constructor(
+  private constructor(
     private readonly run: Run,
+    private readonly signer: Signer,
     private readonly options: RenewOptions,
-    private readonly policy: RenewPolicy = {},
-  ) {
-    this.#ca = readSigningCa(run.folder.dir, options.caKeyFile)
-    this.#authority = localAuthority(this.#ca)
+    private readonly policy: RenewPolicy,
+  ) {}
+
+  static async open(run: Run, options: RenewOptions, policy: RenewPolicy): Promise<Renewal> {
+    return new Renewal(run, await openSigner(run.folder, options.caKeyFile), options, policy)
   }
 
   async renew(node: RemoteNode, visit: Visit): Promise<NodeResult> {
@@ -94,14 +91,19 @@ export class Renewal {
     const { names } = decision.choice
     await reserveNames(this.run, node, names)
     const nodeName = node.spec.name
-    const chain = await this.#authority.issue({ nodeName, request, names, lifetimeMs: settings.certificateLifetimeMs })
+    const chain = await this.signer.authority.issue({
+      nodeName,
+      request,
+      names,
+      lifetimeMs: settings.certificateLifetimeMs,
+    })
     await ledger.record({
       node: nodeName,
       serial: chain[0].serial,
       sans: names,
       issuedAt: new Date().toISOString(),
       notAfter: chain[0].notAfter.toISOString(),
-      issuer: this.#ca.certificate.fingerprint,
+      issuer: this.signer.certificate.fingerprint,
     })
     return { ...decision, chain }
   }
@@ -125,7 +127,7 @@ export class Renewal {
     const certificate = leaf && summarise(leaf)
     const result: NodeResult = { name: node.spec.name, outcome: 'skipped', detail: reason, certificate, error: problem }
     if (this.run.options.readOnly)
-      return { ...result, plan: planCaFiles(this.run, node, facts.ca, this.#ca.keyPem).plan }
+      return { ...result, plan: planCaFiles(this.run, node, facts.ca, this.signer.keyPem).plan }
     return this.#finish(node, facts, visit, result, () => rememberMachine(this.run, node, facts))
   }
 
@@ -145,7 +147,7 @@ export class Renewal {
     const plan = [
       `issue a certificate for ${choice.names.join(', ')}`,
       ...restartPlan(facts, restart),
-      ...planCaFiles(this.run, node, facts.ca, this.#ca.keyPem).plan,
+      ...planCaFiles(this.run, node, facts.ca, this.signer.keyPem).plan,
     ]
     return { name: node.spec.name, outcome: 'not-started', detail: detail ?? reason, plan, leftOut: choice.leftOut }
   }
@@ -161,7 +163,7 @@ export class Renewal {
     try {
       await this.policy.record?.()
       await remember()
-      visit.warnings.push(...(await syncCaFiles(this.run, node, facts.ca, this.#ca.keyPem)))
+      visit.warnings.push(...(await syncCaFiles(this.run, node, facts.ca, this.signer.keyPem)))
       return result
     } catch (error) {
       return { ...result, error: asCertletError(error) }

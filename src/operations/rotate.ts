@@ -19,6 +19,6 @@ export async function rotate(run: Run, given: RotateOptions): Promise<RunReport>
   const { 'if-needed': ifNeeded, 'no-restart': noRestart, force, 'replace-ca': replaceCa } = agenda.flags
   await run.refuseSharedTargets(agenda.specs)
   const onlyIfNeeded = ifNeeded ? { onUpgrade: true, leaveInstalled: !force } : undefined
-  const renewal = new Renewal(run, { ...given, restart: !noRestart, force, replaceCa }, { onlyIfNeeded })
+  const renewal = await Renewal.open(run, { ...given, restart: !noRestart, force, replaceCa }, { onlyIfNeeded })
   return rollOut(run, agenda, given, { work: (node, visit) => renewal.renew(node, visit), canary: !noRestart })
 }
