@@ -19,7 +19,7 @@ export interface Outline {
   /** The host of the API server that its kubelet talks to. */
   apiEndpoint: string | undefined
   installed: Pair
-  /** Where on the node the kubelet's port is open, if it is. */
+  /** Where on the node the kubelet's port is open, if it is. Only the full facts look. */
   listener: string | undefined
   hasOpenssl: boolean
 }

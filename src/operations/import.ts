@@ -72,16 +72,12 @@ export async function importCluster(run: Run, access: KubeOptions, options: Impo
   }
 }
 
-function addressesOf(run: Run, { name, target }: NodeSpec): string[] {
-  return [target, run.folder.memory.get(name).address ?? target]
-}
-
 /** With no pin, only a node in common tells this cluster from whichever one the operator's shell last pointed at. */
 function refuseStrangers(run: Run, view: ClusterView, source: string): void {
   const { nodes, dir } = run.folder
   if (nodes.length === 0 || readClusterRecord(dir)) return
   const addresses = new Set([...view.nodes.values()].flatMap((node) => node.addresses))
-  if (nodes.some((node) => view.nodes.has(node.name) || addressesOf(run, node).some((each) => addresses.has(each))))
+  if (nodes.some((node) => view.nodes.has(node.name) || run.addressesOf(node).some((each) => addresses.has(each))))
     return
   throw new InputError(
     'other-cluster',
@@ -96,7 +92,7 @@ async function decide(
   source: Inventory,
   { defaults, prune, caKeyFile }: ImportOptions,
 ): Promise<{ nodes: NodeSpec[]; report: ImportReport }> {
-  const plan = planImport(recorded, source, defaults, run.folder.dir, (node) => addressesOf(run, node))
+  const plan = planImport(recorded, source, defaults, run.folder.dir, (node) => run.addressesOf(node))
   const parting = planParting(run, plan, prune, caKeyFile)
   const byName = new Map(recorded.map((node) => [node.name, node]))
   for (const { name } of parting.pruned) byName.delete(name)

@@ -1,3 +1,4 @@
+import { findAliases } from '../cluster/aliases.js'
 import { caCautions, readBundle } from '../cluster/ca-store.js'
 import { readClusterRecord } from '../cluster/cluster-record.js'
 import { ClusterFolder } from '../cluster/folder.js'
@@ -13,7 +14,6 @@ import { createConnector } from '../transport/connector.js'
 import type { Connector, Prompter, Transport } from '../transport/transport.js'
 import { Holders } from './holders.js'
 import { type ClusterView, type KubeOptions, viewClusterIfAny } from './kubernetes.js'
-import { matchNodes } from './match-nodes.js'
 import type { Progress } from './result.js'
 
 export interface RunOptions {
@@ -42,7 +42,8 @@ export class Run {
   readonly #connector: Connector
   readonly #record: ReturnType<typeof readClusterRecord>
   #holders: Holders | undefined
-  #matches: Map<string, KubeNode> | undefined
+  /** Of the Nodes that are recorded under an alias. */
+  #realNames: Map<string, string> | undefined
 
   private constructor(readonly options: RunOptions) {
     this.folder = ClusterFolder.open(options.dir)
@@ -129,8 +130,20 @@ export class Run {
 
   /** A node's Node, where the cluster was asked and has one. */
   kubeNode(name: string): KubeNode | undefined {
-    this.#matches ??= this.cluster && matchNodes(this.folder, this.cluster.nodes)
-    return this.#matches?.get(name) ?? this.cluster?.nodes.get(name)
+    if (!this.cluster) return undefined
+    const { nodes } = this.cluster
+    this.#realNames ??= new Map(
+      [...findAliases(this.folder.nodes, [...nodes.values()], (node) => this.addressesOf(node))].map(([real, spec]) => [
+        spec.name,
+        real,
+      ]),
+    )
+    return nodes.get(this.#realNames.get(name) ?? name)
+  }
+
+  /** A recorded node's target, and the address at which it was last reached. */
+  addressesOf({ name, target }: NodeSpec): string[] {
+    return [target, this.folder.memory.get(name).address].filter((address) => address !== undefined)
   }
 
   /** Of its Node: as they are now, or else as last seen. */

@@ -1,6 +1,8 @@
-import { asCertletError, type CertletError } from '../errors.js'
+import { asCertletError, CertletError } from '../errors.js'
+import type { Outline } from '../node/facts.js'
 import { type Health, judgeServed } from '../node/health.js'
-import { Probe } from '../node/probe.js'
+import { shows } from '../node/pair-change.js'
+import { Probe, type Sighting } from '../node/probe.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { inParallel } from '../rollout/limits.js'
 import { type CertificateSummary, summarise } from './result.js'
@@ -22,6 +24,8 @@ export interface StatusReport {
   unknownNodes: string[] | undefined
   caNotAfter: Date
 }
+
+type Finding = Omit<NodeStatus, 'name'>
 
 const WAITING = 'a new certificate is waiting for a restart of the kubelet'
 
@@ -46,25 +50,27 @@ function unknownNodes(run: Run): string[] | undefined {
   return [...run.cluster.nodes.values()].filter((node) => !node.windows && !known.has(node)).map(({ name }) => name)
 }
 
-async function examine(run: Run, node: RemoteNode): Promise<Omit<NodeStatus, 'name'>> {
+async function examine(run: Run, node: RemoteNode): Promise<Finding> {
+  // A handshake that shows the node's own certificate says all that its socket table would, and costs it less.
   const outline = await node.outline()
-  if (!outline.listener)
-    return { status: 'not-serving', detail: `nothing listens on port ${node.settings.kubeletPort}` }
-  return new Probe(node, outline).look().then(
-    (served) => {
-      const health = judgeServed(served, outline.installed, run.expected(node, outline))
-      const { chain, broken } = outline.installed
-      const waiting =
-        health.status === 'stale' &&
-        !broken &&
-        run.folder.memory.get(node.spec.name).awaitingRestart === chain[0]?.serial
-      return { ...health, ...(waiting && { waiting, detail: WAITING }), certificate: summarise(served.chain[0]) }
-    },
-    (error: unknown) => failure('not-serving', error),
-  )
+  const seen = await new Probe(node, outline).look().catch(asCertletError)
+  if (!(seen instanceof CertletError) && shows(seen, outline.installed.chain)) return judge(run, node, outline, seen)
+  const facts = await node.inspect()
+  if (!facts.listener) return { status: 'not-serving', detail: `nothing listens on port ${node.settings.kubeletPort}` }
+  const bound = facts.listener !== '127.0.0.1' && seen instanceof CertletError
+  const served = bound ? await new Probe(node, facts).look().catch(asCertletError) : seen
+  return served instanceof CertletError ? failure('not-serving', served) : judge(run, node, facts, served)
 }
 
-function failure(status: Health['status'], thrown: unknown): Omit<NodeStatus, 'name'> {
+function judge(run: Run, node: RemoteNode, outline: Outline, served: Sighting): Finding {
+  const health = judgeServed(served, outline.installed, run.expected(node, outline))
+  const { chain, broken } = outline.installed
+  const { awaitingRestart } = run.folder.memory.get(node.spec.name)
+  const waiting = health.status === 'stale' && !broken && awaitingRestart === chain[0]?.serial
+  return { ...health, ...(waiting && { waiting, detail: WAITING }), certificate: summarise(served.chain[0]) }
+}
+
+function failure(status: Health['status'], thrown: unknown): Finding {
   const error = asCertletError(thrown)
   return { status, detail: error.message, error }
 }

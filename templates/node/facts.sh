@@ -41,6 +41,7 @@ say_outline() {
   say_addresses
   say_api_endpoint
   say_pair
-  if find_listener; then say listener "$bound"; fi
   if has openssl; then section has-openssl; fi
 }
+
+say_listener() { if find_listener; then say listener "$bound"; fi; }

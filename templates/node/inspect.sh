@@ -1,6 +1,7 @@
 # Everything that a decision about this node needs.
 inspect() {
   say_outline
+  say_listener
   say_kubelet
   say_ca_files
   find_current

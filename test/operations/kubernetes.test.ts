@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest'
+import { ClusterFolder } from '../../src/cluster/folder.js'
 import { pinCluster, viewCluster } from '../../src/operations/kubernetes.js'
 import { failure, nodeObject, podObject, setReady, startApiServer } from '../support/api-server.js'
 import { snapshot } from '../support/cli.js'
@@ -131,8 +132,10 @@ test('pods that may not be listed are a warning, and the rollout goes on', async
 test('a node that is recorded under an alias is matched to its Node by address', async () => {
   const { api, certlet, flag } = await withPods(() => false)
   Object.assign(api.nodes[0], nodeObject('real-name', { InternalIP: '127.0.0.1' }))
-  api.pods[0].spec.nodeName = 'real-name'
+  // Sandbox nodes share their address, and a contested one is no match.
+  await ClusterFolder.open(certlet.dir).memory.update('node-2', { address: undefined })
   expect(await certlet.json(`certs status ${flag}`)).toMatchObject({ unknownNodes: [] })
+  api.pods[0].spec.nodeName = 'real-name'
   const { nodes } = await certlet.json(`certs rotate node-1 node-2 --settle 1ms --ready-timeout 1s ${flag}`)
   expect(nodes).toMatchObject([{ error: { code: 'pods-not-ready' } }, { outcome: 'not-started' }])
 })

@@ -1,9 +1,9 @@
 // What an inventory does to the recorded nodes. Pure: nothing here reads or writes a file.
 import { isAbsolute, relative } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
+import { type AddressesOf, findAliases } from '../aliases.js'
 import type { NodeSpec } from '../model.js'
 import { checkNode, NODE_KEYS } from '../schema.js'
-import { type AddressesOf, findAliases } from './aliases.js'
 import { at, type Fields, type Inventory, type ListedNode } from './model.js'
 
 export interface Planned {
@@ -27,7 +27,8 @@ export function planImport(
   dir: string,
   addressesOf: AddressesOf,
 ): Plan {
-  const aliases = findAliases(recorded, source, addressesOf)
+  const claims = source.nodes.map(({ name, addresses, fields }) => ({ name, internalIp: addresses && fields.target }))
+  const aliases = findAliases(recorded, [...claims, ...source.passedOver], addressesOf)
   const known = new Map(recorded.map((node) => [node.name, node]))
   const passedOver = source.passedOver.map(({ name, reason }) => ({ name, reason }))
   const planned: Planned[] = []

@@ -1,5 +1,4 @@
-import type { NodeSpec } from '../model.js'
-import type { Inventory } from './model.js'
+import type { NodeSpec } from './model.js'
 
 /** A recorded node's target, and the address at which it was last reached. */
 export type AddressesOf = (node: NodeSpec) => string[]
@@ -10,16 +9,16 @@ export type AddressesOf = (node: NodeSpec) => string[]
  */
 export function findAliases(
   recorded: readonly NodeSpec[],
-  source: Inventory,
+  nodes: readonly { name: string; internalIp?: string | undefined }[],
   addressesOf: AddressesOf,
 ): Map<string, NodeSpec> {
   const known = new Set(recorded.map(({ name }) => name))
-  const strangers = source.nodes.filter(({ name, addresses }) => addresses && !known.has(name))
+  const strangers = nodes.filter(({ name, internalIp }) => internalIp && !known.has(name))
   if (strangers.length === 0) return new Map()
   const owners = soleValues(recorded.flatMap((node) => addressesOf(node).map((address) => [address, node] as const)))
-  const named = new Set([...source.nodes, ...source.passedOver].map(({ name }) => name))
-  const claims = strangers.flatMap(({ name, fields }) => {
-    const owner = owners.get(fields.target ?? '')
+  const named = new Set(nodes.map(({ name }) => name))
+  const claims = strangers.flatMap(({ name, internalIp }) => {
+    const owner = owners.get(internalIp ?? '')
     return owner && !named.has(owner.name) ? [[owner, name] as const] : []
   })
   return new Map([...soleValues(claims)].map(([owner, name]) => [name, owner]))
