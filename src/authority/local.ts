@@ -1,12 +1,12 @@
-import type { SigningCa } from '../cluster/ca-store.js'
 import { CertletError } from '../errors.js'
+import type { Certificate } from '../x509/certificate.js'
 import { forbiddenName } from '../x509/constraints.js'
-import { issueLeaf } from '../x509/issue.js'
+import { type Issuer, issueLeaf } from '../x509/issue.js'
 import { requestedKey } from '../x509/request.js'
 import type { Authority } from './authority.js'
 
-/** Signs with the cluster folder's own CA. */
-export function localAuthority(ca: SigningCa): Authority {
+/** Signs with the cluster folder's own CA. `chain` follows each leaf. */
+export function localAuthority(ca: Issuer, chain: readonly Certificate[] = []): Authority {
   return {
     async issue({ nodeName, request, names, lifetimeMs }) {
       const forbidden = forbiddenName(ca.certificate, names)
@@ -17,7 +17,7 @@ export function localAuthority(ca: SigningCa): Authority {
           'Use a CA that permits all the names of the node, localhost and its loopback addresses too.',
         )
       }
-      return [issueLeaf(ca, { nodeName, publicKey: requestedKey(request), names, lifetimeMs })]
+      return [issueLeaf(ca, { nodeName, publicKey: requestedKey(request), names, lifetimeMs }), ...chain]
     },
   }
 }

@@ -1,6 +1,8 @@
-import { readSigningCa } from '../cluster/ca-store.js'
+import { readChain, readSigningCa } from '../cluster/ca-store.js'
 import type { ClusterFolder } from '../cluster/folder.js'
+import type { Prompter } from '../transport/transport.js'
 import type { Certificate } from '../x509/certificate.js'
+import { keyToPem } from '../x509/keys.js'
 import type { Authority } from './authority.js'
 import { localAuthority } from './local.js'
 
@@ -8,12 +10,23 @@ import { localAuthority } from './local.js'
 export interface Signer {
   authority: Authority
   certificate: Certificate
-  /** For control planes. */
-  keyPem: string
+  /** For control planes; undefined where they are not to have the key. */
+  keyPem: string | undefined
 }
 
 /** Fails, with nothing changed, if the folder cannot sign now. */
-export async function openSigner(folder: ClusterFolder, keyFile: string | undefined): Promise<Signer> {
-  const ca = readSigningCa(folder.dir, keyFile)
-  return { authority: localAuthority(ca), certificate: ca.certificate, keyPem: ca.keyPem }
+export async function openSigner(
+  folder: ClusterFolder,
+  keyFile: string | undefined,
+  prompter?: Prompter,
+): Promise<Signer> {
+  const chain = readChain(folder.dir)
+  const ca = await readSigningCa(folder.dir, keyFile, prompter)
+  const keyPem = sharesKey(folder, ca.passphrase !== undefined) ? keyToPem(ca.key) : undefined
+  return { authority: localAuthority(ca, chain), certificate: ca.certificate, keyPem }
+}
+
+/** A control plane holds the key in the clear, so an encrypted one goes there only if certlet.yaml says so. */
+export function sharesKey(folder: ClusterFolder, encrypted: boolean): boolean {
+  return folder.settings.caKeyOnControlPlanes && (!encrypted || folder.states('caKeyOnControlPlanes'))
 }

@@ -3,21 +3,29 @@ import { existsSync, statSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { codeOf, InputError, messageOf } from '../errors.js'
 import { day, printable } from '../text.js'
+import type { Prompter } from '../transport/transport.js'
 import { type Certificate, matchesKey, parseCertificates } from '../x509/certificate.js'
+import { encryptKey, statedPublicKey } from '../x509/encrypted-key.js'
 import { REPLACE_CA } from '../x509/issue.js'
-import { describeKey, keyToPem, parsePrivateKey } from '../x509/keys.js'
+import { describeKey, isEncryptedKey, keyToPem, parsePrivateKey } from '../x509/keys.js'
 import { canSign } from '../x509/signature.js'
+import { PASSPHRASE_VARIABLE, unlock } from './passphrase.js'
 import { readPemFile } from './pem-file.js'
 
-export interface SigningCa {
-  certificate: Certificate
+export interface SigningKey {
   key: KeyObject
-  /** PKCS#8, whatever the file held. */
-  keyPem: string
+  /** What opened it, if its file is encrypted. */
+  passphrase?: string
+}
+
+export interface SigningCa extends SigningKey {
+  certificate: Certificate
 }
 
 export const caCertificatePath = (dir: string): string => join(dir, 'pki', 'kubelet-ca.crt')
 export const caKeyPath = (dir: string): string => join(dir, 'pki', 'kubelet-ca.key')
+export const caChainPath = (dir: string): string => join(dir, 'pki', 'kubelet-ca-chain.crt')
+export const caRequestPath = (dir: string): string => join(dir, 'pki', 'kubelet-ca.csr')
 
 const RESTORE_CERTIFICATE = 'Restore it from git, or from /var/lib/kubelet/pki/kubelet-ca.crt on any node.'
 const FIND_KEY = 'Give the key with --ca-key-file. A control plane may have it, in /var/lib/kubelet/pki/kubelet-ca.key.'
@@ -25,10 +33,28 @@ const FIND_KEY = 'Give the key with --ca-key-file. A control plane may have it, 
 /** The CAs that the cluster trusts; the first one signs. Needs no key, and does not mind their dates. */
 export function readBundle(dir: string): [Certificate, ...Certificate[]] {
   const path = caCertificatePath(dir)
-  if (!existsSync(path)) {
-    const hint = 'Run certlet pki init, or name the cluster folder with --dir.'
-    throw new InputError('no-ca', `there is no kubelet CA in ${printable(resolve(dir))}`, hint)
-  }
+  if (existsSync(path)) return readCertificates(path, RESTORE_CERTIFICATE)
+  refuseWhileAwaited(dir)
+  const hint = 'Run certlet pki init, or name the cluster folder with --dir.'
+  throw new InputError('no-ca', `there is no kubelet CA in ${printable(resolve(dir))}`, hint)
+}
+
+/** For a folder that has no CA certificate. */
+export function refuseWhileAwaited(dir: string): void {
+  if (!existsSync(caRequestPath(dir))) return
+  throw new InputError(
+    'ca-awaited',
+    `the kubelet CA awaits its certificate, which ${printable(caRequestPath(dir))} asks for`,
+    'Have that request signed as a CA, then run: certlet pki import CERTIFICATE. To do without, delete the request and run certlet pki init.',
+  )
+}
+
+/** What is sent after each leaf. */
+export function readChain(dir: string): Certificate[] {
+  return existsSync(caChainPath(dir)) ? readCertificates(caChainPath(dir), 'Restore it from git.') : []
+}
+
+function readCertificates(path: string, hint: string): [Certificate, ...Certificate[]] {
   try {
     const [first, ...rest] = parseCertificates(readPemFile(path))
     if (!first) throw new Error('it holds no certificate in PEM')
@@ -36,34 +62,64 @@ export function readBundle(dir: string): [Certificate, ...Certificate[]] {
     for (const { publicKey } of [first, ...rest]) describeKey(publicKey)
     return [first, ...rest]
   } catch (cause) {
-    throw new InputError('bad-ca', `cannot use ${printable(path)}: ${messageOf(cause)}`, RESTORE_CERTIFICATE, { cause })
+    throw new InputError('bad-ca', `cannot use ${printable(path)}: ${messageOf(cause)}`, hint, { cause })
   }
 }
 
-/** The key in `keyFile`, which may be a pipe, or else the folder's own. */
-export function readCaKey(dir: string, keyFile: string | undefined): KeyObject {
+/** What `use` makes of the text of `keyFile`, which may be a pipe, or else of the folder's own key. */
+function withKeyText<T>(dir: string, keyFile: string | undefined, use: (text: string) => T): T {
   const path = keyFile || caKeyPath(dir)
   // CI systems make it easy to put a secret itself where its path belongs. It must not be echoed.
-  if (/PRIVATE KEY|\n|^[\w+/=]{160,}$/.test(path) && !existsSync(path)) {
+  if (looksLikeKey(path)) {
     const hint = 'Write the key to a file, or pipe it in with --ca-key-file /dev/stdin.'
     throw new InputError('bad-ca-key', '--ca-key-file takes the path of a key, not the key itself', hint)
   }
   try {
-    const key = parsePrivateKey(readPemFile(path))
-    if (!canSign(key)) throw new Error(`it is ${describeKey(key)}, and a CA needs RSA of 2048 bits or more, or ECDSA`)
-    return key
+    const text = readPemFile(path)
+    if (isEncryptedKey(text) && !/-END [A-Z ]*PRIVATE KEY-/.test(text)) throw new Error('it is cut short')
+    return use(text)
   } catch (cause) {
-    throw keyError(printable(path), cause)
+    if (codeOf(cause) === 'wrong-passphrase') throw cause
+    if (codeOf(cause) === 'ENOENT')
+      throw new InputError('no-ca-key', `there is no CA key at ${printable(path)}`, FIND_KEY)
+    const message = `cannot use the CA key ${printable(path)}: ${messageOf(cause)}`
+    throw new InputError('bad-ca-key', message, FIND_KEY, { cause })
   }
 }
 
-function keyError(path: string, cause: unknown): InputError {
-  if (codeOf(cause) === 'ENOENT') return new InputError('no-ca-key', `there is no CA key at ${path}`, FIND_KEY)
-  if (codeOf(cause) === 'key-encrypted') {
-    const hint = 'Decrypt it on the way in: --ca-key-file <(openssl pkey -in FILE)'
-    return new InputError('ca-key-encrypted', `the CA key ${path} is encrypted`, hint)
-  }
-  return new InputError('bad-ca-key', `cannot use the CA key ${path}: ${messageOf(cause)}`, FIND_KEY, { cause })
+export const looksLikeKey = (path: string): boolean => /PRIVATE KEY|\n|^[\w+/=]{160,}$/.test(path) && !existsSync(path)
+
+export function fitForCa(key: KeyObject): KeyObject {
+  if (canSign(key)) return key
+  throw new Error(`it is ${describeKey(key)}, and a CA needs RSA of 2048 bits or more, or ECDSA`)
+}
+
+/** The key in `keyFile`, or else the folder's own. Asks for its passphrase if it has one. */
+export async function readCaKey(dir: string, keyFile: string | undefined, prompter?: Prompter): Promise<SigningKey> {
+  const read = (passphrase?: string) => withKeyText(dir, keyFile, (text) => fitForCa(parsePrivateKey(text, passphrase)))
+  if (!withKeyText(dir, keyFile, isEncryptedKey)) return { key: read() }
+  const what = `the CA key ${printable(keyFile || caKeyPath(dir))}`
+  return unlock(prompter, { variable: PASSPHRASE_VARIABLE, what }, (passphrase) => ({
+    key: read(passphrase),
+    passphrase,
+  }))
+}
+
+/** Never asks. `key` is the public half of an encrypted key, or undefined if its file does not state that. */
+export function peekCaKey(
+  dir: string,
+  keyFile: string | undefined,
+): { key: KeyObject | undefined; encrypted: boolean } {
+  return withKeyText(dir, keyFile, (text) =>
+    isEncryptedKey(text)
+      ? { key: statedPublicKey(text), encrypted: true }
+      : { key: fitForCa(parsePrivateKey(text)), encrypted: false },
+  )
+}
+
+/** What to write to a key file. */
+export function keyFileText(key: KeyObject, passphrase?: string): string {
+  return passphrase === undefined ? keyToPem(key) : encryptKey(key, passphrase)
 }
 
 /** Why this certificate cannot sign now, whoever has its key. */
@@ -82,24 +138,40 @@ export function caProblem(dir: string, certificate: Certificate, now = new Date(
   return undefined
 }
 
-/** The CA's key, once it is known to be this certificate's. Pass `key` if it has been read: a pipe is read once. */
-export function readMatchingKey(
-  dir: string,
-  keyFile: string | undefined,
-  certificate: Certificate,
-  key = readCaKey(dir, keyFile),
-): KeyObject {
-  if (matchesKey(certificate, key)) return key
+function refuseMismatch(dir: string, keyFile: string | undefined, certificate: Certificate, key: KeyObject): void {
+  if (matchesKey(certificate, key)) return
   const cause = `the CA key ${keyFile || caKeyPath(dir)} does not match ${caCertificatePath(dir)}`
   throw new InputError('ca-key-mismatch', printable(cause), FIND_KEY)
 }
 
-export function readSigningCa(dir: string, keyFile: string | undefined): SigningCa {
+/** Throws unless this certificate's key is at hand, as far as can be told without a passphrase. */
+export function checkCaKey(
+  dir: string,
+  keyFile: string | undefined,
+  certificate: Certificate,
+): 'matches' | 'encrypted' {
+  const { key, encrypted } = peekCaKey(dir, keyFile)
+  if (key) refuseMismatch(dir, keyFile, certificate, key)
+  return encrypted ? 'encrypted' : 'matches'
+}
+
+/** The CA's key, once it is known to be this certificate's. Does not mind the certificate's dates. */
+export async function readSigningKey(
+  dir: string,
+  keyFile: string | undefined,
+  certificate: Certificate,
+  prompter?: Prompter,
+): Promise<SigningKey> {
+  const signing = await readCaKey(dir, keyFile, prompter)
+  refuseMismatch(dir, keyFile, certificate, signing.key)
+  return signing
+}
+
+export async function readSigningCa(dir: string, keyFile: string | undefined, prompter?: Prompter): Promise<SigningCa> {
   const [certificate] = readBundle(dir)
   const problem = caProblem(dir, certificate)
   if (problem) throw problem
-  const key = readMatchingKey(dir, keyFile, certificate)
-  return { certificate, key, keyPem: keyToPem(key) }
+  return { certificate, ...(await readSigningKey(dir, keyFile, certificate, prompter)) }
 }
 
 /** What does not stop the CA from signing, but should not go unsaid. */

@@ -13,6 +13,7 @@ import { Memory } from './memory.js'
 import type { NodeSettings, NodeSpec, Settings } from './model.js'
 import { withNodes } from './node-list.js'
 import { checkNode } from './schema.js'
+import { withSetting } from './setting-edit.js'
 
 /** The operator's record of one cluster. */
 export class ClusterFolder {
@@ -80,6 +81,24 @@ export class ClusterFolder {
       refuseOversize(path, Buffer.byteLength(edited))
       writeDurably(path, edited)
       this.adopt(nodes)
+    })
+  }
+
+  /** Whether certlet.yaml itself gives this setting a value, rather than leaving it to the default. */
+  states(key: string): boolean {
+    return !/^(~|null)?$/i.test(String(this.config.source.document.getIn(['settings', key]) ?? ''))
+  }
+
+  /** `key` and `value` are as in the file, under `settings`. If the file would then be refused, nothing is written. */
+  setSetting(key: string, value: string | number | boolean | object): Promise<void> {
+    const path = join(this.dir, CONFIG)
+    return withFolderLock(this.dir, () => {
+      const { text, lineEnd } = readConfigText(path)
+      const edited = withSetting(parseConfig(path, text).source, key, value)
+      const config = parseConfig(path, edited)
+      if (edited !== text) writeDurably(path, edited.replaceAll('\n', lineEnd))
+      this.config = config
+      this.adopt(config.nodes)
     })
   }
 

@@ -1,30 +1,39 @@
-import { closeSync, openSync, readSync } from 'node:fs'
+import { closeSync, fstatSync, openSync, readSync } from 'node:fs'
 import { isatty } from 'node:tty'
 import { codeOf } from '../errors.js'
 import { decodeText } from '../text.js'
 
 const MAX_BYTES = 1024 * 1024
 
-/** The text of a certificate or key file of up to 1 MiB. It may be a pipe, whose size is not known beforehand. */
-export function readPemFile(path: string): string {
+/** A pipe gives its bytes once, and one command may want them twice. */
+const piped = new Map<string, Buffer>()
+
+/** A certificate or key file of up to 1 MiB. It may be a pipe, whose size is not known beforehand. */
+export function readSmallFile(path: string): Buffer {
+  const known = piped.get(path)
+  if (known) return known
   // Standard input cannot be opened by its name when it is a socket, or another user's pipe as under sudo.
-  if (path === '/dev/stdin') return readToEnd(0)
-  const descriptor = openSync(path, 'r')
+  const isInput = path === '/dev/stdin'
+  const descriptor = isInput ? 0 : openSync(path, 'r')
   try {
-    return readToEnd(descriptor)
+    const bytes = readToEnd(descriptor)
+    if (path.startsWith('/dev/') || !fstatSync(descriptor).isFile()) piped.set(path, bytes)
+    return bytes
   } finally {
-    closeSync(descriptor)
+    if (!isInput) closeSync(descriptor)
   }
 }
 
-function readToEnd(descriptor: number): string {
+export const readPemFile = (path: string): string => decodeText(readSmallFile(path))
+
+function readToEnd(descriptor: number): Buffer {
   if (isatty(descriptor)) throw new Error('it is a terminal, not a file or a pipe')
   const buffer = Buffer.alloc(MAX_BYTES + 1)
   let length = 0
   while (length <= MAX_BYTES) {
     try {
       const count = readSync(descriptor, buffer, length, buffer.length - length, null)
-      if (count === 0) return decodeText(buffer.subarray(0, length))
+      if (count === 0) return buffer.subarray(0, length)
       length += count
     } catch (error) {
       if (codeOf(error) !== 'EAGAIN') throw error

@@ -1,4 +1,4 @@
-import { readMatchingKey } from '../cluster/ca-store.js'
+import { checkCaKey } from '../cluster/ca-store.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { InputError } from '../errors.js'
 import { CaFiles } from '../node/ca-files.js'
@@ -24,7 +24,7 @@ export async function syncCaFiles(
   keyPem: string | undefined,
 ): Promise<string[]> {
   const { memory } = run.folder
-  const holdsKey = getsCaKey(run, node.spec)
+  const holdsKey = getsCaKey(run, node.spec) && keyPem !== undefined
   // Noted before the key leaves and cleared after it is back, so that the record never says too little.
   if (holdsKey) await memory.update(node.spec.name, { holdsCaKey: true })
   const files = planCaFiles(run, node, facts, keyPem)
@@ -41,7 +41,7 @@ export function refuseLosingLastKey(run: Run, from: readonly NodeSpec[], keyFile
   const [ca] = run.cas.bundle
   if (!last || holders.some(({ name }) => !from.some((spec) => spec.name === name))) return
   try {
-    readMatchingKey(dir, keyFile, ca)
+    checkCaKey(dir, keyFile, ca)
   } catch (cause) {
     throw new InputError(
       'last-ca-key',

@@ -36,7 +36,8 @@ export async function edit(run: Run, { name, given, caKeyFile }: EditOptions): P
   // A node that was never reached gets its CA files with its first certificate.
   const promoted = pin !== undefined && before.role === 'worker' && node.role === 'control-plane'
   const demoted = given.role === 'worker' && holdsCaKey === true
-  const keyPem = promoted && getsCaKey(run, node) ? (await openSigner(folder, caKeyFile)).keyPem : undefined
+  const keyPem =
+    promoted && getsCaKey(run, node) ? (await openSigner(folder, caKeyFile, options.prompter)).keyPem : undefined
   if (demoted) refuseLosingLastKey(run, [node], caKeyFile)
 
   if (!options.readOnly) {

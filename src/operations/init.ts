@@ -1,7 +1,7 @@
 import type { KeyObject } from 'node:crypto'
 import { chmodSync, existsSync, mkdirSync, statSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import { caCertificatePath, caKeyPath, caProblem, readBundle, readCaKey, readMatchingKey } from '../cluster/ca-store.js'
+import { caCertificatePath, caKeyPath, caProblem, checkCaKey, readBundle, readCaKey } from '../cluster/ca-store.js'
 import { CONFIG } from '../cluster/config-file.js'
 import { writeDurably } from '../cluster/durable.js'
 import { ClusterFolder } from '../cluster/folder.js'
@@ -39,31 +39,30 @@ export async function initPki(options: InitOptions): Promise<Initialised> {
   const { dir } = options
   // All that can be refused is read before anything is written, and only once: the key may come through a pipe.
   const found = existsSync(caCertificatePath(dir)) ? keepCa(options) : undefined
-  const key = found ? undefined : keyForNewCa(options)
+  const key = found ? undefined : await keyForNewCa(options)
   if (existsSync(join(dir, CONFIG))) ClusterFolder.open(dir)
   makeFolder(dir)
   return withFolderLock(dir, async () => {
     scaffoldFolder(dir)
     const folder = ClusterFolder.open(dir)
     // Another run may have made the CA while this one waited for the lock.
-    const ca =
-      found ?? (existsSync(caCertificatePath(dir)) ? keepCa(options, key) : await createCa(options, folder, key))
+    const ca = found ?? (existsSync(caCertificatePath(dir)) ? keepCa(options) : await createCa(options, folder, key))
     return { ...ca, notices: [...ca.notices, ...protectKey(dir)], nodes: folder.nodes.length }
   })
 }
 
-function keyForNewCa({ dir, keyFile }: InitOptions): KeyObject | undefined {
-  const left = keyInFolder(dir)
+async function keyForNewCa({ dir, keyFile }: InitOptions): Promise<KeyObject | undefined> {
+  const left = await keyInFolder(dir)
   if (!keyFile) return left
-  const given = readCaKey(dir, keyFile)
+  const { key: given } = await readCaKey(dir, keyFile)
   if (!left || isSameKey(left, given)) return given
   const cause = printable(`${caKeyPath(dir)} holds a different key from ${keyFile}`)
   throw new InputError('ca-key-mismatch', cause, 'Move that file aside, or leave out --ca-key-file.')
 }
 
 /** A key with no certificate is what a killed run leaves, or else somebody's only copy. */
-function keyInFolder(dir: string): KeyObject | undefined {
-  return existsSync(caKeyPath(dir)) ? readCaKey(dir, undefined) : undefined
+async function keyInFolder(dir: string): Promise<KeyObject | undefined> {
+  return existsSync(caKeyPath(dir)) ? (await readCaKey(dir, undefined)).key : undefined
 }
 
 function makeFolder(dir: string): void {
@@ -77,12 +76,12 @@ function makeFolder(dir: string): void {
   }
 }
 
-function keepCa({ dir, keyFile, keyType, lifetimeMs }: InitOptions, keyRead?: KeyObject): Ca {
+function keepCa({ dir, keyFile, keyType, lifetimeMs }: InitOptions): Ca {
   const [certificate] = readBundle(dir)
   const problem = caProblem(dir, certificate)
   if (problem) throw problem
   const hasKey = Boolean(keyFile) || existsSync(caKeyPath(dir))
-  if (hasKey) readMatchingKey(dir, keyFile, certificate, keyRead)
+  if (hasKey) checkCaKey(dir, keyFile, certificate)
   const notices = []
   if (!hasKey)
     notices.push('The CA key is not in this folder, as in any fresh clone. To sign, give it with --ca-key-file.')
@@ -92,7 +91,7 @@ function keepCa({ dir, keyFile, keyType, lifetimeMs }: InitOptions, keyRead?: Ke
 
 async function createCa(options: InitOptions, folder: ClusterFolder, given: KeyObject | undefined): Promise<Ca> {
   const { dir, keyType, lifetimeMs } = options
-  const left = keyInFolder(dir)
+  const left = await keyInFolder(dir)
   const key = given ?? left ?? (await generateKey(keyType ?? 'p256'))
   const nodes = folder.nodes.length
   // OpenSSL confuses two CAs of one name if the older has no key identifier.

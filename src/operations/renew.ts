@@ -36,7 +36,7 @@ export class Renewal {
   ) {}
 
   static async open(run: Run, options: RenewOptions, policy: RenewPolicy): Promise<Renewal> {
-    return new Renewal(run, await openSigner(run.folder, options.caKeyFile), options, policy)
+    return new Renewal(run, await openSigner(run.folder, options.caKeyFile, run.options.prompter), options, policy)
   }
 
   async renew(node: RemoteNode, visit: Visit): Promise<NodeResult> {

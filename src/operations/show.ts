@@ -1,18 +1,11 @@
 import { existsSync } from 'node:fs'
-import {
-  caCautions,
-  caCertificatePath,
-  caKeyPath,
-  caProblem,
-  readBundle,
-  readMatchingKey,
-} from '../cluster/ca-store.js'
+import { caCautions, caCertificatePath, caKeyPath, caProblem, checkCaKey, readBundle } from '../cluster/ca-store.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import { asCertletError, type CertletError } from '../errors.js'
 import type { Certificate } from '../x509/certificate.js'
 import { describeKey } from '../x509/keys.js'
 
-export type KeyStatus = 'matches' | 'missing' | 'mismatched' | 'unusable'
+export type KeyStatus = 'matches' | 'encrypted' | 'missing' | 'mismatched' | 'unusable'
 
 export interface CaSummary {
   subject: string
@@ -64,8 +57,7 @@ export function showPki(dir: string, keyFile: string | undefined): PkiState {
 function checkKey(dir: string, keyFile: string | undefined, certificate: Certificate): [KeyStatus, CertletError?] {
   if (!keyFile && !existsSync(caKeyPath(dir))) return ['missing']
   try {
-    readMatchingKey(dir, keyFile, certificate)
-    return ['matches']
+    return [checkCaKey(dir, keyFile, certificate)]
   } catch (error) {
     const problem = asCertletError(error)
     const statuses: Record<string, KeyStatus> = { 'ca-key-mismatch': 'mismatched', 'no-ca-key': 'missing' }

@@ -25,15 +25,26 @@ export function keyToPem(key: KeyObject): string {
   return key.export({ type: 'pkcs8', format: 'pem' }).toString()
 }
 
+export function isEncryptedKey(pem: string): boolean {
+  return /BEGIN ENCRYPTED PRIVATE KEY|Proc-Type: *4,ENCRYPTED/.test(pem)
+}
+
+export function wrongPassphrase(): CertletError {
+  return new CertletError('wrong-passphrase', 'the passphrase does not open it', 'Check the passphrase.')
+}
+
 /** Reads PKCS#8, PKCS#1 or SEC 1. Its errors never quote the text. */
-export function parsePrivateKey(pem: string): KeyObject {
-  if (/BEGIN ENCRYPTED PRIVATE KEY|Proc-Type: *4,ENCRYPTED/.test(pem)) {
+export function parsePrivateKey(pem: string, passphrase?: string): KeyObject {
+  const encrypted = isEncryptedKey(pem)
+  if (encrypted && passphrase === undefined) {
     throw new CertletError('key-encrypted', 'the key is encrypted', 'Decrypt it with: openssl pkey -in FILE')
   }
+  // A key that has been through YAML or a web form comes indented, or with blank lines.
+  const tidy = pem.trim().replace(/\s+/g, (gap) => (gap.includes('\n') ? '\n' : ' '))
   try {
-    // A key that has been through YAML or a web form comes indented, or with blank lines.
-    return createPrivateKey(pem.trim().replace(/\s+/g, (gap) => (gap.includes('\n') ? '\n' : ' ')))
+    return createPrivateKey({ key: tidy.replace(/^DEK-Info:.*\n/m, '$&\n'), passphrase: passphrase ?? '' })
   } catch (cause) {
+    if (encrypted) throw wrongPassphrase()
     throw new CertletError('bad-key', 'it is not a private key in PEM', 'Check it with: openssl pkey -noout -in FILE', {
       cause,
     })

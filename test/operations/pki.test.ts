@@ -165,16 +165,16 @@ describe('the signing CA', () => {
   test.each([
     ['no-ca-key', () => ({ [CRT]: skuba.pem })],
     ['ca-key-mismatch', () => ({ [CRT]: madeAt(0), [KEY]: opensslKey() })],
-    ['ca-key-encrypted', () => ({ [CRT]: madeAt(0), [KEY]: encrypted('') })],
-    ['ca-key-encrypted', () => ({ [CRT]: madeAt(0), [KEY]: encrypted(' -traditional') })],
+    ['passphrase-needed', () => ({ [CRT]: madeAt(0), [KEY]: encrypted('') })],
+    ['passphrase-needed', () => ({ [CRT]: madeAt(0), [KEY]: encrypted(' -traditional') })],
     ['bad-ca-key', () => ({ [CRT]: skuba.pem, [KEY]: weak() })],
     ['bad-ca-key', () => ({ [CRT]: madeAt(0), [KEY]: key + ' '.repeat(2 ** 20) })],
     ['ca-expired', () => ({ [CRT]: madeAt(-11 * YEAR), [KEY]: key })],
     ['ca-not-yet-valid', () => ({ [CRT]: madeAt(DAY), [KEY]: key })],
     ['not-a-ca', () => ({ [CRT]: opensslCertificate({ subject: '/CN=a', issuer: skuba, key }).pem, [KEY]: key })],
     ['bad-ca', () => ({ [CRT]: '', [KEY]: key })],
-  ])('is refused as %s', (code, files) => {
-    expect(() => readSigningCa(folderWith(files()).dir, undefined)).toThrow(
+  ])('is refused as %s', async (code, files) => {
+    await expect(readSigningCa(folderWith(files()).dir, undefined)).rejects.toThrow(
       expect.objectContaining({ code, exitCode: 2 }),
     )
   })
@@ -183,12 +183,12 @@ describe('the signing CA', () => {
     ['with a BOM and CRLF', (text) => `\ufeff${text.replaceAll('\n', '\r\n')}`],
     ['as UTF-16', (text) => Buffer.from(`\ufeff${text}`, 'utf16le')],
     ['indented, with blank lines', (text) => text.replace(/^/gm, '\n  ')],
-  ])('is read when saved %s', (_, save) => {
+  ])('is read when saved %s', async (_, save) => {
     const keyFile = join(scratch(), 'key')
     writeFileSync(keyFile, save(skuba.key))
-    const { certificate, keyPem } = readSigningCa(folderWith({ [CRT]: save(skuba.pem) }).dir, keyFile)
+    const { certificate, key } = await readSigningCa(folderWith({ [CRT]: save(skuba.pem) }).dir, keyFile)
     expect(certificate.pem).toBe(skuba.pem)
-    expect(matches(skuba.pem, keyPem)).toBe(true)
+    expect(new X509Certificate(skuba.pem).checkPrivateKey(key)).toBe(true)
   })
 
   test('given in place of its path is not echoed', async () => {
