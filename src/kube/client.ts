@@ -1,10 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { isDeepStrictEqual } from 'node:util'
 import { SECOND } from '../duration.js'
 import { type HttpRequest, jsonOf } from '../net/http.js'
 import { ApiError, type Attempt, noAnswer, notKubernetes, refusal } from './failures.js'
 import { at, listAt, textAt } from './json.js'
 import type { Kubeconfig } from './kubeconfig.js'
 import { Login } from './login.js'
+import type { Edit, KubeObject } from './object.js'
 
 export type CallOptions = Pick<HttpRequest, 'timeoutMs' | 'signal'>
 
@@ -13,6 +15,8 @@ const PAGE_SIZE = 250
 const MAX_PAGES = 10_000
 const MAX_LIST_STARTS = 3
 const MAX_WAITS = 10
+const MAX_CONFLICTS = 10
+const AS_CERTLET = '?fieldManager=certlet'
 
 export class KubeClient {
   readonly #login: Login
@@ -26,6 +30,35 @@ export class KubeClient {
 
   get(path: string, options: CallOptions = {}): Promise<unknown> {
     return this.#call('get', { path, ...options })
+  }
+
+  /** Undefined if there is no such object. The API server has validated it, so its shape is taken on trust. */
+  async find<T extends KubeObject>(path: string, options: CallOptions = {}): Promise<T | undefined> {
+    try {
+      const found = await this.get(path, options)
+      if (textAt(found, 'metadata', 'name') !== undefined) return found as T
+    } catch (error) {
+      if (error instanceof ApiError && error.status === 404) return undefined
+      throw error
+    }
+    throw notKubernetes({ verb: 'get', path, server: this.config.server })
+  }
+
+  /** Creates, updates or deletes an object. If another writer came in between, `edit` is asked again about its result. */
+  async edit<T extends KubeObject>(path: string, edit: Edit<T>, options: CallOptions = {}): Promise<void> {
+    for (let conflicts = 0; ; conflicts++) {
+      const current = await this.find<T>(path, options)
+      const wanted = edit(structuredClone(current))
+      if (isDeepStrictEqual(current, wanted)) return
+      try {
+        await this.#write(path, current, wanted, options)
+        return
+      } catch (error) {
+        const overtaken = error instanceof ApiError && (error.status === 409 || (error.status === 404 && current))
+        if (!overtaken || conflicts === MAX_CONFLICTS) throw error
+        await sleep(Math.random() * 50 * conflicts)
+      }
+    }
   }
 
   /** Reads a collection page by page, and keeps only what `keep` returns for each item. */
@@ -42,6 +75,16 @@ export class KubeClient {
 
   close(): void {
     this.#login.close()
+  }
+
+  #write(path: string, current: KubeObject | undefined, json: unknown, options: CallOptions): Promise<unknown> {
+    if (!current) {
+      const collection = path.slice(0, path.lastIndexOf('/'))
+      return this.#call('create', { method: 'POST', path: collection + AS_CERTLET, json, ...options })
+    }
+    if (json) return this.#call('update', { method: 'PUT', path: path + AS_CERTLET, json, ...options })
+    const preconditions = { resourceVersion: current.metadata.resourceVersion }
+    return this.#call('delete', { method: 'DELETE', path, json: { preconditions }, ...options })
   }
 
   async #pages<T>(path: string, keep: (item: unknown) => T | undefined, options: CallOptions): Promise<T[]> {

@@ -56,6 +56,7 @@ export function refusal(attempt: Attempt, status: number, body: unknown): ApiErr
     const right = `${attempt.verb} ${resourceOf(attempt.path)}`
     return error('api-forbidden', `Let this user ${right}; docs/kubernetes.md has the ClusterRole.`)
   }
-  const busy = status === 410 || status === 429
+  if (status === 400 || status === 422) return error('api-rejected', 'Mend what the API server names, and run again.')
+  const busy = status === 409 || status === 410 || status === 429
   return error('api-failed', busy ? 'The API server is busy: try again in a moment.' : CHECK_SERVER)
 }

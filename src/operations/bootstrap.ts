@@ -6,6 +6,7 @@ import { Renewal } from './renew.js'
 import type { RunReport } from './result.js'
 import { ALONE, rollOut } from './roll-out.js'
 import type { Run } from './run.js'
+import { refreshMirror } from './trust/mirror.js'
 
 export interface BootstrapOptions extends RenewOptions {
   name: string
@@ -39,6 +40,7 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
       `the machine that was ${name} may still hold the CA key, so wipe its disk or delete kubelet-ca.key there`,
     )
   }
+  await refreshMirror(run)
   return !known && (await lostAClaim(run, spec)) ? serve() : report
 }
 

@@ -10,6 +10,7 @@ import { getsCaKey } from './ca-sync.js'
 import { type ClusterView, type KubeOptions, pinCluster, viewCluster } from './kubernetes.js'
 import { type Parting, planParting } from './prune.js'
 import type { Run } from './run.js'
+import { recallMirror } from './trust/mirror.js'
 
 export interface ImportOptions {
   /** For what neither the source nor the entry says. */
@@ -64,6 +65,7 @@ export async function importCluster(run: Run, access: KubeOptions, options: Impo
     const source = found.inventory()
     for (const name of view.misnamed)
       source.passedOver.push({ name: printable(name), reason: 'no certificate can hold its name' })
+    await recallMirror(run, view, source)
     const report = await importNodes(run, refuseEmpty(source, file), options)
     if (!run.options.readOnly) await pinCluster(run.folder, view)
     return { ...report, cluster }

@@ -4,6 +4,7 @@ import { Renewal } from './renew.js'
 import type { RunReport } from './result.js'
 import { type RolloutOptions, rollOut } from './roll-out.js'
 import type { Run } from './run.js'
+import { refreshMirror } from './trust/mirror.js'
 
 export interface RotateOptions extends RenewOptions, RolloutOptions, AgendaOptions {
   ifNeeded: boolean
@@ -20,5 +21,10 @@ export async function rotate(run: Run, given: RotateOptions): Promise<RunReport>
   await run.refuseSharedTargets(agenda.specs)
   const onlyIfNeeded = ifNeeded ? { onUpgrade: true, leaveInstalled: !force } : undefined
   const renewal = await Renewal.open(run, { ...given, restart: !noRestart, force, replaceCa }, { onlyIfNeeded })
-  return rollOut(run, agenda, given, { work: (node, visit) => renewal.renew(node, visit), canary: !noRestart })
+  const report = await rollOut(run, agenda, given, {
+    work: (node, visit) => renewal.renew(node, visit),
+    canary: !noRestart,
+  })
+  await refreshMirror(run)
+  return report
 }
