@@ -17,6 +17,7 @@ export const SCRIPTS = {
   sync_ca_files: ['common', 'lock', 'ca-places', 'ca-files'],
   leave: [...STORE, 'ca-places', 'ca-files', 'leave'],
   ask: ['common', 'ask'],
+  say_kubernetes_certificates: ['common', 'kubernetes-certificates'],
 } as const
 
 export type ScriptName = keyof typeof SCRIPTS

@@ -90,7 +90,7 @@ async function look(pinned: ClusterRecord | undefined, options: KubeOptions, bri
   }
 }
 
-function refuseOtherCluster(pinned: ClusterRecord | undefined, uid: string, { config }: KubeClient): void {
+export function refuseOtherCluster(pinned: ClusterRecord | undefined, uid: string, { config }: KubeClient): void {
   if (!pinned || pinned.uid === uid) return
   throw new InputError(
     'other-cluster',

@@ -1,0 +1,95 @@
+import type { KubeClient } from '../../kube/client.js'
+import { listAt, textAt } from '../../kube/json.js'
+import { CA_FLAG } from '../trust/cluster-configuration.js'
+import { kubeadmFlag } from '../trust/kubeadm.js'
+import { findMetricsServer } from '../trust/metrics-server.js'
+import { serverOf } from '../trust/wiring.js'
+import type { Audit } from './audit.js'
+import { flagValues, type Preference, preferenceOf, USUAL_ORDER } from './endpoints.js'
+import type { Anchors } from './signers.js'
+
+/** A program that dials kubelets. */
+export interface Client {
+  name: string
+  preference: Preference
+  /** It verifies them, but by the cluster's own CA. */
+  clusterCaOnly: boolean
+}
+
+const MIRROR_PODS = '/api/v1/namespaces/kube-system/pods?labelSelector=component%3Dkube-apiserver'
+const APPLY = 'certlet trust apply'
+
+const API_SERVER_INSECURE = {
+  code: 'api-server-insecure',
+  message: 'API servers do not verify kubelets, so exec and logs go to whoever answers',
+  fix: APPLY,
+}
+const METRICS_SERVER_INSECURE = {
+  code: 'metrics-server-insecure',
+  message: 'metrics-server does not verify kubelets',
+  fix: APPLY,
+}
+const UPGRADE_DROPS = {
+  code: 'upgrade-drops-verification',
+  message: `kubeadm's ClusterConfiguration lacks --${CA_FLAG}, so after an upgrade no API server will verify kubelets`,
+  fix: APPLY,
+}
+
+const LACKS_KUBELET_CA = {
+  code: 'client-lacks-kubelet-ca',
+  message: "clients trust the cluster's CA alone, and so reject the kubelets that the kubelet CA signed",
+  fix: APPLY,
+}
+
+/** Whether they verify, now and after an upgrade. */
+export async function checkApiServers(audit: Audit, client: KubeClient): Promise<Client[]> {
+  const what = 'whether the API server verifies kubelets'
+  const read = await audit.attempt('api-server', what, () => client.list(MIRROR_PODS, readApiServer))
+  const servers = read?.value ?? []
+  if (read && servers.length === 0)
+    audit.note('api-server', 'unchecked', `${what} could not be checked: it shows no pod, as on a managed cluster`)
+  for (const { node, caFile } of servers) {
+    if (caFile) audit.note('api-server', 'ok', 'API servers verify kubelets', node, caFile)
+    else audit.find(API_SERVER_INSECURE, node)
+  }
+  await checkUpgrade(audit, client)
+  return servers.length > 0 ? servers : [{ name: 'the API server', preference: USUAL_ORDER, clusterCaOnly: false }]
+}
+
+function readApiServer(pod: unknown): (Client & { node: string; caFile: string | undefined }) | undefined {
+  const container = listAt(pod, 'spec', 'containers').find((each) => textAt(each, 'name') === 'kube-apiserver')
+  const node = textAt(pod, 'spec', 'nodeName')
+  if (!container || !node) return undefined
+  const caFile = flagValues(container, CA_FLAG).at(-1)
+  const clusterCaOnly = !!caFile && caFile === flagValues(container, 'client-ca-file').at(-1)
+  return { name: `kube-apiserver-${node}`, node, caFile, clusterCaOnly, preference: preferenceOf(container) }
+}
+
+async function checkUpgrade(audit: Audit, client: KubeClient): Promise<void> {
+  const flag = (await audit.attempt('upgrade', 'what an upgrade keeps', () => kubeadmFlag(client)))?.value
+  if (!flag) return
+  if (!flag.present) audit.note('upgrade', 'absent', 'there is no kubeadm-config to say what an upgrade keeps')
+  else if (flag.value) audit.note('upgrade', 'ok', `kubeadm upgrade keeps --${CA_FLAG}`)
+  else audit.find({ ...UPGRADE_DROPS, fix: fixFor(flag.manager) })
+}
+
+export async function checkMetricsServer(audit: Audit, client: KubeClient): Promise<Client[]> {
+  const read = await audit.attempt('metrics-server', 'metrics-server', () => findMetricsServer(client))
+  if (read && !read.value) audit.note('metrics-server', 'absent', 'there is no metrics-server')
+  if (!read?.value) return []
+  const { namespace, name, insecure, caFile, manager, deployment } = read.value
+  if (insecure) audit.find({ ...METRICS_SERVER_INSECURE, fix: fixFor(manager) }, `${namespace}/${name}`)
+  else audit.note('metrics-server', 'ok', 'metrics-server verifies kubelets', `${namespace}/${name}`, caFile)
+  return [{ name, preference: preferenceOf(serverOf(deployment)), clusterCaOnly: !insecure && !caFile }]
+}
+
+/** For a cluster in which kubelets serve certificates from the kubelet CA. */
+export function checkTrustInKubeletCa(audit: Audit, clients: readonly Client[], anchors: Anchors): void {
+  if (anchors.kubeletCas.some((own) => anchors.clusterCas.some(({ der }) => der.equals(own.der)))) return
+  for (const { name, clusterCaOnly } of clients) if (clusterCaOnly) audit.find(LACKS_KUBELET_CA, name)
+}
+
+/** An edit of what another tool manages would be reverted. */
+function fixFor(manager: string | undefined): string {
+  return manager ? `${APPLY}, and give ${manager} the settings that it prints` : APPLY
+}

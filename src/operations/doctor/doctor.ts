@@ -1,0 +1,65 @@
+import type { NodeSpec } from '../../cluster/model.js'
+import { KubeClient } from '../../kube/client.js'
+import { loadKubeconfig } from '../../kube/kubeconfig.js'
+import { Probe, type Sighting } from '../../node/probe.js'
+import type { KubeOptions } from '../kubernetes.js'
+import type { Progress } from '../result.js'
+import type { Run } from '../run.js'
+import { Audit, type Finding, type Note } from './audit.js'
+import { checkApiServers, checkMetricsServer, checkTrustInKubeletCa } from './clients.js'
+import { type CertificateFile, checkControlPlanes } from './control-planes.js'
+import { listEndpoints } from './endpoints.js'
+import { checkPin, matchNodes } from './inventory.js'
+import { examineKubelets } from './kubelets.js'
+import { checkRenewal, checkRequests } from './renewal.js'
+import { type Anchors, findAnchors } from './signers.js'
+import { judgeKubelets, type KubeletVerdict } from './verdicts.js'
+
+export interface Diagnosis {
+  judgedAgainst: Anchors['source']
+  nodes: KubeletVerdict[]
+  /** How many kubelets showed a certificate. */
+  examined: number
+  files: CertificateFile[]
+  findings: Finding[]
+  notes: Note[]
+}
+
+/** Reads, and changes nothing. `run` is there only where a cluster folder is. */
+export async function doctor(kube: KubeOptions, progress: Progress, run?: Run): Promise<Diagnosis> {
+  const { timeoutMs } = kube
+  const client = new KubeClient(await loadKubeconfig(kube), timeoutMs)
+  const audit = new Audit()
+  try {
+    const endpoints = await listEndpoints(client)
+    if (run) await checkPin(audit, client, run)
+    const entries = run && matchNodes(audit, run, endpoints)
+    const anchors = await findAnchors(audit, client, run?.cas.bundle)
+    const clients = [...(await checkApiServers(audit, client)), ...(await checkMetricsServer(audit, client))]
+    await checkRequests(audit, client)
+    await checkRenewal(audit, client)
+
+    const detour = (name: string): Promise<Sighting> | undefined => {
+      const spec = entries?.get(name)
+      return run && spec && lookThroughTransport(run, spec)
+    }
+    const preferences = clients.map(({ preference }) => preference)
+    const looks = await examineKubelets(endpoints, { preferences, timeoutMs, progress, detour })
+    const nodes = judgeKubelets(audit, looks, anchors, new Date())
+    if (nodes.some(({ served }) => served?.signer === 'kubelet-ca')) checkTrustInKubeletCa(audit, clients, anchors)
+
+    const labelled = new Set(endpoints.filter(({ node }) => node?.controlPlane).map(({ name }) => entries?.get(name)))
+    const controlPlanes = run?.folder.nodes.filter((spec) => spec.role === 'control-plane' || labelled.has(spec)) ?? []
+    const files = run ? await checkControlPlanes(audit, run, controlPlanes, new Date()) : []
+    if (!run) audit.note('folder', 'absent', 'no cluster folder, so the inventory and /etc/kubernetes were not checked')
+
+    const examined = looks.filter(({ seen }) => seen).length
+    return { judgedAgainst: anchors.source, nodes, examined, files, findings: audit.findings, notes: audit.notes }
+  } finally {
+    client.close()
+  }
+}
+
+function lookThroughTransport(run: Run, spec: NodeSpec): Promise<Sighting> {
+  return run.visit(spec, async (node) => new Probe(node, await node.inspect()).look())
+}

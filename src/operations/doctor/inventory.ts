@@ -1,0 +1,45 @@
+import { findAliases } from '../../cluster/aliases.js'
+import { CLUSTER_RECORD, readClusterRecord } from '../../cluster/cluster-record.js'
+import type { NodeSpec } from '../../cluster/model.js'
+import type { KubeClient } from '../../kube/client.js'
+import { clusterUid } from '../../kube/cluster.js'
+import { refuseOtherCluster } from '../kubernetes.js'
+import type { Run } from '../run.js'
+import type { Audit } from './audit.js'
+import type { KubeletEndpoint } from './endpoints.js'
+
+const NOT_RECORDED = {
+  code: 'node-not-recorded',
+  message: 'the cluster has Nodes that this folder lacks',
+  fix: 'certlet node import --from-cluster',
+}
+const NOT_IN_CLUSTER = {
+  code: 'node-not-in-cluster',
+  message: 'this folder has nodes that the cluster lacks',
+  fix: 'unless it has yet to join: certlet node remove NAME',
+}
+
+/** Refuses another cluster's kubeconfig, but not a user who may not ask which cluster this is. */
+export async function checkPin(audit: Audit, client: KubeClient, run: Run): Promise<void> {
+  const pinned = readClusterRecord(run.folder.dir)
+  if (!pinned) return
+  const uid = await audit.attempt('pin', `whether this is the cluster of ${CLUSTER_RECORD}`, () => clusterUid(client, {}))
+  if (uid) refuseOtherCluster(pinned, uid.value, client)
+}
+
+/** Compares the folder with the cluster, and returns each Node's entry by the Node's name. */
+export function matchNodes(audit: Audit, run: Run, endpoints: readonly KubeletEndpoint[]): Map<string, NodeSpec> {
+  const nodes = endpoints.flatMap(({ node }) => node ?? [])
+  const entries = findAliases(run.folder.nodes, nodes, (spec) => run.addressesOf(spec))
+  for (const { name } of nodes) {
+    const spec = run.folder.find(name)
+    if (spec) entries.set(name, spec)
+  }
+  const present = new Set(entries.values())
+  const absent = run.folder.nodes.filter((spec) => !present.has(spec))
+  const unknown = nodes.filter(({ name, windows }) => !windows && !entries.has(name))
+  for (const { name } of unknown) audit.find(NOT_RECORDED, name)
+  for (const { name } of absent) audit.find(NOT_IN_CLUSTER, name)
+  if (unknown.length + absent.length === 0) audit.note('inventory', 'ok', 'the folder and the cluster have the same nodes')
+  return entries
+}

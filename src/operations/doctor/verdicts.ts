@@ -1,0 +1,88 @@
+import { isExpiring } from '../../node/health.js'
+import type { Route } from '../../node/probe.js'
+import { day, plural } from '../../text.js'
+import type { Certificate } from '../../x509/certificate.js'
+import { isAddress } from '../../x509/names.js'
+import { trustProblem } from '../../x509/verify.js'
+import { type CertificateSummary, summarise } from '../result.js'
+import type { Audit } from './audit.js'
+import type { Look } from './kubelets.js'
+import { type Anchors, type Chain, type Signer, signerOf } from './signers.js'
+
+const FAULTS = {
+  expired: 'kubelets serve expired certificates',
+  'self-signed': 'kubelets serve self-signed certificates, which no client can verify',
+  untrusted: 'kubelets serve certificates that fail verification',
+  'san-missing': 'kubelets serve certificates that lack an address which clients dial',
+  expiring: 'kubelets serve certificates that are near their end',
+}
+
+type Fault = keyof typeof FAULTS
+
+export interface KubeletVerdict extends Pick<Look, 'name' | 'port' | 'dialled'> {
+  status: Fault | 'unchecked' | 'ok'
+  detail: string | undefined
+  served?: { signer: Signer; issuer: string; route: Route; missing: string[]; certificate: CertificateSummary }
+}
+
+type Judgement = [status: KubeletVerdict['status'], detail?: string]
+
+const ROTATE = 'certlet certs rotate --if-needed'
+const FIXES: Record<Anchors['source'], string> = {
+  folder: ROTATE,
+  configmap: `in the cluster folder: ${ROTATE}`,
+  'cluster-ca': 'certlet pki init && certlet node import --from-cluster && certlet certs rotate && certlet trust apply',
+}
+const JUDGES: Record<Anchors['source'], string> = {
+  folder: "this folder's kubelet CA",
+  configmap: 'the published kubelet CA',
+  'cluster-ca': "the cluster's CA",
+}
+
+/** A kubelet has one finding at most, the first that applies: a new certificate mends the others too. */
+export function judgeKubelets(audit: Audit, looks: readonly Look[], anchors: Anchors, now: Date): KubeletVerdict[] {
+  const verdicts = looks.map(({ name, port, dialled, seen, failure }): KubeletVerdict => {
+    if (!seen) {
+      audit.note('kubelets', 'unchecked', 'kubelets could not be checked: no handshake', name, failure)
+      return { name, port, dialled, status: 'unchecked', detail: failure }
+    }
+    const [leaf] = seen.chain
+    const signer = signerOf(seen.chain, anchors)
+    const missing = dialled.filter((address) => !covers(leaf, address))
+    const [status, detail] = judge(seen.chain, signer, missing, anchors, now)
+    if (status === 'unchecked')
+      audit.note('kubelets', status, 'signers could not be checked: the CA to judge by is unknown', name, detail)
+    else if (status !== 'ok') {
+      const message = FAULTS[status] + (status === 'untrusted' ? ` against ${JUDGES[anchors.source]}` : '')
+      audit.find({ code: `kubelet-${status}`, message, fix: FIXES[anchors.source] }, name, detail)
+    }
+    const served = { signer, issuer: leaf.issuer, route: seen.route, missing, certificate: summarise(leaf) }
+    return { name, port, dialled, status, detail, served }
+  })
+  const good = verdicts.filter(({ status }) => status === 'ok').length
+  if (good > 0) audit.note('kubelets', 'ok', `${plural(good, 'kubelet')} verified against ${JUDGES[anchors.source]}`)
+  return verdicts
+}
+
+function judge(chain: Chain, signer: Signer, missing: string[], anchors: Anchors, now: Date): Judgement {
+  const [leaf] = chain
+  if (leaf.notAfter < now) return ['expired', `since ${day(leaf.notAfter)}`]
+  if (signer === 'self-signed') return ['self-signed']
+  const unknowable = signer === 'other' && !anchors.certain
+  const problem = unknowable ? undefined : trustProblem(chain, anchors.trusted, now)
+  if (problem !== undefined) return ['untrusted', problem]
+  if (missing.length > 0) return ['san-missing', `lacks ${missing.join(', ')}`]
+  if (isOverdue(leaf, signer, now)) return ['expiring', `on ${day(leaf.notAfter)}`]
+  return unknowable ? ['unchecked', `signed by ${leaf.issuer}`] : ['ok']
+}
+
+/** certlet renews with a third of the life left. A kubelet that files its own requests may wait until a tenth is. */
+function isOverdue(leaf: Certificate, signer: Signer, now: Date): boolean {
+  if (signer === 'kubelet-ca') return isExpiring(leaf, now)
+  const end = leaf.notAfter.getTime()
+  return end - now.getTime() < (end - leaf.notBefore.getTime()) / 10
+}
+
+function covers({ sans }: Certificate, address: string): boolean {
+  return sans.includes(address) || (!isAddress(address) && sans.includes(address.replace(/^[^.]+\./, '*.')))
+}

@@ -1,0 +1,41 @@
+# The certificates under /etc/kubernetes. Nothing here writes.
+
+# Passes on whole certificate blocks alone, so that no key leaves the node, however it shares a file or a line with one.
+only_certificates() {
+  block=
+  tr -d '\r' | while read -r line || [ -n "$line" ]; do
+    case $line in
+    *'-----BEGIN CERTIFICATE-----') block='-----BEGIN CERTIFICATE-----'$newline ;;
+    '-----END CERTIFICATE-----'*)
+      [ -z "$block" ] || printf '%s%s\n' "$block" '-----END CERTIFICATE-----'
+      block=
+      ;;
+    *[!A-Za-z0-9+/=]*) block= ;;
+    *) [ -z "$block" ] || block=$block$line$newline ;;
+    esac
+  done
+}
+
+# A kubeconfig's fields are decoded here, because the one for a certificate may hold its key too.
+embedded_in() {
+  grep -Eo "certificate(-authority)?-data\"?: *[\"']?[A-Za-z0-9+/=]+" "$1" | while read -r field; do
+    printf '%s\n' "${field##*[!A-Za-z0-9+/=]}" | if has base64; then base64 -d; else openssl base64 -d -A; fi
+    echo
+  done
+}
+
+say_kubernetes_certificates() {
+  top=$root/etc/kubernetes
+  [ -d "$top" ] || return 0
+  # Files under 1 MiB, which is 2048 blocks.
+  found=$(find -L "$top" -type f -size -2048) || say unreadable /etc/kubernetes
+  printf '%s\n' "$found" | sort | while IFS= read -r file; do
+    [ -f "$file" ] || continue
+    if [ ! -r "$file" ]; then
+      say unreadable "${file#"$root"}"
+    elif grep -Eq -e '-BEGIN CERTIFICATE-|certificate(-authority)?-data"?: *.?[A-Za-z0-9]' "$file"; then
+      say file "${file#"$root"}$newline"
+      { cat "$file" && echo && embedded_in "$file"; } | only_certificates
+    fi
+  done
+}
