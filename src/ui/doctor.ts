@@ -34,7 +34,9 @@ export function doctorReport(diagnosis: Diagnosis, verbose: boolean): Report {
       .flatMap(({ status, message, subjects }) => remark(MARKS[status], message, subjects))
       .join('\n'),
     ...findings.map(({ code, message, subjects, fix }) =>
-      [...remark(colour.red('✖'), `${message} [${code}]`, subjects), `  ${colour.bold('Fix:')} ${printable(fix)}`].join('\n'),
+      [...remark(colour.red('✖'), `${message} [${code}]`, subjects), `  ${colour.bold('Fix:')} ${printable(fix)}`].join(
+        '\n',
+      ),
     ),
     conclusion(diagnosis),
   ]
@@ -62,8 +64,17 @@ function nodesText(nodes: readonly KubeletVerdict[], verbose: boolean): string {
   const rows = nodes.map(({ name, status, dialled, served }) => {
     if (!served) return [name, statusCell(status), '-', '-', '-']
     const { signer, issuer, certificate, missing } = served
-    const names = missing.length > 0 || dialled.length === 0 ? `lack ${missing.join(', ') || 'an address to match'}` : `cover ${dialled.join(', ')}`
-    return [name, statusCell(status), signer === 'other' ? shorten(issuer, 50) : SIGNERS[signer], day(certificate.notAfter), names]
+    const names =
+      missing.length > 0 || dialled.length === 0
+        ? `lack ${missing.join(', ') || 'an address to match'}`
+        : `cover ${dialled.join(', ')}`
+    return [
+      name,
+      statusCell(status),
+      signer === 'other' ? shorten(issuer, 50) : SIGNERS[signer],
+      day(certificate.notAfter),
+      names,
+    ]
   })
   return table(['NODE', 'STATUS', 'SIGNED BY', 'EXPIRES', 'SANS'], rows)
 }

@@ -1,5 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { expect, onTestFinished, test } from 'vitest'
+import { startApiServer } from '../support/api-server.js'
 import { cli } from '../support/cli.js'
 import { startSandbox } from '../support/sandbox.js'
 import { expectRecorded } from './record.js'
@@ -36,6 +37,12 @@ test('the JSON fields of real runs are as recorded', async () => {
   await run('certs rotate', '--dry-run')
   await run('certs rotate')
   await run('certs status')
+  const daemonEndpoints = { kubeletEndpoint: { Port: box.nodes[0].kubeletPort } }
+  const addresses = [{ type: 'ExternalIP', address: '127.0.0.1' }]
+  const audited = await startApiServer({
+    nodes: [{ metadata: { name: 'other' }, status: { addresses, daemonEndpoints } }],
+  })
+  await run('doctor', `--kubeconfig ${audited.kubeconfig()}`, { status: 1 })
   await run('certs rollback', 'node-1')
   await box.nodes[0].sshdDown()
   await run('certs rotate', '', { status: 1 })

@@ -231,7 +231,11 @@ test('a folder adds the inventory, a way round a closed port, and the files of c
     'tmp/apiserver.crt': expired,
     'admin.conf': `users:\n- user:\n    client-certificate-data: ${base64(ageing(kubeletCa))}\n`,
   })
-  const { api, doctor } = await audited([nodeAt('node-1', await kubelet()), nodeAt('new', await kubelet())], {}, certlet)
+  const { api, doctor } = await audited(
+    [nodeAt('node-1', await kubelet()), nodeAt('new', await kubelet(), { ExternalIP: '127.0.0.1' })],
+    {},
+    certlet,
+  )
   const before = [snapshot(certlet.dir), snapshot(join(nodes[0].root, 'etc')), snapshot(nodes[0].pkiDir)]
   const report = await doctor()
   expect(report.nodes).toMatchObject([{ status: 'ok', signer: 'kubelet-ca' }, { status: 'unchecked' }])

@@ -29,10 +29,13 @@ export async function checkControlPlanes(
   specs: readonly NodeSpec[],
   now: Date,
 ): Promise<CertificateFile[]> {
-  if (specs.length === 0) audit.note(CHECK, 'absent', 'the folder has no control plane, so /etc/kubernetes was not read')
+  if (specs.length === 0)
+    audit.note(CHECK, 'absent', 'the folder has no control plane, so /etc/kubernetes was not read')
   run.options.progress.begin(specs.length)
   const replies = await inParallel(specs, LANES, async (spec) => {
-    const reply = await run.visit(spec, (node) => node.runAgainIfDropped('say_kubernetes_certificates')).catch(messageOf)
+    const reply = await run
+      .visit(spec, (node) => node.runAgainIfDropped('say_kubernetes_certificates'))
+      .catch(messageOf)
     run.options.progress.finish(spec.name)
     return { node: spec.name, reply }
   })
@@ -94,7 +97,8 @@ function problemOf(path: string, { isCa }: Certificate, status: 'expired' | 'exp
   })
   if (path.endsWith('/kubelet-ca.crt')) return problem('kubelet-ca', 'kubelet CAs', 'certlet pki rotate')
   const renew = "kubeadm certs renew all, then restart the control plane's static pods"
-  if (isCa) return problem('control-plane-ca', 'CAs', `kubeadm cannot renew a CA: replace it by hand, then run ${renew}`)
+  if (isCa)
+    return problem('control-plane-ca', 'CAs', `kubeadm cannot renew a CA: replace it by hand, then run ${renew}`)
   // kubeadm certs renew passes over this file, which should point at the pair that the kubelet renews itself.
   if (path.endsWith('/kubelet.conf'))
     return problem('kubelet-conf', 'certificates in kubelet.conf', 'on each: kubeadm init phase kubelet-finalize all')

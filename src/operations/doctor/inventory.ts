@@ -23,7 +23,9 @@ const NOT_IN_CLUSTER = {
 export async function checkPin(audit: Audit, client: KubeClient, run: Run): Promise<void> {
   const pinned = readClusterRecord(run.folder.dir)
   if (!pinned) return
-  const uid = await audit.attempt('pin', `whether this is the cluster of ${CLUSTER_RECORD}`, () => clusterUid(client, {}))
+  const uid = await audit.attempt('pin', `whether this is the cluster of ${CLUSTER_RECORD}`, () =>
+    clusterUid(client, {}),
+  )
   if (uid) refuseOtherCluster(pinned, uid.value, client)
 }
 
@@ -40,6 +42,7 @@ export function matchNodes(audit: Audit, run: Run, endpoints: readonly KubeletEn
   const unknown = nodes.filter(({ name, windows }) => !windows && !entries.has(name))
   for (const { name } of unknown) audit.find(NOT_RECORDED, name)
   for (const { name } of absent) audit.find(NOT_IN_CLUSTER, name)
-  if (unknown.length + absent.length === 0) audit.note('inventory', 'ok', 'the folder and the cluster have the same nodes')
+  if (unknown.length + absent.length === 0)
+    audit.note('inventory', 'ok', 'the folder and the cluster have the same nodes')
   return entries
 }
