@@ -3,6 +3,7 @@ import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
 import { createServer } from 'node:https'
 import { join } from 'node:path'
+import { text } from 'node:stream/consumers'
 import { onTestFinished } from 'vitest'
 import { stringify } from 'yaml'
 import { scratch } from './cli.js'
@@ -66,6 +67,8 @@ export async function startApiServer(fields = {}) {
     token: TOKEN,
     nodes: [],
     pods: [],
+    /** By path. They can be read, listed, created, replaced and deleted. */
+    objects: {},
     /** Undefined for a cluster that has no ServiceCIDR objects. */
     serviceCidrs: ['10.96.0.0/16'],
     clusterIPs: ['10.96.0.1'],
@@ -87,10 +90,12 @@ export async function startApiServer(fields = {}) {
     },
   }
   server.on('secureConnection', () => api.connections++)
-  server.on('request', ({ url, headersDistinct: headers, socket }, response) => {
+  server.on('request', async (incoming, response) => {
+    const { method, url, headersDistinct: headers, socket } = incoming
+    const body = method === 'GET' ? undefined : JSON.parse((await text(incoming).catch(() => '')) || 'null')
     const { pathname: path, searchParams: query } = new URL(url, api.url)
     const user = socket.authorized ? socket.getPeerCertificate().subject.CN : undefined
-    const request = { path, query, headers, user, servername: socket.servername }
+    const request = { method, path, query, body, headers, user, servername: socket.servername }
     api.requests.push(request)
     const reply = api.intercept(request) ?? answer(api, request)
     if (reply === 'hang') return
@@ -104,7 +109,8 @@ export async function startApiServer(fields = {}) {
   return api
 }
 
-function answer(api, { path, query, headers, user }) {
+function answer(api, request) {
+  const { path, query, headers, user } = request
   if (!user && headers.authorization?.[0] !== `Bearer ${api.token}`) return failure(401, 'Unauthorized')
   const page = (items) => {
     const start = Number(query.get('continue')?.replace('after+/', '') ?? 0)
@@ -115,11 +121,38 @@ function answer(api, { path, query, headers, user }) {
   const routes = {
     '/api/v1/namespaces/kube-system': () => ({ body: { metadata: { uid: api.uid } } }),
     '/api/v1/namespaces/default/services/kubernetes': () => ({ body: { spec: { clusterIPs: api.clusterIPs } } }),
-    '/api/v1/nodes': () => page(api.nodes),
+    '/api/v1/nodes': () => page(api.nodes.filter((node) => selects(query, node))),
     '/api/v1/pods': () =>
       page(api.pods.filter(({ spec }) => query.get('fieldSelector') === `spec.nodeName=${spec.nodeName}`)),
     '/apis/networking.k8s.io/v1/servicecidrs': () => api.serviceCidrs && page([{ spec: { cidrs: api.serviceCidrs } }]),
   }
   const route = path.startsWith(api.prefix) ? routes[path.slice(api.prefix.length)] : undefined
-  return route?.() ?? failure(404, 'the server could not find the requested resource')
+  return route?.() ?? stored(api, request, page) ?? failure(404, 'the server could not find the requested resource')
+}
+
+function selects(query, { metadata }) {
+  const [label, value] = query.get('labelSelector')?.split('=') ?? []
+  const name = query.get('fieldSelector')?.replace('metadata.name=', '')
+  return (!label || metadata.labels?.[label] === value) && (!name || metadata.name === name)
+}
+
+function stored({ objects }, { method, path, query, body }, page) {
+  if (method === 'POST') {
+    const key = `${path}/${body.metadata.name}`
+    if (objects[key]) return failure(409, 'already exists')
+    objects[key] = { ...body, metadata: { ...body.metadata, resourceVersion: randomUUID() } }
+    return { status: 201, body: objects[key] }
+  }
+  if (/\/(configmaps|deployments)$/.test(path)) {
+    const within = (key) => [key, key.replace(/\/namespaces\/[^/]+/, '')].some((each) => each.startsWith(`${path}/`))
+    const items = Object.entries(objects).flatMap(([key, item]) => (within(key) && selects(query, item) ? [item] : []))
+    return page(items)
+  }
+  const found = objects[path]
+  if (!found || method === 'GET') return found && { body: found }
+  if ((body.metadata ?? body.preconditions).resourceVersion !== found.metadata.resourceVersion)
+    return failure(409, 'the object has been modified')
+  if (method === 'DELETE') delete objects[path]
+  else objects[path] = { ...body, metadata: { ...body.metadata, resourceVersion: randomUUID() } }
+  return { body: objects[path] ?? { kind: 'Status' } }
 }

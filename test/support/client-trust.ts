@@ -1,0 +1,20 @@
+import { Run } from '../../src/operations/run.js'
+import { planClientTrust, planClientUntrust } from '../../src/operations/trust/clients.js'
+
+/** The Kubernetes side of `trust apply` and `trust remove`, without the API servers' side. */
+export function clientTrust(dir, kubeconfig, defaults) {
+  const kube = { kubeconfig, timeoutMs: 60_000 }
+  const during = (work, interrupt = new AbortController().signal) =>
+    Run.during({ dir, timeoutMs: 60_000, kube, interrupt, progress: { warn() {} } }, (run) => work(run, run.cluster))
+  const carryOut = async (plan) => {
+    for (const step of plan.steps) await step.apply()
+    return plan
+  }
+  const plan = (run, view, options) => planClientTrust(run, view, { timeoutMs: 60_000, ...defaults, ...options })
+  return {
+    during,
+    plan: (options) => during((run, view) => plan(run, view, options)),
+    apply: (options) => during((run, view) => plan(run, view, options).then(carryOut), options?.interrupt),
+    remove: () => during((_, view) => planClientUntrust(view, kube).then(carryOut)),
+  }
+}
