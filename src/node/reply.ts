@@ -79,6 +79,7 @@ const FAILURES: Record<string, (detail: string, said: string) => [message: strin
   ],
   busy: (owner) => [`another run is working on this node (${owner})`, 'Let it finish, then run this again.'],
   'changed-meanwhile': () => ["another run changed the node's pair meanwhile", 'Run this again.'],
+  'manifest-changed': () => ["something else changed the API server's manifest meanwhile", 'Run this again.'],
   'newer-format': (format) => [
     `the node's files have format ${quoted(format)}, from a newer certlet`,
     'Upgrade certlet on this machine.',

@@ -5,6 +5,7 @@ import { shellQuote } from '../text.js'
 
 const STORE = ['common', 'lock', 'listener', 'store']
 const FACTS = [...STORE, 'facts', 'kubelet', 'ca-places', 'inspect']
+const API_SERVER = ['common', 'lock', 'ca-places', 'api-server']
 
 /** Each script is one shell function, and the fragments in templates/node that it needs. */
 export const SCRIPTS = {
@@ -18,6 +19,10 @@ export const SCRIPTS = {
   leave: [...STORE, 'ca-places', 'ca-files', 'leave'],
   ask: ['common', 'ask'],
   say_kubernetes_certificates: ['common', 'kubernetes-certificates'],
+  inspect_api_server: API_SERVER,
+  ask_api_server: API_SERVER,
+  read_ca_file: API_SERVER,
+  switch_api_server: [...API_SERVER, 'listener', 'store', 'kubelet', 'restart', 'ca-files', 'api-server-switch'],
 } as const
 
 export type ScriptName = keyof typeof SCRIPTS

@@ -1,3 +1,4 @@
+import { readTrustRecord } from '../cluster/trust-record.js'
 import { CertletError } from '../errors.js'
 import { ownerOfHeldKey } from '../node/ca-files.js'
 import type { History } from '../node/facts.js'
@@ -11,17 +12,25 @@ import { returnTo } from './return-to.js'
 import type { Run } from './run.js'
 import type { Visit } from './visit.js'
 
+const REMOVE_TRUST = 'Run certlet trust remove first, or pass --force for a node that is leaving the cluster.'
 const LEAVE = "remove certlet's files and the CA's"
 
 /** Leaves a node as if certlet had never been there: a pair of its own, in plain files. */
 export async function restoreNode(run: Run, node: RemoteNode, visit: Visit, force: boolean): Promise<NodeResult> {
+  if (!force && readTrustRecord(run.folder.dir)) {
+    throw new CertletError(
+      'api-server-verifies',
+      'the API servers verify kubelets, and would reject a self-signed one',
+      REMOVE_TRUST,
+    )
+  }
   if (!run.options.readOnly) await visit.takeTurn()
   const facts = await node.history()
   if (facts.ca.apiServerVerifies && !force) {
     throw new CertletError(
       'api-server-verifies',
       "this node's API server verifies kubelets, and would reject a self-signed one",
-      'Remove --kubelet-certificate-authority from the API server first, or pass --force.',
+      REMOVE_TRUST,
     )
   }
   const halfDone = force ? undefined : halfDoneUpgrade(facts)

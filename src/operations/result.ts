@@ -5,7 +5,7 @@ import type { LeftOut } from '../node/san-policy.js'
 import type { StopReason } from '../rollout/gate.js'
 import type { Certificate } from '../x509/certificate.js'
 
-export type Outcome = 'rotated' | 'installed' | 'skipped' | 'rolled-back' | 'failed' | 'not-started'
+export type Outcome = 'rotated' | 'installed' | 'changed' | 'skipped' | 'rolled-back' | 'failed' | 'not-started'
 
 /** Of a certificate, what is reported. The certificates themselves would add up over thousands of nodes. */
 export interface CertificateSummary {

@@ -1,7 +1,8 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { expect, onTestFinished, test } from 'vitest'
-import { startApiServer } from '../support/api-server.js'
+import { nodeObject, startApiServer } from '../support/api-server.js'
 import { cli } from '../support/cli.js'
+import { runApiServer } from '../support/control-plane.js'
 import { startSandbox } from '../support/sandbox.js'
 import { expectRecorded } from './record.js'
 
@@ -44,6 +45,14 @@ test('the JSON fields of real runs are as recorded', async () => {
   })
   await run('doctor', `--kubeconfig ${audited.kubeconfig()}`, { status: 1 })
   await run('certs rollback', 'node-1')
+  await run('trust apply', '--print', { key: 'trust apply --print' })
+  const api = await startApiServer({ nodes: [nodeObject('node-1')] })
+  await run('node edit', 'node-1 --role control-plane')
+  await run('certs rotate')
+  runApiServer(box.nodes[0])
+  await run('trust apply', `--kubeconfig ${api.kubeconfig()}`)
+  await run('trust remove', '', { status: 1 })
+  await run('trust remove', `--kubeconfig ${api.kubeconfig()}`)
   await box.nodes[0].sshdDown()
   await run('certs rotate', '', { status: 1 })
   await box.nodes[0].sshdUp()

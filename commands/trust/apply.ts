@@ -1,0 +1,69 @@
+import { Flags } from '@oclif/core'
+import { readBundle } from '../../src/cluster/ca-store.js'
+import { ClusterFolder } from '../../src/cluster/folder.js'
+import { readTrustRecord } from '../../src/cluster/trust-record.js'
+import { viewCluster } from '../../src/operations/kubernetes.js'
+import type { Run } from '../../src/operations/run.js'
+import { applyTrust, type TrustReport } from '../../src/operations/trust/apply.js'
+import { day } from '../../src/text.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { dryRunFlag } from '../../src/ui/flags.js'
+import { kubeFlags } from '../../src/ui/kube-flags.js'
+import { reachFlags } from '../../src/ui/run-flags.js'
+import { trustSnippets } from '../../src/ui/trust-print.js'
+import { apiServerTimeoutFlag, apiServerTimeoutOf, trustJson, trustText } from '../../src/ui/trust-report.js'
+import { withRun } from '../../src/ui/with-run.js'
+import { toPem } from '../../src/x509/certificate.js'
+
+export default class TrustApply extends CertletCommand {
+  static override summary = 'Make the API servers and metrics-server verify kubelets.'
+  static override description =
+    'Refuses while any Node would fail verification. API servers restart one at a time, each away for about 45 ' +
+    'seconds, and one that does not come back or cannot reach a kubelet is put back. Run again, it restarts nothing.'
+  static override examples = [
+    '<%= config.bin %> trust apply --dry-run',
+    '<%= config.bin %> trust apply',
+    '<%= config.bin %> trust apply --print',
+  ]
+  static override flags = {
+    print: Flags.boolean({
+      summary: 'Change nothing; print settings for Helm, kustomize, kubeadm, Kubespray and Prometheus.',
+      exclusive: ['dry-run', 'force'],
+    }),
+    force: Flags.boolean({ summary: 'Go on past Nodes that would fail, and control planes that cannot be changed.' }),
+    'api-server-timeout': apiServerTimeoutFlag,
+    ...reachFlags,
+    ...kubeFlags,
+    'dry-run': dryRunFlag,
+  }
+
+  protected async report(): Promise<Report> {
+    const { flags } = await this.parse(TrustApply)
+    if (flags.print) return snippets(flags.dir)
+    const options = { force: flags.force === true, apiServerTimeoutMs: apiServerTimeoutOf(flags['api-server-timeout']) }
+    const work = async (run: Run): Promise<TrustReport> => {
+      const { kubeconfig, context } = flags
+      run.cluster = await viewCluster(run.folder, { kubeconfig, context, timeoutMs: run.options.timeoutMs })
+      return applyTrust(run, options)
+    }
+    const report = await withRun(flags, work, { askCluster: false })
+    const dryRun = flags['dry-run'] === true
+    const { firstExpiry: first } = report
+    const closing = [
+      'Kubelets are verified from now on.',
+      ...(first ? [`The first certificate expires on ${day(first.notAfter)} (${first.node}).`] : []),
+      'Renew in time: certlet certs rotate --if-needed',
+      'Every future node needs a certificate before it joins: certlet node bootstrap NAME',
+    ]
+    return {
+      json: { ...trustJson(report, dryRun), firstExpiry: first ?? null },
+      text: trustText(report, dryRun, closing),
+    }
+  }
+}
+
+function snippets(path: string): Report {
+  const { dir, settings } = ClusterFolder.open(path)
+  const flagPath = readTrustRecord(dir)?.flagPath ?? `${settings.apiServerPkiDir}/kubelet-ca.crt`
+  return trustSnippets(toPem(readBundle(dir)), flagPath)
+}

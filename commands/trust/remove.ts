@@ -1,0 +1,34 @@
+import { removeTrust } from '../../src/operations/trust/remove.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { errorLines } from '../../src/ui/error.js'
+import { dryRunFlag } from '../../src/ui/flags.js'
+import { kubeFlags } from '../../src/ui/kube-flags.js'
+import { reachFlags } from '../../src/ui/run-flags.js'
+import { apiServerTimeoutFlag, apiServerTimeoutOf, trustJson, trustText } from '../../src/ui/trust-report.js'
+import { withRun } from '../../src/ui/with-run.js'
+
+export default class TrustRemove extends CertletCommand {
+  static override summary = 'Put the API servers and metrics-server back as they were before "trust apply".'
+  static override description =
+    'API servers restart one at a time, and kubelets keep their certificates. It needs no CA key. With the API down ' +
+    'it still changes the control planes; run it again for the rest.'
+  static override examples = ['<%= config.bin %> trust remove --dry-run', '<%= config.bin %> trust remove']
+  static override flags = {
+    'api-server-timeout': apiServerTimeoutFlag,
+    ...reachFlags,
+    ...kubeFlags,
+    'dry-run': dryRunFlag,
+  }
+
+  protected async report(): Promise<Report> {
+    const { flags } = await this.parse(TrustRemove)
+    const apiServerTimeoutMs = apiServerTimeoutOf(flags['api-server-timeout'])
+    const report = await withRun(flags, (run) => removeTrust(run, { apiServerTimeoutMs }))
+    const dryRun = flags['dry-run'] === true
+    const errors = report.errors.map(({ code, message, hint }) => ({ code, message, hint }))
+    for (const { message, hint } of errors) process.stderr.write(`${errorLines(message, hint)}\n`)
+    const failed = errors.length > 0
+    const closing = failed ? 'Not everything was put back.' : 'Nothing of "trust apply" is left in effect.'
+    return { json: { ...trustJson(report, dryRun), errors }, text: trustText(report, dryRun, [closing]), failed }
+  }
+}

@@ -1,0 +1,127 @@
+import { formatDuration, MINUTE, SECOND } from '../duration.js'
+import { asCertletError, CertletError, codeOf } from '../errors.js'
+import { toPem } from '../x509/certificate.js'
+import { type ApiServer, accessTo, inspectApiServer, proveApiServer, READ_LOGS, stepsFor } from './api-server.js'
+import { hostAndPort, MANIFEST } from './api-server-manifest.js'
+import type { Wish } from './api-server-wish.js'
+import type { Change, Commitment } from './change.js'
+import type { Facts } from './facts.js'
+import { halfDoneUpgrade } from './guards.js'
+import { type RemoteNode, wasDropped } from './remote-node.js'
+import { lastLine, type Reply } from './reply.js'
+import { nodeTemplate, type Parameters } from './script.js'
+
+export interface Restart {
+  /** The longest wait for the new API server. */
+  timeoutMs: number
+  /** The Node whose kubelet it must reach. Without one, being ready is proof enough. */
+  witness: string | undefined
+  /** The change stays if the API server was down before and still is. */
+  repairing: boolean
+}
+
+/** After the old process's grace period, how long the kubelet has to start the new one before it is restarted. */
+const KUBELET_PATIENCE_SECONDS = 20
+const ADOPTION_MS = MINUTE
+/** The script stops with these before it touches the manifest. */
+const REFUSALS = ['busy', 'manifest-changed', 'newer-format', 'cannot-write']
+
+/** Gives a control plane's API server another manifest and bundle, and so restarts it. */
+export class ApiServerChange implements Change<void> {
+  readonly plan = [`edit ${MANIFEST}`, 'wait for the new API server']
+  readonly mark = 'api-server'
+  /** From its first missed readiness check to the new one's first good one. Unknown after a dropped connection. */
+  awayMs: number | undefined
+  kubeletRestarted = false
+
+  constructor(
+    private readonly node: RemoteNode,
+    private readonly facts: Facts,
+    private readonly before: ApiServer,
+    private readonly wish: Wish,
+    private readonly restart: Restart,
+  ) {}
+
+  async commit(): Promise<Commitment> {
+    let reply: Reply
+    try {
+      reply = await this.#switch(this.before, this.wish, { repairing: this.restart.repairing })
+    } catch (error) {
+      if (REFUSALS.includes(codeOf(error) ?? '')) throw error
+      const cause = asCertletError(error)
+      const found = wasDropped(error) ? await this.#findOut(cause).catch(() => undefined) : undefined
+      return found ?? { state: 'unknown', cause }
+    }
+    const result = reply.text('result')
+    if (result === 'restarted') return { state: 'live' }
+    return result === 'kept' ? { state: 'staged' } : { state: 'reverted', cause: this.#trouble(reply) }
+  }
+
+  prove(): Promise<void> {
+    return proveApiServer(this.node, this.wish.manifest, this.restart.witness)
+  }
+
+  async undo(): Promise<void> {
+    await this.#switch(this.wish, this.before, { undoing: true })
+  }
+
+  async proveUndone(): Promise<void> {
+    const { manifest } = this.before
+    const now = await inspectApiServer(this.node, this.node.line.timeoutMs)
+    const back = now?.manifest.text === manifest.text && now.running?.caFile === manifest.caFile
+    if (!back) throw new CertletError('api-server-down', 'the earlier API server does not run', READ_LOGS)
+    await proveApiServer(this.node, manifest, undefined)
+  }
+
+  /** The script may wait for the kubelet, then for the new API server, then for the old one. */
+  get #longestMs(): number {
+    return ADOPTION_MS + 2 * (this.restart.timeoutMs + this.node.line.timeoutMs)
+  }
+
+  async #switch(from: Wish, to: Wish, mode: Parameters): Promise<Reply> {
+    const { node, facts } = this
+    const mayRestartKubelet = !facts.installed.broken && !halfDoneUpgrade(facts)
+    const parameters = {
+      ...accessTo(to.manifest),
+      readme: nodeTemplate('README'),
+      expected: from.manifest.text,
+      wanted: to.manifest.text,
+      wanted_flag: to.manifest.caFile,
+      replaced_flag: to.replacedFlag,
+      bundle: toPem(to.bundle) === toPem(from.bundle) ? '' : toPem(to.bundle),
+      kubelet_address: hostAndPort(facts.listener ?? '127.0.0.1', node.settings.kubeletPort),
+      restart_command: mayRestartKubelet ? node.settings.restartCommand : '',
+      patience: from.manifest.graceSeconds + KUBELET_PATIENCE_SECONDS,
+      api_timeout: Math.ceil(this.restart.timeoutMs / SECOND),
+      lease_seconds: Math.ceil((this.#longestMs + node.line.leaseMs) / SECOND),
+      repairing: false,
+      undoing: false,
+      ...mode,
+    }
+    const reply = await node.run('switch_api_server', parameters, stepsFor(node, this.#longestMs))
+    const away = reply.text('away') ?? ''
+    if (/^\d{1,6}$/.test(away)) this.awayMs = Number(away) * SECOND
+    this.kubeletRestarted ||= reply.has('kubelet-restarted')
+    return reply
+  }
+
+  /** The script goes on without its connection, so its end is waited for. */
+  async #findOut(cause: CertletError): Promise<Commitment> {
+    await this.node.reconnect()
+    const now = await inspectApiServer(this.node, this.#longestMs)
+    return now?.manifest.text === this.wish.manifest.text ? { state: 'live' } : { state: 'reverted', cause }
+  }
+
+  #trouble(reply: Reply): CertletError {
+    const within = `within ${formatDuration(this.restart.timeoutMs)}`
+    const trouble = reply.text('trouble')
+    if (trouble === 'not-replaced') {
+      const hint = "Read the kubelet's log on that node, or allow more time with --api-server-timeout."
+      return new CertletError('api-server-not-replaced', `the kubelet started no new API server ${within}`, hint)
+    }
+    // Each line of a container's log begins with a time, a stream and a tag.
+    const said = lastLine((reply.text('last-words') ?? '').replace(/^\S+ std\w+ \w /gm, ''))
+    const what = trouble === 'crashing' ? 'keeps exiting' : `was not ready ${within}`
+    return new CertletError('api-server-failed', `the new API server ${what}${said && `: ${said}`}`, READ_LOGS)
+  }
+}

@@ -1,0 +1,113 @@
+import { readTrustRecord, writeTrustRecord } from '../../cluster/trust-record.js'
+import { CertletError, InputError } from '../../errors.js'
+import { wishToVerify } from '../../node/api-server-wish.js'
+import { listed } from '../../text.js'
+import { toPem } from '../../x509/certificate.js'
+import { type ClusterView, pinCluster } from '../kubernetes.js'
+import type { Run } from '../run.js'
+import { planClientTrust } from './clients.js'
+import {
+  API_SERVER_TIMEOUT_MS,
+  type ApiServerResult,
+  awaitApi,
+  changePlane,
+  noApiServer,
+  type Plane,
+  survey,
+  warnOfOutage,
+} from './control-planes.js'
+import { checkKubelets, describeFailing, type Expiry, notReady, unrecordedControlPlanes } from './readiness.js'
+import { type StepResult, takeSteps } from './steps.js'
+
+export interface TrustOptions {
+  /** Goes on past Nodes that would fail verification, and past control planes that cannot be changed. */
+  force?: boolean
+  /** The longest wait for one API server, or for metrics-server, to come back. */
+  apiServerTimeoutMs?: number
+}
+
+export interface TrustReport {
+  apiServers: ApiServerResult[]
+  /** What changed through the API. */
+  steps: StepResult[]
+  /** What is left for the operator to do. */
+  notices: string[]
+  firstExpiry?: Expiry | undefined
+}
+
+/** Makes every API server, and metrics-server, verify kubelets with the current bundle. What does so is left alone. */
+export async function applyTrust(run: Run, options: TrustOptions = {}): Promise<TrustReport> {
+  const { force = false, apiServerTimeoutMs: timeoutMs = API_SERVER_TIMEOUT_MS } = options
+  const { dir } = run.folder
+  const view = requireCluster(run)
+  const recorded = readTrustRecord(dir)
+  const notices: string[] = []
+  const objectTo = (error: CertletError, notice = error.message): void => {
+    if (!force) throw error
+    notices.push(notice)
+  }
+
+  const readiness = await checkKubelets(run, view)
+  if (readiness.passing.length === 0 && readiness.failing.length > 0) throw notReady(readiness)
+  if (readiness.failing.length > 0) objectTo(notReady(readiness), describeFailing(readiness))
+  const unrecorded = unrecordedControlPlanes(run)
+  if (unrecorded.length > 0) objectTo(notRecorded(unrecorded))
+  const { planes, failures } = await survey(run, wishToVerify, timeoutMs)
+  for (const { error } of failures) objectTo(error, `left as it is: ${error.message}`)
+  const flagPath = commonFlagPath(planes)
+  const planClients = () => planClientTrust(run, view, { bundlePem: toPem(run.cas.bundle), flagPath, timeoutMs })
+  // Planned now too, so that a missing right stops the command before anything restarts.
+  let clients = await planClients()
+
+  warnOfOutage(run, planes)
+  if (!run.options.readOnly) {
+    await pinCluster(run.folder, view)
+    // Before the change, so that the record never says too little.
+    if (recorded?.flagPath !== flagPath) await writeTrustRecord(dir, { flagPath })
+  }
+  const apiServers: ApiServerResult[] = []
+  for (const plane of planes) {
+    const own = run.kubeNode(plane.spec.name)?.name
+    const witness = (readiness.passing.find(({ node }) => node === own) ?? readiness.passing[0])?.node
+    try {
+      apiServers.push(await changePlane(run, plane, { timeoutMs, witness, repairing: false }))
+    } catch (error) {
+      if (!recorded && (await noneVerifies(run))) await writeTrustRecord(dir, undefined)
+      throw error
+    }
+  }
+  if (apiServers.some(({ outcome }) => outcome === 'changed')) {
+    await awaitApi(view, timeoutMs)
+    clients = await planClients()
+  }
+  const steps = await takeSteps(run, clients.steps)
+  return { apiServers, steps, notices: [...notices, ...clients.notices], firstExpiry: readiness.passing[0] }
+}
+
+function requireCluster({ cluster }: Run): ClusterView {
+  if (cluster) return cluster
+  const hint = 'Give a kubeconfig whose API server answers: --kubeconfig or KUBECONFIG.'
+  throw new InputError('no-kubeconfig', 'changing what the API servers trust needs the Kubernetes API', hint)
+}
+
+function notRecorded(names: readonly string[]): CertletError {
+  return new CertletError(
+    'control-plane-not-recorded',
+    `not recorded as control planes, so their API servers would not verify: ${listed(names)}`,
+    `Record each: certlet node edit ${names[0]} --role control-plane`,
+  )
+}
+
+/** kubeadm's ClusterConfiguration has one value for all control planes. */
+function commonFlagPath(planes: readonly Plane[]): string {
+  const [path, other] = new Set(planes.map(({ server }) => server.bundlePath))
+  if (path === undefined) throw noApiServer('no recorded control plane has an API server that certlet can change')
+  if (other === undefined) return path
+  const hint = 'Set apiServerPkiDir in certlet.yaml to a folder that all of them mount.'
+  throw new CertletError('folders-differ', `the control planes would keep the bundle at ${path} and ${other}`, hint)
+}
+
+async function noneVerifies(run: Run): Promise<boolean> {
+  const { planes, failures } = await survey(run, async () => undefined, run.options.timeoutMs)
+  return failures.length === 0 && planes.every(({ server }) => server.manifest.caFile !== server.bundlePath)
+}

@@ -1,0 +1,157 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { NodeSpec } from '../../cluster/model.js'
+import { formatDuration, MINUTE, SECOND } from '../../duration.js'
+import { asCertletError, CertletError } from '../../errors.js'
+import { type ApiServer, askApiServer, inspectApiServer, proveApiServer } from '../../node/api-server.js'
+import { ApiServerChange, type Restart } from '../../node/api-server-change.js'
+import { MANIFEST } from '../../node/api-server-manifest.js'
+import type { Wish, wishToVerify } from '../../node/api-server-wish.js'
+import { inParallel } from '../../rollout/limits.js'
+import type { Certificate } from '../../x509/certificate.js'
+import type { ClusterView } from '../kubernetes.js'
+import type { NodeResult } from '../result.js'
+import { ALONE, rollOut } from '../roll-out.js'
+import { LANES, type Run } from '../run.js'
+
+export const API_SERVER_TIMEOUT_MS = 4 * MINUTE
+
+/** A control plane that runs an API server. */
+export interface Plane {
+  spec: NodeSpec
+  server: ApiServer
+  ready: boolean
+  /** Undefined where nothing is to do. */
+  wish: Wish | undefined
+}
+
+export interface Survey {
+  /** Those whose API server is down come first: restarting them takes nothing away. */
+  planes: Plane[]
+  failures: { name: string; error: CertletError }[]
+}
+
+export interface ApiServerResult {
+  name: string
+  outcome: 'changed' | 'skipped' | 'not-started'
+  /** Undefined where it was not restarted, or that could not be measured. */
+  awayMs?: number | undefined
+  diff: string
+}
+
+/** Looks at every recorded control plane, and changes none. One that has not joined yet is left out. */
+export async function survey(run: Run, wishFor: typeof wishToVerify, patienceMs: number): Promise<Survey> {
+  const { progress } = run.options
+  const specs = run.folder.nodes.filter(({ role }) => role === 'control-plane')
+  const failures: Survey['failures'] = []
+  progress.begin(specs.length)
+  const found = await inParallel(specs, LANES, (spec) =>
+    run
+      .visit(spec, async (node): Promise<Plane[]> => {
+        const server = await inspectApiServer(node, patienceMs)
+        if (!server && run.kubeNode(spec.name)?.controlPlane) throw noApiServer(`it has no ${MANIFEST}`)
+        if (!server) return []
+        const wish = await wishFor(node, server, run.cas)
+        return [{ spec, server, wish, ready: (await askApiServer(node, server.manifest, '/readyz')) === undefined }]
+      })
+      .catch((error: unknown) => {
+        failures.push({ name: spec.name, error: about(spec.name, asCertletError(error)) })
+        return []
+      })
+      .finally(() => progress.finish(spec.name)),
+  )
+  return { planes: found.flat().sort((a, b) => Number(a.ready) - Number(b.ready)), failures }
+}
+
+export function noApiServer(why: string): CertletError {
+  const hint = 'certlet edits static pods as kubeadm writes them. For any other API server: certlet trust apply --print'
+  return new CertletError('no-api-server', why, hint)
+}
+
+function about(name: string, { code, message, hint, cause }: CertletError): CertletError {
+  return new CertletError(code, `${name}: ${message}`, hint.replace(/\bNAME\b/g, name), { cause })
+}
+
+export function warnOfOutage(run: Run, planes: readonly Plane[]): void {
+  const [only, second] = planes.filter(({ ready }) => ready)
+  if (!only?.wish || second) return
+  const away = formatDuration((only.server.manifest.graceSeconds + 15) * SECOND)
+  run.options.progress.warn(
+    `${only.spec.name} has the only running API server: the API will be away for about ${away}. Pods keep running`,
+  )
+}
+
+/** What a plane's change would be, as in a dry run. */
+export async function preview({ spec: { name }, server, wish }: Plane): Promise<ApiServerResult> {
+  if (!wish) return { name, outcome: 'skipped', diff: '' }
+  const { createPatch, FILE_HEADERS_ONLY: headerOptions } = await import('diff')
+  const patch = (path: string, before: string, after: string): string =>
+    before === after
+      ? ''
+      : createPatch(`${name}:${path}`, before, after, undefined, undefined, { context: 2, headerOptions })
+  const lines = (bundle: readonly Certificate[]): string =>
+    bundle.map(({ subject, fingerprint }) => `${subject} (SHA-256 ${fingerprint})\n`).join('')
+  const diff =
+    patch(server.bundlePath, lines(server.bundle), lines(wish.bundle)) +
+    patch(MANIFEST, server.manifest.text, wish.manifest.text)
+  return { name, outcome: 'not-started', diff }
+}
+
+/** Restarts one API server as wished, or throws once that is undone. */
+export async function changePlane(run: Run, plane: Plane, restart: Restart): Promise<ApiServerResult> {
+  const { spec, server, wish } = plane
+  const { name } = spec
+  const planned = await preview(plane)
+  // A run that was killed may have made the change and not the proof.
+  if (!wish && restart.witness) {
+    await run
+      .visit(spec, (node) => proveApiServer(node, server.manifest, restart.witness))
+      .catch((error: unknown) => Promise.reject(about(name, asCertletError(error))))
+      .finally(() => run.options.progress.finish(name))
+  }
+  if (!wish || run.options.readOnly) return planned
+  let awayMs: number | undefined
+  let failure: CertletError | undefined
+  const { nodes } = await rollOut(run, spec, ALONE, {
+    async work(node, visit): Promise<NodeResult> {
+      const change = new ApiServerChange(node, await node.inspect(), server, wish, restart)
+      const applied = await visit.apply(change)
+      awayMs = change.awayMs
+      if (change.kubeletRestarted) visit.warnings.push('its kubelet did not replace the API server, and was restarted')
+      if (applied.state === 'staged') visit.warnings.push('its API server was down before the change, and still is')
+      if (applied.state === 'undone' || applied.state === 'unsure') {
+        failure = applied.state === 'undone' ? undone(applied.error) : unsure(applied.error)
+        // The caller reports it, so it is not said twice.
+        return { name, outcome: 'not-started' }
+      }
+      const away = awayMs === undefined ? undefined : `its API server was away for ${formatDuration(awayMs)}`
+      return { name, outcome: 'changed', detail: away }
+    },
+  })
+  failure ??= nodes[0]?.error
+  if (failure) throw about(name, failure)
+  if (nodes[0]?.outcome !== 'changed') throw interrupted()
+  return { ...planned, outcome: 'changed', awayMs }
+}
+
+export const interrupted = (): CertletError =>
+  new CertletError('interrupted', 'stopped by an interrupt', 'Run the command again to finish.')
+
+const undone = ({ code, message, hint }: CertletError): CertletError =>
+  new CertletError(code, `${message}; the earlier API server is back`, hint)
+
+const unsure = ({ code, message }: CertletError): CertletError =>
+  new CertletError(code, message, `Look at that node now: ${MANIFEST}, and the API server's log in /var/log/pods.`)
+
+/** A load balancer takes a while to notice that an API server is back. */
+export async function awaitApi({ client }: ClusterView, timeoutMs: number): Promise<void> {
+  const deadline = Date.now() + timeoutMs
+  for (;;) {
+    try {
+      await client.get('/api/v1/namespaces/kube-system')
+      return
+    } catch (error) {
+      if (Date.now() > deadline) throw error
+      await sleep(SECOND)
+    }
+  }
+}

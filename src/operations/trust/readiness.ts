@@ -1,0 +1,95 @@
+import type { NodeSpec } from '../../cluster/model.js'
+import { CertletError, messageOf } from '../../errors.js'
+import type { KubeNode } from '../../kube/nodes.js'
+import { shows } from '../../node/pair-change.js'
+import { Probe } from '../../node/probe.js'
+import type { RemoteNode } from '../../node/remote-node.js'
+import { inParallel } from '../../rollout/limits.js'
+import { listed, plural } from '../../text.js'
+import { trustProblem } from '../../x509/verify.js'
+import type { ClusterView } from '../kubernetes.js'
+import { LANES, type Run } from '../run.js'
+
+export interface Expiry {
+  node: string
+  notAfter: Date
+}
+
+/** Whether the cluster's kubelets would pass a verifying client. */
+export interface Readiness {
+  /** The Nodes that would, and when their certificates end; the earliest first. */
+  passing: Expiry[]
+  failing: { node: string; why: string; fix: string }[]
+}
+
+const IMPORT = 'Record it: certlet node import --from-cluster.'
+const ROTATE = 'Give it a certificate: certlet certs rotate --if-needed.'
+const UNSERVED = 'certlet cannot give it a certificate.'
+const MAX_NAMED = 50
+
+export async function checkKubelets(run: Run, view: ClusterView): Promise<Readiness> {
+  const { progress } = run.options
+  const specs = specsByNode(run)
+  const passing: Expiry[] = []
+  const failing = view.misnamed.map((node) => ({ node, why: 'no certificate can hold its name', fix: UNSERVED }))
+  progress.begin(view.nodes.size)
+  const found = await inParallel([...view.nodes.values()], LANES, async (kubeNode) => {
+    const node = kubeNode.name
+    const spec = specs.get(node)
+    if (kubeNode.windows) return { node, why: 'it runs Windows', fix: UNSERVED }
+    if (!spec) return { node, why: 'it is not in certlet.yaml', fix: IMPORT }
+    try {
+      const verdict = await run.visit(spec, (remote) => judge(run, remote, kubeNode))
+      return verdict instanceof Date ? { node, notAfter: verdict } : { node, why: verdict, fix: ROTATE }
+    } catch (error) {
+      return { node, why: `it could not be checked: ${messageOf(error)}`, fix: 'See certlet certs status.' }
+    } finally {
+      progress.finish(spec.name)
+    }
+  })
+  for (const item of found) {
+    if (item.notAfter) passing.push({ node: item.node, notAfter: item.notAfter })
+    else failing.push(item)
+  }
+  return { passing: passing.sort((a, b) => a.notAfter.getTime() - b.notAfter.getTime()), failing }
+}
+
+function specsByNode(run: Run): Map<string | undefined, NodeSpec> {
+  return new Map(run.folder.nodes.map((spec) => [run.kubeNode(spec.name)?.name, spec]))
+}
+
+/** What is wrong with the kubelet's certificate, or else when it ends. */
+async function judge(run: Run, node: RemoteNode, { addresses, internalIp }: KubeNode): Promise<string | Date> {
+  const outline = await node.outline()
+  const served = await new Probe(node, outline).look().catch(async () => new Probe(node, await node.inspect()).look())
+  const { trusted, choice, now } = run.expected(node, outline)
+  const [leaf] = served.chain
+  const problem = trustProblem(served.chain, trusted, now)
+  if (problem !== undefined) return problem
+  // An address that the settings exclude is taken not to be dialled, unless it is the one that clients try first.
+  const wanted = new Set([internalIp, ...choice.names, ...choice.withheld.map(({ name }) => name)])
+  const missing = addresses.filter((address) => wanted.has(address) && !leaf.sans.includes(address))
+  if (missing.length > 0) return `its certificate lacks ${listed(missing, 5)}`
+  const { chain } = outline.installed
+  const later = shows(served, chain) ? undefined : trustProblem(chain, trusted, now)
+  return later === undefined ? leaf.notAfter : `after its next restart, ${later}`
+}
+
+export function describeFailing({ failing }: Readiness): string {
+  const named = failing.map(({ node, why }) => `${node} (${why})`)
+  return `${plural(failing.length, 'Node')} would fail verification: ${listed(named, MAX_NAMED)}`
+}
+
+export function notReady(readiness: Readiness): CertletError {
+  const fixes = new Set(readiness.failing.map(({ fix }) => fix))
+  const force = 'With --force, logs, exec and metrics stop working for such a Node.'
+  return new CertletError('nodes-not-ready', describeFailing(readiness), [...fixes, force].join(' '))
+}
+
+/** Control plane Nodes whose API servers certlet would pass over. */
+export function unrecordedControlPlanes(run: Run): string[] {
+  const specs = specsByNode(run)
+  return [...(run.cluster?.nodes.values() ?? [])]
+    .filter(({ name, controlPlane }) => controlPlane && specs.get(name)?.role !== 'control-plane')
+    .map(({ name }) => name)
+}

@@ -1,0 +1,66 @@
+import { readTrustRecord, writeTrustRecord } from '../../cluster/trust-record.js'
+import { asCertletError, CertletError } from '../../errors.js'
+import { wishToRevert } from '../../node/api-server-wish.js'
+import { listed } from '../../text.js'
+import { viewClusterIfAny } from '../kubernetes.js'
+import type { Run } from '../run.js'
+import type { TrustOptions, TrustReport } from './apply.js'
+import { planClientUntrust } from './clients.js'
+import { API_SERVER_TIMEOUT_MS, changePlane, survey, warnOfOutage } from './control-planes.js'
+import { unrecordedControlPlanes } from './readiness.js'
+import { takeSteps } from './steps.js'
+
+export interface UntrustReport extends TrustReport {
+  /** What could not be put back. The rest was. */
+  errors: CertletError[]
+}
+
+/** Puts back what `applyTrust` changed, as far as it can be reached. It needs neither the CA key nor the folder's record. */
+export async function removeTrust(run: Run, options: Omit<TrustOptions, 'force'> = {}): Promise<UntrustReport> {
+  const { apiServerTimeoutMs: timeoutMs = API_SERVER_TIMEOUT_MS } = options
+  const { kube, readOnly } = run.options
+  const recorded = readTrustRecord(run.folder.dir)
+  const report: UntrustReport = { apiServers: [], steps: [], notices: [], errors: [] }
+  const note = (error: unknown): void => void report.errors.push(asCertletError(error))
+  const revertClients = async (): Promise<void> => {
+    if (!run.cluster) throw apiNotAsked()
+    const { steps, notices } = await planClientUntrust(run.cluster, { timeoutMs })
+    report.notices.push(...notices)
+    report.steps = await takeSteps(run, steps)
+  }
+
+  const { planes, failures } = await survey(run, wishToRevert, timeoutMs)
+  report.errors.push(...failures.map(({ error }) => error))
+  const apiWasUp = run.cluster !== undefined
+  if (apiWasUp) await revertClients().catch(note)
+  warnOfOutage(run, planes)
+  try {
+    for (const plane of planes) {
+      report.apiServers.push(await changePlane(run, plane, { timeoutMs, witness: undefined, repairing: true }))
+      const earlier = plane.wish?.manifest.caFile
+      if (earlier)
+        report.notices.push(`${plane.spec.name} trusts ${earlier} again, and rejects kubelets that it does not cover`)
+    }
+  } catch (error) {
+    note(error)
+  }
+  const changed = planes.some(({ wish }) => wish)
+  if (!apiWasUp && (recorded || changed)) {
+    // The flag may have been what kept the API server from starting.
+    if (kube && changed && !readOnly) run.cluster = await viewClusterIfAny(run.folder, kube, () => {})
+    await revertClients().catch(note)
+  }
+  const unrecorded = unrecordedControlPlanes(run)
+  if (unrecorded.length > 0)
+    report.notices.push(`not recorded as control planes, so left as they are: ${listed(unrecorded)}`)
+  if (recorded && !readOnly && report.errors.length === 0) await writeTrustRecord(run.folder.dir, undefined)
+  return report
+}
+
+function apiNotAsked(): CertletError {
+  return new CertletError(
+    'api-not-asked',
+    "without the API, kubeadm's ClusterConfiguration and metrics-server were not put back",
+    'Run this again with --kubeconfig once the API answers.',
+  )
+}

@@ -1,0 +1,131 @@
+# The one way in which the API server's manifest changes.
+
+# Beside the manifests folder, not in it: the kubelet runs what it finds there, and a kill must leave nothing.
+new_manifest=${manifest%/*/*}/.kube-apiserver.certlet-new
+old_manifest=${manifest%/*/*}/.kube-apiserver.certlet-old
+
+# A kubelet whose static pod changes before it has mounted that pod's volumes stalls for two minutes.
+# Once it probes the pod, it is past that; and to answer at all, it must have reached the API.
+await_adoption() {
+  find_listener
+  find_kubelet >/dev/null
+  [ -n "$pid" ] && find_start "$pid" || return 0
+  tick
+  born=$((now - $(date +%s) + started))
+  while [ "$born" -le "$now" ] && [ $((now - born)) -lt 60 ]; do
+    if [ $((now - born)) -ge 8 ] && fetch "$kubelet_address" /metrics/probes; then
+      case $answer in *'pod="kube-apiserver-'*) return 0 ;; esac
+    fi
+    pause 1
+    tick
+  done
+}
+
+# The kubelet opens a log for each start of a container, however brief. Counts new ones in $starts.
+count_starts() {
+  for file in "$root"/var/log/pods/kube-system_kube-apiserver-*/kube-apiserver/*.log; do
+    [ -f "$file" ] || continue
+    case $known_logs in *"$file$newline"*) continue ;; esac
+    known_logs=$known_logs$file$newline starts=$((starts + 1)) api_log=$file
+  done
+}
+
+note_api_server() {
+  find_api_server
+  old_pid=$api_pid
+  count_starts
+  starts=0 api_log=''
+}
+
+# await_api_server FLAG PATIENCE: waits until a new process that has this CA file is ready. The old one looks healthy
+# for a while, so its answers count for nothing. On failure, sets $api_trouble.
+await_api_server() {
+  tick
+  api_deadline=$((now + api_timeout)) nudge_at=$((now + $2)) nudged='' appeared=''
+  while [ "$now" -le "$api_deadline" ]; do
+    count_starts
+    is_new=
+    if find_api_server && [ "$api_pid" != "$old_pid" ] && [ "$api_flag" = "$1" ]; then is_new=1; fi
+    [ -z "$is_new$api_log" ] || appeared=1
+    if ! fetch "$api_address" /readyz; then
+      gone_at=${gone_at:-$now}
+    elif [ -n "$is_new" ]; then
+      tick
+      away=$((now - ${gone_at:-$now}))
+      return 0
+    fi
+    [ "$starts" -lt 3 ] || { api_trouble=crashing && return 1; }
+    # A kubelet that has not reached the API since it started replaces no static pod until it is restarted.
+    if [ -z "$appeared$nudged" ] && [ "$now" -ge "$nudge_at" ] && [ -n "$restart_command" ]; then
+      nudged=1 kubelet_restarted=1
+      find_listener
+      restart_kubelet
+    fi
+    pause 0.5
+    tick
+  done
+  api_trouble=not-replaced
+  [ -z "$appeared" ] || api_trouble=not-ready
+  return 1
+}
+
+drop_drafts() { rm -f "$new_manifest" "$old_manifest" "$old_bundle"; }
+
+# What is replaced stays as a second link, so that going back needs no room on the disk.
+write_drafts() {
+  drop_drafts
+  # This also shows that both folders are on one file system, where mv is one step.
+  ln "$manifest" "$old_manifest" || return 1
+  cp -p "$manifest" "$new_manifest" && write_whole "$new_manifest" 077 "$wanted" && flush "$new_manifest" || return 1
+  [ -z "$bundle" ] || [ ! -e "$api_bundle" ] || ln "$api_bundle" "$old_bundle"
+}
+
+put_back() {
+  first_trouble=$api_trouble
+  last_words=$([ -z "$api_log" ] || tail -qn 1 "${api_log%/*}"/*.log 2>/dev/null)
+  note_api_server
+  [ ! -e "$old_bundle" ] || mv -f "$old_bundle" "$api_bundle"
+  mv -f "$old_manifest" "$manifest" || fail cannot-write /etc/kubernetes/manifests
+  flush "${manifest%/*}"
+  # The first process may never have gone.
+  [ "$old_pid" != "$first_pid" ] || old_pid=
+  # A kubelet that was restarted while the API was away needs that once more.
+  [ -z "$nudged" ] || [ -n "$api_pid" ] || patience=0
+  [ -z "$was_ready" ] || await_api_server "$first_flag" "$patience"
+  api_trouble=$first_trouble
+}
+
+# As in switch_pair, nothing is printed until the work is done.
+switch_api_server() {
+  make_store
+  begin_change
+  take_lease
+  find_api_bundle
+  old_bundle=${api_bundle%/*}/.kubelet-ca.crt.old
+  trap 'drop_drafts; finish_change' EXIT
+  was_ready='' known_logs='' starts=0 gone_at='' away='' kubelet_restarted='' last_words='' api_trouble=''
+  if fetch "$api_address" /readyz; then was_ready=1 && await_adoption; fi
+  load "$manifest" && [ "$text" = "$expected" ] || fail manifest-changed
+  write_drafts || fail cannot-write '/etc/kubernetes, or link to its manifests folder'
+  [ -z "$replaced_flag" ] || replace "$store/api-server-flag" 022 "$replaced_flag$newline"
+  [ -z "$bundle" ] || replace "$api_bundle" 022 "$bundle"
+  note_api_server
+  first_pid=$api_pid first_flag=$api_flag
+  mv -f "$new_manifest" "$manifest" || fail cannot-write /etc/kubernetes/manifests
+  flush "${manifest%/*}"
+  if await_api_server "$wanted_flag" "$patience"; then
+    result=restarted
+  elif [ -n "$undoing" ] || { [ -n "$repairing" ] && [ -z "$was_ready" ]; }; then
+    # What was there before did not work either.
+    result=kept
+  else
+    put_back
+    result=reverted
+  fi
+  [ "$result" = reverted ] || [ -n "$replaced_flag" ] || rm -f "$store/api-server-flag"
+  say result "$result"
+  say trouble "$api_trouble"
+  say last-words "$last_words"
+  say away "$away"
+  [ -z "$kubelet_restarted" ] || section kubelet-restarted
+}

@@ -1,0 +1,78 @@
+# Reads the API server of a control plane. Nothing here writes.
+
+ca_flag=--kubelet-certificate-authority=
+
+# Sets $api_pid, and $api_flag to the CA file that this process was started with.
+find_api_server() {
+  api_pid='' api_flag=''
+  for folder in "$root"/proc/[0-9]*; do
+    load_word "$folder/comm" && [ "$word" = kube-apiserver ] || continue
+    # One in another network namespace is some pod's, not this node's.
+    [ -n "$root" ] || [ "$folder/ns/net" -ef /proc/self/ns/net ] || continue
+    api_pid=${folder##*/}
+    api_flag=$({ tr '\0' '\n' <"$folder/cmdline" | sed -n "s/^$ca_flag//p"; } 2>/dev/null)
+    return 0
+  done
+  return 1
+}
+
+# Sets $started to the time at which a process began, in seconds since 1970.
+find_start() {
+  started=
+  load_word "$root/proc/$1/stat" || return 1
+  # shellcheck disable=SC2086
+  set -- ${rest##*) }
+  started=$(($(sed -n 's/^btime //p' "$root/proc/stat") + ${20:-0} / 100))
+}
+
+# fetch HOST:PORT PATH, with the API server's certificate for kubelets, which may also use nodes/proxy.
+# Sets $answer to the whole response, and succeeds on status 200. The peer is this machine, and is not verified.
+fetch() {
+  if has curl; then
+    answer=$(curl -q -gisk --http1.1 --noproxy '*' -m 10 --cert "$root$client_cert" --key "$root$client_key" "https://$1$2")
+  else
+    answer=$(printf 'GET %s HTTP/1.0\r\nHost: %s\r\n\r\n' "$2" "$1" |
+      timeout 10 openssl s_client -quiet -connect "$1" -cert "$root$client_cert" -key "$root$client_key" 2>/dev/null)
+  fi
+  case $answer in HTTP/1.?' 200'*) ;; *) return 1 ;; esac
+}
+
+ask_api_server() {
+  if fetch "$api_address" "$path"; then section ok; fi
+  say answer "$answer"
+}
+
+say_manifest() {
+  if [ -L "$manifest" ] || [ "$(wc -c <"$manifest")" -gt "$max_bytes" ]; then
+    section odd-manifest
+  else
+    load "$manifest"
+    say manifest "$text"
+  fi
+  # The kubelet runs every file here but dotfiles, whatever its name ends in.
+  for file in "${manifest%/*}"/*; do
+    [ "$file" != "$manifest" ] && [ -f "$file" ] || continue
+    if grep -Eq "name\"?: *[\"']?kube-apiserver([\"',[:space:]]|\$)" "$file"; then say rival "${file#"$root"}"; fi
+  done
+}
+
+inspect_api_server() {
+  check_format
+  [ ! -d "${manifest%/*}" ] || [ -x "${manifest%/*}" ] || fail cannot-read /etc/kubernetes/manifests
+  await_lock
+  [ -e "$manifest" ] || return 0
+  [ -r "$manifest" ] || fail cannot-read "${manifest#"$root"}"
+  say_manifest
+  find_api_bundle
+  say bundle-path "${api_bundle#"$root"}"
+  say_certificates bundle "$api_bundle"
+  say bundle-written "$(date -r "$api_bundle" +%s 2>/dev/null)"
+  if load "$store/api-server-flag"; then say replaced-flag "$text"; fi
+  if find_api_server && find_start "$api_pid"; then
+    say running-flag "$api_flag"
+    say started "$started"
+  fi
+  if has curl || { has openssl && has timeout; }; then section can-fetch; fi
+}
+
+read_ca_file() { say_certificates certificates "$root$ca_file"; }
