@@ -189,6 +189,11 @@ test("a managed cluster is judged by its own CA, and its API server's flags are 
   expect(checksThatAre('unchecked', report)).toEqual(['api-server'])
 })
 
+test('a kubelet CA that is not published yet is not to be made again', async () => {
+  const { findings } = await (await audited(await nodesServing({ a: good }), { [BUNDLE]: 404 })).doctor()
+  expect(findings).toMatchObject([{ code: 'kubelet-ca-unpublished', fix: expect.not.stringContaining('pki init') }])
+})
+
 test('what is forbidden is no finding, not even a signer that may be the kubelet CA', async () => {
   const { routes, doctor } = await audited(await nodesServing({ a: good }), { otherwise: 403 })
   for (const path of Object.keys(routes)) routes[path] = 403
@@ -246,7 +251,7 @@ test('a folder adds the inventory, a way round a closed port, and the files of c
     'control-plane-cert-expiring': ['node-1:/etc/kubernetes/admin.conf'],
     'control-plane-cert-expired': ['node-1:/etc/kubernetes/pki/apiserver.crt'],
   })
-  expect(report.findings.at(-1).fix).toContain('kubeadm certs renew')
+  expect(report.findings.at(-2).fix).toContain('kubeadm certs renew')
   expect(checksThatAre('unchecked', report)).toEqual(['kubelets', 'control-planes'])
   expect([snapshot(certlet.dir), snapshot(join(nodes[0].root, 'etc')), snapshot(nodes[0].pkiDir)]).toEqual(before)
 

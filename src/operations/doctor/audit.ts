@@ -22,13 +22,17 @@ export interface Note {
   subjects: Subject[]
 }
 
+export const TRUST_APPLY = 'certlet trust apply'
+
 /** Collects what the checks have to say. Remarks with one cause become one, with many subjects. */
 export class Audit {
   readonly #findings = new Map<string, Finding>()
   readonly #notes = new Map<string, Note>()
 
+  /** In the order in which to mend them: `trust apply` refuses while a kubelet would fail. */
   get findings(): Finding[] {
-    return [...this.#findings.values()]
+    const rank = ({ fix }: Finding): number => Number(fix.startsWith(TRUST_APPLY))
+    return [...this.#findings.values()].sort((a, b) => rank(a) - rank(b))
   }
 
   get notes(): Note[] {

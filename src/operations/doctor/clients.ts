@@ -4,7 +4,7 @@ import { CA_FLAG } from '../trust/cluster-configuration.js'
 import { kubeadmFlag } from '../trust/kubeadm.js'
 import { findMetricsServer } from '../trust/metrics-server.js'
 import { serverOf } from '../trust/wiring.js'
-import type { Audit } from './audit.js'
+import { type Audit, TRUST_APPLY } from './audit.js'
 import { flagValues, type Preference, preferenceOf, USUAL_ORDER } from './endpoints.js'
 import type { Anchors } from './signers.js'
 
@@ -17,28 +17,27 @@ export interface Client {
 }
 
 const MIRROR_PODS = '/api/v1/namespaces/kube-system/pods?labelSelector=component%3Dkube-apiserver'
-const APPLY = 'certlet trust apply'
 
 const API_SERVER_INSECURE = {
   code: 'api-server-insecure',
   message: 'API servers do not verify kubelets, so exec and logs go to whoever answers',
-  fix: APPLY,
+  fix: TRUST_APPLY,
 }
 const METRICS_SERVER_INSECURE = {
   code: 'metrics-server-insecure',
   message: 'metrics-server does not verify kubelets',
-  fix: APPLY,
+  fix: TRUST_APPLY,
 }
 const UPGRADE_DROPS = {
   code: 'upgrade-drops-verification',
   message: `kubeadm's ClusterConfiguration lacks --${CA_FLAG}, so after an upgrade no API server will verify kubelets`,
-  fix: APPLY,
+  fix: TRUST_APPLY,
 }
 
 const LACKS_KUBELET_CA = {
   code: 'client-lacks-kubelet-ca',
   message: "clients trust the cluster's CA alone, and so reject the kubelets that the kubelet CA signed",
-  fix: APPLY,
+  fix: TRUST_APPLY,
 }
 
 /** Whether they verify, now and after an upgrade. */
@@ -91,5 +90,5 @@ export function checkTrustInKubeletCa(audit: Audit, clients: readonly Client[], 
 
 /** An edit of what another tool manages would be reverted. */
 function fixFor(manager: string | undefined): string {
-  return manager ? `${APPLY}, and give ${manager} the settings that it prints` : APPLY
+  return manager ? `${TRUST_APPLY}, and give ${manager} the settings that it prints` : TRUST_APPLY
 }

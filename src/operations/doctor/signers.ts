@@ -2,7 +2,7 @@ import type { KubeClient } from '../../kube/client.js'
 import { type ConfigMap, configMapPath, SYSTEM } from '../../kube/object.js'
 import { type Certificate, parseCertificates } from '../../x509/certificate.js'
 import { BUNDLE_KEY, BUNDLE_MAP } from '../trust/published.js'
-import type { Audit } from './audit.js'
+import { type Audit, TRUST_APPLY } from './audit.js'
 
 export type Chain = readonly [Certificate, ...Certificate[]]
 export type Signer = 'self-signed' | 'cluster-ca' | 'kubelet-ca' | 'other'
@@ -23,7 +23,7 @@ const MAX_CHAIN = 10
 const BUNDLE_STALE = {
   code: 'bundle-stale',
   message: `${PUBLISHED} lacks the CA that this folder signs with`,
-  fix: 'certlet trust apply',
+  fix: TRUST_APPLY,
 }
 
 export async function findAnchors(audit: Audit, client: KubeClient, own: Chain | undefined): Promise<Anchors> {

@@ -2,6 +2,7 @@ import { isExpiring } from '../../node/health.js'
 import type { Route } from '../../node/probe.js'
 import { day, plural } from '../../text.js'
 import type { Certificate } from '../../x509/certificate.js'
+import { CA_NAME } from '../../x509/issue.js'
 import { isAddress } from '../../x509/names.js'
 import { trustProblem } from '../../x509/verify.js'
 import { type CertificateSummary, summarise } from '../result.js'
@@ -39,6 +40,12 @@ const JUDGES: Record<Anchors['source'], string> = {
   'cluster-ca': "the cluster's CA",
 }
 
+const UNPUBLISHED = {
+  code: 'kubelet-ca-unpublished',
+  message: 'kubelets serve certificates from a kubelet CA that the cluster does not publish',
+  fix: "in that CA's cluster folder: certlet trust apply",
+}
+
 /** A kubelet has one finding at most, the first that applies: a new certificate mends the others too. */
 export function judgeKubelets(audit: Audit, looks: readonly Look[], anchors: Anchors, now: Date): KubeletVerdict[] {
   const verdicts = looks.map(({ name, port, dialled, seen, failure }): KubeletVerdict => {
@@ -52,6 +59,7 @@ export function judgeKubelets(audit: Audit, looks: readonly Look[], anchors: Anc
     const [status, detail] = judge(seen.chain, signer, missing, anchors, now)
     if (status === 'unchecked')
       audit.note('kubelets', status, 'signers could not be checked: the CA to judge by is unknown', name, detail)
+    else if (status === 'untrusted' && isUnpublished(leaf, anchors)) audit.find(UNPUBLISHED, name, detail)
     else if (status !== 'ok') {
       const message = FAULTS[status] + (status === 'untrusted' ? ` against ${JUDGES[anchors.source]}` : '')
       audit.find({ code: `kubelet-${status}`, message, fix: FIXES[anchors.source] }, name, detail)
@@ -74,6 +82,11 @@ function judge(chain: Chain, signer: Signer, missing: string[], anchors: Anchors
   if (missing.length > 0) return ['san-missing', `lacks ${missing.join(', ')}`]
   if (isOverdue(leaf, signer, now)) return ['expiring', `on ${day(leaf.notAfter)}`]
   return unknowable ? ['unchecked', `signed by ${leaf.issuer}`] : ['ok']
+}
+
+/** Whoever is half way through the set-up must not be told to make a second CA. */
+function isUnpublished({ issuer }: Certificate, { source }: Anchors): boolean {
+  return source === 'cluster-ca' && issuer.includes(`CN=${CA_NAME}`)
 }
 
 /** certlet renews with a third of the life left. A kubelet that files its own requests may wait until a tenth is. */
