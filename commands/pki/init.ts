@@ -2,6 +2,7 @@ import { Flags } from '@oclif/core'
 import { caCertificatePath } from '../../src/cluster/ca-store.js'
 import { HOUR, YEAR } from '../../src/duration.js'
 import { initPki } from '../../src/operations/init.js'
+import { initWithVault } from '../../src/operations/init-vault.js'
 import { summarizeCa } from '../../src/operations/show.js'
 import { day, printable, shellQuote } from '../../src/text.js'
 import { stdoutColour } from '../../src/ui/colour.js'
@@ -24,19 +25,29 @@ export default class PkiInit extends CertletCommand {
   static override flags = {
     'key-type': Flags.option({ options: KEY_TYPES })({ summary: "The new CA's key; p256 unless given." }),
     lifetime: Flags.string({ summary: 'How long the new CA is valid; 10y unless given.', helpValue: 'DURATION' }),
+    vault: Flags.string({
+      summary: "Have this role of Vault's PKI engine sign, at VAULT_ADDR; no key is stored.",
+      helpValue: 'MOUNT/ROLE',
+      exclusive: ['key-type', 'lifetime', 'ca-key-file'],
+    }),
     'ca-key-file': caKeyFileFlag,
   }
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(PkiInit)
     const { dir, lifetime } = flags
-    const { certificate, created, hasKey, notices, nodes } = await initPki({
-      dir,
-      keyType: flags['key-type'],
-      keyFile: flags['ca-key-file'],
-      lifetimeMs:
-        lifetime === undefined ? undefined : parseDurationFlag('lifetime', lifetime, { min: HOUR, max: 100 * YEAR }),
-    })
+    const { certificate, created, hasKey, notices, nodes } =
+      flags.vault !== undefined
+        ? await initWithVault(dir, flags.vault)
+        : await initPki({
+            dir,
+            keyType: flags['key-type'],
+            keyFile: flags['ca-key-file'],
+            lifetimeMs:
+              lifetime === undefined
+                ? undefined
+                : parseDurationFlag('lifetime', lifetime, { min: HOUR, max: 100 * YEAR }),
+          })
     const ca = summarizeCa(certificate)
     const file = caCertificatePath(dir)
     const step = nodes === 0 ? 'node bootstrap NAME --target ADDRESS' : `certs ${created ? 'rotate' : 'status'}`

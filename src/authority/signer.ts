@@ -1,4 +1,4 @@
-import { readChain, readSigningCa } from '../cluster/ca-store.js'
+import { readBundle, readChain, readSigningCa } from '../cluster/ca-store.js'
 import type { ClusterFolder } from '../cluster/folder.js'
 import type { Prompter } from '../transport/transport.js'
 import type { Certificate } from '../x509/certificate.js'
@@ -20,6 +20,11 @@ export async function openSigner(
   keyFile: string | undefined,
   prompter?: Prompter,
 ): Promise<Signer> {
+  if (folder.settings.vault) {
+    const { VaultEngine } = await import('./vault/engine.js')
+    const engine = await VaultEngine.open(folder.settings.vault, folder.settings)
+    return { authority: engine.authority(readBundle(folder.dir)), certificate: engine.chain[0], keyPem: undefined }
+  }
   const chain = readChain(folder.dir)
   const ca = await readSigningCa(folder.dir, keyFile, prompter)
   const keyPem = sharesKey(folder, ca.passphrase !== undefined) ? keyToPem(ca.key) : undefined

@@ -24,7 +24,7 @@ export function writeFailure(path: string, error: unknown): CertletError {
  * After a crash at any moment, the file holds either its old text or the new.
  * An existing file keeps its mode, unless `mode` marks a secret by shutting out group and others.
  */
-export function writeDurably(path: string, text: string, mode = 0o644): void {
+export function writeDurably(path: string, text: string | Uint8Array, mode = 0o644): void {
   try {
     const target = followLinks(path)
     const temporary = join(dirname(target), `.${basename(target)}.${randomBytes(6).toString('hex')}.tmp`)
@@ -41,7 +41,7 @@ export function writeDurably(path: string, text: string, mode = 0o644): void {
   }
 }
 
-function writeSynced(path: string, text: string, mode: number, replaced: fs.Stats | undefined): void {
+function writeSynced(path: string, text: string | Uint8Array, mode: number, replaced: fs.Stats | undefined): void {
   const file = fs.openSync(path, 'wx', mode)
   try {
     if ((mode & 0o077) === 0) fs.fchmodSync(file, mode)

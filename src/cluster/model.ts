@@ -27,6 +27,12 @@ export interface SanSettings {
   admitInterfaces: string[]
 }
 
+/** A role of Vault's PKI engine. Vault's address is never a setting. */
+export interface VaultSettings {
+  mount: string
+  role: string
+}
+
 export interface Settings extends NodeSettings {
   /** `certificateLifetime` in the file. Default 365d. */
   certificateLifetimeMs: number
@@ -35,6 +41,8 @@ export interface Settings extends NodeSettings {
   /** Default true. */
   caKeyOnControlPlanes: boolean
   sans: SanSettings
+  /** Given, Vault signs and there is no CA key. */
+  vault?: VaultSettings | undefined
 }
 
 /** One entry of `nodes` in certlet.yaml. `identity` is as written there: it may be relative, or begin with "~". */

@@ -61,12 +61,18 @@ const sans = z.strictObject({
   admitInterfaces: list('admitInterfaces', values.parseInterfaceGlob, 'Interfaces to let in despite a rule.'),
 })
 
+const vault = z.strictObject({
+  mount: described(text('mount', values.parseVaultMount), 'The path of the PKI engine.'),
+  role: described(text('role', values.parseVaultRole), 'The role that signs.'),
+})
+
 const settings = z.strictObject({
   certificateLifetime: optional(text('certificateLifetime', values.parseLifetime), 'Such as 90d. Default 365d.'),
   keyType: choice('keyType', KEY_TYPES, "The type of nodes' keys. Default p256."),
   caKeyOnControlPlanes: optional(z.boolean(), 'Whether control planes get a copy of the CA key. Default true.'),
   ...nodeSettings,
   sans: optional(sans, "Which of a node's own addresses reach its certificate."),
+  vault: optional(vault, 'Has Vault sign, at VAULT_ADDR. Set by certlet pki init --vault.'),
 })
 
 const node = z.strictObject({
@@ -103,6 +109,7 @@ export const KEYS = new Map<string, readonly string[]>([
   ['settings', Object.keys(settings.shape)],
   ['sans', Object.keys(sans.shape)],
   ['nodes', NODE_KEYS],
+  ['vault', Object.keys(vault.shape)],
 ])
 
 export function toSettings(written: z.output<typeof settings> | null | undefined): Settings {
@@ -116,6 +123,7 @@ export function toSettings(written: z.output<typeof settings> | null | undefined
     kubeletPort: 10250,
     restartCommand: 'systemctl restart kubelet',
     ...rest,
+    ...(rest.vault && { caKeyOnControlPlanes: false }),
     sans: { exclude: [], admit: [], excludeInterfaces: [], admitInterfaces: [], ...sans },
   }
 }

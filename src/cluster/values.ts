@@ -85,3 +85,22 @@ export function parseInterfaceGlob(text: string, what: string): string {
   if (/^[^\s/\p{Cc}]{1,64}$/u.test(text.trim())) return text.trim()
   throw bad(what, text, 'is not an interface name', 'Give a name such as eth1, or a pattern such as "wg*".')
 }
+
+// These become part of a URL, where ".." would lead to another of Vault's endpoints.
+const VAULT_NAME = /^\w[\w.-]{0,127}$/
+
+export function parseVaultMount(text: string, what: string): string {
+  const mount = text.trim().replace(/^\/|\/$/g, '')
+  if (mount.split('/').every((name) => VAULT_NAME.test(name))) return mount
+  throw bad(
+    what,
+    text,
+    'is not a path in Vault',
+    'Give the path alone, such as kubelet-pki; the address is VAULT_ADDR.',
+  )
+}
+
+export function parseVaultRole(text: string, what: string): string {
+  if (VAULT_NAME.test(text.trim())) return text.trim()
+  throw bad(what, text, 'is not the name of a role in Vault', 'Use letters, digits, "_", "." and "-".')
+}

@@ -77,7 +77,7 @@ export function selfSigned(key: KeyObject, names: readonly string[], now = new D
 }
 
 /** Ends in a digest where it must be cut, so that long names with one beginning stay apart. */
-function commonName(full: string): string {
+export function commonName(full: string): string {
   if (full.length <= MAX_COMMON_NAME) return full
   return `${full.slice(0, MAX_COMMON_NAME - 9)}~${createHash('sha256').update(full).digest('hex').slice(0, 8)}`
 }

@@ -19,7 +19,7 @@ function fieldsOf(value, path = '') {
 test('the JSON fields of real runs are as recorded', async () => {
   const box = await startSandbox(1)
   onTestFinished(() => box.close())
-  const certlet = cli({ env: { HOME: box.home } })
+  const certlet = cli({ env: { HOME: box.home, CERTLET_BACKUP_PASSPHRASE: 'a passphrase' } })
   const fields = {}
   const run = async (command, rest = '', { status = 0, key = command } = {}) => {
     const { exitCode, stdout, stderr } = await certlet.run(`${command} ${rest} --json`.split(/ +/))
@@ -30,6 +30,9 @@ test('the JSON fields of real runs are as recorded', async () => {
   await run('node list', '--no-such-flag', { status: 2, key: 'any refusal' })
   await run('pki init')
   await run('pki show')
+  await run('pki export')
+  await run('pki backup', 'backup.age')
+  await run('pki restore', 'backup.age')
   await run('node bootstrap', `node-1 --kubelet-port ${box.nodes[0].kubeletPort} --extra-sans a.example`)
   await run('node edit', 'node-1 --extra-sans a.example,b.example')
   writeFileSync(`${certlet.dir}/hosts.ini`, 'node-1 ip=192.0.2.1\n[etcd]\netcd-1\n')

@@ -1,0 +1,29 @@
+import { Args, Flags } from '@oclif/core'
+import { backUp } from '../../src/operations/backup.js'
+import { summarizeCa } from '../../src/operations/show.js'
+import { plural, printable } from '../../src/text.js'
+import { backupPassphrase, doneWithNotices } from '../../src/ui/backups.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+
+export default class PkiBackup extends CertletCommand {
+  static override summary = 'Write the CA, its key, the nodes and the records to one encrypted file.'
+  static override description =
+    'The passphrase comes from CERTLET_BACKUP_PASSPHRASE, else CERTLET_PASSPHRASE, else a prompt. The file is in the age format.'
+  static override examples = [
+    '<%= config.bin %> pki backup /media/safe/production.age',
+    '<%= config.bin %> pki backup --dir production --force latest.age',
+  ]
+  static override args = { file: Args.string({ description: 'The file to write.', required: true, ignoreStdin: true }) }
+  static override flags = { force: Flags.boolean({ summary: 'Replace the file if it exists.' }) }
+
+  protected async report(): Promise<Report> {
+    const { args, flags } = await this.parse(PkiBackup)
+    const { file } = args
+    const { certificate, ...backup } = await backUp({ ...flags, file, passphrase: () => backupPassphrase(true) })
+    const what = `${plural(backup.files.length, 'file')}${backup.hasKey ? ', the CA key among them,' : ''}`
+    return {
+      json: { file, ca: summarizeCa(certificate), ...backup },
+      text: doneWithNotices(`Backed up ${what} to ${printable(file)}, and read it back`, backup.notices),
+    }
+  }
+}

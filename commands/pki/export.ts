@@ -1,0 +1,52 @@
+import { Flags } from '@oclif/core'
+import { writeFailure } from '../../src/cluster/durable.js'
+import { InputError } from '../../src/errors.js'
+import { EXPORT_FORMATS, exportBundle, formatOfFile } from '../../src/operations/export.js'
+import { summarizeCa } from '../../src/operations/show.js'
+import { plural, printable } from '../../src/text.js'
+import { stdoutColour } from '../../src/ui/colour.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+
+export default class PkiExport extends CertletCommand {
+  static override summary = 'Write the CA bundle for clients: PEM, a Java trust store, or a ConfigMap.'
+  static override description = 'It holds every CA that the cluster trusts now, and never a key.'
+  static override examples = [
+    '<%= config.bin %> pki export > kubelet-ca.crt',
+    '<%= config.bin %> pki export --output kubelet-ca.p12',
+    '<%= config.bin %> pki export --format configmap --namespace monitoring | kubectl apply -f -',
+  ]
+  static override flags = {
+    format: Flags.option({ options: EXPORT_FORMATS })({ summary: "By the file's ending unless given, or else pem." }),
+    output: Flags.string({ char: 'o', summary: 'Write to this file, not to stdout.', helpValue: 'FILE' }),
+    force: Flags.boolean({ summary: 'Replace a file that holds something else.' }),
+    name: Flags.string({ summary: "The ConfigMap's name; kubelet-ca unless given.", helpValue: 'NAME' }),
+    namespace: Flags.string({ char: 'n', summary: 'Its namespace; kube-system unless given.', helpValue: 'NAME' }),
+    key: Flags.string({ summary: 'Its key; kubelet-ca.crt unless given.', helpValue: 'NAME' }),
+  }
+
+  protected async report(): Promise<Report> {
+    const { flags } = await this.parse(PkiExport)
+    const output = flags.output === '-' ? undefined : flags.output
+    const format = flags.format ?? formatOfFile(output)
+    const toStdout = output === undefined && !flags.json
+    if (toStdout && format === 'pkcs12' && process.stdout.isTTY) {
+      const hint = 'Give --output FILE, or redirect the output.'
+      throw new InputError('binary-output', 'a PKCS#12 file is binary, and stdout is a terminal', hint)
+    }
+    const { bundle, bytes } = exportBundle({ ...flags, format, output })
+    if (toStdout) await writeStdout(bytes)
+    const content = bytes.toString(format === 'pkcs12' ? 'base64' : 'utf8')
+    const wrote = `Wrote ${plural(bundle.length, 'CA certificate')} to ${printable(output ?? '')}`
+    return {
+      json: { format, file: output ?? null, cas: bundle.map(summarizeCa), content },
+      text: toStdout ? '' : `${stdoutColour.green('✔')} ${wrote}`,
+    }
+  }
+}
+
+/** A bundle that was cut short, as by a full disk, must not pass for a whole one. */
+function writeStdout(bytes: Buffer): Promise<void> {
+  return new Promise((resolve, reject) => {
+    process.stdout.write(bytes, (error) => (error ? reject(writeFailure('stdout', error)) : resolve()))
+  })
+}

@@ -1,0 +1,35 @@
+import { Args, Flags } from '@oclif/core'
+import { restoreBackup } from '../../src/operations/restore-backup.js'
+import { summarizeCa } from '../../src/operations/show.js'
+import { day, listed, printable } from '../../src/text.js'
+import { backupPassphrase, doneWithNotices } from '../../src/ui/backups.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { dryRunFlag } from '../../src/ui/flags.js'
+
+export default class PkiRestore extends CertletCommand {
+  static override summary = 'Make a cluster folder from a backup, or give one back what it lacks.'
+  static override description =
+    'It never overwrites a CA or a key. The passphrase comes from CERTLET_BACKUP_PASSPHRASE, else CERTLET_PASSPHRASE, else a prompt.'
+  static override examples = [
+    '<%= config.bin %> pki restore production.age --dir production',
+    { description: 'Check that a backup opens:', command: '<%= config.bin %> pki restore production.age --dry-run' },
+  ]
+  static override args = { file: Args.string({ description: 'The backup.', required: true, ignoreStdin: true }) }
+  static override flags = {
+    force: Flags.boolean({ summary: "Replace certlet.yaml and the files of state/ with the backup's." }),
+    'dry-run': dryRunFlag,
+  }
+
+  protected async report(): Promise<Report> {
+    const { args, flags } = await this.parse(PkiRestore)
+    const [{ file }, dryRun] = [args, Boolean(flags['dry-run'])]
+    const passphrase = () => backupPassphrase(false)
+    const { certificate, ...result } = await restoreBackup({ ...flags, file, dryRun, passphrase })
+    const what = printable(listed(result.restored)) || 'nothing'
+    const from = `the backup of ${day(new Date(result.createdAt))} (${certificate.subject})`
+    return {
+      json: { file, dryRun, ca: summarizeCa(certificate), ...result },
+      text: doneWithNotices(`${dryRun ? 'Would restore' : 'Restored'} ${what} from ${from}`, result.notices),
+    }
+  }
+}

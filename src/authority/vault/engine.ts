@@ -1,0 +1,112 @@
+import * as z from 'zod/mini'
+import type { VaultSettings } from '../../cluster/model.js'
+import { MINUTE, SECOND } from '../../duration.js'
+import { CertletError, InputError } from '../../errors.js'
+import { day } from '../../text.js'
+import { type Certificate, parseCertificates } from '../../x509/certificate.js'
+import { commonName } from '../../x509/issue.js'
+import { isAddress } from '../../x509/names.js'
+import { requestedKey } from '../../x509/request.js'
+import type { Authority } from '../authority.js'
+import { refuseUnasked } from './check.js'
+import { type Answer, VaultClient } from './client.js'
+import { readVaultAccess } from './environment.js'
+import { refuseUnfitRole, roleSchema, type Wishes } from './role.js'
+
+type Chain = [Certificate, ...Certificate[]]
+
+const certificates = z.object({ certificate: z.string(), ca_chain: z.nullish(z.array(z.string())) })
+
+/** One role of a PKI engine, found ready to sign. */
+export class VaultEngine {
+  private constructor(
+    private readonly client: VaultClient,
+    private readonly vault: VaultSettings,
+    /** The role's issuer, then the CAs above it. */
+    readonly chain: Chain,
+  ) {}
+
+  /** Finds all that can be found without having anything signed. */
+  static async open(vault: VaultSettings, wishes: Wishes): Promise<VaultEngine> {
+    try {
+      const client = new VaultClient(readVaultAccess())
+      return new VaultEngine(client, vault, await examine(client, vault, wishes))
+    } catch (error) {
+      // Nothing has changed yet.
+      throw error instanceof CertletError
+        ? new InputError(error.code, error.message, error.hint, { cause: error })
+        : error
+    }
+  }
+
+  refuseOtherCa(bundle: readonly Certificate[]): void {
+    const [{ vault }, [issuer]] = [this, this.chain]
+    if (!bundle.some(({ fingerprint }) => fingerprint === issuer.fingerprint)) {
+      throw new InputError(
+        'different-ca',
+        `Vault's role ${vault.mount}/${vault.role} signs with "${issuer.subject}" (${issuer.fingerprint.slice(0, 16)}…), which is not in pki/kubelet-ca.crt`,
+        `Check VAULT_ADDR and the role's issuer_ref. To move to that CA, see "Changing the CA" in docs/vault.md.`,
+      )
+    }
+  }
+
+  /** Signs certificates that verify against `bundle`, which must hold the issuer. */
+  authority(bundle: readonly Certificate[]): Authority {
+    this.refuseOtherCa(bundle)
+    const { client, vault, chain } = this
+    const [issuer] = chain
+    const intermediates = chain.filter(({ subjectDer, issuerDer }) => !subjectDer.equals(issuerDer))
+    return {
+      async issue({ nodeName, request, names, lifetimeMs: wanted }) {
+        const key = requestedKey(request)
+        // Vault refuses a certificate that would outlive its CA.
+        const lifetimeMs = Math.min(wanted, issuer.notAfter.getTime() - Date.now() - MINUTE)
+        const answer = await client.call(signPath(vault), {
+          csr: request,
+          common_name: commonName(`system:node:${nodeName}`),
+          exclude_cn_from_sans: true,
+          alt_names: names.filter((name) => !isAddress(name)).join(),
+          ip_sans: names.filter(isAddress).join(),
+          ttl: `${Math.max(1, Math.floor(lifetimeMs / SECOND))}s`,
+        })
+        const hint = "Compare the role with docs/vault.md. It must allow all of the node's names, and its type of key."
+        const [leaf] = chainIn(answer, 'did not sign', hint)
+        const issued: Chain = [leaf, ...intermediates]
+        refuseUnasked(vault, issued, { key, names, lifetimeMs, bundle })
+        return issued
+      },
+    }
+  }
+}
+
+const signPath = ({ mount, role }: VaultSettings): string => `${mount}/sign/${role}`
+
+async function examine(client: VaultClient, vault: VaultSettings, wishes: Wishes): Promise<Chain> {
+  const path = `${vault.mount}/roles/${vault.role}`
+  const answer = await client.call(path)
+  const role = dataOf(answer, roleSchema)
+  if (!role) {
+    const cause = `Vault has no PKI role at ${path}${answer.status === 404 ? '' : `: ${answer.said}`}`
+    throw new CertletError('vault-no-role', cause, 'Check VAULT_ADDR and VAULT_NAMESPACE, or make it: docs/vault.md.')
+  }
+  // An empty request shows whether the token may sign: Vault checks the right first, and then finds nothing to sign.
+  await client.call(signPath(vault), {})
+  const issuer = await client.call(`${vault.mount}/issuer/${encodeURIComponent(role.issuer_ref || 'default')}/json`)
+  const hint = 'Give the engine a valid CA, as in docs/vault.md.'
+  const chain = chainIn(issuer, `has no CA for ${path}`, hint)
+  refuseUnfitRole(vault, role, chain[0], wishes)
+  if (chain[0].notAfter.getTime() > Date.now() + MINUTE) return chain
+  throw new CertletError('ca-expired', `the CA in Vault expired on ${day(chain[0].notAfter)}`, hint)
+}
+
+function dataOf<T>({ status, body }: Answer, data: z.ZodMiniType<T>): T | undefined {
+  return status === 200 ? z.safeParse(z.object({ data }), body).data?.data : undefined
+}
+
+function chainIn(answer: Answer, failure: string, hint: string): Chain {
+  const { certificate = '', ca_chain: above } = dataOf(answer, certificates) ?? {}
+  const all = parseCertificates([certificate, ...(above ?? [])].join('\n'))
+  const [first, ...rest] = new Map(all.map((each) => [each.fingerprint, each])).values()
+  if (first) return [first, ...rest]
+  throw new CertletError('vault-refused', `Vault ${failure}: ${answer.said}`, hint)
+}

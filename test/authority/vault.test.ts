@@ -1,0 +1,121 @@
+// What a real Vault will not do on demand. test/lab/fleet-tests/vault.test.ts has the real one.
+import { createPrivateKey } from 'node:crypto'
+import { once } from 'node:events'
+import { createServer } from 'node:http'
+import { json } from 'node:stream/consumers'
+import { afterEach, expect, onTestFinished, test, vi } from 'vitest'
+import { refuseUnasked } from '../../src/authority/vault/check.js'
+import { VaultClient } from '../../src/authority/vault/client.js'
+import { readVaultAccess } from '../../src/authority/vault/environment.js'
+import { parseConfig } from '../../src/cluster/config-file.js'
+import { DAY } from '../../src/duration.js'
+import { parseCertificates } from '../../src/x509/certificate.js'
+import { CA_EXTENSIONS, opensslCertificate, opensslKey } from '../support/openssl.js'
+
+afterEach(() => vi.unstubAllEnvs())
+
+/** `answer` gives the status, the body and the headers. */
+async function standIn(answer) {
+  const seen = []
+  const server = createServer(async (request, response) => {
+    const { url, headers, method } = request
+    seen.push({ url, headers, body: method === 'POST' ? await json(request) : undefined })
+    const [status, body = {}, sent] = answer(seen.at(-1))
+    response.writeHead(status, sent).end(JSON.stringify(body))
+  }).listen(0, '127.0.0.1')
+  await once(server, 'listening')
+  onTestFinished(() => void server.close())
+  return { seen, server, address: new URL(`http://127.0.0.1:${server.address().port}`) }
+}
+
+const appRole = { mount: 'approle', roleId: 'role', secretId: 'secret-id' }
+
+test("a standby's redirect is followed once, with the same path, body, token and namespace", async () => {
+  const active = await standIn(() => [307, {}, { location: `${standby.address}` }])
+  const standby = await standIn(() => [307, {}, { location: `${active.address}v1/sys/seal` }])
+  const client = new VaultClient({ address: standby.address, login: 'token', namespace: 'team/a' })
+  expect((await client.call('pki/sign/a', { csr: 'x' })).status).toBe(307)
+  const headers = { 'x-vault-token': 'token', 'x-vault-namespace': 'team/a' }
+  for (const { seen } of [active, standby])
+    expect(seen).toMatchObject([{ url: '/v1/pki/sign/a', body: { csr: 'x' }, headers }])
+})
+
+test('a redirect to anything but HTTPS or loopback is not followed', async () => {
+  const other = await standIn(() => [200])
+  const { address } = await standIn(() => [307, {}, { location: `ftp://${other.address.host}/` }])
+  await expect(new VaultClient({ address, login: 'token' }).call('a')).rejects.toMatchObject({ code: 'vault-address' })
+  expect(other.seen).toEqual([])
+})
+
+test('requests whose token has expired share one new login', async () => {
+  let logins = 0
+  const { address } = await standIn(({ url, headers }) => {
+    if (url === '/v1/auth/approle/login') return [200, { auth: { client_token: `token-${++logins}` } }]
+    return [headers['x-vault-token'] === 'token-1' ? 403 : 200]
+  })
+  const client = new VaultClient({ address, login: appRole })
+  const answers = await Promise.all(Array.from({ length: 8 }, () => client.call('a', {})))
+  expect([logins, new Set(answers.map(({ status }) => status))]).toEqual([2, new Set([200])])
+})
+
+test('wrong credentials are sent once, and never shown', async () => {
+  const { address, seen } = await standIn(({ body }) => [400, { errors: [`invalid ${body.secret_id}\u001b[2J`] }])
+  const client = new VaultClient({ address, login: appRole })
+  for (const path of ['a', 'b'])
+    await expect(client.call(path)).rejects.toThrow(/login at auth\/approle: invalid …\\x1b/)
+  expect(seen).toHaveLength(1)
+})
+
+test('a rate limit is waited out, and a dead connection is named', async () => {
+  const { address, seen, server } = await standIn(() => [seen.length === 1 ? 429 : 200])
+  const client = new VaultClient({ address, login: 'token' })
+  expect((await client.call('a')).status).toBe(200)
+  server.closeAllConnections()
+  server.on('connection', (socket) => socket.destroy())
+  await expect(client.call('a', {})).rejects.toMatchObject({ code: 'vault-unreachable' })
+})
+
+test.each([
+  [{ VAULT_ADDR: '' }, 'VAULT_ADDR is not set'],
+  [{ VAULT_ADDR: 'vault.example:8200' }, 'not an https:// address'],
+  [{ VAULT_ADDR: 'http://127.0.0.1.example' }, 'unencrypted'],
+  [{ VAULT_TOKEN: 'two\nlines' }, /^VAULT_TOKEN is not one word of plain ASCII$/],
+  [{ VAULT_CACERT: import.meta.dirname }, 'cannot use VAULT_CACERT'],
+])('the environment %j is refused', (given, cause) => {
+  const env = { VAULT_ADDR: 'https://vault.example', VAULT_TOKEN: 'token', VAULT_CACERT: '', ...given }
+  for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value)
+  expect(readVaultAccess).toThrow(cause)
+})
+
+test.each(['mount: ../sys, role: a', 'mount: pki, role: a/../b', 'mount: pki, role: a, address: b'])(
+  'certlet.yaml cannot send the token elsewhere with { %s }',
+  (vault) =>
+    expect(() => parseConfig('f', `version: 1\nsettings: { vault: { ${vault} } }`)).toThrow(/is not|unknown key/),
+)
+
+const [ca, otherCa] = [1, 2].map(() => opensslCertificate({ subject: '/CN=ca', extensions: CA_EXTENSIONS }))
+const [key, NAMES, SERVER] = [opensslKey(), 'subjectAltName=DNS:a,IP:::1', 'extendedKeyUsage=serverAuth']
+
+function check(changes) {
+  const { pem } = opensslCertificate({ subject: '/CN=a', issuer: ca, key, extensions: [NAMES, SERVER], ...changes })
+  const asked = {
+    key: createPrivateKey(key),
+    names: ['a', '::1'],
+    lifetimeMs: 30 * DAY,
+    bundle: parseCertificates(ca.pem),
+  }
+  refuseUnasked({ mount: 'pki', role: 'kubelet' }, parseCertificates(pem), asked)
+}
+
+test('a certificate that is as asked for is taken', () => expect(() => check({})).not.toThrow())
+
+test.each([
+  ["is not for the node's key", { key: opensslKey() }],
+  ['is a CA', { extensions: [NAMES, SERVER, ...CA_EXTENSIONS] }],
+  ['lacks ::1', { extensions: ['subjectAltName=DNS:a,DNS:b', SERVER] }],
+  ['has names that were not asked for', { extensions: [`${NAMES},DNS:*.example`, SERVER] }],
+  ['is not for server authentication alone', { extensions: [NAMES, `${SERVER},clientAuth`] }],
+  ['is not for server authentication alone', { extensions: [NAMES] }],
+  ['would be rejected', { issuer: otherCa }],
+  ['lasts', { days: 3 }],
+])('a certificate that %s is refused', (fault, changes) => expect(() => check(changes)).toThrow(fault))

@@ -1,0 +1,91 @@
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { execa } from 'execa'
+import { beforeAll, expect, test } from 'vitest'
+import { cli, scratch, snapshot } from '../../support/cli.js'
+import { opensslVerify } from '../../support/openssl.js'
+import { eventually, host } from '../hosts.js'
+
+// One Vault through its life, in order. The lab has a loopback of its own, so the port is free.
+const [tls, controlPlane, worker] = [scratch(), host(48), host(49)]
+const place = { VAULT_ADDR: 'https://127.0.0.1:8200', VAULT_CACERT: join(tls, 'vault-ca.pem') }
+const env = { ...place, VAULT_TOKEN: 'root', HOME: tls, PATH: `/opt/vault/bin:${process.env.PATH}` }
+const asAdmin = async (script) => (await execa('sh', ['-ec', script], { env, extendEnv: false })).stdout
+const page = readFileSync(new URL('../../../docs/vault.md', import.meta.url), 'utf8')
+const documented = (start) => page.split(/```(?:sh)?\n/).find((block) => block.startsWith(start))
+
+const certlet = cli({ env: place })
+const serials = () => Promise.all([controlPlane, worker].map(async (node) => (await node.served()).serialNumber))
+const token = {}
+
+beforeAll(async () => {
+  const flags = ['-dev-tls', `-dev-tls-cert-dir=${tls}`, '-dev-root-token-id=root', '-dev-no-store-token']
+  const server = execa('vault', ['server', ...flags], { env, extendEnv: false, reject: false })
+  await eventually(() => asAdmin('vault kv list secret 2>&1 | grep "No value found"'), 'Vault to start')
+  await asAdmin(documented('vault secrets enable'))
+  token.VAULT_TOKEN = await asAdmin('vault token create -policy=certlet -no-default-policy -field=token')
+  return async () => {
+    server.kill('SIGKILL')
+    await server
+  }
+})
+
+test('the main job runs by token and by AppRole, with the CA key on no disk', async () => {
+  expect(await certlet.ok('pki init --vault kubelet-pki/kubelet', token)).toMatchObject({
+    created: true,
+    hasKey: false,
+  })
+  await Promise.all([
+    certlet.ok(`node bootstrap ${controlPlane.name} --role control-plane --extra-sans cp.example,2001:db8::1`, token),
+    certlet.ok(`node bootstrap ${worker.name}`, token),
+  ])
+  const before = await serials()
+
+  // Signing uses the token up, as if it had expired in the middle of the rollout.
+  const shortLived = 'vault write auth/approle/role/certlet token_num_uses=4'
+  const printed = await asAdmin(`${documented('vault auth enable')}${shortLived}; echo $VAULT_ROLE_ID $VAULT_SECRET_ID`)
+  const [VAULT_ROLE_ID, VAULT_SECRET_ID] = printed.split('\n').at(-1).split(' ')
+  const { nodes } = await certlet.ok('certs rotate', { VAULT_ROLE_ID, VAULT_SECRET_ID })
+  expect(nodes.map(({ outcome }) => outcome)).toEqual(['rotated', 'rotated'])
+  expect((await certlet.ok('certs status')).nodes.map(({ status }) => status)).toEqual(['ok', 'ok'])
+
+  const ca = await asAdmin('vault read -field=certificate kubelet-pki/cert/ca')
+  for (const node of [controlPlane, worker]) {
+    const served = await node.served()
+    expect(before).not.toContain(served.serialNumber)
+    expect(served.subject).toBe(`O=system:nodes\nCN=system:node:${node.name}`)
+    expect(opensslVerify(served.toString(), ca, { name: node.address })).toBe('OK')
+    expect(await node.sh("find /var/lib/kubelet /etc/kubernetes -name 'kubelet-ca.key*'")).toBe('')
+  }
+  expect(readdirSync(join(certlet.dir, 'pki'))).toEqual(['kubelet-ca.crt'])
+  expect(JSON.stringify(snapshot(certlet.dir))).not.toMatch(/PRIVATE KEY|127\.0\.0\.1:8200|hvs\./)
+})
+
+test("a role with Vault's defaults is refused, and the command in the hint mends it", async () => {
+  await asAdmin('vault write kubelet-pki/roles/plain allow_any_name=true max_ttl=72h not_before_duration=9h')
+  const other = cli({ env: { ...place, VAULT_TOKEN: 'root' } })
+  const missing = await other.json('pki init --vault kubelet-pki/absent')
+  const { error, exitCode } = await other.json('pki init --vault kubelet-pki/plain')
+  expect([missing.error.code, error.code, exitCode, snapshot(other.dir)]).toEqual([
+    'vault-no-role',
+    'vault-role',
+    2,
+    {},
+  ])
+  await asAdmin(error.hint.split('run: ')[1])
+  await other.ok('pki init --vault kubelet-pki/plain')
+})
+
+test('a wrong token, and then a sealed Vault, change nothing', async () => {
+  const state = async () => [snapshot(certlet.dir), await serials(), await worker.sh('ls -R /var/lib/kubelet/pki')]
+  const before = await state()
+  const refused = await certlet.json('certs rotate', { VAULT_TOKEN: 'hvs.wrong' })
+  await asAdmin('vault operator seal')
+  writeFileSync(join(tls, '.vault-token'), `${token.VAULT_TOKEN}\r\n`)
+  const sealed = await certlet.json('certs rotate', { HOME: tls })
+  expect([refused, sealed]).toMatchObject([
+    { exitCode: 2, error: { code: 'vault-forbidden' } },
+    { exitCode: 2, error: { code: 'vault-sealed' } },
+  ])
+  expect(await state()).toEqual(before)
+})
