@@ -1,3 +1,4 @@
+import { writeFileSync } from 'node:fs'
 import { Flags } from '@oclif/core'
 import { writeFailure } from '../../src/cluster/durable.js'
 import { InputError } from '../../src/errors.js'
@@ -34,7 +35,7 @@ export default class PkiExport extends CertletCommand {
       throw new InputError('binary-output', 'a PKCS#12 file is binary, and stdout is a terminal', hint)
     }
     const { bundle, bytes } = exportBundle({ ...flags, format, output })
-    if (toStdout) await writeStdout(bytes)
+    if (toStdout) writeStdout(bytes)
     const content = bytes.toString(format === 'pkcs12' ? 'base64' : 'utf8')
     const wrote = `Wrote ${plural(bundle.length, 'CA certificate')} to ${printable(output ?? '')}`
     return {
@@ -45,8 +46,10 @@ export default class PkiExport extends CertletCommand {
 }
 
 /** A bundle that was cut short, as by a full disk, must not pass for a whole one. */
-function writeStdout(bytes: Buffer): Promise<void> {
-  return new Promise((resolve, reject) => {
-    process.stdout.write(bytes, (error) => (error ? reject(writeFailure('stdout', error)) : resolve()))
-  })
+function writeStdout(bytes: Buffer): void {
+  try {
+    writeFileSync(process.stdout.fd, bytes)
+  } catch (error) {
+    throw writeFailure('stdout', error)
+  }
 }

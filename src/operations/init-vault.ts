@@ -10,8 +10,7 @@ import { scaffoldFolder } from '../cluster/scaffold.js'
 import { toSettings } from '../cluster/schema.js'
 import { parseVaultMount, parseVaultRole } from '../cluster/values.js'
 import { InputError } from '../errors.js'
-import { listed, printable, quoted } from '../text.js'
-import { toPem } from '../x509/certificate.js'
+import { printable, quoted } from '../text.js'
 import type { Initialised } from './init.js'
 
 /** Makes a role of Vault's PKI engine the folder's issuer. A CA that the folder has is kept, so it must be Vault's. */
@@ -20,6 +19,8 @@ export async function initWithVault(dir: string, mountAndRole: string): Promise<
   const settings = existsSync(join(dir, CONFIG)) ? ClusterFolder.open(dir).settings : toSettings(undefined)
   const { VaultEngine } = await import('../authority/vault/engine.js')
   const engine = await VaultEngine.open(vault, settings)
+  // The issuer alone: with a company's root in the bundle, any server of that company could pass for a kubelet.
+  const [certificate] = engine.chain
   const path = caCertificatePath(dir)
   try {
     mkdirSync(dirname(path), { recursive: true })
@@ -31,15 +32,10 @@ export async function initWithVault(dir: string, mountAndRole: string): Promise<
     if (!created) engine.refuseOtherCa(readBundle(dir))
     scaffoldFolder(dir)
     // The certificate first: a plain pki init after a crash then makes no CA of its own.
-    if (created) writeDurably(path, toPem(engine.chain))
+    if (created) writeDurably(path, certificate.pem)
     const folder = ClusterFolder.open(dir)
     await folder.setSetting('vault', vault)
-    const [certificate, ...above] = engine.chain
     const notices = [`Vault signs, with the role ${vault.mount}/${vault.role}. Control planes get no CA key.`]
-    if (created && above.length > 0) {
-      const names = listed(above.map(({ subject }) => subject))
-      notices.push(`The bundle also holds the CAs above it (${names}), so clients accept all that those sign.`)
-    }
     if (existsSync(caKeyPath(dir))) notices.push(`${printable(caKeyPath(dir))} is no longer used. Move it away.`)
     return { certificate, created, hasKey: false, notices, nodes: folder.nodes.length }
   })

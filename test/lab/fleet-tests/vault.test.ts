@@ -76,6 +76,23 @@ test("a role with Vault's defaults is refused, and the command in the hint mends
   await other.ok('pki init --vault kubelet-pki/plain')
 })
 
+test('an intermediate is trusted alone, and sent with the leaf', async () => {
+  const other = cli({ env: { ...place, ...token } })
+  const [root, intermediate] = JSON.parse(
+    await asAdmin(`
+      csr=$(vault write -field=csr kubelet-pki/intermediate/generate/internal common_name=below key_type=ec)
+      crt=$(vault write -field=certificate kubelet-pki/root/sign-intermediate csr="$csr" ttl=9000h not_before_duration=90m)
+      id=$(vault write -format=json kubelet-pki/intermediate/set-signed certificate="$crt" | jq -r '.data.imported_issuers[0]')
+      vault patch kubelet-pki/roles/kubelet issuer_ref=$id >/dev/null
+      vault read -format=json kubelet-pki/issuer/$id | jq '.data.ca_chain | reverse'`),
+  )
+  expect(await certlet.json('certs rotate', token)).toMatchObject({ exitCode: 2, error: { code: 'different-ca' } })
+  await other.ok('pki init --vault kubelet-pki/kubelet')
+  await other.ok(`node bootstrap ${worker.name} --replace-ca`)
+  expect(other.read('pki/kubelet-ca.crt').trim()).toBe(intermediate.trim())
+  expect(opensslVerify(await worker.sh('cat /var/lib/kubelet/pki/kubelet.crt'), root)).toBe('OK')
+})
+
 test('a wrong token, and then a sealed Vault, change nothing', async () => {
   const state = async () => [snapshot(certlet.dir), await serials(), await worker.sh('ls -R /var/lib/kubelet/pki')]
   const before = await state()
