@@ -1,4 +1,5 @@
 import { formatDuration } from '../../src/duration.js'
+import type { Standing } from '../../src/operations/ca-rotation/describe.js'
 import { type KeyStatus, showPki, summarizeCa } from '../../src/operations/show.js'
 import { day, printable } from '../../src/text.js'
 import { stdoutColour } from '../../src/ui/colour.js'
@@ -21,6 +22,16 @@ function validity({ notBefore, notAfter }: Certificate): string {
   return `${day(notBefore)} to ${day(notAfter)} (${left < 0 ? `expired ${time} ago` : `${time} left`})`
 }
 
+function rotationRows(rotation: Standing | undefined): [string, Cell][] {
+  if (!rotation) return []
+  const { from, to, path, began, stage, detail, next } = rotation
+  return [
+    ['Rotation', `from ${from} to ${to}, ${path}, since ${day(new Date(began))}`],
+    ['Stage', `${stage}: ${detail}`],
+    ['Next', { text: next, paint: stdoutColour.bold }],
+  ]
+}
+
 export default class PkiShow extends CertletCommand {
   static override summary = "Show the cluster's kubelet CA."
   static override description = 'It needs no key. A CA that cannot sign is shown too, with the reason.'
@@ -29,7 +40,7 @@ export default class PkiShow extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(PkiShow)
-    const { certificate, others, file, keyStatus, nodes, issued, problems, cautions } = showPki(
+    const { certificate, others, file, keyStatus, nodes, issued, problems, cautions, rotation } = showPki(
       flags.dir,
       flags['ca-key-file'],
     )
@@ -43,6 +54,7 @@ export default class PkiShow extends CertletCommand {
       ['Path length', String(ca.pathLength ?? 'no limit')],
       ['Private key', KEY_TEXT[keyStatus]],
       ...others.map((other) => ['Also trusted', `${other.subject}, ${validity(other)}`] as const),
+      ...rotationRows(rotation),
       ['Nodes', String(nodes)],
       ['Certificates issued', String(issued)],
     ])
@@ -53,6 +65,7 @@ export default class PkiShow extends CertletCommand {
         file,
         keyStatus,
         alsoTrusted: others.map(summarizeCa),
+        rotation: rotation ?? null,
         nodes,
         issued,
         cautions,

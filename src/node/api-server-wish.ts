@@ -4,7 +4,7 @@ import { type Certificate, toPem } from '../x509/certificate.js'
 import { type ApiServer, accessTo, readCaFile } from './api-server.js'
 import { editManifest } from './api-server-edit.js'
 import { CA_FLAG, unusualManifest } from './api-server-manifest.js'
-import type { OwnCas } from './ca-files.js'
+import { type OwnCas, sameTrust } from './ca-files.js'
 import type { RemoteNode } from './remote-node.js'
 
 /** What an API server's files should hold. */
@@ -33,7 +33,8 @@ export async function wishToVerify(node: RemoteNode, server: ApiServer, cas: Own
   for (const ca of [...server.bundle, ...(await trustedElsewhere(node, server))]) {
     if (!cas.everHad(ca) && !among(bundle, ca)) bundle.push(ca)
   }
-  if (hasLoaded(server, bundle)) return undefined
+  // A CA rotation reorders the bundle, which is no reason for a restart.
+  if (hasLoaded(server, sameTrust(server.bundle, bundle) ? server.bundle : bundle)) return undefined
   const digest = digestOf(bundle)
   // The same annotation again would restart nothing.
   const annotation = manifest.digest === digest ? `${digest}.again` : digest

@@ -1,3 +1,4 @@
+import type { KnownCa } from '../cluster/ca-rotation.js'
 import { CertletError } from '../errors.js'
 import { quoted } from '../text.js'
 import { type Certificate, matchesKey, toPem } from '../x509/certificate.js'
@@ -11,6 +12,8 @@ export interface OwnCas {
   bundle: readonly [Certificate, ...Certificate[]]
   /** True also of a CA that the folder had once. */
   everHad(ca: Certificate): boolean
+  /** Of a CA that has been through `pki rotate`. */
+  placeOfKey(ca: Certificate): KnownCa['key'] | undefined
 }
 
 export interface CaWish {
@@ -18,6 +21,8 @@ export interface CaWish {
   controlPlane: boolean
   /** The CA key, for a node that is to hold it. */
   key: string | undefined
+  /** With no `key`: leave the node the key of a CA that is in the bundle. */
+  keepKey?: boolean
 }
 
 export function foreignCa({ bundle }: CaFacts, cas: OwnCas): Certificate | undefined {
@@ -51,18 +56,26 @@ export async function takeCaKeyBack(node: RemoteNode, facts: CaFacts, cas: OwnCa
 
 const sameCertificates = (a: readonly Certificate[], b: readonly Certificate[]): boolean => toPem(a) === toPem(b)
 
+/** Which CA signs, and so comes first, is nothing to an API server. */
+export function sameTrust(a: readonly Certificate[], b: readonly Certificate[]): boolean {
+  const [these, those] = [a, b].map((list) => list.map(({ fingerprint }) => fingerprint).sort())
+  return String(these) === String(those)
+}
+
 /** What it takes to bring a node's CA files to what they should be. */
 export class CaFiles {
   readonly plan: string[] = []
   readonly warnings: string[] = []
   readonly #parameters = { ...NOTHING }
 
-  constructor(facts: CaFacts, { cas, controlPlane, key }: CaWish) {
+  constructor(facts: CaFacts, { cas, controlPlane, key, keepKey = false }: CaWish) {
     const held = ownerOfHeldKey(facts, cas)
     const inPlace = key !== undefined && held !== undefined && held.fingerprint === cas.bundle[0].fingerprint
-    // A key of unknown origin, or of an earlier CA, may be the only copy.
-    const inTheWay = key !== undefined && facts.hasKey && !inPlace
-    const aside = inTheWay || foreignCa(facts, cas) !== undefined
+    const stays = keepKey && cas.bundle.some(({ fingerprint }) => fingerprint === held?.fingerprint)
+    const place = held && cas.placeOfKey(held)
+    // A key of unknown origin, or of an earlier CA, may be the only copy, unless a rotation has seen another.
+    const mayBeLast = place === 'lost' || (place === undefined && key !== undefined)
+    const aside = (facts.hasKey && !inPlace && !stays && mayBeLast) || foreignCa(facts, cas) !== undefined
     if (aside) {
       this.#parameters.aside = `replaced-${Math.floor(Date.now() / 1000)}`
       this.plan.push(`keep the other CA aside, as kubelet-ca.*.${this.#parameters.aside}`)
@@ -74,7 +87,7 @@ export class CaFiles {
     if (key !== undefined && (aside || !inPlace)) {
       this.#parameters.ca_key = key
       this.plan.push('install the CA key')
-    } else if (key === undefined && held && !aside) {
+    } else if (key === undefined && held && !aside && !stays) {
       this.#parameters.remove_key = true
       this.plan.push('take the CA key back')
       this.warnings.push('it held the CA key, which was taken back; if it should have it, see --role')
@@ -88,7 +101,7 @@ export class CaFiles {
           "Once every node is ok, overwrite that file with the kubelet's kubelet-ca.crt and restart the API server",
       )
     }
-    if (controlPlane && !sameCertificates(facts.apiBundle, apiBundle)) {
+    if (controlPlane && !sameTrust(facts.apiBundle, apiBundle)) {
       this.#parameters.api_bundle_text = toPem(apiBundle)
       this.plan.push("install the CA certificate in the API server's folder")
     }

@@ -4,6 +4,7 @@ import type { Facts } from '../node/facts.js'
 import { type Expected, isExpiring, judgeChain, judgeServed } from '../node/health.js'
 import type { Sighting } from '../node/probe.js'
 import { day } from '../text.js'
+import type { Certificate } from '../x509/certificate.js'
 import { REPLACE_CA } from '../x509/issue.js'
 
 export interface Need {
@@ -18,6 +19,8 @@ export interface NeedPolicy {
   onUpgrade: boolean
   /** Whether a certificate that was installed without a restart on purpose may go on waiting for one. */
   leaveInstalled: boolean
+  /** Given, a certificate from any other CA calls for a new one, even if that CA is trusted. */
+  issuer?: Certificate | undefined
   /** What would hold back a restart. */
   obstacle?: string | undefined
 }
@@ -31,6 +34,7 @@ export function judgeNeed(
   policy: NeedPolicy,
 ): Need {
   const [leaf, ...rest] = facts.installed.chain
+  if (leaf && policy.issuer && !leaf.isSignedBy(policy.issuer)) return { renew: true, reason: 'it was on another CA' }
   const installedIsFine = leaf && !facts.installed.broken && judgeChain([leaf, ...rest], expected).status === 'ok'
   if (!served) {
     return !facts.listener && installedIsFine

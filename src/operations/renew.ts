@@ -56,7 +56,8 @@ export class Renewal {
     // The commit of a run that was killed can land between this one's two commands.
     return this.#install(node, visit, reason).catch((error: unknown) => {
       if (codeOf(error) !== 'changed-meanwhile') throw error
-      return this.#install(node, visit, reason)
+      // That commit may be the very change that was needed.
+      return this.policy.onlyIfNeeded?.issuer ? this.renew(node, visit) : this.#install(node, visit, reason)
     })
   }
 

@@ -1,5 +1,5 @@
 import { findAliases } from '../cluster/aliases.js'
-import { caCautions, readBundle } from '../cluster/ca-store.js'
+import { caCautions } from '../cluster/ca-store.js'
 import { readClusterRecord } from '../cluster/cluster-record.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import type { NodeSpec } from '../cluster/model.js'
@@ -12,6 +12,7 @@ import { RemoteNode } from '../node/remote-node.js'
 import { chooseNames } from '../node/san-policy.js'
 import { createConnector } from '../transport/connector.js'
 import type { Connector, Prompter, Transport } from '../transport/transport.js'
+import { ownCas } from './ca-rotation/own-cas.js'
 import { Holders } from './holders.js'
 import { type ClusterView, type KubeOptions, viewClusterIfAny } from './kubernetes.js'
 import type { Progress } from './result.js'
@@ -36,7 +37,7 @@ export const LANES = 32
 /** What the nodes of one command share: the folder, the connections, and who holds which name. */
 export class Run {
   readonly folder: ClusterFolder
-  readonly cas: OwnCas
+  cas: OwnCas
   /** Where a kubeconfig is at hand and its API answers. */
   cluster: ClusterView | undefined
   readonly #connector: Connector
@@ -47,15 +48,8 @@ export class Run {
 
   private constructor(readonly options: RunOptions) {
     this.folder = ClusterFolder.open(options.dir)
-    const bundle = readBundle(this.folder.dir)
-    let issuers: Set<string> | undefined
-    const everHad: OwnCas['everHad'] = ({ fingerprint }) => {
-      if (bundle.some((ca) => ca.fingerprint === fingerprint)) return true
-      issuers ??= this.folder.ledger.issuers()
-      return issuers.has(fingerprint)
-    }
-    this.cas = { bundle, everHad }
-    for (const caution of caCautions(this.folder.dir, bundle[0], this.folder.settings.certificateLifetimeMs))
+    this.cas = ownCas(this.folder)
+    for (const caution of caCautions(this.folder.dir, this.cas.bundle[0], this.folder.settings.certificateLifetimeMs))
       options.progress.warn(caution)
     this.#record = readClusterRecord(this.folder.dir)
     this.#connector = createConnector(options)
@@ -71,6 +65,11 @@ export class Run {
       run.cluster?.close()
       await run.#connector.close()
     }
+  }
+
+  /** For a command that changes the folder's CAs as it goes. */
+  reloadCas(): void {
+    this.cas = ownCas(this.folder)
   }
 
   get holders(): Holders {

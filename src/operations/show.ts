@@ -1,9 +1,11 @@
 import { existsSync } from 'node:fs'
+import { readCaHistory } from '../cluster/ca-rotation.js'
 import { caCautions, caCertificatePath, caKeyPath, caProblem, checkCaKey, readBundle } from '../cluster/ca-store.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import { asCertletError, type CertletError } from '../errors.js'
 import type { Certificate } from '../x509/certificate.js'
 import { describeKey } from '../x509/keys.js'
+import { type Standing, standingOf } from './ca-rotation/describe.js'
 
 export type KeyStatus = 'matches' | 'encrypted' | 'missing' | 'mismatched' | 'unusable'
 
@@ -29,6 +31,8 @@ export interface PkiState {
   /** What would stop this folder from signing, other than an absent key. */
   problems: CertletError[]
   cautions: string[]
+  /** Of a rotation that is under way. */
+  rotation: Standing | undefined
 }
 
 export function summarizeCa(certificate: Certificate): CaSummary {
@@ -42,7 +46,9 @@ export function showPki(dir: string, keyFile: string | undefined): PkiState {
   const [certificate, ...others] = readBundle(dir)
   const folder = ClusterFolder.open(dir)
   const [keyStatus, keyProblem] = checkKey(dir, keyFile, certificate)
+  const { rotation } = readCaHistory(dir)
   return {
+    rotation: rotation && standingOf(rotation),
     certificate,
     others,
     file: caCertificatePath(dir),

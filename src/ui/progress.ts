@@ -42,6 +42,7 @@ export class ProgressDisplay implements Progress {
 
   begin(total: number): void {
     this.#total = total
+    this.#finished = 0
     this.#began = Date.now()
   }
 

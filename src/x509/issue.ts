@@ -12,8 +12,7 @@ import { subjectOf } from './subject.js'
 
 export const CA_NAME = 'kubelet-ca'
 export const CA_LIFETIME = 10 * YEAR
-export const REPLACE_CA =
-  'Move pki/kubelet-ca.crt and pki/kubelet-ca.key out of the folder, then run certlet pki init and certlet certs rotate.'
+export const REPLACE_CA = 'Replace the CA with: certlet pki rotate'
 const MAX_COMMON_NAME = 64
 const END_OF_TIME = Date.UTC(9999, 11, 31, 23, 59, 59)
 
@@ -53,6 +52,20 @@ export function makeCa(
     keyUsage(KEY_USAGE.digitalSignature | KEY_USAGE.keyCertSign | KEY_USAGE.crlSign),
   ]
   return sign({ subject: subjectOf(['CN', name]), key, extensions, lifetimeMs, now })
+}
+
+/**
+ * The successor's name and key, signed by the old CA, for clients that trust only the old one. It is good for servers
+ * only: the old CA may be the cluster's own, whose client certificates are logins.
+ */
+export function crossSign(old: Issuer, successor: Certificate, now = new Date()): Certificate {
+  const extensions = [
+    critical(EXTENSION.basicConstraints, der.sequence(der.TRUE, der.unsigned(Buffer.of(0)))),
+    keyUsage(KEY_USAGE.digitalSignature | KEY_USAGE.keyCertSign | KEY_USAGE.crlSign),
+    extension(EXTENSION.extendedKeyUsage, der.sequence(der.oid(SERVER_AUTH))),
+  ]
+  const lifetimeMs = Math.min(old.certificate.notAfter.getTime(), successor.notAfter.getTime()) - now.getTime()
+  return sign({ subject: der.decode(successor.subjectDer), key: successor.publicKey, extensions, lifetimeMs, now }, old)
 }
 
 /** A kubelet's serving certificate. It never outlives its CA. */

@@ -60,6 +60,9 @@ test('the JSON fields of real runs are as recorded', async () => {
   await run('certs rotate', '', { status: 1 })
   await box.nodes[0].sshdUp()
   await run('node remove', 'node-1')
+  await run('pki rotate', '--dry-run')
+  await run('pki rotate')
+  await run('pki show')
   await run('demo')
 
   expectRecorded('json.json', fields)

@@ -1,0 +1,92 @@
+import { Args, Flags } from '@oclif/core'
+import { HOUR, YEAR } from '../../src/duration.js'
+import { InputError } from '../../src/errors.js'
+import { abortRotation } from '../../src/operations/ca-rotation/abort.js'
+import { finishRotation } from '../../src/operations/ca-rotation/finish.js'
+import { rotateCa } from '../../src/operations/ca-rotation/rotate.js'
+import { rotationReport } from '../../src/ui/ca-rotation.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { dryRunFlag, parseDurationFlag } from '../../src/ui/flags.js'
+import { kubeFlags } from '../../src/ui/kube-flags.js'
+import {
+  reachFlags,
+  renewFlags,
+  renewOptions,
+  rolloutFlags,
+  rolloutOptions,
+  selectionOf,
+} from '../../src/ui/run-flags.js'
+import { withRun } from '../../src/ui/with-run.js'
+import { KEY_TYPES } from '../../src/x509/keys.js'
+
+const FORWARD_ONLY = ['compromised', 'clients-ready', 'lost-key', 'self-signed', 'key-type', 'lifetime', 'role']
+
+export default class PkiRotate extends CertletCommand {
+  static override summary = 'Replace the kubelet CA, with no failed handshake.'
+  static override description =
+    'The bundle of both CAs goes to nodes and clients; then every kubelet gets a certificate from the new CA, with a ' +
+    'cross-certificate for clients that have only the old one. --finish retires the old CA. A run that was cut off ' +
+    'goes on when it is run again, and "pki show" says where it stands.'
+  static override examples = [
+    '<%= config.bin %> pki rotate',
+    '<%= config.bin %> pki rotate --finish',
+    '<%= config.bin %> pki rotate --abort',
+    '<%= config.bin %> pki rotate --compromised --max-unavailable 50%',
+    '<%= config.bin %> pki rotate --ca-key-file old.key --new-key-file new.key',
+  ]
+  static override strict = false
+  static override args = {
+    name: Args.string({ ignoreStdin: true, description: 'Reissue only to these nodes for now; names or patterns.' }),
+  }
+  static override flags = {
+    finish: Flags.boolean({
+      summary: 'Retire the old CA, if nothing needs it.',
+      exclusive: ['abort', ...FORWARD_ONLY],
+    }),
+    abort: Flags.boolean({ summary: 'Go back to the old CA, from any stage.', exclusive: FORWARD_ONLY }),
+    compromised: Flags.boolean({
+      summary: 'Drop the old CA at once. Clients reject kubelets until they have the new one.',
+      exclusive: ['clients-ready'],
+    }),
+    'clients-ready': Flags.boolean({
+      summary: 'Where there is no cross-certificate: every client has the bundle, go on.',
+    }),
+    'lost-key': Flags.boolean({ summary: 'Do without the old key, and so without a cross-certificate.' }),
+    'self-signed': Flags.boolean({ summary: 'Replace a CA that another CA signed with a self-signed one.' }),
+    'new-key-file': Flags.string({
+      summary: 'Keep the new key in this file, not in the cluster folder. A key that is there already is used.',
+      helpValue: 'FILE',
+    }),
+    'key-type': Flags.option({ options: KEY_TYPES })({ summary: "The new CA's key; like the old one unless given." }),
+    lifetime: Flags.string({ summary: 'How long the new CA is valid; 10y unless given.', helpValue: 'DURATION' }),
+    ...renewFlags,
+    ...rolloutFlags,
+    resume: Flags.boolean({ summary: 'Go on with the rotation under way, and never begin one.', helpGroup: 'ROLLOUT' }),
+    ...reachFlags,
+    ...kubeFlags,
+    'dry-run': dryRunFlag,
+  }
+
+  protected async report(): Promise<Report> {
+    const { argv, flags } = await this.parse(PkiRotate)
+    const { lifetime, finish, abort } = flags
+    if ((finish || abort) && argv.length > 0) {
+      throw new InputError('usage', `--${finish ? 'finish' : 'abort'} is for all nodes`, 'Leave out the names.')
+    }
+    const options = {
+      ...selectionOf(argv, flags),
+      ...renewOptions(flags),
+      ...rolloutOptions(flags),
+      compromised: flags.compromised === true,
+      clientsReady: flags['clients-ready'] === true,
+      lostKey: flags['lost-key'] === true,
+      selfSigned: flags['self-signed'] === true,
+      newKeyFile: flags['new-key-file'] || undefined,
+      keyType: flags['key-type'],
+      lifetimeMs:
+        lifetime === undefined ? undefined : parseDurationFlag('lifetime', lifetime, { min: HOUR, max: 100 * YEAR }),
+    }
+    const operation = finish ? finishRotation : abort ? abortRotation : rotateCa
+    return rotationReport(await withRun(flags, (run) => operation(run, options)), flags['dry-run'] === true)
+  }
+}

@@ -1,0 +1,58 @@
+import { hasOverlap, isAborting, type Rotation, type Stage } from '../../cluster/ca-rotation.js'
+import { InputError } from '../../errors.js'
+import { day } from '../../text.js'
+import type { Run } from '../run.js'
+import { requireCluster } from './clients.js'
+import { standingOf, whereKept } from './describe.js'
+import { type ReissueOptions, refuseWhileNeeded } from './nodes.js'
+import { type RotationReport, Stages } from './stages.js'
+
+/** Goes back to the old CA by the same steps as led away from it: trust it, reissue from it, drop the other. */
+export async function abortRotation(run: Run, options: ReissueOptions): Promise<RotationReport> {
+  const stages = new Stages(run, options)
+  const { course } = stages
+  const { rotation: found, ended } = course.history
+  if (!found) {
+    if (ended === 'aborted') return stages.report()
+    throw new InputError('no-rotation', 'no CA rotation is under way', 'A finished one is undone by rotating again.')
+  }
+  const first = firstStageBack(found)
+  requireCluster(run)
+  if (first !== 'withdrawing') refuseDeadEnd(found)
+  await course.catchUp()
+  if (first !== 'withdrawing') course.requireKey(found.from.certificate, options.caKeyFile, '--ca-key-file')
+  if (found.path === 'compromised') run.options.progress.warn('this goes back to a CA that was declared compromised')
+  if (run.options.readOnly) return stages.plan({ ...found, stage: first })
+
+  let rotation = await course.enter(found, first)
+  if (rotation.stage === 'republishing') {
+    await stages.widenTrust()
+    if (stages.stopped) return stages.report()
+    rotation = await course.enter(rotation, 'reverting')
+  }
+  if (rotation.stage === 'reverting') {
+    if (!(await stages.reissue(options.caKeyFile)) || stages.interrupted) return stages.report()
+    await refuseWhileNeeded(run, rotation.to.certificate, 'certlet pki rotate --abort')
+    rotation = await course.enter(rotation, 'withdrawing')
+  }
+  if (await stages.narrowTrust(rotation)) await course.end('aborted')
+  stages.notices.push(...whereKept(run.folder.dir, 'abandoned', rotation.to))
+  if (rotation.toChain.length > 0) {
+    stages.notices.push('The cross-certificate cannot be revoked, so guard the abandoned key as you do the one in use.')
+  }
+  return stages.report()
+}
+
+function firstStageBack(rotation: Rotation): Stage {
+  if (isAborting(rotation)) return rotation.stage
+  // The new CA has signed nothing yet.
+  if (rotation.stage === 'publishing' || rotation.stage === 'waiting') return 'withdrawing'
+  return rotation.stage === 'retiring' || !hasOverlap(rotation) ? 'republishing' : 'reverting'
+}
+
+function refuseDeadEnd(rotation: Rotation): void {
+  const { notAfter } = rotation.from.certificate
+  if (notAfter > new Date()) return
+  const onward = isAborting(rotation) ? 'certlet pki rotate --compromised' : standingOf(rotation).next
+  throw new InputError('ca-expired', `the old CA expired on ${day(notAfter)}`, `The only way is forward: ${onward}`)
+}

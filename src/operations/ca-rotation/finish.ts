@@ -1,0 +1,39 @@
+import { hasOverlap, isAborting, type Rotation } from '../../cluster/ca-rotation.js'
+import { CertletError, InputError } from '../../errors.js'
+import type { Run } from '../run.js'
+import { refuseLaggingClients, requireCluster } from './clients.js'
+import { standingOf, whereKept } from './describe.js'
+import { type ReissueOptions, refuseWhileNeeded } from './nodes.js'
+import { type RotationReport, Stages } from './stages.js'
+
+/** Retires the old CA, once nothing that certlet can see rests on it. It needs no key. */
+export async function finishRotation(run: Run, options: ReissueOptions): Promise<RotationReport> {
+  const stages = new Stages(run, options)
+  const { rotation, ended } = stages.course.history
+  if (!rotation) {
+    if (ended === 'finished') return stages.report()
+    throw new InputError('no-rotation', 'no CA rotation is under way', 'Begin one with: certlet pki rotate')
+  }
+  if (isAborting(rotation) || rotation.stage === 'publishing' || rotation.stage === 'waiting') {
+    const { detail, next } = standingOf(rotation)
+    throw new CertletError('ca-still-needed', `the old CA cannot be retired yet: ${detail}`, `Go on with: ${next}`)
+  }
+  requireCluster(run)
+  await stages.course.catchUp()
+  if (rotation.stage !== 'retiring') {
+    await refuseWhileNeeded(run, rotation.from.certificate, 'certlet pki rotate')
+    if (hasOverlap(rotation)) await refuseLaggingClients(run)
+  }
+  return run.options.readOnly ? stages.plan({ ...rotation, stage: 'retiring' }) : retire(stages, rotation)
+}
+
+export async function retire(stages: Stages, rotation: Rotation): Promise<RotationReport> {
+  if (stages.interrupted) return stages.report()
+  await stages.course.enter(rotation, 'retiring')
+  if (await stages.narrowTrust(rotation)) await stages.course.end('finished')
+  stages.notices.push(
+    ...whereKept(stages.run.folder.dir, 'old', rotation.from),
+    'A client that certlet does not manage believes the old CA until it is given the new pki/kubelet-ca.crt.',
+  )
+  return stages.report()
+}

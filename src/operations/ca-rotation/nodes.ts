@@ -1,0 +1,123 @@
+import { Journal, type JournalRun } from '../../cluster/journal.js'
+import { isRunningHere } from '../../cluster/lock-owner.js'
+import { asCertletError, CertletError, InputError } from '../../errors.js'
+import { CaFiles, refuseForeignCa } from '../../node/ca-files.js'
+import { Probe } from '../../node/probe.js'
+import type { RemoteNode } from '../../node/remote-node.js'
+import { inParallel } from '../../rollout/limits.js'
+import { listed } from '../../text.js'
+import type { Certificate } from '../../x509/certificate.js'
+import { trustProblem } from '../../x509/verify.js'
+import { Agenda } from '../agenda.js'
+import type { RenewOptions } from '../decide.js'
+import { Renewal } from '../renew.js'
+import type { NodeResult, RunReport } from '../result.js'
+import { ALONE, type RolloutOptions, rollOut } from '../roll-out.js'
+import { LANES, type Run } from '../run.js'
+import type { Selection } from '../select.js'
+
+export type ReissueOptions = RenewOptions & RolloutOptions & Selection
+
+export const NO_NODES: RunReport = { nodes: [], stopped: undefined, resumable: false }
+
+export const succeeded = ({ nodes, stopped }: RunReport): boolean =>
+  stopped === undefined && nodes.every(({ error, outcome }) => !error && outcome !== 'not-started')
+
+/** Looks at every chosen node again, since any may have been rolled back, but knows which were in flight at a kill. */
+class StageAgenda extends Agenda {
+  readonly #last: JournalRun | undefined
+
+  constructor(run: Run, command: string, { names, role }: Selection) {
+    super(run, command, { names, role, resume: false }, {})
+    this.#last = new Journal(run.folder.dir).runsOf(command).at(-1)
+    const { owner, pending } = this.#last ?? {}
+    if (owner && pending?.size && owner.pid !== process.pid && isRunningHere(owner)) {
+      throw new InputError('still-running', `pki rotate is still going, as process ${owner.pid}`, 'Let it finish.')
+    }
+  }
+
+  override get began(): number | undefined {
+    return this.#last && Date.parse(this.#last.at)
+  }
+
+  override interrupted(name: string): string | undefined {
+    return this.#last?.pending.has(name) ? this.#last.switching.get(name) : undefined
+  }
+}
+
+/** Gives every node the folder's bundle. It needs no key, and restarts nothing. */
+export async function spreadBundle(run: Run, replaceCa: boolean): Promise<RunReport> {
+  if (run.folder.nodes.length === 0) return NO_NODES
+  const work = async (node: RemoteNode): Promise<NodeResult> => {
+    const { name, role } = node.spec
+    const { ca } = await node.inspect()
+    if (!replaceCa) refuseForeignCa(ca, run.cas)
+    const files = new CaFiles(ca, {
+      cas: run.cas,
+      controlPlane: role === 'control-plane',
+      key: undefined,
+      keepKey: true,
+    })
+    await files.apply(node)
+    return { name, outcome: files.plan.length > 0 ? 'installed' : 'skipped', detail: 'the CA bundle' }
+  }
+  return rollOut(run, new StageAgenda(run, 'pki rotate: bundle', { names: [] }), ALONE, { work, canary: false })
+}
+
+/** Gives a leaf of the signing CA to each chosen node that has none. */
+export async function reissue(run: Run, options: ReissueOptions): Promise<RunReport> {
+  if (run.folder.nodes.length === 0) return NO_NODES
+  const [issuer] = run.cas.bundle
+  const agenda = new StageAgenda(run, `pki rotate: leaves of ${issuer.fingerprint.slice(0, 16)}`, options)
+  const onlyIfNeeded = { onUpgrade: false, leaveInstalled: !options.restart, issuer }
+  const renewal = await Renewal.open(run, options, { onlyIfNeeded })
+  return rollOut(run, agenda, options, { work: (node, visit) => renewal.renew(node, visit), canary: options.restart })
+}
+
+export interface Survey {
+  /** They serve, or would after a restart, a leaf that rests on the leaving CA. */
+  dependent: string[]
+  unreachable: { name: string; error: CertletError }[]
+}
+
+/** Asks every node, and believes only handshakes and files. */
+export async function survey(run: Run, leaving: Certificate): Promise<Survey> {
+  const { progress } = run.options
+  const now = new Date()
+  const staying = run.cas.bundle.filter(({ fingerprint }) => fingerprint !== leaving.fingerprint)
+  const restsOnIt = (chain: readonly Certificate[] = []): boolean =>
+    chain[0]?.isSignedBy(leaving) === true ||
+    (trustProblem(chain, [leaving], now) === undefined && trustProblem(chain, staying, now) !== undefined)
+  const depends = async (node: RemoteNode): Promise<boolean> => {
+    const facts = await node.inspect()
+    const served = facts.listener ? await new Probe(node, facts).look() : undefined
+    return restsOnIt(facts.installed.chain) || restsOnIt(served?.chain)
+  }
+  progress.begin(run.folder.nodes.length)
+  const found = await inParallel(run.folder.nodes, LANES, async (spec) => {
+    const answer = await run.visit(spec, depends).catch(asCertletError)
+    progress.finish(spec.name)
+    return { name: spec.name, answer }
+  })
+  return {
+    dependent: found.filter(({ answer }) => answer === true).map(({ name }) => name),
+    unreachable: found.flatMap(({ name, answer }) => (answer instanceof CertletError ? { name, error: answer } : [])),
+  }
+}
+
+/** `remedy` is the command that reissues. */
+export async function refuseWhileNeeded(run: Run, leaving: Certificate, remedy: string): Promise<void> {
+  const { dependent, unreachable } = await survey(run, leaving)
+  if (dependent.length > 0) {
+    const cause = `${leaving.subject} is still needed by ${listed(dependent, 20)}`
+    throw new CertletError('ca-still-needed', cause, `Give them new certificates, with a restart: ${remedy}`)
+  }
+  const [first] = unreachable
+  if (!first) return
+  const names = unreachable.map(({ name }) => name)
+  throw new CertletError(
+    'nodes-unreachable',
+    `${leaving.subject} may still be needed by ${listed(names, 20)} (${first.name}: ${first.error.message})`,
+    'Bring them back, or forget those that are gone for good with certlet node remove.',
+  )
+}

@@ -1,0 +1,111 @@
+import { hasOverlap, isAborting, type Rotation } from '../../cluster/ca-rotation.js'
+import { InputError } from '../../errors.js'
+import { day, listed, printable } from '../../text.js'
+import { describeKey } from '../../x509/keys.js'
+import type { Run } from '../run.js'
+import { selectNodes } from '../select.js'
+import { laggingClients, refuseLaggingClients, requireCluster } from './clients.js'
+import { forewarning, standingOf, whereKept, whyNoCrossCertificate } from './describe.js'
+import { retire } from './finish.js'
+import { type ReissueOptions, survey } from './nodes.js'
+import { type RotationReport, Stages } from './stages.js'
+import { makeSuccessor, type SuccessorOptions } from './successor.js'
+
+export interface CaRotateOptions extends ReissueOptions, SuccessorOptions {
+  /** The operator's word that the clients which certlet cannot see have the bundle. */
+  clientsReady: boolean
+  /** Go on with a rotation, but begin none. */
+  resume: boolean
+}
+
+/** Begins a rotation, or goes on with the one under way, as far as it can without the operator's word. */
+export async function rotateCa(run: Run, options: CaRotateOptions): Promise<RotationReport> {
+  const stages = new Stages(run, options)
+  const { course } = stages
+  if (run.folder.nodes.length > 0 || options.names.length > 0) {
+    await run.refuseSharedTargets(selectNodes(run.folder, options))
+  }
+  await course.catchUp()
+  const found = course.history.rotation
+  // Whichever key was stolen, a rotation under way trusts it.
+  const overtaken = options.compromised && found && (found.path !== 'compromised' || isAborting(found))
+  if (found && !overtaken) return goOn(stages, found, options)
+
+  if (options.resume || options.clientsReady) {
+    throw new InputError('no-rotation', 'no CA rotation is under way', 'Begin one with: certlet pki rotate')
+  }
+  const { rotation, saveKey } = await makeSuccessor(run, course.history, options)
+  if (hasOverlap(rotation)) requireCluster(run)
+  else if (!options.restart) {
+    throw new InputError('usage', `--no-restart would leave kubelets on the ${rotation.path} CA`, 'Leave it out.')
+  }
+  const warning = forewarning(rotation)
+  if (warning) run.options.progress.warn(warning)
+  if (run.options.readOnly) return preview(stages, rotation, describeNewCa(rotation, options))
+  await course.begin(rotation, saveKey)
+  return goOn(stages, rotation, options)
+}
+
+async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): Promise<RotationReport> {
+  const { run, course, notices } = stages
+  const keyFile = options.newKeyFile ?? options.caKeyFile
+  let rotation = found
+  if (isAborting(rotation)) {
+    throw new InputError('rotation-aborting', 'an abort is under way', `Complete it: ${standingOf(rotation).next}`)
+  }
+  const cleared = rotation.stage === 'waiting' && options.clientsReady
+  if (cleared) await refuseLaggingClients(run)
+  if (run.options.readOnly) return preview(stages, cleared ? { ...rotation, stage: 'reissuing' } : rotation)
+  if (rotation.stage === 'retiring') return retire(stages, rotation)
+  if (options.newKeyFile) {
+    notices.push(`The new CA's key is in ${printable(options.newKeyFile)}. Once it signs, give that as --ca-key-file.`)
+  }
+
+  if (rotation.stage === 'publishing' || (rotation.stage === 'waiting' && !cleared)) {
+    requireCluster(run)
+    await stages.widenTrust()
+    if (stages.stopped) return stages.report()
+    if (rotation.path === 'bundle-first') {
+      await course.enter(rotation, 'waiting')
+      notices.push(
+        `There is no cross-certificate, because ${whyNoCrossCertificate(rotation)}. Give pki/kubelet-ca.crt to every client that verifies kubelets before you go on.`,
+        ...whereKept(run.folder.dir, 'new', rotation.to),
+      )
+      return stages.report()
+    }
+  }
+
+  course.requireKey(rotation.to.certificate, keyFile, '--new-key-file')
+  if (rotation.stage !== 'overlap') rotation = await course.enter(rotation, 'reissuing')
+  const complete = await stages.reissue(keyFile)
+  if (stages.stopped) return stages.report()
+  if (!hasOverlap(rotation)) {
+    if (complete) return retire(stages, rotation)
+    // The nodes that did change are rejected until the clients follow.
+    if (options.names.length === 0 && options.role === undefined) await stages.updateClients(true)
+    return stages.report()
+  }
+  const resumed = found.stage === 'reissuing' || found.stage === 'overlap'
+  if (resumed && run.cluster && (await laggingClients(run)).length > 0) await stages.updateClients(true)
+  notices.push(...whereKept(run.folder.dir, 'old', rotation.from))
+  if (complete) await course.enter(rotation, 'overlap')
+  if (rotation.path === 'cross-signed') {
+    notices.push(
+      `A client with only the old CA works until --finish and the next renewal, or ${day(rotation.from.certificate.notAfter)} at the latest. Give it pki/kubelet-ca.crt.`,
+    )
+  }
+  return stages.report()
+}
+
+function describeNewCa({ to, path }: Rotation, { newKeyFile }: CaRotateOptions): string {
+  const { publicKey, notAfter } = to.certificate
+  const place = newKeyFile ? printable(newKeyFile) : 'pki/'
+  return `make a new CA (${describeKey(publicKey)}, until ${day(notAfter)}) with its key in ${place}; the path is ${path}`
+}
+
+async function preview(stages: Stages, rotation: Rotation, ...first: string[]): Promise<RotationReport> {
+  const { dependent, unreachable } = await survey(stages.run, rotation.from.certificate)
+  if (dependent.length > 0) stages.notices.push(`On the old CA: ${listed(dependent, 20)}.`)
+  stages.notices.push(...unreachable.map(({ name, error }) => `${name} cannot be examined: ${error.message}`))
+  return { ...stages.plan(rotation, ...first), failed: unreachable.length > 0 }
+}

@@ -1,0 +1,111 @@
+import { hasOverlap, type Rotation } from '../../cluster/ca-rotation.js'
+import type { Certificate } from '../../x509/certificate.js'
+import type { RunReport } from '../result.js'
+import type { Run } from '../run.js'
+import { hasClients, laggingClients, updateClients } from './clients.js'
+import { Course } from './course.js'
+import { type Standing, standingOf, stepsAhead } from './describe.js'
+import { NO_NODES, type ReissueOptions, reissue, spreadBundle, succeeded } from './nodes.js'
+
+interface ApiServerRestart {
+  name: string
+  /** Null where it could not be measured. */
+  awayMs: number | null
+}
+
+export interface RotationReport {
+  /** Undefined once it is over. */
+  standing: Standing | undefined
+  ended: 'finished' | 'aborted' | undefined
+  /** The CA that signs now. */
+  ca: Certificate
+  /** Of the reissue, or else of the bundle's way to the nodes. */
+  rollout: RunReport
+  apiServers: ApiServerRestart[]
+  notices: string[]
+  /** In a dry run, what would be done. */
+  plan: string[] | undefined
+  failed: boolean
+}
+
+/** The steps that a rotation, its finish and its abort are made of, and what came of them. */
+export class Stages {
+  readonly course: Course
+  readonly notices: string[] = []
+  readonly #apiServers: ApiServerRestart[] = []
+  #rollout = NO_NODES
+  #reissued = false
+  #clientsLag = false
+
+  constructor(
+    readonly run: Run,
+    private readonly options: ReissueOptions,
+  ) {
+    this.course = new Course(run)
+  }
+
+  get interrupted(): boolean {
+    return this.run.options.interrupt.aborted
+  }
+
+  /** Hands out a bundle that has gained a CA. That can harm nobody, so a node that is away holds nothing up. */
+  async widenTrust(): Promise<void> {
+    await this.#spread()
+    if (!this.stopped) await this.updateClients(true)
+  }
+
+  /** Hands out a bundle that has lost a CA, and says whether all took it. Clients go first, since they can refuse. */
+  async narrowTrust(rotation: Rotation): Promise<boolean> {
+    await this.updateClients(this.options.force || !hasOverlap(rotation))
+    const spread = await this.#spread()
+    const lagging = await laggingClients(this.run)
+    this.notices.push(...lagging)
+    this.#clientsLag = lagging.length > 0
+    return spread && !this.#clientsLag
+  }
+
+  /** With `force`, Nodes that would fail verification and control planes that are away are only reported. */
+  async updateClients(force: boolean): Promise<void> {
+    const { apiServers, notices } = await updateClients(this.run, force)
+    const restarted = apiServers.filter(({ outcome }) => outcome === 'changed')
+    this.#apiServers.push(...restarted.map(({ name, awayMs = null }) => ({ name, awayMs })))
+    this.notices.push(...notices)
+  }
+
+  async #spread(): Promise<boolean> {
+    const rollout = await spreadBundle(this.run, this.options.replaceCa)
+    if (!this.#reissued || !succeeded(rollout)) this.#rollout = rollout
+    return succeeded(rollout)
+  }
+
+  get stopped(): boolean {
+    return this.interrupted || this.#rollout.stopped !== undefined
+  }
+
+  /** Says whether every node of the folder now has a leaf of the signing CA. */
+  async reissue(caKeyFile: string | undefined): Promise<boolean> {
+    this.#rollout = await reissue(this.run, { ...this.options, caKeyFile })
+    this.#reissued = true
+    return succeeded(this.#rollout) && this.#rollout.nodes.length === this.run.folder.nodes.length
+  }
+
+  report(): RotationReport {
+    const { rotation, ended } = this.course.history
+    return {
+      standing: rotation && standingOf(rotation),
+      ended,
+      ca: this.run.cas.bundle[0],
+      // The command resumes by itself.
+      rollout: { ...this.#rollout, resumable: false },
+      apiServers: this.#apiServers,
+      notices: this.notices,
+      plan: undefined,
+      failed: !succeeded(this.#rollout) || this.#clientsLag || (this.interrupted && rotation !== undefined),
+    }
+  }
+
+  /** The report of a dry run that would go on from this stage. */
+  plan(rotation: Rotation, ...first: string[]): RotationReport {
+    return { ...this.report(), plan: [...first, ...stepsAhead(rotation, hasClients(this.run))] }
+  }
+}
