@@ -15,6 +15,7 @@ import {
   stopApiServer,
   verdictOn,
 } from '../kubernetes.js'
+import { testsOfClients } from './clients.js'
 import { testsThroughTheApi } from './through-the-api.js'
 
 // These tests follow one cluster through its life, so each starts where the one before ended.
@@ -250,3 +251,5 @@ test('node remove --restore leaves a self-signed kubelet and nothing else', asyn
   expect(left.split('\n')).toEqual(['f kubelet.crt', 'f kubelet.key'])
   expect((await certlet.ok('node list')).nodes.map(({ name }) => name).sort()).toEqual(['n1', 'n2'])
 })
+
+describe('clients other than the API server', () => testsOfClients(certlet))
