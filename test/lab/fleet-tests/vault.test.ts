@@ -42,7 +42,7 @@ test('the main job runs by token and by AppRole, with the CA key on no disk', as
   const before = await serials()
 
   // Signing uses the token up, as if it had expired in the middle of the rollout.
-  const shortLived = 'vault write auth/approle/role/certlet token_num_uses=4'
+  const shortLived = 'vault write auth/approle/role/certlet token_num_uses=3'
   const printed = await asAdmin(`${documented('vault auth enable')}${shortLived}; echo $VAULT_ROLE_ID $VAULT_SECRET_ID`)
   const [VAULT_ROLE_ID, VAULT_SECRET_ID] = printed.split('\n').at(-1).split(' ')
   const { nodes } = await certlet.ok('certs rotate', { VAULT_ROLE_ID, VAULT_SECRET_ID })
