@@ -1,13 +1,13 @@
 import { Flags } from '@oclif/core'
-import { caCertificatePath } from '../../src/cluster/ca-store.js'
+import { caCertificatePath, caRequestPath } from '../../src/cluster/ca-store.js'
 import { HOUR, YEAR } from '../../src/duration.js'
 import { initPki } from '../../src/operations/init.js'
 import { initWithVault } from '../../src/operations/init-vault.js'
 import { summarizeCa } from '../../src/operations/show.js'
-import { day, printable, shellQuote } from '../../src/text.js'
-import { stdoutColour } from '../../src/ui/colour.js'
+import { caFacts, caText, commandIn, keepingFlags } from '../../src/ui/ca.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { caKeyFileFlag, parseDurationFlag } from '../../src/ui/flags.js'
+import { terminalPrompter } from '../../src/ui/prompt.js'
 import { KEY_TYPES } from '../../src/x509/keys.js'
 
 export default class PkiInit extends CertletCommand {
@@ -17,6 +17,10 @@ export default class PkiInit extends CertletCommand {
   static override examples = [
     '<%= config.bin %> pki init',
     '<%= config.bin %> pki init --dir production --key-type rsa3072 --lifetime 5y',
+    {
+      description: 'Have a company CA sign it, and encrypt its key:',
+      command: '<%= config.bin %> pki init --csr --encrypt',
+    },
     {
       description: 'Make the CA from a key that stays out of the folder:',
       command: '<%= config.bin %> pki init --ca-key-file /run/secrets/kubelet-ca.key',
@@ -28,36 +32,46 @@ export default class PkiInit extends CertletCommand {
     vault: Flags.string({
       summary: "Have this role of Vault's PKI engine sign, at VAULT_ADDR; no key is stored.",
       helpValue: 'MOUNT/ROLE',
-      exclusive: ['key-type', 'lifetime', 'ca-key-file'],
+      exclusive: ['key-type', 'lifetime', 'ca-key-file', 'csr', 'encrypt', 'key-on-control-planes'],
     }),
     'ca-key-file': caKeyFileFlag,
+    csr: Flags.boolean({
+      summary: 'Make a key and a request for another CA to sign; pki import takes the answer.',
+      exclusive: ['lifetime'],
+    }),
+    ...keepingFlags,
   }
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(PkiInit)
-    const { dir, lifetime } = flags
-    const { certificate, created, hasKey, notices, nodes } =
-      flags.vault !== undefined
-        ? await initWithVault(dir, flags.vault)
-        : await initPki({
-            dir,
-            keyType: flags['key-type'],
-            keyFile: flags['ca-key-file'],
-            lifetimeMs:
-              lifetime === undefined
-                ? undefined
-                : parseDurationFlag('lifetime', lifetime, { min: HOUR, max: 100 * YEAR }),
-          })
-    const ca = summarizeCa(certificate)
+    const { dir, lifetime, csr, encrypt } = flags
+    const options = {
+      dir,
+      csr,
+      encrypt,
+      keyType: flags['key-type'],
+      keyFile: flags['ca-key-file'],
+      keyOnControlPlanes: flags['key-on-control-planes'],
+      lifetimeMs:
+        lifetime === undefined ? undefined : parseDurationFlag('lifetime', lifetime, { min: HOUR, max: 100 * YEAR }),
+      prompter: terminalPrompter((ask) => ask()),
+    }
+    const { certificate, nodes, ...result } =
+      flags.vault === undefined ? await initPki(options) : await initWithVault(dir, flags.vault)
+    const { created, notices } = result
+    const verb = created ? 'Made' : 'Kept'
     const file = caCertificatePath(dir)
+    if (!certificate) {
+      const request = caRequestPath(dir)
+      const next = commandIn(dir, 'pki import CERTIFICATE CHAIN')
+      const done = `${verb} the request in ${request}. Have it signed as a subordinate CA.`
+      return { json: { ...result, ca: null, file, request, next }, text: caText(done, notices, next) }
+    }
     const step = nodes === 0 ? 'node bootstrap NAME --target ADDRESS' : `certs ${created ? 'rotate' : 'status'}`
-    const next = `certlet ${step}${dir === '.' ? '' : ` --dir ${/^[\w./-]+$/.test(dir) ? dir : shellQuote(dir)}`}`
-    const facts = `${ca.subject}, ${ca.key}, valid until ${day(certificate.notAfter)}`
-    const lines = [
-      `${stdoutColour.green('✔')} ${created ? 'Made' : 'Kept'} the kubelet CA in ${printable(file)}: ${facts}`,
-      ...notices.map((notice) => `${stdoutColour.yellow('!')} ${notice}`),
-      `Next: ${stdoutColour.bold(printable(next))}`,
-    ]
-    return { json: { created, ca, file, hasKey, notices, next }, text: lines.join('\n') }
+    const next = commandIn(dir, step)
+    return {
+      json: { ...result, ca: summarizeCa(certificate), file, request: null, next },
+      text: caText(`${verb} the kubelet CA in ${file}: ${caFacts(certificate)}`, notices, next),
+    }
   }
 }

@@ -28,7 +28,7 @@ export const caChainPath = (dir: string): string => join(dir, 'pki', 'kubelet-ca
 export const caRequestPath = (dir: string): string => join(dir, 'pki', 'kubelet-ca.csr')
 
 const RESTORE_CERTIFICATE = 'Restore it from git, or from /var/lib/kubelet/pki/kubelet-ca.crt on any node.'
-const FIND_KEY = 'Give the key with --ca-key-file. A control plane may have it, in /var/lib/kubelet/pki/kubelet-ca.key.'
+const FIND_KEY = 'Give the key with --ca-key-file. If a control plane has it, run: certlet pki import --from-node NAME'
 
 /** The CAs that the cluster trusts; the first one signs. Needs no key, and does not mind their dates. */
 export function readBundle(dir: string): [Certificate, ...Certificate[]] {

@@ -15,6 +15,13 @@ import { withNodes } from './node-list.js'
 import { checkNode } from './schema.js'
 import { withSetting } from './setting-edit.js'
 
+/** How to reach a node of the folder `dir`, which need not exist. */
+export function endpointIn(dir: string, node: NodeSpec): Endpoint {
+  const { via, target, user, port, sudo, bastion, bastionUser, bastionPort } = node
+  const identity = node.identity && resolve(dir, node.identity.replace(/^~(?=\/|$)/, homedir))
+  return { via, target, user, port, identity, sudo, bastion, bastionUser, bastionPort }
+}
+
 /** The operator's record of one cluster. */
 export class ClusterFolder {
   readonly memory: Memory
@@ -60,9 +67,7 @@ export class ClusterFolder {
   }
 
   endpointOf(node: NodeSpec): Endpoint {
-    const { via, target, user, port, sudo, bastion, bastionUser, bastionPort } = node
-    const identity = node.identity && resolve(this.dir, node.identity.replace(/^~(?=\/|$)/, homedir))
-    return { via, target, user, port, identity, sudo, bastion, bastionUser, bastionPort }
+    return endpointIn(this.dir, node)
   }
 
   /** `edit` runs under the lock, and gets the list as it is on disk now. If it throws, nothing is written. */

@@ -17,6 +17,7 @@ export const SCRIPTS = {
   switch_pair: [...STORE, 'restart', 'switch'],
   sync_ca_files: ['common', 'lock', 'ca-places', 'ca-files'],
   leave: [...STORE, 'ca-places', 'ca-files', 'leave'],
+  say_ca_copy: ['common', 'ca-copy'],
   ask: ['common', 'ask'],
   say_kubernetes_certificates: ['common', 'kubernetes-certificates'],
   inspect_api_server: API_SERVER,

@@ -37,7 +37,15 @@ export async function initWithVault(dir: string, mountAndRole: string): Promise<
     await folder.setSetting('vault', vault)
     const notices = [`Vault signs, with the role ${vault.mount}/${vault.role}. Control planes get no CA key.`]
     if (existsSync(caKeyPath(dir))) notices.push(`${printable(caKeyPath(dir))} is no longer used. Move it away.`)
-    return { certificate, created, hasKey: false, notices, nodes: folder.nodes.length }
+    return {
+      certificate,
+      created,
+      hasKey: false,
+      encrypted: false,
+      keyOnControlPlanes: false,
+      notices,
+      nodes: folder.nodes.length,
+    }
   })
 }
 

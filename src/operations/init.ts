@@ -1,19 +1,33 @@
 import type { KeyObject } from 'node:crypto'
-import { chmodSync, existsSync, mkdirSync, statSync } from 'node:fs'
-import { dirname, join } from 'node:path'
-import { caCertificatePath, caKeyPath, caProblem, checkCaKey, readBundle, readCaKey } from '../cluster/ca-store.js'
-import { CONFIG } from '../cluster/config-file.js'
+import { existsSync, rmSync } from 'node:fs'
+import { sharesKey } from '../authority/signer.js'
+import {
+  caCertificatePath,
+  caChainPath,
+  caKeyPath,
+  caProblem,
+  caRequestPath,
+  checkCaKey,
+  keyFileText,
+  peekCaKey,
+  readBundle,
+  readCaKey,
+  refuseWhileAwaited,
+  type SigningKey,
+} from '../cluster/ca-store.js'
 import { writeDurably } from '../cluster/durable.js'
-import { ClusterFolder } from '../cluster/folder.js'
-import { withFolderLock } from '../cluster/lock.js'
-import { scaffoldFolder } from '../cluster/scaffold.js'
+import type { ClusterFolder } from '../cluster/folder.js'
+import { readPemFile } from '../cluster/pem-file.js'
 import { SECOND } from '../duration.js'
-import { codeOf, InputError, messageOf } from '../errors.js'
+import { InputError } from '../errors.js'
 import { plural, printable } from '../text.js'
+import type { Prompter } from '../transport/transport.js'
 import type { Certificate } from '../x509/certificate.js'
 import { CA_NAME, makeCa } from '../x509/issue.js'
-import { generateKey, type KeyType, keyToPem } from '../x509/keys.js'
+import { generateKey, type KeyType } from '../x509/keys.js'
 import { isSameKey } from '../x509/public-key.js'
+import { isRequestFor, makeCaRequest } from '../x509/request.js'
+import { askNewPassphrase, inFolder, nothingToEncrypt, protectKey, REASONS, settleSharing } from './ca-keeping.js'
 
 export interface InitOptions {
   dir: string
@@ -21,109 +35,128 @@ export interface InitOptions {
   lifetimeMs?: number | undefined
   /** A key that is kept elsewhere. It is never copied into the folder. */
   keyFile?: string | undefined
+  /** Make a request for another CA to sign, in place of a certificate. */
+  csr?: boolean | undefined
+  encrypt?: boolean | undefined
+  keyOnControlPlanes?: boolean | undefined
+  prompter?: Prompter | undefined
 }
 
 interface Ca {
-  certificate: Certificate
+  /** Undefined while another CA's signature is awaited. */
+  certificate: Certificate | undefined
   created: boolean
   hasKey: boolean
+  encrypted: boolean
   notices: string[]
 }
 
 export interface Initialised extends Ca {
+  keyOnControlPlanes: boolean
   nodes: number
 }
 
-/** Makes what the folder lacks, and overwrites nothing. */
+/** Makes what the folder lacks, and replaces no key or certificate by another. */
 export async function initPki(options: InitOptions): Promise<Initialised> {
-  const { dir } = options
-  // All that can be refused is read before anything is written, and only once: the key may come through a pipe.
-  const found = existsSync(caCertificatePath(dir)) ? keepCa(options) : undefined
-  const key = found ? undefined : await keyForNewCa(options)
-  if (existsSync(join(dir, CONFIG))) ClusterFolder.open(dir)
-  makeFolder(dir)
-  return withFolderLock(dir, async () => {
-    scaffoldFolder(dir)
-    const folder = ClusterFolder.open(dir)
-    // Another run may have made the CA while this one waited for the lock.
-    const ca = found ?? (existsSync(caCertificatePath(dir)) ? keepCa(options) : await createCa(options, folder, key))
-    return { ...ca, notices: [...ca.notices, ...protectKey(dir)], nodes: folder.nodes.length }
+  const { dir, csr } = options
+  const hasCa = (): boolean => existsSync(caCertificatePath(dir))
+  // All that can be refused is read, and all is asked, before anything is written.
+  if (hasCa()) keepCa(options)
+  else if (!csr) refuseWhileAwaited(dir)
+  const early = hasCa() ? undefined : await keyForNewCa(options)
+  const passphrase = await newPassphrase(options)
+  return inFolder(dir, async (folder) => {
+    // Another run may have made the CA, or its key, while this one waited for the lock.
+    if (!hasCa() && !csr) refuseWhileAwaited(dir)
+    const signing = hasCa() ? undefined : (early ?? (await keyForNewCa(options)))
+    const willEncrypt = passphrase !== undefined || signing?.passphrase !== undefined
+    const reason = csr && !hasCa() ? REASONS.company : willEncrypt ? REASONS.encrypted : undefined
+    const sharing = await settleSharing(folder, reason, options.keyOnControlPlanes)
+    if (passphrase !== undefined && existsSync(caKeyPath(dir))) encryptInPlace(dir, passphrase)
+    const ca = hasCa() ? keepCa(options) : await createCa(options, folder, signing?.key, passphrase)
+    return {
+      ...ca,
+      encrypted: ca.encrypted || willEncrypt,
+      keyOnControlPlanes: sharesKey(folder, ca.encrypted || willEncrypt),
+      notices: [...ca.notices, ...sharing, ...protectKey(dir)],
+      nodes: folder.nodes.length,
+    }
   })
 }
 
-async function keyForNewCa({ dir, keyFile }: InitOptions): Promise<KeyObject | undefined> {
-  const left = await keyInFolder(dir)
-  if (!keyFile) return left
-  const { key: given } = await readCaKey(dir, keyFile)
-  if (!left || isSameKey(left, given)) return given
-  const cause = printable(`${caKeyPath(dir)} holds a different key from ${keyFile}`)
-  throw new InputError('ca-key-mismatch', cause, 'Move that file aside, or leave out --ca-key-file.')
-}
-
-/** A key with no certificate is what a killed run leaves, or else somebody's only copy. */
-async function keyInFolder(dir: string): Promise<KeyObject | undefined> {
-  return existsSync(caKeyPath(dir)) ? (await readCaKey(dir, undefined)).key : undefined
-}
-
-function makeFolder(dir: string): void {
-  try {
-    mkdirSync(dirname(caKeyPath(dir)), { recursive: true })
-  } catch (cause) {
-    const hint = 'Give --dir a folder that you can write to.'
-    throw new InputError('bad-folder', printable(`cannot make the cluster folder: ${messageOf(cause)}`), hint, {
-      cause,
-    })
+async function keyForNewCa({ dir, keyFile, prompter }: InitOptions): Promise<SigningKey | undefined> {
+  // A key with no certificate is what a killed run leaves, or else somebody's only copy.
+  const left = existsSync(caKeyPath(dir)) ? await readCaKey(dir, undefined, prompter) : undefined
+  const given = keyFile ? await readCaKey(dir, keyFile, prompter) : undefined
+  if (left && given && !isSameKey(left.key, given.key)) {
+    const cause = printable(`${caKeyPath(dir)} holds a different key from ${keyFile}`)
+    throw new InputError('ca-key-mismatch', cause, 'Move that file aside, or leave out --ca-key-file.')
   }
+  const signing = given ?? left
+  if (existsSync(caRequestPath(dir)) && !(signing && isRequestFor(readPemFile(caRequestPath(dir)), signing.key))) {
+    const cause = `${printable(caRequestPath(dir))} was made with a key that is not at hand`
+    throw new InputError('no-ca-key', cause, 'Give that key with --ca-key-file, or delete the request to start afresh.')
+  }
+  return signing
 }
 
-function keepCa({ dir, keyFile, keyType, lifetimeMs }: InitOptions): Ca {
+/** Undefined unless there is, or will be, a plain key to encrypt. */
+async function newPassphrase({ dir, encrypt, keyFile, prompter }: InitOptions): Promise<string | undefined> {
+  if (!encrypt) return undefined
+  if (existsSync(caKeyPath(dir))) return peekCaKey(dir, undefined).encrypted ? undefined : askNewPassphrase(prompter)
+  if (keyFile || existsSync(caCertificatePath(dir))) throw nothingToEncrypt()
+  return askNewPassphrase(prompter)
+}
+
+function encryptInPlace(dir: string, passphrase: string): void {
+  const { key, encrypted } = peekCaKey(dir, undefined)
+  if (key && !encrypted) writeDurably(caKeyPath(dir), keyFileText(key, passphrase), 0o600)
+}
+
+function keepCa({ dir, keyFile, keyType, lifetimeMs, csr }: InitOptions): Ca {
   const [certificate] = readBundle(dir)
   const problem = caProblem(dir, certificate)
   if (problem) throw problem
   const hasKey = Boolean(keyFile) || existsSync(caKeyPath(dir))
-  if (hasKey) checkCaKey(dir, keyFile, certificate)
+  const encrypted = hasKey && checkCaKey(dir, keyFile, certificate) === 'encrypted'
   const notices = []
   if (!hasKey)
     notices.push('The CA key is not in this folder, as in any fresh clone. To sign, give it with --ca-key-file.')
-  if (keyType || lifetimeMs) notices.push('--key-type and --lifetime apply to a new CA only.')
-  return { certificate, created: false, hasKey, notices }
+  if (keyType || lifetimeMs || csr) notices.push('--key-type, --lifetime and --csr apply to a new CA only.')
+  return { certificate, created: false, hasKey, encrypted, notices }
 }
 
-async function createCa(options: InitOptions, folder: ClusterFolder, given: KeyObject | undefined): Promise<Ca> {
-  const { dir, keyType, lifetimeMs } = options
-  const left = await keyInFolder(dir)
-  const key = given ?? left ?? (await generateKey(keyType ?? 'p256'))
+async function createCa(
+  { dir, keyType, lifetimeMs, csr }: InitOptions,
+  folder: ClusterFolder,
+  known: KeyObject | undefined,
+  passphrase: string | undefined,
+): Promise<Ca> {
+  const ca = { certificate: undefined, created: true, hasKey: true, encrypted: false }
+  if (existsSync(caRequestPath(dir))) return { ...ca, created: false, notices: [] }
+  const left = existsSync(caKeyPath(dir))
+  const key = known ?? (await generateKey(keyType ?? 'p256'))
   const nodes = folder.nodes.length
   // OpenSSL confuses two CAs of one name if the older has no key identifier.
   const hadCa = nodes > 0 || folder.ledger.issuers().size > 0
   const name = hadCa ? `${CA_NAME}@${Math.floor(Date.now() / SECOND)}` : CA_NAME
-  const certificate = makeCa(key, { name, lifetimeMs })
+  const certificate = csr ? undefined : makeCa(key, { name, lifetimeMs })
   // The key first: from it alone, the next run can finish.
-  if (!given && !left) writeDurably(caKeyPath(dir), keyToPem(key), 0o600)
-  writeDurably(caCertificatePath(dir), certificate.pem, 0o644)
+  if (!known) writeDurably(caKeyPath(dir), keyFileText(key, passphrase), 0o600)
+  // An earlier CA's chain must not follow this one's leaves.
+  rmSync(caChainPath(dir), { force: true })
+  if (certificate) writeDurably(caCertificatePath(dir), certificate.pem)
+  else writeDurably(caRequestPath(dir), makeCaRequest(key, name))
 
   const notices = []
   if (left) notices.push('pki/kubelet-ca.key was here without its certificate. The new CA uses that key.')
-  else if (given) notices.push('The key is not copied into the folder. To sign, give it with --ca-key-file.')
-  if (keyType && (given || left)) notices.push('--key-type applies to a new key only.')
+  else if (known) notices.push('The key is not copied into the folder. To sign, give it with --ca-key-file.')
+  if (keyType && known) notices.push('--key-type applies to a new key only.')
   if (nodes > 0) {
     notices.push(
       `This folder has ${plural(nodes, 'node')} but had no CA certificate. Nothing that an earlier CA signed verifies against the new one.`,
       'If you can still restore the earlier pki/kubelet-ca.crt and its key, do that. If not, rotate every node and give clients the new CA.',
     )
   }
-  return { certificate, created: true, hasKey: true, notices }
-}
-
-/** A key that came by copy or from git is often readable by everyone. */
-function protectKey(dir: string): string[] {
-  try {
-    if ((statSync(caKeyPath(dir)).mode & 0o077) === 0) return []
-    chmodSync(caKeyPath(dir), 0o600)
-    return ['Other users could read pki/kubelet-ca.key. Its mode is now 0600.']
-  } catch (error) {
-    return codeOf(error) === 'ENOENT'
-      ? []
-      : ['Other users can read pki/kubelet-ca.key, and its mode cannot be changed.']
-  }
+  return { ...ca, certificate, notices }
 }

@@ -47,11 +47,14 @@ export function makeCa(
   key: KeyObject,
   { name = CA_NAME, lifetimeMs = CA_LIFETIME, now = new Date() } = {},
 ): Certificate {
-  const extensions = [
+  return sign({ subject: subjectOf(['CN', name]), key, extensions: caExtensions(), lifetimeMs, now })
+}
+
+export function caExtensions(): der.Element[] {
+  return [
     critical(EXTENSION.basicConstraints, der.sequence(der.TRUE, der.unsigned(Buffer.of(1)))),
     keyUsage(KEY_USAGE.digitalSignature | KEY_USAGE.keyCertSign | KEY_USAGE.crlSign),
   ]
-  return sign({ subject: subjectOf(['CN', name]), key, extensions, lifetimeMs, now })
 }
 
 /**

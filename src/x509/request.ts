@@ -1,20 +1,38 @@
 import { createPublicKey, type KeyObject } from 'node:crypto'
 import { CertletError, messageOf } from '../errors.js'
 import * as der from './der.js'
+import { caExtensions } from './issue.js'
 import { decodePem, encodePem } from './pem.js'
 import { commonKeyOf, keyInfoOf } from './public-key.js'
 import { isSignedBy, seal, unseal } from './signature.js'
 import { subjectOf } from './subject.js'
 
 const LABEL = 'CERTIFICATE REQUEST'
+const EXTENSION_REQUEST = '1.2.840.113549.1.9.14'
 
-/** A CSR in PEM. It asks for no names: the signer chooses them. */
-export function makeRequest(key: KeyObject): string {
-  const body = der.sequence(der.unsigned(Buffer.of(0)), subjectOf(['CN', 'kubelet']), keyInfoOf(key), der.tagged(0, []))
+function signedRequest(key: KeyObject, name: string, attributes: der.Element[]): string {
+  const version = der.unsigned(Buffer.of(0))
+  const body = der.sequence(version, subjectOf(['CN', name]), keyInfoOf(key), der.tagged(0, attributes))
   return encodePem(
     LABEL,
     seal(key, () => body),
   )
+}
+
+/** A CSR in PEM. It asks for no names: the signer chooses them. */
+export const makeRequest = (key: KeyObject): string => signedRequest(key, 'kubelet', [])
+
+/** A CSR in PEM that asks to be a CA. */
+export function makeCaRequest(key: KeyObject, name: string): string {
+  return signedRequest(key, name, [der.sequence(der.oid(EXTENSION_REQUEST), der.set(der.sequence(...caExtensions())))])
+}
+
+export function isRequestFor(pem: string, key: KeyObject): boolean {
+  try {
+    return decodePem(LABEL, pem).some((bytes) => isSignedBy(unseal(bytes), key))
+  } catch {
+    return false
+  }
 }
 
 /** The key of a CSR whose sender has shown that it holds that key. Nothing else in a request is believed. */

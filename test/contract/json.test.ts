@@ -29,6 +29,7 @@ test('the JSON fields of real runs are as recorded', async () => {
 
   await run('node list', '--no-such-flag', { status: 2, key: 'any refusal' })
   await run('pki init')
+  await run('pki import', 'pki/kubelet-ca.crt')
   await run('pki show')
   await run('pki export')
   await run('pki backup', 'backup.age')

@@ -1,0 +1,86 @@
+import { Args, Flags } from '@oclif/core'
+import { caCertificatePath } from '../../src/cluster/ca-store.js'
+import { InputError } from '../../src/errors.js'
+import { readFiles, readFromNode } from '../../src/operations/ca-sources.js'
+import { importCa } from '../../src/operations/import-ca.js'
+import { summarizeCa } from '../../src/operations/show.js'
+import { caFacts, caText, commandIn, keepingFlags } from '../../src/ui/ca.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { caKeyFileFlag } from '../../src/ui/flags.js'
+import { kubeFlags } from '../../src/ui/kube-flags.js'
+import { givenFields, loginFlags, nodeFlags } from '../../src/ui/node-flags.js'
+import { terminalPrompter } from '../../src/ui/prompt.js'
+import { reachFlags, timeoutOf } from '../../src/ui/run-flags.js'
+import { parseName } from '../../src/x509/names.js'
+
+const VERBS = { imported: 'Imported', renewed: 'Renewed', updated: 'Updated the files of', unchanged: 'Kept' }
+
+export default class PkiImport extends CertletCommand {
+  static override summary = 'Take the kubelet CA from files, or recover it from a control plane.'
+  static override description =
+    'Reads PEM, DER, PKCS#7 and PKCS#12: the certificate, its key and its chain, in any order and in one file or ' +
+    'several. It never replaces a different CA, but may supply the key or a renewed certificate of the present one. ' +
+    "A file's passphrase comes from CERTLET_IMPORT_PASSPHRASE, CERTLET_PASSPHRASE or a prompt."
+  static override examples = [
+    '<%= config.bin %> pki import ca.crt ca.key',
+    '<%= config.bin %> pki import company-kubelet-ca.pfx --encrypt',
+    { description: 'After pki init --csr:', command: '<%= config.bin %> pki import signed.crt chain.pem' },
+    { description: 'After losing the folder:', command: '<%= config.bin %> pki import --from-node cp-1 --user ops' },
+  ]
+  static override strict = false
+  static override args = {
+    file: Args.string({ ignoreStdin: true, description: 'One or more files; - is standard input.' }),
+  }
+  static override flags = {
+    ...keepingFlags,
+    'ca-key-file': caKeyFileFlag,
+    'from-node': Flags.string({
+      summary: 'Read the CA from this control plane: a recorded node, or a host.',
+      helpValue: 'NAME',
+      helpGroup: 'NODE',
+    }),
+    target: nodeFlags.target,
+    ...loginFlags,
+    'pki-dir': nodeFlags['pki-dir'],
+    ...reachFlags,
+    ...kubeFlags,
+  }
+
+  protected async report(): Promise<Report> {
+    const { argv, flags } = await this.parse(PkiImport)
+    const { dir, 'from-node': from } = flags
+    const login = givenFields(flags, dir)
+    if (from === undefined ? argv.length === 0 || Object.keys(login).length > 0 : argv.length > 0) {
+      throw new InputError(
+        'usage',
+        'pki import takes either files, or --from-node with its login',
+        'See certlet pki import --help.',
+      )
+    }
+    const prompter = terminalPrompter((ask) => ask())
+    const offer = await (from === undefined
+      ? readFiles(argv.map(String), prompter)
+      : readFromNode(dir, parseName(from, '--from-node'), login, {
+          timeoutMs: timeoutOf(flags.timeout),
+          acceptNewHostKey: flags['accept-new-host-key'] === true,
+          readOnly: false,
+          prompter,
+        }))
+    const { certificate, chain, nodes, ...result } = await importCa(offer, {
+      dir,
+      keyFile: flags['ca-key-file'],
+      encrypt: flags.encrypt === true,
+      keyOnControlPlanes: flags['key-on-control-planes'],
+      kube: { kubeconfig: flags.kubeconfig, context: flags.context },
+      prompter,
+    })
+    const first = from === undefined ? 'node bootstrap NAME --target ADDRESS' : 'node import --from-cluster'
+    const next = commandIn(dir, nodes === 0 ? first : `certs ${result.outcome === 'renewed' ? 'rotate' : 'status'}`)
+    const file = caCertificatePath(dir)
+    const done = `${VERBS[result.outcome]} the kubelet CA in ${file}: ${caFacts(certificate)}`
+    return {
+      json: { ...result, ca: summarizeCa(certificate), chain: chain.map(summarizeCa), file, next },
+      text: caText(done, result.notices, next),
+    }
+  }
+}

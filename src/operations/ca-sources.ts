@@ -1,0 +1,117 @@
+// Where a CA that is imported comes from: files, or a control plane.
+import { existsSync } from 'node:fs'
+import { join } from 'node:path'
+import { looksLikeKey } from '../cluster/ca-store.js'
+import { CONFIG } from '../cluster/config-file.js'
+import { ClusterFolder, endpointIn } from '../cluster/folder.js'
+import type { NodeSpec } from '../cluster/model.js'
+import { PASSPHRASE_VARIABLE, unlock } from '../cluster/passphrase.js'
+import { readSmallFile } from '../cluster/pem-file.js'
+import { checkNode, toSettings } from '../cluster/schema.js'
+import { CertletError, codeOf, InputError, messageOf } from '../errors.js'
+import { RemoteNode } from '../node/remote-node.js'
+import { badReply } from '../node/reply.js'
+import { printable, shorten } from '../text.js'
+import { createConnector } from '../transport/connector.js'
+import type { ConnectorOptions, Prompter } from '../transport/transport.js'
+import { type Certificate, matchesKey } from '../x509/certificate.js'
+import { readMaterial } from '../x509/material.js'
+import type { Material } from '../x509/pkcs12.js'
+
+const IMPORT_VARIABLE = 'CERTLET_IMPORT_PASSPHRASE'
+const MAX_ITEMS = 100
+
+export interface Offer extends Material {
+  /** Certificates that may complete the chain, but are not the CA. */
+  issuers?: Certificate[]
+  /** Whether the key came under a passphrase. */
+  encrypted: boolean
+}
+
+export async function readFiles(paths: readonly string[], prompter: Prompter | undefined): Promise<Offer> {
+  const offers: Offer[] = []
+  for (const path of paths) offers.push(await readFile(path === '-' ? '/dev/stdin' : path, prompter))
+  return {
+    certificates: offers.flatMap(({ certificates }) => certificates),
+    keys: offers.flatMap(({ keys }) => keys),
+    encrypted: offers.some(({ encrypted, keys }) => encrypted && keys.length > 0),
+  }
+}
+
+async function readFile(path: string, prompter: Prompter | undefined): Promise<Offer> {
+  if (looksLikeKey(path)) {
+    throw new InputError(
+      'bad-ca-file',
+      'pki import takes paths, not the text of a key',
+      'Pipe it in, and give - as the path.',
+    )
+  }
+  const what = printable(shorten(path))
+  const open = (passphrase: string): Offer => {
+    try {
+      const { certificates, keys } = readMaterial(readSmallFile(path), passphrase)
+      if (certificates.length + keys.length > MAX_ITEMS)
+        throw new Error(`it holds over ${MAX_ITEMS} certificates and keys`)
+      return { certificates, keys, encrypted: passphrase !== '' }
+    } catch (cause) {
+      if (codeOf(cause) === 'wrong-passphrase') {
+        const hint = `Check it. ${IMPORT_VARIABLE} gives one for this file alone. If it is right, the file is damaged.`
+        throw new InputError('wrong-passphrase', `the passphrase does not open ${what}`, hint)
+      }
+      const why = codeOf(cause) === 'ENOENT' ? 'there is no such file' : printable(shorten(messageOf(cause)))
+      const hint = "Give the CA's certificate and key as PEM, DER or PKCS#12."
+      throw new InputError('bad-ca-file', `cannot import ${what}: ${why}`, hint, { cause })
+    }
+  }
+  try {
+    return open('')
+  } catch (error) {
+    if (codeOf(error) !== 'wrong-passphrase') throw error
+  }
+  const given = process.env[IMPORT_VARIABLE] || process.env[PASSPHRASE_VARIABLE]
+  return given ? open(given) : unlock(prompter, { variable: PASSPHRASE_VARIABLE, what }, open)
+}
+
+/** `name` is a recorded node, whose entry and pin then apply, or else a host. The folder need not exist. */
+export async function readFromNode(
+  dir: string,
+  name: string,
+  given: Partial<NodeSpec>,
+  options: ConnectorOptions,
+): Promise<Offer> {
+  const folder = existsSync(join(dir, CONFIG)) ? ClusterFolder.open(dir) : undefined
+  const known = folder?.find(name)
+  const spec = checkNode({ name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...known, ...given })
+  const defaults = toSettings(undefined)
+  const settings = folder?.settingsOf(spec) ?? { ...defaults, pkiDir: spec.pkiDir ?? defaults.pkiDir }
+  const connector = createConnector(options)
+  try {
+    const connect = () => connector.connect(endpointIn(dir, spec), known && folder?.memory.get(known.name).pin)
+    const node = await RemoteNode.open(spec, settings, { connect, timeoutMs: options.timeoutMs, leaseMs: 0 })
+    node.requirePrivateInput('the CA key', 'Reach the node over SSH.')
+    return await fetchCopy(node)
+  } finally {
+    await connector.close()
+  }
+}
+
+async function fetchCopy(node: RemoteNode): Promise<Offer> {
+  const reply = await node.runAgainIfDropped('say_ca_copy')
+  const text = reply.text('ca-key')
+  if (text === undefined) {
+    const hint = 'Try another control plane. Workers never have it, nor does any node if caKeyOnControlPlanes is false.'
+    throw new CertletError('no-ca-key', `${node.spec.name} has no kubelet-ca.key in ${node.settings.pkiDir}`, hint)
+  }
+  let keys: Material['keys']
+  try {
+    keys = readMaterial(Buffer.from(text), '').keys
+  } catch {
+    throw badReply('its kubelet-ca.key is damaged or encrypted')
+  }
+  const certificates = reply.certificates('ca-bundle').slice(0, MAX_ITEMS)
+  if (!certificates.some((ca) => keys.some((key) => matchesKey(ca, key)))) {
+    const cause = `the kubelet-ca.key of ${node.spec.name} does not belong to its kubelet-ca.crt`
+    throw new CertletError('ca-key-mismatch', cause, 'Try another control plane.')
+  }
+  return { certificates, keys, issuers: reply.certificates('chain').slice(1, MAX_ITEMS), encrypted: false }
+}
