@@ -50,7 +50,6 @@ export default class TrustApply extends CertletCommand {
     const dryRun = flags['dry-run'] === true
     const { firstExpiry: first } = report
     const closing = [
-      'Kubelets are verified from now on.',
       ...(first ? [`The first certificate expires on ${day(first.notAfter)} (${first.node}).`] : []),
       'Renew in time: certlet certs rotate --if-needed',
       'Every future node needs a certificate before it joins: certlet node bootstrap NAME',

@@ -28,7 +28,7 @@ export default class TrustRemove extends CertletCommand {
     const errors = report.errors.map(({ code, message, hint }) => ({ code, message, hint }))
     for (const { message, hint } of errors) process.stderr.write(`${errorLines(message, hint)}\n`)
     const failed = errors.length > 0
-    const closing = failed ? 'Not everything was put back.' : 'Nothing of "trust apply" is left in effect.'
+    const closing = failed ? 'Not everything was put back.' : 'Done. Kubelets keep their certificates.'
     return { json: { ...trustJson(report, dryRun), errors }, text: trustText(report, dryRun, [closing]), failed }
   }
 }

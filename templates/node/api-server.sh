@@ -52,6 +52,8 @@ say_manifest() {
   # The kubelet runs every file here but dotfiles, whatever its name ends in.
   for file in "${manifest%/*}"/*; do
     [ "$file" != "$manifest" ] && [ -f "$file" ] || continue
+    # A load balancer's pod may use the name too, for a port.
+    grep -Eq -e '--(etcd-servers|client-ca-file)' "$file" || continue
     if grep -Eq "name\"?: *[\"']?kube-apiserver([\"',[:space:]]|\$)" "$file"; then say rival "${file#"$root"}"; fi
   done
 }

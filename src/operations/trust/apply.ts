@@ -16,6 +16,7 @@ import {
   survey,
   warnOfOutage,
 } from './control-planes.js'
+import { awaitMirrorPods } from './mirror-pods.js'
 import { checkKubelets, describeFailing, type Expiry, notReady, unrecordedControlPlanes } from './readiness.js'
 import { type StepResult, takeSteps } from './steps.js'
 
@@ -81,6 +82,7 @@ export async function applyTrust(run: Run, options: TrustOptions = {}): Promise<
     clients = await planClients()
   }
   const steps = await takeSteps(run, clients.steps)
+  await awaitMirrorPods(run, planes)
   return { apiServers, steps, notices: [...notices, ...clients.notices], firstExpiry: readiness.passing[0] }
 }
 
