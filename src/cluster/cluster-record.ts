@@ -1,12 +1,10 @@
-import { mkdirSync, readFileSync } from 'node:fs'
+import { mkdirSync } from 'node:fs'
 import { join } from 'node:path'
 import * as z from 'zod/mini'
-import { codeOf, InputError } from '../errors.js'
-import { decodeText } from '../text.js'
 import { isCidr } from '../x509/names.js'
 import { writeDurably, writeFailure } from './durable.js'
-import { CONFLICT_MARKER, mergeConflict, refuseNewerFormat, unreadable } from './format.js'
 import { STATE } from './log.js'
+import { readStateFile } from './state-file.js'
 
 /** Which cluster a folder belongs to, and what the SAN policy must know of it while its API is down. */
 export interface ClusterRecord {
@@ -27,29 +25,9 @@ const schema = z.object({
 })
 
 export function readClusterRecord(dir: string): ClusterRecord | undefined {
-  const path = join(dir, CLUSTER_RECORD)
-  let text: string
-  try {
-    text = decodeText(readFileSync(path))
-  } catch (error) {
-    if (codeOf(error) === 'ENOENT') return undefined
-    throw unreadable(path, error)
-  }
-  if (CONFLICT_MARKER.test(text)) throw mergeConflict(path, 'Keep one side, and delete the markers.')
-  const found = parseJson(text)
-  refuseNewerFormat(path, found?.version, VERSION)
-  const { data } = z.safeParse(schema, found)
-  if (data) return { uid: data.uid, apiEndpoint: data.apiEndpoint, serviceRanges: data.serviceRanges }
-  const hint = 'Restore it from git, or delete it and run: certlet node import --from-cluster'
-  throw new InputError('bad-state', `${path} is damaged`, hint)
-}
-
-function parseJson(text: string): { version?: unknown } | null {
-  try {
-    return JSON.parse(text)
-  } catch {
-    return null
-  }
+  const repair = 'Restore it from git, or delete it and run: certlet node import --from-cluster'
+  const data = readStateFile(join(dir, CLUSTER_RECORD), VERSION, schema, repair)
+  return data && { uid: data.uid, apiEndpoint: data.apiEndpoint, serviceRanges: data.serviceRanges }
 }
 
 /** The caller holds the folder's lock. */
