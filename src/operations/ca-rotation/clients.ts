@@ -7,10 +7,11 @@ import type { TrustReport } from '../trust/apply.js'
 /** Whether `trust apply` has put the API servers and metrics-server into certlet's care. */
 export const hasClients = (run: Run): boolean => readTrustRecord(run.folder.dir) !== undefined
 
-export function requireCluster(run: Run): void {
+/** Once something has changed, the lack is a failure, and no longer bad input. */
+export function requireCluster(run: Run, Failure: typeof CertletError = InputError): void {
   if (run.cluster || !hasClients(run)) return
-  throw new InputError(
-    'no-cluster',
+  throw new Failure(
+    'no-kubeconfig',
     'trust apply has run, so the API servers must follow the bundle, and Kubernetes cannot be asked',
     'Give a kubeconfig that works with --kubeconfig, and run the command again.',
   )
@@ -19,7 +20,7 @@ export function requireCluster(run: Run): void {
 /** Brings the clients to the folder's bundle. One that has it already is not restarted. */
 export async function updateClients(run: Run, force: boolean): Promise<TrustReport> {
   if (!hasClients(run)) return { apiServers: [], steps: [], notices: [] }
-  requireCluster(run)
+  requireCluster(run, CertletError)
   const { applyTrust } = await import('../trust/apply.js')
   return applyTrust(run, { force })
 }

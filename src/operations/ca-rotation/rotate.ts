@@ -3,11 +3,11 @@ import { InputError } from '../../errors.js'
 import { day, listed, printable } from '../../text.js'
 import { describeKey } from '../../x509/keys.js'
 import type { Run } from '../run.js'
-import { selectNodes } from '../select.js'
+import { type Selection, selectNodes } from '../select.js'
 import { laggingClients, refuseLaggingClients, requireCluster } from './clients.js'
 import { forewarning, standingOf, whereKept, whyNoCrossCertificate } from './describe.js'
 import { retire } from './finish.js'
-import { type ReissueOptions, survey } from './nodes.js'
+import { type ReissueOptions, refuseWhileNeeded, survey } from './nodes.js'
 import { type RotationReport, Stages } from './stages.js'
 import { makeSuccessor, type SuccessorOptions } from './successor.js'
 
@@ -36,9 +36,7 @@ export async function rotateCa(run: Run, options: CaRotateOptions): Promise<Rota
   }
   const { rotation, saveKey } = await makeSuccessor(run, course.history, options)
   if (hasOverlap(rotation)) requireCluster(run)
-  else if (!options.restart) {
-    throw new InputError('usage', `--no-restart would leave kubelets on the ${rotation.path} CA`, 'Leave it out.')
-  }
+  refuseNoRestart(rotation, options)
   const warning = forewarning(rotation)
   if (warning) run.options.progress.warn(warning)
   if (run.options.readOnly) return preview(stages, rotation, describeNewCa(rotation, options))
@@ -53,6 +51,7 @@ async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): 
   if (isAborting(rotation)) {
     throw new InputError('rotation-aborting', 'an abort is under way', `Complete it: ${standingOf(rotation).next}`)
   }
+  refuseNoRestart(rotation, options)
   const cleared = rotation.stage === 'waiting' && options.clientsReady
   if (cleared) await refuseLaggingClients(run)
   if (run.options.readOnly) return preview(stages, cleared ? { ...rotation, stage: 'reissuing' } : rotation)
@@ -79,12 +78,7 @@ async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): 
   if (rotation.stage !== 'overlap') rotation = await course.enter(rotation, 'reissuing')
   const complete = await stages.reissue(keyFile)
   if (stages.stopped) return stages.report()
-  if (!hasOverlap(rotation)) {
-    if (complete) return retire(stages, rotation)
-    // The nodes that did change are rejected until the clients follow.
-    if (options.names.length === 0 && options.role === undefined) await stages.updateClients(true)
-    return stages.report()
-  }
+  if (!hasOverlap(rotation)) return dropAtOnce(stages, rotation, complete, options)
   const resumed = found.stage === 'reissuing' || found.stage === 'overlap'
   if (resumed && run.cluster && (await laggingClients(run)).length > 0) await stages.updateClients(true)
   notices.push(...whereKept(run.folder.dir, 'old', rotation.from))
@@ -95,6 +89,26 @@ async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): 
     )
   }
   return stages.report()
+}
+
+async function dropAtOnce(
+  stages: Stages,
+  rotation: Rotation,
+  complete: boolean,
+  { names, role }: Selection,
+): Promise<RotationReport> {
+  const old = rotation.from.certificate
+  // A half-done upgrade holds back a restart without being a failure.
+  if (complete && (await survey(stages.run, old)).dependent.length === 0) return retire(stages, rotation)
+  // The nodes that did change are rejected until the clients follow.
+  if (names.length === 0 && role === undefined) await stages.updateClients(true)
+  if (complete) await refuseWhileNeeded(stages.run, old, 'certlet pki rotate --force')
+  return stages.report()
+}
+
+function refuseNoRestart(rotation: Rotation, { restart }: CaRotateOptions): void {
+  if (restart || hasOverlap(rotation)) return
+  throw new InputError('usage', `--no-restart would leave kubelets on the ${rotation.path} CA`, 'Leave it out.')
 }
 
 function describeNewCa({ to, path }: Rotation, { newKeyFile }: CaRotateOptions): string {

@@ -1,0 +1,64 @@
+import { X509Certificate } from 'node:crypto'
+import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { connect } from 'node:tls'
+import { onTestFinished } from 'vitest'
+import { cluster, onNode } from './cluster.js'
+
+/** Sandbox nodes that serve leaves of the folder's CA, or of `ca`. The first is a control plane. */
+export async function servedCluster(count, ca = undefined) {
+  const scene = await cluster(count)
+  const { certlet, nodes } = scene
+  if (ca) adopt(certlet, ca)
+  // One at a time, so that the inventory's order is known.
+  for (const node of nodes) await scene.join(node, node === scene.node ? '--role control-plane' : '')
+  return { ...scene, oldCa: certlet.read('pki/kubelet-ca.crt'), oldKey: certlet.read('pki/kubelet-ca.key') }
+}
+
+export function adopt(certlet, { pem, key }) {
+  rmSync(join(certlet.dir, 'pki/kubelet-ca.key'))
+  writeFileSync(join(certlet.dir, 'pki/kubelet-ca.crt'), pem)
+  writeFileSync(join(certlet.dir, 'pki/kubelet-ca.key'), key, { mode: 0o600 })
+}
+
+export const readOn = (node, file) => readFileSync(onNode(node, file), 'utf8')
+export const apiBundle = (node) => readFileSync(join(node.root, 'etc/kubernetes/pki/kubelet-ca.crt'), 'utf8')
+export const certificatesIn = (pem) =>
+  pem.match(/-----BEGIN CERT[^-]*-----[^-]*-----END[^\n]*\n/g).map((block) => new X509Certificate(block))
+
+export function stageOf({ dir }) {
+  const path = join(dir, 'state/ca-rotation.json')
+  return existsSync(path) ? JSON.parse(readFileSync(path, 'utf8')).rotation?.stage : undefined
+}
+
+/** How a client that trusts only `ca` fares: "ok", "away", or OpenSSL's reason for rejecting the certificate. */
+export function dial({ kubeletPort: port }, ca) {
+  return new Promise((resolve) => {
+    const socket = connect({ host: '127.0.0.1', port, ca, rejectUnauthorized: false }, () => {
+      resolve(socket.authorized ? 'ok' : String(socket.authorizationError))
+      socket.destroy()
+    })
+    socket.on('error', () => resolve('away'))
+    socket.on('close', () => resolve('away'))
+  })
+}
+
+/** Dials every kubelet every 50 ms. What it returns ends that, and gives each kind of result that was seen. */
+export function keepDialling(nodes, trusted) {
+  const seen = new Set()
+  let going = true
+  const loops = nodes.map(async (node) => {
+    while (going) {
+      const [result] = await Promise.all([dial(node, trusted()), sleep(50)])
+      if (result !== 'away') seen.add(result)
+    }
+  })
+  const stop = async () => {
+    going = false
+    await Promise.all(loops)
+    return [...seen]
+  }
+  onTestFinished(stop)
+  return stop
+}
