@@ -1,12 +1,9 @@
-import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import * as z from 'zod/mini'
-import { codeOf, InputError } from '../errors.js'
-import { decodeText } from '../text.js'
 import { type Certificate, parseCertificates, toPem } from '../x509/certificate.js'
 import { writeDurably } from './durable.js'
-import { CONFLICT_MARKER, mergeConflict, refuseNewerFormat, unreadable } from './format.js'
 import { STATE } from './log.js'
+import { readStateFile } from './state-file.js'
 
 export const CA_ROTATION = `${STATE}/ca-rotation.json`
 const VERSION = 1
@@ -49,14 +46,22 @@ export interface CaHistory {
   ended?: 'finished' | 'aborted' | undefined
 }
 
-const certificates = z.pipe(z.string(), z.transform(parseCertificates))
+function parseIfWhole(pem: string): Certificate[] | undefined {
+  try {
+    return parseCertificates(pem)
+  } catch {
+    return undefined
+  }
+}
+
+const whole = z.string().check(z.refine((pem) => parseIfWhole(pem) !== undefined))
+const certificates = z.pipe(whole, z.transform(parseCertificates))
 const certificate = z.pipe(
-  z.string(),
-  z.transform((pem) => {
-    const [first] = parseCertificates(pem)
-    if (!first) throw new Error('a certificate is missing')
-    return first
-  }),
+  z.pipe(
+    certificates,
+    z.transform((list): Certificate | undefined => list[0]),
+  ),
+  z.custom<Certificate>((first) => first !== undefined),
 )
 const knownCa = z.object({ certificate, key: z.enum(KEY_PLACES) })
 const schema = z.object({
@@ -66,7 +71,7 @@ const schema = z.object({
     z.object({
       stage: z.enum([...FORWARD, ...BACK]),
       path: z.enum(PATHS),
-      began: z.iso.datetime(),
+      began: z.iso.datetime({ offset: true }),
       from: knownCa,
       to: knownCa,
       fromChain: certificates,
@@ -87,24 +92,9 @@ export function knownCas({ earlier, rotation }: CaHistory): KnownCa[] {
 }
 
 export function readCaHistory(dir: string): CaHistory {
-  const path = join(dir, CA_ROTATION)
-  let text: string
-  try {
-    text = decodeText(readFileSync(path))
-  } catch (error) {
-    if (codeOf(error) === 'ENOENT') return { earlier: [] }
-    throw unreadable(path, error)
-  }
-  if (CONFLICT_MARKER.test(text)) throw mergeConflict(path, 'Keep the side that goes with pki/kubelet-ca.crt.')
-  try {
-    const found = JSON.parse(text)
-    refuseNewerFormat(path, found?.version, VERSION)
-    const { earlier, rotation, ended } = z.parse(schema, found)
-    return { earlier, rotation, ended }
-  } catch (cause) {
-    if (cause instanceof InputError) throw cause
-    throw new InputError('bad-state', `${path} is damaged`, 'Restore it from git or from a backup.', { cause })
-  }
+  const repair = 'Restore it from git or from a backup.'
+  const { earlier = [], rotation, ended } = readStateFile(join(dir, CA_ROTATION), VERSION, schema, repair) ?? {}
+  return { earlier, rotation, ended }
 }
 
 /** The caller holds the folder's lock. */

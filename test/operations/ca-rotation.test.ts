@@ -180,6 +180,17 @@ test("without the old key it takes --lost-key, and a control plane's copy surviv
   ).toBe(oldKey)
 })
 
+test('once trust is applied it needs Kubernetes, but a stolen CA leaves the kubelets without it', async () => {
+  const { certlet, node } = await servedCluster(1)
+  writeFileSync(join(certlet.dir, 'state/trust.json'), '{"version":1,"flagPath":"/etc/kubernetes/pki/kubelet-ca.crt"}')
+  expect([await refusal(certlet, 'pki rotate'), stageOf(certlet)]).toEqual([['no-kubeconfig', 2], undefined])
+  expect([await refusal(certlet, 'pki rotate --compromised'), stageOf(certlet)]).toEqual([
+    ['no-kubeconfig', 1],
+    'retiring',
+  ])
+  expect(await dial(node, certlet.read(BUNDLE))).toBe('ok')
+})
+
 test('a key that is kept elsewhere is followed by one that is kept elsewhere', async () => {
   const certlet = await initialised()
   const [old, fresh] = ['old', 'new'].map((name) => join(scratch(), name))
@@ -216,6 +227,7 @@ test('a CA that a company signed is not left unasked, and a newer or damaged rec
   for (const [text, code] of [
     ['{"version":2}', 'newer-format'],
     ['{"version":1,', 'bad-state'],
+    [certlet.read('state/ca-rotation.json').replace('MII', 'AAA'), 'bad-state'],
   ]) {
     writeFileSync(join(certlet.dir, 'state/ca-rotation.json'), text)
     expect(await refusal(certlet, 'pki rotate')).toEqual([code, 2])
