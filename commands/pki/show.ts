@@ -11,6 +11,7 @@ import type { Certificate } from '../../src/x509/certificate.js'
 const KEY_TEXT: Record<KeyStatus, Cell> = {
   matches: 'here, and matches',
   encrypted: 'here, encrypted',
+  vault: 'in Vault',
   missing: 'not here; to sign, give it with --ca-key-file',
   mismatched: { text: 'does not match', paint: stdoutColour.red },
   unusable: { text: 'cannot be used', paint: stdoutColour.red },

@@ -121,7 +121,9 @@ function keepCa({ dir, keyFile, keyType, lifetimeMs, csr }: InitOptions): Ca {
   const encrypted = hasKey && checkCaKey(dir, keyFile, certificate) === 'encrypted'
   const notices = []
   if (!hasKey)
-    notices.push('The CA key is not in this folder, as in any fresh clone. To sign, give it with --ca-key-file.')
+    notices.push(
+      'The CA key is not in this folder, as in any fresh clone. To sign, give it with --ca-key-file, unless Vault signs.',
+    )
   if (keyType || lifetimeMs || csr) notices.push('--key-type, --lifetime and --csr apply to a new CA only.')
   return { certificate, created: false, hasKey, encrypted, notices }
 }

@@ -7,7 +7,7 @@ import type { Certificate } from '../x509/certificate.js'
 import { describeKey } from '../x509/keys.js'
 import { type Standing, standingOf } from './ca-rotation/describe.js'
 
-export type KeyStatus = 'matches' | 'encrypted' | 'missing' | 'mismatched' | 'unusable'
+export type KeyStatus = 'matches' | 'encrypted' | 'vault' | 'missing' | 'mismatched' | 'unusable'
 
 export interface CaSummary {
   subject: string
@@ -45,7 +45,7 @@ export function summarizeCa(certificate: Certificate): CaSummary {
 export function showPki(dir: string, keyFile: string | undefined): PkiState {
   const [certificate, ...others] = readBundle(dir)
   const folder = ClusterFolder.open(dir)
-  const [keyStatus, keyProblem] = checkKey(dir, keyFile, certificate)
+  const [keyStatus, keyProblem] = folder.settings.vault ? (['vault'] as const) : checkKey(dir, keyFile, certificate)
   const { rotation } = readCaHistory(dir)
   return {
     rotation: rotation && standingOf(rotation),

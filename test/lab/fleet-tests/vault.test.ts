@@ -40,6 +40,7 @@ test('the main job runs by token and by AppRole, with the CA key on no disk', as
     certlet.ok(`node bootstrap ${worker.name}`, token),
   ])
   const before = await serials()
+  expect((await certlet.ok('pki show')).keyStatus).toBe('vault')
 
   // Signing uses the token up, as if it had expired in the middle of the rollout.
   const shortLived = 'vault write auth/approle/role/certlet token_num_uses=3'
