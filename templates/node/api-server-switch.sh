@@ -26,6 +26,7 @@ count_starts() {
   for file in "$root"/var/log/pods/kube-system_kube-apiserver-*/kube-apiserver/*.log; do
     [ -f "$file" ] || continue
     case $known_logs in *"$file$newline"*) continue ;; esac
+    [ -z "$api_log" ] || dying_words=$(tail -n 1 "$api_log" 2>/dev/null)
     known_logs=$known_logs$file$newline starts=$((starts + 1)) api_log=$file
   done
 }
@@ -34,7 +35,7 @@ note_api_server() {
   find_api_server
   old_pid=$api_pid
   count_starts
-  starts=0 api_log=''
+  starts=0 api_log='' dying_words=''
 }
 
 # await_api_server FLAG PATIENCE: waits until a new process that has this CA file is ready. The old one looks healthy
@@ -82,7 +83,8 @@ write_drafts() {
 
 put_back() {
   first_trouble=$api_trouble
-  last_words=$([ -z "$api_log" ] || tail -qn 1 "${api_log%/*}"/*.log 2>/dev/null)
+  # A container that has only just started has not yet said what is wrong.
+  last_words=${dying_words:-$([ -z "$api_log" ] || tail -n 1 "$api_log" 2>/dev/null)}
   note_api_server
   [ ! -e "$old_bundle" ] || mv -f "$old_bundle" "$api_bundle"
   mv -f "$old_manifest" "$manifest" || fail cannot-write /etc/kubernetes/manifests
@@ -103,7 +105,7 @@ switch_api_server() {
   find_api_bundle
   old_bundle=${api_bundle%/*}/.kubelet-ca.crt.old
   trap 'drop_drafts; finish_change' EXIT
-  was_ready='' known_logs='' starts=0 gone_at='' away='' kubelet_restarted='' last_words='' api_trouble=''
+  was_ready='' known_logs='' api_log='' starts=0 gone_at='' away='' kubelet_restarted='' last_words='' api_trouble=''
   if fetch "$api_address" /readyz; then was_ready=1 && await_adoption; fi
   load "$manifest" && [ "$text" = "$expected" ] || fail manifest-changed
   write_drafts || fail cannot-write '/etc/kubernetes, or link to its manifests folder'
