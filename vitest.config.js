@@ -20,6 +20,7 @@ export default defineConfig({
       lab('fleet', { testTimeout: 180_000 }),
       lab('scale', { testTimeout: 300_000 }),
       lab('cluster', { testTimeout: 600_000 }),
+      lab('trust', { testTimeout: 600_000 }),
     ],
   },
 })

@@ -1,7 +1,7 @@
 import { execa } from 'execa'
 import { eventually, type Host, host } from './hosts.js'
 
-const MANIFEST = '/etc/kubernetes/manifests/kube-apiserver.yaml'
+export const MANIFEST = '/etc/kubernetes/manifests/kube-apiserver.yaml'
 // Outside the manifests folder, where the kubelet would run any copy.
 const ASIDE = '/etc/kubernetes/kube-apiserver.yaml'
 const SLOW = 120_000
@@ -17,6 +17,26 @@ export async function apply(...items: object[]): Promise<void> {
 
 export async function join(node: Host): Promise<void> {
   await execa(`${process.env.LAB}/bin/join`, [node.name], { stdin: 'ignore' })
+}
+
+export async function joinControlPlane(node: Host): Promise<void> {
+  await execa('join-control-plane', [node.name], { stdin: 'ignore' })
+}
+
+/** Has kubeadm write n1's API server manifest anew from the cluster's ClusterConfiguration, as an upgrade does. */
+export async function regenerateManifest(): Promise<void> {
+  const [old] = await apiServers()
+  await host(1).sh(`cat >/run/kubeadm.yaml <<END
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint: {advertiseAddress: ${host(1).address}}
+patches: {directory: $LAB/patches}
+---
+$(kubectl get -n kube-system configmap kubeadm-config -o 'jsonpath={.data.ClusterConfiguration}')
+END
+    kubeadm init phase control-plane apiserver --config /run/kubeadm.yaml`)
+  await eventually(async () => !(await apiServers()).includes(old), 'the old API server to end', SLOW)
+  await apiServerReady()
 }
 
 /** Leaves a worker as `kubeadm reset` and `kubectl delete node` would. */
@@ -43,9 +63,10 @@ export const podLog = (name: string) => eventually(() => kubectl('logs', name), 
  * What the API server makes of a kubelet: `ok`, or its complaint about the certificate.
  * Any other answer, such as those of a server that is still starting, is waited out.
  */
-export function verdictOn(node: Host): Promise<string> {
+export function verdictOn(node: Host, through = host(1)): Promise<string> {
+  const server = `--server=https://${through.address}:6443`
   const ask = () =>
-    kubectl('get', '--raw', `/api/v1/nodes/${node.name}/proxy/healthz`).catch((error) => {
+    kubectl(server, 'get', '--raw', `/api/v1/nodes/${node.name}/proxy/healthz`).catch((error) => {
       if (!error.stderr.includes('x509')) throw error
       return error.stderr
     })
@@ -85,8 +106,9 @@ export async function kubeletLogs(nodes: Host[]): Promise<string> {
 
 const apiServerReady = () => eventually(() => kubectl('get', '--raw', '/readyz'), 'the API server to be ready', SLOW)
 
-async function apiServers(): Promise<string[]> {
-  return (await host(1).sh('pgrep -x kube-apiserver || [ $? = 1 ]')).split('\n').filter(Boolean)
+/** The process IDs of a host's API servers. Hosts see each other's processes, so its network tells them apart. */
+export async function apiServers(node = host(1)): Promise<string[]> {
+  return (await node.sh('pgrep -x --ns $$ --nslist net kube-apiserver || [ $? = 1 ]')).split('\n').filter(Boolean)
 }
 
 // A kubelet that has just started is slow to replace a static pod, for two reasons that README.md gives.
