@@ -12,6 +12,8 @@ export interface OwnCas {
   bundle: readonly [Certificate, ...Certificate[]]
   /** True also of a CA that the folder had once. */
   everHad(ca: Certificate): boolean
+  /** Whether a node with this bundle has seen the end of a rotation that is still under way in this folder. */
+  isBehind(onNode: readonly Certificate[]): boolean
   /** Of a CA that has been through `pki rotate`. */
   placeOfKey(ca: Certificate): KnownCa['key'] | undefined
 }
@@ -30,12 +32,20 @@ export function foreignCa({ bundle }: CaFacts, cas: OwnCas): Certificate | undef
 }
 
 export function refuseForeignCa(facts: CaFacts, cas: OwnCas): void {
+  if (cas.isBehind(facts.bundle)) {
+    const hint = 'Bring this checkout up to date (git pull); it would put the retired CA back.'
+    throw new CertletError(
+      'folder-behind',
+      'the CA rotation that this folder is in has been finished from elsewhere',
+      hint,
+    )
+  }
   const foreign = foreignCa(facts, cas)
   if (!foreign) return
   throw new CertletError(
     'foreign-ca',
     `the node holds a kubelet CA that this folder never had (${quoted(foreign.subject)}, ${foreign.fingerprint.slice(0, 16)}…)`,
-    'Use the folder that has that CA. If it is lost, pass --replace-ca; clients that trust only that CA will reject this node.',
+    'Use the folder that has that CA, or git pull. If it is lost, pass --replace-ca; clients that trust only that CA will reject this node.',
   )
 }
 

@@ -32,10 +32,16 @@ async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boo
   const expected = run.expected(node, facts)
   const { status, detail } = judgeChain([leaf, ...rest], expected)
   const signedHere = status !== 'expired' && status !== 'untrusted'
-  const objection = signedHere ? anothersName(leaf, expected) : `is ${status} (${detail})`
+  // After an aborted CA rotation, such a one still verifies by its cross-certificate.
+  const abandoned = run.cas.bundle.some((ca) => leaf.isSignedBy(ca)) ? undefined : 'is from a CA that was given up'
+  const objection = signedHere ? (abandoned ?? anothersName(leaf, expected)) : `is ${status} (${detail})`
   if (objection && !force) {
     const hint = 'Pass --force to go back to it anyway. Or: certlet certs rotate NAME'
-    throw new CertletError(`previous-${status}`, `the earlier certificate ${objection}`, hint)
+    throw new CertletError(
+      `previous-${signedHere && abandoned ? 'untrusted' : status}`,
+      `the earlier certificate ${objection}`,
+      hint,
+    )
   }
   if (objection || status === 'san-drift') visit.warnings.push(`the earlier certificate ${objection ?? detail}`)
   const description = `go back to the certificate with serial ${leaf.serial}`

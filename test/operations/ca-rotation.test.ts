@@ -1,5 +1,5 @@
 import { createPrivateKey } from 'node:crypto'
-import { existsSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs'
+import { cpSync, existsSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { execaSync } from 'execa'
 import { expect, test } from 'vitest'
@@ -15,7 +15,7 @@ import {
   servedCluster,
   stageOf,
 } from '../support/ca-rotation.js'
-import { initialised, scratch, snapshot } from '../support/cli.js'
+import { cli, initialised, scratch, snapshot } from '../support/cli.js'
 import { outcomes, statuses } from '../support/cluster.js'
 import { CA_EXTENSIONS, opensslCertificate, opensslKey, opensslVerify, skubaCa } from '../support/openssl.js'
 
@@ -232,4 +232,21 @@ test('a CA that a company signed is not left unasked, and a newer or damaged rec
     writeFileSync(join(certlet.dir, 'state/ca-rotation.json'), text)
     expect(await refusal(certlet, 'pki rotate')).toEqual([code, 2])
   }
+})
+
+test('a checkout from the middle of a rotation does not bring the retired CA back', async () => {
+  const { box, node, certlet } = await servedCluster(1)
+  await certlet.ok('pki rotate')
+  const stale = cli({ env: { HOME: box.home } })
+  cpSync(certlet.dir, stale.dir, { recursive: true })
+  await certlet.ok('pki rotate --finish')
+  expect((await stale.json('certs rotate --if-needed')).nodes).toMatchObject([{ error: { code: 'folder-behind' } }])
+  expect(certificatesIn(readOn(node, 'kubelet-ca.crt'))).toHaveLength(1)
+})
+
+test('after an abort, rollback does not return to the abandoned CA', async () => {
+  const { certlet } = await servedCluster(1)
+  await certlet.ok('pki rotate')
+  await certlet.ok('pki rotate --abort')
+  expect((await certlet.json('certs rollback node-1')).nodes).toMatchObject([{ error: { code: 'previous-untrusted' } }])
 })

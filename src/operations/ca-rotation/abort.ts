@@ -2,7 +2,7 @@ import { hasOverlap, isAborting, type Rotation, type Stage } from '../../cluster
 import { InputError } from '../../errors.js'
 import { day } from '../../text.js'
 import type { Run } from '../run.js'
-import { requireCluster } from './clients.js'
+import { refuseLaggingClients, requireCluster } from './clients.js'
 import { standingOf, whereKept } from './describe.js'
 import { type ReissueOptions, refuseWhileNeeded } from './nodes.js'
 import { type RotationReport, Stages } from './stages.js'
@@ -28,6 +28,8 @@ export async function abortRotation(run: Run, options: ReissueOptions): Promise<
   if (rotation.stage === 'republishing') {
     await stages.widenTrust()
     if (stages.stopped) return stages.report()
+    // No cross-certificate leads from the new CA to the old one.
+    if (!options.force) await refuseLaggingClients(run)
     rotation = await course.enter(rotation, 'reverting')
   }
   if (rotation.stage === 'reverting') {

@@ -26,7 +26,7 @@ export async function updateClients(run: Run, force: boolean): Promise<TrustRepo
 }
 
 export async function laggingClients(run: Run): Promise<string[]> {
-  if (!hasClients(run)) return []
+  if (!hasClients(run)) return (await import('../trust/lag.js')).unmanagedLag(run)
   requireCluster(run)
   const { trustLag } = await import('../trust/lag.js')
   return trustLag(run)
@@ -35,6 +35,6 @@ export async function laggingClients(run: Run): Promise<string[]> {
 export async function refuseLaggingClients(run: Run): Promise<void> {
   const lagging = await laggingClients(run)
   if (lagging.length === 0) return
-  const cause = `not every client has loaded the new CA: ${listed(lagging)}`
+  const cause = `not every client has loaded the bundle: ${listed(lagging)}`
   throw new CertletError('clients-lag', cause, 'Run certlet trust apply, and then this again.')
 }

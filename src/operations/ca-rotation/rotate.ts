@@ -18,6 +18,9 @@ export interface CaRotateOptions extends ReissueOptions, SuccessorOptions {
   resume: boolean
 }
 
+const CLIENTS_UNCHANGED =
+  'Clients still trust the old CA alone, and reject the nodes that have changed. To move them now: certlet trust apply --force'
+
 /** Begins a rotation, or goes on with the one under way, as far as it can without the operator's word. */
 export async function rotateCa(run: Run, options: CaRotateOptions): Promise<RotationReport> {
   const stages = new Stages(run, options)
@@ -77,6 +80,7 @@ async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): 
   course.requireKey(rotation.to.certificate, keyFile, '--new-key-file')
   if (rotation.stage !== 'overlap') rotation = await course.enter(rotation, 'reissuing')
   const complete = await stages.reissue(keyFile)
+  if (stages.stopped && !hasOverlap(rotation)) notices.push(CLIENTS_UNCHANGED)
   if (stages.stopped) return stages.report()
   if (!hasOverlap(rotation)) return dropAtOnce(stages, rotation, complete, options)
   const resumed = found.stage === 'reissuing' || found.stage === 'overlap'

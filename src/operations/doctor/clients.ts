@@ -1,3 +1,4 @@
+import { messageOf } from '../../errors.js'
 import type { KubeClient } from '../../kube/client.js'
 import { listAt, textAt } from '../../kube/json.js'
 import { CA_FLAG } from '../trust/cluster-configuration.js'
@@ -37,6 +38,12 @@ const UPGRADE_DROPS = {
 const LACKS_KUBELET_CA = {
   code: 'client-lacks-kubelet-ca',
   message: "clients trust the cluster's CA alone, and so reject the kubelets that the kubelet CA signed",
+  fix: TRUST_APPLY,
+}
+
+const REJECTS_KUBELET = {
+  code: 'api-server-rejects-kubelet',
+  message: 'the API server rejects a kubelet whose certificate is sound, so it has loaded another CA',
   fix: TRUST_APPLY,
 }
 
@@ -86,6 +93,13 @@ export async function checkMetricsServer(audit: Audit, client: KubeClient): Prom
 export function checkTrustInKubeletCa(audit: Audit, clients: readonly Client[], anchors: Anchors): void {
   if (anchors.kubeletCas.some((own) => anchors.clusterCas.some(({ der }) => der.equals(own.der)))) return
   for (const { name, clusterCaOnly } of clients) if (clusterCaOnly) audit.find(LACKS_KUBELET_CA, name)
+}
+
+/** The flag does not say which CAs an API server has loaded, so a sound kubelet is asked for through it. */
+export async function checkEndToEnd(audit: Audit, client: KubeClient, node: string): Promise<void> {
+  // A kubelet's "ok" is no JSON and so an error too, as a lack of the right is. Only a complaint about TLS counts.
+  const answer = await client.get(`/api/v1/nodes/${node}/proxy/healthz`).catch(messageOf)
+  if (typeof answer === 'string' && answer.includes('x509')) audit.find(REJECTS_KUBELET, node, answer)
 }
 
 /** An edit of what another tool manages would be reverted. */

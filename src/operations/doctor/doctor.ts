@@ -6,7 +6,7 @@ import type { KubeOptions } from '../kubernetes.js'
 import type { Progress } from '../result.js'
 import type { Run } from '../run.js'
 import { Audit, type Finding, type Note } from './audit.js'
-import { checkApiServers, checkMetricsServer, checkTrustInKubeletCa } from './clients.js'
+import { checkApiServers, checkEndToEnd, checkMetricsServer, checkTrustInKubeletCa } from './clients.js'
 import { type CertificateFile, checkControlPlanes } from './control-planes.js'
 import { listEndpoints } from './endpoints.js'
 import { checkPin, matchNodes } from './inventory.js'
@@ -47,6 +47,8 @@ export async function doctor(kube: KubeOptions, progress: Progress, run?: Run): 
     const looks = await examineKubelets(endpoints, { preferences, timeoutMs, progress, detour })
     const nodes = judgeKubelets(audit, looks, anchors, new Date())
     if (nodes.some(({ served }) => served?.signer === 'kubelet-ca')) checkTrustInKubeletCa(audit, clients, anchors)
+    const sound = nodes.find(({ status }) => status === 'ok')
+    if (sound) await checkEndToEnd(audit, client, sound.name)
 
     const labelled = new Set(endpoints.filter(({ node }) => node?.controlPlane).map(({ name }) => entries?.get(name)))
     const controlPlanes = run?.folder.nodes.filter((spec) => spec.role === 'control-plane' || labelled.has(spec)) ?? []

@@ -23,7 +23,7 @@ const MAX_CHAIN = 10
 const BUNDLE_STALE = {
   code: 'bundle-stale',
   message: `${PUBLISHED} lacks the CA that this folder signs with`,
-  fix: TRUST_APPLY,
+  fix: `git pull, in case this checkout is behind; else ${TRUST_APPLY}`,
 }
 
 export async function findAnchors(audit: Audit, client: KubeClient, own: Chain | undefined): Promise<Anchors> {

@@ -1,5 +1,5 @@
 import { messageOf } from '../../errors.js'
-import { wishToVerify } from '../../node/api-server-wish.js'
+import { hasLoaded, wishToVerify } from '../../node/api-server-wish.js'
 import { toPem } from '../../x509/certificate.js'
 import type { Run } from '../run.js'
 import { metricsServerLag } from './clients.js'
@@ -20,4 +20,15 @@ export async function trustLag(run: Run): Promise<string[]> {
     ...unrecordedControlPlanes(run).map((name) => `${name} is not recorded as a control plane, so it was not checked`),
     ...(metrics === undefined ? [] : [metrics]),
   ]
+}
+
+/** The same where the folder knows of no `trust apply`: the flag may have been set by hand, or from a lost folder. */
+export async function unmanagedLag(run: Run): Promise<string[]> {
+  const { planes } = await survey(run, async () => undefined, run.options.timeoutMs)
+  return planes
+    .filter(({ server }) => server.running?.caFile === server.bundlePath && !hasLoaded(server, server.bundle))
+    .map(
+      ({ spec }) =>
+        `the API server of ${spec.name} verifies kubelets with an earlier bundle; restart it, or run certlet trust apply`,
+    )
 }

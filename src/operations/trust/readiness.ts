@@ -1,6 +1,7 @@
 import type { NodeSpec } from '../../cluster/model.js'
-import { CertletError, messageOf } from '../../errors.js'
+import { asCertletError, CertletError, messageOf } from '../../errors.js'
 import type { KubeNode } from '../../kube/nodes.js'
+import { refuseForeignCa } from '../../node/ca-files.js'
 import { shows } from '../../node/pair-change.js'
 import { Probe } from '../../node/probe.js'
 import type { RemoteNode } from '../../node/remote-node.js'
@@ -42,7 +43,11 @@ export async function checkKubelets(run: Run, view: ClusterView): Promise<Readin
       const verdict = await run.visit(spec, (remote) => judge(run, remote, kubeNode))
       return verdict instanceof Date ? { node, notAfter: verdict } : { node, why: verdict, fix: ROTATE }
     } catch (error) {
-      return { node, why: `it could not be checked: ${messageOf(error)}`, fix: 'See certlet certs status.' }
+      return {
+        node,
+        why: `it could not be checked: ${messageOf(error)}`,
+        fix: asCertletError(error).hint.replace(/\bNAME\b/g, 'NODE'),
+      }
     } finally {
       progress.finish(spec.name)
     }
@@ -60,9 +65,11 @@ function specsByNode(run: Run): Map<string | undefined, NodeSpec> {
 
 /** What is wrong with the kubelet's certificate, or else when it ends. */
 async function judge(run: Run, node: RemoteNode, { addresses, internalIp }: KubeNode): Promise<string | Date> {
-  const outline = await node.outline()
-  const served = await new Probe(node, outline).look().catch(async () => new Probe(node, await node.inspect()).look())
-  const { trusted, choice, now } = run.expected(node, outline)
+  const facts = await node.inspect()
+  // From a checkout older than a CA rotation, every kubelet would pass by its cross-certificate.
+  refuseForeignCa(facts.ca, run.cas)
+  const served = await new Probe(node, facts).look()
+  const { trusted, choice, now } = run.expected(node, facts)
   const [leaf] = served.chain
   const problem = trustProblem(served.chain, trusted, now)
   if (problem !== undefined) return problem
@@ -70,7 +77,7 @@ async function judge(run: Run, node: RemoteNode, { addresses, internalIp }: Kube
   const wanted = new Set([internalIp, ...choice.names, ...choice.withheld.map(({ name }) => name)])
   const missing = addresses.filter((address) => wanted.has(address) && !leaf.sans.includes(address))
   if (missing.length > 0) return `its certificate lacks ${listed(missing, 5)}`
-  const { chain } = outline.installed
+  const { chain } = facts.installed
   const later = shows(served, chain) ? undefined : trustProblem(chain, trusted, now)
   return later === undefined ? leaf.notAfter : `after its next restart, ${later}`
 }
