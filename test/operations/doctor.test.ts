@@ -277,3 +277,11 @@ test('no key leaves a control plane, however it shares a file with a certificate
   expect(parts).toHaveLength(6)
   expect(parts.join('').replace(/^(MARK \w+|\/etc\/kubernetes\/[\w.-]+)$|\n/gm, '')).toBe('')
 })
+
+test('an API server that has the flag but rejects a sound kubelet is a finding', async () => {
+  const { api, doctor } = await audited(await nodesServing({ a: good }))
+  const { intercept } = api
+  const rejection = failure(500, 'tls: failed to verify certificate: x509: certificate signed by unknown authority')
+  api.intercept = (request) => (request.path.endsWith('/nodes/a/proxy/healthz') ? rejection : intercept(request))
+  expect(findingsOf(await doctor())).toEqual({ 'api-server-rejects-kubelet': ['a'] })
+})

@@ -1,9 +1,9 @@
-import { existsSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, existsSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs'
 import { expect, test, vi } from 'vitest'
 import { Run } from '../../../src/operations/run.js'
 import { trustLag } from '../../../src/operations/trust/lag.js'
 import { nodeObject, startApiServer } from '../../support/api-server.js'
-import { snapshot } from '../../support/cli.js'
+import { cli, snapshot } from '../../support/cli.js'
 import { cluster } from '../../support/cluster.js'
 import { BUNDLE, MANIFEST, manifestText, runApiServer } from '../../support/control-plane.js'
 import { CA_EXTENSIONS, opensslCertificate } from '../../support/openssl.js'
@@ -124,4 +124,21 @@ test('an API server lags behind a changed bundle until it is restarted', async (
   expect(await lag()).toEqual(['the API server of node-1 has not loaded the bundle'])
   expect(outcomes(await trust('apply'))).toEqual(['changed'])
   expect([await lag(), plane.read(BUNDLE)]).toEqual([[], certlet.read('pki/kubelet-ca.crt')])
+})
+
+test('a folder with no record of trust apply does not finish a CA rotation that the API server has missed', async () => {
+  const { trust, certlet } = await controlPlanes()
+  await trust('apply')
+  rmSync(`${certlet.dir}/state/trust.json`)
+  await certlet.ok('pki rotate')
+  expect(await certlet.json('pki rotate --finish')).toMatchObject({ exitCode: 1, error: { code: 'clients-lag' } })
+})
+
+test('a checkout from before a CA rotation cannot apply its bundle', async () => {
+  const { box, certlet, kubeconfig, plane } = await controlPlanes()
+  const stale = cli({ env: { HOME: box.home } })
+  cpSync(certlet.dir, stale.dir, { recursive: true })
+  await certlet.ok('pki rotate')
+  const { error } = await stale.json(`trust apply --force --kubeconfig ${kubeconfig}`)
+  expect([error.message, plane.starts]).toEqual([expect.stringContaining('never had'), 1])
 })
