@@ -184,5 +184,9 @@ export function caCautions(dir: string, certificate: Certificate, leafLifetimeMs
   if ((statSync(caKeyPath(dir), { throwIfNoEntry: false })?.mode ?? 0) & 0o077) {
     cautions.push(`others can read the CA key; run: chmod 600 ${printable(caKeyPath(dir))}`)
   }
+  for (const path of [caCertificatePath(dir), caChainPath(dir)]) {
+    if (existsSync(path) && readPemFile(path).includes('PRIVATE KEY-----'))
+      cautions.push(`${printable(path)} holds a private key, and git does not ignore it; move the key out of that file`)
+  }
   return cautions
 }

@@ -1,15 +1,18 @@
-import { readFileSync } from 'node:fs'
+import type { KeyObject } from 'node:crypto'
+import { existsSync, readFileSync } from 'node:fs'
 import { isDeepStrictEqual } from 'node:util'
-import { openArchive, sealArchive } from '../cluster/backup/archive.js'
+import { openArchive, readSealed, sealArchive } from '../cluster/backup/archive.js'
 import { type Files, readContents } from '../cluster/backup/contents.js'
-import { readBundle } from '../cluster/ca-store.js'
+import { caCertificatePath, caKeyPath, caRequestPath, readBundle } from '../cluster/ca-store.js'
 import { writeDurably } from '../cluster/durable.js'
 import { withFolderLock } from '../cluster/lock.js'
-import { CertletError, codeOf } from '../errors.js'
+import { asCertletError, CertletError, codeOf, InputError } from '../errors.js'
 import { decodeText, printable } from '../text.js'
 import { type Certificate, matchesKey } from '../x509/certificate.js'
-import { parsePrivateKey } from '../x509/keys.js'
-import { refuseBadOutput } from './output-file.js'
+import { statedPublicKey } from '../x509/encrypted-key.js'
+import { isEncryptedKey, parsePrivateKey } from '../x509/keys.js'
+import { isSameKey } from '../x509/public-key.js'
+import { isAgeFile, mayHoldKey, refuseBadOutput } from './output-file.js'
 
 export interface BackupOptions {
   dir: string
@@ -28,10 +31,12 @@ export interface BackupSummary {
 
 export async function backUp(options: BackupOptions): Promise<BackupSummary & { files: string[] }> {
   const { dir, file, force } = options
+  refuseAwaitedKey(dir)
   readBundle(dir)
   refuseBadOutput(file, dir, force)
   const passphrase = await options.passphrase()
   const [[certificate], files] = await withFolderLock(dir, () => [readBundle(dir), readContents(dir)] as const)
+  if (isAgeFile(file)) await refuseLosingKeys(file, files, passphrase)
   const archive = { createdAt: new Date().toISOString(), files }
   const sealed = await sealArchive(archive, passphrase)
   const unsound = new CertletError('write-failed', `${printable(file)} does not read back`, 'Try another disk.')
@@ -41,6 +46,41 @@ export async function backUp(options: BackupOptions): Promise<BackupSummary & { 
   writeDurably(file, sealed, 0o600)
   if (!readFileSync(file).equals(sealed)) throw unsound
   return { createdAt: archive.createdAt, certificate, files: [...files.keys()], ...keyIn(files, certificate) }
+}
+
+function refuseAwaitedKey(dir: string): void {
+  if (existsSync(caCertificatePath(dir)) || !existsSync(caRequestPath(dir)) || !existsSync(caKeyPath(dir))) return
+  const hint = `Until pki import has taken it, copy ${printable(caKeyPath(dir))} to a safe place: it may be the only copy of the key.`
+  throw new InputError('ca-awaited', 'a backup needs the CA certificate, which is still awaited', hint)
+}
+
+/** An earlier backup gives way only to one that has all of its keys. */
+async function refuseLosingKeys(file: string, files: Files, passphrase: string): Promise<void> {
+  const hint = 'Name another file, or delete that one if you are sure that it is not needed.'
+  let earlier: Files
+  try {
+    earlier = (await openArchive(file, readSealed(file), passphrase)).files
+  } catch (cause) {
+    const message = `${printable(file)} may hold the only copy of a CA key: ${asCertletError(cause).message}`
+    throw new InputError('bad-output', message, hint, { cause })
+  }
+  const keyFiles = (all: Files) => [...all].filter(([path, bytes]) => path.startsWith('pki/') && mayHoldKey(bytes))
+  const kept = keyFiles(files).map(([, bytes]) => ({ bytes, key: keyOf(bytes) }))
+  for (const [path, bytes] of keyFiles(earlier)) {
+    const key = keyOf(bytes)
+    if (kept.some((each) => each.bytes.equals(bytes) || (key && each.key && isSameKey(key, each.key)))) continue
+    throw new InputError('bad-output', printable(`${file} holds a key, ${path}, that the new backup would lack`), hint)
+  }
+}
+
+/** Of an encrypted key, the public half. */
+function keyOf(bytes: Buffer): KeyObject | undefined {
+  const text = decodeText(bytes)
+  try {
+    return isEncryptedKey(text) ? statedPublicKey(text) : parsePrivateKey(text)
+  } catch {
+    return undefined
+  }
 }
 
 /** Whether the CA could sign again from these files alone. */

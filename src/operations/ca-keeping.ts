@@ -10,6 +10,8 @@ import { scaffoldFolder } from '../cluster/scaffold.js'
 import { codeOf, InputError, messageOf } from '../errors.js'
 import { printable } from '../text.js'
 import type { Prompter } from '../transport/transport.js'
+import type { Certificate } from '../x509/certificate.js'
+import { isSelfIssued } from '../x509/lineage.js'
 
 const SETTING = 'caKeyOnControlPlanes'
 
@@ -17,6 +19,16 @@ export const REASONS = {
   cluster: "it is the cluster's own",
   company: 'another CA vouches for it',
   encrypted: 'they would hold it without its passphrase',
+}
+
+export const CLUSTER_CA_WARNING =
+  "This is the cluster's own CA. Whoever has its key can make a cluster administrator's login, which cannot be revoked. A CA for kubelets alone is safer: certlet pki init"
+
+/** Why control planes should get this CA's key only on request. */
+export function reasonToWithhold(ca: Certificate, clusterCa: boolean, encrypted: boolean): string | undefined {
+  if (clusterCa) return REASONS.cluster
+  if (!isSelfIssued(ca)) return REASONS.company
+  return encrypted ? REASONS.encrypted : undefined
 }
 
 /** Makes what the folder lacks, and runs `work` under its lock. Ask every question before this. */

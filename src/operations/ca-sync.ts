@@ -1,9 +1,10 @@
-import { checkCaKey } from '../cluster/ca-store.js'
+import { checkCaKey, readSigningKey } from '../cluster/ca-store.js'
 import type { NodeSpec } from '../cluster/model.js'
-import { InputError } from '../errors.js'
-import { CaFiles } from '../node/ca-files.js'
+import { asCertletError, codeOf, InputError } from '../errors.js'
+import { CaFiles, ownerOfHeldKey } from '../node/ca-files.js'
 import type { CaFacts } from '../node/facts.js'
 import type { RemoteNode } from '../node/remote-node.js'
+import type { Certificate } from '../x509/certificate.js'
 import type { Run } from './run.js'
 
 /** The role is the operator's word: nothing on a node can earn it the key. */
@@ -11,9 +12,33 @@ export function getsCaKey(run: Run, { role }: NodeSpec): boolean {
   return role === 'control-plane' && run.folder.settings.caKeyOnControlPlanes
 }
 
+function hasCopyOfKey({ folder, cas }: Run, ca: Certificate): boolean {
+  // Unless Vault signs, the signer has opened the first CA's key, and a rotation accounts for those that it replaces.
+  const signs = ca.fingerprint === cas.bundle[0].fingerprint
+  if (!folder.settings.vault && (signs || cas.placeOfKey(ca) !== undefined)) return true
+  try {
+    return checkCaKey(folder.dir, undefined, ca) === 'matches'
+  } catch {
+    return false
+  }
+}
+
+/** The CA whose key the node holds, if no other copy of that is known. */
+function lastCopyOn(run: Run, facts: CaFacts): Certificate | undefined {
+  const held = ownerOfHeldKey(facts, run.cas)
+  return held && !hasCopyOfKey(run, held) ? held : undefined
+}
+
 export function planCaFiles(run: Run, { spec }: RemoteNode, facts: CaFacts, keyPem: string | undefined): CaFiles {
   const key = getsCaKey(run, spec) ? keyPem : undefined
-  return new CaFiles(facts, { cas: run.cas, controlPlane: spec.role === 'control-plane', key })
+  const wish = { cas: run.cas, controlPlane: spec.role === 'control-plane', key }
+  if (key !== undefined || !lastCopyOn(run, facts)) return new CaFiles(facts, wish)
+  // The key stays in place while its CA is in the bundle, and is set aside after that.
+  const files = new CaFiles(facts, { ...wish, cas: { ...run.cas, placeOfKey: () => 'lost' }, keepKey: true })
+  files.warnings.push(
+    'it keeps a CA key of which no other copy is known. Save that key if you need it, then delete kubelet-ca.key* there',
+  )
+  return files
 }
 
 /** Brings a node's CA files to what its role calls for. Where they are so already, it runs no command. Returns warnings. */
@@ -29,20 +54,32 @@ export async function syncCaFiles(
   if (holdsKey) await memory.update(node.spec.name, { holdsCaKey: true })
   const files = planCaFiles(run, node, facts, keyPem)
   await files.apply(node)
-  if (!holdsKey) await memory.update(node.spec.name, { holdsCaKey: undefined })
+  const last = lastCopyOn(run, facts)
+  const stays = run.cas.bundle.some(({ fingerprint }) => fingerprint === last?.fingerprint)
+  if (!holdsKey) await memory.update(node.spec.name, { holdsCaKey: stays || undefined })
   return files.warnings
 }
 
 /** Refuses to take the CA key from these nodes if no other copy is known. */
-export function refuseLosingLastKey(run: Run, from: readonly NodeSpec[], keyFile: string | undefined): void {
+export async function refuseLosingLastKey(
+  run: Run,
+  from: readonly NodeSpec[],
+  keyFile: string | undefined,
+): Promise<void> {
   const { dir, nodes, memory } = run.folder
   const holders = nodes.filter(({ name }) => memory.get(name).holdsCaKey)
   const [last] = holders
   const [ca] = run.cas.bundle
   if (!last || holders.some(({ name }) => !from.some((spec) => spec.name === name))) return
   try {
-    checkCaKey(dir, keyFile, ca)
+    // An encrypted key is a copy only for someone who can open it.
+    await readSigningKey(dir, keyFile, ca, run.options.prompter)
   } catch (cause) {
+    if (codeOf(cause) === 'wrong-passphrase' || codeOf(cause) === 'passphrase-needed') {
+      const message = `${last.name} may hold the only usable copy of the CA key: ${asCertletError(cause).message}`
+      const hint = `Give the passphrase in CERTLET_PASSPHRASE. If it is lost, move the encrypted key aside and run: certlet pki import --from-node ${last.name}`
+      throw new InputError('last-ca-key', message, hint, { cause })
+    }
     throw new InputError(
       'last-ca-key',
       `${last.name} may hold the only copy of the CA key`,

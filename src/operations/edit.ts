@@ -38,7 +38,7 @@ export async function edit(run: Run, { name, given, caKeyFile }: EditOptions): P
   const demoted = given.role === 'worker' && holdsCaKey === true
   const keyPem =
     promoted && getsCaKey(run, node) ? (await openSigner(folder, caKeyFile, options.prompter)).keyPem : undefined
-  if (demoted) refuseLosingLastKey(run, [node], caKeyFile)
+  if (demoted) await refuseLosingLastKey(run, [node], caKeyFile)
 
   if (!options.readOnly) {
     await recordNode(run, node)

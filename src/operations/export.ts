@@ -2,10 +2,10 @@ import { stringify } from 'yaml'
 import { readBundle } from '../cluster/ca-store.js'
 import { writeDurably } from '../cluster/durable.js'
 import { InputError } from '../errors.js'
-import { quoted } from '../text.js'
+import { printable, quoted } from '../text.js'
 import { type Certificate, toPem } from '../x509/certificate.js'
 import { toTrustStore } from '../x509/trust-store.js'
-import { refuseBadOutput } from './output-file.js'
+import { isAgeFile, refuseBadOutput } from './output-file.js'
 
 export const EXPORT_FORMATS = ['pem', 'pkcs12', 'configmap'] as const
 export type ExportFormat = (typeof EXPORT_FORMATS)[number]
@@ -45,6 +45,9 @@ export function exportBundle(options: ExportOptions): { bundle: Certificate[]; b
     format === 'pkcs12' ? toTrustStore(bundle) : Buffer.from(format === 'pem' ? pem : configMapOf(pem, options))
   if (output !== undefined) {
     refuseBadOutput(output, dir, force, bytes)
+    if (isAgeFile(output)) {
+      throw new InputError('bad-output', `${printable(output)} is encrypted, and may be a backup`, 'Name another file.')
+    }
     writeDurably(output, bytes)
   }
   return { bundle, bytes }

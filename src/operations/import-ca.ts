@@ -20,8 +20,17 @@ import type { Prompter } from '../transport/transport.js'
 import { type Certificate, matchesKey, parseCertificates, toPem } from '../x509/certificate.js'
 import { forbiddenName } from '../x509/constraints.js'
 import { hasClusterCaName, isSameCa, isSelfIssued, lineageOf } from '../x509/lineage.js'
+import { isSameKey } from '../x509/public-key.js'
 import { chooseCa, soleKey } from './ca-choice.js'
-import { askNewPassphrase, inFolder, nothingToEncrypt, protectKey, REASONS, settleSharing } from './ca-keeping.js'
+import {
+  askNewPassphrase,
+  CLUSTER_CA_WARNING,
+  inFolder,
+  nothingToEncrypt,
+  protectKey,
+  reasonToWithhold,
+  settleSharing,
+} from './ca-keeping.js'
 import { type Offer, readFiles } from './ca-sources.js'
 
 export interface ImportCaOptions {
@@ -47,17 +56,19 @@ export interface ImportedCa {
   notices: string[]
 }
 
-const CLUSTER_CA_WARNING =
-  "This is the cluster's own CA. Whoever has its key can make a cluster administrator's login, which cannot be revoked. A CA for kubelets alone is safer: certlet pki init"
-
 /** Never replaces a CA by another, or a key by another. All is checked and asked before anything is written. */
 export async function importCa(offer: Offer, options: ImportCaOptions): Promise<ImportedCa> {
   const { dir, keyFile, encrypt, prompter } = options
   const before = filesOf(dir)
   const [present, ...alsoTrusted] = existsSync(caCertificatePath(dir)) ? readBundle(dir) : []
-  const given = soleKey(offer.keys)
+  const offered = soleKey(offer.keys)
+  const given = keyFile ? undefined : offered
   const stored = await storedKey(options, encrypt && !given)
-  const outside = keyFile && !given ? await readCaKey(dir, keyFile, prompter) : undefined
+  const outside = keyFile ? await readCaKey(dir, keyFile, prompter) : undefined
+  if (offered && outside && !isSameKey(offered, outside.key)) {
+    const hint = 'Name the same key, or leave out --ca-key-file to store the imported one in the folder.'
+    throw new InputError('ca-key-mismatch', '--ca-key-file names a different key from the one that is imported', hint)
+  }
   const certificate = chooseCa(offer.certificates, given ?? outside?.key ?? stored?.key ?? present?.publicKey, present)
   if (stored && !matchesKey(certificate, stored.key)) {
     const cause = `${printable(caKeyPath(dir))} holds another key, which may be its only copy`
@@ -81,18 +92,23 @@ export async function importCa(offer: Offer, options: ImportCaOptions): Promise<
   if (encrypt && !toStore) throw nothingToEncrypt()
   const keyText = toStore && keyFileText(toStore, encrypt ? await askNewPassphrase(prompter) : undefined)
   const encrypted = encrypt || (stored?.encrypted ?? outside?.passphrase !== undefined)
-  const reason = clusterCa ? 'cluster' : !isSelfIssued(certificate) ? 'company' : encrypted ? 'encrypted' : undefined
+  const reason = reasonToWithhold(certificate, clusterCa, encrypted)
 
   const notices = [...(clusterCa ? [CLUSTER_CA_WARNING] : []), ...remarksOn(offer, certificate, lineage)]
-  if (offer.encrypted && !encrypted)
+  if (given && offer.encrypted && !encrypted)
     notices.push('The key is stored without a passphrase. To give it one, add --encrypt.')
+  if (given && stored?.encrypted && !encrypt) {
+    notices.push(
+      'The encrypted pki/kubelet-ca.key stays, and the imported key is not stored. To replace it, run this again with --encrypt for a new passphrase, or move that file aside first for none.',
+    )
+  }
   if (!given && !stored) notices.push('The key is not in this folder. To sign, give it with --ca-key-file.')
   if (renewed) notices.push('Give clients the new pki/kubelet-ca.crt, and run certs rotate so that nodes have it too.')
 
   return inFolder(dir, async (folder) => {
     if (filesOf(dir) !== before)
       throw new CertletError('changed-meanwhile', 'another run changed the CA meanwhile', 'Run this again.')
-    notices.push(...(await settleSharing(folder, reason && REASONS[reason], options.keyOnControlPlanes)))
+    notices.push(...(await settleSharing(folder, reason, options.keyOnControlPlanes)))
     if (folder.settings.vault) notices.push('Vault goes on signing for as long as certlet.yaml has the vault setting.')
     // The certificate last: until it is there, no command signs, and this one can be run again.
     if (keyText) writeDurably(caKeyPath(dir), keyText, 0o600)

@@ -95,7 +95,7 @@ async function decide(
   { defaults, prune, caKeyFile }: ImportOptions,
 ): Promise<{ nodes: NodeSpec[]; report: ImportReport }> {
   const plan = planImport(recorded, source, defaults, run.folder.dir, (node) => run.addressesOf(node))
-  const parting = planParting(run, plan, prune, caKeyFile)
+  const parting = await planParting(run, plan, prune, caKeyFile)
   const byName = new Map(recorded.map((node) => [node.name, node]))
   for (const { name } of parting.pruned) byName.delete(name)
   for (const { node } of plan.planned) byName.set(node.name, node)

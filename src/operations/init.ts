@@ -1,5 +1,6 @@
 import type { KeyObject } from 'node:crypto'
 import { existsSync, rmSync } from 'node:fs'
+import { join } from 'node:path'
 import { sharesKey } from '../authority/signer.js'
 import {
   caCertificatePath,
@@ -15,8 +16,9 @@ import {
   refuseWhileAwaited,
   type SigningKey,
 } from '../cluster/ca-store.js'
+import { CONFIG } from '../cluster/config-file.js'
 import { writeDurably } from '../cluster/durable.js'
-import type { ClusterFolder } from '../cluster/folder.js'
+import { ClusterFolder } from '../cluster/folder.js'
 import { readPemFile } from '../cluster/pem-file.js'
 import { SECOND } from '../duration.js'
 import { InputError } from '../errors.js'
@@ -25,9 +27,19 @@ import type { Prompter } from '../transport/transport.js'
 import type { Certificate } from '../x509/certificate.js'
 import { CA_NAME, makeCa } from '../x509/issue.js'
 import { generateKey, type KeyType } from '../x509/keys.js'
+import { hasClusterCaName } from '../x509/lineage.js'
 import { isSameKey } from '../x509/public-key.js'
 import { isRequestFor, makeCaRequest } from '../x509/request.js'
-import { askNewPassphrase, inFolder, nothingToEncrypt, protectKey, REASONS, settleSharing } from './ca-keeping.js'
+import {
+  askNewPassphrase,
+  CLUSTER_CA_WARNING,
+  inFolder,
+  nothingToEncrypt,
+  protectKey,
+  REASONS,
+  reasonToWithhold,
+  settleSharing,
+} from './ca-keeping.js'
 
 export interface InitOptions {
   dir: string
@@ -61,8 +73,12 @@ export async function initPki(options: InitOptions): Promise<Initialised> {
   const { dir, csr } = options
   const hasCa = (): boolean => existsSync(caCertificatePath(dir))
   // All that can be refused is read, and all is asked, before anything is written.
-  if (hasCa()) keepCa(options)
-  else if (!csr) refuseWhileAwaited(dir)
+  const isNew = !existsSync(join(dir, CONFIG))
+  const found = hasCa() ? keepCa(options) : undefined
+  if (!found && !isNew) refuseVaultFolder(dir)
+  if (!found && !csr) refuseWhileAwaited(dir)
+  const adopted = isNew ? found?.certificate : undefined
+  const clusterCa = adopted !== undefined && hasClusterCaName(adopted)
   const early = hasCa() ? undefined : await keyForNewCa(options)
   const passphrase = await newPassphrase(options)
   return inFolder(dir, async (folder) => {
@@ -70,7 +86,8 @@ export async function initPki(options: InitOptions): Promise<Initialised> {
     if (!hasCa() && !csr) refuseWhileAwaited(dir)
     const signing = hasCa() ? undefined : (early ?? (await keyForNewCa(options)))
     const willEncrypt = passphrase !== undefined || signing?.passphrase !== undefined
-    const reason = csr && !hasCa() ? REASONS.company : willEncrypt ? REASONS.encrypted : undefined
+    const ownReason = csr && !hasCa() ? REASONS.company : willEncrypt ? REASONS.encrypted : undefined
+    const reason = adopted ? reasonToWithhold(adopted, clusterCa, willEncrypt) : ownReason
     const sharing = await settleSharing(folder, reason, options.keyOnControlPlanes)
     if (passphrase !== undefined && existsSync(caKeyPath(dir))) encryptInPlace(dir, passphrase)
     const ca = hasCa() ? keepCa(options) : await createCa(options, folder, signing?.key, passphrase)
@@ -78,10 +95,18 @@ export async function initPki(options: InitOptions): Promise<Initialised> {
       ...ca,
       encrypted: ca.encrypted || willEncrypt,
       keyOnControlPlanes: sharesKey(folder, ca.encrypted || willEncrypt),
-      notices: [...ca.notices, ...sharing, ...protectKey(dir)],
+      notices: [...(clusterCa ? [CLUSTER_CA_WARNING] : []), ...ca.notices, ...sharing, ...protectKey(dir)],
       nodes: folder.nodes.length,
     }
   })
+}
+
+function refuseVaultFolder(dir: string): void {
+  const { vault } = ClusterFolder.open(dir).settings
+  if (!vault) return
+  const cause = `Vault signs for this folder, and ${printable(caCertificatePath(dir))} is missing`
+  const hint = `Restore it from git, or fetch it again: certlet pki init --vault ${vault.mount}/${vault.role}`
+  throw new InputError('no-ca', cause, hint)
 }
 
 async function keyForNewCa({ dir, keyFile, prompter }: InitOptions): Promise<SigningKey | undefined> {

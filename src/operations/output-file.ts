@@ -1,10 +1,37 @@
-import { existsSync, readFileSync, realpathSync, statSync } from 'node:fs'
+import { closeSync, existsSync, openSync, readFileSync, readSync, realpathSync, statSync } from 'node:fs'
 import { basename, dirname, join, relative } from 'node:path'
 import { isBackedUp } from '../cluster/backup/contents.js'
-import { InputError } from '../errors.js'
+import { codeOf, InputError } from '../errors.js'
 import { decodeText, printable } from '../text.js'
+import { readMaterial } from '../x509/material.js'
 
 const LARGEST_KEY_FILE = 1024 * 1024
+const AGE_START = /^(age-encryption\.org\/|-----BEGIN AGE )/
+/** In hex: PKCS#12, which is a sequence that begins with version 3, or one of Java's own key stores. */
+const KEY_STORE_START = /^(30(80|81..|82.{4}|83.{6})020103|feedfeed|cececece)/
+
+/** Reads the start alone, as a backup may be large. */
+export function isAgeFile(path: string): boolean {
+  if (!existsSync(path)) return false
+  const start = Buffer.alloc(32)
+  const descriptor = openSync(path, 'r')
+  try {
+    readSync(descriptor, start)
+  } finally {
+    closeSync(descriptor)
+  }
+  return AGE_START.test(start.toString('latin1'))
+}
+
+/** True also of a key store that does not open. */
+export function mayHoldKey(bytes: Buffer): boolean {
+  if (decodeText(bytes).includes('PRIVATE KEY-----')) return true
+  try {
+    return readMaterial(bytes, '').keys.length > 0
+  } catch (error) {
+    return codeOf(error) === 'wrong-passphrase' || KEY_STORE_START.test(bytes.toString('hex', 0, 8))
+  }
+}
 
 /** Refuses a place for a command's output where writing would destroy something. `same` is what may be there already. */
 export function refuseBadOutput(path: string, dir: string, force: boolean, same?: Buffer): void {
@@ -21,7 +48,7 @@ export function refuseBadOutput(path: string, dir: string, force: boolean, same?
   }
   if (!found) return
   const bytes = found.size <= LARGEST_KEY_FILE ? readFileSync(path) : undefined
-  if (bytes && decodeText(bytes).includes('PRIVATE KEY-----')) throw refusal('bad-output', 'holds a private key')
+  if (bytes && mayHoldKey(bytes)) throw refusal('bad-output', 'holds a private key, or is a locked store that may')
   if (force || (bytes && same?.equals(bytes))) return
   throw refusal('file-exists', 'exists already', 'Name another file, or replace it with --force.')
 }

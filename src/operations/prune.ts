@@ -12,7 +12,12 @@ export interface Parting {
 }
 
 /** Who leaves, or stops being a control plane. Refuses if the last known copy of the CA key would go with them. */
-export function planParting(run: Run, plan: Plan, prune: boolean, caKeyFile: string | undefined): Parting {
+export async function planParting(
+  run: Run,
+  plan: Plan,
+  prune: boolean,
+  caKeyFile: string | undefined,
+): Promise<Parting> {
   const { memory } = run.folder
   const pruned = prune ? plan.absent : []
   const demoted = plan.planned
@@ -20,7 +25,7 @@ export function planParting(run: Run, plan: Plan, prune: boolean, caKeyFile: str
     .map(({ node }) => node)
     .filter(({ name }) => memory.get(name).holdsCaKey)
   const losing = [...pruned.filter(({ name }) => memory.get(name).holdsCaKey), ...demoted]
-  refuseLosingLastKey(run, losing, caKeyFile)
+  await refuseLosingLastKey(run, losing, caKeyFile)
   const abandoned = pruned.filter(({ name, role }) => {
     const { holdsCaKey, pin } = memory.get(name)
     return holdsCaKey || (role === 'control-plane' && pin !== undefined)

@@ -22,7 +22,7 @@ export interface RemoveReport extends RunReport {
 export async function remove(run: Run, options: RemoveOptions): Promise<RemoveReport> {
   const agenda = new Agenda(run, 'node remove --restore', options, { force: options.force })
   const { force } = agenda.flags
-  if (!force) refuseLosingLastKey(run, agenda.specs, options.caKeyFile)
+  if (!force) await refuseLosingLastKey(run, agenda.specs, options.caKeyFile)
   const report = options.restore
     ? await rollOut(run, agenda, options, { work: (node, visit) => restoreNode(run, node, visit, force) })
     : {

@@ -11,12 +11,20 @@ export async function main(argv: string[]): Promise<void> {
   for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {})
   const config = await Config.load(packageRoot)
   try {
+    refuseKeyText(argv)
     await run([...argv], config)
   } catch (error) {
     if (codeOf(error) === 'EEXIT') return
     const unknown = /^command (.*) not found\.?$/is.exec(messageOf(error))?.[1]
     process.exitCode = showError(unknown ? unknownCommand(unknown, config) : error, argv.includes('--json'))
   }
+}
+
+/** Before parsing, as the parser's errors quote the argument. */
+function refuseKeyText(argv: readonly string[]): void {
+  if (!argv.some((argument) => argument.includes('PRIVATE KEY'))) return
+  const hint = 'Write the key to a file and give its path, or pipe it in and give /dev/stdin.'
+  throw new InputError('usage', 'an argument holds a private key; certlet takes its path, not the key itself', hint)
 }
 
 function unknownCommand(id: string, config: Config): InputError {

@@ -56,7 +56,11 @@ test('an encrypted key is opened before a node is touched, and reaches it only o
   await certlet.ok('pki init --key-on-control-planes')
   await certlet.ok(bootstrap, env)
   expect(readFileSync(onNode(node, 'kubelet-ca.key'), 'utf8')).toContain('BEGIN PRIVATE KEY')
-  await certlet.ok('node edit node-1 --role worker')
+  for (const command of ['node edit node-1 --role worker', 'node remove node-1 --restore']) {
+    expect((await certlet.json(command, { CERTLET_PASSPHRASE: 'wrong' })).error.code).toBe('last-ca-key')
+  }
+  expect(nodeHas(node, 'kubelet-ca.key')).toBe(true)
+  await certlet.ok('node edit node-1 --role worker', env)
   expect(nodeHas(node, 'kubelet-ca.key')).toBe(false)
 })
 
