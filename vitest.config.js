@@ -21,6 +21,7 @@ export default defineConfig({
       lab('scale', { testTimeout: 300_000 }),
       lab('cluster', { testTimeout: 600_000 }),
       lab('trust', { testTimeout: 600_000 }),
+      lab('services', { testTimeout: 600_000 }),
     ],
   },
 })

@@ -5,6 +5,21 @@ import { AppendLog } from './log.js'
 import type { LogReader } from './log-reader.js'
 import type { NodeMemory } from './model.js'
 
+const issued = z.looseObject({
+  key: z.string(),
+  serial: z.string(),
+  sans: z.array(z.string()),
+  issuedAt: z.string(),
+  notAfter: z.string(),
+  issuer: z.string(),
+})
+const enrollment = z.looseObject({
+  subject: z.string(),
+  names: z.array(z.string()),
+  current: z.optional(issued),
+  pending: z.optional(issued),
+  holds: z.optional(z.array(z.string())),
+})
 // Loose, so that a field which a later release adds survives compaction by this one.
 const fields = z.looseObject({
   pin: z.nullish(z.string()),
@@ -14,6 +29,7 @@ const fields = z.looseObject({
   kubeletVersion: z.nullish(z.string()),
   sans: z.nullish(z.array(z.string())),
   awaitingRestart: z.nullish(z.string()),
+  enrollment: z.nullish(enrollment),
 } satisfies Record<keyof NodeMemory, unknown>)
 const record = z.object({
   at: z.string().check(z.refine((text) => Number.isFinite(Date.parse(text)))),

@@ -4,6 +4,10 @@ import type { KeyType } from '../x509/keys.js'
 export const ROLES = ['worker', 'control-plane'] as const
 export type Role = (typeof ROLES)[number]
 
+/** Who replaces a node's certificate. */
+export const MANAGERS = ['certlet', 'agent'] as const
+export type Manager = (typeof MANAGERS)[number]
+
 /** Where a node keeps things. Set for the cluster under `settings`, and per node in the node's entry. */
 export interface NodeSettings {
   /** The kubelet's --cert-dir. Default /var/lib/kubelet/pki. */
@@ -51,6 +55,36 @@ export interface NodeSpec extends Endpoint, Partial<NodeSettings> {
   name: string
   role: Role
   extraSans: string[]
+  /** Left out: certlet. */
+  managedBy?: Manager | undefined
+  /** The SSH host key with which it may enroll, as "TYPE BASE64". */
+  hostKey?: string | undefined
+}
+
+/** A certificate that the enrollment service issued. */
+export interface IssuedToAgent {
+  /** SHA-256 of its key's SPKI, in hex. */
+  key: string
+  serial: string
+  sans: string[]
+  /** ISO 8601, both. */
+  issuedAt: string
+  notAfter: string
+  /** The issuing CA's fingerprint. */
+  issuer: string
+}
+
+export interface Enrollment {
+  /** Who enrolled, as its attestor names it. */
+  subject: string
+  /** The names that its attestor vouched for. */
+  names: string[]
+  /** What the agent has confirmed to be installed. */
+  current?: IssuedToAgent | undefined
+  /** What it was given since, and may or may not have installed. */
+  pending?: IssuedToAgent | undefined
+  /** The fingerprints of the CAs that it last said it holds. */
+  holds?: string[] | undefined
 }
 
 /** What the folder remembers of a node besides its entry. */
@@ -69,6 +103,8 @@ export interface NodeMemory {
   sans?: string[] | undefined
   /** The serial of a certificate that was installed without a restart on purpose. */
   awaitingRestart?: string | undefined
+  /** Without it, no agent can renew under this name. */
+  enrollment?: Enrollment | undefined
 }
 
 export interface LedgerEntry {

@@ -4,7 +4,7 @@ import { InputError } from '../errors.js'
 import { VIAS } from '../transport/transport.js'
 import { KEY_TYPES } from '../x509/keys.js'
 import { parseName, parseSanList } from '../x509/names.js'
-import { type NodeSpec, ROLES, type Settings } from './model.js'
+import { MANAGERS, type NodeSpec, ROLES, type Settings } from './model.js'
 import { explain } from './schema-errors.js'
 import * as values from './values.js'
 
@@ -91,6 +91,8 @@ const node = z.strictObject({
     checked(z.array(z.string()), (names) => parseSanList(names, 'extra SAN')),
     'More DNS names and addresses for the certificate.',
   ),
+  managedBy: choice('managedBy', MANAGERS, 'Who replaces its certificate. Default certlet.'),
+  hostKey: optional(text('hostKey', values.parseHostKey), 'The SSH host key with which it may enroll.'),
   ...nodeSettings,
 })
 

@@ -104,3 +104,17 @@ export function parseVaultRole(text: string, what: string): string {
   if (VAULT_NAME.test(text.trim())) return text.trim()
   throw bad(what, text, 'is not the name of a role in Vault', 'Use letters, digits, "_", "." and "-".')
 }
+
+/** A line of a .pub file, less its comment. */
+export function parseHostKey(text: string, what: string): string {
+  const [, type, base64 = ''] = /^(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+)\s+([\w+/]+=*)(\s|$)/.exec(text.trim()) ?? []
+  if (
+    type &&
+    Buffer.from(base64, 'base64')
+      .subarray(4, 4 + type.length)
+      .toString() === type
+  )
+    return `${type} ${base64}`
+  const hint = 'Give the line of /etc/ssh/ssh_host_ed25519_key.pub on the node.'
+  throw new InputError('bad-host-key', `${what} is not an SSH public key`, hint)
+}

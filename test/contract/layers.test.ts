@@ -9,6 +9,8 @@ const LAYERS = [
   'commands',
   'src/ui',
   'src/sandbox',
+  'src/server',
+  'src/agent',
   'src/operations',
   'src/rollout',
   'src/node',
