@@ -6,6 +6,7 @@ export type Element = forge.Asn1
 const { UNIVERSAL, CONTEXT_SPECIFIC } = asn1.Class
 export const { Type } = asn1
 const MAX_BYTES = 64 * 1024
+const STRICTLY = { strict: true, parseAllBytes: true, decodeBitStrings: false, maxDepth: 32 }
 
 const primitive = (type: number, content: string): Element => asn1.create(UNIVERSAL, type, false, content)
 
@@ -47,7 +48,7 @@ export function encode(element: Element): Buffer {
 export function decode(der: Buffer): Element {
   if (der.length > MAX_BYTES) throw new Error('it is larger than 64 KiB')
   const bytes = der.toString('latin1')
-  const element = asn1.fromDer(bytes, { strict: true, parseAllBytes: true, decodeBitStrings: false })
+  const element = asn1.fromDer(bytes, STRICTLY)
   if (asn1.toDer(element).getBytes() !== bytes) throw new Error('it is not in DER')
   return element
 }

@@ -1,7 +1,7 @@
 import { printable } from '../text.js'
 import * as der from './der.js'
 
-const ATTRIBUTES = { CN: '2.5.4.3', C: '2.5.4.6', L: '2.5.4.7', ST: '2.5.4.8', O: '2.5.4.10', OU: '2.5.4.11' }
+export const ATTRIBUTES = { CN: '2.5.4.3', C: '2.5.4.6', L: '2.5.4.7', ST: '2.5.4.8', O: '2.5.4.10', OU: '2.5.4.11' }
 const LABELS = new Map(Object.entries(ATTRIBUTES).map(([label, oid]) => [oid, label]))
 
 export function subjectOf(...parts: [attribute: keyof typeof ATTRIBUTES, value: string][]): der.Element {

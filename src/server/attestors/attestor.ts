@@ -31,7 +31,7 @@ export interface Attestor {
   /** Whether the statement must hold a fresh challenge. */
   readonly challenged: boolean
   /** Changes nothing. Throws a Refusal unless the evidence shows that the applicant may have the name. */
-  attest(application: Application): Identity
+  attest(application: Application): Identity | Promise<Identity>
   /** For /configz. */
   describe(): Record<string, unknown>
 }
