@@ -7,6 +7,8 @@ export interface Order {
   /** Normalised DNS names and addresses. */
   names: readonly string[]
   lifetimeMs: number
+  /** A URI name, for one of certlet's own services. `nodeName` is then the whole subject. */
+  identity?: string | undefined
 }
 
 /** Who signs kubelet certificates. */

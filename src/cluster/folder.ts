@@ -39,10 +39,19 @@ export class ClusterFolder {
     readonly dir: string,
     /** The file as it was last parsed. */
     private config: Config,
+    earlier?: ClusterFolder,
   ) {
-    this.memory = new Memory(dir)
-    this.ledger = new Ledger(dir)
+    this.memory = earlier?.memory ?? new Memory(dir)
+    this.ledger = earlier?.ledger ?? new Ledger(dir)
     this.adopt(config.nodes)
+  }
+
+  /** Itself if certlet.yaml is as it was, or else a new folder with the same memory and ledger. */
+  reread(): ClusterFolder {
+    const path = join(this.dir, CONFIG)
+    const { text } = readConfigText(path)
+    if (text !== this.config.source.text) return new ClusterFolder(this.dir, parseConfig(path, text), this)
+    return this.list === this.config.nodes ? this : new ClusterFolder(this.dir, this.config, this)
   }
 
   get settings(): Settings {

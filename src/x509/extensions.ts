@@ -12,7 +12,7 @@ export const EXTENSION = {
   extendedKeyUsage: '2.5.29.37',
 }
 export const KEY_USAGE = { digitalSignature: 0x80, keyEncipherment: 0x20, keyCertSign: 0x04, crlSign: 0x02 }
-export const NAME_TAG = { dns: 2, address: 7 }
+export const NAME_TAG = { dns: 2, uri: 6, address: 7 }
 export const SERVER_AUTH = '1.3.6.1.5.5.7.3.1'
 const ANY_USAGE = '2.5.29.37.0'
 const UNDERSTOOD = new Set(Object.values(EXTENSION))
@@ -20,6 +20,8 @@ const UNDERSTOOD = new Set(Object.values(EXTENSION))
 export interface Extensions {
   /** Normalised. An entry that no client could match is left out. */
   sans: string[]
+  /** Its URI names, as written. */
+  uris: string[]
   isCa: boolean
   pathLength: number | undefined
   keyId: Buffer | undefined
@@ -43,6 +45,10 @@ function readSan(name: der.Element): string[] {
   return normalizeSan(text) === text && !isAddress(text) ? [text] : []
 }
 
+function readUri(name: der.Element): string[] {
+  return der.isTagged(name, NAME_TAG.uri) ? [der.bytesOf(name).toString('latin1')] : []
+}
+
 export function readExtensions(list: readonly der.Element[]): Extensions {
   const values = new Map<string, Buffer>()
   let unknownCritical: string | undefined
@@ -60,8 +66,10 @@ export function readExtensions(list: readonly der.Element[]): Extensions {
   const limit = constraints.find((field) => der.is(field, der.Type.INTEGER))
   const usage = read(EXTENSION.keyUsage, der.bitsOf)?.[0]
   const purposes = read(EXTENSION.extendedKeyUsage, der.itemsOf)?.map(der.oidOf)
+  const altNames = read(EXTENSION.altNames, der.itemsOf) ?? []
   return {
-    sans: [...new Set(read(EXTENSION.altNames, der.itemsOf)?.flatMap(readSan))],
+    sans: [...new Set(altNames.flatMap(readSan))],
+    uris: altNames.flatMap(readUri),
     isCa: isTrue(constraints[0]),
     pathLength: limit && der.numberOf(limit),
     keyId: read(EXTENSION.subjectKeyId, der.bytesOf),

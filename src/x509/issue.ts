@@ -26,6 +26,8 @@ export interface LeafOrder {
   publicKey: KeyObject
   names: readonly string[]
   lifetimeMs: number
+  /** Given, the certificate is a service's and not a node's: it has this URI name, and `nodeName` is its subject. */
+  identity?: string | undefined
   now?: Date
 }
 
@@ -74,15 +76,17 @@ export function crossSign(old: Issuer, successor: Certificate, now = new Date())
 /** A kubelet's serving certificate. It never outlives its CA. */
 export function issueLeaf(
   ca: Issuer,
-  { nodeName, publicKey, names, lifetimeMs, now = new Date() }: LeafOrder,
+  { nodeName, publicKey, names, lifetimeMs, identity, now = new Date() }: LeafOrder,
 ): Certificate {
   const remaining = ca.certificate.notAfter.getTime() - now.getTime()
   if (remaining <= 0) {
     const cause = `the CA expired on ${day(ca.certificate.notAfter)}`
     throw new CertletError('ca-expired', cause, REPLACE_CA)
   }
-  const subject = subjectOf(['O', 'system:nodes'], ['CN', commonName(`system:node:${nodeName.toLowerCase()}`)])
-  const extensions = serverExtensions(publicKey, names)
+  const subject = identity
+    ? subjectOf(['CN', commonName(nodeName)])
+    : subjectOf(['O', 'system:nodes'], ['CN', commonName(`system:node:${nodeName.toLowerCase()}`)])
+  const extensions = serverExtensions(publicKey, names, identity)
   return sign({ subject, key: publicKey, extensions, lifetimeMs: Math.min(lifetimeMs, remaining), now }, ca)
 }
 
@@ -98,18 +102,19 @@ export function commonName(full: string): string {
   return `${full.slice(0, MAX_COMMON_NAME - 9)}~${createHash('sha256').update(full).digest('hex').slice(0, 8)}`
 }
 
-function serverExtensions(key: KeyObject, names: readonly string[]): der.Element[] {
+function serverExtensions(key: KeyObject, names: readonly string[], uri?: string): der.Element[] {
   if (names.length === 0) throw new Error('a serving certificate needs at least one name')
   const sans = names.map((name) => {
     const san = normalizeSan(name)
     if (san === undefined) throw new Error(`${quoted(name)} cannot stand in a certificate`)
     return san
   })
+  const uris = uri ? [der.tagged(NAME_TAG.uri, Buffer.from(uri))] : []
   return [
     critical(EXTENSION.basicConstraints, der.sequence()),
     keyUsage(KEY_USAGE.digitalSignature | (key.asymmetricKeyType === 'rsa' ? KEY_USAGE.keyEncipherment : 0)),
     extension(EXTENSION.extendedKeyUsage, der.sequence(der.oid(SERVER_AUTH))),
-    extension(EXTENSION.altNames, der.sequence(...[...new Set(sans)].map(altName))),
+    extension(EXTENSION.altNames, der.sequence(...[...new Set(sans)].map(altName), ...uris)),
   ]
 }
 

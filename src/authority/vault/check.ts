@@ -12,6 +12,7 @@ export interface Asked {
   key: KeyObject
   names: readonly string[]
   lifetimeMs: number
+  identity?: string | undefined
   bundle: readonly Certificate[]
 }
 
@@ -25,14 +26,15 @@ export function refuseUnasked(vault: VaultSettings, chain: [Certificate, ...Cert
   if (!matchesKey(leaf, asked.key)) throw refusal("is not for the node's key", checkMount)
   if (leaf.isCa) throw refusal('is a CA', checkMount)
 
-  const missing = asked.names.filter((name) => !leaf.sans.includes(name))
+  const wanted = new Set(asked.identity ? [...asked.names, asked.identity] : asked.names)
+  const missing = [...wanted].filter((name) => !(name === asked.identity ? leaf.uris : leaf.sans).includes(name))
   if (missing.length > 0) {
     const hint = `Vault leaves out what it does not take for a host name. If these are sound: ${patchRole(vault, 'use_csr_sans=false')}`
     throw refusal(`lacks ${listed(missing)}`, hint)
   }
   // `sans` leaves out wildcards, mail addresses and URIs, which count here.
   const { subjectAltName = '', keyUsage: purposes = [] } = new X509Certificate(leaf.der)
-  if (subjectAltName.split(', ').length !== new Set(asked.names).size) {
+  if (subjectAltName.split(', ').length !== wanted.size) {
     throw refusal('has names that were not asked for', change('use_csr_sans=false use_csr_common_name=false'))
   }
   if (purposes.join() !== SERVER_AUTH) {

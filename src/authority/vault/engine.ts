@@ -11,7 +11,7 @@ import type { Authority } from '../authority.js'
 import { refuseUnasked } from './check.js'
 import { type Answer, VaultClient } from './client.js'
 import { readVaultAccess } from './environment.js'
-import { refuseUnfitRole, roleSchema, type Wishes } from './role.js'
+import { patchRole, refuseUnfitRole, roleSchema, type Wishes } from './role.js'
 
 type Chain = [Certificate, ...Certificate[]]
 
@@ -57,22 +57,25 @@ export class VaultEngine {
     const [issuer] = chain
     const intermediates = chain.filter(({ subjectDer, issuerDer }) => !subjectDer.equals(issuerDer))
     return {
-      async issue({ nodeName, request, names, lifetimeMs: wanted }) {
+      async issue({ nodeName, request, names, lifetimeMs: wanted, identity }) {
         const key = requestedKey(request)
         // Vault refuses a certificate that would outlive its CA.
         const lifetimeMs = Math.min(wanted, issuer.notAfter.getTime() - Date.now() - MINUTE)
         const answer = await client.call(signPath(vault), {
           csr: request,
-          common_name: commonName(`system:node:${nodeName}`),
+          common_name: commonName(identity ? nodeName : `system:node:${nodeName}`),
           exclude_cn_from_sans: true,
           alt_names: names.filter((name) => !isAddress(name)).join(),
           ip_sans: names.filter(isAddress).join(),
+          ...(identity && { uri_sans: identity }),
           ttl: `${Math.max(1, Math.floor(lifetimeMs / SECOND))}s`,
         })
-        const hint = "Compare the role with docs/vault.md. It must allow all of the node's names, and its type of key."
+        const hint = identity
+          ? `The role must allow the service's names and its URI name. Run: ${patchRole(vault, `allowed_uri_sans=${identity}`)}`
+          : "Compare the role with docs/vault.md. It must allow all of the node's names, and its type of key."
         const [leaf] = chainIn(answer, 'did not sign', hint)
         const issued: Chain = [leaf, ...intermediates]
-        refuseUnasked(vault, issued, { key, names, lifetimeMs, bundle })
+        refuseUnasked(vault, issued, { key, names, lifetimeMs, identity, bundle })
         return issued
       },
     }
