@@ -9,6 +9,7 @@ import { Login } from './login.js'
 import type { Edit, KubeObject } from './object.js'
 
 export type CallOptions = Pick<HttpRequest, 'timeoutMs' | 'signal'>
+type Preconditions = Partial<Record<'uid' | 'resourceVersion', string | undefined>>
 
 // A real Node is tens of kilobytes, and one page is all that is ever in memory.
 const PAGE_SIZE = 250
@@ -61,6 +62,20 @@ export class KubeClient {
     }
   }
 
+  /** Returns the object as the API server stored it. */
+  create(collection: string, json: unknown, options: CallOptions = {}): Promise<unknown> {
+    return this.#call('create', { method: 'POST', path: collection + AS_CERTLET, json, ...options })
+  }
+
+  /** Replaces an object or a subresource. Fails with a 409 if it has changed since it was read. */
+  update(path: string, json: unknown, options: CallOptions = {}): Promise<unknown> {
+    return this.#call('update', { method: 'PUT', path: path + AS_CERTLET, json, ...options })
+  }
+
+  delete(path: string, preconditions: Preconditions, options: CallOptions = {}): Promise<unknown> {
+    return this.#call('delete', { method: 'DELETE', path, json: { preconditions }, ...options })
+  }
+
   /** Reads a collection page by page, and keeps only what `keep` returns for each item. */
   async list<T>(path: string, keep: (item: unknown) => T | undefined, options: CallOptions = {}): Promise<T[]> {
     for (let starts = 1; ; starts++) {
@@ -78,13 +93,9 @@ export class KubeClient {
   }
 
   #write(path: string, current: KubeObject | undefined, json: unknown, options: CallOptions): Promise<unknown> {
-    if (!current) {
-      const collection = path.slice(0, path.lastIndexOf('/'))
-      return this.#call('create', { method: 'POST', path: collection + AS_CERTLET, json, ...options })
-    }
-    if (json) return this.#call('update', { method: 'PUT', path: path + AS_CERTLET, json, ...options })
-    const preconditions = { resourceVersion: current.metadata.resourceVersion }
-    return this.#call('delete', { method: 'DELETE', path, json: { preconditions }, ...options })
+    if (!current) return this.create(path.slice(0, path.lastIndexOf('/')), json, options)
+    if (json) return this.update(path, json, options)
+    return this.delete(path, { resourceVersion: current.metadata.resourceVersion }, options)
   }
 
   async #pages<T>(path: string, keep: (item: unknown) => T | undefined, options: CallOptions): Promise<T[]> {

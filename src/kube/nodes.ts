@@ -44,3 +44,9 @@ export function readNode(item: unknown): KubeNode {
     addresses: [...addresses],
   }
 }
+
+export function isReady(node: unknown): boolean {
+  return listAt(node, 'status', 'conditions').some(
+    (each) => at(each, 'type') === 'Ready' && at(each, 'status') === 'True',
+  )
+}

@@ -3,6 +3,7 @@ import { at, listAt, textAt } from './json.js'
 export interface Metadata {
   name?: string
   namespace?: string
+  uid?: string
   resourceVersion?: string
   generation?: number
   labels?: Record<string, string>

@@ -1,0 +1,31 @@
+import type { KubeClient } from './client.js'
+import { at } from './json.js'
+
+/** One thing that RBAC can allow. */
+export interface Right {
+  verb: string
+  group?: string
+  resource: string
+  subresource?: string
+  namespace?: string
+  name?: string
+}
+
+/** Those of `rights` that the client's user lacks, such as "get configmaps kube-public/cluster-info". */
+export async function missingRights(client: KubeClient, rights: readonly Right[]): Promise<string[]> {
+  const reviews = await Promise.all(
+    rights.map((resourceAttributes) =>
+      client.create('/apis/authorization.k8s.io/v1/selfsubjectaccessreviews', {
+        apiVersion: 'authorization.k8s.io/v1',
+        kind: 'SelfSubjectAccessReview',
+        spec: { resourceAttributes },
+      }),
+    ),
+  )
+  return rights.filter((_, index) => at(reviews[index], 'status', 'allowed') !== true).map(describeRight)
+}
+
+function describeRight({ verb, resource, subresource, namespace, name }: Right): string {
+  const slashed = (...parts: (string | undefined)[]): string => parts.filter(Boolean).join('/')
+  return `${verb} ${slashed(resource, subresource)} ${slashed(namespace, name)}`.trim()
+}
