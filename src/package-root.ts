@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs'
 import { dirname, join } from 'node:path'
+import { isSea } from 'node:sea'
 import { fileURLToPath } from 'node:url'
 
 // Searched for, because the build places this module at any depth under dist/.
@@ -7,4 +8,9 @@ function findRoot(folder: string): string {
   return existsSync(join(folder, 'package.json')) || dirname(folder) === folder ? folder : findRoot(dirname(folder))
 }
 
-export const packageRoot = findRoot(dirname(fileURLToPath(import.meta.url)))
+/** The single executable has none: it holds its own files, and reads no package that happens to lie around it. */
+export const packageRoot = isSea() ? undefined : findRoot(dirname(fileURLToPath(import.meta.url)))
+
+/** The words that start this same certlet. */
+export const ownCommand: readonly [program: string, ...args: string[]] =
+  packageRoot === undefined ? [process.execPath] : [process.execPath, join(packageRoot, 'bin', 'run.js')]

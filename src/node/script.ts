@@ -1,6 +1,4 @@
-import { readFileSync } from 'node:fs'
-import { join } from 'node:path'
-import { packageRoot } from '../package-root.js'
+import { readTemplate } from '../templates.js'
 import { shellQuote } from '../text.js'
 
 const STORE = ['common', 'lock', 'listener', 'store']
@@ -34,7 +32,7 @@ const templates = new Map<string, string>()
 export function nodeTemplate(file: string): string {
   let text = templates.get(file)
   if (text === undefined) {
-    text = readFileSync(join(packageRoot, 'templates', 'node', file), 'utf8')
+    text = readTemplate(`node/${file}`)
     if (file.endsWith('.sh')) text = text.replace(/^[ \t]*#.*\n/gm, '')
     templates.set(file, text)
   }

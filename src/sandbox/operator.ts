@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process'
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { CertletError } from '../errors.js'
-import { packageRoot } from '../package-root.js'
+import { ownCommand } from '../package-root.js'
 import type { Sandbox } from './sandbox.js'
 
 const PASSED_ON = ['PATH', 'TERM', 'COLORTERM', 'NO_COLOR', 'FORCE_COLOR', 'LANG', 'DEBUG']
@@ -12,7 +12,6 @@ exec env -u SSH_AUTH_SOCK -u KUBECONFIG -u CERTLET_CA_KEY_FILE CERTLET_SETTLE=0`
 /** Runs certlet as a sandbox's operator would: with its HOME and cluster folder, and nothing of the real user's. */
 export class Operator {
   readonly dir: string
-  private readonly entry = join(packageRoot, 'bin', 'run.js')
   private readonly env: Record<string, string>
 
   constructor(private readonly sandbox: Sandbox) {
@@ -24,7 +23,8 @@ export class Operator {
   /** Its standard output goes to the given descriptor. It has ended by the time that this settles. */
   async run(args: readonly string[], stdout: number, signal: AbortSignal): Promise<void> {
     signal.throwIfAborted()
-    const child = spawn(process.execPath, [this.entry, ...args], {
+    const [program, ...entry] = ownCommand
+    const child = spawn(program, [...entry, ...args], {
       cwd: this.dir,
       env: { ...Object.fromEntries(PASSED_ON.map((name) => [name, process.env[name]])), ...this.env },
       stdio: ['ignore', stdout, 'inherit'],
@@ -44,8 +44,7 @@ export class Operator {
     const path = join(this.sandbox.folder, 'certlet')
     const words = [
       ...Object.entries({ ...this.env, CERTLET_DIR: this.dir }).map((pair) => pair.join('=')),
-      process.execPath,
-      this.entry,
+      ...ownCommand,
     ]
     writeFileSync(path, `${WRAPPER} ${words.map(shellWord).join(' ')} "$@"\n`, { mode: 0o755 })
     return path

@@ -1,13 +1,14 @@
-import { chmodSync, cpSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, rmSync, writeFileSync } from 'node:fs'
+import { mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from 'node:fs'
 import type { Socket } from 'node:net'
 import { tmpdir } from 'node:os'
-import { join } from 'node:path'
+import { basename, join } from 'node:path'
 import ssh2 from 'ssh2'
+import { listTemplates, readTemplate } from '../templates.js'
 import { LOOPBACK } from './listener.js'
 import { SandboxNode } from './node.js'
 import { Ports } from './ports.js'
 import { serveSystemctl } from './service-manager.js'
-import { Spawner, templates } from './spawner.js'
+import { Spawner } from './spawner.js'
 import { newSshKey } from './ssh-key.js'
 
 /** Nodes on loopback ports that run certlet's real scripts as the current user, all within one temporary folder. */
@@ -60,9 +61,10 @@ export class Sandbox {
 
   private installStandIns(): string {
     const bin = join(this.folder, 'bin')
-    cpSync(join(templates, 'bin'), bin, { recursive: true })
-    // Some package managers unpack files without their modes.
-    for (const name of readdirSync(bin)) chmodSync(join(bin, name), 0o755)
+    mkdirSync(bin)
+    for (const path of listTemplates('sandbox/bin')) {
+      writeFileSync(join(bin, basename(path)), readTemplate(path), { mode: 0o755 })
+    }
     return bin
   }
 

@@ -1,9 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process'
-import { join } from 'node:path'
 import type { ServerChannel } from 'ssh2'
-import { packageRoot } from '../package-root.js'
-
-export const templates = join(packageRoot, 'templates', 'sandbox')
+import { readTemplate } from '../templates.js'
 
 export interface Launch {
   command: string
@@ -24,7 +21,7 @@ export class Spawner {
   private lastId = 0
 
   constructor() {
-    this.helper = spawn(process.execPath, [join(templates, 'spawner.js')], {
+    this.helper = spawn(process.execPath, ['-e', readTemplate('sandbox/spawner.cjs')], {
       detached: true,
       env: {},
       serialization: 'advanced',

@@ -1,15 +1,15 @@
-import { Config, run } from '@oclif/core'
+import { Config, type Interfaces, run } from '@oclif/core'
 import { codeOf, InputError, messageOf } from '../errors.js'
 import { packageRoot } from '../package-root.js'
 import { didYouMean } from '../suggest.js'
 import { quoted } from '../text.js'
 import { showError } from './error.js'
 
-/** Runs one command line, and sets the exit status. */
-export async function main(argv: string[]): Promise<void> {
+/** Runs one command line, and sets the exit status. The single executable passes the commands that it holds. */
+export async function main(argv: string[], embedded?: Interfaces.Options): Promise<void> {
   // A reader that goes away, as `head` does, must not stop a rollout halfway.
   for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {})
-  const config = await Config.load(packageRoot)
+  const config = await Config.load(embedded ?? packageRoot)
   try {
     refuseKeyText(argv)
     await run([...argv], config)

@@ -1,5 +1,5 @@
 // Runs the sandbox nodes' commands. Forking costs in proportion to the parent's memory, so the parent is kept this small.
-import { spawn } from 'node:child_process'
+const { spawn } = require('node:child_process')
 
 const children = new Map()
 const report = (message) => process.send(message, () => {})
