@@ -15,6 +15,8 @@ export function listTemplates(folder: string): string[] {
   const all: string[] =
     onDisk === undefined
       ? JSON.parse(getAsset('templates.json', 'utf8'))
-      : readdirSync(onDisk, { recursive: true, encoding: 'utf8' }).filter((path) => statSync(join(onDisk, path)).isFile())
+      : readdirSync(onDisk, { recursive: true, encoding: 'utf8' }).filter((path) =>
+          statSync(join(onDisk, path)).isFile(),
+        )
   return all.filter((path) => path.startsWith(join(folder, '/'))).sort()
 }

@@ -52,7 +52,9 @@ function copyOfNode() {
 
 async function makeExecutable(work) {
   if (process.config.variables.node_shared) {
-    throw new Error('this Node keeps its code in a shared library, so a copy cannot stand alone. Use one from nodejs.org.')
+    throw new Error(
+      'this Node keeps its code in a shared library, so a copy cannot stand alone. Use one from nodejs.org.',
+    )
   }
   const { inject } = await import('postject').catch(() => {
     throw new Error('postject is not installed. Run: node scripts/setup.js')
