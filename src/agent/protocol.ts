@@ -120,6 +120,6 @@ export type Grant = z.infer<typeof grant>
 
 /** A token reads certlet1.ID.SECRET.NODE, with the ID and the secret in hex. */
 export function parseToken(token: string): { id: string; secret: string; name: string } | undefined {
-  const [, id, secret, node] = /^certlet1\.([0-9a-f]{12})\.([0-9a-f]{64})\.([a-z0-9:.-]{1,253})$/.exec(token) ?? []
+  const [, id, secret, node] = /^certlet1\.([0-9a-f]{12})\.([0-9a-f]{64})\.([a-z0-9_:.-]{1,253})$/.exec(token) ?? []
   return id && secret && node ? { id, secret, name: node } : undefined
 }

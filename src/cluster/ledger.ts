@@ -23,8 +23,8 @@ export class Ledger {
     this.issuerReader = this.log.reader()
   }
 
-  record(entry: LedgerEntry): Promise<void> {
-    return this.log.append([entry])
+  async record(...entries: LedgerEntry[]): Promise<void> {
+    if (entries.length > 0) await this.log.append(entries)
   }
 
   /** In the file's order, which after a git merge need not be the order of issue. */

@@ -53,6 +53,7 @@ export class Memory {
   private readonly nodes = new Map<string, Map<string, { at: number; value: unknown }>>()
   private fieldCount = 0
   private readonly unsaved = new Map<Change[], Promise<void>>()
+  private readonly watchers: ((name: string) => void)[] = []
 
   constructor(private readonly dir: string) {
     this.log = new AppendLog<Change>(dir, 'nodes', { version: 1, record })
@@ -68,6 +69,17 @@ export class Memory {
   async update(name: string, patch: NodeMemory): Promise<void> {
     this.refresh()
     await this.save(this.changesFor(name, Object.entries(patch)))
+  }
+
+  /** The same for many nodes, in one write. */
+  async updateAll(patches: ReadonlyMap<string, NodeMemory>): Promise<void> {
+    this.refresh()
+    await this.save([...patches].flatMap(([name, patch]) => this.changesFor(name, Object.entries(patch))))
+  }
+
+  /** `watcher` is told of each node whose record may have changed, here or in what `refresh` reads. */
+  watch(watcher: (name: string) => void): void {
+    this.watchers.push(watcher)
   }
 
   async forget(names: readonly string[]): Promise<void> {
@@ -87,6 +99,7 @@ export class Memory {
   }
 
   private restart(): void {
+    for (const watcher of this.watchers) for (const name of this.nodes.keys()) watcher(name)
     this.nodes.clear()
     this.fieldCount = 0
     for (const changes of this.unsaved.keys()) for (const change of changes) this.apply(change)
@@ -107,6 +120,7 @@ export class Memory {
     const at = Date.parse(change.at)
     const known = this.nodes.get(change.node) ?? new Map()
     this.nodes.set(change.node, known)
+    for (const watcher of this.watchers) watcher(change.node)
     for (const [field, value] of Object.entries(change.set)) {
       if (!known.has(field)) this.fieldCount++
       if (at >= (known.get(field)?.at ?? 0)) known.set(field, { at, value })

@@ -18,6 +18,8 @@ export interface NameSources {
   settings: SanSettings
   /** The other node that has this name, if one has. */
   holderOf(name: string): string | undefined
+  /** Why a claim that no rule keeps out is still not believed. */
+  doubt?(name: string): string | undefined
 }
 
 export interface LeftOut {
@@ -114,7 +116,7 @@ function objection(
   if (services.has(name) || sources.serviceRanges.some((range) => inRange(name, range))) return 'a Service address'
   if (SERVICE_NAME.test(name)) return 'a Service name'
   if (sources.apiEndpoints.includes(name) && !isOwnApiAddress(name, sources)) return 'the API endpoint'
-  return undefined
+  return sources.doubt?.(name)
 }
 
 function interfaceObjection({ device, temporary }: InterfaceAddress, settings: SanSettings): string | undefined {

@@ -1,39 +1,63 @@
 import type { ClusterFolder } from '../cluster/folder.js'
 import { givenNames, LOOPBACK_NAMES } from '../node/san-policy.js'
 
-/** Who has which name: by the operator's word, or in a current certificate. */
-export class Holders {
-  readonly #given = new Map<string, Set<string>>()
-  readonly #held = new Map<string, Set<string>>()
-  readonly #heldBy = new Map<string, readonly string[]>()
-
-  constructor(folder: ClusterFolder) {
-    for (const node of folder.nodes) {
-      const { address, sans = [] } = folder.memory.get(node.name)
-      for (const name of givenNames(node, [address])) add(this.#given, name, node.name)
-      this.set(node.name, sans)
-    }
-  }
+/** Names by node, and nodes by name. */
+export class NameIndex {
+  readonly #nodes = new Map<string, string[]>()
+  readonly #names = new Map<string, readonly string[]>()
 
   otherThan(node: string, name: string): string | undefined {
-    if (LOOPBACK_NAMES.includes(name)) return undefined
-    for (const index of [this.#given, this.#held]) {
-      for (const holder of index.get(name) ?? []) if (holder !== node) return holder
-    }
-    return undefined
+    return this.#nodes.get(name)?.find((holder) => holder !== node)
   }
 
   of(node: string): readonly string[] {
-    return this.#heldBy.get(node) ?? []
+    return this.#names.get(node) ?? []
   }
 
   set(node: string, names: readonly string[]): void {
-    for (const name of this.of(node)) this.#held.get(name)?.delete(node)
-    for (const name of names) add(this.#held, name, node)
-    this.#heldBy.set(node, names)
+    const before = this.of(node)
+    for (const name of before) {
+      if (names.includes(name)) continue
+      const rest = this.#nodes.get(name)?.filter((holder) => holder !== node) ?? []
+      if (rest.length > 0) this.#nodes.set(name, rest)
+      else this.#nodes.delete(name)
+    }
+    for (const name of names) {
+      // Every node has the loopback names.
+      if (before.includes(name) || LOOPBACK_NAMES.includes(name)) continue
+      if (!this.#nodes.get(name)?.push(node)) this.#nodes.set(name, [node])
+    }
+    if (names.length > 0) this.#names.set(node, names)
+    else this.#names.delete(node)
   }
 }
 
-function add(index: Map<string, Set<string>>, name: string, node: string): void {
-  index.set(name, (index.get(name) ?? new Set<string>()).add(node))
+/** Who has which name: by the operator's word, or in a current certificate. */
+export class Holders {
+  readonly #given = new NameIndex()
+  readonly #held = new NameIndex()
+
+  constructor(private readonly folder: ClusterFolder) {
+    for (const { name } of folder.nodes) this.reread(name)
+  }
+
+  /** Takes one node's names from the folder again. */
+  reread(node: string): void {
+    const spec = this.folder.find(node)
+    const { address, sans = [] } = spec ? this.folder.memory.get(node) : {}
+    this.#given.set(node, spec ? givenNames(spec, [address]) : [])
+    this.set(node, sans)
+  }
+
+  otherThan(node: string, name: string): string | undefined {
+    return this.#given.otherThan(node, name) ?? this.#held.otherThan(node, name)
+  }
+
+  of(node: string): readonly string[] {
+    return this.#held.of(node)
+  }
+
+  set(node: string, names: readonly string[]): void {
+    this.#held.set(node, names)
+  }
 }

@@ -1,0 +1,24 @@
+import { Args } from '@oclif/core'
+import { revokeTokens } from '../../src/operations/tokens.js'
+import { printable } from '../../src/text.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+
+export default class TokenRevoke extends CertletCommand {
+  static override summary = 'Revoke tokens that have not been used.'
+  static override description =
+    'A running service refuses them from its next request on. To shut out a node that has enrolled, use node remove.'
+  static override examples = ['<%= config.bin %> token revoke 3f9c2a7be014', '<%= config.bin %> token revoke worker-4']
+  static override strict = false
+  static override args = {
+    token: Args.string({ required: true, ignoreStdin: true, description: "Tokens' IDs, or nodes for all of theirs." }),
+  }
+
+  protected async report(): Promise<Report> {
+    const { argv, flags } = await this.parse(TokenRevoke)
+    const tokens = await revokeTokens(flags.dir, argv.map(String))
+    const lines = tokens.map(({ id, node }) => printable(`Revoked token ${id} of ${node}.`))
+    const none =
+      'Nothing to revoke: used, revoked or expired already. To shut out an enrolled node: certlet node remove'
+    return { json: { tokens }, text: lines.join('\n') || none }
+  }
+}

@@ -1,0 +1,105 @@
+import { createHash, randomBytes } from 'node:crypto'
+import { Credentials, revokeTokensOf, type Token, type TokenStatus } from '../cluster/credentials.js'
+import { ClusterFolder } from '../cluster/folder.js'
+import { withFolderLock } from '../cluster/lock.js'
+import type { NodeSpec } from '../cluster/model.js'
+import { checkNode } from '../cluster/schema.js'
+import { InputError } from '../errors.js'
+import { LOOPBACK_NAMES } from '../node/san-policy.js'
+import { quoted } from '../text.js'
+import { normalizeName } from '../x509/names.js'
+
+export interface TokenOrder {
+  name: string
+  ttlMs: number
+  /** For the entry of a node that is not recorded yet. */
+  given: Partial<NodeSpec>
+}
+
+export type TokenSummary = Omit<Token, 'hash'> & { status: TokenStatus }
+
+/** The secret has 256 random bits, so a slow hash would add nothing. */
+export const hashOfSecret = (secret: string): string => createHash('sha256').update(secret).digest('hex')
+
+export function mintToken(node: string, ttlMs: number): { text: string; token: Token } {
+  const [id, secret, now] = [randomBytes(6).toString('hex'), randomBytes(32).toString('hex'), Date.now()]
+  const [createdAt, expiresAt] = [new Date(now).toISOString(), new Date(now + ttlMs).toISOString()]
+  return {
+    text: `certlet1.${id}.${secret}.${node}`,
+    token: { id, node, hash: hashOfSecret(secret), createdAt, expiresAt },
+  }
+}
+
+export async function createToken(
+  dir: string,
+  { name, ttlMs, given }: TokenOrder,
+): Promise<TokenSummary & { token: string; recorded: boolean }> {
+  const folder = ClusterFolder.open(dir)
+  const spec = checkNode({
+    name,
+    target: name,
+    role: 'worker',
+    via: 'ssh',
+    extraSans: [],
+    ...given,
+    managedBy: 'agent',
+  })
+  const credentials = new Credentials(folder.dir).refresh()
+  const { text, token } = mintToken(spec.name, ttlMs)
+  let recorded = false
+  await withFolderLock(dir, async () => {
+    await folder.editNodes(async (nodes) => {
+      const known = nodes.find((node) => node.name === spec.name)
+      if (known) {
+        refuseChange(known, spec, given)
+        return [...nodes]
+      }
+      refuseSharedTarget(nodes, spec)
+      // An entry that was deleted by hand leaves its key and its tokens behind.
+      await folder.memory.forget([spec.name])
+      await revokeTokensOf(folder.dir, [spec.name])
+      recorded = true
+      return [...nodes, spec]
+    })
+    await credentials.add([token])
+  })
+  return { token: text, ...summarise(token, 'valid'), recorded }
+}
+
+function refuseChange(known: NodeSpec, spec: NodeSpec, given: Partial<NodeSpec>): void {
+  const field = (Object.keys(given) as (keyof NodeSpec)[]).find((key) => String(known[key]) !== String(spec[key]))
+  if (field === undefined) return
+  const hint = `Leave the flag out, or change the entry first: certlet node edit ${known.name}`
+  throw new InputError('node-differs', `${known.name} is recorded already, and its ${field} differs`, hint)
+}
+
+function refuseSharedTarget(nodes: readonly NodeSpec[], { name, target }: NodeSpec): void {
+  const other = LOOPBACK_NAMES.includes(target) ? undefined : nodes.find((node) => node.target === target)
+  if (!other) return
+  const hint = `Give another --target, or remove the other node: certlet node remove ${other.name}`
+  throw new InputError('shared-target', `${other.name} and ${name} both lead to ${target}`, hint)
+}
+
+export function listTokens(dir: string): TokenSummary[] {
+  const credentials = new Credentials(ClusterFolder.open(dir).dir).refresh()
+  return credentials.tokens.map((token) => summarise(token, credentials.statusOf(token)))
+}
+
+/** Each of `chosen` is a token's ID or a node's name. Returns those that were valid until now. */
+export async function revokeTokens(dir: string, chosen: readonly string[]): Promise<TokenSummary[]> {
+  const credentials = new Credentials(ClusterFolder.open(dir).dir).refresh()
+  const known = new Set(credentials.tokens.flatMap(({ id, node }) => [id, node]))
+  // Of a whole token only the ID is kept, so that no error repeats the secret.
+  const keys = chosen.map((text) => /certlet1\.(\w{0,12})/.exec(text)?.[1] ?? normalizeName(text) ?? text)
+  const unknown = keys.find((key) => !known.has(key))
+  if (unknown !== undefined) {
+    const cause = `no token has the ID or the node ${quoted(unknown)}`
+    throw new InputError('unknown-token', cause, 'See certlet token list --all.')
+  }
+  const revoked = await credentials.revoke(({ id, node }) => keys.includes(id) || keys.includes(node))
+  return revoked.map((token) => summarise(token, 'revoked'))
+}
+
+function summarise({ id, node, createdAt, expiresAt }: Token, status: TokenStatus): TokenSummary {
+  return { id, node, status, createdAt, expiresAt }
+}
