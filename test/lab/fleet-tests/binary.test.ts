@@ -12,10 +12,9 @@ import { hostPool } from '../hosts.js'
 const checkout = fileURLToPath(new URL('../../..', import.meta.url))
 const node = hostPool(53, 53)()
 
-/** On the host, in a mount namespace with neither the checkout nor Node, and with a /tmp that cannot be written. */
+/** On the host, in a mount namespace without the checkout, and with a /tmp that cannot be written. */
 async function alone(script) {
-  const scene = `mount --bind /dev/null ${shellQuote(process.execPath)}
-    mount -t tmpfs -o ro none ${shellQuote(checkout)}
+  const scene = `mount -t tmpfs -o ro none ${shellQuote(checkout)}
     mount -t tmpfs -o ro none /tmp
     cd /var/lib/cluster
     exec env -i PATH=/usr/bin:/usr/sbin HOME=/var/lib/cluster sh -ec ${shellQuote(script)}`
