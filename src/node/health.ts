@@ -8,6 +8,7 @@ import type { NameChoice } from './san-policy.js'
 
 /** In the order in which they apply. */
 export const STATUSES = [
+  'not-enrolled',
   'unreachable',
   'not-serving',
   'stale',

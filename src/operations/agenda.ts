@@ -1,5 +1,6 @@
 import { Journal, type JournalRun } from '../cluster/journal.js'
 import { isRunningHere } from '../cluster/lock-owner.js'
+import { hasLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { InputError } from '../errors.js'
 import type { NodeResult } from './result.js'
@@ -16,6 +17,8 @@ const SELECTIVE = 'if-needed'
 /** The nodes of one rollout, new or resumed, and its entry in the journal. */
 export class Agenda<Flag extends string = string> {
   readonly specs: readonly NodeSpec[]
+  /** Chosen nodes that certlet has no login to. They are no part of the rollout, or of the journal. */
+  readonly passedOver: readonly NodeSpec[]
   /** Nodes that the interrupted run had finished. */
   readonly finished: NodeResult[] = []
   /** The yes-or-no flags that say what the rollout does. A resumed one has those of its first run too. */
@@ -31,8 +34,10 @@ export class Agenda<Flag extends string = string> {
   ) {
     this.#journal = new Journal(folder.dir)
     this.flags = { ...flags }
-    this.specs = selectNodes(folder, choice)
-    if (!choice.resume) return
+    const selected = selectNodes(folder, choice)
+    this.specs = selected.filter(hasLogin)
+    this.passedOver = selected.filter((spec) => !hasLogin(spec))
+    if (!choice.resume || this.specs.length === 0) return
 
     const chosen = new Map(this.specs.map((spec) => [spec.name, spec]))
     const entry = this.#findResumable(chosen)
@@ -49,6 +54,7 @@ export class Agenda<Flag extends string = string> {
 
   /** Until this is called, as in a dry run it never is, nothing is written. */
   async open(): Promise<void> {
+    if (this.specs.length === 0 && !this.#entry) return
     if (this.#entry) return this.#journal.takeOver(this.#entry)
     const plan = { command: this.command, options: this.flags, nodes: this.specs.map(({ name }) => name) }
     this.#entry = await this.#journal.begin(plan, (earlier) => !this.#selective || earlier.options[SELECTIVE] === true)

@@ -1,5 +1,6 @@
+import { hasLogin, TAKE_BACK, whyNoLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
-import { asCertletError } from '../errors.js'
+import { asCertletError, InputError } from '../errors.js'
 import { takeCaKeyBack } from '../node/ca-files.js'
 import { inParallel } from '../rollout/limits.js'
 import { Agenda, type AgendaOptions } from './agenda.js'
@@ -22,11 +23,14 @@ export interface RemoveReport extends RunReport {
 export async function remove(run: Run, options: RemoveOptions): Promise<RemoveReport> {
   const agenda = new Agenda(run, 'node remove --restore', options, { force: options.force })
   const { force } = agenda.flags
-  if (!force) await refuseLosingLastKey(run, agenda.specs, options.caKeyFile)
+  const [unreached] = agenda.passedOver
+  if (options.restore && unreached) throw cannotRestore(unreached)
+  const specs = [...agenda.specs, ...agenda.passedOver]
+  if (!force) await refuseLosingLastKey(run, specs, options.caKeyFile)
   const report = options.restore
     ? await rollOut(run, agenda, options, { work: (node, visit) => restoreNode(run, node, visit, force) })
     : {
-        nodes: await inParallel(agenda.specs, LANES, (spec) => release(run, spec)),
+        nodes: await inParallel(specs, LANES, (spec) => release(run, spec)),
         stopped: undefined,
         resumable: false,
       }
@@ -36,6 +40,11 @@ export async function remove(run: Run, options: RemoveOptions): Promise<RemoveRe
     .map(({ name }) => name)
   await forgetNodes(run, removed)
   return { ...report, removed }
+}
+
+function cannotRestore(spec: NodeSpec): InputError {
+  const hint = `Leave out --restore, and it keeps its certificate. Or first take it back: ${TAKE_BACK.replace('NAME', spec.name)}`
+  return new InputError('not-managed', `${spec.name} cannot be restored: ${whyNoLogin(spec)}`, hint)
 }
 
 export async function forgetNodes({ folder }: Pick<Run, 'folder'>, names: readonly string[]): Promise<void> {
@@ -48,9 +57,10 @@ export async function forgetNodes({ folder }: Pick<Run, 'folder'>, names: readon
 async function release(run: Run, spec: NodeSpec): Promise<NodeResult> {
   const { name } = spec
   const { progress, readOnly } = run.options
-  const mayHoldKey = spec.role === 'control-plane' || run.folder.memory.get(name).holdsCaKey
+  const mayHoldKey = (spec.role === 'control-plane' && hasLogin(spec)) || run.folder.memory.get(name).holdsCaKey
   if (readOnly) {
-    return { name, outcome: 'not-started', plan: [...(mayHoldKey ? ['take the CA key back'] : []), 'forget the node'] }
+    const aboutKey = hasLogin(spec) ? 'take the CA key back' : 'leave the CA key that it may still hold'
+    return { name, outcome: 'not-started', plan: [...(mayHoldKey ? [aboutKey] : []), 'forget the node'] }
   }
   const warnings: string[] = []
   if (mayHoldKey) {
@@ -64,5 +74,10 @@ async function release(run: Run, spec: NodeSpec): Promise<NodeResult> {
   }
   for (const warning of warnings) progress.warn(`${name}: ${warning}`)
   progress.finish(name)
-  return { name, outcome: 'skipped', detail: 'it keeps its certificate', warnings }
+  return {
+    name,
+    outcome: 'skipped',
+    detail: `it keeps its certificate${hasLogin(spec) ? '' : ', and cannot renew it'}`,
+    warnings,
+  }
 }

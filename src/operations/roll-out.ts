@@ -1,3 +1,4 @@
+import { whyNoLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { asCertletError, messageOf } from '../errors.js'
 import type { RemoteNode } from '../node/remote-node.js'
@@ -23,6 +24,8 @@ export interface Job {
   /** False where nothing restarts, and so nothing can be proven first. */
   canary?: boolean
   anyMachine?: boolean
+  /** What is said of a node that is skipped because certlet has no login to it. */
+  passOver?(spec: NodeSpec): string
 }
 
 /**
@@ -43,7 +46,14 @@ export async function rollOut(run: Run, who: Agenda | NodeSpec, options: Rollout
   interrupt.addEventListener('abort', () => gate.stop('interrupted'))
   if (!readOnly) await agenda?.open()
   if (!run.cluster && options.settleMs > 0 && specs.length > window) progress.warn(NO_POD_WAIT)
-  progress.begin(specs.length)
+  const passedOver = agenda?.passedOver ?? []
+  progress.begin(specs.length + passedOver.length)
+  const skipped = passedOver.map((spec): NodeResult => {
+    const detail = (job.passOver ?? whyNoLogin)(spec)
+    const result: NodeResult = { name: spec.name, outcome: 'skipped', detail, ...(readOnly && { plan: [] }) }
+    progress.finish(spec.name, result)
+    return result
+  })
 
   const nodes = await inParallel(specs, Math.max(window, LANES), async (spec): Promise<NodeResult> => {
     const { name } = spec
@@ -69,5 +79,9 @@ export async function rollOut(run: Run, who: Agenda | NodeSpec, options: Rollout
     progress.finish(name, { ...kept, leftOut: leftOut ?? [] })
     return kept
   })
-  return { nodes: [...(agenda?.finished ?? []), ...nodes], stopped: gate.stopped, resumable: agenda !== undefined }
+  return {
+    nodes: [...(agenda?.finished ?? []), ...nodes, ...skipped],
+    stopped: gate.stopped,
+    resumable: agenda !== undefined,
+  }
 }

@@ -1,7 +1,9 @@
-import { CertletError } from '../errors.js'
+import { TAKE_BACK, whyNoLogin } from '../cluster/managers.js'
+import { CertletError, InputError } from '../errors.js'
 import { anothersName, judgeChain } from '../node/health.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { Agenda, type AgendaOptions } from './agenda.js'
+import { stewardOf } from './managed/steward.js'
 import { rememberPair } from './memory.js'
 import type { NodeResult, RunReport } from './result.js'
 import { returnTo } from './return-to.js'
@@ -15,7 +17,15 @@ export interface RollbackOptions extends RolloutOptions, AgendaOptions {
 
 export function rollback(run: Run, options: RollbackOptions): Promise<RunReport> {
   const agenda = new Agenda(run, 'certs rollback', options, { force: options.force })
-  return rollOut(run, agenda, options, { work: (node, visit) => rollBackNode(run, node, visit, agenda.flags.force) })
+  const [first] = agenda.passedOver
+  if (first && agenda.specs.length + agenda.finished.length === 0) {
+    const hint = `For a new certificate, ${stewardOf(first)?.replace}. To go back, first: ${TAKE_BACK.replace('NAME', first.name)}`
+    throw new InputError('not-managed', `${first.name} cannot be rolled back: ${whyNoLogin(first)}`, hint)
+  }
+  return rollOut(run, agenda, options, {
+    work: (node, visit) => rollBackNode(run, node, visit, agenda.flags.force),
+    passOver: (spec) => `${whyNoLogin(spec)}; for a new certificate, ${stewardOf(spec)?.replace}`,
+  })
 }
 
 async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boolean): Promise<NodeResult> {

@@ -1,6 +1,8 @@
+import { managerOf } from '../cluster/managers.js'
 import { Agenda, type AgendaOptions } from './agenda.js'
 import type { RenewOptions } from './decide.js'
-import { Renewal } from './renew.js'
+import { stewardOf } from './managed/steward.js'
+import { renewalWork } from './renewal-work.js'
 import type { RunReport } from './result.js'
 import { type RolloutOptions, rollOut } from './roll-out.js'
 import type { Run } from './run.js'
@@ -20,9 +22,10 @@ export async function rotate(run: Run, given: RotateOptions): Promise<RunReport>
   const { 'if-needed': ifNeeded, 'no-restart': noRestart, force, 'replace-ca': replaceCa } = agenda.flags
   await run.refuseSharedTargets(agenda.specs)
   const onlyIfNeeded = ifNeeded ? { onUpgrade: true, leaveInstalled: !force } : undefined
-  const renewal = await Renewal.open(run, { ...given, restart: !noRestart, force, replaceCa }, { onlyIfNeeded })
+  const work = await renewalWork(run, agenda, { ...given, restart: !noRestart, force, replaceCa }, { onlyIfNeeded })
   const report = await rollOut(run, agenda, given, {
-    work: (node, visit) => renewal.renew(node, visit),
+    work,
+    passOver: (spec) => `its ${managerOf(spec)} renews it; to do so now, ${stewardOf(spec)?.replace}`,
     canary: !noRestart,
   })
   await refreshMirror(run)

@@ -2,6 +2,7 @@ import { findAliases } from '../cluster/aliases.js'
 import { caCautions } from '../cluster/ca-store.js'
 import { readClusterRecord } from '../cluster/cluster-record.js'
 import { ClusterFolder } from '../cluster/folder.js'
+import { hasLogin, noLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { InputError } from '../errors.js'
 import type { KubeNode } from '../kube/nodes.js'
@@ -9,7 +10,7 @@ import type { OwnCas } from '../node/ca-files.js'
 import type { Outline } from '../node/facts.js'
 import type { Expected } from '../node/health.js'
 import { RemoteNode } from '../node/remote-node.js'
-import { chooseNames } from '../node/san-policy.js'
+import { chooseNames, type NameSources } from '../node/san-policy.js'
 import { createConnector } from '../transport/connector.js'
 import type { Connector, Prompter, Transport } from '../transport/transport.js'
 import { ownCas } from './ca-rotation/own-cas.js'
@@ -30,6 +31,8 @@ export interface RunOptions {
   /** Aborted by Ctrl-C. */
   interrupt: AbortSignal
 }
+
+type NodeWord = Pick<NameSources, 'reached' | 'interfaces' | 'dialled'> & { apiEndpoint: string | undefined }
 
 /** How many nodes are looked at together. */
 export const LANES = 32
@@ -90,6 +93,7 @@ export class Run {
     work: (node: RemoteNode) => Promise<T>,
     { anyMachine = false, holdMs = 0 } = {},
   ): Promise<T> {
+    if (!hasLogin(spec)) throw noLogin(spec)
     const { timeoutMs, progress } = this.options
     let pin = anyMachine ? undefined : this.folder.memory.get(spec.name).pin
     const connect = async (): Promise<Transport> => {
@@ -110,16 +114,21 @@ export class Run {
 
   /** What a node's certificate should be, given what the node says of itself. */
   expected(node: RemoteNode, outline: Outline, dialled: readonly string[] = []): Expected {
-    const { spec, transport } = node
+    const { addresses: interfaces, apiEndpoint } = outline
+    const reached = [node.transport.host, this.addressOf(node)]
+    return this.expectedOf(node.spec, { reached, interfaces, dialled, apiEndpoint })
+  }
+
+  expectedOf(spec: NodeSpec, { reached, interfaces, dialled, apiEndpoint }: NodeWord): Expected {
     const holderOf = (name: string): string | undefined => this.holders.otherThan(spec.name, name)
     // The record comes first, so that the names do not depend on whose kubeconfig is at hand.
     const cluster = this.#record ?? this.cluster
     const choice = chooseNames({
       spec,
-      reached: [transport.host, this.addressOf(node)],
-      interfaces: outline.addresses,
+      reached,
+      interfaces,
       dialled: [...(this.nodeAddresses(spec.name) ?? []), ...dialled],
-      apiEndpoints: [outline.apiEndpoint, cluster?.apiEndpoint].filter((host) => host !== undefined),
+      apiEndpoints: [apiEndpoint, cluster?.apiEndpoint].filter((host) => host !== undefined),
       serviceRanges: cluster?.serviceRanges ?? [],
       settings: this.folder.settings.sans,
       holderOf,
@@ -160,7 +169,7 @@ export class Run {
   async refuseSharedTargets(chosen: readonly NodeSpec[], among = this.folder.nodes): Promise<void> {
     const names = new Set(chosen.map(({ name }) => name))
     const seen = new Map<string, string>()
-    for (const spec of [...chosen, ...among.filter(({ name }) => !names.has(name))]) {
+    for (const spec of [...chosen, ...among.filter(({ name }) => !names.has(name))].filter(hasLogin)) {
       const destination = await this.#connector.destination(this.folder.endpointOf(spec))
       const first = seen.get(destination)
       if (first !== undefined) {

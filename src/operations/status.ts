@@ -1,3 +1,5 @@
+import { managerOf } from '../cluster/managers.js'
+import type { Manager } from '../cluster/model.js'
 import { asCertletError, CertletError } from '../errors.js'
 import type { Outline } from '../node/facts.js'
 import { type Health, judgeServed } from '../node/health.js'
@@ -5,12 +7,15 @@ import { shows } from '../node/pair-change.js'
 import { Probe, type Sighting } from '../node/probe.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { inParallel } from '../rollout/limits.js'
+import { examineFromOutside } from './managed/status.js'
+import { stewardOf } from './managed/steward.js'
 import { type CertificateSummary, summarise } from './result.js'
 import { LANES, type Run } from './run.js'
 import { type Selection, selectNodes } from './select.js'
 
 export interface NodeStatus extends Health {
   name: string
+  managedBy: Manager
   /** What the kubelet serves. */
   certificate?: CertificateSummary
   error?: CertletError
@@ -25,7 +30,7 @@ export interface StatusReport {
   caNotAfter: Date
 }
 
-type Finding = Omit<NodeStatus, 'name'>
+export type Finding = Omit<NodeStatus, 'name' | 'managedBy'>
 
 const WAITING = 'a new certificate is waiting for a restart of the kubelet'
 
@@ -34,11 +39,11 @@ export async function status(run: Run, selection: Selection): Promise<StatusRepo
   const specs = selectNodes(run.folder, selection)
   progress.begin(specs.length)
   const nodes = await inParallel(specs, LANES, async (spec) => {
-    const found = await run
-      .visit(spec, (node) => examine(run, node))
-      .catch((error: unknown) => failure('unreachable', error))
+    const steward = stewardOf(spec)
+    const looking = steward ? examineFromOutside(run, spec, steward) : run.visit(spec, (node) => examine(run, node))
+    const found = await looking.catch((error: unknown) => failure('unreachable', error))
     progress.finish(spec.name)
-    return { name: spec.name, ...found }
+    return { name: spec.name, managedBy: managerOf(spec), ...found }
   })
   const whole = selection.names.length === 0 && selection.role === undefined
   return { nodes, unknownNodes: whole ? unknownNodes(run) : undefined, caNotAfter: run.cas.bundle[0].notAfter }

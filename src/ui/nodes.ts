@@ -1,10 +1,11 @@
+import { hasLogin, managerOf } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { table } from './table.js'
 
 /** A node's entry as JSON. A null stands for "whatever ~/.ssh/config says". */
 export function nodeJson(node: NodeSpec): object {
   const { name, target, role, user = null, port = null, extraSans, via, bastion = null } = node
-  return { name, target, role, user, port, extraSans, via, bastion }
+  return { name, target, role, user, port, extraSans, via, bastion, managedBy: managerOf(node) }
 }
 
 export function nodeTable(nodes: readonly NodeSpec[]): string {
@@ -14,7 +15,7 @@ export function nodeTable(nodes: readonly NodeSpec[]): string {
       node.name,
       node.role,
       node.target,
-      node.via,
+      hasLogin(node) ? node.via : managerOf(node),
       node.user ?? '-',
       String(node.port ?? '-'),
       node.extraSans.join(',') || '-',

@@ -1,5 +1,7 @@
+import { hasLogin } from '../cluster/managers.js'
 import { formatDuration } from '../duration.js'
 import type { Status } from '../node/health.js'
+import { stewardOf } from '../operations/managed/steward.js'
 import type { NodeStatus, StatusReport } from '../operations/status.js'
 import { day, listed, printable } from '../text.js'
 import { stdoutColour as colour } from './colour.js'
@@ -9,8 +11,15 @@ import { table } from './table.js'
 const SCREENFUL = 20
 const ROTATION_MENDS: readonly Status[] = ['stale', 'expired', 'untrusted', 'san-drift', 'expiring']
 
-export function statusJson({ name, status, certificate, detail, error }: NodeStatus): object {
-  return { name, status, ...certificateJson(certificate), detail: detail ?? null, error: errorJson(error, name) }
+export function statusJson({ name, managedBy, status, certificate, detail, error }: NodeStatus): object {
+  return {
+    name,
+    managedBy,
+    status,
+    ...certificateJson(certificate),
+    detail: detail ?? null,
+    error: errorJson(error, name),
+  }
 }
 
 export function statusText({ nodes, unknownNodes = [] }: StatusReport, verbose: boolean): string {
@@ -25,13 +34,23 @@ export function statusText({ nodes, unknownNodes = [] }: StatusReport, verbose: 
   const advice = [...groupBy(nodes, ({ error }) => error?.code ?? '').values()].flatMap(([first]) =>
     first?.error ? [printable(`${first.name}: ${hintFor(first.error, first.name)}`)] : [],
   )
-  if (nodes.some(({ status, waiting }) => !waiting && ROTATION_MENDS.includes(status)))
+  if (nodes.some((node) => hasLogin(node) && !node.waiting && ROTATION_MENDS.includes(node.status)))
     advice.push('To mend certificates: certlet certs rotate --if-needed')
+  advice.push(...stewardAdvice(nodes))
   if (unknownNodes.length > 0) {
     advice.push(`The cluster also has ${listed(unknownNodes, 20)}. To record them: certlet node import --from-cluster`)
   }
   if (nodes.length > SCREENFUL) advice.unshift(tally(nodes.map(({ status }) => status)))
   return [table(header, rows), ...(advice.length > 0 ? ['', ...advice] : [])].join('\n')
+}
+
+function stewardAdvice(nodes: readonly NodeStatus[]): string[] {
+  const remedy = ({ managedBy, status }: NodeStatus): string => {
+    const steward = stewardOf({ managedBy })
+    return (status === 'not-enrolled' ? steward?.begin : ROTATION_MENDS.includes(status) && steward?.mend) || ''
+  }
+  const names = (group: readonly NodeStatus[]): string[] => group.map(({ name }) => name)
+  return [...groupBy(nodes, remedy)].flatMap(([how, group]) => (how ? `For ${listed(names(group), 20)}, ${how}` : []))
 }
 
 function expiry(notAfter: Date): string {

@@ -1,6 +1,7 @@
 import { hasOverlap, isAborting, type Rotation, type Stage } from '../../cluster/ca-rotation.js'
 import { InputError } from '../../errors.js'
 import { day } from '../../text.js'
+import { refuseWhileLacking } from '../managed/rotation.js'
 import type { Run } from '../run.js'
 import { refuseLaggingClients, requireCluster } from './clients.js'
 import { standingOf, whereKept } from './describe.js'
@@ -29,6 +30,7 @@ export async function abortRotation(run: Run, options: ReissueOptions): Promise<
     await stages.widenTrust()
     if (stages.stopped) return stages.report()
     // No cross-certificate leads from the new CA to the old one.
+    if (!options.force) refuseWhileLacking(run, rotation.from.certificate)
     if (!options.force) await refuseLaggingClients(run)
     rotation = await course.enter(rotation, 'reverting')
   }

@@ -20,7 +20,10 @@ const STAGES: Record<Stage, [detail: string, flag: string]> = {
   publishing: ['the bundle of both CAs is going out, and the old CA still signs', ''],
   waiting: ['the bundle is out, and the old CA signs until every client has it', ' --clients-ready'],
   reissuing: ['the new CA signs, and not every node has a certificate from it', ''],
-  overlap: ['every node has a certificate from the new CA, and the old one is still trusted', ' --finish'],
+  overlap: [
+    'every node that certlet logs in to has a certificate from the new CA, and the old one is still trusted',
+    ' --finish',
+  ],
   retiring: ['the old CA is being taken from nodes and clients', ' --finish'],
   republishing: ['aborting: the old CA is going back to nodes and clients', ' --abort'],
   reverting: ['aborting: the old CA signs again, and some nodes may be on the new one', ' --abort'],

@@ -1,5 +1,8 @@
+import { hasOverlap, isAborting, readCaHistory } from '../../cluster/ca-rotation.js'
 import { Journal, type JournalRun } from '../../cluster/journal.js'
 import { isRunningHere } from '../../cluster/lock-owner.js'
+import { hasLogin, managerOf } from '../../cluster/managers.js'
+import type { NodeSpec } from '../../cluster/model.js'
 import { asCertletError, CertletError, InputError } from '../../errors.js'
 import { CaFiles, refuseForeignCa } from '../../node/ca-files.js'
 import { Probe } from '../../node/probe.js'
@@ -10,7 +13,10 @@ import type { Certificate } from '../../x509/certificate.js'
 import { trustProblem } from '../../x509/verify.js'
 import { Agenda } from '../agenda.js'
 import type { RenewOptions } from '../decide.js'
-import { Renewal } from '../renew.js'
+import { lookFromOutside } from '../managed/look.js'
+import { howTheyRenew, isStillToRenew } from '../managed/rotation.js'
+import { type Steward, stewardOf, wasCertified } from '../managed/steward.js'
+import { renewalWork } from '../renewal-work.js'
 import type { NodeResult, RunReport } from '../result.js'
 import { ALONE, type RolloutOptions, rollOut } from '../roll-out.js'
 import { LANES, type Run } from '../run.js'
@@ -61,7 +67,12 @@ export async function spreadBundle(run: Run, replaceCa: boolean): Promise<RunRep
     await files.apply(node)
     return { name, outcome: files.plan.length > 0 ? 'installed' : 'skipped', detail: 'the CA bundle' }
   }
-  return rollOut(run, new StageAgenda(run, 'pki rotate: bundle', { names: [] }), ALONE, { work, canary: false })
+  const passOver = (spec: NodeSpec): string => `its ${managerOf(spec)} fetches the CA bundle`
+  return rollOut(run, new StageAgenda(run, 'pki rotate: bundle', { names: [] }), ALONE, {
+    work,
+    passOver,
+    canary: false,
+  })
 }
 
 /** Gives a leaf of the signing CA to each chosen node that has none. */
@@ -70,17 +81,19 @@ export async function reissue(run: Run, options: ReissueOptions): Promise<RunRep
   const [issuer] = run.cas.bundle
   const agenda = new StageAgenda(run, `pki rotate: leaves of ${issuer.fingerprint.slice(0, 16)}`, options)
   const onlyIfNeeded = { onUpgrade: false, leaveInstalled: !options.restart, issuer }
-  const renewal = await Renewal.open(run, options, { onlyIfNeeded })
-  return rollOut(run, agenda, options, { work: (node, visit) => renewal.renew(node, visit), canary: options.restart })
+  const work = await renewalWork(run, agenda, options, { onlyIfNeeded })
+  const passOver = (spec: NodeSpec): string =>
+    `its ${managerOf(spec)} ${isStillToRenew(run, spec) ? 'is still to renew it' : 'renews it'}`
+  return rollOut(run, agenda, options, { work, passOver, canary: options.restart })
 }
 
 export interface Survey {
   /** They serve, or would after a restart, a leaf that rests on the leaving CA. */
-  dependent: string[]
-  unreachable: { name: string; error: CertletError }[]
+  dependent: NodeSpec[]
+  unreachable: { spec: NodeSpec; error: CertletError }[]
 }
 
-/** Asks every node, and believes only handshakes and files. */
+/** Asks every node, and believes only handshakes and files. A steward's record can only count against a node. */
 export async function survey(run: Run, leaving: Certificate): Promise<Survey> {
   const { progress } = run.options
   const now = new Date()
@@ -93,31 +106,43 @@ export async function survey(run: Run, leaving: Certificate): Promise<Survey> {
     const served = facts.listener ? await new Probe(node, facts).look() : undefined
     return restsOnIt(facts.installed.chain) || restsOnIt(served?.chain)
   }
+  const dependsFromOutside = async (spec: NodeSpec, steward: Steward): Promise<boolean> => {
+    const memory = run.folder.memory.get(spec.name)
+    if (!wasCertified(steward, memory)) return false
+    return steward.issuers(memory).includes(leaving.fingerprint) || restsOnIt(await lookFromOutside(run, spec))
+  }
+  run.folder.memory.refresh()
   progress.begin(run.folder.nodes.length)
   const found = await inParallel(run.folder.nodes, LANES, async (spec) => {
-    const answer = await run.visit(spec, depends).catch(asCertletError)
+    const steward = stewardOf(spec)
+    const answer = await (steward ? dependsFromOutside(spec, steward) : run.visit(spec, depends)).catch(asCertletError)
     progress.finish(spec.name)
-    return { name: spec.name, answer }
+    return { spec, answer }
   })
   return {
-    dependent: found.filter(({ answer }) => answer === true).map(({ name }) => name),
-    unreachable: found.flatMap(({ name, answer }) => (answer instanceof CertletError ? { name, error: answer } : [])),
+    dependent: found.filter(({ answer }) => answer === true).map(({ spec }) => spec),
+    unreachable: found.flatMap(({ spec, answer }) => (answer instanceof CertletError ? { spec, error: answer } : [])),
   }
 }
+
+export const namesOf = (specs: readonly NodeSpec[]): string[] => specs.map(({ name }) => name)
 
 /** `remedy` is the command that reissues. */
 export async function refuseWhileNeeded(run: Run, leaving: Certificate, remedy: string): Promise<void> {
   const { dependent, unreachable } = await survey(run, leaving)
   if (dependent.length > 0) {
-    const cause = `${leaving.subject} is still needed by ${listed(dependent, 20)}`
-    throw new CertletError('ca-still-needed', cause, `Give them new certificates, with a restart: ${remedy}`)
+    const cause = `${leaving.subject} is still needed by ${listed(namesOf(dependent), 20)}`
+    const { rotation } = readCaHistory(run.folder.dir)
+    const overlap = !rotation || hasOverlap(rotation) || isAborting(rotation)
+    const reissuing = dependent.some(hasLogin) ? [`Give them new certificates, with a restart: ${remedy}`] : []
+    throw new CertletError('ca-still-needed', cause, [...howTheyRenew(dependent, overlap), ...reissuing].join(' '))
   }
   const [first] = unreachable
   if (!first) return
-  const names = unreachable.map(({ name }) => name)
+  const names = unreachable.map(({ spec }) => spec.name)
   throw new CertletError(
     'nodes-unreachable',
-    `${leaving.subject} may still be needed by ${listed(names, 20)} (${first.name}: ${first.error.message})`,
+    `${leaving.subject} may still be needed by ${listed(names, 20)} (${first.spec.name}: ${first.error.message})`,
     'Bring them back, or forget those that are gone for good with certlet node remove.',
   )
 }

@@ -1,13 +1,15 @@
 import { hasOverlap, isAborting, type Rotation } from '../../cluster/ca-rotation.js'
+import { hasLogin } from '../../cluster/managers.js'
 import { InputError } from '../../errors.js'
 import { day, listed, printable } from '../../text.js'
 import { describeKey } from '../../x509/keys.js'
+import { howTheyRenew, isStillToRenew, refuseWhileLacking } from '../managed/rotation.js'
 import type { Run } from '../run.js'
 import { type Selection, selectNodes } from '../select.js'
 import { laggingClients, refuseLaggingClients, requireCluster } from './clients.js'
 import { forewarning, standingOf, whereKept, whyNoCrossCertificate } from './describe.js'
 import { retire } from './finish.js'
-import { type ReissueOptions, refuseWhileNeeded, survey } from './nodes.js'
+import { namesOf, type ReissueOptions, refuseWhileNeeded, survey } from './nodes.js'
 import { type RotationReport, Stages } from './stages.js'
 import { makeSuccessor, type SuccessorOptions } from './successor.js'
 
@@ -56,6 +58,7 @@ async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): 
   }
   refuseNoRestart(rotation, options)
   const cleared = rotation.stage === 'waiting' && options.clientsReady
+  if (cleared) refuseWhileLacking(run, rotation.to.certificate)
   if (cleared) await refuseLaggingClients(run)
   if (run.options.readOnly) return preview(stages, cleared ? { ...rotation, stage: 'reissuing' } : rotation)
   if (rotation.stage === 'retiring') return retire(stages, rotation)
@@ -80,6 +83,9 @@ async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): 
   course.requireKey(rotation.to.certificate, keyFile, '--new-key-file')
   if (rotation.stage !== 'overlap') rotation = await course.enter(rotation, 'reissuing')
   const complete = await stages.reissue(keyFile)
+  run.folder.memory.refresh()
+  const stillToRenew = run.folder.nodes.filter((spec) => isStillToRenew(run, spec))
+  notices.push(...howTheyRenew(stillToRenew, hasOverlap(rotation)))
   if (stages.stopped && !hasOverlap(rotation)) notices.push(CLIENTS_UNCHANGED)
   if (stages.stopped) return stages.report()
   if (!hasOverlap(rotation)) return dropAtOnce(stages, rotation, complete, options)
@@ -103,10 +109,11 @@ async function dropAtOnce(
 ): Promise<RotationReport> {
   const old = rotation.from.certificate
   // A half-done upgrade holds back a restart without being a failure.
-  if (complete && (await survey(stages.run, old)).dependent.length === 0) return retire(stages, rotation)
+  const dependent = complete ? (await survey(stages.run, old)).dependent : undefined
+  if (dependent?.length === 0) return retire(stages, rotation)
   // The nodes that did change are rejected until the clients follow.
   if (names.length === 0 && role === undefined) await stages.updateClients(true)
-  if (complete) await refuseWhileNeeded(stages.run, old, 'certlet pki rotate --force')
+  if (dependent?.some(hasLogin)) await refuseWhileNeeded(stages.run, old, 'certlet pki rotate --force')
   return stages.report()
 }
 
@@ -123,7 +130,8 @@ function describeNewCa({ to, path }: Rotation, { newKeyFile }: CaRotateOptions):
 
 async function preview(stages: Stages, rotation: Rotation, ...first: string[]): Promise<RotationReport> {
   const { dependent, unreachable } = await survey(stages.run, rotation.from.certificate)
-  if (dependent.length > 0) stages.notices.push(`On the old CA: ${listed(dependent, 20)}.`)
-  stages.notices.push(...unreachable.map(({ name, error }) => `${name} cannot be examined: ${error.message}`))
-  return { ...stages.plan(rotation, ...first), failed: unreachable.length > 0 }
+  if (dependent.length > 0) stages.notices.push(`On the old CA: ${listed(namesOf(dependent), 20)}.`)
+  stages.notices.push(...unreachable.map(({ spec, error }) => `${spec.name} cannot be examined: ${error.message}`))
+  stages.notices.push(...howTheyRenew(dependent, hasOverlap(rotation)))
+  return { ...stages.plan(rotation, ...first), failed: unreachable.some(({ spec }) => hasLogin(spec)) }
 }

@@ -82,7 +82,7 @@ export class Stages {
     return this.interrupted || this.#rollout.stopped !== undefined
   }
 
-  /** Says whether every node of the folder now has a leaf of the signing CA. */
+  /** Says whether every node that certlet logs in to now has a leaf of the signing CA. --finish waits for the others. */
   async reissue(caKeyFile: string | undefined): Promise<boolean> {
     this.#rollout = await reissue(this.run, { ...this.options, caKeyFile })
     this.#reissued = true

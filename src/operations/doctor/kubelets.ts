@@ -1,10 +1,7 @@
-import { SECOND } from '../../duration.js'
 import { messageOf } from '../../errors.js'
-import { dial } from '../../net/dial.js'
-import { servedChain } from '../../net/handshake.js'
 import type { Route, Sighting } from '../../node/probe.js'
 import { inParallel } from '../../rollout/limits.js'
-import { certificateFromDer } from '../../x509/certificate.js'
+import { chainAt } from '../managed/look.js'
 import type { Progress } from '../result.js'
 import { LANES } from '../run.js'
 import { dialledBy, type KubeletEndpoint, type Preference } from './endpoints.js'
@@ -27,10 +24,6 @@ export interface Examiner {
   /** Another way to a Node's kubelet, if there is one. */
   detour(name: string): Promise<Sighting> | undefined
 }
-
-// A firewall that drops packets must not cost every node a whole timeout.
-const DIAL_MS = 2 * SECOND
-const HANDSHAKE_MS = 10 * SECOND
 
 export function examineKubelets(endpoints: readonly KubeletEndpoint[], examiner: Examiner): Promise<Look[]> {
   const { preferences, timeoutMs, progress } = examiner
@@ -56,8 +49,5 @@ export function examineKubelets(endpoints: readonly KubeletEndpoint[], examiner:
 
 async function handshake({ dialled: [address], port }: Look, timeoutMs: number): Promise<Chain> {
   if (address === undefined) throw new Error('its Node has no address of a type that clients dial')
-  const socket = await dial(address, port, Math.min(timeoutMs, DIAL_MS))
-  const [leaf, ...rest] = (await servedChain(socket, Math.min(timeoutMs, HANDSHAKE_MS))).map(certificateFromDer)
-  if (!leaf) throw new Error('it sent no certificate')
-  return [leaf, ...rest]
+  return chainAt(address, port, timeoutMs)
 }

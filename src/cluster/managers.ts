@@ -1,0 +1,27 @@
+// The one place that tells the nodes which certlet logs in to from those that renew by themselves.
+import { CertletError } from '../errors.js'
+import type { Manager, NodeSpec } from './model.js'
+
+type Managed = Pick<NodeSpec, 'managedBy'>
+
+/** A manager other than certlet. Every table that is keyed by it must get a row for a new one. */
+export type OtherManager = Exclude<Manager, 'certlet'>
+
+export const managerOf = ({ managedBy = 'certlet' }: Managed): Manager => managedBy
+
+/** Without a login, all that certlet can do to a node is a TLS handshake with its kubelet. */
+export const hasLogin = (node: Managed): boolean => managerOf(node) === 'certlet'
+
+export function otherManagerOf(node: Managed): OtherManager | undefined {
+  const manager = managerOf(node)
+  return manager === 'certlet' ? undefined : manager
+}
+
+export const TAKE_BACK = 'certlet node edit NAME --managed-by certlet'
+
+export const whyNoLogin = (node: Managed): string =>
+  `it is managed by its ${managerOf(node)}, so certlet does not log in to it`
+
+export function noLogin(node: Managed): CertletError {
+  return new CertletError('not-managed', whyNoLogin(node), `To have certlet log in again: ${TAKE_BACK}`)
+}

@@ -1,0 +1,28 @@
+import type { NodeMemory } from '../../cluster/model.js'
+import type { Steward } from './steward.js'
+
+const issuers = ({ enrollment }: NodeMemory): string[] =>
+  [enrollment?.current, enrollment?.pending].flatMap((issued) => issued?.issuer ?? [])
+
+/** A node that enrolled. All that is known of it is what the enrollment service has noted. */
+export const agent: Steward = {
+  occasion: 'at the next "certlet agent renew" there',
+  mend: 'on the node: certlet agent renew',
+  replace: 'on the node: certlet agent renew --force',
+  rescue: 'copy pki/kubelet-ca.crt to the node, and run there: certlet agent renew --ca-file kubelet-ca.crt',
+  begin: 'on the node: certlet agent enroll',
+  issuers,
+
+  absence: ({ enrollment }) => (enrollment ? undefined : { status: 'not-enrolled', detail: 'it has not enrolled yet' }),
+
+  staleness({ enrollment }, { serial }) {
+    const { current, pending } = enrollment ?? {}
+    if (serial === (current ?? pending)?.serial) return undefined
+    if (serial === pending?.serial) return 'its agent has yet to confirm this certificate'
+    return current ? 'its agent confirmed another certificate' : 'its agent was given another certificate'
+  },
+
+  // An agent verifies the service by the CAs that it holds, and each grant brings the bundle along.
+  lacks: (memory, { fingerprint }) =>
+    memory.enrollment !== undefined && !(memory.enrollment.holds ?? issuers(memory)).includes(fingerprint),
+}

@@ -1,0 +1,40 @@
+import { type OtherManager, otherManagerOf } from '../../cluster/managers.js'
+import type { NodeMemory, NodeSpec } from '../../cluster/model.js'
+import type { Health } from '../../node/health.js'
+import type { Certificate } from '../../x509/certificate.js'
+import { agent } from './agent.js'
+
+/** What the operator's commands need to know of whatever renews a node in certlet's place. */
+export interface Steward {
+  /** When the node renews unasked, as in "at its next ...". */
+  occasion: string
+  /** What the operator does to have a faulty certificate replaced. */
+  mend: string
+  /** The same, to have a sound one replaced. */
+  replace: string
+  /** The same, where the CA that the node trusts was dropped with no overlap. */
+  rescue: string
+  /** The same, for a node that it has yet to take on. */
+  begin: string
+  /** Set until it has taken the node on. */
+  absence(memory: NodeMemory): Health | undefined
+  /** Why this is not the certificate that the kubelet should serve, if it is not. */
+  staleness(memory: NodeMemory, served: Certificate): string | undefined
+  /** The fingerprints of the CAs whose leaves the node has, or may have. */
+  issuers(memory: NodeMemory): string[]
+  /** Whether the node could no longer renew if this CA signed. */
+  lacks(memory: NodeMemory, ca: Certificate): boolean
+}
+
+const STEWARDS: Record<OtherManager, Steward> = { agent }
+
+/** Undefined for a node that certlet logs in to. */
+export function stewardOf(spec: Pick<NodeSpec, 'managedBy'>): Steward | undefined {
+  const manager = otherManagerOf(spec)
+  return manager && STEWARDS[manager]
+}
+
+/** Whether the node may serve a certificate of this folder: from its steward, or from the time when certlet logged in. */
+export function wasCertified(steward: Steward, memory: NodeMemory): boolean {
+  return steward.absence(memory) === undefined || memory.pin !== undefined
+}
