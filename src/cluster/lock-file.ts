@@ -3,7 +3,7 @@
 // that comes late cannot remove the winner's.
 import { randomBytes } from 'node:crypto'
 import { mkdirSync, readdirSync, readFileSync, renameSync, rmdirSync, rmSync, writeFileSync } from 'node:fs'
-import { join } from 'node:path'
+import { dirname, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { formatDuration } from '../duration.js'
 import { CertletError, codeOf } from '../errors.js'
@@ -30,6 +30,20 @@ export async function acquire(dir: string, patienceMs: number): Promise<() => vo
     }
   } catch (error) {
     throw writeFailure(dir, error)
+  }
+}
+
+/** For a lock that is held as long as a process runs. Returns the function that releases it, or else who has it. */
+export function acquireAtOnce(lock: string): (() => void) | Owner {
+  const ticket = randomBytes(8).toString('hex')
+  try {
+    for (;;) {
+      const holder = liveHolder(lock)
+      if (holder) return holder.owner
+      if (claim(lock, ticket)) return () => release(lock, ticket)
+    }
+  } catch (error) {
+    throw writeFailure(dirname(lock), error)
   }
 }
 

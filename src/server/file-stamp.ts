@@ -20,3 +20,13 @@ function stampOfFile(path: string): string {
     return codeOf(error) ?? 'unreadable'
   }
 }
+
+/** What `read` returns, read again only when one of the files has changed or the last reading threw. */
+export function whenChanged<T>(paths: readonly string[], read: () => T): () => T {
+  let last: { stamp: string; value: T } | undefined
+  return () => {
+    const stamp = stampOf(paths)
+    if (last?.stamp !== stamp) last = { stamp, value: read() }
+    return last.value
+  }
+}
