@@ -6,6 +6,7 @@ import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { givenFields, nodeFlags } from '../../src/ui/node-flags.js'
 import { runReport } from '../../src/ui/results.js'
 import { reachFlags, renewFlags, renewOptions } from '../../src/ui/run-flags.js'
+import { waitAsFlagged, waitFlags } from '../../src/ui/wait.js'
 import { withRun } from '../../src/ui/with-run.js'
 import { parseName } from '../../src/x509/names.js'
 
@@ -19,6 +20,7 @@ export default class NodeBootstrap extends CertletCommand {
     '<%= config.bin %> node bootstrap worker-1 --target 192.0.2.11 --user ops',
     '<%= config.bin %> node bootstrap cp-1 --role control-plane --extra-sans cp-1.example.com,203.0.113.7',
     '<%= config.bin %> node bootstrap worker-2 --bastion ops@jump.example.com --dry-run',
+    '<%= config.bin %> node bootstrap worker-3 --target 192.0.2.13 --wait',
   ]
   static override args = {
     name: Args.string({ required: true, ignoreStdin: true, description: "The node's name in Kubernetes." }),
@@ -29,6 +31,9 @@ export default class NodeBootstrap extends CertletCommand {
     ...reachFlags,
     ...kubeFlags,
     replace: Flags.boolean({ summary: 'Accept another machine under this name, and pin it anew.' }),
+    wait: Flags.boolean({ summary: "First wait for the machine's own set-up, as node wait does.", helpGroup: 'WAIT' }),
+    sentinel: { ...waitFlags.sentinel, dependsOn: ['wait'] },
+    'wait-timeout': { ...waitFlags['wait-timeout'], dependsOn: ['wait'] },
     'dry-run': dryRunFlag,
   }
 
@@ -40,6 +45,8 @@ export default class NodeBootstrap extends CertletCommand {
       replace: flags.replace === true,
       ...renewOptions(flags),
     }
+    const { name, given, replace } = options
+    if (flags.wait) await waitAsFlagged(flags, { name, given, check: undefined, anyMachine: replace })
     return runReport(await withRun(flags, (run) => bootstrap(run, options)), flags['dry-run'] === true)
   }
 }

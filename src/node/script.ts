@@ -16,6 +16,7 @@ export const SCRIPTS = {
   sync_ca_files: ['common', 'lock', 'ca-places', 'ca-files'],
   leave: [...STORE, 'ca-places', 'ca-files', 'leave'],
   say_ca_copy: ['common', 'ca-copy'],
+  look_for_sentinel: ['common', 'sentinel'],
   ask: ['common', 'ask'],
   say_kubernetes_certificates: ['common', 'kubernetes-certificates'],
   inspect_api_server: API_SERVER,

@@ -1,0 +1,108 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { NodeSpec } from '../cluster/model.js'
+import { checkNode } from '../cluster/schema.js'
+import { formatDuration, SECOND } from '../duration.js'
+import { asCertletError, CertletError, InputError } from '../errors.js'
+import type { RemoteNode } from '../node/remote-node.js'
+import type { Via } from '../transport/transport.js'
+import type { Run } from './run.js'
+
+export const CHECKS = ['ssh', 'guest-agent', 'none'] as const
+export type Check = (typeof CHECKS)[number] | 'local'
+
+export interface WaitOptions {
+  name: string
+  /** What the flags said. The rest is as recorded, if the node is. */
+  given: Partial<NodeSpec>
+  /** Left out, it follows from how the node is reached. */
+  check: Check | undefined
+  sentinel: string
+  waitMs: number
+  /** Do not hold the pin against the machine. */
+  anyMachine: boolean
+}
+
+export interface Waited {
+  name: string
+  check: Check
+  waitedMs: number
+}
+
+const CHECK_BY_VIA: Record<string, Check> = { ssh: 'ssh', openssh: 'ssh', qga: 'guest-agent', kubevirt: 'guest-agent' }
+
+/** What a machine that is still booting can cause. Any other failure, such as a wrong host key, ends the wait. */
+const NOT_YET = new Set(['unreachable', 'connection-lost', 'timeout', 'login-refused', 'no-shell'])
+
+const FIRST_PAUSE_MS = 200
+const LONGEST_PAUSE_MS = 5 * SECOND
+
+/** Returns once the sentinel is on the node. It only reads, there and here. */
+export async function waitForNode(run: Run, options: WaitOptions): Promise<Waited> {
+  const { name, given } = options
+  const known = run.folder.find(name)
+  const spec = checkNode({ name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...known, ...given })
+  const check = chooseCheck(name, spec.via, options.check)
+  if (check === 'none') return { name, check, waitedMs: 0 }
+  // Or the sentinel could be another node's.
+  await run.refuseSharedTargets([spec])
+  const began = performance.now()
+  await watch(run, spec, options)
+  run.options.progress.finish(name)
+  return { name, check, waitedMs: Math.round(performance.now() - began) }
+}
+
+function chooseCheck(name: string, via: Via, asked: Check | undefined): Check {
+  const natural = CHECK_BY_VIA[via] ?? 'local'
+  if (asked === undefined || asked === natural || asked === 'none') return asked ?? natural
+  const fitting = Object.keys(CHECK_BY_VIA).filter((other) => CHECK_BY_VIA[other] === asked)
+  throw new InputError(
+    'wrong-check',
+    `--check ${asked} does not fit ${name}, which is reached with --via ${via}`,
+    `Leave out --check, or give --via ${fitting.join(' or ')} and its --target.`,
+  )
+}
+
+async function watch(run: Run, spec: NodeSpec, { sentinel, waitMs, anyMachine }: WaitOptions): Promise<void> {
+  const { progress } = run.options
+  const deadline = performance.now() + waitMs
+  const absent = new CertletError(
+    'no-sentinel',
+    `${sentinel} does not exist`,
+    'See on the node why its set-up has not ended (cloud-init status --long), or name another file with --sentinel.',
+  )
+  const told = new Set<string>()
+  let pauseMs = FIRST_PAUSE_MS
+
+  /** False once the time is up. The last look is taken at the deadline. */
+  async function pause({ code, message }: CertletError): Promise<boolean> {
+    const leftMs = deadline - performance.now()
+    if (leftMs <= 0) return false
+    if (!told.has(code)) progress.warn(`${spec.name}: not yet: ${message}`)
+    told.add(code)
+    progress.step(spec.name, `waiting for ${sentinel}, ${formatDuration(Math.max(leftMs, SECOND))} left`)
+    await sleep(Math.min(pauseMs, leftMs))
+    pauseMs = Math.min(pauseMs * 1.5, LONGEST_PAUSE_MS)
+    return true
+  }
+
+  // One login serves every look: firewalls count connections.
+  async function look(node: RemoteNode): Promise<CertletError | undefined> {
+    do {
+      if ((await node.run('look_for_sentinel', { sentinel })).has('found')) return undefined
+    } while (await pause(absent))
+    return absent
+  }
+
+  for (;;) {
+    const cause = await run.visit(spec, look, { anyMachine }).catch(asCertletError)
+    if (cause === undefined) return
+    if (cause !== absent && !NOT_YET.has(cause.code)) throw naming(spec.name, cause)
+    if (await pause(cause)) continue
+    const message = `not ready after ${formatDuration(waitMs)}: ${cause.message}`
+    throw naming(spec.name, new CertletError('wait-timeout', message, `${cause.hint} To wait longer: --wait-timeout`))
+  }
+}
+
+function naming(name: string, error: CertletError): CertletError {
+  return Object.assign(error, { message: `${name}: ${error.message}`, hint: error.hint.replace(/\bNAME\b/g, name) })
+}

@@ -1,0 +1,48 @@
+import { Flags } from '@oclif/core'
+import { DAY } from '../duration.js'
+import { InputError } from '../errors.js'
+import { type Waited, type WaitOptions, waitForNode } from '../operations/wait.js'
+import { printable, quoted } from '../text.js'
+import { parseDurationFlag } from './flags.js'
+import { withRun } from './with-run.js'
+
+const SENTINEL = '/run/cluster-api/bootstrap-success.complete'
+const WAIT_TIMEOUT = '20m'
+const MAX_PATH_BYTES = 1024
+
+/** Their defaults are applied later, so that `node bootstrap` can tell whether one was given without --wait. */
+export const waitFlags = {
+  sentinel: Flags.string({
+    summary: `The file on the node to wait for; by default ${SENTINEL}.`,
+    helpValue: 'PATH',
+    helpGroup: 'WAIT',
+  }),
+  'wait-timeout': Flags.string({
+    summary: `How long to wait, by default ${WAIT_TIMEOUT}; 0 looks once.`,
+    helpValue: 'TIME',
+    helpGroup: 'WAIT',
+  }),
+}
+
+type WaitFlags = Parameters<typeof withRun>[0] & { sentinel?: string | undefined; 'wait-timeout'?: string | undefined }
+
+/** In a read-only run of its own: Ctrl-C ends it at once, and what follows sees the folder and the cluster afresh. */
+export async function waitAsFlagged(
+  flags: WaitFlags,
+  node: Omit<WaitOptions, 'sentinel' | 'waitMs'>,
+): Promise<Waited & { sentinel: string }> {
+  const sentinel = parseSentinel(flags.sentinel ?? SENTINEL)
+  const waitMs = parseDurationFlag('wait-timeout', flags['wait-timeout'] ?? WAIT_TIMEOUT, { min: 0, max: DAY })
+  const options = { ...node, sentinel, waitMs }
+  const waited = await withRun({ ...flags, 'dry-run': true }, (run) => waitForNode(run, options), { askCluster: false })
+  return { ...waited, sentinel }
+}
+
+function parseSentinel(path: string): string {
+  if (path.startsWith('/') && printable(path) === path && Buffer.byteLength(path) <= MAX_PATH_BYTES) return path
+  throw new InputError(
+    'bad-flag',
+    `--sentinel ${quoted(path)} is not allowed`,
+    `Give an absolute path on the node, of at most ${MAX_PATH_BYTES} bytes and with no control characters.`,
+  )
+}
