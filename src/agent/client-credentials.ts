@@ -76,7 +76,7 @@ function store(place: ClientPlace, key: KeyObject, grant: ClientGrant): void {
   }
 }
 
-export function writeIfMissing(path: string, text: string, mode: number): void {
+function writeIfMissing(path: string, text: string, mode: number): void {
   if (existsSync(path)) return
   try {
     mkdirSync(dirname(path), { recursive: true, mode: 0o755 })

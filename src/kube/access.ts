@@ -13,16 +13,16 @@ export interface Right {
 
 /** Those of `rights` that the client's user lacks, such as "get configmaps kube-public/cluster-info". */
 export async function missingRights(client: KubeClient, rights: readonly Right[]): Promise<string[]> {
-  const reviews = await Promise.all(
-    rights.map((resourceAttributes) =>
-      client.create('/apis/authorization.k8s.io/v1/selfsubjectaccessreviews', {
-        apiVersion: 'authorization.k8s.io/v1',
-        kind: 'SelfSubjectAccessReview',
-        spec: { resourceAttributes },
-      }),
-    ),
-  )
-  return rights.filter((_, index) => at(reviews[index], 'status', 'allowed') !== true).map(describeRight)
+  const missing: string[] = []
+  for (const right of rights) {
+    const review = await client.create('/apis/authorization.k8s.io/v1/selfsubjectaccessreviews', {
+      apiVersion: 'authorization.k8s.io/v1',
+      kind: 'SelfSubjectAccessReview',
+      spec: { resourceAttributes: right },
+    })
+    if (at(review, 'status', 'allowed') !== true) missing.push(describeRight(right))
+  }
+  return missing
 }
 
 function describeRight({ verb, resource, subresource, namespace, name }: Right): string {

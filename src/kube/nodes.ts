@@ -50,3 +50,5 @@ export function isReady(node: unknown): boolean {
     (each) => at(each, 'type') === 'Ready' && at(each, 'status') === 'True',
   )
 }
+
+export const nodePath = (name: string): string => `/api/v1/nodes/${encodeURIComponent(name)}`

@@ -7,7 +7,7 @@ import { text } from 'node:stream/consumers'
 import { onTestFinished } from 'vitest'
 import { stringify } from 'yaml'
 import { scratch } from './cli.js'
-import { CA_EXTENSIONS, opensslCertificate } from './openssl.js'
+import { CA_EXTENSIONS, openssl, opensslCertificate } from './openssl.js'
 
 export const TOKEN = 's3cret-token'
 export const base64 = (text) => Buffer.from(text).toString('base64')
@@ -23,6 +23,13 @@ export function clusterPki() {
   const client = opensslCertificate({ subject: '/CN=admin', issuer: ca, extensions: ['extendedKeyUsage=clientAuth'] })
   made = { ca, server, client }
   return made
+}
+
+/** What kube-controller-manager makes of an approved CSR. `options` are for `openssl x509`. */
+export function signClientRequest(request, options = []) {
+  const { pem, key } = clusterPki().ca
+  const args = [...'x509 -req -in request -CA pem -CAkey key -extfile usage'.split(' '), ...options]
+  return openssl(args, { request, pem, key, usage: 'extendedKeyUsage=clientAuth' })
 }
 
 /** `addresses` maps a type, such as InternalIP, to one address or several. */
@@ -72,6 +79,10 @@ export async function startApiServer(fields = {}) {
     /** Undefined for a cluster that has no ServiceCIDR objects. */
     serviceCidrs: ['10.96.0.0/16'],
     clusterIPs: ['10.96.0.1'],
+    /** The answer to a SelfSubjectAccessReview. No other request is held to it. */
+    allows: (_attributes) => true,
+    /** Given an approved CSR's request, returns what to add to its status. */
+    sign: (request) => ({ certificate: base64(signClientRequest(request)) }),
     intercept: (_request) => undefined,
     requests: [],
     connections: 0,
@@ -122,12 +133,24 @@ function answer(api, request) {
     '/api/v1/namespaces/kube-system': () => ({ body: { metadata: { uid: api.uid } } }),
     '/api/v1/namespaces/default/services/kubernetes': () => ({ body: { spec: { clusterIPs: api.clusterIPs } } }),
     '/api/v1/nodes': () => page(api.nodes.filter((node) => selects(query, node))),
+    '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews': () => ({
+      body: { status: { allowed: api.allows(request.body.spec.resourceAttributes) } },
+    }),
     '/api/v1/pods': () =>
       page(api.pods.filter(({ spec }) => query.get('fieldSelector') === `spec.nodeName=${spec.nodeName}`)),
     '/apis/networking.k8s.io/v1/servicecidrs': () => api.serviceCidrs && page([{ spec: { cidrs: api.serviceCidrs } }]),
   }
   const route = path.startsWith(api.prefix) ? routes[path.slice(api.prefix.length)] : undefined
+  const node = api.nodes.find(({ metadata }) => path === `/api/v1/nodes/${metadata?.name}`)
+  if (node) return { body: node }
+  if (path.endsWith('/approval')) return approve(api, request)
   return route?.() ?? stored(api, request, page) ?? failure(404, 'the server could not find the requested resource')
+}
+
+function approve(api, request) {
+  const reply = stored(api, { ...request, path: request.path.replace(/\/approval$/, '') }) ?? failure(404)
+  if (!reply.status) Object.assign(reply.body.status, api.sign(Buffer.from(reply.body.spec.request, 'base64')))
+  return reply
 }
 
 function selects(query, { metadata }) {
@@ -140,7 +163,7 @@ function stored({ objects }, { method, path, query, body }, page) {
   if (method === 'POST') {
     const key = `${path}/${body.metadata.name}`
     if (objects[key]) return failure(409, 'already exists')
-    objects[key] = { ...body, metadata: { ...body.metadata, resourceVersion: randomUUID() } }
+    objects[key] = { ...body, metadata: { ...body.metadata, uid: randomUUID(), resourceVersion: randomUUID() } }
     return { status: 201, body: objects[key] }
   }
   if (/\/(configmaps|deployments)$/.test(path)) {
@@ -150,7 +173,8 @@ function stored({ objects }, { method, path, query, body }, page) {
   }
   const found = objects[path]
   if (!found || method === 'GET') return found && { body: found }
-  if ((body.metadata ?? body.preconditions).resourceVersion !== found.metadata.resourceVersion)
+  const expected = body.preconditions ?? { resourceVersion: body.metadata.resourceVersion }
+  if (Object.entries(expected).some(([field, value]) => found.metadata[field] !== value))
     return failure(409, 'the object has been modified')
   if (method === 'DELETE') delete objects[path]
   else objects[path] = { ...body, metadata: { ...body.metadata, resourceVersion: randomUUID() } }

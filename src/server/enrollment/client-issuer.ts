@@ -12,7 +12,7 @@ import { readClusterInfo } from '../../kube/cluster-info.js'
 import { approveCsr, awaitCertificate, CSR_GROUP, deleteCsr, fileCsr, KUBELET_CLIENT_SIGNER } from '../../kube/csr.js'
 import { loadKubeconfig } from '../../kube/kubeconfig.js'
 import { clientCertificateProblem, isApiServerUrl } from '../../kube/node-identity.js'
-import { isReady } from '../../kube/nodes.js'
+import { isReady, nodePath } from '../../kube/nodes.js'
 import { type KubeOptions, refuseOtherCluster } from '../../operations/kubernetes.js'
 import { quoted } from '../../text.js'
 import { parseCertificates, toPem } from '../../x509/certificate.js'
@@ -81,7 +81,7 @@ async function refuseTooFewRights(client: KubeClient): Promise<void> {
   const missing = await missingRights(client, RIGHTS)
   if (missing.length === 0) return
   const message = `the user of context ${quoted(client.config.context)} may not: ${missing.join(', ')}`
-  throw new CertletError('api-forbidden', message, 'Bind it to the ClusterRole in docs/joining.md.')
+  throw new CertletError('api-forbidden', message, 'Bind it to the roles in docs/joining.md.')
 }
 
 async function wayToCluster(
@@ -102,7 +102,7 @@ async function wayToCluster(
 
 async function refuseReadyNode(client: KubeClient, name: string): Promise<void> {
   const node = await client
-    .find(`/api/v1/nodes/${encodeURIComponent(name)}`)
+    .find(nodePath(name))
     .catch((error: unknown) => Promise.reject(unavailable(`it is not known whether ${name} is a Ready Node`, error)))
   if (!isReady(node)) return
   throw new Refusal(

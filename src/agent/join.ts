@@ -1,0 +1,71 @@
+// Turns a host that has its credentials into a Node. kubeadm knows how to configure a kubelet, so it is asked to.
+import { existsSync, rmSync } from 'node:fs'
+import { dirname, join, resolve } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { execa } from 'execa'
+import { formatDuration } from '../duration.js'
+import { CertletError, messageOf } from '../errors.js'
+import { KubeClient } from '../kube/client.js'
+import { loadKubeconfig } from '../kube/kubeconfig.js'
+import { nodePath } from '../kube/nodes.js'
+import { printable, shorten } from '../text.js'
+import type { ClientPlace } from './client-credentials.js'
+
+/** kubeadm's paths are fixed. */
+const KUBEADM = {
+  program: 'kubeadm',
+  kubeconfigPath: '/etc/kubernetes/kubelet.conf',
+  pkiDir: '/var/lib/kubelet/pki',
+  configPath: '/var/lib/kubelet/config.yaml',
+}
+const RETRY_MS = 200
+
+/**
+ * Configures and starts a kubelet that kubeadm has yet to set up. False, with nothing done, for any other:
+ * one that has a configuration, keeps its files elsewhere, or is on a host without kubeadm.
+ */
+export async function startWithKubeadm(place: ClientPlace, timeoutMs: number, kubeadm = KUBEADM): Promise<boolean> {
+  const { name, kubeconfigPath, pkiDir } = place
+  if (resolve(kubeconfigPath) !== kubeadm.kubeconfigPath || resolve(pkiDir) !== kubeadm.pkiDir) return false
+  if (existsSync(kubeadm.configPath)) return false
+  const args = ['join', 'phase', 'kubelet-start', '--discovery-file', kubeadm.kubeconfigPath, '--node-name', name]
+  const copy = join(dirname(kubeconfigPath), 'bootstrap-kubelet.conf')
+  const ran = await execa(kubeadm.program, args, { stdin: 'ignore', timeout: timeoutMs, reject: false })
+  if (ran.code === 'ENOENT') return false
+  // It copies the node's key there, and leaves the removal to a later phase.
+  rmSync(copy, { force: true })
+  if (!ran.failed) return true
+  const cause = ran.timedOut ? `it did not end within ${formatDuration(timeoutMs)}` : complaintIn(ran.stderr)
+  throw new CertletError(
+    'join-failed',
+    `${name} is enrolled, but kubeadm could not start its kubelet: ${cause}`,
+    `Mend that, and run: kubeadm ${args.join(' ')} && rm -f ${copy}`,
+  )
+}
+
+/** Its last words, less its warnings and its advice on stack traces. */
+function complaintIn(stderr: string): string {
+  const lines = stderr.split('\n').filter((line) => line.trim() && !/^([IW]\d{4} |To see the stack trace)/.test(line))
+  return printable(shorten(lines.at(-1) ?? 'it gave no reason', 400))
+}
+
+/** Asks with the node's own credentials. Whether the Node gets Ready is up to the cluster's network plugin. */
+export async function awaitNode({ name, kubeconfigPath }: ClientPlace, timeoutMs: number): Promise<void> {
+  const client = new KubeClient(await loadKubeconfig({ kubeconfig: kubeconfigPath }), timeoutMs)
+  const deadline = Date.now() + timeoutMs
+  let cause = 'there is no such Node'
+  try {
+    do {
+      try {
+        if (await client.find(nodePath(name))) return
+      } catch (error) {
+        cause = messageOf(error)
+      }
+      await sleep(RETRY_MS)
+    } while (Date.now() < deadline)
+  } finally {
+    client.close()
+  }
+  const message = `${name} is enrolled, but its kubelet did not register within ${formatDuration(timeoutMs)}: ${cause}`
+  throw new CertletError('join-failed', message, "Read the kubelet's log: journalctl -u kubelet")
+}
