@@ -3,10 +3,11 @@ import * as http from 'node:http'
 import * as https from 'node:https'
 import { isIP, type Socket } from 'node:net'
 import type { Duplex } from 'node:stream'
-import { connect, createSecureContext } from 'node:tls'
+import { connect, createSecureContext, type TLSSocket } from 'node:tls'
 import { gunzipSync } from 'node:zlib'
 import { codeOf } from '../errors.js'
 import { dial, withTimeout } from './dial.js'
+import { sentChain } from './handshake.js'
 
 export interface TlsOptions {
   /** PEM. Without it, the system's roots are trusted. */
@@ -16,6 +17,8 @@ export interface TlsOptions {
   /** The name that the server's certificate must hold, where that is not the URL's host. */
   servername?: string | undefined
   insecure?: boolean | undefined
+  /** Judges the server's chain (DER, leaf first) in OpenSSL's stead, and throws to refuse it. Nothing is sent before. */
+  verify?: ((chain: Buffer[]) => void) | undefined
 }
 
 export interface HttpOptions {
@@ -67,7 +70,7 @@ export class HttpClient {
     private readonly options: HttpOptions,
   ) {
     this.#secure = base.protocol === 'https:'
-    const wrap = this.#secure ? tlsWrapper(hostOf(base), options.tls ?? {}) : (socket: Socket) => socket
+    const wrap: Wrapper = this.#secure ? tlsWrapper(hostOf(base), options) : (socket) => socket
     const port = Number(base.port || (this.#secure ? 443 : 80))
     this.#agent = Object.assign(new (this.#secure ? https : http).Agent({ keepAlive: true }), {
       createConnection({ timeout }: http.RequestOptions, done: (error: unknown, stream?: Duplex) => void): void {
@@ -132,10 +135,26 @@ export class HttpClient {
   }
 }
 
-function tlsWrapper(host: string, { ca, cert, key, servername, insecure }: TlsOptions): (socket: Socket) => Duplex {
+type Wrapper = (socket: Socket) => Duplex | Promise<Duplex>
+
+function tlsWrapper(host: string, { tls = {}, timeoutMs }: HttpOptions): Wrapper {
+  const { cert, key, servername, insecure, verify } = tls
+  const ca = verify ? [] : tls.ca
   // As in Go's clients, a CA that is given is trusted even if it is not a root.
   const secureContext = createSecureContext({ ca, cert, key, allowPartialTrustChain: true })
   const name = servername ?? host
   const sni = isIP(name) ? {} : { servername: name }
-  return (socket) => connect({ socket, secureContext, host: name, ...sni, rejectUnauthorized: !insecure })
+  const open = (socket: Socket): TLSSocket =>
+    connect({ socket, secureContext, host: name, ...sni, rejectUnauthorized: !insecure && !verify })
+  if (!verify) return open
+  return async (socket) => {
+    const stream = open(socket)
+    try {
+      verify(await sentChain(stream, timeoutMs))
+      return stream
+    } catch (error) {
+      stream.destroy()
+      throw error
+    }
+  }
 }

@@ -8,11 +8,14 @@ import { listed } from '../text.js'
 import { backdating } from '../x509/issue.js'
 import type { Run } from './run.js'
 
-export interface RenewOptions {
-  caKeyFile: string | undefined
+export interface RestartOptions {
   restart: boolean
   /** Restart even in a half-done upgrade. */
   force: boolean
+}
+
+export interface RenewOptions extends RestartOptions {
+  caKeyFile: string | undefined
   replaceCa: boolean
 }
 
@@ -46,11 +49,11 @@ export function decide(run: Run, node: RemoteNode, facts: Facts, options: RenewO
 }
 
 /** What holds back a restart that the operator did want. */
-export function restartObstacle(facts: Facts, { restart, force }: RenewOptions): string | undefined {
+export function restartObstacle(facts: Facts, { restart, force }: RestartOptions): string | undefined {
   return restart && !force ? halfDoneUpgrade(facts) : undefined
 }
 
-function whyNoRestart(facts: Facts, options: RenewOptions): string | undefined {
+export function whyNoRestart(facts: Facts, options: RestartOptions): string | undefined {
   if (!facts.listener) return 'the kubelet is not running, and will serve it when it starts'
   if (!options.restart) return 'the kubelet will serve it after its next restart'
   const obstacle = restartObstacle(facts, options)

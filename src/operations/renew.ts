@@ -1,16 +1,16 @@
 import { openSigner, type Signer } from '../authority/signer.js'
 import { asCertletError, type CertletError, codeOf } from '../errors.js'
 import type { Facts } from '../node/facts.js'
-import { PairChange, restartPlan } from '../node/pair-change.js'
+import { restartPlan } from '../node/pair-change.js'
 import { lookIfListening, type Sighting } from '../node/probe.js'
 import type { Prepared, RemoteNode } from '../node/remote-node.js'
 import type { Certificate } from '../x509/certificate.js'
 import { planCaFiles, syncCaFiles } from './ca-sync.js'
 import { type Decision, decide, guard, type RenewOptions, restartObstacle } from './decide.js'
+import { installPair } from './install-pair.js'
 import { INTERRUPTED, proveInterrupted } from './interrupted.js'
 import { rememberMachine, rememberPair, reserveNames } from './memory.js'
 import { judgeNeed, type Need, type NeedPolicy, overdueRestart } from './need.js'
-import { removeStore } from './restore.js'
 import { type NodeResult, resultOf, summarise } from './result.js'
 import type { Run } from './run.js'
 import type { Visit } from './visit.js'
@@ -71,13 +71,10 @@ export class Renewal {
         throw error
       },
     )
-    const applied = await visit.apply(new PairChange(node, facts, { generation, chain, key, isNew: true }, restart))
-    const result = { ...resultOf(node.spec.name, applied, 'rotated'), leftOut: choice.leftOut }
-    // A node that was never recorded could not be told to leave later.
-    if (applied.state === 'undone' && !facts.current && !facts.installed.broken) await removeStore(node).catch(() => {})
-    if (result.error) return result
-    const done = { ...result, certificate: summarise(chain[0]), detail: detail ?? reason }
-    const remember = (): Promise<void> => rememberPair(this.run, node, facts, chain[0], applied.state === 'proven')
+    const result = await installPair(node, { facts, generation, key, chain, restart }, (change) => visit.apply(change))
+    if (result.error) return { ...result, leftOut: choice.leftOut }
+    const done = { ...result, leftOut: choice.leftOut, detail: detail ?? reason }
+    const remember = (): Promise<void> => rememberPair(this.run, node, facts, chain[0], result.outcome === 'rotated')
     return this.#finish(node, facts, visit, { ...done, error: await this.#overdue(node, facts) }, remember)
   }
 

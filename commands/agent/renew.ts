@@ -1,0 +1,32 @@
+import { Flags } from '@oclif/core'
+import { renew } from '../../src/agent/renew.js'
+import { agentFlags, givenToAgent, withAgent } from '../../src/ui/agent.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+
+export default class AgentRenew extends CertletCommand {
+  static override summary = "Renew this node's certificate if it is due, and keep its CA bundle up to date."
+  static override description =
+    'Run it from a timer. The node proves who it is with its present key. A server, trust or setting that is given ' +
+    'replaces the remembered one, once the service has answered.'
+  static override examples = [
+    '<%= config.bin %> agent renew',
+    '<%= config.bin %> agent renew --force',
+    '<%= config.bin %> agent renew --server https://ca.example.com:8443 --ca-file kubelet-ca.crt',
+  ]
+  static override flags = {
+    ...agentFlags,
+    force: Flags.boolean({ summary: 'Renew now, and restart the kubelet even if an upgrade looks half done.' }),
+    settle: Flags.string({
+      summary: 'How long the restarted kubelet must stay up before another node gets its turn.',
+      default: '15s',
+      env: 'CERTLET_SETTLE',
+      helpValue: 'TIME',
+    }),
+  }
+
+  protected async report(): Promise<Report> {
+    const { flags } = await this.parse(AgentRenew)
+    const given = givenToAgent(flags)
+    return withAgent(flags, (options) => renew(given, options))
+  }
+}

@@ -1,0 +1,49 @@
+import { CertletError } from '../errors.js'
+import type { Facts } from '../node/facts.js'
+import { lookIfListening } from '../node/probe.js'
+import { day } from '../text.js'
+import type { Agent } from './agent.js'
+import { type HeldPair, heldPairs } from './keys.js'
+import type { CheckAnswer } from './protocol.js'
+import { Refused } from './service.js'
+import { judgeStanding, type Standing } from './standing.js'
+
+const ENROLL_AGAIN =
+  'Enroll it again with certlet agent enroll. For a new token, run in the cluster folder: certlet token create NAME'
+const MAX_KEYS_TRIED = 4
+
+/** The service does not know this node by any key that it has. */
+export class NotEnrolled extends CertletError {}
+
+export interface CheckedIn {
+  facts: Facts
+  standing: Standing
+  /** The pair that the service knows the node by. */
+  pair: HeldPair
+  answer: CheckAnswer
+}
+
+export async function lookAtKubelet(agent: Agent, facts: Facts): Promise<Standing> {
+  return judgeStanding(facts, await lookIfListening(agent.node, facts), agent.state, agent.options, new Date())
+}
+
+/** Proves to the service who this node is, and asks whether it should renew. */
+export async function checkIn(agent: Agent, facts: Facts): Promise<CheckedIn> {
+  const { name, settings } = agent.state
+  const seen = await lookAtKubelet(agent, facts)
+  let first: NotEnrolled | undefined
+  agent.step('checking')
+  for (const pair of heldPairs(settings.pkiDir, name).slice(0, MAX_KEYS_TRIED)) {
+    const isInstalled = pair.leaf.fingerprint === facts.installed.chain[0]?.fingerprint
+    const standing = isInstalled ? seen : { complaint: 'kubelet.crt is not the certificate that the service issued' }
+    try {
+      return { facts, standing, pair, answer: await agent.check(pair.key, facts, standing) }
+    } catch (error) {
+      if (!(error instanceof Refused) || error.mayPass || ![401, 403].includes(error.status)) throw error
+      const { notAfter } = pair.leaf
+      const expired = notAfter < new Date() ? `its certificate expired on ${day(notAfter)}; ` : ''
+      first ??= new NotEnrolled(error.code, expired + error.message, ENROLL_AGAIN)
+    }
+  }
+  throw first ?? new NotEnrolled('no-key', `${settings.pkiDir} holds no key that was enrolled`, ENROLL_AGAIN)
+}

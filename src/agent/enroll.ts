@@ -1,0 +1,110 @@
+import { hostname } from 'node:os'
+import { toSettings } from '../cluster/schema.js'
+import { asCertletError, CertletError, codeOf } from '../errors.js'
+import type { Facts } from '../node/facts.js'
+import { refuseUnmanageable } from '../node/guards.js'
+import type { NodeResult } from '../operations/result.js'
+import { parseName } from '../x509/names.js'
+import { Agent, type AgentOptions, alone } from './agent.js'
+import { badAnswer, casOf } from './answers.js'
+import { checkIn, NotEnrolled } from './check-in.js'
+import { prepareClient } from './client-credentials.js'
+import { heldPairs } from './keys.js'
+import { obtain } from './obtain.js'
+import { planCertificate, planRenewal } from './plan.js'
+import { type Grant, grant } from './protocol.js'
+import type { Prover } from './prover.js'
+import { type Given, keepFresh } from './renew.js'
+import type { AgentState } from './state.js'
+import type { Trust } from './trust.js'
+
+export interface Application extends Given {
+  server: string
+  trust: Trust
+  name: string | undefined
+  openProver(): Promise<Prover>
+  /** Given, the kubelet's client credentials are asked for too, and go here. */
+  kubeconfigPath: string | undefined
+}
+
+export async function enroll(application: Application, options: AgentOptions): Promise<NodeResult> {
+  const { server, trust, kubeconfigPath } = application
+  const opening = application.openProver()
+  const prover = await opening.catch((error: unknown) => {
+    // An enrolled node needs no credential, and its token may have been deleted.
+    if (codeOf(error) !== 'unreadable-file' || !options.file.read()) throw error
+    return undefined
+  })
+  return alone(options, async () => {
+    const before = options.file.read()
+    const name = application.name ?? prover?.name ?? before?.name ?? parseName(hostname(), 'the host name')
+    const settings = { ...defaultSettings(), ...before?.settings, ...application.settings }
+    const known = before?.name === name
+    const agent = await Agent.open({ ...(known && before), server, name, settings, trust }, options)
+    return agent.attempt(async () => {
+      const facts = await agent.node.inspect()
+      refuseUnmanageable(facts, settings)
+      const client = kubeconfigPath ? await prepareClient({ name, kubeconfigPath, pkiDir: settings.pkiDir }) : undefined
+      const kept = known && !client ? await asEnrolled(agent, facts) : undefined
+      return kept ?? apply(agent, facts, await opening, client)
+    })
+  })
+}
+
+function defaultSettings(): AgentState['settings'] {
+  const { pkiDir, apiServerPkiDir, kubeletPort, restartCommand } = toSettings(undefined)
+  return { pkiDir, apiServerPkiDir, kubeletPort, restartCommand }
+}
+
+/** Spends no credential. Undefined if the service does not know the node. */
+async function asEnrolled(agent: Agent, facts: Facts): Promise<NodeResult | undefined> {
+  const { name, settings } = agent.state
+  if (agent.options.readOnly) return heldPairs(settings.pkiDir, name).length > 0 ? planRenewal(agent, facts) : undefined
+  const checked = await checkIn(agent, facts).catch((error: unknown) => {
+    if (!(error instanceof NotEnrolled)) throw error
+  })
+  return checked ? keepFresh(agent, checked, false) : undefined
+}
+
+type Client = Awaited<ReturnType<typeof prepareClient>>
+
+async function apply(agent: Agent, facts: Facts, prover: Prover, client: Client): Promise<NodeResult> {
+  const { name, server } = agent.state
+  const { file, readOnly } = agent.options
+  agent.step('greeting the service')
+  const { keyType, bundle } = await agent.service.greet()
+  agent.refuseForeignCa(facts, casOf(bundle))
+  if (readOnly) {
+    const steps = [`enroll at ${server} by ${prover.attestor}`, ...(client ? ['install client credentials'] : [])]
+    return planCertificate(agent, facts, casOf(bundle), steps)
+  }
+
+  const before = file.read()
+  agent.state = { ...agent.state, setback: undefined }
+  const fields = { attestor: prover.attestor, name, clientRequest: client?.request }
+  const complete = async (granted: Grant): Promise<void> => {
+    if (client && !granted.client) throw badAnswer('it holds no client certificate')
+    if (granted.client) await client?.install(granted.client)
+  }
+  let spent = false
+  const result = await obtain(agent, {
+    keyType,
+    formerCas: [],
+    complete,
+    async ask(request, claims) {
+      const granted = await agent.service.ask('enroll', { ...fields, request, claims }, (text) => prover.prove(text), grant)
+      spent = true
+      return granted
+    },
+  }).then(
+    (obtained) => obtained.result,
+    (error: unknown): NodeResult => {
+      file.write(before)
+      return { name, outcome: 'failed', error: asCertletError(error) }
+    },
+  )
+  if (result.outcome === 'rolled-back') file.write(before)
+  if (!result.error || result.certificate || !spent || prover.attestor !== 'token') return result
+  const { code, message, hint } = result.error
+  return { ...result, error: new CertletError(code, message, `${hint} The token is spent: enroll with a new one.`) }
+}

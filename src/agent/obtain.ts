@@ -1,0 +1,94 @@
+import type { KeyObject } from 'node:crypto'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { asCertletError } from '../errors.js'
+import { applyChange } from '../node/change.js'
+import type { Facts } from '../node/facts.js'
+import { refuseUnmanageable } from '../node/guards.js'
+import { whyNoRestart } from '../operations/decide.js'
+import { installPair } from '../operations/install-pair.js'
+import type { NodeResult } from '../operations/result.js'
+import type { KeyType } from '../x509/keys.js'
+import { type Agent, holding } from './agent.js'
+import { type Chain, casOf, verifyGrant } from './answers.js'
+import { claimsOf } from './claims.js'
+import { preparedKey } from './keys.js'
+import type { Claims, Grant } from './protocol.js'
+
+export interface Order {
+  keyType: KeyType
+  /** The fingerprints of the service's earlier CAs. */
+  formerCas: readonly string[]
+  ask(request: string, claims: Claims): Promise<Grant>
+  /** What the service knows the node by, until the new certificate is in. */
+  presentKey?: KeyObject
+  /** Runs once the pair is in. */
+  complete?(grant: Grant): Promise<void>
+}
+
+export interface Obtained {
+  result: NodeResult
+  /** Why the service would have the node renew yet again. */
+  stillDue?: string | undefined
+}
+
+/** The one path by which an agent gets a new key and certificate. It throws only if the pair is as it was. */
+export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
+  const { node, options } = agent
+  agent.step('making a key')
+  const prepared = await node.prepare(order.keyType)
+  const { generation, request } = prepared
+  let key: KeyObject
+  let grant: Grant
+  try {
+    key = preparedKey(node.settings.pkiDir, prepared)
+    agent.step('asking for a certificate')
+    grant = await order.ask(request, claimsOf(prepared.facts))
+  } catch (error) {
+    await node.discard(generation)
+    throw error
+  }
+
+  const { name } = agent.state
+  const install = async (facts: Facts, chain: Chain): Promise<NodeResult> => {
+    refuseUnmanageable(facts, node.settings)
+    const detail = whyNoRestart(facts, options)
+    // Written first, so that a node which has the certificate can renew it, whenever this process dies.
+    agent.follow(casOf(grant.bundle))
+    if (detail && facts.listener) agent.remember({ awaitingRestart: chain[0].serial })
+    const pair = { facts, generation, key: prepared.key, chain, restart: detail === undefined }
+    const watcher = { step: (doing: string) => agent.step(doing), settle: () => settle(agent) }
+    return { ...(await installPair(node, pair, (change) => applyChange(change, watcher))), detail }
+  }
+  let { facts } = prepared
+  let result: NodeResult
+  try {
+    const chain = verifyGrant(grant, name, request)
+    // The wait for the service may have been long, and an upgrade may have begun.
+    facts = await node.inspect()
+    result = { ...(await install(facts, chain)), leftOut: grant.leftOut }
+  } catch (error) {
+    await node.discard(generation)
+    await agent.report(order.presentKey ?? key, facts, { failure: asCertletError(error).message })
+    throw error
+  }
+  if (result.error) {
+    await agent.report(order.presentKey ?? key, facts, { failure: result.error.message })
+    return { result }
+  }
+
+  // A failure from here on is reported, but must not hide what the kubelet now serves.
+  const failed = (error: unknown): void => {
+    result.error ??= asCertletError(error)
+  }
+  await order.complete?.(grant).catch(failed)
+  const cas = casOf(grant.bundle, order.formerCas)
+  const synced = await agent.syncCaFiles(facts, cas, grant.controlPlane).catch(failed)
+  const answer = await agent.report(key, synced ? holding(facts, cas.bundle) : facts)
+  return { result, stillDue: answer?.due }
+}
+
+async function settle(agent: Agent): Promise<boolean> {
+  agent.step('settling')
+  await sleep(agent.options.settleMs)
+  return agent.options.settleMs > 0
+}

@@ -1,0 +1,33 @@
+// A dry run only greets the service: any signed request would be recorded there.
+import type { OwnCas } from '../node/ca-files.js'
+import type { Facts } from '../node/facts.js'
+import { refuseUnmanageable } from '../node/guards.js'
+import { isExpiring } from '../node/health.js'
+import { restartPlan } from '../node/pair-change.js'
+import { whyNoRestart } from '../operations/decide.js'
+import type { NodeResult } from '../operations/result.js'
+import type { Agent } from './agent.js'
+import { casOf } from './answers.js'
+import { lookAtKubelet } from './check-in.js'
+
+export function planCertificate(agent: Agent, facts: Facts, cas: OwnCas, steps: string[], why?: string): NodeResult {
+  const detail = whyNoRestart(facts, agent.options)
+  const plan = [...steps, ...restartPlan(facts, detail === undefined), ...agent.caFiles(facts, cas, false).plan]
+  return { name: agent.state.name, outcome: 'not-started', detail: detail ?? why, plan }
+}
+
+export async function planRenewal(agent: Agent, facts: Facts): Promise<NodeResult> {
+  const { name, server, settings } = agent.state
+  refuseUnmanageable(facts, settings)
+  // Only a check tells a retired CA from a foreign one.
+  const held = facts.ca.bundle.map(({ fingerprint }) => fingerprint)
+  const cas = casOf((await agent.service.greet()).bundle, held)
+  const [leaf] = facts.installed.chain
+  const reason =
+    (await lookAtKubelet(agent, facts)).complaint ??
+    (leaf && isExpiring(leaf, new Date()) ? 'under a third of its life is left' : undefined) ??
+    (leaf?.isSignedBy(cas.bundle[0]) ? undefined : 'it is on another CA')
+  if (reason || agent.options.force) return planCertificate(agent, facts, cas, [`renew at ${server}`], reason)
+  const plan = [`ask ${server} whether a renewal is due`, ...agent.caFiles(facts, cas, false).plan]
+  return { name, outcome: 'not-started', detail: 'this node sees no reason to renew', plan }
+}

@@ -1,0 +1,78 @@
+import { InputError } from '../errors.js'
+import { refuseUnmanageable } from '../node/guards.js'
+import { type NodeResult, summarise } from '../operations/result.js'
+import { day, shorten } from '../text.js'
+import { Agent, type AgentOptions, alone, holding } from './agent.js'
+import { casOf } from './answers.js'
+import { type CheckedIn, checkIn } from './check-in.js'
+import { signingWith } from './keys.js'
+import { obtain } from './obtain.js'
+import { planRenewal } from './plan.js'
+import { grant } from './protocol.js'
+import { restingAfter } from './standing.js'
+import type { AgentState } from './state.js'
+import type { Trust } from './trust.js'
+
+/** What the flags say, in place of what is remembered. */
+export interface Given {
+  server: string | undefined
+  trust: Trust | undefined
+  settings: Partial<AgentState['settings']>
+}
+
+export async function renew(given: Given, options: AgentOptions): Promise<NodeResult> {
+  const remembered = (): AgentState => {
+    const state = options.file.read()
+    if (state) return state
+    const hint = 'Run certlet agent enroll first, or give its --state-dir.'
+    throw new InputError('not-enrolled', `this node has not enrolled: there is no ${options.file.path}`, hint)
+  }
+  // Before the lock, which would make the folder.
+  remembered()
+  return alone(options, async () => {
+    const state = remembered()
+    const { server = state.server, trust = state.trust } = given
+    const settings = { ...state.settings, ...given.settings }
+    const agent = await Agent.open({ ...state, server, trust, settings }, options)
+    return agent.attempt(async () => {
+      const facts = await agent.node.inspect()
+      return options.readOnly ? planRenewal(agent, facts) : keepFresh(agent, await checkIn(agent, facts), options.force)
+    })
+  })
+}
+
+/** Brings the trust and the CA files up to date, and renews if there is a reason to. */
+export async function keepFresh(agent: Agent, checked: CheckedIn, always: boolean): Promise<NodeResult> {
+  const { facts, standing, pair, answer } = checked
+  const { name } = agent.state
+  const cas = casOf(answer.bundle, answer.formerCas)
+  agent.follow(cas)
+  refuseUnmanageable(facts, agent.node.settings)
+  agent.refuseForeignCa(facts, cas)
+  const changed = await agent.syncCaFiles(facts, cas, answer.controlPlane)
+  if (changed) await agent.report(pair.key, holding(facts, cas.bundle), standing)
+
+  const kept: NodeResult = { name, outcome: changed ? 'changed' : 'skipped', certificate: summarise(pair.leaf) }
+  const reason = answer.due === undefined ? standing.complaint : shorten(answer.due)
+  if (reason === undefined && !always) {
+    agent.remember({ setback: undefined, ...(standing.note ? {} : { awaitingRestart: undefined }) })
+    const renewAfter = new Date(answer.renewAfter)
+    const fine = Number.isNaN(renewAfter.getTime()) ? 'it is fine' : `it renews from ${day(renewAfter)}`
+    const detail = changed ? 'the CA bundle was brought up to date' : (standing.note ?? fine)
+    return { ...kept, detail, error: standing.problem }
+  }
+  const resting = always ? undefined : restingAfter(agent.state, pair.leaf, new Date())
+  if (resting) return { ...kept, detail: reason, error: resting }
+
+  const { result, stillDue } = await obtain(agent, {
+    keyType: (await agent.service.greet()).keyType,
+    formerCas: answer.formerCas,
+    presentKey: pair.key,
+    ask: (request, claims) => agent.service.ask('renew', { name, request, claims }, signingWith(pair.key), grant),
+  })
+  if (stillDue !== undefined) agent.warnings.push(`the new certificate is due too: ${shorten(stillDue)}`)
+  const why = result.certificate ? stillDue : result.error?.message
+  const count = (agent.state.setback?.count ?? 0) + 1
+  agent.remember({ setback: why === undefined ? undefined : { count, at: new Date().toISOString(), why: shorten(why) } })
+  return { ...result, detail: result.detail ?? reason }
+}

@@ -1,0 +1,60 @@
+import { mkdirSync, rmSync } from 'node:fs'
+import { join } from 'node:path'
+import { isDeepStrictEqual } from 'node:util'
+import * as z from 'zod/mini'
+import { writeDurably, writeFailure } from '../cluster/durable.js'
+import { acquire } from '../cluster/lock-file.js'
+import { readStateFile } from '../cluster/state-file.js'
+import { CertletError, codeOf } from '../errors.js'
+
+const VERSION = 1
+
+const schema = z.object({
+  server: z.url({ protocol: /^https$/ }),
+  name: z.string(),
+  settings: z.object({
+    pkiDir: z.string(),
+    apiServerPkiDir: z.string(),
+    kubeletPort: z.int(),
+    restartCommand: z.string(),
+  }),
+  trust: z.object({ cas: z.string(), pins: z.array(z.string()), tlsCas: z.string() }),
+  /** The serial of a certificate that was installed without a restart on purpose. */
+  awaitingRestart: z.optional(z.string()),
+  /** The renewals in a row that did not help, and the last of them. */
+  setback: z.optional(z.object({ count: z.int(), at: z.iso.datetime(), why: z.string() })),
+})
+export type AgentState = z.infer<typeof schema>
+
+/** What the agent remembers between runs. It holds no secret, but names a command that root runs. */
+export class StateFile {
+  readonly path: string
+
+  constructor(readonly dir: string) {
+    this.path = join(dir, 'agent.json')
+  }
+
+  read(): AgentState | undefined {
+    return readStateFile(this.path, VERSION, schema, 'Delete it, and run certlet agent enroll again.')
+  }
+
+  write(state: AgentState | undefined): void {
+    if (!state) {
+      rmSync(this.path, { force: true })
+      return
+    }
+    if (isDeepStrictEqual(JSON.parse(JSON.stringify(state)), this.read())) return
+    writeDurably(this.path, `${JSON.stringify({ version: VERSION, ...state }, null, 2)}\n`, 0o600)
+  }
+
+  /** Keeps other agents out, and shows that the folder can be written before a credential is spent. */
+  async lock(patienceMs: number): Promise<() => void> {
+    try {
+      mkdirSync(this.dir, { recursive: true, mode: 0o700 })
+      return await acquire(this.dir, patienceMs)
+    } catch (cause) {
+      if (codeOf(cause) !== 'folder-locked') throw writeFailure(this.dir, cause)
+      throw new CertletError('busy', 'another agent is at work on this node', 'Let it finish.', { cause })
+    }
+  }
+}
