@@ -37,6 +37,11 @@ class TestNode {
     return this.#node.restarts
   }
 
+  /** What a program needs in its environment to run on this node. */
+  get env() {
+    return this.#node.env
+  }
+
   get commands() {
     return this.#node.sshd.commands
   }
