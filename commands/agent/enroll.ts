@@ -25,7 +25,11 @@ export default class AgentEnroll extends CertletCommand {
   ]
   static override flags = {
     ...agentFlags,
-    name: Flags.string({ summary: "The node's name; the token's, or else the host name.", helpValue: 'NAME', helpGroup }),
+    name: Flags.string({
+      summary: "The node's name; the token's, or else the host name.",
+      helpValue: 'NAME',
+      helpGroup,
+    }),
     attestor: Flags.option({ options: ATTESTORS })({ summary: 'How the node proves who it is.', helpGroup }),
     'token-file': Flags.string({ summary: 'A one-time token; - is standard input.', helpValue: 'FILE', helpGroup }),
     'host-key': repeatable('A private SSH host key, if not those in /etc/ssh. Repeatable.', 'FILE', helpGroup),
@@ -42,7 +46,8 @@ export default class AgentEnroll extends CertletCommand {
     const { flags } = await this.parse(AgentEnroll)
     const { server, trust, settings } = givenToAgent(flags)
     if (!server) throw new InputError('usage', 'no service is named', 'Give its URL with --server.')
-    if (!trust) throw new InputError('usage', 'nothing vouches for the service', 'Give --ca-file, --ca-pin or --tls-ca-file.')
+    if (!trust)
+      throw new InputError('usage', 'nothing vouches for the service', 'Give --ca-file, --ca-pin or --tls-ca-file.')
     const application = {
       server,
       trust,

@@ -48,7 +48,14 @@ export class Agent {
   static async open(state: AgentState, options: AgentOptions): Promise<Agent> {
     const { timeoutMs, settleMs } = options
     // No sudo: the agent reads the key itself, so it must be root already.
-    const spec: NodeSpec = { name: state.name, target: state.name, via: 'local', sudo: false, role: 'worker', extraSans: [] }
+    const spec: NodeSpec = {
+      name: state.name,
+      target: state.name,
+      via: 'local',
+      sudo: false,
+      role: 'worker',
+      extraSans: [],
+    }
     const connect = () => openLocal(spec, undefined, new SudoPassword(undefined))
     const line = { connect, timeoutMs, leaseMs: settleMs + 6 * timeoutMs }
     return new Agent(await RemoteNode.open(spec, state.settings, line), state, options)
@@ -129,7 +136,10 @@ export const holding = (facts: Facts, bundle: readonly Certificate[]): Facts => 
 })
 
 /** One agent at a time, unless it only reads. */
-export async function alone<T>({ file, readOnly, waitMs, timeoutMs }: AgentOptions, work: () => Promise<T>): Promise<T> {
+export async function alone<T>(
+  { file, readOnly, waitMs, timeoutMs }: AgentOptions,
+  work: () => Promise<T>,
+): Promise<T> {
   const release = readOnly ? undefined : await file.lock(Math.max(waitMs, timeoutMs))
   return work().finally(release)
 }

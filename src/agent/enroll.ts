@@ -92,7 +92,12 @@ async function apply(agent: Agent, facts: Facts, prover: Prover, client: Client)
     formerCas: [],
     complete,
     async ask(request, claims) {
-      const granted = await agent.service.ask('enroll', { ...fields, request, claims }, (text) => prover.prove(text), grant)
+      const granted = await agent.service.ask(
+        'enroll',
+        { ...fields, request, claims },
+        (text) => prover.prove(text),
+        grant,
+      )
       spent = true
       return granted
     },

@@ -73,6 +73,8 @@ export async function keepFresh(agent: Agent, checked: CheckedIn, always: boolea
   if (stillDue !== undefined) agent.warnings.push(`the new certificate is due too: ${shorten(stillDue)}`)
   const why = result.certificate ? stillDue : result.error?.message
   const count = (agent.state.setback?.count ?? 0) + 1
-  agent.remember({ setback: why === undefined ? undefined : { count, at: new Date().toISOString(), why: shorten(why) } })
+  agent.remember({
+    setback: why === undefined ? undefined : { count, at: new Date().toISOString(), why: shorten(why) },
+  })
   return { ...result, detail: result.detail ?? reason }
 }

@@ -6,7 +6,14 @@ import { HttpClient, type HttpResponse, hostOf, jsonOf } from '../net/http.js'
 import { printable, shorten } from '../text.js'
 import { certificateFromDer } from '../x509/certificate.js'
 import { badAnswer } from './answers.js'
-import { type ChallengeAnswer, challengeAnswer, type Evidence, ROUTES, type SignedRoute, statement } from './protocol.js'
+import {
+  type ChallengeAnswer,
+  challengeAnswer,
+  type Evidence,
+  ROUTES,
+  type SignedRoute,
+  statement,
+} from './protocol.js'
 import { serviceProblem, type Trust } from './trust.js'
 
 const MAX_ANSWER_BYTES = 256 * 1024

@@ -62,7 +62,9 @@ export function serviceProblem(chain: Certificate[], host: string, trust: Trust,
   // A pin only picks out an anchor: anyone can send a CA's certificate along.
   const anchors = [...parseCertificates(trust.cas), ...sent.filter((ca) => trust.pins.includes(pinOf(ca)))]
   const asOwn =
-    anchors.length === 0 ? 'no CA that it sent matches a pin' : (trustProblem(chain, anchors, now) ?? lacksIdentity(leaf))
+    anchors.length === 0
+      ? 'no CA that it sent matches a pin'
+      : (trustProblem(chain, anchors, now) ?? lacksIdentity(leaf))
   const asForeign = (): string | undefined =>
     trustProblem(chain, parseCertificates(trust.tlsCas), now) ?? isKubelets(leaf)
   return (asOwn && trust.tlsCas ? asForeign() : asOwn) ?? lacksHost(leaf, host)

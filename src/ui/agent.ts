@@ -29,7 +29,11 @@ export const agentFlags = {
   'api-server-pki-dir': setting("A control plane's certificates folder; /etc/kubernetes/pki at first.", 'FOLDER'),
   'kubelet-port': setting("The kubelet's port; 10250 at first.", 'PORT'),
   'restart-command': setting('What restarts the kubelet; "systemctl restart kubelet" at first.', 'COMMAND'),
-  'state-dir': Flags.string({ summary: 'Where the agent keeps its file.', default: '/etc/certlet', helpValue: 'FOLDER' }),
+  'state-dir': Flags.string({
+    summary: 'Where the agent keeps its file.',
+    default: '/etc/certlet',
+    helpValue: 'FOLDER',
+  }),
   'wait-timeout': Flags.string({
     summary: 'How long to wait for a service that is not up, or is busy.',
     default: '10m',
