@@ -1,0 +1,78 @@
+import type { KeyObject } from 'node:crypto'
+import type { Grant } from '../../agent/protocol.js'
+import type { IssuedToAgent, NodeSpec } from '../../cluster/model.js'
+import { SECOND } from '../../duration.js'
+import { CertletError } from '../../errors.js'
+import { LOOPBACK_NAMES, type NameChoice } from '../../node/san-policy.js'
+import { toPem } from '../../x509/certificate.js'
+import type { LiveFolder, Snapshot } from '../live-folder.js'
+import { Refusal } from '../route.js'
+import { Challenges } from './challenges.js'
+import type { Names } from './names.js'
+import { hashOfKey } from './reading.js'
+import { Records } from './records.js'
+
+/** What enrollment and renewal share. */
+export class Desk {
+  readonly challenges = new Challenges()
+  readonly records: Records
+  readonly #turns = new Map<string, Promise<unknown>>()
+
+  constructor(
+    private readonly live: LiveFolder,
+    readonly names: Names,
+  ) {
+    this.records = new Records(live)
+  }
+
+  /** The folder with all that other processes have written to it. */
+  async look(): Promise<Snapshot> {
+    const snapshot = await this.live.current()
+    snapshot.folder.memory.refresh()
+    return snapshot
+  }
+
+  /** Runs one piece of work at a time for each node, so that each sees what the one before recorded. */
+  async inTurn<T>(node: string, work: (snapshot: Snapshot) => Promise<T>): Promise<T> {
+    const start = async (): Promise<T> => work(await this.look())
+    const turn = this.#turns.get(node)?.then(start, start) ?? start()
+    this.#turns.set(node, turn)
+    try {
+      return await turn
+    } finally {
+      if (this.#turns.get(node) === turn) this.#turns.delete(node)
+    }
+  }
+}
+
+export interface Order {
+  spec: NodeSpec
+  request: string
+  /** The request's key. */
+  key: KeyObject
+  choice: NameChoice
+}
+
+/** The grant must not leave the process before `issued` is recorded. */
+export async function sign(
+  { folder, signer, bundlePem }: Snapshot,
+  { spec, request, key, choice: { names, leftOut } }: Order,
+): Promise<{ grant: Grant; issued: IssuedToAgent }> {
+  const chain = await signer.authority
+    .issue({ nodeName: spec.name, request, names, lifetimeMs: folder.settings.certificateLifetimeMs })
+    .catch((error: unknown) => {
+      throw error instanceof CertletError ? new Refusal(503, error.code, error.message, error.hint, 10 * SECOND) : error
+    })
+  const [{ serial, notAfter }] = chain
+  const [issuedAt, issuer] = [new Date().toISOString(), signer.certificate.fingerprint]
+  const controlPlane = spec.role === 'control-plane'
+  return {
+    grant: { name: spec.name, chain: toPem(chain), bundle: bundlePem, controlPlane, leftOut },
+    issued: { key: hashOfKey(key), serial, sans: names, issuedAt, notAfter: notAfter.toISOString(), issuer },
+  }
+}
+
+/** Where `certs status` may probe: an address at which the node was seen, and that its certificate has. */
+export function seenAddress({ sans }: IssuedToAgent, ...seen: (string | undefined)[]): string | undefined {
+  return seen.find((address) => address !== undefined && sans.includes(address) && !LOOPBACK_NAMES.includes(address))
+}

@@ -1,0 +1,93 @@
+import { type EnrollPayload, enrollPayload, type Grant, statement } from '../../agent/protocol.js'
+import type { NodeMemory, NodeSpec } from '../../cluster/model.js'
+import { checkNode } from '../../cluster/schema.js'
+import { isRequestFor } from '../../x509/request.js'
+import type { Attestor, Identity } from '../attestors/attestor.js'
+import type { Snapshot } from '../live-folder.js'
+import { type Call, Refusal } from '../route.js'
+import type { Trail } from './audit.js'
+import type { ClientIssuer } from './client-issuer.js'
+import { type Desk, seenAddress, sign } from './desk.js'
+import { readMessage, refusing, servingKey } from './reading.js'
+
+/** A node's first certificate. Every refusal comes before anything is recorded or spent. */
+export class Admission {
+  constructor(
+    private readonly desk: Desk,
+    private readonly attestors: readonly Attestor[],
+    private readonly clients: Pick<ClientIssuer, 'issue'> | undefined,
+  ) {}
+
+  async enroll({ body, source }: Call, trail: Trail): Promise<Grant> {
+    const { payload, text, evidence } = readMessage(enrollPayload, body)
+    const { name } = payload
+    Object.assign(trail, { node: name, attestor: payload.attestor })
+    const attestor = this.#attestor(payload.attestor)
+    // A stranger's turn is over at once, so it cannot keep the node waiting.
+    return this.desk.inTurn(name, (snapshot) => {
+      const entry = snapshot.folder.find(name)
+      const identity = attestor.attest({ name, entry, evidence, statement: statement('enroll', text), source })
+      if (attestor.challenged) this.desk.challenges.redeem(payload.challenge)
+      trail.subject = identity.subject
+      this.desk.records.refuseSpent(identity.once)
+      return this.#admit(snapshot, payload, identity, source, trail)
+    })
+  }
+
+  #admit(snapshot: Snapshot, payload: EnrollPayload, identity: Identity, source: string, trail: Trail): Promise<Grant> {
+    const { folder } = snapshot
+    const { name, request, clientRequest, claims } = payload
+    const { names, records } = this.desk
+    const entry = folder.find(name)
+    const spec = entry ?? newNode(name, identity)
+    if (!entry) names.refuseTaken(folder, spec)
+    const choice = names.choose(folder, { spec, attested: identity.names, claims, source })
+    const key = servingKey(request, name, choice.names)
+    names.refuseWithheld(folder, name, choice)
+    if (clientRequest !== undefined && !this.clients) throw noClientCertificates()
+    if (clientRequest !== undefined && isRequestFor(clientRequest, key))
+      throw new Refusal(400, 'key-reused', 'both requests have the same key', 'Make a key for each.')
+    const before = entry ? folder.memory.get(name) : {}
+
+    return names.reserving(name, choice.names, async () => {
+      const heldByApplicant = payload.attestor !== 'token' && before.enrollment?.subject === identity.subject
+      const client =
+        clientRequest === undefined
+          ? undefined
+          : await this.clients?.issue({ name, request: clientRequest, heldByApplicant })
+      trail.clientCertificate = client !== undefined
+      const { grant, issued } = await sign(snapshot, { spec, request, key, choice })
+      const byAgent = spec.managedBy === 'agent'
+      // The key that is installed goes on renewing until the new one is confirmed: this enrollment may yet fail.
+      const { current, holds } = (byAgent && before.enrollment) || {}
+      const memory: NodeMemory = {
+        enrollment: { subject: identity.subject, names: identity.names, ...(current && { current, holds }), pending: issued },
+        sans: [...new Set([...(current?.sans ?? before.sans ?? []), ...issued.sans])],
+        ...(byAgent && !current && { address: seenAddress(issued, source, before.address) }),
+      }
+      await records.commit({ node: name, add: entry ? undefined : spec, once: identity.once, issued, memory })
+      Object.assign(trail, { outcome: 'issued', serial: issued.serial, names: issued.sans })
+      return { ...grant, client }
+    })
+  }
+
+  #attestor(name: string): Attestor {
+    const attestor = this.attestors.find((each) => each.name === name)
+    if (attestor) return attestor
+    const hint = `Use what it takes: ${this.attestors.map((each) => each.name).join(', ')}.`
+    throw new Refusal(403, 'attestor-off', `the service does not take the attestor ${name}`, hint)
+  }
+}
+
+function newNode(name: string, { target }: Identity): NodeSpec {
+  if (target === undefined) {
+    const hint = `Record it in the service's folder: certlet token create ${name}`
+    throw new Refusal(403, 'unknown-node', `there is no node ${name}`, hint)
+  }
+  return refusing(400, () => checkNode({ name, target, role: 'worker', via: 'ssh', extraSans: [], managedBy: 'agent' }))
+}
+
+function noClientCertificates(): Refusal {
+  const hint = 'Start the service with --client-cert, or enroll without it.'
+  return new Refusal(403, 'client-cert-off', 'the service gives no client certificates', hint)
+}

@@ -1,0 +1,112 @@
+import { Credentials } from '../../cluster/credentials.js'
+import type { ClusterFolder } from '../../cluster/folder.js'
+import { withFolderLock } from '../../cluster/lock.js'
+import type { IssuedToAgent, NodeMemory, NodeSpec } from '../../cluster/model.js'
+import type { LiveFolder } from '../live-folder.js'
+import { Refusal } from '../route.js'
+
+/** What one decision leaves in the folder. */
+export interface Entry {
+  node: string
+  /** A node for certlet.yaml. */
+  add?: NodeSpec | undefined
+  /** Whether the node passes to its agent. */
+  takeOver?: boolean
+  once?: string | undefined
+  issued?: IssuedToAgent
+  memory: NodeMemory
+}
+
+interface Waiter extends Entry {
+  refuse(error: unknown): void
+}
+
+/** Writes decisions down. Those that arrive during one write share the next: one lock, and one sync for each file. */
+export class Records {
+  readonly #credentials: Credentials
+  #next: { waiters: Waiter[]; written: Promise<void> } | undefined
+
+  constructor(private readonly live: LiveFolder) {
+    this.#credentials = new Credentials(live.dir).refresh()
+  }
+
+  refuseSpent(once: string | undefined): void {
+    if (once !== undefined && this.#credentials.refresh().endingOf(once)) throw this.#spent(once)
+  }
+
+  /** Durable once it resolves. A node may have only one entry on its way. */
+  commit(entry: Entry): Promise<void> {
+    this.#next ??= this.#startBatch()
+    const { waiters, written } = this.#next
+    return new Promise((resolve, refuse) => {
+      waiters.push({ ...entry, refuse })
+      written.then(resolve, refuse)
+    })
+  }
+
+  #startBatch(): { waiters: Waiter[]; written: Promise<void> } {
+    const waiters: Waiter[] = []
+    const close = (): void => {
+      if (this.#next?.waiters === waiters) this.#next = undefined
+    }
+    const written = withFolderLock(this.live.dir, async () => {
+      const { folder } = await this.live.current()
+      close()
+      await this.#write(folder, await editInventory(folder, this.#stillGood(folder, waiters)))
+    }).finally(close)
+    return { waiters, written }
+  }
+
+  /** Another process may have revoked a token or removed a node since the decision. Under the lock it cannot. */
+  #stillGood(folder: ClusterFolder, waiters: readonly Waiter[]): Waiter[] {
+    this.#credentials.refresh()
+    const spending = new Set<string>()
+    return waiters.filter(({ node, add, once, refuse }) => {
+      if (once !== undefined && (this.#credentials.endingOf(once) || spending.has(once))) refuse(this.#spent(once))
+      else if (!folder.find(node) === !add)
+        refuse(new Refusal(409, 'changed-meanwhile', `the entry of ${node} has just changed`, 'Run the command again.'))
+      else return once === undefined || spending.add(once)
+      return false
+    })
+  }
+
+  /** In this order a failure burns no credential needlessly, and never leaves a key that can renew beside a good one. */
+  async #write(folder: ClusterFolder, entries: readonly Entry[]): Promise<void> {
+    await folder.ledger.record(
+      ...entries.flatMap(({ node, issued }) => {
+        if (!issued) return []
+        const { key: _, ...certificate } = issued
+        return [{ node, ...certificate }]
+      }),
+    )
+    const spent = entries.flatMap(({ node, once }) => (once === undefined ? [] : [{ id: once, node }]))
+    await this.#credentials.end('used', spent)
+    await folder.memory.updateAll(new Map(entries.map(({ node, memory }) => [node, memory])))
+  }
+
+  #spent(once: string): Refusal {
+    const ending = this.#credentials.endingOf(once) ?? 'used'
+    const message = `this credential serves only once, and has been ${ending}`
+    return new Refusal(403, `credential-${ending}`, message, 'Enroll with a new token: certlet token create NAME')
+  }
+}
+
+/** Returns those that may go on: a certlet.yaml that cannot be written stops only those that need it. */
+async function editInventory(folder: ClusterFolder, waiters: Waiter[]): Promise<Waiter[]> {
+  const editing = waiters.filter(({ add, takeOver }) => add || takeOver)
+  if (editing.length === 0) return waiters
+  const added = editing.flatMap(({ add }) => add ?? [])
+  const passing = new Set(editing.map(({ node }) => node))
+  try {
+    // An entry that was deleted by hand leaves its key behind.
+    if (added.length > 0) await folder.memory.forget(added.map(({ name }) => name))
+    await folder.editNodes((nodes) => [
+      ...nodes.map((node): NodeSpec => (passing.has(node.name) ? { ...node, managedBy: 'agent' } : node)),
+      ...added,
+    ])
+    return waiters
+  } catch (error) {
+    for (const { refuse } of editing) refuse(error)
+    return waiters.filter(({ node }) => !passing.has(node))
+  }
+}

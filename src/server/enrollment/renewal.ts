@@ -1,0 +1,142 @@
+import { isDeepStrictEqual } from 'node:util'
+import {
+  type CheckAnswer,
+  type CheckPayload,
+  checkPayload,
+  type Grant,
+  type RenewPayload,
+  renewPayload,
+  type SignedRoute,
+  statement,
+} from '../../agent/protocol.js'
+import { knownCas, readCaHistory } from '../../cluster/ca-rotation.js'
+import type { Enrollment, IssuedToAgent, NodeMemory, NodeSpec } from '../../cluster/model.js'
+import type { Snapshot } from '../live-folder.js'
+import { type Call, Refusal } from '../route.js'
+import type { Trail } from './audit.js'
+import { type Desk, seenAddress, sign } from './desk.js'
+import { renewAfter, whyDue } from './due.js'
+import type { Choice } from './names.js'
+import type { Places } from './places.js'
+import { hashOfKey, type Message, readMessage, servingKey, signerOf } from './reading.js'
+
+/** An enrolled node that has proved its key. */
+interface Caller {
+  spec: NodeSpec
+  before: NodeMemory
+  /** As it is now that the node has shown which certificate it has. */
+  enrollment: Enrollment & { current: IssuedToAgent }
+  /** Whether that is the one that was pending. */
+  confirms: boolean
+  choice: Choice
+}
+
+/** What an enrolled node does with its key: check in, and renew. */
+export class Renewals {
+  readonly #formerCas = new WeakMap<Snapshot, string[]>()
+
+  constructor(
+    private readonly desk: Desk,
+    private readonly places: Places,
+  ) {}
+
+  async check({ body, source }: Call, trail: Trail): Promise<CheckAnswer> {
+    const message = readMessage(checkPayload, body)
+    const { name, holds, complaint, failure } = message.payload
+    trail.node = name
+    return this.desk.inTurn(name, async (snapshot) => {
+      const { spec, before, enrollment, confirms, choice } = this.#identify(snapshot, 'check', message, source, trail)
+      const { current, pending } = enrollment
+      const stayed = before.address !== undefined && choice.claimed.has(before.address) ? before.address : undefined
+      const memory: NodeMemory = {
+        enrollment: { ...enrollment, holds },
+        sans: [...new Set([...current.sans, ...(pending?.sans ?? [])])],
+        address: seenAddress(current, stayed, source),
+      }
+      const isNews = Object.entries(memory).some(([field, value]) => !isDeepStrictEqual(value, before[field as 'sans']))
+      if (isNews) await this.desk.records.commit({ node: name, takeOver: spec.managedBy !== 'agent', memory })
+      if (confirms && !complaint && !failure) this.places.settle(name)
+      const signingCa = snapshot.signer.certificate
+      const due = whyDue({ certificate: current, signingCa, choice, source, address: stayed, complaint, now: new Date() })
+      const outcome = confirms ? 'confirmed' : 'checked'
+      Object.assign(trail, { outcome, serial: current.serial, names: current.sans, due, complaint, failure })
+      return {
+        due,
+        renewAfter: renewAfter(current, signingCa).toISOString(),
+        bundle: snapshot.bundlePem,
+        formerCas: this.#everHad(snapshot),
+        controlPlane: spec.role === 'control-plane',
+      }
+    })
+  }
+
+  async renew({ body, source }: Call, trail: Trail): Promise<Grant> {
+    const message = readMessage(renewPayload, body)
+    const { name, request } = message.payload
+    const { names, records } = this.desk
+    trail.node = name
+    return this.desk.inTurn(name, (snapshot) => {
+      const { spec, before, enrollment, choice } = this.#identify(snapshot, 'renew', message, source, trail)
+      const key = servingKey(request, name, choice.names)
+      if (keysOf(before).includes(hashOfKey(key)))
+        throw new Refusal(400, 'key-reused', 'a renewal needs a new key', 'Make a new key for the request.')
+      names.refuseWithheld(snapshot.folder, name, choice)
+      const giveBack = this.places.take(name)
+      const issue = async (): Promise<Grant> => {
+        const { grant, issued } = await sign(snapshot, { spec, request, key, choice })
+        const sans = [...new Set([...enrollment.current.sans, ...issued.sans])]
+        const memory = { enrollment: { ...enrollment, pending: issued }, sans }
+        await records.commit({ node: name, takeOver: spec.managedBy !== 'agent', issued, memory })
+        Object.assign(trail, { outcome: 'issued', serial: issued.serial, names: issued.sans })
+        return grant
+      }
+      return names.reserving(name, choice.names, issue).catch((error: unknown) => {
+        giveBack()
+        throw error
+      })
+    })
+  }
+
+  #identify(
+    { folder }: Snapshot,
+    route: SignedRoute,
+    { payload, text, evidence }: Message<CheckPayload | RenewPayload>,
+    source: string,
+    trail: Trail,
+  ): Caller {
+    const { name, challenge, claims } = payload
+    const again = `Enroll it anew, as with a token from: certlet token create ${name}`
+    const spec = folder.find(name)
+    const before = spec ? folder.memory.get(name) : {}
+    const key = signerOf(statement(route, text), evidence, keysOf(before))
+    const { pending, ...rest } = before.enrollment ?? { subject: '', names: [] }
+    const confirms = key !== undefined && key === pending?.key
+    const current = confirms ? pending : rest.current
+    // One answer for every stranger, so that none learns which nodes there are.
+    if (!spec || key === undefined || !current)
+      throw new Refusal(403, 'not-enrolled', `${name} is not enrolled with this key, or was removed`, again)
+    this.desk.challenges.redeem(challenge)
+    trail.subject = rest.subject
+    if (rest.current && spec.managedBy !== 'agent') {
+      const hint = 'Stop its timer, or set its "managedBy" in certlet.yaml to agent.'
+      throw new Refusal(403, 'not-managed-by-agent', `${name} is no longer managed by its agent`, hint)
+    }
+    if (Date.parse(current.notAfter) <= Date.now())
+      throw new Refusal(403, 'certificate-expired', `the certificate of ${name} expired at ${current.notAfter}`, again)
+    const enrollment = { ...rest, current, ...(pending && !confirms && { pending }) }
+    const choice = this.desk.names.choose(folder, { spec, attested: rest.names, claims, source })
+    return { spec, before, enrollment, confirms, choice }
+  }
+
+  #everHad(snapshot: Snapshot): string[] {
+    const known = this.#formerCas.get(snapshot)
+    if (known) return known
+    const { folder, bundle } = snapshot
+    const cas = [...bundle, ...knownCas(readCaHistory(folder.dir)).map(({ certificate }) => certificate)]
+    const all = [...new Set([...cas.map(({ fingerprint }) => fingerprint), ...folder.ledger.issuers()])]
+    this.#formerCas.set(snapshot, all)
+    return all
+  }
+}
+
+const keysOf = ({ enrollment }: NodeMemory): unknown[] => [enrollment?.current?.key, enrollment?.pending?.key]
