@@ -20,10 +20,10 @@ export function tokenAttestor(dir: string): Attestor {
       const token = shown && credentials.refresh().token(shown.id)
       // Only the holder of the secret learns more than this.
       if (!token || !isSame(hashOfSecret(shown.secret), token.hash))
-        throw refusal('token-unknown', 'the service does not know this token')
+        throw refusal('credential-unknown', 'the service does not know this token')
       if (token.node !== name) throw refusal('wrong-node', `token ${token.id} is for ${token.node}, not for ${name}`)
       const status = credentials.statusOf(token)
-      if (status !== 'valid') throw refusal(`token-${status}`, `token ${token.id} ${ENDED[status]}`)
+      if (status !== 'valid') throw refusal(`credential-${status}`, `token ${token.id} ${ENDED[status]}`)
       return { subject: `token:${token.id}`, names: [], once: token.id }
     },
     describe: () => ({}),

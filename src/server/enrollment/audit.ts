@@ -40,7 +40,8 @@ export function auditor(log: Log, metrics: Registry): (route: SignedRoute, decid
       return answer
     } catch (error) {
       const { code, message: reason } = asCertletError(error)
-      const [level, outcome] = error instanceof Refusal ? (['warn', 'refused'] as const) : (['error', 'failed'] as const)
+      const [level, outcome] =
+        error instanceof Refusal ? (['warn', 'refused'] as const) : (['error', 'failed'] as const)
       decisions.inc({ route, outcome, code })
       log(level, 'decision', { route, source: call.source, ...trail, outcome, code, reason })
       throw error

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util'
 import { type EnrollPayload, enrollPayload, type Grant, statement } from '../../agent/protocol.js'
 import type { NodeMemory, NodeSpec } from '../../cluster/model.js'
 import { checkNode } from '../../cluster/schema.js'
@@ -9,6 +10,7 @@ import type { Trail } from './audit.js'
 import type { ClientIssuer } from './client-issuer.js'
 import { type Desk, seenAddress, sign } from './desk.js'
 import { readMessage, refusing, servingKey } from './reading.js'
+import { changedMeanwhile } from './records.js'
 
 /** A node's first certificate. Every refusal comes before anything is recorded or spent. */
 export class Admission {
@@ -23,13 +25,14 @@ export class Admission {
     const { name } = payload
     Object.assign(trail, { node: name, attestor: payload.attestor })
     const attestor = this.#attestor(payload.attestor)
-    // A stranger's turn is over at once, so it cannot keep the node waiting.
+    const entry = (await this.desk.look()).folder.find(name)
+    const identity = await attestor.attest({ name, entry, evidence, statement: statement('enroll', text), source })
+    if (attestor.challenged) this.desk.challenges.redeem(payload.challenge)
+    trail.subject = identity.subject
+    // Only now, so that no stranger keeps the node waiting.
     return this.desk.inTurn(name, (snapshot) => {
-      const entry = snapshot.folder.find(name)
-      const identity = attestor.attest({ name, entry, evidence, statement: statement('enroll', text), source })
-      if (attestor.challenged) this.desk.challenges.redeem(payload.challenge)
-      trail.subject = identity.subject
       this.desk.records.refuseSpent(identity.once)
+      if (!isDeepStrictEqual(snapshot.folder.find(name), entry)) throw changedMeanwhile(name)
       return this.#admit(snapshot, payload, identity, source, trail)
     })
   }
@@ -61,7 +64,12 @@ export class Admission {
       // The key that is installed goes on renewing until the new one is confirmed: this enrollment may yet fail.
       const { current, holds } = (byAgent && before.enrollment) || {}
       const memory: NodeMemory = {
-        enrollment: { subject: identity.subject, names: identity.names, ...(current && { current, holds }), pending: issued },
+        enrollment: {
+          subject: identity.subject,
+          names: identity.names,
+          ...(current && { current, holds }),
+          pending: issued,
+        },
         sans: [...new Set([...(current?.sans ?? before.sans ?? []), ...issued.sans])],
         ...(byAgent && !current && { address: seenAddress(issued, source, before.address) }),
       }

@@ -1,11 +1,13 @@
+import { join } from 'node:path'
 import type { Claims } from '../../agent/protocol.js'
-import { readClusterRecord } from '../../cluster/cluster-record.js'
+import { CLUSTER_RECORD, type ClusterRecord, readClusterRecord } from '../../cluster/cluster-record.js'
 import type { ClusterFolder } from '../../cluster/folder.js'
 import type { NodeSpec } from '../../cluster/model.js'
 import { chooseNames, givenNames, type NameChoice } from '../../node/san-policy.js'
 import { Holders, NameIndex } from '../../operations/holders.js'
 import { quoted } from '../../text.js'
 import { inRange, isAddress, normalizeName, normalizeSan } from '../../x509/names.js'
+import { whenChanged } from '../file-stamp.js'
 import { Refusal } from '../route.js'
 import { refusing } from './reading.js'
 
@@ -27,6 +29,7 @@ export interface Choice extends NameChoice {
 /** Decides which names a node gets. It follows the folder node by node, so that no request reads all nodes. */
 export class Names {
   #index: { folder: ClusterFolder; nodes: readonly NodeSpec[]; holders: Holders } | undefined
+  readonly #cluster: () => ClusterRecord | undefined
   readonly #changed = new Set<string>()
   /** The names in certificates that are being issued, and are not recorded yet. */
   readonly #reserved = new NameIndex()
@@ -35,6 +38,7 @@ export class Names {
     folder: ClusterFolder,
     private readonly allowCidrs: readonly string[],
   ) {
+    this.#cluster = whenChanged([join(folder.dir, CLUSTER_RECORD)], () => readClusterRecord(folder.dir))
     folder.memory.watch((node) => this.#changed.add(node))
     this.#holders(folder)
   }
@@ -46,7 +50,7 @@ export class Names {
     })
     const { nodeAddresses = [] } = folder.find(spec.name) ? folder.memory.get(spec.name) : {}
     const dialled = [...attested, ...nodeAddresses, ...claims.dialled.map(dialledName)]
-    const cluster = readClusterRecord(folder.dir)
+    const cluster = this.#cluster()
     const believed = (name: string): boolean =>
       name === source || attested.includes(name) || this.allowCidrs.some((range) => inRange(name, range))
     const sources = {

@@ -76,5 +76,7 @@ export function signerOf(statement: Buffer, evidence: Evidence, known: readonly 
   const hash = sha256(key)
   if (!known.includes(hash)) return undefined
   const signature = Buffer.from(evidence.signature ?? '', 'base64')
-  return verify('sha256', statement, createPublicKey({ key, format: 'der', type: 'spki' }), signature) ? hash : undefined
+  return verify('sha256', statement, createPublicKey({ key, format: 'der', type: 'spki' }), signature)
+    ? hash
+    : undefined
 }

@@ -63,8 +63,7 @@ export class Records {
     const spending = new Set<string>()
     return waiters.filter(({ node, add, once, refuse }) => {
       if (once !== undefined && (this.#credentials.endingOf(once) || spending.has(once))) refuse(this.#spent(once))
-      else if (!folder.find(node) === !add)
-        refuse(new Refusal(409, 'changed-meanwhile', `the entry of ${node} has just changed`, 'Run the command again.'))
+      else if (!folder.find(node) === !add) refuse(changedMeanwhile(node))
       else return once === undefined || spending.add(once)
       return false
     })
@@ -109,4 +108,8 @@ async function editInventory(folder: ClusterFolder, waiters: Waiter[]): Promise<
     for (const { refuse } of editing) refuse(error)
     return waiters.filter(({ node }) => !passing.has(node))
   }
+}
+
+export function changedMeanwhile(node: string): Refusal {
+  return new Refusal(409, 'changed-meanwhile', `the entry of ${node} has just changed`, 'Run the command again.')
 }

@@ -57,7 +57,15 @@ export class Renewals {
       if (isNews) await this.desk.records.commit({ node: name, takeOver: spec.managedBy !== 'agent', memory })
       if (confirms && !complaint && !failure) this.places.settle(name)
       const signingCa = snapshot.signer.certificate
-      const due = whyDue({ certificate: current, signingCa, choice, source, address: stayed, complaint, now: new Date() })
+      const due = whyDue({
+        certificate: current,
+        signingCa,
+        choice,
+        source,
+        address: stayed,
+        complaint,
+        now: new Date(),
+      })
       const outcome = confirms ? 'confirmed' : 'checked'
       Object.assign(trail, { outcome, serial: current.serial, names: current.sans, due, complaint, failure })
       return {
