@@ -45,37 +45,34 @@ export async function serve(flags: ServeFlags, { name, identity, open }: Applica
   const { log, begin, flush } = serviceLog(flags.json ? process.stderr : process.stdout)
   const authorize = tokenFileAuthorizer(tokenFile, log)
   const live = await LiveFolder.open(flags.dir, { caKeyFile, prompter: terminalPrompter((ask) => ask()) })
-  const release = holdServiceLock(live.dir, name)
-  try {
-    const metrics = new Registry()
-    collectDefaultMetrics({ register: metrics, eventLoopMonitoringPrecision: 100 })
-    const { routes, describe } = await open({ live, log, metrics })
-    const own = new OwnCertificate(live, { name: `certlet ${name}`, identity, names }, log)
-    const pins = (await live.current()).bundle.map(pinOf)
-    const service = await startService({
-      listen,
-      certificate: given ?? (() => own.current()),
-      routes,
-      ready: readiness(live, log),
-      metrics,
-      config: () => ({ dir: live.dir, listen, names, tlsCert, metricsToken: tokenFile, [name]: describe() }),
-      authorize,
-      log,
-      limits,
-    })
-    const stop = nextSignal()
-    const url = urlOf({ host: names.find((each) => !each.startsWith('*')) ?? listen.host, port: service.port })
-    begin({ url, pins, names, pid: process.pid })
-    log('info', 'stopping', { signal: await stop })
-    await service.close()
-    flush()
-    log('info', 'stopped')
-    // An abandoned request may still wait for Vault or Kubernetes.
-    setTimeout(() => process.exit(), SECOND).unref()
-    return { json: { url, pins }, text: '' }
-  } finally {
-    process.once('exit', release)
-  }
+  process.once('exit', holdServiceLock(live.dir, name))
+
+  const metrics = new Registry()
+  collectDefaultMetrics({ register: metrics, eventLoopMonitoringPrecision: 100 })
+  const { routes, describe } = await open({ live, log, metrics })
+  const own = new OwnCertificate(live, { name: `certlet ${name}`, identity, names }, log)
+  const pins = (await live.current()).bundle.map(pinOf)
+  const service = await startService({
+    listen,
+    certificate: given ?? (() => own.current()),
+    routes,
+    ready: readiness(live, log),
+    metrics,
+    config: () => ({ dir: live.dir, listen, names, tlsCert, metricsToken: tokenFile, [name]: describe() }),
+    authorize,
+    log,
+    limits,
+  })
+  const stop = nextSignal()
+  const url = urlOf({ host: names.find((each) => !each.startsWith('*')) ?? listen.host, port: service.port })
+  begin({ url, pins, names, pid: process.pid })
+  log('info', 'stopping', { signal: await stop })
+  await service.close()
+  flush()
+  log('info', 'stopped')
+  // An abandoned request may still wait for Vault or Kubernetes.
+  setTimeout(() => process.exit(), SECOND).unref()
+  return { json: { url, pins }, text: '' }
 }
 
 /** An address that is allowed more requests stands for more nodes, and so may hold more connections too. */
