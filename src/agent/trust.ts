@@ -70,7 +70,7 @@ export function serviceProblem(chain: Certificate[], host: string, trust: Trust,
   return (asOwn && trust.tlsCas ? asForeign() : asOwn) ?? lacksHost(leaf, host)
 }
 
-function pinOf({ publicKey }: Certificate): string {
+export function pinOf({ publicKey }: Certificate): string {
   const keyInfo = publicKey.export({ format: 'der', type: 'spki' })
   return `sha256:${createHash('sha256').update(keyInfo).digest('hex')}`
 }

@@ -1,5 +1,5 @@
-import { createHash } from 'node:crypto'
 import { collectDefaultMetrics, Registry } from 'prom-client'
+import { pinOf } from '../agent/trust.js'
 import { holdServiceLock } from '../cluster/lock-service.js'
 import { SECOND } from '../duration.js'
 import { asCertletError } from '../errors.js'
@@ -11,7 +11,6 @@ import { tokenFileAuthorizer } from '../server/metrics-token.js'
 import { OwnCertificate } from '../server/own-certificate.js'
 import type { Route } from '../server/route.js'
 import { startService, urlOf } from '../server/service.js'
-import type { Certificate } from '../x509/certificate.js'
 import type { Report } from './command.js'
 import { terminalPrompter } from './prompt.js'
 import { parseListen, rateOf, type ServeFlags, serviceNames } from './serve-flags.js'
@@ -29,11 +28,6 @@ export interface Application {
 }
 
 const SIGNALS = ['SIGTERM', 'SIGINT'] as const
-
-const pinOf = ({ publicKey }: Certificate): string =>
-  `sha256:${createHash('sha256')
-    .update(publicKey.export({ type: 'spki', format: 'der' }))
-    .digest('hex')}`
 
 /** Runs a service on a cluster folder until it is told to stop. */
 export async function serve(flags: ServeFlags, { name, identity, open }: Application): Promise<Report> {
