@@ -1,0 +1,82 @@
+import { Flags } from '@oclif/core'
+import { ATTESTORS, type AttestorName, SERVICE_IDENTITY } from '../../src/agent/protocol.js'
+import { HOUR, SECOND } from '../../src/duration.js'
+import type { Attestor } from '../../src/server/attestors/attestor.js'
+import { awsAttestor } from '../../src/server/attestors/aws.js'
+import { hostKeyAttestor } from '../../src/server/attestors/host-key.js'
+import { tokenAttestor } from '../../src/server/attestors/token.js'
+import { openClientIssuer } from '../../src/server/enrollment/client-issuer.js'
+import { openEnrollment } from '../../src/server/enrollment/enrollment.js'
+import { awsFlags, awsOptions } from '../../src/ui/aws-flags.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { parseCountFlag, parseDurationFlag } from '../../src/ui/flags.js'
+import { kubeFlags } from '../../src/ui/kube-flags.js'
+import { serve } from '../../src/ui/serve.js'
+import { parseCidrs, serveFlags } from '../../src/ui/serve-flags.js'
+
+const KUBE_TIMEOUT = 20 * SECOND
+
+export default class ServeEnrollment extends CertletCommand {
+  static override summary = 'Run the HTTPS service from which nodes fetch and renew their own certificates.'
+  static override description =
+    'One replica runs on a cluster folder, until SIGTERM or Ctrl-C. It logs JSON lines to stdout, or with --json to stderr.'
+  static override examples = [
+    '<%= config.bin %> serve enrollment --listen 192.0.2.10:8443',
+    '<%= config.bin %> serve enrollment --listen 0.0.0.0:8443 --san enroll.example.com --attestor token --attestor host-key',
+    '<%= config.bin %> serve enrollment --listen 192.0.2.10:8443 --client-cert --kubeconfig admin.conf',
+  ]
+  static override flags = {
+    ...serveFlags,
+    attestor: Flags.option({ options: ATTESTORS, multiple: true, delimiter: ',' })({
+      summary: 'How nodes may prove who they are. Repeat it for several.',
+      default: ['token'],
+    }),
+    'max-renewals': Flags.string({ summary: 'How many nodes may renew at a time.', helpValue: 'N', default: '3' }),
+    settle: Flags.string({
+      summary: 'How long a renewed node keeps its place before the next may begin.',
+      helpValue: 'TIME',
+      env: 'CERTLET_SETTLE',
+      default: '15s',
+    }),
+    'allow-cidr': Flags.string({
+      summary: "Believe a node's word on its addresses in this range. Repeat it for several.",
+      helpValue: 'CIDR',
+      multiple: true,
+    }),
+    'client-cert': Flags.boolean({ summary: "Also give a node its kubelet's client certificate, through Kubernetes." }),
+    ...kubeFlags,
+    'api-server': Flags.string({
+      summary: "The API server's URL for kubelets, if it is not the kubeconfig's.",
+      helpValue: 'URL',
+      dependsOn: ['client-cert'],
+    }),
+    ...awsFlags,
+  }
+
+  protected async report(): Promise<Report> {
+    const { flags } = await this.parse(ServeEnrollment)
+    const policy = {
+      maxRenewals: parseCountFlag('max-renewals', flags['max-renewals'], 1, 10_000),
+      settleMs: parseDurationFlag('settle', flags.settle, { min: 0, max: HOUR }),
+      allowCidrs: parseCidrs('allow-cidr', flags['allow-cidr']),
+    }
+    const { kubeconfig, context, 'api-server': apiServer } = flags
+    return serve(flags, {
+      name: 'enrollment',
+      identity: SERVICE_IDENTITY,
+      async open({ live, log, metrics }) {
+        const makers: Record<AttestorName, () => Attestor | Promise<Attestor>> = {
+          token: () => tokenAttestor(live.dir),
+          'host-key': () => hostKeyAttestor(live),
+          aws: () => awsAttestor(awsOptions(flags)),
+        }
+        const attestors = await Promise.all([...new Set(flags.attestor)].map(async (name) => makers[name]()))
+        const { folder } = await live.current()
+        const clients = flags['client-cert']
+          ? await openClientIssuer(folder, { kubeconfig, context, apiServer, timeoutMs: KUBE_TIMEOUT })
+          : undefined
+        return openEnrollment({ live, attestors, ...policy, clients, log, metrics })
+      },
+    })
+  }
+}
