@@ -17,11 +17,11 @@ export function otherManagerOf(node: Managed): OtherManager | undefined {
   return manager === 'certlet' ? undefined : manager
 }
 
-export const TAKE_BACK = 'certlet node edit NAME --managed-by certlet'
-
 export const whyNoLogin = (node: Managed): string =>
   `it is managed by its ${managerOf(node)}, so certlet does not log in to it`
 
+export const takeBack = (name: string): string => `certlet node edit ${name} --managed-by certlet`
+
 export function noLogin(node: Managed): CertletError {
-  return new CertletError('not-managed', whyNoLogin(node), `To have certlet log in again: ${TAKE_BACK}`)
+  return new CertletError('not-managed', whyNoLogin(node), `To have certlet log in again: ${takeBack('NAME')}`)
 }

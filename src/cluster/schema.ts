@@ -131,7 +131,15 @@ export function toSettings(written: z.output<typeof settings> | null | undefined
 }
 
 export function toNode(written: z.output<typeof node>): NodeSpec {
-  return { target: written.name, role: 'worker', via: 'ssh', extraSans: [], ...written }
+  const { managedBy = 'certlet', ...rest } = written
+  return {
+    target: written.name,
+    role: 'worker',
+    via: 'ssh',
+    extraSans: [],
+    ...rest,
+    ...(managedBy !== 'certlet' && { managedBy }),
+  }
 }
 
 /** The file's checks, for a node that was built from flags. Returns the node as the file would give it back. */

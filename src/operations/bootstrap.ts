@@ -1,7 +1,10 @@
+import { hasLogin, managerOf, whyNoLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { checkNode } from '../cluster/schema.js'
+import { InputError } from '../errors.js'
 import { givenNames } from '../node/san-policy.js'
 import type { RenewOptions } from './decide.js'
+import { dismissAgent } from './managed/take-back.js'
 import { Renewal } from './renew.js'
 import type { RunReport } from './result.js'
 import { ALONE, rollOut } from './roll-out.js'
@@ -20,13 +23,17 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
   const { name, given, replace } = options
   const known = run.folder.find(name)
   const spec = checkNode({ name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...known, ...given })
+  if (!hasLogin(spec)) throw notForBootstrap(spec, known)
   await run.refuseSharedTargets([spec])
 
   const before = run.folder.memory.get(name)
   const sameNames = known?.target === spec.target && known.extraSans.every((san) => spec.extraSans.includes(san))
   const renewal = await Renewal.open(run, options, {
     onlyIfNeeded: sameNames && !replace ? { onUpgrade: false, leaveInstalled: !options.restart } : undefined,
-    record: () => recordNode(run, spec),
+    async record() {
+      await recordNode(run, spec)
+      if (known && !hasLogin(known)) await dismissAgent(run.folder, name)
+    },
   })
   const serve = (): Promise<RunReport> =>
     rollOut(run, spec, ALONE, { work: (node, visit) => renewal.renew(node, visit), anyMachine: replace })
@@ -42,6 +49,15 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
   }
   await refreshMirror(run)
   return !known && (await lostAClaim(run, spec)) ? serve() : report
+}
+
+function notForBootstrap(spec: NodeSpec, known: NodeSpec | undefined): InputError {
+  if (known && !hasLogin(known)) {
+    const hint = `To take it back from its ${managerOf(known)}, add --managed-by certlet.`
+    return new InputError('not-managed', `${spec.name} cannot be bootstrapped: ${whyNoLogin(known)}`, hint)
+  }
+  const hint = `Leave out --managed-by. To hand a recorded node over: certlet node edit ${spec.name} --managed-by ${managerOf(spec)}`
+  return new InputError('usage', 'node bootstrap is for nodes that certlet logs in to', hint)
 }
 
 /** First bootstraps that run at once cannot see each other's names until they are recorded. */

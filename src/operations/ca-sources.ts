@@ -1,9 +1,11 @@
 // Where a CA that is imported comes from: files, or a control plane.
+
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { looksLikeKey } from '../cluster/ca-store.js'
 import { CONFIG } from '../cluster/config-file.js'
 import { ClusterFolder, endpointIn } from '../cluster/folder.js'
+import { hasLogin, takeBack, whyNoLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { PASSPHRASE_VARIABLE, unlock } from '../cluster/passphrase.js'
 import { readSmallFile } from '../cluster/pem-file.js'
@@ -81,6 +83,10 @@ export async function readFromNode(
 ): Promise<Offer> {
   const folder = existsSync(join(dir, CONFIG)) ? ClusterFolder.open(dir) : undefined
   const known = folder?.find(name)
+  if (known && !hasLogin(known)) {
+    const hint = `Enrollment never gives a node the CA key: try another control plane. If it has the key from before: ${takeBack(known.name)}`
+    throw new InputError('not-managed', `${known.name} cannot be read: ${whyNoLogin(known)}`, hint)
+  }
   const spec = checkNode({ name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...known, ...given })
   const defaults = toSettings(undefined)
   const settings = folder?.settingsOf(spec) ?? { ...defaults, pkiDir: spec.pkiDir ?? defaults.pkiDir }

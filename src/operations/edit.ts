@@ -1,10 +1,13 @@
 import { openSigner } from '../authority/signer.js'
+import { hasLogin, managerOf } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { checkNode } from '../cluster/schema.js'
-import { asCertletError, CertletError } from '../errors.js'
+import { asCertletError, CertletError, InputError } from '../errors.js'
 import { refuseForeignCa, takeCaKeyBack } from '../node/ca-files.js'
 import { recordNode } from './bootstrap.js'
 import { getsCaKey, refuseLosingLastKey, syncCaFiles } from './ca-sync.js'
+import { stewardOf } from './managed/steward.js'
+import { dismissAgent } from './managed/take-back.js'
 import type { Run } from './run.js'
 import { findNode } from './select.js'
 
@@ -20,6 +23,8 @@ export interface EditReport {
   changes: { field: string; from: unknown; to: unknown }[]
   /** Whether the certificate no longer has the names that the entry calls for. */
   needsRotation: boolean
+  /** What the operator has yet to do, or should know. */
+  notices: string[]
 }
 
 /** Changes a node's entry. Only a change of role reaches the node, to hand over the CA key or take it back. */
@@ -28,24 +33,57 @@ export async function edit(run: Run, { name, given, caKeyFile }: EditOptions): P
   const before = findNode(folder, name)
   const node = checkNode({ ...before, ...given })
   await run.refuseSharedTargets([node])
+  if (given.hostKey) refuseSharedHostKey(folder.nodes, node)
+  const shown = (spec: NodeSpec, field: keyof NodeSpec): unknown =>
+    field === 'managedBy' ? managerOf(spec) : (spec[field] ?? null)
   const changes = (Object.keys(given) as (keyof NodeSpec)[])
-    .map((field) => ({ field, from: before[field] ?? null, to: node[field] ?? null }))
+    .map((field) => ({ field, from: shown(before, field), to: shown(node, field) }))
     .filter(({ from, to }) => JSON.stringify(from) !== JSON.stringify(to))
 
   const { pin, holdsCaKey } = folder.memory.get(node.name)
   // A node that was never reached gets its CA files with its first certificate.
-  const promoted = pin !== undefined && before.role === 'worker' && node.role === 'control-plane'
-  const demoted = given.role === 'worker' && holdsCaKey === true
+  const promoted = hasLogin(node) && pin !== undefined && before.role === 'worker' && node.role === 'control-plane'
+  const demoted = hasLogin(node) && given.role === 'worker' && holdsCaKey === true
   const keyPem =
     promoted && getsCaKey(run, node) ? (await openSigner(folder, caKeyFile, options.prompter)).keyPem : undefined
   if (demoted) await refuseLosingLastKey(run, [node], caKeyFile)
 
   if (!options.readOnly) {
     await recordNode(run, node)
+    if (given.managedBy === 'certlet') await dismissAgent(folder, node.name)
     if (node.target !== before.target) await folder.memory.update(node.name, { address: undefined })
     if (promoted || demoted) await applyRole(run, node, keyPem)
   }
-  return { node, changes, needsRotation: changes.some(({ field }) => field === 'target' || field === 'extraSans') }
+  const renamed = changes.some(({ field }) => field === 'target' || field === 'extraSans')
+  const notices = noticesOf(run, before, node)
+  if (renamed && !hasLogin(node)) notices.push(`Its certificate follows ${stewardOf(node)?.occasion}.`)
+  return { node, changes, needsRotation: renamed && hasLogin(node), notices }
+}
+
+/** Either machine could enroll under the other's name. */
+function refuseSharedHostKey(nodes: readonly NodeSpec[], { name, hostKey }: NodeSpec): void {
+  const twin = nodes.find((other) => other.name !== name && other.hostKey === hostKey)
+  if (!twin) return
+  const hint =
+    'Check whose key it is. Machines cloned from one image need new ones: remove theirs, and run ssh-keygen -A'
+  throw new InputError('shared-host-key', `that is the host key of ${twin.name}`, hint)
+}
+
+function noticesOf({ folder }: Run, before: NodeSpec, node: NodeSpec): string[] {
+  const steward = stewardOf(node)
+  if (!steward) {
+    if (hasLogin(before)) return []
+    return [
+      `Its ${managerOf(before)} is refused from now on, so turn that off. Then: certlet node bootstrap ${node.name}`,
+    ]
+  }
+  const memory = folder.memory.get(node.name)
+  const notices: string[] = []
+  if (hasLogin(before) && steward.absence(memory))
+    notices.push(`Nothing renews its certificate until you run, ${steward.begin}`)
+  if (memory.holdsCaKey && (hasLogin(before) || before.role !== node.role))
+    notices.push('It may still hold the CA key, which certlet can no longer take back: delete kubelet-ca.key there.')
+  return notices
 }
 
 async function applyRole(run: Run, spec: NodeSpec, keyPem: string | undefined): Promise<void> {

@@ -1,8 +1,10 @@
 import { readClusterRecord } from '../cluster/cluster-record.js'
+import { revokeTokensOf } from '../cluster/credentials.js'
 import { KubeNodes } from '../cluster/inventory/kube-nodes.js'
 import { type Fields, type Inventory, where } from '../cluster/inventory/model.js'
 import { type Plan, type Planned, planImport } from '../cluster/inventory/plan.js'
 import { refuseEmpty } from '../cluster/inventory/read.js'
+import { hasLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { InputError } from '../errors.js'
 import { listed, printable, quoted } from '../text.js'
@@ -41,8 +43,10 @@ export async function importNodes(run: Run, source: Inventory, options: ImportOp
     return decided.nodes
   })
   const { planned, pruned } = decided.report
+  const gone = pruned.map(({ name }) => name)
   await Promise.all([
-    folder.memory.forget(pruned.map(({ name }) => name)),
+    revokeTokensOf(folder.dir, gone),
+    folder.memory.forget(gone),
     ...planned.map(({ node, listed: { addresses }, before }) => {
       // The pin stays: if another machine answers at the new target, that is refused.
       const moved = before !== undefined && before.target !== node.target
@@ -102,7 +106,9 @@ async function decide(
   const nodes = [...byName.values()]
   await refuseSharedTargets(run, plan.planned, nodes)
 
-  const caKeyNodes = nodes.filter((node) => getsCaKey(run, node)).map(({ name }) => name)
+  const caKeyNodes = nodes
+    .filter((node) => (hasLogin(node) ? getsCaKey(run, node) : run.folder.memory.get(node.name).holdsCaKey))
+    .map(({ name }) => name)
   const keptTargets = plan.planned.flatMap(({ node: { name, target }, listed }) => {
     const internalIp = listed.addresses && listed.fields.target
     const agrees = internalIp === target || internalIp === run.folder.memory.get(name).address

@@ -1,4 +1,5 @@
-import { hasLogin, TAKE_BACK, whyNoLogin } from '../cluster/managers.js'
+import { revokeTokensOf } from '../cluster/credentials.js'
+import { hasLogin, takeBack, whyNoLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { asCertletError, InputError } from '../errors.js'
 import { takeCaKeyBack } from '../node/ca-files.js'
@@ -43,12 +44,14 @@ export async function remove(run: Run, options: RemoveOptions): Promise<RemoveRe
 }
 
 function cannotRestore(spec: NodeSpec): InputError {
-  const hint = `Leave out --restore, and it keeps its certificate. Or first take it back: ${TAKE_BACK.replace('NAME', spec.name)}`
+  const hint = `Leave out --restore, and it keeps its certificate. Or first take it back: ${takeBack(spec.name)}`
   return new InputError('not-managed', `${spec.name} cannot be restored: ${whyNoLogin(spec)}`, hint)
 }
 
 export async function forgetNodes({ folder }: Pick<Run, 'folder'>, names: readonly string[]): Promise<void> {
   const gone = new Set(names)
+  // First, since a run that is cut off later could not be repeated for a node that is gone.
+  await revokeTokensOf(folder.dir, names)
   await folder.editNodes((nodes) => nodes.filter(({ name }) => !gone.has(name)))
   await folder.memory.forget(names)
 }

@@ -1,4 +1,4 @@
-import { TAKE_BACK, whyNoLogin } from '../cluster/managers.js'
+import { takeBack, whyNoLogin } from '../cluster/managers.js'
 import { CertletError, InputError } from '../errors.js'
 import { anothersName, judgeChain } from '../node/health.js'
 import type { RemoteNode } from '../node/remote-node.js'
@@ -19,7 +19,7 @@ export function rollback(run: Run, options: RollbackOptions): Promise<RunReport>
   const agenda = new Agenda(run, 'certs rollback', options, { force: options.force })
   const [first] = agenda.passedOver
   if (first && agenda.specs.length + agenda.finished.length === 0) {
-    const hint = `For a new certificate, ${stewardOf(first)?.replace}. To go back, first: ${TAKE_BACK.replace('NAME', first.name)}`
+    const hint = `For a new certificate, ${stewardOf(first)?.replace}. To go back, first: ${takeBack(first.name)}`
     throw new InputError('not-managed', `${first.name} cannot be rolled back: ${whyNoLogin(first)}`, hint)
   }
   return rollOut(run, agenda, options, {

@@ -47,10 +47,10 @@ export function doctorReport(diagnosis: Diagnosis, verbose: boolean): Report {
   }
 }
 
-function nodeJson({ name, status, detail, dialled, port, served }: KubeletVerdict): object {
+function nodeJson({ name, managedBy, status, detail, dialled, port, served }: Diagnosis['nodes'][number]): object {
   const { signer = null, issuer = null, route = null, missing = [], certificate } = served ?? {}
   const facts = { signer, issuer, ...certificateJson(certificate), dialled, port, missing, proof: route }
-  return { name, status, ...facts, detail: detail ?? null }
+  return { name, managedBy: managedBy ?? null, status, ...facts, detail: detail ?? null }
 }
 
 const statusCell = (text: string): Cell => ({

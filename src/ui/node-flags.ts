@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { isAbsolute, join, relative, resolve } from 'node:path'
 import { Flags, type Interfaces } from '@oclif/core'
-import type { NodeSpec } from '../cluster/model.js'
+import { MANAGERS, type NodeSpec } from '../cluster/model.js'
 import { parseRole } from '../cluster/schema.js'
 import { InputError } from '../errors.js'
 import { quoted } from '../text.js'
@@ -39,6 +39,10 @@ export const nodeFlags = {
   'kubelet-port': text("The kubelet's port, if not the cluster's.", 'PORT'),
   'pki-dir': text("The kubelet's --cert-dir, if not the cluster's.", 'FOLDER'),
   'restart-command': text("What restarts the kubelet, if not the cluster's command.", 'COMMAND'),
+  'managed-by': Flags.option({ options: MANAGERS })({
+    summary: 'Who replaces its certificate; certlet at first.',
+    helpGroup: 'NODE',
+  }),
 }
 
 /** The fields that the flags gave, and no others. */
@@ -63,6 +67,7 @@ export function givenFields(
     kubeletPort: port('kubelet-port'),
     pkiDir: flags['pki-dir'],
     restartCommand: flags['restart-command'],
+    managedBy: flags['managed-by'],
   }
   return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined))
 }

@@ -15,7 +15,7 @@ import { Agenda } from '../agenda.js'
 import type { RenewOptions } from '../decide.js'
 import { lookFromOutside } from '../managed/look.js'
 import { howTheyRenew, isStillToRenew } from '../managed/rotation.js'
-import { type Steward, stewardOf, wasCertified } from '../managed/steward.js'
+import { isUntouched, type Steward, stewardOf } from '../managed/steward.js'
 import { renewalWork } from '../renewal-work.js'
 import type { NodeResult, RunReport } from '../result.js'
 import { ALONE, type RolloutOptions, rollOut } from '../roll-out.js'
@@ -108,7 +108,7 @@ export async function survey(run: Run, leaving: Certificate): Promise<Survey> {
   }
   const dependsFromOutside = async (spec: NodeSpec, steward: Steward): Promise<boolean> => {
     const memory = run.folder.memory.get(spec.name)
-    if (!wasCertified(steward, memory)) return false
+    if (isUntouched(spec, memory)) return false
     return steward.issuers(memory).includes(leaving.fingerprint) || restsOnIt(await lookFromOutside(run, spec))
   }
   run.folder.memory.refresh()

@@ -24,7 +24,7 @@ export interface Note {
 
 export const TRUST_APPLY = 'certlet trust apply'
 
-/** Collects what the checks have to say. Remarks with one cause become one, with many subjects. */
+/** Collects what the checks have to say. Remarks with one cause and one fix become one, with many subjects. */
 export class Audit {
   readonly #findings = new Map<string, Finding>()
   readonly #notes = new Map<string, Note>()
@@ -40,7 +40,7 @@ export class Audit {
   }
 
   find(problem: Problem, name?: string, detail?: string): void {
-    gather(this.#findings, problem.code, { ...problem, subjects: [] }, name, detail)
+    gather(this.#findings, `${problem.code} ${problem.fix}`, { ...problem, subjects: [] }, name, detail)
   }
 
   note(check: string, status: Note['status'], message: string, name?: string, detail?: string): void {

@@ -1,8 +1,10 @@
-import type { NodeSpec } from '../../cluster/model.js'
+import { hasLogin, managerOf } from '../../cluster/managers.js'
+import type { Manager, NodeSpec } from '../../cluster/model.js'
 import { KubeClient } from '../../kube/client.js'
 import { loadKubeconfig } from '../../kube/kubeconfig.js'
 import { Probe, type Sighting } from '../../node/probe.js'
 import type { KubeOptions } from '../kubernetes.js'
+import { remedyOf, stewardOf } from '../managed/steward.js'
 import type { Progress } from '../result.js'
 import type { Run } from '../run.js'
 import { Audit, type Finding, type Note } from './audit.js'
@@ -17,7 +19,8 @@ import { judgeKubelets, type KubeletVerdict } from './verdicts.js'
 
 export interface Diagnosis {
   judgedAgainst: Anchors['source']
-  nodes: KubeletVerdict[]
+  /** `managedBy` is there for a Node that the folder has. */
+  nodes: (KubeletVerdict & { managedBy: Manager | undefined })[]
   /** How many kubelets showed a certificate. */
   examined: number
   files: CertificateFile[]
@@ -37,15 +40,23 @@ export async function doctor(kube: KubeOptions, progress: Progress, run?: Run): 
     const anchors = await findAnchors(audit, client, run?.cas.bundle)
     const clients = [...(await checkApiServers(audit, client)), ...(await checkMetricsServer(audit, client))]
     await checkRequests(audit, client)
-    await checkRenewal(audit, client)
+    await checkRenewal(audit, client, run?.folder.nodes ?? [])
 
     const detour = (name: string): Promise<Sighting> | undefined => {
       const spec = entries?.get(name)
-      return run && spec && lookThroughTransport(run, spec)
+      return run && spec && hasLogin(spec) ? lookThroughTransport(run, spec) : undefined
     }
     const preferences = clients.map(({ preference }) => preference)
     const looks = await examineKubelets(endpoints, { preferences, timeoutMs, progress, detour })
-    const nodes = judgeKubelets(audit, looks, anchors, new Date())
+    const ownFix = (name: string): string | undefined => {
+      const spec = entries?.get(name)
+      const steward = spec && stewardOf(spec)
+      return run && steward && remedyOf(steward, run.folder.memory.get(spec.name))
+    }
+    const nodes = judgeKubelets(audit, looks, anchors, new Date(), ownFix).map((verdict) => {
+      const spec = entries?.get(verdict.name)
+      return { ...verdict, managedBy: spec && managerOf(spec) }
+    })
     if (nodes.some(({ served }) => served?.signer === 'kubelet-ca')) checkTrustInKubeletCa(audit, clients, anchors)
     const sound = nodes.find(({ status }) => status === 'ok')
     if (sound) await checkEndToEnd(audit, client, sound.name)

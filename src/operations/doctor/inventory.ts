@@ -4,6 +4,7 @@ import type { NodeSpec } from '../../cluster/model.js'
 import type { KubeClient } from '../../kube/client.js'
 import { clusterUid } from '../../kube/cluster.js'
 import { refuseOtherCluster } from '../kubernetes.js'
+import { isUntouched } from '../managed/steward.js'
 import type { Run } from '../run.js'
 import type { Audit } from './audit.js'
 import type { KubeletEndpoint } from './endpoints.js'
@@ -41,7 +42,11 @@ export function matchNodes(audit: Audit, run: Run, endpoints: readonly KubeletEn
   const absent = run.folder.nodes.filter((spec) => !present.has(spec))
   const unknown = nodes.filter(({ name, windows }) => !windows && !entries.has(name))
   for (const { name } of unknown) audit.find(NOT_RECORDED, name)
-  for (const { name } of absent) audit.find(NOT_IN_CLUSTER, name)
+  for (const spec of absent) {
+    if (isUntouched(spec, run.folder.memory.get(spec.name)))
+      audit.note('inventory', 'advice', 'nodes have yet to enroll and join', spec.name)
+    else audit.find(NOT_IN_CLUSTER, spec.name)
+  }
   if (unknown.length + absent.length === 0)
     audit.note('inventory', 'ok', 'the folder and the cluster have the same nodes')
   return entries

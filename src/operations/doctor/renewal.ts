@@ -1,4 +1,6 @@
 import { existsSync } from 'node:fs'
+import { hasLogin } from '../../cluster/managers.js'
+import type { NodeSpec } from '../../cluster/model.js'
 import type { KubeClient } from '../../kube/client.js'
 import { at, listAt, textAt } from '../../kube/json.js'
 import type { Audit } from './audit.js'
@@ -27,7 +29,10 @@ export async function checkRequests(audit: Audit, client: KubeClient): Promise<v
 }
 
 /** Only ever advice: a CI job or another machine's timer cannot be seen from here. */
-export async function checkRenewal(audit: Audit, client: KubeClient): Promise<void> {
+export async function checkRenewal(audit: Audit, client: KubeClient, recorded: readonly NodeSpec[]): Promise<void> {
+  if (recorded.length > 0 && !recorded.some(hasLogin)) {
+    return audit.note('renewal', 'ok', 'every node of the folder is set to renew its own certificate')
+  }
   const workloads = await audit.attempt('renewal', 'whether a workload renews certificates', async () => [
     ...(await renewers(client, 'CronJob', '/apis/batch/v1/cronjobs', ['spec', 'jobTemplate', 'spec'])),
     ...(await renewers(client, 'Deployment', '/apis/apps/v1/deployments', ['spec'])),

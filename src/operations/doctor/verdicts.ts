@@ -47,7 +47,13 @@ const UNPUBLISHED = {
 }
 
 /** A kubelet has one finding at most, the first that applies: a new certificate mends the others too. */
-export function judgeKubelets(audit: Audit, looks: readonly Look[], anchors: Anchors, now: Date): KubeletVerdict[] {
+export function judgeKubelets(
+  audit: Audit,
+  looks: readonly Look[],
+  anchors: Anchors,
+  now: Date,
+  ownFix: (name: string) => string | undefined,
+): KubeletVerdict[] {
   const verdicts = looks.map(({ name, port, dialled, seen, failure }): KubeletVerdict => {
     if (!seen) {
       audit.note('kubelets', 'unchecked', 'kubelets could not be checked: no handshake', name, failure)
@@ -62,7 +68,7 @@ export function judgeKubelets(audit: Audit, looks: readonly Look[], anchors: Anc
     else if (status === 'untrusted' && isUnpublished(leaf, anchors)) audit.find(UNPUBLISHED, name, detail)
     else if (status !== 'ok') {
       const message = FAULTS[status] + (status === 'untrusted' ? ` against ${JUDGES[anchors.source]}` : '')
-      audit.find({ code: `kubelet-${status}`, message, fix: FIXES[anchors.source] }, name, detail)
+      audit.find({ code: `kubelet-${status}`, message, fix: ownFix(name) ?? FIXES[anchors.source] }, name, detail)
     }
     const served = { signer, issuer: leaf.issuer, route: seen.route, missing, certificate: summarise(leaf) }
     return { name, port, dialled, status, detail, served }

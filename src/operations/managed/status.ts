@@ -1,11 +1,14 @@
 import type { NodeSpec } from '../../cluster/model.js'
-import { asCertletError, CertletError } from '../../errors.js'
+import { SECOND } from '../../duration.js'
+import { asCertletError, CertletError, codeOf } from '../../errors.js'
 import { type Expected, judgeChain } from '../../node/health.js'
 import { summarise } from '../result.js'
 import type { Run } from '../run.js'
 import type { Finding } from '../status.js'
 import { lookFromOutside } from './look.js'
-import { type Steward, wasCertified } from './steward.js'
+import { isUntouched, type Steward } from './steward.js'
+
+const PROXY_MS = 4 * SECOND
 
 /** The node's interfaces cannot be seen from here, so only what the folder and its Node call for is expected. */
 export function expectedFromOutside(run: Run, spec: NodeSpec): Expected {
@@ -15,13 +18,32 @@ export function expectedFromOutside(run: Run, spec: NodeSpec): Expected {
 export async function examineFromOutside(run: Run, spec: NodeSpec, steward: Steward): Promise<Finding> {
   const memory = run.folder.memory.get(spec.name)
   const absence = steward.absence(memory)
-  const seen = wasCertified(steward, memory) ? await lookFromOutside(run, spec).catch(asCertletError) : undefined
-  if (seen instanceof CertletError && !absence) {
-    return { status: seen.code === 'port-closed' ? 'not-serving' : 'unreachable', detail: seen.message, error: seen }
+  if (absence && isUntouched(spec, memory)) return absence
+  const chain = await lookFromOutside(run, spec).catch(asCertletError)
+  if (chain instanceof CertletError) return absence ?? unseen(run, spec, chain)
+  const certificate = summarise(chain[0])
+  if (absence) return { ...absence, certificate }
+  const detail = steward.staleness(memory, chain[0])
+  if (detail !== undefined) return { status: 'stale', detail, certificate }
+  return { ...judgeChain(chain, expectedFromOutside(run, spec)), certificate }
+}
+
+async function unseen(run: Run, { name }: NodeSpec, error: CertletError): Promise<Finding> {
+  if (await answersApiServer(run, name)) {
+    return { status: 'unreachable', detail: `${error.message}, though the API server reaches it`, error }
   }
-  if (!Array.isArray(seen)) return { status: 'not-enrolled', ...absence }
-  const stale = steward.staleness(memory, seen[0])
-  const health =
-    absence ?? (stale ? { status: 'stale', detail: stale } : judgeChain(seen, expectedFromOutside(run, spec)))
-  return { ...health, certificate: summarise(seen[0]) }
+  return { status: error.code === 'port-closed' ? 'not-serving' : 'unreachable', detail: error.message, error }
+}
+
+/** The API server shows no certificate, but it tells a kubelet that is down from a port that is closed to this machine. */
+async function answersApiServer(run: Run, name: string): Promise<boolean> {
+  const node = run.kubeNode(name)
+  if (!run.cluster || !node) return false
+  const timeoutMs = Math.min(run.options.timeoutMs, PROXY_MS)
+  const { ApiError } = await import('../../kube/failures.js')
+  // A kubelet's "ok" is no JSON, so its success arrives as an error without an HTTP status.
+  return run.cluster.client.get(`/api/v1/nodes/${node.name}/proxy/healthz`, { timeoutMs }).then(
+    () => true,
+    (error: unknown) => codeOf(error) === 'api-failed' && !(error instanceof ApiError),
+  )
 }

@@ -34,7 +34,11 @@ export function stewardOf(spec: Pick<NodeSpec, 'managedBy'>): Steward | undefine
   return manager && STEWARDS[manager]
 }
 
-/** Whether the node may serve a certificate of this folder: from its steward, or from the time when certlet logged in. */
-export function wasCertified(steward: Steward, memory: NodeMemory): boolean {
-  return steward.absence(memory) === undefined || memory.pin !== undefined
+/** Whether it never had a certificate of this folder: neither from its steward, nor at a time when certlet logged in. */
+export function isUntouched(spec: NodeSpec, memory: NodeMemory): boolean {
+  return stewardOf(spec)?.absence(memory) !== undefined && memory.pin === undefined
 }
+
+/** What the operator does about a node of the steward's whose certificate will not do. */
+export const remedyOf = (steward: Steward, memory: NodeMemory): string =>
+  steward.absence(memory) ? steward.begin : steward.mend

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { hasLogin, takeBack, whyNoLogin } from '../../cluster/managers.js'
 import type { NodeSpec } from '../../cluster/model.js'
 import { formatDuration, MINUTE, SECOND } from '../../duration.js'
 import { asCertletError, CertletError } from '../../errors.js'
@@ -9,6 +10,7 @@ import type { Wish, wishToVerify } from '../../node/api-server-wish.js'
 import { inParallel } from '../../rollout/limits.js'
 import type { Certificate } from '../../x509/certificate.js'
 import type { ClusterView } from '../kubernetes.js'
+import { isUntouched } from '../managed/steward.js'
 import type { NodeResult } from '../result.js'
 import { ALONE, rollOut } from '../roll-out.js'
 import { LANES, type Run } from '../run.js'
@@ -41,8 +43,13 @@ export interface ApiServerResult {
 /** Looks at every recorded control plane, and changes none. One that has not joined yet is left out. */
 export async function survey(run: Run, wishFor: typeof wishToVerify, patienceMs: number): Promise<Survey> {
   const { progress } = run.options
-  const specs = run.folder.nodes.filter(({ role }) => role === 'control-plane')
-  const failures: Survey['failures'] = []
+  const recorded = run.folder.nodes.filter(({ role }) => role === 'control-plane')
+  const specs = recorded.filter(hasLogin)
+  const failures: Survey['failures'] = recorded
+    .filter(
+      (spec) => !hasLogin(spec) && (run.kubeNode(spec.name) || !isUntouched(spec, run.folder.memory.get(spec.name))),
+    )
+    .map((spec) => ({ name: spec.name, error: cannotEdit(spec) }))
   progress.begin(specs.length)
   const found = await inParallel(specs, LANES, (spec) =>
     run
@@ -65,6 +72,15 @@ export async function survey(run: Run, wishFor: typeof wishToVerify, patienceMs:
 export function noApiServer(why: string): CertletError {
   const hint = 'certlet edits static pods as kubeadm writes them. For any other API server: certlet trust apply --print'
   return new CertletError('no-api-server', why, hint)
+}
+
+function cannotEdit(spec: NodeSpec): CertletError {
+  const hint = `Set its API server by hand, as certlet trust apply --print shows, or take the node back: ${takeBack(spec.name)}`
+  return new CertletError(
+    'not-managed',
+    `${spec.name}: ${whyNoLogin(spec)}, and cannot read or edit its API server`,
+    hint,
+  )
 }
 
 function about(name: string, { code, message, hint, cause }: CertletError): CertletError {

@@ -3,7 +3,7 @@ import * as z from 'zod/mini'
 import { findAliases } from '../../cluster/aliases.js'
 import { readClusterRecord } from '../../cluster/cluster-record.js'
 import type { Inventory } from '../../cluster/inventory/model.js'
-import { ROLES } from '../../cluster/model.js'
+import { MANAGERS, ROLES } from '../../cluster/model.js'
 import { SECOND } from '../../duration.js'
 import { asCertletError, CertletError } from '../../errors.js'
 import type { KubeClient } from '../../kube/client.js'
@@ -30,6 +30,7 @@ const entryShape = () =>
     extraSans: z
       .array(z.string().check(z.refine((san) => normalizeSan(san) === san)))
       .check(z.maxLength(MAX_EXTRA_SANS)),
+    managedBy: z.optional(z.enum(MANAGERS)),
   })
 type Entry = z.infer<ReturnType<typeof entryShape>>
 
@@ -43,18 +44,19 @@ function entriesOf(map: ConfigMap | undefined): Entry[] {
 function recorded(run: Run, view: ClusterView): Map<string, Entry> {
   const aliases = findAliases(run.folder.nodes, [...view.nodes.values()], (node) => run.addressesOf(node))
   const realNames = new Map([...aliases].map(([real, { name }]) => [name, real]))
-  const entries = run.folder.nodes.map(({ name, role, extraSans }) => ({
+  const entries = run.folder.nodes.map(({ name, role, extraSans, managedBy }) => ({
     name: realNames.get(name) ?? name,
     role,
     extraSans,
+    managedBy,
   }))
   return new Map(entries.map((entry) => [entry.name, entry]))
 }
 
 function mirrored(run: Run, view: ClusterView, map = newConfigMap(SYSTEM, NAME)): ConfigMap {
   const own = recorded(run, view)
-  const worthSaying = ({ name, role, extraSans }: Entry): boolean =>
-    role !== 'worker' || extraSans.length > 0 || view.nodes.get(name)?.controlPlane === true
+  const worthSaying = ({ name, role, extraSans, managedBy }: Entry): boolean =>
+    role !== 'worker' || extraSans.length > 0 || managedBy !== undefined || view.nodes.get(name)?.controlPlane === true
   // A folder that knows only some of the nodes must not erase what is known of the rest.
   const others = entriesOf(map).filter(({ name }) => !own.has(name) && view.nodes.has(name))
   const lines = [...others, ...[...own.values()].filter(worthSaying)].map((entry) => `\n${JSON.stringify(entry)}`)
@@ -113,7 +115,11 @@ export async function recallMirror(run: Run, view: ClusterView, source: Inventor
   for (const { name, fields } of fresh) {
     const entry = entries.get(name)
     if (!entry || fields.target === undefined) continue
-    Object.assign(fields, { role: entry.role, extraSans: entry.extraSans })
+    Object.assign(
+      fields,
+      { role: entry.role, extraSans: entry.extraSans },
+      entry.managedBy && { managedBy: entry.managedBy },
+    )
     recalled.push(name)
   }
   if (recalled.length > 0) source.notices.push(`the roles and extra SANs of ${listed(recalled)} come from ${WHERE}`)

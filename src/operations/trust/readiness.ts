@@ -2,6 +2,7 @@ import type { NodeSpec } from '../../cluster/model.js'
 import { asCertletError, CertletError, messageOf } from '../../errors.js'
 import type { KubeNode } from '../../kube/nodes.js'
 import { refuseForeignCa } from '../../node/ca-files.js'
+import type { Expected } from '../../node/health.js'
 import { shows } from '../../node/pair-change.js'
 import { Probe } from '../../node/probe.js'
 import type { RemoteNode } from '../../node/remote-node.js'
@@ -9,6 +10,9 @@ import { inParallel } from '../../rollout/limits.js'
 import { listed, plural } from '../../text.js'
 import { trustProblem } from '../../x509/verify.js'
 import type { ClusterView } from '../kubernetes.js'
+import { type Chain, lookFromOutside } from '../managed/look.js'
+import { expectedFromOutside } from '../managed/status.js'
+import { remedyOf, type Steward, stewardOf } from '../managed/steward.js'
 import { LANES, type Run } from '../run.js'
 
 export interface Expiry {
@@ -39,9 +43,13 @@ export async function checkKubelets(run: Run, view: ClusterView): Promise<Readin
     const spec = specs.get(node)
     if (kubeNode.windows) return { node, why: 'it runs Windows', fix: UNSERVED }
     if (!spec) return { node, why: 'it is not in certlet.yaml', fix: IMPORT }
+    const steward = stewardOf(spec)
     try {
-      const verdict = await run.visit(spec, (remote) => judge(run, remote, kubeNode))
-      return verdict instanceof Date ? { node, notAfter: verdict } : { node, why: verdict, fix: ROTATE }
+      const verdict = await (steward
+        ? judgeFromOutside(run, spec, steward, kubeNode)
+        : run.visit(spec, (remote) => judge(run, remote, kubeNode)))
+      const fix = steward ? `Give it a certificate, ${remedyOf(steward, run.folder.memory.get(spec.name))}.` : ROTATE
+      return verdict instanceof Date ? { node, notAfter: verdict } : { node, why: verdict, fix }
     } catch (error) {
       return {
         node,
@@ -64,22 +72,48 @@ function specsByNode(run: Run): Map<string | undefined, NodeSpec> {
 }
 
 /** What is wrong with the kubelet's certificate, or else when it ends. */
-async function judge(run: Run, node: RemoteNode, { addresses, internalIp }: KubeNode): Promise<string | Date> {
+async function judge(run: Run, node: RemoteNode, kubeNode: KubeNode): Promise<string | Date> {
   const facts = await node.inspect()
   // From a checkout older than a CA rotation, every kubelet would pass by its cross-certificate.
   refuseForeignCa(facts.ca, run.cas)
   const served = await new Probe(node, facts).look()
-  const { trusted, choice, now } = run.expected(node, facts)
-  const [leaf] = served.chain
-  const problem = trustProblem(served.chain, trusted, now)
+  const expected = run.expected(node, facts)
+  const problem = objection(served.chain, expected, kubeNode)
+  if (problem !== undefined) return problem
+  const { chain } = facts.installed
+  const later = shows(served, chain) ? undefined : trustProblem(chain, expected.trusted, expected.now)
+  return later === undefined ? served.chain[0].notAfter : `after its next restart, ${later}`
+}
+
+async function judgeFromOutside(
+  run: Run,
+  spec: NodeSpec,
+  steward: Steward,
+  kubeNode: KubeNode,
+): Promise<string | Date> {
+  const chain = await lookFromOutside(run, spec)
+  const [leaf] = chain
+  const problem = objection(chain, expectedFromOutside(run, spec), kubeNode)
+  if (problem !== undefined) return problem
+  // As above: this may be a cross-certificate from a rotation that the checkout has not heard of.
+  const unknown =
+    steward.staleness(run.folder.memory.get(spec.name), leaf) !== undefined &&
+    !run.cas.bundle.some((ca) => leaf.isSignedBy(ca))
+  return unknown ? 'its certificate is from a CA that this folder lacks; is the checkout up to date?' : leaf.notAfter
+}
+
+function objection(
+  chain: Chain,
+  { trusted, choice, now }: Expected,
+  { addresses, internalIp }: KubeNode,
+): string | undefined {
+  const [leaf] = chain
+  const problem = trustProblem(chain, trusted, now)
   if (problem !== undefined) return problem
   // An address that the settings exclude is taken not to be dialled, unless it is the one that clients try first.
   const wanted = new Set([internalIp, ...choice.names, ...choice.withheld.map(({ name }) => name)])
   const missing = addresses.filter((address) => wanted.has(address) && !leaf.sans.includes(address))
-  if (missing.length > 0) return `its certificate lacks ${listed(missing, 5)}`
-  const { chain } = facts.installed
-  const later = shows(served, chain) ? undefined : trustProblem(chain, trusted, now)
-  return later === undefined ? leaf.notAfter : `after its next restart, ${later}`
+  return missing.length > 0 ? `its certificate lacks ${listed(missing, 5)}` : undefined
 }
 
 export function describeFailing({ failing }: Readiness): string {
