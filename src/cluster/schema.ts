@@ -1,7 +1,7 @@
 import * as z from 'zod/mini'
 import { YEAR } from '../duration.js'
 import { InputError } from '../errors.js'
-import { VIAS } from '../transport/transport.js'
+import { isGuestAgent, VIAS } from '../transport/transport.js'
 import { KEY_TYPES } from '../x509/keys.js'
 import { parseName, parseSanList } from '../x509/names.js'
 import { MANAGERS, type NodeSpec, ROLES, type Settings } from './model.js'
@@ -21,13 +21,13 @@ function described<T extends z.ZodMiniType>(schema: T, description: string, choi
 }
 
 /** Runs one of certlet's own checks inside zod, which adds the place. */
-function checked<In, Out>(input: z.ZodMiniType<In>, check: (value: In) => Out) {
+function checked<In, Out>(input: z.ZodMiniType<In>, check: (value: In) => Out, path: string[] = []) {
   const transform = z.transform((value: In, { issues }): Out => {
     try {
       return check(value)
     } catch (error) {
       if (!(error instanceof InputError)) throw error
-      issues.push({ code: 'custom', input: value, params: { error } })
+      issues.push({ code: 'custom', input: value, path: [...path], params: { error } })
       return z.NEVER
     }
   })
@@ -75,9 +75,12 @@ const settings = z.strictObject({
   vault: optional(vault, 'Has Vault sign, at VAULT_ADDR. Set by certlet pki init --vault.'),
 })
 
-const node = z.strictObject({
+const nodeFields = z.strictObject({
   name: described(text('node name', parseName), 'The name under which the kubelet registers.'),
-  target: optional(text('target', values.parseTarget), 'A host name, an address or an ssh alias. Default: the name.'),
+  target: optional(
+    z.string(),
+    'A host name, an address or an ssh alias; by default the name. Via qga, a socket; via kubevirt, NAMESPACE/VMI.',
+  ),
   role: optional(text('role', values.parseRole), 'Default worker.', [...ROLES, 'master']),
   via: choice('via', VIAS, 'How the node is reached. Default ssh.'),
   user: optional(text('user', values.parseUser), 'The SSH user. Default: from ~/.ssh/config.'),
@@ -96,6 +99,15 @@ const node = z.strictObject({
   ...nodeSettings,
 })
 
+/** What a target may be depends on `via`. */
+function withCheckedTarget(written: z.output<typeof nodeFields>): z.output<typeof nodeFields> {
+  const { name, via = 'ssh', target } = written
+  if (target === undefined && !isGuestAgent(via)) return written
+  return { ...written, target: values.parseTargetFor(via, target ?? name, 'target') }
+}
+
+const node = checked(nodeFields, withCheckedTarget, ['target'])
+
 export const configSchema = z.strictObject({
   version: described(z.literal(VERSION), 'The format of this file.'),
   settings: optional(z.nullable(settings), 'For the whole cluster.'),
@@ -103,7 +115,7 @@ export const configSchema = z.strictObject({
 })
 
 /** In the order in which they are written. */
-export const NODE_KEYS = Object.keys(node.shape) as (keyof NodeSpec)[]
+export const NODE_KEYS = Object.keys(nodeFields.shape) as (keyof NodeSpec)[]
 
 /** The keys of each mapping, by the key that it stands under. */
 export const KEYS = new Map<string, readonly string[]>([

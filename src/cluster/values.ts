@@ -4,12 +4,15 @@ import { parseDuration, SECOND, YEAR } from '../duration.js'
 import { InputError } from '../errors.js'
 import { didYouMean } from '../suggest.js'
 import { quoted } from '../text.js'
+import type { Via } from '../transport/transport.js'
 import { isAddress, isCidr, parseName } from '../x509/names.js'
 import { ROLES, type Role } from './model.js'
 
 const HOST = /^\w[\w.-]{0,252}$/
 // "@" and "\" are for directory accounts: alice@corp.example, CORP\alice.
 const USER = /^[\p{L}\p{N}_][\p{L}\p{N}_.-]{0,127}(?:[@\\][\p{L}\p{N}_][\p{L}\p{N}_.-]{0,127})?$/u
+const INSTANCE = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\/[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/
+const LONGEST_SOCKET_PATH = 107
 const CONTROL = /[\p{Cc}\p{Zl}\p{Zp}]/u
 
 function bad(what: string, text: string, cause: string, hint: string): InputError {
@@ -40,6 +43,33 @@ export function parseTarget(text: string, what: string): string {
   if (isHost(host)) return host
   const hint = 'Give the host alone, such as node1.example.com or 192.0.2.10; the user and the port are set apart.'
   throw bad(what, text, 'is not a host name, an address or an ssh alias', hint)
+}
+
+/** A target as the node's transport understands it. */
+export function parseTargetFor(via: Via, text: string, what: string): string {
+  if (via === 'qga') return parseSocket(text, what)
+  if (via === 'kubevirt') return parseInstance(text, what)
+  if (!text.includes('/')) return parseTarget(text, what)
+  const hint = "Give the host alone. A guest agent's socket needs --via qga, and NAMESPACE/VMI --via kubevirt."
+  throw bad(what, text, 'is not a host name, an address or an ssh alias', hint)
+}
+
+function parseSocket(text: string, what: string): string {
+  const path = posix.normalize(parseLine(text, what))
+  if (!path.startsWith('/') || path.endsWith('/')) {
+    const hint = "With via qga, the target is the guest agent's socket, such as /run/qemu/worker-1.qga."
+    throw bad(what, text, 'is not the absolute path of a socket', hint)
+  }
+  // A longer one would be cut short without a word, and might then be another guest's.
+  if (Buffer.byteLength(path) <= LONGEST_SOCKET_PATH) return path
+  const hint = 'Give a shorter symbolic link to the socket.'
+  throw bad(what, text, `is longer than the ${LONGEST_SOCKET_PATH} bytes that a socket's path may have`, hint)
+}
+
+function parseInstance(text: string, what: string): string {
+  if (INSTANCE.test(text.trim())) return text.trim()
+  const hint = 'With via kubevirt, the target is a VirtualMachineInstance, in lower case, such as tenant-a/worker-1.'
+  throw bad(what, text, 'is not NAMESPACE/VMI', hint)
 }
 
 export function parseUser(text: string, what: string): string {

@@ -41,6 +41,10 @@ export class Probe {
   }
 
   async look(timeoutMs = this.node.line.timeoutMs): Promise<Sighting> {
+    if (this.#routes.length === 0) {
+      const cause = 'the node has no openssl, and nothing else can see what its kubelet serves'
+      throw new CertletError('no-handshake', cause, 'Install openssl on the node.')
+    }
     const failures: string[] = []
     for (const route of this.#routes) {
       let opened = false
@@ -58,7 +62,7 @@ export class Probe {
     }
     throw new CertletError(
       'no-handshake',
-      `no TLS handshake with port ${this.node.settings.kubeletPort} (${failures.join('; ') || 'no route to it'})`,
+      `no TLS handshake with port ${this.node.settings.kubeletPort} (${failures.join('; ')})`,
       "Read the kubelet's log on the node. If it runs: open the port to this machine, allow SSH forwarding, or install openssl there.",
     )
   }

@@ -112,6 +112,8 @@ export class RemoteNode {
   }
 
   async prepare(keyType: KeyType): Promise<Prepared> {
+    // Asked first, so that a node which cannot be served is left as it was.
+    if (!this.transport.privateInput) this.requireWayToKey(await this.outline())
     const askedAt = Date.now()
     const stamp = new Date(askedAt).toISOString().replace(/[-:]|\.\d+/g, '')
     const generation = `gen-${stamp}-${randomUUID().slice(0, 8)}`
@@ -126,6 +128,11 @@ export class RemoteNode {
   /** Takes back a `prepare`. If it fails, the next change prunes the unused key. */
   async discard(generation: string): Promise<void> {
     await this.run('discard', { generation }).catch(() => {})
+  }
+
+  /** A node without openssl must be sent its key. */
+  requireWayToKey({ hasOpenssl }: Outline): void {
+    if (!hasOpenssl) this.requirePrivateInput("the node's key, which it cannot make", 'Install openssl on the node.')
   }
 
   requirePrivateInput(secret: string, hint: string): void {

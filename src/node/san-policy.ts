@@ -1,6 +1,7 @@
 import type { NodeSpec, SanSettings } from '../cluster/model.js'
 import { CertletError } from '../errors.js'
 import { matchesGlob } from '../text.js'
+import { isGuestAgent } from '../transport/transport.js'
 import { inRange, isAddress, isCidr, normalizeName } from '../x509/names.js'
 import type { InterfaceAddress } from './addresses.js'
 
@@ -53,8 +54,9 @@ const SERVICE_NAME = /^kubernetes(\.default)?$|\.svc(\.|$)|\.cluster\.local$/
 
 /** The names that the operator gave a node. They are taken as given. */
 export function givenNames(spec: NodeSpec, reached: readonly (string | undefined)[]): string[] {
+  const hosts = isGuestAgent(spec.via) ? reached : [spec.target, ...reached]
   // An alias from ~/.ssh/config need not be a DNS name.
-  const targets = [spec.target, ...reached].flatMap((text) => normalizeName(text ?? '') ?? [])
+  const targets = hosts.flatMap((text) => normalizeName(text ?? '') ?? [])
   return [...new Set([spec.name, ...targets, ...spec.extraSans])]
 }
 

@@ -1,7 +1,7 @@
 import { checkCaKey, readSigningKey } from '../cluster/ca-store.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { asCertletError, codeOf, InputError } from '../errors.js'
-import { CaFiles, ownerOfHeldKey } from '../node/ca-files.js'
+import { CaFiles, type CaWish, ownerOfHeldKey } from '../node/ca-files.js'
 import type { CaFacts } from '../node/facts.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import type { Certificate } from '../x509/certificate.js'
@@ -29,12 +29,29 @@ function lastCopyOn(run: Run, facts: CaFacts): Certificate | undefined {
   return held && !hasCopyOfKey(run, held) ? held : undefined
 }
 
-export function planCaFiles(run: Run, { spec }: RemoteNode, facts: CaFacts, keyPem: string | undefined): CaFiles {
-  const key = getsCaKey(run, spec) ? keyPem : undefined
-  const wish = { cas: run.cas, controlPlane: spec.role === 'control-plane', key }
-  if (key !== undefined || !lastCopyOn(run, facts)) return new CaFiles(facts, wish)
+/** Whether the node should have the key, and the way to it would expose the key. */
+function isKeyWithheld(run: Run, node: RemoteNode, keyPem: string | undefined): boolean {
+  return keyPem !== undefined && getsCaKey(run, node.spec) && !node.transport.privateInput
+}
+
+export function planCaFiles(run: Run, node: RemoteNode, facts: CaFacts, keyPem: string | undefined): CaFiles {
+  const withheld = isKeyWithheld(run, node, keyPem)
+  const key = getsCaKey(run, node.spec) && !withheld ? keyPem : undefined
+  // A key that came by a safer way stays.
+  const wish = { cas: run.cas, controlPlane: node.spec.role === 'control-plane', key, keepKey: withheld }
+  const files = key === undefined && lastCopyOn(run, facts) ? keepingLastCopy(facts, wish) : new CaFiles(facts, wish)
+  if (withheld && ownerOfHeldKey(facts, run.cas)?.fingerprint !== run.cas.bundle[0].fingerprint) {
+    files.warnings.push(
+      `the CA key was not sent, as --via ${node.spec.via} would expose it. Keep a copy with certlet pki backup; ` +
+        'caKeyOnControlPlanes: false in certlet.yaml ends this notice',
+    )
+  }
+  return files
+}
+
+function keepingLastCopy(facts: CaFacts, wish: CaWish): CaFiles {
   // The key stays in place while its CA is in the bundle, and is set aside after that.
-  const files = new CaFiles(facts, { ...wish, cas: { ...run.cas, placeOfKey: () => 'lost' }, keepKey: true })
+  const files = new CaFiles(facts, { ...wish, cas: { ...wish.cas, placeOfKey: () => 'lost' }, keepKey: true })
   files.warnings.push(
     'it keeps a CA key of which no other copy is known. Save that key if you need it, then delete kubelet-ca.key* there',
   )
@@ -49,13 +66,14 @@ export async function syncCaFiles(
   keyPem: string | undefined,
 ): Promise<string[]> {
   const { memory } = run.folder
-  const holdsKey = getsCaKey(run, node.spec) && keyPem !== undefined
+  const withheld = isKeyWithheld(run, node, keyPem)
+  const holdsKey = getsCaKey(run, node.spec) && keyPem !== undefined && !withheld
   // Noted before the key leaves and cleared after it is back, so that the record never says too little.
   if (holdsKey) await memory.update(node.spec.name, { holdsCaKey: true })
   const files = planCaFiles(run, node, facts, keyPem)
   await files.apply(node)
-  const last = lastCopyOn(run, facts)
-  const stays = run.cas.bundle.some(({ fingerprint }) => fingerprint === last?.fingerprint)
+  const kept = withheld ? ownerOfHeldKey(facts, run.cas) : lastCopyOn(run, facts)
+  const stays = run.cas.bundle.some(({ fingerprint }) => fingerprint === kept?.fingerprint)
   if (!holdsKey) await memory.update(node.spec.name, { holdsCaKey: stays || undefined })
   return files.warnings
 }

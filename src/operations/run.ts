@@ -12,7 +12,13 @@ import type { Expected } from '../node/health.js'
 import { RemoteNode } from '../node/remote-node.js'
 import { chooseNames, type NameSources } from '../node/san-policy.js'
 import { createConnector } from '../transport/connector.js'
-import type { Connector, Prompter, Transport } from '../transport/transport.js'
+import {
+  type Connector,
+  type InfraCluster,
+  isGuestAgent,
+  type Prompter,
+  type Transport,
+} from '../transport/transport.js'
 import { ownCas } from './ca-rotation/own-cas.js'
 import { Holders } from './holders.js'
 import { type ClusterView, type KubeOptions, viewClusterIfAny } from './kubernetes.js'
@@ -28,6 +34,7 @@ export interface RunOptions {
   progress: Progress
   /** Absent for a command that never asks Kubernetes. */
   kube?: KubeOptions | undefined
+  infra?: InfraCluster | undefined
   /** Aborted by Ctrl-C. */
   interrupt: AbortSignal
 }
@@ -150,8 +157,10 @@ export class Run {
   }
 
   /** A recorded node's target, and the address at which it was last reached. */
-  addressesOf({ name, target }: NodeSpec): string[] {
-    return [target, this.folder.memory.get(name).address].filter((address) => address !== undefined)
+  addressesOf({ name, target, via }: NodeSpec): string[] {
+    return [isGuestAgent(via) ? undefined : target, this.folder.memory.get(name).address].filter(
+      (address) => address !== undefined,
+    )
   }
 
   /** Of its Node: as they are now, or else as last seen. */

@@ -63,7 +63,7 @@ function gather(command: Command, feed: (command: Command) => void): Promise<Run
   })
 }
 
-function tooMuchOutput(): CertletError {
+export function tooMuchOutput(): CertletError {
   return new CertletError(
     'output-too-large',
     `the node printed more than ${OUTPUT_LIMIT / 1024 / 1024} MiB`,

@@ -1,3 +1,4 @@
+import { realpath } from 'node:fs/promises'
 import { connectionLost, hostPort } from './failures.js'
 import { Questions } from './questions.js'
 import { SudoPassword } from './sudo.js'
@@ -12,6 +13,7 @@ export function createConnector(options: ConnectorOptions): Connector {
   const shared = async () => ({ options, questions, sudo, hostKeys: await hostKeys.get() })
   const ssh = once(async () => new (await import('./ssh/transport.js')).Ssh(await shared(), await config.get()))
   const openssh = once(async () => new (await import('./openssh/transport.js')).OpenSsh(await shared()))
+  const qga = once(async () => new (await import('./guest/qga.js')).Qga(options.timeoutMs))
   const open = new Set<Transport>()
   let closed = false
 
@@ -23,6 +25,10 @@ export function createConnector(options: ConnectorOptions): Connector {
         return (await openssh.get()).connect(endpoint, pin)
       case 'local':
         return (await import('./local.js')).openLocal(endpoint, pin, sudo)
+      case 'qga':
+        return (await qga.get()).connect(endpoint.target, pin)
+      case 'kubevirt':
+        return (await import('./guest/kubevirt.js')).openKubeVirt(endpoint.target, pin, options)
     }
   }
 
@@ -37,6 +43,8 @@ export function createConnector(options: ConnectorOptions): Connector {
     },
     async destination(endpoint) {
       if (endpoint.via === 'local') return '127.0.0.1:local'
+      if (endpoint.via === 'qga') return realpath(endpoint.target).catch(() => endpoint.target)
+      if (endpoint.via === 'kubevirt') return endpoint.target
       const { host, port } = (await config.get()).resolve({ ...endpoint, host: endpoint.target })
       return hostPort(host, port)
     },

@@ -1,12 +1,15 @@
 import type { Duplex } from 'node:stream'
 
-export const VIAS = ['ssh', 'openssh', 'local'] as const
+export const VIAS = ['ssh', 'openssh', 'local', 'qga', 'kubevirt'] as const
 export type Via = (typeof VIAS)[number]
+
+/** Whether the node is reached through its hypervisor. Its target is then no name of the node. */
+export const isGuestAgent = (via: Via): boolean => via === 'qga' || via === 'kubevirt'
 
 /** How to reach one node. What is left out comes from ~/.ssh/config. */
 export interface Endpoint {
   via: Via
-  /** A host name, an alias in ~/.ssh/config, or an address without brackets. */
+  /** A host name, an alias in ~/.ssh/config, or an address without brackets. For qga a socket's path, and for kubevirt NAMESPACE/VMI. */
   target: string
   user?: string | undefined
   port?: number | undefined
@@ -28,7 +31,7 @@ export interface RunResult {
 
 /** An open line to one node. Its methods fail with a CertletError, and never wait past their timeout. */
 export interface Transport {
-  /** The name or address that was dialled, after ~/.ssh/config had its say. */
+  /** The name or address that was dialled, after ~/.ssh/config had its say. Empty for a guest agent. */
   readonly host: string
   /** The address that the target led to, where the operator's side can know it. */
   readonly address: string | undefined
@@ -54,7 +57,14 @@ export interface Prompter {
   confirm(question: string): Promise<boolean>
 }
 
+/** The cluster that runs KubeVirt's virtual machines, as opposed to the one whose nodes they are. */
+export interface InfraCluster {
+  kubeconfig: string | undefined
+  context: string | undefined
+}
+
 export interface ConnectorOptions {
+  infra?: InfraCluster | undefined
   timeoutMs: number
   acceptNewHostKey: boolean
   /** Absent without a terminal. */
@@ -67,7 +77,7 @@ export interface ConnectorOptions {
 export interface Connector {
   /** `pin` is the identity seen at first contact. Another machine is refused before it is sent anything. */
   connect(endpoint: Endpoint, pin: string | undefined): Promise<Transport>
-  /** Where an endpoint leads, as "host:port", without dialling. Two nodes must not share it. */
+  /** Where an endpoint leads, such as "host:port", without dialling. Two nodes must not share it. */
   destination(endpoint: Endpoint): Promise<string>
   close(): Promise<void>
 }

@@ -6,6 +6,7 @@ import type { AgendaOptions } from '../operations/agenda.js'
 import type { RenewOptions } from '../operations/decide.js'
 import type { RolloutOptions } from '../operations/roll-out.js'
 import { MAX_WINDOW } from '../rollout/limits.js'
+import type { InfraCluster } from '../transport/transport.js'
 import { caKeyFileFlag, parseCountFlag, parseDurationFlag } from './flags.js'
 
 /** For every command that reaches a node. */
@@ -14,6 +15,25 @@ export const reachFlags = {
   'accept-new-host-key': Flags.boolean({
     summary: 'Trust a host that known_hosts does not list. Never a changed one.',
   }),
+  'infra-kubeconfig': Flags.string({
+    summary: 'For nodes reached via kubevirt: the kubeconfig of the cluster that runs their virtual machines.',
+    env: 'CERTLET_INFRA_KUBECONFIG',
+    helpValue: 'FILE',
+  }),
+  'infra-context': Flags.string({
+    summary: 'A context of --infra-kubeconfig, if not its current one.',
+    env: 'CERTLET_INFRA_CONTEXT',
+    helpValue: 'NAME',
+  }),
+}
+
+export interface InfraFlags {
+  'infra-kubeconfig'?: string | undefined
+  'infra-context'?: string | undefined
+}
+
+export function infraOf(flags: InfraFlags): InfraCluster {
+  return { kubeconfig: flags['infra-kubeconfig'], context: flags['infra-context'] }
 }
 
 export const timeoutOf = (text: string): number => parseDurationFlag('timeout', text, { min: SECOND, max: HOUR })

@@ -1,9 +1,9 @@
 import { Run } from '../operations/run.js'
 import { ProgressDisplay } from './progress.js'
 import { terminalPrompter } from './prompt.js'
-import { timeoutOf } from './run-flags.js'
+import { type InfraFlags, infraOf, timeoutOf } from './run-flags.js'
 
-interface RunFlags {
+interface RunFlags extends InfraFlags {
   dir: string
   timeout: string
   'accept-new-host-key'?: boolean
@@ -44,6 +44,7 @@ export async function withRun<T>(
     prompter: terminalPrompter((ask) => progress.aside(ask)),
     progress,
     kube: askCluster ? { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs } : undefined,
+    infra: infraOf(flags),
     interrupt: interrupt.signal,
   }
   try {
