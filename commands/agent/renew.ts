@@ -17,7 +17,7 @@ export default class AgentRenew extends CertletCommand {
     ...agentFlags,
     force: Flags.boolean({ summary: 'Renew now, and restart the kubelet even if an upgrade looks half done.' }),
     settle: Flags.string({
-      summary: 'How long the restarted kubelet must stay up before another node gets its turn.',
+      summary: 'How long the restarted kubelet must stay up; if it does not, the change is undone.',
       default: '15s',
       env: 'CERTLET_SETTLE',
       helpValue: 'TIME',

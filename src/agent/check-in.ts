@@ -1,7 +1,6 @@
 import { CertletError } from '../errors.js'
 import type { Facts } from '../node/facts.js'
 import { lookIfListening } from '../node/probe.js'
-import { day } from '../text.js'
 import type { Agent } from './agent.js'
 import { type HeldPair, heldPairs } from './keys.js'
 import type { CheckAnswer } from './protocol.js'
@@ -39,10 +38,12 @@ export async function checkIn(agent: Agent, facts: Facts): Promise<CheckedIn> {
     try {
       return { facts, standing, pair, answer: await agent.check(pair.key, facts, standing) }
     } catch (error) {
-      if (!(error instanceof Refused) || error.mayPass || ![401, 403].includes(error.status)) throw error
-      const { notAfter } = pair.leaf
-      const expired = notAfter < new Date() ? `its certificate expired on ${day(notAfter)}; ` : ''
-      first ??= new NotEnrolled(error.code, expired + error.message, ENROLL_AGAIN)
+      if (!(error instanceof Refused) || error.mayPass || error.status !== 403) throw error
+      const hint = error.code === 'not-managed-by-agent' ? error.hint : ENROLL_AGAIN
+      const refusal = new NotEnrolled(error.code, error.message, hint)
+      // Any other refusal shows that the service knows this key.
+      if (error.code !== 'not-enrolled') throw refusal
+      first ??= refusal
     }
   }
   throw first ?? new NotEnrolled('no-key', `${settings.pkiDir} holds no key that was enrolled`, ENROLL_AGAIN)

@@ -7,8 +7,8 @@ import type { NodeResult } from '../operations/result.js'
 import { parseName } from '../x509/names.js'
 import { Agent, type AgentOptions, alone } from './agent.js'
 import { badAnswer, casOf } from './answers.js'
-import { checkIn, NotEnrolled } from './check-in.js'
-import { prepareClient } from './client-credentials.js'
+import { type CheckedIn, checkIn, NotEnrolled } from './check-in.js'
+import { type PendingClient, prepareClient } from './client-credentials.js'
 import { heldPairs } from './keys.js'
 import { obtain } from './obtain.js'
 import { planCertificate, planRenewal } from './plan.js'
@@ -45,8 +45,12 @@ export async function enroll(application: Application, options: AgentOptions): P
       const facts = await agent.node.inspect()
       refuseUnmanageable(facts, settings)
       const client = kubeconfigPath ? await prepareClient({ name, kubeconfigPath, pkiDir: settings.pkiDir }) : undefined
-      const kept = known && !client ? await asEnrolled(agent, facts) : undefined
-      return kept ?? apply(agent, facts, await opening, client)
+      if (options.readOnly && known && !client && heldPairs(settings.pkiDir, name).length > 0) {
+        return planRenewal(agent, facts)
+      }
+      const checked = known && !options.readOnly ? await checkInIfEnrolled(agent, facts) : undefined
+      if (checked && !client) return keepFresh(agent, checked, false)
+      return apply(agent, { facts, prover: await opening, client, checked })
     })
   })
 }
@@ -56,24 +60,29 @@ function defaultSettings(): AgentState['settings'] {
   return { pkiDir, apiServerPkiDir, kubeletPort, restartCommand }
 }
 
-/** Spends no credential. Undefined if the service does not know the node. */
-async function asEnrolled(agent: Agent, facts: Facts): Promise<NodeResult | undefined> {
-  const { name, settings } = agent.state
-  if (agent.options.readOnly) return heldPairs(settings.pkiDir, name).length > 0 ? planRenewal(agent, facts) : undefined
-  const checked = await checkIn(agent, facts).catch((error: unknown) => {
-    if (!(error instanceof NotEnrolled)) throw error
+/** Spends no credential. */
+async function checkInIfEnrolled(agent: Agent, facts: Facts): Promise<CheckedIn | undefined> {
+  return checkIn(agent, facts).catch((error: unknown) => {
+    if (error instanceof NotEnrolled) return undefined
+    throw error
   })
-  return checked ? keepFresh(agent, checked, false) : undefined
 }
 
-type Client = Awaited<ReturnType<typeof prepareClient>>
+interface Applicant {
+  facts: Facts
+  prover: Prover
+  client: PendingClient | undefined
+  /** Of an enrolled node that lacks only its client credentials. */
+  checked: CheckedIn | undefined
+}
 
-async function apply(agent: Agent, facts: Facts, prover: Prover, client: Client): Promise<NodeResult> {
+async function apply(agent: Agent, { facts, prover, client, checked }: Applicant): Promise<NodeResult> {
   const { name, server } = agent.state
   const { file, readOnly } = agent.options
   agent.step('greeting the service')
   const { keyType, bundle } = await agent.service.greet()
-  agent.refuseForeignCa(facts, casOf(bundle))
+  const formerCas = checked?.answer.formerCas ?? []
+  agent.refuseForeignCa(facts, casOf(bundle, formerCas))
   if (readOnly) {
     const steps = [`enroll at ${server} by ${prover.attestor}`, ...(client ? ['install client credentials'] : [])]
     return planCertificate(agent, facts, casOf(bundle), steps)
@@ -89,7 +98,8 @@ async function apply(agent: Agent, facts: Facts, prover: Prover, client: Client)
   let spent = false
   const result = await obtain(agent, {
     keyType,
-    formerCas: [],
+    formerCas,
+    presentKey: checked?.pair.key,
     complete,
     async ask(request, claims) {
       const granted = await agent.service.ask(

@@ -20,7 +20,7 @@ export interface Order {
   formerCas: readonly string[]
   ask(request: string, claims: Claims): Promise<Grant>
   /** What the service knows the node by, until the new certificate is in. */
-  presentKey?: KeyObject
+  presentKey: KeyObject | undefined
   /** Runs once the pair is in. */
   complete?(grant: Grant): Promise<void>
 }

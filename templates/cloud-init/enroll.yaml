@@ -1,0 +1,55 @@
+#cloud-config
+# Enrolls a new node. Replace the five values in capitals; docs/agent.md says where each comes from.
+write_files:
+  # In memory, and for root alone.
+  - path: /run/certlet/token
+    permissions: "0600"
+    content: |
+      TOKEN
+  - path: /run/certlet/enroll
+    permissions: "0700"
+    content: |
+      #!/bin/sh
+      set -eu
+      executable_url='EXECUTABLE_URL'
+      executable_sha256='EXECUTABLE_SHA256'
+      server='SERVER_URL'
+      ca_pin='CA_PIN'
+
+      draft=/usr/local/bin/.certlet.new
+      trap 'rm -f "$draft"' EXIT
+      curl --fail --silent --show-error --location --retry 10 --retry-connrefused --output "$draft" "$executable_url"
+      echo "$executable_sha256  $draft" | sha256sum -c
+      chmod 755 "$draft"
+      mv "$draft" /usr/local/bin/certlet
+
+      /usr/local/bin/certlet agent enroll --server "$server" --ca-pin "$ca_pin" --token-file /run/certlet/token
+      rm /run/certlet/token
+      systemctl daemon-reload
+      systemctl enable --now certlet-agent.timer
+  - path: /etc/systemd/system/certlet-agent.service
+    content: |
+      [Unit]
+      Description=Renew this node's kubelet certificate if it is due
+      Wants=network-online.target
+      After=network-online.target kubelet.service
+
+      [Service]
+      Type=oneshot
+      ExecStart=/usr/bin/env certlet agent renew
+      # A switch that has begun must be left to finish, or to undo itself.
+      KillMode=process
+  - path: /etc/systemd/system/certlet-agent.timer
+    content: |
+      [Unit]
+      Description=Check in with the certlet enrollment service, hourly
+
+      [Timer]
+      OnCalendar=hourly
+      RandomizedDelaySec=1h
+      Persistent=true
+
+      [Install]
+      WantedBy=timers.target
+runcmd:
+  - [sh, /run/certlet/enroll]
