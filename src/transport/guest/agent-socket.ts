@@ -83,11 +83,12 @@ export class AgentSocket implements Agent {
   /** Asks again and again, because what is sent before the agent has started may be lost. */
   async #synchronise(deadline: Deadline): Promise<void> {
     for (let patienceMs = FIRST_SYNC_MS; !this.#inStep; patienceMs *= 2) {
+      const waitMs = Math.min(patienceMs, deadline.left())
       const id = randomInt(2 ** 31)
       const request = DELIMITER + JSON.stringify({ execute: 'guest-sync-delimited', arguments: { id } })
       const echo = new RegExp(`${DELIMITER}\\{\\s*"return":\\s*${id}\\s*\\}`)
       try {
-        await this.#exchange(request, (line) => echo.test(line), Math.min(patienceMs, deadline.left()), deadline)
+        await this.#exchange(request, (line) => echo.test(line), waitMs, deadline)
         this.#inStep = true
       } catch (error) {
         if (codeOf(error) !== 'timeout') throw error
