@@ -56,6 +56,8 @@ async function makeExecutable(work) {
       'this Node keeps its code in a shared library, so a copy cannot stand alone. Use one from nodejs.org.',
     )
   }
+  // postject warns of every unnamed note in Node's own file, to no purpose.
+  console.warn = (text) => /^warning: Can't find string offset/.test(text) || console.error(text)
   const { inject } = await import('postject').catch(() => {
     throw new Error('postject is not installed. Run: node scripts/setup.js')
   })
