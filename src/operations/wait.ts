@@ -4,7 +4,7 @@ import { checkNode } from '../cluster/schema.js'
 import { formatDuration, SECOND } from '../duration.js'
 import { asCertletError, CertletError, InputError } from '../errors.js'
 import type { RemoteNode } from '../node/remote-node.js'
-import type { Via } from '../transport/transport.js'
+import { VIAS, type Via } from '../transport/transport.js'
 import type { Run } from './run.js'
 
 export const CHECKS = ['ssh', 'guest-agent', 'none'] as const
@@ -28,7 +28,13 @@ export interface Waited {
   waitedMs: number
 }
 
-const CHECK_BY_VIA: Record<string, Check> = { ssh: 'ssh', openssh: 'ssh', qga: 'guest-agent', kubevirt: 'guest-agent' }
+const CHECK_BY_VIA: Record<Via, Check> = {
+  ssh: 'ssh',
+  openssh: 'ssh',
+  local: 'local',
+  qga: 'guest-agent',
+  kubevirt: 'guest-agent',
+}
 
 /** What a machine that is still booting can cause. Any other failure, such as a wrong host key, ends the wait. */
 const NOT_YET = new Set(['unreachable', 'connection-lost', 'timeout', 'login-refused', 'no-shell'])
@@ -52,9 +58,9 @@ export async function waitForNode(run: Run, options: WaitOptions): Promise<Waite
 }
 
 function chooseCheck(name: string, via: Via, asked: Check | undefined): Check {
-  const natural = CHECK_BY_VIA[via] ?? 'local'
+  const natural = CHECK_BY_VIA[via]
   if (asked === undefined || asked === natural || asked === 'none') return asked ?? natural
-  const fitting = Object.keys(CHECK_BY_VIA).filter((other) => CHECK_BY_VIA[other] === asked)
+  const fitting = VIAS.filter((other) => CHECK_BY_VIA[other] === asked)
   throw new InputError(
     'wrong-check',
     `--check ${asked} does not fit ${name}, which is reached with --via ${via}`,
@@ -85,11 +91,11 @@ async function watch(run: Run, spec: NodeSpec, { sentinel, waitMs, anyMachine }:
     return true
   }
 
-  // One login serves every look: firewalls count connections.
+  // One login serves every look, as firewalls count connections. An agent's socket has one client, and is let go.
   async function look(node: RemoteNode): Promise<CertletError | undefined> {
     do {
       if ((await node.run('look_for_sentinel', { sentinel })).has('found')) return undefined
-    } while (await pause(absent))
+    } while (spec.via !== 'qga' && (await pause(absent)))
     return absent
   }
 

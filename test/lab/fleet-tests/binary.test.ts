@@ -5,9 +5,9 @@ import { fileURLToPath } from 'node:url'
 import { execa } from 'execa'
 import { beforeAll, expect, test } from 'vitest'
 import { shellQuote } from '../../../src/text.js'
-import { cli } from '../../support/cli.js'
+import { cli, scratch } from '../../support/cli.js'
 import { binary } from '../binary.js'
-import { hostPool } from '../hosts.js'
+import { eventually, hostPool } from '../hosts.js'
 
 const checkout = fileURLToPath(new URL('../../..', import.meta.url))
 const node = hostPool(53, 53)()
@@ -71,4 +71,25 @@ test('ignores NODE_OPTIONS, and packages that lie around it', async () => {
 
 test('runs the demo', async () => {
   expect(await output('TMPDIR=/run certlet demo')).toContain('All 3 sandbox kubelets are verified.')
+})
+
+test("answers the system's ssh, which asks it for a passphrase", async () => {
+  const key = join(scratch(), 'key')
+  await execa('ssh-keygen', ['-t', 'ed25519', '-a', '1', '-N', 'key phrase', '-f', key])
+  await node.sh(
+    `cp ${key}.pub /etc/ssh/keys; /usr/sbin/sshd -p 2222 -o AuthorizedKeysFile=/etc/ssh/keys -o PidFile=none`,
+  )
+  await eventually(() => node.sh('ss -Hltn sport = :2222'), 'the second sshd')
+  const { dir, env } = cli()
+  const program = await binary()
+  const certlet = (line) =>
+    execa(program, line.split(' '), {
+      cwd: dir,
+      env: { ...env, CERTLET_SSH_PASSPHRASE: 'key phrase' },
+      extendEnv: false,
+    })
+  await certlet('pki init')
+  const login = `--via openssh -p 2222 -i ${key} --accept-new-host-key`
+  const { stdout } = await certlet(`node wait ${node.name} ${login} --sentinel / --wait-timeout 0`)
+  expect(stdout).toContain('is ready')
 })
