@@ -9,6 +9,7 @@ import { Agent, type AgentOptions, alone } from './agent.js'
 import { badAnswer, casOf } from './answers.js'
 import { type CheckedIn, checkIn, NotEnrolled } from './check-in.js'
 import { type PendingClient, prepareClient } from './client-credentials.js'
+import { becomeNode } from './join-node.js'
 import { heldPairs } from './keys.js'
 import { obtain } from './obtain.js'
 import { planCertificate, planRenewal } from './plan.js'
@@ -44,13 +45,18 @@ export async function enroll(application: Application, options: AgentOptions): P
     return agent.attempt(async () => {
       const facts = await agent.node.inspect()
       refuseUnmanageable(facts, settings)
-      const client = kubeconfigPath ? await prepareClient({ name, kubeconfigPath, pkiDir: settings.pkiDir }) : undefined
-      if (options.readOnly && known && !client && heldPairs(settings.pkiDir, name).length > 0) {
-        return planRenewal(agent, facts)
+      const place = kubeconfigPath ? { name, kubeconfigPath, pkiDir: settings.pkiDir } : undefined
+      const client = place && (await prepareClient(place))
+      const certify = async (): Promise<NodeResult> => {
+        if (options.readOnly && known && !client && heldPairs(settings.pkiDir, name).length > 0) {
+          return planRenewal(agent, facts)
+        }
+        const checked = known && !options.readOnly ? await checkInIfEnrolled(agent, facts) : undefined
+        if (checked && !client) return keepFresh(agent, checked, false)
+        return apply(agent, { facts, prover: await opening, client, checked })
       }
-      const checked = known && !options.readOnly ? await checkInIfEnrolled(agent, facts) : undefined
-      if (checked && !client) return keepFresh(agent, checked, false)
-      return apply(agent, { facts, prover: await opening, client, checked })
+      const result = await certify()
+      return place && !facts.listener ? becomeNode(agent, place, result) : result
     })
   })
 }

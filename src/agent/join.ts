@@ -20,14 +20,16 @@ const KUBEADM = {
 }
 const RETRY_MS = 200
 
-/**
- * Configures and starts a kubelet that kubeadm has yet to set up. False, with nothing done, for any other:
- * one that has a configuration, keeps its files elsewhere, or is on a host without kubeadm.
- */
+/** Whether the kubelet keeps its files where kubeadm does, and has yet to be configured. */
+export function awaitsKubeadm({ kubeconfigPath, pkiDir }: ClientPlace, kubeadm = KUBEADM): boolean {
+  const usualPaths = resolve(kubeconfigPath) === kubeadm.kubeconfigPath && resolve(pkiDir) === kubeadm.pkiDir
+  return usualPaths && !existsSync(kubeadm.configPath)
+}
+
+/** Configures and starts a kubelet that awaits it. False, with nothing done, for any other or without kubeadm. */
 export async function startWithKubeadm(place: ClientPlace, timeoutMs: number, kubeadm = KUBEADM): Promise<boolean> {
-  const { name, kubeconfigPath, pkiDir } = place
-  if (resolve(kubeconfigPath) !== kubeadm.kubeconfigPath || resolve(pkiDir) !== kubeadm.pkiDir) return false
-  if (existsSync(kubeadm.configPath)) return false
+  if (!awaitsKubeadm(place, kubeadm)) return false
+  const { name, kubeconfigPath } = place
   const args = ['join', 'phase', 'kubelet-start', '--discovery-file', kubeadm.kubeconfigPath, '--node-name', name]
   const copy = join(dirname(kubeconfigPath), 'bootstrap-kubelet.conf')
   const ran = await execa(kubeadm.program, args, { stdin: 'ignore', timeout: timeoutMs, reject: false })
@@ -39,7 +41,7 @@ export async function startWithKubeadm(place: ClientPlace, timeoutMs: number, ku
   throw new CertletError(
     'join-failed',
     `${name} is enrolled, but kubeadm could not start its kubelet: ${cause}`,
-    `Mend that, and run: kubeadm ${args.join(' ')} && rm -f ${copy}`,
+    `Mend that and run this again, or add what it asks for to: kubeadm ${args.join(' ')} && rm -f ${copy}`,
   )
 }
 

@@ -65,7 +65,9 @@ async function makeServiceUser() {
 async function makeApiServerVerify() {
   await makeServiceUser()
   for (const line of ['pki init', 'node import --from-cluster', 'certs rotate', 'trust apply']) await certlet.ok(line)
-  expect(await first.sh(`tr '\\0' ' ' </proc/${await apiServers()}/cmdline`)).toContain('--kubelet-certificate-authority')
+  expect(await first.sh(`tr '\\0' ' ' </proc/${await apiServers()}/cmdline`)).toContain(
+    '--kubelet-certificate-authority',
+  )
 }
 
 beforeAll(async () => {
