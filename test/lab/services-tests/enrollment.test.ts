@@ -59,7 +59,9 @@ async function makeServiceUser() {
   await apply(...parseAllDocuments(/```yaml\n(.*?)```/s.exec(page)[1]).map((role) => role.toJS()))
   await kubectl('create', 'clusterrolebinding', USER, '--clusterrole', USER, '--user', USER)
   await kubectl('create', 'rolebinding', USER, '-n', 'kube-public', '--role', USER, '--user', USER)
-  writeFileSync(limited, await first.sh(`kubeadm kubeconfig user --client-name ${USER}`))
+  const login = `kubectl get -n kube-system configmap kubeadm-config -o 'jsonpath={.data.ClusterConfiguration}' |
+    kubeadm kubeconfig user --client-name ${USER} --config /dev/stdin`
+  writeFileSync(limited, await first.sh(login))
 }
 
 async function makeApiServerVerify() {
