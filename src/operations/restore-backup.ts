@@ -3,10 +3,12 @@ import { dirname, join } from 'node:path'
 import { openArchive, readSealed } from '../cluster/backup/archive.js'
 import type { Files } from '../cluster/backup/contents.js'
 import { CONFIG } from '../cluster/config-file.js'
+import { CREDENTIALS } from '../cluster/credentials.js'
 import { writeDurably, writeFailure } from '../cluster/durable.js'
 import { unreadable } from '../cluster/format.js'
 import { withFolderLock } from '../cluster/lock.js'
 import { STATE } from '../cluster/log.js'
+import { parseJson } from '../cluster/log-reader.js'
 import { scaffoldFolder } from '../cluster/scaffold.js'
 import { InputError } from '../errors.js'
 import { decodeText, listed, printable } from '../text.js'
@@ -78,13 +80,23 @@ function write(dir: string, files: Files, plan: Plan): Plan {
     if (!bytes || !plan.restored.includes(path)) return
     const isPublic = (!path.startsWith('pki/') || path.endsWith('.crt')) && !bytes.includes('PRIVATE KEY')
     makeFolder(dirname(join(dir, path)))
-    writeDurably(join(dir, path), bytes, isPublic ? 0o644 : 0o600)
+    const merged = path === CREDENTIALS ? withOwnLines(join(dir, path), bytes) : bytes
+    writeDurably(join(dir, path), merged, isPublic ? 0o644 : 0o600)
   }
   // The scaffold would put an empty certlet.yaml there, and must make git ignore the key before the key is written.
   put(CONFIG)
   scaffoldFolder(dir)
   for (const path of plan.restored) if (path !== CONFIG) put(path)
   return plan
+}
+
+/** Not even force may bring back a token that the folder knows to be used or revoked. */
+function withOwnLines(path: string, bytes: Buffer): Buffer {
+  if (!existsSync(path)) return bytes
+  // Damaged lines go, since a restore is how a damaged file is mended.
+  const lines = [bytes, readFileSync(path)].flatMap((each) => decodeText(each).split('\n'))
+  const records = new Set(lines.filter((line) => parseJson(line) instanceof Object).map((line) => `${line.trim()}\n`))
+  return Buffer.from([...records].join(''))
 }
 
 function makeFolder(path: string): void {
