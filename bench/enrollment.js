@@ -12,7 +12,7 @@ import { fileURLToPath } from 'node:url'
 import { build } from 'esbuild'
 import { entry, figure, heading, median, seconds, time } from './measure.js'
 
-const [NODES = 5000, AT_A_TIME = 100, ROUNDS = 3] = process.argv.slice(2).map(Number)
+const [NODES = 5000, AT_A_TIME = 100, ROUNDS = 1] = process.argv.slice(2).map(Number)
 const here = fileURLToPath(new URL('.', import.meta.url))
 const scratch = mkdtempSync(join(tmpdir(), 'certlet-bench-'))
 const prepared = join(scratch, 'prepared')
@@ -99,8 +99,9 @@ function countLost(dir, nodes, replies) {
   const { publicKey } = new X509Certificate(readFileSync(join(dir, 'pki/kubelet-ca.crt')))
   const ledger = new Set(lines(join(dir, 'state/ledger.jsonl')).map((line) => JSON.parse(line).serial))
   const served = replies.filter(({ status, answer }, index) => {
-    const leaf = status === 200 && new X509Certificate(JSON.parse(answer).chain)
-    return leaf && leaf.verify(publicKey) && leaf.checkIP(nodes[index].address) && ledger.has(leaf.serialNumber)
+    if (status !== 200) return false
+    const leaf = new X509Certificate(JSON.parse(answer).chain)
+    return leaf.verify(publicKey) && leaf.checkIP(nodes[index].address) && ledger.has(leaf.serialNumber)
   })
   return nodes.length - served.length
 }

@@ -1,9 +1,12 @@
+import type { KeyObject } from 'node:crypto'
 import type { Certificate } from '../x509/certificate.js'
 
 export interface Order {
   nodeName: string
   /** A CSR in PEM. Only its key is believed. */
   request: string
+  /** The request's key, from a caller that has checked the request already. */
+  key?: KeyObject
   /** Normalised DNS names and addresses. */
   names: readonly string[]
   lifetimeMs: number

@@ -8,7 +8,7 @@ import type { Authority } from './authority.js'
 /** Signs with the cluster folder's own CA. `chain` follows each leaf. */
 export function localAuthority(ca: Issuer, chain: readonly Certificate[] = []): Authority {
   return {
-    async issue({ nodeName, request, names, lifetimeMs, identity }) {
+    async issue({ nodeName, request, key, names, lifetimeMs, identity }) {
       const forbidden = forbiddenName(ca.certificate, names)
       if (forbidden !== undefined) {
         throw new CertletError(
@@ -17,7 +17,7 @@ export function localAuthority(ca: Issuer, chain: readonly Certificate[] = []): 
           'Use a CA that permits all the names of the node, localhost and its loopback addresses too.',
         )
       }
-      return [issueLeaf(ca, { nodeName, publicKey: requestedKey(request), names, lifetimeMs, identity }), ...chain]
+      return [issueLeaf(ca, { nodeName, publicKey: key ?? requestedKey(request), names, lifetimeMs, identity }), ...chain]
     },
   }
 }

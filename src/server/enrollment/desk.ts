@@ -59,7 +59,7 @@ export async function sign(
   { spec, request, key, choice: { names, leftOut } }: Order,
 ): Promise<{ grant: Grant; issued: IssuedToAgent }> {
   const chain = await signer.authority
-    .issue({ nodeName: spec.name, request, names, lifetimeMs: folder.settings.certificateLifetimeMs })
+    .issue({ nodeName: spec.name, request, key, names, lifetimeMs: folder.settings.certificateLifetimeMs })
     .catch((error: unknown) => {
       throw error instanceof CertletError ? new Refusal(503, error.code, error.message, error.hint, 10 * SECOND) : error
     })
