@@ -1,9 +1,15 @@
+import { X509Certificate } from 'node:crypto'
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { execa } from 'execa'
-import { beforeAll, expect, test } from 'vitest'
+import { beforeAll, expect, test, vi } from 'vitest'
+import { SERVICE_IDENTITY } from '../../../src/agent/protocol.js'
+import { openSigner } from '../../../src/authority/signer.js'
+import { ClusterFolder } from '../../../src/cluster/folder.js'
 import { cli, scratch, snapshot } from '../../support/cli.js'
-import { opensslVerify } from '../../support/openssl.js'
+import { startEnrollment } from '../../support/enrollment-service.js'
+import { shownBy } from '../../support/https.js'
+import { opensslKey, opensslRequest, opensslVerify } from '../../support/openssl.js'
 import { eventually, host } from '../hosts.js'
 
 // One Vault through its life, in order. The lab has a loopback of its own, so the port is free.
@@ -60,6 +66,26 @@ test('the main job runs by token and by AppRole, with the CA key on no disk', as
   }
   expect(readdirSync(join(certlet.dir, 'pki'))).toEqual(['kubelet-ca.crt'])
   expect(JSON.stringify(snapshot(certlet.dir))).not.toMatch(/PRIVATE KEY|127\.0\.0\.1:8200|hvs\./)
+})
+
+test('the enrollment service gets its URI name from Vault, and a node that asks for it does not', async () => {
+  const { error } = await certlet.json('serve enrollment --listen 127.0.0.1:0', token)
+  expect(`${error.hint}\n`).toContain(documented('vault patch'))
+  await asAdmin(documented('vault patch'))
+  const { url } = await startEnrollment(certlet, [], token)
+  const shown = await shownBy(url, certlet.read('pki/kubelet-ca.crt'))
+  expect(shown.subjectAltName).toBe(`IP Address:127.0.0.1, URI:${SERVICE_IDENTITY}`)
+
+  for (const [name, value] of Object.entries({ ...place, ...token })) vi.stubEnv(name, value)
+  const { authority } = await openSigner(ClusterFolder.open(certlet.dir), undefined)
+  vi.unstubAllEnvs()
+  const request = opensslRequest(opensslKey(), '/CN=a', ['-addext', `subjectAltName=DNS:a,URI:${SERVICE_IDENTITY}`])
+  const issue = () => authority.issue({ nodeName: 'a', request, names: ['a'], lifetimeMs: 3_600_000 })
+  expect(new X509Certificate((await issue())[0].pem).subjectAltName).toBe('DNS:a')
+  // The role is loosened after it was examined.
+  await asAdmin('vault patch kubelet-pki/roles/kubelet use_csr_sans=true')
+  await expect(issue()).rejects.toThrow('has names that were not asked for')
+  await asAdmin('vault patch kubelet-pki/roles/kubelet use_csr_sans=false')
 })
 
 test("a role with Vault's defaults is refused, and the command in the hint mends it", async () => {
