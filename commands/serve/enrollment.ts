@@ -12,7 +12,7 @@ import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { parseCountFlag, parseDurationFlag } from '../../src/ui/flags.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { serve } from '../../src/ui/serve.js'
-import { parseCidrs, serveFlags } from '../../src/ui/serve-flags.js'
+import { parseCidrs, refuseIdle, serveFlags } from '../../src/ui/serve-flags.js'
 
 const KUBE_TIMEOUT = 20 * SECOND
 
@@ -61,6 +61,8 @@ export default class ServeEnrollment extends CertletCommand {
       allowCidrs: parseCidrs('allow-cidr', flags['allow-cidr']),
     }
     const { kubeconfig, context, 'api-server': apiServer } = flags
+    if (!flags['client-cert']) refuseIdle(flags, Object.keys(kubeFlags), '--client-cert')
+    if (!flags.attestor.includes('aws')) refuseIdle(flags, Object.keys(awsFlags), '--attestor aws')
     return serve(flags, {
       name: 'enrollment',
       identity: SERVICE_IDENTITY,

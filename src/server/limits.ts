@@ -1,5 +1,5 @@
 import { MAX_BODY_BYTES } from '../agent/protocol.js'
-import { MINUTE, SECOND } from '../duration.js'
+import { SECOND } from '../duration.js'
 
 export const LIMITS = {
   bodyBytes: MAX_BODY_BYTES,
@@ -10,8 +10,6 @@ export const LIMITS = {
   requestMs: 20 * SECOND,
   /** Between two requests. */
   idleMs: 5 * SECOND,
-  /** With nothing sent either way, as when a client does not read its answer. */
-  silenceMs: 5 * MINUTE,
   /** For the requests in flight at a stop. Kubernetes kills after 30 s. */
   stopMs: 25 * SECOND,
   connections: 1024,

@@ -6,6 +6,7 @@ import { SECOND } from '../duration.js'
 import { codeOf, InputError, messageOf } from '../errors.js'
 import { Connections, sourceOf } from './connections.js'
 import { send } from './exchange.js'
+import { IdleWatch } from './idle-watch.js'
 import { LIMITS, type Limits } from './limits.js'
 import { errorFields } from './log.js'
 import { type Endpoints, Router } from './router.js'
@@ -56,7 +57,7 @@ export async function startService(options: ServiceOptions): Promise<Service> {
   })
 
   let inFlight = 0
-  server.on('request', async (request: IncomingMessage, response: ServerResponse) => {
+  async function handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
     inFlight++
     const [began, path] = [performance.now(), router.pathOf(request)]
     const reply = await router.answer(request, path, sourceOf(request.socket))
@@ -65,7 +66,10 @@ export async function startService(options: ServiceOptions): Promise<Service> {
     send(response, reply, router.stopping || !request.complete)
     metrics.answered(path ?? 'other', reply.status, (performance.now() - began) / SECOND)
     inFlight--
-  })
+  }
+  const idle = new IdleWatch(limits.idleMs + limits.headersMs)
+  server.prependListener('secureConnection', (socket) => idle.add(socket))
+  server.on('request', (request, response) => idle.during(request.socket, () => handle(request, response)))
 
   const port = await listen(server, options.listen)
   server.on('error', (error) => log('error', 'accept-failed', errorFields(error)))
@@ -94,8 +98,9 @@ function limitedServer(pair: KeyPair, limits: Limits): Server {
     keepAliveTimeout: limits.idleMs,
     connectionsCheckingInterval: Math.ceil(limits.headersMs / 10),
   })
-  server.timeout = limits.silenceMs
   server.maxRequestsPerSocket = limits.requestsPerConnection
+  // Node would go on answering 503 for ever, unseen by the rate limit.
+  server.on('dropRequest', (_request, socket) => socket.destroy())
   return server
 }
 

@@ -76,3 +76,9 @@ export function parseCidrs(name: string, values: readonly string[] = []): string
   const hint = 'Give one such as 10.0.0.0/16 or 2001:db8::/48.'
   throw new InputError('bad-flag', `--${name} ${quoted(bad)} is not a range of addresses`, hint)
 }
+
+/** A flag that would do nothing means that the service is not set up as its operator thinks. */
+export function refuseIdle(flags: Record<string, unknown>, names: readonly string[], needed: string): void {
+  const idle = names.find((name) => flags[name] !== undefined)
+  if (idle) throw new InputError('usage', `--${idle} does nothing without ${needed}`, `Add ${needed}, or leave it out.`)
+}

@@ -109,6 +109,27 @@ test('a client that stalls is cut off, at whichever step', async () => {
   expect(await heard(idle)).toMatch(/^HTTP\/1.1 200/)
 })
 
+test('neither blank lines nor endless requests hold a connection, but a slow answer does', async () => {
+  const waiting = []
+  const routes = { '/slow': () => new Promise((resolve) => waiting.push(resolve)) }
+  const { call, dial } = await started({ routes, limits: { headersMs: 600, idleMs: 100, requestsPerConnection: 3 } })
+  // On a busy machine the headers may come too late, and are sent again.
+  const slow = eventually(async () => expect((await call('/slow', { body: {} })).status).toBe(200))
+  await eventually(() => expect(waiting).toHaveLength(1))
+  const health = 'GET /healthz HTTP/1.1\r\nhost: a\r\n\r\n'
+  const chatter = async (words) => {
+    const socket = dial()
+    socket.write(health)
+    const timer = setInterval(() => socket.write(words), 20)
+    return heard(socket).finally(() => clearInterval(timer))
+  }
+  const [, endless] = await Promise.all([chatter('\r\n'), chatter(health)])
+  expect(endless.split('200 OK').length - 1).toBeLessThanOrEqual(3)
+  expect(waiting).toHaveLength(1)
+  waiting[0]({})
+  await slow
+})
+
 test.each([
   ['connections', 'too-many-connections'],
   ['connectionsPerSource', 'too-many-from-source'],
