@@ -39,5 +39,5 @@ test("the metrics unit's command writes what Prometheus accepts, and the sample 
 test('systemd accepts the units', async () => {
   const units = readdirSync(`${templates}/systemd`).map((name) => `${templates}/systemd/${name}`)
   const { stderr } = await execa('systemd-analyze', ['verify', '--man=no', ...units])
-  expect([units.length, stderr.includes('certlet')]).toEqual([6, false])
+  expect([units.length, stderr.includes('certlet')]).toEqual([7, false])
 })
