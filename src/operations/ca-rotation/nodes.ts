@@ -135,7 +135,11 @@ export async function refuseWhileNeeded(run: Run, leaving: Certificate, remedy: 
     const { rotation } = readCaHistory(run.folder.dir)
     const overlap = !rotation || hasOverlap(rotation) || isAborting(rotation)
     const reissuing = dependent.some(hasLogin) ? [`Give them new certificates, with a restart: ${remedy}`] : []
-    throw new CertletError('ca-still-needed', cause, [...howTheyRenew(dependent, overlap), ...reissuing].join(' '))
+    throw new CertletError(
+      'ca-still-needed',
+      cause,
+      [...howTheyRenew(run, dependent, run.cas.bundle[0], overlap), ...reissuing].join(' '),
+    )
   }
   const [first] = unreachable
   if (!first) return
@@ -143,6 +147,6 @@ export async function refuseWhileNeeded(run: Run, leaving: Certificate, remedy: 
   throw new CertletError(
     'nodes-unreachable',
     `${leaving.subject} may still be needed by ${listed(names, 20)} (${first.spec.name}: ${first.error.message})`,
-    'Bring them back, or forget those that are gone for good with certlet node remove.',
+    `Bring them back${unreachable.every(({ spec }) => hasLogin(spec)) ? '' : " and open their kubelets' port to this machine"}, or forget those that are gone for good with certlet node remove.`,
   )
 }

@@ -85,7 +85,7 @@ async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): 
   const complete = await stages.reissue(keyFile)
   run.folder.memory.refresh()
   const stillToRenew = run.folder.nodes.filter((spec) => isStillToRenew(run, spec))
-  notices.push(...howTheyRenew(stillToRenew, hasOverlap(rotation)))
+  notices.push(...howTheyRenew(run, stillToRenew, rotation.to.certificate, hasOverlap(rotation)))
   if (stages.stopped && !hasOverlap(rotation)) notices.push(CLIENTS_UNCHANGED)
   if (stages.stopped) return stages.report()
   if (!hasOverlap(rotation)) return dropAtOnce(stages, rotation, complete, options)
@@ -132,6 +132,6 @@ async function preview(stages: Stages, rotation: Rotation, ...first: string[]): 
   const { dependent, unreachable } = await survey(stages.run, rotation.from.certificate)
   if (dependent.length > 0) stages.notices.push(`On the old CA: ${listed(namesOf(dependent), 20)}.`)
   stages.notices.push(...unreachable.map(({ spec, error }) => `${spec.name} cannot be examined: ${error.message}`))
-  stages.notices.push(...howTheyRenew(dependent, hasOverlap(rotation)))
+  stages.notices.push(...howTheyRenew(stages.run, dependent, rotation.to.certificate, hasOverlap(rotation)))
   return { ...stages.plan(rotation, ...first), failed: unreachable.some(({ spec }) => hasLogin(spec)) }
 }

@@ -4,42 +4,47 @@ import { CertletError } from '../../errors.js'
 import { listed } from '../../text.js'
 import type { Certificate } from '../../x509/certificate.js'
 import type { Run } from '../run.js'
-import { type Steward, stewardOf } from './steward.js'
+import { isUntouched, stewardOf } from './steward.js'
 
-/** The names of those of `specs` that have a steward, by steward. */
-export function bySteward(specs: readonly NodeSpec[]): [Steward, string[]][] {
-  const groups = new Map<Steward, string[]>()
-  for (const spec of specs) {
-    const steward = stewardOf(spec)
-    if (steward)
-      groups
-        .set(steward, groups.get(steward) ?? [])
-        .get(steward)
-        ?.push(spec.name)
-  }
-  return [...groups]
-}
-
-/** By the record alone. */
+/** By the record alone, in which a node that was handed over and not taken on has no issuer. */
 export function isStillToRenew({ folder, cas }: Run, spec: NodeSpec): boolean {
-  const issuers = stewardOf(spec)?.issuers(folder.memory.get(spec.name)) ?? []
-  return issuers.some((issuer) => issuer !== cas.bundle[0].fingerprint)
+  const [steward, memory] = [stewardOf(spec), folder.memory.get(spec.name)]
+  if (!steward || isUntouched(spec, memory)) return false
+  const issuers = steward.issuers(memory)
+  return issuers.length === 0 || issuers.some((issuer) => issuer !== cas.bundle[0].fingerprint)
 }
 
-/** `overlap` says whether the CA that they trust still vouches for the one that signs. */
-export function howTheyRenew(specs: readonly NodeSpec[], overlap: boolean): string[] {
-  return bySteward(specs).map(([steward, names]) => {
-    const how = overlap ? `Each does so ${steward.occasion}.` : `None can by itself: ${steward.rescue}`
-    return `Still to renew: ${listed(names, 20)}. ${how}`
-  })
+/** How those of `specs` that have a steward get to `coming`. `overlap` says whether they can still verify their way there. */
+export function howTheyRenew(
+  { folder }: Run,
+  specs: readonly NodeSpec[],
+  coming: Certificate,
+  overlap: boolean,
+): string[] {
+  const groups = new Map<string, string[]>()
+  for (const spec of specs) {
+    const [steward, memory] = [stewardOf(spec), folder.memory.get(spec.name)]
+    if (!steward) continue
+    let how = `Each does so ${steward.occasion}.`
+    if (steward.absence(memory)) how = `Nothing renews them until you run, ${steward.begin}.`
+    else if (!overlap && steward.lacks(memory, coming)) how = `None can by itself: ${steward.rescue}.`
+    // With a leaf of that CA already, it may see no reason to renew.
+    else if (steward.issuers(memory).includes(coming.fingerprint)) how = `Run, ${steward.replace}.`
+    groups
+      .set(how, groups.get(how) ?? [])
+      .get(how)
+      ?.push(spec.name)
+  }
+  return [...groups].map(([how, names]) => `Still to renew: ${listed(names, 20)}. ${how}`)
 }
 
 /** Refuses to let a CA sign while that would cut nodes off from their renewals. */
 export function refuseWhileLacking({ folder }: Run, ca: Certificate): void {
   folder.memory.refresh()
-  const [first] = bySteward(folder.nodes.filter((spec) => stewardOf(spec)?.lacks(folder.memory.get(spec.name), ca)))
-  if (!first) return
-  const [steward, names] = first
+  const lacking = folder.nodes.filter((spec) => stewardOf(spec)?.lacks(folder.memory.get(spec.name), ca))
+  const steward = lacking[0] && stewardOf(lacking[0])
+  if (!steward) return
+  const names = lacking.map(({ name }) => name)
   throw new CertletError(
     'nodes-lag',
     `${ca.subject} has yet to reach ${listed(names, 20)}, which could not renew once it signs`,
