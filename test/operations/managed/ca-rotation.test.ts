@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { createToken } from '../../../src/operations/token.js'
+import { createToken } from '../../../src/operations/tokens.js'
 import { dial, stageOf } from '../../support/ca-rotation.js'
 import { outcomes } from '../../support/cluster.js'
 import { enrolledCluster } from '../../support/enrolled.js'

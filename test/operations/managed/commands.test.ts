@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { Credentials } from '../../../src/cluster/credentials.js'
 import { Memory } from '../../../src/cluster/memory.js'
-import { createToken } from '../../../src/operations/token.js'
+import { createToken } from '../../../src/operations/tokens.js'
 import { planMirror } from '../../../src/operations/trust/mirror.js'
 import { checkKubelets } from '../../../src/operations/trust/readiness.js'
 import { nodeObject, startApiServer } from '../../support/api-server.js'
@@ -50,7 +50,7 @@ test('an enrolled node is probed and skipped, never logged in to, and can be tak
   expect(node.commands).toBe(0)
 
   const open = await invite(certlet, 'node-1')
-  await certlet.ok('node bootstrap node-1 --managed-by certlet')
+  await certlet.ok('node bootstrap node-1 --managed-by certlet --target node-1')
   expect(certlet.read('certlet.yaml').match(/managedBy.*/g)).toEqual(['managedBy: agent'])
   expect([tokenStatus(certlet, open), (await agent.renew()).error.code]).toEqual(['revoked', 'not-enrolled'])
 })
