@@ -14,6 +14,7 @@ const DELIMITER = '\xff'
 // Output comes as base64.
 const LONGEST_LINE = 1.5 * OUTPUT_LIMIT
 const FIRST_SYNC_MS = 1000
+const LINGER_MS = 1000
 const BUSY_PAUSE_MS = 100
 
 const DIAL_FAILURES: Record<string, [reason: string, hint: string]> = {
@@ -75,9 +76,12 @@ export class AgentSocket implements Agent {
   }
 
   close(failure: Error = connectionLost()): void {
-    this.#failure ??= failure
-    this.#waiter?.fail(this.#failure)
-    this.socket.destroy()
+    if (this.#failure) return
+    this.#failure = failure
+    this.#waiter?.fail(failure)
+    // Closing on an unread answer resets the connection, and an agent that listens on the socket itself then exits.
+    this.socket.end().unref()
+    setTimeout(() => this.socket.destroy(), LINGER_MS).unref()
   }
 
   /** Asks again and again, because what is sent before the agent has started may be lost. */
@@ -106,6 +110,7 @@ export class AgentSocket implements Agent {
   }
 
   #receive(text: string): void {
+    if (this.#failure) return
     const [first = '', ...others] = text.split('\n')
     const lines = [this.#partial + first, ...others]
     this.#partial = lines.pop() ?? ''
