@@ -17,7 +17,10 @@ export function localAuthority(ca: Issuer, chain: readonly Certificate[] = []): 
           'Use a CA that permits all the names of the node, localhost and its loopback addresses too.',
         )
       }
-      return [issueLeaf(ca, { nodeName, publicKey: key ?? requestedKey(request), names, lifetimeMs, identity }), ...chain]
+      return [
+        issueLeaf(ca, { nodeName, publicKey: key ?? requestedKey(request), names, lifetimeMs, identity }),
+        ...chain,
+      ]
     },
   }
 }

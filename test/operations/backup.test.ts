@@ -4,8 +4,10 @@ import { Encrypter } from 'age-encryption'
 import { expect, test } from 'vitest'
 import { readContents } from '../../src/cluster/backup/contents.js'
 import { readBundle } from '../../src/cluster/ca-store.js'
+import { CREDENTIALS, Credentials } from '../../src/cluster/credentials.js'
 import { keyIn } from '../../src/operations/backup.js'
 import { restoreBackup } from '../../src/operations/restore-backup.js'
+import { createToken, listTokens } from '../../src/operations/tokens.js'
 import { cli, initialised, scratch, snapshot } from '../support/cli.js'
 import { opensslKey } from '../support/openssl.js'
 
@@ -114,4 +116,14 @@ test('a clone gets its key back, and keeps its newer records unless forced', asy
   expect(snapshot(dir).state).toEqual({ 'ledger.jsonl': 'first\nsecond\n' })
   await restore(file, dir, { force: true })
   expect(snapshot(dir).state).toEqual(snapshot(certlet.dir).state)
+})
+
+test('not even a forced restore brings back a token that has been used since', async () => {
+  const dir = copy()
+  const { id } = await createToken(dir, { name: 'a', ttlMs: 3_600_000, given: {} })
+  const older = { path: CREDENTIALS, base64: readContents(dir).get(CREDENTIALS).toString('base64') }
+  await new Credentials(dir).end('used', [{ id, node: 'a' }])
+  const { restored } = await restore(await written({ files: [...files, older] }), dir, { force: true })
+  expect(restored).toContain(CREDENTIALS)
+  expect(listTokens(dir)).toMatchObject([{ id, status: 'used' }])
 })

@@ -1,0 +1,91 @@
+import { createPublicKey, sign, X509Certificate } from 'node:crypto'
+import { existsSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { Registry } from 'prom-client'
+import { ROUTES, statement } from '../../src/agent/protocol.js'
+import { ClusterFolder } from '../../src/cluster/folder.js'
+import { HOUR } from '../../src/duration.js'
+import { createToken } from '../../src/operations/tokens.js'
+import { tokenAttestor } from '../../src/server/attestors/token.js'
+import { openEnrollment } from '../../src/server/enrollment/enrollment.js'
+import { LiveFolder } from '../../src/server/live-folder.js'
+import { generateKey } from '../../src/x509/keys.js'
+import { makeRequest } from '../../src/x509/request.js'
+
+export const SOURCE = '192.0.2.10'
+
+export const claiming = (addresses, dialled = []) => ({
+  interfaces: addresses.map((address) => ({ address, device: 'eth0', temporary: false })),
+  dialled,
+})
+
+export const sansOf = ({ chain }) =>
+  new X509Certificate(chain).subjectAltName
+    .split(', ')
+    .map((entry) => entry.replace(/^[^:]+:/, ''))
+    .filter((name) => !['localhost', '127.0.0.1', '0:0:0:0:0:0:0:1'].includes(name))
+
+/** Believes everyone, as a cloud's attestor believes its documents: the evidence is the identity. */
+export const trustingAttestor = {
+  name: 'aws',
+  challenged: true,
+  describe: () => ({}),
+  attest: ({ evidence: { id, target } }) => ({ subject: id, once: id, names: target ? [target] : [], target }),
+}
+
+/** The service's decisions on a folder, with no network between. */
+export async function openDesk(dir, options = {}) {
+  const [logs, metrics] = [[], new Registry()]
+  const { routes } = await openEnrollment({
+    live: await LiveFolder.open(dir),
+    attestors: [tokenAttestor(dir), trustingAttestor],
+    ...{ maxRenewals: 10, settleMs: 0, allowCidrs: [], clients: undefined, metrics, ...options },
+    log: (level, event, fields) => logs.push({ level, event, ...fields }),
+  })
+  const call = (route, body, source = SOURCE) => routes[ROUTES[route]]({ body, source })
+  const challenge = async () => (await call('challenge', {})).challenge
+  const token = async (name, given = {}) => (await createToken(dir, { name, ttlMs: HOUR, given })).token
+
+  /** Resolves to the grant, with the key beside it. */
+  async function enroll(name, evidence, { source, ...fields } = {}) {
+    const key = await generateKey('p256')
+    const payload = { attestor: 'token', name, request: makeRequest(key), claims: claiming([]), ...fields }
+    return { ...(await call('enroll', { payload: JSON.stringify(payload), evidence }, source)), key }
+  }
+
+  async function signed(route, { name, key }, fields) {
+    const payload = JSON.stringify({ name, challenge: await challenge(), claims: claiming([]), holds: [], ...fields })
+    const publicKey = createPublicKey(key).export({ type: 'spki', format: 'der' }).toString('base64')
+    const signature = sign('sha256', statement(route, payload), key).toString('base64')
+    return { payload, evidence: { publicKey, signature } }
+  }
+
+  const check = async (node, { source, ...fields } = {}) => call('check', await signed('check', node, fields), source)
+
+  async function renew(node, { source, ...fields } = {}) {
+    const key = await generateKey('p256')
+    return {
+      ...(await call('renew', await signed('renew', node, { request: makeRequest(key), ...fields }), source)),
+      key,
+    }
+  }
+
+  async function join(name, fields) {
+    const node = await enroll(name, { token: await token(name) }, fields)
+    await check(node, fields)
+    return node
+  }
+
+  const folder = () => ClusterFolder.open(dir)
+  return { dir, logs, metrics, folder, call, challenge, token, enroll, signed, check, renew, join }
+}
+
+export function ledgerOf(dir) {
+  const path = join(dir, 'state/ledger.jsonl')
+  return existsSync(path)
+    ? readFileSync(path, 'utf8')
+        .trim()
+        .split('\n')
+        .map((line) => JSON.parse(line))
+    : []
+}
