@@ -1,10 +1,12 @@
-import { mkdirSync, writeFileSync } from 'node:fs'
+import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { Run } from '../../src/operations/run.js'
 import { waitForNode } from '../../src/operations/wait.js'
 import { snapshot } from '../support/cli.js'
 import { cluster, outcomes } from '../support/cluster.js'
+import { guestAgent } from '../support/guest-agent.js'
+import { kubeVirt } from '../support/kubevirt.js'
 
 const SENTINEL = '/run/cluster-api/bootstrap-success.complete'
 
@@ -18,9 +20,9 @@ function waiter({ box, certlet }) {
   vi.stubEnv('HOME', box.home)
   vi.stubEnv('SSH_AUTH_SOCK', '')
   onTestFinished(() => vi.unstubAllEnvs())
-  return ({ heard = () => {}, ...options } = {}) => {
+  return ({ heard = () => {}, infra, ...options } = {}) => {
     const progress = { begin() {}, step() {}, finish() {}, warn: heard }
-    const run = { dir: certlet.dir, timeoutMs: 30_000, readOnly: true, progress }
+    const run = { dir: certlet.dir, timeoutMs: 30_000, readOnly: true, progress, infra }
     const defaults = { name: 'node-1', given: {}, sentinel: SENTINEL, waitMs: 100_000 }
     return Run.during(run, (opened) => waitForNode(opened, { ...defaults, ...options }))
   }
@@ -38,6 +40,33 @@ test('follows a machine through its boot, and a dropped connection', async () =>
   const heard = (cause) => stages[causes.push(cause) - 1]()
   expect(await waiter(scene)({ heard })).toMatchObject({ name: 'node-1', check: 'ssh' })
   expect(causes).toEqual(['cannot reach', 'does not exist', 'was lost'].map((text) => expect.stringContaining(text)))
+})
+
+test('waits for a guest agent to appear, and leaves its socket to others meanwhile', async () => {
+  const scene = await cluster()
+  const agent = await guestAgent({ env: scene.node.env })
+  const given = { via: 'qga', target: `${agent.path}-late` }
+  const wait = waiter(scene)
+  const causes = []
+  const secondClient = () => wait({ given, sentinel: '/' }).then(() => finish(scene.node))
+  const stages = [() => symlinkSync(agent.path, given.target), secondClient]
+  const heard = (cause) => stages[causes.push(cause) - 1]()
+  expect(await wait({ given, heard })).toMatchObject({ check: 'guest-agent' })
+  expect(causes).toEqual(['no such socket', 'does not exist'].map((text) => expect.stringContaining(text)))
+  await expect(wait({ given, check: 'ssh' })).rejects.toMatchObject({ code: 'wrong-check' })
+})
+
+test("waits for a KubeVirt guest's pod", async () => {
+  const scene = await cluster()
+  const agent = await guestAgent({ env: scene.node.env })
+  const { target, kubeconfig, PATH, set } = kubeVirt(agent.path, { pods: [] })
+  vi.stubEnv('PATH', PATH)
+  finish(scene.node)
+  const pods = [{ name: 'virt-launcher-vm-1-aaaaa', node: 'metal-1', phase: 'Running', hasDomain: true }]
+  const heard = vi.fn(() => set({ pods }))
+  const waited = await waiter(scene)({ given: { via: 'kubevirt', target }, infra: { kubeconfig }, heard })
+  expect(waited.check).toBe('guest-agent')
+  expect(heard.mock.calls).toEqual([[expect.stringContaining('no running virt-launcher pod')]])
 })
 
 test('the timeout names the last cause, and a key that is not authorised is one', async () => {
