@@ -9,7 +9,7 @@ import { signingWith } from './keys.js'
 import { obtain } from './obtain.js'
 import { planRenewal } from './plan.js'
 import { grant } from './protocol.js'
-import { restingAfter } from './standing.js'
+import { restingAfter, setbackAfter } from './standing.js'
 import type { AgentState } from './state.js'
 import type { Trust } from './trust.js'
 
@@ -52,7 +52,8 @@ export async function keepFresh(agent: Agent, checked: CheckedIn, always: boolea
   const changed = await agent.syncCaFiles(facts, cas, answer.controlPlane)
   if (changed) await agent.report(pair.key, holding(facts, cas.bundle), standing)
 
-  const kept: NodeResult = { name, outcome: changed ? 'changed' : 'skipped', certificate: summarise(pair.leaf) }
+  const [leaf] = facts.installed.chain
+  const kept: NodeResult = { name, outcome: changed ? 'changed' : 'skipped', certificate: leaf && summarise(leaf) }
   const reason = answer.due === undefined ? standing.complaint : shorten(answer.due)
   if (reason === undefined && !always) {
     agent.remember({ setback: undefined, ...(standing.note ? {} : { awaitingRestart: undefined }) })
@@ -61,7 +62,7 @@ export async function keepFresh(agent: Agent, checked: CheckedIn, always: boolea
     const detail = changed ? 'the CA bundle was brought up to date' : (standing.note ?? fine)
     return { ...kept, detail, error: standing.problem }
   }
-  const resting = always ? undefined : restingAfter(agent.state, pair.leaf, new Date())
+  const resting = always ? undefined : restingAfter(agent.state, standing, pair.leaf, new Date())
   if (resting) return { ...kept, detail: reason, error: resting }
 
   const { result, stillDue } = await obtain(agent, {
@@ -71,10 +72,7 @@ export async function keepFresh(agent: Agent, checked: CheckedIn, always: boolea
     ask: (request, claims) => agent.service.ask('renew', { name, request, claims }, signingWith(pair.key), grant),
   })
   if (stillDue !== undefined) agent.warnings.push(`the new certificate is due too: ${shorten(stillDue)}`)
-  const why = result.certificate ? stillDue : result.error?.message
-  const count = (agent.state.setback?.count ?? 0) + 1
-  agent.remember({
-    setback: why === undefined ? undefined : { count, at: new Date().toISOString(), why: shorten(why) },
-  })
+  const failure = result.certificate ? stillDue : result.error?.message
+  agent.remember({ setback: setbackAfter(agent.state, failure, standing, new Date()) })
   return { ...result, detail: result.detail ?? reason }
 }

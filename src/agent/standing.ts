@@ -6,6 +6,7 @@ import { shows } from '../node/pair-change.js'
 import type { Sighting } from '../node/probe.js'
 import { type RestartOptions, restartObstacle } from '../operations/decide.js'
 import { overdueRestart } from '../operations/need.js'
+import { shorten } from '../text.js'
 import type { Certificate } from '../x509/certificate.js'
 import type { AgentState } from './state.js'
 
@@ -44,9 +45,26 @@ export function judgeStanding(
   return overdue ? { note, problem: new CertletError(overdue.code, overdue.message, hint) } : { note }
 }
 
+/** A complaint that was mended is noted too: whatever caused it may undo every renewal. */
+export function setbackAfter(
+  { setback }: AgentState,
+  failure: string | undefined,
+  { complaint }: Standing,
+  now: Date,
+): AgentState['setback'] {
+  const why = failure ?? complaint
+  if (why === undefined) return undefined
+  return { count: (setback?.count ?? 0) + 1, at: now.toISOString(), why: shorten(why), mended: failure === undefined }
+}
+
 /** Each renewal that does not help restarts the kubelet for nothing, so the next waits longer, while there is time. */
-export function restingAfter({ setback }: AgentState, leaf: Certificate, now: Date): CertletError | undefined {
-  if (!setback) return undefined
+export function restingAfter(
+  { setback }: AgentState,
+  { complaint }: Standing,
+  leaf: Certificate,
+  now: Date,
+): CertletError | undefined {
+  if (!setback || (setback.mended && !complaint)) return undefined
   const at = Date.parse(setback.at)
   const rest = Math.min(FIRST_REST_MS * 2 ** (setback.count - 1), LONGEST_REST_MS, (leaf.notAfter.getTime() - at) / 4)
   if (now.getTime() < at || now.getTime() >= at + rest) return undefined

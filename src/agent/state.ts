@@ -21,8 +21,10 @@ const schema = z.object({
   trust: z.object({ cas: z.string(), pins: z.array(z.string()), tlsCas: z.string() }),
   /** The serial of a certificate that was installed without a restart on purpose. */
   awaitingRestart: z.optional(z.string()),
-  /** The renewals in a row that did not help, and the last of them. */
-  setback: z.optional(z.object({ count: z.int(), at: z.iso.datetime(), why: z.string() })),
+  /** The renewals in a row that did not help, and the last of them. One that `mended` counts only on a relapse. */
+  setback: z.optional(
+    z.object({ count: z.int(), at: z.iso.datetime(), why: z.string(), mended: z.optional(z.boolean()) }),
+  ),
 })
 export type AgentState = z.infer<typeof schema>
 

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs'
 import { expect, test } from 'vitest'
 import { parse } from 'yaml'
-import { judgeStanding, restingAfter } from '../../src/agent/standing.js'
+import { judgeStanding, restingAfter, setbackAfter } from '../../src/agent/standing.js'
 import { DAY, HOUR } from '../../src/duration.js'
 
 const now = new Date('2030-01-01')
@@ -36,8 +36,16 @@ test.each([
   [50, aging, 5 * DAY],
 ])('after %i renewals that did not help, the next one waits (%#)', (count, held, rest) => {
   const state = { setback: { count, at: now.toISOString(), why: '' } }
-  const codes = [rest - 1, rest].map((ms) => restingAfter(state, held, later(ms))?.code)
+  const codes = [rest - 1, rest].map((ms) => restingAfter(state, {}, held, later(ms))?.code)
   expect(codes).toEqual(['renewal-paused', undefined])
+})
+
+test('a complaint that comes straight back is not met with another restart', () => {
+  const complaining = { complaint: 'it serves something else' }
+  const state = { setback: setbackAfter({}, undefined, complaining, now) }
+  expect(restingAfter(state, complaining, installed, later(HOUR)).code).toBe('renewal-paused')
+  expect(restingAfter(state, {}, installed, later(HOUR))).toBeUndefined()
+  expect(setbackAfter(state, undefined, {}, now)).toBeUndefined()
 })
 
 test('the cloud-init example holds the units as they are shipped', () => {
