@@ -29,11 +29,6 @@ const embedding = {
       contents: `export default [${packages.join(',')}]`,
       resolveDir: root,
     }))
-    // The entry must know the relay's source when it sees it.
-    bundler.onLoad({ filter: /\/openssh\/askpass\.ts$/ }, ({ path }) => ({
-      contents: readFileSync(path, 'utf8').replace(/^const RELAY\b/m, 'export $&'),
-      loader: 'ts',
-    }))
   },
 }
 

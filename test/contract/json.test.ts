@@ -1,8 +1,11 @@
+import { once } from 'node:events'
 import { readFileSync, writeFileSync } from 'node:fs'
 import { expect, onTestFinished, test } from 'vitest'
+import { agentOn } from '../support/agent.js'
 import { nodeObject, startApiServer } from '../support/api-server.js'
 import { cli } from '../support/cli.js'
 import { runApiServer } from '../support/control-plane.js'
+import { startEnrollment } from '../support/enrollment-service.js'
 import { startSandbox } from '../support/sandbox.js'
 import { expectRecorded } from './record.js'
 
@@ -17,15 +20,17 @@ function fieldsOf(value, path = '') {
 }
 
 test('the JSON fields of real runs are as recorded', async () => {
-  const box = await startSandbox(1)
+  const box = await startSandbox(2)
   onTestFinished(() => box.close())
   const certlet = cli({ env: { HOME: box.home, CERTLET_BACKUP_PASSPHRASE: 'a passphrase' } })
   const fields = {}
-  const run = async (command, rest = '', { status = 0, key = command } = {}) => {
-    const { exitCode, stdout, stderr } = await certlet.run(`${command} ${rest} --json`.split(/ +/))
+  const record = (key, { exitCode, stdout, stderr }, status = 0) => {
     expect(exitCode, stderr).toBe(status)
     fields[key] = [...new Set([...(fields[key] ?? []), ...fieldsOf(JSON.parse(stdout))])]
+    return JSON.parse(stdout)
   }
+  const run = async (command, rest = '', { status = 0, key = command } = {}) =>
+    record(key, await certlet.run(`${command} ${rest} --json`.split(/ +/)), status)
 
   await run('node list', '--no-such-flag', { status: 2, key: 'any refusal' })
   await run('pki init')
@@ -61,6 +66,24 @@ test('the JSON fields of real runs are as recorded', async () => {
   await run('certs rotate', '', { status: 1 })
   await box.nodes[0].sshdUp()
   await run('node remove', 'node-1')
+  await run('node wait', 'node-1 --check none')
+
+  const { token } = await run('token create', 'node-2')
+  const service = await startEnrollment(certlet)
+  const agent = agentOn(box.nodes[1])
+  const way = `--server ${service.url} --ca-file ${certlet.dir}/pki/kubelet-ca.crt --token-file - --json`
+  record('agent enroll', await agent.start('enroll', way, { input: token }))
+  record('agent renew', await agent.start('renew', '--force --json'))
+  await service.stop()
+  const withJson = certlet.run('serve enrollment --listen 127.0.0.1:0 --json')
+  await once(withJson.stderr, 'data')
+  withJson.kill()
+  record('serve enrollment', await withJson)
+  await run('token create', 'node-2')
+  await run('token list')
+  await run('token revoke', 'node-2')
+  await run('node remove', 'node-2')
+
   await run('pki rotate', '--dry-run')
   await run('pki rotate')
   await run('pki show')

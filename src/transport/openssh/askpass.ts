@@ -6,7 +6,7 @@ import { shellQuote } from '../../text.js'
 import type { Shared } from '../ssh/shared.js'
 
 // Sends ssh's question to certlet and prints the answer. No answer is a refusal.
-const RELAY = `process.exitCode = 1
+export const RELAY = `process.exitCode = 1
 const socket = require('node:net').connect(process.argv[1]).on('error', () => {})
 socket.end([process.ppid, process.env.SSH_ASKPASS_PROMPT, process.argv[2]].join('\\n'))
 socket.on('data', (answer) => { process.exitCode = 0; process.stdout.write(answer) })`
