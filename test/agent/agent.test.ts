@@ -8,6 +8,9 @@ import { initialised, scratch, snapshot } from '../support/cli.js'
 import { startEnrollment } from '../support/enrollment-service.js'
 import { startSandbox } from '../support/sandbox.js'
 
+// Each test starts the CLI up to a dozen times.
+vi.setConfig({ testTimeout: 300_000 })
+
 /** A real service, and a sandbox node with a token. */
 async function scene() {
   const [box, certlet] = await Promise.all([startSandbox(), initialised()])
