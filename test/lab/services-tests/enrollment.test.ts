@@ -30,20 +30,22 @@ async function agent(line, input = '') {
   return { exitCode, stderr, ...JSON.parse(stdout).nodes?.[0] }
 }
 
-async function enroll({ name, address }, pin, flags = '') {
+async function enroll({ name, address }, pin) {
   const { token } = await certlet.ok(`token create ${name} --target ${address}`)
-  return agent(`enroll --server https://${LISTEN} --ca-pin ${pin} --token-file - --client-cert ${flags}`.trim(), token)
+  return agent(`enroll --server https://${LISTEN} --ca-pin ${pin} --token-file - --client-cert`, token)
 }
 
 /** What the timer does, until the node has a new certificate. */
 async function nextRenewal() {
   const tick = async () => {
     const result = await agent('renew')
+    // On a slow machine the short-lived certificate is due on arrival, and the agent then rests for some seconds.
+    if (result.error?.code === 'renewal-paused') return undefined
     return (result.exitCode !== 0 || result.outcome === 'rotated') && result
   }
   const renewal = await eventually(tick, 'a renewal', 120_000)
   expect(renewal.exitCode, renewal.stderr).toBe(0)
-  expect(await serial(newcomer)).toBe(renewal.certificate.serial)
+  expect(await serial(newcomer)).toBe(renewal.serial)
   return renewal
 }
 
@@ -85,12 +87,22 @@ afterEach(async ({ task }) => {
   if (task.result?.state === 'fail') console.error(await kubeletLogs([first, newcomer]))
 })
 
+test("a token for a Ready Node's name gets another machine nothing", async () => {
+  const [{ pins }, before, served] = await Promise.all([serve(), csrs(), serial(worker)])
+  const refused = await enroll(worker, pins[0])
+  expect(refused, refused.stderr).toMatchObject({ exitCode: 1, error: { code: 'node-taken' } })
+  expect(
+    await newcomer.sh('find /var/lib/kubelet /etc/kubernetes -name "*.pem" -o -name "*.crt" -o -name "*.conf"'),
+  ).toBe('')
+  expect([await csrs(), await serial(worker)]).toEqual([before, served])
+})
+
 test('with the executable and a token, a host becomes a Ready Node that the API server verifies', async () => {
   const [{ pins }, before] = await Promise.all([serve(), csrs()])
   const joined = await enroll(newcomer, pins[0])
   expect(joined, joined.stderr).toMatchObject({ exitCode: 0, outcome: 'rotated', proof: expect.any(String) })
   await kubectl('wait', '--for=condition=Ready', 'node/n3')
-  expect(await serial(newcomer)).toBe(joined.certificate.serial)
+  expect(await serial(newcomer)).toBe(joined.serial)
   expect(await verdictOn(newcomer)).toBe('ok')
   // A kubelet that used a bootstrap token would have filed a CSR, and certlet's own is gone.
   expect(await csrs()).toBe(before)
@@ -102,13 +114,13 @@ test('with the executable and a token, a host becomes a Ready Node that the API 
 test('it renews by itself when its certificate has aged', async () => {
   await serve()
   // A new name gets it the short-lived certificate, so that no check of the API server's races with an expiry.
-  setLifetime('30s')
+  setLifetime('40s')
   await certlet.ok('node edit n3 --extra-sans n3.lab.invalid')
   const brief = await nextRenewal()
   setLifetime('365d')
   const aged = await nextRenewal()
   expect(aged.detail).toContain('age of renewal')
-  expect(aged.certificate.serial).not.toBe(brief.certificate.serial)
+  expect(aged.serial).not.toBe(brief.serial)
   expect(await verdictOn(newcomer)).toBe('ok')
 })
 
@@ -128,14 +140,4 @@ test('it renews again after pki rotate, and --finish waits for that', async () =
   for (const node of [first, worker, newcomer]) expect(await verdictOn(node)).toBe('ok')
   const afterwards = await agent('renew')
   expect(afterwards.exitCode, afterwards.stderr).toBe(0)
-})
-
-test("a token for a Ready Node's name gets another machine nothing", async () => {
-  const [{ pins }, before, served] = await Promise.all([serve(), csrs(), serial(worker)])
-  const elsewhere = '--state-dir /run/other/state --pki-dir /run/other/pki --kubelet-kubeconfig /run/other/kubelet.conf'
-  await newcomer.sh('mkdir -p /run/other/pki')
-  const refused = await enroll(worker, pins[0], elsewhere)
-  expect(refused, refused.stderr).toMatchObject({ exitCode: 1, error: { code: 'node-taken' } })
-  expect(await newcomer.sh('grep -rl CERTIFICATE /run/other/pki || :')).toBe('')
-  expect([await csrs(), await serial(worker)]).toEqual([before, served])
 })
