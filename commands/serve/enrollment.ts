@@ -46,7 +46,7 @@ export default class ServeEnrollment extends CertletCommand {
     'client-cert': Flags.boolean({ summary: "Also give a node its kubelet's client certificate, through Kubernetes." }),
     ...kubeFlags,
     'api-server': Flags.string({
-      summary: "The API server's URL for kubelets, if it is not the kubeconfig's.",
+      summary: "The API server's URL for kubelets, if not the one in cluster-info or the kubeconfig.",
       helpValue: 'URL',
       dependsOn: ['client-cert'],
     }),
