@@ -1,4 +1,5 @@
 import { checkCaKey, readSigningKey } from '../cluster/ca-store.js'
+import { hasLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { asCertletError, codeOf, InputError } from '../errors.js'
 import { CaFiles, type CaWish, ownerOfHeldKey } from '../node/ca-files.js'
@@ -85,7 +86,10 @@ export async function refuseLosingLastKey(
   keyFile: string | undefined,
 ): Promise<void> {
   const { dir, nodes, memory } = run.folder
-  const holders = nodes.filter(({ name }) => memory.get(name).holdsCaKey)
+  // A node without a login got no key at the last CA rotation, so its copy may be of another CA.
+  const holders = nodes.filter(
+    (spec) => memory.get(spec.name).holdsCaKey && (hasLogin(spec) || from.some(({ name }) => name === spec.name)),
+  )
   const [last] = holders
   const [ca] = run.cas.bundle
   if (!last || holders.some(({ name }) => !from.some((spec) => spec.name === name))) return
