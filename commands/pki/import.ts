@@ -10,7 +10,7 @@ import { caKeyFileFlag } from '../../src/ui/flags.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { givenFields, loginFlags, nodeFlags } from '../../src/ui/node-flags.js'
 import { terminalPrompter } from '../../src/ui/prompt.js'
-import { reachFlags, timeoutOf } from '../../src/ui/run-flags.js'
+import { infraOf, reachFlags, timeoutOf } from '../../src/ui/run-flags.js'
 import { parseName } from '../../src/x509/names.js'
 
 const VERBS = { imported: 'Imported', renewed: 'Renewed', updated: 'Updated the files of', unchanged: 'Kept' }
@@ -62,6 +62,7 @@ export default class PkiImport extends CertletCommand {
       ? readFiles(argv.map(String), prompter)
       : readFromNode(dir, parseName(from, '--from-node'), login, {
           timeoutMs: timeoutOf(flags.timeout),
+          infra: infraOf(flags),
           acceptNewHostKey: flags['accept-new-host-key'] === true,
           readOnly: false,
           prompter,

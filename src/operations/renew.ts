@@ -140,13 +140,11 @@ export class Renewal {
 
   #plan(node: RemoteNode, facts: Facts, visit: Visit, reason: string | undefined): NodeResult {
     const { choice, restart, detail, warnings } = decide(this.run, node, facts, this.options)
-    visit.warnings.push(...warnings)
+    node.requireWayToKey(facts)
+    const files = planCaFiles(this.run, node, facts.ca, this.signer.keyPem)
+    visit.warnings.push(...warnings, ...files.warnings)
     this.run.holders.set(node.spec.name, choice.names)
-    const plan = [
-      `issue a certificate for ${choice.names.join(', ')}`,
-      ...restartPlan(facts, restart),
-      ...planCaFiles(this.run, node, facts.ca, this.signer.keyPem).plan,
-    ]
+    const plan = [`issue a certificate for ${choice.names.join(', ')}`, ...restartPlan(facts, restart), ...files.plan]
     return { name: node.spec.name, outcome: 'not-started', detail: detail ?? reason, plan, leftOut: choice.leftOut }
   }
 

@@ -25,7 +25,7 @@ export const loginFlags = {
 }
 
 export const nodeFlags = {
-  target: text('The host name or address to reach; NAME at first.', 'HOST', 't'),
+  target: text('The host to reach, NAME at first; for qga a socket, for kubevirt NAMESPACE/VMI.', 'HOST', 't'),
   ...loginFlags,
   role: text('worker, as at first, or control-plane, which gets the CA key.', 'ROLE'),
   'extra-sans': Flags.string({
