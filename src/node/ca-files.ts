@@ -100,7 +100,7 @@ export class CaFiles {
     } else if (key === undefined && held && !aside && !stays) {
       this.#parameters.remove_key = true
       this.plan.push('take the CA key back')
-      this.warnings.push('it held the CA key, which was taken back; if it should have it, see --role')
+      this.warnings.push('it holds the CA key, which is taken back; if it should have it, see --role')
     }
     // Other nodes may still serve certificates of a CA that the API server trusts already.
     const apiBundle = [...cas.bundle, ...facts.apiBundle.filter((ca) => !cas.everHad(ca))]

@@ -166,6 +166,6 @@ test('a folder made anew around the old CA says what it drops, and a CA near its
   await certlet.ok('pki init')
   setSettings(certlet, '{certificateLifetime: 11y}')
   const { stderr } = await join(node)
-  for (const said of ['also had old.example.com', 'which was taken back', 'the CA ends on'])
+  for (const said of ['also had old.example.com', 'which is taken back', 'the CA ends on'])
     expect(stderr).toContain(said)
 })

@@ -202,6 +202,7 @@ describe('renewal', () => {
     await desk.token('a')
     await setManager(desk, undefined)
     const a = await desk.enroll('a', { token: await desk.token('a') })
+    await desk.check(a, { failure: 'it was rolled back' })
     expect(desk.folder().find('a').managedBy).toBeUndefined()
     await desk.check(a)
     expect(desk.folder().find('a').managedBy).toBe('agent')

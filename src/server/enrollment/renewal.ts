@@ -54,7 +54,10 @@ export class Renewals {
         address: seenAddress(current, stayed, source),
       }
       const isNews = Object.entries(memory).some(([field, value]) => !isDeepStrictEqual(value, before[field as 'sans']))
-      if (isNews) await this.desk.records.commit({ node: name, takeOver: spec.managedBy !== 'agent', memory })
+      // A first enrollment that was rolled back has only the unused key to say so with.
+      const wasRolledBack = confirms && Boolean(failure)
+      if (isNews && !wasRolledBack)
+        await this.desk.records.commit({ node: name, takeOver: spec.managedBy !== 'agent', memory })
       if (confirms && !complaint && !failure) this.places.settle(name)
       const signingCa = snapshot.signer.certificate
       const due = whyDue({
@@ -66,7 +69,7 @@ export class Renewals {
         complaint,
         now: new Date(),
       })
-      const outcome = confirms ? 'confirmed' : 'checked'
+      const outcome = confirms && !wasRolledBack ? 'confirmed' : 'checked'
       Object.assign(trail, { outcome, serial: current.serial, names: current.sans, due, complaint, failure })
       return {
         due,
