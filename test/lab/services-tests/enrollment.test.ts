@@ -114,7 +114,7 @@ test('with the executable and a token, a host becomes a Ready Node that the API 
 test('it renews by itself when its certificate has aged', async () => {
   await serve()
   // A new name gets it the short-lived certificate, so that no check of the API server's races with an expiry.
-  setLifetime('40s')
+  setLifetime('60s')
   await certlet.ok('node edit n3 --extra-sans n3.lab.invalid')
   const brief = await nextRenewal()
   setLifetime('365d')
