@@ -2,6 +2,8 @@ import * as z from 'zod/mini'
 import { withFolderLock } from './lock.js'
 import { AppendLog, STATE } from './log.js'
 import type { LogReader } from './log-reader.js'
+import { Memory } from './memory.js'
+import type { IssuedToAgent, NodeMemory } from './model.js'
 
 export const CREDENTIALS = `${STATE}/credentials.jsonl`
 
@@ -27,8 +29,8 @@ export type Ending = 'used' | 'revoked'
 export type TokenStatus = Ending | 'expired' | 'valid'
 
 /**
- * Tokens, and every one-time credential that has served. No line undoes another, so neither the order in which git
- * merges them nor an older copy beside them can bring a credential back.
+ * Tokens, every one-time credential that has served, and every certificate whose key may no longer renew. No line undoes
+ * another, so neither the order in which git merges them nor an older copy beside them can bring a credential back.
  */
 export class Credentials {
   private readonly log: AppendLog<Event>
@@ -88,8 +90,18 @@ export class Credentials {
   }
 }
 
-/** For nodes that leave: a later node of the same name must not be open to their tokens. */
-export function revokeTokensOf(dir: string, names: readonly string[]): Promise<Token[]> {
-  const nodes = new Set(names)
-  return new Credentials(dir).revoke(({ node }) => nodes.has(node))
+/** The ID of a certificate's right to renew. */
+export const renewalRight = ({ serial }: IssuedToAgent): string => `certificate:${serial}`
+
+export const renewalRights = ({ enrollment }: NodeMemory): string[] =>
+  [enrollment?.current, enrollment?.pending].flatMap((issued) => (issued ? renewalRight(issued) : []))
+
+/** For nodes that leave, before they are forgotten: a later entry of the name must not be open to their tokens or keys. */
+export function revokeCredentialsOf(dir: string, names: readonly string[]): Promise<void> {
+  return withFolderLock(dir, async () => {
+    const [nodes, credentials, memory] = [new Set(names), new Credentials(dir), new Memory(dir)]
+    await credentials.revoke(({ node }) => nodes.has(node))
+    const rights = names.flatMap((node) => renewalRights(memory.get(node)).map((id) => ({ id, node })))
+    await credentials.end('revoked', rights)
+  })
 }

@@ -18,6 +18,8 @@ const enrollment = z.looseObject({
   names: z.array(z.string()),
   current: z.optional(issued),
   pending: z.optional(issued),
+  replacement: z.optional(z.string()),
+  joinedBy: z.optional(z.string()),
   holds: z.optional(z.array(z.string())),
 })
 // Loose, so that a field which a later release adds survives compaction by this one.

@@ -83,6 +83,10 @@ export interface Enrollment {
   current?: IssuedToAgent | undefined
   /** What it was given since, and may or may not have installed. */
   pending?: IssuedToAgent | undefined
+  /** The serial of what `subject` was given, where that is to take the place of an earlier enrollment. */
+  replacement?: string | undefined
+  /** Who was last given a client certificate for this name. */
+  joinedBy?: string | undefined
   /** The fingerprints of the CAs that it last said it holds. */
   holds?: string[] | undefined
 }

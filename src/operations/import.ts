@@ -1,5 +1,5 @@
 import { readClusterRecord } from '../cluster/cluster-record.js'
-import { revokeTokensOf } from '../cluster/credentials.js'
+import { revokeCredentialsOf } from '../cluster/credentials.js'
 import { KubeNodes } from '../cluster/inventory/kube-nodes.js'
 import { type Fields, type Inventory, where } from '../cluster/inventory/model.js'
 import { type Plan, type Planned, planImport } from '../cluster/inventory/plan.js'
@@ -45,7 +45,7 @@ export async function importNodes(run: Run, source: Inventory, options: ImportOp
   const { planned, pruned } = decided.report
   const gone = pruned.map(({ name }) => name)
   await Promise.all([
-    revokeTokensOf(folder.dir, gone),
+    revokeCredentialsOf(folder.dir, gone),
     folder.memory.forget(gone),
     ...planned.map(({ node, listed: { addresses }, before }) => {
       // The pin stays: if another machine answers at the new target, that is refused.

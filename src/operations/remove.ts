@@ -1,4 +1,4 @@
-import { revokeTokensOf } from '../cluster/credentials.js'
+import { revokeCredentialsOf } from '../cluster/credentials.js'
 import { hasLogin, takeBack, whyNoLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { asCertletError, InputError } from '../errors.js'
@@ -51,7 +51,7 @@ function cannotRestore(spec: NodeSpec): InputError {
 export async function forgetNodes({ folder }: Pick<Run, 'folder'>, names: readonly string[]): Promise<void> {
   const gone = new Set(names)
   // First, since a run that is cut off later could not be repeated for a node that is gone.
-  await revokeTokensOf(folder.dir, names)
+  await revokeCredentialsOf(folder.dir, names)
   await folder.editNodes((nodes) => nodes.filter(({ name }) => !gone.has(name)))
   await folder.memory.forget(names)
 }

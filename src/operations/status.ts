@@ -19,6 +19,8 @@ export interface NodeStatus extends Health {
   /** What the kubelet serves. */
   certificate?: CertificateSummary
   error?: CertletError
+  /** Set where its steward's usual remedy would fail. */
+  remedy?: string | undefined
   /** Stale on purpose. */
   waiting?: boolean
 }

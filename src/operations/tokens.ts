@@ -1,11 +1,11 @@
 import { createHash, randomBytes } from 'node:crypto'
-import { Credentials, revokeTokensOf, type Token, type TokenStatus } from '../cluster/credentials.js'
+import { Credentials, revokeCredentialsOf, type Token, type TokenStatus } from '../cluster/credentials.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import { withFolderLock } from '../cluster/lock.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { checkNode } from '../cluster/schema.js'
 import { InputError } from '../errors.js'
-import { LOOPBACK_NAMES } from '../node/san-policy.js'
+import { givenNames, LOOPBACK_NAMES } from '../node/san-policy.js'
 import { quoted } from '../text.js'
 import { normalizeName } from '../x509/names.js'
 
@@ -55,9 +55,10 @@ export async function createToken(
         return [...nodes]
       }
       refuseSharedTarget(nodes, spec)
+      refuseTaken(folder, nodes, spec)
       // An entry that was deleted by hand leaves its key and its tokens behind.
+      await revokeCredentialsOf(folder.dir, [spec.name])
       await folder.memory.forget([spec.name])
-      await revokeTokensOf(folder.dir, [spec.name])
       recorded = true
       return [...nodes, spec]
     })
@@ -78,6 +79,18 @@ function refuseSharedTarget(nodes: readonly NodeSpec[], { name, target }: NodeSp
   if (!other) return
   const hint = `Give another --target, or remove the other node: certlet node remove ${other.name}`
   throw new InputError('shared-target', `${other.name} and ${name} both lead to ${target}`, hint)
+}
+
+/** The service takes an entry's names as given. Only extra SANs may be shared, as a load balancer's name is. */
+function refuseTaken({ memory }: ClusterFolder, nodes: readonly NodeSpec[], spec: NodeSpec): void {
+  const own = givenNames({ ...spec, extraSans: [] }, []).filter((name) => !LOOPBACK_NAMES.includes(name))
+  for (const other of nodes) {
+    const held = [...givenNames(other, []), ...(memory.get(other.name).sans ?? [])]
+    const taken = own.find((name) => held.includes(name))
+    if (taken === undefined) continue
+    const hint = `Check the name and --target. If ${other.name} has given it up, let that node renew first, or forget it: certlet node remove ${other.name}`
+    throw new InputError('name-taken', `${taken} belongs to ${other.name}`, hint)
+  }
 }
 
 export function listTokens(dir: string): TokenSummary[] {

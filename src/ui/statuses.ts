@@ -45,7 +45,8 @@ export function statusText({ nodes, unknownNodes = [] }: StatusReport, verbose: 
 }
 
 function stewardAdvice(nodes: readonly NodeStatus[]): string[] {
-  const remedy = ({ managedBy, status }: NodeStatus): string => {
+  const remedy = ({ managedBy, status, remedy: special }: NodeStatus): string => {
+    if (special) return special
     const steward = stewardOf({ managedBy })
     return (status === 'not-enrolled' ? steward?.begin : ROTATION_MENDS.includes(status) && steward?.mend) || ''
   }

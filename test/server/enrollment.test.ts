@@ -1,7 +1,7 @@
 import { cpSync, mkdirSync, readFileSync, rmdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, describe, expect, test, vi } from 'vitest'
-import { revokeTokensOf } from '../../src/cluster/credentials.js'
+import { revokeCredentialsOf } from '../../src/cluster/credentials.js'
 import { DAY, HOUR, MINUTE } from '../../src/duration.js'
 import { forgetNodes } from '../../src/operations/remove.js'
 import { Challenges } from '../../src/server/enrollment/challenges.js'
@@ -53,7 +53,7 @@ describe('tokens', () => {
   test('a revoked or expired one is refused', async () => {
     const desk = await fresh()
     const [a, b] = [await desk.token('a'), await desk.token('b')]
-    await revokeTokensOf(desk.dir, ['a'])
+    await revokeCredentialsOf(desk.dir, ['a'])
     await refused(desk.enroll('a', { token: a }), 'credential-revoked')
     later(HOUR)
     await refused(desk.enroll('b', { token: b }), 'credential-expired')
@@ -71,7 +71,7 @@ describe('tokens', () => {
   })
 
   test('a revocation stops an enrollment that is under way', async () => {
-    const desk = await fresh({ clients: { issue: () => revokeTokensOf(desk.dir, ['a']) } })
+    const desk = await fresh({ clients: { issue: () => revokeCredentialsOf(desk.dir, ['a']) } })
     const clientRequest = opensslRequest(opensslKey())
     await refused(desk.enroll('a', { token: await desk.token('a') }, { clientRequest }), 'credential-revoked')
     expect(ledgerOf(desk.dir)).toEqual([])

@@ -27,6 +27,7 @@ export function howTheyRenew(
     if (!steward) continue
     let how = `Each does so ${steward.occasion}.`
     if (steward.absence(memory)) how = `Nothing renews them until you run, ${steward.begin}.`
+    else if (steward.revival(memory)) how = `None can by itself: ${steward.revival(memory)}.`
     else if (!overlap && steward.lacks(memory, coming)) how = `None can by itself: ${steward.rescue}.`
     // With a leaf of that CA already, it may see no reason to renew.
     else if (steward.issuers(memory).includes(coming.fingerprint)) how = `Run, ${steward.replace}.`

@@ -25,7 +25,9 @@ export async function examineFromOutside(run: Run, spec: NodeSpec, steward: Stew
   if (absence) return { ...absence, certificate }
   const detail = steward.staleness(memory, chain[0])
   if (detail !== undefined) return { status: 'stale', detail, certificate }
-  return { ...judgeChain(chain, expectedFromOutside(run, spec)), certificate }
+  const health = judgeChain(chain, expectedFromOutside(run, spec))
+  const isCutOff = health.status === 'untrusted' && steward.lacks(memory, run.cas.bundle[0])
+  return { ...health, certificate, remedy: steward.revival(memory) ?? (isCutOff ? steward.rescue : undefined) }
 }
 
 async function unseen(run: Run, { name }: NodeSpec, error: CertletError): Promise<Finding> {

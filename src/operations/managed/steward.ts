@@ -16,6 +16,8 @@ export interface Steward {
   rescue: string
   /** The same, for a node that it has yet to take on. */
   begin: string
+  /** What the operator does about a node that can no longer renew at all. Undefined for any other. */
+  revival(memory: NodeMemory): string | undefined
   /** Set until it has taken the node on. */
   absence(memory: NodeMemory): Health | undefined
   /** Why this is not the certificate that the kubelet should serve, if it is not. */
@@ -41,4 +43,4 @@ export function isUntouched(spec: NodeSpec, memory: NodeMemory): boolean {
 
 /** What the operator does about a node of the steward's whose certificate will not do. */
 export const remedyOf = (steward: Steward, memory: NodeMemory): string =>
-  steward.absence(memory) ? steward.begin : steward.mend
+  steward.absence(memory) ? steward.begin : (steward.revival(memory) ?? steward.mend)

@@ -1,8 +1,8 @@
-import { revokeTokensOf } from '../../cluster/credentials.js'
+import { revokeCredentialsOf } from '../../cluster/credentials.js'
 import type { ClusterFolder } from '../../cluster/folder.js'
 
 /** From now on the node's agent is refused, and no token that is still open lets another in. */
 export async function dismissAgent(folder: ClusterFolder, name: string): Promise<void> {
-  await revokeTokensOf(folder.dir, [name])
+  await revokeCredentialsOf(folder.dir, [name])
   await folder.memory.update(name, { enrollment: undefined })
 }

@@ -23,7 +23,7 @@ export interface ClientOrder {
   name: string
   /** A CSR in PEM. */
   request: string
-  /** Whether the name is already enrolled to the identity that asks. */
+  /** Whether the identity that asks was the last to be given a client certificate for the name. */
   heldByApplicant: boolean
 }
 

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util'
 import { type EnrollPayload, enrollPayload, type Grant, statement } from '../../agent/protocol.js'
+import { hasLogin } from '../../cluster/managers.js'
 import type { NodeMemory, NodeSpec } from '../../cluster/model.js'
 import { checkNode } from '../../cluster/schema.js'
 import { isRequestFor } from '../../x509/request.js'
@@ -31,7 +32,7 @@ export class Admission {
     trail.subject = identity.subject
     // Only now, so that no stranger keeps the node waiting.
     return this.desk.inTurn(name, (snapshot) => {
-      this.desk.records.refuseSpent(identity.once)
+      this.desk.records.refuseSpent(name, identity.once)
       if (!isDeepStrictEqual(snapshot.folder.find(name), entry)) throw changedMeanwhile(name)
       return this.#admit(snapshot, payload, identity, source, trail)
     })
@@ -51,9 +52,12 @@ export class Admission {
     if (clientRequest !== undefined && isRequestFor(clientRequest, key))
       throw new Refusal(400, 'key-reused', 'both requests have the same key', 'Make a key for each.')
     const before = entry ? folder.memory.get(name) : {}
+    // A token is the operator's word. With another proof the node would itself end certlet's login, and keep the key.
+    if (before.holdsCaKey && hasLogin(spec) && payload.attestor !== 'token') throw holdsCaKey(name)
 
     return names.reserving(name, choice.names, async () => {
-      const heldByApplicant = payload.attestor !== 'token' && before.enrollment?.subject === identity.subject
+      // Not whoever enrolled last: anyone may do that first, without a client certificate.
+      const heldByApplicant = before.enrollment?.joinedBy === identity.subject
       const client =
         clientRequest === undefined
           ? undefined
@@ -63,11 +67,13 @@ export class Admission {
       const byAgent = spec.managedBy === 'agent'
       // The key that is installed goes on renewing until the new one is confirmed: this enrollment may yet fail.
       const { current, holds } = (byAgent && before.enrollment) || {}
+      const joinedBy = client ? identity.subject : before.enrollment?.joinedBy
       const memory: NodeMemory = {
         enrollment: {
           subject: identity.subject,
           names: identity.names,
-          ...(current && { current, holds }),
+          ...(current && { current, holds, replacement: issued.serial }),
+          ...(joinedBy && { joinedBy }),
           pending: issued,
         },
         sans: [...new Set([...(current?.sans ?? before.sans ?? []), ...issued.sans])],
@@ -93,6 +99,16 @@ function newNode(name: string, { target }: Identity): NodeSpec {
     throw new Refusal(403, 'unknown-node', `there is no node ${name}`, hint)
   }
   return refusing(400, () => checkNode({ name, target, role: 'worker', via: 'ssh', extraSans: [], managedBy: 'agent' }))
+}
+
+function holdsCaKey(name: string): Refusal {
+  const hint = `Hand it over first, in the service's folder: certlet node edit ${name} --managed-by agent`
+  return new Refusal(
+    403,
+    'holds-ca-key',
+    `${name} holds the CA key, which certlet could then no longer take back`,
+    hint,
+  )
 }
 
 function noClientCertificates(): Refusal {

@@ -1,4 +1,4 @@
-import { Credentials } from '../../cluster/credentials.js'
+import { Credentials, renewalRight, renewalRights, revokeCredentialsOf } from '../../cluster/credentials.js'
 import type { ClusterFolder } from '../../cluster/folder.js'
 import { withFolderLock } from '../../cluster/lock.js'
 import type { IssuedToAgent, NodeMemory, NodeSpec } from '../../cluster/model.js'
@@ -13,6 +13,8 @@ export interface Entry {
   /** Whether the node passes to its agent. */
   takeOver?: boolean
   once?: string | undefined
+  /** The certificate whose key asked. */
+  by?: IssuedToAgent
   issued?: IssuedToAgent
   memory: NodeMemory
 }
@@ -30,8 +32,13 @@ export class Records {
     this.#credentials = new Credentials(live.dir).refresh()
   }
 
-  refuseSpent(once: string | undefined): void {
-    if (once !== undefined && this.#credentials.refresh().endingOf(once)) throw this.#spent(once)
+  refuseSpent(node: string, once: string | undefined): void {
+    if (once !== undefined && this.#credentials.refresh().endingOf(once)) throw this.#spent(node, once)
+  }
+
+  /** A restore or a revert in git can bring back the record of a key that was replaced, or whose node was removed. */
+  isRevoked(certificate: IssuedToAgent): boolean {
+    return this.#credentials.refresh().endingOf(renewalRight(certificate)) !== undefined
   }
 
   /** Durable once it resolves. A node may have only one entry on its way. */
@@ -61,9 +68,11 @@ export class Records {
   #stillGood(folder: ClusterFolder, waiters: readonly Waiter[]): Waiter[] {
     this.#credentials.refresh()
     const spending = new Set<string>()
-    return waiters.filter(({ node, add, once, refuse }) => {
-      if (once !== undefined && (this.#credentials.endingOf(once) || spending.has(once))) refuse(this.#spent(once))
-      else if (!folder.find(node) === !add) refuse(changedMeanwhile(node))
+    return waiters.filter(({ node, add, once, by, refuse }) => {
+      if (once !== undefined && (this.#credentials.endingOf(once) || spending.has(once)))
+        refuse(this.#spent(node, once))
+      else if (!folder.find(node) === !add || (by && this.#credentials.endingOf(renewalRight(by))))
+        refuse(changedMeanwhile(node))
       else return once === undefined || spending.add(once)
       return false
     })
@@ -80,13 +89,18 @@ export class Records {
     )
     const spent = entries.flatMap(({ node, once }) => (once === undefined ? [] : [{ id: once, node }]))
     await this.#credentials.end('used', spent)
+    const replaced = entries.flatMap(({ node, memory }) => {
+      const kept = renewalRights(memory)
+      return renewalRights(folder.memory.get(node)).flatMap((id) => (kept.includes(id) ? [] : { id, node }))
+    })
+    await this.#credentials.end('revoked', replaced)
     await folder.memory.updateAll(new Map(entries.map(({ node, memory }) => [node, memory])))
   }
 
-  #spent(once: string): Refusal {
+  #spent(node: string, once: string): Refusal {
     const ending = this.#credentials.endingOf(once) ?? 'used'
     const message = `this credential serves only once, and has been ${ending}`
-    return new Refusal(403, `credential-${ending}`, message, 'Enroll with a new token: certlet token create NAME')
+    return new Refusal(403, `credential-${ending}`, message, `Enroll with a new token: certlet token create ${node}`)
   }
 }
 
@@ -98,6 +112,8 @@ async function editInventory(folder: ClusterFolder, waiters: Waiter[]): Promise<
   const passing = new Set(editing.map(({ node }) => node))
   try {
     // An entry that was deleted by hand leaves its key behind.
+    const left = added.map(({ name }) => name).filter((name) => folder.memory.get(name).enrollment)
+    if (left.length > 0) await revokeCredentialsOf(folder.dir, left)
     if (added.length > 0) await folder.memory.forget(added.map(({ name }) => name))
     await folder.editNodes((nodes) => [
       ...nodes.map((node): NodeSpec => (passing.has(node.name) ? { ...node, managedBy: 'agent' } : node)),

@@ -17,7 +17,7 @@ import type { Trail } from './audit.js'
 import { type Desk, seenAddress, sign } from './desk.js'
 import { renewAfter, whyDue } from './due.js'
 import type { Choice } from './names.js'
-import type { Places } from './places.js'
+import { HOLD, type Places } from './places.js'
 import { hashOfKey, type Message, readMessage, servingKey, signerOf } from './reading.js'
 
 /** An enrolled node that has proved its key. */
@@ -57,7 +57,7 @@ export class Renewals {
       // A first enrollment that was rolled back has only the unused key to say so with.
       const wasRolledBack = confirms && Boolean(failure)
       if (isNews && !wasRolledBack)
-        await this.desk.records.commit({ node: name, takeOver: spec.managedBy !== 'agent', memory })
+        await this.desk.records.commit({ node: name, takeOver: spec.managedBy !== 'agent', by: current, memory })
       if (confirms && !complaint && !failure) this.places.settle(name)
       const signingCa = snapshot.signer.certificate
       const due = whyDue({
@@ -92,12 +92,19 @@ export class Renewals {
       if (keysOf(before).includes(hashOfKey(key)))
         throw new Refusal(400, 'key-reused', 'a renewal needs a new key', 'Make a new key for the request.')
       names.refuseWithheld(snapshot.folder, name, choice)
+      refuseWhileReplaced(name, enrollment)
       const giveBack = this.places.take(name)
       const issue = async (): Promise<Grant> => {
         const { grant, issued } = await sign(snapshot, { spec, request, key, choice })
         const sans = [...new Set([...enrollment.current.sans, ...issued.sans])]
         const memory = { enrollment: { ...enrollment, pending: issued }, sans }
-        await records.commit({ node: name, takeOver: spec.managedBy !== 'agent', issued, memory })
+        await records.commit({
+          node: name,
+          takeOver: spec.managedBy !== 'agent',
+          by: enrollment.current,
+          issued,
+          memory,
+        })
         Object.assign(trail, { outcome: 'issued', serial: issued.serial, names: issued.sans })
         return grant
       }
@@ -124,7 +131,7 @@ export class Renewals {
     const confirms = key !== undefined && key === pending?.key
     const current = confirms ? pending : rest.current
     // One answer for every stranger, so that none learns which nodes there are.
-    if (!spec || key === undefined || !current)
+    if (!spec || key === undefined || !current || this.desk.records.isRevoked(current))
       throw new Refusal(403, 'not-enrolled', `${name} is not enrolled with this key, or was removed`, again)
     this.desk.challenges.redeem(challenge)
     trail.subject = rest.subject
@@ -148,6 +155,13 @@ export class Renewals {
     this.#formerCas.set(snapshot, all)
     return all
   }
+}
+
+/** A renewal would void what the successor was given for its one-time credential. */
+function refuseWhileReplaced(name: string, { pending, replacement }: Enrollment): void {
+  if (!pending || pending.serial !== replacement || Date.now() >= Date.parse(pending.issuedAt) + HOLD) return
+  const hint = 'If that fails, this key may renew again after ten minutes.'
+  throw new Refusal(409, 'being-replaced', `${name} has just enrolled with another key`, hint)
 }
 
 const keysOf = ({ enrollment }: NodeMemory): unknown[] => [enrollment?.current?.key, enrollment?.pending?.key]

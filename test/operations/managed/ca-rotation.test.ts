@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest'
+import { howTheyRenew } from '../../../src/operations/managed/rotation.js'
 import { createToken } from '../../../src/operations/tokens.js'
 import { dial, stageOf } from '../../support/ca-rotation.js'
 import { outcomes } from '../../support/cluster.js'
@@ -46,7 +47,17 @@ test('--compromised says what an enrolled node needs, and that mends it', async 
   const { certlet, node, agent, bundle } = await enrolledCluster()
   const { notices } = await certlet.ok('pki rotate --compromised')
   expect([notices, stageOf(certlet)]).toEqual([[expect.stringMatching(/node-1.*agent renew --ca-file/)], 'reissuing'])
+  expect((await certlet.run('certs status')).stdout).toMatch(/For node-1, .*agent renew --ca-file/)
   expect((await agent.renew(['--ca-file', bundle])).outcome).toBe('rotated')
   expect((await certlet.ok('pki rotate --finish')).ended).toBe('finished')
   expect(await dial(node, certlet.read(BUNDLE))).toBe('ok')
+})
+
+test('a node whose certificate has expired is sent to enroll again, since it may not renew', () => {
+  const advice = (notAfter) => {
+    const folder = { memory: { get: () => ({ enrollment: { current: { issuer: 'old', notAfter } } }) } }
+    return howTheyRenew({ folder }, [{ name: 'a', managedBy: 'agent' }], { fingerprint: 'new' }, false).join()
+  }
+  expect(advice('2001-01-01T00:00:00Z')).toMatch(/token create.*agent enroll/)
+  expect(advice('2999-01-01T00:00:00Z')).toContain('agent renew --ca-file')
 })
