@@ -23,10 +23,11 @@ write_files:
       chmod 755 "$draft"
       mv "$draft" /usr/local/bin/certlet
 
-      /usr/local/bin/certlet agent enroll --server "$server" --ca-pin "$ca_pin" --token-file /run/certlet/token
-      rm /run/certlet/token
+      # First, since an enrollment may fail or be killed once the certificate is in, and that must still be renewed.
       systemctl daemon-reload
       systemctl enable --now certlet-agent.timer
+      /usr/local/bin/certlet agent enroll --server "$server" --ca-pin "$ca_pin" --token-file /run/certlet/token
+      rm /run/certlet/token
   - path: /etc/systemd/system/certlet-agent.service
     content: |
       [Unit]
