@@ -1,4 +1,4 @@
-import { InputError } from '../errors.js'
+import { codeOf, InputError } from '../errors.js'
 import { refuseUnmanageable } from '../node/guards.js'
 import { type NodeResult, summarise } from '../operations/result.js'
 import { day, shorten } from '../text.js'
@@ -6,7 +6,7 @@ import { Agent, type AgentOptions, alone, holding } from './agent.js'
 import { casOf } from './answers.js'
 import { type CheckedIn, checkIn } from './check-in.js'
 import { signingWith } from './keys.js'
-import { obtain } from './obtain.js'
+import { type Order, obtain } from './obtain.js'
 import { planRenewal } from './plan.js'
 import { grant } from './protocol.js'
 import { restingAfter, setbackAfter } from './standing.js'
@@ -46,6 +46,7 @@ export async function keepFresh(agent: Agent, checked: CheckedIn, always: boolea
   const { facts, standing, pair, answer } = checked
   const { name } = agent.state
   const cas = casOf(answer.bundle, answer.formerCas)
+  const remembered = agent.options.file.read()?.settings
   agent.follow(cas)
   refuseUnmanageable(facts, agent.node.settings)
   agent.refuseForeignCa(facts, cas)
@@ -65,12 +66,19 @@ export async function keepFresh(agent: Agent, checked: CheckedIn, always: boolea
   const resting = always ? undefined : restingAfter(agent.state, standing, pair.leaf, new Date())
   if (resting) return { ...kept, detail: reason, error: resting }
 
-  const { result, stillDue } = await obtain(agent, {
+  const order: Order = {
     keyType: (await agent.service.greet()).keyType,
     formerCas: answer.formerCas,
     presentKey: pair.key,
     ask: (request, claims) => agent.service.ask('renew', { name, request, claims }, signingWith(pair.key), grant),
+  }
+  const { result, stillDue } = await obtain(agent, order).catch((error: unknown) => {
+    // The answer was lost, and the service had issued for that key by the time it was asked again.
+    if (codeOf(error) === 'key-reused') return obtain(agent, order)
+    throw error
   })
+  // A mistyped setting would undo every later renewal too.
+  if (result.outcome === 'rolled-back' && remembered) agent.remember({ settings: remembered })
   if (stillDue !== undefined) agent.warnings.push(`the new certificate is due too: ${shorten(stillDue)}`)
   const failure = result.certificate ? stillDue : result.error?.message
   agent.remember({ setback: setbackAfter(agent.state, failure, standing, new Date()) })

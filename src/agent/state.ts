@@ -37,7 +37,7 @@ export class StateFile {
   }
 
   read(): AgentState | undefined {
-    return readStateFile(this.path, VERSION, schema, 'Delete it, and run certlet agent enroll again.')
+    return readStateFile(this.path, VERSION, schema, 'Delete it, and run certlet agent enroll with a new credential.')
   }
 
   write(state: AgentState | undefined): void {

@@ -2,11 +2,13 @@ import { X509Certificate } from 'node:crypto'
 import { existsSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
+import { HttpClient } from '../../src/net/http.js'
 import { agentOn } from '../support/agent.js'
 import { certificatesIn, dial } from '../support/ca-rotation.js'
 import { initialised, scratch, snapshot } from '../support/cli.js'
 import { startEnrollment } from '../support/enrollment-service.js'
 import { startSandbox } from '../support/sandbox.js'
+import { newCa, serverPair, standInService } from './stand-in-service.js'
 
 // Each test starts the CLI up to a dozen times.
 vi.setConfig({ testTimeout: 300_000 })
@@ -53,6 +55,7 @@ test('a node enrolls once, renews on demand, follows a move, and is told when it
   }
   expect([snapshot(node.pkiDir), state(), node.restarts]).toEqual(before)
 
+  expect((await agent.renew('--force --restart-command false')).outcome).toBe('rolled-back')
   const key = onNode('kubelet.key')
   expect(await agent.renew('--force')).toMatchObject({ exitCode: 0, outcome: 'rotated', serial: await serial() })
   expect(onNode('kubelet.key')).not.toBe(key)
@@ -67,13 +70,14 @@ test('a node enrolls once, renews on demand, follows a move, and is told when it
 })
 
 test('a pair that the kubelet refuses is undone, and not tried again and again', async () => {
-  const { node, service, agent, enroll, newToken, serial } = await scene()
+  const { node, certlet, service, agent, enroll, newToken, serial } = await scene()
   const own = await serial()
   node.keepOldPair()
   const refused = await enroll('--timeout', '60s')
   expect(refused).toMatchObject({ exitCode: 1, outcome: 'rolled-back', error: { code: 'not-proven' } })
   expect([refused.error.hint, await serial()]).toEqual([expect.stringContaining('token is spent'), own])
   await vi.waitFor(() => expect(JSON.stringify(service.logs)).toContain('shows another certificate'), 30_000)
+  expect(certlet.read('certlet.yaml')).not.toContain('managedBy')
 
   node.keepOldPair(false)
   await newToken()
@@ -120,4 +124,20 @@ test('the agent follows a CA rotation, and drops the retired CA', async () => {
   expect(await agent.renew()).toMatchObject({ exitCode: 0 })
   expect(new X509Certificate(ca()).fingerprint).not.toBe(new X509Certificate(old).fingerprint)
   expect([await dial(node, ca()), onNode('kubelet-ca.crt'), JSON.parse(state()).trust.cas]).toEqual(['ok', ca(), ca()])
+})
+
+test('a renewal whose answer is lost is asked for again, with another key', async () => {
+  const { node, service, agent, enroll, ca, serial } = await scene()
+  await enroll()
+  const client = new HttpClient(new URL(service.url), { timeoutMs: 60_000, maxBytes: 1e6, tls: { ca: ca() } })
+  const [front, frontCa] = [newCa('front'), join(scratch(), 'front.crt')]
+  writeFileSync(frontCa, front.pem)
+  let renewals = 0
+  const relay = await standInService(serverPair(front, 'IP:127.0.0.1'), '', async (path, json) => {
+    const { status, body } = await client.request({ method: 'POST', path, json }).finally(() => client.close())
+    return path === '/v1/renew' && ++renewals === 1 ? { status: 502, body: '' } : { status, body: String(body) }
+  })
+  const renewed = await agent.renew(['--force', '--server', relay.url, '--tls-ca-file', frontCa])
+  expect(renewed).toMatchObject({ exitCode: 0, outcome: 'rotated', serial: await serial() })
+  expect([renewals > 1, node.restarts]).toEqual([true, 2])
 })
