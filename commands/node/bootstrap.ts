@@ -1,5 +1,6 @@
 import { Args, Flags } from '@oclif/core'
 import { bootstrap } from '../../src/operations/bootstrap.js'
+import { Answers } from '../../src/transport/answers.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { dryRunFlag } from '../../src/ui/flags.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
@@ -46,7 +47,8 @@ export default class NodeBootstrap extends CertletCommand {
       ...renewOptions(flags),
     }
     const { name, given, replace } = options
-    if (flags.wait) await waitAsFlagged(flags, { name, given, check: undefined, anyMachine: replace })
-    return runReport(await withRun(flags, (run) => bootstrap(run, options)), flags['dry-run'] === true)
+    const answers = new Answers()
+    if (flags.wait) await waitAsFlagged(flags, { name, given, check: undefined, anyMachine: replace }, answers)
+    return runReport(await withRun(flags, (run) => bootstrap(run, options), { answers }), flags['dry-run'] === true)
   }
 }

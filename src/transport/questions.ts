@@ -10,8 +10,8 @@ export class Questions {
 
   constructor(prompter: Prompter | undefined) {
     this.prompter = prompter && {
-      secret: (question) => this.timed(() => prompter.secret(question)),
-      confirm: (question) => this.timed(() => prompter.confirm(question)),
+      secret: (...asked) => this.timed(() => prompter.secret(...asked)),
+      confirm: (...asked) => this.timed(() => prompter.confirm(...asked)),
     }
   }
 

@@ -18,7 +18,7 @@ export class SudoPassword {
     // Trying a mistyped password on every node would lock an account that they share.
     if (!this.accepted && this.rejections >= MOST_REJECTIONS) throw wrongPassword(user)
     const given = process.env.CERTLET_SUDO_PASSWORD?.replace(/\r?\n$/, '')
-    this.password ??= given ? Promise.resolve(given) : this.prompter?.secret(`sudo password for ${user}`)
+    this.password ??= given ? Promise.resolve(given) : this.prompter?.secret(`sudo password for ${user}`, 'lasting')
     if (!this.password) {
       throw new CertletError(
         'sudo-password-needed',

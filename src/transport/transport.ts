@@ -53,8 +53,9 @@ export interface Transport {
 
 /** Questions for the person at the terminal, asked one at a time. */
 export interface Prompter {
-  secret(question: string): Promise<string>
-  confirm(question: string): Promise<boolean>
+  /** A `lasting` answer is good for another login too, unlike a one-time code or leave to use a key. */
+  secret(question: string, kind?: 'lasting'): Promise<string>
+  confirm(question: string, kind?: 'lasting'): Promise<boolean>
 }
 
 /** The cluster that runs KubeVirt's virtual machines, as opposed to the one whose nodes they are. */

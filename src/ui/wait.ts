@@ -3,6 +3,7 @@ import { DAY } from '../duration.js'
 import { InputError } from '../errors.js'
 import { type Waited, type WaitOptions, waitForNode } from '../operations/wait.js'
 import { printable, quoted } from '../text.js'
+import type { Answers } from '../transport/answers.js'
 import { parseDurationFlag } from './flags.js'
 import { withRun } from './with-run.js'
 
@@ -30,11 +31,13 @@ type WaitFlags = Parameters<typeof withRun>[0] & { sentinel?: string | undefined
 export async function waitAsFlagged(
   flags: WaitFlags,
   node: Omit<WaitOptions, 'sentinel' | 'waitMs'>,
+  answers?: Answers,
 ): Promise<Waited & { sentinel: string }> {
   const sentinel = parseSentinel(flags.sentinel ?? SENTINEL)
   const waitMs = parseDurationFlag('wait-timeout', flags['wait-timeout'] ?? WAIT_TIMEOUT, { min: 0, max: DAY })
   const options = { ...node, sentinel, waitMs }
-  const waited = await withRun({ ...flags, 'dry-run': true }, (run) => waitForNode(run, options), { askCluster: false })
+  const how = { askCluster: false, answers }
+  const waited = await withRun({ ...flags, 'dry-run': true }, (run) => waitForNode(run, options), how)
   return { ...waited, sentinel }
 }
 

@@ -1,4 +1,5 @@
 import { Run } from '../operations/run.js'
+import type { Answers } from '../transport/answers.js'
 import { ProgressDisplay } from './progress.js'
 import { terminalPrompter } from './prompt.js'
 import { type InfraFlags, infraOf, timeoutOf } from './run-flags.js'
@@ -20,7 +21,7 @@ const INTERRUPTED = 130
 export async function withRun<T>(
   flags: RunFlags,
   work: (run: Run) => Promise<T>,
-  { askCluster = true } = {},
+  { askCluster = true, answers }: { askCluster?: boolean; answers?: Answers | undefined } = {},
 ): Promise<T> {
   const timeoutMs = timeoutOf(flags.timeout)
   const readOnly = flags['dry-run'] === true
@@ -36,12 +37,13 @@ export async function withRun<T>(
     interrupt.abort()
   }
   for (const signal of SIGNALS) process.on(signal, onSignal)
+  const prompter = terminalPrompter((ask) => progress.aside(ask))
   const options = {
     dir: flags.dir,
     timeoutMs,
     acceptNewHostKey: flags['accept-new-host-key'] === true,
     readOnly,
-    prompter: terminalPrompter((ask) => progress.aside(ask)),
+    prompter: prompter && answers ? answers.before(prompter) : prompter,
     progress,
     kube: askCluster ? { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs } : undefined,
     infra: infraOf(flags),

@@ -79,7 +79,7 @@ test.each([false, true])('an accepted key is asked about once and appended (hash
   const { path, verify } = judge(`n2 ${other}`, { prompter: { confirm }, hashesNames })
   await Promise.all([verify(), verify()])
   const fingerprint = execFileSync('ssh-keygen', ['-lf', '-'], { input: mine, encoding: 'utf8' }).split(' ')[1]
-  expect(confirm.mock.calls).toEqual([[expect.stringContaining(fingerprint)]])
+  expect(confirm.mock.calls).toEqual([[expect.stringContaining(fingerprint), 'lasting']])
   expect([linesFound(path, 'n2'), linesFound(path, 'n1')]).toEqual([[1], [2]])
   expect(readFileSync(path, 'utf8').includes('n1 ')).toBe(!hashesNames)
 })

@@ -61,7 +61,7 @@ export class Askpass {
     const wrong = asked.get(asker + question)
     if (wrong && wrong === this.kept.get(question)) this.kept.delete(question)
     const given = wrong ? undefined : process.env.CERTLET_SSH_PASSPHRASE?.replace(/\r?\n$/, '')
-    const passphrase = this.keep(question, async () => given || questions.prompter?.secret(question))
+    const passphrase = this.keep(question, async () => given || questions.prompter?.secret(question, 'lasting'))
     asked.set(asker + question, passphrase)
     return passphrase
   }

@@ -73,7 +73,11 @@ export class HostKeys {
     const name = nameOf(settings)
     const shown = describeIdentity(key)
     const question = `${name} is not in known_hosts. Its host key is ${shown}.\nTrust it?`
-    if (!this.options.acceptNewHostKey && !settings.acceptsNewKeys && !(await this.prompter?.confirm(question))) {
+    if (
+      !this.options.acceptNewHostKey &&
+      !settings.acceptsNewKeys &&
+      !(await this.prompter?.confirm(question, 'lasting'))
+    ) {
       throw new CertletError(
         'unknown-host-key',
         `the host key of ${printable(name)} is not in known_hosts: ${shown}`,

@@ -53,7 +53,10 @@ export function fileKey(path: string, prompter: Prompter | undefined): LoginKey 
     const given = process.env.CERTLET_SSH_PASSPHRASE?.replace(/\r?\n$/, '') || undefined
     let key = plain ?? (encrypted && !given ? undefined : readPrivateKey(text, given))
     for (let tries = 0; !key && encrypted && prompter && tries < PASSPHRASE_TRIES; tries++) {
-      const passphrase = await prompter.secret(`${tries > 0 ? 'Wrong passphrase. ' : ''}Passphrase for ${path}`)
+      const passphrase = await prompter.secret(
+        `${tries > 0 ? 'Wrong passphrase. ' : ''}Passphrase for ${path}`,
+        'lasting',
+      )
       if (passphrase === '') break
       key = readPrivateKey(text, passphrase)
     }

@@ -130,7 +130,9 @@ test.each([
   await secondSshd(node, `AuthorizedKeysFile /etc/ssh/keys`)
   await node.sh(`echo '${key}' >/etc/ssh/keys`)
   const [own, before] = [await operator({ knownHosts: '' }), await node.served()]
-  const screen = await onTerminal(own, `node bootstrap ${node.name} -p 2222 -u ops -i ${path} --via ${via}`, [
+  // --wait logs in twice, and must not ask twice.
+  const line = `node bootstrap ${node.name} -p 2222 -u ops -i ${path} --via ${via} --wait --sentinel /`
+  const screen = await onTerminal(own, line, [
     [/Trust it\?/, 'y'],
     [/passphrase for/i, 'key phrase'],
     [/sudo password for ops/, 'open sesame'],
