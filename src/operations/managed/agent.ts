@@ -16,7 +16,7 @@ export const agent: Steward = {
   revival({ enrollment }) {
     const held = [enrollment?.current, enrollment?.pending].flatMap((issued) => issued ?? [])
     if (held.length === 0 || held.some(({ notAfter }) => Date.parse(notAfter) > Date.now())) return undefined
-    return 'copy a new token (certlet token create NAME) and pki/kubelet-ca.crt to the node, and run there: certlet agent enroll --ca-file kubelet-ca.crt --token-file FILE'
+    return 'copy a new token (certlet token create NAME) and pki/kubelet-ca.crt to the node, and run there: certlet agent enroll --server URL --ca-file kubelet-ca.crt --token-file FILE'
   },
 
   absence: ({ enrollment }) => (enrollment ? undefined : { status: 'not-enrolled', detail: 'it has not enrolled yet' }),
