@@ -22,6 +22,8 @@ export default defineConfig({
       lab('cluster', { testTimeout: 600_000 }),
       lab('trust', { testTimeout: 600_000 }),
       lab('services', { testTimeout: 600_000 }),
+      lab('signer', { testTimeout: 600_000 }),
+      lab('soak', { testTimeout: 1_200_000 }),
     ],
   },
 })
