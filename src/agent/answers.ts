@@ -35,6 +35,7 @@ export function casOf(pem: string, former: readonly string[] = []): OwnCas {
   return {
     bundle,
     everHad: (ca) => former.includes(ca.fingerprint) || bundle.some((own) => isSameCa(own, ca)),
+    clusterCas: [],
     isBehind: () => false,
     placeOfKey: () => undefined,
   }

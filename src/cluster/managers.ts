@@ -10,7 +10,13 @@ export type OtherManager = Exclude<Manager, 'certlet'>
 export const managerOf = ({ managedBy = 'certlet' }: Managed): Manager => managedBy
 
 /** Without a login, all that certlet can do to a node is a TLS handshake with its kubelet. */
-export const hasLogin = (node: Managed): boolean => managerOf(node) === 'certlet'
+export const hasLogin = (node: Managed): boolean => managerOf(node) !== 'agent'
+
+/** Its kubelet keeps its own pair. It has a login all the same, for the CA files, though that need not work. */
+export const asksSigner = (node: Managed): boolean => managerOf(node) === 'signer'
+
+/** Whether kubelet.crt and kubelet.key are certlet's to replace. */
+export const isRotatedHere = (node: Managed): boolean => managerOf(node) === 'certlet'
 
 export function otherManagerOf(node: Managed): OtherManager | undefined {
   const manager = managerOf(node)

@@ -5,7 +5,7 @@ export const ROLES = ['worker', 'control-plane'] as const
 export type Role = (typeof ROLES)[number]
 
 /** Who replaces a node's certificate. */
-export const MANAGERS = ['certlet', 'agent'] as const
+export const MANAGERS = ['certlet', 'agent', 'signer'] as const
 export type Manager = (typeof MANAGERS)[number]
 
 /** Where a node keeps things. Set for the cluster under `settings`, and per node in the node's entry. */

@@ -10,6 +10,8 @@ import type { RemoteNode } from './remote-node.js'
 export interface OwnCas {
   /** The signing CA first. */
   bundle: readonly [Certificate, ...Certificate[]]
+  /** What clients trust besides, after `trust apply --with-cluster-ca`. */
+  readonly clusterCas: readonly Certificate[]
   /** True also of a CA that the folder had once. */
   everHad(ca: Certificate): boolean
   /** Whether a node with this bundle has seen the end of a rotation that is still under way in this folder. */

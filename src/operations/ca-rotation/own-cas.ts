@@ -1,6 +1,7 @@
 import { isAborting, type KnownCa, knownCas, readCaHistory } from '../../cluster/ca-rotation.js'
 import { readBundle } from '../../cluster/ca-store.js'
 import type { ClusterFolder } from '../../cluster/folder.js'
+import { readTrustRecord } from '../../cluster/trust-record.js'
 import type { OwnCas } from '../../node/ca-files.js'
 import type { Certificate } from '../../x509/certificate.js'
 import { isSameCa } from '../../x509/lineage.js'
@@ -8,6 +9,7 @@ import { isSameCa } from '../../x509/lineage.js'
 /** The folder's CAs as they are now. Its past is read only when a node shows a CA that is not in the bundle. */
 export function ownCas(folder: ClusterFolder): OwnCas {
   const bundle = readBundle(folder.dir)
+  let clusterCas: readonly Certificate[] | undefined
   let rotated: KnownCa[] | undefined
   let issuers: Set<string> | undefined
   const recorded = ({ fingerprint }: Certificate): KnownCa | undefined => {
@@ -16,6 +18,10 @@ export function ownCas(folder: ClusterFolder): OwnCas {
   }
   return {
     bundle,
+    get clusterCas() {
+      clusterCas ??= readTrustRecord(folder.dir)?.clusterCas ?? []
+      return clusterCas
+    },
     everHad(ca) {
       if (bundle.some(({ fingerprint }) => fingerprint === ca.fingerprint) || recorded(ca)) return true
       // The same name and key, renewed by its issuer.

@@ -3,6 +3,7 @@ import type { NodeMemory, NodeSpec } from '../../cluster/model.js'
 import type { Health } from '../../node/health.js'
 import type { Certificate } from '../../x509/certificate.js'
 import { agent } from './agent.js'
+import { signer } from './signer.js'
 
 /** What the operator's commands need to know of whatever renews a node in certlet's place. */
 export interface Steward {
@@ -28,9 +29,9 @@ export interface Steward {
   lacks(memory: NodeMemory, ca: Certificate): boolean
 }
 
-const STEWARDS: Record<OtherManager, Steward> = { agent }
+const STEWARDS: Record<OtherManager, Steward> = { agent, signer }
 
-/** Undefined for a node that certlet logs in to. */
+/** Undefined for a node whose certificate certlet replaces. */
 export function stewardOf(spec: Pick<NodeSpec, 'managedBy'>): Steward | undefined {
   const manager = otherManagerOf(spec)
   return manager && STEWARDS[manager]

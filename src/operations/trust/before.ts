@@ -8,7 +8,7 @@ export const BEFORE = 'certlet/before'
 const VERSION = 1
 
 /** Reads JSON that certlet keeps in a cluster. `remedy` is the way out if it is damaged. */
-export function readStored<T>(text: string, shape: ZodMiniType<T>, where: string, remedy: string): T {
+export function readStored<T>(text: string, shape: ZodMiniType<T>, where: string, remedy: string, newest = VERSION): T {
   let stored: unknown
   try {
     stored = JSON.parse(text)
@@ -16,12 +16,12 @@ export function readStored<T>(text: string, shape: ZodMiniType<T>, where: string
     throw new InputError('bad-cluster-record', `${where} is not JSON`, remedy, { cause })
   }
   const version = at(stored, 'version')
-  if (typeof version === 'number' && version > VERSION) {
-    const cause = `${where}: format version ${version} is newer than this certlet reads (${VERSION})`
+  if (typeof version === 'number' && version > newest) {
+    const cause = `${where}: format version ${version} is newer than this certlet reads (${newest})`
     throw new InputError('newer-format', cause, 'Upgrade certlet to the release that wrote it.')
   }
   const parsed = shape.safeParse(stored)
-  if (version === VERSION && parsed.success) return parsed.data
+  if (typeof version === 'number' && version >= 1 && parsed.success) return parsed.data
   throw new InputError('bad-cluster-record', `${where} is not as certlet wrote it`, remedy)
 }
 

@@ -22,7 +22,7 @@ test('a new folder gets the roles and extra SANs back, and a known node keeps it
   const rows = 'cp,192.0.2.1,control-plane,\nkeyless,192.0.2.2,worker,\nplain,192.0.2.3,worker,\n'
   await lost.ok('node import -', {}, { input: `${header}${rows}alias,192.0.2.4,worker,*.example.com\n` })
   await mirror(lost, api)
-  expect(mirrored(api).map(({ name }) => name)).toEqual(['cp', 'keyless', 'real'])
+  expect(mirrored(api).map(({ name }) => name)).toEqual(['alias', 'cp', 'keyless', 'plain'])
 
   await fresh.ok('node import -', {}, { input: `${header}cp,192.0.2.1,control-plane,mine.example.com\n` })
   await mirror(fresh, api)
@@ -41,7 +41,7 @@ test('an import refuses a newer or damaged mirror, and goes on without one that 
   const [certlet, env] = [await initialised(), { KUBECONFIG: api.kubeconfig() }]
   const before = snapshot(certlet.dir)
   const damaged = '{"version":1,"nodes":[{"name":"a","role":"worker","extraSans":["a b"]}]}'
-  for (const [text, code] of Object.entries({ '{"version":2}': 'newer-format', [damaged]: 'bad-cluster-record' })) {
+  for (const [text, code] of Object.entries({ '{"version":3}': 'newer-format', [damaged]: 'bad-cluster-record' })) {
     api.objects = holding(text)
     expect(await certlet.json(IMPORT, env)).toMatchObject({ exitCode: 2, error: { code } })
   }
@@ -60,7 +60,7 @@ test('bootstrap and rotate update a mirror that is there, and do not fail if the
 
   api.objects = holding('{"version":1,"nodes":[]}')
   await join(node, `${flag} --extra-sans a.example.com`)
-  expect(mirrored(api)).toEqual([{ name: node.name, role: 'worker', extraSans: ['a.example.com'] }])
+  expect(mirrored(api)).toEqual([{ name: node.name, targets: ['127.0.0.1'], extraSans: ['a.example.com'] }])
 
   api.objects = holding('{"version":1,"nodes":[]}')
   api.intercept = ({ method }) => (method === 'PUT' ? failure(403) : undefined)
@@ -76,7 +76,7 @@ test('more than a ConfigMap holds is a notice', async () => {
     role: 'worker',
     extraSans,
   }))
-  const run = { folder: { nodes }, addressesOf: () => [] }
+  const run = { folder: { nodes, settings: {} }, addressesOf: () => [] }
   const plan = await planMirror(run, { nodes: new Map(), client: { find: async () => undefined } })
   expect(plan).toEqual({ steps: [], notices: [expect.stringContaining('1 MiB')] })
 })

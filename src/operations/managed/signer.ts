@@ -1,0 +1,18 @@
+import type { Steward } from './steward.js'
+
+const ASK_ANEW = 'from this folder: certlet certs rotate --include-signer NAME'
+
+/** A kubelet with serverTLSBootstrap. The folder has no record of what it was given: a signer in a pod keeps none. */
+export const signer: Steward = {
+  occasion: 'when its kubelet next asks the signer, at 70–90% of the life of its certificate',
+  mend: ASK_ANEW,
+  replace: ASK_ANEW,
+  rescue: ASK_ANEW,
+  begin: 'where it can reach the cluster: certlet serve signer',
+  revival: () => undefined,
+  absence: () => undefined,
+  staleness: () => undefined,
+  issuers: () => [],
+  // It asks through the API server, which no kubelet CA has a part in.
+  lacks: () => false,
+}
