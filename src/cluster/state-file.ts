@@ -1,7 +1,9 @@
-import { readFileSync } from 'node:fs'
+import { mkdirSync, readFileSync, rmSync } from 'node:fs'
+import { dirname } from 'node:path'
 import * as z from 'zod/mini'
 import { codeOf, InputError } from '../errors.js'
 import { decodeText } from '../text.js'
+import { writeDurably, writeFailure } from './durable.js'
 import { CONFLICT_MARKER, mergeConflict, refuseNewerFormat, unreadable } from './format.js'
 
 /** A small JSON file with a version; undefined if it is absent. `repair` is the hint for a damaged one. */
@@ -24,6 +26,18 @@ export function readStateFile<T>(
   const { data } = z.safeParse(schema, found)
   if (data) return data
   throw new InputError('bad-state', `${path} is damaged`, repair)
+}
+
+/** With no fields, removes the file. The caller holds the folder's lock. */
+export function writeStateFile(path: string, version: number, fields: object | undefined): void {
+  try {
+    if (fields) {
+      mkdirSync(dirname(path), { recursive: true })
+      writeDurably(path, `${JSON.stringify({ version, ...fields }, null, 2)}\n`)
+    } else rmSync(path, { force: true })
+  } catch (error) {
+    throw writeFailure(path, error)
+  }
 }
 
 function parseJson(text: string): { version?: unknown } | null {

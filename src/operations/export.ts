@@ -2,7 +2,8 @@ import { stringify } from 'yaml'
 import { readBundle } from '../cluster/ca-store.js'
 import { writeDurably } from '../cluster/durable.js'
 import { InputError } from '../errors.js'
-import { printable, quoted } from '../text.js'
+import { parseKubeName } from '../kube/names.js'
+import { printable } from '../text.js'
 import { type Certificate, toPem } from '../x509/certificate.js'
 import { toTrustStore } from '../x509/trust-store.js'
 import { isAgeFile, refuseBadOutput } from './output-file.js'
@@ -22,13 +23,6 @@ export interface ExportOptions extends ConfigMapPlace {
   output?: string | undefined
   force: boolean
 }
-
-/** What Kubernetes accepts for each. */
-const RULES = {
-  name: [/^(?=.{1,253}$)(?!.*(\.[.-]|-\.))[a-z\d]([a-z\d.-]*[a-z\d])?$/, 'lower-case letters, digits, "-" and "."'],
-  namespace: [/^[a-z\d]([a-z\d-]{0,61}[a-z\d])?$/, 'up to 63 lower-case letters, digits and "-"'],
-  key: [/^(?!\.$|\.\.)[\w.-]{1,253}$/, 'letters, digits, "-", "_" and "."'],
-} as const
 
 export function formatOfFile(path = ''): ExportFormat {
   if (/\.(p12|pfx)$/i.test(path)) return 'pkcs12'
@@ -55,14 +49,12 @@ export function exportBundle(options: ExportOptions): { bundle: Certificate[]; b
 
 function checkPlace(options: ExportOptions): void {
   for (const flag of ['name', 'namespace', 'key'] as const) {
-    const [value, [pattern, allowed]] = [options[flag], RULES[flag]]
+    const value = options[flag]
     if (value === undefined) continue
     if (options.format !== 'configmap') {
       throw new InputError('usage', `--${flag} applies to a ConfigMap only`, 'Add --format configmap, or leave it out.')
     }
-    if (!pattern.test(value)) {
-      throw new InputError('bad-flag', `Kubernetes would refuse --${flag} ${quoted(value)}`, `Use ${allowed}.`)
-    }
+    parseKubeName(flag, value)
   }
 }
 

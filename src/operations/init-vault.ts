@@ -50,7 +50,7 @@ export async function initWithVault(dir: string, mountAndRole: string): Promise<
 }
 
 /** A mount may have slashes of its own. */
-function parseMountAndRole(text: string): VaultSettings {
+export function parseMountAndRole(text: string): VaultSettings {
   const [, mount, role] = /^(.+)\/([^/]+)$/.exec(text.trim()) ?? []
   if (mount && role) return { mount: parseVaultMount(mount, 'the mount'), role: parseVaultRole(role, 'the role') }
   throw new InputError('bad-flag', `--vault ${quoted(text)} is not MOUNT/ROLE`, 'Write it like kubelet-pki/kubelet.')

@@ -8,3 +8,16 @@ export const kubeFlags = {
   }),
   context: Flags.string({ summary: "Use this context, not the kubeconfig's current one.", helpValue: 'NAME' }),
 }
+
+/** Bound to no variable: one that is set for KubeVirt nodes must not decide where the CA key is. */
+export const homeFlags = {
+  'infra-kubeconfig': Flags.string({
+    summary: "The kubeconfig of the cluster that holds the signer's Secret and Lease, if not the one that it serves.",
+    helpValue: 'FILE',
+  }),
+  'infra-context': Flags.string({
+    summary: 'A context of --infra-kubeconfig, if not its current one.',
+    helpValue: 'NAME',
+    dependsOn: ['infra-kubeconfig'],
+  }),
+}

@@ -1,0 +1,132 @@
+import { isDeepStrictEqual } from 'node:util'
+import { readSigningCa } from '../cluster/ca-store.js'
+import { readClusterRecord } from '../cluster/cluster-record.js'
+import { isSamePlace, readSecretPlaces, type SecretPlace, setSecretPlace } from '../cluster/secret-record.js'
+import { InputError } from '../errors.js'
+import type { KubeClient } from '../kube/client.js'
+import { ApiError } from '../kube/failures.js'
+import { parseKubeName } from '../kube/names.js'
+import type { Secret } from '../kube/secret.js'
+import { listed, quoted } from '../text.js'
+import { atHome, describePlace, heldCertificates, holdsOwnCa, secretPath, withCa } from './ca-secret.js'
+import { type KubeOptions, pinCluster, viewCluster } from './kubernetes.js'
+import type { Run } from './run.js'
+
+export interface PushOptions {
+  action: 'push' | 'delete' | 'forget'
+  namespace?: string | undefined
+  name?: string | undefined
+  kube: KubeOptions
+  caKeyFile?: string | undefined
+  force: boolean
+}
+
+export interface Pushed extends SecretPlace {
+  outcome: 'created' | 'updated' | 'unchanged' | 'deleted' | 'absent' | 'forgotten'
+  /** The API server that holds the Secret. */
+  server?: string
+  notices: string[]
+}
+
+/** Writes the signing CA and its key to a Secret, or takes that back. */
+export async function pushCa(run: Run, options: PushOptions): Promise<Pushed> {
+  const { dir, settings } = run.folder
+  const place = choosePlace(run, options)
+  if (options.action === 'forget') return forget(run, place)
+  if (options.action === 'push' && settings.vault) {
+    const hint = `Give the signer Vault itself: certlet serve signer --vault ${settings.vault.mount}/${settings.vault.role}`
+    throw new InputError('key-in-vault', 'the CA key is in Vault, so there is none to push', hint)
+  }
+  if (!place.infra) run.cluster = await viewCluster(run.folder, options.kube)
+  const work = options.action === 'push' ? write : remove
+  const pushed = await atHome(run, place, async (client) => ({
+    ...(await work(run, client, place, options)),
+    server: client.config.server.origin,
+  }))
+  if (!run.options.readOnly) await setSecretPlace(dir, place, options.action === 'push')
+  return { ...place, ...pushed }
+}
+
+/** What the flags leave open is as it was last time. */
+function choosePlace({ folder, options }: Run, { namespace, name }: PushOptions): SecretPlace {
+  if (namespace !== undefined) parseKubeName('namespace', namespace)
+  if (name !== undefined) parseKubeName('name', name)
+  const infra = options.infra?.kubeconfig !== undefined
+  const fitting = readSecretPlaces(folder.dir).filter(
+    (place) => place.namespace === (namespace ?? place.namespace) && place.name === (name ?? place.name),
+  )
+  const here = fitting.filter((place) => place.infra === infra)
+  // One that is in the infrastructure cluster must not be copied to this one for want of a flag.
+  const [known, another] = here.length > 0 || infra ? here : fitting
+  if (known && another) {
+    const cause = `the CA was pushed to ${listed(fitting.map(describePlace))}`
+    throw new InputError('usage', cause, 'Choose one with --namespace and --name.')
+  }
+  if (known) return known
+  if (infra && namespace === undefined) {
+    throw new InputError('usage', '--infra-kubeconfig needs --namespace', "Give the namespace of the signer's pods.")
+  }
+  return { namespace: namespace ?? 'certlet-system', name: name ?? 'certlet-ca', infra }
+}
+
+async function forget(run: Run, place: SecretPlace): Promise<Pushed> {
+  if (!readSecretPlaces(run.folder.dir).some((each) => isSamePlace(each, place))) {
+    return { ...place, outcome: 'absent', notices: [] }
+  }
+  if (!run.options.readOnly) await setSecretPlace(run.folder.dir, place, false)
+  return { ...place, outcome: 'forgotten', notices: ['The Secret stays as it is, and pki rotate will not update it.'] }
+}
+
+type Result = Pick<Pushed, 'outcome' | 'notices'>
+
+async function write(run: Run, client: KubeClient, place: SecretPlace, options: PushOptions): Promise<Result> {
+  const { folder, cluster } = run
+  refuseStranger(run, options.kube)
+  const ca = await readSigningCa(folder.dir, options.caKeyFile, run.options.prompter)
+  const result: Result = { outcome: 'unchanged', notices: [] }
+  const edit = (current: Secret | undefined): Secret | undefined => {
+    refuseForeign(run, place, current, options)
+    const wanted = withCa(folder.dir, place, ca, structuredClone(current), cluster?.uid)
+    result.outcome = !current ? 'created' : isDeepStrictEqual(current, wanted) ? 'unchanged' : 'updated'
+    return run.options.readOnly ? current : wanted
+  }
+  await client.edit(secretPath(place), edit).catch((error: unknown) => {
+    if (!(error instanceof ApiError) || error.status !== 404) throw error
+    const hint = `Apply the signer's manifests first, or run: kubectl create namespace ${place.namespace}`
+    throw new InputError('no-namespace', `${client.config.server.origin} has no namespace ${place.namespace}`, hint)
+  })
+  if (cluster && !run.options.readOnly) await pinCluster(folder, cluster)
+  if (result.outcome === 'created') {
+    result.notices.push(`Whoever may read Secrets or start pods in ${place.namespace} can sign for any kubelet.`)
+  }
+  if (ca.passphrase !== undefined) result.notices.push('In the Secret the key has no passphrase.')
+  return result
+}
+
+async function remove(run: Run, client: KubeClient, place: SecretPlace, options: PushOptions): Promise<Result> {
+  let found = false
+  await client.edit<Secret>(secretPath(place), (current) => {
+    refuseForeign(run, place, current, options)
+    found = current !== undefined
+    return run.options.readOnly ? current : undefined
+  })
+  if (!found) return { outcome: 'absent', notices: [] }
+  return { outcome: 'deleted', notices: ['A signer that uses it stops signing.'] }
+}
+
+function refuseForeign(run: Run, place: SecretPlace, secret: Secret | undefined, { force }: PushOptions): void {
+  if (force || !secret || !Object.values(secret.data ?? {}).some(Boolean) || holdsOwnCa(run, secret)) return
+  const [ca] = heldCertificates(secret)
+  const what = ca ? `"${ca.subject}" (${ca.fingerprint.slice(0, 16)}…), which this folder never had` : 'something else'
+  const hint = 'Choose another with --name. Or save a copy of it, as its key may be the only one, and add --force.'
+  throw new InputError('foreign-ca', `${describePlace(place)} holds ${what}`, hint)
+}
+
+/** With no pin, the shell may point at any cluster, and a key cannot be taken back. */
+function refuseStranger(run: Run, { kubeconfig, context }: KubeOptions): void {
+  const { folder, cluster } = run
+  if (!cluster || kubeconfig !== undefined || context !== undefined || readClusterRecord(folder.dir)) return
+  if (folder.nodes.length === 0 || folder.nodes.some(({ name }) => run.kubeNode(name))) return
+  const cause = `context ${quoted(cluster.client.config.context)} leads to a cluster with none of this folder's nodes`
+  throw new InputError('other-cluster', cause, 'Name the cluster with --kubeconfig or --context.')
+}
