@@ -39,7 +39,7 @@ export async function serve(flags: ServeFlags, { name, identity, open }: Applica
   const { log, begin, flush } = serviceLog(flags.json ? process.stderr : process.stdout)
   const authorize = tokenFileAuthorizer(tokenFile, log)
   const live = await LiveFolder.open(flags.dir, { caKeyFile, prompter: terminalPrompter((ask) => ask()) })
-  process.once('exit', holdServiceLock(live.dir, name))
+  process.once('exit', await holdServiceLock(live.dir, name))
 
   const metrics = new Registry()
   collectDefaultMetrics({ register: metrics, eventLoopMonitoringPrecision: 100 })
