@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { isDeepStrictEqual } from 'node:util'
 import { SECOND } from '../duration.js'
-import { type HttpRequest, jsonOf } from '../net/http.js'
+import { CertletError } from '../errors.js'
+import { type HttpRequest, type HttpResponse, jsonOf } from '../net/http.js'
 import { ApiError, type Attempt, noAnswer, notKubernetes, refusal } from './failures.js'
 import { at, listAt, textAt } from './json.js'
 import type { Kubeconfig } from './kubeconfig.js'
@@ -9,7 +10,13 @@ import { Login } from './login.js'
 import type { Edit, KubeObject } from './object.js'
 
 export type CallOptions = Pick<HttpRequest, 'timeoutMs' | 'signal'>
+type Keep<T> = (item: unknown, page: unknown) => T | undefined
 type Preconditions = Partial<Record<'uid' | 'resourceVersion', string | undefined>>
+
+interface Snapshot<T> {
+  items: T[]
+  version: string | undefined
+}
 
 // A real Node is tens of kilobytes, and one page is all that is ever in memory.
 const PAGE_SIZE = 250
@@ -78,6 +85,11 @@ export class KubeClient {
 
   /** Reads a collection page by page, and keeps only what `keep` returns for each item. */
   async list<T>(path: string, keep: (item: unknown) => T | undefined, options: CallOptions = {}): Promise<T[]> {
+    return (await this.snapshot(path, (item) => keep(item), options)).items
+  }
+
+  /** A list, with the version that a watch goes on from. */
+  async snapshot<T>(path: string, keep: Keep<T>, options: CallOptions = {}): Promise<Snapshot<T>> {
     for (let starts = 1; ; starts++) {
       try {
         return await this.#pages(path, keep, options)
@@ -85,6 +97,24 @@ export class KubeClient {
         // 410: the snapshot that the pages came from is gone. Going on from a newer one could miss an item.
         if (!(error instanceof ApiError) || error.status !== 410 || starts === MAX_LIST_STARTS) throw error
       }
+    }
+  }
+
+  /** The events of one watch, whose query `path` holds. An ERROR event is thrown like the status that it carries. */
+  async *watch(path: string, options: CallOptions): AsyncGenerator<unknown> {
+    const attempt: Attempt = { verb: 'watch', path, server: this.config.server }
+    const { lines } = await this.#send(attempt, { path, stream: true, ...options })
+    if (!lines) throw notKubernetes(attempt)
+    try {
+      for await (const line of lines) {
+        const event = jsonOf({ body: line })
+        const [type, object] = [textAt(event, 'type'), at(event, 'object')]
+        if (type === undefined) throw notKubernetes(attempt)
+        if (type === 'ERROR') throw refusal(attempt, Number(at(object, 'code') ?? 500), object)
+        yield event
+      }
+    } catch (error) {
+      throw error instanceof CertletError ? error : noAnswer(attempt, error)
     }
   }
 
@@ -98,7 +128,7 @@ export class KubeClient {
     return this.delete(path, { resourceVersion: current.metadata.resourceVersion }, options)
   }
 
-  async #pages<T>(path: string, keep: (item: unknown) => T | undefined, options: CallOptions): Promise<T[]> {
+  async #pages<T>(path: string, keep: Keep<T>, options: CallOptions): Promise<Snapshot<T>> {
     const first = `${path}${path.includes('?') ? '&' : '?'}limit=${PAGE_SIZE}`
     const kept: T[] = []
     let next = first
@@ -107,19 +137,25 @@ export class KubeClient {
       // Taken for an empty list, such an answer would have every node pruned.
       if (at(page, 'items') !== null && !Array.isArray(at(page, 'items'))) break
       for (const item of listAt(page, 'items')) {
-        const value = keep(item)
+        const value = keep(item, page)
         if (value !== undefined) kept.push(value)
       }
       const token = textAt(page, 'metadata', 'continue')
-      if (token === undefined) return kept
+      if (token === undefined) return { items: kept, version: textAt(page, 'metadata', 'resourceVersion') }
       next = `${first}&continue=${encodeURIComponent(token)}`
     }
     throw notKubernetes({ verb: 'list', path, server: this.config.server })
   }
 
-  /** One request of any method. A 401 or a 429 means that nothing was done, so even a write may be sent again. */
   async #call(verb: string, request: HttpRequest): Promise<unknown> {
     const attempt: Attempt = { verb, path: request.path, server: this.config.server }
+    const body = jsonOf(await this.#send(attempt, request))
+    if (typeof body === 'object' && body !== null) return body
+    throw notKubernetes(attempt)
+  }
+
+  /** One request of any method. A 401 or a 429 means that nothing was done, so even a write may be sent again. */
+  async #send(attempt: Attempt, request: HttpRequest): Promise<HttpResponse> {
     const deadline = Date.now() + (request.timeoutMs ?? this.timeoutMs)
     let mayRenew = this.#login.renewable
     for (let waits = 0; ; ) {
@@ -128,18 +164,15 @@ export class KubeClient {
         .request({ ...request, headers: { ...identity.headers, ...request.headers } })
         .catch((error: unknown) => Promise.reject(noAnswer(attempt, error)))
       const { status, headers } = response
-      const body = jsonOf(response)
-      if (status >= 200 && status < 300) {
-        if (typeof body === 'object' && body !== null) return body
-        throw notKubernetes(attempt)
-      }
+      if (status >= 200 && status < 300) return response
       const pause = (/^\d+$/.test(headers['retry-after'] ?? '') ? Number(headers['retry-after']) : 1) * SECOND
       if (status === 401 && mayRenew) {
         mayRenew = false
         identity.expires = 0
       } else if (status === 429 && waits++ < MAX_WAITS && Date.now() + pause < deadline) {
         await sleep(pause, undefined, { signal: request.signal })
-      } else throw refusal(attempt, status, body)
+      } else
+        throw Object.assign(refusal(attempt, status, jsonOf(response)), { retryAfterMs: status === 429 ? pause : 0 })
     }
   }
 }

@@ -4,6 +4,9 @@ import { textAt } from './json.js'
 
 /** An answer of the API server that is not a success. */
 export class ApiError extends CertletError {
+  /** How long the server asked to be left alone. */
+  retryAfterMs = 0
+
   constructor(
     readonly status: number,
     code: string,

@@ -8,6 +8,7 @@ import { gunzipSync } from 'node:zlib'
 import { codeOf } from '../errors.js'
 import { dial, withTimeout } from './dial.js'
 import { sentChain } from './handshake.js'
+import { linesOf } from './lines.js'
 
 export interface TlsOptions {
   /** PEM. Without it, the system's roots are trusted. */
@@ -38,12 +39,16 @@ export interface HttpRequest {
   json?: unknown
   timeoutMs?: number | undefined
   signal?: AbortSignal | undefined
+  /** A 200 comes as `lines`. The time limit then ends with the headers, and only `signal` bounds the rest. */
+  stream?: boolean
 }
 
 export interface HttpResponse {
   status: number
   headers: http.IncomingHttpHeaders
   body: Buffer
+  /** Leaving the loop over them hangs up. */
+  lines?: AsyncIterable<Buffer>
 }
 
 /** Undefined for a body that is not JSON. The parser's own error would quote the body, which may hold a secret. */
@@ -82,7 +87,8 @@ export class HttpClient {
   }
 
   /** Any status is an answer. A failure keeps the system's or TLS's `code`; a body past the limit is EMSGSIZE. */
-  async request({ method = 'GET', path, headers, json, signal, timeoutMs }: HttpRequest): Promise<HttpResponse> {
+  async request(asked: HttpRequest): Promise<HttpResponse> {
+    const { method = 'GET', path, headers, json, signal, timeoutMs, stream = false } = asked
     const timeout = Math.min(timeoutMs ?? this.options.timeoutMs, 2 ** 31 - 1)
     const body = json === undefined ? undefined : Buffer.from(JSON.stringify(json))
     const described = body && { 'content-type': 'application/json', 'content-length': body.length }
@@ -93,14 +99,20 @@ export class HttpClient {
         port: this.base.port,
         method,
         path: this.base.pathname.replace(/\/+$/, '') + path,
-        headers: { accept: 'application/json', 'accept-encoding': 'gzip', ...described, ...headers },
+        headers: {
+          accept: 'application/json',
+          'accept-encoding': stream ? 'identity' : 'gzip',
+          ...described,
+          ...headers,
+        },
         signal,
         timeout,
       })
       try {
-        return await withTimeout(this.#answer(request.end(body)), timeout)
+        return await withTimeout(this.#answer(request.end(body), stream), timeout)
       } catch (error) {
         request.destroy()
+        if (codeOf(error) === 'ETIMEDOUT') this.#dropIdle()
         // The server may have closed an idle connection just as it was taken. Only a read is safe to send twice.
         if (method !== 'GET' || !request.reusedSocket || codeOf(error) !== 'ECONNRESET') throw error
       }
@@ -111,12 +123,19 @@ export class HttpClient {
     this.#agent.destroy()
   }
 
-  async #answer(request: http.ClientRequest): Promise<HttpResponse> {
+  /** What silenced one connection has likely silenced the others, and each would cost a whole time limit to find out. */
+  #dropIdle(): void {
+    for (const socket of Object.values(this.#agent.freeSockets).flat()) socket?.destroy()
+  }
+
+  async #answer(request: http.ClientRequest, stream: boolean): Promise<HttpResponse> {
     const { maxBytes = 64 * 1024 * 1024 } = this.options
     const tooLarge = () => Object.assign(new Error(`the answer is larger than ${maxBytes} bytes`), { code: 'EMSGSIZE' })
     // Once the answer has begun, its own stream reports the same failure.
     request.on('error', () => undefined)
     const [response] = (await once(request, 'response')) as [http.IncomingMessage]
+    const { statusCode: status = 0, headers } = response
+    if (stream && status === 200) return { status, headers, body: Buffer.alloc(0), lines: linesOf(response) }
     const chunks: Buffer[] = []
     let size = 0
     for await (const chunk of response) {
@@ -124,7 +143,6 @@ export class HttpClient {
       if (size > maxBytes) throw tooLarge()
       chunks.push(chunk)
     }
-    const { statusCode: status = 0, headers } = response
     const body = Buffer.concat(chunks)
     if (headers['content-encoding'] !== 'gzip' || size === 0) return { status, headers, body }
     try {

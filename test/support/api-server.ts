@@ -6,6 +6,7 @@ import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { onTestFinished } from 'vitest'
 import { stringify } from 'yaml'
+import { collection, failure, History, selects, stored } from './api-store.js'
 import { scratch } from './cli.js'
 import { CA_EXTENSIONS, openssl, opensslCertificate } from './openssl.js'
 
@@ -46,11 +47,7 @@ export function podObject(name, nodeName, ready = true) {
 
 export const setReady = (pod, ready) => Object.assign(pod.status.conditions[0], { status: ready ? 'True' : 'False' })
 
-export const failure = (status, message = 'refused', headers = {}) => ({
-  status,
-  headers,
-  body: { kind: 'Status', code: status, message },
-})
+export { failure }
 
 export function kubeconfigText(cluster, user, name = 'test') {
   const contexts = [{ name, context: { cluster: name, user: name } }]
@@ -61,6 +58,7 @@ export function kubeconfigText(cluster, user, name = 'test') {
 /**
  * A stand-in for the API server, on loopback until the test ends. Change its fields to change its answers.
  * `intercept` sees each request first, and may return `{ status, headers, body }`, or "hang".
+ * Watches see what is written through the API, and what a test changes in `objects` or `nodes`.
  */
 export async function startApiServer(fields = {}) {
   const { ca, server: own } = clusterPki()
@@ -83,6 +81,12 @@ export async function startApiServer(fields = {}) {
     allows: (_attributes) => true,
     /** Given an approved CSR's request, returns what to add to its status. */
     sign: (request) => ({ certificate: base64(signClientRequest(request)) }),
+    /** Who a CSR that is created through the API comes from, unless its spec says. */
+    requester: { username: 'admin', groups: ['system:authenticated'] },
+    /** For TokenReviews: `{ username, groups }` by token. */
+    users: {},
+    /** The answer to a SubjectAccessReview, given its spec. */
+    permits: (_spec) => false,
     intercept: (_request) => undefined,
     requests: [],
     connections: 0,
@@ -94,12 +98,21 @@ export async function startApiServer(fields = {}) {
       writeFileSync(path, kubeconfigText({ ...here, ...cluster }, user))
       return path
     },
+    /** The objects of a collection, such as /api/v1/events. */
+    list: (path) => collection(api, path),
+    /** The open watches: `{ path, response }`. */
+    watches: new Set(),
+    /** Ends every watch: by hanging up, or with `how` "end" in good order. */
+    dropWatches: (how = 'destroy') => history.drop(how),
+    /** Forgets all changes so far, even those not yet sent. Watches get a 410, as an "event" or as a "status". */
+    compact: (as = 'event') => history.compact(as),
     /** Hangs up on everybody from now on. The port is kept, so that no other test's server can turn up on it. */
     die() {
       server.prependListener('secureConnection', (socket) => socket.destroy())
       server.closeAllConnections()
     },
   }
+  const history = new History(api)
   server.on('secureConnection', () => api.connections++)
   server.on('request', async (incoming, response) => {
     const { method, url, headersDistinct: headers, socket } = incoming
@@ -108,8 +121,9 @@ export async function startApiServer(fields = {}) {
     const user = socket.authorized ? socket.getPeerCertificate().subject.CN : undefined
     const request = { method, path, query, body, headers, user, servername: socket.servername }
     api.requests.push(request)
-    const reply = api.intercept(request) ?? answer(api, request)
+    const reply = api.intercept(request) ?? answer(api, history, request)
     if (reply === 'hang') return
+    if (reply.stream) return reply.stream(response)
     response.writeHead(reply.status ?? 200, reply.headers)
     response.end(typeof reply.body === 'string' ? reply.body : JSON.stringify(reply.body))
   })
@@ -120,19 +134,30 @@ export async function startApiServer(fields = {}) {
   return api
 }
 
-function answer(api, request) {
+function answer(api, history, request) {
   const { path, query, headers, user } = request
   if (!user && headers.authorization?.[0] !== `Bearer ${api.token}`) return failure(401, 'Unauthorized')
+  if (query.has('watch')) return history.watch(request)
   const page = (items) => {
     const start = Number(query.get('continue')?.replace('after+/', '') ?? 0)
     const end = start + Number(query.get('limit') ?? items.length)
     const metadata = end < items.length ? { continue: `after+/${end}` } : {}
-    return { body: { metadata, items: items.slice(start, end) } }
+    return {
+      body: { metadata: { ...metadata, resourceVersion: history.listed(start) }, items: items.slice(start, end) },
+    }
   }
   const routes = {
     '/api/v1/namespaces/kube-system': () => ({ body: { metadata: { uid: api.uid } } }),
     '/api/v1/namespaces/default/services/kubernetes': () => ({ body: { spec: { clusterIPs: api.clusterIPs } } }),
     '/api/v1/nodes': () => page(api.nodes.filter((node) => selects(query, node))),
+    '/apis/authentication.k8s.io/v1/tokenreviews': () => {
+      const found = Object.hasOwn(api.users, request.body.spec.token) && api.users[request.body.spec.token]
+      return { status: 201, body: { status: found ? { authenticated: true, user: found } : { user: {} } } }
+    },
+    '/apis/authorization.k8s.io/v1/subjectaccessreviews': () => ({
+      status: 201,
+      body: { status: { allowed: api.permits(request.body.spec) } },
+    }),
     '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews': () => ({
       body: { status: { allowed: api.allows(request.body.spec.resourceAttributes) } },
     }),
@@ -143,40 +168,7 @@ function answer(api, request) {
   const route = path.startsWith(api.prefix) ? routes[path.slice(api.prefix.length)] : undefined
   const node = api.nodes.find(({ metadata }) => path === `/api/v1/nodes/${metadata?.name}`)
   if (node) return { body: node }
-  if (path.endsWith('/approval')) return approve(api, request)
-  return route?.() ?? stored(api, request, page) ?? failure(404, 'the server could not find the requested resource')
-}
-
-function approve(api, request) {
-  const reply = stored(api, { ...request, path: request.path.replace(/\/approval$/, '') }) ?? failure(404)
-  if (!reply.status) Object.assign(reply.body.status, api.sign(Buffer.from(reply.body.spec.request, 'base64')))
-  return reply
-}
-
-function selects(query, { metadata }) {
-  const [label, value] = query.get('labelSelector')?.split('=') ?? []
-  const name = query.get('fieldSelector')?.replace('metadata.name=', '')
-  return (!label || metadata.labels?.[label] === value) && (!name || metadata.name === name)
-}
-
-function stored({ objects }, { method, path, query, body }, page) {
-  if (method === 'POST') {
-    const key = `${path}/${body.metadata.name}`
-    if (objects[key]) return failure(409, 'already exists')
-    objects[key] = { ...body, metadata: { ...body.metadata, uid: randomUUID(), resourceVersion: randomUUID() } }
-    return { status: 201, body: objects[key] }
-  }
-  if (/\/(configmaps|deployments)$/.test(path)) {
-    const within = (key) => [key, key.replace(/\/namespaces\/[^/]+/, '')].some((each) => each.startsWith(`${path}/`))
-    const items = Object.entries(objects).flatMap(([key, item]) => (within(key) && selects(query, item) ? [item] : []))
-    return page(items)
-  }
-  const found = objects[path]
-  if (!found || method === 'GET') return found && { body: found }
-  const expected = body.preconditions ?? { resourceVersion: body.metadata.resourceVersion }
-  if (Object.entries(expected).some(([field, value]) => found.metadata[field] !== value))
-    return failure(409, 'the object has been modified')
-  if (method === 'DELETE') delete objects[path]
-  else objects[path] = { ...body, metadata: { ...body.metadata, resourceVersion: randomUUID() } }
-  return { body: objects[path] ?? { kind: 'Status' } }
+  return (
+    route?.() ?? stored(api, history, request, page) ?? failure(404, 'the server could not find the requested resource')
+  )
 }
