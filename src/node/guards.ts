@@ -20,7 +20,8 @@ export function refuseUnmanageable({ kubelet, listener }: Facts, { pkiDir, kubel
     throw new CertletError(
       'server-tls-bootstrap',
       'the kubelet has serverTLSBootstrap on, so it ignores kubelet.crt',
-      'Set serverTLSBootstrap: false in its configuration, drop --rotate-server-certificates, and restart it.',
+      'To turn that off: certlet node edit NAME --managed-by certlet. To keep it, for certlet serve signer: ' +
+        '--managed-by signer. For a node that is not recorded yet, node bootstrap takes the same flag.',
     )
   }
   for (const [setting, path, file] of [
@@ -50,6 +51,24 @@ export function refuseUnmanageable({ kubelet, listener }: Facts, { pkiDir, kubel
   }
 }
 
+/** Refuses a kubelet that would not serve what a signer gives it. */
+export function refuseUnableToAsk(facts: Facts, settings: NodeSettings): void {
+  const { distribution, certFile, keyFile } = facts.kubelet
+  if (!distribution && (certFile ?? keyFile) !== undefined) {
+    throw new CertletError(
+      'cert-file-set',
+      `the kubelet is given its pair by name (${quoted(certFile ?? keyFile ?? '')}), so it would ask for none`,
+      'Remove tlsCertFile and tlsPrivateKeyFile from its configuration and its flags, and restart it.',
+    )
+  }
+  refuseUnmanageable(withoutBootstrap(facts), settings)
+}
+
+/** The node as it will be once serverTLSBootstrap is off. */
+export function withoutBootstrap(facts: Facts): Facts {
+  return { ...facts, kubelet: { ...facts.kubelet, serverTlsBootstrap: false } }
+}
+
 function samePath(a: string, b: string): boolean {
   return posix.resolve('/', a) === posix.resolve('/', b)
 }
@@ -70,4 +89,9 @@ export function checkClock({ clockSkewMs }: Facts, role: Role, backdateMs: numbe
 export function halfDoneUpgrade({ kubelet, listener }: Facts): string | undefined {
   if (!listener || kubelet.newerThanProcess === undefined) return undefined
   return `${kubelet.newerThanProcess} changed after the kubelet started, so an upgrade may be half done`
+}
+
+export function refuseHalfDoneUpgrade(facts: Facts): void {
+  const halfDone = halfDoneUpgrade(facts)
+  if (halfDone) throw new CertletError('upgrade-half-done', halfDone, 'Finish the upgrade first, or pass --force.')
 }

@@ -9,6 +9,8 @@ export interface KubeletFacts {
   /** A distribution that manages the serving certificate itself. */
   distribution: string | undefined
   serverTlsBootstrap: boolean
+  /** Whether a flag says so or says not, which may be certlet's. */
+  hasBootstrapFlag: boolean
   certFile: string | undefined
   keyFile: string | undefined
   /** Known only while it runs, like the port. */
@@ -22,6 +24,7 @@ export interface KubeletFacts {
   newerThanProcess: string | undefined
 }
 
+const BOOTSTRAP_FLAG = 'rotate-server-certificates'
 const DEFAULT_PORT = 10250
 const MAX_CONFIG_SIZE = 256 * 1024
 const TICKS_PER_SECOND = 100
@@ -29,9 +32,8 @@ const TICKS_PER_SECOND = 100
 const ROUNDING_SECONDS = 2
 
 export function readKubelet(reply: Reply): KubeletFacts {
-  const flags = readFlags(reply.text('arguments') ?? '')
-  // Flags win over drop-ins, and later drop-ins over the file.
-  const config: Record<string, unknown> = Object.assign({}, ...reply.all('config').map(readConfig))
+  const flags = readFlags(reply.text('arguments') ?? reply.text('own-flag') ?? '')
+  const config = mergedConfig(reply)
   const setting = (flag: string, key: string): string | undefined => {
     const value = flags.get(flag) ?? config[key]
     return value === undefined || value === null || value === '' ? undefined : String(value)
@@ -41,7 +43,8 @@ export function readKubelet(reply: Reply): KubeletFacts {
   return {
     version,
     distribution: reply.text('distribution'),
-    serverTlsBootstrap: /^(true|t|1)$/i.test(setting('rotate-server-certificates', 'serverTLSBootstrap') ?? ''),
+    serverTlsBootstrap: isTrue(setting(BOOTSTRAP_FLAG, 'serverTLSBootstrap')),
+    hasBootstrapFlag: flags.has(BOOTSTRAP_FLAG),
     certFile: setting('tls-cert-file', 'tlsCertFile'),
     keyFile: setting('tls-private-key-file', 'tlsPrivateKeyFile'),
     certDir: flags.get('cert-dir') ?? (running ? '/var/lib/kubelet/pki' : undefined),
@@ -51,6 +54,18 @@ export function readKubelet(reply: Reply): KubeletFacts {
     newerThanProcess: reply.has('binary-replaced') ? 'its binary' : newerFile(reply),
   }
 }
+
+/** What the files alone say of serverTLSBootstrap, given the text of the one with KUBELET_EXTRA_ARGS. */
+export function bootstrapByFiles(reply: Reply, flagFile: string): boolean {
+  const flag = [...flagFile.replace(/^\s*#.*/gm, '').matchAll(/--rotate-server-certificates(?:=(\w+))?/g)].at(-1)
+  return isTrue(flag ? (flag[1] ?? true) : mergedConfig(reply).serverTLSBootstrap)
+}
+
+const isTrue = (value: unknown): boolean => /^(true|t|1)$/i.test(String(value))
+
+// Flags win over drop-ins, and later drop-ins over the file.
+const mergedConfig = (reply: Reply): Record<string, unknown> =>
+  Object.assign({}, ...reply.all('config').map(readConfig))
 
 function readFlags(commandLine: string): Map<string, string> {
   const words = commandLine.split('\n')

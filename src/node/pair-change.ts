@@ -19,7 +19,7 @@ export interface Destination {
   key?: string | undefined
 }
 
-const READ_THE_LOG = "Read the kubelet's log on the node: journalctl -u kubelet"
+export const READ_THE_LOG = "Read the kubelet's log on the node: journalctl -u kubelet"
 // Each of the script's waits: the lock, the restart, and the restart that takes it back.
 const SWITCH_STEPS = 3
 const RETRY_MS = 200
@@ -150,30 +150,39 @@ export class PairChange implements Change<Sighting> {
   }
 
   #trouble(reply: Reply): CertletError {
-    const within = `within ${formatDuration(this.node.line.timeoutMs)}`
-    const said = reply.text('restart-log') ? `: ${lastLine(reply.text('restart-log') ?? '')}` : ''
-    const fixCommand = 'Set restartCommand in certlet.yaml to what restarts the kubelet on this node.'
-    switch (reply.text('trouble')) {
-      case 'restart-failed':
-        return new CertletError('restart-failed', `the restart command failed${said}`, fixCommand)
-      case 'restart-hung':
-        return new CertletError('restart-failed', `the restart command did not end ${within}`, READ_THE_LOG)
-      case 'not-restarted':
-        return new CertletError('restart-failed', 'the restart command did not restart the kubelet', fixCommand)
-      default:
-        return new CertletError('kubelet-not-back', `the kubelet's port was not back ${within}`, READ_THE_LOG)
-    }
+    return restartTrouble(reply, this.node.line.timeoutMs)
   }
 
-  async #awaitHandshake(): Promise<Sighting> {
-    const deadline = Date.now() + this.node.line.timeoutMs
-    for (;;) {
-      try {
-        return await this.#probe.look(Math.max(deadline - Date.now(), RETRY_MS))
-      } catch (error) {
-        if (Date.now() + 2 * RETRY_MS >= deadline) throw error
-        await sleep(RETRY_MS)
-      }
+  #awaitHandshake(): Promise<Sighting> {
+    return awaitHandshake(this.#probe, this.node.line.timeoutMs)
+  }
+}
+
+/** Why a restart came to nothing, from the reply of the script that tried it. */
+export function restartTrouble(reply: Reply, timeoutMs: number): CertletError {
+  const within = `within ${formatDuration(timeoutMs)}`
+  const said = reply.text('restart-log') ? `: ${lastLine(reply.text('restart-log') ?? '')}` : ''
+  const fixCommand = 'Set restartCommand in certlet.yaml to what restarts the kubelet on this node.'
+  switch (reply.text('trouble')) {
+    case 'restart-failed':
+      return new CertletError('restart-failed', `the restart command failed${said}`, fixCommand)
+    case 'restart-hung':
+      return new CertletError('restart-failed', `the restart command did not end ${within}`, READ_THE_LOG)
+    case 'not-restarted':
+      return new CertletError('restart-failed', 'the restart command did not restart the kubelet', fixCommand)
+    default:
+      return new CertletError('kubelet-not-back', `the kubelet's port was not back ${within}`, READ_THE_LOG)
+  }
+}
+
+export async function awaitHandshake(probe: Probe, timeoutMs: number): Promise<Sighting> {
+  const deadline = Date.now() + timeoutMs
+  for (;;) {
+    try {
+      return await probe.look(Math.max(deadline - Date.now(), RETRY_MS))
+    } catch (error) {
+      if (Date.now() + 2 * RETRY_MS >= deadline) throw error
+      await sleep(RETRY_MS)
     }
   }
 }

@@ -80,6 +80,11 @@ const FAILURES: Record<string, (detail: string, said: string) => [message: strin
   busy: (owner) => [`another run is working on this node (${owner})`, 'Let it finish, then run this again.'],
   'changed-meanwhile': () => ["another run changed the node's pair meanwhile", 'Run this again.'],
   'manifest-changed': () => ["something else changed the API server's manifest meanwhile", 'Run this again.'],
+  'kubelet-changed': () => ['the kubelet was restarted, or its flags were changed, meanwhile', 'Run this again.'],
+  'mode-stuck': (file, said) => [
+    `the kubelet did not take the change, and ${file} could not be put back${said}`,
+    'Repair the disk, take the last --rotate-server-certificates out of that file, and restart the kubelet.',
+  ],
   'newer-format': (format) => [
     `the node's files have format ${quoted(format)}, from a newer certlet`,
     'Upgrade certlet on this machine.',

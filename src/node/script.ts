@@ -13,6 +13,8 @@ export const SCRIPTS = {
   prepare: [...FACTS, 'prepare'],
   discard: ['common', 'store', 'discard'],
   switch_pair: [...STORE, 'restart', 'switch'],
+  inspect_mode: [...FACTS, 'mode-facts'],
+  switch_mode: [...STORE, 'kubelet', 'restart', 'mode-facts', 'mode-switch'],
   sync_ca_files: ['common', 'lock', 'ca-places', 'ca-files'],
   leave: [...STORE, 'ca-places', 'ca-files', 'leave'],
   say_ca_copy: ['common', 'ca-copy'],

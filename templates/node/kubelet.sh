@@ -54,10 +54,19 @@ END
   esac
 }
 
+# With no process to ask, certlet's flag in KUBELET_EXTRA_ARGS is what the next one will go by.
+say_own_flag() {
+  for file in /etc/default/kubelet /etc/sysconfig/kubelet; do
+    load "$root$file" || continue
+    case $text in *'# certlet added '*--rotate-server-certificates=*) text=${text##*--rotate-server-certificates=} ;; *) continue ;; esac
+    say own-flag "--rotate-server-certificates=${text%%[!a-z]*}"
+  done
+}
+
 say_kubelet() {
   config=/var/lib/kubelet/config.yaml config_dir='' dated=''
   find_kubelet
-  [ -z "$pid" ] || say_process
+  if [ -n "$pid" ]; then say_process; else say_own_flag; fi
   say_config "$config"
   if [ -n "$config_dir" ]; then
     for file in "$root$config_dir"/*.conf; do say_config "${file#"$root"}"; done

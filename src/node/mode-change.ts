@@ -1,0 +1,215 @@
+import { formatDuration } from '../duration.js'
+import { asCertletError, CertletError } from '../errors.js'
+import { quoted } from '../text.js'
+import { type Certificate, toPem } from '../x509/certificate.js'
+import type { Change, Commitment } from './change.js'
+import { pinnedIn } from './extra-args.js'
+import { inspectMode, MAX_FLAG_FILE_BYTES, type ModeFacts } from './mode-facts.js'
+import { awaitHandshake, READ_THE_LOG, restartTrouble, shows } from './pair-change.js'
+import { lookIfListening, Probe, type Sighting } from './probe.js'
+import { type RemoteNode, wasDropped } from './remote-node.js'
+import { badReply, type Reply } from './reply.js'
+import type { Parameters } from './script.js'
+
+/** How a kubelet is to get its certificate. */
+export interface Mode {
+  /** Whether it asks Kubernetes, or reads kubelet.crt. */
+  bootstrap: boolean
+  /** What its flag file is to hold. */
+  text: string | undefined
+  restart: boolean
+  /** The CAs of which one must have signed what it gets. */
+  trusted?: readonly Certificate[]
+  /** Throws if this will not do. */
+  judge?(sighting: Sighting): void
+}
+
+// The lock, the restart, the wait for a certificate, and the restart that takes it back.
+const SWITCH_STEPS = 4
+
+/** Moves a kubelet to or from serverTLSBootstrap. One that is to ask gets no earlier answer to fall back on. */
+export class ModeChange implements Change<Sighting> {
+  readonly plan: string[] = []
+  readonly mark: string
+  readonly #probe: Probe
+  readonly #restart: boolean
+  readonly #edits: boolean
+  readonly #asks: boolean
+  #dump: string
+  #before: Sighting | undefined
+
+  constructor(
+    private readonly node: RemoteNode,
+    private readonly facts: ModeFacts,
+    private readonly mode: Mode,
+  ) {
+    const { flagFile, listener, kubelet } = facts
+    this.mark = mode.bootstrap ? 'signer' : 'files'
+    this.#probe = new Probe(node, facts)
+    this.#restart = mode.restart && listener !== undefined
+    this.#edits = mode.text !== flagFile.text
+    this.#asks = mode.bootstrap && (mode.restart || !kubelet.serverTlsBootstrap)
+    this.#dump = flagFile.dump
+    const flag = this.#flag ? `put ${this.#flag} into` : "take certlet's flag out of"
+    if (this.#edits) this.plan.push(`${flag} ${flagFile.path}`)
+    if (!listener) this.plan.push('leave the kubelet stopped')
+    else if (this.#restart)
+      this.plan.push(
+        `restart the kubelet, ${this.#asks ? 'wait for its CSR to be signed, ' : ''}and prove what it serves`,
+      )
+  }
+
+  get #flag(): string {
+    const pinned = pinnedIn(this.mode.text)
+    return pinned === undefined ? '' : `--rotate-server-certificates=${pinned}`
+  }
+
+  async commit(): Promise<Commitment> {
+    if (this.#restart) this.#before = await lookIfListening(this.node, this.facts)
+    try {
+      return this.#commitment(await this.#forward())
+    } catch (thrown) {
+      const error = asCertletError(thrown)
+      if (wasDropped(error)) return this.#afterDrop(error)
+      if (['timeout', 'bad-reply', 'mode-stuck'].includes(error.code)) return unknown(error)
+      throw error
+    }
+  }
+
+  async prove(): Promise<Sighting> {
+    const sighting = await awaitHandshake(this.#probe, this.node.line.timeoutMs)
+    const { requested, installed } = await inspectMode(this.node)
+    const [leaf] = sighting.chain
+    const isStale = this.#asks && this.facts.requested[0]?.der.equals(leaf.der)
+    if (isStale || !shows(sighting, this.mode.bootstrap ? requested : installed.chain)) {
+      const wanted = this.mode.bootstrap ? 'one that the kubelet has just asked for' : 'the one in kubelet.crt'
+      throw new CertletError(
+        'not-proven',
+        `port ${this.node.settings.kubeletPort} shows ${quoted(leaf.subject)}, serial ${leaf.serial}, not ${wanted}`,
+        "Check that this port of the target leads to this node's kubelet, and that restartCommand restarts it.",
+      )
+    }
+    this.mode.judge?.(sighting)
+    return sighting
+  }
+
+  async undo(): Promise<void> {
+    const back = (): Promise<Reply> =>
+      this.#switch(this.facts.flagFile.text, { undoing: true, put_back: this.#asks, restart: this.#restart })
+    await back().catch(async (error: unknown) => {
+      if (!wasDropped(error)) throw error
+      await this.node.reconnect()
+      // If the first one did its work, the file is no longer as expected.
+      await back().catch(() => {})
+    })
+  }
+
+  async proveUndone(): Promise<void> {
+    const now = await inspectMode(this.node)
+    const { serverTlsBootstrap } = this.facts.kubelet
+    if (now.flagFile.text !== this.facts.flagFile.text)
+      throw new CertletError('not-proven', `${now.flagFile.path} is not as it was`, READ_THE_LOG)
+    // A kubelet that was still waiting for its first certificate has nothing to show.
+    if (!this.#before && serverTlsBootstrap && now.listener) return
+    const sighting = await awaitHandshake(this.#probe, this.node.line.timeoutMs)
+    const inFiles = serverTlsBootstrap ? now.requested : now.installed.chain
+    if (shows(sighting, inFiles) || shows(sighting, this.#before?.chain ?? [])) return
+    throw new CertletError('not-proven', 'the kubelet does not serve what it did before', READ_THE_LOG)
+  }
+
+  #forward(): Promise<Reply> {
+    const { text, bootstrap, trusted = [] } = this.mode
+    return this.#switch(text, {
+      restart: this.#restart,
+      set_aside: this.#asks,
+      awaiting: this.#asks,
+      trusted: toPem(trusted),
+      wanted_flag: this.#edits ? this.#flag : '',
+      keep_date: !this.#restart && bootstrap === this.facts.kubelet.serverTlsBootstrap,
+    })
+  }
+
+  async #switch(text: string | undefined, how: Parameters): Promise<Reply> {
+    const bytes = [...Buffer.from(this.#edits ? (text ?? '') : '', 'latin1')]
+    const parameters = {
+      flag_file: this.#edits ? this.facts.flagFile.path : '',
+      expected: this.#edits ? this.#dump : '',
+      expected_socket: this.facts.socket,
+      wanted: bytes.map((byte) => `\\${byte.toString(8).padStart(3, '0')}`).join(''),
+      wanted_bytes: bytes.length,
+      remove_file: text === undefined,
+      max_bytes: 2 * MAX_FLAG_FILE_BYTES,
+      restart_command: this.node.settings.restartCommand,
+      ...{ undoing: false, put_back: false, set_aside: false, awaiting: false, keep_date: false },
+      ...{ trusted: '', wanted_flag: '' },
+      ...how,
+    }
+    const reply = await this.node.run('switch_mode', parameters, SWITCH_STEPS)
+    this.#dump = reply.text('flags') ?? this.#dump
+    return reply
+  }
+
+  #commitment(reply: Reply): Commitment {
+    const result = reply.text('result') ?? ''
+    if (result === 'restarted') return { state: 'live' }
+    if (result === 'installed') return { state: 'staged' }
+    if (result === 'reverted') return { state: 'reverted', cause: this.#trouble(reply) }
+    throw badReply(`unknown result ${quoted(result)}`)
+  }
+
+  /** The script finishes by itself. A mere look could overtake it; of two commits, only one can happen. */
+  async #afterDrop(error: CertletError): Promise<Commitment> {
+    try {
+      await this.node.reconnect()
+      const again = await this.#forward().catch(() => undefined)
+      if (again) return this.#commitment(again)
+      const { flagFile, requested } = await inspectMode(this.node)
+      this.#dump = flagFile.dump
+      const isNew = requested[0] !== undefined && requested[0].fingerprint !== this.facts.requested[0]?.fingerprint
+      if (flagFile.text === this.mode.text && (!this.#asks || !this.#restart || isNew))
+        return { state: this.#restart ? 'live' : 'staged' }
+    } catch {
+      return unknown(error)
+    }
+    const message = `${error.message}, during the commit, which did not take effect`
+    const cause = new CertletError(error.code, message, 'Run this again.')
+    if (this.#restart) return { state: 'reverted', cause }
+    throw cause
+  }
+
+  #trouble(reply: Reply): CertletError {
+    const { timeoutMs } = this.node.line
+    switch (reply.text('trouble')) {
+      case 'no-certificate':
+        return new CertletError(
+          'no-certificate',
+          `the kubelet got no certificate within ${formatDuration(timeoutMs)}`,
+          'Is certlet serve signer running? See kubectl get csr, or pass --kubeconfig to be told why.',
+        )
+      case 'other-issuer':
+        return otherIssuer(reply.certificates('refused')[0])
+      case 'flag-ignored':
+        return new CertletError(
+          'flag-ignored',
+          `the kubelet did not take its last flag from KUBELET_EXTRA_ARGS in ${this.facts.flagFile.path}`,
+          "Have its unit read that file and end its command with $KUBELET_EXTRA_ARGS, as kubeadm's does.",
+        )
+      default:
+        return restartTrouble(reply, timeoutMs)
+    }
+  }
+}
+
+export function otherIssuer(leaf: Certificate | undefined): CertletError {
+  return new CertletError(
+    'other-issuer',
+    `the kubelet was given a certificate from another CA (${quoted(leaf?.issuer ?? 'unknown')})`,
+    'Give the signer this CA (certlet pki push), and look for a rival approver (certlet doctor). ' +
+      'For --approve-only, first run: certlet trust apply --with-cluster-ca',
+  )
+}
+
+function unknown({ code, message }: CertletError): Commitment {
+  const hint = 'The node finishes the change or undoes it by itself. Run this again to see which.'
+  return { state: 'unknown', cause: new CertletError(code, `${message}, during the commit`, hint) }
+}

@@ -1,0 +1,101 @@
+import { CertletError, codeOf } from '../errors.js'
+import type { Certificate } from '../x509/certificate.js'
+import { isUnclosed, pinnedIn, setsExtraArgs, unpin } from './extra-args.js'
+import { type Facts, readFacts } from './facts.js'
+import { bootstrapByFiles } from './kubelet.js'
+import type { RemoteNode } from './remote-node.js'
+import type { Reply } from './reply.js'
+
+const DEB = '/etc/default/kubelet'
+const RPM = '/etc/sysconfig/kubelet'
+export const MAX_FLAG_FILE_BYTES = 32 * 1024
+
+/** The file that holds KUBELET_EXTRA_ARGS, or would. */
+export interface FlagFile {
+  path: string
+  /** One character a byte. Undefined if there is no file. */
+  text: string | undefined
+  /** As the node printed it, to tell whether it has changed since. */
+  dump: string
+  /** Why a flag cannot be put there. */
+  obstacle: CertletError | undefined
+}
+
+export interface ModeFacts extends Facts {
+  flagFile: FlagFile
+  /** What certlet's flag in that file says. */
+  pinned: boolean | undefined
+  /** Whether serverTLSBootstrap would be on without that flag. */
+  bootstrapUnpinned: boolean
+  /** From kubelet-server-current.pem, which outlives the setting. */
+  requested: Certificate[]
+  /** Names the running kubelet's listening socket, and so changes with a restart. */
+  socket: string
+}
+
+/** `steps` is for how many timeouts it may wait for a change that is under way. */
+export async function inspectMode(node: RemoteNode, steps = 4): Promise<ModeFacts> {
+  const askedAt = Date.now()
+  try {
+    const reply = await node.runAgainIfDropped('inspect_mode', { max_bytes: MAX_FLAG_FILE_BYTES })
+    const flagFile = readFlagFile(reply)
+    const pinned = pinnedIn(flagFile.text)
+    return {
+      ...readFacts(reply, askedAt),
+      flagFile,
+      pinned,
+      bootstrapUnpinned: bootstrapByFiles(reply, unpin(flagFile.text) ?? ''),
+      requested: reply.certificates('requested'),
+      socket: reply.text('socket') ?? '',
+    }
+  } catch (error) {
+    if (steps > 1 && codeOf(error) === 'busy') return inspectMode(node, steps - 1)
+    throw error
+  }
+}
+
+function fromDump(dump: string): string | undefined {
+  if (!/^\d*(\s|$)/.test(dump)) return undefined
+  const bytes = dump.split('\n').flatMap((line) => line.trim().split(/\s+/).slice(1))
+  return Buffer.from(bytes.map((octal) => Number.parseInt(octal, 8))).toString('latin1')
+}
+
+function readFlagFile(reply: Reply): FlagFile {
+  const unit = reply.text('unit') ?? ''
+  const listed = [...unit.matchAll(/^\s*EnvironmentFile\s*=\s*-?(\S+)/gm)].map(([, path = '']) => path)
+  const read = (path: string) => ({ path, dump: reply.text(path) ?? '', text: fromDump(reply.text(path) ?? '') })
+  const known = listed.filter((path) => path === DEB || path === RPM)
+  // The last one wins. Where the unit cannot be read, the packages' habits decide.
+  const files = (known.length > 0 ? known : reply.has('rpm') ? [DEB, RPM] : [RPM, DEB]).map(read)
+  const file =
+    files.findLast(({ text }) => setsExtraArgs(text)) ??
+    files.findLast(({ dump }) => dump !== 'absent') ??
+    files.at(-1) ??
+    read(DEB)
+  const refusal = (cause: string, hint: string) => ({
+    ...file,
+    obstacle: new CertletError('no-extra-args', cause, hint),
+  })
+  if (listed.length > 0 && known.length === 0) {
+    const hint = `Set serverTLSBootstrap with the tool that installed this kubelet and restart it, then run this again.`
+    return refusal(`the kubelet's unit reads neither ${DEB} nor ${RPM}`, hint)
+  }
+  if (file.dump.endsWith('odd') || file.text?.includes('\0')) {
+    const cause = `${file.path} is not a text file of at most ${MAX_FLAG_FILE_BYTES / 1024} KiB`
+    return refusal(cause, 'Save it as plain UTF-8, then run this again.')
+  }
+  if (isUnclosed(file.text))
+    return refusal(`KUBELET_EXTRA_ARGS in ${file.path} has no end`, 'Close its quotes, then run this again.')
+  const inherited = (reply.text('inherited') ?? '').replace(/--rotate-server-certificates=\w+/, '').trim()
+  if (
+    !setsExtraArgs(file.text) &&
+    (inherited !== '' || /KUBELET_EXTRA_ARGS=[^"'\s]|KUBELET_EXTRA_ARGS=["' ]+-/.test(unit))
+  ) {
+    const cause = `KUBELET_EXTRA_ARGS is set outside ${file.path}, and a line there would replace it`
+    return refusal(
+      cause,
+      `Move it from the unit's drop-in (systemctl cat kubelet) to ${file.path}, and restart the kubelet.`,
+    )
+  }
+  return { ...file, obstacle: undefined }
+}
