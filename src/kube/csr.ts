@@ -3,13 +3,14 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { formatDuration } from '../duration.js'
 import { CertletError } from '../errors.js'
 import { printable, shorten } from '../text.js'
-import type { KubeClient } from './client.js'
+import type { CallOptions, KubeClient } from './client.js'
 import { ApiError } from './failures.js'
 import type { KubeObject } from './object.js'
 
 export const CSR_GROUP = 'certificates.k8s.io'
 export const CSRS = `/apis/${CSR_GROUP}/v1/certificatesigningrequests`
 export const KUBELET_CLIENT_SIGNER = 'kubernetes.io/kube-apiserver-client-kubelet'
+export const KUBELET_SERVING_SIGNER = 'kubernetes.io/kubelet-serving'
 
 const MAX_CONFLICTS = 5
 const FIRST_PAUSE_MS = 25
@@ -24,11 +25,20 @@ export interface Condition {
 
 /** The request and the certificate are PEM in base64. */
 export interface Csr extends KubeObject {
-  spec: { request: string; signerName: string; usages: string[] }
+  spec: {
+    request: string
+    signerName: string
+    usages: string[]
+    expirationSeconds?: number
+    /** The API server writes these two, from the requester's login. */
+    username?: string
+    groups?: string[]
+  }
   status?: { conditions?: Condition[]; certificate?: string }
 }
 
-const pathOf = ({ metadata }: Csr): string => `${CSRS}/${metadata.name}`
+export const csrPath = (name: string): string => `${CSRS}/${encodeURIComponent(name)}`
+const pathOf = ({ metadata }: Csr): string => csrPath(metadata.name ?? '')
 
 export function conditionOf(csr: Csr, ...types: ('Approved' | 'Denied' | 'Failed')[]): Condition | undefined {
   return csr.status?.conditions?.find(({ type }) => types.some((wanted) => wanted === type))
@@ -45,6 +55,23 @@ export async function fileCsr(client: KubeClient, name: string, spec: Csr['spec'
   return (await client.create(CSRS, csr)) as Csr
 }
 
+/** Fails with a 409 if the request has changed since it was read. */
+export async function writeCertificate(client: KubeClient, csr: Csr, pem: string, options: CallOptions): Promise<Csr> {
+  const status = { ...csr.status, certificate: Buffer.from(pem).toString('base64') }
+  return (await client.update(`${pathOf(csr)}/status`, { ...csr, status }, options)) as Csr
+}
+
+/** Fails with a 409 if the request has changed since it was read. */
+export async function writeDecision(
+  client: KubeClient,
+  csr: Csr,
+  decision: { type: 'Approved' | 'Denied'; reason: string; message: string },
+  options: CallOptions = {},
+): Promise<void> {
+  const conditions = [...(csr.status?.conditions ?? []), { status: 'True', ...decision }]
+  await client.update(`${pathOf(csr)}/approval`, { ...csr, status: { ...csr.status, conditions } }, options)
+}
+
 /** Leaves alone a request that somebody else has decided meanwhile. */
 export async function approveCsr(
   client: KubeClient,
@@ -52,9 +79,8 @@ export async function approveCsr(
   why: { reason: string; message: string },
 ): Promise<void> {
   for (let current = csr, conflicts = 0; !conditionOf(current, 'Approved', 'Denied'); conflicts++) {
-    const conditions = [...(current.status?.conditions ?? []), { type: 'Approved', status: 'True', ...why }]
     try {
-      await client.update(`${pathOf(csr)}/approval`, { ...current, status: { ...current.status, conditions } })
+      await writeDecision(client, current, { type: 'Approved', ...why })
       return
     } catch (error) {
       if (!(error instanceof ApiError) || error.status !== 409 || conflicts === MAX_CONFLICTS) throw error

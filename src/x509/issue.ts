@@ -21,6 +21,12 @@ export interface Issuer {
   key: KeyObject
 }
 
+/** A kubelet that asks for its own certificate asks again at once if the subject or a DNS name is spelled otherwise. */
+export interface Verbatim {
+  /** Some of the names, with capitals. */
+  spellings: readonly string[]
+}
+
 export interface LeafOrder {
   nodeName: string
   publicKey: KeyObject
@@ -28,6 +34,8 @@ export interface LeafOrder {
   lifetimeMs: number
   /** Given, the certificate is a service's and not a node's: it has this URI name, and `nodeName` is its subject. */
   identity?: string | undefined
+  /** Given, the common name is never cut. */
+  verbatim?: Verbatim | undefined
   now?: Date
 }
 
@@ -76,17 +84,18 @@ export function crossSign(old: Issuer, successor: Certificate, now = new Date())
 /** A kubelet's serving certificate. It never outlives its CA. */
 export function issueLeaf(
   ca: Issuer,
-  { nodeName, publicKey, names, lifetimeMs, identity, now = new Date() }: LeafOrder,
+  { nodeName, publicKey, names, lifetimeMs, identity, verbatim, now = new Date() }: LeafOrder,
 ): Certificate {
   const remaining = ca.certificate.notAfter.getTime() - now.getTime()
   if (remaining <= 0) {
     const cause = `the CA expired on ${day(ca.certificate.notAfter)}`
     throw new CertletError('ca-expired', cause, REPLACE_CA)
   }
+  const user = `system:node:${nodeName.toLowerCase()}`
   const subject = identity
     ? subjectOf(['CN', commonName(nodeName)])
-    : subjectOf(['O', 'system:nodes'], ['CN', commonName(`system:node:${nodeName.toLowerCase()}`)])
-  const extensions = serverExtensions(publicKey, names, identity)
+    : subjectOf(['O', 'system:nodes'], ['CN', verbatim ? user : commonName(user)])
+  const extensions = serverExtensions(publicKey, names, identity, verbatim)
   return sign({ subject, key: publicKey, extensions, lifetimeMs: Math.min(lifetimeMs, remaining), now }, ca)
 }
 
@@ -102,12 +111,12 @@ export function commonName(full: string): string {
   return `${full.slice(0, MAX_COMMON_NAME - 9)}~${createHash('sha256').update(full).digest('hex').slice(0, 8)}`
 }
 
-function serverExtensions(key: KeyObject, names: readonly string[], uri?: string): der.Element[] {
+function serverExtensions(key: KeyObject, names: readonly string[], uri?: string, verbatim?: Verbatim): der.Element[] {
   if (names.length === 0) throw new Error('a serving certificate needs at least one name')
-  const sans = names.map((name) => {
+  const sans = names.flatMap((name) => {
     const san = normalizeSan(name)
     if (san === undefined) throw new Error(`${quoted(name)} cannot stand in a certificate`)
-    return san
+    return [san, ...(verbatim?.spellings.filter((written) => written.toLowerCase() === san) ?? [])]
   })
   const uris = uri ? [der.tagged(NAME_TAG.uri, Buffer.from(uri))] : []
   return [

@@ -21,6 +21,8 @@ export interface Wishes {
   organisations: string[]
   /** DNS names and addresses, normalised. */
   sans: string[]
+  /** The DNS names that have capitals, as written. Left out if none has. */
+  spellings?: string[]
   /** Every other entry among the SANs, malformed ones too, safe to print. */
   otherNames: string[]
   /** By its basic constraints or by its key usage. */
@@ -88,15 +90,18 @@ function readRequestedExtensions(attributes: der.Element[]): Map<string, Buffer>
   return extensions
 }
 
-function readNames(extension: Buffer | undefined): Pick<Wishes, 'sans' | 'otherNames'> {
+function readNames(extension: Buffer | undefined): Pick<Wishes, 'sans' | 'spellings' | 'otherNames'> {
   const sans = new Set<string>()
+  const spellings = new Set<string>()
   const otherNames: string[] = []
   for (const entry of extension ? listOf(der.decode(extension), SEQUENCE) : []) {
     const name = hostNameOf(entry)
     if (name === undefined) otherNames.push(describeName(entry))
     else sans.add(name)
+    const written = name !== undefined && der.isTagged(entry, NAME_TAG.dns) ? der.bytesOf(entry).toString() : name
+    if (written !== undefined && written !== name) spellings.add(written)
   }
-  return { sans: [...sans], otherNames }
+  return { sans: [...sans], otherNames, ...(spellings.size > 0 && { spellings: [...spellings] }) }
 }
 
 function hostNameOf(entry: der.Element): string | undefined {
