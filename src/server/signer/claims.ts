@@ -1,10 +1,15 @@
+import type { Csr } from '../../kube/csr.js'
+import { textAt } from '../../kube/json.js'
 import type { KubeNode } from '../../kube/nodes.js'
+import type { Certificate } from '../../x509/certificate.js'
 import type { NodeClaims } from './names.js'
 
-export interface Issued {
+interface Issued {
   sans: readonly string[]
+  /** Of the CSR. */
+  uid: string | undefined
   /** Milliseconds since 1970, both. */
-  notBefore: number
+  filedAt: number
   notAfter: number
   /** Whether certlet approved it. Another's approval says nothing of whose the names are. */
   ours: boolean
@@ -47,12 +52,13 @@ export class Claims implements NodeClaims {
     else for (const map of [this.#nodes, this.#issued]) map.delete(name)
   }
 
-  noteIssued(node: string, issued: Issued): void {
-    this.#issued.set(node, issued)
-  }
-
-  lastIssued(node: string): Issued | undefined {
-    return this.#issued.get(node)
+  /** `read` is called only if the CSR is news. */
+  noteIssued(node: string, { metadata }: Csr, ours: boolean, read: () => Certificate | undefined): void {
+    const filedAt = Date.parse(textAt(metadata, 'creationTimestamp') ?? '') || 0
+    const last = this.#issued.get(node)
+    if (last && (last.uid === metadata.uid || last.filedAt > filedAt)) return
+    const leaf = read()
+    if (leaf) this.#issued.set(node, { sans: leaf.sans, uid: metadata.uid, filedAt, notAfter: +leaf.notAfter, ours })
   }
 
   /** Of the nodes that have a Node. */

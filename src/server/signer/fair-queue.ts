@@ -6,11 +6,6 @@ export class FairQueue<T> {
     this.#lanes.set(owner, (this.#lanes.get(owner) ?? new Set<T>()).add(item))
   }
 
-  remove(owner: string, item: T): void {
-    const lane = this.#lanes.get(owner)
-    if (lane?.delete(item) && lane.size === 0) this.#lanes.delete(owner)
-  }
-
   take(): T | undefined {
     for (const [owner, lane] of this.#lanes) {
       const [item] = lane
