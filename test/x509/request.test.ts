@@ -64,6 +64,7 @@ test.each([
     commonName: 'system:node:a',
     organisations: ['b', 'system:nodes'],
     sans: ['a.example', '2001:db8::1', '192.0.2.1'],
+    spellings: ['A.Example'],
     otherNames: [],
     asksForCa: false,
   })

@@ -61,7 +61,8 @@ export async function startSigner(options: SignerOptions): Promise<Signer> {
   }
   const requests = followRequests(client, claims, {
     onChange: notice,
-    onTrouble: (error) => log('warn', 'watch-failed', { resource: 'certificatesigningrequests', ...errorFields(error) }),
+    onTrouble: (error) =>
+      log('warn', 'watch-failed', { resource: 'certificatesigningrequests', ...errorFields(error) }),
   })
   const events = new Events(client, {
     component: 'certlet-signer',

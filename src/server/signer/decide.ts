@@ -79,9 +79,7 @@ async function decide(csr: Csr, job: CsrJob, desk: Desk): Promise<Turn> {
   if (!found) return signFirst(csr, grant, signing, job, desk)
   // A leader died between its two writes. A certificate cannot be replaced, so it is this one or none.
   const leaf = leafIn(found)
-  return leaf && isOurs(leaf, grant, signing)
-    ? approve(csr, grant, [leaf], job, desk)
-    : refuse(csr, FOREIGN, job, desk)
+  return leaf && isOurs(leaf, grant, signing) ? approve(csr, grant, [leaf], job, desk) : refuse(csr, FOREIGN, job, desk)
 }
 
 /** Were the approval first, kube-controller-manager would sign with the cluster's CA. */

@@ -49,7 +49,8 @@ export function followRequests(
     if (json.length > MAX_KEPT_LENGTH) return
     whole.set(name, json)
     total += json.length
-    if (total > MAX_TOTAL_LENGTH) for (const oldest of whole.keys()) if (drop(oldest) && total < MAX_TOTAL_LENGTH / 2) break
+    if (total > MAX_TOTAL_LENGTH)
+      for (const oldest of whole.keys()) if (drop(oldest) && total < MAX_TOTAL_LENGTH / 2) break
   }
   const keep = (item: unknown): Summary | undefined => {
     const csr = item as Csr

@@ -23,7 +23,10 @@ export async function readReserved(client: KubeClient, signal: AbortSignal): Pro
     })
   const cidrs = (version: string) => {
     const path = `/apis/networking.k8s.io/${version}/servicecidrs`
-    return ifShown('servicecidrs', client.list(path, (item) => listAt(item, 'spec', 'cidrs'), { signal }))
+    return ifShown(
+      'servicecidrs',
+      client.list(path, (item) => listAt(item, 'spec', 'cidrs'), { signal }),
+    )
   }
   const [ranges, service, info] = await Promise.all([
     cidrs('v1').then((found) => found ?? cidrs('v1beta1')),

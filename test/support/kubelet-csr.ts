@@ -1,0 +1,38 @@
+// A kubelet's request for its serving certificate.
+import { generateKeyPairSync } from 'node:crypto'
+import * as der from '../../src/x509/der.js'
+import { EXTENSION, NAME_TAG } from '../../src/x509/extensions.js'
+import { addressToBytes, isAddress } from '../../src/x509/names.js'
+import { encodePem } from '../../src/x509/pem.js'
+import { keyInfoOf } from '../../src/x509/public-key.js'
+import { EXTENSION_REQUEST } from '../../src/x509/request-wishes.js'
+import { seal } from '../../src/x509/signature.js'
+import { subjectOf } from '../../src/x509/subject.js'
+
+export const newKey = () => generateKeyPairSync('ec', { namedCurve: 'P-256' }).privateKey
+
+export function servingRequest(node, names, key = newKey()) {
+  const entries = names.map((name) =>
+    isAddress(name) ? der.tagged(NAME_TAG.address, addressToBytes(name)) : der.tagged(NAME_TAG.dns, Buffer.from(name)),
+  )
+  const sans = der.sequence(der.oid(EXTENSION.altNames), der.octets(der.encode(der.sequence(...entries))))
+  const attribute = der.sequence(der.oid(EXTENSION_REQUEST), der.set(der.sequence(sans)))
+  const subject = subjectOf(['O', 'system:nodes'], ['CN', `system:node:${node}`])
+  const body = der.sequence(der.unsigned(Buffer.of(0)), subject, keyInfoOf(key), der.tagged(0, [attribute]))
+  return encodePem(
+    'CERTIFICATE REQUEST',
+    seal(key, () => body),
+  )
+}
+
+/** The spec of the CSR, as the API server stores it. */
+export function servingSpec(node, names, { pem = servingRequest(node, names), ...changes } = {}) {
+  return {
+    request: Buffer.from(pem).toString('base64'),
+    signerName: 'kubernetes.io/kubelet-serving',
+    usages: ['digital signature', 'server auth'],
+    username: `system:node:${node}`,
+    groups: ['system:nodes', 'system:authenticated'],
+    ...changes,
+  }
+}

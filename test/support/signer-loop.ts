@@ -1,0 +1,84 @@
+// The signer's loop, in this process, against the stand-in API server.
+import { randomUUID, X509Certificate } from 'node:crypto'
+import { Registry } from 'prom-client'
+import { onTestFinished, vi } from 'vitest'
+import { localAuthority } from '../../src/authority/local.js'
+import { DAY } from '../../src/duration.js'
+import { KubeClient } from '../../src/kube/client.js'
+import { CSRS } from '../../src/kube/csr.js'
+import { loadKubeconfig } from '../../src/kube/kubeconfig.js'
+import { startSigner } from '../../src/server/signer/controller.js'
+import { makeCa } from '../../src/x509/issue.js'
+import { nodeObject, startApiServer } from './api-server.js'
+import { newKey, servingSpec } from './kubelet-csr.js'
+
+export const POLICY = { allowCidrs: ['10.0.0.0/8', 'fd00::/8'], dnsSuffixes: ['example.com'] }
+export const until = (check) => vi.waitFor(check, { timeout: 25_000, interval: 10 })
+
+/** `entries` gives a node's `target`, `extraSans` and `role`. */
+export function inventoryOf(entries = {}, { apiEndpoints = [], ...sans } = {}) {
+  const nodes = new Map(
+    Object.entries(entries).map(([name, { target = name, extraSans = [], role = 'worker' }]) => [
+      name,
+      { names: [name, target, ...extraSans], extraSans, role },
+    ]),
+  )
+  return {
+    nodes,
+    apiEndpoints,
+    holderOf: (name) => [...nodes].filter(([, { names }]) => names.includes(name)).map(([node]) => node),
+    sans: { exclude: [], admit: [], excludeInterfaces: [], admitInterfaces: [], ...sans },
+  }
+}
+
+export function newSigning(lifetimeMs = 30 * DAY) {
+  const key = newKey()
+  const ca = { key, certificate: makeCa(key) }
+  const ledger = []
+  const record = async (entry) => void ledger.push(entry)
+  return { ca, ledger, authority: localAuthority(ca), certificate: ca.certificate, lifetimeMs, record }
+}
+
+/** A cluster with the Nodes n1, n2 and n10. */
+export async function signerCluster() {
+  const nodes = [1, 2, 10].map((n) => nodeObject(`n${n}`, { InternalIP: `10.0.0.${n}`, Hostname: `n${n}` }))
+  const api = await startApiServer({ nodes, sign: () => ({}) })
+  const signing = newSigning()
+  const csr = (name) => api.objects[`${CSRS}/${name}`]
+  return {
+    api,
+    signing,
+    csr,
+    file(name, node, names, { status = {}, ...changes } = {}) {
+      const metadata = { name, uid: randomUUID(), creationTimestamp: new Date().toISOString() }
+      api.objects[`${CSRS}/${name}`] = { metadata, spec: servingSpec(node, names, changes), status }
+    },
+    decided: (name) => until(() => csr(name).status.conditions?.[0] ?? Promise.reject(new Error(`${name} waits`))),
+    leaf: (name) => new X509Certificate(Buffer.from(csr(name).status.certificate, 'base64')),
+    writes: (name) =>
+      api.requests
+        .filter(({ method, path }) => method === 'PUT' && path.startsWith(`${CSRS}/${name}/`))
+        .map(({ path }) => path.split('/').at(-1)),
+    /** One replica, which leads unless told otherwise. */
+    async start({ leads = true, ...options } = {}) {
+      const client = new KubeClient(await loadKubeconfig({ kubeconfig: api.kubeconfig() }), 20_000)
+      const [lines, metrics, leading, inventory] = [[], new Registry(), new AbortController(), inventoryOf()]
+      const signer = await startSigner({
+        ...{ client, metrics, policy: POLICY, inventory: async () => inventory, signing: async () => signing },
+        log: (level, event, fields) => lines.push({ level, event, ...fields }),
+        ...options,
+      })
+      onTestFinished(() => signer.close().then(() => client.close()))
+      const working = leads ? signer.work(leading.signal) : undefined
+      return {
+        signer,
+        logged: (event) => lines.filter((line) => line.event === event),
+        metrics: () => metrics.metrics(),
+        async stepDown() {
+          leading.abort()
+          await working
+        },
+      }
+    },
+  }
+}
