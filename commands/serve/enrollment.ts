@@ -1,5 +1,7 @@
 import { Flags } from '@oclif/core'
 import { ATTESTORS, type AttestorName, SERVICE_IDENTITY } from '../../src/agent/protocol.js'
+import { pinOf } from '../../src/agent/trust.js'
+import { holdServiceLock } from '../../src/cluster/lock-service.js'
 import { HOUR, SECOND } from '../../src/duration.js'
 import type { Attestor } from '../../src/server/attestors/attestor.js'
 import { awsAttestor } from '../../src/server/attestors/aws.js'
@@ -7,10 +9,14 @@ import { hostKeyAttestor } from '../../src/server/attestors/host-key.js'
 import { tokenAttestor } from '../../src/server/attestors/token.js'
 import { openClientIssuer } from '../../src/server/enrollment/client-issuer.js'
 import { openEnrollment } from '../../src/server/enrollment/enrollment.js'
+import { LiveFolder } from '../../src/server/live-folder.js'
+import { OwnCertificate } from '../../src/server/own-certificate.js'
+import { readiness } from '../../src/server/readiness.js'
 import { awsFlags, awsOptions } from '../../src/ui/aws-flags.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { parseCountFlag, parseDurationFlag } from '../../src/ui/flags.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
+import { terminalPrompter } from '../../src/ui/prompt.js'
 import { serve } from '../../src/ui/serve.js'
 import { parseCidrs, refuseIdle, serveFlags } from '../../src/ui/serve-flags.js'
 
@@ -65,19 +71,28 @@ export default class ServeEnrollment extends CertletCommand {
     if (!flags.attestor.includes('aws')) refuseIdle(flags, Object.keys(awsFlags), '--attestor aws')
     return serve(flags, {
       name: 'enrollment',
-      identity: SERVICE_IDENTITY,
-      async open({ live, log, metrics }) {
+      async open({ names, log, metrics }) {
+        const keySource = { caKeyFile: flags['ca-key-file'], prompter: terminalPrompter((ask) => ask()) }
+        const live = await LiveFolder.open(flags.dir, keySource)
+        process.once('exit', await holdServiceLock(live.dir, 'enrollment'))
         const makers: Record<AttestorName, () => Attestor | Promise<Attestor>> = {
           token: () => tokenAttestor(live.dir),
           'host-key': () => hostKeyAttestor(live),
           aws: () => awsAttestor(awsOptions(flags)),
         }
         const attestors = await Promise.all([...new Set(flags.attestor)].map(async (name) => makers[name]()))
-        const { folder } = await live.current()
+        const { folder, bundle } = await live.current()
         const clients = flags['client-cert']
           ? await openClientIssuer(folder, { kubeconfig, context, apiServer, timeoutMs: KUBE_TIMEOUT })
           : undefined
-        return openEnrollment({ live, attestors, ...policy, clients, log, metrics })
+        const own = new OwnCertificate(live, { name: 'certlet enrollment', identity: SERVICE_IDENTITY, names }, log)
+        return {
+          ...(await openEnrollment({ live, attestors, ...policy, clients, log, metrics })),
+          dir: live.dir,
+          certificate: () => own.current(),
+          ready: readiness({ 'the cluster folder cannot sign': () => live.current() }, log),
+          facts: { pins: bundle.map(pinOf) },
+        }
       },
     })
   }

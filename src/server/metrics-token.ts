@@ -1,4 +1,5 @@
 import { createHash, timingSafeEqual } from 'node:crypto'
+import { existsSync } from 'node:fs'
 import { readPemFile } from '../cluster/pem-file.js'
 import { codeOf, InputError, messageOf } from '../errors.js'
 import { whenChanged } from './file-stamp.js'
@@ -8,10 +9,10 @@ import type { Authorize } from './router.js'
 const digest = (text: string): Buffer => createHash('sha256').update(text).digest()
 
 /** Admits the bearer of the token that is in the file now. With no file, or while it is unusable, admits nobody. */
-export function tokenFileAuthorizer(path: string | undefined, log: Log): Authorize {
+export function tokenFileAuthorizer(path: string | undefined, log: Log, { mayComeLater = false } = {}): Authorize {
   if (path === undefined) return async (bearer) => (bearer === undefined ? 'unauthenticated' : 'forbidden')
   const expected = whenChanged([path], () => digest(readToken(path)))
-  expected()
+  if (!mayComeLater || existsSync(path)) expected()
   return async (bearer) => {
     try {
       return bearer !== undefined && timingSafeEqual(digest(bearer), expected()) ? 'allowed' : 'unauthenticated'

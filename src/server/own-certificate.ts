@@ -1,15 +1,16 @@
 import type { Authority } from '../authority/authority.js'
 import { localAuthority } from '../authority/local.js'
 import type { Rotation } from '../cluster/ca-rotation.js'
+import type { LedgerEntry } from '../cluster/model.js'
 import { DAY, SECOND } from '../duration.js'
 import { type Certificate, toPem } from '../x509/certificate.js'
 import { generateKey, keyToPem } from '../x509/keys.js'
 import { makeRequest } from '../x509/request.js'
 import type { LiveFolder, Snapshot } from './live-folder.js'
 import { errorFields, type Log } from './log.js'
+import { type Held, RenewingPair } from './renewing-pair.js'
 import type { KeyPair } from './shown-certificate.js'
-
-const RETRY_AFTER = 10 * SECOND
+import type { Signing } from './signer/seams.js'
 
 export interface ServiceOrder {
   /** Its subject, and its name in the ledger. With a space in it, it is no node's. */
@@ -18,12 +19,6 @@ export interface ServiceOrder {
   identity: string
   names: readonly string[]
   lifetimeMs?: number
-}
-
-interface Held {
-  pair: KeyPair
-  leaf: Certificate
-  renewAt: number
 }
 
 /** Where the CA that signs would lock out agents that the other one lets in: that other one, and its chain. */
@@ -37,68 +32,53 @@ function widerCa(rotation: Rotation | undefined): [Certificate, Certificate[]] |
   return undefined
 }
 
+/** A new key and its certificate, which is sent with its chain and then `cas`. */
+export async function issueOwn(signing: Signing, order: ServiceOrder, cas: readonly Certificate[] = []): Promise<Held> {
+  const { authority, certificate: ca, lifetimeMs } = signing
+  const { name, identity, names } = order
+  const key = await generateKey('p256')
+  const chain = await authority.issue({ nodeName: name, request: makeRequest(key), names, lifetimeMs, identity })
+  const [leaf] = chain
+  const now = Date.now()
+  await signing.record?.({
+    node: name,
+    serial: leaf.serial,
+    sans: [...leaf.sans, ...leaf.uris],
+    issuedAt: new Date(now).toISOString(),
+    notAfter: leaf.notAfter.toISOString(),
+    issuer: ca.fingerprint,
+  })
+  const sent = new Map([...chain, ...cas].map((each) => [each.fingerprint, each]))
+  const renewAt = now + Math.max(SECOND, (leaf.notAfter.getTime() - now) / 2)
+  return { pair: { key: keyToPem(key), cert: toPem([...sent.values()]) }, leaf, renewAt }
+}
+
 /** A service's certificate from the kubelet CA. Its key never leaves memory. */
 export class OwnCertificate {
-  #held: Held | undefined
-  #attempt: { signer: Snapshot['signer']; done: Promise<Held>; retryAt: number } | undefined
+  readonly #pair: RenewingPair
 
   constructor(
     private readonly live: LiveFolder,
     private readonly order: ServiceOrder,
     private readonly log: Log,
-  ) {}
-
-  /** Waits for a new one when the CAs have changed. One that is merely getting old is replaced in the background. */
-  async current(): Promise<KeyPair> {
-    const snapshot = await this.live.current()
-    const last = this.#attempt
-    if (last?.signer !== snapshot.signer) return (await this.#renew(snapshot)).pair
-    if (Date.now() >= last.retryAt) this.#renew(snapshot)
-    return (this.#held ?? (await last.done)).pair
+  ) {
+    this.#pair = new RenewingPair(log)
   }
 
-  #renew(snapshot: Snapshot): Promise<Held> {
-    const attempt = { signer: snapshot.signer, done: this.#issue(snapshot), retryAt: Number.POSITIVE_INFINITY }
-    const earlier = this.#held
-    if (this.#attempt?.signer !== snapshot.signer) this.#held = undefined
-    this.#attempt = attempt
-    attempt.done.then(
-      (held) => {
-        attempt.retryAt = held.renewAt
-        if (this.#attempt === attempt) this.#held = held
-      },
-      (error: unknown) => {
-        attempt.retryAt = Date.now() + RETRY_AFTER
-        if (!earlier) return
-        this.#held ??= earlier
-        this.log('error', 'certificate-not-renewed', { notAfter: earlier.leaf.notAfter, ...errorFields(error) })
-      },
-    )
-    return attempt.done
+  async current(): Promise<KeyPair> {
+    const snapshot = await this.live.current()
+    return this.#pair.current(snapshot.signer, () => this.#issue(snapshot))
   }
 
   async #issue(snapshot: Snapshot): Promise<Held> {
     const { folder, bundle } = snapshot
-    const { authority, certificate: ca } = await this.#signer(snapshot)
-    const { name, identity, names, lifetimeMs: wanted = DAY } = this.order
+    const { authority, certificate } = await this.#signer(snapshot)
+    const { lifetimeMs: wanted = DAY } = this.order
     // A role in Vault need allow no more than the nodes' lifetime.
     const lifetimeMs = folder.settings.vault ? Math.min(wanted, folder.settings.certificateLifetimeMs) : wanted
-    const key = await generateKey('p256')
-    const chain = await authority.issue({ nodeName: name, request: makeRequest(key), names, lifetimeMs, identity })
-    const [leaf] = chain
-    const now = Date.now()
-    await folder.ledger.record({
-      node: name,
-      serial: leaf.serial,
-      sans: [...leaf.sans, ...leaf.uris],
-      issuedAt: new Date(now).toISOString(),
-      notAfter: leaf.notAfter.toISOString(),
-      issuer: ca.fingerprint,
-    })
+    const signing = { authority, certificate, lifetimeMs, record: (entry: LedgerEntry) => folder.ledger.record(entry) }
     // The CAs go along, for an agent that has only a pin.
-    const sent = new Map([...chain, ca, ...bundle].map((each) => [each.fingerprint, each]))
-    const renewAt = now + Math.max(SECOND, (leaf.notAfter.getTime() - now) / 2)
-    return { pair: { key: keyToPem(key), cert: toPem([...sent.values()]) }, leaf, renewAt }
+    return issueOwn(signing, this.order, [certificate, ...bundle])
   }
 
   async #signer({ signer, rotation }: Snapshot): Promise<{ authority: Authority; certificate: Certificate }> {

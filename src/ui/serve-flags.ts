@@ -39,7 +39,7 @@ export const serveFlags = {
 export interface ServeFlags {
   dir: string
   json?: boolean | undefined
-  listen: string
+  listen?: string | undefined
   san?: string[] | undefined
   'tls-cert'?: string | undefined
   'tls-key'?: string | undefined
@@ -60,9 +60,10 @@ export function parseListen(text: string): Listen {
 }
 
 /** The names by which clients reach the service. */
-export function serviceNames({ host }: Listen, sans: readonly string[] = []): string[] {
+export function serviceNames({ host }: Listen, sans: readonly string[] = [], fallback?: string[]): string[] {
   const names = [...new Set([host, ...parseSanList(sans, '--san')])].filter((name) => !EVERY_ADDRESS.includes(name))
   if (names.length > 0) return names
+  if (fallback) return fallback
   const cause = `--listen ${host} is every address, so the service's certificate would have no name`
   throw new InputError('usage', cause, 'Add --san with each name or address that nodes dial.')
 }

@@ -1,0 +1,29 @@
+import { openReplica } from '../../src/server/signer/replica.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { serve } from '../../src/ui/serve.js'
+import { signerFlags, signerOptions } from '../../src/ui/signer-flags.js'
+
+export default class ServeSigner extends CertletCommand {
+  static override summary = "Check and sign kubelets' own requests for serving certificates, so none needs a restart."
+  static override description =
+    'Any number of replicas may run; the holder of a Lease decides. It runs until SIGTERM or Ctrl-C, and logs JSON ' +
+    'lines to stdout, or with --json to stderr.'
+  static override examples = [
+    '<%= config.bin %> serve signer --allow-cidr 192.0.2.0/24',
+    '<%= config.bin %> serve signer --in-cluster --ca-secret certlet-ca --allow-cidr 192.0.2.0/24 --listen 0.0.0.0:8443',
+    '<%= config.bin %> serve signer --approve-only --allow-cidr 192.0.2.0/24 --allow-dns-suffix nodes.example.com',
+  ]
+  static override flags = signerFlags
+
+  protected async report(): Promise<Report> {
+    const { flags } = await this.parse(ServeSigner)
+    const options = await signerOptions(flags)
+    return serve(flags, {
+      name: 'signer',
+      localNames: ['127.0.0.1', 'localhost'],
+      // A pod may mount it from a Secret that is optional.
+      tokenMayComeLater: flags['metrics-auth'] === 'token',
+      open: (parts) => openReplica({ ...options, ...parts }),
+    })
+  }
+}

@@ -1,0 +1,168 @@
+// One replica of the signer: its sources, the checks at its start, and its turn as the leader.
+import { randomBytes } from 'node:crypto'
+import { once } from 'node:events'
+import { hostname } from 'node:os'
+import type { Registry } from 'prom-client'
+import { Gauge } from 'prom-client'
+import { readClusterRecord } from '../../cluster/cluster-record.js'
+import { SECOND } from '../../duration.js'
+import { CertletError, codeOf, InputError } from '../../errors.js'
+import { clusterUid } from '../../kube/cluster.js'
+import { type Leadership, lead } from '../../kube/lease.js'
+import { pause } from '../../kube/pause.js'
+import { refuseOtherCluster } from '../../operations/kubernetes.js'
+import { MIRROR } from '../../operations/trust/mirror-format.js'
+import { reviewAuthorizer } from '../kube-auth.js'
+import { errorFields } from '../log.js'
+import { readiness } from '../readiness.js'
+import { Admission } from './admission.js'
+import { type Signer, startSigner } from './controller.js'
+import type { SignerPolicy } from './policy.js'
+import { homeRights, LEASE, refuseMissingRights, tenantRights } from './rights.js'
+import { ownPair } from './sources/own-pair.js'
+import { openSources, type SourceOptions, type Sources } from './sources/sources.js'
+
+export interface ReplicaOptions extends SourceOptions {
+  policy: SignerPolicy
+  /** Whether Kubernetes says who may read /metrics. */
+  reviews: boolean
+  /** For its own certificate. */
+  names: string[]
+  metrics: Registry
+}
+
+/** Throws if it is refused. If Kubernetes is away, that is left to `run`. */
+export async function openReplica(options: ReplicaOptions) {
+  const { tenant, home, namespace, dir, ca, policy, log, metrics } = options
+  const identity = `${hostname()}_${randomBytes(4).toString('hex')}`
+  const closed = new AbortController()
+  let uid: string | undefined
+  let signer: Signer | undefined
+  let leadership: Leadership | undefined
+  let fingerprint: string | undefined
+  const sources = await openSources(options, () => uid)
+  const close = async (): Promise<void> => {
+    closed.abort()
+    await leadership?.stop()
+    await signer?.close()
+    sources.close()
+    for (const client of new Set([tenant, home])) client.close()
+  }
+  const check = async (): Promise<void> => {
+    uid = await checkAccess(options)
+    await checkSources(options, sources)
+  }
+  const admission = new Admission(check, closed.signal, log)
+  await admission.firstWord.catch(async (error: unknown) => {
+    await close()
+    throw error
+  })
+
+  const readCa = async (): Promise<void> => {
+    const signing = await sources.signing?.().catch((error: unknown) => {
+      fingerprint = undefined
+      throw error
+    })
+    fingerprint = signing?.certificate.fingerprint
+  }
+  const ready = readiness(
+    {
+      'it waits for Kubernetes': () => admission.problem && Promise.reject(admission.problem),
+      'it has no inventory to go by': sources.inventory,
+      'it cannot sign': readCa,
+      'its view of the cluster is not current': () => refuseTrouble(signer ? signer.trouble() : 'it is starting'),
+    },
+    log,
+  )
+  const annotations = (): Record<string, string> =>
+    sources.signing ? (fingerprint ? { 'certlet.io/ca': fingerprint } : {}) : { 'certlet.io/approve-only': 'true' }
+  const isLeader = (): boolean => leadership?.isLeader() === true
+  new Gauge({
+    name: 'certlet_signer_leader',
+    help: 'Whether this replica holds the Lease.',
+    registers: [metrics],
+    collect() {
+      this.set(Number(isLeader()))
+    },
+  })
+
+  async function stand(): Promise<void> {
+    const { inventory, signing } = sources
+    const lifetimeMs = options.lifetimeMs
+    const started = await startSigner({ client: tenant, policy, inventory, signing, lifetimeMs, log, metrics })
+    signer = started
+    await readCa().catch(() => {})
+    const onTrouble = (error: unknown) => log('warn', 'lease-failed', errorFields(error))
+    leadership = lead(home, { namespace, name: LEASE, identity, annotations, onTrouble }, async (signal) => {
+      log('info', 'leading', { identity })
+      await started.work(signal).finally(() => log('info', 'not-leading', { identity }))
+    })
+  }
+
+  return {
+    dir,
+    routes: {},
+    ready,
+    certificate: ownPair(sources.signing, options.names, log),
+    authorize: options.reviews ? reviewAuthorizer(tenant, log) : undefined,
+    facts: { identity, lease: `${namespace}/${LEASE}`, signs: ca.from },
+    describe: () => ({
+      ...signer?.describe(),
+      tenant: tenant.config.server.origin,
+      home: home.config.server.origin,
+      lease: { namespace, name: LEASE, identity, leader: isLeader() },
+      ca: { from: ca.from, fingerprint },
+      inventory: dir === undefined ? 'configmap' : 'folder',
+      lifetimeMs: options.lifetimeMs,
+    }),
+    async run(stop: AbortSignal): Promise<void> {
+      try {
+        await Promise.race([admission.verdict, stop.aborted || once(stop, 'abort')])
+        if (!stop.aborted) await stand()
+        // So the log says what is wrong, and the Lease names the CA, though nobody asks /readyz.
+        while (!stop.aborted) {
+          await pause(SECOND, stop)
+          await Promise.race([ready(), pause(SECOND, stop)])
+        }
+      } finally {
+        await close()
+      }
+    },
+  }
+}
+
+/** Returns the tenant's UID. A login that may not read it is accepted only where no folder has pinned one. */
+async function checkAccess(options: ReplicaOptions): Promise<string | undefined> {
+  const { tenant, home, namespace, dir, ca, reviews } = options
+  const pinned = dir === undefined ? undefined : readClusterRecord(dir)
+  const uid = await clusterUid(tenant, {}).catch((error: unknown) => {
+    if (codeOf(error) !== 'api-forbidden') throw error
+    return undefined
+  })
+  if (uid !== undefined) refuseOtherCluster(pinned, uid, tenant)
+  const uses = { signs: ca.from !== 'approve-only', mirror: dir === undefined, reviews, pin: pinned !== undefined }
+  const [there, here] = [tenantRights(uses), homeRights(namespace, ca.from === 'secret' ? ca.name : undefined)]
+  await refuseMissingRights(tenant, home === tenant ? [...there, ...here] : there)
+  if (home !== tenant) await refuseMissingRights(home, here)
+  if (pinned && uid === undefined) refuseTrouble('the UID of kube-system could not be read')
+  return uid
+}
+
+/** A Secret or a ConfigMap that is missing or damaged may be mended while the signer waits. */
+async function checkSources({ policy, dir }: ReplicaOptions, sources: Sources): Promise<void> {
+  await sources.synced
+  await sources.signing?.().catch((error: unknown) => {
+    if (codeOf(error) === 'other-cluster') throw error
+  })
+  if (policy.allowCidrs.length + policy.dnsSuffixes.length > 0) return
+  if ((await sources.inventory()).nodes.size > 0) return
+  throw new InputError(
+    'no-policy',
+    `there is no policy: no --allow-cidr, no --allow-dns-suffix, and no node in ${dir === undefined ? MIRROR : 'certlet.yaml'}`,
+    "Give --allow-cidr the nodes' network, or record them: certlet node import --from-cluster",
+  )
+}
+
+function refuseTrouble(trouble: string | undefined): void {
+  if (trouble !== undefined) throw new CertletError('api-unreachable', trouble, 'Check the API server.')
+}

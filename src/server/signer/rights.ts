@@ -1,0 +1,50 @@
+import { InputError } from '../../errors.js'
+import { missingRights, type Right } from '../../kube/access.js'
+import type { KubeClient } from '../../kube/client.js'
+import { CSR_GROUP, KUBELET_SERVING_SIGNER } from '../../kube/csr.js'
+import { SYSTEM } from '../../kube/object.js'
+import { MIRROR_NAME } from '../../operations/trust/mirror-format.js'
+import { quoted } from '../../text.js'
+
+export const LEASE = 'certlet-signer'
+
+const may = (verbs: string, right: Omit<Right, 'verb'>): Right[] => verbs.split(' ').map((verb) => ({ verb, ...right }))
+
+/** In the cluster that is served. */
+export function tenantRights(uses: { signs: boolean; mirror: boolean; reviews: boolean; pin: boolean }): Right[] {
+  const csrs = { group: CSR_GROUP, resource: 'certificatesigningrequests' }
+  const signer = { group: CSR_GROUP, resource: 'signers', name: KUBELET_SERVING_SIGNER }
+  const reviews = [
+    ...may('create', { group: 'authentication.k8s.io', resource: 'tokenreviews' }),
+    ...may('create', { group: 'authorization.k8s.io', resource: 'subjectaccessreviews' }),
+  ]
+  return [
+    ...may('get list watch', csrs),
+    ...may('update', { ...csrs, subresource: 'approval' }),
+    ...may('approve', signer),
+    ...(uses.signs ? [...may('update', { ...csrs, subresource: 'status' }), ...may('sign', signer)] : []),
+    ...may('list watch', { resource: 'nodes' }),
+    ...may('create', { resource: 'events', namespace: 'default' }),
+    ...(uses.mirror ? may('list watch', { resource: 'configmaps', namespace: SYSTEM, name: MIRROR_NAME }) : []),
+    ...(uses.reviews ? reviews : []),
+    ...(uses.pin ? may('get', { resource: 'namespaces', namespace: SYSTEM, name: SYSTEM }) : []),
+  ]
+}
+
+/** In the cluster that holds the Lease and the Secret. */
+export function homeRights(namespace: string, secret: string | undefined): Right[] {
+  const leases = { group: 'coordination.k8s.io', resource: 'leases', namespace }
+  return [
+    ...may('get update', { ...leases, name: LEASE }),
+    ...may('create', leases),
+    ...(secret === undefined ? [] : may('list watch', { resource: 'secrets', namespace, name: secret })),
+  ]
+}
+
+export async function refuseMissingRights(client: KubeClient, rights: readonly Right[]): Promise<void> {
+  const missing = await missingRights(client, rights)
+  if (missing.length === 0) return
+  const { context, server } = client.config
+  const cause = `the user of context ${quoted(context)} at ${server.origin} may not: ${missing.join(', ')}`
+  throw new InputError('missing-rights', cause, 'Grant these rights; "certlet manifests" prints the roles.')
+}

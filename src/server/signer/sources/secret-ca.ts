@@ -1,0 +1,81 @@
+import { localAuthority } from '../../../authority/local.js'
+import { fitForCa } from '../../../cluster/ca-store.js'
+import type { SecretPlace } from '../../../cluster/secret-record.js'
+import { CertletError, InputError, messageOf } from '../../../errors.js'
+import type { KubeClient } from '../../../kube/client.js'
+import { type Secret, secretText } from '../../../kube/secret.js'
+import { CLUSTER_ANNOTATION, describePlace, pushCommand, secretPath } from '../../../operations/ca-secret.js'
+import { day, printable, shorten } from '../../../text.js'
+import { matchesKey, parseCertificates } from '../../../x509/certificate.js'
+import { parsePrivateKey } from '../../../x509/keys.js'
+import { errorFields, type Log } from '../../log.js'
+import { type Ca, followOne, refuseStale, type Source } from './source.js'
+
+/** The CA in a Secret. `cluster` gives the UID of the cluster that is served, where that is known. */
+export function secretCa(
+  client: KubeClient,
+  place: SecretPlace,
+  cluster: () => string | undefined,
+  log: Log,
+): Source<Ca> {
+  const [what, hint] = [describePlace(place), `Run: ${pushCommand(place)}`]
+  const absent = new CertletError('no-ca-secret', `${what} does not exist`, hint)
+  let good: { ca: Ca; secret: Secret } | undefined
+  let problem = absent
+  const follower = followOne<Secret>(client, secretPath(place), log, (secret) => {
+    if (!secret) {
+      // Deleting it is how an operator stops the signing.
+      ;[good, problem] = [undefined, absent]
+      return log('error', 'ca-removed', errorFields(absent))
+    }
+    try {
+      if (good) refuseOthersCa(place, secret, cluster())
+      good = { ca: readCa(secret), secret }
+      const { fingerprint, subject, notAfter } = good.ca.certificate
+      log('info', 'ca-loaded', { ca: fingerprint, subject, notAfter })
+    } catch (cause) {
+      problem = new CertletError('bad-ca-secret', `cannot use ${what}: ${messageOf(cause)}`, hint, { cause })
+      log('error', good ? 'ca-kept' : 'ca-unusable', { ca: good?.ca.certificate.fingerprint, ...errorFields(problem) })
+    }
+  })
+  return {
+    async current() {
+      // Out of touch, it would miss that the CA was withdrawn.
+      refuseStale(follower, what)
+      if (!good) throw problem
+      refuseOthersCa(place, good.secret, cluster())
+      return good.ca
+    },
+    synced: follower.synced,
+    close: () => follower.close(),
+  }
+}
+
+function refuseOthersCa(place: SecretPlace, { metadata }: Secret, uid: string | undefined): void {
+  const meant = metadata.annotations?.[CLUSTER_ANNOTATION]
+  if (meant === undefined || uid === undefined || meant === uid) return
+  throw new InputError(
+    'other-cluster',
+    `${describePlace(place)} is for the cluster whose kube-system UID is ${printable(shorten(meant))}, and this one's is ${uid}`,
+    "Give the signer that cluster's kubeconfig, or push the CA from this cluster's folder.",
+  )
+}
+
+function readCa(secret: Secret): Ca {
+  const [certificate, ...chain] = parseCertificates(secretText(secret, 'tls.crt'))
+  if (!certificate) throw new Error('tls.crt holds no certificate in PEM')
+  const { isCa, signsCertificates, subject, notAfter } = certificate
+  if (!isCa || !signsCertificates) throw new Error(`tls.crt begins with ${subject}, which is not a CA`)
+  if (notAfter < new Date()) throw new Error(`its CA expired on ${day(notAfter)}`)
+  const key = keyOf(secret)
+  if (!matchesKey(certificate, key)) throw new Error('tls.key is not the key of the first certificate in tls.crt')
+  return { authority: localAuthority({ certificate, key }, chain), certificate }
+}
+
+function keyOf(secret: Secret) {
+  try {
+    return fitForCa(parsePrivateKey(secretText(secret, 'tls.key')))
+  } catch (cause) {
+    throw new Error(`tls.key: ${messageOf(cause)}`, { cause })
+  }
+}
