@@ -47,11 +47,12 @@ export async function reset(node: Host): Promise<void> {
   await kubectl('delete', 'node', node.name)
 }
 
-/** Starts a pod whose log is a line that is new each time its container starts. */
-export async function startPod(name: string, node: Host): Promise<void> {
+const SAY_STARTED = 'echo started $(cat /proc/sys/kernel/random/uuid); exec sleep infinity'
+
+/** Starts a pod. With no script, its log is a line that is new each time its container starts. */
+export async function startPod(name: string, node: Host, script = SAY_STARTED): Promise<void> {
   const overrides = JSON.stringify({ spec: { nodeName: node.name, hostNetwork: true } })
   const image = ['--image=lab.invalid/busybox:latest', '--image-pull-policy=Never']
-  const script = 'echo started $(cat /proc/sys/kernel/random/uuid); exec sleep infinity'
   await kubectl('run', name, ...image, `--overrides=${overrides}`, '--command', '--', 'sh', '-c', script)
   const phase = () => kubectl('get', 'pod', name, '--output=jsonpath={.status.phase}')
   await eventually(async () => (await phase()) === 'Running', `pod ${name} to run`, SLOW)
