@@ -9,8 +9,7 @@ import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { createSecureContext } from 'node:tls'
 import { fileURLToPath } from 'node:url'
-import { build } from 'esbuild'
-import { entry, figure, heading, median, seconds, time } from './measure.js'
+import { entry, figure, heading, loadSource, median, peakMegabytes, seconds, time } from './measure.js'
 
 const [NODES = 5000, AT_A_TIME = 100, ROUNDS = 1] = process.argv.slice(2).map(Number)
 const here = fileURLToPath(new URL('.', import.meta.url))
@@ -18,21 +17,15 @@ const scratch = mkdtempSync(join(tmpdir(), 'certlet-bench-'))
 const prepared = join(scratch, 'prepared')
 const lines = (path) => readFileSync(path, 'utf8').trim().split('\n')
 
-/** Thousands of `token create` runs would take longer than what is measured, so the same code runs in this process. */
-async function loadSource() {
-  const modules = [
-    'operations/tokens',
-    'cluster/credentials',
-    'cluster/ca-store',
-    'x509/keys',
-    'x509/request',
-    'x509/issue',
-  ]
-  const contents = modules.map((name) => `export * from '../src/${name}.ts'`).join('\n')
-  const outfile = join(scratch, 'source.cjs')
-  await build({ stdin: { contents, resolveDir: here }, bundle: true, platform: 'node', outfile, logLevel: 'error' })
-  return (await import(outfile)).default
-}
+// Thousands of `token create` runs would take longer than what is measured, so the same code runs in this process.
+const MODULES = [
+  'operations/tokens',
+  'cluster/credentials',
+  'cluster/ca-store',
+  'x509/keys',
+  'x509/request',
+  'x509/issue',
+]
 
 /** Makes the folder and the peer's certificate, and returns each node's call. */
 async function prepare(source) {
@@ -86,7 +79,7 @@ async function load(args, nodes) {
     }
     await Promise.all(Array.from({ length: AT_A_TIME }, lane))
     const wall = performance.now() - started
-    const megabytes = Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${server.pid}/status`, 'utf8'))[1]) / 1024
+    const megabytes = peakMegabytes(server.pid)
     return { wall, cpu: cpu() - cpuBefore, megabytes, replies }
   } finally {
     server.kill()
@@ -122,7 +115,7 @@ async function round(number, nodes) {
 
 heading(`${NODES} enrollments by token, ${AT_A_TIME} at a time`)
 try {
-  const [nodes, rounds] = [await prepare(await loadSource()), []]
+  const [nodes, rounds] = [await prepare(await loadSource(MODULES, scratch)), []]
   for (let number = 0; number < ROUNDS; number++) rounds.push(await round(number, nodes))
   const middle = (side, kind) => median(rounds.map((each) => each[side][kind]))
   for (const [side, label] of Object.entries({ bare: 'bare node:https', ours: 'serve enrollment' })) {

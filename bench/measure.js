@@ -2,6 +2,7 @@
 import { spawnSync } from 'node:child_process'
 import { readFileSync } from 'node:fs'
 import { availableParallelism, cpus, loadavg } from 'node:os'
+import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 
 export const entry = fileURLToPath(new URL('../bin/run.js', import.meta.url))
@@ -58,4 +59,17 @@ export const seconds = (milliseconds) => `${(milliseconds / 1000).toFixed(2)} s`
 export function ratio(label, ours, theirs, most) {
   const target = most && { text: `≤ ${most}×`, met: ours / theirs <= most }
   figure(label, `${(ours / theirs).toFixed(2)}× (${seconds(ours)} / ${seconds(theirs)})`, target)
+}
+
+/** The most memory that a running process has had. Linux only. */
+export const peakMegabytes = (pid) =>
+  Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]) / 1024
+
+/** The exports of these modules, named from src/, by way of a bundle in the folder `scratch`. */
+export async function loadSource(modules, scratch) {
+  const { build } = await import('esbuild')
+  const contents = modules.map((name) => `export * from './${name}.ts'`).join('\n')
+  const [resolveDir, outfile] = [fileURLToPath(new URL('../src', import.meta.url)), join(scratch, 'source.cjs')]
+  await build({ stdin: { contents, resolveDir }, bundle: true, platform: 'node', outfile, logLevel: 'error' })
+  return (await import(outfile)).default
 }
