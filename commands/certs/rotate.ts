@@ -25,6 +25,7 @@ export default class CertsRotate extends CertletCommand {
     '<%= config.bin %> certs rotate worker-1 worker-2 --no-restart',
     "<%= config.bin %> certs rotate 'gpu-*' --max-unavailable 25%",
     '<%= config.bin %> certs rotate --resume',
+    '<%= config.bin %> certs rotate worker-3 --include-signer',
   ]
   static override strict = false
   static override args = {
@@ -32,6 +33,9 @@ export default class CertsRotate extends CertletCommand {
   }
   static override flags = {
     'if-needed': Flags.boolean({ summary: 'Rotate only nodes that are not ok, or whose kubelet has a new version.' }),
+    'include-signer': Flags.boolean({
+      summary: 'Have kubelets that a signer serves ask it anew, with a restart. They are skipped otherwise.',
+    }),
     ...renewFlags,
     ...rolloutFlags,
     ...reachFlags,
@@ -44,6 +48,7 @@ export default class CertsRotate extends CertletCommand {
     const options = {
       ...selectionOf(argv, flags),
       ifNeeded: flags['if-needed'] === true,
+      includeSigner: flags['include-signer'] === true,
       ...renewOptions(flags),
       ...rolloutOptions(flags),
     }

@@ -34,10 +34,10 @@ export default class CertsStatus extends CertletCommand {
     const { argv, flags } = await this.parse(CertsStatus)
     const selection = selectionOf(argv, flags)
     const report = await withRun({ ...flags, 'dry-run': true }, (run) => status(run, selection))
-    const { nodes, unknownNodes = [] } = report
+    const { nodes, unknownNodes = [], unseenNodes } = report
     const prometheus = flags.output === 'prometheus' && (await import('../../src/ui/prometheus.js'))
     return {
-      json: { nodes: nodes.map(statusJson), unknownNodes },
+      json: { nodes: nodes.map(statusJson), unknownNodes, unseenNodes },
       text: prometheus ? await prometheus.prometheusText(report) : statusText(report, flags.verbose === true),
       failed: unknownNodes.length > 0 || nodes.some((node) => node.status !== 'ok'),
     }

@@ -3,7 +3,7 @@ import { FORMATS } from '../../src/cluster/inventory/model.js'
 import { readInventory } from '../../src/cluster/inventory/read.js'
 import { checkNode } from '../../src/cluster/schema.js'
 import { InputError } from '../../src/errors.js'
-import { importCluster, importNodes } from '../../src/operations/import.js'
+import { importCluster, importFile } from '../../src/operations/import.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
 import { importReport } from '../../src/ui/imports.js'
@@ -55,7 +55,7 @@ export default class NodeImport extends CertletCommand {
     const source =
       args.file === undefined ? undefined : await readInventory(args.file, { format: flags.format, defaults })
     const report = await withRun(flags, (run) => {
-      if (source) return importNodes(run, source, options)
+      if (source) return importFile(run, source, options)
       const { kubeconfig, context } = flags
       return importCluster(run, { kubeconfig, context, timeoutMs: run.options.timeoutMs }, options)
     })

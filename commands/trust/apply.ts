@@ -2,6 +2,7 @@ import { Flags } from '@oclif/core'
 import { readBundle } from '../../src/cluster/ca-store.js'
 import { ClusterFolder } from '../../src/cluster/folder.js'
 import { readTrustRecord } from '../../src/cluster/trust-record.js'
+import { clientBundle } from '../../src/node/ca-files.js'
 import { viewCluster } from '../../src/operations/kubernetes.js'
 import type { Run } from '../../src/operations/run.js'
 import { applyTrust, type TrustReport } from '../../src/operations/trust/apply.js'
@@ -24,13 +25,18 @@ export default class TrustApply extends CertletCommand {
     '<%= config.bin %> trust apply --dry-run',
     '<%= config.bin %> trust apply',
     '<%= config.bin %> trust apply --print',
+    '<%= config.bin %> trust apply --with-cluster-ca',
   ]
   static override flags = {
     print: Flags.boolean({
       summary: 'Change nothing; print settings for Helm, kustomize, kubeadm, Kubespray and Prometheus.',
-      exclusive: ['dry-run', 'force'],
+      exclusive: ['dry-run', 'force', 'with-cluster-ca'],
     }),
     force: Flags.boolean({ summary: 'Go on past Nodes that would fail, and control planes that cannot be changed.' }),
+    'with-cluster-ca': Flags.boolean({
+      summary: "Trust the cluster's CA too, for a signer that only approves. Remembered.",
+      allowNo: true,
+    }),
     'api-server-timeout': apiServerTimeoutFlag,
     ...reachFlags,
     ...kubeFlags,
@@ -40,7 +46,11 @@ export default class TrustApply extends CertletCommand {
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(TrustApply)
     if (flags.print) return snippets(flags.dir)
-    const options = { force: flags.force === true, apiServerTimeoutMs: apiServerTimeoutOf(flags['api-server-timeout']) }
+    const options = {
+      force: flags.force === true,
+      withClusterCa: flags['with-cluster-ca'],
+      apiServerTimeoutMs: apiServerTimeoutOf(flags['api-server-timeout']),
+    }
     const work = async (run: Run): Promise<TrustReport> => {
       const { kubeconfig, context } = flags
       run.cluster = await viewCluster(run.folder, { kubeconfig, context, timeoutMs: run.options.timeoutMs })
@@ -63,6 +73,6 @@ export default class TrustApply extends CertletCommand {
 
 function snippets(path: string): Report {
   const { dir, settings } = ClusterFolder.open(path)
-  const flagPath = readTrustRecord(dir)?.flagPath ?? `${settings.apiServerPkiDir}/kubelet-ca.crt`
-  return trustSnippets(toPem(readBundle(dir)), flagPath)
+  const { flagPath = `${settings.apiServerPkiDir}/kubelet-ca.crt`, clusterCas = [] } = readTrustRecord(dir) ?? {}
+  return trustSnippets(toPem(clientBundle({ bundle: readBundle(dir), clusterCas })), flagPath)
 }

@@ -26,6 +26,9 @@ export function otherManagerOf(node: Managed): OtherManager | undefined {
 export const whyNoLogin = (node: Managed): string =>
   `it is managed by its ${managerOf(node)}, so certlet does not log in to it`
 
+export const whyNotRotatedHere = (node: Managed): string =>
+  asksSigner(node) ? 'it is managed by its signer, so its kubelet keeps its own certificate' : whyNoLogin(node)
+
 export const takeBack = (name: string): string => `certlet node edit ${name} --managed-by certlet`
 
 export function noLogin(node: Managed): CertletError {

@@ -4,7 +4,7 @@ import { type Certificate, toPem } from '../x509/certificate.js'
 import { type ApiServer, accessTo, readCaFile } from './api-server.js'
 import { editManifest } from './api-server-edit.js'
 import { CA_FLAG, unusualManifest } from './api-server-manifest.js'
-import { type OwnCas, sameTrust } from './ca-files.js'
+import { among, clientBundle, type OwnCas, sameTrust } from './ca-files.js'
 import type { RemoteNode } from './remote-node.js'
 
 /** What an API server's files should hold. */
@@ -14,9 +14,6 @@ export type Wish = Pick<ApiServer, 'manifest' | 'bundle' | 'replacedFlag'>
 const CLOCK_SLACK_SECONDS = 2
 
 const digestOf = (bundle: readonly Certificate[]): string => createHash('sha256').update(toPem(bundle)).digest('hex')
-
-const among = (list: readonly Certificate[], ca: Certificate): boolean =>
-  list.some(({ fingerprint }) => fingerprint === ca.fingerprint)
 
 function namesOwnFile({ settings }: RemoteNode, { manifest, bundlePath }: ApiServer): boolean {
   return [bundlePath, `${settings.pkiDir}/kubelet-ca.crt`].includes(manifest.caFile)
@@ -29,9 +26,9 @@ export async function wishToVerify(node: RemoteNode, server: ApiServer, cas: Own
   if (manifest.onHost(bundlePath) !== bundlePath) {
     throw unusualManifest(`it does not mount the folder of ${quoted(bundlePath)}; see the setting apiServerPkiDir`)
   }
-  const bundle = [...cas.bundle]
+  const bundle = clientBundle(cas)
   for (const ca of [...server.bundle, ...(await trustedElsewhere(node, server))]) {
-    if (!cas.everHad(ca) && !among(bundle, ca)) bundle.push(ca)
+    if (!cas.everHad(ca) && !among(bundle, ca) && !among(cas.withdrawn ?? [], ca)) bundle.push(ca)
   }
   // A CA rotation reorders the bundle, which is no reason for a restart.
   if (hasLoaded(server, sameTrust(server.bundle, bundle) ? server.bundle : bundle)) return undefined
@@ -63,7 +60,7 @@ export async function wishToRevert(node: RemoteNode, server: ApiServer, cas: Own
   if (!namesOwnFile(node, server)) return undefined
   accessTo(server.manifest)
   const kept = server.replacedFlag ? await readCaFile(node, server.manifest, server.replacedFlag) : []
-  const bundle = server.bundle.filter((ca) => cas.everHad(ca) || !among(kept, ca))
+  const bundle = server.bundle.filter((ca) => cas.everHad(ca) || !among([...kept, ...cas.clusterCas], ca))
   const manifest = editManifest(server.manifest, server.replacedFlag, '')
   return { manifest, bundle, replacedFlag: '' }
 }

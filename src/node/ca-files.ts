@@ -12,6 +12,8 @@ export interface OwnCas {
   bundle: readonly [Certificate, ...Certificate[]]
   /** What clients trust besides, after `trust apply --with-cluster-ca`. */
   readonly clusterCas: readonly Certificate[]
+  /** Cluster CAs that clients are to stop trusting. */
+  readonly withdrawn?: readonly Certificate[]
   /** True also of a CA that the folder had once. */
   everHad(ca: Certificate): boolean
   /** Whether a node with this bundle has seen the end of a rotation that is still under way in this folder. */
@@ -27,6 +29,17 @@ export interface CaWish {
   key: string | undefined
   /** With no `key`: leave the node the key of a CA that is in the bundle. */
   keepKey?: boolean
+}
+
+export const among = (list: readonly Certificate[], ca: Certificate): boolean =>
+  list.some(({ fingerprint }) => fingerprint === ca.fingerprint)
+
+/** What the API servers and metrics-server are given. */
+export function clientBundle({
+  bundle,
+  clusterCas,
+}: Pick<OwnCas, 'clusterCas'> & { bundle: readonly Certificate[] }): Certificate[] {
+  return [...bundle, ...clusterCas.filter((ca) => !among(bundle, ca))]
 }
 
 export function foreignCa({ bundle }: CaFacts, cas: OwnCas): Certificate | undefined {
@@ -105,7 +118,8 @@ export class CaFiles {
       this.warnings.push('it holds the CA key, which is taken back; if it should have it, see --role')
     }
     // Other nodes may still serve certificates of a CA that the API server trusts already.
-    const apiBundle = [...cas.bundle, ...facts.apiBundle.filter((ca) => !cas.everHad(ca))]
+    const apiBundle = controlPlane ? clientBundle(cas) : []
+    apiBundle.push(...facts.apiBundle.filter((ca) => !cas.everHad(ca) && !among(apiBundle, ca)))
     const earlier = apiBundle.find((ca) => !cas.everHad(ca) && ca.subject.includes(CA_NAME))
     if (controlPlane && earlier) {
       this.warnings.push(

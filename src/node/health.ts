@@ -31,6 +31,8 @@ export interface Expected {
   choice: NameChoice
   holderOf(name: string): string | undefined
   now: Date
+  /** The kubelet asks for its certificates. */
+  renewsItself?: boolean
 }
 
 export function judgeServed(served: Sighting, installed: Pair, expected: Expected): Health {
@@ -46,6 +48,10 @@ export function judgeChain(chain: readonly [Certificate, ...Certificate[]], expe
   if (problem !== undefined) return { status: 'untrusted', detail: problem }
   const drift = sanDrift(leaf, expected)
   if (drift !== undefined) return { status: 'san-drift', detail: drift }
+  if (expected.renewsItself) {
+    const detail = 'its kubelet should have renewed it by now'
+    return isPastRenewal(leaf, expected.now) ? { status: 'expiring', detail } : { status: 'ok' }
+  }
   return isExpiring(leaf, expected.now)
     ? { status: 'expiring', detail: 'under a third of its life is left' }
     : { status: 'ok' }
@@ -53,6 +59,11 @@ export function judgeChain(chain: readonly [Certificate, ...Certificate[]], expe
 
 export function isExpiring({ notBefore, notAfter }: Certificate, now: Date): boolean {
   return notAfter.getTime() - now.getTime() < (notAfter.getTime() - notBefore.getTime()) / 3
+}
+
+/** A kubelet that asks for its certificates does so at 70–90% of the life of the one it has. */
+export function isPastRenewal({ notBefore, notAfter }: Certificate, now: Date): boolean {
+  return notAfter.getTime() - now.getTime() < (notAfter.getTime() - notBefore.getTime()) / 10
 }
 
 function sanDrift(leaf: Certificate, expected: Expected): string | undefined {

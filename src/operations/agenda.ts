@@ -9,6 +9,8 @@ import { type Selection, selectNodes } from './select.js'
 
 export interface AgendaOptions extends Selection {
   resume: boolean
+  /** Which of the chosen nodes take part. By default, those with a login. */
+  takes?: (spec: NodeSpec) => boolean
 }
 
 /** The flag of a run that may pass nodes over, and so is no substitute for one that does them all. */
@@ -17,7 +19,7 @@ const SELECTIVE = 'if-needed'
 /** The nodes of one rollout, new or resumed, and its entry in the journal. */
 export class Agenda<Flag extends string = string> {
   readonly specs: readonly NodeSpec[]
-  /** Chosen nodes that certlet has no login to. They are no part of the rollout, or of the journal. */
+  /** Chosen nodes that are no part of the rollout, or of the journal. */
   readonly passedOver: readonly NodeSpec[]
   /** Nodes that the interrupted run had finished. */
   readonly finished: NodeResult[] = []
@@ -35,8 +37,9 @@ export class Agenda<Flag extends string = string> {
     this.#journal = new Journal(folder.dir)
     this.flags = { ...flags }
     const selected = selectNodes(folder, choice)
-    this.specs = selected.filter(hasLogin)
-    this.passedOver = selected.filter((spec) => !hasLogin(spec))
+    const { takes = hasLogin } = choice
+    this.specs = selected.filter(takes)
+    this.passedOver = selected.filter((spec) => !takes(spec))
     if (!choice.resume || this.specs.length === 0) return
 
     const chosen = new Map(this.specs.map((spec) => [spec.name, spec]))

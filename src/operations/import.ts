@@ -12,7 +12,7 @@ import { getsCaKey } from './ca-sync.js'
 import { type ClusterView, type KubeOptions, pinCluster, viewCluster } from './kubernetes.js'
 import { type Parting, planParting } from './prune.js'
 import type { Run } from './run.js'
-import { recallMirror } from './trust/mirror.js'
+import { followInMirror, recallMirror, refreshMirror } from './trust/mirror.js'
 
 export interface ImportOptions {
   /** For what neither the source nor the entry says. */
@@ -72,11 +72,20 @@ export async function importCluster(run: Run, access: KubeOptions, options: Impo
     await recallMirror(run, view, source)
     const report = await importNodes(run, refuseEmpty(source, file), options)
     if (!run.options.readOnly) await pinCluster(run.folder, view)
+    await refreshMirror(run, namesOfPruned(report), view)
     return { ...report, cluster }
   } finally {
     await view.close()
   }
 }
+
+export async function importFile(run: Run, source: Inventory, options: ImportOptions): Promise<ImportReport> {
+  const report = await importNodes(run, source, options)
+  await followInMirror(run, {}, namesOfPruned(report))
+  return report
+}
+
+const namesOfPruned = ({ pruned }: ImportReport): string[] => pruned.map(({ name }) => name)
 
 /** With no pin, only a node in common tells this cluster from whichever one the operator's shell last pointed at. */
 function refuseStrangers(run: Run, view: ClusterView, source: string): void {

@@ -1,24 +1,34 @@
 import { revokeCredentialsOf } from '../cluster/credentials.js'
-import { hasLogin, takeBack, whyNoLogin } from '../cluster/managers.js'
-import type { NodeSpec } from '../cluster/model.js'
+import { hasLogin, managerOf, takeBack, whyNoLogin } from '../cluster/managers.js'
+import type { Manager, NodeSpec } from '../cluster/model.js'
 import { asCertletError, InputError } from '../errors.js'
 import { takeCaKeyBack } from '../node/ca-files.js'
 import { inParallel } from '../rollout/limits.js'
 import { Agenda, type AgendaOptions } from './agenda.js'
 import { refuseLosingLastKey } from './ca-sync.js'
+import type { KubeOptions } from './kubernetes.js'
 import { restoreNode } from './restore.js'
 import type { NodeResult, RunReport } from './result.js'
 import { type RolloutOptions, rollOut } from './roll-out.js'
 import { LANES, type Run } from './run.js'
+import { followInMirror } from './trust/mirror.js'
 
 export interface RemoveOptions extends RolloutOptions, AgendaOptions {
   restore: boolean
   force: boolean
   caKeyFile: string | undefined
+  /** For the mirror. */
+  kube?: Omit<KubeOptions, 'timeoutMs'>
 }
 
 export interface RemoveReport extends RunReport {
   removed: string[]
+}
+
+const AFTERWARDS: Record<Manager, string> = {
+  certlet: '',
+  agent: ', and cannot renew it',
+  signer: ", and renews it as far as the signer's --allow-cidr and --allow-dns-suffix go",
 }
 
 export async function remove(run: Run, options: RemoveOptions): Promise<RemoveReport> {
@@ -40,6 +50,7 @@ export async function remove(run: Run, options: RemoveOptions): Promise<RemoveRe
     .filter(({ error, outcome }) => (!error || error.code === 'pods-not-ready') && outcome !== 'not-started')
     .map(({ name }) => name)
   await forgetNodes(run, removed)
+  await followInMirror(run, options.kube, removed)
   return { ...report, removed }
 }
 
@@ -80,7 +91,7 @@ async function release(run: Run, spec: NodeSpec): Promise<NodeResult> {
   return {
     name,
     outcome: 'skipped',
-    detail: `it keeps its certificate${hasLogin(spec) ? '' : ', and cannot renew it'}`,
+    detail: `it keeps its certificate${AFTERWARDS[managerOf(spec)]}`,
     warnings,
   }
 }

@@ -30,7 +30,7 @@ interface Issued extends Decision {
 export class Renewal {
   private constructor(
     private readonly run: Run,
-    private readonly signer: Signer,
+    readonly signer: Signer,
     private readonly options: RenewOptions,
     private readonly policy: RenewPolicy,
   ) {}

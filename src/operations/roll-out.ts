@@ -1,6 +1,6 @@
 import { whyNoLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
-import { asCertletError, messageOf } from '../errors.js'
+import { asCertletError, type CertletError, messageOf } from '../errors.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { Gate } from '../rollout/gate.js'
 import { inParallel, type WindowSize, windowOf } from '../rollout/limits.js'
@@ -24,8 +24,10 @@ export interface Job {
   /** False where nothing restarts, and so nothing can be proven first. */
   canary?: boolean
   anyMachine?: boolean
-  /** What is said of a node that is skipped because certlet has no login to it. */
+  /** What is said of a node that is skipped because the agenda passes it over. */
   passOver?(spec: NodeSpec): string
+  /** What is said of a node whose login fails, if that is no failure of the job. */
+  excuse?(spec: NodeSpec, error: CertletError): string | undefined
 }
 
 /**
@@ -60,12 +62,17 @@ export async function rollOut(run: Run, who: Agenda | NodeSpec, options: Rollout
     if (gate.stopped) return { name, outcome: 'not-started' }
     const turn = gate.enter()
     const visit = new Visit(run, name, turn, options, agenda)
-    const result = await run
-      .visit(spec, (node) => job.work(node, visit), line)
-      .catch((error: unknown): NodeResult => {
-        if (error instanceof NotStarted) return { name, outcome: 'not-started' }
-        return { name, outcome: 'failed', error: asCertletError(error) }
-      })
+    let reached = false
+    const work = (node: RemoteNode): Promise<NodeResult> => {
+      reached = true
+      return job.work(node, visit)
+    }
+    const result = await run.visit(spec, work, line).catch((error: unknown): NodeResult => {
+      if (error instanceof NotStarted) return { name, outcome: 'not-started' }
+      const detail = reached ? undefined : job.excuse?.(spec, asCertletError(error))
+      if (detail) return { name, outcome: 'skipped', detail }
+      return { name, outcome: 'failed', error: asCertletError(error) }
+    })
     // Two windows at once would take twice as many nodes away.
     if (result.error?.code === 'busy') gate.stop('busy')
     // A stop cuts the settling short, so such a node is left for a resumed run to prove and wait for.

@@ -1,4 +1,4 @@
-import { takeBack, whyNoLogin } from '../cluster/managers.js'
+import { isRotatedHere, takeBack, whyNotRotatedHere } from '../cluster/managers.js'
 import { CertletError, InputError } from '../errors.js'
 import { anothersName, judgeChain } from '../node/health.js'
 import type { RemoteNode } from '../node/remote-node.js'
@@ -16,15 +16,15 @@ export interface RollbackOptions extends RolloutOptions, AgendaOptions {
 }
 
 export function rollback(run: Run, options: RollbackOptions): Promise<RunReport> {
-  const agenda = new Agenda(run, 'certs rollback', options, { force: options.force })
+  const agenda = new Agenda(run, 'certs rollback', { ...options, takes: isRotatedHere }, { force: options.force })
   const [first] = agenda.passedOver
   if (first && agenda.specs.length + agenda.finished.length === 0) {
     const hint = `For a new certificate, ${stewardOf(first)?.replace}. To go back, first: ${takeBack(first.name)}`
-    throw new InputError('not-managed', `${first.name} cannot be rolled back: ${whyNoLogin(first)}`, hint)
+    throw new InputError('not-managed', `${first.name} cannot be rolled back: ${whyNotRotatedHere(first)}`, hint)
   }
   return rollOut(run, agenda, options, {
     work: (node, visit) => rollBackNode(run, node, visit, agenda.flags.force),
-    passOver: (spec) => `${whyNoLogin(spec)}; for a new certificate, ${stewardOf(spec)?.replace}`,
+    passOver: (spec) => `${whyNotRotatedHere(spec)}; for a new certificate, ${stewardOf(spec)?.replace}`,
   })
 }
 

@@ -1,5 +1,5 @@
-import { managerOf } from '../cluster/managers.js'
-import type { Manager } from '../cluster/model.js'
+import { asksSigner, managerOf } from '../cluster/managers.js'
+import type { Manager, NodeSpec } from '../cluster/model.js'
 import { asCertletError, CertletError } from '../errors.js'
 import type { Outline } from '../node/facts.js'
 import { type Health, judgeServed } from '../node/health.js'
@@ -7,6 +7,8 @@ import { shows } from '../node/pair-change.js'
 import { Probe, type Sighting } from '../node/probe.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { inParallel } from '../rollout/limits.js'
+import { strangers, unrecordedNodes } from './managed/signed.js'
+import type { SignedStatus } from './managed/signed-status.js'
 import { examineFromOutside } from './managed/status.js'
 import { stewardOf } from './managed/steward.js'
 import { type CertificateSummary, summarise } from './result.js'
@@ -16,6 +18,8 @@ import { type Selection, selectNodes } from './select.js'
 export interface NodeStatus extends Health {
   name: string
   managedBy: Manager
+  /** False for a Node that the folder lacks and a signer serves. */
+  recorded: boolean
   /** What the kubelet serves. */
   certificate?: CertificateSummary
   error?: CertletError
@@ -27,34 +31,52 @@ export interface NodeStatus extends Health {
 
 export interface StatusReport {
   nodes: NodeStatus[]
-  /** The cluster's Linux Nodes that the folder lacks. Undefined unless all nodes were checked and the cluster asked. */
+  /** The cluster's Linux Nodes that the folder lacks and no signer serves. Undefined unless all nodes were checked and the cluster asked. */
   unknownNodes: string[] | undefined
+  /** Nodes that the folder lacks, that ask a signer, and that only the API server reaches. */
+  unseenNodes: string[]
   caNotAfter: Date
 }
 
-export type Finding = Omit<NodeStatus, 'name' | 'managedBy'>
+export type Finding = Omit<NodeStatus, 'name' | 'managedBy' | 'recorded'>
 
 const WAITING = 'a new certificate is waiting for a restart of the kubelet'
 
 export async function status(run: Run, selection: Selection): Promise<StatusReport> {
   const { progress } = run.options
-  const specs = selectNodes(run.folder, selection)
-  progress.begin(specs.length)
-  const nodes = await inParallel(specs, LANES, async (spec) => {
-    const steward = stewardOf(spec)
-    const looking = steward ? examineFromOutside(run, spec, steward) : run.visit(spec, (node) => examine(run, node))
-    const found = await looking.catch((error: unknown) => failure('unreachable', error))
-    progress.finish(spec.name)
-    return { name: spec.name, managedBy: managerOf(spec), ...found }
-  })
   const whole = selection.names.length === 0 && selection.role === undefined
-  return { nodes, unknownNodes: whole ? unknownNodes(run) : undefined, caNotAfter: run.cas.bundle[0].notAfter }
-}
-
-function unknownNodes(run: Run): string[] | undefined {
-  if (!run.cluster) return undefined
-  const known = new Set(run.folder.nodes.map(({ name }) => run.kubeNode(name)))
-  return [...run.cluster.nodes.values()].filter((node) => !node.windows && !known.has(node)).map(({ name }) => name)
+  const others = whole ? await strangers(run) : []
+  const specs = run.folder.nodes.length === 0 && others.length > 0 ? [] : selectNodes(run.folder, selection)
+  let loading: Promise<SignedStatus> | undefined
+  const signed = (): Promise<SignedStatus> => {
+    loading ??= import('./managed/signed-status.js').then(({ SignedStatus }) => new SignedStatus(run))
+    return loading
+  }
+  const look = async (spec: NodeSpec): Promise<Finding> => {
+    if (asksSigner(spec)) return (await signed()).examine(spec)
+    const steward = stewardOf(spec)
+    return steward ? examineFromOutside(run, spec, steward) : run.visit(spec, (node) => examine(run, node))
+  }
+  progress.begin(specs.length + others.length)
+  const nodes = await inParallel(specs, LANES, async (spec): Promise<NodeStatus> => {
+    const found = await look(spec).catch((error: unknown) => failure('unreachable', error))
+    progress.finish(spec.name)
+    return { name: spec.name, managedBy: managerOf(spec), recorded: true, ...found }
+  })
+  const unknown = new Set(unrecordedNodes(run).map(({ name }) => name))
+  const unseenNodes: string[] = []
+  const met = await inParallel(others, LANES, async (spec) => {
+    const found = await (await signed()).examineStranger(spec).finally(() => progress.finish(spec.name))
+    return { name: spec.name, found }
+  })
+  for (const { name, found } of met) {
+    if (found === 'unknown') continue
+    unknown.delete(name)
+    if (found === 'unseen') unseenNodes.push(name)
+    else nodes.push({ name, managedBy: 'signer', recorded: false, ...found })
+  }
+  const unknownNodes = whole && run.cluster ? [...unknown] : undefined
+  return { nodes, unknownNodes, unseenNodes, caNotAfter: run.cas.bundle[0].notAfter }
 }
 
 async function examine(run: Run, node: RemoteNode): Promise<Finding> {

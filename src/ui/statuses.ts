@@ -1,4 +1,4 @@
-import { hasLogin } from '../cluster/managers.js'
+import { isRotatedHere } from '../cluster/managers.js'
 import { formatDuration } from '../duration.js'
 import type { Status } from '../node/health.js'
 import { stewardOf } from '../operations/managed/steward.js'
@@ -11,10 +11,11 @@ import { table } from './table.js'
 const SCREENFUL = 20
 const ROTATION_MENDS: readonly Status[] = ['stale', 'expired', 'untrusted', 'san-drift', 'expiring']
 
-export function statusJson({ name, managedBy, status, certificate, detail, error }: NodeStatus): object {
+export function statusJson({ name, managedBy, recorded, status, certificate, detail, error }: NodeStatus): object {
   return {
     name,
     managedBy,
+    recorded,
     status,
     ...certificateJson(certificate),
     detail: detail ?? null,
@@ -22,23 +23,26 @@ export function statusJson({ name, managedBy, status, certificate, detail, error
   }
 }
 
-export function statusText({ nodes, unknownNodes = [] }: StatusReport, verbose: boolean): string {
-  const rows = nodes.map(({ name, status, certificate, detail }) => [
+export function statusText({ nodes, unknownNodes = [], unseenNodes }: StatusReport, verbose: boolean): string {
+  const rows = nodes.map(({ name, recorded, status, certificate, detail }) => [
     name,
     { text: status, paint: status === 'ok' ? colour.green : status === 'expiring' ? colour.yellow : colour.red },
     certificate ? expiry(certificate.notAfter) : '-',
     ...(verbose ? [certificate?.serial ?? '-', certificate?.sans.join(',') ?? '-'] : []),
-    detail ?? '',
+    detail ?? (recorded ? '' : 'served by the signer, and not recorded'),
   ])
   const header = ['NAME', 'STATUS', 'EXPIRES', ...(verbose ? ['SERIAL', 'SANS'] : []), 'DETAIL']
   const advice = [...groupBy(nodes, ({ error }) => error?.code ?? '').values()].flatMap(([first]) =>
     first?.error ? [printable(`${first.name}: ${hintFor(first.error, first.name)}`)] : [],
   )
-  if (nodes.some((node) => hasLogin(node) && !node.waiting && ROTATION_MENDS.includes(node.status)))
+  if (nodes.some((node) => isRotatedHere(node) && !node.waiting && ROTATION_MENDS.includes(node.status)))
     advice.push('To mend certificates: certlet certs rotate --if-needed')
   advice.push(...stewardAdvice(nodes))
   if (unknownNodes.length > 0) {
     advice.push(`The cluster also has ${listed(unknownNodes, 20)}. To record them: certlet node import --from-cluster`)
+  }
+  if (unseenNodes.length > 0) {
+    advice.push(`Not checked: ${listed(unseenNodes, 20)}, which ask a signer and answer only the API server.`)
   }
   if (nodes.length > SCREENFUL) advice.unshift(tally(nodes.map(({ status }) => status)))
   return [table(header, rows), ...(advice.length > 0 ? ['', ...advice] : [])].join('\n')

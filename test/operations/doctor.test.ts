@@ -8,6 +8,7 @@ import { execa } from 'execa'
 import { expect, onTestFinished, test } from 'vitest'
 import { stringify } from 'yaml'
 import { DAY } from '../../src/duration.js'
+import { LOOPBACK_NAMES } from '../../src/node/san-policy.js'
 import { composeScript } from '../../src/node/script.js'
 import { parseCertificates } from '../../src/x509/certificate.js'
 import { issueLeaf } from '../../src/x509/issue.js'
@@ -35,7 +36,7 @@ const good = leaf(kubeletCa)
 /** With 20 of its 100 days left; openssl cannot date a certificate back. */
 function ageing(ca) {
   const issuer = { certificate: parseCertificates(ca.pem)[0], key: createPrivateKey(ca.key) }
-  const order = { nodeName: 'node', publicKey: createPublicKey(key), names: ['127.0.0.1'], lifetimeMs: 100 * DAY }
+  const order = { nodeName: 'node', publicKey: createPublicKey(key), names: LOOPBACK_NAMES, lifetimeMs: 100 * DAY }
   return issueLeaf(issuer, { ...order, now: new Date(Date.now() - 80 * DAY) }).pem
 }
 
@@ -170,6 +171,7 @@ test('clients that do not verify and pending requests are findings', async () =>
     'upgrade-drops-verification': [],
     'metrics-server-insecure': ['kube-system/metrics-server'],
     'csr-pending': ['csr-1'],
+    'csr-denied': ['csr-2'],
   })
   expect(checksThatAre('ok', report)).toContain('renewal')
 })
@@ -200,7 +202,7 @@ test('what is forbidden is no finding, not even a signer that may be the kubelet
   const report = await doctor()
   expect(report).toMatchObject({ exitCode: 0, findings: [], nodes: [{ signer: 'other', status: 'unchecked' }] })
   expect(checksThatAre('unchecked', report).join(' ')).toBe(
-    'bundle api-server upgrade metrics-server csrs renewal kubelets',
+    'bundle api-server upgrade metrics-server renewal kubelets csrs',
   )
 })
 

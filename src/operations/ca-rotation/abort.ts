@@ -36,7 +36,7 @@ export async function abortRotation(run: Run, options: ReissueOptions): Promise<
   }
   if (rotation.stage === 'reverting') {
     if (!(await stages.reissue(options.caKeyFile)) || stages.interrupted) return stages.report()
-    await refuseWhileNeeded(run, rotation.to.certificate, 'certlet pki rotate --abort')
+    await refuseWhileNeeded(run, rotation.to.certificate, 'certlet pki rotate --abort', options.force)
     rotation = await course.enter(rotation, 'withdrawing')
   }
   if (await stages.narrowTrust(rotation)) await course.end('aborted')

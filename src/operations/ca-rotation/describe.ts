@@ -21,7 +21,7 @@ const STAGES: Record<Stage, [detail: string, flag: string]> = {
   waiting: ['the bundle is out, and the old CA signs until every client has it', ' --clients-ready'],
   reissuing: ['the new CA signs, and not every node has a certificate from it', ''],
   overlap: [
-    'every node that certlet logs in to has a certificate from the new CA, and the old one is still trusted',
+    'every node that certlet renews has a certificate from the new CA, and the old one is still trusted',
     ' --finish',
   ],
   retiring: ['the old CA is being taken from nodes and clients', ' --finish'],

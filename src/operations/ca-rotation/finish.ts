@@ -4,6 +4,7 @@ import type { Run } from '../run.js'
 import { refuseLaggingClients, requireCluster } from './clients.js'
 import { standingOf, whereKept } from './describe.js'
 import { type ReissueOptions, refuseWhileNeeded } from './nodes.js'
+import { refuseLaggingSigner } from './signer.js'
 import { type RotationReport, Stages } from './stages.js'
 
 /** Retires the old CA, once nothing that certlet can see rests on it. It needs no key. */
@@ -21,7 +22,8 @@ export async function finishRotation(run: Run, options: ReissueOptions): Promise
   requireCluster(run)
   await stages.course.catchUp()
   if (rotation.stage !== 'retiring') {
-    await refuseWhileNeeded(run, rotation.from.certificate, 'certlet pki rotate')
+    await refuseLaggingSigner(run)
+    await refuseWhileNeeded(run, rotation.from.certificate, 'certlet pki rotate', options.force)
     if (hasOverlap(rotation)) await refuseLaggingClients(run)
   }
   return run.options.readOnly ? stages.plan({ ...rotation, stage: 'retiring' }) : retire(stages, rotation)

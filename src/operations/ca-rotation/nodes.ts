@@ -1,7 +1,7 @@
 import { hasOverlap, isAborting, readCaHistory } from '../../cluster/ca-rotation.js'
 import { Journal, type JournalRun } from '../../cluster/journal.js'
 import { isRunningHere } from '../../cluster/lock-owner.js'
-import { hasLogin, managerOf } from '../../cluster/managers.js'
+import { asksSigner, isRotatedHere, managerOf } from '../../cluster/managers.js'
 import type { NodeSpec } from '../../cluster/model.js'
 import { asCertletError, CertletError, InputError } from '../../errors.js'
 import { CaFiles, refuseForeignCa } from '../../node/ca-files.js'
@@ -13,8 +13,10 @@ import type { Certificate } from '../../x509/certificate.js'
 import { trustProblem } from '../../x509/verify.js'
 import { Agenda } from '../agenda.js'
 import type { RenewOptions } from '../decide.js'
+import { excuseFor } from '../managed/ask-anew.js'
 import { lookFromOutside } from '../managed/look.js'
 import { howTheyRenew, isStillToRenew } from '../managed/rotation.js'
+import { servedIfAny, strangers } from '../managed/signed.js'
 import { isUntouched, type Steward, stewardOf } from '../managed/steward.js'
 import { renewalWork } from '../renewal-work.js'
 import type { NodeResult, RunReport } from '../result.js'
@@ -71,20 +73,21 @@ export async function spreadBundle(run: Run, replaceCa: boolean): Promise<RunRep
   return rollOut(run, new StageAgenda(run, 'pki rotate: bundle', { names: [] }), ALONE, {
     work,
     passOver,
+    excuse: excuseFor(run),
     canary: false,
   })
 }
 
-/** Gives a leaf of the signing CA to each chosen node that has none. */
-export async function reissue(run: Run, options: ReissueOptions): Promise<RunReport> {
+/** Gives a leaf of the signing CA to each chosen node that has none. `lag` is why a signer would not. */
+export async function reissue(run: Run, options: ReissueOptions, lag?: CertletError): Promise<RunReport> {
   if (run.folder.nodes.length === 0) return NO_NODES
   const [issuer] = run.cas.bundle
   const agenda = new StageAgenda(run, `pki rotate: leaves of ${issuer.fingerprint.slice(0, 16)}`, options)
   const onlyIfNeeded = { onUpgrade: false, leaveInstalled: !options.restart, issuer }
-  const work = await renewalWork(run, agenda, options, { onlyIfNeeded })
+  const work = await renewalWork(run, agenda, options, { onlyIfNeeded }, lag)
   const passOver = (spec: NodeSpec): string =>
     `its ${managerOf(spec)} ${isStillToRenew(run, spec) ? 'is still to renew it' : 'renews it'}`
-  return rollOut(run, agenda, options, { work, passOver, canary: options.restart })
+  return rollOut(run, agenda, options, { work, passOver, excuse: excuseFor(run), canary: options.restart })
 }
 
 export interface Survey {
@@ -93,8 +96,8 @@ export interface Survey {
   unreachable: { spec: NodeSpec; error: CertletError }[]
 }
 
-/** Asks every node, and believes only handshakes and files. A steward's record can only count against a node. */
-export async function survey(run: Run, leaving: Certificate): Promise<Survey> {
+/** Asks every node, and every Node that a signer may serve. It believes only handshakes and files. A steward's record can only count against a node. */
+export async function survey(run: Run, leaving: Certificate, recorded = run.folder.nodes): Promise<Survey> {
   const { progress } = run.options
   const now = new Date()
   const staying = run.cas.bundle.filter(({ fingerprint }) => fingerprint !== leaving.fingerprint)
@@ -111,11 +114,16 @@ export async function survey(run: Run, leaving: Certificate): Promise<Survey> {
     if (isUntouched(spec, memory)) return false
     return steward.issuers(memory).includes(leaving.fingerprint) || restsOnIt(await lookFromOutside(run, spec))
   }
-  run.folder.memory.refresh()
-  progress.begin(run.folder.nodes.length)
-  const found = await inParallel(run.folder.nodes, LANES, async (spec) => {
+  const ask = async (spec: NodeSpec): Promise<boolean> => {
     const steward = stewardOf(spec)
-    const answer = await (steward ? dependsFromOutside(spec, steward) : run.visit(spec, depends)).catch(asCertletError)
+    if (!steward) return run.visit(spec, depends)
+    return asksSigner(spec) ? restsOnIt(await servedIfAny(run, spec)) : dependsFromOutside(spec, steward)
+  }
+  run.folder.memory.refresh()
+  const specs = [...recorded, ...(await strangers(run))]
+  progress.begin(specs.length)
+  const found = await inParallel(specs, LANES, async (spec) => {
+    const answer = await ask(spec).catch(asCertletError)
     progress.finish(spec.name)
     return { spec, answer }
   })
@@ -127,14 +135,15 @@ export async function survey(run: Run, leaving: Certificate): Promise<Survey> {
 
 export const namesOf = (specs: readonly NodeSpec[]): string[] => specs.map(({ name }) => name)
 
-/** `remedy` is the command that reissues. */
-export async function refuseWhileNeeded(run: Run, leaving: Certificate, remedy: string): Promise<void> {
-  const { dependent, unreachable } = await survey(run, leaving)
+/** `remedy` is the command that reissues. `force` passes over Nodes that the folder lacks and that cannot be seen. */
+export async function refuseWhileNeeded(run: Run, leaving: Certificate, remedy: string, force = false): Promise<void> {
+  const { dependent, unreachable: unseen } = await survey(run, leaving)
+  const unreachable = unseen.filter(({ spec }) => !force || run.folder.find(spec.name))
   if (dependent.length > 0) {
     const cause = `${leaving.subject} is still needed by ${listed(namesOf(dependent), 20)}`
     const { rotation } = readCaHistory(run.folder.dir)
     const overlap = !rotation || hasOverlap(rotation) || isAborting(rotation)
-    const reissuing = dependent.some(hasLogin) ? [`Give them new certificates, with a restart: ${remedy}`] : []
+    const reissuing = dependent.some(isRotatedHere) ? [`Give them new certificates, with a restart: ${remedy}`] : []
     throw new CertletError(
       'ca-still-needed',
       cause,
@@ -147,6 +156,6 @@ export async function refuseWhileNeeded(run: Run, leaving: Certificate, remedy: 
   throw new CertletError(
     'nodes-unreachable',
     `${leaving.subject} may still be needed by ${listed(names, 20)} (${first.spec.name}: ${first.error.message})`,
-    `Bring them back${unreachable.every(({ spec }) => hasLogin(spec)) ? '' : " and open their kubelets' port to this machine"}, or forget those that are gone for good with certlet node remove.`,
+    `Bring them back${unreachable.every(({ spec }) => isRotatedHere(spec)) ? '' : " and open their kubelets' port to this machine"}, or forget those that are gone for good with certlet node remove.${unreachable.every(({ spec }) => run.folder.find(spec.name)) ? '' : ' --force passes over Nodes that the folder lacks.'}`,
   )
 }

@@ -1,5 +1,5 @@
 import { hasOverlap, isAborting, type Rotation } from '../../cluster/ca-rotation.js'
-import { hasLogin } from '../../cluster/managers.js'
+import { asksSigner, isRotatedHere } from '../../cluster/managers.js'
 import { InputError } from '../../errors.js'
 import { day, listed, printable } from '../../text.js'
 import { describeKey } from '../../x509/keys.js'
@@ -85,7 +85,10 @@ async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): 
   const complete = await stages.reissue(keyFile)
   run.folder.memory.refresh()
   const stillToRenew = run.folder.nodes.filter((spec) => isStillToRenew(run, spec))
-  notices.push(...howTheyRenew(run, stillToRenew, rotation.to.certificate, hasOverlap(rotation)))
+  const signed = stages.interrupted
+    ? []
+    : (await survey(run, rotation.from.certificate, run.folder.nodes.filter(asksSigner))).dependent
+  notices.push(...howTheyRenew(run, [...stillToRenew, ...signed], rotation.to.certificate, hasOverlap(rotation)))
   if (stages.stopped && !hasOverlap(rotation)) notices.push(CLIENTS_UNCHANGED)
   if (stages.stopped) return stages.report()
   if (!hasOverlap(rotation)) return dropAtOnce(stages, rotation, complete, options)
@@ -113,7 +116,7 @@ async function dropAtOnce(
   if (dependent?.length === 0) return retire(stages, rotation)
   // The nodes that did change are rejected until the clients follow.
   if (names.length === 0 && role === undefined) await stages.updateClients(true)
-  if (dependent?.some(hasLogin)) await refuseWhileNeeded(stages.run, old, 'certlet pki rotate --force')
+  if (dependent?.some(isRotatedHere)) await refuseWhileNeeded(stages.run, old, 'certlet pki rotate --force')
   return stages.report()
 }
 
@@ -133,5 +136,5 @@ async function preview(stages: Stages, rotation: Rotation, ...first: string[]): 
   if (dependent.length > 0) stages.notices.push(`On the old CA: ${listed(namesOf(dependent), 20)}.`)
   stages.notices.push(...unreachable.map(({ spec, error }) => `${spec.name} cannot be examined: ${error.message}`))
   stages.notices.push(...howTheyRenew(stages.run, dependent, rotation.to.certificate, hasOverlap(rotation)))
-  return { ...stages.plan(rotation, ...first), failed: unreachable.some(({ spec }) => hasLogin(spec)) }
+  return { ...stages.plan(rotation, ...first), failed: unreachable.some(({ spec }) => isRotatedHere(spec)) }
 }

@@ -1,11 +1,13 @@
 import { hasOverlap, type Rotation } from '../../cluster/ca-rotation.js'
 import type { Certificate } from '../../x509/certificate.js'
+import { refreshCaSecret } from '../ca-secret.js'
 import type { RunReport } from '../result.js'
 import type { Run } from '../run.js'
 import { hasClients, laggingClients, updateClients } from './clients.js'
 import { Course } from './course.js'
 import { type Standing, standingOf, stepsAhead } from './describe.js'
 import { NO_NODES, type ReissueOptions, reissue, spreadBundle, succeeded } from './nodes.js'
+import { signerLag } from './signer.js'
 
 interface ApiServerRestart {
   name: string
@@ -36,6 +38,7 @@ export class Stages {
   #rollout = NO_NODES
   #reissued = false
   #clientsLag = false
+  #signerLags = false
 
   constructor(
     readonly run: Run,
@@ -58,6 +61,8 @@ export class Stages {
   async narrowTrust(rotation: Rotation): Promise<boolean> {
     await this.updateClients(this.options.force || !hasOverlap(rotation))
     const spread = await this.#spread()
+    // The signer's leaves go without the cross-certificate from now on.
+    this.notices.push(...(await refreshCaSecret(this.run, this.options.caKeyFile)))
     const lagging = await laggingClients(this.run)
     this.notices.push(...lagging)
     this.#clientsLag = lagging.length > 0
@@ -82,11 +87,15 @@ export class Stages {
     return this.interrupted || this.#rollout.stopped !== undefined
   }
 
-  /** Says whether every node that certlet logs in to now has a leaf of the signing CA. --finish waits for the others. */
+  /** Says whether the signer, and every node that certlet renews, now has a leaf of the signing CA. --finish waits for the others. */
   async reissue(caKeyFile: string | undefined): Promise<boolean> {
-    this.#rollout = await reissue(this.run, { ...this.options, caKeyFile })
+    this.notices.push(...(await refreshCaSecret(this.run, caKeyFile)))
+    const lag = await signerLag(this.run, this.run.options.timeoutMs)
+    if (lag) this.notices.push(`${lag.message}. ${lag.hint}`)
+    this.#signerLags = lag !== undefined
+    this.#rollout = await reissue(this.run, { ...this.options, caKeyFile }, lag)
     this.#reissued = true
-    return succeeded(this.#rollout) && this.#rollout.nodes.length === this.run.folder.nodes.length
+    return !lag && succeeded(this.#rollout) && this.#rollout.nodes.length === this.run.folder.nodes.length
   }
 
   report(): RotationReport {
@@ -100,7 +109,11 @@ export class Stages {
       apiServers: this.#apiServers,
       notices: this.notices,
       plan: undefined,
-      failed: !succeeded(this.#rollout) || this.#clientsLag || (this.interrupted && rotation !== undefined),
+      failed:
+        !succeeded(this.#rollout) ||
+        this.#clientsLag ||
+        this.#signerLags ||
+        (this.interrupted && rotation !== undefined),
     }
   }
 

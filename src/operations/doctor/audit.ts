@@ -23,6 +23,8 @@ export interface Note {
 }
 
 export const TRUST_APPLY = 'certlet trust apply'
+/** The inventory and the signer, on which the fixes for kubelets rest. */
+const FIRST = /^(node-not|csr|signer|rival|mode)-/
 
 /** Collects what the checks have to say. Remarks with one cause and one fix become one, with many subjects. */
 export class Audit {
@@ -31,7 +33,7 @@ export class Audit {
 
   /** In the order in which to mend them: `trust apply` refuses while a kubelet would fail. */
   get findings(): Finding[] {
-    const rank = ({ fix }: Finding): number => Number(fix.startsWith(TRUST_APPLY))
+    const rank = ({ code, fix }: Finding): number => (FIRST.test(code) ? -1 : Number(fix.startsWith(TRUST_APPLY)))
     return [...this.#findings.values()].sort((a, b) => rank(a) - rank(b))
   }
 

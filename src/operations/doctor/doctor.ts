@@ -11,9 +11,10 @@ import { Audit, type Finding, type Note } from './audit.js'
 import { checkApiServers, checkEndToEnd, checkMetricsServer, checkTrustInKubeletCa } from './clients.js'
 import { type CertificateFile, checkControlPlanes } from './control-planes.js'
 import { listEndpoints } from './endpoints.js'
-import { checkPin, matchNodes } from './inventory.js'
+import { checkInventory, checkPin, matchNodes } from './inventory.js'
 import { examineKubelets } from './kubelets.js'
-import { checkRenewal, checkRequests } from './renewal.js'
+import { checkRenewal } from './renewal.js'
+import { checkSigner } from './signer.js'
 import { type Anchors, findAnchors } from './signers.js'
 import { judgeKubelets, type KubeletVerdict } from './verdicts.js'
 
@@ -36,10 +37,9 @@ export async function doctor(kube: KubeOptions, progress: Progress, run?: Run): 
   try {
     const endpoints = await listEndpoints(client)
     if (run) await checkPin(audit, client, run)
-    const entries = run && matchNodes(audit, run, endpoints)
-    const anchors = await findAnchors(audit, client, run?.cas.bundle)
+    const entries = run && matchNodes(run, endpoints)
+    const anchors = await findAnchors(audit, client, run?.cas)
     const clients = [...(await checkApiServers(audit, client)), ...(await checkMetricsServer(audit, client))]
-    await checkRequests(audit, client)
     await checkRenewal(audit, client, run?.folder.nodes ?? [])
 
     const detour = (name: string): Promise<Sighting> | undefined => {
@@ -57,6 +57,8 @@ export async function doctor(kube: KubeOptions, progress: Progress, run?: Run): 
       const spec = entries?.get(verdict.name)
       return { ...verdict, managedBy: spec && managerOf(spec) }
     })
+    const signed = await checkSigner(audit, client, nodes, run)
+    if (run && entries) checkInventory(audit, run, endpoints, entries, signed)
     if (nodes.some(({ served }) => served?.signer === 'kubelet-ca')) checkTrustInKubeletCa(audit, clients, anchors)
     const sound = nodes.find(({ status }) => status === 'ok')
     if (sound) await checkEndToEnd(audit, client, sound.name)

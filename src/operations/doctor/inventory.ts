@@ -30,18 +30,33 @@ export async function checkPin(audit: Audit, client: KubeClient, run: Run): Prom
   if (uid) refuseOtherCluster(pinned, uid.value, client)
 }
 
-/** Compares the folder with the cluster, and returns each Node's entry by the Node's name. */
-export function matchNodes(audit: Audit, run: Run, endpoints: readonly KubeletEndpoint[]): Map<string, NodeSpec> {
+/** Each Node's entry, by the Node's name. */
+export function matchNodes(run: Run, endpoints: readonly KubeletEndpoint[]): Map<string, NodeSpec> {
   const nodes = endpoints.flatMap(({ node }) => node ?? [])
   const entries = findAliases(run.folder.nodes, nodes, (spec) => run.addressesOf(spec))
   for (const { name } of nodes) {
     const spec = run.folder.find(name)
     if (spec) entries.set(name, spec)
   }
+  return entries
+}
+
+/** Compares the folder with the cluster. A Node that a signer serves, as an autoscaled one, need not be recorded. */
+export function checkInventory(
+  audit: Audit,
+  run: Run,
+  endpoints: readonly KubeletEndpoint[],
+  entries: ReadonlyMap<string, NodeSpec>,
+  signed: ReadonlySet<string>,
+): void {
+  const nodes = endpoints.flatMap(({ node }) => node ?? [])
   const present = new Set(entries.values())
   const absent = run.folder.nodes.filter((spec) => !present.has(spec))
   const unknown = nodes.filter(({ name, windows }) => !windows && !entries.has(name))
-  for (const { name } of unknown) audit.find(NOT_RECORDED, name)
+  for (const { name } of unknown) {
+    if (signed.has(name)) audit.note('inventory', 'ok', 'the signer serves Nodes that this folder lacks', name)
+    else audit.find(NOT_RECORDED, name)
+  }
   for (const spec of absent) {
     if (isUntouched(spec, run.folder.memory.get(spec.name)))
       audit.note('inventory', 'advice', 'nodes have yet to enroll and join', spec.name)
@@ -49,5 +64,4 @@ export function matchNodes(audit: Audit, run: Run, endpoints: readonly KubeletEn
   }
   if (unknown.length + absent.length === 0)
     audit.note('inventory', 'ok', 'the folder and the cluster have the same nodes')
-  return entries
 }

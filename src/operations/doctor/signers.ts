@@ -1,6 +1,8 @@
 import type { KubeClient } from '../../kube/client.js'
-import { type ConfigMap, configMapPath, SYSTEM } from '../../kube/object.js'
-import { type Certificate, parseCertificates } from '../../x509/certificate.js'
+import { SYSTEM } from '../../kube/object.js'
+import { among, clientBundle, type OwnCas } from '../../node/ca-files.js'
+import type { Certificate } from '../../x509/certificate.js'
+import { readCas, readClusterCas } from '../trust/cluster-ca.js'
 import { BUNDLE_KEY, BUNDLE_MAP } from '../trust/published.js'
 import { type Audit, TRUST_APPLY } from './audit.js'
 
@@ -26,26 +28,27 @@ const BUNDLE_STALE = {
   fix: `git pull, in case this checkout is behind; else ${TRUST_APPLY}`,
 }
 
-export async function findAnchors(audit: Audit, client: KubeClient, own: Chain | undefined): Promise<Anchors> {
+const CLUSTER_CA_MISSING = {
+  code: 'bundle-lacks-cluster-ca',
+  message: `${PUBLISHED} lacks the cluster's CA, which this folder has clients trust`,
+  fix: TRUST_APPLY,
+}
+
+export async function findAnchors(audit: Audit, client: KubeClient, cas: OwnCas | undefined): Promise<Anchors> {
+  const own = cas?.bundle
   const read = await audit.attempt('bundle', PUBLISHED, () => readCas(client, BUNDLE_MAP, BUNDLE_KEY))
   const published = read?.value ?? []
   if (read && published.length === 0) audit.note('bundle', 'absent', `no kubelet CA is published in ${PUBLISHED}`)
   if (own && published.length > 0 && !published.some(({ der }) => der.equals(own[0].der))) audit.find(BUNDLE_STALE)
 
-  // Behind a proxy such as Rancher's, the kubeconfig holds the proxy's CA and not the cluster's.
-  const clusterCas = await readCas(client, 'kube-root-ca.crt', 'ca.crt')
-    .catch(() => [])
-    .then((found) => (found.length > 0 ? found : parseCertificates(client.config.tls.ca ?? '')))
-    .catch(() => [])
-  const known = { clusterCas, kubeletCas: [...(own ?? []), ...published], certain: true }
-  if (own) return { ...known, source: 'folder', trusted: own }
+  const clusterCas = await readClusterCas(client)
+  // With --with-cluster-ca the cluster's CA is published too, and is no kubelet CA for that.
+  const apart = published.filter((ca) => !among(clusterCas, ca))
+  const known = { clusterCas, kubeletCas: [...(own ?? []), ...(apart.length > 0 ? apart : published)], certain: true }
+  if (cas && published.length > 0 && cas.clusterCas.some((ca) => !among(published, ca))) audit.find(CLUSTER_CA_MISSING)
+  if (cas) return { ...known, source: 'folder', trusted: clientBundle(cas) }
   if (published.length > 0) return { ...known, source: 'configmap', trusted: published }
   return { ...known, source: 'cluster-ca', trusted: clusterCas, certain: read !== undefined && clusterCas.length > 0 }
-}
-
-async function readCas(client: KubeClient, name: string, key: string): Promise<Certificate[]> {
-  const found = await client.find<ConfigMap>(configMapPath(SYSTEM, name))
-  return parseCertificates(found?.data?.[key] ?? '')
 }
 
 const issued = (child: Certificate, parent: Certificate): boolean =>

@@ -1,11 +1,14 @@
-import { isExpiring } from '../../node/health.js'
+import { isExpiring, isPastRenewal } from '../../node/health.js'
 import type { Route } from '../../node/probe.js'
 import { day, plural } from '../../text.js'
 import type { Certificate } from '../../x509/certificate.js'
 import { CA_NAME } from '../../x509/issue.js'
 import { isAddress } from '../../x509/names.js'
 import { trustProblem } from '../../x509/verify.js'
+import { wasRequested } from '../managed/signed.js'
+import { BY_HAND } from '../managed/signer.js'
 import { type CertificateSummary, summarise } from '../result.js'
+import { WITH_CLUSTER_CA } from '../trust/cluster-ca.js'
 import type { Audit } from './audit.js'
 import type { Look } from './kubelets.js'
 import { type Anchors, type Chain, type Signer, signerOf } from './signers.js'
@@ -23,7 +26,15 @@ type Fault = keyof typeof FAULTS
 export interface KubeletVerdict extends Pick<Look, 'name' | 'port' | 'dialled'> {
   status: Fault | 'unchecked' | 'ok'
   detail: string | undefined
-  served?: { signer: Signer; issuer: string; route: Route; missing: string[]; certificate: CertificateSummary }
+  /** `requested`: the kubelet asked Kubernetes for it. */
+  served?: {
+    signer: Signer
+    requested: boolean
+    issuer: string
+    route: Route
+    missing: string[]
+    certificate: CertificateSummary
+  }
 }
 
 type Judgement = [status: KubeletVerdict['status'], detail?: string]
@@ -61,6 +72,7 @@ export function judgeKubelets(
     }
     const [leaf] = seen.chain
     const signer = signerOf(seen.chain, anchors)
+    const requested = wasRequested(leaf)
     const missing = dialled.filter((address) => !covers(leaf, address))
     const [status, detail] = judge(seen.chain, signer, missing, anchors, now)
     if (status === 'unchecked')
@@ -68,9 +80,12 @@ export function judgeKubelets(
     else if (status === 'untrusted' && isUnpublished(leaf, anchors)) audit.find(UNPUBLISHED, name, detail)
     else if (status !== 'ok') {
       const message = FAULTS[status] + (status === 'untrusted' ? ` against ${JUDGES[anchors.source]}` : '')
-      audit.find({ code: `kubelet-${status}`, message, fix: ownFix(name) ?? FIXES[anchors.source] }, name, detail)
+      const usual = ownFix(name) ?? (requested && signer === 'kubelet-ca' ? BY_HAND : FIXES[anchors.source])
+      const onlyApproved = status === 'untrusted' && requested && signer === 'cluster-ca'
+      const fix = onlyApproved ? `with a signer that only approves: ${WITH_CLUSTER_CA}; else ${usual}` : usual
+      audit.find({ code: `kubelet-${status}`, message, fix }, name, detail)
     }
-    const served = { signer, issuer: leaf.issuer, route: seen.route, missing, certificate: summarise(leaf) }
+    const served = { signer, requested, issuer: leaf.issuer, route: seen.route, missing, certificate: summarise(leaf) }
     return { name, port, dialled, status, detail, served }
   })
   const good = verdicts.filter(({ status }) => status === 'ok').length
@@ -97,9 +112,7 @@ function isUnpublished({ issuer }: Certificate, { source }: Anchors): boolean {
 
 /** certlet renews with a third of the life left. A kubelet that files its own requests may wait until a tenth is. */
 function isOverdue(leaf: Certificate, signer: Signer, now: Date): boolean {
-  if (signer === 'kubelet-ca') return isExpiring(leaf, now)
-  const end = leaf.notAfter.getTime()
-  return end - now.getTime() < (end - leaf.notBefore.getTime()) / 10
+  return signer === 'kubelet-ca' && !wasRequested(leaf) ? isExpiring(leaf, now) : isPastRenewal(leaf, now)
 }
 
 function covers({ sans }: Certificate, address: string): boolean {

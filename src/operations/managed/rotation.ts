@@ -1,15 +1,17 @@
 // A CA rotation does not reach these nodes. It tells the operator of them, and waits for them where it must.
+import { asksSigner } from '../../cluster/managers.js'
 import type { NodeSpec } from '../../cluster/model.js'
 import { CertletError } from '../../errors.js'
 import { listed } from '../../text.js'
 import type { Certificate } from '../../x509/certificate.js'
 import type { Run } from '../run.js'
+import { BY_HAND } from './signer.js'
 import { isUntouched, stewardOf } from './steward.js'
 
-/** By the record alone, in which a node that was handed over and not taken on has no issuer. */
+/** By the record alone, in which a node that was handed over and not taken on has no issuer. A signer leaves none. */
 export function isStillToRenew({ folder, cas }: Run, spec: NodeSpec): boolean {
   const [steward, memory] = [stewardOf(spec), folder.memory.get(spec.name)]
-  if (!steward || isUntouched(spec, memory)) return false
+  if (!steward || asksSigner(spec) || isUntouched(spec, memory)) return false
   const issuers = steward.issuers(memory)
   return issuers.length === 0 || issuers.some((issuer) => issuer !== cas.bundle[0].fingerprint)
 }
@@ -26,7 +28,8 @@ export function howTheyRenew(
     const [steward, memory] = [stewardOf(spec), folder.memory.get(spec.name)]
     if (!steward) continue
     let how = `Each does so ${steward.occasion}.`
-    if (steward.absence(memory)) how = `Nothing renews them until you run, ${steward.begin}.`
+    if (asksSigner(spec)) how += ` Sooner, ${folder.find(spec.name) ? `${steward.replace}; or ` : ''}${BY_HAND}.`
+    else if (steward.absence(memory)) how = `Nothing renews them until you run, ${steward.begin}.`
     else if (steward.revival(memory)) how = `None can by itself: ${steward.revival(memory)}.`
     else if (!overlap && steward.lacks(memory, coming)) how = `None can by itself: ${steward.rescue}.`
     // With a leaf of that CA already, it may see no reason to renew.

@@ -2,6 +2,10 @@ import type { Steward } from './steward.js'
 
 const ASK_ANEW = 'from this folder: certlet certs rotate --include-signer NAME'
 
+/** For a node that certlet cannot log in to. */
+export const BY_HAND =
+  "on the node: delete kubelet-server-current.pem in the kubelet's pki folder, and restart the kubelet"
+
 /** A kubelet with serverTLSBootstrap. The folder has no record of what it was given: a signer in a pod keeps none. */
 export const signer: Steward = {
   occasion: 'when its kubelet next asks the signer, at 70–90% of the life of its certificate',

@@ -30,7 +30,7 @@ export async function examineFromOutside(run: Run, spec: NodeSpec, steward: Stew
   return { ...health, certificate, remedy: steward.revival(memory) ?? (isCutOff ? steward.rescue : undefined) }
 }
 
-async function unseen(run: Run, { name }: NodeSpec, error: CertletError): Promise<Finding> {
+export async function unseen(run: Run, { name }: NodeSpec, error: CertletError): Promise<Finding> {
   if (await answersApiServer(run, name)) {
     return { status: 'unreachable', detail: `${error.message}, though the API server reaches it`, error }
   }

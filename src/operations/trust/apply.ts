@@ -1,11 +1,13 @@
 import { readTrustRecord, writeTrustRecord } from '../../cluster/trust-record.js'
 import { CertletError, InputError } from '../../errors.js'
 import { wishToVerify } from '../../node/api-server-wish.js'
+import { among, clientBundle, type OwnCas } from '../../node/ca-files.js'
 import { listed } from '../../text.js'
 import { toPem } from '../../x509/certificate.js'
 import { type ClusterView, pinCluster } from '../kubernetes.js'
 import type { Run } from '../run.js'
 import { planClientTrust } from './clients.js'
+import { publishedClusterCas } from './cluster-ca.js'
 import {
   API_SERVER_TIMEOUT_MS,
   type ApiServerResult,
@@ -23,6 +25,8 @@ import { type StepResult, takeSteps } from './steps.js'
 export interface TrustOptions {
   /** Goes on past Nodes that would fail verification, and past control planes that cannot be changed. */
   force?: boolean
+  /** Whether clients trust the cluster's CA too. Left out, it stays as it is. */
+  withClusterCa?: boolean | undefined
   /** The longest wait for one API server, or for metrics-server, to come back. */
   apiServerTimeoutMs?: number
 }
@@ -48,6 +52,8 @@ export async function applyTrust(run: Run, options: TrustOptions = {}): Promise<
     notices.push(notice)
   }
 
+  if (options.withClusterCa !== undefined) run.cas = await chooseClusterCas(run.cas, view, options.withClusterCa)
+  const { clusterCas } = run.cas
   const readiness = await checkKubelets(run, view)
   if (readiness.passing.length === 0 && readiness.failing.length > 0) throw notReady(readiness)
   if (readiness.failing.length > 0) objectTo(notReady(readiness), describeFailing(readiness))
@@ -56,7 +62,7 @@ export async function applyTrust(run: Run, options: TrustOptions = {}): Promise<
   const { planes, failures } = await survey(run, wishToVerify, timeoutMs)
   for (const { error } of failures) objectTo(error, `left as it is: ${error.message}`)
   const flagPath = commonFlagPath(planes)
-  const planClients = () => planClientTrust(run, view, { bundlePem: toPem(run.cas.bundle), flagPath, timeoutMs })
+  const planClients = () => planClientTrust(run, view, { bundlePem: toPem(clientBundle(run.cas)), flagPath, timeoutMs })
   // Planned now too, so that a missing right stops the command before anything restarts.
   let clients = await planClients()
 
@@ -64,7 +70,10 @@ export async function applyTrust(run: Run, options: TrustOptions = {}): Promise<
   if (!run.options.readOnly) {
     await pinCluster(run.folder, view)
     // Before the change, so that the record never says too little.
-    if (recorded?.flagPath !== flagPath) await writeTrustRecord(dir, { flagPath })
+    // But it names a cluster CA only while every client has it: certificates are judged by that.
+    const kept = recorded?.clusterCas?.filter((ca) => among(clusterCas, ca))
+    if (recorded?.flagPath !== flagPath || kept?.length !== recorded.clusterCas?.length)
+      await writeTrustRecord(dir, { flagPath, clusterCas: kept })
   }
   const apiServers: ApiServerResult[] = []
   for (const plane of planes) {
@@ -82,6 +91,7 @@ export async function applyTrust(run: Run, options: TrustOptions = {}): Promise<
     clients = await planClients()
   }
   const steps = await takeSteps(run, clients.steps)
+  if (options.withClusterCa && !run.options.readOnly) await writeTrustRecord(dir, { flagPath, clusterCas })
   await awaitMirrorPods(run, planes)
   return { apiServers, steps, notices: [...notices, ...clients.notices], firstExpiry: readiness.passing[0] }
 }
@@ -90,6 +100,16 @@ function requireCluster({ cluster }: Run): ClusterView {
   if (cluster) return cluster
   const hint = 'Give a kubeconfig whose API server answers: --kubeconfig or KUBECONFIG.'
   throw new InputError('no-kubeconfig', 'changing what the API servers trust needs the Kubernetes API', hint)
+}
+
+async function chooseClusterCas(cas: OwnCas, { client }: ClusterView, wanted: boolean): Promise<OwnCas> {
+  const present = await publishedClusterCas(client)
+  if (wanted && present.length === 0) {
+    const cause = "the ConfigMap kube-system/kube-root-ca.crt does not hold the cluster's CA"
+    throw new CertletError('no-cluster-ca', cause, 'kube-controller-manager writes it: see that it runs.')
+  }
+  const clusterCas = wanted ? present : []
+  return { ...cas, clusterCas, withdrawn: [...cas.clusterCas, ...present].filter((ca) => !among(clusterCas, ca)) }
 }
 
 function notRecorded(names: readonly string[]): CertletError {

@@ -1,5 +1,6 @@
 import { messageOf } from '../../errors.js'
 import { hasLoaded, wishToVerify } from '../../node/api-server-wish.js'
+import { clientBundle } from '../../node/ca-files.js'
 import { toPem } from '../../x509/certificate.js'
 import type { Run } from '../run.js'
 import { metricsServerLag } from './clients.js'
@@ -10,7 +11,7 @@ import { unrecordedControlPlanes } from './readiness.js'
 export async function trustLag(run: Run): Promise<string[]> {
   const { planes, failures } = await survey(run, wishToVerify, run.options.timeoutMs)
   const metrics = run.cluster
-    ? await metricsServerLag(run.cluster, toPem(run.cas.bundle)).catch(
+    ? await metricsServerLag(run.cluster, toPem(clientBundle(run.cas))).catch(
         (error: unknown) => `metrics-server could not be checked: ${messageOf(error)}`,
       )
     : 'metrics-server could not be checked without the Kubernetes API'

@@ -2,14 +2,15 @@
 import { findAliases } from '../../cluster/aliases.js'
 import { readClusterRecord } from '../../cluster/cluster-record.js'
 import type { Inventory } from '../../cluster/inventory/model.js'
-import { managerOf } from '../../cluster/managers.js'
+import { asksSigner, managerOf } from '../../cluster/managers.js'
+import { readSecretPlaces } from '../../cluster/secret-record.js'
 import { SECOND } from '../../duration.js'
 import { asCertletError, InputError } from '../../errors.js'
 import type { KubeClient } from '../../kube/client.js'
 import { type ConfigMap, newConfigMap, SYSTEM } from '../../kube/object.js'
 import { givenNames } from '../../node/san-policy.js'
 import { listed } from '../../text.js'
-import { type ClusterView, pinCluster } from '../kubernetes.js'
+import { type ClusterView, type KubeOptions, pinCluster, viewClusterIfAny } from '../kubernetes.js'
 import type { Run } from '../run.js'
 import { MIRROR, MIRROR_NAME, MIRROR_PATH, type MirroredNode, readMirror, writeMirror } from './mirror-format.js'
 import { type ClusterPlan, nothing, planEdit } from './step.js'
@@ -64,8 +65,16 @@ export async function planMirror(run: Run, view: ClusterView): Promise<ClusterPl
   )
 }
 
+async function isInUse(client: KubeClient, map: ConfigMap): Promise<boolean> {
+  // As text, since a damaged mirror must not stop a repair.
+  if (Object.values(map.data ?? {}).some((text) => text.includes('"managedBy":"signer"'))) return true
+  const { leasesIn } = await import('../managed/leases.js')
+  return (await leasesIn(client).catch(() => [])).some(({ live }) => live)
+}
+
 export async function planUnmirror(client: KubeClient): Promise<ClusterPlan> {
-  const current = await client.find(MIRROR_PATH)
+  const current = await client.find<ConfigMap>(MIRROR_PATH)
+  if (current && (await isInUse(client, current))) return nothing(`${MIRROR} stays, since a signer reads it`)
   return planEdit(client, { title: `delete ${MIRROR}`, path: MIRROR_PATH, current, edit: () => undefined })
 }
 
@@ -79,8 +88,8 @@ export async function ensureMirror(run: Run): Promise<void> {
 }
 
 /** Updates the mirror if there is one, and takes the `removed` nodes out of it. A failure is a warning. */
-export async function refreshMirror(run: Run, removed: readonly string[] = []): Promise<void> {
-  const { cluster: view, options } = run
+export async function refreshMirror(run: Run, removed: readonly string[] = [], view = run.cluster): Promise<void> {
+  const { options } = run
   // With no pin, the cluster may be another folder's.
   if (!view || options.readOnly || !readClusterRecord(run.folder.dir)) return
   let exists = false
@@ -91,6 +100,24 @@ export async function refreshMirror(run: Run, removed: readonly string[] = []): 
   await view.client.edit(MIRROR_PATH, edit, { timeoutMs: Math.min(options.timeoutMs, BRIEF) }).catch((error) => {
     if (exists) options.progress.warn(notMirrored(error))
   })
+}
+
+/** The same, for a command that has changed the inventory and need not have asked the cluster. It never fails. */
+export async function followInMirror(
+  run: Run,
+  kube: Omit<KubeOptions, 'timeoutMs'> = {},
+  removed: readonly string[] = [],
+): Promise<void> {
+  const { folder, options } = run
+  if (options.readOnly || !readClusterRecord(folder.dir)) return
+  const brief = { ...kube, timeoutMs: Math.min(options.timeoutMs, BRIEF) }
+  run.cluster ??= await viewClusterIfAny(folder, brief, () => {}).catch(() => undefined)
+  if (run.cluster) return refreshMirror(run, removed)
+  if (!folder.nodes.some(asksSigner) && readSecretPlaces(folder.dir).length === 0) return
+  options.progress.warn(
+    `${MIRROR} was not updated, as the cluster could not be asked, so a signer in a pod goes by the earlier entries. ` +
+      'Run, with a kubeconfig: certlet certs rotate --if-needed',
+  )
 }
 
 /** Fills in the nodes of `source` that the folder does not have yet. For the others, the folder is the truth. */

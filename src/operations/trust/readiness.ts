@@ -1,19 +1,23 @@
+import { asksSigner } from '../../cluster/managers.js'
 import type { NodeSpec } from '../../cluster/model.js'
 import { asCertletError, CertletError, messageOf } from '../../errors.js'
 import type { KubeNode } from '../../kube/nodes.js'
-import { refuseForeignCa } from '../../node/ca-files.js'
+import { clientBundle, refuseForeignCa } from '../../node/ca-files.js'
 import type { Expected } from '../../node/health.js'
 import { shows } from '../../node/pair-change.js'
 import { Probe } from '../../node/probe.js'
 import type { RemoteNode } from '../../node/remote-node.js'
 import { inParallel } from '../../rollout/limits.js'
 import { listed, plural } from '../../text.js'
+import type { Certificate } from '../../x509/certificate.js'
 import { trustProblem } from '../../x509/verify.js'
 import type { ClusterView } from '../kubernetes.js'
 import { type Chain, lookFromOutside } from '../managed/look.js'
+import { lookAtSigned, strangers } from '../managed/signed.js'
 import { expectedFromOutside } from '../managed/status.js'
 import { remedyOf, type Steward, stewardOf } from '../managed/steward.js'
 import { LANES, type Run } from '../run.js'
+import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
 
 export interface Expiry {
   node: string
@@ -30,6 +34,7 @@ export interface Readiness {
 const IMPORT = 'Record it: certlet node import --from-cluster.'
 const ROTATE = 'Give it a certificate: certlet certs rotate --if-needed.'
 const UNSERVED = 'certlet cannot give it a certificate.'
+const CLUSTER_CA = `If a signer only approves its requests: ${WITH_CLUSTER_CA}.`
 const MAX_NAMED = 50
 
 export async function checkKubelets(run: Run, view: ClusterView): Promise<Readiness> {
@@ -37,19 +42,28 @@ export async function checkKubelets(run: Run, view: ClusterView): Promise<Readin
   const specs = specsByNode(run)
   const passing: Expiry[] = []
   const failing = view.misnamed.map((node) => ({ node, why: 'no certificate can hold its name', fix: UNSERVED }))
+  const others = new Map((await strangers(run)).map((spec) => [spec.name, spec]))
+  let clusterCas: Promise<Certificate[]> | undefined
   progress.begin(view.nodes.size)
   const found = await inParallel([...view.nodes.values()], LANES, async (kubeNode) => {
     const node = kubeNode.name
-    const spec = specs.get(node)
+    const spec = specs.get(node) ?? others.get(node)
     if (kubeNode.windows) return { node, why: 'it runs Windows', fix: UNSERVED }
     if (!spec) return { node, why: 'it is not in certlet.yaml', fix: IMPORT }
     const steward = stewardOf(spec)
     try {
-      const verdict = await (steward
+      const { chain, why } = await (steward
         ? judgeFromOutside(run, spec, steward, kubeNode)
         : run.visit(spec, (remote) => judge(run, remote, kubeNode)))
-      const fix = steward ? `Give it a certificate, ${remedyOf(steward, run.folder.memory.get(spec.name))}.` : ROTATE
-      return verdict instanceof Date ? { node, notAfter: verdict } : { node, why: verdict, fix }
+      if (why === undefined) return { node, notAfter: chain[0].notAfter }
+      clusterCas ??= readClusterCas(view.client)
+      if (isSignedByAny(chain, await clusterCas) && !isSignedByAny(chain, clientBundle(run.cas)))
+        return {
+          node,
+          why: "the cluster's CA signed its certificate",
+          fix: `${CLUSTER_CA} Otherwise: ${fixOf(run, spec)}`,
+        }
+      return { node, why, fix: fixOf(run, spec) }
     } catch (error) {
       return {
         node,
@@ -67,39 +81,49 @@ export async function checkKubelets(run: Run, view: ClusterView): Promise<Readin
   return { passing: passing.sort((a, b) => a.notAfter.getTime() - b.notAfter.getTime()), failing }
 }
 
+function fixOf({ folder }: Run, spec: NodeSpec): string {
+  if (!folder.find(spec.name)) return IMPORT
+  const steward = stewardOf(spec)
+  return steward ? `Give it a certificate, ${remedyOf(steward, folder.memory.get(spec.name))}.` : ROTATE
+}
+
 function specsByNode(run: Run): Map<string | undefined, NodeSpec> {
   return new Map(run.folder.nodes.map((spec) => [run.kubeNode(spec.name)?.name, spec]))
 }
 
-/** What is wrong with the kubelet's certificate, or else when it ends. */
-async function judge(run: Run, node: RemoteNode, kubeNode: KubeNode): Promise<string | Date> {
+/** What a kubelet serves, and what is wrong with that. */
+interface Verdict {
+  chain: Chain
+  why: string | undefined
+}
+
+async function judge(run: Run, node: RemoteNode, kubeNode: KubeNode): Promise<Verdict> {
   const facts = await node.inspect()
   // From a checkout older than a CA rotation, every kubelet would pass by its cross-certificate.
   refuseForeignCa(facts.ca, run.cas)
   const served = await new Probe(node, facts).look()
-  const expected = run.expected(node, facts)
+  const expected = { ...run.expected(node, facts), trusted: clientBundle(run.cas) }
   const problem = objection(served.chain, expected, kubeNode)
-  if (problem !== undefined) return problem
+  if (problem !== undefined || facts.kubelet.serverTlsBootstrap) return { chain: served.chain, why: problem }
   const { chain } = facts.installed
   const later = shows(served, chain) ? undefined : trustProblem(chain, expected.trusted, expected.now)
-  return later === undefined ? served.chain[0].notAfter : `after its next restart, ${later}`
+  return { chain: served.chain, why: later && `after its next restart, ${later}` }
 }
 
-async function judgeFromOutside(
-  run: Run,
-  spec: NodeSpec,
-  steward: Steward,
-  kubeNode: KubeNode,
-): Promise<string | Date> {
-  const chain = await lookFromOutside(run, spec)
+async function judgeFromOutside(run: Run, spec: NodeSpec, steward: Steward, kubeNode: KubeNode): Promise<Verdict> {
+  const chain = await (asksSigner(spec) ? lookAtSigned : lookFromOutside)(run, spec)
   const [leaf] = chain
-  const problem = objection(chain, expectedFromOutside(run, spec), kubeNode)
-  if (problem !== undefined) return problem
+  const trusted = clientBundle(run.cas)
+  const problem = objection(chain, { ...expectedFromOutside(run, spec), trusted }, kubeNode)
+  if (problem !== undefined) return { chain, why: problem }
   // As above: this may be a cross-certificate from a rotation that the checkout has not heard of.
   const unknown =
-    steward.staleness(run.folder.memory.get(spec.name), leaf) !== undefined &&
-    !run.cas.bundle.some((ca) => leaf.isSignedBy(ca))
-  return unknown ? 'its certificate is from a CA that this folder lacks; is the checkout up to date?' : leaf.notAfter
+    (asksSigner(spec) || steward.staleness(run.folder.memory.get(spec.name), leaf) !== undefined) &&
+    !isSignedByAny(chain, trusted)
+  return {
+    chain,
+    why: unknown ? 'its certificate is from a CA that this folder lacks; is the checkout up to date?' : undefined,
+  }
 }
 
 function objection(

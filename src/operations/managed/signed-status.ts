@@ -1,0 +1,77 @@
+import type { NodeSpec } from '../../cluster/model.js'
+import { SECOND } from '../../duration.js'
+import { asCertletError, CertletError, messageOf } from '../../errors.js'
+import { at } from '../../kube/json.js'
+import { nodePath } from '../../kube/nodes.js'
+import { judgeChain } from '../../node/health.js'
+import { summarise } from '../result.js'
+import type { Run } from '../run.js'
+import type { Finding } from '../status.js'
+import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from '../trust/cluster-ca.js'
+import type { Chain } from './look.js'
+import { holdUp, latestByNode, listServingRequests, type ServingRequest } from './requests.js'
+import { expectedOfSigned, hasNoCertificate, lookAtSigned, wasRequested } from './signed.js'
+import { BY_HAND } from './signer.js'
+import { unseen } from './status.js'
+
+const PROXY_MS = 4 * SECOND
+const SEE_SIGNER = 'see whether the signer runs, and what it says: certlet doctor'
+const ALLOW = "mend what the denial names, in the signer's policy or with certlet node edit; the kubelet asks again"
+
+/** The status of the nodes that ask a signer. What the cluster knows of them is read once, and only if needed. */
+export class SignedStatus {
+  #requests: Promise<Map<string, ServingRequest>> | undefined
+  #clusterCas: ReturnType<typeof readClusterCas> | undefined
+
+  constructor(private readonly run: Run) {}
+
+  async examine(spec: NodeSpec): Promise<Finding> {
+    return this.#judge(spec, await lookAtSigned(this.run, spec).catch(asCertletError))
+  }
+
+  /** Of a Node that the folder lacks. "unseen": it asks a signer, and only the API server reaches it. */
+  async examineStranger(spec: NodeSpec): Promise<Finding | 'unseen' | 'unknown'> {
+    const chain = await lookAtSigned(this.run, spec).catch(asCertletError)
+    if (chain instanceof CertletError) {
+      if (await this.#saysItAsks(spec)) return 'unseen'
+      if (!(await this.#latestRequest(spec))) return 'unknown'
+    } else if (!wasRequested(chain[0])) return 'unknown'
+    const found = await this.#judge(spec, chain)
+    return { ...found, remedy: found.remedy ?? (found.certificate && found.status !== 'ok' ? BY_HAND : undefined) }
+  }
+
+  async #judge(spec: NodeSpec, chain: Chain | CertletError): Promise<Finding> {
+    const request = await this.#latestRequest(spec)
+    const held = holdUp(request)
+    const remedy = held && (request?.state === 'denied' ? ALLOW : SEE_SIGNER)
+    const detailed = (detail: string | undefined): string => [detail, held].filter(Boolean).join('; ')
+    if (chain instanceof CertletError) {
+      if (hasNoCertificate(chain))
+        return { status: 'not-serving', detail: detailed('it has no certificate yet'), remedy: remedy ?? SEE_SIGNER }
+      const found = await unseen(this.run, spec, chain)
+      return { ...found, detail: detailed(found.detail), remedy }
+    }
+    const health = judgeChain(chain, expectedOfSigned(this.run, spec, chain[0]))
+    const found = { ...health, ...(held && { detail: detailed(health.detail) }), certificate: summarise(chain[0]) }
+    if (health.status !== 'untrusted' || !this.run.cluster) return { ...found, remedy }
+    this.#clusterCas ??= readClusterCas(this.run.cluster.client)
+    if (!isSignedByAny(chain, await this.#clusterCas)) return { ...found, remedy }
+    return { ...found, remedy: `the cluster's CA signed. If the signer is to approve only: ${WITH_CLUSTER_CA}` }
+  }
+
+  async #latestRequest({ name }: NodeSpec): Promise<ServingRequest | undefined> {
+    const { cluster, options } = this.run
+    if (!cluster) return undefined
+    this.#requests ??= listServingRequests(cluster.client).then(latestByNode, (error: unknown) => {
+      options.progress.warn(`pending and denied CSRs are not shown: ${messageOf(error)}`)
+      return new Map()
+    })
+    return (await this.#requests).get(this.run.kubeNode(name)?.name ?? name)
+  }
+
+  async #saysItAsks({ name }: NodeSpec): Promise<boolean> {
+    const timeoutMs = Math.min(this.run.options.timeoutMs, PROXY_MS)
+    const config = await this.run.cluster?.client.get(`${nodePath(name)}/proxy/configz`, { timeoutMs }).catch(() => {})
+    return at(config, 'kubeletconfig', 'serverTLSBootstrap') === true
+  }
+}

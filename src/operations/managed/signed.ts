@@ -1,0 +1,84 @@
+// Looking at kubelets that ask a signer. Nothing here depends on a login.
+import { asksSigner } from '../../cluster/managers.js'
+import type { NodeSpec } from '../../cluster/model.js'
+import { readSecretPlaces } from '../../cluster/secret-record.js'
+import { asCertletError, CertletError } from '../../errors.js'
+import type { KubeNode } from '../../kube/nodes.js'
+import type { Expected } from '../../node/health.js'
+import { Probe } from '../../node/probe.js'
+import { LOOPBACK_NAMES } from '../../node/san-policy.js'
+import type { Certificate } from '../../x509/certificate.js'
+import type { Run } from '../run.js'
+import { type Chain, lookFromOutside } from './look.js'
+import { trustedFor } from './trusted.js'
+
+/** Whether a kubelet asked for this certificate. What certlet installs has the loopback names; a self-signed one, no O. */
+export function wasRequested({ subject, sans }: Certificate): boolean {
+  return subject.includes('O=system:nodes') && !LOOPBACK_NAMES.every((name) => sans.includes(name))
+}
+
+/** Directly, or else through its login. If neither works, the error is that of the direct way. */
+export async function lookAtSigned(run: Run, spec: NodeSpec): Promise<Chain> {
+  const direct = await lookFromOutside(run, spec).catch(asCertletError)
+  // Behind a bastion, the same address may be another machine on the operator's network.
+  const subject = `CN=system:node:${run.kubeNode(spec.name)?.name ?? spec.name}`
+  if (!(direct instanceof CertletError) && direct[0].subject.split(', ').includes(subject)) return direct
+  const throughLogin = run.folder.find(spec.name)
+    ? await run.visit(spec, async (node) => new Probe(node, await node.inspect()).look()).catch(() => undefined)
+    : undefined
+  if (throughLogin) return throughLogin.chain
+  if (direct instanceof CertletError) throw direct
+  return direct
+}
+
+/** A kubelet with serverTLSBootstrap breaks off every handshake until it has a certificate. */
+export const hasNoCertificate = ({ message }: CertletError): boolean => /alert internal error/i.test(message)
+
+/** Empty for a kubelet that has no certificate yet, and for a machine that was never reached and has not joined. */
+export function servedIfAny(run: Run, spec: NodeSpec): Promise<Certificate[]> {
+  const isToCome = run.cluster && !run.kubeNode(spec.name) && run.folder.memory.get(spec.name).pin === undefined
+  return lookAtSigned(run, spec).catch((error: unknown) =>
+    isToCome || hasNoCertificate(asCertletError(error)) ? [] : Promise.reject(error),
+  )
+}
+
+/** A kubelet asks for its Node's addresses. The signer adds the extra SANs, unless it only approves. */
+export function expectedOfSigned(run: Run, spec: NodeSpec, leaf: Certificate): Expected {
+  const expected = run.expectedOf(spec, { reached: [], interfaces: [], dialled: [], apiEndpoint: undefined })
+  const onlyApproved = !run.cas.bundle.some((ca) => leaf.isSignedBy(ca))
+  const wanted = [...(run.nodeAddresses(spec.name) ?? []), ...(onlyApproved ? [] : spec.extraSans)]
+  const names = expected.choice.names.filter((name) => wanted.includes(name))
+  return { ...expected, trusted: trustedFor(run, spec), choice: { ...expected.choice, names }, renewsItself: true }
+}
+
+/** The cluster's Linux Nodes that the folder lacks. */
+export function unrecordedNodes(run: Run): KubeNode[] {
+  const known = new Set(run.folder.nodes.map(({ name }) => run.kubeNode(name)))
+  return [...(run.cluster?.nodes.values() ?? [])].filter((node) => !node.windows && !known.has(node))
+}
+
+async function hasSigner(run: Run): Promise<boolean> {
+  const { folder, cas, cluster } = run
+  if (folder.nodes.some(asksSigner) || cas.clusterCas.length > 0 || readSecretPlaces(folder.dir).length > 0) return true
+  if (!cluster) return false
+  const [{ leasesIn }, { isByCertlet, listServingRequests }] = await Promise.all([
+    import('./leases.js'),
+    import('./requests.js'),
+  ])
+  if ((await leasesIn(cluster.client).catch(() => [])).length > 0) return true
+  return (await listServingRequests(cluster.client).catch(() => [])).some(isByCertlet)
+}
+
+/** Where a signer is in use, any Node that the folder lacks may be served by it. Each gets an entry, for a look only. */
+export async function strangers(run: Run): Promise<NodeSpec[]> {
+  const nodes = unrecordedNodes(run)
+  if (nodes.length === 0 || !(await hasSigner(run))) return []
+  return nodes.map(({ name, controlPlane }) => ({
+    name,
+    target: name,
+    role: controlPlane ? 'control-plane' : 'worker',
+    via: 'ssh',
+    extraSans: [],
+    managedBy: 'signer',
+  }))
+}
