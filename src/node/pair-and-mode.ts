@@ -21,8 +21,8 @@ export function pairAndMode(stagedPair: Change<Sighting>, mode: Change<Sighting>
       return second
     },
     async prove() {
-      await mode.prove()
-      return stagedPair.prove()
+      const sighting = await mode.prove()
+      return mode.mark === 'files' ? stagedPair.prove() : sighting
     },
     async undo() {
       await mode.undo()

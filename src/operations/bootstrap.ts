@@ -1,15 +1,18 @@
-import { hasLogin, managerOf, whyNoLogin } from '../cluster/managers.js'
+import { asksSigner, hasLogin, managerOf, whyNoLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { checkNode } from '../cluster/schema.js'
-import { InputError } from '../errors.js'
+import { CertletError, InputError } from '../errors.js'
 import { givenNames } from '../node/san-policy.js'
 import type { RenewOptions } from './decide.js'
+import { lookInTurn } from './kubelet-mode.js'
+import { turnToFiles } from './kubelet-mode-back.js'
+import { HandOver } from './kubelet-mode-move.js'
 import { dismissAgent } from './managed/take-back.js'
 import { Renewal } from './renew.js'
 import type { RunReport } from './result.js'
-import { ALONE, rollOut } from './roll-out.js'
+import { ALONE, type Job, rollOut } from './roll-out.js'
 import type { Run } from './run.js'
-import { refreshMirror } from './trust/mirror.js'
+import { ensureMirror, refreshMirror } from './trust/mirror.js'
 
 export interface BootstrapOptions extends RenewOptions {
   name: string
@@ -25,6 +28,7 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
   const spec = checkNode({ name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...known, ...given })
   if (!hasLogin(spec)) throw notForBootstrap(spec, known)
   await run.refuseSharedTargets([spec])
+  if (asksSigner(spec)) return bootstrapForSigner(run, spec, options)
 
   const before = run.folder.memory.get(name)
   const sameNames = known?.target === spec.target && known.extraSans.every((san) => spec.extraSans.includes(san))
@@ -35,8 +39,13 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
       if (known && !hasLogin(known)) await dismissAgent(run.folder, name)
     },
   })
-  const serve = (): Promise<RunReport> =>
-    rollOut(run, spec, ALONE, { work: (node, visit) => renewal.renew(node, visit), anyMachine: replace })
+  const work: Job['work'] = async (node, visit) => {
+    const facts = given.managedBy === 'certlet' ? await lookInTurn(run, node, visit) : undefined
+    return facts && (facts.kubelet.serverTlsBootstrap || (known && asksSigner(known)))
+      ? turnToFiles(renewal, node, visit, facts, options)
+      : renewal.renew(node, visit)
+  }
+  const serve = (): Promise<RunReport> => rollOut(run, spec, ALONE, { work, anyMachine: replace })
   const report = await serve()
 
   const { progress, readOnly } = run.options
@@ -49,6 +58,28 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
   }
   await refreshMirror(run)
   return !known && (await lostAClaim(run, spec)) ? serve() : report
+}
+
+/** It restarts nothing: a signer learns a node's names from its entry, so a running kubelet is recorded, then moved. */
+async function bootstrapForSigner(run: Run, spec: NodeSpec, options: BootstrapOptions): Promise<RunReport> {
+  const handOver = await HandOver.open(run, [spec], options)
+  const work: Job['work'] = async (node, visit) => {
+    const facts = await lookInTurn(run, node, visit)
+    if (facts.listener && !facts.kubelet.serverTlsBootstrap) {
+      const first = run.folder.find(spec.name) ? 'Run' : 'Bootstrap it without --managed-by, then run'
+      const hint = `${first}: certlet node edit NAME --managed-by signer`
+      throw new CertletError('not-asking', 'the kubelet is running with serverTLSBootstrap off', hint)
+    }
+    return handOver.finish(node, visit, facts, async () => {
+      const known = run.folder.find(spec.name)
+      await recordNode(run, spec)
+      if (known && !hasLogin(known)) await dismissAgent(run.folder, spec.name)
+      if (options.replace) await run.folder.memory.update(spec.name, { sans: undefined })
+    })
+  }
+  const report = await rollOut(run, spec, ALONE, { work, anyMachine: options.replace })
+  await (run.cluster && run.folder.find(spec.name) ? ensureMirror(run) : refreshMirror(run))
+  return report
 }
 
 function notForBootstrap(spec: NodeSpec, known: NodeSpec | undefined): InputError {

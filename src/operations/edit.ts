@@ -1,5 +1,5 @@
 import { openSigner } from '../authority/signer.js'
-import { hasLogin, managerOf } from '../cluster/managers.js'
+import { asksSigner, hasLogin, isRotatedHere, managerOf, takeBack } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { checkNode } from '../cluster/schema.js'
 import { asCertletError, CertletError, InputError } from '../errors.js'
@@ -10,6 +10,7 @@ import { stewardOf } from './managed/steward.js'
 import { dismissAgent } from './managed/take-back.js'
 import type { Run } from './run.js'
 import { findNode } from './select.js'
+import { refreshMirror } from './trust/mirror.js'
 
 export interface EditOptions {
   name: string
@@ -32,6 +33,10 @@ export async function edit(run: Run, { name, given, caKeyFile }: EditOptions): P
   const { folder, options } = run
   const before = findNode(folder, name)
   const node = checkNode({ ...before, ...given })
+  if (asksSigner(before) && !hasLogin(node)) {
+    const message = `the kubelet of ${node.name} asks the signer, and would ignore what an agent installs`
+    throw new InputError('server-tls-bootstrap', message, `First: ${takeBack(node.name)}`)
+  }
   await run.refuseSharedTargets([node])
   if (given.hostKey) refuseSharedHostKey(folder.nodes, node)
   const shown = (spec: NodeSpec, field: keyof NodeSpec): unknown =>
@@ -52,12 +57,15 @@ export async function edit(run: Run, { name, given, caKeyFile }: EditOptions): P
     await recordNode(run, node)
     if (given.managedBy === 'certlet') await dismissAgent(folder, node.name)
     if (node.target !== before.target) await folder.memory.update(node.name, { address: undefined })
+    await refreshMirror(run)
     if (promoted || demoted) await applyRole(run, node, keyPem)
   }
   const renamed = changes.some(({ field }) => field === 'target' || field === 'extraSans')
   const notices = noticesOf(run, before, node)
-  if (renamed && !hasLogin(node)) notices.push(`Its certificate follows ${stewardOf(node)?.occasion}.`)
-  return { node, changes, needsRotation: renamed && hasLogin(node), notices }
+  if (renamed && !isRotatedHere(node)) notices.push(`Its certificate follows ${stewardOf(node)?.occasion}.`)
+  if (renamed && asksSigner(node) && !run.cluster)
+    notices.push('A signer in a pod knows the new names only once you run this with --kubeconfig.')
+  return { node, changes, needsRotation: renamed && isRotatedHere(node), notices }
 }
 
 /** Either machine could enroll under the other's name. */
@@ -70,6 +78,7 @@ function refuseSharedHostKey(nodes: readonly NodeSpec[], { name, hostKey }: Node
 }
 
 function noticesOf({ folder }: Run, before: NodeSpec, node: NodeSpec): string[] {
+  if (asksSigner(node)) return []
   const steward = stewardOf(node)
   if (!steward) {
     if (hasLogin(before)) return []

@@ -1,6 +1,10 @@
 import { openSigner, type Signer } from '../authority/signer.js'
+import type { NodeSpec } from '../cluster/model.js'
 import { asCertletError, type CertletError, codeOf } from '../errors.js'
+import type { Change } from '../node/change.js'
 import type { Facts } from '../node/facts.js'
+import { withoutBootstrap } from '../node/guards.js'
+import { pairAndMode } from '../node/pair-and-mode.js'
 import { restartPlan } from '../node/pair-change.js'
 import { lookIfListening, type Sighting } from '../node/probe.js'
 import type { Prepared, RemoteNode } from '../node/remote-node.js'
@@ -19,7 +23,7 @@ export interface RenewPolicy {
   /** Given, a node that needs nothing is left as it is. */
   onlyIfNeeded?: NeedPolicy | undefined
   /** Records the node, once it is known to hold this folder's certificate. */
-  record?: () => Promise<void>
+  record?: (spec: NodeSpec) => Promise<void>
 }
 
 interface Issued extends Decision {
@@ -51,6 +55,12 @@ export class Renewal {
     return readOnly ? this.#plan(node, facts, visit, need?.reason) : this.#replace(node, visit, need?.reason)
   }
 
+  /** For a kubelet that will read the new pair only after `mode`, whose restart then serves both. */
+  async renewAlong(mode: Change<Sighting>, node: RemoteNode, visit: Visit): Promise<NodeResult> {
+    if (!this.run.options.readOnly) return this.#install(node, visit, undefined, mode)
+    return this.#plan(node, withoutBootstrap(await node.inspect()), visit, undefined, mode.plan)
+  }
+
   async #replace(node: RemoteNode, visit: Visit, reason?: string): Promise<NodeResult> {
     await visit.takeTurn()
     // The commit of a run that was killed can land between this one's two commands.
@@ -61,9 +71,15 @@ export class Renewal {
     })
   }
 
-  async #install(node: RemoteNode, visit: Visit, reason: string | undefined): Promise<NodeResult> {
+  async #install(
+    node: RemoteNode,
+    visit: Visit,
+    reason: string | undefined,
+    mode?: Change<Sighting>,
+  ): Promise<NodeResult> {
     visit.step('making a key')
     const prepared = await node.prepare(this.run.folder.settings.keyType)
+    if (mode) prepared.facts = withoutBootstrap(prepared.facts)
     const { facts, generation, key } = prepared
     const { chain, choice, restart, detail } = await this.#issue(node, prepared, visit).catch(
       async (error: unknown) => {
@@ -71,7 +87,9 @@ export class Renewal {
         throw error
       },
     )
-    const result = await installPair(node, { facts, generation, key, chain, restart }, (change) => visit.apply(change))
+    const result = await installPair(node, { facts, generation, key, chain, restart: restart && !mode }, (change) =>
+      visit.apply(mode ? pairAndMode(change, mode) : change),
+    )
     if (result.error) return { ...result, leftOut: choice.leftOut }
     const done = { ...result, leftOut: choice.leftOut, detail: detail ?? reason }
     const remember = (): Promise<void> => rememberPair(this.run, node, facts, chain[0], result.outcome === 'rotated')
@@ -138,13 +156,23 @@ export class Renewal {
     return this.#finish(node, facts, visit, result, () => rememberPair(this.run, node, facts, proof.chain[0], true))
   }
 
-  #plan(node: RemoteNode, facts: Facts, visit: Visit, reason: string | undefined): NodeResult {
+  #plan(
+    node: RemoteNode,
+    facts: Facts,
+    visit: Visit,
+    reason: string | undefined,
+    steps?: readonly string[],
+  ): NodeResult {
     const { choice, restart, detail, warnings } = decide(this.run, node, facts, this.options)
     node.requireWayToKey(facts)
     const files = planCaFiles(this.run, node, facts.ca, this.signer.keyPem)
     visit.warnings.push(...warnings, ...files.warnings)
     this.run.holders.set(node.spec.name, choice.names)
-    const plan = [`issue a certificate for ${choice.names.join(', ')}`, ...restartPlan(facts, restart), ...files.plan]
+    const plan = [
+      `issue a certificate for ${choice.names.join(', ')}`,
+      ...(steps ?? restartPlan(facts, restart)),
+      ...files.plan,
+    ]
     return { name: node.spec.name, outcome: 'not-started', detail: detail ?? reason, plan, leftOut: choice.leftOut }
   }
 
@@ -157,7 +185,7 @@ export class Renewal {
     remember: () => Promise<void>,
   ): Promise<NodeResult> {
     try {
-      await this.policy.record?.()
+      await this.policy.record?.(node.spec)
       await remember()
       visit.warnings.push(...(await syncCaFiles(this.run, node, facts.ca, this.signer.keyPem)))
       return result

@@ -1,13 +1,18 @@
+import { asksSigner } from '../cluster/managers.js'
 import { readTrustRecord } from '../cluster/trust-record.js'
 import { CertletError } from '../errors.js'
 import { ownerOfHeldKey } from '../node/ca-files.js'
+import type { Change } from '../node/change.js'
 import type { History } from '../node/facts.js'
-import { halfDoneUpgrade } from '../node/guards.js'
+import { refuseHalfDoneUpgrade } from '../node/guards.js'
+import { inspectMode } from '../node/mode-facts.js'
 import type { Destination } from '../node/pair-change.js'
+import type { Sighting } from '../node/probe.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import type { Parameters } from '../node/script.js'
 import { type Certificate, toPem } from '../x509/certificate.js'
-import type { NodeResult } from './result.js'
+import { unpinning } from './kubelet-mode-back.js'
+import { type NodeResult, resultOf } from './result.js'
 import { returnTo } from './return-to.js'
 import type { Run } from './run.js'
 import type { Visit } from './visit.js'
@@ -33,22 +38,39 @@ export async function restoreNode(run: Run, node: RemoteNode, visit: Visit, forc
       REMOVE_TRUST,
     )
   }
-  const halfDone = force ? undefined : halfDoneUpgrade(facts)
-  if (halfDone) throw new CertletError('upgrade-half-done', halfDone, 'Finish the upgrade first, or pass --force.')
+  if (!force) refuseHalfDoneUpgrade(facts)
   const signedHere = ([leaf]: readonly Certificate[]): boolean => run.cas.bundle.some((ca) => leaf?.isSignedBy(ca))
   const to = ownPair(facts, signedHere)
   const description = to.generation
     ? 'go back to the pair that the node had before'
     : 'let the kubelet sign a pair of its own'
-  const result: NodeResult =
-    facts.current || signedHere(facts.installed.chain)
-      ? await returnTo(run, node, visit, facts, { ...to, description, force })
-      : { name: node.spec.name, outcome: 'skipped', detail: 'it has a pair of its own already' }
+  const newPair = facts.current !== '' || signedHere(facts.installed.chain)
+  // Only such a node can have certlet's flag, and the others are spared a command.
+  const mayBePinned = asksSigner(node.spec) || facts.kubelet.hasBootstrapFlag || facts.kubelet.serverTlsBootstrap
+  const mode = mayBePinned ? await inspectMode(node) : undefined
+  const along = mode && unpinning(node, mode, newPair)
+  const result = newPair
+    ? await returnTo(run, node, visit, facts, { ...to, description, force, along })
+    : await keepPair(run, node, visit, along)
   if (run.options.readOnly) return { ...result, plan: [...(result.plan ?? []), LEAVE] }
   if (result.error) return result
   await leave(run, node, facts)
-  const detail = facts.listener ? 'it has a pair of its own again' : 'the kubelet will start on a pair of its own'
+  const own = facts.listener ? 'it has a pair of its own again' : 'the kubelet will start on a pair of its own'
+  const detail = mode?.bootstrapUnpinned ? 'its own configuration has serverTLSBootstrap on' : own
   return { ...result, detail: result.detail ?? detail }
+}
+
+async function keepPair(
+  run: Run,
+  node: RemoteNode,
+  visit: Visit,
+  mode: Change<Sighting> | undefined,
+): Promise<NodeResult> {
+  const { name } = node.spec
+  if (!mode) return { name, outcome: 'skipped', detail: 'it has a pair of its own already' }
+  if (run.options.readOnly) return { name, outcome: 'not-started', plan: [...mode.plan] }
+  const result = resultOf(name, await visit.apply(mode), 'rolled-back')
+  return result.error ? { ...result, outcome: 'failed' } : result
 }
 
 function ownPair({ original }: History, signedHere: (chain: readonly Certificate[]) => boolean): Destination {

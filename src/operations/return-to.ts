@@ -1,7 +1,10 @@
 import { CertletError } from '../errors.js'
+import type { Change } from '../node/change.js'
 import type { Facts } from '../node/facts.js'
 import { halfDoneUpgrade } from '../node/guards.js'
+import { pairAndMode } from '../node/pair-and-mode.js'
 import { type Destination, PairChange } from '../node/pair-change.js'
+import type { Sighting } from '../node/probe.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { INTERRUPTED, proveInterrupted } from './interrupted.js'
 import { type NodeResult, resultOf } from './result.js'
@@ -12,6 +15,8 @@ export interface Return extends Destination {
   /** The first step of the plan. */
   description: string
   force: boolean
+  /** A change of mode, whose restart serves both. */
+  along?: Change<Sighting> | undefined
 }
 
 /** Takes a node back to a pair that it already has. The outcome is `rolled-back` only if that is what happened. */
@@ -24,7 +29,8 @@ export async function returnTo(
 ): Promise<NodeResult> {
   const { name } = node.spec
   const halfDone = to.force ? undefined : halfDoneUpgrade(facts)
-  const change = new PairChange(node, facts, to, !halfDone)
+  const pair = new PairChange(node, facts, to, !halfDone && !to.along)
+  const change = to.along ? pairAndMode(pair, to.along) : pair
   const detail = halfDone && `not restarted: ${halfDone}`
   if (run.options.readOnly) return { name, outcome: 'not-started', detail, plan: [to.description, ...change.plan] }
   const proof = await proveInterrupted(node, visit, facts)

@@ -9,7 +9,7 @@ leave() {
       fail cannot-write "$pki_dir"
     done
     flush "$pki"
-    rm -rf "$store" || fail cannot-write "$pki_dir"
+    rm -rf "$pki"/.kubelet-server*.certlet-old "$store" || fail cannot-write "$pki_dir"
   fi
   find_api_bundle
   [ -z "$remove_key" ] || rm -f "$pki/kubelet-ca.key" || fail cannot-write "$pki_dir"
