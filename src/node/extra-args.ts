@@ -59,10 +59,11 @@ function findOwn(text: string) {
   return undefined
 }
 
-/** What certlet's flag says, if the file has it. */
+/** What certlet's flag says, if the file has it and no later line replaces it. */
 export function pinnedIn(text: string | undefined): boolean | undefined {
-  const flag = findOwn(text ?? '')?.flag
-  return flag && flag[1] === 'true'
+  const { flag, below } = findOwn(text ?? '') ?? {}
+  const isInEffect = below?.start === assignments(text ?? '').at(-1)?.start
+  return flag && isInEffect ? flag[1] === 'true' : undefined
 }
 
 /** The file as it was before certlet, with whatever people have changed in it since. */

@@ -80,6 +80,11 @@ class TestNode {
     this.#choose = (onDisk) => (on ? present : onDisk)
   }
 
+  /** `choose(onDisk, kubelet)` runs at each start; it may set the kubelet's `args`, and returns the pair to serve. */
+  atStart(choose) {
+    this.#choose = (onDisk) => choose(onDisk, this.#node.kubelet)
+  }
+
   /** Each is "192.0.2.7", "192.0.2.7/24" or { cidr, device, scope, flags }. Loopback stays. */
   setAddresses(addresses) {
     const withPrefix = (text) => (text.includes('/') ? text : `${text}/${text.includes(':') ? 64 : 24}`)
