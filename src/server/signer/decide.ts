@@ -2,8 +2,8 @@
 import type { KubeClient } from '../../kube/client.js'
 import { type Csr, csrPath, writeCertificate, writeDecision } from '../../kube/csr.js'
 import { ApiError } from '../../kube/failures.js'
-import { nodePath, readNode } from '../../kube/nodes.js'
-import { toPem } from '../../x509/certificate.js'
+import { readNode } from '../../kube/nodes.js'
+import { type Certificate, parseCertificates, toPem } from '../../x509/certificate.js'
 import type { Audit, Decision } from './audit.js'
 import type { Job, Turn } from './backlog.js'
 import { type Chain, isOurs, issue, leafIn } from './certificate.js'
@@ -18,8 +18,8 @@ export interface CsrJob extends Job {
   uid: string | undefined
   /** When it was first found wanting in a way that time may mend. */
   doubtedAt?: number
-  /** Signed, and not known to be written. */
-  chain?: Chain | undefined
+  /** A chain in PEM that is signed, and not known to be written. */
+  signed?: string | undefined
   /** Sent, and not answered. */
   sent?: Decision | undefined
 }
@@ -79,19 +79,20 @@ async function decide(csr: Csr, job: CsrJob, desk: Desk): Promise<Turn> {
   if (!found) return signFirst(csr, grant, signing, job, desk)
   // A leader died between its two writes. A certificate cannot be replaced, so it is this one or none.
   const leaf = leafIn(found)
-  return leaf && isOurs(leaf, grant, signing) ? approve(csr, grant, [leaf], job, desk) : refuse(csr, FOREIGN, job, desk)
+  return leaf && isOurs(leaf, grant, signing) ? approve(csr, grant, leaf, job, desk) : refuse(csr, FOREIGN, job, desk)
 }
 
 /** Were the approval first, kube-controller-manager would sign with the cluster's CA. */
 async function signFirst(csr: Csr, grant: Grant, signing: Signing, job: CsrJob, desk: Desk): Promise<Turn> {
-  const chain = job.chain && isOurs(job.chain[0], grant, signing) ? job.chain : await issue(grant, signing)
-  job.chain = chain
-  const written = await writeCertificate(desk.client, csr, toPem(chain), { signal: desk.signal })
-  job.chain = undefined
-  return isPending(written) ? approve(written, grant, chain, job, desk) : 'done'
+  const [earlier, ...rest] = job.signed ? parseCertificates(job.signed) : []
+  const chain: Chain = earlier && isOurs(earlier, grant, signing) ? [earlier, ...rest] : await issue(grant, signing)
+  job.signed = toPem(chain)
+  const written = await writeCertificate(desk.client, csr, job.signed, { signal: desk.signal })
+  job.signed = undefined
+  return isPending(written) ? approve(written, grant, chain[0], job, desk) : 'done'
 }
 
-function approve(csr: Csr, { node }: Grant, [leaf]: Chain, job: CsrJob, desk: Desk): Promise<Turn> {
+function approve(csr: Csr, { node }: Grant, leaf: Certificate, job: CsrJob, desk: Desk): Promise<Turn> {
   const { serial, sans: names, notAfter } = leaf
   desk.claims.noteIssued(node, csr, true, () => leaf)
   const message = `certlet issued the certificate with the serial ${serial}`
@@ -114,8 +115,10 @@ async function refuse(csr: Csr, denial: Denial, job: CsrJob, desk: Desk): Promis
 
 async function cacheLags(name: string, { client, claims, signal }: Desk): Promise<boolean> {
   const cached = claims.node(name)?.addresses ?? []
-  const found = await client.find(nodePath(name), { signal })
-  return found !== undefined && readNode(found).addresses.some((address) => !cached.includes(address))
+  // As a list, which takes no right that the watch does not.
+  const path = `/api/v1/nodes?fieldSelector=${encodeURIComponent(`metadata.name=${name}`)}`
+  const [found] = await client.list(path, readNode, { signal })
+  return found?.addresses.some((address) => !cached.includes(address)) === true
 }
 
 async function conclude(csr: Csr, decision: Decision, job: CsrJob, { client, audit, signal }: Desk): Promise<Turn> {

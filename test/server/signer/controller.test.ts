@@ -114,12 +114,13 @@ test('a request waits for its Node, and is denied only once the API server agree
   await patient.stepDown()
 
   const unseen = nodeObject('n4', { InternalIP: '10.0.0.4' })
-  api.intercept = ({ path }) => (path === '/api/v1/nodes/n4' ? { body: unseen } : undefined)
+  const asksForN4 = ({ query }) => query.get('fieldSelector') === 'metadata.name=n4'
+  api.intercept = (request) => (asksForN4(request) ? { body: { items: [unseen] } } : undefined)
   file('lagging', 'n4', ['10.0.0.4'])
   file('never', 'n1', ['10.0.0.99'])
   await start({ patienceMs: 0 })
   expect(await decided('never')).toMatchObject(denied('CertletNameNotOnNode'))
-  await until(() => expect(api.requests.filter(({ path }) => path.endsWith('/n4')).length).toBeGreaterThan(1))
+  await until(() => expect(api.requests.filter(asksForN4).length).toBeGreaterThan(1))
   api.nodes.push(unseen)
   expect(await decided('lagging')).toMatchObject(APPROVED)
 })
