@@ -1,4 +1,4 @@
-// Writes one ready-made certificate and an approval to every CSR, checking nothing: csr-loop.js CERTIFICATE AT-A-TIME
+// Writes one ready-made certificate and an approval to each kubelet-serving CSR: csr-loop.js CERTIFICATE AT-A-TIME
 import { readFileSync } from 'node:fs'
 import { CSRS, call, each, listCsrs } from './kube-api.js'
 

@@ -5,6 +5,7 @@ import { text } from 'node:stream/consumers'
 
 export const CSRS = '/apis/certificates.k8s.io/v1/certificatesigningrequests'
 
+const SERVING = 'fieldSelector=spec.signerName%3Dkubernetes.io/kubelet-serving'
 const field = (name) => new RegExp(`${name}: (\\S+)`).exec(readFileSync(process.env.KUBECONFIG, 'utf8'))[1]
 const [ca, cert, key] = ['certificate-authority', 'client-certificate', 'client-key'].map((name) =>
   Buffer.from(field(`${name}-data`), 'base64'),
@@ -27,7 +28,7 @@ export async function listCsrs() {
   const items = []
   let token = ''
   do {
-    const page = await call('GET', `${CSRS}?limit=500&continue=${encodeURIComponent(token)}`)
+    const page = await call('GET', `${CSRS}?${SERVING}&limit=500&continue=${encodeURIComponent(token)}`)
     items.push(...page.items)
     token = page.metadata.continue
   } while (token)
