@@ -1,0 +1,10 @@
+# For the tenant's cluster: the rights of the user in an isolated signer's kubeconfig.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../rights
+patches:
+  - target: {kind: ClusterRoleBinding}
+    path: user.yaml
+  - target: {kind: RoleBinding}
+    path: user.yaml

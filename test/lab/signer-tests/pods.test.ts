@@ -1,0 +1,198 @@
+import { X509Certificate } from 'node:crypto'
+import { fileURLToPath } from 'node:url'
+import { execa } from 'execa'
+import { afterAll, afterEach, beforeAll, expect, test } from 'vitest'
+import { parseAllDocuments } from 'yaml'
+import { cli, scratch } from '../../support/cli.js'
+import { eventually, host } from '../hosts.js'
+import { apply, kubectl, restartKubelet } from '../kubernetes.js'
+import {
+  caller,
+  feed,
+  install,
+  kubeconfigOf,
+  namespaceAdmin,
+  podsOf,
+  provideVolume,
+  read,
+  readyPods,
+} from './deployments.js'
+
+// Each test starts where the one before ended.
+const [OWN, TENANT] = ['certlet-system', 'tenant-a']
+const POLICY = '--allow-cidr 10.99.0.0/16'
+const TOKEN = 'a-token-for-the-metrics'
+const KUBELET = '/var/lib/kubelet'
+const nodes = [host(1), host(2)]
+const certlet = cli({ env: { KUBECONFIG: process.env.KUBECONFIG } })
+let installer: string[]
+let killedPod: string
+
+const ca = () => certlet.read('pki/kubelet-ca.crt')
+const objectsIn = (yaml) => parseAllDocuments(yaml, { version: '1.1' }).map((document) => document.toJS())
+const callerOf = ({ metadata, spec, status }) => {
+  const name = `certlet-${metadata.labels['app.kubernetes.io/component']}.${metadata.namespace}.svc`
+  return caller(status.hostIP, spec.containers[0].ports[0].containerPort, name, ca())
+}
+const inEnrollment = (...command) => kubectl(...installer, 'exec', 'deploy/certlet-enrollment', '--', ...command)
+
+/** The kubelet then has no serving certificate until someone answers its CSR. */
+async function askForCertificate(node) {
+  await node.sh(`systemctl stop kubelet; rm -f ${KUBELET}/pki/kubelet-server-*
+    sed -i '/^serverTLSBootstrap:/d' ${KUBELET}/config.yaml; echo 'serverTLSBootstrap: true' >>${KUBELET}/config.yaml`)
+  await restartKubelet(node)
+  expect(await node.served()).toBeUndefined()
+}
+
+async function expectSigned(node) {
+  const served = await eventually(() => node.served(), `${node.name} to serve a certificate`, 120_000)
+  expect(served.verify(new X509Certificate(ca()).publicKey)).toBe(true)
+  expect(served.checkIP(node.address)).toBe(node.address)
+}
+
+
+async function removeSigner(namespace) {
+  await kubectl('delete', '-n', namespace, 'deployment/certlet-signer', '--ignore-not-found')
+  await eventually(async () => (await podsOf(namespace, 'signer')).length === 0, 'the signers to end')
+}
+
+beforeAll(async () => {
+  const image = execa(fileURLToPath(new URL('../image', import.meta.url)))
+  const volumes = [provideVolume(OWN, nodes[0]), provideVolume(TENANT, nodes[1])]
+  ;[installer] = await Promise.all([namespaceAdmin(TENANT), image, certlet.ok('pki init'), ...volumes])
+}, 600_000)
+
+afterEach(async ({ task }) => {
+  if (task.result?.state !== 'fail') return
+  console.error(await kubectl('get', 'pods,events', '--all-namespaces', '--output=wide'))
+  for (const node of nodes) console.error(await node.sh('tail -v -n 20 /var/log/pods/*certlet*/*/*.log 2>&1 || :'))
+})
+
+afterAll(async () => {
+  const owned = 'deployments,leases,secrets,persistentvolumeclaims'
+  await Promise.all([OWN, TENANT].map((name) => kubectl('delete', '-n', name, owned, '--all', '--wait=false')))
+  await kubectl('delete', 'persistentvolumes', OWN, TENANT, '--wait=false')
+  await Promise.all([OWN, TENANT].map(removeSigner))
+  const plainFiles = async (node) => {
+    await node.sh(`sed -i '/^serverTLSBootstrap:/d' ${KUBELET}/config.yaml; rm -f ${KUBELET}/pki/kubelet-server-*`)
+    await restartKubelet(node)
+  }
+  await Promise.all(nodes.map(plainFiles))
+})
+
+test.each([
+  `${POLICY} --allow-dns-suffix nodes.example --san *.example.com --image r.example:5000/a/b:1.0`,
+  '--namespace 123 --approve-only',
+  '--overlay isolated',
+  '--overlay isolated --namespace no --approve-only --allow-cidr fd00::/8',
+  '--overlay isolated --tenant-rbac --approve-only',
+  `--service enrollment --image certlet@sha256:${'0'.repeat(64)}`,
+  '--service enrollment --overlay isolated --namespace 1e3 --san 192.0.2.1',
+])('kustomize builds what is printed from what is written: %s', async (flags) => {
+  const folder = scratch()
+  const [printed] = await Promise.all([certlet.run(`manifests ${flags}`), certlet.ok(`manifests ${flags} -o ${folder}`)])
+  const byName = (yaml) => objectsIn(yaml).map((object) => [`${object.kind}/${object.metadata.name}`, object])
+  expect(Object.fromEntries(byName(await kubectl('kustomize', folder)))).toEqual(
+    Object.fromEntries(byName(printed.stdout)),
+  )
+})
+
+test('the API server admits each pod at the restricted level, and not one that is a little looser', async () => {
+  const namespace = 'restricted'
+  const labels = { 'pod-security.kubernetes.io/enforce': 'restricted' }
+  const accounts = ['default', 'certlet-signer'].map((name) => ({ name, namespace }))
+  await apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace, labels } })
+  await eventually(
+    () => apply(...accounts.map((metadata) => ({ apiVersion: 'v1', kind: 'ServiceAccount', metadata }))).then(() => true),
+    'the service accounts',
+  )
+  const admit = (spec) => {
+    const pod = { apiVersion: 'v1', kind: 'Pod', metadata: { name: 'trial', namespace }, spec }
+    return feed(JSON.stringify(pod), 'create', '--dry-run=server', '--filename=-')
+  }
+  for (const service of ['signer', 'enrollment']) {
+    for (const overlay of ['default', 'isolated']) {
+      const { objects } = await certlet.ok(`manifests --service ${service} --overlay ${overlay}`)
+      const { spec } = objects.find(({ kind }) => kind === 'Deployment').spec.template
+      await admit(spec)
+      delete spec.securityContext.seccompProfile
+      await expect(admit(spec)).rejects.toThrow('violates PodSecurity "restricted:latest"')
+    }
+  }
+})
+
+test('the enrollment service waits for its folder, and then answers, in both overlays', async () => {
+  const folder = (await execa('tar', ['-c', 'certlet.yaml', 'pki', 'state'], { cwd: certlet.dir, encoding: 'buffer' }))
+    .stdout
+  const run = async (namespace, overlay, port, login) => {
+    await install(certlet, `--service enrollment --overlay ${overlay}`, port, ...login)
+    const waiting = async () => (await podsOf(namespace, 'enrollment'))[0]?.status.initContainerStatuses[0].state.running
+    await eventually(waiting, 'the pod to wait for its folder', 120_000)
+    const unpack = ['sh', '-c', 'rm -rf new && mkdir new && tar -xC new && mv new cluster']
+    await feed(folder, ...login, 'exec', '-i', 'deploy/certlet-enrollment', '-c', 'wait-for-folder', '--', ...unpack)
+    const call = callerOf((await readyPods(namespace, 'enrollment', 1))[0])
+    expect([await call('/readyz'), await call('/metrics'), await call('/configz')]).toEqual([200, 401, 401])
+  }
+  await Promise.all([run(OWN, 'default', 8445, [`--namespace=${OWN}`]), run(TENANT, 'isolated', 8446, installer)])
+  expect(await inEnrollment('certlet', 'token', 'create', 'worker-4')).toMatch(/^\S{20,}$/)
+
+  // Stopped, it cannot give up its lock before it is killed. The last test sees it come back.
+  killedPod = (await podsOf(TENANT, 'enrollment'))[0].metadata.name
+  await nodes[1].sh(`kill -STOP "$(ss -Hltnp sport 8446 | sed 's/.*pid=\\([0-9]*\\).*/\\1/')"`)
+  await kubectl(...installer, 'delete', 'pod', killedPod, '--grace-period=1')
+})
+
+test('the default signer starts while no kubelet has a certificate, and signs from the pushed Secret', async () => {
+  await Promise.all([...nodes.map(askForCertificate), certlet.ok(`pki push --namespace ${OWN}`)])
+  await install(certlet, POLICY, 8443)
+  await Promise.all(nodes.map(expectSigned))
+  const pods = await readyPods(OWN, 'signer', 2)
+  expect(pods.map(({ spec }) => spec.nodeName).sort()).toEqual(['n1', 'n2'])
+
+  const call = callerOf(pods[0])
+  const token = await kubectl('create', 'token', 'default', '-n', OWN)
+  expect([await call('/metrics'), await call('/metrics', token)]).toEqual([401, 403])
+  const reader = ['--clusterrole=certlet-metrics-reader', `--serviceaccount=${TENANT}:default`]
+  await kubectl('create', 'clusterrolebinding', 'certlet-metrics-reader', ...reader)
+  const admitted = await kubectl('create', 'token', 'default', '-n', TENANT)
+  await eventually(async () => (await call('/metrics', admitted)) === 200, 'the reader to be let in')
+  expect(await call('/configz', admitted)).toBe(403)
+  await Promise.all([kubectl('delete', 'clusterrolebinding', 'certlet-metrics-reader'), removeSigner(OWN)])
+})
+
+test("the isolated signer is installed with one namespace's rights, and signs through the tenant's kubeconfig", async () => {
+  const rights = await certlet.run('manifests --overlay isolated --tenant-rbac')
+  await expect(feed(rights.stdout, ...installer.slice(0, 1), 'apply', '--filename=-')).rejects.toThrow('Forbidden')
+  await feed(rights.stdout, 'apply', '--filename=-')
+  const tenant = `--from-file=kubeconfig=${await kubeconfigOf('certlet-signer')}`
+  await Promise.all([
+    kubectl(...installer, 'create', 'secret', 'generic', 'certlet-tenant', tenant),
+    certlet.ok(`pki push --namespace ${TENANT} ${installer[0].replace('--', '--infra-')}`),
+    askForCertificate(nodes[1]),
+  ])
+  await install(certlet, `--overlay isolated ${POLICY}`, 8444, ...installer)
+  await expectSigned(nodes[1])
+  await expect(kubectl('get', 'csr', `--as=system:serviceaccount:${TENANT}:certlet-signer`)).rejects.toThrow('Forbidden')
+
+  const pods = await readyPods(TENANT, 'signer', 2)
+  const { holderIdentity } = (await read('lease/certlet-signer', '-n', TENANT)).spec
+  expect(holderIdentity).toBeTruthy()
+  const call = callerOf(pods[0])
+  const answers = (token?) => Promise.all(['/healthz', '/metrics', '/configz'].map((path) => call(path, token)))
+  expect(await answers()).toEqual([200, 401, 401])
+  expect(await answers(TOKEN)).toEqual([200, 403, 403])
+  await kubectl(...installer, 'create', 'secret', 'generic', 'certlet-metrics-token', `--from-literal=token=${TOKEN}`)
+  // A change to the pod makes the kubelet look at its volumes now, not within a minute or two.
+  const nudge = () => kubectl(...installer, 'annotate', 'pod', pods[0].metadata.name, '--overwrite', `at=${Date.now()}`)
+  await eventually(async () => (await nudge()) && (await call('/metrics', TOKEN)) === 200, 'the token', 150_000)
+  expect([await answers(TOKEN), await answers()]).toEqual([
+    [200, 200, 200],
+    [200, 401, 401],
+  ])
+})
+
+test('the enrollment service that was killed is back, with its records', async () => {
+  const [{ metadata, status }] = await readyPods(TENANT, 'enrollment', 1)
+  expect([metadata.name === killedPod, status.containerStatuses[0].restartCount]).toEqual([false, 0])
+  expect(await inEnrollment('certlet', 'token', 'list')).toContain('worker-4')
+})
