@@ -40,9 +40,9 @@ export function makeManifests(settings: Settings): Manifests {
   return { objects: build(read, '.'), files }
 }
 
-/** kubectl reads YAML 1.1, in which a name such as "no" must be quoted. */
+/** kubectl reads a mix of YAML 1.1 and 1.2, so what either takes for another type is quoted: no, 0o17. */
 export function toStream(objects: readonly Manifest[]): string {
-  return objects.map((object) => stringify(object, { version: '1.1', lineWidth: 0 })).join('---\n')
+  return objects.map((object) => stringify(object, { version: '1.1', compat: 'core', lineWidth: 0 })).join('---\n')
 }
 
 const template = (path: string): string => readTemplate(`kubernetes/${path}`)

@@ -27,10 +27,12 @@ test("another namespace is neither made nor labelled, and the inventory's Role s
   expect(printed()[0]).toMatchObject({ kind: 'Namespace', metadata: { name: 'certlet-system' } })
   const objects = printed({ namespace: 'platform' })
   expect(objects.map(({ kind }) => kind)).not.toContain('Namespace')
-  expect(objects.find(({ kind, metadata }) => kind === 'RoleBinding' && /inventory/.test(metadata.name))).toMatchObject({
-    metadata: { namespace: 'kube-system' },
-    subjects: [{ namespace: 'platform' }],
-  })
+  expect(objects.find(({ kind, metadata }) => kind === 'RoleBinding' && /inventory/.test(metadata.name))).toMatchObject(
+    {
+      metadata: { namespace: 'kube-system' },
+      subjects: [{ namespace: 'platform' }],
+    },
+  )
 })
 
 test.each([{}, { overlay: 'isolated' }, TENANT])('--approve-only takes away signing and nothing else: %o', (flags) => {

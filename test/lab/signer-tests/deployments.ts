@@ -11,7 +11,8 @@ const POD = '/spec/template/spec'
 const CONTAINER = `${POD}/containers/0`
 
 export const read = async (...args: string[]) => JSON.parse(await kubectl('get', ...args, '--output=json'))
-export const feed = (input: string | Uint8Array, ...args: string[]) => execa('kubectl', args, { input, timeout: 60_000 })
+export const feed = (input: string | Uint8Array, ...args: string[]) =>
+  execa('kubectl', args, { input, timeout: 60_000 })
 
 /**
  * Applies what `manifests` writes, with what the lab lacks patched in: a pod network, and a proxy for the API server's

@@ -50,7 +50,6 @@ async function expectSigned(node) {
   expect(served.checkIP(node.address)).toBe(node.address)
 }
 
-
 async function removeSigner(namespace) {
   await kubectl('delete', '-n', namespace, 'deployment/certlet-signer', '--ignore-not-found')
   await eventually(async () => (await podsOf(namespace, 'signer')).length === 0, 'the signers to end')
@@ -90,7 +89,10 @@ test.each([
   '--service enrollment --overlay isolated --namespace 1e3 --san 192.0.2.1',
 ])('kustomize builds what is printed from what is written: %s', async (flags) => {
   const folder = scratch()
-  const [printed] = await Promise.all([certlet.run(`manifests ${flags}`), certlet.ok(`manifests ${flags} -o ${folder}`)])
+  const [printed] = await Promise.all([
+    certlet.run(`manifests ${flags}`),
+    certlet.ok(`manifests ${flags} -o ${folder}`),
+  ])
   const byName = (yaml) => objectsIn(yaml).map((object) => [`${object.kind}/${object.metadata.name}`, object])
   expect(Object.fromEntries(byName(await kubectl('kustomize', folder)))).toEqual(
     Object.fromEntries(byName(printed.stdout)),
@@ -103,7 +105,8 @@ test('the API server admits each pod at the restricted level, and not one that i
   const accounts = ['default', 'certlet-signer'].map((name) => ({ name, namespace }))
   await apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace, labels } })
   await eventually(
-    () => apply(...accounts.map((metadata) => ({ apiVersion: 'v1', kind: 'ServiceAccount', metadata }))).then(() => true),
+    () =>
+      apply(...accounts.map((metadata) => ({ apiVersion: 'v1', kind: 'ServiceAccount', metadata }))).then(() => true),
     'the service accounts',
   )
   const admit = (spec) => {
@@ -126,7 +129,8 @@ test('the enrollment service waits for its folder, and then answers, in both ove
     .stdout
   const run = async (namespace, overlay, port, login) => {
     await install(certlet, `--service enrollment --overlay ${overlay}`, port, ...login)
-    const waiting = async () => (await podsOf(namespace, 'enrollment'))[0]?.status.initContainerStatuses[0].state.running
+    const waiting = async () =>
+      (await podsOf(namespace, 'enrollment'))[0]?.status.initContainerStatuses[0].state.running
     await eventually(waiting, 'the pod to wait for its folder', 120_000)
     const unpack = ['sh', '-c', 'rm -rf new && mkdir new && tar -xC new && mv new cluster']
     await feed(folder, ...login, 'exec', '-i', 'deploy/certlet-enrollment', '-c', 'wait-for-folder', '--', ...unpack)
@@ -172,7 +176,9 @@ test("the isolated signer is installed with one namespace's rights, and signs th
   ])
   await install(certlet, `--overlay isolated ${POLICY}`, 8444, ...installer)
   await expectSigned(nodes[1])
-  await expect(kubectl('get', 'csr', `--as=system:serviceaccount:${TENANT}:certlet-signer`)).rejects.toThrow('Forbidden')
+  await expect(kubectl('get', 'csr', `--as=system:serviceaccount:${TENANT}:certlet-signer`)).rejects.toThrow(
+    'Forbidden',
+  )
 
   const pods = await readyPods(TENANT, 'signer', 2)
   const { holderIdentity } = (await read('lease/certlet-signer', '-n', TENANT)).spec
