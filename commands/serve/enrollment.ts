@@ -33,6 +33,10 @@ export default class ServeEnrollment extends CertletCommand {
   ]
   static override flags = {
     ...serveFlags,
+    'metrics-auth': Flags.option({ options: ['token'] as const })({
+      summary: 'Start even if --metrics-token-file is not there yet, as with a Secret that is optional.',
+      dependsOn: ['metrics-token-file'],
+    }),
     attestor: Flags.option({ options: ATTESTORS, multiple: true, delimiter: ',' })({
       summary: 'How nodes may prove who they are. Repeat it for several.',
       default: ['token'],
@@ -71,6 +75,7 @@ export default class ServeEnrollment extends CertletCommand {
     if (!flags.attestor.includes('aws')) refuseIdle(flags, Object.keys(awsFlags), '--attestor aws')
     return serve(flags, {
       name: 'enrollment',
+      tokenMayComeLater: flags['metrics-auth'] === 'token',
       async open({ names, log, metrics }) {
         const keySource = { caKeyFile: flags['ca-key-file'], prompter: terminalPrompter((ask) => ask()) }
         const live = await LiveFolder.open(flags.dir, keySource)

@@ -41,8 +41,10 @@ export function makeManifests(settings: Settings): Manifests {
 }
 
 /** kubectl reads a mix of YAML 1.1 and 1.2, so what either takes for another type is quoted: no, 0o17. */
+const FOR_KUBECTL = { version: '1.1', compat: 'core', lineWidth: 0 } as const
+
 export function toStream(objects: readonly Manifest[]): string {
-  return objects.map((object) => stringify(object, { version: '1.1', compat: 'core', lineWidth: 0 })).join('---\n')
+  return objects.map((object) => stringify(object, FOR_KUBECTL)).join('---\n')
 }
 
 const template = (path: string): string => readTemplate(`kubernetes/${path}`)
@@ -61,6 +63,11 @@ function ownFiles({ service, overlay, namespace, image, approveOnly, args }: Set
   if (namespace !== undefined && overlay === 'isolated') plan.set('namespace', text(namespace))
   if (namespace !== undefined && overlay === 'default' && namespace !== OWN_NAMESPACE) {
     edit('namespace.yaml').setIn(['metadata', 'namespace'], text(namespace))
+    // kustomize would write a subject's namespace bare, and one such as "123" would turn into a number.
+    if (stringify(namespace, FOR_KUBECTL).trim() !== namespace) {
+      const patch = `- {op: add, path: /subjects/0/namespace, value: ${JSON.stringify(namespace)}}`
+      for (const kind of ['RoleBinding', 'ClusterRoleBinding']) plan.addIn(['patches'], { target: { kind }, patch })
+    }
     // Another namespace is not certlet's to label, nor to take along in "kubectl delete".
     plan.set(
       'resources',

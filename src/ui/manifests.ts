@@ -3,8 +3,9 @@ import { parseKubeName } from '../kube/names.js'
 import { SYSTEM } from '../kube/object.js'
 import { LOCAL_IMAGE, type OVERLAYS, type Settings } from '../operations/manifests.js'
 import { quoted } from '../text.js'
-import { parseName, parseSanList } from '../x509/names.js'
+import { parseSanList } from '../x509/names.js'
 import { parseCidrs, refuseIdle } from './serve-flags.js'
+import { parseSuffixes } from './signer-flags.js'
 
 export type ManifestFlags = {
   overlay: (typeof OVERLAYS)[number]
@@ -38,7 +39,7 @@ export function manifestSettings(flags: ManifestFlags): Settings {
   }
   const args = [
     ...parseCidrs('allow-cidr', flags['allow-cidr']).map((cidr) => `--allow-cidr=${cidr}`),
-    ...parseDnsSuffixes(flags['allow-dns-suffix']).map((suffix) => `--allow-dns-suffix=${suffix}`),
+    ...parseSuffixes(flags['allow-dns-suffix']).map((suffix) => `--allow-dns-suffix=${suffix}`),
     ...parseSanList(flags.san ?? [], '--san').map((name) => `--san=${name}`),
   ]
   const approveOnly = flags['approve-only']
@@ -63,10 +64,4 @@ export function missingSettings(flags: ManifestFlags): string[] {
     notices.push('With no --san, its certificate has only the name of its Service, which a node cannot look up.')
   }
   return notices
-}
-
-function parseDnsSuffixes(values: readonly string[] = []): string[] {
-  return values
-    .flatMap((value) => value.split(','))
-    .map((text) => parseName(text.replace(/^\./, ''), '--allow-dns-suffix'))
 }

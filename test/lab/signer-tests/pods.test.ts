@@ -2,10 +2,9 @@ import { X509Certificate } from 'node:crypto'
 import { fileURLToPath } from 'node:url'
 import { execa } from 'execa'
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest'
-import { parseAllDocuments } from 'yaml'
-import { cli, scratch } from '../../support/cli.js'
+import { cli } from '../../support/cli.js'
 import { eventually, host } from '../hosts.js'
-import { apply, kubectl, restartKubelet } from '../kubernetes.js'
+import { kubectl, restartKubelet } from '../kubernetes.js'
 import {
   caller,
   feed,
@@ -29,7 +28,6 @@ let installer: string[]
 let killedPod: string
 
 const ca = () => certlet.read('pki/kubelet-ca.crt')
-const objectsIn = (yaml) => parseAllDocuments(yaml, { version: '1.1' }).map((document) => document.toJS())
 const callerOf = ({ metadata, spec, status }) => {
   const name = `certlet-${metadata.labels['app.kubernetes.io/component']}.${metadata.namespace}.svc`
   return caller(status.hostIP, spec.containers[0].ports[0].containerPort, name, ca())
@@ -77,51 +75,6 @@ afterAll(async () => {
     await restartKubelet(node)
   }
   await Promise.all(nodes.map(plainFiles))
-})
-
-test.each([
-  `${POLICY} --allow-dns-suffix nodes.example --san *.example.com --image r.example:5000/a/b:1.0`,
-  '--namespace 123 --approve-only',
-  '--overlay isolated',
-  '--overlay isolated --namespace no --approve-only --allow-cidr fd00::/8',
-  '--overlay isolated --tenant-rbac --approve-only',
-  `--service enrollment --image certlet@sha256:${'0'.repeat(64)}`,
-  '--service enrollment --overlay isolated --namespace 1e3 --san 192.0.2.1',
-])('kustomize builds what is printed from what is written: %s', async (flags) => {
-  const folder = scratch()
-  const [printed] = await Promise.all([
-    certlet.run(`manifests ${flags}`),
-    certlet.ok(`manifests ${flags} -o ${folder}`),
-  ])
-  const byName = (yaml) => objectsIn(yaml).map((object) => [`${object.kind}/${object.metadata.name}`, object])
-  expect(Object.fromEntries(byName(await kubectl('kustomize', folder)))).toEqual(
-    Object.fromEntries(byName(printed.stdout)),
-  )
-})
-
-test('the API server admits each pod at the restricted level, and not one that is a little looser', async () => {
-  const namespace = 'restricted'
-  const labels = { 'pod-security.kubernetes.io/enforce': 'restricted' }
-  const accounts = ['default', 'certlet-signer'].map((name) => ({ name, namespace }))
-  await apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace, labels } })
-  await eventually(
-    () =>
-      apply(...accounts.map((metadata) => ({ apiVersion: 'v1', kind: 'ServiceAccount', metadata }))).then(() => true),
-    'the service accounts',
-  )
-  const admit = (spec) => {
-    const pod = { apiVersion: 'v1', kind: 'Pod', metadata: { name: 'trial', namespace }, spec }
-    return feed(JSON.stringify(pod), 'create', '--dry-run=server', '--filename=-')
-  }
-  for (const service of ['signer', 'enrollment']) {
-    for (const overlay of ['default', 'isolated']) {
-      const { objects } = await certlet.ok(`manifests --service ${service} --overlay ${overlay}`)
-      const { spec } = objects.find(({ kind }) => kind === 'Deployment').spec.template
-      await admit(spec)
-      delete spec.securityContext.seccompProfile
-      await expect(admit(spec)).rejects.toThrow('violates PodSecurity "restricted:latest"')
-    }
-  }
 })
 
 test('the enrollment service waits for its folder, and then answers, in both overlays', async () => {

@@ -12,7 +12,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [certlet-ca]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [certlet-signer]

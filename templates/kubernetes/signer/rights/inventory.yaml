@@ -7,7 +7,12 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [certlet-nodes]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
+  # Its UID tells this cluster from one whose CA is in the Secret by mistake.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

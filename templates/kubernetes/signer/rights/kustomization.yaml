@@ -4,4 +4,5 @@ kind: Kustomization
 resources:
   - requests.yaml
   - inventory.yaml
+  - api-addresses.yaml
   - events.yaml
