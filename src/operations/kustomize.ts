@@ -12,6 +12,7 @@ interface Kustomization {
   resources?: string[]
   components?: string[]
   patches?: { target: { kind: string; name?: string }; path?: string; patch?: string }[]
+  /** Only over objects that name none. */
   namespace?: string
   images?: { name: string; newName: string }[]
   /** Each is a NamespaceTransformer that fills in what is unset. */
@@ -43,7 +44,7 @@ export function build(read: (path: string) => string, folder: string, objects: M
     }
   }
   for (const object of objects) {
-    if (plan.namespace !== undefined) object.metadata.namespace = plan.namespace
+    if (plan.namespace !== undefined) fillNamespace(object, plan.namespace)
     for (const { name, newName } of plan.images ?? []) replaceImage(object, name, newName)
   }
   for (const path of plan.transformers ?? []) {

@@ -23,7 +23,7 @@ test.each([
   },
   { namespace: '123', 'approve-only': true },
   { overlay: 'isolated' },
-  { overlay: 'isolated', namespace: 'no', 'approve-only': true },
+  { overlay: 'isolated', namespace: '456', 'approve-only': true },
   { overlay: 'isolated', 'tenant-rbac': true, 'approve-only': true },
   { service: 'enrollment', namespace: 'platform', image: `certlet@sha256:${'0'.repeat(64)}` },
   { service: 'enrollment', overlay: 'isolated', namespace: '1e3', san: ['192.0.2.1'] },
