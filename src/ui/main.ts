@@ -1,3 +1,4 @@
+import { userInfo } from 'node:os'
 import { Config, type Interfaces, run } from '@oclif/core'
 import { codeOf, InputError, messageOf } from '../errors.js'
 import { packageRoot } from '../package-root.js'
@@ -9,6 +10,7 @@ import { showError } from './error.js'
 export async function main(argv: string[], embedded?: Interfaces.Options): Promise<void> {
   // A reader that goes away, as `head` does, must not stop a rollout halfway.
   for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {})
+  nameShell()
   const config = await Config.load(embedded ?? packageRoot)
   try {
     refuseKeyText(argv)
@@ -17,6 +19,15 @@ export async function main(argv: string[], embedded?: Interfaces.Options): Promi
     if (codeOf(error) === 'EEXIT') return
     const unknown = /^command (.*) not found\.?$/is.exec(messageOf(error))?.[1]
     process.exitCode = showError(unknown ? unknownCommand(unknown, config) : error, argv.includes('--json'))
+  }
+}
+
+/** With no SHELL, oclif looks the user up, and fails for one who is only a number, as in a container. */
+function nameShell(): void {
+  try {
+    if (process.env.SHELL === undefined) userInfo()
+  } catch {
+    process.env.SHELL = '/bin/sh'
   }
 }
 

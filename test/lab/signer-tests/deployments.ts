@@ -1,8 +1,10 @@
-import { appendFileSync, writeFileSync } from 'node:fs'
+import { once } from 'node:events'
+import { appendFileSync, readFileSync, writeFileSync } from 'node:fs'
 import { get } from 'node:https'
 import { join } from 'node:path'
+import { text } from 'node:stream/consumers'
 import { execa } from 'execa'
-import { stringify } from 'yaml'
+import { parse, stringify } from 'yaml'
 import { scratch } from '../../support/cli.js'
 import { eventually, host } from '../hosts.js'
 import { apply, kubectl } from '../kubernetes.js'
@@ -40,8 +42,15 @@ export async function install(certlet, flags: string, port: number, ...login: st
   await kubectl(...login, 'apply', '--kustomize', folder)
 }
 
+// Asked often, and a kubectl for each question would take more CPU than the pods do.
 export async function podsOf(namespace: string, service: string) {
-  return (await read('pods', '-n', namespace, '-l', `app.kubernetes.io/component=${service}`)).items
+  const { clusters, users } = parse(readFileSync(process.env.KUBECONFIG, 'utf8'))
+  const bytes = (data: string) => Buffer.from(data, 'base64')
+  const [{ cluster }, { user }] = [clusters[0], users[0]]
+  const url = `${cluster.server}/api/v1/namespaces/${namespace}/pods?labelSelector=app.kubernetes.io/component=${service}`
+  const login = { cert: bytes(user['client-certificate-data']), key: bytes(user['client-key-data']) }
+  const [answer] = await once(get(url, { ca: bytes(cluster['certificate-authority-data']), ...login }), 'response')
+  return JSON.parse(await text(answer)).items
 }
 
 export function readyPods(namespace: string, service: string, count: number) {

@@ -61,7 +61,7 @@ beforeAll(async () => {
 
 afterEach(async ({ task }) => {
   if (task.result?.state !== 'fail') return
-  console.error(await kubectl('get', 'pods,events', '--all-namespaces', '--output=wide'))
+  console.error(await kubectl('get', 'pods', '--all-namespaces', '--output=wide'))
   for (const node of nodes) console.error(await node.sh('tail -v -n 20 /var/log/pods/*certlet*/*/*.log 2>&1 || :'))
 })
 
@@ -75,7 +75,7 @@ afterAll(async () => {
     await restartKubelet(node)
   }
   await Promise.all(nodes.map(plainFiles))
-})
+}, 600_000)
 
 test('the enrollment service waits for its folder, and then answers, in both overlays', async () => {
   const folder = (await execa('tar', ['-c', 'certlet.yaml', 'pki', 'state'], { cwd: certlet.dir, encoding: 'buffer' }))
