@@ -22,7 +22,7 @@ const MAX_NAME_BYTES = 128
 const MAX_QUEUED = 500
 const BURST = 25
 const INTERVAL_MS = SECOND / 5
-const CLOSE_MS = 2 * SECOND
+const CLOSE_MS = SECOND
 
 /** Writes core/v1 Events in the background, warnings first. They are a courtesy: under load, some are dropped. */
 export class Events {

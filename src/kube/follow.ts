@@ -80,6 +80,7 @@ class Following<T> implements Follower<T> {
     const { signal } = this.#closed
     const { briefMs, firstPauseMs, longestPauseMs } = this.timing
     for (let setbacks = 0, fruitless = 0; !signal.aborted; ) {
+      const resumed = this.#version !== undefined
       let [began, from, retryAfterMs] = [Number.POSITIVE_INFINITY, this.#version, 0]
       try {
         from ??= await this.#list()
@@ -94,6 +95,8 @@ class Following<T> implements Follower<T> {
       } catch (error) {
         if (signal.aborted) return
         this.#failed(error)
+        // A 410 after an outage means that the server is back, so the list need not wait.
+        if (resumed && this.#version === undefined) setbacks = 0
         if (error instanceof ApiError) retryAfterMs = Math.min(error.retryAfterMs, LONGEST_RETRY_AFTER_MS)
       }
       fruitless = this.#version === from ? fruitless + 1 : 0

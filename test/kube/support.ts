@@ -1,4 +1,4 @@
-import { onTestFinished } from 'vitest'
+import { onTestFinished, vi } from 'vitest'
 import { KubeClient } from '../../src/kube/client.js'
 import { loadKubeconfig } from '../../src/kube/kubeconfig.js'
 
@@ -17,3 +17,6 @@ export const failureOf = (promise) =>
     () => Promise.reject(new Error('it did not fail')),
     (error) => error,
   )
+
+/** Waits until the assertions of `check` hold. */
+export const soon = (check) => vi.waitFor(check, { timeout: 60_000, interval: 10 })
