@@ -1,7 +1,7 @@
 // Kubelets that ask the signer for their certificates.
 import { asCertletError, CertletError } from '../errors.js'
 import { pin } from '../node/extra-args.js'
-import { refuseHalfDoneUpgrade, refuseUnableToAsk } from '../node/guards.js'
+import { halfDoneUpgrade, refuseHalfDoneUpgrade, refuseUnableToAsk } from '../node/guards.js'
 import { ModeChange, otherIssuer } from '../node/mode-change.js'
 import { inspectMode, type ModeFacts } from '../node/mode-facts.js'
 import { shows } from '../node/pair-change.js'
@@ -57,7 +57,9 @@ export async function turnToSigner(
   if (kubelet.serverTlsBootstrap) {
     const unfinished = pinned === true && !recorded && listener !== undefined
     const proof = listener && (await proveAsItIs(run, node, visit, facts).catch(asCertletError))
-    if (!(unfinished && proof instanceof CertletError)) {
+    // A configuration that is newer than the process may not be what it runs with.
+    const mustProve = unfinished || halfDoneUpgrade(facts) !== undefined
+    if (!(mustProve && proof instanceof CertletError)) {
       if (unfinished && !run.options.readOnly) await visit.settleAgain()
       const detail = unfinished ? INTERRUPTED : 'its kubelet has serverTLSBootstrap on already'
       return { ...(await keep(run, node, visit, facts, proof || undefined, recorded)), detail }

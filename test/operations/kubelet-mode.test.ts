@@ -2,6 +2,7 @@ import { X509Certificate } from 'node:crypto'
 import { existsSync, mkdirSync, readFileSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
+import { ClusterFolder } from '../../src/cluster/folder.js'
 import { eventually } from '../lab/hosts.js'
 import { askingKubelet } from '../support/asking-kubelet.js'
 import { initialised, snapshot } from '../support/cli.js'
@@ -103,7 +104,17 @@ test('a kubelet that asks already is recorded with no restart, and a failed way 
 })
 
 test('refusals and a dry run change nothing, and a stopped kubelet stays so', async () => {
-  const { nodes, certlet } = await cluster(6, { joined: true })
+  const { nodes, certlet } = await cluster(6)
+  await ClusterFolder.open(certlet.dir).editNodes(() =>
+    nodes.map(({ name, kubeletPort }) => ({
+      name,
+      target: name,
+      role: 'worker',
+      via: 'ssh',
+      extraSans: [],
+      kubeletPort,
+    })),
+  )
   const flagFiles = nodes.map((node) => askingKubelet(node).flagFile)
   const [named, upgrading, k3s, unclosed, elsewhere, stopped] = nodes
   await named.setConfig('tlsCertFile: /var/lib/kubelet/pki/kubelet.crt')
