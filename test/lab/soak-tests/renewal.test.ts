@@ -70,5 +70,7 @@ test('a kubelet renews a ten-minute certificate with no restart, and cuts no str
   expect([before.length, after.length]).toEqual([1, 2])
   const issued = signer.logs.filter(({ event }) => event === 'decision').map(({ serial }) => serial)
   expect(issued).toEqual([first.serialNumber, second.serialNumber])
-  console.log(`renewed ${Math.round(spare / 1000)} s before the end; PID ${pid}; ${log.numbers.length} lines, none lost`)
+  console.log(
+    `renewed ${Math.round(spare / 1000)} s before the end; PID ${pid}; ${log.numbers.length} lines, none lost`,
+  )
 })

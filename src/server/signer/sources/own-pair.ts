@@ -9,21 +9,30 @@ import type { Signing } from '../seams.js'
 
 const ORDER = { name: 'certlet signer', identity: 'urn:certlet:signer' }
 
-/** The signer's own certificate. While no CA gives it one it is self-signed, so that /readyz can say why. */
+/** The signer's own certificate. Until a CA gives it one it is self-signed, so that /readyz can say why. */
 export function ownPair(signing: (() => Promise<Signing>) | undefined, names: string[], log: Log) {
   const pair = new RenewingPair(log)
-  const alone = async (keepMs: number): Promise<Held> => {
+  let last: Held | undefined
+  const makeDo = async (): Promise<Held> => {
+    const renewAt = Date.now() + MINUTE
+    // Whoever verifies it should not lose the metrics just when there is trouble.
+    if (last && last.leaf.notAfter.getTime() > renewAt) return { ...last, renewAt }
     const key = await generateKey('p256')
     const leaf = selfSigned(key, names)
-    return { pair: { key: keyToPem(key), cert: leaf.pem }, leaf, renewAt: Date.now() + keepMs }
+    last = { pair: { key: keyToPem(key), cert: leaf.pem }, leaf, renewAt }
+    return last
   }
-  const fromCa = (ca: Signing): Promise<Held> =>
-    issueOwn({ ...ca, lifetimeMs: Math.min(DAY, ca.lifetimeMs) }, { ...ORDER, names }).catch((error: unknown) => {
-      log('warn', 'certificate-self-signed', errorFields(error))
-      return alone(10 * MINUTE)
-    })
+  const fromCa = async (ca: Signing): Promise<Held> => {
+    try {
+      last = await issueOwn({ ...ca, lifetimeMs: Math.min(DAY, ca.lifetimeMs) }, { ...ORDER, names })
+      return last
+    } catch (error) {
+      log('warn', 'certificate-not-issued', errorFields(error))
+      return makeDo()
+    }
+  }
   return async (): Promise<KeyPair> => {
     const ca = await signing?.().catch(() => undefined)
-    return pair.current(ca?.certificate.fingerprint, () => (ca ? fromCa(ca) : alone(DAY)))
+    return pair.current(ca?.certificate.fingerprint, () => (ca ? fromCa(ca) : makeDo()))
   }
 }
