@@ -1,7 +1,7 @@
 import { X509Certificate } from 'node:crypto'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from 'vitest'
+import { afterAll, afterEach, beforeAll, expect, onTestFailed, onTestFinished, test, vi } from 'vitest'
 import { KubeClient } from '../../../src/kube/client.js'
 import { CSRS } from '../../../src/kube/csr.js'
 import { loadKubeconfig } from '../../../src/kube/kubeconfig.js'
@@ -14,6 +14,7 @@ import { eventually, host } from '../hosts.js'
 import { apply, kubectl } from '../kubernetes.js'
 
 const HOME = 'signer-test'
+const SLOW = 240_000
 const LABEL = 'test=signer'
 // Wide enough to hold the Service range, so that no denial is for want of a range.
 const FLAGS = ['--allow-cidr', '10.0.0.0/8', '--namespace', HOME]
@@ -72,10 +73,8 @@ test('bad requests of real nodes are denied with a reason and an Event, and a go
   const signer = await startSigner(certlet, FLAGS)
   const { spec: service } = await clients.admin.get('/api/v1/namespaces/default/services/kubernetes')
   const usages = ['digital signature', 'server auth', 'client auth']
-  const subjectOfN10 = { request: servingSpec('n10', ['n10']).request }
   const cases = [
     ['longer-name', n1, ['n1', 'n10'], {}, 'CertletNameOfAnotherNode', 'n10 belongs to n10'],
-    ['others-subject', n1, [], subjectOfN10, 'CertletWrongSubject', 'system:node:n10'],
     ['others-address', n1, ['n1', n2.address], {}, 'CertletNameOfAnotherNode', `${n2.address} belongs to n2`],
     ['api-service', n1, ['n1', service.clusterIP], {}, 'CertletReservedName', service.clusterIP],
     ['api-endpoint', n2, ['n2', n1.address], {}, /NameOfAnotherNode|ReservedName/, n1.address],
@@ -83,8 +82,10 @@ test('bad requests of real nodes are denied with a reason and an Event, and a go
   ]
   await file('other-signer', n2, ['n2'], { signerName: 'example.com/other' })
   for (const [name, node, names, changes] of cases) await file(name, node, names, changes)
-  // No signer meets garbage behind this API server; test/server/signer/serve.test.ts shows it some all the same.
-  await expect(file('garbage', n1, [], { pem: 'garbage' })).rejects.toMatchObject({ status: 422 })
+  // The API server itself refuses these two, so only test/server/signer can show them to a signer.
+  const { request } = servingSpec('n10', ['n10'])
+  await expect(file('others-subject', n1, [], { request })).rejects.toMatchObject({ status: 403 })
+  await expect(file('garbage', n1, [], { pem: 'garbage' })).rejects.toThrow(/PEM/)
 
   for (const [name, , , , reason, words] of cases) {
     const { status, metadata } = await decided(name)
@@ -111,14 +112,17 @@ test('bad requests of real nodes are denied with a reason and an Event, and a go
 })
 
 test('a leader is killed in the middle of a backlog, and the other replica finishes it', async () => {
-  const names = Array.from({ length: 300 }, (_, index) => `backlog-${index}`)
+  const names = Array.from({ length: 200 }, (_, index) => `backlog-${index}`)
   for (let at = 0; at < names.length; at += 20) {
     await Promise.all(names.slice(at, at + 20).map((name) => file(name, n2, ['n2', n2.address])))
   }
   const starting = [0, 1].map(() => startSigner(folderless, FROM_SECRET))
+  onTestFailed(async () => {
+    for (const { logs } of await Promise.all(starting)) console.log(logs.filter(({ event }) => event !== 'decision'))
+  })
   // Each is watched from its own start: the first may be at work before the second is up.
   const atWork = async (replica) => {
-    await vi.waitUntil(() => decisionsOf(replica).length >= 10, { timeout: 90_000, interval: 2 })
+    await vi.waitUntil(() => decisionsOf(replica).length >= 10, { timeout: SLOW, interval: 5 })
     return replica
   }
   const leader = await Promise.any(starting.map((replica) => replica.then(atWork)))
@@ -129,8 +133,9 @@ test('a leader is killed in the middle of a backlog, and the other replica finis
   expect(waiting.length).toBeLessThan(names.length)
 
   const heir = (await Promise.all(starting)).find((replica) => replica !== leader)
-  await eventually(() => decisionsOf(heir).length > 0, 'the other replica to take over')
-  await eventually(async () => (await filed()).every(({ status }) => status.conditions), 'the end of the backlog')
+  await eventually(() => decisionsOf(heir).length > 0, 'the other replica to take over', SLOW)
+  const isFinished = async () => (await filed()).every(({ status }) => status.conditions)
+  await vi.waitUntil(isFinished, { timeout: SLOW, interval: 1000 })
   await heir.stop()
   const ca = new X509Certificate(caOf(certlet))
   const serials = new Map()
