@@ -56,7 +56,8 @@ export async function podsOf(namespace: string, service: string) {
 export function readyPods(namespace: string, service: string, count: number) {
   const ready = async () => {
     const pods = (await podsOf(namespace, service)).filter(({ metadata }) => !metadata.deletionTimestamp)
-    if (pods.filter(({ status }) => status.containerStatuses?.[0].ready).length === count) return pods
+    const found = pods.filter(({ status }) => status.containerStatuses?.[0].ready)
+    if (found.length >= count) return found
     throw new Error(JSON.stringify(pods.map(({ status }) => status.containerStatuses ?? status.conditions)))
   }
   return eventually(ready, `${count} ready ${service} pods in ${namespace}`, 180_000)

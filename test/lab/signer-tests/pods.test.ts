@@ -32,7 +32,7 @@ const callerOf = ({ metadata, spec, status }) => {
   const name = `certlet-${metadata.labels['app.kubernetes.io/component']}.${metadata.namespace}.svc`
   return caller(status.hostIP, spec.containers[0].ports[0].containerPort, name, ca())
 }
-const inEnrollment = (...command) => kubectl(...installer, 'exec', 'deploy/certlet-enrollment', '--', ...command)
+const inEnrollment = (...command) => feed('', ...installer, 'exec', 'deploy/certlet-enrollment', '--', ...command)
 
 /** The kubelet then has no serving certificate until someone answers its CSR. */
 async function askForCertificate(node) {
@@ -91,7 +91,7 @@ test('the enrollment service waits for its folder, and then answers, in both ove
     expect([await call('/readyz'), await call('/metrics'), await call('/configz')]).toEqual([200, 401, 401])
   }
   await Promise.all([run(OWN, 'default', 8445, [`--namespace=${OWN}`]), run(TENANT, 'isolated', 8446, installer)])
-  expect(await inEnrollment('certlet', 'token', 'create', 'worker-4')).toMatch(/^\S{20,}$/)
+  expect((await inEnrollment('certlet', 'token', 'create', 'worker-4')).stdout).toMatch(/^\S{20,}$/)
 
   // Stopped, it cannot give up its lock before it is killed. The last test sees it come back.
   killedPod = (await podsOf(TENANT, 'enrollment'))[0].metadata.name
@@ -120,6 +120,7 @@ test('the default signer starts while no kubelet has a certificate, and signs fr
 test("the isolated signer is installed with one namespace's rights, and signs through the tenant's kubeconfig", async () => {
   const rights = await certlet.run('manifests --overlay isolated --tenant-rbac')
   await expect(feed(rights.stdout, ...installer.slice(0, 1), 'apply', '--filename=-')).rejects.toThrow('Forbidden')
+  // Its bindings have the names of the default overlay's, whose service account thereby loses its rights.
   await feed(rights.stdout, 'apply', '--filename=-')
   const tenant = `--from-file=kubeconfig=${await kubeconfigOf('certlet-signer')}`
   await Promise.all([
@@ -133,7 +134,8 @@ test("the isolated signer is installed with one namespace's rights, and signs th
     'Forbidden',
   )
 
-  const pods = await readyPods(TENANT, 'signer', 2)
+  // This overlay keeps off control planes, and the one worker has its port only once.
+  const pods = await readyPods(TENANT, 'signer', 1)
   const { holderIdentity } = (await read('lease/certlet-signer', '-n', TENANT)).spec
   expect(holderIdentity).toBeTruthy()
   const call = callerOf(pods[0])
@@ -153,5 +155,6 @@ test("the isolated signer is installed with one namespace's rights, and signs th
 test('the enrollment service that was killed is back, with its records', async () => {
   const [{ metadata, status }] = await readyPods(TENANT, 'enrollment', 1)
   expect([metadata.name === killedPod, status.containerStatuses[0].restartCount]).toEqual([false, 0])
-  expect(await inEnrollment('certlet', 'token', 'list')).toContain('worker-4')
+  const { stdout, stderr } = await inEnrollment('certlet', 'token', 'list')
+  expect([stdout, stderr]).toEqual([expect.stringContaining('worker-4'), ''])
 })
