@@ -2,30 +2,21 @@
 import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
 import { hostname } from 'node:os'
-import type { Registry } from 'prom-client'
-import { Gauge } from 'prom-client'
-import { readClusterRecord } from '../../cluster/cluster-record.js'
+import { Gauge, type Registry } from 'prom-client'
 import { SECOND } from '../../duration.js'
-import { CertletError, codeOf, InputError } from '../../errors.js'
-import { clusterUid } from '../../kube/cluster.js'
 import { type Leadership, lead } from '../../kube/lease.js'
 import { pause } from '../../kube/pause.js'
-import { refuseOtherCluster } from '../../operations/kubernetes.js'
-import { MIRROR } from '../../operations/trust/mirror-format.js'
 import { reviewAuthorizer } from '../kube-auth.js'
 import { errorFields } from '../log.js'
 import { readiness } from '../readiness.js'
 import { Admission } from './admission.js'
+import { checkAccess, checkSources, type Plan, refuseTrouble, Setbacks } from './checks.js'
 import { type Signer, startSigner } from './controller.js'
-import type { SignerPolicy } from './policy.js'
-import { homeRights, LEASE, refuseMissingRights, tenantRights } from './rights.js'
+import { LEASE } from './rights.js'
 import { ownPair } from './sources/own-pair.js'
-import { openSources, type SourceOptions, type Sources } from './sources/sources.js'
+import { openSources } from './sources/sources.js'
 
-export interface ReplicaOptions extends SourceOptions {
-  policy: SignerPolicy
-  /** Whether Kubernetes says who may read /metrics. */
-  reviews: boolean
+export interface ReplicaOptions extends Plan {
   /** For its own certificate. */
   names: string[]
   metrics: Registry
@@ -65,9 +56,11 @@ export async function openReplica(options: ReplicaOptions) {
     })
     fingerprint = signing?.certificate.fingerprint
   }
+  const leaseSetbacks = new Setbacks()
   const ready = readiness(
     {
       'it waits for Kubernetes': () => admission.problem && Promise.reject(admission.problem),
+      'it cannot reach the Lease': () => leaseSetbacks.check(),
       'it has no inventory to go by': sources.inventory,
       'it cannot sign': readCa,
       'its view of the cluster is not current': () => refuseTrouble(signer ? signer.trouble() : 'it is starting'),
@@ -92,7 +85,10 @@ export async function openReplica(options: ReplicaOptions) {
     const started = await startSigner({ client: tenant, policy, inventory, signing, lifetimeMs, log, metrics })
     signer = started
     await readCa().catch(() => {})
-    const onTrouble = (error: unknown) => log('warn', 'lease-failed', errorFields(error))
+    const onTrouble = (error: unknown): void => {
+      leaseSetbacks.note(error)
+      log('warn', 'lease-failed', errorFields(error))
+    }
     leadership = lead(home, { namespace, name: LEASE, identity, annotations, onTrouble }, async (signal) => {
       log('info', 'leading', { identity })
       await started.work(signal).finally(() => log('info', 'not-leading', { identity }))
@@ -129,40 +125,4 @@ export async function openReplica(options: ReplicaOptions) {
       }
     },
   }
-}
-
-/** Returns the tenant's UID. A login that may not read it is accepted only where no folder has pinned one. */
-async function checkAccess(options: ReplicaOptions): Promise<string | undefined> {
-  const { tenant, home, namespace, dir, ca, reviews } = options
-  const pinned = dir === undefined ? undefined : readClusterRecord(dir)
-  const uid = await clusterUid(tenant, {}).catch((error: unknown) => {
-    if (codeOf(error) !== 'api-forbidden') throw error
-    return undefined
-  })
-  if (uid !== undefined) refuseOtherCluster(pinned, uid, tenant)
-  const uses = { signs: ca.from !== 'approve-only', mirror: dir === undefined, reviews, pin: pinned !== undefined }
-  const [there, here] = [tenantRights(uses), homeRights(namespace, ca.from === 'secret' ? ca.name : undefined)]
-  await refuseMissingRights(tenant, home === tenant ? [...there, ...here] : there)
-  if (home !== tenant) await refuseMissingRights(home, here)
-  if (pinned && uid === undefined) refuseTrouble('the UID of kube-system could not be read')
-  return uid
-}
-
-/** A Secret or a ConfigMap that is missing or damaged may be mended while the signer waits. */
-async function checkSources({ policy, dir }: ReplicaOptions, sources: Sources): Promise<void> {
-  await sources.synced
-  await sources.signing?.().catch((error: unknown) => {
-    if (codeOf(error) === 'other-cluster') throw error
-  })
-  if (policy.allowCidrs.length + policy.dnsSuffixes.length > 0) return
-  if ((await sources.inventory()).nodes.size > 0) return
-  throw new InputError(
-    'no-policy',
-    `there is no policy: no --allow-cidr, no --allow-dns-suffix, and no node in ${dir === undefined ? MIRROR : 'certlet.yaml'}`,
-    "Give --allow-cidr the nodes' network, or record them: certlet node import --from-cluster",
-  )
-}
-
-function refuseTrouble(trouble: string | undefined): void {
-  if (trouble !== undefined) throw new CertletError('api-unreachable', trouble, 'Check the API server.')
 }

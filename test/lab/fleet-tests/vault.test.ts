@@ -2,7 +2,7 @@ import { X509Certificate } from 'node:crypto'
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { execa } from 'execa'
-import { beforeAll, expect, test, vi } from 'vitest'
+import { beforeAll, expect, onTestFinished, test, vi } from 'vitest'
 import { SERVICE_IDENTITY } from '../../../src/agent/protocol.js'
 import { openSigner } from '../../../src/authority/signer.js'
 import { ClusterFolder } from '../../../src/cluster/folder.js'
@@ -10,6 +10,8 @@ import { cli, scratch, snapshot } from '../../support/cli.js'
 import { startEnrollment } from '../../support/enrollment-service.js'
 import { shownBy } from '../../support/https.js'
 import { opensslKey, opensslRequest, opensslVerify } from '../../support/openssl.js'
+import { startSigner } from '../../support/signer.js'
+import { signerCluster } from '../../support/signer-loop.js'
 import { eventually, host } from '../hosts.js'
 
 // One Vault through its life, in order. The lab has a loopback of its own, so the port is free.
@@ -101,6 +103,28 @@ test("a role with Vault's defaults is refused, and the command in the hint mends
   ])
   await asAdmin(error.hint.split('run: ')[1])
   await other.ok('pki init --vault kubelet-pki/plain')
+})
+
+test('a signer with no folder has Vault sign, and follows it to another issuer', async () => {
+  const { api, file, decided, leaf } = await signerCluster()
+  const role = 'kubelet-pki/roles/kubelet'
+  await asAdmin(documented(`vault patch ${role} allowed_uri_sans=urn:certlet:enrollment,`))
+  const flags = ['--vault', 'kubelet-pki/kubelet', '--allow-cidr', '10.0.0.0/8', '--lifetime', '1h']
+  const { url } = await startSigner(cli({ env: { ...place, ...token, KUBECONFIG: api.kubeconfig() } }), flags)
+  const ca = certlet.read('pki/kubelet-ca.crt')
+  expect((await shownBy(url, ca)).subjectAltName).toContain('URI:urn:certlet:signer')
+  file('first', 'n1', ['n1', '10.0.0.1'])
+  await decided('first')
+  expect(opensslVerify(leaf('first').toString(), ca, { name: '10.0.0.1' })).toBe('OK')
+
+  const before = await asAdmin(`vault read -field=issuer_ref ${role}`)
+  onTestFinished(async () => void (await asAdmin(`vault patch ${role} issuer_ref=${before}`)))
+  const root = 'kubelet-pki/root/generate/internal common_name=next issuer_name=next key_type=ec'
+  const next = await asAdmin(`vault write -field=certificate ${root} ttl=9000h not_before_duration=90m`)
+  await asAdmin(`vault patch ${role} issuer_ref=next`)
+  file('second', 'n1', ['n1'])
+  await decided('second')
+  expect(opensslVerify(leaf('second').toString(), next)).toBe('OK')
 })
 
 test('an intermediate is trusted alone, and sent with the leaf', async () => {

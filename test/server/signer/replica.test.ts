@@ -135,6 +135,8 @@ test('with an infrastructure cluster, the Lease and the Secret are there and not
 
   const stranger = await startApiServer()
   await expect(startReplica(stranger, flags)).rejects.toMatchObject({ code: 'other-cluster', exitCode: 2 })
+  infra.intercept = ({ path }) => (path === LEASE ? failure(503) : undefined)
+  await Promise.any(replicas.map((replica) => replica.says('it cannot reach the Lease (api-failed)')))
 })
 
 test('it refuses to start with no policy, in another cluster, or short of a right', async () => {

@@ -14,7 +14,7 @@ export function ownPair(signing: (() => Promise<Signing>) | undefined, names: st
   const pair = new RenewingPair(log)
   let last: Held | undefined
   const makeDo = async (): Promise<Held> => {
-    const renewAt = Date.now() + MINUTE
+    const renewAt = Date.now() + 5 * MINUTE
     // Whoever verifies it should not lose the metrics just when there is trouble.
     if (last && last.leaf.notAfter.getTime() > renewAt) return { ...last, renewAt }
     const key = await generateKey('p256')
