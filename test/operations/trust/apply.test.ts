@@ -2,7 +2,7 @@ import { cpSync, existsSync, readdirSync, renameSync, rmSync, writeFileSync } fr
 import { expect, test, vi } from 'vitest'
 import { Run } from '../../../src/operations/run.js'
 import { trustLag } from '../../../src/operations/trust/lag.js'
-import { nodeObject, startApiServer } from '../../support/api-server.js'
+import { clusterPki, nodeObject, startApiServer } from '../../support/api-server.js'
 import { cli, snapshot } from '../../support/cli.js'
 import { cluster } from '../../support/cluster.js'
 import { BUNDLE, MANIFEST, manifestText, runApiServer } from '../../support/control-plane.js'
@@ -141,4 +141,26 @@ test('a checkout from before a CA rotation cannot apply its bundle', async () =>
   await certlet.ok('pki rotate')
   const { error } = await stale.json(`trust apply --force --kubeconfig ${kubeconfig}`)
   expect([error.message, plane.starts]).toEqual([expect.stringContaining('never had'), 1])
+})
+
+test("the cluster's CA is trusted only when asked for, until that is taken back", async () => {
+  const { trust, plane, api, node, certlet } = await controlPlanes()
+  const { ca } = clusterPki()
+  const maps = '/api/v1/namespaces/kube-system/configmaps'
+  api.objects[`${maps}/kube-root-ca.crt`] = { metadata: { name: 'kube-root-ca.crt' }, data: { 'ca.crt': ca.pem } }
+  const held = () => [plane.read(BUNDLE), api.objects[`${maps}/kubelet-ca`].data['kubelet-ca.crt']]
+  const own = certlet.read('pki/kubelet-ca.crt')
+  const extensions = [`subjectAltName=IP:${node.address}`]
+  const { pem: cert, key } = opensslCertificate({ subject: '/CN=approved', issuer: ca, extensions })
+  node.atStart(() => ({ cert, key }))
+  await node.restart()
+  expect((await trust('apply')).error.hint).toContain('certlet trust apply --with-cluster-ca')
+
+  expect(outcomes(await trust('apply --with-cluster-ca'))).toEqual(['changed'])
+  expect([outcomes(await trust('apply')), held()]).toEqual([['skipped'], [own + ca.pem, own + ca.pem]])
+  expect((await trust('apply --no-with-cluster-ca')).error.code).toBe('nodes-not-ready')
+  node.atStart((onDisk) => onDisk)
+  await node.restart()
+  expect([outcomes(await trust('apply --no-with-cluster-ca')), held()]).toEqual([['changed'], [own, own]])
+  expect(certlet.read('state/trust.json')).not.toContain('clusterCa')
 })

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { planMirror } from '../../../src/operations/trust/mirror.js'
+import { planMirror, readMirror } from '../../../src/operations/trust/mirror.js'
 import { failure, nodeObject, startApiServer } from '../../support/api-server.js'
 import { initialised, snapshot } from '../../support/cli.js'
 import { clientTrust } from '../../support/client-trust.js'
@@ -79,4 +79,36 @@ test('more than a ConfigMap holds is a notice', async () => {
   const run = { folder: { nodes, settings: {} }, addressesOf: () => [] }
   const plan = await planMirror(run, { nodes: new Map(), client: { find: async () => undefined } })
   expect(plan).toEqual({ steps: [], notices: [expect.stringContaining('1 MiB')] })
+})
+
+test('5,000 nodes of a cloud fit, and what the first format holds is still read', async () => {
+  const nodes = Array.from({ length: 5000 }, (_, index) => {
+    const target = `10.100.${100 + (index % 100)}.${100 + Math.floor(index / 100)}`
+    const name = `ip-${target.replaceAll('.', '-')}.ap-southeast-2.compute.internal`
+    return { name, target, role: 'worker', extraSans: [`node-${index}.prod.example.com`], managedBy: 'signer' }
+  })
+  const sans = { exclude: ['10.0.0.0/24'], admit: [], excludeInterfaces: [], admitInterfaces: [] }
+  let map: unknown
+  const client = { find: async () => undefined, edit: async (_path, edit) => (map = edit(undefined)) }
+  const run = { folder: { nodes, settings: { sans, certificateLifetimeMs: 600_000 } }, addressesOf: () => [] }
+  await (await planMirror(run, { nodes: new Map(), client })).steps[0].apply()
+  const { name, target, extraSans } = nodes[0]
+  const read = readMirror(map)
+  expect([read.nodes.length, read.sans, read.certificateLifetimeMs]).toEqual([5000, sans, 600_000])
+  expect(read.nodes[0]).toMatchObject({ name, names: [name, target, ...extraSans], managedBy: 'signer' })
+
+  const first = '{"version":1,"nodes":[{"name":"a","role":"control-plane","extraSans":["b"]}]}'
+  expect(readMirror(holding(first)[PATH]).nodes).toEqual([
+    { name: 'a', role: 'control-plane', extraSans: ['b'], names: ['a', 'b'], managedBy: 'certlet' },
+  ])
+})
+
+test('a removed node leaves the mirror, though its Node stays', async () => {
+  const nodes = ['a', 'b'].map((name, index) => nodeObject(name, { InternalIP: `192.0.2.${index + 1}` }))
+  const [api, certlet] = await Promise.all([startApiServer({ nodes }), initialised()])
+  const env = { KUBECONFIG: api.kubeconfig() }
+  api.objects = holding('{"version":1,"nodes":[]}')
+  await certlet.ok(IMPORT, env)
+  await certlet.ok('node remove a', env)
+  expect(mirrored(api)).toEqual([{ name: 'b', targets: ['192.0.2.2'] }])
 })
