@@ -70,8 +70,11 @@ export function runApiServer(node, text = manifestText()) {
     write(`proc/${pid}/comm`, 'kube-apiserver\n')
   }
   // A kubelet that has run for long is not waited for.
-  const kubelet = read('run/kubelet.pid').trim()
-  write(`proc/${kubelet}/stat`, stat(kubelet, 'kubelet', 60_000))
+  plane.ageKubelet = () => {
+    const kubelet = read('run/kubelet.pid').trim()
+    write(`proc/${kubelet}/stat`, stat(kubelet, 'kubelet', 60_000))
+  }
+  plane.ageKubelet()
   node.standIn('curl', CURL)
   write(MANIFEST, text)
   sync()

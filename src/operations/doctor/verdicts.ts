@@ -89,7 +89,9 @@ export function judgeKubelets(
     return { name, port, dialled, status, detail, served }
   })
   const good = verdicts.filter(({ status }) => status === 'ok').length
-  if (good > 0) audit.note('kubelets', 'ok', `${plural(good, 'kubelet')} verified against ${JUDGES[anchors.source]}`)
+  const byCluster = verdicts.some(({ status, served }) => status === 'ok' && served?.signer === 'cluster-ca')
+  const judges = JUDGES[anchors.source] + (byCluster && anchors.source !== 'cluster-ca' ? " and the cluster's" : '')
+  if (good > 0) audit.note('kubelets', 'ok', `${plural(good, 'kubelet')} verified against ${judges}`)
   return verdicts
 }
 

@@ -5,7 +5,8 @@ import { readSecretPlaces } from '../../cluster/secret-record.js'
 import { asCertletError, CertletError } from '../../errors.js'
 import type { KubeNode } from '../../kube/nodes.js'
 import type { Expected } from '../../node/health.js'
-import { Probe } from '../../node/probe.js'
+import { Probe, type Sighting } from '../../node/probe.js'
+import type { RemoteNode } from '../../node/remote-node.js'
 import { LOOPBACK_NAMES } from '../../node/san-policy.js'
 import type { Certificate } from '../../x509/certificate.js'
 import type { Run } from '../run.js'
@@ -23,10 +24,10 @@ export async function lookAtSigned(run: Run, spec: NodeSpec): Promise<Chain> {
   // Behind a bastion, the same address may be another machine on the operator's network.
   const subject = `CN=system:node:${run.kubeNode(spec.name)?.name ?? spec.name}`
   if (!(direct instanceof CertletError) && direct[0].subject.split(', ').includes(subject)) return direct
-  const throughLogin = run.folder.find(spec.name)
-    ? await run.visit(spec, async (node) => new Probe(node, await node.inspect()).look()).catch(() => undefined)
-    : undefined
-  if (throughLogin) return throughLogin.chain
+  const look = async (node: RemoteNode): Promise<Sighting> => new Probe(node, await node.inspect()).look()
+  const indirect = run.folder.find(spec.name) && (await run.visit(spec, look).catch(asCertletError))
+  if (indirect && !(indirect instanceof CertletError)) return indirect.chain
+  if (indirect && hasNoCertificate(indirect)) throw indirect
   if (direct instanceof CertletError) throw direct
   return direct
 }

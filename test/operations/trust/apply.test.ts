@@ -1,12 +1,14 @@
 import { cpSync, existsSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs'
-import { expect, test, vi } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { Run } from '../../../src/operations/run.js'
+import { applyTrust } from '../../../src/operations/trust/apply.js'
 import { trustLag } from '../../../src/operations/trust/lag.js'
 import { clusterPki, nodeObject, startApiServer } from '../../support/api-server.js'
 import { cli, snapshot } from '../../support/cli.js'
 import { cluster } from '../../support/cluster.js'
 import { BUNDLE, MANIFEST, manifestText, runApiServer } from '../../support/control-plane.js'
 import { CA_EXTENSIONS, opensslCertificate } from '../../support/openssl.js'
+import { inRun } from '../../support/signed-nodes.js'
 
 const FLAG = '--kubelet-certificate-authority'
 const CONTROL_PLANE = { 'node-role.kubernetes.io/control-plane': '' }
@@ -144,7 +146,10 @@ test('a checkout from before a CA rotation cannot apply its bundle', async () =>
 })
 
 test("the cluster's CA is trusted only when asked for, until that is taken back", async () => {
-  const { trust, plane, api, node, certlet } = await controlPlanes()
+  const { trust, plane, api, node, certlet, box } = await controlPlanes()
+  vi.stubEnv('HOME', box.home)
+  onTestFinished(() => void vi.unstubAllEnvs())
+  const apply = (options) => inRun(certlet, api, (run) => applyTrust(run, options)).catch((error) => error)
   const { ca } = clusterPki()
   const maps = '/api/v1/namespaces/kube-system/configmaps'
   api.objects[`${maps}/kube-root-ca.crt`] = { metadata: { name: 'kube-root-ca.crt' }, data: { 'ca.crt': ca.pem } }
@@ -153,14 +158,14 @@ test("the cluster's CA is trusted only when asked for, until that is taken back"
   const extensions = [`subjectAltName=IP:${node.address}`]
   const { pem: cert, key } = opensslCertificate({ subject: '/CN=approved', issuer: ca, extensions })
   node.atStart(() => ({ cert, key }))
-  await node.restart()
-  expect((await trust('apply')).error.hint).toContain('certlet trust apply --with-cluster-ca')
+  await node.restart().then(plane.ageKubelet)
+  expect((await apply()).hint).toContain('certlet trust apply --with-cluster-ca')
 
   expect(outcomes(await trust('apply --with-cluster-ca'))).toEqual(['changed'])
-  expect([outcomes(await trust('apply')), held()]).toEqual([['skipped'], [own + ca.pem, own + ca.pem]])
-  expect((await trust('apply --no-with-cluster-ca')).error.code).toBe('nodes-not-ready')
+  expect([outcomes(await apply()), held()]).toEqual([['skipped'], [own + ca.pem, own + ca.pem]])
+  expect((await apply({ withClusterCa: false })).code).toBe('nodes-not-ready')
   node.atStart((onDisk) => onDisk)
-  await node.restart()
-  expect([outcomes(await trust('apply --no-with-cluster-ca')), held()]).toEqual([['changed'], [own, own]])
+  await node.restart().then(plane.ageKubelet)
+  expect([outcomes(await apply({ withClusterCa: false })), held()]).toEqual([['changed'], [own, own]])
   expect(certlet.read('state/trust.json')).not.toContain('clusterCa')
 })
