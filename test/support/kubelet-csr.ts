@@ -1,5 +1,5 @@
 // A kubelet's request for its serving certificate.
-import { generateKeyPairSync } from 'node:crypto'
+import { createPrivateKey, generateKeyPairSync } from 'node:crypto'
 import * as der from '../../src/x509/der.js'
 import { EXTENSION, NAME_TAG } from '../../src/x509/extensions.js'
 import { addressToBytes, isAddress } from '../../src/x509/names.js'
@@ -9,7 +9,13 @@ import { EXTENSION_REQUEST } from '../../src/x509/request-wishes.js'
 import { seal } from '../../src/x509/signature.js'
 import { subjectOf } from '../../src/x509/subject.js'
 
-export const newKey = () => generateKeyPairSync('ec', { namedCurve: 'P-256' }).privateKey
+const ENCODED = {
+  publicKeyEncoding: { type: 'spki', format: 'pem' },
+  privateKeyEncoding: { type: 'pkcs8', format: 'pem' },
+}
+
+/** Encoded and read back, for the reason that `generateKey` gives: otherwise Node can deadlock. */
+export const newKey = () => createPrivateKey(generateKeyPairSync('ec', { namedCurve: 'P-256', ...ENCODED }).privateKey)
 
 export function servingRequest(node, names, key = newKey()) {
   const entries = names.map((name) =>
