@@ -45,7 +45,11 @@ test.each([{}, { overlay: 'isolated' }, TENANT])('--approve-only takes away sign
 
 test('Secrets and ConfigMaps are granted by name', () => {
   const rules = rulesOf(printed()).filter(({ resources }) => /secrets|configmaps/.test(resources))
-  expect(rules.map(({ resourceNames }) => resourceNames).sort()).toEqual([['certlet-ca'], ['certlet-nodes']])
+  expect(rules.map(({ resourceNames }) => resourceNames).sort()).toEqual([
+    ['certlet-ca'],
+    ['certlet-nodes'],
+    ['cluster-info'],
+  ])
 })
 
 test.each(['no', '123', '1e3', 'null', '0x10', '0o17', '2024-01-01'])('the namespace %s stays text', (namespace) => {

@@ -157,4 +157,5 @@ test('the enrollment service that was killed is back, with its records', async (
   expect([metadata.name === killedPod, status.containerStatuses[0].restartCount]).toEqual([false, 0])
   const { stdout, stderr } = await inEnrollment('certlet', 'token', 'list')
   expect([stdout, stderr]).toEqual([expect.stringContaining('worker-4'), ''])
+  expect((await inEnrollment('tar', '-cC', '/var/lib/certlet', 'cluster')).stdout).toContain('name: worker-4')
 })
