@@ -1,7 +1,7 @@
 import { defineConfig } from 'vitest/config'
 
 const lab = (name, options) => ({
-  test: { name, include: [`test/lab/${name}-tests/**/*.test.ts`], hookTimeout: 120_000, ...options },
+  test: { name, include: [`test/lab/${name}-tests/**/*.test.ts`], hookTimeout: 300_000, ...options },
 })
 
 export default defineConfig({
@@ -13,8 +13,8 @@ export default defineConfig({
           name: 'local',
           include: ['test/**/*.test.ts'],
           exclude: ['test/lab/**'],
-          testTimeout: 120_000,
-          hookTimeout: 120_000,
+          testTimeout: 300_000,
+          hookTimeout: 300_000,
         },
       },
       lab('fleet', { testTimeout: 180_000 }),

@@ -1,5 +1,6 @@
 import type { KeyObject } from 'node:crypto'
 import type { Certificate } from '../x509/certificate.js'
+import type { Verbatim } from '../x509/issue.js'
 
 export interface Order {
   nodeName: string
@@ -12,6 +13,8 @@ export interface Order {
   lifetimeMs: number
   /** A URI name, for one of certlet's own services. `nodeName` is then the whole subject. */
   identity?: string | undefined
+  /** For a kubelet's own request. */
+  verbatim?: Verbatim | undefined
 }
 
 /** Who signs kubelet certificates. */

@@ -8,7 +8,7 @@ import type { Authority } from './authority.js'
 /** Signs with the cluster folder's own CA. `chain` follows each leaf. */
 export function localAuthority(ca: Issuer, chain: readonly Certificate[] = []): Authority {
   return {
-    async issue({ nodeName, request, key, names, lifetimeMs, identity }) {
+    async issue({ nodeName, request, key, names, lifetimeMs, identity, verbatim }) {
       const forbidden = forbiddenName(ca.certificate, names)
       if (forbidden !== undefined) {
         throw new CertletError(
@@ -18,7 +18,7 @@ export function localAuthority(ca: Issuer, chain: readonly Certificate[] = []): 
         )
       }
       return [
-        issueLeaf(ca, { nodeName, publicKey: key ?? requestedKey(request), names, lifetimeMs, identity }),
+        issueLeaf(ca, { nodeName, publicKey: key ?? requestedKey(request), names, lifetimeMs, identity, verbatim }),
         ...chain,
       ]
     },

@@ -11,6 +11,8 @@ import { expectRecorded } from './record.js'
 
 /** Such as "nodes[].name". */
 function fieldsOf(value, path = '') {
+  // Kubernetes objects are not certlet's fields.
+  if (path === 'objects') return []
   if (Array.isArray(value)) return value.flatMap((item) => fieldsOf(item, `${path}[]`))
   if (value === null || typeof value !== 'object') return []
   return Object.entries(value).flatMap(([key, item]) => {
@@ -31,6 +33,12 @@ test('the JSON fields of real runs are as recorded', async () => {
   }
   const run = async (command, rest = '', { status = 0, key = command } = {}) =>
     record(key, await certlet.run(`${command} ${rest} --json`.split(/ +/)), status)
+  const serve = async (command, rest = '') => {
+    const running = certlet.run(`${command} --listen 127.0.0.1:0 ${rest} --json`.split(/ +/))
+    await once(running.stderr, 'data')
+    running.kill()
+    record(command, await running)
+  }
 
   await run('node list', '--no-such-flag', { status: 2, key: 'any refusal' })
   await run('pki init')
@@ -75,14 +83,16 @@ test('the JSON fields of real runs are as recorded', async () => {
   record('agent enroll', await agent.start('enroll', way, { input: token }))
   record('agent renew', await agent.start('renew', '--force --json'))
   await service.stop()
-  const withJson = certlet.run('serve enrollment --listen 127.0.0.1:0 --json')
-  await once(withJson.stderr, 'data')
-  withJson.kill()
-  record('serve enrollment', await withJson)
+  await serve('serve enrollment')
   await run('token create', 'node-2')
   await run('token list')
   await run('token revoke', 'node-2')
   await run('node remove', 'node-2')
+
+  await serve('serve signer', `--kubeconfig ${api.kubeconfig()} --allow-cidr 192.0.2.0/24`)
+  await run('pki push', `--kubeconfig ${api.kubeconfig()} --namespace kube-system`)
+  await run('pki push', '--forget')
+  await run('manifests', '--output deploy')
 
   await run('pki rotate', '--dry-run')
   await run('pki rotate')

@@ -57,13 +57,14 @@ export class VaultEngine {
     const [issuer] = chain
     const intermediates = chain.filter(({ subjectDer, issuerDer }) => !subjectDer.equals(issuerDer))
     return {
-      async issue({ nodeName, request, names, lifetimeMs: wanted, identity }) {
+      async issue({ nodeName, request, names, lifetimeMs: wanted, identity, verbatim }) {
         const key = requestedKey(request)
         // Vault refuses a certificate that would outlive its CA.
         const lifetimeMs = Math.min(wanted, issuer.notAfter.getTime() - Date.now() - MINUTE)
+        const subject = identity ? nodeName : `system:node:${nodeName}`
         const answer = await client.call(signPath(vault), {
           csr: request,
-          common_name: commonName(identity ? nodeName : `system:node:${nodeName}`),
+          common_name: verbatim ? subject : commonName(subject),
           exclude_cn_from_sans: true,
           alt_names: names.filter((name) => !isAddress(name)).join(),
           ip_sans: names.filter(isAddress).join(),

@@ -243,3 +243,14 @@ test.each([
   await until(() => expect(one.logged('csr-failed')[0]?.message).toContain(fault))
   expect([writes('a'), signing.ledger]).toEqual([[], []])
 })
+
+test('a long name and capitals stay as the kubelet wrote them, so it does not ask again', async () => {
+  const { api, start, file, decided, leaf } = await signerCluster()
+  const node = `${'a'.repeat(60)}.example.com`
+  api.nodes.push(nodeObject(node, { InternalDNS: 'Long.Example.com' }))
+  file('a', node, [node, 'Long.Example.com'])
+  await start()
+  expect(await decided('a')).toMatchObject(APPROVED)
+  expect(leaf('a').subject).toBe(`O=system:nodes\nCN=system:node:${node}`)
+  expect(leaf('a').subjectAltName).toContain('DNS:Long.Example.com')
+})
