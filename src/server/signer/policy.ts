@@ -41,7 +41,10 @@ const NEEDED_USAGES = ['digital signature', 'server auth']
 const USAGES = [...NEEDED_USAGES, 'key encipherment']
 
 /** With none, only a node's own name could be granted, and clients dial addresses. */
-export function hasPolicy({ allowCidrs, dnsSuffixes }: SignerPolicy, inventory: Pick<SignerInventory, 'nodes'>): boolean {
+export function hasPolicy(
+  { allowCidrs, dnsSuffixes }: SignerPolicy,
+  inventory: Pick<SignerInventory, 'nodes'>,
+): boolean {
   return allowCidrs.length > 0 || dnsSuffixes.length > 0 || inventory.nodes.size > 0
 }
 
