@@ -15,7 +15,8 @@ const ENCODED = {
 }
 
 /** Encoded and read back, for the reason that `generateKey` gives: otherwise Node can deadlock. */
-export const newKey = () => createPrivateKey(generateKeyPairSync('ec', { namedCurve: 'P-256', ...ENCODED }).privateKey)
+export const newKey = (type = 'ec', options = { namedCurve: 'P-256' }) =>
+  createPrivateKey(generateKeyPairSync(type, { ...options, ...ENCODED }).privateKey)
 
 export function servingRequest(node, names, key = newKey()) {
   const entries = names.map((name) =>

@@ -1,4 +1,4 @@
-import { createPrivateKey, generateKeyPairSync } from 'node:crypto'
+import { createPrivateKey, createPublicKey } from 'node:crypto'
 import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
 import { createServer as createTcpServer } from 'node:net'
@@ -11,8 +11,10 @@ import { Run } from '../../src/operations/run.js'
 import { parseCertificates } from '../../src/x509/certificate.js'
 import { issueLeaf } from '../../src/x509/issue.js'
 import { nodeObject } from './api-server.js'
+import { newKey } from './kubelet-csr.js'
 
-const { publicKey, privateKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' })
+const privateKey = newKey()
+const publicKey = createPublicKey(privateKey)
 const key = privateKey.export({ type: 'pkcs8', format: 'pem' })
 // A fatal internal_error: the answer of a kubelet that has no certificate.
 const ALERT = Buffer.from([21, 3, 3, 0, 2, 2, 80])

@@ -1,5 +1,4 @@
 import { execFileSync } from 'node:child_process'
-import { generateKeyPairSync } from 'node:crypto'
 import { once } from 'node:events'
 import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { createServer } from 'node:net'
@@ -8,6 +7,7 @@ import ssh2 from 'ssh2'
 import { beforeEach, expect, onTestFinished, test, vi } from 'vitest'
 import { createConnector } from '../../src/transport/connector.js'
 import { scratch } from '../support/cli.js'
+import { newKey } from '../support/kubelet-csr.js'
 import { keygen } from './keygen.js'
 
 const LONG = 60_000
@@ -60,7 +60,7 @@ test.each([
 
 test.each(['P-384', 'P-521'])('logs in with a PKCS#8 key on %s', async (namedCurve) => {
   const path = join(scratch(), 'key')
-  const { privateKey } = generateKeyPairSync('ec', { namedCurve })
+  const privateKey = newKey('ec', { namedCurve })
   writeFileSync(path, privateKey.export({ type: 'pkcs8', format: 'pem' }), { mode: 0o600 })
   const key = execFileSync('ssh-keygen', ['-yf', path], { encoding: 'utf8' })
   expect((await (await serve({ key }))(path)).direct).toBe(true)

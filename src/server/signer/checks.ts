@@ -5,7 +5,7 @@ import { CertletError, codeOf, InputError } from '../../errors.js'
 import { clusterUid } from '../../kube/cluster.js'
 import { refuseOtherCluster } from '../../operations/kubernetes.js'
 import { MIRROR } from '../../operations/trust/mirror-format.js'
-import type { SignerPolicy } from './policy.js'
+import { hasPolicy, type SignerPolicy } from './policy.js'
 import { homeRights, refuseMissingRights, tenantRights } from './rights.js'
 import type { SourceOptions, Sources } from './sources/sources.js'
 
@@ -38,8 +38,8 @@ export async function checkSources({ policy, dir }: Plan, sources: Sources): Pro
   await sources.signing?.().catch((error: unknown) => {
     if (codeOf(error) === 'other-cluster') throw error
   })
-  if (policy.allowCidrs.length + policy.dnsSuffixes.length > 0) return
-  if ((await sources.inventory()).nodes.size > 0) return
+  // Where the flags are policy enough, an inventory that cannot be read is left to /readyz.
+  if (hasPolicy(policy, { nodes: new Map() }) || hasPolicy(policy, await sources.inventory())) return
   throw new InputError(
     'no-policy',
     `there is no policy: no --allow-cidr, no --allow-dns-suffix, and no node in ${dir === undefined ? MIRROR : 'certlet.yaml'}`,

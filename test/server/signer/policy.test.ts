@@ -1,4 +1,3 @@
-import { generateKeyPairSync } from 'node:crypto'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { DAY, HOUR } from '../../../src/duration.js'
@@ -8,7 +7,7 @@ import { objectionToNames } from '../../../src/server/signer/names.js'
 import { hasPolicy, judge } from '../../../src/server/signer/policy.js'
 import { decodePem, encodePem } from '../../../src/x509/pem.js'
 import { nodeObject } from '../../support/api-server.js'
-import { servingRequest, servingSpec } from '../../support/kubelet-csr.js'
+import { newKey, servingRequest, servingSpec } from '../../support/kubelet-csr.js'
 import { openssl } from '../../support/openssl.js'
 import { inventoryOf, POLICY } from '../../support/signer-loop.js'
 
@@ -142,7 +141,7 @@ test.each([
   ['an address as a DNS name', P256, '/O=system:nodes', ['subjectAltName=DNS:10.0.0.1'], 'BadName'],
   ['a CA', P256, '/O=system:nodes', ['subjectAltName=DNS:n1', 'basicConstraints=CA:TRUE'], 'WrongUsage'],
 ])("openssl's request for %s", (_, type, organisation, extensions, expected) => {
-  const key = generateKeyPairSync(...type).privateKey.export({ format: 'pem', type: 'pkcs8' })
+  const key = newKey(...type).export({ format: 'pem', type: 'pkcs8' })
   const args = ['req', '-new', '-key', 'key', '-subj', `${organisation}/CN=system:node:n1`]
   const pem = openssl([...args, ...extensions.flatMap((extension) => ['-addext', extension])], { key })
   expect(outcome(servingSpec('n1', [], { pem }))).toBe(expected)

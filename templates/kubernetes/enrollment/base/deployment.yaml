@@ -8,7 +8,7 @@ metadata:
 spec:
   # A cluster folder has one replica.
   replicas: 1
-  strategy: {type: Recreate}
+  strategy: { type: Recreate }
   selector:
     matchLabels:
       app.kubernetes.io/name: certlet
@@ -31,7 +31,7 @@ spec:
         fsGroup: 65532
         # Otherwise every start would make the CA key readable by the group.
         fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile: { type: RuntimeDefault }
       nodeSelector:
         kubernetes.io/os: linux
       initContainers:
@@ -48,14 +48,14 @@ spec:
               [ -d cluster ] || echo "Waiting for the cluster folder at $PWD/cluster: see docs/deploying.md."
               until [ -d cluster ]; do sleep 1; done
           volumeMounts:
-            - {name: folder, mountPath: /var/lib/certlet}
+            - { name: folder, mountPath: /var/lib/certlet }
           resources:
-            requests: {cpu: 10m, memory: 16Mi}
-            limits: {memory: 256Mi}
+            requests: { cpu: 10m, memory: 16Mi }
+            limits: { memory: 256Mi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            capabilities: { drop: [ALL] }
       containers:
         - name: certlet
           image: localhost/certlet
@@ -68,42 +68,42 @@ spec:
             - --metrics-auth=token
             - --metrics-token-file=/etc/certlet/metrics/token
           env:
-            - {name: CERTLET_DIR, value: /var/lib/certlet/cluster}
+            - { name: CERTLET_DIR, value: /var/lib/certlet/cluster }
             - name: POD_NAMESPACE
-              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+              valueFrom: { fieldRef: { fieldPath: metadata.namespace } }
           # For CERTLET_PASSPHRASE, or a login to Vault.
           envFrom:
-            - secretRef: {name: certlet-enrollment-env, optional: true}
+            - secretRef: { name: certlet-enrollment-env, optional: true }
           ports:
-            - {name: https, containerPort: 8443}
+            - { name: https, containerPort: 8443 }
           # It leaves time to wait out the lock of a pod that was killed.
           startupProbe:
-            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            httpGet: { path: /healthz, port: https, scheme: HTTPS }
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 90
           livenessProbe:
-            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            httpGet: { path: /healthz, port: https, scheme: HTTPS }
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            httpGet: { path: /readyz, port: https, scheme: HTTPS }
             timeoutSeconds: 5
           volumeMounts:
-            - {name: folder, mountPath: /var/lib/certlet}
-            - {name: metrics-token, mountPath: /etc/certlet/metrics, readOnly: true}
+            - { name: folder, mountPath: /var/lib/certlet }
+            - { name: metrics-token, mountPath: /etc/certlet/metrics, readOnly: true }
           # Commands that "kubectl exec" runs count too, and "pki backup" takes 256 MiB.
           resources:
-            requests: {cpu: 20m, memory: 128Mi}
-            limits: {memory: 1Gi}
+            requests: { cpu: 20m, memory: 128Mi }
+            limits: { memory: 1Gi }
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            capabilities: { drop: [ALL] }
       volumes:
         - name: folder
-          persistentVolumeClaim: {claimName: certlet-enrollment}
+          persistentVolumeClaim: { claimName: certlet-enrollment }
         # Without it, /metrics and /configz are closed.
         - name: metrics-token
-          secret: {secretName: certlet-metrics-token, optional: true}
+          secret: { secretName: certlet-metrics-token, optional: true }

@@ -5,4 +5,4 @@ metadata:
 spec:
   accessModes: [ReadWriteOnce]
   resources:
-    requests: {storage: 1Gi}
+    requests: { storage: 1Gi }

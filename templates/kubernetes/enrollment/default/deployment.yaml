@@ -2,4 +2,4 @@
 - op: add
   path: /spec/template/spec/tolerations
   value:
-    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+    - { key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule }

@@ -7,5 +7,5 @@ resources:
 transformers:
   - namespace.yaml
 patches:
-  - target: {kind: Deployment, name: certlet-enrollment}
+  - target: { kind: Deployment, name: certlet-enrollment }
     path: deployment.yaml

@@ -26,6 +26,6 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: certlet-signer
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certlet-signer}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: certlet-signer }
 subjects:
-  - {kind: ServiceAccount, name: certlet-signer}
+  - { kind: ServiceAccount, name: certlet-signer }

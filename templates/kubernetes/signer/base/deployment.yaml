@@ -23,7 +23,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile: { type: RuntimeDefault }
       # A wish, not a rule: a cluster of one node runs both.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -47,27 +47,27 @@ spec:
             - --san=certlet-signer.$(POD_NAMESPACE).svc
           env:
             - name: POD_NAMESPACE
-              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+              valueFrom: { fieldRef: { fieldPath: metadata.namespace } }
           ports:
-            - {name: https, containerPort: 8443}
+            - { name: https, containerPort: 8443 }
           startupProbe:
-            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            httpGet: { path: /healthz, port: https, scheme: HTTPS }
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 90
           livenessProbe:
-            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            httpGet: { path: /healthz, port: https, scheme: HTTPS }
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            httpGet: { path: /readyz, port: https, scheme: HTTPS }
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 20m, memory: 128Mi}
-            limits: {memory: 512Mi}
+            requests: { cpu: 20m, memory: 128Mi }
+            limits: { memory: 512Mi }
           # "kubectl logs" fails until the node has a serving certificate; this shows a failure in "kubectl describe".
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            capabilities: { drop: [ALL] }

@@ -10,4 +10,4 @@ spec:
     app.kubernetes.io/name: certlet
     app.kubernetes.io/component: signer
   ports:
-    - {name: https, port: 8443, targetPort: https}
+    - { name: https, port: 8443, targetPort: https }

@@ -9,5 +9,5 @@ resources:
 transformers:
   - namespace.yaml
 patches:
-  - target: {kind: Deployment, name: certlet-signer}
+  - target: { kind: Deployment, name: certlet-signer }
     path: deployment.yaml

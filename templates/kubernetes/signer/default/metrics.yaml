@@ -15,9 +15,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: certlet-signer-reviews
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certlet-signer-reviews}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certlet-signer-reviews }
 subjects:
-  - {kind: ServiceAccount, name: certlet-signer}
+  - { kind: ServiceAccount, name: certlet-signer }
 ---
 # Bind this to Prometheus's service account.
 apiVersion: rbac.authorization.k8s.io/v1

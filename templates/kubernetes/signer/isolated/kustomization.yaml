@@ -4,5 +4,5 @@ kind: Kustomization
 resources:
   - ../base
 patches:
-  - target: {kind: Deployment, name: certlet-signer}
+  - target: { kind: Deployment, name: certlet-signer }
     path: deployment.yaml

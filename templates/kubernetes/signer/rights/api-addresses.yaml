@@ -15,9 +15,9 @@ kind: RoleBinding
 metadata:
   name: certlet-signer-api-service
   namespace: default
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certlet-signer-api-service}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: certlet-signer-api-service }
 subjects:
-  - {kind: ServiceAccount, name: certlet-signer}
+  - { kind: ServiceAccount, name: certlet-signer }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -35,6 +35,6 @@ kind: RoleBinding
 metadata:
   name: certlet-signer-api-endpoint
   namespace: kube-public
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certlet-signer-api-endpoint}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: certlet-signer-api-endpoint }
 subjects:
-  - {kind: ServiceAccount, name: certlet-signer}
+  - { kind: ServiceAccount, name: certlet-signer }

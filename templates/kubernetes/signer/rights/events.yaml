@@ -14,6 +14,6 @@ kind: RoleBinding
 metadata:
   name: certlet-signer-events
   namespace: default
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certlet-signer-events}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: certlet-signer-events }
 subjects:
-  - {kind: ServiceAccount, name: certlet-signer}
+  - { kind: ServiceAccount, name: certlet-signer }

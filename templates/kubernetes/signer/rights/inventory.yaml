@@ -19,6 +19,6 @@ kind: RoleBinding
 metadata:
   name: certlet-signer-inventory
   namespace: kube-system
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certlet-signer-inventory}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: certlet-signer-inventory }
 subjects:
-  - {kind: ServiceAccount, name: certlet-signer}
+  - { kind: ServiceAccount, name: certlet-signer }

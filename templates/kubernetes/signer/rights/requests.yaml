@@ -33,6 +33,6 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: certlet-signer
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certlet-signer}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certlet-signer }
 subjects:
-  - {kind: ServiceAccount, name: certlet-signer}
+  - { kind: ServiceAccount, name: certlet-signer }

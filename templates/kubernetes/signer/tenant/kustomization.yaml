@@ -4,7 +4,7 @@ kind: Kustomization
 resources:
   - ../rights
 patches:
-  - target: {kind: ClusterRoleBinding}
+  - target: { kind: ClusterRoleBinding }
     path: user.yaml
-  - target: {kind: RoleBinding}
+  - target: { kind: RoleBinding }
     path: user.yaml

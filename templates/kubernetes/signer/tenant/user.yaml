@@ -1,4 +1,4 @@
 - op: replace
   path: /subjects
   value:
-    - {apiGroup: rbac.authorization.k8s.io, kind: User, name: certlet-signer}
+    - { apiGroup: rbac.authorization.k8s.io, kind: User, name: certlet-signer }
