@@ -3,6 +3,7 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { parseAllDocuments } from 'yaml'
 import { makeManifests, toStream, writeManifests } from '../../src/operations/manifests.js'
+import { homeRights, tenantRights } from '../../src/server/signer/rights.js'
 import { listTemplates } from '../../src/templates.js'
 import { manifestSettings } from '../../src/ui/manifests.js'
 import { cli, scratch, snapshot } from '../support/cli.js'
@@ -41,6 +42,18 @@ test.each([{}, { overlay: 'isolated' }, TENANT])('--approve-only takes away sign
   expect(rulesOf(full).some(signs)).toBe(true)
   expect(rulesOf(less)).toEqual(rulesOf(full).filter((rule) => !signs(rule)))
   expect(JSON.stringify(less)).not.toContain('--ca-secret')
+})
+
+test('the roles grant what the signer demands at its start, and three optional reads', () => {
+  const granted = rulesOf(printed()).flatMap(({ resources = [], verbs }) =>
+    resources.flatMap((resource) => verbs.map((verb) => `${verb} ${resource}`)),
+  )
+  const demanded = [
+    ...tenantRights({ signs: true, mirror: true, reviews: true, pin: true }),
+    ...homeRights('certlet-system', 'certlet-ca'),
+  ].map(({ verb, resource, subresource }) => `${verb} ${resource}${subresource ? `/${subresource}` : ''}`)
+  expect(granted.sort()).toEqual([...demanded, 'list servicecidrs', 'get services', 'get configmaps'].sort())
+  expect(granted).not.toContain('get nodes')
 })
 
 test('Secrets and ConfigMaps are granted by name', () => {

@@ -23,7 +23,7 @@ export interface SignerOptions {
   inventory(): Promise<SignerInventory>
   /** Undefined: approve only. */
   signing: (() => Promise<Signing>) | undefined
-  /** The longest lifetime that is approved where certlet does not sign. Default: a year. */
+  /** The longest lifetime that is approved where certlet does not sign. Default: the inventory's, or a year. */
   lifetimeMs?: number | undefined
   /** How long a request waits for its Node to show an address. A kubelet reports its status every 10 s. */
   patienceMs?: number
@@ -41,7 +41,7 @@ export interface Signer {
 }
 
 export async function startSigner(options: SignerOptions): Promise<Signer> {
-  const { client, policy, signing, lifetimeMs = YEAR, patienceMs = 15 * SECOND, log } = options
+  const { client, policy, signing, lifetimeMs, patienceMs = 15 * SECOND, log } = options
   const closed = new AbortController()
   const cluster = new ClusterFacts(client, log)
   const { claims } = cluster
@@ -82,7 +82,10 @@ export async function startSigner(options: SignerOptions): Promise<Signer> {
     const inventory = await options.inventory()
     const { serviceRanges = [], apiEndpoints = [] } = cluster.reserved ?? {}
     // The CA has a say in the lifetime only later, so that a denial does not wait for Vault.
-    const limits = { approveOnly: !signing, lifetimeMs: signing ? Infinity : lifetimeMs }
+    const limits = {
+      approveOnly: !signing,
+      lifetimeMs: signing ? Infinity : (lifetimeMs ?? inventory.lifetimeMs ?? YEAR),
+    }
     const reserved = { serviceRanges, apiEndpoints: [...apiEndpoints, ...inventory.apiEndpoints] }
     return { policy, inventory, claims, ...reserved, ...limits }
   }

@@ -23,7 +23,7 @@ export function tenantRights(uses: { signs: boolean; mirror: boolean; reviews: b
     ...may('update', { ...csrs, subresource: 'approval' }),
     ...may('approve', signer),
     ...(uses.signs ? [...may('update', { ...csrs, subresource: 'status' }), ...may('sign', signer)] : []),
-    ...may('get list watch', { resource: 'nodes' }),
+    ...may('list watch', { resource: 'nodes' }),
     ...may('create', { resource: 'events', namespace: 'default' }),
     ...(uses.mirror ? may('list watch', { resource: 'configmaps', namespace: SYSTEM, name: MIRROR_NAME }) : []),
     ...(uses.reviews ? reviews : []),

@@ -18,6 +18,8 @@ export interface SignerInventory {
   holderOf(name: string): readonly string[]
   sans: SanSettings
   apiEndpoints: readonly string[]
+  /** Its `certificateLifetime`. */
+  lifetimeMs?: number | undefined
 }
 
 export interface Signing {

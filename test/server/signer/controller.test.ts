@@ -69,6 +69,15 @@ test('approves without signing, up to the lifetime', async () => {
   expect(writes('short')).toEqual(['approval'])
 })
 
+test("with no --lifetime, approves up to the inventory's", async () => {
+  const { start, file, decided } = await signerCluster()
+  file('short', 'n1', N1, { expirationSeconds: 3600 })
+  file('long', 'n1', N1, { expirationSeconds: 3601 })
+  await start({ signing: undefined, inventory: async () => ({ ...inventoryOf(), lifetimeMs: HOUR }) })
+  expect(await decided('short')).toMatchObject(APPROVED)
+  expect(await decided('long')).toMatchObject(denied('CertletLifetimeTooLong'))
+})
+
 test("finishes a dead leader's CSR, and approves no other certificate", async () => {
   const { start, file, decided, writes, signing } = await signerCluster()
   const key = newKey()

@@ -43,6 +43,7 @@ test('a Secret is awaited, followed, outlived when it goes bad, and obeyed when 
   const replica = await startReplica(api, FROM_SECRET)
   file('early', 'n1', ['n1'])
   await replica.says('it cannot sign (no-ca-secret)')
+  expect(replica.logged('not-ready').at(-1).hint).toContain('give the signer that --namespace')
   expect((await shownBy(replica)).issuer).toMatch(/^CN=127.0.0.1@/)
 
   // As an editor on Windows saves it.

@@ -19,7 +19,9 @@ export function secretCa(
   log: Log,
 ): Source<Ca> {
   const [what, hint] = [describePlace(place), `Run: ${pushCommand(place)}`]
-  const absent = new CertletError('no-ca-secret', `${what} does not exist`, hint)
+  // Outside a pod the signer and "pki push" have different defaults, and a second copy of the key is the worse remedy.
+  const elsewhere = `If it is in another namespace, give the signer that --namespace. If not, run: ${pushCommand(place)}`
+  const absent = new CertletError('no-ca-secret', `${what} does not exist`, elsewhere)
   let good: { ca: Ca; secret: Secret } | undefined
   let problem = absent
   const follower = followOne<Secret>(client, secretPath(place), log, (secret) => {

@@ -23,7 +23,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   # No node may have a Service's address.
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
