@@ -7,7 +7,7 @@ import { shows } from '../node/pair-change.js'
 import { Probe, type Sighting } from '../node/probe.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { inParallel } from '../rollout/limits.js'
-import { strangers, unrecordedNodes } from './managed/signed.js'
+import { modeDiffers, strangers, unrecordedNodes } from './managed/signed.js'
 import type { SignedStatus } from './managed/signed-status.js'
 import { examineFromOutside } from './managed/status.js'
 import { stewardOf } from './managed/steward.js'
@@ -88,7 +88,8 @@ async function examine(run: Run, node: RemoteNode): Promise<Finding> {
   if (!facts.listener) return { status: 'not-serving', detail: `nothing listens on port ${node.settings.kubeletPort}` }
   const bound = facts.listener !== '127.0.0.1' && seen instanceof CertletError
   const served = bound ? await new Probe(node, facts).look().catch(asCertletError) : seen
-  return served instanceof CertletError ? failure('not-serving', served) : judge(run, node, facts, served)
+  const found = served instanceof CertletError ? failure('not-serving', served) : judge(run, node, facts, served)
+  return facts.kubelet.serverTlsBootstrap && found.status !== 'ok' ? { ...found, ...modeDiffers('on') } : found
 }
 
 function judge(run: Run, node: RemoteNode, outline: Outline, served: Sighting): Finding {

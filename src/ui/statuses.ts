@@ -35,7 +35,9 @@ export function statusText({ nodes, unknownNodes = [], unseenNodes }: StatusRepo
   const advice = [...groupBy(nodes, ({ error }) => error?.code ?? '').values()].flatMap(([first]) =>
     first?.error ? [printable(`${first.name}: ${hintFor(first.error, first.name)}`)] : [],
   )
-  if (nodes.some((node) => isRotatedHere(node) && !node.waiting && ROTATION_MENDS.includes(node.status)))
+  if (
+    nodes.some((node) => isRotatedHere(node) && !node.waiting && !node.remedy && ROTATION_MENDS.includes(node.status))
+  )
     advice.push('To mend certificates: certlet certs rotate --if-needed')
   advice.push(...stewardAdvice(nodes))
   if (unknownNodes.length > 0) {

@@ -57,6 +57,26 @@ test('there and back against the opposite setting, one restart each, and the fil
   expect(Object.keys(snapshot(node.pkiDir)).filter((name) => name.includes('certlet'))).toEqual([])
 })
 
+test('status tells of an entry that disagrees with the kubelet, either way, and its advice mends that', async () => {
+  const { certlet, signer } = await asking()
+  signer.dir = certlet.dir
+  for (const [to, setting] of [
+    ['signer', 'on'],
+    ['certlet', 'off'],
+  ]) {
+    const [inventory, move] = [certlet.read('certlet.yaml'), `node edit node-1 --managed-by ${to}`]
+    await certlet.ok(move)
+    writeFileSync(join(certlet.dir, 'certlet.yaml'), inventory)
+    const { exitCode, stdout } = await certlet.run('certs status')
+    expect(stdout).toMatch(new RegExp(`stale .*serverTLSBootstrap ${setting}`))
+    expect(stdout).toContain('node edit NAME --managed-by')
+    expect(stdout).not.toContain('certs rotate')
+    expect(exitCode).toBe(1)
+    await certlet.ok(move)
+  }
+  await certlet.ok('certs status')
+})
+
 test('with no answer the node goes back by itself, though certlet was killed', async () => {
   const { node, certlet, signer } = await asking()
   const before = await serial(node)

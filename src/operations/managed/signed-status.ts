@@ -10,7 +10,7 @@ import type { Finding } from '../status.js'
 import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from '../trust/cluster-ca.js'
 import type { Chain } from './look.js'
 import { holdUp, latestByNode, listServingRequests, type ServingRequest } from './requests.js'
-import { expectedOfSigned, hasNoCertificate, lookAtSigned, wasRequested } from './signed.js'
+import { expectedOfSigned, hasNoCertificate, lookAtSigned, modeDiffers, wasRequested } from './signed.js'
 import { BY_HAND } from './signer.js'
 import { unseen } from './status.js'
 
@@ -26,7 +26,15 @@ export class SignedStatus {
   constructor(private readonly run: Run) {}
 
   async examine(spec: NodeSpec): Promise<Finding> {
-    return this.#judge(spec, await lookAtSigned(this.run, spec).catch(asCertletError))
+    const chain = await lookAtSigned(this.run, spec).catch(asCertletError)
+    const found = await this.#judge(spec, chain)
+    if (chain instanceof CertletError || wasRequested(chain[0]) || !(await this.#readsFiles(spec))) return found
+    return { ...found, status: 'stale', ...modeDiffers('off') }
+  }
+
+  /** The certificate only hints at it. False where the login does not work. */
+  #readsFiles(spec: NodeSpec): Promise<boolean> {
+    return this.run.visit(spec, async (node) => !(await node.inspect()).kubelet.serverTlsBootstrap).catch(() => false)
   }
 
   /** Of a Node that the folder lacks. "unseen": it asks a signer, and only the API server reaches it. */

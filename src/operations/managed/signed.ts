@@ -18,6 +18,15 @@ export function wasRequested({ subject, sans }: Certificate): boolean {
   return subject.includes('O=system:nodes') && !LOOPBACK_NAMES.every((name) => sans.includes(name))
 }
 
+/** For a kubelet that is not as its entry says, as after a move that was killed. No rotation mends that. */
+export function modeDiffers(serverTlsBootstrap: 'on' | 'off'): { detail: string; remedy: string } {
+  const effect = serverTlsBootstrap === 'on' ? 'it ignores kubelet.crt' : 'nothing renews its certificate'
+  return {
+    detail: `its kubelet has serverTLSBootstrap ${serverTlsBootstrap}, so ${effect}`,
+    remedy: 'choose who renews it: certlet node edit NAME --managed-by signer, or --managed-by certlet',
+  }
+}
+
 /** Directly, or else through its login. If neither works, the error is that of the direct way. */
 export async function lookAtSigned(run: Run, spec: NodeSpec): Promise<Chain> {
   const direct = await lookFromOutside(run, spec).catch(asCertletError)
