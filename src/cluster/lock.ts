@@ -30,10 +30,7 @@ export function withFolderLock<T>(dir: string, work: () => T | Promise<T>, patie
   const nested = outer?.getStore()
   if (outer && nested) return nested.add(() => runInside(outer, work))
 
-  const queue = waiting.get(folder) ?? new Queue()
-  waiting.set(folder, queue)
-  return queue.add(async () => {
-    const release = await acquire(folder, patienceMs)
+  const nestable = async (): Promise<T> => {
     const context = new AsyncLocalStorage<Queue>()
     held.set(folder, context)
     try {
@@ -42,6 +39,21 @@ export function withFolderLock<T>(dir: string, work: () => T | Promise<T>, patie
       held.delete(folder)
       // While enabled, it taxes every promise in the process.
       context.disable()
+    }
+  }
+  return withFlatLock(folder, nestable, patienceMs)
+}
+
+/** The same lock, and cheaper: for a caller that does not hold it, and whose `work` does not ask for it again. */
+export function withFlatLock<T>(dir: string, work: () => Promise<T>, patienceMs = PATIENCE): Promise<T> {
+  const folder = resolve(dir)
+  const queue = waiting.get(folder) ?? new Queue()
+  waiting.set(folder, queue)
+  return queue.add(async () => {
+    const release = await acquire(folder, patienceMs)
+    try {
+      return await work()
+    } finally {
       release()
     }
   })

@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path'
 import { promisify } from 'node:util'
 import { CertletError } from '../errors.js'
 import { syncFolder, writeDurably, writeFailure } from './durable.js'
-import { holdsFolderLock, withFolderLock } from './lock.js'
+import { holdsFolderLock, withFlatLock, withFolderLock } from './lock.js'
 import { type LogFormat, LogReader, MAX_LINE_BYTES, NEWLINE, parseJson } from './log-reader.js'
 
 export const STATE = 'state'
@@ -50,7 +50,7 @@ export class AppendLog<T extends object> {
     const close = () => {
       if (this.batch?.lines === lines) this.batch = undefined
     }
-    const written = withFolderLock(this.dir, () => {
+    const written = withFlatLock(this.dir, () => {
       close()
       return this.write(lines.join(''))
     }).finally(close)

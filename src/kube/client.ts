@@ -9,7 +9,7 @@ import type { Kubeconfig } from './kubeconfig.js'
 import { Login } from './login.js'
 import type { Edit, KubeObject } from './object.js'
 
-export type CallOptions = Pick<HttpRequest, 'timeoutMs' | 'signal'>
+export type CallOptions = Pick<HttpRequest, 'timeoutMs' | 'signal' | 'headers'>
 type Keep<T> = (item: unknown, page: unknown) => T | undefined
 type Preconditions = Partial<Record<'uid' | 'resourceVersion', string | undefined>>
 

@@ -12,6 +12,7 @@ export const CSRS = `/apis/${CSR_GROUP}/v1/certificatesigningrequests`
 export const KUBELET_CLIENT_SIGNER = 'kubernetes.io/kube-apiserver-client-kubelet'
 export const KUBELET_SERVING_SIGNER = 'kubernetes.io/kubelet-serving'
 
+const METADATA_ONLY = 'application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json'
 const MAX_CONFLICTS = 5
 const FIRST_PAUSE_MS = 25
 const LONGEST_PAUSE_MS = 1000
@@ -69,7 +70,10 @@ export async function writeDecision(
   options: CallOptions = {},
 ): Promise<void> {
   const conditions = [...(csr.status?.conditions ?? []), { status: 'True', ...decision }]
-  await client.update(`${pathOf(csr)}/approval`, { ...csr, status: { ...csr.status, conditions } }, options)
+  // Less to send, check and parse: the API server keeps the managed fields, and nobody reads the answer.
+  const metadata = { ...csr.metadata, managedFields: undefined }
+  const decided = { ...csr, metadata, status: { ...csr.status, conditions } }
+  await client.update(`${pathOf(csr)}/approval`, decided, { ...options, headers: { accept: METADATA_ONLY } })
 }
 
 /** Leaves alone a request that somebody else has decided meanwhile. */

@@ -28,6 +28,27 @@ export interface Certificate extends Readonly<Extensions> {
   isSignedBy(issuer: Certificate): boolean
 }
 
+/** A class, as an object literal with a getter is slow to make, and a service makes thousands. */
+class Signed {
+  #publicKey: KeyObject | undefined
+  readonly #sealed: ReturnType<typeof unseal>
+  readonly #keyInfo: der.Element | undefined
+
+  constructor(sealed: ReturnType<typeof unseal>, keyInfo: der.Element | undefined) {
+    this.#sealed = sealed
+    this.#keyInfo = keyInfo
+  }
+
+  get publicKey(): KeyObject {
+    this.#publicKey ??= orCorrupt(() => importPublicKey(der.required(this.#keyInfo)))
+    return this.#publicKey
+  }
+
+  isSignedBy(parent: Certificate): boolean {
+    return orFalse(() => isSignedBy(this.#sealed, parent.publicKey))
+  }
+}
+
 function read(bytes: Buffer): Certificate {
   const signed = unseal(bytes)
   const fields = der.itemsOf(signed.body)
@@ -38,9 +59,8 @@ function read(bytes: Buffer): Certificate {
   }
   const [notBefore, notAfter] = der.itemsOf(validity)
   const extensions = optional.find((field) => der.isTagged(field, 3))
-  let publicKey: KeyObject | undefined
-  return {
-    ...readExtensions(extensions ? der.itemsOf(der.itemsOf(extensions)[0]) : []),
+  const stated = readExtensions(extensions ? der.itemsOf(der.itemsOf(extensions)[0]) : [])
+  return Object.assign(new Signed(signed, keyInfo), stated, {
     der: bytes,
     pem: encodePem('CERTIFICATE', bytes),
     version: versioned ? der.numberOf(der.itemsOf(fields[0])[0]) + 1 : 1,
@@ -56,12 +76,7 @@ function read(bytes: Buffer): Certificate {
     issuerDer: der.encode(der.required(issuer)),
     notBefore: der.timeOf(notBefore),
     notAfter: der.timeOf(notAfter),
-    get publicKey() {
-      publicKey ??= orCorrupt(() => importPublicKey(der.required(keyInfo)))
-      return publicKey
-    },
-    isSignedBy: (parent) => orFalse(() => isSignedBy(signed, parent.publicKey)),
-  }
+  })
 }
 
 function orCorrupt<T>(work: () => T): T {

@@ -12,7 +12,15 @@ const primitive = (type: number, content: string): Element => asn1.create(UNIVER
 
 export const sequence = (...items: Element[]): Element => asn1.create(UNIVERSAL, Type.SEQUENCE, true, items)
 export const set = (...items: Element[]): Element => asn1.create(UNIVERSAL, Type.SET, true, items)
-export const oid = (dotted: string): Element => primitive(Type.OID, asn1.oidToDer(dotted).getBytes())
+
+const encodedOids = new Map<string, string>()
+
+export function oid(dotted: string): Element {
+  const bytes = encodedOids.get(dotted) ?? asn1.oidToDer(dotted).getBytes()
+  encodedOids.set(dotted, bytes)
+  return primitive(Type.OID, bytes)
+}
+
 export const octets = (bytes: Buffer): Element => primitive(Type.OCTETSTRING, bytes.toString('latin1'))
 export const utf8 = (text: string): Element => primitive(Type.UTF8, Buffer.from(text).toString('latin1'))
 export const NULL = primitive(Type.NULL, '')
