@@ -25,7 +25,6 @@ const KUBELET = '/var/lib/kubelet'
 const nodes = [host(1), host(2)]
 const certlet = cli({ env: { KUBECONFIG: process.env.KUBECONFIG } })
 let installer: string[]
-let killedPod: string
 
 const ca = () => certlet.read('pki/kubelet-ca.crt')
 const callerOf = ({ metadata, spec, status }) => {
@@ -92,11 +91,20 @@ test('the enrollment service waits for its folder, and then answers, in both ove
   }
   await Promise.all([run(OWN, 'default', 8445, [`--namespace=${OWN}`]), run(TENANT, 'isolated', 8446, installer)])
   expect((await inEnrollment('certlet', 'token', 'create', 'worker-4')).stdout).toMatch(/^\S{20,}$/)
+})
 
-  // Stopped, it cannot give up its lock before it is killed. The last test sees it come back.
-  killedPod = (await podsOf(TENANT, 'enrollment'))[0].metadata.name
+// Before the kubelets are restarted, which can cut a container's start short.
+test('the enrollment service that was killed is back, with its records', async () => {
+  // Stopped, it cannot give up its lock before it is killed.
+  const killedPod = (await podsOf(TENANT, 'enrollment'))[0].metadata.name
   await nodes[1].sh(`kill -STOP "$(ss -Hltnp sport 8446 | sed 's/.*pid=\\([0-9]*\\).*/\\1/')"`)
   await kubectl(...installer, 'delete', 'pod', killedPod, '--grace-period=1')
+  const [{ metadata, status }] = await readyPods(TENANT, 'enrollment', 1)
+  const [{ restartCount, lastState }] = status.containerStatuses
+  expect([metadata.name === killedPod, restartCount, lastState]).toEqual([false, 0, {}])
+  const { stdout, stderr } = await inEnrollment('certlet', 'token', 'list')
+  expect([stdout, stderr]).toEqual([expect.stringContaining('worker-4'), ''])
+  expect((await inEnrollment('tar', '-cC', '/var/lib/certlet', 'cluster')).stdout).toContain('name: worker-4')
 })
 
 test('the default signer starts while no kubelet has a certificate, and signs from the pushed Secret', async () => {
@@ -150,12 +158,4 @@ test("the isolated signer is installed with one namespace's rights, and signs th
     [200, 200, 200],
     [200, 401, 401],
   ])
-})
-
-test('the enrollment service that was killed is back, with its records', async () => {
-  const [{ metadata, status }] = await readyPods(TENANT, 'enrollment', 1)
-  expect([metadata.name === killedPod, status.containerStatuses[0].restartCount]).toEqual([false, 0])
-  const { stdout, stderr } = await inEnrollment('certlet', 'token', 'list')
-  expect([stdout, stderr]).toEqual([expect.stringContaining('worker-4'), ''])
-  expect((await inEnrollment('tar', '-cC', '/var/lib/certlet', 'cluster')).stdout).toContain('name: worker-4')
 })
