@@ -16,7 +16,7 @@ import type { RenewOptions } from '../decide.js'
 import { excuseFor } from '../managed/ask-anew.js'
 import { lookFromOutside } from '../managed/look.js'
 import { howTheyRenew, isStillToRenew } from '../managed/rotation.js'
-import { servedIfAny, strangers } from '../managed/signed.js'
+import { knowsOfSigner, servedIfAny, strangers } from '../managed/signed.js'
 import { isUntouched, type Steward, stewardOf } from '../managed/steward.js'
 import { renewalWork } from '../renewal-work.js'
 import type { NodeResult, RunReport } from '../result.js'
@@ -120,7 +120,7 @@ export async function survey(run: Run, leaving: Certificate, recorded = run.fold
     return asksSigner(spec) ? restsOnIt(await servedIfAny(run, spec)) : dependsFromOutside(spec, steward)
   }
   run.folder.memory.refresh()
-  const specs = [...recorded, ...(await strangers(run))]
+  const specs = [...recorded, ...(await strangers(run, { evenInDoubt: true }))]
   progress.begin(specs.length)
   const found = await inParallel(specs, LANES, async (spec) => {
     const answer = await ask(spec).catch(asCertletError)
@@ -137,6 +137,10 @@ export const namesOf = (specs: readonly NodeSpec[]): string[] => specs.map(({ na
 
 /** `remedy` is the command that reissues. `force` passes over Nodes that the folder lacks and that cannot be seen. */
 export async function refuseWhileNeeded(run: Run, leaving: Certificate, remedy: string, force = false): Promise<void> {
+  if (!run.cluster && knowsOfSigner(run)) {
+    const unchecked = `a signer may have served Nodes that the folder lacks from ${leaving.subject}`
+    run.options.progress.warn(`${unchecked}, and without Kubernetes they are not checked; see --kubeconfig`)
+  }
   const { dependent, unreachable: unseen } = await survey(run, leaving)
   const unreachable = unseen.filter(({ spec }) => !force || run.folder.find(spec.name))
   if (dependent.length > 0) {

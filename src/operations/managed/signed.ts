@@ -67,22 +67,30 @@ export function unrecordedNodes(run: Run): KubeNode[] {
   return [...(run.cluster?.nodes.values() ?? [])].filter((node) => !node.windows && !known.has(node))
 }
 
-async function hasSigner(run: Run): Promise<boolean> {
-  const { folder, cas, cluster } = run
-  if (folder.nodes.some(asksSigner) || cas.clusterCas.length > 0 || readSecretPlaces(folder.dir).length > 0) return true
+export function knowsOfSigner({ folder, cas }: Run): boolean {
+  return folder.nodes.some(asksSigner) || cas.clusterCas.length > 0 || readSecretPlaces(folder.dir).length > 0
+}
+
+/** Undefined if there is no sign of one, but Leases or CSRs could not be read. */
+async function hasSigner(run: Run): Promise<boolean | undefined> {
+  const { cluster } = run
+  if (knowsOfSigner(run)) return true
   if (!cluster) return false
   const [{ leasesIn }, { isByCertlet, listServingRequests }] = await Promise.all([
     import('./leases.js'),
     import('./requests.js'),
   ])
-  if ((await leasesIn(cluster.client).catch(() => [])).length > 0) return true
-  return (await listServingRequests(cluster.client).catch(() => [])).some(isByCertlet)
+  const leases = await leasesIn(cluster.client).catch(() => undefined)
+  if (leases?.length) return true
+  const requests = await listServingRequests(cluster.client).catch(() => undefined)
+  if (requests?.some(isByCertlet)) return true
+  return leases && requests ? false : undefined
 }
 
 /** Where a signer is in use, any Node that the folder lacks may be served by it. Each gets an entry, for a look only. */
-export async function strangers(run: Run): Promise<NodeSpec[]> {
+export async function strangers(run: Run, { evenInDoubt = false } = {}): Promise<NodeSpec[]> {
   const nodes = unrecordedNodes(run)
-  if (nodes.length === 0 || !(await hasSigner(run))) return []
+  if (nodes.length === 0 || !((await hasSigner(run)) ?? evenInDoubt)) return []
   return nodes.map(({ name, controlPlane }) => ({
     name,
     target: name,

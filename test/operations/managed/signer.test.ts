@@ -3,10 +3,11 @@ import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { beforeEach, expect, test, vi } from 'vitest'
 import { finishRotation } from '../../../src/operations/ca-rotation/finish.js'
+import { refuseWhileNeeded } from '../../../src/operations/ca-rotation/nodes.js'
 import { doctor } from '../../../src/operations/doctor/doctor.js'
 import { status } from '../../../src/operations/status.js'
 import { statusText } from '../../../src/ui/statuses.js'
-import { clusterPki, startApiServer } from '../../support/api-server.js'
+import { clusterPki, failure, startApiServer } from '../../support/api-server.js'
 import { cli, initialised, scratch } from '../../support/cli.js'
 import { CA_EXTENSIONS, opensslCertificate } from '../../support/openssl.js'
 import {
@@ -163,4 +164,20 @@ test('a CA rotation does without logins, and ends only once the Secret and every
   api.objects[secretPath] = newSecret
   expect(await finish()).toMatchObject({ ended: 'finished', failed: false })
   expect(held()).toBe(certlet.read('pki/kubelet-ca.crt'))
+})
+
+test('before a CA goes, Nodes that the folder lacks are checked unless it is known that no signer runs', async () => {
+  const { api, certlet } = await scene({}, {})
+  const warn = vi.fn()
+  const check = (options = {}) =>
+    inRun(certlet, api, (run) => refuseWhileNeeded(run, run.cas.bundle[0], ''), options).catch(({ code }) => code)
+  expect(await check()).toBeUndefined()
+  for (const hidden of ['/leases', '/certificatesigningrequests']) {
+    api.intercept = ({ path }) => (path.includes(hidden) ? failure(403, 'forbidden') : undefined)
+    expect(await check()).toBe('ca-still-needed')
+  }
+
+  await recordSigned(certlet, [await kubeletNode('a')])
+  expect(await check({ kube: undefined, progress: { ...QUIET, warn } })).toBeUndefined()
+  expect(warn).toHaveBeenCalledWith(expect.stringContaining('without Kubernetes they are not checked'))
 })
