@@ -16,6 +16,10 @@ import { LEASE } from './rights.js'
 import { ownPair } from './sources/own-pair.js'
 import { openSources } from './sources/sources.js'
 
+const NO_VIEW = 'its view of the cluster is not current'
+/** For so long, the wait for the first lists is part of starting. A request that fails is logged at once. */
+const FIRST_LISTS = 30 * SECOND
+
 export interface ReplicaOptions extends Plan {
   /** For its own certificate. */
   names: string[]
@@ -57,15 +61,17 @@ export async function openReplica(options: ReplicaOptions) {
     fingerprint = signing?.certificate.fingerprint
   }
   const leaseSetbacks = new Setbacks()
+  let listsDue = Number.POSITIVE_INFINITY
   const ready = readiness(
     {
       'it waits for Kubernetes': () => admission.problem && Promise.reject(admission.problem),
       'it cannot reach the Lease': () => leaseSetbacks.check(),
       'it has no inventory to go by': sources.inventory,
       'it cannot sign': readCa,
-      'its view of the cluster is not current': () => refuseTrouble(signer ? signer.trouble() : 'it is starting'),
+      [NO_VIEW]: () => refuseTrouble(signer ? signer.trouble() : 'it is starting'),
     },
     log,
+    (meaning) => meaning === NO_VIEW && performance.now() < listsDue,
   )
   const annotations = (): Record<string, string> =>
     sources.signing ? (fingerprint ? { 'certlet.io/ca': fingerprint } : {}) : { 'certlet.io/approve-only': 'true' }
@@ -82,6 +88,7 @@ export async function openReplica(options: ReplicaOptions) {
   async function stand(): Promise<void> {
     const { inventory, signing } = sources
     const lifetimeMs = options.lifetimeMs
+    listsDue = performance.now() + FIRST_LISTS
     const started = await startSigner({ client: tenant, policy, inventory, signing, lifetimeMs, log, metrics })
     signer = started
     await readCa().catch(() => {})

@@ -186,3 +186,11 @@ test.each([
   await expect(startReplica(api, flags)).rejects.toMatchObject({ exitCode: 2, message: expect.stringContaining(words) })
   expect(api.requests).toEqual([])
 })
+
+test('while it waits for its first lists it is not ready, and that is no error', async () => {
+  const { api } = await signerCluster()
+  api.intercept = ({ path }) => (path.startsWith('/api/v1/nodes') ? 'hang' : undefined)
+  const replica = await startReplica(api, APPROVING)
+  await replica.says('its view of the cluster is not current (api-unreachable)')
+  expect(replica.logged('not-ready')).toEqual([])
+})
