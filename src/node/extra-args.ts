@@ -29,6 +29,7 @@ interface Assignment {
   /** Of its last line, after the line break. */
   end: number
   ending: 'empty' | 'quoted' | 'bare' | 'unclosed'
+  exported: boolean
 }
 
 function assignments(text: string): Assignment[] {
@@ -39,7 +40,8 @@ function assignments(text: string): Assignment[] {
     const closed = /["']$/.test(quoted)
     const ending = /^\s*["'\\]/.test(rest) ? 'unclosed' : bare ? 'bare' : closed ? 'quoted' : quoted ? 'bare' : 'empty'
     const valueEnd = valueStart + quoted.length + bare.length
-    return { start: match.index, valueStart, valueEnd, end: match.index + whole.length, ending }
+    const exported = head.includes('export')
+    return { start: match.index, valueStart, valueEnd, end: match.index + whole.length, ending, exported }
   })
 }
 
@@ -48,13 +50,18 @@ export const setsExtraArgs = (text: string | undefined): boolean => assignments(
 /** Whether its value has no end, so that nothing can be put there. */
 export const isUnclosed = (text: string | undefined): boolean => assignments(text ?? '').at(-1)?.ending === 'unclosed'
 
+/** Whether the line that would get the flag begins with `export`, which a shell reads and systemd skips. */
+export const isExported = (text: string | undefined): boolean => assignments(text ?? '').at(-1)?.exported === true
+
 function findOwn(text: string) {
   for (const [kind, mark] of Object.entries(MARKS)) {
-    const markStart = `\n${text}`.indexOf(`\n${mark}`)
-    if (markStart < 0) continue
+    // An editor may have changed the line ends since.
+    const found = [mark, mark.replace('\n', '\r\n')].find((line) => `\n${text}`.includes(`\n${line}`))
+    if (!found) continue
+    const markStart = `\n${text}`.indexOf(`\n${found}`)
     const below = assignments(text).find(({ start }) => start > markStart)
     const flag = below && [...text.slice(below.valueStart, below.valueEnd).matchAll(OWN_FLAG)].at(-1)
-    return { kind, markStart, markEnd: markStart + mark.length, below, flag }
+    return { kind, markStart, markEnd: markStart + found.length, below, flag }
   }
   return undefined
 }

@@ -1,6 +1,6 @@
 import { CertletError, codeOf } from '../errors.js'
 import type { Certificate } from '../x509/certificate.js'
-import { isUnclosed, pinnedIn, setsExtraArgs, unpin } from './extra-args.js'
+import { isExported, isUnclosed, pinnedIn, setsExtraArgs, unpin } from './extra-args.js'
 import { type Facts, readFacts } from './facts.js'
 import { bootstrapByFiles } from './kubelet.js'
 import type { RemoteNode } from './remote-node.js'
@@ -86,6 +86,10 @@ function readFlagFile(reply: Reply): FlagFile {
   }
   if (isUnclosed(file.text))
     return refusal(`KUBELET_EXTRA_ARGS in ${file.path} has no end`, 'Close its quotes, then run this again.')
+  if (known.length > 0 && isExported(file.text)) {
+    const cause = `systemd skips the line "export KUBELET_EXTRA_ARGS=" in ${file.path}, so a flag there has no effect`
+    return refusal(cause, 'Delete the line; or, for its flags to take effect, delete "export" and restart the kubelet.')
+  }
   const inherited = (reply.text('inherited') ?? '').replace(/--rotate-server-certificates=\w+/, '').trim()
   if (
     !setsExtraArgs(file.text) &&

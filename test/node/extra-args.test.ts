@@ -83,6 +83,15 @@ test('what people change afterwards stays', () => {
   expect(pinnedIn(`${pin(undefined, true)}KUBELET_EXTRA_ARGS=--v=2\n`)).toBeUndefined()
 })
 
+test.each([undefined, 'A=1\n', 'KUBELET_EXTRA_ARGS=\n', 'KUBELET_EXTRA_ARGS="--v=2"\n'])(
+  'the flag in %j is still known once an editor has saved the file with CRLF',
+  (text) => {
+    const crlf = (lines) => lines?.replaceAll('\n', '\r\n')
+    const saved = crlf(pin(text, true))
+    expect([pinnedIn(saved), unpin(pin(saved, false))]).toEqual([true, crlf(text)])
+  },
+)
+
 test.each(['"--v=2\n', "'--v=2", '--v=2\\'])('%j has no end', (text) => {
   expect(isUnclosed(`KUBELET_EXTRA_ARGS=${text}`)).toBe(true)
 })

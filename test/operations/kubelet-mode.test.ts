@@ -80,9 +80,16 @@ test('status tells of an entry that disagrees with the kubelet, either way, and 
 test('with no answer the node goes back by itself, though certlet was killed', async () => {
   const { node, certlet, signer } = await asking()
   const before = await serial(node)
-  const running = certlet.run(`${TO_SIGNER} --timeout 3s`)
-  await eventually(() => signer.requests === 1, 'the request')
-  running.kill('SIGKILL')
+  // On a slow machine a short timeout ends the run before the kubelet has asked.
+  for (const seconds of [3, 9, 20]) {
+    let ended = false
+    const running = certlet.run(`${TO_SIGNER} --timeout ${seconds}s`)
+    void running.then(() => (ended = true))
+    await eventually(() => ended || signer.requests > 0, 'the request')
+    running.kill('SIGKILL')
+    if (signer.requests > 0) break
+  }
+  expect(signer.requests).toBe(1)
   await eventually(async () => (await serial(node)) === before, 'the earlier certificate')
   expect([readFileSync(signer.flagFile), managers(certlet)]).toEqual([THEIRS, []])
 })
@@ -121,6 +128,16 @@ test('a kubelet that asks already is recorded with no restart, and a failed way 
   expect(ending(back)).toEqual([1, 'rolled-back', 'flag-ignored', 'signer'])
   expect([await serial(node), installed(node).serialNumber]).toEqual([served, own])
   expect(readFileSync(signer.flagFile, 'utf8')).toContain('--rotate-server-certificates=true')
+})
+
+test('a line that systemd would skip gets no flag', async () => {
+  const { node, certlet, signer } = await asking()
+  writeOld(signer.flagFile, 'export KUBELET_EXTRA_ARGS=--v=2\n')
+  node.standIn('systemctl', '[ "$1" != cat ] || echo EnvironmentFile=-/etc/default/kubelet; real "$@"')
+  const restarts = node.restarts
+  const { nodes } = await certlet.json(TO_SIGNER)
+  expect(nodes[0].error).toMatchObject({ code: 'no-extra-args', message: expect.stringContaining('systemd skips') })
+  expect(node.restarts).toBe(restarts)
 })
 
 test('refusals and a dry run change nothing, and a stopped kubelet stays so', async () => {
