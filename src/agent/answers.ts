@@ -1,13 +1,11 @@
 import { CertletError, messageOf } from '../errors.js'
 import type { OwnCas } from '../node/ca-files.js'
 import { quoted } from '../text.js'
-import { type Certificate, matchesKey, parseCertificates } from '../x509/certificate.js'
+import { type Certificate, type Chain, matchesKey, parseCertificates } from '../x509/certificate.js'
 import { isSameCa } from '../x509/lineage.js'
 import { requestedKey } from '../x509/request.js'
 import { trustProblem } from '../x509/verify.js'
 import type { Grant } from './protocol.js'
-
-export type Chain = [Certificate, ...Certificate[]]
 
 export const MAX_CERTIFICATES = 16
 

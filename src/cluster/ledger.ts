@@ -1,4 +1,5 @@
 import * as z from 'zod/mini'
+import type { Certificate } from '../x509/certificate.js'
 import { AppendLog } from './log.js'
 import type { LogReader } from './log-reader.js'
 import type { LedgerEntry } from './model.js'
@@ -11,6 +12,11 @@ const record = z.object({
   notAfter: z.string(),
   issuer: z.string(),
 })
+
+export function ledgerEntry(node: string, sans: string[], leaf: Certificate, issuer: Certificate): LedgerEntry {
+  const [issuedAt, notAfter] = [new Date().toISOString(), leaf.notAfter.toISOString()]
+  return { node, serial: leaf.serial, sans, issuedAt, notAfter, issuer: issuer.fingerprint }
+}
 
 /** Every certificate that was issued from this folder. It is never compacted, and is read only when asked. */
 export class Ledger {

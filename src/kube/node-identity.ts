@@ -1,11 +1,10 @@
 // Who a kubelet is to the API server.
+
 import type { KeyObject } from 'node:crypto'
 import { quoted } from '../text.js'
 import type { Certificate } from '../x509/certificate.js'
 import { isSameKey } from '../x509/public-key.js'
-
-export const NODES_GROUP = 'system:nodes'
-export const nodeUser = (name: string): string => `system:node:${name}`
+import { NODES_GROUP, nodeUser } from '../x509/subject.js'
 
 /** Why this is not a client certificate of that node, for that key; undefined if it is. */
 export function clientCertificateProblem(

@@ -1,4 +1,5 @@
 import { openSigner, type Signer } from '../authority/signer.js'
+import { ledgerEntry } from '../cluster/ledger.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { asCertletError, type CertletError, codeOf } from '../errors.js'
 import type { Change } from '../node/change.js'
@@ -113,14 +114,7 @@ export class Renewal {
       names,
       lifetimeMs: settings.certificateLifetimeMs,
     })
-    await ledger.record({
-      node: nodeName,
-      serial: chain[0].serial,
-      sans: names,
-      issuedAt: new Date().toISOString(),
-      notAfter: chain[0].notAfter.toISOString(),
-      issuer: this.signer.certificate.fingerprint,
-    })
+    await ledger.record(ledgerEntry(nodeName, names, chain[0], this.signer.certificate))
     return { ...decision, chain }
   }
 

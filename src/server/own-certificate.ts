@@ -1,6 +1,7 @@
 import type { Authority } from '../authority/authority.js'
 import { localAuthority } from '../authority/local.js'
 import type { Rotation } from '../cluster/ca-rotation.js'
+import { ledgerEntry } from '../cluster/ledger.js'
 import type { LedgerEntry } from '../cluster/model.js'
 import { DAY, SECOND } from '../duration.js'
 import { type Certificate, toPem } from '../x509/certificate.js'
@@ -40,14 +41,7 @@ export async function issueOwn(signing: Signing, order: ServiceOrder, cas: reado
   const chain = await authority.issue({ nodeName: name, request: makeRequest(key), names, lifetimeMs, identity })
   const [leaf] = chain
   const now = Date.now()
-  await signing.record?.({
-    node: name,
-    serial: leaf.serial,
-    sans: [...leaf.sans, ...leaf.uris],
-    issuedAt: new Date(now).toISOString(),
-    notAfter: leaf.notAfter.toISOString(),
-    issuer: ca.fingerprint,
-  })
+  await signing.record?.(ledgerEntry(name, [...leaf.sans, ...leaf.uris], leaf, ca))
   const sent = new Map([...chain, ...cas].map((each) => [each.fingerprint, each]))
   const renewAt = now + Math.max(SECOND, (leaf.notAfter.getTime() - now) / 2)
   return { pair: { key: keyToPem(key), cert: toPem([...sent.values()]) }, leaf, renewAt }

@@ -4,7 +4,7 @@ import * as der from './der.js'
 import { type Extensions, readExtensions } from './extensions.js'
 import { decodePem, encodePem } from './pem.js'
 import { importPublicKey, isSameKey } from './public-key.js'
-import { isSignedBy, unseal } from './signature.js'
+import { isSignedBy, type Signed, unseal } from './signature.js'
 import { describeSubject } from './subject.js'
 
 export interface Certificate extends Readonly<Extensions> {
@@ -28,13 +28,16 @@ export interface Certificate extends Readonly<Extensions> {
   isSignedBy(issuer: Certificate): boolean
 }
 
+/** A certificate, and then those that lead from it towards a root. */
+export type Chain = [Certificate, ...Certificate[]]
+
 /** A class, as an object literal with a getter is slow to make, and a service makes thousands. */
-class Signed {
+class SealedCertificate {
   #publicKey: KeyObject | undefined
-  readonly #sealed: ReturnType<typeof unseal>
+  readonly #sealed: Signed
   readonly #keyInfo: der.Element | undefined
 
-  constructor(sealed: ReturnType<typeof unseal>, keyInfo: der.Element | undefined) {
+  constructor(sealed: Signed, keyInfo: der.Element | undefined) {
     this.#sealed = sealed
     this.#keyInfo = keyInfo
   }
@@ -60,7 +63,7 @@ function read(bytes: Buffer): Certificate {
   const [notBefore, notAfter] = der.itemsOf(validity)
   const extensions = optional.find((field) => der.isTagged(field, 3))
   const stated = readExtensions(extensions ? der.itemsOf(der.itemsOf(extensions)[0]) : [])
-  return Object.assign(new Signed(signed, keyInfo), stated, {
+  return Object.assign(new SealedCertificate(signed, keyInfo), stated, {
     der: bytes,
     pem: encodePem('CERTIFICATE', bytes),
     version: versioned ? der.numberOf(der.itemsOf(fields[0])[0]) + 1 : 1,

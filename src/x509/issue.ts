@@ -8,7 +8,7 @@ import { EXTENSION, KEY_USAGE, NAME_TAG, SERVER_AUTH } from './extensions.js'
 import { addressToBytes, isAddress, normalizeSan } from './names.js'
 import { keyIdOf, keyInfoOf } from './public-key.js'
 import { seal } from './signature.js'
-import { subjectOf } from './subject.js'
+import { NODES_GROUP, nodeUser, subjectOf } from './subject.js'
 
 export const CA_NAME = 'kubelet-ca'
 export const CA_LIFETIME = 10 * YEAR
@@ -91,10 +91,10 @@ export function issueLeaf(
     const cause = `the CA expired on ${day(ca.certificate.notAfter)}`
     throw new CertletError('ca-expired', cause, REPLACE_CA)
   }
-  const user = `system:node:${nodeName.toLowerCase()}`
+  const user = nodeUser(nodeName.toLowerCase())
   const subject = identity
     ? subjectOf(['CN', commonName(nodeName)])
-    : subjectOf(['O', 'system:nodes'], ['CN', verbatim ? user : commonName(user)])
+    : subjectOf(['O', NODES_GROUP], ['CN', verbatim ? user : commonName(user)])
   const extensions = serverExtensions(publicKey, names, identity, verbatim)
   return sign({ subject, key: publicKey, extensions, lifetimeMs: Math.min(lifetimeMs, remaining), now }, ca)
 }

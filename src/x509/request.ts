@@ -6,7 +6,7 @@ import { decodePem, encodePem } from './pem.js'
 import { commonKeyOf, keyInfoOf } from './public-key.js'
 import { EXTENSION_REQUEST, readWishes, type Wishes } from './request-wishes.js'
 import { isSignedBy, seal, unseal } from './signature.js'
-import { subjectOf } from './subject.js'
+import { NODES_GROUP, nodeUser, subjectOf } from './subject.js'
 
 const LABEL = 'CERTIFICATE REQUEST'
 const MAX_PEM_LENGTH = 64 * 1024
@@ -29,7 +29,7 @@ export const makeRequest = (key: KeyObject): string => signedRequest(key, subjec
 
 /** A CSR in PEM for a kubelet's client certificate. The name is never cut: Kubernetes takes it for the node's. */
 export function makeNodeRequest(key: KeyObject, nodeName: string): string {
-  return signedRequest(key, subjectOf(['O', 'system:nodes'], ['CN', `system:node:${nodeName}`]), [])
+  return signedRequest(key, subjectOf(['O', NODES_GROUP], ['CN', nodeUser(nodeName)]), [])
 }
 
 /** A CSR in PEM that asks to be a CA. */

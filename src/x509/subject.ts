@@ -4,6 +4,15 @@ import * as der from './der.js'
 export const ATTRIBUTES = { CN: '2.5.4.3', C: '2.5.4.6', L: '2.5.4.7', ST: '2.5.4.8', O: '2.5.4.10', OU: '2.5.4.11' }
 const LABELS = new Map(Object.entries(ATTRIBUTES).map(([label, oid]) => [oid, label]))
 
+/** Who a kubelet is to the API server, and so in its certificates. */
+export const NODES_GROUP = 'system:nodes'
+export const nodeUser = (name: string): string => `system:node:${name}`
+
+export function nodeOfUser(user = ''): string | undefined {
+  const name = user.slice(nodeUser('').length)
+  return user === nodeUser(name) ? name : undefined
+}
+
 export function subjectOf(...parts: [attribute: keyof typeof ATTRIBUTES, value: string][]): der.Element {
   return der.sequence(
     ...parts.map(([name, value]) => der.set(der.sequence(der.oid(ATTRIBUTES[name]), der.utf8(value)))),

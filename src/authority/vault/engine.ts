@@ -3,17 +3,16 @@ import type { VaultSettings } from '../../cluster/model.js'
 import { MINUTE, SECOND } from '../../duration.js'
 import { CertletError, InputError } from '../../errors.js'
 import { day } from '../../text.js'
-import { type Certificate, parseCertificates } from '../../x509/certificate.js'
+import { type Certificate, type Chain, parseCertificates } from '../../x509/certificate.js'
 import { commonName } from '../../x509/issue.js'
 import { isAddress } from '../../x509/names.js'
 import { requestedKey } from '../../x509/request.js'
+import { nodeUser } from '../../x509/subject.js'
 import type { Authority } from '../authority.js'
 import { refuseUnasked } from './check.js'
 import { type Answer, VaultClient } from './client.js'
 import { readVaultAccess } from './environment.js'
 import { patchRole, refuseUnfitRole, roleSchema, type Wishes } from './role.js'
-
-type Chain = [Certificate, ...Certificate[]]
 
 const certificates = z.object({ certificate: z.string(), ca_chain: z.nullish(z.array(z.string())) })
 
@@ -61,7 +60,7 @@ export class VaultEngine {
         const key = requestedKey(request)
         // Vault refuses a certificate that would outlive its CA.
         const lifetimeMs = Math.min(wanted, issuer.notAfter.getTime() - Date.now() - MINUTE)
-        const subject = identity ? nodeName : `system:node:${nodeName}`
+        const subject = identity ? nodeName : nodeUser(nodeName)
         const answer = await client.call(signPath(vault), {
           csr: request,
           common_name: verbatim ? subject : commonName(subject),

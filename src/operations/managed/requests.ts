@@ -1,11 +1,12 @@
 // What kubelets have asked Kubernetes for. It keeps a decided CSR for an hour, and a pending one for a day.
+
 import type { KubeClient } from '../../kube/client.js'
 import { CSRS } from '../../kube/csr.js'
 import { at, listAt, textAt } from '../../kube/json.js'
 import { printable, shorten } from '../../text.js'
+import { nodeOfUser } from '../../x509/subject.js'
 
 const SIGNER = 'kubernetes.io/kubelet-serving'
-const NODE_USER = 'system:node:'
 const MAX_MESSAGE = 300
 
 export interface ServingRequest {
@@ -45,7 +46,10 @@ export function latestByNode(requests: readonly ServingRequest[]): Map<string, S
   const rank = ({ created, state }: ServingRequest): string => `${created} ${Number(state === 'issued')}`
   const inOrder = requests.toSorted((a, b) => Number(rank(a) > rank(b)) - Number(rank(a) < rank(b)))
   return new Map(
-    inOrder.flatMap((each) => (each.user?.startsWith(NODE_USER) ? [[each.user.slice(NODE_USER.length), each]] : [])),
+    inOrder.flatMap((each) => {
+      const node = nodeOfUser(each.user)
+      return node === undefined ? [] : [[node, each]]
+    }),
   )
 }
 

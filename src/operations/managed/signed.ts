@@ -1,4 +1,5 @@
 // Looking at kubelets that ask a signer. Nothing here depends on a login.
+
 import { asksSigner } from '../../cluster/managers.js'
 import type { NodeSpec } from '../../cluster/model.js'
 import { readSecretPlaces } from '../../cluster/secret-record.js'
@@ -9,6 +10,7 @@ import { Probe, type Sighting } from '../../node/probe.js'
 import type { RemoteNode } from '../../node/remote-node.js'
 import { LOOPBACK_NAMES } from '../../node/san-policy.js'
 import type { Certificate } from '../../x509/certificate.js'
+import { nodeUser } from '../../x509/subject.js'
 import type { Run } from '../run.js'
 import { type Chain, lookFromOutside } from './look.js'
 import { trustedFor } from './trusted.js'
@@ -31,7 +33,7 @@ export function modeDiffers(serverTlsBootstrap: 'on' | 'off'): { detail: string;
 export async function lookAtSigned(run: Run, spec: NodeSpec): Promise<Chain> {
   const direct = await lookFromOutside(run, spec).catch(asCertletError)
   // Behind a bastion, the same address may be another machine on the operator's network.
-  const subject = `CN=system:node:${run.kubeNode(spec.name)?.name ?? spec.name}`
+  const subject = `CN=${nodeUser(run.kubeNode(spec.name)?.name ?? spec.name)}`
   if (!(direct instanceof CertletError) && direct[0].subject.split(', ').includes(subject)) return direct
   const look = async (node: RemoteNode): Promise<Sighting> => new Probe(node, await node.inspect()).look()
   const indirect = run.folder.find(spec.name) && (await run.visit(spec, look).catch(asCertletError))

@@ -1,7 +1,7 @@
 import type { KeyObject } from 'node:crypto'
 import { asCertletError } from '../../errors.js'
-import { NODES_GROUP, nodeUser } from '../../kube/node-identity.js'
 import { readRequest } from '../../x509/request.js'
+import { NODES_GROUP, nodeUser } from '../../x509/subject.js'
 import { Refusal } from '../route.js'
 
 /** Kubernetes copies the subject of a request into the certificate, so this check is all that binds it to the node. */

@@ -1,4 +1,5 @@
 // What a caller sent, read and checked.
+
 import { createHash, createPublicKey, type KeyObject, verify } from 'node:crypto'
 import type * as z from 'zod/mini'
 import { type Evidence, envelope } from '../../agent/protocol.js'
@@ -10,9 +11,8 @@ import { commonName } from '../../x509/issue.js'
 import { normalizeName } from '../../x509/names.js'
 import { keyInfoOf } from '../../x509/public-key.js'
 import { readRequest } from '../../x509/request.js'
+import { nodeUser } from '../../x509/subject.js'
 import { Refusal } from '../route.js'
-
-const NODE_PREFIX = 'system:node:'
 
 export interface Message<T> {
   /** Its `name` is normalised. */
@@ -53,7 +53,7 @@ export function servingKey(pem: string, node: string, granted: readonly string[]
   const request = refusing(400, () => readRequest(pem))
   const hint = 'Send a request that asks for nothing: the service chooses the names.'
   if (request.asksForCa) throw new Refusal(403, 'ca-requested', 'the request asks to be a CA', hint)
-  const own = NODE_PREFIX + node
+  const own = nodeUser(node)
   const subject = request.commonName?.toLowerCase() ?? ''
   const others = [
     ...(subject.startsWith('system:') && subject !== own && subject !== commonName(own) ? [subject] : []),

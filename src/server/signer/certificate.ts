@@ -1,14 +1,13 @@
 // The certificate for a grant.
+import { ledgerEntry } from '../../cluster/ledger.js'
 import { formatDuration, MINUTE } from '../../duration.js'
 import { CertletError } from '../../errors.js'
-import { NODES_GROUP, nodeUser } from '../../kube/node-identity.js'
 import { quoted } from '../../text.js'
-import { type Certificate, matchesKey, parseCertificates } from '../../x509/certificate.js'
+import { type Certificate, type Chain, matchesKey, parseCertificates } from '../../x509/certificate.js'
 import { REPLACE_CA } from '../../x509/issue.js'
+import { NODES_GROUP, nodeUser } from '../../x509/subject.js'
 import type { Grant } from './policy.js'
 import type { Signing } from './seams.js'
-
-export type Chain = [Certificate, ...Certificate[]]
 
 /** A kubelet renews between 70% and 90% of the way from notBefore to notAfter. */
 const EARLIEST_RENEWAL = 0.7
@@ -70,13 +69,6 @@ export async function issue(grant: Grant, signing: Signing): Promise<Chain> {
   const chain = await signing.authority.issue(order)
   const [leaf] = chain
   refuseBurst(leaf, grant, signing.certificate)
-  await signing.record?.({
-    node,
-    serial: leaf.serial,
-    sans: names,
-    issuedAt: new Date().toISOString(),
-    notAfter: leaf.notAfter.toISOString(),
-    issuer: signing.certificate.fingerprint,
-  })
+  await signing.record?.(ledgerEntry(node, names, leaf, signing.certificate))
   return chain
 }

@@ -2,10 +2,10 @@
 import { formatDuration, SECOND } from '../../duration.js'
 import { CertletError, messageOf } from '../../errors.js'
 import type { Csr } from '../../kube/csr.js'
-import { NODES_GROUP, nodeUser } from '../../kube/node-identity.js'
 import { listed, printable, quoted, shorten } from '../../text.js'
 import { normalizeName } from '../../x509/names.js'
 import { type CertificateRequest, readRequest } from '../../x509/request.js'
+import { NODES_GROUP, nodeOfUser, nodeUser } from '../../x509/subject.js'
 import { type NameFacts, objectionToNames, type SignerPolicy } from './names.js'
 import type { SignerInventory } from './seams.js'
 import { type Denial, deny } from './verdict.js'
@@ -50,8 +50,8 @@ export function hasPolicy(
 
 /** The node that a user of Kubernetes is, by its name. */
 export function nodeOf(username = ''): string | undefined {
-  const name = username.slice(nodeUser('').length)
-  return username === nodeUser(name) && normalizeName(name) === name ? name : undefined
+  const name = nodeOfUser(username)
+  return name !== undefined && normalizeName(name) === name ? name : undefined
 }
 
 const subjectIsRequester: Check = ({ node, request: { commonName = '' } }) =>
