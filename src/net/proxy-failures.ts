@@ -1,0 +1,44 @@
+import { CertletError, messageOf } from '../errors.js'
+import type { ProxyServer } from './proxy.js'
+
+export type ProxyFailure = 'proxy-unreachable' | 'proxy-credentials' | 'proxy-refused' | 'proxy-upstream'
+
+/** Keeps the proxy's name apart from what went wrong, so that a caller can say where the proxy was set. */
+export class ProxyError extends CertletError {
+  constructor(
+    override readonly code: ProxyFailure,
+    { url }: ProxyServer,
+    readonly problem: string,
+    hint: string,
+    options?: ErrorOptions,
+  ) {
+    super(code, `the proxy ${url.protocol}//${url.host} ${problem}`, hint, options)
+  }
+}
+
+export function proxyUnreachable(proxy: ProxyServer, cause: unknown): ProxyError {
+  // OpenSSL's messages run over several lines.
+  const reason = messageOf(cause).replace(/^[\dA-F]+:error:\w+:SSL routines:\w*:([^:]+).*/s, 'TLS: $1')
+  const hint =
+    proxy.url.protocol === 'https:'
+      ? 'Check its address. Most proxies are http://, even for HTTPS; for a true https:// one, NODE_EXTRA_CA_CERTS names its CA.'
+      : "Check the proxy's scheme, address and port, and that it is running."
+  return new ProxyError('proxy-unreachable', proxy, `cannot be reached: ${reason}`, hint, { cause })
+}
+
+export function credentialsRefused(proxy: ProxyServer, answer: string): ProxyError {
+  const [problem, hint] = proxy.credentials
+    ? ['refused the user name or password', "Correct the proxy's credentials. In a URL, write % as %25."]
+    : ['wants a user name and password', 'Give them, as in http://USER:PASSWORD@HOST:PORT.']
+  return new ProxyError('proxy-credentials', proxy, `${problem} (${answer})`, hint)
+}
+
+export function targetRefused(proxy: ProxyServer, target: string, answer: string): ProxyError {
+  const hint = "Ask the proxy's administrator to allow that host and port."
+  return new ProxyError('proxy-refused', proxy, `does not allow connections to ${target} (${answer})`, hint)
+}
+
+export function targetUnreachable(proxy: ProxyServer, target: string, answer: string): ProxyError {
+  const hint = 'Check that the host is up, and that the proxy can resolve and reach it.'
+  return new ProxyError('proxy-upstream', proxy, `could not reach ${target} (${answer})`, hint)
+}

@@ -1,0 +1,99 @@
+import { InputError } from '../errors.js'
+import { noProxyMatcher } from './no-proxy.js'
+
+/** Plain, never percent-encoded. */
+export interface Credentials {
+  user: string
+  password: string
+}
+
+export interface ProxyServer {
+  /** Holds no user or password. */
+  url: URL
+  credentials?: Credentials | undefined
+}
+
+// Import it as ProxyServer: the linter refuses a name that hides the global Proxy.
+export type { ProxyServer as Proxy }
+
+const PORTS: Record<string, number> = { 'http:': 80, 'https:': 443, 'socks5:': 1080, 'socks5h:': 1080 }
+const SCHEME = /^\s*[a-z][a-z0-9+.-]*:\/\//i
+const MAX_LENGTH = 8192
+
+/** Reads `[scheme://][user:password@]host[:port]`. An error quotes none of it: a misplaced password could be anywhere. */
+export function parseProxy(text: string, what: string): ProxyServer {
+  const invalid = (problem: string, hint = 'Write it as http://HOST:PORT, or as http://USER:PASSWORD@HOST:PORT.') =>
+    new InputError('proxy-invalid', `${what} ${problem}`, hint)
+  if (text.length > MAX_LENGTH) throw invalid(`is longer than ${MAX_LENGTH} characters`)
+  const { scheme, login, address } = partsOf(text.trim())
+  const protocol = scheme.slice(0, -2).toLowerCase() || 'http:'
+  if (!(protocol in PORTS)) throw invalid('is not an http://, https://, socks5:// or socks5h:// proxy')
+  if (/\.pac$|\/wpad\.dat$/i.test(address) && address.includes('/'))
+    throw invalid('names a proxy auto-config script', 'Give the proxy that the script names, as http://HOST:PORT.')
+  // As in Go, a path means nothing.
+  const [, host, port = ''] = /^(\[[\da-f:.]+\]|[\p{L}\p{M}\p{N}._-]+)(:\d*)?(?:\/\S*)?$/iu.exec(address) ?? []
+  if (!host || !URL.canParse(`http://${host}${port}`) || /^:0+$/.test(port)) throw invalid('has no valid host and port')
+  const url = new URL(`${protocol}//${new URL(`http://${host}`).hostname}${port}`)
+  if (!login) return { url }
+  const [user = '', ...password] = login.split(':')
+  return { url, credentials: { user: decoded(user), password: decoded(password.join(':')) } }
+}
+
+/** The URL with its credentials, which makes it a secret. */
+export function proxyText({ url, credentials }: ProxyServer): string {
+  const login = credentials ? `${encoded(credentials.user)}:${encoded(credentials.password)}@` : ''
+  return `${url.protocol}//${login}${url.host}`
+}
+
+/** A proxy variable's value, however malformed, without its credentials. */
+export function redacted(text: string): string {
+  const { scheme, login, address } = partsOf(text)
+  return login === undefined ? text : `${scheme}***@${address}`
+}
+
+/** The proxy that Go's programs would take from this environment. */
+export function proxyFor(target: URL, env: NodeJS.ProcessEnv = process.env): ProxyServer | undefined {
+  const variable = proxyVariableFor(target, env)
+  return variable && parseProxy(variable.value, variable.name)
+}
+
+/** Undefined where the way is direct. */
+export function proxyVariableFor(target: URL, env: NodeJS.ProcessEnv): { name: string; value: string } | undefined {
+  const variable = variableIn(env, target.protocol === 'https:' ? 'HTTPS_PROXY' : 'HTTP_PROXY')
+  if (!variable) return undefined
+  return noProxyMatcher(variableIn(env, 'NO_PROXY')?.value ?? '')(target.hostname, portOf(target))
+    ? undefined
+    : variable
+}
+
+/** Upper case wins, unless it is empty. */
+export function variableIn(env: NodeJS.ProcessEnv, upper: string): { name: string; value: string } | undefined {
+  const name = [upper, upper.toLowerCase()].find((candidate) => env[candidate]?.trim())
+  return name === undefined ? undefined : { name, value: env[name] ?? '' }
+}
+
+export function portOf(url: URL): number {
+  return Number(url.port || PORTS[url.protocol])
+}
+
+function partsOf(text: string): { scheme: string; login: string | undefined; address: string } {
+  const scheme = SCHEME.exec(text)?.[0] ?? ''
+  const rest = text.slice(scheme.length)
+  const at = rest.lastIndexOf('@')
+  return { scheme, login: at < 0 ? undefined : rest.slice(0, at), address: rest.slice(at + 1) }
+}
+
+/** What is not valid percent-encoding was typed as it is meant. */
+function decoded(text: string): string {
+  try {
+    return decodeURIComponent(text)
+  } catch {
+    return text
+  }
+}
+
+function encoded(text: string): string {
+  return text.replace(/[^A-Za-z0-9._~-]+/g, (run) =>
+    Buffer.from(run).toString('hex').toUpperCase().replace(/../g, '%$&'),
+  )
+}

@@ -1,0 +1,73 @@
+import { once } from 'node:events'
+import { createServer, request } from 'node:http'
+import { createServer as createTlsServer } from 'node:https'
+import { connect } from 'node:net'
+
+/**
+ * An HTTP proxy that reaches loopback alone. `hosts` maps a name or an address to a loopback address; any other host
+ * that is not loopback itself gets 502, and one in `forbidden` 403. With `tls` ({ cert, key }) it is an https:// proxy.
+ * `url` holds no credentials. `seen` has every "host:port" that was asked for, and `refused` those with a bad login.
+ */
+export async function startProxy({ credentials, hosts = {}, forbidden = [], tls } = {}) {
+  const seen = []
+  const refused = []
+  const sockets = new Set()
+  const track = (socket) => {
+    sockets.add(socket)
+    return socket.on('error', () => undefined).on('close', () => sockets.delete(socket))
+  }
+
+  function judge({ headers }, hostname, port) {
+    seen.push(`${hostname}:${port}`)
+    const login =
+      credentials && `Basic ${Buffer.from(`${credentials.user}:${credentials.password}`).toString('base64')}`
+    if (login && headers['proxy-authorization'] !== login) {
+      refused.push(seen.at(-1))
+      return { status: 407 }
+    }
+    const name = hostname.replace(/^\[|\]$/g, '')
+    if (forbidden.includes(name)) return { status: 403 }
+    const host = hosts[name] ?? name
+    return /^(127(\.\d+){3}|::1|localhost)$/.test(host) ? { host, port: Number(port) } : { status: 502 }
+  }
+
+  const server = tls ? createTlsServer(tls) : createServer()
+  server.on('connection', track)
+  server.on('request', (asked, answer) => {
+    if (!URL.canParse(asked.url)) return answer.writeHead(400).end()
+    const url = new URL(asked.url)
+    const { status, host, port } = judge(asked, url.hostname, url.port || 80)
+    if (status) return answer.writeHead(status, { 'content-type': 'text/html' }).end('<h1>Not forwarded</h1>')
+    const { 'proxy-authorization': _, ...headers } = asked.headers
+    const onward = request({ host, port, method: asked.method, path: url.pathname + url.search, headers, agent: false })
+    onward.on('socket', track).on('error', () => (answer.headersSent ? answer.destroy() : answer.writeHead(502).end()))
+    onward.on('response', (response) => response.pipe(answer.writeHead(response.statusCode, response.headers)))
+    asked.pipe(onward)
+  })
+  server.on('connect', (asked, client, head) => {
+    const refuse = (status) => client.end(`HTTP/1.1 ${status} No\r\nProxy-Authenticate: Basic realm="test"\r\n\r\n`)
+    const { status, host, port } = judge(asked, ...(/^(.*):(\d+)$/.exec(asked.url) ?? []).slice(1))
+    track(client)
+    if (status) return refuse(status)
+    const onward = track(connect({ host, port, noDelay: true }))
+    const unreachable = () => refuse(502)
+    client.on('close', () => onward.destroy())
+    onward.once('error', unreachable).once('connect', () => {
+      onward.off('error', unreachable).on('error', () => client.destroy())
+      client.write('HTTP/1.1 200 Connection established\r\n\r\n')
+      onward.write(head)
+      client.pipe(onward).pipe(client)
+    })
+  })
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+
+  return {
+    url: `${tls ? 'https' : 'http'}://127.0.0.1:${server.address().port}`,
+    seen,
+    refused,
+    async close() {
+      for (const socket of sockets) socket.destroy()
+      await new Promise((resolve) => server.close(resolve))
+    },
+  }
+}
