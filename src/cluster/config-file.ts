@@ -60,8 +60,8 @@ export function parseConfig(path: string, text: string): Config {
 
 const NUMBERS = new Set(['version', 'port', 'bastionPort', 'kubeletPort'])
 const BOOLEANS = new Set(['sudo', 'caKeyOnControlPlanes'])
-const LISTS = new Set(['extraSans', 'exclude', 'admit', 'excludeInterfaces', 'admitInterfaces'])
-const SECTIONS = new Set(['settings', 'sans', 'nodes'])
+const LISTS = new Set(['extraSans', 'exclude', 'admit', 'excludeInterfaces', 'admitInterfaces', 'noProxy'])
+const SECTIONS = new Set(['settings', 'sans', 'nodes', 'proxy', 'credentials'])
 
 /** What does not fit its key's type stays text, for the schema to refuse by name. */
 function typed(key: string, text: string): unknown {

@@ -15,10 +15,13 @@ import { withNodes } from './node-list.js'
 import { checkNode } from './schema.js'
 import { withSetting } from './setting-edit.js'
 
+/** A path as certlet.yaml gives it: absolute, from ~, or from the folder `dir`. */
+export const pathIn = (dir: string, path: string): string => resolve(dir, path.replace(/^~(?=\/|$)/, homedir))
+
 /** How to reach a node of the folder `dir`, which need not exist. */
 export function endpointIn(dir: string, node: NodeSpec): Endpoint {
   const { via, target, user, port, sudo, bastion, bastionUser, bastionPort } = node
-  const identity = node.identity && resolve(dir, node.identity.replace(/^~(?=\/|$)/, homedir))
+  const identity = node.identity && pathIn(dir, node.identity)
   return { via, target, user, port, identity, sudo, bastion, bastionUser, bastionPort }
 }
 

@@ -37,6 +37,20 @@ export interface VaultSettings {
   role: string
 }
 
+/** Where the proxy's user and password are: a variable, a file (absolute, from ~ or from the folder), or NAMESPACE/NAME. */
+export type CredentialsSource = { env: string } | { file: string } | { secret: string }
+
+/** The nodes' way out. It never steers certlet's own traffic. It has at least one URL, and none holds credentials. */
+export interface ProxySettings {
+  httpsProxy?: string
+  httpProxy?: string
+  /** Besides the entries that certlet works out. */
+  noProxy: string[]
+  /** Absolute, from ~ or from the folder. */
+  caFile?: string
+  credentials?: CredentialsSource
+}
+
 export interface Settings extends NodeSettings {
   /** `certificateLifetime` in the file. Default 365d. */
   certificateLifetimeMs: number
@@ -47,6 +61,9 @@ export interface Settings extends NodeSettings {
   sans: SanSettings
   /** Given, Vault signs and there is no CA key. */
   vault?: VaultSettings | undefined
+  /** For certlet's own SSH connections: a URL without credentials, or "env". */
+  sshProxy?: string | undefined
+  proxy?: ProxySettings | undefined
 }
 
 /** One entry of `nodes` in certlet.yaml. `identity` is as written there: it may be relative, or begin with "~". */

@@ -56,7 +56,7 @@ function textOf(path: string): string {
   return existsSync(path) ? decodeText(readFileSync(path)) : ''
 }
 
-function addLines(path: string, heading: string, wanted: readonly string[]): void {
+export function addLines(path: string, heading: string, wanted: readonly string[]): void {
   const text = textOf(path).replace(/\n+$/, '')
   const present = new Set(text.split('\n').map((line) => line.trimEnd()))
   const missing = wanted.filter((line) => !present.has(line))

@@ -4,7 +4,9 @@ import { InputError } from '../errors.js'
 import { isGuestAgent, VIAS } from '../transport/transport.js'
 import { KEY_TYPES } from '../x509/keys.js'
 import { parseName, parseSanList } from '../x509/names.js'
-import { MANAGERS, type NodeSpec, ROLES, type Settings } from './model.js'
+import { MANAGERS, type NodeSpec, type ProxySettings, ROLES, type Settings } from './model.js'
+import { parseNoProxy } from './proxy/no-proxy.js'
+import * as proxyValues from './proxy/values.js'
 import { explain } from './schema-errors.js'
 import * as values from './values.js'
 
@@ -66,6 +68,23 @@ const vault = z.strictObject({
   role: described(text('role', values.parseVaultRole), 'The role that signs.'),
 })
 
+const credentials = z.strictObject({
+  env: optional(text('env', proxyValues.parseVariableName), 'An environment variable that holds user:password.'),
+  file: optional(text('file', values.parseLine), 'A file that holds user:password.'),
+  secret: optional(text('secret', proxyValues.parseSecretName), 'NAMESPACE/NAME, with the keys username and password.'),
+})
+
+const proxy = z.strictObject({
+  httpsProxy: optional(text('httpsProxy', proxyValues.parseProxyUrl), 'The proxy for HTTPS, without credentials.'),
+  httpProxy: optional(text('httpProxy', proxyValues.parseProxyUrl), 'The proxy for plain HTTP, without credentials.'),
+  noProxy: optional(
+    checked(z.array(z.string()), (entries) => parseNoProxy(entries, 'noProxy')),
+    'Domains, addresses and CIDR ranges to reach directly, besides those of the cluster.',
+  ),
+  caFile: optional(text('caFile', values.parseLine), 'The CA of a proxy that intercepts TLS.'),
+  credentials: optional(checked(credentials, proxyValues.onlySource), 'Where the user and the password are.'),
+})
+
 const settings = z.strictObject({
   certificateLifetime: optional(text('certificateLifetime', values.parseLifetime), 'Such as 90d. Default 365d.'),
   keyType: choice('keyType', KEY_TYPES, "The type of nodes' keys. Default p256."),
@@ -73,6 +92,8 @@ const settings = z.strictObject({
   ...nodeSettings,
   sans: optional(sans, "Which of a node's own addresses reach its certificate."),
   vault: optional(vault, 'Has Vault sign, at VAULT_ADDR. Set by certlet pki init --vault.'),
+  sshProxy: optional(text('sshProxy', proxyValues.parseSshProxy), "A proxy for certlet's own SSH: a URL, or env."),
+  proxy: optional(checked(proxy, toProxy), "The nodes' egress proxy. Set by certlet proxy set."),
 })
 
 const nodeFields = z.strictObject({
@@ -124,7 +145,21 @@ export const KEYS = new Map<string, readonly string[]>([
   ['sans', Object.keys(sans.shape)],
   ['nodes', NODE_KEYS],
   ['vault', Object.keys(vault.shape)],
+  ['proxy', Object.keys(proxy.shape)],
+  ['credentials', Object.keys(credentials.shape)],
 ])
+
+function toProxy({ httpsProxy, httpProxy, noProxy = [], caFile, credentials }: z.output<typeof proxy>): ProxySettings {
+  if (!httpsProxy && !httpProxy)
+    throw new InputError('bad-value', 'proxy has no URL', 'Add httpsProxy or httpProxy, or remove the section.')
+  return {
+    ...(httpsProxy && { httpsProxy }),
+    ...(httpProxy && { httpProxy }),
+    noProxy,
+    ...(caFile && { caFile }),
+    ...(credentials && { credentials }),
+  }
+}
 
 export function toSettings(written: z.output<typeof settings> | null | undefined): Settings {
   const { certificateLifetime = YEAR, sans, ...rest } = written ?? {}

@@ -2,12 +2,15 @@ import { type Document, isAlias, isMap, isNode, isScalar, isSeq, parseDocument, 
 import { InputError } from '../errors.js'
 import { printable, quoted, shorten } from '../text.js'
 import { CONFLICT_MARKER, mergeConflict } from './format.js'
+import { credentialsInUrl } from './proxy/values.js'
 
 /** Every scalar stays text, so that 010, 1e3, no and null mean what was typed. Keys are checked in linear time below. */
 export const AS_TYPED = { schema: 'failsafe', uniqueKeys: false, prettyErrors: false } as const
 
 const MAX_VALUES = 3_000_000
 const MAX_DEPTH = 20
+const MAY_BE_SECRET = /(password|credentials|proxy)["']?\s*[:=]/i
+const URL_WITH_LOGIN = /^(?=.*@)[^#]*?(https?:\/\/|proxy["']?\s*[:=])/i
 
 /** Gives a scalar its type from its key. Undefined stands for "not set". */
 export type Typing = (key: string, text: string) => unknown
@@ -27,9 +30,10 @@ export class YamlSource {
     const [error] = this.document.errors
     if (!error) return
     const [offset] = error.pos
-    const line = text.slice(text.lastIndexOf('\n', offset - 1) + 1).split('\n', 1)[0] ?? ''
+    const line = this.textOfLine(offset)
     const cause = error.code === 'MULTIPLE_DOCS' ? 'a second document begins' : printable(shorten(error.message))
     const hint = 'Indent with spaces, line up the keys of an entry, and put values with ": ", "*" or "#" in quotes.'
+    if (MAY_BE_SECRET.test(line)) throw this.refusal(offset, 'bad YAML', hint)
     throw this.refusal(offset, `bad YAML at ${quoted(line.trim())}: ${cause}`, hint)
   }
 
@@ -45,7 +49,10 @@ export class YamlSource {
       if (isAlias(node)) {
         const anchor = anchors.get(node.source)
         const hint = 'Put the value in quotes, or define the anchor above it.'
-        if (!anchor) throw this.refusal(startOf(node), `${quoted(`*${node.source}`)} refers to no anchor`, hint)
+        if (!anchor) {
+          const name = MAY_BE_SECRET.test(`${key}:`) ? 'the value' : quoted(`*${node.source}`)
+          throw this.refusal(startOf(node), `${name} refers to no anchor`, hint)
+        }
         this.usesAliases = true
         count += anchor.size
         if (count > MAX_VALUES)
@@ -100,7 +107,13 @@ export class YamlSource {
   }
 
   refusal(offset: number, cause: string, hint: string): InputError {
-    return new InputError('bad-config', `${this.where(offset)}: ${cause}`, hint)
+    // YAML cuts a password at "#", "," or ": ", and any cause might quote one of the pieces.
+    const error = URL_WITH_LOGIN.test(this.textOfLine(offset)) ? credentialsInUrl('a URL') : { message: cause, hint }
+    return new InputError('bad-config', `${this.where(offset)}: ${error.message}`, error.hint)
+  }
+
+  private textOfLine(offset: number): string {
+    return this.text.slice(this.text.lastIndexOf('\n', offset - 1) + 1).split('\n', 1)[0] ?? ''
   }
 }
 

@@ -1,0 +1,110 @@
+import { readClusterRecord } from '../../cluster/cluster-record.js'
+import { type ClusterFolder, pathIn } from '../../cluster/folder.js'
+import type { CredentialsSource } from '../../cluster/model.js'
+import { readSmallFile } from '../../cluster/pem-file.js'
+import { checkLogin, parseLogin, withoutBlankLines } from '../../cluster/proxy/login.js'
+import { hostsOf, isStored, loginFor, readLogins, STORED_LOGINS } from '../../cluster/proxy/store.js'
+import { asCertletError, codeOf, InputError } from '../../errors.js'
+import { type Secret, secretsPath, secretText } from '../../kube/secret.js'
+import type { Credentials } from '../../net/proxy.js'
+import { decodeText, printable } from '../../text.js'
+import type { Prompter } from '../../transport/transport.js'
+import { type KubeOptions, refuseOtherCluster } from '../kubernetes.js'
+
+export const CREDENTIALS_VARIABLE = 'CERTLET_PROXY_CREDENTIALS'
+
+export interface CredentialsOptions {
+  kube?: KubeOptions | undefined
+  /** Asked only where the folder's own file lacks them, as in a fresh clone. */
+  prompter?: Prompter | undefined
+  timeoutMs: number
+}
+
+/** Undefined if the settings name none; an InputError if they cannot be had. */
+export async function proxyCredentials(
+  folder: ClusterFolder,
+  how: CredentialsOptions,
+): Promise<Credentials | undefined> {
+  const { proxy } = folder.settings
+  if (!proxy?.credentials) return undefined
+  const override = process.env[CREDENTIALS_VARIABLE]
+  if (override) return parseLogin(override, CREDENTIALS_VARIABLE)
+  if (isStored(folder.dir, proxy.credentials)) return fromStore(folder.dir, hostsOf(proxy), how.prompter)
+  return readSource(folder.dir, proxy.credentials, how)
+}
+
+/** Reads a source that the operator keeps. */
+export async function readSource(
+  dir: string,
+  source: CredentialsSource,
+  how: CredentialsOptions,
+): Promise<Credentials> {
+  if ('file' in source) return fromFile(pathIn(dir, source.file))
+  if ('secret' in source) return fromSecret(dir, source.secret, how.kube ?? { timeoutMs: how.timeoutMs })
+  const value = process.env[source.env]
+  if (value) return parseLogin(value, source.env)
+  throw missing(`${source.env} is not set`, 'Export it as user:password')
+}
+
+function missing(cause: string, remedy: string): InputError {
+  const hint = `${remedy.replace(/\.$/, '')}. Or set ${CREDENTIALS_VARIABLE} to user:password.`
+  return new InputError('no-proxy-credentials', printable(`the proxy's credentials are missing: ${cause}`), hint)
+}
+
+async function fromStore(dir: string, hosts: string[], prompter: Prompter | undefined): Promise<Credentials> {
+  const logins = readLogins(dir)
+  const login = loginFor(logins, hosts)
+  if (login) return checkLogin(login, STORED_LOGINS)
+  const cause = logins[0]
+    ? `those in ${STORED_LOGINS} are for ${logins[0].hosts.join(' and ')}, not for ${hosts.join(' and ')}`
+    : `${STORED_LOGINS} is kept out of git, and this folder lacks it`
+  const error = missing(cause, 'Store them with "certlet proxy set --username USER"')
+  const question = `Note: ${error.message}. ${error.hint}\nuser:password for ${hosts.join(' and ')}, for this run`
+  const typed = await prompter?.secret(question)
+  if (!typed) throw error
+  return parseLogin(typed, 'the answer')
+}
+
+function fromFile(path: string): Credentials {
+  let bytes: Buffer
+  try {
+    bytes = readSmallFile(path)
+  } catch (error) {
+    const cause = codeOf(error) === 'ENOENT' ? 'there is no such file' : asCertletError(error).message
+    throw missing(`cannot read ${path}: ${cause}`, 'Put user:password into that file')
+  }
+  return parseLogin(decodeText(bytes), printable(path))
+}
+
+async function fromSecret(dir: string, place: string, kube: KubeOptions): Promise<Credentials> {
+  const what = `the Secret ${place}`
+  const secret = await findSecret(dir, place, kube).catch((error: unknown) => {
+    if (codeOf(error) === 'other-cluster') throw error
+    const { message, hint } = asCertletError(error)
+    throw missing(`cannot read ${what}: ${message}`, hint)
+  })
+  const remedy = 'Make it with the keys username and password, as in a kubernetes.io/basic-auth Secret'
+  if (!secret) throw missing(`${what} does not exist`, remedy)
+  const value = (key: string): string => {
+    if (!secret.data?.[key]) throw missing(`${what} has no ${key}`, remedy)
+    return withoutBlankLines(secretText(secret, key))
+  }
+  return checkLogin({ user: value('username'), password: value('password') }, what)
+}
+
+async function findSecret(dir: string, place: string, kube: KubeOptions): Promise<Secret | undefined> {
+  const [{ loadKubeconfig }, { KubeClient }, { clusterUid }] = await Promise.all([
+    import('../../kube/kubeconfig.js'),
+    import('../../kube/client.js'),
+    import('../../kube/cluster.js'),
+  ])
+  const [namespace = '', name] = place.split('/')
+  const pinned = readClusterRecord(dir)
+  const client = new KubeClient(await loadKubeconfig(kube), kube.timeoutMs)
+  try {
+    if (pinned) refuseOtherCluster(pinned, await clusterUid(client, { timeoutMs: kube.timeoutMs }), client)
+    return await client.find<Secret>(`${secretsPath(namespace)}/${name}`)
+  } finally {
+    client.close()
+  }
+}
