@@ -23,6 +23,7 @@ export default defineConfig({
       lab('trust', { testTimeout: 600_000 }),
       lab('services', { testTimeout: 600_000 }),
       lab('signer', { testTimeout: 600_000 }),
+      lab('proxy', { testTimeout: 600_000 }),
       lab('soak', { testTimeout: 1_200_000 }),
     ],
   },

@@ -1,0 +1,5 @@
+# One word for sh.
+function quote(text) {
+  gsub(/'/, "'\"'\"'", text)
+  return "'" text "'"
+}
