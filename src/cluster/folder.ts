@@ -13,7 +13,7 @@ import { Memory } from './memory.js'
 import type { NodeSettings, NodeSpec, Settings } from './model.js'
 import { withNodes } from './node-list.js'
 import { checkNode } from './schema.js'
-import { withSetting } from './setting-edit.js'
+import { type SettingEdit, withSettings } from './setting-edit.js'
 
 /** A path as certlet.yaml gives it: absolute, from ~, or from the folder `dir`. */
 export const pathIn = (dir: string, path: string): string => resolve(dir, path.replace(/^~(?=\/|$)/, homedir))
@@ -108,10 +108,19 @@ export class ClusterFolder {
 
   /** `key` and `value` are as in the file, under `settings`. If the file would then be refused, nothing is written. */
   setSetting(key: string, value: string | number | boolean | object): Promise<void> {
+    return this.editSettings([{ path: [key], value }])
+  }
+
+  /** The settings and nodes that `edits` would lead to. */
+  preview(edits: readonly SettingEdit[]): Pick<Config, 'settings' | 'nodes'> {
+    return parseConfig(join(this.dir, CONFIG), withSettings(this.config.source, edits))
+  }
+
+  editSettings(edits: readonly SettingEdit[]): Promise<void> {
     const path = join(this.dir, CONFIG)
     return withFolderLock(this.dir, () => {
       const { text, lineEnd } = readConfigText(path)
-      const edited = withSetting(parseConfig(path, text).source, key, value)
+      const edited = withSettings(parseConfig(path, text).source, edits)
       const config = parseConfig(path, edited)
       if (edited !== text) writeDurably(path, edited.replaceAll('\n', lineEnd))
       this.config = config

@@ -43,13 +43,18 @@ export function scaffoldFolder(dir: string): void {
     mkdirSync(join(dir, STATE), { recursive: true })
     addLines(join(dir, '.gitignore'), '# certlet: secrets, locks and unfinished writes', IGNORED)
     addLines(join(dir, '.gitattributes'), '# certlet: a merge keeps the log lines of both sides', ATTRIBUTES)
-    const schema = z.toJSONSchema(configSchema, { io: 'input', target: 'draft-7', metadata: help })
-    const schemaText = `${JSON.stringify(schema, null, 2)}\n`
-    if (textOf(join(dir, SCHEMA)) !== schemaText) writeDurably(join(dir, SCHEMA), schemaText)
+    refreshSchema(dir)
     if (!existsSync(join(dir, CONFIG))) writeDurably(join(dir, CONFIG), STARTER)
   } catch (error) {
     throw writeFailure(dir, error)
   }
+}
+
+/** An editor with an older schema would mark newer keys as mistakes. */
+export function refreshSchema(dir: string): void {
+  const schema = z.toJSONSchema(configSchema, { io: 'input', target: 'draft-7', metadata: help })
+  const schemaText = `${JSON.stringify(schema, null, 2)}\n`
+  if (textOf(join(dir, SCHEMA)) !== schemaText) writeDurably(join(dir, SCHEMA), schemaText)
 }
 
 function textOf(path: string): string {

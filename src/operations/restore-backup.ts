@@ -5,10 +5,12 @@ import type { Files } from '../cluster/backup/contents.js'
 import { CONFIG } from '../cluster/config-file.js'
 import { CREDENTIALS } from '../cluster/credentials.js'
 import { writeDurably, writeFailure } from '../cluster/durable.js'
+import { ClusterFolder } from '../cluster/folder.js'
 import { unreadable } from '../cluster/format.js'
 import { withFolderLock } from '../cluster/lock.js'
 import { STATE } from '../cluster/log.js'
 import { parseJson } from '../cluster/log-reader.js'
+import { makeProxyFolder, PROXY_FILES, refersTo, STORED_LOGINS } from '../cluster/proxy/store.js'
 import { scaffoldFolder } from '../cluster/scaffold.js'
 import { InputError } from '../errors.js'
 import { decodeText, listed, printable } from '../text.js'
@@ -60,7 +62,19 @@ function planRestore(dir: string, files: Files, force: boolean): Plan {
   if (force) return { restored: [...missing, ...differing], kept: [] }
   // The files of state/ belong together: one that the folder has since deleted must not come back among newer ones.
   const stale = differing.some(isState) ? missing.filter(isState) : []
+  if (differing.includes(CONFIG)) stale.push(...missing.filter((path) => isDroppedProxyFile(dir, path)))
   return { restored: missing.filter((path) => !stale.includes(path)), kept: [...differing, ...stale] }
+}
+
+/** A password must not come back after `proxy unset`. */
+function isDroppedProxyFile(dir: string, path: string): boolean {
+  if (!PROXY_FILES.includes(path)) return false
+  try {
+    return !refersTo(dir, ClusterFolder.open(dir).settings.proxy, path)
+  } catch {
+    // A damaged certlet.yaml must not stand in the way of a restore.
+    return false
+  }
 }
 
 /** git may have changed the line ends of a text file. */
@@ -81,11 +95,12 @@ function write(dir: string, files: Files, plan: Plan): Plan {
     const isPublic = (!path.startsWith('pki/') || path.endsWith('.crt')) && !bytes.includes('PRIVATE KEY')
     makeFolder(dirname(join(dir, path)))
     const merged = path === CREDENTIALS ? withOwnLines(join(dir, path), bytes) : bytes
-    writeDurably(join(dir, path), merged, isPublic ? 0o644 : 0o600)
+    writeDurably(join(dir, path), merged, isPublic && path !== STORED_LOGINS ? 0o644 : 0o600)
   }
   // The scaffold would put an empty certlet.yaml there, and must make git ignore the key before the key is written.
   put(CONFIG)
   scaffoldFolder(dir)
+  if (plan.restored.some((path) => PROXY_FILES.includes(path))) makeProxyFolder(dir)
   for (const path of plan.restored) if (path !== CONFIG) put(path)
   return plan
 }

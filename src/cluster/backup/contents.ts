@@ -5,6 +5,7 @@ import { printable, quoted } from '../../text.js'
 import { CONFIG } from '../config-file.js'
 import { unreadable } from '../format.js'
 import { STATE } from '../log.js'
+import { PROXY_FILES } from '../proxy/store.js'
 
 /** By their path in the cluster folder. */
 export type Files = Map<string, Buffer>
@@ -20,6 +21,7 @@ const PASSING = /^state\/journal\.jsonl$|\/\.[^/]*\.tmp$/
 export function isBackedUp(path: string): boolean {
   const [top = '', ...rest] = path.split('/')
   if (rest.length === 0) return top === CONFIG
+  if (PROXY_FILES.includes(path)) return true
   const isPlain = (name: string): boolean => /^(?!\.\.?$|\.git$)[^\\\p{Cc}]{1,200}$/iu.test(name)
   return FOLDERS.includes(top) && rest.length <= MAX_DEPTH && rest.every(isPlain)
 }
@@ -46,7 +48,7 @@ export function readContents(dir: string): Files {
     files.set(path, readFileSync(full))
   }
   try {
-    for (const path of [CONFIG, ...FOLDERS]) add(path)
+    for (const path of [CONFIG, ...FOLDERS, ...PROXY_FILES]) add(path)
   } catch (error) {
     throw error instanceof InputError ? error : unreadable(printable(dir), error)
   }

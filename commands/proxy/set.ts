@@ -1,0 +1,85 @@
+import { Flags } from '@oclif/core'
+import { InputError } from '../../src/errors.js'
+import { setProxy } from '../../src/operations/proxy/set.js'
+import type { Report } from '../../src/ui/command.js'
+import { dryRunFlag } from '../../src/ui/flags.js'
+import { kubeFlags } from '../../src/ui/kube-flags.js'
+import { terminalPrompter } from '../../src/ui/prompt.js'
+import { DiscreetCommand, recordedReport } from '../../src/ui/proxy-settings.js'
+
+const helpGroup = 'CREDENTIALS'
+
+export default class ProxySet extends DiscreetCommand {
+  static override summary = "Record the nodes' proxy in the cluster folder."
+  static override description =
+    'It changes only what is given, and "none" clears a part. No node changes until certlet proxy apply. ' +
+    'certlet.yaml says where the credentials are, and never holds them. CERTLET_PROXY_CREDENTIALS overrides any source.'
+  static override examples = [
+    '<%= config.bin %> proxy set --https-proxy http://proxy.example.com:3128 --username svc-nodes',
+    '<%= config.bin %> proxy set --no-proxy .example.com,10.0.0.0/8 --ca-file proxy-ca.pem',
+    {
+      description: 'Change the password alone:',
+      command: '<%= config.bin %> proxy set --password-stdin <password.txt',
+    },
+  ]
+  static override flags = {
+    'https-proxy': Flags.string({ summary: 'The proxy for HTTPS, and so for image pulls.', helpValue: 'URL|none' }),
+    'http-proxy': Flags.string({
+      summary: 'The proxy for plain HTTP. Given alone at first, it serves HTTPS too.',
+      helpValue: 'URL|none',
+    }),
+    'no-proxy': Flags.string({
+      summary: "Domains, addresses and CIDR ranges to reach directly, besides the cluster's own. Replaces the list.",
+      helpValue: 'A,B|none',
+      multiple: true,
+    }),
+    'ca-file': Flags.string({
+      summary: 'The CA of a proxy that intercepts TLS. It is copied into the folder.',
+      helpValue: 'FILE|none',
+    }),
+    'ssh-proxy': Flags.string({ summary: "A proxy for certlet's own SSH connections.", helpValue: 'URL|env|none' }),
+    username: Flags.string({ summary: 'Ask for its password, and store both.', helpValue: 'USER', helpGroup }),
+    'password-stdin': Flags.boolean({ summary: 'Read the password from standard input.', helpGroup }),
+    'credentials-env': Flags.string({ summary: 'A variable that holds user:password.', helpValue: 'NAME', helpGroup }),
+    'credentials-file': Flags.string({ summary: 'A file that holds user:password.', helpValue: 'FILE', helpGroup }),
+    'credentials-secret': Flags.string({
+      summary: 'A Secret with the keys username and password.',
+      helpValue: 'NAMESPACE/NAME',
+      helpGroup,
+    }),
+    'keep-credentials': Flags.boolean({ summary: 'Let the stored credentials go to a new host.', helpGroup }),
+    'no-credentials': Flags.boolean({ summary: 'The proxy needs none.', helpGroup }),
+    ...kubeFlags,
+    'dry-run': dryRunFlag,
+  }
+
+  protected async report(): Promise<Report> {
+    const { argv, flags } = await this.parse(ProxySet)
+    this.refuseStrays(argv)
+    const request = {
+      httpsProxy: flags['https-proxy'],
+      httpProxy: flags['http-proxy'],
+      noProxy: flags['no-proxy'],
+      caFile: flags['ca-file'],
+      sshProxy: flags['ssh-proxy'],
+      username: flags.username,
+      passwordStdin: flags['password-stdin'],
+      credentialsEnv: flags['credentials-env'],
+      credentialsFile: flags['credentials-file'],
+      credentialsSecret: flags['credentials-secret'],
+      keepCredentials: flags['keep-credentials'],
+      noCredentials: flags['no-credentials'],
+    }
+    if (Object.values(request).every((value) => value === undefined))
+      throw new InputError('usage', 'nothing to set', 'Give --https-proxy URL, or see certlet proxy set --help.')
+    const { dir, kubeconfig, context } = flags
+    const dryRun = Boolean(flags['dry-run'])
+    const prompter = terminalPrompter((ask) => ask())
+    const result = await setProxy(dir, { ...request, kubeconfig, context, dryRun, prompter })
+    const { changed } = result
+    const done =
+      changed.length > 0 ? `${dryRun ? 'Would record' : 'Recorded'} ${changed.join(', ')}` : 'Nothing to change'
+    const forNodes = !dryRun && changed.some((part) => part !== 'sshProxy')
+    return recordedReport(done, result, dryRun, forNodes ? 'To put it on the nodes: certlet proxy apply' : undefined)
+  }
+}

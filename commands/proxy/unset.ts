@@ -1,0 +1,28 @@
+import { Flags } from '@oclif/core'
+import { unsetProxy } from '../../src/operations/proxy/unset.js'
+import type { Report } from '../../src/ui/command.js'
+import { dryRunFlag } from '../../src/ui/flags.js'
+import { DiscreetCommand, recordedReport } from '../../src/ui/proxy-settings.js'
+
+export default class ProxyUnset extends DiscreetCommand {
+  static override summary = "Remove the nodes' proxy from the cluster folder."
+  static override description =
+    'The stored credentials and the copy of the CA go too; your own files stay. No node changes until certlet proxy apply.'
+  static override examples = ['<%= config.bin %> proxy unset', '<%= config.bin %> proxy unset --all --dry-run']
+  static override flags = {
+    all: Flags.boolean({ summary: "Remove the proxy for certlet's own SSH connections too." }),
+    'dry-run': dryRunFlag,
+  }
+
+  protected async report(): Promise<Report> {
+    const { argv, flags } = await this.parse(ProxyUnset)
+    this.refuseStrays(argv)
+    const dryRun = Boolean(flags['dry-run'])
+    const result = await unsetProxy(flags.dir, { all: Boolean(flags.all), dryRun })
+    const done =
+      result.changed.length > 0
+        ? `${dryRun ? 'Would remove' : 'Removed'} the proxy from certlet.yaml`
+        : 'certlet.yaml names no proxy for the nodes'
+    return recordedReport(done, result, dryRun, 'Nodes keep what they have until you run: certlet proxy apply')
+  }
+}

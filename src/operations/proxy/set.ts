@@ -1,0 +1,96 @@
+import { ClusterFolder } from '../../cluster/folder.js'
+import { withFolderLock } from '../../cluster/lock.js'
+import type { ProxySettings } from '../../cluster/model.js'
+import { checkLogin } from '../../cluster/proxy/login.js'
+import { parseNoProxy } from '../../cluster/proxy/no-proxy.js'
+import { hostsOf, readLogins, STORED_CA, STORED_LOGINS } from '../../cluster/proxy/store.js'
+import { isNone, parseSshProxy } from '../../cluster/proxy/values.js'
+import { InputError } from '../../errors.js'
+import { copyOfCa } from './set-ca.js'
+import { askLogin, type CredentialsRequest, givenSource, onlyWay } from './set-credentials.js'
+import { decide, type Given, merged } from './set-merge.js'
+import { type Recorded, record } from './set-record.js'
+import { givenUrl } from './set-urls.js'
+
+/** As typed. What is left out stays as it is, and "none" clears. */
+export interface ProxyRequest extends CredentialsRequest {
+  httpsProxy?: string | undefined
+  httpProxy?: string | undefined
+  noProxy?: string[] | undefined
+  caFile?: string | undefined
+  sshProxy?: string | undefined
+  dryRun?: boolean | undefined
+}
+
+const STORED = { file: STORED_LOGINS }
+
+/** Records a proxy in the folder. No node is touched. */
+export async function setProxy(dir: string, request: ProxyRequest): Promise<Recorded> {
+  const folder = ClusterFolder.open(dir)
+  const notices: string[] = []
+  const given = await gather(folder, request, notices)
+  const work = async (): Promise<Recorded> => {
+    const current = folder.reread()
+    const wanted = decide(current, given, notices)
+    return { ...(await record(current, wanted, Boolean(request.dryRun))), notices: [...new Set(notices)] }
+  }
+  return request.dryRun ? work() : withFolderLock(folder.dir, work)
+}
+
+/** All that may wait for a person, a pipe or a cluster, and so comes before the lock. */
+async function gather(folder: ClusterFolder, request: ProxyRequest, notices: string[]): Promise<Given> {
+  const { caFile, sshProxy, noProxy } = request
+  const https = givenUrl(request.httpsProxy, '--https-proxy', notices)
+  const http = givenUrl(request.httpProxy, '--http-proxy', notices)
+  const typed = onlyWay(
+    request,
+    [https, http].flatMap((each) => each?.credentials ?? []),
+  )
+  const given: Given = {
+    https,
+    http,
+    noProxy: noProxy && givenNoProxy(noProxy),
+    ca:
+      caFile === undefined
+        ? undefined
+        : isNone(caFile)
+          ? {}
+          : { file: STORED_CA, copy: copyOfCa(folder.dir, caFile, notices) },
+    ssh: sshProxy === undefined ? undefined : isNone(sshProxy) ? {} : { proxy: parseSshProxy(sshProxy, '--ssh-proxy') },
+    credentials: request.noCredentials ? {} : undefined,
+    keepCredentials: Boolean(request.keepCredentials),
+  }
+  const source = await givenSource(folder.dir, request, notices)
+  if (source) return { ...given, credentials: { source } }
+  if (!typed && request.username === undefined && !request.passwordStdin) return given
+
+  // Nobody should type a password for a command that is going to be refused.
+  const proxy = merged(folder.settings.proxy, { ...given, credentials: { source: STORED } })
+  if (typed) refuseOtherHost(proxy, given)
+  const user = request.username?.trim() ?? typed?.user ?? storedUser(folder.dir)
+  const login = typed?.password ? checkLogin(typed, 'the URL') : await askLogin(user, request)
+  return { ...given, credentials: { source: STORED, login } }
+}
+
+function givenNoProxy(lists: string[]): string[] {
+  const entries = parseNoProxy(lists, '--no-proxy')
+  if (entries.length > 0 && !entries.includes('none')) return entries
+  if (entries.length === 1) return []
+  throw new InputError(
+    'bad-value',
+    '--no-proxy needs entries, or "none" alone',
+    'Give the whole list, as a.com,10.0.0.0/8.',
+  )
+}
+
+function refuseOtherHost(proxy: ProxySettings | undefined, { https, http }: Given): void {
+  if (hostsOf(proxy ?? {}).length < 2 || (https?.credentials && http?.credentials)) return
+  const cause = 'the credentials in one URL would also be sent to the other proxy, which is another host'
+  throw new InputError('proxy-host-changed', cause, 'If they are good for both, give them with --username.')
+}
+
+function storedUser(dir: string): string {
+  const [login] = readLogins(dir)
+  if (login) return login.user
+  throw new InputError('usage', 'this folder holds no user for that password', 'Add --username USER.')
+}
