@@ -8,6 +8,11 @@ import { doctorReport } from '../src/ui/doctor.js'
 import { kubeFlags } from '../src/ui/kube-flags.js'
 import { ProgressDisplay } from '../src/ui/progress.js'
 import { reachFlags, timeoutOf } from '../src/ui/run-flags.js'
+import { Outside } from '../src/operations/managed/outside.js'
+import { ProxyDialer } from '../src/transport/proxy/dialer.js'
+import { Questions } from '../src/transport/questions.js'
+import { terminalPrompter } from '../src/ui/prompt.js'
+import { kubeletProxyFlag, type ProxyFlags, proxyChoice } from '../src/ui/reach-proxy.js'
 import { withRun } from '../src/ui/with-run.js'
 
 export default class Doctor extends CertletCommand {
@@ -24,6 +29,7 @@ export default class Doctor extends CertletCommand {
   static override flags = {
     verbose: Flags.boolean({ char: 'v', summary: 'List every node and file, however many there are.' }),
     ...reachFlags,
+    'kubelet-proxy': kubeletProxyFlag,
     ...kubeFlags,
   }
 
@@ -33,13 +39,19 @@ export default class Doctor extends CertletCommand {
     // A folder that was named must be there: a typing error must not pass for a clean audit.
     const inFolder = flags.dir !== '.' || existsSync(CONFIG)
     const diagnosis = await (inFolder
-      ? withRun({ ...flags, 'dry-run': true }, (run) => doctor(kube, run.options.progress, run), { askCluster: false })
-      : withoutFolder(kube))
+      ? withRun({ ...flags, 'dry-run': true }, (run) => doctor(kube, run.options.progress, run.outside, run), { askCluster: false })
+      : withoutFolder(kube, flags))
     return doctorReport(diagnosis, flags.verbose === true)
   }
 }
 
-async function withoutFolder(kube: KubeOptions): Promise<Diagnosis> {
+async function withoutFolder(kube: KubeOptions, flags: ProxyFlags): Promise<Diagnosis> {
   const progress = await ProgressDisplay.open(false)
-  return doctor(kube, progress).finally(() => progress.close())
+  try {
+    const proxies = new ProxyDialer(new Questions(terminalPrompter((ask) => progress.aside(ask))))
+    const choice = proxyChoice(flags, 'kubelet-proxy', (text) => progress.warn(text))
+    return await doctor(kube, progress, new Outside(choice, proxies, kube.timeoutMs))
+  } finally {
+    progress.close()
+  }
 }

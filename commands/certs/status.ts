@@ -4,6 +4,7 @@ import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { reachFlags, roleFlag, selectionOf } from '../../src/ui/run-flags.js'
 import { statusJson, statusText } from '../../src/ui/statuses.js'
+import { kubeletProxyFlag } from '../../src/ui/reach-proxy.js'
 import { withRun } from '../../src/ui/with-run.js'
 
 export default class CertsStatus extends CertletCommand {
@@ -27,6 +28,7 @@ export default class CertsStatus extends CertletCommand {
     }),
     role: roleFlag,
     ...reachFlags,
+    'kubelet-proxy': kubeletProxyFlag,
     ...kubeFlags,
   }
 

@@ -1,10 +1,12 @@
 import { Args, Flags } from '@oclif/core'
 import { bootstrap } from '../../src/operations/bootstrap.js'
+import type { Run } from '../../src/operations/run.js'
 import { Answers } from '../../src/transport/answers.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { dryRunFlag } from '../../src/ui/flags.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { givenFields, nodeFlags } from '../../src/ui/node-flags.js'
+import { howToKeep } from '../../src/ui/reach-proxy.js'
 import { runReport } from '../../src/ui/results.js'
 import { reachFlags, renewFlags, renewOptions } from '../../src/ui/run-flags.js'
 import { waitAsFlagged, waitFlags } from '../../src/ui/wait.js'
@@ -49,6 +51,11 @@ export default class NodeBootstrap extends CertletCommand {
     const { name, given, replace } = options
     const answers = new Answers()
     if (flags.wait) await waitAsFlagged(flags, { name, given, check: undefined, anyMachine: replace }, answers)
-    return runReport(await withRun(flags, (run) => bootstrap(run, options), { answers }), flags['dry-run'] === true)
+    const work = (run: Run) => {
+      const advice = howToKeep(flags, run.folder.settings.sshProxy)
+      if (advice) run.options.progress.warn(advice)
+      return bootstrap(run, options)
+    }
+    return runReport(await withRun(flags, work, { answers }), flags['dry-run'] === true)
   }
 }

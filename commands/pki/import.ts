@@ -10,6 +10,7 @@ import { caKeyFileFlag } from '../../src/ui/flags.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { givenFields, loginFlags, nodeFlags } from '../../src/ui/node-flags.js'
 import { terminalPrompter } from '../../src/ui/prompt.js'
+import { proxyChoice } from '../../src/ui/reach-proxy.js'
 import { infraOf, reachFlags, timeoutOf } from '../../src/ui/run-flags.js'
 import { parseName } from '../../src/x509/names.js'
 
@@ -64,6 +65,7 @@ export default class PkiImport extends CertletCommand {
           timeoutMs: timeoutOf(flags.timeout),
           infra: infraOf(flags),
           acceptNewHostKey: flags['accept-new-host-key'] === true,
+          sshProxy: proxyChoice(flags, 'ssh-proxy', (text) => process.stderr.write(`! ${text}\n`)),
           readOnly: false,
           prompter,
         }))

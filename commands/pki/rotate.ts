@@ -16,6 +16,7 @@ import {
   rolloutOptions,
   selectionOf,
 } from '../../src/ui/run-flags.js'
+import { kubeletProxyFlag } from '../../src/ui/reach-proxy.js'
 import { withRun } from '../../src/ui/with-run.js'
 import { KEY_TYPES } from '../../src/x509/keys.js'
 
@@ -63,6 +64,7 @@ export default class PkiRotate extends CertletCommand {
     ...rolloutFlags,
     resume: Flags.boolean({ summary: 'Go on with the rotation under way, and never begin one.', helpGroup: 'ROLLOUT' }),
     ...reachFlags,
+    'kubelet-proxy': kubeletProxyFlag,
     ...kubeFlags,
     'dry-run': dryRunFlag,
   }

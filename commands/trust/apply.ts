@@ -13,6 +13,7 @@ import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { reachFlags } from '../../src/ui/run-flags.js'
 import { trustSnippets } from '../../src/ui/trust-print.js'
 import { apiServerTimeoutFlag, apiServerTimeoutOf, trustJson, trustText } from '../../src/ui/trust-report.js'
+import { kubeletProxyFlag } from '../../src/ui/reach-proxy.js'
 import { withRun } from '../../src/ui/with-run.js'
 import { toPem } from '../../src/x509/certificate.js'
 
@@ -39,6 +40,7 @@ export default class TrustApply extends CertletCommand {
     }),
     'api-server-timeout': apiServerTimeoutFlag,
     ...reachFlags,
+    'kubelet-proxy': kubeletProxyFlag,
     ...kubeFlags,
     'dry-run': dryRunFlag,
   }

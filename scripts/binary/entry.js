@@ -6,7 +6,8 @@ import { readTemplate } from '../../src/templates.js'
 /** certlet starts its small helpers as `node -e SOURCE -- ARGS`. Here it is that node too, for those sources alone. */
 async function isHelper(source) {
   const { RELAY } = await import('../../src/transport/openssh/askpass.js')
-  return [RELAY, readTemplate('sandbox/spawner.cjs')].includes(source)
+  const { PIPE } = await import('../../src/transport/openssh/proxy-line.js')
+  return [RELAY, PIPE, readTemplate('sandbox/spawner.cjs')].includes(source)
 }
 
 async function start(argv) {

@@ -1,4 +1,5 @@
 // Where a CA that is imported comes from: files, or a control plane.
+import { withFolderProxy } from './folder-proxy.js'
 
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
@@ -90,7 +91,7 @@ export async function readFromNode(
   const spec = checkNode({ name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...known, ...given })
   const defaults = toSettings(undefined)
   const settings = folder?.settingsOf(spec) ?? { ...defaults, pkiDir: spec.pkiDir ?? defaults.pkiDir }
-  const connector = createConnector(options)
+  const connector = createConnector(folder ? withFolderProxy(folder, options) : options)
   try {
     const connect = () => connector.connect(endpointIn(dir, spec), known && folder?.memory.get(known.name).pin)
     const node = await RemoteNode.open(spec, settings, { connect, timeoutMs: options.timeoutMs, leaseMs: 0 })

@@ -4,7 +4,7 @@ import { readClusterRecord } from '../cluster/cluster-record.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import { hasLogin, noLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
-import { InputError } from '../errors.js'
+import { codeOf, InputError } from '../errors.js'
 import type { KubeNode } from '../kube/nodes.js'
 import type { OwnCas } from '../node/ca-files.js'
 import type { Outline } from '../node/facts.js'
@@ -12,6 +12,7 @@ import type { Expected } from '../node/health.js'
 import { RemoteNode } from '../node/remote-node.js'
 import { chooseNames, type NameSources } from '../node/san-policy.js'
 import { createConnector } from '../transport/connector.js'
+import type { ProxyChoice } from '../transport/proxy/choice.js'
 import {
   type Connector,
   type InfraCluster,
@@ -20,8 +21,10 @@ import {
   type Transport,
 } from '../transport/transport.js'
 import { ownCas } from './ca-rotation/own-cas.js'
+import { withFolderProxy } from './folder-proxy.js'
 import { Holders } from './holders.js'
 import { type ClusterView, type KubeOptions, viewClusterIfAny } from './kubernetes.js'
+import { Outside } from './managed/outside.js'
 import type { Progress } from './result.js'
 
 export interface RunOptions {
@@ -35,6 +38,12 @@ export interface RunOptions {
   /** Absent for a command that never asks Kubernetes. */
   kube?: KubeOptions | undefined
   infra?: InfraCluster | undefined
+  /** Overrides the folder's setting. */
+  sshProxy?: ProxyChoice | undefined
+  /** For looks at kubelets from outside. No proof of a change goes through it. */
+  kubeletProxy?: ProxyChoice | undefined
+  /** Where a proxy's credentials are read, if the settings keep them in a Secret. */
+  secretsFrom?: KubeOptions | undefined
   /** Aborted by Ctrl-C. */
   interrupt: AbortSignal
 }
@@ -50,7 +59,9 @@ export class Run {
   cas: OwnCas
   /** Where a kubeconfig is at hand and its API answers. */
   cluster: ClusterView | undefined
+  readonly outside: Outside
   readonly #connector: Connector
+  readonly #unreachable = new Map<string, unknown>()
   readonly #record: ReturnType<typeof readClusterRecord>
   #holders: Holders | undefined
   /** Of the Nodes that are recorded under an alias. */
@@ -62,7 +73,8 @@ export class Run {
     for (const caution of caCautions(this.folder.dir, this.cas.bundle[0], this.folder.settings.certificateLifetimeMs))
       options.progress.warn(caution)
     this.#record = readClusterRecord(this.folder.dir)
-    this.#connector = createConnector(options)
+    this.#connector = createConnector(withFolderProxy(this.folder, options))
+    this.outside = new Outside(options.kubeletProxy, this.#connector.proxies, options.timeoutMs)
   }
 
   static async during<T>(options: RunOptions, work: (run: Run) => Promise<T>): Promise<T> {
@@ -94,14 +106,22 @@ export class Run {
     this.#holders = undefined
   }
 
-  /** Opens a line to a node for as long as `work` takes. With `anyMachine`, the pin is not held against it. */
+  isProxied(spec: NodeSpec): Promise<boolean> {
+    return this.#connector.isProxied(this.folder.endpointOf(spec))
+  }
+
+  /**
+   * Opens a line to a node for as long as `work` takes. With `anyMachine`, the pin is not held against it.
+   * A run that only reads waits for an unreachable node once, unless it asks `again`.
+   */
   async visit<T>(
     spec: NodeSpec,
     work: (node: RemoteNode) => Promise<T>,
-    { anyMachine = false, holdMs = 0 } = {},
+    { anyMachine = false, holdMs = 0, again = false } = {},
   ): Promise<T> {
     if (!hasLogin(spec)) throw noLogin(spec)
-    const { timeoutMs, progress } = this.options
+    if (!again && this.#unreachable.has(spec.name)) throw this.#unreachable.get(spec.name)
+    const { timeoutMs, progress, readOnly } = this.options
     let pin = anyMachine ? undefined : this.folder.memory.get(spec.name).pin
     const connect = async (): Promise<Transport> => {
       const transport = await this.#connector.connect(this.folder.endpointOf(spec), pin)
@@ -111,7 +131,11 @@ export class Run {
     progress.step(spec.name, 'connecting')
     // The restart, two proofs, and the way back.
     const leaseMs = holdMs + 6 * timeoutMs
-    const node = await RemoteNode.open(spec, this.folder.settingsOf(spec), { connect, timeoutMs, leaseMs })
+    const line = { connect, timeoutMs, leaseMs }
+    const node = await RemoteNode.open(spec, this.folder.settingsOf(spec), line).catch((error: unknown) => {
+      if (readOnly && codeOf(error) === 'unreachable') this.#unreachable.set(spec.name, error)
+      throw error
+    })
     try {
       return await work(node)
     } finally {

@@ -100,7 +100,7 @@ async function watch(run: Run, spec: NodeSpec, { sentinel, waitMs, anyMachine }:
   }
 
   for (;;) {
-    const cause = await run.visit(spec, look, { anyMachine }).catch(asCertletError)
+    const cause = await run.visit(spec, look, { anyMachine, again: true }).catch(asCertletError)
     if (cause === undefined) return
     if (cause !== absent && !NOT_YET.has(cause.code)) throw naming(spec.name, cause)
     if (await pause(cause)) continue

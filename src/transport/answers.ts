@@ -3,12 +3,14 @@ import type { Prompter } from './transport.js'
 /** Carries lasting answers from one run of a command to its next. Each is given once, so a wrong one is asked anew. */
 export class Answers {
   readonly #secrets = new Map<string, string>()
+  readonly #texts = new Map<string, string>()
   readonly #consents = new Map<string, boolean>()
 
   /** The prompter for the next run. */
   before(prompter: Prompter): Prompter {
     return {
       secret: recalling(this.#secrets, (question) => prompter.secret(question)),
+      text: recalling(this.#texts, (question) => prompter.text(question)),
       confirm: recalling(this.#consents, (question) => prompter.confirm(question)),
     }
   }

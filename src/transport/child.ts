@@ -3,13 +3,15 @@ import { execa } from 'execa'
 import { CertletError } from '../errors.js'
 import type { Command } from './command.js'
 
+const SECRETS = ['CERTLET_SUDO_PASSWORD', 'CERTLET_SSH_PASSPHRASE', 'CERTLET_SSH_PROXY', 'CERTLET_KUBELET_PROXY']
+
 export interface Child extends Command {
   kill(): void
 }
 
 /** Starts a program in a session of its own, where Ctrl-C on the terminal cannot reach it. */
 export function startChild(program: string, args: readonly string[], env: Record<string, string> = {}): Child {
-  const secrets = { CERTLET_SUDO_PASSWORD: undefined, CERTLET_SSH_PASSPHRASE: undefined }
+  const secrets = Object.fromEntries(SECRETS.map((name) => [name, undefined]))
   const child = execa(program, args, { detached: true, buffer: false, reject: false, env: { ...secrets, ...env } })
   const { stdin, stdout, stderr } = child
   const exited = child.then(({ exitCode, signal, code }) => {

@@ -1,5 +1,7 @@
 import { realpath } from 'node:fs/promises'
 import { connectionLost, hostPort } from './failures.js'
+import { ProxyDialer } from './proxy/dialer.js'
+import { SshProxy } from './proxy/ssh-proxy.js'
 import { Questions } from './questions.js'
 import { SudoPassword } from './sudo.js'
 import type { Connector, ConnectorOptions, Endpoint, Transport } from './transport.js'
@@ -8,9 +10,12 @@ import type { Connector, ConnectorOptions, Endpoint, Transport } from './transpo
 export function createConnector(options: ConnectorOptions): Connector {
   const questions = new Questions(options.prompter)
   const sudo = new SudoPassword(questions.prompter)
+  const proxies = new ProxyDialer(questions, options.storedCredentials)
+  const proxy = new SshProxy(options.sshProxy, proxies)
+  const suggestProxy = (error: unknown) => Promise.reject(proxy.suggest(error))
   const config = once(async () => new (await import('./ssh/config.js')).SshConfig())
   const hostKeys = once(async () => new (await import('./ssh/host-keys.js')).HostKeys(options, questions.prompter))
-  const shared = async () => ({ options, questions, sudo, hostKeys: await hostKeys.get() })
+  const shared = async () => ({ options, questions, sudo, proxy, hostKeys: await hostKeys.get() })
   const ssh = once(async () => new (await import('./ssh/transport.js')).Ssh(await shared(), await config.get()))
   const openssh = once(async () => new (await import('./openssh/transport.js')).OpenSsh(await shared()))
   const qga = once(async () => new (await import('./guest/qga.js')).Qga(options.timeoutMs))
@@ -20,9 +25,9 @@ export function createConnector(options: ConnectorOptions): Connector {
   async function reach(endpoint: Endpoint, pin: string | undefined): Promise<Transport> {
     switch (endpoint.via) {
       case 'ssh':
-        return (await ssh.get()).connect(endpoint, pin)
+        return (await ssh.get()).connect(endpoint, pin).catch(suggestProxy)
       case 'openssh':
-        return (await openssh.get()).connect(endpoint, pin)
+        return (await openssh.get()).connect(endpoint, pin).catch(suggestProxy)
       case 'local':
         return (await import('./local.js')).openLocal(endpoint, pin, sudo)
       case 'qga':
@@ -48,6 +53,13 @@ export function createConnector(options: ConnectorOptions): Connector {
       const { host, port } = (await config.get()).resolve({ ...endpoint, host: endpoint.target })
       return hostPort(host, port)
     },
+    async isProxied(endpoint) {
+      if (!proxy.isChosen || (endpoint.via !== 'ssh' && endpoint.via !== 'openssh')) return false
+      const { bastionOf } = await import('./ssh/route.js')
+      const { host, port } = (await config.get()).resolve(bastionOf(endpoint) ?? { ...endpoint, host: endpoint.target })
+      return proxy.covers(host, port)
+    },
+    proxies,
     async close() {
       closed = true
       await Promise.all([...open].map((transport) => transport.close()))

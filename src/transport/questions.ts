@@ -10,8 +10,9 @@ export class Questions {
 
   constructor(prompter: Prompter | undefined) {
     this.prompter = prompter && {
-      secret: (...asked) => this.timed(() => prompter.secret(...asked)),
-      confirm: (...asked) => this.timed(() => prompter.confirm(...asked)),
+      secret: (...asked) => this.offTheClock(() => prompter.secret(...asked)),
+      text: (...asked) => this.offTheClock(() => prompter.text(...asked)),
+      confirm: (...asked) => this.offTheClock(() => prompter.confirm(...asked)),
     }
   }
 
@@ -33,7 +34,8 @@ export class Questions {
     return (this.open > 0 ? this.openedAt : performance.now()) - this.spentMs
   }
 
-  private async timed<T>(ask: () => Promise<T>): Promise<T> {
+  /** For a wait that all nodes share, and that ends by itself. */
+  async offTheClock<T>(ask: () => Promise<T>): Promise<T> {
     if (this.open++ === 0) this.openedAt = performance.now()
     try {
       return await ask()

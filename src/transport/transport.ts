@@ -1,4 +1,6 @@
 import type { Duplex } from 'node:stream'
+import type { ProxyChoice } from './proxy/choice.js'
+import type { ProxyDialer, StoredCredentials } from './proxy/dialer.js'
 
 export const VIAS = ['ssh', 'openssh', 'local', 'qga', 'kubevirt'] as const
 export type Via = (typeof VIAS)[number]
@@ -35,7 +37,7 @@ export interface Transport {
   readonly host: string
   /** The address that the target led to, where the operator's side can know it. */
   readonly address: string | undefined
-  /** Whether the operator's machine dialled the node itself, with no jump host or proxy command between. */
+  /** Whether the operator's machine dialled the node itself, with no jump host, proxy or proxy command between. */
   readonly direct: boolean
   /** What identifies the machine, for pinning: "ssh-ed25519 AAAA…", or "machine …" where there is no host key. */
   readonly identity: string
@@ -55,6 +57,7 @@ export interface Transport {
 export interface Prompter {
   /** A `lasting` answer is good for another login too, unlike a one-time code or leave to use a key. */
   secret(question: string, kind?: 'lasting'): Promise<string>
+  text(question: string, kind?: 'lasting'): Promise<string>
   confirm(question: string, kind?: 'lasting'): Promise<boolean>
 }
 
@@ -72,6 +75,9 @@ export interface ConnectorOptions {
   prompter?: Prompter | undefined
   /** Leaves known_hosts unwritten, for a dry run. */
   readOnly: boolean
+  /** Absent, SSH is direct, whatever HTTPS_PROXY says. */
+  sshProxy?: ProxyChoice | undefined
+  storedCredentials?: StoredCredentials | undefined
 }
 
 /** Opens transports for one command, and holds what they share: bastion connections, keys, passwords. */
@@ -80,5 +86,9 @@ export interface Connector {
   connect(endpoint: Endpoint, pin: string | undefined): Promise<Transport>
   /** Where an endpoint leads, such as "host:port", without dialling. Two nodes must not share it. */
   destination(endpoint: Endpoint): Promise<string>
+  /** Whether the way to it begins at a proxy, and so its ports are probably closed to this machine. */
+  isProxied(endpoint: Endpoint): Promise<boolean>
+  /** Shared with whatever else goes through a proxy, so that a password is asked for and tried once. */
+  readonly proxies: ProxyDialer
   close(): Promise<void>
 }

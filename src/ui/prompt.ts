@@ -16,6 +16,7 @@ export function terminalPrompter(aside: (ask: () => Promise<string>) => Promise<
   }
   return {
     secret: (question) => inTurn(`${question.replace(/:?\s*$/, '')}: `, true),
+    text: async (question) => (await inTurn(`${question}: `, false)).trim(),
     confirm: async (question) => /^y(es)?$/i.test((await inTurn(`${question.trimEnd()} [y/N] `, false)).trim()),
   }
 }

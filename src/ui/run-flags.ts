@@ -8,6 +8,7 @@ import type { RolloutOptions } from '../operations/roll-out.js'
 import { MAX_WINDOW } from '../rollout/limits.js'
 import type { InfraCluster } from '../transport/transport.js'
 import { caKeyFileFlag, parseCountFlag, parseDurationFlag } from './flags.js'
+import { sshProxyFlag } from './reach-proxy.js'
 
 /** For every command that reaches a node. */
 export const reachFlags = {
@@ -15,6 +16,7 @@ export const reachFlags = {
   'accept-new-host-key': Flags.boolean({
     summary: 'Trust a host that known_hosts does not list. Never a changed one.',
   }),
+  'ssh-proxy': sshProxyFlag,
   'infra-kubeconfig': Flags.string({
     summary: 'For nodes reached via kubevirt: the kubeconfig of the cluster that runs their virtual machines.',
     env: 'CERTLET_INFRA_KUBECONFIG',

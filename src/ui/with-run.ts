@@ -2,9 +2,10 @@ import { Run } from '../operations/run.js'
 import type { Answers } from '../transport/answers.js'
 import { ProgressDisplay } from './progress.js'
 import { terminalPrompter } from './prompt.js'
+import { type ProxyFlags, proxyChoice } from './reach-proxy.js'
 import { type InfraFlags, infraOf, timeoutOf } from './run-flags.js'
 
-interface RunFlags extends InfraFlags {
+interface RunFlags extends InfraFlags, ProxyFlags {
   dir: string
   timeout: string
   'accept-new-host-key'?: boolean
@@ -38,6 +39,8 @@ export async function withRun<T>(
   }
   for (const signal of SIGNALS) process.on(signal, onSignal)
   const prompter = terminalPrompter((ask) => progress.aside(ask))
+  const warn = (text: string): void => progress.warn(text)
+  const kube = { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs }
   const options = {
     dir: flags.dir,
     timeoutMs,
@@ -45,12 +48,15 @@ export async function withRun<T>(
     readOnly,
     prompter: prompter && answers ? answers.before(prompter) : prompter,
     progress,
-    kube: askCluster ? { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs } : undefined,
+    kube: askCluster ? kube : undefined,
+    secretsFrom: kube,
     infra: infraOf(flags),
     interrupt: interrupt.signal,
   }
   try {
-    return await Run.during(options, work)
+    const sshProxy = proxyChoice(flags, 'ssh-proxy', warn)
+    const kubeletProxy = proxyChoice(flags, 'kubelet-proxy', warn)
+    return await Run.during({ ...options, sshProxy, kubeletProxy }, work)
   } finally {
     progress.close()
     for (const signal of SIGNALS) process.off(signal, onSignal)

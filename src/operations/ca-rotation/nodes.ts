@@ -104,6 +104,12 @@ export async function survey(run: Run, leaving: Certificate, recorded = run.fold
   const restsOnIt = (chain: readonly Certificate[] = []): boolean =>
     chain[0]?.isSignedBy(leaving) === true ||
     (trustProblem(chain, [leaving], now) === undefined && trustProblem(chain, staying, now) !== undefined)
+  // A proxy that intercepts TLS would make every kubelet look free of the leaving CA.
+  const believed = (chain: readonly Certificate[]): readonly Certificate[] => {
+    if (!run.outside.hasProxy || !chain[0] || run.cas.bundle.some((ca) => chain[0]?.isSignedBy(ca))) return chain
+    const cause = "the certificate that came through the proxy is from none of this folder's CAs"
+    throw new CertletError('proxy-intercepts', cause, "Have the proxy pass the kubelets' port unopened.")
+  }
   const depends = async (node: RemoteNode): Promise<boolean> => {
     const facts = await node.inspect()
     const served = facts.listener ? await new Probe(node, facts).look() : undefined
@@ -112,12 +118,12 @@ export async function survey(run: Run, leaving: Certificate, recorded = run.fold
   const dependsFromOutside = async (spec: NodeSpec, steward: Steward): Promise<boolean> => {
     const memory = run.folder.memory.get(spec.name)
     if (isUntouched(spec, memory)) return false
-    return steward.issuers(memory).includes(leaving.fingerprint) || restsOnIt(await lookFromOutside(run, spec))
+    return steward.issuers(memory).includes(leaving.fingerprint) || restsOnIt(believed(await lookFromOutside(run, spec)))
   }
   const ask = async (spec: NodeSpec): Promise<boolean> => {
     const steward = stewardOf(spec)
     if (!steward) return run.visit(spec, depends)
-    return asksSigner(spec) ? restsOnIt(await servedIfAny(run, spec)) : dependsFromOutside(spec, steward)
+    return asksSigner(spec) ? restsOnIt(believed(await servedIfAny(run, spec))) : dependsFromOutside(spec, steward)
   }
   run.folder.memory.refresh()
   const specs = [...recorded, ...(await strangers(run, { evenInDoubt: true }))]

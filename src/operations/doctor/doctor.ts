@@ -5,6 +5,7 @@ import { loadKubeconfig } from '../../kube/kubeconfig.js'
 import { Probe, type Sighting } from '../../node/probe.js'
 import type { KubeOptions } from '../kubernetes.js'
 import { remedyOf, stewardOf } from '../managed/steward.js'
+import type { Outside } from '../managed/outside.js'
 import type { Progress } from '../result.js'
 import type { Run } from '../run.js'
 import { Audit, type Finding, type Note } from './audit.js'
@@ -14,6 +15,7 @@ import { listEndpoints } from './endpoints.js'
 import { checkInventory, checkPin, matchNodes } from './inventory.js'
 import { examineKubelets } from './kubelets.js'
 import { checkRenewal } from './renewal.js'
+import { noteSecondHand } from './second-hand.js'
 import { checkSigner } from './signer.js'
 import { type Anchors, findAnchors } from './signers.js'
 import { judgeKubelets, type KubeletVerdict } from './verdicts.js'
@@ -30,7 +32,7 @@ export interface Diagnosis {
 }
 
 /** Reads, and changes nothing. `run` is there only where a cluster folder is. */
-export async function doctor(kube: KubeOptions, progress: Progress, run?: Run): Promise<Diagnosis> {
+export async function doctor(kube: KubeOptions, progress: Progress, outside: Outside, run?: Run): Promise<Diagnosis> {
   const { timeoutMs } = kube
   const client = new KubeClient(await loadKubeconfig(kube), timeoutMs)
   const audit = new Audit()
@@ -47,7 +49,12 @@ export async function doctor(kube: KubeOptions, progress: Progress, run?: Run): 
       return run && spec && hasLogin(spec) ? lookThroughTransport(run, spec) : undefined
     }
     const preferences = clients.map(({ preference }) => preference)
-    const looks = await examineKubelets(endpoints, { preferences, timeoutMs, progress, detour })
+    const prefersDetour = async (name: string): Promise<boolean> => {
+      const spec = entries?.get(name)
+      return run && spec ? run.isProxied(spec).catch(() => false) : false
+    }
+    const looks = await examineKubelets(endpoints, { preferences, outside, progress, detour, prefersDetour })
+    await noteSecondHand(audit, client, looks, timeoutMs)
     const ownFix = (name: string): string | undefined => {
       const spec = entries?.get(name)
       const steward = spec && stewardOf(spec)

@@ -1,7 +1,7 @@
 import { messageOf } from '../../errors.js'
 import type { Route, Sighting } from '../../node/probe.js'
 import { inParallel } from '../../rollout/limits.js'
-import { chainAt } from '../managed/look.js'
+import type { Outside } from '../managed/outside.js'
 import type { Progress } from '../result.js'
 import { LANES } from '../run.js'
 import { dialledBy, type KubeletEndpoint, type Preference } from './endpoints.js'
@@ -12,42 +12,56 @@ export interface Look {
   port: number
   /** The first is the API server's choice. */
   dialled: string[]
-  seen?: { chain: Chain; route: Route }
+  seen?: { chain: Chain; route: Route | 'proxy' }
   /** Why nothing was seen. */
   failure?: string
 }
 
 export interface Examiner {
   preferences: readonly Preference[]
-  timeoutMs: number
+  outside: Outside
   progress: Progress
   /** Another way to a Node's kubelet, if there is one. */
   detour(name: string): Promise<Sighting> | undefined
+  /** Whether that is the likelier way. */
+  prefersDetour(name: string): Promise<boolean>
 }
 
-export function examineKubelets(endpoints: readonly KubeletEndpoint[], examiner: Examiner): Promise<Look[]> {
-  const { preferences, timeoutMs, progress } = examiner
-  progress.begin(endpoints.length)
-  return inParallel(endpoints, LANES, async (endpoint) => {
-    const { name, port, node } = endpoint
-    const look: Look = { name, port, dialled: dialledBy(preferences, endpoint) }
-    const label = node?.name ?? 'a Node'
-    progress.step(label, 'handshake')
-    try {
-      look.seen = { chain: await handshake(look, timeoutMs), route: 'direct' }
-    } catch (error) {
-      look.failure = messageOf(error).trim()
-      const seen = await examiner.detour(name)?.catch((second: unknown) => {
-        look.failure += `; through its transport: ${messageOf(second)}`
+// A handshake costs far less than a login, and behind a firewall that drops packets each is nothing but a wait.
+const DIAL_LANES = 4 * LANES
+
+export async function examineKubelets(endpoints: readonly KubeletEndpoint[], examiner: Examiner): Promise<Look[]> {
+  const { preferences, outside, progress } = examiner
+  const cases = await inParallel(endpoints, LANES, async (endpoint) => {
+    const look: Look = { name: endpoint.name, port: endpoint.port, dialled: dialledBy(preferences, endpoint) }
+    const detourFirst = !outside.hasProxy && (await examiner.prefersDetour(look.name))
+    return { look, detourFirst, label: endpoint.node?.name ?? 'a Node' }
+  })
+  async function attempt(among: typeof cases, lanes: number, way: (look: Look) => Promise<Look['seen']>) {
+    const unseen = among.filter(({ look }) => !look.seen)
+    if (unseen.length === 0) return
+    progress.begin(unseen.length)
+    await inParallel(unseen, lanes, async ({ look, label }) => {
+      progress.step(label, 'handshake')
+      const seen = await way(look).catch((error: unknown) => {
+        look.failure = [look.failure, messageOf(error).trim()].filter(Boolean).join('; ')
       })
       if (seen) look.seen = seen
-    }
-    progress.finish(label)
-    return look
-  })
-}
-
-async function handshake({ dialled: [address], port }: Look, timeoutMs: number): Promise<Chain> {
-  if (address === undefined) throw new Error('its Node has no address of a type that clients dial')
-  return chainAt(address, port, timeoutMs)
+      progress.finish(label)
+    })
+  }
+  const detour = async ({ name }: Look): Promise<Look['seen']> =>
+    examiner.detour(name)?.catch((error: unknown) => {
+      throw new Error(`through its transport: ${messageOf(error)}`)
+    })
+  const handshake = async ({ dialled: [address], port }: Look): Promise<Look['seen']> => {
+    if (address === undefined) throw new Error('its Node has no address of a type that clients dial')
+    return outside.look(address, port)
+  }
+  const early = cases.filter(({ detourFirst }) => detourFirst)
+  const late = cases.filter(({ detourFirst }) => !detourFirst)
+  await attempt(early, LANES, detour)
+  await attempt(cases, DIAL_LANES, handshake)
+  await attempt(late, LANES, detour)
+  return cases.map(({ look }) => look)
 }

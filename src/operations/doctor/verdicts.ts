@@ -1,5 +1,4 @@
 import { isExpiring, isPastRenewal } from '../../node/health.js'
-import type { Route } from '../../node/probe.js'
 import { day, plural } from '../../text.js'
 import type { Certificate } from '../../x509/certificate.js'
 import { CA_NAME } from '../../x509/issue.js'
@@ -31,7 +30,7 @@ export interface KubeletVerdict extends Pick<Look, 'name' | 'port' | 'dialled'> 
     signer: Signer
     requested: boolean
     issuer: string
-    route: Route
+    route: NonNullable<Look['seen']>['route']
     missing: string[]
     certificate: CertificateSummary
   }
@@ -74,7 +73,9 @@ export function judgeKubelets(
     const signer = signerOf(seen.chain, anchors)
     const requested = wasRequested(leaf)
     const missing = dialled.filter((address) => !covers(leaf, address))
-    const [status, detail] = judge(seen.chain, signer, missing, anchors, now)
+    const [status, fault] = judge(seen.chain, signer, missing, anchors, now)
+    const doubtful = seen.route === 'proxy' && signer === 'other'
+    const detail = doubtful ? [fault, "seen through a proxy, so it may be the proxy's own"].filter(Boolean).join('; ') : fault
     if (status === 'unchecked')
       audit.note('kubelets', status, 'signers could not be checked: the CA to judge by is unknown', name, detail)
     else if (status === 'untrusted' && isUnpublished(leaf, anchors)) audit.find(UNPUBLISHED, name, detail)

@@ -1,25 +1,12 @@
 import type { NodeSpec } from '../../cluster/model.js'
-import { SECOND } from '../../duration.js'
 import { CertletError, codeOf, messageOf } from '../../errors.js'
-import { dial } from '../../net/dial.js'
-import { servedChain } from '../../net/handshake.js'
-import { type Certificate, certificateFromDer } from '../../x509/certificate.js'
 import { isAddress, normalizeName } from '../../x509/names.js'
 import type { Run } from '../run.js'
+import { type Chain, MAY_INTERCEPT } from './outside.js'
 
-export type Chain = [Certificate, ...Certificate[]]
+export type { Chain }
 
-// A firewall that drops packets must not cost every node a whole timeout.
-const DIAL_MS = 2 * SECOND
-const HANDSHAKE_MS = 10 * SECOND
-
-/** What the TLS server there presents. */
-export async function chainAt(host: string, port: number, timeoutMs: number): Promise<Chain> {
-  const socket = await dial(host, port, Math.min(timeoutMs, DIAL_MS))
-  const [leaf, ...rest] = (await servedChain(socket, Math.min(timeoutMs, HANDSHAKE_MS))).map(certificateFromDer)
-  if (!leaf) throw new Error('it sent no certificate')
-  return [leaf, ...rest]
-}
+const warned = new WeakSet<Run>()
 
 /** Where a node's kubelet may be, the likeliest first. Its Node's address is the one that clients dial. */
 function hostsOf(run: Run, { name, target }: NodeSpec): string[] {
@@ -36,7 +23,12 @@ export async function lookFromOutside(run: Run, spec: NodeSpec): Promise<Chain> 
   run.options.progress.step(spec.name, 'handshake')
   for (const host of hostsOf(run, spec)) {
     try {
-      return await chainAt(host, kubeletPort, run.options.timeoutMs)
+      const { chain, route } = await run.outside.look(host, kubeletPort)
+      if (route === 'proxy' && !warned.has(run)) {
+        warned.add(run)
+        run.options.progress.warn(MAY_INTERCEPT)
+      }
+      return chain
     } catch (error) {
       failures.push({ host, error })
     }
@@ -45,6 +37,6 @@ export async function lookFromOutside(run: Run, spec: NodeSpec): Promise<Chain> 
   throw new CertletError(
     failures.every(({ error }) => codeOf(error) === 'ECONNREFUSED') ? 'port-closed' : 'no-handshake',
     `no TLS handshake with port ${kubeletPort} (${causes.join('; ')})`,
-    "Read the kubelet's log on the node. If it runs, open the port to this machine, or give its address: certlet node edit NAME --target ADDRESS",
+    "Read the kubelet's log on the node. If it runs, open the port to this machine, or give its address: certlet node edit NAME --target ADDRESS. Behind a proxy: --kubelet-proxy",
   )
 }

@@ -29,16 +29,21 @@ export function modeDiffers(serverTlsBootstrap: 'on' | 'off'): { detail: string;
   }
 }
 
-/** Directly, or else through its login. If neither works, the error is that of the direct way. */
+/** Directly, or else through its login. If neither works, the error is that of the direct way, or of the proxy. */
 export async function lookAtSigned(run: Run, spec: NodeSpec): Promise<Chain> {
+  const look = async (node: RemoteNode): Promise<Sighting> => new Probe(node, await node.inspect()).look()
+  const logIn = async () => run.folder.find(spec.name) && (await run.visit(spec, look).catch(asCertletError))
+  // Where SSH needs a proxy, a direct dial would only run out its time.
+  const first = (await run.isProxied(spec)) ? await logIn() : undefined
+  if (first && !(first instanceof CertletError)) return first.chain
   const direct = await lookFromOutside(run, spec).catch(asCertletError)
   // Behind a bastion, the same address may be another machine on the operator's network.
   const subject = `CN=${nodeUser(run.kubeNode(spec.name)?.name ?? spec.name)}`
   if (!(direct instanceof CertletError) && direct[0].subject.split(', ').includes(subject)) return direct
-  const look = async (node: RemoteNode): Promise<Sighting> => new Probe(node, await node.inspect()).look()
-  const indirect = run.folder.find(spec.name) && (await run.visit(spec, look).catch(asCertletError))
+  const indirect = first ?? (await logIn())
   if (indirect && !(indirect instanceof CertletError)) return indirect.chain
   if (indirect && hasNoCertificate(indirect)) throw indirect
+  if (first?.code.startsWith('proxy-') && direct instanceof CertletError) throw first
   if (direct instanceof CertletError) throw direct
   return direct
 }

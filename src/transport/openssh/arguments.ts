@@ -8,7 +8,8 @@ import { type HostKeySettings, type HostRequest, hostKeyPolicy, unlessNone } fro
 
 export interface Resolved extends HostKeySettings {
   user: string
-  direct: boolean
+  proxyCommand: string | undefined
+  proxyJump: string | undefined
   hostKeyAlgorithms: string[]
 }
 
@@ -22,11 +23,15 @@ export function hostArguments({ host, user, port, identity }: HostRequest): stri
   return [...flag('-l', user), ...flag('-p', port), ...flag('-i', identity), '--', host]
 }
 
-/** A ProxyCommand rather than -J, which would not offer the bastion the node's --identity. */
-export async function bastionArguments(bastion: HostRequest, timeoutMs: number): Promise<string[]> {
+/** Gives a bastion the node's user, unless it has one of its own. */
+export async function withUser(bastion: HostRequest, timeoutMs: number): Promise<HostRequest> {
   const { user: configured } = await resolveWithSsh(hostArguments(bastion), timeoutMs)
-  const user = bastion.user ?? (configured === localUser() ? bastion.fallbackUser : undefined)
-  const words = hostArguments({ ...bastion, user }).map((word) => shellQuote(word).replaceAll('%', '%%'))
+  return { ...bastion, user: bastion.user ?? (configured === localUser() ? bastion.fallbackUser : undefined) }
+}
+
+/** A ProxyCommand rather than -J, which would not offer the bastion the node's --identity. */
+export function bastionArguments(bastion: HostRequest): string[] {
+  const words = hostArguments(bastion).map((word) => shellQuote(word).replaceAll('%', '%%'))
   return optionArguments({ ProxyCommand: `ssh -W '[%h]:%p' ${words.join(' ')}` })
 }
 
@@ -47,7 +52,8 @@ export async function resolveWithSsh(args: string[], timeoutMs: number): Promise
     host: text('hostname'),
     port: Number(text('port')),
     user: text('user'),
-    direct: !unlessNone(text('proxycommand')) && !unlessNone(text('proxyjump')),
+    proxyCommand: unlessNone(text('proxycommand')) || undefined,
+    proxyJump: unlessNone(text('proxyjump')) || undefined,
     userKnownHosts: paths('userknownhostsfile'),
     globalKnownHosts: paths('globalknownhostsfile'),
     hostKeyAlgorithms: text('hostkeyalgorithms').split(','),

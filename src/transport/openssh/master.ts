@@ -1,10 +1,13 @@
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import type { Socket } from 'node:net'
 import { tmpdir } from 'node:os'
 import { basename, join } from 'node:path'
 import { type Child, startChild } from '../child.js'
+import { connectionLost } from '../failures.js'
 import { keyLine } from '../ssh/wire.js'
 import { optionArguments } from './arguments.js'
 import type { Askpass } from './askpass.js'
+import { type Hops, lend } from './proxy-line.js'
 
 const LOG_LIMIT = 64 * 1024
 
@@ -27,8 +30,22 @@ export class Master {
   private readonly folder = mkdtempSync(join(/^[\w/.-]{1,40}$/.test(tmpdir()) ? tmpdir() : '/tmp', 'certlet-'))
   private child: Child | undefined
   private closed = false
+  private line: Socket | undefined
   /** The end of what ssh has printed. */
   log = ''
+
+  /** The options that make ssh use a line that certlet has opened. It closes with this login. */
+  async borrow(line: Socket, hops: Hops): Promise<string[]> {
+    this.line = line
+    if (this.closed) {
+      line.destroy()
+      throw connectionLost()
+    }
+    const { args, server } = await lend(line, hops, this.folder)
+    line.once('close', () => server.close())
+    server.unref()
+    return args
+  }
 
   /** Resolves to whether the login succeeded. */
   async start(args: string[], vouched: string | undefined, askpass: Askpass): Promise<boolean> {
@@ -71,6 +88,7 @@ export class Master {
   close(): void {
     this.closed = true
     this.child?.abandon()
+    this.line?.destroy()
     rmSync(this.folder, { recursive: true, force: true })
   }
 

@@ -9,10 +9,18 @@ import { bastionOf } from '../ssh/route.js'
 import type { Shared } from '../ssh/shared.js'
 import { algorithmsOf, typeOf } from '../ssh/wire.js'
 import type { Endpoint, Transport } from '../transport.js'
-import { bastionArguments, hostArguments, optionArguments, type Resolved, resolveWithSsh } from './arguments.js'
+import { bastionArguments, hostArguments, optionArguments, type Resolved, resolveWithSsh, withUser } from './arguments.js'
 import { Askpass } from './askpass.js'
 import { startThrough, tunnelThrough } from './channels.js'
 import { Master } from './master.js'
+import { type Hops, hopsTo } from './proxy-line.js'
+
+/** How ssh is to reach a node. With `hops`, the first of them lies behind a proxy. */
+interface Way {
+  args: string[]
+  settings: Resolved
+  hops: Hops | undefined
+}
 
 /** The system's ssh. */
 export class OpenSsh {
@@ -25,17 +33,13 @@ export class OpenSsh {
 
   async connect(endpoint: Endpoint, pin: string | undefined): Promise<Transport> {
     const { timeoutMs } = this.shared.options
-    const bastion = bastionOf(endpoint)
-    const args = [
-      ...(bastion ? await bastionArguments({ ...bastion, identity: endpoint.identity }, timeoutMs) : []),
-      ...hostArguments({ ...endpoint, host: endpoint.target }),
-    ]
-    const settings = await resolveWithSsh(args, timeoutMs)
-    const { host, port, user, direct } = settings
+    const way = await this.wayTo(endpoint)
+    const { host, port, user, proxyCommand, proxyJump } = way.settings
+    const direct = !way.hops && !proxyCommand && !proxyJump
     const stop = new AbortController()
     const late = () => unreachable(hostPort(host, port), `no answer within ${timeoutMs / 1000}s`)
     const { master, identity } = await this.shared.questions
-      .within(this.logIn(args, settings, pin, stop.signal), timeoutMs, late)
+      .within(this.logIn(way, pin, stop.signal), timeoutMs, late)
       .catch((error: unknown) => {
         stop.abort()
         throw error
@@ -59,8 +63,31 @@ export class OpenSsh {
     for (const master of this.masters) this.end(master)
   }
 
+  private async wayTo(endpoint: Endpoint): Promise<Way> {
+    const { options, proxy } = this.shared
+    const named = bastionOf(endpoint)
+    const bastions = named ? [await withUser({ ...named, identity: endpoint.identity }, options.timeoutMs)] : []
+    const login = hostArguments({ ...endpoint, host: endpoint.target })
+    const args = [...bastions.flatMap(bastionArguments), ...login]
+    const settings = await resolveWithSsh(args, options.timeoutMs)
+    const hops = proxy.isChosen ? await hopsTo(endpoint.target, settings, bastions, options.timeoutMs) : undefined
+    const proxied = hops && proxy.covers(hops.first.host, hops.first.port)
+    return proxied ? { args: login, settings, hops } : { args, settings, hops: undefined }
+  }
+
+  private async throughProxy(master: Master, hops: Hops): Promise<string[]> {
+    const { options, proxy } = this.shared
+    try {
+      const line = await proxy.dial(hops.first.host, hops.first.port, options.timeoutMs)
+      return line ? await master.borrow(line, hops) : []
+    } catch (error) {
+      this.end(master)
+      throw error
+    }
+  }
+
   /** ssh takes only a known host. If it meets another, certlet judges that key and starts ssh again to vouch for it. */
-  private async logIn(args: string[], settings: Resolved, pin: string | undefined, signal: AbortSignal) {
+  private async logIn({ args, settings, hops }: Way, pin: string | undefined, signal: AbortSignal) {
     const { hostKeys, questions } = this.shared
     const backoff = new Backoff(hostPort(settings.host, settings.port), signal)
     const keysOnly = questions.prompter ? {} : { PasswordAuthentication: 'no', KbdInteractiveAuthentication: 'no' }
@@ -71,7 +98,8 @@ export class OpenSsh {
       this.masters.add(master)
       signal.addEventListener('abort', () => this.end(master))
       const options = optionArguments({ ...(keysOnly as Record<string, string>), ...preferring(vouched, settings) })
-      const connected = await master.start([...options, ...args], vouched, this.askpass)
+      const lent = hops ? await this.throughProxy(master, hops) : []
+      const connected = await master.start([...options, ...lent, ...args], vouched, this.askpass)
       const shown = master.hostKey()
       if (connected && shown) {
         if (shown.certified) refuseOtherMachine(settings.host, shown.key, pin)

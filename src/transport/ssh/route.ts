@@ -3,7 +3,7 @@ import { quoted } from '../../text.js'
 import type { Endpoint } from '../transport.js'
 import { type HostRequest, type HostSettings, parsePort, type SshConfig } from './config.js'
 
-const MOST_JUMPS = 8
+export const MOST_JUMPS = 8
 
 /** A host, and the one from which it is dialled. */
 export interface Route {
@@ -14,13 +14,7 @@ export interface Route {
 export function routeTo(endpoint: Endpoint, config: SshConfig): Route {
   // The last of `jumps` is the nearest to the host. Only the first may have a ProxyJump of its own.
   const through = (request: HostRequest, jumps: HostRequest[], depth: number): Route => {
-    if (depth > MOST_JUMPS) {
-      throw new InputError(
-        'jump-loop',
-        `the way to ${quoted(endpoint.target)} has more than ${MOST_JUMPS} jumps`,
-        'A jump host must not match its own ProxyJump: give it "ProxyJump none" in ~/.ssh/config.',
-      )
-    }
+    if (depth > MOST_JUMPS) throw tooManyJumps(endpoint.target)
     const settings = config.resolve({ ...request, identity: endpoint.identity })
     if (jumps.length === 0 && settings.proxyCommand) {
       throw new CertletError(
@@ -35,6 +29,14 @@ export function routeTo(endpoint: Endpoint, config: SshConfig): Route {
   }
   const bastion = bastionOf(endpoint)
   return through({ ...endpoint, host: endpoint.target }, bastion ? [bastion] : [], 0)
+}
+
+export function tooManyJumps(host: string): InputError {
+  return new InputError(
+    'jump-loop',
+    `the way to ${quoted(host)} has more than ${MOST_JUMPS} jumps`,
+    'A jump host must not match its own ProxyJump: give it "ProxyJump none" in ~/.ssh/config.',
+  )
 }
 
 export function bastionOf({ bastion, bastionUser, bastionPort, user }: Endpoint): HostRequest | undefined {

@@ -1,3 +1,4 @@
+import type { SshProxy } from '../proxy/ssh-proxy.js'
 import type { Questions } from '../questions.js'
 import type { SudoPassword } from '../sudo.js'
 import type { ConnectorOptions } from '../transport.js'
@@ -8,5 +9,6 @@ export interface Shared {
   options: ConnectorOptions
   questions: Questions
   sudo: SudoPassword
+  proxy: SshProxy
   hostKeys: HostKeys
 }

@@ -32,14 +32,14 @@ export class Ssh {
 
   async connect(endpoint: Endpoint, pin: string | undefined): Promise<Transport> {
     const route = routeTo(endpoint, this.config)
-    const { host, user } = route.settings
+    const { host, port, user } = route.settings
     const connection = await this.reach(route, pin, NODE_PATIENCE)
     const sudo = (endpoint.sudo ?? user !== 'root') ? this.shared.sudo : undefined
     const shell = new RootShell((commandLine) => connection.start(commandLine), user, sudo)
     return {
       host,
       address: connection.address,
-      direct: !route.jump,
+      direct: !route.jump && !this.shared.proxy.covers(host, port),
       identity: connection.identity,
       privateInput: true,
       run: (script, timeoutMs) => shell.run(script, timeoutMs),
@@ -81,8 +81,13 @@ export class Ssh {
   }
 
   private async open({ settings: { host, port }, jump }: Route): Promise<Connection> {
+    const { options, proxy } = this.shared
+    // Where another machine dials, the socket's peer is not the node, and the name is resolved out of sight.
+    const literal = isIP(host) ? host : undefined
     if (!jump) {
-      const socket = await dial(host, port, this.shared.options.timeoutMs).catch((error: unknown) => {
+      const line = await proxy.dial(host, port, options.timeoutMs)
+      if (line) return new Connection(line, host, literal)
+      const socket = await dial(host, port, options.timeoutMs).catch((error: unknown) => {
         if (codeOf(error) === 'ECONNRESET') throw new Dropped('the connection was reset')
         throw unreachable(hostPort(host, port), lastWords(messageOf(error)), error)
       })
@@ -92,7 +97,7 @@ export class Ssh {
       if (codeOf(error) === 'connection-lost') throw new Dropped('the jump host hung up')
       throw codeOf(error) === 'tunnel-refused' ? unreachable(hostPort(host, port), messageOf(error)) : error
     })
-    return new Connection(channel, host, isIP(host) ? host : undefined)
+    return new Connection(channel, host, literal)
   }
 
   /** The one connection to a jump host that all nodes behind it share. */
@@ -104,7 +109,7 @@ export class Ssh {
     const forget = () => this.jumps.get(label) === shared && this.jumps.delete(label)
     const connection = await shared.catch((error: unknown) => {
       // A refused login would only be refused again, for every node, until the operator is banned.
-      if (codeOf(error) === 'unreachable') forget()
+      if (['unreachable', 'proxy-unreachable'].includes(codeOf(error) ?? '')) forget()
       throw error
     })
     if (connection.alive || !reused) return connection

@@ -1,0 +1,63 @@
+import type { Socket } from 'node:net'
+import { CertletError, codeOf } from '../../errors.js'
+import { variableIn } from '../../net/proxy.js'
+import { type ProxyChoice, proxyTo } from './choice.js'
+import type { ProxyDialer } from './dialer.js'
+
+const CREDENTIALS =
+  'Set CERTLET_SSH_PROXY=http://USER:PASSWORD@HOST:PORT, with % written as %25, or run on a terminal to be asked.'
+const WRONG_CREDENTIALS =
+  "They were tried once. Correct them where they come from: the proxy's URL, HTTPS_PROXY, or certlet proxy set."
+
+/** How SSH leaves this machine. */
+export class SshProxy {
+  constructor(
+    private readonly choice: ProxyChoice | undefined,
+    private readonly dialer: ProxyDialer,
+  ) {}
+
+  get isChosen(): boolean {
+    return this.choice !== undefined && this.choice !== 'none'
+  }
+
+  covers(host: string, port: number): boolean {
+    return proxyTo(this.choice, host, port) !== undefined
+  }
+
+  /** Undefined where the way is direct. */
+  async dial(host: string, port: number, timeoutMs: number): Promise<Socket | undefined> {
+    const proxy = proxyTo(this.choice, host, port)
+    if (!proxy) return undefined
+    return this.dialer.dial(proxy, host, port, timeoutMs).catch((error: unknown) => {
+      throw error instanceof CertletError ? inSshTerms(error, port) : error
+    })
+  }
+
+  /** HTTPS_PROXY alone never steers SSH, which is easily overlooked. */
+  suggest(error: unknown): unknown {
+    if (this.choice !== undefined || codeOf(error) !== 'unreachable' || !(error instanceof CertletError)) return error
+    const variable = variableIn(process.env, 'HTTPS_PROXY')
+    if (!variable) return error
+    const hint = `${error.hint} SSH follows ${variable.name} only with: --ssh-proxy env`
+    return new CertletError(error.code, error.message, hint, { cause: error })
+  }
+}
+
+function inSshTerms(error: CertletError, port: number): CertletError {
+  const as = (code: string, hint: string) => new CertletError(code, error.message, hint, { cause: error })
+  switch (error.code) {
+    // What a machine that is down or still booting looks like from behind a proxy.
+    case 'proxy-upstream':
+      return as('unreachable', `${error.hint} If the address is wrong, give another with --target.`)
+    case 'proxy-refused':
+      return as(error.code, allowPort(port))
+    case 'proxy-credentials':
+      return as(error.code, /wants a user name/.test(error.message) ? CREDENTIALS : WRONG_CREDENTIALS)
+    default:
+      return error
+  }
+}
+
+function allowPort(port: number): string {
+  return `Most proxies allow CONNECT to port 443 alone. Ask for port ${port}: in squid's SSL_ports and Safe_ports, or as a ConnectPort of tinyproxy.`
+}
