@@ -3,16 +3,16 @@ import { Flags } from '@oclif/core'
 import { CONFIG } from '../src/cluster/config-file.js'
 import { type Diagnosis, doctor } from '../src/operations/doctor/doctor.js'
 import type { KubeOptions } from '../src/operations/kubernetes.js'
+import { Outside } from '../src/operations/managed/outside.js'
+import { ProxyDialer } from '../src/transport/proxy/dialer.js'
+import { Questions } from '../src/transport/questions.js'
 import { CertletCommand, type Report } from '../src/ui/command.js'
 import { doctorReport } from '../src/ui/doctor.js'
 import { kubeFlags } from '../src/ui/kube-flags.js'
 import { ProgressDisplay } from '../src/ui/progress.js'
-import { reachFlags, timeoutOf } from '../src/ui/run-flags.js'
-import { Outside } from '../src/operations/managed/outside.js'
-import { ProxyDialer } from '../src/transport/proxy/dialer.js'
-import { Questions } from '../src/transport/questions.js'
 import { terminalPrompter } from '../src/ui/prompt.js'
 import { kubeletProxyFlag, type ProxyFlags, proxyChoice } from '../src/ui/reach-proxy.js'
+import { reachFlags, timeoutOf } from '../src/ui/run-flags.js'
 import { withRun } from '../src/ui/with-run.js'
 
 export default class Doctor extends CertletCommand {
@@ -39,7 +39,9 @@ export default class Doctor extends CertletCommand {
     // A folder that was named must be there: a typing error must not pass for a clean audit.
     const inFolder = flags.dir !== '.' || existsSync(CONFIG)
     const diagnosis = await (inFolder
-      ? withRun({ ...flags, 'dry-run': true }, (run) => doctor(kube, run.options.progress, run.outside, run), { askCluster: false })
+      ? withRun({ ...flags, 'dry-run': true }, (run) => doctor(kube, run.options.progress, run.outside, run), {
+          askCluster: false,
+        })
       : withoutFolder(kube, flags))
     return doctorReport(diagnosis, flags.verbose === true)
   }

@@ -2,9 +2,9 @@ import { Args, Flags } from '@oclif/core'
 import { status } from '../../src/operations/status.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
+import { kubeletProxyFlag } from '../../src/ui/reach-proxy.js'
 import { reachFlags, roleFlag, selectionOf } from '../../src/ui/run-flags.js'
 import { statusJson, statusText } from '../../src/ui/statuses.js'
-import { kubeletProxyFlag } from '../../src/ui/reach-proxy.js'
 import { withRun } from '../../src/ui/with-run.js'
 
 export default class CertsStatus extends CertletCommand {

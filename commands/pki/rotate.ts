@@ -8,6 +8,7 @@ import { rotationReport } from '../../src/ui/ca-rotation.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { dryRunFlag, parseDurationFlag } from '../../src/ui/flags.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
+import { kubeletProxyFlag } from '../../src/ui/reach-proxy.js'
 import {
   reachFlags,
   renewFlags,
@@ -16,7 +17,6 @@ import {
   rolloutOptions,
   selectionOf,
 } from '../../src/ui/run-flags.js'
-import { kubeletProxyFlag } from '../../src/ui/reach-proxy.js'
 import { withRun } from '../../src/ui/with-run.js'
 import { KEY_TYPES } from '../../src/x509/keys.js'
 

@@ -1,5 +1,4 @@
 // Where a CA that is imported comes from: files, or a control plane.
-import { withFolderProxy } from './folder-proxy.js'
 
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
@@ -20,6 +19,7 @@ import type { ConnectorOptions, Prompter } from '../transport/transport.js'
 import { type Certificate, matchesKey } from '../x509/certificate.js'
 import { readMaterial } from '../x509/material.js'
 import type { Material } from '../x509/pkcs12.js'
+import { withFolderProxy } from './folder-proxy.js'
 
 const IMPORT_VARIABLE = 'CERTLET_IMPORT_PASSPHRASE'
 const MAX_ITEMS = 100

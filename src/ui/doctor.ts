@@ -107,6 +107,7 @@ function conclusion({ findings, notes, examined, nodes }: Diagnosis): string {
   const found = findings.length === 0 ? 'No findings' : plural(findings.length, 'finding')
   const partly = notes.some(({ status }) => status === 'unchecked') ? ' What is marked ? could not be checked.' : ''
   if (examined > 0) return `${found}. ${examined} of ${plural(nodes.length, 'kubelet')} examined.${partly}`
-  const next = "Run this where the kubelets' port is open, or in a cluster folder, which also tries SSH. Behind a proxy, add --kubelet-proxy or --ssh-proxy."
+  const next =
+    "Run this where the kubelets' port is open, or in a cluster folder, which also tries SSH. Behind a proxy, add --kubelet-proxy or --ssh-proxy."
   return `${found}, ${findings.length === 0 ? 'but' : 'and'} no kubelet could be examined. ${nodes.length > 0 ? next : 'The cluster has no Nodes.'}`
 }

@@ -16,6 +16,7 @@ import { base64, clusterPki, failure, nodeObject, startApiServer } from '../supp
 import { cli, scratch, snapshot } from '../support/cli.js'
 import { cluster } from '../support/cluster.js'
 import { CA_EXTENSIONS, opensslCertificate, opensslKey } from '../support/openssl.js'
+import { startProxy } from '../support/proxy.js'
 
 const FLAG = 'kubelet-certificate-authority'
 const SYSTEM = '/api/v1/namespaces/kube-system'
@@ -286,4 +287,28 @@ test('an API server that has the flag but rejects a sound kubelet is a finding',
   const rejection = failure(500, 'tls: failed to verify certificate: x509: certificate signed by unknown authority')
   api.intercept = (request) => (request.path.endsWith('/nodes/a/proxy/healthz') ? rejection : intercept(request))
   expect(findingsOf(await doctor())).toEqual({ 'api-server-rejects-kubelet': ['a'] })
+})
+
+test('marks what it saw through --kubelet-proxy, and asks the API server about what it could not see', async () => {
+  const proxy = await startProxy({ hosts: { 'a.test': '127.0.0.1', 'b.test': '127.0.0.1' } })
+  onTestFinished(() => proxy.close())
+  const sans = 'DNS:a.test,DNS:b.test'
+  const nodes = [
+    nodeAt('a', await kubelet(leaf(kubeletCa, { sans })), { Hostname: 'a.test' }),
+    nodeAt('b', await kubelet(leaf(newCa('interceptor'), { sans })), { Hostname: 'b.test' }),
+    ...(await nodesServing({ c: undefined })),
+  ]
+  const { api, certlet } = await audited(nodes, { '/api/v1/nodes/c/proxy/healthz': { status: 'ok' } })
+  const report = await certlet.json(`doctor --kubeconfig ${api.kubeconfig()} --kubelet-proxy ${proxy.url}`)
+  expect(report.nodes).toMatchObject([
+    { status: 'ok', proof: 'proxy' },
+    { status: 'untrusted', proof: 'proxy', detail: expect.stringContaining("may be the proxy's own") },
+    { status: 'unchecked', proof: null },
+  ])
+  const note = (wanted) => report.notes.find(({ check }) => check === wanted)
+  expect(note('kubelet-proxy').subjects).toMatchObject([{ name: 'a' }, { name: 'b' }])
+  expect(note('kubelets-via-api')).toMatchObject({
+    message: expect.stringContaining('which verifies them'),
+    subjects: [{ name: 'c' }],
+  })
 })

@@ -15,9 +15,9 @@ const credentials = { user: 'corp\\me', password: 'p@ss: %$"\\' }
 const [hostKey, userKey] = [keygen('ecdsa'), keygen('ecdsa')]
 const hosts = { 'node.test': '127.0.0.1', 'gate.test': '127.0.0.1', '192.0.2.7': '127.0.0.1' }
 const forwards = []
-let sshd
-let port
-let config
+let sshd: ssh2.Server
+let port = 0
+let config = ''
 
 // One server plays every host: whatever it is asked to forward leads back to itself.
 beforeAll(async () => {
@@ -36,7 +36,7 @@ beforeAll(async () => {
 afterAll(() => void sshd.close())
 
 // OpenSSH finds its configuration by the password database, so an `ssh` in front of it names the test's.
-beforeEach( () => {
+beforeEach(() => {
   const home = scratch()
   mkdirSync(join(home, '.ssh'))
   config = join(home, '.ssh/config')
@@ -70,7 +70,14 @@ function reacher(choice, { via = 'ssh', ...options } = {}) {
 }
 
 const codes = (reach, count) =>
-  Promise.all(Array.from({ length: count }, () => reach().then(() => 'ok', ({ code }) => code)))
+  Promise.all(
+    Array.from({ length: count }, () =>
+      reach().then(
+        () => 'ok',
+        ({ code }) => code,
+      ),
+    ),
+  )
 
 describe.each(['ssh', 'openssh'])('--via %s', (via) => {
   test("reaches a name that only the proxy knows, and never takes the proxy's address for the node's", async () => {
@@ -79,7 +86,8 @@ describe.each(['ssh', 'openssh'])('--via %s', (via) => {
     expect(await reach()).toMatchObject({ host: 'node.test', address: undefined, direct: false, identity: hostKey.key })
     expect(await reach('192.0.2.7')).toMatchObject({ address: '192.0.2.7', direct: false })
     expect(proxy.seen).toEqual([`node.test:${port}`, `192.0.2.7:${port}`])
-    if (via === 'openssh') expect(readFileSync(join(process.env.HOME, 'arguments'), 'utf8')).not.toMatch(/corp|p(@|%40)ss/)
+    if (via === 'openssh')
+      expect(readFileSync(join(process.env.HOME, 'arguments'), 'utf8')).not.toMatch(/corp|p(@|%40)ss/)
   })
 
   test("checks the host key by the node's name, although the proxy's address is a known host", async () => {

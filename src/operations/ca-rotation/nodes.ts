@@ -118,7 +118,9 @@ export async function survey(run: Run, leaving: Certificate, recorded = run.fold
   const dependsFromOutside = async (spec: NodeSpec, steward: Steward): Promise<boolean> => {
     const memory = run.folder.memory.get(spec.name)
     if (isUntouched(spec, memory)) return false
-    return steward.issuers(memory).includes(leaving.fingerprint) || restsOnIt(believed(await lookFromOutside(run, spec)))
+    return (
+      steward.issuers(memory).includes(leaving.fingerprint) || restsOnIt(believed(await lookFromOutside(run, spec)))
+    )
   }
   const ask = async (spec: NodeSpec): Promise<boolean> => {
     const steward = stewardOf(spec)

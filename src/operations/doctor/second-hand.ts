@@ -20,7 +20,8 @@ const REJECTED = {
 
 /** For the kubelets that this machine did not see for itself: says so, and what the API server makes of them. */
 export async function noteSecondHand(audit: Audit, client: KubeClient, looks: readonly Look[], timeoutMs: number) {
-  for (const { name, seen } of looks) if (seen?.route === 'proxy') audit.note('kubelet-proxy', 'advice', MAY_INTERCEPT, name)
+  for (const { name, seen } of looks)
+    if (seen?.route === 'proxy') audit.note('kubelet-proxy', 'advice', MAY_INTERCEPT, name)
   const verifies =
     audit.notes.some(({ check, status }) => check === 'api-server' && status === 'ok') &&
     !audit.findings.some(({ code }) => code === 'api-server-insecure')
@@ -43,6 +44,7 @@ export async function noteSecondHand(audit: Audit, client: KubeClient, looks: re
   for (const [index, { name }] of unseen.entries()) {
     const failure = failures[index]
     if (failure === undefined) audit.note('kubelets-via-api', 'advice', `${reached}. ${WAYS_IN}`, name)
-    else if (failure instanceof ApiError && failure.message.includes('x509')) audit.find(REJECTED, name, messageOf(failure))
+    else if (failure instanceof ApiError && failure.message.includes('x509'))
+      audit.find(REJECTED, name, messageOf(failure))
   }
 }

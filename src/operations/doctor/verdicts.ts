@@ -75,7 +75,9 @@ export function judgeKubelets(
     const missing = dialled.filter((address) => !covers(leaf, address))
     const [status, fault] = judge(seen.chain, signer, missing, anchors, now)
     const doubtful = seen.route === 'proxy' && signer === 'other'
-    const detail = doubtful ? [fault, "seen through a proxy, so it may be the proxy's own"].filter(Boolean).join('; ') : fault
+    const detail = doubtful
+      ? [fault, "seen through a proxy, so it may be the proxy's own"].filter(Boolean).join('; ')
+      : fault
     if (status === 'unchecked')
       audit.note('kubelets', status, 'signers could not be checked: the CA to judge by is unknown', name, detail)
     else if (status === 'untrusted' && isUnpublished(leaf, anchors)) audit.find(UNPUBLISHED, name, detail)

@@ -9,7 +9,14 @@ import { bastionOf } from '../ssh/route.js'
 import type { Shared } from '../ssh/shared.js'
 import { algorithmsOf, typeOf } from '../ssh/wire.js'
 import type { Endpoint, Transport } from '../transport.js'
-import { bastionArguments, hostArguments, optionArguments, type Resolved, resolveWithSsh, withUser } from './arguments.js'
+import {
+  bastionArguments,
+  hostArguments,
+  optionArguments,
+  type Resolved,
+  resolveWithSsh,
+  withUser,
+} from './arguments.js'
 import { Askpass } from './askpass.js'
 import { startThrough, tunnelThrough } from './channels.js'
 import { Master } from './master.js'
