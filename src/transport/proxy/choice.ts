@@ -1,9 +1,9 @@
 import { noProxyMatcher } from '../../net/no-proxy.js'
-import { type Credentials, type Proxy, parseProxy, portOf, proxyFor, variableIn } from '../../net/proxy.js'
+import { type Credentials, type ProxyServer, parseProxy, portOf, proxyFor, variableIn } from '../../net/proxy.js'
 import { hostPort } from '../failures.js'
 
 /** What the operator asked for. With "env", HTTPS_PROXY and NO_PROXY decide for each host. */
-export type ProxyChoice = Proxy | 'env' | 'none'
+export type ProxyChoice = ProxyServer | 'env' | 'none'
 
 const HOLDERS = ['CERTLET_SSH_PROXY', 'HTTPS_PROXY', 'HTTP_PROXY']
 
@@ -13,7 +13,7 @@ export function parseChoice(text: string, what: string): ProxyChoice {
 }
 
 /** Undefined where the way is direct. It always is to loopback, which at the proxy would be the proxy's own machine. */
-export function proxyTo(choice: ProxyChoice | undefined, host: string, port: number): Proxy | undefined {
+export function proxyTo(choice: ProxyChoice | undefined, host: string, port: number): ProxyServer | undefined {
   if (choice === undefined || choice === 'none') return undefined
   if (choice !== 'env') return noProxyMatcher('')(host, port) ? undefined : choice
   const target = `https://${hostPort(host, port)}`
@@ -31,7 +31,7 @@ export function credentialsInEnvironment(url: URL): Credentials | undefined {
   return undefined
 }
 
-function proxyIn(name: string): Proxy | undefined {
+function proxyIn(name: string): ProxyServer | undefined {
   try {
     return parseProxy(variableIn(process.env, name)?.value ?? '', name)
   } catch {

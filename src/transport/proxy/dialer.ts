@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net'
-import { type Credentials, type Proxy, proxyText } from '../../net/proxy.js'
+import { type Credentials, type ProxyServer, proxyText } from '../../net/proxy.js'
 import type { Questions } from '../questions.js'
 import { credentialsInEnvironment } from './choice.js'
 import type { Gate } from './gate.js'
@@ -16,7 +16,7 @@ export class ProxyDialer {
     private readonly stored?: StoredCredentials,
   ) {}
 
-  async dial({ url, credentials: given }: Proxy, host: string, port: number, timeoutMs: number): Promise<Socket> {
+  async dial({ url, credentials: given }: ProxyServer, host: string, port: number, timeoutMs: number): Promise<Socket> {
     const fits = (found: Credentials | undefined) => (given && given.user !== found?.user ? undefined : found)
     const proxy = { url, credentials: given?.password ? given : fits(credentialsInEnvironment(url)) }
     const find = async (): Promise<Credentials | undefined> => {

@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net'
 import { asCertletError, CertletError, codeOf } from '../../errors.js'
-import type { Credentials, Proxy } from '../../net/proxy.js'
+import type { Credentials, ProxyServer } from '../../net/proxy.js'
 import { dialThrough } from '../../net/tunnel.js'
 import type { Questions } from '../questions.js'
 
@@ -9,7 +9,7 @@ const ADMITTED: readonly unknown[] = [undefined, 'proxy-upstream']
 
 /** One proxy, for all nodes. Dials go one at a time until it admits one, as a wrong password tried often locks the account. */
 export class Gate {
-  #proxy: Proxy
+  #proxy: ProxyServer
   #admitted = false
   #trial: Promise<unknown> | undefined
   /** Once set, the proxy is asked nothing more. */
@@ -17,7 +17,7 @@ export class Gate {
 
   /** `find` is asked once, when the proxy turns out to want credentials. */
   constructor(
-    proxy: Proxy,
+    proxy: ProxyServer,
     private readonly find: () => Promise<Credentials | undefined>,
     private readonly questions: Questions,
   ) {
