@@ -6,6 +6,8 @@ import { readContents } from '../../src/cluster/backup/contents.js'
 import { readBundle } from '../../src/cluster/ca-store.js'
 import { CREDENTIALS, Credentials } from '../../src/cluster/credentials.js'
 import { keyIn } from '../../src/operations/backup.js'
+import { setProxy } from '../../src/operations/proxy/set.js'
+import { unsetProxy } from '../../src/operations/proxy/unset.js'
 import { restoreBackup } from '../../src/operations/restore-backup.js'
 import { createToken, listTokens } from '../../src/operations/tokens.js'
 import { cli, initialised, scratch, snapshot } from '../support/cli.js'
@@ -126,4 +128,16 @@ test('not even a forced restore brings back a token that has been used since', a
   const { restored } = await restore(await written({ files: [...files, older] }), dir, { force: true })
   expect(restored).toContain(CREDENTIALS)
   expect(listTokens(dir)).toMatchObject([{ id, status: 'used' }])
+})
+
+test("the proxy's CA and password come back, but not into a folder that has dropped them", async () => {
+  const [source, target] = [copy(), scratch()]
+  await setProxy(source, { httpsProxy: 'http://u:p@proxy:3128', caFile: at('pki/kubelet-ca.crt') })
+  const all = [...readContents(source)].map(([path, bytes]) => ({ path, base64: bytes.toString('base64') }))
+  const file = await written({ files: all })
+  await restore(file, target)
+  expect(snapshot(join(target, 'proxy'))).toEqual(snapshot(join(source, 'proxy')))
+  expect(statSync(join(target, 'proxy/credentials.json')).mode & 0o777).toBe(0o600)
+  await unsetProxy(target, { all: false, dryRun: false })
+  expect(await restore(file, target)).toMatchObject({ restored: [] })
 })
