@@ -40,7 +40,7 @@ export function howToKeep(flags: ProxyFlags, setting: string | undefined): strin
   const choice = isTyped(flags, 'ssh-proxy') ? proxyChoice(flags, 'ssh-proxy', () => {}) : undefined
   if (choice === undefined || choice === 'none' || setting !== undefined) return undefined
   const value = choice === 'env' ? choice : proxyText({ url: choice.url })
-  return `--ssh-proxy is not remembered. To keep it, write "sshProxy: ${value}" under settings in certlet.yaml`
+  return `--ssh-proxy is not remembered. To keep it: certlet proxy set --ssh-proxy ${value}`
 }
 
 const isTyped = (flags: ProxyFlags, name: Name): boolean => flags[name] !== process.env[VARIABLES[name]]

@@ -5,11 +5,13 @@ import { createServer as createTcpServer } from 'node:net'
 import { dirname, join } from 'node:path'
 import { createServer } from 'node:tls'
 import { execa } from 'execa'
-import { expect, onTestFinished, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { stringify } from 'yaml'
 import { DAY } from '../../src/duration.js'
+import { CertletError } from '../../src/errors.js'
 import { LOOPBACK_NAMES } from '../../src/node/san-policy.js'
 import { composeScript } from '../../src/node/script.js'
+import { examineKubelets } from '../../src/operations/doctor/kubelets.js'
 import { parseCertificates } from '../../src/x509/certificate.js'
 import { issueLeaf } from '../../src/x509/issue.js'
 import { base64, clusterPki, failure, nodeObject, startApiServer } from '../support/api-server.js'
@@ -311,4 +313,16 @@ test('marks what it saw through --kubelet-proxy, and asks the API server about w
     message: expect.stringContaining('which verifies them'),
     subjects: [{ name: 'c' }],
   })
+})
+
+test('gives up on logins only if none of a full round reached a node', async () => {
+  const endpoints = Array.from({ length: 200 }, (_, n) => ({ name: `n${n}`, port: 1, addresses: new Map() }))
+  const progress = { begin() {}, step() {}, finish() {} }
+  const logins = async (up) => {
+    const detour = vi.fn(async (name) => (name === up ? {} : Promise.reject(new CertletError('unreachable', '', ''))))
+    await examineKubelets(endpoints, { preferences: [], outside: {}, progress, detour, prefersDetour: () => false })
+    return detour.mock.calls.length
+  }
+  expect(await logins(undefined)).toBeLessThan(64)
+  expect(await logins('n5')).toBe(200)
 })

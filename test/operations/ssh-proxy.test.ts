@@ -1,6 +1,9 @@
+import { X509Certificate } from 'node:crypto'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
+import { lookFromOutside } from '../../src/operations/managed/look.js'
+import { lookAtSigned } from '../../src/operations/managed/signed.js'
 import { Run } from '../../src/operations/run.js'
 import { status } from '../../src/operations/status.js'
 import { waitForNode } from '../../src/operations/wait.js'
@@ -37,7 +40,7 @@ test('a node that only the proxy can find is bootstrapped, and proven through SS
   })
   expect(first.nodes[0]).toMatchObject({ outcome: 'rotated', proof: 'tunnel' })
   expect(first.stderr.match(/with ps/g)).toHaveLength(1)
-  expect(first.stderr).toContain(`"sshProxy: ${proxy.url}"`)
+  expect(first.stderr).toContain(`proxy set --ssh-proxy ${proxy.url}`)
   expect(JSON.stringify(first) + certlet.read('certlet.yaml')).not.toContain('hunter2')
   expect((await node.served()).subjectAltName).toContain('DNS:node-1.test')
   expect(await during(undefined, async (run) => run.folder.memory.get('node-1').address)).toBeUndefined()
@@ -59,6 +62,15 @@ test('a node that only the proxy can find is bootstrapped, and proven through SS
   expect((await during(undefined, (run) => status(run, { names: [] }))).nodes[0].status).toBe('ok')
   expect(new Set(proxy.seen)).toEqual(new Set([`node-1.test:${node.sshPort}`]))
   expect(await during('none', (run) => run.isProxied(run.folder.find('node-1')))).toBe(false)
+
+  // A signer's node is seen by its login; one without a login takes the flag for kubelets.
+  const serial = (await node.served()).serialNumber
+  const seen = (look, more) =>
+    during(undefined, async (run) => (await look(run, run.folder.find('node-1')))[0].der, more)
+  expect(new X509Certificate(await seen(lookAtSigned)).serialNumber).toBe(serial)
+  expect(proxy.seen).not.toContain(`node-1.test:${node.kubeletPort}`)
+  const kubeletProxy = parseChoice(proxy.url, 'the proxy')
+  expect(new X509Certificate(await seen(lookFromOutside, { kubeletProxy })).serialNumber).toBe(serial)
 
   const other = await startProxy({ credentials })
   onTestFinished(() => other.close())

@@ -1,4 +1,4 @@
-import { messageOf } from '../../errors.js'
+import { codeOf, messageOf } from '../../errors.js'
 import type { Route, Sighting } from '../../node/probe.js'
 import { inParallel } from '../../rollout/limits.js'
 import type { Outside } from '../managed/outside.js'
@@ -50,10 +50,7 @@ export async function examineKubelets(endpoints: readonly KubeletEndpoint[], exa
       progress.finish(label)
     })
   }
-  const detour = async ({ name }: Look): Promise<Look['seen']> =>
-    examiner.detour(name)?.catch((error: unknown) => {
-      throw new Error(`through its transport: ${messageOf(error)}`)
-    })
+  const detour = whilePromising(examiner)
   const handshake = async ({ dialled: [address], port }: Look): Promise<Look['seen']> => {
     if (address === undefined) throw new Error('its Node has no address of a type that clients dial')
     return outside.look(address, port)
@@ -64,4 +61,22 @@ export async function examineKubelets(endpoints: readonly KubeletEndpoint[], exa
   await attempt(cases, DIAL_LANES, handshake)
   await attempt(late, LANES, detour)
   return cases.map(({ look }) => look)
+}
+
+/** Where SSH is blocked too, each detour takes a whole timeout. So they stop, if a full round of them reached no node. */
+function whilePromising(examiner: Examiner): (look: Look) => Promise<Look['seen']> {
+  let unreachable = 0
+  let reached = false
+  return async ({ name }) => {
+    if (!reached && unreachable >= LANES) throw new Error(`no login was tried, as the first ${LANES} reached no node`)
+    try {
+      const seen = await examiner.detour(name)
+      reached ||= seen !== undefined
+      return seen
+    } catch (error) {
+      if (codeOf(error) === 'unreachable') unreachable++
+      else reached = true
+      throw new Error(`through its transport: ${messageOf(error)}`)
+    }
+  }
 }

@@ -7,6 +7,7 @@ import { beforeAll, expect, test } from 'vitest'
 import { shellQuote } from '../../../src/text.js'
 import { cli, scratch } from '../../support/cli.js'
 import { binary } from '../binary.js'
+import { startTinyproxy } from '../egress.js'
 import { eventually, hostPool } from '../hosts.js'
 
 const checkout = fileURLToPath(new URL('../../..', import.meta.url))
@@ -73,7 +74,7 @@ test('runs the demo', async () => {
   expect(await output('TMPDIR=/run certlet demo')).toContain('All 3 sandbox kubelets are verified.')
 })
 
-test("answers the system's ssh, which asks it for a passphrase", async () => {
+test("answers the system's ssh, which asks it for a passphrase and for a line through the proxy", async () => {
   const key = join(scratch(), 'key')
   await execa('ssh-keygen', ['-t', 'ed25519', '-a', '1', '-N', 'key phrase', '-f', key])
   await node.sh(
@@ -89,7 +90,11 @@ test("answers the system's ssh, which asks it for a passphrase", async () => {
       extendEnv: false,
     })
   await certlet('pki init')
-  const login = `--via openssh -p 2222 -i ${key} --accept-new-host-key`
+  const proxy = await startTinyproxy(node, { user: 'me', password: 'word' })
+  const through = `--ssh-proxy ${proxy.url.replace('//', '//me:word@')}`
+  const login = `--via openssh -p 2222 -i ${key} --accept-new-host-key ${through}`
   const { stdout } = await certlet(`node wait ${node.name} ${login} --sentinel / --wait-timeout 0`)
   expect(stdout).toContain('is ready')
+  expect(await proxy.log()).toContain(':2222')
+  await proxy.stop()
 })
