@@ -11,6 +11,12 @@ export type Commitment =
   /** The line broke, so nobody knows. */
   | { state: 'unknown'; cause: CertletError }
 
+/** For a commit that the node carries through by itself. */
+export function unknown({ code, message }: CertletError): Commitment {
+  const hint = 'The node finishes the change or undoes it by itself. Run this again to see which.'
+  return { state: 'unknown', cause: new CertletError(code, `${message}, during the commit`, hint) }
+}
+
 /** One change to one node. Making the object is the planning, and writes nothing. */
 export interface Change<Proof> {
   /** What it would do, for a dry run. */
@@ -22,6 +28,8 @@ export interface Change<Proof> {
   prove(): Promise<Proof>
   undo(): Promise<void>
   proveUndone(): Promise<void>
+  /** Gives up the way back, once the change is proven. */
+  conclude?(): Promise<void>
 }
 
 export type Applied<Proof> =
@@ -43,14 +51,21 @@ export async function applyChange<Proof>(change: Change<Proof>, watcher: Watcher
   if (commitment.state === 'staged') return commitment
   if (commitment.state === 'unknown') return { state: 'unsure', error: commitment.cause }
   if (commitment.state === 'reverted') return confirmUndone(change, commitment.cause)
+  let proof: Proof
   try {
     watcher.step('proving')
-    const proof = await change.prove()
+    proof = await change.prove()
     // A service can start well and die seconds later.
-    return { state: 'proven', proof: (await watcher.settle()) ? await change.prove() : proof }
+    if (await watcher.settle()) proof = await change.prove()
   } catch (error) {
     watcher.step('undoing')
     return confirmUndone(change, asCertletError(error), () => change.undo())
+  }
+  try {
+    await change.conclude?.()
+    return { state: 'proven', proof }
+  } catch (error) {
+    return { state: 'unsure', error: asCertletError(error) }
   }
 }
 

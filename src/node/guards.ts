@@ -8,7 +8,9 @@ import type { Facts } from './facts.js'
 const CLOCK_WARNING_MS = MINUTE
 
 /** Refuses a kubelet that would not read the files that certlet writes. */
-export function refuseUnmanageable({ kubelet, listener }: Facts, { pkiDir, kubeletPort }: NodeSettings): void {
+export function refuseUnmanageable(facts: Facts, settings: NodeSettings): void {
+  const { kubelet } = facts
+  const { pkiDir } = settings
   if (kubelet.distribution) {
     throw new CertletError(
       'managed-by-distribution',
@@ -42,6 +44,13 @@ export function refuseUnmanageable({ kubelet, listener }: Facts, { pkiDir, kubel
       'Give that folder with --pki-dir, or as pkiDir in certlet.yaml.',
     )
   }
+  refuseOtherPort(facts, settings)
+}
+
+export function refuseOtherPort(
+  { kubelet, listener }: Pick<Facts, 'kubelet' | 'listener'>,
+  { kubeletPort }: NodeSettings,
+): void {
   if (!listener && kubelet.port !== undefined && kubelet.port !== kubeletPort) {
     throw new CertletError(
       'port-elsewhere',
@@ -69,7 +78,7 @@ export function withoutBootstrap(facts: Facts): Facts {
   return { ...facts, kubelet: { ...facts.kubelet, serverTlsBootstrap: false } }
 }
 
-function samePath(a: string, b: string): boolean {
+export function samePath(a: string, b: string): boolean {
   return posix.resolve('/', a) === posix.resolve('/', b)
 }
 

@@ -51,7 +51,7 @@ export function readKubelet(reply: Reply): KubeletFacts {
     port: running ? Number(setting('port', 'port')) || DEFAULT_PORT : undefined,
     nodeName: running ? normalizeName(flags.get('hostname-override') ?? reply.text('hostname') ?? '') : undefined,
     nodeIps: (flags.get('node-ip') ?? '').split(',').flatMap((text) => normalizeName(text) ?? []),
-    newerThanProcess: reply.has('binary-replaced') ? 'its binary' : newerFile(reply),
+    newerThanProcess: newerThanProcess(reply),
   }
 }
 
@@ -59,6 +59,14 @@ export function readKubelet(reply: Reply): KubeletFacts {
 export function bootstrapByFiles(reply: Reply, flagFile: string): boolean {
   const flag = [...flagFile.replace(/^\s*#.*/gm, '').matchAll(/--rotate-server-certificates(?:=(\w+))?/g)].at(-1)
   return isTrue(flag ? (flag[1] ?? true) : mergedConfig(reply).serverTLSBootstrap)
+}
+
+/** Not among the facts, because every kubelet's configuration names it, and would then have to be parsed. */
+export function clusterDomainOf(reply: Reply): string | undefined {
+  const inFiles = reply
+    .all('config')
+    .flatMap((text) => /^[^#\n]*\bclusterDomain"?: *["']?([\w.-]+)/m.exec(text)?.[1] ?? [])
+  return normalizeName(readFlags(reply.text('arguments') ?? '').get('cluster-domain') ?? inFiles.at(-1) ?? '')
 }
 
 const isTrue = (value: unknown): boolean => /^(true|t|1)$/i.test(String(value))
@@ -92,7 +100,9 @@ function readConfig(text: string): object {
   }
 }
 
-function newerFile(reply: Reply): string | undefined {
+/** What changed on the disk after a process started. */
+export function newerThanProcess(reply: Reply): string | undefined {
+  if (reply.has('binary-replaced')) return 'its binary'
   const stat = reply.text('process-stat') ?? ''
   const ticks = Number(stat.slice(stat.lastIndexOf(') ') + 2).split(' ')[19])
   const started = Number(reply.text('boot-time')?.split(' ')[1]) + ticks / TICKS_PER_SECOND

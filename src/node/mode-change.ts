@@ -2,7 +2,7 @@ import { formatDuration } from '../duration.js'
 import { asCertletError, CertletError } from '../errors.js'
 import { quoted } from '../text.js'
 import { type Certificate, toPem } from '../x509/certificate.js'
-import type { Change, Commitment } from './change.js'
+import { type Change, type Commitment, unknown } from './change.js'
 import { pinnedIn } from './extra-args.js'
 import { inspectMode, MAX_FLAG_FILE_BYTES, type ModeFacts } from './mode-facts.js'
 import { awaitHandshake, READ_THE_LOG, restartTrouble, shows } from './pair-change.js'
@@ -207,9 +207,4 @@ export function otherIssuer(leaf: Certificate | undefined): CertletError {
     'Give the signer this CA (certlet pki push), and look for a rival approver (certlet doctor). ' +
       'For --approve-only, first run: certlet trust apply --with-cluster-ca',
   )
-}
-
-function unknown({ code, message }: CertletError): Commitment {
-  const hint = 'The node finishes the change or undoes it by itself. Run this again to see which.'
-  return { state: 'unknown', cause: new CertletError(code, `${message}, during the commit`, hint) }
 }

@@ -32,6 +32,15 @@ export class Reply {
     return this.#sections.get(name) ?? []
   }
 
+  /** The sections whose names begin with a word, under the rest of their names. */
+  about(word: string): Reply {
+    const part = new Reply('', '')
+    for (const [name, texts] of this.#sections) {
+      if (name.startsWith(`${word} `)) part.#sections.set(name.slice(word.length + 1), texts)
+    }
+    return part
+  }
+
   /** A file that is missing, damaged or absurdly large holds no certificates. */
   certificates(name: string): Certificate[] {
     const text = this.text(name) ?? ''
@@ -84,6 +93,15 @@ const FAILURES: Record<string, (detail: string, said: string) => [message: strin
   'mode-stuck': (file, said) => [
     `the kubelet did not take the change, and ${file} could not be put back${said}`,
     'Repair the disk, take the last --rotate-server-certificates out of that file, and restart the kubelet.',
+  ],
+  'proxy-changed': () => ['a unit was restarted, or its proxy files were changed, meanwhile', 'Run this again.'],
+  'proxy-stuck': (file, said) => [
+    `the proxy setting did not take, and ${file} could not be put back${said}`,
+    'Repair the disk, then run this again.',
+  ],
+  'odd-shell': () => [
+    "the node's sh has no echo or [ of its own, so a proxy's password would show in its list of processes",
+    'Make sh a shell that has them built in, as dash, bash and the usual BusyBox do.',
   ],
   'newer-format': (format) => [
     `the node's files have format ${quoted(format)}, from a newer certlet`,

@@ -4,6 +4,7 @@ import { shellQuote } from '../text.js'
 const STORE = ['common', 'lock', 'listener', 'store']
 const FACTS = [...STORE, 'facts', 'kubelet', 'ca-places', 'inspect']
 const API_SERVER = ['common', 'lock', 'ca-places', 'api-server']
+const PROXY_SWITCH = [...STORE, 'restart', 'proxy-state', 'proxy-restart', 'proxy-switch']
 
 /** Each script is one shell function, and the fragments in templates/node that it needs. */
 export const SCRIPTS = {
@@ -25,6 +26,12 @@ export const SCRIPTS = {
   ask_api_server: API_SERVER,
   read_ca_file: API_SERVER,
   switch_api_server: [...API_SERVER, 'listener', 'store', 'kubelet', 'restart', 'ca-files', 'api-server-switch'],
+  inspect_proxy: [...STORE, 'facts', 'kubelet', 'proxy-state', 'proxy-facts'],
+  compare_proxy: ['common', 'proxy-state'],
+  check_proxy: ['common', 'proxy-state', 'proxy-check'],
+  switch_proxy: PROXY_SWITCH,
+  undo_proxy: PROXY_SWITCH,
+  conclude_proxy: PROXY_SWITCH,
 } as const
 
 export type ScriptName = keyof typeof SCRIPTS

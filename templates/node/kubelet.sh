@@ -47,10 +47,14 @@ END
   # The process's own binary, which an upgrade may already have replaced on the disk.
   section version
   "$root/proc/$pid/exe" --version 2>/dev/null
-  binary=${arguments%%"$newline"*}
-  case $(readlink "$root/proc/$pid/exe"):$binary in
+  say_if_replaced "$pid" "${arguments%%"$newline"*}"
+}
+
+# say_if_replaced PID BINARY
+say_if_replaced() {
+  case $(readlink "$root/proc/$1/exe"):$2 in
     *' (deleted):'*) section binary-replaced ;;
-    *:/*) [ ! -e "$root$binary" ] || [ "$root$binary" -ef "$root/proc/$pid/exe" ] || section binary-replaced ;;
+    *:/*) [ ! -e "$root$2" ] || [ "$root$2" -ef "$root/proc/$1/exe" ] || section binary-replaced ;;
   esac
 }
 

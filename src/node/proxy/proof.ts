@@ -1,0 +1,88 @@
+import { CertletError } from '../../errors.js'
+import { printable, quoted } from '../../text.js'
+import { awaitHandshake, shows } from '../pair-change.js'
+import { Probe, type Sighting } from '../probe.js'
+import type { RemoteNode } from '../remote-node.js'
+import type { Reply } from '../reply.js'
+import { inspectProxy, type ProxyFacts, type UnitFacts } from './facts.js'
+import { readsPair } from './guards.js'
+import { type Drift, type ProxyWish, proxyDrift } from './wish.js'
+
+export const readTheLog = (unit: string): string => `Read its log on the node: journalctl -u ${unit}`
+
+const notProven = ({ unit, reason }: Drift): CertletError =>
+  new CertletError('not-proven', `${unit}: ${reason}`, unit === 'files' ? 'Run this again.' : readTheLog(unit))
+
+/** Judges a node by its running processes and a fresh handshake, against how it was `before`. */
+export class ProxyProof {
+  readonly #probe: Probe
+  #served: Sighting | undefined
+  #notBack: string | undefined
+
+  constructor(
+    private readonly node: RemoteNode,
+    private readonly before: ProxyFacts,
+    private readonly wish: ProxyWish | undefined,
+  ) {
+    this.#probe = new Probe(node, before)
+  }
+
+  /** Refuses to go on where the kubelet could not be seen to serve afterwards. */
+  async lookFirst(force: boolean): Promise<void> {
+    if (!this.before.listener) return
+    try {
+      this.#served = await this.#probe.look()
+    } catch (error) {
+      // One that still waits for its first certificate has nothing to show.
+      if (!force && !this.before.kubelet.serverTlsBootstrap) throw error
+    }
+  }
+
+  /** The node asks its runtimes itself, and says which did not answer after going back. */
+  noteReply(reply: Reply): void {
+    this.#notBack = reply.text('not-back')
+  }
+
+  async shortfall(now: ProxyFacts): Promise<Drift | undefined> {
+    return this.#stopped(now) ?? (await proxyDrift(this.node, { ...now, leftovers: false }, this.wish))[0]
+  }
+
+  async prove(): Promise<void> {
+    const shortfall = await this.shortfall(await inspectProxy(this.node))
+    if (shortfall) throw notProven(shortfall)
+    await this.#proveServing()
+  }
+
+  async proveUndone(restarts: readonly UnitFacts[]): Promise<void> {
+    const now = await inspectProxy(this.node)
+    const stopped = this.#stopped(now)
+    if (stopped) throw notProven(stopped)
+    if (this.#notBack) throw notProven({ unit: printable(this.#notBack), reason: 'is not back' })
+    for (const [path, { text }] of this.before.files) {
+      if (now.files.get(path)?.text !== text) throw notProven({ unit: 'files', reason: `${path} is not as it was` })
+    }
+    for (const { unit, pid, managed, loaded, asFile, fromCertlet } of now.units) {
+      if (!restarts.some((was) => was.unit === unit && was.pid !== pid)) continue
+      // A process that was behind its files cannot be had again: the earlier files are what counts.
+      if (managed && loaded ? !asFile : fromCertlet) throw notProven({ unit, reason: 'lacks its earlier setting' })
+    }
+    await this.#proveServing()
+  }
+
+  #stopped(now: ProxyFacts): Drift | undefined {
+    const ran = (name: string): boolean => this.before.units.some(({ unit, pid }) => unit === name && pid > 0)
+    const gone = now.units.find(({ unit, state }) => state !== 'running' && ran(unit))
+    return gone && { unit: gone.unit, reason: 'no longer runs' }
+  }
+
+  async #proveServing(): Promise<void> {
+    if (!this.#served) return
+    const { settings, line } = this.node
+    const sighting = await awaitHandshake(this.#probe, line.timeoutMs)
+    // A certificate that the kubelet asks for, or keeps elsewhere, may rightly be a new one.
+    if (!readsPair(this.before, settings)) return
+    if (shows(sighting, this.#served.chain) || shows(sighting, this.before.installed.chain)) return
+    const reason = `serves ${quoted(sighting.chain[0].subject)}, which is neither its earlier certificate nor kubelet.crt`
+    throw notProven({ unit: 'kubelet', reason })
+  }
+}

@@ -1,0 +1,161 @@
+import { formatDuration } from '../../duration.js'
+import { asCertletError, CertletError, messageOf } from '../../errors.js'
+import { printable, quoted } from '../../text.js'
+import { type Change, type Commitment, unknown } from '../change.js'
+import { restartTrouble } from '../pair-change.js'
+import { type RemoteNode, wasDropped } from '../remote-node.js'
+import { badReply, lastLine, type Reply } from '../reply.js'
+import { nodeTemplate, type Parameters, type ScriptName } from '../script.js'
+import { inspectProxy, type ProxyFacts, type UnitFacts } from './facts.js'
+import { caText, dropInText, envText, LAYOUT } from './files.js'
+import { ProxyProof, readTheLog } from './proof.js'
+import { type Gap, type ProxyWish, settingOf } from './wish.js'
+
+interface Work {
+  gap: Gap
+  restarts: readonly UnitFacts[]
+  force: boolean
+}
+
+/** Gives a node's units a proxy, or takes certlet's away. */
+export class ProxySwitch implements Change<void> {
+  readonly plan: string[]
+  // A resumed run compares the node with the wish anyway, so the mark need say nothing of the setting.
+  readonly mark: string
+  readonly #proof: ProxyProof
+  readonly #parameters: Parameters
+  readonly #texts: Parameters
+  readonly #steps: number
+
+  constructor(
+    private readonly node: RemoteNode,
+    facts: ProxyFacts,
+    wish: ProxyWish | undefined,
+    private readonly work: Work,
+  ) {
+    const { gap, restarts } = work
+    const { writes, removals } = gap
+    // A reload has side effects on some nodes' cgroups, and systemd reads an EnvironmentFile anew at each start.
+    const reload =
+      gap.unloaded.length > 0 ||
+      [...writes, ...removals].some((path) => path.endsWith('.conf')) ||
+      (!wish && restarts.length > 0)
+    this.mark = wish ? 'proxy' : 'no-proxy'
+    this.plan = [
+      ...(facts.leftovers ? ["remove an interrupted run's backups"] : []),
+      ...writes.map((path) => `write ${path}`),
+      ...removals.map((path) => `remove ${path}`),
+      ...(reload ? ['have systemd read its units anew'] : []),
+      ...restarts.map(({ unit }) => `restart ${unit}, and prove that it runs ${wish ? 'with' : 'without'} the setting`),
+    ]
+    this.#proof = new ProxyProof(node, facts, wish)
+    // The lock, the first questions to the runtimes, and each way a reload and every restart.
+    this.#steps = 2 + 2 * (1 + restarts.length)
+    this.#texts = {
+      env_text: wish ? envText(settingOf(wish)) : '',
+      ca_text: wish?.ca ? caText(wish.ca) : '',
+      drop_in_text: dropInText(),
+    }
+    this.#parameters = {
+      ...LAYOUT,
+      writes: writes.join(' '),
+      removals: removals.join(' '),
+      additions: writes.filter((path) => facts.files.get(path)?.owner === 'nobody').join(' '),
+      own_folders: facts.ownFolders.join(' '),
+      restarts: restarts.map(({ unit, pid }) => `${unit}:${pid}`).join(' '),
+      expected_headings: facts.headings,
+      reload,
+      removing: !wish,
+      serving: facts.listener !== undefined,
+      had_store: facts.hasStore,
+      restart_command: node.settings.restartCommand,
+      readme: nodeTemplate('README'),
+    }
+  }
+
+  async commit(): Promise<Commitment> {
+    if (this.work.restarts.length > 0) await this.#proof.lookFirst(this.work.force)
+    try {
+      return this.#commitment(await this.#forward())
+    } catch (thrown) {
+      const error = asCertletError(thrown)
+      if (wasDropped(error)) return this.#afterDrop(error)
+      if (['timeout', 'bad-reply', 'proxy-stuck'].includes(error.code)) return unknown(error)
+      throw error
+    }
+  }
+
+  prove(): Promise<void> {
+    return this.#proof.prove()
+  }
+
+  async undo(): Promise<void> {
+    this.#proof.noteReply(await this.#runAgainIfDropped('undo_proxy'))
+  }
+
+  proveUndone(): Promise<void> {
+    return this.#proof.proveUndone(this.work.restarts)
+  }
+
+  async conclude(): Promise<void> {
+    await this.#runAgainIfDropped('conclude_proxy').catch((cause: unknown) => {
+      const message = `the change is proven, but the backup of the earlier setting is left: ${messageOf(cause)}`
+      throw new CertletError('backup-left', message, 'Run this again, which removes it.', { cause })
+    })
+  }
+
+  #forward(): Promise<Reply> {
+    return this.node.run('switch_proxy', { ...this.#parameters, ...this.#texts }, this.#steps)
+  }
+
+  async #runAgainIfDropped(script: ScriptName): Promise<Reply> {
+    const run = (): Promise<Reply> => this.node.run(script, this.#parameters, this.#steps)
+    return run().catch(async (error: unknown) => {
+      if (!wasDropped(error)) throw error
+      await this.node.reconnect()
+      return run()
+    })
+  }
+
+  get #done(): Commitment {
+    return { state: this.work.restarts.length > 0 ? 'live' : 'staged' }
+  }
+
+  #commitment(reply: Reply): Commitment {
+    const result = reply.text('result') ?? ''
+    if (result === 'restarted' || result === 'installed') return this.#done
+    if (result !== 'reverted') throw badReply(`unknown result ${quoted(result)}`)
+    this.#proof.noteReply(reply)
+    return { state: 'reverted', cause: troubleIn(reply, this.node.line.timeoutMs) }
+  }
+
+  /** The script finishes by itself. A mere look could overtake it; of two commits, only one can happen. */
+  async #afterDrop(error: CertletError): Promise<Commitment> {
+    try {
+      await this.node.reconnect()
+      const again = await this.#forward().catch(() => undefined)
+      if (again) return this.#commitment(again)
+      if (!(await this.#proof.shortfall(await inspectProxy(this.node, this.#steps)))) return this.#done
+    } catch {
+      return unknown(error)
+    }
+    const message = `${error.message}, during the commit, which did not take effect`
+    return { state: 'reverted', cause: new CertletError(error.code, message, 'Run this again.') }
+  }
+}
+
+function troubleIn(reply: Reply, timeoutMs: number): CertletError {
+  const unit = printable(lastLine(reply.text('unit') ?? ''))
+  const trouble = reply.text('trouble')
+  const said = reply.text('restart-log') ? `: ${printable(lastLine(reply.text('restart-log') ?? ''))}` : ''
+  if (trouble === 'reload-failed')
+    return new CertletError('reload-failed', `systemctl daemon-reload failed${said}`, 'Run it on the node to see why.')
+  if (trouble === 'setting-ignored') {
+    const hint = `See what else sets its variables: systemctl cat ${unit}. A restartCommand must go through systemd.`
+    return new CertletError('proxy-ignored', `${unit} came back without the change to its variables`, hint)
+  }
+  if (unit === 'kubelet' && trouble !== 'unit-not-back') return restartTrouble(reply, timeoutMs)
+  const cause =
+    trouble === 'restart-failed' ? `did not restart${said}` : `was not back within ${formatDuration(timeoutMs)}`
+  return new CertletError('unit-not-back', `${unit} ${cause}`, readTheLog(unit))
+}

@@ -1,0 +1,143 @@
+# Reads which proxy the units run with, and who says so. Nothing here writes, and no password is printed.
+
+say_proxy_file() {
+  find_heading "$1"
+  say "$1 heading" "$heading"
+  name_spares "$1"
+  if exists "$old" || exists "$new"; then section leftovers; fi
+  if [ ! -d "$root${1%/*}" ] || grep -qsxF "$folder_note" "$root$1" "$old"; then say own-folder "${1%/*}"; fi
+  case $heading in absent | foreign) return ;; esac
+  section "$1 text"
+  redact <"$root$1"
+}
+
+# Sets $sets to what a line assigns, of all that certlet does.
+classify() {
+  case " $1" in
+    *[!A-Za-z0-9_]HTTP_PROXY=* | *[!A-Za-z0-9_]HTTPS_PROXY=* | *[!A-Za-z0-9_]NO_PROXY=*) sets=proxy ;;
+    *[!A-Za-z0-9_]http_proxy=* | *[!A-Za-z0-9_]https_proxy=* | *[!A-Za-z0-9_]no_proxy=*) sets=proxy ;;
+    *[!A-Za-z0-9_]SSL_CERT_DIR=*) sets=roots ;;
+    *) return 1 ;;
+  esac
+}
+
+# say_rival WHAT HOW FILE [THE UNIT FILE THAT NAMES IT]
+say_rival() { say rival "$1$newline$2$newline$3$newline${4-}"; }
+
+say_environment_files() {
+  # An empty name drops the files that came before it.
+  [ -n "$1" ] || { say_rival proxy reset "$2" "$2" && return; }
+  [ "$1" != "$env_file" ] || return 0
+  # The name may be a pattern.
+  for found in "$root"$1; do
+    say_modified "${found#"$root"}" || continue
+    while read -r assignment || [ -n "$assignment" ]; do
+      if classify "${assignment%%=*}=" && ! among export "${assignment%%=*}"; then
+        case $assignment in [\#\;]*) ;; *) say_rival "$sets" file "${found#"$root"}" "$2" ;; esac
+      fi
+    done <"$found"
+  done
+}
+
+say_unit_file() {
+  say_modified "$1" || return 0
+  key=
+  while read -r directive || [ -n "$directive" ]; do
+    case $directive in [\#\;]*) continue ;; esac
+    key=${key:-${directive%%[ =]*}}
+    case $key:$directive in
+      EnvironmentFile:*)
+        named=${directive#*=}
+        named=${named#"${named%%[!- ]*}"}
+        say_environment_files "${named%"$return_key"}" "$1"
+        ;;
+      UnsetEnvironment:*_PROXY* | ExecStart:*--http-proxy* | ExecStart:*--https-proxy* | ExecStart:*--no-proxy*)
+        say_rival proxy final "$1"
+        ;;
+      ExecStart:*) ! classify "$directive" || say_rival "$sets" final "$1" ;;
+      Environment:*) ! classify "$directive" || say_rival "$sets" unit "$1" ;;
+    esac
+    case $directive in *\\) ;; *) key= ;; esac
+  done <"$root$1"
+}
+
+say_unit_process() {
+  section variables
+  proxy_variables_of "$1" | redact
+  read_setting "$(proxy_variables_of "$1")"
+  [ "$setting" != "$file_setting" ] || section as-file
+  if load "$root/proc/$1/stat"; then say process-stat "$text"; fi
+  section boot-time
+  grep '^btime' "$root/proc/stat"
+  binary=$({ tr '\0' '\n' <"$root/proc/$1/cmdline"; } 2>/dev/null)
+  say_if_replaced "$1" "${binary%%"$newline"*}"
+}
+
+say_docker() {
+  if grep -qsE '"(https?|no)-proxy"[[:space:]]*:[[:space:]]*"[^"]' "$root/etc/docker/daemon.json"; then
+    say_rival proxy final /etc/docker/daemon.json
+  fi
+  if grep -qsE '"live-restore"[[:space:]]*:[[:space:]]*true' "$root/etc/docker/daemon.json"; then section live-restore; fi
+  # Asking a stopped Docker would start it, through its socket.
+  [ "$1" != 0 ] && [ -S "$root/run/docker.sock" ] || return 0
+  section info
+  within 5 docker -H "unix://$root/run/docker.sock" info --format '{{.LiveRestoreEnabled}} {{.ContainersRunning}}' 2>/dev/null
+}
+
+say_unit() {
+  # Not Environment, which may hold someone's password.
+  properties=$(systemctl show "$1" -p LoadState -p MainPID -p KillMode -p FragmentPath -p DropInPaths \
+    -p EnvironmentFiles -p Requires -p BindsTo -p PartOf 2>/dev/null)
+  say properties "$properties"
+  case $properties in *LoadState=not-found* | *LoadState=masked*) return ;; *LoadState=*) ;; *) return ;; esac
+  property MainPID
+  unit_pid=${value:-0}
+  [ "$unit_pid" = 0 ] || say_unit_process "$unit_pid"
+  property FragmentPath
+  unit_files=$value
+  property DropInPaths
+  unit_files="$unit_files $value"
+  # The next daemon-reload also brings in those that systemd has not read yet.
+  for file in "$root/etc/systemd/system/$1.service.d"/*.conf; do
+    among "${file#"$root"}" "$unit_files" || unit_files="$unit_files ${file#"$root"}"
+  done
+  for file in $unit_files; do among "$file" "$paths" || say_unit_file "$file"; done
+  for file in "$root/etc/systemd/system.conf" "$root/etc/systemd/system.conf.d"/*.conf; do
+    [ ! -f "$file" ] || ! grep -qiE '^DefaultEnvironment=.*(https?|no)_proxy=' "$file" || say_rival proxy unit "${file#"$root"}"
+  done
+  case $1 in
+    containerd) set -- "$root/etc/containerd/config.toml" "$root/etc/containerd/conf.d"/*.toml ;;
+    crio) set -- "$root/etc/crio/crio.conf" "$root/etc/crio/crio.conf.d"/* ;;
+    docker) say_docker "$unit_pid"; set -- "$root/etc/docker/daemon.json" ;;
+    *) set -- ;;
+  esac
+  for file; do say_modified "${file#"$root"}"; done
+}
+
+# Sets $value to one of $properties.
+property() {
+  value=$newline$properties
+  case $value in *"$newline$1="*) value=${value#*"$newline$1="} ;; *) value= ;; esac
+  value=${value%%"$newline"*}
+}
+
+inspect_proxy() {
+  require_builtins
+  say_outline
+  say_listener
+  say_kubelet
+  if load_word "$root/etc/hostname"; then say hostname "$word"; fi
+  [ ! -d "$store" ] || section has-store
+  for path in $paths; do say_proxy_file "$path"; done
+  case $(ls -ld "$root$env_file" 2>/dev/null) in -???------*) section private ;; esac
+  find_headings
+  say headings "$headings"
+  read_env_file
+  return_key=$(printf '\r') reply_mark=$mark
+  for unit in $units; do
+    # Puts the unit's name before that of each of its sections.
+    mark="$reply_mark $unit"
+    say_unit "$unit"
+  done
+  mark=$reply_mark
+}

@@ -1,0 +1,121 @@
+# The one way in which the proxy's files change. $writes, $removals and $additions hold paths; $restarts holds UNIT:PID.
+
+drop_drafts() { for path in $paths; do name_spares "$path" && rm -f "$new"; done; }
+
+drop_backups() { for path in $paths; do name_spares "$path" && rm -f "$old" || return 1; done; }
+
+# What is replaced stays as a second link, so that going back needs no room on the disk.
+draft() {
+  name_spares "$1"
+  case $1 in
+    "$env_file") content=$env_text mask=077 ;;
+    *.conf) content=$drop_in_text mask=022 ;;
+    *) content=$ca_text mask=022 ;;
+  esac
+  ! among "${1%/*}" "$own_folders" || content=$content$newline$folder_note
+  # The agent keeps its state there, and would make the folder so too.
+  case $1 in "${env_file%/*}"/*) mkdir -p "$root/etc" && (umask 077 && mkdir -p "$root${env_file%/*}") || return 1 ;; esac
+  mkdir -p "$root${1%/*}" && (umask "$mask" && echo "$content" >"$new") && [ "$(cat "$new")" = "$content" ] || return 1
+  [ ! -e "$root$1" ] || ln "$root$1" "$old" || return 1
+  flush "$new"
+}
+
+replace_files() {
+  for path in $writes; do name_spares "$path" && mv -f "$new" "$root$path" && flush "$root${path%/*}" || return 1; done
+  for path in $removals; do name_spares "$path" && mv -f "$root$path" "$old" && flush "$root${path%/*}" || return 1; done
+}
+
+put_files_back() {
+  for path in $writes $removals; do
+    name_spares "$path"
+    if among "$path" "$additions"; then
+      rm -f "$root$path"
+    elif [ "$old" -ef "$root$path" ]; then
+      rm -f "$old"
+    elif [ -e "$old" ]; then
+      mv -f "$old" "$root$path"
+    fi || fail proxy-stuck "$path"
+    [ ! -d "$root${path%/*}" ] || flush "$root${path%/*}"
+  done
+}
+
+reload_units() {
+  log=$store/restart.log unit=systemd
+  { true >"$log"; } 2>/dev/null || log=/dev/null
+  within "$timeout" systemctl daemon-reload >"$log" 2>&1 || { trouble='reload-failed' && return 1; }
+}
+
+# The reply waits in a variable, because a write to a dropped line must not come before the work is done.
+go_back() {
+  put_files_back
+  reload_units
+  not_back=$(trap : HUP INT PIPE TERM && restart_units_again)
+}
+
+finish_proxy_change() {
+  [ -n "$holding" ] || return 0
+  drop_drafts
+  for folder in $own_folders; do rmdir "$root$folder" 2>/dev/null; done
+  finish_change
+  # A store that was made only to hold the lock.
+  [ -z "$had_store" ] && [ -z "$open" ] || return 0
+  for file in "$store"/*; do among "${file##*/}" 'README format lease' || return 0; done
+  rm -rf "$store"
+}
+
+begin_proxy_change() {
+  require_builtins
+  make_store
+  begin_change
+  # What a restart prints is not certlet's to vouch for, and the log is not private.
+  leftovers=restart.log open='' trouble='' not_back=''
+  trap finish_proxy_change EXIT
+}
+
+# After a dropped connection this script is sent again, and only one of the two may do the work.
+refuse_if_changed() {
+  open=1
+  find_headings
+  [ "$headings" = "$expected_headings" ] || fail proxy-changed
+  for entry in $restarts; do
+    find_main_pid "${entry%:*}"
+    [ "$main_pid" = "${entry#*:}" ] || fail proxy-changed
+  done
+  open=
+}
+
+switch_proxy() {
+  begin_proxy_change
+  refuse_if_changed
+  drop_drafts
+  drop_backups || fail cannot-write "${env_file%/*}"
+  for target in $writes; do draft "$target" || { drop_backups; fail cannot-write "${target%/*}"; }; done
+  find_clients
+  take_lease
+  replace_files || { target=$path && put_files_back; fail cannot-write "${target%/*}"; }
+  if { [ -z "$reload" ] || reload_units; } && restart_units; then
+    if [ -n "$restarts" ]; then result=restarted open=1; else result=installed && drop_backups; fi
+  else
+    first_trouble=$trouble first_unit=$unit first_log=$(redact <"$log") result=reverted
+    go_back
+  fi
+  say result "$result"
+  [ "$result" = reverted ] || return 0
+  say trouble "$first_trouble"
+  say unit "$first_unit"
+  say restart-log "$first_log"
+  printf '%s' "$not_back"
+}
+
+undo_proxy() {
+  begin_proxy_change
+  find_clients
+  go_back
+  printf '%s' "$not_back"
+}
+
+# Once a change is proven, the earlier password has no reason to stay.
+conclude_proxy() {
+  begin_proxy_change
+  drop_backups || fail cannot-write "${env_file%/*}"
+}

@@ -1,0 +1,313 @@
+import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { newCa, put, serve, startSquid, startTinyproxy } from '../egress.js'
+import { eventually, host } from '../hosts.js'
+import { addRuntime, dropIns, ENV_FILE, filesOf, pidOf, reach, variablesOf } from '../proxy-node.js'
+
+// Each group has a host, and each test leaves it as it found it.
+const [plain, faulty, odd] = [54, 55, 56].map(host)
+const PASSWORD = `s3cr3t@:%$"\\ 'x`
+const ENCODED = 's3cr3t%40%3A%25%24%22%5C%20%27x'
+const URL_TEXT = 'http://proxy.example:3128'
+
+const wishWith = (password?, more = {}, url = URL_TEXT) => ({
+  https: { url: new URL(url), credentials: password && { user: 'ann', password } },
+  noProxy: ['localhost', '*.corp', '10.0.0.0/8'],
+  ...more,
+})
+const lines = []
+const open = async (node, how?) => lines[lines.push(await reach(node, how)) - 1]
+const refusal = (promise) =>
+  promise.then(
+    () => 'no refusal',
+    ({ code, message }) => `${code}: ${message}`,
+  )
+const pids = (node) => Promise.all(['containerd', 'kubelet'].map((unit) => pidOf(node, unit)))
+
+afterAll(() => Promise.all(lines.map((line) => line.close())))
+
+describe.concurrent('the proxy on a node', () => {
+  describe.sequential('in order', () => {
+    const node = plain
+    let line
+    beforeAll(async () => {
+      await addRuntime(node, 'containerd')
+      await addRuntime(node, 'crio', { start: false })
+      line = await open(node, { endpoint: { user: 'ops' } })
+    })
+
+    test('is set, changed and taken away, with the fewest restarts and no trace of a password', async () => {
+      await node.sh(`mkdir -p ${dropIns('kubelet')}`)
+      const untouched = await filesOf(node)
+      const wish = wishWith(PASSWORD)
+      expect(await line.apply(wish)).toMatchObject({ state: 'proven', restarts: ['containerd', 'kubelet'] })
+      const url = `http://ann:${ENCODED}@proxy.example:3128`
+      for (const unit of ['containerd', 'kubelet']) {
+        const wanted = { HTTPS_PROXY: url, https_proxy: url, HTTP_PROXY: '', no_proxy: 'localhost,*.corp,10.0.0.0/8' }
+        expect(await variablesOf(node, unit)).toMatchObject(wanted)
+      }
+      expect(await node.sh(`stat -c %a /etc/certlet ${ENV_FILE}; systemctl show containerd`)).toMatch(/^700\n600\n/)
+      expect((await line.inspect()).units).toMatchObject([
+        {
+          unit: 'containerd',
+          state: 'running',
+          managed: true,
+          running: { httpsProxy: 'http://***@proxy.example:3128' },
+        },
+        { unit: 'crio', state: 'stopped', managed: true },
+        { unit: 'docker', state: 'absent', managed: false },
+        { unit: 'kubelet', state: 'running', managed: true, foreign: [] },
+      ])
+      expect(await line.apply(wish)).toMatchObject({ state: 'unchanged', restarts: [] })
+
+      const running = await pids(node)
+      await node.sh(`rm ${dropIns('containerd')}/*; chmod 644 ${ENV_FILE}`)
+      expect(await line.apply(wish)).toMatchObject({ state: 'staged', restarts: [] })
+      expect([await pids(node), await node.sh(`stat -c %a ${ENV_FILE}`)]).toEqual([running, '600'])
+
+      expect(await line.drift(wishWith('other'), 'unknown')).toEqual([])
+      expect(await line.apply(wishWith('other'))).toMatchObject({ state: 'proven' })
+      expect(await node.sh('grep -rl s3cr3t /etc/certlet /etc/systemd /var/lib/kubelet /var/log/*.log || :')).toBe('')
+      expect(line.heard.join()).not.toContain('s3cr3t')
+
+      expect(await line.apply(undefined)).toMatchObject({ state: 'proven', restarts: ['containerd', 'kubelet'] })
+      expect(await variablesOf(node, 'kubelet')).not.toHaveProperty('HTTPS_PROXY')
+      expect(await filesOf(node)).toBe(untouched)
+    })
+
+    test("leaves others' settings alone, and wins over them only by force and where it can", async () => {
+      const theirs = `${dropIns('containerd')}/http-proxy.conf`
+      await put(node, theirs, '[Service]\nEnvironment="A=b" \\\n  "HTTP_PROXY=http://bob:th3irs@old:80"')
+      await put(node, '/run/theirs.env', '# HTTP_PROXY=no\nhttps_proxy=bob:th3irs@old:80')
+      await put(node, `${dropIns('kubelet')}/zzz.conf`, '[Service]\nEnvironmentFile=-/run/theirs.env')
+      await node.sh('systemctl daemon-reload; systemctl restart containerd')
+      const wish = wishWith()
+      const foreign = (await line.inspect()).units.map((unit) => unit.foreign)
+      expect(foreign).toEqual([[theirs], [], [], ['/run/theirs.env']])
+      expect(await refusal(line.plan(wish, true))).toMatch(/^foreign-proxy: \/run\/theirs.env would override/)
+      await node.sh(`mv ${dropIns('kubelet')}/zzz.conf ${dropIns('kubelet')}/10-theirs.conf; systemctl daemon-reload`)
+      const before = await filesOf(node)
+      expect(await refusal(line.plan(wish))).toBe(`foreign-proxy: containerd is also given a proxy by ${theirs}`)
+
+      expect(await line.apply(wish, { force: true })).toMatchObject({ state: 'proven' })
+      expect(await variablesOf(node, 'containerd')).toMatchObject({ HTTP_PROXY: '', HTTPS_PROXY: URL_TEXT, A: 'b' })
+      expect(await line.apply(undefined)).toMatchObject({ state: 'proven' })
+      expect((await variablesOf(node, 'containerd')).HTTP_PROXY).toBe('http://bob:th3irs@old:80')
+      expect(await filesOf(node)).toBe(before)
+
+      await node.sh(`rm ${theirs} ${dropIns('kubelet')}/*; systemctl daemon-reload`)
+      await put(node, ENV_FILE, 'PASSWORD=th3irs')
+      expect(await refusal(line.plan(wish, true))).toBe(`foreign-file: ${ENV_FILE} was not written by certlet`)
+      expect(await line.apply(undefined)).toMatchObject({
+        state: 'unchanged',
+        warnings: [expect.stringMatching(/stays/)],
+      })
+      await put(node, ENV_FILE, '# Written by certlet (proxy format 2).')
+      expect(await refusal(line.plan(undefined, true))).toMatch(/^newer-format/)
+      await node.sh('rm -r /etc/certlet')
+      expect(line.heard.join()).not.toContain('th3irs')
+    })
+
+    test('refuses a restart that would kill containers, finish an upgrade or lose the kubelet', async () => {
+      const wish = wishWith()
+      const refusedWith = async (scene, back, force = false) => {
+        await node.sh(`${scene}; systemctl daemon-reload`)
+        return refusal(line.plan(wish, force)).finally(() => node.sh(`${back}; systemctl daemon-reload`))
+      }
+      const unit = '/run/systemd/system/containerd.service'
+      expect(await refusedWith(`cp -p ${unit} /run/unit; sed -i /KillMode/d ${unit}`, `mv /run/unit ${unit}`)).toMatch(
+        /^restart-kills-containers: restarting containerd would kill/,
+      )
+      const config = '/etc/containerd/config.toml'
+      expect(await refusedWith(`mkdir -p /etc/containerd; touch -d +1hour ${config}`, `rm ${config}`)).toMatch(
+        `upgrade-half-done: ${config} changed after containerd started`,
+      )
+      const key = '/var/lib/kubelet/pki/kubelet.key'
+      const otherKey = `mv ${key} /run/key; ${newCa('/run/other', 'other')}; cp /run/other.key ${key}`
+      expect(await refusedWith(otherKey, `mv /run/key ${key}`, true)).toMatch(/^broken-pair/)
+      await node.sh('mv /usr/bin/systemctl /run/systemctl')
+      expect(await refusal(line.plan(wish))).toMatch(/^no-systemd/)
+      await node.sh('mv /run/systemctl /usr/bin/')
+
+      await addRuntime(node, 'docker', { requires: 'containerd.service' })
+      expect(await refusal(line.plan(wish))).toMatch(/restarting containerd restarts docker, .* live-restore is off/)
+      await put(node, '/etc/docker/daemon.json', '{ "live-restore": true }')
+      await node.sh('touch -d -1hour /etc/docker/daemon.json')
+      expect((await line.plan(wish)).restarts).toEqual(['containerd', 'docker', 'kubelet'])
+      await put(node, '/etc/docker/daemon.json', '{ "proxies": { "https-proxy": "http://old" } }')
+      expect(await refusal(line.plan(wish, true))).toMatch(/^foreign-proxy: \/etc\/docker\/daemon.json/)
+    })
+  })
+
+  describe.sequential('in trouble', () => {
+    const node = faulty
+    const [good, bad] = [wishWith('good'), wishWith('bad')]
+    let line
+    let before
+    const onBad = (action) => put(node, '/run/containerd.hook', `case $HTTPS_PROXY in *:bad@*) ${action} ;; esac`)
+    const FILL = 'cat /dev/zero >/etc/certlet/filler 2>/dev/null || :'
+    const DROP = `kill $(ss -Htnp state established sport = :22 | grep -o 'pid=[0-9]*' | cut -d= -f2)`
+
+    async function expectGood() {
+      await node.sh('rm -f /etc/certlet/filler /run/containerd.hook')
+      expect(await filesOf(node)).toBe(before)
+      for (const unit of ['containerd', 'kubelet'])
+        expect((await variablesOf(node, unit)).HTTPS_PROXY).toMatch(':good@')
+      expect(await node.served()).toBeDefined()
+    }
+
+    beforeAll(async () => {
+      await node.sh('mkdir /etc/certlet; mount -t tmpfs -o size=64k,mode=755 small /etc/certlet')
+      await addRuntime(node, 'containerd')
+      line = await open(node)
+      expect(await line.apply(good)).toMatchObject({ state: 'proven' })
+      before = await filesOf(node)
+    })
+
+    test('a runtime that does not come back is put back, on a disk that has filled, before the kubelet is touched', async () => {
+      await onBad(`${FILL}; exit 1`)
+      const kubelet = await pidOf(node, 'kubelet')
+      const hasty = await open(node, { timeoutMs: 6000 })
+      expect(await hasty.apply(bad)).toMatchObject({ state: 'undone', error: { code: 'unit-not-back' } })
+      expect(await pidOf(node, 'kubelet')).toBe(kubelet)
+      await expectGood()
+    })
+
+    test('a full disk changes nothing', async () => {
+      const running = await pids(node)
+      await node.sh(FILL)
+      expect(await refusal(line.apply(bad))).toMatch(/^cannot-write: cannot write in \/etc\/certlet/)
+      expect(await pids(node)).toEqual(running)
+      await expectGood()
+    })
+
+    test('a runtime that dies while the node settles is put back', async () => {
+      const settle = () => node.sh('systemctl stop containerd').then(() => true)
+      const error = { message: 'containerd: no longer runs' }
+      expect(await line.apply(bad, { settle })).toMatchObject({ state: 'undone', error })
+      await expectGood()
+    })
+
+    test('the node goes back by itself when the line drops and the kubelet fails to restart', async () => {
+      await onBad(DROP)
+      const restartCommand = `! grep -q :bad@ ${ENV_FILE} && systemctl restart kubelet`
+      const other = await open(node, { settings: { restartCommand } })
+      expect(await other.apply(bad)).toMatchObject({ state: 'undone', error: { code: 'connection-lost' } })
+      await expectGood()
+    })
+
+    test('a commit whose line drops is finished and proven', async () => {
+      await onBad(DROP)
+      const restarts = await node.restarts()
+      expect(await (await open(node)).apply(bad)).toMatchObject({ state: 'proven' })
+      expect(await node.restarts()).toBe(restarts + 2)
+      expect(await node.sh('ls -A /etc/certlet')).toBe('proxy.env')
+    })
+  })
+
+  describe.sequential('by odd ways', () => {
+    const node = odd
+    const upstream = { host: node.address, port: 10250 }
+    const inLab = (file) => join(process.env.LAB, 'hosts', node.name, file)
+    let squid
+    let tinyproxy
+    beforeAll(async () => {
+      await addRuntime(node, 'containerd')
+      squid = await startSquid(node, { user: 'ann', password: PASSWORD })
+      tinyproxy = await startTinyproxy(node, { user: 'ann', password: 'tiny' })
+      await node.sh('rm /usr/bin/curl')
+    })
+    afterAll(() => Promise.all([squid?.stop(), tinyproxy?.stop()]))
+
+    async function expectChecks(line) {
+      const check = (password, url, to = upstream) => line.check(wishWith(password, {}, url), to)
+      expect(await check(PASSWORD, squid.url)).toEqual([])
+      expect(await refusal(check('wrong', squid.url))).toMatch(/^proxy-credentials: the proxy refused the user name or/)
+      expect(await refusal(check(undefined, tinyproxy.url))).toMatch(/^proxy-credentials: the proxy wants/)
+      expect(await check('tiny', tinyproxy.url, { ...upstream, port: 9 })).toEqual([
+        expect.stringMatching(/answered 5/),
+      ])
+      expect(await refusal(check('x', `http://${node.address}:9`))).toMatch(/^proxy-unreachable: .* was refused/)
+      expect(await refusal(check('x', `http://${node.address}:22`))).toMatch(/^proxy-unreachable: .* no HTTP proxy/)
+    }
+
+    test('real proxies are checked without curl or forwarding, and a slow upstream only warns', async () => {
+      await expectChecks(await open(node, { lacks: { tunnel: undefined } }))
+      await node.sh(`nft 'table ip slow { chain in { type filter hook input priority 0; tcp dport 99 drop; }; }'`)
+      const hasty = await open(node, { timeoutMs: 6000 })
+      const [slow, silent] = await Promise.all([
+        hasty.check(wishWith(PASSWORD, {}, squid.url), { ...upstream, port: 99 }),
+        refusal(hasty.check(wishWith('x', {}, `http://${node.address}:99`), upstream)),
+      ])
+      expect(slow).toEqual([expect.stringMatching(/did not reach .*:99 in time/)])
+      expect(silent).toMatch(/^proxy-unreachable: .* does not answer/)
+    })
+
+    test('a proxy that speaks TLS is sent credentials only once its certificate is trusted', async () => {
+      await node.sh(newCa('/run/tls', 'localhost'))
+      const script = `const [cert, key] = ["crt", "key"].map((type) => fs.readFileSync("/run/tls." + type))
+        https.createServer({ cert, key }).listen(8443).on("connect", (request, client) => {
+          fs.appendFileSync("/run/tls.log", request.headers["proxy-authorization"])
+          client.on("error", () => {}).end("HTTP/1.1 200 OK\\r\\n\\r\\n")
+        })`
+      await put(node, '/run/tls.cjs', `const [fs, https] = [require("fs"), require("https")]\n${script}`)
+      await serve(node, 'tls', 8443, `${process.execPath} /run/tls.cjs`)
+      const line = await open(node)
+      const check = (more, name = 'localhost') => line.check(wishWith('x', more, `https://${name}:8443`), upstream)
+      const ca = await node.sh('cat /run/tls.crt')
+      expect(await refusal(check({}))).toMatch(/certificate is not trusted/)
+      expect(await refusal(check({ ca }, node.name))).toMatch(/certificate is not trusted/)
+      expect(await check({ ca })).toEqual([])
+      expect(await node.sh('systemctl stop tls; cat /run/tls.log')).toBe(`Basic ${btoa('ann:x')}`)
+    })
+
+    test('the guest agent carries credentials, and a way without private input all but those', async () => {
+      const socket = inLab('qga')
+      await node.sh(
+        `setsid /usr/sbin/qemu-ga -m unix-listen -p ${socket} -t /run -f /run/qga.pid </dev/null >/dev/null 2>&1 &`,
+      )
+      await eventually(() => node.sh(`ss -Hlx src ${socket}`), 'the agent to listen')
+      const endpoint = { via: 'qga', target: socket }
+      const wish = wishWith(PASSWORD, {}, squid.url)
+      const exposed = await open(node, { endpoint, lacks: { privateInput: false } })
+      for (const step of [() => exposed.check(wish, upstream), () => exposed.plan(wish), () => exposed.drift(wish)])
+        expect(await refusal(step())).toMatch(/^no-private-input/)
+      expect(exposed.sent.join()).not.toMatch(/s3cr3t|Basic/)
+      expect(await exposed.apply(wishWith())).toMatchObject({ state: 'proven' })
+      await exposed.close()
+
+      const line = await open(node, { endpoint })
+      expect(await line.check(wish, upstream)).toEqual([])
+      expect(await line.apply(wish)).toMatchObject({ state: 'proven' })
+      expect((await variablesOf(node, 'kubelet')).HTTPS_PROXY).toContain(ENCODED)
+    })
+
+    test("BusyBox will do, and a proxy's CA is given to the units alone", async () => {
+      const outside = `/run/outside --target ${readFileSync(inLab('pid'), 'utf8').trim()} --mount`
+      await put(node, '/run/box/systemctl', `#!/bin/sh\nexec ${outside} /usr/bin/systemctl "$@"`)
+      await node.sh(`chmod +x /run/box/systemctl; cp /usr/bin/busybox /usr/sbin/dropbear /run/box/; cp /usr/bin/nsenter /run/outside
+        for applet in $(busybox --list); do [ -e "/run/box/$applet" ] || ln -s busybox "/run/box/$applet"; done
+        mkdir /run/.ssh; cp "$LAB/authorized_keys" /run/.ssh/
+        dropbearconvert openssh dropbear ${inLab('host_key')} /run/dropbear.key
+        kill "$(cat /run/sshd.pid)"`)
+      await eventually(async () => (await node.sh('ss -Hltn sport = :22')) === '', 'sshd to end')
+      await node.sh(`unshare --mount sh -ec 'mount --bind /run/box /usr/sbin; mount --bind /run/box /usr/bin
+        /usr/sbin/dropbear -r /run/dropbear.key' >/dev/null 2>&1`)
+      const line = await open(node)
+      await expectChecks(line)
+
+      const makeCa = (name) => node.sh(`${newCa('/run/ca', name)}; cat /run/ca.crt`)
+      const wish = wishWith(PASSWORD, { ca: await makeCa('first') })
+      expect(await line.apply(wish)).toMatchObject({ state: 'proven' })
+      const [folder, ...system] = (await variablesOf(node, 'containerd')).SSL_CERT_DIR.split(':')
+      expect(system).toEqual(['/etc/ssl/certs', '/etc/pki/tls/certs'])
+      await node.sh(`openssl verify -CAfile ${folder}/* /run/ca.crt`)
+      expect(await line.drift(wish)).toEqual([])
+      expect((await line.plan({ ...wish, ca: await makeCa('second') })).restarts).toEqual(['containerd', 'kubelet'])
+      expect(await line.apply(undefined)).toMatchObject({ state: 'proven' })
+      expect(await node.sh('ls -d /etc/certlet /etc/systemd/system/containerd.service.d 2>/dev/null || :')).toBe('')
+      expect(line.heard.join()).not.toContain('s3cr3t')
+    })
+  })
+})
