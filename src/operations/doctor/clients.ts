@@ -17,7 +17,7 @@ export interface Client {
   clusterCaOnly: boolean
 }
 
-const MIRROR_PODS = '/api/v1/namespaces/kube-system/pods?labelSelector=component%3Dkube-apiserver'
+export const MIRROR_PODS = '/api/v1/namespaces/kube-system/pods?labelSelector=component%3Dkube-apiserver'
 
 const API_SERVER_INSECURE = {
   code: 'api-server-insecure',

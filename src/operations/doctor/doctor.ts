@@ -8,6 +8,7 @@ import type { Outside } from '../managed/outside.js'
 import { remedyOf, stewardOf } from '../managed/steward.js'
 import type { Progress } from '../result.js'
 import type { Run } from '../run.js'
+import { checkApiServerProxy } from './api-server-proxy.js'
 import { Audit, type Finding, type Note } from './audit.js'
 import { checkApiServers, checkEndToEnd, checkMetricsServer, checkTrustInKubeletCa } from './clients.js'
 import { type CertificateFile, checkControlPlanes } from './control-planes.js'
@@ -42,6 +43,7 @@ export async function doctor(kube: KubeOptions, progress: Progress, outside: Out
     const entries = run && matchNodes(run, endpoints)
     const anchors = await findAnchors(audit, client, run?.cas)
     const clients = [...(await checkApiServers(audit, client)), ...(await checkMetricsServer(audit, client))]
+    await checkApiServerProxy(audit, client, endpoints)
     await checkRenewal(audit, client, run?.folder.nodes ?? [])
 
     const detour = (name: string): Promise<Sighting> | undefined => {

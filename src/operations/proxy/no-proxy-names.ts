@@ -2,7 +2,7 @@
 
 const COMMON_TOP_LEVEL = /^(?:[a-z]{2}|com|net|org|edu|gov|mil|int|biz|info|app|dev|cloud|tech|xyz|goog|google|aws)$/
 // A top-level domain is letters alone, and none has one of these words in it.
-const MAYBE_TOP_LEVEL = /^(?!.*(?:master|worker|node|control|kube|server|local))[a-z]+$|^xn--[^.]*$/
+const MAYBE_TOP_LEVEL = /^(?!.*(?:master|worker|node|control|kube|\bserver|local))[a-z]+$|^xn--[^.]*$/
 const COUNTRY_SECOND_LEVEL = /^(?:[a-z]{2}|com|net|org|edu|gov|gob|mil|ltd|plc)\.[a-z]{2}$/
 const PRIVATE_TOP_LEVEL = /\.(?:internal|local|localdomain|lan|home|corp|intranet|private|test|example|lab)$/
 
