@@ -1,5 +1,10 @@
 import { defineConfig } from 'vitest/config'
 
+// A developer's own proxy must not steer the tests, whose workers inherit this environment.
+for (const name of Object.keys(process.env)) {
+  if (/^((https?|no|all)_proxy|vault_proxy_addr|vault_http_proxy)$/i.test(name)) delete process.env[name]
+}
+
 const lab = (name, options) => ({
   test: { name, include: [`test/lab/${name}-tests/**/*.test.ts`], hookTimeout: 300_000, ...options },
 })

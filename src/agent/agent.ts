@@ -1,6 +1,7 @@
 import type { KeyObject } from 'node:crypto'
 import type { NodeSpec } from '../cluster/model.js'
 import { asCertletError, CertletError, InputError, messageOf } from '../errors.js'
+import type { Route } from '../net/route.js'
 import { CaFiles, foreignCa, type OwnCas } from '../node/ca-files.js'
 import type { Facts } from '../node/facts.js'
 import { RemoteNode } from '../node/remote-node.js'
@@ -39,13 +40,15 @@ export class Agent {
   private constructor(
     readonly node: RemoteNode,
     public state: AgentState,
+    route: Route,
     readonly options: AgentOptions,
   ) {
     const { timeoutMs, waitMs, progress } = options
-    this.service = new Service(state.server, state.trust, { timeoutMs, waitMs, warn: (text) => progress.warn(text) })
+    const patience = { timeoutMs, waitMs, warn: (text: string) => progress.warn(text) }
+    this.service = new Service(state.server, state.trust, route, patience)
   }
 
-  static async open(state: AgentState, options: AgentOptions): Promise<Agent> {
+  static async open(state: AgentState, route: Route, options: AgentOptions): Promise<Agent> {
     const { timeoutMs, settleMs } = options
     // No sudo: the agent reads the key itself, so it must be root already.
     const spec: NodeSpec = {
@@ -58,7 +61,7 @@ export class Agent {
     }
     const connect = () => openLocal(spec, undefined, new SudoPassword(undefined))
     const line = { connect, timeoutMs, leaseMs: settleMs + 6 * timeoutMs }
-    return new Agent(await RemoteNode.open(spec, state.settings, line), state, options)
+    return new Agent(await RemoteNode.open(spec, state.settings, line), state, route, options)
   }
 
   /** Gives whatever happens as this node's result. Bad input is thrown. */

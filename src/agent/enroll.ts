@@ -16,6 +16,7 @@ import { planCertificate, planRenewal } from './plan.js'
 import { type Grant, grant } from './protocol.js'
 import type { Prover } from './prover.js'
 import { type Given, keepFresh } from './renew.js'
+import { rememberedOf, routeToService } from './route.js'
 import type { AgentState } from './state.js'
 import type { Trust } from './trust.js'
 
@@ -41,7 +42,9 @@ export async function enroll(application: Application, options: AgentOptions): P
     const name = application.name ?? prover?.name ?? before?.name ?? parseName(hostname(), 'the host name')
     const settings = { ...defaultSettings(), ...before?.settings, ...application.settings }
     const known = before?.name === name
-    const agent = await Agent.open({ ...(known && before), server, name, settings, trust }, options)
+    const route = routeToService({ server, proxy: before?.proxy }, options.file)
+    const state = { ...(known && before), server, name, settings, trust, proxy: rememberedOf(route) }
+    const agent = await Agent.open(state, route, options)
     return agent.attempt(async () => {
       const facts = await agent.node.inspect()
       refuseUnmanageable(facts, settings)

@@ -8,6 +8,7 @@ import { CertletError, messageOf } from '../errors.js'
 import { KubeClient } from '../kube/client.js'
 import { loadKubeconfig } from '../kube/kubeconfig.js'
 import { nodePath } from '../kube/nodes.js'
+import { orGoDirect } from '../net/route.js'
 import { printable, shorten } from '../text.js'
 import type { ClientPlace } from './client-credentials.js'
 
@@ -61,6 +62,14 @@ export async function awaitNode({ name, kubeconfigPath }: ClientPlace, timeoutMs
       try {
         if (await client.find(nodePath(name))) return
       } catch (error) {
+        // This says nothing of the kubelet, which has its own way to the API server.
+        if (error instanceof CertletError && /^proxy-(credentials|refused)$/.test(error.code)) {
+          throw new CertletError(
+            error.code,
+            `${name} is enrolled and its kubelet started, but ${error.message}`,
+            error.hint,
+          )
+        }
         cause = messageOf(error)
       }
       await sleep(RETRY_MS)
@@ -69,5 +78,6 @@ export async function awaitNode({ name, kubeconfigPath }: ClientPlace, timeoutMs
     client.close()
   }
   const message = `${name} is enrolled, but its kubelet did not register within ${formatDuration(timeoutMs)}: ${cause}`
-  throw new CertletError('join-failed', message, "Read the kubelet's log: journalctl -u kubelet")
+  const hint = `${orGoDirect('', client.config.route)} Read the kubelet's log: journalctl -u kubelet`.trim()
+  throw new CertletError('join-failed', message, hint)
 }

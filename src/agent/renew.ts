@@ -9,6 +9,7 @@ import { signingWith } from './keys.js'
 import { type Order, obtain } from './obtain.js'
 import { planRenewal } from './plan.js'
 import { grant } from './protocol.js'
+import { rememberedOf, routeToService } from './route.js'
 import { restingAfter, setbackAfter } from './standing.js'
 import type { AgentState } from './state.js'
 import type { Trust } from './trust.js'
@@ -33,7 +34,10 @@ export async function renew(given: Given, options: AgentOptions): Promise<NodeRe
     const state = remembered()
     const { server = state.server, trust = state.trust } = given
     const settings = { ...state.settings, ...given.settings }
-    const agent = await Agent.open({ ...state, server, trust, settings }, options)
+    const route = routeToService({ ...state, server }, options.file)
+    // A proxy that happens to be in an operator's shell must not become the way of a node that needs none.
+    const proxy = state.proxy && (rememberedOf(route) ?? state.proxy)
+    const agent = await Agent.open({ ...state, server, trust, settings, proxy }, route, options)
     return agent.attempt(async () => {
       const facts = await agent.node.inspect()
       return options.readOnly ? planRenewal(agent, facts) : keepFresh(agent, await checkIn(agent, facts), options.force)

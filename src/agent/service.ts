@@ -3,6 +3,8 @@ import * as z from 'zod/mini'
 import { formatDuration, SECOND } from '../duration.js'
 import { CertletError, codeOf, InputError, messageOf } from '../errors.js'
 import { HttpClient, type HttpResponse, hostOf, jsonOf } from '../net/http.js'
+import { failureOnRoute, ProxyError } from '../net/proxy-failures.js'
+import { orGoDirect, orIntercepted, type Route, through } from '../net/route.js'
 import { printable, shorten } from '../text.js'
 import { certificateFromDer } from '../x509/certificate.js'
 import { badAnswer } from './answers.js'
@@ -67,6 +69,7 @@ export class Service {
   constructor(
     private readonly server: string,
     trust: Trust,
+    private readonly route: Route,
     private readonly patience: Patience,
   ) {
     const url = new URL(server)
@@ -75,11 +78,19 @@ export class Service {
       if (problem === undefined) return
       throw new CertletError(
         'untrusted-service',
-        `${server} is not the enrollment service that this node trusts: ${problem}`,
-        "Nothing was sent. Check --server and this node's clock. If the CA was replaced, give the new one with --ca-file.",
+        `${server}${through(route)} is not the enrollment service that this node trusts: ${problem}`,
+        orIntercepted(
+          "Nothing was sent. Check --server and this node's clock. If the CA was replaced, give the new one with --ca-file.",
+          route,
+        ),
       )
     }
-    this.#http = new HttpClient(url, { timeoutMs: patience.timeoutMs, maxBytes: MAX_ANSWER_BYTES, tls: { verify } })
+    this.#http = new HttpClient(url, {
+      route,
+      timeoutMs: patience.timeoutMs,
+      maxBytes: MAX_ANSWER_BYTES,
+      tls: { verify },
+    })
   }
 
   /** Sends nothing of the node's. */
@@ -133,12 +144,19 @@ export class Service {
   }
 
   #failure(error: unknown): CertletError {
+    if (error instanceof ProxyError) {
+      const failure = failureOnRoute(`cannot reach ${this.server}`, this.route, error)
+      // Waiting mends neither a password nor a rule.
+      const mayPass = error.code === 'proxy-unreachable' || error.code === 'proxy-upstream'
+      return mayPass ? new Refused(0, failure.code, failure.message, failure.hint) : failure
+    }
     if (error instanceof CertletError) return error
     const code = codeOf(error) ?? ''
     if (code === 'EMSGSIZE' || /^(HPE|Z)_/.test(code)) return badAnswer(messageOf(error))
-    const hint = 'Check --server, and that certlet serve enrollment runs there.'
-    if (code.startsWith('ERR_SSL')) return new CertletError('no-tls', `no TLS with ${this.server} (${code})`, hint)
-    return new Refused(0, 'service-unreachable', `cannot reach ${this.server}: ${messageOf(error)}`, hint)
+    const where = this.server + through(this.route)
+    const hint = orGoDirect('Check --server, and that certlet serve enrollment runs there.', this.route)
+    if (code.startsWith('ERR_SSL')) return new CertletError('no-tls', `no TLS with ${where} (${code})`, hint)
+    return new Refused(0, 'service-unreachable', `cannot reach ${where}: ${messageOf(error)}`, hint)
   }
 
   #refusal(response: HttpResponse): Refused {
@@ -150,6 +168,8 @@ export class Service {
     }
     const shown = (text: string): string => printable(shorten(text, 500))
     const retryAfterMs = (Number(headers['retry-after']) || 0) * SECOND
-    return new Refused(status, code, `the service says: ${shown(message)}`, shown(hint), retryAfterMs)
+    // Through a proxy, the service sees the proxy's address.
+    const next = code.endsWith('other-source') ? orGoDirect(shown(hint), this.route) : shown(hint)
+    return new Refused(status, code, `the service says${through(this.route)}: ${shown(message)}`, next, retryAfterMs)
   }
 }

@@ -19,6 +19,8 @@ const schema = z.object({
     restartCommand: z.string(),
   }),
   trust: z.object({ cas: z.string(), pins: z.array(z.string()), tlsCas: z.string() }),
+  /** The proxy that leads to the service, with its password. */
+  proxy: z.optional(z.string().check(z.refine((text) => URL.canParse(text)))),
   /** The serial of a certificate that was installed without a restart on purpose. */
   awaitingRestart: z.optional(z.string()),
   /** The renewals in a row that did not help, and the last of them. One that `mended` counts only on a relapse. */
@@ -28,7 +30,7 @@ const schema = z.object({
 })
 export type AgentState = z.infer<typeof schema>
 
-/** What the agent remembers between runs. It holds no secret, but names a command that root runs. */
+/** What the agent remembers between runs. It names a command that root runs, and may hold a proxy's password. */
 export class StateFile {
   readonly path: string
 

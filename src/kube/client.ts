@@ -49,7 +49,7 @@ export class KubeClient {
       if (error instanceof ApiError && error.status === 404) return undefined
       throw error
     }
-    throw notKubernetes({ verb: 'get', path, server: this.config.server })
+    throw notKubernetes(this.attempt('get', path))
   }
 
   /** Creates, updates or deletes an object. If another writer came in between, `edit` is asked again about its result. */
@@ -102,7 +102,7 @@ export class KubeClient {
 
   /** The events of one watch, whose query `path` holds. An ERROR event is thrown like the status that it carries. */
   async *watch(path: string, options: CallOptions): AsyncGenerator<unknown> {
-    const attempt: Attempt = { verb: 'watch', path, server: this.config.server }
+    const attempt = this.attempt('watch', path)
     const { lines } = await this.#send(attempt, { path, stream: true, ...options })
     if (!lines) throw notKubernetes(attempt)
     try {
@@ -116,6 +116,11 @@ export class KubeClient {
     } catch (error) {
       throw error instanceof CertletError ? error : noAnswer(attempt, error)
     }
+  }
+
+  /** What an error about a request names. */
+  attempt(verb: string, path: string): Attempt {
+    return { verb, path, server: this.config.server, route: this.config.route }
   }
 
   close(): void {
@@ -144,11 +149,11 @@ export class KubeClient {
       if (token === undefined) return { items: kept, version: textAt(page, 'metadata', 'resourceVersion') }
       next = `${first}&continue=${encodeURIComponent(token)}`
     }
-    throw notKubernetes({ verb: 'list', path, server: this.config.server })
+    throw notKubernetes(this.attempt('list', path))
   }
 
   async #call(verb: string, request: HttpRequest): Promise<unknown> {
-    const attempt: Attempt = { verb, path: request.path, server: this.config.server }
+    const attempt = this.attempt(verb, request.path)
     const body = jsonOf(await this.#send(attempt, request))
     if (typeof body === 'object' && body !== null) return body
     throw notKubernetes(attempt)

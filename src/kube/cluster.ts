@@ -8,8 +8,7 @@ import { type KubeNode, readNode } from './nodes.js'
 export async function clusterUid(client: KubeClient, options: CallOptions): Promise<string> {
   const path = '/api/v1/namespaces/kube-system'
   const uid = textAt(await client.get(path, options), 'metadata', 'uid')
-  if (uid === undefined || !/^[!-~]{1,128}$/.test(uid))
-    throw notKubernetes({ verb: 'get', path, server: client.config.server })
+  if (uid === undefined || !/^[!-~]{1,128}$/.test(uid)) throw notKubernetes(client.attempt('get', path))
   return uid
 }
 

@@ -1,4 +1,6 @@
 import { CertletError, codeOf, messageOf } from '../errors.js'
+import { failureOnRoute, ProxyError } from '../net/proxy-failures.js'
+import { orGoDirect, orIntercepted, type Route, through } from '../net/route.js'
 import { printable, shorten } from '../text.js'
 import { textAt } from './json.js'
 
@@ -21,6 +23,7 @@ export interface Attempt {
   verb: string
   path: string
   server: URL
+  route?: Route
 }
 
 /** "nodes" for /api/v1/nodes, and "services/kubernetes" for /api/v1/namespaces/default/services/kubernetes. */
@@ -28,21 +31,22 @@ function resourceOf(path: string): string {
   return path.replace(/^\/(?:api|apis\/[^/]+)\/[^/]+\/(?:namespaces\/[^/]+\/)?|\?.*/g, '')
 }
 
-function cannot({ verb, path, server }: Attempt): string {
-  return `cannot ${verb} ${resourceOf(path)} at ${server.origin}`
+function cannot({ verb, path, server, route = 'direct' }: Attempt): string {
+  return `cannot ${verb} ${resourceOf(path)} at ${server.origin}${through(route)}`
 }
 
 const CHECK_SERVER = "Check the kubeconfig's server, and that the API server is running."
 
 export function noAnswer(attempt: Attempt, error: unknown): CertletError {
+  const { route = 'direct', ...call } = attempt
+  if (error instanceof ProxyError) return failureOnRoute(cannot(call), route, error)
   const message = `${cannot(attempt)}: ${printable(shorten(messageOf(error).trim()))}`
   if (/CERT|SIGNATURE|ISSUER/.test(codeOf(error) ?? '')) {
     const hint = "Check the kubeconfig's certificates and tls-server-name against the cluster's."
-    return new CertletError('api-untrusted', message, hint, { cause: error })
+    const trustIt = 'add its CA to certificate-authority (to NODE_EXTRA_CA_CERTS if there is none) and use a token'
+    return new CertletError('api-untrusted', message, orIntercepted(hint, route, trustIt), { cause: error })
   }
-  const proxied = process.env.HTTPS_PROXY || process.env.https_proxy
-  const hint = proxied ? `${CHECK_SERVER} certlet dials it directly, not through HTTPS_PROXY.` : CHECK_SERVER
-  return new CertletError('api-unreachable', message, hint, { cause: error })
+  return new CertletError('api-unreachable', message, orGoDirect(CHECK_SERVER, route), { cause: error })
 }
 
 export function notKubernetes(attempt: Attempt): CertletError {

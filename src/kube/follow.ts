@@ -113,7 +113,7 @@ class Following<T> implements Follower<T> {
       signal,
     })
     signal.throwIfAborted()
-    if (version === undefined) throw notKubernetes({ verb: 'list', path, server: client.config.server })
+    if (version === undefined) throw notKubernetes(client.attempt('list', path))
     this.#version = version
     this.#inTouch()
     this.#kept.replace(items)
@@ -137,7 +137,7 @@ class Following<T> implements Follower<T> {
       }
     } catch (error) {
       if (!watching.signal.aborted) throw error
-      throw noAnswer({ verb: 'watch', path, server: this.client.config.server }, 'the connection has gone silent')
+      throw noAnswer(this.client.attempt('watch', path), 'the connection has gone silent')
     } finally {
       clearTimeout(timer)
     }

@@ -4,6 +4,7 @@ import { isIPv6 } from 'node:net'
 import { join } from 'node:path'
 import { codeOf, InputError } from '../errors.js'
 import { hostOf } from '../net/http.js'
+import { routeFromEnvironment } from '../net/route.js'
 import { quoted } from '../text.js'
 import { normalizeName } from '../x509/names.js'
 import type { Kubeconfig } from './kubeconfig.js'
@@ -25,7 +26,8 @@ export async function inClusterConfig(env = process.env, folder = ACCOUNT): Prom
   const tokenFile = join(folder, 'token')
   await mounted(tokenFile)
   const ca = await mounted(join(folder, 'ca.crt'))
-  return { context: 'in-cluster', server, host, tls: { ca }, tokenFile, impersonation: {} }
+  const route = routeFromEnvironment(server, env)
+  return { context: 'in-cluster', server, host, route, tls: { ca }, tokenFile, impersonation: {} }
 }
 
 /** Undefined outside a pod, and in one with no service account mounted. */

@@ -2,6 +2,8 @@ import { dirname, resolve } from 'node:path'
 import * as z from 'zod/mini'
 import { InputError } from '../errors.js'
 import { hostOf, type TlsOptions } from '../net/http.js'
+import { parseProxy } from '../net/proxy.js'
+import { type Route, routeFromEnvironment } from '../net/route.js'
 import { listed, printable, quoted } from '../text.js'
 import { normalizeName } from '../x509/names.js'
 import { type ExecPlugin, execSchema } from './exec-plugin.js'
@@ -15,6 +17,7 @@ export interface Kubeconfig {
   server: URL
   /** The server's host, normalised. */
   host: string
+  route: Route
   tls: TlsOptions
   token?: string | undefined
   tokenFile?: string | undefined
@@ -57,7 +60,7 @@ export async function loadKubeconfig(
   const context = entryOf(files, 'context', name, contextSchema).value
   const cluster = entryOf(files, 'cluster', context.cluster, clusterSchema)
   const { server, host, tls } = await serverOf(cluster)
-  const anonymous = { context: name, server, host, tls, impersonation: {} }
+  const anonymous = { context: name, server, host, route: routeOf(cluster, server, env), tls, impersonation: {} }
   if (!context.user) return anonymous
   const user = entryOf(files, 'user', context.user, userSchema)
   // As with kubectl, no credential travels in the clear. Plain HTTP is for "kubectl proxy", which adds its own.
@@ -106,10 +109,6 @@ type Cluster = z.infer<typeof clusterSchema>
 
 async function serverOf(cluster: Entry<Cluster>): Promise<Pick<Kubeconfig, 'server' | 'host' | 'tls'>> {
   const { value, where } = cluster
-  if (value['proxy-url']) {
-    const hint = 'Use a context without one, or run "kubectl proxy" and name its address as the server.'
-    throw badKubeconfig(where, 'proxy-url is not supported, and certlet will not go round the proxy', hint)
-  }
   const url = value.server.includes('://') ? value.server : `https://${value.server}`
   const server = /^https?:/i.test(url) && URL.canParse(url) ? new URL(url) : undefined
   const host = server && normalizeName(hostOf(server))
@@ -121,6 +120,13 @@ async function serverOf(cluster: Entry<Cluster>): Promise<Pick<Kubeconfig, 'serv
   return { server, host, tls: { ca, insecure, servername: value['tls-server-name'] || undefined } }
 }
 
+/** As in client-go, proxy-url holds whatever NO_PROXY says, and for loopback too. */
+function routeOf({ value, where }: Entry<Cluster>, server: URL, env: NodeJS.ProcessEnv): Route {
+  if (!value['proxy-url']) return routeFromEnvironment(server, env)
+  const proxy = parseProxy(value['proxy-url'], `${printable(where)}: proxy-url`)
+  return { proxy, source: "the kubeconfig's proxy-url", wayRound: 'take proxy-url out of the kubeconfig' }
+}
+
 function pluginOf({ value, where, dir }: Entry<User>, cluster: Cluster, tls: TlsOptions): ExecPlugin | undefined {
   if (!value.exec) return undefined
   const exec = shaped(execSchema, value.exec, `${where}, exec`)
@@ -129,6 +135,7 @@ function pluginOf({ value, where, dir }: Entry<User>, cluster: Cluster, tls: Tls
     'tls-server-name': tls.servername,
     'insecure-skip-tls-verify': tls.insecure || undefined,
     'certificate-authority-data': tls.ca && Buffer.from(tls.ca).toString('base64'),
+    'proxy-url': cluster['proxy-url'] || undefined,
     config: cluster.extensions?.find(({ name }) => name === 'client.authentication.k8s.io/exec')?.extension,
   }
   const command = exec.command.includes('/') ? resolve(dir, exec.command) : exec.command

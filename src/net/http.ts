@@ -6,9 +6,11 @@ import type { Duplex } from 'node:stream'
 import { connect, createSecureContext, type TLSSocket } from 'node:tls'
 import { gunzipSync } from 'node:zlib'
 import { codeOf } from '../errors.js'
-import { dial, withTimeout } from './dial.js'
+import { withTimeout } from './dial.js'
 import { sentChain } from './handshake.js'
 import { linesOf } from './lines.js'
+import type { Route } from './route.js'
+import { type Way, wayTo } from './way.js'
 
 export interface TlsOptions {
   /** PEM. Without it, the system's roots are trusted. */
@@ -23,6 +25,8 @@ export interface TlsOptions {
 }
 
 export interface HttpOptions {
+  /** Has no default, and the environment is not read here: nothing is proxied by accident. */
+  route: Route
   /** For a whole exchange, from dialling to the last byte. */
   timeoutMs: number
   /** The largest body, packed or unpacked. Default 64 MiB. */
@@ -68,6 +72,7 @@ export function hostOf(url: URL): string {
 export class HttpClient {
   readonly #agent: http.Agent
   readonly #secure: boolean
+  readonly #way: Way
 
   /** Throws if the TLS certificate or key cannot be used. */
   constructor(
@@ -76,18 +81,31 @@ export class HttpClient {
   ) {
     this.#secure = base.protocol === 'https:'
     const wrap: Wrapper = this.#secure ? tlsWrapper(hostOf(base), options) : (socket) => socket
-    const port = Number(base.port || (this.#secure ? 443 : 80))
+    const way = wayTo(base, hostOf(base), options.route)
+    this.#way = way
     this.#agent = Object.assign(new (this.#secure ? https : http).Agent({ keepAlive: true }), {
       createConnection({ timeout }: http.RequestOptions, done: (error: unknown, stream?: Duplex) => void): void {
-        dial(hostOf(base), port, timeout ?? options.timeoutMs)
+        way
+          .open(timeout ?? options.timeoutMs)
           .then(wrap)
           .then((stream) => done(null, stream), done)
       },
     })
   }
 
-  /** Any status is an answer. A failure keeps the system's or TLS's `code`; a body past the limit is EMSGSIZE. */
-  async request(asked: HttpRequest): Promise<HttpResponse> {
+  /**
+   * Any status of the server's is an answer. A failure keeps the system's or TLS's `code`; a body past the limit is
+   * EMSGSIZE; a proxy's own failure is a ProxyError.
+   */
+  request(asked: HttpRequest): Promise<HttpResponse> {
+    return this.#way.exchange(() => this.#send(asked))
+  }
+
+  close(): void {
+    this.#agent.destroy()
+  }
+
+  async #send(asked: HttpRequest): Promise<HttpResponse> {
     const { method = 'GET', path, headers, json, signal, timeoutMs, stream = false } = asked
     const timeout = Math.min(timeoutMs ?? this.options.timeoutMs, 2 ** 31 - 1)
     const body = json === undefined ? undefined : Buffer.from(JSON.stringify(json))
@@ -98,11 +116,12 @@ export class HttpClient {
         host: hostOf(this.base),
         port: this.base.port,
         method,
-        path: this.base.pathname.replace(/\/+$/, '') + path,
+        path: this.#way.prefix + this.base.pathname.replace(/\/+$/, '') + path,
         headers: {
           accept: 'application/json',
           'accept-encoding': stream ? 'identity' : 'gzip',
           ...described,
+          ...this.#way.headers,
           ...headers,
         },
         signal,
@@ -117,10 +136,6 @@ export class HttpClient {
         if (method !== 'GET' || !request.reusedSocket || codeOf(error) !== 'ECONNRESET') throw error
       }
     }
-  }
-
-  close(): void {
-    this.#agent.destroy()
   }
 
   /** What silenced one connection has likely silenced the others, and each would cost a whole time limit to find out. */
@@ -159,7 +174,8 @@ function tlsWrapper(host: string, { tls = {}, timeoutMs }: HttpOptions): Wrapper
   const { cert, key, servername, insecure, verify } = tls
   const ca = verify ? [] : tls.ca
   // As in Go's clients, a CA that is given is trusted even if it is not a root.
-  const secureContext = createSecureContext({ ca, cert, key, allowPartialTrustChain: true })
+  // With no CA that option stays off, since it makes Node.js 20 forget NODE_EXTRA_CA_CERTS.
+  const secureContext = createSecureContext({ ca, cert, key, allowPartialTrustChain: ca !== undefined })
   const name = servername ?? host
   const sni = isIP(name) ? {} : { servername: name }
   const open = (socket: Socket): TLSSocket =>

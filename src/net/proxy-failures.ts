@@ -1,5 +1,6 @@
 import { CertletError, messageOf } from '../errors.js'
 import type { ProxyServer } from './proxy.js'
+import { orGoDirect, type Route, through } from './route.js'
 
 export type ProxyFailure = 'proxy-unreachable' | 'proxy-credentials' | 'proxy-refused' | 'proxy-upstream'
 
@@ -14,6 +15,19 @@ export class ProxyError extends CertletError {
   ) {
     super(code, `the proxy ${url.protocol}//${url.host} ${problem}`, hint, options)
   }
+}
+
+/** What a status other than success means, when it is the proxy's own. */
+export function failureOfStatus(proxy: ProxyServer, target: string, status: number): ProxyError {
+  if (status === 401 || status === 407) return credentialsRefused(proxy, `HTTP ${status}`)
+  return (status >= 500 ? targetUnreachable : targetRefused)(proxy, target, `HTTP ${status}`)
+}
+
+/** The same failure as part of a job, such as "cannot reach Vault", with where the proxy was set. */
+export function failureOnRoute(cannot: string, route: Route, error: ProxyError): CertletError {
+  const ofLogin = (route !== 'direct' && route.newPassword) || error.hint
+  const hint = error.code === 'proxy-credentials' ? ofLogin : orGoDirect(error.hint, route)
+  return new CertletError(error.code, `${cannot}${through(route)}: the proxy ${error.problem}`, hint, { cause: error })
 }
 
 export function proxyUnreachable(proxy: ProxyServer, cause: unknown): ProxyError {

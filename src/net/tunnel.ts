@@ -5,7 +5,7 @@ import { domainToASCII } from 'node:url'
 import { InputError } from '../errors.js'
 import { dial, withTimeout } from './dial.js'
 import { type ProxyServer, portOf } from './proxy.js'
-import { credentialsRefused, ProxyError, proxyUnreachable, targetRefused, targetUnreachable } from './proxy-failures.js'
+import { failureOfStatus, ProxyError, proxyUnreachable, targetUnreachable } from './proxy-failures.js'
 import { readPrefix } from './read-prefix.js'
 
 const MAX_ANSWER_BYTES = 64 * 1024
@@ -90,8 +90,7 @@ async function httpConnect(line: Duplex, proxy: ProxyServer, target: string): Pr
   const status = Number(/^\S+ +(\d{3})\b/.exec((await readPrefix(line, headLength)).toString('latin1'))?.[1])
   if (status >= 200 && status < 300) return
   if (Number.isNaN(status)) throw new Error('its answer is not HTTP')
-  if (status === 401 || status === 407) throw credentialsRefused(proxy, `HTTP ${status}`)
-  throw (status >= 500 ? targetUnreachable : targetRefused)(proxy, target, `HTTP ${status}`)
+  throw failureOfStatus(proxy, target, status)
 }
 
 function headLength(received: Buffer): number | undefined {

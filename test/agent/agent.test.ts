@@ -129,7 +129,12 @@ test('the agent follows a CA rotation, and drops the retired CA', async () => {
 test('a renewal whose answer is lost is asked for again, with another key', async () => {
   const { node, service, agent, enroll, ca, serial } = await scene()
   await enroll()
-  const client = new HttpClient(new URL(service.url), { timeoutMs: 60_000, maxBytes: 1e6, tls: { ca: ca() } })
+  const client = new HttpClient(new URL(service.url), {
+    route: 'direct',
+    timeoutMs: 60_000,
+    maxBytes: 1e6,
+    tls: { ca: ca() },
+  })
   const [front, frontCa] = [newCa('front'), join(scratch(), 'front.crt')]
   writeFileSync(frontCa, front.pem)
   let renewals = 0

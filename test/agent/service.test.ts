@@ -21,7 +21,7 @@ const byTlsCa = trusting({ tlsCas: corporate.pem })
 
 const greeting = { body: { challenge: 'c', keyType: 'p256', bundle: ca.pem } }
 const client = ({ url }, trust = byFile, patience = {}) =>
-  new Service(url, trust, { timeoutMs: 60_000, waitMs: 0, warn: () => {}, ...patience })
+  new Service(url, trust, 'direct', { timeoutMs: 60_000, waitMs: 0, warn: () => {}, ...patience })
 
 describe('trust', () => {
   test.each([

@@ -9,7 +9,7 @@ async function clientOf(handler, options = {}) {
   const server = createServer(handler).listen(0, '127.0.0.1')
   await once(server, 'listening')
   const base = new URL(`http://127.0.0.1:${server.address().port}/base/`)
-  const client = new HttpClient(base, { timeoutMs: 60_000, ...options })
+  const client = new HttpClient(base, { route: 'direct', timeoutMs: 60_000, ...options })
   onTestFinished(() => {
     client.close()
     server.close()

@@ -73,7 +73,6 @@ const pem = base64('-----BEGIN CERTIFICATE-----')
 
 test.each([
   [/auth-provider is not supported/, withUser({ 'auth-provider': { name: 'oidc', config: { 'id-token': SECRET } } })],
-  [/proxy-url is not supported/, withCluster({ 'proxy-url': `http://me:${SECRET}@192.0.2.1` })],
   [/server is not a URL/, withCluster({ server: `ftp://me:${SECRET}@192.0.2.1` })],
   [/both a certificate auth/, withCluster({ 'certificate-authority-data': pem, 'insecure-skip-tls-verify': true })],
   [/both client-key and client-key-data/, withUser({ 'client-key': 'key', 'client-key-data': SECRET })],

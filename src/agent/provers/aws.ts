@@ -14,7 +14,8 @@ export function awsProver(metadataUrl: string, timeoutMs: number): Prover {
   return {
     attestor: 'aws',
     async prove() {
-      const client = new HttpClient(url, { timeoutMs, maxBytes: MAX_BYTES })
+      // Through a proxy, the answer would be the proxy's own identity.
+      const client = new HttpClient(url, { route: 'direct', timeoutMs, maxBytes: MAX_BYTES })
       try {
         const headers = { 'x-aws-ec2-metadata-token': await sessionToken(client) }
         const document = await ask(client, { path: `${IDENTITY}/document`, headers })

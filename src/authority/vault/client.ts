@@ -3,8 +3,10 @@ import * as z from 'zod/mini'
 import { SECOND } from '../../duration.js'
 import { CertletError, codeOf, messageOf } from '../../errors.js'
 import { HttpClient, type HttpRequest, type HttpResponse, jsonOf } from '../../net/http.js'
+import { failureOnRoute, ProxyError } from '../../net/proxy-failures.js'
+import { orGoDirect, orIntercepted, type Route, through } from '../../net/route.js'
 import { printable, shorten } from '../../text.js'
-import { type AppRole, isLoopback, type VaultAccess } from './environment.js'
+import { type AppRole, isLoopback, routeToVault, type VaultAccess } from './environment.js'
 
 export interface Answer {
   status: number
@@ -81,7 +83,8 @@ export class VaultClient {
     if (/sealed/i.test(said)) {
       throw new CertletError('vault-sealed', `Vault at ${address.origin} is sealed`, 'Run: vault operator unseal')
     }
-    throw new CertletError('vault-unreachable', `Vault at ${address.origin} is down: ${said}`, 'Run: vault status')
+    const cause = `Vault at ${address.origin}${through(routeToVault(address))} is down: ${said}`
+    throw new CertletError('vault-unreachable', cause, 'Run: vault status')
   }
 
   /** A standby names the active server. Only its origin is taken, and it must prove itself by the same CA. */
@@ -94,7 +97,9 @@ export class VaultClient {
   }
 
   async #exchange(server: URL, request: HttpRequest): Promise<HttpResponse> {
-    const options = { timeoutMs: TIMEOUT, maxBytes: 1024 * 1024, tls: { ca: this.access.ca } }
+    const { ca } = this.access
+    const route = routeToVault(server)
+    const options = { route, timeoutMs: TIMEOUT, maxBytes: 1024 * 1024, tls: { ca } }
     const client = this.#servers.get(server.href) ?? new HttpClient(server, options)
     this.#servers.set(server.href, client)
     for (let retry = 0; ; retry++) {
@@ -104,7 +109,7 @@ export class VaultClient {
         await sleep(250 * 2 ** retry)
       } catch (error) {
         // An idle connection may have been closed. At worst Vault signs twice, and nobody gets the first.
-        if (retry > 0 || codeOf(error) !== 'ECONNRESET') throw noAnswer(server, error)
+        if (retry > 0 || codeOf(error) !== 'ECONNRESET') throw noAnswer(server, route, ca !== undefined, error)
       }
     }
   }
@@ -117,9 +122,15 @@ function wordsOf(body: unknown, secrets: (string | undefined)[]): string | undef
   return words && printable(shorten(words.replace(/^\d+ errors? occurred:\s+\* /, '').replace(/\s+/g, ' '), 300).trim())
 }
 
-function noAnswer({ origin }: URL, cause: unknown): CertletError {
-  const message = `cannot reach Vault at ${origin}: ${printable(shorten(messageOf(cause).trim()))}`
-  return /CERT|SIGNATURE|ISSUER/.test(codeOf(cause) ?? '')
-    ? new CertletError('vault-untrusted', message, "Set VAULT_CACERT to the CA of Vault's own certificate.", { cause })
-    : new CertletError('vault-unreachable', message, 'Check VAULT_ADDR, and that Vault is running.', { cause })
+function noAnswer({ origin }: URL, route: Route, ownCa: boolean, cause: unknown): CertletError {
+  const cannot = `cannot reach Vault at ${origin}`
+  if (cause instanceof ProxyError) return failureOnRoute(cannot, route, cause)
+  const message = `${cannot}${through(route)}: ${printable(shorten(messageOf(cause).trim()))}`
+  if (/CERT|SIGNATURE|ISSUER/.test(codeOf(cause) ?? '')) {
+    const trustIt = `add its CA to ${ownCa ? 'VAULT_CACERT' : 'NODE_EXTRA_CA_CERTS'}`
+    const hint = orIntercepted("Set VAULT_CACERT to the CA of Vault's own certificate.", route, trustIt)
+    return new CertletError('vault-untrusted', message, hint, { cause })
+  }
+  const hint = orGoDirect('Check VAULT_ADDR, and that Vault is running.', route)
+  return new CertletError('vault-unreachable', message, hint, { cause })
 }

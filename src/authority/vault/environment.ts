@@ -7,6 +7,8 @@ import { readPemFile } from '../../cluster/pem-file.js'
 import { parseVaultMount } from '../../cluster/values.js'
 import { InputError, messageOf } from '../../errors.js'
 import { hostOf } from '../../net/http.js'
+import { parseProxy } from '../../net/proxy.js'
+import { type Route, routeFromEnvironment } from '../../net/route.js'
 import { printable } from '../../text.js'
 import { parseCertificates, toPem } from '../../x509/certificate.js'
 
@@ -38,6 +40,16 @@ export function readVaultAccess(): VaultAccess {
     namespace: namespace && headerValue('VAULT_NAMESPACE', namespace),
     login: readLogin(variable),
   }
+}
+
+/** As in Vault's own client, its two variables win, and hold whatever NO_PROXY says. */
+export function routeToVault(server: URL, env = process.env): Route {
+  const source = ['VAULT_PROXY_ADDR', 'VAULT_HTTP_PROXY'].find((name) => env[name]?.trim())
+  if (!source) return routeFromEnvironment(server, env)
+  const proxy = parseProxy(env[source] ?? '', source)
+  if (server.protocol === 'https:' || isLoopback(proxy.url)) return { proxy, source, wayRound: `unset ${source}` }
+  const cause = `the token for ${server.origin} would travel unencrypted to the proxy in ${source}`
+  throw new InputError('vault-address', cause, `Unset ${source}, or give VAULT_ADDR an https:// address.`)
 }
 
 function parseAddress(text: string | undefined): URL {
