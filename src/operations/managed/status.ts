@@ -1,14 +1,11 @@
 import type { NodeSpec } from '../../cluster/model.js'
-import { SECOND } from '../../duration.js'
-import { asCertletError, CertletError, codeOf } from '../../errors.js'
+import { asCertletError, CertletError } from '../../errors.js'
 import { type Expected, judgeChain } from '../../node/health.js'
 import { summarise } from '../result.js'
 import type { Run } from '../run.js'
 import type { Finding } from '../status.js'
 import { lookFromOutside } from './look.js'
 import { isUntouched, type Steward } from './steward.js'
-
-const PROXY_MS = 4 * SECOND
 
 /** The node's interfaces cannot be seen from here, so only what the folder and its Node call for is expected. */
 export function expectedFromOutside(run: Run, spec: NodeSpec): Expected {
@@ -41,11 +38,6 @@ export async function unseen(run: Run, { name }: NodeSpec, error: CertletError):
 async function answersApiServer(run: Run, name: string): Promise<boolean> {
   const node = run.kubeNode(name)
   if (!run.cluster || !node) return false
-  const timeoutMs = Math.min(run.options.timeoutMs, PROXY_MS)
-  const { ApiError } = await import('../../kube/failures.js')
-  // A kubelet's "ok" is no JSON, so its success arrives as an error without an HTTP status.
-  return run.cluster.client.get(`/api/v1/nodes/${node.name}/proxy/healthz`, { timeoutMs }).then(
-    () => true,
-    (error: unknown) => codeOf(error) === 'api-failed' && !(error instanceof ApiError),
-  )
+  const { askKubelet } = await import('../../kube/kubelet-health.js')
+  return (await askKubelet(run.cluster.client, node.name, run.options.timeoutMs)) === undefined
 }
