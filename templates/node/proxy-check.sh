@@ -26,37 +26,48 @@ print_roots() {
 
 # The sleep keeps the line open: squid takes the end of the input for a client that has left.
 send_request() {
-  print_roots | { { echo "$1" && exec sleep "$patience"; } | connect_to_proxy "$1"; } 3<&0 &
+  print_roots | { { echo "$1" && exec sleep "$patience"; } | connect_to_proxy "$1" & } 3<&0
+}
+
+# Sets $status from a line of the proxy's answer, or of the complaint that comes in its place.
+understand() {
+  case $1 in
+    HTTP/1.[01]' '[1-5][0-9][0-9]*) status=${1#* } && status=${status%"${status#???}"} ;;
+    *'onnection refused'*) status=refused ;;
+    *'not known'* | *'bad address'* | *'name resolution'* | *'No address'*) status='unknown-name' ;;
+    *'unreachable'* | *'No route'* | *'timed out'*) status='no-route' ;;
+    *'verify error'*) status=untrusted ;;
+    *'reset by peer'*) status=closed ;;
+    # openssl has things of its own to say first.
+    *) [ "$way" = openssl ] || status='not-http' ;;
+  esac
 }
 
 read_status() {
   read -r connection
   tick
-  deadline=$((now + patience))
-  (sleep "$patience" && kill "$connection") >/dev/null 2>&1 &
-  IFS= read -r line
+  deadline=$((now + patience)) status=
+  (sleep "$patience" && kill "$connection") >/dev/null &
+  while [ -z "$status" ] && { IFS= read -r line || [ -n "$line" ]; }; do understand "$line"; done
   kill "$connection" $!
   tick
-  case $line in
-    HTTP/1.[01]' '[1-5][0-9][0-9]*) line=${line#* } && echo "${line%"${line#???}"}" ;;
-    '') if [ "$now" -lt "$deadline" ]; then echo closed; else echo silent; fi ;;
-    *'onnection refused'*) echo refused ;;
-    *'not known'* | *'bad address'* | *'name resolution'* | *'No address'*) echo unknown-name ;;
-    *'unreachable'* | *'No route'* | *'timed out'*) echo no-route ;;
-    *'verify error'*) echo untrusted ;;
-    *'reset by peer'*) echo closed ;;
-    *) echo not-http ;;
-  esac
+  if [ "$now" -lt "$deadline" ]; then echo "${status:-closed}"; else echo "${status:-silent}"; fi
 }
+
+# By exec, so that nothing which lingers keeps a copy of the connection's own standard error.
+status_of() (
+  exec 2>/dev/null
+  send_request "$1" | read_status
+)
 
 check_proxy() {
   require_builtins
   for way in $ways ''; do [ -z "$way" ] || ! has "$way" || break; done
   [ -n "$way" ] || { say status no-way && return; }
-  status=$({ send_request "$request" | read_status; } 2>/dev/null)
+  status=$(status_of "$request")
   # A proxy that waits for a slow upstream still answers what it need not pass on.
   if [ "$status" = silent ]; then
-    case $({ send_request "$own_request" | read_status; } 2>/dev/null) in [1-5]*) status=slow ;; esac
+    case $(status_of "$own_request") in [1-5]*) status=slow ;; esac
   fi
   say status "$status"
 }

@@ -18,6 +18,11 @@ const SETTINGS = {
   restartCommand: 'systemctl restart kubelet',
 }
 
+// These are programs on some node, printf too, and anyone there can read their arguments.
+const NOTE_ARGUMENTS = `for tool in printf grep sed tr cat ls ln mv rm systemctl; do
+  eval "$tool() { echo \\"$tool \\$*\\" >>/run/arguments; command $tool \\"\\$@\\"; }"
+done`
+
 /** The steps of `proxy apply` on one lab host, in this process. `heard` gathers all that the node printed. */
 export async function reach(host, { endpoint = {}, timeoutMs = 30_000, settings = {}, lacks = {} } = {}) {
   const connector = createConnector({ timeoutMs, acceptNewHostKey: false, readOnly: true })
@@ -27,7 +32,7 @@ export async function reach(host, { endpoint = {}, timeoutMs = 30_000, settings 
     const transport = await connector.connect(spec, undefined)
     const run = async (script, limit) => {
       sent.push(script)
-      const result = await transport.run(script, limit)
+      const result = await transport.run(`${NOTE_ARGUMENTS}\n${script}`, limit)
       heard.push(result.stdout, result.stderr)
       return result
     }
@@ -50,6 +55,8 @@ export async function reach(host, { endpoint = {}, timeoutMs = 30_000, settings 
     close: () => connector.close(),
   }
 }
+
+export type Line = Awaited<ReturnType<typeof reach>>
 
 /** A stand-in for a runtime, which runs /run/UNIT.hook at each start. */
 export async function addRuntime(host, unit, { lines = 'KillMode=process', requires = '', start = true } = {}) {

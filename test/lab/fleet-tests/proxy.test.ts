@@ -1,9 +1,9 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
-import { newCa, put, serve, startSquid, startTinyproxy } from '../egress.js'
+import { type LabProxy, newCa, put, serve, startSquid, startTinyproxy } from '../egress.js'
 import { eventually, host } from '../hosts.js'
-import { addRuntime, dropIns, ENV_FILE, filesOf, pidOf, reach, variablesOf } from '../proxy-node.js'
+import { addRuntime, dropIns, ENV_FILE, filesOf, type Line, pidOf, reach, variablesOf } from '../proxy-node.js'
 
 // Each group has a host, and each test leaves it as it found it.
 const [plain, faulty, odd] = [54, 55, 56].map(host)
@@ -30,7 +30,7 @@ afterAll(() => Promise.all(lines.map((line) => line.close())))
 describe.concurrent('the proxy on a node', () => {
   describe.sequential('in order', () => {
     const node = plain
-    let line
+    let line: Line
     beforeAll(async () => {
       await addRuntime(node, 'containerd')
       await addRuntime(node, 'crio', { start: false })
@@ -62,7 +62,7 @@ describe.concurrent('the proxy on a node', () => {
       expect(await line.apply(wish)).toMatchObject({ state: 'unchanged', restarts: [] })
 
       const running = await pids(node)
-      await node.sh(`rm ${dropIns('containerd')}/*; chmod 644 ${ENV_FILE}`)
+      await node.sh(`rm -r ${dropIns('containerd')}; chmod 644 ${ENV_FILE}`)
       expect(await line.apply(wish)).toMatchObject({ state: 'staged', restarts: [] })
       expect([await pids(node), await node.sh(`stat -c %a ${ENV_FILE}`)]).toEqual([running, '600'])
 
@@ -70,6 +70,8 @@ describe.concurrent('the proxy on a node', () => {
       expect(await line.apply(wishWith('other'))).toMatchObject({ state: 'proven' })
       expect(await node.sh('grep -rl s3cr3t /etc/certlet /etc/systemd /var/lib/kubelet /var/log/*.log || :')).toBe('')
       expect(line.heard.join()).not.toContain('s3cr3t')
+      expect(await node.sh('cat /run/arguments')).toMatch(/^printf /m)
+      expect(await node.sh('cat /run/arguments')).not.toContain('s3cr3t')
 
       expect(await line.apply(undefined)).toMatchObject({ state: 'proven', restarts: ['containerd', 'kubelet'] })
       expect(await variablesOf(node, 'kubelet')).not.toHaveProperty('HTTPS_PROXY')
@@ -106,7 +108,7 @@ describe.concurrent('the proxy on a node', () => {
       await put(node, ENV_FILE, '# Written by certlet (proxy format 2).')
       expect(await refusal(line.plan(undefined, true))).toMatch(/^newer-format/)
       await node.sh('rm -r /etc/certlet')
-      expect(line.heard.join()).not.toContain('th3irs')
+      expect(line.heard.join() + (await node.sh('cat /run/arguments'))).not.toContain('th3irs')
     })
 
     test('refuses a restart that would kill containers, finish an upgrade or lose the kubelet', async () => {
@@ -143,8 +145,8 @@ describe.concurrent('the proxy on a node', () => {
   describe.sequential('in trouble', () => {
     const node = faulty
     const [good, bad] = [wishWith('good'), wishWith('bad')]
-    let line
-    let before
+    let line: Line
+    let before: string
     const onBad = (action) => put(node, '/run/containerd.hook', `case $HTTPS_PROXY in *:bad@*) ${action} ;; esac`)
     const FILL = 'cat /dev/zero >/etc/certlet/filler 2>/dev/null || :'
     const DROP = `kill $(ss -Htnp state established sport = :22 | grep -o 'pid=[0-9]*' | cut -d= -f2)`
@@ -171,6 +173,16 @@ describe.concurrent('the proxy on a node', () => {
       const hasty = await open(node, { timeoutMs: 6000 })
       expect(await hasty.apply(bad)).toMatchObject({ state: 'undone', error: { code: 'unit-not-back' } })
       expect(await pidOf(node, 'kubelet')).toBe(kubelet)
+      await expectGood()
+    })
+
+    test('a runtime that runs and does not answer is put back', async () => {
+      await put(node, '/usr/bin/ctr', '#!/bin/sh\n! grep -qa :bad@ "/proc/$(cat /run/containerd.pid)/environ"')
+      await node.sh(`chmod +x /usr/bin/ctr; mkdir /run/containerd
+        python3 -IS -c 'import socket; socket.socket(socket.AF_UNIX).bind("/run/containerd/containerd.sock")'`)
+      const { state, error } = await (await open(node, { timeoutMs: 6000 })).apply(bad)
+      await node.sh('rm -r /run/containerd')
+      expect([state, error.message]).toEqual(['undone', 'containerd was not back within 6s'])
       await expectGood()
     })
 
@@ -210,8 +222,8 @@ describe.concurrent('the proxy on a node', () => {
     const node = odd
     const upstream = { host: node.address, port: 10250 }
     const inLab = (file) => join(process.env.LAB, 'hosts', node.name, file)
-    let squid
-    let tinyproxy
+    let squid: LabProxy
+    let tinyproxy: LabProxy
     beforeAll(async () => {
       await addRuntime(node, 'containerd')
       squid = await startSquid(node, { user: 'ann', password: PASSWORD })
