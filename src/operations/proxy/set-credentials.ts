@@ -87,12 +87,18 @@ export async function givenSource(
     return source
   }
   try {
-    await readSource(dir, source, { kube: { kubeconfig, context, timeoutMs: TIMEOUT }, timeoutMs: TIMEOUT })
+    const kube = { kubeconfig, context, timeoutMs: TIMEOUT }
+    notices.push(...straySpaces(await readSource(dir, source, { kube, timeoutMs: TIMEOUT })))
   } catch (error) {
     if ('file' in source || codeOf(error) !== 'no-proxy-credentials') throw error
     notices.push(`For now, ${messageOf(error)}. certlet proxy apply will need them.`)
   }
   return source
+}
+
+/** They may be meant, or an editor or a paste may have added them. */
+export function straySpaces({ password }: Credentials): string[] {
+  return password === password.trim() ? [] : ['The password begins or ends with a space, which counts as part of it.']
 }
 
 function fileSource(dir: string, typed: string, notices: string[]): CredentialsSource {

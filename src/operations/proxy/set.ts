@@ -7,7 +7,7 @@ import { hostsOf, readLogins, STORED_CA, STORED_LOGINS } from '../../cluster/pro
 import { isNone, parseSshProxy } from '../../cluster/proxy/values.js'
 import { InputError } from '../../errors.js'
 import { copyOfCa } from './set-ca.js'
-import { askLogin, type CredentialsRequest, givenSource, onlyWay } from './set-credentials.js'
+import { askLogin, type CredentialsRequest, givenSource, onlyWay, straySpaces } from './set-credentials.js'
 import { decide, type Given, merged } from './set-merge.js'
 import { type Recorded, record } from './set-record.js'
 import { givenUrl } from './set-urls.js'
@@ -69,6 +69,7 @@ async function gather(folder: ClusterFolder, request: ProxyRequest, notices: str
   if (typed) refuseOtherHost(proxy, given)
   const user = request.username?.trim() ?? typed?.user ?? storedUser(folder.dir)
   const login = typed?.password ? checkLogin(typed, 'the URL') : await askLogin(user, request)
+  notices.push(...straySpaces(login))
   return { ...given, credentials: { source: STORED, login } }
 }
 

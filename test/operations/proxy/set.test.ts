@@ -50,6 +50,7 @@ test.each([
   const result = await setProxy(dir, { httpsProxy, ...request() })
   expect(await loginOf(dir)).toEqual(LOGIN)
   expect(read(dir) + JSON.stringify(result)).not.toContain('SEKRET')
+  expect(result.notices.join()).toContain('ends with a space')
   vi.stubEnv('CERTLET_PROXY_CREDENTIALS', 'ci:other')
   expect(await loginOf(dir)).toEqual({ user: 'ci', password: 'other' })
 })
