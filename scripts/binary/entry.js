@@ -17,6 +17,8 @@ async function start(argv) {
     process.argv = [process.execPath, ...argv.slice(3)]
     new Function('require', argv[1])(createRequire(process.execPath))
   } else {
+    // As in bin/run.js: DEBUG=* would print a proxy's password.
+    if (process.env.DEBUG && argv.some((argument) => /:.*@/s.test(argument))) process.env.DEBUG = 'certlet'
     const [{ main }, { embeddedCommands }] = await Promise.all([import('../../src/ui/main.js'), import('./plugins.js')])
     await main(argv, await embeddedCommands())
   }

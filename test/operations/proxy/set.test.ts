@@ -232,10 +232,10 @@ test('an edit that an anchor would spread is refused', async () => {
 })
 
 test('the command takes a password alone from a pipe, and never shows one', async () => {
-  const certlet = cli({ dir: await withStored(), env: { DEBUG: '1' } })
+  const certlet = cli({ dir: await withStored(), env: { DEBUG: '*' } })
   const results = await Promise.all([
     certlet.run('proxy set --password-stdin --no-proxy a.com --no-proxy b.com', {}, { input: ' SEKRET 2 \r\n' }),
-    certlet.run('proxy set --password=SEKRET --json'),
+    certlet.run('proxy set --password=SEKRET --json', { DEBUG: '1' }),
     certlet.run('proxy set --htps-proxy=http://u:SEKRET@h'),
     certlet.run('proxy set http://u:SEKRET@h'),
   ])
