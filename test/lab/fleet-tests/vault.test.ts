@@ -6,16 +6,19 @@ import { beforeAll, expect, onTestFinished, test, vi } from 'vitest'
 import { SERVICE_IDENTITY } from '../../../src/agent/protocol.js'
 import { openSigner } from '../../../src/authority/signer.js'
 import { ClusterFolder } from '../../../src/cluster/folder.js'
+import { proxyText } from '../../../src/net/proxy.js'
 import { cli, scratch, snapshot } from '../../support/cli.js'
 import { startEnrollment } from '../../support/enrollment-service.js'
 import { shownBy } from '../../support/https.js'
 import { opensslKey, opensslRequest, opensslVerify } from '../../support/openssl.js'
 import { startSigner } from '../../support/signer.js'
 import { signerCluster } from '../../support/signer-loop.js'
+import { startSquid } from '../egress.js'
 import { eventually, host } from '../hosts.js'
 
 // One Vault through its life, in order. The lab has a loopback of its own, so the port is free.
 const [tls, controlPlane, worker] = [scratch(), host(48), host(49)]
+const OPERATOR = '10.99.0.1'
 const place = { VAULT_ADDR: 'https://127.0.0.1:8200', VAULT_CACERT: join(tls, 'vault-ca.pem') }
 const env = { ...place, VAULT_TOKEN: 'root', HOME: tls, PATH: `/opt/vault/bin:${process.env.PATH}` }
 const asAdmin = async (script) => (await execa('sh', ['-ec', script], { env, extendEnv: false })).stdout
@@ -28,7 +31,8 @@ const token = {}
 
 beforeAll(async () => {
   const flags = ['-dev-tls', `-dev-tls-cert-dir=${tls}`, '-dev-root-token-id=root', '-dev-no-store-token']
-  const server = execa('vault', ['server', ...flags], { env, extendEnv: false, reject: false })
+  const forHosts = ['-dev-listen-address=0.0.0.0:8200', `-dev-tls-san=${OPERATOR}`]
+  const server = execa('vault', ['server', ...flags, ...forHosts], { env, extendEnv: false, reject: false })
   await eventually(() => asAdmin('vault kv list secret 2>&1 | grep "No value found"'), 'Vault to start')
   await asAdmin(documented('vault secrets enable'))
   token.VAULT_TOKEN = await asAdmin('vault token create -policy=certlet -no-default-policy -field=token')
@@ -142,6 +146,31 @@ test('an intermediate is trusted alone, and sent with the leaf', async () => {
   await other.ok(`node bootstrap ${worker.name} --replace-ca`)
   expect(other.read('pki/kubelet-ca.crt').trim()).toBe(intermediate.trim())
   expect(opensslVerify(await worker.sh('cat /var/lib/kubelet/pki/kubelet.crt'), root)).toBe('OK')
+})
+
+test("Vault signs through Squid, and a wrong password is the proxy's failure and not Vault's", async () => {
+  const login = { user: 'ops', password: 's3cret @:%$"\\' }
+  const squid = await startSquid(controlPlane, login)
+  onTestFinished(squid.stop)
+  const behind = (password) => ({
+    HTTPS_PROXY: proxyText({ url: new URL(squid.url), credentials: { ...login, password } }),
+  })
+  const other = cli({ env: { ...place, ...token, VAULT_ADDR: `https://${OPERATOR}:8200` } })
+  const refused = await other.json('pki init --vault kubelet-pki/kubelet', behind('s3cret'))
+  expect(refused).toMatchObject({ exitCode: 2, error: { code: 'proxy-credentials' } })
+  expect(refused.stderr).toContain(`through the proxy ${squid.url} (from HTTPS_PROXY)`)
+  expect(JSON.stringify(refused)).not.toContain('s3cret')
+
+  await other.ok('pki init --vault kubelet-pki/kubelet', behind(login.password))
+  const before = (await worker.served()).serialNumber
+  await other.ok(`node bootstrap ${worker.name} --replace-ca`, behind(login.password))
+  const served = await worker.served()
+  expect(served.serialNumber).not.toBe(before)
+  expect(served.verify(new X509Certificate(other.read('pki/kubelet-ca.crt')).publicKey)).toBe(true)
+  const tunnels = async () => (await squid.log()).match(/TCP_TUNNEL\/200 \d+ CONNECT \S+:8200 ops /g)?.length >= 2
+  await eventually(tunnels, "both commands in Squid's log")
+  expect((await squid.log()).match(/TCP_DENIED\/407/g)).toHaveLength(1)
+  expect(await squid.log()).not.toContain(worker.address)
 })
 
 test('a wrong token, and then a sealed Vault, change nothing', async () => {
