@@ -119,13 +119,13 @@ function unknownRanges(networks: Networks, users: readonly string[], nodes: read
   const other = networks.nodes.length === 0 ? 'Give --kubeconfig once, or add' : 'Add'
   return [
     `the ${unknown.join(' and ')} CIDRs are unknown, so NO_PROXY lacks them and the nodes would ask the proxy for ` +
-      `those addresses. ${other} them with: ${FIX} CIDR`,
+      `those addresses. ${other} them to the list of: ${FIX}`,
   ]
 }
 
 function losses({ widened, dropped }: Fitted, shared: readonly string[]): string[] {
   const reason = `to keep NO_PROXY within ${MAX_BYTES / 1024} KiB`
-  const fix = `Give the nodes' own ranges and domains instead: ${FIX} CIDR,.DOMAIN`
+  const fix = `Add the nodes' own ranges and domains, as CIDR,.DOMAIN, to the list of: ${FIX}`
   const warnings: string[] = []
   if (widened.length > 0)
     warnings.push(`${reason}, nodes' addresses and names were widened to ${listed(widened, 5)}. ${fix}`)
