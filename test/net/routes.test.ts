@@ -4,6 +4,7 @@ import { readFileSync, writeFileSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { join } from 'node:path'
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest'
+import { awaitNode } from '../../src/agent/join.js'
 import { Service } from '../../src/agent/service.js'
 import { VaultClient } from '../../src/authority/vault/client.js'
 import { routeToVault } from '../../src/authority/vault/environment.js'
@@ -73,6 +74,16 @@ describe('Kubernetes', () => {
     expect(plugin.cluster).toMatchObject(cluster)
     const bad = await failureOf(connect(api.kubeconfig({ cluster: { 'proxy-url': 'http://me:s3cret' } })))
     expect(bad.message).toMatch(/cluster "test": proxy-url has no valid host and port$/)
+  })
+
+  test('a joining node waits for its Node through the proxy, but not with a wrong password', async () => {
+    const { api, proxy, kubeconfig } = await scene()
+    api.nodes.push(nodeObject('worker'))
+    const place = { name: 'worker', kubeconfigPath: kubeconfig() }
+    vi.stubEnv('HTTPS_PROXY', proxy.right)
+    await awaitNode(place, 60_000)
+    vi.stubEnv('HTTPS_PROXY', proxy.wrong)
+    await expect(awaitNode(place, 60_000)).rejects.toMatchObject({ code: 'proxy-credentials' })
   })
 
   test("a pod's login follows the environment", async () => {
