@@ -19,8 +19,8 @@ export default class Doctor extends CertletCommand {
   static override summary = "Audit a cluster's kubelet TLS, from a kubeconfig alone."
   static override description =
     'Shows what each kubelet serves, and whether the API server and metrics-server verify it. In a cluster folder it ' +
-    "also checks the inventory and the control planes' own certificates. Changes nothing. Exits 1 on findings, or if " +
-    'no kubelet could be examined.'
+    "also checks the inventory, the control planes' own certificates and the nodes' proxy. Changes nothing. " +
+    'Exits 1 on findings, or if no kubelet could be examined.'
   static override examples = [
     '<%= config.bin %> doctor',
     '<%= config.bin %> doctor --context prod --json',

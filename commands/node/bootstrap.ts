@@ -2,6 +2,7 @@ import { Args, Flags } from '@oclif/core'
 import { bootstrap } from '../../src/operations/bootstrap.js'
 import type { Run } from '../../src/operations/run.js'
 import { Answers } from '../../src/transport/answers.js'
+import { checkHostFlag, upstreamOf } from '../../src/ui/check-host.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { dryRunFlag } from '../../src/ui/flags.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
@@ -24,6 +25,7 @@ export default class NodeBootstrap extends CertletCommand {
     '<%= config.bin %> node bootstrap cp-1 --role control-plane --extra-sans cp-1.example.com,203.0.113.7',
     '<%= config.bin %> node bootstrap worker-2 --bastion ops@jump.example.com --dry-run',
     '<%= config.bin %> node bootstrap worker-3 --target 192.0.2.13 --wait',
+    '<%= config.bin %> node bootstrap worker-4 --target 192.0.2.14 --with-proxy',
   ]
   static override args = {
     name: Args.string({ required: true, ignoreStdin: true, description: "The node's name in Kubernetes." }),
@@ -34,6 +36,8 @@ export default class NodeBootstrap extends CertletCommand {
     ...reachFlags,
     ...kubeFlags,
     replace: Flags.boolean({ summary: 'Accept another machine under this name, and pin it anew.' }),
+    'with-proxy': Flags.boolean({ summary: "Give the node this folder's proxy too, as proxy apply does." }),
+    'check-host': { ...checkHostFlag, dependsOn: ['with-proxy'] },
     wait: Flags.boolean({ summary: "First wait for the machine's own set-up, as node wait does.", helpGroup: 'WAIT' }),
     sentinel: { ...waitFlags.sentinel, dependsOn: ['wait'] },
     'wait-timeout': { ...waitFlags['wait-timeout'], dependsOn: ['wait'] },
@@ -46,6 +50,7 @@ export default class NodeBootstrap extends CertletCommand {
       name: parseName(args.name, 'the node name'),
       given: givenFields(flags, flags.dir),
       replace: flags.replace === true,
+      proxyCheck: flags['with-proxy'] ? upstreamOf(flags['check-host']) : undefined,
       ...renewOptions(flags),
     }
     const { name, given, replace } = options

@@ -31,6 +31,7 @@ const fields = z.looseObject({
   kubeletVersion: z.nullish(z.string()),
   sans: z.nullish(z.array(z.string())),
   awaitingRestart: z.nullish(z.string()),
+  hasProxy: z.nullish(z.boolean()),
   enrollment: z.nullish(enrollment),
 } satisfies Record<keyof NodeMemory, unknown>)
 const record = z.object({

@@ -124,6 +124,8 @@ export interface NodeMemory {
   sans?: string[] | undefined
   /** The serial of a certificate that was installed without a restart on purpose. */
   awaitingRestart?: string | undefined
+  /** Whether the node may have certlet's proxy files, so that they are looked for even after proxy unset. */
+  hasProxy?: boolean | undefined
   /** Without it, no agent can renew under this name. */
   enrollment?: Enrollment | undefined
 }

@@ -11,6 +11,8 @@ export interface AgendaOptions extends Selection {
   resume: boolean
   /** Which of the chosen nodes take part. By default, those with a login. */
   takes?: (spec: NodeSpec) => boolean
+  /** Whether a resumed run goes to its finished nodes too, for work that leaves a finished node alone. */
+  revisit?: boolean
 }
 
 /** The flag of a run that may pass nodes over, and so is no substitute for one that does them all. */
@@ -50,6 +52,8 @@ export class Agenda<Flag extends string = string> {
     options.progress.warn(`resuming "${[command, ...inherited].join(' --')}" of ${entry.at}`)
 
     const planned = entry.nodes.flatMap((name) => chosen.get(name) ?? [])
+    this.specs = planned
+    if (choice.revisit) return
     this.specs = planned.filter(({ name }) => entry.pending.has(name))
     const detail = 'finished already, or taken over by a later run'
     this.finished = planned.flatMap(({ name }) => (entry.pending.has(name) ? [] : { name, outcome: 'skipped', detail }))
@@ -70,7 +74,7 @@ export class Agenda<Flag extends string = string> {
 
   /** The generation that the interrupted run was switching this node to. */
   interrupted(name: string): string | undefined {
-    return this.#entry?.switching.get(name)
+    return this.#entry?.pending.has(name) ? this.#entry.switching.get(name) : undefined
   }
 
   async noteSwitching(name: string, generation: string): Promise<void> {

@@ -8,6 +8,7 @@ import { lookInTurn } from './kubelet-mode.js'
 import { turnToFiles } from './kubelet-mode-back.js'
 import { HandOver } from './kubelet-mode-move.js'
 import { dismissAgent } from './managed/take-back.js'
+import type { Upstream } from './proxy/setup.js'
 import { Renewal } from './renew.js'
 import type { RunReport } from './result.js'
 import { ALONE, type Job, rollOut } from './roll-out.js'
@@ -20,16 +21,35 @@ export interface BootstrapOptions extends RenewOptions {
   given: Partial<NodeSpec>
   /** Accept another machine under this name. */
   replace: boolean
+  /** Given, the node gets the folder's proxy too, after a check that asks the proxy for this. */
+  proxyCheck?: Upstream | undefined
 }
 
+/** Adds to the work on a node. */
+type Along = (work: Job['work']) => Job['work']
+
 export async function bootstrap(run: Run, options: BootstrapOptions): Promise<RunReport> {
-  const { name, given, replace } = options
+  const { name, given, proxyCheck: upstream } = options
   const known = run.folder.find(name)
   const spec = checkNode({ name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...known, ...given })
   if (!hasLogin(spec)) throw notForBootstrap(spec, known)
   await run.refuseSharedTargets([spec])
-  if (asksSigner(spec)) return bootstrapForSigner(run, spec, options)
+  const proxy = upstream || run.folder.settings.proxy ? await import('./proxy/newcomer.js') : undefined
+  const along: Along = proxy && upstream ? await proxy.withProxy(run, { ...options, upstream }) : (work) => work
+  const advise = await proxy?.watchNewcomer(run, spec, upstream !== undefined)
+  const report = await (asksSigner(spec) ? bootstrapForSigner : bootstrapWithPair)(run, spec, options, along)
+  advise?.()
+  return report
+}
 
+async function bootstrapWithPair(
+  run: Run,
+  spec: NodeSpec,
+  options: BootstrapOptions,
+  along: Along,
+): Promise<RunReport> {
+  const { name, given, replace } = options
+  const known = run.folder.find(name)
   const before = run.folder.memory.get(name)
   const sameNames = known?.target === spec.target && known.extraSans.every((san) => spec.extraSans.includes(san))
   const renewal = await Renewal.open(run, options, {
@@ -45,7 +65,7 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
       ? turnToFiles(renewal, node, visit, facts, options)
       : renewal.renew(node, visit)
   }
-  const serve = (): Promise<RunReport> => rollOut(run, spec, ALONE, { work, anyMachine: replace })
+  const serve = (): Promise<RunReport> => rollOut(run, spec, ALONE, { work: along(work), anyMachine: replace })
   const report = await serve()
 
   const { progress, readOnly } = run.options
@@ -61,7 +81,12 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
 }
 
 /** It restarts nothing: a signer learns a node's names from its entry, so a running kubelet is recorded, then moved. */
-async function bootstrapForSigner(run: Run, spec: NodeSpec, options: BootstrapOptions): Promise<RunReport> {
+async function bootstrapForSigner(
+  run: Run,
+  spec: NodeSpec,
+  options: BootstrapOptions,
+  along: Along,
+): Promise<RunReport> {
   const handOver = await HandOver.open(run, [spec], options)
   const work: Job['work'] = async (node, visit) => {
     const facts = await lookInTurn(run, node, visit)
@@ -77,7 +102,7 @@ async function bootstrapForSigner(run: Run, spec: NodeSpec, options: BootstrapOp
       if (options.replace) await run.folder.memory.update(spec.name, { sans: undefined })
     })
   }
-  const report = await rollOut(run, spec, ALONE, { work, anyMachine: options.replace })
+  const report = await rollOut(run, spec, ALONE, { work: along(work), anyMachine: options.replace })
   await (run.cluster && run.folder.find(spec.name) ? ensureMirror(run) : refreshMirror(run))
   return report
 }

@@ -31,6 +31,8 @@ const AFTERWARDS: Record<Manager, string> = {
   signer: ", and renews it as far as the signer's --allow-cidr and --allow-dns-suffix go",
 }
 
+const KEEPS_PROXY = 'it keeps its proxy settings, with any password; --restore would have removed them'
+
 export async function remove(run: Run, options: RemoveOptions): Promise<RemoveReport> {
   const agenda = new Agenda(run, 'node remove --restore', options, { force: options.force })
   const { force } = agenda.flags
@@ -76,7 +78,7 @@ async function release(run: Run, spec: NodeSpec): Promise<NodeResult> {
     const aboutKey = hasLogin(spec) ? 'take the CA key back' : 'leave the CA key that it may still hold'
     return { name, outcome: 'not-started', plan: [...(mayHoldKey ? [aboutKey] : []), 'forget the node'] }
   }
-  const warnings: string[] = []
+  const warnings = run.folder.memory.get(name).hasProxy ? [KEEPS_PROXY] : []
   if (mayHoldKey) {
     await run
       .visit(spec, async (node) => takeCaKeyBack(node, (await node.inspect()).ca, run.cas))

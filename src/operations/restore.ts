@@ -52,12 +52,22 @@ export async function restoreNode(run: Run, node: RemoteNode, visit: Visit, forc
   const result = newPair
     ? await returnTo(run, node, visit, facts, { ...to, description, force, along })
     : await keepPair(run, node, visit, along)
-  if (run.options.readOnly) return { ...result, plan: [...(result.plan ?? []), LEAVE] }
   if (result.error) return result
+  const proxy = await removeProxy(run, node, visit, force)
+  if (run.options.readOnly) return { ...result, plan: [...(result.plan ?? []), ...(proxy?.plan ?? []), LEAVE] }
+  if (proxy?.error) return { ...proxy, outcome: 'failed' }
   await leave(run, node, facts)
   const own = facts.listener ? 'it has a pair of its own again' : 'the kubelet will start on a pair of its own'
   const detail = mode?.bootstrapUnpinned ? 'its own configuration has serverTLSBootstrap on' : own
-  return { ...result, detail: result.detail ?? detail }
+  return { ...result, detail: result.detail ?? detail, restarted: proxy?.restarted ?? [] }
+}
+
+/** Once the node is forgotten, no command could take the proxy's password off it. */
+async function removeProxy(run: Run, node: RemoteNode, visit: Visit, force: boolean): Promise<NodeResult | undefined> {
+  if (!run.folder.settings.proxy && !run.folder.memory.get(node.spec.name).hasProxy) return undefined
+  const setup = (await import('./proxy/setup.js')).ProxySetup.removal(run, force)
+  const plan = await setup.plan(node, visit)
+  return plan.change && setup.carryOut(node, visit, plan)
 }
 
 async function keepPair(

@@ -27,6 +27,10 @@ export interface NodeResult {
   /** In a dry run, what would be done. */
   plan?: string[]
   leftOut?: readonly LeftOut[]
+  /** The units that a change of the proxy restarted. */
+  restarted?: string[]
+  /** How the proxy fared, beside the certificate. */
+  proxy?: { outcome: Outcome; restarted: string[]; detail?: string | undefined }
 }
 
 export interface RunReport {

@@ -75,6 +75,8 @@ export async function rollOut(run: Run, who: Agenda | NodeSpec, options: Rollout
     })
     // Two windows at once would take twice as many nodes away.
     if (result.error?.code === 'busy') gate.stop('busy')
+    // Each further try brings the account closer to being locked.
+    if (result.error?.code === 'proxy-credentials') gate.stop('credentials')
     // A stop cuts the settling short, so such a node is left for a resumed run to prove and wait for.
     const unsettled = gate.stopped && visit.verdict === 'proven' && options.settleMs > 0
     turn.leave(visit.verdict)

@@ -21,7 +21,7 @@ export interface Turn {
   readonly unneeded: AbortSignal
 }
 
-export type StopReason = 'failures' | 'interrupted' | 'busy'
+export type StopReason = 'failures' | 'interrupted' | 'busy' | 'credentials'
 
 interface Ticket {
   admit?: (admitted: boolean) => void

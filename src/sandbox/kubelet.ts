@@ -6,6 +6,7 @@ import { selfSigned } from '../x509/issue.js'
 import { generateKey, keyToPem } from '../x509/keys.js'
 import { Listener } from './listener.js'
 import { KUBELET_CONFIG, type Machine } from './machine.js'
+import type { Units } from './units.js'
 
 export const PKI_DIR = 'var/lib/kubelet/pki'
 const CERT = `${PKI_DIR}/kubelet.crt`
@@ -30,6 +31,7 @@ export class Kubelet {
   constructor(
     private readonly machine: Machine,
     private readonly host: string,
+    private readonly units: Units,
   ) {}
 
   /** Like systemctl, it succeeds even if the kubelet exits at once. */
@@ -57,7 +59,7 @@ export class Kubelet {
     if (!pair) return
     await this.listener.open()
     this.running = { pid: ++this.lastPid, pair }
-    this.machine.showKubelet(this.running.pid, this.args, this.listener.port)
+    this.machine.showKubelet(this.running.pid, this.args, this.listener.port, this.units.environment('kubelet'))
   }
 
   private async halt(): Promise<void> {

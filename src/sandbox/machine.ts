@@ -67,24 +67,36 @@ export class Machine {
     this.write('addresses', [...loopback, ...addresses].map(line).join(''))
   }
 
-  showKubelet(pid: number, args: readonly string[], port: number): void {
+  /** Makes a process a unit's main one. */
+  showProcess(unit: string, pid: number, words: readonly string[], environment: Record<string, string>): void {
     const startTicks = Math.floor(Date.now() / 10) - this.bootTime * 100
-    const hexPort = port.toString(16).toUpperCase().padStart(4, '0')
-    const socket = `0100007F:${hexPort} 00000000:0000 0A 00000000:00000000 00:00000000 00000000     0        0 ${pid}`
-    this.write(`proc/${pid}/cmdline`, [`/${KUBELET_BINARY}`, ...args].map((word) => `${word}\0`).join(''))
-    this.write(`proc/${pid}/comm`, 'kubelet\n')
+    const joined = (items: readonly string[]): string => items.map((item) => `${item}\0`).join('')
+    const variables = Object.entries(environment).map(([name, value]) => `${name}=${value}`)
+    this.write(`proc/${pid}/cmdline`, joined(words))
+    if (variables.length > 0) this.write(`proc/${pid}/environ`, joined(variables), 0o400)
+    this.write(`proc/${pid}/comm`, `${unit}\n`)
     this.write(
       `proc/${pid}/stat`,
-      `${pid} (kubelet) S 1 ${pid} ${pid} 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 12 0 ${startTicks}${' 0'.repeat(30)}\n`,
+      `${pid} (${unit}) S 1 ${pid} ${pid} 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 12 0 ${startTicks}${' 0'.repeat(30)}\n`,
     )
-    symlinkSync(this.path(KUBELET_BINARY), this.path(`proc/${pid}/exe`))
-    this.write('run/kubelet.pid', `${pid}\n`)
+    if (unit === 'kubelet') symlinkSync(this.path(KUBELET_BINARY), this.path(`proc/${pid}/exe`))
+    this.write(`run/${unit}.pid`, `${pid}\n`)
+  }
+
+  hideProcess(unit: string, pid: number): void {
+    this.write(`run/${unit}.pid`, '0\n')
+    rmSync(this.path(`proc/${pid}`), { recursive: true, force: true })
+  }
+
+  showKubelet(pid: number, args: readonly string[], port: number, environment: Record<string, string>): void {
+    const hexPort = port.toString(16).toUpperCase().padStart(4, '0')
+    const socket = `0100007F:${hexPort} 00000000:0000 0A 00000000:00000000 00:00000000 00000000     0        0 ${pid}`
+    this.showProcess('kubelet', pid, [`/${KUBELET_BINARY}`, ...args], environment)
     this.write('proc/net/tcp', `${TCP_HEADER}   0: ${socket} 1 0000000000000000 100 0 0 10 0\n`)
   }
 
   hideKubelet(pid: number): void {
     this.write('proc/net/tcp', TCP_HEADER)
-    this.write('run/kubelet.pid', '0\n')
-    rmSync(this.path(`proc/${pid}`), { recursive: true, force: true })
+    this.hideProcess('kubelet', pid)
   }
 }

@@ -5,6 +5,7 @@ import { LOOPBACK } from './listener.js'
 import { Machine } from './machine.js'
 import type { Spawner } from './spawner.js'
 import { Sshd } from './sshd.js'
+import { Units } from './units.js'
 
 /** What the nodes of one sandbox have in common. */
 export interface Shared {
@@ -20,6 +21,7 @@ export class SandboxNode {
   /** From the range set aside for benchmarks. The node claims it; nothing dials it. */
   readonly address: string
   readonly machine: Machine
+  readonly units: Units
   readonly kubelet: Kubelet
   readonly sshd: Sshd
   /** The environment of its commands. */
@@ -33,7 +35,8 @@ export class SandboxNode {
     const root = join(shared.folder, 'nodes', this.name)
     this.machine = new Machine(root, this.name)
     this.machine.setAddresses([{ cidr: `${this.address}/15` }])
-    this.kubelet = new Kubelet(this.machine, this.name)
+    this.units = new Units(this.machine)
+    this.kubelet = new Kubelet(this.machine, this.name, this.units)
     this.env = { CERTLET_SANDBOX_ROOT: root, HOME: root, TMPDIR: join(root, 'tmp'), PATH: shared.path }
     const ownNames = [LOOPBACK, '::1', 'localhost', this.name, this.address]
     this.sshd = new Sshd({
@@ -51,7 +54,9 @@ export class SandboxNode {
     return this.kubelet.listener.port
   }
 
-  async systemctl(verb: string): Promise<void> {
+  async systemctl(verb: string, unit: string): Promise<void> {
+    if (verb === 'daemon-reload') return this.units.reload()
+    if (unit !== 'kubelet') return this.units.restartRuntime(unit)
     if (verb === 'restart') this.restarts++
     if (verb === 'restart' || verb === 'start' || verb === 'stop') await this.kubelet[verb]()
   }

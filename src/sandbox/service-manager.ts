@@ -5,18 +5,18 @@ import { join } from 'node:path'
 import { createInterface } from 'node:readline'
 import type { SandboxNode } from './node.js'
 
-/** Answers the stand-in systemctl, which writes "VERB NODE PID" to a named pipe and waits on one of its own. */
+/** Answers the stand-in systemctl, which writes "VERB NODE PID UNIT" to a named pipe and waits on one of its own. */
 export function serveSystemctl(folder: string, nodes: ReadonlyMap<string, SandboxNode>): Socket {
   const path = join(folder, 'requests')
   execFileSync('mkfifo', [path])
   // Held open for writing too, or the pipe would end with its first writer.
   const requests = new Socket({ fd: openSync(path, constants.O_RDWR | constants.O_NONBLOCK), writable: false })
   createInterface(requests).on('line', async (line) => {
-    const [verb = '', name = '', pid] = line.split(' ')
+    const [verb = '', name = '', pid, unit = ''] = line.split(' ')
     const node = nodes.get(name)
     if (!node) return
     // A kubelet that cannot start stays down, which is all that systemd would show of it.
-    await node.systemctl(verb).catch(() => {})
+    await node.systemctl(verb, unit).catch(() => {})
     reply(node.machine.path(`run/reply.${Number(pid)}`))
   })
   return requests

@@ -1,5 +1,5 @@
 import type { CertletError } from '../errors.js'
-import type { CertificateSummary, NodeResult, RunReport } from '../operations/result.js'
+import type { CertificateSummary, NodeResult, Outcome, RunReport } from '../operations/result.js'
 import { day, listed, plural, printable } from '../text.js'
 import { stderrColour as colour } from './colour.js'
 import type { Report } from './command.js'
@@ -15,21 +15,23 @@ const STOPS = {
   failures: 'Stopped: past what --max-failures allows.',
   interrupted: 'Stopped by an interrupt.',
   busy: 'Stopped: another run is working on this cluster.',
+  credentials: 'Stopped: the proxy refused the credentials, and more tries could lock the account.',
 }
 
 export const hintFor = ({ hint }: CertletError, name: string): string => hint.replace(/\bNAME\b/g, name)
 
 /** What is said of a node as it finishes. */
 export function resultLines(result: NodeResult, verbose: boolean): string[] {
-  const { name, outcome, error, certificate, leftOut = [], warnings = [] } = result
+  const { name, outcome, error, certificate, proxy, leftOut = [], warnings = [] } = result
   const lines = warnings.map((warning) => `${colour.yellow('!')} ${name}: ${printable(warning)}`)
   if (error) {
     const state = outcome === 'failed' ? '' : outcome === 'rolled-back' ? 'rolled back: ' : `${outcome}, but `
-    lines.push(errorLines(`${name}: ${state}${error.message}`, hintFor(error, name)))
+    const part = proxy && proxy.outcome !== 'not-started' ? `proxy ${proxy.outcome.replace('-', ' ')}: ` : ''
+    const about = part && proxy?.outcome === outcome ? part : state + part
+    lines.push(errorLines(`${name}: ${about}${error.message}`, hintFor(error, name)))
   } else if (outcome !== 'not-started' && !result.plan) {
-    const mark =
-      outcome === 'skipped' ? colour.dim('–') : outcome === 'installed' ? colour.yellow('●') : colour.green('✔')
-    lines.push(`${mark} ${name}: ${printable(describe(result))}`)
+    lines.push(`${markOf(outcome)} ${name}: ${printable(describe(result))}`)
+    if (proxy) lines.push(`${markOf(proxy.outcome)} ${name}: proxy ${printable(describe({ name, ...proxy }))}`)
   }
   if (!verbose) return lines
   if (certificate) lines.push(colour.dim(`  names: ${printable(certificate.sans.join(', '))}`))
@@ -48,8 +50,15 @@ export function resultLines(result: NodeResult, verbose: boolean): string[] {
   return lines
 }
 
-function describe({ outcome, certificate, proof, detail }: NodeResult): string {
-  const facts = [certificate && `valid until ${day(certificate.notAfter)}`, proof && `proven by ${PROOFS[proof]}`]
+const markOf = (outcome: Outcome): string =>
+  outcome === 'skipped' ? colour.dim('–') : outcome === 'installed' ? colour.yellow('●') : colour.green('✔')
+
+function describe({ outcome, certificate, proof, detail, restarted = [] }: NodeResult): string {
+  const facts = [
+    restarted.length > 0 && `restarted ${restarted.join(', ')}`,
+    certificate && `valid until ${day(certificate.notAfter)}`,
+    proof && `proven by ${PROOFS[proof]}`,
+  ]
   const known = facts.filter(Boolean).join(', ')
   return `${outcome.replace('-', ' ')}${known && `; ${known}`}${detail ? ` (${detail})` : ''}`
 }
@@ -76,18 +85,21 @@ export function errorJson(error: CertletError | undefined, name: string): object
   return error && { code: error.code, message: error.message, hint: hintFor(error, name) }
 }
 
-export function runReport(report: RunReport, dryRun: boolean): Report {
-  const { nodes, stopped } = report
-  const json = nodes.map(({ name, outcome, detail, proof, certificate, warnings = [], error, plan }) => ({
-    name,
-    outcome,
+function certificateFields({ certificate, proof, proxy }: NodeResult): object {
+  return {
     ...certificateJson(certificate),
     proof: proof ?? null,
-    detail: detail ?? null,
-    warnings,
-    error: errorJson(error, name),
-    plan,
-  }))
+    proxy: proxy && { ...proxy, detail: proxy.detail ?? null },
+  }
+}
+
+/** `fieldsOf` gives the JSON fields that depend on what the run changes. */
+export function runReport(report: RunReport, dryRun: boolean, fieldsOf = certificateFields): Report {
+  const { nodes, stopped } = report
+  const json = nodes.map((node) => {
+    const { name, outcome, detail = null, warnings = [], error, plan } = node
+    return { name, outcome, ...fieldsOf(node), detail, warnings, error: errorJson(error, name), plan }
+  })
   return {
     json: { nodes: json, dryRun, stopped: stopped ?? null },
     text: (dryRun ? planLines(nodes) : summaryLines(report)).map(printable).join('\n'),

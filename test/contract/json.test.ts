@@ -6,6 +6,7 @@ import { nodeObject, startApiServer } from '../support/api-server.js'
 import { cli } from '../support/cli.js'
 import { runApiServer } from '../support/control-plane.js'
 import { startEnrollment } from '../support/enrollment-service.js'
+import { startProxy } from '../support/proxy.js'
 import { startSandbox } from '../support/sandbox.js'
 import { expectRecorded } from './record.js'
 
@@ -24,7 +25,7 @@ function fieldsOf(value, path = '') {
 test('the JSON fields of real runs are as recorded', async () => {
   const box = await startSandbox(2)
   onTestFinished(() => box.close())
-  const certlet = cli({ env: { HOME: box.home, CERTLET_BACKUP_PASSPHRASE: 'a passphrase' } })
+  const certlet = cli({ env: { HOME: box.home, CERTLET_BACKUP_PASSPHRASE: 'a passphrase', PROXY_LOGIN: 'a:b' } })
   const fields = {}
   const record = (key, { exitCode, stdout, stderr }, status = 0) => {
     expect(exitCode, stderr).toBe(status)
@@ -62,6 +63,14 @@ test('the JSON fields of real runs are as recorded', async () => {
   })
   await run('doctor', `--kubeconfig ${audited.kubeconfig()}`, { status: 1 })
   await run('certs rollback', 'node-1')
+  const proxy = await startProxy()
+  onTestFinished(() => proxy.close())
+  await run('proxy set', `--https-proxy ${proxy.url} --credentials-env PROXY_LOGIN`)
+  await run('proxy show', '', { status: 1 })
+  await run('proxy apply', '--dry-run')
+  await run('node bootstrap', 'node-1 --with-proxy')
+  await run('proxy unset')
+  await run('proxy apply')
   await run('trust apply', '--print', { key: 'trust apply --print' })
   const api = await startApiServer({ nodes: [nodeObject('node-1')] })
   await run('node edit', 'node-1 --role control-plane')
@@ -71,7 +80,7 @@ test('the JSON fields of real runs are as recorded', async () => {
   await run('trust remove', '', { status: 1 })
   await run('trust remove', `--kubeconfig ${api.kubeconfig()}`)
   await box.nodes[0].sshdDown()
-  await run('certs rotate', '', { status: 1 })
+  for (const command of ['certs rotate', 'proxy apply', 'proxy show']) await run(command, '', { status: 1 })
   await box.nodes[0].sshdUp()
   await run('node remove', 'node-1')
   await run('node wait', 'node-1 --check none')

@@ -1,4 +1,14 @@
-import { existsSync, linkSync, mkdirSync, readdirSync, rmSync, symlinkSync, utimesSync, writeFileSync } from 'node:fs'
+import {
+  existsSync,
+  linkSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  utimesSync,
+  writeFileSync,
+} from 'node:fs'
 import { join } from 'node:path'
 import { connect } from 'node:tls'
 import { PKI_DIR } from '../../src/sandbox/kubelet.js'
@@ -54,8 +64,18 @@ class TestNode {
   start = () => this.#node.kubelet.start()
   stop = () => this.#node.kubelet.stop()
   restart = () => this.#node.kubelet.restart()
+  addRuntime = (unit) => this.#node.units.addRuntime(unit)
   sshdDown = () => this.sshd.listener.close()
   sshdUp = () => this.sshd.listener.open()
+
+  /** The variables of a unit's process; with none running, those that the next will get. */
+  environment(unit) {
+    const pid = readFileSync(join(this.root, `run/${unit}.pid`), 'utf8').trim()
+    if (pid === '0') return this.#node.units.environment(unit)
+    const file = join(this.root, `proc/${pid}/environ`)
+    const variables = existsSync(file) ? readFileSync(file, 'utf8').split('\0') : []
+    return Object.fromEntries(variables.map((variable) => variable.split(/=(.*)/)))
+  }
 
   /** The X509Certificate that a fresh handshake shows, or undefined. */
   served() {

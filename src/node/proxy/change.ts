@@ -26,7 +26,7 @@ export async function planProxyChange(
   node: RemoteNode,
   facts: ProxyFacts,
   wish: ProxyWish | undefined,
-  { force }: { force: boolean },
+  { force, restart = true }: { force: boolean; restart?: boolean },
 ): Promise<ProxyPlan> {
   refuseNewerFormat(facts)
   if (wish) {
@@ -34,6 +34,7 @@ export async function planProxyChange(
     refuseWithoutUnits(facts)
   }
   const gap = await findGap(node, facts, wish)
+  if (!restart) gap.stale = []
   if (wish) refuseLosing(facts, wish, gap.writes)
   const restarts = withFollowers(
     facts,

@@ -15,6 +15,7 @@ import { type CertificateFile, checkControlPlanes } from './control-planes.js'
 import { listEndpoints } from './endpoints.js'
 import { checkInventory, checkPin, matchNodes } from './inventory.js'
 import { examineKubelets } from './kubelets.js'
+import { checkProxyDrift } from './proxy-drift.js'
 import { checkRenewal } from './renewal.js'
 import { noteSecondHand } from './second-hand.js'
 import { checkSigner } from './signer.js'
@@ -75,6 +76,7 @@ export async function doctor(kube: KubeOptions, progress: Progress, outside: Out
     const labelled = new Set(endpoints.filter(({ node }) => node?.controlPlane).map(({ name }) => entries?.get(name)))
     const controlPlanes = run?.folder.nodes.filter((spec) => spec.role === 'control-plane' || labelled.has(spec)) ?? []
     const files = run ? await checkControlPlanes(audit, run, controlPlanes, new Date()) : []
+    if (run) await checkProxyDrift(audit, run, kube)
     if (!run) audit.note('folder', 'absent', 'no cluster folder, so the inventory and /etc/kubernetes were not checked')
 
     const examined = looks.filter(({ seen }) => seen).length

@@ -1,0 +1,47 @@
+import { Args, Flags } from '@oclif/core'
+import { applyProxy } from '../../src/operations/proxy/apply.js'
+import { checkHostFlag, upstreamOf } from '../../src/ui/check-host.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { dryRunFlag } from '../../src/ui/flags.js'
+import { kubeFlags } from '../../src/ui/kube-flags.js'
+import { runReport } from '../../src/ui/results.js'
+import { reachFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/ui/run-flags.js'
+import { withRun } from '../../src/ui/with-run.js'
+
+export default class ProxyApply extends CertletCommand {
+  static override summary = "Give the nodes' container runtime and kubelet the proxy settings, in place."
+  static override description =
+    'Checks from each node that the proxy answers and takes the credentials, restarts only what changed, and proves ' +
+    'that the processes have the settings and the kubelet serves; otherwise the node goes back. With no proxy set, ' +
+    'it removes what certlet wrote.'
+  static override examples = [
+    '<%= config.bin %> proxy apply --dry-run',
+    '<%= config.bin %> proxy apply',
+    "<%= config.bin %> proxy apply 'gpu-*' --check-host registry.example.com:5000",
+    '<%= config.bin %> proxy apply --resume',
+  ]
+  static override strict = false
+  static override args = {
+    name: Args.string({ ignoreStdin: true, description: 'Names or patterns; all nodes if there are none.' }),
+  }
+  static override flags = {
+    'check-host': checkHostFlag,
+    force: Flags.boolean({ summary: 'Restart even if an upgrade looks half done, or containers would stop.' }),
+    ...rolloutFlags,
+    ...reachFlags,
+    ...kubeFlags,
+    'dry-run': dryRunFlag,
+  }
+
+  protected async report(): Promise<Report> {
+    const { argv, flags } = await this.parse(ProxyApply)
+    const options = {
+      ...selectionOf(argv, flags),
+      ...rolloutOptions(flags),
+      force: flags.force === true,
+      upstream: upstreamOf(flags['check-host']),
+    }
+    const report = await withRun(flags, (run) => applyProxy(run, options))
+    return runReport(report, flags['dry-run'] === true, ({ restarted = [] }) => ({ restarted }))
+  }
+}

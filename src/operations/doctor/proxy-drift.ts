@@ -1,0 +1,36 @@
+import { plural } from '../../text.js'
+import type { KubeOptions } from '../kubernetes.js'
+import type { Run } from '../run.js'
+import type { Audit } from './audit.js'
+
+const CHECK = 'proxy'
+const DRIFT = {
+  code: 'proxy-drift',
+  message: "nodes do not run with this folder's proxy settings",
+  fix: 'certlet proxy apply',
+}
+const LEFTOVER = {
+  code: 'proxy-leftover',
+  message: 'no proxy is set, but nodes still have the one that certlet gave them',
+  fix: 'certlet proxy apply',
+}
+
+/** Logs in to every node if a proxy is set, and otherwise only to those that were given one. */
+export async function checkProxyDrift(audit: Audit, run: Run, kube: KubeOptions): Promise<void> {
+  const { settings, nodes, memory } = run.folder
+  const specs = settings.proxy ? nodes : nodes.filter(({ name }) => memory.get(name).hasProxy)
+  if (specs.length === 0) return
+  const { surveyProxy } = await import('../proxy/show.js')
+  const survey = (await audit.attempt(CHECK, "the nodes' proxy settings", () => surveyProxy(run, specs, kube)))?.value
+  if (!survey) return
+  if (survey.notCompared)
+    audit.note(CHECK, 'unchecked', `the proxy's credentials were not compared: ${survey.notCompared}`)
+  for (const { name, status, drift, detail } of survey.nodes) {
+    const reasons = drift.map(({ unit, reason }) => `${unit}: ${reason}`).join('; ')
+    if (status === 'drift') audit.find(settings.proxy ? DRIFT : LEFTOVER, name, reasons)
+    if (detail) audit.note(CHECK, 'unchecked', 'the proxy settings of nodes could not be checked', name, detail)
+  }
+  const sound = survey.nodes.filter(({ status }) => status === 'ok').length
+  if (settings.proxy && sound > 0)
+    audit.note(CHECK, 'ok', `the proxy settings are as wanted on ${plural(sound, 'node')}`)
+}

@@ -1,0 +1,170 @@
+import { codeOf, messageOf } from '../../errors.js'
+import type { Credentials } from '../../net/proxy.js'
+import { awaitHandshake, shows } from '../../node/pair-change.js'
+import { lookIfListening, Probe } from '../../node/probe.js'
+import { type ProxyPlan, planProxyChange } from '../../node/proxy/change.js'
+import { checkProxy } from '../../node/proxy/check.js'
+import { inspectProxy, type ProxyFacts } from '../../node/proxy/facts.js'
+import type { ProxyWish } from '../../node/proxy/wish.js'
+import type { RemoteNode } from '../../node/remote-node.js'
+import type { RestartOptions } from '../decide.js'
+import { INTERRUPTED } from '../interrupted.js'
+import type { NodeResult } from '../result.js'
+import type { Run } from '../run.js'
+import type { Visit } from '../visit.js'
+import { proxyCredentials } from './credentials.js'
+import { FirstCheck } from './first-check.js'
+import { type WantedProxy, wantedProxy } from './wanted.js'
+import { NO_WISHES, planWishes, type Wishes } from './wishes.js'
+
+export interface Upstream {
+  host: string
+  port: number
+}
+
+export interface SetupOptions extends RestartOptions {
+  /** What the check asks the proxy for. */
+  upstream: Upstream
+}
+
+interface Plan extends ProxyPlan {
+  facts: ProxyFacts
+  wish: ProxyWish | undefined
+}
+
+/** The one path by which a node gets the folder's proxy settings, or loses them. */
+export class ProxySetup {
+  wishes: Wishes = NO_WISHES
+  readonly #firstCheck = new FirstCheck()
+
+  private constructor(
+    private readonly run: Run,
+    private readonly options: RestartOptions & { upstream?: Upstream },
+    readonly wanted?: WantedProxy,
+    private readonly credentials?: Credentials,
+  ) {}
+
+  /** Reaches no node. */
+  static async open(run: Run, options: SetupOptions): Promise<ProxySetup> {
+    const { kube, prompter, timeoutMs, progress } = run.options
+    const wanted = wantedProxy(run.folder)
+    const setup = new ProxySetup(
+      run,
+      options,
+      wanted,
+      await proxyCredentials(run.folder, { kube, prompter, timeoutMs }),
+    )
+    await setup.catchUp()
+    for (const warning of setup.wishes.warnings) progress.warn(warning)
+    return setup
+  }
+
+  /** Takes certlet's files away, whatever the folder says. */
+  static removal(run: Run, force: boolean): ProxySetup {
+    return new ProxySetup(run, { force, restart: true })
+  }
+
+  /** Works NO_PROXY out from the nodes that are recorded now. */
+  async catchUp(): Promise<void> {
+    this.wishes = await planWishes(this.run, this.wanted, this.credentials, !this.run.options.readOnly)
+  }
+
+  async serve(node: RemoteNode, visit: Visit): Promise<NodeResult> {
+    const plan = await this.check(node, visit)
+    if (!plan.change || this.run.options.readOnly) return this.carryOut(node, visit, plan)
+    await visit.takeTurn()
+    // What a waiting node said would be old by its turn.
+    return this.carryOut(node, visit, await this.plan(node, visit))
+  }
+
+  async plan(node: RemoteNode, visit: Visit): Promise<Plan> {
+    visit.step('looking')
+    const facts = await inspectProxy(node)
+    const wish = this.wishes.of(node.spec, facts.own)
+    return { facts, wish, ...(await planProxyChange(node, facts, wish, this.options)) }
+  }
+
+  /** Changes nothing. Throws for a guard, and if the proxy does not answer or refuses the credentials. */
+  async check(node: RemoteNode, visit: Visit): Promise<Plan> {
+    const plan = await this.plan(node, visit)
+    const { facts, wish, change } = plan
+    const { upstream } = this.options
+    if (!wish || !upstream) return plan
+    visit.step('asking the proxy')
+    const { https, http } = wish
+    const anonymous = { ...wish, https: https && { url: https.url }, http: http && { url: http.url } }
+    const checks = {
+      login: () => checkProxy(node, facts, wish, upstream),
+      knock: () => checkProxy(node, facts, anonymous, upstream),
+    }
+    const warnings = await this.#firstCheck.check(checks, change !== undefined).catch((error: unknown) => {
+      // Excused here, so that a check which was never made does not count as passed.
+      if (codeOf(error) === 'proxy-unchecked' && (this.options.force || !change)) return [messageOf(error)]
+      throw error
+    })
+    visit.warnings.push(...warnings)
+    return plan
+  }
+
+  async carryOut(node: RemoteNode, visit: Visit, { wish, change, restarts, warnings }: Plan): Promise<NodeResult> {
+    const { name } = node.spec
+    visit.warnings.push(...warnings)
+    const detail = wish ? 'it has these settings already' : "it has none of certlet's proxy files"
+    if (this.run.options.readOnly) {
+      return change
+        ? { name, outcome: 'not-started', plan: [...change.plan] }
+        : { name, outcome: 'skipped', detail, plan: [] }
+    }
+    if (!change) {
+      const result: NodeResult = visit.interrupted ? await complete(node, visit) : { name, outcome: 'skipped', detail }
+      await this.#remember(name, wish !== undefined)
+      return result
+    }
+    // Before the change, so that doctor knows where to look even if this run is killed.
+    await this.#remember(name, true)
+    const applied = await visit.apply(change)
+    const result: NodeResult =
+      applied.state === 'proven'
+        ? { name, outcome: 'changed', restarted: restarts }
+        : applied.state === 'staged'
+          ? { name, outcome: 'installed', detail: this.options.restart ? NOTHING_RAN : NOT_RESTARTED }
+          : { name, outcome: applied.state === 'undone' ? 'rolled-back' : 'failed', error: applied.error }
+    try {
+      if (!wish && !result.error) await this.#remember(name, false)
+      if (restarts.length > 0) await noteServed(this.run, node)
+    } catch (error) {
+      visit.warnings.push(`the folder's memory of it is behind: ${messageOf(error)}`)
+    }
+    return result
+  }
+
+  async #remember(name: string, hasProxy: boolean): Promise<void> {
+    await this.run.folder.memory.update(name, { hasProxy: hasProxy || undefined })
+  }
+}
+
+const NOTHING_RAN = 'nothing had to restart; each unit reads the files when it starts'
+const NOT_RESTARTED = 'not restarted; each unit reads the files at its next start'
+
+/** An interrupted run made the change, and only the proof and the wait are left. */
+async function complete(node: RemoteNode, visit: Visit): Promise<NodeResult> {
+  const { name } = node.spec
+  const facts = await node.inspect()
+  if (!facts.listener) return { name, outcome: 'installed', detail: INTERRUPTED }
+  await awaitHandshake(new Probe(node, facts), node.line.timeoutMs)
+  await visit.settleAgain()
+  return { name, outcome: 'changed', detail: INTERRUPTED }
+}
+
+/** A restart also serves a certificate that was installed without one. */
+async function noteServed({ folder, holders }: Run, node: RemoteNode): Promise<void> {
+  const { name } = node.spec
+  const { awaitingRestart } = folder.memory.get(name)
+  if (awaitingRestart === undefined) return
+  const facts = await node.inspect()
+  const served = await lookIfListening(node, facts)
+  if (served?.chain[0].serial !== awaitingRestart || !shows(served, facts.installed.chain)) return
+  const sans = [...served.chain[0].sans]
+  holders.set(name, sans)
+  await folder.memory.update(name, { sans, awaitingRestart: undefined })
+}

@@ -1,0 +1,33 @@
+import type { NodeSpec } from '../../cluster/model.js'
+import type { Credentials, ProxyServer } from '../../net/proxy.js'
+import type { OwnNetwork } from '../../node/proxy/facts.js'
+import type { ProxyWish } from '../../node/proxy/wish.js'
+import type { Run } from '../run.js'
+import { planNoProxy } from './no-proxy.js'
+import type { WantedProxy } from './wanted.js'
+
+/** The folder's proxy settings, as each node should have them. */
+export interface Wishes {
+  /** The part of NO_PROXY that all nodes have. */
+  shared: string[]
+  warnings: string[]
+  /** Undefined where no proxy is set. */
+  of(spec: NodeSpec, own: OwnNetwork): ProxyWish | undefined
+}
+
+export const NO_WISHES: Wishes = { shared: [], warnings: [], of: () => undefined }
+
+export async function planWishes(
+  run: Run,
+  wanted: WantedProxy | undefined,
+  credentials: Credentials | undefined,
+  remember: boolean,
+): Promise<Wishes> {
+  if (!wanted) return NO_WISHES
+  const noProxy = await planNoProxy(run, wanted.noProxy, { remember })
+  const proxy = (url: URL): ProxyServer => ({ url, credentials })
+  const { https, http, ca } = wanted
+  const common = { https: https && proxy(https), http: http && proxy(http), ca }
+  const { shared, warnings } = noProxy
+  return { shared, warnings, of: (spec, own) => ({ ...common, noProxy: noProxy.of(spec, own) }) }
+}

@@ -1,0 +1,181 @@
+import { mkdirSync, statSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { expect, onTestFinished, test } from 'vitest'
+import { Memory } from '../../../src/cluster/memory.js'
+import { nodeObject, startApiServer } from '../../support/api-server.js'
+import { snapshot } from '../../support/cli.js'
+import { cluster, outcomes, serial } from '../../support/cluster.js'
+import { startProxy } from '../../support/proxy.js'
+
+const PASSWORD = 'hunter2 @:%$"\\\'#'
+const VARIABLE = 'CERTLET_PROXY_CREDENTIALS'
+const BOTH = ['containerd', 'kubelet']
+
+/** Nodes with a containerd, and a folder that names a proxy. The proxy forwards nowhere. */
+async function behindProxy(count, { imported = true } = {}) {
+  const scene = await cluster(count)
+  const { certlet, nodes } = scene
+  const credentials = { user: 'ops', password: PASSWORD }
+  const proxy = await startProxy({ credentials })
+  onTestFinished(() => proxy.close())
+  for (const node of nodes) node.addRuntime('containerd')
+  const entries = nodes.map(({ name, kubeletPort }) => `  - { name: ${name}, kubeletPort: ${kubeletPort} }\n`)
+  const edit = (change) => writeFileSync(join(certlet.dir, 'certlet.yaml'), change(certlet.read('certlet.yaml')))
+  if (imported) edit((text) => text.replace(/^nodes:.*\n/m, `nodes:\n${entries.join('')}`))
+  const set = () =>
+    certlet.ok(`proxy set --https-proxy ${proxy.url} --username ops --password-stdin`, {}, { input: PASSWORD })
+  return { ...scene, proxy, credentials, edit, set }
+}
+
+const passwordOf = (node, unit) => decodeURIComponent(new URL(node.environment(unit).HTTPS_PROXY).password)
+const statesOf = ({ nodes }) => nodes.map(({ status }) => status)
+
+test('a proxy is applied, shown, changed and removed, and its password is seen nowhere', async () => {
+  const { certlet, nodes, proxy, credentials, edit, set } = await behindProxy(2)
+  const said = []
+  const run = async (line, status = 0, env = {}) => {
+    const { exitCode, stdout, stderr } = await certlet.run(line, { DEBUG: '*', ...env })
+    said.push(stdout, stderr)
+    expect(exitCode, stdout + stderr.slice(-2000)).toBe(status)
+    return line.endsWith('--json') ? JSON.parse(stdout) : stdout
+  }
+  await set()
+  edit((text) => text.replace(/^nodes:\n/m, 'nodes:\n  - { name: enrolled, managedBy: agent }\n'))
+  const disks = () => nodes.map(({ root }) => snapshot(join(root, 'etc')))
+  const [bare, folder] = [disks(), snapshot(certlet.dir)]
+
+  expect(await run('proxy apply --dry-run')).toMatch(/node-2:\n.*containerd/s)
+  const wrong = await run('proxy apply --json', 1, { [VARIABLE]: 'ops:hunter2-is-wrong' })
+  expect(outcomes(wrong).sort()).toEqual(['failed', 'not-started', 'skipped'])
+  expect(wrong.stopped).toBe('credentials')
+  expect(proxy.refused).toEqual(['registry.k8s.io:443'])
+  expect(disks()).toEqual(bare)
+  expect(snapshot(join(certlet.dir, 'pki'))).toEqual(folder.pki)
+
+  expect((await run('proxy apply --check-host mirror.test:5000 --json')).nodes).toMatchObject([
+    { outcome: 'changed', restarted: BOTH },
+    { outcome: 'changed', restarted: BOTH },
+    { outcome: 'skipped', restarted: [], detail: expect.stringContaining('does not log in') },
+  ])
+  expect(proxy.seen.at(-1)).toBe('mirror.test:5000')
+  expect(BOTH.map((unit) => passwordOf(nodes[1], unit))).toEqual([PASSWORD, PASSWORD])
+  expect(await run('proxy show')).toMatch(/node-1, node-2: ok\n {2}containerd +runs with http:\/\/\*\*\*@127/)
+  expect(outcomes(await run('proxy apply --json'))).toEqual(['skipped', 'skipped', 'skipped'])
+  expect(nodes.map(({ restarts }) => restarts)).toEqual([1, 1])
+
+  // The nodes are as wanted, but the proxy has moved on.
+  credentials.password = 'hunter2-the-next'
+  await run('proxy apply', 1)
+  expect(proxy.refused).toHaveLength(2)
+  const next = { [VARIABLE]: `ops:${credentials.password}` }
+  expect(statesOf(await run('proxy show --json', 1, next))).toEqual(['skipped', 'drift', 'drift'])
+  await run('proxy apply node-1', 0, next)
+  // The journal has node-1 as finished.
+  credentials.password = PASSWORD
+  expect(outcomes(await run('proxy apply node-1 --resume --json'))).toEqual(['changed'])
+  expect(passwordOf(nodes[0], 'containerd')).toBe(PASSWORD)
+
+  const files = snapshot(certlet.dir)
+  const holders = (tree, path = '') =>
+    typeof tree === 'string'
+      ? tree.includes('hunter2')
+        ? [path]
+        : []
+      : Object.entries(tree).flatMap(([name, item]) => holders(item, join(path, name)))
+  expect(holders(files).map((path) => statSync(join(certlet.dir, path)).mode & 0o777)).toEqual([0o600])
+
+  await run('proxy unset')
+  expect(outcomes(await run('proxy apply --json'))).toEqual(['changed', 'changed', 'skipped'])
+  expect(nodes.map((node) => node.environment('containerd').HTTPS_PROXY)).toEqual([undefined, undefined])
+  expect(JSON.stringify(disks())).not.toMatch(/proxy/i)
+  expect(said.join('\n')).not.toMatch(new RegExp(`hunter2|${Buffer.from('ops:hunter2 ').toString('base64')}`))
+})
+
+test('without the credentials, apply reaches no node, and show and doctor compare the rest', async () => {
+  const { certlet, node, proxy } = await behindProxy(1)
+  const env = { LOGIN: `ops:${PASSWORD}` }
+  await certlet.ok(`proxy set --https-proxy ${proxy.url} --credentials-env LOGIN`, env)
+  expect(await certlet.json('proxy apply')).toMatchObject({ exitCode: 2, error: { code: 'no-proxy-credentials' } })
+  expect((await certlet.ok('proxy show --settings-only')).settings.credentials).toEqual({ env: 'LOGIN' })
+  expect(node.commands).toBe(0)
+
+  const api = await startApiServer({
+    nodes: [nodeObject('node-1', { InternalIP: '127.0.0.1' })].map((item) => ({
+      ...item,
+      status: { ...item.status, daemonEndpoints: { kubeletEndpoint: { Port: node.kubeletPort } } },
+    })),
+  })
+  const doctor = async () => {
+    const { findings, notes } = await certlet.json(`doctor --kubeconfig ${api.kubeconfig()}`)
+    const about = (name) => name.startsWith('proxy')
+    return [
+      ...findings.map(({ code }) => code).filter(about),
+      ...notes.filter(({ check }) => about(check)).map(({ status }) => status),
+    ]
+  }
+  expect(await doctor()).toEqual(['proxy-drift', 'unchecked'])
+  await certlet.ok('proxy apply', env)
+  expect(await certlet.ok('proxy show')).toMatchObject({ credentialsCompared: false, nodes: [{ status: 'ok' }] })
+
+  await certlet.ok('proxy unset')
+  const foreign = join(node.root, 'etc/systemd/system/containerd.service.d/http-proxy.conf')
+  mkdirSync(dirname(foreign), { recursive: true })
+  writeFileSync(foreign, '[Service]\nEnvironment=HTTP_PROXY=http://other.test:3128\n')
+  expect((await certlet.run('proxy show')).stdout).toMatch(/not certlet's: .*http-proxy\.conf/)
+  expect(await doctor()).toEqual(['proxy-leftover'])
+  await node.sshdDown()
+  expect(await doctor()).toEqual(['unchecked'])
+})
+
+test('a new node gets its certificate and the proxy, or neither', async () => {
+  const { certlet, nodes, line, set } = await behindProxy(2, { imported: false })
+  const [first, second] = nodes
+  expect(await certlet.json(line(first, '--with-proxy'))).toMatchObject({
+    exitCode: 2,
+    error: { code: 'no-proxy-set' },
+  })
+  await set()
+  const disk = () => ['etc', 'var'].map((folder) => snapshot(join(first.root, folder)))
+  const before = disk()
+  const wrong = await certlet.json(line(first, '--with-proxy'), { [VARIABLE]: 'ops:wrong' })
+  expect(wrong.nodes).toMatchObject([{ outcome: 'failed', error: { code: 'proxy-credentials' } }])
+  expect((await certlet.ok(line(first, '--with-proxy --dry-run'))).nodes[0].plan.join()).toMatch(
+    /certificate.*containerd/,
+  )
+  expect(disk()).toEqual(before)
+
+  await first.stop()
+  expect((await certlet.ok(line(first, '--with-proxy'))).nodes).toMatchObject([
+    { outcome: 'installed', proxy: { outcome: 'changed', restarted: ['containerd'] } },
+  ])
+  await first.start()
+  expect(passwordOf(first, 'kubelet')).toBe(PASSWORD)
+  expect((await certlet.ok(line(first, '--with-proxy'))).nodes).toMatchObject([
+    { outcome: 'skipped', proxy: { outcome: 'skipped' } },
+  ])
+
+  const staged = await certlet.ok(line(second, '--with-proxy --no-restart'))
+  expect(staged.nodes).toMatchObject([{ outcome: 'installed', proxy: { outcome: 'installed', restarted: [] } }])
+  expect(staged.stderr).toContain("the other nodes' NO_PROXY lacks node-2")
+  expect([second.restarts, second.environment('containerd').HTTPS_PROXY]).toEqual([0, undefined])
+
+  const memory = () => new Memory(certlet.dir).get('node-2')
+  expect(memory().awaitingRestart).toBe(staged.nodes[0].serial)
+  await certlet.ok('proxy apply node-2')
+  expect([await serial(second), memory().awaitingRestart]).toEqual([staged.nodes[0].serial, undefined])
+
+  await certlet.ok('node remove node-2 --restore')
+  expect(second.environment('containerd').HTTPS_PROXY).toBeUndefined()
+  expect(JSON.stringify(snapshot(join(second.root, 'etc')))).not.toContain('hunter2')
+})
+
+test('a kubelet that does not come back with the proxy goes back, and so does its runtime', async () => {
+  const { certlet, node, set } = await behindProxy(1)
+  await set()
+  node.atStart((pair) => (node.environment('kubelet').HTTPS_PROXY ? undefined : pair))
+  expect(await certlet.json('proxy apply --timeout 4s')).toMatchObject({
+    exitCode: 1,
+    nodes: [{ outcome: 'rolled-back' }],
+  })
+  expect([node.environment('containerd').HTTPS_PROXY, await serial(node)]).toEqual([undefined, expect.any(String)])
+})
