@@ -22,6 +22,9 @@ export interface Way {
   exchange<T extends Answer>(send: () => Promise<T>): Promise<T>
 }
 
+/** Ends before the request's own limit, so that a silent proxy is named as the cause and the server is not. */
+const sooner = (timeoutMs: number): number => Math.floor(timeoutMs * 0.9)
+
 export function wayTo(server: URL, host: string, route: Route): Way {
   const port = portOf(server)
   const untouched: Omit<Way, 'open'> = { prefix: '', headers: {}, exchange: (send) => send() }
@@ -30,7 +33,7 @@ export function wayTo(server: URL, host: string, route: Route): Way {
   if (server.protocol === 'http:' && speaksHttp(proxy)) return forwarded(server, proxy)
   return {
     ...untouched,
-    open: (timeoutMs) => sparingTheAccount(proxy, () => dialThrough(proxy, host, port, timeoutMs)),
+    open: (timeoutMs) => sparingTheAccount(proxy, () => dialThrough(proxy, host, port, sooner(timeoutMs))),
   }
 }
 
@@ -38,7 +41,7 @@ export function wayTo(server: URL, host: string, route: Route): Way {
 function forwarded(server: URL, proxy: ProxyServer): Way {
   const login = basicLogin(proxy)
   return {
-    open: (timeoutMs) => dialProxy(proxy, timeoutMs),
+    open: (timeoutMs) => dialProxy(proxy, sooner(timeoutMs)),
     prefix: server.origin,
     headers: login ? { 'proxy-authorization': login } : {},
     exchange: (send) =>
