@@ -44,12 +44,13 @@ say_unit_file() {
   key=
   while read -r directive || [ -n "$directive" ]; do
     case $directive in [\#\;]*) continue ;; esac
+    directive=${directive%"$return_key"}
     key=${key:-${directive%%[ =]*}}
     case $key:$directive in
       EnvironmentFile:*)
         named=${directive#*=}
         named=${named#"${named%%[!- ]*}"}
-        say_environment_files "${named%"$return_key"}" "$1"
+        say_environment_files "$named" "$1"
         ;;
       UnsetEnvironment:*_PROXY* | ExecStart:*--http-proxy* | ExecStart:*--https-proxy* | ExecStart:*--no-proxy*)
         say_rival proxy final "$1"

@@ -47,7 +47,7 @@ export async function reach(host, { endpoint = {}, timeoutMs = 30_000, settings 
     inspect,
     plan,
     drift: async (wish, credentials?) => proxyDrift(node, await inspect(), wish, credentials),
-    check: async (wish, upstream, how?) => checkProxy(node, await inspect(), wish, upstream, how),
+    check: async (wish, upstream) => checkProxy(node, await inspect(), wish, upstream),
     async apply(wish, { force = false, settle = async () => false } = {}) {
       const { change, ...planned } = await plan(wish, force)
       return { ...planned, ...(change ? await applyChange(change, { step() {}, settle }) : { state: 'unchanged' }) }

@@ -23,15 +23,14 @@ const NO_ANSWER = new Map([
 ])
 
 /**
- * Asks each proxy, from the node, for a tunnel to `upstream`. Throws proxy-credentials or proxy-unreachable, and
- * returns warnings. A script does it, because neither a guest agent nor every SSH server forwards a connection.
+ * Asks each proxy, from the node, for a tunnel to `upstream`. Throws proxy-credentials, proxy-unreachable or
+ * proxy-unchecked, and returns warnings. A script does it, because guest agents and some SSH servers forward nothing.
  */
 export async function checkProxy(
   node: RemoteNode,
   facts: ProxyFacts,
   wish: ProxyWish,
   upstream: { host: string; port: number },
-  { force } = { force: false },
 ): Promise<string[]> {
   requireWayForCredentials(node, wish)
   refuseWithoutUnits(facts)
@@ -41,7 +40,7 @@ export async function checkProxy(
   )
   const warnings: string[] = []
   for (const proxy of proxies.values()) {
-    const warning = judge(await ask(node, proxy, target, wish.ca), proxy, target, force)
+    const warning = judge(await ask(node, proxy, target, wish.ca), proxy, target)
     if (warning) warnings.push(warning)
   }
   return warnings
@@ -74,7 +73,7 @@ async function ask(node: RemoteNode, { url, credentials }: ProxyServer, target: 
 }
 
 /** Gives a warning, if there is one. */
-function judge(status: string, { url, credentials }: ProxyServer, target: string, force: boolean): string | undefined {
+function judge(status: string, { url, credentials }: ProxyServer, target: string): string | undefined {
   const proxy = `the proxy ${url.host}`
   if (status === '401' || status === '407') {
     const cause = credentials ? 'refused the user name or password' : 'wants a user name and password'
@@ -91,7 +90,6 @@ function judge(status: string, { url, credentials }: ProxyServer, target: string
   if (status === 'no-way') {
     const tools = url.protocol === 'https:' ? 'openssl' : 'bash or nc'
     const message = `${proxy} cannot be checked from a node without ${tools}`
-    if (force) return message
     throw new CertletError('proxy-unchecked', message, `Install ${tools} there, or pass --force.`)
   }
   const cause = NO_ANSWER.get(status)

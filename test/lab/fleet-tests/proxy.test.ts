@@ -5,7 +5,8 @@ import { type LabProxy, newCa, put, serve, startSquid, startTinyproxy } from '..
 import { eventually, host } from '../hosts.js'
 import { addRuntime, dropIns, ENV_FILE, filesOf, type Line, pidOf, reach, variablesOf } from '../proxy-node.js'
 
-// Each group has a host, and each test leaves it as it found it.
+// The groups run side by side, each on a host that its tests take in turn.
+const inTurn = test.sequential
 const [plain, faulty, odd] = [54, 55, 56].map(host)
 const PASSWORD = `s3cr3t@:%$"\\ 'x`
 const ENCODED = 's3cr3t%40%3A%25%24%22%5C%20%27x'
@@ -28,7 +29,7 @@ const pids = (node) => Promise.all(['containerd', 'kubelet'].map((unit) => pidOf
 afterAll(() => Promise.all(lines.map((line) => line.close())))
 
 describe.concurrent('the proxy on a node', () => {
-  describe.sequential('in order', () => {
+  describe('in order', () => {
     const node = plain
     let line: Line
     beforeAll(async () => {
@@ -37,7 +38,7 @@ describe.concurrent('the proxy on a node', () => {
       line = await open(node, { endpoint: { user: 'ops' } })
     })
 
-    test('is set, changed and taken away, with the fewest restarts and no trace of a password', async () => {
+    inTurn('is set, changed and taken away, with the fewest restarts and no trace of a password', async () => {
       await node.sh(`mkdir -p ${dropIns('kubelet')}`)
       const untouched = await filesOf(node)
       const wish = wishWith(PASSWORD)
@@ -78,9 +79,9 @@ describe.concurrent('the proxy on a node', () => {
       expect(await filesOf(node)).toBe(untouched)
     })
 
-    test("leaves others' settings alone, and wins over them only by force and where it can", async () => {
+    inTurn("leaves others' settings alone, and wins over them only by force and where it can", async () => {
       const theirs = `${dropIns('containerd')}/http-proxy.conf`
-      await put(node, theirs, '[Service]\nEnvironment="A=b" \\\n  "HTTP_PROXY=http://bob:th3irs@old:80"')
+      await put(node, theirs, '[Service]\r\nEnvironment="A=b" \\\r\n  "HTTP_PROXY=http://bob:th3irs@old:80"')
       await put(node, '/run/theirs.env', '# HTTP_PROXY=no\nhttps_proxy=bob:th3irs@old:80')
       await put(node, `${dropIns('kubelet')}/zzz.conf`, '[Service]\nEnvironmentFile=-/run/theirs.env')
       await node.sh('systemctl daemon-reload; systemctl restart containerd')
@@ -111,7 +112,7 @@ describe.concurrent('the proxy on a node', () => {
       expect(line.heard.join() + (await node.sh('cat /run/arguments'))).not.toContain('th3irs')
     })
 
-    test('refuses a restart that would kill containers, finish an upgrade or lose the kubelet', async () => {
+    inTurn('refuses a restart that would kill containers, finish an upgrade or lose the kubelet', async () => {
       const wish = wishWith()
       const refusedWith = async (scene, back, force = false) => {
         await node.sh(`${scene}; systemctl daemon-reload`)
@@ -142,7 +143,7 @@ describe.concurrent('the proxy on a node', () => {
     })
   })
 
-  describe.sequential('in trouble', () => {
+  describe('in trouble', () => {
     const node = faulty
     const [good, bad] = [wishWith('good'), wishWith('bad')]
     let line: Line
@@ -167,16 +168,19 @@ describe.concurrent('the proxy on a node', () => {
       before = await filesOf(node)
     })
 
-    test('a runtime that does not come back is put back, on a disk that has filled, before the kubelet is touched', async () => {
-      await onBad(`${FILL}; exit 1`)
-      const kubelet = await pidOf(node, 'kubelet')
-      const hasty = await open(node, { timeoutMs: 6000 })
-      expect(await hasty.apply(bad)).toMatchObject({ state: 'undone', error: { code: 'unit-not-back' } })
-      expect(await pidOf(node, 'kubelet')).toBe(kubelet)
-      await expectGood()
-    })
+    inTurn(
+      'a runtime that does not come back is put back, on a disk that has filled, before the kubelet is touched',
+      async () => {
+        await onBad(`${FILL}; exit 1`)
+        const kubelet = await pidOf(node, 'kubelet')
+        const hasty = await open(node, { timeoutMs: 6000 })
+        expect(await hasty.apply(bad)).toMatchObject({ state: 'undone', error: { code: 'unit-not-back' } })
+        expect(await pidOf(node, 'kubelet')).toBe(kubelet)
+        await expectGood()
+      },
+    )
 
-    test('a runtime that runs and does not answer is put back', async () => {
+    inTurn('a runtime that runs and does not answer is put back', async () => {
       await put(node, '/usr/bin/ctr', '#!/bin/sh\n! grep -qa :bad@ "/proc/$(cat /run/containerd.pid)/environ"')
       await node.sh(`chmod +x /usr/bin/ctr; mkdir /run/containerd
         python3 -IS -c 'import socket; socket.socket(socket.AF_UNIX).bind("/run/containerd/containerd.sock")'`)
@@ -186,7 +190,7 @@ describe.concurrent('the proxy on a node', () => {
       await expectGood()
     })
 
-    test('a full disk changes nothing', async () => {
+    inTurn('a full disk changes nothing', async () => {
       const running = await pids(node)
       await node.sh(FILL)
       expect(await refusal(line.apply(bad))).toMatch(/^cannot-write: cannot write in \/etc\/certlet/)
@@ -194,31 +198,38 @@ describe.concurrent('the proxy on a node', () => {
       await expectGood()
     })
 
-    test('a runtime that dies while the node settles is put back', async () => {
+    inTurn('a runtime that dies while the node settles is put back', async () => {
       const settle = () => node.sh('systemctl stop containerd').then(() => true)
       const error = { message: 'containerd: no longer runs' }
       expect(await line.apply(bad, { settle })).toMatchObject({ state: 'undone', error })
       await expectGood()
     })
 
-    test('the node goes back by itself when the line drops and the kubelet fails to restart', async () => {
-      await onBad(DROP)
-      const restartCommand = `! grep -q :bad@ ${ENV_FILE} && systemctl restart kubelet`
+    inTurn('the node goes back by itself when the line drops and the kubelet fails to restart', async () => {
+      const restartCommand = `if grep -q :bad@ ${ENV_FILE}; then ${DROP}; exit 1; fi; systemctl restart kubelet`
       const other = await open(node, { settings: { restartCommand } })
       expect(await other.apply(bad)).toMatchObject({ state: 'undone', error: { code: 'connection-lost' } })
       await expectGood()
     })
 
-    test('a commit whose line drops is finished and proven', async () => {
-      await onBad(DROP)
+    inTurn('a commit whose line drops is finished and proven', async () => {
+      const other = await open(node, { settings: { restartCommand: `${DROP}; systemctl restart kubelet` } })
       const restarts = await node.restarts()
-      expect(await (await open(node)).apply(bad)).toMatchObject({ state: 'proven' })
+      expect(await other.apply(bad)).toMatchObject({ state: 'proven' })
       expect(await node.restarts()).toBe(restarts + 2)
+      expect(await node.sh('ls -A /etc/certlet')).toBe('proxy.env')
+    })
+
+    inTurn('the backup that a run leaves when it ends before its proof is found and removed', async () => {
+      expect(await (await line.plan(good)).change.commit()).toEqual({ state: 'live' })
+      expect(await node.sh('stat -c %a $(grep -rl :bad@ /etc/certlet)')).toBe('600')
+      expect(await line.drift(good)).toEqual([{ unit: 'files', reason: expect.stringMatching(/left a backup/) }])
+      expect(await line.apply(good)).toMatchObject({ state: 'staged', restarts: [] })
       expect(await node.sh('ls -A /etc/certlet')).toBe('proxy.env')
     })
   })
 
-  describe.sequential('by odd ways', () => {
+  describe('by odd ways', () => {
     const node = odd
     const upstream = { host: node.address, port: 10250 }
     const inLab = (file) => join(process.env.LAB, 'hosts', node.name, file)
@@ -244,7 +255,7 @@ describe.concurrent('the proxy on a node', () => {
       expect(await refusal(check('x', `http://${node.address}:22`))).toMatch(/^proxy-unreachable: .* no HTTP proxy/)
     }
 
-    test('real proxies are checked without curl or forwarding, and a slow upstream only warns', async () => {
+    inTurn('real proxies are checked without curl or forwarding, and a slow upstream only warns', async () => {
       await expectChecks(await open(node, { lacks: { tunnel: undefined } }))
       await node.sh(`nft 'table ip slow { chain in { type filter hook input priority 0; tcp dport 99 drop; }; }'`)
       const hasty = await open(node, { timeoutMs: 6000 })
@@ -256,7 +267,7 @@ describe.concurrent('the proxy on a node', () => {
       expect(silent).toMatch(/^proxy-unreachable: .* does not answer/)
     })
 
-    test('a proxy that speaks TLS is sent credentials only once its certificate is trusted', async () => {
+    inTurn('a proxy that speaks TLS is sent credentials only once its certificate is trusted', async () => {
       await node.sh(newCa('/run/tls', 'localhost'))
       const script = `const [cert, key] = ["crt", "key"].map((type) => fs.readFileSync("/run/tls." + type))
         https.createServer({ cert, key }).listen(8443).on("connect", (request, client) => {
@@ -274,7 +285,7 @@ describe.concurrent('the proxy on a node', () => {
       expect(await node.sh('systemctl stop tls; cat /run/tls.log')).toBe(`Basic ${btoa('ann:x')}`)
     })
 
-    test('the guest agent carries credentials, and a way without private input all but those', async () => {
+    inTurn('the guest agent carries credentials, and a way without private input all but those', async () => {
       const socket = inLab('qga')
       await node.sh(
         `setsid /usr/sbin/qemu-ga -m unix-listen -p ${socket} -t /run -f /run/qga.pid </dev/null >/dev/null 2>&1 &`,
@@ -295,7 +306,7 @@ describe.concurrent('the proxy on a node', () => {
       expect((await variablesOf(node, 'kubelet')).HTTPS_PROXY).toContain(ENCODED)
     })
 
-    test("BusyBox will do, and a proxy's CA is given to the units alone", async () => {
+    inTurn("BusyBox will do, and a proxy's CA is given to the units alone", async () => {
       const outside = `/run/outside --target ${readFileSync(inLab('pid'), 'utf8').trim()} --mount`
       await put(node, '/run/box/systemctl', `#!/bin/sh\nexec ${outside} /usr/bin/systemctl "$@"`)
       await node.sh(`chmod +x /run/box/systemctl; cp /usr/bin/busybox /usr/sbin/dropbear /run/box/; cp /usr/bin/nsenter /run/outside
