@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto'
 import { execa } from 'execa'
 import { eventually, type Host, host } from './hosts.js'
 
@@ -56,6 +57,22 @@ export async function startPod(name: string, node: Host, script = SAY_STARTED): 
   await kubectl('run', name, ...image, `--overrides=${overrides}`, '--command', '--', 'sh', '-c', script)
   const phase = () => kubectl('get', 'pod', name, '--output=jsonpath={.status.phase}')
   await eventually(async () => (await phase()) === 'Running', `pod ${name} to run`, SLOW)
+}
+
+/** Has a node pull an image and run it to its end. Returns its log, or why the pull failed. */
+export async function runOnce(image: string, node: Host): Promise<string> {
+  const name = `once-${randomUUID().slice(0, 8)}`
+  const overrides = JSON.stringify({
+    spec: { nodeName: node.name, hostNetwork: true, automountServiceAccountToken: false },
+  })
+  await kubectl('run', name, `--image=${image}`, '--restart=Never', `--overrides=${overrides}`)
+  const outcome = async () => {
+    const { state } = JSON.parse(await kubectl('get', 'pod', name, '--output=json')).status.containerStatuses[0]
+    return state.terminated ? kubectl('logs', name) : /ImagePull/.test(state.waiting?.reason) && state.waiting.message
+  }
+  const result = await eventually(outcome, `the pull of ${image}`, SLOW)
+  await kubectl('delete', 'pod', name, '--now', '--wait=false')
+  return result
 }
 
 export const podLog = (name: string) => eventually(() => kubectl('logs', name), `the log of pod ${name}`)
