@@ -10,7 +10,6 @@ import type { RemoteNode } from '../node/remote-node.js'
 import { listed } from '../text.js'
 import type { Certificate } from '../x509/certificate.js'
 import { trustProblem } from '../x509/verify.js'
-import { INTERRUPTED } from './interrupted.js'
 import { explainSilence } from './kubelet-mode-csr.js'
 import { trustedFor } from './managed/trusted.js'
 import { type NodeResult, type Outcome, resultOf } from './result.js'
@@ -61,7 +60,8 @@ export async function turnToSigner(
     const mustProve = unfinished || halfDoneUpgrade(facts) !== undefined
     if (!(mustProve && proof instanceof CertletError)) {
       if (unfinished && !run.options.readOnly) await visit.settleAgain()
-      const detail = unfinished ? INTERRUPTED : 'its kubelet has serverTLSBootstrap on already'
+      // A node that was removed and is recorded again looks unfinished too, so no run is said to have been interrupted.
+      const detail = 'its kubelet has serverTLSBootstrap on already'
       return { ...(await keep(run, node, visit, facts, proof || undefined, recorded)), detail }
     }
   }

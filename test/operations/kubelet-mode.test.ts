@@ -111,7 +111,9 @@ test('a certificate of another CA, or without an extra SAN, is undone; a dropped
   node.dropAtCommand(2)
   await certlet.ok(TO_SIGNER)
   writeFileSync(join(certlet.dir, 'certlet.yaml'), inventory)
-  expect(ending(await certlet.json(TO_SIGNER))).toEqual([0, 'changed', undefined, 'signer'])
+  const again = await certlet.json(TO_SIGNER)
+  expect(ending(again)).toEqual([0, 'changed', undefined, 'signer'])
+  expect(again.nodes[0].detail).toBe('its kubelet has serverTLSBootstrap on already')
   expect(node.restarts - restarts).toBe(1)
 })
 
