@@ -73,12 +73,14 @@ export async function forgetNodes({ folder }: Pick<Run, 'folder'>, names: readon
 async function release(run: Run, spec: NodeSpec): Promise<NodeResult> {
   const { name } = spec
   const { progress, readOnly } = run.options
-  const mayHoldKey = (spec.role === 'control-plane' && hasLogin(spec)) || run.folder.memory.get(name).holdsCaKey
+  const { holdsCaKey, hasProxy } = run.folder.memory.get(name)
+  const mayHoldKey = (spec.role === 'control-plane' && hasLogin(spec)) || holdsCaKey
   if (readOnly) {
     const aboutKey = hasLogin(spec) ? 'take the CA key back' : 'leave the CA key that it may still hold'
-    return { name, outcome: 'not-started', plan: [...(mayHoldKey ? [aboutKey] : []), 'forget the node'] }
+    const plan = [mayHoldKey && aboutKey, hasProxy && 'leave its proxy settings, with any password', 'forget the node']
+    return { name, outcome: 'not-started', plan: plan.filter((step) => typeof step === 'string') }
   }
-  const warnings = run.folder.memory.get(name).hasProxy ? [KEEPS_PROXY] : []
+  const warnings = hasProxy ? [KEEPS_PROXY] : []
   if (mayHoldKey) {
     await run
       .visit(spec, async (node) => takeCaKeyBack(node, (await node.inspect()).ca, run.cas))

@@ -58,11 +58,11 @@ function settingsText(wanted: WantedProxy, noProxy: string[], caFile: string | u
   const [kind, where] = Object.entries(source ?? {})[0] ?? []
   const from = { env: 'the variable', file: 'the file', secret: 'the Secret' }[kind ?? '']
   return fields([
-    ['HTTPS_PROXY', https?.origin ?? '-'],
-    ['HTTP_PROXY', http?.origin ?? '-'],
+    ['HTTPS_PROXY', https?.origin ?? 'none'],
+    ['HTTP_PROXY', http?.origin ?? 'none'],
     ['NO_PROXY', `${listed(noProxy, verbose ? noProxy.length : MAX_ENTRIES)}; and each node's own names`],
-    ['Credentials', from ? `from ${from} ${where}` : '-'],
-    ['CA', caFile ?? '-'],
+    ['Credentials', from ? `from ${from} ${where}` : 'none'],
+    ['CA', caFile ?? 'none'],
   ])
 }
 
@@ -93,7 +93,7 @@ function nodeLines({ name, units, drift, detail, error }: NodeProxy, verbose: bo
   const unitLines = present.flatMap((item) => {
     const { unit, running, foreign } = item
     const lines = [
-      runsWith(item),
+      ...(reasonsOf(unit).includes(runsWith(item)) ? [] : [runsWith(item)]),
       ...(verbose && running.noProxy ? [`NO_PROXY=${running.noProxy}`] : []),
       ...reasonsOf(unit).map((reason) => `drift: ${shorten(reason, 400)}`),
       ...foreign.map((path) => `not certlet's: ${path}`),

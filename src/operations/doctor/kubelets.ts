@@ -1,7 +1,8 @@
-import { codeOf, messageOf } from '../../errors.js'
+import { messageOf } from '../../errors.js'
 import type { Route, Sighting } from '../../node/probe.js'
 import { inParallel } from '../../rollout/limits.js'
 import type { Outside } from '../managed/outside.js'
+import { whilePromising } from '../promising.js'
 import type { Progress } from '../result.js'
 import { LANES } from '../run.js'
 import { dialledBy, type KubeletEndpoint, type Preference } from './endpoints.js'
@@ -50,7 +51,11 @@ export async function examineKubelets(endpoints: readonly KubeletEndpoint[], exa
       progress.finish(label)
     })
   }
-  const detour = whilePromising(examiner)
+  const logins = whilePromising()
+  const detour = ({ name }: Look): Promise<Look['seen']> =>
+    logins(() => examiner.detour(name)).catch((error: unknown) => {
+      throw new Error(`through its transport: ${messageOf(error)}`)
+    })
   const handshake = async ({ dialled: [address], port }: Look): Promise<Look['seen']> => {
     if (address === undefined) throw new Error('its Node has no address of a type that clients dial')
     return outside.look(address, port)
@@ -61,22 +66,4 @@ export async function examineKubelets(endpoints: readonly KubeletEndpoint[], exa
   await attempt(cases, DIAL_LANES, handshake)
   await attempt(late, LANES, detour)
   return cases.map(({ look }) => look)
-}
-
-/** Where SSH is blocked too, each detour takes a whole timeout. So they stop, if a full round of them reached no node. */
-function whilePromising(examiner: Examiner): (look: Look) => Promise<Look['seen']> {
-  let unreachable = 0
-  let reached = false
-  return async ({ name }) => {
-    if (!reached && unreachable >= LANES) throw new Error(`no login was tried, as the first ${LANES} reached no node`)
-    try {
-      const seen = await examiner.detour(name)
-      reached ||= seen !== undefined
-      return seen
-    } catch (error) {
-      if (codeOf(error) === 'unreachable') unreachable++
-      else reached = true
-      throw new Error(`through its transport: ${messageOf(error)}`)
-    }
-  }
 }

@@ -1,5 +1,6 @@
 import { plural } from '../../text.js'
 import type { KubeOptions } from '../kubernetes.js'
+import { whilePromising } from '../promising.js'
 import type { Run } from '../run.js'
 import type { Audit } from './audit.js'
 
@@ -21,7 +22,8 @@ export async function checkProxyDrift(audit: Audit, run: Run, kube: KubeOptions)
   const specs = settings.proxy ? nodes : nodes.filter(({ name }) => memory.get(name).hasProxy)
   if (specs.length === 0) return
   const { surveyProxy } = await import('../proxy/show.js')
-  const survey = (await audit.attempt(CHECK, "the nodes' proxy settings", () => surveyProxy(run, specs, kube)))?.value
+  const read = () => surveyProxy(run, specs, kube, whilePromising())
+  const survey = (await audit.attempt(CHECK, "the nodes' proxy settings", read))?.value
   if (!survey) return
   if (survey.notCompared)
     audit.note(CHECK, 'unchecked', `the proxy's credentials were not compared: ${survey.notCompared}`)

@@ -116,7 +116,9 @@ export class ProxySetup {
         : { name, outcome: 'skipped', detail, plan: [] }
     }
     if (!change) {
-      const result: NodeResult = visit.interrupted ? await complete(node, visit) : { name, outcome: 'skipped', detail }
+      const result: NodeResult = visit.interrupted
+        ? await complete(this.run, node, visit)
+        : { name, outcome: 'skipped', detail }
       await this.#remember(name, wish !== undefined)
       return result
     }
@@ -147,12 +149,13 @@ const NOTHING_RAN = 'nothing had to restart; each unit reads the files when it s
 const NOT_RESTARTED = 'not restarted; each unit reads the files at its next start'
 
 /** An interrupted run made the change, and only the proof and the wait are left. */
-async function complete(node: RemoteNode, visit: Visit): Promise<NodeResult> {
+async function complete(run: Run, node: RemoteNode, visit: Visit): Promise<NodeResult> {
   const { name } = node.spec
   const facts = await node.inspect()
   if (!facts.listener) return { name, outcome: 'installed', detail: INTERRUPTED }
   await awaitHandshake(new Probe(node, facts), node.line.timeoutMs)
   await visit.settleAgain()
+  await noteServed(run, node)
   return { name, outcome: 'changed', detail: INTERRUPTED }
 }
 

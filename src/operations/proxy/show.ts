@@ -6,9 +6,10 @@ import { proxyDrift } from '../../node/proxy/wish.js'
 import type { RemoteNode } from '../../node/remote-node.js'
 import { inParallel } from '../../rollout/limits.js'
 import type { KubeOptions } from '../kubernetes.js'
+import type { Logins } from '../promising.js'
 import { LANES, type Run } from '../run.js'
 import { type Selection, selectNodes } from '../select.js'
-import { proxyCredentials } from './credentials.js'
+import { CREDENTIALS_VARIABLE, proxyCredentials } from './credentials.js'
 import { type WantedProxy, wantedProxy } from './wanted.js'
 import { planWishes } from './wishes.js'
 
@@ -44,6 +45,7 @@ export async function surveyProxy(
   run: Run,
   specs: readonly NodeSpec[],
   kube: KubeOptions | undefined,
+  logins: Logins = async (login) => login(),
 ): Promise<ProxySurvey> {
   const { progress, timeoutMs } = run.options
   const wanted = wantedProxy(run.folder)
@@ -67,7 +69,7 @@ export async function surveyProxy(
     const unseen = { name: spec.name, units: [], drift: [] }
     try {
       if (!hasLogin(spec)) return { ...unseen, status: 'skipped', detail: whyNoLogin(spec) }
-      return { name: spec.name, ...(await run.visit(spec, examine)) }
+      return { name: spec.name, ...(await logins(() => run.visit(spec, examine))) }
     } catch (thrown) {
       const error = asCertletError(thrown)
       return { ...unseen, status: 'unreachable', detail: error.message, error }
@@ -75,5 +77,10 @@ export async function surveyProxy(
       progress.finish(spec.name)
     }
   })
-  return { wanted, noProxy: wishes.shared, notCompared, warnings: wishes.warnings, nodes }
+  const overridden = wanted?.source && process.env[CREDENTIALS_VARIABLE]
+  const warnings = [
+    ...wishes.warnings,
+    ...(overridden ? [`${CREDENTIALS_VARIABLE} gives the credentials instead`] : []),
+  ]
+  return { wanted, noProxy: wishes.shared, notCompared, warnings, nodes }
 }

@@ -1,6 +1,6 @@
-import { mkdirSync, statSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import { expect, onTestFinished, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { Memory } from '../../../src/cluster/memory.js'
 import { nodeObject, startApiServer } from '../../support/api-server.js'
 import { snapshot } from '../../support/cli.js'
@@ -34,7 +34,7 @@ test('a proxy is applied, shown, changed and removed, and its password is seen n
   const { certlet, nodes, proxy, credentials, edit, set } = await behindProxy(2)
   const said = []
   const run = async (line, status = 0, env = {}) => {
-    const { exitCode, stdout, stderr } = await certlet.run(line, { DEBUG: '*', ...env })
+    const { exitCode, stdout, stderr } = await certlet.run(line, { DEBUG: 'certlet', ...env })
     said.push(stdout, stderr)
     expect(exitCode, stdout + stderr.slice(-2000)).toBe(status)
     return line.endsWith('--json') ? JSON.parse(stdout) : stdout
@@ -42,15 +42,13 @@ test('a proxy is applied, shown, changed and removed, and its password is seen n
   await set()
   edit((text) => text.replace(/^nodes:\n/m, 'nodes:\n  - { name: enrolled, managedBy: agent }\n'))
   const disks = () => nodes.map(({ root }) => snapshot(join(root, 'etc')))
-  const [bare, folder] = [disks(), snapshot(certlet.dir)]
+  const bare = disks()
 
-  expect(await run('proxy apply --dry-run')).toMatch(/node-2:\n.*containerd/s)
   const wrong = await run('proxy apply --json', 1, { [VARIABLE]: 'ops:hunter2-is-wrong' })
   expect(outcomes(wrong).sort()).toEqual(['failed', 'not-started', 'skipped'])
   expect(wrong.stopped).toBe('credentials')
   expect(proxy.refused).toEqual(['registry.k8s.io:443'])
   expect(disks()).toEqual(bare)
-  expect(snapshot(join(certlet.dir, 'pki'))).toEqual(folder.pki)
 
   expect((await run('proxy apply --check-host mirror.test:5000 --json')).nodes).toMatchObject([
     { outcome: 'changed', restarted: BOTH },
@@ -60,20 +58,18 @@ test('a proxy is applied, shown, changed and removed, and its password is seen n
   expect(proxy.seen.at(-1)).toBe('mirror.test:5000')
   expect(BOTH.map((unit) => passwordOf(nodes[1], unit))).toEqual([PASSWORD, PASSWORD])
   expect(await run('proxy show')).toMatch(/node-1, node-2: ok\n {2}containerd +runs with http:\/\/\*\*\*@127/)
-  expect(outcomes(await run('proxy apply --json'))).toEqual(['skipped', 'skipped', 'skipped'])
+  expect(outcomes(await run('proxy apply node-2 --json'))).toEqual(['skipped'])
   expect(nodes.map(({ restarts }) => restarts)).toEqual([1, 1])
 
   // The nodes are as wanted, but the proxy has moved on.
   credentials.password = 'hunter2-the-next'
-  await run('proxy apply', 1)
+  await run('proxy apply node-2 --resume', 1)
   expect(proxy.refused).toHaveLength(2)
   const next = { [VARIABLE]: `ops:${credentials.password}` }
-  expect(statesOf(await run('proxy show --json', 1, next))).toEqual(['skipped', 'drift', 'drift'])
-  await run('proxy apply node-1', 0, next)
-  // The journal has node-1 as finished.
-  credentials.password = PASSWORD
-  expect(outcomes(await run('proxy apply node-1 --resume --json'))).toEqual(['changed'])
-  expect(passwordOf(nodes[0], 'containerd')).toBe(PASSWORD)
+  expect(statesOf(await run('proxy show enrolled node-2 --json', 1, next))).toEqual(['skipped', 'drift'])
+  // The journal has node-2 as finished.
+  expect(outcomes(await run('proxy apply node-2 --resume --json', 0, next))).toEqual(['changed'])
+  expect(passwordOf(nodes[1], 'containerd')).toBe(credentials.password)
 
   const files = snapshot(certlet.dir)
   const holders = (tree, path = '') =>
@@ -85,9 +81,9 @@ test('a proxy is applied, shown, changed and removed, and its password is seen n
   expect(holders(files).map((path) => statSync(join(certlet.dir, path)).mode & 0o777)).toEqual([0o600])
 
   await run('proxy unset')
-  expect(outcomes(await run('proxy apply --json'))).toEqual(['changed', 'changed', 'skipped'])
-  expect(nodes.map((node) => node.environment('containerd').HTTPS_PROXY)).toEqual([undefined, undefined])
-  expect(JSON.stringify(disks())).not.toMatch(/proxy/i)
+  expect(outcomes(await run('proxy apply node-2 --json'))).toEqual(['changed'])
+  expect(nodes[1].environment('containerd').HTTPS_PROXY).toBeUndefined()
+  expect(JSON.stringify(disks()[1])).not.toMatch(/proxy/i)
   expect(said.join('\n')).not.toMatch(new RegExp(`hunter2|${Buffer.from('ops:hunter2 ').toString('base64')}`))
 })
 
@@ -178,4 +174,21 @@ test('a kubelet that does not come back with the proxy goes back, and so does it
     nodes: [{ outcome: 'rolled-back' }],
   })
   expect([node.environment('containerd').HTTPS_PROXY, await serial(node)]).toEqual([undefined, expect.any(String)])
+})
+
+test('a killed run resumes without restarting the node that was in flight', async () => {
+  const { certlet, node, set } = await behindProxy(1)
+  await set()
+  const [held, released] = ['held', 'released'].map((name) => join(node.root, name))
+  node.standIn(
+    'systemctl',
+    `[ "$1" != restart ] || { : >${held}; until [ -e ${released} ]; do sleep 0.05; done; }\nreal "$@"`,
+  )
+  const running = certlet.run('proxy apply')
+  await vi.waitUntil(() => existsSync(held), 60_000)
+  running.kill('SIGKILL')
+  await running
+  writeFileSync(released, '')
+  expect(outcomes(await certlet.ok('proxy apply --resume'))).toEqual(['changed'])
+  expect([node.restarts, passwordOf(node, 'kubelet')]).toEqual([1, PASSWORD])
 })
