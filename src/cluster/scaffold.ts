@@ -34,7 +34,7 @@ nodes: []
 `
 
 // admin.conf is the administrator's kubeconfig in a skuba folder.
-const IGNORED = ['*.key', '*.key.*', '*.key~', 'admin.conf', `${STATE}/journal.jsonl`, `${LOCK}/`, '.*.tmp']
+const IGNORED = ['*.key', '*.key.*', '*.key~', '*.token', 'admin.conf', `${STATE}/journal.jsonl`, `${LOCK}/`, '.*.tmp']
 const ATTRIBUTES = [`${STATE}/*.jsonl merge=union`]
 
 /** Adds what a cluster folder lacks, and keeps what it has. Call it before writing a key, so that git ignores the key. */

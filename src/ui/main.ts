@@ -5,6 +5,7 @@ import { packageRoot } from '../package-root.js'
 import { didYouMean } from '../suggest.js'
 import { quoted } from '../text.js'
 import { showError } from './error.js'
+import { withoutLogins } from './without-logins.js'
 
 /** Runs one command line, and sets the exit status. The single executable passes the commands that it holds. */
 export async function main(argv: string[], embedded?: Interfaces.Options): Promise<void> {
@@ -18,7 +19,8 @@ export async function main(argv: string[], embedded?: Interfaces.Options): Promi
   } catch (error) {
     if (codeOf(error) === 'EEXIT') return
     const unknown = /^command (.*) not found\.?$/is.exec(messageOf(error))?.[1]
-    process.exitCode = showError(unknown ? unknownCommand(unknown, config) : error, argv.includes('--json'))
+    const refusal = unknown ? unknownCommand(unknown, config) : error
+    process.exitCode = showError(withoutLogins(refusal, argv), argv.includes('--json'))
   }
 }
 
@@ -40,8 +42,11 @@ function refuseKeyText(argv: readonly string[]): void {
 
 function unknownCommand(id: string, config: Config): InputError {
   const typed = id.split(/[: ]/).slice(0, 2).join(' ')
-  const known = config.commandIDs.map((command) => command.replaceAll(':', ' '))
-  const sameVerb = known.filter((command) => command.endsWith(` ${typed.split(' ')[0]}`))
+  const known = config.commandIDs.map((each) => each.replaceAll(':', ' '))
+  const command = known.find((each) => `${typed} `.startsWith(`${each} `))
+  if (command)
+    return new InputError('unknown-command', `${command} takes no argument`, `See certlet ${command} --help.`)
+  const sameVerb = known.filter((each) => each.endsWith(` ${typed.split(' ')[0]}`))
   const guess = sameVerb.length > 0 ? `Did you mean ${sameVerb.join(' or ')}? ` : didYouMean(typed, known)
   return new InputError('unknown-command', `there is no command ${quoted(typed)}`, `${guess}See certlet --help.`)
 }

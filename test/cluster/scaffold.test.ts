@@ -46,7 +46,15 @@ test('the file points editors at a schema that describes every key of a node', (
 test('in a skuba folder, git takes no secret, lock or temporary file', () => {
   const dir = scratch()
   for (const folder of ['pki/etcd', '.certlet.lock']) mkdirSync(join(dir, folder), { recursive: true })
-  const secrets = ['admin.conf', 'pki/kubelet-ca.key', 'pki/etcd/ca.key', 'pki/.a.key.1.tmp', '.certlet.lock/1', 'mine']
+  const secrets = [
+    'admin.conf',
+    'a.token',
+    'pki/kubelet-ca.key',
+    'pki/etcd/ca.key',
+    'pki/.a.key.1.tmp',
+    '.certlet.lock/1',
+    'mine',
+  ]
   for (const name of [...secrets, 'pki/kubelet-ca.crt']) writeFileSync(join(dir, name), 'x')
   writeFileSync(join(dir, '.gitignore'), 'mine')
   scaffoldFolder(dir)

@@ -17,6 +17,7 @@ test('bad input is exit 2 with a cause and a next step, no stack trace and no ch
   for (const [line, said] of [
     ['certs rotat', 'Did you mean certs rotate?'],
     ['rotate', 'Did you mean certs rotate or pki rotate?'],
+    ['node list worker-1', 'node list takes no argument'],
     ['certs rotate --if-neded', 'Did you mean --if-needed?'],
     ['certs rotate wroker-1', 'Did you mean worker-1?'],
     ['certs rotate --settle 15', '"15" is not a length of time'],
@@ -76,4 +77,15 @@ test('the version, help and completion need no folder', async () => {
   expect((await certlet.run('node bootstrap --help')).stdout).toMatch(/--extra-sans[\s\S]*EXAMPLES/)
   await certlet.run('autocomplete --refresh-cache')
   expect(JSON.stringify(snapshot(certlet.env.HOME))).toContain('--if-needed')
+})
+
+test.each([
+  ['certs status --https-proxy=URL', 'S3cret "a\\b'],
+  ['node bootstrap URL', 'S3cret@a\tb'],
+  ['doctor --timeout URL', `S3cret${'x'.repeat(200)}`],
+])("a proxy's URL in the wrong place does not show its password: %s", async (line, password) => {
+  const words = line.split(' ').map((word) => word.replace('URL', `http://ops:${password}@proxy.example.com:3128`))
+  const { exitCode, stdout, stderr } = await cli().run([...words, '--json'], { DEBUG: '*' })
+  expect([exitCode, stderr]).toEqual([2, expect.stringContaining('http://***')])
+  expect(stdout + stderr).not.toMatch(/s3cret/i)
 })
