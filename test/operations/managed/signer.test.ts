@@ -107,7 +107,7 @@ test('doctor names rivals, denials, a dead signer, another CA and a mode that di
     {},
   )
   const findings = async () => {
-    const report = await inRun(certlet, api, (run) => doctor(run.options.kube, QUIET, run))
+    const report = await inRun(certlet, api, (run) => doctor(run.options.kube, QUIET, run.outside, run))
     return Object.fromEntries(report.findings.map(({ code, subjects }) => [code, subjects.map(({ name }) => name)]))
   }
   const modes = { 'mode-differs': ['files', 'strayed'] }
