@@ -13,9 +13,6 @@ export interface ProxyServer {
   credentials?: Credentials | undefined
 }
 
-// Import it as ProxyServer: the linter refuses a name that hides the global Proxy.
-export type { ProxyServer as Proxy }
-
 const PORTS: Record<string, number> = { 'http:': 80, 'https:': 443, 'socks5:': 1080, 'socks5h:': 1080 }
 const SCHEME = /^\s*[a-z][a-z0-9+.-]*:\/\//i
 const MAX_LENGTH = 8192

@@ -2,21 +2,17 @@ import { isIPv6 } from 'node:net'
 import type { Duplex } from 'node:stream'
 import { SECOND } from '../duration.js'
 import { CertletError, codeOf, messageOf } from '../errors.js'
-import { dial } from '../net/dial.js'
-import { servedChain } from '../net/handshake.js'
-import { type Certificate, certificateFromDer } from '../x509/certificate.js'
+import type { Certificate, Chain } from '../x509/certificate.js'
 import type { Outline } from './facts.js'
+import { dialKubelet, kubeletChain } from './kubelet-port.js'
 import type { RemoteNode } from './remote-node.js'
 
 export type Route = 'direct' | 'tunnel' | 'node'
 
 export interface Sighting {
-  chain: [Certificate, ...Certificate[]]
+  chain: Chain
   route: Route
 }
-
-// A firewall that drops packets must not cost every node a whole timeout.
-const DIRECT_DIAL_MS = 2 * SECOND
 
 /** Fresh handshakes with one node's kubelet, by the first route that leads there. */
 export class Probe {
@@ -51,7 +47,7 @@ export class Probe {
       try {
         const stream = route === 'node' ? undefined : await this.#open(route, timeoutMs)
         opened = route === 'direct'
-        const [leaf, ...rest] = stream ? await handshake(stream, timeoutMs) : await this.#ask(timeoutMs)
+        const [leaf, ...rest] = stream ? await kubeletChain(stream, timeoutMs) : await this.#ask(timeoutMs)
         if (leaf) return { chain: [leaf, ...rest], route }
         failures.push(`${route}: no certificate`)
       } catch (error) {
@@ -70,7 +66,7 @@ export class Probe {
   async #open(route: Route, timeoutMs: number): Promise<Duplex | undefined> {
     const { transport, settings } = this.node
     if (route === 'tunnel') return transport.tunnel?.(this.#listener, settings.kubeletPort, timeoutMs)
-    return dial(transport.address ?? transport.host, settings.kubeletPort, Math.min(timeoutMs, DIRECT_DIAL_MS))
+    return dialKubelet(transport.address ?? transport.host, settings.kubeletPort, timeoutMs)
   }
 
   async #ask(timeoutMs: number): Promise<Certificate[]> {
@@ -78,11 +74,6 @@ export class Probe {
     const parameters = { listener: `${host}:${this.node.settings.kubeletPort}`, timeout: Math.ceil(timeoutMs / SECOND) }
     return (await this.node.runAgainIfDropped('ask', parameters)).certificates('handshake')
   }
-}
-
-// No SNI: a kubelet shows a reloaded certificate to SNI clients only, and the API server dials by IP.
-async function handshake(stream: Duplex, timeoutMs: number): Promise<Certificate[]> {
-  return (await servedChain(stream, timeoutMs)).map((der) => certificateFromDer(der))
 }
 
 /** What the kubelet serves, if it serves anything. */

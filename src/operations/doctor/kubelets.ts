@@ -1,12 +1,12 @@
 import { messageOf } from '../../errors.js'
 import type { Route, Sighting } from '../../node/probe.js'
 import { inParallel } from '../../rollout/limits.js'
+import type { Chain } from '../../x509/certificate.js'
 import type { Outside } from '../managed/outside.js'
 import { whilePromising } from '../promising.js'
 import type { Progress } from '../result.js'
 import { LANES } from '../run.js'
 import { dialledBy, type KubeletEndpoint, type Preference } from './endpoints.js'
-import type { Chain } from './signers.js'
 
 export interface Look {
   name: string

@@ -1,12 +1,11 @@
 import type { KubeClient } from '../../kube/client.js'
 import { SYSTEM } from '../../kube/object.js'
 import { among, clientBundle, type OwnCas } from '../../node/ca-files.js'
-import type { Certificate } from '../../x509/certificate.js'
+import type { Certificate, Chain } from '../../x509/certificate.js'
 import { readCas, readClusterCas } from '../trust/cluster-ca.js'
 import { BUNDLE_KEY, BUNDLE_MAP } from '../trust/published.js'
 import { type Audit, TRUST_APPLY } from './audit.js'
 
-export type Chain = readonly [Certificate, ...Certificate[]]
 export type Signer = 'self-signed' | 'cluster-ca' | 'kubelet-ca' | 'other'
 
 /** The CAs that are known, and which of them kubelets are judged against. */

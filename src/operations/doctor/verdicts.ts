@@ -1,6 +1,6 @@
 import { isExpiring, isPastRenewal } from '../../node/health.js'
 import { day, plural } from '../../text.js'
-import type { Certificate } from '../../x509/certificate.js'
+import type { Certificate, Chain } from '../../x509/certificate.js'
 import { CA_NAME } from '../../x509/issue.js'
 import { isAddress } from '../../x509/names.js'
 import { trustProblem } from '../../x509/verify.js'
@@ -10,7 +10,7 @@ import { type CertificateSummary, summarise } from '../result.js'
 import { WITH_CLUSTER_CA } from '../trust/cluster-ca.js'
 import type { Audit } from './audit.js'
 import type { Look } from './kubelets.js'
-import { type Anchors, type Chain, type Signer, signerOf } from './signers.js'
+import { type Anchors, type Signer, signerOf } from './signers.js'
 
 const FAULTS = {
   expired: 'kubelets serve expired certificates',

@@ -1,10 +1,9 @@
 import type { NodeSpec } from '../../cluster/model.js'
 import { CertletError, codeOf, messageOf } from '../../errors.js'
+import type { Chain } from '../../x509/certificate.js'
 import { isAddress, normalizeName } from '../../x509/names.js'
 import type { Run } from '../run.js'
-import { type Chain, MAY_INTERCEPT } from './outside.js'
-
-export type { Chain }
+import { MAY_INTERCEPT } from './outside.js'
 
 const warned = new WeakSet<Run>()
 

@@ -1,16 +1,11 @@
 import type { Socket } from 'node:net'
 import { SECOND } from '../../duration.js'
 import { CertletError, codeOf } from '../../errors.js'
-import { dial } from '../../net/dial.js'
-import { servedChain } from '../../net/handshake.js'
+import { dialKubelet, kubeletChain } from '../../node/kubelet-port.js'
 import { type ProxyChoice, proxyTo } from '../../transport/proxy/choice.js'
 import type { ProxyDialer } from '../../transport/proxy/dialer.js'
-import { type Certificate, certificateFromDer } from '../../x509/certificate.js'
+import type { Chain } from '../../x509/certificate.js'
 
-export type Chain = [Certificate, ...Certificate[]]
-
-// A firewall that drops packets must not cost every node a whole timeout.
-const DIAL_MS = 2 * SECOND
 const PROXY_MS = 5 * SECOND
 const HANDSHAKE_MS = 10 * SECOND
 
@@ -34,10 +29,8 @@ export class Outside {
     const within = (limitMs: number): number => Math.min(this.timeoutMs, limitMs)
     const socket: Socket = await (proxy
       ? this.proxies.dial(proxy, host, port, within(PROXY_MS)).catch(withPortAdvice)
-      : dial(host, port, within(DIAL_MS)))
-    const [leaf, ...rest] = (await servedChain(socket, within(HANDSHAKE_MS))).map(certificateFromDer)
-    if (!leaf) throw new Error('it sent no certificate')
-    return { chain: [leaf, ...rest], route: proxy ? 'proxy' : 'direct' }
+      : dialKubelet(host, port, this.timeoutMs))
+    return { chain: await kubeletChain(socket, within(HANDSHAKE_MS)), route: proxy ? 'proxy' : 'direct' }
   }
 }
 

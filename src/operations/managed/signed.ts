@@ -9,10 +9,10 @@ import type { Expected } from '../../node/health.js'
 import { Probe, type Sighting } from '../../node/probe.js'
 import type { RemoteNode } from '../../node/remote-node.js'
 import { LOOPBACK_NAMES } from '../../node/san-policy.js'
-import type { Certificate } from '../../x509/certificate.js'
+import type { Certificate, Chain } from '../../x509/certificate.js'
 import { nodeUser } from '../../x509/subject.js'
 import type { Run } from '../run.js'
-import { type Chain, lookFromOutside } from './look.js'
+import { lookFromOutside } from './look.js'
 import { trustedFor } from './trusted.js'
 
 /** Whether a kubelet asked for this certificate. What certlet installs has the loopback names; a self-signed one, no O. */
