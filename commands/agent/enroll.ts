@@ -17,7 +17,7 @@ export default class AgentEnroll extends CertletCommand {
   static override summary = 'Prove who this node is, and install the certificate that the service issues.'
   static override description =
     'Run it on the node, as root. The key is made here and stays here. A kubelet that does not take its new pair is ' +
-    'put back on the old one. On a node that has enrolled, it spends no credential.'
+    'put back on the old one. On a node that has enrolled, it needs no flag and spends no credential.'
   static override examples = [
     '<%= config.bin %> agent enroll --server https://ca.example.com:8443 --ca-file kubelet-ca.crt --token-file token',
     '<%= config.bin %> agent enroll --server https://ca.example.com:8443 --ca-file kubelet-ca.crt --attestor host-key',
@@ -44,14 +44,8 @@ export default class AgentEnroll extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(AgentEnroll)
-    const { server, trust, settings } = givenToAgent(flags)
-    if (!server) throw new InputError('usage', 'no service is named', 'Give its URL with --server.')
-    if (!trust)
-      throw new InputError('usage', 'nothing vouches for the service', 'Give --ca-file, --ca-pin or --tls-ca-file.')
     const application = {
-      server,
-      trust,
-      settings,
+      ...givenToAgent(flags),
       name: flags.name === undefined ? undefined : parseName(flags.name, '--name'),
       openProver: () => openProver(flags),
       kubeconfigPath: flags['client-cert'] ? resolve(flags['kubelet-kubeconfig']) : undefined,
@@ -60,7 +54,9 @@ export default class AgentEnroll extends CertletCommand {
   }
 }
 
-async function openProver(flags: Omit<Interfaces.InferredFlags<typeof AgentEnroll.flags>, 'json'>): Promise<Prover> {
+async function openProver(
+  flags: Omit<Interfaces.InferredFlags<typeof AgentEnroll.flags>, 'json'>,
+): Promise<Prover | undefined> {
   const implied = Object.entries(ATTESTOR_OF).filter(([flag]) => flag in flags)
   const attestor = flags.attestor ?? implied[0]?.[1]
   const [stray] = implied.find(([, owner]) => owner !== attestor) ?? []
@@ -74,5 +70,6 @@ async function openProver(flags: Omit<Interfaces.InferredFlags<typeof AgentEnrol
     return awsProver(flags['aws-metadata-url'] ?? AWS_METADATA_URL, timeoutOf(flags.timeout))
   }
   if (flags['token-file'] !== undefined) return tokenProver(flags['token-file'])
-  throw new InputError('usage', 'no credential is given', 'Give --token-file, or --attestor host-key or aws.')
+  if (attestor) throw new InputError('usage', 'no credential is given', 'Give --token-file.')
+  return undefined
 }

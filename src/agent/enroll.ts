@@ -1,6 +1,6 @@
 import { hostname } from 'node:os'
 import { toSettings } from '../cluster/schema.js'
-import { asCertletError, CertletError, codeOf } from '../errors.js'
+import { asCertletError, CertletError, codeOf, InputError } from '../errors.js'
 import type { Facts } from '../node/facts.js'
 import { refuseUnmanageable } from '../node/guards.js'
 import type { NodeResult } from '../operations/result.js'
@@ -17,28 +17,30 @@ import { type Grant, grant } from './protocol.js'
 import type { Prover } from './prover.js'
 import { type Given, keepFresh } from './renew.js'
 import { rememberedOf, routeToService } from './route.js'
-import type { AgentState } from './state.js'
-import type { Trust } from './trust.js'
+import type { AgentState, StateFile } from './state.js'
 
 export interface Application extends Given {
-  server: string
-  trust: Trust
   name: string | undefined
-  openProver(): Promise<Prover>
+  /** Undefined if no credential is given. */
+  openProver(): Promise<Prover | undefined>
   /** Given, the kubelet's client credentials are asked for too, and go here. */
   kubeconfigPath: string | undefined
 }
 
 export async function enroll(application: Application, options: AgentOptions): Promise<NodeResult> {
-  const { server, trust, kubeconfigPath } = application
+  const { kubeconfigPath } = application
+  // Before a token is read, and before the lock, which would make the folder.
+  serviceOf(application, options.file)
   const opening = application.openProver()
   const prover = await opening.catch((error: unknown) => {
     // An enrolled node needs no credential, and its token may have been deleted.
     if (codeOf(error) !== 'unreadable-file' || !options.file.read()) throw error
     return undefined
   })
+  if (!prover && !options.file.read()) throw noCredential()
   return alone(options, async () => {
     const before = options.file.read()
+    const { server, trust } = serviceOf(application, options.file)
     const name = application.name ?? prover?.name ?? before?.name ?? parseName(hostname(), 'the host name')
     const settings = { ...defaultSettings(), ...before?.settings, ...application.settings }
     const known = before?.name === name
@@ -56,12 +58,28 @@ export async function enroll(application: Application, options: AgentOptions): P
         }
         const checked = known && !options.readOnly ? await checkInIfEnrolled(agent, facts) : undefined
         if (checked && !client) return keepFresh(agent, checked, false)
-        return apply(agent, { facts, prover: await opening, client, checked })
+        const credential = await opening
+        if (!credential)
+          throw noCredential(client ? '--client-cert needs one' : `the service does not know ${name} by its key`)
+        return apply(agent, { facts, prover: credential, client, checked })
       }
       const result = await certify()
       return place && !facts.listener ? becomeNode(agent, place, result) : result
     })
   })
+}
+
+/** The flags' word, or else what an enrolled node remembers. */
+function serviceOf(given: Given, file: StateFile): Pick<AgentState, 'server' | 'trust'> {
+  const { server = file.read()?.server, trust = file.read()?.trust } = given
+  if (!server) throw new InputError('usage', 'no service is named', 'Give its URL with --server.')
+  if (trust) return { server, trust }
+  throw new InputError('usage', 'nothing vouches for the service', 'Give --ca-file, --ca-pin or --tls-ca-file.')
+}
+
+function noCredential(need?: string): InputError {
+  const cause = `no credential is given${need ? `, and ${need}` : ''}`
+  return new InputError('usage', cause, 'Give --token-file, or --attestor host-key or aws.')
 }
 
 function defaultSettings(): AgentState['settings'] {

@@ -26,7 +26,8 @@ test('a node enrolls through a proxy, renews with no environment, learns a new p
     agent.enroll(['--server', server, '--ca-pin', service.pins[0], '--token-file', '-'], { input: token.stdout, env })
   const behind = () => ({ HTTPS_PROXY: proxy.url.replace('//', `//node:${credentials.password}@`) })
 
-  const enrolled = await enroll(service.url.replace('127.0.0.1', 'enroll.test'), behind())
+  const named = service.url.replace('127.0.0.1', 'enroll.test')
+  const enrolled = await enroll(named, behind())
   expect(enrolled).toMatchObject({ exitCode: 0, outcome: 'rotated', serial: (await node.served()).serialNumber })
   expect(statSync(state).mode & 0o777).toBe(0o600)
 
@@ -41,6 +42,14 @@ test('a node enrolls through a proxy, renews with no environment, learns a new p
   expect(renewed).toMatchObject({ exitCode: 0, outcome: 'rotated', serial: (await node.served()).serialNumber })
   expect(JSON.stringify([enrolled, stale, renewed, service.logs])).not.toContain('s3cret')
 
-  expect((await enroll(service.url)).exitCode).toBe(0)
-  expect(JSON.parse(readFileSync(state, 'utf8'))).not.toHaveProperty('proxy')
+  // An enrolled node needs no credential for these, and another name does.
+  const remembered = () => JSON.parse(readFileSync(state, 'utf8')).proxy
+  const direct = await agent.enroll(['--server', service.url], { env: { NO_PROXY: '*' } })
+  expect([direct.exitCode, remembered()]).toEqual([0, undefined])
+  const stranger = await agent.enroll('--name node-2')
+  expect(stranger).toMatchObject({ exitCode: 2, error: { message: expect.stringContaining('no credential') } })
+  expect((await agent.renew(['--server', named], { env: behind() })).exitCode).toBe(0)
+  expect(remembered()).toBeUndefined()
+  expect(await agent.enroll([], { env: behind() })).toMatchObject({ exitCode: 0, outcome: 'skipped' })
+  expect(remembered()).toBe(behind().HTTPS_PROXY)
 })
