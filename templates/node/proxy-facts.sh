@@ -32,24 +32,29 @@ say_environment_files() {
   for found in "$root"$1; do
     say_modified "${found#"$root"}" || continue
     while read -r assignment || [ -n "$assignment" ]; do
-      if classify "${assignment%%=*}=" && ! among export "${assignment%%=*}"; then
-        case $assignment in [\#\;]*) ;; *) say_rival "$sets" file "${found#"$root"}" "$2" ;; esac
-      fi
+      # systemd allows blanks before the =, and passes over "export NAME=".
+      case $assignment in [A-Za-z]*=*) ;; *) continue ;; esac
+      ! classify "${assignment%%[=[:space:]]*}=" || say_rival "$sets" file "${found#"$root"}" "$2"
     done <"$found"
   done
 }
 
 say_unit_file() {
-  say_modified "$1" || return 0
+  case $1 in
+    # What "systemctl set-property" writes is in force at once, so it may be newer than the process.
+    */system.control/*) [ -f "$root$1" ] ;;
+    *) say_modified "$1" ;;
+  esac || return 0
   key=
   while read -r directive || [ -n "$directive" ]; do
     case $directive in [\#\;]*) continue ;; esac
-    directive=${directive%"$return_key"}
-    key=${key:-${directive%%[ =]*}}
+    directive=${directive%"${directive##*[![:space:]]}"}
+    key=${key:-${directive%%[=[:space:]]*}}
     case $key:$directive in
       EnvironmentFile:*)
         named=${directive#*=}
-        named=${named#"${named%%[!- ]*}"}
+        named=${named#"${named%%[/%]*}"}
+        case $named in *%[Np]*) named=${named%%\%[Np]*}$unit${named#*%[Np]} ;; esac
         say_environment_files "$named" "$1"
         ;;
       UnsetEnvironment:*_PROXY* | ExecStart:*--http-proxy* | ExecStart:*--https-proxy* | ExecStart:*--no-proxy*)
@@ -85,14 +90,26 @@ say_docker() {
   within 5 docker -H "unix://$root/run/docker.sock" info --format '{{.LiveRestoreEnabled}} {{.ContainersRunning}}' 2>/dev/null
 }
 
+# Until its node joins, systemd starts the kubelet every ten seconds, and it exits at once. That counts as stopped.
+is_passing() {
+  [ "$1" = kubelet ] && [ "$2" != 0 ] && [ -z "$socket" ] || return 1
+  for _ in 1 2 3 4 5 6; do
+    pause 0.5
+    find_main_pid kubelet
+    [ "$main_pid" = "$2" ] || return 0
+  done
+  return 1
+}
+
 say_unit() {
   # Not Environment, which may hold someone's password.
   properties=$(systemctl show "$1" -p LoadState -p MainPID -p KillMode -p FragmentPath -p DropInPaths \
     -p EnvironmentFiles -p Requires -p BindsTo -p PartOf 2>/dev/null)
-  say properties "$properties"
-  case $properties in *LoadState=not-found* | *LoadState=masked*) return ;; *LoadState=*) ;; *) return ;; esac
   property MainPID
   unit_pid=${value:-0}
+  if is_passing "$1" "$unit_pid"; then properties=$properties${newline}MainPID=0 unit_pid=0; fi
+  say properties "$properties"
+  case $properties in *LoadState=not-found* | *LoadState=masked*) return ;; *LoadState=*) ;; *) return ;; esac
   [ "$unit_pid" = 0 ] || say_unit_process "$unit_pid"
   property FragmentPath
   unit_files=$value
@@ -134,7 +151,7 @@ inspect_proxy() {
   find_headings
   say headings "$headings"
   read_env_file
-  return_key=$(printf '\r') reply_mark=$mark
+  reply_mark=$mark
   for unit in $units; do
     # Puts the unit's name before that of each of its sections.
     mark="$reply_mark $unit"

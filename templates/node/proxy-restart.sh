@@ -36,19 +36,35 @@ is_up() {
 
 by_restart_command() (eval "$restart_command")
 
+# systemd refuses to start a unit that has started too often, which for Docker is three times a minute. All are
+# cleared at once, because one restart may take another unit along.
+forget_starts() {
+  for entry in $restarts; do within 5 systemctl reset-failed "${entry%:*}" >/dev/null 2>&1; done
+}
+
+# The earlier process is gone, so any listener is the new one's.
+await_kubelet() {
+  own_command=$restart_command restart_command=: socket=''
+  restart_kubelet
+  set -- $?
+  restart_command=$own_command
+  return "$1"
+}
+
 # restart_unit THE PID THAT IS TO GO
 restart_unit() {
+  find_main_pid "$unit"
+  # One that another's restart took along is not restarted twice.
+  taken_along=
+  [ "$main_pid" = "$1" ] || [ "$main_pid" = 0 ] || taken_along=1
   if [ "$unit" = kubelet ] && [ -n "$serving" ]; then
-    find_listener
-    restart_kubelet
+    if [ -n "$taken_along" ]; then await_kubelet; else find_listener; restart_kubelet; fi
     return
   fi
   tick
   deadline=$((now + timeout)) seen='' log=$store/restart.log
   { true >"$log"; } 2>/dev/null || log=/dev/null
-  find_main_pid "$unit"
-  # One that another's restart took along is not restarted twice: Docker allows itself three starts a minute.
-  if [ "$main_pid" = "$1" ] || [ "$main_pid" = 0 ]; then
+  if [ -z "$taken_along" ]; then
     if [ "$unit" = kubelet ]; then within "$timeout" by_restart_command; else within "$timeout" systemctl restart "$unit"; fi >"$log" 2>&1 ||
       { trouble=restart-failed && return 1; }
   fi
@@ -77,6 +93,7 @@ took_setting() {
 
 restart_units() {
   read_env_file
+  forget_starts
   for entry in $restarts; do
     unit=${entry%:*}
     restart_unit "${entry#*:}" && took_setting || return 1
@@ -85,6 +102,7 @@ restart_units() {
 
 # Restarts those that no longer have their first process, or are about to lose it. One that fails does not stop the rest.
 restart_units_again() {
+  forget_starts
   again=
   for entry in $restarts; do
     find_main_pid "${entry%:*}"

@@ -15,6 +15,9 @@ export interface Wishes {
   of(spec: NodeSpec, own: OwnNetwork): ProxyWish | undefined
 }
 
+// On a cloud, the kubelet's credential providers ask here over plain HTTP, and a proxy would answer for its own machine.
+const LINK_LOCAL_SERVICE = '169.254.169.254'
+
 export const NO_WISHES: Wishes = { shared: [], warnings: [], of: () => undefined }
 
 export async function planWishes(
@@ -24,7 +27,9 @@ export async function planWishes(
   remember: boolean,
 ): Promise<Wishes> {
   if (!wanted) return NO_WISHES
-  const noProxy = await planNoProxy(run, wanted.noProxy, { remember })
+  const noProxy = await planNoProxy(run, [...wanted.noProxy, ...(wanted.http ? [LINK_LOCAL_SERVICE] : [])], {
+    remember,
+  })
   const proxy = (url: URL): ProxyServer => ({ url, credentials })
   const { https, http, ca } = wanted
   const common = { https: https && proxy(https), http: http && proxy(http), ca }

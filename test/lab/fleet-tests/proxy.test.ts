@@ -112,8 +112,41 @@ describe.concurrent('the proxy on a node', () => {
       expect(line.heard.join() + (await node.sh('cat /run/arguments'))).not.toContain('th3irs')
     })
 
+    inTurn("finds others' settings however systemd lets them be written", async () => {
+      const foreignWith = async (directive, assignments) => {
+        await put(node, `${dropIns('kubelet')}/10-theirs.conf`, `[Service]\r\n${directive}`)
+        await put(node, '/run/kubelet.env', assignments)
+        return (await line.inspect()).units.at(-1).foreign
+      }
+      const found = ['/run/kubelet.env']
+      expect(await foreignWith('EnvironmentFile\t=\t-/run/kubelet.env \r', ' HTTPS_PROXY = old:80\r')).toEqual(found)
+      expect(await foreignWith('EnvironmentFile=/run/%N.env', 'no_proxy=old')).toEqual(found)
+      const idle = 'export HTTP_PROXY=a\n;HTTP_PROXY=a\nMY_HTTP_PROXY=a\nA=HTTP_PROXY=a\nHTTP_PROXY'
+      expect(await foreignWith('EnvironmentFile=/run/kubelet.env', idle)).toEqual([])
+      await node.sh(`rm ${dropIns('kubelet')}/10-theirs.conf`)
+    })
+
+    inTurn('restarts a kubelet that requires its runtime once, and one that keeps exiting not at all', async () => {
+      const requires = `${dropIns('kubelet')}/10-requires.conf`
+      await put(node, requires, '[Unit]\nRequires=containerd.service')
+      await node.sh(`touch -d -1hour ${requires}; systemctl daemon-reload`)
+      const restarts = await node.restarts()
+      expect(await line.apply(wishWith())).toMatchObject({ state: 'proven', restarts: ['containerd', 'kubelet'] })
+      expect(await node.restarts()).toBe(restarts + 1)
+
+      // It lives until it has been seen, and is asked for again.
+      const run = '/etc/kubernetes/run-kubelet'
+      const seen = `sed -n '/show kubelet -p LoadState/,$p' /var/log/systemctl.log | grep -q 'show kubelet -p MainPID$'`
+      await put(node, run, `#!/bin/sh\nuntil ${seen}; do sleep 0.05; done`)
+      await node.sh(`chmod +x ${run}; rm ${requires}; systemctl daemon-reload; : >/var/log/systemctl.log
+        systemctl restart kubelet`)
+      expect((await line.plan(undefined)).restarts).toEqual(['containerd'])
+      await node.sh(`rm ${run}; systemctl restart kubelet`)
+      await eventually(node.served, 'the kubelet')
+    })
+
     inTurn('refuses a restart that would kill containers, finish an upgrade or lose the kubelet', async () => {
-      const wish = wishWith()
+      const wish = wishWith('new')
       const refusedWith = async (scene, back, force = false) => {
         await node.sh(`${scene}; systemctl daemon-reload`)
         return refusal(line.plan(wish, force)).finally(() => node.sh(`${back}; systemctl daemon-reload`))
@@ -169,9 +202,9 @@ describe.concurrent('the proxy on a node', () => {
     })
 
     inTurn(
-      'a runtime that does not come back is put back, on a disk that has filled, before the kubelet is touched',
+      'a runtime that crashes into its start limit is put back, on a disk that has filled, before the kubelet is touched',
       async () => {
-        await onBad(`${FILL}; exit 1`)
+        await onBad(`${FILL}; : >/run/containerd.start-limit-hit; exit 1`)
         const kubelet = await pidOf(node, 'kubelet')
         const hasty = await open(node, { timeoutMs: 6000 })
         expect(await hasty.apply(bad)).toMatchObject({ state: 'undone', error: { code: 'unit-not-back' } })

@@ -31,6 +31,7 @@ with_dependents() {
 
 start() {
   running && return
+  [ ! -e "/run/$unit.start-limit-hit" ] || fail 1 "Job for $unit.service failed: start request repeated too quickly."
   [ -e "$loaded/$unit" ] || keep_loaded
   exports=''
   if [ -n "$environment$environment_files" ]; then

@@ -192,3 +192,9 @@ test('a killed run resumes without restarting the node that was in flight', asyn
   expect(outcomes(await certlet.ok('proxy apply --resume'))).toEqual(['changed'])
   expect([node.restarts, passwordOf(node, 'kubelet')]).toEqual([1, PASSWORD])
 })
+
+test("a proxy for plain HTTP is never asked for a cloud's link-local service", async () => {
+  const { certlet, proxy } = await behindProxy(1)
+  await certlet.ok(`proxy set --http-proxy ${proxy.url}`)
+  expect((await certlet.ok('proxy show --settings-only')).settings.noProxy).toContain('169.254.169.254')
+})
