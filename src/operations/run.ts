@@ -53,6 +53,8 @@ type NodeWord = Pick<NameSources, 'reached' | 'interfaces' | 'dialled'> & { apiE
 /** How many nodes are looked at together. */
 export const LANES = 32
 
+const KEPT_OUT: readonly unknown[] = ['unreachable', 'proxy-unreachable', 'login-refused']
+
 /** What the nodes of one command share: the folder, the connections, and who holds which name. */
 export class Run {
   readonly folder: ClusterFolder
@@ -112,7 +114,7 @@ export class Run {
 
   /**
    * Opens a line to a node for as long as `work` takes. With `anyMachine`, the pin is not held against it.
-   * A run that only reads waits for an unreachable node once, unless it asks `again`.
+   * A run that only reads tries a node that keeps it out once, unless it asks `again`.
    */
   async visit<T>(
     spec: NodeSpec,
@@ -133,7 +135,7 @@ export class Run {
     const leaseMs = holdMs + 6 * timeoutMs
     const line = { connect, timeoutMs, leaseMs }
     const node = await RemoteNode.open(spec, this.folder.settingsOf(spec), line).catch((error: unknown) => {
-      if (readOnly && codeOf(error) === 'unreachable') this.#unreachable.set(spec.name, error)
+      if (readOnly && KEPT_OUT.includes(codeOf(error))) this.#unreachable.set(spec.name, error)
       throw error
     })
     try {

@@ -150,6 +150,10 @@ test('HTTPS_PROXY alone steers nothing, but a failed dial points to the flag', a
     reacher(choice, { timeoutMs: 50 })('127.0.0.1', { port: silent.address().port }).catch((error) => error.hint)
   expect(await hint(undefined)).toContain('--ssh-proxy env')
   expect(await hint('none')).not.toContain('--ssh-proxy')
+
+  vi.stubEnv('HTTPS_PROXY', '')
+  const underCron = reacher('env', { timeoutMs: 50 })('127.0.0.1', { port: silent.address().port })
+  await expect(underCron).rejects.toThrow('as HTTPS_PROXY is not set')
 })
 
 test('takes credentials from a variable only if it names the same proxy', async () => {

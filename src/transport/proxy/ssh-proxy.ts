@@ -33,11 +33,15 @@ export class SshProxy {
     })
   }
 
-  /** HTTPS_PROXY alone never steers SSH, which is easily overlooked. */
+  /** Neither HTTPS_PROXY nor "env" steers SSH without the other, which is easily overlooked under cron or sudo. */
   suggest(error: unknown): unknown {
-    if (this.choice !== undefined || codeOf(error) !== 'unreachable' || !(error instanceof CertletError)) return error
+    if (codeOf(error) !== 'unreachable' || !(error instanceof CertletError)) return error
     const variable = variableIn(process.env, 'HTTPS_PROXY')
-    if (!variable) return error
+    if (this.choice === 'env' && !variable) {
+      const message = `${error.message} (dialled directly, as HTTPS_PROXY is not set)`
+      return new CertletError(error.code, message, error.hint, { cause: error })
+    }
+    if (this.choice !== undefined || !variable) return error
     const hint = `${error.hint} SSH follows ${variable.name} only with: --ssh-proxy env`
     return new CertletError(error.code, error.message, hint, { cause: error })
   }
