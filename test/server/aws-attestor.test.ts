@@ -1,13 +1,15 @@
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { awsProver } from '../../src/agent/provers/aws.js'
+import { proxyFor } from '../../src/net/proxy.js'
 import { awsAttestor } from '../../src/server/attestors/aws.js'
 import { awsOptions } from '../../src/ui/aws-flags.js'
 import { spec, thrown } from '../cluster/support.js'
 import { ACCOUNT, awsSigner, INSTANCE, metadataService, minutesAgo, REGION, serveOnLoopback } from '../support/aws.js'
 import { scratch } from '../support/cli.js'
 import { opensslCertificate } from '../support/openssl.js'
+import { startProxy } from '../support/proxy.js'
 
 const aws = awsSigner()
 const stranger = awsSigner()
@@ -38,6 +40,18 @@ test('what the prover fetches admits the instance, for one use', async () => {
     target: ADDRESS,
     once: subject,
   })
+})
+
+test('the prover goes round any proxy, whose machine would answer with its own identity', async () => {
+  const proxy = await startProxy()
+  onTestFinished(proxy.close)
+  onTestFinished(() => vi.unstubAllEnvs())
+  for (const name of ['HTTP_PROXY', 'HTTPS_PROXY']) vi.stubEnv(name, proxy.url)
+  // Leads to the stand-in on loopback, but is not spelled as loopback, which would be direct by any rule.
+  const url = (await metadataService(young)).replace('127.0.0.1', '0.0.0.0')
+  expect(proxyFor(new URL(url))).toBeDefined()
+  expect(await awsProver(url, 60_000).prove(Buffer.alloc(0))).toHaveProperty('document', evidenceOf(young).document)
+  expect(proxy.seen).toEqual([])
 })
 
 test('a restarted instance under another name is the same credential, and another instance is not', () => {
