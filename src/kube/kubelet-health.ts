@@ -14,3 +14,8 @@ export async function askKubelet(client: KubeClient, node: string, timeoutMs: nu
   // A kubelet's "ok" is no JSON, so its success arrives as an error without an HTTP status.
   return failure?.code === 'api-failed' && !(failure instanceof ApiError) ? undefined : failure
 }
+
+/** Whether what `askKubelet` gave is the API server's refusal of the kubelet's certificate. */
+export function isRejection(failure: CertletError): boolean {
+  return failure instanceof ApiError && failure.message.includes('x509')
+}

@@ -3,6 +3,7 @@ import { once } from 'node:events'
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { createServer as createTcpServer } from 'node:net'
 import { dirname, join } from 'node:path'
+import { setImmediate as turn } from 'node:timers/promises'
 import { createServer } from 'node:tls'
 import { execa } from 'execa'
 import { expect, onTestFinished, test, vi } from 'vitest'
@@ -283,11 +284,15 @@ test('no key leaves a control plane, however it shares a file with a certificate
   expect(parts.join('').replace(/^(MARK \w+|\/etc\/kubernetes\/[\w.-]+)$|\n/gm, '')).toBe('')
 })
 
-test('an API server that has the flag but rejects a sound kubelet is a finding', async () => {
-  const { api, doctor } = await audited(await nodesServing({ a: good }))
+function rejectKubelet(api, name) {
   const { intercept } = api
   const rejection = failure(500, 'tls: failed to verify certificate: x509: certificate signed by unknown authority')
-  api.intercept = (request) => (request.path.endsWith('/nodes/a/proxy/healthz') ? rejection : intercept(request))
+  api.intercept = (request) => (request.path.endsWith(`/nodes/${name}/proxy/healthz`) ? rejection : intercept(request))
+}
+
+test('an API server that has the flag but rejects a sound kubelet is a finding', async () => {
+  const { api, doctor } = await audited(await nodesServing({ a: good }))
+  rejectKubelet(api, 'a')
   expect(findingsOf(await doctor())).toEqual({ 'api-server-rejects-kubelet': ['a'] })
 })
 
@@ -298,15 +303,17 @@ test('marks what it saw through --kubelet-proxy, and asks the API server about w
   const nodes = [
     nodeAt('a', await kubelet(leaf(kubeletCa, { sans })), { Hostname: 'a.test' }),
     nodeAt('b', await kubelet(leaf(newCa('interceptor'), { sans })), { Hostname: 'b.test' }),
-    ...(await nodesServing({ c: undefined })),
+    ...(await nodesServing({ c: undefined, d: undefined })),
   ]
   const { api, certlet } = await audited(nodes, { '/api/v1/nodes/c/proxy/healthz': { status: 'ok' } })
+  rejectKubelet(api, 'd')
   const report = await certlet.json(`doctor --kubeconfig ${api.kubeconfig()} --kubelet-proxy ${proxy.url}`)
   expect(report.nodes).toMatchObject([
     { status: 'ok', proof: 'proxy' },
     { status: 'untrusted', proof: 'proxy', detail: expect.stringContaining("may be the proxy's own") },
-    { status: 'unchecked', proof: null },
+    ...Array(2).fill({ status: 'unchecked', proof: null }),
   ])
+  expect(report.findings.find(({ code }) => code === 'kubelet-rejected').subjects).toMatchObject([{ name: 'd' }])
   const note = (wanted) => report.notes.find(({ check }) => check === wanted)
   expect(note('kubelet-proxy').subjects).toMatchObject([{ name: 'a' }, { name: 'b' }])
   expect(note('kubelets-via-api')).toMatchObject({
@@ -318,11 +325,14 @@ test('marks what it saw through --kubelet-proxy, and asks the API server about w
 test('gives up on logins only if none of a full round reached a node', async () => {
   const endpoints = Array.from({ length: 200 }, (_, n) => ({ name: `n${n}`, port: 1, addresses: new Map() }))
   const progress = { begin() {}, step() {}, finish() {} }
-  const logins = async (up) => {
-    const detour = vi.fn(async (name) => (name === up ? {} : Promise.reject(new CertletError('unreachable', '', ''))))
+  const logins = async (up, code = 'unreachable') => {
+    // The success comes after every failure that is under way.
+    const detour = vi.fn((name) => (name === up ? turn({}) : Promise.reject(new CertletError(code, '', ''))))
     await examineKubelets(endpoints, { preferences: [], outside: {}, progress, detour, prefersDetour: () => false })
     return detour.mock.calls.length
   }
-  expect(await logins(undefined)).toBeLessThan(64)
+  for (const code of ['unreachable', 'proxy-unreachable', 'login-refused', 'sudo-denied'])
+    expect(await logins(undefined, code), code).toBeLessThan(64)
+  expect(await logins(undefined, 'no-handshake')).toBe(200)
   expect(await logins('n5')).toBe(200)
 })

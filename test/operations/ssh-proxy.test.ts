@@ -1,6 +1,8 @@
 import { X509Certificate } from 'node:crypto'
+import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { createServer } from 'node:tls'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { lookFromOutside } from '../../src/operations/managed/look.js'
 import { lookAtSigned } from '../../src/operations/managed/signed.js'
@@ -10,6 +12,7 @@ import { waitForNode } from '../../src/operations/wait.js'
 import { parseChoice } from '../../src/transport/proxy/choice.js'
 import { scratch } from '../support/cli.js'
 import { cluster, setSettings } from '../support/cluster.js'
+import { opensslCertificate } from '../support/openssl.js'
 import { startProxy } from '../support/proxy.js'
 
 const credentials = { user: 'me', password: 'hunter2' }
@@ -71,6 +74,12 @@ test('a node that only the proxy can find is bootstrapped, and proven through SS
   expect(proxy.seen).not.toContain(`node-1.test:${node.kubeletPort}`)
   const kubeletProxy = parseChoice(proxy.url, 'the proxy')
   expect(new X509Certificate(await seen(lookFromOutside, { kubeletProxy })).serialNumber).toBe(serial)
+  const cert = opensslCertificate({ subject: '/CN=interceptor' })
+  const interceptor = createServer({ cert: cert.pem, key: cert.key }).listen(0, '127.0.0.1')
+  onTestFinished(() => void interceptor.close())
+  await once(interceptor, 'listening')
+  const intercepted = (run, spec) => lookFromOutside(run, { ...spec, kubeletPort: interceptor.address().port })
+  await expect(seen(intercepted, { kubeletProxy })).rejects.toMatchObject({ code: 'proxy-intercepts' })
 
   const other = await startProxy({ credentials })
   onTestFinished(() => other.close())

@@ -14,7 +14,7 @@ import { trustProblem } from '../../x509/verify.js'
 import { Agenda } from '../agenda.js'
 import type { RenewOptions } from '../decide.js'
 import { excuseFor } from '../managed/ask-anew.js'
-import { lookFromOutside } from '../managed/look.js'
+import { lookFromOutside, refuseIntercepted } from '../managed/look.js'
 import { howTheyRenew, isStillToRenew } from '../managed/rotation.js'
 import { knowsOfSigner, servedIfAny, strangers } from '../managed/signed.js'
 import { isUntouched, type Steward, stewardOf } from '../managed/steward.js'
@@ -104,11 +104,9 @@ export async function survey(run: Run, leaving: Certificate, recorded = run.fold
   const restsOnIt = (chain: readonly Certificate[] = []): boolean =>
     chain[0]?.isSignedBy(leaving) === true ||
     (trustProblem(chain, [leaving], now) === undefined && trustProblem(chain, staying, now) !== undefined)
-  // A proxy that intercepts TLS would make every kubelet look free of the leaving CA.
   const believed = (chain: readonly Certificate[]): readonly Certificate[] => {
-    if (!run.outside.hasProxy || !chain[0] || run.cas.bundle.some((ca) => chain[0]?.isSignedBy(ca))) return chain
-    const cause = "the certificate that came through the proxy is from none of this folder's CAs"
-    throw new CertletError('proxy-intercepts', cause, "Have the proxy pass the kubelets' port unopened.")
+    if (run.outside.hasProxy) refuseIntercepted(run, chain)
+    return chain
   }
   const depends = async (node: RemoteNode): Promise<boolean> => {
     const facts = await node.inspect()
@@ -118,9 +116,7 @@ export async function survey(run: Run, leaving: Certificate, recorded = run.fold
   const dependsFromOutside = async (spec: NodeSpec, steward: Steward): Promise<boolean> => {
     const memory = run.folder.memory.get(spec.name)
     if (isUntouched(spec, memory)) return false
-    return (
-      steward.issuers(memory).includes(leaving.fingerprint) || restsOnIt(believed(await lookFromOutside(run, spec)))
-    )
+    return steward.issuers(memory).includes(leaving.fingerprint) || restsOnIt(await lookFromOutside(run, spec))
   }
   const ask = async (spec: NodeSpec): Promise<boolean> => {
     const steward = stewardOf(spec)
@@ -168,6 +164,8 @@ export async function refuseWhileNeeded(run: Run, leaving: Certificate, remedy: 
   throw new CertletError(
     'nodes-unreachable',
     `${leaving.subject} may still be needed by ${listed(names, 20)} (${first.spec.name}: ${first.error.message})`,
-    `Bring them back${unreachable.every(({ spec }) => isRotatedHere(spec)) ? '' : " and open their kubelets' port to this machine"}, or forget those that are gone for good with certlet node remove.${unreachable.every(({ spec }) => run.folder.find(spec.name)) ? '' : ' --force passes over Nodes that the folder lacks.'}`,
+    first.error.code.startsWith('proxy-')
+      ? first.error.hint
+      : `Bring them back${unreachable.every(({ spec }) => isRotatedHere(spec)) ? '' : " and open their kubelets' port to this machine (behind a proxy: --kubelet-proxy)"}, or forget those that are gone for good with certlet node remove.${unreachable.every(({ spec }) => run.folder.find(spec.name)) ? '' : ' --force passes over Nodes that the folder lacks.'}`,
   )
 }

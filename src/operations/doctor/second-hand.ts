@@ -1,12 +1,14 @@
 import type { KubeClient } from '../../kube/client.js'
-import { askKubelet } from '../../kube/kubelet-health.js'
+import { askKubelet, isRejection } from '../../kube/kubelet-health.js'
 import { inParallel } from '../../rollout/limits.js'
 import { MAY_INTERCEPT } from '../managed/outside.js'
+import { whilePromising } from '../promising.js'
 import { LANES } from '../run.js'
 import type { Audit } from './audit.js'
 import type { Look } from './kubelets.js'
 
-const WAYS_IN = 'To see their certificates from behind a proxy: --kubelet-proxy, or --ssh-proxy in a cluster folder'
+const WAYS_IN =
+  'To see their certificates from behind a proxy: --kubelet-proxy, or --ssh-proxy for those with a login in the cluster folder'
 
 const REJECTED = {
   code: 'kubelet-rejected',
@@ -22,16 +24,18 @@ export async function noteSecondHand(audit: Audit, client: KubeClient, looks: re
     audit.notes.some(({ check, status }) => check === 'api-server' && status === 'ok') &&
     !audit.findings.some(({ code }) => code === 'api-server-insecure')
   const reached = `kubelets that this machine cannot reach answer the API server${verifies ? ', which verifies them' : ''}`
-  let forbidden = false
+  // An API server that reaches no kubelet either would cost a wait for each.
+  const asking = whilePromising()
   const unseen = looks.filter(({ seen }) => !seen)
-  const answers = await inParallel(unseen, LANES, async ({ name }) => {
-    if (forbidden) return []
-    const failure = await askKubelet(client, name, timeoutMs)
-    forbidden ||= failure?.code === 'api-forbidden'
-    return { name, failure }
-  })
+  const answers = await inParallel(unseen, LANES, ({ name }) =>
+    asking(async () => {
+      const failure = await askKubelet(client, name, timeoutMs)
+      if (failure && !isRejection(failure)) throw failure
+      return { name, failure }
+    }).catch(() => []),
+  )
   for (const { name, failure } of answers.flat()) {
     if (!failure) audit.note('kubelets-via-api', 'advice', `${reached}. ${WAYS_IN}`, name)
-    else if (failure.message.includes('x509')) audit.find(REJECTED, name, failure.message)
+    else audit.find(REJECTED, name, failure.message)
   }
 }

@@ -1,6 +1,8 @@
+import { asksSigner } from '../../cluster/managers.js'
 import type { NodeSpec } from '../../cluster/model.js'
 import { CertletError, codeOf, messageOf } from '../../errors.js'
-import type { Chain } from '../../x509/certificate.js'
+import { quoted } from '../../text.js'
+import type { Certificate, Chain } from '../../x509/certificate.js'
 import { isAddress, normalizeName } from '../../x509/names.js'
 import type { Run } from '../run.js'
 import { MAY_INTERCEPT } from './outside.js'
@@ -15,27 +17,39 @@ function hostsOf(run: Run, { name, target }: NodeSpec): string[] {
   return addresses.length > 0 ? addresses : [normalizeName(target) ?? name]
 }
 
+/** An intercepting proxy's certificate would pass for the node's: stale, near its end, or free of a leaving CA. */
+export function refuseIntercepted(run: Run, [leaf]: readonly Certificate[]): void {
+  if (!leaf || run.cas.bundle.some((ca) => leaf.isSignedBy(ca))) return
+  throw new CertletError(
+    'proxy-intercepts',
+    `the certificate that came through the proxy is from ${quoted(leaf.issuer)}, none of this folder's CAs`,
+    "If that is the proxy's CA, have it pass the kubelets' port unopened. If not, the node needs a new certificate.",
+  )
+}
+
+function fromProxy(run: Run, spec: NodeSpec, chain: Chain): Chain {
+  if (!warned.has(run)) run.options.progress.warn(MAY_INTERCEPT)
+  warned.add(run)
+  // A kubelet that asks a signer may well have been served by the cluster's CA.
+  if (!asksSigner(spec)) refuseIntercepted(run, chain)
+  return chain
+}
+
 /** What the kubelet of a node without a login serves. The error's code is "port-closed" if every address refused. */
 export async function lookFromOutside(run: Run, spec: NodeSpec): Promise<Chain> {
   const { kubeletPort } = run.folder.settingsOf(spec)
   const failures: { host: string; error: unknown }[] = []
   run.options.progress.step(spec.name, 'handshake')
   for (const host of hostsOf(run, spec)) {
-    try {
-      const { chain, route } = await run.outside.look(host, kubeletPort)
-      if (route === 'proxy' && !warned.has(run)) {
-        warned.add(run)
-        run.options.progress.warn(MAY_INTERCEPT)
-      }
-      return chain
-    } catch (error) {
-      failures.push({ host, error })
-    }
+    const seen = await run.outside
+      .look(host, kubeletPort)
+      .catch((error: unknown) => void failures.push({ host, error }))
+    if (seen) return seen.route === 'proxy' ? fromProxy(run, spec, seen.chain) : seen.chain
   }
   const causes = failures.map(({ host, error }) => `${host}: ${messageOf(error).trim()}`)
   throw new CertletError(
     failures.every(({ error }) => codeOf(error) === 'ECONNREFUSED') ? 'port-closed' : 'no-handshake',
     `no TLS handshake with port ${kubeletPort} (${causes.join('; ')})`,
-    "Read the kubelet's log on the node. If it runs, open the port to this machine, or give its address: certlet node edit NAME --target ADDRESS. Behind a proxy: --kubelet-proxy",
+    "Read the kubelet's log on the node. If it runs, open the port to this machine, or give its address: certlet node edit NAME --target ADDRESS. Behind a proxy, add --kubelet-proxy env.",
   )
 }

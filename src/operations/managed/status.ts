@@ -28,16 +28,17 @@ export async function examineFromOutside(run: Run, spec: NodeSpec, steward: Stew
 }
 
 export async function unseen(run: Run, { name }: NodeSpec, error: CertletError): Promise<Finding> {
-  if (await answersApiServer(run, name)) {
-    return { status: 'unreachable', detail: `${error.message}, though the API server reaches it`, error }
-  }
+  const hearsay = await askApiServer(run, name)
+  if (hearsay) return { status: 'unreachable', detail: `${error.message}, ${hearsay}`, error }
   return { status: error.code === 'port-closed' ? 'not-serving' : 'unreachable', detail: error.message, error }
 }
 
 /** The API server shows no certificate, but it tells a kubelet that is down from a port that is closed to this machine. */
-async function answersApiServer(run: Run, name: string): Promise<boolean> {
+async function askApiServer(run: Run, name: string): Promise<string | undefined> {
   const node = run.kubeNode(name)
-  if (!run.cluster || !node) return false
-  const { askKubelet } = await import('../../kube/kubelet-health.js')
-  return (await askKubelet(run.cluster.client, node.name, run.options.timeoutMs)) === undefined
+  if (!run.cluster || !node) return undefined
+  const { askKubelet, isRejection } = await import('../../kube/kubelet-health.js')
+  const failure = await askKubelet(run.cluster.client, node.name, run.options.timeoutMs)
+  if (!failure) return 'though the API server reaches it'
+  return isRejection(failure) ? 'and the API server rejects its certificate' : undefined
 }
