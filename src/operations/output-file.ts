@@ -44,7 +44,11 @@ export function refuseBadOutput(path: string, dir: string, force: boolean, same?
   if (path === '' || (found && !found.isFile())) throw refusal('bad-output', 'is not a plain file')
   const real = found ? realpathSync(path) : join(realpathSync(dirname(path)), basename(path))
   if (isBackedUp(relative(realpathSync(dir), real))) {
-    throw refusal('bad-output', "is among the cluster folder's own files", 'Name a file outside pki/, state/ and proxy/.')
+    throw refusal(
+      'bad-output',
+      "is among the cluster folder's own files",
+      'Name a file outside pki/, state/ and proxy/.',
+    )
   }
   if (!found) return
   const bytes = found.size <= LARGEST_KEY_FILE ? readFileSync(path) : undefined
