@@ -59,7 +59,7 @@ export default class PkiInit extends CertletCommand {
     const { certificate, nodes, ...result } =
       flags.vault === undefined ? await initPki(options) : await initWithVault(dir, flags.vault)
     const { created, notices } = result
-    const verb = created ? 'Made' : 'Kept'
+    const verb = !created ? 'Kept' : flags.vault === undefined ? 'Made' : 'Recorded'
     const file = caCertificatePath(dir)
     if (!certificate) {
       const request = caRequestPath(dir)

@@ -3,6 +3,7 @@ import type { Certificate } from '../x509/certificate.js'
 import { isExported, isUnclosed, pinnedIn, setsExtraArgs, unpin } from './extra-args.js'
 import { type Facts, readFacts } from './facts.js'
 import { bootstrapByFiles } from './kubelet.js'
+import { ENV_FILE as PROXY_FILE } from './proxy/files.js'
 import type { RemoteNode } from './remote-node.js'
 import type { Reply } from './reply.js'
 
@@ -76,7 +77,8 @@ function readFlagFile(reply: Reply): FlagFile {
     ...file,
     obstacle: new CertletError('no-extra-args', cause, hint),
   })
-  if (listed.length > 0 && known.length === 0) {
+  // certlet's own drop-in says nothing of where the unit gets its flags.
+  if (listed.some((path) => path !== PROXY_FILE) && known.length === 0) {
     const hint = `Set serverTLSBootstrap with the tool that installed this kubelet and restart it, then run this again.`
     return refusal(`the kubelet's unit reads neither ${DEB} nor ${RPM}`, hint)
   }

@@ -142,6 +142,16 @@ test('a line that systemd would skip gets no flag', async () => {
   expect(node.restarts).toBe(restarts)
 })
 
+test.each([
+  ['/etc/certlet/proxy.env', undefined],
+  ['/etc/kubernetes/kubelet.env', 'no-extra-args'],
+])('a unit whose only EnvironmentFile is %s', async (path, code) => {
+  const { node, certlet } = await asking()
+  node.standIn('systemctl', `[ "$1" != cat ] || echo EnvironmentFile=-${path}; real "$@"`)
+  const { nodes } = await certlet.json(`${TO_SIGNER} --dry-run`)
+  expect(nodes[0].error?.code).toBe(code)
+})
+
 test('refusals and a dry run change nothing, and a stopped kubelet stays so', async () => {
   const { nodes, certlet } = await cluster(6)
   await ClusterFolder.open(certlet.dir).editNodes(() =>

@@ -147,7 +147,10 @@ export function describeFailing({ failing }: Readiness): string {
 
 export function notReady(readiness: Readiness): CertletError {
   const fixes = new Set(readiness.failing.map(({ fix }) => fix))
-  const force = 'With --force, logs, exec and metrics stop working for such a Node.'
+  const force =
+    readiness.passing.length > 0
+      ? 'With --force, logs, exec and metrics stop working for such a Node.'
+      : 'Even --force needs one Node that passes, to prove the change by.'
   return new CertletError('nodes-not-ready', describeFailing(readiness), [...fixes, force].join(' '))
 }
 
