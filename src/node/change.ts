@@ -11,12 +11,6 @@ export type Commitment =
   /** The line broke, so nobody knows. */
   | { state: 'unknown'; cause: CertletError }
 
-/** For a commit that the node carries through by itself. */
-export function unknown({ code, message }: CertletError): Commitment {
-  const hint = 'The node finishes the change or undoes it by itself. Run this again to see which.'
-  return { state: 'unknown', cause: new CertletError(code, `${message}, during the commit`, hint) }
-}
-
 /** One change to one node. Making the object is the planning, and writes nothing. */
 export interface Change<Proof> {
   /** What it would do, for a dry run. */

@@ -1,8 +1,9 @@
 import { formatDuration } from '../duration.js'
-import { asCertletError, CertletError } from '../errors.js'
+import { CertletError } from '../errors.js'
 import { quoted } from '../text.js'
 import { type Certificate, toPem } from '../x509/certificate.js'
-import { type Change, type Commitment, unknown } from './change.js'
+import type { Change, Commitment } from './change.js'
+import { commitDetached } from './detached-commit.js'
 import { pinnedIn } from './extra-args.js'
 import { inspectMode, MAX_FLAG_FILE_BYTES, type ModeFacts } from './mode-facts.js'
 import { awaitHandshake, READ_THE_LOG, restartTrouble, shows } from './pair-change.js'
@@ -66,14 +67,13 @@ export class ModeChange implements Change<Sighting> {
 
   async commit(): Promise<Commitment> {
     if (this.#restart) this.#before = await lookIfListening(this.node, this.facts)
-    try {
-      return this.#commitment(await this.#forward())
-    } catch (thrown) {
-      const error = asCertletError(thrown)
-      if (wasDropped(error)) return this.#afterDrop(error)
-      if (['timeout', 'bad-reply', 'mode-stuck'].includes(error.code)) return unknown(error)
-      throw error
-    }
+    return commitDetached(this.node, {
+      send: () => this.#forward(),
+      read: (reply) => this.#commitment(reply),
+      find: () => this.#find(),
+      stuck: 'mode-stuck',
+      disturbs: this.#restart,
+    })
   }
 
   async prove(): Promise<Sighting> {
@@ -157,24 +157,12 @@ export class ModeChange implements Change<Sighting> {
     throw badReply(`unknown result ${quoted(result)}`)
   }
 
-  /** The script finishes by itself. A mere look could overtake it; of two commits, only one can happen. */
-  async #afterDrop(error: CertletError): Promise<Commitment> {
-    try {
-      await this.node.reconnect()
-      const again = await this.#forward().catch(() => undefined)
-      if (again) return this.#commitment(again)
-      const { flagFile, requested } = await inspectMode(this.node)
-      this.#dump = flagFile.dump
-      const isNew = requested[0] !== undefined && requested[0].fingerprint !== this.facts.requested[0]?.fingerprint
-      if (flagFile.text === this.mode.text && (!this.#asks || !this.#restart || isNew))
-        return { state: this.#restart ? 'live' : 'staged' }
-    } catch {
-      return unknown(error)
-    }
-    const message = `${error.message}, during the commit, which did not take effect`
-    const cause = new CertletError(error.code, message, 'Run this again.')
-    if (this.#restart) return { state: 'reverted', cause }
-    throw cause
+  async #find(): Promise<Commitment | undefined> {
+    const { flagFile, requested } = await inspectMode(this.node)
+    this.#dump = flagFile.dump
+    const isNew = requested[0] !== undefined && requested[0].fingerprint !== this.facts.requested[0]?.fingerprint
+    if (flagFile.text !== this.mode.text || (this.#asks && this.#restart && !isNew)) return undefined
+    return { state: this.#restart ? 'live' : 'staged' }
   }
 
   #trouble(reply: Reply): CertletError {

@@ -1,10 +1,10 @@
-import { CertletError, codeOf } from '../errors.js'
+import { CertletError } from '../errors.js'
 import type { Certificate } from '../x509/certificate.js'
 import { isExported, isUnclosed, pinnedIn, setsExtraArgs, unpin } from './extra-args.js'
 import { type Facts, readFacts } from './facts.js'
 import { bootstrapByFiles } from './kubelet.js'
 import { ENV_FILE as PROXY_FILE } from './proxy/files.js'
-import type { RemoteNode } from './remote-node.js'
+import { onceIdle, type RemoteNode } from './remote-node.js'
 import type { Reply } from './reply.js'
 
 const DEB = '/etc/default/kubelet'
@@ -34,10 +34,9 @@ export interface ModeFacts extends Facts {
   socket: string
 }
 
-/** `steps` is for how many timeouts it may wait for a change that is under way. */
-export async function inspectMode(node: RemoteNode, steps = 4): Promise<ModeFacts> {
-  const askedAt = Date.now()
-  try {
+export function inspectMode(node: RemoteNode, steps = 4): Promise<ModeFacts> {
+  return onceIdle(steps, async () => {
+    const askedAt = Date.now()
     const reply = await node.runAgainIfDropped('inspect_mode', { max_bytes: MAX_FLAG_FILE_BYTES })
     const flagFile = readFlagFile(reply)
     const pinned = pinnedIn(flagFile.text)
@@ -49,10 +48,7 @@ export async function inspectMode(node: RemoteNode, steps = 4): Promise<ModeFact
       requested: reply.certificates('requested'),
       socket: reply.text('socket') ?? '',
     }
-  } catch (error) {
-    if (steps > 1 && codeOf(error) === 'busy') return inspectMode(node, steps - 1)
-    throw error
-  }
+  })
 }
 
 function fromDump(dump: string): string | undefined {

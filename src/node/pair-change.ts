@@ -77,13 +77,8 @@ export class PairChange implements Change<Sighting> {
   }
 
   async undo(): Promise<void> {
-    const back = async (): Promise<Reply> =>
-      this.#switch(this.destination.generation, { generation: this.#fallback, chain: [] }, true)
-    const reply = await back().catch(async (error: unknown) => {
-      if (!wasDropped(error)) throw error
-      await this.node.reconnect()
-      return back()
-    })
+    const back = { generation: this.#fallback, chain: [] }
+    const reply = await this.node.againIfDropped(() => this.#switch(this.destination.generation, back, true))
     if (reply.text('result') === 'reverted') throw this.#trouble(reply)
   }
 

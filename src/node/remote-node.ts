@@ -80,15 +80,19 @@ export class RemoteNode {
     return readReply(await (steps > 1 ? whileAnswering(this.transport, running, timeoutMs) : running), mark)
   }
 
-  /** Runs a script that does no harm if it runs twice, and so can follow a dropped connection with a new one. */
-  async runAgainIfDropped(script: ScriptName, parameters: Parameters = {}): Promise<Reply> {
+  /** For work that does no harm if it is done twice, and so can follow a dropped connection with a new one. */
+  async againIfDropped<T>(work: () => Promise<T>): Promise<T> {
     try {
-      return await this.run(script, parameters)
+      return await work()
     } catch (error) {
       if (!wasDropped(error)) throw error
       await this.reconnect()
-      return this.run(script, parameters)
+      return work()
     }
+  }
+
+  runAgainIfDropped(script: ScriptName, parameters: Parameters = {}, steps = 1): Promise<Reply> {
+    return this.againIfDropped(() => this.run(script, parameters, steps))
   }
 
   async outline(): Promise<Outline> {
@@ -100,15 +104,11 @@ export class RemoteNode {
     return readFacts(await this.runAgainIfDropped('inspect'), askedAt)
   }
 
-  /** `steps` is for how many timeouts it may wait for a change that is under way. */
-  async history(steps = 1): Promise<History> {
-    const askedAt = Date.now()
-    try {
+  history(steps = 1): Promise<History> {
+    return onceIdle(steps, async () => {
+      const askedAt = Date.now()
       return readHistory(await this.runAgainIfDropped('inspect_history'), askedAt)
-    } catch (error) {
-      if (steps > 1 && codeOf(error) === 'busy') return this.history(steps - 1)
-      throw error
-    }
+    })
   }
 
   async prepare(keyType: KeyType): Promise<Prepared> {
@@ -138,6 +138,16 @@ export class RemoteNode {
   requirePrivateInput(secret: string, hint: string): void {
     if (this.transport.privateInput) return
     throw new CertletError('no-private-input', `this way of reaching the node would expose ${secret}`, hint)
+  }
+}
+
+/** Waits for a change that is under way on the node, for at most `steps` timeouts. */
+export async function onceIdle<T>(steps: number, read: () => Promise<T>): Promise<T> {
+  try {
+    return await read()
+  } catch (error) {
+    if (steps > 1 && codeOf(error) === 'busy') return onceIdle(steps - 1, read)
+    throw error
   }
 }
 

@@ -104,7 +104,7 @@ async function watch(run: Run, spec: NodeSpec, { sentinel, waitMs, anyMachine }:
     if (cause === undefined) return
     if (cause !== absent && !NOT_YET.has(cause.code)) throw naming(spec.name, cause)
     if (await pause(cause)) continue
-    const message = `not ready after ${formatDuration(waitMs)}: ${cause.message}`
+    const message = `not ready${waitMs > 0 ? ` after ${formatDuration(waitMs)}` : ''}: ${cause.message}`
     throw naming(spec.name, new CertletError('wait-timeout', message, `${cause.hint} To wait longer: --wait-timeout`))
   }
 }

@@ -1,10 +1,9 @@
 import { posix } from 'node:path'
-import { codeOf } from '../../errors.js'
 import { printable } from '../../text.js'
 import { normalizeName } from '../../x509/names.js'
 import { type Outline, readOutline } from '../facts.js'
 import { clusterDomainOf, type KubeletFacts, newerThanProcess, readKubelet } from '../kubelet.js'
-import type { RemoteNode } from '../remote-node.js'
+import { onceIdle, type RemoteNode } from '../remote-node.js'
 import type { Reply } from '../reply.js'
 import { CA_FOLDER, CERT_DIRS, DROP_IN_NAME, dropInOf, ENV_FILE, LAYOUT, PATHS, UNITS } from './files.js'
 
@@ -75,14 +74,8 @@ export interface ProxyFacts extends Outline {
   headings: string
 }
 
-/** `steps` is for how many timeouts it may wait for a change that is under way. */
-export async function inspectProxy(node: RemoteNode, steps = 1): Promise<ProxyFacts> {
-  try {
-    return readProxyFacts(await node.runAgainIfDropped('inspect_proxy', LAYOUT))
-  } catch (error) {
-    if (steps > 1 && codeOf(error) === 'busy') return inspectProxy(node, steps - 1)
-    throw error
-  }
+export function inspectProxy(node: RemoteNode, steps = 1): Promise<ProxyFacts> {
+  return onceIdle(steps, async () => readProxyFacts(await node.runAgainIfDropped('inspect_proxy', LAYOUT)))
 }
 
 function readProxyFacts(reply: Reply): ProxyFacts {

@@ -1,9 +1,10 @@
 import { formatDuration } from '../../duration.js'
-import { asCertletError, CertletError, messageOf } from '../../errors.js'
+import { CertletError, messageOf } from '../../errors.js'
 import { printable, quoted } from '../../text.js'
-import { type Change, type Commitment, unknown } from '../change.js'
+import type { Change, Commitment } from '../change.js'
+import { commitDetached } from '../detached-commit.js'
 import { restartTrouble } from '../pair-change.js'
-import { type RemoteNode, wasDropped } from '../remote-node.js'
+import type { RemoteNode } from '../remote-node.js'
 import { badReply, lastLine, type Reply } from '../reply.js'
 import { nodeTemplate, type Parameters, type ScriptName } from '../script.js'
 import { inspectProxy, type ProxyFacts, type UnitFacts } from './facts.js'
@@ -75,14 +76,14 @@ export class ProxySwitch implements Change<void> {
 
   async commit(): Promise<Commitment> {
     if (this.work.restarts.length > 0) await this.#proof.lookFirst(this.work.force)
-    try {
-      return this.#commitment(await this.#forward())
-    } catch (thrown) {
-      const error = asCertletError(thrown)
-      if (wasDropped(error)) return this.#afterDrop(error)
-      if (['timeout', 'bad-reply', 'proxy-stuck'].includes(error.code)) return unknown(error)
-      throw error
-    }
+    return commitDetached(this.node, {
+      send: () => this.node.run('switch_proxy', { ...this.#parameters, ...this.#texts }, this.#steps),
+      read: (reply) => this.#commitment(reply),
+      find: async () =>
+        (await this.#proof.shortfall(await inspectProxy(this.node, this.#steps))) ? undefined : this.#done,
+      stuck: 'proxy-stuck',
+      disturbs: true,
+    })
   }
 
   prove(): Promise<void> {
@@ -104,17 +105,8 @@ export class ProxySwitch implements Change<void> {
     })
   }
 
-  #forward(): Promise<Reply> {
-    return this.node.run('switch_proxy', { ...this.#parameters, ...this.#texts }, this.#steps)
-  }
-
-  async #runAgainIfDropped(script: ScriptName): Promise<Reply> {
-    const run = (): Promise<Reply> => this.node.run(script, this.#parameters, this.#steps)
-    return run().catch(async (error: unknown) => {
-      if (!wasDropped(error)) throw error
-      await this.node.reconnect()
-      return run()
-    })
+  #runAgainIfDropped(script: ScriptName): Promise<Reply> {
+    return this.node.runAgainIfDropped(script, this.#parameters, this.#steps)
   }
 
   get #done(): Commitment {
@@ -127,20 +119,6 @@ export class ProxySwitch implements Change<void> {
     if (result !== 'reverted') throw badReply(`unknown result ${quoted(result)}`)
     this.#proof.noteReply(reply)
     return { state: 'reverted', cause: troubleIn(reply, this.node.line.timeoutMs) }
-  }
-
-  /** The script finishes by itself. A mere look could overtake it; of two commits, only one can happen. */
-  async #afterDrop(error: CertletError): Promise<Commitment> {
-    try {
-      await this.node.reconnect()
-      const again = await this.#forward().catch(() => undefined)
-      if (again) return this.#commitment(again)
-      if (!(await this.#proof.shortfall(await inspectProxy(this.node, this.#steps)))) return this.#done
-    } catch {
-      return unknown(error)
-    }
-    const message = `${error.message}, during the commit, which did not take effect`
-    return { state: 'reverted', cause: new CertletError(error.code, message, 'Run this again.') }
   }
 }
 
