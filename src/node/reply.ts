@@ -86,6 +86,18 @@ const FAILURES: Record<string, (detail: string, said: string) => [message: strin
     `openssl on the node could not make a key: ${lastLine(detail)}`,
     'Repair openssl on the node, or choose another keyType in certlet.yaml.',
   ],
+  'cannot-seal': () => [
+    'openssl on the node could not seal or open a secret',
+    'Repair openssl on the node: it needs the curve P-256, and the commands ec, pkeyutl and enc.',
+  ],
+  'sealing-key-gone': () => [
+    'the one-time key that a secret was sealed to is gone from the node',
+    "Run this again. If it recurs, see what ends a login's background processes there.",
+  ],
+  'output-recorded': () => [
+    "the node's sudo records what it prints, and without openssl it cannot seal the CA key",
+    'Install openssl on the node, or try another control plane.',
+  ],
   busy: (owner) => [`another run is working on this node (${owner})`, 'Let it finish, then run this again.'],
   'changed-meanwhile': () => ["another run changed the node's pair meanwhile", 'Run this again.'],
   'manifest-changed': () => ["something else changed the API server's manifest meanwhile", 'Run this again.'],

@@ -64,7 +64,8 @@ say_public_key() {
 # write_whole FILE UMASK TEXT. It is read back, because not every shell reports a short write.
 write_whole() {
   umask "$2"
-  printf '%s' "$3" >"$1"
+  # Not every shell has printf built in, and a key must stay out of the list of processes.
+  case $3 in *"PRIVATE KEY-----$newline") echo "${3%?}" ;; *) printf '%s' "$3" ;; esac >"$1"
   umask 022
   load "$1" && [ "$text" = "$3" ]
 }
@@ -78,6 +79,26 @@ tick() {
 }
 
 pause() { sleep "$1" 2>/dev/null || sleep 1; }
+
+# sudo_records input stdin, or: output stdout. A sudo that records stays this shell's parent.
+# Among the user's own defaults the last one counts. Of those for some commands, any may apply.
+sudo_records() {
+  load_word "/proc/$PPID/comm" && [ "$word" = sudo ] || return 1
+  rules=$(sudo -n -l -U "${SUDO_USER-}" 2>/dev/null) || return 0
+  echo "$rules" | tr ' ,' '\n' | tr '[:upper:]' '[:lower:]' | {
+    recorded='' general=1
+    while read -r word; do
+      case $word in
+        "log_$1" | "log_$1:" | "log_$2") recorded=1 ;;
+        "!log_$1" | "!log_$2") [ -z "$general" ] || recorded= ;;
+        command-specific) general= ;;
+      esac
+    done
+    [ -n "$recorded" ]
+  }
+}
+
+say_if_input_is_recorded() { if sudo_records input stdin; then section input-recorded; fi; }
 
 check_format() {
   if load_word "$store/format" && [ "$word" != 1 ]; then fail newer-format "$word"; fi

@@ -1,0 +1,20 @@
+# Finds and removes copies of CA keys. It needs no store and no lock, so it works on a full disk.
+
+# The key in use, those that were set aside, and the draft of an interrupted write.
+say_ca_keys() {
+  [ ! -d "$pki" ] || { [ -x "$pki" ] && [ -r "$pki" ]; } || fail cannot-read "$pki_dir"
+  for file in "$pki/kubelet-ca.key" "$pki"/kubelet-ca.key.replaced-* "$pki/.kubelet-ca.key.new"; do
+    [ -f "$file" ] || continue
+    [ -r "$file" ] || fail cannot-read "${file#"$root"}"
+    name=${file##*/}
+    say file "$name"
+    say_public_key "$name public-key" "$file"
+    say_certificates "$name certificates" "$pki/kubelet-ca.crt${name#*kubelet-ca.key}"
+  done
+}
+
+# $files holds names that say_ca_keys gave, and none has a space.
+remove_ca_keys() {
+  for name in $files; do rm -f "$pki/$name" || fail cannot-write "$pki_dir"; done
+  flush "$pki"
+}

@@ -1,0 +1,58 @@
+# Keeps secrets out of whatever records a script or its reply, such as sudo's log. src/node/seal.ts is the other end.
+# A secret goes to `echo` alone, or through a pipe: not every shell has printf built in.
+
+make_one_time_key() {
+  one_time_key=$(openssl ecparam -name prime256v1 -genkey -noout 2>/dev/null) &&
+    public_key=$(echo "$one_time_key" | openssl ec -pubout 2>/dev/null) || fail cannot-seal
+  say sealing-key "$public_key"
+}
+
+# Sets $shared to what $one_time_key and the operator's $peer_key agree on: 32 bytes in base64.
+agree_with_peer() {
+  shared=$(echo "$one_time_key" | {
+    echo "$peer_key" | openssl pkeyutl -derive -inkey /dev/fd/3 -peerkey /dev/fd/0 2>/dev/null
+  } 3<&0 | openssl base64)
+  [ "${#shared}" = 44 ] || fail cannot-seal
+}
+
+# cipher -e|-d TEXT
+cipher() {
+  echo "$shared" | { echo "$2" | openssl enc "$1" -aes-256-cbc -md sha256 -a -pass fd:3 2>/dev/null; } 3<&0
+}
+
+# The key is never in a file. It waits in the pipe of a `sleep`, and so ends by itself if no script comes for it.
+offer_sealing_key() {
+  if ! has openssl || [ ! -e /proc/self/stat ]; then
+    say_if_input_is_recorded
+    return
+  fi
+  make_one_time_key
+  trap '' HUP
+  echo "$one_time_key" 2>/dev/null | sleep $((2 * timeout + 10)) >/dev/null 2>&1 &
+  identify $! || fail cannot-seal
+  say key-holder "$process"
+}
+
+# Sets the parameters that are in $sealed. Reading the pipe empties it, so the key serves once.
+unseal() {
+  alive "$key_holder" || fail sealing-key-gone
+  one_time_key=$(cat "/proc/${key_holder%%:*}/fd/0")
+  kill "${key_holder%%:*}" 2>/dev/null
+  agree_with_peer
+  assignments=$(cipher -d "$sealed") || fail cannot-seal
+  case $assignments in ": $mark$newline"*) eval "$assignments" ;; *) fail cannot-seal ;; esac
+}
+
+# say_secret SECTION TEXT, for a text with no backslash.
+say_secret() {
+  if has openssl; then
+    make_one_time_key
+    agree_with_peer
+    section "$1"
+    cipher -e "$2" || fail cannot-seal
+  else
+    ! sudo_records output stdout || fail output-recorded
+    section "$1"
+    echo "$2"
+  fi
+}
