@@ -41,7 +41,7 @@ say_outline() {
   say_addresses
   say_api_endpoint
   say_pair
-  if has openssl; then section has-openssl; fi
+  if has openssl; then section has-openssl; else say_if_input_is_recorded; fi
 }
 
 say_listener() { if find_listener; then say listener "$bound"; fi; }
