@@ -1,0 +1,46 @@
+// Takes the proxy's password off a machine that the folder is about to forget.
+import { asCertletError, CertletError } from '../../errors.js'
+import { planProxyChange } from '../../node/proxy/change.js'
+import { inspectProxy, type ProxyFacts } from '../../node/proxy/facts.js'
+import { ENV_FILE } from '../../node/proxy/files.js'
+import type { RemoteNode } from '../../node/remote-node.js'
+import { Gate } from '../../rollout/gate.js'
+import type { Run } from '../run.js'
+import { Visit, type Waits } from '../visit.js'
+
+const queues = new WeakMap<Run, Promise<unknown>>()
+
+/**
+ * Returns its steps: none if the node has no password, and so keeps its proxy. In a dry run it only plans them.
+ * Throws if the password is still there. Nodes may be given side by side: they restart one at a time.
+ */
+export async function takeProxyPasswordBack(run: Run, node: RemoteNode, waits: Waits): Promise<string[]> {
+  if (!holdsPassword(await inspectProxy(node))) return []
+  const work = (): Promise<string[]> => removeProxy(run, node, waits)
+  const done = (queues.get(run) ?? Promise.resolve()).then(work, work)
+  queues.set(run, done)
+  return done
+}
+
+function holdsPassword({ files, leftovers, units }: ProxyFacts): boolean {
+  const running = units.flatMap(({ fromCertlet, running }) => (fromCertlet ? Object.values(running) : []))
+  return leftovers || [files.get(ENV_FILE)?.text ?? '', ...running].some((text) => text.includes('@'))
+}
+
+/** Where a restart would do harm, the files go all the same, and only the running processes keep the password. */
+async function removeProxy(run: Run, node: RemoteNode, waits: Waits): Promise<string[]> {
+  const facts = await inspectProxy(node)
+  let refusal: CertletError | undefined
+  const { change } = await planProxyChange(node, facts, undefined, { force: false }).catch((error: unknown) => {
+    refusal = asCertletError(error)
+    return planProxyChange(node, facts, undefined, { force: false, restart: false })
+  })
+  if (change && !run.options.readOnly) {
+    const turn = new Gate(1, { window: 1, maxFailures: 0, canary: false }).enter()
+    const applied = await new Visit(run, node.spec.name, turn, waits, undefined).apply(change)
+    if ('error' in applied) throw applied.error
+  }
+  if (!refusal) return [...(change?.plan ?? [])]
+  const message = `its running units keep the proxy's password until they restart: ${refusal.message}`
+  throw new CertletError('password-left', message, refusal.hint, { cause: refusal })
+}
