@@ -1,6 +1,8 @@
 import { readTemplate } from '../templates.js'
 import { shellQuote } from '../text.js'
+import type { Secret } from './secret.js'
 
+const SEAL = ['common', 'lock', 'seal']
 const STORE = ['common', 'lock', 'listener', 'store']
 const FACTS = [...STORE, 'facts', 'kubelet', 'ca-places', 'inspect']
 const API_SERVER = ['common', 'lock', 'ca-places', 'api-server']
@@ -18,7 +20,10 @@ export const SCRIPTS = {
   switch_mode: [...STORE, 'kubelet', 'restart', 'mode-facts', 'mode-switch'],
   sync_ca_files: ['common', 'lock', 'ca-places', 'ca-files'],
   leave: [...STORE, 'ca-places', 'ca-files', 'leave'],
-  say_ca_copy: ['common', 'ca-copy'],
+  say_ca_copy: [...SEAL, 'ca-copy'],
+  say_ca_keys: ['common', 'ca-keys'],
+  remove_ca_keys: ['common', 'ca-keys'],
+  offer_sealing_key: SEAL,
   look_for_sentinel: ['common', 'sentinel'],
   ask: ['common', 'ask'],
   say_kubernetes_certificates: ['common', 'kubernetes-certificates'],
@@ -35,7 +40,7 @@ export const SCRIPTS = {
 } as const
 
 export type ScriptName = keyof typeof SCRIPTS
-export type Parameters = Record<string, string | number | boolean>
+export type Parameters = Record<string, string | number | boolean | Secret>
 
 const templates = new Map<string, string>()
 
@@ -49,14 +54,20 @@ export function nodeTemplate(file: string): string {
   return text
 }
 
+/** Parameters become quoted assignments, true as 1 and false as nothing. */
+export function assignments(parameters: Parameters): string {
+  return Object.entries(parameters)
+    .map(([key, value]) => `${key}=${shellQuote(value === true ? '1' : value === false ? '' : String(value))}\n`)
+    .join('')
+}
+
 /**
- * Parameters become quoted assignments, true as 1 and false as nothing. The whole is one compound command, so a shell
- * that gets only part of it runs none of it, and nothing in it can read the rest from standard input.
+ * The whole is one compound command, so a shell that gets only part of it runs none of it, and nothing in it can read
+ * the rest from standard input. The parameter `sealed` holds further ones, which are opened first.
  */
 export function composeScript(name: ScriptName, parameters: Parameters): string {
-  const assignments = Object.entries(parameters).map(
-    ([key, value]) => `${key}=${shellQuote(value === true ? '1' : value === false ? '' : String(value))}\n`,
-  )
-  const body = SCRIPTS[name].map((fragment) => nodeTemplate(`${fragment}.sh`))
-  return `{\n${assignments.join('')}${body.join('')}${name}\nsection end\nexit 0\n} </dev/null\n`
+  const sealed = 'sealed' in parameters
+  const fragments = new Set([...(sealed ? SEAL : []), ...SCRIPTS[name]])
+  const body = [...fragments].map((fragment) => nodeTemplate(`${fragment}.sh`)).join('')
+  return `{\n${assignments(parameters)}${body}${sealed ? 'unseal\n' : ''}${name}\nsection end\nexit 0\n} </dev/null\n`
 }
