@@ -1,0 +1,21 @@
+import { type Certificate, parseCertificates } from '../x509/certificate.js'
+import type { Reply } from './reply.js'
+
+/** What a node remembers of earlier CAs. */
+export interface CaRecords {
+  /** Those that `--replace-ca` set aside. */
+  replaced: Certificate[]
+  /** How far CA rotations had come when its bundle was last written; empty if none has reached it. */
+  history: string
+}
+
+export function readCaRecords(reply: Reply): CaRecords {
+  const replaced = reply.all('replaced-ca').flatMap((pem) => {
+    try {
+      return parseCertificates(pem)
+    } catch {
+      return []
+    }
+  })
+  return { replaced, history: reply.text('ca-history') ?? '' }
+}
