@@ -10,6 +10,8 @@ import { type Facts, type History, type Outline, readFacts, readHistory, readOut
 import { whileAnswering } from './pulse.js'
 import { type Reply, readReply } from './reply.js'
 import { composeScript, nodeTemplate, type Parameters, type ScriptName } from './script.js'
+import { sealParameters } from './seal.js'
+import { splitSecrets } from './secret.js'
 
 export interface Line {
   connect(): Promise<Transport>
@@ -44,6 +46,9 @@ const KEY_OPTIONS: Record<KeyType, string> = {
 
 /** A node at the end of an open line. */
 export class RemoteNode {
+  /** Whether a reply has shown a node that has no openssl, and whose sudo records what it is sent. */
+  #recordsInput = false
+
   private constructor(
     readonly spec: NodeSpec,
     readonly settings: NodeSettings,
@@ -60,9 +65,21 @@ export class RemoteNode {
     this.transport = await this.line.connect()
   }
 
-  /** Runs a script once. `steps` is how many timeouts it may use. */
+  /** Runs a script once. `steps` is how many timeouts it may use. A parameter that is a `Secret` travels sealed. */
   async run(script: ScriptName, parameters: Parameters = {}, steps = 1): Promise<Reply> {
     const mark = randomUUID()
+    const { plain, secrets, what } = splitSecrets(parameters)
+    if (what === undefined) return this.#send(script, plain, steps, mark)
+    const hint = 'Reach the node over SSH.'
+    this.requirePrivateInput(what, hint)
+    const offer = await this.run('offer_sealing_key')
+    // The offer also tells whether a node that cannot make a key records its input.
+    this.requirePrivateInput(what, hint)
+    const sent = offer.has('sealing-key') ? sealParameters(offer, secrets, mark) : secrets
+    return this.#send(script, { ...plain, ...sent }, steps, mark)
+  }
+
+  async #send(script: ScriptName, parameters: Parameters, steps: number, mark: string): Promise<Reply> {
     const { timeoutMs, leaseMs } = this.line
     const text = composeScript(script, {
       mark,
@@ -77,7 +94,9 @@ export class RemoteNode {
       ...parameters,
     })
     const running = this.transport.run(text, steps * (timeoutMs + GRACE_MS))
-    return readReply(await (steps > 1 ? whileAnswering(this.transport, running, timeoutMs) : running), mark)
+    const reply = readReply(await (steps > 1 ? whileAnswering(this.transport, running, timeoutMs) : running), mark)
+    this.#recordsInput ||= reply.has('input-recorded')
+    return reply
   }
 
   /** For work that does no harm if it is done twice, and so can follow a dropped connection with a new one. */
@@ -121,6 +140,8 @@ export class RemoteNode {
     const reply = await this.runAgainIfDropped('prepare', parameters)
     const facts = readFacts(reply, askedAt)
     if (facts.hasOpenssl) return { facts, generation, request: reply.text('request') ?? '' }
+    if (this.#recordsInput) await this.discard(generation)
+    this.requireWayToKey(facts)
     const key = await generateKey(keyType)
     return { facts, generation, request: makeRequest(key), key: keyToPem(key) }
   }
@@ -135,7 +156,12 @@ export class RemoteNode {
     if (!hasOpenssl) this.requirePrivateInput("the node's key, which it cannot make", 'Install openssl on the node.')
   }
 
+  /** What the node's sudo records is known once its facts have been read. */
   requirePrivateInput(secret: string, hint: string): void {
+    if (this.#recordsInput) {
+      const cause = `the node has no openssl to open a sealed secret, and its sudo would record ${secret}`
+      throw new CertletError('input-recorded', cause, 'Install openssl on the node, or log in with --user root.')
+    }
     if (this.transport.privateInput) return
     throw new CertletError('no-private-input', `this way of reaching the node would expose ${secret}`, hint)
   }

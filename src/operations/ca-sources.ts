@@ -13,6 +13,7 @@ import { checkNode, toSettings } from '../cluster/schema.js'
 import { CertletError, codeOf, InputError, messageOf } from '../errors.js'
 import { RemoteNode } from '../node/remote-node.js'
 import { badReply } from '../node/reply.js'
+import { OneTimeKey } from '../node/seal.js'
 import { printable, shorten } from '../text.js'
 import { createConnector } from '../transport/connector.js'
 import type { ConnectorOptions, Prompter } from '../transport/transport.js'
@@ -103,8 +104,9 @@ export async function readFromNode(
 }
 
 async function fetchCopy(node: RemoteNode): Promise<Offer> {
-  const reply = await node.runAgainIfDropped('say_ca_copy')
-  const text = reply.text('ca-key')
+  const key = new OneTimeKey()
+  const reply = await node.runAgainIfDropped('say_ca_copy', { peer_key: key.publicPem })
+  const text = key.secretIn(reply, 'ca-key')
   if (text === undefined) {
     const hint = 'Try another control plane. Workers never have it, nor does any node if caKeyOnControlPlanes is false.'
     throw new CertletError('no-ca-key', `${node.spec.name} has no kubelet-ca.key in ${node.settings.pkiDir}`, hint)

@@ -6,5 +6,5 @@ say_ca_copy() {
   [ -f "$pki/kubelet-ca.key" ] || return 0
   [ -r "$pki/kubelet-ca.key" ] || fail cannot-read "$pki_dir/kubelet-ca.key"
   load "$pki/kubelet-ca.key"
-  say ca-key "$text"
+  say_secret ca-key "$text"
 }

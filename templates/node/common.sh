@@ -87,8 +87,8 @@ sudo_records() {
   rules=$(sudo -n -l -U "${SUDO_USER-}" 2>/dev/null) || return 0
   echo "$rules" | tr ' ,' '\n' | tr '[:upper:]' '[:lower:]' | {
     recorded='' general=1
-    while read -r word; do
-      case $word in
+    while read -r rule; do
+      case $rule in
         "log_$1" | "log_$1:" | "log_$2") recorded=1 ;;
         "!log_$1" | "!log_$2") [ -z "$general" ] || recorded= ;;
         command-specific) general= ;;

@@ -1,23 +1,26 @@
 # Keeps secrets out of whatever records a script or its reply, such as sudo's log. src/node/seal.ts is the other end.
 # A secret goes to `echo` alone, or through a pipe: not every shell has printf built in.
 
+# OpenSSL 1.0.2 would leave the state of its random numbers in ~/.rnd.
+quiet_openssl() { RANDFILE=/dev/null openssl "$@" 2>/dev/null; }
+
 make_one_time_key() {
-  one_time_key=$(openssl ecparam -name prime256v1 -genkey -noout 2>/dev/null) &&
-    public_key=$(echo "$one_time_key" | openssl ec -pubout 2>/dev/null) || fail cannot-seal
+  one_time_key=$(quiet_openssl ecparam -name prime256v1 -genkey -noout) &&
+    public_key=$(echo "$one_time_key" | quiet_openssl ec -pubout) || fail cannot-seal
   say sealing-key "$public_key"
 }
 
 # Sets $shared to what $one_time_key and the operator's $peer_key agree on: 32 bytes in base64.
 agree_with_peer() {
   shared=$(echo "$one_time_key" | {
-    echo "$peer_key" | openssl pkeyutl -derive -inkey /dev/fd/3 -peerkey /dev/fd/0 2>/dev/null
+    echo "$peer_key" | quiet_openssl pkeyutl -derive -inkey /dev/fd/3 -peerkey /dev/fd/0
   } 3<&0 | openssl base64)
   [ "${#shared}" = 44 ] || fail cannot-seal
 }
 
 # cipher -e|-d TEXT
 cipher() {
-  echo "$shared" | { echo "$2" | openssl enc "$1" -aes-256-cbc -md sha256 -a -pass fd:3 2>/dev/null; } 3<&0
+  echo "$shared" | { echo "$2" | quiet_openssl enc "$1" -aes-256-cbc -md sha256 -a -pass fd:3; } 3<&0
 }
 
 # The key is never in a file. It waits in the pipe of a `sleep`, and so ends by itself if no script comes for it.
@@ -28,6 +31,7 @@ offer_sealing_key() {
   fi
   make_one_time_key
   trap '' HUP
+  # shellcheck disable=SC2216
   echo "$one_time_key" 2>/dev/null | sleep $((2 * timeout + 10)) >/dev/null 2>&1 &
   identify $! || fail cannot-seal
   say key-holder "$process"
