@@ -6,6 +6,7 @@ const SEAL = ['common', 'lock', 'seal']
 const STORE = ['common', 'lock', 'listener', 'store']
 const FACTS = [...STORE, 'facts', 'kubelet', 'ca-places', 'inspect']
 const API_SERVER = ['common', 'lock', 'ca-places', 'api-server']
+const API_SERVER_SWITCH = [...API_SERVER, 'listener', 'store', 'kubelet', 'restart', 'ca-files', 'api-server-switch']
 const PROXY_SWITCH = [...STORE, 'restart', 'proxy-state', 'proxy-restart', 'proxy-switch']
 
 /** Each script is one shell function, and the fragments in templates/node that it needs. */
@@ -30,7 +31,10 @@ export const SCRIPTS = {
   inspect_api_server: API_SERVER,
   ask_api_server: API_SERVER,
   read_ca_file: API_SERVER,
-  switch_api_server: [...API_SERVER, 'listener', 'store', 'kubelet', 'restart', 'ca-files', 'api-server-switch'],
+  inspect_kubelet_trust: API_SERVER,
+  switch_api_server: API_SERVER_SWITCH,
+  restore_api_server: API_SERVER_SWITCH,
+  conclude_api_server: API_SERVER_SWITCH,
   inspect_proxy: [...STORE, 'facts', 'kubelet', 'proxy-state', 'proxy-facts'],
   compare_proxy: ['common', 'proxy-state'],
   check_proxy: ['common', 'proxy-state', 'proxy-check'],
