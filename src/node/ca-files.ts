@@ -5,6 +5,7 @@ import { type Certificate, matchesKey, toPem } from '../x509/certificate.js'
 import { CA_NAME } from '../x509/issue.js'
 import type { CaFacts } from './facts.js'
 import type { RemoteNode } from './remote-node.js'
+import { Secret } from './secret.js'
 
 /** The CAs of this cluster folder. */
 export interface OwnCas {
@@ -138,6 +139,10 @@ export class CaFiles {
     if (this.#parameters.ca_key) {
       node.requirePrivateInput('the CA key', 'Set caKeyOnControlPlanes: false in certlet.yaml, or use SSH.')
     }
-    await node.run('sync_ca_files', this.#parameters, 2)
+    await node.run(
+      'sync_ca_files',
+      { ...this.#parameters, ca_key: new Secret(this.#parameters.ca_key, 'the CA key') },
+      2,
+    )
   }
 }
