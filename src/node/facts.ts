@@ -3,6 +3,7 @@ import { SECOND } from '../duration.js'
 import { type Certificate, matchesKey } from '../x509/certificate.js'
 import { normalizeName } from '../x509/names.js'
 import { fromKernelHex, type InterfaceAddress, readAddresses } from './addresses.js'
+import { type CaRecords, readCaRecords } from './ca-records.js'
 import { type KubeletFacts, readKubelet } from './kubelet.js'
 import type { Reply } from './reply.js'
 
@@ -24,7 +25,7 @@ export interface Outline {
   hasOpenssl: boolean
 }
 
-export interface CaFacts {
+export interface CaFacts extends CaRecords {
   bundle: Certificate[]
   /** In the API server's certificates folder. */
   apiBundle: Certificate[]
@@ -70,6 +71,7 @@ export function readFacts(reply: Reply, askedAt: number): Facts {
     ...readOutline(reply),
     kubelet: readKubelet(reply),
     ca: {
+      ...readCaRecords(reply),
       bundle: reply.certificates('ca-bundle'),
       apiBundle: reply.certificates('api-bundle'),
       apiServerVerifies: reply.has('api-server-verifies'),
