@@ -17,7 +17,7 @@ export default class AgentEnroll extends CertletCommand {
   static override summary = 'Prove who this node is, and install the certificate that the service issues.'
   static override description =
     'Run it on the node, as root. The key is made here and stays here. A kubelet that does not take its new pair is ' +
-    'put back on the old one. On a node that has enrolled, it needs no flag and spends no credential.'
+    'put back on the old one. It also starts the timer that renews. On a node that has enrolled, it needs no flag and spends no credential.'
   static override examples = [
     '<%= config.bin %> agent enroll --server https://ca.example.com:8443 --ca-file kubelet-ca.crt --token-file token',
     '<%= config.bin %> agent enroll --server https://ca.example.com:8443 --ca-file kubelet-ca.crt --attestor host-key',
@@ -35,6 +35,7 @@ export default class AgentEnroll extends CertletCommand {
     'host-key': repeatable('A private SSH host key, if not those in /etc/ssh. Repeatable.', 'FILE', helpGroup),
     'aws-metadata-url': Flags.string({ summary: "EC2's metadata service, if elsewhere.", helpValue: 'URL', helpGroup }),
     'client-cert': Flags.boolean({ summary: "Also get the kubelet's client certificate and kubeconfig." }),
+    'no-timer': Flags.boolean({ summary: 'Install no systemd timer: something else runs "agent renew" hourly.' }),
     'kubelet-kubeconfig': Flags.string({
       summary: 'Where --client-cert puts the kubeconfig.',
       default: '/etc/kubernetes/kubelet.conf',
@@ -47,6 +48,7 @@ export default class AgentEnroll extends CertletCommand {
     const application = {
       ...givenToAgent(flags),
       name: flags.name === undefined ? undefined : parseName(flags.name, '--name'),
+      timer: !flags['no-timer'],
       openProver: () => openProver(flags),
       kubeconfigPath: flags['client-cert'] ? resolve(flags['kubelet-kubeconfig']) : undefined,
     }

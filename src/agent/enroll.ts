@@ -18,6 +18,7 @@ import type { Prover } from './prover.js'
 import { type Given, keepFresh } from './renew.js'
 import { rememberedOf, routeToService } from './route.js'
 import type { AgentState, StateFile } from './state.js'
+import { RenewalTimer } from './timer.js'
 
 export interface Application extends Given {
   name: string | undefined
@@ -25,6 +26,8 @@ export interface Application extends Given {
   openProver(): Promise<Prover | undefined>
   /** Given, the kubelet's client credentials are asked for too, and go here. */
   kubeconfigPath: string | undefined
+  /** False if something else runs `agent renew`. */
+  timer: boolean
 }
 
 export async function enroll(application: Application, options: AgentOptions): Promise<NodeResult> {
@@ -50,6 +53,7 @@ export async function enroll(application: Application, options: AgentOptions): P
     return agent.attempt(async () => {
       const facts = await agent.node.inspect()
       refuseUnmanageable(facts, settings)
+      const timer = application.timer ? await RenewalTimer.inspect(options) : undefined
       const place = kubeconfigPath ? { name, kubeconfigPath, pkiDir: settings.pkiDir } : undefined
       const client = place && (await prepareClient(place))
       const certify = async (): Promise<NodeResult> => {
@@ -57,13 +61,19 @@ export async function enroll(application: Application, options: AgentOptions): P
           return planRenewal(agent, facts)
         }
         const checked = known && !options.readOnly ? await checkInIfEnrolled(agent, facts) : undefined
-        if (checked && !client) return keepFresh(agent, checked, false)
+        if (checked && !client) {
+          await timer?.install()
+          const kept = await keepFresh(agent, checked, false)
+          const isNews = kept.outcome === 'skipped' && timer?.plan.length
+          return isNews ? { ...kept, outcome: 'changed', detail: 'its timer was started' } : kept
+        }
         const credential = await opening
         if (!credential)
           throw noCredential(client ? '--client-cert needs one' : `the service does not know ${name} by its key`)
-        return apply(agent, { facts, prover: credential, client, checked })
+        return apply(agent, { facts, prover: credential, client, checked, timer })
       }
       const result = await certify()
+      result.plan?.push(...(timer?.plan ?? []))
       return place && !facts.listener ? becomeNode(agent, place, result) : result
     })
   })
@@ -101,9 +111,10 @@ interface Applicant {
   client: PendingClient | undefined
   /** Of an enrolled node that lacks only its client credentials. */
   checked: CheckedIn | undefined
+  timer: RenewalTimer | undefined
 }
 
-async function apply(agent: Agent, { facts, prover, client, checked }: Applicant): Promise<NodeResult> {
+async function apply(agent: Agent, { facts, prover, client, checked, timer }: Applicant): Promise<NodeResult> {
   const { name, server } = agent.state
   const { file, readOnly } = agent.options
   agent.step('greeting the service')
@@ -123,11 +134,18 @@ async function apply(agent: Agent, { facts, prover, client, checked }: Applicant
     if (granted.client) await client?.install(granted.client)
   }
   let spent = false
+  let timerFailure: CertletError | undefined
   const result = await obtain(agent, {
     keyType,
     formerCas,
     presentKey: checked?.pair.key,
     complete,
+    // Before the switch, which goes on if this process dies. Without the timer the certificate is still worth having.
+    async begin() {
+      await timer?.install().catch((error: unknown) => {
+        timerFailure = asCertletError(error)
+      })
+    },
     async ask(request, claims) {
       const granted = await agent.service.ask(
         'enroll',
@@ -146,6 +164,8 @@ async function apply(agent: Agent, { facts, prover, client, checked }: Applicant
     },
   )
   if (result.outcome === 'rolled-back') file.write(before)
+  if (spent && !file.read()) await timer?.remove()
+  if (!result.error && timerFailure) return { ...result, error: timerFailure }
   if (!result.error || result.certificate || !spent || prover.attestor !== 'token') return result
   const { code, message, hint } = result.error
   return { ...result, error: new CertletError(code, message, `${hint} The token is spent: enroll with a new one.`) }

@@ -5,16 +5,13 @@ import { readPemFile } from '../cluster/pem-file.js'
 import type { Prepared } from '../node/remote-node.js'
 import { type Certificate, matchesKey, parseCertificates } from '../x509/certificate.js'
 import { parsePrivateKey } from '../x509/keys.js'
+import { onDisk } from './on-disk.js'
 import type { Evidence } from './protocol.js'
 
 export interface HeldPair {
   leaf: Certificate
   key: KeyObject
 }
-
-// As in the node scripts: a sandbox node's whole file system is one folder.
-const onDisk = (pkiDir: string, ...rest: string[]): string =>
-  join(process.env.CERTLET_SANDBOX_ROOT ?? '/', pkiDir, ...rest)
 
 const keyIn = (folder: string): KeyObject => parsePrivateKey(readPemFile(join(folder, 'kubelet.key')))
 

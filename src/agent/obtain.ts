@@ -22,6 +22,8 @@ export interface Order {
   ask(request: string, claims: Claims): Promise<Grant>
   /** What the service knows the node by, until the new certificate is in. */
   presentKey: KeyObject | undefined
+  /** Runs once the node remembers the service, before the pair goes in. */
+  begin?(): Promise<void>
   /** Runs once the pair is in. */
   complete?(grant: Grant): Promise<void>
 }
@@ -55,6 +57,7 @@ export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
     const detail = whyNoRestart(facts, options)
     // Written first, so that a node which has the certificate can renew it, whenever this process dies.
     agent.follow(casOf(grant.bundle))
+    await order.begin?.()
     if (detail && facts.listener) agent.remember({ awaitingRestart: chain[0].serial })
     const pair = { facts, generation, key: prepared.key, chain, restart: detail === undefined }
     const watcher = { step: (doing: string) => agent.step(doing), settle: () => settle(agent) }

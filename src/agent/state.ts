@@ -8,6 +8,7 @@ import { readStateFile } from '../cluster/state-file.js'
 import { CertletError, codeOf } from '../errors.js'
 
 const VERSION = 1
+export const DEFAULT_STATE_DIR = '/etc/certlet'
 
 const schema = z.object({
   server: z.url({ protocol: /^https$/ }),

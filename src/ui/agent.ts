@@ -3,7 +3,7 @@ import { Flags, type Interfaces } from '@oclif/core'
 import type { AgentOptions } from '../agent/agent.js'
 import type { Given } from '../agent/renew.js'
 import { parseServer } from '../agent/service.js'
-import { StateFile } from '../agent/state.js'
+import { DEFAULT_STATE_DIR, StateFile } from '../agent/state.js'
 import { parsePin, readCaFiles } from '../agent/trust.js'
 import { parseFolder, parseLine } from '../cluster/values.js'
 import { DAY } from '../duration.js'
@@ -31,7 +31,7 @@ export const agentFlags = {
   'restart-command': setting('What restarts the kubelet; "systemctl restart kubelet" at first.', 'COMMAND'),
   'state-dir': Flags.string({
     summary: 'Where the agent keeps its file.',
-    default: '/etc/certlet',
+    default: DEFAULT_STATE_DIR,
     helpValue: 'FOLDER',
   }),
   'wait-timeout': Flags.string({

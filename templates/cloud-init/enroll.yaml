@@ -23,34 +23,7 @@ write_files:
       chmod 755 "$draft"
       mv "$draft" /usr/local/bin/certlet
 
-      # First, since an enrollment may fail or be killed once the certificate is in, and that must still be renewed.
-      systemctl daemon-reload
-      systemctl enable --now certlet-agent.timer
       /usr/local/bin/certlet agent enroll --server "$server" --ca-pin "$ca_pin" --token-file /run/certlet/token
       rm /run/certlet/token
-  - path: /etc/systemd/system/certlet-agent.service
-    content: |
-      [Unit]
-      Description=Renew this node's kubelet certificate if it is due
-      Wants=network-online.target
-      After=network-online.target kubelet.service
-
-      [Service]
-      Type=oneshot
-      ExecStart=/usr/bin/env certlet agent renew
-      # A switch that has begun must be left to finish, or to undo itself.
-      KillMode=process
-  - path: /etc/systemd/system/certlet-agent.timer
-    content: |
-      [Unit]
-      Description=Check in with the certlet enrollment service, hourly
-
-      [Timer]
-      OnCalendar=hourly
-      RandomizedDelaySec=1h
-      Persistent=true
-
-      [Install]
-      WantedBy=timers.target
 runcmd:
   - [sh, /run/certlet/enroll]

@@ -1,39 +1,16 @@
 import { X509Certificate } from 'node:crypto'
-import { existsSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
+import { existsSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { expect, onTestFinished, test, vi } from 'vitest'
+import { expect, test, vi } from 'vitest'
 import { HttpClient } from '../../src/net/http.js'
-import { agentOn } from '../support/agent.js'
 import { certificatesIn, dial } from '../support/ca-rotation.js'
-import { initialised, scratch, snapshot } from '../support/cli.js'
+import { scratch, snapshot } from '../support/cli.js'
 import { startEnrollment } from '../support/enrollment-service.js'
-import { startSandbox } from '../support/sandbox.js'
+import { scene } from './scene.js'
 import { newCa, serverPair, standInService } from './stand-in-service.js'
 
 // Each test starts the CLI up to a dozen times.
 vi.setConfig({ testTimeout: 300_000 })
-
-/** A real service, and a sandbox node with a token. */
-async function scene() {
-  const [box, certlet] = await Promise.all([startSandbox(), initialised()])
-  onTestFinished(box.close)
-  const [node] = box.nodes
-  const entry = `{ name: node-1, target: 127.0.0.1, kubeletPort: ${node.kubeletPort} }`
-  writeFileSync(join(certlet.dir, 'certlet.yaml'), `version: 1\nnodes:\n  - ${entry}\n`)
-  const tokenFile = join(scratch(), 'token')
-  const newToken = async () => writeFileSync(tokenFile, (await certlet.run('token create node-1')).stdout)
-  const [service] = await Promise.all([startEnrollment(certlet), newToken()])
-  const agent = agentOn(node)
-  const line = ['--server', service.url, '--ca-pin', service.pins[0], '--token-file', tokenFile]
-  return {
-    ...{ node, certlet, service, agent, line, tokenFile, newToken },
-    enroll: (...flags) => agent.enroll([...line, ...flags]),
-    ca: () => certlet.read('pki/kubelet-ca.crt'),
-    onNode: (file) => readFileSync(join(node.pkiDir, file), 'utf8'),
-    state: () => readFileSync(join(agent.stateDir, 'agent.json'), 'utf8'),
-    serial: async () => (await node.served()).serialNumber,
-  }
-}
 
 test('a node enrolls once, renews on demand, follows a move, and is told when it was removed', async () => {
   const { node, certlet, service, agent, enroll, tokenFile, ca, onNode, state, serial } = await scene()
@@ -78,6 +55,7 @@ test('a pair that the kubelet refuses is undone, and not tried again and again',
   expect([refused.error.hint, await serial()]).toEqual([expect.stringContaining('token is spent'), own])
   await vi.waitFor(() => expect(JSON.stringify(service.logs)).toContain('shows another certificate'), 30_000)
   expect(certlet.read('certlet.yaml')).not.toContain('managedBy')
+  expect(snapshot(join(node.root, 'etc/systemd/system'))).toEqual({})
 
   node.keepOldPair(false)
   await newToken()
@@ -107,6 +85,7 @@ test('a node whose agent is killed during the switch can renew', async () => {
   await running
   writeFileSync(goOn, '')
   await vi.waitFor(async () => expect(await dial(node, ca())).toBe('ok'), 100_000)
+  expect(existsSync(join(node.root, 'run/certlet-agent.timer.active'))).toBe(true)
   expect(await agent.renew()).toMatchObject({ exitCode: 0, outcome: 'changed' })
   expect([onNode('kubelet-ca.crt'), node.restarts]).toEqual([ca(), 1])
 })

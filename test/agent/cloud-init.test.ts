@@ -12,7 +12,7 @@ const example = parse(readFileSync(new URL('../../templates/cloud-init/enroll.ya
 async function boot(executable, digest = createHash('sha256').update(executable).digest('hex')) {
   const dir = scratch()
   const files = { served: executable, token: '', curl: '#!/bin/sh\ncp served .certlet.new\n' }
-  for (const [name, text] of Object.entries({ ...files, systemctl: '#!/bin/sh\necho "systemctl $*"\n' })) {
+  for (const [name, text] of Object.entries(files)) {
     writeFileSync(join(dir, name), text, { mode: 0o755 })
   }
   const script = example.write_files
@@ -22,17 +22,19 @@ async function boot(executable, digest = createHash('sha256').update(executable)
   const options = { cwd: dir, env: { PATH: `${dir}:${process.env.PATH}` }, reject: false }
   const { exitCode, stdout } = await execa('sh', ['-c', script], options)
   const [installed, token] = ['certlet', 'token'].map((name) => existsSync(join(dir, name)))
-  return { exitCode, installed, token, timer: stdout.includes('enable --now certlet-agent.timer') }
+  return { exitCode, installed, token, said: stdout }
 }
 
-test('a node that enrolls has the timer, and no token', async () => {
-  expect(await boot('#!/bin/sh\n')).toEqual({ exitCode: 0, installed: true, token: false, timer: true })
+test('a node enrolls with its timer, and keeps no token', async () => {
+  const { said, ...rest } = await boot('#!/bin/sh\necho "$*"\n')
+  expect(rest).toEqual({ exitCode: 0, installed: true, token: false })
+  expect(said).toMatch(/^agent enroll --server SERVER_URL --ca-pin CA_PIN --token-file \S+$/m)
 })
 
-test('one whose enrollment ends badly has the timer too', async () => {
-  expect(await boot('#!/bin/sh\nexit 1\n')).toEqual({ exitCode: 1, installed: true, token: true, timer: true })
+test('one whose enrollment ends badly keeps the token, to try again', async () => {
+  expect(await boot('#!/bin/sh\nexit 1\n')).toMatchObject({ exitCode: 1, installed: true, token: true })
 })
 
 test('a download with another digest is not installed', async () => {
-  expect(await boot('#!/bin/sh\n', '0'.repeat(64))).toMatchObject({ exitCode: 1, installed: false, timer: false })
+  expect(await boot('#!/bin/sh\n', '0'.repeat(64))).toMatchObject({ exitCode: 1, installed: false })
 })
