@@ -41,3 +41,70 @@ discard_generation() {
   done
   rm -rf "$store"
 }
+
+# The file "restart" is there from just before certlet restarts the kubelet until that has settled.
+# note_restart unsettled|undone. $last_good is the generation to go back to, if the change is one of the pair.
+note_restart() { { echo "$1 $run $mark ${last_good:-none} $boot:$socket" >"$store/restart"; } 2>/dev/null; }
+
+read_restart_note() {
+  noted_state=
+  { read -r noted_state noted_run noted_mark noted_good noted_instance <"$store/restart"; } 2>/dev/null
+}
+
+# Whether this is the operator's undo of a change that the node has undone by itself.
+undone_already() { [ -n "$undoing" ] && [ -n "$restart" ] && read_restart_note && [ "$noted_state $noted_run" = "undone $run" ]; }
+
+# The note names the socket that the kubelet had. Earlier releases wrote no last field, and kept no file "restart".
+note_served() { { echo "$1 $boot:$socket:watched" >"$store/served"; } 2>/dev/null; }
+
+# Sets $fallback to the last pair on which the kubelet is known to have stayed up. Call find_current and find_listener first.
+find_fallback() {
+  fallback=$current
+  if load_word "$store/served" && is_generation "$word"; then
+    # Another socket means a restart since, and so the current pair.
+    if [ -z "$socket" ] || [ "${rest%:watched}" = "$boot:$socket" ]; then fallback=$word; fi
+    # Nobody saw whether that pair lasted, and the kubelet is down.
+    if [ -n "$1" ] && [ -z "$socket" ] && [ "$rest" = "${rest%:watched}" ] && find_previous "$fallback"; then fallback=$previous; fi
+  fi
+  [ -z "${undoing-}" ] && read_restart_note && [ "$noted_state" = unsettled ] && is_generation "$noted_good" || return 0
+  if [ -z "$socket" ] || [ "${noted_instance%:*}" = "$boot" ]; then fallback=$noted_good; fi
+}
+
+# For a kubelet whose port is closed: whether certlet's restart may be the cause, and nobody stopped it on purpose.
+is_left_down() {
+  if read_restart_note && [ "$noted_state" = unsettled ]; then return 0; fi
+  load_word "$store/served" || return 1
+  case $(systemctl show kubelet -p ActiveState -p Result 2>/dev/null) in
+    *ActiveState=failed* | *ActiveState=activ*) return 0 ;;
+    *Result=success*) return 1 ;;
+  esac
+  case $rest in *:watched) return 1 ;; "$boot":*) ;; *) return 1 ;; esac
+}
+
+# For the facts. Sets $last_good, if the kubelet's last restart did not hold or was not seen to.
+say_last_restart() {
+  last_good='' left_down='' undoing=''
+  if [ -z "$socket" ]; then
+    for file in "$root/etc/kubernetes/kubelet.conf" "$pki/kubelet-client-current.pem" "$store/served"; do
+      if [ -s "$file" ]; then section joined && break; fi
+    done
+    if is_left_down; then left_down=1 && section left-down; fi
+  fi
+  if read_restart_note; then
+    say last-restart "$noted_state"
+  elif [ -z "$left_down" ] || { load_word "$store/served" && [ "$rest" != "${rest%:watched}" ]; }; then
+    return 0
+  fi
+  find_fallback "$left_down"
+  last_good=$fallback
+  say last-good "$last_good"
+}
+
+# Sets $previous to where a rollback leads.
+find_way_back() {
+  if is_generation "$last_good" && { [ "$last_good" != "$current" ] || [ -z "$socket" ] || [ "$noted_state" = undone ]; }; then
+    previous=$last_good
+  else
+    [ -n "$current" ] && find_previous "$current"
+  fi
+}
