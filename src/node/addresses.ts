@@ -22,6 +22,12 @@ export function readAddresses(reply: Reply): InterfaceAddress[] {
   ]
 }
 
+/** Whether dialling this address leads to the node itself. Every node has those on loopback, and a Service's. */
+export function isOwnAddress(dialled: string, addresses: readonly InterfaceAddress[]): boolean {
+  const wanted = normalizeName(dialled)
+  return addresses.some(({ address, device }) => address === wanted && !/^(lo$|kube-ipvs)/.test(device ?? ''))
+}
+
 function entry(text: string, device: string | undefined, temporary: boolean): InterfaceAddress[] {
   const address = normalizeName(text)
   return address !== undefined && isAddress(address) ? [{ address, device, temporary }] : []

@@ -4,7 +4,9 @@ import { type Certificate, matchesKey } from '../x509/certificate.js'
 import { normalizeName } from '../x509/names.js'
 import { fromKernelHex, type InterfaceAddress, readAddresses } from './addresses.js'
 import { type CaRecords, readCaRecords } from './ca-records.js'
+import { keyMismatch, requiredKeyOf } from './cipher-suites.js'
 import { type KubeletFacts, readKubelet } from './kubelet.js'
+import { KubeletSettings } from './kubelet-settings.js'
 import type { Reply } from './reply.js'
 
 /** A certificate and its key, as they lie on a node. */
@@ -12,6 +14,8 @@ export interface Pair {
   chain: Certificate[]
   /** The key is missing, or is another certificate's: no kubelet starts on it. */
   broken: boolean
+  /** Why the kubelet's cipher suites cannot use the key. */
+  unusable?: string | undefined
 }
 
 /** What a status needs of a node. */
@@ -96,7 +100,8 @@ function readPair(reply: Reply, chainSection: string, keySection: string): Pair 
   const chain = reply.certificates(chainSection)
   const key = readPublicKey(reply, keySection)
   const [leaf] = chain
-  return { chain, broken: !leaf || key === null || (key !== undefined && !matchesKey(leaf, key)) }
+  if (!leaf || key === null || (key !== undefined && !matchesKey(leaf, key))) return { chain, broken: true }
+  return { chain, broken: false, unusable: keyMismatch(requiredKeyOf(new KubeletSettings(reply)), leaf) }
 }
 
 function readPublicKey(reply: Reply, section: string): KeyObject | null | undefined {

@@ -9,6 +9,24 @@ const CLOCK_WARNING_MS = MINUTE
 
 /** Refuses a kubelet that would not read the files that certlet writes. */
 export function refuseUnmanageable(facts: Facts, settings: NodeSettings): void {
+  refuseOtherFiles(facts, settings)
+  const { sharedLogin } = facts.kubelet
+  if (!sharedLogin) return
+  throw new CertletError(
+    'pair-is-login',
+    `${sharedLogin.kubeconfig} logs in with ${sharedLogin.file}, which a new serving pair would replace`,
+    'Copy that pair to files of its own, name those in the kubeconfig, and restart the kubelet. Then run this again.',
+  )
+}
+
+/** Refuses to restart a running kubelet that would not come back. Undoing the change would not help, nor does --force. */
+export function refuseUnrestartable({ kubelet, listener }: Pick<Facts, 'kubelet' | 'listener'>): void {
+  if (!listener || !kubelet.startProblem) return
+  const { code, cause, hint } = kubelet.startProblem
+  throw new CertletError(code, `the kubelet would not come back from a restart: ${cause}`, hint)
+}
+
+function refuseOtherFiles(facts: Facts, settings: NodeSettings): void {
   const { kubelet } = facts
   const { pkiDir } = settings
   if (kubelet.distribution) {
@@ -70,7 +88,13 @@ export function refuseUnableToAsk(facts: Facts, settings: NodeSettings): void {
       'Remove tlsCertFile and tlsPrivateKeyFile from its configuration and its flags, and restart it.',
     )
   }
-  refuseUnmanageable(withoutBootstrap(facts), settings)
+  refuseOtherFiles(withoutBootstrap(facts), settings)
+  if (facts.kubelet.requiredKey !== 'RSA' || facts.kubelet.serverTlsBootstrap) return
+  throw new CertletError(
+    'rsa-only-suites',
+    "the kubelet's tlsCipherSuites need an RSA key, and it asks a signer with a P-256 key, which would end TLS 1.2",
+    'Add an ECDSA suite, such as TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, and restart it. Or leave it managed by certlet.',
+  )
 }
 
 /** The node as it will be once serverTLSBootstrap is off. */

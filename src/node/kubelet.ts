@@ -1,9 +1,11 @@
-import { parse } from 'yaml'
 import { normalizeName } from '../x509/names.js'
+import { type KeyAlgorithm, requiredKeyOf } from './cipher-suites.js'
+import { isTrue, KubeletSettings } from './kubelet-settings.js'
+import { readStart, type StartFacts } from './kubelet-start.js'
 import type { Reply } from './reply.js'
 
 /** How a node's kubelet runs, or would run. */
-export interface KubeletFacts {
+export interface KubeletFacts extends StartFacts {
   /** Of the running process. */
   version: string | undefined
   /** A distribution that manages the serving certificate itself. */
@@ -20,37 +22,35 @@ export interface KubeletFacts {
   nodeName: string | undefined
   /** From --node-ip: what its Node tells clients to dial. */
   nodeIps: string[]
+  /** Set if its cipher suites allow only one kind of key. */
+  requiredKey: KeyAlgorithm | undefined
   /** What changed on the disk after the process started. */
   newerThanProcess: string | undefined
 }
 
 const BOOTSTRAP_FLAG = 'rotate-server-certificates'
 const DEFAULT_PORT = 10250
-const MAX_CONFIG_SIZE = 256 * 1024
 const TICKS_PER_SECOND = 100
 // The boot time and file times are whole seconds.
 const ROUNDING_SECONDS = 2
 
 export function readKubelet(reply: Reply): KubeletFacts {
-  const flags = readFlags(reply.text('arguments') ?? reply.text('own-flag') ?? '')
-  const config = mergedConfig(reply)
-  const setting = (flag: string, key: string): string | undefined => {
-    const value = flags.get(flag) ?? config[key]
-    return value === undefined || value === null || value === '' ? undefined : String(value)
-  }
+  const settings = new KubeletSettings(reply)
   const version = /^Kubernetes (v[\w.+-]{1,60})$/.exec(reply.text('version') ?? '')?.[1]
   const running = reply.has('version')
   return {
+    ...readStart(reply, settings, newerFiles(reply)),
     version,
     distribution: reply.text('distribution'),
-    serverTlsBootstrap: isTrue(setting(BOOTSTRAP_FLAG, 'serverTLSBootstrap')),
-    hasBootstrapFlag: flags.has(BOOTSTRAP_FLAG),
-    certFile: setting('tls-cert-file', 'tlsCertFile'),
-    keyFile: setting('tls-private-key-file', 'tlsPrivateKeyFile'),
-    certDir: flags.get('cert-dir') ?? (running ? '/var/lib/kubelet/pki' : undefined),
-    port: running ? Number(setting('port', 'port')) || DEFAULT_PORT : undefined,
-    nodeName: running ? normalizeName(flags.get('hostname-override') ?? reply.text('hostname') ?? '') : undefined,
-    nodeIps: (flags.get('node-ip') ?? '').split(',').flatMap((text) => normalizeName(text) ?? []),
+    serverTlsBootstrap: isTrue(settings.text(BOOTSTRAP_FLAG, 'serverTLSBootstrap')),
+    hasBootstrapFlag: settings.flag(BOOTSTRAP_FLAG) !== undefined,
+    certFile: settings.text('tls-cert-file', 'tlsCertFile'),
+    keyFile: settings.text('tls-private-key-file', 'tlsPrivateKeyFile'),
+    certDir: settings.flag('cert-dir') ?? (running ? '/var/lib/kubelet/pki' : undefined),
+    port: running ? Number(settings.text('port', 'port')) || DEFAULT_PORT : undefined,
+    nodeName: running ? normalizeName(settings.flag('hostname-override') ?? reply.text('hostname') ?? '') : undefined,
+    nodeIps: (settings.flag('node-ip') ?? '').split(',').flatMap((text) => normalizeName(text) ?? []),
+    requiredKey: requiredKeyOf(settings),
     newerThanProcess: newerThanProcess(reply),
   }
 }
@@ -58,54 +58,22 @@ export function readKubelet(reply: Reply): KubeletFacts {
 /** What the files alone say of serverTLSBootstrap, given the text of the one with KUBELET_EXTRA_ARGS. */
 export function bootstrapByFiles(reply: Reply, flagFile: string): boolean {
   const flag = [...flagFile.replace(/^\s*#.*/gm, '').matchAll(/--rotate-server-certificates(?:=(\w+))?/g)].at(-1)
-  return isTrue(flag ? (flag[1] ?? true) : mergedConfig(reply).serverTLSBootstrap)
+  return isTrue(flag ? (flag[1] ?? true) : new KubeletSettings(reply).inFiles('serverTLSBootstrap'))
 }
 
-/** Not among the facts, because every kubelet's configuration names it, and would then have to be parsed. */
 export function clusterDomainOf(reply: Reply): string | undefined {
-  const inFiles = reply
-    .all('config')
-    .flatMap((text) => /^[^#\n]*\bclusterDomain"?: *["']?([\w.-]+)/m.exec(text)?.[1] ?? [])
-  return normalizeName(readFlags(reply.text('arguments') ?? '').get('cluster-domain') ?? inFiles.at(-1) ?? '')
-}
-
-const isTrue = (value: unknown): boolean => /^(true|t|1)$/i.test(String(value))
-
-// Flags win over drop-ins, and later drop-ins over the file.
-const mergedConfig = (reply: Reply): Record<string, unknown> =>
-  Object.assign({}, ...reply.all('config').map(readConfig))
-
-function readFlags(commandLine: string): Map<string, string> {
-  const words = commandLine.split('\n')
-  const flags = new Map<string, string>()
-  for (const [index, word] of words.entries()) {
-    const [, name, value] = /^--([\w-]+)(?:=(.*))?$/.exec(word) ?? []
-    const next = words[index + 1]
-    if (name)
-      flags.set(name.replaceAll('_', '-'), value ?? (next === undefined || next.startsWith('-') ? 'true' : next))
-  }
-  return flags
-}
-
-function readConfig(text: string): object {
-  // Most files say nothing that matters here, and parsing thousands of them would show.
-  if (text.length > MAX_CONFIG_SIZE || !/serverTLSBootstrap|tls\w+File|\bport\b/.test(text)) return {}
-  try {
-    // The kubelet reads YAML 1.1, where "yes" is true.
-    const config: unknown = parse(text, { version: '1.1', uniqueKeys: false, logLevel: 'error' })
-    return typeof config === 'object' && config !== null ? config : {}
-  } catch {
-    // The kubelet cannot read it either. If it is running, the file is newer than the process, which is a guard too.
-    return {}
-  }
+  return normalizeName(new KubeletSettings(reply).text('cluster-domain', 'clusterDomain') ?? '')
 }
 
 /** What changed on the disk after a process started. */
 export function newerThanProcess(reply: Reply): string | undefined {
-  if (reply.has('binary-replaced')) return 'its binary'
+  return reply.has('binary-replaced') ? 'its binary' : newerFiles(reply)[0]
+}
+
+function newerFiles(reply: Reply): string[] {
   const stat = reply.text('process-stat') ?? ''
   const ticks = Number(stat.slice(stat.lastIndexOf(') ') + 2).split(' ')[19])
   const started = Number(reply.text('boot-time')?.split(' ')[1]) + ticks / TICKS_PER_SECOND
-  const newer = reply.all('modified').find((line) => Number.parseInt(line, 10) > started + ROUNDING_SECONDS)
-  return newer?.slice(newer.indexOf(' ') + 1).trim()
+  const newer = reply.all('modified').filter((line) => Number.parseInt(line, 10) > started + ROUNDING_SECONDS)
+  return newer.map((line) => line.slice(line.indexOf(' ') + 1).trim())
 }

@@ -3,6 +3,7 @@ import type { Duplex } from 'node:stream'
 import { SECOND } from '../duration.js'
 import { CertletError, codeOf, messageOf } from '../errors.js'
 import type { Certificate, Chain } from '../x509/certificate.js'
+import { isOwnAddress } from './addresses.js'
 import type { Outline } from './facts.js'
 import { dialKubelet, kubeletChain } from './kubelet-port.js'
 import type { RemoteNode } from './remote-node.js'
@@ -18,15 +19,19 @@ export interface Sighting {
 export class Probe {
   #routes: Route[] = []
   readonly #listener: string
+  /** The dialled address is not the node's own, so its other ports may lead to another machine. */
+  readonly #forwarded: boolean
 
   constructor(
     private readonly node: RemoteNode,
-    outline: Pick<Outline, 'listener' | 'hasOpenssl'>,
+    private readonly outline: Pick<Outline, 'listener' | 'hasOpenssl' | 'addresses' | 'installed'>,
   ) {
+    const { transport } = node
     this.#listener = outline.listener ?? '127.0.0.1'
+    this.#forwarded = !isOwnAddress(transport.address ?? transport.host, outline.addresses)
     // Behind a bastion, the same address may be another machine on the operator's network.
-    if (node.transport.direct) this.#routes.push('direct')
-    if (node.transport.tunnel) this.#routes.push('tunnel')
+    if (transport.direct) this.#routes.push('direct')
+    if (transport.tunnel) this.#routes.push('tunnel')
     if (outline.hasOpenssl) this.#routes.push('node')
   }
 
@@ -41,12 +46,27 @@ export class Probe {
       const cause = 'the node has no openssl, and nothing else can see what its kubelet serves'
       throw new CertletError('no-handshake', cause, 'Install openssl on the node.')
     }
+    const seen = await this.#lookBy(this.#routes, timeoutMs)
+    const [leaf] = seen.chain
+    if (seen.route !== 'direct' || !this.#forwarded || this.outline.installed.chain[0]?.der.equals(leaf.der))
+      return seen
+    // A gateway that forwards SSH may have a kubelet of its own. Only a route through the login can tell.
+    const inside = await this.#lookBy(this.#routes.slice(1), timeoutMs).catch((error: unknown) => {
+      if (this.outline.hasOpenssl) throw error
+      return seen
+    })
+    if (inside.chain[0].der.equals(leaf.der)) return seen
+    this.avoidDirect()
+    return inside
+  }
+
+  async #lookBy(routes: readonly Route[], timeoutMs: number): Promise<Sighting> {
     const failures: string[] = []
-    for (const route of this.#routes) {
+    for (const route of routes) {
       let opened = false
       try {
         const stream = route === 'node' ? undefined : await this.#open(route, timeoutMs)
-        opened = route === 'direct'
+        opened = route === 'direct' && !this.#forwarded
         const [leaf, ...rest] = stream ? await kubeletChain(stream, timeoutMs) : await this.#ask(timeoutMs)
         if (leaf) return { chain: [leaf, ...rest], route }
         failures.push(`${route}: no certificate`)

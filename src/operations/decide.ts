@@ -1,7 +1,7 @@
 import { CertletError } from '../errors.js'
 import { refuseForeignCa } from '../node/ca-files.js'
 import type { Facts } from '../node/facts.js'
-import { checkClock, halfDoneUpgrade, refuseUnmanageable } from '../node/guards.js'
+import { checkClock, halfDoneUpgrade, refuseUnmanageable, refuseUnrestartable } from '../node/guards.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { LOOPBACK_NAMES, type NameChoice, refuseWithheld } from '../node/san-policy.js'
 import { listed } from '../text.js'
@@ -37,6 +37,7 @@ export function guard(run: Run, node: RemoteNode, facts: Facts, { replaceCa }: R
 /** The guards, the names, and whether to restart. It writes nothing. */
 export function decide(run: Run, node: RemoteNode, facts: Facts, options: RenewOptions): Decision {
   guard(run, node, facts, options)
+  if (options.restart) refuseUnrestartable(facts)
   const { choice } = run.expected(node, facts, facts.kubelet.nodeIps)
   refuseWithheld(choice)
   const warnings = [

@@ -28,9 +28,9 @@ function id_of(word) { if (!(word in ids)) ids[word] = "w" (++count); return ids
       else if (match(rest, /^[A-Za-z0-9_.\/]([^,} \t]| +[^,} \t#])*/)) path = substr(rest, 1, RLENGTH)
       else continue
       rest = substr(rest, RLENGTH + 1)
-      if (path == "null") { out = out path; continue }
-      out = out id_of(word " " path)
-      print "path", id_of(word " " path), word, path
+      out = out (path == "null" ? path : id_of(word " " path))
+      # A key that was pasted in place of its name stays here too.
+      if (path !~ /^null$|^LS0t|BEGIN/) print "path", id_of(word " " path), word, path
     } else if (word ~ /^(-|---|\.\.\.|[|>][-+]?|<<|null|!!binary|%YAML|1\.1)$/) {
       out = out word
     } else if (word ~ /^[#&*]/) {

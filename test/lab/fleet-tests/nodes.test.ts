@@ -145,7 +145,7 @@ describe('an IPv6-only node', () => {
   })
 })
 
-test("a port that leads to another machine's kubelet fails the proof, and the change is undone", async () => {
+test("a node behind a forwarded port is proven by its own kubelet, not by the gateway's", async () => {
   const [node, other] = [nextHost(), nextHost()]
   const gateway = '127.99.0.1'
   for (const [port, { address }] of [
@@ -164,14 +164,13 @@ test("a port that leads to another machine's kubelet fails the proof, and the ch
   const before = await eventually(node.served, 'the kubelet')
   const certlet = await initialised()
 
-  const { exitCode, nodes } = await certlet.json(`node bootstrap ${node.name} --target ${gateway}`)
-  expect(nodes).toMatchObject([{ outcome: 'rolled-back', error: { code: 'not-proven' } }])
-  expect(nodes[0].error.hint).toContain("leads to this node's kubelet")
-  expect(exitCode).toBe(1)
-  expect((await node.served()).fingerprint256).toBe(before.fingerprint256)
-  expect(await node.pairMatches()).toBe(true)
+  const { nodes } = await certlet.ok(`node bootstrap ${node.name} --target ${gateway}`)
+  expect(nodes).toMatchObject([{ outcome: 'rotated', proof: 'tunnel' }])
+  const { serialNumber } = await node.served()
+  expect(serialNumber).not.toBe(before.serialNumber)
+  expect((await certlet.ok('certs status')).nodes).toMatchObject([{ status: 'ok', serial: serialNumber }])
+  expect((await certlet.ok('certs rotate --if-needed')).nodes).toMatchObject([{ outcome: 'skipped' }])
   expect(await other.restarts()).toBe(0)
-  expect((await certlet.ok('node list')).nodes).toEqual([])
 })
 
 test('a run from elsewhere keeps off a node that is settling, and is let in once that run is killed', async () => {
