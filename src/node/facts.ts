@@ -7,6 +7,7 @@ import { type CaRecords, readCaRecords } from './ca-records.js'
 import { keyMismatch, requiredKeyOf } from './cipher-suites.js'
 import { type KubeletFacts, readKubelet } from './kubelet.js'
 import { KubeletSettings } from './kubelet-settings.js'
+import { type LastRestart, readLastRestart } from './last-restart.js'
 import type { Reply } from './reply.js'
 
 /** A certificate and its key, as they lie on a node. */
@@ -45,6 +46,7 @@ export interface Facts extends Outline {
   ca: CaFacts
   /** The generation in use; empty while the pair is plain files, or absent. */
   current: string
+  lastRestart: LastRestart
   /** Positive when the node's clock is ahead of the operator's. */
   clockSkewMs: number
 }
@@ -83,6 +85,7 @@ export function readFacts(reply: Reply, askedAt: number): Facts {
       publicKey: readPublicKey(reply, 'ca-public-key'),
     },
     current: reply.generation('current'),
+    lastRestart: readLastRestart(reply),
     clockSkewMs: Number.isFinite(clock) ? clock - Math.min(Math.max(clock, askedAt - SECOND), Date.now()) : 0,
   }
 }

@@ -2,6 +2,7 @@ import { CertletError } from '../errors.js'
 import { refuseForeignCa } from '../node/ca-files.js'
 import type { Facts } from '../node/facts.js'
 import { checkClock, halfDoneUpgrade, refuseUnmanageable, refuseUnrestartable } from '../node/guards.js'
+import { mustRun } from '../node/last-restart.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { LOOPBACK_NAMES, type NameChoice, refuseWithheld } from '../node/san-policy.js'
 import { listed } from '../text.js'
@@ -55,7 +56,7 @@ export function restartObstacle(facts: Facts, { restart, force }: RestartOptions
 }
 
 export function whyNoRestart(facts: Facts, options: RestartOptions): string | undefined {
-  if (!facts.listener) return 'the kubelet is not running, and will serve it when it starts'
+  if (!mustRun(facts)) return 'the kubelet is not running, and will serve it when it starts'
   if (!options.restart) return 'the kubelet will serve it after its next restart'
   const obstacle = restartObstacle(facts, options)
   return obstacle && `not restarted: ${obstacle}. --force restarts it`

@@ -6,6 +6,7 @@ inspect() {
   say_ca_files
   find_current
   say current "$current"
+  say_last_restart
   section clock
   date +%s
 }
@@ -13,7 +14,7 @@ inspect() {
 # The same, and the pairs that the node could go back to.
 inspect_history() {
   inspect
-  if [ -n "$current" ] && find_previous "$current"; then
+  if find_way_back; then
     say previous "$previous"
     say_certificates previous-chain "$store/$previous/kubelet.crt"
     say_public_key previous-public-key "$store/$previous/kubelet.key"
