@@ -1,3 +1,4 @@
+import { isAddress } from '../../x509/names.js'
 import { SECTION } from './ansible/ini.js'
 import { linesOf } from './lines.js'
 import { type Place, refusal } from './model.js'
@@ -5,14 +6,24 @@ import { type Place, refusal } from './model.js'
 export const COLUMNS = ['name', 'target', 'role', 'user', 'port', 'extraSans'] as const
 export type Column = (typeof COLUMNS)[number]
 
+const IP = '(?:ip(?:v4)?(?:addr(?:ess)?)?|addr(?:ess)?)'
+const ip = (kinds: string) => `(?:${kinds})${IP}|${IP}(?:${kinds})`
+const whole = (...patterns: string[]) => patterns.map((pattern) => new RegExp(`^(?:${pattern})$`))
+const MACHINE = 'server|machine|vm|instance|computer'
+const FQDN = 'fqdn|dns(?:name)?'
+
 /** The best spelling first. "Host" is the name, or the target where another column has the name. */
-const SPELLINGS: Record<Column, readonly string[]> = {
-  name: ['name', 'nodename', 'node', 'hostname', 'host'],
-  target: ['target', 'ansiblehost', 'address', 'ipaddress', 'ip', 'internalip', 'host', 'hostname'],
-  role: ['role', 'roles'],
-  user: ['user', 'sshuser', 'username', 'ansibleuser'],
-  port: ['port', 'sshport', 'ansibleport'],
-  extraSans: ['extrasans', 'extrasan', 'sans'],
+const SPELLINGS: Record<Column, readonly RegExp[]> = {
+  name: whole('name', 'nodename', 'node', 'hostname', 'host', `(?:${MACHINE})name`, MACHINE, FQDN),
+  target: whole(
+    ...['target', 'ansiblehost', 'address', 'ipaddress', 'ip', ip('ssh|management|mgmt'), IP],
+    ...[ip('internal|private|lan|node|host|server|primary'), 'host', 'hostname', FQDN],
+    ...[ip('external|public'), 'ipv6(?:addr(?:ess)?)?'],
+  ),
+  role: whole('role', 'roles', '(?:node|k8s|kube|kubernetes|cluster)roles?'),
+  user: whole('user', 'sshuser', 'username', 'ansibleuser', 'sshusername|(?:ssh)?login|(?:login|remote)user'),
+  port: whole('port', 'sshport', 'ansibleport'),
+  extraSans: whole('extrasans', 'extrasan', 'sans', 'san|(?:subject)?alt(?:ernative)?names?'),
 }
 const DELIMITERS = [',', ';', '\t', '|']
 const TITLE_LINES = 30
@@ -25,9 +36,13 @@ export interface Header {
   delimiter: string
 }
 
-export const spelling = (cell: string): string => cell.toLowerCase().replace(/[\s"'_\p{Cf}-]/gu, '')
+export const spelling = (cell: string): string => cell.toLowerCase().replace(/[\s"'_.()*\p{Cf}-]/gu, '')
 
-const namesHosts = (word: string): boolean => SPELLINGS.name.includes(word) || SPELLINGS.target.includes(word)
+const spells = (column: Column, word: string): boolean => SPELLINGS[column].some((pattern) => pattern.test(word))
+
+/** Alone on the first line, "server" or "dns" is more likely a host. */
+const namesHosts = (word: string): boolean =>
+  (spells('name', word) || spells('target', word)) && !new RegExp(`^(?:${MACHINE}|dns)$`).test(word)
 
 /** The line near the top that names the most columns. A title may name one by chance. */
 export function findHeader(text: string, file: string): Header | undefined {
@@ -48,8 +63,10 @@ export function findHeader(text: string, file: string): Header | undefined {
     if (SECTION.test(row.trim()) || /^[^#]*=/.test(row)) lone = undefined
     if (OTHER_SYNTAX.test(row)) continue
     for (const delimiter of DELIMITERS) {
-      const cells = row.split(delimiter).map(spelling)
-      const has = (column: Column) => SPELLINGS[column].some((word) => cells.includes(word))
+      const typed = row.split(delimiter)
+      if (typed.some((cell) => isAddress(cell.trim()))) continue
+      const cells = typed.map(spelling)
+      const has = (column: Column) => cells.some((word) => spells(column, word))
       const named = cells.length > 1 ? has('name') || has('target') : /^["']?(?:name|target|hostname)\b/i.test(row)
       const known = COLUMNS.filter(has).length
       const score = named && known > 0 ? known + (cells.length > 1 ? 0.5 : 0) : 0
@@ -64,11 +81,17 @@ export function columnsOf(header: readonly string[], place: Place): Map<Column, 
   const columns = new Map<Column, number>()
   for (const column of COLUMNS) {
     const taken = [...columns.values()].map((index) => cells[index])
-    const word = SPELLINGS[column].find((each) => cells.includes(each) && !taken.includes(each))
-    if (word === undefined) continue
-    if (cells.indexOf(word) !== cells.lastIndexOf(word))
-      throw refusal(place, `there are two ${column} columns`, 'Remove or rename one of them.')
-    columns.set(column, cells.indexOf(word))
+    const [index, second] =
+      SPELLINGS[column]
+        .map((pattern) => cells.flatMap((word, at) => (pattern.test(word) && !taken.includes(word) ? at : [])))
+        .find((found) => found.length > 0) ?? []
+    if (second !== undefined)
+      throw refusal(
+        place,
+        `there are two ${column} columns`,
+        `Title the right one "${column}", and the other otherwise.`,
+      )
+    if (index !== undefined) columns.set(column, index)
   }
   return columns
 }

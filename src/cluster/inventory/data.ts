@@ -1,7 +1,7 @@
 // Plain data from YAML or JSON, with the lines on which it stood.
 
 export type Mapping = Record<string, unknown>
-export type Entry = [key: string, value: unknown, line: number | undefined]
+export type Entry = [key: string, value: unknown, line: number | undefined, unquoted?: boolean]
 
 /** Stands for a value that Ansible Vault encrypted. */
 export const ENCRYPTED = Symbol('encrypted')

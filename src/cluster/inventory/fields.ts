@@ -1,6 +1,30 @@
 // Values as other tools and spreadsheets spell them.
 import { InputError } from '../../errors.js'
 import { quoted } from '../../text.js'
+import { isAddress } from '../../x509/names.js'
+import { parseTarget } from '../values.js'
+
+const NUMBER = /^(?:[\d.,]+(?:e[-+]?\d+)?|0x[\da-f]+)$/i
+const DATE = /^(?:\d{4}-\d\d?-\d\d?|\d\d?-(?:\d\d?|[a-z]{3})-\d{4})$/i
+
+/** A spreadsheet takes the dots of 192.168.100.101 for separators, and a resolver takes "2" for 0.0.0.2. */
+export function parseHost(text: string, what: string): string {
+  // Four numbers are a mistyped address, which parseTarget explains.
+  if (NUMBER.test(text) && !isAddress(text) && text.split('.').length !== 4) {
+    const hint = 'Write the whole address, such as 192.0.2.10. In a spreadsheet, format its column as text.'
+    throw new InputError('bad-value', `${what} ${quoted(text)} is a number, not a host name or an address`, hint)
+  }
+  return parseTarget(notADate(text, what), what)
+}
+
+export function notADate(text: string, what: string): string {
+  if (!DATE.test(text)) return text
+  throw new InputError(
+    'bad-value',
+    `${what} ${quoted(text)} is a date`,
+    'Correct it, or delete the row if it is no node.',
+  )
+}
 
 export function parsePort(text: string, what: string): number {
   const port = /^\+?\d{1,5}(?:[.,]0{1,2})?$/.test(text.trim()) ? Number.parseInt(text, 10) : 0

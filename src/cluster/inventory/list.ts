@@ -1,12 +1,13 @@
 import { parseName } from '../../x509/names.js'
 import { parseUser } from '../values.js'
 import { HostPatterns } from './host-pattern.js'
+import { isKubectlTable, readKubectlTable } from './kubectl-table.js'
 import { statementsOf, withoutComment } from './lines.js'
 import { NodeSet } from './merge.js'
 import { at, type Inventory, type Place, refusal } from './model.js'
 
 export function readList(text: string, file: string): Inventory {
-  return readHosts(statementsOf(text, file))
+  return isKubectlTable(text, file) ? readKubectlTable(text, file) : readHosts(statementsOf(text, file))
 }
 
 /** Each entry is [USER@]HOST[:PORT]. The host may hold ranges, or begin with "node/" as after kubectl's -o name. */
@@ -20,7 +21,7 @@ export function readHosts(entries: Iterable<[text: string, place: Place]>): Inve
       .replace(/^node\//, '')
     if (/[\s,;=]/.test(entry) && !entry.includes('{{')) {
       const hint =
-        'Give one host a line, or put a header such as "name,target" above columns. For kubectl, use -o json.'
+        'Give one host a line, or put a header such as "name,target" above columns. For kubectl, use -o json or -o wide.'
       throw refusal(place, 'the line holds more than a host', hint)
     }
     const split = entry.lastIndexOf('@')

@@ -42,6 +42,8 @@ function* tokensOf(text: string, counter: LineCounter, placeOf: (offset: number)
   yield* parser.end()
 }
 
+const isPlain = (node: unknown): boolean => isScalar(node) && node.type === 'PLAIN'
+
 function converter(placeOf: (offset: number) => Place): (node: unknown) => unknown {
   const anchors = new Map<string, { value: unknown; size: number }>()
   let count = 0
@@ -64,10 +66,10 @@ function converter(placeOf: (offset: number) => Place): (node: unknown) => unkno
       const entry = (key: unknown, item: unknown): Entry => {
         const name = convert(key)
         // An unquoted {{ template }} is, to YAML, a mapping whose key is a mapping.
-        return [typeof name === 'string' ? name : '{{', convert(item), placeOf(startOf(key)).line]
+        return [typeof name === 'string' ? name : '{{', convert(item), placeOf(startOf(key)).line, isPlain(item)]
       }
       value = mappingOf(withMerges(node.items.map((pair) => entry(pair.key, pair.value))))
-    } else if (isScalar(node) && !(node.type === 'PLAIN' && /^(?:~|null|Null|NULL|)$/.test(node.source ?? ''))) {
+    } else if (isScalar(node) && !(isPlain(node) && /^(?:~|null|Null|NULL|)$/.test(node.source ?? ''))) {
       value = node.source
     }
     if (node.anchor) anchors.set(node.anchor, { value, size: count - before })

@@ -68,11 +68,10 @@ bastion ansible_host=2001:db8::9 ansible_user=jump ansible_port=2200
 
 test.each([
   ['[master]\na\n[node]\nb', 'control-plane', 'worker'],
-  ['[server]\na\n[agent]\nb', 'control-plane', 'worker'],
-  ['[rke2_servers]\na\n[gpu]\nb', 'control-plane', undefined],
+  ['[rke2_servers]\na\n[rke2_cluster]\nb', 'control-plane', undefined],
   ['[x]\na\n[Control-Plane:children]\nx\n[worker_nodes]\nb', 'control-plane', 'worker'],
-  ['[servers]\na\n[nodes]\nb', undefined, undefined],
-  ['[db_master]\na\n[workers]\nb', undefined, 'worker'],
+  ['[servers]\na\n[nodes]\na\nb', undefined, undefined],
+  ['[db_master]\na\n[nodes]\na\n[workers]\nb', undefined, 'worker'],
 ])('the roles in %j', (text, a, b) => {
   expect(Object.values(read(text)).map(({ role }) => role)).toEqual([a, b])
 })
@@ -84,9 +83,9 @@ test.each([
   ['-J one.example,two.example', undefined],
   ['-o ProxyCommand="sshpass -p hunter2 ssh -W %h:%p jump.example"', undefined],
 ])('the jump host in %s', (options, bastion) => {
-  const { nodes, notices } = parseInventory(`a\n[all:vars]\nansible_ssh_common_args='${options}'\n`, 'hosts')
-  expect(nodes[0].fields.bastion).toBe(bastion)
-  expect(notices).toEqual(bastion ? [] : [expect.stringMatching(/^hosts, line 3: the proxy (?!.*hunter2)/)])
+  const text = `a\n[all:vars]\nansible_ssh_common_args='${options}'\n`
+  if (bastion) expect(read(text)).toEqual({ a: { bastion } })
+  else expect(() => read(text)).toThrow(/^hosts, line 3: the proxy (?!.*hunter2)/)
 })
 
 test('what Vault encrypted matters only where it is needed, and a flag can stand in for it', () => {
@@ -110,9 +109,9 @@ test.each([
 })
 
 test.each([
-  ['[servers]\na\n[agents]\nb', [/guessed to be the control plane: a\./]],
+  ['[servers]\na\n[agents]\nb', [/no group was recognised/, /were passed over/]],
   ['[prod_masters]\na\n[prod_workers]\nb', [/no group was recognised/]],
-  ['[masters]\na\n[db]\nb', [/taken for nodes: b\. .*ansible-inventory .*--limit/]],
+  ['[masters]\na\n[db]\nb', [/were passed over.*child of kube_node/]],
   ['[k3s_server]\na\n[agents]\nb', []],
   ['a ansible_user=ops', []],
 ])('the warnings about the groups in %j', (text, warnings) => {

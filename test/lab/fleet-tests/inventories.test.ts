@@ -25,3 +25,18 @@ test.each([
   expect(ours).toEqual(Object.fromEntries(theirs))
   expect(read(stdout)).toEqual(ours)
 })
+
+test('plain variables resolve as Ansible resolves them', async () => {
+  const dir = writeFiles(scratch(), {
+    hosts: '[g]\na rack=01\nb rack=7 site=line.example\nc rack=x\n[g:vars]\nsite=low.example\n',
+    'group_vars/all.yml': 'ansible_host: "{{ inventory_hostname }}{{ gap }}-{{rack}}.{{ site }}"\ngap: ""\nzone: 1.5\n',
+    'group_vars/g.yml': 'site: "z{{ zone }}.example"\n',
+    'host_vars/c.yml': 'rack: "010"\n',
+  })
+  // The debug module runs here, and connects to no host.
+  const args = ['all', '-i', 'hosts', '-c', 'local', '-o', '-m', 'debug', '-a', 'msg=<{{ ansible_host }}>']
+  const { stdout } = await execa('ansible', args, { cwd: dir, env: { HOME: dir, LC_ALL: 'C.UTF-8' }, stdin: 'ignore' })
+  const theirs = [...stdout.matchAll(/^(\w+) \|.*<(.*)>/gm)].map(([, host, target]) => [host, { target }])
+  expect(theirs).toHaveLength(3)
+  expect(byName(await readInventory(join(dir, 'hosts')))).toEqual(Object.fromEntries(theirs))
+})

@@ -1,7 +1,7 @@
 import { quoted } from '../../../text.js'
 import { HostPatterns } from '../host-pattern.js'
 import { type Place, pastLimit, refusal, refuseTooManyHosts, where } from '../model.js'
-import { SPELLINGS, type Variable, type Variables } from './variables.js'
+import { type Scope, SPELLINGS, type Variable, type Variables } from './variables.js'
 
 const MAX_GROUPS = 100_000
 const MAX_DEPTH = 50
@@ -21,7 +21,10 @@ export interface Host {
   name: string
   place: Place
   groups: Set<Group>
+  /** The wanted ones. */
   variables: Variables
+  /** All that each mention of the host sets, for templates. */
+  mentions: Scope[]
 }
 
 /** An Ansible inventory, whatever its syntax. */
@@ -40,16 +43,17 @@ export class Groups {
     return group
   }
 
-  addHosts(pattern: string, group: Group, variables: readonly Variable[], place: Place): void {
+  addHosts(pattern: string, group: Group, variables: readonly Variable[], place: Place, all?: Scope): void {
     const { hosts, port } = this.#patterns.expand(pattern, place)
     const takesPort = port !== undefined && !variables.some(({ name }) => name === 'ansible_port')
     const settings = takesPort ? [...variables, { name: 'ansible_port', value: port, place }] : variables
     for (const name of hosts) {
-      const host = this.hosts.get(name) ?? { name, place, groups: new Set(), variables: new Map() }
+      const host: Host = this.hosts.get(name) ?? { name, place, groups: new Set(), variables: new Map(), mentions: [] }
       refuseTooManyHosts(this.hosts.set(name, host).size, place)
       if (group.name !== 'all' && group.name !== 'ungrouped') host.groups.add(group)
       this.#spend(settings.length, place)
       for (const variable of settings) setOnHost(host, variable)
+      if (all) host.mentions.push(all)
     }
   }
 

@@ -8,6 +8,9 @@ import { splitWords } from './words.js'
 /** Neither an address in brackets nor a range. */
 export const SECTION = /^\[\s*([^:[\]\s]+)\s*(?::\s*([a-z]\w+)\s*)?\]\s*(?:[#;].*)?$/i
 
+/** Of Python's numbers. */
+const RESPELLED = /^(?:00+|0[xob][\da-f]+|\d+\.\d+0|0\d+\.\d+|\d+\.|\d+(?:_\d+)+|\d+e\d+)\s*(?:#|$)/i
+
 export function parseIni(text: string, file: string): Groups {
   const groups = new Groups()
   const declared = new Set(['all', 'ungrouped'])
@@ -41,12 +44,15 @@ function readHost(groups: Groups, group: Group, statement: string, place: Place)
   const [pattern = '', ...settings] = words
   if (pattern.includes('='))
     throw refusal(place, 'a variable stands where a host should', 'Put it after a host, or under [GROUP:vars].')
-  const variables = settings.flatMap((setting) => assignment(setting, place))
-  groups.addHosts(pattern, group, variables, place)
+  const variables = settings.map((setting) => assignment(setting, place))
+  const wanted = variables.filter(({ name }) => isWanted(name))
+  const others = wanted.length < variables.length ? new Map(variables.map((each) => [each.name, each])) : undefined
+  groups.addHosts(pattern, group, wanted, place, others)
 }
 
 function readVariable(_: Groups, group: Group, statement: string, place: Place): void {
-  for (const variable of assignment(statement, place)) group.variables.set(variable.name, variable)
+  const variable = assignment(statement, place)
+  group.variables.set(variable.name, variable)
 }
 
 function readChild(groups: Groups, group: Group, statement: string, place: Place): void {
@@ -61,12 +67,12 @@ const READERS = new Map([
   ['children', readChild],
 ])
 
-function assignment(text: string, place: Place): Variable[] {
+function assignment(text: string, place: Place): Variable {
   const split = text.indexOf('=')
   if (split < 1)
     throw refusal(place, 'something here is not NAME=VALUE', 'Put no spaces around "=", and quote a value with spaces.')
-  const name = text.slice(0, split).trim()
-  return isWanted(name) ? [{ name, value: literal(text.slice(split + 1).trim()), place }] : []
+  const typed = text.slice(split + 1).trim()
+  return { name: text.slice(0, split).trim(), value: literal(typed), place, respelled: RESPELLED.test(typed) }
 }
 
 /** Ansible reads a value as a Python literal where it is one. */

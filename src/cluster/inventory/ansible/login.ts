@@ -2,11 +2,12 @@ import { existsSync } from 'node:fs'
 import { resolve } from 'node:path'
 import { quoted } from '../../../text.js'
 import { parseSanList } from '../../../x509/names.js'
-import { parseBastion, parseLine, parseTarget, parseUser } from '../../values.js'
-import { parsePort, parseSwitch } from '../fields.js'
-import { at, type Fields, refusal, where } from '../model.js'
+import { parseBastion, parseLine, parseUser } from '../../values.js'
+import { parseHost, parsePort, parseSwitch } from '../fields.js'
+import { at, type Fields, type Place, refusal, where } from '../model.js'
 import { jumpIn, MENTIONS_JUMP } from './jump.js'
-import { SPELLINGS, textOf, Unresolved, type Variable, type Variables } from './variables.js'
+import { textOf, Unresolved } from './templates.js'
+import { type Scope, SPELLINGS, type Variable } from './variables.js'
 
 export interface LoginContext {
   /** The inventory's folder. */
@@ -24,11 +25,21 @@ const FLAGS: Partial<Record<keyof Fields, string>> = {
   bastion: '--bastion',
 }
 
+/** Dialled directly, the address of a host behind a jump may lead to another machine. A flag can say the way. */
+export function refuseDirectDial(place: Place, cause: string, { via = 'ssh', bastion }: Fields): void {
+  if (via !== 'ssh' || bastion !== undefined) return
+  throw refusal(
+    place,
+    cause,
+    'Name one jump host with --bastion, or put the way in ~/.ssh/config and give --via openssh.',
+  )
+}
+
 /** What a host's variables say of the way to it. A variable is checked only when it is asked for. */
 export class Login {
   constructor(
     private readonly host: string,
-    private readonly variables: Variables,
+    private readonly variables: Scope,
     private readonly context: LoginContext,
   ) {}
 
@@ -39,7 +50,7 @@ export class Login {
 
   get address(): Pick<Fields, 'target' | 'user' | 'port'> {
     return {
-      target: this.#read('target', SPELLINGS.target, parseTarget),
+      target: this.#read('target', SPELLINGS.target, parseHost),
       user: this.#read('user', SPELLINGS.user, parseUser),
       port: this.#read('port', SPELLINGS.port, parsePort),
     }
@@ -63,7 +74,7 @@ export class Login {
     return names.size > 0 ? [...names] : undefined
   }
 
-  /** Null where the host is to be dialled directly. */
+  /** Null where the inventory's own bastion does not apply. */
   get bastion(): string | null | undefined {
     const variable = SPELLINGS.sshArguments
       .map((name) => this.variables.get(name))
@@ -73,10 +84,10 @@ export class Login {
     const jump = jumpIn(text)
     if (jump) return at(variable.place, () => parseBastion(jump, 'the jump host'))
     if (jump === undefined) {
-      const cause = `the proxy in ${variable.name} is more than one plain jump host, and was not imported`
-      this.context.notices.add(`${where(variable.place)}: ${cause}; put it in ~/.ssh/config and use --via openssh`)
+      const cause = `the proxy in ${variable.name} is more than one plain jump host`
+      refuseDirectDial(variable.place, cause, this.context.defaults)
     }
-    return jump
+    return null
   }
 
   #read<T>(field: keyof Fields, names: readonly string[], check: (text: string, what: string) => T): T | undefined {
@@ -89,11 +100,13 @@ export class Login {
   }
 
   #text(field: keyof Fields, variable: Variable): string | undefined {
-    const text = textOf(variable, this.host, this.variables)
+    const text = textOf(variable, { host: this.host, dir: this.context.dir, variables: this.variables })
+    if (typeof text === 'string' && text.includes('\uFFFD'))
+      throw refusal(variable.place, `${variable.name} of ${quoted(this.host)} is not UTF-8`, 'Save the file as UTF-8.')
     if (!(text instanceof Unresolved)) return text
     const flag = FLAGS[field]
     if (!flag || this.context.defaults[field] === undefined) {
-      const hint = flag ? `Write the value out, or give ${flag} in its place.` : 'Write the value out.'
+      const hint = flag ? `${text.remedy}, or give ${flag} in its place.` : `${text.remedy}.`
       throw refusal(variable.place, `${variable.name} of ${quoted(this.host)} ${text.cause}`, hint)
     }
     this.context.notices.add(`${where(variable.place)}: ${variable.name} ${text.cause}, so ${flag} stands in for it`)

@@ -1,13 +1,13 @@
 import { join } from 'node:path'
-import { listed, printable, shorten } from '../../../text.js'
+import { listed, printable, quoted, shorten } from '../../../text.js'
 import { normalizeName, parseName } from '../../../x509/names.js'
 import { parseTarget } from '../../values.js'
 import { NodeSet } from '../merge.js'
 import { at, type Fields, type Inventory } from '../model.js'
 import type { Group, Groups, Host } from './groups.js'
-import { Login } from './login.js'
-import { kindOf, type Standing, standingOf } from './roles.js'
-import type { Variables } from './variables.js'
+import { Login, refuseDirectDial } from './login.js'
+import { knownGroup, type Standing, standingsOf } from './roles.js'
+import { layered, type Scope } from './variables.js'
 import { VarsFolder } from './vars-folder.js'
 
 export interface AnsibleOptions {
@@ -21,8 +21,6 @@ interface Member {
   login: Login
 }
 
-const LIMIT = 'ansible-inventory -i FILE --list --limit GROUP | certlet node import -'
-
 const NO_NODES: Partial<Record<Standing, string>> = {
   bastion: 'a bastion',
   etcd: 'etcd only',
@@ -34,63 +32,61 @@ export function ansibleNodes(groups: Groups, { dir, defaults = {} }: AnsibleOpti
   const notices = new Set(groups.notices)
   const folder = (name: string) => (dir === undefined || groups.complete ? undefined : new VarsFolder(join(dir, name)))
   const [ofGroups, ofHosts] = [folder('group_vars'), folder('host_vars')]
-  const kinds = new Map([...groups.byName.keys()].map((name) => [name, kindOf(name)]))
-  const inFile = new Set([...kinds.values()].flatMap((kind) => kind ?? []))
-  const guessed: string[] = []
-  const members = [...groups.hosts.values()].map((host): Member => {
-    const lineage = groups.lineage(host)
-    const own = new Set(lineage.flatMap(({ name }) => kinds.get(name) ?? []))
-    if (host.name === 'bastion') own.add('bastion')
-    const standing = standingOf(own, inFile)
-    if (standing === 'control-plane' && !own.has('control-plane')) guessed.push(printable(shorten(host.name)))
+  const known = new Map([...groups.byName.keys()].map((name) => [name, knownGroup(name)]))
+  const hosts = [...groups.hosts.values()].map((host) => ({ host, lineage: groups.lineage(host) }))
+  const standings = standingsOf(
+    hosts.map(({ host, lineage }) => {
+      const own = lineage.map(({ name }) => known.get(name))
+      return [...own, host.name === 'bastion' ? knownGroup('bastion') : undefined].filter((each) => each !== undefined)
+    }),
+  )
+  const members = hosts.map(({ host, lineage }, index): Member => {
     const login = new Login(host.name, variablesOf(host, lineage, ofGroups, ofHosts), { dir, defaults, notices })
-    return { host, standing, login }
+    return { host, standing: standings[index] ?? 'unplaced', login }
   })
 
-  const standings = new Set(members.map(({ standing }) => standing))
-  const namesNodes = standings.has('control-plane') || standings.has('worker') || standings.has('node')
-  const bastion = sharedBastion(members, notices)
+  const namesNodes = (['control-plane', 'worker', 'node'] as const).some((each) => standings.includes(each))
+  const bastionOf = sharedBastion(members, defaults)
   const found = new NodeSet()
   const passedOver: Inventory['passedOver'] = []
-  const unplaced: string[] = []
   for (const member of members) {
     const { name: typed, place } = member.host
-    const why = whyNoNode(member, members.length === 1)
-    if (why) {
-      passedOver.push({ name: normalizeName(typed) ?? printable(shorten(typed)), ...why })
-      continue
-    }
-    const name = at(place, () => parseName(typed, 'host'))
-    if (namesNodes && member.standing === 'unplaced') unplaced.push(name)
-    found.add({ name, place, fields: fieldsOf(member, bastion) })
+    const why =
+      namesNodes && member.standing === 'unplaced' ? outsider(member) : whyNoNode(member, members.length === 1)
+    if (why) passedOver.push({ name: normalizeName(typed) ?? printable(shorten(typed)), ...why })
+    else found.add({ name: at(place, () => parseName(typed, 'host')), place, fields: fieldsOf(member, bastionOf) })
   }
 
-  if (guessed.length > 0)
+  if (!standings.includes('control-plane') && members.some(({ host }) => host.groups.size > 0))
     notices.add(
-      `a group of "servers" or "controllers" was guessed to be the control plane: ${listed(guessed)}. If that is wrong, rename the group and import again`,
+      'no group was recognised as the control plane. If one is, make it a child of a group named kube_control_plane',
     )
-  if (!standings.has('control-plane') && members.some(({ host }) => host.groups.size > 0))
-    notices.add(
-      'no group was recognised as the control plane. If one is, make it a child of a group named control_plane',
-    )
-  if (unplaced.length > 0)
-    notices.add(`in no group that names a role, and taken for nodes: ${listed(unplaced)}. To leave hosts out: ${LIMIT}`)
+  if (namesNodes && standings.includes('unplaced'))
+    notices.add('hosts in no Kubernetes group were passed over. To import a group, make it a child of kube_node')
   const encrypted = [ofGroups, ofHosts].flatMap((each) => each?.encrypted ?? [])
   if (encrypted.length > 0) notices.add(`encrypted with Ansible Vault, and not read: ${listed(encrypted)}`)
   return { nodes: found.nodes, passedOver, notices: [...notices] }
 }
 
 /** Ansible's order: groups in the file, group_vars, the host in the file, host_vars. */
-function variablesOf(host: Host, lineage: Group[], ofGroups?: VarsFolder, ofHosts?: VarsFolder): Variables {
+function variablesOf(host: Host, lineage: Group[], ofGroups?: VarsFolder, ofHosts?: VarsFolder): Scope {
   const layers = [
-    ...lineage.map(({ variables }) => variables.values()),
-    ...lineage.map(({ name }) => ofGroups?.of(name) ?? []),
-    host.variables.values(),
-    ofHosts?.of(host.name) ?? [],
+    ...lineage.map(({ variables }) => (variables.size > 0 ? variables : undefined)),
+    ...lineage.map(({ name }) => ofGroups?.of(name)),
+    ...host.mentions,
+    host.variables,
+    ofHosts?.of(host.name),
   ]
-  const variables: Variables = new Map()
-  for (const layer of layers) for (const variable of layer) variables.set(variable.name, variable)
-  return variables
+  return layered(layers.filter((layer) => layer !== undefined).reverse())
+}
+
+/** It may still be a node under a name such as "gpu", so one that is recorded is not pruned. */
+function outsider({ host }: Member): { reason: string; spared: boolean } {
+  const groups = listed(
+    [...host.groups].map(({ name }) => printable(shorten(name, 40))),
+    3,
+  )
+  return { reason: groups === '' ? 'in no group' : `in no Kubernetes group: ${groups}`, spared: true }
 }
 
 function whyNoNode({ standing, login }: Member, alone: boolean): { reason: string; spared?: boolean } | undefined {
@@ -105,26 +101,29 @@ function whyNoNode({ standing, login }: Member, alone: boolean): { reason: strin
 }
 
 /** As in Kubespray, the inventory's bastion leads to every other host. */
-function sharedBastion(members: readonly Member[], notices: Set<string>): string | undefined {
+function sharedBastion(members: readonly Member[], defaults: Fields): (host: Host) => string | undefined {
   const bastions = members.filter(({ standing }) => standing === 'bastion')
   const bastion = bastions.length === 1 ? bastions[0] : bastions.find(({ host }) => host.name === 'bastion')
   if (!bastion) {
-    if (bastions.length > 0) notices.add('there are several bastions, so none is used; name one with --bastion')
-    return undefined
+    const names = listed(bastions.map(({ host }) => printable(shorten(host.name))))
+    return ({ name, place }) => {
+      if (names !== '') refuseDirectDial(place, `${quoted(name)} may lie behind any of the bastions ${names}`, defaults)
+      return undefined
+    }
   }
   const { name, place } = bastion.host
   const { target = at(place, () => parseTarget(name, 'host')), user, port } = bastion.login.address
-  return (user ? `${user}@` : '') + (target.includes(':') ? `[${target}]` : target) + (port ? `:${port}` : '')
+  return () => (user ? `${user}@` : '') + (target.includes(':') ? `[${target}]` : target) + (port ? `:${port}` : '')
 }
 
-function fieldsOf({ standing, login }: Member, shared: string | undefined): Fields {
+function fieldsOf({ host, standing, login }: Member, bastionOf: (host: Host) => string | undefined): Fields {
   const fields: Fields = { ...login.address, extraSans: login.extraSans }
   if (standing === 'control-plane' || standing === 'worker') fields.role = standing
   // Root needs no sudo, and may have none.
   if (fields.user !== 'root') fields.sudo = login.sudo
   if (login.connection === 'local') Object.assign(fields, { via: 'local', user: undefined, port: undefined })
   else {
-    const { identity, bastion = shared } = login
+    const { identity, bastion = bastionOf(host) } = login
     Object.assign(fields, { identity, bastion: bastion ?? undefined })
   }
   return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined))

@@ -2,7 +2,7 @@
 import { type Entry, entriesOf, isMapping } from '../data.js'
 import { type Place, refusal, where } from '../model.js'
 import { type Group, Groups, refuseDeepGroups, setOnHost } from './groups.js'
-import { variablesIn } from './variables.js'
+import { isWanted, scopeOf, variablesIn } from './variables.js'
 
 const SHAPE = 'A group holds "hosts", "children" and "vars". For other formats, see certlet node import --help.'
 
@@ -33,8 +33,10 @@ function readGroup(groups: Groups, group: Group, body: unknown, place: Place, de
     if (key === 'vars') {
       for (const variable of variablesIn(value, within(line))) group.variables.set(variable.name, variable)
     } else if (key === 'hosts') {
-      for (const [pattern, variables, own = line] of membersOf(value, within(line)))
-        groups.addHosts(pattern, group, variablesIn(variables, within(own)), within(own))
+      for (const [pattern, variables, own = line] of membersOf(value, within(line))) {
+        const at = within(own)
+        groups.addHosts(pattern, group, variablesIn(variables, at, isWanted), at, scopeOf(variables, at))
+      }
     } else if (key === 'children') {
       for (const [name, inner, own = line] of membersOf(value, within(line))) {
         const child = groups.group(name, within(own))
@@ -59,6 +61,9 @@ function readMeta(groups: Groups, hostvars: unknown, file: string): void {
   groups.complete = true
   for (const [name, variables, line] of isMapping(hostvars) ? entriesOf(hostvars) : []) {
     const host = groups.hosts.get(name)
-    if (host) for (const variable of variablesIn(variables, { file, line })) setOnHost(host, variable)
+    if (!host) continue
+    for (const variable of variablesIn(variables, { file, line }, isWanted)) setOnHost(host, variable)
+    const all = scopeOf(variables, { file, line })
+    if (all) host.mentions.push(all)
   }
 }

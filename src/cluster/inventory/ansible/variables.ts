@@ -1,6 +1,4 @@
-import { isIP } from 'node:net'
-import { quoted } from '../../../text.js'
-import { ENCRYPTED, entriesOf, isMapping } from '../data.js'
+import { entriesOf, isMapping } from '../data.js'
 import { type Place, refusal } from '../model.js'
 
 /** Where a host has two spellings of one setting, the earlier here wins, as in Ansible's ssh connection. */
@@ -15,54 +13,63 @@ export const SPELLINGS = {
   extraSans: ['ip', 'access_ip', 'ip6', 'access_ip6'],
 } as const
 
-/** Every other variable is dropped as it is read, so that none can be copied or shown. */
-const WANTED = new Set<string>([...Object.values(SPELLINGS).flat(), 'ansible_group_priority'])
+/** Any other variable is looked at only if one of these names it in a template. */
+const WANTED = new Set<string>(Object.values(SPELLINGS).flat())
 
 export interface Variable {
   name: string
   value: unknown
   place: Place
+  /** A number that Ansible prints otherwise than it was typed, as 010 is 8 and 1.10 is 1.1. */
+  respelled?: boolean
 }
 export type Variables = Map<string, Variable>
+
+/** A place where variables are set. */
+export interface Scope {
+  get(name: string): Variable | undefined
+}
 
 export function isWanted(name: string): boolean {
   return WANTED.has(name)
 }
 
-/** The wanted variables of a YAML or JSON mapping. */
-export function variablesIn(mapping: unknown, { file, line }: Place): Variable[] {
+/** The first scope that sets a variable wins. */
+export function layered(scopes: readonly Scope[]): Scope {
+  return {
+    get(name) {
+      for (const scope of scopes) {
+        const variable = scope.get(name)
+        if (variable) return variable
+      }
+      return undefined
+    },
+  }
+}
+
+/** Of YAML 1.1, which Ansible reads. */
+const RESPELLED = /^(?:0[0-7]+|0[xb][\da-f]+|\d+\.\d+0|0\d+\.\d+|\d+\.|\d+_[\d_]*|\d+(?::[0-5]?\d)+)$/i
+
+/** The variables of a YAML or JSON mapping whose names are `chosen`. */
+export function variablesIn(mapping: unknown, { file, line }: Place, chosen = (_name: string) => true): Variable[] {
   if (mapping === null || mapping === undefined || mapping === '') return []
   if (!isMapping(mapping))
     throw refusal({ file, line }, 'variables are not a mapping', 'Write each as "name: value", on a line of its own.')
   return entriesOf(mapping)
-    .filter(([name]) => isWanted(name))
-    .map(([name, value, own]) => ({ name, value, place: { file, line: own ?? line } }))
+    .filter(([name]) => chosen(name))
+    .map(([name, value, own, unquoted]) => ({
+      name,
+      value,
+      place: { file, line: own ?? line },
+      respelled: unquoted === true && RESPELLED.test(String(value)),
+    }))
 }
 
-/** A value that only Ansible can work out. */
-export class Unresolved {
-  constructor(readonly cause: string) {}
-}
-
-/** A variable as text; undefined if it is empty. Templates may name the host, or another wanted variable. */
-export function textOf(variable: Variable, host: string, all: Variables, depth = 0): string | Unresolved | undefined {
-  const template = new Unresolved('is an unresolved {{ template }}')
-  let { value } = variable
-  if (isMapping(value)) {
-    if ('{{' in value) return template
-    value = '__ansible_vault' in value ? ENCRYPTED : (value.__ansible_unsafe ?? value)
+/** Copies nothing: the output of ansible-inventory repeats hundreds of variables for each host. */
+export function scopeOf(mapping: unknown, place: Place): Scope | undefined {
+  if (!isMapping(mapping)) return undefined
+  return {
+    get: (name) =>
+      Object.hasOwn(mapping, name) ? variablesIn(mapping, place, (each) => each === name).at(-1) : undefined,
   }
-  if (value === ENCRYPTED) return new Unresolved('is encrypted with Ansible Vault')
-  if (value === null) return undefined
-  if (typeof value === 'object' || String(value).length > 4096)
-    throw refusal(variable.place, `${variable.name} of ${quoted(host)} is not one short value`, 'Give it one value.')
-  let references = 0
-  const text = String(value).replace(/\{\{\s*(\w+)\s*\}\}/g, (whole, name: string) => {
-    if (name === 'inventory_hostname') return host
-    if (name === 'inventory_hostname_short') return isIP(host) ? host : host.replace(/\..*/, '')
-    const other = depth < 2 && ++references <= 4 ? all.get(name) : undefined
-    const resolved = other && textOf(other, host, all, depth + 1)
-    return typeof resolved === 'string' ? resolved : whole
-  })
-  return /\{[{%]/.test(text) ? template : text.trim() || undefined
 }

@@ -4,18 +4,17 @@ import { InputError, messageOf } from '../../../errors.js'
 import { decodeText, printable } from '../../../text.js'
 import { pastLimit, refusal } from '../model.js'
 import { MAX_YAML_LENGTH, parseYaml } from '../yaml.js'
-import { SPELLINGS, type Variable, variablesIn } from './variables.js'
+import { layered, type Scope, type Variables, variablesIn } from './variables.js'
 
 const EXTENSIONS = ['', '.yml', '.yaml', '.json']
 const MAX_DEPTH = 8
-const MENTION = new RegExp(`\\b(?:${Object.values(SPELLINGS).flat().join('|')})["']?\\s*:`)
 
 /** A host_vars or group_vars folder. */
 export class VarsFolder {
   /** The files that could not be looked into. */
   readonly encrypted: string[] = []
   readonly #names: Set<string>
-  readonly #read = new Map<string, Variable[]>()
+  readonly #read = new Map<string, Scope>()
 
   constructor(private readonly dir: string) {
     const list = () => (statSync(dir, { throwIfNoEntry: false })?.isDirectory() ? readdirSync(dir) : [])
@@ -23,15 +22,15 @@ export class VarsFolder {
   }
 
   /** From the first of NAME, NAME.yml, NAME.yaml and NAME.json. Only listed entries are tried, so no name leads outside. */
-  of(name: string): Variable[] {
+  of(name: string): Scope | undefined {
     const entry = EXTENSIONS.map((extension) => name + extension).find((each) => this.#names.has(each))
-    if (entry === undefined) return []
-    const variables = this.#read.get(entry) ?? this.#load(join(this.dir, entry), 0)
-    this.#read.set(entry, variables)
-    return variables
+    if (entry === undefined) return undefined
+    const scope = this.#read.get(entry) ?? layered(this.#load(join(this.dir, entry), 0).reverse())
+    this.#read.set(entry, scope)
+    return scope
   }
 
-  #load(path: string, depth: number): Variable[] {
+  #load(path: string, depth: number): Scope[] {
     const file = printable(path)
     return reading(path, () => {
       const stats = statSync(path)
@@ -47,9 +46,24 @@ export class VarsFolder {
       if (stats.size > MAX_YAML_LENGTH) throw pastLimit({ file }, 'it passes the limit of 8 MiB', 'Split it.')
       const text = decodeText(readFileSync(path))
       if (text.startsWith('$ANSIBLE_VAULT;')) this.encrypted.push(file)
-      // Most of these files say nothing of logins, and are none of certlet's business.
-      return MENTION.test(text) ? parseYaml(text, file).flatMap((document) => variablesIn(document, { file })) : []
+      return [fileScope(text, file)]
     })
+  }
+}
+
+/** Parsed only once it is asked for a name that it mentions: most of these files are none of certlet's business. */
+function fileScope(text: string, file: string): Scope {
+  const absent = new Set<string>()
+  let variables: Variables | undefined
+  return {
+    get(name) {
+      if (!variables && !absent.has(name) && new RegExp(`\\b${name}["']?\\s*:`).test(text)) {
+        const all = parseYaml(text, file).flatMap((document) => variablesIn(document, { file }))
+        variables = new Map(all.map((each) => [each.name, each]))
+      }
+      if (!variables) absent.add(name)
+      return variables?.get(name)
+    },
   }
 }
 

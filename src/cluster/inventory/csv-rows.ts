@@ -1,0 +1,98 @@
+// What the rows of a table mean.
+import { printable, quoted, shorten } from '../../text.js'
+import { isAddress, parseName, parseSanList } from '../../x509/names.js'
+import type { Role } from '../model.js'
+import { parseRole, parseUser } from '../values.js'
+import { type Column, columnsOf, spelling } from './csv-header.js'
+import { notADate, parseHost, parsePort } from './fields.js'
+import { at, type Fields, type ListedNode, type Place, refusal } from './model.js'
+
+const NOTHING = /^(?:[-–—]|#?n\/a|na|nan|null|none|<none>|\\n)$/i
+const TOTAL = '(?:grand |sub-? ?)?(?:totals?|totale|totaal|sum|summe|somme|suma|gesamt|gesamtergebnis|count|anzahl)'
+const THINGS = '(?:nodes?|hosts?|servers?|machines?|rows?|records?)'
+const LONE_TOTAL = new RegExp(`^${TOTAL}$`, 'i')
+/** "Total 2", "Total nodes: 2 16" or "(2 rows)", in any cells. */
+const FOOTER = new RegExp(
+  `^(?:${TOTAL}(?: ${THINGS})?(?::|(?= ))(?: [\\d.,]+(?: ${THINGS})?)*|\\(?\\d+ ${THINGS}(?: total)?\\)?)$`,
+  'i',
+)
+const CONTROL_PLANE = /^(?:control[\s_-]?plane|master)\b(?![.-])/i
+
+export class Table {
+  readonly #columns: Map<Column, number>
+  readonly #unread: number[]
+
+  constructor(
+    private readonly header: readonly string[],
+    place: Place,
+  ) {
+    this.#columns = columnsOf(header, place)
+    const read = new Set(this.#columns.values())
+    this.#unread = [...header.keys()].filter((index) => !read.has(index))
+  }
+
+  get unreadTitles(): string[] {
+    return this.#unread.flatMap((index) => this.header[index] || [])
+  }
+
+  /** Undefined for a footer, and for the header when it comes again. */
+  nodeOf(cells: readonly string[], place: Place): ListedNode | undefined {
+    if (cells.every((cell, index) => spelling(cell) === spelling(this.header[index] ?? ''))) return undefined
+    if (isFooter(cells, place)) return undefined
+    if (cells.findLastIndex(Boolean) >= this.header.length)
+      throw refusal(place, 'the row has more cells than the header', 'Put quotes around a cell that holds a list.')
+    this.#refuseUnread(cells, place, 'target', 'address', isAddress)
+    this.#refuseUnread(cells, place, 'role', 'role', (cell) => CONTROL_PLANE.test(cell))
+
+    const read = <T>(column: Column, check: (text: string, what: string) => T): T | undefined => {
+      const index = this.#columns.get(column) ?? -1
+      const text = cells[index] ?? ''
+      if (text === '' || NOTHING.test(text)) return undefined
+      const title = printable(shorten(this.header[index] ?? column, 40))
+      if (text.includes('{{')) throw refusal(place, `${title} is an unresolved template`, 'Write the value out.')
+      if (column === 'target' && /ip/.test(spelling(title)) && /^[a-z]+$/i.test(text)) {
+        const hint = 'Give the address, or empty the cell. For host names, title the column "target".'
+        throw refusal(place, `${title} ${quoted(text)} is not an address`, hint)
+      }
+      return at(place, () => check(text, title))
+    }
+    const all: Fields = {
+      target: read('target', parseHost),
+      role: read('role', roleOf),
+      user: read('user', parseUser),
+      port: read('port', parsePort),
+      extraSans: read('extraSans', (text) => parseSanList(text.split(/[\s;|]+/), 'extra SAN')),
+    }
+    const name = read('name', (text, what) => parseName(notADate(text, what), what)) ?? read('target', parseName)
+    if (name === undefined) throw refusal(place, 'the row has neither a name nor a target', 'Fill in one of the two.')
+    return { name, place, fields: Object.fromEntries(Object.entries(all).filter(([, value]) => value !== undefined)) }
+  }
+
+  /** An unknown title may hide the column that the table lacks, or be a gateway's address or a database's role. */
+  #refuseUnread(cells: readonly string[], place: Place, column: Column, noun: string, fits: (cell: string) => boolean) {
+    const index = this.#columns.has(column) ? undefined : this.#unread.find((each) => fits(cells[each] ?? ''))
+    if (index === undefined) return
+    const title = this.header[index] ? quoted(this.header[index]) : `number ${index + 1}`
+    const cause = `the column ${title} holds the ${noun} ${quoted(cells[index] ?? '')}, but its title is not known`
+    throw refusal(
+      place,
+      cause,
+      `If that is the node's, title the column "${column}". If not, add a column "${column}".`,
+    )
+  }
+}
+
+function isFooter(cells: readonly string[], place: Place): boolean {
+  const filled = cells.filter((cell) => cell !== '' && !NOTHING.test(cell))
+  const text = filled.join(' ')
+  if (LONE_TOTAL.test(text))
+    throw refusal(place, `${quoted(text)} may be a node or a footer`, 'Delete the row, or give the node a target.')
+  return FOOTER.test(text) && !filled.some(isAddress)
+}
+
+/** Also "Control Plane", and kubectl's "control-plane,etcd,master". */
+function roleOf(text: string): Role {
+  const words = text.replace(/control[\s_]?plane/gi, 'control-plane').split(/[,;]/)
+  const roles = words.filter((word) => words.length === 1 || word.trim().toLowerCase() !== 'etcd').map(parseRole)
+  return roles.includes('control-plane') ? 'control-plane' : 'worker'
+}
