@@ -4,14 +4,15 @@ import type { Secret } from './secret.js'
 
 const SEAL = ['common', 'lock', 'seal']
 const STORE = ['common', 'lock', 'listener', 'store']
-const FACTS = [...STORE, 'facts', 'kubelet', 'ca-places', 'inspect']
+const KUBELET = ['kubelet', 'pem', 'kubeconfig', 'kubelet-start']
+const FACTS = [...STORE, 'facts', ...KUBELET, 'ca-places', 'inspect']
 const API_SERVER = ['common', 'lock', 'ca-places', 'api-server']
 const API_SERVER_SWITCH = [...API_SERVER, 'listener', 'store', 'kubelet', 'restart', 'ca-files', 'api-server-switch']
 const PROXY_SWITCH = [...STORE, 'restart', 'proxy-state', 'proxy-restart', 'proxy-switch']
 
 /** Each script is one shell function, and the fragments in templates/node that it needs. */
 export const SCRIPTS = {
-  say_outline: [...STORE, 'facts'],
+  say_outline: [...STORE, 'facts', 'kubelet'],
   inspect: FACTS,
   inspect_history: FACTS,
   prepare: [...FACTS, 'prepare'],
@@ -27,7 +28,7 @@ export const SCRIPTS = {
   offer_sealing_key: SEAL,
   look_for_sentinel: ['common', 'sentinel'],
   ask: ['common', 'ask'],
-  say_kubernetes_certificates: ['common', 'kubernetes-certificates'],
+  say_kubernetes_certificates: ['common', 'pem', 'kubernetes-certificates'],
   inspect_api_server: API_SERVER,
   ask_api_server: API_SERVER,
   read_ca_file: API_SERVER,
@@ -35,7 +36,7 @@ export const SCRIPTS = {
   switch_api_server: API_SERVER_SWITCH,
   restore_api_server: API_SERVER_SWITCH,
   conclude_api_server: API_SERVER_SWITCH,
-  inspect_proxy: [...STORE, 'facts', 'kubelet', 'proxy-state', 'proxy-facts'],
+  inspect_proxy: [...STORE, 'facts', ...KUBELET, 'proxy-state', 'proxy-facts'],
   compare_proxy: ['common', 'proxy-state'],
   check_proxy: ['common', 'proxy-state', 'proxy-check'],
   switch_proxy: PROXY_SWITCH,
