@@ -13,7 +13,7 @@ const issued = z.looseObject({
   notAfter: z.string(),
   issuer: z.string(),
 })
-const enrollment = z.looseObject({
+export const enrollment = z.looseObject({
   subject: z.string(),
   names: z.array(z.string()),
   current: z.optional(issued),
@@ -21,6 +21,7 @@ const enrollment = z.looseObject({
   replacement: z.optional(z.string()),
   joinedBy: z.optional(z.string()),
   holds: z.optional(z.array(z.string())),
+  provenAt: z.optional(z.string()),
 })
 // Loose, so that a field which a later release adds survives compaction by this one.
 const fields = z.looseObject({
@@ -66,6 +67,18 @@ export class Memory {
     if (!this.reader) this.refresh()
     const known = [...(this.nodes.get(name) ?? [])].filter(([, { value }]) => value !== null)
     return Object.fromEntries(known.map(([field, { value }]) => [field, Array.isArray(value) ? [...value] : value]))
+  }
+
+  /** When a field was last set or cleared, in milliseconds since 1970; 0 if never. */
+  changedAt(name: string, field: keyof NodeMemory): number {
+    if (!this.reader) this.refresh()
+    return this.nodes.get(name)?.get(field)?.at ?? 0
+  }
+
+  /** Every name that it has heard of, whether or not certlet.yaml still has it. */
+  names(): string[] {
+    if (!this.reader) this.refresh()
+    return [...this.nodes.keys()]
   }
 
   /** An undefined in `patch` clears that field. Durable once it resolves. */

@@ -115,16 +115,17 @@ export class Run {
   /**
    * Opens a line to a node for as long as `work` takes. With `anyMachine`, the pin is not held against it.
    * A run that only reads tries a node that keeps it out once, unless it asks `again`.
+   * `memory` is for a machine that the folder has forgotten.
    */
   async visit<T>(
     spec: NodeSpec,
     work: (node: RemoteNode) => Promise<T>,
-    { anyMachine = false, holdMs = 0, again = false } = {},
+    { anyMachine = false, holdMs = 0, again = false, memory = this.folder.memory.get(spec.name) } = {},
   ): Promise<T> {
     if (!hasLogin(spec)) throw noLogin(spec)
     if (!again && this.#unreachable.has(spec.name)) throw this.#unreachable.get(spec.name)
     const { timeoutMs, progress, readOnly } = this.options
-    let pin = anyMachine ? undefined : this.folder.memory.get(spec.name).pin
+    let pin = anyMachine ? undefined : memory.pin
     const connect = async (): Promise<Transport> => {
       const transport = await this.#connector.connect(this.folder.endpointOf(spec), pin)
       pin = transport.identity
