@@ -8,7 +8,7 @@ const KUBELET = ['kubelet', 'pem', 'kubeconfig', 'kubelet-start']
 const FACTS = [...STORE, 'facts', ...KUBELET, 'ca-places', 'inspect']
 const API_SERVER = ['common', 'lock', 'ca-places', 'api-server']
 const API_SERVER_SWITCH = [...API_SERVER, 'listener', 'store', 'kubelet', 'restart', 'ca-files', 'api-server-switch']
-const PROXY_SWITCH = [...STORE, 'restart', 'proxy-state', 'proxy-restart', 'proxy-switch']
+const PROXY_SWITCH = [...STORE, 'restart', 'watch', 'proxy-state', 'proxy-restart', 'proxy-switch']
 
 /** Each script is one shell function, and the fragments in templates/node that it needs. */
 export const SCRIPTS = {
@@ -17,9 +17,10 @@ export const SCRIPTS = {
   inspect_history: FACTS,
   prepare: [...FACTS, 'prepare'],
   discard: ['common', 'store', 'discard'],
-  switch_pair: [...STORE, 'restart', 'switch'],
+  switch_pair: [...STORE, 'restart', 'watch', 'switch'],
+  watch_units: [...API_SERVER, 'listener', 'store', 'watch'],
   inspect_mode: [...FACTS, 'mode-facts'],
-  switch_mode: [...STORE, 'kubelet', 'restart', 'mode-facts', 'mode-switch'],
+  switch_mode: [...STORE, 'kubelet', 'restart', 'watch', 'mode-facts', 'mode-switch'],
   sync_ca_files: ['common', 'lock', 'ca-places', 'ca-files'],
   leave: [...STORE, 'ca-places', 'ca-files', 'leave'],
   say_ca_copy: [...SEAL, 'ca-copy'],
