@@ -39,8 +39,10 @@ export const SCRIPTS = {
   conclude_api_server: API_SERVER_SWITCH,
   inspect_proxy: [...STORE, 'facts', ...KUBELET, 'proxy-state', 'proxy-facts'],
   compare_proxy: ['common', 'proxy-state'],
+  compare_proxy_user: ['common', 'proxy-state'],
   check_proxy: ['common', 'proxy-state', 'proxy-check'],
   switch_proxy: PROXY_SWITCH,
+  resume_proxy: PROXY_SWITCH,
   undo_proxy: PROXY_SWITCH,
   conclude_proxy: PROXY_SWITCH,
 } as const
