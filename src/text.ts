@@ -35,12 +35,36 @@ export function shellQuote(text: string): string {
   return `'${text.replaceAll("'", `'\\''`)}'`
 }
 
-/** Reads a text file as editors save it: UTF-8 or UTF-16, with or without a BOM, with any line ending. */
-export function decodeText(bytes: Uint8Array): string {
-  const [first, second] = bytes
+function encodingOf([first, second]: Uint8Array): string {
   const little = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0)
   const big = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0)
-  return new TextDecoder(little ? 'utf-16le' : big ? 'utf-16be' : 'utf-8').decode(bytes).replace(/\r\n?/g, '\n')
+  return little ? 'utf-16le' : big ? 'utf-16be' : 'utf-8'
+}
+
+/** Reads a text file as editors save it: UTF-8 or UTF-16, with or without a BOM, with any line ending. */
+export function decodeText(bytes: Uint8Array): string {
+  return new TextDecoder(encodingOf(bytes)).decode(bytes).replace(/\r\n?/g, '\n')
+}
+
+export function lineAt(text: string, offset: number): number {
+  let line = 1
+  for (let end = text.indexOf('\n'); end >= 0 && end < offset; end = text.indexOf('\n', end + 1)) line++
+  return line
+}
+
+/** The first line with bytes that `decodeText` cannot read, and would turn into U+FFFD. */
+export function firstUndecodableLine(bytes: Buffer): number | undefined {
+  const encoding = encodingOf(bytes)
+  try {
+    new TextDecoder(encoding, { fatal: true }).decode(bytes)
+    return undefined
+  } catch {
+    // A U+FFFD that the file itself holds is no loss.
+    const text = decodeText(
+      encoding === 'utf-8' ? Buffer.from(bytes.toString('latin1').replaceAll('\xef\xbf\xbd', '?'), 'latin1') : bytes,
+    )
+    return lineAt(text, text.indexOf('\uFFFD'))
+  }
 }
 
 const globs = new Map<string, RegExp>()

@@ -1,7 +1,9 @@
-import { readFileSync, statSync } from 'node:fs'
-import { dirname } from 'node:path'
+import { existsSync, readFileSync, statSync } from 'node:fs'
+import { dirname, resolve } from 'node:path'
+import { hasTooManyEntries } from '../bounded-yaml.js'
 import { codeOf, InputError } from '../errors.js'
-import { decodeText, quoted } from '../text.js'
+import { decodeText, firstUndecodableLine, quoted } from '../text.js'
+import { writeDurably } from './durable.js'
 import { refuseNewerFormat, unreadable } from './format.js'
 import type { NodeSpec, Settings } from './model.js'
 import { configSchema, KEYS, toNode, toSettings, VERSION } from './schema.js'
@@ -34,6 +36,29 @@ export function readConfigText(path: string): { text: string; lineEnd: string } 
       'Run "certlet pki init" to make one, or point --dir at an existing one.',
     )
   }
+}
+
+/** Refuses a file that could not be written back whole. For a command to call before it changes anything else. */
+export function refuseLossyRewrite(dir: string): void {
+  const path = resolve(dir, CONFIG)
+  const line = existsSync(path) ? firstUndecodableLine(readFileSync(path)) : undefined
+  if (line === undefined) return
+  const hint = 'Save the file as UTF-8. From Latin-1: iconv -f WINDOWS-1252 -t UTF-8'
+  throw new InputError(
+    'bad-config',
+    `${path}, line ${line}: this is not UTF-8, and writing the file would lose it`,
+    hint,
+  )
+}
+
+/** `text` has plain line ends. The caller holds the folder's lock. */
+export function writeConfigText(path: string, text: string, lineEnd: string): void {
+  const saved = text.replaceAll('\n', lineEnd)
+  refuseLossyRewrite(dirname(path))
+  refuseOversize(path, Buffer.byteLength(saved))
+  if (hasTooManyEntries(saved))
+    throw new InputError('config-too-large', `${path} would pass 100,000 nodes`, 'Give each cluster its own folder.')
+  writeDurably(path, saved)
 }
 
 export function refuseOversize(path: string, bytes: number): void {

@@ -2,6 +2,7 @@ import { closeSync, fstatSync, openSync, readSync } from 'node:fs'
 import { isatty } from 'node:tty'
 import { codeOf } from '../errors.js'
 import { decodeText } from '../text.js'
+import { withPlainCertificates } from '../x509/trusted-pem.js'
 
 const MAX_BYTES = 1024 * 1024
 
@@ -24,7 +25,7 @@ export function readSmallFile(path: string): Buffer {
   }
 }
 
-export const readPemFile = (path: string): string => decodeText(readSmallFile(path))
+export const readPemFile = (path: string): string => withPlainCertificates(decodeText(readSmallFile(path)))
 
 function readToEnd(descriptor: number): Buffer {
   if (isatty(descriptor)) throw new Error('it is a terminal, not a file or a pipe')

@@ -1,10 +1,12 @@
-import { mkdirSync, readFileSync, rmSync } from 'node:fs'
+import { mkdirSync, readFileSync, rmSync, statSync } from 'node:fs'
 import { dirname } from 'node:path'
 import * as z from 'zod/mini'
 import { codeOf, InputError } from '../errors.js'
 import { decodeText } from '../text.js'
 import { writeDurably, writeFailure } from './durable.js'
 import { CONFLICT_MARKER, mergeConflict, refuseNewerFormat, unreadable } from './format.js'
+
+const MAX_BYTES = 4 * 1024 * 1024
 
 /** A small JSON file with a version; undefined if it is absent. `repair` is the hint for a damaged one. */
 export function readStateFile<T>(
@@ -15,6 +17,8 @@ export function readStateFile<T>(
 ): T | undefined {
   let text: string
   try {
+    // JSON takes up to fifty times its size in memory.
+    if (statSync(path).size > MAX_BYTES) throw new Error('it is larger than 4 MiB, which no record of certlet is')
     text = decodeText(readFileSync(path))
   } catch (error) {
     if (codeOf(error) === 'ENOENT') return undefined

@@ -1,6 +1,7 @@
-import { type Document, isAlias, isMap, isNode, isScalar, isSeq, parseDocument, type YAMLMap } from 'yaml'
+import { type Document, isAlias, isMap, isNode, isScalar, isSeq, type YAMLMap } from 'yaml'
+import { parseYamlDocument, YamlLimitError } from '../bounded-yaml.js'
 import { InputError } from '../errors.js'
-import { printable, quoted, shorten } from '../text.js'
+import { lineAt, printable, quoted, shorten } from '../text.js'
 import { CONFLICT_MARKER, mergeConflict } from './format.js'
 import { credentialsInUrl } from './proxy/values.js'
 
@@ -26,12 +27,14 @@ export class YamlSource {
   ) {
     const marker = CONFLICT_MARKER.exec(text)
     if (marker) throw mergeConflict(this.where(marker.index), 'Keep the lines that you want, and delete the markers.')
-    this.document = parseDocument(text, AS_TYPED)
+    this.document = parseYamlDocument(text, AS_TYPED)
     const [error] = this.document.errors
     if (!error) return
     const [offset] = error.pos
+    if (error instanceof YamlLimitError)
+      throw this.refusal(offset, error.message, 'Check that it is the right file, or restore it from git.')
     const line = this.textOfLine(offset)
-    const cause = error.code === 'MULTIPLE_DOCS' ? 'a second document begins' : printable(shorten(error.message))
+    const cause = printable(shorten(error.message))
     const hint = 'Indent with spaces, line up the keys of an entry, and put values with ": ", "*" or "#" in quotes.'
     if (MAY_BE_SECRET.test(line)) throw this.refusal(offset, 'bad YAML', hint)
     throw this.refusal(offset, `bad YAML at ${quoted(line.trim())}: ${cause}`, hint)
@@ -99,7 +102,7 @@ export class YamlSource {
   }
 
   lineAt(offset: number): number {
-    return this.text.slice(0, offset).split('\n').length
+    return lineAt(this.text, offset)
   }
 
   where(offset: number): string {

@@ -1,9 +1,9 @@
 import { createReadStream } from 'node:fs'
 import { buffer } from 'node:stream/consumers'
-import { parseDocument } from 'yaml'
 import * as z from 'zod/mini'
+import { parseYamlDocument, unquotedCause } from '../bounded-yaml.js'
 import { codeOf, InputError } from '../errors.js'
-import { decodeText, printable, quoted } from '../text.js'
+import { decodeText, lineAt, printable, quoted } from '../text.js'
 
 const MAX_BYTES = 16 * 1024 * 1024
 const CHECK = 'Correct the kubeconfig, or name another with --kubeconfig.'
@@ -62,11 +62,10 @@ export async function readKubeconfigFile(path: string): Promise<KubeconfigFile> 
 }
 
 function parseYaml(path: string, text: string): unknown {
-  const document = parseDocument(text, { merge: true, uniqueKeys: false, prettyErrors: false, logLevel: 'error' })
+  const document = parseYamlDocument(text, { merge: true, uniqueKeys: false, logLevel: 'error' })
   const error = document.errors.find(({ code }) => code !== 'MULTIPLE_DOCS')
   if (error) {
-    const line = text.slice(0, error.pos[0]).split('\n').length
-    throw badKubeconfig(`${path}, line ${line}`, `bad YAML (${error.code.toLowerCase().replaceAll('_', ' ')})`)
+    throw badKubeconfig(`${path}, line ${lineAt(text, error.pos[0])}`, unquotedCause(error))
   }
   try {
     return document.toJS()

@@ -5,6 +5,7 @@ import * as der from './der.js'
 import { parsePrivateKey } from './keys.js'
 import { decodePem } from './pem.js'
 import { decodeBer, type Material, readPkcs12, unshroud } from './pkcs12.js'
+import { withPlainCertificates } from './trusted-pem.js'
 
 const SEQUENCE_BYTE = 0x30
 const KEY_START = /-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----/g
@@ -17,7 +18,7 @@ export function readMaterial(bytes: Buffer, passphrase: string): Material {
   const text = decodeText(bytes)
   const binary = bytes[0] === SEQUENCE_BYTE && /[^\P{Cc}\s]/u.test(text)
   if (binary) return fromBinary(bytes, passphrase)
-  if (text.includes('-----BEGIN ')) return fromPem(text, passphrase)
+  if (text.includes('-----BEGIN ')) return fromPem(withPlainCertificates(text), passphrase)
   // As secret stores hand out a PFX, and as Kubernetes holds PEM.
   const base64 = text.replace(/\s+/g, '')
   if (/^(M[A-I]|LS0t)[A-Za-z0-9+/]+=*$/.test(base64)) return readMaterial(Buffer.from(base64, 'base64'), passphrase)
@@ -29,6 +30,10 @@ export function readMaterial(bytes: Buffer, passphrase: string): Material {
 function fromPem(text: string, passphrase: string): Material {
   const stores = decodePem('PKCS7', text).flatMap((bytes) => storedCertificates(decodeBer(bytes)))
   const certificates = [...parseCertificates(text), ...stores]
+  if (certificates.length === 0 && text.includes('BEGIN TRUSTED CERTIFICATE'))
+    throw new Error(
+      'its certificate is marked as not trusted for servers; to drop the mark, run: openssl x509 -in FILE',
+    )
   const keys = [...text.matchAll(KEY_START)].map(({ 0: start, index }) => {
     const last = start.replace('BEGIN', 'END')
     const end = text.indexOf(last, index)

@@ -2,6 +2,7 @@ import { type Place, pastLimit, refusal } from './model.js'
 
 const MAX_DEPTH = 100
 const MAX_VALUES = 10_000_000
+const MAX_CONTAINERS = 5_000_000
 
 /**
  * The documents of a JSON text. The objects in a top-level "items", or in a top-level array, go to `onItem` one at a
@@ -10,6 +11,8 @@ const MAX_VALUES = 10_000_000
 export function parseJson(text: string, file: string, onItem: (item: unknown, place: Place) => void): unknown[] {
   const documents: unknown[] = []
   let shell: string[] = []
+  // Those in memory at once: an item's are dropped with it.
+  let [containers, outsideItem] = [0, 0]
   let [line, depth, values, itemDepth, from, documentLine, itemLine, keyStart] = [1, 0, 0, -1, 0, 1, 1, 0]
   for (let index = 0; index < text.length; index++) {
     const character = text[index]
@@ -22,10 +25,11 @@ export function parseJson(text: string, file: string, onItem: (item: unknown, pl
       if (depth === 0) documentLine = line
       if (depth === itemDepth && character === '{') {
         shell.push(text.slice(from, index))
-        ;[from, itemLine] = [index, line]
+        ;[from, itemLine, outsideItem] = [index, line, containers]
       }
       if (character === '[' && (depth === 0 || (depth === 1 && text.startsWith('"items"', keyStart))))
         itemDepth = depth + 1
+      if (++containers > MAX_CONTAINERS) throw pastLimit({ file }, 'it has more than 5,000,000 lists and objects')
       if (++depth > MAX_DEPTH) throw pastLimit({ file, line }, 'values are nested more than 100 deep', 'Remove them.')
     } else if (character === '}' || character === ']') {
       if (--depth < 0) throw notJson({ file, line })
@@ -38,6 +42,7 @@ export function parseJson(text: string, file: string, onItem: (item: unknown, pl
         shell = []
       } else {
         onItem(parsePiece(piece, { file, line: itemLine }), { file, line: itemLine })
+        containers = outsideItem
         shell.push(`null${'\n'.repeat(line - itemLine)}`)
       }
     } else if (character === ',' && ++values > MAX_VALUES)

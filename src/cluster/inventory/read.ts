@@ -1,6 +1,6 @@
 import { dirname } from 'node:path'
 import { InputError } from '../../errors.js'
-import { listed, printable } from '../../text.js'
+import { lineAt, listed, printable } from '../../text.js'
 import { CONFLICT_MARKER } from '../format.js'
 import { parseIni } from './ansible/ini.js'
 import { type AnsibleOptions, ansibleNodes } from './ansible/nodes.js'
@@ -57,7 +57,7 @@ function refuseUnreadable(text: string, file: string): void {
   if (text.includes('\0')) throw refusal({ file }, 'it is not text', 'From a spreadsheet, save it as CSV.')
   const marker = CONFLICT_MARKER.exec(text)
   if (!marker) return
-  const line = text.slice(0, marker.index).split('\n').length
+  const line = lineAt(text, marker.index)
   throw refusal({ file, line }, 'a merge conflict is not resolved', 'Keep the right lines, and delete the markers.')
 }
 

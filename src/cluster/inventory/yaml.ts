@@ -1,4 +1,5 @@
-import { Composer, type CST, isAlias, isMap, isNode, isScalar, isSeq, Lexer, LineCounter, Parser } from 'yaml'
+import { isAlias, isMap, isNode, isScalar, isSeq, LineCounter } from 'yaml'
+import { composeYaml, unquotedCause, YamlLimitError } from '../../bounded-yaml.js'
 import { AS_TYPED, startOf } from '../yaml-source.js'
 import { ENCRYPTED, type Entry, entriesOf, isMapping, mappingOf } from './data.js'
 import { type Place, pastLimit, refusal } from './model.js'
@@ -7,7 +8,6 @@ import { type Place, pastLimit, refusal } from './model.js'
 export const MAX_YAML_LENGTH = 8 * 1024 * 1024
 const MAX_TOKENS = 2_000_000
 const MAX_VALUES = 3_000_000
-const MAX_DEPTH = 100
 const AS_JSON = 'Give it as JSON: ansible-inventory -i FILE --list | certlet node import -'
 
 /** The documents as plain data, in which every scalar but null is text. `lineOf` is for text cut from a file. */
@@ -16,30 +16,16 @@ export function parseYaml(text: string, file: string, lineOf = (line: number) =>
   const counter = new LineCounter()
   const placeOf = (offset: number): Place => ({ file, line: lineOf(counter.linePos(offset).line) })
   const convert = converter(placeOf)
-  return Array.from(
-    new Composer(AS_TYPED).compose(tokensOf(text, counter, placeOf)),
-    ({ errors: [error], contents }) => {
+  try {
+    return composeYaml(text, { ...AS_TYPED, lineCounter: counter }, MAX_TOKENS).map(({ errors: [error], contents }) => {
       if (!error) return convert(contents)
-      // The parser's own message may quote a secret.
-      const cause = `bad YAML (${error.code.toLowerCase().replaceAll('_', ' ')})`
       const hint = 'Indent with spaces, line up the keys of an entry, and put values with ": " or "{{" in quotes.'
-      throw refusal(placeOf(error.pos[0]), cause, hint)
-    },
-  )
-}
-
-/** The parser is fed by hand, so that a limit stops it before the stack or the memory runs out. */
-function* tokensOf(text: string, counter: LineCounter, placeOf: (offset: number) => Place): Generator<CST.Token> {
-  const parser = new Parser(counter.addNewLine)
-  counter.addNewLine(0)
-  let count = 0
-  for (const lexeme of new Lexer().lex(text)) {
-    yield* parser.next(lexeme)
-    if (++count > MAX_TOKENS) throw pastLimit(placeOf(parser.offset), 'the YAML passes 2,000,000 tokens', AS_JSON)
-    if (parser.stack.length > MAX_DEPTH)
-      throw pastLimit(placeOf(parser.offset), 'values are nested more than 100 deep', 'Remove the nesting.')
+      throw refusal(placeOf(error.pos[0]), unquotedCause(error), hint)
+    })
+  } catch (error) {
+    if (!(error instanceof YamlLimitError)) throw error
+    throw pastLimit(placeOf(error.pos[0]), error.message, error.limit === 'depth' ? 'Remove the nesting.' : AS_JSON)
   }
-  yield* parser.end()
 }
 
 const isPlain = (node: unknown): boolean => isScalar(node) && node.type === 'PLAIN'

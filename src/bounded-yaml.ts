@@ -1,0 +1,103 @@
+// YAML is parsed here, within limits. The library has none, and holds some hundreds of bytes for each token.
+import {
+  Composer,
+  type CST,
+  type Document,
+  type DocumentOptions,
+  Lexer,
+  type ParseOptions,
+  Parser,
+  type SchemaOptions,
+  type YAMLError,
+  YAMLParseError,
+} from 'yaml'
+
+export type YamlOptions = ParseOptions & DocumentOptions & SchemaOptions
+
+const MAX_DEPTH = 100
+const MAX_ENTRIES = 100_000
+const BASE_TOKENS = 250_000
+/** Enough for a node with every setting and 100 SANs. */
+const TOKENS_AN_ENTRY = 600
+const MAX_TOKENS = 6_000_000
+
+export class YamlLimitError extends YAMLParseError {
+  constructor(
+    offset: number,
+    readonly limit: 'depth' | 'size',
+    message: string,
+  ) {
+    super([offset, offset], 'RESOURCE_EXHAUSTION', message)
+  }
+}
+
+/** The parser's own message may quote a secret. */
+export function unquotedCause(error: YAMLError): string {
+  return error instanceof YamlLimitError ? error.message : `bad YAML (${error.code.toLowerCase().replaceAll('_', ' ')})`
+}
+
+/** Every document, and at least one. Throws a YamlLimitError. */
+export function composeYaml(text: string, options: YamlOptions, maxTokens: number): Document.Parsed[] {
+  const { stackTraceLimit } = Error
+  // Each stray comma becomes an Error, and its stack would cost far more than its token.
+  Error.stackTraceLimit = 0
+  try {
+    return [...new Composer(options).compose(tokensOf(text, options, maxTokens), true, text.length)]
+  } finally {
+    Error.stackTraceLimit = stackTraceLimit
+  }
+}
+
+/** The parser is fed by hand, so that a limit stops it before the stack or the memory runs out. */
+function* tokensOf(text: string, { lineCounter }: YamlOptions, maxTokens: number): Generator<CST.Token> {
+  const parser = new Parser(lineCounter?.addNewLine)
+  lineCounter?.addNewLine(0)
+  let count = 0
+  for (const lexeme of new Lexer().lex(text)) {
+    yield* parser.next(lexeme)
+    if (++count > maxTokens) throw new YamlLimitError(parser.offset, 'size', 'the YAML has too many values')
+    if (parser.stack.length > MAX_DEPTH)
+      throw new YamlLimitError(parser.offset, 'depth', 'values are nested more than 100 deep')
+  }
+  yield* parser.end()
+}
+
+/** As the library's `parseDocument`, with plain errors. Past a limit, the document is empty and has a YamlLimitError. */
+export function parseYamlDocument(text: string, options: YamlOptions = {}): Document.Parsed {
+  let documents: Document.Parsed[]
+  try {
+    documents = composeYaml(text, options, tokenLimit(text))
+  } catch (error) {
+    if (!(error instanceof YamlLimitError)) throw error
+    return Object.assign(parseYamlDocument('', options), { errors: [error] })
+  }
+  const [first, second] = documents as [Document.Parsed, Document.Parsed?]
+  if (second)
+    first.errors.push(
+      new YAMLParseError([second.range[0], second.range[1]], 'MULTIPLE_DOCS', 'a second document begins'),
+    )
+  return first
+}
+
+/** As the library's `parse`. */
+export function parseYamlValue(text: string, options: YamlOptions = {}): unknown {
+  const document = parseYamlDocument(text, { logLevel: 'error', ...options })
+  if (document.errors[0]) throw document.errors[0]
+  return document.toJS()
+}
+
+/** A real certlet.yaml or kubeconfig is large only by its named entries, so any other large text is refused early. */
+function tokenLimit(text: string): number {
+  const entries = entriesIn(text)
+  if (entries > MAX_ENTRIES) throw new YamlLimitError(0, 'size', 'there are more than 100,000 named entries')
+  return Math.min(BASE_TOKENS + TOKENS_AN_ENTRY * entries, MAX_TOKENS)
+}
+
+export const hasTooManyEntries = (text: string): boolean => entriesIn(text) > MAX_ENTRIES
+
+function entriesIn(text: string): number {
+  const key = /\bname["']? *:/g
+  let entries = 0
+  while (key.test(text)) entries++
+  return entries
+}
