@@ -62,7 +62,7 @@ function keepOwner(file: number, { uid, gid }: fs.Stats): void {
   }
 }
 
-function followLinks(path: string): string {
+export function followLinks(path: string): string {
   try {
     return fs.realpathSync(path)
   } catch (error) {
