@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { asCertletError } from '../errors.js'
 import { applyChange } from '../node/change.js'
 import type { Facts } from '../node/facts.js'
-import { refuseUnmanageable } from '../node/guards.js'
+import { refuseUnmanageable, refuseUnrestartable } from '../node/guards.js'
 import { whyNoRestart } from '../operations/decide.js'
 import { installPair } from '../operations/install-pair.js'
 import type { NodeResult } from '../operations/result.js'
@@ -43,6 +43,8 @@ export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
   let key: KeyObject
   let grant: Grant
   try {
+    // Before a token is spent.
+    if (options.restart) refuseUnrestartable(prepared.facts)
     key = preparedKey(node.settings.pkiDir, prepared)
     agent.step('asking for a certificate')
     grant = await order.ask(request, claimsOf(prepared.facts))

@@ -1,7 +1,7 @@
 // A dry run only greets the service: any signed request would be recorded there.
 import type { OwnCas } from '../node/ca-files.js'
 import type { Facts } from '../node/facts.js'
-import { refuseUnmanageable } from '../node/guards.js'
+import { refuseUnmanageable, refuseUnrestartable } from '../node/guards.js'
 import { isExpiring } from '../node/health.js'
 import { restartPlan } from '../node/pair-change.js'
 import { whyNoRestart } from '../operations/decide.js'
@@ -11,6 +11,7 @@ import { casOf } from './answers.js'
 import { lookAtKubelet } from './check-in.js'
 
 export function planCertificate(agent: Agent, facts: Facts, cas: OwnCas, steps: string[], why?: string): NodeResult {
+  if (agent.options.restart) refuseUnrestartable(facts)
   const detail = whyNoRestart(facts, agent.options)
   const plan = [...steps, ...restartPlan(facts, detail === undefined), ...agent.caFiles(facts, cas, false).plan]
   return { name: agent.state.name, outcome: 'not-started', detail: detail ?? why, plan }

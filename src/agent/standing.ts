@@ -30,8 +30,9 @@ export function judgeStanding(
   options: RestartOptions,
   now: Date,
 ): Standing {
-  const { chain, broken } = facts.installed
+  const { chain, broken, unusable } = facts.installed
   if (broken) return { complaint: 'kubelet.crt and kubelet.key are not a pair' }
+  if (unusable) return { complaint: unusable }
   if (!facts.listener) return { note: 'the kubelet is not running' }
   if (!served) return { complaint: 'the kubelet completes no TLS handshake' }
   if (shows(served, chain)) return {}
