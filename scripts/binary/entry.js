@@ -1,5 +1,6 @@
 // Where the single executable starts, as the package does in bin/run.js.
 import { createRequire } from 'node:module'
+import { confineDebugging } from '../../bin/debugging.js'
 import { name, version } from '../../package.json'
 import { readTemplate } from '../../src/templates.js'
 
@@ -17,8 +18,7 @@ async function start(argv) {
     process.argv = [process.execPath, ...argv.slice(3)]
     new Function('require', argv[1])(createRequire(process.execPath))
   } else {
-    // As in bin/run.js: DEBUG=* would print a proxy's password.
-    if (process.env.DEBUG && argv.some((argument) => /:.*@/s.test(argument))) process.env.DEBUG = 'certlet'
+    confineDebugging()
     const [{ main }, { embeddedCommands }] = await Promise.all([import('../../src/ui/main.js'), import('./plugins.js')])
     await main(argv, await embeddedCommands())
   }

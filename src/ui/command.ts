@@ -12,6 +12,8 @@ export interface Report {
   failed?: boolean
 }
 
+export const STRAY_WORD = 'an argument belongs to no flag; it is not shown, as it may be a password'
+
 export abstract class CertletCommand extends Command {
   static override baseFlags = {
     dir: Flags.string({
@@ -41,10 +43,13 @@ export abstract class CertletCommand extends Command {
       .replace(/\s*\n\s*/g, ' ')
     if (error instanceof InputError) throw Object.assign(error, { message })
     if (!(error instanceof Errors.CLIError)) throw error
-    const stray = /^Nonexistent flags?: (--?[^\s,=]+)/.exec(message)?.[1]
+    const [, stray, scheme] = /^Nonexistent flags?: (--[a-z-]+(?=[\s,=]|$)|-[a-z])(=https?:\/\/)?/i.exec(message) ?? []
     const flags = Object.keys({ ...this.ctor.baseFlags, ...this.ctor.flags }).map((name) => `--${name}`)
     const help = `See certlet ${this.id?.replaceAll(':', ' ')} --help.`
-    const cause = message.charAt(0).toLowerCase() + message.slice(1)
+    // The parser quotes whatever it could not place, and that may be a secret.
+    let cause = message.charAt(0).toLowerCase() + message.slice(1)
+    if (stray) cause = `nonexistent flag: ${stray}${scheme ? `${scheme}***` : ''}`
+    else if (/^(Nonexistent|Unexpected)/.test(message)) cause = STRAY_WORD
     throw new InputError('usage', cause, (stray ? didYouMean(stray, flags) : '') + help, { cause: error })
   }
 }

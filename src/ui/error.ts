@@ -1,5 +1,4 @@
-import { inspect } from 'node:util'
-import { asCertletError } from '../errors.js'
+import { asCertletError, codeOf } from '../errors.js'
 import { printable } from '../text.js'
 import { stderrColour } from './colour.js'
 
@@ -11,9 +10,16 @@ export function errorLines(message: string, hint: string): string {
 export function showError(thrown: unknown, json: boolean): number {
   const { code, message, hint, exitCode } = asCertletError(thrown)
   process.stderr.write(`${errorLines(message, hint)}\n`)
-  if (process.env.DEBUG) process.stderr.write(`${inspect(thrown).split('\n').map(printable).join('\n')}\n`)
+  if (process.env.DEBUG) process.stderr.write(`${traceOf(thrown).map(printable).join('\n')}\n`)
   if (json) showJson({ error: { code, message, hint } })
   return exitCode
+}
+
+/** Where an error and its causes arose. Their messages and fields stay out: a parser's hold what it was given. */
+function traceOf(error: unknown): string[] {
+  if (!(error instanceof Error)) return []
+  const frames = (error.stack ?? '').replace(error.message, '').match(/^ +at .*/gm) ?? []
+  return [`${error.name} ${codeOf(error) ?? ''}`.trim(), ...frames, ...traceOf(error.cause)]
 }
 
 export function showJson(document: unknown): void {

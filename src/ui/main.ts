@@ -41,8 +41,12 @@ function refuseKeyText(argv: readonly string[]): void {
 }
 
 function unknownCommand(id: string, config: Config): InputError {
-  const typed = id.split(/[: ]/).slice(0, 2).join(' ')
   const known = config.commandIDs.map((each) => each.replaceAll(':', ' '))
+  const [first = '', second = ''] = id.split(/[: ]/)
+  // Any other second word is an argument, and may be a password.
+  const isVerb = /^[a-z-]+$/.test(second) && known.some((each) => each.startsWith(`${first} `))
+  const isNear = /^[a-z-]+$/.test(second) && didYouMean(`${first} ${second}`, known) !== ''
+  const typed = isVerb || isNear ? `${first} ${second}` : first.replace(/=.*/s, '')
   const command = known.find((each) => `${typed} `.startsWith(`${each} `))
   if (command)
     return new InputError('unknown-command', `${command} takes no argument`, `See certlet ${command} --help.`)
