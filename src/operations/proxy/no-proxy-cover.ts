@@ -9,9 +9,10 @@ export function coverOf(list: readonly string[]): (entry: string) => boolean {
     const range = rangeOf(entry)
     if (range) return ranges.some((outer) => holds(outer, range))
     const name = entry.replace(/:\d+$/, '')
-    if (entries.has(name)) return true
+    const has = (host: string): boolean => entries.has(host) || entries.has(host + entry.slice(name.length))
+    if (has(name)) return true
     for (let dot = name.indexOf('.'); dot >= 0; dot = name.indexOf('.', dot + 1))
-      if (entries.has(name.slice(dot)) || entries.has(name.slice(dot + 1))) return true
+      if (has(name.slice(dot)) || has(name.slice(dot + 1))) return true
     return false
   }
 }

@@ -4,7 +4,7 @@ import type { InterfaceAddress } from '../../node/addresses.js'
 import { chooseNames } from '../../node/san-policy.js'
 import { isGuestAgent } from '../../transport/transport.js'
 import { isAddress, normalizeName } from '../../x509/names.js'
-import { isBroad, mayBeBroad, mayWidenTo, namesOneMachine } from './no-proxy-names.js'
+import { isBroad, mayBeBroad, mayBeDomain, mayWidenTo } from './no-proxy-names.js'
 import { canBeNode, rangeOf } from './no-proxy-ranges.js'
 import { NAMES_FOR_A_DOMAIN } from './no-proxy-widen.js'
 
@@ -29,12 +29,17 @@ export function domainEntries(domain: string): string[] {
 export function givenEntries(spec: NodeSpec, reached: string | undefined, port: number): string[] {
   const target = isGuestAgent(spec.via) ? undefined : normalizeName(spec.target)
   // A target of one word may be an alias in ~/.ssh/config. Looking there would make the list depend on who asks.
-  const hosts = [spec.name, target && /[.:]/.test(target) ? target : '', reached ?? '', ...spec.extraSans]
-  return hosts.flatMap((text) => {
-    if (text.startsWith('*.')) return mayWidenTo(text.slice(2)) ? text.slice(1) : []
+  const hosts = [spec.name, target && /[.:]/.test(target) ? target : '', reached ?? '']
+  const entries = (text: string, doubted: (name: string) => boolean): string[] => {
+    if (text.startsWith('*.')) return mayWidenTo(text.slice(2)) ? [text.slice(1)] : []
     const host = normalizeName(text)
-    return host === undefined ? [] : hostEntry(host, port, mayBeBroad)
-  })
+    return host === undefined ? [] : hostEntry(host, port, doubted)
+  }
+  // A name and a target may have been imported from a Node.
+  return [
+    ...hosts.flatMap((text) => entries(text, mayBeDomain)),
+    ...spec.extraSans.flatMap((text) => entries(text, mayBeBroad)),
+  ]
 }
 
 /** A Node's word, for the other nodes' lists. */
@@ -43,7 +48,7 @@ export function claimedEntries(node: { name: string; addresses: readonly string[
   return [
     ...hosts.filter(isAddress).slice(0, MAX_CLAIMED_ADDRESSES),
     ...hosts.filter((host) => !isAddress(host)).slice(0, MAX_CLAIMED_NAMES),
-  ].flatMap((host) => hostEntry(host, port, (name) => !namesOneMachine(name, node)))
+  ].flatMap((host) => hostEntry(host, port, mayBeDomain))
 }
 
 /** Those that the rules for certificates let in, less the ones that may float. */

@@ -2,9 +2,8 @@
 
 const COMMON_TOP_LEVEL = /^(?:[a-z]{2}|com|net|org|edu|gov|mil|int|biz|info|app|dev|cloud|tech|xyz|goog|google|aws)$/
 // A top-level domain is letters alone, and none has one of these words in it.
-const MAYBE_TOP_LEVEL = /^(?!.*(?:master|worker|node|control|kube|\bserver|local))[a-z]+$|^xn--[^.]*$/
+const MAYBE_TOP_LEVEL = /^(?!.*(?:master|worker|node|control|kube|\bserver))[a-z]+$|^xn--[^.]*$/
 const COUNTRY_SECOND_LEVEL = /^(?:[a-z]{2}|com|net|org|edu|gov|gob|mil|ltd|plc)\.[a-z]{2}$/
-const PRIVATE_TOP_LEVEL = /\.(?:internal|local|localdomain|lan|home|corp|intranet|private|test|example|lab)$/
 
 /** Clouds, hosters, wildcard DNS and registries: strangers' machines have names there too. */
 const SHARED_DOMAINS = [
@@ -34,11 +33,7 @@ export function mayWidenTo(domain: string): boolean {
   return domain.includes('.') && !isBroad(domain) && !isShared(domain)
 }
 
-/** Whether a name that a Node gives itself reads as that one machine's: it is called after the Node or an address. */
-export function namesOneMachine(name: string, node: { name: string; addresses: readonly string[] }): boolean {
-  if (mayBeBroad(name)) return false
-  const [first = '', ...parents] = name.split('.')
-  if (parents.length === 1 && !PRIVATE_TOP_LEVEL.test(name)) return false
-  const spells = (address: string): boolean => /^[\d.]+$/.test(address) && first.endsWith(address.replaceAll('.', '-'))
-  return node.addresses.some(spells) || (first === node.name.split('.')[0] && !isShared(name))
+/** Nothing in corp.example.com says whether it is one machine, or a domain with the registry in it. */
+export function mayBeDomain(name: string): boolean {
+  return name.includes('.') || mayBeBroad(name)
 }

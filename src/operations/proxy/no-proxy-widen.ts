@@ -73,13 +73,16 @@ function rangeStep([v4, v6]: readonly [number, number], isPrivate: boolean): Ste
 function domainStep(depth: number): Step<Item> {
   const groupOf = ({ entry }: Item): string | undefined => {
     const labels = entry.split('.')
-    return labels.length > depth && !entry.includes(':') ? labels.slice(-depth).join('.') : undefined
+    return labels.length > depth ? labels.slice(-depth).join('.') : undefined
   }
   return {
     groupOf,
     join(group) {
       const [domain, count] = [group[0] && groupOf(group[0]), countOf(group)]
-      return domain && count >= NAMES_FOR_A_DOMAIN && mayWidenTo(domain) ? { entry: `.${domain}`, count } : undefined
+      // Names that are bound to a port give a domain that is bound to it too.
+      return domain && count >= NAMES_FOR_A_DOMAIN && mayWidenTo(domain.replace(/:\d+$/, ''))
+        ? { entry: `.${domain}`, count }
+        : undefined
     },
   }
 }

@@ -8,6 +8,7 @@ import { findNetworks, type Networks } from './networks.js'
 import { beyond, coverOf, sizeOf } from './no-proxy-cover.js'
 import { type Fitted, fit, MAX_BYTES } from './no-proxy-fit.js'
 import { claimedEntries, domainEntries, givenEntries, hostEntry, ownAddresses } from './no-proxy-hosts.js'
+import { mayBeDomain } from './no-proxy-names.js'
 import { entryOf, holds, merged, rangeOf } from './no-proxy-ranges.js'
 
 export interface NoProxyPlan {
@@ -83,10 +84,7 @@ function nodeEntries(folder: Folder, { nodes }: Networks): { planes: string[]; w
 }
 
 function claimsOf(folder: Folder, node: { name: string; addresses: readonly string[] }): string[] {
-  const spec = folder.find(node.name)
-  const port = spec?.kubeletPort ?? folder.settings.kubeletPort
-  // The operator has vouched for the name of a node in the folder.
-  return claimedEntries(node, port).filter((entry) => !spec || entry !== `${node.name}:${port}`)
+  return claimedEntries(node, folder.find(node.name)?.kubeletPort ?? folder.settings.kubeletPort)
 }
 
 /** What a node says here reaches no other node's list. */
@@ -99,7 +97,7 @@ function ownEntries(folder: Folder, { endpoints }: Networks, spec: NodeSpec, own
   return [
     ...givenEntries(spec, folder.memory.get(spec.name).address, port),
     ...ownAddresses(spec, own.addresses, folder.settings.sans),
-    ...(hostname ? hostEntry(hostname, port) : []),
+    ...(hostname ? hostEntry(hostname, port, mayBeDomain) : []),
     ...(endpoint ? hostEntry(endpoint, apiPort) : []),
     ...(domain ? domainEntries(domain) : []),
   ]

@@ -67,7 +67,7 @@ test('the list holds the nodes, the endpoint, the CIDRs and the domains, and no 
   const api = await startCluster()
   const { shared, warnings } = await plan(folder(), { kubeconfig: api.kubeconfig(), extra: ['mirror.example:5000'] })
   const rest = `.api.corp.example .k8s.internal .svc 10.0.0.1 10.0.0.100 10.0.0.2 10.0.0.9 10.244.0.0/16 10.96.0.0/16
-    cp1 fd00:244::/56 fd00:96::/112 fd00::2 lb.corp.example mirror.example:5000 stranger-1 w1 w1.corp.example w2`
+    cp1 fd00:244::/56 fd00:96::/112 fd00::2 lb.corp.example mirror.example:5000 stranger-1 w1 w1.corp.example:10250 w2`
   expect(shared).toEqual([...LOOPBACK, ...rest.split(/\s+/)])
   expect(warnings).toEqual([])
 })
@@ -130,6 +130,27 @@ test("a Node's claims send nothing else direct", async () => {
   expect(list.filter((entry) => !/^[\w.:/-]+$/.test(entry))).toEqual([])
 })
 
+test.each(['corp.example.com', 'dc1.example.com', 'corp.internal', 'local'])(
+  'a node named %s is direct at its kubelet alone, whoever gives the name',
+  async (name) => {
+    const api = await startCluster({ nodes: [nodeObject(name), nodeObject(name.split('.')[0], { InternalDNS: name })] })
+    const lists = [
+      (await plan(folder([]), { kubeconfig: api.kubeconfig() })).shared,
+      (await plan(folder([{ name }]))).shared,
+      (await plan(folder([{ name: 'w1', target: name.includes('.') ? name : 'w1' }]))).of(spec('w1'), own(name)),
+    ]
+    for (const direct of lists.map((list) => noProxyMatcher(list.join(','))))
+      expect([direct(name, 10250), direct(`registry.${name}`, 443)]).toEqual([true, false])
+  },
+)
+
+test("many nodes' names become their domain, at the kubelet's port alone", async () => {
+  const nodes = Array.from({ length: 400 }, (_, index) => ({ name: `w${index}.corp.example` }))
+  const { shared, of } = await plan(folder(nodes))
+  expect(shared).toEqual([...LOOPBACK, '.cluster.local', '.corp.example:10250', '.svc'])
+  expect(of(spec('w1.corp.example'), own('w1.corp.example'))).toEqual(shared)
+})
+
 test('case 16: a new node has its own addresses, which its joining and a floating address do not change', async () => {
   const real = [on('eth0', '10.0.0.7'), on('eth1', '192.168.5.7'), on('eth0', 'fd00::7')]
   const others = [on('docker0', '172.17.0.1'), on('cali1', '10.1.1.1'), on('eth0', 'fe80::1'), on('lo', '10.9.9.9')]
@@ -137,7 +158,7 @@ test('case 16: a new node has its own addresses, which its joining and a floatin
   const before = await plan(folder())
   const list = before.of(spec('w7'), facts)
   expect(list.filter((entry) => !before.shared.includes(entry))).toEqual(
-    '10.0.0.7 192.168.5.7 fd00::7 vip1 w7 w7.corp.example'.split(' '),
+    '10.0.0.7 192.168.5.7 fd00::7 vip1 w7 w7.corp.example:10250'.split(' '),
   )
   const floating = [on('eth0', 'fd00::100'), ...facts.addresses, on('eth0', '10.0.0.200')]
   expect(before.of(spec('w7'), { ...facts, addresses: floating })).toEqual(list)
