@@ -47,7 +47,7 @@ export default class ProxySet extends DiscreetCommand {
       helpValue: 'NAMESPACE/NAME',
       helpGroup,
     }),
-    'keep-credentials': Flags.boolean({ summary: 'Let the stored credentials go to a new host.', helpGroup }),
+    'keep-credentials': Flags.boolean({ summary: 'Let the credentials go to the proxy that is now set.', helpGroup }),
     'no-credentials': Flags.boolean({ summary: 'The proxy needs none.', helpGroup }),
     ...kubeFlags,
     'dry-run': dryRunFlag,

@@ -60,7 +60,7 @@ test('a node that only the proxy can find is bootstrapped, and proven through SS
   const bin = scratch()
   const ssh = `#!/bin/sh\nPATH='${process.env.PATH}' exec ssh -F '${box.home}/.ssh/config' "$@"\n`
   writeFileSync(join(bin, 'ssh'), ssh, { mode: 0o755 })
-  env({ LOGIN: 'me:hunter2', PATH: `${bin}:${process.env.PATH}` })
+  env({ LOGIN: secret, PATH: `${bin}:${process.env.PATH}` })
   expect(await during(undefined, async (run) => run.folder.find('node-1').via)).toBe('openssh')
   expect((await during(undefined, (run) => status(run, { names: [] }))).nodes[0].status).toBe('ok')
   expect(new Set(proxy.seen)).toEqual(new Set([`node-1.test:${node.sshPort}`]))

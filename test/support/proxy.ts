@@ -5,7 +5,8 @@ import { connect } from 'node:net'
 
 /**
  * An HTTP proxy that reaches loopback alone. `hosts` maps a name or an address to a loopback address; any other host
- * that is not loopback itself gets 502, and one in `forbidden` 403. With `tls` ({ cert, key }) it is an https:// proxy.
+ * that is not loopback itself gets 502, and one in `forbidden` 403. A tunnel to the default of `--check-host` is
+ * granted, and ends at once. With `tls` ({ cert, key }) it is an https:// proxy.
  * `url` holds no credentials. `seen` has every "host:port" that was asked for, and `refused` those with a bad login.
  */
 export async function startProxy({ credentials, hosts = {}, forbidden = [], tls } = {}) {
@@ -27,6 +28,7 @@ export async function startProxy({ credentials, hosts = {}, forbidden = [], tls 
     }
     const name = hostname.replace(/^\[|\]$/g, '')
     if (forbidden.includes(name)) return { status: 403 }
+    if (name === 'registry.k8s.io' && !hosts[name]) return { status: 200 }
     const host = hosts[name] ?? name
     return /^(127(\.\d+){3}|::1|localhost)$/.test(host) ? { host, port: Number(port) } : { status: 502 }
   }

@@ -1,9 +1,15 @@
 // A proxy's user and password, from wherever they come. No error quotes either.
+import { isDeepStrictEqual } from 'node:util'
 import { InputError } from '../../errors.js'
-import type { Credentials } from '../../net/proxy.js'
+import { type Credentials, parseProxy } from '../../net/proxy.js'
 
 const MAX_USER_BYTES = 256
 const MAX_PASSWORD_BYTES = 4096
+
+export interface SourcedLogin extends Credentials {
+  /** The proxies that the source itself says they are for, by scheme, host and port. */
+  proxies?: string[]
+}
 
 function bad(cause: string, hint: string): InputError {
   return new InputError('bad-credentials', cause, hint)
@@ -41,4 +47,16 @@ export function parseLogin(text: string, from: string): Credentials {
   if (colon < 0 || line.includes('\n') || /^\s*(https?:\/\/|[{"'])/i.test(line))
     throw bad(`${from} does not hold user:password`, 'Give the two on one line, with no quotes and nothing else.')
   return checkLogin({ user: line.slice(0, colon).trim(), password: line.slice(colon + 1) }, from)
+}
+
+/** Reads user:password, or a proxy's URL with the two in it. For two proxies there is a URL a line. */
+export function parseSourcedLogin(text: string, from: string): SourcedLogin {
+  if (!/^\s*https?:\/\//i.test(text)) return parseLogin(text, from)
+  const proxies = withoutBlankLines(text)
+    .split('\n')
+    .map((line) => parseProxy(line, from))
+  const login = proxies[0]?.credentials
+  if (!login || proxies.some(({ credentials }) => !isDeepStrictEqual(credentials, login)))
+    throw bad(`${from} does not hold one user and password`, 'Write each URL as http://USER:PASSWORD@HOST:PORT.')
+  return { ...checkLogin(login, from), proxies: proxies.map(({ url }) => url.origin) }
 }

@@ -14,6 +14,7 @@ import { readStateFile } from '../state-file.js'
 const PROXY = 'proxy'
 export const STORED_CA = `${PROXY}/ca.crt`
 export const STORED_LOGINS = `${PROXY}/credentials.json`
+export const APPROVAL = `${PROXY}/approval.json`
 export const PROXY_FILES = [STORED_CA, STORED_LOGINS]
 const VERSION = 1
 const CA_HEADING = '# A copy, made by certlet proxy set. certlet proxy unset removes it.\n'
@@ -86,7 +87,8 @@ export function makeProxyFolder(dir: string): void {
   try {
     mkdirSync(join(dir, PROXY), { recursive: true })
     const heading = "# certlet: the proxy's password stays out of git, and its CA goes in"
-    addLines(join(dir, PROXY, '.gitignore'), heading, ['credentials.json*', '.credentials.json*', '.*.tmp', '!ca.crt'])
+    const patterns = ['credentials.json*', '.credentials.json*', 'approval.json', '.*.tmp', '!ca.crt']
+    addLines(join(dir, PROXY, '.gitignore'), heading, patterns)
   } catch (error) {
     throw writeFailure(join(dir, PROXY), error)
   }

@@ -49,3 +49,8 @@ export function onlySource(written: { [key in 'env' | 'file' | 'secret']?: strin
   if (source && more.length === 0) return source
   throw new InputError('bad-value', 'credentials must name one source', 'Give one of env, file and secret.')
 }
+
+export function describeSource(source: CredentialsSource): string {
+  if ('env' in source) return `the variable ${source.env}`
+  return 'secret' in source ? `the Secret ${source.secret}` : `the file ${source.file}`
+}

@@ -2,14 +2,21 @@ import { readClusterRecord } from '../../cluster/cluster-record.js'
 import { type ClusterFolder, pathIn } from '../../cluster/folder.js'
 import type { CredentialsSource } from '../../cluster/model.js'
 import { readSmallFile } from '../../cluster/pem-file.js'
-import { checkLogin, parseLogin, withoutBlankLines } from '../../cluster/proxy/login.js'
+import {
+  checkLogin,
+  parseLogin,
+  parseSourcedLogin,
+  type SourcedLogin,
+  withoutBlankLines,
+} from '../../cluster/proxy/login.js'
 import { hostsOf, isStored, loginFor, readLogins, STORED_LOGINS } from '../../cluster/proxy/store.js'
 import { asCertletError, codeOf, InputError } from '../../errors.js'
 import { type Secret, secretsPath, secretText } from '../../kube/secret.js'
-import type { Credentials } from '../../net/proxy.js'
+import { type Credentials, parseProxy } from '../../net/proxy.js'
 import { decodeText, printable } from '../../text.js'
 import type { Prompter } from '../../transport/transport.js'
 import { type KubeOptions, refuseOtherCluster } from '../kubernetes.js'
+import { refuseOtherProxy } from './binding.js'
 
 export const CREDENTIALS_VARIABLE = 'CERTLET_PROXY_CREDENTIALS'
 
@@ -18,19 +25,25 @@ export interface CredentialsOptions {
   /** Asked only where the folder's own file lacks them, as in a fresh clone. */
   prompter?: Prompter | undefined
   timeoutMs: number
+  /** Whether nodes already have this user at these proxies. Asked only in a checkout that has approved none. */
+  isInUse?: ((login: Credentials) => Promise<boolean>) | undefined
 }
 
-/** Undefined if the settings name none; an InputError if they cannot be had. */
+/** Undefined if the settings name none; an InputError if they cannot be had, or are not meant for this proxy. */
 export async function proxyCredentials(
   folder: ClusterFolder,
   how: CredentialsOptions,
 ): Promise<Credentials | undefined> {
-  const { proxy } = folder.settings
+  const { dir, settings } = folder
+  const { proxy } = settings
   if (!proxy?.credentials) return undefined
   const override = process.env[CREDENTIALS_VARIABLE]
-  if (override) return parseLogin(override, CREDENTIALS_VARIABLE)
-  if (isStored(folder.dir, proxy.credentials)) return fromStore(folder.dir, hostsOf(proxy), how.prompter)
-  return readSource(folder.dir, proxy.credentials, how)
+  if (!override && isStored(dir, proxy.credentials)) return fromStore(dir, hostsOf(proxy), how.prompter)
+  const login = override
+    ? parseSourcedLogin(override, CREDENTIALS_VARIABLE)
+    : await readSource(dir, proxy.credentials, how)
+  await refuseOtherProxy(dir, proxy, override ? { env: CREDENTIALS_VARIABLE } : proxy.credentials, login, how.isInUse)
+  return { user: login.user, password: login.password }
 }
 
 /** Reads a source that the operator keeps. */
@@ -38,16 +51,16 @@ export async function readSource(
   dir: string,
   source: CredentialsSource,
   how: CredentialsOptions,
-): Promise<Credentials> {
+): Promise<SourcedLogin> {
   if ('file' in source) return fromFile(pathIn(dir, source.file))
   if ('secret' in source) return fromSecret(dir, source.secret, how.kube ?? { timeoutMs: how.timeoutMs })
   const value = process.env[source.env]
-  if (value) return parseLogin(value, source.env)
+  if (value) return parseSourcedLogin(value, source.env)
   throw missing(`${source.env} is not set`, 'Export it as user:password')
 }
 
 function missing(cause: string, remedy: string): InputError {
-  const hint = `${remedy.replace(/\.$/, '')}. Or set ${CREDENTIALS_VARIABLE} to user:password.`
+  const hint = `${remedy.replace(/\.$/, '')}. Or set ${CREDENTIALS_VARIABLE} to http://USER:PASSWORD@HOST:PORT.`
   return new InputError('no-proxy-credentials', printable(`the proxy's credentials are missing: ${cause}`), hint)
 }
 
@@ -65,7 +78,7 @@ async function fromStore(dir: string, hosts: string[], prompter: Prompter | unde
   return parseLogin(typed, 'the answer')
 }
 
-function fromFile(path: string): Credentials {
+function fromFile(path: string): SourcedLogin {
   let bytes: Buffer
   try {
     bytes = readSmallFile(path)
@@ -73,10 +86,10 @@ function fromFile(path: string): Credentials {
     const cause = codeOf(error) === 'ENOENT' ? 'there is no such file' : asCertletError(error).message
     throw missing(`cannot read ${path}: ${cause}`, 'Put user:password into that file')
   }
-  return parseLogin(decodeText(bytes), printable(path))
+  return parseSourcedLogin(decodeText(bytes), printable(path))
 }
 
-async function fromSecret(dir: string, place: string, kube: KubeOptions): Promise<Credentials> {
+async function fromSecret(dir: string, place: string, kube: KubeOptions): Promise<SourcedLogin> {
   const what = `the Secret ${place}`
   const secret = await findSecret(dir, place, kube).catch((error: unknown) => {
     if (codeOf(error) === 'other-cluster') throw error
@@ -89,7 +102,12 @@ async function fromSecret(dir: string, place: string, kube: KubeOptions): Promis
     if (!secret.data?.[key]) throw missing(`${what} has no ${key}`, remedy)
     return withoutBlankLines(secretText(secret, key))
   }
-  return checkLogin({ user: value('username'), password: value('password') }, what)
+  const login = checkLogin({ user: value('username'), password: value('password') }, what)
+  if (!secret.data?.proxy) return login
+  const urls = value('proxy')
+    .split(/[\s,]+/)
+    .filter(Boolean)
+  return { ...login, proxies: urls.map((text) => parseProxy(text, `the key proxy of ${what}`).url.origin) }
 }
 
 async function findSecret(dir: string, place: string, kube: KubeOptions): Promise<Secret | undefined> {

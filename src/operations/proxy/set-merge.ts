@@ -1,10 +1,12 @@
 // What the folder is to hold: what it has, with what `proxy set` was given.
 import type { ClusterFolder } from '../../cluster/folder.js'
 import type { CredentialsSource, ProxySettings } from '../../cluster/model.js'
+import { approves, readApproval } from '../../cluster/proxy/approval.js'
 import { hostsOf, isStored, loginFor, readLogins, type StoredLogin } from '../../cluster/proxy/store.js'
+import { describeSource } from '../../cluster/proxy/values.js'
 import { codeOf, InputError } from '../../errors.js'
 import type { Credentials } from '../../net/proxy.js'
-import { listed } from '../../text.js'
+import { listed, printable } from '../../text.js'
 import { CREDENTIALS_VARIABLE } from './credentials.js'
 import type { ProxyRecord } from './set-record.js'
 import { type GivenUrl, otherScheme } from './set-urls.js'
@@ -51,7 +53,23 @@ export function decide({ dir, settings }: ClusterFolder, given: Given, notices: 
   if (dropped.length > 0) notices.push(`--no-proxy replaces the list, which loses ${listed(dropped)}.`)
   if (proxy.credentials && process.env[CREDENTIALS_VARIABLE])
     notices.push(`${CREDENTIALS_VARIABLE} is set, and overrides the recorded credentials.`)
-  return { proxy, sshProxy, caCopy: given.ca?.copy, login: loginToStore(dir, before, proxy, given, notices) }
+  const login = loginToStore(dir, before, proxy, given, notices)
+  return { proxy, sshProxy, caCopy: given.ca?.copy, login, approve: isApproved(dir, before, proxy, given) }
+}
+
+/** Only what is typed approves a proxy: certlet.yaml may hold someone else's edit. */
+function isApproved(dir: string, before: ProxySettings | undefined, proxy: ProxySettings, given: Given): boolean {
+  if (!proxy.credentials) return false
+  if (given.credentials || given.keepCredentials) return true
+  const newHosts = hostsOf(proxy).filter((host) => !hostsOf(before ?? {}).includes(host))
+  if (newHosts.length === 0) return before !== undefined && approves(readApproval(dir), before)
+  if (isStored(dir, proxy.credentials)) return false
+  throw hostChanged(`the credentials in ${describeSource(proxy.credentials)} are not for ${newHosts.join(' and ')}`)
+}
+
+function hostChanged(cause: string): InputError {
+  const hint = 'Add --keep-credentials to send them there, --username USER for others, or --no-credentials.'
+  return new InputError('proxy-host-changed', printable(cause), hint)
 }
 
 function loginToStore(
@@ -64,23 +82,13 @@ function loginToStore(
   const [hosts, oldHosts] = [hostsOf(proxy), hostsOf(before ?? {})]
   const newHosts = hosts.filter((host) => !oldHosts.includes(host)).join(' and ')
   if (given.credentials?.login) return { wanted: { hosts, ...given.credentials.login }, earlier: readableLogins(dir) }
-  if (given.credentials || !proxy.credentials) return undefined
-  if (!isStored(dir, proxy.credentials)) {
-    if (newHosts) notices.push(`The same credentials will now be sent to ${newHosts}. --no-credentials stops that.`)
-    return undefined
-  }
+  if (given.credentials || !isStored(dir, proxy.credentials)) return undefined
   const earlier = readLogins(dir)
   if (loginFor(earlier, hosts)) return undefined
   const login = loginFor(earlier, oldHosts) ?? earlier[0]
   if (login && given.keepCredentials) return { wanted: { ...login, hosts }, earlier }
-  if (login && newHosts) {
-    const hint = 'Add --keep-credentials to send them there, --username USER for others, or --no-credentials.'
-    throw new InputError(
-      'proxy-host-changed',
-      `the stored credentials are for ${login.hosts.join(' and ')}, not for ${newHosts}`,
-      hint,
-    )
-  }
+  if (login && newHosts)
+    throw hostChanged(`the stored credentials are for ${login.hosts.join(' and ')}, not for ${newHosts}`)
   notices.push(`This folder holds no credentials for ${hosts.join(' and ')}. --username stores them.`)
   return undefined
 }

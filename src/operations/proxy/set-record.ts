@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from 'node:util'
 import type { ClusterFolder } from '../../cluster/folder.js'
 import type { ProxySettings, Settings } from '../../cluster/model.js'
+import { approves, readApproval, writeApproval } from '../../cluster/proxy/approval.js'
 import * as store from '../../cluster/proxy/store.js'
 import { refreshSchema } from '../../cluster/scaffold.js'
 import type { SettingEdit } from '../../cluster/setting-edit.js'
@@ -11,6 +12,8 @@ export interface ProxyRecord extends Pick<Settings, 'proxy' | 'sshProxy'> {
   /** To store, if given anew. `earlier` is what the file holds now. */
   login?: { wanted: store.StoredLogin; earlier: store.StoredLogin[] } | undefined
   caCopy?: string | undefined
+  /** Whether the operator lets the credentials go to these proxies. */
+  approve?: boolean
 }
 
 export interface Recorded extends Pick<Settings, 'proxy' | 'sshProxy'> {
@@ -42,6 +45,8 @@ export async function record(
   const newCa = caCopy !== undefined && caCopy !== store.readCaCopy(dir)
   if (newCa) changed.add('caFile')
   if (login && !isDeepStrictEqual(login.earlier, [login.wanted])) changed.add('credentials')
+  const approved = proxy && wanted.approve && !approves(readApproval(dir), proxy) ? proxy : undefined
+  if (approved && parts.length === 0) changed.add('credentials')
   const removed = store.unusedFiles(dir, proxy)
 
   // At every moment, what certlet.yaml refers to is there: files come before it changes, and go after.
@@ -51,6 +56,8 @@ export async function record(
     if (login) store.writeLogins(dir, [login.wanted, ...others])
     if (newCa) store.writeCaCopy(dir, caCopy)
     if (edits.length > 0) await folder.editSettings(edits)
+    if (approved) writeApproval(dir, approved)
+    if (!proxy?.credentials) store.removeFile(dir, store.APPROVAL)
     if (login && others.length > 0) store.writeLogins(dir, [login.wanted])
     for (const path of removed) store.removeFile(dir, path)
   }

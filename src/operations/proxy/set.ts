@@ -3,7 +3,7 @@ import { withFolderLock } from '../../cluster/lock.js'
 import type { ProxySettings } from '../../cluster/model.js'
 import { checkLogin } from '../../cluster/proxy/login.js'
 import { parseNoProxy } from '../../cluster/proxy/no-proxy.js'
-import { hostsOf, readLogins, STORED_CA, STORED_LOGINS } from '../../cluster/proxy/store.js'
+import { hostsOf, loginFor, readLogins, STORED_CA, STORED_LOGINS } from '../../cluster/proxy/store.js'
 import { isNone, parseSshProxy } from '../../cluster/proxy/values.js'
 import { InputError } from '../../errors.js'
 import { copyOfCa } from './set-ca.js'
@@ -67,7 +67,7 @@ async function gather(folder: ClusterFolder, request: ProxyRequest, notices: str
   // Nobody should type a password for a command that is going to be refused.
   const proxy = merged(folder.settings.proxy, { ...given, credentials: { source: STORED } })
   if (typed) refuseOtherHost(proxy, given)
-  const user = request.username?.trim() ?? typed?.user ?? storedUser(folder.dir)
+  const user = request.username?.trim() ?? typed?.user ?? storedUser(folder.dir, proxy, given)
   const login = typed?.password ? checkLogin(typed, 'the URL') : await askLogin(user, request)
   notices.push(...straySpaces(login))
   return { ...given, credentials: { source: STORED, login } }
@@ -90,8 +90,12 @@ function refuseOtherHost(proxy: ProxySettings | undefined, { https, http }: Give
   throw new InputError('proxy-host-changed', cause, 'If they are good for both, give them with --username.')
 }
 
-function storedUser(dir: string): string {
-  const [login] = readLogins(dir)
+/** A new password alone is for the hosts that the old one was for, or for those that are typed with it. */
+function storedUser(dir: string, proxy: ProxySettings | undefined, { https, http }: Given): string {
+  const typed = hostsOf({ httpsProxy: https?.url, httpProxy: http?.url })
+  const others = hostsOf(proxy ?? {}).filter((host) => !typed.includes(host))
+  const login = loginFor(readLogins(dir), others)
   if (login) return login.user
-  throw new InputError('usage', 'this folder holds no user for that password', 'Add --username USER.')
+  const cause = `this folder holds no user for that password${others.length > 0 ? ` at ${others.join(' and ')}` : ''}`
+  throw new InputError('usage', cause, 'Add --username USER.')
 }
