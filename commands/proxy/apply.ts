@@ -26,7 +26,9 @@ export default class ProxyApply extends CertletCommand {
   }
   static override flags = {
     'check-host': checkHostFlag,
-    force: Flags.boolean({ summary: 'Restart even if an upgrade looks half done, or containers would stop.' }),
+    force: Flags.boolean({
+      summary: 'Go on although the proxy refuses, an upgrade looks half done, or containers could stop or lose GPUs.',
+    }),
     ...rolloutFlags,
     ...reachFlags,
     ...kubeFlags,

@@ -1,6 +1,6 @@
 import { Flags } from '@oclif/core'
 import { InputError } from '../errors.js'
-import type { Upstream } from '../operations/proxy/setup.js'
+import type { Upstream } from '../node/proxy/check.js'
 import { quoted } from '../text.js'
 import { normalizeName } from '../x509/names.js'
 

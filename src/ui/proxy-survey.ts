@@ -1,3 +1,4 @@
+import { describeSource } from '../cluster/proxy/values.js'
 import type { UnitProxy } from '../node/proxy/facts.js'
 import type { NodeProxy, ProxySurvey } from '../operations/proxy/show.js'
 import type { WantedProxy } from '../operations/proxy/wanted.js'
@@ -41,7 +42,7 @@ export function surveyReport(survey: ProxySurvey, caFile: string | undefined, ve
       nodes: nodes.map(nodeJson),
     },
     text: paragraphs.filter((text) => text !== '').join('\n\n'),
-    failed: nodes.some(({ status }) => status === 'drift' || status === 'unreachable'),
+    failed: nodes.some(({ status, error }) => status === 'drift' || error !== undefined),
   }
 }
 
@@ -55,13 +56,11 @@ function nodeJson({ name, status, units, drift, detail, error }: NodeProxy): obj
 
 function settingsText(wanted: WantedProxy, noProxy: string[], caFile: string | undefined, verbose: boolean): string {
   const { https, http, source } = wanted
-  const [kind, where] = Object.entries(source ?? {})[0] ?? []
-  const from = { env: 'the variable', file: 'the file', secret: 'the Secret' }[kind ?? '']
   return fields([
     ['HTTPS_PROXY', https?.origin ?? 'none'],
     ['HTTP_PROXY', http?.origin ?? 'none'],
     ['NO_PROXY', `${listed(noProxy, verbose ? noProxy.length : MAX_ENTRIES)}; and each node's own names`],
-    ['Credentials', from ? `from ${from} ${where}` : 'none'],
+    ['Credentials', source ? `from ${describeSource(source)}` : 'none'],
     ['CA', caFile ?? 'none'],
   ])
 }
@@ -80,7 +79,12 @@ function nodesText(nodes: readonly NodeProxy[], verbose: boolean): string {
   const text = shown.flatMap((group) => {
     const names = group.map(({ name }) => name)
     const heading = listed(names, verbose ? names.length : MAX_NAMES)
-    return group.slice(0, 1).flatMap(({ status, lines }) => [`${MARKS[status]} ${heading}: ${status}`, ...lines])
+    return group
+      .slice(0, 1)
+      .flatMap(({ status, error, lines }) => [
+        `${MARKS[error ? 'unreachable' : status]} ${heading}: ${status}`,
+        ...lines,
+      ])
   })
   const rest = groups.slice(shown.length).flat().length
   return [...text, ...(rest > 0 ? [`… and ${rest} more; --verbose lists them.`] : [])].join('\n')

@@ -19,14 +19,13 @@ connect_to_proxy() {
 
 # The CA and the system's roots, where Go looks for them.
 print_roots() {
-  [ "$way" = openssl ] || return 0
   echo "$ca_text"
   cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem
 }
 
 # The sleep keeps the line open: squid takes the end of the input for a client that has left.
 send_request() {
-  print_roots | { { echo "$1" && exec sleep "$patience"; } | connect_to_proxy "$1" & } 3<&0
+  { [ "$way" != openssl ] || print_roots; } | { { echo "$1" && exec sleep "$patience"; } | connect_to_proxy "$1" & } 3<&0
 }
 
 # Sets $status from a line of the proxy's answer, or of the complaint that comes in its place.
@@ -60,6 +59,25 @@ status_of() (
   send_request "$1" | read_status
 )
 
+# Prints the headers that come through a tunnel. The proxy's URL goes through a pipe.
+ask_through_tunnel() (
+  exec 2>/dev/null
+  print_roots | {
+    echo "proxy = \"$proxy_url\"" |
+      curl -q -K - -gsI --noproxy '' --max-time "$patience" --cacert /dev/fd/3 "$@" "$tunnel_url"
+  } 3<&0
+)
+
+# A proxy that intercepts TLS grants any tunnel, and refuses inside it. curl's 60 is a certificate that it does not trust.
+look_into_tunnel() {
+  headers=$(ask_through_tunnel)
+  if [ $? = 60 ]; then
+    [ -z "$is_public" ] || status=intercepts
+    headers=$(ask_through_tunnel -k)
+  fi
+  case $headers in *"$newline"[Xx]-[Ss]quid-[Ee]rror:*) understand "HTTP/1.${headers##*"$newline"HTTP/1.}" ;; esac
+}
+
 check_proxy() {
   require_builtins
   for way in $ways ''; do [ -z "$way" ] || ! has "$way" || break; done
@@ -69,5 +87,6 @@ check_proxy() {
   if [ "$status" = silent ]; then
     case $(status_of "$own_request") in [1-5]*) status=slow ;; esac
   fi
+  case $status in 2??) [ -z "$tunnel_url" ] || ! has curl || look_into_tunnel ;; esac
   say status "$status"
 }

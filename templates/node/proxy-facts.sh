@@ -11,6 +11,9 @@ say_proxy_file() {
   redact <"$root$1"
 }
 
+# To systemd a carriage return ends a line, with or without a line feed.
+lines_of() { sed "s/$carriage_return\$//" "$1" | tr '\r' '\n'; }
+
 # Sets $sets to what a line assigns, of all that certlet does.
 classify() {
   case " $1" in
@@ -28,14 +31,20 @@ say_environment_files() {
   # An empty name drops the files that came before it.
   [ -n "$1" ] || { say_rival proxy reset "$2" "$2" && return; }
   [ "$1" != "$env_file" ] || return 0
-  # The name may be a pattern.
-  for found in "$root"$1; do
+  # The name may be a pattern, and may hold spaces.
+  IFS=$newline
+  # shellcheck disable=SC2086
+  set -- "$2" "$root"$1
+  unset IFS
+  named_in=$1
+  shift
+  for found; do
     say_modified "${found#"$root"}" || continue
-    while read -r assignment || [ -n "$assignment" ]; do
+    lines_of "$found" | while read -r assignment || [ -n "$assignment" ]; do
       # systemd allows blanks before the =, and passes over "export NAME=".
       case $assignment in [A-Za-z]*=*) ;; *) continue ;; esac
-      ! classify "${assignment%%[=[:space:]]*}=" || say_rival "$sets" file "${found#"$root"}" "$2"
-    done <"$found"
+      ! classify "${assignment%%[=[:space:]]*}=" || say_rival "$sets" file "${found#"$root"}" "$named_in"
+    done
   done
 }
 
@@ -46,16 +55,20 @@ say_unit_file() {
     *) say_modified "$1" ;;
   esac || return 0
   key=
-  while read -r directive || [ -n "$directive" ]; do
+  lines_of "$root$1" | while read -r directive || [ -n "$directive" ]; do
     case $directive in [\#\;]*) continue ;; esac
     directive=${directive%"${directive##*[![:space:]]}"}
     key=${key:-${directive%%[=[:space:]]*}}
     case $key:$directive in
       EnvironmentFile:*)
         named=${directive#*=}
-        named=${named#"${named%%[/%]*}"}
+        named=${named#"${named%%[![:space:]]*}"}
+        named=${named#-}
         case $named in *%[Np]*) named=${named%%\%[Np]*}$unit${named#*%[Np]} ;; esac
-        say_environment_files "$named" "$1"
+        case $named in *%n*) named=${named%%\%n*}$unit.service${named#*%n} ;; esac
+        case $named in %E*) named=/etc${named#??} ;; %t*) named=/run${named#??} ;; %S*) named=/var/lib${named#??} ;; esac
+        # systemd passes over a path that is not absolute, and one in quotes is not.
+        case $named in '' | /*) say_environment_files "$named" "$1" ;; esac
         ;;
       UnsetEnvironment:*_PROXY* | ExecStart:*--http-proxy* | ExecStart:*--https-proxy* | ExecStart:*--no-proxy*)
         say_rival proxy final "$1"
@@ -64,7 +77,7 @@ say_unit_file() {
       Environment:*) ! classify "$directive" || say_rival "$sets" unit "$1" ;;
     esac
     case $directive in *\\) ;; *) key= ;; esac
-  done <"$root$1"
+  done
 }
 
 say_unit_process() {
@@ -139,8 +152,16 @@ property() {
   value=${value%%"$newline"*}
 }
 
+# NVIDIA's runtime hook grants its devices behind systemd's back, so a reload takes them from running containers.
+say_gpu() {
+  for sign in "$root"/dev/nvidiactl "$root"/dev/nvidia[0-9]* "$root"/proc/driver/nvidia/gpus/* "$root"/run/nvidia/driver/dev/nvidiactl; do
+    [ ! -e "$sign" ] || { say gpu "${sign#"$root"}" && return; }
+  done
+}
+
 inspect_proxy() {
   require_builtins
+  carriage_return=$(printf '\r')
   say_outline
   say_listener
   say_kubelet
@@ -148,6 +169,8 @@ inspect_proxy() {
   [ ! -d "$store" ] || section has-store
   for path in $paths; do say_proxy_file "$path"; done
   case $(ls -ld "$root$env_file" 2>/dev/null) in -???------*) section private ;; esac
+  say_gpu
+  if load "$record"; then say unproven "$text"; fi
   find_headings
   say headings "$headings"
   read_env_file

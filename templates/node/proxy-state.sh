@@ -2,6 +2,9 @@
 # built in, and a here-document may be a file in /tmp.
 
 folder_note='# certlet made this folder.'
+# The record of a change, from before its first step until it is proven or undone. A line each: a format, the units as
+# UNIT:PID, whether the kubelet served, whether systemd reloads, three lists of paths, and perhaps "reverting".
+record=$root/etc/certlet/.proxy.certlet-unproven
 
 require_builtins() {
   [ "$(command -v echo)" = echo ] && [ "$(command -v [)" = '[' ] || fail odd-shell
@@ -90,6 +93,12 @@ compare_proxy() {
     read_setting "$(proxy_variables_of "${entry#*:}")"
     [ "$proxies" != "$wanted_proxies" ] || section "${entry%:*}"
   done
+}
+
+compare_proxy_user() {
+  require_builtins
+  read_env_file
+  [ "$(echo "$file_proxies" | sed 's/:[^:@/]*@/:@/g')" != "$wanted_users" ] || section same
 }
 
 # within SECONDS COMMAND...

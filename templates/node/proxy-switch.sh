@@ -4,6 +4,16 @@ drop_drafts() { for path in $paths; do name_spares "$path" && rm -f "$new"; done
 
 drop_backups() { for path in $paths; do name_spares "$path" && rm -f "$old" || return 1; done; }
 
+write_record() {
+  [ -n "$restarts" ] || return 0
+  printf '%s\n' 1 "$restarts" "$serving" "$reload" "$writes" "$removals" "$additions" >"$record" && flush "$record"
+} 2>/dev/null
+
+read_record() {
+  [ -f "$record" ] || { writes='' removals='' additions='' restarts='' reload='' && return; }
+  { read -r _; read -r restarts; read -r serving; read -r reload; read -r writes; read -r removals; read -r additions; } <"$record"
+}
+
 # What is replaced stays as a second link, so that going back needs no room on the disk.
 draft() {
   name_spares "$1"
@@ -47,9 +57,12 @@ reload_units() {
 
 # The reply waits in a variable, because a write to a dropped line must not come before the work is done.
 go_back() {
+  [ ! -f "$record" ] || { echo reverting >>"$record"; } 2>/dev/null
+  # If this fails, the record and the backups stay for the next run.
   put_files_back
-  reload_units
+  [ -z "$reload" ] || reload_units
   not_back=$(trap : HUP INT PIPE TERM && restart_units_again)
+  rm -f "$record"
 }
 
 finish_proxy_change() {
@@ -76,7 +89,7 @@ begin_proxy_change() {
 refuse_if_changed() {
   open=1
   find_headings
-  [ "$headings" = "$expected_headings" ] || fail proxy-changed
+  [ "$headings" = "$expected_headings" ] && [ ! -s "$record" ] || fail proxy-changed
   for entry in $restarts; do
     find_main_pid "${entry%:*}"
     [ "$main_pid" = "${entry#*:}" ] || fail proxy-changed
@@ -90,9 +103,11 @@ switch_proxy() {
   drop_drafts
   drop_backups || fail cannot-write "${env_file%/*}"
   for target in $writes; do draft "$target" || { drop_backups; fail cannot-write "${target%/*}"; }; done
+  # A removal must work on a full disk too.
+  write_record || { rm -f "$record"; [ -z "$writes" ]; } || { drop_backups; fail cannot-write "${env_file%/*}"; }
   find_clients
   take_lease
-  replace_files || { target=$path && put_files_back; fail cannot-write "${target%/*}"; }
+  replace_files || { target=$path && put_files_back; rm -f "$record"; fail cannot-write "${target%/*}"; }
   if { [ -z "$reload" ] || reload_units; } && restart_units; then
     if [ -n "$restarts" ]; then result=restarted open=1; else result=installed && drop_backups; fi
   else
@@ -107,8 +122,15 @@ switch_proxy() {
   printf '%s' "$not_back"
 }
 
+resume_proxy() {
+  begin_proxy_change
+  open=1
+  take_lease
+}
+
 undo_proxy() {
   begin_proxy_change
+  [ -z "$from_record" ] || read_record
   find_clients
   go_back
   printf '%s' "$not_back"
@@ -117,5 +139,5 @@ undo_proxy() {
 # Once a change is proven, the earlier password has no reason to stay.
 conclude_proxy() {
   begin_proxy_change
-  drop_backups || fail cannot-write "${env_file%/*}"
+  rm -f "$record" && drop_backups || fail cannot-write "${env_file%/*}"
 }

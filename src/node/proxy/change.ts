@@ -2,21 +2,26 @@ import type { Change } from '../change.js'
 import { refuseOtherPort } from '../guards.js'
 import type { RemoteNode } from '../remote-node.js'
 import type { ProxyFacts } from './facts.js'
+import { ENV_FILE } from './files.js'
 import {
   otherSettings,
   refuseBrokenPair,
   refuseLosing,
   refuseNewerFormat,
   refuseWithoutUnits,
+  reloadRisks,
   restartRisks,
   withFollowers,
 } from './guards.js'
+import { ProxyRecovery } from './recovery.js'
 import { ProxySwitch } from './switch.js'
-import { findGap, type ProxyWish, requireWayForCredentials } from './wish.js'
+import { findGap, type Gap, type ProxyWish, requireWayForCredentials } from './wish.js'
 
 export interface ProxyPlan {
   /** Undefined when there is nothing to do. */
-  change: Change<unknown> | undefined
+  change: (Change<unknown> & { readonly restarted: string[] }) | undefined
+  /** Whether the change only ends an earlier run's, so that the node must be planned again after it. */
+  recovers?: boolean
   restarts: string[]
   warnings: string[]
 }
@@ -29,6 +34,8 @@ export async function planProxyChange(
   { force, restart = true }: { force: boolean; restart?: boolean },
 ): Promise<ProxyPlan> {
   refuseNewerFormat(facts)
+  if (facts.unproven)
+    return { change: new ProxyRecovery(node, facts, facts.unproven), recovers: true, restarts: [], warnings: [] }
   if (wish) {
     requireWayForCredentials(node, wish)
     refuseWithoutUnits(facts)
@@ -45,16 +52,30 @@ export async function planProxyChange(
     refuseBrokenPair(facts, node.settings)
   }
   const hasWork = facts.leftovers || Object.values(gap).some((list) => list.length > 0)
-  const risks = [...(wish ? otherSettings(facts, wish) : []), ...restartRisks(facts, restarts)]
+  const reload = needsReload(facts, wish, gap)
+  const risks = [
+    ...(wish ? otherSettings(facts, wish) : []),
+    ...restartRisks(facts, restarts),
+    ...(reload ? reloadRisks(facts) : []),
+  ]
   // A node that was forced once, and is as wished, needs no force to be left alone.
   if (risks[0] && hasWork && !force) throw risks[0]
   const notOurs = wish ? [] : [...facts.files].filter(([, { owner }]) => owner === 'other')
   return {
-    change: hasWork ? new ProxySwitch(node, facts, wish, { gap, restarts, force }) : undefined,
+    change: hasWork ? new ProxySwitch(node, facts, wish, { gap, restarts, reload, force }) : undefined,
     restarts: restarts.map(({ unit }) => unit),
     warnings: [
       ...risks.map(({ message }) => message),
       ...notOurs.map(([path]) => `${path} was not written by certlet, and stays`),
     ],
   }
+}
+
+/** systemd reads an EnvironmentFile anew at each start, so only a change of drop-ins needs a reload. */
+function needsReload(facts: ProxyFacts, wish: ProxyWish | undefined, gap: Gap): boolean {
+  const dropIns = [...gap.writes, ...gap.removals].some((path) => path.endsWith('.conf'))
+  if (wish) return dropIns || gap.unloaded.length > 0
+  // A drop-in that systemd still remembers does nothing once its file is gone.
+  if (reloadRisks(facts).length > 0 && facts.files.get(ENV_FILE)?.owner !== 'other') return false
+  return dropIns || gap.stale.length > 0
 }

@@ -56,6 +56,15 @@ export interface ProxyFile {
   text: string
 }
 
+/** A change that was made, and neither proven nor undone. */
+export interface Unproven {
+  format: number
+  units: string[]
+  /** Whether the kubelet served before it. */
+  serving: boolean
+  reverting: boolean
+}
+
 export interface ProxyFacts extends Outline {
   own: OwnNetwork
   units: UnitFacts[]
@@ -69,6 +78,9 @@ export interface ProxyFacts extends Outline {
   ownFolders: string[]
   /** Whether an interrupted run left drafts or backups. */
   leftovers: boolean
+  unproven: Unproven | undefined
+  /** A file that shows an NVIDIA GPU. */
+  gpu: string | undefined
   hasStore: boolean
   /** As the node printed them, to tell whether the files have changed since. */
   headings: string
@@ -98,10 +110,19 @@ function readProxyFacts(reply: Reply): ProxyFacts {
     files,
     envIsPrivate: reply.has('private'),
     ownFolders: PATHS.map((path) => posix.dirname(path)).filter((path) => path === CA_FOLDER || made.includes(path)),
-    leftovers: reply.has('leftovers'),
+    leftovers: reply.has('leftovers') || reply.has('unproven'),
+    unproven: readUnproven(reply.text('unproven')),
+    gpu: reply.text('gpu'),
     hasStore: reply.has('has-store'),
     headings: reply.text('headings') ?? '',
   }
+}
+
+function readUnproven(text: string | undefined): Unproven | undefined {
+  if (!text) return undefined
+  const [format, restarts = '', serving, ...rest] = text.split('\n')
+  const units = UNITS.filter((unit) => restarts.includes(`${unit}:`))
+  return { format: Number(format), units, serving: Boolean(serving), reverting: rest.includes('reverting') }
 }
 
 function readFile(reply: Reply): ProxyFile {

@@ -6,8 +6,8 @@ import type { ProxyFacts, UnitFacts } from './facts.js'
 import { FORMAT } from './files.js'
 import { type ProxyWish, rivalsOf } from './wish.js'
 
-export function refuseNewerFormat({ files }: ProxyFacts): void {
-  for (const [path, { format }] of files) {
+export function refuseNewerFormat({ files, unproven }: ProxyFacts): void {
+  for (const [path, { format }] of [...files, ['the record of a change', unproven ?? { format: 0 }] as const]) {
     if (format <= FORMAT) continue
     const message = `${path} has format ${format}, from a newer certlet`
     throw new CertletError('newer-format', message, 'Upgrade certlet on this machine.')
@@ -68,6 +68,14 @@ export function restartRisks(facts: ProxyFacts, restarts: readonly UnitFacts[]):
     const leader = restarts.find(({ unit }) => one.follows.includes(unit))
     return [containerLoss(facts, one, leader?.unit), halfDoneUpgrade(facts, one)].filter((risk) => risk !== undefined)
   })
+}
+
+/** Why having systemd reload would be more than a change of proxy. A node that has not joined has no pods. */
+export function reloadRisks({ gpu, units, listener, apiEndpoint, docker }: ProxyFacts): CertletError[] {
+  if (gpu === undefined || !units.some(({ state }) => state === 'running')) return []
+  if (!listener && apiEndpoint === undefined && !docker.containers) return []
+  const message = `systemctl daemon-reload can detach GPUs from running pods, and the node has ${printable(gpu)}`
+  return [new CertletError('reload-detaches-gpus', message, 'Drain the node, and pass --force.')]
 }
 
 function containerLoss(

@@ -15,6 +15,8 @@ const notProven = ({ unit, reason }: Drift): CertletError =>
 
 /** Judges a node by its running processes and a fresh handshake, against how it was `before`. */
 export class ProxyProof {
+  /** The units that have another process than before, as last seen. */
+  restarted: string[] = []
   readonly #probe: Probe
   #served: Sighting | undefined
   #notBack: string | undefined
@@ -48,13 +50,13 @@ export class ProxyProof {
   }
 
   async prove(): Promise<void> {
-    const shortfall = await this.shortfall(await inspectProxy(this.node))
+    const shortfall = await this.shortfall(await this.#inspect())
     if (shortfall) throw notProven(shortfall)
     await this.#proveServing()
   }
 
   async proveUndone(restarts: readonly UnitFacts[]): Promise<void> {
-    const now = await inspectProxy(this.node)
+    const now = await this.#inspect()
     const stopped = this.#stopped(now)
     if (stopped) throw notProven(stopped)
     if (this.#notBack) throw notProven({ unit: printable(this.#notBack), reason: 'is not back' })
@@ -67,6 +69,13 @@ export class ProxyProof {
       if (managed && loaded ? !asFile : fromCertlet) throw notProven({ unit, reason: 'lacks its earlier setting' })
     }
     await this.#proveServing()
+  }
+
+  async #inspect(): Promise<ProxyFacts> {
+    const now = await inspectProxy(this.node)
+    const replaced = now.units.filter(({ pid }, index) => pid !== this.before.units[index]?.pid)
+    this.restarted = replaced.map(({ unit }) => unit)
+    return now
   }
 
   #stopped(now: ProxyFacts): Drift | undefined {

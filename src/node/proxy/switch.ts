@@ -10,11 +10,12 @@ import { nodeTemplate, type Parameters, type ScriptName } from '../script.js'
 import { inspectProxy, type ProxyFacts, type UnitFacts } from './facts.js'
 import { caText, dropInText, envText, LAYOUT } from './files.js'
 import { ProxyProof, readTheLog } from './proof.js'
-import { type Gap, type ProxyWish, settingOf } from './wish.js'
+import { type Gap, type ProxyWish, sealedIfSecret, settingOf } from './wish.js'
 
 interface Work {
   gap: Gap
   restarts: readonly UnitFacts[]
+  reload: boolean
   force: boolean
 }
 
@@ -34,13 +35,8 @@ export class ProxySwitch implements Change<void> {
     wish: ProxyWish | undefined,
     private readonly work: Work,
   ) {
-    const { gap, restarts } = work
+    const { gap, restarts, reload } = work
     const { writes, removals } = gap
-    // A reload has side effects on some nodes' cgroups, and systemd reads an EnvironmentFile anew at each start.
-    const reload =
-      gap.unloaded.length > 0 ||
-      [...writes, ...removals].some((path) => path.endsWith('.conf')) ||
-      (!wish && restarts.length > 0)
     this.mark = wish ? 'proxy' : 'no-proxy'
     this.plan = [
       ...(facts.leftovers ? ["remove an interrupted run's backups"] : []),
@@ -53,7 +49,7 @@ export class ProxySwitch implements Change<void> {
     // The lock, the first questions to the runtimes, and each way a reload and every restart.
     this.#steps = 2 + 2 * (1 + restarts.length)
     this.#texts = {
-      env_text: wish ? envText(settingOf(wish)) : '',
+      env_text: wish ? sealedIfSecret(wish, envText(settingOf(wish))) : '',
       ca_text: wish?.ca ? caText(wish.ca) : '',
       drop_in_text: dropInText(),
     }
@@ -65,6 +61,7 @@ export class ProxySwitch implements Change<void> {
       own_folders: facts.ownFolders.join(' '),
       restarts: restarts.map(({ unit, pid }) => `${unit}:${pid}`).join(' '),
       expected_headings: facts.headings,
+      from_record: false,
       reload,
       removing: !wish,
       serving: facts.listener !== undefined,
@@ -72,6 +69,10 @@ export class ProxySwitch implements Change<void> {
       restart_command: node.settings.restartCommand,
       readme: nodeTemplate('README'),
     }
+  }
+
+  get restarted(): string[] {
+    return this.#proof.restarted
   }
 
   async commit(): Promise<Commitment> {

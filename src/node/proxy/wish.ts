@@ -1,5 +1,6 @@
 import { type ProxyServer, proxyText } from '../../net/proxy.js'
 import type { RemoteNode } from '../remote-node.js'
+import { Secret } from '../secret.js'
 import type { ProxyFacts, Rival, UnitFacts } from './facts.js'
 import {
   CA_FILE,
@@ -49,6 +50,9 @@ export function settingOf({ https, http, noProxy, ca }: ProxyWish): Setting {
 }
 
 const hasCredentials = (wish: ProxyWish): boolean => Boolean(wish.https?.credentials ?? wish.http?.credentials)
+
+export const sealedIfSecret = (wish: ProxyWish, text: string): Secret | string =>
+  hasCredentials(wish) ? new Secret(text, "the proxy's password") : text
 
 export function requireWayForCredentials(node: RemoteNode, wish: ProxyWish): void {
   if (!hasCredentials(wish)) return
@@ -151,14 +155,21 @@ async function compareCredentials(
 ): Promise<(holder: string) => boolean> {
   const unitOf = (name: string): UnitFacts | undefined => units.find(({ unit }) => unit === name)
   const file = files.get(ENV_FILE)
-  if (credentials === 'unknown') return () => true
   const shown = (holder: string): string =>
     holder === 'file' ? (file?.text ?? '') : Object.values(unitOf(holder)?.running ?? {}).join()
+  // Even unknown ones must be there, and be the same in the file and in each process.
+  if (credentials === 'unknown') return (holder) => shown(holder).includes('@') && (unitOf(holder)?.asFile ?? true)
   if (!hasCredentials(wish)) return (holder) => !shown(holder).includes('@')
   requireWayForCredentials(node, wish)
   const { httpsProxy, httpProxy } = settingOf(wish)
   const processes = units.flatMap(({ unit, pid }) => (pid ? [`${unit}:${pid}`] : [])).join(' ')
-  const parameters = { ...LAYOUT, processes, wanted_proxies: `${httpsProxy} ${httpProxy}` }
+  const parameters = { ...LAYOUT, processes, wanted_proxies: sealedIfSecret(wish, `${httpsProxy} ${httpProxy}`) }
   const reply = await node.runAgainIfDropped('compare_proxy', parameters)
   return (holder) => reply.has(holder)
+}
+
+/** Whether the node's file has this user, with any password, at the proxies for HTTPS and for HTTP. */
+export async function hasUser(node: RemoteNode, user: string, urls: readonly (URL | undefined)[]): Promise<boolean> {
+  const users = urls.map((url) => (url ? proxyText({ url, credentials: { user, password: '' } }) : '')).join(' ')
+  return (await node.runAgainIfDropped('compare_proxy_user', { ...LAYOUT, wanted_users: users })).has('same')
 }

@@ -2,8 +2,8 @@ import { codeOf } from '../../errors.js'
 import { NotStarted } from '../visit.js'
 
 export interface Checks {
-  /** Asks the proxy with the credentials. Returns warnings. */
-  login(): Promise<string[]>
+  /** Asks the proxy with the credentials. */
+  login(): Promise<void>
   /** Asks it without them. */
   knock(): Promise<unknown>
 }
@@ -25,17 +25,14 @@ export class FirstCheck {
   }
 
   /** Unless it is `needed` for this node's own sake, a check is made only while none has passed. */
-  async check(checks: Checks, needed: boolean): Promise<string[]> {
-    if (this.#state === 'untried') {
-      const warnings = await this.#alone(checks)
-      if (warnings) return warnings
-    }
+  async check(checks: Checks, needed: boolean): Promise<void> {
+    if (this.#state === 'untried' && (await this.#alone(checks))) return
     if (this.#state === 'refused') throw new NotStarted()
-    return needed ? this.#login(checks) : []
+    if (needed) await this.#login(checks)
   }
 
-  /** Undefined if another node's check settled the matter meanwhile. */
-  async #alone(checks: Checks): Promise<string[] | undefined> {
+  /** False if another node's check settled the matter meanwhile. */
+  async #alone(checks: Checks): Promise<boolean> {
     const before = this.#queue
     let leave = (): void => {}
     const left = new Promise<void>((resolve) => {
@@ -47,17 +44,18 @@ export class FirstCheck {
       const doubted = await Promise.race([this.#doubt.then(() => true), before.then(() => false)])
       if (doubted) await checks.knock().catch((error: unknown) => isRefusal(error) || Promise.reject(error))
       await before
-      return this.#state === 'untried' ? await this.#login(checks) : undefined
+      if (this.#state !== 'untried') return false
+      await this.#login(checks)
+      return true
     } finally {
       leave()
     }
   }
 
-  async #login(checks: Checks): Promise<string[]> {
+  async #login(checks: Checks): Promise<void> {
     try {
-      const warnings = await checks.login()
+      await checks.login()
       if (this.#state === 'untried') this.#state = 'passed'
-      return warnings
     } catch (error) {
       if (isRefusal(error)) this.#state = 'refused'
       else this.#raiseDoubt()

@@ -3,7 +3,7 @@ import type { Credentials } from '../../net/proxy.js'
 import { awaitHandshake, shows } from '../../node/pair-change.js'
 import { lookIfListening, Probe } from '../../node/probe.js'
 import { type ProxyPlan, planProxyChange } from '../../node/proxy/change.js'
-import { checkProxy } from '../../node/proxy/check.js'
+import { checkProxy, type Upstream } from '../../node/proxy/check.js'
 import { inspectProxy, type ProxyFacts } from '../../node/proxy/facts.js'
 import type { ProxyWish } from '../../node/proxy/wish.js'
 import type { RemoteNode } from '../../node/remote-node.js'
@@ -14,13 +14,11 @@ import type { Run } from '../run.js'
 import type { Visit } from '../visit.js'
 import { proxyCredentials } from './credentials.js'
 import { FirstCheck } from './first-check.js'
+import { isInUse } from './in-use.js'
 import { type WantedProxy, wantedProxy } from './wanted.js'
 import { NO_WISHES, planWishes, type Wishes } from './wishes.js'
 
-export interface Upstream {
-  host: string
-  port: number
-}
+export type { Upstream }
 
 export interface SetupOptions extends RestartOptions {
   /** What the check asks the proxy for. */
@@ -44,16 +42,12 @@ export class ProxySetup {
     private readonly credentials?: Credentials,
   ) {}
 
-  /** Reaches no node. */
+  /** Changes no node. */
   static async open(run: Run, options: SetupOptions): Promise<ProxySetup> {
     const { kube, prompter, timeoutMs, progress } = run.options
     const wanted = wantedProxy(run.folder)
-    const setup = new ProxySetup(
-      run,
-      options,
-      wanted,
-      await proxyCredentials(run.folder, { kube, prompter, timeoutMs }),
-    )
+    const how = { kube, prompter, timeoutMs, isInUse: wanted && ((login: Credentials) => isInUse(run, wanted, login)) }
+    const setup = new ProxySetup(run, options, wanted, await proxyCredentials(run.folder, how))
     await setup.catchUp()
     for (const warning of setup.wishes.warnings) progress.warn(warning)
     return setup
@@ -84,29 +78,36 @@ export class ProxySetup {
     return { facts, wish, ...(await planProxyChange(node, facts, wish, this.options)) }
   }
 
-  /** Changes nothing. Throws for a guard, and if the proxy does not answer or refuses the credentials. */
+  /** Changes nothing. Throws for a guard, and if the proxy would not serve the node. */
   async check(node: RemoteNode, visit: Visit): Promise<Plan> {
     const plan = await this.plan(node, visit)
     const { facts, wish, change } = plan
     const { upstream } = this.options
-    if (!wish || !upstream) return plan
+    if (!wish || !upstream || plan.recovers) return plan
     visit.step('asking the proxy')
     const { https, http } = wish
     const anonymous = { ...wish, https: https && { url: https.url }, http: http && { url: http.url } }
     const checks = {
       login: () => checkProxy(node, facts, wish, upstream),
-      knock: () => checkProxy(node, facts, anonymous, upstream),
+      // Whatever a proxy says to a stranger, it has answered.
+      knock: () =>
+        checkProxy(node, facts, anonymous, upstream).catch((error) => isAnswer(error) || Promise.reject(error)),
     }
-    const warnings = await this.#firstCheck.check(checks, change !== undefined).catch((error: unknown) => {
-      // Excused here, so that a check which was never made does not count as passed.
-      if (codeOf(error) === 'proxy-unchecked' && (this.options.force || !change)) return [messageOf(error)]
-      throw error
+    const { force } = this.options
+    await this.#firstCheck.check(checks, change !== undefined).catch((error: unknown) => {
+      // Excused here, so that a check which failed or was never made does not count as passed.
+      const excused = codeOf(error) === 'proxy-unchecked' ? force || !change : force && isAnswer(error)
+      if (!excused) throw error
+      visit.warnings.push(messageOf(error))
     })
-    visit.warnings.push(...warnings)
     return plan
   }
 
-  async carryOut(node: RemoteNode, visit: Visit, { wish, change, restarts, warnings }: Plan): Promise<NodeResult> {
+  async carryOut(
+    node: RemoteNode,
+    visit: Visit,
+    { wish, change, recovers, restarts, warnings }: Plan,
+  ): Promise<NodeResult> {
     const { name } = node.spec
     visit.warnings.push(...warnings)
     const detail = wish ? 'it has these settings already' : "it has none of certlet's proxy files"
@@ -125,12 +126,18 @@ export class ProxySetup {
     // Before the change, so that doctor knows where to look even if this run is killed.
     await this.#remember(name, true)
     const applied = await visit.apply(change)
+    if (recovers && applied.state === 'proven') return this.serve(node, visit)
     const result: NodeResult =
       applied.state === 'proven'
         ? { name, outcome: 'changed', restarted: restarts }
         : applied.state === 'staged'
           ? { name, outcome: 'installed', detail: this.options.restart ? NOTHING_RAN : NOT_RESTARTED }
-          : { name, outcome: applied.state === 'undone' ? 'rolled-back' : 'failed', error: applied.error }
+          : {
+              name,
+              outcome: applied.state === 'undone' ? 'rolled-back' : 'failed',
+              error: applied.error,
+              restarted: change.restarted,
+            }
     try {
       if (!wish && !result.error) await this.#remember(name, false)
       if (restarts.length > 0) await noteServed(this.run, node)
@@ -144,6 +151,8 @@ export class ProxySetup {
     await this.run.folder.memory.update(name, { hasProxy: hasProxy || undefined })
   }
 }
+
+const isAnswer = (error: unknown): boolean => ['proxy-refused', 'proxy-upstream'].includes(codeOf(error) ?? '')
 
 const NOTHING_RAN = 'nothing had to restart; each unit reads the files when it starts'
 const NOT_RESTARTED = 'not restarted; each unit reads the files at its next start'

@@ -10,6 +10,8 @@ import type { Logins } from '../promising.js'
 import { LANES, type Run } from '../run.js'
 import { type Selection, selectNodes } from '../select.js'
 import { CREDENTIALS_VARIABLE, proxyCredentials } from './credentials.js'
+import { unseenProxy } from './enrolled.js'
+import { isInUse } from './in-use.js'
 import { type WantedProxy, wantedProxy } from './wanted.js'
 import { planWishes } from './wishes.js'
 
@@ -51,7 +53,9 @@ export async function surveyProxy(
   const wanted = wantedProxy(run.folder)
   const found =
     wanted && specs.some(hasLogin)
-      ? await proxyCredentials(run.folder, { timeoutMs, kube }).catch(asCertletError)
+      ? await proxyCredentials(run.folder, { timeoutMs, kube, isInUse: (login) => isInUse(run, wanted, login) }).catch(
+          asCertletError,
+        )
       : undefined
   const [credentials, notCompared] = found instanceof CertletError ? [undefined, found.message] : [found, undefined]
   const wishes = await planWishes(run, wanted, credentials, false)
@@ -60,7 +64,12 @@ export async function surveyProxy(
     const exposed = credentials !== undefined && !node.transport.privateInput
     const facts = await inspectProxy(node)
     const wish = wishes.of(node.spec, facts.own)
-    const drift = await proxyDrift(node, facts, wish, exposed || notCompared ? 'unknown' : undefined)
+    const drift = await proxyDrift(
+      node,
+      facts,
+      wish,
+      wanted?.source && (exposed || notCompared) ? 'unknown' : undefined,
+    )
     const detail = exposed ? NO_PRIVATE_INPUT : undefined
     return { status: drift.length > 0 ? 'drift' : 'ok', units: facts.units, drift, detail }
   }
@@ -68,7 +77,8 @@ export async function surveyProxy(
   const nodes = await inParallel(specs, LANES, async (spec): Promise<NodeProxy> => {
     const unseen = { name: spec.name, units: [], drift: [] }
     try {
-      if (!hasLogin(spec)) return { ...unseen, status: 'skipped', detail: whyNoLogin(spec) }
+      if (!hasLogin(spec))
+        return { ...unseen, status: 'skipped', detail: whyNoLogin(spec), error: unseenProxy(run.folder, spec) }
       return { name: spec.name, ...(await logins(() => run.visit(spec, examine))) }
     } catch (thrown) {
       const error = asCertletError(thrown)

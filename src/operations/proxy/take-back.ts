@@ -31,14 +31,17 @@ function holdsPassword({ files, leftovers, units }: ProxyFacts): boolean {
 async function removeProxy(run: Run, node: RemoteNode, waits: Waits): Promise<string[]> {
   const facts = await inspectProxy(node)
   let refusal: CertletError | undefined
-  const { change } = await planProxyChange(node, facts, undefined, { force: false }).catch((error: unknown) => {
-    refusal = asCertletError(error)
-    return planProxyChange(node, facts, undefined, { force: false, restart: false })
-  })
+  const { change, recovers } = await planProxyChange(node, facts, undefined, { force: false }).catch(
+    (error: unknown) => {
+      refusal = asCertletError(error)
+      return planProxyChange(node, facts, undefined, { force: false, restart: false })
+    },
+  )
   if (change && !run.options.readOnly) {
     const turn = new Gate(1, { window: 1, maxFailures: 0, canary: false }).enter()
     const applied = await new Visit(run, node.spec.name, turn, waits, undefined).apply(change)
     if ('error' in applied) throw applied.error
+    if (recovers) return removeProxy(run, node, waits)
   }
   if (!refusal) return [...(change?.plan ?? [])]
   const message = `its running units keep the proxy's password until they restart: ${refusal.message}`

@@ -1,33 +1,15 @@
 import { existsSync, mkdirSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import { expect, onTestFinished, test, vi } from 'vitest'
+import { expect, test, vi } from 'vitest'
 import { Memory } from '../../../src/cluster/memory.js'
 import { nodeObject, startApiServer } from '../../support/api-server.js'
 import { snapshot } from '../../support/cli.js'
-import { cluster, outcomes, serial } from '../../support/cluster.js'
-import { startProxy } from '../../support/proxy.js'
+import { outcomes, serial } from '../../support/cluster.js'
+import { behindProxy, PASSWORD, passwordOf } from '../../support/proxy-scene.js'
 
-const PASSWORD = 'hunter2 @:%$"\\\'#'
 const VARIABLE = 'CERTLET_PROXY_CREDENTIALS'
 const BOTH = ['containerd', 'kubelet']
 
-/** Nodes with a containerd, and a folder that names a proxy. The proxy forwards nowhere. */
-async function behindProxy(count, { imported = true } = {}) {
-  const scene = await cluster(count)
-  const { certlet, nodes } = scene
-  const credentials = { user: 'ops', password: PASSWORD }
-  const proxy = await startProxy({ credentials })
-  onTestFinished(() => proxy.close())
-  for (const node of nodes) node.addRuntime('containerd')
-  const entries = nodes.map(({ name, kubeletPort }) => `  - { name: ${name}, kubeletPort: ${kubeletPort} }\n`)
-  const edit = (change) => writeFileSync(join(certlet.dir, 'certlet.yaml'), change(certlet.read('certlet.yaml')))
-  if (imported) edit((text) => text.replace(/^nodes:.*\n/m, `nodes:\n${entries.join('')}`))
-  const set = () =>
-    certlet.ok(`proxy set --https-proxy ${proxy.url} --username ops --password-stdin`, {}, { input: PASSWORD })
-  return { ...scene, proxy, credentials, edit, set }
-}
-
-const passwordOf = (node, unit) => decodeURIComponent(new URL(node.environment(unit).HTTPS_PROXY).password)
 const statesOf = ({ nodes }) => nodes.map(({ status }) => status)
 
 test('a proxy is applied, shown, changed and removed, and its password is seen nowhere', async () => {
@@ -50,14 +32,15 @@ test('a proxy is applied, shown, changed and removed, and its password is seen n
   expect(proxy.refused).toEqual(['registry.k8s.io:443'])
   expect(disks()).toEqual(bare)
 
-  expect((await run('proxy apply --check-host mirror.test:5000 --json')).nodes).toMatchObject([
+  const mirror = `127.0.0.1:${nodes[0].kubeletPort}`
+  expect((await run(`proxy apply --check-host ${mirror} --json`, 1)).nodes).toMatchObject([
     { outcome: 'changed', restarted: BOTH },
     { outcome: 'changed', restarted: BOTH },
     { outcome: 'skipped', restarted: [], detail: expect.stringContaining('does not log in') },
   ])
-  expect(proxy.seen.at(-1)).toBe('mirror.test:5000')
+  expect(proxy.seen.at(-1)).toBe(mirror)
   expect(BOTH.map((unit) => passwordOf(nodes[1], unit))).toEqual([PASSWORD, PASSWORD])
-  expect(await run('proxy show')).toMatch(/node-1, node-2: ok\n {2}containerd +runs with http:\/\/\*\*\*@127/)
+  expect(await run('proxy show node-*')).toMatch(/node-1, node-2: ok\n {2}containerd +runs with http:\/\/\*\*\*@127/)
   expect(outcomes(await run('proxy apply node-2 --json'))).toEqual(['skipped'])
   expect(nodes.map(({ restarts }) => restarts)).toEqual([1, 1])
 

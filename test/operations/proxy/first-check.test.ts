@@ -16,7 +16,6 @@ async function fleet(cutOff, { right, needed = true }) {
     if (isCutOff) throw new CertletError('proxy-unreachable', '', '')
     if (withPassword) seen.logins++
     if (!withPassword || !right) throw new CertletError('proxy-credentials', '', '')
-    return []
   }
   const ends = await Promise.all(
     cutOff.map((is) =>

@@ -1,0 +1,79 @@
+import { CertletError } from '../../errors.js'
+import type { Change, Commitment } from '../change.js'
+import { awaitHandshake } from '../pair-change.js'
+import { Probe } from '../probe.js'
+import type { RemoteNode } from '../remote-node.js'
+import { nodeTemplate, type ScriptName } from '../script.js'
+import { inspectProxy, type ProxyFacts, type Unproven } from './facts.js'
+import { LAYOUT } from './files.js'
+
+/**
+ * Ends a change that an earlier run left unproven: it is kept if its units hold, and otherwise undone.
+ * No other change may begin before that, as it would replace the only backup.
+ */
+export class ProxyRecovery implements Change<void> {
+  readonly plan = ['prove the change that an interrupted run left, or else undo it']
+  readonly mark = 'proxy-recovery'
+  restarted: string[] = []
+  #notBack: string | undefined
+
+  constructor(
+    private readonly node: RemoteNode,
+    private readonly facts: ProxyFacts,
+    private readonly unproven: Unproven,
+  ) {}
+
+  async commit(): Promise<Commitment> {
+    await this.#run('resume_proxy')
+    return { state: 'live' }
+  }
+
+  async prove(): Promise<void> {
+    if (this.unproven.reverting) throw leftBehind('could not be undone')
+    const now = await inspectProxy(this.node)
+    const lost = this.unproven.units.find((unit) => !pidOf(now, unit) || pidOf(now, unit) !== pidOf(this.facts, unit))
+    if (lost) throw leftBehind(`keeps ${lost} from running`)
+    if (this.unproven.units.includes('kubelet') && this.unproven.serving && !now.listener)
+      throw leftBehind('keeps the kubelet from serving')
+  }
+
+  async undo(): Promise<void> {
+    this.#notBack = (await this.#run('undo_proxy')).text('not-back')
+  }
+
+  async proveUndone(): Promise<void> {
+    const now = await inspectProxy(this.node)
+    const { units, serving } = this.unproven
+    this.restarted = units.filter((unit) => pidOf(now, unit) !== pidOf(this.facts, unit))
+    const down = units.find((unit) => unit === this.#notBack || !pidOf(now, unit))
+    if (down) throw new CertletError('not-proven', `${down} is not back`, `Read its log: journalctl -u ${down}`)
+    if (serving) await awaitHandshake(new Probe(this.node, now), this.node.line.timeoutMs)
+  }
+
+  async conclude(): Promise<void> {
+    await this.#run('conclude_proxy')
+  }
+
+  #run(script: ScriptName) {
+    const { node, facts, unproven } = this
+    const parameters = {
+      ...LAYOUT,
+      // The rest is in the node's record of the change.
+      from_record: true,
+      own_folders: facts.ownFolders.join(' '),
+      had_store: facts.hasStore,
+      restart_command: node.settings.restartCommand,
+      readme: nodeTemplate('README'),
+    }
+    return node.runAgainIfDropped(script, parameters, 3 + unproven.units.length)
+  }
+}
+
+const pidOf = ({ units }: ProxyFacts, name: string): number | undefined => units.find(({ unit }) => unit === name)?.pid
+
+const leftBehind = (what: string): CertletError =>
+  new CertletError(
+    'not-proven',
+    `the proxy change that an earlier run left ${what}`,
+    'Check the settings, then run this again.',
+  )
