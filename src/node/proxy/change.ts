@@ -1,5 +1,5 @@
 import type { Change } from '../change.js'
-import { refuseOtherPort } from '../guards.js'
+import { refuseOtherPort, refuseUnrestartable } from '../guards.js'
 import type { RemoteNode } from '../remote-node.js'
 import type { ProxyFacts } from './facts.js'
 import { ENV_FILE } from './files.js'
@@ -49,6 +49,7 @@ export async function planProxyChange(
   )
   if (restarts.some(({ unit }) => unit === 'kubelet')) {
     refuseOtherPort(facts, node.settings)
+    refuseUnrestartable(facts)
     refuseBrokenPair(facts, node.settings)
   }
   const hasWork = facts.leftovers || Object.values(gap).some((list) => list.length > 0)

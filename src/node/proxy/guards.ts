@@ -14,7 +14,11 @@ export function refuseNewerFormat({ files, unproven }: ProxyFacts): void {
   }
 }
 
-export function refuseWithoutUnits({ hasSystemd, units }: ProxyFacts): void {
+export function refuseWithoutUnits({ hasSystemd, units, kubelet: { distribution } }: ProxyFacts): void {
+  if (distribution) {
+    const message = `${distribution} runs this node's kubelet and runtime itself, so they would not get the proxy`
+    throw new CertletError('managed-by-distribution', message, `Set it in ${distribution}'s own files, and leave the node out.`)
+  }
   if (!hasSystemd) {
     const hint = "Set the proxy in the files of this node's own init system, and leave the node out of proxy apply."
     throw new CertletError('no-systemd', 'the node has no systemd, through which certlet sets a proxy', hint)
@@ -23,7 +27,7 @@ export function refuseWithoutUnits({ hasSystemd, units }: ProxyFacts): void {
   throw new CertletError(
     'no-units',
     'the node has no unit named containerd, crio, docker or kubelet',
-    'Install them first. A distribution such as k3s takes its proxy from its own files.',
+    'Install them first.',
   )
 }
 
