@@ -62,7 +62,7 @@ export async function checkApiServers(audit: Audit, client: KubeClient): Promise
   return servers.length > 0 ? servers : [{ name: 'the API server', preference: USUAL_ORDER, clusterCaOnly: false }]
 }
 
-function readApiServer(pod: unknown): (Client & { node: string; caFile: string | undefined }) | undefined {
+export function readApiServer(pod: unknown): (Client & { node: string; caFile: string | undefined }) | undefined {
   const container = listAt(pod, 'spec', 'containers').find((each) => textAt(each, 'name') === 'kube-apiserver')
   const node = textAt(pod, 'spec', 'nodeName')
   if (!container || !node) return undefined
