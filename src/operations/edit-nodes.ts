@@ -1,3 +1,4 @@
+import { refuseLossyRewrite } from '../cluster/config-file.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import { asksSigner, isRotatedHere, managerOf } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
@@ -33,6 +34,7 @@ export function concernsSigner(dir: string, options: EditsOptions): boolean {
 
 /** Changes one entry, and moves nodes where --managed-by takes more than that. */
 export async function editNodes(run: Run, options: EditsOptions): Promise<EditsReport> {
+  refuseLossyRewrite(run.folder.dir)
   const { given, caKeyFile } = options
   const { managedBy: to, ...fields } = given
   const name = onlyName(options)

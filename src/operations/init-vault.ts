@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { caCertificatePath, caKeyPath, readBundle } from '../cluster/ca-store.js'
-import { CONFIG } from '../cluster/config-file.js'
+import { CONFIG, refuseLossyRewrite } from '../cluster/config-file.js'
 import { writeDurably, writeFailure } from '../cluster/durable.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import { withFolderLock } from '../cluster/lock.js'
@@ -30,6 +30,7 @@ export async function initWithVault(dir: string, mountAndRole: string): Promise<
   return withFolderLock(dir, async () => {
     const created = !existsSync(path)
     if (!created) engine.refuseOtherCa(readBundle(dir))
+    if (created) refuseLossyRewrite(dir)
     scaffoldFolder(dir)
     // The certificate first: a plain pki init after a crash then makes no CA of its own.
     if (created) writeDurably(path, certificate.pem)
