@@ -70,10 +70,10 @@ async function askCluster({ client, nodes }: ClusterView, before: Networks): Pro
 
 /** Undefined if it is absent, forbidden or no YAML. */
 async function yamlIn(client: KubeClient, namespace: string, name: string, key: string): Promise<unknown> {
-  const { parse } = await import('yaml')
+  const { parseYamlValue } = await import('../../bounded-yaml.js')
   return client
     .get(configMapPath(namespace, name))
-    .then((map): unknown => parse(textAt(map, 'data', key) ?? '', { logLevel: 'error' }) ?? undefined)
+    .then((map): unknown => parseYamlValue(textAt(map, 'data', key) ?? '') ?? undefined)
     .catch(() => undefined)
 }
 

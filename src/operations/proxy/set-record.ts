@@ -1,5 +1,7 @@
 // Brings the folder to the proxy settings that are wanted. The caller holds the folder's lock, unless it only plans.
+
 import { isDeepStrictEqual } from 'node:util'
+import { refuseLossyRewrite } from '../../cluster/config-file.js'
 import type { ClusterFolder } from '../../cluster/folder.js'
 import type { ProxySettings, Settings } from '../../cluster/model.js'
 import { approves, readApproval, writeApproval } from '../../cluster/proxy/approval.js'
@@ -41,6 +43,7 @@ export async function record(
   if (folder.settings.proxy && proxy)
     edits.push(...parts.map((part) => ({ path: ['proxy', part], value: after[part] })))
   else if (parts.length > 0) edits.push({ path: ['proxy'], value: proxy && after })
+  if (edits.length > 0) refuseLossyRewrite(dir)
   if (edits.length > 0) refuseSideEffects(folder, edits, wanted)
   const newCa = caCopy !== undefined && caCopy !== store.readCaCopy(dir)
   if (newCa) changed.add('caFile')
