@@ -34,6 +34,10 @@ export default class PkiImport extends CertletCommand {
   }
   static override flags = {
     ...keepingFlags,
+    encrypt: Flags.boolean({
+      summary: 'Put a new passphrase on the stored key. An encrypted key keeps its own, unless you pass --no-encrypt.',
+      allowNo: true,
+    }),
     'ca-key-file': caKeyFileFlag,
     'from-node': Flags.string({
       summary: 'Read the CA from this control plane: a recorded node, or a host.',
@@ -72,7 +76,7 @@ export default class PkiImport extends CertletCommand {
     const { certificate, chain, nodes, ...result } = await importCa(offer, {
       dir,
       keyFile: flags['ca-key-file'],
-      encrypt: flags.encrypt === true,
+      encrypt: flags.encrypt,
       keyOnControlPlanes: flags['key-on-control-planes'],
       kube: { kubeconfig: flags.kubeconfig, context: flags.context },
       prompter,

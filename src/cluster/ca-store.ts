@@ -117,6 +117,14 @@ export function peekCaKey(
   )
 }
 
+export function holdsEncryptedKey(path: string): boolean {
+  try {
+    return isEncryptedKey(readPemFile(path))
+  } catch {
+    return false
+  }
+}
+
 /** What to write to a key file. */
 export function keyFileText(key: KeyObject, passphrase?: string): string {
   return passphrase === undefined ? keyToPem(key) : encryptKey(key, passphrase)
@@ -184,9 +192,13 @@ export function caCautions(dir: string, certificate: Certificate, leafLifetimeMs
   if ((statSync(caKeyPath(dir), { throwIfNoEntry: false })?.mode ?? 0) & 0o077) {
     cautions.push(`others can read the CA key; run: chmod 600 ${printable(caKeyPath(dir))}`)
   }
-  for (const path of [caCertificatePath(dir), caChainPath(dir)]) {
-    if (existsSync(path) && readPemFile(path).includes('PRIVATE KEY-----'))
-      cautions.push(`${printable(path)} holds a private key, and git does not ignore it; move the key out of that file`)
-  }
+  for (const path of certificateFilesWithKey(dir))
+    cautions.push(`${printable(path)} holds a private key, and git does not ignore it; move the key out of that file`)
   return cautions
+}
+
+/** These files are meant for git, so no rule can keep a key in them out of it. */
+export function certificateFilesWithKey(dir: string): string[] {
+  const holdsKey = (path: string): boolean => existsSync(path) && readPemFile(path).includes('PRIVATE KEY-----')
+  return [caCertificatePath(dir), caChainPath(dir)].filter(holdsKey)
 }

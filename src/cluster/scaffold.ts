@@ -41,13 +41,17 @@ const ATTRIBUTES = [`${STATE}/*.jsonl merge=union`]
 export function scaffoldFolder(dir: string): void {
   try {
     mkdirSync(join(dir, STATE), { recursive: true })
-    addLines(join(dir, '.gitignore'), '# certlet: secrets, locks and unfinished writes', IGNORED)
+    addIgnoreRules(dir)
     addLines(join(dir, '.gitattributes'), '# certlet: a merge keeps the log lines of both sides', ATTRIBUTES)
     refreshSchema(dir)
     if (!existsSync(join(dir, CONFIG))) writeDurably(join(dir, CONFIG), STARTER)
   } catch (error) {
     throw writeFailure(dir, error)
   }
+}
+
+export function addIgnoreRules(dir: string): void {
+  addLines(join(dir, '.gitignore'), '# certlet: secrets, locks and unfinished writes', IGNORED)
 }
 
 /** An editor with an older schema would mark newer keys as mistakes. */
@@ -57,7 +61,7 @@ export function refreshSchema(dir: string): void {
   if (textOf(join(dir, SCHEMA)) !== schemaText) writeDurably(join(dir, SCHEMA), schemaText)
 }
 
-function textOf(path: string): string {
+export function textOf(path: string): string {
   return existsSync(path) ? decodeText(readFileSync(path)) : ''
 }
 

@@ -3,7 +3,9 @@ import { chmodSync, existsSync, mkdirSync, statSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { caKeyPath } from '../cluster/ca-store.js'
 import { CONFIG } from '../cluster/config-file.js'
+import { writeDurably } from '../cluster/durable.js'
 import { ClusterFolder } from '../cluster/folder.js'
+import { keepCaKeysOutOfGit } from '../cluster/git-guard.js'
 import { withFolderLock } from '../cluster/lock.js'
 import { askPassphrase, PASSPHRASE_VARIABLE } from '../cluster/passphrase.js'
 import { scaffoldFolder } from '../cluster/scaffold.js'
@@ -44,6 +46,11 @@ export function inFolder<T>(dir: string, work: (folder: ClusterFolder) => Promis
     scaffoldFolder(dir)
     return work(ClusterFolder.open(dir))
   })
+}
+
+export function storeKey(dir: string, text: string): void {
+  keepCaKeysOutOfGit(dir)
+  writeDurably(caKeyPath(dir), text, 0o600)
 }
 
 export function askNewPassphrase(prompter: Prompter | undefined): Promise<string> {

@@ -28,8 +28,10 @@ const MAX_ITEMS = 100
 export interface Offer extends Material {
   /** Certificates that may complete the chain, but are not the CA. */
   issuers?: Certificate[]
-  /** Whether the key came under a passphrase. */
-  encrypted: boolean
+  /** What the key came under, if anything. */
+  passphrase?: string | undefined
+  /** The files that held a key. */
+  keyFiles: string[]
 }
 
 export async function readFiles(paths: readonly string[], prompter: Prompter | undefined): Promise<Offer> {
@@ -38,7 +40,8 @@ export async function readFiles(paths: readonly string[], prompter: Prompter | u
   return {
     certificates: offers.flatMap(({ certificates }) => certificates),
     keys: offers.flatMap(({ keys }) => keys),
-    encrypted: offers.some(({ encrypted, keys }) => encrypted && keys.length > 0),
+    passphrase: offers.find(({ passphrase }) => passphrase !== undefined)?.passphrase,
+    keyFiles: offers.flatMap(({ keyFiles }) => keyFiles),
   }
 }
 
@@ -56,7 +59,8 @@ async function readFile(path: string, prompter: Prompter | undefined): Promise<O
       const { certificates, keys } = readMaterial(readSmallFile(path), passphrase)
       if (certificates.length + keys.length > MAX_ITEMS)
         throw new Error(`it holds over ${MAX_ITEMS} certificates and keys`)
-      return { certificates, keys, encrypted: passphrase !== '' }
+      if (keys.length === 0) return { certificates, keys, keyFiles: [] }
+      return { certificates, keys, keyFiles: [path], passphrase: passphrase || undefined }
     } catch (cause) {
       if (codeOf(cause) === 'wrong-passphrase') {
         const hint = `Check it. ${IMPORT_VARIABLE} gives one for this file alone. If it is right, the file is damaged.`
@@ -122,5 +126,5 @@ async function fetchCopy(node: RemoteNode): Promise<Offer> {
     const cause = `the kubelet-ca.key of ${node.spec.name} does not belong to its kubelet-ca.crt`
     throw new CertletError('ca-key-mismatch', cause, 'Try another control plane.')
   }
-  return { certificates, keys, issuers: reply.certificates('chain').slice(1, MAX_ITEMS), encrypted: false }
+  return { certificates, keys, issuers: reply.certificates('chain').slice(1, MAX_ITEMS), keyFiles: [] }
 }

@@ -13,6 +13,8 @@ import {
   readChain,
 } from '../cluster/ca-store.js'
 import { writeDurably } from '../cluster/durable.js'
+import { hideFromGit, keepCaKeysOutOfGit, refuseTracked } from '../cluster/git-guard.js'
+import { PASSPHRASE_VARIABLE } from '../cluster/passphrase.js'
 import { CertletError, InputError } from '../errors.js'
 import { loadKubeconfig } from '../kube/kubeconfig.js'
 import { listed, printable, quoted } from '../text.js'
@@ -30,6 +32,7 @@ import {
   protectKey,
   reasonToWithhold,
   settleSharing,
+  storeKey,
 } from './ca-keeping.js'
 import { type Offer, readFiles } from './ca-sources.js'
 
@@ -37,7 +40,8 @@ export interface ImportCaOptions {
   dir: string
   /** A key that is kept elsewhere. It is never copied into the folder. */
   keyFile: string | undefined
-  encrypt: boolean
+  /** Left out: a key that comes under a passphrase keeps one. */
+  encrypt?: boolean | undefined
   keyOnControlPlanes: boolean | undefined
   kube: { kubeconfig?: string | undefined; context?: string | undefined }
   prompter: Prompter | undefined
@@ -58,7 +62,8 @@ export interface ImportedCa {
 
 /** Never replaces a CA by another, or a key by another. All is checked and asked before anything is written. */
 export async function importCa(offer: Offer, options: ImportCaOptions): Promise<ImportedCa> {
-  const { dir, keyFile, encrypt, prompter } = options
+  const { dir, keyFile, encrypt = false, prompter } = options
+  if (offer.passphrase === undefined) refuseTracked(offer.keyFiles.map((path) => ({ path, what: 'the CA key' })))
   const before = filesOf(dir)
   const [present, ...alsoTrusted] = existsSync(caCertificatePath(dir)) ? readBundle(dir) : []
   const offered = soleKey(offer.keys)
@@ -90,13 +95,19 @@ export async function importCa(offer: Offer, options: ImportCaOptions): Promise<
 
   const toStore = encrypt ? (given ?? stored?.key) : stored ? undefined : given
   if (encrypt && !toStore) throw nothingToEncrypt()
-  const keyText = toStore && keyFileText(toStore, encrypt ? await askNewPassphrase(prompter) : undefined)
-  const encrypted = encrypt || (stored?.encrypted ?? outside?.passphrase !== undefined)
+  if (toStore) keepCaKeysOutOfGit(dir, { readOnly: true })
+  const passphrase = toStore && (await passphraseToStoreUnder(offer, options))
+  const keyText = toStore && keyFileText(toStore, passphrase)
+  const encrypted = passphrase !== undefined || (stored?.encrypted ?? outside?.passphrase !== undefined)
   const reason = reasonToWithhold(certificate, clusterCa, encrypted)
 
   const notices = [...(clusterCa ? [CLUSTER_CA_WARNING] : []), ...remarksOn(offer, certificate, lineage)]
-  if (given && offer.encrypted && !encrypted)
-    notices.push('The key is stored without a passphrase. To give it one, add --encrypt.')
+  if (passphrase !== undefined && !encrypt) {
+    const which = passphrase === offer.passphrase ? 'the passphrase that it came with' : PASSPHRASE_VARIABLE
+    notices.push(`The key is stored under ${which}.`)
+  }
+  if (given && offer.passphrase !== undefined && stored && !encrypted)
+    notices.push('The folder has this key already, without a passphrase. To give it one, add --encrypt.')
   if (given && stored?.encrypted && !encrypt) {
     notices.push(
       'The encrypted pki/kubelet-ca.key stays, and the imported key is not stored. To replace it, run this again with --encrypt for a new passphrase, or move that file aside first for none.',
@@ -108,10 +119,11 @@ export async function importCa(offer: Offer, options: ImportCaOptions): Promise<
   return inFolder(dir, async (folder) => {
     if (filesOf(dir) !== before)
       throw new CertletError('changed-meanwhile', 'another run changed the CA meanwhile', 'Run this again.')
+    hideFromGit(dir, offer.keyFiles)
     notices.push(...(await settleSharing(folder, reason, options.keyOnControlPlanes)))
     if (folder.settings.vault) notices.push('Vault goes on signing for as long as certlet.yaml has the vault setting.')
     // The certificate last: until it is there, no command signs, and this one can be run again.
-    if (keyText) writeDurably(caKeyPath(dir), keyText, 0o600)
+    if (keyText) storeKey(dir, keyText)
     if (chain.length === 0) rmSync(caChainPath(dir), { force: true })
     else if (toPem(chain) !== toPem(sent)) writeDurably(caChainPath(dir), toPem(chain))
     if (!present || renewed) writeDurably(caCertificatePath(dir), toPem([certificate, ...alsoTrusted]))
@@ -128,6 +140,15 @@ export async function importCa(offer: Offer, options: ImportCaOptions): Promise<
       notices: [...notices, ...protectKey(dir)],
     }
   })
+}
+
+async function passphraseToStoreUnder(
+  offer: Offer,
+  { encrypt, prompter }: ImportCaOptions,
+): Promise<string | undefined> {
+  if (encrypt === false || (!encrypt && offer.passphrase === undefined)) return undefined
+  // Later commands take it from the variable, where that is set.
+  return encrypt || process.env[PASSPHRASE_VARIABLE] ? askNewPassphrase(prompter) : offer.passphrase
 }
 
 function filesOf(dir: string): string {

@@ -8,6 +8,7 @@ import {
   caKeyPath,
   caProblem,
   caRequestPath,
+  certificateFilesWithKey,
   checkCaKey,
   keyFileText,
   peekCaKey,
@@ -19,6 +20,7 @@ import {
 import { CONFIG } from '../cluster/config-file.js'
 import { writeDurably } from '../cluster/durable.js'
 import { ClusterFolder } from '../cluster/folder.js'
+import { keepCaKeysOutOfGit } from '../cluster/git-guard.js'
 import { readPemFile } from '../cluster/pem-file.js'
 import { SECOND } from '../duration.js'
 import { InputError } from '../errors.js'
@@ -39,6 +41,7 @@ import {
   REASONS,
   reasonToWithhold,
   settleSharing,
+  storeKey,
 } from './ca-keeping.js'
 
 export interface InitOptions {
@@ -80,6 +83,7 @@ export async function initPki(options: InitOptions): Promise<Initialised> {
   const adopted = isNew ? found?.certificate : undefined
   const clusterCa = adopted !== undefined && hasClusterCaName(adopted)
   const early = hasCa() ? undefined : await keyForNewCa(options)
+  if (!hasCa()) keepCaKeysOutOfGit(dir, { readOnly: true })
   const passphrase = await newPassphrase(options)
   return inFolder(dir, async (folder) => {
     // Another run may have made the CA, or its key, while this one waited for the lock.
@@ -142,6 +146,11 @@ function keepCa({ dir, keyFile, keyType, lifetimeMs, csr }: InitOptions): Ca {
   const [certificate] = readBundle(dir)
   const problem = caProblem(dir, certificate)
   if (problem) throw problem
+  const [exposing] = certificateFilesWithKey(dir)
+  if (exposing) {
+    const cause = `${printable(exposing)} holds a private key, and that file goes into git`
+    throw new InputError('secret-in-git', cause, 'Move the key to pki/kubelet-ca.key, and run this again.')
+  }
   const hasKey = Boolean(keyFile) || existsSync(caKeyPath(dir))
   const encrypted = hasKey && checkCaKey(dir, keyFile, certificate) === 'encrypted'
   const notices = []
@@ -169,7 +178,7 @@ async function createCa(
   const name = hadCa ? `${CA_NAME}@${Math.floor(Date.now() / SECOND)}` : CA_NAME
   const certificate = csr ? undefined : makeCa(key, { name, lifetimeMs })
   // The key first: from it alone, the next run can finish.
-  if (!known) writeDurably(caKeyPath(dir), keyFileText(key, passphrase), 0o600)
+  if (!known) storeKey(dir, keyFileText(key, passphrase))
   // An earlier CA's chain must not follow this one's leaves.
   rmSync(caChainPath(dir), { force: true })
   if (certificate) writeDurably(caCertificatePath(dir), certificate.pem)

@@ -149,17 +149,17 @@ describe('pki import', () => {
   })
 
   test("an intermediate's chain follows each leaf, and the intermediate alone is trusted", async () => {
-    const { node, certlet, join: bootstrap } = await cluster()
+    const { node, certlet, line: bootstrap } = await cluster()
     rmSync(join(certlet.dir, 'pki'), { recursive: true })
     const line = ['pki', 'import', saved(middle.pem + rsa.pem), saved(pfx(issuing, 'pä'))]
     const refused = await certlet.json(line, { CERTLET_PASSPHRASE: 'no' })
     expect(refused).toMatchObject({ exitCode: 2, error: { code: 'wrong-passphrase' } })
     expect(existsSync(join(certlet.dir, 'pki'))).toBe(false)
     const { notices } = await certlet.ok(line, { CERTLET_IMPORT_PASSPHRASE: 'pä' })
-    expect(notices.join()).toMatch(/Left out.*CN=kubelet-ca.*without a passphrase.*caKeyOnControlPlanes: false/)
+    expect(notices.join()).toMatch(/Left out.*CN=kubelet-ca.*passphrase that it came with.*caKeyOnControlPlanes: false/)
     expect(statSync(join(certlet.dir, KEY)).mode & 0o777).toBe(0o600)
 
-    await bootstrap(node, '--role control-plane')
+    await certlet.ok(bootstrap(node, '--role control-plane'), { CERTLET_PASSPHRASE: 'pä' })
     const chain = readFileSync(onNode(node, 'kubelet.crt'), 'utf8')
     expect(chain.endsWith(issuing.pem + middle.pem)).toBe(true)
     expect(opensslVerify(chain, root.pem, { name: 'node-1' })).toBe('OK')

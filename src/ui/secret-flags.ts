@@ -1,0 +1,64 @@
+// The flags that name a file with a secret in it. Every command passes through here, so none can forget git.
+import { existsSync } from 'node:fs'
+import { join } from 'node:path'
+import type { Command } from '@oclif/core'
+import { holdsEncryptedKey } from '../cluster/ca-store.js'
+import { CONFIG } from '../cluster/config-file.js'
+import { ClusterFolder } from '../cluster/folder.js'
+import { caKeyFiles, hideFromGit, refuseTracked } from '../cluster/git-guard.js'
+import { addIgnoreRules, textOf } from '../cluster/scaffold.js'
+import { secretFilesOf } from '../cluster/secret-files.js'
+import { messageOf } from '../errors.js'
+import { printable } from '../text.js'
+
+type Flags = Record<string, unknown>
+
+const SECRETS = {
+  'ca-key-file': 'the CA key',
+  'new-key-file': 'the new CA key',
+  'credentials-file': "the proxy's password",
+  'token-file': 'the token',
+  'metrics-token-file': 'the token',
+  'tls-key': "the service's key",
+}
+/** One that git tracks may hold no secret, as a public key or a kubeconfig with a plugin does not. */
+const LOGINS = ['identity', 'kubeconfig', 'infra-kubeconfig']
+
+const existing = (value: unknown): string[] => (typeof value === 'string' && existsSync(value) ? [value] : [])
+
+/** Besides those with --dry-run, which are all that change a node. */
+const WRITING = /^(pki:(init|import|backup)|token:create|serve:)/
+
+/**
+ * Refuses a secret that git tracks, unless it is a key under a passphrase. Returns what hides the others from git,
+ * for when the command has done its work: one that only reads, or that refuses, must write nothing.
+ */
+export function guardSecretFlags(command: Pick<Command.Class, 'id' | 'flags'>, flags: Flags): () => void {
+  const files = Object.entries(SECRETS).flatMap(([flag, what]) => existing(flags[flag]).map((path) => ({ path, what })))
+  refuseTracked(files, ({ path }) => holdsEncryptedKey(path))
+  const writes = WRITING.test(command.id) || ('dry-run' in (command.flags ?? {}) && !flags['dry-run'])
+  const hide = (): void => {
+    try {
+      if (writes) hideSecrets(flags)
+    } catch (error) {
+      process.stderr.write(`! git may not ignore a secret: ${printable(messageOf(error))}\n`)
+    }
+  }
+  // A service's work has no end.
+  if (command.id.startsWith('serve:')) hide()
+  return hide
+}
+
+function hideSecrets(flags: Flags): void {
+  const dir = String(flags.dir)
+  const paths = [...Object.keys(SECRETS), ...LOGINS].flatMap((flag) => existing(flags[flag]))
+  // Without a cluster folder, `dir` is only where the command was started.
+  if (!existsSync(join(dir, CONFIG))) {
+    hideFromGit(undefined, paths)
+    return
+  }
+  if (caKeyFiles(dir).length > 0) addIgnoreRules(dir)
+  // Parsing takes long for a large fleet, and most folders name no such file.
+  const named = /\b(identity|file)\W*:/.test(textOf(join(dir, CONFIG)))
+  hideFromGit(dir, [...(named ? secretFilesOf(ClusterFolder.open(dir)) : caKeyFiles(dir)), ...paths])
+}
