@@ -6,6 +6,7 @@ import { CertletError, codeOf } from '../errors.js'
 import type { Transport } from '../transport/transport.js'
 import { generateKey, type KeyType, keyToPem } from '../x509/keys.js'
 import { makeRequest } from '../x509/request.js'
+import { keyTypeFor } from './cipher-suites.js'
 import { type Facts, type History, type Outline, readFacts, readHistory, readOutline } from './facts.js'
 import { whileAnswering } from './pulse.js'
 import { type Reply, readReply } from './reply.js'
@@ -130,7 +131,16 @@ export class RemoteNode {
     })
   }
 
+  /** The key is of this type, unless the kubelet's cipher suites need another. */
   async prepare(keyType: KeyType): Promise<Prepared> {
+    const prepared = await this.#prepare(keyType)
+    const usable = keyTypeFor(prepared.facts.kubelet.requiredKey, keyType)
+    if (usable === keyType) return prepared
+    await this.discard(prepared.generation)
+    return this.#prepare(usable)
+  }
+
+  async #prepare(keyType: KeyType): Promise<Prepared> {
     // Asked first, so that a node which cannot be served is left as it was.
     if (!this.transport.privateInput) this.requireWayToKey(await this.outline())
     const askedAt = Date.now()
