@@ -19,7 +19,7 @@ const SETTINGS = {
 }
 
 // These are programs on some node, printf too, and anyone there can read their arguments.
-const NOTE_ARGUMENTS = `for tool in printf grep sed tr cat ls ln mv rm systemctl; do
+const NOTE_ARGUMENTS = `for tool in printf grep sed tr cat ls ln mv rm systemctl curl; do
   eval "$tool() { echo \\"$tool \\$*\\" >>/run/arguments; command $tool \\"\\$@\\"; }"
 done`
 

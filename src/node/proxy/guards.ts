@@ -17,7 +17,11 @@ export function refuseNewerFormat({ files, unproven }: ProxyFacts): void {
 export function refuseWithoutUnits({ hasSystemd, units, kubelet: { distribution } }: ProxyFacts): void {
   if (distribution) {
     const message = `${distribution} runs this node's kubelet and runtime itself, so they would not get the proxy`
-    throw new CertletError('managed-by-distribution', message, `Set it in ${distribution}'s own files, and leave the node out.`)
+    throw new CertletError(
+      'managed-by-distribution',
+      message,
+      `Set it in ${distribution}'s own files, and leave the node out.`,
+    )
   }
   if (!hasSystemd) {
     const hint = "Set the proxy in the files of this node's own init system, and leave the node out of proxy apply."

@@ -72,8 +72,10 @@ export async function proxyDrift(
 ): Promise<Drift[]> {
   if (wish && !facts.hasSystemd) return [{ unit: 'kubelet', reason: 'the node has no systemd' }]
   const { distribution } = facts.kubelet
-  if (wish && distribution) return [{ unit: 'kubelet', reason: `${distribution} runs it, and takes its proxy from its own files` }]
-  if (wish && facts.units.every(({ state }) => state === 'absent')) return [{ unit: 'kubelet', reason: 'there is no such unit' }]
+  if (wish && distribution)
+    return [{ unit: 'kubelet', reason: `${distribution} runs it, and takes its proxy from its own files` }]
+  if (wish && facts.units.every(({ state }) => state === 'absent'))
+    return [{ unit: 'kubelet', reason: 'there is no such unit' }]
   const gap = await findGap(node, facts, wish, credentials)
   const aboutFile = (path: string): string | undefined => {
     if (gap.removals.includes(path)) return `${path} is still there`

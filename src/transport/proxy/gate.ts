@@ -1,6 +1,7 @@
 import type { Socket } from 'node:net'
 import { asCertletError, CertletError, codeOf } from '../../errors.js'
 import type { Credentials, ProxyServer } from '../../net/proxy.js'
+import { sparingTheAccount } from '../../net/proxy-login.js'
 import { dialThrough } from '../../net/tunnel.js'
 import type { Questions } from '../questions.js'
 
@@ -34,7 +35,7 @@ export class Gate {
     if (!this.#admitted) return this.#dialFirst(host, port, timeoutMs)
     const used = this.#proxy
     try {
-      return await dialThrough(used, host, port, timeoutMs)
+      return await dialSparingly(used, host, port, timeoutMs)
     } catch (error) {
       if (codeOf(error) !== 'proxy-credentials') throw error
       if (used.credentials) throw this.#giveUp(error)
@@ -58,7 +59,7 @@ export class Gate {
 
   async #logIn(host: string, port: number, timeoutMs: number): Promise<Socket> {
     try {
-      return await dialThrough(this.#proxy, host, port, timeoutMs)
+      return await dialSparingly(this.#proxy, host, port, timeoutMs)
     } catch (error) {
       if (codeOf(error) !== 'proxy-credentials') throw error
       if (this.#proxy.credentials) throw this.#giveUp(error)
@@ -74,6 +75,10 @@ export class Gate {
     return copyOf(this.#refusal)
   }
 }
+
+/** The Kubernetes client or Vault's may have had this password refused already. */
+const dialSparingly: typeof dialThrough = (proxy, ...rest) =>
+  sparingTheAccount(proxy, () => dialThrough(proxy, ...rest))
 
 /** Callers write their node's name into an error, so no two may share one. */
 function copyOf({ code, message, hint }: CertletError): CertletError {

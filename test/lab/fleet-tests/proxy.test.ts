@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
-import { type LabProxy, newCa, put, serve, startSquid, startTinyproxy } from '../egress.js'
+import { interceptingCa, type LabProxy, newCa, put, serve, startSquid, startTinyproxy } from '../egress.js'
 import { eventually, host } from '../hosts.js'
 import { addRuntime, dropIns, ENV_FILE, filesOf, type Line, pidOf, reach, variablesOf } from '../proxy-node.js'
 
@@ -253,11 +253,11 @@ describe.concurrent('the proxy on a node', () => {
       expect(await node.sh('ls -A /etc/certlet')).toBe('proxy.env')
     })
 
-    inTurn('the backup that a run leaves when it ends before its proof is found and removed', async () => {
+    inTurn('the change that a run leaves when it ends before its proof is proven, and its backup removed', async () => {
       expect(await (await line.plan(good)).change.commit()).toEqual({ state: 'live' })
       expect(await node.sh('stat -c %a $(grep -rl :bad@ /etc/certlet)')).toBe('600')
       expect(await line.drift(good)).toEqual([{ unit: 'files', reason: expect.stringMatching(/left a backup/) }])
-      expect(await line.apply(good)).toMatchObject({ state: 'staged', restarts: [] })
+      expect(await line.apply(good)).toMatchObject({ state: 'proven', restarts: [] })
       expect(await node.sh('ls -A /etc/certlet')).toBe('proxy.env')
     })
   })
@@ -270,35 +270,53 @@ describe.concurrent('the proxy on a node', () => {
     let tinyproxy: LabProxy
     beforeAll(async () => {
       await addRuntime(node, 'containerd')
-      squid = await startSquid(node, { user: 'ann', password: PASSWORD })
+      // The name leads to this host alone.
+      await node.sh(`echo '${node.address} registry.k8s.io' >>/etc/hosts`)
+      squid = await startSquid(node, { user: 'ann', password: PASSWORD, intercept: 'registry.k8s.io gone.example' })
       tinyproxy = await startTinyproxy(node, { user: 'ann', password: 'tiny' })
-      await node.sh('rm /usr/bin/curl')
     })
     afterAll(() => Promise.all([squid?.stop(), tinyproxy?.stop()]))
 
     async function expectChecks(line) {
       const check = (password, url, to = upstream) => line.check(wishWith(password, {}, url), to)
-      expect(await check(PASSWORD, squid.url)).toEqual([])
+      await check(PASSWORD, squid.url)
       expect(await refusal(check('wrong', squid.url))).toMatch(/^proxy-credentials: the proxy refused the user name or/)
       expect(await refusal(check(undefined, tinyproxy.url))).toMatch(/^proxy-credentials: the proxy wants/)
-      expect(await check('tiny', tinyproxy.url, { ...upstream, port: 9 })).toEqual([
-        expect.stringMatching(/answered 5/),
-      ])
+      expect(await refusal(check('tiny', tinyproxy.url, { ...upstream, port: 9 }))).toMatch(
+        /^proxy-upstream: .* answered 5/,
+      )
       expect(await refusal(check('x', `http://${node.address}:9`))).toMatch(/^proxy-unreachable: .* was refused/)
       expect(await refusal(check('x', `http://${node.address}:22`))).toMatch(/^proxy-unreachable: .* no HTTP proxy/)
     }
 
-    inTurn('real proxies are checked without curl or forwarding, and a slow upstream only warns', async () => {
-      await expectChecks(await open(node, { lacks: { tunnel: undefined } }))
-      await node.sh(`nft 'table ip slow { chain in { type filter hook input priority 0; tcp dport 99 drop; }; }'`)
-      const hasty = await open(node, { timeoutMs: 6000 })
-      const [slow, silent] = await Promise.all([
-        hasty.check(wishWith(PASSWORD, {}, squid.url), { ...upstream, port: 99 }),
-        refusal(hasty.check(wishWith('x', {}, `http://${node.address}:99`), upstream)),
-      ])
-      expect(slow).toEqual([expect.stringMatching(/did not reach .*:99 in time/)])
-      expect(silent).toMatch(/^proxy-unreachable: .* does not answer/)
+    inTurn('a proxy that intercepts TLS is judged by what comes through its tunnel', async () => {
+      const line = await open(node)
+      const ca = await interceptingCa(node)
+      const check = (host, more) => refusal(line.check(wishWith(PASSWORD, more, squid.url), { ...upstream, host }))
+      for (const more of [{}, { ca }])
+        expect(await check('gone.example', more)).toMatch(/^proxy-upstream: .* answered 503/)
+      // Squid does not trust the kubelet that stands in for the registry, and says so under its own CA.
+      expect(await check('registry.k8s.io', { ca })).toMatch(/^proxy-upstream: .* answered 503/)
+      const spliced = line.check(wishWith('tiny', {}, tinyproxy.url), { ...upstream, host: 'registry.k8s.io' })
+      expect(await refusal(spliced)).toMatch(/^proxy-refused: .* would not trust/)
+      expect(await node.sh('cat /run/arguments')).not.toContain('s3cr3t')
     })
+
+    inTurn(
+      'real proxies are checked without curl or forwarding, and a slow upstream is told from a silent proxy',
+      async () => {
+        await node.sh('rm /usr/bin/curl')
+        await expectChecks(await open(node, { lacks: { tunnel: undefined } }))
+        await node.sh(`nft 'table ip slow { chain in { type filter hook input priority 0; tcp dport 99 drop; }; }'`)
+        const hasty = await open(node, { timeoutMs: 6000 })
+        const [slow, silent] = await Promise.all([
+          refusal(hasty.check(wishWith(PASSWORD, {}, squid.url), { ...upstream, port: 99 })),
+          refusal(hasty.check(wishWith('x', {}, `http://${node.address}:99`), upstream)),
+        ])
+        expect(slow).toMatch(/^proxy-upstream: .* did not reach .*:99 in time/)
+        expect(silent).toMatch(/^proxy-unreachable: .* does not answer/)
+      },
+    )
 
     inTurn('a proxy that speaks TLS is sent credentials only once its certificate is trusted', async () => {
       await node.sh(newCa('/run/tls', 'localhost'))
@@ -314,7 +332,7 @@ describe.concurrent('the proxy on a node', () => {
       const ca = await node.sh('cat /run/tls.crt')
       expect(await refusal(check({}))).toMatch(/certificate is not trusted/)
       expect(await refusal(check({ ca }, node.name))).toMatch(/certificate is not trusted/)
-      expect(await check({ ca })).toEqual([])
+      await check({ ca })
       expect(await node.sh('systemctl stop tls; cat /run/tls.log')).toBe(`Basic ${btoa('ann:x')}`)
     })
 
@@ -334,7 +352,7 @@ describe.concurrent('the proxy on a node', () => {
       await exposed.close()
 
       const line = await open(node, { endpoint })
-      expect(await line.check(wish, upstream)).toEqual([])
+      await line.check(wish, upstream)
       expect(await line.apply(wish)).toMatchObject({ state: 'proven' })
       expect((await variablesOf(node, 'kubelet')).HTTPS_PROXY).toContain(ENCODED)
     })

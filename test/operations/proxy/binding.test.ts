@@ -70,7 +70,9 @@ test('a source that names its proxy needs no approval, and follows no edit', asy
   const file = join(scratch(), 'login')
   writeFileSync(file, 'https://ops:hunter2@proxy.example.com:3128\n')
   const data = { username: base64('ops'), password: base64('hunter2'), proxy: base64(httpsProxy) }
-  const api = await startApiServer({ objects: { '/api/v1/namespaces/ops/secrets/login': { metadata: { name: 'login' }, data } } })
+  const api = await startApiServer({
+    objects: { '/api/v1/namespaces/ops/secrets/login': { metadata: { name: 'login' }, data } },
+  })
   const kube = { kubeconfig: api.kubeconfig(), timeoutMs: 60_000 }
   for (const dir of [byHand(`{ file: ${file} }`), byHand('{ secret: ops/login }')]) {
     writeClusterRecord(dir, { uid: api.uid, apiEndpoint: '127.0.0.1', serviceRanges: [] })

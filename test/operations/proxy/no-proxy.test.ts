@@ -87,6 +87,12 @@ test('it is the same with no kubeconfig, and for a user who may read less', asyn
   await expect(plan(dir)).rejects.toThrow(/newer/)
 })
 
+test('a ConfigMap that the API server fails to give is not taken for an absent one', async () => {
+  const api = await startCluster()
+  api.intercept = ({ path }) => (path.includes('kubeadm-config') ? failure(500, 'broken') : undefined)
+  await expect(plan(folder(), { kubeconfig: api.kubeconfig() })).rejects.toMatchObject({ code: 'api-failed' })
+})
+
 test("a dry run remembers nothing, and the shell's kubeconfig counts only once the folder is pinned", async () => {
   const [api, dir] = [await startCluster(), folder()]
   vi.stubEnv('KUBECONFIG', api.kubeconfig())

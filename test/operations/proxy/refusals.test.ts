@@ -68,3 +68,12 @@ test('an enrolled node, whose proxy can be neither set nor seen, is no success',
   for (const line of ['proxy apply', 'proxy apply --dry-run', 'proxy show'])
     expect(codeOf(await certlet.json(line))).toEqual([1, 'not-managed'])
 })
+
+test("a distribution's node is refused even by force, and is drift", async () => {
+  const { certlet, node, set } = await behindProxy(1)
+  await set()
+  await node.stop()
+  putOn(node, 'proc/77/comm', 'k3s-server\n')
+  expect(codeOf(await certlet.json('proxy apply --force'))).toEqual([1, 'managed-by-distribution'])
+  expect((await certlet.json('proxy show')).nodes[0].drift[0].reason).toContain('k3s')
+})
