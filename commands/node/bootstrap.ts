@@ -9,7 +9,7 @@ import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { givenFields, nodeFlags } from '../../src/ui/node-flags.js'
 import { howToKeep } from '../../src/ui/reach-proxy.js'
 import { runReport } from '../../src/ui/results.js'
-import { reachFlags, renewFlags, renewOptions } from '../../src/ui/run-flags.js'
+import { reachFlags, renewFlags, renewOptions, settleFlag, settleOf } from '../../src/ui/run-flags.js'
 import { waitAsFlagged, waitFlags } from '../../src/ui/wait.js'
 import { withRun } from '../../src/ui/with-run.js'
 import { parseName } from '../../src/x509/names.js'
@@ -35,6 +35,7 @@ export default class NodeBootstrap extends CertletCommand {
     ...renewFlags,
     ...reachFlags,
     ...kubeFlags,
+    settle: settleFlag,
     replace: Flags.boolean({ summary: 'Accept another machine under this name, and pin it anew.' }),
     'with-proxy': Flags.boolean({ summary: "Give the node this folder's proxy too, as proxy apply does." }),
     'check-host': { ...checkHostFlag, dependsOn: ['with-proxy'] },
@@ -51,6 +52,7 @@ export default class NodeBootstrap extends CertletCommand {
       given: givenFields(flags, flags.dir),
       replace: flags.replace === true,
       proxyCheck: flags['with-proxy'] ? upstreamOf(flags['check-host']) : undefined,
+      settleMs: settleOf(flags.settle),
       ...renewOptions(flags),
     }
     const { name, given, replace } = options

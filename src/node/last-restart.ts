@@ -24,7 +24,7 @@ export function readLastRestart(reply: Reply): LastRestart {
   return {
     unsettled: reply.text('last-restart') === 'unsettled',
     leftDown: reply.has('left-down'),
-    downOnJoined: reply.has('joined') || reply.has('left-down'),
+    downOnJoined: reply.has('joined'),
     lastGood: reply.generation('last-good'),
   }
 }
@@ -34,9 +34,9 @@ export function mustRun({ listener, lastRestart }: KubeletState): boolean {
   return listener !== undefined || lastRestart.leftDown
 }
 
-/** For a node whose kubelet this run leaves as it found it. */
-export function deadKubelet({ lastRestart }: KubeletState): CertletError | undefined {
-  if (!lastRestart.downOnJoined) return undefined
+/** The error for a kubelet that should run, and that a change will not start. */
+export function staysDown(state: KubeletState): CertletError | undefined {
+  if (mustRun(state) || !state.lastRestart.downOnJoined) return undefined
   const hint = `Start it with: systemctl start kubelet. ${READ_THE_LOG}`
   return new CertletError('kubelet-down', 'the host has joined, and its kubelet is not running', hint)
 }

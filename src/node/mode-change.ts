@@ -5,12 +5,14 @@ import { type Certificate, toPem } from '../x509/certificate.js'
 import type { Change, Commitment } from './change.js'
 import { commitDetached } from './detached-commit.js'
 import { pinnedIn } from './extra-args.js'
+import { mustRun, READ_THE_LOG } from './last-restart.js'
 import { inspectMode, MAX_FLAG_FILE_BYTES, type ModeFacts } from './mode-facts.js'
-import { awaitHandshake, READ_THE_LOG, restartTrouble, shows } from './pair-change.js'
+import { awaitHandshake, restartTrouble, shows } from './pair-change.js'
 import { lookIfListening, Probe, type Sighting } from './probe.js'
 import { type RemoteNode, wasDropped } from './remote-node.js'
 import { badReply, type Reply } from './reply.js'
 import type { Parameters } from './script.js'
+import type { Watched } from './unit-watch.js'
 
 /** How a kubelet is to get its certificate. */
 export interface Mode {
@@ -32,6 +34,8 @@ const SWITCH_STEPS = 4
 export class ModeChange implements Change<Sighting> {
   readonly plan: string[] = []
   readonly mark: string
+  readonly watched: Watched
+  readonly wasDown: boolean
   readonly #probe: Probe
   readonly #restart: boolean
   readonly #edits: boolean
@@ -47,13 +51,15 @@ export class ModeChange implements Change<Sighting> {
     const { flagFile, listener, kubelet } = facts
     this.mark = mode.bootstrap ? 'signer' : 'files'
     this.#probe = new Probe(node, facts)
-    this.#restart = mode.restart && listener !== undefined
+    this.watched = { node, units: ['kubelet'] }
+    this.wasDown = !listener
+    this.#restart = mode.restart && mustRun(facts)
     this.#edits = mode.text !== flagFile.text
     this.#asks = mode.bootstrap && (mode.restart || !kubelet.serverTlsBootstrap)
     this.#dump = flagFile.dump
     const flag = this.#flag ? `put ${this.#flag} into` : "take certlet's flag out of"
     if (this.#edits) this.plan.push(`${flag} ${flagFile.path}`)
-    if (!listener) this.plan.push('leave the kubelet stopped')
+    if (!listener && !this.#restart) this.plan.push('leave the kubelet stopped')
     else if (this.#restart)
       this.plan.push(
         `restart the kubelet, ${this.#asks ? 'wait for its CSR to be signed, ' : ''}and prove what it serves`,
@@ -65,10 +71,10 @@ export class ModeChange implements Change<Sighting> {
     return pinned === undefined ? '' : `--rotate-server-certificates=${pinned}`
   }
 
-  async commit(): Promise<Commitment> {
+  async commit(settleSeconds = 0): Promise<Commitment> {
     if (this.#restart) this.#before = await lookIfListening(this.node, this.facts)
     return commitDetached(this.node, {
-      send: () => this.#forward(),
+      send: () => this.#forward(settleSeconds),
       read: (reply) => this.#commitment(reply),
       find: () => this.#find(),
       stuck: 'mode-stuck',
@@ -117,10 +123,15 @@ export class ModeChange implements Change<Sighting> {
     throw new CertletError('not-proven', 'the kubelet does not serve what it did before', READ_THE_LOG)
   }
 
-  #forward(): Promise<Reply> {
+  #forward(settleSeconds: number): Promise<Reply> {
     const { text, bootstrap, trusted = [] } = this.mode
+    const earlier = this.#edits ? (this.facts.flagFile.text ?? '') : ''
     return this.#switch(text, {
       restart: this.#restart,
+      settle_seconds: settleSeconds,
+      earlier: inOctal(earlier),
+      earlier_bytes: earlier.length,
+      had_no_file: this.facts.flagFile.text === undefined,
       set_aside: this.#asks,
       awaiting: this.#asks,
       trusted: toPem(trusted),
@@ -130,18 +141,18 @@ export class ModeChange implements Change<Sighting> {
   }
 
   async #switch(text: string | undefined, how: Parameters): Promise<Reply> {
-    const bytes = [...Buffer.from(this.#edits ? (text ?? '') : '', 'latin1')]
+    const wanted = this.#edits ? (text ?? '') : ''
     const parameters = {
       flag_file: this.#edits ? this.facts.flagFile.path : '',
       expected: this.#edits ? this.#dump : '',
       expected_socket: this.facts.socket,
-      wanted: bytes.map((byte) => `\\${byte.toString(8).padStart(3, '0')}`).join(''),
-      wanted_bytes: bytes.length,
+      wanted: inOctal(wanted),
+      wanted_bytes: wanted.length,
       remove_file: text === undefined,
       max_bytes: 2 * MAX_FLAG_FILE_BYTES,
       restart_command: this.node.settings.restartCommand,
       ...{ undoing: false, put_back: false, set_aside: false, awaiting: false, keep_date: false },
-      ...{ trusted: '', wanted_flag: '' },
+      ...{ trusted: '', wanted_flag: '', settle_seconds: 0 },
       ...how,
     }
     const reply = await this.node.run('switch_mode', parameters, SWITCH_STEPS)
@@ -187,6 +198,10 @@ export class ModeChange implements Change<Sighting> {
     }
   }
 }
+
+/** For printf. A flag file's text has one character for each byte. */
+const inOctal = (text: string): string =>
+  [...Buffer.from(text, 'latin1')].map((byte) => `\\${byte.toString(8).padStart(3, '0')}`).join('')
 
 export function otherIssuer(leaf: Certificate | undefined): CertletError {
   return new CertletError(

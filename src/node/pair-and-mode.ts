@@ -9,11 +9,13 @@ export function pairAndMode(stagedPair: Change<Sighting>, mode: Change<Sighting>
   return {
     plan: mode.plan,
     mark: stagedPair.mark,
-    async commit(): Promise<Commitment> {
+    watched: mode.watched,
+    wasDown: mode.wasDown,
+    async commit(settleSeconds): Promise<Commitment> {
       const first = await stagedPair.commit()
       if (first.state !== 'staged') return first
       const dropPair = (): Promise<void> => stagedPair.undo().catch(() => {})
-      const second = await mode.commit().catch(async (error: unknown) => {
+      const second = await mode.commit(settleSeconds).catch(async (error: unknown) => {
         await dropPair()
         throw error
       })
@@ -24,10 +26,8 @@ export function pairAndMode(stagedPair: Change<Sighting>, mode: Change<Sighting>
       const sighting = await mode.prove()
       return mode.mark === 'files' ? stagedPair.prove() : sighting
     },
-    async undo() {
-      await mode.undo()
-      await stagedPair.undo()
-    },
+    // The pair first, or a kubelet that reads its files in either mode would restart on the new one.
+    undo: () => stagedPair.undo().finally(() => mode.undo()),
     proveUndone: () => mode.proveUndone(),
   }
 }

@@ -5,9 +5,11 @@ import { quoted } from '../text.js'
 import { type Certificate, toPem } from '../x509/certificate.js'
 import type { Change, Commitment } from './change.js'
 import type { Facts } from './facts.js'
+import { mustRun, READ_THE_LOG } from './last-restart.js'
 import { Probe, type Sighting } from './probe.js'
 import { type RemoteNode, wasDropped } from './remote-node.js'
 import { badReply, lastLine, type Reply } from './reply.js'
+import type { Watched } from './unit-watch.js'
 
 /** The pair that a node is to serve. */
 export interface Destination {
@@ -19,7 +21,6 @@ export interface Destination {
   key?: string | undefined
 }
 
-export const READ_THE_LOG = "Read the kubelet's log on the node: journalctl -u kubelet"
 // Each of the script's waits: the lock, the restart, and the restart that takes it back.
 const SWITCH_STEPS = 3
 const RETRY_MS = 200
@@ -28,7 +29,10 @@ const RETRY_MS = 200
 export class PairChange implements Change<Sighting> {
   readonly plan: string[]
   readonly mark: string
+  readonly watched: Watched
+  readonly wasDown: boolean
   readonly #probe: Probe
+  #settleSeconds = 0
   #fallback: string
   /** What the node's files hold, as of its last reply. */
   #onDisk: readonly Certificate[]
@@ -44,9 +48,12 @@ export class PairChange implements Change<Sighting> {
     this.#onDisk = facts.installed.chain
     this.mark = destination.generation
     this.plan = restartPlan(facts, restart)
+    this.watched = { node, units: ['kubelet'] }
+    this.wasDown = !facts.listener
   }
 
-  async commit(): Promise<Commitment> {
+  async commit(settleSeconds = 0): Promise<Commitment> {
+    this.#settleSeconds = settleSeconds
     // Without openssl there may be no route for the proof, and then the change could only be undone.
     if (this.restart && this.facts.listener && !this.facts.hasOpenssl) await this.#probe.look()
     try {
@@ -99,6 +106,8 @@ export class PairChange implements Change<Sighting> {
       key: to.key ?? '',
       restart: this.restart,
       undoing,
+      must_run: mustRun(this.facts),
+      settle_seconds: undoing ? 0 : this.#settleSeconds,
       restart_command: this.node.settings.restartCommand,
     }
     const reply = await this.node.run('switch_pair', parameters, SWITCH_STEPS)
@@ -134,7 +143,7 @@ export class PairChange implements Change<Sighting> {
     const after = await this.node.history(SWITCH_STEPS).catch(() => undefined)
     if (!after || !this.destination.generation) return { state: 'unknown', cause: unknown }
     this.#onDisk = after.installed.chain
-    const wasLive = this.restart && this.facts.listener !== undefined
+    const wasLive = this.restart && mustRun(this.facts)
     if (after.current === this.destination.generation) {
       if (this.destination.isNew) this.#fallback = after.previous?.generation ?? ''
       return { state: wasLive ? 'live' : 'staged' }
@@ -183,7 +192,9 @@ export async function awaitHandshake(probe: Probe, timeoutMs: number): Promise<S
 }
 
 export function restartPlan(facts: Facts, restart: boolean): string[] {
-  if (!facts.listener) return ['leave the kubelet stopped']
+  if (!facts.listener) {
+    return [restart && mustRun(facts) ? 'start the kubelet, and prove what it serves' : 'leave the kubelet stopped']
+  }
   return [restart ? 'restart the kubelet, and prove what it serves' : 'leave the kubelet on its present certificate']
 }
 

@@ -21,6 +21,7 @@ export interface BootstrapOptions extends RenewOptions {
   given: Partial<NodeSpec>
   /** Accept another machine under this name. */
   replace: boolean
+  settleMs: number
   /** Given, the node gets the folder's proxy too, after a check that asks the proxy for this. */
   proxyCheck?: Upstream | undefined
 }
@@ -65,7 +66,7 @@ async function bootstrapWithPair(
       ? turnToFiles(renewal, node, visit, facts, options)
       : renewal.renew(node, visit)
   }
-  const serve = (): Promise<RunReport> => rollOut(run, spec, ALONE, { work: along(work), anyMachine: replace })
+  const serve = (): Promise<RunReport> => serveAlone(run, spec, options, along(work))
   const report = await serve()
 
   const { progress, readOnly } = run.options
@@ -102,9 +103,13 @@ async function bootstrapForSigner(
       if (options.replace) await run.folder.memory.update(spec.name, { sans: undefined })
     })
   }
-  const report = await rollOut(run, spec, ALONE, { work: along(work), anyMachine: options.replace })
+  const report = await serveAlone(run, spec, options, along(work))
   await (run.cluster && run.folder.find(spec.name) ? ensureMirror(run) : refreshMirror(run))
   return report
+}
+
+function serveAlone(run: Run, spec: NodeSpec, options: BootstrapOptions, work: Job['work']): Promise<RunReport> {
+  return rollOut(run, spec, { ...ALONE, settleMs: options.settleMs }, { work, anyMachine: options.replace })
 }
 
 function notForBootstrap(spec: NodeSpec, known: NodeSpec | undefined): InputError {

@@ -4,6 +4,7 @@ import type { NodeSpec } from '../cluster/model.js'
 import { checkNode } from '../cluster/schema.js'
 import { asCertletError, InputError } from '../errors.js'
 import { refuseForeignCa } from '../node/ca-files.js'
+import { staysDown } from '../node/last-restart.js'
 import type { ModeFacts } from '../node/mode-facts.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { Agenda, type AgendaOptions } from './agenda.js'
@@ -112,8 +113,9 @@ export class HandOver {
     const recorded = entry !== undefined && asksSigner(entry)
     if (!options.replaceCa) refuseForeignCa(facts.ca, run.cas)
     const result = await turnToSigner(run, node, visit, facts, { force: options.force, recorded })
+    const down = staysDown(facts)
     if (result.plan)
-      return { ...result, plan: [...result.plan, ...(recorded ? [] : ['record that the signer manages it'])] }
+      return { ...result, error: down, plan: [...result.plan, ...(recorded ? [] : ['record that the signer manages it'])] }
     if (result.error) return result
     try {
       await record()
@@ -121,7 +123,7 @@ export class HandOver {
       const sans = result.certificate && { sans: [...result.certificate.sans] }
       await run.folder.memory.update(name, { ...sans, awaitingRestart: undefined })
       if (this.newcomers.has(name)) visit.warnings.push(...(await syncCaFiles(run, node, facts.ca, this.keyPem)))
-      return result
+      return { ...result, error: down }
     } catch (error) {
       return { ...result, error: asCertletError(error) }
     }

@@ -2,6 +2,7 @@
 import { asCertletError, CertletError } from '../errors.js'
 import { pin } from '../node/extra-args.js'
 import { halfDoneUpgrade, refuseHalfDoneUpgrade, refuseUnableToAsk } from '../node/guards.js'
+import { staysDown } from '../node/last-restart.js'
 import { ModeChange, otherIssuer } from '../node/mode-change.js'
 import { inspectMode, type ModeFacts } from '../node/mode-facts.js'
 import { shows } from '../node/pair-change.js'
@@ -33,7 +34,8 @@ export async function askAnew(run: Run, node: RemoteNode, visit: Visit, options:
     const hint = 'To turn it on again: certlet node edit NAME --managed-by signer'
     throw new CertletError('not-asking', 'the kubelet has serverTLSBootstrap off, so it asks no signer', hint)
   }
-  return ask(run, node, visit, facts, { ...options, text: facts.flagFile.text, outcome: 'rotated' })
+  const result = await ask(run, node, visit, facts, { ...options, text: facts.flagFile.text, outcome: 'rotated' })
+  return { ...result, error: result.error ?? staysDown(facts) }
 }
 
 /** What a waiting node said would be old by its turn. */
@@ -53,13 +55,13 @@ export async function turnToSigner(
 ): Promise<NodeResult> {
   const { flagFile, kubelet, listener, pinned } = facts
   refuseUnableToAsk(facts, node.settings)
-  if (kubelet.serverTlsBootstrap) {
-    const unfinished = pinned === true && !recorded && listener !== undefined
+  if (kubelet.serverTlsBootstrap && !facts.lastRestart.leftDown) {
+    const unfinished = pinned === true && (!recorded || facts.lastRestart.unsettled) && listener !== undefined
     const proof = listener && (await proveAsItIs(run, node, visit, facts).catch(asCertletError))
     // A configuration that is newer than the process may not be what it runs with.
     const mustProve = unfinished || halfDoneUpgrade(facts) !== undefined
     if (!(mustProve && proof instanceof CertletError)) {
-      if (unfinished && !run.options.readOnly) await visit.settleAgain()
+      if (unfinished && !run.options.readOnly) await visit.settleAgain({ node, units: ['kubelet'] })
       // A node that was removed and is recorded again looks unfinished too, so no run is said to have been interrupted.
       const detail = 'its kubelet has serverTLSBootstrap on already'
       return { ...(await keep(run, node, visit, facts, proof || undefined, recorded)), detail }

@@ -2,6 +2,7 @@ import type { NodeMemory } from '../cluster/model.js'
 import { CertletError } from '../errors.js'
 import type { Facts } from '../node/facts.js'
 import { type Expected, isExpiring, judgeChain, judgeServed } from '../node/health.js'
+import { mustRun } from '../node/last-restart.js'
 import type { Sighting } from '../node/probe.js'
 import { day } from '../text.js'
 import type { Certificate } from '../x509/certificate.js'
@@ -37,7 +38,7 @@ export function judgeNeed(
   if (leaf && policy.issuer && !leaf.isSignedBy(policy.issuer)) return { renew: true, reason: 'it was on another CA' }
   const installedIsFine = leaf && !facts.installed.broken && judgeChain([leaf, ...rest], expected).status === 'ok'
   if (!served) {
-    return !facts.listener && installedIsFine
+    return !mustRun(facts) && installedIsFine
       ? { renew: false, reason: 'its certificate is in place, and the kubelet is not running' }
       : { renew: true, reason: 'not-serving' }
   }

@@ -5,6 +5,7 @@ import { asCertletError, type CertletError, codeOf } from '../errors.js'
 import type { Change } from '../node/change.js'
 import type { Facts } from '../node/facts.js'
 import { withoutBootstrap } from '../node/guards.js'
+import { staysDown } from '../node/last-restart.js'
 import { pairAndMode } from '../node/pair-and-mode.js'
 import { restartPlan } from '../node/pair-change.js'
 import { lookIfListening, type Sighting } from '../node/probe.js'
@@ -50,9 +51,14 @@ export class Renewal {
     visit.step('looking')
     const facts = await node.inspect()
     const served = await proveInterrupted(node, visit, facts)
+    const need = served ? undefined : await this.#need(node, facts)
+    const keeps = need && !need.renew
+    const unwatched = served || (keeps && facts.listener && facts.lastRestart.unsettled)
+    if (unwatched && !readOnly && !(await visit.kubeletStaysUp(node))) {
+      return this.#replace(node, visit, 'the kubelet did not stay up after an earlier restart')
+    }
     if (served) return this.#complete(node, facts, visit, served)
-    const need = await this.#need(node, facts)
-    if (need && !need.renew) return this.#keep(node, facts, visit, need)
+    if (keeps) return this.#keep(node, facts, visit, need)
     return readOnly ? this.#plan(node, facts, visit, need?.reason) : this.#replace(node, visit, need?.reason)
   }
 
@@ -94,7 +100,8 @@ export class Renewal {
     if (result.error) return { ...result, leftOut: choice.leftOut }
     const done = { ...result, leftOut: choice.leftOut, detail: detail ?? reason }
     const remember = (): Promise<void> => rememberPair(this.run, node, facts, chain[0], result.outcome === 'rotated')
-    return this.#finish(node, facts, visit, { ...done, error: await this.#overdue(node, facts) }, remember)
+    const error = (await this.#overdue(node, facts)) ?? this.#leftStopped(facts, visit)
+    return this.#finish(node, facts, visit, { ...done, error }, remember)
   }
 
   async #issue(node: RemoteNode, { facts, request, key }: Prepared, visit: Visit): Promise<Issued> {
@@ -131,11 +138,21 @@ export class Renewal {
     return obstacle === undefined ? undefined : overdueRestart(await lookIfListening(node, facts), obstacle, new Date())
   }
 
+  /** What is to be said of a kubelet that should run, and that this run does not start. */
+  #leftStopped(facts: Facts, visit: Visit): CertletError | undefined {
+    const down = this.options.restart ? staysDown(facts) : undefined
+    if (!down || !this.policy.onlyIfNeeded?.issuer) return down
+    // Its files are right, and to hold up the change of CA for it would keep the old CA trusted for longer.
+    visit.warnings.push(down.message)
+    return undefined
+  }
+
   /** The certificate stays. The records and the CA files may still be behind, as after a run that was killed. */
   async #keep(node: RemoteNode, facts: Facts, visit: Visit, { reason, problem }: Need): Promise<NodeResult> {
     const [leaf] = facts.installed.chain
     const certificate = leaf && summarise(leaf)
-    const result: NodeResult = { name: node.spec.name, outcome: 'skipped', detail: reason, certificate, error: problem }
+    const error = problem ?? this.#leftStopped(facts, visit)
+    const result: NodeResult = { name: node.spec.name, outcome: 'skipped', detail: reason, certificate, error }
     if (this.run.options.readOnly)
       return { ...result, plan: planCaFiles(this.run, node, facts.ca, this.signer.keyPem).plan }
     return this.#finish(node, facts, visit, result, () => rememberMachine(this.run, node, facts))
@@ -145,7 +162,6 @@ export class Renewal {
   async #complete(node: RemoteNode, facts: Facts, visit: Visit, proof: Sighting): Promise<NodeResult> {
     const { name } = node.spec
     if (this.run.options.readOnly) return { name, outcome: 'not-started', detail: INTERRUPTED, plan: [] }
-    await visit.settleAgain()
     const result = { ...resultOf(name, { state: 'proven', proof }, 'rotated'), detail: INTERRUPTED }
     return this.#finish(node, facts, visit, result, () => rememberPair(this.run, node, facts, proof.chain[0], true))
   }
@@ -167,7 +183,9 @@ export class Renewal {
       ...(steps ?? restartPlan(facts, restart)),
       ...files.plan,
     ]
-    return { name: node.spec.name, outcome: 'not-started', detail: detail ?? reason, plan, leftOut: choice.leftOut }
+    const { name } = node.spec
+    const error = this.#leftStopped(facts, visit)
+    return { name, outcome: 'not-started', detail: detail ?? reason, plan, leftOut: choice.leftOut, error }
   }
 
   /** The records, then the CA files. A failure here is reported, but must not hide what the kubelet now serves. */

@@ -1,5 +1,5 @@
 import { CertletError } from '../errors.js'
-import type { Change } from '../node/change.js'
+import type { Applied, Change } from '../node/change.js'
 import type { Facts } from '../node/facts.js'
 import { halfDoneUpgrade } from '../node/guards.js'
 import { pairAndMode } from '../node/pair-and-mode.js'
@@ -34,12 +34,13 @@ export async function returnTo(
   const detail = halfDone && `not restarted: ${halfDone}`
   if (run.options.readOnly) return { name, outcome: 'not-started', detail, plan: [to.description, ...change.plan] }
   const proof = await proveInterrupted(node, visit, facts)
-  if (proof) {
-    await visit.settleAgain()
-    return { ...resultOf(name, { state: 'proven', proof }, 'rolled-back'), detail: INTERRUPTED }
+  const madeAlready = proof && (await visit.kubeletStaysUp(node))
+  const applied: Applied<Sighting> = madeAlready ? { state: 'proven', proof } : await visit.apply(change)
+  if (applied.state !== 'undone') {
+    const result = resultOf(name, applied, 'rolled-back')
+    // An error keeps the caller from giving up the way back.
+    return { ...result, error: result.error ?? visit.cutShort, detail: madeAlready ? INTERRUPTED : detail }
   }
-  const applied = await visit.apply(change)
-  if (applied.state !== 'undone') return { ...resultOf(name, applied, 'rolled-back'), detail }
   const { code, message, hint } = applied.error
   return {
     name,

@@ -14,7 +14,7 @@ export interface RolloutOptions extends Waits {
   maxFailures: number
 }
 
-/** For a command that changes one node. */
+/** For a command that changes one node. One that restarts something gives its own `settleMs`. */
 export const ALONE: RolloutOptions = { maxUnavailable: { nodes: 1 }, maxFailures: 1, settleMs: 0, readyTimeoutMs: 0 }
 
 const NO_POD_WAIT = 'without a kubeconfig, each node waits for --settle but not for its pods; see --kubeconfig'
@@ -77,13 +77,18 @@ export async function rollOut(run: Run, who: Agenda | NodeSpec, options: Rollout
     if (result.error?.code === 'busy') gate.stop('busy')
     // Each further try brings the account closer to being locked.
     if (result.error?.code === 'proxy-credentials') gate.stop('credentials')
-    // A stop cuts the settling short, so such a node is left for a resumed run to prove and wait for.
+    // A stop cuts the wait for pods short, so such a node is left for a resumed run to prove and wait for.
     const unsettled = gate.stopped && visit.verdict === 'proven' && options.settleMs > 0
     turn.leave(visit.verdict)
     if (!readOnly && !unsettled && !result.error && result.outcome !== 'not-started') {
       await agenda?.noteDone(name).catch((error: unknown) => visit.warnings.push(`not journalled: ${messageOf(error)}`))
     }
-    const { leftOut, ...kept } = { ...result, error: result.error ?? visit.podTrouble, warnings: visit.warnings }
+    const { leftOut, ...kept } = {
+      ...result,
+      ...(visit.cutShort && { proof: undefined }),
+      error: result.error ?? visit.podTrouble ?? visit.cutShort,
+      warnings: visit.warnings,
+    }
     // A node can have thousands of addresses left out, and they are only ever shown here.
     progress.finish(name, { ...kept, leftOut: leftOut ?? [] })
     return kept

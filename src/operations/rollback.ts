@@ -1,6 +1,7 @@
 import { isRotatedHere, takeBack, whyNotRotatedHere } from '../cluster/managers.js'
 import { CertletError, InputError } from '../errors.js'
 import { anothersName, judgeChain } from '../node/health.js'
+import { staysDown } from '../node/last-restart.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { Agenda, type AgendaOptions } from './agenda.js'
 import { stewardOf } from './managed/steward.js'
@@ -45,7 +46,9 @@ async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boo
   // After an aborted CA rotation, such a one still verifies by its cross-certificate.
   const abandoned = run.cas.bundle.some((ca) => leaf.isSignedBy(ca)) ? undefined : 'is from a CA that was given up'
   const objection = signedHere ? (abandoned ?? anothersName(leaf, expected)) : `is ${status} (${detail})`
-  if (objection && !force) {
+  // A kubelet that runs on a poor certificate is better than one that does not run.
+  const rescues = facts.lastRestart.leftDown && pair.generation === facts.lastRestart.lastGood
+  if (objection && !force && !rescues) {
     const hint = 'Pass --force to go back to it anyway. Or: certlet certs rotate NAME'
     throw new CertletError(
       `previous-${signedHere && abandoned ? 'untrusted' : status}`,
@@ -60,5 +63,5 @@ async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boo
   if (!result.error && !result.plan && signedHere) {
     await rememberPair(run, node, facts, leaf, result.outcome === 'rolled-back')
   }
-  return result
+  return { ...result, error: result.error ?? staysDown(facts) }
 }

@@ -1,7 +1,8 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import { formatDuration } from '../duration.js'
-import { CertletError, messageOf } from '../errors.js'
+import { CertletError, codeOf, messageOf } from '../errors.js'
 import { type Applied, applyChange, type Change } from '../node/change.js'
+import type { RemoteNode } from '../node/remote-node.js'
+import { type Watched, watchUnits } from '../node/unit-watch.js'
 import type { Turn, Verdict } from '../rollout/gate.js'
 import { listed } from '../text.js'
 import type { Agenda } from './agenda.js'
@@ -21,6 +22,12 @@ const VERDICTS: Record<Applied<unknown>['state'], Verdict> = {
   unsure: 'stranded',
 }
 
+const CUT_SHORT = new CertletError(
+  'not-watched',
+  'the interrupt came before the end of --settle, so it is not proven to stay up',
+  'To finish, run the command again, with --resume if it has that flag.',
+)
+
 export class NotStarted extends Error {}
 
 /** One node's part in a rollout. */
@@ -29,6 +36,8 @@ export class Visit {
   readonly warnings: string[] = []
   /** Set if the node's pods did not recover. Going back would only restart the kubelet once more. */
   podTrouble: CertletError | undefined
+  /** Set if the node was not watched to the end of its settling time. */
+  cutShort: CertletError | undefined
   /** The generation that an interrupted run was switching this node to. */
   readonly interrupted: string | undefined
 
@@ -55,16 +64,38 @@ export class Visit {
   async apply<Proof>(change: Change<Proof>): Promise<Applied<Proof>> {
     await this.takeTurn()
     const [pods] = await Promise.all([this.#watchPods(), this.agenda?.noteSwitching(this.name, change.mark)])
-    const applied = await applyChange(change, { step: (doing) => this.step(doing), settle: () => this.#settle(pods) })
-    this.verdict = this.podTrouble ? 'stranded' : VERDICTS[applied.state]
+    const applied = await applyChange(change, {
+      step: (doing) => this.step(doing),
+      settleMs: this.waits.settleMs,
+      interrupt: this.run.options.interrupt,
+      settle: () => this.#awaitPods(pods),
+    })
+    if (applied.state === 'proven' && applied.cutShort) this.cutShort = CUT_SHORT
+    const noWorse = change.wasDown && applied.state !== 'proven'
+    this.verdict = this.podTrouble ? 'stranded' : noWorse ? 'untouched' : VERDICTS[applied.state]
     return applied
   }
 
-  /** For a node whose change an interrupted run made, and this one has proven. It may have restarted a moment ago. */
-  async settleAgain(): Promise<void> {
+  /**
+   * For a node whose change an interrupted run made, and this one has proven. It may have restarted a moment ago.
+   * Throws if a unit does not stay up.
+   */
+  async settleAgain(watched?: Watched): Promise<void> {
     await this.takeTurn()
-    await this.#settle(await this.#watchPods(this.agenda?.began))
-    this.verdict = this.podTrouble ? 'stranded' : 'proven'
+    const pods = await this.#watchPods(this.agenda?.began)
+    this.step('settling')
+    this.verdict = 'stranded'
+    if (!watched || (await watchUnits(watched, this.waits.settleMs, this.run.options.interrupt))) await this.#awaitPods(pods)
+    else this.cutShort = CUT_SHORT
+    if (!this.podTrouble) this.verdict = 'proven'
+  }
+
+  /** The same for a caller that can mend a kubelet which does not stay up. */
+  kubeletStaysUp(node: RemoteNode): Promise<boolean> {
+    return this.settleAgain({ node, units: ['kubelet'] }).then(
+      () => true,
+      (error: unknown) => (codeOf(error) === 'did-not-settle' ? false : Promise.reject(error)),
+    )
   }
 
   get #mustWait(): boolean {
@@ -80,14 +111,12 @@ export class Visit {
   }
 
   // Some seconds after a restart a kubelet marks its pods unready, so many restarts at once can empty a Service.
-  async #settle(pods: PodWatch | undefined): Promise<boolean> {
-    if (!this.#mustWait) return false
-    const { settleMs, readyTimeoutMs: timeoutMs } = this.waits
+  async #awaitPods(pods: PodWatch | undefined): Promise<boolean> {
+    if (!pods || !this.#mustWait) return false
+    const { readyTimeoutMs: timeoutMs } = this.waits
     const signal = this.turn.unneeded
-    this.step('settling')
-    await sleep(settleMs, undefined, { signal }).catch(() => {})
     const unready = await pods
-      ?.recovered({ timeoutMs, signal, step: (doing) => this.step(doing) })
+      .recovered({ timeoutMs, signal, step: (doing) => this.step(doing) })
       .catch((error: unknown) => this.#withoutPods(error))
     if (unready?.length) {
       this.podTrouble = new CertletError(

@@ -47,7 +47,7 @@ export class Demo {
     for (const node of sandbox.nodes) {
       const role = node === sandbox.nodes[0] ? 'control-plane' : 'worker'
       const flags = ['--kubelet-port', `${node.kubeletPort}`, '--role', role, '--extra-sans', extraName(node)]
-      await this.certlet('node', 'bootstrap', node.name, ...flags)
+      await this.certlet('node', 'bootstrap', node.name, ...flags, '--settle', '0')
     }
 
     audience.step('The same client, trusting that one CA, verifies every kubelet')

@@ -58,6 +58,15 @@ export function selectionOf(
   return { names: argv.map(String), role: flags.role === undefined ? undefined : parseRole(flags.role), resume }
 }
 
+export const settleFlag = Flags.string({
+  summary: 'How long what was restarted must stay up, or the change is undone; 0 waits for nothing.',
+  default: '15s',
+  env: 'CERTLET_SETTLE',
+  helpValue: 'TIME',
+})
+
+export const settleOf = (text: string): number => parseDurationFlag('settle', text, { min: 0, max: DAY })
+
 export const rolloutFlags = {
   role: roleFlag,
   resume: Flags.boolean({ summary: 'Finish the last run that has nodes left, and redo none.', helpGroup: 'ROLLOUT' }),
@@ -79,13 +88,7 @@ export const rolloutFlags = {
     helpValue: 'N',
     helpGroup: 'ROLLOUT',
   }),
-  settle: Flags.string({
-    summary: 'How long a restarted node keeps its place in the window; 0 waits for nothing.',
-    default: '15s',
-    env: 'CERTLET_SETTLE',
-    helpValue: 'TIME',
-    helpGroup: 'ROLLOUT',
-  }),
+  settle: { ...settleFlag, helpGroup: 'ROLLOUT' },
 }
 
 export function rolloutOptions(flags: Interfaces.InferredFlags<typeof rolloutFlags>): RolloutOptions {
@@ -96,7 +99,7 @@ export function rolloutOptions(flags: Interfaces.InferredFlags<typeof rolloutFla
       : { nodes: parseCountFlag('max-unavailable', size, 1, 1_000_000) },
     maxFailures: parseCountFlag('max-failures', flags['max-failures'], 0, 1_000_000),
     readyTimeoutMs: parseDurationFlag('ready-timeout', flags['ready-timeout'], { min: SECOND, max: DAY }),
-    settleMs: parseDurationFlag('settle', flags.settle, { min: 0, max: DAY }),
+    settleMs: settleOf(flags.settle),
   }
 }
 

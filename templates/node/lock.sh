@@ -3,15 +3,16 @@
 
 load_word /proc/sys/kernel/random/boot_id
 boot=${word%%-*}
+self=$$ alone=
 
-# Sets $process to a name for a live process that no later one will share, and $command and $parent.
+# identify PID [ROOT] sets $process to a name for a live process that no later one will share, and $command and $parent.
 identify() {
   process='' command='' parent=''
-  if [ ! -e /proc/self/stat ]; then
+  if [ -z "${2-}" ] && [ ! -e /proc/self/stat ]; then
     kill -0 "$1" 2>/dev/null && process=$1:
     return
   fi
-  load_word "/proc/$1/stat" || return 1
+  [ -n "$1" ] && load_word "${2-}/proc/$1/stat" || return 1
   command=${rest#\(}
   command=${command%)*}
   # shellcheck disable=SC2086
@@ -36,7 +37,7 @@ await_lock() {
 
 # The lock is a link: it appears with its owner in one step, and needs no free block on the disk.
 lock() {
-  identify $$
+  identify "$self"
   me=$process
   for _ in 1 2 3 4 5 6 7 8 9 10; do
     if ln -s "$me" "$store/lock" 2>/dev/null || take_over; then
@@ -101,20 +102,41 @@ take_lease() {
   { echo "$run $session $((now + lease_seconds)) $operator" >"$store/lease"; } 2>/dev/null
 }
 
+# Under logind's KillUserProcesses=yes, all that a login started ends with it, whatever signals it catches. In a scope
+# of its own this shell is no part of the login. systemd moves it a moment after it has answered.
+leave_login() {
+  [ -z "$root$alone" ] && [ -d /run/systemd/system ] && has busctl || return 0
+  scope=certlet-$mark.scope
+  busctl --timeout=5 call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager \
+    StartTransientUnit 'ssa(sv)a(sa(sv))' "$scope" fail 1 PIDs au 1 "$self" 0 >/dev/null 2>&1 || return 0
+  for _ in 1 2 3 4 5 6 7 8 9 10; do
+    load /proc/self/cgroup
+    case $text in *"$scope"*) return 0 ;; esac
+    pause 0.1
+  done
+}
+
 # From here the script runs to its end even if the connection drops. The signals are caught, not ignored, so that
 # what the restart command starts does not inherit a deaf ear.
 begin_change() {
   trap : HUP INT PIPE TERM
   trap finish_change EXIT
-  holding='' leftovers=''
+  holding='' leftovers='' restarted_kubelet='' last_good=''
   check_format
+  leave_login
   lock
+  # The node's own undo is too late once another change has restarted the kubelet.
+  [ -z "$alone" ] || owns_restart_note || exit
   respect_lease
 }
 
 # $leftovers holds names inside the store that the script itself chose, so none has a space.
 finish_change() {
   [ -n "$holding" ] && cd "$store" 2>/dev/null || return 0
+  # With no settling to come, a kubelet that is back has settled.
+  if [ -n "$restarted_kubelet" ] && [ -n "$socket" ] && [ -z "$alone" ] && [ "${settle_seconds:-0}" = 0 ]; then
+    leftovers="$leftovers restart"
+  fi
   # shellcheck disable=SC2086
   rm -rf $leftovers lock
 }

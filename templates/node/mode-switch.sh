@@ -6,7 +6,10 @@ requested_files='kubelet-server-current.pem kubelet-server-updated.pem kubelet-s
 present() { [ -e "$1" ] || [ -L "$1" ]; }
 
 set_requested_aside() {
-  for name in $requested_files; do rm -f "$pki/.$name.certlet-old"; done
+  # What an earlier run set aside and could not put back is all that there is.
+  for name in $requested_files; do
+    if present "$pki/$name"; then rm -f "$pki"/.kubelet-server*.certlet-old && break; fi
+  done
   for name in $requested_files; do
     ! present "$pki/$name" || mv -f "$pki/$name" "$pki/.$name.certlet-old" || return 1
   done
@@ -18,7 +21,7 @@ put_requested_back() {
   done
 }
 
-drop_flag_drafts() { [ -z "$flag_file" ] || rm -f "$new_flags" "$old_flags"; }
+drop_flag_drafts() { [ -z "$flag_file" ] || rm -f "$new_flags" ${old_flags:+"$old_flags"}; }
 
 # What is replaced stays as a second link, so that going back needs no room on the disk.
 draft_flags() {
@@ -71,12 +74,25 @@ await_certificate() {
 
 leave_mode() {
   load "$log"
-  first_trouble=$trouble first_log=$text
-  put_flags_back || fail mode-stuck "$flag_file"
+  first_trouble=$trouble first_log=$text settle_seconds=0
   [ -z "$set_aside" ] || put_requested_back
+  put_flags_back || keep_backup
   find_listener
-  [ "$socket" = "$expected_socket" ] || restart_kubelet
+  [ -n "$socket" ] && [ "$socket" = "$expected_socket" ] || restart_kubelet
   trouble=$first_trouble
+}
+
+# The backup is now the only copy of the file as it was. Its name is this script's own, so no later one removes it.
+keep_backup() {
+  [ -e "$old_flags" ] || fail mode-stuck "$flag_file"
+  backup=${old_flags#"$root"} old_flags=
+  fail mode-stuck "$flag_file, whose backup is $backup,"
+}
+
+undo_mode() {
+  wanted=$earlier wanted_bytes=$earlier_bytes remove_file=$had_no_file put_back=$set_aside
+  expected=$(dump "$flags") set_aside='' awaiting='' wanted_flag='' keep_date='' settle_seconds=0
+  switch_mode
 }
 
 # As in switch_pair, nothing is printed until the work is done.
@@ -85,9 +101,13 @@ switch_mode() {
   begin_change
   flags=$root$flag_file
   [ ! -L "$flags" ] || flags=$(readlink -f "$flags") || fail cannot-read "$flag_file"
-  new_flags=${flags%/*}/.kubelet.certlet-new old_flags=${flags%/*}/.kubelet.certlet-old
+  new_flags=${flags%/*}/.kubelet.certlet-new old_flags=${flags%/*}/.kubelet.certlet-old-$mark
   leftovers=trusted.pem trouble='' first_log='' refused='' result=installed
   trap 'drop_flag_drafts; finish_change' EXIT
+  if undone_already; then
+    say result restarted
+    return
+  fi
   find_listener
   # After a dropped connection this script is sent again, and only one of the two may restart the kubelet.
   [ -n "$undoing" ] || [ "$socket" = "$expected_socket" ] || fail kubelet-changed
@@ -101,8 +121,10 @@ switch_mode() {
   [ -z "$put_back" ] || put_requested_back
   if [ -n "$restart" ]; then
     if restart_kubelet && took_flag && await_certificate || [ -n "$undoing" ]; then
-      # The note names a pair that an earlier kubelet started with.
-      leftovers="$leftovers served" result=restarted
+      # The note named a pair that an earlier kubelet started with.
+      note_served none
+      undo_if_unsettled undo_mode kubelet
+      result=restarted
     else
       leave_mode
       result=reverted

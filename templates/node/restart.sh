@@ -1,6 +1,7 @@
 # Restarts the kubelet, and waits for a new socket on its port. Call find_listener first. On failure, sets $trouble.
 restart_kubelet() {
-  old_socket=$socket
+  old_socket=$socket restarted_kubelet=1
+  note_restart unsettled
   # A miss costs a walk of the kernel's whole table, so at first only the table that held the port is read.
   known_table=${socket:+$table}
   log=$store/restart.log
@@ -15,12 +16,12 @@ restart_kubelet() {
     case $delay in 0.1) delay=0.2 ;; 0.2) delay=0.3 ;; *) delay=0.5 known_table='' ;; esac
     if [ -n "$restarting" ]; then
       ! kill -0 "$restarting" 2>/dev/null || continue
-      wait "$restarting" || { trouble=restart-failed && return 1; }
+      wait "$restarting" || { find_listener; trouble=restart-failed && return 1; }
       restarting=
     fi
     find_listener "$known_table" && [ "$socket" != "$old_socket" ] || continue
     # Twice, because a kubelet may open its port before it reads the pair, and then exit.
-    [ "$socket" != "$seen" ] || return 0
+    [ "$socket" != "$seen" ] || { note_restart unsettled; return 0; }
     seen=$socket delay=0.1
     [ "$now" -lt "$deadline" ] || deadline=$((now + 1))
   done

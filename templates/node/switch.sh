@@ -45,17 +45,6 @@ adopt_found_pair() {
   fi
 }
 
-# Sets $fallback to the pair that the kubelet last started with. The note names the socket that it had then:
-# another socket means a restart since, and so the current pair.
-find_fallback() {
-  fallback=$current
-  if load_word "$store/served" && is_generation "$word"; then
-    if [ -z "$socket" ] || [ "$rest" = "$boot:$socket" ]; then fallback=$word; fi
-  fi
-}
-
-note_served() { { echo "$1 $boot:$socket" >"$store/served"; } 2>/dev/null; }
-
 write_generation() {
   folder=$store/$generation
   [ -z "$key" ] || write_whole "$folder/kubelet.key" 077 "$key" || return 1
@@ -76,15 +65,25 @@ prune() {
 
 go_back() {
   load "$log"
-  first_trouble=$trouble first_log=$text
+  first_trouble=$trouble first_log=$text settle_seconds=0
   if ! activate "$fallback"; then
     leftovers=
     fail stuck "$pki_dir/certlet"
   fi
   find_listener
-  if [ "$trouble" = not-restarted ] || restart_kubelet || find_listener; then note_served "$fallback"; fi
+  if [ "$trouble" = not-restarted ] || restart_kubelet || find_listener; then
+    note_served "$fallback"
+  elif [ -n "$was_down" ] && [ -n "$current" ] && [ "$current" != "$fallback" ]; then
+    # No pair is to blame, so the node keeps the one that it was found with.
+    arm "$current" && activate "$current" && fallback=$current last_good=$current && note_restart unsettled
+  fi
   say trouble "$first_trouble"
   say restart-log "$first_log"
+}
+
+undo_pair() {
+  expected=$generation generation=$fallback chain='' key='' settle_seconds=0
+  switch_pair
 }
 
 # Nothing is printed until the work is done: where the connection is gone, a shell may keep what it could not print
@@ -93,12 +92,20 @@ switch_pair() {
   [ -d "$store" ] || fail changed-meanwhile
   begin_change
   find_current
+  if undone_already; then
+    say result restarted
+    say_certificates installed "$pki/kubelet.crt"
+    return
+  fi
   # After a dropped connection this script is sent again, and the first one may have put the generation in use.
   [ -z "$chain" ] || [ "$current" = "$generation" ] || leftovers=$generation
   if [ "$current" != "$expected" ] || [ ! -d "$store/$generation" ]; then fail changed-meanwhile; fi
   [ -n "$current" ] || adopt_found_pair || fail cannot-write "$pki_dir/certlet"
   find_listener
-  find_fallback
+  was_down=
+  [ -n "$socket$undoing" ] || was_down=$must_run
+  find_fallback "$was_down"
+  if [ -n "$undoing" ]; then last_good=$generation; else last_good=$fallback; fi
   [ -z "$socket" ] || note_served "$fallback"
   [ -z "$chain" ] || write_generation || fail cannot-write "$pki_dir/certlet"
   [ -z "$generation" ] || is_generation "$generation" || fail changed-meanwhile
@@ -113,13 +120,14 @@ switch_pair() {
     [ ! "$store/$generation" -ef "$store/current" ] || leftovers=
     fail cannot-write "$pki_dir"
   fi
-  # A kubelet that is not serving is left so, unless it was this run's change that stopped it.
-  if [ -z "$restart" ] || [ -z "$socket$undoing" ]; then
+  # A kubelet that is not serving is left so, unless it was certlet's change that stopped it.
+  if [ -z "$restart" ] || [ -z "$socket$undoing$was_down" ]; then
     prune
     say result installed
   elif restart_kubelet; then
     note_served "$generation"
     prune
+    undo_if_unsettled undo_pair kubelet
     say result restarted
   else
     [ "$fallback" != "$generation" ] || arm "$fallback"
