@@ -5,6 +5,7 @@ import { type Certificate, toPem } from '../x509/certificate.js'
 import type { Change, Commitment } from './change.js'
 import { commitDetached } from './detached-commit.js'
 import { pinnedIn } from './extra-args.js'
+import { refuseUnrestartable } from './guards.js'
 import { mustRun, READ_THE_LOG } from './last-restart.js'
 import { inspectMode, MAX_FLAG_FILE_BYTES, type ModeFacts } from './mode-facts.js'
 import { awaitHandshake, restartTrouble, shows } from './pair-change.js'
@@ -48,6 +49,7 @@ export class ModeChange implements Change<Sighting> {
     private readonly facts: ModeFacts,
     private readonly mode: Mode,
   ) {
+    if (mode.restart) refuseUnrestartable(facts)
     const { flagFile, listener, kubelet } = facts
     this.mark = mode.bootstrap ? 'signer' : 'files'
     this.#probe = new Probe(node, facts)

@@ -5,6 +5,7 @@ import { quoted } from '../text.js'
 import { type Certificate, toPem } from '../x509/certificate.js'
 import type { Change, Commitment } from './change.js'
 import type { Facts } from './facts.js'
+import { refuseUnrestartable } from './guards.js'
 import { mustRun, READ_THE_LOG } from './last-restart.js'
 import { Probe, type Sighting } from './probe.js'
 import { type RemoteNode, wasDropped } from './remote-node.js'
@@ -43,6 +44,7 @@ export class PairChange implements Change<Sighting> {
     private readonly destination: Destination,
     private readonly restart: boolean,
   ) {
+    if (restart) refuseUnrestartable(facts)
     this.#probe = new Probe(node, facts)
     this.#fallback = facts.current
     this.#onDisk = facts.installed.chain

@@ -15,7 +15,11 @@ export interface Watched {
 const SLICE_SECONDS = 15
 
 /** Throws as soon as a unit loses its process. False if an interrupt cut the watch short. */
-export async function watchUnits({ node, units }: Watched, settleMs: number, interrupt?: AbortSignal): Promise<boolean> {
+export async function watchUnits(
+  { node, units }: Watched,
+  settleMs: number,
+  interrupt?: AbortSignal,
+): Promise<boolean> {
   await sleep(settleMs % SECOND)
   let left = Math.floor(settleMs / SECOND)
   let instances = ''

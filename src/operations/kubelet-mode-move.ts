@@ -115,7 +115,11 @@ export class HandOver {
     const result = await turnToSigner(run, node, visit, facts, { force: options.force, recorded })
     const down = staysDown(facts)
     if (result.plan)
-      return { ...result, error: down, plan: [...result.plan, ...(recorded ? [] : ['record that the signer manages it'])] }
+      return {
+        ...result,
+        error: down,
+        plan: [...result.plan, ...(recorded ? [] : ['record that the signer manages it'])],
+      }
     if (result.error) return result
     try {
       await record()

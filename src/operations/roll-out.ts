@@ -26,6 +26,8 @@ export interface Job {
   anyMachine?: boolean
   /** What is said of a node that is skipped because the agenda passes it over. */
   passOver?(spec: NodeSpec): string
+  /** Why the job is not done if this node is passed over. */
+  passOverError?(spec: NodeSpec): CertletError | undefined
   /** What is said of a node whose login fails, if that is no failure of the job. */
   excuse?(spec: NodeSpec, error: CertletError): string | undefined
 }
@@ -52,7 +54,8 @@ export async function rollOut(run: Run, who: Agenda | NodeSpec, options: Rollout
   progress.begin(specs.length + passedOver.length)
   const skipped = passedOver.map((spec): NodeResult => {
     const detail = (job.passOver ?? whyNoLogin)(spec)
-    const result: NodeResult = { name: spec.name, outcome: 'skipped', detail, ...(readOnly && { plan: [] }) }
+    const error = job.passOverError?.(spec)
+    const result: NodeResult = { name: spec.name, outcome: 'skipped', detail, error, ...(readOnly && { plan: [] }) }
     progress.finish(spec.name, result)
     return result
   })

@@ -40,6 +40,10 @@ async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boo
     const hint = 'Give it a new one with: certlet certs rotate NAME'
     throw new CertletError('no-previous-pair', 'the node has no earlier pair that a kubelet could start on', hint)
   }
+  if (pair.unusable && !force) {
+    const hint = 'Pass --force to go back to it anyway. Or: certlet certs rotate NAME'
+    throw new CertletError('previous-unusable', `with the earlier pair, ${pair.unusable}`, hint)
+  }
   const expected = run.expected(node, facts)
   const { status, detail } = judgeChain([leaf, ...rest], expected)
   const signedHere = status !== 'expired' && status !== 'untrusted'

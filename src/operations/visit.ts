@@ -85,7 +85,8 @@ export class Visit {
     const pods = await this.#watchPods(this.agenda?.began)
     this.step('settling')
     this.verdict = 'stranded'
-    if (!watched || (await watchUnits(watched, this.waits.settleMs, this.run.options.interrupt))) await this.#awaitPods(pods)
+    if (!watched || (await watchUnits(watched, this.waits.settleMs, this.run.options.interrupt)))
+      await this.#awaitPods(pods)
     else this.cutShort = CUT_SHORT
     if (!this.podTrouble) this.verdict = 'proven'
   }

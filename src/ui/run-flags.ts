@@ -63,6 +63,7 @@ export const settleFlag = Flags.string({
   default: '15s',
   env: 'CERTLET_SETTLE',
   helpValue: 'TIME',
+  helpGroup: 'ROLLOUT',
 })
 
 export const settleOf = (text: string): number => parseDurationFlag('settle', text, { min: 0, max: DAY })
@@ -88,7 +89,7 @@ export const rolloutFlags = {
     helpValue: 'N',
     helpGroup: 'ROLLOUT',
   }),
-  settle: { ...settleFlag, helpGroup: 'ROLLOUT' },
+  settle: settleFlag,
 }
 
 export function rolloutOptions(flags: Interfaces.InferredFlags<typeof rolloutFlags>): RolloutOptions {
