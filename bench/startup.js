@@ -14,7 +14,8 @@ const commandsSoFar = () => sandbox.nodes.reduce((sum, node) => sum + node.sshd.
 
 try {
   await certlet('pki', 'init')
-  for (const node of sandbox.nodes) await certlet('node', 'bootstrap', node.name, `--kubelet-port=${node.kubeletPort}`, '--settle=0')
+  for (const node of sandbox.nodes)
+    await certlet('node', 'bootstrap', node.name, `--kubelet-port=${node.kubeletPort}`, '--settle=0')
 
   heading(`Start-up, median of ${ROUNDS}`)
   // --version takes a short cut past the framework, so the others show what a real command pays.

@@ -1,3 +1,5 @@
+import { isDeepStrictEqual } from 'node:util'
+import { refuseLossyRewrite } from '../cluster/config-file.js'
 import { asksSigner, hasLogin, managerOf, whyNoLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { checkNode } from '../cluster/schema.js'
@@ -34,6 +36,7 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
   const known = run.folder.find(name)
   const spec = checkNode({ name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...known, ...given })
   if (!hasLogin(spec)) throw notForBootstrap(spec, known)
+  if (!isDeepStrictEqual(spec, known)) refuseLossyRewrite(run.folder.dir)
   await run.refuseSharedTargets([spec])
   const proxy = upstream || run.folder.settings.proxy ? await import('./proxy/newcomer.js') : undefined
   const along: Along = proxy && upstream ? await proxy.withProxy(run, { ...options, upstream }) : (work) => work
