@@ -1,7 +1,8 @@
-import { Command, Errors, Flags } from '@oclif/core'
+import { Command, Errors, Flags, type Interfaces } from '@oclif/core'
 import { InputError } from '../errors.js'
 import { didYouMean } from '../suggest.js'
 import { showJson } from './error.js'
+import { guardSecretFlags } from './secret-flags.js'
 
 /** What a command has to say: a document for --json, and the same for people. */
 export interface Report {
@@ -13,6 +14,8 @@ export interface Report {
 }
 
 export const STRAY_WORD = 'an argument belongs to no flag; it is not shown, as it may be a password'
+
+type Output = Record<string, unknown>
 
 export abstract class CertletCommand extends Command {
   static override baseFlags = {
@@ -28,8 +31,19 @@ export abstract class CertletCommand extends Command {
 
   protected abstract report(): Promise<Report>
 
+  #hideSecrets = (): void => {}
+
+  protected override async parse<F extends Output, B extends Output, A extends Output>(
+    options?: Interfaces.Input<F, B, A>,
+  ): Promise<Interfaces.ParserOutput<F, B, A>> {
+    const parsed = await super.parse(options)
+    this.#hideSecrets = guardSecretFlags(this.ctor, parsed.flags)
+    return parsed
+  }
+
   async run(): Promise<void> {
     const { json, text, failed } = await this.report()
+    this.#hideSecrets()
     if (this.argv.includes('--json')) showJson(json)
     else if (text !== '') process.stdout.write(`${text}\n`)
     if (failed) process.exitCode = 1
