@@ -6,6 +6,7 @@ import type { Credentials } from '../../net/proxy.js'
 import { type Certificate, toPem } from '../../x509/certificate.js'
 import { writeDurably, writeFailure } from '../durable.js'
 import { pathIn } from '../folder.js'
+import { hideFromGit } from '../git-guard.js'
 import type { CredentialsSource, ProxySettings } from '../model.js'
 import { readPemFile } from '../pem-file.js'
 import { addLines } from '../scaffold.js'
@@ -46,6 +47,8 @@ export const loginFor = (logins: readonly StoredLogin[], hosts: readonly string[
 
 export function writeLogins(dir: string, logins: readonly StoredLogin[]): void {
   makeProxyFolder(dir)
+  // It may be a link, or the folder's rule may have been overruled.
+  hideFromGit(dir, [join(dir, STORED_LOGINS)])
   writeDurably(join(dir, STORED_LOGINS), `${JSON.stringify({ version: VERSION, logins }, null, 2)}\n`, 0o600)
 }
 

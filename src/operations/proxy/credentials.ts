@@ -1,5 +1,6 @@
 import { readClusterRecord } from '../../cluster/cluster-record.js'
 import { type ClusterFolder, pathIn } from '../../cluster/folder.js'
+import { refuseTracked } from '../../cluster/git-guard.js'
 import type { CredentialsSource } from '../../cluster/model.js'
 import { readSmallFile } from '../../cluster/pem-file.js'
 import {
@@ -79,6 +80,7 @@ async function fromStore(dir: string, hosts: string[], prompter: Prompter | unde
 }
 
 function fromFile(path: string): SourcedLogin {
+  refuseTracked([{ path, what: "the proxy's password" }])
   let bytes: Buffer
   try {
     bytes = readSmallFile(path)

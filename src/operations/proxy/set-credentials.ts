@@ -115,10 +115,7 @@ function fileSource(dir: string, typed: string, notices: string[]): CredentialsS
   const inFolder = relative(dir, path)
   const inHome = relative(homedir(), path)
   let file = inHome.startsWith('../') ? path : `~/${inHome}`
-  if (!inFolder.startsWith('../')) {
-    notices.push(`${inFolder} is in the cluster folder: see that git ignores it.`)
-    file = inFolder.startsWith('~') ? `./${inFolder}` : inFolder
-  }
+  if (!inFolder.startsWith('../')) file = inFolder.startsWith('~') ? `./${inFolder}` : inFolder
   return { file: parseLine(file, '--credentials-file') }
 }
 

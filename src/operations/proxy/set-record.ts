@@ -1,8 +1,10 @@
 // Brings the folder to the proxy settings that are wanted. The caller holds the folder's lock, unless it only plans.
 
+import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import { refuseLossyRewrite } from '../../cluster/config-file.js'
 import type { ClusterFolder } from '../../cluster/folder.js'
+import { refuseTracked } from '../../cluster/git-guard.js'
 import type { ProxySettings, Settings } from '../../cluster/model.js'
 import { approves, readApproval, writeApproval } from '../../cluster/proxy/approval.js'
 import * as store from '../../cluster/proxy/store.js'
@@ -52,6 +54,7 @@ export async function record(
   if (approved && parts.length === 0) changed.add('credentials')
   const removed = store.unusedFiles(dir, proxy)
 
+  if (login) refuseTracked([{ path: join(dir, store.STORED_LOGINS), what: "the proxy's password" }])
   // At every moment, what certlet.yaml refers to is there: files come before it changes, and go after.
   if (!dryRun) {
     const others = login?.earlier.filter(({ hosts }) => !isDeepStrictEqual(hosts, login.wanted.hosts)) ?? []

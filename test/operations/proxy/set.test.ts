@@ -85,6 +85,15 @@ test('git takes the CA and not the password, whatever .gitignore says; a clone i
   expect(await setProxy(dir, typing())).toMatchObject({ changed: [] })
 })
 
+test('a password is neither stored in a file that git tracks, nor read from one', async () => {
+  const dir = await withStored()
+  writeFileSync(join(dir, 'login'), PAIR)
+  for (const line of ['init -q', `add -f login ${STORED}`]) execFileSync('git', line.split(' '), { cwd: dir })
+  await expect(setProxy(dir, { ...typing('new'), dryRun: true })).rejects.toMatchObject({ code: 'secret-in-git' })
+  writeFileSync(join(dir, 'certlet.yaml'), read(dir).replace(STORED, 'login'))
+  await expect(loginOf(dir)).rejects.toMatchObject({ code: 'secret-in-git' })
+})
+
 test('stored credentials follow a new host only on request', async () => {
   const dir = await withStored()
   await setProxy(dir, { httpsProxy: 'proxy.example.com:8080' })
