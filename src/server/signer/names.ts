@@ -30,9 +30,12 @@ export interface NameFacts {
 
 type Check = (node: string, name: string, facts: NameFacts) => Denial | undefined
 
-const notInAnothersEntry: Check = (node, name, { inventory }) => {
+const notInAnothersEntry: Check = (node, name, { inventory, claims }) => {
   const holder = inventory.holderOf(name).find((other) => other !== node)
-  return holder === undefined ? undefined : deny('CertletNameOfAnotherNode', `${name} belongs to ${holder}`)
+  if (holder === undefined) return undefined
+  const mayBeAlias = !inventory.nodes.has(node) && !claims.node(holder)
+  const advice = mayBeAlias ? `; if that entry is this machine, record it under the name ${node}` : ''
+  return deny('CertletNameOfAnotherNode', `${name} belongs to ${holder}${advice}`)
 }
 
 /** Any kubelet can list any name, so a later claim must neither win nor spoil an earlier one. A tie goes to nobody. */

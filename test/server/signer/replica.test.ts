@@ -105,13 +105,32 @@ test('the ConfigMap gives names and the lifetime, and while it cannot be read no
   expect((await decided('stolen')).reason).toBe('CertletNameOfAnotherNode')
 })
 
-test("a folder's edits count at once, and an alias only for a node that was moved to the signer", async () => {
+test.each(['folder', 'ConfigMap'])(
+  "a Node that lists an entry's address gets none of its names: %s",
+  async (source) => {
+    const { api, file, decided } = await signerCluster()
+    // As a release that matched by address wrote it.
+    const nodes = [
+      { name: 'web', nodeName: 'n1', targets: ['10.0.0.1'], extraSans: ['api.example'], managedBy: 'signer' },
+    ]
+    api.objects[MIRROR] = mirrorOf({ nodes })
+    const entry = '  - {name: web, target: 10.0.0.1, extraSans: [api.example], managedBy: signer}\n'
+    await startReplica(api, { ...APPROVING, ...(source === 'folder' && { dir: folderOf(entry) }) })
+    for (const name of ['web', '10.0.0.1', 'api.example']) {
+      file(name, 'n1', ['n1', name])
+      expect(await decided(name)).toMatchObject({
+        reason: 'CertletNameOfAnotherNode',
+        message: expect.stringContaining('record it under the name n1'),
+      })
+    }
+  },
+)
+
+test("a folder's edits count at once", async () => {
   const { api, file, decided } = await signerCluster()
-  const dir = folderOf(`  - {name: web, target: 10.0.0.1, managedBy: signer}\n  - {name: db, target: 10.0.0.2}\n`)
+  const dir = folderOf('  - {name: db, target: 10.0.0.2}\n')
   const replica = await startReplica(api, { ...APPROVING, dir, 'allow-cidr': [] })
-  file('alias', 'n1', ['n1', 'web', '10.0.0.1'])
   file('claimed', 'n2', ['n2', 'db'])
-  expect((await decided('alias')).type).toBe('Approved')
   expect((await decided('claimed')).reason).toBe('CertletNameOfAnotherNode')
   appendFileSync(join(dir, 'certlet.yaml'), '  - {name: n10, target: 10.0.0.10}\n')
   file('added', 'n10', ['n10', '10.0.0.10'])

@@ -5,12 +5,11 @@ import type { Inventory } from './source.js'
 
 export interface Recorded extends InventoryEntry {
   name: string
-  /** Of its Node, where the entry is an alias. */
-  nodeName?: string | undefined
   /** The names in its certificate from the folder. */
   held?: readonly string[] | undefined
 }
 
+/** An entry counts for the Node of its name alone: any kubelet can list any address. */
 export function inventoryOf(
   recorded: readonly Recorded[],
   settings: { sans: SanSettings; certificateLifetimeMs?: number },
@@ -18,12 +17,12 @@ export function inventoryOf(
 ): Inventory {
   const nodes = new Map<string, InventoryEntry>()
   const holders = new Map<string, string[]>()
-  for (const { name, nodeName = name, role, extraSans, names: given, held = [] } of recorded) {
-    const names = [...new Set([nodeName, ...given])]
-    nodes.set(nodeName, { names, extraSans, role })
+  for (const { name, role, extraSans, names: given, held = [] } of recorded) {
+    const names = [...new Set([name, ...given])]
+    nodes.set(name, { names, extraSans, role })
     for (const each of new Set([...names, ...held])) {
       // Every node has the loopback names.
-      if (!LOOPBACK_NAMES.includes(each) && !holders.get(each)?.push(nodeName)) holders.set(each, [nodeName])
+      if (!LOOPBACK_NAMES.includes(each) && !holders.get(each)?.push(name)) holders.set(each, [name])
     }
   }
   const { sans, certificateLifetimeMs: lifetimeMs } = settings

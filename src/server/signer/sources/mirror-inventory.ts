@@ -10,9 +10,7 @@ import { followOne, type Inventory, refuseStale, type Source } from './source.js
 function read(map: ConfigMap | undefined): Inventory | CertletError {
   try {
     const { nodes, ...settings } = readMirror(map)
-    // An alias rests on what a Node claims, so it counts only for a node that the operator has moved to the signer.
-    const recorded = nodes.map((node) => (node.managedBy === 'signer' ? node : { ...node, nodeName: undefined }))
-    return inventoryOf(recorded, settings)
+    return inventoryOf(nodes, settings)
   } catch (error) {
     return asCertletError(error)
   }

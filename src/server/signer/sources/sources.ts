@@ -49,7 +49,7 @@ export async function openSources(options: SourceOptions, cluster: () => string 
   const folder = dir === undefined ? undefined : ClusterFolder.open(dir)
   if (folder && options.ca.from !== 'approve-only') refuseReadOnly(folder.dir)
   const ca = await openCa(options, folder, cluster)
-  const inventory = folder ? folderInventory(folder, tenant, log) : mirrorInventory(tenant, log)
+  const inventory = folder ? folderInventory(folder) : mirrorInventory(tenant, log)
   const ledger = folder && { record: (entry: LedgerEntry) => folder.ledger.record(entry) }
   const signing = async (source: Source<Ca>): Promise<Signing> => {
     const { authority, certificate } = await source.current()
