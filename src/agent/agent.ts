@@ -30,7 +30,7 @@ export interface AgentOptions extends RestartOptions {
   progress: Progress
 }
 
-export type Remarks = Pick<CheckPayload, 'complaint' | 'failure'>
+export type Remarks = Pick<CheckPayload, 'certificate' | 'complaint' | 'failure'>
 
 /** This machine as a node, the service that it talks to, and what it remembers. */
 export class Agent {
@@ -115,6 +115,7 @@ export class Agent {
     const fields: Omit<CheckPayload, 'challenge'> = {
       name: this.state.name,
       holds: facts.ca.bundle.slice(0, MAX_CERTIFICATES).map(({ fingerprint }) => fingerprint),
+      certificate: remarks.certificate,
       complaint: remarks.complaint?.slice(0, 500),
       failure: remarks.failure?.slice(0, 500),
       claims: claimsOf(facts),

@@ -36,7 +36,8 @@ export async function checkIn(agent: Agent, facts: Facts): Promise<CheckedIn> {
     const isInstalled = pair.leaf.fingerprint === facts.installed.chain[0]?.fingerprint
     const standing = isInstalled ? seen : { complaint: 'kubelet.crt is not the certificate that the service issued' }
     try {
-      return { facts, standing, pair, answer: await agent.check(pair.key, facts, standing) }
+      const answer = await agent.check(pair.key, facts, { ...standing, certificate: pair.leaf.pem })
+      return { facts, standing, pair, answer }
     } catch (error) {
       if (!(error instanceof Refused) || error.mayPass || error.status !== 403) throw error
       const hint = error.code === 'not-managed-by-agent' ? error.hint : ENROLL_AGAIN

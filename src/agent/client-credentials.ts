@@ -19,16 +19,18 @@ export interface ClientPlace {
 }
 
 export interface PendingClient {
-  /** A CSR in PEM. Its key stays in memory until `install`. */
+  key: KeyObject
+  /** A CSR in PEM. */
   request: string
   install(grant: ClientGrant): Promise<void>
 }
 
 /** Undefined if the kubelet has credentials already. They are never replaced. */
-export async function prepareClient(place: ClientPlace): Promise<PendingClient | undefined> {
+export async function prepareClient(place: ClientPlace, earlier?: KeyObject): Promise<PendingClient | undefined> {
   if (hasCredentials(place)) return undefined
-  const key = await generateKey('p256')
+  const key = earlier ?? (await generateKey('p256'))
   return {
+    key,
     request: makeNodeRequest(key, place.name),
     install: async (grant) => store(place, key, checked(grant, place.name, key)),
   }

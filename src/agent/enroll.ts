@@ -1,19 +1,18 @@
 import { hostname } from 'node:os'
 import { toSettings } from '../cluster/schema.js'
-import { asCertletError, CertletError, codeOf, InputError } from '../errors.js'
+import { codeOf, InputError } from '../errors.js'
 import type { Facts } from '../node/facts.js'
 import { refuseUnmanageable } from '../node/guards.js'
 import type { NodeResult } from '../operations/result.js'
 import { parseName } from '../x509/names.js'
 import { Agent, type AgentOptions, alone } from './agent.js'
-import { badAnswer, casOf } from './answers.js'
+import { apply } from './apply.js'
 import { type CheckedIn, checkIn, NotEnrolled } from './check-in.js'
-import { type PendingClient, prepareClient } from './client-credentials.js'
+import { prepareClient } from './client-credentials.js'
 import { becomeNode } from './join-node.js'
 import { heldPairs } from './keys.js'
-import { obtain } from './obtain.js'
-import { planCertificate, planRenewal } from './plan.js'
-import { type Grant, grant } from './protocol.js'
+import { PendingKeys } from './pending-keys.js'
+import { planRenewal } from './plan.js'
 import type { Prover } from './prover.js'
 import { type Given, keepFresh } from './renew.js'
 import { rememberedOf, routeToService } from './route.js'
@@ -55,13 +54,15 @@ export async function enroll(application: Application, options: AgentOptions): P
       refuseUnmanageable(facts, settings)
       const timer = application.timer ? await RenewalTimer.inspect(options) : undefined
       const place = kubeconfigPath ? { name, kubeconfigPath, pkiDir: settings.pkiDir } : undefined
-      const client = place && (await prepareClient(place))
+      const pending = new PendingKeys(options.file.dir, name)
+      const client = place && (await prepareClient(place, pending.earlier?.client))
       const certify = async (): Promise<NodeResult> => {
         if (options.readOnly && known && !client && heldPairs(settings.pkiDir, name).length > 0) {
           return planRenewal(agent, facts)
         }
         const checked = known && !options.readOnly ? await checkInIfEnrolled(agent, facts) : undefined
         if (checked && !client) {
+          pending.forget()
           await timer?.install()
           const kept = await keepFresh(agent, checked, false)
           const isNews = kept.outcome === 'skipped' && timer?.plan.length
@@ -70,7 +71,7 @@ export async function enroll(application: Application, options: AgentOptions): P
         const credential = await opening
         if (!credential)
           throw noCredential(client ? '--client-cert needs one' : `the service does not know ${name} by its key`)
-        return apply(agent, { facts, prover: credential, client, checked, timer })
+        return apply(agent, { facts, prover: credential, client, checked, timer, pending })
       }
       const result = await certify()
       result.plan?.push(...(timer?.plan ?? []))
@@ -103,70 +104,4 @@ async function checkInIfEnrolled(agent: Agent, facts: Facts): Promise<CheckedIn 
     if (error instanceof NotEnrolled) return undefined
     throw error
   })
-}
-
-interface Applicant {
-  facts: Facts
-  prover: Prover
-  client: PendingClient | undefined
-  /** Of an enrolled node that lacks only its client credentials. */
-  checked: CheckedIn | undefined
-  timer: RenewalTimer | undefined
-}
-
-async function apply(agent: Agent, { facts, prover, client, checked, timer }: Applicant): Promise<NodeResult> {
-  const { name, server } = agent.state
-  const { file, readOnly } = agent.options
-  agent.step('greeting the service')
-  const { keyType, bundle } = await agent.service.greet()
-  const formerCas = checked?.answer.formerCas ?? []
-  agent.refuseForeignCa(facts, casOf(bundle, formerCas))
-  if (readOnly) {
-    const steps = [`enroll at ${server} by ${prover.attestor}`, ...(client ? ['install client credentials'] : [])]
-    return planCertificate(agent, facts, casOf(bundle), steps)
-  }
-
-  const before = file.read()
-  agent.state = { ...agent.state, setback: undefined }
-  const fields = { attestor: prover.attestor, name, clientRequest: client?.request }
-  const complete = async (granted: Grant): Promise<void> => {
-    if (client && !granted.client) throw badAnswer('it holds no client certificate')
-    if (granted.client) await client?.install(granted.client)
-  }
-  let spent = false
-  let timerFailure: CertletError | undefined
-  const result = await obtain(agent, {
-    keyType,
-    formerCas,
-    presentKey: checked?.pair.key,
-    complete,
-    // Before the switch, which goes on if this process dies. Without the timer the certificate is still worth having.
-    async begin() {
-      await timer?.install().catch((error: unknown) => {
-        timerFailure = asCertletError(error)
-      })
-    },
-    async ask(request, claims) {
-      const granted = await agent.service.ask(
-        'enroll',
-        { ...fields, request, claims },
-        (text) => prover.prove(text),
-        grant,
-      )
-      spent = true
-      return granted
-    },
-  }).then(
-    (obtained) => obtained.result,
-    (error: unknown): NodeResult => {
-      file.write(before)
-      return { name, outcome: 'failed', error: asCertletError(error) }
-    },
-  )
-  if (result.outcome === 'rolled-back') file.write(before)
-  if (spent && !file.read()) await timer?.remove()
-  if (!result.error && timerFailure) return { ...result, error: timerFailure }
-  if (!result.error || result.certificate || !spent || prover.attestor !== 'token') return result
-  const { code, message, hint } = result.error
-  return { ...result, error: new CertletError(code, message, `${hint} The token is spent: enroll with a new one.`) }
 }

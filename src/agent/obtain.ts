@@ -4,11 +4,13 @@ import { asCertletError } from '../errors.js'
 import { applyChange } from '../node/change.js'
 import type { Facts } from '../node/facts.js'
 import { refuseUnmanageable, refuseUnrestartable } from '../node/guards.js'
+import type { Prepared } from '../node/remote-node.js'
 import { whyNoRestart } from '../operations/decide.js'
 import { installPair } from '../operations/install-pair.js'
 import type { NodeResult } from '../operations/result.js'
 import type { Chain } from '../x509/certificate.js'
-import type { KeyType } from '../x509/keys.js'
+import { type KeyType, keyToPem } from '../x509/keys.js'
+import { makeRequest, requestedKey } from '../x509/request.js'
 import { type Agent, holding } from './agent.js'
 import { casOf, verifyGrant } from './answers.js'
 import { claimsOf } from './claims.js'
@@ -19,7 +21,9 @@ export interface Order {
   keyType: KeyType
   /** The fingerprints of the service's earlier CAs. */
   formerCas: readonly string[]
-  ask(request: string, claims: Claims): Promise<Grant>
+  /** A key that has asked before, in place of a new one. */
+  earlierKey?: KeyObject | undefined
+  ask(request: string, claims: Claims, key: KeyObject): Promise<Grant>
   /** What the service knows the node by, until the new certificate is in. */
   presentKey: KeyObject | undefined
   /** Runs once the node remembers the service, before the pair goes in. */
@@ -38,7 +42,7 @@ export interface Obtained {
 export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
   const { node, options } = agent
   agent.step('making a key')
-  const prepared = await node.prepare(order.keyType)
+  const prepared = withKey(await node.prepare(order.keyType), order.earlierKey)
   const { generation, request } = prepared
   let key: KeyObject
   let grant: Grant
@@ -47,7 +51,7 @@ export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
     if (options.restart) refuseUnrestartable(prepared.facts)
     key = preparedKey(node.settings.pkiDir, prepared)
     agent.step('asking for a certificate')
-    grant = await order.ask(request, claimsOf(prepared.facts))
+    grant = await order.ask(request, claimsOf(prepared.facts), key)
   } catch (error) {
     await node.discard(generation)
     throw error
@@ -91,6 +95,12 @@ export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
   const synced = await agent.syncCaFiles(facts, cas, grant.controlPlane).catch(failed)
   const answer = await agent.report(key, synced ? holding(facts, cas.bundle) : facts)
   return { result, stillDue: answer?.due }
+}
+
+/** Not if the kubelet has come to need another type of key. */
+function withKey(prepared: Prepared, key: KeyObject | undefined): Prepared {
+  if (!key || key.asymmetricKeyType !== requestedKey(prepared.request).asymmetricKeyType) return prepared
+  return { ...prepared, key: keyToPem(key), request: makeRequest(key) }
 }
 
 async function settle(agent: Agent): Promise<boolean> {

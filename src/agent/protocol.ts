@@ -75,6 +75,8 @@ export const checkPayload = z.object({
   challenge: text(256),
   /** The fingerprints of the CAs in the node's kubelet-ca.crt. */
   holds: z.array(text(64)).check(z.maxLength(16)),
+  /** The signing key's, for a service that has lost its record of it. */
+  certificate: z.optional(pem),
   /** What is wrong that only the node can see, such as a kubelet that serves something else. */
   complaint: z.optional(text(500)),
   /** Why the certificate that it was last given is not in use. */

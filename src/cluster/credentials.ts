@@ -1,4 +1,6 @@
 import * as z from 'zod/mini'
+import { EnrollmentCopies } from './enrollment-copies.js'
+import { LocalLog } from './local-log.js'
 import { withFolderLock } from './lock.js'
 import { AppendLog, STATE } from './log.js'
 import type { LogReader } from './log-reader.js'
@@ -11,9 +13,13 @@ const time = z.string().check(z.refine((text) => Number.isFinite(Date.parse(text
 const common = { id: z.string(), node: z.string(), at: time }
 const record = z.discriminatedUnion('event', [
   z.object({ event: z.literal('created'), ...common, hash: z.string(), expiresAt: time }),
-  z.object({ event: z.enum(['used', 'revoked']), ...common }),
+  z.object({ event: z.enum(['used', 'revoked']), ...common, keys: z.optional(z.string()) }),
 ])
 type Event = z.infer<typeof record>
+type EndEvent = Exclude<Event, { event: 'created' }>
+
+const keyOf = ({ event, id, at }: Event): string => `${event} ${id} ${at}`
+const removalOf = (node: string): string => `node:${node}`
 
 export interface Token {
   id: string
@@ -29,29 +35,64 @@ export type Ending = 'used' | 'revoked'
 export type TokenStatus = Ending | 'expired' | 'valid'
 
 /**
- * Tokens, every one-time credential that has served, and every certificate whose key may no longer renew. No line undoes
- * another, so neither the order in which git merges them nor an older copy beside them can bring a credential back.
+ * Tokens, every one-time credential that has served, every certificate whose key may no longer renew, and every removal.
+ * No line undoes another, and each ending is in a local log too, so no merge, reset or restore brings a credential back.
  */
 export class Credentials {
   private readonly log: AppendLog<Event>
+  private readonly local: LocalLog<Event>
   private readonly reader: LogReader<Event>
   private readonly created = new Map<string, Token>()
-  private readonly endings = new Map<string, Ending>()
+  /** The latest of each kind, by the credential's ID. */
+  private readonly endings = { used: new Map<string, EndEvent>(), revoked: new Map<string, EndEvent>() }
+  private readonly inFolder = new Map<string, Event>()
+  private readonly inLocal = new Map<string, Event>()
+  /** The endings that one of the two logs lacks. */
+  private readonly unmatched = new Map<string, Event>()
 
   constructor(private readonly dir: string) {
     this.log = new AppendLog(dir, 'credentials', { version: 1, record })
+    this.local = new LocalLog(dir, 'credentials', { version: 1, record })
     this.reader = this.log.reader()
   }
 
   /** Reads what was added since the last call. An ending stays known even if the file is replaced by an older one. */
   refresh(): this {
-    for (const line of this.reader.next(() => this.created.clear())) {
-      const { id, node, at } = line
-      if (line.event === 'created')
-        this.created.set(id, { id, node, hash: line.hash, createdAt: at, expiresAt: line.expiresAt })
-      else if (this.endings.get(id) !== 'used') this.endings.set(id, line.event)
+    const restart = (): void => {
+      this.created.clear()
+      this.inFolder.clear()
+      for (const [key, line] of this.inLocal) this.unmatched.set(key, line)
     }
+    for (const line of this.reader.next(restart)) this.apply(line, this.inFolder, this.inLocal)
+    for (const line of this.local.next()) this.apply(line, this.inLocal, this.inFolder)
     return this
+  }
+
+  private apply(line: Event, here: Map<string, Event>, there: Map<string, Event>): void {
+    const { id, node, at } = line
+    if (line.event === 'created') {
+      this.created.set(id, { id, node, hash: line.hash, createdAt: at, expiresAt: line.expiresAt })
+      return
+    }
+    const known = this.endings[line.event].get(id)
+    if (!known || Date.parse(at) > Date.parse(known.at)) this.endings[line.event].set(id, line)
+    const key = keyOf(line)
+    here.set(key, line)
+    if (there.has(key)) this.unmatched.delete(key)
+    else this.unmatched.set(key, line)
+  }
+
+  get logsDiffer(): boolean {
+    return this.unmatched.size > 0
+  }
+
+  /** Gives each log the endings that it lacks. The caller holds the folder's lock. */
+  async alignLogs(): Promise<void> {
+    const lines = [...this.refresh().unmatched.values()]
+    const lost = lines.filter((line) => !this.inFolder.has(keyOf(line)))
+    await this.local.append(lines.filter((line) => !this.inLocal.has(keyOf(line))))
+    if (lost.length > 0) await this.log.append(lost)
+    this.refresh()
   }
 
   get tokens(): Token[] {
@@ -63,7 +104,19 @@ export class Credentials {
   }
 
   endingOf(id: string): Ending | undefined {
-    return this.endings.get(id)
+    if (this.endings.used.has(id)) return 'used'
+    return this.endings.revoked.has(id) ? 'revoked' : undefined
+  }
+
+  /** The use of a credential, if the keys that it was used for may ask again. */
+  repeatableUse(id: string): { keys: string; at: number } | undefined {
+    const use = this.endings.used.get(id)
+    return use?.keys && !this.endings.revoked.has(id) ? { keys: use.keys, at: Date.parse(use.at) } : undefined
+  }
+
+  /** When a node of this name was last removed, in milliseconds since 1970; 0 if never. */
+  removedAt(node: string): number {
+    return Date.parse(this.endings.revoked.get(removalOf(node))?.at ?? '') || 0
   }
 
   statusOf({ id, expiresAt }: Token): TokenStatus {
@@ -75,33 +128,48 @@ export class Credentials {
   }
 
   /** Durable once it resolves. */
-  async end(event: Ending, credentials: readonly { id: string; node: string }[]): Promise<void> {
+  async end(event: Ending, credentials: readonly Pick<EndEvent, 'id' | 'node' | 'keys'>[]): Promise<void> {
+    if (credentials.length === 0) return
     const at = new Date().toISOString()
-    if (credentials.length > 0) await this.log.append(credentials.map(({ id, node }) => ({ event, at, id, node })))
+    const lines = credentials.map(({ id, node, keys }) => ({ event, at, id, node, keys }))
+    await withFolderLock(this.dir, async () => {
+      await this.log.append(lines)
+      await this.local.append(lines)
+    })
+    this.refresh()
   }
 
-  /** Revokes the chosen tokens that could still be used, and returns them. */
+  /** Revokes the chosen tokens, and returns those that were unused and valid. A used one then serves no repeat. */
   revoke(chosen: (token: Token) => boolean): Promise<Token[]> {
     return withFolderLock(this.dir, async () => {
-      const tokens = this.refresh().tokens.filter((token) => chosen(token) && this.statusOf(token) === 'valid')
-      await this.end('revoked', tokens)
-      return tokens
+      const tokens = this.refresh().tokens.filter(chosen)
+      const valid = tokens.filter((token) => this.statusOf(token) === 'valid')
+      await this.end('revoked', [...valid, ...tokens.filter(({ id }) => this.repeatableUse(id))])
+      return valid
     })
   }
 }
 
 /** The ID of a certificate's right to renew. */
-export const renewalRight = ({ serial }: IssuedToAgent): string => `certificate:${serial}`
+export const renewalRight = ({ serial }: Pick<IssuedToAgent, 'serial'>): string => `certificate:${serial}`
 
 export const renewalRights = ({ enrollment }: NodeMemory): string[] =>
   [enrollment?.current, enrollment?.pending].flatMap((issued) => (issued ? renewalRight(issued) : []))
 
-/** For nodes that leave, before they are forgotten: a later entry of the name must not be open to their tokens or keys. */
-export function revokeCredentialsOf(dir: string, names: readonly string[]): Promise<void> {
+/**
+ * For nodes that leave, before they are forgotten: a later entry of the name must not be open to their tokens or keys.
+ * A node that `stays` in the folder has only left its agent.
+ */
+export function revokeCredentialsOf(dir: string, names: readonly string[], { stays = false } = {}): Promise<void> {
   return withFolderLock(dir, async () => {
     const [nodes, credentials, memory] = [new Set(names), new Credentials(dir), new Memory(dir)]
+    const copies = new EnrollmentCopies(dir).refresh()
     await credentials.revoke(({ node }) => nodes.has(node))
-    const rights = names.flatMap((node) => renewalRights(memory.get(node)).map((id) => ({ id, node })))
-    await credentials.end('revoked', rights)
+    const ended = names.flatMap((node) => {
+      const rights = new Set([memory.get(node), copies.get(node)?.memory ?? {}].flatMap(renewalRights))
+      const wasKnown = rights.size > 0 || memory.get(node).pin !== undefined
+      return [...rights, ...(wasKnown && !stays ? [removalOf(node)] : [])].map((id) => ({ id, node }))
+    })
+    await credentials.end('revoked', ended)
   })
 }

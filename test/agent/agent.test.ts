@@ -2,12 +2,11 @@ import { X509Certificate } from 'node:crypto'
 import { existsSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test, vi } from 'vitest'
-import { HttpClient } from '../../src/net/http.js'
 import { certificatesIn, dial } from '../support/ca-rotation.js'
-import { scratch, snapshot } from '../support/cli.js'
+import { snapshot } from '../support/cli.js'
 import { startEnrollment } from '../support/enrollment-service.js'
 import { scene } from './scene.js'
-import { newCa, serverPair, standInService } from './stand-in-service.js'
+import { lossyRelay } from './stand-in-service.js'
 
 // Each test starts the CLI up to a dozen times.
 vi.setConfig({ testTimeout: 300_000 })
@@ -108,20 +107,9 @@ test('the agent follows a CA rotation, and drops the retired CA', async () => {
 test('a renewal whose answer is lost is asked for again, with another key', async () => {
   const { node, service, agent, enroll, ca, serial } = await scene()
   await enroll()
-  const client = new HttpClient(new URL(service.url), {
-    route: 'direct',
-    timeoutMs: 60_000,
-    maxBytes: 1e6,
-    tls: { ca: ca() },
-  })
-  const [front, frontCa] = [newCa('front'), join(scratch(), 'front.crt')]
-  writeFileSync(frontCa, front.pem)
   let renewals = 0
-  const relay = await standInService(serverPair(front, 'IP:127.0.0.1'), '', async (path, json) => {
-    const { status, body } = await client.request({ method: 'POST', path, json }).finally(() => client.close())
-    return path === '/v1/renew' && ++renewals === 1 ? { status: 502, body: '' } : { status, body: String(body) }
-  })
-  const renewed = await agent.renew(['--force', '--server', relay.url, '--tls-ca-file', frontCa])
+  const way = await lossyRelay(service.url, ca(), (path) => path === '/v1/renew' && ++renewals === 1)
+  const renewed = await agent.renew(['--force', ...way])
   expect(renewed).toMatchObject({ exitCode: 0, outcome: 'rotated', serial: await serial() })
   expect([renewals > 1, node.restarts]).toEqual([true, 2])
 })

@@ -1,4 +1,4 @@
-import { cpSync, mkdirSync, readFileSync, rmdirSync } from 'node:fs'
+import { mkdirSync, readFileSync, rmdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, describe, expect, test, vi } from 'vitest'
 import { revokeCredentialsOf } from '../../src/cluster/credentials.js'
@@ -9,17 +9,12 @@ import { whyDue } from '../../src/server/enrollment/due.js'
 import { HOLD, Places } from '../../src/server/enrollment/places.js'
 import { Refusal } from '../../src/server/route.js'
 import { makeRequest } from '../../src/x509/request.js'
-import { initialised, scratch, snapshot } from '../support/cli.js'
-import { claiming, ledgerOf, openDesk, SOURCE, sansOf } from '../support/enrollment-desk.js'
+import { initialised, snapshot } from '../support/cli.js'
+import { claiming, ledgerOf, openDesk, openDeskOnCopy, refused, SOURCE, sansOf } from '../support/enrollment-desk.js'
 import { opensslKey, opensslRequest, opensslVerify } from '../support/openssl.js'
 
 const template = await initialised()
-function fresh(options) {
-  const dir = scratch()
-  cpSync(template.dir, dir, { recursive: true })
-  return openDesk(dir, options)
-}
-const refused = (promise, code) => expect(promise).rejects.toMatchObject({ code })
+const fresh = (options) => openDeskOnCopy(template.dir, options)
 const later = (milliseconds) => vi.setSystemTime(Date.now() + milliseconds)
 const setManager = (desk, managedBy) =>
   desk.folder().editNodes((nodes) => nodes.map((node) => ({ ...node, managedBy })))

@@ -1,22 +1,16 @@
 // Who may still speak for a name after a removal, a restore or a second enrollment.
-import { cpSync, readFileSync, writeFileSync } from 'node:fs'
+import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, expect, test, vi } from 'vitest'
 import { forgetNodes } from '../../src/operations/remove.js'
 import { HOLD } from '../../src/server/enrollment/places.js'
 import { Records } from '../../src/server/enrollment/records.js'
-import { initialised, scratch } from '../support/cli.js'
-import { claiming, ledgerOf, openDesk, SOURCE } from '../support/enrollment-desk.js'
+import { initialised } from '../support/cli.js'
+import { claiming, hostKeys, ledgerOf, openDesk, openDeskOnCopy, refused, SOURCE } from '../support/enrollment-desk.js'
 import { opensslKey, opensslRequest } from '../support/openssl.js'
 
 const template = await initialised()
-function fresh(options) {
-  const dir = scratch()
-  cpSync(template.dir, dir, { recursive: true })
-  return openDesk(dir, options)
-}
-const refused = (promise, code) => expect(promise).rejects.toMatchObject({ code })
-const hostKeys = { name: 'host-key', attest: ({ evidence }) => ({ subject: evidence.id, names: [] }) }
+const fresh = (options) => openDeskOnCopy(template.dir, options)
 afterEach(() => {
   vi.useRealTimers()
   vi.restoreAllMocks()

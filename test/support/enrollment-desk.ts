@@ -1,7 +1,8 @@
 import { createPublicKey, sign, X509Certificate } from 'node:crypto'
-import { existsSync, readFileSync } from 'node:fs'
+import { cpSync, existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { Registry } from 'prom-client'
+import { expect } from 'vitest'
 import { ROUTES, statement } from '../../src/agent/protocol.js'
 import { ClusterFolder } from '../../src/cluster/folder.js'
 import { HOUR } from '../../src/duration.js'
@@ -11,6 +12,7 @@ import { openEnrollment } from '../../src/server/enrollment/enrollment.js'
 import { LiveFolder } from '../../src/server/live-folder.js'
 import { generateKey } from '../../src/x509/keys.js'
 import { makeRequest } from '../../src/x509/request.js'
+import { scratch } from './cli.js'
 
 export const SOURCE = '192.0.2.10'
 
@@ -33,6 +35,16 @@ export const trustingAttestor = {
   attest: ({ evidence: { id, target } }) => ({ subject: id, once: id, names: target ? [target] : [], target }),
 }
 
+export const hostKeys = { name: 'host-key', attest: ({ evidence }) => ({ subject: evidence.id, names: [] }) }
+
+export const refused = (promise, code) => expect(promise).rejects.toMatchObject({ code })
+
+export function openDeskOnCopy(template, options) {
+  const dir = scratch()
+  cpSync(template, dir, { recursive: true })
+  return openDesk(dir, options)
+}
+
 /** The service's decisions on a folder, with no network between. */
 export async function openDesk(dir, options = {}) {
   const [logs, metrics] = [[], new Registry()]
@@ -47,8 +59,8 @@ export async function openDesk(dir, options = {}) {
   const token = async (name, given = {}) => (await createToken(dir, { name, ttlMs: HOUR, given })).token
 
   /** Resolves to the grant, with the key beside it. */
-  async function enroll(name, evidence, { source, ...fields } = {}) {
-    const key = await generateKey('p256')
+  async function enroll(name, evidence, { source, key, ...fields } = {}) {
+    key ??= await generateKey('p256')
     const payload = { attestor: 'token', name, request: makeRequest(key), claims: claiming([]), ...fields }
     return { ...(await call('enroll', { payload: JSON.stringify(payload), evidence }, source)), key }
   }
@@ -60,7 +72,8 @@ export async function openDesk(dir, options = {}) {
     return { payload, evidence: { publicKey, signature } }
   }
 
-  const check = async (node, { source, ...fields } = {}) => call('check', await signed('check', node, fields), source)
+  const check = async (node, { source, ...fields } = {}) =>
+    call('check', await signed('check', node, { certificate: node.chain, ...fields }), source)
 
   async function renew(node, { source, ...fields } = {}) {
     const key = await generateKey('p256')

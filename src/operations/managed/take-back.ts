@@ -3,6 +3,6 @@ import type { ClusterFolder } from '../../cluster/folder.js'
 
 /** From now on the node's agent is refused, and no token that is still open lets another in. */
 export async function dismissAgent(folder: ClusterFolder, name: string): Promise<void> {
-  await revokeCredentialsOf(folder.dir, [name])
+  await revokeCredentialsOf(folder.dir, [name], { stays: true })
   await folder.memory.update(name, { enrollment: undefined })
 }

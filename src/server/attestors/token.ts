@@ -5,7 +5,7 @@ import { hashOfSecret } from '../../operations/tokens.js'
 import { Refusal } from '../route.js'
 import type { Attestor } from './attestor.js'
 
-const ENDED = { used: 'has been used', revoked: 'was revoked', expired: 'has expired' }
+const ENDED = { revoked: 'was revoked', expired: 'has expired' }
 
 /** Believes whoever shows a token that `token create` made for the name. The evidence is `token`. */
 export function tokenAttestor(dir: string): Attestor {
@@ -23,7 +23,9 @@ export function tokenAttestor(dir: string): Attestor {
         throw refusal('credential-unknown', 'the service does not know this token')
       if (token.node !== name) throw refusal('wrong-node', `token ${token.id} is for ${token.node}, not for ${name}`)
       const status = credentials.statusOf(token)
-      if (status !== 'valid') throw refusal(`credential-${status}`, `token ${token.id} ${ENDED[status]}`)
+      // A used one may be a repeat, which the service tells by its keys.
+      if (status !== 'valid' && status !== 'used')
+        throw refusal(`credential-${status}`, `token ${token.id} ${ENDED[status]}`)
       return { subject: `token:${token.id}`, names: [], once: token.id }
     },
     describe: () => ({}),

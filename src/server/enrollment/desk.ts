@@ -1,35 +1,47 @@
 import type { KeyObject } from 'node:crypto'
 import type { Grant } from '../../agent/protocol.js'
+import { Enrollments } from '../../cluster/enrollments.js'
+import type { ClusterFolder } from '../../cluster/folder.js'
 import type { IssuedToAgent, NodeSpec } from '../../cluster/model.js'
 import { SECOND } from '../../duration.js'
 import { CertletError } from '../../errors.js'
 import { LOOPBACK_NAMES, type NameChoice } from '../../node/san-policy.js'
 import { toPem } from '../../x509/certificate.js'
 import type { LiveFolder, Snapshot } from '../live-folder.js'
+import type { Log } from '../log.js'
 import { Refusal } from '../route.js'
 import { Challenges } from './challenges.js'
 import type { Names } from './names.js'
 import { hashOfKey } from './reading.js'
 import { Records } from './records.js'
+import { Repair } from './repair.js'
 
 /** What enrollment and renewal share. */
 export class Desk {
   readonly challenges = new Challenges()
   readonly records: Records
+  readonly enrollments: Enrollments
+  readonly #repair: Repair
   readonly #turns = new Map<string, Promise<unknown>>()
 
   constructor(
     private readonly live: LiveFolder,
+    folder: ClusterFolder,
     readonly names: Names,
+    log: Log,
   ) {
-    this.records = new Records(live)
+    this.enrollments = new Enrollments(live.dir, folder.memory)
+    this.records = new Records(live, this.enrollments)
+    this.#repair = new Repair(live, folder, this.enrollments, log)
   }
 
   /** The folder with all that other processes have written to it. */
   async look(): Promise<Snapshot> {
     const snapshot = await this.live.current()
     snapshot.folder.memory.refresh()
-    return snapshot
+    this.enrollments.credentials.refresh()
+    const repair = this.#repair.ifNeeded(snapshot)
+    return repair ? repair.then(() => this.live.current()) : snapshot
   }
 
   /** Runs one piece of work at a time for each node, so that each sees what the one before recorded. */

@@ -1,17 +1,18 @@
+import type { KeyObject } from 'node:crypto'
 import { isDeepStrictEqual } from 'node:util'
 import { type EnrollPayload, enrollPayload, type Grant, statement } from '../../agent/protocol.js'
 import { hasLogin } from '../../cluster/managers.js'
 import type { NodeMemory, NodeSpec } from '../../cluster/model.js'
 import { checkNode } from '../../cluster/schema.js'
-import { isRequestFor } from '../../x509/request.js'
+import { isRequestFor, requestedKey } from '../../x509/request.js'
 import type { Attestor, Identity } from '../attestors/attestor.js'
 import type { Snapshot } from '../live-folder.js'
 import { type Call, Refusal } from '../route.js'
 import type { Trail } from './audit.js'
 import type { ClientIssuer } from './client-issuer.js'
 import { type Desk, seenAddress, sign } from './desk.js'
-import { readMessage, refusing, servingKey } from './reading.js'
-import { changedMeanwhile } from './records.js'
+import { hashOfKey, readMessage, refusing, servingKey } from './reading.js'
+import { changedMeanwhile, type OneTimeUse } from './records.js'
 
 /** A node's first certificate. Every refusal comes before anything is recorded or spent. */
 export class Admission {
@@ -32,7 +33,7 @@ export class Admission {
     trail.subject = identity.subject
     // Only now, so that no stranger keeps the node waiting.
     return this.desk.inTurn(name, (snapshot) => {
-      this.desk.records.refuseSpent(name, identity.once)
+      this.desk.records.refuseSpent(snapshot.folder, name, useOf(identity, payload))
       if (!isDeepStrictEqual(snapshot.folder.find(name), entry)) throw changedMeanwhile(name)
       return this.#admit(snapshot, payload, identity, source, trail)
     })
@@ -51,6 +52,8 @@ export class Admission {
     if (clientRequest !== undefined && !this.clients) throw noClientCertificates()
     if (clientRequest !== undefined && isRequestFor(clientRequest, key))
       throw new Refusal(400, 'key-reused', 'both requests have the same key', 'Make a key for each.')
+    // A token is the operator's word, given since. A host key is only what the older records say.
+    if (entry && payload.attestor !== 'token' && this.desk.enrollments.isBackFromRemoval(name)) throw wasRemoved(name)
     const before = entry ? folder.memory.get(name) : {}
     // A token is the operator's word. With another proof the node would itself end certlet's login, and keep the key.
     if (before.holdsCaKey && hasLogin(spec) && payload.attestor !== 'token') throw holdsCaKey(name)
@@ -75,11 +78,13 @@ export class Admission {
           ...(current && { current, holds, replacement: issued.serial }),
           ...(joinedBy && { joinedBy }),
           pending: issued,
+          provenAt: issued.issuedAt,
         },
         sans: [...new Set([...(current?.sans ?? before.sans ?? []), ...issued.sans])],
         ...(byAgent && !current && { address: seenAddress(issued, source, before.address) }),
       }
-      await records.commit({ node: name, add: entry ? undefined : spec, once: identity.once, issued, memory })
+      const once = useOf(identity, payload, key)
+      await records.commit({ node: name, add: entry ? undefined : spec, once, issued, memory })
       Object.assign(trail, { outcome: 'issued', serial: issued.serial, names: issued.sans })
       return { ...grant, client }
     })
@@ -91,6 +96,17 @@ export class Admission {
     const hint = `Use what it takes: ${this.attestors.map((each) => each.name).join(', ')}.`
     throw new Refusal(403, 'attestor-off', `the service does not take the attestor ${name}`, hint)
   }
+}
+
+function useOf({ once }: Identity, { request, clientRequest }: EnrollPayload, key?: KeyObject): OneTimeUse | undefined {
+  const keyOf = (pem: string): KeyObject => refusing(400, () => requestedKey(pem))
+  const keys = () => [key ?? keyOf(request), ...(clientRequest === undefined ? [] : [keyOf(clientRequest)])]
+  return once === undefined ? undefined : { id: once, keys: () => keys().map(hashOfKey) }
+}
+
+function wasRemoved(name: string): Refusal {
+  const hint = `Enroll it with a token: certlet token create ${name}`
+  return new Refusal(403, 'node-removed', `${name} was removed, and its entry is from before that`, hint)
 }
 
 function newNode(name: string, { target }: Identity): NodeSpec {

@@ -37,7 +37,8 @@ export interface EnrollmentService {
 export async function openEnrollment(options: EnrollmentOptions): Promise<EnrollmentService> {
   const { live, attestors, maxRenewals, settleMs, allowCidrs, clients, log, metrics } = options
   const { folder } = await live.current()
-  const desk = new Desk(live, new Names(folder, allowCidrs))
+  const desk = new Desk(live, folder, new Names(folder, allowCidrs), log)
+  await desk.look()
   const places = new Places(maxRenewals, settleMs)
   // A restart of the service must not free the places of renewals that have not been confirmed.
   for (const { name } of folder.nodes) {

@@ -70,11 +70,14 @@ const sha256 = (bytes: Buffer): string => createHash('sha256').update(bytes).dig
 
 export const hashOfKey = (key: KeyObject): string => sha256(der.encode(keyInfoOf(key)))
 
+/** The hash of the key that is said to have signed. */
+export const shownKey = ({ publicKey = '' }: Evidence): string => sha256(Buffer.from(publicKey, 'base64'))
+
 /** The hash of the key that signed, if it is one of `known`. No other key is even parsed. */
 export function signerOf(statement: Buffer, evidence: Evidence, known: readonly unknown[]): string | undefined {
-  const key = Buffer.from(evidence.publicKey ?? '', 'base64')
-  const hash = sha256(key)
+  const hash = shownKey(evidence)
   if (!known.includes(hash)) return undefined
+  const key = Buffer.from(evidence.publicKey ?? '', 'base64')
   const signature = Buffer.from(evidence.signature ?? '', 'base64')
   return verify('sha256', statement, createPublicKey({ key, format: 'der', type: 'spki' }), signature)
     ? hash

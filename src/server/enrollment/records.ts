@@ -1,9 +1,17 @@
-import { Credentials, renewalRight, renewalRights, revokeCredentialsOf } from '../../cluster/credentials.js'
+import { type Credentials, renewalRight, renewalRights, revokeCredentialsOf } from '../../cluster/credentials.js'
+import type { Enrollments } from '../../cluster/enrollments.js'
 import type { ClusterFolder } from '../../cluster/folder.js'
 import { withFolderLock } from '../../cluster/lock.js'
 import type { IssuedToAgent, NodeMemory, NodeSpec } from '../../cluster/model.js'
 import type { LiveFolder } from '../live-folder.js'
 import { Refusal } from '../route.js'
+
+export interface OneTimeUse {
+  /** The credential's. */
+  id: string
+  /** The hashes of the keys that are to be certified, the serving key's first. */
+  keys(): string[]
+}
 
 /** What one decision leaves in the folder. */
 export interface Entry {
@@ -12,7 +20,7 @@ export interface Entry {
   add?: NodeSpec | undefined
   /** Whether the node passes to its agent. */
   takeOver?: boolean
-  once?: string | undefined
+  once?: OneTimeUse | undefined
   /** The certificate whose key asked. */
   by?: IssuedToAgent
   issued?: IssuedToAgent
@@ -28,12 +36,27 @@ export class Records {
   readonly #credentials: Credentials
   #next: { waiters: Waiter[]; written: Promise<void> } | undefined
 
-  constructor(private readonly live: LiveFolder) {
-    this.#credentials = new Credentials(live.dir).refresh()
+  constructor(
+    private readonly live: LiveFolder,
+    private readonly enrollments: Enrollments,
+  ) {
+    this.#credentials = enrollments.credentials
   }
 
-  refuseSpent(node: string, once: string | undefined): void {
-    if (once !== undefined && this.#credentials.refresh().endingOf(once)) throw this.#spent(node, once)
+  refuseSpent(folder: ClusterFolder, node: string, once: OneTimeUse | undefined): void {
+    this.#credentials.refresh()
+    if (once && this.#isSpent(folder, node, once)) throw this.#spent(node, once.id)
+  }
+
+  /** An answer may be lost, so the same keys may ask again until the node confirms, is replaced or is removed. */
+  #isSpent({ memory }: ClusterFolder, node: string, { id, keys }: OneTimeUse): boolean {
+    if (!this.#credentials.endingOf(id)) return false
+    const use = this.#credentials.repeatableUse(id)
+    if (!use || use.keys !== keys().join() || this.#credentials.removedAt(node) >= use.at) return true
+    const pending = memory.get(node).enrollment?.pending
+    if (pending && pending.key === keys()[0]) return this.isRevoked(pending)
+    // The service may have died between spending the credential and recording the key.
+    return memory.changedAt(node, 'enrollment') >= use.at
   }
 
   /** A restore or a revert in git can bring back the record of a key that was replaced, or whose node was removed. */
@@ -67,13 +90,13 @@ export class Records {
   /** Another process may have revoked a token or removed a node since the decision. Under the lock it cannot. */
   #stillGood(folder: ClusterFolder, waiters: readonly Waiter[]): Waiter[] {
     this.#credentials.refresh()
+    folder.memory.refresh()
     const spending = new Set<string>()
     return waiters.filter(({ node, add, once, by, refuse }) => {
-      if (once !== undefined && (this.#credentials.endingOf(once) || spending.has(once)))
-        refuse(this.#spent(node, once))
+      if (once && (this.#isSpent(folder, node, once) || spending.has(once.id))) refuse(this.#spent(node, once.id))
       else if (!folder.find(node) === !add || (by && this.#credentials.endingOf(renewalRight(by))))
         refuse(changedMeanwhile(node))
-      else return once === undefined || spending.add(once)
+      else return once === undefined || spending.add(once.id)
       return false
     })
   }
@@ -87,13 +110,17 @@ export class Records {
         return [{ node, ...certificate }]
       }),
     )
-    const spent = entries.flatMap(({ node, once }) => (once === undefined ? [] : [{ id: once, node }]))
+    const spent = entries.flatMap(({ node, once }) => (once ? { id: once.id, node, keys: once.keys().join() } : []))
     await this.#credentials.end('used', spent)
     const replaced = entries.flatMap(({ node, memory }) => {
       const kept = renewalRights(memory)
       return renewalRights(folder.memory.get(node)).flatMap((id) => (kept.includes(id) ? [] : { id, node }))
     })
     await this.#credentials.end('revoked', replaced)
+    const copies = entries.map(({ node, memory }) => {
+      return { node, entry: folder.find(node), memory, after: folder.memory.changedAt(node, 'enrollment') }
+    })
+    await this.enrollments.copies.save(copies)
     await folder.memory.updateAll(new Map(entries.map(({ node, memory }) => [node, memory])))
   }
 
@@ -113,7 +140,7 @@ async function editInventory(folder: ClusterFolder, waiters: Waiter[]): Promise<
   try {
     // An entry that was deleted by hand leaves its key behind.
     const left = added.map(({ name }) => name).filter((name) => folder.memory.get(name).enrollment)
-    if (left.length > 0) await revokeCredentialsOf(folder.dir, left)
+    if (left.length > 0) await revokeCredentialsOf(folder.dir, left, { stays: true })
     if (added.length > 0) await folder.memory.forget(added.map(({ name }) => name))
     await folder.editNodes((nodes) => [
       ...nodes.map((node): NodeSpec => (passing.has(node.name) ? { ...node, managedBy: 'agent' } : node)),

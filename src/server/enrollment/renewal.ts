@@ -18,7 +18,8 @@ import { type Desk, seenAddress, sign } from './desk.js'
 import { renewAfter, whyDue } from './due.js'
 import type { Choice } from './names.js'
 import { HOLD, type Places } from './places.js'
-import { hashOfKey, type Message, readMessage, servingKey, signerOf } from './reading.js'
+import { hashOfKey, type Message, readMessage, servingKey, shownKey, signerOf } from './reading.js'
+import { recoverEnrollment } from './recovery.js'
 
 /** An enrolled node that has proved its key. */
 interface Caller {
@@ -45,6 +46,7 @@ export class Renewals {
     const { name, holds, complaint, failure } = message.payload
     trail.node = name
     return this.desk.inTurn(name, async (snapshot) => {
+      await this.#recover(snapshot, message)
       const { spec, before, enrollment, confirms, choice } = this.#identify(snapshot, 'check', message, source, trail)
       const { current, pending } = enrollment
       const stayed = before.address !== undefined && choice.claimed.has(before.address) ? before.address : undefined
@@ -115,6 +117,26 @@ export class Renewals {
     })
   }
 
+  /** Records a certificate that the folder has lost. The keys that it knew in its place are revoked. */
+  async #recover(snapshot: Snapshot, { payload, text, evidence }: Message<CheckPayload>): Promise<void> {
+    const { name, certificate } = payload
+    const before = snapshot.folder.memory.get(name)
+    if (certificate === undefined || keysOf(before).includes(shownKey(evidence))) return
+    const holdsKey = (hash: string): boolean => signerOf(statement('check', text), evidence, [hash]) !== undefined
+    const { credentials } = this.desk.enrollments
+    const enrollment = recoverEnrollment(snapshot, credentials, name, certificate, holdsKey)
+    if (!enrollment) return
+    // A token from before may be the very one that it enrolled with.
+    await credentials.revoke(({ node, createdAt }) => node === name && createdAt < enrollment.provenAt)
+    const { current } = enrollment
+    await this.desk.records.commit({
+      node: name,
+      by: current,
+      issued: current,
+      memory: { enrollment, sans: current.sans },
+    })
+  }
+
   #identify(
     { folder }: Snapshot,
     route: SignedRoute,
@@ -141,7 +163,8 @@ export class Renewals {
     }
     if (Date.parse(current.notAfter) <= Date.now())
       throw new Refusal(403, 'certificate-expired', `the certificate of ${name} expired at ${current.notAfter}`, again)
-    const enrollment = { ...rest, current, ...(pending && !confirms && { pending }) }
+    const provenAt = rest.provenAt ?? current.issuedAt
+    const enrollment = { ...rest, provenAt, current, ...(pending && !confirms && { pending }) }
     const choice = this.desk.names.choose(folder, { spec, attested: rest.names, claims, source })
     return { spec, before, enrollment, confirms, choice }
   }
