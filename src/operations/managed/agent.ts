@@ -13,9 +13,10 @@ export const agent: Steward = {
   begin: 'on the node: certlet agent enroll',
   issuers,
 
-  revival({ enrollment }) {
+  revival({ enrollment, isRevoked }) {
     const held = [enrollment?.current, enrollment?.pending].flatMap((issued) => issued ?? [])
-    if (held.length === 0 || held.some(({ notAfter }) => Date.parse(notAfter) > Date.now())) return undefined
+    const hasExpired = held.length > 0 && held.every(({ notAfter }) => Date.parse(notAfter) <= Date.now())
+    if (!hasExpired && !isRevoked) return undefined
     return 'copy a new token (certlet token create NAME) and pki/kubelet-ca.crt to the node, and run there: certlet agent enroll --server URL --ca-file kubelet-ca.crt --token-file FILE'
   },
 

@@ -9,6 +9,7 @@ import { summarise } from '../result.js'
 import type { Run } from '../run.js'
 import type { Finding } from '../status.js'
 import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from '../trust/cluster-ca.js'
+import { whyCannotRenew } from './cannot-renew.js'
 import { holdUp, latestByNode, listServingRequests, type ServingRequest } from './requests.js'
 import { expectedOfSigned, hasNoCertificate, lookAtSigned, modeDiffers, wasRequested } from './signed.js'
 import { BY_HAND } from './signer.js'
@@ -28,6 +29,8 @@ export class SignedStatus {
   async examine(spec: NodeSpec): Promise<Finding> {
     const chain = await lookAtSigned(this.run, spec).catch(asCertletError)
     const found = await this.#judge(spec, chain)
+    const obstacle = whyCannotRenew(this.run, spec)
+    if (obstacle) return { ...found, ...obstacle, status: found.status === 'ok' ? 'stale' : found.status }
     if (chain instanceof CertletError || wasRequested(chain[0]) || !(await this.#readsFiles(spec))) return found
     return { ...found, status: 'stale', ...modeDiffers('off') }
   }

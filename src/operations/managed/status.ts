@@ -4,7 +4,9 @@ import { type Expected, judgeChain } from '../../node/health.js'
 import { summarise } from '../result.js'
 import type { Run } from '../run.js'
 import type { Finding } from '../status.js'
+import { whyCannotRenew } from './cannot-renew.js'
 import { lookFromOutside } from './look.js'
+import { recordOf } from './node-record.js'
 import { isUntouched, type Steward } from './steward.js'
 
 /** The node's interfaces cannot be seen from here, so only what the folder and its Node call for is expected. */
@@ -13,13 +15,15 @@ export function expectedFromOutside(run: Run, spec: NodeSpec): Expected {
 }
 
 export async function examineFromOutside(run: Run, spec: NodeSpec, steward: Steward): Promise<Finding> {
-  const memory = run.folder.memory.get(spec.name)
+  const memory = recordOf(run, spec.name)
   const absence = steward.absence(memory)
   if (absence && isUntouched(spec, memory)) return absence
   const chain = await lookFromOutside(run, spec).catch(asCertletError)
   if (chain instanceof CertletError) return absence ?? unseen(run, spec, chain)
   const certificate = summarise(chain[0])
   if (absence) return { ...absence, certificate }
+  const obstacle = whyCannotRenew(run, spec)
+  if (obstacle) return { status: 'not-enrolled', ...obstacle, certificate }
   const detail = steward.staleness(memory, chain[0])
   if (detail !== undefined) return { status: 'stale', detail, certificate }
   const health = judgeChain(chain, expectedFromOutside(run, spec))

@@ -3,6 +3,7 @@ import type { NodeMemory, NodeSpec } from '../../cluster/model.js'
 import type { Health } from '../../node/health.js'
 import type { Certificate } from '../../x509/certificate.js'
 import { agent } from './agent.js'
+import type { NodeRecord } from './node-record.js'
 import { signer } from './signer.js'
 
 /** What the operator's commands need to know of whatever renews a node in certlet's place. */
@@ -18,7 +19,7 @@ export interface Steward {
   /** The same, for a node that it has yet to take on. */
   begin: string
   /** What the operator does about a node that can no longer renew at all. Undefined for any other. */
-  revival(memory: NodeMemory): string | undefined
+  revival(memory: NodeRecord): string | undefined
   /** Set until it has taken the node on. */
   absence(memory: NodeMemory): Health | undefined
   /** Why this is not the certificate that the kubelet should serve, if it is not. */
@@ -43,5 +44,5 @@ export function isUntouched(spec: NodeSpec, memory: NodeMemory): boolean {
 }
 
 /** What the operator does about a node of the steward's whose certificate will not do. */
-export const remedyOf = (steward: Steward, memory: NodeMemory): string =>
+export const remedyOf = (steward: Steward, memory: NodeRecord): string =>
   steward.absence(memory) ? steward.begin : (steward.revival(memory) ?? steward.mend)

@@ -1,0 +1,41 @@
+import { asksSigner, managerOf } from '../../cluster/managers.js'
+import type { NodeSpec } from '../../cluster/model.js'
+import { CertletError } from '../../errors.js'
+import type { Run } from '../run.js'
+import { agent } from './agent.js'
+import { recordOf } from './node-record.js'
+
+export interface RenewalObstacle {
+  detail: string
+  remedy: string
+}
+
+function underAlias(name: string, nodeName: string): RenewalObstacle {
+  return {
+    detail: `its Node is named ${nodeName}, and the signer knows a node by that name alone`,
+    remedy:
+      `record it under that name: certlet node remove ${name}; certlet node import --from-cluster; ` +
+      `certlet node edit ${nodeName} --managed-by signer, with any --extra-sans`,
+  }
+}
+
+/** Why its agent or the signer will not renew a node, however sound its certificate is today. */
+export function whyCannotRenew(run: Run, spec: NodeSpec): RenewalObstacle | undefined {
+  const { name } = spec
+  if (asksSigner(spec)) {
+    const nodeName = run.kubeNode(name)?.name ?? name
+    return nodeName === name ? undefined : underAlias(name, nodeName)
+  }
+  const record = managerOf(spec) === 'agent' ? recordOf(run, name) : undefined
+  const remedy = record?.isRevoked ? agent.revival(record) : undefined
+  const detail = 'it cannot renew: the key on record was revoked, as by a removal, and its entry is from before that'
+  return remedy === undefined ? undefined : { detail, remedy }
+}
+
+/** Before a kubelet is made to ask the signer, which would deny it. `ownName` is what a running kubelet calls itself. */
+export function refuseAlias(run: Run, name: string, ownName: string | undefined): void {
+  const nodeName = run.kubeNode(name)?.name ?? ownName ?? name
+  if (nodeName === name) return
+  const { detail, remedy } = underAlias(name, nodeName)
+  throw new CertletError('recorded-under-alias', detail, `First ${remedy}.`)
+}
