@@ -56,6 +56,7 @@ describe.each([
     const { code, hint } = await failure(open(agent))
     expect(code).toBe('guest-exec-blocked')
     expect(hint).toContain('/etc/sysconfig/qemu-ga')
+    expect(hint).toContain('SELinux')
   })
 })
 

@@ -3,6 +3,9 @@ import { printable } from '../../text.js'
 import { lastWords } from '../failures.js'
 
 export const START_THE_AGENT = 'Check that the guest is running, and qemu-guest-agent inside it.'
+const SELINUX =
+  "On the RHEL family SELinux also confines the agent, which may then neither write the kubelet's files nor restart " +
+  'it: allow that (semanage permissive -a virt_qemu_ga_t), or use SSH.'
 
 export function guestUnreachable(place: string, reason: string, hint = START_THE_AGENT): CertletError {
   return new CertletError('unreachable', `cannot reach the guest agent of ${printable(place)}: ${reason}`, hint)
@@ -18,7 +21,7 @@ export function agentRefusal(place: string, said: string): CertletError | undefi
       'guest-exec-blocked',
       `the guest agent of ${printable(place)} does not allow guest-exec`,
       "Allow guest-exec and guest-exec-status in the agent's --allow-rpcs or --block-rpcs (on the RHEL family, in " +
-        '/etc/sysconfig/qemu-ga), and restart qemu-guest-agent.',
+        `/etc/sysconfig/qemu-ga), and restart qemu-guest-agent. ${SELINUX}`,
     )
   }
   return /Failed to execute child process/.test(said) ? noShell(place, said) : undefined
@@ -28,7 +31,7 @@ export function noShell(place: string, said: string): CertletError {
   return new CertletError(
     'no-shell',
     `the guest agent of ${printable(place)} could not run a script: ${lastWords(said) || 'it printed nothing'}`,
-    'The guest must be Linux with /bin/sh and base64, and SELinux or AppArmor must let its agent run them.',
+    `The guest must be Linux with /bin/sh and base64, and AppArmor must let its agent run them. ${SELINUX}`,
   )
 }
 

@@ -46,7 +46,11 @@ export async function resolveWithSsh(args: string[], timeoutMs: number): Promise
   const lines = stdout.split('\n').map((line) => line.split(' '))
   const values = new Map(lines.map(([keyword = '', ...words]) => [keyword, words]))
   const text = (keyword: string) => values.get(keyword)?.join(' ') ?? ''
-  const paths = (keyword: string) => (values.get(keyword) ?? []).filter(unlessNone)
+  // ssh -G does not quote a path that has a space.
+  const paths = (keyword: string) =>
+    text(keyword)
+      .split(/ (?=[/~])/)
+      .filter(unlessNone)
   return {
     ...hostKeyPolicy(values),
     host: text('hostname'),

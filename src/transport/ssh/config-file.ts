@@ -1,17 +1,20 @@
-import { readdirSync } from 'node:fs'
-import { join, resolve } from 'node:path'
-import { LineType, parse } from 'ssh-config'
+import { resolve } from 'node:path'
 import { InputError } from '../../errors.js'
 import { printable, quoted } from '../../text.js'
 import { readSshFile } from './files.js'
-import { matches } from './patterns.js'
+import { escapeGlob, glob } from './glob.js'
+import { homeOf } from './system-names.js'
 
 const DEEPEST_INCLUDE = 16
+
+/** What only the system's ssh acts on, and may need in order to log in. */
+export const OPENSSH_ONLY = ['CanonicalDomains', 'BindAddress', 'BindInterface', 'KnownHostsCommand', 'PKCS11Provider']
 
 // Other lines are not even parsed, so that nothing which certlet has no use for can stop it.
 const KEYWORDS = new Set(
   `host match include hostname user port identityfile identitiesonly identityagent certificatefile proxyjump
-  proxycommand hostkeyalias userknownhostsfile globalknownhostsfile stricthostkeychecking hashknownhosts`.split(/\s+/),
+  proxycommand hostkeyalias userknownhostsfile globalknownhostsfile stricthostkeychecking hashknownhosts
+  canonicalizehostname ${OPENSSH_ONLY.join(' ').toLowerCase()}`.split(/\s+/),
 )
 
 /** A Host or Match line. */
@@ -31,26 +34,19 @@ export function readBlocks(path: string, home: string, around: Condition[] = [],
   let block: Block = { conditions: around, settings: [] }
   const blocks = [block]
   for (const [index, line] of (readSshFile(path) ?? '').split('\n').entries()) {
-    const keyword = /^\s*(\w*)/.exec(line)?.[1]?.toLowerCase() ?? ''
+    const [, name = '', value = ''] = /^"?(\w*)"?\s*=?\s*(.*)/s.exec(line.trim()) ?? []
+    const keyword = name.toLowerCase().replace(/^identityfile2$/, 'identityfile')
     if (!KEYWORDS.has(keyword)) continue
     const bad = (cause: string) =>
       new InputError('bad-ssh-config', `line ${index + 1} of ${printable(path)} ${cause}`, 'Correct that line.')
-    const words = wordsOf(line.trim(), keyword)
-    if (!words) throw bad(`has no value, or an open quote: ${quoted(line.trim())}`)
+    const words = wordsOf(keyword, value)
+    if (!words?.[0]) throw bad(`has no value, or an open quote: ${quoted(line.trim())}`)
     if (keyword === 'host' || keyword === 'match') {
       block = { conditions: [...around, { keyword, words }], settings: [] }
       blocks.push(block)
     } else if (keyword === 'include') {
       if (depth === DEEPEST_INCLUDE) throw bad('includes files in a circle')
-      for (const file of words.flatMap((word) =>
-        glob(
-          resolve(
-            home,
-            '.ssh',
-            word.replace(/^~(?=\/)/, () => home),
-          ),
-        ),
-      )) {
+      for (const file of words.flatMap((word) => includedBy(word, home))) {
         for (const included of readBlocks(file, home, block.conditions, depth + 1)) blocks.push(included)
       }
       block = { conditions: block.conditions, settings: [] }
@@ -60,33 +56,37 @@ export function readBlocks(path: string, home: string, around: Condition[] = [],
   return blocks.filter(({ settings }) => settings.length > 0)
 }
 
-function wordsOf(line: string, keyword: string): string[] | undefined {
-  const value = line.slice(keyword.length).replace(/^\s*=?\s*/, '')
+/** Splits as ssh does, which is not quite as a shell does. Undefined if a quote is not closed. */
+function splitWords(value: string): string[] | undefined {
+  const words: string[] = []
+  let word: string | undefined
+  let quote = ''
+  for (const [piece] of value.matchAll(/\\["'\\ ]|./gs)) {
+    if (word === undefined && piece === '#') break
+    if (!quote && /^[ \t]$/.test(piece)) {
+      if (word !== undefined) words.push(word)
+      word = undefined
+    } else if (quote ? piece === quote : /^["']$/.test(piece)) {
+      quote = quote ? '' : piece
+      word ??= ''
+    } else word = (word ?? '') + (quote && piece === '\\ ' ? piece : piece.slice(-1))
+  }
+  if (quote) return undefined
+  return word === undefined ? words : [...words, word]
+}
+
+function wordsOf(keyword: string, value: string): string[] | undefined {
   if (keyword === 'proxycommand') return [value]
-  try {
-    // The library splits a value into words for a few keywords only, and Host is one of them.
-    const [directive] = parse(`Host ${value}`)
-    if (directive?.type !== LineType.DIRECTIVE) return undefined
-    return typeof directive.value === 'string' ? [directive.value] : directive.value.map(({ val }) => val)
-  } catch {
-    return undefined
-  }
+  if (keyword === 'proxyjump') return splitWords(value.replace(/#.*/, ''))
+  const words = splitWords(value)
+  // A criterion may be written "host=a" or "host = a".
+  if (keyword === 'match') return words?.flatMap((word) => word.split(/^(!?\w*)=/).filter(Boolean))
+  return words
 }
 
-function glob(pattern: string): string[] {
-  let paths = ['/']
-  for (const part of pattern.split('/')) {
-    const wanted = (name: string) => matches(part, name) && (part.startsWith('.') || !name.startsWith('.'))
-    const namesIn = (folder: string) => (/[*?]/.test(part) ? list(folder).filter(wanted) : [part])
-    paths = paths.flatMap((folder) => namesIn(folder).map((name) => join(folder, name)))
-  }
-  return paths
-}
-
-function list(folder: string): string[] {
-  try {
-    return readdirSync(folder).sort()
-  } catch {
-    return []
-  }
+function includedBy(word: string, home: string): string[] {
+  const pattern = word.replace(/^~([^/]*)|\$\{(\w+)\}/g, (whole, user = '', variable?: string) =>
+    escapeGlob((variable ? process.env[variable] : homeOf(user, home)) ?? whole),
+  )
+  return glob(resolve(escapeGlob(home), '.ssh', pattern))
 }

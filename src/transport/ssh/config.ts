@@ -6,6 +6,7 @@ import { quoted } from '../../text.js'
 import { localUser } from '../account.js'
 import { readBlocks } from './config-file.js'
 import { ConfigRules, hostOf, type Values } from './config-rules.js'
+import { homeOf, portNumber } from './system-names.js'
 
 const DEFAULT_KEYS = ['id_ed25519', 'id_ecdsa', 'id_rsa', 'id_ed25519_sk', 'id_ecdsa_sk']
 
@@ -41,6 +42,8 @@ export interface HostSettings extends HostKeySettings {
   agent: string | undefined
   proxyJump: string | undefined
   proxyCommand: string | undefined
+  /** What the configuration has for this host that only the system's ssh acts on. */
+  skipped: string[]
 }
 
 /** ~/.ssh/config, read once. */
@@ -56,21 +59,21 @@ export class SshConfig {
     const values: Values = new Map()
     if (request.user !== undefined) values.set('user', [request.user])
     if (request.port !== undefined) values.set('port', [String(request.port)])
-    this.rules.apply(request.host, values)
+    const skipped = this.rules.apply(request.host, values)
 
     const host = hostOf(request.host, values)
     const user = values.get('user')?.[0] ?? request.fallbackUser ?? this.localUser
-    const port = parsePort(values.get('port')?.[0] ?? '22', request.host)
+    const port = parsePort(portNumber(values.get('port')?.[0] ?? '22'), request.host)
     const tokens = { h: host, n: request.host, p: String(port), r: user }
-    const expand = (path: string) =>
-      this.expand(path, { ...tokens, k: values.get('hostkeyalias')?.[0] ?? request.host })
+    const policy = hostKeyPolicy(values)
+    const expand = (path: string) => this.expand(path, { ...tokens, k: policy.hostKeyAlias ?? request.host })
     const paths = (keyword: string, defaults: string[]) =>
       (values.get(keyword) ?? defaults).filter((path) => path !== 'none').map(expand)
     const agent = unlessNone(values.get('identityagent')?.[0] ?? 'SSH_AUTH_SOCK')
     const agentVariable = agent === 'SSH_AUTH_SOCK' ? agent : agent?.match(/^\$(\w+)$/)?.[1]
     const jump = unlessNone(values.get('proxyjump')?.[0])
     return {
-      ...hostKeyPolicy(values),
+      ...policy,
       host,
       port,
       user,
@@ -81,15 +84,16 @@ export class SshConfig {
       identitiesOnly: isOn(values, 'identitiesonly'),
       certificateFiles: paths('certificatefile', []),
       agent: agentVariable ? process.env[agentVariable] || undefined : agent && expand(agent),
-      proxyJump: jump && expand(jump),
+      proxyJump: jump && expand(jump).replace(/(?<=:)[a-z][\w-]*(?=,|$)/g, portNumber),
       proxyCommand: unlessNone(values.get('proxycommand')?.[0]),
+      skipped,
     }
   }
 
   private expand(path: string, remote: Record<'h' | 'n' | 'p' | 'r' | 'k', string>): string {
-    return path.replace(/^~(?=\/|$)|%(.)|\$\{(\w+)\}/g, (whole, letter?: string, variable?: string) => {
+    return path.replace(/^~[^/]*|%(.)|\$\{(\w+)\}/g, (whole, letter?: string, variable?: string) => {
       if (variable) return process.env[variable] ?? whole
-      if (!letter) return this.home
+      if (!letter) return homeOf(whole.slice(1), this.home) ?? whole
       const local = hostname()
       const tokens: Record<string, string | undefined> = {
         ...remote,

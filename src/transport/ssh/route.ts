@@ -1,5 +1,6 @@
+import { unescape as unescapeUri } from 'node:querystring'
 import { CertletError, InputError } from '../../errors.js'
-import { quoted } from '../../text.js'
+import { printable, quoted } from '../../text.js'
 import type { Endpoint } from '../transport.js'
 import { type HostRequest, type HostSettings, parsePort, type SshConfig } from './config.js'
 
@@ -31,6 +32,16 @@ export function routeTo(endpoint: Endpoint, config: SshConfig): Route {
   return through({ ...endpoint, host: endpoint.target }, bastion ? [bastion] : [], 0)
 }
 
+/** A login that fails may have needed what the built-in client passed over. */
+export function explainSkipped(error: unknown, route: Route): unknown {
+  const skippedOn = ({ settings, jump }: Route): string[] => [...settings.skipped, ...(jump ? skippedOn(jump) : [])]
+  const [skipped] = skippedOn(route)
+  if (!skipped || !(error instanceof CertletError) || error instanceof InputError) return error
+  const message = `${error.message}; the built-in SSH client skipped a ${printable(skipped)} in ~/.ssh/config`
+  const hint = `If the login needs that, use the system's ssh, with --via openssh. ${error.hint}`
+  return new CertletError(error.code, message, hint, { cause: error.cause })
+}
+
 export function tooManyJumps(host: string): InputError {
   return new InputError(
     'jump-loop',
@@ -47,8 +58,10 @@ export function bastionOf({ bastion, bastionUser, bastionPort, user }: Endpoint)
 
 /** Reads [ssh://][user@]host[:port]. An IPv6 address needs brackets only before a port. */
 export function parseJump(text: string): HostRequest {
-  const address = text.replace(/^ssh:\/\//, '')
+  const uri = /^ssh:\/\/(.*?)\/?$/s.exec(text)?.[1]
+  const address = uri ?? text
   const at = address.lastIndexOf('@')
+  const user = address.slice(0, at)
   const place = address.slice(at + 1)
   const [, host = place, port] = /^\[(.+)\](?::(.*))?$/.exec(place) ?? /^([^:]*):([^:]*)$/.exec(place) ?? []
   if (at === 0 || !/^[\w:][\w.:%-]*$/.test(host)) {
@@ -56,7 +69,7 @@ export function parseJump(text: string): HostRequest {
   }
   return {
     host,
-    user: at > 0 ? address.slice(0, at) : undefined,
+    user: at > 0 ? (uri ? unescapeUri(user) : user) : undefined,
     port: port === undefined ? undefined : parsePort(port, host),
   }
 }

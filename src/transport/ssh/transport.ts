@@ -9,7 +9,7 @@ import type { SshConfig } from './config.js'
 import { Connection } from './connection.js'
 import { Keyring } from './keyring.js'
 import { logIn } from './login.js'
-import { type Route, routeTo } from './route.js'
+import { explainSkipped, type Route, routeTo } from './route.js'
 import type { Shared } from './shared.js'
 
 // A silent jump host must be noticed, to be dialled again. Every wait for a node has a timeout of its own.
@@ -33,7 +33,9 @@ export class Ssh {
   async connect(endpoint: Endpoint, pin: string | undefined): Promise<Transport> {
     const route = routeTo(endpoint, this.config)
     const { host, port, user } = route.settings
-    const connection = await this.reach(route, pin, NODE_PATIENCE)
+    const connection = await this.reach(route, pin, NODE_PATIENCE).catch((error: unknown) => {
+      throw explainSkipped(error, route)
+    })
     const sudo = (endpoint.sudo ?? user !== 'root') ? this.shared.sudo : undefined
     const shell = new RootShell((commandLine) => connection.start(commandLine), user, sudo)
     return {
