@@ -1,4 +1,4 @@
-import { parseDocument } from 'yaml'
+import { parseYamlDocument } from '../bounded-yaml.js'
 import type { Reply } from './reply.js'
 
 const MAX_YAML_SIZE = 256 * 1024
@@ -93,7 +93,12 @@ function parseAsKubelet(text: string): Yaml {
 
 function parse(text: string): Yaml {
   // The kubelet reads YAML 1.1, where "yes" is true, and only a file's first document.
-  const document = parseDocument(text, { version: '1.1', uniqueKeys: false, prettyErrors: false, logLevel: 'error' })
+  const document = parseYamlDocument(text, {
+    version: '1.1',
+    uniqueKeys: false,
+    prettyErrors: false,
+    logLevel: 'error',
+  })
   const error = document.errors.find(({ code }) => code !== 'MULTIPLE_DOCS')
   if (error) return { fault: `is not valid YAML (line ${text.slice(0, error.pos[0]).split('\n').length})` }
   try {
