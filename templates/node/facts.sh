@@ -41,6 +41,7 @@ say_outline() {
   say_addresses
   say_api_endpoint
   say_pair
+  say_kubelet_settings
   if has openssl; then section has-openssl; else say_if_input_is_recorded; fi
 }
 

@@ -1,19 +1,36 @@
 # Reads how the kubelet runs. Nothing here writes.
 
+# Sets $pid to the kubelet's process, if it runs.
 find_kubelet() {
   pid=$(systemctl show kubelet -p MainPID 2>/dev/null)
   pid=${pid#MainPID=}
-  case $pid in '' | 0 | *[!0-9]*) pid= ;; *) return ;; esac
-  for distribution in k3s:var/lib/rancher/k3s/agent RKE2:var/lib/rancher/rke2/agent k0s:var/lib/k0s/kubelet \
-    MicroK8s:var/snap/microk8s/current; do
-    [ ! -e "$root/${distribution#*:}" ] || say distribution "${distribution%%:*}"
-  done
-  [ -n "$socket" ] || return 0
-  # Another init system. A kubelet in another network namespace, as in kind, is not this node's.
+  case $pid in '' | 0 | *[!0-9]*) pid= ;; *) load_word "$root/proc/$pid/comm"; say_distribution_of "$word"; return 0 ;; esac
+  # Another init system, or a distribution. What runs in another network namespace, as in kind or k3d, is not this node's.
   for folder in "$root"/proc/[0-9]*; do
-    if load_word "$folder/comm" && [ "$word" = kubelet ] && [ "$folder/ns/net" -ef /proc/self/ns/net ]; then
-      pid=${folder##*/}
-    fi
+    load_word "$folder/comm" || continue
+    case $word in kubelet | kubelite | k3s* | rke2* | k0s*) ;; *) continue ;; esac
+    [ ! -L "$folder/ns/net" ] || [ "$folder/ns/net" -ef /proc/self/ns/net ] || continue
+    if [ "$word" = kubelet ]; then pid=${folder##*/}; else say_distribution_of "$word"; fi
+  done
+  without_unit=1
+}
+
+# By the name of a process or a unit.
+say_distribution_of() {
+  case $1 in
+    k3s*) say distribution k3s ;;
+    rke2*) say distribution RKE2 ;;
+    k0s*) say distribution k0s ;;
+    *kubelite) say distribution MicroK8s ;;
+  esac
+}
+
+# A distribution that is stopped counts only on a machine that has no kubelet unit to start in its place.
+say_distribution_units() {
+  case $(systemctl show kubelet -p LoadState 2>/dev/null) in *=loaded*) sign='MainPID=[1-9]' ;; *=*) sign=LoadState=loaded ;; *) return ;; esac
+  for name in k3s k3s-agent rke2-server rke2-agent k0sworker k0scontroller snap.microk8s.daemon-kubelite; do
+    # shellcheck disable=SC2254
+    case $(systemctl show "$name" -p MainPID -p LoadState 2>/dev/null) in *$sign*) say_distribution_of "$name" && return ;; esac
   done
 }
 
@@ -23,31 +40,36 @@ say_modified() {
   dated=1
 }
 
-say_config() {
-  say_modified "$1" || return 0
-  section config
-  cat "$root$1"
+# resolve PATH [FOLDER]: sets $resolved. Without a folder, a relative path starts at the kubelet's working directory.
+resolve() {
+  case $1 in '' | /*) resolved=$1 ;; *) resolved=${2-$(readlink "$root/proc/$pid/cwd")} && resolved=${resolved%/}/$1 ;; esac
 }
 
-say_process() {
-  arguments=$(tr '\0' '\n' <"$root/proc/$pid/cmdline") 2>/dev/null
-  say arguments "$arguments"
-  last=
-  while IFS= read -r argument; do
-    case $last in --config | --config-dir) argument=$last=$argument ;; esac
-    case $argument in
-      --config=*) config=${argument#*=} ;;
-      --config-dir=*) config_dir=${argument#*=} ;;
-    esac
-    last=$argument
-  done <<END
-$arguments
-END
-  load_word "$root/proc/$pid/comm" && [ "$word" = kubelet ] || return 0
-  # The process's own binary, which an upgrade may already have replaced on the disk.
-  section version
-  "$root/proc/$pid/exe" --version 2>/dev/null
-  say_if_replaced "$pid" "${arguments%%"$newline"*}"
+# find_flag NAME: sets $flag to its last value, and $resolved to the path that this stands for.
+find_flag() {
+  flag=$newline$arguments$newline
+  # shellcheck disable=SC2295
+  case $flag in *"$newline"--$1[="$newline"]*) flag=${flag##*"$newline"--$1[="$newline"]} ;; *) flag= ;; esac
+  flag=${flag%%"$newline"*}
+  resolve "$flag"
+}
+
+say_config() {
+  configs=$configs$1$newline
+  say config-path "$1"
+  section config
+  [ ! -f "$root$1" ] || cat "$root$1"
+}
+
+# As the kubelet walks the folder: into hidden subfolders too, and through no link to one.
+say_drop_ins() {
+  for entry in "$root$1"/* "$root$1"/.[!.]* "$root$1"/..?*; do
+    if [ -d "$entry" ] && [ ! -L "$entry" ]; then
+      say_drop_ins "${entry#"$root"}"
+    else
+      case $entry in *.conf) say_config "${entry#"$root"}" ;; esac
+    fi
+  done
 }
 
 # say_if_replaced PID BINARY
@@ -67,19 +89,44 @@ say_own_flag() {
   done
 }
 
-say_kubelet() {
-  config=/var/lib/kubelet/config.yaml config_dir='' dated=''
+# The flags and the configuration, which a status needs too.
+say_kubelet_settings() {
+  arguments='' configs='' without_unit=''
   find_kubelet
-  if [ -n "$pid" ]; then say_process; else say_own_flag; fi
-  say_config "$config"
-  if [ -n "$config_dir" ]; then
-    for file in "$root$config_dir"/*.conf; do say_config "${file#"$root"}"; done
+  if [ -n "$pid" ]; then
+    arguments=$(tr '\0' '\n' <"$root/proc/$pid/cmdline") 2>/dev/null
+    say arguments "$arguments"
+  else
+    say_own_flag
   fi
-  for file in /var/lib/kubelet/kubeadm-flags.env /etc/default/kubelet /etc/sysconfig/kubelet; do say_modified "$file"; done
+  find_flag config
+  config=${resolved:-/var/lib/kubelet/config.yaml}
+  say_config "$config"
+  find_flag 'config[-_]dir'
+  config_dir=$resolved
+  [ -z "$config_dir" ] || [ -L "$root$config_dir" ] || say_drop_ins "${config_dir%/}"
+}
+
+# The rest of what a change needs. Call say_kubelet_settings first.
+say_kubelet() {
+  dated=
+  [ -z "$without_unit" ] || say_distribution_units
+  if [ -n "$pid" ] && load_word "$root/proc/$pid/comm" && [ "$word" = kubelet ]; then
+    # The process's own binary, which an upgrade may already have replaced on the disk.
+    section version
+    "$root/proc/$pid/exe" --version 2>/dev/null
+    say_if_replaced "$pid" "${arguments%%"$newline"*}"
+  fi
+  while IFS= read -r file; do say_modified "$file"; done <<END
+$configs/var/lib/kubelet/kubeadm-flags.env
+/etc/default/kubelet
+/etc/sysconfig/kubelet
+END
   if [ -n "$pid" ] && [ -n "$dated" ] && load "$root/proc/$pid/stat"; then
     say process-stat "$text"
     section boot-time
     grep '^btime' "$root/proc/stat"
   fi
   if load_word "$root/proc/sys/kernel/hostname"; then say hostname "$word"; fi
+  say_start_files
 }

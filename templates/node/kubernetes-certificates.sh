@@ -1,25 +1,9 @@
 # The certificates under /etc/kubernetes. Nothing here writes.
 
-# Passes on whole certificate blocks alone, so that no key leaves the node, however it shares a file or a line with one.
-only_certificates() {
-  block=
-  tr -d '\r' | while read -r line || [ -n "$line" ]; do
-    case $line in
-    *'-----BEGIN CERTIFICATE-----') block='-----BEGIN CERTIFICATE-----'$newline ;;
-    '-----END CERTIFICATE-----'*)
-      [ -z "$block" ] || printf '%s%s\n' "$block" '-----END CERTIFICATE-----'
-      block=
-      ;;
-    *[!A-Za-z0-9+/=]*) block= ;;
-    *) [ -z "$block" ] || block=$block$line$newline ;;
-    esac
-  done
-}
-
 # A kubeconfig's fields are decoded here, because the one for a certificate may hold its key too.
 embedded_in() {
   grep -Eo "certificate(-authority)?-data\"?: *[\"']?[A-Za-z0-9+/=]+" "$1" | while read -r field; do
-    printf '%s\n' "${field##*[!A-Za-z0-9+/=]}" | if has base64; then base64 -d; else openssl base64 -d -A; fi
+    from_base64 "${field##*[!A-Za-z0-9+/=]}"
     echo
   done
 }

@@ -1,8 +1,9 @@
-import { appendFileSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { appendFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join as joinPath } from 'node:path'
 import { expect, test, vi } from 'vitest'
 import { initialised, snapshot } from '../support/cli.js'
 import { cluster, installed, onNode, outcomes, serial, setSettings, statuses } from '../support/cluster.js'
+import { runProcess } from '../support/kubelet-files.js'
 
 const refusal = ({ exitCode, nodes }) => [exitCode, nodes[0].outcome, nodes[0].error?.code]
 
@@ -14,7 +15,7 @@ test.each([
   [
     'managed-by-distribution',
     (node) => {
-      mkdirSync(joinPath(node.root, 'var/lib/rancher/k3s/agent'), { recursive: true })
+      runProcess(node, 'k3s-server')
       return node.stop()
     },
   ],

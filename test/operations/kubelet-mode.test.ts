@@ -1,5 +1,5 @@
 import { X509Certificate } from 'node:crypto'
-import { existsSync, mkdirSync, readFileSync, utimesSync, writeFileSync } from 'node:fs'
+import { existsSync, readFileSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { ClusterFolder } from '../../src/cluster/folder.js'
@@ -7,6 +7,7 @@ import { eventually } from '../lab/hosts.js'
 import { askingKubelet } from '../support/asking-kubelet.js'
 import { initialised, snapshot } from '../support/cli.js'
 import { cluster, installed, outcomes, serial } from '../support/cluster.js'
+import { runProcess } from '../support/kubelet-files.js'
 
 const THEIRS = Buffer.from('# Gr\xfc\xdfe, 100%\nKUBELET_EXTRA_ARGS="--v=2"', 'latin1')
 const TO_SIGNER = 'node edit node-1 --managed-by signer'
@@ -168,7 +169,7 @@ test('refusals and a dry run change nothing, and a stopped kubelet stays so', as
   const [named, upgrading, k3s, unclosed, elsewhere, stopped] = nodes
   await named.setConfig('tlsCertFile: /var/lib/kubelet/pki/kubelet.crt')
   await upgrading.setVersion('v1.35.0', { restart: false })
-  mkdirSync(join(k3s.root, 'var/lib/rancher/k3s/agent'), { recursive: true })
+  runProcess(k3s, 'k3s-server')
   writeOld(flagFiles[nodes.indexOf(unclosed)], 'KUBELET_EXTRA_ARGS="--v=2\n')
   elsewhere.standIn('systemctl', '[ "$1" != cat ] || echo Environment=KUBELET_EXTRA_ARGS=--v=2; real "$@"')
   await Promise.all([k3s.stop(), stopped.stop()])
