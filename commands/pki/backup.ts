@@ -14,12 +14,16 @@ export default class PkiBackup extends CertletCommand {
     '<%= config.bin %> pki backup --dir production --force latest.age',
   ]
   static override args = { file: Args.string({ description: 'The file to write.', required: true, ignoreStdin: true }) }
-  static override flags = { force: Flags.boolean({ summary: 'Replace the file if it exists.' }) }
+  static override flags = {
+    force: Flags.boolean({ summary: 'Replace the file if it exists.' }),
+    'without-key': Flags.boolean({ summary: 'Back up a folder whose CA key you keep elsewhere.' }),
+  }
 
   protected async report(): Promise<Report> {
     const { args, flags } = await this.parse(PkiBackup)
-    const { file } = args
-    const { certificate, ...backup } = await backUp({ ...flags, file, passphrase: () => backupPassphrase(true) })
+    const [{ file }, withoutKey] = [args, flags['without-key']]
+    const passphrase = () => backupPassphrase(true)
+    const { certificate, ...backup } = await backUp({ ...flags, file, withoutKey, passphrase })
     const what = `${plural(backup.files.length, 'file')}${backup.hasKey ? ', the CA key among them,' : ''}`
     return {
       json: { file, ca: summarizeCa(certificate), ...backup },

@@ -25,32 +25,82 @@ export function writeFailure(path: string, error: unknown): CertletError {
  * An existing file keeps its mode, unless `mode` marks a secret by shutting out group and others.
  */
 export function writeDurably(path: string, text: string | Uint8Array, mode = 0o644): void {
-  try {
-    const target = followLinks(path)
-    const temporary = join(dirname(target), `.${basename(target)}.${randomBytes(6).toString('hex')}.tmp`)
-    try {
-      writeSynced(temporary, text, mode, fs.statSync(target, { throwIfNoEntry: false }))
-      fs.renameSync(temporary, target)
-    } catch (error) {
-      fs.rmSync(temporary, { force: true })
-      throw error
-    }
-    syncFolder(dirname(target))
-  } catch (error) {
-    throw writeFailure(path, error)
-  }
+  const draft = new Draft(path, mode)
+  draft.write(text)
+  draft.commit()
 }
 
-function writeSynced(path: string, text: string | Uint8Array, mode: number, replaced: fs.Stats | undefined): void {
-  const file = fs.openSync(path, 'wx', mode)
-  try {
-    if ((mode & 0o077) === 0) fs.fchmodSync(file, mode)
-    else if (replaced) fs.fchmodSync(file, replaced.mode & 0o777)
-    if (replaced && process.getuid?.() === 0) keepOwner(file, replaced)
-    fs.writeFileSync(file, text)
-    fs.fsyncSync(file)
-  } finally {
-    fs.closeSync(file)
+/** `writeDurably` in pieces. Until `commit` the text is in a temporary file, which any failure removes. */
+export class Draft {
+  readonly path: string
+  private readonly target: string
+  private descriptor: number | undefined
+
+  /** `like` is the file whose mode and owner it takes. */
+  constructor(
+    private readonly name: string,
+    mode = 0o644,
+    like = name,
+  ) {
+    try {
+      this.target = followLinks(name)
+    } catch (error) {
+      throw writeFailure(name, error)
+    }
+    this.path = join(dirname(this.target), `.${basename(this.target)}.${randomBytes(6).toString('hex')}.tmp`)
+    this.attempt(() => {
+      const replaced = fs.statSync(like, { throwIfNoEntry: false })
+      const file = fs.openSync(this.path, 'wx', mode)
+      this.descriptor = file
+      if ((mode & 0o077) === 0) fs.fchmodSync(file, mode)
+      else if (replaced) fs.fchmodSync(file, replaced.mode & 0o777)
+      if (replaced && process.getuid?.() === 0) keepOwner(file, replaced)
+    })
+  }
+
+  write(text: string | Uint8Array): void {
+    this.attempt(() => fs.writeFileSync(this.descriptor ?? -1, text))
+  }
+
+  /** Ends the writing. */
+  sync(): void {
+    this.attempt(() => {
+      if (this.descriptor !== undefined) fs.fsyncSync(this.descriptor)
+      this.close()
+    })
+  }
+
+  commit(): void {
+    this.sync()
+    this.attempt(() => {
+      fs.renameSync(this.path, this.target)
+      syncFolder(dirname(this.target))
+    })
+  }
+
+  /** Does nothing after `commit`. */
+  discard(): void {
+    try {
+      this.close()
+      fs.rmSync(this.path, { force: true })
+    } catch {
+      // The failure that led here is the one to report.
+    }
+  }
+
+  private close(): void {
+    const file = this.descriptor
+    this.descriptor = undefined
+    if (file !== undefined) fs.closeSync(file)
+  }
+
+  private attempt(step: () => void): void {
+    try {
+      step()
+    } catch (error) {
+      this.discard()
+      throw writeFailure(this.name, error)
+    }
   }
 }
 

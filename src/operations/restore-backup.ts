@@ -1,12 +1,14 @@
-import { existsSync, mkdirSync, readFileSync } from 'node:fs'
+import { createHash } from 'node:crypto'
+import { createReadStream, existsSync, mkdirSync, readFileSync, statSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import { openArchive, readSealed } from '../cluster/backup/archive.js'
-import type { Files } from '../cluster/backup/contents.js'
+import { type Archive, openArchive } from '../cluster/backup/archive.js'
+import { readHeader } from '../cluster/backup/encryption.js'
 import { CONFIG } from '../cluster/config-file.js'
 import { CREDENTIALS } from '../cluster/credentials.js'
-import { writeDurably, writeFailure } from '../cluster/durable.js'
+import { Draft, writeDurably, writeFailure } from '../cluster/durable.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import { unreadable } from '../cluster/format.js'
+import { isLedgerArchive, LEDGER, Ledger } from '../cluster/ledger.js'
 import { withFolderLock } from '../cluster/lock.js'
 import { STATE } from '../cluster/log.js'
 import { parseJson } from '../cluster/log-reader.js'
@@ -15,7 +17,9 @@ import { scaffoldFolder } from '../cluster/scaffold.js'
 import { InputError } from '../errors.js'
 import { decodeText, listed, printable } from '../text.js'
 import { parseCertificates } from '../x509/certificate.js'
-import { type BackupOptions, type BackupSummary, keyIn } from './backup.js'
+import { withPlainCertificates } from '../x509/trusted-pem.js'
+import type { BackupOptions, BackupSummary } from './backup.js'
+import { keyIn } from './backup-keys.js'
 
 interface Plan {
   restored: string[]
@@ -29,14 +33,15 @@ const isState = (path: string): boolean => path.startsWith(`${STATE}/`)
 /** Adds what the folder lacks. Nothing in pki/ is ever replaced, and records only by force. */
 export async function restoreBackup(options: BackupOptions & { dryRun: boolean }): Promise<BackupSummary & Plan> {
   const { dir, file, force } = options
-  const sealed = readSealed(file)
-  const { createdAt, files } = await openArchive(file, sealed, await options.passphrase())
-  const [certificate] = parseCertificates(decodeText(files.get(BUNDLE) ?? Buffer.of()))
+  readHeader(file)
+  const archive = await openArchive(file, await options.passphrase())
+  const { createdAt, files } = archive
+  const [certificate] = parseCertificates(withPlainCertificates(decodeText(files.get(BUNDLE) ?? Buffer.of())))
   if (!certificate) throw new InputError('bad-backup', `${printable(file)} holds no CA`, 'Use another backup.')
-  let plan = planRestore(dir, files, force)
+  let plan = await planRestore(dir, archive, force)
   if (!options.dryRun) {
     makeFolder(dir)
-    plan = await withFolderLock(dir, () => write(dir, files, planRestore(dir, files, force)))
+    plan = await withFolderLock(dir, async () => write(dir, archive, await planRestore(dir, archive, force)))
   }
   const { hasKey, notices } = keyIn(files, certificate)
   if (plan.kept.length > 0) {
@@ -46,11 +51,12 @@ export async function restoreBackup(options: BackupOptions & { dryRun: boolean }
   return { createdAt, certificate, hasKey, notices, ...plan }
 }
 
-function planRestore(dir: string, files: Files, force: boolean): Plan {
-  const missing = [...files.keys()].filter((path) => !existsSync(join(dir, path)))
-  const differing = [...files]
-    .filter(([path, bytes]) => !missing.includes(path) && !holds(join(dir, path), bytes))
-    .map(([path]) => path)
+async function planRestore(dir: string, { files, digests }: Archive, force: boolean): Promise<Plan> {
+  const [missing, differing]: [string[], string[]] = [[], []]
+  for (const [path, digest] of digests) {
+    if (!existsSync(join(dir, path))) missing.push(path)
+    else if (!(await holds(join(dir, path), digest, files.get(path)))) differing.push(path)
+  }
   const inPki = differing.filter((path) => path.startsWith('pki/'))
   if (inPki.length > 0) {
     throw new InputError(
@@ -61,7 +67,8 @@ function planRestore(dir: string, files: Files, force: boolean): Plan {
   }
   if (force) return { restored: [...missing, ...differing], kept: [] }
   // The files of state/ belong together: one that the folder has since deleted must not come back among newer ones.
-  const stale = differing.some(isState) ? missing.filter(isState) : []
+  // The ledger's archives are history, which is never deleted.
+  const stale = differing.some(isState) ? missing.filter((path) => isState(path) && !isLedgerArchive(path)) : []
   if (differing.includes(CONFIG)) stale.push(...missing.filter((path) => isDroppedProxyFile(dir, path)))
   return { restored: missing.filter((path) => !stale.includes(path)), kept: [...differing, ...stale] }
 }
@@ -78,19 +85,22 @@ function isDroppedProxyFile(dir: string, path: string): boolean {
 }
 
 /** git may have changed the line ends of a text file. */
-function holds(path: string, bytes: Buffer): boolean {
+async function holds(path: string, digest: string, bytes: Buffer | undefined): Promise<boolean> {
   try {
-    const found = readFileSync(path)
-    const text = decodeText(found)
-    return found.equals(bytes) || (!text.includes('\uFFFD') && text === decodeText(bytes))
+    const hash = createHash('sha256')
+    for await (const chunk of createReadStream(path)) hash.update(chunk)
+    if (hash.digest('hex') === digest) return true
+    // Even as UTF-16 with CR LF, the same text is no longer than this.
+    if (!bytes || statSync(path).size > 4 * bytes.length + 4) return false
+    const text = decodeText(readFileSync(path))
+    return !text.includes('\uFFFD') && text === decodeText(bytes)
   } catch (error) {
     throw unreadable(printable(path), error)
   }
 }
 
-function write(dir: string, files: Files, plan: Plan): Plan {
-  const put = (path: string): void => {
-    const bytes = files.get(path)
+async function write(dir: string, archive: Archive, plan: Plan): Promise<Plan> {
+  const put = (path: string, bytes = archive.files.get(path)): void => {
     if (!bytes || !plan.restored.includes(path)) return
     const isPublic = (!path.startsWith('pki/') || path.endsWith('.crt')) && !bytes.includes('PRIVATE KEY')
     makeFolder(dirname(join(dir, path)))
@@ -101,8 +111,40 @@ function write(dir: string, files: Files, plan: Plan): Plan {
   put(CONFIG)
   scaffoldFolder(dir)
   if (plan.restored.some((path) => PROXY_FILES.includes(path))) makeProxyFolder(dir)
+  if (plan.restored.includes(LEDGER)) await new Ledger(dir).keepCopy()
   for (const path of plan.restored) if (path !== CONFIG) put(path)
+  await writeStreamed(
+    dir,
+    archive,
+    plan.restored.filter((path) => !archive.files.has(path)),
+    put,
+  )
   return plan
+}
+
+async function writeStreamed(
+  dir: string,
+  archive: Archive,
+  paths: string[],
+  put: (path: string, bytes: Buffer) => void,
+) {
+  if (paths.length === 0) return
+  let draft: Draft | undefined
+  try {
+    await archive.stream((path) => {
+      if (!paths.includes(path)) return undefined
+      const pieces: Buffer[] = []
+      // It is merged with the folder's own, which takes all of it.
+      if (path === CREDENTIALS)
+        return { write: (bytes) => pieces.push(bytes), end: () => put(path, Buffer.concat(pieces)) }
+      makeFolder(dirname(join(dir, path)))
+      // Only a log is known to hold no secret.
+      draft = new Draft(join(dir, path), path.endsWith('.jsonl') ? 0o644 : 0o600)
+      return { write: (bytes) => draft?.write(bytes), end: () => draft?.commit() }
+    })
+  } finally {
+    draft?.discard()
+  }
 }
 
 /** Not even force may bring back a token that the folder knows to be used or revoked. */

@@ -55,7 +55,7 @@ export function showPki(dir: string, keyFile: string | undefined): PkiState {
     keyStatus,
     nodes: folder.nodes.length,
     cautions: caCautions(dir, certificate, folder.settings.certificateLifetimeMs),
-    issued: [...folder.ledger.entries()].length,
+    issued: folder.ledger.count(),
     problems: [caProblem(dir, certificate), keyProblem].filter((problem) => problem !== undefined),
   }
 }
