@@ -5,8 +5,7 @@ import { InputError } from '../errors.js'
 import { quoted } from '../text.js'
 import type { Endpoint } from '../transport/transport.js'
 import { normalizeName } from '../x509/names.js'
-import { CONFIG, type Config, parseConfig, readConfigText, refuseOversize } from './config-file.js'
-import { writeDurably } from './durable.js'
+import { CONFIG, type Config, parseConfig, readConfigText, writeConfigText } from './config-file.js'
 import { Ledger } from './ledger.js'
 import { withFolderLock } from './lock.js'
 import { Memory } from './memory.js'
@@ -94,9 +93,7 @@ export class ClusterFolder {
       const copies = config.nodes.map((node) => ({ ...node, extraSans: [...node.extraSans] }))
       const nodes = this.checked(await edit(copies))
       if (isDeepStrictEqual(nodes, config.nodes)) return
-      const edited = withNodes(config, nodes).replaceAll('\n', lineEnd)
-      refuseOversize(path, Buffer.byteLength(edited))
-      writeDurably(path, edited)
+      writeConfigText(path, withNodes(config, nodes), lineEnd)
       this.adopt(nodes)
     })
   }
@@ -122,7 +119,7 @@ export class ClusterFolder {
       const { text, lineEnd } = readConfigText(path)
       const edited = withSettings(parseConfig(path, text).source, edits)
       const config = parseConfig(path, edited)
-      if (edited !== text) writeDurably(path, edited.replaceAll('\n', lineEnd))
+      if (edited !== text) writeConfigText(path, edited, lineEnd)
       this.config = config
       this.adopt(config.nodes)
     })

@@ -1,4 +1,6 @@
+import { isDeepStrictEqual } from 'node:util'
 import { readClusterRecord } from '../cluster/cluster-record.js'
+import { refuseLossyRewrite } from '../cluster/config-file.js'
 import { revokeCredentialsOf } from '../cluster/credentials.js'
 import { KubeNodes } from '../cluster/inventory/kube-nodes.js'
 import { type Fields, type Inventory, where } from '../cluster/inventory/model.js'
@@ -35,6 +37,7 @@ export interface ImportReport extends Plan, Parting {
 export async function importNodes(run: Run, source: Inventory, options: ImportOptions): Promise<ImportReport> {
   const { folder } = run
   let decided = await decide(run, folder.nodes, source, options)
+  if (!isDeepStrictEqual(decided.nodes, folder.nodes)) refuseLossyRewrite(folder.dir)
   if (run.options.readOnly) return decided.report
   const seen = folder.nodes
   await folder.editNodes(async () => {
