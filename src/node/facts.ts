@@ -107,7 +107,7 @@ function readPair(reply: Reply, chainSection: string, keySection: string): Pair 
   return { chain, broken: false, unusable: keyMismatch(requiredKeyOf(new KubeletSettings(reply)), leaf) }
 }
 
-function readPublicKey(reply: Reply, section: string): KeyObject | null | undefined {
+export function readPublicKey(reply: Reply, section: string): KeyObject | null | undefined {
   const pem = reply.text(section)
   try {
     return pem === undefined ? undefined : createPublicKey(pem)
