@@ -136,7 +136,9 @@ test("the proxy's CA and password come back, but not into a folder that has drop
   const all = [...readContents(source)].map(([path, bytes]) => ({ path, base64: bytes.toString('base64') }))
   const file = await written({ files: all })
   await restore(file, target)
-  expect(snapshot(join(target, 'proxy'))).toEqual(snapshot(join(source, 'proxy')))
+  // An approval holds for one checkout alone.
+  const { 'approval.json': _, ...portable } = snapshot(join(source, 'proxy'))
+  expect(snapshot(join(target, 'proxy'))).toEqual(portable)
   expect(statSync(join(target, 'proxy/credentials.json')).mode & 0o777).toBe(0o600)
   await unsetProxy(target, { all: false, dryRun: false })
   expect(await restore(file, target)).toMatchObject({ restored: [] })

@@ -1,6 +1,6 @@
 // A backup is encrypted to a passphrase in the age format, so that age can open it too.
 import { closeSync, createReadStream, openSync, readSync, statSync } from 'node:fs'
-import { ReadableStream } from 'node:stream/web'
+import { ReadableStream as NodeStream } from 'node:stream/web'
 import { InputError, messageOf } from '../../errors.js'
 import { printable } from '../../text.js'
 import { unreadable } from '../format.js'
@@ -8,11 +8,15 @@ import { unreadable } from '../format.js'
 const AGE_HEADER = 'age-encryption.org/v1\n-> scrypt '
 export const OTHER_COPY = 'Use another copy of the backup.'
 
+// One class, which Node's types and the DOM's declare differently.
+const streamOf = (chunks: Iterable<Uint8Array> | AsyncIterable<Uint8Array>) =>
+  NodeStream.from(chunks) as ReadableStream<Uint8Array>
+
 export async function encrypt(plain: Iterable<Uint8Array>, passphrase: string): Promise<AsyncIterable<Uint8Array>> {
   const { Encrypter } = await import('age-encryption')
   const encrypter = new Encrypter()
   encrypter.setPassphrase(passphrase)
-  return encrypter.encrypt(ReadableStream.from(plain))
+  return encrypter.encrypt(streamOf(plain))
 }
 
 /** The start of the file, with its header. Refuses what is plainly no backup, before anyone is asked for a passphrase. */
@@ -48,7 +52,7 @@ export async function decrypter(path: string, passphrase: string): Promise<() =>
   return async function* () {
     const file = createReadStream(path)
     try {
-      yield* await byKey.decrypt(ReadableStream.from<Uint8Array>(file))
+      yield* await byKey.decrypt(streamOf(file))
     } catch (cause) {
       throw damaged(path, cause)
     } finally {
