@@ -11,11 +11,16 @@ say_addresses() {
   cat "$root/proc/net/if_inet6" 2>/dev/null
 }
 
+# The first server in the kubelet's kubeconfig, which may be YAML or JSON. Call say_kubelet_settings first.
 say_api_endpoint() {
-  [ -f "$root/etc/kubernetes/kubelet.conf" ] || return 0
-  while read -r key value; do
-    [ "$key" != server: ] || { say api-endpoint "$value" && break; }
-  done <"$root/etc/kubernetes/kubelet.conf"
+  find_kubeconfig
+  [ -f "$root$resolved" ] || return 0
+  while read -r line || [ -n "$line" ]; do
+    case $line in '#'*) continue ;; *server[\"\':]*http*://*) ;; *) continue ;; esac
+    line=http${line#*server[\"\':]*http}
+    say api-endpoint "${line%%[\"\',\}[:space:]]*}"
+    break
+  done <"$root$resolved"
 }
 
 # A generation is written in the order key, certificate, "previous". One that still looks so needs no openssl.
@@ -39,9 +44,9 @@ say_outline() {
   [ ! -d "$pki" ] || [ -x "$pki" ] || fail cannot-read "$pki_dir"
   await_lock
   say_addresses
-  say_api_endpoint
   say_pair
   say_kubelet_settings
+  say_api_endpoint
   if has openssl; then section has-openssl; else say_if_input_is_recorded; fi
 }
 

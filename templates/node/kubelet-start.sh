@@ -61,8 +61,8 @@ END
   say_named clientCAFile "$flag"
   find_flag 'container[-_]runtime[-_]endpoint'
   say_named containerRuntimeEndpoint "$flag"
-  find_flag kubeconfig
-  say_kubeconfig kubeconfig "${resolved:-/etc/kubernetes/kubelet.conf}"
+  find_kubeconfig
+  say_kubeconfig kubeconfig "$resolved"
   find_flag 'bootstrap[-_]kubeconfig'
   [ -z "$resolved" ] || say_kubeconfig bootstrap "$resolved"
   find_flag 'cert[-_]dir'

@@ -54,6 +54,11 @@ find_flag() {
   resolve "$flag"
 }
 
+find_kubeconfig() {
+  find_flag kubeconfig
+  resolved=${resolved:-/etc/kubernetes/kubelet.conf}
+}
+
 say_config() {
   configs=$configs$1$newline
   say config-path "$1"

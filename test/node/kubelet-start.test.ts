@@ -63,7 +63,8 @@ test.each(Object.keys(FORMS))('a kubeconfig in %s is judged, and no secret leave
     [naming('my pki/old.pem'), '/etc/kubernetes/my pki/old.pem, that expired on'],
   ]) {
     put(node, KUBECONFIG, FORMS[form]({ ...secrets, ...user }))
-    const { kubelet, said } = inspect(node)
+    const { kubelet, apiEndpoint, said } = inspect(node)
+    expect(apiEndpoint).toBe('192.0.2.1')
     expect(kubelet.startProblem?.cause).toEqual(cause && expect.stringContaining(cause))
     const keys = [valid, expired].flatMap((pair) => [
       pair.key.split('\n')[2],
