@@ -16,12 +16,6 @@ export default class AgentRenew extends CertletCommand {
   static override flags = {
     ...agentFlags,
     force: Flags.boolean({ summary: 'Renew now, and restart the kubelet even if an upgrade looks half done.' }),
-    settle: Flags.string({
-      summary: 'How long the restarted kubelet must stay up; if it does not, the change is undone.',
-      default: '15s',
-      env: 'CERTLET_SETTLE',
-      helpValue: 'TIME',
-    }),
   }
 
   protected async report(): Promise<Report> {

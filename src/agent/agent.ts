@@ -4,6 +4,7 @@ import { asCertletError, CertletError, InputError, messageOf } from '../errors.j
 import type { Route } from '../net/route.js'
 import { CaFiles, foreignCa, type OwnCas } from '../node/ca-files.js'
 import type { Facts } from '../node/facts.js'
+import { staysDown } from '../node/last-restart.js'
 import { RemoteNode } from '../node/remote-node.js'
 import type { RestartOptions } from '../operations/decide.js'
 import type { NodeResult, Progress } from '../operations/result.js'
@@ -73,6 +74,12 @@ export class Agent {
       return { name, outcome: 'failed', error: asCertletError(error) }
     })
     return { ...result, warnings: [...new Set(this.warnings)] }
+  }
+
+  /** A sound certificate is no success while the kubelet of a host that has joined stays down. */
+  unlessDown(result: NodeResult, facts: Facts): NodeResult {
+    const { restart, readOnly } = this.options
+    return result.error || result.proof || !restart || readOnly ? result : { ...result, error: staysDown(facts) }
   }
 
   step(doing: string): void {

@@ -1,6 +1,7 @@
-import { CertletError } from '../errors.js'
+import { CertletError, codeOf } from '../errors.js'
 import type { Facts } from '../node/facts.js'
 import { lookIfListening } from '../node/probe.js'
+import { watchUnits } from '../node/unit-watch.js'
 import type { Agent } from './agent.js'
 import { type HeldPair, heldPairs } from './keys.js'
 import type { CheckAnswer } from './protocol.js'
@@ -23,7 +24,20 @@ export interface CheckedIn {
 }
 
 export async function lookAtKubelet(agent: Agent, facts: Facts): Promise<Standing> {
-  return judgeStanding(facts, await lookIfListening(agent.node, facts), agent.state, agent.options, new Date())
+  const served = await lookIfListening(agent.node, facts)
+  if (served && !(await staysUp(agent, facts))) return { complaint: 'the kubelet does not stay up' }
+  return judgeStanding(facts, served, agent.state, agent.options, new Date())
+}
+
+/** An agent that was killed has left its restart unwatched. */
+async function staysUp(agent: Agent, { lastRestart }: Facts): Promise<boolean> {
+  const { node, options } = agent
+  if (!lastRestart.unsettled || options.readOnly) return true
+  agent.step('settling')
+  return watchUnits({ node, units: ['kubelet'] }, options.settleMs).catch((error: unknown) => {
+    if (codeOf(error) !== 'did-not-settle') throw error
+    return false
+  })
 }
 
 /** Proves to the service who this node is, and asks whether it should renew. */

@@ -75,7 +75,7 @@ export async function enroll(application: Application, options: AgentOptions): P
       }
       const result = await certify()
       result.plan?.push(...(timer?.plan ?? []))
-      return place && !facts.listener ? becomeNode(agent, place, result) : result
+      return agent.unlessDown(place && !facts.listener ? await becomeNode(agent, place, result) : result, facts)
     })
   })
 }

@@ -1,5 +1,4 @@
 import type { KeyObject } from 'node:crypto'
-import { setTimeout as sleep } from 'node:timers/promises'
 import { asCertletError } from '../errors.js'
 import { applyChange } from '../node/change.js'
 import type { Facts } from '../node/facts.js'
@@ -66,7 +65,7 @@ export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
     await order.begin?.()
     if (detail && facts.listener) agent.remember({ awaitingRestart: chain[0].serial })
     const pair = { facts, generation, key: prepared.key, chain, restart: detail === undefined }
-    const watcher = { step: (doing: string) => agent.step(doing), settle: () => settle(agent) }
+    const watcher = { step: (doing: string) => agent.step(doing), settleMs: options.settleMs }
     return { ...(await installPair(node, pair, (change) => applyChange(change, watcher))), detail }
   }
   let { facts } = prepared
@@ -101,10 +100,4 @@ export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
 function withKey(prepared: Prepared, key: KeyObject | undefined): Prepared {
   if (!key || key.asymmetricKeyType !== requestedKey(prepared.request).asymmetricKeyType) return prepared
   return { ...prepared, key: keyToPem(key), request: makeRequest(key) }
-}
-
-async function settle(agent: Agent): Promise<boolean> {
-  agent.step('settling')
-  await sleep(agent.options.settleMs)
-  return agent.options.settleMs > 0
 }

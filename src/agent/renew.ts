@@ -40,7 +40,8 @@ export async function renew(given: Given, options: AgentOptions): Promise<NodeRe
     const agent = await Agent.open({ ...state, server, trust, settings, proxy }, route, options)
     return agent.attempt(async () => {
       const facts = await agent.node.inspect()
-      return options.readOnly ? planRenewal(agent, facts) : keepFresh(agent, await checkIn(agent, facts), options.force)
+      if (options.readOnly) return planRenewal(agent, facts)
+      return agent.unlessDown(await keepFresh(agent, await checkIn(agent, facts), options.force), facts)
     })
   })
 }

@@ -33,6 +33,7 @@ export function judgeStanding(
   const { chain, broken, unusable } = facts.installed
   if (broken) return { complaint: 'kubelet.crt and kubelet.key are not a pair' }
   if (unusable) return { complaint: unusable }
+  if (!facts.listener && facts.lastRestart.leftDown) return { complaint: 'the kubelet is down since its last restart' }
   if (!facts.listener) return { note: 'the kubelet is not running' }
   if (!served) return { complaint: 'the kubelet completes no TLS handshake' }
   if (shows(served, chain)) return {}

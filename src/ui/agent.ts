@@ -13,7 +13,7 @@ import type { Report } from './command.js'
 import { dryRunFlag, parseCountFlag, parseDurationFlag } from './flags.js'
 import { ProgressDisplay } from './progress.js'
 import { runReport } from './results.js'
-import { reachFlags, renewFlags, timeoutOf } from './run-flags.js'
+import { reachFlags, renewFlags, settleFlag, timeoutOf } from './run-flags.js'
 
 export const repeatable = (summary: string, helpValue: string, helpGroup: string) =>
   Flags.string({ summary, helpValue, helpGroup, multiple: true, multipleNonGreedy: true })
@@ -43,6 +43,7 @@ export const agentFlags = {
   force: renewFlags.force,
   'replace-ca': renewFlags['replace-ca'],
   verbose: renewFlags.verbose,
+  settle: settleFlag,
   timeout: reachFlags.timeout,
   'dry-run': dryRunFlag,
 }
@@ -67,7 +68,7 @@ export function givenToAgent(flags: AgentFlags): Given {
 
 /** Runs the agent, and reports its node as `certs rotate` would. */
 export async function withAgent(
-  flags: AgentFlags & { settle?: string },
+  flags: AgentFlags,
   work: (options: AgentOptions) => Promise<NodeResult>,
 ): Promise<Report> {
   const options = {
@@ -78,7 +79,7 @@ export async function withAgent(
     readOnly: flags['dry-run'] === true,
     timeoutMs: timeoutOf(flags.timeout),
     waitMs: parseDurationFlag('wait-timeout', flags['wait-timeout'], { min: 0, max: DAY }),
-    settleMs: parseDurationFlag('settle', flags.settle ?? '0', { min: 0, max: DAY }),
+    settleMs: parseDurationFlag('settle', flags.settle, { min: 0, max: DAY }),
   }
   const progress = await ProgressDisplay.open(flags.verbose === true)
   try {

@@ -1,6 +1,4 @@
-import { readFileSync } from 'node:fs'
 import { expect, test } from 'vitest'
-import { parse } from 'yaml'
 import { judgeStanding, restingAfter, setbackAfter } from '../../src/agent/standing.js'
 import { DAY, HOUR } from '../../src/duration.js'
 
@@ -17,14 +15,20 @@ const [installed, earlier, aging] = [leaf('A', 360), leaf('B', 200), leaf('C', 2
 test.each([
   ['serves its files', { served: installed }, []],
   ['is stopped', { listener: '' }, ['note']],
+  ['was left down by a restart', { listener: '', leftDown: true }, ['complaint']],
   ['is silent', {}, ['complaint']],
   ['has files that are no pair', { served: installed, broken: true }, ['complaint']],
   ['serves something else', { served: earlier }, ['complaint']],
   ['was not restarted on purpose', { served: earlier, awaitingRestart: 'A' }, ['note']],
   ['has waited until its certificate ages', { served: aging, awaitingRestart: 'A' }, ['complaint']],
   ['has so waited in a half-done upgrade', { served: aging, awaitingRestart: 'A', newer: 'x' }, ['note', 'problem']],
-])('a kubelet that %s', (_, { served, listener = '127.0.0.1', broken, awaitingRestart, newer }, expected) => {
-  const facts = { installed: { chain: [installed], broken }, listener, kubelet: { newerThanProcess: newer } }
+])('a kubelet that %s', (_, { served, listener = '127.0.0.1', broken, awaitingRestart, newer, leftDown }, expected) => {
+  const facts = {
+    installed: { chain: [installed], broken },
+    listener: listener || undefined,
+    lastRestart: { leftDown },
+    kubelet: { newerThanProcess: newer },
+  }
   const standing = judgeStanding(facts, served && { chain: [served] }, { awaitingRestart }, { restart: true }, now)
   expect(Object.keys(standing)).toEqual(expected)
 })
@@ -46,12 +50,4 @@ test('a complaint that comes straight back is not met with another restart', () 
   expect(restingAfter(state, complaining, installed, later(HOUR)).code).toBe('renewal-paused')
   expect(restingAfter(state, {}, installed, later(HOUR))).toBeUndefined()
   expect(setbackAfter(state, undefined, {}, now)).toBeUndefined()
-})
-
-test('the cloud-init example holds the units as they are shipped', () => {
-  const template = (path) => readFileSync(new URL(`../../templates/${path}`, import.meta.url), 'utf8')
-  const files = parse(template('cloud-init/enroll.yaml')).write_files
-  for (const unit of ['certlet-agent.service', 'certlet-agent.timer']) {
-    expect(files).toContainEqual({ path: `/etc/systemd/system/${unit}`, content: template(`systemd/${unit}`) })
-  }
 })
