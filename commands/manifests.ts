@@ -9,7 +9,8 @@ export default class Manifests extends CertletCommand {
   static override summary = 'Print or write the Kubernetes objects that run the signer or the enrollment service.'
   static override description =
     'The default overlay runs in the cluster that it serves. The isolated one runs in one namespace of another ' +
-    'cluster, and has only namespaced objects. It needs no cluster folder, and asks no cluster.'
+    'cluster, and has only namespaced objects. Make the namespace first: kubectl create namespace certlet-system. ' +
+    'It needs no cluster folder, and asks no cluster.'
   static override examples = [
     '<%= config.bin %> manifests --image registry.example.com/certlet:0.1.0 --allow-cidr 10.0.0.0/16 | kubectl apply -f -',
     '<%= config.bin %> manifests --overlay isolated --namespace tenant-a --allow-cidr 10.0.0.0/16 --output deploy',
@@ -21,7 +22,7 @@ export default class Manifests extends CertletCommand {
     service: Flags.option({ options: SERVICES })({ summary: 'Which service.', default: 'signer' }),
     namespace: Flags.string({
       char: 'n',
-      summary: 'One that exists. Otherwise the default overlay makes certlet-system, and the isolated one names none.',
+      summary: 'One that exists. Otherwise the default overlay uses certlet-system, and the isolated one names none.',
       helpValue: 'NAME',
     }),
     image: Flags.string({ summary: 'The image that was built from the Containerfile.', helpValue: 'IMAGE' }),

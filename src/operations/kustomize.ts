@@ -6,6 +6,7 @@ import { at, listAt, textAt } from '../kube/json.js'
 export interface Manifest {
   kind: string
   metadata: { name: string; namespace?: string }
+  roleRef?: { name: string }
 }
 
 interface Kustomization {
@@ -14,6 +15,8 @@ interface Kustomization {
   patches?: { target: { kind: string; name?: string }; path?: string; patch?: string }[]
   /** Only over objects that name none. */
   namespace?: string
+  /** Only over roles, and bindings to those. */
+  nameSuffix?: string
   images?: { name: string; newName: string }[]
   /** Each is a NamespaceTransformer that fills in what is unset. */
   transformers?: string[]
@@ -45,6 +48,7 @@ export function build(read: (path: string) => string, folder: string, objects: M
   }
   for (const object of objects) {
     if (plan.namespace !== undefined) fillNamespace(object, plan.namespace)
+    for (const named of [object.metadata, object.roleRef]) if (named) named.name += plan.nameSuffix ?? ''
     for (const { name, newName } of plan.images ?? []) replaceImage(object, name, newName)
   }
   for (const path of plan.transformers ?? []) {

@@ -63,11 +63,6 @@ function ownFiles({ service, overlay, namespace, image, approveOnly, args }: Set
   if (namespace !== undefined && overlay === 'isolated') plan.set('namespace', text(namespace))
   if (namespace !== undefined && overlay === 'default' && namespace !== OWN_NAMESPACE) {
     edit('namespace.yaml').setIn(['metadata', 'namespace'], text(namespace))
-    // Another namespace is not certlet's to label, nor to take along in "kubectl delete".
-    plan.set(
-      'resources',
-      plan.toJS().resources.filter((path: string) => path !== '../../namespace'),
-    )
   }
   // kustomize would write a subject's namespace bare, and one such as "123" would turn into a number.
   if (service === 'signer' && namespace !== undefined && stringify(namespace, FOR_KUBECTL).trim() !== namespace) {

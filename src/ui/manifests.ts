@@ -1,7 +1,7 @@
 import { InputError } from '../errors.js'
 import { parseKubeName } from '../kube/names.js'
 import { SYSTEM } from '../kube/object.js'
-import { LOCAL_IMAGE, type OVERLAYS, type Settings } from '../operations/manifests.js'
+import { LOCAL_IMAGE, type OVERLAYS, OWN_NAMESPACE, type Settings } from '../operations/manifests.js'
 import { quoted } from '../text.js'
 import { parseSanList } from '../x509/names.js'
 import { parseCidrs, refuseIdle } from './serve-flags.js'
@@ -52,6 +52,9 @@ export function manifestSettings(flags: ManifestFlags): Settings {
 export function missingSettings(flags: ManifestFlags): string[] {
   if (flags['tenant-rbac']) return []
   const notices: string[] = []
+  if (flags.overlay === 'default' && flags.namespace === undefined) {
+    notices.push(`If it is not there yet, first run: kubectl create namespace ${OWN_NAMESPACE}`)
+  }
   if (flags.image === undefined) {
     notices.push(`With no --image, the pods need ${LOCAL_IMAGE} on their node. The Containerfile builds it.`)
   }

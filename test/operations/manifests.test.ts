@@ -24,10 +24,19 @@ test.each(['signer', 'enrollment'])('the isolated %s has only namespaced objects
   expect([...made(flags).files.values()].join()).not.toMatch(/kube-system|--in-cluster/)
 })
 
-test("another namespace is neither made nor labelled, and the inventory's Role stays in kube-system", () => {
-  expect(printed()[0]).toMatchObject({ kind: 'Namespace', metadata: { name: 'certlet-system' } })
-  const objects = printed({ namespace: 'platform' })
+test("deleting one set of manifests takes no namespace along, and no object of another's", () => {
+  const objects = [{}, { service: 'enrollment' }, TENANT].flatMap((flags) => printed(flags))
   expect(objects.map(({ kind }) => kind)).not.toContain('Namespace')
+  const ids = objects.map(({ kind, metadata }) => `${kind} ${metadata.namespace} ${metadata.name}`)
+  expect(ids).toEqual([...new Set(ids)])
+  const tenant = printed(TENANT)
+  for (const { roleRef } of tenant.filter(({ roleRef }) => roleRef)) {
+    expect(tenant.map(({ kind, metadata }) => [kind, metadata.name])).toContainEqual([roleRef.kind, roleRef.name])
+  }
+})
+
+test("in another namespace, the inventory's Role stays in kube-system", () => {
+  const objects = printed({ namespace: 'platform' })
   expect(objects.find(({ kind, metadata }) => kind === 'RoleBinding' && /inventory/.test(metadata.name))).toMatchObject(
     {
       metadata: { namespace: 'kube-system' },

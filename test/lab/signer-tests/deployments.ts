@@ -35,9 +35,7 @@ export async function install(certlet, flags: string, port: number, ...login: st
     env('KUBERNETES_SERVICE_HOST', host(1).address),
     env('KUBERNETES_SERVICE_PORT', '6443'),
   ]
-  const patch = (kind, operations) => ({ target: { kind }, patch: JSON.stringify(operations) })
-  // "restricted" forbids the host's network.
-  const patches = [patch('Deployment', pod), patch('Namespace', [{ op: 'remove', path: '/metadata/labels' }])]
+  const patches = [{ target: { kind: 'Deployment' }, patch: JSON.stringify(pod) }]
   appendFileSync(join(folder, 'kustomization.yaml'), stringify({ patches }))
   await kubectl(...login, 'apply', '--kustomize', folder)
 }

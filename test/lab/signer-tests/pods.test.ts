@@ -54,6 +54,7 @@ async function removeSigner(namespace) {
 
 beforeAll(async () => {
   const image = execa(fileURLToPath(new URL('../image', import.meta.url)))
+  await kubectl('create', 'namespace', OWN)
   const volumes = [provideVolume(OWN, nodes[0]), provideVolume(TENANT, nodes[1])]
   ;[installer] = await Promise.all([namespaceAdmin(TENANT), image, certlet.ok('pki init'), ...volumes])
 }, 600_000)
@@ -122,13 +123,19 @@ test('the default signer starts while no kubelet has a certificate, and signs fr
   const admitted = await kubectl('create', 'token', 'default', '-n', TENANT)
   await eventually(async () => (await call('/metrics', admitted)) === 200, 'the reader to be let in')
   expect(await call('/configz', admitted)).toBe(403)
-  await Promise.all([kubectl('delete', 'clusterrolebinding', 'certlet-metrics-reader'), removeSigner(OWN)])
+  await kubectl('delete', 'clusterrolebinding', 'certlet-metrics-reader')
+})
+
+test("deleting the signer's manifests leaves the CA's Secret and the enrollment service's volume", async () => {
+  await feed((await certlet.run('manifests')).stdout, 'delete', '--wait=false', '--filename=-')
+  const { items } = await read('-n', OWN, `namespace/${OWN}`, 'secret/certlet-ca', 'pvc/certlet-enrollment')
+  expect(items.map(({ metadata }) => metadata.deletionTimestamp)).toEqual([undefined, undefined, undefined])
+  await removeSigner(OWN)
 })
 
 test("the isolated signer is installed with one namespace's rights, and signs through the tenant's kubeconfig", async () => {
   const rights = await certlet.run('manifests --overlay isolated --tenant-rbac')
   await expect(feed(rights.stdout, ...installer.slice(0, 1), 'apply', '--filename=-')).rejects.toThrow('Forbidden')
-  // Its bindings have the names of the default overlay's, whose service account thereby loses its rights.
   await feed(rights.stdout, 'apply', '--filename=-')
   const tenant = `--from-file=kubeconfig=${await kubeconfigOf('certlet-signer')}`
   await Promise.all([
