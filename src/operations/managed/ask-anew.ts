@@ -15,6 +15,7 @@ import { rememberMachine } from '../memory.js'
 import { type NodeResult, summarise } from '../result.js'
 import type { Run } from '../run.js'
 import type { Visit } from '../visit.js'
+import { refuseAlias } from './cannot-renew.js'
 import { expectedOfSigned } from './signed.js'
 import { signer } from './signer.js'
 
@@ -42,6 +43,7 @@ export async function serveSigned(run: Run, node: RemoteNode, visit: Visit, aski
   const served = (await lookIfListening(node, facts))?.chain
   const detail = whyNot(run, node.spec, served, asking)
   if (detail === undefined && asking.obstacle) throw asking.obstacle
+  if (detail === undefined) refuseAlias(run, name, facts.kubelet.nodeName)
   const result: NodeResult =
     detail === undefined
       ? await askAnew(run, node, visit, { ...(asking.issuer && { issuer: asking.issuer }), force: asking.force })

@@ -37,5 +37,6 @@ export function refuseAlias(run: Run, name: string, ownName: string | undefined)
   const nodeName = run.kubeNode(name)?.name ?? ownName ?? name
   if (nodeName === name) return
   const { detail, remedy } = underAlias(name, nodeName)
-  throw new CertletError('recorded-under-alias', detail, `First ${remedy}.`)
+  const hint = run.folder.find(name) ? `First ${remedy}.` : `Give it the name ${nodeName}.`
+  throw new CertletError('recorded-under-alias', detail, hint)
 }

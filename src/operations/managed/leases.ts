@@ -1,11 +1,13 @@
 // A signer shows itself by its Lease. That of the isolated overlay is in another cluster.
 import { readSecretPlaces } from '../../cluster/secret-record.js'
 import { MINUTE, SECOND } from '../../duration.js'
+import { codeOf } from '../../errors.js'
 import type { KubeClient } from '../../kube/client.js'
 import { at, textAt } from '../../kube/json.js'
 import { leasePath } from '../../kube/lease-lock.js'
 import { atHome } from '../ca-secret.js'
 import type { Run } from '../run.js'
+import { knowsOfSigner } from './signed.js'
 
 const NAME = 'certlet-signer'
 /** Its times are by the signer's clock. */
@@ -36,12 +38,22 @@ export function leasesIn(client: KubeClient): Promise<SignerLease[]> {
   return client.list(`/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name%3D${NAME}`, readLease)
 }
 
-/** Those beside a CA Secret that `pki push` put into another cluster. Undefined if one of them cannot be read. */
-export async function leasesElsewhere(run: Run): Promise<SignerLease[] | undefined> {
+/** Those beside a CA Secret that `pki push` put into another cluster. */
+async function readElsewhere(run: Run): Promise<SignerLease[]> {
   const places = readSecretPlaces(run.folder.dir).filter(({ infra }) => infra)
   const reads = places.map((place) => atHome(run, place, (client) => client.find(leasePath(place.namespace, NAME))))
-  return Promise.all(reads).then(
-    (found) => found.flatMap((lease) => (lease ? readLease(lease) : [])),
-    () => undefined,
-  )
+  return (await Promise.all(reads)).flatMap((lease) => (lease ? readLease(lease) : []))
+}
+
+/** Undefined if one of them cannot be read. */
+export const leasesElsewhere = (run: Run): Promise<SignerLease[] | undefined> => readElsewhere(run).catch(() => undefined)
+
+/** Throws if one cannot be read. A login needs no right to Leases where the folder knows of no signer. */
+export async function allLeases(run: Run): Promise<SignerLease[]> {
+  const unlessNeedless = (error: unknown): SignerLease[] => {
+    if (codeOf(error) === 'api-forbidden' && !knowsOfSigner(run)) return []
+    throw error
+  }
+  const here = run.cluster ? await leasesIn(run.cluster.client).catch(unlessNeedless) : []
+  return [...here, ...(await readElsewhere(run))]
 }
