@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { isDeepStrictEqual } from 'node:util'
 import { SECOND } from '../duration.js'
-import { CertletError } from '../errors.js'
+import { CertletError, codeOf } from '../errors.js'
 import { type HttpRequest, type HttpResponse, jsonOf } from '../net/http.js'
 import { ApiError, type Attempt, noAnswer, notKubernetes, refusal } from './failures.js'
 import { at, listAt, textAt } from './json.js'
@@ -23,6 +23,7 @@ const PAGE_SIZE = 250
 const MAX_PAGES = 10_000
 const MAX_LIST_STARTS = 3
 const MAX_WAITS = 10
+const RESTART_PAUSE_MS = 3 * SECOND
 const MAX_CONFLICTS = 10
 const AS_CERTLET = '?fieldManager=certlet'
 
@@ -159,25 +160,46 @@ export class KubeClient {
     throw notKubernetes(attempt)
   }
 
-  /** One request of any method. A 401 or a 429 means that nothing was done, so even a write may be sent again. */
+  /** One request of any method. After a 401, or when asked to come back later, even a write may be sent again. */
   async #send(attempt: Attempt, request: HttpRequest): Promise<HttpResponse> {
     const deadline = Date.now() + (request.timeoutMs ?? this.timeoutMs)
     let mayRenew = this.#login.renewable
+    let stopping = false
     for (let waits = 0; ; ) {
       const identity = await this.#login.identity()
-      const response = await identity.http
-        .request({ ...request, headers: { ...identity.headers, ...request.headers } })
-        .catch((error: unknown) => Promise.reject(noAnswer(attempt, error)))
-      const { status, headers } = response
+      const wait = async (pauseMs: number, failure: CertletError): Promise<void> => {
+        if (waits++ === MAX_WAITS || Date.now() + pauseMs >= deadline) throw failure
+        await sleep(pauseMs, undefined, { signal: request.signal })
+      }
+      let response: HttpResponse
+      try {
+        response = await identity.http.request({ ...request, headers: { ...identity.headers, ...request.headers } })
+      } catch (error) {
+        // An API server that asked for patience as it stopped is away until its successor listens.
+        if (!stopping || codeOf(error) !== 'ECONNREFUSED') throw noAnswer(attempt, error)
+        await wait(RESTART_PAUSE_MS, noAnswer(attempt, error))
+        continue
+      }
+      const { status } = response
       if (status >= 200 && status < 300) return response
-      const pause = (/^\d+$/.test(headers['retry-after'] ?? '') ? Number(headers['retry-after']) : 1) * SECOND
       if (status === 401 && mayRenew) {
         mayRenew = false
         identity.expires = 0
-      } else if (status === 429 && waits++ < MAX_WAITS && Date.now() + pause < deadline) {
-        await sleep(pause, undefined, { signal: request.signal })
-      } else
-        throw Object.assign(refusal(attempt, status, jsonOf(response)), { retryAfterMs: status === 429 ? pause : 0 })
+        continue
+      }
+      const retryAfterMs = retryAfter(attempt, response)
+      const failure = Object.assign(refusal(attempt, status, jsonOf(response)), { retryAfterMs: retryAfterMs ?? 0 })
+      if (retryAfterMs === undefined) throw failure
+      stopping ||= status === 503
+      await wait(retryAfterMs, failure)
     }
   }
+}
+
+/** The pause that a server asks for. A 429 or 503 comes before any work; after another 5xx, a write may have been made. */
+function retryAfter({ verb }: Attempt, { status, headers }: HttpResponse): number | undefined {
+  const seconds = /^\d+$/.test(headers['retry-after'] ?? '') ? Number(headers['retry-after']) : undefined
+  if (status === 429) return (seconds ?? 1) * SECOND
+  const repeatable = status === 503 || (status >= 500 && (verb === 'get' || verb === 'list'))
+  return repeatable && seconds !== undefined ? seconds * SECOND : undefined
 }

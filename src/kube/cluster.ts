@@ -1,6 +1,6 @@
 import { isAddress, isCidr, normalizeName } from '../x509/names.js'
 import type { CallOptions, KubeClient } from './client.js'
-import { notKubernetes } from './failures.js'
+import { notKubernetes, unlessHidden } from './failures.js'
 import { listAt, textAt } from './json.js'
 import { type KubeNode, readNode } from './nodes.js'
 
@@ -28,16 +28,16 @@ export async function listNodes(client: KubeClient): Promise<{ nodes: Map<string
 export async function serviceCidrs(client: KubeClient, options: CallOptions): Promise<string[]> {
   for (const version of ['v1', 'v1beta1']) {
     const path = `/apis/networking.k8s.io/${version}/servicecidrs`
-    const found = await client.list(path, (item) => listAt(item, 'spec', 'cidrs'), options).catch(() => [])
-    const ranges = found.flat().filter((range): range is string => typeof range === 'string' && isCidr(range))
+    const found = await client.list(path, (item) => listAt(item, 'spec', 'cidrs'), options).catch(unlessHidden)
+    const ranges = (found ?? []).flat().filter((range): range is string => typeof range === 'string' && isCidr(range))
     if (ranges.length > 0) return [...new Set(ranges)].sort()
   }
   return []
 }
 
-/** The addresses of the API's own Service, each as a range of one. Empty if it cannot be read. */
+/** The addresses of the API's own Service, each as a range of one. Empty if this user may not read it. */
 export async function apiServiceRanges(client: KubeClient, options: CallOptions): Promise<string[]> {
-  const service = await client.get('/api/v1/namespaces/default/services/kubernetes', options).catch(() => undefined)
+  const service = await client.get('/api/v1/namespaces/default/services/kubernetes', options).catch(unlessHidden)
   const given = [textAt(service, 'spec', 'clusterIP'), ...listAt(service, 'spec', 'clusterIPs')]
   const addresses = given.flatMap((text) => normalizeName(typeof text === 'string' ? text : '') ?? []).filter(isAddress)
   return [...new Set(addresses)].map((address) => `${address}/${address.includes(':') ? 128 : 32}`)

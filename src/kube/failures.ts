@@ -64,6 +64,12 @@ export function refusal(attempt: Attempt, status: number, body: unknown): ApiErr
     return error('api-forbidden', `Let this user ${right}; docs/kubernetes.md has the ClusterRole.`)
   }
   if (status === 400 || status === 422) return error('api-rejected', 'Mend what the API server names, and run again.')
-  const busy = status === 409 || status === 410 || status === 429
+  const busy = status === 409 || status === 410 || status === 429 || status === 503
   return error('api-failed', busy ? 'The API server is busy: try again in a moment.' : CHECK_SERVER)
+}
+
+/** For a `catch`: what is absent or forbidden is undefined. Any other failure says nothing of what is there. */
+export function unlessHidden(error: unknown): undefined {
+  if (error instanceof ApiError && (error.status === 403 || error.status === 404)) return undefined
+  throw error
 }

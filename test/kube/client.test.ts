@@ -60,6 +60,8 @@ describe('list', () => {
   test.each([
     ['starts again when its snapshot has expired', failure(410), 6],
     ['asks again when the server is busy', failure(429, 'busy', { 'retry-after': '0' }), 4],
+    ['asks again when a stopping server says to', failure(503, 'shutting down', { 'retry-after': '0' }), 4],
+    ['asks again after a timeout that names a pause', failure(504, 'timeout', { 'retry-after': '0' }), 4],
   ])('%s', async (_, reply, requests) => {
     const api = await startApiServer({ nodes: manyNodes(600) })
     api.intercept = () => (api.requests.length === 3 ? reply : undefined)
@@ -84,4 +86,15 @@ describe('list', () => {
     expect(inspect(error)).not.toContain(TOKEN)
     expect(api.requests.filter(({ path }) => path !== NODES)).toEqual([])
   })
+})
+
+test.each([
+  [503, 2],
+  [504, 1],
+])('a write that gets %i and a pause is sent %i times in all', async (status, times) => {
+  const api = await startApiServer()
+  api.intercept = () => (api.requests.length === 1 ? failure(status, 'later', { 'retry-after': '0' }) : undefined)
+  const client = await connect(api.kubeconfig())
+  await client.create('/api/v1/namespaces/default/configmaps', { metadata: { name: 'a' } }).catch(() => {})
+  expect(api.requests).toHaveLength(times)
 })
