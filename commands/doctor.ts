@@ -20,7 +20,7 @@ export default class Doctor extends CertletCommand {
   static override description =
     'Shows what each kubelet serves, and whether the API server and metrics-server verify it. In a cluster folder it ' +
     "also checks the inventory, the control planes' own certificates and the nodes' proxy. Changes nothing. " +
-    'Exits 1 on findings, or if no kubelet could be examined.'
+    'Exits 1 on findings, or if anything could not be checked.'
   static override examples = [
     '<%= config.bin %> doctor',
     '<%= config.bin %> doctor --context prod --json',

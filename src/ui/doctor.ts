@@ -43,7 +43,7 @@ export function doctorReport(diagnosis: Diagnosis, verbose: boolean): Report {
   return {
     json: { ...diagnosis, nodes: nodes.map(nodeJson) },
     text: paragraphs.filter((text) => text !== '').join('\n\n'),
-    failed: findings.length > 0 || examined === 0,
+    failed: findings.length > 0 || examined === 0 || isPartial(notes),
   }
 }
 
@@ -103,10 +103,14 @@ function subjectLines(subjects: readonly Subject[], limit: number): string[] {
   return rest > 0 ? [...lines, `  and ${rest} more`] : lines
 }
 
+const isPartial = (notes: readonly Note[]): boolean => notes.some(({ status }) => status === 'unchecked')
+
 function conclusion({ findings, notes, examined, nodes }: Diagnosis): string {
   const found = findings.length === 0 ? 'No findings' : plural(findings.length, 'finding')
-  const partly = notes.some(({ status }) => status === 'unchecked') ? ' What is marked ? could not be checked.' : ''
-  if (examined > 0) return `${found}. ${examined} of ${plural(nodes.length, 'kubelet')} examined.${partly}`
+  const count = `${examined} of ${plural(nodes.length, 'kubelet')} examined`
+  if (examined > 0 && !isPartial(notes)) return `${found}. ${count}.`
+  if (examined > 0)
+    return `The audit is incomplete: what is marked ? could not be checked. ${found} in the rest. ${count}.`
   const next =
     "Run this where the kubelets' port is open, or in a cluster folder, which also tries SSH. Behind a proxy, add --kubelet-proxy or --ssh-proxy."
   return `${found}, ${findings.length === 0 ? 'but' : 'and'} no kubelet could be examined. ${nodes.length > 0 ? next : 'The cluster has no Nodes.'}`

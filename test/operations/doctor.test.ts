@@ -191,7 +191,7 @@ test("clients that verify by the cluster's CA alone would reject what the kubele
 test("a managed cluster is judged by its own CA, and its API server's flags are no finding", async () => {
   const nodes = await nodesServing({ a: leaf(clusterPki().ca) })
   const report = await (await audited(nodes, { [`${SYSTEM}/pods`]: [], [BUNDLE]: 404, [KUBEADM]: 404 })).doctor()
-  expect(report).toMatchObject({ exitCode: 0, judgedAgainst: 'cluster-ca', nodes: [{ signer: 'cluster-ca' }] })
+  expect(report).toMatchObject({ findings: [], judgedAgainst: 'cluster-ca', nodes: [{ signer: 'cluster-ca' }] })
   expect(checksThatAre('unchecked', report)).toEqual(['api-server'])
 })
 
@@ -204,10 +204,14 @@ test('what is forbidden is no finding, not even a signer that may be the kubelet
   const { routes, doctor } = await audited(await nodesServing({ a: good }), { otherwise: 403 })
   for (const path of Object.keys(routes)) routes[path] = 403
   const report = await doctor()
-  expect(report).toMatchObject({ exitCode: 0, findings: [], nodes: [{ signer: 'other', status: 'unchecked' }] })
-  expect(checksThatAre('unchecked', report).join(' ')).toBe(
-    'bundle api-server upgrade metrics-server renewal kubelets csrs',
-  )
+  expect(report).toMatchObject({ exitCode: 1, findings: [], nodes: [{ signer: 'other', status: 'unchecked' }] })
+  expect(checksThatAre('unchecked', report).join(' ')).toBe('bundle api-server upgrade metrics-server kubelets csrs')
+})
+
+test('an audit that missed a kubelet fails, and says that it is incomplete', async () => {
+  const { shown } = await audited(await nodesServing({ a: good, closed: undefined }))
+  const stdout = expect.stringMatching(/The audit is incomplete.* 1 of 2 kubelets examined\.$/)
+  expect(await shown()).toMatchObject({ exitCode: 1, stdout })
 })
 
 test('it fails if no kubelet could be examined, or the folder that was named is not there', async () => {

@@ -1,4 +1,5 @@
 import type { KubeClient } from '../../kube/client.js'
+import { unlessHidden } from '../../kube/failures.js'
 import { at, listAt, textAt } from '../../kube/json.js'
 import { configMapPath, SYSTEM } from '../../kube/object.js'
 import { noProxyMatcher } from '../../net/no-proxy.js'
@@ -33,8 +34,9 @@ export async function checkApiServerProxy(
   client: KubeClient,
   kubelets: readonly KubeletEndpoint[],
 ): Promise<void> {
-  // That the pods cannot be read has been noted already.
-  for (const pod of await client.list(MIRROR_PODS, (item) => item).catch(() => [])) {
+  // That the pods may not be read has been noted already.
+  const read = () => client.list(MIRROR_PODS, (item) => item).catch(unlessHidden)
+  for (const pod of (await audit.attempt(CHECK, "the API servers' proxy", read))?.value ?? []) {
     const container = listAt(pod, 'spec', 'containers').find((each) => textAt(each, 'name') === 'kube-apiserver')
     const node = textAt(pod, 'spec', 'nodeName')
     if (!container || !node) continue

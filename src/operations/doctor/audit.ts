@@ -14,7 +14,7 @@ export interface Problem {
 
 export type Finding = Problem & { subjects: Subject[] }
 
-/** What is said besides findings. None of it changes the exit status. */
+/** What is said besides findings. Only what is `unchecked` changes the exit status. */
 export interface Note {
   check: string
   status: 'ok' | 'absent' | 'unchecked' | 'advice'

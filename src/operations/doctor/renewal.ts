@@ -15,11 +15,11 @@ export async function checkRenewal(audit: Audit, client: KubeClient, recorded: r
   if (recorded.length > 0 && !recorded.some(isRotatedHere)) {
     return audit.note('renewal', 'ok', 'every node of the folder is set to renew its own certificate')
   }
-  const workloads = await audit.attempt('renewal', 'whether a workload renews certificates', async () => [
-    ...(await renewers(client, 'CronJob', '/apis/batch/v1/cronjobs', ['spec', 'jobTemplate', 'spec'])),
-    ...(await renewers(client, 'Deployment', DEPLOYMENTS, ['spec'])),
+  const workloads = await Promise.all([
+    renewers(client, 'CronJob', '/apis/batch/v1/cronjobs', ['spec', 'jobTemplate', 'spec']).catch(() => []),
+    renewers(client, 'Deployment', DEPLOYMENTS, ['spec']).catch(() => []),
   ])
-  const found = [...(workloads?.value ?? []), ...(existsSync(TIMER) ? ['certlet-rotate.timer on this machine'] : [])]
+  const found = [...workloads.flat(), ...(existsSync(TIMER) ? ['certlet-rotate.timer on this machine'] : [])]
   for (const name of found) audit.note('renewal', 'ok', 'something looks set to renew kubelet certificates', name)
   if (found.length > 0) return
   const advice = 'unless something out of sight does, run certlet certs rotate --if-needed daily (docs/fleets.md)'
