@@ -1,6 +1,8 @@
 import { Args, Flags } from '@oclif/core'
+import { hasGaps } from '../../src/operations/coverage.js'
 import { status } from '../../src/operations/status.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { coverageJson } from '../../src/ui/coverage.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { kubeletProxyFlag } from '../../src/ui/reach-proxy.js'
 import { reachFlags, roleFlag, selectionOf } from '../../src/ui/run-flags.js'
@@ -9,7 +11,8 @@ import { withRun } from '../../src/ui/with-run.js'
 
 export default class CertsStatus extends CertletCommand {
   static override summary = 'Show what each kubelet serves now, against what it should.'
-  static override description = 'Changes nothing, and needs no CA key. Exits 0 only if every node is ok.'
+  static override description =
+    'Changes nothing, and needs no CA key. Exits 0 only if every node is ok, and none went unseen.'
   static override examples = [
     '<%= config.bin %> certs status',
     '<%= config.bin %> certs status worker-1 --json',
@@ -36,12 +39,12 @@ export default class CertsStatus extends CertletCommand {
     const { argv, flags } = await this.parse(CertsStatus)
     const selection = selectionOf(argv, flags)
     const report = await withRun({ ...flags, 'dry-run': true }, (run) => status(run, selection))
-    const { nodes, unknownNodes = [], unseenNodes } = report
+    const { nodes } = report
     const prometheus = flags.output === 'prometheus' && (await import('../../src/ui/prometheus.js'))
     return {
-      json: { nodes: nodes.map(statusJson), unknownNodes, unseenNodes },
+      json: { nodes: nodes.map(statusJson), ...coverageJson(report) },
       text: prometheus ? await prometheus.prometheusText(report) : statusText(report, flags.verbose === true),
-      failed: unknownNodes.length > 0 || nodes.some((node) => node.status !== 'ok'),
+      failed: hasGaps(report) || nodes.some((node) => node.status !== 'ok'),
     }
   }
 }

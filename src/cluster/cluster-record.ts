@@ -12,6 +12,8 @@ export interface ClusterRecord {
   uid: string
   apiEndpoint: string
   serviceRanges: string[]
+  /** A digest of the settings, as this folder last wrote them to the cluster's mirror. */
+  mirroredSettings?: string | undefined
 }
 
 export const CLUSTER_RECORD = `${STATE}/cluster.json`
@@ -22,12 +24,15 @@ const schema = z.object({
   uid: z.string().check(z.minLength(1)),
   apiEndpoint: z.string(),
   serviceRanges: z.array(z.string().check(z.refine(isCidr))),
+  mirroredSettings: z.optional(z.string()),
 })
 
 export function readClusterRecord(dir: string): ClusterRecord | undefined {
   const repair = 'Restore it from git, or delete it and run: certlet node import --from-cluster'
   const data = readStateFile(join(dir, CLUSTER_RECORD), VERSION, schema, repair)
-  return data && { uid: data.uid, apiEndpoint: data.apiEndpoint, serviceRanges: data.serviceRanges }
+  if (!data) return undefined
+  const { version: _, ...record } = data
+  return record
 }
 
 /** The caller holds the folder's lock. */

@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from 'node:util'
 import { InputError } from '../errors.js'
 import { quoted } from '../text.js'
 import type { Endpoint } from '../transport/transport.js'
-import { normalizeName } from '../x509/names.js'
+import { isAddress, normalizeName } from '../x509/names.js'
 import { CONFIG, type Config, parseConfig, readConfigText, writeConfigText } from './config-file.js'
 import { Ledger } from './ledger.js'
 import { withFolderLock } from './lock.js'
@@ -30,6 +30,8 @@ export class ClusterFolder {
   readonly ledger: Ledger
   private list: readonly NodeSpec[] = []
   private byName = new Map<string, NodeSpec>()
+  /** Every target and extra SAN. */
+  private stated: Set<string> | undefined
 
   /** Reads certlet.yaml, and writes nothing. */
   static open(dir: string): ClusterFolder {
@@ -66,6 +68,15 @@ export class ClusterFolder {
 
   find(name: string): NodeSpec | undefined {
     return this.byName.get(name) ?? this.byName.get(normalizeName(name) ?? name)
+  }
+
+  /** Where the node's target last led, unless the target has changed or the address is now another node's. */
+  lastAddressOf(node: NodeSpec): string | undefined {
+    const { address, target = this.find(node.name)?.target } = this.memory.get(node.name)
+    if (address === undefined || target !== node.target) return undefined
+    if (address === node.target || node.extraSans.includes(address)) return address
+    this.stated ??= new Set(this.list.flatMap(({ target, extraSans }) => [target, ...extraSans]))
+    return isAddress(node.target) || this.stated.has(address) ? undefined : address
   }
 
   settingsOf(node: NodeSpec): NodeSettings {
@@ -139,6 +150,7 @@ export class ClusterFolder {
 
   private adopt(nodes: readonly NodeSpec[]): void {
     this.list = nodes
+    this.stated = undefined
     this.byName = new Map(nodes.map((node) => [node.name, node]))
   }
 }

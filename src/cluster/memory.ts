@@ -26,6 +26,7 @@ export const enrollment = z.looseObject({
 // Loose, so that a field which a later release adds survives compaction by this one.
 const fields = z.looseObject({
   pin: z.nullish(z.string()),
+  target: z.nullish(z.string()),
   address: z.nullish(z.string()),
   nodeAddresses: z.nullish(z.array(z.string())),
   holdsCaKey: z.nullish(z.boolean()),
@@ -33,6 +34,7 @@ const fields = z.looseObject({
   sans: z.nullish(z.array(z.string())),
   awaitingRestart: z.nullish(z.string()),
   hasProxy: z.nullish(z.boolean()),
+  mirrored: z.nullish(z.string()),
   enrollment: z.nullish(enrollment),
 } satisfies Record<keyof NodeMemory, unknown>)
 const record = z.object({

@@ -114,7 +114,8 @@ export interface Enrollment {
 export interface NodeMemory {
   /** The transport's identity at first contact. */
   pin?: string | undefined
-  /** The address that the target last led to. */
+  /** The target as it was then, and the address that it last led to. */
+  target?: string | undefined
   address?: string | undefined
   /** The addresses and names of its Node, as last seen. They are claims. */
   nodeAddresses?: string[] | undefined
@@ -128,6 +129,8 @@ export interface NodeMemory {
   awaitingRestart?: string | undefined
   /** Whether the node may have certlet's proxy files, so that they are looked for even after proxy unset. */
   hasProxy?: boolean | undefined
+  /** A digest of its entry as this folder last saw that in the cluster's mirror, if it was not a plain one. */
+  mirrored?: string | undefined
   /** Without it, no agent can renew under this name. */
   enrollment?: Enrollment | undefined
 }

@@ -10,6 +10,7 @@ export interface KubeNode {
   windows: boolean
   internalIp: string | undefined
   addresses: string[]
+  bootId?: string | undefined
 }
 
 const MAX_ADDRESSES = 100
@@ -42,6 +43,7 @@ export function readNode(item: unknown): KubeNode {
     windows: system === 'windows',
     internalIp,
     addresses: [...addresses],
+    bootId: textAt(item, 'status', 'nodeInfo', 'bootID'),
   }
 }
 

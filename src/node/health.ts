@@ -1,10 +1,10 @@
-import { day, listed } from '../text.js'
+import { day } from '../text.js'
 import type { Certificate } from '../x509/certificate.js'
 import { trustProblem } from '../x509/verify.js'
+import { anothersName, type ExpectedNames, nameDrift, type Profile, profileDrift } from './drift.js'
 import type { Pair } from './facts.js'
 import { shows } from './pair-change.js'
 import type { Sighting } from './probe.js'
-import type { NameChoice } from './san-policy.js'
 
 /** In the order in which they apply. */
 export const STATUSES = [
@@ -16,6 +16,7 @@ export const STATUSES = [
   'untrusted',
   'san-drift',
   'expiring',
+  'drift',
   'ok',
 ] as const
 export type Status = (typeof STATUSES)[number]
@@ -26,10 +27,9 @@ export interface Health {
 }
 
 /** What a node's certificate is measured against. */
-export interface Expected {
+export interface Expected extends ExpectedNames {
   trusted: readonly Certificate[]
-  choice: NameChoice
-  holderOf(name: string): string | undefined
+  profile?: Profile | undefined
   now: Date
   /** The kubelet asks for its certificates. */
   renewsItself?: boolean
@@ -38,6 +38,7 @@ export interface Expected {
 export function judgeServed(served: Sighting, installed: Pair, expected: Expected): Health {
   if (!shows(served, installed.chain)) return { status: 'stale', detail: 'the files hold another certificate' }
   if (installed.broken) return { status: 'stale', detail: 'kubelet.key does not match: the kubelet would not restart' }
+  if (installed.unusable) return { status: 'not-serving', detail: installed.unusable }
   return judgeChain(served.chain, expected)
 }
 
@@ -46,15 +47,16 @@ export function judgeChain(chain: readonly [Certificate, ...Certificate[]], expe
   if (leaf.notAfter < expected.now) return { status: 'expired', detail: `since ${day(leaf.notAfter)}` }
   const problem = trustProblem(chain, expected.trusted, expected.now)
   if (problem !== undefined) return { status: 'untrusted', detail: problem }
-  const drift = sanDrift(leaf, expected)
-  if (drift !== undefined) return { status: 'san-drift', detail: drift }
-  if (expected.renewsItself) {
-    const detail = 'its kubelet should have renewed it by now'
-    return isPastRenewal(leaf, expected.now) ? { status: 'expiring', detail } : { status: 'ok' }
+  const names = nameDrift(leaf, expected)
+  if (names !== undefined) return { status: 'san-drift', detail: names }
+  if ((expected.renewsItself ? isPastRenewal : isExpiring)(leaf, expected.now)) {
+    const detail = expected.renewsItself
+      ? 'its kubelet should have renewed it by now'
+      : 'under a third of its life is left'
+    return { status: 'expiring', detail }
   }
-  return isExpiring(leaf, expected.now)
-    ? { status: 'expiring', detail: 'under a third of its life is left' }
-    : { status: 'ok' }
+  const drift = expected.profile && profileDrift(leaf, expected.profile)
+  return drift === undefined ? { status: 'ok' } : { status: 'drift', detail: drift }
 }
 
 export function isExpiring({ notBefore, notAfter }: Certificate, now: Date): boolean {
@@ -66,15 +68,5 @@ export function isPastRenewal({ notBefore, notAfter }: Certificate, now: Date): 
   return notAfter.getTime() - now.getTime() < (notAfter.getTime() - notBefore.getTime()) / 10
 }
 
-function sanDrift(leaf: Certificate, expected: Expected): string | undefined {
-  const { choice } = expected
-  const missing = [...choice.names, ...choice.withheld.map(({ name }) => name)].filter(
-    (name) => !leaf.sans.includes(name),
-  )
-  return missing.length > 0 ? `lacks ${listed(missing, 5)}` : anothersName(leaf, expected)
-}
-
-export function anothersName({ sans }: Certificate, { choice, holderOf }: Expected): string | undefined {
-  const taken = sans.find((name) => !choice.given.includes(name) && holderOf(name) !== undefined)
-  return taken === undefined ? undefined : `holds ${taken}, which belongs to ${holderOf(taken)}`
-}
+// Rollback asks this of a pair that it would go back to.
+export { anothersName }

@@ -3,7 +3,7 @@ import { CertletError } from '../errors.js'
 import { matchesGlob } from '../text.js'
 import { isGuestAgent } from '../transport/transport.js'
 import { inRange, isAddress, isCidr, normalizeName } from '../x509/names.js'
-import type { InterfaceAddress } from './addresses.js'
+import { type InterfaceAddress, isOwnAddress } from './addresses.js'
 
 export interface NameSources {
   spec: NodeSpec
@@ -19,6 +19,8 @@ export interface NameSources {
   settings: SanSettings
   /** The other node that has this name, if one has. */
   holderOf(name: string): string | undefined
+  /** Whether the operator gave this name to another node too. */
+  isShared?(name: string): boolean
   /** Why a claim that no rule keeps out is still not believed. */
   doubt?(name: string): string | undefined
 }
@@ -61,7 +63,8 @@ export function givenNames(spec: NodeSpec, reached: readonly (string | undefined
 }
 
 export function chooseNames(sources: NameSources): NameChoice {
-  const given = [...new Set([...givenNames(sources.spec, sources.reached), ...LOOPBACK_NAMES])]
+  const own = givenNames(sources.spec, sources.reached).filter((name) => !isGateway(name, sources))
+  const given = [...new Set([...own, ...LOOPBACK_NAMES])]
   const onServiceInterface = sources.interfaces.filter(({ device }) => matchesGlob(device ?? '', SERVICE_INTERFACE))
   const services = new Set([...USUAL_SERVICE_ADDRESSES, ...onServiceInterface.map(({ address }) => address)])
   const claims = [
@@ -86,6 +89,13 @@ export function chooseNames(sources: NameSources): NameChoice {
   const leftOut = [...refused].filter(([name]) => !taken.has(name)).map(([name, reason]) => ({ name, reason }))
   const withheld = leftOut.filter(({ name, reason }) => sources.dialled.includes(name) && reason !== BY_SETTING)
   return { names: [...given, ...taken], given, leftOut, withheld }
+}
+
+/** A node whose SSH is a forwarded port on another node must not pass for that node's kubelet. */
+function isGateway(name: string, { spec, reached, interfaces, dialled, isShared }: NameSources): boolean {
+  if (name === spec.name || spec.extraSans.includes(name) || !isShared?.(name)) return false
+  const addresses = [spec.target, ...reached].filter((address) => address !== undefined)
+  return !addresses.some((address) => isOwnAddress(address, interfaces) || dialled.includes(address))
 }
 
 /** A certificate that lacks what clients dial would be installed, proven, and of no use. */

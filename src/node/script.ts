@@ -28,6 +28,7 @@ export const SCRIPTS = {
   remove_ca_keys: ['common', 'ca-keys'],
   offer_sealing_key: SEAL,
   look_for_sentinel: ['common', 'sentinel'],
+  say_membership: ['common', 'membership'],
   ask: ['common', 'ask'],
   say_kubernetes_certificates: ['common', 'pem', 'kubernetes-certificates'],
   inspect_api_server: API_SERVER,

@@ -44,13 +44,21 @@ export class Holders {
   /** Takes one node's names from the folder again. */
   reread(node: string): void {
     const spec = this.folder.find(node)
-    const { address, sans = [] } = spec ? this.folder.memory.get(node) : {}
-    this.#given.set(node, spec ? givenNames(spec, [address]) : [])
+    const { sans = [] } = spec ? this.folder.memory.get(node) : {}
+    this.#given.set(node, spec ? givenNames(spec, [this.folder.lastAddressOf(spec)]) : [])
     this.set(node, sans)
   }
 
   otherThan(node: string, name: string): string | undefined {
     return this.#given.otherThan(node, name) ?? this.#held.otherThan(node, name)
+  }
+
+  isGivenToOther(node: string, name: string): boolean {
+    return this.#given.otherThan(node, name) !== undefined
+  }
+
+  hasMoved(node: string, name: string): boolean {
+    return this.isGivenToOther(node, name) && !this.#given.of(node).includes(name)
   }
 
   of(node: string): readonly string[] {

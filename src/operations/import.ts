@@ -11,7 +11,9 @@ import type { NodeSpec } from '../cluster/model.js'
 import { InputError } from '../errors.js'
 import { listed, printable, quoted } from '../text.js'
 import { getsCaKey } from './ca-sync.js'
-import { type ClusterView, type KubeOptions, pinCluster, viewCluster } from './kubernetes.js'
+import { examineUnrecorded } from './coverage.js'
+import { type ClusterView, isNamed, type KubeOptions, pinCluster, viewCluster } from './kubernetes.js'
+import { viewOwnCluster } from './own-cluster.js'
 import { type Parting, planParting } from './prune.js'
 import type { Run } from './run.js'
 import { followInMirror, recallMirror, refreshMirror } from './trust/mirror.js'
@@ -61,25 +63,33 @@ export async function importNodes(run: Run, source: Inventory, options: ImportOp
 }
 
 export async function importCluster(run: Run, access: KubeOptions, options: ImportOptions): Promise<ImportReport> {
-  const view = await viewCluster(run.folder, access)
-  try {
-    const { context, server } = view.client.config
-    const cluster = { context, server: server.origin + server.pathname.replace(/\/$/, '') }
-    const file = `context ${quoted(context)} at ${cluster.server}`
-    refuseStrangers(run, view, file)
-    const found = new KubeNodes()
-    for (const node of view.nodes.values()) found.add(node, { file })
-    const source = found.inventory()
-    for (const name of view.misnamed)
-      source.passedOver.push({ name: printable(name), reason: 'no certificate can hold its name' })
-    await recallMirror(run, view, source)
-    const report = await importNodes(run, refuseEmpty(source, file), options)
-    if (!run.options.readOnly) await pinCluster(run.folder, view)
-    await refreshMirror(run, namesOfPruned(report), view)
-    return { ...report, cluster }
-  } finally {
-    await view.close()
-  }
+  // A folder with no nodes gets its cluster here.
+  const view = await (run.folder.nodes.length === 0 ? viewCluster(run.folder, access) : viewOwnCluster(run, access))
+  run.cluster?.close()
+  run.cluster = view
+  const { context, server } = view.client.config
+  const cluster = { context, server: server.origin + server.pathname.replace(/\/$/, '') }
+  const file = `context ${quoted(context)} at ${cluster.server}`
+  if (isNamed(access)) refuseStrangers(run, view, file)
+  const found = new KubeNodes()
+  for (const node of view.nodes.values()) found.add(node, { file })
+  const source = found.inventory()
+  for (const name of view.misnamed)
+    source.passedOver.push({ name: printable(name), reason: 'no certificate can hold its name' })
+  await recogniseSigned(run, source)
+  await recallMirror(run, view, source)
+  const report = await importNodes(run, refuseEmpty(source, file), options)
+  if (!run.options.readOnly) await pinCluster(run.folder, view)
+  await refreshMirror(run, { removed: namesOfPruned(report) })
+  return { ...report, cluster }
+}
+
+/** A new Node whose kubelet asks the signer would ignore a certificate that certlet installed. */
+async function recogniseSigned(run: Run, source: Inventory): Promise<void> {
+  const { signed, unseenNodes } = await examineUnrecorded(run)
+  const names = new Set([...signed.map(({ name }) => name), ...unseenNodes])
+  for (const { name, fields } of source.nodes) if (names.has(name)) fields.managedBy = 'signer'
+  if (names.size > 0) source.notices.push(`the signer serves ${listed([...names])}, and goes on doing so`)
 }
 
 export async function importFile(run: Run, source: Inventory, options: ImportOptions): Promise<ImportReport> {
@@ -90,7 +100,7 @@ export async function importFile(run: Run, source: Inventory, options: ImportOpt
 
 const namesOfPruned = ({ pruned }: ImportReport): string[] => pruned.map(({ name }) => name)
 
-/** With no pin, only a node in common tells this cluster from whichever one the operator's shell last pointed at. */
+/** A flag can name the wrong file too. */
 function refuseStrangers(run: Run, view: ClusterView, source: string): void {
   const { nodes, dir } = run.folder
   if (nodes.length === 0 || readClusterRecord(dir)) return
@@ -110,7 +120,7 @@ async function decide(
   source: Inventory,
   { defaults, prune, caKeyFile }: ImportOptions,
 ): Promise<{ nodes: NodeSpec[]; report: ImportReport }> {
-  const plan = planImport(recorded, source, defaults, run.folder.dir, (node) => run.addressesOf(node))
+  const plan = planImport(recorded, source, defaults, run.folder.dir, (node) => run.addressesOf(node), prune)
   const parting = await planParting(run, plan, prune, caKeyFile)
   const byName = new Map(recorded.map((node) => [node.name, node]))
   for (const { name } of parting.pruned) byName.delete(name)

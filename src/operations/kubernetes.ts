@@ -3,9 +3,8 @@ import { CLUSTER_RECORD, type ClusterRecord, readClusterRecord, writeClusterReco
 import type { ClusterFolder } from '../cluster/folder.js'
 import { withFolderLock } from '../cluster/lock.js'
 import { SECOND } from '../duration.js'
-import { asCertletError, InputError } from '../errors.js'
+import { InputError } from '../errors.js'
 import type { KubeClient } from '../kube/client.js'
-import { kubeconfigPaths } from '../kube/locate.js'
 import type { KubeNode } from '../kube/nodes.js'
 import { printable, quoted } from '../text.js'
 
@@ -33,25 +32,14 @@ export async function viewCluster(folder: Folder, options: KubeOptions): Promise
   return look(readClusterRecord(folder.dir), options, options.timeoutMs)
 }
 
-/** For jobs that must also work with no kubeconfig, or with the API dead. */
-export async function viewClusterIfAny(
-  folder: Folder,
-  options: KubeOptions,
-  warn: (text: string) => void,
-): Promise<ClusterView | undefined> {
-  const pinned = readClusterRecord(folder.dir)
-  const byFlag = options.kubeconfig !== undefined || options.context !== undefined
-  // With no pin, nothing tells this cluster from whichever one the operator's shell last pointed at.
-  if (!byFlag && (!pinned || kubeconfigPaths(undefined).length === 0)) return undefined
-  try {
-    return await look(pinned, options, Math.min(options.timeoutMs, SIGN_OF_LIFE))
-  } catch (error) {
-    if (error instanceof InputError && (byFlag || error.code === 'other-cluster')) throw error
-    const { message, hint } = asCertletError(error)
-    warn(`going on without Kubernetes: ${message}. ${hint}`)
-    return undefined
-  }
+/** For jobs that can do without the API. */
+export async function viewClusterBriefly(folder: Folder, options: KubeOptions): Promise<ClusterView> {
+  return look(readClusterRecord(folder.dir), options, Math.min(options.timeoutMs, SIGN_OF_LIFE))
 }
+
+/** Whether the operator chose the cluster for this command, and not the shell. */
+export const isNamed = ({ kubeconfig, context }: Omit<KubeOptions, 'timeoutMs'>): boolean =>
+  kubeconfig !== undefined || context !== undefined
 
 /** Binds the folder to the cluster, so that another cluster's kubeconfig is refused from now on. */
 export function pinCluster(folder: Folder, view: ClusterView): Promise<void> {
@@ -59,7 +47,7 @@ export function pinCluster(folder: Folder, view: ClusterView): Promise<void> {
   return withFolderLock(folder.dir, () => {
     const pinned = readClusterRecord(folder.dir)
     refuseOtherCluster(pinned, uid, view.client)
-    const record = { uid, apiEndpoint, serviceRanges }
+    const record = { ...pinned, uid, apiEndpoint, serviceRanges }
     if (!isDeepStrictEqual(pinned, record)) writeClusterRecord(folder.dir, record)
   })
 }
@@ -73,10 +61,12 @@ async function look(pinned: ClusterRecord | undefined, options: KubeOptions, bri
   const client = new KubeClient(await loadKubeconfig(options), options.timeoutMs)
   const brief = { timeoutMs: briefMs }
   const findRanges = async (): Promise<string[]> => {
-    const ranges = await ask.serviceCidrs(client, brief)
-    if (ranges.length > 0) return ranges
     // A colleague who may read more has recorded them, and certificates should not depend on who asks.
-    return pinned?.serviceRanges.length ? pinned.serviceRanges : ask.apiServiceRanges(client, brief)
+    const recorded = pinned?.serviceRanges ?? []
+    const asked = ask.serviceCidrs(client, brief)
+    const ranges = await (recorded.length > 0 ? asked.catch(() => []) : asked)
+    if (ranges.length > 0) return ranges
+    return recorded.length > 0 ? recorded : ask.apiServiceRanges(client, brief)
   }
   try {
     const uid = await ask.clusterUid(client, brief)
@@ -99,3 +89,6 @@ export function refuseOtherCluster(pinned: ClusterRecord | undefined, uid: strin
     `Choose this cluster with --kubeconfig or --context. If it was rebuilt, delete ${CLUSTER_RECORD}.`,
   )
 }
+
+export const viewClusterIfAny = (folder: Folder, options: KubeOptions, _warn: () => void) =>
+  readClusterRecord(folder.dir) && viewClusterBriefly(folder, options).catch(() => undefined)

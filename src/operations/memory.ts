@@ -44,6 +44,7 @@ export async function rememberPair(
 function machine(run: Run, node: RemoteNode): NodeMemory {
   return {
     pin: node.transport.identity,
+    target: node.spec.target,
     address: run.addressOf(node),
     nodeAddresses: run.nodeAddresses(node.spec.name),
   }

@@ -1,15 +1,15 @@
 import { isDeepStrictEqual } from 'node:util'
 import { readSigningCa } from '../cluster/ca-store.js'
-import { readClusterRecord } from '../cluster/cluster-record.js'
 import { isSamePlace, readSecretPlaces, type SecretPlace, setSecretPlace } from '../cluster/secret-record.js'
 import { InputError } from '../errors.js'
 import type { KubeClient } from '../kube/client.js'
 import { ApiError } from '../kube/failures.js'
 import { parseKubeName } from '../kube/names.js'
 import type { Secret } from '../kube/secret.js'
-import { listed, quoted } from '../text.js'
+import { listed } from '../text.js'
 import { atHome, describePlace, heldCertificates, holdsOwnCa, secretPath, withCa } from './ca-secret.js'
-import { type KubeOptions, pinCluster, viewCluster } from './kubernetes.js'
+import { type KubeOptions, pinCluster } from './kubernetes.js'
+import { viewOwnCluster } from './own-cluster.js'
 import type { Run } from './run.js'
 
 export interface PushOptions {
@@ -37,7 +37,7 @@ export async function pushCa(run: Run, options: PushOptions): Promise<Pushed> {
     const hint = `Give the signer Vault itself: certlet serve signer --vault ${settings.vault.mount}/${settings.vault.role}`
     throw new InputError('key-in-vault', 'the CA key is in Vault, so there is none to push', hint)
   }
-  if (!place.infra) run.cluster = await viewCluster(run.folder, options.kube)
+  if (!place.infra) run.cluster = await viewOwnCluster(run, options.kube)
   const work = options.action === 'push' ? write : remove
   const pushed = await atHome(run, place, async (client) => ({
     ...(await work(run, client, place, options)),
@@ -81,7 +81,6 @@ type Result = Pick<Pushed, 'outcome' | 'notices'>
 
 async function write(run: Run, client: KubeClient, place: SecretPlace, options: PushOptions): Promise<Result> {
   const { folder, cluster } = run
-  refuseStranger(run, options.kube)
   const ca = await readSigningCa(folder.dir, options.caKeyFile, run.options.prompter)
   const result: Result = { outcome: 'unchanged', notices: [] }
   const edit = (current: Secret | undefined): Secret | undefined => {
@@ -120,13 +119,4 @@ function refuseForeign(run: Run, place: SecretPlace, secret: Secret | undefined,
   const what = ca ? `"${ca.subject}" (${ca.fingerprint.slice(0, 16)}…), which this folder never had` : 'something else'
   const hint = 'Choose another with --name. Or save a copy of it, as its key may be the only one, and add --force.'
   throw new InputError('foreign-ca', `${describePlace(place)} holds ${what}`, hint)
-}
-
-/** With no pin, the shell may point at any cluster, and a key cannot be taken back. */
-function refuseStranger(run: Run, { kubeconfig, context }: KubeOptions): void {
-  const { folder, cluster } = run
-  if (!cluster || kubeconfig !== undefined || context !== undefined || readClusterRecord(folder.dir)) return
-  if (folder.nodes.length === 0 || folder.nodes.some(({ name }) => run.kubeNode(name))) return
-  const cause = `context ${quoted(cluster.client.config.context)} leads to a cluster with none of this folder's nodes`
-  throw new InputError('other-cluster', cause, 'Name the cluster with --kubeconfig or --context.')
 }

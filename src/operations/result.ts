@@ -4,6 +4,7 @@ import type { Route, Sighting } from '../node/probe.js'
 import type { LeftOut } from '../node/san-policy.js'
 import type { StopReason } from '../rollout/gate.js'
 import type { Certificate } from '../x509/certificate.js'
+import type { Coverage } from './coverage.js'
 
 export type Outcome = 'rotated' | 'installed' | 'changed' | 'skipped' | 'rolled-back' | 'failed' | 'not-started'
 
@@ -38,6 +39,8 @@ export interface RunReport {
   stopped: StopReason | undefined
   /** Whether the journal has it. */
   resumable: boolean
+  /** Of a run that is meant to leave every kubelet of the cluster in order. */
+  coverage?: Coverage | undefined
 }
 
 /** Where a run says what it is doing. */
@@ -47,6 +50,8 @@ export interface Progress {
   /** Without a result for a node that the command reports in its own way. */
   finish(name: string, result?: NodeResult): void
   warn(text: string): void
+  /** For what went wrong beside the work on nodes. The command goes on, and exits 1. */
+  fail(error: CertletError): void
 }
 
 export function summarise({ serial, notAfter, sans }: Certificate): CertificateSummary {

@@ -1,12 +1,17 @@
 import { asksSigner, hasLogin, isRotatedHere, managerOf } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
+import { CertletError } from '../errors.js'
+import type { Status } from '../node/health.js'
+import { listed } from '../text.js'
 import { Agenda, type AgendaOptions } from './agenda.js'
+import { examineUnrecorded, isWhole } from './coverage.js'
 import type { RenewOptions } from './decide.js'
 import { stewardOf } from './managed/steward.js'
 import { renewalWork } from './renewal-work.js'
 import type { RunReport } from './result.js'
 import { type RolloutOptions, rollOut } from './roll-out.js'
 import type { Run } from './run.js'
+import { status } from './status.js'
 import { refreshMirror } from './trust/mirror.js'
 
 export interface RotateOptions extends RenewOptions, RolloutOptions, AgendaOptions {
@@ -14,6 +19,9 @@ export interface RotateOptions extends RenewOptions, RolloutOptions, AgendaOptio
   /** Have the kubelets that a signer serves ask it anew. */
   includeSigner?: boolean
 }
+
+/** A node that certlet does not log in to may be out of this machine's reach, or yet to be built. */
+const NO_VERDICT: readonly Status[] = ['ok', 'unreachable', 'not-enrolled']
 
 const passOver = (spec: NodeSpec): string =>
   `its ${managerOf(spec)} renews it; to do so now, ${stewardOf(spec)?.replace.replace(/\bNAME\b/, spec.name)}`
@@ -45,6 +53,21 @@ export async function rotate(run: Run, given: RotateOptions): Promise<RunReport>
     passOver,
     canary: !noRestart,
   })
-  await refreshMirror(run)
-  return report
+  await refreshMirror(run, { force })
+  if (!isWhole(given) || report.stopped) return report
+  const { signed, unknownNodes, clusterError } = await examineUnrecorded(run)
+  if (!ifNeeded) return { ...report, coverage: { unknownNodes, unseenNodes: [], clusterError: undefined } }
+  // A timer's run is the only one that many clusters get, so it must not pass over trouble that others should mend.
+  const names = run.folder.nodes
+    .filter((spec) => !isRotatedHere(spec) && !agenda.specs.includes(spec))
+    .map(({ name }) => name)
+  const others = [...signed, ...(names.length > 0 ? (await status(run, { names, role: undefined })).nodes : [])]
+  const failing = others
+    .filter(({ status }) => !NO_VERDICT.includes(status))
+    .map(({ name, status }) => `${name} (${status})`)
+  if (failing.length > 0) {
+    const cause = `nodes that an agent or the signer renews are not ok: ${listed(failing, 20)}`
+    run.options.progress.fail(new CertletError('not-renewed', cause, 'See what each needs: certlet certs status'))
+  }
+  return { ...report, coverage: { unknownNodes, unseenNodes: [], clusterError } }
 }

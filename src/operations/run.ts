@@ -4,10 +4,10 @@ import { readClusterRecord } from '../cluster/cluster-record.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import { hasLogin, noLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
-import { codeOf, InputError } from '../errors.js'
+import { CertletError, codeOf, InputError } from '../errors.js'
 import type { KubeNode } from '../kube/nodes.js'
 import type { OwnCas } from '../node/ca-files.js'
-import type { Outline } from '../node/facts.js'
+import type { Facts, Outline } from '../node/facts.js'
 import type { Expected } from '../node/health.js'
 import { RemoteNode } from '../node/remote-node.js'
 import { chooseNames, type NameSources } from '../node/san-policy.js'
@@ -23,8 +23,9 @@ import {
 import { ownCas } from './ca-rotation/own-cas.js'
 import { withFolderProxy } from './folder-proxy.js'
 import { Holders } from './holders.js'
-import { type ClusterView, type KubeOptions, viewClusterIfAny } from './kubernetes.js'
+import type { ClusterView, KubeOptions } from './kubernetes.js'
 import { Outside } from './managed/outside.js'
+import { viewOwnClusterIfAny } from './own-cluster.js'
 import type { Progress } from './result.js'
 
 export interface RunOptions {
@@ -61,16 +62,20 @@ export class Run {
   cas: OwnCas
   /** Where a kubeconfig is at hand and its API answers. */
   cluster: ClusterView | undefined
+  /** Why there is no `cluster`, though there is a kubeconfig for it. */
+  clusterError: CertletError | undefined
   readonly outside: Outside
   readonly #connector: Connector
   readonly #unreachable = new Map<string, unknown>()
   readonly #record: ReturnType<typeof readClusterRecord>
+  readonly #atStart: ReadonlyMap<string, NodeSpec>
   #holders: Holders | undefined
   /** Of the Nodes that are recorded under an alias. */
   #realNames: Map<string, string> | undefined
 
   private constructor(readonly options: RunOptions) {
     this.folder = ClusterFolder.open(options.dir)
+    this.#atStart = new Map(this.folder.nodes.map((spec) => [spec.name, spec]))
     this.cas = ownCas(this.folder)
     for (const caution of caCautions(this.folder.dir, this.cas.bundle[0], this.folder.settings.certificateLifetimeMs))
       options.progress.warn(caution)
@@ -82,8 +87,9 @@ export class Run {
   static async during<T>(options: RunOptions, work: (run: Run) => Promise<T>): Promise<T> {
     const run = new Run(options)
     try {
-      if (options.kube)
-        run.cluster = await viewClusterIfAny(run.folder, options.kube, (text) => options.progress.warn(text))
+      if (options.kube) await run.askCluster(options.kube)
+      const { clusterError: error } = run
+      if (error) options.progress.warn(`going on without Kubernetes: ${error.message}. ${error.hint}`)
       return await work(run)
     } finally {
       run.cluster?.close()
@@ -91,9 +97,21 @@ export class Run {
     }
   }
 
+  /** Sets `cluster`, or `clusterError`, or with no kubeconfig for this folder neither. */
+  async askCluster(kube: KubeOptions): Promise<void> {
+    const answer = await viewOwnClusterIfAny(this, kube)
+    this.cluster = answer instanceof CertletError ? undefined : answer
+    this.clusterError = answer instanceof CertletError ? answer : undefined
+  }
+
   /** For a command that changes the folder's CAs as it goes. */
   reloadCas(): void {
     this.cas = ownCas(this.folder)
+  }
+
+  /** A node's entry as the command found it. */
+  entryAtStart(name: string): NodeSpec | undefined {
+    return this.#atStart.get(name)
   }
 
   get holders(): Holders {
@@ -147,10 +165,16 @@ export class Run {
   }
 
   /** What a node's certificate should be, given what the node says of itself. */
-  expected(node: RemoteNode, outline: Outline, dialled: readonly string[] = []): Expected {
-    const { addresses: interfaces, apiEndpoint } = outline
+  expected(
+    node: RemoteNode,
+    facts: Outline | Facts,
+    dialled = 'kubelet' in facts ? facts.kubelet.nodeIps : [],
+  ): Expected {
+    const { addresses: interfaces, apiEndpoint } = facts
     const reached = [node.transport.host, this.addressOf(node)]
-    return this.expectedOf(node.spec, { reached, interfaces, dialled, apiEndpoint })
+    const { keyType, certificateLifetimeMs: lifetimeMs } = this.folder.settings
+    const profile = { issuer: this.cas.bundle[0], keyType, lifetimeMs }
+    return { ...this.expectedOf(node.spec, { reached, interfaces, dialled, apiEndpoint }), complete: true, profile }
   }
 
   expectedOf(spec: NodeSpec, { reached, interfaces, dialled, apiEndpoint }: NodeWord): Expected {
@@ -166,6 +190,7 @@ export class Run {
       serviceRanges: cluster?.serviceRanges ?? [],
       settings: this.folder.settings.sans,
       holderOf,
+      isShared: (name) => this.holders.isGivenToOther(spec.name, name),
     })
     return { trusted: this.cas.bundle, choice, holderOf, now: new Date() }
   }
@@ -184,21 +209,22 @@ export class Run {
   }
 
   /** A recorded node's target, and the address at which it was last reached. */
-  addressesOf({ name, target, via }: NodeSpec): string[] {
-    return [isGuestAgent(via) ? undefined : target, this.folder.memory.get(name).address].filter(
+  addressesOf(spec: NodeSpec): string[] {
+    return [isGuestAgent(spec.via) ? undefined : spec.target, this.folder.lastAddressOf(spec)].filter(
       (address) => address !== undefined,
     )
   }
 
-  /** Of its Node: as they are now, or else as last seen. */
+  /** Of its Node: as they are now, or else as last seen, less those that the folder has since given to another node. */
   nodeAddresses(name: string): string[] | undefined {
-    return this.kubeNode(name)?.addresses ?? this.folder.memory.get(name).nodeAddresses
+    const lastSeen = (): string[] | undefined =>
+      this.folder.memory.get(name).nodeAddresses?.filter((address) => !this.holders.hasMoved(name, address))
+    return this.kubeNode(name)?.addresses ?? lastSeen()
   }
 
   /** Remembered, so that an operator behind a bastion arrives at the same names as one who is not. */
   addressOf({ spec, transport }: RemoteNode): string | undefined {
-    const sameTarget = this.folder.find(spec.name)?.target === spec.target
-    return transport.address ?? (sameTarget ? this.folder.memory.get(spec.name).address : undefined)
+    return transport.address ?? this.folder.lastAddressOf(spec)
   }
 
   /** Two entries for one machine would overwrite each other's certificate for ever. */

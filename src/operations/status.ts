@@ -7,10 +7,12 @@ import { shows } from '../node/pair-change.js'
 import { Probe, type Sighting } from '../node/probe.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { inParallel } from '../rollout/limits.js'
-import { modeDiffers, strangers, unrecordedNodes } from './managed/signed.js'
+import { type Coverage, examineUnrecorded, isWhole, NOT_ASKED } from './coverage.js'
+import { modeDiffers } from './managed/signed.js'
 import type { SignedStatus } from './managed/signed-status.js'
 import { examineFromOutside } from './managed/status.js'
 import { stewardOf } from './managed/steward.js'
+import { newerCertificate } from './newer-certificate.js'
 import { type CertificateSummary, summarise } from './result.js'
 import { LANES, type Run } from './run.js'
 import { type Selection, selectNodes } from './select.js'
@@ -29,12 +31,8 @@ export interface NodeStatus extends Health {
   waiting?: boolean
 }
 
-export interface StatusReport {
+export interface StatusReport extends Coverage {
   nodes: NodeStatus[]
-  /** The cluster's Linux Nodes that the folder lacks and no signer serves. Undefined unless all nodes were checked and the cluster asked. */
-  unknownNodes: string[] | undefined
-  /** Nodes that the folder lacks, that ask a signer, and that only the API server reaches. */
-  unseenNodes: string[]
   caNotAfter: Date
 }
 
@@ -44,9 +42,9 @@ const WAITING = 'a new certificate is waiting for a restart of the kubelet'
 
 export async function status(run: Run, selection: Selection): Promise<StatusReport> {
   const { progress } = run.options
-  const whole = selection.names.length === 0 && selection.role === undefined
-  const others = whole ? await strangers(run) : []
-  const specs = run.folder.nodes.length === 0 && others.length > 0 ? [] : selectNodes(run.folder, selection)
+  const { signed: others, ...coverage } = isWhole(selection) ? await examineUnrecorded(run) : NOT_ASKED
+  const onlyOthers = run.folder.nodes.length === 0 && others.length + coverage.unseenNodes.length > 0
+  const specs = onlyOthers ? [] : selectNodes(run.folder, selection)
   let loading: Promise<SignedStatus> | undefined
   const signed = (): Promise<SignedStatus> => {
     loading ??= import('./managed/signed-status.js').then(({ SignedStatus }) => new SignedStatus(run))
@@ -57,33 +55,25 @@ export async function status(run: Run, selection: Selection): Promise<StatusRepo
     const steward = stewardOf(spec)
     return steward ? examineFromOutside(run, spec, steward) : run.visit(spec, (node) => examine(run, node))
   }
-  progress.begin(specs.length + others.length)
+  progress.begin(specs.length)
   const nodes = await inParallel(specs, LANES, async (spec): Promise<NodeStatus> => {
     const found = await look(spec).catch((error: unknown) => failure('unreachable', error))
     progress.finish(spec.name)
     return { name: spec.name, managedBy: managerOf(spec), recorded: true, ...found }
   })
-  const unknown = new Set(unrecordedNodes(run).map(({ name }) => name))
-  const unseenNodes: string[] = []
-  const met = await inParallel(others, LANES, async (spec) => {
-    const found = await (await signed()).examineStranger(spec).finally(() => progress.finish(spec.name))
-    return { name: spec.name, found }
-  })
-  for (const { name, found } of met) {
-    if (found === 'unknown') continue
-    unknown.delete(name)
-    if (found === 'unseen') unseenNodes.push(name)
-    else nodes.push({ name, managedBy: 'signer', recorded: false, ...found })
-  }
-  const unknownNodes = whole && run.cluster ? [...unknown] : undefined
-  return { nodes, unknownNodes, unseenNodes, caNotAfter: run.cas.bundle[0].notAfter }
+  for (const other of others) nodes.push({ ...other, managedBy: 'signer', recorded: false })
+  return { nodes, ...coverage, caNotAfter: run.cas.bundle[0].notAfter }
 }
 
 async function examine(run: Run, node: RemoteNode): Promise<Finding> {
   // A handshake that shows the node's own certificate says all that its socket table would, and costs it less.
   const outline = await node.outline()
   const seen = await new Probe(node, outline).look().catch(asCertletError)
-  if (!(seen instanceof CertletError) && shows(seen, outline.installed.chain)) return judge(run, node, outline, seen)
+  if (!(seen instanceof CertletError) && shows(seen, outline.installed.chain)) {
+    const found = judge(run, node, outline, seen)
+    // The kubelet's own flags may account for a name or a key type.
+    if (found.status !== 'san-drift' && found.status !== 'drift') return found
+  }
   const facts = await node.inspect()
   if (!facts.listener) return { status: 'not-serving', detail: `nothing listens on port ${node.settings.kubeletPort}` }
   const bound = facts.listener !== '127.0.0.1' && seen instanceof CertletError
@@ -93,11 +83,18 @@ async function examine(run: Run, node: RemoteNode): Promise<Finding> {
 }
 
 function judge(run: Run, node: RemoteNode, outline: Outline, served: Sighting): Finding {
-  const health = judgeServed(served, outline.installed, run.expected(node, outline))
+  const expected = run.expected(node, outline)
+  const health = judgeServed(served, outline.installed, expected)
   const { chain, broken } = outline.installed
   const { awaitingRestart } = run.folder.memory.get(node.spec.name)
   const waiting = health.status === 'stale' && !broken && awaitingRestart === chain[0]?.serial
-  return { ...health, ...(waiting && { waiting, detail: WAITING }), certificate: summarise(served.chain[0]) }
+  const behind = health.status !== 'ok' && newerCertificate(run, node.spec, chain[0], expected)
+  return {
+    ...health,
+    ...(waiting && { waiting, detail: WAITING }),
+    ...(behind && { remedy: `another checkout issued the certificate. ${behind.hint}` }),
+    certificate: summarise(served.chain[0]),
+  }
 }
 
 function failure(status: Health['status'], thrown: unknown): Finding {

@@ -1,7 +1,7 @@
 import { Flags } from '@oclif/core'
 
 export const kubeFlags = {
-  // Not bound to KUBECONFIG: a folder with no pin believes the flag, but not whatever the shell happens to point at.
+  // Not bound to KUBECONFIG: a folder with no pin believes the flag, and wants proof of what the shell points at.
   kubeconfig: Flags.string({
     summary: 'Ask Kubernetes through this kubeconfig, in place of KUBECONFIG or ~/.kube/config.',
     helpValue: 'FILE',

@@ -1,7 +1,9 @@
 import { formatDuration } from '../duration.js'
+import type { CertletError } from '../errors.js'
 import type { NodeResult, Progress } from '../operations/result.js'
 import { printable } from '../text.js'
 import { stderrColour as colour } from './colour.js'
+import { errorLines } from './error.js'
 import { resultLines } from './results.js'
 
 /** The part of the screen that is redrawn. */
@@ -58,6 +60,11 @@ export class ProgressDisplay implements Progress {
 
   warn(text: string): void {
     this.#print(`${colour.yellow('!')} ${printable(text)}`)
+  }
+
+  fail({ message, hint }: CertletError): void {
+    this.#print(errorLines(message, hint))
+    process.exitCode = 1
   }
 
   async aside<T>(ask: () => Promise<T>): Promise<T> {

@@ -5,7 +5,8 @@ import type { StatusReport } from '../operations/status.js'
 const seconds = (date: Date): number => Math.floor(date.getTime() / SECOND)
 
 /** A status in the text format that node_exporter's textfile collector reads. */
-export async function prometheusText({ nodes, unknownNodes, caNotAfter }: StatusReport): Promise<string> {
+export async function prometheusText(report: StatusReport): Promise<string> {
+  const { nodes, unknownNodes, unseenNodes, clusterError, caNotAfter } = report
   const registry = new Registry()
   const gauge = (name: string, help: string, ...labelNames: string[]): Gauge =>
     new Gauge({ name: `certlet_${name}`, help, labelNames, registers: [registry] })
@@ -19,6 +20,10 @@ export async function prometheusText({ nodes, unknownNodes, caNotAfter }: Status
   }
   // Absent, not zero, where the cluster was not asked.
   if (unknownNodes) gauge('unknown_nodes', 'Nodes of the cluster that certlet does not know.').set(unknownNodes.length)
+  const complete = unseenNodes.length === 0 && clusterError === undefined
+  gauge('check_complete', '0 if the API could not be asked, or a kubelet that the folder lacks was not reached.').set(
+    Number(complete),
+  )
   gauge('ca_expiry_timestamp_seconds', 'When the kubelet CA expires.').set(seconds(caNotAfter))
   gauge('last_check_timestamp_seconds', 'When this status was taken.').set(seconds(new Date()))
   return (await registry.metrics()).trimEnd()

@@ -3,6 +3,7 @@ import type { CertificateSummary, NodeResult, Outcome, RunReport } from '../oper
 import { day, listed, plural, printable } from '../text.js'
 import { stderrColour as colour } from './colour.js'
 import type { Report } from './command.js'
+import { coverageJson, coverageLines } from './coverage.js'
 import { errorLines } from './error.js'
 
 const PROOFS = {
@@ -95,15 +96,17 @@ function certificateFields({ certificate, proof, proxy }: NodeResult): object {
 
 /** `fieldsOf` gives the JSON fields that depend on what the run changes. */
 export function runReport(report: RunReport, dryRun: boolean, fieldsOf = certificateFields): Report {
-  const { nodes, stopped } = report
+  const { nodes, stopped, coverage } = report
   const json = nodes.map((node) => {
     const { name, outcome, detail = null, warnings = [], error, plan } = node
     return { name, outcome, ...fieldsOf(node), detail, warnings, error: errorJson(error, name), plan }
   })
+  const lines = dryRun ? planLines(nodes) : summaryLines(report)
+  const gaps = coverage ? coverageLines(coverage) : []
   return {
-    json: { nodes: json, dryRun, stopped: stopped ?? null },
-    text: (dryRun ? planLines(nodes) : summaryLines(report)).map(printable).join('\n'),
-    failed: nodes.some(({ error, outcome, plan }) => error || (outcome === 'not-started' && !plan)),
+    json: { nodes: json, dryRun, stopped: stopped ?? null, ...(coverage && coverageJson(coverage)) },
+    text: [...lines.map(printable), ...gaps].join('\n'),
+    failed: gaps.length > 0 || nodes.some(({ error, outcome, plan }) => error || (outcome === 'not-started' && !plan)),
   }
 }
 

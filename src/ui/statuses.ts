@@ -5,11 +5,12 @@ import { stewardOf } from '../operations/managed/steward.js'
 import type { NodeStatus, StatusReport } from '../operations/status.js'
 import { day, listed, printable } from '../text.js'
 import { stdoutColour as colour } from './colour.js'
+import { coverageLines } from './coverage.js'
 import { certificateJson, errorJson, groupBy, hintFor, tally } from './results.js'
 import { table } from './table.js'
 
 const SCREENFUL = 20
-const ROTATION_MENDS: readonly Status[] = ['stale', 'expired', 'untrusted', 'san-drift', 'expiring']
+const ROTATION_MENDS: readonly Status[] = ['stale', 'expired', 'untrusted', 'san-drift', 'expiring', 'drift']
 
 export function statusJson({ name, managedBy, recorded, status, certificate, detail, error }: NodeStatus): object {
   return {
@@ -23,7 +24,7 @@ export function statusJson({ name, managedBy, recorded, status, certificate, det
   }
 }
 
-export function statusText({ nodes, unknownNodes = [], unseenNodes }: StatusReport, verbose: boolean): string {
+export function statusText({ nodes, ...coverage }: StatusReport, verbose: boolean): string {
   const rows = nodes.map(({ name, recorded, status, certificate, detail }) => [
     name,
     { text: status, paint: status === 'ok' ? colour.green : status === 'expiring' ? colour.yellow : colour.red },
@@ -39,13 +40,7 @@ export function statusText({ nodes, unknownNodes = [], unseenNodes }: StatusRepo
     nodes.some((node) => isRotatedHere(node) && !node.waiting && !node.remedy && ROTATION_MENDS.includes(node.status))
   )
     advice.push('To mend certificates: certlet certs rotate --if-needed')
-  advice.push(...stewardAdvice(nodes))
-  if (unknownNodes.length > 0) {
-    advice.push(`The cluster also has ${listed(unknownNodes, 20)}. To record them: certlet node import --from-cluster`)
-  }
-  if (unseenNodes.length > 0) {
-    advice.push(`Not checked: ${listed(unseenNodes, 20)}, which ask a signer and answer only the API server.`)
-  }
+  advice.push(...stewardAdvice(nodes), ...coverageLines(coverage))
   if (nodes.length > SCREENFUL) advice.unshift(tally(nodes.map(({ status }) => status)))
   return [table(header, rows), ...(advice.length > 0 ? ['', ...advice] : [])].join('\n')
 }

@@ -58,3 +58,6 @@ export function describeKey(key: KeyObject): string {
   if (key.asymmetricKeyType === 'ed25519') return 'Ed25519'
   return `${key.asymmetricKeyType?.toUpperCase() ?? 'unknown'} ${modulusLength ?? ''}`.trim()
 }
+
+/** As `describeKey` would describe a key of this type. */
+export const describeKeyType = (type: KeyType): string => type.replace(/^rsa/, 'RSA ').replace(/^p/, 'ECDSA P-')

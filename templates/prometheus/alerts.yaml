@@ -30,6 +30,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $value }} Nodes are not recorded. Run: certlet node import --from-cluster"
+      - alert: CertletCheckIncomplete
+        expr: certlet_check_complete == 0
+        for: 2h
+        labels: { severity: warning }
+        annotations:
+          summary: "certlet cannot see all of the cluster. Run: certlet certs status"
       - alert: CertletStatusIsOld
         expr: time() - certlet_last_check_timestamp_seconds > 3 * 3600 or absent(certlet_last_check_timestamp_seconds)
         for: 15m

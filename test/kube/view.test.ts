@@ -2,7 +2,8 @@ import { readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, expect, test, vi } from 'vitest'
 import { readClusterRecord } from '../../src/cluster/cluster-record.js'
-import { pinCluster, viewCluster, viewClusterIfAny } from '../../src/operations/kubernetes.js'
+import { pinCluster, viewCluster } from '../../src/operations/kubernetes.js'
+import { viewOwnClusterIfAny } from '../../src/operations/own-cluster.js'
 import { failure, nodeObject, startApiServer } from '../support/api-server.js'
 import { scratch } from '../support/cli.js'
 
@@ -62,21 +63,18 @@ test.each([
 test.each([
   ['forbids', failure(403, 'no'), /cannot get namespaces\/kube-system .*: no/],
   ['never answers', 'hang', /no answer within 4s/],
-])('an API that %s is a warning', async (_, reply, cause) => {
+])('a job goes on without an API that %s, and learns why', async (_, reply, cause) => {
   const api = await startApiServer({ intercept: () => reply })
-  const warn = vi.fn()
-  expect(await viewClusterIfAny({ dir: scratch() }, { kubeconfig: api.kubeconfig(), timeoutMs }, warn)).toBeUndefined()
-  expect(warn.mock.calls).toEqual([[expect.stringMatching(cause)]])
+  const answer = await viewOwnClusterIfAny({ folder: { dir: scratch() } }, { kubeconfig: api.kubeconfig(), timeoutMs })
+  expect(answer.message).toMatch(cause)
 })
 
 test('no kubeconfig is no news, and a bad one stops the job only if a flag named it', async () => {
-  const folder = await pinnedTo(await startApiServer())
-  const [kubeconfig, warn] = [join(scratch(), 'config'), vi.fn()]
+  const run = { folder: await pinnedTo(await startApiServer()) }
+  const kubeconfig = join(scratch(), 'config')
   vi.stubEnv('KUBECONFIG', kubeconfig)
-  expect(await viewClusterIfAny(folder, { timeoutMs }, warn)).toBeUndefined()
-  expect(warn).not.toHaveBeenCalled()
+  expect(await viewOwnClusterIfAny(run, { timeoutMs })).toBeUndefined()
   writeFileSync(kubeconfig, '[')
-  expect(await viewClusterIfAny(folder, { timeoutMs }, warn)).toBeUndefined()
-  expect(warn.mock.calls).toEqual([[expect.stringMatching(/bad YAML/)]])
-  await expect(viewClusterIfAny(folder, { kubeconfig, timeoutMs }, warn)).rejects.toMatchObject({ exitCode: 2 })
+  expect((await viewOwnClusterIfAny(run, { timeoutMs })).message).toMatch(/bad YAML/)
+  await expect(viewOwnClusterIfAny(run, { kubeconfig, timeoutMs })).rejects.toMatchObject({ exitCode: 2 })
 })

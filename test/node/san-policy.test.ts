@@ -100,3 +100,21 @@ test("whatever a node claims, it gets no other's name, keeps its given ones, and
   })
   fc.assert(property, seeded(200))
 })
+
+test.each([
+  ['the gateway', '192.0.2.1', true],
+  ['a node behind its forwarded port', '192.0.2.2', false],
+])('a target that two nodes share: %s', (_, address, holds) => {
+  const { names } = chooseNames({
+    spec: { name: 'n', target: 'gw.example.com', role: 'worker', via: 'ssh', extraSans: [] },
+    reached: ['192.0.2.1'],
+    interfaces: [{ address, device: 'eth0', temporary: false }],
+    dialled: [],
+    apiEndpoints: [],
+    serviceRanges: [],
+    settings: { exclude: [], admit: [], excludeInterfaces: [], admitInterfaces: [] },
+    holderOf: () => undefined,
+    isShared: (name) => name === '192.0.2.1' || name === 'gw.example.com',
+  })
+  expect([names.includes('192.0.2.1'), names.includes('gw.example.com')]).toEqual([holds, holds])
+})

@@ -153,13 +153,13 @@ test('--from-cluster needs a node in common with an unpinned folder, and says wh
   const api = await startApiServer({ nodes: [nodeObject('theirs', { InternalIP: '192.0.2.9' })] })
   const env = { KUBECONFIG: api.kubeconfig() }
   const before = snapshot(certlet.dir)
-  expect(await certlet.json('node import --from-cluster --prune', env)).toMatchObject({
+  expect(await certlet.json('node import --from-cluster --prune --context test', env)).toMatchObject({
     exitCode: 2,
     error: { code: 'other-cluster', message: expect.stringContaining(api.url) },
   })
   expect(snapshot(certlet.dir)).toEqual(before)
   api.nodes = [nodeObject('ours.example', { InternalIP: '192.0.2.1' })]
-  const { stdout } = await certlet.run('node import --from-cluster', env)
+  const { stdout } = await certlet.run('node import --from-cluster --context test', env)
   expect(stdout).toMatch(new RegExp(`^Read from context \\S+ at ${api.url}`))
   api.nodes = [nodeObject('next', { InternalIP: '192.0.2.9' })]
   expect(await certlet.ok('node import --from-cluster', env)).toMatchObject({

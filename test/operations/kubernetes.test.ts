@@ -38,7 +38,7 @@ test("a Node's addresses reach the certificate, and stay there when the API is g
   expect(await statuses(certlet)).toEqual(['ok'])
 })
 
-test('KUBECONFIG is ignored until the folder is pinned', async () => {
+test('KUBECONFIG is ignored while no node has joined, until the folder is pinned', async () => {
   const { api, node, certlet, claim, pin, env } = await withApi()
   claim(0, EXTERNAL)
   await certlet.ok('certs rotate', env)

@@ -139,7 +139,7 @@ test('rollback returns to the earlier pair without the CA key, but to an untrust
   rmSync(`${certlet.dir}/pki/kubelet-ca.key`)
   expect((await certlet.ok('certs rollback node-1 --dry-run')).nodes[0].plan[0]).toContain(first)
   expect((await certlet.ok('certs rollback node-1')).nodes).toMatchObject([{ outcome: 'rolled-back', serial: first }])
-  expect([await serial(node), await statuses(certlet)]).toEqual([first, ['ok']])
+  expect([await serial(node), await statuses(certlet)]).toEqual([first, ['drift']])
   expect(await certlet.json('certs rollback node-1')).toMatchObject({
     exitCode: 1,
     nodes: [{ error: { code: 'previous-untrusted' } }],

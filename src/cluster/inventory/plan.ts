@@ -5,6 +5,8 @@ import { type AddressesOf, findAliases } from '../aliases.js'
 import type { NodeSpec } from '../model.js'
 import { checkNode, NODE_KEYS } from '../schema.js'
 import { at, type Fields, type Inventory, type ListedNode } from './model.js'
+import { findMovedNames } from './moved-names.js'
+import { sharedLogins } from './shared-login.js'
 
 export interface Planned {
   node: NodeSpec
@@ -26,11 +28,15 @@ export function planImport(
   defaults: Fields,
   dir: string,
   addressesOf: AddressesOf,
+  prune = false,
 ): Plan {
   const claims = source.nodes.map(({ name, addresses, fields }) => ({ name, internalIp: addresses && fields.target }))
   const aliases = findAliases(recorded, [...claims, ...source.passedOver], addressesOf)
   const known = new Map(recorded.map((node) => [node.name, node]))
   const passedOver = source.passedOver.map(({ name, reason }) => ({ name, reason }))
+  const listedNames = new Set(source.nodes.map(({ name }) => name))
+  const moved = findMovedNames(prune ? recorded.filter(({ name }) => listedNames.has(name)) : recorded, source.nodes)
+  const logins = sharedLogins(recorded)
   const planned: Planned[] = []
   for (const listed of source.nodes) {
     const before = known.get(listed.name) ?? aliases.get(listed.name)
@@ -38,7 +44,10 @@ export function planImport(
       passedOver.push({ name: listed.name, reason: 'no InternalIP yet' })
       continue
     }
-    const node = at(listed.place, () => checkNode(entryOf(listed, before, defaults, dir)))
+    const inherited = !before && listed.addresses ? logins[listed.fields.role ?? 'worker'] : undefined
+    const entry = entryOf(listed, before, { ...inherited, ...defaults }, dir)
+    entry.extraSans = entry.extraSans.filter((san) => !moved.get(entry.name)?.includes(san))
+    const node = at(listed.place, () => checkNode(entry))
     const changed = NODE_KEYS.filter((field) => before && !isDeepStrictEqual(before[field], node[field]))
     const changes = changed.map((field) => ({ field, from: before?.[field] ?? null, to: node[field] ?? null }))
     planned.push({ node, listed, before, changes })

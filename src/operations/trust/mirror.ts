@@ -5,14 +5,15 @@ import type { Inventory } from '../../cluster/inventory/model.js'
 import { asksSigner, managerOf } from '../../cluster/managers.js'
 import { readSecretPlaces } from '../../cluster/secret-record.js'
 import { SECOND } from '../../duration.js'
-import { asCertletError, InputError } from '../../errors.js'
-import type { KubeClient } from '../../kube/client.js'
+import { asCertletError, CertletError, InputError } from '../../errors.js'
+import type { CallOptions, KubeClient } from '../../kube/client.js'
 import { type ConfigMap, newConfigMap, SYSTEM } from '../../kube/object.js'
 import { givenNames } from '../../node/san-policy.js'
 import { listed } from '../../text.js'
-import { type ClusterView, type KubeOptions, pinCluster, viewClusterIfAny } from '../kubernetes.js'
+import { type ClusterView, type KubeOptions, pinCluster } from '../kubernetes.js'
 import type { Run } from '../run.js'
 import { MIRROR, MIRROR_NAME, MIRROR_PATH, type MirroredNode, readMirror, writeMirror } from './mirror-format.js'
+import { type Merged, mergeMirror, rememberMirror } from './mirror-merge.js'
 import { type ClusterPlan, nothing, planEdit } from './step.js'
 
 export { MIRROR_NAME, MIRROR_PATH, type Mirror, readMirror } from './mirror-format.js'
@@ -35,20 +36,53 @@ function recorded(run: Run, view: ClusterView): MirroredNode[] {
   }))
 }
 
-function mirrored(
-  run: Run,
-  view: ClusterView,
-  map = newConfigMap(SYSTEM, MIRROR_NAME),
-  removed: readonly string[] = [],
-): ConfigMap {
-  const own = recorded(run, view)
-  const settled = new Set([...removed, ...own.flatMap(({ name, nodeName = name }) => [name, nodeName])])
-  // A folder that knows only some of the nodes must not erase what is known of the rest.
-  const others = readMirror(map).nodes.filter(
-    ({ name, nodeName = name }) => !settled.has(name) && !settled.has(nodeName) && view.nodes.has(nodeName),
-  )
-  const { sans, certificateLifetimeMs } = run.folder.settings
-  return writeMirror(map, { nodes: [...others, ...own], sans, certificateLifetimeMs })
+interface Update {
+  /** Nodes to take out of it. */
+  removed?: readonly string[]
+  /** Overwrite what a newer checkout wrote. */
+  force?: boolean
+}
+
+/** One update of the mirror. `edit` may be asked again, if another writer comes in between. */
+class MirrorEdit {
+  wasRead = false
+  #merged: Merged | undefined
+
+  constructor(
+    private readonly run: Run,
+    private readonly view: ClusterView,
+    private readonly update: Update = {},
+  ) {}
+
+  edit = (map = newConfigMap(SYSTEM, MIRROR_NAME)): ConfigMap => {
+    const { run, view, update } = this
+    this.wasRead = true
+    const { sans, certificateLifetimeMs } = run.folder.settings
+    const own = { nodes: recorded(run, view), sans, certificateLifetimeMs }
+    const found = readMirror(map)
+    this.#merged = update.force ? { mirror: own, newer: [] } : mergeMirror(run, own, found)
+    const ownNames = own.nodes.flatMap(({ name, nodeName = name }) => [name, nodeName])
+    const settled = new Set([...(update.removed ?? []), ...ownNames])
+    // A folder that knows only some of the nodes must not erase what is known of the rest.
+    const others = found.nodes.filter(
+      ({ name, nodeName = name }) => !settled.has(name) && !settled.has(nodeName) && view.nodes.has(nodeName),
+    )
+    const { mirror } = this.#merged
+    return writeMirror(map, { ...mirror, nodes: [...others, ...mirror.nodes] })
+  }
+
+  /** Unless `create`, a cluster without a mirror gets none. */
+  async apply(create: boolean, options?: CallOptions): Promise<void> {
+    await this.view.client.edit<ConfigMap>(MIRROR_PATH, (map) => (map || create ? this.edit(map) : undefined), options)
+    if (!this.#merged) return
+    await rememberMirror(this.run.folder, this.#merged)
+    const { newer } = this.#merged
+    if (newer.length === 0) return
+    const cause = `another checkout has changed ${listed(newer)} in ${MIRROR}, which is left as it is`
+    const hint =
+      'Bring this checkout up to date (git pull). If certlet.yaml is right as it is: certlet certs rotate --if-needed --force'
+    this.run.options.progress.fail(new CertletError('folder-behind', cause, hint))
+  }
 }
 
 function notMirrored(error: unknown): string {
@@ -58,11 +92,15 @@ function notMirrored(error: unknown): string {
 
 export async function planMirror(run: Run, view: ClusterView): Promise<ClusterPlan> {
   const current = await view.client.find<ConfigMap>(MIRROR_PATH)
-  const edit = (map: ConfigMap | undefined) => mirrored(run, view, map)
+  const mirror = new MirrorEdit(run, view)
   const title = `mirror roles and extra SANs to ${MIRROR}`
-  return planEdit(view.client, { title, path: MIRROR_PATH, current, edit }).catch((error) =>
-    nothing(notMirrored(error)),
-  )
+  return planEdit(view.client, {
+    title,
+    path: MIRROR_PATH,
+    current,
+    edit: mirror.edit,
+    apply: () => mirror.apply(true),
+  }).catch((error) => nothing(notMirrored(error)))
 }
 
 async function isInUse(client: KubeClient, map: ConfigMap): Promise<boolean> {
@@ -84,25 +122,29 @@ export async function ensureMirror(run: Run): Promise<void> {
   if (!view) throw new InputError('no-cluster', `${MIRROR} cannot be written without the API`, 'Pass --kubeconfig.')
   if (options.readOnly) return
   await pinCluster(run.folder, view)
-  await view.client.edit<ConfigMap>(MIRROR_PATH, (map) => mirrored(run, view, map))
+  await new MirrorEdit(run, view).apply(true)
 }
 
-/** Updates the mirror if there is one, and takes the `removed` nodes out of it. A failure is a warning. */
-export async function refreshMirror(run: Run, removed: readonly string[] = [], view = run.cluster): Promise<void> {
-  const { options } = run
+/** A signer in a pod has nothing else to go by, so for it a stale mirror is a failure. */
+function reportStale({ folder, options }: Run, cause: string, always: boolean): void {
+  const hint = 'A signer in a pod goes by the earlier entries. Run, with a kubeconfig: certlet certs rotate --if-needed'
+  if (folder.nodes.some(asksSigner) || readSecretPlaces(folder.dir).length > 0)
+    options.progress.fail(new CertletError('mirror-stale', cause, hint))
+  else if (always) options.progress.warn(cause)
+}
+
+/** Updates the mirror if there is one. */
+export async function refreshMirror(run: Run, update: Update = {}): Promise<void> {
+  const { options, cluster: view } = run
   // With no pin, the cluster may be another folder's.
   if (!view || options.readOnly || !readClusterRecord(run.folder.dir)) return
-  let exists = false
-  const edit = (map: ConfigMap | undefined) => {
-    exists = map !== undefined
-    return map && mirrored(run, view, map, removed)
-  }
-  await view.client.edit(MIRROR_PATH, edit, { timeoutMs: Math.min(options.timeoutMs, BRIEF) }).catch((error) => {
-    if (exists) options.progress.warn(notMirrored(error))
-  })
+  const mirror = new MirrorEdit(run, view, update)
+  await mirror
+    .apply(false, { timeoutMs: Math.min(options.timeoutMs, BRIEF) })
+    .catch((error) => reportStale(run, notMirrored(error), mirror.wasRead))
 }
 
-/** The same, for a command that has changed the inventory and need not have asked the cluster. It never fails. */
+/** The same, for a command that has changed the inventory and need not have asked the cluster. It never throws. */
 export async function followInMirror(
   run: Run,
   kube: Omit<KubeOptions, 'timeoutMs'> = {},
@@ -111,13 +153,9 @@ export async function followInMirror(
   const { folder, options } = run
   if (options.readOnly || !readClusterRecord(folder.dir)) return
   const brief = { ...kube, timeoutMs: Math.min(options.timeoutMs, BRIEF) }
-  run.cluster ??= await viewClusterIfAny(folder, brief, () => {}).catch(() => undefined)
-  if (run.cluster) return refreshMirror(run, removed)
-  if (!folder.nodes.some(asksSigner) && readSecretPlaces(folder.dir).length === 0) return
-  options.progress.warn(
-    `${MIRROR} was not updated, as the cluster could not be asked, so a signer in a pod goes by the earlier entries. ` +
-      'Run, with a kubeconfig: certlet certs rotate --if-needed',
-  )
+  if (!run.cluster) await run.askCluster(brief).catch(() => {})
+  if (run.cluster) return refreshMirror(run, { removed })
+  reportStale(run, `${MIRROR} was not updated, as the cluster could not be asked`, false)
 }
 
 /** Fills in the nodes of `source` that the folder does not have yet. For the others, the folder is the truth. */

@@ -114,6 +114,9 @@ test('an import keeps the manager and the host key, the mirror recalls the manag
   await new Memory(certlet.dir).update('kept', { enrollment: { subject: 'token', names: [] } })
   const { changes } = await certlet.ok('node edit kept --managed-by certlet')
   expect(changes).toEqual([{ field: 'managedBy', from: 'agent', to: 'certlet' }])
-  expect([new Memory(certlet.dir).get('kept'), tokenStatus(certlet, tokens[0])]).toEqual([{}, 'revoked'])
+  expect([new Memory(certlet.dir).get('kept').enrollment, tokenStatus(certlet, tokens[0])]).toEqual([
+    undefined,
+    'revoked',
+  ])
   expect(certlet.read('certlet.yaml')).not.toContain('managedBy')
 })

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest'
+import { Memory } from '../../../src/cluster/memory.js'
 import { planMirror, readMirror } from '../../../src/operations/trust/mirror.js'
 import { failure, nodeObject, startApiServer } from '../../support/api-server.js'
 import { initialised, snapshot } from '../../support/cli.js'
@@ -26,7 +27,7 @@ test('a new folder gets the roles and extra SANs back, and a known node keeps it
 
   await fresh.ok('node import -', {}, { input: `${header}cp,192.0.2.1,control-plane,mine.example.com\n` })
   await mirror(fresh, api)
-  const result = await fresh.ok(IMPORT, { KUBECONFIG: api.kubeconfig() })
+  const result = await fresh.ok(`${IMPORT} --kubeconfig ${api.kubeconfig()}`)
   expect(result.warnings).toEqual([expect.stringMatching(/of keyless, real come from .*certlet-nodes/)])
   expect(result.nodes.map(({ name, role, extraSans }) => [name, role, ...extraSans])).toEqual([
     ['cp', 'control-plane', 'mine.example.com'],
@@ -90,7 +91,9 @@ test('5,000 nodes of a cloud fit, and what the first format holds is still read'
   const sans = { exclude: ['10.0.0.0/24'], admit: [], excludeInterfaces: [], admitInterfaces: [] }
   let map: unknown
   const client = { find: async () => undefined, edit: async (_path, edit) => (map = edit(undefined)) }
-  const run = { folder: { nodes, settings: { sans, certificateLifetimeMs: 600_000 } }, addressesOf: () => [] }
+  const settings = { sans, certificateLifetimeMs: 600_000 }
+  const { dir } = await initialised()
+  const run = { folder: { dir, nodes, settings, memory: new Memory(dir) }, addressesOf: () => [] }
   await (await planMirror(run, { nodes: new Map(), client })).steps[0].apply()
   const { name, target, extraSans } = nodes[0]
   const read = readMirror(map)
