@@ -10,6 +10,7 @@ import { withTimeout } from './dial.js'
 import { sentChain } from './handshake.js'
 import { linesOf } from './lines.js'
 import type { Route } from './route.js'
+import { systemRoots } from './system-roots.js'
 import { type Way, wayTo } from './way.js'
 
 export interface TlsOptions {
@@ -172,10 +173,9 @@ type Wrapper = (socket: Socket) => Duplex | Promise<Duplex>
 
 function tlsWrapper(host: string, { tls = {}, timeoutMs }: HttpOptions): Wrapper {
   const { cert, key, servername, insecure, verify } = tls
-  const ca = verify ? [] : tls.ca
-  // As in Go's clients, a CA that is given is trusted even if it is not a root.
-  // With no CA that option stays off, since it makes Node.js 20 forget NODE_EXTRA_CA_CERTS.
-  const secureContext = createSecureContext({ ca, cert, key, allowPartialTrustChain: ca !== undefined })
+  const ca = verify || insecure ? [] : (tls.ca ?? systemRoots())
+  // As in Go's clients, a trusted CA need not be a root.
+  const secureContext = createSecureContext({ ca, cert, key, allowPartialTrustChain: true })
   const name = servername ?? host
   const sni = isIP(name) ? {} : { servername: name }
   const open = (socket: Socket): TLSSocket =>

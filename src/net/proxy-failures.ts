@@ -35,7 +35,7 @@ export function proxyUnreachable(proxy: ProxyServer, cause: unknown): ProxyError
   const reason = messageOf(cause).replace(/^[\dA-F]+:error:\w+:SSL routines:\w*:([^:]+).*/s, 'TLS: $1')
   const hint =
     proxy.url.protocol === 'https:'
-      ? 'Check its address. Most proxies are http://, even for HTTPS; for a true https:// one, NODE_EXTRA_CA_CERTS names its CA.'
+      ? "Check its address. Most proxies are http://, even for HTTPS; for a true https:// one, add its CA to the system's roots."
       : "Check the proxy's scheme, address and port, and that it is running."
   return new ProxyError('proxy-unreachable', proxy, `cannot be reached: ${reason}`, hint, { cause })
 }

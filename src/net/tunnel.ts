@@ -74,9 +74,10 @@ async function secured<Line extends Duplex>(
   timeoutMs: number,
 ): Promise<Line | Socket> {
   if (url.protocol !== 'https:') return socket
-  const { connect } = await import('node:tls')
+  const [{ connect }, { systemContext }] = await Promise.all([import('node:tls'), import('./system-roots.js')])
   const host = bare(url.hostname)
-  const tls = connect({ socket, host, ...(isIP(host) ? {} : { servername: host }), rejectUnauthorized: true })
+  const sni = isIP(host) ? {} : { servername: host }
+  const tls = connect({ socket, host, ...sni, secureContext: systemContext(), rejectUnauthorized: true })
   tls.on('error', () => undefined)
   await withTimeout(once(tls, 'secureConnect'), timeoutMs)
   return tls

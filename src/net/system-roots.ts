@@ -1,0 +1,66 @@
+// The CAs that this machine trusts. Node.js has a list of its own, which lacks a company's CA and keeps one that the
+// administrator has removed. So the places are those of Go's crypto/x509, where kubectl and vault look.
+import { readdirSync, readFileSync, statSync } from 'node:fs'
+import { join } from 'node:path'
+import tls from 'node:tls'
+
+/** Only the first that exists is read. */
+const BUNDLES = [
+  '/etc/ssl/certs/ca-certificates.crt',
+  '/etc/pki/tls/certs/ca-bundle.crt',
+  '/etc/ssl/ca-bundle.pem',
+  '/etc/pki/tls/cacert.pem',
+  '/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem',
+  '/etc/ssl/cert.pem',
+]
+const FOLDERS = ['/etc/ssl/certs', '/etc/pki/tls/certs']
+const MAX_FILE_BYTES = 16 * 1024 * 1024
+
+/** In PEM, one certificate each, so that OpenSSL passes over a damaged one and not over all that follow it. */
+export function systemRoots({ SSL_CERT_FILE, SSL_CERT_DIR, NODE_EXTRA_CA_CERTS } = process.env): string[] {
+  const bundle = SSL_CERT_FILE || BUNDLES.find(isSmallFile)
+  const folders = SSL_CERT_DIR ? SSL_CERT_DIR.split(':') : FOLDERS
+  const found = certificatesIn([bundle, ...folders.flatMap(filesIn)])
+  const isChosen = Boolean(SSL_CERT_FILE || SSL_CERT_DIR)
+  // A slim container has no roots at all.
+  const others = isChosen ? [] : found.length > 0 ? keychainRoots() : [...tls.rootCertificates, ...keychainRoots()]
+  return [...new Set([...found, ...others, ...certificatesIn([NODE_EXTRA_CA_CERTS])])]
+}
+
+let context: tls.SecureContext | undefined
+
+/** For a client with no certificate of its own. It is made once: the roots take longer to parse than a handshake. */
+export function systemContext(): tls.SecureContext {
+  context ??= tls.createSecureContext({ ca: systemRoots(), allowPartialTrustChain: true })
+  return context
+}
+
+/** What is no file, cannot be read or holds no certificate is passed over. */
+export function certificatesIn(paths: readonly (string | undefined)[]): string[] {
+  return paths.flatMap((path) => {
+    const text = path && isSmallFile(path) ? attempt(() => readFileSync(path, 'latin1')) : undefined
+    return text?.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? []
+  })
+}
+
+/** macOS keeps its roots in no file. Node.js reads them from 22.15 on. */
+function keychainRoots(): string[] {
+  const { getCACertificates } = tls as { getCACertificates?: (type: string) => string[] }
+  return (process.platform === 'darwin' && getCACertificates?.('system')) || []
+}
+
+const filesIn = (folder: string): string[] =>
+  attempt(() => readdirSync(folder))?.map((name) => join(folder, name)) ?? []
+
+function isSmallFile(path: string): boolean {
+  const found = attempt(() => statSync(path))
+  return found?.isFile() === true && found.size <= MAX_FILE_BYTES
+}
+
+function attempt<T>(read: () => T): T | undefined {
+  try {
+    return read()
+  } catch {
+    return undefined
+  }
+}
