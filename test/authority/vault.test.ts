@@ -6,6 +6,7 @@ import { json } from 'node:stream/consumers'
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest'
 import { refuseUnasked } from '../../src/authority/vault/check.js'
 import { VaultClient } from '../../src/authority/vault/client.js'
+import { VaultEngine } from '../../src/authority/vault/engine.js'
 import { readVaultAccess } from '../../src/authority/vault/environment.js'
 import { parseConfig } from '../../src/cluster/config-file.js'
 import { DAY } from '../../src/duration.js'
@@ -66,6 +67,56 @@ test('wrong credentials are sent once, and never shown', async () => {
   expect(seen).toHaveLength(1)
 })
 
+const LOGGED_IN = [200, { auth: { client_token: 'token' } }]
+
+test.each([500, 502, 503, 504, 429, 412])('one %i at a login is not noticed', async (status) => {
+  const { address, seen } = await standIn(() => (seen.length === 1 ? [status] : LOGGED_IN))
+  expect((await new VaultClient({ address, login: appRole }).call('a')).status).toBe(200)
+})
+
+test.each([500, 502, 429, 404, 200])('a login that ended in %i with no token is made again', async (status) => {
+  let answer = [status]
+  const { address } = await standIn(() => answer)
+  const client = new VaultClient({ address, login: appRole, retries: 1 })
+  await expect(client.call('a')).rejects.toMatchObject({ code: 'vault-unreachable' })
+  answer = LOGGED_IN
+  expect((await client.call('a')).status).toBe(200)
+})
+
+function stubEnv(variables) {
+  for (const [name, value] of Object.entries(variables)) vi.stubEnv(name, value)
+}
+
+const open = () => VaultEngine.open({ mount: 'pki', role: 'a' }, { keyType: 'p256', certificateLifetimeMs: DAY })
+
+test.each([400, 401, 403])(
+  'a login refused with %i is not repeated when a service opens Vault anew',
+  async (status) => {
+    const { address, seen } = await standIn(() => [status])
+    stubEnv({ VAULT_ADDR: address.href, VAULT_TOKEN: '', VAULT_ROLE_ID: `role-${status}` })
+    for (const _ of [1, 2]) await expect(open()).rejects.toMatchObject({ code: 'vault-login' })
+    expect(seen).toHaveLength(1)
+  },
+)
+
+test("a Vault Agent needs no token, and gets Vault's other variables; its failure is no missing role", async () => {
+  const { address, seen } = await standIn(() => [502])
+  const headers = { 'x-team': 'a' }
+  stubEnv({ VAULT_AGENT_ADDR: address.href, VAULT_HEADERS: JSON.stringify(headers), VAULT_MAX_RETRIES: '0' })
+  stubEnv({ VAULT_ADDR: '', VAULT_TOKEN: '', VAULT_ROLE_ID: '', HOME: import.meta.dirname })
+  await expect(open()).rejects.toMatchObject({ code: 'vault-unreachable' })
+  expect(seen).toMatchObject([{ headers }])
+  expect(seen[0].headers).not.toHaveProperty('x-vault-token')
+})
+
+test('VAULT_DISABLE_REDIRECTS keeps the token from the active server', async () => {
+  const active = await standIn(() => [200])
+  const { address } = await standIn(() => [307, {}, { location: active.address.href }])
+  stubEnv({ VAULT_ADDR: address.href, VAULT_TOKEN: 'token', VAULT_DISABLE_REDIRECTS: 'true' })
+  await expect(open()).rejects.toMatchObject({ code: 'vault-address' })
+  expect(active.seen).toEqual([])
+})
+
 test('a rate limit is waited out, and a dead connection is named', async () => {
   const { address, seen, server } = await standIn(() => [seen.length === 1 ? 429 : 200])
   const client = new VaultClient({ address, login: 'token' })
@@ -81,9 +132,15 @@ test.each([
   [{ VAULT_ADDR: 'http://127.0.0.1.example' }, 'unencrypted'],
   [{ VAULT_TOKEN: 'two\nlines' }, /^VAULT_TOKEN is not one word of plain ASCII$/],
   [{ VAULT_CACERT: import.meta.dirname }, 'cannot use VAULT_CACERT'],
+  [{ VAULT_CAPATH: import.meta.dirname }, 'cannot use VAULT_CAPATH: it holds no certificate'],
+  [{ VAULT_CLIENT_CERT: import.meta.filename }, 'VAULT_CLIENT_KEY is not set'],
+  [{ VAULT_CLIENT_CERT: import.meta.filename, VAULT_CLIENT_KEY: 'a key' }, /^cannot read VAULT_CLIENT_KEY: ENOENT$/],
+  [{ VAULT_CLIENT_CERT: import.meta.filename, VAULT_CLIENT_KEY: import.meta.filename }, 'damaged'],
+  [{ VAULT_HEADERS: '{"X-Vault-Token": "a"}' }, /^VAULT_HEADERS is not a set of HTTP headers$/],
+  [{ VAULT_CLIENT_TIMEOUT: 'long' }, 'VAULT_CLIENT_TIMEOUT'],
+  [{ VAULT_MAX_RETRIES: '-1' }, 'VAULT_MAX_RETRIES'],
 ])('the environment %j is refused', (given, cause) => {
-  const env = { VAULT_ADDR: 'https://vault.example', VAULT_TOKEN: 'token', VAULT_CACERT: '', ...given }
-  for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value)
+  stubEnv({ VAULT_ADDR: 'https://vault.example', VAULT_TOKEN: 'token', VAULT_CACERT: '', ...given })
   expect(readVaultAccess).toThrow(cause)
 })
 

@@ -10,8 +10,9 @@ import { requestedKey } from '../../x509/request.js'
 import { nodeUser } from '../../x509/subject.js'
 import type { Authority } from '../authority.js'
 import { refuseUnasked } from './check.js'
-import { type Answer, VaultClient } from './client.js'
+import { VaultClient } from './client.js'
 import { readVaultAccess } from './environment.js'
+import { type Answer, VaultUnavailable } from './failures.js'
 import { patchRole, refuseUnfitRole, roleSchema, type Wishes } from './role.js'
 
 const certificates = z.object({ certificate: z.string(), ca_chain: z.nullish(z.array(z.string())) })
@@ -25,11 +26,14 @@ export class VaultEngine {
     readonly chain: Chain,
   ) {}
 
-  /** Finds all that can be found without having anything signed. */
-  static async open(vault: VaultSettings, wishes: Wishes): Promise<VaultEngine> {
+  /** Finds all that can be found without having anything signed. With `probe`, that includes the right to sign. */
+  static async open(vault: VaultSettings, wishes: Wishes, { probe = true } = {}): Promise<VaultEngine> {
     try {
-      const client = new VaultClient(readVaultAccess())
-      return new VaultEngine(client, vault, await examine(client, vault, wishes))
+      const client = VaultClient.for(readVaultAccess())
+      const chain = await examine(client, vault, wishes)
+      // Vault checks the right first, and then finds nothing to sign in an empty request.
+      if (probe) await client.call(signPath(vault), {})
+      return new VaultEngine(client, vault, chain)
     } catch (error) {
       // Nothing has changed yet.
       throw error instanceof CertletError
@@ -92,9 +96,13 @@ async function examine(client: VaultClient, vault: VaultSettings, wishes: Wishes
     const cause = `Vault has no PKI role at ${path}${answer.status === 404 ? '' : `: ${answer.said}`}`
     throw new CertletError('vault-no-role', cause, 'Check VAULT_ADDR and VAULT_NAMESPACE, or make it: docs/vault.md.')
   }
-  // An empty request shows whether the token may sign: Vault checks the right first, and then finds nothing to sign.
-  await client.call(signPath(vault), {})
-  const issuer = await client.call(`${vault.mount}/issuer/${encodeURIComponent(role.issuer_ref || 'default')}/json`)
+  const issuer = await client
+    .call(`${vault.mount}/issuer/${encodeURIComponent(role.issuer_ref || 'default')}/json`)
+    .catch((error: unknown) => {
+      // Vault reports a missing issuer as a failure of its own.
+      if (error instanceof VaultUnavailable && /issuer/.test(error.answer.said)) return error.answer
+      throw error
+    })
   const hint = 'Give the engine a valid CA, as in docs/vault.md.'
   const chain = chainIn(issuer, `has no CA for ${path}`, hint)
   refuseUnfitRole(vault, role, chain[0], wishes)

@@ -3,14 +3,15 @@
 import { existsSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { join } from 'node:path'
+import * as z from 'zod/mini'
 import { readPemFile } from '../../cluster/pem-file.js'
 import { parseVaultMount } from '../../cluster/values.js'
-import { InputError, messageOf } from '../../errors.js'
-import { hostOf } from '../../net/http.js'
+import { parseDuration } from '../../duration.js'
+import { InputError } from '../../errors.js'
+import { hostOf, jsonOf } from '../../net/http.js'
 import { parseProxy } from '../../net/proxy.js'
 import { type Route, routeFromEnvironment } from '../../net/route.js'
-import { printable } from '../../text.js'
-import { parseCertificates, toPem } from '../../x509/certificate.js'
+import { readVaultTls, type Variable, type VaultTls } from './tls.js'
 
 export interface AppRole {
   mount: string
@@ -18,27 +19,38 @@ export interface AppRole {
   secretId: string | undefined
 }
 
-export interface VaultAccess {
+export interface VaultAccess extends VaultTls {
   address: URL
-  /** PEM. Without it, the system's roots are trusted. */
-  ca: string | undefined
   namespace: string | undefined
-  /** A token, or the way to get one. */
+  headers?: Record<string, string>
+  timeoutMs?: number | undefined
+  retries?: number | undefined
+  refusesRedirect?: boolean
+  /** A token, or the way to get one. Empty where a Vault Agent adds its own. */
   login: string | AppRole
 }
 
-type Variable = (name: string) => string | undefined
+const extraHeaders = z.record(
+  z.string().check(z.regex(/^(?!x-vault-)[\w!#$%&'*+.^`|~-]+$/i)),
+  z.string().check(z.regex(/^[ -~]*$/)),
+)
 
 export const isLoopback = (url: URL): boolean => /^(localhost|127(\.\d+){3}|::1)$/.test(hostOf(url))
 
 export function readVaultAccess(): VaultAccess {
   const variable: Variable = (name) => process.env[name]?.trim() || undefined
-  const [caFile, namespace] = [variable('VAULT_CACERT'), variable('VAULT_NAMESPACE')]
+  const [namespace, agent] = [variable('VAULT_NAMESPACE'), variable('VAULT_AGENT_ADDR')]
+  // As in Vault's own client, a Vault Agent comes first. One on a Unix socket is passed over.
+  const viaAgent = agent !== undefined && !agent.startsWith('unix:')
   return {
-    address: parseAddress(variable('VAULT_ADDR')),
-    ca: caFile && readCa(caFile),
+    address: readAddress(viaAgent ? 'VAULT_AGENT_ADDR' : 'VAULT_ADDR', variable),
+    ...readVaultTls(variable),
     namespace: namespace && headerValue('VAULT_NAMESPACE', namespace),
-    login: readLogin(variable),
+    headers: readHeaders(variable('VAULT_HEADERS')),
+    timeoutMs: readTimeout(variable('VAULT_CLIENT_TIMEOUT')),
+    retries: readRetries(variable('VAULT_MAX_RETRIES')),
+    refusesRedirect: /^(1|t|true)$/i.test(variable('VAULT_DISABLE_REDIRECTS') ?? ''),
+    login: readLogin(variable, viaAgent),
   }
 }
 
@@ -52,28 +64,41 @@ export function routeToVault(server: URL, env = process.env): Route {
   throw new InputError('vault-address', cause, `Unset ${source}, or give VAULT_ADDR an https:// address.`)
 }
 
-function parseAddress(text: string | undefined): URL {
+function readAddress(name: string, variable: Variable): URL {
   const refusal = (cause: string): InputError =>
-    new InputError('vault-address', cause, 'Set VAULT_ADDR to an address such as https://vault.example.com:8200.')
-  if (!text) throw refusal('the CA key is in Vault, and VAULT_ADDR is not set')
+    new InputError('vault-address', cause, `Set ${name} to an address such as https://vault.example.com:8200.`)
+  const text = variable(name)
+  if (!text) throw refusal(`the CA key is in Vault, and ${name} is not set`)
   const url = URL.canParse(text) ? new URL(text) : undefined
-  if (url?.protocol !== 'https:' && url?.protocol !== 'http:') throw refusal('VAULT_ADDR is not an https:// address')
+  if (url?.protocol !== 'https:' && url?.protocol !== 'http:') throw refusal(`${name} is not an https:// address`)
   if (url.protocol === 'https:' || isLoopback(url)) return url
-  throw refusal(`VAULT_ADDR is ${url.origin}, to which the token would travel unencrypted`)
+  throw refusal(`${name} is ${url.origin}, to which the token would travel unencrypted`)
 }
 
-function readCa(path: string): string {
-  try {
-    const certificates = parseCertificates(readPemFile(path))
-    if (certificates.length === 0) throw new Error('it holds no certificate in PEM')
-    return toPem(certificates)
-  } catch (cause) {
-    const hint = "Set it to the file of the CA that signed Vault's own TLS certificate."
-    throw new InputError('vault-untrusted', printable(`cannot use VAULT_CACERT: ${messageOf(cause)}`), hint, { cause })
+function readTimeout(text = '0'): number | undefined {
+  const timeoutMs = parseDuration(/^\d+$/.test(text) ? `${text}s` : text)
+  if (timeoutMs === undefined) {
+    throw new InputError('vault-setting', 'VAULT_CLIENT_TIMEOUT is not a length of time', 'Set it to one such as 60s.')
   }
+  // Vault's client takes zero for "not set".
+  return timeoutMs || undefined
 }
 
-function readLogin(variable: Variable): string | AppRole {
+function readRetries(text: string | undefined): number | undefined {
+  if (text === undefined) return undefined
+  if (/^\d{1,9}$/.test(text)) return Number(text)
+  throw new InputError('vault-setting', 'VAULT_MAX_RETRIES is not a whole number', 'Set it to one such as 3.')
+}
+
+/** They may hold the login of a gateway, so no error repeats them. */
+function readHeaders(text = '{}'): Record<string, string> {
+  const headers = z.safeParse(extraHeaders, jsonOf({ body: Buffer.from(text) })).data
+  if (headers) return headers
+  const hint = 'Set it to JSON such as {"X-Team": "a"}, in plain ASCII and with no name that begins X-Vault-.'
+  throw new InputError('vault-setting', 'VAULT_HEADERS is not a set of HTTP headers', hint)
+}
+
+function readLogin(variable: Variable, viaAgent: boolean): string | AppRole {
   const [token, roleId] = [variable('VAULT_TOKEN'), variable('VAULT_ROLE_ID')]
   if (token) return headerValue('VAULT_TOKEN', token)
   if (roleId) {
@@ -83,6 +108,7 @@ function readLogin(variable: Variable): string | AppRole {
   const file = join(homedir(), '.vault-token')
   const saved = existsSync(file) && readPemFile(file).trim()
   if (saved) return headerValue('~/.vault-token', saved)
+  if (viaAgent) return ''
   const hint = 'Run vault login, or set VAULT_TOKEN, or VAULT_ROLE_ID and VAULT_SECRET_ID.'
   throw new InputError('vault-login', 'there is no token for Vault', hint)
 }

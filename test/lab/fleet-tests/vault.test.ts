@@ -1,7 +1,6 @@
 import { X509Certificate } from 'node:crypto'
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { readdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { execa } from 'execa'
 import { beforeAll, expect, onTestFinished, test, vi } from 'vitest'
 import { SERVICE_IDENTITY } from '../../../src/agent/protocol.js'
 import { openSigner } from '../../../src/authority/signer.js'
@@ -15,31 +14,24 @@ import { startSigner } from '../../support/signer.js'
 import { signerCluster } from '../../support/signer-loop.js'
 import { startSquid } from '../egress.js'
 import { eventually, host } from '../hosts.js'
+import { documented, startVault, vaultShell } from '../vault.js'
 
 // One Vault through its life, in order. The lab has a loopback of its own, so the port is free.
 const [tls, controlPlane, worker] = [scratch(), host(48), host(49)]
 const OPERATOR = '10.99.0.1'
 const place = { VAULT_ADDR: 'https://127.0.0.1:8200', VAULT_CACERT: join(tls, 'vault-ca.pem') }
-const env = { ...place, VAULT_TOKEN: 'root', HOME: tls, PATH: `/opt/vault/bin:${process.env.PATH}` }
-const asAdmin = async (script) => (await execa('sh', ['-ec', script], { env, extendEnv: false })).stdout
-const page = readFileSync(new URL('../../../docs/vault.md', import.meta.url), 'utf8')
-const documented = (start) => page.split(/```(?:sh)?\n/).find((block) => block.startsWith(start))
+const vault = vaultShell({ ...place, HOME: tls })
+const asAdmin = vault.sh
 
 const certlet = cli({ env: place })
 const serials = () => Promise.all([controlPlane, worker].map(async (node) => (await node.served()).serialNumber))
 const token = {}
 
 beforeAll(async () => {
-  const flags = ['-dev-tls', `-dev-tls-cert-dir=${tls}`, '-dev-root-token-id=root', '-dev-no-store-token']
   const forHosts = ['-dev-listen-address=0.0.0.0:8200', `-dev-tls-san=${OPERATOR}`]
-  const server = execa('vault', ['server', ...flags, ...forHosts], { env, extendEnv: false, reject: false })
-  await eventually(() => asAdmin('vault kv list secret 2>&1 | grep "No value found"'), 'Vault to start')
-  await asAdmin(documented('vault secrets enable'))
+  const stop = await startVault(vault, ['-dev-tls', `-dev-tls-cert-dir=${tls}`, ...forHosts])
   token.VAULT_TOKEN = await asAdmin('vault token create -policy=certlet -no-default-policy -field=token')
-  return async () => {
-    server.kill('SIGKILL')
-    await server
-  }
+  return stop
 })
 
 test('the main job runs by token and by AppRole, with the CA key on no disk', async () => {

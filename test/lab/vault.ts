@@ -1,0 +1,27 @@
+import { readFileSync } from 'node:fs'
+import { execa } from 'execa'
+import { eventually } from './hosts.js'
+
+const page = readFileSync(new URL('../../docs/vault.md', import.meta.url), 'utf8')
+
+/** The commands in docs/vault.md that begin so. */
+export const documented = (start: string) => page.split(/```(?:sh)?\n/).find((block) => block.startsWith(start))
+
+/** Vault's own client, with the root token and only these variables. */
+export function vaultShell(variables: Record<string, string>) {
+  const env = { VAULT_TOKEN: 'root', PATH: `/opt/vault/bin:${process.env.PATH}`, ...variables }
+  const sh = async (script: string) => (await execa('sh', ['-ec', script], { env, extendEnv: false })).stdout
+  return { env, sh }
+}
+
+/** A development server, set up as docs/vault.md says. Returns what stops it. */
+export async function startVault({ env, sh }: ReturnType<typeof vaultShell>, flags: string[]) {
+  const all = ['server', '-dev-root-token-id=root', '-dev-no-store-token', ...flags]
+  const server = execa('vault', all, { env, extendEnv: false, reject: false })
+  await eventually(() => sh('vault kv list secret 2>&1 | grep "No value found"'), 'Vault to start')
+  await sh(documented('vault secrets enable'))
+  return async () => {
+    server.kill('SIGKILL')
+    await server
+  }
+}
