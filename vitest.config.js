@@ -29,6 +29,7 @@ export default defineConfig({
       lab('services', { testTimeout: 600_000 }),
       lab('signer', { testTimeout: 600_000 }),
       lab('proxy', { testTimeout: 600_000 }),
+      lab('vm', { testTimeout: 1_200_000 }),
       lab('soak', { testTimeout: 1_200_000 }),
     ],
   },

@@ -52,7 +52,7 @@ export function hostPool(first: number, last: number): () => Host {
 }
 
 /** Repeats `check` until it returns something truthy, and returns that. A throw counts as "not yet". */
-export async function eventually<T>(check: () => T | Promise<T>, what: string, timeoutMs = 60_000) {
+export async function eventually<T>(check: () => T | Promise<T>, what: string, timeoutMs = 60_000, intervalMs = 200) {
   const deadline = performance.now() + timeoutMs
   let cause: unknown
   do {
@@ -63,12 +63,12 @@ export async function eventually<T>(check: () => T | Promise<T>, what: string, t
     } catch (error) {
       cause = error
     }
-    await sleep(200)
+    await sleep(intervalMs)
   } while (performance.now() < deadline)
   throw new Error(`waited ${timeoutMs / 1000} s for ${what}`, { cause })
 }
 
-function addressOf(name: string): string {
+export function addressOf(name: string): string {
   if (!process.env.LAB) throw new Error('these tests need a lab; start them with test/lab/run')
   const lines = readFileSync(`${process.env.LAB}/nodes`, 'utf8').split('\n')
   const address = lines.find((line) => line.startsWith(`${name} `))?.split(' ')[1]
@@ -77,7 +77,7 @@ function addressOf(name: string): string {
 }
 
 // Node sends no SNI to an IP address, and neither does the API server.
-function handshake(address: string): Promise<X509Certificate | undefined> {
+export function handshake(address: string): Promise<X509Certificate | undefined> {
   return new Promise((resolve) => {
     const socket = connect({ host: address, port: 10250, rejectUnauthorized: false, timeout: 10_000 })
     const finish = (certificate?: X509Certificate) => {
