@@ -7,11 +7,12 @@ import type { RemoteNode } from '../node/remote-node.js'
 import { LOOPBACK_NAMES, type NameChoice, refuseWithheld } from '../node/san-policy.js'
 import { listed } from '../text.js'
 import { backdating } from '../x509/issue.js'
+import { newerCertificate } from './newer-certificate.js'
 import type { Run } from './run.js'
 
 export interface RestartOptions {
   restart: boolean
-  /** Restart even in a half-done upgrade. */
+  /** Restart even in a half-done upgrade, and overrule what another checkout issued. */
   force: boolean
 }
 
@@ -39,7 +40,10 @@ export function guard(run: Run, node: RemoteNode, facts: Facts, { replaceCa }: R
 export function decide(run: Run, node: RemoteNode, facts: Facts, options: RenewOptions): Decision {
   guard(run, node, facts, options)
   if (options.restart) refuseUnrestartable(facts)
-  const { choice } = run.expected(node, facts, facts.kubelet.nodeIps)
+  const expected = run.expected(node, facts)
+  const behind = !options.force && newerCertificate(run, node.spec, facts.installed.chain[0], expected)
+  if (behind) throw behind
+  const { choice } = expected
   refuseWithheld(choice)
   const warnings = [
     checkClock(facts, node.spec.role, backdating(run.folder.settings.certificateLifetimeMs)),
@@ -67,7 +71,7 @@ function otherNodeName({ kubelet: { nodeName } }: Facts, { names }: NameChoice):
   return `its kubelet goes by the name ${nodeName}, which is not in the certificate; see --extra-sans`
 }
 
-/** A folder that was made anew around the old CA does not know the extra SANs. */
+/** Of a node that was removed and recorded anew, or that another tool gave a certificate from this CA. */
 function forgottenNames({ cas }: Run, { installed }: Facts, { names }: NameChoice): string | undefined {
   const [leaf] = installed.chain
   if (!leaf || !cas.bundle.some((ca) => leaf.isSignedBy(ca))) return undefined
