@@ -4,18 +4,23 @@ import { readInventory } from '../../src/cluster/inventory/read.js'
 import { checkNode } from '../../src/cluster/schema.js'
 import { InputError } from '../../src/errors.js'
 import { importCluster, importFile } from '../../src/operations/import.js'
+import { takeBackAfterImport } from '../../src/operations/prune.js'
+import type { Run } from '../../src/operations/run.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
 import { importReport } from '../../src/ui/imports.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { givenFields, loginFlags } from '../../src/ui/node-flags.js'
+import { reachFlags } from '../../src/ui/run-flags.js'
+import { settleFlag, settleOf } from '../../src/ui/take-back-flags.js'
 import { withRun } from '../../src/ui/with-run.js'
 
 export default class NodeImport extends CertletCommand {
   static override summary = 'Record many nodes from an inventory or from the cluster.'
   static override description =
     'Reads Ansible INI and YAML, ansible-inventory --list, kubectl get nodes -o json or yaml, CSV, and a plain list ' +
-    'of hosts. It touches no node: certs rotate then serves them. The login flags are defaults, for what neither ' +
+    'of hosts. It reaches only nodes that it prunes or demotes, to take their secrets back. certs rotate then ' +
+    'serves the others. The login flags are defaults, for what neither ' +
     'the source nor the recorded entry says.'
   static override examples = [
     '<%= config.bin %> node import inventory/prod/hosts.ini --dry-run',
@@ -35,7 +40,8 @@ export default class NodeImport extends CertletCommand {
     prune: Flags.boolean({ summary: 'Forget the recorded nodes that the source lacks.' }),
     ...loginFlags,
     ...kubeFlags,
-    timeout: Flags.string({ summary: 'The longest wait for the API server.', default: '30s', helpValue: 'TIME' }),
+    ...reachFlags,
+    settle: settleFlag,
     'ca-key-file': caKeyFileFlag,
     'dry-run': dryRunFlag,
   }
@@ -54,11 +60,15 @@ export default class NodeImport extends CertletCommand {
     const options = { defaults, prune: flags.prune === true, caKeyFile: flags['ca-key-file'] }
     const source =
       args.file === undefined ? undefined : await readInventory(args.file, { format: flags.format, defaults })
-    const report = await withRun(flags, (run) => {
-      if (source) return importFile(run, source, options)
-      const { kubeconfig, context } = flags
-      return importCluster(run, { kubeconfig, context, timeoutMs: run.options.timeoutMs }, options)
-    })
-    return importReport(report, defaults, flags['dry-run'] === true)
+    const takeBackOptions = { ...options, ...settleOf(flags) }
+    const { kubeconfig, context } = flags
+    const work = async (run: Run): Promise<Report> => {
+      const report = await (source
+        ? importFile(run, source, options)
+        : importCluster(run, { kubeconfig, context, timeoutMs: run.options.timeoutMs }, options))
+      const taken = await takeBackAfterImport(run, report, takeBackOptions)
+      return importReport(report, taken, defaults, flags['dry-run'] === true)
+    }
+    return withRun(flags, work)
   }
 }

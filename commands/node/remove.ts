@@ -1,5 +1,5 @@
 import { Args, Flags } from '@oclif/core'
-import { remove } from '../../src/operations/remove.js'
+import { removeOrRetry } from '../../src/operations/secrets/remove-secrets.js'
 import { listed } from '../../src/text.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
@@ -9,9 +9,10 @@ import { reachFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src
 import { withRun } from '../../src/ui/with-run.js'
 
 export default class NodeRemove extends CertletCommand {
-  static override summary = 'Forget nodes, and take the CA key back from them.'
+  static override summary = "Forget nodes, and take the CA key and the proxy's password back from them."
   static override description =
-    'A removed node keeps its certificate, which stays valid until it expires. A dead node can be removed too. ' +
+    'A removed node keeps its certificate, which stays valid until it expires. A dead node can be removed too: ' +
+    'what it may hold stays on record, for node remove-secrets. ' +
     'With --restore the node also goes back to a self-signed pair, and nothing of certlet stays on it.'
   static override examples = [
     '<%= config.bin %> node remove worker-3',
@@ -23,7 +24,10 @@ export default class NodeRemove extends CertletCommand {
   }
   static override flags = {
     restore: Flags.boolean({ summary: 'Leave the node with plain self-signed files, as before certlet.' }),
-    force: Flags.boolean({ summary: 'Go on although the last known copy of the CA key is lost, or a guard objects.' }),
+    force: Flags.boolean({
+      summary:
+        'Go on although a guard objects, or the node has the only copy of the CA key, which is then saved in pki/.',
+    }),
     ...rolloutFlags,
     ...reachFlags,
     ...kubeFlags,
@@ -41,11 +45,11 @@ export default class NodeRemove extends CertletCommand {
       ...selectionOf(argv, flags, { all: false }),
       ...rolloutOptions(flags),
     }
-    const done = await withRun(flags, (run) => remove(run, options), { askCluster: options.restore })
+    const done = await withRun(flags, (run) => removeOrRetry(run, options), { askCluster: options.restore })
     const { json, text, failed } = runReport(done, flags['dry-run'] === true)
     const lines = flags['dry-run'] || failed ? [text] : []
     if (done.removed.length > 0) lines.push(`Removed ${listed(done.removed)}.`)
-    if (failed && !flags['dry-run'])
+    if (failed && options.restore && !flags['dry-run'])
       lines.push('A node that was not restored stays recorded. To forget it anyway, leave out --restore.')
     return { json: { ...json, removed: done.removed }, text: lines.join('\n'), failed }
   }

@@ -4,9 +4,9 @@ import { basename, dirname, join, relative, resolve, sep } from 'node:path'
 import { InputError } from '../errors.js'
 import { matchesGlob, printable, shellQuote } from '../text.js'
 import { caKeyPath } from './ca-store.js'
-import { followLinks, writeDurably, writeFailure } from './durable.js'
+import { followLinks, writeFailure } from './durable.js'
 import { excludeFileOf, type GitStatus, gitStatuses, repositoryOf } from './git.js'
-import { addIgnoreRules, textOf } from './scaffold.js'
+import { addIgnoreRules, appendLines, textOf } from './scaffold.js'
 
 export interface SecretFile {
   path: string
@@ -96,12 +96,12 @@ function isCoveredByName(folder: string, path: string): boolean {
 function addRules(file: string, base: string, path: string, again: boolean): void {
   const literal = (text: string): string => text.replace(/[\\*?[ ]/g, '\\$&').replace(/[\r\n]/g, '?')
   const place = literal(join('/', relative(base, dirname(path)), '/'))
-  const rules = `${place}${literal(basename(path))}\n${place}.${literal(basename(path))}.*.tmp\n`
+  const rules = [`${place}${literal(basename(path))}`, `${place}.${literal(basename(path))}.*.tmp`]
   try {
-    const text = textOf(file).replace(/[^\n]$/, '$&\n')
-    if (again ? text.endsWith(rules) : text.includes(rules)) return
+    const [text, block] = [`\n${textOf(file)}`, `\n${rules.join('\n')}\n`]
+    if (again ? text.endsWith(block) : text.includes(block)) return
     mkdirSync(dirname(file), { recursive: true })
-    writeDurably(file, `${text}# certlet: a secret\n${rules}`)
+    appendLines(file, ['# certlet: a secret', ...rules])
   } catch (error) {
     throw writeFailure(file, error)
   }

@@ -66,10 +66,21 @@ export function textOf(path: string): string {
 }
 
 export function addLines(path: string, heading: string, wanted: readonly string[]): void {
-  const text = textOf(path).replace(/\n+$/, '')
-  const present = new Set(text.split('\n').map((line) => line.trimEnd()))
+  const present = new Set(
+    textOf(path)
+      .split('\n')
+      .map((line) => line.trimEnd()),
+  )
   const missing = wanted.filter((line) => !present.has(line))
   if (missing.length === 0) return
-  const added = present.has(heading) ? missing : [heading, ...missing]
-  writeDurably(path, `${text === '' ? '' : `${text}\n\n`}${added.join('\n')}\n`)
+  appendLines(path, present.has(heading) ? missing : [heading, ...missing])
+}
+
+export function appendLines(path: string, lines: readonly string[]): void {
+  const text = textOf(path)
+  const gap = text === '' || text.endsWith('\n\n') ? '' : text.endsWith('\n') ? '\n' : '\n\n'
+  // The file's own bytes stay, as they need not be UTF-8. UTF-16 does not, as git cannot read it.
+  const own = existsSync(path) ? readFileSync(path) : Buffer.of()
+  const kept = own.includes(0) ? Buffer.from(text) : own
+  writeDurably(path, Buffer.concat([kept, Buffer.from(`${gap}${lines.join('\n')}\n`)]))
 }

@@ -11,9 +11,9 @@ import { PASSPHRASE_VARIABLE, unlock } from '../cluster/passphrase.js'
 import { readSmallFile } from '../cluster/pem-file.js'
 import { checkNode, toSettings } from '../cluster/schema.js'
 import { CertletError, codeOf, InputError, messageOf } from '../errors.js'
+import { fetchCaKey } from '../node/ca-keys.js'
 import { RemoteNode } from '../node/remote-node.js'
 import { badReply } from '../node/reply.js'
-import { OneTimeKey } from '../node/seal.js'
 import { printable, shorten } from '../text.js'
 import { createConnector } from '../transport/connector.js'
 import type { ConnectorOptions, Prompter } from '../transport/transport.js'
@@ -100,7 +100,6 @@ export async function readFromNode(
   try {
     const connect = () => connector.connect(endpointIn(dir, spec), known && folder?.memory.get(known.name).pin)
     const node = await RemoteNode.open(spec, settings, { connect, timeoutMs: options.timeoutMs, leaseMs: 0 })
-    node.requirePrivateInput('the CA key', 'Reach the node over SSH.')
     return await fetchCopy(node)
   } finally {
     await connector.close()
@@ -108,9 +107,7 @@ export async function readFromNode(
 }
 
 async function fetchCopy(node: RemoteNode): Promise<Offer> {
-  const key = new OneTimeKey()
-  const reply = await node.runAgainIfDropped('say_ca_copy', { peer_key: key.publicPem })
-  const text = key.secretIn(reply, 'ca-key')
+  const { reply, text } = await fetchCaKey(node)
   if (text === undefined) {
     const hint = 'Try another control plane. Workers never have it, nor does any node if caKeyOnControlPlanes is false.'
     throw new CertletError('no-ca-key', `${node.spec.name} has no kubelet-ca.key in ${node.settings.pkiDir}`, hint)

@@ -3,12 +3,14 @@ import { asksSigner, hasLogin, isRotatedHere, managerOf, takeBack } from '../clu
 import type { NodeSpec } from '../cluster/model.js'
 import { checkNode } from '../cluster/schema.js'
 import { asCertletError, CertletError, InputError } from '../errors.js'
-import { refuseForeignCa, takeCaKeyBack } from '../node/ca-files.js'
+import { refuseForeignCa } from '../node/ca-files.js'
 import { recordNode } from './bootstrap.js'
 import { getsCaKey, refuseLosingLastKey, syncCaFiles } from './ca-sync.js'
 import { stewardOf } from './managed/steward.js'
 import { dismissAgent } from './managed/take-back.js'
 import type { Run } from './run.js'
+import { holdersOf, REMOVE_SECRETS } from './secrets/holders.js'
+import { takeCaKeysBack } from './secrets/take-back.js'
 import { findNode } from './select.js'
 import { refreshMirror } from './trust/mirror.js'
 
@@ -28,7 +30,7 @@ export interface EditReport {
   notices: string[]
 }
 
-/** Changes a node's entry. Only a change of role reaches the node, to hand over the CA key or take it back. */
+/** Changes a node's entry. It reaches the node only to hand over the CA key, or to take it back. */
 export async function edit(run: Run, { name, given, caKeyFile }: EditOptions): Promise<EditReport> {
   const { folder, options } = run
   const before = findNode(folder, name)
@@ -48,17 +50,22 @@ export async function edit(run: Run, { name, given, caKeyFile }: EditOptions): P
   const { pin, holdsCaKey } = folder.memory.get(node.name)
   // A node that was never reached gets its CA files with its first certificate.
   const promoted = hasLogin(node) && pin !== undefined && before.role === 'worker' && node.role === 'control-plane'
-  const demoted = hasLogin(node) && given.role === 'worker' && holdsCaKey === true
+  const mayHoldKey = holdsCaKey === true || (pin !== undefined && getsCaKey(run, before))
+  // Once an agent manages the node, certlet would no longer log in to take the key back.
+  const demoted = mayHoldKey && (hasLogin(node) ? given.role === 'worker' : hasLogin(before))
   const keyPem =
     promoted && getsCaKey(run, node) ? (await openSigner(folder, caKeyFile, options.prompter)).keyPem : undefined
   if (demoted) await refuseLosingLastKey(run, [node], caKeyFile)
 
   if (!options.readOnly) {
+    // So that doctor reports the key if it does not come back.
+    if (demoted) await folder.memory.update(node.name, { holdsCaKey: true })
     await recordNode(run, node)
     if (given.managedBy === 'certlet') await dismissAgent(folder, node.name)
     if (node.target !== before.target) await folder.memory.update(node.name, { address: undefined })
     await refreshMirror(run)
-    if (promoted || demoted) await applyRole(run, node, keyPem)
+    if (promoted) await giveCaFiles(run, node, keyPem)
+    if (demoted) await takeKeyBack(run, node, caKeyFile)
   }
   const renamed = changes.some(({ field }) => field === 'target' || field === 'extraSans')
   const notices = noticesOf(run, before, node)
@@ -90,30 +97,38 @@ function noticesOf({ folder }: Run, before: NodeSpec, node: NodeSpec): string[] 
   const notices: string[] = []
   if (hasLogin(before) && steward.absence(memory))
     notices.push(`Nothing renews its certificate until you run, ${steward.begin}`)
-  if (memory.holdsCaKey && (hasLogin(before) || before.role !== node.role))
-    notices.push('It may still hold the CA key, which certlet can no longer take back: delete kubelet-ca.key there.')
+  if (memory.holdsCaKey && !hasLogin(before))
+    notices.push(`It may still hold the CA key: ${REMOVE_SECRETS} ${node.name}`)
   return notices
 }
 
-async function applyRole(run: Run, spec: NodeSpec, keyPem: string | undefined): Promise<void> {
+async function giveCaFiles(run: Run, spec: NodeSpec, keyPem: string | undefined): Promise<void> {
   try {
     await run.visit(spec, async (node) => {
       const { ca } = await node.inspect()
-      if (spec.role === 'worker') {
-        await takeCaKeyBack(node, ca, run.cas)
-        await run.folder.memory.update(spec.name, { holdsCaKey: undefined })
-      } else {
-        refuseForeignCa(ca, run.cas)
-        for (const warning of await syncCaFiles(run, node, ca, keyPem))
-          run.options.progress.warn(`${spec.name}: ${warning}`)
-      }
+      refuseForeignCa(ca, run.cas)
+      for (const warning of await syncCaFiles(run, node, ca, keyPem))
+        run.options.progress.warn(`${spec.name}: ${warning}`)
     })
   } catch (cause) {
-    const { code, message } = asCertletError(cause)
-    const undone = spec.role === 'worker' ? 'it still holds the CA key' : 'its CA files are not in place'
-    const hint = `Once that is mended, run: certlet certs rotate --if-needed ${spec.name}`
-    throw new CertletError(code, `${spec.name} is recorded as ${spec.role}, but ${undone}: ${message}`, hint, { cause })
+    throw halfDone(spec, 'its CA files are not in place', `certlet certs rotate --if-needed ${spec.name}`, cause)
   } finally {
     run.options.progress.finish(spec.name)
   }
+}
+
+async function takeKeyBack(run: Run, spec: NodeSpec, caKeyFile: string | undefined): Promise<void> {
+  const { progress } = run.options
+  for (const holder of holdersOf(run.folder, [{ ...spec, managedBy: 'certlet' }])) {
+    const { notices, error } = await takeCaKeysBack(run, holder, caKeyFile)
+    for (const notice of notices) progress.warn(`${spec.name} ${notice}`)
+    progress.finish(spec.name)
+    if (error) throw halfDone(spec, 'it still holds the CA key', `${REMOVE_SECRETS} ${spec.name}`, error)
+  }
+}
+
+function halfDone(spec: NodeSpec, undone: string, command: string, cause: unknown): CertletError {
+  const { code, message } = asCertletError(cause)
+  const hint = `Once that is mended, run: ${command}`
+  return new CertletError(code, `the entry of ${spec.name} is changed, but ${undone}: ${message}`, hint, { cause })
 }

@@ -1,14 +1,18 @@
 import type { Plan } from '../cluster/inventory/plan.js'
+import { holdsSecrets, type SecretHolder } from '../cluster/left-secrets.js'
 import type { NodeSpec } from '../cluster/model.js'
+import { inParallel } from '../rollout/limits.js'
 import { refuseLosingLastKey } from './ca-sync.js'
-import type { Run } from './run.js'
+import { LANES, type Run } from './run.js'
+import { describeSecrets, holdersOf, REMOVE_SECRETS, stillStray } from './secrets/holders.js'
+import { leftOnRecord, type TakeBackOptions, takeBackOrRecord, takeCaKeysBack } from './secrets/take-back.js'
 
 export interface Parting {
   pruned: NodeSpec[]
-  /** Pruned nodes that may keep the CA key: an import reaches no node, so it cannot take it back. */
-  abandoned: string[]
-  /** Nodes that become workers and hold the key until they are next served. */
-  demoted: string[]
+  /** The pruned nodes that may hold a secret. They go on record before the folder forgets them. */
+  leaving: SecretHolder[]
+  /** Nodes that become workers, and hold the CA key. */
+  demoted: SecretHolder[]
 }
 
 /** Who leaves, or stops being a control plane. Refuses if the last known copy of the CA key would go with them. */
@@ -18,17 +22,44 @@ export async function planParting(
   prune: boolean,
   caKeyFile: string | undefined,
 ): Promise<Parting> {
-  const { memory } = run.folder
+  const holdsKey = ({ name }: NodeSpec): boolean => run.folder.memory.get(name).holdsCaKey === true
   const pruned = prune ? plan.absent : []
   const demoted = plan.planned
     .filter(({ node, before }) => before?.role === 'control-plane' && node.role === 'worker')
     .map(({ node }) => node)
-    .filter(({ name }) => memory.get(name).holdsCaKey)
-  const losing = [...pruned.filter(({ name }) => memory.get(name).holdsCaKey), ...demoted]
-  await refuseLosingLastKey(run, losing, caKeyFile)
-  const abandoned = pruned.filter(({ name, role }) => {
-    const { holdsCaKey, pin } = memory.get(name)
-    return holdsCaKey || (role === 'control-plane' && pin !== undefined)
+    .filter(holdsKey)
+  await refuseLosingLastKey(run, [...pruned.filter(holdsKey), ...demoted], caKeyFile)
+  return {
+    pruned,
+    leaving: holdersOf(run.folder, pruned).filter(holdsSecrets),
+    demoted: holdersOf(run.folder, demoted),
+  }
+}
+
+/** After the import. Returns the nodes that it went to, and what to tell the operator. */
+export async function takeBackAfterImport(
+  run: Run,
+  { leaving, demoted }: Parting,
+  options: TakeBackOptions,
+): Promise<{ reached: string[]; warnings: string[] }> {
+  if (run.options.readOnly) {
+    const plan = [...leaving, ...demoted.map((holder) => ({ ...holder, proxyPassword: false }))]
+    return { reached: [], warnings: plan.map((each) => `${each.node.name} would give up ${describeSecrets(each)}`) }
+  }
+  const takeBack = async (holder: SecretHolder): Promise<string[]> => {
+    // An import logs in to no machine that it could not tell from another.
+    if (holder.pin === undefined) return [leftOnRecord(holder, 'it has no pin')]
+    if (!demoted.includes(holder)) return takeBackOrRecord(run, holder, options)
+    const { notices, error } = await takeCaKeysBack(run, holder, options.caKeyFile)
+    const retry = `Try again with: ${REMOVE_SECRETS} ${holder.node.name}`
+    return error ? [...notices, `still holds the CA key (${error.message}). ${retry}`] : notices
+  }
+  // A node that was only renamed keeps what it has.
+  const holders = [...stillStray(run.folder, leaving), ...demoted]
+  const said = await inParallel(holders, LANES, async (holder) => {
+    const texts = await takeBack(holder)
+    run.options.progress.finish(holder.node.name)
+    return texts.map((text) => `${holder.node.name} ${text}`)
   })
-  return { pruned, abandoned: abandoned.map(({ name }) => name), demoted: demoted.map(({ name }) => name) }
+  return { reached: holders.map(({ node }) => node.name), warnings: said.flat() }
 }

@@ -1,8 +1,9 @@
+import { refuseLossyRewrite } from '../cluster/config-file.js'
 import { revokeCredentialsOf } from '../cluster/credentials.js'
+import { holdsSecrets, recordLeftSecrets, type SecretHolder } from '../cluster/left-secrets.js'
 import { hasLogin, managerOf, takeBack, whyNoLogin } from '../cluster/managers.js'
 import type { Manager, NodeSpec } from '../cluster/model.js'
-import { asCertletError, InputError } from '../errors.js'
-import { takeCaKeyBack } from '../node/ca-files.js'
+import { InputError } from '../errors.js'
 import { inParallel } from '../rollout/limits.js'
 import { Agenda, type AgendaOptions } from './agenda.js'
 import { refuseLosingLastKey } from './ca-sync.js'
@@ -11,6 +12,8 @@ import { restoreNode } from './restore.js'
 import type { NodeResult, RunReport } from './result.js'
 import { type RolloutOptions, rollOut } from './roll-out.js'
 import { LANES, type Run } from './run.js'
+import { describeSecrets, holdersOf } from './secrets/holders.js'
+import { takeBackOrRecord } from './secrets/take-back.js'
 import { followInMirror } from './trust/mirror.js'
 
 export interface RemoveOptions extends RolloutOptions, AgendaOptions {
@@ -31,27 +34,32 @@ const AFTERWARDS: Record<Manager, string> = {
   signer: ", and renews it as far as the signer's --allow-cidr and --allow-dns-suffix go",
 }
 
-const KEEPS_PROXY = 'it keeps its proxy settings, with any password; --restore would have removed them'
-
 export async function remove(run: Run, options: RemoveOptions): Promise<RemoveReport> {
+  refuseLossyRewrite(run.folder.dir)
   const agenda = new Agenda(run, 'node remove --restore', options, { force: options.force })
   const { force } = agenda.flags
   const [unreached] = agenda.passedOver
   if (options.restore && unreached) throw cannotRestore(unreached)
   const specs = [...agenda.specs, ...agenda.passedOver]
   if (!force) await refuseLosingLastKey(run, specs, options.caKeyFile)
+  const holders = holdersOf(run.folder, specs)
   const report = options.restore
-    ? await rollOut(run, agenda, options, { work: (node, visit) => restoreNode(run, node, visit, force) })
-    : {
-        nodes: await inParallel(specs, LANES, (spec) => release(run, spec)),
-        stopped: undefined,
-        resumable: false,
-      }
+    ? await rollOut(run, agenda, options, {
+        work: (node, visit) => restoreNode(run, node, visit, { ...options, force }),
+      })
+    : { nodes: await release(run, holders, options), stopped: undefined, resumable: false }
   if (run.options.readOnly) return { ...report, removed: [] }
   const removed = report.nodes
     .filter(({ error, outcome }) => (!error || error.code === 'pods-not-ready') && outcome !== 'not-started')
     .map(({ name }) => name)
-  await forgetNodes(run, removed)
+  if (options.restore) {
+    const restored = holders.filter((holder) => holdsSecrets(holder) && removed.includes(holder.node.name))
+    await recordLeftSecrets(
+      run.folder.dir,
+      restored.map((holder) => ({ ...holder, caKeys: [], proxyPassword: false })),
+    )
+    await forgetNodes(run, removed)
+  }
   await followInMirror(run, options.kube, removed)
   return { ...report, removed }
 }
@@ -69,33 +77,32 @@ export async function forgetNodes({ folder }: Pick<Run, 'folder'>, names: readon
   await folder.memory.forget(names)
 }
 
-/** The node keeps its certificate, and is reached only if it may hold the CA key. A dead node can still be removed. */
-async function release(run: Run, spec: NodeSpec): Promise<NodeResult> {
-  const { name } = spec
+/** The nodes keep their certificates. A dead one can still be removed: what it may hold stays on record. */
+async function release(run: Run, holders: readonly SecretHolder[], options: RemoveOptions): Promise<NodeResult[]> {
   const { progress, readOnly } = run.options
-  const { holdsCaKey, hasProxy } = run.folder.memory.get(name)
-  const mayHoldKey = (spec.role === 'control-plane' && hasLogin(spec)) || holdsCaKey
-  if (readOnly) {
-    const aboutKey = hasLogin(spec) ? 'take the CA key back' : 'leave the CA key that it may still hold'
-    const plan = [mayHoldKey && aboutKey, hasProxy && 'leave its proxy settings, with any password', 'forget the node']
-    return { name, outcome: 'not-started', plan: plan.filter((step) => typeof step === 'string') }
-  }
-  const warnings = hasProxy ? [KEEPS_PROXY] : []
-  if (mayHoldKey) {
-    await run
-      .visit(spec, async (node) => takeCaKeyBack(node, (await node.inspect()).ca, run.cas))
-      .catch((error: unknown) => {
-        warnings.push(
-          `it may still hold the CA key, so wipe its disk or delete kubelet-ca.key there: ${asCertletError(error).message}`,
-        )
-      })
-  }
-  for (const warning of warnings) progress.warn(`${name}: ${warning}`)
-  progress.finish(name)
-  return {
-    name,
-    outcome: 'skipped',
-    detail: `it keeps its certificate${AFTERWARDS[managerOf(spec)]}`,
-    warnings,
-  }
+  if (readOnly) return holders.map(planRelease)
+  await recordLeftSecrets(run.folder.dir, holders.filter(holdsSecrets))
+  await forgetNodes(
+    run,
+    holders.map(({ node }) => node.name),
+  )
+  return inParallel(holders, LANES, async (holder): Promise<NodeResult> => {
+    const { node, pin } = holder
+    const mayHold = holdsSecrets(holder) || pin !== undefined || node.role === 'control-plane'
+    const warnings = (mayHold ? await takeBackOrRecord(run, holder, options) : []).map((text) => `it ${text}`)
+    for (const warning of warnings) progress.warn(`${node.name}: ${warning}`)
+    progress.finish(node.name)
+    return {
+      name: node.name,
+      outcome: 'skipped',
+      detail: `it keeps its certificate${AFTERWARDS[managerOf(node)]}`,
+      warnings,
+    }
+  })
+}
+
+function planRelease(holder: SecretHolder): NodeResult {
+  const secrets = describeSecrets(holder)
+  const step = hasLogin(holder.node) ? `take ${secrets} back` : `note that it may still hold ${secrets}`
+  return { name: holder.node.name, outcome: 'not-started', plan: [...(secrets ? [step] : []), 'forget the node'] }
 }

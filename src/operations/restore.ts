@@ -1,7 +1,6 @@
 import { asksSigner } from '../cluster/managers.js'
 import { readTrustRecord } from '../cluster/trust-record.js'
 import { CertletError } from '../errors.js'
-import { ownerOfHeldKey } from '../node/ca-files.js'
 import type { Change } from '../node/change.js'
 import type { History } from '../node/facts.js'
 import { refuseHalfDoneUpgrade } from '../node/guards.js'
@@ -15,13 +14,24 @@ import { unpinning } from './kubelet-mode-back.js'
 import { type NodeResult, resultOf } from './result.js'
 import { returnTo } from './return-to.js'
 import type { Run } from './run.js'
+import { findCaKeys, removeCaKeys } from './secrets/ca-keys.js'
 import type { Visit } from './visit.js'
 
 const REMOVE_TRUST = 'Run certlet trust remove first, or pass --force for a node that is leaving the cluster.'
 const LEAVE = "remove certlet's files and the CA's"
 
+interface RestoreOptions {
+  force: boolean
+  caKeyFile: string | undefined
+}
+
 /** Leaves a node as if certlet had never been there: a pair of its own, in plain files. */
-export async function restoreNode(run: Run, node: RemoteNode, visit: Visit, force: boolean): Promise<NodeResult> {
+export async function restoreNode(
+  run: Run,
+  node: RemoteNode,
+  visit: Visit,
+  { force, caKeyFile }: RestoreOptions,
+): Promise<NodeResult> {
   if (!force && readTrustRecord(run.folder.dir)) {
     throw new CertletError(
       'api-server-verifies',
@@ -56,6 +66,8 @@ export async function restoreNode(run: Run, node: RemoteNode, visit: Visit, forc
   const proxy = await removeProxy(run, node, visit, force)
   if (run.options.readOnly) return { ...result, plan: [...(result.plan ?? []), ...(proxy?.plan ?? []), LEAVE] }
   if (proxy?.error) return { ...proxy, outcome: 'failed' }
+  const notices = await removeCaKeys(run, node, await findCaKeys(run, node), caKeyFile)
+  visit.warnings.push(...notices.map((notice) => `it ${notice}`))
   await leave(run, node, facts)
   const own = facts.listener ? 'it has a pair of its own again' : 'the kubelet will start on a pair of its own'
   const detail = mode?.bootstrapUnpinned ? 'its own configuration has serverTLSBootstrap on' : own
@@ -95,7 +107,6 @@ async function leave({ cas }: Run, node: RemoteNode, { ca }: History): Promise<v
   const inUse = ca.apiServerVerifies
   const touchApiBundle = !inUse && others.length < ca.apiBundle.length
   const parameters = {
-    remove_key: ownerOfHeldKey(ca, cas) !== undefined,
     remove_bundle: !inUse && ca.bundle.every((certificate) => cas.everHad(certificate)),
     remove_api_bundle: touchApiBundle,
     api_bundle_text: touchApiBundle ? toPem(others) : '',
@@ -105,6 +116,6 @@ async function leave({ cas }: Run, node: RemoteNode, { ca }: History): Promise<v
 
 /** Turns the pair back into plain files. The CA files stay, unless the parameters say otherwise. */
 export async function removeStore(node: RemoteNode, caFiles: Parameters = {}): Promise<void> {
-  const keep = { remove_key: false, remove_bundle: false, remove_api_bundle: false, api_bundle_text: '' }
+  const keep = { remove_bundle: false, remove_api_bundle: false, api_bundle_text: '' }
   await node.run('leave', { ...keep, ...caFiles }, 2)
 }

@@ -1,6 +1,7 @@
 import type { Fields } from '../cluster/inventory/model.js'
 import type { Planned } from '../cluster/inventory/plan.js'
 import type { ImportReport } from '../operations/import.js'
+import type { takeBackAfterImport } from '../operations/prune.js'
 import { listed, plural, printable } from '../text.js'
 import type { Report } from './command.js'
 import { nodeJson, nodeTable } from './nodes.js'
@@ -12,14 +13,16 @@ const actionOf = ({ before, changes }: Planned) => (!before ? 'added' : changes.
 const shown = (value: unknown): string => printable(String(value ?? '')) || '(none)'
 const namesOf = (nodes: readonly { name: string }[]): string[] => nodes.map(({ name }) => name)
 
-export function importReport(report: ImportReport, defaults: Fields, dryRun: boolean): Report {
+type TakenBack = Awaited<ReturnType<typeof takeBackAfterImport>>
+
+export function importReport(report: ImportReport, taken: TakenBack, defaults: Fields, dryRun: boolean): Report {
   const having = (action: string) => report.planned.filter((each) => actionOf(each) === action).map(({ node }) => node)
   const [added, changed, unchanged] = [having('added'), having('changed'), having('unchanged')]
   const { passedOver, caKeyNodes, cluster } = report
   const pruned = namesOf(report.pruned)
   const absent = pruned.length > 0 ? [] : namesOf(report.absent)
   const changes = report.planned.flatMap(({ node, changes }) => changes.map((each) => ({ name: node.name, ...each })))
-  const warnings = warningsOf(report, defaults)
+  const warnings = [...warningsOf(report, defaults), ...taken.warnings]
 
   const counts = `${added.length} added, ${changed.length} changed, ${unchanged.length} unchanged`
   const line = (label: string, items: readonly string[], limit = Number.POSITIVE_INFINITY) =>
@@ -40,7 +43,8 @@ export function importReport(report: ImportReport, defaults: Fields, dryRun: boo
     caKeyNodes.length > 0 ? `The CA key goes to: ${caKeyNodes.join(', ')}` : 'No node gets the CA key.',
   ]
   if (dryRun) lines.push('This was a dry run: nothing was changed.')
-  else if (added.length + changed.length > 0) lines.push('No node was touched. Next: certlet certs rotate --if-needed')
+  else if (added.length + changed.length > 0)
+    lines.push(`${taken.reached.length > 0 ? '' : 'No node was touched. '}Next: certlet certs rotate --if-needed`)
 
   const nodes = report.planned.map((each) => ({ ...nodeJson(each.node), action: actionOf(each) }))
   const actions = { added: namesOf(added), changed: namesOf(changed), unchanged: namesOf(unchanged) }
@@ -90,10 +94,6 @@ function warningsOf(report: ImportReport, defaults: Fields): string[] {
       (name) =>
         `${name} was a worker, and its Node's label makes it a control plane. ` +
         `If that is wrong: certlet node edit ${name} --role worker`,
-    ),
-    ...report.demoted.map((name) => `${name} holds the CA key until: certlet certs rotate --if-needed ${name}`),
-    ...report.abandoned.map(
-      (name) => `${name} may still hold the CA key, so wipe its disk or delete kubelet-ca.key there`,
     ),
   ]
 }

@@ -3,8 +3,8 @@ say_ca_copy() {
   [ ! -d "$pki" ] || [ -x "$pki" ] || fail cannot-read "$pki_dir"
   say_certificates ca-bundle "$pki/kubelet-ca.crt"
   say_certificates chain "$pki/kubelet.crt"
-  [ -f "$pki/kubelet-ca.key" ] || return 0
-  [ -r "$pki/kubelet-ca.key" ] || fail cannot-read "$pki_dir/kubelet-ca.key"
-  load "$pki/kubelet-ca.key"
+  [ -f "$pki/$key_file" ] || return 0
+  [ -r "$pki/$key_file" ] || fail cannot-read "$pki_dir/$key_file"
+  load "$pki/$key_file"
   say_secret ca-key "$text"
 }

@@ -12,8 +12,7 @@ leave() {
     rm -rf "$pki"/.kubelet-server*.certlet-old "$store" || fail cannot-write "$pki_dir"
   fi
   find_api_bundle
-  [ -z "$remove_key" ] || rm -f "$pki/kubelet-ca.key" || fail cannot-write "$pki_dir"
-  [ -z "$remove_bundle" ] || rm -f "$pki/kubelet-ca.crt" || fail cannot-write "$pki_dir"
+  [ -z "$remove_bundle" ] || rm -f "$pki/kubelet-ca.crt" "$pki"/kubelet-ca.crt.replaced-* || fail cannot-write "$pki_dir"
   if [ -n "$api_bundle_text" ]; then
     replace "$api_bundle" 022 "$api_bundle_text"
   elif [ -n "$remove_api_bundle" ]; then

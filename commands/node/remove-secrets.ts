@@ -1,0 +1,52 @@
+import { Args, Flags } from '@oclif/core'
+import { InputError } from '../../src/errors.js'
+import { removeSecrets } from '../../src/operations/secrets/remove-secrets.js'
+import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
+import { givenFields, loginFlags, nodeFlags } from '../../src/ui/node-flags.js'
+import { runReport } from '../../src/ui/results.js'
+import { reachFlags } from '../../src/ui/run-flags.js'
+import { settleFlag, settleOf } from '../../src/ui/take-back-flags.js'
+import { withRun } from '../../src/ui/with-run.js'
+
+export default class NodeRemoveSecrets extends CertletCommand {
+  static override summary = "Take the CA key and the proxy's password back from machines that were left with them."
+  static override description =
+    'A machine that did not answer when it was removed, pruned or demoted stays on record, and doctor reports it. ' +
+    'This tries again, on the named machines or on all of them.'
+  static override examples = [
+    '<%= config.bin %> node remove-secrets',
+    '<%= config.bin %> node remove-secrets cp-3 --target 192.0.2.13 --user ops',
+    '<%= config.bin %> node remove-secrets cp-3 --wiped',
+  ]
+  static override strict = false
+  static override args = { name: Args.string({ ignoreStdin: true, description: 'Machines that doctor names.' }) }
+  static override flags = {
+    wiped: Flags.boolean({ summary: 'Reach no machine: its disk is wiped, or the secret has been replaced.' }),
+    target: nodeFlags.target,
+    ...loginFlags,
+    'pki-dir': nodeFlags['pki-dir'],
+    ...reachFlags,
+    settle: settleFlag,
+    'ca-key-file': caKeyFileFlag,
+    'dry-run': dryRunFlag,
+  }
+
+  protected async report(): Promise<Report> {
+    const { argv, flags } = await this.parse(NodeRemoveSecrets)
+    const names = argv.map(String)
+    if (flags.wiped && names.length === 0) throw new InputError('usage', '--wiped needs names', 'Name the machines.')
+    if (flags.target !== undefined && names.length !== 1)
+      throw new InputError('usage', '--target is for one machine', 'Name that machine alone.')
+    const options = {
+      names,
+      login: givenFields(flags, flags.dir),
+      wiped: flags.wiped === true,
+      caKeyFile: flags['ca-key-file'],
+      ...settleOf(flags),
+    }
+    const done = await withRun(flags, (run) => removeSecrets(run, options), { askCluster: false })
+    const report = runReport(done, flags['dry-run'] === true)
+    return done.nodes.length > 0 ? report : { ...report, text: 'No machine is on record with a secret.' }
+  }
+}

@@ -1,0 +1,90 @@
+import { recordLeftSecrets } from '../../cluster/left-secrets.js'
+import type { NodeSpec } from '../../cluster/model.js'
+import { checkNode } from '../../cluster/schema.js'
+import { CertletError, InputError } from '../../errors.js'
+import { inParallel } from '../../rollout/limits.js'
+import { listed, quoted } from '../../text.js'
+import { refuseLosingLastKey } from '../ca-sync.js'
+import { forgetNodes, type RemoveOptions, type RemoveReport, remove } from '../remove.js'
+import type { NodeResult, RunReport } from '../result.js'
+import { LANES, type Run } from '../run.js'
+import { describeSecrets, findStrays, type Stray } from './holders.js'
+import { noteCaKeyGone, type TakeBackOptions, type TakenBack, takeCaKeysBack, takeSecretsBack } from './take-back.js'
+
+export interface RemoveSecretsOptions extends TakeBackOptions {
+  /** None stands for all. */
+  names: readonly string[]
+  /** Overrides the login that is on record. */
+  login: Partial<NodeSpec>
+  /** The operator's word that the copies are gone. */
+  wiped: boolean
+}
+
+/** Tries again to take back what a machine was left with, or takes a wiped one off the record. */
+export async function removeSecrets(run: Run, options: RemoveSecretsOptions): Promise<RunReport> {
+  const { progress, readOnly } = run.options
+  const strays = chooseStrays(findStrays(run.folder), options.names)
+  // The login is tried even on a node that an agent manages: the operator asks for just that.
+  const loginOf = ({ node }: Stray): NodeSpec => checkNode({ ...node, ...options.login, managedBy: 'certlet' })
+  strays.forEach(loginOf)
+  const demoted = strays.filter(({ why }) => why === 'demoted').map(({ node }) => node)
+  if (!options.wiped && demoted.length > 0) await refuseLosingLastKey(run, demoted, options.caKeyFile)
+  progress.begin(strays.length)
+  const nodes = await inParallel(strays, LANES, async (stray) => {
+    const plan = [options.wiped ? 'take it off the record' : `take ${describeSecrets(stray)} back`]
+    const result: NodeResult = readOnly
+      ? { name: stray.node.name, outcome: 'not-started', plan }
+      : await (options.wiped ? clear(run, stray) : retry(run, stray, loginOf(stray), options))
+    progress.finish(stray.node.name, result)
+    return result
+  })
+  return { nodes, stopped: undefined, resumable: false }
+}
+
+/** Removing a machine once more is the obvious way to try again. */
+export async function removeOrRetry(run: Run, options: RemoveOptions): Promise<RemoveReport> {
+  const isStray = (name: string): boolean =>
+    !run.folder.find(name) && findStrays(run.folder).some(({ node }) => node.name === name)
+  if (options.restore || options.names.length === 0 || !options.names.every(isStray)) return remove(run, options)
+  return { ...(await removeSecrets(run, { ...options, login: {}, wiped: false })), removed: [] }
+}
+
+function chooseStrays(all: readonly Stray[], names: readonly string[]): Stray[] {
+  const known = all.map(({ node }) => node.name)
+  const wanted = names.map((name) => name.toLowerCase())
+  const unknown = wanted.find((name) => !known.includes(name))
+  if (unknown === undefined) return all.filter(({ node }) => names.length === 0 || wanted.includes(node.name))
+  const hint =
+    known.length > 0 ? `On record: ${listed(known)}.` : 'No machine is. To forget a node: certlet node remove'
+  throw new InputError('unknown-node', `no machine named ${quoted(unknown)} is on record with a secret`, hint)
+}
+
+async function clear(run: Run, { why, ...holder }: Stray): Promise<NodeResult> {
+  const { name } = holder.node
+  if (why === 'demoted') await noteCaKeyGone(run, holder)
+  else await recordLeftSecrets(run.folder.dir, [{ ...holder, caKeys: [], proxyPassword: false }])
+  if (why === 'deleted') await forgetNodes(run, [name])
+  return { name, outcome: 'changed', detail: 'it is off the record' }
+}
+
+async function retry(run: Run, stray: Stray, node: NodeSpec, options: RemoveSecretsOptions): Promise<NodeResult> {
+  const { why, ...holder } = stray
+  const { name } = node
+  const attempt = (target: string): Promise<TakenBack> => {
+    const reached = { ...holder, node: { ...node, target } }
+    return why === 'demoted' ? takeCaKeysBack(run, reached, options.caKeyFile) : takeSecretsBack(run, reached, options)
+  }
+  let taken = await attempt(node.target)
+  // Of a deleted entry only the name and the last address are known. The pin tells whether either is that machine.
+  if (taken.error?.code === 'unreachable' && why === 'deleted' && holder.address && !options.login.target)
+    taken = await attempt(holder.address)
+  const { left, error } = taken
+  const warnings = taken.notices.map((notice) => `it ${notice}`)
+  if (why !== 'demoted') await recordLeftSecrets(run.folder.dir, [{ ...left, node: holder.node }])
+  if (why === 'deleted' && !error) await forgetNodes(run, [name])
+  if (!error) return { name, outcome: 'changed', detail: `it no longer holds ${describeSecrets(holder)}`, warnings }
+  const message = `it may still hold ${describeSecrets(left)}: ${error.message}`
+  const hint =
+    'Run this again once the machine answers, with --target or --user if those differ. If its disk is gone, add --wiped.'
+  return { name, outcome: 'failed', warnings, error: new CertletError(error.code, message, hint, { cause: error }) }
+}

@@ -1,0 +1,91 @@
+// The one way in which a machine gives up its secrets.
+import {
+  holdsSecrets,
+  isSameMachine,
+  readLeftSecrets,
+  recordLeftSecrets,
+  type SecretHolder,
+} from '../../cluster/left-secrets.js'
+import { asCertletError, CertletError } from '../../errors.js'
+import type { RemoteNode } from '../../node/remote-node.js'
+import type { Run } from '../run.js'
+import type { Waits } from '../visit.js'
+import { findCaKeys, removeCaKeys } from './ca-keys.js'
+import { describeSecrets, REMOVE_SECRETS, trustedKeyIds } from './holders.js'
+
+export interface TakeBackOptions extends Waits {
+  caKeyFile: string | undefined
+}
+
+export interface TakenBack {
+  /** The machine, with what it may still hold. */
+  left: SecretHolder
+  /** Why something is left. */
+  error: CertletError | undefined
+  /** Each reads on from the node's name. */
+  notices: string[]
+}
+
+/** Never throws. The machine is searched for CA keys whatever the record says: one that was set aside is on none. */
+export async function takeSecretsBack(run: Run, holder: SecretHolder, options: TakeBackOptions): Promise<TakenBack> {
+  const left = { ...holder }
+  const notices: string[] = []
+  let error: CertletError | undefined
+  const noteError = (thrown: unknown): void => {
+    error ??= asCertletError(thrown)
+  }
+  const takeKeys = async (node: RemoteNode): Promise<void> => {
+    const files = await findCaKeys(run, node)
+    if (files.length > 0 && left.caKeys.length === 0) left.caKeys = trustedKeyIds(run.folder.dir)
+    notices.push(...(await removeCaKeys(run, node, files, options.caKeyFile)))
+    left.caKeys = []
+  }
+  const takePassword = async (node: RemoteNode): Promise<void> => {
+    const { takeProxyPasswordBack } = await import('../proxy/take-back.js')
+    const steps = await takeProxyPasswordBack(run, node, options)
+    if (steps.length > 0) notices.push('has lost its proxy settings, which held the password')
+    left.proxyPassword = false
+  }
+  const work = async (node: RemoteNode): Promise<void> => {
+    await takeKeys(node).catch(noteError)
+    if (left.proxyPassword) await takePassword(node)
+  }
+  if (run.options.interrupt.aborted)
+    noteError(new CertletError('interrupted', 'the run was stopped', 'Run this again.'))
+  else await run.visit(holder.node, work, { memory: holder, holdMs: options.settleMs }).catch(noteError)
+  return { left, notices, error: holdsSecrets(left) ? error : undefined }
+}
+
+/** For a machine that the folder has forgotten: what stays there stays on record. Returns what to tell the operator. */
+export async function takeBackOrRecord(run: Run, holder: SecretHolder, options: TakeBackOptions): Promise<string[]> {
+  const { left, error, notices } = await takeSecretsBack(run, holder, options)
+  if (holdsSecrets(holder) || holdsSecrets(left)) await recordLeftSecrets(run.folder.dir, [left])
+  return error ? [...notices, leftOnRecord(left, error.message)] : notices
+}
+
+export function leftOnRecord(holder: SecretHolder, why: string): string {
+  const command = `${REMOVE_SECRETS} ${holder.node.name}`
+  return `may still hold ${describeSecrets(holder)} (${why}). That stays on record: try again with ${command}, or add --wiped once its disk is gone`
+}
+
+/** For a node that stays in the folder, and keeps its proxy. */
+export async function takeCaKeysBack(
+  run: Run,
+  holder: SecretHolder,
+  caKeyFile: string | undefined,
+): Promise<TakenBack> {
+  const noRestart = { caKeyFile, settleMs: 0, readyTimeoutMs: 0 }
+  const taken = await takeSecretsBack(run, { ...holder, proxyPassword: false }, noRestart)
+  if (!taken.error) await noteCaKeyGone(run, holder)
+  return taken
+}
+
+export async function noteCaKeyGone({ folder }: Run, holder: SecretHolder): Promise<void> {
+  await folder.memory.update(holder.node.name, { holdsCaKey: undefined })
+  // It is on record too if it left once before.
+  const earlier = readLeftSecrets(folder.dir).filter((each) => isSameMachine(each, holder))
+  await recordLeftSecrets(
+    folder.dir,
+    earlier.map((each) => ({ ...each, caKeys: [] })),
+  )
+}
