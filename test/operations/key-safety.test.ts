@@ -80,7 +80,7 @@ test('a backup replaces another only if no key is lost', async () => {
   const file = await sealed({ [CRT]: ca.pem, [KEY]: ca.key })
   const before = readFileSync(file)
   const replace = (from, passphrase = 'right') =>
-    backUp({ dir: folderOf(from), file, force: true, passphrase: async () => passphrase })
+    backUp({ dir: folderOf(from), file, force: true, withoutKey: true, passphrase: async () => passphrase })
   for (const args of [[{ pem: ca.pem }], [other], [other, 'wrong']])
     await expect(replace(...args)).rejects.toMatchObject({ code: 'bad-output' })
   expect(readFileSync(file)).toEqual(before)
