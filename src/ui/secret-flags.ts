@@ -27,7 +27,7 @@ const LOGINS = ['identity', 'kubeconfig', 'infra-kubeconfig']
 const existing = (value: unknown): string[] => (typeof value === 'string' && existsSync(value) ? [value] : [])
 
 /** Besides those with --dry-run, which are all that change a node. */
-const WRITING = /^(pki:(init|import|backup)|token:create|serve:)/
+const WRITING = /^(pki:(init|import)|token:create|serve:)/
 
 /**
  * Refuses a secret that git tracks, unless it is a key under a passphrase. Returns what hides the others from git,
