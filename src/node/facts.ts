@@ -4,9 +4,8 @@ import { type Certificate, matchesKey } from '../x509/certificate.js'
 import { normalizeName } from '../x509/names.js'
 import { fromKernelHex, type InterfaceAddress, readAddresses } from './addresses.js'
 import { type CaRecords, readCaRecords } from './ca-records.js'
-import { keyMismatch, requiredKeyOf } from './cipher-suites.js'
-import { type KubeletFacts, readKubelet } from './kubelet.js'
-import { KubeletSettings } from './kubelet-settings.js'
+import { keyMismatch } from './cipher-suites.js'
+import { type KubeletFacts, type KubeletNeeds, readKubelet, readNeeds } from './kubelet.js'
 import { type LastRestart, readLastRestart } from './last-restart.js'
 import type { Reply } from './reply.js'
 
@@ -25,6 +24,7 @@ export interface Outline {
   /** The host of the API server that its kubelet talks to. */
   apiEndpoint: string | undefined
   installed: Pair
+  kubelet: KubeletNeeds
   /** Where on the node the kubelet's port is open, if it is. Only the full facts look. */
   listener: string | undefined
   hasOpenssl: boolean
@@ -65,6 +65,7 @@ export function readOutline(reply: Reply): Outline {
     addresses: readAddresses(reply),
     apiEndpoint: normalizeName(endpoint ?? ''),
     installed: { ...installed, broken: installed.broken || reply.has('key-missing') },
+    kubelet: readNeeds(reply),
     listener: reply.has('listener') ? (everywhere ? '127.0.0.1' : bound) : undefined,
     hasOpenssl: reply.has('has-openssl'),
   }
@@ -104,7 +105,7 @@ function readPair(reply: Reply, chainSection: string, keySection: string): Pair 
   const key = readPublicKey(reply, keySection)
   const [leaf] = chain
   if (!leaf || key === null || (key !== undefined && !matchesKey(leaf, key))) return { chain, broken: true }
-  return { chain, broken: false, unusable: keyMismatch(requiredKeyOf(new KubeletSettings(reply)), leaf) }
+  return { chain, broken: false, unusable: keyMismatch(readNeeds(reply).requiredKey, leaf) }
 }
 
 export function readPublicKey(reply: Reply, section: string): KeyObject | null | undefined {

@@ -4,8 +4,16 @@ import { isTrue, KubeletSettings } from './kubelet-settings.js'
 import { readStart, type StartFacts } from './kubelet-start.js'
 import type { Reply } from './reply.js'
 
+/** What its flags and configuration ask of a kubelet's certificate. */
+export interface KubeletNeeds {
+  /** From --node-ip: what its Node tells clients to dial. */
+  nodeIps: string[]
+  /** Set if its cipher suites allow only one kind of key. */
+  requiredKey: KeyAlgorithm | undefined
+}
+
 /** How a node's kubelet runs, or would run. */
-export interface KubeletFacts extends StartFacts {
+export interface KubeletFacts extends KubeletNeeds, StartFacts {
   /** Of the running process. */
   version: string | undefined
   /** A distribution that manages the serving certificate itself. */
@@ -20,10 +28,6 @@ export interface KubeletFacts extends StartFacts {
   port: number | undefined
   /** The name that it registers. */
   nodeName: string | undefined
-  /** From --node-ip: what its Node tells clients to dial. */
-  nodeIps: string[]
-  /** Set if its cipher suites allow only one kind of key. */
-  requiredKey: KeyAlgorithm | undefined
   /** What changed on the disk after the process started. */
   newerThanProcess: string | undefined
 }
@@ -34,11 +38,20 @@ const TICKS_PER_SECOND = 100
 // The boot time and file times are whole seconds.
 const ROUNDING_SECONDS = 2
 
+export function readNeeds(reply: Reply): KubeletNeeds {
+  const settings = new KubeletSettings(reply)
+  return {
+    nodeIps: (settings.flag('node-ip') ?? '').split(',').flatMap((text) => normalizeName(text) ?? []),
+    requiredKey: requiredKeyOf(settings),
+  }
+}
+
 export function readKubelet(reply: Reply): KubeletFacts {
   const settings = new KubeletSettings(reply)
   const version = /^Kubernetes (v[\w.+-]{1,60})$/.exec(reply.text('version') ?? '')?.[1]
   const running = reply.has('version')
   return {
+    ...readNeeds(reply),
     ...readStart(reply, settings, newerFiles(reply)),
     version,
     distribution: reply.text('distribution'),
@@ -49,8 +62,6 @@ export function readKubelet(reply: Reply): KubeletFacts {
     certDir: settings.flag('cert-dir') ?? (running ? '/var/lib/kubelet/pki' : undefined),
     port: running ? Number(settings.text('port', 'port')) || DEFAULT_PORT : undefined,
     nodeName: running ? normalizeName(settings.flag('hostname-override') ?? reply.text('hostname') ?? '') : undefined,
-    nodeIps: (settings.flag('node-ip') ?? '').split(',').flatMap((text) => normalizeName(text) ?? []),
-    requiredKey: requiredKeyOf(settings),
     newerThanProcess: newerThanProcess(reply),
   }
 }
