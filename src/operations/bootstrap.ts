@@ -15,6 +15,7 @@ import { Renewal } from './renew.js'
 import type { RunReport } from './result.js'
 import { ALONE, type Job, rollOut } from './roll-out.js'
 import type { Run } from './run.js'
+import { forgetReplacedMachine } from './secrets/forget.js'
 import { ensureMirror, refreshMirror } from './trust/mirror.js'
 
 export interface BootstrapOptions extends RenewOptions {
@@ -41,7 +42,10 @@ export async function bootstrap(run: Run, options: BootstrapOptions): Promise<Ru
   const proxy = upstream || run.folder.settings.proxy ? await import('./proxy/newcomer.js') : undefined
   const along: Along = proxy && upstream ? await proxy.withProxy(run, { ...options, upstream }) : (work) => work
   const advise = await proxy?.watchNewcomer(run, spec, upstream !== undefined)
+  const before = run.folder.memory.get(name)
   const report = await (asksSigner(spec) ? bootstrapForSigner : bootstrapWithPair)(run, spec, options, along)
+  if (before.pin !== undefined && before.pin !== run.folder.memory.get(name).pin)
+    await forgetReplacedMachine(run, known ?? spec, before)
   advise?.()
   return report
 }
@@ -54,7 +58,6 @@ async function bootstrapWithPair(
 ): Promise<RunReport> {
   const { name, given, replace } = options
   const known = run.folder.find(name)
-  const before = run.folder.memory.get(name)
   const sameNames = known?.target === spec.target && known.extraSans.every((san) => spec.extraSans.includes(san))
   const renewal = await Renewal.open(run, options, {
     onlyIfNeeded: sameNames && !replace ? { onUpgrade: false, leaveInstalled: !options.restart } : undefined,
@@ -75,11 +78,6 @@ async function bootstrapWithPair(
   const { progress, readOnly } = run.options
   if (readOnly) return report
   if (!run.folder.find(name)) progress.warn(`${name} was not recorded; run node bootstrap again once that is mended`)
-  if (before.holdsCaKey && before.pin !== run.folder.memory.get(name).pin) {
-    progress.warn(
-      `the machine that was ${name} may still hold the CA key, so wipe its disk or delete kubelet-ca.key there`,
-    )
-  }
   await refreshMirror(run)
   return !known && (await lostAClaim(run, spec)) ? serve() : report
 }
