@@ -20,12 +20,13 @@ function underAlias(name: string, nodeName: string): RenewalObstacle {
 }
 
 /** Why its agent or the signer will not renew a node, however sound its certificate is today. */
-export function whyCannotRenew(run: Run, spec: NodeSpec): RenewalObstacle | undefined {
+export function whyCannotRenew(
+  run: Run,
+  spec: NodeSpec,
+  nodeName = run.kubeNode(spec.name)?.name,
+): RenewalObstacle | undefined {
   const { name } = spec
-  if (asksSigner(spec)) {
-    const nodeName = run.kubeNode(name)?.name ?? name
-    return nodeName === name ? undefined : underAlias(name, nodeName)
-  }
+  if (asksSigner(spec)) return nodeName && nodeName !== name ? underAlias(name, nodeName) : undefined
   const record = managerOf(spec) === 'agent' ? recordOf(run, name) : undefined
   const remedy = record?.isRevoked ? agent.revival(record) : undefined
   const detail = 'it cannot renew: the key on record was revoked, as by a removal, and its entry is from before that'

@@ -46,7 +46,8 @@ async function readElsewhere(run: Run): Promise<SignerLease[]> {
 }
 
 /** Undefined if one of them cannot be read. */
-export const leasesElsewhere = (run: Run): Promise<SignerLease[] | undefined> => readElsewhere(run).catch(() => undefined)
+export const leasesElsewhere = (run: Run): Promise<SignerLease[] | undefined> =>
+  readElsewhere(run).catch(() => undefined)
 
 /** Throws if one cannot be read. A login needs no right to Leases where the folder knows of no signer. */
 export async function allLeases(run: Run): Promise<SignerLease[]> {
