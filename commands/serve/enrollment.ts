@@ -95,7 +95,7 @@ export default class ServeEnrollment extends CertletCommand {
           ...(await openEnrollment({ live, attestors, ...policy, clients, log, metrics })),
           dir: live.dir,
           certificate: () => own.current(),
-          ready: readiness({ 'the cluster folder cannot sign': () => live.current() }, log),
+          ready: readiness({ 'the cluster folder cannot sign': () => live.checkSigning() }, log),
           facts: { pins: bundle.map(pinOf) },
         }
       },

@@ -1,6 +1,7 @@
 import { join, resolve } from 'node:path'
 import { localAuthority } from '../authority/local.js'
-import { openSigner, type Signer } from '../authority/signer.js'
+import type { Signer } from '../authority/signer.js'
+import type { LiveVault } from '../authority/vault/live.js'
 import { CA_ROTATION, type Rotation, readCaHistory } from '../cluster/ca-rotation.js'
 import {
   caCertificatePath,
@@ -50,6 +51,7 @@ export class LiveFolder {
   readonly #issuers = new Map<string, Issuer>()
   #latest: { stamp: string; snapshot: Promise<Snapshot>; failedAt?: number } | undefined
   #good: { snapshot: Snapshot; basis: string } | undefined
+  #vault: LiveVault | undefined
 
   static async open(dir: string, { caKeyFile, prompter }: KeySource = {}): Promise<LiveFolder> {
     const live = new LiveFolder(resolve(dir), caKeyFile)
@@ -64,9 +66,11 @@ export class LiveFolder {
     this.#watched = [join(dir, CONFIG), join(dir, CA_ROTATION), caCertificatePath(dir), caChainPath(dir)]
   }
 
-  /** The folder as it is now, and the same object for as long as nothing changes. Throws while it cannot sign. */
+  /** The folder as it is now, and the same object for as long as nothing changes. Throws while it is unusable. */
   current(): Promise<Snapshot> {
-    const stamp = stampOf(this.#watched)
+    // Not awaited: a node that needs no certificate can check in while Vault is away.
+    this.#vault?.check().catch(() => undefined)
+    const stamp = `${stampOf(this.#watched)} ${this.#vault?.signer.certificate.fingerprint}`
     const last = this.#latest
     const retry = last?.failedAt !== undefined && performance.now() - last.failedAt >= RETRY_AFTER
     if (last?.stamp === stamp && !retry) return last.snapshot
@@ -78,6 +82,12 @@ export class LiveFolder {
     })
     this.#latest = next
     return next.snapshot
+  }
+
+  /** Throws while it cannot sign. */
+  async checkSigning(): Promise<void> {
+    await this.current()
+    await this.#vault?.check()
   }
 
   /** A CA of a rotation that does not sign now. Throws unless its key was read earlier or is kept in pki/. */
@@ -94,11 +104,12 @@ export class LiveFolder {
     const { rotation } = readCaHistory(this.dir)
     const bundlePem = toPem(bundle)
     const basis = JSON.stringify([bundlePem, toPem(chain), rotation?.began, rotation?.stage, folder.settings])
-    if (before?.basis === basis && before.snapshot.folder === folder) return before.snapshot
-    const pki: Pki =
-      before?.basis === basis
-        ? before.snapshot
-        : { signer: await this.#signer(folder, bundle[0], chain, prompter), bundle, bundlePem, rotation }
+    const sameIssuer = !this.#vault || this.#vault.signer === before?.snapshot.signer
+    const samePki = before?.basis === basis && sameIssuer
+    if (samePki && before.snapshot.folder === folder) return before.snapshot
+    const pki: Pki = samePki
+      ? before.snapshot
+      : { signer: await this.#signer(folder, bundle[0], chain, prompter), bundle, bundlePem, rotation }
     for (const held of this.#issuers.keys()) {
       if (!bundle.some(({ fingerprint }) => fingerprint === held)) this.#issuers.delete(held)
     }
@@ -107,7 +118,12 @@ export class LiveFolder {
   }
 
   async #signer(folder: ClusterFolder, ca: Certificate, chain: Certificate[], prompter?: Prompter): Promise<Signer> {
-    if (folder.settings.vault) return openSigner(folder, undefined)
+    if (folder.settings.vault) {
+      const { LiveVault } = await import('../authority/vault/live.js')
+      this.#vault = await LiveVault.open(folder.settings.vault, folder.settings, () => readBundle(this.dir))
+      return this.#vault.signer
+    }
+    this.#vault = undefined
     const problem = caProblem(this.dir, ca)
     if (problem) throw problem
     const issuer = await this.#issuer(ca, this.caKeyFile || caKeyPath(this.dir), prompter)
