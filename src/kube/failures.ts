@@ -43,7 +43,7 @@ export function noAnswer(attempt: Attempt, error: unknown): CertletError {
   const message = `${cannot(attempt)}: ${printable(shorten(messageOf(error).trim()))}`
   if (/CERT|SIGNATURE|ISSUER/.test(codeOf(error) ?? '')) {
     const hint = "Check the kubeconfig's certificates and tls-server-name against the cluster's."
-    const trustIt = 'add its CA to certificate-authority (to NODE_EXTRA_CA_CERTS if there is none) and use a token'
+    const trustIt = "add its CA to certificate-authority (to the system's roots if there is none) and use a token"
     return new CertletError('api-untrusted', message, orIntercepted(hint, route, trustIt), { cause: error })
   }
   return new CertletError('api-unreachable', message, orGoDirect(CHECK_SERVER, route), { cause: error })
