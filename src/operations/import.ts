@@ -6,6 +6,7 @@ import { KubeNodes } from '../cluster/inventory/kube-nodes.js'
 import { type Fields, type Inventory, where } from '../cluster/inventory/model.js'
 import { type Plan, type Planned, planImport } from '../cluster/inventory/plan.js'
 import { refuseEmpty } from '../cluster/inventory/read.js'
+import { recordLeftSecrets } from '../cluster/left-secrets.js'
 import { hasLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { InputError } from '../errors.js'
@@ -49,6 +50,7 @@ export async function importNodes(run: Run, source: Inventory, options: ImportOp
   })
   const { planned, pruned } = decided.report
   const gone = pruned.map(({ name }) => name)
+  await recordLeftSecrets(folder.dir, decided.report.leaving)
   await Promise.all([
     revokeCredentialsOf(folder.dir, gone),
     folder.memory.forget(gone),

@@ -132,18 +132,15 @@ test('--from-cluster pins the cluster, but not in a dry run, and then refuses an
   expect(await certlet.ok('node import --from-cluster --prune', env)).toMatchObject({ pruned: ['b'] })
 })
 
-test('an import reaches no node, and the command that it names carries out a change of role', async () => {
+test('an import gives no node the CA key, and the command that it names does; a demotion takes it at once', async () => {
   const { node, certlet } = await cluster(1, { joined: true })
-  for (const [group, hasKey] of [
-    ['masters', true],
-    ['workers', false],
-  ]) {
-    const { commands } = node
-    expect(await imported(certlet, `[${group}]\nnode-1\n`)).toMatchObject({ changed: ['node-1'] })
-    expect(node.commands).toEqual(commands)
-    await certlet.ok('certs rotate --if-needed')
-    expect(nodeHas(node, 'kubelet-ca.key')).toBe(hasKey)
-  }
+  const { commands } = node
+  expect(await imported(certlet, '[masters]\nnode-1\n')).toMatchObject({ changed: ['node-1'] })
+  expect(node.commands).toEqual(commands)
+  await certlet.ok('certs rotate --if-needed')
+  expect(nodeHas(node, 'kubelet-ca.key')).toBe(true)
+  expect(await imported(certlet, '[workers]\nnode-1\n')).toMatchObject({ changed: ['node-1'] })
+  expect(nodeHas(node, 'kubelet-ca.key')).toBe(false)
   expect(await statuses(certlet)).toEqual(['ok'])
 })
 

@@ -18,6 +18,7 @@ import { examineKubelets } from './kubelets.js'
 import { checkProxyDrift } from './proxy-drift.js'
 import { checkRenewal } from './renewal.js'
 import { noteSecondHand } from './second-hand.js'
+import { checkSecrets } from './secrets.js'
 import { checkSigner } from './signer.js'
 import { type Anchors, findAnchors } from './signers.js'
 import { judgeKubelets, type KubeletVerdict } from './verdicts.js'
@@ -76,6 +77,7 @@ export async function doctor(kube: KubeOptions, progress: Progress, outside: Out
     const labelled = new Set(endpoints.filter(({ node }) => node?.controlPlane).map(({ name }) => entries?.get(name)))
     const controlPlanes = run?.folder.nodes.filter((spec) => spec.role === 'control-plane' || labelled.has(spec)) ?? []
     const files = run ? await checkControlPlanes(audit, run, controlPlanes, new Date()) : []
+    if (run) checkSecrets(audit, run.folder)
     if (run) await checkProxyDrift(audit, run, kube)
     if (!run) audit.note('folder', 'absent', 'no cluster folder, so the inventory and /etc/kubernetes were not checked')
 
