@@ -7,7 +7,8 @@ import type { NodeSpec } from '../cluster/model.js'
 import { CertletError, codeOf, InputError } from '../errors.js'
 import type { KubeNode } from '../kube/nodes.js'
 import type { OwnCas } from '../node/ca-files.js'
-import type { Facts, Outline } from '../node/facts.js'
+import { keyTypeFor } from '../node/cipher-suites.js'
+import type { Outline } from '../node/facts.js'
 import type { Expected } from '../node/health.js'
 import { RemoteNode } from '../node/remote-node.js'
 import { chooseNames, type NameSources } from '../node/san-policy.js'
@@ -165,15 +166,11 @@ export class Run {
   }
 
   /** What a node's certificate should be, given what the node says of itself. */
-  expected(
-    node: RemoteNode,
-    facts: Outline | Facts,
-    dialled = 'kubelet' in facts ? facts.kubelet.nodeIps : [],
-  ): Expected {
+  expected(node: RemoteNode, facts: Outline, dialled = facts.kubelet.nodeIps): Expected {
     const { addresses: interfaces, apiEndpoint } = facts
     const reached = [node.transport.host, this.addressOf(node)]
     const { keyType, certificateLifetimeMs: lifetimeMs } = this.folder.settings
-    const profile = { issuer: this.cas.bundle[0], keyType, lifetimeMs }
+    const profile = { issuer: this.cas.bundle[0], keyType: keyTypeFor(facts.kubelet.requiredKey, keyType), lifetimeMs }
     return { ...this.expectedOf(node.spec, { reached, interfaces, dialled, apiEndpoint }), complete: true, profile }
   }
 
