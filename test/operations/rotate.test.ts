@@ -98,8 +98,7 @@ test('a node keeps its place while it settles, and Ctrl-C lets it finish but sta
   running.kill('SIGINT')
   const { exitCode, stdout } = await running
   expect([exitCode, outcomes(JSON.parse(stdout)), nodes[1].restarts]).toEqual([1, ['rotated', 'not-started'], 1])
-  // The last node has nobody to wait for.
-  expect(outcomes(await certlet.ok('certs rotate node-2 --settle 1h'))).toEqual(['rotated'])
+  expect(JSON.parse(stdout).nodes[0]).toMatchObject({ proof: null, error: { code: 'not-watched' } })
 })
 
 test.each([
