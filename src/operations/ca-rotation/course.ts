@@ -8,6 +8,7 @@ import {
   writeCaHistory,
 } from '../../cluster/ca-rotation.js'
 import { checkCaKey, readBundle } from '../../cluster/ca-store.js'
+import { keepCaKeysOutOfGit } from '../../cluster/git-guard.js'
 import { withFolderLock } from '../../cluster/lock.js'
 import { CertletError, codeOf, InputError } from '../../errors.js'
 import { printable } from '../../text.js'
@@ -71,6 +72,8 @@ export class Course {
 
   async #record(history: CaHistory, first?: () => void): Promise<void> {
     const { dir } = this.run.folder
+    // A change of stage moves keys from one name to another.
+    if (history.rotation) keepCaKeysOutOfGit(dir, { readOnly: this.run.options.readOnly })
     if (this.run.options.readOnly) return
     await withFolderLock(dir, () => {
       if (position(readCaHistory(dir)) !== position(this.history)) {

@@ -10,6 +10,7 @@ import {
   type SigningKey,
 } from '../../cluster/ca-store.js'
 import { writeDurably } from '../../cluster/durable.js'
+import { keepCaKeysOutOfGit, keepOutOfGit } from '../../cluster/git-guard.js'
 import { PASSPHRASE_VARIABLE } from '../../cluster/passphrase.js'
 import { scaffoldFolder } from '../../cluster/scaffold.js'
 import { SECOND } from '../../duration.js'
@@ -44,6 +45,11 @@ export async function makeSuccessor(run: Run, history: CaHistory, options: Succe
   const [old, ...rest] = run.cas.bundle
   const subordinate = !old.subjectDer.equals(old.issuerDer)
   refuseUnasked(run, old, subordinate, options)
+  const guardKeys = (readOnly: boolean): void => {
+    keepCaKeysOutOfGit(dir, { readOnly })
+    if (options.newKeyFile) keepOutOfGit(dir, options.newKeyFile, 'the new CA key', { readOnly })
+  }
+  guardKeys(true)
   const problem = caProblem(dir, old)
   if (problem && problem.code !== 'ca-expired') throw problem
   const oldKey = await readOldKey(run, old, options, options.compromised || problem !== undefined)
@@ -75,6 +81,7 @@ export async function makeSuccessor(run: Run, history: CaHistory, options: Succe
   const passphrase = oldKey ? oldKey.passphrase : process.env[PASSPHRASE_VARIABLE] || undefined
   const saveKey = (): void => {
     scaffoldFolder(dir)
+    guardKeys(false)
     if (!given) writeDurably(options.newKeyFile ?? draftKeyPath(dir), keyFileText(key, passphrase), 0o600)
   }
   return { rotation, saveKey }
