@@ -1,19 +1,14 @@
 // Brings a signer along in a CA rotation.
 import { setTimeout as sleep } from 'node:timers/promises'
 import { SECOND } from '../../duration.js'
-import { CertletError } from '../../errors.js'
+import { asCertletError, CertletError } from '../../errors.js'
 import { printable } from '../../text.js'
 import { caSecretLag } from '../ca-secret.js'
-import { leasesElsewhere, leasesIn, type SignerLease } from '../managed/leases.js'
+import { allLeases } from '../managed/leases.js'
 import type { Run } from '../run.js'
 
 const POLL_MS = SECOND / 2
 const THEN = 'Then run this again.'
-
-async function leasesOf(run: Run): Promise<SignerLease[]> {
-  const here = run.cluster ? await leasesIn(run.cluster.client).catch(() => []) : []
-  return [...here, ...((await leasesElsewhere(run)) ?? [])]
-}
 
 /** Why a signer may still issue from another CA than the one that signs now. It gets `patienceMs` to notice. */
 export async function signerLag(run: Run, patienceMs = 0): Promise<CertletError | undefined> {
@@ -22,7 +17,12 @@ export async function signerLag(run: Run, patienceMs = 0): Promise<CertletError 
   const [signing] = run.cas.bundle
   const deadline = Date.now() + patienceMs
   for (;;) {
-    const behind = (await leasesOf(run)).find(({ live, ca }) => live && ca && ca !== signing.fingerprint)
+    const leases = await allLeases(run).catch(asCertletError)
+    if (leases instanceof CertletError) {
+      const cause = `the signer may still use another CA: its Lease could not be read: ${leases.message}`
+      return new CertletError('signer-lags', cause, `${leases.hint} ${THEN}`)
+    }
+    const behind = leases.find(({ live, ca }) => live && ca && ca !== signing.fingerprint)
     if (!behind) return undefined
     if (Date.now() >= deadline || run.options.interrupt.aborted) {
       const cause = `the signer with the Lease ${printable(behind.name)} does not sign with ${signing.subject}`
