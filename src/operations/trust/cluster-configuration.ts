@@ -1,5 +1,5 @@
-import { posix } from 'node:path'
-import { type Document, isCollection, parseDocument } from 'yaml'
+import { type Document, isCollection } from 'yaml'
+import { parseYamlDocument } from '../../bounded-yaml.js'
 import { CertletError } from '../../errors.js'
 import { at, listAt, textAt } from '../../kube/json.js'
 
@@ -8,9 +8,12 @@ const VOLUME = 'certlet-kubelet-ca'
 const ARGS = ['apiServer', 'extraArgs']
 const VOLUMES = ['apiServer', 'extraVolumes']
 
-/** A file, not its folder, which could hide another mount or show the API server more than it needs. */
+/**
+ * A file, not its folder, which could hide another mount or show the API server more than it needs. A control plane that
+ * joins lacks the file, and its API server would not start; with the empty one that the kubelet makes, it does.
+ */
 export function bundleVolume(path: string): object {
-  return { hostPath: path, mountPath: path, name: VOLUME, pathType: 'File', readOnly: true }
+  return { hostPath: path, mountPath: path, name: VOLUME, pathType: 'FileOrCreate', readOnly: true }
 }
 
 /** kubeadm's ClusterConfiguration, edited so that the rest of its text stays as it is. */
@@ -20,7 +23,7 @@ export class ClusterConfiguration {
   readonly #argsAreMap: boolean
 
   constructor(text: string | undefined) {
-    this.#document = parseDocument(text ?? '')
+    this.#document = parseYamlDocument(text ?? '')
     const whole = this.#document.errors.length === 0 ? this.#plain : undefined
     const version = /^kubeadm\.k8s\.io\/v1beta([234])$/.exec(textAt(whole, 'apiVersion') ?? '')?.[1]
     this.#argsAreMap = version !== '4'
@@ -62,14 +65,21 @@ export class ClusterConfiguration {
     else this.#document.setIn([...ARGS, key, 'value'], value)
   }
 
-  /** Makes the API server see this file, unless it does already. Undefined takes certlet's volume away. */
+  /** Whether a volume makes sure that this file exists. */
+  creates(path: string): boolean {
+    const volumes = listAt(this.#plain, ...VOLUMES)
+    return volumes.some((volume) => at(volume, 'mountPath') === path && at(volume, 'pathType') === 'FileOrCreate')
+  }
+
+  /** Makes the API server see this file, even on a node that lacks it. Undefined takes certlet's volume away. */
   setMounted(path: string | undefined): void {
-    const covers = (mount: string | undefined): boolean =>
-      path !== undefined && mount !== undefined && !/^\.\.(?:\/|$)/.test(posix.relative(mount, path))
-    const mounts = listAt(this.#plain, ...VOLUMES).map((volume) => textAt(volume, 'mountPath'))
-    if (mounts.some(covers)) return
+    if (path !== undefined && this.creates(path)) return
     this.#remove(VOLUMES, this.#indexOf(VOLUMES, VOLUME))
-    if (path !== undefined && !covers(this.certificatesDir)) this.#append(VOLUMES, bundleVolume(path))
+    if (path === undefined) return
+    // A pod cannot have two mounts at one path.
+    const same = listAt(this.#plain, ...VOLUMES).findIndex((volume) => at(volume, 'mountPath') === path)
+    if (same === -1) this.#append(VOLUMES, bundleVolume(path))
+    else this.#document.setIn([...VOLUMES, same, 'pathType'], 'FileOrCreate')
   }
 
   toString(): string {

@@ -7,7 +7,7 @@ import { printable } from '../../text.js'
 import { readBefore, writeBefore } from './before.js'
 import { CA_FLAG, ClusterConfiguration } from './cluster-configuration.js'
 import { asYaml, kubeadmSettings, kubespraySettings } from './snippets.js'
-import { type ClusterPlan, nothing, planEdit } from './step.js'
+import { type ClusterPlan, joinPlans, nothing, planEdit } from './step.js'
 
 const PATH = configMapPath(SYSTEM, 'kubeadm-config')
 const KEY = 'ClusterConfiguration'
@@ -41,10 +41,14 @@ export async function planKubeadm(client: KubeClient, flagPath: string): Promise
     return nothing(
       `there is no ConfigMap ${SYSTEM}/kubeadm-config. Give ${flag} to whatever writes the API server's manifest.`,
     )
-  if (found.value === flagPath) return nothing()
+  const hasFlag = found.value === flagPath
+  // Kubespray's template gives a volume no type, and it joins control planes from its own configuration.
+  if (hasFlag && (found.manager === 'Kubespray' || (current && configurationOf(current).creates(flagPath))))
+    return nothing()
   if (found.manager) {
     const settings = found.manager === 'Kubespray' ? kubespraySettings(flagPath) : kubeadmSettings(flagPath, 'v1beta4')
-    const cause = `kubeadm's ClusterConfiguration is left to ${found.manager}, so an upgrade will drop the flag`
+    const harm = hasFlag ? "a new control plane's API server will not start" : 'an upgrade will drop the flag'
+    const cause = `kubeadm's ClusterConfiguration is left to ${found.manager}, so ${harm}`
     return nothing(`${cause} unless you give it:\n${asYaml(settings).trimEnd()}`)
   }
   const edit = (map: ConfigMap | undefined): ConfigMap | undefined => {
@@ -59,11 +63,10 @@ export async function planKubeadm(client: KubeClient, flagPath: string): Promise
 
 export async function planKubeadmUndo(client: KubeClient): Promise<ClusterPlan> {
   const current = await client.find<ConfigMap>(PATH)
-  if (current && !readBefore(current, Before)) {
-    if (!/\/kubelet-ca[^/\s]*\.crt/.test(current.data?.[KEY] ?? '')) return nothing()
-    const cause = `kubeadm's ClusterConfiguration has a --${CA_FLAG} that certlet did not put there`
-    return nothing(`${cause}. Take it out at its source, or the next upgrade brings it back.`)
-  }
+  const found = current && readBefore(current, Before)
+  const cause = `kubeadm's ClusterConfiguration has a --${CA_FLAG} that certlet did not put there`
+  const foreign = nothing(`${cause}. Take it out at its source, or the next upgrade brings it back.`)
+  if (current && !found) return /\/kubelet-ca[^/\s]*\.crt/.test(current.data?.[KEY] ?? '') ? foreign : nothing()
   const edit = (map: ConfigMap | undefined): ConfigMap | undefined => {
     const before = map && readBefore(map, Before)
     if (!map || !before) return map
@@ -77,7 +80,9 @@ export async function planKubeadmUndo(client: KubeClient): Promise<ClusterPlan> 
       undefined,
     )
   }
-  return planEdit(client, { title: "take the flag out of kubeadm's ClusterConfiguration", path: PATH, current, edit })
+  const title = "take the flag out of kubeadm's ClusterConfiguration"
+  const plan = await planEdit(client, { title, path: PATH, current, edit })
+  return found && found.flag === found.set ? joinPlans([plan, foreign]) : plan
 }
 
 function rewritten(

@@ -29,7 +29,7 @@ function volumesFor(flagPath: string): object[] | undefined {
 
 export function kubeadmSettings(flagPath: string, version: 'v1beta3' | 'v1beta4'): object {
   const extraArgs = version === 'v1beta3' ? { [CA_FLAG]: flagPath } : [{ name: CA_FLAG, value: flagPath }]
-  const apiServer = { extraArgs, extraVolumes: volumesFor(flagPath) }
+  const apiServer = { extraArgs, extraVolumes: [bundleVolume(flagPath)] }
   return { apiVersion: `kubeadm.k8s.io/${version}`, kind: 'ClusterConfiguration', apiServer }
 }
 

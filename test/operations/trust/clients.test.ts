@@ -250,6 +250,9 @@ describe('metrics-server', () => {
 
 describe("kubeadm's ClusterConfiguration", () => {
   const entry = { name: FLAG, value: FLAG_PATH }
+  const extraVolumes = [
+    { name: 'certlet-kubelet-ca', hostPath: FLAG_PATH, mountPath: FLAG_PATH, pathType: 'FileOrCreate', readOnly: true },
+  ]
   test.each([
     ['v1beta3', 'apiServer: {}\n', { [FLAG]: FLAG_PATH }],
     [
@@ -264,7 +267,7 @@ describe("kubeadm's ClusterConfiguration", () => {
     const it = await scene({ server: null, kubeadm: configuration(version, rest) })
     const original = it.objects()
     await it.apply()
-    expect(it.kubeadm().apiServer).toEqual({ extraArgs })
+    expect(it.kubeadm().apiServer).toEqual({ extraArgs, extraVolumes })
     expect(await it.during((_, view) => kubeadmFlag(view.client))).toMatchObject({ present: true, value: FLAG_PATH })
     await it.remove()
     expect(it.objects()).toEqual(original)
@@ -278,7 +281,7 @@ describe("kubeadm's ClusterConfiguration", () => {
       await it.apply({ flagPath })
       expect(it.kubeadm().apiServer.extraVolumes).toMatchObject([{ hostPath: flagPath, mountPath: flagPath }])
       await it.apply()
-      expect(it.kubeadm().apiServer).toEqual({ extraArgs: [entry] })
+      expect(it.kubeadm().apiServer).toEqual({ extraArgs: [entry], extraVolumes })
       await it.apply({ flagPath })
       await it.remove()
       expect(it.kubeadm().apiServer).toEqual({})
