@@ -3,15 +3,15 @@ import { readBundle } from '../../src/cluster/ca-store.js'
 import { ClusterFolder } from '../../src/cluster/folder.js'
 import { readTrustRecord } from '../../src/cluster/trust-record.js'
 import { clientBundle } from '../../src/node/ca-files.js'
-import { viewCluster } from '../../src/operations/kubernetes.js'
+import { viewOwnCluster } from '../../src/operations/own-cluster.js'
 import type { Run } from '../../src/operations/run.js'
-import { applyTrust, type TrustReport } from '../../src/operations/trust/apply.js'
+import { applyWithApi, type TrustReport } from '../../src/operations/trust/apply.js'
 import { day } from '../../src/text.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { dryRunFlag } from '../../src/ui/flags.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { kubeletProxyFlag } from '../../src/ui/reach-proxy.js'
-import { reachFlags } from '../../src/ui/run-flags.js'
+import { reachFlags, settleFlag, settleOf } from '../../src/ui/run-flags.js'
 import { trustSnippets } from '../../src/ui/trust-print.js'
 import { apiServerTimeoutFlag, apiServerTimeoutOf, trustJson, trustText } from '../../src/ui/trust-report.js'
 import { withRun } from '../../src/ui/with-run.js'
@@ -31,14 +31,18 @@ export default class TrustApply extends CertletCommand {
   static override flags = {
     print: Flags.boolean({
       summary: 'Change nothing; print settings for Helm, kustomize, kubeadm, Kubespray and Prometheus.',
-      exclusive: ['dry-run', 'force', 'with-cluster-ca'],
+      exclusive: ['dry-run', 'force', 'with-cluster-ca', 'replace-ca'],
     }),
     force: Flags.boolean({ summary: 'Go on past Nodes that would fail, and control planes that cannot be changed.' }),
     'with-cluster-ca': Flags.boolean({
       summary: "Trust the cluster's CA too, for a signer that only approves. Remembered.",
       allowNo: true,
     }),
+    'replace-ca': Flags.boolean({
+      summary: 'Accept nodes that hold another kubelet CA, ahead of "certs rotate --replace-ca".',
+    }),
     'api-server-timeout': apiServerTimeoutFlag,
+    settle: settleFlag,
     ...reachFlags,
     'kubelet-proxy': kubeletProxyFlag,
     ...kubeFlags,
@@ -50,13 +54,18 @@ export default class TrustApply extends CertletCommand {
     if (flags.print) return snippets(flags.dir)
     const options = {
       force: flags.force === true,
+      replaceCa: flags['replace-ca'] === true,
       withClusterCa: flags['with-cluster-ca'],
+      settleMs: settleOf(flags.settle),
       apiServerTimeoutMs: apiServerTimeoutOf(flags['api-server-timeout']),
     }
     const work = async (run: Run): Promise<TrustReport> => {
       const { kubeconfig, context } = flags
-      run.cluster = await viewCluster(run.folder, { kubeconfig, context, timeoutMs: run.options.timeoutMs })
-      return applyTrust(run, options)
+      return applyWithApi(
+        run,
+        () => viewOwnCluster(run, { kubeconfig, context, timeoutMs: run.options.timeoutMs }),
+        options,
+      )
     }
     const report = await withRun(flags, work, { askCluster: false })
     const dryRun = flags['dry-run'] === true

@@ -1,9 +1,10 @@
+import { Flags } from '@oclif/core'
 import { removeTrust } from '../../src/operations/trust/remove.js'
 import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { errorLines } from '../../src/ui/error.js'
 import { dryRunFlag } from '../../src/ui/flags.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { reachFlags } from '../../src/ui/run-flags.js'
+import { reachFlags, settleFlag, settleOf } from '../../src/ui/run-flags.js'
 import { apiServerTimeoutFlag, apiServerTimeoutOf, trustJson, trustText } from '../../src/ui/trust-report.js'
 import { withRun } from '../../src/ui/with-run.js'
 
@@ -14,7 +15,9 @@ export default class TrustRemove extends CertletCommand {
     'it still changes the control planes; run it again for the rest.'
   static override examples = ['<%= config.bin %> trust remove --dry-run', '<%= config.bin %> trust remove']
   static override flags = {
+    force: Flags.boolean({ summary: 'Go on although a client would then reject kubelets that it accepts now.' }),
     'api-server-timeout': apiServerTimeoutFlag,
+    settle: settleFlag,
     ...reachFlags,
     ...kubeFlags,
     'dry-run': dryRunFlag,
@@ -23,7 +26,8 @@ export default class TrustRemove extends CertletCommand {
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(TrustRemove)
     const apiServerTimeoutMs = apiServerTimeoutOf(flags['api-server-timeout'])
-    const report = await withRun(flags, (run) => removeTrust(run, { apiServerTimeoutMs }))
+    const options = { force: flags.force === true, apiServerTimeoutMs, settleMs: settleOf(flags.settle) }
+    const report = await withRun(flags, (run) => removeTrust(run, options))
     const dryRun = flags['dry-run'] === true
     const errors = report.errors.map(({ code, message, hint }) => ({ code, message, hint }))
     for (const { message, hint } of errors) process.stderr.write(`${errorLines(message, hint)}\n`)

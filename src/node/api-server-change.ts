@@ -2,18 +2,21 @@ import { formatDuration, MINUTE, SECOND } from '../duration.js'
 import { asCertletError, CertletError, codeOf } from '../errors.js'
 import { toPem } from '../x509/certificate.js'
 import { type ApiServer, accessTo, inspectApiServer, proveApiServer, READ_LOGS, stepsFor } from './api-server.js'
-import { hostAndPort, MANIFEST } from './api-server-manifest.js'
+import { hostAndPort, MANIFEST, MANIFEST_BACKUP } from './api-server-manifest.js'
 import type { Wish } from './api-server-wish.js'
 import type { Change, Commitment } from './change.js'
 import type { Facts } from './facts.js'
 import { halfDoneUpgrade } from './guards.js'
 import { type RemoteNode, wasDropped } from './remote-node.js'
 import { lastLine, type Reply } from './reply.js'
-import { nodeTemplate, type Parameters } from './script.js'
+import { nodeTemplate } from './script.js'
+import type { Watched } from './unit-watch.js'
 
 export interface Restart {
   /** The longest wait for the new API server. */
   timeoutMs: number
+  /** For how long it must then keep its process. */
+  settleMs?: number
   /** The Node whose kubelet it must reach. Without one, being ready is proof enough. */
   witness: string | undefined
   /** The change stays if the API server was down before and still is. */
@@ -25,6 +28,16 @@ const KUBELET_PATIENCE_SECONDS = 20
 const ADOPTION_MS = MINUTE
 /** The script stops with these before it touches the manifest. */
 const REFUSALS = ['busy', 'manifest-changed', 'newer-format', 'cannot-write']
+
+export async function dropBackups(node: RemoteNode): Promise<void> {
+  await node.runAgainIfDropped('conclude_api_server', {}, 2)
+}
+
+function stuck(trouble: CertletError | undefined): CertletError {
+  const cause = `the earlier manifest could not be put back, and is kept as ${MANIFEST_BACKUP}`
+  const hint = 'Repair the disk, then run this again: it puts that manifest back first.'
+  return new CertletError('api-server-stuck', trouble ? `${trouble.message}; ${cause}` : cause, hint)
+}
 
 /** Gives a control plane's API server another manifest and bundle, and so restarts it. */
 export class ApiServerChange implements Change<void> {
@@ -42,10 +55,14 @@ export class ApiServerChange implements Change<void> {
     private readonly restart: Restart,
   ) {}
 
+  get watched(): Watched {
+    return { node: this.node, units: ['kube-apiserver', ...(this.kubeletRestarted ? ['kubelet'] : [])] }
+  }
+
   async commit(): Promise<Commitment> {
     let reply: Reply
     try {
-      reply = await this.#switch(this.before, this.wish, { repairing: this.restart.repairing })
+      reply = await this.#switch(this.before, this.wish)
     } catch (error) {
       if (REFUSALS.includes(codeOf(error) ?? '')) throw error
       const cause = asCertletError(error)
@@ -54,6 +71,8 @@ export class ApiServerChange implements Change<void> {
     }
     const result = reply.text('result')
     if (result === 'restarted') return { state: 'live' }
+    if (result === 'stuck')
+      return { state: 'unknown', cause: stuck(this.wish.isBackup ? undefined : this.#trouble(reply)) }
     return result === 'kept' ? { state: 'staged' } : { state: 'reverted', cause: this.#trouble(reply) }
   }
 
@@ -62,7 +81,14 @@ export class ApiServerChange implements Change<void> {
   }
 
   async undo(): Promise<void> {
-    await this.#switch(this.wish, this.before, { undoing: true })
+    // A backup is what going back leads to, and there is nothing behind it.
+    if (this.wish.isBackup) return
+    const reply = await this.#switch(this.wish, { ...this.before, isBackup: true })
+    if (reply.text('result') === 'stuck') throw stuck(undefined)
+  }
+
+  conclude(): Promise<void> {
+    return dropBackups(this.node)
   }
 
   async proveUndone(): Promise<void> {
@@ -78,9 +104,9 @@ export class ApiServerChange implements Change<void> {
     return ADOPTION_MS + 2 * (this.restart.timeoutMs + this.node.line.timeoutMs)
   }
 
-  async #switch(from: Wish, to: Wish, mode: Parameters): Promise<Reply> {
+  async #switch(from: Wish, to: Wish): Promise<Reply> {
     const { node, facts } = this
-    const mayRestartKubelet = !facts.installed.broken && !halfDoneUpgrade(facts)
+    const mayRestartKubelet = !facts.installed.broken && !facts.kubelet.startProblem && !halfDoneUpgrade(facts)
     const parameters = {
       ...accessTo(to.manifest),
       readme: nodeTemplate('README'),
@@ -94,11 +120,10 @@ export class ApiServerChange implements Change<void> {
       patience: from.manifest.graceSeconds + KUBELET_PATIENCE_SECONDS,
       api_timeout: Math.ceil(this.restart.timeoutMs / SECOND),
       lease_seconds: Math.ceil((this.#longestMs + node.line.leaseMs) / SECOND),
-      repairing: false,
-      undoing: false,
-      ...mode,
+      repairing: this.restart.repairing,
     }
-    const reply = await node.run('switch_api_server', parameters, stepsFor(node, this.#longestMs))
+    const script = to.isBackup ? 'restore_api_server' : 'switch_api_server'
+    const reply = await node.run(script, parameters, stepsFor(node, this.#longestMs))
     const away = reply.text('away') ?? ''
     if (/^\d{1,6}$/.test(away)) this.awayMs = Number(away) * SECOND
     this.kubeletRestarted ||= reply.has('kubelet-restarted')

@@ -1,11 +1,13 @@
 import { isIPv6 } from 'node:net'
 import { posix } from 'node:path'
-import { type Document, parseDocument } from 'yaml'
+import type { Document } from 'yaml'
+import { parseYamlDocument } from '../bounded-yaml.js'
 import { CertletError } from '../errors.js'
 import { at, listAt, textAt } from '../kube/json.js'
 import { quoted } from '../text.js'
 
 export const MANIFEST = '/etc/kubernetes/manifests/kube-apiserver.yaml'
+export const MANIFEST_BACKUP = '/etc/kubernetes/.kube-apiserver.certlet-old'
 export const CA_FLAG = '--kubelet-certificate-authority'
 export const CLIENT_FLAG = '--kubelet-client-certificate'
 /** The API server reads its CA file only at start, and a change to an annotation restarts a static pod. */
@@ -30,7 +32,7 @@ export class Manifest {
 
   constructor(readonly text: string) {
     if (text.includes('\uFFFD')) throw unusualManifest('it is not UTF-8')
-    this.document = parseDocument(text)
+    this.document = parseYamlDocument(text)
     const [error] = this.document.errors
     if (error) throw unusualManifest(`it is not one YAML document (${quoted(error.message.split('\n')[0] ?? '')})`)
     try {

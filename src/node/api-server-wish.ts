@@ -3,15 +3,20 @@ import { quoted } from '../text.js'
 import { type Certificate, toPem } from '../x509/certificate.js'
 import { type ApiServer, accessTo, readCaFile } from './api-server.js'
 import { editManifest } from './api-server-edit.js'
-import { CA_FLAG, unusualManifest } from './api-server-manifest.js'
+import { CA_FLAG, Manifest, unusualManifest } from './api-server-manifest.js'
 import { among, clientBundle, type OwnCas, sameTrust } from './ca-files.js'
 import type { RemoteNode } from './remote-node.js'
 
 /** What an API server's files should hold. */
-export type Wish = Pick<ApiServer, 'manifest' | 'bundle' | 'replacedFlag'>
+export interface Wish extends Pick<ApiServer, 'manifest' | 'bundle' | 'replacedFlag'> {
+  /** The CAs of the file that the manifest names, where that is not the bundle. */
+  trusted?: Certificate[]
+  /** The node has these files as its backups. */
+  isBackup?: boolean
+}
 
 // A process's start is known only to the second, and so is the boot that it is counted from.
-const CLOCK_SLACK_SECONDS = 2
+export const CLOCK_SLACK_SECONDS = 2
 
 const digestOf = (bundle: readonly Certificate[]): string => createHash('sha256').update(toPem(bundle)).digest('hex')
 
@@ -62,5 +67,18 @@ export async function wishToRevert(node: RemoteNode, server: ApiServer, cas: Own
   const kept = server.replacedFlag ? await readCaFile(node, server.manifest, server.replacedFlag) : []
   const bundle = server.bundle.filter((ca) => cas.everHad(ca) || !among([...kept, ...cas.clusterCas], ca))
   const manifest = editManifest(server.manifest, server.replacedFlag, '')
-  return { manifest, bundle, replacedFlag: '' }
+  return { manifest, bundle, replacedFlag: '', trusted: kept }
+}
+
+/** Undefined where there is no backup, or where the manifest has since changed in more than certlet's own lines. */
+export function wishToRestore({ manifest, backup, bundle, bundlePath, replacedFlag }: ApiServer): Wish | undefined {
+  if (backup === undefined || backup === manifest.text) return undefined
+  try {
+    const earlier = new Manifest(backup)
+    if (editManifest(manifest, '', '').text !== editManifest(earlier, '', '').text) return undefined
+    const replaced = manifest.caFile === bundlePath ? replacedFlag : manifest.caFile
+    return { manifest: earlier, bundle, replacedFlag: earlier.caFile === bundlePath ? replaced : '', isBackup: true }
+  } catch {
+    return undefined
+  }
 }

@@ -18,6 +18,8 @@ export interface ApiServer {
   bundleWrittenAt: number
   /** The CA file that the manifest named before certlet's; empty for none. */
   replacedFlag: string
+  /** The manifest from before a change that was neither proven nor undone. */
+  backup: string | undefined
   running: { caFile: string; startedAt: number } | undefined
 }
 
@@ -51,6 +53,7 @@ export async function inspectApiServer(node: RemoteNode, patienceMs: number): Pr
     bundle: reply.certificates('bundle'),
     bundleWrittenAt: Number(reply.text('bundle-written')),
     replacedFlag: reply.text('replaced-flag') ?? '',
+    backup: reply.all('backup-manifest')[0],
     running: reply.has('started')
       ? { caFile: reply.text('running-flag') ?? '', startedAt: Number(reply.text('started')) }
       : undefined,

@@ -7,18 +7,26 @@ import type { CaFacts } from './facts.js'
 import type { RemoteNode } from './remote-node.js'
 import { Secret } from './secret.js'
 
+export type HeldCas = Pick<CaFacts, 'bundle' | 'history'>
+
 /** The CAs of this cluster folder. */
 export interface OwnCas {
   /** The signing CA first. */
   bundle: readonly [Certificate, ...Certificate[]]
   /** What clients trust besides, after `trust apply --with-cluster-ca`. */
   readonly clusterCas: readonly Certificate[]
-  /** Cluster CAs that clients are to stop trusting. */
+  /** Other CAs that clients are to trust, because kubelets still serve their certificates. */
+  readonly stillNeeded?: readonly Certificate[]
+  /** Other CAs that clients are to stop trusting. */
   readonly withdrawn?: readonly Certificate[]
+  /** A stolen CA is being replaced, so no earlier one is kept for a kubelet's sake. */
+  readonly compromised?: boolean
   /** True also of a CA that the folder had once. */
   everHad(ca: Certificate): boolean
-  /** Whether a node with this bundle has seen the end of a rotation that is still under way in this folder. */
-  isBehind(onNode: readonly Certificate[]): boolean
+  /** Whether a node has seen a later state of the CAs than this checkout has. */
+  isBehind(onNode: HeldCas): boolean
+  /** The node's `history` once it has this bundle. */
+  historyAfter?(onNode: HeldCas): string
   /** Of a CA that has been through `pki rotate`. */
   placeOfKey(ca: Certificate): KnownCa['key'] | undefined
 }
@@ -39,23 +47,33 @@ export const among = (list: readonly Certificate[], ca: Certificate): boolean =>
 export function clientBundle({
   bundle,
   clusterCas,
-}: Pick<OwnCas, 'clusterCas'> & { bundle: readonly Certificate[] }): Certificate[] {
-  return [...bundle, ...clusterCas.filter((ca) => !among(bundle, ca))]
+  stillNeeded = [],
+}: Pick<OwnCas, 'clusterCas' | 'stillNeeded'> & { bundle: readonly Certificate[] }): Certificate[] {
+  return [...new Map([...bundle, ...clusterCas, ...stillNeeded].map((ca) => [ca.fingerprint, ca])).values()]
 }
 
-export function foreignCa({ bundle }: CaFacts, cas: OwnCas): Certificate | undefined {
+/** For a CA that is not this folder's: whether `--replace-ca` set it aside, or it is an earlier folder's by its name. */
+export const isReplaced = (ca: Certificate, setAside: readonly Certificate[]): boolean =>
+  among(setAside, ca) || ca.subject.startsWith(`CN=${CA_NAME}@`)
+
+/** Its API server verifies kubelets with certlet's file, and that holds no CA. */
+export const lacksBundle = (facts: CaFacts): boolean => facts.apiServerVerifies && facts.apiBundle.length === 0
+
+export function foreignCa({ bundle }: HeldCas, cas: OwnCas): Certificate | undefined {
   return bundle.find((ca) => !cas.everHad(ca))
 }
 
-export function refuseForeignCa(facts: CaFacts, cas: OwnCas): void {
-  if (cas.isBehind(facts.bundle)) {
-    const hint = 'Bring this checkout up to date (git pull); it would put the retired CA back.'
-    throw new CertletError(
-      'folder-behind',
-      'the CA rotation that this folder is in has been finished from elsewhere',
-      hint,
-    )
-  }
+export function refuseBehind(facts: HeldCas, cas: OwnCas): void {
+  if (!cas.isBehind(facts)) return
+  throw new CertletError(
+    'folder-behind',
+    'the CA has been changed from a newer checkout, and this one would undo that',
+    'Bring this checkout up to date (git pull). If the newer one is lost: certlet certs rotate --replace-ca',
+  )
+}
+
+export function refuseForeignCa(facts: HeldCas, cas: OwnCas): void {
+  refuseBehind(facts, cas)
   const foreign = foreignCa(facts, cas)
   if (!foreign) return
   throw new CertletError(
@@ -73,7 +91,7 @@ export function ownerOfHeldKey(facts: CaFacts, cas: OwnCas): Certificate | undef
   return candidates.find((ca) => (!publicKey || matchesKey(ca, publicKey)) && cas.everHad(ca))
 }
 
-const NOTHING = { aside: '', remove_key: false, bundle: '', ca_key: '', api_bundle_text: '' }
+const NOTHING = { aside: '', remove_key: false, bundle: '', ca_key: '', api_bundle_text: '', ca_history: '' }
 
 /** Touches nothing else, so it works on a full disk and beside another CA. */
 export async function takeCaKeyBack(node: RemoteNode, facts: CaFacts, cas: OwnCas): Promise<void> {
@@ -118,27 +136,44 @@ export class CaFiles {
       this.plan.push('take the CA key back')
       this.warnings.push('it holds the CA key, which is taken back; if it should have it, see --role')
     }
+    if (controlPlane) this.#planApiBundle(facts, cas)
+    const history = cas.historyAfter?.(facts) ?? facts.history
+    if (history !== facts.history) {
+      this.#parameters.ca_history = `${history}\n`
+      if (this.plan.length === 0) this.plan.push('note the stage of the CA rotation')
+    }
+  }
+
+  #planApiBundle(facts: CaFacts, cas: OwnCas): void {
+    // The cluster's CA is for trust apply to add, since a newer checkout may have withdrawn it.
+    const apiBundle = facts.apiBundle.length === 0 ? clientBundle(cas) : [...cas.bundle]
+    const others = facts.apiBundle.filter((ca) => !cas.everHad(ca))
+    const replaced = others.filter((ca) => isReplaced(ca, [...facts.replaced, ...facts.bundle]))
     // Other nodes may still serve certificates of a CA that the API server trusts already.
-    const apiBundle = controlPlane ? clientBundle(cas) : []
-    apiBundle.push(...facts.apiBundle.filter((ca) => !cas.everHad(ca) && !among(apiBundle, ca)))
-    const earlier = apiBundle.find((ca) => !cas.everHad(ca) && ca.subject.includes(CA_NAME))
-    if (controlPlane && earlier) {
+    const [kept] = facts.apiServerVerifies && !cas.compromised ? replaced : []
+    apiBundle.push(...others.filter((ca) => kept || !among(replaced, ca)))
+    if (kept) {
       this.warnings.push(
-        `its API server's kubelet-ca.crt also trusts ${quoted(earlier.subject)} (${earlier.fingerprint.slice(0, 16)}…). ` +
-          "Once every node is ok, overwrite that file with the kubelet's kubelet-ca.crt and restart the API server",
+        `its API server also trusts ${quoted(kept.subject)} (${kept.fingerprint.slice(0, 16)}…). ` +
+          'Once no kubelet needs that CA, certlet trust apply drops it',
       )
     }
-    if (controlPlane && !sameTrust(facts.apiBundle, apiBundle)) {
-      this.#parameters.api_bundle_text = toPem(apiBundle)
-      this.plan.push("install the CA certificate in the API server's folder")
-    }
+    if (sameTrust(facts.apiBundle, apiBundle)) return
+    this.#parameters.api_bundle_text = toPem(apiBundle)
+    this.plan.push("install the CA certificate in the API server's folder")
+    if (lacksBundle(facts))
+      this.warnings.push('its API server rejects every kubelet until certlet trust apply restarts it')
+  }
+
+  /** Refuses a node to which the CA key cannot be sent safely. */
+  requireSafeWay(node: RemoteNode): void {
+    if (!this.#parameters.ca_key) return
+    node.requirePrivateInput('the CA key', 'Set caKeyOnControlPlanes: false in certlet.yaml, or use SSH.')
   }
 
   async apply(node: RemoteNode): Promise<void> {
     if (this.plan.length === 0) return
-    if (this.#parameters.ca_key) {
-      node.requirePrivateInput('the CA key', 'Set caKeyOnControlPlanes: false in certlet.yaml, or use SSH.')
-    }
+    this.requireSafeWay(node)
     await node.run(
       'sync_ca_files',
       { ...this.#parameters, ca_key: new Secret(this.#parameters.ca_key, 'the CA key') },

@@ -41,6 +41,7 @@ export function planCaFiles(run: Run, node: RemoteNode, facts: CaFacts, keyPem: 
   // A key that came by a safer way stays.
   const wish = { cas: run.cas, controlPlane: node.spec.role === 'control-plane', key, keepKey: withheld }
   const files = key === undefined && lastCopyOn(run, facts) ? keepingLastCopy(facts, wish) : new CaFiles(facts, wish)
+  files.requireSafeWay(node)
   if (withheld && ownerOfHeldKey(facts, run.cas)?.fingerprint !== run.cas.bundle[0].fingerprint) {
     files.warnings.push(
       `the CA key was not sent, as --via ${node.spec.via} would expose it. Keep a copy with certlet pki backup; ` +

@@ -1,8 +1,6 @@
 # The one way in which the API server's manifest changes.
 
-# Beside the manifests folder, not in it: the kubelet runs what it finds there, and a kill must leave nothing.
-new_manifest=${manifest%/*/*}/.kube-apiserver.certlet-new
-old_manifest=${manifest%/*/*}/.kube-apiserver.certlet-old
+new_manifest=${old_manifest%old}new
 
 # A kubelet whose static pod changes before it has mounted that pod's volumes stalls for two minutes.
 # Once it probes the pod, it is past that; and to answer at all, it must have reached the API.
@@ -70,25 +68,32 @@ await_api_server() {
   return 1
 }
 
-drop_drafts() { rm -f "$new_manifest" "$old_manifest" "$old_bundle"; }
+drop_backups() { rm -f "$old_manifest" "$old_bundle"; }
 
-# What is replaced stays as a second link, so that going back needs no room on the disk.
+# What is replaced stays as a second link until the change is proven, so that going back needs no room on the disk.
 write_drafts() {
-  drop_drafts
+  rm -f "$new_manifest"
+  cp -p "$manifest" "$new_manifest" && write_whole "$new_manifest" 077 "$wanted" && flush "$new_manifest" || return 1
+  drop_backups
   # This also shows that both folders are on one file system, where mv is one step.
   ln "$manifest" "$old_manifest" || return 1
-  cp -p "$manifest" "$new_manifest" && write_whole "$new_manifest" 077 "$wanted" && flush "$new_manifest" || return 1
   [ -z "$bundle" ] || [ ! -e "$api_bundle" ] || ln "$api_bundle" "$old_bundle"
+}
+
+# A backup that cannot be moved back stays, for a later run.
+move_back() {
+  note_api_server
+  [ ! -e "$old_bundle" ] || [ "$old_bundle" -ef "$api_bundle" ] || mv -f "$old_bundle" "$api_bundle" || return 1
+  mv -f "$old_manifest" "$manifest" || return 1
+  drop_backups
+  flush "${manifest%/*}"
 }
 
 put_back() {
   first_trouble=$api_trouble
   # A container that has only just started has not yet said what is wrong.
   last_words=${dying_words:-$([ -z "$api_log" ] || tail -n 1 "$api_log" 2>/dev/null)}
-  note_api_server
-  [ ! -e "$old_bundle" ] || mv -f "$old_bundle" "$api_bundle"
-  mv -f "$old_manifest" "$manifest" || fail cannot-write /etc/kubernetes/manifests
-  flush "${manifest%/*}"
+  move_back || return 1
   # The first process may never have gone.
   [ "$old_pid" != "$first_pid" ] || old_pid=
   # A kubelet that was restarted while the API was away needs that once more.
@@ -97,37 +102,74 @@ put_back() {
   api_trouble=$first_trouble
 }
 
-# As in switch_pair, nothing is printed until the work is done.
-switch_api_server() {
+begin_api_server_change() {
   make_store
   begin_change
   take_lease
-  find_api_bundle
-  old_bundle=${api_bundle%/*}/.kubelet-ca.crt.old
-  trap 'drop_drafts; finish_change' EXIT
+  find_api_bundles
+  trap clean_up EXIT
   was_ready='' known_logs='' api_log='' starts=0 gone_at='' away='' kubelet_restarted='' last_words='' api_trouble=''
   if fetch "$api_address" /readyz; then was_ready=1 && await_adoption; fi
   load "$manifest" && [ "$text" = "$expected" ] || fail manifest-changed
+  [ -z "$replaced_flag" ] || { load "$store/api-server-flag" && [ "$text" = "$replaced_flag$newline" ]; } ||
+    replace "$store/api-server-flag" 022 "$replaced_flag$newline"
+}
+
+# While the manifest is its own backup, nothing has restarted, and only the bundle may have changed.
+clean_up() {
+  rm -f "$new_manifest"
+  if [ "$old_manifest" -ef "$manifest" ]; then
+    [ ! -e "$old_bundle" ] || [ "$old_bundle" -ef "$api_bundle" ] || mv -f "$old_bundle" "$api_bundle" && drop_backups
+  fi
+  finish_change
+}
+
+# As in switch_pair, nothing is printed until the work is done.
+say_result() {
+  case $1 in restarted | kept) [ -n "$replaced_flag" ] || rm -f "$store/api-server-flag" ;; esac
+  say result "$1"
+  say trouble "$api_trouble"
+  say last-words "$last_words"
+  say away "$away"
+  [ -z "$kubelet_restarted" ] || section kubelet-restarted
+}
+
+switch_api_server() {
+  begin_api_server_change
   write_drafts || fail cannot-write '/etc/kubernetes, or link to its manifests folder'
-  [ -z "$replaced_flag" ] || replace "$store/api-server-flag" 022 "$replaced_flag$newline"
   [ -z "$bundle" ] || replace "$api_bundle" 022 "$bundle"
   note_api_server
   first_pid=$api_pid first_flag=$api_flag
   mv -f "$new_manifest" "$manifest" || fail cannot-write /etc/kubernetes/manifests
   flush "${manifest%/*}"
   if await_api_server "$wanted_flag" "$patience"; then
-    result=restarted
-  elif [ -n "$undoing" ] || { [ -n "$repairing" ] && [ -z "$was_ready" ]; }; then
+    say_result restarted
+  elif [ -n "$repairing" ] && [ -z "$was_ready" ]; then
     # What was there before did not work either.
-    result=kept
+    drop_backups
+    say_result kept
+  elif put_back; then
+    say_result reverted
   else
-    put_back
-    result=reverted
+    say_result stuck
   fi
-  [ "$result" = reverted ] || [ -n "$replaced_flag" ] || rm -f "$store/api-server-flag"
-  say result "$result"
-  say trouble "$api_trouble"
-  say last-words "$last_words"
-  say away "$away"
-  [ -z "$kubelet_restarted" ] || section kubelet-restarted
+}
+
+# Goes back to the backups of a change that was not proven.
+restore_api_server() {
+  begin_api_server_change
+  load "$old_manifest" && [ "$text" = "$wanted" ] || fail manifest-changed
+  if ! move_back; then
+    say_result stuck
+  elif await_api_server "$wanted_flag" "$patience"; then
+    say_result restarted
+  else
+    say_result kept
+  fi
+}
+
+conclude_api_server() {
+  begin_change
+  find_api_bundles
+  drop_backups
 }

@@ -1,6 +1,17 @@
 # Reads the API server of a control plane. Nothing here writes.
 
-ca_flag=--kubelet-certificate-authority=
+ca_flag=--kubelet-certificate-authority
+# Beside the manifests folder, not in it: the kubelet runs what it finds there.
+old_manifest=${manifest%/*/*}/.kube-apiserver.certlet-old
+
+# Sets $api_bundle, and $old_bundle to its backup.
+find_api_bundles() {
+  find_api_bundle
+  old_bundle=${api_bundle%/*}/.kubelet-ca.crt.old
+}
+
+# Reads one argument a line, and prints the CA file that they name. The last one counts.
+ca_file_among() { sed -n -e "s/^${ca_flag}=//p" -e "/^$ca_flag\$/{n;p;}" | tail -n 1; }
 
 # Sets $api_pid, and $api_flag to the CA file that this process was started with.
 find_api_server() {
@@ -10,7 +21,7 @@ find_api_server() {
     # One in another network namespace is some pod's, not this node's.
     [ -n "$root" ] || [ "$folder/ns/net" -ef /proc/self/ns/net ] || continue
     api_pid=${folder##*/}
-    api_flag=$({ tr '\0' '\n' <"$folder/cmdline" | sed -n "s/^$ca_flag//p"; } 2>/dev/null)
+    api_flag=$({ tr '\0' '\n' <"$folder/cmdline" | ca_file_among; } 2>/dev/null)
     return 0
   done
   return 1
@@ -69,6 +80,7 @@ inspect_api_server() {
   say bundle-path "${api_bundle#"$root"}"
   say_certificates bundle "$api_bundle"
   say bundle-written "$(date -r "$api_bundle" +%s 2>/dev/null)"
+  if load "$old_manifest"; then say backup-manifest "$text"; fi
   if load "$store/api-server-flag"; then say replaced-flag "$text"; fi
   if find_api_server && find_start "$api_pid"; then
     say running-flag "$api_flag"
@@ -78,3 +90,25 @@ inspect_api_server() {
 }
 
 read_ca_file() { say_certificates certificates "$root$ca_file"; }
+
+# Whom this node's API server believes, however it is started. One that is down counts by its manifest.
+inspect_kubelet_trust() {
+  [ ! -d "${manifest%/*}" ] || [ -x "${manifest%/*}" ] || fail cannot-read /etc/kubernetes/manifests
+  say_ca_files
+  ca_file_root=$root
+  if find_api_server && find_start "$api_pid"; then
+    say started "$started"
+    # The flag's path is the container's.
+    [ ! -e "$root/proc/$api_pid/root$api_flag" ] || ca_file_root=$root/proc/$api_pid/root
+  elif [ -e "$manifest" ]; then
+    [ -r "$manifest" ] || fail cannot-read "${manifest#"$root"}"
+    api_flag=$(sed 's/#.*//' "$manifest" | tr -s "\"',[:space:]" '\n' | grep -vx -e - | ca_file_among)
+  else
+    return 0
+  fi
+  say ca-file "$api_flag"
+  [ -n "$api_flag" ] || return 0
+  say_certificates trusted "$ca_file_root$api_flag"
+  say written "$(date -r "$ca_file_root$api_flag" +%s 2>/dev/null)"
+  [ "$root$api_flag" != "$api_bundle" ] || section is-bundle
+}

@@ -24,6 +24,8 @@ sync_ca_files() {
     keep_aside kubelet-ca.crt
   fi
   [ -z "$remove_key" ] || rm -f "$pki/kubelet-ca.key" || fail cannot-write "$pki_dir"
+  # First, so that no older checkout finds a changed bundle without it.
+  [ -z "$ca_history" ] || replace "$store/ca-history" 022 "$ca_history"
   [ -z "$bundle" ] || replace "$pki/kubelet-ca.crt" 022 "$bundle"
   [ -z "$ca_key" ] || replace "$pki/kubelet-ca.key" 077 "$ca_key"
   [ -z "$api_bundle_text" ] || replace "$api_bundle" 022 "$api_bundle_text"

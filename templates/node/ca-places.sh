@@ -27,6 +27,8 @@ say_ca_files() {
     section has-ca-key
     say_public_key ca-public-key "$pki/kubelet-ca.key"
   fi
+  for file in "$pki"/kubelet-ca.crt.replaced-*; do say_certificates replaced-ca "$file"; done
+  if load "$store/ca-history"; then say ca-history "$text"; fi
   find_api_bundle
   say_certificates api-bundle "$api_bundle"
   [ -z "$verifying" ] || section api-server-verifies

@@ -48,6 +48,14 @@ export async function reset(node: Host): Promise<void> {
   await kubectl('delete', 'node', node.name)
 }
 
+/** The same for a second control plane, whose static pods end first. */
+export async function resetControlPlane(node: Host): Promise<void> {
+  await node.sh('rm /etc/kubernetes/manifests/*.yaml')
+  const running = () => node.sh('pgrep --ns $$ --nslist net ^kube- || [ $? = 1 ]')
+  await eventually(async () => (await running()) === '', `the static pods of ${node.name} to end`, SLOW)
+  await reset(node)
+}
+
 const SAY_STARTED = 'echo started $(cat /proc/sys/kernel/random/uuid); exec sleep infinity'
 
 /** Starts a pod. With no script, its log is a line that is new each time its container starts. */

@@ -21,6 +21,7 @@ export async function abortRotation(run: Run, options: ReissueOptions): Promise<
   requireCluster(run)
   if (first !== 'withdrawing') refuseDeadEnd(found)
   await course.catchUp()
+  await stages.refuseOlderCheckout()
   if (first !== 'withdrawing') course.requireKey(found.from.certificate, options.caKeyFile, '--ca-key-file')
   if (found.path === 'compromised') run.options.progress.warn('this goes back to a CA that was declared compromised')
   if (run.options.readOnly) return stages.plan({ ...found, stage: first })

@@ -18,11 +18,11 @@ export function requireCluster(run: Run, Failure: typeof CertletError = InputErr
 }
 
 /** Brings the clients to the folder's bundle. One that has it already is not restarted. */
-export async function updateClients(run: Run, force: boolean): Promise<TrustReport> {
+export async function updateClients(run: Run, force: boolean, settleMs: number): Promise<TrustReport> {
   if (!hasClients(run)) return { apiServers: [], steps: [], notices: [] }
   requireCluster(run, CertletError)
   const { applyTrust } = await import('../trust/apply.js')
-  return applyTrust(run, { force })
+  return applyTrust(run, { force, settleMs })
 }
 
 export async function laggingClients(run: Run): Promise<string[]> {

@@ -21,6 +21,7 @@ export async function finishRotation(run: Run, options: ReissueOptions): Promise
   }
   requireCluster(run)
   await stages.course.catchUp()
+  await stages.refuseOlderCheckout()
   if (rotation.stage !== 'retiring') {
     await refuseLaggingSigner(run)
     await refuseWhileNeeded(run, rotation.from.certificate, 'certlet pki rotate', options.force)

@@ -1,20 +1,35 @@
-import { isAborting, type KnownCa, knownCas, readCaHistory } from '../../cluster/ca-rotation.js'
+import { type CaHistory, isAborting, type KnownCa, knownCas, readCaHistory } from '../../cluster/ca-rotation.js'
 import { readBundle } from '../../cluster/ca-store.js'
 import type { ClusterFolder } from '../../cluster/folder.js'
 import { readTrustRecord } from '../../cluster/trust-record.js'
-import type { OwnCas } from '../../node/ca-files.js'
+import { among, type OwnCas } from '../../node/ca-files.js'
 import type { Certificate } from '../../x509/certificate.js'
 import { isSameCa } from '../../x509/lineage.js'
+import { type Checkout, isAheadOf, progressAfter } from './progress.js'
 
-/** The folder's CAs as they are now. Its past is read only when a node shows a CA that is not in the bundle. */
+/** The folder's CAs as they are now. Its past is read only when a node's CA files are judged. */
 export function ownCas(folder: ClusterFolder): OwnCas {
   const bundle = readBundle(folder.dir)
   let clusterCas: readonly Certificate[] | undefined
-  let rotated: KnownCa[] | undefined
+  let past: CaHistory | undefined
   let issuers: Set<string> | undefined
-  const recorded = ({ fingerprint }: Certificate): KnownCa | undefined => {
-    rotated ??= knownCas(readCaHistory(folder.dir))
-    return rotated.find(({ certificate }) => certificate.fingerprint === fingerprint)
+  const history = (): CaHistory => {
+    past ??= readCaHistory(folder.dir)
+    return past
+  }
+  const checkout = (): Checkout => ({ bundle, rotation: history().rotation })
+  const recorded = ({ fingerprint }: Certificate): KnownCa | undefined =>
+    knownCas(history()).find(({ certificate }) => certificate.fingerprint === fingerprint)
+  const everUsed = (ca: Certificate): boolean => {
+    if (among(bundle, ca) || recorded(ca)) return true
+    issuers ??= folder.ledger.issuers()
+    return issuers.has(ca.fingerprint)
+  }
+  // The same name and key, renewed by its issuer.
+  const everHad = (ca: Certificate): boolean => bundle.some((own) => isSameCa(own, ca)) || everUsed(ca)
+  const isLaterRenewal = (ca: Certificate): boolean => {
+    const same = bundle.filter((own) => isSameCa(own, ca))
+    return same.length > 0 && same.every((own) => ca.notBefore > own.notBefore) && !everUsed(ca)
   }
   return {
     bundle,
@@ -22,20 +37,22 @@ export function ownCas(folder: ClusterFolder): OwnCas {
       clusterCas ??= readTrustRecord(folder.dir)?.clusterCas ?? []
       return clusterCas
     },
-    everHad(ca) {
-      if (bundle.some(({ fingerprint }) => fingerprint === ca.fingerprint) || recorded(ca)) return true
-      // The same name and key, renewed by its issuer.
-      if (bundle.some((own) => isSameCa(own, ca))) return true
-      issuers ??= folder.ledger.issuers()
-      return issuers.has(ca.fingerprint)
+    get compromised() {
+      const { rotation } = history()
+      return rotation?.path === 'compromised' && !isAborting(rotation)
     },
+    everHad,
     isBehind(onNode) {
-      if (bundle.length === 1) return false
-      const { rotation } = readCaHistory(folder.dir)
+      if (isAheadOf(onNode.history, checkout()) || onNode.bundle.some(isLaterRenewal)) return true
+      // An agent notes no stage, but a bundle shows that a rotation has been finished.
+      const { rotation } = history()
       if (!rotation || isAborting(rotation)) return false
-      const has = (list: readonly Certificate[], { certificate }: KnownCa): boolean =>
-        list.some(({ fingerprint }) => fingerprint === certificate.fingerprint)
-      return has(bundle, rotation.from) && has(onNode, rotation.to) && !has(onNode, rotation.from)
+      const [from, to] = [rotation.from.certificate, rotation.to.certificate]
+      return among(bundle, from) && among(onNode.bundle, to) && !among(onNode.bundle, from)
+    },
+    historyAfter(onNode) {
+      const leaving = onNode.bundle.filter((ca) => !among(bundle, ca) && everHad(ca))
+      return progressAfter(onNode.history, checkout(), leaving)
     },
     placeOfKey: (ca) => recorded(ca)?.key,
   }

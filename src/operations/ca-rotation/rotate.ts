@@ -31,6 +31,7 @@ export async function rotateCa(run: Run, options: CaRotateOptions): Promise<Rota
     await run.refuseSharedTargets(selectNodes(run.folder, options))
   }
   await course.catchUp()
+  await stages.refuseOlderCheckout()
   const found = course.history.rotation
   // Whichever key was stolen, a rotation under way trusts it.
   const overtaken = options.compromised && found && (found.path !== 'compromised' || isAborting(found))

@@ -1,4 +1,5 @@
 import { hasOverlap, type Rotation } from '../../cluster/ca-rotation.js'
+import { refuseForeignCa } from '../../node/ca-files.js'
 import type { Certificate } from '../../x509/certificate.js'
 import { refreshCaSecret } from '../ca-secret.js'
 import type { RunReport } from '../result.js'
@@ -7,6 +8,7 @@ import { hasClients, laggingClients, updateClients } from './clients.js'
 import { Course } from './course.js'
 import { type Standing, standingOf, stepsAhead } from './describe.js'
 import { NO_NODES, type ReissueOptions, reissue, spreadBundle, succeeded } from './nodes.js'
+import { refuseOlderCheckout } from './older-checkout.js'
 import { signerLag } from './signer.js'
 
 interface ApiServerRestart {
@@ -51,6 +53,11 @@ export class Stages {
     return this.run.options.interrupt.aborted
   }
 
+  /** Before the folder's stage, the clients or the signer's Secret change: none of them can refuse as a node does. */
+  async refuseOlderCheckout(): Promise<void> {
+    if (!this.options.replaceCa) await refuseOlderCheckout(this.run, refuseForeignCa)
+  }
+
   /** Hands out a bundle that has gained a CA. That can harm nobody, so a node that is away holds nothing up. */
   async widenTrust(): Promise<void> {
     await this.#spread()
@@ -71,7 +78,7 @@ export class Stages {
 
   /** With `force`, Nodes that would fail verification and control planes that are away are only reported. */
   async updateClients(force: boolean): Promise<void> {
-    const { apiServers, notices } = await updateClients(this.run, force)
+    const { apiServers, notices } = await updateClients(this.run, force, this.options.settleMs)
     const restarted = apiServers.filter(({ outcome }) => outcome === 'changed')
     this.#apiServers.push(...restarted.map(({ name, awayMs = null }) => ({ name, awayMs })))
     this.notices.push(...notices)

@@ -1,13 +1,14 @@
 import { readTrustRecord, writeTrustRecord } from '../../cluster/trust-record.js'
 import { CertletError, InputError } from '../../errors.js'
 import { wishToVerify } from '../../node/api-server-wish.js'
-import { among, clientBundle, type OwnCas } from '../../node/ca-files.js'
+import { among, clientBundle, type OwnCas, refuseBehind, refuseForeignCa } from '../../node/ca-files.js'
 import { listed } from '../../text.js'
-import { toPem } from '../../x509/certificate.js'
+import { type Certificate, toPem } from '../../x509/certificate.js'
+import { refuseByReports } from '../ca-rotation/older-checkout.js'
 import { type ClusterView, pinCluster } from '../kubernetes.js'
 import type { Run } from '../run.js'
 import { planClientTrust } from './clients.js'
-import { publishedClusterCas } from './cluster-ca.js'
+import { publishedClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
 import {
   API_SERVER_TIMEOUT_MS,
   type ApiServerResult,
@@ -15,20 +16,27 @@ import {
   changePlane,
   noApiServer,
   type Plane,
+  restoreBackups,
   survey,
   warnOfOutage,
 } from './control-planes.js'
 import { awaitMirrorPods } from './mirror-pods.js'
+import { findOtherCas, withOtherCas } from './other-cas.js'
 import { checkKubelets, describeFailing, type Expiry, notReady, unrecordedControlPlanes } from './readiness.js'
 import { type StepResult, takeSteps } from './steps.js'
+import { apiServersIn, askControlPlanes, type ControlPlaneReports, controlPlanesOf } from './verifiers.js'
 
 export interface TrustOptions {
   /** Goes on past Nodes that would fail verification, and past control planes that cannot be changed. */
   force?: boolean
+  /** Goes on although nodes hold another kubelet CA, which `certs rotate --replace-ca` is to replace. */
+  replaceCa?: boolean
   /** Whether clients trust the cluster's CA too. Left out, it stays as it is. */
   withClusterCa?: boolean | undefined
   /** The longest wait for one API server, or for metrics-server, to come back. */
   apiServerTimeoutMs?: number
+  /** For how long a new API server must keep its process. */
+  settleMs?: number
 }
 
 export interface TrustReport {
@@ -42,7 +50,7 @@ export interface TrustReport {
 
 /** Makes every API server, and metrics-server, verify kubelets with the current bundle. What does so is left alone. */
 export async function applyTrust(run: Run, options: TrustOptions = {}): Promise<TrustReport> {
-  const { force = false, apiServerTimeoutMs: timeoutMs = API_SERVER_TIMEOUT_MS } = options
+  const { force = false, settleMs = 0, apiServerTimeoutMs: timeoutMs = API_SERVER_TIMEOUT_MS } = options
   const { dir } = run.folder
   const view = requireCluster(run)
   const recorded = readTrustRecord(dir)
@@ -53,13 +61,24 @@ export async function applyTrust(run: Run, options: TrustOptions = {}): Promise<
   }
 
   if (options.withClusterCa !== undefined) run.cas = await chooseClusterCas(run.cas, view, options.withClusterCa)
+  // An earlier call in this run has decided that for an earlier state of the kubelets.
+  run.cas = { ...run.cas, stillNeeded: [] }
   const { clusterCas } = run.cas
-  const readiness = await checkKubelets(run, view)
+  const reports = await askControlPlanes(run, controlPlanesOf(run))
+  // Not even --force passes these: it would hand a withdrawn CA to every client.
+  refuseByReports(reports, run.cas, options.replaceCa ? refuseBehind : refuseForeignCa)
+  if (options.withClusterCa === undefined) refuseWithdrawnClusterCa(reports, clusterCas)
+  const others = await findOtherCas(run, view, reports)
+  const readiness = await checkKubelets(run, view, { otherCas: others.usable, replaceCa: options.replaceCa === true })
+  run.cas = withOtherCas(run.cas, others, readiness)
   if (readiness.passing.length === 0 && readiness.failing.length > 0) throw notReady(readiness)
   if (readiness.failing.length > 0) objectTo(notReady(readiness), describeFailing(readiness))
   const unrecorded = unrecordedControlPlanes(run)
   if (unrecorded.length > 0) objectTo(notRecorded(unrecorded))
-  const { planes, failures } = await survey(run, wishToVerify, timeoutMs)
+  let { planes, failures } = await survey(run, wishToVerify, timeoutMs)
+  const restored = await restoreBackups(run, planes, timeoutMs)
+  if (restored.length > 0) ({ planes, failures } = await survey(run, wishToVerify, timeoutMs))
+  notices.push(...restored)
   for (const { error } of failures) objectTo(error, `left as it is: ${error.message}`)
   const flagPath = commonFlagPath(planes)
   const planClients = () => planClientTrust(run, view, { bundlePem: toPem(clientBundle(run.cas)), flagPath, timeoutMs })
@@ -80,7 +99,7 @@ export async function applyTrust(run: Run, options: TrustOptions = {}): Promise<
     const own = run.kubeNode(plane.spec.name)?.name
     const witness = (readiness.passing.find(({ node }) => node === own) ?? readiness.passing[0])?.node
     try {
-      apiServers.push(await changePlane(run, plane, { timeoutMs, witness, repairing: false }))
+      apiServers.push(await changePlane(run, plane, { timeoutMs, settleMs, witness, repairing: false }))
     } catch (error) {
       if (!recorded && (await noneVerifies(run))) await writeTrustRecord(dir, undefined)
       throw error
@@ -93,7 +112,40 @@ export async function applyTrust(run: Run, options: TrustOptions = {}): Promise<
   const steps = await takeSteps(run, clients.steps)
   if (options.withClusterCa && !run.options.readOnly) await writeTrustRecord(dir, { flagPath, clusterCas })
   await awaitMirrorPods(run, planes)
+  if (readiness.onOtherCas.length > 0) {
+    const names = listed(readiness.onOtherCas.map(({ node }) => node))
+    notices.push(`${names} pass by another CA, which clients keep. Now run certlet certs rotate, and then this again.`)
+  }
   return { apiServers, steps, notices: [...notices, ...clients.notices], firstExpiry: readiness.passing[0] }
+}
+
+/** The same, where a failed change may have left the only API server down: its backup is put back first. */
+export async function applyWithApi(
+  run: Run,
+  view: () => Promise<ClusterView>,
+  options: TrustOptions,
+): Promise<TrustReport> {
+  const { apiServerTimeoutMs: timeoutMs = API_SERVER_TIMEOUT_MS } = options
+  run.cluster = await view().catch(async (error: unknown) => {
+    if (error instanceof InputError) throw error
+    const { planes } = await survey(run, async () => undefined, timeoutMs)
+    const restored = await restoreBackups(run, planes, timeoutMs)
+    for (const notice of restored) run.options.progress.warn(notice)
+    if (restored.length === 0 || run.options.readOnly) throw error
+    return view()
+  })
+  return applyTrust(run, options)
+}
+
+/** The record names the cluster's CA only once every API server has it, so if none has it, it was withdrawn since. */
+function refuseWithdrawnClusterCa(reports: ControlPlaneReports, clusterCas: readonly Certificate[]): void {
+  const bundles = apiServersIn(reports).known.filter(({ trusted }) => trusted.length > 0)
+  if (bundles.length === 0 || clusterCas.every((ca) => bundles.some(({ trusted }) => among(trusted, ca)))) return
+  throw new CertletError(
+    'folder-behind',
+    "the API servers no longer trust the cluster's CA, and this checkout would put it back",
+    `Bring this checkout up to date (git pull). To trust it again: ${WITH_CLUSTER_CA}`,
+  )
 }
 
 function requireCluster({ cluster }: Run): ClusterView {

@@ -1,5 +1,6 @@
 // The cluster's own CA. kube-controller-manager signs with it whatever a signer only approves.
 import type { KubeClient } from '../../kube/client.js'
+import { unlessHidden } from '../../kube/failures.js'
 import { type ConfigMap, configMapPath, SYSTEM } from '../../kube/object.js'
 import { type Certificate, parseCertificates } from '../../x509/certificate.js'
 
@@ -15,11 +16,9 @@ export const publishedClusterCas = (client: KubeClient): Promise<Certificate[]> 
   readCas(client, 'kube-root-ca.crt', 'ca.crt')
 
 /** Good enough to recognise it by, but not to trust: behind a proxy such as Rancher's, the kubeconfig has the proxy's CA. */
-export function readClusterCas(client: KubeClient): Promise<Certificate[]> {
-  return publishedClusterCas(client)
-    .catch(() => [])
-    .then((found) => (found.length > 0 ? found : parseCertificates(client.config.tls.ca ?? '')))
-    .catch(() => [])
+export async function readClusterCas(client: KubeClient): Promise<Certificate[]> {
+  const published = await publishedClusterCas(client).catch(unlessHidden)
+  return published?.length ? published : parseCertificates(client.config.tls.ca ?? '')
 }
 
 export const isSignedByAny = ([leaf]: readonly Certificate[], cas: readonly Certificate[]): boolean =>

@@ -4,9 +4,10 @@ import type { NodeSpec } from '../../cluster/model.js'
 import { formatDuration, MINUTE, SECOND } from '../../duration.js'
 import { asCertletError, CertletError } from '../../errors.js'
 import { type ApiServer, askApiServer, inspectApiServer, proveApiServer } from '../../node/api-server.js'
-import { ApiServerChange, type Restart } from '../../node/api-server-change.js'
+import { ApiServerChange, dropBackups, type Restart } from '../../node/api-server-change.js'
 import { MANIFEST } from '../../node/api-server-manifest.js'
-import type { Wish, wishToVerify } from '../../node/api-server-wish.js'
+import { type Wish, wishToRestore, type wishToVerify } from '../../node/api-server-wish.js'
+import type { Applied } from '../../node/change.js'
 import { inParallel } from '../../rollout/limits.js'
 import type { Certificate } from '../../x509/certificate.js'
 import type { ClusterView } from '../kubernetes.js'
@@ -117,46 +118,82 @@ export async function changePlane(run: Run, plane: Plane, restart: Restart): Pro
   const { spec, server, wish } = plane
   const { name } = spec
   const planned = await preview(plane)
-  // A run that was killed may have made the change and not the proof.
-  if (!wish && restart.witness) {
-    await run
-      .visit(spec, (node) => proveApiServer(node, server.manifest, restart.witness))
-      .catch((error: unknown) => Promise.reject(about(name, asCertletError(error))))
-      .finally(() => run.options.progress.finish(name))
-  }
+  if (!wish) await proveAsItIs(run, plane, restart)
   if (!wish || run.options.readOnly) return planned
   let awayMs: number | undefined
   let failure: CertletError | undefined
-  const { nodes } = await rollOut(run, spec, ALONE, {
-    async work(node, visit): Promise<NodeResult> {
-      const change = new ApiServerChange(node, await node.inspect(), server, wish, restart)
-      const applied = await visit.apply(change)
-      awayMs = change.awayMs
-      if (change.kubeletRestarted) visit.warnings.push('its kubelet did not replace the API server, and was restarted')
-      if (applied.state === 'staged') visit.warnings.push('its API server was down before the change, and still is')
-      if (applied.state === 'undone' || applied.state === 'unsure') {
-        failure = applied.state === 'undone' ? undone(applied.error) : unsure(applied.error)
+  const { nodes } = await rollOut(
+    run,
+    spec,
+    { ...ALONE, settleMs: restart.settleMs ?? 0 },
+    {
+      async work(node, visit): Promise<NodeResult> {
+        const change = new ApiServerChange(node, await node.inspect(), server, wish, restart)
+        const applied = await visit.apply(change)
+        awayMs = change.awayMs
+        if (change.kubeletRestarted)
+          visit.warnings.push('its kubelet did not replace the API server, and was restarted')
+        if (applied.state === 'staged') visit.warnings.push('its API server was down before the change, and still is')
+        failure = failureOf(applied)
         // The caller reports it, so it is not said twice.
-        return { name, outcome: 'not-started' }
-      }
-      const away = awayMs === undefined ? undefined : `its API server was away for ${formatDuration(awayMs)}`
-      return { name, outcome: 'changed', detail: away }
+        if (failure) return { name, outcome: 'not-started' }
+        const away = awayMs === undefined ? undefined : `its API server was away for ${formatDuration(awayMs)}`
+        return { name, outcome: 'changed', detail: away }
+      },
     },
-  })
+  )
   failure ??= nodes[0]?.error
   if (failure) throw about(name, failure)
   if (nodes[0]?.outcome !== 'changed') throw interrupted()
   return { ...planned, outcome: 'changed', awayMs }
 }
 
+/** A run that was killed may have made the change and not the proof. It is finished, or undone. */
+async function proveAsItIs(run: Run, plane: Plane, restart: Restart): Promise<void> {
+  const { spec, server, ready } = plane
+  const hasBackup = server.backup !== undefined && ready && !run.options.readOnly
+  if (!restart.witness && !hasBackup) return
+  try {
+    await run.visit(spec, async (node) => {
+      await proveApiServer(node, server.manifest, restart.witness)
+      if (hasBackup) await dropBackups(node)
+    })
+  } catch (error) {
+    const cause = asCertletError(error)
+    const wish = hasBackup && cause.code === 'api-server-unproven' ? wishToRestore(server) : undefined
+    if (!wish) throw about(spec.name, cause)
+    await changePlane(run, { ...plane, wish }, { ...restart, witness: undefined })
+    throw about(spec.name, failureOf({ state: 'undone', error: cause }) ?? cause)
+  } finally {
+    run.options.progress.finish(spec.name)
+  }
+}
+
+/** Puts the backup back on each of these control planes whose API server is down. Returns what it did. */
+export async function restoreBackups(run: Run, planes: readonly Plane[], timeoutMs: number): Promise<string[]> {
+  const notices: string[] = []
+  for (const plane of planes) {
+    const wish = plane.ready ? undefined : wishToRestore(plane.server)
+    if (!wish) continue
+    await changePlane(run, { ...plane, wish }, { timeoutMs, witness: undefined, repairing: true })
+    const done = run.options.readOnly ? 'would first be' : 'was'
+    notices.push(
+      `${plane.spec.name}: its API server was down after a failed change, so the earlier manifest ${done} put back`,
+    )
+  }
+  return notices
+}
+
 export const interrupted = (): CertletError =>
   new CertletError('interrupted', 'stopped by an interrupt', 'Run the command again to finish.')
 
-const undone = ({ code, message, hint }: CertletError): CertletError =>
-  new CertletError(code, `${message}; the earlier API server is back`, hint)
-
-const unsure = ({ code, message }: CertletError): CertletError =>
-  new CertletError(code, message, `Look at that node now: ${MANIFEST}, and the API server's log in /var/log/pods.`)
+export function failureOf(applied: Applied<void>): CertletError | undefined {
+  if (applied.state !== 'undone' && applied.state !== 'unsure') return undefined
+  const { code, message, hint } = applied.error
+  if (applied.state === 'undone') return new CertletError(code, `${message}; the earlier API server is back`, hint)
+  const look = `Look at that node now: ${MANIFEST}, and the API server's log in /var/log/pods. Then run this again.`
+  return new CertletError(code, message, code === 'api-server-stuck' ? hint : look)
+}
 
 /** A load balancer takes a while to notice that an API server is back. */
 export async function awaitApi({ client }: ClusterView, timeoutMs: number): Promise<void> {

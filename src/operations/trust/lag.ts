@@ -1,17 +1,22 @@
+import { knownCas, readCaHistory } from '../../cluster/ca-rotation.js'
 import { messageOf } from '../../errors.js'
 import { hasLoaded, wishToVerify } from '../../node/api-server-wish.js'
-import { clientBundle } from '../../node/ca-files.js'
+import { among, clientBundle } from '../../node/ca-files.js'
 import { toPem } from '../../x509/certificate.js'
+import type { ClusterView } from '../kubernetes.js'
 import type { Run } from '../run.js'
 import { metricsServerLag } from './clients.js'
+import { readCas } from './cluster-ca.js'
 import { survey } from './control-planes.js'
+import { BUNDLE_KEY, BUNDLE_MAP } from './published.js'
 import { unrecordedControlPlanes } from './readiness.js'
+import { acceptsIssuers, apiServersIn, askControlPlanes, controlPlanesOf } from './verifiers.js'
 
 /** A line for each API server or metrics-server that is not known to have loaded the current bundle. */
 export async function trustLag(run: Run): Promise<string[]> {
   const { planes, failures } = await survey(run, wishToVerify, run.options.timeoutMs)
   const metrics = run.cluster
-    ? await metricsServerLag(run.cluster, toPem(clientBundle(run.cas))).catch(
+    ? await metricsLag(run, run.cluster).catch(
         (error: unknown) => `metrics-server could not be checked: ${messageOf(error)}`,
       )
     : 'metrics-server could not be checked without the Kubernetes API'
@@ -23,13 +28,27 @@ export async function trustLag(run: Run): Promise<string[]> {
   ]
 }
 
+/** `trust apply` publishes other CAs too, for as long as kubelets need them. */
+async function metricsLag({ cas }: Run, view: ClusterView): Promise<string | undefined> {
+  const published = await readCas(view.client, BUNDLE_MAP, BUNDLE_KEY).catch(() => [])
+  const stillNeeded = published.filter((ca) => !cas.everHad(ca))
+  return metricsServerLag(view, toPem(clientBundle({ ...cas, stillNeeded })))
+}
+
 /** The same where the folder knows of no `trust apply`: the flag may have been set by hand, or from a lost folder. */
 export async function unmanagedLag(run: Run): Promise<string[]> {
   const { planes } = await survey(run, async () => undefined, run.options.timeoutMs)
-  return planes
+  const outdated = planes
     .filter(({ server }) => server.running?.caFile === server.bundlePath && !hasLoaded(server, server.bundle))
-    .map(
-      ({ spec }) =>
-        `the API server of ${spec.name} verifies kubelets with an earlier bundle; restart it, or run certlet trust apply`,
+    .map(({ spec }) => `the API server of ${spec.name} verifies kubelets with an earlier bundle; restart it`)
+  // One that has a file of its own accepts the new CA only while kubelets send the cross-certificate.
+  const { bundle } = run.cas
+  const past = knownCas(readCaHistory(run.folder.dir)).map(({ certificate }) => certificate)
+  const { known } = apiServersIn(await askControlPlanes(run, controlPlanesOf(run)))
+  const lacking = known
+    .filter(({ trusted }) =>
+      past.some((ca) => among(trusted, ca) && (!among(bundle, ca) || !acceptsIssuers(trusted, [bundle[0]]))),
     )
+    .map(({ name }) => `${name} verifies kubelets with a file that has not followed the bundle; update that`)
+  return [...outdated, ...lacking].map((lag) => `${lag}, or run certlet trust apply`)
 }

@@ -70,6 +70,8 @@ const restore = rewire((now) => {
   return { wiring: { ...now.before.original, words }, before: undefined }
 })
 
+export const withoutCertlet = (deployment: Deployment): Deployment => restore(structuredClone(deployment)) ?? deployment
+
 export async function planMetricsServer(
   client: KubeClient,
   server: MetricsServer,
@@ -123,5 +125,5 @@ export async function planMetricsServerUndo(
     edit: restore,
     apply,
   })
-  return { ...plan, after: restore(structuredClone(deployment)) ?? deployment }
+  return { ...plan, after: withoutCertlet(deployment) }
 }

@@ -29,18 +29,14 @@ const PLAIN_HTTP_FLAG = 'deprecated-kubelet-completely-insecure'
 
 export async function findMetricsServer(client: KubeClient): Promise<MetricsServer | undefined> {
   const deployment = (await behindTheApi(client)) ?? (await byLabel(client))
-  const container = deployment && serverOf(deployment)
-  if (!deployment || !container) return undefined
+  if (!deployment) return undefined
   const { namespace = '', name = '' } = deployment.metadata
-  const given = [...(container.command ?? []), ...(container.args ?? [])]
-  const inShell = given.includes('-c') || given.some((word) => /\s--kubelet/.test(word))
-  const words = inShell ? given.flatMap((word) => word.replace(/["';]/g, '').split(/\s+/)) : given
-  const plainHttp = isOn(words, PLAIN_HTTP_FLAG)
+  const { words, inShell, plainHttp, insecure, caFile } = flagsOf(deployment)
   return {
     namespace,
     name,
-    insecure: plainHttp || isOn(words, INSECURE_FLAG),
-    caFile: flagValue(words, CA_FLAG),
+    insecure,
+    caFile,
     manager: await managerOfServer(client, deployment),
     obstacle: obstacleOf(deployment, { inShell, plainHttp }),
     nodeSelector: flagValue(
@@ -51,6 +47,16 @@ export async function findMetricsServer(client: KubeClient): Promise<MetricsServ
     path: `/apis/apps/v1/namespaces/${namespace}/deployments/${name}`,
     deployment,
   }
+}
+
+export function flagsOf(deployment: Deployment) {
+  const container = serverOf(deployment)
+  const given = [...(container?.command ?? []), ...(container?.args ?? [])]
+  const inShell = given.includes('-c') || given.some((word) => /\s--kubelet/.test(word))
+  const words = inShell ? given.flatMap((word) => word.replace(/["';]/g, '').split(/\s+/)) : given
+  const plainHttp = isOn(words, PLAIN_HTTP_FLAG)
+  const insecure = plainHttp || isOn(words, INSECURE_FLAG)
+  return { words, inShell, plainHttp, insecure, caFile: flagValue(words, CA_FLAG) }
 }
 
 export function isRolledOut({ metadata, spec: { replicas = 1 }, status = {} }: Deployment): boolean {

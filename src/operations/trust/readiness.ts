@@ -18,6 +18,7 @@ import { expectedFromOutside } from '../managed/status.js'
 import { remedyOf, type Steward, stewardOf } from '../managed/steward.js'
 import { LANES, type Run } from '../run.js'
 import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
+import { accepts } from './verifiers.js'
 
 export interface Expiry {
   node: string
@@ -29,6 +30,15 @@ export interface Readiness {
   /** The Nodes that would, and when their certificates end; the earliest first. */
   passing: Expiry[]
   failing: { node: string; why: string; fix: string }[]
+  /** Those of `passing` that are on one of the other CAs. */
+  onOtherCas: { node: string; chain: Chain }[]
+}
+
+export interface Allowance {
+  /** What clients trust besides this folder's CAs. */
+  otherCas: readonly Certificate[]
+  /** Whether a node may hold another kubelet CA. */
+  replaceCa: boolean
 }
 
 const IMPORT = 'Record it: certlet node import --from-cluster.'
@@ -37,10 +47,11 @@ const UNSERVED = 'certlet cannot give it a certificate.'
 const CLUSTER_CA = `If a signer only approves its requests: ${WITH_CLUSTER_CA}.`
 const MAX_NAMED = 50
 
-export async function checkKubelets(run: Run, view: ClusterView): Promise<Readiness> {
+export async function checkKubelets(run: Run, view: ClusterView, allowed: Allowance): Promise<Readiness> {
   const { progress } = run.options
   const specs = specsByNode(run)
   const passing: Expiry[] = []
+  const onOtherCas: Readiness['onOtherCas'] = []
   const failing = view.misnamed.map((node) => ({ node, why: 'no certificate can hold its name', fix: UNSERVED }))
   const others = new Map((await strangers(run)).map((spec) => [spec.name, spec]))
   let clusterCas: Promise<Certificate[]> | undefined
@@ -54,7 +65,12 @@ export async function checkKubelets(run: Run, view: ClusterView): Promise<Readin
     try {
       const { chain, why } = await (steward
         ? judgeFromOutside(run, spec, steward, kubeNode)
-        : run.visit(spec, (remote) => judge(run, remote, kubeNode)))
+        : run.visit(spec, (remote) => judge(run, remote, kubeNode, allowed)))
+      // Its names are not judged: certs rotate, which would mend them, waits for the clients.
+      if (why !== undefined && !accepts(clientBundle(run.cas), chain) && accepts(allowed.otherCas, chain)) {
+        onOtherCas.push({ node, chain })
+        return { node, notAfter: chain[0].notAfter }
+      }
       if (why === undefined) return { node, notAfter: chain[0].notAfter }
       clusterCas ??= readClusterCas(view.client)
       if (isSignedByAny(chain, await clusterCas) && !isSignedByAny(chain, clientBundle(run.cas)))
@@ -78,7 +94,7 @@ export async function checkKubelets(run: Run, view: ClusterView): Promise<Readin
     if (item.notAfter) passing.push({ node: item.node, notAfter: item.notAfter })
     else failing.push(item)
   }
-  return { passing: passing.sort((a, b) => a.notAfter.getTime() - b.notAfter.getTime()), failing }
+  return { passing: passing.sort((a, b) => a.notAfter.getTime() - b.notAfter.getTime()), failing, onOtherCas }
 }
 
 function fixOf({ folder }: Run, spec: NodeSpec): string {
@@ -97,10 +113,10 @@ interface Verdict {
   why: string | undefined
 }
 
-async function judge(run: Run, node: RemoteNode, kubeNode: KubeNode): Promise<Verdict> {
+async function judge(run: Run, node: RemoteNode, kubeNode: KubeNode, { replaceCa }: Allowance): Promise<Verdict> {
   const facts = await node.inspect()
   // From a checkout older than a CA rotation, every kubelet would pass by its cross-certificate.
-  refuseForeignCa(facts.ca, run.cas)
+  if (!replaceCa) refuseForeignCa(facts.ca, run.cas)
   const served = await new Probe(node, facts).look()
   const expected = { ...run.expected(node, facts), trusted: clientBundle(run.cas) }
   const problem = objection(served.chain, expected, kubeNode)

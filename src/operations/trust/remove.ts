@@ -2,12 +2,12 @@ import { readTrustRecord, writeTrustRecord } from '../../cluster/trust-record.js
 import { asCertletError, CertletError } from '../../errors.js'
 import { wishToRevert } from '../../node/api-server-wish.js'
 import { listed } from '../../text.js'
-import { viewClusterIfAny } from '../kubernetes.js'
 import type { Run } from '../run.js'
 import type { TrustOptions, TrustReport } from './apply.js'
 import { planClientUntrust } from './clients.js'
-import { API_SERVER_TIMEOUT_MS, changePlane, survey, warnOfOutage } from './control-planes.js'
+import { API_SERVER_TIMEOUT_MS, changePlane, restoreBackups, survey, warnOfOutage } from './control-planes.js'
 import { unrecordedControlPlanes } from './readiness.js'
+import { refuseRejecting } from './remove-guard.js'
 import { takeSteps } from './steps.js'
 
 export interface UntrustReport extends TrustReport {
@@ -16,8 +16,11 @@ export interface UntrustReport extends TrustReport {
 }
 
 /** Puts back what `applyTrust` changed, as far as it can be reached. It needs neither the CA key nor the folder's record. */
-export async function removeTrust(run: Run, options: Omit<TrustOptions, 'force'> = {}): Promise<UntrustReport> {
-  const { apiServerTimeoutMs: timeoutMs = API_SERVER_TIMEOUT_MS } = options
+export async function removeTrust(
+  run: Run,
+  options: Pick<TrustOptions, 'force' | 'apiServerTimeoutMs' | 'settleMs'> = {},
+): Promise<UntrustReport> {
+  const { apiServerTimeoutMs: timeoutMs = API_SERVER_TIMEOUT_MS, settleMs = 0 } = options
   const { kube, readOnly } = run.options
   const recorded = readTrustRecord(run.folder.dir)
   const report: UntrustReport = { apiServers: [], steps: [], notices: [], errors: [] }
@@ -29,25 +32,33 @@ export async function removeTrust(run: Run, options: Omit<TrustOptions, 'force'>
     report.steps = await takeSteps(run, steps)
   }
 
-  const { planes, failures } = await survey(run, wishToRevert, timeoutMs)
+  let { planes, failures } = await survey(run, wishToRevert, timeoutMs)
+  const restored = await restoreBackups(run, planes, timeoutMs).catch((error: unknown) => {
+    note(error)
+    return []
+  })
+  if (restored.length > 0) ({ planes, failures } = await survey(run, wishToRevert, timeoutMs))
+  report.notices.push(...restored)
+  if (!options.force) await refuseRejecting(run, planes)
   report.errors.push(...failures.map(({ error }) => error))
   const apiWasUp = run.cluster !== undefined
   if (apiWasUp) await revertClients().catch(note)
   warnOfOutage(run, planes)
   try {
     for (const plane of planes) {
-      report.apiServers.push(await changePlane(run, plane, { timeoutMs, witness: undefined, repairing: true }))
+      report.apiServers.push(
+        await changePlane(run, plane, { timeoutMs, settleMs, witness: undefined, repairing: true }),
+      )
       const earlier = plane.wish?.manifest.caFile
-      if (earlier)
-        report.notices.push(`${plane.spec.name} trusts ${earlier} again, and rejects kubelets that it does not cover`)
+      if (earlier) report.notices.push(`${plane.spec.name} verifies kubelets with ${earlier} again`)
     }
   } catch (error) {
     note(error)
   }
-  const changed = planes.some(({ wish }) => wish)
+  const changed = restored.length > 0 || planes.some(({ wish }) => wish)
   if (!apiWasUp && (recorded || changed)) {
     // The flag may have been what kept the API server from starting.
-    if (kube && changed && !readOnly) run.cluster = await viewClusterIfAny(run.folder, kube, () => {})
+    if (kube && changed && !readOnly) await run.askCluster(kube)
     await revertClients().catch(note)
   }
   const unrecorded = unrecordedControlPlanes(run)

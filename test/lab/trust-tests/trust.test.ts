@@ -3,6 +3,7 @@ import { afterEach, expect, onTestFinished, test } from 'vitest'
 import { cli } from '../../support/cli.js'
 import { eventually, host } from '../hosts.js'
 import {
+  addApiServerFlag,
   apiServers,
   joinControlPlane,
   kubectl,
@@ -10,6 +11,7 @@ import {
   MANIFEST,
   podLog,
   regenerateManifest,
+  resetControlPlane,
   restartKubelet,
   startPod,
   verdictOn,
@@ -91,9 +93,27 @@ test('a kubelet that is put back on a self-signed pair is rejected', async () =>
 
 test("the flag survives kubeadm's regeneration of the manifest", async () => {
   await regenerateManifest()
-  expect(await manifestOf(first)).not.toContain('certlet')
+  expect(await manifestOf(first)).not.toContain('certlet/')
   expect(await first.sh(`tr '\\0' ' ' </proc/${await apiServers()}/cmdline`)).toContain(FLAG)
   expect(await verdictOn(worker)).toBe('ok')
+})
+
+test('a plain kubeadm join of a control plane completes; its API server is seen to lack the bundle, and is mended', async () => {
+  await joinControlPlane(second)
+  expect(await verdictOn(worker, second)).toContain('x509')
+  await certlet.ok('node import --from-cluster')
+  const lacking = async () =>
+    (await certlet.json('doctor')).findings.find(({ code }) => code === 'api-server-lacks-bundle')
+  expect(await lacking()).toMatchObject({ subjects: [{ name: 'n3' }] })
+  await certlet.ok('certs rotate --if-needed')
+  expect([await verdictOn(worker, second), await verdictOn(second, second), await lacking()]).toEqual([
+    'ok',
+    'ok',
+    undefined,
+  ])
+  expect(outcomes(await certlet.ok('trust apply')).sort()).toEqual(['n1 skipped', 'n3 skipped'])
+  await certlet.ok('node remove n3')
+  await resetControlPlane(second)
 })
 
 test('a second control plane, bootstrapped and then joined, starts and verifies', async () => {
@@ -110,11 +130,30 @@ test('trust remove puts back what was there, without the CA key', async () => {
   await certlet.ok('node remove n3')
   const removed = await certlet.ok('trust remove', { CERTLET_CA_KEY_FILE: '/nonexistent' })
   expect([outcomes(removed), removed.notices]).toEqual([['n1 changed'], [expect.stringMatching(/not recorded.*n3/)]])
-  expect([await manifestOf(first), await kubeadmConfig(), recorded()]).toEqual([
-    original.manifest,
-    original.config,
-    false,
-  ])
+  expect([await kubeadmConfig(), recorded()]).toEqual([original.config, false])
+  // kubeadm wrote the bundle's volume into the manifest, and takes it out in the same way.
+  expect(await manifestOf(first)).not.toContain(FLAG)
+  await regenerateManifest()
+  expect(await manifestOf(first)).toBe(original.manifest)
   await certlet.ok('node remove n2 --restore')
   await eventually(async () => (await verdictOn(worker)) === 'ok', 'a self-signed kubelet to be accepted')
+})
+
+test('under another CA that the API server verifies with, trust goes first and logs work throughout', async () => {
+  await resetControlPlane(second)
+  const sign = `openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=n2 -addext subjectAltName=IP:${worker.address} \\
+    -addext basicConstraints=CA:FALSE -CA /etc/kubernetes/pki/ca.crt -CAkey /etc/kubernetes/pki/ca.key -keyout - 2>/dev/null`
+  const pair = await first.sh(sign)
+  await worker.sh(`cd /var/lib/kubelet/pki; echo '${pair}' >kubelet.key; openssl x509 -in kubelet.key -out kubelet.crt`)
+  await restartKubelet(worker)
+  await addApiServerFlag('--kubelet-certificate-authority=/etc/kubernetes/pki/ca.crt')
+  await certlet.ok('node import --from-cluster')
+  expect((await certlet.json('certs rotate n2')).nodes[0].error.code).toBe('client-would-reject')
+  expect(await podLog('talker')).toContain('started')
+  for (const command of ['trust apply', 'certs rotate n2']) {
+    await certlet.ok(command)
+    expect(await verdictOn(worker)).toBe('ok')
+  }
+  expect((await certlet.json('trust remove')).error.code).toBe('client-would-reject')
+  expect(await podLog('talker')).toContain('started')
 })

@@ -90,6 +90,20 @@ test('the node puts back an API server that is never ready, with the operator go
   await vi.waitFor(() => expect([plane.starts, snapshot(plane.path('etc'))]).toEqual([3, before]), 60_000)
 })
 
+test('an API server that does not keep its process while it settles is put back', async () => {
+  const { trust, plane, node } = await controlPlanes()
+  // The proof's request comes first, and the watch has begun by the time that it first sleeps.
+  node.standIn(
+    'sleep',
+    `[ ! -e "$CERTLET_SANDBOX_ROOT/run/proven" ] || rm -f "$CERTLET_SANDBOX_ROOT/proc/900002/comm"\nreal "$@"`,
+  )
+  node.standIn(
+    'curl',
+    `for url; do :; done\ncase $url in */proxy/*) : >"$CERTLET_SANDBOX_ROOT/run/proven" ;; esac\nprintf 'HTTP/1.1 200 OK'`,
+  )
+  expect([(await trust('apply --settle 5s')).error.code, plane.manifest()]).toEqual(['did-not-settle', manifestText()])
+})
+
 test('a kubelet that does not replace the pod is restarted once', async () => {
   const { trust, plane, node } = await controlPlanes()
   const { restarts } = node
@@ -109,7 +123,8 @@ test('a CA that was trusted is kept, and its flag comes back without the folder 
 
   rmSync(`${certlet.dir}/state/trust.json`)
   api.die()
-  expect(await trust('remove')).toMatchObject({ exitCode: 1, errors: [{ code: 'api-not-asked' }] })
+  expect((await trust('remove')).error.code).toBe('client-would-reject')
+  expect(await trust('remove --force')).toMatchObject({ exitCode: 1, errors: [{ code: 'api-not-asked' }] })
   expect(snapshot(plane.path('etc'))).toEqual(before)
   expect(readdirSync(plane.path('var/lib/kubelet/pki/certlet'))).not.toContain('api-server-flag')
 })

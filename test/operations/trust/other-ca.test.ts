@@ -1,0 +1,124 @@
+import { readFileSync, writeFileSync } from 'node:fs'
+import { expect, test } from 'vitest'
+import { keepDialling } from '../../support/ca-rotation.js'
+import { initialised, snapshot } from '../../support/cli.js'
+import { cluster, outcomes } from '../../support/cluster.js'
+import { BUNDLE, manifestText, runApiServer } from '../../support/control-plane.js'
+import { metricsServer } from '../../support/metrics-server.js'
+import { FLAG, OTHER_FILE, underOtherCa } from '../../support/other-ca.js'
+
+const codes = ({ nodes }) => nodes.map(({ error }) => error?.code)
+const REJECT = 'client-would-reject'
+
+test('no way of issuing moves a kubelet off the only CA that the API server trusts', async () => {
+  const { certlet, nodes, line, kube, record } = await underOtherCa()
+  const files = () => nodes.map((node) => [snapshot(node.pkiDir), node.restarts])
+  const before = files()
+  const all = await certlet.json('certs rotate')
+  expect([all.exitCode, codes(all)]).toEqual([1, [REJECT, REJECT]])
+  expect(all.nodes[1].error).toMatchObject({
+    message: expect.stringMatching(/CN=corp.*the API server of node-1 would reject/),
+    hint: expect.stringContaining('certlet trust apply'),
+  })
+  for (const command of [`certs rotate node-2 --dry-run ${kube}`, `${line(nodes[1])} --force`])
+    expect(codes(await certlet.json(command))).toEqual([REJECT])
+
+  record([nodes[1]])
+  expect(codes(await certlet.json('certs rotate'))).toEqual(['clients-unknown'])
+  expect(files()).toEqual(before)
+  expect(outcomes(await certlet.ok('certs rotate --force'))).toEqual(['rotated'])
+})
+
+test('trust apply, then certs rotate, rejects no kubelet at any moment; nor does trust remove', async () => {
+  const { certlet, nodes, kube, plane, loaded, verdicts, ca, api } = await underOtherCa()
+  const published = () => api.objects['/api/v1/namespaces/kube-system/configmaps/kubelet-ca'].data['kubelet-ca.crt']
+  const own = certlet.read('pki/kubelet-ca.crt')
+  const stop = keepDialling(nodes, loaded)
+  await certlet.ok(`trust apply ${kube}`)
+  expect(published()).toBe(own + ca.pem)
+  expect(outcomes(await certlet.ok('certs rotate'))).toEqual(['rotated', 'rotated'])
+  plane.ageKubelet()
+  await certlet.ok(`trust apply ${kube}`)
+  expect(published()).toBe(own)
+
+  const before = [snapshot(plane.path('etc')), structuredClone(api.objects)]
+  for (const flags of ['--dry-run', kube]) {
+    const { error } = await certlet.json(`trust remove ${flags}`)
+    expect(error).toMatchObject({ code: REJECT, message: expect.stringContaining('node-1, node-2') })
+  }
+  expect([snapshot(plane.path('etc')), api.objects]).toEqual(before)
+  plane.write(OTHER_FILE, ca.pem + own)
+  await certlet.ok(`trust remove ${kube}`)
+  expect([await stop(), await verdicts()]).toEqual([['ok'], ['ok', 'ok']])
+})
+
+test("metrics-server's own CA holds a rotation back too, and is kept while kubelets need it", async () => {
+  const { certlet, kube, api, ca } = await underOtherCa([])
+  const volumeMounts = [{ name: 'corp', mountPath: '/ca' }]
+  const server = metricsServer({ args: [`${FLAG}=/ca/root.pem`, '--metric-resolution=10ms'], volumeMounts })
+  server.spec.template.spec.volumes = [
+    { name: 'corp', configMap: { name: 'corp', items: [{ key: 'k', path: 'root.pem' }] } },
+  ]
+  const maps = '/api/v1/namespaces/kube-system/configmaps'
+  api.objects[`${maps}/corp`] = { metadata: { name: 'corp' }, data: { k: ca.pem } }
+  const status = { replicas: 1, updatedReplicas: 1, availableReplicas: 1 }
+  api.objects['/apis/apps/v1/namespaces/kube-system/deployments/metrics-server'] = { ...server, status }
+
+  let clock = 0
+  const sample = ({ metadata }) => ({ metadata, timestamp: new Date(++clock * 1000) })
+  api.intercept = ({ path }) =>
+    path.includes('metrics.k8s.io/') ? { body: { items: api.nodes.map(sample) } } : undefined
+
+  const refused = await certlet.json(`certs rotate node-2 ${kube}`)
+  expect(refused.nodes[0].error).toMatchObject({ code: REJECT, message: expect.stringContaining('metrics-server') })
+  await certlet.ok(`trust apply ${kube}`)
+  expect(api.objects[`${maps}/kubelet-ca`].data['kubelet-ca.crt']).toContain(ca.pem)
+  await certlet.ok(`certs rotate node-2 ${kube}`)
+  const { error } = await certlet.json(`trust remove ${kube}`)
+  expect(error).toMatchObject({ code: REJECT, message: expect.stringMatching(/^metrics-server.*of node-2$/) })
+})
+
+test('an API server that verifies nothing holds no rotation back', async () => {
+  const { certlet } = await underOtherCa([])
+  expect(outcomes(await certlet.ok('certs rotate node-2'))).toEqual(['rotated'])
+})
+
+test('where the flag was set by hand, no worker is restored to a pair of its own, and no CA is retired', async () => {
+  const { certlet, nodes, join } = await cluster(2)
+  await join(nodes[0], '--role control-plane')
+  await join(nodes[1])
+  const plane = runApiServer(nodes[0], manifestText(`${FLAG}=/${OTHER_FILE}`))
+  plane.write(OTHER_FILE, certlet.read('pki/kubelet-ca.crt'))
+  expect([codes(await certlet.json('node remove node-2 --restore')), nodes[1].restarts]).toEqual([[REJECT], 1])
+  await certlet.ok('pki rotate')
+  expect((await certlet.json('pki rotate --finish')).error.code).toBe('clients-lag')
+})
+
+test('a CA that --replace-ca replaced is trusted until no kubelet needs it, and no longer', async () => {
+  const { certlet: lost, box, kube, plane, nodes, loaded, api } = await underOtherCa([])
+  await lost.ok('certs rotate')
+  plane.ageKubelet()
+  await lost.ok(`trust apply ${kube}`)
+  const certlet = await initialised({ env: { HOME: box.home } })
+  writeFileSync(`${certlet.dir}/certlet.yaml`, readFileSync(`${lost.dir}/certlet.yaml`))
+  const [earlier, own] = [lost, certlet].map(({ read }) => read('pki/kubelet-ca.crt'))
+  const stop = keepDialling(nodes, loaded)
+  expect((await certlet.json(`trust apply --force ${kube}`)).error.code).toBe('foreign-ca')
+  await certlet.ok(`trust apply --replace-ca ${kube}`)
+  expect(loaded()).toBe(own + earlier)
+  await certlet.ok('certs rotate --replace-ca')
+  plane.ageKubelet()
+  await certlet.ok(`trust apply ${kube}`)
+  const published = api.objects['/api/v1/namespaces/kube-system/configmaps/kubelet-ca'].data['kubelet-ca.crt']
+  expect([loaded(), published, await stop()]).toEqual([own, own, ['ok']])
+})
+
+test('--compromised drops a replaced CA, whatever its name, from a bundle that no trust apply manages', async () => {
+  const { certlet, nodes, plane, ca } = await underOtherCa([`${FLAG}=/${BUNDLE}`])
+  plane.write(BUNDLE, ca.pem)
+  for (const node of nodes) writeFileSync(`${node.pkiDir}/kubelet-ca.crt`, ca.pem)
+  expect((await certlet.ok('certs rotate --replace-ca')).stderr).toContain('will reject it until')
+  expect(plane.read(BUNDLE)).toContain(ca.pem)
+  await certlet.json('pki rotate --compromised')
+  expect(plane.read(BUNDLE)).toBe(certlet.read('pki/kubelet-ca.crt'))
+})
