@@ -4,6 +4,7 @@ import type { NodeSpec } from '../../cluster/model.js'
 import type { KubeClient } from '../../kube/client.js'
 import { clusterUid } from '../../kube/cluster.js'
 import { refuseOtherCluster } from '../kubernetes.js'
+import { whyCannotRenew } from '../managed/cannot-renew.js'
 import { isUntouched } from '../managed/steward.js'
 import type { Run } from '../run.js'
 import type { Audit } from './audit.js'
@@ -14,6 +15,7 @@ const NOT_RECORDED = {
   message: 'the cluster has Nodes that this folder lacks',
   fix: 'certlet node import --from-cluster',
 }
+const CANNOT_RENEW = { code: 'cannot-renew', message: 'nodes will not be renewed by their agent or the signer' }
 const NOT_IN_CLUSTER = {
   code: 'node-not-in-cluster',
   message: 'this folder has nodes that the cluster lacks',
@@ -61,6 +63,10 @@ export function checkInventory(
     if (isUntouched(spec, run.folder.memory.get(spec.name)))
       audit.note('inventory', 'advice', 'nodes have yet to enroll and join', spec.name)
     else audit.find(NOT_IN_CLUSTER, spec.name)
+  }
+  for (const [nodeName, spec] of entries) {
+    const obstacle = whyCannotRenew(run, spec, nodeName)
+    if (obstacle) audit.find({ ...CANNOT_RENEW, fix: obstacle.remedy }, spec.name, obstacle.detail)
   }
   if (unknown.length + absent.length === 0)
     audit.note('inventory', 'ok', 'the folder and the cluster have the same nodes')

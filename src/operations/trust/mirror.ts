@@ -28,7 +28,8 @@ function recorded(run: Run, view: ClusterView): MirroredNode[] {
   const realNames = new Map([...aliases].map(([real, { name }]) => [name, real]))
   return run.folder.nodes.map((spec) => ({
     name: spec.name,
-    nodeName: realNames.get(spec.name),
+    // Only for a lost folder. A signer of an earlier release would give that Node the entry's names.
+    nodeName: asksSigner(spec) ? undefined : realNames.get(spec.name),
     role: spec.role,
     extraSans: spec.extraSans,
     names: givenNames(spec, run.addressesOf(spec)),
@@ -107,7 +108,7 @@ async function isInUse(client: KubeClient, map: ConfigMap): Promise<boolean> {
   // As text, since a damaged mirror must not stop a repair.
   if (Object.values(map.data ?? {}).some((text) => text.includes('"managedBy":"signer"'))) return true
   const { leasesIn } = await import('../managed/leases.js')
-  return (await leasesIn(client).catch(() => [])).some(({ live }) => live)
+  return (await leasesIn(client).catch(() => undefined))?.some(({ live }) => live) ?? true
 }
 
 export async function planUnmirror(client: KubeClient): Promise<ClusterPlan> {
@@ -173,6 +174,8 @@ export async function recallMirror(run: Run, view: ClusterView, source: Inventor
   for (const { name, fields } of fresh) {
     const entry = entries.get(name)
     if (!entry || fields.target === undefined) continue
+    // An alias rests on what the Node claims, so it holds only for a login at the entry's own address.
+    if (entry.name !== name && (entry.managedBy !== 'certlet' || !entry.names.includes(fields.target))) continue
     const { role, extraSans, managedBy } = entry
     if (role === 'worker' && extraSans.length === 0 && managedBy === 'certlet' && !view.nodes.get(name)?.controlPlane)
       continue
