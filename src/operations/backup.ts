@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs'
 import { draftArchive } from '../cluster/backup/archive.js'
 import { type Contents, closeContents, heldFiles, readContents } from '../cluster/backup/contents.js'
 import { caCertificatePath, caKeyPath, caRequestPath, readBundle } from '../cluster/ca-store.js'
+import { keepOutOfGit } from '../cluster/git-guard.js'
 import { withFolderLock } from '../cluster/lock.js'
 import { InputError } from '../errors.js'
 import { printable } from '../text.js'
@@ -31,6 +32,7 @@ export async function backUp(
   refuseAwaitedKey(dir)
   readBundle(dir)
   refuseBadOutput(file, dir, force)
+  keepOutOfGit(dir, file, 'the backup', { readOnly: true })
   // A first look, so that nobody types a passphrase in vain. The folder may change while they do.
   closeContents((await takeSnapshot(dir, options.withoutKey)).contents)
   const passphrase = await options.passphrase()
@@ -38,6 +40,7 @@ export async function backUp(
   try {
     const files = heldFiles(contents)
     if (isAgeFile(file)) await refuseLosingKeys(file, files, passphrase)
+    keepOutOfGit(dir, file, 'the backup')
     const createdAt = new Date().toISOString()
     const draft = await draftArchive(file, { createdAt, contents }, passphrase)
     try {

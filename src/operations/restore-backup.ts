@@ -8,6 +8,7 @@ import { CREDENTIALS } from '../cluster/credentials.js'
 import { Draft, writeDurably, writeFailure } from '../cluster/durable.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import { unreadable } from '../cluster/format.js'
+import { hideFromGit, refuseTracked } from '../cluster/git-guard.js'
 import { isLedgerArchive, LEDGER, Ledger } from '../cluster/ledger.js'
 import { withFolderLock } from '../cluster/lock.js'
 import { STATE } from '../cluster/log.js'
@@ -20,6 +21,7 @@ import { parseCertificates } from '../x509/certificate.js'
 import { withPlainCertificates } from '../x509/trusted-pem.js'
 import type { BackupOptions, BackupSummary } from './backup.js'
 import { keyIn } from './backup-keys.js'
+import { keepingSecretsOnRecord } from './secrets/forget.js'
 
 interface Plan {
   restored: string[]
@@ -39,11 +41,20 @@ export async function restoreBackup(options: BackupOptions & { dryRun: boolean }
   const [certificate] = parseCertificates(withPlainCertificates(decodeText(files.get(BUNDLE) ?? Buffer.of())))
   if (!certificate) throw new InputError('bad-backup', `${printable(file)} holds no CA`, 'Use another backup.')
   let plan = await planRestore(dir, archive, force)
+  const { hasKey, notices } = keyIn(files, certificate)
+  const secrets = plan.restored.filter((path) => path === STORED_LOGINS || files.get(path)?.includes('PRIVATE KEY'))
+  const secretFiles = secrets.map((path) => ({ path: join(dir, path), what: 'a secret from the backup' }))
+  refuseTracked(secretFiles)
   if (!options.dryRun) {
     makeFolder(dir)
-    plan = await withFolderLock(dir, async () => write(dir, archive, await planRestore(dir, archive, force)))
+    const restore = async () => write(dir, archive, await planRestore(dir, archive, force))
+    plan = await withFolderLock(dir, () => keepingSecretsOnRecord(dir, restore, (text) => notices.push(text)))
+    // The folder's rules go by name, and a backup may hold a key under any.
+    hideFromGit(
+      dir,
+      secretFiles.map(({ path }) => path),
+    )
   }
-  const { hasKey, notices } = keyIn(files, certificate)
   if (plan.kept.length > 0) {
     const kept = printable(listed(plan.kept))
     notices.push(`Not restored, as the folder's records may be newer: ${kept}. To take the backup's, pass --force.`)
