@@ -136,9 +136,9 @@ test("the proxy's CA and password come back, but not into a folder that has drop
   const all = [...readContents(source)].map(([path, bytes]) => ({ path, base64: bytes.toString('base64') }))
   const file = await written({ files: all })
   await restore(file, target)
-  // An approval holds for one checkout alone.
-  const { 'approval.json': _, ...portable } = snapshot(join(source, 'proxy'))
-  expect(snapshot(join(target, 'proxy'))).toEqual(portable)
+  const { 'ca.crt': ca, 'credentials.json': logins } = snapshot(join(source, 'proxy'))
+  const ignored = expect.stringContaining('credentials.json')
+  expect(snapshot(join(target, 'proxy'))).toEqual({ '.gitignore': ignored, 'ca.crt': ca, 'credentials.json': logins })
   expect(statSync(join(target, 'proxy/credentials.json')).mode & 0o777).toBe(0o600)
   await unsetProxy(target, { all: false, dryRun: false })
   expect(await restore(file, target)).toMatchObject({ restored: [] })

@@ -12,9 +12,9 @@ const whole = (...patterns: string[]) => patterns.map((pattern) => new RegExp(`^
 const MACHINE = 'server|machine|vm|instance|computer'
 const FQDN = 'fqdn|dns(?:name)?'
 
-/** The best spelling first. "Host" is the name, or the target where another column has the name. */
+/** The best spelling first. "Host" is the name, or the target where another column has it. */
 const SPELLINGS: Record<Column, readonly RegExp[]> = {
-  name: whole('name', 'nodename', 'node', 'hostname', 'host', `(?:${MACHINE})name`, MACHINE, FQDN),
+  name: whole('name', 'nodename', 'node', 'hostname', 'vm(?:name)?', 'host', `(?:${MACHINE})name`, MACHINE, FQDN),
   target: whole(
     ...['target', 'ansiblehost', 'address', 'ipaddress', 'ip', ip('ssh|management|mgmt'), IP],
     ...[ip('internal|private|lan|node|host|server|primary'), 'host', 'hostname', FQDN],
@@ -69,7 +69,8 @@ export function findHeader(text: string, file: string): Header | undefined {
       const has = (column: Column) => cells.some((word) => spells(column, word))
       const named = cells.length > 1 ? has('name') || has('target') : /^["']?(?:name|target|hostname)\b/i.test(row)
       const known = COLUMNS.filter(has).length
-      const score = named && known > 0 ? known + (cells.length > 1 ? 0.5 : 0) : 0
+      const score =
+        named && known > 0 ? known + (cells.length > 1 ? 0.5 : 0) + (cells.filter(Boolean).length > 1 ? 0.25 : 0) : 0
       if (score > (best?.score ?? 0)) best = { line, delimiter, score }
     }
   }

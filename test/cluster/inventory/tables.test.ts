@@ -25,6 +25,11 @@ test.each(['Total,1,', 'TOTAL:,1 node,', ',Total,1', 'Grand Total,,1', 'Summe,1,
   (footer) => expect(read(`name,target,role\na,192.0.2.1,master\n${footer}\n`)).toEqual(A),
 )
 
+test("neither a title nor a VM's hypervisor is taken for the name", () => {
+  expect(read('Server,\nname,rack\na,r1')).toEqual({ a: {} })
+  expect(read('VM,Host,Primary IP Address,role\na,esx-1,192.0.2.1,master')).toEqual(A)
+})
+
 test('a node may be named total', () => {
   expect(read('name,target\ntotal,192.0.2.1')).toEqual({ total: { target: '192.0.2.1' } })
 })
