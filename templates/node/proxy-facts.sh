@@ -165,6 +165,8 @@ inspect_proxy() {
   say_outline
   say_listener
   say_kubelet
+  find_current
+  say_last_restart
   if load_word "$root/etc/hostname"; then say hostname "$word"; fi
   [ ! -d "$store" ] || section has-store
   for path in $paths; do say_proxy_file "$path"; done

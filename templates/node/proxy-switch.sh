@@ -57,6 +57,7 @@ reload_units() {
 
 # The reply waits in a variable, because a write to a dropped line must not come before the work is done.
 go_back() {
+  settle_seconds=0
   [ ! -f "$record" ] || { echo reverting >>"$record"; } 2>/dev/null
   # If this fails, the record and the backups stay for the next run.
   put_files_back
@@ -110,6 +111,8 @@ switch_proxy() {
   replace_files || { target=$path && put_files_back; rm -f "$record"; fail cannot-write "${target%/*}"; }
   if { [ -z "$reload" ] || reload_units; } && restart_units; then
     if [ -n "$restarts" ]; then result=restarted open=1; else result=installed && drop_backups; fi
+    # shellcheck disable=SC2086
+    undo_if_unsettled undo_recorded_proxy $watched_units
   else
     first_trouble=$trouble first_unit=$unit first_log=$(redact <"$log") result=reverted
     go_back
@@ -135,6 +138,9 @@ undo_proxy() {
   go_back
   printf '%s' "$not_back"
 }
+
+# The node's own undo comes too late once the record is gone.
+undo_recorded_proxy() { from_record=1 && undo_proxy; }
 
 # Once a change is proven, the earlier password has no reason to stay.
 conclude_proxy() {

@@ -1,5 +1,5 @@
-import { mkdirSync, writeFileSync } from 'node:fs'
-import { dirname, join } from 'node:path'
+import { writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { onTestFinished } from 'vitest'
 import { cluster } from './cluster.js'
 import { startProxy } from './proxy.js'
@@ -23,8 +23,3 @@ export async function behindProxy(count, { imported = true, ...rules } = {}) {
 }
 
 export const passwordOf = (node, unit) => decodeURIComponent(new URL(node.environment(unit).HTTPS_PROXY).password)
-
-export function putOn(node, path, text = '') {
-  mkdirSync(dirname(join(node.root, path)), { recursive: true })
-  writeFileSync(join(node.root, path), text)
-}

@@ -39,6 +39,8 @@ export async function planProxyChange(
   if (wish) {
     requireWayForCredentials(node, wish)
     refuseWithoutUnits(facts)
+    // A backup without a record is from an earlier release, and may be all that would bring the kubelet back.
+    if (facts.leftovers && facts.kubeletDown) throw facts.kubeletDown
   }
   const gap = await findGap(node, facts, wish)
   if (!restart) gap.stale = []

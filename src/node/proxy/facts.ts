@@ -1,8 +1,10 @@
 import { posix } from 'node:path'
+import type { CertletError } from '../../errors.js'
 import { printable } from '../../text.js'
 import { normalizeName } from '../../x509/names.js'
 import { type Outline, readOutline } from '../facts.js'
 import { clusterDomainOf, type KubeletFacts, newerThanProcess, readKubelet } from '../kubelet.js'
+import { readLastRestart, staysDown } from '../last-restart.js'
 import { onceIdle, type RemoteNode } from '../remote-node.js'
 import type { Reply } from '../reply.js'
 import { CA_FOLDER, CERT_DIRS, DROP_IN_NAME, dropInOf, ENV_FILE, LAYOUT, PATHS, UNITS } from './files.js'
@@ -70,6 +72,8 @@ export interface ProxyFacts extends Outline {
   units: UnitFacts[]
   hasSystemd: boolean
   kubelet: KubeletFacts
+  /** Set if the node has joined, and its kubelet does not run. */
+  kubeletDown: CertletError | undefined
   /** `containers` is undefined if Docker could not be asked. */
   docker: { liveRestore: boolean; containers: number | undefined }
   files: Map<string, ProxyFile>
@@ -103,6 +107,8 @@ function readProxyFacts(reply: Reply): ProxyFacts {
     units: UNITS.map((unit) => readUnit(unit, reply.about(unit), files.get(dropInOf(unit)))),
     hasSystemd: UNITS.some((unit) => reply.text(`${unit} properties`)?.includes('LoadState=')),
     kubelet: readKubelet(reply),
+    // Whoever stopped it, a change of proxy does not start it.
+    kubeletDown: staysDown({ ...outline, lastRestart: { ...readLastRestart(reply), leftDown: false } }),
     docker: {
       liveRestore: live ? live === 'true' : reply.has('docker live-restore'),
       containers: containers ? Number(containers) : undefined,

@@ -4,11 +4,17 @@ import { awaitHandshake, shows } from '../pair-change.js'
 import { Probe, type Sighting } from '../probe.js'
 import type { RemoteNode } from '../remote-node.js'
 import type { Reply } from '../reply.js'
+import type { Watched } from '../unit-watch.js'
 import { inspectProxy, type ProxyFacts, type UnitFacts } from './facts.js'
 import { readsPair } from './guards.js'
 import { type Drift, type ProxyWish, proxyDrift } from './wish.js'
 
 export const readTheLog = (unit: string): string => `Read its log on the node: journalctl -u ${unit}`
+
+/** A kubelet is watched by its socket. One that has none yet is held to its process by the proof. */
+export function watchedOf(node: RemoteNode, units: readonly string[], serving: boolean): Watched {
+  return { node, units: units.filter((unit) => unit !== 'kubelet' || serving) }
+}
 
 const notProven = ({ unit, reason }: Drift): CertletError =>
   new CertletError('not-proven', `${unit}: ${reason}`, unit === 'files' ? 'Run this again.' : readTheLog(unit))
@@ -19,6 +25,8 @@ export class ProxyProof {
   restarted: string[] = []
   readonly #probe: Probe
   #served: Sighting | undefined
+  /** The node at the first proof. */
+  #proven: ProxyFacts | undefined
   #notBack: string | undefined
 
   constructor(
@@ -50,7 +58,9 @@ export class ProxyProof {
   }
 
   async prove(): Promise<void> {
-    const shortfall = await this.shortfall(await this.#inspect())
+    const now = await this.#inspect()
+    this.#proven ??= now
+    const shortfall = (await this.shortfall(now)) ?? this.#startedAnew(now)
     if (shortfall) throw notProven(shortfall)
     await this.#proveServing()
   }
@@ -78,9 +88,17 @@ export class ProxyProof {
     return now
   }
 
+  #startedAnew(now: ProxyFacts): Drift | undefined {
+    const anew = now.units.find(({ unit, pid }, index) => this.#ran(unit) && pid !== this.#proven?.units[index]?.pid)
+    return anew && { unit: anew.unit, reason: 'was started anew while the node settled' }
+  }
+
+  #ran(name: string): boolean {
+    return this.before.units.some(({ unit, pid }) => unit === name && pid > 0)
+  }
+
   #stopped(now: ProxyFacts): Drift | undefined {
-    const ran = (name: string): boolean => this.before.units.some(({ unit, pid }) => unit === name && pid > 0)
-    const gone = now.units.find(({ unit, state }) => state !== 'running' && ran(unit))
+    const gone = now.units.find(({ unit, state }) => state !== 'running' && this.#ran(unit))
     return gone && { unit: gone.unit, reason: 'no longer runs' }
   }
 

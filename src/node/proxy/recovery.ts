@@ -3,9 +3,12 @@ import type { Change, Commitment } from '../change.js'
 import { awaitHandshake } from '../pair-change.js'
 import { Probe } from '../probe.js'
 import type { RemoteNode } from '../remote-node.js'
+import type { Reply } from '../reply.js'
 import { nodeTemplate, type ScriptName } from '../script.js'
+import type { Watched } from '../unit-watch.js'
 import { inspectProxy, type ProxyFacts, type Unproven } from './facts.js'
 import { LAYOUT } from './files.js'
+import { readTheLog, watchedOf } from './proof.js'
 
 /**
  * Ends a change that an earlier run left unproven: it is kept if its units hold, and otherwise undone.
@@ -14,6 +17,7 @@ import { LAYOUT } from './files.js'
 export class ProxyRecovery implements Change<void> {
   readonly plan = ['prove the change that an interrupted run left, or else undo it']
   readonly mark = 'proxy-recovery'
+  readonly watched: Watched
   restarted: string[] = []
   #notBack: string | undefined
 
@@ -21,7 +25,9 @@ export class ProxyRecovery implements Change<void> {
     private readonly node: RemoteNode,
     private readonly facts: ProxyFacts,
     private readonly unproven: Unproven,
-  ) {}
+  ) {
+    this.watched = watchedOf(node, unproven.units, unproven.serving)
+  }
 
   async commit(): Promise<Commitment> {
     await this.#run('resume_proxy')
@@ -46,7 +52,7 @@ export class ProxyRecovery implements Change<void> {
     const { units, serving } = this.unproven
     this.restarted = units.filter((unit) => pidOf(now, unit) !== pidOf(this.facts, unit))
     const down = units.find((unit) => unit === this.#notBack || !pidOf(now, unit))
-    if (down) throw new CertletError('not-proven', `${down} is not back`, `Read its log: journalctl -u ${down}`)
+    if (down) throw new CertletError('not-proven', `${down} is not back`, readTheLog(down))
     if (serving) await awaitHandshake(new Probe(this.node, now), this.node.line.timeoutMs)
   }
 
@@ -54,7 +60,7 @@ export class ProxyRecovery implements Change<void> {
     await this.#run('conclude_proxy')
   }
 
-  #run(script: ScriptName) {
+  #run(script: ScriptName): Promise<Reply> {
     const { node, facts, unproven } = this
     const parameters = {
       ...LAYOUT,

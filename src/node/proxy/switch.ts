@@ -7,9 +7,10 @@ import { restartTrouble } from '../pair-change.js'
 import type { RemoteNode } from '../remote-node.js'
 import { badReply, lastLine, type Reply } from '../reply.js'
 import { nodeTemplate, type Parameters, type ScriptName } from '../script.js'
+import type { Watched } from '../unit-watch.js'
 import { inspectProxy, type ProxyFacts, type UnitFacts } from './facts.js'
 import { caText, dropInText, envText, LAYOUT } from './files.js'
-import { ProxyProof, readTheLog } from './proof.js'
+import { ProxyProof, readTheLog, watchedOf } from './proof.js'
 import { type Gap, type ProxyWish, sealedIfSecret, settingOf } from './wish.js'
 
 interface Work {
@@ -24,6 +25,7 @@ export class ProxySwitch implements Change<void> {
   readonly plan: string[]
   // A resumed run compares the node with the wish anyway, so the mark need say nothing of the setting.
   readonly mark: string
+  readonly watched: Watched
   readonly #proof: ProxyProof
   readonly #parameters: Parameters
   readonly #texts: Parameters
@@ -45,6 +47,11 @@ export class ProxySwitch implements Change<void> {
       ...(reload ? ['have systemd read its units anew'] : []),
       ...restarts.map(({ unit }) => `restart ${unit}, and prove that it runs ${wish ? 'with' : 'without'} the setting`),
     ]
+    this.watched = watchedOf(
+      node,
+      restarts.map(({ unit }) => unit),
+      facts.listener !== undefined,
+    )
     this.#proof = new ProxyProof(node, facts, wish)
     // The lock, the first questions to the runtimes, and each way a reload and every restart.
     this.#steps = 2 + 2 * (1 + restarts.length)
@@ -75,10 +82,11 @@ export class ProxySwitch implements Change<void> {
     return this.#proof.restarted
   }
 
-  async commit(): Promise<Commitment> {
+  async commit(settleSeconds = 0): Promise<Commitment> {
     if (this.work.restarts.length > 0) await this.#proof.lookFirst(this.work.force)
+    const watch = { settle_seconds: settleSeconds, watched_units: this.watched.units.join(' ') }
     return commitDetached(this.node, {
-      send: () => this.node.run('switch_proxy', { ...this.#parameters, ...this.#texts }, this.#steps),
+      send: () => this.node.run('switch_proxy', { ...this.#parameters, ...this.#texts, ...watch }, this.#steps),
       read: (reply) => this.#commitment(reply),
       find: async () =>
         (await this.#proof.shortfall(await inspectProxy(this.node, this.#steps))) ? undefined : this.#done,

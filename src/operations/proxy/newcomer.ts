@@ -26,7 +26,7 @@ export async function withProxy(run: Run, options: SetupOptions): Promise<(work:
     try {
       // The node is recorded by now, so its list is the one that every later run arrives at.
       await setup.catchUp()
-      return joined(certificate, await setup.carryOut(node, visit, await setup.plan(node, visit)))
+      return joined(certificate, await setup.carryOut(node, visit, await setup.planAgain(node, visit, checked)))
     } catch (error) {
       const cause =
         error instanceof NotStarted ? new CertletError('interrupted', 'it was interrupted', 'Run this again.') : error

@@ -1,17 +1,15 @@
 import { codeOf, messageOf } from '../../errors.js'
 import type { Credentials } from '../../net/proxy.js'
-import { awaitHandshake, shows } from '../../node/pair-change.js'
-import { lookIfListening, Probe } from '../../node/probe.js'
 import { type ProxyPlan, planProxyChange } from '../../node/proxy/change.js'
 import { checkProxy, type Upstream } from '../../node/proxy/check.js'
 import { inspectProxy, type ProxyFacts } from '../../node/proxy/facts.js'
 import type { ProxyWish } from '../../node/proxy/wish.js'
 import type { RemoteNode } from '../../node/remote-node.js'
 import type { RestartOptions } from '../decide.js'
-import { INTERRUPTED } from '../interrupted.js'
 import type { NodeResult } from '../result.js'
 import type { Run } from '../run.js'
 import type { Visit } from '../visit.js'
+import { complete, noteServed } from './after-restart.js'
 import { proxyCredentials } from './credentials.js'
 import { FirstCheck } from './first-check.js'
 import { isInUse } from './in-use.js'
@@ -68,7 +66,12 @@ export class ProxySetup {
     if (!plan.change || this.run.options.readOnly) return this.carryOut(node, visit, plan)
     await visit.takeTurn()
     // What a waiting node said would be old by its turn.
-    return this.carryOut(node, visit, await this.plan(node, visit))
+    return this.carryOut(node, visit, await this.planAgain(node, visit, plan))
+  }
+
+  /** The proxy was not asked for a plan that only recovers, and the node may have recovered by itself since. */
+  planAgain(node: RemoteNode, visit: Visit, checked: Plan): Promise<Plan> {
+    return checked.recovers ? this.check(node, visit) : this.plan(node, visit)
   }
 
   async plan(node: RemoteNode, visit: Visit): Promise<Plan> {
@@ -103,7 +106,13 @@ export class ProxySetup {
     return plan
   }
 
-  async carryOut(
+  async carryOut(node: RemoteNode, visit: Visit, plan: Plan): Promise<NodeResult> {
+    const result = await this.#carryOut(node, visit, plan)
+    const down = plan.wish && this.options.restart && !plan.recovers ? plan.facts.kubeletDown : undefined
+    return { ...result, error: result.error ?? visit.cutShort ?? down }
+  }
+
+  async #carryOut(
     node: RemoteNode,
     visit: Visit,
     { wish, change, recovers, restarts, warnings }: Plan,
@@ -126,7 +135,7 @@ export class ProxySetup {
     // Before the change, so that doctor knows where to look even if this run is killed.
     await this.#remember(name, true)
     const applied = await visit.apply(change)
-    if (recovers && applied.state === 'proven') return this.serve(node, visit)
+    if (recovers && applied.state === 'proven' && !applied.cutShort) return this.serve(node, visit)
     const result: NodeResult =
       applied.state === 'proven'
         ? { name, outcome: 'changed', restarted: restarts }
@@ -139,7 +148,7 @@ export class ProxySetup {
               restarted: change.restarted,
             }
     try {
-      if (!wish && !result.error) await this.#remember(name, false)
+      if (!wish && !result.error && !visit.cutShort) await this.#remember(name, false)
       if (restarts.length > 0) await noteServed(this.run, node)
     } catch (error) {
       visit.warnings.push(`the folder's memory of it is behind: ${messageOf(error)}`)
@@ -156,27 +165,3 @@ const isAnswer = (error: unknown): boolean => ['proxy-refused', 'proxy-upstream'
 
 const NOTHING_RAN = 'nothing had to restart; each unit reads the files when it starts'
 const NOT_RESTARTED = 'not restarted; each unit reads the files at its next start'
-
-/** An interrupted run made the change, and only the proof and the wait are left. */
-async function complete(run: Run, node: RemoteNode, visit: Visit): Promise<NodeResult> {
-  const { name } = node.spec
-  const facts = await node.inspect()
-  if (!facts.listener) return { name, outcome: 'installed', detail: INTERRUPTED }
-  await awaitHandshake(new Probe(node, facts), node.line.timeoutMs)
-  await visit.settleAgain()
-  await noteServed(run, node)
-  return { name, outcome: 'changed', detail: INTERRUPTED }
-}
-
-/** A restart also serves a certificate that was installed without one. */
-async function noteServed({ folder, holders }: Run, node: RemoteNode): Promise<void> {
-  const { name } = node.spec
-  const { awaitingRestart } = folder.memory.get(name)
-  if (awaitingRestart === undefined) return
-  const facts = await node.inspect()
-  const served = await lookIfListening(node, facts)
-  if (served?.chain[0].serial !== awaitingRestart || !shows(served, facts.installed.chain)) return
-  const sans = [...served.chain[0].sans]
-  holders.set(name, sans)
-  await folder.memory.update(name, { sans, awaitingRestart: undefined })
-}

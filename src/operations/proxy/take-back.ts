@@ -39,8 +39,10 @@ async function removeProxy(run: Run, node: RemoteNode, waits: Waits): Promise<st
   )
   if (change && !run.options.readOnly) {
     const turn = new Gate(1, { window: 1, maxFailures: 0, canary: false }).enter()
-    const applied = await new Visit(run, node.spec.name, turn, waits, undefined).apply(change)
+    const visit = new Visit(run, node.spec.name, turn, waits, undefined)
+    const applied = await visit.apply(change)
     if ('error' in applied) throw applied.error
+    if (visit.cutShort) throw visit.cutShort
     if (recovers) return removeProxy(run, node, waits)
   }
   if (!refusal) return [...(change?.plan ?? [])]

@@ -2,8 +2,17 @@ import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { snapshot } from '../../support/cli.js'
 import { outcomes } from '../../support/cluster.js'
+import {
+  clientPair,
+  embedding,
+  KUBEADM_FLAGS,
+  KUBECONFIG,
+  kubeconfigOf,
+  put,
+  runProcess,
+} from '../../support/kubelet-files.js'
 import { startProxy } from '../../support/proxy.js'
-import { behindProxy, PASSWORD, putOn } from '../../support/proxy-scene.js'
+import { behindProxy, PASSWORD } from '../../support/proxy-scene.js'
 
 const codeOf = ({ exitCode, nodes }) => [exitCode, nodes[0].error?.code]
 
@@ -27,7 +36,7 @@ test('a proxy that forbids the registry, or cannot reach it, is refused', async 
 test('systemd reloads on a node with a GPU only by force, and not for a new password, a revert or a removal', async () => {
   const { certlet, node, set, credentials } = await behindProxy(1)
   await set()
-  putOn(node, 'dev/nvidiactl')
+  put(node, 'dev/nvidiactl', '')
   expect(codeOf(await certlet.json('proxy apply'))).toEqual([1, 'reload-detaches-gpus'])
   expect(node.restarts).toBe(0)
   await certlet.ok('proxy apply --force')
@@ -46,9 +55,8 @@ test('systemd reloads on a node with a GPU only by force, and not for a new pass
 
 test("someone else's proxy is found where systemd finds it, and nowhere else", async () => {
   const { certlet, node } = await behindProxy(1)
-  const dropIn = (name, line) =>
-    putOn(node, `etc/systemd/system/kubelet.service.d/${name}.conf`, `[Service]\r${line}\r`)
-  for (const name of ['with space', 'quoted', 'specifier']) putOn(node, `etc/${name}`, 'A=b\rHTTPS_PROXY=old:80\r')
+  const dropIn = (name, line) => put(node, `etc/systemd/system/kubelet.service.d/${name}.conf`, `[Service]\r${line}\r`)
+  for (const name of ['with space', 'quoted', 'specifier']) put(node, `etc/${name}`, 'A=b\rHTTPS_PROXY=old:80\r')
   dropIn('1', 'Environment=HTTPS_PROXY=old:80')
   dropIn('2', 'EnvironmentFile=-/etc/with space')
   dropIn('3', 'EnvironmentFile="/etc/quoted"')
@@ -73,7 +81,17 @@ test("a distribution's node is refused even by force, and is drift", async () =>
   const { certlet, node, set } = await behindProxy(1)
   await set()
   await node.stop()
-  putOn(node, 'proc/77/comm', 'k3s-server\n')
+  runProcess(node, 'k3s-server')
   expect(codeOf(await certlet.json('proxy apply --force'))).toEqual([1, 'managed-by-distribution'])
   expect((await certlet.json('proxy show')).nodes[0].drift[0].reason).toContain('k3s')
+})
+
+test('a kubelet whose own login has expired is not restarted, even by force', async () => {
+  const { certlet, node, set } = await behindProxy(1)
+  await set()
+  put(node, KUBECONFIG, JSON.stringify(kubeconfigOf(embedding(clientPair(-1)))))
+  await node.setArguments(KUBEADM_FLAGS)
+  const { restarts } = node
+  const { nodes } = await certlet.json('proxy apply --force')
+  expect([nodes[0].error?.message, node.restarts]).toEqual([expect.stringContaining(KUBECONFIG), restarts])
 })
