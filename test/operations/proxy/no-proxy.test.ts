@@ -95,7 +95,9 @@ test('a ConfigMap that the API server fails to give is not taken for an absent o
 
 test("a dry run remembers nothing, and the shell's kubeconfig counts only once the folder is pinned", async () => {
   const [api, dir] = [await startCluster(), folder()]
-  vi.stubEnv('KUBECONFIG', api.kubeconfig())
+  // With no CA to compare, no node is asked which cluster it is in.
+  const cluster = { 'certificate-authority-data': null, 'insecure-skip-tls-verify': true }
+  vi.stubEnv('KUBECONFIG', api.kubeconfig({ cluster }))
   await plan(dir, { kubeconfig: api.kubeconfig(), remember: false })
   expect([RECORD, 'state/cluster.json'].filter((path) => existsSync(join(dir, path)))).toEqual([])
   const unpinned = await plan(dir, { byShell: true })
