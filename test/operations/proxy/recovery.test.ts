@@ -41,7 +41,7 @@ test('the backup outlives a revert that fails, however often, and is put back on
 test("a kubelet that died after a killed run's change is brought back by its node", async () => {
   const { certlet, node, failOnNext, files } = await aboutToChange()
   const before = files()
-  await killWhileSettling(certlet, 'proxy apply', node)
+  await killWhileSettling(certlet, 'proxy apply --timeout 5s', node)
   failOnNext()
   await node.stop()
   await vi.waitFor(async () => {
