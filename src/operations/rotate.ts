@@ -1,17 +1,16 @@
 import { asksSigner, hasLogin, isRotatedHere, managerOf } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { CertletError } from '../errors.js'
-import type { Status } from '../node/health.js'
 import { listed } from '../text.js'
 import { Agenda, type AgendaOptions } from './agenda.js'
-import { examineUnrecorded, isWhole } from './coverage.js'
+import { examineUnrecorded, isWhole, type Unrecorded } from './coverage.js'
 import type { RenewOptions } from './decide.js'
 import { stewardOf } from './managed/steward.js'
 import { renewalWork } from './renewal-work.js'
 import type { RunReport } from './result.js'
 import { type RolloutOptions, rollOut } from './roll-out.js'
 import type { Run } from './run.js'
-import { status } from './status.js'
+import { type Finding, status } from './status.js'
 import { refreshMirror } from './trust/mirror.js'
 
 export interface RotateOptions extends RenewOptions, RolloutOptions, AgendaOptions {
@@ -19,9 +18,6 @@ export interface RotateOptions extends RenewOptions, RolloutOptions, AgendaOptio
   /** Have the kubelets that a signer serves ask it anew. */
   includeSigner?: boolean
 }
-
-/** A node that certlet does not log in to may be out of this machine's reach, or yet to be built. */
-const NO_VERDICT: readonly Status[] = ['ok', 'unreachable', 'not-enrolled']
 
 const passOver = (spec: NodeSpec): string =>
   `its ${managerOf(spec)} renews it; to do so now, ${stewardOf(spec)?.replace.replace(/\bNAME\b/, spec.name)}`
@@ -56,18 +52,27 @@ export async function rotate(run: Run, given: RotateOptions): Promise<RunReport>
   await refreshMirror(run, { force })
   if (!isWhole(given) || report.stopped) return report
   const { signed, unknownNodes, clusterError } = await examineUnrecorded(run)
-  if (!ifNeeded) return { ...report, coverage: { unknownNodes, unseenNodes: [], clusterError: undefined } }
-  // A timer's run is the only one that many clusters get, so it must not pass over trouble that others should mend.
-  const names = run.folder.nodes
-    .filter((spec) => !isRotatedHere(spec) && !agenda.specs.includes(spec))
-    .map(({ name }) => name)
-  const others = [...signed, ...(names.length > 0 ? (await status(run, { names, role: undefined })).nodes : [])]
-  const failing = others
-    .filter(({ status }) => !NO_VERDICT.includes(status))
-    .map(({ name, status }) => `${name} (${status})`)
-  if (failing.length > 0) {
-    const cause = `nodes that an agent or the signer renews are not ok: ${listed(failing, 20)}`
-    run.options.progress.fail(new CertletError('not-renewed', cause, 'See what each needs: certlet certs status'))
-  }
-  return { ...report, coverage: { unknownNodes, unseenNodes: [], clusterError } }
+  if (ifNeeded) await checkSelfRenewing(run, agenda.specs, signed)
+  // A plain rotation needs no API. A timer's run must not lose it unnoticed.
+  return { ...report, coverage: { unknownNodes, unseenNodes: [], clusterError: ifNeeded ? clusterError : undefined } }
+}
+
+/** A timer's run is the only check that many clusters get, so it also looks at the nodes that it leaves to others. */
+async function checkSelfRenewing(
+  run: Run,
+  served: readonly NodeSpec[],
+  unrecorded: Unrecorded['signed'],
+): Promise<void> {
+  const done = new Set(served)
+  const names = run.folder.nodes.filter((spec) => !done.has(spec) && !isRotatedHere(spec)).map(({ name }) => name)
+  const recorded = names.length > 0 ? (await status(run, { names, role: undefined })).nodes : []
+  const failing = [...recorded, ...unrecorded].filter(isFailing).map(({ name, status }) => `${name} (${status})`)
+  if (failing.length === 0) return
+  const cause = `nodes that an agent or the signer renews are not ok: ${listed(failing, 20)}`
+  run.options.progress.fail(new CertletError('not-renewed', cause, 'See what each needs: certlet certs status'))
+}
+
+/** Such a node may be out of this machine's reach, or yet to be built. One with a remedy had enrolled before. */
+function isFailing({ status, remedy }: Finding): boolean {
+  return status === 'not-enrolled' ? remedy !== undefined : status !== 'ok' && status !== 'unreachable'
 }

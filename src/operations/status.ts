@@ -69,11 +69,7 @@ async function examine(run: Run, node: RemoteNode): Promise<Finding> {
   // A handshake that shows the node's own certificate says all that its socket table would, and costs it less.
   const outline = await node.outline()
   const seen = await new Probe(node, outline).look().catch(asCertletError)
-  if (!(seen instanceof CertletError) && shows(seen, outline.installed.chain)) {
-    const found = judge(run, node, outline, seen)
-    // The kubelet's own flags may account for a name or a key type.
-    if (found.status !== 'san-drift' && found.status !== 'drift') return found
-  }
+  if (!(seen instanceof CertletError) && shows(seen, outline.installed.chain)) return judge(run, node, outline, seen)
   const facts = await node.inspect()
   if (!facts.listener) return { status: 'not-serving', detail: `nothing listens on port ${node.settings.kubeletPort}` }
   const bound = facts.listener !== '127.0.0.1' && seen instanceof CertletError
