@@ -1,4 +1,6 @@
 // The signing CA as a Secret, for a signer that runs in a pod.
+
+import { readCaHistory } from '../cluster/ca-rotation.js'
 import { readBundle, readChain, readSigningCa, type SigningCa } from '../cluster/ca-store.js'
 import { readClusterRecord } from '../cluster/cluster-record.js'
 import { readSecretPlaces, type SecretPlace } from '../cluster/secret-record.js'
@@ -8,6 +10,7 @@ import { annotate } from '../kube/object.js'
 import { type Secret, secretsPath, secretText } from '../kube/secret.js'
 import { type Certificate, parseCertificates, toPem } from '../x509/certificate.js'
 import { keyToPem } from '../x509/keys.js'
+import { stampSecret } from './ca-rotation/progress.js'
 import type { Run } from './run.js'
 
 /** The UID of kube-system in the cluster whose kubelets this CA is for. */
@@ -48,6 +51,7 @@ export function withCa(dir: string, place: SecretPlace, ca: SigningCa, current?:
   }
   const uid = readClusterRecord(dir)?.uid ?? cluster
   if (uid !== undefined) annotate(secret.metadata, CLUSTER_ANNOTATION, uid)
+  stampSecret(secret, { bundle: readBundle(dir), rotation: readCaHistory(dir).rotation })
   // kubectl apply keeps a copy of the earlier key there.
   annotate(secret.metadata, 'kubectl.kubernetes.io/last-applied-configuration', undefined)
   const base64 = (text: string): string => Buffer.from(text).toString('base64')

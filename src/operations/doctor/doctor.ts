@@ -15,6 +15,7 @@ import { type CertificateFile, checkControlPlanes } from './control-planes.js'
 import { listEndpoints } from './endpoints.js'
 import { checkInventory, checkPin, matchNodes } from './inventory.js'
 import { examineKubelets } from './kubelets.js'
+import { checkLoadedBundles } from './loaded-bundles.js'
 import { checkProxyDrift } from './proxy-drift.js'
 import { checkRenewal } from './renewal.js'
 import { noteSecondHand } from './second-hand.js'
@@ -78,6 +79,7 @@ export async function doctor(kube: KubeOptions, progress: Progress, outside: Out
     const controlPlanes = run?.folder.nodes.filter((spec) => spec.role === 'control-plane' || labelled.has(spec)) ?? []
     const files = run ? await checkControlPlanes(audit, run, controlPlanes, new Date()) : []
     if (run) checkSecrets(audit, run.folder)
+    if (run) await checkLoadedBundles(audit, run, controlPlanes)
     if (run) await checkProxyDrift(audit, run, kube)
     if (!run) audit.note('folder', 'absent', 'no cluster folder, so the inventory and /etc/kubernetes were not checked')
 
