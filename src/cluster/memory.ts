@@ -21,6 +21,7 @@ export const enrollment = z.looseObject({
   replacement: z.optional(z.string()),
   joinedBy: z.optional(z.string()),
   holds: z.optional(z.array(z.string())),
+  given: z.optional(z.array(z.string())),
   provenAt: z.optional(z.string()),
 })
 // Loose, so that a field which a later release adds survives compaction by this one.

@@ -106,6 +106,8 @@ export interface Enrollment {
   joinedBy?: string | undefined
   /** The fingerprints of the CAs that it last said it holds. */
   holds?: string[] | undefined
+  /** The names that its certificates hold on the operator's word, so that a withdrawn one shows from outside. */
+  given?: string[] | undefined
   /** When it enrolled, or was issued the certificate by which it was known again after its record had been lost. */
   provenAt?: string | undefined
 }
