@@ -1,6 +1,7 @@
 import { appendFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join as joinPath } from 'node:path'
 import { expect, test, vi } from 'vitest'
+import { apiBundle } from '../support/ca-rotation.js'
 import { initialised, snapshot } from '../support/cli.js'
 import { cluster, installed, onNode, outcomes, serial, setSettings, statuses } from '../support/cluster.js'
 import { runProcess } from '../support/kubelet-files.js'
@@ -35,7 +36,8 @@ test('another CA is refused without --replace-ca, and its key is kept aside with
   expect(refusal(await certlet.json(line(node)))).toEqual([1, 'failed', 'foreign-ca'])
   expect(snapshot(node.pkiDir)).toEqual(before)
 
-  expect((await certlet.ok(line(node, '--role control-plane --replace-ca'))).stderr).toContain('also trusts')
+  await certlet.ok(line(node, '--role control-plane --replace-ca'))
+  expect(apiBundle(node)).toBe(certlet.read('pki/kubelet-ca.crt'))
   const aside = readdirSync(node.pkiDir).find((file) => file.startsWith('kubelet-ca.key.'))
   expect(readFileSync(onNode(node, aside), 'utf8')).toBe(lost.read('pki/kubelet-ca.key'))
   expect(readFileSync(onNode(node, 'kubelet-ca.key'), 'utf8')).toBe(certlet.read('pki/kubelet-ca.key'))
