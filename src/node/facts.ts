@@ -1,4 +1,4 @@
-import { createPublicKey, type KeyObject } from 'node:crypto'
+import type { KeyObject } from 'node:crypto'
 import { SECOND } from '../duration.js'
 import { type Certificate, matchesKey } from '../x509/certificate.js'
 import { normalizeName } from '../x509/names.js'
@@ -7,6 +7,7 @@ import { type CaRecords, readCaRecords } from './ca-records.js'
 import { keyMismatch } from './cipher-suites.js'
 import { type KubeletFacts, type KubeletNeeds, readKubelet, readNeeds } from './kubelet.js'
 import { type LastRestart, readLastRestart } from './last-restart.js'
+import { readPublicKey } from './public-key.js'
 import type { Reply } from './reply.js'
 
 /** A certificate and its key, as they lie on a node. */
@@ -108,11 +109,4 @@ function readPair(reply: Reply, chainSection: string, keySection: string): Pair 
   return { chain, broken: false, unusable: keyMismatch(readNeeds(reply).requiredKey, leaf) }
 }
 
-export function readPublicKey(reply: Reply, section: string): KeyObject | null | undefined {
-  const pem = reply.text(section)
-  try {
-    return pem === undefined ? undefined : createPublicKey(pem)
-  } catch {
-    return null
-  }
-}
+export { readPublicKey }

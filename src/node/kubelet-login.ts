@@ -1,6 +1,8 @@
 // The kubelet's kubeconfig, as templates/node/kubeconfig.sh reports it.
 import { day, printable, shorten } from '../text.js'
+import { matchesKey } from '../x509/certificate.js'
 import { type Mapping, mapping, readYaml } from './kubelet-settings.js'
+import { readPublicKey } from './public-key.js'
 import type { Reply } from './reply.js'
 
 const FAULTS = new Map([
@@ -17,6 +19,8 @@ export interface Login {
   fault: string | undefined
   /** Says which certificate has expired. */
   expired: string | undefined
+  /** Says that the key is not the certificate's. */
+  mismatch: string | undefined
   /** It logs in by a token or a plugin. */
   lacksCertificate: boolean
   /** The file that it names, if that is kubelet.crt or kubelet.key. */
@@ -55,11 +59,15 @@ export function readLogin(file: Reply, at: number): Login {
     (broken && `names a file that cannot be used: ${broken}`)
   const end = expiryOf(embedded, at) ?? expiryOf(named, at)
   const which = named.has('path') ? `names a client certificate, ${pathOf(named)},` : 'embeds a client certificate'
+  const [leaf] = (named.has('path') ? named : embedded).certificates('certificates')
+  const publicKey = readPublicKey(key.has('path') ? key : about(user?.['client-key-data']), 'public-key')
+  const mismatch = leaf && publicKey !== undefined && !(publicKey && matchesKey(leaf, publicKey))
   const serving = [named, key].find((one) => one.has('serving-pair'))
   return {
     path,
     fault: faultOf(file) ?? (fault && `${path} ${fault}`),
     expired: end && `${path} ${which} that expired on ${day(end)}`,
+    mismatch: mismatch ? `${path} has a client key that is not its certificate's` : undefined,
     lacksCertificate: user !== undefined && !user['client-certificate'] && !user['client-certificate-data'],
     servingFile: serving && pathOf(serving),
   }

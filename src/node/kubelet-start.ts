@@ -73,7 +73,8 @@ function loginProblem(reply: Reply, settings: KubeletSettings, login: Login, at:
   } else if (isKnown && renews && !fault && renewed.has('certificates') && !expiryOf(renewed, at)) {
     return undefined
   }
-  return fault ? unusable(fault) : expired
+  const broken = fault ?? (isKnown ? login.mismatch : undefined)
+  return broken ? unusable(broken) : expired
 }
 
 function machineProblem(reply: Reply, settings: KubeletSettings): StartProblem | undefined {

@@ -1,10 +1,10 @@
 # Reads a kubeconfig of the kubelet's. Nothing here writes, and no key, token or password is printed.
 
 # Prints "line" before each line of the file, with a number in place of every word but a few keys. Equal words get equal
-# numbers, so the YAML keeps its shape and its references. "path" and "data" lines say what some of the numbers stand for.
+# numbers, so the YAML keeps its shape and its references. Lines that begin with a key say what its number stands for.
 # shellcheck disable=SC2016
 masking='
-function end_data() { if (data != "") print "data", data_id, data; data = ""; in_data = 0 }
+function end_data() { if (data != "") print in_data, data_id, data; data = ""; in_data = "" }
 function id_of(word) { if (!(word in ids)) ids[word] = "w" (++count); return ids[word] }
 {
   rest = $0; out = ""; in_comment = 0
@@ -19,7 +19,7 @@ function id_of(word) { if (!(word in ids)) ids[word] = "w" (++count); return ids
     if (is_key) end_data()
     if (is_key && word ~ /^(current-context|(context|cluster|user)s?|name|client-(certificate|key)(-data)?|certificate-authority)$/) {
       out = out word
-      in_data = word == "client-certificate-data"
+      if (word ~ /-data$/) in_data = word
       if (word !~ /^(client-certificate|client-key|certificate-authority)$/) continue
       match(rest, /^["\047]?[ \t]*:[ \t]*/)
       out = out substr(rest, 1, RLENGTH)
@@ -30,35 +30,49 @@ function id_of(word) { if (!(word in ids)) ids[word] = "w" (++count); return ids
       rest = substr(rest, RLENGTH + 1)
       out = out (path == "null" ? path : id_of(word " " path))
       # A key that was pasted in place of its name stays here too.
-      if (path !~ /^null$|^LS0t|BEGIN/) print "path", id_of(word " " path), word, path
+      if (path !~ /^null$|^LS0t|BEGIN/) print word, id_of(word " " path), path
     } else if (word ~ /^(-|---|\.\.\.|[|>][-+]?|<<|null|!!binary|%YAML|1\.1)$/) {
       out = out word
     } else if (word ~ /^[#&*]/) {
       out = out substr(word, 1, 1) id_of(substr(word, 2))
     } else {
       out = out id_of(word)
-      if (in_data && !in_comment) { if (data == "") data_id = id_of(word); data = data word }
+      if (in_data != "" && !in_comment) { if (data == "") data_id = id_of(word); data = data word }
     }
   }
   print "line", "|" out rest
 }
 END { end_data() }'
 
+# say_embedded LABEL FIELD BASE64
+say_embedded() {
+  if [ "$2" = client-key-data ]; then
+    from_base64 "$3" 2>/dev/null | say_public_key "$1 public-key" /dev/stdin
+  else
+    section "$1 certificates"
+    from_base64 "$3" 2>/dev/null | only_certificates
+  fi
+}
+
+# say_referenced LABEL FIELD PATH
+say_referenced() {
+  say_file "$1" "$3" || return 0
+  case $2 in
+    client-certificate) certificate_file=$3 && say_certificates_in "$1" "$3" ;;
+    # The kubelet writes its own pair as one file, and the usual node is spared a run of openssl.
+    client-key) [ "$3" = "$certificate_file" ] || say_public_key "$1 public-key" "$root$3" ;;
+  esac
+}
+
 # say_kubeconfig LABEL PATH
 say_kubeconfig() {
   say_file "$1" "$2" && has awk && masked=$(awk "$masking" <"$root$2") || return 0
-  while read -r kind id value; do
-    case $kind in
-      path)
-        resolve "${value#* }" "${2%/*}"
-        say_file "$1 $id" "$resolved" || continue
-        [ "${value%% *}" != client-certificate ] || say_certificates_in "$1 $id" "$resolved"
-        ;;
-      data)
-        has base64 || has openssl || continue
-        section "$1 $id certificates"
-        from_base64 "$value" 2>/dev/null | only_certificates
-        ;;
+  certificate_file=
+  while read -r field id value; do
+    case $field in
+      line | '') ;;
+      *-data) ! { has base64 || has openssl; } || say_embedded "$1 $id" "$field" "$value" ;;
+      *) resolve "$value" "${2%/*}" && say_referenced "$1 $id" "$field" "$resolved" ;;
     esac
   done <<END
 $masked

@@ -77,6 +77,7 @@ test.each(Object.keys(FORMS))('a kubeconfig in %s is judged, and no secret leave
 
 const EXPIRED = { [KUBECONFIG]: yamlOf(embedding(expired)) }
 const CLIENT_CA = config('authentication:\n  x509:\n    clientCAFile: "ca.crt"')
+const IN_FILES = { [KUBECONFIG]: yamlOf(naming('/a.crt', '/a.key')), '/a.crt': valid.pem }
 const DROP_INS = [...KUBEADM_FLAGS, '--config-dir=/etc/k.d']
 const SWAP = { '/proc/swaps': 'Filename Type Size Used Priority\n/swap.img file 1024 0 -2\n' }
 
@@ -93,7 +94,9 @@ test.each([
     { [KUBECONFIG]: yamlOf(naming(RENEWED)), [RENEWED]: { linkTo: 'gone' } },
     `${RENEWED} is a link to nothing`,
   ],
-  ['a lost key', { [KUBECONFIG]: yamlOf(naming('/a.crt', '/a.key')), '/a.crt': valid.pem }, '/a.key is missing'],
+  ['a lost key', IN_FILES, '/a.key is missing'],
+  ['another key', { [KUBECONFIG]: yamlOf(embedding({ ...valid, key: expired.key })) }, "is not its certificate's"],
+  ['another key in a file', { ...IN_FILES, '/a.key': expired.key }, "is not its certificate's"],
   ['an emptied renewed login', { ...RENEWING, [RENEWED]: '' }, `${RENEWED} is empty`],
   ['no configuration', { [CONFIG]: null }, `${CONFIG} is missing`],
   ['a damaged configuration', config('a: b\n c: d'), `${CONFIG} is not valid YAML (line 3)`],
@@ -136,6 +139,7 @@ test.each([
   ['an expired login, a renewed one and no bootstrap flag', { ...EXPIRED, ...RENEWING }, NO_BOOTSTRAP],
   ['an expired login and a bootstrap kubeconfig', { ...EXPIRED, ...RENEWING, [BOOTSTRAP]: yamlOf({ token: 'a' }) }],
   ['a plugin for a login', { [KUBECONFIG]: yamlOf({ exec: { command: '/bin/a', args: ['-i', 'b'] } }) }, NO_BOOTSTRAP],
+  ['a pair in files', { ...IN_FILES, '/a.key': valid.key }],
   ['a client CA', { ...CLIENT_CA, '/var/lib/kubelet/ca.crt': valid.pem }],
   [
     'a lost client CA that a flag overrides',
