@@ -35,8 +35,8 @@ export function mustRun({ listener, lastRestart }: KubeletState): boolean {
 }
 
 /** The error for a kubelet that should run, and that a change will not start. */
-export function staysDown(state: KubeletState): CertletError | undefined {
-  if (mustRun(state) || !state.lastRestart.downOnJoined) return undefined
+export function staysDown({ lastRestart }: KubeletState, restart = true): CertletError | undefined {
+  if (lastRestart.leftDown ? restart : !lastRestart.downOnJoined) return undefined
   const hint = `Start it with: systemctl start kubelet. ${READ_THE_LOG}`
-  return new CertletError('kubelet-down', 'the host has joined, and its kubelet is not running', hint)
+  return new CertletError('kubelet-down', 'the kubelet should be running, and is not', hint)
 }

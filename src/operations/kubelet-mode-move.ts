@@ -112,12 +112,12 @@ export class HandOver {
     const entry = run.folder.find(name)
     const recorded = entry !== undefined && asksSigner(entry)
     if (!options.replaceCa) refuseForeignCa(facts.ca, run.cas)
-    const result = await turnToSigner(run, node, visit, facts, { force: options.force, recorded })
-    const down = staysDown(facts)
+    const { problem, ...result } = await turnToSigner(run, node, visit, facts, { force: options.force, recorded })
+    const error = problem ?? staysDown(facts)
     if (result.plan)
       return {
         ...result,
-        error: down,
+        error,
         plan: [...result.plan, ...(recorded ? [] : ['record that the signer manages it'])],
       }
     if (result.error) return result
@@ -127,9 +127,9 @@ export class HandOver {
       const sans = result.certificate && { sans: [...result.certificate.sans] }
       await run.folder.memory.update(name, { ...sans, awaitingRestart: undefined })
       if (this.newcomers.has(name)) visit.warnings.push(...(await syncCaFiles(run, node, facts.ca, this.keyPem)))
-      return { ...result, error: down }
-    } catch (error) {
-      return { ...result, error: asCertletError(error) }
+      return { ...result, error }
+    } catch (thrown) {
+      return { ...result, error: asCertletError(thrown) }
     }
   }
 }

@@ -45,6 +45,11 @@ export async function lookInTurn(run: Run, node: RemoteNode, visit: Visit): Prom
   return inspectMode(node)
 }
 
+export interface Turned extends NodeResult {
+  /** What is wrong with the certificate that it has. Unlike an error, this does not keep it from being recorded. */
+  problem?: CertletError | undefined
+}
+
 /** Leaves the kubelet asking the signer, now and after upgrades. The caller records that, unless there is an error. */
 export async function turnToSigner(
   run: Run,
@@ -52,7 +57,7 @@ export async function turnToSigner(
   visit: Visit,
   facts: ModeFacts,
   { force, recorded }: { force: boolean; recorded: boolean },
-): Promise<NodeResult> {
+): Promise<Turned> {
   const { flagFile, kubelet, listener, pinned } = facts
   refuseUnableToAsk(facts, node.settings)
   if (kubelet.serverTlsBootstrap && !facts.lastRestart.leftDown) {
@@ -64,7 +69,9 @@ export async function turnToSigner(
       if (unfinished && !run.options.readOnly) await visit.settleAgain({ node, units: ['kubelet'] })
       // A node that was removed and is recorded again looks unfinished too, so no run is said to have been interrupted.
       const detail = 'its kubelet has serverTLSBootstrap on already'
-      return { ...(await keep(run, node, visit, facts, proof || undefined, recorded)), detail }
+      const sighting = proof instanceof CertletError ? undefined : proof || undefined
+      const problem = proof instanceof CertletError ? shortfall(visit, proof) : undefined
+      return { ...(await keep(run, node, visit, facts, sighting, recorded)), detail, problem }
     }
   }
   if (flagFile.obstacle) throw flagFile.obstacle
@@ -79,19 +86,25 @@ async function proveAsItIs(run: Run, node: RemoteNode, visit: Visit, facts: Mode
   return served
 }
 
+/** A kubelet that has no certificate yet may be waiting for the very entry that this run records. */
+function shortfall(visit: Visit, { code, message }: CertletError): CertletError | undefined {
+  if (code !== 'not-proven')
+    return new CertletError(code, message, 'Have it ask again: certlet certs rotate --include-signer NAME')
+  visit.warnings.push(`${message} yet; to see when it does: certlet certs status`)
+  return undefined
+}
+
 /** No restart. The flag still goes in, or an upgrade would bring back the cluster's setting. */
 async function keep(
   run: Run,
   node: RemoteNode,
   visit: Visit,
   facts: ModeFacts,
-  proof: Sighting | CertletError | undefined,
+  proof: Sighting | undefined,
   recorded: boolean,
 ): Promise<NodeResult> {
   const { name } = node.spec
   const { text, obstacle } = facts.flagFile
-  if (proof instanceof CertletError)
-    visit.warnings.push(`${proof.message}. To have it ask again: certlet certs rotate --include-signer ${name}`)
   if (obstacle) visit.warnings.push(`an upgrade may turn serverTLSBootstrap off: ${obstacle.message}`)
   const wanted = obstacle ? text : pin(text, true)
   const change =
@@ -100,9 +113,7 @@ async function keep(
   const applied = change && (await visit.apply(change))
   if (applied && applied.state !== 'staged') return resultOf(name, applied, 'changed')
   const outcome = recorded && !change ? 'skipped' : facts.listener ? 'changed' : 'installed'
-  return proof && !(proof instanceof CertletError)
-    ? resultOf(name, { state: 'proven', proof }, outcome)
-    : { name, outcome }
+  return proof ? resultOf(name, { state: 'proven', proof }, outcome) : { name, outcome }
 }
 
 async function ask(

@@ -140,8 +140,11 @@ export class Renewal {
 
   /** What is to be said of a kubelet that should run, and that this run does not start. */
   #leftStopped(facts: Facts, visit: Visit): CertletError | undefined {
-    const down = this.options.restart ? staysDown(facts) : undefined
-    if (!down || !this.policy.onlyIfNeeded?.issuer) return down
+    const [{ restart }, { onlyIfNeeded }] = [this.options, this.policy]
+    // Only the files were asked for, as by an upgrade that has stopped the kubelet.
+    if (!restart && !onlyIfNeeded && !facts.lastRestart.leftDown) return undefined
+    const down = staysDown(facts, restart)
+    if (!down || !onlyIfNeeded?.issuer) return down
     // Its files are right, and to hold up the change of CA for it would keep the old CA trusted for longer.
     visit.warnings.push(down.message)
     return undefined

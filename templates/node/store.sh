@@ -36,7 +36,7 @@ make_store() {
 # Removes a generation that never went in, and the store too if that leaves it without a purpose.
 discard_generation() {
   [ -z "$1" ] || [ "$store/$1" -ef "$store/current" ] || rm -rf "${store:?}/$1"
-  for folder in "$store"/gen-* "$store/lock"; do
+  for folder in "$store"/gen-* "$store/lock" "$store/restart"; do
     if [ -e "$folder" ] || [ -L "$folder" ]; then return 0; fi
   done
   rm -rf "$store"

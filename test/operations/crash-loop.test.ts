@@ -38,6 +38,14 @@ test('a kubelet that dies on the earlier pair too is in doubt, and no other node
   expect([outcomes(result), result.nodes[0].error.code]).toEqual([['failed', 'not-started'], 'undo-unproven'])
 })
 
+test('a node in flight is watched to the end, though the failure of another has stopped the run', async () => {
+  const { nodes, certlet } = await cluster(3, { joined: true })
+  nodes[1].keepOldPair()
+  dieAfterStart(nodes[2])
+  const result = await certlet.json(`certs rotate node-1 node-2 node-3 --max-unavailable 2 --max-failures 0 ${SETTLE}`)
+  expect(result.nodes.map(({ error }) => error?.code)).toEqual([undefined, 'not-proven', 'did-not-settle'])
+})
+
 test('a resumed run watches the node that was in flight, and takes it back to the last good pair', async () => {
   const { node, certlet } = await cluster(1, { joined: true })
   const good = await serial(node)

@@ -51,6 +51,16 @@ test.each([
   }
 })
 
+test('a resumed --restore starts the kubelet before it forgets the node', async () => {
+  const { node, certlet, join } = await cluster()
+  for (const file of ['kubelet.crt', 'kubelet.key']) rmSync(onNode(node, file))
+  await join(node)
+  await killWhileSettling(certlet, 'node remove node-1 --restore --timeout 10m', node)
+  await node.stop()
+  expect((await certlet.ok('node remove --restore --resume')).removed).toEqual(['node-1'])
+  expect(await serial(node)).toBe(installed(node).serialNumber)
+})
+
 test('a kubelet that starts on no pair keeps the one it had, and holds up no other node', async () => {
   const { nodes, certlet } = await cluster(2, { joined: true })
   const before = await serial(nodes[0])
@@ -71,7 +81,7 @@ test('a kubelet that was stopped on purpose stays so, and is a failure only once
   mkdirSync(join(node.root, 'etc/kubernetes'), { recursive: true })
   writeFileSync(join(node.root, 'etc/kubernetes/kubelet.conf'), 'kind: Config\n')
   const failed = { exitCode: 1, nodes: [{ error: { code: 'kubelet-down' } }] }
-  const lines = ['rotate --if-needed', 'rotate --if-needed --dry-run', 'rotate', 'rollback node-1']
+  const lines = ['rotate --if-needed', 'rotate --if-needed --dry-run', 'rotate --if-needed --no-restart', 'rotate', 'rollback node-1']
   for (const words of lines) expect(await certlet.json(`certs ${words}`), words).toMatchObject(failed)
   expect(node.restarts).toBe(0)
 })

@@ -6,7 +6,7 @@ import { join } from 'node:path'
  * Has a sandbox kubelet read /etc/default/kubelet, and treat serverTLSBootstrap as a real one does. Its requests are
  * answered at once by openssl, with the CA in the folder `signer.dir`; with no folder, it fails every handshake.
  */
-export function askingKubelet(node, { readsFlags = true } = {}) {
+export function askingKubelet(node, { readsFlags = true, onStart = () => {} } = {}) {
   const flagFile = join(node.root, 'etc/default/kubelet')
   const current = join(node.pkiDir, 'kubelet-server-current.pem')
   const signer = { dir: undefined, sans: `DNS:${node.name}`, requests: 0, flagFile, current }
@@ -17,6 +17,7 @@ export function askingKubelet(node, { readsFlags = true } = {}) {
     kubelet.args = [kubelet.args[0], ...flags.split(' ').filter(Boolean)]
     const config = readFileSync(join(node.root, 'var/lib/kubelet/config.yaml'), 'utf8')
     const said = `${config} ${flags}`.match(/(?<=serverTLSBootstrap: |--rotate-server-certificates=)\w+/g)
+    onStart(said?.at(-1) === 'true')
     if (said?.at(-1) !== 'true') return onDisk
     if (!existsSync(current)) {
       signer.requests++

@@ -7,21 +7,27 @@ export const inStore = (node, name) =>
   lstatSync(onNode(node, `certlet/${name}`), { throwIfNoEntry: false }) !== undefined
 
 /**
- * The kubelet starts well on a pair for which `isBad` holds, and dies once the script that restarted it has ended. With
- * `always` it is started again, as by Restart=always. By default every pair is bad but the present one.
+ * Returns what to call at each start of the kubelet. After a doomed one, it dies once the script that restarted it has
+ * ended, and is started again as by Restart=always.
  */
-export function dieAfterStart(node, { always = true, isBad = isNewPair(node) } = {}) {
+export function crashLoop(node) {
   let starts = 0
   onTestFinished(() => void starts++)
-  const die = async (start) => {
+  return async (doomed) => {
+    const start = ++starts
+    if (!doomed) return
     do await sleep(500)
     while (start === starts && inStore(node, 'lock'))
     await sleep(500)
-    if (start === starts) await (always ? node.restart() : node.stop()).catch(() => {})
+    if (start === starts) await node.restart().catch(() => {})
   }
-  node.atStart((pair, kubelet) => {
-    starts++
-    if (isBad(pair, kubelet)) void die(starts)
+}
+
+/** By default every pair is bad but the present one. */
+export function dieAfterStart(node, { isBad = isNewPair(node) } = {}) {
+  const started = crashLoop(node)
+  node.atStart((pair) => {
+    void started(isBad(pair))
     return pair
   })
 }
