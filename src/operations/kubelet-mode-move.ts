@@ -12,11 +12,13 @@ import { getsCaKey, syncCaFiles } from './ca-sync.js'
 import type { RenewOptions } from './decide.js'
 import { lookInTurn, turnToSigner } from './kubelet-mode.js'
 import { turnToFiles } from './kubelet-mode-back.js'
+import { refuseAlias } from './managed/cannot-renew.js'
 import { rememberMachine } from './memory.js'
 import { Renewal } from './renew.js'
 import type { NodeResult, RunReport } from './result.js'
 import { type Job, type RolloutOptions, rollOut } from './roll-out.js'
 import type { Run } from './run.js'
+import { guardNewIssuer } from './trust/client-guard.js'
 import { ensureMirror, refreshMirror } from './trust/mirror.js'
 import type { Visit } from './visit.js'
 
@@ -111,7 +113,9 @@ export class HandOver {
     const { name } = node.spec
     const entry = run.folder.find(name)
     const recorded = entry !== undefined && asksSigner(entry)
+    refuseAlias(run, name, facts.kubelet.nodeName)
     if (!options.replaceCa) refuseForeignCa(facts.ca, run.cas)
+    if (!facts.kubelet.serverTlsBootstrap) visit.warnings.push(...(await guardNewIssuer(run, node, facts, options)))
     const { problem, ...result } = await turnToSigner(run, node, visit, facts, { force: options.force, recorded })
     const error = problem ?? staysDown(facts)
     if (result.plan)

@@ -2,6 +2,7 @@ import { openSigner, type Signer } from '../authority/signer.js'
 import { ledgerEntry } from '../cluster/ledger.js'
 import type { NodeSpec } from '../cluster/model.js'
 import { asCertletError, type CertletError, codeOf } from '../errors.js'
+import { lacksBundle } from '../node/ca-files.js'
 import type { Change } from '../node/change.js'
 import type { Facts } from '../node/facts.js'
 import { withoutBootstrap } from '../node/guards.js'
@@ -19,6 +20,7 @@ import { rememberMachine, rememberPair, reserveNames } from './memory.js'
 import { judgeNeed, type Need, type NeedPolicy, overdueRestart } from './need.js'
 import { type NodeResult, resultOf, summarise } from './result.js'
 import type { Run } from './run.js'
+import { guardNewIssuer } from './trust/client-guard.js'
 import type { Visit } from './visit.js'
 
 export interface RenewPolicy {
@@ -88,7 +90,7 @@ export class Renewal {
     const prepared = await node.prepare(this.run.folder.settings.keyType)
     if (mode) prepared.facts = withoutBootstrap(prepared.facts)
     const { facts, generation, key } = prepared
-    const { chain, choice, restart, detail } = await this.#issue(node, prepared, visit).catch(
+    const { chain, choice, restart, detail } = await this.#issue(node, prepared, visit, mode !== undefined).catch(
       async (error: unknown) => {
         await node.discard(generation)
         throw error
@@ -104,10 +106,15 @@ export class Renewal {
     return this.#finish(node, facts, visit, { ...done, error }, remember)
   }
 
-  async #issue(node: RemoteNode, { facts, request, key }: Prepared, visit: Visit): Promise<Issued> {
+  async #issue(
+    node: RemoteNode,
+    { facts, request, key }: Prepared,
+    visit: Visit,
+    changesMode: boolean,
+  ): Promise<Issued> {
     const { settings, ledger } = this.run.folder
     const decision = decide(this.run, node, facts, this.options)
-    visit.warnings.push(...decision.warnings)
+    visit.warnings.push(...decision.warnings, ...(await this.#guardClients(node, facts, changesMode)))
     if (key) {
       node.requirePrivateInput("the node's key", 'Install openssl on the node.')
       visit.warnings.push("the node has no openssl, so its key was made in this machine's memory and sent to it")
@@ -123,6 +130,10 @@ export class Renewal {
     })
     await ledger.record(ledgerEntry(nodeName, names, chain[0], this.signer.certificate))
     return { ...decision, chain }
+  }
+
+  #guardClients(node: RemoteNode, facts: Facts, changesMode: boolean): Promise<string[]> {
+    return guardNewIssuer(this.run, node, facts, { ...this.options, issuer: this.signer.certificate, changesMode })
   }
 
   async #need(node: RemoteNode, facts: Facts): Promise<Need | undefined> {
@@ -169,14 +180,15 @@ export class Renewal {
     return this.#finish(node, facts, visit, result, () => rememberPair(this.run, node, facts, proof.chain[0], true))
   }
 
-  #plan(
+  async #plan(
     node: RemoteNode,
     facts: Facts,
     visit: Visit,
     reason: string | undefined,
     steps?: readonly string[],
-  ): NodeResult {
+  ): Promise<NodeResult> {
     const { choice, restart, detail, warnings } = decide(this.run, node, facts, this.options)
+    warnings.push(...(await this.#guardClients(node, facts, steps !== undefined)))
     node.requireWayToKey(facts)
     const files = planCaFiles(this.run, node, facts.ca, this.signer.keyPem)
     visit.warnings.push(...warnings, ...files.warnings)
@@ -202,7 +214,9 @@ export class Renewal {
     try {
       await this.policy.record?.(node.spec)
       await remember()
-      visit.warnings.push(...(await syncCaFiles(this.run, node, facts.ca, this.signer.keyPem)))
+      const fill = this.options.restart && lacksBundle(facts.ca) && (await import('./trust/new-control-plane.js'))
+      const ca = fill ? await fill.fillEmptyBundle(this.run, node, facts, visit) : facts.ca
+      visit.warnings.push(...(await syncCaFiles(this.run, node, ca, this.signer.keyPem)))
       return result
     } catch (error) {
       return { ...result, error: asCertletError(error) }

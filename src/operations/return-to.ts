@@ -9,6 +9,7 @@ import type { RemoteNode } from '../node/remote-node.js'
 import { INTERRUPTED, proveInterrupted } from './interrupted.js'
 import { type NodeResult, resultOf } from './result.js'
 import type { Run } from './run.js'
+import { guardEarlierPair } from './trust/client-guard.js'
 import type { Visit } from './visit.js'
 
 export interface Return extends Destination {
@@ -28,6 +29,7 @@ export async function returnTo(
   to: Return,
 ): Promise<NodeResult> {
   const { name } = node.spec
+  visit.warnings.push(...(await guardEarlierPair(run, node, facts, to)))
   const halfDone = to.force ? undefined : halfDoneUpgrade(facts)
   const pair = new PairChange(node, facts, to, !halfDone && !to.along)
   const change = to.along ? pairAndMode(pair, to.along) : pair

@@ -81,7 +81,13 @@ test('a kubelet that was stopped on purpose stays so, and is a failure only once
   mkdirSync(join(node.root, 'etc/kubernetes'), { recursive: true })
   writeFileSync(join(node.root, 'etc/kubernetes/kubelet.conf'), 'kind: Config\n')
   const failed = { exitCode: 1, nodes: [{ error: { code: 'kubelet-down' } }] }
-  const lines = ['rotate --if-needed', 'rotate --if-needed --dry-run', 'rotate --if-needed --no-restart', 'rotate', 'rollback node-1']
+  const lines = [
+    'rotate --if-needed',
+    'rotate --if-needed --dry-run',
+    'rotate --if-needed --no-restart',
+    'rotate',
+    'rollback node-1',
+  ]
   for (const words of lines) expect(await certlet.json(`certs ${words}`), words).toMatchObject(failed)
   expect(node.restarts).toBe(0)
 })
