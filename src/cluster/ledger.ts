@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto'
 import { createReadStream, existsSync, readdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import * as z from 'zod/mini'
+import { DAY } from '../duration.js'
 import type { Certificate } from '../x509/certificate.js'
 import { Draft } from './durable.js'
 import { withFolderLock } from './lock.js'
@@ -21,6 +22,8 @@ const FORMAT = { version: 1, record }
 
 export const LEDGER = `${STATE}/ledger.jsonl`
 const MAX_LIVE_BYTES = 8 * 2 ** 20
+
+const archiveStem = (time: Date): string => `ledger-${time.toISOString().replace(/[-:]|\.\d+/g, '')}`
 
 export const isLedgerArchive = (path: string): boolean => /^state\/ledger-\d{8}T\d{6}Z-[\da-f]{6}\.jsonl$/.test(path)
 
@@ -58,6 +61,17 @@ export class Ledger {
   /** The archives, then the live file. After a git merge that need not be the order of issue. */
   entries(): Iterable<LedgerEntry> {
     return { [Symbol.iterator]: () => this.readAll() }
+  }
+
+  /** Reads only the archives that were made since the certificate became valid, give or take a clock's error. */
+  has({ serial, notBefore }: Pick<Certificate, 'serial' | 'notBefore'>): boolean {
+    const oldest = join(this.dir, STATE, archiveStem(new Date(notBefore.getTime() - DAY)))
+    const holds = (path: string): boolean => {
+      for (const entry of new LogReader(path, FORMAT).next()) if (entry.serial === serial) return true
+      return false
+    }
+    // The live file first, as another process may archive it meanwhile.
+    return holds(this.log.path) || this.archives().some((path) => path >= oldest && holds(path))
   }
 
   count(): number {
@@ -102,8 +116,7 @@ export class Ledger {
   }
 
   private async copyToArchive(): Promise<void> {
-    const time = new Date().toISOString().replace(/[-:]|\.\d+/g, '')
-    const name = `ledger-${time}-${randomBytes(3).toString('hex')}.jsonl`
+    const name = `${archiveStem(new Date())}-${randomBytes(3).toString('hex')}.jsonl`
     const draft = new Draft(join(this.dir, STATE, name), 0o644, this.log.path)
     try {
       for await (const chunk of createReadStream(this.log.path)) draft.write(chunk)

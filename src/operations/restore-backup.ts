@@ -1,20 +1,18 @@
 import { createHash } from 'node:crypto'
-import { createReadStream, existsSync, mkdirSync, readFileSync, statSync } from 'node:fs'
-import { dirname, join } from 'node:path'
+import { createReadStream, existsSync, readFileSync, statSync } from 'node:fs'
+import { join } from 'node:path'
 import { type Archive, openArchive } from '../cluster/backup/archive.js'
 import { readHeader } from '../cluster/backup/encryption.js'
+import { makeFolder, unpack } from '../cluster/backup/unpack.js'
 import { CONFIG } from '../cluster/config-file.js'
-import { CREDENTIALS } from '../cluster/credentials.js'
-import { Draft, writeDurably, writeFailure } from '../cluster/durable.js'
+import { CREDENTIALS, Credentials } from '../cluster/credentials.js'
 import { ClusterFolder } from '../cluster/folder.js'
 import { unreadable } from '../cluster/format.js'
 import { hideFromGit, refuseTracked } from '../cluster/git-guard.js'
-import { isLedgerArchive, LEDGER, Ledger } from '../cluster/ledger.js'
+import { isLedgerArchive } from '../cluster/ledger.js'
 import { withFolderLock } from '../cluster/lock.js'
 import { STATE } from '../cluster/log.js'
-import { parseJson } from '../cluster/log-reader.js'
-import { makeProxyFolder, PROXY_FILES, refersTo, STORED_LOGINS } from '../cluster/proxy/store.js'
-import { scaffoldFolder } from '../cluster/scaffold.js'
+import { PROXY_FILES, refersTo, STORED_LOGINS } from '../cluster/proxy/store.js'
 import { InputError } from '../errors.js'
 import { decodeText, listed, printable } from '../text.js'
 import { parseCertificates } from '../x509/certificate.js'
@@ -47,7 +45,13 @@ export async function restoreBackup(options: BackupOptions & { dryRun: boolean }
   refuseTracked(secretFiles)
   if (!options.dryRun) {
     makeFolder(dir)
-    const restore = async () => write(dir, archive, await planRestore(dir, archive, force))
+    const restore = async (): Promise<Plan> => {
+      const knewTokens = existsSync(join(dir, CREDENTIALS))
+      const done = await planRestore(dir, archive, force)
+      await unpack(dir, archive, done.restored)
+      if (!knewTokens) notices.push(...(await revokeRestoredTokens(dir)))
+      return done
+    }
     plan = await withFolderLock(dir, () => keepingSecretsOnRecord(dir, restore, (text) => notices.push(text)))
     // The folder's rules go by name, and a backup may hold a key under any.
     hideFromGit(
@@ -60,6 +64,12 @@ export async function restoreBackup(options: BackupOptions & { dryRun: boolean }
     notices.push(`Not restored, as the folder's records may be newer: ${kept}. To take the backup's, pass --force.`)
   }
   return { createdAt, certificate, hasKey, notices, ...plan }
+}
+
+/** Returns notices. */
+async function revokeRestoredTokens(dir: string): Promise<string[]> {
+  const nodes = printable(listed((await new Credentials(dir).revoke(() => true)).map(({ node }) => node)))
+  return nodes === '' ? [] : [`The tokens of ${nodes} were revoked, as they may have been used since the backup.`]
 }
 
 async function planRestore(dir: string, { files, digests }: Archive, force: boolean): Promise<Plan> {
@@ -107,70 +117,5 @@ async function holds(path: string, digest: string, bytes: Buffer | undefined): P
     return !text.includes('\uFFFD') && text === decodeText(bytes)
   } catch (error) {
     throw unreadable(printable(path), error)
-  }
-}
-
-async function write(dir: string, archive: Archive, plan: Plan): Promise<Plan> {
-  const put = (path: string, bytes = archive.files.get(path)): void => {
-    if (!bytes || !plan.restored.includes(path)) return
-    const isPublic = (!path.startsWith('pki/') || path.endsWith('.crt')) && !bytes.includes('PRIVATE KEY')
-    makeFolder(dirname(join(dir, path)))
-    const merged = path === CREDENTIALS ? withOwnLines(join(dir, path), bytes) : bytes
-    writeDurably(join(dir, path), merged, isPublic && path !== STORED_LOGINS ? 0o644 : 0o600)
-  }
-  // The scaffold would put an empty certlet.yaml there, and must make git ignore the key before the key is written.
-  put(CONFIG)
-  scaffoldFolder(dir)
-  if (plan.restored.some((path) => PROXY_FILES.includes(path))) makeProxyFolder(dir)
-  if (plan.restored.includes(LEDGER)) await new Ledger(dir).keepCopy()
-  for (const path of plan.restored) if (path !== CONFIG) put(path)
-  await writeStreamed(
-    dir,
-    archive,
-    plan.restored.filter((path) => !archive.files.has(path)),
-    put,
-  )
-  return plan
-}
-
-async function writeStreamed(
-  dir: string,
-  archive: Archive,
-  paths: string[],
-  put: (path: string, bytes: Buffer) => void,
-) {
-  if (paths.length === 0) return
-  let draft: Draft | undefined
-  try {
-    await archive.stream((path) => {
-      if (!paths.includes(path)) return undefined
-      const pieces: Buffer[] = []
-      // It is merged with the folder's own, which takes all of it.
-      if (path === CREDENTIALS)
-        return { write: (bytes) => pieces.push(bytes), end: () => put(path, Buffer.concat(pieces)) }
-      makeFolder(dirname(join(dir, path)))
-      // Only a log is known to hold no secret.
-      draft = new Draft(join(dir, path), path.endsWith('.jsonl') ? 0o644 : 0o600)
-      return { write: (bytes) => draft?.write(bytes), end: () => draft?.commit() }
-    })
-  } finally {
-    draft?.discard()
-  }
-}
-
-/** Not even force may bring back a token that the folder knows to be used or revoked. */
-function withOwnLines(path: string, bytes: Buffer): Buffer {
-  if (!existsSync(path)) return bytes
-  // Damaged lines go, since a restore is how a damaged file is mended.
-  const lines = [bytes, readFileSync(path)].flatMap((each) => decodeText(each).split('\n'))
-  const records = new Set(lines.filter((line) => parseJson(line) instanceof Object).map((line) => `${line.trim()}\n`))
-  return Buffer.from([...records].join(''))
-}
-
-function makeFolder(path: string): void {
-  try {
-    mkdirSync(path, { recursive: true })
-  } catch (error) {
-    throw writeFailure(path, error)
   }
 }

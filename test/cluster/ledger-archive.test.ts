@@ -26,6 +26,8 @@ test('a full ledger moves to an archive at the next entry, and nothing is forgot
   expect(statSync(live(dir)).mode & 0o777).toBe(0o660)
   expect(archives(dir)).toHaveLength(1)
   expect(serials(dir).sort()).toEqual([...old, ...added, 'e'].sort())
+  const has = (serial) => other.has({ serial, notBefore: new Date() })
+  expect([old.at(-1), 'e', 'f'].map(has)).toEqual([true, true, false])
   // As in a clone of a commit that left the archive out.
   rmSync(join(dir, 'state', archives(dir)[0]))
   for (const ledger of [service, new Ledger(dir)]) expect([...ledger.issuers()]).toEqual(['old', 'new'])
