@@ -26,6 +26,8 @@ export default class NodeRemoveSecrets extends CertletCommand {
     target: nodeFlags.target,
     ...loginFlags,
     'pki-dir': nodeFlags['pki-dir'],
+    'kubelet-port': nodeFlags['kubelet-port'],
+    'restart-command': nodeFlags['restart-command'],
     ...reachFlags,
     settle: settleFlag,
     'ca-key-file': caKeyFileFlag,

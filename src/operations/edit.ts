@@ -9,6 +9,7 @@ import { getsCaKey, refuseLosingLastKey, syncCaFiles } from './ca-sync.js'
 import { stewardOf } from './managed/steward.js'
 import { dismissAgent } from './managed/take-back.js'
 import type { Run } from './run.js'
+import { findCaKeys, removeCaKeys } from './secrets/ca-keys.js'
 import { holdersOf, REMOVE_SECRETS } from './secrets/holders.js'
 import { takeCaKeysBack } from './secrets/take-back.js'
 import { findNode } from './select.js'
@@ -58,6 +59,7 @@ export async function edit(run: Run, { name, given, caKeyFile }: EditOptions): P
   if (demoted) await refuseLosingLastKey(run, [node], caKeyFile)
 
   if (!options.readOnly) {
+    if (holdsCaKey && hasLogin(before)) await emptyOldPkiDir(run, before, node, caKeyFile)
     // So that doctor reports the key if it does not come back.
     if (demoted) await folder.memory.update(node.name, { holdsCaKey: true })
     await recordNode(run, node)
@@ -125,6 +127,28 @@ async function takeKeyBack(run: Run, spec: NodeSpec, caKeyFile: string | undefin
     progress.finish(spec.name)
     if (error) throw halfDone(spec, 'it still holds the CA key', `${REMOVE_SECRETS} ${spec.name}`, error)
   }
+}
+
+/** No later command would look there. The next rotation puts the key into the new folder. */
+async function emptyOldPkiDir(
+  run: Run,
+  before: NodeSpec,
+  node: NodeSpec,
+  caKeyFile: string | undefined,
+): Promise<void> {
+  const { pkiDir } = run.folder.settingsOf(before)
+  if (pkiDir === run.folder.settingsOf(node).pkiDir) return
+  const { progress } = run.options
+  await run
+    .visit({ ...node, pkiDir, managedBy: 'certlet' }, async (remote) => {
+      const notices = await removeCaKeys(run, remote, await findCaKeys(run, remote), { caKeyFile })
+      for (const notice of notices) progress.warn(`${node.name} ${notice}`)
+    })
+    .catch((cause: unknown) => {
+      const { code, message, hint } = asCertletError(cause)
+      throw new CertletError(code, `${node.name} would keep the CA key in ${pkiDir}: ${message}`, hint, { cause })
+    })
+    .finally(() => progress.finish(node.name))
 }
 
 function halfDone(spec: NodeSpec, undone: string, command: string, cause: unknown): CertletError {

@@ -12,7 +12,7 @@ import { restoreNode } from './restore.js'
 import type { NodeResult, RunReport } from './result.js'
 import { type RolloutOptions, rollOut } from './roll-out.js'
 import { LANES, type Run } from './run.js'
-import { describeSecrets, holdersOf } from './secrets/holders.js'
+import { describeSecrets, holdersOf, stillStray } from './secrets/holders.js'
 import { takeBackOrRecord } from './secrets/take-back.js'
 import { followInMirror } from './trust/mirror.js'
 
@@ -43,9 +43,10 @@ export async function remove(run: Run, options: RemoveOptions): Promise<RemoveRe
   const specs = [...agenda.specs, ...agenda.passedOver]
   if (!force) await refuseLosingLastKey(run, specs, options.caKeyFile)
   const holders = holdersOf(run.folder, specs)
+  const restoring = { force, caKeyFile: options.caKeyFile, leaving: specs.map(({ name }) => name) }
   const report = options.restore
     ? await rollOut(run, agenda, options, {
-        work: (node, visit) => restoreNode(run, node, visit, { ...options, force }),
+        work: (node, visit) => restoreNode(run, node, visit, restoring),
       })
     : { nodes: await release(run, holders, options), stopped: undefined, resumable: false }
   if (run.options.readOnly) return { ...report, removed: [] }
@@ -86,10 +87,14 @@ async function release(run: Run, holders: readonly SecretHolder[], options: Remo
     run,
     holders.map(({ node }) => node.name),
   )
+  // A machine that stays in the folder under another name keeps what it needs there.
+  const strays = new Map(stillStray(run.folder, holders).map((stray) => [stray.node.name, stray]))
   return inParallel(holders, LANES, async (holder): Promise<NodeResult> => {
     const { node, pin } = holder
-    const mayHold = holdsSecrets(holder) || pin !== undefined || node.role === 'control-plane'
-    const warnings = (mayHold ? await takeBackOrRecord(run, holder, options) : []).map((text) => `it ${text}`)
+    // A key that was set aside is on no record.
+    const worthALook = !holdsSecrets(holder) && (pin !== undefined || node.role === 'control-plane')
+    const visited = worthALook ? holder : strays.get(node.name)
+    const warnings = (visited ? await takeBackOrRecord(run, visited, options) : []).map((text) => `it ${text}`)
     for (const warning of warnings) progress.warn(`${node.name}: ${warning}`)
     progress.finish(node.name)
     return {

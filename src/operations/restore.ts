@@ -14,15 +14,14 @@ import { unpinning } from './kubelet-mode-back.js'
 import { type NodeResult, resultOf } from './result.js'
 import { returnTo } from './return-to.js'
 import type { Run } from './run.js'
-import { findCaKeys, removeCaKeys } from './secrets/ca-keys.js'
+import { findCaKeys, type OtherCopies, removeCaKeys } from './secrets/ca-keys.js'
 import type { Visit } from './visit.js'
 
 const REMOVE_TRUST = 'Run certlet trust remove first, or pass --force for a node that is leaving the cluster.'
 const LEAVE = "remove certlet's files and the CA's"
 
-interface RestoreOptions {
+interface RestoreOptions extends OtherCopies {
   force: boolean
-  caKeyFile: string | undefined
 }
 
 /** Leaves a node as if certlet had never been there: a pair of its own, in plain files. */
@@ -30,7 +29,7 @@ export async function restoreNode(
   run: Run,
   node: RemoteNode,
   visit: Visit,
-  { force, caKeyFile }: RestoreOptions,
+  { force, ...copies }: RestoreOptions,
 ): Promise<NodeResult> {
   if (!force && readTrustRecord(run.folder.dir)) {
     throw new CertletError(
@@ -66,7 +65,7 @@ export async function restoreNode(
   const proxy = await removeProxy(run, node, visit, force)
   if (run.options.readOnly) return { ...result, plan: [...(result.plan ?? []), ...(proxy?.plan ?? []), LEAVE] }
   if (proxy?.error) return { ...proxy, outcome: 'failed' }
-  const notices = await removeCaKeys(run, node, await findCaKeys(run, node), caKeyFile)
+  const notices = await removeCaKeys(run, node, await findCaKeys(run, node), copies)
   visit.warnings.push(...notices.map((notice) => `it ${notice}`))
   await leave(run, node, facts)
   const own = facts.listener ? 'it has a pair of its own again' : 'the kubelet will start on a pair of its own'

@@ -1,6 +1,6 @@
 // The flags that name a file with a secret in it. Every command passes through here, so none can forget git.
 import { existsSync } from 'node:fs'
-import { join } from 'node:path'
+import { delimiter, join } from 'node:path'
 import type { Command } from '@oclif/core'
 import { holdsEncryptedKey } from '../cluster/ca-store.js'
 import { CONFIG } from '../cluster/config-file.js'
@@ -23,6 +23,7 @@ const SECRETS = {
 }
 /** One that git tracks may hold no secret, as a public key or a kubeconfig with a plugin does not. */
 const LOGINS = ['identity', 'kubeconfig', 'infra-kubeconfig']
+const VARIABLES = ['KUBECONFIG', 'VAULT_CLIENT_KEY']
 
 const existing = (value: unknown): string[] => (typeof value === 'string' && existsSync(value) ? [value] : [])
 
@@ -33,7 +34,9 @@ const WRITING = /^(pki:(init|import)|token:create|serve:)/
  * Refuses a secret that git tracks, unless it is a key under a passphrase. Returns what hides the others from git,
  * for when the command has done its work: one that only reads, or that refuses, must write nothing.
  */
-export function guardSecretFlags(command: Pick<Command.Class, 'id' | 'flags'>, flags: Flags): () => void {
+export function guardSecretFlags(command: Pick<Command.Class, 'id' | 'flags'>, given: Flags): () => void {
+  // Its output is the token, and the shell may have sent that to a file.
+  const flags = command.id === 'token:create' ? { ...given, 'token-file': '/dev/stdout' } : given
   const files = Object.entries(SECRETS).flatMap(([flag, what]) => existing(flags[flag]).map((path) => ({ path, what })))
   refuseTracked(files, ({ path }) => holdsEncryptedKey(path))
   const writes = WRITING.test(command.id) || ('dry-run' in (command.flags ?? {}) && !flags['dry-run'])
@@ -51,7 +54,8 @@ export function guardSecretFlags(command: Pick<Command.Class, 'id' | 'flags'>, f
 
 function hideSecrets(flags: Flags): void {
   const dir = String(flags.dir)
-  const paths = [...Object.keys(SECRETS), ...LOGINS].flatMap((flag) => existing(flags[flag]))
+  const inVariables = VARIABLES.flatMap((name) => process.env[name]?.split(delimiter) ?? [])
+  const paths = [...[...Object.keys(SECRETS), ...LOGINS].map((flag) => flags[flag]), ...inVariables].flatMap(existing)
   // Without a cluster folder, `dir` is only where the command was started.
   if (!existsSync(join(dir, CONFIG))) {
     hideFromGit(undefined, paths)

@@ -1,8 +1,10 @@
 import { existsSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
+import { tracesOf } from '../lab/leaks.js'
 import { snapshot } from '../support/cli.js'
 import { cluster, nodeHas, onNode } from '../support/cluster.js'
+import { behindProxy, PASSWORD, passwordOf } from '../support/proxy-scene.js'
 
 /** Keeps all that the node's shell reads and prints, as sudo's log would. */
 function record(node): () => string {
@@ -47,4 +49,14 @@ test('a key is not sent in the clear to a node whose openssl is broken', async (
   node.standIn('openssl', '[ "$1" != pkeyutl ] && real "$@"')
   expect((await certlet.json(`node edit ${node.name} --role control-plane`)).error.code).toBe('cannot-seal')
   expect(nodeHas(node, 'kubelet-ca.key')).toBe(false)
+})
+
+test("the proxy's password is sealed when it is checked, written and compared", async () => {
+  const { certlet, node, set } = await behindProxy(1)
+  await set()
+  const recorded = record(node)
+  await certlet.ok('proxy apply')
+  await certlet.ok('proxy show')
+  expect(passwordOf(node, 'kubelet')).toBe(PASSWORD)
+  expect(tracesOf('hunter2').filter((trace) => recorded().includes(trace))).toEqual([])
 })

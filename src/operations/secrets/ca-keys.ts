@@ -5,7 +5,6 @@ import { knownCas, readCaHistory } from '../../cluster/ca-rotation.js'
 import { caKeyPath, keyFileText, peekCaKey } from '../../cluster/ca-store.js'
 import { writeDurably } from '../../cluster/durable.js'
 import { caKeyFiles, keepOutOfGit } from '../../cluster/git-guard.js'
-import { hasLogin } from '../../cluster/managers.js'
 import { PASSPHRASE_VARIABLE } from '../../cluster/passphrase.js'
 import { CertletError } from '../../errors.js'
 import { CA_KEY_DRAFT, CA_KEY_FILE, type CaKeyFile, deleteCaKeys, fetchCaKey, listCaKeys } from '../../node/ca-keys.js'
@@ -13,8 +12,14 @@ import type { RemoteNode } from '../../node/remote-node.js'
 import { matchesKey, toPem } from '../../x509/certificate.js'
 import { isEncryptedKey, parsePrivateKey } from '../../x509/keys.js'
 import { isSameKey } from '../../x509/public-key.js'
-import { getsCaKey } from '../ca-sync.js'
 import type { Run } from '../run.js'
+import { mayKeepCaKey } from './holders.js'
+
+export interface OtherCopies {
+  caKeyFile: string | undefined
+  /** Recorded nodes that are giving up theirs in the same run. */
+  leaving?: readonly string[]
+}
 
 /** Every copy but the key in use of a CA that this folder never had: that is another folder's business. */
 export async function findCaKeys({ cas }: Run, node: RemoteNode): Promise<CaKeyFile[]> {
@@ -34,10 +39,10 @@ export async function removeCaKeys(
   run: Run,
   node: RemoteNode,
   files: readonly CaKeyFile[],
-  caKeyFile: string | undefined,
+  copies: OtherCopies,
 ): Promise<string[]> {
   const isSpare = ({ name, publicKey }: CaKeyFile): boolean =>
-    name === CA_KEY_DRAFT || (publicKey ? hasOtherCopy(run, node.spec.name, publicKey, caKeyFile) : false)
+    name === CA_KEY_DRAFT || (publicKey ? hasOtherCopy(run, node.spec.name, publicKey, copies) : false)
   const [spare, last] = [files.filter(isSpare), files.filter((file) => !isSpare(file))]
   await deleteCaKeys(node, spare)
   const notices: string[] = []
@@ -49,7 +54,7 @@ export async function removeCaKeys(
   return notices
 }
 
-function hasOtherCopy(run: Run, holder: string, key: KeyObject, caKeyFile: string | undefined): boolean {
+function hasOtherCopy(run: Run, holder: string, key: KeyObject, { caKeyFile, leaving = [] }: OtherCopies): boolean {
   const { folder, cas } = run
   const [signing] = cas.bundle
   const holdsIt = (path: string): boolean => {
@@ -64,9 +69,8 @@ function hasOtherCopy(run: Run, holder: string, key: KeyObject, caKeyFile: strin
   }
   if ([...caKeyFiles(folder.dir), ...(caKeyFile ? [caKeyFile] : [])].some(holdsIt)) return true
   if (!matchesKey(signing, key)) return isAccountedFor(run, key)
-  return folder.nodes.some(
-    (spec) => spec.name !== holder && hasLogin(spec) && getsCaKey(run, spec) && folder.memory.get(spec.name).holdsCaKey,
-  )
+  const staying = folder.nodes.filter(({ name }) => name !== holder && !leaving.includes(name))
+  return staying.some((spec) => mayKeepCaKey(folder, spec) && folder.memory.get(spec.name).holdsCaKey)
 }
 
 /** A rotation notes where it last saw the keys of its CAs. */

@@ -72,7 +72,8 @@ async function retry(run: Run, stray: Stray, node: NodeSpec, options: RemoveSecr
   const { name } = node
   const attempt = (target: string): Promise<TakenBack> => {
     const reached = { ...holder, node: { ...node, target } }
-    return why === 'demoted' ? takeCaKeysBack(run, reached, options.caKeyFile) : takeSecretsBack(run, reached, options)
+    if (why === 'demoted') return takeCaKeysBack(run, reached, options.caKeyFile)
+    return takeSecretsBack(run, reached, { ...options, mustFindKey: why === 'deleted' && !options.login.pkiDir })
   }
   let taken = await attempt(node.target)
   // Of a deleted entry only the name and the last address are known. The pin tells whether either is that machine.
@@ -85,6 +86,6 @@ async function retry(run: Run, stray: Stray, node: NodeSpec, options: RemoveSecr
   if (!error) return { name, outcome: 'changed', detail: `it no longer holds ${describeSecrets(holder)}`, warnings }
   const message = `it may still hold ${describeSecrets(left)}: ${error.message}`
   const hint =
-    'Run this again once the machine answers, with --target or --user if those differ. If its disk is gone, add --wiped.'
+    'Run this again once the machine answers, with --target, --user or --pki-dir if those differ. If its disk is wiped, add --wiped.'
   return { name, outcome: 'failed', warnings, error: new CertletError(error.code, message, hint, { cause: error }) }
 }

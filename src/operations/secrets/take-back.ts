@@ -15,6 +15,8 @@ import { describeSecrets, REMOVE_SECRETS, trustedKeyIds } from './holders.js'
 
 export interface TakeBackOptions extends Waits {
   caKeyFile: string | undefined
+  /** For a machine whose pkiDir is a guess, where finding no key proves nothing. */
+  mustFindKey?: boolean
 }
 
 export interface TakenBack {
@@ -36,8 +38,10 @@ export async function takeSecretsBack(run: Run, holder: SecretHolder, options: T
   }
   const takeKeys = async (node: RemoteNode): Promise<void> => {
     const files = await findCaKeys(run, node)
+    if (files.length === 0 && left.caKeys.length > 0 && options.mustFindKey)
+      throw new CertletError('no-ca-key', `there is no CA key in ${node.settings.pkiDir}`, 'See --pki-dir.')
     if (files.length > 0 && left.caKeys.length === 0) left.caKeys = trustedKeyIds(run.folder.dir)
-    notices.push(...(await removeCaKeys(run, node, files, options.caKeyFile)))
+    notices.push(...(await removeCaKeys(run, node, files, options)))
     left.caKeys = []
   }
   const takePassword = async (node: RemoteNode): Promise<void> => {
@@ -56,10 +60,10 @@ export async function takeSecretsBack(run: Run, holder: SecretHolder, options: T
   return { left, notices, error: holdsSecrets(left) ? error : undefined }
 }
 
-/** For a machine that the folder has forgotten: what stays there stays on record. Returns what to tell the operator. */
+/** For a machine that is on record already: what stays there stays on record. Returns what to tell the operator. */
 export async function takeBackOrRecord(run: Run, holder: SecretHolder, options: TakeBackOptions): Promise<string[]> {
   const { left, error, notices } = await takeSecretsBack(run, holder, options)
-  if (holdsSecrets(holder) || holdsSecrets(left)) await recordLeftSecrets(run.folder.dir, [left])
+  if (describeSecrets(left) !== describeSecrets(holder)) await recordLeftSecrets(run.folder.dir, [left])
   return error ? [...notices, leftOnRecord(left, error.message)] : notices
 }
 
