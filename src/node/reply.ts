@@ -71,17 +71,17 @@ export function lastLine(text: string): string {
   return shorten(text.trim().split('\n').at(-1) ?? '')
 }
 
+const BE_ROOT =
+  'Log in as root, or as a user with sudo: see --user and --sudo. SELinux can deny a guest agent this: see ausearch -m avc.'
+
 const FAILURES: Record<string, (detail: string, said: string) => [message: string, hint: string]> = {
   'cannot-write': (folder, said) => [
     `cannot write in ${folder}${said}`,
     /denied|not permitted/i.test(said)
-      ? 'Log in as root, or as a user with sudo: see --user and --sudo.'
+      ? BE_ROOT
       : 'The disk may be full or read-only: check df and mount on the node, then run this again.',
   ],
-  'cannot-read': (folder) => [
-    `cannot read ${folder}`,
-    'Log in as root, or as a user with sudo: see --user and --sudo.',
-  ],
+  'cannot-read': (folder) => [`cannot read ${folder}`, BE_ROOT],
   'no-key': (detail) => [
     `openssl on the node could not make a key: ${lastLine(detail)}`,
     'Repair openssl on the node, or choose another keyType in certlet.yaml.',
