@@ -53,7 +53,7 @@ export async function restoreNode(
   const description = to.generation
     ? 'go back to the pair that the node had before'
     : 'let the kubelet sign a pair of its own'
-  const newPair = facts.current !== '' || signedHere(facts.installed.chain)
+  const newPair = facts.current !== '' || signedHere(facts.installed.chain) || facts.lastRestart.leftDown
   // Only such a node can have certlet's flag, and the others are spared a command.
   const mayBePinned = asksSigner(node.spec) || facts.kubelet.hasBootstrapFlag || facts.kubelet.serverTlsBootstrap
   const mode = mayBePinned ? await inspectMode(node) : undefined
@@ -67,7 +67,7 @@ export async function restoreNode(
   if (proxy?.error) return { ...proxy, outcome: 'failed' }
   const notices = await removeCaKeys(run, node, await findCaKeys(run, node), copies)
   visit.warnings.push(...notices.map((notice) => `it ${notice}`))
-  await leave(run, node, facts)
+  await leave(run, node, facts, mode !== undefined && !mode.bootstrapUnpinned && signedHere(mode.requested))
   const own = facts.listener ? 'it has a pair of its own again' : 'the kubelet will start on a pair of its own'
   const detail = mode?.bootstrapUnpinned ? 'its own configuration has serverTLSBootstrap on' : own
   return { ...result, detail: result.detail ?? detail, restarted: proxy?.restarted ?? [] }
@@ -100,7 +100,7 @@ function ownPair({ original }: History, signedHere: (chain: readonly Certificate
   return usable ? { generation: 'gen-original', chain: original.chain } : { generation: '', chain: [] }
 }
 
-async function leave({ cas }: Run, node: RemoteNode, { ca }: History): Promise<void> {
+async function leave({ cas }: Run, node: RemoteNode, { ca }: History, removeRequested: boolean): Promise<void> {
   const others = ca.apiBundle.filter((certificate) => !cas.everHad(certificate))
   // An API server that is started with the file cannot start without it.
   const inUse = ca.apiServerVerifies
@@ -108,6 +108,7 @@ async function leave({ cas }: Run, node: RemoteNode, { ca }: History): Promise<v
   const parameters = {
     remove_bundle: !inUse && ca.bundle.every((certificate) => cas.everHad(certificate)),
     remove_api_bundle: touchApiBundle,
+    remove_requested: removeRequested,
     api_bundle_text: touchApiBundle ? toPem(others) : '',
   }
   await removeStore(node, parameters)
@@ -115,6 +116,6 @@ async function leave({ cas }: Run, node: RemoteNode, { ca }: History): Promise<v
 
 /** Turns the pair back into plain files. The CA files stay, unless the parameters say otherwise. */
 export async function removeStore(node: RemoteNode, caFiles: Parameters = {}): Promise<void> {
-  const keep = { remove_bundle: false, remove_api_bundle: false, api_bundle_text: '' }
+  const keep = { remove_bundle: false, remove_api_bundle: false, remove_requested: false, api_bundle_text: '' }
   await node.run('leave', { ...keep, ...caFiles }, 2)
 }

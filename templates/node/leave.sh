@@ -11,6 +11,8 @@ leave() {
     flush "$pki"
     rm -rf "$pki"/.kubelet-server*.certlet-old "$store" || fail cannot-write "$pki_dir"
   fi
+  # What the signer gave a kubelet that no longer asks: each holds a key.
+  [ -z "$remove_requested" ] || rm -f "$pki"/kubelet-server-*.pem || fail cannot-write "$pki_dir"
   find_api_bundle
   [ -z "$remove_bundle" ] || rm -f "$pki/kubelet-ca.crt" "$pki"/kubelet-ca.crt.replaced-* || fail cannot-write "$pki_dir"
   if [ -n "$api_bundle_text" ]; then
