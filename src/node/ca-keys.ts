@@ -2,7 +2,7 @@
 import type { KeyObject } from 'node:crypto'
 import { CertletError } from '../errors.js'
 import type { Certificate } from '../x509/certificate.js'
-import { readPublicKey } from './facts.js'
+import { readPublicKey } from './public-key.js'
 import type { RemoteNode } from './remote-node.js'
 import { OneTimeKey } from './seal.js'
 
