@@ -93,11 +93,6 @@ export function ownerOfHeldKey(facts: CaFacts, cas: OwnCas): Certificate | undef
 
 const NOTHING = { aside: '', remove_key: false, bundle: '', ca_key: '', api_bundle_text: '', ca_history: '' }
 
-/** Touches nothing else, so it works on a full disk and beside another CA. */
-export async function takeCaKeyBack(node: RemoteNode, facts: CaFacts, cas: OwnCas): Promise<void> {
-  if (ownerOfHeldKey(facts, cas)) await node.run('sync_ca_files', { ...NOTHING, remove_key: true }, 2)
-}
-
 const sameCertificates = (a: readonly Certificate[], b: readonly Certificate[]): boolean => toPem(a) === toPem(b)
 
 /** Which CA signs, and so comes first, is nothing to an API server. */

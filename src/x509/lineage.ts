@@ -6,6 +6,10 @@ const CLUSTER_CA =
 
 export const isSelfIssued = ({ subjectDer, issuerDer }: Certificate): boolean => subjectDer.equals(issuerDer)
 
+/** A kubelet left to itself makes a CA named HOST-ca@TIME, signs a certificate named HOST@TIME, and drops the CA's key. */
+export const isKubeletsOwn = (leaf: Certificate): boolean =>
+  isSelfIssued(leaf) || (/^CN=.+-ca@\d+$/.test(leaf.issuer) && /^CN=.+@\d+$/.test(leaf.subject))
+
 /** One CA may have several certificates: what it signed verifies against any with its name and key. */
 export function isSameCa(one: Certificate, other: Certificate): boolean {
   return one.subjectDer.equals(other.subjectDer) && matchesKey(one, other.publicKey)

@@ -151,6 +151,7 @@ test('--compromised does not end while a kubelet whose restart was held back is 
   const { certlet, node } = await servedCluster(1)
   await node.setVersion('v1.35.0', { restart: false })
   expect(await refusal(certlet, 'pki rotate --compromised')).toEqual(['ca-still-needed', 1])
+  expect(await refusal(certlet, 'pki rotate --abort')).toEqual(['ca-compromised', 2])
   expect(await certlet.ok('pki rotate --compromised --force')).toMatchObject({ ended: 'finished' })
   expect([await dial(node, certlet.read(BUNDLE)), keptKeys(certlet).length]).toEqual(['ok', 1])
 })

@@ -8,7 +8,7 @@ import { clusterPki, nodeObject, startApiServer } from '../support/api-server.js
 import { adopt, apiBundle, certificatesIn, readOn, servedCluster } from '../support/ca-rotation.js'
 import { cli, snapshot } from '../support/cli.js'
 import { cluster } from '../support/cluster.js'
-import { BUNDLE, runApiServer } from '../support/control-plane.js'
+import { BUNDLE, manifestText, runApiServer } from '../support/control-plane.js'
 import { CA_EXTENSIONS, opensslCertificate } from '../support/openssl.js'
 import { CONTROL_PLANE } from '../support/other-ca.js'
 
@@ -109,4 +109,14 @@ test('every later stage of a rotation is ahead of every earlier one that has the
     expect(ahead).toEqual(stages.map((_, own) => noted > own))
   }
   expect(() => isAheadOf('{"version":2}', at('overlap'))).toThrow('newer than this certlet')
+})
+
+test('a checkout that missed trust remove does not make the API server verify again in a CA rotation', async () => {
+  const scene = await servedCluster(1)
+  const { kube } = await withApi(scene)
+  const plane = runApiServer(scene.node)
+  await scene.certlet.ok(`trust apply ${kube}`)
+  const stale = checkout(scene)
+  await scene.certlet.ok(`trust remove ${kube}`)
+  expect([codeOf(await stale.json(`pki rotate ${kube}`)), plane.manifest()]).toEqual(['folder-behind', manifestText()])
 })

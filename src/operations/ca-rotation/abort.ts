@@ -18,12 +18,12 @@ export async function abortRotation(run: Run, options: ReissueOptions): Promise<
     throw new InputError('no-rotation', 'no CA rotation is under way', 'A finished one is undone by rotating again.')
   }
   const first = firstStageBack(found)
+  if (found.path === 'compromised' && !isAborting(found) && !options.force) throw stolen(found)
   requireCluster(run)
   if (first !== 'withdrawing') refuseDeadEnd(found)
   await course.catchUp()
   await stages.refuseOlderCheckout()
   if (first !== 'withdrawing') course.requireKey(found.from.certificate, options.caKeyFile, '--ca-key-file')
-  if (found.path === 'compromised') run.options.progress.warn('this goes back to a CA that was declared compromised')
   if (run.options.readOnly) return stages.plan({ ...found, stage: first })
 
   let rotation = await course.enter(found, first)
@@ -53,6 +53,11 @@ function firstStageBack(rotation: Rotation): Stage {
   // The new CA has signed nothing yet.
   if (rotation.stage === 'publishing' || rotation.stage === 'waiting') return 'withdrawing'
   return rotation.stage === 'retiring' || !hasOverlap(rotation) ? 'republishing' : 'reverting'
+}
+
+function stolen(rotation: Rotation): InputError {
+  const hint = `Go on with: ${standingOf(rotation).next}. If the key was not stolen after all, pass --force.`
+  return new InputError('ca-compromised', 'an abort would have clients trust a CA that was declared compromised', hint)
 }
 
 function refuseDeadEnd(rotation: Rotation): void {

@@ -141,10 +141,6 @@ export const namesOf = (specs: readonly NodeSpec[]): string[] => specs.map(({ na
 
 /** `remedy` is the command that reissues. `force` passes over Nodes that the folder lacks and that cannot be seen. */
 export async function refuseWhileNeeded(run: Run, leaving: Certificate, remedy: string, force = false): Promise<void> {
-  if (!run.cluster && knowsOfSigner(run)) {
-    const unchecked = `a signer may have served Nodes that the folder lacks from ${leaving.subject}`
-    run.options.progress.warn(`${unchecked}, and without Kubernetes they are not checked; see --kubeconfig`)
-  }
   const { dependent, unreachable: unseen } = await survey(run, leaving)
   const unreachable = unseen.filter(({ spec }) => !force || run.folder.find(spec.name))
   if (dependent.length > 0) {
@@ -157,6 +153,11 @@ export async function refuseWhileNeeded(run: Run, leaving: Certificate, remedy: 
       cause,
       [...howTheyRenew(run, dependent, run.cas.bundle[0], overlap), ...reissuing].join(' '),
     )
+  }
+  if (!force && !run.cluster && knowsOfSigner(run)) {
+    const cause = `a signer may have served Nodes that the folder lacks from ${leaving.subject}, and Kubernetes cannot be asked`
+    const hint = 'Give a kubeconfig that works with --kubeconfig. --force passes over such Nodes.'
+    throw new CertletError('no-kubeconfig', cause, hint)
   }
   const [first] = unreachable
   if (!first) return

@@ -10,12 +10,24 @@ const SAMPLE = 3
 const asked = new WeakMap<Run, Promise<ControlPlaneReports>>()
 
 /** For work that reaches beyond one node: the folder's stage, ConfigMaps, the signer's Secret. Asks once a run. */
-export async function refuseOlderCheckout(run: Run, refuse = refuseBehind): Promise<void> {
+export async function refuseOlderCheckout(run: Run, refuse = refuseBehind): Promise<ControlPlaneReports> {
   const controlPlanes = controlPlanesOf(run).filter(hasLogin)
   const specs = controlPlanes.length > 0 ? controlPlanes : run.folder.nodes.filter(hasLogin).slice(0, SAMPLE)
   const reports = asked.get(run) ?? askControlPlanes(run, specs)
   asked.set(run, reports)
   refuseByReports(await reports, run.cas, refuse)
+  return reports
+}
+
+/** For a folder that records `trust apply`: a CA rotation applies it again, which would undo a `trust remove`. */
+export function refuseRemovedTrust(reports: ControlPlaneReports): void {
+  const servers = [...reports.values()].flatMap((report) => (typeof report === 'string' ? [] : (report.server ?? [])))
+  if (servers.length === 0 || servers.some(({ isBundle }) => isBundle)) return
+  throw new CertletError(
+    'folder-behind',
+    'this checkout records trust apply, and no API server verifies kubelets with the bundle',
+    'Bring this checkout up to date (git pull). Otherwise first run certlet trust apply, or certlet trust remove.',
+  )
 }
 
 /** A node that is away holds nothing up. */

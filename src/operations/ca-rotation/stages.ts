@@ -8,7 +8,7 @@ import { hasClients, laggingClients, updateClients } from './clients.js'
 import { Course } from './course.js'
 import { type Standing, standingOf, stepsAhead } from './describe.js'
 import { NO_NODES, type ReissueOptions, reissue, spreadBundle, succeeded } from './nodes.js'
-import { refuseOlderCheckout } from './older-checkout.js'
+import { refuseOlderCheckout, refuseRemovedTrust } from './older-checkout.js'
 import { signerLag } from './signer.js'
 
 interface ApiServerRestart {
@@ -55,7 +55,9 @@ export class Stages {
 
   /** Before the folder's stage, the clients or the signer's Secret change: none of them can refuse as a node does. */
   async refuseOlderCheckout(): Promise<void> {
-    if (!this.options.replaceCa) await refuseOlderCheckout(this.run, refuseForeignCa)
+    if (this.options.replaceCa) return
+    const reports = await refuseOlderCheckout(this.run, refuseForeignCa)
+    if (hasClients(this.run)) refuseRemovedTrust(reports)
   }
 
   /** Hands out a bundle that has gained a CA. That can harm nobody, so a node that is away holds nothing up. */

@@ -7,6 +7,7 @@ import { type Certificate, toPem } from '../../x509/certificate.js'
 import { refuseByReports } from '../ca-rotation/older-checkout.js'
 import { type ClusterView, pinCluster } from '../kubernetes.js'
 import type { Run } from '../run.js'
+import { restoreBackups } from './backups.js'
 import { planClientTrust } from './clients.js'
 import { publishedClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
 import {
@@ -16,7 +17,6 @@ import {
   changePlane,
   noApiServer,
   type Plane,
-  restoreBackups,
   survey,
   warnOfOutage,
 } from './control-planes.js'

@@ -3,13 +3,13 @@ import { knownCas, readCaHistory } from '../../cluster/ca-rotation.js'
 import { readChain } from '../../cluster/ca-store.js'
 import { readTrustRecord } from '../../cluster/trust-record.js'
 import { CertletError } from '../../errors.js'
-import { among, foreignCa } from '../../node/ca-files.js'
+import { among, clientBundle, foreignCa } from '../../node/ca-files.js'
 import type { Facts } from '../../node/facts.js'
 import { lookIfListening } from '../../node/probe.js'
 import type { RemoteNode } from '../../node/remote-node.js'
 import { listed, quoted } from '../../text.js'
 import type { Certificate } from '../../x509/certificate.js'
-import { isSelfIssued } from '../../x509/lineage.js'
+import { isKubeletsOwn } from '../../x509/lineage.js'
 import { refuseOlderCheckout } from '../ca-rotation/older-checkout.js'
 import type { Run } from '../run.js'
 import { isSignedByAny } from './cluster-ca.js'
@@ -40,10 +40,6 @@ function verifiersOf(run: Run, node: RemoteNode): Promise<Verifiers> {
   return found
 }
 
-/** A kubelet left to itself makes a CA named HOST-ca@TIME, and a certificate named HOST@TIME. */
-const isKubeletsOwn = (leaf: Certificate): boolean =>
-  isSelfIssued(leaf) || (/^CN=.+-ca@\d+$/.test(leaf.issuer) && /^CN=.+@\d+$/.test(leaf.subject))
-
 /** Of the clients that accept `before`: those that would reject what follows, and those that may. */
 function losers(known: readonly Verifier[], before: Certificates, accepted: Accepted) {
   const content = known.filter(({ trusted }) => accepts(trusted, before))
@@ -73,7 +69,8 @@ export async function guardNewIssuer(run: Run, node: RemoteNode, facts: Facts, o
   const { issuer = run.cas.bundle[0] } = options
   const issuers = [issuer, ...readChain(dir)]
   if (leaf.isSignedBy(issuer) && (settings.vault || sent.every((ca) => among(issuers, ca)))) return []
-  const own = isSignedByAny(before, [issuer, ...run.cas.bundle, ...knownCas(history).map((ca) => ca.certificate)])
+  const past = knownCas(history).map(({ certificate }) => certificate)
+  const own = isSignedByAny(before, [issuer, ...clientBundle(run.cas), ...past])
   // A CA rotation brings the clients along by itself, and trust apply has given them this folder's CA.
   if (own ? history.rotation : isKubeletsOwn(leaf) && readTrustRecord(dir)) return []
 

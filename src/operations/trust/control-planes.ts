@@ -169,21 +169,6 @@ async function proveAsItIs(run: Run, plane: Plane, restart: Restart): Promise<vo
   }
 }
 
-/** Puts the backup back on each of these control planes whose API server is down. Returns what it did. */
-export async function restoreBackups(run: Run, planes: readonly Plane[], timeoutMs: number): Promise<string[]> {
-  const notices: string[] = []
-  for (const plane of planes) {
-    const wish = plane.ready ? undefined : wishToRestore(plane.server)
-    if (!wish) continue
-    await changePlane(run, { ...plane, wish }, { timeoutMs, witness: undefined, repairing: true })
-    const done = run.options.readOnly ? 'would first be' : 'was'
-    notices.push(
-      `${plane.spec.name}: its API server was down after a failed change, so the earlier manifest ${done} put back`,
-    )
-  }
-  return notices
-}
-
 export const interrupted = (): CertletError =>
   new CertletError('interrupted', 'stopped by an interrupt', 'Run the command again to finish.')
 

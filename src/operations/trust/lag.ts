@@ -1,4 +1,4 @@
-import { knownCas, readCaHistory } from '../../cluster/ca-rotation.js'
+import { isAborting, readCaHistory } from '../../cluster/ca-rotation.js'
 import { messageOf } from '../../errors.js'
 import { hasLoaded, wishToVerify } from '../../node/api-server-wish.js'
 import { among, clientBundle } from '../../node/ca-files.js'
@@ -11,6 +11,8 @@ import { survey } from './control-planes.js'
 import { BUNDLE_KEY, BUNDLE_MAP } from './published.js'
 import { unrecordedControlPlanes } from './readiness.js'
 import { acceptsIssuers, apiServersIn, askControlPlanes, controlPlanesOf } from './verifiers.js'
+
+const OR_APPLY = 'or run certlet trust apply'
 
 /** A line for each API server or metrics-server that is not known to have loaded the current bundle. */
 export async function trustLag(run: Run): Promise<string[]> {
@@ -40,15 +42,18 @@ export async function unmanagedLag(run: Run): Promise<string[]> {
   const { planes } = await survey(run, async () => undefined, run.options.timeoutMs)
   const outdated = planes
     .filter(({ server }) => server.running?.caFile === server.bundlePath && !hasLoaded(server, server.bundle))
-    .map(({ spec }) => `the API server of ${spec.name} verifies kubelets with an earlier bundle; restart it`)
+    .map(
+      ({ spec }) => `the API server of ${spec.name} verifies kubelets with an earlier bundle; restart it, ${OR_APPLY}`,
+    )
   // One that has a file of its own accepts the new CA only while kubelets send the cross-certificate.
-  const { bundle } = run.cas
-  const past = knownCas(readCaHistory(run.folder.dir)).map(({ certificate }) => certificate)
+  const { rotation } = readCaHistory(run.folder.dir)
+  if (!rotation) return outdated
+  const sides = [rotation.from.certificate, rotation.to.certificate] as const
+  const [leaving, coming] = isAborting(rotation) ? [sides[1], sides[0]] : sides
   const { known } = apiServersIn(await askControlPlanes(run, controlPlanesOf(run)))
   const lacking = known
-    .filter(({ trusted }) =>
-      past.some((ca) => among(trusted, ca) && (!among(bundle, ca) || !acceptsIssuers(trusted, [bundle[0]]))),
-    )
-    .map(({ name }) => `${name} verifies kubelets with a file that has not followed the bundle; update that`)
-  return [...outdated, ...lacking].map((lag) => `${lag}, or run certlet trust apply`)
+    .filter(({ trusted }) => among(trusted, leaving))
+    .filter(({ trusted }) => !among(run.cas.bundle, leaving) || !acceptsIssuers(trusted, [coming]))
+    .map(({ name }) => `${name} verifies kubelets with a file that has not followed the bundle; update it, ${OR_APPLY}`)
+  return [...outdated, ...lacking]
 }

@@ -168,7 +168,6 @@ test('a CA rotation does without logins, and ends only once the Secret and every
 
 test('before a CA goes, Nodes that the folder lacks are checked unless it is known that no signer runs', async () => {
   const { api, certlet } = await scene({}, {})
-  const warn = vi.fn()
   const check = (options = {}) =>
     inRun(certlet, api, (run) => refuseWhileNeeded(run, run.cas.bundle[0], ''), options).catch(({ code }) => code)
   expect(await check()).toBeUndefined()
@@ -178,6 +177,5 @@ test('before a CA goes, Nodes that the folder lacks are checked unless it is kno
   }
 
   await recordSigned(certlet, [await kubeletNode('a')])
-  expect(await check({ kube: undefined, progress: { ...QUIET, warn } })).toBeUndefined()
-  expect(warn).toHaveBeenCalledWith(expect.stringContaining('without Kubernetes they are not checked'))
+  expect(await check({ kube: undefined })).toBe('no-kubeconfig')
 })
