@@ -90,6 +90,8 @@ export const checkAnswer = z.object({
   due: z.optional(z.string()),
   renewAfter: z.string(),
   bundle: z.string(),
+  /** What would be issued now. Only the node knows whether its kubelet can use that type of key. */
+  profile: z.optional(z.object({ keyType: z.enum(KEY_TYPES), lifetimeMs: z.number() })),
   /** Every CA that the folder ever had, so that the node can tell a retired CA from a foreign one. */
   formerCas: z.array(z.string()),
   controlPlane: z.boolean(),

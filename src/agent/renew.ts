@@ -1,4 +1,8 @@
+import { HOUR } from '../duration.js'
 import { codeOf, InputError } from '../errors.js'
+import type { OwnCas } from '../node/ca-files.js'
+import { keyTypeFor } from '../node/cipher-suites.js'
+import { settingsDrift } from '../node/drift.js'
 import { refuseUnmanageable } from '../node/guards.js'
 import { type NodeResult, summarise } from '../operations/result.js'
 import { day, shorten } from '../text.js'
@@ -60,7 +64,7 @@ export async function keepFresh(agent: Agent, checked: CheckedIn, always: boolea
 
   const [leaf] = facts.installed.chain
   const kept: NodeResult = { name, outcome: changed ? 'changed' : 'skipped', certificate: leaf && summarise(leaf) }
-  const reason = answer.due === undefined ? standing.complaint : shorten(answer.due)
+  const reason = answer.due === undefined ? (standing.complaint ?? driftOf(checked, cas)) : shorten(answer.due)
   if (reason === undefined && !always) {
     agent.remember({ setback: undefined, ...(standing.note ? {} : { awaitingRestart: undefined }) })
     const renewAfter = new Date(answer.renewAfter)
@@ -88,4 +92,12 @@ export async function keepFresh(agent: Agent, checked: CheckedIn, always: boolea
   const failure = result.certificate ? stillDue : result.error?.message
   agent.remember({ setback: setbackAfter(agent.state, failure, standing, new Date()) })
   return { ...result, detail: result.detail ?? reason }
+}
+
+function driftOf({ facts, pair, answer }: CheckedIn, { bundle: [issuer] }: OwnCas): string | undefined {
+  // One that is due by the timer's next run needs no earlier restart.
+  if (!answer.profile || Date.parse(answer.renewAfter) < Date.now() + HOUR) return undefined
+  const keyType = keyTypeFor(facts.kubelet.requiredKey, answer.profile.keyType)
+  const drift = settingsDrift(pair.leaf, { issuer, keyType, lifetimeMs: answer.profile.lifetimeMs })
+  return drift && `its certificate ${drift}`
 }

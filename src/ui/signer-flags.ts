@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { Flags, type Interfaces } from '@oclif/core'
 import { CONFIG } from '../cluster/config-file.js'
+import { ClusterFolder } from '../cluster/folder.js'
 import { MINUTE, SECOND, YEAR } from '../duration.js'
 import { InputError } from '../errors.js'
 import { KubeClient } from '../kube/client.js'
@@ -10,6 +11,7 @@ import { loadKubeconfig } from '../kube/kubeconfig.js'
 import { parseKubeName } from '../kube/names.js'
 import { SYSTEM } from '../kube/object.js'
 import { parseMountAndRole } from '../operations/init-vault.js'
+import { refuseGuessedCluster } from '../server/named-cluster.js'
 import type { CaChoice } from '../server/signer/sources/sources.js'
 import { printable, quoted } from '../text.js'
 import { isAddress, parseName } from '../x509/names.js'
@@ -87,6 +89,8 @@ export async function signerOptions(flags: SignerFlags) {
   const reviews = metricsAuthOf(flags) === 'kubernetes' && flags.listen !== undefined
   const dir = flags.dir !== '.' || existsSync(join(flags.dir, CONFIG)) ? resolve(flags.dir) : undefined
   const ca = caOf(flags, dir)
+  // A folder with no nodes is no cluster's yet.
+  if (dir && !flags['in-cluster'] && ClusterFolder.open(dir).nodes.length > 0) refuseGuessedCluster(dir, flags)
   const atHomeInPod = flags['infra-in-cluster'] || (flags['in-cluster'] && flags['infra-kubeconfig'] === undefined)
   const namespace = flags.namespace ?? (atHomeInPod ? await ownNamespace() : undefined) ?? SYSTEM
   parseKubeName('namespace', namespace)

@@ -10,9 +10,12 @@ import { MAY_INTERCEPT } from './outside.js'
 const warned = new WeakSet<Run>()
 
 /** Where a node's kubelet may be, the likeliest first. Its Node's address is the one that clients dial. */
-function hostsOf(run: Run, { name, target }: NodeSpec): string[] {
-  const own = isAddress(target) ? target : run.folder.memory.get(name).address
+function hostsOf(run: Run, spec: NodeSpec): string[] {
+  const { name, target } = spec
+  const own = isAddress(target) ? target : run.folder.lastAddressOf(spec)
   const ofNode = run.kubeNode(name)?.internalIp ?? run.nodeAddresses(name)?.find(isAddress)
+  // A target that another node has too is a gateway, and the kubelet there is that node's.
+  if (own && ofNode && run.holders.isGivenToOther(name, own)) return [ofNode]
   const addresses = [...new Set([own, ofNode])].filter((host) => host !== undefined)
   return addresses.length > 0 ? addresses : [normalizeName(target) ?? name]
 }

@@ -64,8 +64,18 @@ export function expectedOfSigned(run: Run, spec: NodeSpec, leaf: Certificate): E
   const expected = run.expectedOf(spec, { reached: [], interfaces: [], dialled: [], apiEndpoint: undefined })
   const onlyApproved = !run.cas.bundle.some((ca) => leaf.isSignedBy(ca))
   const wanted = [...(run.nodeAddresses(spec.name) ?? []), ...(onlyApproved ? [] : spec.extraSans)]
-  const names = expected.choice.names.filter((name) => wanted.includes(name))
-  return { ...expected, trusted: trustedFor(run, spec), choice: { ...expected.choice, names }, renewsItself: true }
+  const held = leaf.sans.filter((name) => name === spec.name || wanted.includes(name))
+  const names = [...expected.choice.names.filter((name) => wanted.includes(name)), ...held]
+  return {
+    ...expected,
+    trusted: trustedFor(run, spec),
+    choice: { ...expected.choice, names },
+    // A Node that this folder lacks may have extra SANs from another.
+    complete: Boolean(wasRequested(leaf) && run.folder.find(spec.name) && run.nodeAddresses(spec.name)),
+    // The kubelet chooses its key, and the signer's flags may set the lifetime.
+    profile: onlyApproved ? undefined : { issuer: run.cas.bundle[0] },
+    renewsItself: true,
+  }
 }
 
 /** The cluster's Linux Nodes that the folder lacks. */

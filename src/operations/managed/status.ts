@@ -1,6 +1,8 @@
-import type { NodeSpec } from '../../cluster/model.js'
+import type { NodeMemory, NodeSpec } from '../../cluster/model.js'
 import { asCertletError, CertletError } from '../../errors.js'
+import { keyTypeFor } from '../../node/cipher-suites.js'
 import { type Expected, judgeChain } from '../../node/health.js'
+import type { Certificate } from '../../x509/certificate.js'
 import { summarise } from '../result.js'
 import type { Run } from '../run.js'
 import type { Finding } from '../status.js'
@@ -12,6 +14,20 @@ import { isUntouched, type Steward } from './steward.js'
 /** The node's interfaces cannot be seen from here, so only what the folder and its Node call for is expected. */
 export function expectedFromOutside(run: Run, spec: NodeSpec): Expected {
   return run.expectedOf(spec, { reached: [], interfaces: [], dialled: [], apiEndpoint: undefined })
+}
+
+/** A name that the operator did not give may be the node's own. Nor do its cipher suites show, which may need RSA. */
+function expectedOfEnrolled(run: Run, spec: NodeSpec, leaf: Certificate, { enrollment }: NodeMemory): Expected {
+  const expected = expectedFromOutside(run, spec)
+  const { keyType, certificateLifetimeMs: lifetimeMs } = run.folder.settings
+  const algorithm = leaf.publicKey.asymmetricKeyType === 'rsa' ? 'RSA' : 'ECDSA'
+  const own = leaf.sans.filter((name) => !enrollment?.given?.includes(name))
+  return {
+    ...expected,
+    complete: true,
+    choice: { ...expected.choice, names: [...expected.choice.names, ...own] },
+    profile: { issuer: run.cas.bundle[0], keyType: keyTypeFor(algorithm, keyType), lifetimeMs },
+  }
 }
 
 export async function examineFromOutside(run: Run, spec: NodeSpec, steward: Steward): Promise<Finding> {
@@ -26,7 +42,7 @@ export async function examineFromOutside(run: Run, spec: NodeSpec, steward: Stew
   if (obstacle) return { status: 'not-enrolled', ...obstacle, certificate }
   const detail = steward.staleness(memory, chain[0])
   if (detail !== undefined) return { status: 'stale', detail, certificate }
-  const health = judgeChain(chain, expectedFromOutside(run, spec))
+  const health = judgeChain(chain, expectedOfEnrolled(run, spec, chain[0], memory))
   const isCutOff = health.status === 'untrusted' && steward.lacks(memory, run.cas.bundle[0])
   return { ...health, certificate, remedy: steward.revival(memory) ?? (isCutOff ? steward.rescue : undefined) }
 }

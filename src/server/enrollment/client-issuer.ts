@@ -16,6 +16,7 @@ import { isReady, nodePath } from '../../kube/nodes.js'
 import { type KubeOptions, refuseOtherCluster } from '../../operations/kubernetes.js'
 import { quoted } from '../../text.js'
 import { parseCertificates, toPem } from '../../x509/certificate.js'
+import { refuseGuessedCluster } from '../named-cluster.js'
 import { Refusal } from '../route.js'
 import { checkClientRequest } from './client-request.js'
 
@@ -52,6 +53,7 @@ export async function openClientIssuer(
   folder: Pick<ClusterFolder, 'dir'>,
   options: ClientIssuerOptions,
 ): Promise<ClientIssuer> {
+  refuseGuessedCluster(folder.dir, options)
   const client = new KubeClient(await loadKubeconfig(options), options.timeoutMs)
   try {
     await refuseTooFewRights(client)

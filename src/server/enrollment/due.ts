@@ -33,15 +33,17 @@ export function whyDue(situation: Situation): string | undefined {
 }
 
 /** A node with several addresses may connect from each in turn. That alone is no drift, or it would renew for ever. */
-function drift({ certificate: { sans }, choice, source, address }: Situation): string | undefined {
-  const { names, given, withheld, leftOut, claimed } = choice
+function drift({ certificate, choice, source, address }: Situation): string | undefined {
+  const { sans } = certificate
+  const { names, given, withheld, claimed } = choice
   const stayed = address !== undefined && claimed.has(address) && sans.includes(address)
   const missing = [...names, ...withheld.map(({ name }) => name)].filter(
     (name) => !sans.includes(name) && !(stayed && name === source && !given.includes(name)),
   )
   if (missing.length > 0) return `its certificate lacks ${listed(missing, 5)}`
-  const unwanted = sans.filter(
-    (name) => !names.includes(name) && !leftOut.some((each) => each.name === name && each.reason === UNSEEN),
-  )
+  const unwanted = sans.filter((name) => isUnwanted(name, certificate, choice))
   return unwanted.length > 0 ? `its certificate holds ${listed(unwanted, 5)}, which it should not` : undefined
 }
+
+export const isUnwanted = (name: string, { sans }: IssuedToAgent, { names, leftOut }: Choice): boolean =>
+  sans.includes(name) && !names.includes(name) && !leftOut.some((each) => each.name === name && each.reason === UNSEEN)

@@ -77,6 +77,7 @@ export class Admission {
           names: identity.names,
           ...(current && { current, holds, replacement: issued.serial }),
           ...(joinedBy && { joinedBy }),
+          given: choice.given,
           pending: issued,
           provenAt: issued.issuedAt,
         },

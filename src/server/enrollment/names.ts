@@ -62,6 +62,7 @@ export class Names {
       serviceRanges: cluster?.serviceRanges ?? [],
       settings: folder.settings.sans,
       holderOf: (name: string) => this.holderOf(folder, spec.name, name),
+      isShared: (name: string) => this.#holders(folder).isGivenToOther(spec.name, name),
       doubt: (name: string) => (believed(name) ? undefined : UNSEEN),
     }
     const claimed = new Set([...dialled, ...interfaces.map(({ address }) => address)])

@@ -15,7 +15,7 @@ import type { Snapshot } from '../live-folder.js'
 import { type Call, Refusal } from '../route.js'
 import type { Trail } from './audit.js'
 import { type Desk, seenAddress, sign } from './desk.js'
-import { renewAfter, whyDue } from './due.js'
+import { isUnwanted, renewAfter, whyDue } from './due.js'
 import type { Choice } from './names.js'
 import { HOLD, type Places } from './places.js'
 import { hashOfKey, type Message, readMessage, servingKey, shownKey, signerOf } from './reading.js'
@@ -71,12 +71,14 @@ export class Renewals {
         complaint,
         now: new Date(),
       })
+      const { keyType, certificateLifetimeMs: lifetimeMs } = snapshot.folder.settings
       const outcome = confirms && !wasRolledBack ? 'confirmed' : 'checked'
       Object.assign(trail, { outcome, serial: current.serial, names: current.sans, due, complaint, failure })
       return {
         due,
         renewAfter: renewAfter(current, signingCa).toISOString(),
         bundle: snapshot.bundlePem,
+        profile: { keyType, lifetimeMs },
         formerCas: this.#everHad(snapshot),
         controlPlane: spec.role === 'control-plane',
       }
@@ -164,8 +166,9 @@ export class Renewals {
     if (Date.parse(current.notAfter) <= Date.now())
       throw new Refusal(403, 'certificate-expired', `the certificate of ${name} expired at ${current.notAfter}`, again)
     const provenAt = rest.provenAt ?? current.issuedAt
-    const enrollment = { ...rest, provenAt, current, ...(pending && !confirms && { pending }) }
     const choice = this.desk.names.choose(folder, { spec, attested: rest.names, claims, source })
+    const given = [...choice.given, ...(rest.given ?? []).filter((each) => isUnwanted(each, current, choice))]
+    const enrollment = { ...rest, provenAt, given, current, ...(pending && !confirms && { pending }) }
     return { spec, before, enrollment, confirms, choice }
   }
 

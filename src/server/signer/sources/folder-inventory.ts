@@ -20,11 +20,13 @@ export function folderInventory(first: ClusterFolder): Source<Inventory> {
   return { current: async () => current() }
 }
 
-function read({ dir, nodes, memory, settings }: ClusterFolder): Inventory {
-  const recorded = nodes.map((spec) => {
-    const { address, sans } = memory.get(spec.name)
-    return { ...spec, names: givenNames(spec, [address]), held: sans }
-  })
+function read(folder: ClusterFolder): Inventory {
+  const { dir, nodes, memory, settings } = folder
+  const recorded = nodes.map((spec) => ({
+    ...spec,
+    names: givenNames(spec, [folder.lastAddressOf(spec)]),
+    held: memory.get(spec.name).sans,
+  }))
   const endpoint = readClusterRecord(dir)?.apiEndpoint
   return inventoryOf(recorded, settings, endpoint ? [endpoint] : [])
 }
