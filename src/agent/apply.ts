@@ -6,6 +6,7 @@ import { badAnswer, casOf } from './answers.js'
 import type { CheckedIn } from './check-in.js'
 import type { PendingClient } from './client-credentials.js'
 import { type Order, obtain } from './obtain.js'
+import { refuseOtherIssuer } from './other-issuer.js'
 import type { PendingKeys } from './pending-keys.js'
 import { planCertificate } from './plan.js'
 import { type Grant, grant } from './protocol.js'
@@ -32,6 +33,7 @@ export async function apply(agent: Agent, applicant: Applicant): Promise<NodeRes
   const { keyType, bundle } = await agent.service.greet()
   const formerCas = checked?.answer.formerCas ?? []
   agent.refuseForeignCa(facts, casOf(bundle, formerCas))
+  if (!agent.options.replaceCa && !checked) refuseOtherIssuer(facts, casOf(bundle))
   if (readOnly) {
     const steps = [`enroll at ${server} by ${prover.attestor}`, ...(client ? ['install client credentials'] : [])]
     return planCertificate(agent, facts, casOf(bundle), steps)

@@ -14,6 +14,7 @@ import { askAnew } from '../kubelet-mode.js'
 import { rememberMachine } from '../memory.js'
 import { type NodeResult, summarise } from '../result.js'
 import type { Run } from '../run.js'
+import { guardNewIssuer } from '../trust/client-guard.js'
 import type { Visit } from '../visit.js'
 import { refuseAlias } from './cannot-renew.js'
 import { expectedOfSigned } from './signed.js'
@@ -44,6 +45,8 @@ export async function serveSigned(run: Run, node: RemoteNode, visit: Visit, aski
   const detail = whyNot(run, node.spec, served, asking)
   if (detail === undefined && asking.obstacle) throw asking.obstacle
   if (detail === undefined) refuseAlias(run, name, facts.kubelet.nodeName)
+  if (detail === undefined)
+    visit.warnings.push(...(await guardNewIssuer(run, node, facts, { ...asking, changesMode: true })))
   const result: NodeResult =
     detail === undefined
       ? await askAnew(run, node, visit, { ...(asking.issuer && { issuer: asking.issuer }), force: asking.force })

@@ -30,7 +30,7 @@ export function recoverEnrollment(
   const issued = leaf.notBefore.getTime() + (folder.settings.vault ? 0 : backdatingOf(leaf))
   const since = known ? lastProof(known) : lastToken(credentials, node)
   if (!(issued > Math.max(since, credentials.removedAt(node)))) return undefined
-  for (const { serial } of folder.ledger.entries()) if (serial === leaf.serial) return undefined
+  if (folder.ledger.has(leaf)) return undefined
 
   const issuedAt = new Date(issued).toISOString()
   const { serial, sans, notAfter } = leaf
