@@ -1,11 +1,14 @@
-import { readFileSync, writeFileSync } from 'node:fs'
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
+import { doctor } from '../../../src/operations/doctor/doctor.js'
 import { status } from '../../../src/operations/status.js'
 import { startApiServer } from '../../support/api-server.js'
+import { askingKubelet } from '../../support/asking-kubelet.js'
 import { initialised } from '../../support/cli.js'
+import { cluster } from '../../support/cluster.js'
 import { enrolledCluster } from '../../support/enrolled.js'
-import { caOf, inRun, kubeletNode, recordSigned, signedLeaf } from '../../support/signed-nodes.js'
+import { caOf, inRun, kubeletNode, QUIET, recordSigned, signedLeaf } from '../../support/signed-nodes.js'
 
 test('older records show a node that has renewed as ok, and one that was removed as not enrolled', async () => {
   const { certlet, agent } = await enrolledCluster()
@@ -37,4 +40,20 @@ test("a signer's node that is recorded under an alias is not ok, and is told wha
       remedy: expect.stringMatching(/node remove web.*node edit n1 --managed-by signer/),
     },
   ])
+  const kube = { kubeconfig: api.kubeconfig(), timeoutMs: 60_000 }
+  const { findings } = await inRun(certlet, api, (run) => doctor(kube, QUIET, run.outside, run), { kube: undefined })
+  expect(findings).toContainEqual(expect.objectContaining({ code: 'cannot-renew' }))
+})
+
+test('a node under an alias is not moved to the signer, which would deny it', async () => {
+  const { node, certlet } = await cluster(1, { joined: true })
+  askingKubelet(node)
+  mkdirSync(join(node.root, 'proc/sys/kernel'), { recursive: true })
+  writeFileSync(join(node.root, 'proc/sys/kernel/hostname'), 'real-name\n')
+  const { restarts } = node
+  for (const flag of ['', ' --dry-run']) {
+    const { nodes } = await certlet.json(`node edit node-1 --managed-by signer --timeout 5s${flag}`)
+    expect(nodes[0].error).toMatchObject({ code: 'recorded-under-alias', hint: expect.stringContaining('real-name') })
+  }
+  expect(node.restarts).toBe(restarts)
 })
