@@ -115,7 +115,7 @@ export class HandOver {
     const recorded = entry !== undefined && asksSigner(entry)
     refuseAlias(run, name, facts.kubelet.nodeName)
     if (!options.replaceCa) refuseForeignCa(facts.ca, run.cas)
-    if (!facts.kubelet.serverTlsBootstrap) visit.warnings.push(...(await guardNewIssuer(run, node, facts, options)))
+    visit.warnings.push(...(await guardNewIssuer(run, node, facts, { ...options, changesMode: true })))
     const { problem, ...result } = await turnToSigner(run, node, visit, facts, { force: options.force, recorded })
     const error = problem ?? staysDown(facts)
     if (result.plan)
