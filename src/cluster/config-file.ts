@@ -61,7 +61,7 @@ export function writeConfigText(path: string, text: string, lineEnd: string): vo
   writeDurably(path, saved)
 }
 
-export function refuseOversize(path: string, bytes: number): void {
+function refuseOversize(path: string, bytes: number): void {
   if (bytes <= MAX_BYTES) return
   const hint = 'Move what many nodes repeat into "settings" or ~/.ssh/config.'
   throw new InputError('config-too-large', `${path} passes the limit of 16 MiB`, hint)

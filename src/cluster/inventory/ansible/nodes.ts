@@ -32,7 +32,15 @@ export function ansibleNodes(groups: Groups, { dir, defaults = {} }: AnsibleOpti
   const notices = new Set(groups.notices)
   const folder = (name: string) => (dir === undefined || groups.complete ? undefined : new VarsFolder(join(dir, name)))
   const [ofGroups, ofHosts] = [folder('group_vars'), folder('host_vars')]
-  const known = new Map([...groups.byName.keys()].map((name) => [name, knownGroup(name)]))
+  const known = new Map(
+    [...groups.byName.values()].map(({ name, parents }) => [
+      name,
+      knownGroup(
+        name,
+        [...parents].map((up) => up.name),
+      ),
+    ]),
+  )
   const hosts = [...groups.hosts.values()].map((host) => ({ host, lineage: groups.lineage(host) }))
   const standings = standingsOf(
     hosts.map(({ host, lineage }) => {

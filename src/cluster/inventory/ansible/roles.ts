@@ -1,22 +1,23 @@
 // What the usual names of groups say of their hosts.
 
-type Kind = 'control-plane' | 'worker' | 'node' | 'cluster' | 'server' | 'controller' | 'bastion' | 'etcd' | 'support'
+/** A 'lead' is a control plane in the words of k3s, RKE2 or k0s. Elsewhere those words name a plain 'member'. */
+type Kind = 'control-plane' | 'lead' | 'worker' | 'node' | 'cluster' | 'member' | 'bastion' | 'etcd' | 'support'
 
 /** A plain 'node' has no stated role. An 'unplaced' host is in no group that is known here. */
 export type Standing = 'control-plane' | 'worker' | 'node' | 'bastion' | 'etcd' | 'support' | 'unplaced'
 
 const PRODUCT = '(?:kube|k8s|kubernetes|k3s|k0s|rke2?)'
 const OF_PRODUCT = new RegExp(`^(?:${PRODUCT}|calico_rr$)`)
+const LEAD = /^(?:(?:k3s|rke2)_?server|k0s_?controller)s?$/
 const named = (words: string) => new RegExp(`^(?:${PRODUCT}_?)?(?:${words})s?(?:_(?:node|host|server)s?)?$`)
 
 /** Whole names only: db_master must not earn its hosts the CA key. */
 const KINDS: readonly (readonly [Kind, RegExp])[] = [
   ['control-plane', named('control_?plane|master|cp')],
-  ['control-plane', /^(?:(?:k3s|rke2)_?server|k0s_?controller)s?$/],
+  ['lead', LEAD],
   ['worker', named('worker|minion|agent')],
   ['node', named('node')],
-  ['server', named('server')],
-  ['controller', named('controller')],
+  ['member', named('server|controller')],
   ['cluster', new RegExp(`^(?:${PRODUCT}(?:_cluster|_hosts)?|calico_rr)$`)],
   ['bastion', named('bastion|jump(?:_?(?:host|box))?')],
   ['etcd', named('etcd')],
@@ -25,18 +26,20 @@ const KINDS: readonly (readonly [Kind, RegExp])[] = [
 const NO_NODES = ['bastion', 'etcd', 'support'] as const
 
 export interface KnownGroup {
-  name: string
   kind: Kind
   /** Whether the name itself says that it is about Kubernetes. */
   explicit: boolean
 }
 
-export function knownGroup(group: string): KnownGroup | undefined {
-  const name = group.toLowerCase().replaceAll('-', '_')
+export function knownGroup(group: string, parents: readonly string[] = []): KnownGroup | undefined {
+  const spelled = (text: string) => text.toLowerCase().replaceAll('-', '_')
+  // "server" as a child of "k3s_cluster" is "k3s_server". Alone it may be every machine, as "controller" may run Ansible.
+  const qualified = parents.map((parent) => `${spelled(parent).replace(/_cluster$/, '')}_${spelled(group)}`)
+  const name = qualified.find((each) => LEAD.test(each)) ?? spelled(group)
   const kind = KINDS.find(([, pattern]) => pattern.test(name))?.[0]
   if (!kind) return undefined
   const ofNodes = !NO_NODES.some((each) => each === kind)
-  return { name, kind, explicit: ofNodes && (OF_PRODUCT.test(name) || /^control_?plane/.test(name)) }
+  return { kind, explicit: ofNodes && (OF_PRODUCT.test(name) || /^control_?plane/.test(name)) }
 }
 
 const isInCluster = (groups: readonly KnownGroup[]): boolean => groups.some(({ explicit }) => explicit)
@@ -52,24 +55,28 @@ export function standingsOf(hosts: readonly (readonly KnownGroup[])[]): Standing
     if (group.explicit) return false
     if (group.kind === 'worker' || group.kind === 'node') return !inCluster && workersYield
     if (group.kind !== 'control-plane') return false
-    return explicit.has(group.kind) || (!inCluster && (explicit.has('cluster') || (workersYield && hasBareWorkers)))
+    return (
+      explicit.has(group.kind) ||
+      (!inCluster && explicit.has('lead')) ||
+      (!inCluster && (explicit.has('cluster') || (workersYield && hasBareWorkers)))
+    )
   }
   const own = hosts.map((groups) => {
     const inCluster = isInCluster(groups)
     const kinds = new Set(groups.filter((each) => !yields(each, inCluster)).map(({ kind }) => kind))
     if (inCluster) kinds.add('cluster')
-    // Elsewhere "servers" is every machine, and "controller" the one that runs Ansible.
-    const under = (product: RegExp) => groups.some(({ name, kind }) => kind === 'cluster' && product.test(name))
-    if ((kinds.has('server') && under(/^(?:k3s|rke2)/)) || (kinds.has('controller') && under(/^k0s/)))
-      kinds.add('control-plane')
     return kinds
   })
+  // A lead that is an agent too, or stands beside "k3s_masters", is in a group of all the machines.
+  if (!own.some((kinds) => kinds.has('control-plane')))
+    for (const kinds of own) if (kinds.has('lead') && !kinds.has('worker')) kinds.add('control-plane')
   const hasControlPlanes = own.some((kinds) => kinds.has('control-plane'))
   return own.map((kinds): Standing => {
     if (kinds.has('control-plane')) return 'control-plane'
     // "nodes" may be all of them, unless the control planes are named.
     const works = kinds.has('worker') || (kinds.has('node') && hasControlPlanes)
-    const mayLead = !hasControlPlanes && kinds.has('controller')
+    // A worker that may be a control plane under another name is not demoted.
+    const mayLead = !hasControlPlanes && kinds.has('member')
     if (works && !mayLead) return 'worker'
     if (works || kinds.has('node')) return 'node'
     return NO_NODES.find((kind) => kinds.has(kind)) ?? (kinds.has('cluster') ? 'node' : 'unplaced')
