@@ -38,3 +38,15 @@ export async function refuseOtherProxy(
     `run certlet proxy set --keep-credentials. Or, as in CI, ${nameIt}.`,
   )
 }
+
+/** Stored credentials name only hosts. An approval, where there is one, holds them to the scheme and port too. */
+export function refuseOtherOrigin(dir: string, proxy: ProxySettings): void {
+  const approval = readApproval(dir)
+  if (!approval || approves(approval, proxy)) return
+  const message = `the stored credentials have not been approved for ${originsOf(proxy).join(' and ')}`
+  throw new InputError(
+    'proxy-host-changed',
+    message,
+    'If certlet.yaml is right, run certlet proxy set --keep-credentials.',
+  )
+}

@@ -1,7 +1,7 @@
 import { readClusterRecord } from '../../cluster/cluster-record.js'
 import { type ClusterFolder, pathIn } from '../../cluster/folder.js'
 import { refuseTracked } from '../../cluster/git-guard.js'
-import type { CredentialsSource } from '../../cluster/model.js'
+import type { CredentialsSource, ProxySettings } from '../../cluster/model.js'
 import { readSmallFile } from '../../cluster/pem-file.js'
 import {
   checkLogin,
@@ -16,8 +16,8 @@ import { type Secret, secretsPath, secretText } from '../../kube/secret.js'
 import { type Credentials, parseProxy } from '../../net/proxy.js'
 import { decodeText, printable } from '../../text.js'
 import type { Prompter } from '../../transport/transport.js'
-import { type KubeOptions, refuseOtherCluster } from '../kubernetes.js'
-import { refuseOtherProxy } from './binding.js'
+import { isNamed, type KubeOptions, refuseOtherCluster } from '../kubernetes.js'
+import { refuseOtherOrigin, refuseOtherProxy } from './binding.js'
 
 export const CREDENTIALS_VARIABLE = 'CERTLET_PROXY_CREDENTIALS'
 
@@ -26,6 +26,8 @@ export interface CredentialsOptions {
   /** Asked only where the folder's own file lacks them, as in a fresh clone. */
   prompter?: Prompter | undefined
   timeoutMs: number
+  /** Whether the run has found the shell's kubeconfig to be this folder's, which a dry run does not record. */
+  isOwnCluster?: boolean
   /** Whether nodes already have this user at these proxies. Asked only in a checkout that has approved none. */
   isInUse?: ((login: Credentials) => Promise<boolean>) | undefined
 }
@@ -39,7 +41,7 @@ export async function proxyCredentials(
   const { proxy } = settings
   if (!proxy?.credentials) return undefined
   const override = process.env[CREDENTIALS_VARIABLE]
-  if (!override && isStored(dir, proxy.credentials)) return fromStore(dir, hostsOf(proxy), how.prompter)
+  if (!override && isStored(dir, proxy.credentials)) return fromStore(dir, proxy, how.prompter)
   const login = override
     ? parseSourcedLogin(override, CREDENTIALS_VARIABLE)
     : await readSource(dir, proxy.credentials, how)
@@ -54,7 +56,14 @@ export async function readSource(
   how: CredentialsOptions,
 ): Promise<SourcedLogin> {
   if ('file' in source) return fromFile(pathIn(dir, source.file))
-  if ('secret' in source) return fromSecret(dir, source.secret, how.kube ?? { timeoutMs: how.timeoutMs })
+  if ('secret' in source) {
+    const kube = how.kube ?? { timeoutMs: how.timeoutMs }
+    if (how.isOwnCluster || isNamed(kube) || readClusterRecord(dir)) return fromSecret(dir, source.secret, kube)
+    throw missing(
+      `the Secret ${source.secret} was not read, as this folder is bound to no cluster yet`,
+      'Give --kubeconfig',
+    )
+  }
   const value = process.env[source.env]
   if (value) return parseSourcedLogin(value, source.env)
   throw missing(`${source.env} is not set`, 'Export it as user:password')
@@ -65,10 +74,14 @@ function missing(cause: string, remedy: string): InputError {
   return new InputError('no-proxy-credentials', printable(`the proxy's credentials are missing: ${cause}`), hint)
 }
 
-async function fromStore(dir: string, hosts: string[], prompter: Prompter | undefined): Promise<Credentials> {
+async function fromStore(dir: string, proxy: ProxySettings, prompter: Prompter | undefined): Promise<Credentials> {
+  const hosts = hostsOf(proxy)
   const logins = readLogins(dir)
   const login = loginFor(logins, hosts)
-  if (login) return checkLogin(login, STORED_LOGINS)
+  if (login) {
+    refuseOtherOrigin(dir, proxy)
+    return checkLogin(login, STORED_LOGINS)
+  }
   const cause = logins[0]
     ? `those in ${STORED_LOGINS} are for ${logins[0].hosts.join(' and ')}, not for ${hosts.join(' and ')}`
     : `${STORED_LOGINS} is kept out of git, and this folder lacks it`

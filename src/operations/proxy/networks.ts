@@ -2,7 +2,7 @@ import { readClusterRecord } from '../../cluster/cluster-record.js'
 import { type NetworkRecord, readNetworkRecord, writeNetworkRecord } from '../../cluster/network-record.js'
 import type { KubeClient } from '../../kube/client.js'
 import { serviceCidrs } from '../../kube/cluster.js'
-import { ApiError } from '../../kube/failures.js'
+import { unlessHidden } from '../../kube/failures.js'
 import { listAt, textAt } from '../../kube/json.js'
 import { configMapPath, SYSTEM } from '../../kube/object.js'
 import { isCidr, normalizeName } from '../../x509/names.js'
@@ -62,7 +62,7 @@ async function askCluster({ client, nodes }: ClusterView, before: Networks): Pro
     ...(domain && { domain }),
     serviceRanges: services.length > 0 ? services : rangesIn([...subnets('serviceSubnet'), ...before.serviceRanges]),
     podRanges,
-    podShares: podRanges.length > 0 ? [] : await podShares(client).catch(unlessHidden(before.podShares)),
+    podShares: podRanges.length > 0 ? [] : ((await podShares(client).catch(unlessHidden)) ?? before.podShares),
     nodes: [...nodes.values()]
       .map(({ name, controlPlane, addresses }) => ({ name, controlPlane, addresses }))
       .sort((a, b) => (a.name < b.name ? -1 : 1)),
@@ -72,21 +72,13 @@ async function askCluster({ client, nodes }: ClusterView, before: Networks): Pro
 /** Undefined if it is absent, forbidden or no YAML. */
 async function yamlIn(client: KubeClient, namespace: string, name: string, key: string): Promise<unknown> {
   const { parseYamlValue } = await import('../../bounded-yaml.js')
-  const map = await client.get(configMapPath(namespace, name)).catch(unlessHidden(undefined))
+  const map = await client.get(configMapPath(namespace, name)).catch(unlessHidden)
   try {
     return parseYamlValue(textAt(map, 'data', key) ?? '') ?? undefined
   } catch {
     return undefined
   }
 }
-
-/** Any other failure must not pass for an answer: the list would lose entries, and every node would restart with it. */
-const unlessHidden =
-  <T>(fallback: T) =>
-  (error: unknown): T => {
-    if (error instanceof ApiError && [403, 404].includes(error.status)) return fallback
-    throw error
-  }
 
 /** A kubelet can register its Node with any podCIDR. */
 async function podShares(client: KubeClient): Promise<string[]> {

@@ -3,7 +3,6 @@ import { statSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { relative, resolve } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
-import { readClusterRecord } from '../../cluster/cluster-record.js'
 import type { CredentialsSource } from '../../cluster/model.js'
 import { readPemFile } from '../../cluster/pem-file.js'
 import { checkLogin, checkUser, withoutBlankLines } from '../../cluster/proxy/login.js'
@@ -82,10 +81,6 @@ export async function givenSource(
   else if (credentialsSecret !== undefined)
     source = { secret: parseSecretName(credentialsSecret, '--credentials-secret') }
   else return undefined
-  if ('secret' in source && kubeconfig === undefined && context === undefined && !readClusterRecord(dir)) {
-    notices.push('The Secret was not read, as this folder is bound to no cluster yet. --kubeconfig would try it.')
-    return source
-  }
   try {
     const kube = { kubeconfig, context, timeoutMs: TIMEOUT }
     notices.push(...straySpaces(await readSource(dir, source, { kube, timeoutMs: TIMEOUT })))

@@ -10,9 +10,8 @@ import type { NodeResult } from '../result.js'
 import type { Run } from '../run.js'
 import type { Visit } from '../visit.js'
 import { complete, noteServed } from './after-restart.js'
-import { proxyCredentials } from './credentials.js'
 import { FirstCheck } from './first-check.js'
-import { isInUse } from './in-use.js'
+import { credentialsOfRun } from './run-credentials.js'
 import { type WantedProxy, wantedProxy } from './wanted.js'
 import { NO_WISHES, planWishes, type Wishes } from './wishes.js'
 
@@ -42,10 +41,9 @@ export class ProxySetup {
 
   /** Changes no node. */
   static async open(run: Run, options: SetupOptions): Promise<ProxySetup> {
-    const { kube, prompter, timeoutMs, progress } = run.options
+    const { kube, prompter, progress } = run.options
     const wanted = wantedProxy(run.folder)
-    const how = { kube, prompter, timeoutMs, isInUse: wanted && ((login: Credentials) => isInUse(run, wanted, login)) }
-    const setup = new ProxySetup(run, options, wanted, await proxyCredentials(run.folder, how))
+    const setup = new ProxySetup(run, options, wanted, await credentialsOfRun(run, { kube, prompter }))
     await setup.catchUp()
     for (const warning of setup.wishes.warnings) progress.warn(warning)
     return setup

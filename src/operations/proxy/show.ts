@@ -9,9 +9,9 @@ import type { KubeOptions } from '../kubernetes.js'
 import type { Logins } from '../promising.js'
 import { LANES, type Run } from '../run.js'
 import { type Selection, selectNodes } from '../select.js'
-import { CREDENTIALS_VARIABLE, proxyCredentials } from './credentials.js'
+import { CREDENTIALS_VARIABLE } from './credentials.js'
 import { unseenProxy } from './enrolled.js'
-import { isInUse } from './in-use.js'
+import { credentialsOfRun } from './run-credentials.js'
 import { type WantedProxy, wantedProxy } from './wanted.js'
 import { planWishes } from './wishes.js'
 
@@ -49,14 +49,9 @@ export async function surveyProxy(
   kube: KubeOptions | undefined,
   logins: Logins = async (login) => login(),
 ): Promise<ProxySurvey> {
-  const { progress, timeoutMs } = run.options
+  const { progress } = run.options
   const wanted = wantedProxy(run.folder)
-  const found =
-    wanted && specs.some(hasLogin)
-      ? await proxyCredentials(run.folder, { timeoutMs, kube, isInUse: (login) => isInUse(run, wanted, login) }).catch(
-          asCertletError,
-        )
-      : undefined
+  const found = wanted && specs.some(hasLogin) ? await credentialsOfRun(run, { kube }).catch(asCertletError) : undefined
   const [credentials, notCompared] = found instanceof CertletError ? [undefined, found.message] : [found, undefined]
   const wishes = await planWishes(run, wanted, credentials, false)
 

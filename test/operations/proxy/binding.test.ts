@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process'
-import { chmodSync, existsSync, writeFileSync } from 'node:fs'
+import { chmodSync, existsSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest'
 import { writeClusterRecord } from '../../../src/cluster/cluster-record.js'
@@ -47,6 +47,16 @@ test.each([
   expect(await loginOf(dir)).toBeDefined()
 })
 
+test('stored credentials do not follow an edit from https:// to http://', async () => {
+  const { dir } = folderWith()
+  await setProxy(dir, { httpsProxy, username: 'ops', prompter: { secret: async () => 'hunter2' } })
+  edit(dir, 'https://proxy', 'http://proxy')
+  await expect(loginOf(dir)).rejects.toMatchObject(REFUSED)
+  // As in a folder from before there were approvals.
+  rmSync(join(dir, 'proxy/approval.json'))
+  expect(await loginOf(dir)).toEqual(LOGIN)
+})
+
 test('proxy set takes them to a new port, and to a new host only on request', async () => {
   const dir = await withVariable()
   await setProxy(dir, { httpsProxy: 'proxy.example.com:8080' })
@@ -80,6 +90,12 @@ test('a source that names its proxy needs no approval, and follows no edit', asy
     edit(dir, 'proxy.example.com', 'other')
     await expect(loginOf(dir, { kube })).rejects.toMatchObject(REFUSED)
   }
+})
+
+test("a Secret is not read from the shell's cluster in a folder that is bound to none", async () => {
+  const api = await startApiServer()
+  vi.stubEnv('KUBECONFIG', api.kubeconfig())
+  await expect(loginOf(byHand('{ secret: ops/login }'))).rejects.toThrow('bound to no cluster')
 })
 
 test('an approval from a newer certlet is refused', async () => {
