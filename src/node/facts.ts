@@ -108,5 +108,3 @@ function readPair(reply: Reply, chainSection: string, keySection: string): Pair 
   if (!leaf || key === null || (key !== undefined && !matchesKey(leaf, key))) return { chain, broken: true }
   return { chain, broken: false, unusable: keyMismatch(readNeeds(reply).requiredKey, leaf) }
 }
-
-export { readPublicKey }

@@ -10,11 +10,11 @@ function id_of(word) { if (!(word in ids)) ids[word] = "w" (++count); return ids
   rest = $0; out = ""; in_comment = 0
   sub(/\r$/, "", rest)
   if (NR == 1) sub("^\357\273\277", "", rest)
-  while (match(rest, /([^]{},:"\047 \t\\[]|\\.)+/)) {
+  while (match(rest, /([^]{},:"\047 \t\\[]|\\[^\047])+/)) {
     word = substr(rest, RSTART, RLENGTH)
     out = out substr(rest, 1, RSTART - 1)
     rest = substr(rest, RSTART + RLENGTH)
-    if (word ~ /^#/) in_comment = 1
+    if (word ~ /^#/ && gsub(/"/, "&", out) % 2 == 0) in_comment = 1
     is_key = !in_comment && rest ~ /^["\047]?[ \t]*:/
     if (is_key) end_data()
     if (is_key && word ~ /^(current-context|(context|cluster|user)s?|name|client-(certificate|key)(-data)?|certificate-authority)$/) {
@@ -31,7 +31,7 @@ function id_of(word) { if (!(word in ids)) ids[word] = "w" (++count); return ids
       out = out (path == "null" ? path : id_of(word " " path))
       # A key that was pasted in place of its name stays here too.
       if (path !~ /^null$|^LS0t|BEGIN/) print word, id_of(word " " path), path
-    } else if (word ~ /^(-|---|\.\.\.|[|>][-+]?|<<|null|!!binary|%YAML|1\.1)$/) {
+    } else if (word ~ /^(-|---|\.\.\.|[|>][1-9]?[-+]?|<<|null|!!binary|%YAML|1\.1)$/) {
       out = out word
     } else if (word ~ /^[#&*]/) {
       out = out substr(word, 1, 1) id_of(substr(word, 2))

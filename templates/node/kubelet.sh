@@ -4,7 +4,12 @@
 find_kubelet() {
   pid=$(systemctl show kubelet -p MainPID 2>/dev/null)
   pid=${pid#MainPID=}
-  case $pid in '' | 0 | *[!0-9]*) pid= ;; *) load_word "$root/proc/$pid/comm"; say_distribution_of "$word"; return 0 ;; esac
+  case $pid in 0 | *[!0-9]*) pid= ;; esac
+  if [ -n "$pid" ]; then
+    load_word "$root/proc/$pid/comm"
+    say_distribution_of "$word"
+    return 0
+  fi
   # Another init system, or a distribution. What runs in another network namespace, as in kind or k3d, is not this node's.
   for folder in "$root"/proc/[0-9]*; do
     load_word "$folder/comm" || continue
@@ -27,7 +32,11 @@ say_distribution_of() {
 
 # A distribution that is stopped counts only on a machine that has no kubelet unit to start in its place.
 say_distribution_units() {
-  case $(systemctl show kubelet -p LoadState 2>/dev/null) in *=loaded*) sign='MainPID=[1-9]' ;; *=*) sign=LoadState=loaded ;; *) return ;; esac
+  case $(systemctl show kubelet -p LoadState 2>/dev/null) in
+    *=loaded*) sign='MainPID=[1-9]' ;;
+    *=*) sign=LoadState=loaded ;;
+    *) return ;;
+  esac
   for name in k3s k3s-agent rke2-server rke2-agent k0sworker k0scontroller snap.microk8s.daemon-kubelite; do
     # shellcheck disable=SC2254
     case $(systemctl show "$name" -p MainPID -p LoadState 2>/dev/null) in *$sign*) say_distribution_of "$name" && return ;; esac

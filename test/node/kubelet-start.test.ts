@@ -55,7 +55,7 @@ const FORMS = {
 
 test.each(Object.keys(FORMS))('a kubeconfig in %s is judged, and no secret leaves the node', async (form) => {
   const node = await nodeWith({ '/etc/kubernetes/my pki/old.pem': expired.key + expired.pem })
-  const secrets = { token: 'abcdef.0123456789abcdef', password: 'hunter2 "tiger"', username: 'a' }
+  const secrets = { token: 'abcdef.0123456789abcdef', password: 'hunter2 #"tiger"\\', username: 'a' }
   const both = embedding({ pem: valid.pem + valid.key, key: valid.key })
   for (const [user, cause] of [
     [both, undefined],

@@ -162,13 +162,14 @@ test("rollback does not return to a certificate with a name that is now another 
   expect(refusal(await certlet.json('certs rollback node-1'))).toEqual([1, 'failed', 'previous-san-drift'])
 })
 
-test('a folder made anew around the old CA says what it drops, and a CA near its end is pointed out', async () => {
-  const { node, certlet, join } = await cluster()
+test('a folder made anew around the old CA drops a name only when forced, and a CA near its end is pointed out', async () => {
+  const { node, certlet, join, line } = await cluster()
   await join(node, '--role control-plane --extra-sans old.example.com')
   for (const path of ['certlet.yaml', 'state']) rmSync(joinPath(certlet.dir, path), { recursive: true })
   await certlet.ok('pki init')
   setSettings(certlet, '{certificateLifetime: 11y}')
-  const { stderr } = await join(node)
+  expect((await certlet.json(line(node))).nodes[0].error.message).toContain('old.example.com')
+  const { stderr } = await join(node, '--force')
   for (const said of ['also had old.example.com', 'which is taken back', 'the CA ends on'])
     expect(stderr).toContain(said)
 })

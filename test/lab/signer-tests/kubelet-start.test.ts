@@ -28,6 +28,11 @@ test.for([
     `cp ${KUBECONFIG} /etc/kubernetes/bootstrap-kubelet.conf; ${EMBED_EXPIRED}`,
   ],
   ['an expired login and no bootstrap flag', EMBED_EXPIRED, undefined, 's/--bootstrap-kubeconfig=[^ ]*//'],
+  [
+    'another key',
+    `sed -i 's|client-key:.*|client-key-data: ${expired['client-key-data']}|' ${KUBECONFIG}`,
+    'is not its',
+  ],
   ['no client CA', 'rm /etc/kubernetes/pki/ca.crt', 'ca.crt is missing'],
   ['a damaged configuration', `echo 'a: [' >>${CONFIG}`, 'is not valid YAML'],
   [
