@@ -65,7 +65,7 @@ say_public_key() {
 write_whole() {
   umask "$2"
   # Not every shell has printf built in, and a key must stay out of the list of processes.
-  case $3 in *"PRIVATE KEY-----$newline") echo "${3%?}" ;; *) printf '%s' "$3" ;; esac >"$1"
+  case $3 in *" KEY-----$newline") echo "${3%?}" ;; *) printf '%s' "$3" ;; esac >"$1"
   umask 022
   load "$1" && [ "$text" = "$3" ]
 }
