@@ -78,11 +78,10 @@ test('--finish waits for every node, and other commands stay right meanwhile', a
   expect(await certlet.json('pki rotate')).toMatchObject({ exitCode: 1, rotation: { stage: 'reissuing' } })
   expect(await refusal(certlet, 'pki rotate --finish')).toEqual(['nodes-unreachable', 1])
   await nodes[1].sshdUp()
-  expect(await statuses(certlet)).toEqual(['ok', 'ok'])
-  expect(outcomes(await bootstrap(nodes[1]))).toEqual(['skipped'])
+  expect(await statuses(certlet)).toEqual(['ok', 'drift'])
   expect(await refusal(certlet, 'pki rotate --finish')).toEqual(['ca-still-needed', 1])
 
-  await certlet.ok('certs rotate node-2')
+  expect(outcomes(await bootstrap(nodes[1]))).toEqual(['rotated'])
   expect(await dial(nodes[1], oldCa)).toBe('ok')
   await certlet.ok('certs rollback node-1')
   expect((await certlet.json('pki rotate --finish')).error.message).toMatch(/needed by node-1$/)

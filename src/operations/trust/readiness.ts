@@ -41,13 +41,15 @@ export interface Allowance {
   replaceCa: boolean
 }
 
+const OWN_CAS_ONLY: Allowance = { otherCas: [], replaceCa: false }
+
 const IMPORT = 'Record it: certlet node import --from-cluster.'
 const ROTATE = 'Give it a certificate: certlet certs rotate --if-needed.'
 const UNSERVED = 'certlet cannot give it a certificate.'
 const CLUSTER_CA = `If a signer only approves its requests: ${WITH_CLUSTER_CA}.`
 const MAX_NAMED = 50
 
-export async function checkKubelets(run: Run, view: ClusterView, allowed: Allowance): Promise<Readiness> {
+export async function checkKubelets(run: Run, view: ClusterView, allowed = OWN_CAS_ONLY): Promise<Readiness> {
   const { progress } = run.options
   const specs = specsByNode(run)
   const passing: Expiry[] = []

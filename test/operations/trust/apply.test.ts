@@ -95,7 +95,7 @@ test('an API server that does not keep its process while it settles is put back'
   // The proof's request comes first, and the watch has begun by the time that it first sleeps.
   node.standIn(
     'sleep',
-    `[ ! -e "$CERTLET_SANDBOX_ROOT/run/proven" ] || rm -f "$CERTLET_SANDBOX_ROOT/proc/900002/comm"\nreal "$@"`,
+    `[ ! -e "$CERTLET_SANDBOX_ROOT/run/proven" ] || rm -rf "$CERTLET_SANDBOX_ROOT/proc/900002"\nreal "$@"`,
   )
   node.standIn(
     'curl',
