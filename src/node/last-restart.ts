@@ -3,7 +3,7 @@ import type { Reply } from './reply.js'
 
 /** What the node's store knows of certlet's last restart of the kubelet, from whichever checkout. */
 export interface LastRestart {
-  /** Nobody has seen the kubelet stay up since. */
+  /** Nobody has seen the kubelet stay up since, or systemd has just had to start it again. */
   unsettled: boolean
   /** The kubelet is down, and that restart may be why. */
   leftDown: boolean
@@ -22,7 +22,7 @@ export const READ_THE_LOG = "Read the kubelet's log on the node: journalctl -u k
 
 export function readLastRestart(reply: Reply): LastRestart {
   return {
-    unsettled: reply.text('last-restart') === 'unsettled',
+    unsettled: reply.has('unsettled'),
     leftDown: reply.has('left-down'),
     downOnJoined: reply.has('joined'),
     lastGood: reply.generation('last-good'),

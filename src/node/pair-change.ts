@@ -108,6 +108,7 @@ export class PairChange implements Change<Sighting> {
       key: to.key ?? '',
       restart: this.restart,
       undoing,
+      unsettled: this.facts.lastRestart.unsettled,
       must_run: mustRun(this.facts),
       settle_seconds: undoing ? 0 : this.#settleSeconds,
       restart_command: this.node.settings.restartCommand,

@@ -1,6 +1,7 @@
 import { isRotatedHere, takeBack, whyNotRotatedHere } from '../cluster/managers.js'
 import { CertletError, InputError } from '../errors.js'
-import { anothersName, judgeChain } from '../node/health.js'
+import { anothersName } from '../node/drift.js'
+import { judgeChain } from '../node/health.js'
 import { staysDown } from '../node/last-restart.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { Agenda, type AgendaOptions } from './agenda.js'
@@ -62,7 +63,7 @@ async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boo
   }
   if (objection || status === 'san-drift') visit.warnings.push(`the earlier certificate ${objection ?? detail}`)
   const description = `go back to the certificate with serial ${leaf.serial}`
-  const result = await returnTo(run, node, visit, facts, { ...pair, description, force })
+  const result = await returnTo(run, node, visit, facts, { ...pair, description, force: force || rescues })
   // The names of a certificate that this folder did not sign are only the node's word.
   if (!result.error && !result.plan && signedHere) {
     await rememberPair(run, node, facts, leaf, result.outcome === 'rolled-back')

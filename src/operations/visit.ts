@@ -80,13 +80,12 @@ export class Visit {
    * For a node whose change an interrupted run made, and this one has proven. It may have restarted a moment ago.
    * Throws if a unit does not stay up.
    */
-  async settleAgain(watched?: Watched): Promise<void> {
+  async settleAgain(watched: Watched): Promise<void> {
     await this.takeTurn()
     const pods = await this.#watchPods(this.agenda?.began)
     this.step('settling')
     this.verdict = 'stranded'
-    if (!watched || (await watchUnits(watched, this.waits.settleMs, this.run.options.interrupt)))
-      await this.#awaitPods(pods)
+    if (await watchUnits(watched, this.waits.settleMs, this.run.options.interrupt)) await this.#awaitPods(pods)
     else this.cutShort = CUT_SHORT
     if (!this.podTrouble) this.verdict = 'proven'
   }

@@ -108,7 +108,7 @@ export const renewFlags = {
   'ca-key-file': caKeyFileFlag,
   'no-restart': Flags.boolean({ summary: 'Install only, for an upgrade that restarts the kubelet anyway.' }),
   force: Flags.boolean({
-    summary: 'Restart the kubelet even if an upgrade looks half done.',
+    summary: 'Go on despite a half-done upgrade, clients that cannot be seen, or what another checkout issued.',
     exclusive: ['no-restart'],
   }),
   'replace-ca': Flags.boolean({

@@ -52,50 +52,68 @@ read_restart_note() {
 }
 
 # Whether this is the operator's undo of a change that the node has undone by itself.
-undone_already() { [ -n "$undoing" ] && [ -n "$restart" ] && read_restart_note && [ "$noted_state $noted_run" = "undone $run" ]; }
+undone_already() {
+  [ -n "$undoing" ] && [ -n "$restart" ] && read_restart_note && [ "$noted_state $noted_run" = "undone $run" ]
+}
 
 # The note names the socket that the kubelet had. Earlier releases wrote no last field, and kept no file "restart".
 note_served() { { echo "$1 $boot:$socket:watched" >"$store/served"; } 2>/dev/null; }
 
-# Sets $fallback to the last pair on which the kubelet is known to have stayed up. Call find_current and find_listener first.
+# Whether the kubelet last started on a pair that nobody saw it stay up on.
+served_unwatched() { load_word "$store/served" && [ "$rest" = "${rest%:watched}" ]; }
+
+# find_fallback FAILING sets $fallback to the last pair on which the kubelet is known to have stayed up.
+# Call find_current and find_listener first.
 find_fallback() {
   fallback=$current
   if load_word "$store/served" && is_generation "$word"; then
     # Another socket means a restart since, and so the current pair.
     if [ -z "$socket" ] || [ "${rest%:watched}" = "$boot:$socket" ]; then fallback=$word; fi
-    # Nobody saw whether that pair lasted, and the kubelet is down.
-    if [ -n "$1" ] && [ -z "$socket" ] && [ "$rest" = "${rest%:watched}" ] && find_previous "$fallback"; then fallback=$previous; fi
+    if [ -n "$1" ] && served_unwatched && find_previous "$fallback"; then fallback=$previous; fi
   fi
-  [ -z "${undoing-}" ] && read_restart_note && [ "$noted_state" = unsettled ] && is_generation "$noted_good" || return 0
+  [ -z "$undoing" ] && read_restart_note && [ "$noted_state" = unsettled ] && is_generation "$noted_good" || return 0
   if [ -z "$socket" ] || [ "${noted_instance%:*}" = "$boot" ]; then fallback=$noted_good; fi
 }
 
 # For a kubelet whose port is closed: whether certlet's restart may be the cause, and nobody stopped it on purpose.
 is_left_down() {
   if read_restart_note && [ "$noted_state" = unsettled ]; then return 0; fi
-  load_word "$store/served" || return 1
+  [ -s "$store/served" ] || return 1
   case $(systemctl show kubelet -p ActiveState -p Result 2>/dev/null) in
     *ActiveState=failed* | *ActiveState=activ*) return 0 ;;
     *Result=success*) return 1 ;;
   esac
-  case $rest in *:watched) return 1 ;; "$boot":*) ;; *) return 1 ;; esac
+  served_unwatched && [ "${rest%%:*}" = "$boot" ]
+}
+
+# For a kubelet whose port is open: whether systemd has had to start it again within the last minute.
+has_just_crashed() {
+  load_word "$store/served" && [ "${rest%:watched}" != "$boot:$socket" ] || return 1
+  crashes=0 started_at=0
+  for property in $(systemctl show kubelet -p NRestarts -p ExecMainStartTimestampMonotonic 2>/dev/null); do
+    case $property in NRestarts=*) crashes=${property#*=} ;; ExecMain*) started_at=${property#*=} ;; esac
+  done
+  tick
+  [ "$crashes" -gt 0 ] && [ $((now - started_at / 1000000)) -lt 60 ]
 }
 
 # For the facts. Sets $last_good, if the kubelet's last restart did not hold or was not seen to.
 say_last_restart() {
-  last_good='' left_down='' undoing=''
+  last_good='' failing='' undoing=''
   if [ -z "$socket" ]; then
     for file in "$root/etc/kubernetes/kubelet.conf" "$pki/kubelet-client-current.pem" "$store/served"; do
       if [ -s "$file" ]; then section joined && break; fi
     done
-    if is_left_down; then left_down=1 && section left-down; fi
+    if is_left_down; then failing=1 && section left-down; fi
+  elif has_just_crashed; then
+    failing=1 && section unsettled
   fi
   if read_restart_note; then
-    say last-restart "$noted_state"
-  elif [ -z "$left_down" ] || { load_word "$store/served" && [ "$rest" != "${rest%:watched}" ]; }; then
-    return 0
+    [ "$noted_state" != unsettled ] || section unsettled
+  else
+    [ -n "$failing" ] && served_unwatched || return 0
   fi
-  find_fallback "$left_down"
+  find_fallback "$failing"
   last_good=$fallback
   say last-good "$last_good"
 }

@@ -104,7 +104,7 @@ switch_pair() {
   find_listener
   was_down=
   [ -n "$socket$undoing" ] || was_down=$must_run
-  find_fallback "$was_down"
+  if [ -n "$undoing" ]; then find_fallback ''; else find_fallback "$was_down$unsettled"; fi
   if [ -n "$undoing" ]; then last_good=$generation; else last_good=$fallback; fi
   [ -z "$socket" ] || note_served "$fallback"
   [ -z "$chain" ] || write_generation || fail cannot-write "$pki_dir/certlet"

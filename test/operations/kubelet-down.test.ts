@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { cli, scratch } from '../support/cli.js'
 import { cluster, installed, onNode, outcomes, serial } from '../support/cluster.js'
-import { isNewPair, killWhileSettling } from '../support/failing-kubelet.js'
+import { dieAfterStart, isNewPair, killWhileSettling } from '../support/failing-kubelet.js'
 
 /** The timeout keeps the node from undoing the change by itself meanwhile. */
 async function leftDown() {
@@ -101,4 +101,17 @@ test('what systemd says decides between a kubelet that was stopped and one that 
   expect((await certlet.json('certs rotate --if-needed')).nodes).toMatchObject([{ error: { code: 'kubelet-down' } }])
   says('Result=exit-code\nActiveState=activating')
   expect(outcomes(await certlet.ok('certs rotate --if-needed'))).toEqual(['rotated'])
+})
+
+test('a crash loop that an earlier release left is found while the kubelet is up, and ended', async () => {
+  const { node, certlet } = await cluster(1, { joined: true })
+  const [good, isBad] = [await serial(node), isNewPair(node)]
+  await certlet.ok('certs rotate')
+  asEarlierRelease(node)
+  const justNow = 'ExecMainStartTimestampMonotonic=999999999999999999'
+  node.standIn('systemctl', `case $* in *NRestarts*) echo NRestarts=4 ${justNow} ;; *) real "$@" ;; esac`)
+  dieAfterStart(node, { isBad })
+  await node.restart()
+  expect(outcomes(await certlet.json('certs rotate --if-needed --settle 3s'))).toEqual(['rolled-back'])
+  expect([await serial(node), installed(node).serialNumber]).toEqual([good, good])
 })

@@ -125,6 +125,17 @@ describe('a kubelet or a link that fails', () => {
     expect((await rotation).signal).toBe('SIGKILL')
     await expectUndoneAlone(node, before)
     expect(await debris(node)).toBe('')
+
+    // The same for a kubelet that starts well, and dies only once certlet is gone.
+    await node.sh('rm /etc/kubernetes/run-kubelet')
+    const settling = certlet.run('certs rotate --settle 10m')
+    await eventually(async () => ![before, undefined].includes(await serial(node)), 'the new pair')
+    await eventually(async () => !(await isLocked(node)), 'the end of the commit')
+    settling.kill('SIGKILL')
+    await settling
+    await node.sh('kill -9 "$(cat /run/kubelet.pid)"')
+    await eventually(async () => (await serial(node)) === before, 'the earlier pair')
+    await expectUndoneAlone(node, before)
   })
 
   test.concurrent('a connection that is reset mid-commit is made anew, to learn that the pair was refused', async () => {
