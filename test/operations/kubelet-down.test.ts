@@ -112,6 +112,7 @@ test('a crash loop that an earlier release left is found while the kubelet is up
   node.standIn('systemctl', `case $* in *NRestarts*) echo NRestarts=4 ${justNow} ;; *) real "$@" ;; esac`)
   dieAfterStart(node, { isBad })
   await node.restart()
-  expect(outcomes(await certlet.json('certs rotate --if-needed --settle 3s'))).toEqual(['rolled-back'])
+  const { nodes, stderr } = await certlet.json('certs rotate --if-needed --settle 3s')
+  expect(nodes, stderr).toMatchObject([{ outcome: 'rolled-back' }])
   expect([await serial(node), installed(node).serialNumber]).toEqual([good, good])
 })

@@ -26,7 +26,9 @@ export function crashLoop(node) {
 /** By default every pair is bad but the present one. */
 export function dieAfterStart(node, { isBad = isNewPair(node) } = {}) {
   const started = crashLoop(node)
-  node.atStart((pair) => {
+  node.atStart((pair, kubelet) => {
+    // Or a look between two starts would find a kubelet on the default port, which is not the recorded one.
+    kubelet.args = [kubelet.args[0], `--port=${node.kubeletPort}`]
     void started(isBad(pair))
     return pair
   })
