@@ -63,6 +63,8 @@ go_back() {
   put_files_back
   [ -z "$reload" ] || reload_units
   not_back=$(trap : HUP INT PIPE TERM && restart_units_again)
+  # What the subshell knew of the kubelet is lost.
+  if owns_restart_note; then restarted_kubelet=1 && find_listener; fi
   rm -f "$record"
 }
 
