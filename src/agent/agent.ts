@@ -12,6 +12,7 @@ import { quoted } from '../text.js'
 import { openLocal } from '../transport/local.js'
 import { SudoPassword } from '../transport/sudo.js'
 import type { Certificate } from '../x509/certificate.js'
+import { isSameCa } from '../x509/lineage.js'
 import { MAX_CERTIFICATES } from './answers.js'
 import { claimsOf } from './claims.js'
 import { signingWith } from './keys.js'
@@ -96,7 +97,16 @@ export class Agent {
   }
 
   refuseForeignCa({ ca }: Facts, cas: OwnCas): void {
-    const foreign = this.options.replaceCa ? undefined : foreignCa(ca, cas)
+    if (this.options.replaceCa) return
+    const dropped = cas.bundle.find(({ fingerprint }) => this.state.droppedCas?.includes(fingerprint))
+    if (dropped) {
+      throw new CertletError(
+        'folder-behind',
+        `the service offers ${quoted(dropped.subject)}, a CA that it has had this node drop`,
+        "Bring the service's folder up to date (git pull). If that CA is meant to be back, pass --replace-ca.",
+      )
+    }
+    const foreign = foreignCa(ca, cas)
     if (!foreign) return
     throw new CertletError(
       'foreign-ca',
@@ -113,6 +123,10 @@ export class Agent {
   /** Says whether anything changed. */
   async syncCaFiles(facts: Facts, cas: OwnCas, controlPlane: boolean): Promise<boolean> {
     const files = this.caFiles(facts, cas, controlPlane)
+    const left = facts.ca.bundle.filter((held) => !cas.bundle.some((own) => isSameCa(own, held)))
+    const dropped = new Set([...(this.state.droppedCas ?? []), ...left.map(({ fingerprint }) => fingerprint)])
+    for (const { fingerprint } of cas.bundle) dropped.delete(fingerprint)
+    this.remember({ droppedCas: dropped.size > 0 ? [...dropped] : undefined })
     await files.apply(this.node)
     this.warnings.push(...files.warnings)
     return files.plan.length > 0

@@ -56,9 +56,10 @@ export async function keepFresh(agent: Agent, checked: CheckedIn, always: boolea
   const { name } = agent.state
   const cas = casOf(answer.bundle, answer.formerCas)
   const remembered = agent.options.file.read()?.settings
+  // First, so that a service on an older checkout cannot set the trust back either.
+  agent.refuseForeignCa(facts, cas)
   agent.follow(cas)
   refuseUnmanageable(facts, agent.node.settings)
-  agent.refuseForeignCa(facts, cas)
   const changed = await agent.syncCaFiles(facts, cas, answer.controlPlane)
   if (changed) await agent.report(pair.key, holding(facts, cas.bundle), standing)
 

@@ -20,6 +20,8 @@ const schema = z.object({
     restartCommand: z.string(),
   }),
   trust: z.object({ cas: z.string(), pins: z.array(z.string()), tlsCas: z.string() }),
+  /** The fingerprints of the CAs that the service has had this node drop. */
+  droppedCas: z.optional(z.array(z.string())),
   /** The proxy that leads to the service, with its password. */
   proxy: z.optional(z.string().check(z.refine((text) => URL.canParse(text)))),
   /** The serial of a certificate that was installed without a restart on purpose. */

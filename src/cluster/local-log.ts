@@ -1,6 +1,7 @@
 import { accessSync, constants, existsSync, mkdirSync, readFileSync, realpathSync, statSync } from 'node:fs'
 import { dirname, join, relative, resolve } from 'node:path'
 import { writeDurably, writeFailure } from './durable.js'
+import { repositoryOf } from './git.js'
 import { AppendLog, STATE } from './log.js'
 import type { LogFormat, LogReader } from './log-reader.js'
 
@@ -61,11 +62,8 @@ export class LocalLog<T extends object> {
 function placeInGit(dir: string): string | undefined {
   try {
     const folder = realpathSync(dir)
-    let top = folder
-    while (!existsSync(join(top, '.git'))) {
-      if (top === dirname(top)) return undefined
-      top = dirname(top)
-    }
+    const top = repositoryOf(join(folder, STATE))
+    if (top === undefined) return undefined
     const git = join(top, '.git')
     // In a linked worktree or a submodule, .git is a file that names the folder.
     const named = statSync(git).isFile() ? /^gitdir: (.+)/.exec(readFileSync(git, 'utf8'))?.[1] : git
