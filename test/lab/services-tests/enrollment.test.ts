@@ -108,6 +108,7 @@ test('with the executable and a token, a host becomes a Ready Node that the API 
   expect(await csrs()).toBe(before)
   expect(await newcomer.sh('ls /etc/kubernetes/*.conf')).toBe('/etc/kubernetes/kubelet.conf')
   expect(await newcomer.sh('cat /var/log/kubelet.log')).toMatch(/Loading cert.*kubelet-client-current\.pem/)
+  expect(await newcomer.sh('systemctl is-active certlet-agent.timer')).toBe('active')
   expect(await agent('renew')).toMatchObject({ exitCode: 0, outcome: 'skipped' })
 })
 

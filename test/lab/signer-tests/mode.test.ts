@@ -113,7 +113,7 @@ test('with a signer it moves after one request, and stays through an upgrade and
 
   expect(await upgrade(false)).toBe(served.serialNumber)
   expect((await certlet.ok('certs status n2')).nodes).toMatchObject([{ status: 'ok' }])
-  expect((await certlet.ok('certs rotate')).nodes).toMatchObject([{ outcome: 'skipped' }])
+  expect((await certlet.ok('certs rotate n2')).nodes).toMatchObject([{ outcome: 'skipped' }])
   expect(await requests()).toHaveLength(1)
 
   await certlet.ok('pki rotate')

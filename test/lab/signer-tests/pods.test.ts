@@ -109,7 +109,10 @@ test('the enrollment service that was killed is back, with its records', async (
 })
 
 test('the default signer starts while no kubelet has a certificate, and signs from the pushed Secret', async () => {
-  await Promise.all([...nodes.map(askForCertificate), certlet.ok(`pki push --namespace ${OWN}`)])
+  await Promise.all([
+    ...nodes.map(askForCertificate),
+    certlet.ok(`pki push --kubeconfig ${process.env.KUBECONFIG} --namespace ${OWN}`),
+  ])
   await install(certlet, POLICY, 8443)
   await Promise.all(nodes.map(expectSigned))
   const pods = await readyPods(OWN, 'signer', 2)

@@ -57,7 +57,7 @@ const decided = (name) =>
 beforeAll(async () => {
   ;[clients.admin, clients.n1, clients.n2] = await Promise.all([open(env.KUBECONFIG), loginOf(n1), loginOf(n2)])
   await Promise.all([apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: HOME } }), certlet.ok('pki init')])
-  await certlet.ok(`pki push --namespace ${HOME}`)
+  await certlet.ok(`pki push --kubeconfig ${process.env.KUBECONFIG} --namespace ${HOME}`)
 })
 
 afterEach(() => kubectl('delete', '--raw', `${CSRS}?labelSelector=${LABEL}`))
@@ -190,9 +190,11 @@ test('/metrics asks Kubernetes who calls, and a replaced Secret is used at once'
   const refused = [get('/metrics', bystander), get('/configz', scraper), get('/metrics'), get('/metrics', 'guess')]
   expect((await Promise.all(refused)).map((answer) => answer.status)).toEqual([403, 403, 401, 401])
 
-  expect((await successor.json(`pki push --namespace ${HOME}`)).error.code).toBe('foreign-ca')
+  expect((await successor.json(`pki push --kubeconfig ${process.env.KUBECONFIG} --namespace ${HOME}`)).error.code).toBe(
+    'foreign-ca',
+  )
   onTestFinished(async () => void (await certlet.ok('pki push --force')))
-  const { ca } = await successor.ok(`pki push --namespace ${HOME} --force`)
+  const { ca } = await successor.ok(`pki push --kubeconfig ${process.env.KUBECONFIG} --namespace ${HOME} --force`)
   const onLease = () => kubectl('get', 'lease', 'certlet-signer', '--namespace', HOME, '--output=yaml')
   await eventually(async () => (await onLease()).includes(`certlet.io/ca: ${ca.fingerprint}`), 'the Lease to name it')
   await file('after', n2, ['n2'])
