@@ -54,7 +54,7 @@ export function clientBundle({
 
 /** For a CA that is not this folder's: whether `--replace-ca` set it aside, or it is an earlier folder's by its name. */
 export const isReplaced = (ca: Certificate, setAside: readonly Certificate[]): boolean =>
-  among(setAside, ca) || ca.subject.startsWith(`CN=${CA_NAME}@`)
+  among(setAside, ca) || ca.subject.replace(/@\d+$/, '') === `CN=${CA_NAME}`
 
 /** Its API server verifies kubelets with certlet's file, and that holds no CA. */
 export const lacksBundle = (facts: CaFacts): boolean => facts.apiServerVerifies && facts.apiBundle.length === 0
@@ -143,7 +143,9 @@ export class CaFiles {
     // The cluster's CA is for trust apply to add, since a newer checkout may have withdrawn it.
     const apiBundle = facts.apiBundle.length === 0 ? clientBundle(cas) : [...cas.bundle]
     const others = facts.apiBundle.filter((ca) => !cas.everHad(ca))
-    const replaced = others.filter((ca) => isReplaced(ca, [...facts.replaced, ...facts.bundle]))
+    const setAside = [...facts.replaced, ...facts.bundle]
+    // Its name alone is reason enough only after a theft: here nothing shows whether a kubelet needs it.
+    const replaced = others.filter((ca) => (cas.compromised ? isReplaced(ca, setAside) : among(setAside, ca)))
     // Other nodes may still serve certificates of a CA that the API server trusts already.
     const [kept] = facts.apiServerVerifies && !cas.compromised ? replaced : []
     apiBundle.push(...others.filter((ca) => kept || !among(replaced, ca)))
@@ -157,7 +159,7 @@ export class CaFiles {
     this.#parameters.api_bundle_text = toPem(apiBundle)
     this.plan.push("install the CA certificate in the API server's folder")
     if (lacksBundle(facts))
-      this.warnings.push('its API server rejects every kubelet until certlet trust apply restarts it')
+      this.warnings.push('if its API server is running, it rejects every kubelet until certlet trust apply restarts it')
   }
 
   /** Refuses a node to which the CA key cannot be sent safely. */

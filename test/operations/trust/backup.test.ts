@@ -23,8 +23,8 @@ async function afterFailedRevert(answer) {
   )
   plane.answer = (text) => (text.includes(FLAG) ? answer : 'ok')
   const { error } = await trust('apply')
-  expect(error.message).toContain(`kept as /${BACKUP}`)
   expect([plane.read(BACKUP), plane.manifest().includes(FLAG)]).toEqual([manifestText(), true])
+  expect(error.message).toContain(`kept as /${BACKUP}`)
   return { api, plane, trust, before, repair: () => rmSync(plane.path('run/broken-disk')) }
 }
 
