@@ -297,8 +297,15 @@ describe.concurrent('the proxy on a node', () => {
         expect(await check('gone.example', more)).toMatch(/^proxy-upstream: .* answered 503/)
       // Squid does not trust the kubelet that stands in for the registry, and says so under its own CA.
       expect(await check('registry.k8s.io', { ca })).toMatch(/^proxy-upstream: .* answered 503/)
-      const spliced = line.check(wishWith('tiny', {}, tinyproxy.url), { ...upstream, host: 'registry.k8s.io' })
-      expect(await refusal(spliced)).toMatch(/^proxy-refused: .* would not trust/)
+      await node.sh(newCa('/run/other', 'registry.k8s.io'))
+      const pair = '{ cert: fs.readFileSync("/run/other.crt"), key: fs.readFileSync("/run/other.key") }'
+      const server = `require("https").createServer(${pair}, (_, answer) => answer.writeHead(401).end()).listen(8444)`
+      await put(node, '/run/other.cjs', `const fs = require("fs")\n${server}`)
+      await serve(node, 'other', 8444, `${process.execPath} /run/other.cjs`)
+      const shown = (more) =>
+        refusal(line.check(wishWith('tiny', more, tinyproxy.url), { host: 'registry.k8s.io', port: 8444 }))
+      expect(await shown({})).toMatch(/^proxy-refused: .* would not trust/)
+      expect(await shown({ ca: await node.sh('cat /run/other.crt') })).toBe('no refusal')
       expect(await node.sh('cat /run/arguments')).not.toContain('s3cr3t')
     })
 
