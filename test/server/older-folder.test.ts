@@ -1,8 +1,9 @@
 // The service's folder is set back, by git or by a restore.
-import { cpSync, readFileSync, rmSync } from 'node:fs'
+import { cpSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { execa } from 'execa'
-import { afterEach, describe, expect, test, vi } from 'vitest'
+import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest'
+import { ClusterFolder } from '../../src/cluster/folder.js'
 import { MINUTE } from '../../src/duration.js'
 import { forgetNodes } from '../../src/operations/remove.js'
 import { listTokens, revokeTokens } from '../../src/operations/tokens.js'
@@ -124,6 +125,34 @@ test("another cluster's files in the same place are given none of the records", 
   copyOf((await initialised()).dir, desk.dir)
   await refused((await openDesk(desk.dir)).check(a), 'not-enrolled')
   expect(desk.folder().nodes).toEqual([])
+})
+
+test('the records of the last release renew, and are kept from the first start on', async () => {
+  const first = await openDeskOnCopy(template.dir)
+  const old = await first.join('a')
+  const dir = copyOf(first.dir)
+  const withoutNewFields = (field, value) => (['keys', 'given', 'provenAt'].includes(field) ? undefined : value)
+  for (const path of ['credentials', 'nodes'].map((name) => join(dir, `state/${name}.jsonl`))) {
+    const rewrite = (line) => JSON.stringify(JSON.parse(line), withoutNewFields)
+    writeFileSync(path, readFileSync(path, 'utf8').replace(/.+/g, rewrite))
+  }
+  await openDesk(dir)
+  copyOf(template.dir, dir)
+  const desk = await openDesk(dir)
+  await renewed(desk, old)
+  await refused(desk.check(old), 'not-enrolled')
+})
+
+test('a certlet.yaml that cannot be written stops only the nodes that it has lost', async () => {
+  const desk = await openDeskOnCopy(template.dir)
+  const old = await desk.join('a')
+  const setBack = byCopy(desk.dir)
+  const [a, b] = [await renewed(desk, old), await desk.join('b')]
+  setBack()
+  const editing = vi.spyOn(ClusterFolder.prototype, 'editNodes').mockRejectedValue(new Error('read-only'))
+  onTestFinished(() => editing.mockRestore())
+  await desk.renew(a)
+  await refused(desk.renew(b), 'not-enrolled')
 })
 
 test('nothing of the local copies reaches a commit', async () => {

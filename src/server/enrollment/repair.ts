@@ -5,7 +5,7 @@ import type { ClusterFolder } from '../../cluster/folder.js'
 import { withFolderLock } from '../../cluster/lock.js'
 import type { NodeSpec } from '../../cluster/model.js'
 import type { LiveFolder, Snapshot } from '../live-folder.js'
-import type { Log } from '../log.js'
+import { errorFields, type Log } from '../log.js'
 
 /** Puts back what git or a restore has taken from the folder's records, and keeps the local copies in step. */
 export class Repair {
@@ -67,7 +67,10 @@ export class Repair {
 
     const lost = suspects.flatMap((node) => this.enrollments.lost(node, snapshot.bundle) ?? [])
     if (lost.length === 0) return
-    await restoreEntries(folder, lost)
+    // A certlet.yaml that cannot be written must not stop the nodes that are in it.
+    await restoreEntries(folder, lost).catch((error: unknown) =>
+      this.log('error', 'entries-not-restored', errorFields(error)),
+    )
     await folder.memory.updateAll(new Map(lost.map(({ node, memory }) => [node, memory])))
     this.log('warn', 'records-restored', { count: lost.length, nodes: lost.slice(0, 100).map(({ node }) => node) })
   }
