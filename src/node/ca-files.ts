@@ -52,9 +52,11 @@ export function clientBundle({
   return [...new Map([...bundle, ...clusterCas, ...stillNeeded].map((ca) => [ca.fingerprint, ca])).values()]
 }
 
+const hasOwnName = ({ subject }: Certificate): boolean => subject.replace(/@\d+$/, '') === `CN=${CA_NAME}`
+
 /** For a CA that is not this folder's: whether `--replace-ca` set it aside, or it is an earlier folder's by its name. */
 export const isReplaced = (ca: Certificate, setAside: readonly Certificate[]): boolean =>
-  among(setAside, ca) || ca.subject.replace(/@\d+$/, '') === `CN=${CA_NAME}`
+  among(setAside, ca) || hasOwnName(ca)
 
 /** Its API server verifies kubelets with certlet's file, and that holds no CA. */
 export const lacksBundle = (facts: CaFacts): boolean => facts.apiServerVerifies && facts.apiBundle.length === 0
@@ -143,9 +145,9 @@ export class CaFiles {
     // The cluster's CA is for trust apply to add, since a newer checkout may have withdrawn it.
     const apiBundle = facts.apiBundle.length === 0 ? clientBundle(cas) : [...cas.bundle]
     const others = facts.apiBundle.filter((ca) => !cas.everHad(ca))
-    const setAside = [...facts.replaced, ...facts.bundle]
+    const isSetAside = (ca: Certificate): boolean => among(facts.replaced, ca) || among(facts.bundle, ca)
     // Its name alone is reason enough only after a theft: here nothing shows whether a kubelet needs it.
-    const replaced = others.filter((ca) => (cas.compromised ? isReplaced(ca, setAside) : among(setAside, ca)))
+    const replaced = others.filter((ca) => isSetAside(ca) || (cas.compromised && hasOwnName(ca)))
     // Other nodes may still serve certificates of a CA that the API server trusts already.
     const [kept] = facts.apiServerVerifies && !cas.compromised ? replaced : []
     apiBundle.push(...others.filter((ca) => kept || !among(replaced, ca)))

@@ -241,7 +241,8 @@ test('every node is rotated while the API server is dead', async () => {
 })
 
 test('node remove --restore leaves a self-signed kubelet and nothing else', async () => {
-  await certlet.ok('node remove n3 --restore')
+  expect((await certlet.json('node remove n3 --restore')).nodes[0].error.code).toBe('client-would-reject')
+  await certlet.ok('node remove n3 --restore --force')
   const certificate = await eventually(() => newcomer.served(), 'the kubelet of n3 to serve')
   expect(certificate.issuer).not.toContain('kubelet-ca')
   expect(certificate.serialNumber).toBe(await installed(newcomer))
