@@ -5,6 +5,8 @@ import type { Reply } from './reply.js'
 export interface LastRestart {
   /** Nobody has seen the kubelet stay up since, or systemd has just had to start it again. */
   unsettled: boolean
+  /** The kubelet did not stay up, and the node undid the change by itself. */
+  undone: boolean
   /** The kubelet is down, and that restart may be why. */
   leftDown: boolean
   /** The kubelet is down on a host that has joined a cluster, or on which it has served. */
@@ -23,6 +25,7 @@ export const READ_THE_LOG = "Read the kubelet's log on the node: journalctl -u k
 export function readLastRestart(reply: Reply): LastRestart {
   return {
     unsettled: reply.has('unsettled'),
+    undone: reply.has('undone'),
     leftDown: reply.has('left-down'),
     downOnJoined: reply.has('joined'),
     lastGood: reply.generation('last-good'),

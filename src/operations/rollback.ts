@@ -2,7 +2,7 @@ import { isRotatedHere, takeBack, whyNotRotatedHere } from '../cluster/managers.
 import { CertletError, InputError } from '../errors.js'
 import { anothersName } from '../node/drift.js'
 import { judgeChain } from '../node/health.js'
-import { staysDown } from '../node/last-restart.js'
+import { READ_THE_LOG, staysDown } from '../node/last-restart.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { Agenda, type AgendaOptions } from './agenda.js'
 import { stewardOf } from './managed/steward.js'
@@ -35,6 +35,10 @@ async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boo
   const facts = await node.history()
   // An interrupted run may have gone back already, and a second step would be one too far.
   const there = facts.current !== '' && facts.current === visit.interrupted
+  if (visit.interrupted && !there && facts.lastRestart.undone) {
+    const cause = 'the kubelet did not stay up on the earlier pair, so the node undid the rollback by itself'
+    throw new CertletError('did-not-settle', cause, READ_THE_LOG)
+  }
   const pair = there ? { ...facts.installed, generation: facts.current } : facts.previous
   const [leaf, ...rest] = pair?.chain ?? []
   if (!pair || pair.broken || !leaf) {
@@ -62,6 +66,9 @@ async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boo
     )
   }
   if (objection || status === 'san-drift') visit.warnings.push(`the earlier certificate ${objection ?? detail}`)
+  if (!there && pair.generation === facts.current) {
+    visit.warnings.push('the node had gone back already; to go one pair further, run this again')
+  }
   const description = `go back to the certificate with serial ${leaf.serial}`
   const result = await returnTo(run, node, visit, facts, { ...pair, description, force: force || rescues })
   // The names of a certificate that this folder did not sign are only the node's word.

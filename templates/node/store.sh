@@ -109,7 +109,7 @@ say_last_restart() {
     failing=1 && section unsettled
   fi
   if read_restart_note; then
-    [ "$noted_state" != unsettled ] || section unsettled
+    case $noted_state in unsettled | undone) section "$noted_state" ;; esac
   else
     [ -n "$failing" ] && served_unwatched || return 0
   fi
@@ -118,11 +118,14 @@ say_last_restart() {
   say last-good "$last_good"
 }
 
-# Sets $previous to where a rollback leads.
+# Sets $previous to where a rollback leads. After a restart that did not hold, that is the last good pair, even if
+# the files are on it already.
 find_way_back() {
-  if is_generation "$last_good" && { [ "$last_good" != "$current" ] || [ -z "$socket" ] || [ "$noted_state" = undone ]; }; then
-    previous=$last_good
-  else
-    [ -n "$current" ] && find_previous "$current"
+  previous=$last_good
+  if is_generation "$last_good"; then
+    [ "$last_good" = "$current" ] || return 0
+    [ -n "$socket" ] || [ -z "$failing" ] || return 0
+    [ "$noted_state $noted_good" != "undone $current" ] || return 0
   fi
+  [ -n "$current" ] && find_previous "$current"
 }

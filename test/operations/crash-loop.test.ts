@@ -64,4 +64,18 @@ test('with the operator gone, the node undoes the change by itself, and a rollba
   await node.stop()
   await vi.waitFor(async () => expect(await serial(node)).toBe(good), 120_000)
   expect((await certlet.ok('certs rollback node-1')).nodes).toMatchObject([{ outcome: 'rolled-back', serial: good }])
+
+  // A rollback that was undone so is not finished by a resumed run's saying so.
+  await killWhileSettling(certlet, 'certs rollback node-1 --force --timeout 5s', node)
+  await node.stop()
+  await vi.waitFor(async () => expect(await serial(node)).toBe(good), 120_000)
+  expect((await certlet.json('certs rollback --resume')).nodes).toMatchObject([{ error: { code: 'did-not-settle' } }])
+})
+
+test('a rotation of the CA stops at a kubelet that does not stay up', async () => {
+  const { node, certlet } = await cluster(1, { joined: true })
+  const good = await serial(node)
+  dieAfterStart(node)
+  const { exitCode, stderr } = await certlet.run('pki rotate --settle 3s')
+  expect([exitCode, stderr, await serial(node)]).toEqual([1, expect.stringContaining('was started anew'), good])
 })

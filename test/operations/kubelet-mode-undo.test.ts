@@ -51,7 +51,7 @@ test('flags that cannot be put back keep their backup, which the error names and
   const kept = backups()
   expect(kept).toHaveLength(1)
   expect(nodes[0].error).toMatchObject({ code: 'mode-stuck', message: expect.stringContaining(kept[0]) })
-  await certlet.ok('node edit node-1 --managed-by certlet')
+  await certlet.ok('node edit node-1 --managed-by certlet --force')
   expect(backups()).toEqual(kept)
 })
 
@@ -59,7 +59,7 @@ test("a kubelet that asks already, and serves another CA's certificate, is recor
   const { node, certlet, line } = await cluster()
   askingKubelet(node, { readsFlags: false }).dir = (await initialised()).dir
   await node.setConfig('serverTLSBootstrap: true')
-  expect(await certlet.json(line(node, '--managed-by signer'))).toMatchObject({
+  expect(await certlet.json(line(node, '--managed-by signer --force'))).toMatchObject({
     exitCode: 1,
     nodes: [{ error: { code: 'untrusted', hint: expect.stringContaining('--include-signer node-1') } }],
   })
