@@ -38,7 +38,8 @@ export async function clusterVerifiers(run: Run, view: ClusterView, reports: Con
   const read = new Set([...usable.keys()].map(nodeOf))
   for (const { node, caFile, clusterCaOnly } of pods) {
     const name = `the API server of ${node}`
-    if (read.has(node) || !caFile) continue
+    // A deleted Node's mirror pod stays until it is collected.
+    if (read.has(node) || !caFile || !view.nodes.has(node)) continue
     const trusted = clusterCaOnly ? await readClusterCas(client).catch(() => undefined) : undefined
     if (trusted) found.known.push({ name, trusted, loaded: true })
     else found.unseen.push(`${name} verifies with ${quoted(caFile)}, which certlet has no login to read`)

@@ -1,5 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { expect, test } from 'vitest'
+import { nodeObject } from '../../support/api-server.js'
 import { keepDialling } from '../../support/ca-rotation.js'
 import { initialised, snapshot } from '../../support/cli.js'
 import { cluster, outcomes } from '../../support/cluster.js'
@@ -76,6 +77,21 @@ test("metrics-server's own CA holds a rotation back too, and is kept while kubel
   await certlet.ok(`certs rotate node-2 ${kube}`)
   const { error } = await certlet.json(`trust remove ${kube}`)
   expect(error).toMatchObject({ code: REJECT, message: expect.stringMatching(/^metrics-server.*of node-2$/) })
+})
+
+test('an API server that only its mirror pod shows holds a rotation back, until its Node is gone', async () => {
+  const { certlet, kube, api } = await underOtherCa([])
+  const metadata = { name: 'kube-apiserver-cp', namespace: 'kube-system', labels: { component: 'kube-apiserver' } }
+  const containers = [{ name: 'kube-apiserver', command: ['kube-apiserver', `${FLAG}=/${OTHER_FILE}`] }]
+  api.objects[`/api/v1/namespaces/kube-system/pods/${metadata.name}`] = {
+    metadata,
+    spec: { nodeName: 'cp', containers },
+  }
+  api.nodes.push(nodeObject('cp'))
+  const rotate = () => certlet.json(`certs rotate node-2 --dry-run ${kube}`)
+  expect(codes(await rotate())).toEqual(['clients-unknown'])
+  api.nodes.pop()
+  expect(codes(await rotate())).toEqual([undefined])
 })
 
 test('an API server that verifies nothing holds no rotation back', async () => {
