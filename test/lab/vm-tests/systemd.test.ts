@@ -33,7 +33,9 @@ const isTrusted = async () =>
 beforeAll(async () => {
   // The default of some distributions: what a login started ends with it.
   await write('/etc/systemd/logind.conf.d/lab.conf', '[Login]\nKillUserProcesses=yes\nUserStopDelaySec=0')
-  await Promise.all([vm.sh('systemctl restart systemd-logind'), certlet.ok('pki init')])
+  // What ignores the first signal would otherwise be killed only after 90 seconds.
+  await write('/etc/systemd/system/session-.scope.d/lab.conf', '[Scope]\nTimeoutStopSec=1')
+  await Promise.all([vm.sh('systemctl daemon-reload; systemctl restart systemd-logind'), certlet.ok('pki init')])
 })
 
 afterEach(async ({ task }) => {
