@@ -1,7 +1,7 @@
 import { day } from '../text.js'
 import type { Certificate } from '../x509/certificate.js'
 import { trustProblem } from '../x509/verify.js'
-import { anothersName, type ExpectedNames, nameDrift, type Profile, profileDrift } from './drift.js'
+import { type ExpectedNames, nameDrift, type Profile, profileDrift } from './drift.js'
 import type { Pair } from './facts.js'
 import { shows } from './pair-change.js'
 import type { Sighting } from './probe.js'
@@ -67,6 +67,3 @@ export function isExpiring({ notBefore, notAfter }: Certificate, now: Date): boo
 export function isPastRenewal({ notBefore, notAfter }: Certificate, now: Date): boolean {
   return notAfter.getTime() - now.getTime() < (notAfter.getTime() - notBefore.getTime()) / 10
 }
-
-// Rollback asks this of a pair that it would go back to.
-export { anothersName }

@@ -27,6 +27,12 @@ export const isWhole = ({ names, role }: Selection): boolean => names.length ===
 export const hasGaps = ({ unknownNodes = [], unseenNodes, clusterError }: Coverage): boolean =>
   unknownNodes.length + unseenNodes.length > 0 || clusterError !== undefined
 
+/** For work that every node needs, whoever renews its certificate. */
+export function lackingNodes(run: Run, selection: Selection): Coverage {
+  const unknownNodes = run.cluster && isWhole(selection) ? unrecordedNodes(run).map(({ name }) => name) : undefined
+  return { unknownNodes, unseenNodes: [], clusterError: undefined }
+}
+
 export async function examineUnrecorded(run: Run): Promise<Unrecorded> {
   if (!run.cluster) return { ...NOT_ASKED, clusterError: run.clusterError }
   const unknown = new Set(unrecordedNodes(run).map(({ name }) => name))

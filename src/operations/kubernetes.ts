@@ -89,6 +89,3 @@ export function refuseOtherCluster(pinned: ClusterRecord | undefined, uid: strin
     `Choose this cluster with --kubeconfig or --context. If it was rebuilt, delete ${CLUSTER_RECORD}.`,
   )
 }
-
-export const viewClusterIfAny = (folder: Folder, options: KubeOptions, _warn: () => void) =>
-  readClusterRecord(folder.dir) && viewClusterBriefly(folder, options).catch(() => undefined)

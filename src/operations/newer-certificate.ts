@@ -23,7 +23,7 @@ export function newerCertificate(
   return new CertletError(
     'folder-behind',
     `another checkout issued its certificate, which ${difference}`,
-    'Bring this checkout up to date (git pull). If certlet.yaml is right as it is: certlet certs rotate --force NAME',
+    'Bring this checkout up to date (git pull). If certlet.yaml is right as it is, issue with --force.',
   )
 }
 

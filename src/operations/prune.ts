@@ -11,6 +11,8 @@ export interface Parting {
   pruned: NodeSpec[]
   /** The pruned nodes that may hold a secret. They go on record before the folder forgets them. */
   leaving: SecretHolder[]
+  /** The other pruned nodes that were ever reached. A CA key that was set aside is on no record. */
+  reachedBefore: SecretHolder[]
   /** Nodes that become workers, and hold the CA key. */
   demoted: SecretHolder[]
 }
@@ -29,9 +31,11 @@ export async function planParting(
     .map(({ node }) => node)
     .filter(holdsKey)
   await refuseLosingLastKey(run, [...pruned.filter(holdsKey), ...demoted], caKeyFile)
+  const holders = holdersOf(run.folder, pruned)
   return {
     pruned,
-    leaving: holdersOf(run.folder, pruned).filter(holdsSecrets),
+    leaving: holders.filter(holdsSecrets),
+    reachedBefore: holders.filter((holder) => !holdsSecrets(holder) && holder.pin !== undefined),
     demoted: holdersOf(run.folder, demoted),
   }
 }
@@ -39,7 +43,7 @@ export async function planParting(
 /** After the import. Returns the nodes that it went to, and what to tell the operator. */
 export async function takeBackAfterImport(
   run: Run,
-  { leaving, demoted }: Parting,
+  { leaving, reachedBefore, demoted }: Parting,
   options: TakeBackOptions,
 ): Promise<{ reached: string[]; warnings: string[] }> {
   if (run.options.readOnly) {
@@ -55,7 +59,7 @@ export async function takeBackAfterImport(
     return error ? [...notices, `still holds the CA key (${error.message}). ${retry}`] : notices
   }
   // A node that was only renamed keeps what it has.
-  const holders = [...stillStray(run.folder, leaving), ...demoted]
+  const holders = [...stillStray(run.folder, leaving), ...reachedBefore, ...demoted]
   const said = await inParallel(holders, LANES, async (holder) => {
     const texts = await takeBack(holder)
     run.options.progress.finish(holder.node.name)

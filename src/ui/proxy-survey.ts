@@ -1,10 +1,12 @@
 import { describeSource } from '../cluster/proxy/values.js'
 import type { UnitProxy } from '../node/proxy/facts.js'
+import { type Coverage, hasGaps } from '../operations/coverage.js'
 import type { NodeProxy, ProxySurvey } from '../operations/proxy/show.js'
 import type { WantedProxy } from '../operations/proxy/wanted.js'
 import { listed, printable, shorten } from '../text.js'
 import { stdoutColour as colour } from './colour.js'
 import type { Report } from './command.js'
+import { coverageJson, coverageLines } from './coverage.js'
 import { errorJson, groupBy, hintFor, tally } from './results.js'
 import { fields } from './table.js'
 
@@ -19,7 +21,7 @@ const MARKS: Record<NodeProxy['status'], string> = {
   unreachable: colour.red('✖'),
 }
 
-export function surveyReport(survey: ProxySurvey, caFile: string | undefined, verbose: boolean): Report {
+export function surveyReport(survey: ProxySurvey & Coverage, caFile: string | undefined, verbose: boolean): Report {
   const { wanted, noProxy, notCompared, warnings, nodes } = survey
   const settings = wanted && {
     httpsProxy: wanted.https?.origin ?? null,
@@ -33,6 +35,7 @@ export function surveyReport(survey: ProxySurvey, caFile: string | undefined, ve
     wanted ? settingsText(wanted, noProxy, caFile, verbose) : 'No proxy is set. To set one: certlet proxy set --help',
     cautions.map((text) => `${colour.yellow('!')} ${printable(text)}`).join('\n'),
     ...(nodes.length > 0 ? [nodesText(nodes, verbose), conclusion(nodes)] : []),
+    coverageLines(survey).join('\n'),
   ]
   return {
     json: {
@@ -40,9 +43,13 @@ export function surveyReport(survey: ProxySurvey, caFile: string | undefined, ve
       credentialsCompared: wanted?.source !== undefined && !notCompared && nodes.some(({ units }) => units.length > 0),
       warnings: cautions,
       nodes: nodes.map(nodeJson),
+      ...coverageJson(survey),
     },
     text: paragraphs.filter((text) => text !== '').join('\n\n'),
-    failed: nodes.some(({ status, error }) => status === 'drift' || error !== undefined),
+    failed:
+      hasGaps(survey) ||
+      notCompared !== undefined ||
+      nodes.some(({ status, error }) => status === 'drift' || error !== undefined),
   }
 }
 

@@ -15,6 +15,10 @@ test('a rotation of the whole folder exits 1 beside a Node that the folder lacks
   expect(plain).toMatchObject({ exitCode: 1, stdout: expect.stringContaining('The cluster also has newcomer') })
   await certlet.ok(`certs rotate --if-needed node-1 ${flag}`)
 
+  await certlet.ok('proxy set --https-proxy http://127.0.0.1:9')
+  for (const command of ['proxy show', 'proxy apply --dry-run'])
+    expect(await certlet.json(`${command} ${flag}`)).toMatchObject({ unknownNodes: ['newcomer'] })
+
   api.die()
   for (const command of ['certs rotate --if-needed', 'certs status'])
     expect(await certlet.json(`${command} ${flag}`)).toMatchObject({ exitCode: 1, clusterError: expect.any(String) })

@@ -40,6 +40,13 @@ test('--prune takes the CA key from a live control plane, but not in a dry run o
   expect([keysOn(node), await reported(certlet)]).toEqual([[], []])
 })
 
+test('--prune takes a key that was set aside on a worker', async () => {
+  const { certlet, node } = await cluster(1, { joined: true })
+  writeFileSync(onNode(node, 'kubelet-ca.key.replaced-1'), certlet.read(KEY))
+  await prune(certlet)
+  expect(keysOn(node)).toEqual([])
+})
+
 test.each([
   ['an import that demotes it', (certlet) => certlet.ok('node import -', {}, { input: '[workers]\nnode-1\n' })],
   ['another pkiDir', (certlet) => certlet.ok('node edit node-1 --pki-dir /srv/pki')],

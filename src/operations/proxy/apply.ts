@@ -1,5 +1,6 @@
 import type { Upstream } from '../../node/proxy/check.js'
 import { Agenda, type AgendaOptions } from '../agenda.js'
+import { lackingNodes } from '../coverage.js'
 import type { RunReport } from '../result.js'
 import { type RolloutOptions, rollOut } from '../roll-out.js'
 import type { Run } from '../run.js'
@@ -17,8 +18,9 @@ export async function applyProxy(run: Run, given: ApplyOptions): Promise<RunRepo
   await run.refuseSharedTargets(agenda.specs)
   const setup = await ProxySetup.open(run, { upstream: given.upstream, force: agenda.flags.force, restart: true })
   if (!setup.wanted) run.options.progress.warn('no proxy is set, so this removes the proxy files that certlet wrote')
-  return rollOut(run, agenda, given, {
+  const report = await rollOut(run, agenda, given, {
     work: (node, visit) => setup.serve(node, visit),
     passOverError: (spec) => unseenProxy(run.folder, spec),
   })
+  return { ...report, coverage: setup.wanted && lackingNodes(run, given) }
 }

@@ -5,6 +5,7 @@ import { inspectProxy, type UnitProxy } from '../../node/proxy/facts.js'
 import { proxyDrift } from '../../node/proxy/wish.js'
 import type { RemoteNode } from '../../node/remote-node.js'
 import { inParallel } from '../../rollout/limits.js'
+import { type Coverage, lackingNodes, NOT_ASKED } from '../coverage.js'
 import type { KubeOptions } from '../kubernetes.js'
 import type { Logins } from '../promising.js'
 import { LANES, type Run } from '../run.js'
@@ -37,9 +38,10 @@ export interface ProxySurvey {
 const NO_PRIVATE_INPUT = 'the credentials were not compared: this way of reaching it would expose them'
 
 /** Without a selection, no node is reached. */
-export function showProxy(run: Run, selection: Selection | undefined): Promise<ProxySurvey> {
+export async function showProxy(run: Run, selection: Selection | undefined): Promise<ProxySurvey & Coverage> {
   const none = !selection || (run.folder.nodes.length === 0 && selection.names.length === 0)
-  return surveyProxy(run, none ? [] : selectNodes(run.folder, selection), run.options.kube)
+  const survey = await surveyProxy(run, none ? [] : selectNodes(run.folder, selection), run.options.kube)
+  return { ...survey, ...(selection && survey.wanted ? lackingNodes(run, selection) : NOT_ASKED) }
 }
 
 /** Compares what nodes run with to what the folder wants. It changes nothing, and never asks the proxy. */

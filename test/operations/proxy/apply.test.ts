@@ -94,7 +94,11 @@ test('without the credentials, apply reaches no node, and show and doctor compar
   }
   expect(await doctor()).toEqual(['proxy-drift', 'unchecked'])
   await certlet.ok('proxy apply', env)
-  expect(await certlet.ok('proxy show')).toMatchObject({ credentialsCompared: false, nodes: [{ status: 'ok' }] })
+  expect(await certlet.json('proxy show')).toMatchObject({
+    exitCode: 1,
+    credentialsCompared: false,
+    nodes: [{ status: 'ok' }],
+  })
 
   await certlet.ok('proxy unset')
   const foreign = join(node.root, 'etc/systemd/system/containerd.service.d/http-proxy.conf')
