@@ -83,6 +83,7 @@ test('the JSON fields of real runs are as recorded', async () => {
   for (const command of ['certs rotate', 'proxy apply', 'proxy show']) await run(command, '', { status: 1 })
   await box.nodes[0].sshdUp()
   await run('node remove', 'node-1')
+  await run('node remove-secrets')
   await run('node wait', 'node-1 --check none')
 
   const { token } = await run('token create', 'node-2')
