@@ -81,12 +81,9 @@ test("metrics-server's own CA holds a rotation back too, and is kept while kubel
 
 test('an API server that only its mirror pod shows holds a rotation back, until its Node is gone', async () => {
   const { certlet, kube, api } = await underOtherCa([])
-  const metadata = { name: 'kube-apiserver-cp', namespace: 'kube-system', labels: { component: 'kube-apiserver' } }
   const containers = [{ name: 'kube-apiserver', command: ['kube-apiserver', `${FLAG}=/${OTHER_FILE}`] }]
-  api.objects[`/api/v1/namespaces/kube-system/pods/${metadata.name}`] = {
-    metadata,
-    spec: { nodeName: 'cp', containers },
-  }
+  const items = [{ spec: { nodeName: 'cp', containers } }]
+  api.intercept = ({ path }) => (path.endsWith('/kube-system/pods') ? { body: { items } } : undefined)
   api.nodes.push(nodeObject('cp'))
   const rotate = () => certlet.json(`certs rotate node-2 --dry-run ${kube}`)
   expect(codes(await rotate())).toEqual(['clients-unknown'])
