@@ -4,7 +4,6 @@ import { CertletError } from '../errors.js'
 import type { Certificate } from '../x509/certificate.js'
 import { readPublicKey } from './public-key.js'
 import type { RemoteNode } from './remote-node.js'
-import { OneTimeKey } from './seal.js'
 
 export const CA_KEY_FILE = 'kubelet-ca.key'
 export const CA_KEY_DRAFT = `.${CA_KEY_FILE}.new`
@@ -40,7 +39,8 @@ export async function fetchCaKey(node: RemoteNode, name = CA_KEY_FILE) {
       'Reach the node over SSH.',
     )
   }
-  const key = new OneTimeKey()
+  const { OneTimeKey } = await import('./seal.js')
+  const key = await OneTimeKey.generate()
   const reply = await node.runAgainIfDropped('say_ca_copy', { peer_key: key.publicPem, key_file: name })
   return { reply, text: key.secretIn(reply, 'ca-key') }
 }

@@ -11,7 +11,6 @@ import { type Facts, type History, type Outline, readFacts, readHistory, readOut
 import { whileAnswering } from './pulse.js'
 import { type Reply, readReply } from './reply.js'
 import { composeScript, nodeTemplate, type Parameters, type ScriptName } from './script.js'
-import { sealParameters } from './seal.js'
 import { splitSecrets } from './secret.js'
 
 export interface Line {
@@ -76,7 +75,8 @@ export class RemoteNode {
     const offer = await this.run('offer_sealing_key')
     // The offer also tells whether a node that cannot make a key records its input.
     this.requirePrivateInput(what, hint)
-    const sent = offer.has('sealing-key') ? sealParameters(offer, secrets, mark) : secrets
+    const { sealParameters } = await import('./seal.js')
+    const sent = offer.has('sealing-key') ? await sealParameters(offer, secrets, mark) : secrets
     return this.#send(script, { ...plain, ...sent }, steps, mark)
   }
 

@@ -4,25 +4,41 @@
 import {
   createCipheriv,
   createDecipheriv,
-  createHash,
   createPublicKey,
   diffieHellman,
-  generateKeyPairSync,
+  type KeyObject,
   randomBytes,
 } from 'node:crypto'
+import forge from 'node-forge'
+import { generateKey } from '../x509/keys.js'
 import { badReply, type Reply } from './reply.js'
 import { assignments, type Parameters } from './script.js'
 
 const CIPHER = 'aes-256-cbc'
 const SALTED = Buffer.from('Salted__')
 const SALT_BYTES = 8
+const KEY_BYTES = 32
+const IV_BYTES = 16
+
+// The library's types leave this part out.
+const { pbe } = forge as unknown as {
+  pbe: { opensslDeriveBytes(password: string, salt: string, length: number, digest: forge.md.MessageDigest): string }
+}
 
 /** The operator's side of one sealed message. */
 export class OneTimeKey {
-  readonly #pair = generateKeyPairSync('ec', { namedCurve: 'prime256v1' })
+  readonly #key: KeyObject
+
+  private constructor(key: KeyObject) {
+    this.#key = key
+  }
+
+  static async generate(): Promise<OneTimeKey> {
+    return new OneTimeKey(await generateKey('p256'))
+  }
 
   get publicPem(): string {
-    return this.#pair.publicKey.export({ type: 'spki', format: 'pem' }).toString()
+    return createPublicKey(this.#key).export({ type: 'spki', format: 'pem' }).toString()
   }
 
   /** Seals to the key that the node offers in its reply. The result is base64, in the short lines that openssl reads. */
@@ -49,14 +65,20 @@ export class OneTimeKey {
   /** As `openssl enc -md sha256` takes them from a password (EVP_BytesToKey). This password is random, so one round does. */
   #keyAndIv(reply: Reply, salt: Buffer): [key: Buffer, iv: Buffer] {
     const password = this.#agree(reply).toString('base64')
-    const key = createHash('sha256').update(password).update(salt).digest()
-    return [key, createHash('sha256').update(key).update(password).update(salt).digest().subarray(0, 16)]
+    const derived = pbe.opensslDeriveBytes(
+      password,
+      salt.toString('latin1'),
+      KEY_BYTES + IV_BYTES,
+      forge.md.sha256.create(),
+    )
+    const bytes = Buffer.from(derived, 'latin1')
+    return [bytes.subarray(0, KEY_BYTES), bytes.subarray(KEY_BYTES)]
   }
 
   #agree(reply: Reply): Buffer {
     try {
       const publicKey = createPublicKey(reply.text('sealing-key') ?? '')
-      return diffieHellman({ privateKey: this.#pair.privateKey, publicKey })
+      return diffieHellman({ privateKey: this.#key, publicKey })
     } catch {
       throw badReply('its one-time key is no P-256 key')
     }
@@ -64,9 +86,9 @@ export class OneTimeKey {
 }
 
 /** What a script gets in place of its secret parameters. The node knows by the mark that it has opened them. */
-export function sealParameters(offer: Reply, secrets: Parameters, mark: string): Parameters {
+export async function sealParameters(offer: Reply, secrets: Parameters, mark: string): Promise<Parameters> {
   const holder = offer.text('key-holder') ?? ''
   if (!/^\d+:\d+:\w*$/.test(holder)) throw badReply('it names no process that holds its one-time key')
-  const key = new OneTimeKey()
+  const key = await OneTimeKey.generate()
   return { key_holder: holder, peer_key: key.publicPem, sealed: key.seal(offer, `: ${mark}\n${assignments(secrets)}`) }
 }
