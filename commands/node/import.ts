@@ -11,8 +11,7 @@ import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
 import { importReport } from '../../src/ui/imports.js'
 import { kubeFlags } from '../../src/ui/kube-flags.js'
 import { givenFields, loginFlags } from '../../src/ui/node-flags.js'
-import { reachFlags } from '../../src/ui/run-flags.js'
-import { settleFlag, settleOf } from '../../src/ui/take-back-flags.js'
+import { reachFlags, settleFlag, settleOf } from '../../src/ui/run-flags.js'
 import { withRun } from '../../src/ui/with-run.js'
 
 export default class NodeImport extends CertletCommand {
@@ -60,7 +59,7 @@ export default class NodeImport extends CertletCommand {
     const options = { defaults, prune: flags.prune === true, caKeyFile: flags['ca-key-file'] }
     const source =
       args.file === undefined ? undefined : await readInventory(args.file, { format: flags.format, defaults })
-    const takeBackOptions = { ...options, ...settleOf(flags) }
+    const takeBackOptions = { ...options, settleMs: settleOf(flags.settle), readyTimeoutMs: 0 }
     const { kubeconfig, context } = flags
     const work = async (run: Run): Promise<Report> => {
       const report = await (source
@@ -69,6 +68,6 @@ export default class NodeImport extends CertletCommand {
       const taken = await takeBackAfterImport(run, report, takeBackOptions)
       return importReport(report, taken, defaults, flags['dry-run'] === true)
     }
-    return withRun(flags, work)
+    return withRun(flags, work, { askCluster: false })
   }
 }

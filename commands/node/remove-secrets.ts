@@ -5,8 +5,7 @@ import { CertletCommand, type Report } from '../../src/ui/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
 import { givenFields, loginFlags, nodeFlags } from '../../src/ui/node-flags.js'
 import { runReport } from '../../src/ui/results.js'
-import { reachFlags } from '../../src/ui/run-flags.js'
-import { settleFlag, settleOf } from '../../src/ui/take-back-flags.js'
+import { reachFlags, settleFlag, settleOf } from '../../src/ui/run-flags.js'
 import { withRun } from '../../src/ui/with-run.js'
 
 export default class NodeRemoveSecrets extends CertletCommand {
@@ -45,7 +44,8 @@ export default class NodeRemoveSecrets extends CertletCommand {
       login: givenFields(flags, flags.dir),
       wiped: flags.wiped === true,
       caKeyFile: flags['ca-key-file'],
-      ...settleOf(flags),
+      settleMs: settleOf(flags.settle),
+      readyTimeoutMs: 0,
     }
     const done = await withRun(flags, (run) => removeSecrets(run, options), { askCluster: false })
     const report = runReport(done, flags['dry-run'] === true)

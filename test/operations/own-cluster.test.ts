@@ -55,6 +55,14 @@ test('another cluster with a Node of the same name gets no key, no pin, and with
   expect(isPinned(certlet)).toBe(true)
 })
 
+test("the import of a file logs in to no node, whatever the shell's kubeconfig", async () => {
+  const { node, certlet } = await cluster(1, { joined: true })
+  const api = await startApiServer({ nodes: [joinCluster(node)] })
+  const { commands } = node
+  await certlet.ok('node import -', { KUBECONFIG: api.kubeconfig() }, { input: 'node-1\n' })
+  expect([node.commands, api.connections]).toEqual([commands, 0])
+})
+
 test('a folder with no nodes gives its key only to a cluster that is named', async () => {
   const [certlet, api] = [await initialised(), await startApiServer()]
   const refused = await certlet.json('pki push', { KUBECONFIG: api.kubeconfig() })
