@@ -7,7 +7,7 @@ import type { Facts } from './facts.js'
 
 const CLOCK_WARNING_MS = MINUTE
 
-/** Refuses a kubelet that would not read the files that certlet writes. */
+/** Refuses a kubelet that would not read a new pair, or would lose its login by one. */
 export function refuseUnmanageable(facts: Facts, settings: NodeSettings): void {
   refuseOtherFiles(facts, settings)
   const { sharedLogin } = facts.kubelet
@@ -26,7 +26,8 @@ export function refuseUnrestartable({ kubelet, listener }: Pick<Facts, 'kubelet'
   throw new CertletError(code, `the kubelet would not come back from a restart: ${cause}`, hint)
 }
 
-function refuseOtherFiles(facts: Facts, settings: NodeSettings): void {
+/** Refuses a kubelet that would not read the files that certlet writes. */
+export function refuseOtherFiles(facts: Facts, settings: NodeSettings): void {
   const { kubelet } = facts
   const { pkiDir } = settings
   if (kubelet.distribution) {

@@ -1,9 +1,10 @@
 // From serverTLSBootstrap back to kubelet.crt.
 import type { Change } from '../node/change.js'
 import { pin, unpin } from '../node/extra-args.js'
+import type { Facts } from '../node/facts.js'
 import { refuseHalfDoneUpgrade } from '../node/guards.js'
 import { ModeChange } from '../node/mode-change.js'
-import type { ModeFacts } from '../node/mode-facts.js'
+import { inspectMode, type ModeFacts } from '../node/mode-facts.js'
 import type { Sighting } from '../node/probe.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import type { RestartOptions } from './decide.js'
@@ -26,6 +27,15 @@ export function turnToFiles(
   if (restart && !force) refuseHalfDoneUpgrade(facts)
   const mode = new ModeChange(node, facts, { bootstrap: false, text: pin(flagFile.text, false), restart })
   return renewal.renewAlong(mode, node, visit)
+}
+
+/** For a kubelet that a move to the signer left down, on a node that could not undo that, as after a reboot. */
+export async function undoingMove(node: RemoteNode, facts: Facts): Promise<Change<Sighting> | undefined> {
+  const { leftDown, unsettled } = facts.lastRestart
+  if (!leftDown || !unsettled || !facts.kubelet.serverTlsBootstrap) return undefined
+  const mode = await inspectMode(node)
+  if (!mode.pinned) return undefined
+  return new ModeChange(node, mode, { bootstrap: false, text: pin(mode.flagFile.text, false), restart: true })
 }
 
 /** Takes certlet's flag out, so that the kubelet's own configuration decides again. Undefined if there is none. */

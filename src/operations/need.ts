@@ -41,7 +41,7 @@ export function judgeNeed(
   if (!served) {
     return !mustRun(facts) && installedIsFine
       ? { renew: false, reason: 'its certificate is in place, and the kubelet is not running' }
-      : { renew: true, reason: 'not-serving' }
+      : { renew: true, reason: 'its status was not-serving' }
   }
   const { status, detail } = judgeServed(served, facts.installed, expected)
   const deliberate = status === 'stale' && installedIsFine && memory.awaitingRestart === leaf.serial
@@ -61,7 +61,7 @@ export function judgeNeed(
     )
     return { renew: false, reason: 'a new certificate would last no longer', problem }
   }
-  if (status !== 'ok') return { renew: true, reason: `${status}: ${detail}` }
+  if (status !== 'ok') return { renew: true, reason: `its status was ${status}: ${detail}` }
   const [then, now] = [memory.kubeletVersion, facts.kubelet.version]
   return policy.onUpgrade && then && now && then !== now
     ? { renew: true, reason: `the kubelet went from ${then} to ${now}` }

@@ -1,5 +1,5 @@
 import { asksSigner, noLogin } from '../cluster/managers.js'
-import type { CertletError } from '../errors.js'
+import { type CertletError, codeOf } from '../errors.js'
 import type { Agenda } from './agenda.js'
 import { getsCaKey } from './ca-sync.js'
 import type { RenewOptions } from './decide.js'
@@ -25,6 +25,11 @@ export async function renewalWork(
   return async (node, visit) => {
     if (asksSigner(node.spec)) return (await import('./managed/ask-anew.js')).serveSigned(run, node, visit, asking)
     if (!renewal) throw noLogin(node.spec)
-    return renewal.renew(node, visit)
+    return renewal.renew(node, visit).catch(async (error: unknown) => {
+      if (codeOf(error) !== 'server-tls-bootstrap' || !options.restart) throw error
+      const mode = await (await import('./kubelet-mode-back.js')).undoingMove(node, await node.inspect())
+      if (!mode) throw error
+      return renewal.renewAlong(mode, node, visit)
+    })
   }
 }

@@ -1,10 +1,12 @@
 import { isRotatedHere, takeBack, whyNotRotatedHere } from '../cluster/managers.js'
 import { CertletError, InputError } from '../errors.js'
 import { anothersName } from '../node/drift.js'
+import { refuseOtherFiles } from '../node/guards.js'
 import { judgeChain } from '../node/health.js'
 import { READ_THE_LOG, staysDown } from '../node/last-restart.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { Agenda, type AgendaOptions } from './agenda.js'
+import { undoingMove } from './kubelet-mode-back.js'
 import { stewardOf } from './managed/steward.js'
 import { rememberPair } from './memory.js'
 import type { NodeResult, RunReport } from './result.js'
@@ -33,6 +35,8 @@ export function rollback(run: Run, options: RollbackOptions): Promise<RunReport>
 async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boolean): Promise<NodeResult> {
   if (!run.options.readOnly) await visit.takeTurn()
   const facts = await node.history()
+  const along = await undoingMove(node, facts)
+  if (!along) refuseOtherFiles(facts, node.settings)
   // An interrupted run may have gone back already, and a second step would be one too far.
   const there = facts.current !== '' && facts.current === visit.interrupted
   if (visit.interrupted && !there && facts.lastRestart.undone) {
@@ -70,7 +74,7 @@ async function rollBackNode(run: Run, node: RemoteNode, visit: Visit, force: boo
     visit.warnings.push('the node had gone back already; to go one pair further, run this again')
   }
   const description = `go back to the certificate with serial ${leaf.serial}`
-  const result = await returnTo(run, node, visit, facts, { ...pair, description, force: force || rescues })
+  const result = await returnTo(run, node, visit, facts, { ...pair, description, along, force: force || rescues })
   // The names of a certificate that this folder did not sign are only the node's word.
   if (!result.error && !result.plan && signedHere) {
     await rememberPair(run, node, facts, leaf, result.outcome === 'rolled-back')

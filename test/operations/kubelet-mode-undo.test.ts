@@ -65,3 +65,30 @@ test("a kubelet that asks already, and serves another CA's certificate, is recor
   })
   expect((await certlet.ok('node list')).nodes).toMatchObject([{ managedBy: 'signer' }])
 })
+
+test.each([
+  ['certs rotate --if-needed', 'rotated'],
+  ['certs rollback node-1', 'rolled-back'],
+])('%s brings back a kubelet that an unfinished move left down', async (line, outcome) => {
+  const { node, certlet } = await scene()
+  // The timeout keeps the node from undoing the move by itself, as a reboot would.
+  await killWhileSettling(certlet, `${TO_SIGNER} --timeout 10m`, node)
+  await node.stop()
+  expect((await certlet.ok(`${line} --dry-run`)).nodes[0].plan.join()).toContain('--rotate-server-certificates=false')
+  expect((await certlet.ok(line)).nodes).toMatchObject([{ outcome, serial: await serial(node) }])
+  await certlet.ok('certs status')
+})
+
+test('a checkout that missed a move to the signer restarts nothing by a rollback', async () => {
+  const { node, certlet } = await scene()
+  await certlet.ok('certs rotate')
+  const config = join(certlet.dir, 'certlet.yaml')
+  const older = readFileSync(config)
+  await certlet.ok(TO_SIGNER)
+  writeFileSync(config, older)
+  const { restarts } = node
+  expect((await certlet.json('certs rollback node-1')).nodes).toMatchObject([
+    { error: { code: 'server-tls-bootstrap' } },
+  ])
+  expect(node.restarts).toBe(restarts)
+})
