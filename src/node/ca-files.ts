@@ -81,7 +81,7 @@ export function refuseForeignCa(facts: HeldCas, cas: OwnCas): void {
   throw new CertletError(
     'foreign-ca',
     `the node holds a kubelet CA that this folder never had (${quoted(foreign.subject)}, ${foreign.fingerprint.slice(0, 16)}…)`,
-    'Use the folder that has that CA, or git pull. If it is lost, pass --replace-ca; clients that trust only that CA will reject this node.',
+    'Use the folder that has that CA, or git pull. If it is lost, pass --replace-ca, first to certlet trust apply if clients verify kubelets.',
   )
 }
 

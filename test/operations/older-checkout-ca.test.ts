@@ -120,3 +120,23 @@ test('a checkout that missed trust remove does not make the API server verify ag
   await scene.certlet.ok(`trust remove ${kube}`)
   expect([codeOf(await stale.json(`pki rotate ${kube}`)), plane.manifest()]).toEqual(['folder-behind', manifestText()])
 })
+
+test('where the newer checkout is lost, --replace-ca overrules it, the clients first', async () => {
+  const scene = await servedCluster(1)
+  const { certlet, oldCa } = scene
+  const { kube } = await withApi(scene)
+  const plane = runApiServer(scene.node)
+  const stale = checkout(scene)
+  const second = opensslCertificate({ subject: '/CN=second', extensions: CA_EXTENSIONS })
+  adopt(certlet, { pem: second.pem, key: second.key })
+  await certlet.ok('certs rotate')
+  plane.ageKubelet()
+  await certlet.ok(`trust apply ${kube}`)
+  expect(codeOf(await stale.json('certs rotate'))).toBe('folder-behind')
+  expect(codeOf(await stale.json('certs rotate --replace-ca'))).toBe('client-would-reject')
+  for (const command of ['trust apply --replace-ca', 'certs rotate --replace-ca', 'trust apply']) {
+    plane.ageKubelet()
+    await stale.ok(`${command} ${kube}`)
+  }
+  expect(plane.read(BUNDLE)).toBe(oldCa)
+})

@@ -60,7 +60,7 @@ test.each([
 test.each(['', ' --restore'])('node remove%s takes keys that were set aside, and saves a last copy', async (flag) => {
   const { box, certlet: first, node, line } = await controlPlane()
   const second = await initialised({ env: { HOME: box.home } })
-  await second.ok(line(node, '--replace-ca'))
+  await second.ok(line(node, '--replace-ca --force'))
   writeFileSync(onNode(node, 'kubelet-ca.key.replaced-1'), second.read(KEY))
   writeFileSync(onNode(node, '.kubelet-ca.key.new'), second.read(KEY).slice(0, 150))
   expect(keysOn(node)).toHaveLength(3)

@@ -1,7 +1,7 @@
 import { readTrustRecord, writeTrustRecord } from '../../cluster/trust-record.js'
 import { CertletError, InputError } from '../../errors.js'
 import { wishToVerify } from '../../node/api-server-wish.js'
-import { among, clientBundle, type OwnCas, refuseBehind, refuseForeignCa } from '../../node/ca-files.js'
+import { among, clientBundle, type OwnCas } from '../../node/ca-files.js'
 import { listed } from '../../text.js'
 import { type Certificate, toPem } from '../../x509/certificate.js'
 import { refuseByReports } from '../ca-rotation/older-checkout.js'
@@ -66,7 +66,7 @@ export async function applyTrust(run: Run, options: TrustOptions = {}): Promise<
   const { clusterCas } = run.cas
   const reports = await askControlPlanes(run, controlPlanesOf(run))
   // Not even --force passes these: it would hand a withdrawn CA to every client.
-  refuseByReports(reports, run.cas, options.replaceCa ? refuseBehind : refuseForeignCa)
+  if (!options.replaceCa) refuseByReports(reports, run.cas)
   if (options.withClusterCa === undefined) refuseWithdrawnClusterCa(reports, clusterCas)
   const others = await findOtherCas(run, view, reports)
   const readiness = await checkKubelets(run, view, { otherCas: others.usable, replaceCa: options.replaceCa === true })

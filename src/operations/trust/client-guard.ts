@@ -19,7 +19,7 @@ type Certificates = readonly Certificate[]
 type Accepted = (trusted: Certificates) => boolean
 
 export interface NewIssuer {
-  /** Goes on where the clients cannot be seen. */
+  /** Goes on where the clients cannot be seen, and with `replaceCa` past those of the CA that is replaced. */
   force: boolean
   replaceCa: boolean
   /** By default, the folder's signing CA. */
@@ -28,8 +28,9 @@ export interface NewIssuer {
   changesMode?: boolean
 }
 
-const EXTEND =
-  "First have the clients trust this folder's CA as well: certlet trust apply. It needs every node recorded: certlet node import --from-cluster"
+const extend = (replacing: boolean): string =>
+  `First have the clients trust this folder's CA as well: certlet trust apply${replacing ? ' --replace-ca' : ''}. ` +
+  'It needs every node recorded: certlet node import --from-cluster'
 
 const asked = new WeakMap<Run, Promise<Verifiers>>()
 
@@ -78,16 +79,16 @@ export async function guardNewIssuer(run: Run, node: RemoteNode, facts: Facts, o
   const accepted: Accepted = (trusted) => acceptsIssuers(trusted, issuers)
   const { sure, unsure } = losers(known, before, accepted)
   const signed = `its certificate is from ${quoted(leaf.issuer)}`
-  const replacing = options.replaceCa && foreignCa(facts.ca, run.cas) && isSignedByAny(before, facts.ca.bundle)
-  if (sure.length > 0 && !replacing) {
+  const replacing = options.replaceCa && (foreignCa(facts.ca, run.cas) !== undefined || run.cas.isBehind(facts.ca))
+  if (sure.length > 0 && !(replacing && options.force)) {
     const cause = `${signed}, and ${listed(sure)} would reject one from ${quoted(issuer.subject)}`
-    throw new CertletError('client-would-reject', cause, EXTEND)
+    throw new CertletError('client-would-reject', cause, extend(replacing))
   }
   // Somebody had a reason to give the kubelet a certificate from a real CA.
   const doubts = own || isKubeletsOwn(leaf) ? unsure : [...unsure, ...unseen]
-  if (doubts.length > 0 && !options.force && !replacing) {
+  if (doubts.length > 0 && !options.force) {
     const cause = `${signed}, and clients may trust only that CA: ${listed(doubts, 3)}`
-    const hint = `${EXTEND}. If you know that they accept this folder's CA, or verify nothing, pass --force.`
+    const hint = `${extend(replacing)}. If you know that they accept this folder's CA, or verify nothing, pass --force.`
     throw new CertletError('clients-unknown', cause, hint)
   }
   const rejecting = known.filter(({ trusted }) => !accepted(trusted)).map(({ name }) => name)

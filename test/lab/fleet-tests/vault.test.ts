@@ -135,7 +135,7 @@ test('an intermediate is trusted alone, and sent with the leaf', async () => {
   )
   expect(await certlet.json('certs rotate', token)).toMatchObject({ exitCode: 2, error: { code: 'different-ca' } })
   await other.ok('pki init --vault kubelet-pki/kubelet')
-  await other.ok(`node bootstrap ${worker.name} --replace-ca`)
+  await other.ok(`node bootstrap ${worker.name} --replace-ca --force`)
   expect(other.read('pki/kubelet-ca.crt').trim()).toBe(intermediate.trim())
   expect(opensslVerify(await worker.sh('cat /var/lib/kubelet/pki/kubelet.crt'), root)).toBe('OK')
 })
@@ -155,7 +155,7 @@ test("Vault signs through Squid, and a wrong password is the proxy's failure and
 
   await other.ok('pki init --vault kubelet-pki/kubelet', behind(login.password))
   const before = (await worker.served()).serialNumber
-  await other.ok(`node bootstrap ${worker.name} --replace-ca`, behind(login.password))
+  await other.ok(`node bootstrap ${worker.name} --replace-ca --force`, behind(login.password))
   const served = await worker.served()
   expect(served.serialNumber).not.toBe(before)
   expect(served.verify(new X509Certificate(other.read('pki/kubelet-ca.crt')).publicKey)).toBe(true)

@@ -117,6 +117,8 @@ test('a CA that --replace-ca replaced is trusted until no kubelet needs it, and 
   const [earlier, own] = [lost, certlet].map(({ read }) => read('pki/kubelet-ca.crt'))
   const stop = keepDialling(nodes, loaded)
   expect((await certlet.json(`trust apply --force ${kube}`)).error.code).toBe('foreign-ca')
+  const refused = { error: { code: REJECT, hint: expect.stringContaining('certlet trust apply --replace-ca') } }
+  expect((await certlet.json('certs rotate --replace-ca')).nodes).toMatchObject([refused, refused])
   await certlet.ok(`trust apply --replace-ca ${kube}`)
   expect(loaded()).toBe(own + earlier)
   await certlet.ok('certs rotate --replace-ca')
@@ -130,7 +132,7 @@ test('--compromised drops a replaced CA, whatever its name, from a bundle that n
   const { certlet, nodes, plane, ca } = await underOtherCa([`${FLAG}=/${BUNDLE}`])
   plane.write(BUNDLE, ca.pem)
   for (const node of nodes) writeFileSync(`${node.pkiDir}/kubelet-ca.crt`, ca.pem)
-  const { stderr } = await certlet.ok('certs rotate --replace-ca')
+  const { stderr } = await certlet.ok('certs rotate --replace-ca --force')
   expect(plane.read(BUNDLE)).toContain(ca.pem)
   await certlet.json('pki rotate --compromised')
   expect(plane.read(BUNDLE)).toBe(certlet.read('pki/kubelet-ca.crt'))
