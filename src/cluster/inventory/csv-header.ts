@@ -6,11 +6,12 @@ import { type Place, refusal } from './model.js'
 export const COLUMNS = ['name', 'target', 'role', 'user', 'port', 'extraSans'] as const
 export type Column = (typeof COLUMNS)[number]
 
-const IP = '(?:ip(?:v4)?(?:addr(?:ess)?)?|addr(?:ess)?)'
+const IP = '(?:ips|ip(?:v4)?(?:addr(?:ess(?:es)?)?)?|addr(?:ess)?)'
 const ip = (kinds: string) => `(?:${kinds})${IP}|${IP}(?:${kinds})`
 const whole = (...patterns: string[]) => patterns.map((pattern) => new RegExp(`^(?:${pattern})$`))
 const MACHINE = 'server|machine|vm|instance|computer'
-const FQDN = 'fqdn|dns(?:name)?'
+/** Not "DNS" alone, which is as often the resolver. */
+const FQDN = 'fqdn|dnsname'
 
 /** The best spelling first. "Host" is the name, or the target where another column has it. */
 const SPELLINGS: Record<Column, readonly RegExp[]> = {
@@ -28,7 +29,7 @@ const SPELLINGS: Record<Column, readonly RegExp[]> = {
 const DELIMITERS = [',', ';', '\t', '|']
 const TITLE_LINES = 30
 /** A comment, or a line of INI or YAML, may hold "name" or "host" between commas too. */
-const OTHER_SYNTAX = /^\s*(?:#|\/\/|;(?!.*;)|- |[^\s,;]+:\s|[^\s,;]+\s+[#;]\s[^;]*$)|=/
+const OTHER_SYNTAX = /^\s*(?:#(?![,;\t|])|\/\/|;(?!.*;)|- |[^\s,;]+:\s|[^\s,;]+\s+[#;]\s[^;]*$)|=/
 
 export interface Header {
   /** The header's own line. */
@@ -40,9 +41,9 @@ export const spelling = (cell: string): string => cell.toLowerCase().replace(/[\
 
 const spells = (column: Column, word: string): boolean => SPELLINGS[column].some((pattern) => pattern.test(word))
 
-/** Alone on the first line, "server" or "dns" is more likely a host. */
+/** Alone on the first line, "server" is more likely a host. */
 const namesHosts = (word: string): boolean =>
-  (spells('name', word) || spells('target', word)) && !new RegExp(`^(?:${MACHINE}|dns)$`).test(word)
+  (spells('name', word) || spells('target', word)) && !new RegExp(`^(?:${MACHINE})$`).test(word)
 
 /** The line near the top that names the most columns. A title may name one by chance. */
 export function findHeader(text: string, file: string): Header | undefined {
@@ -78,7 +79,11 @@ export function findHeader(text: string, file: string): Header | undefined {
 }
 
 export function columnsOf(header: readonly string[], place: Place): Map<Column, number> {
-  const cells = header.map(spelling)
+  const titles = header.map(spelling)
+  // Beside a VM, its "Host" is the hypervisor.
+  const cells = titles.some((word) => /^vm(?:name)?$/.test(word))
+    ? titles.map((word) => word.replace(/^host$/, ''))
+    : titles
   const columns = new Map<Column, number>()
   for (const column of COLUMNS) {
     const taken = [...columns.values()].map((index) => cells[index])

@@ -6,8 +6,8 @@ import { NodeSet } from './merge.js'
 import { type Inventory, type Place, pastLimit, refusal } from './model.js'
 
 const MAX_ROWS = 200_000
-/** A bare "#" is none: it ends titles such as "Node #". */
-const TRAILING_COMMENT = /(?:^#\s|\s#).+/
+/** Titles such as "Node #" and "IP #2" have none. */
+const TRAILING_COMMENT = /(?:^#\s|\s#(?!\d$)).+/
 
 export function readCsv(text: string, file: string): Inventory {
   const found = new NodeSet()
@@ -39,7 +39,8 @@ function forEachRow(text: string, file: string, visit: (cells: string[], place: 
     return cell
   }
   try {
-    parse(text.slice(start), {
+    // "#" as the first title numbers the rows, and begins no comment.
+    parse(text.slice(start).replace(/^ *#/, ''), {
       delimiter: header.delimiter,
       comment: '#',
       comment_no_infix: true,

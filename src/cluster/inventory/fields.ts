@@ -5,7 +5,8 @@ import { isAddress } from '../../x509/names.js'
 import { parseTarget } from '../values.js'
 
 const NUMBER = /^(?:[\d.,]+(?:e[-+]?\d+)?|0x[\da-f]+)$/i
-const DATE = /^(?:\d{4}-\d\d?-\d\d?|\d\d?-(?:\d\d?|[a-z]{3})-\d{4})$/i
+const DATE =
+  /^(?:\d{4}-\d\d?-\d\d?|\d\d?-(?:\d\d?|[a-z]{3})-\d{4}|\d\d?-(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:-\d\d)?)$/i
 
 /** A spreadsheet takes the dots of 192.168.100.101 for separators, and a resolver takes "2" for 0.0.0.2. */
 export function parseHost(text: string, what: string): string {

@@ -21,7 +21,7 @@ export function readHosts(entries: Iterable<[text: string, place: Place]>): Inve
       .replace(/^node\//, '')
     if (/[\s,;=]/.test(entry) && !entry.includes('{{')) {
       const hint =
-        'Give one host a line, or put a header such as "name,target" above columns. For kubectl, use -o json or -o wide.'
+        'Give one host a line, or columns between commas under a header such as "name,target". For kubectl, use -o json or -o wide.'
       throw refusal(place, 'the line holds more than a host', hint)
     }
     const split = entry.lastIndexOf('@')

@@ -22,6 +22,10 @@ test.each([
   ['[master]\na\n[minion]\nb\n[kube_node]\nc', 'a=- b=- c=node'],
   ['[kube_control_plane]\na\n[kube_node]\nb\n[master]\nb', 'a=control-plane b=worker'],
   ['[master]\na\n[mysql:children]\nmaster\n[k8s_cluster]\nb', 'a=- b=node'],
+  ['[master]\na\n[mysql:children]\nmaster\n[k8s_workers]\nb', 'a=- b=worker'],
+  ['[master]\na\n[replicas]\nb\n[k8s_workers]\nc', 'a=- b=- c=worker'],
+  ['[master]\na\n[slave]\nb\n[kube_node]\nc', 'a=- b=- c=node'],
+  ['[k8s_prod_masters]\na\n[prod_k8s_workers]\nb\n[harbor]\nh', 'a=node b=worker h=-'],
   ['{"controller": {"hosts": ["a"]}, "workers": {"hosts": ["b"]}}', 'a=- b=worker'],
 ])('a name that other software uses too gives no host the CA key: %j', (text, roles) => {
   expect(rolesIn(text)).toBe(roles)
@@ -33,6 +37,11 @@ test.each([
   ['[controller]\na\n[worker]\nb\n[k0s:children]\ncontroller\nworker', 'a=control-plane b=worker'],
   ['[master]\na\n[node]\nb\n[k3s_cluster:children]\nmaster\nnode', 'a=control-plane b=worker'],
   ['[controller]\na\n[control_plane:children]\ncontroller\n[kube_node]\nb', 'a=control-plane b=worker'],
+  [
+    '[k8s_master]\na\n[k8s_gpu_workers]\nb\n[k8s_nfs_servers]\nc\n[non_k8s_workers]\nd',
+    'a=control-plane b=worker c=- d=-',
+  ],
+  ['[masters]\na\n[slaves]\nb\n[cluster:children]\nmasters\nslaves', 'a=control-plane b=worker'],
   ['[k8s_masters]\na\n[workers]\nb', 'a=control-plane b=worker'],
   ['[masters]\na\n[k8s_nodes]\na\nb', 'a=control-plane b=worker'],
   ['a\nb\n[kube_control_plane]\n[kube_node]', 'a=node b=node'],

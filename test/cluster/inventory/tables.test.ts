@@ -30,6 +30,23 @@ test("neither a title nor a VM's hypervisor is taken for the name", () => {
   expect(read('VM,Host,Primary IP Address,role\na,esx-1,192.0.2.1,master')).toEqual(A)
 })
 
+test.each(['Total,,4,8 GB', 'Total,,4 cores,$5', 'Average,,2,', ',,Total,8 GB', 'Totals:,-,=SUM(C2:C3),#REF!'])(
+  'the footer %s, with units, is no node',
+  (footer) => expect(read(`name,ip,cpu,ram\na,192.0.2.1,4,8 GB\n${footer}`)).toEqual({ a: { target: '192.0.2.1' } }),
+)
+
+test.each([
+  '#,Name,IP,Role\n1,a,192.0.2.1,master',
+  '#;Name;IP;Role\n1;a;192.0.2.1;Master Node',
+  '| Name | IP | Role |\n|---|:--|---|\n| a | 192.0.2.1 | K8s master |',
+  'Name,Public IP,Private IPs,Role\na,203.0.113.1,192.0.2.1,control plane node',
+])('the table %j is clear', (text) => expect(read(text)).toEqual(A))
+
+test('a remark that begins with "master" is no role, and a hypervisor is no target', () => {
+  expect(read('name,Notes\na,master switch port 3')).toEqual({ a: {} })
+  expect(read('VM,Host,Role\na,esx-1,master')).toEqual({ a: { role: 'control-plane' } })
+})
+
 test('a node may be named total', () => {
   expect(read('name,target\ntotal,192.0.2.1')).toEqual({ total: { target: '192.0.2.1' } })
 })
@@ -43,6 +60,14 @@ test.each([
   ['name,target\na,192.0.2.1\n2026-01-31,', /line 3: name "2026-01-31" is a date/],
   ['name,target\na,192.0.2.1\nTotal,', /line 3: "Total" may be a node or a footer/],
   ['name,IP\na,DHCP', /line 2: IP "DHCP" is not an address/],
+  ['name,target\na,TBD', /line 2: target "TBD" is not an address/],
+  ['name,target\na,10-Jan', /line 2: target "10-Jan" is a date/],
+  ['name,IP\nMasters,\na,192.0.2.1', /line 2: "Masters" may be a node or a heading/],
+  ['Hostname,DNS\na,192.0.2.53', /line 2: the column "DNS" holds the address/],
+  ['name,IP #1,IP #2\na,192.0.2.1,192.0.2.2', /line 2: the column "IP #1" holds the address/],
+  ['name,NICs\na,"192.0.2.1, 192.0.2.2"', /line 2: the column "NICs" holds the address/],
+  ['name,Function\na,K8s Master', /line 2: the column "Function" holds the role/],
+  ['name,Control Plane?\na,no\nb,yes', /line 3: the column "Control Plane\?" holds the role "yes"/],
   ['name,Adresse\na,192.0.2.1', /line 2: the column "Adresse" holds the address "192.0.2.1"/],
   ['name,ip,Type\na,192.0.2.1,Control Plane', /line 2: the column "Type" holds the role "Control Plane"/],
   ['name,Private IP,Internal IP\na,192.0.2.1,192.0.2.2', /line 1: there are two target columns/],

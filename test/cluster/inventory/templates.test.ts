@@ -59,3 +59,10 @@ test.each([
 test('a path with a letter that was not UTF-8 is refused', () => {
   expect(() => read('a ansible_private_key_file=/home/j\uFFFDrg/key')).toThrow(/line 1: .* is not UTF-8/)
 })
+
+test.each([
+  'ansible_ssh_common_args={{ way }}\nway=-J ops@jump',
+  'ansible_ssh_common_args=-o ProxyCommand="ssh -o StrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null -W %h:%p ops@jump"',
+])('the jump host is found in %j', (variables) => {
+  expect(read(`[kube_node]\na\n[all:vars]\n${variables}`)).toEqual({ a: { bastion: 'ops@jump' } })
+})

@@ -20,8 +20,12 @@ export function jumpIn(sshArguments: string): string | null | undefined {
   return undefined
 }
 
+/** Options that change neither the way nor the login. certlet checks the jump host's key whatever they say. */
+const INCIDENTAL =
+  / (?:-q|-o ?(?:StrictHostKeyChecking|UserKnownHostsFile|LogLevel|BatchMode|ConnectTimeout|ServerAlive\w+|Control\w+)[= ]\S+)(?= )/gi
+
 function jumpOfCommand(command: string): string | undefined {
-  const rest = ` ${(splitWords(command) ?? []).join(' ')} `.replace(/ -q(?= )/g, '')
+  const rest = ` ${(splitWords(command) ?? []).join(' ')} `.replace(INCIDENTAL, '')
   const port = / -p ?(\d+) /.exec(rest)?.[1]
   const forwarding = / -W (?:%h|\[%h\]):%p(?= )/
   const host = /^ ssh ([^\s-]\S*) $/.exec(rest.replace(forwarding, '').replace(/ -p ?\d+(?= )/, ''))?.[1]

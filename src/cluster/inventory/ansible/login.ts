@@ -76,9 +76,12 @@ export class Login {
 
   /** Null where the inventory's own bastion does not apply. */
   get bastion(): string | null | undefined {
+    const mentionsJump = (text: unknown) => typeof text === 'string' && MENTIONS_JUMP.test(text)
     const variable = SPELLINGS.sshArguments
       .map((name) => this.variables.get(name))
-      .find((each) => typeof each?.value === 'string' && MENTIONS_JUMP.test(each.value))
+      .find(
+        (each) => typeof each?.value === 'string' && (mentionsJump(each.value) || mentionsJump(this.#resolve(each))),
+      )
     const text = variable && this.#text('bastion', variable)
     if (!variable || text === undefined) return undefined
     const jump = jumpIn(text)
@@ -99,8 +102,12 @@ export class Login {
     return undefined
   }
 
+  #resolve(variable: Variable): string | Unresolved | undefined {
+    return textOf(variable, { host: this.host, dir: this.context.dir, variables: this.variables })
+  }
+
   #text(field: keyof Fields, variable: Variable): string | undefined {
-    const text = textOf(variable, { host: this.host, dir: this.context.dir, variables: this.variables })
+    const text = this.#resolve(variable)
     if (typeof text === 'string' && text.includes('\uFFFD'))
       throw refusal(variable.place, `${variable.name} of ${quoted(this.host)} is not UTF-8`, 'Save the file as UTF-8.')
     if (!(text instanceof Unresolved)) return text
