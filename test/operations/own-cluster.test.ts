@@ -45,6 +45,11 @@ test('another cluster with a Node of the same name gets no key, no pin, and with
   joinCluster(node, opensslCertificate({ subject: '/CN=kubernetes', extensions: CA_EXTENSIONS }).pem)
   await expectRefused('another CA')
   expect(api.connections).toBe(0)
+  api.nodes = []
+  const { findings, notes } = await certlet.json('doctor', env)
+  expect(findings.map(({ code }) => code)).not.toContain('node-not-in-cluster')
+  expect(notes).toContainEqual(expect.objectContaining({ check: 'pin', status: 'unchecked' }))
+  api.nodes = [namesake]
 
   // The same CA and the same name, on another machine.
   joinCluster(node)

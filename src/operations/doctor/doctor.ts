@@ -42,8 +42,7 @@ export async function doctor(kube: KubeOptions, progress: Progress, outside: Out
   const audit = new Audit()
   try {
     const endpoints = await listEndpoints(client)
-    if (run) await checkPin(audit, client, run)
-    const entries = run && matchNodes(run, endpoints)
+    const entries = run && (await checkPin(audit, client, run, kube)) ? matchNodes(run, endpoints) : undefined
     const anchors = await findAnchors(audit, client, run?.cas)
     const clients = [...(await checkApiServers(audit, client)), ...(await checkMetricsServer(audit, client))]
     await checkApiServerProxy(audit, client, endpoints)

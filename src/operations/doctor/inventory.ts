@@ -1,11 +1,12 @@
 import { findAliases } from '../../cluster/aliases.js'
-import { CLUSTER_RECORD, readClusterRecord } from '../../cluster/cluster-record.js'
+import { readClusterRecord } from '../../cluster/cluster-record.js'
 import type { NodeSpec } from '../../cluster/model.js'
 import type { KubeClient } from '../../kube/client.js'
 import { clusterUid } from '../../kube/cluster.js'
-import { refuseOtherCluster } from '../kubernetes.js'
+import { isNamed, type KubeOptions, refuseOtherCluster } from '../kubernetes.js'
 import { whyCannotRenew } from '../managed/cannot-renew.js'
 import { isUntouched } from '../managed/steward.js'
+import { viewOwnCluster } from '../own-cluster.js'
 import type { Run } from '../run.js'
 import type { Audit } from './audit.js'
 import type { KubeletEndpoint } from './endpoints.js'
@@ -22,14 +23,22 @@ const NOT_IN_CLUSTER = {
   fix: 'unless it has yet to join: certlet node remove NAME',
 }
 
-/** Refuses another cluster's kubeconfig, but not a user who may not ask which cluster this is. */
-export async function checkPin(audit: Audit, client: KubeClient, run: Run): Promise<void> {
+/**
+ * Whether the folder may be compared with this cluster. Refuses a pinned folder another cluster's kubeconfig, but not a
+ * user who may not ask which cluster this is.
+ */
+export async function checkPin(audit: Audit, client: KubeClient, run: Run, kube: KubeOptions): Promise<boolean> {
   const pinned = readClusterRecord(run.folder.dir)
-  if (!pinned) return
-  const uid = await audit.attempt('pin', `whether this is the cluster of ${CLUSTER_RECORD}`, () =>
-    clusterUid(client, {}),
-  )
+  const what = "whether this is the folder's cluster"
+  if (!pinned) {
+    if (isNamed(kube) || run.folder.nodes.length === 0) return true
+    const proven = await audit.attempt('pin', `${what}, which --context would say,`, () => viewOwnCluster(run, kube))
+    proven?.value.close()
+    return proven !== undefined
+  }
+  const uid = await audit.attempt('pin', what, () => clusterUid(client, {}))
   if (uid) refuseOtherCluster(pinned, uid.value, client)
+  return true
 }
 
 /** Each Node's entry, by the Node's name. */
