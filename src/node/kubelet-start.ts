@@ -8,8 +8,9 @@ import type { Reply } from './reply.js'
 // A login must last through the restart, and through the one that would undo it.
 const MARGIN_MS = MINUTE
 const RENEW_LOGIN =
-  'Point its client-certificate and client-key at a valid pair (on a kubeadm control plane: kubeadm init phase ' +
-  'kubelet-finalize all), or write a new one (kubeadm kubeconfig user), then run this again.'
+  'Point its client-certificate and client-key at a valid pair, usually /var/lib/kubelet/pki/kubelet-client-current.pem ' +
+  '(on a kubeadm control plane: kubeadm init phase kubelet-finalize all), or write a new one (kubeadm kubeconfig user), ' +
+  'then run this again.'
 const REPAIR = 'Repair that file on the node, then run this again.'
 
 export interface StartProblem {

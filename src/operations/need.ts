@@ -36,7 +36,7 @@ export function judgeNeed(
 ): Need {
   const [leaf, ...rest] = facts.installed.chain
   if (leaf && policy.issuer && !leaf.isSignedBy(policy.issuer)) return { renew: true, reason: 'it was on another CA' }
-  if (facts.installed.unusable) return { renew: true, reason: facts.installed.unusable }
+  if (facts.installed.unusable) return { renew: true, reason: `with the earlier pair, ${facts.installed.unusable}` }
   const installedIsFine = leaf && !facts.installed.broken && judgeChain([leaf, ...rest], expected).status === 'ok'
   if (!served) {
     return !mustRun(facts) && installedIsFine

@@ -41,6 +41,10 @@ test('no command restarts a kubelet whose login has expired, even when forced', 
   await expectRefusal('certs rollback node-1')
   await expectRefusal('node remove node-1 --restore')
   await expectRefusal('node edit node-1 --managed-by signer')
+  expect(await certlet.run('pki rotate --dry-run')).toMatchObject({
+    exitCode: 1,
+    stdout: expect.stringContaining('node-1 would be refused: the kubelet would not come back from a restart'),
+  })
   await certlet.ok(`proxy set --https-proxy ${proxy.url}`)
   await expectRefusal('proxy apply')
   expect(stateOf(node)).toEqual(before)

@@ -5,6 +5,7 @@ import { asksSigner, isRotatedHere, managerOf } from '../../cluster/managers.js'
 import type { NodeSpec } from '../../cluster/model.js'
 import { asCertletError, CertletError, InputError } from '../../errors.js'
 import { CaFiles, refuseForeignCa } from '../../node/ca-files.js'
+import type { Facts } from '../../node/facts.js'
 import { Probe } from '../../node/probe.js'
 import type { RemoteNode } from '../../node/remote-node.js'
 import { inParallel } from '../../rollout/limits.js'
@@ -97,7 +98,12 @@ export interface Survey {
 }
 
 /** Asks every node, and every Node that a signer may serve. It believes only handshakes and files. A steward's record can only count against a node. */
-export async function survey(run: Run, leaving: Certificate, recorded = run.folder.nodes): Promise<Survey> {
+export async function survey(
+  run: Run,
+  leaving: Certificate,
+  recorded = run.folder.nodes,
+  onDependent?: (node: RemoteNode, facts: Facts) => void,
+): Promise<Survey> {
   const { progress } = run.options
   const now = new Date()
   const staying = run.cas.bundle.filter(({ fingerprint }) => fingerprint !== leaving.fingerprint)
@@ -111,7 +117,9 @@ export async function survey(run: Run, leaving: Certificate, recorded = run.fold
   const depends = async (node: RemoteNode): Promise<boolean> => {
     const facts = await node.inspect()
     const served = facts.listener ? await new Probe(node, facts).look() : undefined
-    return restsOnIt(facts.installed.chain) || restsOnIt(served?.chain)
+    const isDependent = restsOnIt(facts.installed.chain) || restsOnIt(served?.chain)
+    if (isDependent) onDependent?.(node, facts)
+    return isDependent
   }
   const dependsFromOutside = async (spec: NodeSpec, steward: Steward): Promise<boolean> => {
     const memory = run.folder.memory.get(spec.name)

@@ -1,6 +1,7 @@
 import { hasOverlap, isAborting, type Rotation } from '../../cluster/ca-rotation.js'
 import { asksSigner, isRotatedHere } from '../../cluster/managers.js'
-import { InputError } from '../../errors.js'
+import { InputError, messageOf } from '../../errors.js'
+import { refuseUnmanageable, refuseUnrestartable } from '../../node/guards.js'
 import { day, listed, printable } from '../../text.js'
 import { describeKey } from '../../x509/keys.js'
 import { howTheyRenew, isStillToRenew, refuseWhileLacking } from '../managed/rotation.js'
@@ -45,7 +46,7 @@ export async function rotateCa(run: Run, options: CaRotateOptions): Promise<Rota
   refuseNoRestart(rotation, options)
   const warning = forewarning(rotation)
   if (warning) run.options.progress.warn(warning)
-  if (run.options.readOnly) return preview(stages, rotation, describeNewCa(rotation, options))
+  if (run.options.readOnly) return preview(stages, rotation, options, describeNewCa(rotation, options))
   await course.begin(rotation, saveKey)
   return goOn(stages, rotation, options)
 }
@@ -61,7 +62,7 @@ async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): 
   const cleared = rotation.stage === 'waiting' && options.clientsReady
   if (cleared) refuseWhileLacking(run, rotation.to.certificate)
   if (cleared) await refuseLaggingClients(run)
-  if (run.options.readOnly) return preview(stages, cleared ? { ...rotation, stage: 'reissuing' } : rotation)
+  if (run.options.readOnly) return preview(stages, cleared ? { ...rotation, stage: 'reissuing' } : rotation, options)
   if (rotation.stage === 'retiring') return retire(stages, rotation)
   if (options.newKeyFile) {
     notices.push(`The new CA's key is in ${printable(options.newKeyFile)}. Once it signs, give that as --ca-key-file.`)
@@ -132,10 +133,25 @@ function describeNewCa({ to, path }: Rotation, { newKeyFile }: CaRotateOptions):
   return `make a new CA (${describeKey(publicKey)}, until ${day(notAfter)}) with its key in ${place}; the path is ${path}`
 }
 
-async function preview(stages: Stages, rotation: Rotation, ...first: string[]): Promise<RotationReport> {
-  const { dependent, unreachable } = await survey(stages.run, rotation.from.certificate)
+async function preview(
+  stages: Stages,
+  rotation: Rotation,
+  { restart }: CaRotateOptions,
+  ...first: string[]
+): Promise<RotationReport> {
+  const { run } = stages
+  const refused: string[] = []
+  const { dependent, unreachable } = await survey(run, rotation.from.certificate, run.folder.nodes, (node, facts) => {
+    try {
+      refuseUnmanageable(facts, node.settings)
+      if (restart) refuseUnrestartable(facts)
+    } catch (error) {
+      refused.push(`${node.spec.name} would be refused: ${messageOf(error)}`)
+    }
+  })
   if (dependent.length > 0) stages.notices.push(`On the old CA: ${listed(namesOf(dependent), 20)}.`)
   stages.notices.push(...unreachable.map(({ spec, error }) => `${spec.name} cannot be examined: ${error.message}`))
-  stages.notices.push(...howTheyRenew(stages.run, dependent, rotation.to.certificate, hasOverlap(rotation)))
-  return { ...stages.plan(rotation, ...first), failed: unreachable.some(({ spec }) => isRotatedHere(spec)) }
+  stages.notices.push(...refused.sort(), ...howTheyRenew(run, dependent, rotation.to.certificate, hasOverlap(rotation)))
+  const failed = refused.length > 0 || unreachable.some(({ spec }) => isRotatedHere(spec))
+  return { ...stages.plan(rotation, ...first), failed }
 }
