@@ -63,7 +63,8 @@ export class Visit {
 
   async apply<Proof>(change: Change<Proof>): Promise<Applied<Proof>> {
     await this.takeTurn()
-    const [pods] = await Promise.all([this.#watchPods(), this.agenda?.noteSwitching(this.name, change.mark)])
+    const pods = await this.#watchPods()
+    await this.agenda?.noteSwitching(this.name, change.mark)
     const applied = await applyChange(change, {
       step: (doing) => this.step(doing),
       settleMs: this.waits.settleMs,
@@ -107,7 +108,11 @@ export class Visit {
     const node = this.run.kubeNode(this.name)
     if (!node) return this.#withoutPods('no Node has its name or address')
     const { watchPods } = await import('./pod-watch.js')
-    return watchPods(this.run.cluster, node.name, restartedAfter).catch((error: unknown) => this.#withoutPods(error))
+    return watchPods(this.run.cluster, node.name, restartedAfter).catch((cause: unknown) => {
+      if (codeOf(cause) === 'api-forbidden') return this.#withoutPods(cause)
+      const hint = 'Run this again once the API answers. To restart kubelets with no wait, pass --settle 0.'
+      throw new CertletError('pods-unknown', `its pods cannot be watched: ${messageOf(cause)}`, hint, { cause })
+    })
   }
 
   // Some seconds after a restart a kubelet marks its pods unready, so many restarts at once can empty a Service.
@@ -115,13 +120,13 @@ export class Visit {
     if (!pods || !this.#mustWait) return false
     const { readyTimeoutMs: timeoutMs } = this.waits
     const signal = this.turn.unneeded
-    const unready = await pods
+    const trouble = await pods
       .recovered({ timeoutMs, signal, step: (doing) => this.step(doing) })
-      .catch((error: unknown) => this.#withoutPods(error))
-    if (unready?.length) {
+      .then((unready) => listed(unready, 5), messageOf)
+    if (trouble) {
       this.podTrouble = new CertletError(
         'pods-not-ready',
-        `pods were not Ready again within ${formatDuration(timeoutMs)}: ${listed(unready, 5)}`,
+        `pods were not seen Ready again within ${formatDuration(timeoutMs)}: ${trouble}`,
         'See why with kubectl describe pod, then go on with --resume.',
       )
     }

@@ -129,6 +129,17 @@ test('pods that may not be listed are a warning, and the rollout goes on', async
   expect(result.stderr).toContain('cannot list pods')
 })
 
+test.each([
+  ['before its restart', 0, 'failed', 'pods-unknown'],
+  ['after it', 1, 'not-started', 'pods-not-ready'],
+])("if the API fails to list a node's pods %s, only one kubelet restarts", async (_, restarts, outcome, code) => {
+  const { api, certlet, flag, restarted } = await withPods(() => true)
+  api.intercept = ({ path }) => (path === '/api/v1/pods' && restarted().length >= restarts ? failure(500) : undefined)
+  const result = await certlet.json(`certs rotate node-1 node-2 --settle 1ms --ready-timeout 1s ${flag}`)
+  expect([result.exitCode, outcomes(result).sort(), restarted().length]).toEqual([1, [outcome, 'rotated'], 1])
+  expect(result.nodes.flatMap(({ error }) => error?.code ?? [])).toEqual([code])
+})
+
 test('a node that is recorded under an alias is matched to its Node by address', async () => {
   const { api, certlet, flag } = await withPods(() => false)
   Object.assign(api.nodes[0], nodeObject('real-name', { InternalIP: '127.0.0.1' }))

@@ -63,8 +63,12 @@ export async function removeTrust(
     await revertClients().catch(note)
   }
   const unrecorded = unrecordedControlPlanes(run)
-  if (unrecorded.length > 0)
-    report.notices.push(`not recorded as control planes, so left as they are: ${listed(unrecorded)}`)
+  if (unrecorded.length > 0) {
+    const cause = `not recorded as control planes, so left as they are: ${listed(unrecorded)}`
+    const hint = 'Run certlet node import --from-cluster, and then this again. To leave them, pass --force.'
+    if (options.force) report.notices.push(cause)
+    else note(new CertletError('control-plane-not-recorded', cause, hint))
+  }
   if (recorded && !readOnly && report.errors.length === 0) await writeTrustRecord(run.folder.dir, undefined)
   return report
 }
