@@ -27,7 +27,7 @@ export default class ProxyApply extends CertletCommand {
   static override flags = {
     'check-host': checkHostFlag,
     force: Flags.boolean({
-      summary: 'Go on although the proxy refuses, an upgrade looks half done, or containers could stop or lose GPUs.',
+      summary: 'Go on although the proxy refuses, another checkout set it, or a restart could harm an upgrade or pods.',
     }),
     ...rolloutFlags,
     ...reachFlags,

@@ -15,7 +15,9 @@ export default class TrustRemove extends CertletCommand {
     'it still changes the control planes; run it again for the rest.'
   static override examples = ['<%= config.bin %> trust remove --dry-run', '<%= config.bin %> trust remove']
   static override flags = {
-    force: Flags.boolean({ summary: 'Go on although a client would then reject kubelets that it accepts now.' }),
+    force: Flags.boolean({
+      summary: 'Go on although a client would then reject kubelets, or a control plane is not recorded.',
+    }),
     'api-server-timeout': apiServerTimeoutFlag,
     settle: settleFlag,
     ...reachFlags,

@@ -128,8 +128,10 @@ test('a second control plane, bootstrapped and then joined, starts and verifies'
 
 test('trust remove puts back what was there, without the CA key', async () => {
   await certlet.ok('node remove n3')
-  const removed = await certlet.ok('trust remove', { CERTLET_CA_KEY_FILE: '/nonexistent' })
-  expect([outcomes(removed), removed.notices]).toEqual([['n1 changed'], [expect.stringMatching(/not recorded.*n3/)]])
+  const removed = await certlet.json('trust remove', { CERTLET_CA_KEY_FILE: '/nonexistent' })
+  expect([outcomes(removed), removed.exitCode]).toEqual([['n1 changed'], 1])
+  expect(removed.errors).toMatchObject([{ code: 'control-plane-not-recorded', message: expect.stringMatching(/n3/) }])
+  expect((await certlet.ok('trust remove --force')).notices).toContainEqual(expect.stringMatching(/not recorded.*n3/))
   expect([await kubeadmConfig(), recorded()]).toEqual([original.config, false])
   // kubeadm wrote the bundle's volume into the manifest, and takes it out in the same way.
   expect(await manifestOf(first)).not.toContain(FLAG)
