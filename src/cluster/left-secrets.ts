@@ -51,7 +51,9 @@ export function readLeftSecrets(dir: string): SecretHolder[] {
 /** Clones of one image may share a host key, so a pin alone does not tell a machine. */
 export function isSameMachine(a: SecretHolder, b: SecretHolder): boolean {
   const way = ({ via, target, port, bastion }: NodeSpec): string => [via, target, port, bastion].join()
-  const samePlace = way(a.node) === way(b.node)
+  const ledTo = ({ node, address }: SecretHolder, other: NodeSpec): boolean =>
+    address === other.target && way({ ...node, target: address }) === way(other)
+  const samePlace = way(a.node) === way(b.node) || ledTo(a, b.node) || ledTo(b, a.node)
   if (a.pin === undefined || b.pin === undefined) return samePlace
   return a.pin === b.pin && (samePlace || a.node.name === b.node.name || (a.address ?? false) === b.address)
 }

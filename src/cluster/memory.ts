@@ -84,10 +84,13 @@ export class Memory {
     return [...this.nodes.keys()]
   }
 
-  /** An undefined in `patch` clears that field. Durable once it resolves. */
-  async update(name: string, patch: NodeMemory): Promise<void> {
+  /**
+   * An undefined in `patch` clears that field. Durable once it resolves. `anew` writes what is known already too, so
+   * that in a merge it outranks a colleague's earlier change.
+   */
+  async update(name: string, patch: NodeMemory, { anew = false } = {}): Promise<void> {
     this.refresh()
-    await this.save(this.changesFor(name, Object.entries(patch)))
+    await this.save(this.changesFor(name, Object.entries(patch), anew))
   }
 
   /** The same for many nodes, in one write. */
@@ -124,11 +127,11 @@ export class Memory {
     for (const changes of this.unsaved.keys()) for (const change of changes) this.apply(change)
   }
 
-  private changesFor(node: string, patch: [string, unknown][]): Change[] {
+  private changesFor(node: string, patch: [string, unknown][], anew = false): Change[] {
     const known = this.nodes.get(node)
     const differing = patch
       .map(([field, value]) => [field, Array.isArray(value) ? [...value] : (value ?? null)] as const)
-      .filter(([field, value]) => !isDeepStrictEqual(value, known?.get(field)?.value ?? null))
+      .filter(([field, value]) => anew || !isDeepStrictEqual(value, known?.get(field)?.value ?? null))
     if (differing.length === 0) return []
     // Later than what it replaces, even if a colleague's clock runs ahead of ours.
     const at = Math.max(Date.now(), ...differing.map(([field]) => (known?.get(field)?.at ?? 0) + 1))

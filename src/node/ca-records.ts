@@ -7,6 +7,8 @@ export interface CaRecords {
   replaced: Certificate[]
   /** How far CA rotations had come when its bundle was last written; empty if none has reached it. */
   history: string
+  /** It had the CA key, and certlet took that back. */
+  keyTakenBack: boolean
 }
 
 export function readCaRecords(reply: Reply): CaRecords {
@@ -17,5 +19,5 @@ export function readCaRecords(reply: Reply): CaRecords {
       return []
     }
   })
-  return { replaced, history: reply.text('ca-history') ?? '' }
+  return { replaced, history: reply.text('ca-history') ?? '', keyTakenBack: reply.has('ca-key-taken-back') }
 }

@@ -25,7 +25,7 @@ export const SCRIPTS = {
   leave: [...STORE, 'ca-places', 'ca-files', 'leave'],
   say_ca_copy: [...SEAL, 'ca-copy'],
   say_ca_keys: ['common', 'ca-keys'],
-  remove_ca_keys: ['common', 'ca-keys'],
+  remove_ca_keys: ['common', 'ca-places', 'ca-keys'],
   offer_sealing_key: SEAL,
   look_for_sentinel: ['common', 'sentinel'],
   say_membership: ['common', 'membership'],

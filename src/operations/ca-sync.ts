@@ -1,7 +1,7 @@
 import { checkCaKey, readSigningKey } from '../cluster/ca-store.js'
 import { hasLogin } from '../cluster/managers.js'
 import type { NodeSpec } from '../cluster/model.js'
-import { asCertletError, codeOf, InputError } from '../errors.js'
+import { asCertletError, CertletError, codeOf, InputError } from '../errors.js'
 import { CaFiles, type CaWish, ownerOfHeldKey } from '../node/ca-files.js'
 import type { CaFacts } from '../node/facts.js'
 import type { RemoteNode } from '../node/remote-node.js'
@@ -11,6 +11,17 @@ import type { Run } from './run.js'
 /** The role is the operator's word: nothing on a node can earn it the key. */
 export function getsCaKey(run: Run, { role }: NodeSpec): boolean {
   return role === 'control-plane' && run.folder.settings.caKeyOnControlPlanes
+}
+
+/** The checkout that takes the key back notes that, so one that still counts the node as a holder has missed it. */
+export function refuseResendingKey(run: Run, { spec, transport }: RemoteNode, { keyTakenBack }: CaFacts): void {
+  const { holdsCaKey, pin } = run.folder.memory.get(spec.name)
+  if (!keyTakenBack || !holdsCaKey || pin !== transport.identity || !getsCaKey(run, spec)) return
+  throw new CertletError(
+    'folder-behind',
+    'another checkout has taken the CA key back from it, and this one would send it again',
+    'Bring this checkout up to date (git pull). If it is to have the key: certlet certs rotate NAME --force',
+  )
 }
 
 function hasCopyOfKey({ folder, cas }: Run, ca: Certificate): boolean {
@@ -71,7 +82,7 @@ export async function syncCaFiles(
   const withheld = isKeyWithheld(run, node, keyPem)
   const holdsKey = getsCaKey(run, node.spec) && keyPem !== undefined && !withheld
   // Noted before the key leaves and cleared after it is back, so that the record never says too little.
-  if (holdsKey) await memory.update(node.spec.name, { holdsCaKey: true })
+  if (holdsKey) await memory.update(node.spec.name, { holdsCaKey: true }, { anew: !facts.hasKey })
   const files = planCaFiles(run, node, facts, keyPem)
   await files.apply(node)
   const kept = withheld ? ownerOfHeldKey(facts, run.cas) : lastCopyOn(run, facts)

@@ -7,6 +7,7 @@ import type { RemoteNode } from '../node/remote-node.js'
 import { LOOPBACK_NAMES, type NameChoice, refuseWithheld } from '../node/san-policy.js'
 import { listed } from '../text.js'
 import { backdating } from '../x509/issue.js'
+import { refuseResendingKey } from './ca-sync.js'
 import { newerCertificate } from './newer-certificate.js'
 import type { Run } from './run.js'
 
@@ -30,10 +31,11 @@ export interface Decision {
 }
 
 /** Refuses a node that certlet should not give a certificate to. */
-export function guard(run: Run, node: RemoteNode, facts: Facts, { replaceCa }: RenewOptions): void {
+export function guard(run: Run, node: RemoteNode, facts: Facts, { replaceCa, force }: RenewOptions): void {
   refuseUnmanageable(facts, node.settings)
   refuseSameMachine(run, node, facts)
   if (!replaceCa) refuseForeignCa(facts.ca, run.cas)
+  if (!force) refuseResendingKey(run, node, facts.ca)
 }
 
 /** The guards, the names, and whether to restart. It writes nothing. */

@@ -149,6 +149,7 @@ async function emptyOldPkiDir(
       throw new CertletError(code, `${node.name} would keep the CA key in ${pkiDir}: ${message}`, hint, { cause })
     })
     .finally(() => progress.finish(node.name))
+  await run.folder.memory.update(node.name, { holdsCaKey: undefined })
 }
 
 function halfDone(spec: NodeSpec, undone: string, command: string, cause: unknown): CertletError {

@@ -4,14 +4,14 @@ import type { NodeSpec } from '../cluster/model.js'
 import { inParallel } from '../rollout/limits.js'
 import { refuseLosingLastKey } from './ca-sync.js'
 import { LANES, type Run } from './run.js'
-import { describeSecrets, holdersOf, REMOVE_SECRETS, stillStray } from './secrets/holders.js'
+import { describeSecrets, goneFrom, holdersOf, mayHoldMore, REMOVE_SECRETS, stillStray } from './secrets/holders.js'
 import { leftOnRecord, type TakeBackOptions, takeBackOrRecord, takeCaKeysBack } from './secrets/take-back.js'
 
 export interface Parting {
   pruned: NodeSpec[]
   /** The pruned nodes that may hold a secret. They go on record before the folder forgets them. */
   leaving: SecretHolder[]
-  /** The other pruned nodes that were ever reached. A CA key that was set aside is on no record. */
+  /** The other pruned nodes that some checkout may have reached. */
   reachedBefore: SecretHolder[]
   /** Nodes that become workers, and hold the CA key. */
   demoted: SecretHolder[]
@@ -35,7 +35,7 @@ export async function planParting(
   return {
     pruned,
     leaving: holders.filter(holdsSecrets),
-    reachedBefore: holders.filter((holder) => !holdsSecrets(holder) && holder.pin !== undefined),
+    reachedBefore: holders.filter((holder) => !holdsSecrets(holder) && mayHoldMore(run.folder, holder)),
     demoted: holdersOf(run.folder, demoted),
   }
 }
@@ -50,16 +50,19 @@ export async function takeBackAfterImport(
     const plan = [...leaving, ...demoted.map((holder) => ({ ...holder, proxyPassword: false }))]
     return { reached: [], warnings: plan.map((each) => `${each.node.name} would give up ${describeSecrets(each)}`) }
   }
+  const gone = new Set(goneFrom(run.folder, [...leaving, ...reachedBefore]).map(({ node }) => node.name))
   const takeBack = async (holder: SecretHolder): Promise<string[]> => {
-    // An import logs in to no machine that it could not tell from another.
-    if (holder.pin === undefined) return [leftOnRecord(holder, 'it has no pin')]
-    if (!demoted.includes(holder)) return takeBackOrRecord(run, holder, options)
+    // Without a pin, finding nothing would not show that the recorded copy is gone.
+    if (holder.pin === undefined && holdsSecrets(holder)) return [leftOnRecord(holder, 'it has no pin')]
+    if (!demoted.includes(holder))
+      return takeBackOrRecord(run, holder, { ...options, isGone: gone.has(holder.node.name) })
     const { notices, error } = await takeCaKeysBack(run, holder, options.caKeyFile)
     const retry = `Try again with: ${REMOVE_SECRETS} ${holder.node.name}`
     return error ? [...notices, `still holds the CA key (${error.message}). ${retry}`] : notices
   }
   // A node that was only renamed keeps what it has.
-  const holders = [...stillStray(run.folder, leaving), ...reachedBefore, ...demoted]
+  const searched = reachedBefore.filter(({ node }) => gone.has(node.name))
+  const holders = [...stillStray(run.folder, leaving), ...searched, ...demoted]
   const said = await inParallel(holders, LANES, async (holder) => {
     const texts = await takeBack(holder)
     run.options.progress.finish(holder.node.name)

@@ -12,7 +12,7 @@ import { restoreNode } from './restore.js'
 import type { NodeResult, RunReport } from './result.js'
 import { type RolloutOptions, rollOut } from './roll-out.js'
 import { LANES, type Run } from './run.js'
-import { describeSecrets, holdersOf, stillStray } from './secrets/holders.js'
+import { describeSecrets, goneFrom, holdersOf, mayHoldMore, stillStray } from './secrets/holders.js'
 import { takeBackOrRecord } from './secrets/take-back.js'
 import { followInMirror } from './trust/mirror.js'
 
@@ -89,12 +89,13 @@ async function release(run: Run, holders: readonly SecretHolder[], options: Remo
   )
   // A machine that stays in the folder under another name keeps what it needs there.
   const strays = new Map(stillStray(run.folder, holders).map((stray) => [stray.node.name, stray]))
+  const gone = new Set(goneFrom(run.folder, holders))
   return inParallel(holders, LANES, async (holder): Promise<NodeResult> => {
-    const { node, pin } = holder
-    // A key that was set aside is on no record.
-    const worthALook = !holdsSecrets(holder) && (pin !== undefined || node.role === 'control-plane')
+    const { node } = holder
+    const worthALook = !holdsSecrets(holder) && (mayHoldMore(run.folder, holder) || node.role === 'control-plane')
     const visited = worthALook ? holder : strays.get(node.name)
-    const warnings = (visited ? await takeBackOrRecord(run, visited, options) : []).map((text) => `it ${text}`)
+    const said = visited ? await takeBackOrRecord(run, visited, { ...options, isGone: gone.has(holder) }) : []
+    const warnings = said.map((text) => `it ${text}`)
     for (const warning of warnings) progress.warn(`${node.name}: ${warning}`)
     progress.finish(node.name)
     return {

@@ -24,9 +24,12 @@ sync_ca_files() {
     keep_aside kubelet-ca.crt
   fi
   [ -z "$remove_key" ] || rm -f "$pki/kubelet-ca.key" || fail cannot-write "$pki_dir"
+  # A key that goes with its CA leaves the node entitled to the next.
+  [ -z "$remove_key" ] || [ -n "$bundle" ] || note_key_taken_back
   # First, so that no older checkout finds a changed bundle without it.
   [ -z "$ca_history" ] || replace "$store/ca-history" 022 "$ca_history"
   [ -z "$bundle" ] || replace "$pki/kubelet-ca.crt" 022 "$bundle"
   [ -z "$ca_key" ] || replace "$pki/kubelet-ca.key" 077 "$ca_key"
+  [ -z "$ca_key" ] || rm -f "$store/ca-key-taken-back"
   [ -z "$api_bundle_text" ] || replace "$api_bundle" 022 "$api_bundle_text"
 }

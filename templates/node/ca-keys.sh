@@ -16,5 +16,6 @@ say_ca_keys() {
 # $files holds names that say_ca_keys gave, and none has a space.
 remove_ca_keys() {
   for name in $files; do rm -f "$pki/$name" || fail cannot-write "$pki_dir"; done
+  note_key_taken_back
   flush "$pki"
 }

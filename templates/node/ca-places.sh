@@ -21,11 +21,16 @@ find_api_bundle() {
   api_bundle=$root$api_dir/kubelet-ca.crt
 }
 
+# So that an older checkout does not send the key again. A full disk must not stop its removal.
+note_key_taken_back() { { true >"$store/ca-key-taken-back"; } 2>/dev/null || :; }
+
 say_ca_files() {
   say_certificates ca-bundle "$pki/kubelet-ca.crt"
   if [ -f "$pki/kubelet-ca.key" ]; then
     section has-ca-key
     say_public_key ca-public-key "$pki/kubelet-ca.key"
+  elif [ -e "$store/ca-key-taken-back" ]; then
+    section ca-key-taken-back
   fi
   for file in "$pki"/kubelet-ca.crt.replaced-*; do say_certificates replaced-ca "$file"; done
   if load "$store/ca-history"; then say ca-history "$text"; fi

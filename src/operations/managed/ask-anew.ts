@@ -8,7 +8,7 @@ import { judgeChain } from '../../node/health.js'
 import { lookIfListening } from '../../node/probe.js'
 import type { RemoteNode } from '../../node/remote-node.js'
 import type { Certificate, Chain } from '../../x509/certificate.js'
-import { planCaFiles, syncCaFiles } from '../ca-sync.js'
+import { planCaFiles, refuseResendingKey, syncCaFiles } from '../ca-sync.js'
 import type { RenewOptions } from '../decide.js'
 import { askAnew } from '../kubelet-mode.js'
 import { rememberMachine } from '../memory.js'
@@ -35,6 +35,7 @@ export async function serveSigned(run: Run, node: RemoteNode, visit: Visit, aski
   visit.step('looking')
   const facts = await node.inspect()
   if (!asking.replaceCa) refuseForeignCa(facts.ca, run.cas)
+  if (!asking.force) refuseResendingKey(run, node, facts.ca)
   const files = readOnly ? planCaFiles(run, node, facts.ca, asking.keyPem).plan : []
   if (!readOnly) {
     // First, so that a control plane has the key of the CA that signs whatever the signer does.

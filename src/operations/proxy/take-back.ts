@@ -1,7 +1,7 @@
 // Takes the proxy's password off a machine that the folder is about to forget.
 import { asCertletError, CertletError } from '../../errors.js'
 import { planProxyChange } from '../../node/proxy/change.js'
-import { inspectProxy, type ProxyFacts } from '../../node/proxy/facts.js'
+import { inspectProxy } from '../../node/proxy/facts.js'
 import { ENV_FILE } from '../../node/proxy/files.js'
 import type { RemoteNode } from '../../node/remote-node.js'
 import { Gate } from '../../rollout/gate.js'
@@ -11,18 +11,18 @@ import { Visit, type Waits } from '../visit.js'
 const queues = new WeakMap<Run, Promise<unknown>>()
 
 /**
- * Returns its steps: none if the node has no password, and so keeps its proxy. In a dry run it only plans them.
+ * Removes the node's proxy, and returns the steps. In a dry run it only plans them.
  * Throws if the password is still there. Nodes may be given side by side: they restart one at a time.
  */
-export async function takeProxyPasswordBack(run: Run, node: RemoteNode, waits: Waits): Promise<string[]> {
-  if (!holdsPassword(await inspectProxy(node))) return []
+export function takeProxyPasswordBack(run: Run, node: RemoteNode, waits: Waits): Promise<string[]> {
   const work = (): Promise<string[]> => removeProxy(run, node, waits)
   const done = (queues.get(run) ?? Promise.resolve()).then(work, work)
   queues.set(run, done)
   return done
 }
 
-function holdsPassword({ files, leftovers, units }: ProxyFacts): boolean {
+export async function holdsProxyPassword(node: RemoteNode): Promise<boolean> {
+  const { files, leftovers, units } = await inspectProxy(node)
   const running = units.flatMap(({ fromCertlet, running }) => (fromCertlet ? Object.values(running) : []))
   return leftovers || [files.get(ENV_FILE)?.text ?? '', ...running].some((text) => text.includes('@'))
 }

@@ -16,13 +16,14 @@ import { leftOnRecord, takeBackOrRecord } from './take-back.js'
 /** After another machine has taken a node's name. `node` and `memory` are as they were before. */
 export async function forgetReplacedMachine(run: Run, node: NodeSpec, memory: NodeMemory): Promise<void> {
   const { folder, options } = run
-  const holders = holdersOf(folder, [node], () => memory).filter(holdsSecrets)
+  // An import or an edit may have given the entry the new machine's target already.
+  const { target = node.target } = memory
+  const holders = holdersOf(folder, [{ ...node, target }], () => memory).filter(holdsSecrets)
   await recordLeftSecrets(folder.dir, holders)
-  for (const holder of holders) {
-    const said =
-      folder.find(node.name)?.target === node.target
-        ? [leftOnRecord(holder, 'another machine has its target')]
-        : await takeBackOrRecord(run, holder, { caKeyFile: undefined, settleMs: 0, readyTimeoutMs: 0 })
+  for (const holder of stillStray(folder, holders)) {
+    const said = folder.nodes.some((each) => each.target === target && each.port === node.port)
+      ? [leftOnRecord(holder, 'a recorded node has its target')]
+      : await takeBackOrRecord(run, holder, { caKeyFile: undefined, settleMs: 0, readyTimeoutMs: 0 })
     for (const text of said) options.progress.warn(`the machine that was ${node.name} ${text}`)
   }
 }

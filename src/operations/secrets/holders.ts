@@ -1,6 +1,8 @@
 // Which machines may hold a secret that is no longer theirs. It reads the folder, and reaches no node.
+import { resolve } from 'node:path'
 import { readBundle } from '../../cluster/ca-store.js'
 import type { ClusterFolder } from '../../cluster/folder.js'
+import { repositoryOf } from '../../cluster/git.js'
 import {
   holdsSecrets,
   isSameMachine,
@@ -60,12 +62,27 @@ export function stillStray<T extends SecretHolder>(folder: ClusterFolder, holder
   })
 }
 
+/** Without the machines that are still in the folder, under any name. */
+export function goneFrom(folder: ClusterFolder, holders: readonly SecretHolder[]): SecretHolder[] {
+  const present = holders.length === 0 ? [] : holdersOf(folder, folder.nodes)
+  return holders.filter((holder) => !present.some((each) => isSameMachine(each, holder)))
+}
+
+/** A key that was set aside is on no record. Nor is what another clone handed out, until that is committed and pulled. */
+export function mayHoldMore(folder: ClusterFolder, { node, pin }: SecretHolder): boolean {
+  if (pin !== undefined) return true
+  const isEntitled = mayKeepCaKey(folder, node) || (hasLogin(node) && folder.settings.proxy?.credentials !== undefined)
+  return isEntitled && repositoryOf(resolve(folder.dir, 'certlet.yaml')) !== undefined
+}
+
 export function findStrays(folder: ClusterFolder): Stray[] {
   const { dir, nodes, memory } = folder
   const having = (why: Stray['why'], holders: SecretHolder[]): Stray[] => holders.map((holder) => ({ ...holder, why }))
   const unlisted = memory.names().filter((name) => !folder.find(name))
   // Their logins went with their entries.
-  const entries = unlisted.map((name): NodeSpec => ({ name, target: name, role: 'worker', via: 'ssh', extraSans: [] }))
+  const entries = unlisted.map(
+    (name): NodeSpec => ({ name, target: memory.get(name).target ?? name, role: 'worker', via: 'ssh', extraSans: [] }),
+  )
   const deleted = holdersOf(
     folder,
     entries.filter(({ name }) => memory.get(name).holdsCaKey || memory.get(name).hasProxy),

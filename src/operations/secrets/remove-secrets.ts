@@ -76,7 +76,7 @@ async function retry(run: Run, stray: Stray, node: NodeSpec, options: RemoveSecr
     return takeSecretsBack(run, reached, { ...options, mustFindKey: why === 'deleted' && !options.login.pkiDir })
   }
   let taken = await attempt(node.target)
-  // Of a deleted entry only the name and the last address are known. The pin tells whether either is that machine.
+  // Of a deleted entry only the target and the last address are known. The pin tells whether either is that machine.
   if (taken.error?.code === 'unreachable' && why === 'deleted' && holder.address && !options.login.target)
     taken = await attempt(holder.address)
   const { left, error } = taken

@@ -17,6 +17,8 @@ export interface TakeBackOptions extends Waits {
   caKeyFile: string | undefined
   /** For a machine whose pkiDir is a guess, where finding no key proves nothing. */
   mustFindKey?: boolean
+  /** It is in the folder under no name, so it is searched for the proxy's password too. */
+  isGone?: boolean
 }
 
 export interface TakenBack {
@@ -45,19 +47,27 @@ export async function takeSecretsBack(run: Run, holder: SecretHolder, options: T
     left.caKeys = []
   }
   const takePassword = async (node: RemoteNode): Promise<void> => {
-    const { takeProxyPasswordBack } = await import('../proxy/take-back.js')
+    const { holdsProxyPassword, takeProxyPasswordBack } = await import('../proxy/take-back.js')
+    left.proxyPassword = await holdsProxyPassword(node)
+    if (!left.proxyPassword) return
     const steps = await takeProxyPasswordBack(run, node, options)
     if (steps.length > 0) notices.push('has lost its proxy settings, which held the password')
     left.proxyPassword = false
   }
   const work = async (node: RemoteNode): Promise<void> => {
+    if (holder.pin === undefined && !holdsSecrets(holder) && isRecorded(run, node)) return
     await takeKeys(node).catch(noteError)
-    if (left.proxyPassword) await takePassword(node)
+    if (left.proxyPassword || (options.isGone && run.folder.settings.proxy?.credentials)) await takePassword(node)
   }
   if (run.options.interrupt.aborted)
     noteError(new CertletError('interrupted', 'the run was stopped', 'Run this again.'))
   else await run.visit(holder.node, work, { memory: holder, holdMs: options.settleMs }).catch(noteError)
   return { left, notices, error: holdsSecrets(left) ? error : undefined }
+}
+
+/** An entry that was never reached may be a second address of a node that stays. */
+function isRecorded({ folder }: Run, { transport }: RemoteNode): boolean {
+  return folder.nodes.some(({ name }) => folder.memory.get(name).pin === transport.identity)
 }
 
 /** For a machine that is on record already: what stays there stays on record. Returns what to tell the operator. */
