@@ -22,8 +22,9 @@ interface Narrowing {
 }
 
 const WAY_OUT =
-  "Add pki/kubelet-ca.crt to the CA file that it goes back to, or first put those nodes' earlier certificates back: " +
-  'certlet certs rollback --force NAME. With --force, logs, exec or metrics stop working for them.'
+  "First put those nodes' earlier certificates back: certlet certs rollback --force NAME. Or add pki/kubelet-ca.crt to " +
+  "the CA file that it goes back to, but never to the cluster's ca.crt: the kubelet CA could then sign an administrator's " +
+  'login. With --force, logs, exec or metrics stop working for them.'
 
 export async function refuseRejecting(run: Run, planes: readonly Plane[]): Promise<void> {
   // An API server that is down has nothing to lose.

@@ -46,6 +46,7 @@ test('trust apply, then certs rotate, rejects no kubelet at any moment; nor does
   for (const flags of ['--dry-run', kube]) {
     const { error } = await certlet.json(`trust remove ${flags}`)
     expect(error).toMatchObject({ code: REJECT, message: expect.stringContaining('node-1, node-2') })
+    expect(error.hint).toContain("never to the cluster's ca.crt")
   }
   expect([snapshot(plane.path('etc')), api.objects]).toEqual(before)
   plane.write(OTHER_FILE, ca.pem + own)
