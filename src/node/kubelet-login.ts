@@ -52,10 +52,14 @@ export function readLogin(file: Reply, at: number): Login {
   const embedded = about(user?.['client-certificate-data'])
   const [named, key] = [about(user?.['client-certificate']), about(user?.['client-key'])]
   const [broken] = [named, key, about(cluster?.['certificate-authority'])].flatMap((one) => faultOf(one) ?? [])
+  const lacksData = (owner: Mapping | undefined, field: string): string | undefined =>
+    about(owner?.[field]).text('certificates') === '' ? `has no certificate in ${field}` : undefined
   const fault =
     syntax ??
     (current && !context ? 'lacks its current context' : undefined) ??
-    (embedded.text('certificates') === '' ? 'has no certificate in client-certificate-data' : undefined) ??
+    (context && !cluster?.server ? 'names no server' : undefined) ??
+    lacksData(user, 'client-certificate-data') ??
+    lacksData(cluster, 'certificate-authority-data') ??
     (broken && `names a file that cannot be used: ${broken}`)
   const end = expiryOf(embedded, at) ?? expiryOf(named, at)
   const which = named.has('path') ? `names a client certificate, ${pathOf(named)},` : 'embeds a client certificate'

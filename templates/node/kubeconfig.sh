@@ -17,7 +17,7 @@ function id_of(word) { if (!(word in ids)) ids[word] = "w" (++count); return ids
     if (word ~ /^#/ && gsub(/"/, "&", out) % 2 == 0) in_comment = 1
     is_key = !in_comment && rest ~ /^["\047]?[ \t]*:/
     if (is_key) end_data()
-    if (is_key && word ~ /^(current-context|(context|cluster|user)s?|name|client-(certificate|key)(-data)?|certificate-authority)$/) {
+    if (is_key && word ~ /^(current-context|(context|cluster|user)s?|name|server|(client-certificate|client-key|certificate-authority)(-data)?)$/) {
       out = out word
       if (word ~ /-data$/) in_data = word
       if (word !~ /^(client-certificate|client-key|certificate-authority)$/) continue
@@ -59,6 +59,7 @@ say_referenced() {
   say_file "$1" "$3" || return 0
   case $2 in
     client-certificate) certificate_file=$3 && say_certificates_in "$1" "$3" ;;
+    certificate-authority) say_certificates_in "$1" "$3" ;;
     # The kubelet writes its own pair as one file, and the usual node is spared a run of openssl.
     client-key) [ "$3" = "$certificate_file" ] || say_public_key "$1 public-key" "$root$3" ;;
   esac

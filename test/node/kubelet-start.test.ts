@@ -78,6 +78,10 @@ test.each(Object.keys(FORMS))('a kubeconfig in %s is judged, and no secret leave
 const EXPIRED = { [KUBECONFIG]: yamlOf(embedding(expired)) }
 const CLIENT_CA = config('authentication:\n  x509:\n    clientCAFile: "ca.crt"')
 const IN_FILES = { [KUBECONFIG]: yamlOf(naming('/a.crt', '/a.key')), '/a.crt': valid.pem }
+const withCluster = (cluster) => ({
+  [KUBECONFIG]: stringify({ ...kubeconfigOf(embedding(valid)), clusters: [{ name: 'kubernetes', cluster }] }),
+})
+const server = 'https://[2001:db8::1]:6443'
 const DROP_INS = [...KUBEADM_FLAGS, '--config-dir=/etc/k.d']
 const SWAP = { '/proc/swaps': 'Filename Type Size Used Priority\n/swap.img file 1024 0 -2\n' }
 
@@ -88,6 +92,9 @@ test.each([
   ['an expired issuer', { [KUBECONFIG]: yamlOf(embedding({ ...valid, pem: valid.pem + expired.pem })) }, 'expired'],
   ['no kubeconfig', { [KUBECONFIG]: null }, `${KUBECONFIG} is missing`],
   ['a damaged kubeconfig', { [KUBECONFIG]: 'users: [\nx: "' }, `${KUBECONFIG} is not valid YAML`],
+  ['no server', withCluster({}), `${KUBECONFIG} names no server`],
+  ['a damaged CA', withCluster({ server, 'certificate-authority-data': 'bm9wZQ==' }), 'in certificate-authority-data'],
+  ['a damaged CA file', { ...withCluster({ server, 'certificate-authority': '/ca' }), '/ca': 'text' }, '/ca holds no'],
   ['a token that would need the bootstrap file', { [KUBECONFIG]: yamlOf({ token: 'a' }) }, `${BOOTSTRAP} is missing`],
   [
     'a dangling login',
@@ -130,6 +137,8 @@ const commentedOut = `    # client-certificate-data: ${embedding(expired)['clien
 
 test.each([
   ["kubeadm's files", { ...RENEWING, [KUBECONFIG]: yamlOf(naming(RENEWED)) }],
+  ['an embedded CA', withCluster({ server, 'certificate-authority-data': btoa(valid.pem) })],
+  ['a CA file', { ...withCluster({ server, 'certificate-authority': '/ca' }), '/ca': valid.pem }],
   ['an expired login that is commented out', { [KUBECONFIG]: yamlOf(embedding(valid)) + commentedOut }],
   [
     'an expired user that is not current',

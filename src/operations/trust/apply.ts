@@ -114,7 +114,8 @@ export async function applyTrust(run: Run, options: TrustOptions = {}): Promise<
   await awaitMirrorPods(run, planes)
   if (readiness.onOtherCas.length > 0) {
     const names = listed(readiness.onOtherCas.map(({ node }) => node))
-    notices.push(`${names} pass by another CA, which clients keep. Now run certlet certs rotate, and then this again.`)
+    const rotate = `certlet certs rotate${options.replaceCa ? ' --replace-ca' : ''}`
+    notices.push(`${names} pass by another CA, which clients keep. Now run ${rotate}, and then certlet trust apply.`)
   }
   return { apiServers, steps, notices: [...notices, ...clients.notices], firstExpiry: readiness.passing[0] }
 }

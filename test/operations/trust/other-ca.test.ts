@@ -120,7 +120,8 @@ test('a CA that --replace-ca replaced is trusted until no kubelet needs it, and 
   expect((await certlet.json(`trust apply --force ${kube}`)).error.code).toBe('foreign-ca')
   const refused = { error: { code: REJECT, hint: expect.stringContaining('certlet trust apply --replace-ca') } }
   expect((await certlet.json('certs rotate --replace-ca')).nodes).toMatchObject([refused, refused])
-  await certlet.ok(`trust apply --replace-ca ${kube}`)
+  const { notices } = await certlet.ok(`trust apply --replace-ca ${kube}`)
+  expect(notices.join()).toContain('certlet certs rotate --replace-ca')
   expect(loaded()).toBe(own + earlier)
   await certlet.ok('certs rotate --replace-ca')
   plane.ageKubelet()
