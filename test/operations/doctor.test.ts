@@ -66,8 +66,12 @@ const apiServerPod = (nodeName, ...flags) => ({
   spec: { nodeName, containers: [{ name: 'kube-apiserver', command: ['kube-apiserver', ...flags] }] },
 })
 
-function kubeadmConfig(extraArgs) {
-  const config = { apiVersion: 'kubeadm.k8s.io/v1beta4', kind: 'ClusterConfiguration', apiServer: { extraArgs } }
+function kubeadmConfig(extraArgs, extraVolumes) {
+  const config = {
+    apiVersion: 'kubeadm.k8s.io/v1beta4',
+    kind: 'ClusterConfiguration',
+    apiServer: { extraArgs, extraVolumes },
+  }
   return { metadata: { name: 'kubeadm-config' }, data: { ClusterConfiguration: stringify(config) } }
 }
 
@@ -178,6 +182,15 @@ test('clients that do not verify and pending requests are findings', async () =>
     'csr-denied': ['csr-2'],
   })
   expect(checksThatAre('ok', report)).toContain('renewal')
+})
+
+test('a ClusterConfiguration that names the bundle, and would not create it at a join, is a finding', async () => {
+  const value = '/etc/kubernetes/pki/kubelet-ca.crt'
+  const args = [{ name: FLAG, value }]
+  const { doctor, routes } = await audited(await nodesServing({ a: good }), { [KUBEADM]: kubeadmConfig(args) })
+  expect(findingsOf(await doctor())).toEqual({ 'control-plane-join-hangs': [] })
+  routes[KUBEADM] = kubeadmConfig(args, [{ mountPath: value, pathType: 'FileOrCreate' }])
+  expect(findingsOf(await doctor())).toEqual({})
 })
 
 test("clients that verify by the cluster's CA alone would reject what the kubelet CA signs", async () => {

@@ -34,6 +34,12 @@ const UPGRADE_DROPS = {
   message: `kubeadm's ClusterConfiguration lacks --${CA_FLAG}, so after an upgrade no API server will verify kubelets`,
   fix: TRUST_APPLY,
 }
+const JOIN_HANGS = {
+  code: 'control-plane-join-hangs',
+  message:
+    "kubeadm's ClusterConfiguration names the bundle and does not create it, so a new API server would not start",
+  fix: TRUST_APPLY,
+}
 
 const LACKS_KUBELET_CA = {
   code: 'client-lacks-kubelet-ca',
@@ -77,6 +83,9 @@ async function checkUpgrade(audit: Audit, client: KubeClient): Promise<void> {
   if (!flag.present) audit.note('upgrade', 'absent', 'there is no kubeadm-config to say what an upgrade keeps')
   else if (flag.value) audit.note('upgrade', 'ok', `kubeadm upgrade keeps --${CA_FLAG}`)
   else audit.find({ ...UPGRADE_DROPS, fix: fixFor(flag.manager) })
+  // Any other file is the operator's, and may reach new control planes by their own means.
+  if (flag.present && flag.lacksVolume && flag.value?.endsWith('/kubelet-ca.crt'))
+    audit.find({ ...JOIN_HANGS, fix: fixFor(flag.manager) })
 }
 
 export async function checkMetricsServer(audit: Audit, client: KubeClient): Promise<Client[]> {

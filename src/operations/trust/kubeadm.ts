@@ -13,14 +13,19 @@ const PATH = configMapPath(SYSTEM, 'kubeadm-config')
 const KEY = 'ClusterConfiguration'
 const Before = z.object({ flag: z.optional(z.string()), set: z.string() })
 
-export type KubeadmFlag = { present: false } | { present: true; value: string | undefined; manager: string | undefined }
+/** With `lacksVolume`, nothing creates the flag's file on a control plane that joins. */
+export type KubeadmFlag =
+  { present: false } | { present: true; value: string | undefined; manager: string | undefined; lacksVolume: boolean }
 
 const configurationOf = (map: ConfigMap): ClusterConfiguration => new ClusterConfiguration(map.data?.[KEY])
 
 function describe(map: ConfigMap | undefined): KubeadmFlag {
   if (!map) return { present: false }
-  const { flag, fromKubespray } = configurationOf(map)
-  return { present: true, value: flag, manager: fromKubespray ? 'Kubespray' : managerOf(map) }
+  const configuration = configurationOf(map)
+  const { flag, fromKubespray } = configuration
+  // Kubespray's template gives a volume no type, and it joins control planes from its own configuration.
+  const lacksVolume = !!flag && !fromKubespray && !configuration.creates(flag)
+  return { present: true, value: flag, manager: fromKubespray ? 'Kubespray' : managerOf(map), lacksVolume }
 }
 
 /** What the API server's --kubelet-certificate-authority will be after an upgrade. */
@@ -42,9 +47,7 @@ export async function planKubeadm(client: KubeClient, flagPath: string): Promise
       `there is no ConfigMap ${SYSTEM}/kubeadm-config. Give ${flag} to whatever writes the API server's manifest.`,
     )
   const hasFlag = found.value === flagPath
-  // Kubespray's template gives a volume no type, and it joins control planes from its own configuration.
-  if (hasFlag && (found.manager === 'Kubespray' || (current && configurationOf(current).creates(flagPath))))
-    return nothing()
+  if (hasFlag && !found.lacksVolume) return nothing()
   if (found.manager) {
     const settings = found.manager === 'Kubespray' ? kubespraySettings(flagPath) : kubeadmSettings(flagPath, 'v1beta4')
     const harm = hasFlag ? "a new control plane's API server will not start" : 'an upgrade will drop the flag'
