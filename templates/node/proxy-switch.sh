@@ -90,14 +90,13 @@ begin_proxy_change() {
 
 # After a dropped connection this script is sent again, and only one of the two may do the work.
 refuse_if_changed() {
-  open=1
+  [ ! -s "$record" ] || open=1
   find_headings
   [ "$headings" = "$expected_headings" ] && [ ! -s "$record" ] || fail proxy-changed
   for entry in $restarts; do
     find_main_pid "${entry%:*}"
     [ "$main_pid" = "${entry#*:}" ] || fail proxy-changed
   done
-  open=
 }
 
 switch_proxy() {
