@@ -35,6 +35,7 @@ const fields = z.looseObject({
   sans: z.nullish(z.array(z.string())),
   awaitingRestart: z.nullish(z.string()),
   hasProxy: z.nullish(z.boolean()),
+  proxySettings: z.nullish(z.string()),
   mirrored: z.nullish(z.string()),
   enrollment: z.nullish(enrollment),
 } satisfies Record<keyof NodeMemory, unknown>)

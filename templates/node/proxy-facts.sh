@@ -169,6 +169,7 @@ inspect_proxy() {
   say_last_restart
   if load_word "$root/etc/hostname"; then say hostname "$word"; fi
   [ ! -d "$store" ] || section has-store
+  if load_word "$store/proxy-settings"; then say settings-digest "$word"; fi
   for path in $paths; do say_proxy_file "$path"; done
   case $(ls -ld "$root$env_file" 2>/dev/null) in -???------*) section private ;; esac
   say_gpu

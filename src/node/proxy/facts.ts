@@ -86,6 +86,8 @@ export interface ProxyFacts extends Outline {
   /** A file that shows an NVIDIA GPU. */
   gpu: string | undefined
   hasStore: boolean
+  /** Of the settings that were last applied, from whichever checkout. */
+  settingsDigest: string | undefined
   /** As the node printed them, to tell whether the files have changed since. */
   headings: string
 }
@@ -120,6 +122,7 @@ function readProxyFacts(reply: Reply): ProxyFacts {
     unproven: readUnproven(reply.text('unproven')),
     gpu: reply.text('gpu'),
     hasStore: reply.has('has-store'),
+    settingsDigest: reply.text('settings-digest'),
     headings: reply.text('headings') ?? '',
   }
 }

@@ -11,6 +11,7 @@ import type { Run } from '../run.js'
 import type { Visit } from '../visit.js'
 import { complete, noteServed } from './after-restart.js'
 import { FirstCheck } from './first-check.js'
+import { noteSettings, refuseOlderSettings } from './newer-settings.js'
 import { credentialsOfRun } from './run-credentials.js'
 import { type WantedProxy, wantedProxy } from './wanted.js'
 import { NO_WISHES, planWishes, type Wishes } from './wishes.js'
@@ -76,7 +77,11 @@ export class ProxySetup {
     visit.step('looking')
     const facts = await inspectProxy(node)
     const wish = this.wishes.of(node.spec, facts.own)
-    return { facts, wish, ...(await planProxyChange(node, facts, wish, this.options)) }
+    const plan = await planProxyChange(node, facts, wish, this.options)
+    // A removal, which has no upstream, is for a node that leaves, whatever it has.
+    const { force, upstream } = this.options
+    if (plan.change && !plan.recovers && upstream && !force) refuseOlderSettings(this.run, node, facts, this.wanted)
+    return { facts, wish, ...plan }
   }
 
   /** Changes nothing. Throws for a guard, and if the proxy would not serve the node. */
@@ -113,7 +118,7 @@ export class ProxySetup {
   async #carryOut(
     node: RemoteNode,
     visit: Visit,
-    { wish, change, recovers, restarts, warnings }: Plan,
+    { facts, wish, change, recovers, restarts, warnings }: Plan,
   ): Promise<NodeResult> {
     const { name } = node.spec
     visit.warnings.push(...warnings)
@@ -127,7 +132,7 @@ export class ProxySetup {
       const result: NodeResult = visit.interrupted
         ? await complete(this.run, node, visit)
         : { name, outcome: 'skipped', detail }
-      await this.#remember(name, wish !== undefined)
+      await this.#remember(node, facts)
       return result
     }
     // Before the change, so that doctor knows where to look even if this run is killed.
@@ -146,7 +151,7 @@ export class ProxySetup {
               restarted: change.restarted,
             }
     try {
-      if (!wish && !result.error && !visit.cutShort) await this.#remember(name, false)
+      if (!result.error && !visit.cutShort) await this.#remember(node, facts)
       if (restarts.length > 0) await noteServed(this.run, node)
     } catch (error) {
       visit.warnings.push(`the folder's memory of it is behind: ${messageOf(error)}`)
@@ -154,8 +159,11 @@ export class ProxySetup {
     return result
   }
 
-  async #remember(name: string, hasProxy: boolean): Promise<void> {
-    await this.run.folder.memory.update(name, { hasProxy: hasProxy || undefined })
+  /** Once the node is as wanted. */
+  async #remember(node: RemoteNode, facts: ProxyFacts): Promise<void> {
+    const { wanted } = this
+    const digest = await noteSettings(node, facts, wanted)
+    await this.run.folder.memory.update(node.spec.name, { hasProxy: wanted && true, proxySettings: wanted && digest })
   }
 }
 

@@ -7,6 +7,7 @@ import type { RemoteNode } from '../../node/remote-node.js'
 import { Gate } from '../../rollout/gate.js'
 import type { Run } from '../run.js'
 import { Visit, type Waits } from '../visit.js'
+import { noteSettings } from './newer-settings.js'
 
 const queues = new WeakMap<Run, Promise<unknown>>()
 
@@ -44,6 +45,7 @@ async function removeProxy(run: Run, node: RemoteNode, waits: Waits): Promise<st
     if ('error' in applied) throw applied.error
     if (visit.cutShort) throw visit.cutShort
     if (recovers) return removeProxy(run, node, waits)
+    await noteSettings(node, facts, undefined)
   }
   if (!refusal) return [...(change?.plan ?? [])]
   const message = `its running units keep the proxy's password until they restart: ${refusal.message}`
