@@ -131,7 +131,7 @@ export interface NodeMemory {
   awaitingRestart?: string | undefined
   /** Whether the node may have certlet's proxy files, so that they are looked for even after proxy unset. */
   hasProxy?: boolean | undefined
-  /** A digest of the proxy settings that this folder last gave it. */
+  /** A digest of the proxy settings that this folder last saw on it. */
   proxySettings?: string | undefined
   /** A digest of its entry as this folder last saw that in the cluster's mirror, if it was not a plain one. */
   mirrored?: string | undefined

@@ -41,7 +41,7 @@ export const SCRIPTS = {
   inspect_proxy: [...STORE, 'facts', ...KUBELET, 'proxy-state', 'proxy-facts'],
   compare_proxy: ['common', 'proxy-state'],
   compare_proxy_user: ['common', 'proxy-state'],
-  note_proxy_settings: ['common', 'proxy-state'],
+  note_proxy_settings: PROXY_SWITCH,
   check_proxy: ['common', 'proxy-state', 'proxy-check'],
   switch_proxy: PROXY_SWITCH,
   resume_proxy: PROXY_SWITCH,

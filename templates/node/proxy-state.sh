@@ -114,6 +114,3 @@ within() {
   kill "$watchdog" 2>/dev/null
   return "$job_status"
 }
-
-# A node with no store, or a full disk, goes without the note.
-note_proxy_settings() { { echo "$digest" >"$store/proxy-settings"; } 2>/dev/null || rm -f "$store/proxy-settings"; }

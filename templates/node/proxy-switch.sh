@@ -75,8 +75,18 @@ finish_proxy_change() {
   finish_change
   # A store that was made only to hold the lock.
   [ -z "$had_store" ] && [ -z "$open" ] || return 0
-  for file in "$store"/*; do among "${file##*/}" 'README format lease' || return 0; done
+  drop_unused_store ''
+}
+
+drop_unused_store() {
+  for file in "$store"/*; do among "${file##*/}" "README format lease $1" || return 0; done
   rm -rf "$store"
+}
+
+# A node that has nothing else of certlet's keeps no note of a removal. Nor does one with a full disk keep any.
+note_proxy_settings() {
+  (make_store && echo "$digest" >"$store/proxy-settings") >/dev/null 2>&1 || rm -f "$store/proxy-settings"
+  [ "$digest" != none ] || drop_unused_store proxy-settings
 }
 
 begin_proxy_change() {

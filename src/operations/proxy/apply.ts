@@ -1,8 +1,4 @@
-import { CertletError } from '../../errors.js'
 import type { Upstream } from '../../node/proxy/check.js'
-import { inspectProxy } from '../../node/proxy/facts.js'
-import { ENV_FILE } from '../../node/proxy/files.js'
-import type { RemoteNode } from '../../node/remote-node.js'
 import { Agenda, type AgendaOptions } from '../agenda.js'
 import { lackingNodes } from '../coverage.js'
 import type { RunReport } from '../result.js'
@@ -23,22 +19,8 @@ export async function applyProxy(run: Run, given: ApplyOptions): Promise<RunRepo
   const setup = await ProxySetup.open(run, { upstream: given.upstream, force: agenda.flags.force, restart: true })
   if (!setup.wanted) run.options.progress.warn('no proxy is set, so this removes the proxy files that certlet wrote')
   const report = await rollOut(run, agenda, given, {
-    async work(node, visit) {
-      if (!setup.wanted && !agenda.flags.force) await refuseUnknownProxy(run, node)
-      return setup.serve(node, visit)
-    },
+    work: (node, visit) => setup.serve(node, visit),
     passOverError: (spec) => unseenProxy(run.folder, spec),
   })
   return { ...report, coverage: setup.wanted && lackingNodes(run, given) }
-}
-
-/** A checkout from before "proxy set" looks like one after "proxy unset", but for its memory of the node. */
-async function refuseUnknownProxy({ folder }: Run, node: RemoteNode): Promise<void> {
-  if (folder.memory.get(node.spec.name).hasProxy) return
-  if ((await inspectProxy(node)).files.get(ENV_FILE)?.owner !== 'certlet') return
-  throw new CertletError(
-    'folder-behind',
-    'another checkout gave it a proxy, and this one would take that away',
-    'Bring this checkout up to date (git pull). To remove the proxy all the same, pass --force.',
-  )
 }

@@ -2,7 +2,9 @@
 import { createHash } from 'node:crypto'
 import { CertletError } from '../../errors.js'
 import type { ProxyFacts } from '../../node/proxy/facts.js'
+import { ENV_FILE } from '../../node/proxy/files.js'
 import type { RemoteNode } from '../../node/remote-node.js'
+import { nodeTemplate } from '../../node/script.js'
 import type { Run } from '../run.js'
 import type { WantedProxy } from './wanted.js'
 
@@ -15,14 +17,20 @@ function digestOf(wanted: WantedProxy | undefined): string {
   return createHash('sha256').update(JSON.stringify(stated)).digest('hex').slice(0, 16)
 }
 
+const hasFiles = ({ files }: ProxyFacts): boolean => files.get(ENV_FILE)?.owner === 'certlet'
+
 export function refuseOlderSettings(
   run: Run,
   { spec }: RemoteNode,
-  { settingsDigest: noted }: ProxyFacts,
+  facts: ProxyFacts,
   wanted: WantedProxy | undefined,
 ): void {
   const { hasProxy, proxySettings = hasProxy ? undefined : NONE } = run.folder.memory.get(spec.name)
-  if (noted === undefined || noted === digestOf(wanted) || noted === proxySettings) return
+  const noted = facts.settingsDigest
+  // With no note, only the folder's memory tells a checkout from before "proxy set" from one after "proxy unset".
+  const isUnknown =
+    noted === undefined ? !wanted && !hasProxy && hasFiles(facts) : ![digestOf(wanted), proxySettings].includes(noted)
+  if (!isUnknown) return
   throw new CertletError(
     'folder-behind',
     `another checkout has ${noted === NONE ? 'removed' : 'changed'} its proxy settings, and this one would undo that`,
@@ -33,11 +41,13 @@ export function refuseOlderSettings(
 /** Returns the digest, once the node has these settings. */
 export async function noteSettings(
   node: RemoteNode,
-  { settingsDigest: noted, files }: ProxyFacts,
+  facts: ProxyFacts,
   wanted: WantedProxy | undefined,
 ): Promise<string> {
   const digest = digestOf(wanted)
-  const neverHadOne = digest === NONE && noted === undefined && files.size === 0
-  if (digest !== noted && !neverHadOne) await node.runAgainIfDropped('note_proxy_settings', { digest })
+  const noted = facts.settingsDigest
+  const neverHadOne = digest === NONE && noted === undefined && !hasFiles(facts)
+  if (digest !== noted && !neverHadOne)
+    await node.runAgainIfDropped('note_proxy_settings', { digest, readme: nodeTemplate('README') })
   return digest
 }

@@ -136,7 +136,7 @@ export class ProxySetup {
       return result
     }
     // Before the change, so that doctor knows where to look even if this run is killed.
-    await this.run.folder.memory.update(name, { hasProxy: true }, { anew: true })
+    await this.run.folder.memory.update(name, { hasProxy: true, proxySettings: facts.settingsDigest }, { anew: true })
     const applied = await visit.apply(change)
     if (recovers && applied.state === 'proven' && !applied.cutShort) return this.serve(node, visit)
     const result: NodeResult =
