@@ -20,6 +20,8 @@ const BASE_TOKENS = 250_000
 /** Enough for a node with every setting and 100 SANs. */
 const TOKENS_AN_ENTRY = 600
 const MAX_TOKENS = 6_000_000
+const MAX_VALUE_LENGTH = 2 * 2 ** 20
+const NAME_KEYS = new Set(['name', '"name"', "'name'"])
 
 export class YamlLimitError extends YAMLParseError {
   constructor(
@@ -37,25 +39,39 @@ export function unquotedCause(error: YAMLError): string {
 }
 
 /** Every document, and at least one. Throws a YamlLimitError. */
-export function composeYaml(text: string, options: YamlOptions, maxTokens: number): Document.Parsed[] {
+export function composeYaml(
+  text: string,
+  options: YamlOptions,
+  maxTokens: number,
+  maxInEntry = maxTokens,
+): Document.Parsed[] {
   const { stackTraceLimit } = Error
   // Each stray comma becomes an Error, and its stack would cost far more than its token.
   Error.stackTraceLimit = 0
   try {
-    return [...new Composer(options).compose(tokensOf(text, options, maxTokens), true, text.length)]
+    return [...new Composer(options).compose(tokensOf(text, options, maxTokens, maxInEntry), true, text.length)]
   } finally {
     Error.stackTraceLimit = stackTraceLimit
   }
 }
 
 /** The parser is fed by hand, so that a limit stops it before the stack or the memory runs out. */
-function* tokensOf(text: string, { lineCounter }: YamlOptions, maxTokens: number): Generator<CST.Token> {
+function* tokensOf(
+  text: string,
+  { lineCounter }: YamlOptions,
+  maxTokens: number,
+  maxInEntry: number,
+): Generator<CST.Token> {
   const parser = new Parser(lineCounter?.addNewLine)
   lineCounter?.addNewLine(0)
-  let count = 0
+  let [count, entryStart] = [0, 0]
   for (const lexeme of new Lexer().lex(text)) {
+    if (lexeme.length > MAX_VALUE_LENGTH)
+      throw new YamlLimitError(parser.offset, 'size', 'a value is larger than 2 MiB')
     yield* parser.next(lexeme)
-    if (++count > maxTokens) throw new YamlLimitError(parser.offset, 'size', 'the YAML has too many values')
+    if (NAME_KEYS.has(lexeme)) entryStart = count
+    if (++count > maxTokens || count - entryStart > maxInEntry)
+      throw new YamlLimitError(parser.offset, 'size', 'the YAML has too many values')
     if (parser.stack.length > MAX_DEPTH)
       throw new YamlLimitError(parser.offset, 'depth', 'values are nested more than 100 deep')
   }
@@ -66,7 +82,7 @@ function* tokensOf(text: string, { lineCounter }: YamlOptions, maxTokens: number
 export function parseYamlDocument(text: string, options: YamlOptions = {}): Document.Parsed {
   let documents: Document.Parsed[]
   try {
-    documents = composeYaml(text, options, tokenLimit(text))
+    documents = composeYaml(text, options, tokenLimit(text), BASE_TOKENS)
   } catch (error) {
     if (!(error instanceof YamlLimitError)) throw error
     return Object.assign(parseYamlDocument('', options), { errors: [error] })

@@ -21,6 +21,8 @@ test.each([
   ['a list in brackets', `nodes: [${'[],'.repeat(200_000)}]`, /line 1: .*too many values/],
   ['stray brackets', ']'.repeat(MIB), /line 1: .*too many values/],
   ['nested brackets', `\nnodes: ${'['.repeat(50_000)}`, /line 2: .*nested more than 100 deep/],
+  ['a flat list after many entries', '- name: a\n'.repeat(5000) + '- a\n'.repeat(100_000), /too many values/],
+  ['one huge value', `a: |\n${' b\n'.repeat(MIB)}`, /line \d+: .*larger than 2 MiB/],
   ['too many entries', '- name: a\n'.repeat(100_001), /more than 100,000 named entries/],
 ])('%s is refused, as certlet.yaml and as a kubeconfig', async (_, text, cause) => {
   expect(() => parseConfig('certlet.yaml', text)).toThrow(cause)
