@@ -1,3 +1,4 @@
+import { quoted } from '../../text.js'
 import { isAddress } from '../../x509/names.js'
 import { SECTION } from './ansible/ini.js'
 import { linesOf } from './lines.js'
@@ -23,7 +24,7 @@ const SPELLINGS: Record<Column, readonly RegExp[]> = {
   ),
   role: whole('role', 'roles', '(?:node|k8s|kube|kubernetes|cluster)roles?'),
   user: whole('user', 'sshuser', 'username', 'ansibleuser', 'sshusername|(?:ssh)?login|(?:login|remote)user'),
-  port: whole('port', 'sshport', 'ansibleport'),
+  port: whole('sshport', 'ansibleport', 'port'),
   extraSans: whole('extrasans', 'extrasan', 'sans', 'san|(?:subject)?alt(?:ernative)?names?'),
 }
 const DELIMITERS = [',', ';', '\t', '|']
@@ -84,6 +85,7 @@ export function columnsOf(header: readonly string[], place: Place): Map<Column, 
   const cells = titles.some((word) => /^vm(?:name)?$/.test(word))
     ? titles.map((word) => word.replace(/^host$/, ''))
     : titles
+  refuseAmbiguous(header, cells, place)
   const columns = new Map<Column, number>()
   for (const column of COLUMNS) {
     const taken = [...columns.values()].map((index) => cells[index])
@@ -100,4 +102,23 @@ export function columnsOf(header: readonly string[], place: Place): Map<Column, 
     if (index !== undefined) columns.set(column, index)
   }
   return columns
+}
+
+/** Beside the first title, the second may as well mean the hypervisor, or a socket of the switch. */
+const AMBIGUOUS: readonly [beside: RegExp, title: string, column: Column, plainTitle: RegExp][] = [
+  [/^vm(?:name)?$/, 'node', 'name', /^(?:node)?name$/],
+  [/^switch/, 'port', 'port', /^(?:ssh|ansible)port$/],
+]
+
+function refuseAmbiguous(header: readonly string[], cells: readonly string[], place: Place): void {
+  for (const [beside, title, column, plainTitle] of AMBIGUOUS) {
+    const [other, index] = [cells.findIndex((word) => beside.test(word)), cells.indexOf(title)]
+    if (other < 0 || index < 0 || cells.some((word) => plainTitle.test(word))) continue
+    const cause = `beside ${quoted(header[other] ?? '')}, the column ${quoted(header[index] ?? '')} may not be the node's ${column}`
+    throw refusal(
+      place,
+      cause,
+      `Title the right one "${column === 'port' ? 'SSH port' : column}", or this one otherwise.`,
+    )
+  }
 }

@@ -20,6 +20,15 @@ export function jumpIn(sshArguments: string): string | null | undefined {
   return undefined
 }
 
+/** The option, if any, by which these arguments lead elsewhere than ansible_host and ansible_port say. */
+export function detourIn(sshArguments: string): string | undefined {
+  const words = splitWords(sshArguments) ?? []
+  const options = words.map((word, index) => (/^-[Fpo]$/.test(word) ? word + (words[index + 1] ?? '') : word))
+  return options
+    .map((option) => /^(?:-F(?!none$|\/dev\/null$)|-p|-o(?:[Hh]ost[Nn]ame|[Pp]ort)\b)/.exec(option)?.[0])
+    .find(Boolean)
+}
+
 /** Options that change neither the way nor the login. certlet checks the jump host's key whatever they say. */
 const INCIDENTAL =
   / (?:-q|-o ?(?:StrictHostKeyChecking|UserKnownHostsFile|LogLevel|BatchMode|ConnectTimeout|ServerAlive\w+|Control\w+)[= ]\S+)(?= )/gi

@@ -5,7 +5,7 @@ import { parseSanList } from '../../../x509/names.js'
 import { parseBastion, parseLine, parseUser } from '../../values.js'
 import { parseHost, parsePort, parseSwitch } from '../fields.js'
 import { at, type Fields, type Place, refusal, where } from '../model.js'
-import { jumpIn, MENTIONS_JUMP } from './jump.js'
+import { detourIn, jumpIn, MENTIONS_JUMP } from './jump.js'
 import { textOf, Unresolved } from './templates.js'
 import { type Scope, SPELLINGS, type Variable } from './variables.js'
 
@@ -49,6 +49,7 @@ export class Login {
   }
 
   get address(): Pick<Fields, 'target' | 'user' | 'port'> {
+    this.#refuseDetour()
     return {
       target: this.#read('target', SPELLINGS.target, parseHost),
       user: this.#read('user', SPELLINGS.user, parseUser),
@@ -91,6 +92,19 @@ export class Login {
       refuseDirectDial(variable.place, cause, this.context.defaults)
     }
     return null
+  }
+
+  #refuseDetour(): void {
+    const { defaults } = this.context
+    for (const variable of SPELLINGS.sshArguments.flatMap((name) => this.variables.get(name) ?? [])) {
+      const option = typeof variable.value === 'string' ? detourIn(variable.value) : undefined
+      const isPort = /^-o?p/i.test(option ?? '')
+      if (option === undefined || defaults.via === 'openssh' || (isPort ? defaults.port : defaults.bastion)) continue
+      const hint = isPort
+        ? 'Set ansible_port, or give --port.'
+        : 'Put those settings in ~/.ssh/config and give --via openssh, or name a jump host with --bastion.'
+      throw refusal(variable.place, `${option} in ${variable.name} changes where ssh goes, and is not read`, hint)
+    }
   }
 
   #read<T>(field: keyof Fields, names: readonly string[], check: (text: string, what: string) => T): T | undefined {
