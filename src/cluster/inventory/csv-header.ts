@@ -107,6 +107,7 @@ export function columnsOf(header: readonly string[], place: Place): Map<Column, 
 /** Beside the first title, the second may as well mean the hypervisor, or a socket of the switch. */
 const AMBIGUOUS: readonly [beside: RegExp, title: string, column: Column, plainTitle: RegExp][] = [
   [/^vm(?:name)?$/, 'node', 'name', /^(?:node)?name$/],
+  [new RegExp(`^(?:${MACHINE})(?:name)?$`), 'host', 'name', /^(?:(?:node|host)?name|node)$/],
   [/^switch/, 'port', 'port', /^(?:ssh|ansible)port$/],
 ]
 

@@ -62,6 +62,11 @@ export class Table {
         const hint = 'Give the address, or empty the cell. For host names, title the column "target".'
         throw refusal(place, `${title} ${quoted(text)} is not an address`, hint)
       }
+      // "SAN" is also a storage network, whose cells are words such as "yes" or "netapp01".
+      if (spelling(title) === 'san' && !/[.:]/.test(text)) {
+        const hint = 'If it is, title the column "extraSans". If not, title it otherwise.'
+        throw refusal(place, `${title} ${quoted(text)} may not be a name for the certificate`, hint)
+      }
       return at(place, () => check(text, title))
     }
     const all: Fields = {
