@@ -142,10 +142,7 @@ async function staticPodsAdopted() {
   const client = '/etc/kubernetes/pki/apiserver-kubelet-client'
   const probes = `curl -fsSk -m 10 --cert ${client}.crt --key ${client}.key https://127.0.0.1:10250/metrics/probes`
   const probed = async () => /^prober_probe_total.*pod="kube-apiserver-n1"/m.test(await host(1).sh(probes))
-  // A kubelet has mounted the volumes of a pod that it started itself, and may be slow to probe that one.
-  const age = async (pid) => Number(await host(1).sh(`ps -o etimes= -p ${pid}`))
-  const startedByIt = async () => (await age((await apiServers())[0])) < (await age('$(cat /run/kubelet.pid)'))
-  await eventually(async () => (await startedByIt()) || probed(), 'the kubelet of n1 to take on the API server')
+  await eventually(probed, 'the kubelet of n1 to probe the API server')
   const populated = 'grep " $(cat /run/kubelet.pid) .*Finished populating initial desired state" /var/log/kubelet.log'
   await eventually(() => host(1).sh(populated), 'the kubelet of n1 to list its pods from the API server')
 }

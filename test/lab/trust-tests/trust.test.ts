@@ -147,7 +147,8 @@ test('under another CA that the API server verifies with, trust goes first and l
     -addext basicConstraints=CA:FALSE -CA /etc/kubernetes/pki/ca.crt -CAkey /etc/kubernetes/pki/ca.key -keyout - 2>/dev/null`
   const pair = await first.sh(sign)
   await worker.sh(`cd /var/lib/kubelet/pki; echo '${pair}' >kubelet.key; openssl x509 -in kubelet.key -out kubelet.crt`)
-  await restartKubelet(worker)
+  // The first too: after the two quick manifest edits above, its kubelet can take two minutes over a third.
+  await Promise.all([worker, first].map(restartKubelet))
   await addApiServerFlag('--kubelet-certificate-authority=/etc/kubernetes/pki/ca.crt')
   await certlet.ok('node import --from-cluster')
   expect((await certlet.json('certs rotate n2')).nodes[0].error.code).toBe('client-would-reject')
