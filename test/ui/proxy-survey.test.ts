@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest'
 import { CertletError } from '../../src/errors.js'
+import { NOT_ASKED } from '../../src/operations/coverage.js'
 import { surveyReport } from '../../src/ui/proxy-survey.js'
 
 test('5,000 nodes fit on a screen, and the JSON has them all', () => {
@@ -15,7 +16,8 @@ test('5,000 nodes fit on a screen, and the JSON has them all', () => {
     return { name, status: 'unreachable', units: [], drift: [], error }
   })
   const wanted = { https: new URL('http://proxy.test:3128'), noProxy: [] }
-  const { text, json, failed } = surveyReport({ wanted, noProxy, warnings: [], nodes }, undefined, false)
+  const survey = { wanted, noProxy, warnings: [], nodes, ...NOT_ASKED }
+  const { text, json, failed } = surveyReport(survey, undefined, false)
   expect(text.split('\n').length).toBeLessThan(24)
   expect(text).toContain('5000 nodes: 4900 ok, 50 drift, 50 unreachable')
   expect(text).toContain('drift: is \\x1b[2Jodd')
