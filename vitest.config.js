@@ -5,8 +5,10 @@ for (const name of Object.keys(process.env)) {
   if (/^((https?|no|all)_proxy|vault_proxy_addr|vault_http_proxy)$/i.test(name)) delete process.env[name]
 }
 
+const setupFiles = ['test/support/setup.ts']
+
 const lab = (name, options) => ({
-  test: { name, include: [`test/lab/${name}-tests/**/*.test.ts`], hookTimeout: 300_000, ...options },
+  test: { name, setupFiles, include: [`test/lab/${name}-tests/**/*.test.ts`], hookTimeout: 300_000, ...options },
 })
 
 export default defineConfig({
@@ -16,6 +18,9 @@ export default defineConfig({
       {
         test: {
           name: 'local',
+          setupFiles,
+          // Files share a process, its loaded modules and its command workers. setup.ts cleans up between them.
+          isolate: false,
           include: ['test/**/*.test.ts'],
           exclude: ['test/lab/**'],
           testTimeout: 300_000,

@@ -3,14 +3,18 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { execa } from 'execa'
-import { afterAll } from 'vitest'
+import { runInWorker } from './command-pool.js'
 
 export const entry = fileURLToPath(new URL('../../bin/run.js', import.meta.url))
 
+/** Node, OpenSSL, bin/run.js or a module's top level reads these, so a warm worker would miss them. */
+const READ_AT_START = /^(NODE_.*|OPENSSL_.*|SSL_CERT_.*|DEBUG|(NO|FORCE)_COLOR|KUBERNETES_SERVICE_HOST)$/
+
 const scratches = []
-afterAll(() => {
-  for (const dir of scratches) rmSync(dir, { recursive: true, force: true })
-})
+
+export function removeScratches() {
+  for (const dir of scratches.splice(0)) rmSync(dir, { recursive: true, force: true })
+}
 
 /** A folder that is removed when the test file ends. */
 export function scratch() {
@@ -31,22 +35,25 @@ export function snapshot(dir) {
 /**
  * The built CLI, in a cluster folder of its own and with none of the caller's settings.
  * A command line is an array, or a string that is split at spaces. HOME is a scratch folder, or in a lab the lab's.
+ *
+ * Commands run in a warm worker process. They start bin/run.js instead if `executable` is set, in a lab, when given
+ * execa's options (such as `input`), and when given a variable that is read only at start.
  */
-export function cli({ dir = scratch(), env: shared = {} } = {}) {
+export function cli({ dir = scratch(), env: shared = {}, executable = false } = {}) {
   const { PATH, LAB, TMPDIR } = process.env
   const base = { PATH, LAB, TMPDIR, HOME: LAB ? process.env.HOME : scratch(), CERTLET_SETTLE: '0', ...shared }
   const words = (line) => (Array.isArray(line) ? line : line.split(' '))
 
-  /** The running process; await it for exitCode, stdout and stderr. */
-  const run = (line, env = {}, options = {}) =>
-    execa(process.execPath, [entry, ...words(line)], {
-      cwd: dir,
-      env: { ...base, ...env },
-      extendEnv: false,
-      reject: false,
-      ...('input' in options ? {} : { stdin: 'ignore' }),
-      ...options,
-    })
+  /** The running command; await it for exitCode, stdout and stderr. `options` are execa's. */
+  const run = (line, variables = {}, options = {}) => {
+    const env = { ...base, ...variables }
+    const needsFreshProcess =
+      Object.keys(options).length > 0 || Object.keys(env).some((name) => READ_AT_START.test(name))
+    if (!executable && !LAB && !needsFreshProcess) return runInWorker(words(line), { cwd: dir, env })
+    const stdin = 'input' in options ? {} : { stdin: 'ignore' }
+    const settings = { cwd: dir, env, extendEnv: false, reject: false, ...stdin, ...options }
+    return execa(process.execPath, [entry, ...words(line)], settings)
+  }
 
   /** The --json document's fields, with exitCode and stderr beside them. */
   const json = async (line, env, options) => {

@@ -7,7 +7,7 @@ import { onTestFinished } from 'vitest'
  */
 export async function startServing(name, certlet, args = [], env = {}) {
   const listen = args.includes('--listen') ? [] : ['--listen', '127.0.0.1:0']
-  const running = certlet.run(['serve', name, ...listen, ...args], env, { forceKillAfterDelay: 30_000 })
+  const running = certlet.run(['serve', name, ...listen, ...args], env)
   const stop = (signal = 'SIGTERM') => {
     running.kill(signal)
     return running
