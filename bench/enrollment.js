@@ -19,12 +19,12 @@ const lines = (path) => readFileSync(path, 'utf8').trim().split('\n')
 
 // Thousands of `token create` runs would take longer than what is measured, so the same code runs in this process.
 const MODULES = [
-  'operations/tokens',
-  'cluster/credentials',
-  'cluster/ca-store',
-  'x509/keys',
-  'x509/request',
-  'x509/issue',
+  'features/enrollment/tokens',
+  'core/folder/credentials',
+  'core/folder/ca-store',
+  'lib/x509/keys',
+  'lib/x509/request',
+  'lib/x509/issue',
 ]
 
 /** Makes the folder and the peer's certificate, and returns each node's call. */
@@ -47,7 +47,7 @@ async function prepare(source) {
   }
   const entries = nodes.map(({ name }) => `  - name: ${name}\n    managedBy: agent\n`)
   writeFileSync(join(prepared, 'certlet.yaml'), `version: 1\nnodes:\n${entries.join('')}`)
-  await new source.Credentials(prepared).add(nodes.map(({ stored }) => stored))
+  await new source.CredentialLog(prepared).add(nodes.map(({ stored }) => stored))
   return nodes
 }
 

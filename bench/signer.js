@@ -20,7 +20,7 @@ if (!process.env.LAB) {
 
 const { CSRS, call, each, listCsrs } = await import('./peers/kube-api.js')
 const dir = join(process.env.LAB, 'folder')
-const modules = ['cluster/ca-store', 'x509/issue', 'server/signer/backlog', '../test/support/kubelet-csr']
+const modules = ['core/folder/ca-store', 'lib/x509/issue', 'features/signer/backlog', '../test/support/kubelet-csr']
 const source = await loadSource(modules, process.env.LAB)
 const nodes = Array.from({ length: NODES }, (_, index) => ({
   name: `node-${index}`,

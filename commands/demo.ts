@@ -1,8 +1,8 @@
 import { Flags } from '@oclif/core'
-import { CertletError } from '../src/errors.js'
-import { type Audience, Demo, type Sighting } from '../src/sandbox/demo.js'
-import { stderrColour, stdoutColour } from '../src/ui/colour.js'
-import { CertletCommand, type Report } from '../src/ui/command.js'
+import { stderrColour, stdoutColour } from '../src/core/cli/colour.js'
+import { CertletCommand, type Report } from '../src/core/cli/command.js'
+import { type Audience, Demo, Sandbox, type Sighting } from '../src/features/demo/index.js'
+import { CertletError } from '../src/lib/errors.js'
 
 const NODES = 3
 
@@ -18,7 +18,6 @@ export default class DemoCommand extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(DemoCommand)
-    const { Sandbox } = await import('../src/sandbox/sandbox.js')
     const stop = stopSignal()
     const sandbox = await Sandbox.start(NODES)
     let kept = false

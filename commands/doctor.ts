@@ -1,19 +1,18 @@
 import { existsSync } from 'node:fs'
 import { Flags } from '@oclif/core'
-import { CONFIG } from '../src/cluster/config-file.js'
-import { type Diagnosis, doctor } from '../src/operations/doctor/doctor.js'
-import type { KubeOptions } from '../src/operations/kubernetes.js'
-import { Outside } from '../src/operations/managed/outside.js'
-import { ProxyDialer } from '../src/transport/proxy/dialer.js'
-import { Questions } from '../src/transport/questions.js'
-import { CertletCommand, type Report } from '../src/ui/command.js'
-import { doctorReport } from '../src/ui/doctor.js'
-import { kubeFlags } from '../src/ui/kube-flags.js'
-import { ProgressDisplay } from '../src/ui/progress.js'
-import { terminalPrompter } from '../src/ui/prompt.js'
-import { kubeletProxyFlag, type ProxyFlags, proxyChoice } from '../src/ui/reach-proxy.js'
-import { reachFlags, timeoutOf } from '../src/ui/run-flags.js'
-import { withRun } from '../src/ui/with-run.js'
+import { CertletCommand, type Report } from '../src/core/cli/command.js'
+import { kubeFlags } from '../src/core/cli/kube-flags.js'
+import { ProgressDisplay } from '../src/core/cli/progress.js'
+import { terminalPrompter } from '../src/core/cli/prompt.js'
+import { kubeletProxyFlag, type ProxyFlags, proxyChoice } from '../src/core/cli/reach-proxy.js'
+import { reachFlags, timeoutOf } from '../src/core/cli/run-flags.js'
+import { withContext } from '../src/core/cli/with-context.js'
+import type { KubeOptions } from '../src/core/context/cluster-api.js'
+import { DirectKubeletProbe } from '../src/core/context/direct-probe.js'
+import { CONFIG } from '../src/core/folder/config/config-file.js'
+import { type Diagnosis, doctor, doctorReport } from '../src/features/doctor/index.js'
+import { PromptClock } from '../src/lib/transport/prompt-clock.js'
+import { ProxyDialer } from '../src/lib/transport/proxy/dialer.js'
 
 export default class Doctor extends CertletCommand {
   static override summary = "Audit a cluster's kubelet TLS, from a kubeconfig alone."
@@ -39,9 +38,13 @@ export default class Doctor extends CertletCommand {
     // A folder that was named must be there: a typing error must not pass for a clean audit.
     const inFolder = flags.dir !== '.' || existsSync(CONFIG)
     const diagnosis = await (inFolder
-      ? withRun({ ...flags, 'dry-run': true }, (run) => doctor(kube, run.options.progress, run.outside, run), {
-          askCluster: false,
-        })
+      ? withContext(
+          { ...flags, 'dry-run': true },
+          (context) => doctor(kube, context.progress, context.connections.probe, context),
+          {
+            askCluster: false,
+          },
+        )
       : withoutFolder(kube, flags))
     return doctorReport(diagnosis, flags.verbose === true)
   }
@@ -50,9 +53,9 @@ export default class Doctor extends CertletCommand {
 async function withoutFolder(kube: KubeOptions, flags: ProxyFlags): Promise<Diagnosis> {
   const progress = await ProgressDisplay.open(false)
   try {
-    const proxies = new ProxyDialer(new Questions(terminalPrompter((ask) => progress.aside(ask))))
+    const proxies = new ProxyDialer(new PromptClock(terminalPrompter((ask) => progress.aside(ask))))
     const choice = proxyChoice(flags, 'kubelet-proxy', (text) => progress.warn(text))
-    return await doctor(kube, progress, new Outside(choice, proxies, kube.timeoutMs))
+    return await doctor(kube, progress, new DirectKubeletProbe(choice, proxies, kube.timeoutMs))
   } finally {
     progress.close()
   }

@@ -1,9 +1,16 @@
 import { Flags } from '@oclif/core'
-import { makeManifests, OVERLAYS, SERVICES, toStream, writeManifests } from '../src/operations/manifests.js'
-import { plural, printable, shellQuote } from '../src/text.js'
-import { stdoutColour } from '../src/ui/colour.js'
-import { CertletCommand, type Report } from '../src/ui/command.js'
-import { manifestSettings, missingSettings } from '../src/ui/manifests.js'
+import { stdoutColour } from '../src/core/cli/colour.js'
+import { CertletCommand, type Report } from '../src/core/cli/command.js'
+import {
+  makeManifests,
+  manifestSettings,
+  missingSettings,
+  OVERLAYS,
+  SERVICES,
+  toStream,
+  writeManifests,
+} from '../src/features/manifests/index.js'
+import { plural, printable, shellQuote } from '../src/lib/text.js'
 
 export default class Manifests extends CertletCommand {
   static override summary = 'Print or write the Kubernetes objects that run the signer or the enrollment service.'

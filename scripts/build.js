@@ -17,8 +17,8 @@ ${NO_TRANSPILING}`
 const { metafile } = await build({
   ...bundleOptions,
   entryPoints: [
-    { in: 'src/ui/main.ts', out: 'main' },
-    { in: 'src/sandbox/sandbox.ts', out: 'sandbox' }, // For bench/.
+    { in: 'src/core/cli/main.ts', out: 'main' },
+    { in: 'src/features/demo/sandbox.ts', out: 'sandbox' }, // For bench/.
     ...commandPaths.map((path) => ({ in: `commands/${path}.ts`, out: `commands/${path}` })),
   ],
   outdir: 'dist',

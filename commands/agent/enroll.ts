@@ -1,14 +1,22 @@
 import { resolve } from 'node:path'
 import { Flags, type Interfaces } from '@oclif/core'
-import { enroll } from '../../src/agent/enroll.js'
-import { ATTESTORS } from '../../src/agent/protocol.js'
-import type { Prover } from '../../src/agent/prover.js'
-import { tokenProver } from '../../src/agent/provers/token.js'
-import { InputError } from '../../src/errors.js'
-import { agentFlags, givenToAgent, repeatable, withAgent } from '../../src/ui/agent.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { timeoutOf } from '../../src/ui/run-flags.js'
-import { parseName } from '../../src/x509/names.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { timeoutOf } from '../../src/core/cli/run-flags.js'
+import type { Prover } from '../../src/features/enrollment/index.js'
+import {
+  ATTESTORS,
+  AWS_METADATA_URL,
+  agentFlags,
+  awsProver,
+  enroll,
+  givenToAgent,
+  hostKeyProver,
+  repeatable,
+  tokenProver,
+  withAgent,
+} from '../../src/features/enrollment/index.js'
+import { InputError } from '../../src/lib/errors.js'
+import { parseName } from '../../src/lib/x509/names.js'
 
 const helpGroup = 'IDENTITY'
 const ATTESTOR_OF = { 'token-file': 'token', 'host-key': 'host-key', 'aws-metadata-url': 'aws' } as const
@@ -64,11 +72,9 @@ async function openProver(
   const [stray] = implied.find(([, owner]) => owner !== attestor) ?? []
   if (stray) throw new InputError('usage', `--${stray} is not for the ${attestor} attestor`, 'Give one credential.')
   if (attestor === 'host-key') {
-    const { hostKeyProver } = await import('../../src/agent/provers/host-key.js')
     return hostKeyProver(flags['host-key'] ?? [])
   }
   if (attestor === 'aws') {
-    const { awsProver, AWS_METADATA_URL } = await import('../../src/agent/provers/aws.js')
     return awsProver(flags['aws-metadata-url'] ?? AWS_METADATA_URL, timeoutOf(flags.timeout))
   }
   if (flags['token-file'] !== undefined) return tokenProver(flags['token-file'])

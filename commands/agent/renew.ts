@@ -1,7 +1,6 @@
 import { Flags } from '@oclif/core'
-import { renew } from '../../src/agent/renew.js'
-import { agentFlags, givenToAgent, withAgent } from '../../src/ui/agent.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { agentFlags, givenToAgent, renew, withAgent } from '../../src/features/enrollment/index.js'
 
 export default class AgentRenew extends CertletCommand {
   static override summary = "Renew this node's certificate if it is due, and keep its CA bundle up to date."

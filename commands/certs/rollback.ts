@@ -1,11 +1,11 @@
 import { Args, Flags } from '@oclif/core'
-import { rollback } from '../../src/operations/rollback.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { dryRunFlag } from '../../src/ui/flags.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { runReport } from '../../src/ui/results.js'
-import { reachFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/ui/run-flags.js'
-import { withRun } from '../../src/ui/with-run.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { dryRunFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { runReport } from '../../src/core/cli/results.js'
+import { reachFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import { rollback } from '../../src/features/kubelet-certs/index.js'
 
 export default class CertsRollback extends CertletCommand {
   static override summary = 'Put nodes back on their previous key and certificate.'
@@ -35,7 +35,7 @@ export default class CertsRollback extends CertletCommand {
       ...selectionOf(argv, flags, { all: false }),
       ...rolloutOptions(flags),
     }
-    const done = await withRun(flags, (run) => rollback(run, options))
+    const done = await withContext(flags, (context) => rollback(context, options))
     return runReport(done, flags['dry-run'] === true)
   }
 }

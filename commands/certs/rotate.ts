@@ -1,9 +1,8 @@
 import { Args, Flags } from '@oclif/core'
-import { rotate } from '../../src/operations/rotate.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { dryRunFlag } from '../../src/ui/flags.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { runReport } from '../../src/ui/results.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { dryRunFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { runReport } from '../../src/core/cli/results.js'
 import {
   reachFlags,
   renewFlags,
@@ -11,8 +10,9 @@ import {
   rolloutFlags,
   rolloutOptions,
   selectionOf,
-} from '../../src/ui/run-flags.js'
-import { withRun } from '../../src/ui/with-run.js'
+} from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import { rotate } from '../../src/features/kubelet-certs/index.js'
 
 export default class CertsRotate extends CertletCommand {
   static override summary = 'Give nodes a new key and certificate, and prove that their kubelets serve it.'
@@ -52,6 +52,6 @@ export default class CertsRotate extends CertletCommand {
       ...renewOptions(flags),
       ...rolloutOptions(flags),
     }
-    return runReport(await withRun(flags, (run) => rotate(run, options)), flags['dry-run'] === true)
+    return runReport(await withContext(flags, (context) => rotate(context, options)), flags['dry-run'] === true)
   }
 }

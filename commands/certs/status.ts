@@ -1,13 +1,12 @@
 import { Args, Flags } from '@oclif/core'
-import { hasGaps } from '../../src/operations/coverage.js'
-import { status } from '../../src/operations/status.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { coverageJson } from '../../src/ui/coverage.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { kubeletProxyFlag } from '../../src/ui/reach-proxy.js'
-import { reachFlags, roleFlag, selectionOf } from '../../src/ui/run-flags.js'
-import { statusJson, statusText } from '../../src/ui/statuses.js'
-import { withRun } from '../../src/ui/with-run.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { coverageJson } from '../../src/core/cli/coverage.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { kubeletProxyFlag } from '../../src/core/cli/reach-proxy.js'
+import { reachFlags, roleFlag, selectionOf } from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import { hasGaps } from '../../src/core/rollout/coverage.js'
+import { prometheusText, status, statusJson, statusText } from '../../src/features/kubelet-certs/index.js'
 
 export default class CertsStatus extends CertletCommand {
   static override summary = 'Show what each kubelet serves now, against what it should.'
@@ -38,12 +37,11 @@ export default class CertsStatus extends CertletCommand {
   protected async report(): Promise<Report> {
     const { argv, flags } = await this.parse(CertsStatus)
     const selection = selectionOf(argv, flags)
-    const report = await withRun({ ...flags, 'dry-run': true }, (run) => status(run, selection))
+    const report = await withContext({ ...flags, 'dry-run': true }, (context) => status(context, selection))
     const { nodes } = report
-    const prometheus = flags.output === 'prometheus' && (await import('../../src/ui/prometheus.js'))
     return {
       json: { nodes: nodes.map(statusJson), ...coverageJson(report) },
-      text: prometheus ? await prometheus.prometheusText(report) : statusText(report, flags.verbose === true),
+      text: flags.output === 'prometheus' ? await prometheusText(report) : statusText(report, flags.verbose === true),
       failed: hasGaps(report) || nodes.some((node) => node.status !== 'ok'),
     }
   }

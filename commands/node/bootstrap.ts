@@ -1,18 +1,16 @@
 import { Args, Flags } from '@oclif/core'
-import { bootstrap } from '../../src/operations/bootstrap.js'
-import type { Run } from '../../src/operations/run.js'
-import { Answers } from '../../src/transport/answers.js'
-import { checkHostFlag, upstreamOf } from '../../src/ui/check-host.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { dryRunFlag } from '../../src/ui/flags.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { givenFields, nodeFlags } from '../../src/ui/node-flags.js'
-import { howToKeep } from '../../src/ui/reach-proxy.js'
-import { runReport } from '../../src/ui/results.js'
-import { reachFlags, renewFlags, renewOptions, settleFlag, settleOf } from '../../src/ui/run-flags.js'
-import { waitAsFlagged, waitFlags } from '../../src/ui/wait.js'
-import { withRun } from '../../src/ui/with-run.js'
-import { parseName } from '../../src/x509/names.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { dryRunFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { howToKeep } from '../../src/core/cli/reach-proxy.js'
+import { runReport } from '../../src/core/cli/results.js'
+import { reachFlags, renewFlags, renewOptions, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import type { Context } from '../../src/core/context/context.js'
+import { bootstrap, givenFields, nodeFlags, waitAsFlagged, waitFlags } from '../../src/features/nodes/index.js'
+import { checkHostFlag, upstreamOf } from '../../src/features/proxy/index.js'
+import { AnswerCache } from '../../src/lib/transport/answer-cache.js'
+import { parseName } from '../../src/lib/x509/names.js'
 
 export default class NodeBootstrap extends CertletCommand {
   static override aliases = ['node:join']
@@ -56,13 +54,13 @@ export default class NodeBootstrap extends CertletCommand {
       ...renewOptions(flags),
     }
     const { name, given, replace } = options
-    const answers = new Answers()
+    const answers = new AnswerCache()
     if (flags.wait) await waitAsFlagged(flags, { name, given, check: undefined, anyMachine: replace }, answers)
-    const work = (run: Run) => {
-      const advice = howToKeep(flags, run.folder.settings.sshProxy)
-      if (advice) run.options.progress.warn(advice)
-      return bootstrap(run, options)
+    const work = (context: Context) => {
+      const advice = howToKeep(flags, context.folder.settings.sshProxy)
+      if (advice) context.progress.warn(advice)
+      return bootstrap(context, options)
     }
-    return runReport(await withRun(flags, work, { answers }), flags['dry-run'] === true)
+    return runReport(await withContext(flags, work, { answers }), flags['dry-run'] === true)
   }
 }

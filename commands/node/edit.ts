@@ -1,14 +1,8 @@
 import { Args, Flags } from '@oclif/core'
-import { readHostKey } from '../../src/cluster/host-key-source.js'
-import { InputError } from '../../src/errors.js'
-import { concernsSigner, type EditsReport, editNodes } from '../../src/operations/edit-nodes.js'
-import { printable } from '../../src/text.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { dryRunFlag } from '../../src/ui/flags.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { givenFields, nodeFlags } from '../../src/ui/node-flags.js'
-import { nodeJson } from '../../src/ui/nodes.js'
-import { runReport } from '../../src/ui/results.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { dryRunFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { runReport } from '../../src/core/cli/results.js'
 import {
   reachFlags,
   renewFlags,
@@ -16,8 +10,19 @@ import {
   rolloutFlags,
   rolloutOptions,
   selectionOf,
-} from '../../src/ui/run-flags.js'
-import { withRun } from '../../src/ui/with-run.js'
+} from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import {
+  concernsSigner,
+  type EditsReport,
+  editNodes,
+  givenFields,
+  nodeFlags,
+  nodeJson,
+  readHostKey,
+} from '../../src/features/nodes/index.js'
+import { InputError } from '../../src/lib/errors.js'
+import { printable } from '../../src/lib/text.js'
 
 const OPTIONAL = [
   'user',
@@ -94,7 +99,7 @@ export default class NodeEdit extends CertletCommand {
       given,
     }
     const askCluster = [flags.kubeconfig, flags.context].some(Boolean) || concernsSigner(flags.dir, options)
-    const report = await withRun(flags, (run) => editNodes(run, options), { askCluster })
+    const report = await withContext(flags, (context) => editNodes(context, options), { askCluster })
     const dryRun = flags['dry-run'] === true
     const { nodes, changes, needsRotation, notices, moved } = report
     const [{ name = '' } = {}] = nodes

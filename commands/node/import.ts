@@ -1,18 +1,22 @@
 import { Args, Flags } from '@oclif/core'
-import { FORMATS } from '../../src/cluster/inventory/model.js'
-import { readInventory } from '../../src/cluster/inventory/read.js'
-import { checkNode } from '../../src/cluster/schema.js'
-import { InputError } from '../../src/errors.js'
-import { importCluster, importFile } from '../../src/operations/import.js'
-import { takeBackAfterImport } from '../../src/operations/prune.js'
-import type { Run } from '../../src/operations/run.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
-import { importReport } from '../../src/ui/imports.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { givenFields, loginFlags } from '../../src/ui/node-flags.js'
-import { reachFlags, settleFlag, settleOf } from '../../src/ui/run-flags.js'
-import { withRun } from '../../src/ui/with-run.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { reachFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import type { Context } from '../../src/core/context/context.js'
+import { checkNode } from '../../src/core/folder/config/schema.js'
+import {
+  FORMATS,
+  givenFields,
+  importCluster,
+  importFile,
+  importReport,
+  loginFlags,
+  readInventory,
+  takeBackAfterImport,
+} from '../../src/features/nodes/index.js'
+import { InputError } from '../../src/lib/errors.js'
 
 export default class NodeImport extends CertletCommand {
   static override summary = 'Record many nodes from an inventory or from the cluster.'
@@ -60,14 +64,14 @@ export default class NodeImport extends CertletCommand {
     const source =
       args.file === undefined ? undefined : await readInventory(args.file, { format: flags.format, defaults })
     const takeBackOptions = { ...options, settleMs: settleOf(flags.settle), readyTimeoutMs: 0 }
-    const { kubeconfig, context } = flags
-    const work = async (run: Run): Promise<Report> => {
+    const kube = { kubeconfig: flags.kubeconfig, context: flags.context }
+    const work = async (context: Context): Promise<Report> => {
       const report = await (source
-        ? importFile(run, source, options)
-        : importCluster(run, { kubeconfig, context, timeoutMs: run.options.timeoutMs }, options))
-      const taken = await takeBackAfterImport(run, report, takeBackOptions)
+        ? importFile(context, source, options)
+        : importCluster(context, { ...kube, timeoutMs: context.timeoutMs }, options))
+      const taken = await takeBackAfterImport(context, report, takeBackOptions)
       return importReport(report, taken, defaults, flags['dry-run'] === true)
     }
-    return withRun(flags, work, { askCluster: false })
+    return withContext(flags, work, { askCluster: false })
   }
 }

@@ -1,6 +1,6 @@
-import { ClusterFolder } from '../../src/cluster/folder.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { nodeJson, nodeTable } from '../../src/ui/nodes.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { ClusterFolder } from '../../src/core/folder/folder.js'
+import { nodeJson, nodeTable } from '../../src/features/nodes/index.js'
 
 export default class NodeList extends CertletCommand {
   static override summary = 'List the recorded nodes, without reaching them.'

@@ -1,12 +1,11 @@
 import { Args, Flags } from '@oclif/core'
-import { InputError } from '../../src/errors.js'
-import { removeSecrets } from '../../src/operations/secrets/remove-secrets.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
-import { givenFields, loginFlags, nodeFlags } from '../../src/ui/node-flags.js'
-import { runReport } from '../../src/ui/results.js'
-import { reachFlags, settleFlag, settleOf } from '../../src/ui/run-flags.js'
-import { withRun } from '../../src/ui/with-run.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
+import { runReport } from '../../src/core/cli/results.js'
+import { reachFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import { givenFields, loginFlags, nodeFlags, removeSecrets } from '../../src/features/nodes/index.js'
+import { InputError } from '../../src/lib/errors.js'
 
 export default class NodeRemoveSecrets extends CertletCommand {
   static override summary = "Take the CA key and the proxy's password back from machines that were left with them."
@@ -47,7 +46,7 @@ export default class NodeRemoveSecrets extends CertletCommand {
       settleMs: settleOf(flags.settle),
       readyTimeoutMs: 0,
     }
-    const done = await withRun(flags, (run) => removeSecrets(run, options), { askCluster: false })
+    const done = await withContext(flags, (context) => removeSecrets(context, options), { askCluster: false })
     const report = runReport(done, flags['dry-run'] === true)
     return done.nodes.length > 0 ? report : { ...report, text: 'No machine is on record with a secret.' }
   }

@@ -1,12 +1,12 @@
 import { Args, Flags } from '@oclif/core'
-import { removeOrRetry } from '../../src/operations/secrets/remove-secrets.js'
-import { listed } from '../../src/text.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { runReport } from '../../src/ui/results.js'
-import { reachFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/ui/run-flags.js'
-import { withRun } from '../../src/ui/with-run.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { runReport } from '../../src/core/cli/results.js'
+import { reachFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import { removeOrRetry } from '../../src/features/nodes/index.js'
+import { listed } from '../../src/lib/text.js'
 
 export default class NodeRemove extends CertletCommand {
   static override summary = "Forget nodes, and take the CA key and the proxy's password back from them."
@@ -45,7 +45,7 @@ export default class NodeRemove extends CertletCommand {
       ...selectionOf(argv, flags, { all: false }),
       ...rolloutOptions(flags),
     }
-    const done = await withRun(flags, (run) => removeOrRetry(run, options), { askCluster: options.restore })
+    const done = await withContext(flags, (context) => removeOrRetry(context, options), { askCluster: options.restore })
     const { json, text, failed } = runReport(done, flags['dry-run'] === true)
     const lines = flags['dry-run'] || failed ? [text] : []
     if (done.removed.length > 0) lines.push(`Removed ${listed(done.removed)}.`)

@@ -1,10 +1,8 @@
 import { Args, Flags } from '@oclif/core'
-import { CHECKS } from '../../src/operations/wait.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { givenFields, loginFlags, nodeFlags } from '../../src/ui/node-flags.js'
-import { reachFlags } from '../../src/ui/run-flags.js'
-import { waitAsFlagged, waitFlags } from '../../src/ui/wait.js'
-import { parseName } from '../../src/x509/names.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { reachFlags } from '../../src/core/cli/run-flags.js'
+import { CHECKS, givenFields, loginFlags, nodeFlags, waitAsFlagged, waitFlags } from '../../src/features/nodes/index.js'
+import { parseName } from '../../src/lib/x509/names.js'
 
 export default class NodeWait extends CertletCommand {
   static override summary = "Wait until a machine's own set-up has finished."

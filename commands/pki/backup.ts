@@ -1,9 +1,8 @@
 import { Args, Flags } from '@oclif/core'
-import { backUp } from '../../src/operations/backup.js'
-import { summarizeCa } from '../../src/operations/show.js'
-import { plural, printable } from '../../src/text.js'
-import { backupPassphrase, doneWithNotices } from '../../src/ui/backups.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { backupPassphrase, doneWithNotices } from '../../src/core/cli/backups.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { backUp, summarizeCa } from '../../src/features/ca/index.js'
+import { plural, printable } from '../../src/lib/text.js'
 
 export default class PkiBackup extends CertletCommand {
   static override summary = 'Write the CA, its key, the nodes and the records to one encrypted file.'

@@ -1,12 +1,11 @@
 import { writeFileSync } from 'node:fs'
 import { Flags } from '@oclif/core'
-import { writeFailure } from '../../src/cluster/durable.js'
-import { InputError } from '../../src/errors.js'
-import { EXPORT_FORMATS, exportBundle, formatOfFile } from '../../src/operations/export.js'
-import { summarizeCa } from '../../src/operations/show.js'
-import { plural, printable } from '../../src/text.js'
-import { stdoutColour } from '../../src/ui/colour.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { stdoutColour } from '../../src/core/cli/colour.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { writeFailure } from '../../src/core/folder/storage/durable.js'
+import { EXPORT_FORMATS, exportBundle, formatOfFile, summarizeCa } from '../../src/features/ca/index.js'
+import { InputError } from '../../src/lib/errors.js'
+import { plural, printable } from '../../src/lib/text.js'
 
 export default class PkiExport extends CertletCommand {
   static override summary = 'Write the CA bundle for clients: PEM, a Java trust store, or a ConfigMap.'

@@ -1,18 +1,24 @@
 import { Args, Flags } from '@oclif/core'
-import { caCertificatePath } from '../../src/cluster/ca-store.js'
-import { InputError } from '../../src/errors.js'
-import { readFiles, readFromNode } from '../../src/operations/ca-sources.js'
-import { importCa } from '../../src/operations/import-ca.js'
-import { summarizeCa } from '../../src/operations/show.js'
-import { caFacts, caText, commandIn, keepingFlags } from '../../src/ui/ca.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { caKeyFileFlag } from '../../src/ui/flags.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { givenFields, loginFlags, nodeFlags } from '../../src/ui/node-flags.js'
-import { terminalPrompter } from '../../src/ui/prompt.js'
-import { proxyChoice } from '../../src/ui/reach-proxy.js'
-import { infraOf, reachFlags, timeoutOf } from '../../src/ui/run-flags.js'
-import { parseName } from '../../src/x509/names.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { caKeyFileFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { terminalPrompter } from '../../src/core/cli/prompt.js'
+import { proxyChoice } from '../../src/core/cli/reach-proxy.js'
+import { infraOf, reachFlags, timeoutOf } from '../../src/core/cli/run-flags.js'
+import { caCertificatePath } from '../../src/core/folder/ca-store.js'
+import {
+  caFacts,
+  caText,
+  commandIn,
+  importCa,
+  keepingFlags,
+  readFiles,
+  readFromNode,
+  summarizeCa,
+} from '../../src/features/ca/index.js'
+import { givenFields, loginFlags, nodeFlags } from '../../src/features/nodes/index.js'
+import { InputError } from '../../src/lib/errors.js'
+import { parseName } from '../../src/lib/x509/names.js'
 
 const VERBS = { imported: 'Imported', renewed: 'Renewed', updated: 'Updated the files of', unchanged: 'Kept' }
 

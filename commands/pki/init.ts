@@ -1,14 +1,19 @@
 import { Flags } from '@oclif/core'
-import { caCertificatePath, caRequestPath } from '../../src/cluster/ca-store.js'
-import { HOUR, YEAR } from '../../src/duration.js'
-import { initPki } from '../../src/operations/init.js'
-import { initWithVault } from '../../src/operations/init-vault.js'
-import { summarizeCa } from '../../src/operations/show.js'
-import { caFacts, caText, commandIn, keepingFlags } from '../../src/ui/ca.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { caKeyFileFlag, parseDurationFlag } from '../../src/ui/flags.js'
-import { terminalPrompter } from '../../src/ui/prompt.js'
-import { KEY_TYPES } from '../../src/x509/keys.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { caKeyFileFlag, parseDurationFlag } from '../../src/core/cli/flags.js'
+import { terminalPrompter } from '../../src/core/cli/prompt.js'
+import { caCertificatePath, caRequestPath } from '../../src/core/folder/ca-store.js'
+import {
+  caFacts,
+  caText,
+  commandIn,
+  initPki,
+  initWithVault,
+  keepingFlags,
+  summarizeCa,
+} from '../../src/features/ca/index.js'
+import { HOUR, YEAR } from '../../src/lib/duration.js'
+import { KEY_TYPES } from '../../src/lib/x509/keys.js'
 
 export default class PkiInit extends CertletCommand {
   static override summary = 'Make the cluster folder and its kubelet CA.'

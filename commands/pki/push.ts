@@ -1,12 +1,11 @@
 import { Flags } from '@oclif/core'
-import { describePlace } from '../../src/operations/ca-secret.js'
-import { type Pushed, pushCa } from '../../src/operations/push.js'
-import { summarizeCa } from '../../src/operations/show.js'
-import { stdoutColour } from '../../src/ui/colour.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { caKeyFileFlag, dryRunFlag } from '../../src/ui/flags.js'
-import { homeFlags, kubeFlags } from '../../src/ui/kube-flags.js'
-import { withRun } from '../../src/ui/with-run.js'
+import { stdoutColour } from '../../src/core/cli/colour.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
+import { homeFlags, kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import { describePlace } from '../../src/core/managers/ca-secret.js'
+import { type Pushed, pushCa, summarizeCa } from '../../src/features/ca/index.js'
 
 const WORDS: Record<Pushed['outcome'], [done: string, planned: string]> = {
   created: ['Wrote the CA and its key to', 'Would write the CA and its key to'],
@@ -44,14 +43,17 @@ export default class PkiPush extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(PkiPush)
-    const { namespace, name, kubeconfig, context, force, 'ca-key-file': caKeyFile } = flags
+    const { namespace, name, kubeconfig, force, 'ca-key-file': caKeyFile } = flags
     const action = flags.delete ? 'delete' : flags.forget ? 'forget' : 'push'
     const dryRun = flags['dry-run'] === true
-    const { ca, ...pushed } = await withRun(
+    const { ca, ...pushed } = await withContext(
       flags,
-      async (run) => {
-        const kube = { kubeconfig, context, timeoutMs: run.options.timeoutMs }
-        return { ...(await pushCa(run, { action, namespace, name, kube, caKeyFile, force })), ca: run.cas.bundle[0] }
+      async (context) => {
+        const kube = { kubeconfig, context: flags.context, timeoutMs: context.timeoutMs }
+        return {
+          ...(await pushCa(context, { action, namespace, name, kube, caKeyFile, force })),
+          ca: context.cas.bundle[0],
+        }
       },
       { askCluster: false },
     )

@@ -1,10 +1,9 @@
 import { Args, Flags } from '@oclif/core'
-import { restoreBackup } from '../../src/operations/restore-backup.js'
-import { summarizeCa } from '../../src/operations/show.js'
-import { day, listed, printable } from '../../src/text.js'
-import { backupPassphrase, doneWithNotices } from '../../src/ui/backups.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { dryRunFlag } from '../../src/ui/flags.js'
+import { backupPassphrase, doneWithNotices } from '../../src/core/cli/backups.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { dryRunFlag } from '../../src/core/cli/flags.js'
+import { restoreBackup, summarizeCa } from '../../src/features/ca/index.js'
+import { day, listed, printable } from '../../src/lib/text.js'
 
 export default class PkiRestore extends CertletCommand {
   static override summary = 'Make a cluster folder from a backup, or give one back what it lacks.'

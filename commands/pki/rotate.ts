@@ -1,14 +1,8 @@
 import { Args, Flags } from '@oclif/core'
-import { HOUR, YEAR } from '../../src/duration.js'
-import { InputError } from '../../src/errors.js'
-import { abortRotation } from '../../src/operations/ca-rotation/abort.js'
-import { finishRotation } from '../../src/operations/ca-rotation/finish.js'
-import { rotateCa } from '../../src/operations/ca-rotation/rotate.js'
-import { rotationReport } from '../../src/ui/ca-rotation.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { dryRunFlag, parseDurationFlag } from '../../src/ui/flags.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { kubeletProxyFlag } from '../../src/ui/reach-proxy.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { dryRunFlag, parseDurationFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { kubeletProxyFlag } from '../../src/core/cli/reach-proxy.js'
 import {
   reachFlags,
   renewFlags,
@@ -16,9 +10,12 @@ import {
   rolloutFlags,
   rolloutOptions,
   selectionOf,
-} from '../../src/ui/run-flags.js'
-import { withRun } from '../../src/ui/with-run.js'
-import { KEY_TYPES } from '../../src/x509/keys.js'
+} from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import { abortRotation, finishRotation, rotateCa, rotationReport } from '../../src/features/ca/index.js'
+import { HOUR, YEAR } from '../../src/lib/duration.js'
+import { InputError } from '../../src/lib/errors.js'
+import { KEY_TYPES } from '../../src/lib/x509/keys.js'
 
 const FORWARD_ONLY = ['compromised', 'clients-ready', 'lost-key', 'self-signed', 'key-type', 'lifetime', 'role']
 
@@ -89,6 +86,6 @@ export default class PkiRotate extends CertletCommand {
         lifetime === undefined ? undefined : parseDurationFlag('lifetime', lifetime, { min: HOUR, max: 100 * YEAR }),
     }
     const operation = finish ? finishRotation : abort ? abortRotation : rotateCa
-    return rotationReport(await withRun(flags, (run) => operation(run, options)), flags['dry-run'] === true)
+    return rotationReport(await withContext(flags, (context) => operation(context, options)), flags['dry-run'] === true)
   }
 }

@@ -1,12 +1,12 @@
-import { formatDuration } from '../../src/duration.js'
-import type { Standing } from '../../src/operations/ca-rotation/describe.js'
-import { type KeyStatus, showPki, summarizeCa } from '../../src/operations/show.js'
-import { day, printable } from '../../src/text.js'
-import { stdoutColour } from '../../src/ui/colour.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { caKeyFileFlag } from '../../src/ui/flags.js'
-import { type Cell, fields } from '../../src/ui/table.js'
-import type { Certificate } from '../../src/x509/certificate.js'
+import { stdoutColour } from '../../src/core/cli/colour.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { caKeyFileFlag } from '../../src/core/cli/flags.js'
+import { type Cell, fields } from '../../src/core/cli/table.js'
+import type { RotationStatus } from '../../src/features/ca/index.js'
+import { type KeyStatus, showPki, summarizeCa } from '../../src/features/ca/index.js'
+import { formatDuration } from '../../src/lib/duration.js'
+import { day, printable } from '../../src/lib/text.js'
+import type { Certificate } from '../../src/lib/x509/certificate.js'
 
 const KEY_TEXT: Record<KeyStatus, Cell> = {
   matches: 'here, and matches',
@@ -23,7 +23,7 @@ function validity({ notBefore, notAfter }: Certificate): string {
   return `${day(notBefore)} to ${day(notAfter)} (${left < 0 ? `expired ${time} ago` : `${time} left`})`
 }
 
-function rotationRows(rotation: Standing | undefined): [string, Cell][] {
+function rotationRows(rotation: RotationStatus | undefined): [string, Cell][] {
   if (!rotation) return []
   const { from, to, path, began, stage, detail, next } = rotation
   return [

@@ -1,12 +1,11 @@
 import { Args, Flags } from '@oclif/core'
-import { applyProxy } from '../../src/operations/proxy/apply.js'
-import { checkHostFlag, upstreamOf } from '../../src/ui/check-host.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { dryRunFlag } from '../../src/ui/flags.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { runReport } from '../../src/ui/results.js'
-import { reachFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/ui/run-flags.js'
-import { withRun } from '../../src/ui/with-run.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { dryRunFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { runReport } from '../../src/core/cli/results.js'
+import { reachFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import { applyProxy, checkHostFlag, upstreamOf } from '../../src/features/proxy/index.js'
 
 export default class ProxyApply extends CertletCommand {
   static override summary = "Give the nodes' container runtime and kubelet the proxy settings, in place."
@@ -43,7 +42,7 @@ export default class ProxyApply extends CertletCommand {
       force: flags.force === true,
       upstream: upstreamOf(flags['check-host']),
     }
-    const report = await withRun(flags, (run) => applyProxy(run, options))
+    const report = await withContext(flags, (context) => applyProxy(context, options))
     return runReport(report, flags['dry-run'] === true, ({ restarted = [] }) => ({ restarted }))
   }
 }

@@ -1,11 +1,10 @@
 import { Flags } from '@oclif/core'
-import { InputError } from '../../src/errors.js'
-import { setProxy } from '../../src/operations/proxy/set.js'
-import type { Report } from '../../src/ui/command.js'
-import { dryRunFlag } from '../../src/ui/flags.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { terminalPrompter } from '../../src/ui/prompt.js'
-import { DiscreetCommand, recordedReport } from '../../src/ui/proxy-settings.js'
+import type { Report } from '../../src/core/cli/command.js'
+import { dryRunFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { terminalPrompter } from '../../src/core/cli/prompt.js'
+import { DiscreetCommand, recordedReport, setProxy } from '../../src/features/proxy/index.js'
+import { InputError } from '../../src/lib/errors.js'
 
 const helpGroup = 'CREDENTIALS'
 

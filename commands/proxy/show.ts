@@ -1,11 +1,10 @@
 import { Args, Flags } from '@oclif/core'
-import { InputError } from '../../src/errors.js'
-import { showProxy } from '../../src/operations/proxy/show.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { surveyReport } from '../../src/ui/proxy-survey.js'
-import { reachFlags, roleFlag, selectionOf } from '../../src/ui/run-flags.js'
-import { withRun } from '../../src/ui/with-run.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { reachFlags, roleFlag, selectionOf } from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import { showProxy, surveyReport } from '../../src/features/proxy/index.js'
+import { InputError } from '../../src/lib/errors.js'
 
 export default class ProxyShow extends CertletCommand {
   static override summary = 'Show the proxy settings, and what each node really runs with.'
@@ -32,8 +31,8 @@ export default class ProxyShow extends CertletCommand {
     if (flags['settings-only'] && argv.length > 0)
       throw new InputError('usage', '--settings-only reaches no node', 'Leave out the names, or the flag.')
     const selection = flags['settings-only'] ? undefined : selectionOf(argv, flags)
-    return withRun({ ...flags, 'dry-run': true }, async (run) =>
-      surveyReport(await showProxy(run, selection), run.folder.settings.proxy?.caFile, flags.verbose === true),
+    return withContext({ ...flags, 'dry-run': true }, async (context) =>
+      surveyReport(await showProxy(context, selection), context.folder.settings.proxy?.caFile, flags.verbose === true),
     )
   }
 }

@@ -1,8 +1,7 @@
 import { Flags } from '@oclif/core'
-import { unsetProxy } from '../../src/operations/proxy/unset.js'
-import type { Report } from '../../src/ui/command.js'
-import { dryRunFlag } from '../../src/ui/flags.js'
-import { DiscreetCommand, recordedReport } from '../../src/ui/proxy-settings.js'
+import type { Report } from '../../src/core/cli/command.js'
+import { dryRunFlag } from '../../src/core/cli/flags.js'
+import { DiscreetCommand, recordedReport, unsetProxy } from '../../src/features/proxy/index.js'
 
 export default class ProxyUnset extends DiscreetCommand {
   static override summary = "Remove the nodes' proxy from the cluster folder."

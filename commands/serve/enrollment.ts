@@ -1,24 +1,29 @@
 import { Flags } from '@oclif/core'
-import { ATTESTORS, type AttestorName, SERVICE_IDENTITY } from '../../src/agent/protocol.js'
-import { pinOf } from '../../src/agent/trust.js'
-import { holdServiceLock } from '../../src/cluster/lock-service.js'
-import { HOUR, SECOND } from '../../src/duration.js'
-import type { Attestor } from '../../src/server/attestors/attestor.js'
-import { awsAttestor } from '../../src/server/attestors/aws.js'
-import { hostKeyAttestor } from '../../src/server/attestors/host-key.js'
-import { tokenAttestor } from '../../src/server/attestors/token.js'
-import { openClientIssuer } from '../../src/server/enrollment/client-issuer.js'
-import { openEnrollment } from '../../src/server/enrollment/enrollment.js'
-import { LiveFolder } from '../../src/server/live-folder.js'
-import { OwnCertificate } from '../../src/server/own-certificate.js'
-import { readiness } from '../../src/server/readiness.js'
-import { awsFlags, awsOptions } from '../../src/ui/aws-flags.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { parseCountFlag, parseDurationFlag } from '../../src/ui/flags.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { terminalPrompter } from '../../src/ui/prompt.js'
-import { serve } from '../../src/ui/serve.js'
-import { parseCidrs, refuseIdle, serveFlags } from '../../src/ui/serve-flags.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { parseCountFlag, parseDurationFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { terminalPrompter } from '../../src/core/cli/prompt.js'
+import { holdServiceLock } from '../../src/core/folder/lock/service-lock.js'
+import { LiveFolder } from '../../src/core/service/live-folder.js'
+import { OwnCertificate } from '../../src/core/service/own-certificate.js'
+import { readiness } from '../../src/core/service/readiness.js'
+import { serve } from '../../src/core/service/serve.js'
+import { parseCidrs, refuseIdle, serveFlags } from '../../src/core/service/serve-flags.js'
+import type { Attestor } from '../../src/features/enrollment/index.js'
+import {
+  ATTESTORS,
+  type AttestorName,
+  awsAttestor,
+  awsFlags,
+  awsOptions,
+  hostKeyAttestor,
+  openClientIssuer,
+  openEnrollment,
+  pinOf,
+  SERVICE_IDENTITY,
+  tokenAttestor,
+} from '../../src/features/enrollment/index.js'
+import { HOUR, SECOND } from '../../src/lib/duration.js'
 
 const KUBE_TIMEOUT = 20 * SECOND
 

@@ -1,7 +1,6 @@
-import { openReplica } from '../../src/server/signer/replica.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { serve } from '../../src/ui/serve.js'
-import { signerFlags, signerOptions } from '../../src/ui/signer-flags.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { serve } from '../../src/core/service/serve.js'
+import { openReplica, signerFlags, signerOptions } from '../../src/features/signer/index.js'
 
 export default class ServeSigner extends CertletCommand {
   static override summary = "Check and sign kubelets' own requests for serving certificates, so none needs a restart."

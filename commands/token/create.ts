@@ -1,9 +1,9 @@
 import { Args, Flags } from '@oclif/core'
-import { formatDuration, SECOND, YEAR } from '../../src/duration.js'
-import { createToken } from '../../src/operations/tokens.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { parseDurationFlag } from '../../src/ui/flags.js'
-import { givenFields, nodeFlags } from '../../src/ui/node-flags.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { parseDurationFlag } from '../../src/core/cli/flags.js'
+import { createToken } from '../../src/features/enrollment/index.js'
+import { givenFields, nodeFlags } from '../../src/features/nodes/index.js'
+import { formatDuration, SECOND, YEAR } from '../../src/lib/duration.js'
 
 export default class TokenCreate extends CertletCommand {
   static override summary = 'Make a token with which one node may enroll once.'

@@ -1,7 +1,7 @@
 import { Flags } from '@oclif/core'
-import { listTokens } from '../../src/operations/tokens.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { table } from '../../src/ui/table.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { table } from '../../src/core/cli/table.js'
+import { listTokens } from '../../src/features/enrollment/index.js'
 
 export default class TokenList extends CertletCommand {
   static override summary = 'List the tokens that can still be used, without their secrets.'

@@ -1,7 +1,7 @@
 import { Args } from '@oclif/core'
-import { revokeTokens } from '../../src/operations/tokens.js'
-import { printable } from '../../src/text.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { revokeTokens } from '../../src/features/enrollment/index.js'
+import { printable } from '../../src/lib/text.js'
 
 export default class TokenRevoke extends CertletCommand {
   static override summary = 'Revoke tokens that have not been used.'

@@ -1,21 +1,27 @@
 import { Flags } from '@oclif/core'
-import { readBundle } from '../../src/cluster/ca-store.js'
-import { ClusterFolder } from '../../src/cluster/folder.js'
-import { readTrustRecord } from '../../src/cluster/trust-record.js'
-import { clientBundle } from '../../src/node/ca-files.js'
-import { viewOwnCluster } from '../../src/operations/own-cluster.js'
-import type { Run } from '../../src/operations/run.js'
-import { applyWithApi, type TrustReport } from '../../src/operations/trust/apply.js'
-import { day } from '../../src/text.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { dryRunFlag } from '../../src/ui/flags.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { kubeletProxyFlag } from '../../src/ui/reach-proxy.js'
-import { reachFlags, settleFlag, settleOf } from '../../src/ui/run-flags.js'
-import { trustSnippets } from '../../src/ui/trust-print.js'
-import { apiServerTimeoutFlag, apiServerTimeoutOf, trustJson, trustText } from '../../src/ui/trust-report.js'
-import { withRun } from '../../src/ui/with-run.js'
-import { toPem } from '../../src/x509/certificate.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { dryRunFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { kubeletProxyFlag } from '../../src/core/cli/reach-proxy.js'
+import { reachFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import type { Context } from '../../src/core/context/context.js'
+import { viewOwnCluster } from '../../src/core/context/own-cluster.js'
+import { readBundle } from '../../src/core/folder/ca-store.js'
+import { ClusterFolder } from '../../src/core/folder/folder.js'
+import { readTrustRecord } from '../../src/core/folder/trust-record.js'
+import { clientBundle } from '../../src/core/node/ca-files.js'
+import {
+  apiServerTimeoutFlag,
+  apiServerTimeoutOf,
+  applyWithApi,
+  type TrustReport,
+  trustJson,
+  trustSnippets,
+  trustText,
+} from '../../src/features/trust/index.js'
+import { day } from '../../src/lib/text.js'
+import { toPem } from '../../src/lib/x509/certificate.js'
 
 export default class TrustApply extends CertletCommand {
   static override summary = 'Make the API servers and metrics-server verify kubelets.'
@@ -59,15 +65,11 @@ export default class TrustApply extends CertletCommand {
       settleMs: settleOf(flags.settle),
       apiServerTimeoutMs: apiServerTimeoutOf(flags['api-server-timeout']),
     }
-    const work = async (run: Run): Promise<TrustReport> => {
-      const { kubeconfig, context } = flags
-      return applyWithApi(
-        run,
-        () => viewOwnCluster(run, { kubeconfig, context, timeoutMs: run.options.timeoutMs }),
-        options,
-      )
+    const work = async (context: Context): Promise<TrustReport> => {
+      const kube = { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs: context.timeoutMs }
+      return applyWithApi(context, () => viewOwnCluster(context, kube), options)
     }
-    const report = await withRun(flags, work, { askCluster: false })
+    const report = await withContext(flags, work, { askCluster: false })
     const dryRun = flags['dry-run'] === true
     const { firstExpiry: first } = report
     const closing = [

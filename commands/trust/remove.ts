@@ -1,12 +1,17 @@
 import { Flags } from '@oclif/core'
-import { removeTrust } from '../../src/operations/trust/remove.js'
-import { CertletCommand, type Report } from '../../src/ui/command.js'
-import { errorLines } from '../../src/ui/error.js'
-import { dryRunFlag } from '../../src/ui/flags.js'
-import { kubeFlags } from '../../src/ui/kube-flags.js'
-import { reachFlags, settleFlag, settleOf } from '../../src/ui/run-flags.js'
-import { apiServerTimeoutFlag, apiServerTimeoutOf, trustJson, trustText } from '../../src/ui/trust-report.js'
-import { withRun } from '../../src/ui/with-run.js'
+import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { errorLines } from '../../src/core/cli/error.js'
+import { dryRunFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { reachFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
+import { withContext } from '../../src/core/cli/with-context.js'
+import {
+  apiServerTimeoutFlag,
+  apiServerTimeoutOf,
+  removeTrust,
+  trustJson,
+  trustText,
+} from '../../src/features/trust/index.js'
 
 export default class TrustRemove extends CertletCommand {
   static override summary = 'Put the API servers and metrics-server back as they were before "trust apply".'
@@ -29,7 +34,7 @@ export default class TrustRemove extends CertletCommand {
     const { flags } = await this.parse(TrustRemove)
     const apiServerTimeoutMs = apiServerTimeoutOf(flags['api-server-timeout'])
     const options = { force: flags.force === true, apiServerTimeoutMs, settleMs: settleOf(flags.settle) }
-    const report = await withRun(flags, (run) => removeTrust(run, options))
+    const report = await withContext(flags, (context) => removeTrust(context, options))
     const dryRun = flags['dry-run'] === true
     const errors = report.errors.map(({ code, message, hint }) => ({ code, message, hint }))
     for (const { message, hint } of errors) process.stderr.write(`${errorLines(message, hint)}\n`)

@@ -2,12 +2,12 @@
 import { createRequire } from 'node:module'
 import { confineDebugging } from '../../bin/debugging.js'
 import { name, version } from '../../package.json'
-import { readTemplate } from '../../src/templates.js'
+import { readTemplate } from '../../src/lib/templates.js'
 
 /** certlet starts its small helpers as `node -e SOURCE -- ARGS`. Here it is that node too, for those sources alone. */
 async function isHelper(source) {
-  const { RELAY } = await import('../../src/transport/openssh/askpass.js')
-  const { PIPE } = await import('../../src/transport/openssh/proxy-line.js')
+  const { RELAY } = await import('../../src/lib/transport/openssh/askpass.js')
+  const { PIPE } = await import('../../src/lib/transport/openssh/proxy-line.js')
   return [RELAY, PIPE, readTemplate('sandbox/spawner.cjs')].includes(source)
 }
 
@@ -19,7 +19,10 @@ async function start(argv) {
     new Function('require', argv[1])(createRequire(process.execPath))
   } else {
     confineDebugging()
-    const [{ main }, { embeddedCommands }] = await Promise.all([import('../../src/ui/main.js'), import('./plugins.js')])
+    const [{ main }, { embeddedCommands }] = await Promise.all([
+      import('../../src/core/cli/main.js'),
+      import('./plugins.js'),
+    ])
     await main(argv, await embeddedCommands())
   }
 }

@@ -1,11 +1,13 @@
-import { Run } from '../../src/operations/run.js'
-import { planClientTrust, planClientUntrust } from '../../src/operations/trust/clients.js'
+import { openContext } from '../../src/core/context/context.js'
+import { planClientTrust, planClientUntrust } from '../../src/features/trust/clients.js'
 
 /** The Kubernetes side of `trust apply` and `trust remove`, without the API servers' side. */
 export function clientTrust(dir, kubeconfig, defaults) {
   const kube = { kubeconfig, timeoutMs: 60_000 }
   const during = (work, interrupt = new AbortController().signal) =>
-    Run.during({ dir, timeoutMs: 60_000, kube, interrupt, progress: { warn() {} } }, (run) => work(run, run.cluster))
+    openContext({ dir, timeoutMs: 60_000, kube, interrupt, progress: { warn() {} } }, (run) =>
+      work(run, run.cluster.api),
+    )
   const carryOut = async (plan) => {
     for (const step of plan.steps) await step.apply()
     return plan

@@ -1,13 +1,13 @@
 // A kubelet's request for its serving certificate.
 import { createPrivateKey, generateKeyPairSync } from 'node:crypto'
-import * as der from '../../src/x509/der.js'
-import { EXTENSION, NAME_TAG } from '../../src/x509/extensions.js'
-import { addressToBytes, isAddress } from '../../src/x509/names.js'
-import { encodePem } from '../../src/x509/pem.js'
-import { keyInfoOf } from '../../src/x509/public-key.js'
-import { EXTENSION_REQUEST } from '../../src/x509/request-wishes.js'
-import { seal } from '../../src/x509/signature.js'
-import { subjectOf } from '../../src/x509/subject.js'
+import { EXTENSION_REQUEST } from '../../src/lib/x509/csr-contents.js'
+import * as der from '../../src/lib/x509/der.js'
+import { EXTENSION, NAME_TAG } from '../../src/lib/x509/extensions.js'
+import { addressToBytes, isAddress } from '../../src/lib/x509/names.js'
+import { encodePem } from '../../src/lib/x509/pem.js'
+import { keyInfoOf } from '../../src/lib/x509/public-key.js'
+import { signDer } from '../../src/lib/x509/signature.js'
+import { subjectOf } from '../../src/lib/x509/subject.js'
 
 const ENCODED = {
   publicKeyEncoding: { type: 'spki', format: 'pem' },
@@ -28,7 +28,7 @@ export function servingRequest(node, names, key = newKey()) {
   const body = der.sequence(der.unsigned(Buffer.of(0)), subject, keyInfoOf(key), der.tagged(0, [attribute]))
   return encodePem(
     'CERTIFICATE REQUEST',
-    seal(key, () => body),
+    signDer(key, () => body),
   )
 }
 

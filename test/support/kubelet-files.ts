@@ -2,9 +2,9 @@
 import { spawnSync } from 'node:child_process'
 import { mkdirSync, utimesSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import { readFacts } from '../../src/node/facts.js'
-import { readReply } from '../../src/node/reply.js'
-import { composeScript } from '../../src/node/script.js'
+import { readFacts } from '../../src/core/node/facts.js'
+import { readReply } from '../../src/core/node/reply.js'
+import { composeScript } from '../../src/core/node/script.js'
 import { opensslCertificate } from './openssl.js'
 
 export const KUBECONFIG = '/etc/kubernetes/kubelet.conf'

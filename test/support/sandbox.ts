@@ -11,10 +11,10 @@ import {
 } from 'node:fs'
 import { join } from 'node:path'
 import { connect } from 'node:tls'
-import { PKI_DIR } from '../../src/sandbox/kubelet.js'
-import { DEFAULT_CONFIG, KUBELET_BINARY, KUBELET_CONFIG } from '../../src/sandbox/machine.js'
-import { Sandbox } from '../../src/sandbox/sandbox.js'
-import { newSshKey } from '../../src/sandbox/ssh-key.js'
+import { PKI_DIR } from '../../src/features/demo/kubelet.js'
+import { DEFAULT_CONFIG, KUBELET_BINARY, KUBELET_CONFIG } from '../../src/features/demo/machine.js'
+import { Sandbox } from '../../src/features/demo/sandbox.js'
+import { newSshKey } from '../../src/features/demo/ssh-key.js'
 
 /** Nodes node-1, node-2… with self-signed kubelets. With HOME=box.home, only --kubelet-port needs to be given. */
 export async function startSandbox(count = 1) {

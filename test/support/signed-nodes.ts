@@ -6,10 +6,10 @@ import { join } from 'node:path'
 import { createServer } from 'node:tls'
 import { onTestFinished } from 'vitest'
 import { stringify } from 'yaml'
-import { DAY } from '../../src/duration.js'
-import { Run } from '../../src/operations/run.js'
-import { parseCertificates } from '../../src/x509/certificate.js'
-import { issueLeaf } from '../../src/x509/issue.js'
+import { openContext } from '../../src/core/context/context.js'
+import { DAY } from '../../src/lib/duration.js'
+import { parseCertificates } from '../../src/lib/x509/certificate.js'
+import { issueLeaf } from '../../src/lib/x509/issue.js'
 import { nodeObject } from './api-server.js'
 import { newKey } from './kubelet-csr.js'
 
@@ -80,5 +80,5 @@ export function putLease(api, caPem, age = 0) {
 export function inRun({ dir }, api, work, options = {}) {
   const kube = { kubeconfig: api.kubeconfig(), timeoutMs: 60_000 }
   const interrupt = new AbortController().signal
-  return Run.during({ dir, timeoutMs: 60_000, kube, interrupt, progress: QUIET, ...options }, work)
+  return openContext({ dir, timeoutMs: 60_000, kube, interrupt, progress: QUIET, ...options }, work)
 }

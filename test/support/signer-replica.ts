@@ -1,8 +1,8 @@
 // A replica of the signer in this process, against the stand-in API server.
 import { Registry } from 'prom-client'
 import { onTestFinished } from 'vitest'
-import { openReplica } from '../../src/server/signer/replica.js'
-import { signerOptions } from '../../src/ui/signer-flags.js'
+import { signerOptions } from '../../src/features/signer/flags.js'
+import { openReplica } from '../../src/features/signer/replica.js'
 import { until } from './signer-loop.js'
 
 export const isTrue = (check) => until(async () => (await check()) || Promise.reject(new Error(`never: ${check}`)))

@@ -1,7 +1,7 @@
 import { X509Certificate } from 'node:crypto'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
-import { ClusterFolder } from '../../../src/cluster/folder.js'
+import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { initialised } from '../../support/cli.js'
 import { kubeVirt } from '../../support/kubevirt.js'
 import { eventually, hostPool } from '../hosts.js'
@@ -79,7 +79,7 @@ test('the main job runs through the real guest agent, with no way to the guest b
   const kept = await certlet.ok(`certs rotate --if-needed --infra-kubeconfig ${infra.kubeconfig}`, { PATH: infra.PATH })
   expect(kept.stderr).not.toContain('CA key')
   expect(await node.has('kubelet-ca.key')).toBe(true)
-  expect(ClusterFolder.open(certlet.dir).memory.get(node.name).holdsCaKey).toBe(true)
+  expect(ClusterFolder.open(certlet.dir).state.get(node.name).holdsCaKey).toBe(true)
   await certlet.ok(`node edit ${node.name} --via qga --target ${node.socket}`)
 
   await certlet.ok(`node remove ${node.name} --restore`)
@@ -136,7 +136,7 @@ test("KubeVirt's stand-ins drive the real agent, and no key passes through them"
   expect((await certlet.ok(bootstrap)).stderr).toContain('the CA key was not sent')
   await expectTrusted(certlet, node)
   expect([await node.has('kubelet-ca.crt'), await node.has('kubelet-ca.key')]).toEqual([true, false])
-  expect(ClusterFolder.open(certlet.dir).memory.get(node.name).holdsCaKey).toBeUndefined()
+  expect(ClusterFolder.open(certlet.dir).state.get(node.name).holdsCaKey).toBeUndefined()
   const first = await node.served()
 
   infra.set({ tools: ['virt-probe'] })

@@ -2,8 +2,15 @@
 import { join } from 'node:path'
 import { execa } from 'execa'
 import { expect, test } from 'vitest'
-import { readInventory } from '../../../src/cluster/inventory/read.js'
-import { byName, LAYERED_INI, LAYERED_YAML, read, VARS_FOLDERS, writeFiles } from '../../cluster/inventory/samples.js'
+import { readInventory } from '../../../src/features/nodes/inventory/read.js'
+import {
+  byName,
+  LAYERED_INI,
+  LAYERED_YAML,
+  read,
+  VARS_FOLDERS,
+  writeFiles,
+} from '../../features/nodes/inventory/samples.js'
 import { scratch } from '../../support/cli.js'
 
 const FOR_ALL = { ...VARS_FOLDERS, 'group_vars/all.yml': 'ansible_user: over-the-file\n' }

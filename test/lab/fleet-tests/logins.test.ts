@@ -2,10 +2,10 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { execa } from 'execa'
 import { beforeAll, expect, onTestFinished, test, vi } from 'vitest'
-import { shellQuote } from '../../../src/text.js'
-import { createConnector } from '../../../src/transport/connector.js'
+import { shellQuote } from '../../../src/lib/text.js'
+import { createConnector } from '../../../src/lib/transport/connector.js'
+import { keygen } from '../../lib/transport/keygen.js'
 import { entry, initialised, scratch } from '../../support/cli.js'
-import { keygen } from '../../transport/keygen.js'
 import { eventually, host } from '../hosts.js'
 
 const LONG = 60_000

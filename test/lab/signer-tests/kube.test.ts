@@ -1,15 +1,15 @@
 // Watches, the Lease, Events and reviews, against the real API server.
 import { once } from 'node:events'
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest'
-import { KubeClient } from '../../../src/kube/client.js'
-import { CSRS, fileCsr } from '../../../src/kube/csr.js'
-import { Events } from '../../../src/kube/events.js'
-import { follow } from '../../../src/kube/follow.js'
-import { loadKubeconfig } from '../../../src/kube/kubeconfig.js'
-import { lead } from '../../../src/kube/lease.js'
-import { leasePath } from '../../../src/kube/lease-lock.js'
-import { reviewAuthorizer } from '../../../src/server/kube-auth.js'
-import { soon } from '../../kube/support.js'
+import { reviewAuthorizer } from '../../../src/core/service/kube-auth.js'
+import { KubeClient } from '../../../src/lib/kube/client.js'
+import { CSRS, createCsr } from '../../../src/lib/kube/csr.js'
+import { EventRecorder } from '../../../src/lib/kube/events.js'
+import { startInformer } from '../../../src/lib/kube/informer.js'
+import { loadKubeconfig } from '../../../src/lib/kube/kubeconfig.js'
+import { startLeaderElection } from '../../../src/lib/kube/leader-election.js'
+import { leasePath } from '../../../src/lib/kube/lease-lock.js'
+import { soon } from '../../lib/kube/support.js'
 import { opensslKey, opensslRequest } from '../../support/openssl.js'
 import { apply, kubectl } from '../kubernetes.js'
 
@@ -44,7 +44,9 @@ afterAll(() => {
 
 test('follows one Secret with rights to no other, by one list and a watch', async () => {
   const lists = vi.spyOn(limited, 'snapshot')
-  const follower = follow(limited, `${SECRETS}?fieldSelector=metadata.name%3D${NAME}`, { keep: (item) => item.data })
+  const follower = startInformer(limited, `${SECRETS}?fieldSelector=metadata.name%3D${NAME}`, {
+    keep: (item) => item.data,
+  })
   onTestFinished(() => follower.close())
   await follower.synced
   await admin.create(SECRETS, { metadata: { name: NAME }, data: { a: 'YQ==' } })
@@ -57,7 +59,7 @@ test('follows one Secret with rights to no other, by one list and a watch', asyn
 test('a released Lease passes to the other candidate', async () => {
   const stand = (identity) => {
     const options = { namespace: 'default', name: NAME, identity, annotations: () => ({ 'certlet.io/ca': identity }) }
-    const leadership = lead(admin, options, (signal) => once(signal, 'abort'))
+    const leadership = startLeaderElection(admin, options, (signal) => once(signal, 'abort'))
     onTestFinished(() => leadership.stop())
     return leadership
   }
@@ -75,14 +77,14 @@ test('a released Lease passes to the other candidate', async () => {
 
 test('kubectl describe shows an Event about a CSR that came from a list', async () => {
   const request = opensslRequest(opensslKey())
-  await fileCsr(admin, NAME, { request, signerName: 'example.com/kube-test', usages: ['server auth'] })
+  await createCsr(admin, NAME, { request, signerName: 'example.com/kube-test', usages: ['server auth'] })
   onTestFinished(() => admin.delete(`${CSRS}/${NAME}`, {}))
-  const follower = follow(admin, `${CSRS}?fieldSelector=spec.signerName%3Dexample.com/kube-test`, {
+  const follower = startInformer(admin, `${CSRS}?fieldSelector=spec.signerName%3Dexample.com/kube-test`, {
     keep: (csr) => csr,
   })
   await follower.synced
   follower.close()
-  const events = new Events(admin, { component: 'certlet-signer', instance: 'lab' })
+  const events = new EventRecorder(admin, { component: 'certlet-signer', instance: 'lab' })
   events.record(follower.items.get(NAME), { type: 'Warning', reason: 'CertletDenied', message: 'why '.repeat(999) })
   onTestFinished(() => events.close())
   await soon(async () => expect(await kubectl('describe', 'csr', NAME)).toMatch(/Warning +CertletDenied .* why why/))

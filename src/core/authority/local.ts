@@ -1,0 +1,26 @@
+import { CertletError } from '../../lib/errors.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
+import { forbiddenName } from '../../lib/x509/constraints.js'
+import { type Issuer, issueLeaf } from '../../lib/x509/issue.js'
+import { requestedKey } from '../../lib/x509/request.js'
+import type { Authority } from './authority.js'
+
+/** Signs with the cluster folder's own CA. `chain` follows each leaf. */
+export function localAuthority(ca: Issuer, chain: readonly Certificate[] = []): Authority {
+  return {
+    async issue({ nodeName, request, key, names, lifetimeMs, identity, verbatim }) {
+      const forbidden = forbiddenName(ca.certificate, names)
+      if (forbidden !== undefined) {
+        throw new CertletError(
+          'name-not-permitted',
+          `the CA's name constraints forbid ${forbidden}, so clients would reject the certificate`,
+          'Use a CA that permits all the names of the node, localhost and its loopback addresses too.',
+        )
+      }
+      return [
+        issueLeaf(ca, { nodeName, publicKey: key ?? requestedKey(request), names, lifetimeMs, identity, verbatim }),
+        ...chain,
+      ]
+    },
+  }
+}

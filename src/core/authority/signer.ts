@@ -1,0 +1,37 @@
+import type { Prompter } from '../../lib/transport/prompt-clock.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
+import { keyToPem } from '../../lib/x509/keys.js'
+import { readBundle, readChain, readSigningCa } from '../folder/ca-store.js'
+import type { ClusterFolder } from '../folder/folder.js'
+import type { Authority } from './authority.js'
+import { localAuthority } from './local.js'
+
+/** Who signs for a cluster folder. */
+export interface Signer {
+  authority: Authority
+  certificate: Certificate
+  /** For control planes; undefined where they are not to have the key. */
+  keyPem: string | undefined
+}
+
+/** Fails, with nothing changed, if the folder cannot sign now. */
+export async function openSigner(
+  folder: ClusterFolder,
+  keyFile: string | undefined,
+  prompter?: Prompter,
+): Promise<Signer> {
+  if (folder.settings.vault) {
+    const { VaultEngine } = await import('./vault/engine.js')
+    const engine = await VaultEngine.open(folder.settings.vault, folder.settings)
+    return { authority: engine.authority(readBundle(folder.dir)), certificate: engine.chain[0], keyPem: undefined }
+  }
+  const chain = readChain(folder.dir)
+  const ca = await readSigningCa(folder.dir, keyFile, prompter)
+  const keyPem = sharesKey(folder, ca.passphrase !== undefined) ? keyToPem(ca.key) : undefined
+  return { authority: localAuthority(ca, chain), certificate: ca.certificate, keyPem }
+}
+
+/** A control plane holds the key in the clear, so an encrypted one goes there only if certlet.yaml says so. */
+export function sharesKey(folder: ClusterFolder, encrypted: boolean): boolean {
+  return folder.settings.caKeyOnControlPlanes && (!encrypted || folder.hasExplicitSetting('caKeyOnControlPlanes'))
+}

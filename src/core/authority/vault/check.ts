@@ -1,0 +1,58 @@
+import { type KeyObject, X509Certificate } from 'node:crypto'
+import { formatDuration, HOUR } from '../../../lib/duration.js'
+import { CertletError } from '../../../lib/errors.js'
+import { listed } from '../../../lib/text.js'
+import { type Certificate, matchesKey } from '../../../lib/x509/certificate.js'
+import { SERVER_AUTH } from '../../../lib/x509/extensions.js'
+import { trustProblem } from '../../../lib/x509/verify.js'
+import type { VaultSettings } from '../../folder/model.js'
+import { maxTtlFor, patchRole } from './role.js'
+
+export interface Asked {
+  key: KeyObject
+  names: readonly string[]
+  lifetimeMs: number
+  identity?: string | undefined
+  bundle: readonly Certificate[]
+}
+
+/** Vault drops, adds and shortens without failing, as its role says. What it returns is believed only once checked. */
+export function refuseUnasked(vault: VaultSettings, chain: [Certificate, ...Certificate[]], asked: Asked): void {
+  const [leaf] = chain
+  const refusal = (fault: string, hint: string): CertletError =>
+    new CertletError('vault-certificate', `the certificate from Vault ${fault}`, hint)
+  const change = (settings: string): string => `Run: ${patchRole(vault, settings)}`
+  const checkMount = `Check that ${vault.mount} is a PKI engine, and what answers at VAULT_ADDR.`
+  if (!matchesKey(leaf, asked.key)) throw refusal("is not for the node's key", checkMount)
+  if (leaf.isCa) throw refusal('is a CA', checkMount)
+
+  const wanted = new Set(asked.identity ? [...asked.names, asked.identity] : asked.names)
+  const missing = [...wanted].filter((name) => !(name === asked.identity ? leaf.uris : leaf.sans).includes(name))
+  if (missing.length > 0) {
+    const hint = `Vault leaves out what it does not take for a host name. If these are sound: ${patchRole(vault, 'use_csr_sans=false')}`
+    throw refusal(`lacks ${listed(missing)}`, hint)
+  }
+  // `sans` leaves out wildcards, mail addresses and URIs, which count here.
+  const { subjectAltName = '', keyUsage: purposes = [] } = new X509Certificate(leaf.der)
+  if (subjectAltName.split(', ').length !== wanted.size) {
+    throw refusal('has names that were not asked for', change('use_csr_sans=false use_csr_common_name=false'))
+  }
+  if (purposes.join() !== SERVER_AUTH) {
+    const flags = 'server_flag=true client_flag=false code_signing_flag=false email_protection_flag=false'
+    throw refusal('is not for server authentication alone', change(`${flags} ext_key_usage= ext_key_usage_oids=`))
+  }
+
+  const now = new Date()
+  const problem = trustProblem(chain, asked.bundle, now)
+  if (problem !== undefined) {
+    const hint = "Set the role's issuer_ref to the CA in pki/kubelet-ca.crt, and compare Vault's clock with this one."
+    throw refusal(`would be rejected: ${problem}`, hint)
+  }
+  const left = leaf.notAfter.getTime() - now.getTime()
+  // The hour is for clocks that differ.
+  if (left < asked.lifetimeMs - HOUR) {
+    const tune = `vault secrets tune -max-lease-ttl=${Math.ceil(asked.lifetimeMs / HOUR)}h ${vault.mount}`
+    const hint = `Shorten certificateLifetime in certlet.yaml, or run: ${tune}; ${patchRole(vault, maxTtlFor(asked.lifetimeMs))}`
+    throw refusal(`lasts ${formatDuration(left)}, not ${formatDuration(asked.lifetimeMs)}`, hint)
+  }
+}

@@ -1,0 +1,122 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import * as z from 'zod/mini'
+import { SECOND } from '../../../lib/duration.js'
+import { CertletError, codeOf } from '../../../lib/errors.js'
+import { HttpClient, type HttpRequest, type HttpResponse, jsonOf } from '../../../lib/net/http.js'
+import { type AppRole, isLoopback, routeToVault, type VaultAccess } from './environment.js'
+import { type Answer, mayPass, noAnswer, VaultUnavailable, wordsOf } from './failures.js'
+
+const TIMEOUT = 30 * SECOND
+const RETRIES = 3
+const LONGEST_PAUSE = 10 * SECOND
+/** Only these judge the credentials. */
+const WRONG_LOGIN = [400, 401, 403]
+
+const loggedIn = z.object({ auth: z.object({ client_token: z.string() }) })
+
+/** Vault's HTTP API. Its idle connections do not keep the process alive. */
+export class VaultClient {
+  static #latest: VaultClient | undefined
+  readonly #servers = new Map<string, HttpClient>()
+  #token: Promise<string> | undefined
+
+  /** The same client for as long as the access is the same, so that a service keeps its token, or its refusal. */
+  static for(access: VaultAccess): VaultClient {
+    if (!VaultClient.#latest || JSON.stringify(VaultClient.#latest.access) !== JSON.stringify(access)) {
+      VaultClient.#latest = new VaultClient(access)
+    }
+    return VaultClient.#latest
+  }
+
+  constructor(private readonly access: VaultAccess) {}
+
+  /** A POST if there is a body. Throws if Vault is away, fails or refuses the token; any other status is an answer. */
+  async call(path: string, json?: object): Promise<Answer> {
+    const used = this.#currentToken()
+    let answer = await this.#send(path, json, await used)
+    // An expired token looks like a missing right. Requests that fail together share one new login.
+    if (answer.status === 403 && typeof this.access.login !== 'string') {
+      if (this.#token === used) this.#token = undefined
+      answer = await this.#send(path, json, await this.#currentToken())
+    }
+    if (answer.status !== 403) return answer
+    throw new CertletError(
+      'vault-forbidden',
+      `Vault refuses ${path}: ${answer.said}`,
+      `Log in again if the token has expired. Its policy needs "${json ? 'update' : 'read'}" on that path; see docs/vault.md.`,
+    )
+  }
+
+  #currentToken(): Promise<string> {
+    const { login } = this.access
+    if (typeof login === 'string') return Promise.resolve(login)
+    this.#token ??= this.#logIn(login).catch((error: unknown) => {
+      // Wrong credentials are not tried again for every node: Vault would lock the role out.
+      if (codeOf(error) !== 'vault-login') this.#token = undefined
+      throw error
+    })
+    return this.#token
+  }
+
+  async #logIn({ mount, roleId, secretId }: AppRole): Promise<string> {
+    const { status, body, said } = await this.#send(`auth/${mount}/login`, { role_id: roleId, secret_id: secretId })
+    const token = z.safeParse(loggedIn, body).data?.auth.client_token
+    if (token) return token
+    if (!WRONG_LOGIN.includes(status)) {
+      const cause = `Vault gives no token for the AppRole login at auth/${mount}: ${said}`
+      throw new CertletError('vault-unreachable', cause, 'Check VAULT_ADDR and VAULT_APPROLE_MOUNT.')
+    }
+    const hint = 'Check VAULT_ROLE_ID and VAULT_SECRET_ID, and start again. A secret ID can expire or be used up.'
+    throw new CertletError('vault-login', `Vault refuses the AppRole login at auth/${mount}: ${said}`, hint)
+  }
+
+  async #send(path: string, json: object | undefined, token?: string): Promise<Answer> {
+    const { address, namespace, login } = this.access
+    const headers = {
+      ...this.access.headers,
+      'x-vault-request': 'true',
+      ...(token && { 'x-vault-token': token }),
+      ...(namespace && { 'x-vault-namespace': namespace }),
+    }
+    const request = { method: json ? 'POST' : 'GET', path: `/v1/${path}`, headers, json }
+    let response = await this.#exchange(address, request)
+    if (response.status === 307) response = await this.#exchange(this.#activeServer(response), request)
+    const { status } = response
+    const body = jsonOf(response)
+    const said = wordsOf(body, [token, typeof login === 'string' ? login : login.secretId]) ?? `HTTP status ${status}`
+    if (mayPass(status)) throw new VaultUnavailable(address, routeToVault(address), { status, body, said })
+    return { status, body, said }
+  }
+
+  /** A standby names the active server. Only its origin is taken, and it must prove itself by the same CA. */
+  #activeServer({ headers: { location = '' } }: HttpResponse): URL {
+    if (this.access.refusesRedirect) {
+      const cause = 'Vault redirects, and VAULT_DISABLE_REDIRECTS forbids following it'
+      throw new CertletError('vault-address', cause, 'Set VAULT_ADDR to the active server.')
+    }
+    const url = URL.canParse(location) ? new URL(location) : undefined
+    const isLocal = url?.protocol === 'http:' && this.access.address.protocol === 'http:' && isLoopback(url)
+    if (url && (url.protocol === 'https:' || isLocal)) return new URL(url.origin)
+    const cause = `Vault redirects to ${url?.origin ?? 'no address'}, to which the token would travel unencrypted`
+    throw new CertletError('vault-address', cause, "Set VAULT_ADDR to the active server, or correct Vault's api_addr.")
+  }
+
+  /** Any request may be sent again: at worst Vault signs twice, and nobody gets the first. */
+  async #exchange(server: URL, request: HttpRequest): Promise<HttpResponse> {
+    const { ca, cert, key, servername, timeoutMs = TIMEOUT, retries = RETRIES } = this.access
+    const route = routeToVault(server)
+    const options = { route, timeoutMs, maxBytes: 1024 * 1024, tls: { ca, cert, key, servername } }
+    const client = this.#servers.get(server.href) ?? new HttpClient(server, options)
+    this.#servers.set(server.href, client)
+    for (let retry = 0; ; retry++) {
+      try {
+        const response = await client.request(request)
+        if (retry >= retries || !mayPass(response.status)) return response
+        await sleep(Math.min(Number(response.headers['retry-after']) * SECOND || 250 * 2 ** retry, LONGEST_PAUSE))
+      } catch (error) {
+        // An idle connection may have been closed.
+        if (retry > 0 || codeOf(error) !== 'ECONNRESET') throw noAnswer(server, route, ca !== undefined, error)
+      }
+    }
+  }
+}

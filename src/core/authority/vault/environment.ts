@@ -1,0 +1,119 @@
+// Where Vault is and who we are come from the operator's environment alone. The cluster folder is shared through git,
+// and an address in it would let a commit send everybody's token elsewhere.
+import { existsSync } from 'node:fs'
+import { homedir } from 'node:os'
+import { join } from 'node:path'
+import * as z from 'zod/mini'
+import { parseDuration } from '../../../lib/duration.js'
+import { InputError } from '../../../lib/errors.js'
+import { hostOf, jsonOf } from '../../../lib/net/http.js'
+import { parseProxy } from '../../../lib/net/proxy.js'
+import { type Route, routeFromEnvironment } from '../../../lib/net/route.js'
+import { parseVaultMount } from '../../folder/config/values.js'
+import { readPemFile } from '../../folder/pem-file.js'
+import { readVaultTls, type Variable, type VaultTls } from './tls.js'
+
+export interface AppRole {
+  mount: string
+  roleId: string
+  secretId: string | undefined
+}
+
+export interface VaultAccess extends VaultTls {
+  address: URL
+  namespace: string | undefined
+  headers?: Record<string, string>
+  timeoutMs?: number | undefined
+  retries?: number | undefined
+  refusesRedirect?: boolean
+  /** A token, or the way to get one. Empty where a Vault Agent adds its own. */
+  login: string | AppRole
+}
+
+const extraHeaders = z.record(
+  z.string().check(z.regex(/^(?!x-vault-)[\w!#$%&'*+.^`|~-]+$/i)),
+  z.string().check(z.regex(/^[ -~]*$/)),
+)
+
+export const isLoopback = (url: URL): boolean => /^(localhost|127(\.\d+){3}|::1)$/.test(hostOf(url))
+
+export function readVaultAccess(): VaultAccess {
+  const variable: Variable = (name) => process.env[name]?.trim() || undefined
+  const [namespace, agent] = [variable('VAULT_NAMESPACE'), variable('VAULT_AGENT_ADDR')]
+  // As in Vault's own client, a Vault Agent comes first. One on a Unix socket is passed over.
+  const viaAgent = agent !== undefined && !agent.startsWith('unix:')
+  return {
+    address: readAddress(viaAgent ? 'VAULT_AGENT_ADDR' : 'VAULT_ADDR', variable),
+    ...readVaultTls(variable),
+    namespace: namespace && headerValue('VAULT_NAMESPACE', namespace),
+    headers: readHeaders(variable('VAULT_HEADERS')),
+    timeoutMs: readTimeout(variable('VAULT_CLIENT_TIMEOUT')),
+    retries: readRetries(variable('VAULT_MAX_RETRIES')),
+    refusesRedirect: /^(1|t|true)$/i.test(variable('VAULT_DISABLE_REDIRECTS') ?? ''),
+    login: readLogin(variable, viaAgent),
+  }
+}
+
+/** As in Vault's own client, its two variables win, and hold whatever NO_PROXY says. */
+export function routeToVault(server: URL, env = process.env): Route {
+  const source = ['VAULT_PROXY_ADDR', 'VAULT_HTTP_PROXY'].find((name) => env[name]?.trim())
+  if (!source) return routeFromEnvironment(server, env)
+  const proxy = parseProxy(env[source] ?? '', source)
+  if (server.protocol === 'https:' || isLoopback(proxy.url)) return { proxy, source, bypassHint: `unset ${source}` }
+  const cause = `the token for ${server.origin} would travel unencrypted to the proxy in ${source}`
+  throw new InputError('vault-address', cause, `Unset ${source}, or give VAULT_ADDR an https:// address.`)
+}
+
+function readAddress(name: string, variable: Variable): URL {
+  const refusal = (cause: string): InputError =>
+    new InputError('vault-address', cause, `Set ${name} to an address such as https://vault.example.com:8200.`)
+  const text = variable(name)
+  if (!text) throw refusal(`the CA key is in Vault, and ${name} is not set`)
+  const url = URL.canParse(text) ? new URL(text) : undefined
+  if (url?.protocol !== 'https:' && url?.protocol !== 'http:') throw refusal(`${name} is not an https:// address`)
+  if (url.protocol === 'https:' || isLoopback(url)) return url
+  throw refusal(`${name} is ${url.origin}, to which the token would travel unencrypted`)
+}
+
+function readTimeout(text = '0'): number | undefined {
+  const timeoutMs = parseDuration(/^\d+$/.test(text) ? `${text}s` : text)
+  if (timeoutMs === undefined) {
+    throw new InputError('vault-setting', 'VAULT_CLIENT_TIMEOUT is not a length of time', 'Set it to one such as 60s.')
+  }
+  // Vault's client takes zero for "not set".
+  return timeoutMs || undefined
+}
+
+function readRetries(text: string | undefined): number | undefined {
+  if (text === undefined) return undefined
+  if (/^\d{1,9}$/.test(text)) return Number(text)
+  throw new InputError('vault-setting', 'VAULT_MAX_RETRIES is not a whole number', 'Set it to one such as 3.')
+}
+
+/** They may hold the login of a gateway, so no error repeats them. */
+function readHeaders(text = '{}'): Record<string, string> {
+  const headers = z.safeParse(extraHeaders, jsonOf({ body: Buffer.from(text) })).data
+  if (headers) return headers
+  const hint = 'Set it to JSON such as {"X-Team": "a"}, in plain ASCII and with no name that begins X-Vault-.'
+  throw new InputError('vault-setting', 'VAULT_HEADERS is not a set of HTTP headers', hint)
+}
+
+function readLogin(variable: Variable, viaAgent: boolean): string | AppRole {
+  const [token, roleId] = [variable('VAULT_TOKEN'), variable('VAULT_ROLE_ID')]
+  if (token) return headerValue('VAULT_TOKEN', token)
+  if (roleId) {
+    const mount = parseVaultMount(variable('VAULT_APPROLE_MOUNT') ?? 'approle', 'VAULT_APPROLE_MOUNT')
+    return { mount, roleId, secretId: variable('VAULT_SECRET_ID') }
+  }
+  const file = join(homedir(), '.vault-token')
+  const saved = existsSync(file) && readPemFile(file).trim()
+  if (saved) return headerValue('~/.vault-token', saved)
+  if (viaAgent) return ''
+  const hint = 'Run vault login, or set VAULT_TOKEN, or VAULT_ROLE_ID and VAULT_SECRET_ID.'
+  throw new InputError('vault-login', 'there is no token for Vault', hint)
+}
+
+function headerValue(source: string, value: string): string {
+  if (/^[!-~]{1,8192}$/.test(value)) return value
+  throw new InputError('vault-login', `${source} is not one word of plain ASCII`, 'Set it again.')
+}

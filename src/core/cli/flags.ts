@@ -1,0 +1,34 @@
+import { Flags } from '@oclif/core'
+import { formatDuration, parseDuration } from '../../lib/duration.js'
+import { InputError } from '../../lib/errors.js'
+import { quoted } from '../../lib/text.js'
+
+export function parseDurationFlag(name: string, text: string, { min = 1, max = Number.MAX_SAFE_INTEGER } = {}): number {
+  const milliseconds = parseDuration(text)
+  if (milliseconds !== undefined && milliseconds >= min && milliseconds <= max) return milliseconds
+  const refusal = (problem: string, hint: string): InputError =>
+    new InputError('bad-flag', `--${name} ${quoted(text)} ${problem}`, hint)
+  if (milliseconds === undefined)
+    throw refusal('is not a length of time', 'Give a number and a unit: 30s, 5m, 2h or 90d.')
+  throw milliseconds < min
+    ? refusal('is too short', `Give at least ${formatDuration(min)}.`)
+    : refusal('is too long', `Give at most ${formatDuration(max)}.`)
+}
+
+export const caKeyFileFlag = Flags.string({
+  summary: 'Read the CA key from this file, not from the cluster folder.',
+  env: 'CERTLET_CA_KEY_FILE',
+  helpValue: 'FILE',
+})
+
+export const dryRunFlag = Flags.boolean({ summary: 'Show the plan; write nothing, anywhere.' })
+
+export function parseCountFlag(name: string, text: string, min: number, max: number): number {
+  const count = /^\d{1,9}$/.test(text.trim()) ? Number(text) : Number.NaN
+  if (count >= min && count <= max) return count
+  throw new InputError(
+    'bad-flag',
+    `--${name} ${quoted(text)} is not allowed`,
+    `Give a whole number from ${min} to ${max}.`,
+  )
+}

@@ -1,0 +1,127 @@
+import { Flags, type Interfaces } from '@oclif/core'
+import { DAY, HOUR, SECOND } from '../../lib/duration.js'
+import { InputError } from '../../lib/errors.js'
+import type { InfraCluster } from '../../lib/transport/transport.js'
+import { parseRole } from '../folder/config/schema.js'
+import type { RenewOptions } from '../node/restart-options.js'
+import { MAX_WINDOW } from '../rollout/limits.js'
+import type { PlanOptions } from '../rollout/plan.js'
+import type { RolloutOptions } from '../rollout/roll-out.js'
+import { caKeyFileFlag, parseCountFlag, parseDurationFlag } from './flags.js'
+import { sshProxyFlag } from './reach-proxy.js'
+
+/** For every command that reaches a node. */
+export const reachFlags = {
+  timeout: Flags.string({ summary: 'The longest wait for one step on one node.', default: '30s', helpValue: 'TIME' }),
+  'accept-new-host-key': Flags.boolean({
+    summary: 'Trust a host that known_hosts does not list. Never a changed one.',
+  }),
+  'ssh-proxy': sshProxyFlag,
+  'infra-kubeconfig': Flags.string({
+    summary: 'For nodes reached via kubevirt: the kubeconfig of the cluster that runs their virtual machines.',
+    env: 'CERTLET_INFRA_KUBECONFIG',
+    helpValue: 'FILE',
+  }),
+  'infra-context': Flags.string({
+    summary: 'A context of --infra-kubeconfig, if not its current one.',
+    env: 'CERTLET_INFRA_CONTEXT',
+    helpValue: 'NAME',
+  }),
+}
+
+export interface InfraFlags {
+  'infra-kubeconfig'?: string | undefined
+  'infra-context'?: string | undefined
+}
+
+export function infraOf(flags: InfraFlags): InfraCluster {
+  return { kubeconfig: flags['infra-kubeconfig'], context: flags['infra-context'] }
+}
+
+export const timeoutOf = (text: string): number => parseDurationFlag('timeout', text, { min: SECOND, max: HOUR })
+
+export const roleFlag = Flags.string({
+  summary: 'Only nodes of this role: worker or control-plane.',
+  helpValue: 'ROLE',
+})
+
+/** Unless `all` is allowed, a command needs names, a role, or a run to resume. */
+export function selectionOf(
+  argv: readonly unknown[],
+  flags: { role?: string | undefined; resume?: boolean },
+  { all = true } = {},
+): PlanOptions {
+  const resume = flags.resume === true
+  if (!all && argv.length === 0 && flags.role === undefined && !resume) {
+    throw new InputError('usage', 'no node is named', "Name the nodes, or a pattern such as 'worker-*'.")
+  }
+  return { names: argv.map(String), role: flags.role === undefined ? undefined : parseRole(flags.role), resume }
+}
+
+export const settleFlag = Flags.string({
+  summary: 'How long what was restarted must stay up, or the change is undone; 0 waits for nothing.',
+  default: '15s',
+  env: 'CERTLET_SETTLE',
+  helpValue: 'TIME',
+  helpGroup: 'ROLLOUT',
+})
+
+export const settleOf = (text: string): number => parseDurationFlag('settle', text, { min: 0, max: DAY })
+
+export const rolloutFlags = {
+  role: roleFlag,
+  resume: Flags.boolean({ summary: 'Finish the last run that has nodes left, and redo none.', helpGroup: 'ROLLOUT' }),
+  'ready-timeout': Flags.string({
+    summary: "With a kubeconfig, how long to wait after --settle for a node's pods to be Ready again.",
+    default: '5m',
+    helpValue: 'TIME',
+    helpGroup: 'ROLLOUT',
+  }),
+  'max-unavailable': Flags.string({
+    summary: `How many nodes may change at once: a number or a percentage, at most ${MAX_WINDOW} nodes.`,
+    default: '10%',
+    helpValue: 'N|P%',
+    helpGroup: 'ROLLOUT',
+  }),
+  'max-failures': Flags.string({
+    summary: 'Start no more nodes once more than this many were changed and not proven.',
+    default: '1',
+    helpValue: 'N',
+    helpGroup: 'ROLLOUT',
+  }),
+  settle: settleFlag,
+}
+
+export function rolloutOptions(flags: Interfaces.InferredFlags<typeof rolloutFlags>): RolloutOptions {
+  const size = flags['max-unavailable'].trim()
+  return {
+    maxUnavailable: size.endsWith('%')
+      ? { percent: parseCountFlag('max-unavailable', size.slice(0, -1), 1, 100) }
+      : { nodes: parseCountFlag('max-unavailable', size, 1, 1_000_000) },
+    maxFailures: parseCountFlag('max-failures', flags['max-failures'], 0, 1_000_000),
+    readyTimeoutMs: parseDurationFlag('ready-timeout', flags['ready-timeout'], { min: SECOND, max: DAY }),
+    settleMs: settleOf(flags.settle),
+  }
+}
+
+export const renewFlags = {
+  'ca-key-file': caKeyFileFlag,
+  'no-restart': Flags.boolean({ summary: 'Install only, for an upgrade that restarts the kubelet anyway.' }),
+  force: Flags.boolean({
+    summary: 'Go on despite a half-done upgrade, clients that cannot be seen, or what another checkout issued.',
+    exclusive: ['no-restart'],
+  }),
+  'replace-ca': Flags.boolean({
+    summary: "Take over a node that holds another kubelet CA; that CA's files are kept aside.",
+  }),
+  verbose: Flags.boolean({ char: 'v', summary: 'Show the names in each certificate, and why others were left out.' }),
+}
+
+export function renewOptions(flags: Interfaces.InferredFlags<typeof renewFlags>): RenewOptions {
+  return {
+    caKeyFile: flags['ca-key-file'],
+    restart: !flags['no-restart'],
+    force: flags.force === true,
+    replaceCa: flags['replace-ca'] === true,
+  }
+}

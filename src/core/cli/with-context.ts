@@ -1,0 +1,64 @@
+import type { AnswerCache } from '../../lib/transport/answer-cache.js'
+import { type Context, openContext } from '../context/context.js'
+import { ProgressDisplay } from './progress.js'
+import { terminalPrompter } from './prompt.js'
+import { type ProxyFlags, proxyChoice } from './reach-proxy.js'
+import { type InfraFlags, infraOf, timeoutOf } from './run-flags.js'
+
+interface RunFlags extends InfraFlags, ProxyFlags {
+  dir: string
+  timeout: string
+  'accept-new-host-key'?: boolean
+  'dry-run'?: boolean
+  verbose?: boolean
+  kubeconfig?: string | undefined
+  context?: string | undefined
+}
+
+const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
+const INTERRUPTED = 130
+
+/** Gives an operation its Context, and the terminal around it: progress, questions and Ctrl-C. */
+export async function withContext<T>(
+  flags: RunFlags,
+  work: (context: Context) => Promise<T>,
+  { askCluster = true, answers }: { askCluster?: boolean; answers?: AnswerCache | undefined } = {},
+): Promise<T> {
+  const timeoutMs = timeoutOf(flags.timeout)
+  const dryRun = flags['dry-run'] === true
+  const progress = await ProgressDisplay.open(flags.verbose === true)
+  const interrupt = new AbortController()
+  const onSignal = (): void => {
+    // Leaving at once is safe too: a node finishes or undoes a commit by itself.
+    if (dryRun || interrupt.signal.aborted) {
+      progress.close()
+      process.exit(INTERRUPTED)
+    }
+    progress.warn('stopping: nodes in flight will finish first. Press Ctrl-C again to leave at once')
+    interrupt.abort()
+  }
+  for (const signal of SIGNALS) process.on(signal, onSignal)
+  const prompter = terminalPrompter((ask) => progress.aside(ask))
+  const warn = (text: string): void => progress.warn(text)
+  const kube = { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs }
+  const options = {
+    dir: flags.dir,
+    timeoutMs,
+    acceptNewHostKey: flags['accept-new-host-key'] === true,
+    dryRun,
+    prompter: prompter && answers ? answers.forNextRun(prompter) : prompter,
+    progress,
+    kube: askCluster ? kube : undefined,
+    secretsFrom: kube,
+    infra: infraOf(flags),
+    interrupt: interrupt.signal,
+  }
+  try {
+    const sshProxy = proxyChoice(flags, 'ssh-proxy', warn)
+    const kubeletProxy = proxyChoice(flags, 'kubelet-proxy', warn)
+    return await openContext({ ...options, sshProxy, kubeletProxy }, work)
+  } finally {
+    progress.close()
+    for (const signal of SIGNALS) process.off(signal, onSignal)
+  }
+}

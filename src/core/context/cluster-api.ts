@@ -1,0 +1,91 @@
+import { isDeepStrictEqual } from 'node:util'
+import { SECOND } from '../../lib/duration.js'
+import { InputError } from '../../lib/errors.js'
+import type { KubeClient } from '../../lib/kube/client.js'
+import type { KubeNode } from '../../lib/kube/nodes.js'
+import { printable, quoted } from '../../lib/text.js'
+import { CLUSTER_RECORD, type ClusterRecord, readClusterRecord, writeClusterRecord } from '../folder/cluster-record.js'
+import type { ClusterFolder } from '../folder/folder.js'
+import { withFolderLock } from '../folder/lock/folder-lock.js'
+
+export interface KubeOptions {
+  kubeconfig?: string | undefined
+  context?: string | undefined
+  timeoutMs: number
+}
+
+/** The cluster as its API showed it at the start of a command. */
+export interface ClusterApi extends ClusterRecord {
+  client: KubeClient
+  nodes: Map<string, KubeNode>
+  /** Nodes left out of `nodes`, because no certificate can hold their names. */
+  misnamed: string[]
+  close(): void
+}
+
+type Folder = Pick<ClusterFolder, 'dir'>
+
+/** How long a job that can do without the API waits for its first answer. */
+const SIGN_OF_LIFE = 4 * SECOND
+
+export async function viewCluster(folder: Folder, options: KubeOptions): Promise<ClusterApi> {
+  return look(readClusterRecord(folder.dir), options, options.timeoutMs)
+}
+
+/** For jobs that can do without the API. */
+export async function viewClusterBriefly(folder: Folder, options: KubeOptions): Promise<ClusterApi> {
+  return look(readClusterRecord(folder.dir), options, Math.min(options.timeoutMs, SIGN_OF_LIFE))
+}
+
+/** Whether the operator chose the cluster for this command, and not the shell. */
+export const isNamed = ({ kubeconfig, context }: Omit<KubeOptions, 'timeoutMs'>): boolean =>
+  kubeconfig !== undefined || context !== undefined
+
+/** Binds the folder to the cluster, so that another cluster's kubeconfig is refused from now on. */
+export function pinCluster(folder: Folder, view: ClusterApi): Promise<void> {
+  const { uid, apiEndpoint, serviceRanges } = view
+  return withFolderLock(folder.dir, () => {
+    const pinned = readClusterRecord(folder.dir)
+    refuseOtherCluster(pinned, uid, view.client)
+    const record = { ...pinned, uid, apiEndpoint, serviceRanges }
+    if (!isDeepStrictEqual(pinned, record)) writeClusterRecord(folder.dir, record)
+  })
+}
+
+async function look(pinned: ClusterRecord | undefined, options: KubeOptions, briefMs: number): Promise<ClusterApi> {
+  const [{ loadKubeconfig }, { KubeClient }, ask] = await Promise.all([
+    import('../../lib/kube/kubeconfig.js'),
+    import('../../lib/kube/client.js'),
+    import('../../lib/kube/cluster.js'),
+  ])
+  const client = new KubeClient(await loadKubeconfig(options), options.timeoutMs)
+  const brief = { timeoutMs: briefMs }
+  const findRanges = async (): Promise<string[]> => {
+    // A colleague who may read more has recorded them, and certificates should not depend on who asks.
+    const recorded = pinned?.serviceRanges ?? []
+    const asked = ask.serviceCidrs(client, brief)
+    const ranges = await (recorded.length > 0 ? asked.catch(() => []) : asked)
+    if (ranges.length > 0) return ranges
+    return recorded.length > 0 ? recorded : ask.apiServiceRanges(client, brief)
+  }
+  try {
+    const uid = await ask.clusterUid(client, brief)
+    refuseOtherCluster(pinned, uid, client)
+    const serviceRanges = await findRanges()
+    const { nodes, misnamed } = await ask.listNodes(client)
+    return { client, uid, nodes, misnamed, serviceRanges, apiEndpoint: client.config.host, close: () => client.close() }
+  } catch (error) {
+    client.close()
+    throw error
+  }
+}
+
+export function refuseOtherCluster(pinned: ClusterRecord | undefined, uid: string, { config }: KubeClient): void {
+  if (!pinned || pinned.uid === uid) return
+  throw new InputError(
+    'other-cluster',
+    `context ${quoted(config.context)} leads to another cluster: its kube-system UID is ${uid}, ` +
+      `and this folder's is ${printable(pinned.uid)}`,
+    `Choose this cluster with --kubeconfig or --context. If it was rebuilt, delete ${CLUSTER_RECORD}.`,
+  )
+}

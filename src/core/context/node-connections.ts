@@ -1,0 +1,99 @@
+import { codeOf, InputError } from '../../lib/errors.js'
+import { createConnector } from '../../lib/transport/connector.js'
+import type { ProxyChoice } from '../../lib/transport/proxy/choice.js'
+import type { Connector, ConnectorOptions, Transport } from '../../lib/transport/transport.js'
+import type { ClusterFolder } from '../folder/folder.js'
+import { hasLogin, noLoginError } from '../folder/managers.js'
+import type { NodeSpec } from '../folder/model.js'
+import { RemoteNode } from '../node/remote-node.js'
+import type { Progress } from '../rollout/result.js'
+import type { KubeOptions } from './cluster-api.js'
+import { DirectKubeletProbe } from './direct-probe.js'
+import { withFolderProxy } from './folder-proxy.js'
+
+export interface ConnectOptions extends Omit<ConnectorOptions, 'readOnly' | 'storedCredentials'> {
+  dryRun: boolean
+  progress: Progress
+  /** For handshakes with kubelets that certlet does not log in to. No proof of a change goes through it. */
+  kubeletProxy?: ProxyChoice | undefined
+  /** The cluster that holds a proxy's credentials, if the settings keep them in a Secret. */
+  secretsFrom?: KubeOptions | undefined
+}
+
+/** How many nodes are read at the same time. */
+export const CONCURRENCY = 32
+
+const NO_ACCESS: readonly unknown[] = ['unreachable', 'proxy-unreachable', 'login-refused']
+
+/** One command's connections to nodes. They share bastions, keys and passwords. */
+export class NodeConnections {
+  readonly probe: DirectKubeletProbe
+  readonly #connector: Connector
+  readonly #unreachable = new Map<string, unknown>()
+
+  constructor(
+    private readonly folder: ClusterFolder,
+    private readonly options: ConnectOptions,
+  ) {
+    this.#connector = createConnector(withFolderProxy(folder, { ...options, readOnly: options.dryRun }))
+    this.probe = new DirectKubeletProbe(options.kubeletProxy, this.#connector.proxies, options.timeoutMs)
+  }
+
+  /**
+   * Connects to a node for as long as `work` takes. `anyMachine` skips the check of the pinned identity.
+   * A command that only reads does not dial an unreachable node twice, unless it asks `again`.
+   * `state` is for a node that is no longer in the folder.
+   */
+  async use<T>(
+    spec: NodeSpec,
+    work: (node: RemoteNode) => Promise<T>,
+    { anyMachine = false, holdMs = 0, again = false, state = this.folder.state.get(spec.name) } = {},
+  ): Promise<T> {
+    if (!hasLogin(spec)) throw noLoginError(spec)
+    if (!again && this.#unreachable.has(spec.name)) throw this.#unreachable.get(spec.name)
+    const { timeoutMs, progress, dryRun } = this.options
+    let pin = anyMachine ? undefined : state.pin
+    const connect = async (): Promise<Transport> => {
+      const transport = await this.#connector.connect(this.folder.endpointOf(spec), pin)
+      pin = transport.identity
+      return transport
+    }
+    progress.step(spec.name, 'connecting')
+    // Long enough for the restart, two proofs and an undo.
+    const leaseMs = holdMs + 6 * timeoutMs
+    const node = await RemoteNode.open(spec, this.folder.settingsOf(spec), { connect, timeoutMs, leaseMs }).catch(
+      (error: unknown) => {
+        if (dryRun && NO_ACCESS.includes(codeOf(error))) this.#unreachable.set(spec.name, error)
+        throw error
+      },
+    )
+    try {
+      return await work(node)
+    } finally {
+      await node.transport.close()
+    }
+  }
+
+  isProxied(spec: NodeSpec): Promise<boolean> {
+    return this.#connector.isProxied(this.folder.endpointOf(spec))
+  }
+
+  /** Two entries for one machine would overwrite each other's certificate for ever. */
+  async refuseSharedTargets(chosen: readonly NodeSpec[], among = this.folder.nodes): Promise<void> {
+    const names = new Set(chosen.map(({ name }) => name))
+    const seen = new Map<string, string>()
+    for (const spec of [...chosen, ...among.filter(({ name }) => !names.has(name))].filter(hasLogin)) {
+      const destination = await this.#connector.destination(this.folder.endpointOf(spec))
+      const first = seen.get(destination)
+      if (first !== undefined) {
+        const hint = 'Give one of them another --target or --port, or remove it: certlet node remove'
+        throw new InputError('shared-target', `${first} and ${spec.name} both lead to ${destination}`, hint)
+      }
+      if (names.has(spec.name)) seen.set(destination, spec.name)
+    }
+  }
+
+  close(): Promise<void> {
+    return this.#connector.close()
+  }
+}

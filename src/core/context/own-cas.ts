@@ -1,0 +1,70 @@
+import { isSameCa } from '../../lib/x509/ca-identity.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
+import { type Checkout, isAheadOf, progressAfter } from '../folder/ca-progress.js'
+import { type CaHistory, isAborting, type KnownCa, knownCas, readCaHistory } from '../folder/ca-rotation.js'
+import { readBundle } from '../folder/ca-store.js'
+import type { ClusterFolder } from '../folder/folder.js'
+import { readTrustRecord } from '../folder/trust-record.js'
+import { among, type OwnCas } from '../node/ca-files.js'
+
+export interface FolderCas extends OwnCas {
+  /** For a command that changes the folder's CAs as it goes. */
+  reload(): void
+}
+
+/** The folder's CAs. Its past is read only when a node's CA files are judged. */
+export function ownCas(folder: ClusterFolder): FolderCas {
+  let bundle = readBundle(folder.dir)
+  let clusterCas: readonly Certificate[] | undefined
+  let past: CaHistory | undefined
+  let issuers: Set<string> | undefined
+  const history = (): CaHistory => {
+    past ??= readCaHistory(folder.dir)
+    return past
+  }
+  const checkout = (): Checkout => ({ bundle, rotation: history().rotation })
+  const recorded = ({ fingerprint }: Certificate): KnownCa | undefined =>
+    knownCas(history()).find(({ certificate }) => certificate.fingerprint === fingerprint)
+  const everUsed = (ca: Certificate): boolean => {
+    if (among(bundle, ca) || recorded(ca)) return true
+    issuers ??= folder.ledger.issuers()
+    return issuers.has(ca.fingerprint)
+  }
+  // The same name and key, renewed by its issuer.
+  const everHad = (ca: Certificate): boolean => bundle.some((own) => isSameCa(own, ca)) || everUsed(ca)
+  const isLaterRenewal = (ca: Certificate): boolean => {
+    const same = bundle.filter((own) => isSameCa(own, ca))
+    return same.length > 0 && same.every((own) => ca.notBefore > own.notBefore) && !everUsed(ca)
+  }
+  return {
+    reload() {
+      bundle = readBundle(folder.dir)
+      clusterCas = past = issuers = undefined
+    },
+    get bundle() {
+      return bundle
+    },
+    get clusterCas() {
+      clusterCas ??= readTrustRecord(folder.dir)?.clusterCas ?? []
+      return clusterCas
+    },
+    get compromised() {
+      const { rotation } = history()
+      return rotation?.path === 'compromised' && !isAborting(rotation)
+    },
+    everHad,
+    isBehind(onNode) {
+      if (isAheadOf(onNode.history, checkout()) || onNode.bundle.some(isLaterRenewal)) return true
+      // An agent notes no stage, but a bundle shows that a rotation has been finished.
+      const { rotation } = history()
+      if (!rotation || isAborting(rotation)) return false
+      const [from, to] = [rotation.from.certificate, rotation.to.certificate]
+      return among(bundle, from) && among(onNode.bundle, to) && !among(onNode.bundle, from)
+    },
+    historyAfter(onNode) {
+      const leaving = onNode.bundle.filter((ca) => !among(bundle, ca) && everHad(ca))
+      return progressAfter(onNode.history, checkout(), leaving)
+    },
+    placeOfKey: (ca) => recorded(ca)?.key,
+  }
+}

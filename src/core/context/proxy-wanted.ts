@@ -1,0 +1,28 @@
+import { toPem } from '../../lib/x509/certificate.js'
+import { type ClusterFolder, pathIn } from '../folder/folder.js'
+import type { CredentialsSource } from '../folder/model.js'
+import { readProxyCa } from '../folder/proxy/ca.js'
+
+/** The URLs have no credentials. A scheme with no URL goes direct. */
+export interface WantedProxy {
+  https?: URL
+  http?: URL
+  noProxy: string[]
+  /** PEM. */
+  ca?: string
+  source?: CredentialsSource
+}
+
+/** What the folder wants of the nodes; undefined if it names no proxy. */
+export function wantedProxy(folder: ClusterFolder): WantedProxy | undefined {
+  if (!folder.settings.proxy) return undefined
+  const { httpsProxy, httpProxy, noProxy, caFile, credentials } = folder.settings.proxy
+  const ifMissing = 'Restore it from git, or run: certlet proxy set --ca-file FILE'
+  return {
+    ...(httpsProxy && { https: new URL(httpsProxy) }),
+    ...(httpProxy && { http: new URL(httpProxy) }),
+    noProxy,
+    ...(caFile && { ca: toPem(readProxyCa(pathIn(folder.dir, caFile), ifMissing)) }),
+    ...(credentials && { source: credentials }),
+  }
+}

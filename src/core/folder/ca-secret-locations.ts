@@ -1,0 +1,45 @@
+import { join } from 'node:path'
+import * as z from 'zod/mini'
+import { isNamespace, isObjectName } from '../../lib/kube/names.js'
+import { withFolderLock } from './lock/folder-lock.js'
+import { STATE } from './storage/append-log.js'
+import { readStateFile, writeStateFile } from './storage/state-file.js'
+
+/** Where `pki push` put the CA. */
+export interface CaSecretLocation {
+  namespace: string
+  name: string
+  /** In the infrastructure cluster, not in the folder's own. */
+  infra: boolean
+}
+
+export const SECRET_RECORD = `${STATE}/ca-secrets.json`
+const VERSION = 1
+
+const schema = z.object({
+  version: z.literal(VERSION),
+  secrets: z.array(
+    z.object({
+      namespace: z.string().check(z.refine(isNamespace)),
+      name: z.string().check(z.refine(isObjectName)),
+      infra: z.boolean(),
+    }),
+  ),
+})
+
+export const isSameLocation = (a: CaSecretLocation, b: CaSecretLocation): boolean =>
+  a.namespace === b.namespace && a.name === b.name && a.infra === b.infra
+
+export function readCaSecretLocations(dir: string): CaSecretLocation[] {
+  const repair = 'Restore it from git, or delete it and run: certlet pki push'
+  return readStateFile(join(dir, SECRET_RECORD), VERSION, schema, repair)?.secrets ?? []
+}
+
+export function recordCaSecretLocation(dir: string, place: CaSecretLocation, remembered: boolean): Promise<void> {
+  return withFolderLock(dir, () => {
+    const known = readCaSecretLocations(dir)
+    if (known.some((each) => isSameLocation(each, place)) === remembered) return
+    const secrets = remembered ? [...known, place] : known.filter((each) => !isSameLocation(each, place))
+    writeStateFile(join(dir, SECRET_RECORD), VERSION, secrets.length > 0 ? { secrets } : undefined)
+  })
+}

@@ -1,0 +1,113 @@
+import { existsSync, readFileSync, statSync } from 'node:fs'
+import { dirname, resolve } from 'node:path'
+import { hasTooManyEntries } from '../../../lib/bounded-yaml.js'
+import { codeOf, InputError } from '../../../lib/errors.js'
+import { decodeText, firstUndecodableLine, quoted } from '../../../lib/text.js'
+import type { NodeSpec, Settings } from '../model.js'
+import { writeDurably } from '../storage/durable.js'
+import { refuseNewerFormat, unreadable } from '../storage/read-errors.js'
+import { configSchema, KEYS, toNode, toSettings, VERSION } from './schema.js'
+import { explain } from './schema-errors.js'
+import { YamlSource } from './yaml-source.js'
+
+export const CONFIG = 'certlet.yaml'
+const MAX_BYTES = 16 * 1024 * 1024
+
+export interface Config {
+  settings: Settings
+  nodes: NodeSpec[]
+  source: YamlSource
+}
+
+/** The text with plain line ends, and the line end to write it back with. */
+export function readConfigText(path: string): { text: string; lineEnd: string } {
+  try {
+    const stats = statSync(path)
+    if (!stats.isFile()) throw new Error('it is not a file')
+    refuseOversize(path, stats.size)
+    const bytes = readFileSync(path)
+    return { text: decodeText(bytes), lineEnd: bytes.includes('\r\n') ? '\r\n' : '\n' }
+  } catch (error) {
+    if (error instanceof InputError) throw error
+    if (!['ENOENT', 'ENOTDIR'].includes(codeOf(error) ?? '')) throw unreadable(path, error)
+    throw new InputError(
+      'no-cluster-folder',
+      `${dirname(path)} is not a cluster folder: it has no ${CONFIG}`,
+      'Run "certlet pki init" to make one, or point --dir at an existing one.',
+    )
+  }
+}
+
+/** Refuses a file that could not be written back whole. For a command to call before it changes anything else. */
+export function refuseLossyRewrite(dir: string): void {
+  const path = resolve(dir, CONFIG)
+  const line = existsSync(path) ? firstUndecodableLine(readFileSync(path)) : undefined
+  if (line === undefined) return
+  const hint = 'Save the file as UTF-8. From Latin-1: iconv -f WINDOWS-1252 -t UTF-8'
+  throw new InputError(
+    'bad-config',
+    `${path}, line ${line}: this is not UTF-8, and writing the file would lose it`,
+    hint,
+  )
+}
+
+/** `text` has plain line ends. The caller holds the folder's lock. */
+export function writeConfigText(path: string, text: string, lineEnd: string): void {
+  const saved = text.replaceAll('\n', lineEnd)
+  refuseLossyRewrite(dirname(path))
+  refuseOversize(path, Buffer.byteLength(saved))
+  if (hasTooManyEntries(saved))
+    throw new InputError('config-too-large', `${path} would pass 100,000 nodes`, 'Give each cluster its own folder.')
+  writeDurably(path, saved)
+}
+
+function refuseOversize(path: string, bytes: number): void {
+  if (bytes <= MAX_BYTES) return
+  const hint = 'Move what many nodes repeat into "settings" or ~/.ssh/config.'
+  throw new InputError('config-too-large', `${path} passes the limit of 16 MiB`, hint)
+}
+
+export function parseConfig(path: string, text: string): Config {
+  const source = new YamlSource(path, text)
+  const data = source.toData(typed) || {}
+  if (typeof data === 'object' && 'version' in data)
+    refuseNewerFormat(source.where(source.offsetOf(['version'])), data.version, VERSION)
+
+  const result = configSchema.safeParse(data, { reportInput: true })
+  if (!result.success) {
+    const { path: place, error } = explain(result.error.issues, KEYS)
+    throw source.refusal(source.offsetOf(place), error.message, error.hint)
+  }
+  const nodes = (result.data.nodes ?? []).map(toNode)
+  refuseDuplicates(source, nodes)
+  return { settings: toSettings(result.data.settings), nodes, source }
+}
+
+const NUMBERS = new Set(['version', 'port', 'bastionPort', 'kubeletPort'])
+const BOOLEANS = new Set(['sudo', 'caKeyOnControlPlanes'])
+const LISTS = new Set(['extraSans', 'exclude', 'admit', 'excludeInterfaces', 'admitInterfaces', 'noProxy'])
+const SECTIONS = new Set(['settings', 'sans', 'nodes', 'proxy', 'credentials'])
+
+/** What does not fit its key's type stays text, for the schema to refuse by name. */
+function typed(key: string, text: string): unknown {
+  if (text === '') return undefined
+  if (!(NUMBERS.has(key) || BOOLEANS.has(key) || LISTS.has(key) || SECTIONS.has(key))) return text
+  if (/^(~|null)$/i.test(text)) return undefined
+  if (NUMBERS.has(key) && /^\d+(\.0+)?$/.test(text)) return Number(text)
+  if (BOOLEANS.has(key) && /^(true|yes|on)$/i.test(text)) return true
+  if (BOOLEANS.has(key) && /^(false|no|off)$/i.test(text)) return false
+  return LISTS.has(key) ? text.split(',').filter((item) => item.trim() !== '') : text
+}
+
+function refuseDuplicates(source: YamlSource, nodes: readonly NodeSpec[]): void {
+  const seen = new Map<string, number>()
+  const offsetOf = (index: number) => source.offsetOf(['nodes', index, 'name'])
+  for (const [index, { name }] of nodes.entries()) {
+    const first = seen.get(name)
+    if (first !== undefined) {
+      const cause = `node ${quoted(name)} is already on line ${source.lineAt(offsetOf(first))}`
+      throw source.refusal(offsetOf(index), cause, 'Remove one of the two, or rename it. Case does not count.')
+    }
+    seen.set(name, index)
+  }
+}

@@ -1,0 +1,106 @@
+// Edits the list of nodes in the text of certlet.yaml. Outside the entries that change, every byte stays.
+import { isDeepStrictEqual } from 'node:util'
+import { type Document, isMap, isNode, isScalar, isSeq } from 'yaml'
+import type { NodeSpec } from '../model.js'
+import { type Config, parseConfig } from './config-file.js'
+import { editedEntry, newEntry, STYLE } from './node-entry.js'
+import { startOf, YamlSource } from './yaml-source.js'
+
+/** After "|" or ">", an indented line that looks like a comment may be part of the value. */
+const BLOCK_SCALAR = /: +[|>][-+\d]*(?: .*)?$/m
+
+interface Layout {
+  head: string
+  indent: string
+  /** `lead` is the comments and blank lines above an entry. */
+  entries: { lead: string; body: string }[]
+  tail: string
+}
+
+export function withNodes({ source, nodes: before }: Config, after: readonly NodeSpec[]): string {
+  const { head, indent, entries, tail } = layoutOf(source)
+  const staying = new Set(after.map(({ name }) => name))
+  const kept = new Map<string, { node: NodeSpec; lead: string; body: string }>()
+  // The comment above a removed node may be the heading of a group, so it passes to the next.
+  let lead = ''
+  for (const [index, node] of before.entries()) {
+    const entry = entries[index] ?? { lead: '', body: '' }
+    if (lead.trim() === '') lead = ''
+    lead += entry.lead
+    if (!staying.has(node.name)) continue
+    kept.set(node.name, { node, lead, body: entry.body })
+    lead = ''
+  }
+
+  const indented = (text: string) => text.replace(/^(?=.)/gm, indent)
+  const pieces = after.map((node) => {
+    const old = kept.get(node.name)
+    if (!old) return indented(newEntry(node))
+    if (isDeepStrictEqual(old.node, node)) return old.lead + old.body
+    return old.lead + indented(editedEntry(old.body.replace(new RegExp(`^${indent}`, 'gm'), ''), old.node, node))
+  })
+  const text = head + pieces.join('') + (lead.trim() === '' ? '' : lead) + tail
+  if (source.usesAliases || BLOCK_SCALAR.test(text)) refuseSideEffects(source, text, after)
+  return text
+}
+
+function layoutOf(source: YamlSource): Layout {
+  const text = source.text.endsWith('\n') ? source.text : `${source.text}\n`
+  const root = source.document.contents
+  const pair = isMap(root) ? root.items.find(({ key }) => isScalar(key) && key.value === 'nodes') : undefined
+  const list = pair?.value
+  const filled = isSeq(list) && list.items.length > 0
+  if (!isMap(root) || root.flow || !isNode(list) || (filled && list.flow)) return layoutOf(inBlockStyle(source))
+
+  const lineStart = (offset: number) => text.lastIndexOf('\n', offset - 1) + 1
+  const lineEnd = (offset: number) => text.indexOf('\n', offset) + 1
+  const [start, end] = list.range
+  if (!filled) {
+    const margin = ' '.repeat(startOf(pair?.key) - lineStart(startOf(pair?.key)))
+    const head =
+      text.slice(0, start).replace(/ +$/, (spaces) => (start === end ? spaces : '')) + text.slice(end, lineEnd(end))
+    return { head, indent: `${margin}  `, entries: [], tail: text.slice(lineEnd(end)) }
+  }
+
+  const indent = ' '.repeat(start - lineStart(start))
+  const stop = lineEnd(end - 1)
+  const entries: Layout['entries'] = []
+  let between = ''
+  for (const line of text.slice(lineStart(start), stop).split(/(?<=\n)/)) {
+    const last = entries.at(-1)
+    const depth = line.search(/\S/)
+    const mayBeText = depth > indent.length && BLOCK_SCALAR.test(last?.body ?? '')
+    if (depth < 0 || (line[depth] === '#' && !mayBeText)) {
+      between += line
+      continue
+    }
+    if (last && !(depth === indent.length && line[depth] === '-')) last.body += between + line
+    else entries.push({ lead: between, body: line })
+    between = ''
+  }
+  return { head: text.slice(0, lineStart(start)), indent, entries, tail: between + text.slice(stop) }
+}
+
+/** For a file without `nodes`, or one written like JSON. */
+function inBlockStyle(source: YamlSource): YamlSource {
+  const document: Document = source.document.clone()
+  const list = document.get('nodes', true)
+  if (isMap(document.contents)) document.contents.flow = false
+  if (isSeq(list)) list.flow = false
+  else document.set('nodes', document.createNode([]))
+  return new YamlSource(source.path, document.toString(STYLE))
+}
+
+/** With anchors or block scalars, a change to one entry can change or break another. */
+function refuseSideEffects(source: YamlSource, text: string, wanted: readonly NodeSpec[]): void {
+  try {
+    if (isDeepStrictEqual(parseConfig(source.path, text).nodes, wanted)) return
+  } catch {
+    // An alias has lost its anchor.
+  }
+  throw source.refusal(
+    source.offsetOf(['nodes']),
+    'this change would reach other nodes through a YAML anchor or a block of text',
+    "Make the change in the file by hand, or write each value out on its key's line.",
+  )
+}

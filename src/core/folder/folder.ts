@@ -1,0 +1,170 @@
+import { homedir } from 'node:os'
+import { join, resolve } from 'node:path'
+import { isDeepStrictEqual } from 'node:util'
+import { InputError } from '../../lib/errors.js'
+import { quoted } from '../../lib/text.js'
+import type { Endpoint } from '../../lib/transport/transport.js'
+import { isGuestAgent } from '../../lib/transport/transport.js'
+import { isAddress, normalizeName } from '../../lib/x509/names.js'
+import { CONFIG, type Config, parseConfig, readConfigText, writeConfigText } from './config/config-file.js'
+import { withNodes } from './config/node-list.js'
+import { checkNode } from './config/schema.js'
+import { type SettingEdit, withSettings } from './config/setting-edit.js'
+import { Ledger } from './ledger.js'
+import { withFolderLock } from './lock/folder-lock.js'
+import type { NodeSettings, NodeSpec, Settings } from './model.js'
+import { NodeStateStore } from './node-state.js'
+
+/** A path as certlet.yaml gives it: absolute, from ~, or from the folder `dir`. */
+export const pathIn = (dir: string, path: string): string => resolve(dir, path.replace(/^~(?=\/|$)/, homedir))
+
+/** How to reach a node of the folder `dir`, which need not exist. */
+export function endpointIn(dir: string, node: NodeSpec): Endpoint {
+  const { via, target, user, port, sudo, bastion, bastionUser, bastionPort } = node
+  const identity = node.identity && pathIn(dir, node.identity)
+  return { via, target, user, port, identity, sudo, bastion, bastionUser, bastionPort }
+}
+
+/** The operator's record of one cluster. */
+export class ClusterFolder {
+  readonly state: NodeStateStore
+  readonly ledger: Ledger
+  private readonly atStart: ReadonlyMap<string, NodeSpec>
+  private list: readonly NodeSpec[] = []
+  private byName = new Map<string, NodeSpec>()
+  /** Every target and extra SAN. */
+  private stated: Set<string> | undefined
+
+  /** Reads certlet.yaml, and writes nothing. */
+  static open(dir: string): ClusterFolder {
+    const path = resolve(dir, CONFIG)
+    return new ClusterFolder(resolve(dir), parseConfig(path, readConfigText(path).text))
+  }
+
+  private constructor(
+    readonly dir: string,
+    /** The file as it was last parsed. */
+    private config: Config,
+    earlier?: ClusterFolder,
+  ) {
+    this.state = earlier?.state ?? new NodeStateStore(dir)
+    this.ledger = earlier?.ledger ?? new Ledger(dir)
+    this.adopt(config.nodes)
+    this.atStart = new Map(this.byName)
+  }
+
+  /** Itself if certlet.yaml is as it was, or else a new folder with the same memory and ledger. */
+  reread(): ClusterFolder {
+    const path = join(this.dir, CONFIG)
+    const { text } = readConfigText(path)
+    if (text !== this.config.source.text) return new ClusterFolder(this.dir, parseConfig(path, text), this)
+    return this.list === this.config.nodes ? this : new ClusterFolder(this.dir, this.config, this)
+  }
+
+  get settings(): Settings {
+    return this.config.settings
+  }
+
+  get nodes(): readonly NodeSpec[] {
+    return this.list
+  }
+
+  find(name: string): NodeSpec | undefined {
+    return this.byName.get(name) ?? this.byName.get(normalizeName(name) ?? name)
+  }
+
+  /** A node's entry as it was when the folder was opened. */
+  entryAtStart(name: string): NodeSpec | undefined {
+    return this.atStart.get(name)
+  }
+
+  /** A node's target, and the address at which it was last reached. */
+  addressesOf(node: NodeSpec): string[] {
+    const target = isGuestAgent(node.via) ? undefined : node.target
+    return [target, this.lastAddressOf(node)].filter((address) => address !== undefined)
+  }
+
+  /** Where the node's target last led, unless the target has changed or the address is now another node's. */
+  lastAddressOf(node: NodeSpec): string | undefined {
+    const { address, target = this.find(node.name)?.target } = this.state.get(node.name)
+    if (address === undefined || target !== node.target) return undefined
+    if (address === node.target || node.extraSans.includes(address)) return address
+    this.stated ??= new Set(this.list.flatMap(({ target, extraSans }) => [target, ...extraSans]))
+    return isAddress(node.target) || this.stated.has(address) ? undefined : address
+  }
+
+  settingsOf(node: NodeSpec): NodeSettings {
+    return {
+      pkiDir: node.pkiDir ?? this.settings.pkiDir,
+      apiServerPkiDir: node.apiServerPkiDir ?? this.settings.apiServerPkiDir,
+      kubeletPort: node.kubeletPort ?? this.settings.kubeletPort,
+      restartCommand: node.restartCommand ?? this.settings.restartCommand,
+    }
+  }
+
+  endpointOf(node: NodeSpec): Endpoint {
+    return endpointIn(this.dir, node)
+  }
+
+  /** `edit` runs under the lock, and gets the list as it is on disk now. If it throws, nothing is written. */
+  editNodes(edit: (nodes: readonly NodeSpec[]) => NodeSpec[] | Promise<NodeSpec[]>): Promise<void> {
+    const path = join(this.dir, CONFIG)
+    return withFolderLock(this.dir, async () => {
+      const { text, lineEnd } = readConfigText(path)
+      if (text !== this.config.source.text) this.config = parseConfig(path, text)
+      const config = this.config
+      this.adopt(config.nodes)
+      // Copies, so that a node which is changed in place still shows as changed.
+      const copies = config.nodes.map((node) => ({ ...node, extraSans: [...node.extraSans] }))
+      const nodes = this.checked(await edit(copies))
+      if (isDeepStrictEqual(nodes, config.nodes)) return
+      writeConfigText(path, withNodes(config, nodes), lineEnd)
+      this.adopt(nodes)
+    })
+  }
+
+  /** Whether certlet.yaml itself gives this setting a value, rather than leaving it to the default. */
+  hasExplicitSetting(key: string): boolean {
+    return !/^(~|null)?$/i.test(String(this.config.source.document.getIn(['settings', key]) ?? ''))
+  }
+
+  /** `key` and `value` are as in the file, under `settings`. If the file would then be refused, nothing is written. */
+  setSetting(key: string, value: string | number | boolean | object): Promise<void> {
+    return this.editSettings([{ path: [key], value }])
+  }
+
+  /** The settings and nodes that `edits` would lead to. */
+  preview(edits: readonly SettingEdit[]): Pick<Config, 'settings' | 'nodes'> {
+    return parseConfig(join(this.dir, CONFIG), withSettings(this.config.source, edits))
+  }
+
+  editSettings(edits: readonly SettingEdit[]): Promise<void> {
+    const path = join(this.dir, CONFIG)
+    return withFolderLock(this.dir, () => {
+      const { text, lineEnd } = readConfigText(path)
+      const edited = withSettings(parseConfig(path, text).source, edits)
+      const config = parseConfig(path, edited)
+      if (edited !== text) writeConfigText(path, edited, lineEnd)
+      this.config = config
+      this.adopt(config.nodes)
+    })
+  }
+
+  private checked(nodes: readonly NodeSpec[]): NodeSpec[] {
+    const names = new Set<string>()
+    return nodes.map((given) => {
+      const known = this.byName.get(given.name)
+      const node = known && isDeepStrictEqual(known, given) ? known : checkNode(given)
+      if (names.has(node.name))
+        throw new InputError('duplicate-node', `node ${quoted(node.name)} is given twice`, 'Give each name once.')
+      names.add(node.name)
+      return node
+    })
+  }
+
+  private adopt(nodes: readonly NodeSpec[]): void {
+    this.list = nodes
+    this.stated = undefined
+    this.byName = new Map(nodes.map((node) => [node.name, node]))
+  }
+}

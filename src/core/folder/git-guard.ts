@@ -1,0 +1,119 @@
+// Keeps the secrets that certlet writes, or is pointed to, out of commits.
+import { existsSync, mkdirSync, readdirSync, realpathSync, statSync } from 'node:fs'
+import { basename, dirname, join, relative, resolve, sep } from 'node:path'
+import { InputError } from '../../lib/errors.js'
+import { matchesGlob, printable, shellQuote } from '../../lib/text.js'
+import { caKeyPath } from './ca-store.js'
+import { excludeFileOf, type GitStatus, gitStatuses, repositoryOf } from './git.js'
+import { addIgnoreRules, appendLines, textOf } from './scaffold.js'
+import { followLinks, writeFailure } from './storage/durable.js'
+
+export interface SecretFile {
+  path: string
+  /** Such as "the CA key". */
+  what: string
+}
+
+/**
+ * Refuses a path that git tracks, and otherwise has git ignore it. `dir` is the cluster folder, and the file need not
+ * exist yet. With `readOnly`, it only refuses.
+ */
+export function keepOutOfGit(dir: string, path: string, what: string, { readOnly = false } = {}): void {
+  refuseTracked([{ path, what }])
+  if (!readOnly) hideFromGit(dir, [path])
+}
+
+/** The same for every place in pki/ where a CA key lies, or is about to. */
+export function keepCaKeysOutOfGit(dir: string, { readOnly = false } = {}): void {
+  const paths = [...caKeyFiles(dir), caKeyPath(dir), `${caKeyPath(dir)}.draft`]
+  refuseTracked(paths.map((path) => ({ path, what: 'a CA key' })))
+  if (readOnly) return
+  addIgnoreRules(dir)
+  hideFromGit(dir, paths)
+}
+
+/** The key that signs, and those of other CAs that are kept beside it. */
+export function caKeyFiles(dir: string): string[] {
+  const [folder, name] = [dirname(caKeyPath(dir)), basename(caKeyPath(dir))]
+  const names = statSync(folder, { throwIfNoEntry: false })?.isDirectory() ? readdirSync(folder) : []
+  return names.filter((each) => each.startsWith(name)).map((each) => join(folder, each))
+}
+
+export function refuseTracked(files: readonly SecretFile[], excused = (_: SecretFile) => false): void {
+  const tracked = withGitStatus(files).find((file) => file.status === 'tracked' && !excused(file))
+  if (!tracked) return
+  throw new InputError(
+    'secret-in-git',
+    `git tracks ${printable(tracked.real)}, so a commit would hold ${tracked.what}`,
+    `Run: ${untrackCommand(tracked.real)}. What was committed already stays in the history, so replace that secret.`,
+  )
+}
+
+export function untrackCommand(path: string): string {
+  return printable(`git -C ${shellQuote(dirname(path))} rm --cached -- ${shellQuote(basename(path))}`)
+}
+
+/** Each that is a plain file, or may become one, with the path that its links lead to. */
+export function withGitStatus<T extends { path: string }>(
+  files: readonly T[],
+): (T & { real: string; status: GitStatus })[] {
+  const placed = files.flatMap((file) => realPlaceOf(file.path).map((real) => ({ ...file, real })))
+  const statuses = gitStatuses([...new Set(placed.map(({ real }) => real))])
+  return placed.map((file) => ({ ...file, status: statuses.get(file.real) ?? 'unknown' }))
+}
+
+/** A cluster folder is meant for git, so a file in it gets its rule even before there is a repository. */
+export function hideFromGit(dir: string | undefined, paths: readonly string[]): void {
+  const folder = dir !== undefined && existsSync(dir) ? realpathSync(dir) : undefined
+  for (const { real, status } of withGitStatus([...new Set(paths)].map((path) => ({ path })))) {
+    if (status === 'ignored' || status === 'tracked') continue
+    if (folder === undefined || !real.startsWith(folder + sep)) {
+      if (status !== 'no-repository') excludeInClone(real)
+    } else if (status === 'untracked' || !isCoveredByName(folder, real)) {
+      // The last line of the nearest .gitignore outranks every other rule.
+      addRules(join(dirname(real), '.gitignore'), dirname(real), real, status === 'untracked')
+    }
+  }
+}
+
+/** Outside the cluster folder, no file that others share is changed. */
+function excludeInClone(path: string): void {
+  const top = repositoryOf(path) ?? dirname(path)
+  const file = excludeFileOf(top)
+  if (file) addRules(file, top, path, false)
+  // The repository's own rules outrank the clone's.
+  if (!file || gitStatuses([path]).get(path) === 'untracked')
+    addRules(join(dirname(path), '.gitignore'), dirname(path), path, file !== undefined)
+}
+
+/** Without git to ask, only a rule on the file's name counts, and only if no rule makes exceptions. */
+function isCoveredByName(folder: string, path: string): boolean {
+  const rules = textOf(join(folder, '.gitignore')).split('\n')
+  return !rules.some((rule) => rule.startsWith('!')) && rules.some((rule) => matchesGlob(basename(path), rule))
+}
+
+/** For the file, and for the drafts of its writes. `again` repeats rules that a later line has overruled. */
+function addRules(file: string, base: string, path: string, again: boolean): void {
+  const literal = (text: string): string => text.replace(/[\\*?[ ]/g, '\\$&').replace(/[\r\n]/g, '?')
+  const place = literal(join('/', relative(base, dirname(path)), '/'))
+  const rules = [`${place}${literal(basename(path))}`, `${place}.${literal(basename(path))}.*.tmp`]
+  try {
+    const [text, block] = [`\n${textOf(file)}`, `\n${rules.join('\n')}\n`]
+    if (again ? text.endsWith(block) : text.includes(block)) return
+    mkdirSync(dirname(file), { recursive: true })
+    appendLines(file, ['# certlet: a secret', ...rules])
+  } catch (error) {
+    throw writeFailure(file, error)
+  }
+}
+
+/** None for a pipe, a device, or a text that is no path. Whoever opens it says what is wrong. */
+function realPlaceOf(path: string): string[] {
+  try {
+    if (statSync(path, { throwIfNoEntry: false })?.isFile() === false) return []
+    const followed = followLinks(resolve(path))
+    return [existsSync(dirname(followed)) ? join(realpathSync(dirname(followed)), basename(followed)) : followed]
+  } catch {
+    return []
+  }
+}

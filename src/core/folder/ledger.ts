@@ -1,0 +1,155 @@
+import { randomBytes } from 'node:crypto'
+import { createReadStream, existsSync, readdirSync, statSync } from 'node:fs'
+import { join } from 'node:path'
+import * as z from 'zod/mini'
+import { DAY } from '../../lib/duration.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
+import { withFolderLock } from './lock/folder-lock.js'
+import type { LedgerEntry } from './model.js'
+import { AppendLog, STATE } from './storage/append-log.js'
+import { PendingFile } from './storage/durable.js'
+import { LogReader } from './storage/log-reader.js'
+
+const record = z.object({
+  node: z.string(),
+  serial: z.string(),
+  sans: z.array(z.string()),
+  issuedAt: z.string(),
+  notAfter: z.string(),
+  issuer: z.string(),
+})
+const FORMAT = { version: 1, record }
+
+export const LEDGER = `${STATE}/ledger.jsonl`
+const MAX_LIVE_BYTES = 8 * 2 ** 20
+
+const archiveStem = (time: Date): string => `ledger-${time.toISOString().replace(/[-:]|\.\d+/g, '')}`
+
+export const isLedgerArchive = (path: string): boolean => /^state\/ledger-\d{8}T\d{6}Z-[\da-f]{6}\.jsonl$/.test(path)
+
+export function ledgerEntry(node: string, sans: string[], leaf: Certificate, issuer: Certificate): LedgerEntry {
+  const [issuedAt, notAfter] = [new Date().toISOString(), leaf.notAfter.toISOString()]
+  return { node, serial: leaf.serial, sans, issuedAt, notAfter, issuer: issuer.fingerprint }
+}
+
+/**
+ * Every certificate that was issued from this folder. A full ledger is copied to an archive, which never changes and
+ * has a name of its own, so that git has nothing to merge there. The live file then keeps one entry of each CA.
+ */
+export class Ledger {
+  private readonly log: AppendLog<LedgerEntry>
+  private readonly liveReader: LogReader<LedgerEntry>
+  private readonly firstByIssuer = new Map<string, LedgerEntry>()
+  private archiving = false
+  private failedAtBytes = 0
+
+  constructor(private readonly dir: string) {
+    this.log = new AppendLog(dir, 'ledger', FORMAT)
+    this.liveReader = this.log.reader()
+  }
+
+  async record(...entries: LedgerEntry[]): Promise<void> {
+    if (entries.length === 0) return
+    await this.log.append(entries)
+    if (this.archiving || this.liveBytes() <= MAX_LIVE_BYTES + this.failedAtBytes) return
+    this.archiving = true
+    await this.archive().finally(() => {
+      this.archiving = false
+    })
+  }
+
+  /** The archives, then the live file. After a git merge that need not be the order of issue. */
+  entries(): Iterable<LedgerEntry> {
+    return { [Symbol.iterator]: () => this.readAll() }
+  }
+
+  /** Reads only the archives that were made since the certificate became valid, give or take a clock's error. */
+  has({ serial, notBefore }: Pick<Certificate, 'serial' | 'notBefore'>): boolean {
+    const oldest = join(this.dir, STATE, archiveStem(new Date(notBefore.getTime() - DAY)))
+    const holds = (path: string): boolean => {
+      for (const entry of new LogReader(path, FORMAT).next()) if (entry.serial === serial) return true
+      return false
+    }
+    // The live file first, as another process may archive it meanwhile.
+    return holds(this.log.path) || this.archives().some((path) => path >= oldest && holds(path))
+  }
+
+  count(): number {
+    let count = 0
+    for (const _ of this.readAll()) count++
+    return count
+  }
+
+  /** The fingerprint of every CA that ever signed here. It reads no archive, and on a repeated call only new lines. */
+  issuers(): Set<string> {
+    for (const entry of this.liveReader.next(() => this.firstByIssuer.clear()))
+      if (!this.firstByIssuer.has(entry.issuer)) this.firstByIssuer.set(entry.issuer, entry)
+    return new Set(this.firstByIssuer.keys())
+  }
+
+  /** Before the live file is replaced. A damaged one is not kept, since that is how it is mended. */
+  async keepCopy(): Promise<void> {
+    try {
+      if (this.issuers().size === 0) return
+    } catch {
+      return
+    }
+    await this.copyToArchive()
+  }
+
+  private async archive(): Promise<void> {
+    try {
+      // The long read comes before the lock.
+      this.issuers()
+      await withFolderLock(this.dir, async () => {
+        if (this.liveBytes() <= MAX_LIVE_BYTES) return
+        this.issuers()
+        const kept = [...this.firstByIssuer.values()]
+        await this.copyToArchive()
+        await this.log.rewrite(() => kept)
+      })
+      this.failedAtBytes = 0
+    } catch {
+      // The entry is saved, so a damaged line or a full disk must not fail its certificate. A later entry tries again.
+      this.failedAtBytes = this.liveBytes()
+    }
+  }
+
+  private async copyToArchive(): Promise<void> {
+    const name = `${archiveStem(new Date())}-${randomBytes(3).toString('hex')}.jsonl`
+    const draft = new PendingFile(join(this.dir, STATE, name), 0o644, this.log.path)
+    try {
+      for await (const chunk of createReadStream(this.log.path)) draft.write(chunk)
+      draft.commit()
+    } finally {
+      draft.discard()
+    }
+  }
+
+  /** An entry can be in several files: the one kept for its CA, and any that a merge or a restore brings back. */
+  private *readAll(): Generator<LedgerEntry> {
+    const archives = this.archives()
+    const fileOf = new Map<string, string>()
+    function* unseen(path: string): Generator<LedgerEntry> {
+      for (const entry of new LogReader(path, FORMAT).next()) {
+        const key = `${entry.serial} ${entry.issuedAt}`
+        if ((fileOf.get(key) ?? path) !== path) continue
+        fileOf.set(key, path)
+        yield entry
+      }
+    }
+    for (const path of [...archives, this.log.path]) yield* unseen(path)
+    // Another process may have archived the live file meanwhile.
+    for (const path of this.archives()) if (!archives.includes(path)) yield* unseen(path)
+  }
+
+  private archives(): string[] {
+    const state = join(this.dir, STATE)
+    const names = existsSync(state) ? readdirSync(state).sort() : []
+    return names.filter((name) => isLedgerArchive(`${STATE}/${name}`)).map((name) => join(state, name))
+  }
+
+  private liveBytes(): number {
+    return statSync(this.log.path, { throwIfNoEntry: false })?.size ?? 0
+  }
+}

@@ -1,0 +1,80 @@
+// The record of machines that the folder has forgotten, and that may still hold one of its secrets.
+import { join } from 'node:path'
+import * as z from 'zod/mini'
+import { checkNode } from './config/schema.js'
+import { withFolderLock } from './lock/folder-lock.js'
+import type { NodeSpec } from './model.js'
+import { STATE } from './storage/append-log.js'
+import { readStateFile, writeStateFile } from './storage/state-file.js'
+
+export const LEFT_SECRETS = `${STATE}/left-secrets.json`
+const VERSION = 1
+
+/** A machine, and what it may hold. */
+export interface SecretHolder {
+  /** Its entry as it was, for the login. */
+  node: NodeSpec
+  pin?: string | undefined
+  address?: string | undefined
+  /** The key identifiers of the CAs whose key it may hold. */
+  caKeys: string[]
+  proxyPassword: boolean
+}
+
+function isNode(value: unknown): boolean {
+  try {
+    return checkNode(value as NodeSpec).name !== ''
+  } catch {
+    return false
+  }
+}
+
+const schema = z.object({
+  version: z.literal(VERSION),
+  machines: z.array(
+    z.object({
+      node: z.pipe(z.custom<NodeSpec>(isNode), z.transform(checkNode)),
+      pin: z.optional(z.string()),
+      address: z.optional(z.string()),
+      caKeys: z.array(z.string()),
+      proxyPassword: z.boolean(),
+    }),
+  ),
+})
+
+export const holdsSecrets = ({ caKeys, proxyPassword }: SecretHolder): boolean => caKeys.length > 0 || proxyPassword
+
+export function readLeftSecrets(dir: string): SecretHolder[] {
+  return readStateFile(join(dir, LEFT_SECRETS), VERSION, schema, 'Restore it from git.')?.machines ?? []
+}
+
+/** Clones of one image may share a host key, so a pin alone does not tell a machine. */
+export function isSameMachine(a: SecretHolder, b: SecretHolder): boolean {
+  const way = ({ via, target, port, bastion }: NodeSpec): string => [via, target, port, bastion].join()
+  const ledTo = ({ node, address }: SecretHolder, other: NodeSpec): boolean =>
+    address === other.target && way({ ...node, target: address }) === way(other)
+  const samePlace = way(a.node) === way(b.node) || ledTo(a, b.node) || ledTo(b, a.node)
+  if (a.pin === undefined || b.pin === undefined) return samePlace
+  return a.pin === b.pin && (samePlace || a.node.name === b.node.name || (a.address ?? false) === b.address)
+}
+
+/** What is on record of the same machine stays. */
+export function mergeWithRecorded(holder: SecretHolder, recorded: readonly SecretHolder[]): SecretHolder {
+  const all = [holder, ...recorded.filter((each) => isSameMachine(each, holder))]
+  return {
+    ...holder,
+    pin: all.find(({ pin }) => pin !== undefined)?.pin,
+    caKeys: [...new Set(all.flatMap(({ caKeys }) => caKeys))],
+    proxyPassword: all.some(({ proxyPassword }) => proxyPassword),
+  }
+}
+
+/** Replaces what is on record of these machines. One that holds nothing goes off it. */
+export async function recordLeftSecrets(dir: string, holders: readonly SecretHolder[]): Promise<void> {
+  if (holders.length === 0) return
+  await withFolderLock(dir, () => {
+    const others = readLeftSecrets(dir).filter((each) => !holders.some((holder) => isSameMachine(each, holder)))
+    const machines = [...others, ...holders.filter(holdsSecrets)]
+    writeStateFile(join(dir, LEFT_SECRETS), VERSION, machines.length > 0 ? { machines } : undefined)
+  })
+}

@@ -1,0 +1,74 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
+import { resolve } from 'node:path'
+import { SECOND } from '../../../lib/duration.js'
+import { acquire } from './lock-file.js'
+
+const PATIENCE = 60 * SECOND
+
+class Queue {
+  private last: Promise<unknown> = Promise.resolve()
+
+  add<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.last.then(work)
+    this.last = result.catch(() => undefined)
+    return result
+  }
+
+  async drained(): Promise<void> {
+    await this.last
+  }
+}
+
+const waiting = new Map<string, Queue>()
+/** For each folder that is locked now: the queue for calls made from inside the work that holds it. */
+const held = new Map<string, AsyncLocalStorage<Queue>>()
+
+/** Runs `work` while no other process or caller writes to the folder. For short writes only. It may be nested. */
+export function withFolderLock<T>(dir: string, work: () => T | Promise<T>, patienceMs = PATIENCE): Promise<T> {
+  const folder = resolve(dir)
+  const outer = held.get(folder)
+  const nested = outer?.getStore()
+  if (outer && nested) return nested.add(() => runInside(outer, work))
+
+  const nestable = async (): Promise<T> => {
+    const context = new AsyncLocalStorage<Queue>()
+    held.set(folder, context)
+    try {
+      return await runInside(context, work)
+    } finally {
+      held.delete(folder)
+      // While enabled, it taxes every promise in the process.
+      context.disable()
+    }
+  }
+  return withFlatLock(folder, nestable, patienceMs)
+}
+
+/** The same lock, and cheaper: for a caller that does not hold it, and whose `work` does not ask for it again. */
+export function withFlatLock<T>(dir: string, work: () => Promise<T>, patienceMs = PATIENCE): Promise<T> {
+  const folder = resolve(dir)
+  const queue = waiting.get(folder) ?? new Queue()
+  waiting.set(folder, queue)
+  return queue.add(async () => {
+    const release = await acquire(folder, patienceMs)
+    try {
+      return await work()
+    } finally {
+      release()
+    }
+  })
+}
+
+/** Whether the caller runs inside `withFolderLock`, and so must not wait for anything that is queued behind it. */
+export function holdsFolderLock(dir: string): boolean {
+  return held.get(resolve(dir))?.getStore() !== undefined
+}
+
+async function runInside<T>(context: AsyncLocalStorage<Queue>, work: () => T | Promise<T>): Promise<T> {
+  const nested = new Queue()
+  try {
+    return await context.run(nested, work)
+  } finally {
+    await nested.drained()
+  }
+}

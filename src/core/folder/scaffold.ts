@@ -1,0 +1,86 @@
+import { existsSync, mkdirSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import * as z from 'zod/mini'
+import { decodeText } from '../../lib/text.js'
+import { CONFIG } from './config/config-file.js'
+import { configSchema, help, VERSION } from './config/schema.js'
+import { LOCK } from './lock/lock-file.js'
+import { STATE } from './storage/append-log.js'
+import { writeDurably, writeFailure } from './storage/durable.js'
+
+const SCHEMA = 'certlet.schema.json'
+
+const STARTER = `# yaml-language-server: $schema=./${SCHEMA}
+# The nodes and settings of one cluster. Edit it freely and keep it in git: it holds no secrets.
+version: ${VERSION}
+
+# These are the defaults. A node's entry can override pkiDir, apiServerPkiDir, kubeletPort and restartCommand.
+settings:
+  # certificateLifetime: 365d
+  # keyType: p256
+  # caKeyOnControlPlanes: true
+  # pkiDir: /var/lib/kubelet/pki
+  # apiServerPkiDir: /etc/kubernetes/pki
+  # kubeletPort: 10250
+  # restartCommand: systemctl restart kubelet
+  # sans:
+  #   exclude: []
+  #   admit: []
+  #   excludeInterfaces: []
+  #   admitInterfaces: []
+
+# "certlet node bootstrap NAME" adds to this list.
+nodes: []
+`
+
+// admin.conf is the administrator's kubeconfig in a skuba folder.
+const IGNORED = ['*.key', '*.key.*', '*.key~', '*.token', 'admin.conf', `${STATE}/journal.jsonl`, `${LOCK}/`, '.*.tmp']
+const ATTRIBUTES = [`${STATE}/*.jsonl merge=union`]
+
+/** Adds what a cluster folder lacks, and keeps what it has. Call it before writing a key, so that git ignores the key. */
+export function scaffoldFolder(dir: string): void {
+  try {
+    mkdirSync(join(dir, STATE), { recursive: true })
+    addIgnoreRules(dir)
+    addLines(join(dir, '.gitattributes'), '# certlet: a merge keeps the log lines of both sides', ATTRIBUTES)
+    refreshSchema(dir)
+    if (!existsSync(join(dir, CONFIG))) writeDurably(join(dir, CONFIG), STARTER)
+  } catch (error) {
+    throw writeFailure(dir, error)
+  }
+}
+
+export function addIgnoreRules(dir: string): void {
+  addLines(join(dir, '.gitignore'), '# certlet: secrets, locks and unfinished writes', IGNORED)
+}
+
+/** An editor with an older schema would mark newer keys as mistakes. */
+export function refreshSchema(dir: string): void {
+  const schema = z.toJSONSchema(configSchema, { io: 'input', target: 'draft-7', metadata: help })
+  const schemaText = `${JSON.stringify(schema, null, 2)}\n`
+  if (textOf(join(dir, SCHEMA)) !== schemaText) writeDurably(join(dir, SCHEMA), schemaText)
+}
+
+export function textOf(path: string): string {
+  return existsSync(path) ? decodeText(readFileSync(path)) : ''
+}
+
+export function addLines(path: string, heading: string, wanted: readonly string[]): void {
+  const present = new Set(
+    textOf(path)
+      .split('\n')
+      .map((line) => line.trimEnd()),
+  )
+  const missing = wanted.filter((line) => !present.has(line))
+  if (missing.length === 0) return
+  appendLines(path, present.has(heading) ? missing : [heading, ...missing])
+}
+
+export function appendLines(path: string, lines: readonly string[]): void {
+  const text = textOf(path)
+  const gap = text === '' || text.endsWith('\n\n') ? '' : text.endsWith('\n') ? '\n' : '\n\n'
+  // The file's own bytes stay, as they need not be UTF-8. UTF-16 does not, as git cannot read it.
+  const own = existsSync(path) ? readFileSync(path) : Buffer.of()
+  const kept = own.includes(0) ? Buffer.from(text) : own
+  writeDurably(path, Buffer.concat([kept, Buffer.from(`${gap}${lines.join('\n')}\n`)]))
+}

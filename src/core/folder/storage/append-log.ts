@@ -1,0 +1,105 @@
+import * as fs from 'node:fs'
+import { dirname, join } from 'node:path'
+import { promisify } from 'node:util'
+import { CertletError } from '../../../lib/errors.js'
+import { holdsFolderLock, withFlatLock, withFolderLock } from '../lock/folder-lock.js'
+import { syncFolder, writeDurably, writeFailure } from './durable.js'
+import { type LogFormat, LogReader, MAX_LINE_BYTES, NEWLINE, parseJson } from './log-reader.js'
+
+export const STATE = 'state'
+const sync = promisify(fs.fdatasync)
+
+/** A JSON-lines file in state/. An append costs the same however long the file is, and git merges it by union. */
+export class AppendLog<T extends object> {
+  readonly path: string
+  private batch: { lines: string[]; written: Promise<void> } | undefined
+
+  constructor(
+    private readonly dir: string,
+    name: string,
+    private readonly format: LogFormat<T>,
+  ) {
+    this.path = join(dir, STATE, `${name}.jsonl`)
+  }
+
+  reader(): LogReader<T> {
+    return new LogReader(this.path, this.format)
+  }
+
+  /** Durable once it resolves. Records that arrive while one write is under way share the next, and its fsync. */
+  async append(records: readonly T[]): Promise<void> {
+    const text = this.serialize(records)
+    if (holdsFolderLock(this.dir)) return withFolderLock(this.dir, () => this.write(text))
+    this.batch ??= this.startBatch()
+    this.batch.lines.push(text)
+    return this.batch.written
+  }
+
+  /** Replaces the whole file. `survivors` runs under the lock; it returns undefined to leave the file as it is. */
+  rewrite(survivors: () => readonly T[] | undefined): Promise<void> {
+    return withFolderLock(this.dir, () => {
+      const records = survivors()
+      if (!records) return
+      this.makeFolder()
+      writeDurably(this.path, this.serialize(records))
+    })
+  }
+
+  private startBatch(): { lines: string[]; written: Promise<void> } {
+    const lines: string[] = []
+    const close = () => {
+      if (this.batch?.lines === lines) this.batch = undefined
+    }
+    const written = withFlatLock(this.dir, () => {
+      close()
+      return this.write(lines.join(''))
+    }).finally(close)
+    return { lines, written }
+  }
+
+  private serialize(records: readonly T[]): string {
+    const lines = records.map((record) => `${JSON.stringify({ version: this.format.version, ...record })}\n`)
+    if (lines.some((line) => Buffer.byteLength(line) >= MAX_LINE_BYTES))
+      throw new CertletError('record-too-large', `a record for ${this.path} passes 1 MiB`, 'Give the node fewer SANs.')
+    return lines.join('')
+  }
+
+  private async write(text: string): Promise<void> {
+    try {
+      this.makeFolder()
+      const file = fs.openSync(this.path, 'a+', 0o644)
+      try {
+        const { size } = fs.fstatSync(file)
+        if (size === 0) syncFolder(dirname(this.path))
+        else mendLastLine(file, size)
+        fs.writeFileSync(file, text)
+        await sync(file)
+      } finally {
+        fs.closeSync(file)
+      }
+    } catch (error) {
+      throw writeFailure(this.path, error)
+    }
+  }
+
+  /** git keeps no empty folder, so a fresh clone may lack it. */
+  private makeFolder(): void {
+    if (fs.mkdirSync(dirname(this.path), { recursive: true })) syncFolder(this.dir)
+  }
+}
+
+/** Drops what a crash left of a record, which nobody was told is saved. A whole record only gets its line end. */
+function mendLastLine(file: number, size: number): void {
+  const lastBytes = (length: number) => {
+    const bytes = Buffer.alloc(length)
+    fs.readSync(file, bytes, 0, length, size - length)
+    return bytes
+  }
+  if (lastBytes(1)[0] === NEWLINE) return
+  const tail = lastBytes(Math.min(size, MAX_LINE_BYTES))
+  const rest = tail.subarray(tail.lastIndexOf(NEWLINE) + 1)
+  // A carriage return or the size shows that this is no record cut short: it stays, for the reader to report.
+  const torn = rest.length < MAX_LINE_BYTES && !rest.includes('\r') && parseJson(rest.toString()) === undefined
+  if (torn) fs.ftruncateSync(file, size - rest.length)
+  else fs.writeFileSync(file, '\n')
+}

@@ -1,0 +1,120 @@
+import { closeSync, fstatSync, openSync, readSync } from 'node:fs'
+import { codeOf, InputError } from '../../../lib/errors.js'
+import { quoted } from '../../../lib/text.js'
+import { CONFLICT_MARKER, mergeConflict, refuseNewerFormat, unreadable } from './read-errors.js'
+
+export const MAX_LINE_BYTES = 1024 * 1024
+export const NEWLINE = 0x0a
+
+export interface LogFormat<T> {
+  /** Written on every line, as a git merge may mix lines from different releases. */
+  version: number
+  /** A zod schema for a line without its version. */
+  record: { safeParse(value: unknown): { success: true; data: T } | { success: false } }
+}
+
+export function parseJson(text: string): unknown {
+  try {
+    // trim() also takes a BOM and a carriage return.
+    return JSON.parse(text.trim())
+  } catch {
+    return undefined
+  }
+}
+
+/** Follows a log: each call of `next` gives the records that were added since the last. It needs no lock. */
+export class LogReader<T> {
+  /** How many lines have been read. */
+  lines = 0
+  private offset = 0
+  private inode = 0
+  private lastLine: Buffer = Buffer.alloc(0)
+
+  constructor(
+    private readonly path: string,
+    private readonly format: LogFormat<T>,
+  ) {}
+
+  /** If the file was replaced, by compaction or by git, calls `onRestart` and begins again at its first line. */
+  *next(onRestart?: () => void): Generator<T> {
+    const file = this.open()
+    try {
+      const { ino, size } = file === undefined ? { ino: 0, size: 0 } : fstatSync(file)
+      if (this.offset > 0 && (file === undefined || ino !== this.inode || !this.endsAsBefore(file))) {
+        this.offset = this.lines = 0
+        onRestart?.()
+      }
+      this.inode = ino
+      if (file !== undefined) yield* this.readTo(file, size)
+    } finally {
+      if (file !== undefined) closeSync(file)
+    }
+  }
+
+  private *readTo(file: number, size: number): Generator<T> {
+    while (this.offset < size) {
+      const chunk = this.read(file, this.offset, Math.min(size - this.offset, MAX_LINE_BYTES))
+      let start = 0
+      for (let end = chunk.indexOf(NEWLINE); end >= 0; end = chunk.indexOf(NEWLINE, start)) {
+        const record = this.parse(chunk.toString('utf8', start, end))
+        this.lastLine = chunk.subarray(start, end + 1)
+        this.offset += this.lastLine.length
+        this.lines++
+        start = end + 1
+        if (record !== undefined) yield record
+      }
+      if (start > 0) continue
+      if (chunk.length === MAX_LINE_BYTES) throw this.damaged('the line is longer than 1 MiB')
+      // With no line end, this is a write in progress or cut short, unless an editor merely dropped the line end.
+      const rest = chunk.toString()
+      const record = parseJson(rest) === undefined ? undefined : this.parse(rest)
+      if (record !== undefined) yield record
+      return
+    }
+  }
+
+  private parse(line: string): T | undefined {
+    const text = line.trim()
+    if (text === '') return undefined
+    const value = parseJson(text)
+    if (value === undefined && CONFLICT_MARKER.test(text))
+      throw mergeConflict(this.where(), 'Delete the marker lines, and keep the lines of both sides.')
+    if (typeof value === 'object' && value !== null && 'version' in value) {
+      refuseNewerFormat(this.where(), value.version, this.format.version)
+      const result = this.format.record.safeParse(value)
+      if (result.success) return result.data
+    }
+    throw this.damaged(`${quoted(text)} is not a record`)
+  }
+
+  /** An inode's number is soon reused, so it does not show alone that this is the same file. */
+  private endsAsBefore(file: number): boolean {
+    return this.read(file, this.offset - this.lastLine.length, this.lastLine.length).equals(this.lastLine)
+  }
+
+  private open(): number | undefined {
+    try {
+      return openSync(this.path, 'r')
+    } catch (error) {
+      if (codeOf(error) === 'ENOENT') return undefined
+      throw unreadable(this.path, error)
+    }
+  }
+
+  private read(file: number, position: number, length: number): Buffer {
+    const bytes = Buffer.allocUnsafe(length)
+    try {
+      return bytes.subarray(0, readSync(file, bytes, 0, length, position))
+    } catch (error) {
+      throw unreadable(this.path, error)
+    }
+  }
+
+  private where(): string {
+    return `${this.path}, line ${this.lines + 1}`
+  }
+
+  private damaged(cause: string): InputError {
+    return new InputError('bad-state', `${this.where()}: ${cause}`, 'Restore the file from git, or delete that line.')
+  }
+}

@@ -1,0 +1,146 @@
+// The signing CA as a Secret, for a signer that runs in a pod.
+
+import { asCertletError, codeOf, InputError } from '../../lib/errors.js'
+import type { KubeClient } from '../../lib/kube/client.js'
+import { annotate } from '../../lib/kube/object.js'
+import { type Secret, secretsPath, secretText } from '../../lib/kube/secret.js'
+import { type Certificate, parseCertificates, toPem } from '../../lib/x509/certificate.js'
+import { keyToPem } from '../../lib/x509/keys.js'
+import type { Context } from '../context/context.js'
+import { recordProgressOnSecret } from '../folder/ca-progress.js'
+import { readCaHistory } from '../folder/ca-rotation.js'
+import { type CaSecretLocation, readCaSecretLocations } from '../folder/ca-secret-locations.js'
+import { readBundle, readChain, readSigningCa, type SigningCa } from '../folder/ca-store.js'
+import { readClusterRecord } from '../folder/cluster-record.js'
+
+/** The UID of kube-system in the cluster whose kubelets this CA is for. */
+export const CLUSTER_ANNOTATION = 'certlet.io/cluster'
+
+export const secretPath = ({ namespace, name }: CaSecretLocation): string => `${secretsPath(namespace)}/${name}`
+
+export const describePlace = ({ namespace, name, infra }: CaSecretLocation): string =>
+  `the Secret ${namespace}/${name}${infra ? ' of the infrastructure cluster' : ''}`
+
+export const pushCommand = ({ namespace, name, infra }: CaSecretLocation): string =>
+  `certlet pki push --namespace ${namespace} --name ${name}${infra ? ' --infra-kubeconfig FILE' : ''}`
+
+/** The CA that signs, then what follows each leaf. */
+const certificatesOf = (dir: string, ca = readBundle(dir)[0]): string => toPem([ca, ...readChain(dir)])
+
+export function heldCertificates(secret: Secret | undefined): Certificate[] {
+  try {
+    return parseCertificates(secretText(secret, 'tls.crt'))
+  } catch {
+    return []
+  }
+}
+
+export function holdsOwnCa(context: Context, secret: Secret): boolean {
+  const [ca] = heldCertificates(secret)
+  return ca !== undefined && context.cas.everHad(ca)
+}
+
+export function withCa(
+  dir: string,
+  place: CaSecretLocation,
+  ca: SigningCa,
+  current?: Secret,
+  cluster?: string,
+): Secret {
+  const { name, namespace } = place
+  const labels = { 'app.kubernetes.io/managed-by': 'certlet' }
+  const secret: Secret = current ?? {
+    apiVersion: 'v1',
+    kind: 'Secret',
+    type: 'kubernetes.io/tls',
+    metadata: { name, namespace, labels },
+  }
+  const uid = readClusterRecord(dir)?.uid ?? cluster
+  if (uid !== undefined) annotate(secret.metadata, CLUSTER_ANNOTATION, uid)
+  recordProgressOnSecret(secret, { bundle: readBundle(dir), rotation: readCaHistory(dir).rotation })
+  // kubectl apply keeps a copy of the earlier key there.
+  annotate(secret.metadata, 'kubectl.kubernetes.io/last-applied-configuration', undefined)
+  const base64 = (text: string): string => Buffer.from(text).toString('base64')
+  const pair = { 'tls.crt': base64(certificatesOf(dir, ca.certificate)), 'tls.key': base64(keyToPem(ca.key)) }
+  return { ...secret, data: { ...secret.data, ...pair } }
+}
+
+/** With a client of the cluster that holds the Secret. */
+export async function atHome<T>(
+  context: Context,
+  place: CaSecretLocation,
+  work: (client: KubeClient) => Promise<T>,
+): Promise<T> {
+  if (!place.infra) {
+    if (context.cluster.api) return work(context.cluster.api.client)
+    throw new InputError('no-kubeconfig', 'Kubernetes could not be asked', 'Name a kubeconfig with --kubeconfig.')
+  }
+  const { infra, timeoutMs } = context
+  if (!infra?.kubeconfig) {
+    const hint = 'Name its kubeconfig with --infra-kubeconfig.'
+    throw new InputError('no-kubeconfig', 'the infrastructure cluster could not be asked', hint)
+  }
+  const [{ loadKubeconfig }, { KubeClient }] = await Promise.all([
+    import('../../lib/kube/kubeconfig.js'),
+    import('../../lib/kube/client.js'),
+  ])
+  const client = new KubeClient(await loadKubeconfig(infra), timeoutMs)
+  return work(client).finally(() => client.close())
+}
+
+const isCurrent = ({ folder }: Context, secret: Secret | undefined): boolean =>
+  toPem(heldCertificates(secret)) === certificatesOf(folder.dir)
+
+/** Brings each remembered Secret to the CA that signs now. A failure is a notice too. */
+export async function refreshCaSecret(context: Context, caKeyFile: string | undefined): Promise<string[]> {
+  const notices: string[] = []
+  for (const place of readCaSecretLocations(context.folder.dir)) {
+    try {
+      const changed = await atHome(context, place, (client) => refresh(context, client, place, caKeyFile))
+      const verb = context.dryRun ? 'would get' : 'now holds'
+      if (changed) notices.push(`${describePlace(place)} ${verb} the CA that signs`)
+    } catch (error) {
+      const { message } = asCertletError(error)
+      notices.push(`${describePlace(place)} was not updated: ${message}. Run: ${pushCommand(place)}`)
+    }
+  }
+  return notices
+}
+
+async function refresh(context: Context, client: KubeClient, place: CaSecretLocation, keyFile: string | undefined) {
+  const { dir, settings } = context.folder
+  // Nobody named this cluster for the key just now, so it goes only where an earlier one of the folder's is.
+  const own = (secret: Secret | undefined): Secret => {
+    if (secret && holdsOwnCa(context, secret)) return secret
+    throw new Error(secret ? 'it holds a CA that this folder never had' : 'there is no such Secret')
+  }
+  const found = await client.find<Secret>(secretPath(place))
+  if (isCurrent(context, found)) return false
+  own(found)
+  if (settings.vault) throw new Error('the key is in Vault')
+  if (context.dryRun) return true
+  const ca = await readSigningCa(dir, keyFile, context.prompter).catch((error: unknown) => {
+    // In a rotation the file may be the key of the other CA.
+    if (!keyFile || codeOf(error) !== 'ca-key-mismatch') throw error
+    return readSigningCa(dir, undefined, context.prompter)
+  })
+  await client.edit<Secret>(secretPath(place), (current) => withCa(dir, place, ca, own(current)))
+  return true
+}
+
+/** Why a signer may still be signing with another CA than the folder does, if it may. */
+export async function caSecretLag(context: Context): Promise<string | undefined> {
+  for (const place of readCaSecretLocations(context.folder.dir)) {
+    try {
+      const secret = await atHome(context, place, (client) => client.find<Secret>(secretPath(place)))
+      if (!secret) return `${describePlace(place)} is gone. Run: ${pushCommand(place)}, or the same with --forget`
+      // The chain does not count: a leaf of the right CA verifies without a cross-certificate that is no longer sent.
+      if (heldCertificates(secret)[0]?.fingerprint === readBundle(context.folder.dir)[0].fingerprint) continue
+      return `${describePlace(place)} does not hold the CA that signs now. Run: ${pushCommand(place)}`
+    } catch (error) {
+      const { message, hint } = asCertletError(error)
+      return `${describePlace(place)} could not be read: ${message}. ${hint}`
+    }
+  }
+  return undefined
+}

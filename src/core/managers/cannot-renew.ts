@@ -1,0 +1,43 @@
+import { CertletError } from '../../lib/errors.js'
+import type { Context } from '../context/context.js'
+import { managerOf, usesSigner } from '../folder/managers.js'
+import type { NodeSpec } from '../folder/model.js'
+import { agent } from './agent.js'
+import { recordOf } from './node-record.js'
+
+export interface RenewalObstacle {
+  detail: string
+  remedy: string
+}
+
+function underAlias(name: string, nodeName: string): RenewalObstacle {
+  return {
+    detail: `its Node is named ${nodeName}, and the signer knows a node by that name alone`,
+    remedy:
+      `record it under that name: certlet node remove ${name}; certlet node import --from-cluster; ` +
+      `certlet node edit ${nodeName} --managed-by signer, with any --extra-sans`,
+  }
+}
+
+/** Why its agent or the signer will not renew a node, however sound its certificate is today. */
+export function whyCannotRenew(
+  context: Context,
+  spec: NodeSpec,
+  nodeName = context.cluster.node(spec.name)?.name,
+): RenewalObstacle | undefined {
+  const { name } = spec
+  if (usesSigner(spec)) return nodeName && nodeName !== name ? underAlias(name, nodeName) : undefined
+  const record = managerOf(spec) === 'agent' ? recordOf(context, name) : undefined
+  const remedy = record?.isRevoked ? agent.revival(record) : undefined
+  const detail = 'it cannot renew: the key on record was revoked, as by a removal, and its entry is from before that'
+  return remedy === undefined ? undefined : { detail, remedy }
+}
+
+/** Before a kubelet is made to ask the signer, which would deny it. `ownName` is what a running kubelet calls itself. */
+export function refuseAlias(context: Context, name: string, ownName: string | undefined): void {
+  const nodeName = context.cluster.node(name)?.name ?? ownName ?? name
+  if (nodeName === name) return
+  const { detail, remedy } = underAlias(name, nodeName)
+  const hint = context.folder.find(name) ? `First ${remedy}.` : `Give it the name ${nodeName}.`
+  throw new CertletError('recorded-under-alias', detail, hint)
+}

@@ -1,0 +1,20 @@
+import type { CertletError } from '../../lib/errors.js'
+import type { Manager } from '../folder/model.js'
+import type { Health } from '../node/health.js'
+import type { CertificateSummary } from '../rollout/result.js'
+
+export interface NodeStatus extends Health {
+  name: string
+  managedBy: Manager
+  /** False for a Node that the folder lacks and a signer serves. */
+  recorded: boolean
+  /** What the kubelet serves. */
+  certificate?: CertificateSummary
+  error?: CertletError
+  /** Set where its steward's usual remedy would fail. */
+  remedy?: string | undefined
+  /** Stale on purpose. */
+  waiting?: boolean
+}
+
+export type Finding = Omit<NodeStatus, 'name' | 'managedBy' | 'recorded'>

@@ -1,0 +1,58 @@
+import { CertletError, codeOf, messageOf } from '../../lib/errors.js'
+import { quoted } from '../../lib/text.js'
+import type { Certificate, Chain } from '../../lib/x509/certificate.js'
+import { isAddress, normalizeName } from '../../lib/x509/names.js'
+import type { Context } from '../context/context.js'
+import { MAY_INTERCEPT } from '../context/direct-probe.js'
+import { usesSigner } from '../folder/managers.js'
+import type { NodeSpec } from '../folder/model.js'
+
+const warned = new WeakSet<Context>()
+
+/** Where a node's kubelet may be, the likeliest first. Its Node's address is the one that clients dial. */
+function hostsOf(context: Context, spec: NodeSpec): string[] {
+  const { name, target } = spec
+  const own = isAddress(target) ? target : context.folder.lastAddressOf(spec)
+  const ofNode = context.cluster.node(name)?.internalIp ?? context.sans.nodeAddresses(name)?.find(isAddress)
+  // A target that another node has too is a gateway, and the kubelet there is that node's.
+  if (own && ofNode && context.sans.owners.isGivenToOther(name, own)) return [ofNode]
+  const addresses = [...new Set([own, ofNode])].filter((host) => host !== undefined)
+  return addresses.length > 0 ? addresses : [normalizeName(target) ?? name]
+}
+
+/** An intercepting proxy's certificate would pass for the node's: stale, near its end, or free of a leaving CA. */
+export function refuseIntercepted(context: Context, [leaf]: readonly Certificate[]): void {
+  if (!leaf || context.cas.bundle.some((ca) => leaf.isSignedBy(ca))) return
+  throw new CertletError(
+    'proxy-intercepts',
+    `the certificate that came through the proxy is from ${quoted(leaf.issuer)}, none of this folder's CAs`,
+    "If that is the proxy's CA, have it pass the kubelets' port unopened. If not, the node needs a new certificate.",
+  )
+}
+
+function fromProxy(context: Context, spec: NodeSpec, chain: Chain): Chain {
+  if (!warned.has(context)) context.progress.warn(MAY_INTERCEPT)
+  warned.add(context)
+  // A kubelet that asks a signer may well have been served by the cluster's CA.
+  if (!usesSigner(spec)) refuseIntercepted(context, chain)
+  return chain
+}
+
+/** What the kubelet of a node without a login serves. The error's code is "port-closed" if every address refused. */
+export async function lookFromOutside(context: Context, spec: NodeSpec): Promise<Chain> {
+  const { kubeletPort } = context.folder.settingsOf(spec)
+  const failures: { host: string; error: unknown }[] = []
+  context.progress.step(spec.name, 'handshake')
+  for (const host of hostsOf(context, spec)) {
+    const seen = await context.connections.probe
+      .look(host, kubeletPort)
+      .catch((error: unknown) => void failures.push({ host, error }))
+    if (seen) return seen.route === 'proxy' ? fromProxy(context, spec, seen.chain) : seen.chain
+  }
+  const causes = failures.map(({ host, error }) => `${host}: ${messageOf(error).trim()}`)
+  throw new CertletError(
+    failures.every(({ error }) => codeOf(error) === 'ECONNREFUSED') ? 'port-closed' : 'no-handshake',
+    `no TLS handshake with port ${kubeletPort} (${causes.join('; ')})`,
+    "Read the kubelet's log on the node. If it runs, open the port to this machine, or give its address: certlet node edit NAME --target ADDRESS. Behind a proxy, add --kubelet-proxy env.",
+  )
+}

@@ -1,0 +1,113 @@
+// Looking at kubelets that ask a signer. Nothing here depends on a login.
+
+import { asCertletError, CertletError } from '../../lib/errors.js'
+import type { KubeNode } from '../../lib/kube/nodes.js'
+import type { Certificate, Chain } from '../../lib/x509/certificate.js'
+import { nodeUser } from '../../lib/x509/subject.js'
+import type { Context } from '../context/context.js'
+import type { NodeSpec } from '../folder/model.js'
+import type { Expected } from '../node/health.js'
+import { Probe, type ServedCertificate } from '../node/probe.js'
+import type { RemoteNode } from '../node/remote-node.js'
+import { LOOPBACK_NAMES } from '../node/san-policy.js'
+import { lookFromOutside } from './look.js'
+import { isByCertlet, listServingRequests } from './serving-requests.js'
+import { knowsOfSigner, leasesIn } from './signer-leases.js'
+import { trustedFor } from './trusted.js'
+
+/** Whether a kubelet asked for this certificate. What certlet installs has the loopback names; a self-signed one, no O. */
+export function wasRequested({ subject, sans }: Certificate): boolean {
+  return subject.includes('O=system:nodes') && !LOOPBACK_NAMES.every((name) => sans.includes(name))
+}
+
+/** For a kubelet that is not as its entry says, as after a move that was killed. No rotation mends that. */
+export function modeDiffers(serverTlsBootstrap: 'on' | 'off'): { detail: string; remedy: string } {
+  const effect = serverTlsBootstrap === 'on' ? 'it ignores kubelet.crt' : 'nothing renews its certificate'
+  return {
+    detail: `its kubelet has serverTLSBootstrap ${serverTlsBootstrap}, so ${effect}`,
+    remedy: 'choose who renews it: certlet node edit NAME --managed-by signer, or --managed-by certlet',
+  }
+}
+
+/** Directly, or else through its login. If neither works, the error is that of the direct way, or of the proxy. */
+export async function lookAtSigned(context: Context, spec: NodeSpec): Promise<Chain> {
+  const look = async (node: RemoteNode): Promise<ServedCertificate> => new Probe(node, await node.inspect()).look()
+  const logIn = async () =>
+    context.folder.find(spec.name) && (await context.connections.use(spec, look).catch(asCertletError))
+  // Where SSH needs a proxy, a direct dial would only run out its time.
+  const first = (await context.connections.isProxied(spec)) ? await logIn() : undefined
+  if (first && !(first instanceof CertletError)) return first.chain
+  const direct = await lookFromOutside(context, spec).catch(asCertletError)
+  // Behind a bastion, the same address may be another machine on the operator's network.
+  const subject = `CN=${nodeUser(context.cluster.node(spec.name)?.name ?? spec.name)}`
+  if (!(direct instanceof CertletError) && direct[0].subject.split(', ').includes(subject)) return direct
+  const indirect = first ?? (await logIn())
+  if (indirect && !(indirect instanceof CertletError)) return indirect.chain
+  if (indirect && hasNoCertificate(indirect)) throw indirect
+  if (first?.code.startsWith('proxy-') && direct instanceof CertletError) throw first
+  if (direct instanceof CertletError) throw direct
+  return direct
+}
+
+/** A kubelet with serverTLSBootstrap breaks off every handshake until it has a certificate. */
+export const hasNoCertificate = ({ message }: CertletError): boolean => /alert internal error/i.test(message)
+
+/** Empty for a kubelet that has no certificate yet, and for a machine that was never reached and has not joined. */
+export function servedIfAny(context: Context, spec: NodeSpec): Promise<Certificate[]> {
+  const isToCome =
+    context.cluster.api && !context.cluster.node(spec.name) && context.folder.state.get(spec.name).pin === undefined
+  return lookAtSigned(context, spec).catch((error: unknown) =>
+    isToCome || hasNoCertificate(asCertletError(error)) ? [] : Promise.reject(error),
+  )
+}
+
+/** A kubelet asks for its Node's addresses. The signer adds the extra SANs, unless it only approves. */
+export function expectedOfSigned(context: Context, spec: NodeSpec, leaf: Certificate): Expected {
+  const expected = context.sans.expectedOf(spec)
+  const onlyApproved = !context.cas.bundle.some((ca) => leaf.isSignedBy(ca))
+  const wanted = [...(context.sans.nodeAddresses(spec.name) ?? []), ...(onlyApproved ? [] : spec.extraSans)]
+  const held = leaf.sans.filter((name) => name === spec.name || wanted.includes(name))
+  const names = [...expected.choice.names.filter((name) => wanted.includes(name)), ...held]
+  return {
+    ...expected,
+    trusted: trustedFor(context, spec),
+    choice: { ...expected.choice, names },
+    // A Node that this folder lacks may have extra SANs from another.
+    complete: Boolean(wasRequested(leaf) && context.folder.find(spec.name) && context.sans.nodeAddresses(spec.name)),
+    // The kubelet chooses its key, and the signer's flags may set the lifetime.
+    profile: onlyApproved ? undefined : { issuer: context.cas.bundle[0] },
+    renewsItself: true,
+  }
+}
+
+/** The cluster's Linux Nodes that the folder lacks. */
+export function unrecordedNodes(context: Context): KubeNode[] {
+  const known = new Set(context.folder.nodes.map(({ name }) => context.cluster.node(name)))
+  return [...(context.cluster.api?.nodes.values() ?? [])].filter((node) => !node.windows && !known.has(node))
+}
+
+/** Undefined if there is no sign of one, but Leases or CSRs could not be read. */
+async function hasSigner(context: Context): Promise<boolean | undefined> {
+  const cluster = context.cluster.api
+  if (knowsOfSigner(context)) return true
+  if (!cluster) return false
+  const leases = await leasesIn(cluster.client).catch(() => undefined)
+  if (leases?.length) return true
+  const requests = await listServingRequests(cluster.client).catch(() => undefined)
+  if (requests?.some(isByCertlet)) return true
+  return leases && requests ? false : undefined
+}
+
+/** Where a signer is in use, any Node that the folder lacks may be served by it. Each gets an entry, for a look only. */
+export async function strangers(context: Context, { evenInDoubt = false } = {}): Promise<NodeSpec[]> {
+  const nodes = unrecordedNodes(context)
+  if (nodes.length === 0 || !((await hasSigner(context)) ?? evenInDoubt)) return []
+  return nodes.map(({ name, controlPlane }) => ({
+    name,
+    target: name,
+    role: controlPlane ? 'control-plane' : 'worker',
+    via: 'ssh',
+    extraSans: [],
+    managedBy: 'signer',
+  }))
+}

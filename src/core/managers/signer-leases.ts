@@ -1,0 +1,65 @@
+// A signer shows itself by its Lease. That of the isolated overlay is in another cluster.
+
+import { MINUTE, SECOND } from '../../lib/duration.js'
+import { codeOf } from '../../lib/errors.js'
+import type { KubeClient } from '../../lib/kube/client.js'
+import { at, textAt } from '../../lib/kube/json.js'
+import { leasePath } from '../../lib/kube/lease-lock.js'
+import type { Context } from '../context/context.js'
+import { readCaSecretLocations } from '../folder/ca-secret-locations.js'
+import { usesSigner } from '../folder/managers.js'
+import { atHome } from './ca-secret.js'
+
+const NAME = 'certlet-signer'
+/** Its times are by the signer's clock. */
+const CLOCK_SLACK_MS = MINUTE
+
+export interface SignerLease {
+  /** NAMESPACE/NAME */
+  name: string
+  live: boolean
+  /** The fingerprint of the CA that it signs with. */
+  ca: string | undefined
+  approveOnly: boolean
+}
+
+function readLease(item: unknown): SignerLease {
+  const renewed = Date.parse(textAt(item, 'spec', 'renewTime') ?? '')
+  const ends = renewed + Number(at(item, 'spec', 'leaseDurationSeconds')) * SECOND + CLOCK_SLACK_MS
+  const annotation = (key: string): string | undefined => textAt(item, 'metadata', 'annotations', `certlet.io/${key}`)
+  return {
+    name: `${textAt(item, 'metadata', 'namespace')}/${NAME}`,
+    live: Boolean(textAt(item, 'spec', 'holderIdentity')) && ends > Date.now(),
+    ca: annotation('ca'),
+    approveOnly: annotation('approve-only') === 'true',
+  }
+}
+
+export function leasesIn(client: KubeClient): Promise<SignerLease[]> {
+  return client.list(`/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name%3D${NAME}`, readLease)
+}
+
+/** Those beside a CA Secret that `pki push` put into another cluster. */
+async function readElsewhere(context: Context): Promise<SignerLease[]> {
+  const places = readCaSecretLocations(context.folder.dir).filter(({ infra }) => infra)
+  const reads = places.map((place) => atHome(context, place, (client) => client.find(leasePath(place.namespace, NAME))))
+  return (await Promise.all(reads)).flatMap((lease) => (lease ? readLease(lease) : []))
+}
+
+/** Undefined if one of them cannot be read. */
+export const leasesElsewhere = (context: Context): Promise<SignerLease[] | undefined> =>
+  readElsewhere(context).catch(() => undefined)
+
+/** Throws if one cannot be read. A login needs no right to Leases where the folder knows of no signer. */
+export async function allLeases(context: Context): Promise<SignerLease[]> {
+  const unlessNeedless = (error: unknown): SignerLease[] => {
+    if (codeOf(error) === 'api-forbidden' && !knowsOfSigner(context)) return []
+    throw error
+  }
+  const here = context.cluster.api ? await leasesIn(context.cluster.api.client).catch(unlessNeedless) : []
+  return [...here, ...(await readElsewhere(context))]
+}
+
+export function knowsOfSigner({ folder, cas }: Context): boolean {
+  return folder.nodes.some(usesSigner) || cas.clusterCas.length > 0 || readCaSecretLocations(folder.dir).length > 0
+}

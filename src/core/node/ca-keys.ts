@@ -1,0 +1,51 @@
+// The copies of CA keys that lie on a node.
+import type { KeyObject } from 'node:crypto'
+import { CertletError } from '../../lib/errors.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
+import { readPublicKey } from './public-key.js'
+import type { RemoteNode } from './remote-node.js'
+
+export const CA_KEY_FILE = 'kubelet-ca.key'
+export const CA_KEY_DRAFT = `.${CA_KEY_FILE}.new`
+const SET_ASIDE = /^kubelet-ca\.key\.replaced-\d+$/
+
+export interface CaKeyFile {
+  name: string
+  /** Null if openssl could not read the key; undefined on a node without openssl. */
+  publicKey: KeyObject | null | undefined
+  /** Those in the file beside it. */
+  certificates: Certificate[]
+}
+
+/** Only files with names that certlet gives. */
+export async function listCaKeys(node: RemoteNode): Promise<CaKeyFile[]> {
+  const reply = await node.runAgainIfDropped('say_ca_keys')
+  return reply
+    .all('file')
+    .filter((name) => name === CA_KEY_FILE || name === CA_KEY_DRAFT || SET_ASIDE.test(name))
+    .map((name) => ({
+      name,
+      publicKey: readPublicKey(reply, `${name} public-key`),
+      certificates: reply.certificates(`${name} certificates`),
+    }))
+}
+
+/** The key's text is undefined if there is no such file. The reply also has the node's certificates. */
+export async function fetchCaKey(node: RemoteNode, name = CA_KEY_FILE) {
+  if (!node.transport.privateInput) {
+    throw new CertletError(
+      'no-private-input',
+      'this way of reaching the node would expose the CA key',
+      'Reach the node over SSH.',
+    )
+  }
+  const { OneTimeKey } = await import('./seal.js')
+  const key = await OneTimeKey.generate()
+  const reply = await node.runAgainIfDropped('say_ca_copy', { peer_key: key.publicPem, key_file: name })
+  return { reply, text: key.secretIn(reply, 'ca-key') }
+}
+
+export async function deleteCaKeys(node: RemoteNode, files: readonly CaKeyFile[]): Promise<void> {
+  if (files.length > 0)
+    await node.runAgainIfDropped('remove_ca_keys', { files: files.map(({ name }) => name).join(' ') })
+}

@@ -1,0 +1,69 @@
+import { day } from '../../lib/text.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
+import { trustProblem } from '../../lib/x509/verify.js'
+import { type ExpectedNames, nameDrift, type Profile, profileDrift } from './drift.js'
+import type { Pair } from './facts.js'
+import { shows } from './pair-change.js'
+import type { ServedCertificate } from './probe.js'
+
+/** In the order in which they apply. */
+export const STATUSES = [
+  'not-enrolled',
+  'unreachable',
+  'not-serving',
+  'stale',
+  'expired',
+  'untrusted',
+  'san-drift',
+  'expiring',
+  'drift',
+  'ok',
+] as const
+export type Status = (typeof STATUSES)[number]
+
+export interface Health {
+  status: Status
+  detail?: string
+}
+
+/** What a node's certificate is measured against. */
+export interface Expected extends ExpectedNames {
+  trusted: readonly Certificate[]
+  profile?: Profile | undefined
+  now: Date
+  /** The kubelet asks for its certificates. */
+  renewsItself?: boolean
+}
+
+export function judgeServed(served: ServedCertificate, installed: Pair, expected: Expected): Health {
+  if (!shows(served, installed.chain)) return { status: 'stale', detail: 'the files hold another certificate' }
+  if (installed.broken) return { status: 'stale', detail: 'kubelet.key does not match: the kubelet would not restart' }
+  if (installed.unusable) return { status: 'not-serving', detail: installed.unusable }
+  return judgeChain(served.chain, expected)
+}
+
+export function judgeChain(chain: readonly [Certificate, ...Certificate[]], expected: Expected): Health {
+  const [leaf] = chain
+  if (leaf.notAfter < expected.now) return { status: 'expired', detail: `since ${day(leaf.notAfter)}` }
+  const problem = trustProblem(chain, expected.trusted, expected.now)
+  if (problem !== undefined) return { status: 'untrusted', detail: problem }
+  const names = nameDrift(leaf, expected)
+  if (names !== undefined) return { status: 'san-drift', detail: names }
+  if ((expected.renewsItself ? isPastRenewal : isExpiring)(leaf, expected.now)) {
+    const detail = expected.renewsItself
+      ? 'its kubelet should have renewed it by now'
+      : 'under a third of its life is left'
+    return { status: 'expiring', detail }
+  }
+  const drift = expected.profile && profileDrift(leaf, expected.profile)
+  return drift === undefined ? { status: 'ok' } : { status: 'drift', detail: drift }
+}
+
+export function isExpiring({ notBefore, notAfter }: Certificate, now: Date): boolean {
+  return notAfter.getTime() - now.getTime() < (notAfter.getTime() - notBefore.getTime()) / 3
+}
+
+/** A kubelet that asks for its certificates does so at 70–90% of the life of the one it has. */
+export function isPastRenewal({ notBefore, notAfter }: Certificate, now: Date): boolean {
+  return notAfter.getTime() - now.getTime() < (notAfter.getTime() - notBefore.getTime()) / 10
+}

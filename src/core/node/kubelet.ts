@@ -1,0 +1,90 @@
+import { normalizeName } from '../../lib/x509/names.js'
+import { type KeyAlgorithm, requiredKeyOf } from './cipher-suites.js'
+import { isTrue, KubeletSettings } from './kubelet-settings.js'
+import { readStart, type StartFacts } from './kubelet-start.js'
+import type { Reply } from './reply.js'
+
+/** What its flags and configuration ask of a kubelet's certificate. */
+export interface KubeletNeeds {
+  /** From --node-ip: what its Node tells clients to dial. */
+  nodeIps: string[]
+  /** Set if its cipher suites allow only one kind of key. */
+  requiredKey: KeyAlgorithm | undefined
+}
+
+/** How a node's kubelet runs, or would run. */
+export interface KubeletFacts extends KubeletNeeds, StartFacts {
+  /** Of the running process. */
+  version: string | undefined
+  /** A distribution that manages the serving certificate itself. */
+  distribution: string | undefined
+  serverTlsBootstrap: boolean
+  /** Whether a flag says so or says not, which may be certlet's. */
+  hasBootstrapFlag: boolean
+  certFile: string | undefined
+  keyFile: string | undefined
+  /** Known only while it runs, like the port. */
+  certDir: string | undefined
+  port: number | undefined
+  /** The name that it registers. */
+  nodeName: string | undefined
+  /** What changed on the disk after the process started. */
+  newerThanProcess: string | undefined
+}
+
+const BOOTSTRAP_FLAG = 'rotate-server-certificates'
+const DEFAULT_PORT = 10250
+const TICKS_PER_SECOND = 100
+// The boot time and file times are whole seconds.
+const ROUNDING_SECONDS = 2
+
+export function readNeeds(reply: Reply): KubeletNeeds {
+  const settings = new KubeletSettings(reply)
+  return {
+    nodeIps: (settings.flag('node-ip') ?? '').split(',').flatMap((text) => normalizeName(text) ?? []),
+    requiredKey: requiredKeyOf(settings),
+  }
+}
+
+export function readKubelet(reply: Reply): KubeletFacts {
+  const settings = new KubeletSettings(reply)
+  const version = /^Kubernetes (v[\w.+-]{1,60})$/.exec(reply.text('version') ?? '')?.[1]
+  const running = reply.has('version')
+  return {
+    ...readNeeds(reply),
+    ...readStart(reply, settings, newerFiles(reply)),
+    version,
+    distribution: reply.text('distribution'),
+    serverTlsBootstrap: isTrue(settings.text(BOOTSTRAP_FLAG, 'serverTLSBootstrap')),
+    hasBootstrapFlag: settings.flag(BOOTSTRAP_FLAG) !== undefined,
+    certFile: settings.text('tls-cert-file', 'tlsCertFile'),
+    keyFile: settings.text('tls-private-key-file', 'tlsPrivateKeyFile'),
+    certDir: settings.flag('cert-dir') ?? (running ? '/var/lib/kubelet/pki' : undefined),
+    port: running ? Number(settings.text('port', 'port')) || DEFAULT_PORT : undefined,
+    nodeName: running ? normalizeName(settings.flag('hostname-override') ?? reply.text('hostname') ?? '') : undefined,
+    newerThanProcess: newerThanProcess(reply),
+  }
+}
+
+/** What the files alone say of serverTLSBootstrap, given the text of the one with KUBELET_EXTRA_ARGS. */
+export function bootstrapByFiles(reply: Reply, flagFile: string): boolean {
+  const flag = [...flagFile.replace(/^\s*#.*/gm, '').matchAll(/--rotate-server-certificates(?:=(\w+))?/g)].at(-1)
+  return isTrue(flag ? (flag[1] ?? true) : new KubeletSettings(reply).inFiles('serverTLSBootstrap'))
+}
+
+export function clusterDomainOf(reply: Reply): string | undefined {
+  return normalizeName(new KubeletSettings(reply).text('cluster-domain', 'clusterDomain') ?? '')
+}
+
+/** What changed on the disk after a process started. */
+export function newerThanProcess(reply: Reply): string | undefined {
+  return reply.has('binary-replaced') ? 'its binary' : newerFiles(reply)[0]
+}
+
+function newerFiles(reply: Reply): string[] {
+  const stat = reply.text('process-stat') ?? ''
+  const ticks = Number(stat.slice(stat.lastIndexOf(') ') + 2).split(' ')[19])
+  const started = Number(reply.text('boot-time')?.split(' ')[1]) + ticks / TICKS_PER_SECOND
+  const newer = reply.all('modified').filter((line) => Number.parseInt(line, 10) > started + ROUNDING_SECONDS)
+  return newer.map((line) => line.slice(line.indexOf(' ') + 1).trim())
+}

@@ -1,0 +1,45 @@
+import { CertletError } from '../../lib/errors.js'
+import type { Reply } from './reply.js'
+
+/** What the node's store knows of certlet's last restart of the kubelet, from whichever checkout. */
+export interface LastRestart {
+  /** Nobody has seen the kubelet stay up since, or systemd has just had to start it again. */
+  unsettled: boolean
+  /** The kubelet did not stay up, and the node undid the change by itself. */
+  undone: boolean
+  /** The kubelet is down, and that restart may be why. */
+  leftDown: boolean
+  /** The kubelet is down on a host that has joined a cluster, or on which it has served. */
+  downOnJoined: boolean
+  /** After a restart that did not hold, or was not seen to: the generation on which the kubelet last stayed up. */
+  lastGood: string
+}
+
+interface KubeletState {
+  listener: string | undefined
+  lastRestart: LastRestart
+}
+
+export const READ_THE_LOG = "Read the kubelet's log on the node: journalctl -u kubelet"
+
+export function readLastRestart(reply: Reply): LastRestart {
+  return {
+    unsettled: reply.has('unsettled'),
+    undone: reply.has('undone'),
+    leftDown: reply.has('left-down'),
+    downOnJoined: reply.has('joined'),
+    lastGood: reply.generation('last-good'),
+  }
+}
+
+/** Whether a change must end with a running kubelet. One that was stopped on purpose, or never ran, is left so. */
+export function mustRun({ listener, lastRestart }: KubeletState): boolean {
+  return listener !== undefined || lastRestart.leftDown
+}
+
+/** The error for a kubelet that should run, and that a change will not start. */
+export function staysDown({ lastRestart }: KubeletState, restart = true): CertletError | undefined {
+  if (lastRestart.leftDown ? restart : !lastRestart.downOnJoined) return undefined
+  const hint = `Start it with: systemctl start kubelet. ${READ_THE_LOG}`
+  return new CertletError('kubelet-down', 'the kubelet should be running, and is not', hint)
+}

@@ -1,0 +1,102 @@
+import { isIPv6 } from 'node:net'
+import type { Duplex } from 'node:stream'
+import { SECOND } from '../../lib/duration.js'
+import { CertletError, codeOf, messageOf } from '../../lib/errors.js'
+import type { Certificate, Chain } from '../../lib/x509/certificate.js'
+import { isOwnAddress } from './addresses.js'
+import type { BasicFacts } from './facts.js'
+import { dialKubelet, kubeletChain } from './kubelet-port.js'
+import type { RemoteNode } from './remote-node.js'
+
+export type Route = 'direct' | 'tunnel' | 'node'
+
+export interface ServedCertificate {
+  chain: Chain
+  route: Route
+}
+
+/** Fresh handshakes with one node's kubelet, by the first route that leads there. */
+export class Probe {
+  #routes: Route[] = []
+  readonly #listener: string
+  /** The dialled address is not the node's own, so its other ports may lead to another machine. */
+  readonly #forwarded: boolean
+
+  constructor(
+    private readonly node: RemoteNode,
+    private readonly outline: Pick<BasicFacts, 'listener' | 'hasOpenssl' | 'addresses' | 'installed'>,
+  ) {
+    const { transport } = node
+    this.#listener = outline.listener ?? '127.0.0.1'
+    this.#forwarded = !isOwnAddress(transport.address ?? transport.host, outline.addresses)
+    // Behind a bastion, the same address may be another machine on the operator's network.
+    if (transport.direct) this.#routes.push('direct')
+    if (transport.tunnel) this.#routes.push('tunnel')
+    if (outline.hasOpenssl) this.#routes.push('node')
+  }
+
+  /** Stops dialling the node's address, once that has been seen to lead elsewhere. Says whether a route is left. */
+  avoidDirect(): boolean {
+    this.#routes = this.#routes.filter((route) => route !== 'direct')
+    return this.#routes.length > 0
+  }
+
+  async look(timeoutMs = this.node.options.timeoutMs): Promise<ServedCertificate> {
+    if (this.#routes.length === 0) {
+      const cause = 'the node has no openssl, and nothing else can see what its kubelet serves'
+      throw new CertletError('no-handshake', cause, 'Install openssl on the node.')
+    }
+    const seen = await this.#lookBy(this.#routes, timeoutMs)
+    const [leaf] = seen.chain
+    if (seen.route !== 'direct' || !this.#forwarded || this.outline.installed.chain[0]?.der.equals(leaf.der))
+      return seen
+    // A gateway that forwards SSH may have a kubelet of its own. Only a route through the login can tell.
+    const inside = await this.#lookBy(this.#routes.slice(1), timeoutMs).catch((error: unknown) => {
+      if (this.outline.hasOpenssl) throw error
+      return seen
+    })
+    if (inside.chain[0].der.equals(leaf.der)) return seen
+    this.avoidDirect()
+    return inside
+  }
+
+  async #lookBy(routes: readonly Route[], timeoutMs: number): Promise<ServedCertificate> {
+    const failures: string[] = []
+    for (const route of routes) {
+      let opened = false
+      try {
+        const stream = route === 'node' ? undefined : await this.#open(route, timeoutMs)
+        opened = route === 'direct' && !this.#forwarded
+        const [leaf, ...rest] = stream ? await kubeletChain(stream, timeoutMs) : await this.#ask(timeoutMs)
+        if (leaf) return { chain: [leaf, ...rest], route }
+        failures.push(`${route}: no certificate`)
+      } catch (error) {
+        failures.push(`${route}: ${messageOf(error)}`)
+        // The port is open and silent; it would be no less so by another route.
+        if (opened && codeOf(error) === 'timeout') break
+      }
+    }
+    throw new CertletError(
+      'no-handshake',
+      `no TLS handshake with port ${this.node.settings.kubeletPort} (${failures.join('; ')})`,
+      "Read the kubelet's log on the node. If it runs: open the port to this machine, allow SSH forwarding, or install openssl there.",
+    )
+  }
+
+  async #open(route: Route, timeoutMs: number): Promise<Duplex | undefined> {
+    const { transport, settings } = this.node
+    if (route === 'tunnel') return transport.tunnel?.(this.#listener, settings.kubeletPort, timeoutMs)
+    return dialKubelet(transport.address ?? transport.host, settings.kubeletPort, timeoutMs)
+  }
+
+  async #ask(timeoutMs: number): Promise<Certificate[]> {
+    const host = isIPv6(this.#listener) ? `[${this.#listener}]` : this.#listener
+    const parameters = { listener: `${host}:${this.node.settings.kubeletPort}`, timeout: Math.ceil(timeoutMs / SECOND) }
+    return (await this.node.runAgainIfDropped('ask', parameters)).certificates('handshake')
+  }
+}
+
+/** What the kubelet serves, if it serves anything. */
+export async function lookIfListening(node: RemoteNode, outline: BasicFacts): Promise<ServedCertificate | undefined> {
+  return outline.listener ? new Probe(node, outline).look().catch(() => undefined) : undefined
+}

@@ -1,0 +1,138 @@
+import { CertletError } from '../../lib/errors.js'
+import { quoted, shorten } from '../../lib/text.js'
+import type { RunResult } from '../../lib/transport/transport.js'
+import { type Certificate, parseCertificates } from '../../lib/x509/certificate.js'
+
+const MAX_CERTIFICATES_TEXT = 256 * 1024
+
+/** What a node script printed, by section. All of it is the node's word. */
+export class Reply {
+  readonly #sections = new Map<string, string[]>()
+
+  constructor(stdout: string, mark: string) {
+    // Whatever comes before the first mark is the login's noise.
+    for (const part of stdout.split(`\n${mark} `).slice(1)) {
+      const end = `${part}\n`.indexOf('\n')
+      const name = part.slice(0, end)
+      const texts = this.#sections.get(name) ?? []
+      texts.push(part.slice(end + 1))
+      this.#sections.set(name, texts)
+    }
+  }
+
+  has(name: string): boolean {
+    return this.#sections.has(name)
+  }
+
+  text(name: string): string | undefined {
+    return this.#sections.get(name)?.[0]?.trim()
+  }
+
+  all(name: string): readonly string[] {
+    return this.#sections.get(name) ?? []
+  }
+
+  /** The sections whose names begin with a word, under the rest of their names. */
+  about(word: string): Reply {
+    const part = new Reply('', '')
+    for (const [name, texts] of this.#sections) {
+      if (name.startsWith(`${word} `)) part.#sections.set(name.slice(word.length + 1), texts)
+    }
+    return part
+  }
+
+  /** A file that is missing, damaged or absurdly large holds no certificates. */
+  certificates(name: string): Certificate[] {
+    const text = this.text(name) ?? ''
+    try {
+      return text.length > MAX_CERTIFICATES_TEXT ? [] : parseCertificates(text)
+    } catch {
+      return []
+    }
+  }
+
+  /** A generation's name, which goes back into a script; empty for none. */
+  generation(name: string): string {
+    const text = this.text(name) ?? ''
+    if (/^(gen-[A-Za-z0-9-]{1,64})?$/.test(text)) return text
+    throw badReply(`${quoted(text)} is no generation`)
+  }
+}
+
+export function badReply(why: string): CertletError {
+  return new CertletError(
+    'bad-reply',
+    `the node's reply makes no sense: ${why}`,
+    'Check that the target is a Linux machine where this user can run sh.',
+  )
+}
+
+export function lastLine(text: string): string {
+  return shorten(text.trim().split('\n').at(-1) ?? '')
+}
+
+const BE_ROOT =
+  'Log in as root, or as a user with sudo: see --user and --sudo. SELinux can deny a guest agent this: see ausearch -m avc.'
+
+const FAILURES: Record<string, (detail: string, said: string) => [message: string, hint: string]> = {
+  'cannot-write': (folder, said) => [
+    `cannot write in ${folder}${said}`,
+    /denied|not permitted/i.test(said)
+      ? BE_ROOT
+      : 'The disk may be full or read-only: check df and mount on the node, then run this again.',
+  ],
+  'cannot-read': (folder) => [`cannot read ${folder}`, BE_ROOT],
+  'no-key': (detail) => [
+    `openssl on the node could not make a key: ${lastLine(detail)}`,
+    'Repair openssl on the node, or choose another keyType in certlet.yaml.',
+  ],
+  'cannot-seal': () => [
+    'openssl on the node could not seal or open a secret',
+    'Repair openssl on the node: it needs the curve P-256, and the commands ec, pkeyutl and enc.',
+  ],
+  'sealing-key-gone': () => [
+    'the one-time key that a secret was sealed to is gone from the node',
+    "Run this again. If it recurs, see what ends a login's background processes there.",
+  ],
+  'output-recorded': () => [
+    "the node's sudo records what it prints, and without openssl it cannot seal the CA key",
+    'Install openssl on the node, or try another control plane.',
+  ],
+  busy: (owner) => [`another run is working on this node (${owner})`, 'Let it finish, then run this again.'],
+  'changed-meanwhile': () => ["another run changed the node's pair meanwhile", 'Run this again.'],
+  'manifest-changed': () => ["something else changed the API server's manifest meanwhile", 'Run this again.'],
+  'kubelet-changed': () => ['the kubelet was restarted, or its flags were changed, meanwhile', 'Run this again.'],
+  'mode-stuck': (file, said) => [
+    `the kubelet did not take the change, and ${file} could not be put back${said}`,
+    'Repair the disk, take the last --rotate-server-certificates out of that file, and restart the kubelet.',
+  ],
+  'proxy-changed': () => ['a unit was restarted, or its proxy files were changed, meanwhile', 'Run this again.'],
+  'proxy-stuck': (file, said) => [
+    `the proxy setting did not take, and ${file} could not be put back${said}`,
+    'Repair the disk, then run this again.',
+  ],
+  'odd-shell': () => [
+    "the node's sh has no echo or [ of its own, so a proxy's password would show in its list of processes",
+    'Make sh a shell that has them built in, as dash, bash and the usual BusyBox do.',
+  ],
+  'newer-format': (format) => [
+    `the node's files have format ${quoted(format)}, from a newer certlet`,
+    'Upgrade certlet on this machine.',
+  ],
+  stuck: (folder, said) => [
+    `the kubelet did not come back, and the earlier pair could not be put back in ${folder}${said}`,
+    'Repair the disk, then run: certlet certs rollback NAME',
+  ],
+}
+
+/** The reply of a script that ran to its end; anything else is thrown. */
+export function readReply({ stdout, stderr, exitCode }: RunResult, mark: string): Reply {
+  const reply = new Reply(stdout, mark)
+  const said = stderr.trim() === '' ? '' : ` (${lastLine(stderr)})`
+  if (!reply.has('end')) throw badReply(`the script ended early with status ${exitCode}${said}`)
+  const code = reply.text('error')
+  if (code === undefined) return reply
+  const describe = Object.hasOwn(FAILURES, code) ? FAILURES[code] : undefined
+  if (!describe) throw badReply(`unknown error ${quoted(code)}`)
+  throw new CertletError(code, ...describe(shorten(reply.text('detail') ?? '', 400), said))
+}

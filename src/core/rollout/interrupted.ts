@@ -1,0 +1,18 @@
+import type { Facts } from '../node/facts.js'
+import { shows } from '../node/pair-change.js'
+import { lookIfListening, type ServedCertificate } from '../node/probe.js'
+import type { RemoteNode } from '../node/remote-node.js'
+import type { NodeTask } from './node-task.js'
+
+export const INTERRUPTED = 'the interrupted run made the change'
+
+/** The proof that a node took the change which an interrupted run had begun, so that it need not restart again. */
+export async function proveInterrupted(
+  node: RemoteNode,
+  task: NodeTask,
+  facts: Facts,
+): Promise<ServedCertificate | undefined> {
+  if (!facts.current || facts.current !== task.interrupted || facts.installed.broken) return undefined
+  const served = await lookIfListening(node, facts)
+  return served && shows(served, facts.installed.chain) ? served : undefined
+}

@@ -1,0 +1,77 @@
+import type { CertletError } from '../../lib/errors.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
+import type { Applied } from '../node/change.js'
+import type { Route, ServedCertificate } from '../node/probe.js'
+import type { LeftOut } from '../node/san-policy.js'
+
+import type { StopReason } from './window.js'
+
+export type Outcome = 'rotated' | 'installed' | 'changed' | 'skipped' | 'rolled-back' | 'failed' | 'not-started'
+
+/** Of a certificate, what is reported. The certificates themselves would add up over thousands of nodes. */
+export interface CertificateSummary {
+  serial: string
+  notAfter: Date
+  sans: readonly string[]
+}
+
+export interface NodeResult {
+  name: string
+  outcome: Outcome
+  detail?: string | undefined
+  /** Makes the exit status 1, whatever the outcome. */
+  error?: CertletError | undefined
+  warnings?: string[]
+  certificate?: CertificateSummary | undefined
+  /** How the handshake that proved it was made. */
+  proof?: Route | undefined
+  /** In a dry run, what would be done. */
+  plan?: string[]
+  leftOut?: readonly LeftOut[]
+  /** The units that a change of the proxy restarted. */
+  restarted?: string[]
+  /** How the proxy fared, beside the certificate. */
+  proxy?: { outcome: Outcome; restarted: string[]; detail?: string | undefined }
+}
+
+export interface RunReport {
+  nodes: NodeResult[]
+  stopped: StopReason | undefined
+  /** Whether the journal has it. */
+  resumable: boolean
+  /** Of a run that is meant to leave every kubelet of the cluster in order. */
+  coverage?: Coverage | undefined
+}
+
+/** Where a run says what it is doing. */
+export interface Progress {
+  begin(total: number): void
+  step(name: string, doing: string): void
+  /** Without a result for a node that the command reports in its own way. */
+  finish(name: string, result?: NodeResult): void
+  warn(text: string): void
+  /** For what went wrong beside the work on nodes. The command goes on, and exits 1. */
+  fail(error: CertletError): void
+}
+
+export function summarise({ serial, notAfter, sans }: Certificate): CertificateSummary {
+  return { serial, notAfter, sans }
+}
+
+/** `proven` is the outcome to report if the change was. */
+export function resultOf(name: string, applied: Applied<ServedCertificate>, proven: Outcome): NodeResult {
+  if (applied.state === 'staged') return { name, outcome: 'installed' }
+  if (applied.state !== 'proven') {
+    return { name, outcome: applied.state === 'undone' ? 'rolled-back' : 'failed', error: applied.error }
+  }
+  return { name, outcome: proven, proof: applied.proof.route, certificate: summarise(applied.proof.chain[0]) }
+}
+
+export interface Coverage {
+  /** The cluster's Linux Nodes that the folder lacks and no signer serves. Undefined unless the cluster was asked. */
+  unknownNodes: string[] | undefined
+  /** Nodes that the folder lacks, that ask a signer, and that only the API server reaches. */
+  unseenNodes: string[]
+  /** Why the cluster could not be asked, though there is a kubeconfig for it. */
+  clusterError: CertletError | undefined
+}

@@ -1,0 +1,110 @@
+import { asCertletError, type CertletError, messageOf } from '../../lib/errors.js'
+import type { Context } from '../context/context.js'
+import { CONCURRENCY } from '../context/node-connections.js'
+import { whyNoLogin } from '../folder/managers.js'
+import type { NodeSpec } from '../folder/model.js'
+import type { RemoteNode } from '../node/remote-node.js'
+import { inParallel, type WindowSize, windowOf } from './limits.js'
+import { NodeTask, NotStarted, type Waits } from './node-task.js'
+import { RolloutPlan } from './plan.js'
+import type { NodeResult, RunReport } from './result.js'
+import { RolloutWindow } from './window.js'
+
+export interface RolloutOptions extends Waits {
+  maxUnavailable: WindowSize
+  maxFailures: number
+}
+
+/** For a command that changes one node. One that restarts something gives its own `settleMs`. */
+export const ALONE: RolloutOptions = { maxUnavailable: { nodes: 1 }, maxFailures: 1, settleMs: 0, readyTimeoutMs: 0 }
+
+const NO_POD_WAIT = 'without a kubeconfig, each node waits for --settle but not for its pods; see --kubeconfig'
+
+export interface Job {
+  work(node: RemoteNode, task: NodeTask): Promise<NodeResult>
+  /** False where nothing restarts, and so nothing can be proven first. */
+  canary?: boolean
+  anyMachine?: boolean
+  /** What is said of a node that is skipped because the agenda passes it over. */
+  passOver?(spec: NodeSpec): string
+  /** Why the job is not done if this node is passed over. */
+  passOverError?(spec: NodeSpec): CertletError | undefined
+  /** What is said of a node whose login fails, if that is no failure of the job. */
+  excuse?(spec: NodeSpec, error: CertletError): string | undefined
+}
+
+/**
+ * Takes nodes through a job: a canary, then a sliding window, until done or past the failure budget.
+ * A single node, given as it is, leaves nothing in the journal.
+ */
+export async function rollOut(
+  context: Context,
+  who: RolloutPlan | NodeSpec,
+  options: RolloutOptions,
+  job: Job,
+): Promise<RunReport> {
+  const { progress, interrupt, dryRun } = context
+  const specs = who instanceof RolloutPlan ? who.specs : [who]
+  const agenda = who instanceof RolloutPlan ? who : undefined
+  const window = windowOf(options.maxUnavailable, specs.length)
+  const gate = new RolloutWindow(specs.length, { window, maxFailures: options.maxFailures, canary: job.canary ?? true })
+  const line = {
+    anyMachine: job.anyMachine ?? false,
+    holdMs: options.settleMs && options.settleMs + options.readyTimeoutMs,
+  }
+  if (interrupt.aborted) gate.stop('interrupted')
+  interrupt.addEventListener('abort', () => gate.stop('interrupted'))
+  if (!dryRun) await agenda?.open()
+  if (!context.cluster.api && options.settleMs > 0 && specs.length > window) progress.warn(NO_POD_WAIT)
+  const passedOver = agenda?.passedOver ?? []
+  progress.begin(specs.length + passedOver.length)
+  const skipped = passedOver.map((spec): NodeResult => {
+    const detail = (job.passOver ?? whyNoLogin)(spec)
+    const error = job.passOverError?.(spec)
+    const result: NodeResult = { name: spec.name, outcome: 'skipped', detail, error, ...(dryRun && { plan: [] }) }
+    progress.finish(spec.name, result)
+    return result
+  })
+
+  const nodes = await inParallel(specs, Math.max(window, CONCURRENCY), async (spec): Promise<NodeResult> => {
+    const { name } = spec
+    if (gate.stopped) return { name, outcome: 'not-started' }
+    const turn = gate.enter()
+    const task = new NodeTask(context, name, turn, options, agenda)
+    let reached = false
+    const work = (node: RemoteNode): Promise<NodeResult> => {
+      reached = true
+      return job.work(node, task)
+    }
+    const result = await context.connections.use(spec, work, line).catch((error: unknown): NodeResult => {
+      if (error instanceof NotStarted) return { name, outcome: 'not-started' }
+      const detail = reached ? undefined : job.excuse?.(spec, asCertletError(error))
+      if (detail) return { name, outcome: 'skipped', detail }
+      return { name, outcome: 'failed', error: asCertletError(error) }
+    })
+    // Two windows at once would take twice as many nodes away.
+    if (result.error?.code === 'busy') gate.stop('busy')
+    // Each further try brings the account closer to being locked.
+    if (result.error?.code === 'proxy-credentials') gate.stop('credentials')
+    // A stop cuts the wait for pods short, so such a node is left for a resumed run to prove and wait for.
+    const unsettled = gate.stopped && task.verdict === 'proven' && options.settleMs > 0
+    turn.leave(task.verdict)
+    if (!dryRun && !unsettled && !result.error && result.outcome !== 'not-started') {
+      await agenda?.noteDone(name).catch((error: unknown) => task.warnings.push(`not journalled: ${messageOf(error)}`))
+    }
+    const { leftOut, ...kept } = {
+      ...result,
+      ...(task.cutShort && { proof: undefined }),
+      error: result.error ?? task.podTrouble ?? task.cutShort,
+      warnings: task.warnings,
+    }
+    // A node can have thousands of addresses left out, and they are only ever shown here.
+    progress.finish(name, { ...kept, leftOut: leftOut ?? [] })
+    return kept
+  })
+  return {
+    nodes: [...(agenda?.finished ?? []), ...nodes, ...skipped],
+    stopped: gate.stopped,
+    resumable: agenda !== undefined,
+  }
+}

@@ -1,0 +1,139 @@
+import { join, resolve } from 'node:path'
+import { SECOND } from '../../lib/duration.js'
+import type { Prompter } from '../../lib/transport/prompt-clock.js'
+import { type Certificate, toPem } from '../../lib/x509/certificate.js'
+import type { Issuer } from '../../lib/x509/issue.js'
+import { localAuthority } from '../authority/local.js'
+import type { Signer } from '../authority/signer.js'
+import type { LiveVault } from '../authority/vault/live.js'
+import { CA_ROTATION, type Rotation, readCaHistory } from '../folder/ca-rotation.js'
+import {
+  caCertificatePath,
+  caChainPath,
+  caKeyPath,
+  caProblem,
+  keptKeyPath,
+  readBundle,
+  readChain,
+  readSigningKey,
+} from '../folder/ca-store.js'
+import { CONFIG } from '../folder/config/config-file.js'
+import { ClusterFolder } from '../folder/folder.js'
+import { stampOf } from './file-stamp.js'
+
+/** A folder that is broken, or a Vault that is away, is not asked again for every request. */
+const RETRY_AFTER = SECOND
+
+/** Who signs, and whom the cluster trusts. */
+interface Pki {
+  /** Its `keyPem` is never set: a service hands the CA key to nobody. */
+  signer: Signer
+  bundle: [Certificate, ...Certificate[]]
+  bundlePem: string
+  rotation: Rotation | undefined
+}
+
+export interface Snapshot extends Pki {
+  /** Every snapshot's folder has the same `memory` and `ledger`. */
+  folder: ClusterFolder
+}
+
+export interface KeySource {
+  caKeyFile?: string | undefined
+  /** Asked only while opening. */
+  prompter?: Prompter | undefined
+}
+
+/** A cluster folder that other processes change while a service runs on it. */
+export class LiveFolder {
+  readonly #watched: string[]
+  /** The keys of the bundle's CAs that have been read, by fingerprint. */
+  readonly #issuers = new Map<string, Issuer>()
+  #latest: { stamp: string; snapshot: Promise<Snapshot>; failedAt?: number } | undefined
+  #good: { snapshot: Snapshot; basis: string } | undefined
+  #vault: LiveVault | undefined
+
+  static async open(dir: string, { caKeyFile, prompter }: KeySource = {}): Promise<LiveFolder> {
+    const live = new LiveFolder(resolve(dir), caKeyFile)
+    await live.#load(prompter)
+    return live
+  }
+
+  private constructor(
+    readonly dir: string,
+    private readonly caKeyFile: string | undefined,
+  ) {
+    this.#watched = [join(dir, CONFIG), join(dir, CA_ROTATION), caCertificatePath(dir), caChainPath(dir)]
+  }
+
+  /** The folder as it is now, and the same object for as long as nothing changes. Throws while it is unusable. */
+  current(): Promise<Snapshot> {
+    // Not awaited: a node that needs no certificate can check in while Vault is away.
+    this.#vault?.check().catch(() => undefined)
+    const stamp = `${stampOf(this.#watched)} ${this.#vault?.signer.certificate.fingerprint}`
+    const last = this.#latest
+    const retry = last?.failedAt !== undefined && performance.now() - last.failedAt >= RETRY_AFTER
+    if (last?.stamp === stamp && !retry) return last.snapshot
+    // One load at a time, so that an older one never has the last word.
+    const load = () => this.#load()
+    const next: typeof last = { stamp, snapshot: last ? last.snapshot.then(load, load) : load() }
+    next.snapshot.catch(() => {
+      next.failedAt = performance.now()
+    })
+    this.#latest = next
+    return next.snapshot
+  }
+
+  /** Throws while it cannot sign. */
+  async checkSigning(): Promise<void> {
+    await this.current()
+    await this.#vault?.check()
+  }
+
+  /** A CA of a rotation that does not sign now. Throws unless its key was read earlier or is kept in pki/. */
+  formerIssuer(certificate: Certificate): Promise<Issuer> {
+    return this.#issuer(certificate, keptKeyPath(this.dir, certificate))
+  }
+
+  async #load(prompter?: Prompter): Promise<Snapshot> {
+    const before = this.#good
+    const folder = before ? before.snapshot.folder.reread() : ClusterFolder.open(this.dir)
+    // A rotation writes the chain before the bundle, so in this order no new CA is seen without its chain.
+    const bundle = readBundle(this.dir)
+    const chain = readChain(this.dir)
+    const { rotation } = readCaHistory(this.dir)
+    const bundlePem = toPem(bundle)
+    const basis = JSON.stringify([bundlePem, toPem(chain), rotation?.began, rotation?.stage, folder.settings])
+    const sameIssuer = !this.#vault || this.#vault.signer === before?.snapshot.signer
+    const samePki = before?.basis === basis && sameIssuer
+    if (samePki && before.snapshot.folder === folder) return before.snapshot
+    const pki: Pki = samePki
+      ? before.snapshot
+      : { signer: await this.#signer(folder, bundle[0], chain, prompter), bundle, bundlePem, rotation }
+    for (const held of this.#issuers.keys()) {
+      if (!bundle.some(({ fingerprint }) => fingerprint === held)) this.#issuers.delete(held)
+    }
+    this.#good = { snapshot: { ...pki, folder }, basis }
+    return this.#good.snapshot
+  }
+
+  async #signer(folder: ClusterFolder, ca: Certificate, chain: Certificate[], prompter?: Prompter): Promise<Signer> {
+    if (folder.settings.vault) {
+      const { LiveVault } = await import('../authority/vault/live.js')
+      this.#vault = await LiveVault.open(folder.settings.vault, folder.settings, () => readBundle(this.dir))
+      return this.#vault.signer
+    }
+    this.#vault = undefined
+    const problem = caProblem(this.dir, ca)
+    if (problem) throw problem
+    const issuer = await this.#issuer(ca, this.caKeyFile || caKeyPath(this.dir), prompter)
+    return { authority: localAuthority(issuer, chain), certificate: ca, keyPem: undefined }
+  }
+
+  async #issuer(certificate: Certificate, keyFile: string, prompter?: Prompter): Promise<Issuer> {
+    const { key } =
+      this.#issuers.get(certificate.fingerprint) ?? (await readSigningKey(this.dir, keyFile, certificate, prompter))
+    this.#issuers.set(certificate.fingerprint, { certificate, key })
+    return { certificate, key }
+  }
+}

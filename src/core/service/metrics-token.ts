@@ -1,0 +1,37 @@
+import { createHash, timingSafeEqual } from 'node:crypto'
+import { existsSync } from 'node:fs'
+import { codeOf, InputError, messageOf } from '../../lib/errors.js'
+import { readPemFile } from '../folder/pem-file.js'
+import { whenChanged } from './file-stamp.js'
+import { errorFields, type Log } from './log.js'
+import type { Authorize } from './router.js'
+
+const digest = (text: string): Buffer => createHash('sha256').update(text).digest()
+
+/** Admits the bearer of the token that is in the file now. With no file, or while it is unusable, admits nobody. */
+export function tokenFileAuthorizer(path: string | undefined, log: Log, { mayComeLater = false } = {}): Authorize {
+  if (path === undefined) return async (bearer) => (bearer === undefined ? 'unauthenticated' : 'forbidden')
+  const expected = whenChanged([path], () => digest(readToken(path)))
+  if (!mayComeLater || existsSync(path)) expected()
+  return async (bearer) => {
+    try {
+      return bearer !== undefined && timingSafeEqual(digest(bearer), expected()) ? 'allowed' : 'unauthenticated'
+    } catch (error) {
+      log('error', 'metrics-token-unusable', errorFields(error))
+      return 'forbidden'
+    }
+  }
+}
+
+function readToken(path: string): string {
+  try {
+    const token = readPemFile(path).trim()
+    if (/^[!-~]{16,4096}$/.test(token)) return token
+    throw new Error('it is not one word of 16 to 4,096 ASCII characters')
+  } catch (cause) {
+    // A system error quotes the path, which by mistake may be the token itself.
+    const reason = codeOf(cause) === 'ENOENT' ? 'there is no such file' : (codeOf(cause) ?? messageOf(cause))
+    const hint = 'Make one with: openssl rand -hex 32 > FILE'
+    throw new InputError('bad-metrics-token', `cannot use --metrics-token-file: ${reason}`, hint)
+  }
+}

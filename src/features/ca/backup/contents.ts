@@ -1,0 +1,91 @@
+import { closeSync, existsSync, openSync, readdirSync, readFileSync, readSync, statSync } from 'node:fs'
+import { join } from 'node:path'
+import { CONFIG } from '../../../core/folder/config/config-file.js'
+import { PROXY_FILES } from '../../../core/folder/proxy/store.js'
+import { STATE } from '../../../core/folder/storage/append-log.js'
+import { unreadable } from '../../../core/folder/storage/read-errors.js'
+import { InputError } from '../../../lib/errors.js'
+import { printable, quoted } from '../../../lib/text.js'
+
+/** By their path in the cluster folder. */
+export type Files = Map<string, Buffer>
+
+/** certlet only appends to a record or replaces it, so a descriptor and a size keep its contents as they were. */
+interface OpenFile {
+  descriptor: number
+  size: number
+}
+export type Contents = Map<string, Buffer | OpenFile>
+
+/** For the files that are not streamed. */
+export const MAX_HELD_MIB = 128
+export const MAX_FILES = 10_000
+const MAX_DEPTH = 8
+const PIECE_BYTES = 48 * 1024
+const FOLDERS = ['pki', STATE]
+/** How far a rollout came is of no use later, and a temporary file is half a write. */
+const PASSING = /^state\/journal\.jsonl$|\/\.[^/]*\.tmp$/
+
+/** Whether a path from the cluster folder is one that a backup may hold. None of these leaves the folder. */
+export function isBackedUp(path: string): boolean {
+  const [top = '', ...rest] = path.split('/')
+  if (rest.length === 0) return top === CONFIG
+  if (PROXY_FILES.includes(path)) return true
+  const isPlain = (name: string): boolean => /^(?!\.\.?$|\.git$)[^\\\p{Cc}]{1,200}$/iu.test(name)
+  return FOLDERS.includes(top) && rest.length <= MAX_DEPTH && rest.every(isPlain)
+}
+
+/** Records grow without limit, so a large one is never in memory whole. */
+export const isStreamed = (path: string, size: number): boolean => path.startsWith(`${STATE}/`) && size > 2 ** 20
+
+/**
+ * Links are followed: a key that is kept elsewhere belongs in the backup. The caller holds the folder's lock, and
+ * later calls `closeContents`.
+ */
+export function readContents(dir: string): Contents {
+  const files: Contents = new Map()
+  let total = 0
+  const add = (path: string): void => {
+    const full = join(dir, path)
+    if (PASSING.test(path) || !existsSync(full)) return
+    if (!FOLDERS.includes(path) && !isBackedUp(path)) {
+      const cause = `${quoted(path)} has a name or a depth that could not be restored`
+      throw new InputError('bad-folder', cause, 'Rename it, or move it out of the cluster folder.')
+    }
+    const found = statSync(full)
+    if (found.isDirectory()) for (const name of readdirSync(full).sort()) add(`${path}/${name}`)
+    if (!found.isFile()) return
+    const streamed = isStreamed(path, found.size)
+    if (!streamed) total += found.size
+    if (total > MAX_HELD_MIB * 2 ** 20 || files.size === MAX_FILES) {
+      const cause = `a backup holds up to ${MAX_FILES} files and, large records apart, ${MAX_HELD_MIB} MiB, and ${quoted(path)} passes that`
+      throw new InputError('too-large', cause, "Move what is not certlet's out of pki/ and state/.")
+    }
+    files.set(path, streamed ? { descriptor: openSync(full, 'r'), size: found.size } : readFileSync(full))
+  }
+  try {
+    for (const path of [CONFIG, ...FOLDERS, ...PROXY_FILES]) add(path)
+  } catch (error) {
+    closeContents(files)
+    throw error instanceof InputError ? error : unreadable(printable(dir), error)
+  }
+  return files
+}
+
+export function closeContents(contents: Contents): void {
+  for (const file of contents.values()) if (!Buffer.isBuffer(file)) closeSync(file.descriptor)
+}
+
+export const heldFiles = (contents: Contents): Files =>
+  new Map([...contents].filter((entry): entry is [string, Buffer] => Buffer.isBuffer(entry[1])))
+
+export function* piecesOf(file: Buffer | OpenFile): Generator<Buffer> {
+  if (Buffer.isBuffer(file)) return yield file
+  for (let offset = 0; offset < file.size; offset += PIECE_BYTES) {
+    const piece = Buffer.allocUnsafe(Math.min(PIECE_BYTES, file.size - offset))
+    const length = readSync(file.descriptor, piece, 0, piece.length, offset)
+    yield piece.subarray(0, length)
+    // An append has since dropped what a crash left of a last line.
+    if (length < piece.length) return
+  }
+}

@@ -1,0 +1,121 @@
+import { createHash } from 'node:crypto'
+import { createReadStream, existsSync, readFileSync, statSync } from 'node:fs'
+import { join } from 'node:path'
+import { CONFIG } from '../../../core/folder/config/config-file.js'
+import { CREDENTIALS, CredentialLog } from '../../../core/folder/credentials.js'
+import { ClusterFolder } from '../../../core/folder/folder.js'
+import { hideFromGit, refuseTracked } from '../../../core/folder/git-guard.js'
+import { isLedgerArchive } from '../../../core/folder/ledger.js'
+import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
+import { PROXY_FILES, refersTo, STORED_LOGINS } from '../../../core/folder/proxy/store.js'
+import { STATE } from '../../../core/folder/storage/append-log.js'
+import { unreadable } from '../../../core/folder/storage/read-errors.js'
+import { InputError } from '../../../lib/errors.js'
+import { decodeText, listed, printable } from '../../../lib/text.js'
+import { parseCertificates } from '../../../lib/x509/certificate.js'
+import { withPlainCertificates } from '../../../lib/x509/trusted-pem.js'
+import { keepingSecretsOnRecord } from '../../nodes/index.js'
+import { type Archive, openArchive } from './archive.js'
+import type { BackupOptions, BackupSummary } from './backup.js'
+import { readHeader } from './encryption.js'
+import { keyIn } from './keys.js'
+import { makeFolder, unpack } from './unpack.js'
+
+interface Plan {
+  restored: string[]
+  /** Records that are left as the folder has them, as they may be newer. */
+  kept: string[]
+}
+
+const BUNDLE = 'pki/kubelet-ca.crt'
+const isState = (path: string): boolean => path.startsWith(`${STATE}/`)
+
+/** Adds what the folder lacks. Nothing in pki/ is ever replaced, and records only by force. */
+export async function restoreBackup(options: BackupOptions & { dryRun: boolean }): Promise<BackupSummary & Plan> {
+  const { dir, file, force } = options
+  readHeader(file)
+  const archive = await openArchive(file, await options.passphrase())
+  const { createdAt, files } = archive
+  const [certificate] = parseCertificates(withPlainCertificates(decodeText(files.get(BUNDLE) ?? Buffer.of())))
+  if (!certificate) throw new InputError('bad-backup', `${printable(file)} holds no CA`, 'Use another backup.')
+  let plan = await planRestore(dir, archive, force)
+  const { hasKey, notices } = keyIn(files, certificate)
+  const secrets = plan.restored.filter((path) => path === STORED_LOGINS || files.get(path)?.includes('PRIVATE KEY'))
+  const secretFiles = secrets.map((path) => ({ path: join(dir, path), what: 'a secret from the backup' }))
+  refuseTracked(secretFiles)
+  if (!options.dryRun) {
+    makeFolder(dir)
+    const restore = async (): Promise<Plan> => {
+      const knewTokens = existsSync(join(dir, CREDENTIALS))
+      const done = await planRestore(dir, archive, force)
+      await unpack(dir, archive, done.restored)
+      if (!knewTokens) notices.push(...(await revokeRestoredTokens(dir)))
+      return done
+    }
+    plan = await withFolderLock(dir, () => keepingSecretsOnRecord(dir, restore, (text) => notices.push(text)))
+    // The folder's rules go by name, and a backup may hold a key under any.
+    hideFromGit(
+      dir,
+      secretFiles.map(({ path }) => path),
+    )
+  }
+  if (plan.kept.length > 0) {
+    const kept = printable(listed(plan.kept))
+    notices.push(`Not restored, as the folder's records may be newer: ${kept}. To take the backup's, pass --force.`)
+  }
+  return { createdAt, certificate, hasKey, notices, ...plan }
+}
+
+/** Returns notices. */
+async function revokeRestoredTokens(dir: string): Promise<string[]> {
+  const nodes = printable(listed((await new CredentialLog(dir).revoke(() => true)).map(({ node }) => node)))
+  return nodes === '' ? [] : [`The tokens of ${nodes} were revoked, as they may have been used since the backup.`]
+}
+
+async function planRestore(dir: string, { files, digests }: Archive, force: boolean): Promise<Plan> {
+  const [missing, differing]: [string[], string[]] = [[], []]
+  for (const [path, digest] of digests) {
+    if (!existsSync(join(dir, path))) missing.push(path)
+    else if (!(await holds(join(dir, path), digest, files.get(path)))) differing.push(path)
+  }
+  const inPki = differing.filter((path) => path.startsWith('pki/'))
+  if (inPki.length > 0) {
+    throw new InputError(
+      'different-ca',
+      printable(`the backup differs from this folder in ${listed(inPki)}, and a CA is never overwritten`),
+      'Restore into an empty folder with --dir. If the file here is damaged, move it aside first.',
+    )
+  }
+  if (force) return { restored: [...missing, ...differing], kept: [] }
+  // The files of state/ belong together: one that the folder has since deleted must not come back among newer ones.
+  // The ledger's archives are history, which is never deleted.
+  const stale = differing.some(isState) ? missing.filter((path) => isState(path) && !isLedgerArchive(path)) : []
+  if (differing.includes(CONFIG)) stale.push(...missing.filter((path) => isDroppedProxyFile(dir, path)))
+  return { restored: missing.filter((path) => !stale.includes(path)), kept: [...differing, ...stale] }
+}
+
+/** A password must not come back after `proxy unset`. */
+function isDroppedProxyFile(dir: string, path: string): boolean {
+  if (!PROXY_FILES.includes(path)) return false
+  try {
+    return !refersTo(dir, ClusterFolder.open(dir).settings.proxy, path)
+  } catch {
+    // A damaged certlet.yaml must not stand in the way of a restore.
+    return false
+  }
+}
+
+/** git may have changed the line ends of a text file. */
+async function holds(path: string, digest: string, bytes: Buffer | undefined): Promise<boolean> {
+  try {
+    const hash = createHash('sha256')
+    for await (const chunk of createReadStream(path)) hash.update(chunk)
+    if (hash.digest('hex') === digest) return true
+    // Even as UTF-16 with CR LF, the same text is no longer than this.
+    if (!bytes || statSync(path).size > 4 * bytes.length + 4) return false
+    const text = decodeText(readFileSync(path))
+    return !text.includes('\uFFFD') && text === decodeText(bytes)
+  } catch (error) {
+    throw unreadable(printable(path), error)
+  }
+}

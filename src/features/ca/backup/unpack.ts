@@ -1,0 +1,76 @@
+import { existsSync, mkdirSync, readFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { CONFIG } from '../../../core/folder/config/config-file.js'
+import { CREDENTIALS } from '../../../core/folder/credentials.js'
+import { LEDGER, Ledger } from '../../../core/folder/ledger.js'
+import { makeProxyFolder, PROXY_FILES, STORED_LOGINS } from '../../../core/folder/proxy/store.js'
+import { scaffoldFolder } from '../../../core/folder/scaffold.js'
+import { PendingFile, writeDurably, writeFailure } from '../../../core/folder/storage/durable.js'
+import { parseJson } from '../../../core/folder/storage/log-reader.js'
+import { decodeText } from '../../../lib/text.js'
+import type { Archive } from './archive.js'
+
+/** Writes the files at `paths`. The caller holds the folder's lock. */
+export async function unpack(dir: string, archive: Archive, paths: readonly string[]): Promise<void> {
+  const put = (path: string, bytes = archive.files.get(path)): void => {
+    if (!bytes || !paths.includes(path)) return
+    const isPublic = (!path.startsWith('pki/') || path.endsWith('.crt')) && !bytes.includes('PRIVATE KEY')
+    makeFolder(dirname(join(dir, path)))
+    const merged = path === CREDENTIALS ? withOwnLines(join(dir, path), bytes) : bytes
+    writeDurably(join(dir, path), merged, isPublic && path !== STORED_LOGINS ? 0o644 : 0o600)
+  }
+  // The scaffold would put an empty certlet.yaml there, and must make git ignore the key before the key is written.
+  put(CONFIG)
+  scaffoldFolder(dir)
+  if (paths.some((path) => PROXY_FILES.includes(path))) makeProxyFolder(dir)
+  if (paths.includes(LEDGER)) await new Ledger(dir).keepCopy()
+  for (const path of paths) if (path !== CONFIG) put(path)
+  await writeStreamed(
+    dir,
+    archive,
+    paths.filter((path) => !archive.files.has(path)),
+    put,
+  )
+}
+
+async function writeStreamed(
+  dir: string,
+  archive: Archive,
+  paths: string[],
+  put: (path: string, bytes: Buffer) => void,
+) {
+  if (paths.length === 0) return
+  let draft: PendingFile | undefined
+  try {
+    await archive.stream((path) => {
+      if (!paths.includes(path)) return undefined
+      const pieces: Buffer[] = []
+      // It is merged with the folder's own, which takes all of it.
+      if (path === CREDENTIALS)
+        return { write: (bytes) => pieces.push(bytes), end: () => put(path, Buffer.concat(pieces)) }
+      makeFolder(dirname(join(dir, path)))
+      // Only a log is known to hold no secret.
+      draft = new PendingFile(join(dir, path), path.endsWith('.jsonl') ? 0o644 : 0o600)
+      return { write: (bytes) => draft?.write(bytes), end: () => draft?.commit() }
+    })
+  } finally {
+    draft?.discard()
+  }
+}
+
+/** Not even force may bring back a token that the folder knows to be used or revoked. */
+function withOwnLines(path: string, bytes: Buffer): Buffer {
+  if (!existsSync(path)) return bytes
+  // Damaged lines go, since a restore is how a damaged file is mended.
+  const lines = [bytes, readFileSync(path)].flatMap((each) => decodeText(each).split('\n'))
+  const records = new Set(lines.filter((line) => parseJson(line) instanceof Object).map((line) => `${line.trim()}\n`))
+  return Buffer.from([...records].join(''))
+}
+
+export function makeFolder(path: string): void {
+  try {
+    mkdirSync(path, { recursive: true })
+  } catch (error) {
+    throw writeFailure(path, error)
+  }
+}

@@ -1,0 +1,58 @@
+import { closeSync, existsSync, openSync, readFileSync, readSync, realpathSync, statSync } from 'node:fs'
+import { basename, dirname, join, relative } from 'node:path'
+import { codeOf, InputError } from '../../lib/errors.js'
+import { decodeText, printable } from '../../lib/text.js'
+import { readCertificatesAndKeys } from '../../lib/x509/file-formats.js'
+import { isBackedUp } from './backup/contents.js'
+
+const LARGEST_KEY_FILE = 1024 * 1024
+const AGE_START = /^(age-encryption\.org\/|-----BEGIN AGE )/
+/** In hex: PKCS#12, which is a sequence that begins with version 3, or one of Java's own key stores. */
+const KEY_STORE_START = /^(30(80|81..|82.{4}|83.{6})020103|feedfeed|cececece)/
+
+/** Reads the start alone, as a backup may be large. */
+export function isAgeFile(path: string): boolean {
+  if (!existsSync(path)) return false
+  const start = Buffer.alloc(32)
+  const descriptor = openSync(path, 'r')
+  try {
+    readSync(descriptor, start)
+  } finally {
+    closeSync(descriptor)
+  }
+  return AGE_START.test(start.toString('latin1'))
+}
+
+/** True also of a key store that does not open. */
+export function mayHoldKey(bytes: Buffer): boolean {
+  if (decodeText(bytes).includes('PRIVATE KEY-----')) return true
+  try {
+    return readCertificatesAndKeys(bytes, '').keys.length > 0
+  } catch (error) {
+    return codeOf(error) === 'wrong-passphrase' || KEY_STORE_START.test(bytes.toString('hex', 0, 8))
+  }
+}
+
+/** Refuses a place for a command's output where writing would destroy something. `same` is what may be there already. */
+export function refuseBadOutput(path: string, dir: string, force: boolean, same?: Buffer): void {
+  const refusal = (code: string, cause: string, hint = 'Name another file.'): InputError =>
+    new InputError(code, `${printable(path)} ${cause}`, hint)
+  if (!existsSync(dirname(path)) || !statSync(dirname(path)).isDirectory()) {
+    throw refusal('bad-output', 'is in a folder that does not exist')
+  }
+  const found = statSync(path, { throwIfNoEntry: false })
+  if (path === '' || (found && !found.isFile())) throw refusal('bad-output', 'is not a plain file')
+  const real = found ? realpathSync(path) : join(realpathSync(dirname(path)), basename(path))
+  if (isBackedUp(relative(realpathSync(dir), real))) {
+    throw refusal(
+      'bad-output',
+      "is among the cluster folder's own files",
+      'Name a file outside pki/, state/ and proxy/.',
+    )
+  }
+  if (!found) return
+  const bytes = found.size <= LARGEST_KEY_FILE ? readFileSync(path) : undefined
+  if (bytes && mayHoldKey(bytes)) throw refusal('bad-output', 'holds a private key, or is a locked store that may')
+  if (force || (bytes && same?.equals(bytes))) return
+  throw refusal('file-exists', 'exists already', 'Name another file, or replace it with --force.')
+}

@@ -1,0 +1,162 @@
+import type { KeyObject } from 'node:crypto'
+import { existsSync } from 'node:fs'
+import type { Context } from '../../../core/context/context.js'
+import { type CaHistory, knownCas, type Rotation, type RotationPath } from '../../../core/folder/ca-rotation.js'
+import {
+  caProblem,
+  keyFileText,
+  readCaKey,
+  readChain,
+  readSigningKey,
+  type SigningKey,
+} from '../../../core/folder/ca-store.js'
+import { keepCaKeysOutOfGit, keepOutOfGit } from '../../../core/folder/git-guard.js'
+import { PASSPHRASE_VARIABLE } from '../../../core/folder/passphrase.js'
+import { scaffoldFolder } from '../../../core/folder/scaffold.js'
+import { writeDurably } from '../../../core/folder/storage/durable.js'
+import { SECOND } from '../../../lib/duration.js'
+import { codeOf, InputError, messageOf } from '../../../lib/errors.js'
+import { printable } from '../../../lib/text.js'
+import { type Certificate, matchesKey } from '../../../lib/x509/certificate.js'
+import { CA_NAME, crossSign, makeCa } from '../../../lib/x509/issue.js'
+import { describeKey, generateKey, KEY_TYPES, type KeyType } from '../../../lib/x509/keys.js'
+import { draftKeyPath } from './files.js'
+
+export interface SuccessorOptions {
+  caKeyFile: string | undefined
+  /** Where the new key is kept, if not in the folder. A key that is there already is used. */
+  newKeyFile: string | undefined
+  keyType: KeyType | undefined
+  lifetimeMs: number | undefined
+  compromised: boolean
+  lostKey: boolean
+  /** Leave a company's hierarchy for a self-signed CA. */
+  selfSigned: boolean
+}
+
+export interface Successor {
+  rotation: Rotation
+  saveKey(): void
+}
+
+/** Makes the next CA in memory, and chooses the path to it. It writes nothing. */
+export async function makeSuccessor(
+  context: Context,
+  history: CaHistory,
+  options: SuccessorOptions,
+): Promise<Successor> {
+  const { dir } = context.folder
+  const [old, ...rest] = context.cas.bundle
+  const subordinate = !old.subjectDer.equals(old.issuerDer)
+  refuseUnasked(context, old, subordinate, options)
+  const guardKeys = (readOnly: boolean): void => {
+    keepCaKeysOutOfGit(dir, { readOnly })
+    if (options.newKeyFile) keepOutOfGit(dir, options.newKeyFile, 'the new CA key', { readOnly })
+  }
+  guardKeys(true)
+  const problem = caProblem(dir, old)
+  if (problem && problem.code !== 'ca-expired') throw problem
+  const oldKey = await readOldKey(context, old, options, options.compromised || problem !== undefined)
+
+  const canCrossSign = oldKey !== undefined && old.pathLength !== 0 && !subordinate
+  const gentle = canCrossSign ? 'cross-signed' : 'bundle-first'
+  const path: RotationPath = options.compromised ? 'compromised' : problem ? 'expired' : gentle
+
+  const past = [...context.cas.bundle, ...knownCas(history).map(({ certificate }) => certificate)]
+  const given = await readGivenKey(context, options.newKeyFile, past)
+  const key = given ?? (await generateKey(options.keyType ?? keyTypeLike(old)))
+  const certificate = makeCa(key, { name: unusedName(past), lifetimeMs: options.lifetimeMs })
+  // A rotation that is overtaken gives up both of its CAs, and a root above the old CA would keep its leaves valid.
+  const fromChain = history.rotation ? [] : readChain(dir)
+  const leaves = (ca: Certificate): boolean =>
+    knownCas(history).some((known) => known.certificate.fingerprint === ca.fingerprint) ||
+    [old, ...fromChain].some((below) => below.isSignedBy(ca))
+
+  const rotation: Rotation = {
+    stage: path === gentle ? 'publishing' : 'reissuing',
+    path,
+    began: new Date().toISOString(),
+    from: { certificate: old, key: oldKey ? (options.caKeyFile ? 'elsewhere' : 'folder') : 'lost' },
+    to: { certificate, key: options.newKeyFile ? 'elsewhere' : 'folder' },
+    fromChain,
+    toChain: oldKey && path === 'cross-signed' ? [crossSign({ certificate: old, key: oldKey.key }, certificate)] : [],
+    others: rest.filter((ca) => !leaves(ca)),
+  }
+  const passphrase = oldKey ? oldKey.passphrase : process.env[PASSPHRASE_VARIABLE] || undefined
+  const saveKey = (): void => {
+    scaffoldFolder(dir)
+    guardKeys(false)
+    if (!given) writeDurably(options.newKeyFile ?? draftKeyPath(dir), keyFileText(key, passphrase), 0o600)
+  }
+  return { rotation, saveKey }
+}
+
+function refuseUnasked(context: Context, old: Certificate, subordinate: boolean, options: SuccessorOptions): void {
+  if (context.folder.settings.vault) {
+    throw new InputError(
+      'ca-in-vault',
+      'Vault holds the CA, and pki rotate would make a self-signed one on this machine',
+      'Rotate the issuer in Vault, as docs/vault.md describes.',
+    )
+  }
+  if (subordinate && !options.selfSigned) {
+    throw new InputError(
+      'ca-not-self-signed',
+      `the CA was signed by ${old.issuer}, and pki rotate would make a self-signed one`,
+      'To stay under that root, see "A CA that others keep" in docs/ca-rotation.md. To leave it, pass --self-signed.',
+    )
+  }
+  if (options.caKeyFile && !options.newKeyFile) {
+    throw new InputError(
+      'usage',
+      'the CA key is kept outside the folder, so the new key needs a place too',
+      'Name a file for it with --new-key-file. It is written with mode 0600, and the old key is left as it is.',
+    )
+  }
+}
+
+/** Without `optional`, a missing key is more likely a fresh clone than a loss. */
+async function readOldKey(
+  context: Context,
+  old: Certificate,
+  { caKeyFile, lostKey }: SuccessorOptions,
+  optional: boolean,
+): Promise<SigningKey | undefined> {
+  if (lostKey) return undefined
+  try {
+    return await readSigningKey(context.folder.dir, caKeyFile, old, context.prompter)
+  } catch (cause) {
+    if (!(cause instanceof InputError)) throw cause
+    if (optional && codeOf(cause) === 'no-ca-key' && !caKeyFile) return undefined
+    throw new InputError(cause.code, messageOf(cause), `${cause.hint} If it is lost for good, pass --lost-key.`, {
+      cause,
+    })
+  }
+}
+
+async function readGivenKey(
+  context: Context,
+  file: string | undefined,
+  past: Certificate[],
+): Promise<KeyObject | undefined> {
+  if (file === undefined || !existsSync(file)) return undefined
+  const { key } = await readCaKey(context.folder.dir, file, context.prompter)
+  const owner = past.find((ca) => matchesKey(ca, key))
+  if (!owner) return key
+  const cause = `${printable(file)} holds the key of ${owner.subject}, and a new CA needs a new key`
+  throw new InputError('key-reused', cause, 'Give --new-key-file a path where there is no file yet.')
+}
+
+function keyTypeLike({ publicKey }: Certificate): KeyType {
+  const name = describeKey(publicKey)
+    .replace(/ECDSA|[ -]/g, '')
+    .toLowerCase()
+  return KEY_TYPES.find((type) => type === name) ?? 'p256'
+}
+
+/** OpenSSL confuses two CAs of one name if the older has no key identifier. */
+function unusedName(past: readonly Certificate[]): string {
+  let time = Math.floor(Date.now() / SECOND)
+  while (past.some(({ subject }) => subject === `CN=${CA_NAME}@${time}`)) time++
+  return `${CA_NAME}@${time}`
+}

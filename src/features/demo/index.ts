@@ -1,0 +1,2 @@
+export { type Audience, Demo, type Sighting } from './demo.js'
+export { Sandbox } from './sandbox.js'

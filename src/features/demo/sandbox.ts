@@ -1,0 +1,90 @@
+import { mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from 'node:fs'
+import type { Socket } from 'node:net'
+import { tmpdir } from 'node:os'
+import { basename, join } from 'node:path'
+import ssh2 from 'ssh2'
+import { listTemplates, readTemplate } from '../../lib/templates.js'
+import { LOOPBACK } from './listener.js'
+import { SandboxNode } from './node.js'
+import { Ports } from './ports.js'
+import { serveSystemctl } from './service-manager.js'
+import { Spawner } from './spawner.js'
+import { newSshKey } from './ssh-key.js'
+
+/** Nodes on loopback ports that run certlet's real scripts as the current user, all within one temporary folder. */
+export class Sandbox {
+  readonly folder = realpathSync(mkdtempSync(join(tmpdir(), 'certlet-sandbox-')))
+  /** An operator's HOME, whose .ssh leads to every node by name. */
+  readonly home = join(this.folder, 'home')
+  readonly nodes: SandboxNode[] = []
+  private readonly ports = new Ports()
+  private readonly spawner = new Spawner()
+  private requests: Socket | undefined
+
+  private constructor() {}
+
+  static async start(count: number): Promise<Sandbox> {
+    const sandbox = new Sandbox()
+    try {
+      await sandbox.boot(count)
+      return sandbox
+    } catch (error) {
+      await sandbox.close()
+      throw error
+    }
+  }
+
+  async close(): Promise<void> {
+    this.requests?.destroy()
+    await Promise.all(this.nodes.map((node) => node.sshd.listener.close()))
+    await this.spawner.close()
+    await Promise.allSettled(this.nodes.map((node) => node.kubelet.stop()))
+    await this.ports.release()
+    rmSync(this.folder, { recursive: true, force: true, maxRetries: 5 })
+  }
+
+  private async boot(count: number): Promise<void> {
+    const clientKey = newSshKey()
+    const authorizedKey = ssh2.utils.parseKey(clientKey.public)
+    if (authorizedKey instanceof Error) throw authorizedKey
+    const path = `${this.installStandIns()}:${process.env.PATH ?? '/usr/bin:/bin'}`
+    for (let index = 0; index < count; index++) {
+      const node = new SandboxNode(index, { folder: this.folder, path, authorizedKey, spawner: this.spawner })
+      this.nodes.push(node)
+      await this.ports.assign(node.sshd.listener)
+      await this.ports.assign(node.kubelet.listener)
+      await node.kubelet.start()
+    }
+    this.requests = serveSystemctl(this.folder, new Map(this.nodes.map((node) => [node.name, node])))
+    this.furnishHome(clientKey.private)
+  }
+
+  private installStandIns(): string {
+    const bin = join(this.folder, 'bin')
+    mkdirSync(bin)
+    for (const path of listTemplates('sandbox/bin')) {
+      writeFileSync(join(bin, basename(path)), readTemplate(path), { mode: 0o755 })
+    }
+    return bin
+  }
+
+  private furnishHome(privateKey: string): void {
+    const folder = join(this.home, '.ssh')
+    mkdirSync(folder, { recursive: true, mode: 0o700 })
+    const write = (name: string, lines: string[]) =>
+      writeFileSync(join(folder, name), `${lines.join('\n')}\n`, { mode: 0o600 })
+    write('id_ed25519', [privateKey.trimEnd()])
+    write(
+      'known_hosts',
+      this.nodes.map((node) => `[${LOOPBACK}]:${node.sshPort} ${node.sshd.hostKey.public}`),
+    )
+    // Whole paths, because OpenSSH takes ~ from the password database and not from HOME.
+    write('config', [
+      ...this.nodes.map((node) => `Host ${node.name}\n  HostName ${LOOPBACK}\n  Port ${node.sshPort}`),
+      'Host *',
+      '  User root',
+      `  IdentityFile "${join(folder, 'id_ed25519')}"`,
+      `  UserKnownHostsFile "${join(folder, 'known_hosts')}"`,
+    ])
+  }
+}

@@ -1,0 +1,124 @@
+import type { KubeClient } from '../../lib/kube/client.js'
+import { ignoreForbiddenOrMissing } from '../../lib/kube/failures.js'
+import { at, listAt, textAt } from '../../lib/kube/json.js'
+import { configMapPath, KUBE_SYSTEM } from '../../lib/kube/object.js'
+import { noProxyMatcher } from '../../lib/net/no-proxy.js'
+import { redacted } from '../../lib/net/proxy.js'
+import { listed, plural, shorten } from '../../lib/text.js'
+import { dialledBy, flagValues, type KubeletEndpoint, MIRROR_PODS, preferenceOf } from '../trust/index.js'
+import type { Audit } from './audit.js'
+
+const CHECK = 'api-server-proxy'
+const UNKNOWN = Symbol('unknown')
+type Value = string | typeof UNKNOWN
+type Environment = Map<string, Value>
+
+const NAMES = ['HTTPS_PROXY', 'https_proxy', 'NO_PROXY', 'no_proxy']
+
+const SWALLOWS = {
+  code: CHECK,
+  message: 'API servers send their requests for kubelets to a proxy, so logs and metrics fail or pass through it',
+  fix:
+    "on each: add the nodes' range (or domain, where names are dialled) to NO_PROXY in " +
+    '/etc/kubernetes/manifests/kube-apiserver.yaml, or take its proxy variables out. ' +
+    'Do the same in the shell that runs kubeadm upgrade, which copies them',
+}
+const SHOWS_PASSWORD =
+  "API servers have a proxy's credentials in their pod, for all who may read pods in kube-system. " +
+  'Take them out of kube-apiserver.yaml and of the manifests beside it, and change the password'
+
+/** Kubelets are dialled by HTTPS, and the API server's client for them follows its environment by Go's rules. */
+export async function checkApiServerProxy(
+  audit: Audit,
+  client: KubeClient,
+  kubelets: readonly KubeletEndpoint[],
+): Promise<void> {
+  // That the pods may not be read has been noted already.
+  const read = () => client.list(MIRROR_PODS, (item) => item).catch(ignoreForbiddenOrMissing)
+  for (const pod of (await audit.attempt(CHECK, "the API servers' proxy", read))?.value ?? []) {
+    const container = listAt(pod, 'spec', 'containers').find((each) => textAt(each, 'name') === 'kube-apiserver')
+    const node = textAt(pod, 'spec', 'nodeName')
+    if (!container || !node) continue
+    notePasswords(audit, node, container)
+    judge(audit, node, container, await environmentOf(client, container), kubelets)
+  }
+}
+
+function notePasswords(audit: Audit, node: string, container: unknown): void {
+  // kubeadm copies every variable whose name ends so.
+  const names = listAt(container, 'env').flatMap((variable) => {
+    const [name = '', value = ''] = [textAt(variable, 'name'), textAt(variable, 'value')]
+    return /(?<!^no)_proxy$/i.test(name) && /:.*@/s.test(value.replace(/^\w+:\/\/|\$\(\w+\)@/g, '')) ? name : []
+  })
+  if (names.length > 0) audit.note(CHECK, 'advice', SHOWS_PASSWORD, node, listed(names))
+}
+
+function judge(
+  audit: Audit,
+  node: string,
+  container: unknown,
+  env: Environment,
+  all: readonly KubeletEndpoint[],
+): void {
+  // Upper case wins, unless it is empty.
+  const [proxy, noProxy = ''] = ['HTTPS_PROXY', 'NO_PROXY'].map((name) => env.get(name) || env.get(name.toLowerCase()))
+  if (!proxy) return
+  const direct = noProxyMatcher(noProxy === UNKNOWN ? '' : noProxy)
+  const preference = preferenceOf(container)
+  const swallowed = all.flatMap((kubelet) =>
+    dialledBy([preference], kubelet)
+      .filter((host) => !direct(host, kubelet.port))
+      .map((host) => (host === kubelet.name ? host : `${kubelet.name} at ${host}`)),
+  )
+  if (swallowed.length === 0) {
+    audit.note(CHECK, 'ok', "API servers' NO_PROXY covers every kubelet", node)
+  } else if (proxy === UNKNOWN || noProxy === UNKNOWN) {
+    const message = 'whether API servers dial kubelets through a proxy could not be checked'
+    const name = proxy === UNKNOWN ? 'HTTPS_PROXY' : 'NO_PROXY'
+    audit.note(CHECK, 'unchecked', message, node, `${name} is unknown: it may come from a source that was not read`)
+  } else {
+    // An egress selector replaces the dialler and not the choice of a proxy, which is then dialled through it.
+    const selector = flagValues(container, 'egress-selector-config-file').length > 0 ? ', egress selector or not' : ''
+    const which = `${plural(swallowed.length, 'kubelet')} of ${all.length}${selector}: ${listed(swallowed, 5)}`
+    audit.find(SWALLOWS, node, `${shorten(redacted(proxy), 100)} gets ${which}`)
+  }
+}
+
+/** As the kubelet builds it: envFrom, then env, and the last of a name counts. No Secret is asked for. */
+async function environmentOf(client: KubeClient, container: unknown): Promise<Environment> {
+  const dataOf = async (reference: unknown): Promise<unknown> => {
+    const name = textAt(reference, 'name')
+    if (!name) return UNKNOWN
+    const map = await client.find(configMapPath(KUBE_SYSTEM, encodeURIComponent(name))).catch(() => UNKNOWN)
+    return map === UNKNOWN || (!map && at(reference, 'optional') !== true) ? UNKNOWN : at(map, 'data')
+  }
+  const env: Environment = new Map()
+  const take = (name: string, data: unknown, key: string): void => {
+    const value = data === UNKNOWN ? UNKNOWN : at(data, key)
+    if (value === UNKNOWN || typeof value === 'string') env.set(name, value)
+  }
+  for (const source of listAt(container, 'envFrom')) {
+    const [prefix = '', data] = [textAt(source, 'prefix'), await dataOf(at(source, 'configMapRef'))]
+    for (const name of NAMES) if (name.startsWith(prefix)) take(name, data, name.slice(prefix.length))
+  }
+  for (const variable of listAt(container, 'env')) {
+    const name = textAt(variable, 'name') ?? ''
+    const reference = at(variable, 'valueFrom', 'configMapKeyRef')
+    if (at(variable, 'valueFrom')) take(name, await dataOf(reference), textAt(reference, 'key') ?? '')
+    else env.set(name, expanded(textAt(variable, 'value') ?? '', env, listAt(container, 'envFrom').length > 0))
+  }
+  return env
+}
+
+/** $(NAME) stands for an earlier variable. */
+function expanded(text: string, env: Environment, hasOthers: boolean): Value {
+  let known = true
+  const value = text.replace(/\$\$|\$\((\w+)\)/g, (whole, name?: string) => {
+    if (name === undefined) return '$'
+    const earlier = env.get(name) ?? (hasOthers ? UNKNOWN : whole)
+    if (earlier !== UNKNOWN) return earlier
+    known = false
+    return ''
+  })
+  return known ? value : UNKNOWN
+}

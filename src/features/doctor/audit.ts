@@ -1,0 +1,76 @@
+import { asCertletError } from '../../lib/errors.js'
+
+/** One of the nodes, files or requests that a remark is about. */
+export interface Subject {
+  name: string
+  detail: string | null
+}
+
+export interface Problem {
+  code: string
+  message: string
+  fix: string
+}
+
+export type Finding = Problem & { subjects: Subject[] }
+
+/** What is said besides findings. Only what is `unchecked` changes the exit status. */
+export interface Note {
+  check: string
+  status: 'ok' | 'absent' | 'unchecked' | 'advice'
+  message: string
+  subjects: Subject[]
+}
+
+export const TRUST_APPLY = 'certlet trust apply'
+/** The inventory and the signer, on which the fixes for kubelets rest. */
+const FIRST = /^(node-not|csr|signer|rival|mode)-/
+
+/** Collects what the checks have to say. Remarks with one cause and one fix become one, with many subjects. */
+export class Audit {
+  readonly #findings = new Map<string, Finding>()
+  readonly #notes = new Map<string, Note>()
+
+  /** In the order in which to mend them: `trust apply` refuses while a kubelet would fail. */
+  get findings(): Finding[] {
+    const rank = ({ code, fix }: Finding): number => (FIRST.test(code) ? -1 : Number(fix.startsWith(TRUST_APPLY)))
+    return [...this.#findings.values()].sort((a, b) => rank(a) - rank(b))
+  }
+
+  get notes(): Note[] {
+    return [...this.#notes.values()]
+  }
+
+  find(problem: Problem, name?: string, detail?: string): void {
+    gather(this.#findings, `${problem.code} ${problem.fix}`, { ...problem, subjects: [] }, name, detail)
+  }
+
+  note(check: string, status: Note['status'], message: string, name?: string, detail?: string): void {
+    gather(this.#notes, `${check} ${status} ${message}`, { check, status, message, subjects: [] }, name, detail)
+  }
+
+  /** Undefined, with a note of why, if `read` fails: one question that is refused must not end the audit. */
+  async attempt<T>(check: string, what: string, read: () => Promise<T>): Promise<{ value: T } | undefined> {
+    try {
+      return { value: await read() }
+    } catch (error) {
+      const { code, message } = asCertletError(error)
+      // The API server's own explanation of a 403 is long, and says the same each time.
+      const why = code === 'api-forbidden' ? message.replace(/^cannot (.*?) at http.*/s, 'forbidden to $1') : message
+      this.note(check, 'unchecked', `${what} could not be checked: ${why}`)
+      return undefined
+    }
+  }
+}
+
+function gather<T extends { subjects: Subject[] }>(
+  all: Map<string, T>,
+  key: string,
+  fresh: T,
+  name: string | undefined,
+  detail: string | undefined,
+): void {
+  const remark = all.get(key) ?? fresh
+  all.set(key, remark)
+  if (name !== undefined) remark.subjects.push({ name, detail: detail ?? null })
+}

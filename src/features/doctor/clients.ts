@@ -1,0 +1,103 @@
+import { messageOf } from '../../lib/errors.js'
+import type { KubeClient } from '../../lib/kube/client.js'
+import {
+  CA_FLAG,
+  type Client,
+  findMetricsServer,
+  kubeadmFlag,
+  MIRROR_PODS,
+  preferenceOf,
+  readApiServer,
+  serverOf,
+  USUAL_ORDER,
+} from '../trust/index.js'
+import { type Audit, TRUST_APPLY } from './audit.js'
+import type { Anchors } from './signers.js'
+
+const API_SERVER_INSECURE = {
+  code: 'api-server-insecure',
+  message: 'API servers do not verify kubelets, so exec and logs go to whoever answers',
+  fix: TRUST_APPLY,
+}
+const METRICS_SERVER_INSECURE = {
+  code: 'metrics-server-insecure',
+  message: 'metrics-server does not verify kubelets',
+  fix: TRUST_APPLY,
+}
+const UPGRADE_DROPS = {
+  code: 'upgrade-drops-verification',
+  message: `kubeadm's ClusterConfiguration lacks --${CA_FLAG}, so after an upgrade no API server will verify kubelets`,
+  fix: TRUST_APPLY,
+}
+const JOIN_HANGS = {
+  code: 'control-plane-join-hangs',
+  message:
+    "kubeadm's ClusterConfiguration names the bundle and does not create it, so a new API server would not start",
+  fix: TRUST_APPLY,
+}
+
+const LACKS_KUBELET_CA = {
+  code: 'client-lacks-kubelet-ca',
+  message: "clients trust the cluster's CA alone, and so reject the kubelets that the kubelet CA signed",
+  fix: TRUST_APPLY,
+}
+
+const REJECTS_KUBELET = {
+  code: 'api-server-rejects-kubelet',
+  message: 'the API server rejects a kubelet whose certificate is sound, so it has loaded another CA',
+  fix: TRUST_APPLY,
+}
+
+/** Whether they verify, now and after an upgrade. */
+export async function checkApiServers(audit: Audit, client: KubeClient): Promise<Client[]> {
+  const what = 'whether the API server verifies kubelets'
+  const read = await audit.attempt('api-server', what, () => client.list(MIRROR_PODS, readApiServer))
+  const servers = read?.value ?? []
+  if (read && servers.length === 0)
+    audit.note('api-server', 'unchecked', `${what} could not be checked: it shows no pod, as on a managed cluster`)
+  for (const { node, caFile } of servers) {
+    if (caFile) audit.note('api-server', 'ok', 'API servers verify kubelets', node, caFile)
+    else audit.find(API_SERVER_INSECURE, node)
+  }
+  await checkUpgrade(audit, client)
+  return servers.length > 0 ? servers : [{ name: 'the API server', preference: USUAL_ORDER, clusterCaOnly: false }]
+}
+
+async function checkUpgrade(audit: Audit, client: KubeClient): Promise<void> {
+  const flag = (await audit.attempt('upgrade', 'what an upgrade keeps', () => kubeadmFlag(client)))?.value
+  if (!flag) return
+  if (!flag.present) audit.note('upgrade', 'absent', 'there is no kubeadm-config to say what an upgrade keeps')
+  else if (flag.value) audit.note('upgrade', 'ok', `kubeadm upgrade keeps --${CA_FLAG}`)
+  else audit.find({ ...UPGRADE_DROPS, fix: fixFor(flag.manager) })
+  // Any other file is the operator's, and may reach new control planes by their own means.
+  if (flag.present && flag.lacksVolume && flag.value?.endsWith('/kubelet-ca.crt'))
+    audit.find({ ...JOIN_HANGS, fix: fixFor(flag.manager) })
+}
+
+export async function checkMetricsServer(audit: Audit, client: KubeClient): Promise<Client[]> {
+  const read = await audit.attempt('metrics-server', 'metrics-server', () => findMetricsServer(client))
+  if (read && !read.value) audit.note('metrics-server', 'absent', 'there is no metrics-server')
+  if (!read?.value) return []
+  const { namespace, name, insecure, caFile, manager, deployment } = read.value
+  if (insecure) audit.find({ ...METRICS_SERVER_INSECURE, fix: fixFor(manager) }, `${namespace}/${name}`)
+  else audit.note('metrics-server', 'ok', 'metrics-server verifies kubelets', `${namespace}/${name}`, caFile)
+  return [{ name, preference: preferenceOf(serverOf(deployment)), clusterCaOnly: !insecure && !caFile }]
+}
+
+/** For a cluster in which kubelets serve certificates from the kubelet CA. */
+export function checkTrustInKubeletCa(audit: Audit, clients: readonly Client[], anchors: Anchors): void {
+  if (anchors.kubeletCas.some((own) => anchors.clusterCas.some(({ der }) => der.equals(own.der)))) return
+  for (const { name, clusterCaOnly } of clients) if (clusterCaOnly) audit.find(LACKS_KUBELET_CA, name)
+}
+
+/** The flag does not say which CAs an API server has loaded, so a sound kubelet is asked for through it. */
+export async function checkEndToEnd(audit: Audit, client: KubeClient, node: string): Promise<void> {
+  // A kubelet's "ok" is no JSON and so an error too, as a lack of the right is. Only a complaint about TLS counts.
+  const answer = await client.get(`/api/v1/nodes/${node}/proxy/healthz`).catch(messageOf)
+  if (typeof answer === 'string' && answer.includes('x509')) audit.find(REJECTS_KUBELET, node, answer)
+}
+
+/** An edit of what another tool manages would be reverted. */
+function fixFor(manager: string | undefined): string {
+  return manager ? `${TRUST_APPLY}, and give ${manager} the settings that it prints` : TRUST_APPLY
+}

@@ -1,0 +1,2 @@
+export { type Diagnosis, doctor } from './doctor.js'
+export { doctorReport } from './report.js'

@@ -1,0 +1,89 @@
+import { isNamed, type KubeOptions, refuseOtherCluster } from '../../core/context/cluster-api.js'
+import type { Context } from '../../core/context/context.js'
+import { viewOwnCluster } from '../../core/context/own-cluster.js'
+import { findAliases } from '../../core/folder/aliases.js'
+import { readClusterRecord } from '../../core/folder/cluster-record.js'
+import type { NodeSpec } from '../../core/folder/model.js'
+import { whyCannotRenew } from '../../core/managers/cannot-renew.js'
+import { isUntouched } from '../../core/managers/managers.js'
+import type { KubeClient } from '../../lib/kube/client.js'
+import { clusterUid } from '../../lib/kube/cluster.js'
+import type { KubeletEndpoint } from '../trust/index.js'
+import type { Audit } from './audit.js'
+
+const NOT_RECORDED = {
+  code: 'node-not-recorded',
+  message: 'the cluster has Nodes that this folder lacks',
+  fix: 'certlet node import --from-cluster',
+}
+const CANNOT_RENEW = { code: 'cannot-renew', message: 'nodes will not be renewed by their agent or the signer' }
+const NOT_IN_CLUSTER = {
+  code: 'node-not-in-cluster',
+  message: 'this folder has nodes that the cluster lacks',
+  fix: 'unless it has yet to join: certlet node remove NAME',
+}
+
+/**
+ * Whether the folder may be compared with this cluster. Refuses a pinned folder another cluster's kubeconfig, but not a
+ * user who may not ask which cluster this is.
+ */
+export async function checkPin(
+  audit: Audit,
+  client: KubeClient,
+  context: Context,
+  kube: KubeOptions,
+): Promise<boolean> {
+  const pinned = readClusterRecord(context.folder.dir)
+  const what = "whether this is the folder's cluster"
+  if (!pinned) {
+    if (isNamed(kube) || context.folder.nodes.length === 0) return true
+    const proven = await audit.attempt('pin', `${what}, which --context would say,`, () =>
+      viewOwnCluster(context, kube),
+    )
+    proven?.value.close()
+    return proven !== undefined
+  }
+  const uid = await audit.attempt('pin', what, () => clusterUid(client, {}))
+  if (uid) refuseOtherCluster(pinned, uid.value, client)
+  return true
+}
+
+/** Each Node's entry, by the Node's name. */
+export function matchNodes(context: Context, endpoints: readonly KubeletEndpoint[]): Map<string, NodeSpec> {
+  const nodes = endpoints.flatMap(({ node }) => node ?? [])
+  const entries = findAliases(context.folder.nodes, nodes, (spec) => context.folder.addressesOf(spec))
+  for (const { name } of nodes) {
+    const spec = context.folder.find(name)
+    if (spec) entries.set(name, spec)
+  }
+  return entries
+}
+
+/** Compares the folder with the cluster. A Node that a signer serves, as an autoscaled one, need not be recorded. */
+export function checkInventory(
+  audit: Audit,
+  context: Context,
+  endpoints: readonly KubeletEndpoint[],
+  entries: ReadonlyMap<string, NodeSpec>,
+  signed: ReadonlySet<string>,
+): void {
+  const nodes = endpoints.flatMap(({ node }) => node ?? [])
+  const present = new Set(entries.values())
+  const absent = context.folder.nodes.filter((spec) => !present.has(spec))
+  const unknown = nodes.filter(({ name, windows }) => !windows && !entries.has(name))
+  for (const { name } of unknown) {
+    if (signed.has(name)) audit.note('inventory', 'ok', 'the signer serves Nodes that this folder lacks', name)
+    else audit.find(NOT_RECORDED, name)
+  }
+  for (const spec of absent) {
+    if (isUntouched(spec, context.folder.state.get(spec.name)))
+      audit.note('inventory', 'advice', 'nodes have yet to enroll and join', spec.name)
+    else audit.find(NOT_IN_CLUSTER, spec.name)
+  }
+  for (const [nodeName, spec] of entries) {
+    const obstacle = whyCannotRenew(context, spec, nodeName)
+    if (obstacle) audit.find({ ...CANNOT_RENEW, fix: obstacle.remedy }, spec.name, obstacle.detail)
+  }
+  if (unknown.length + absent.length === 0)
+    audit.note('inventory', 'ok', 'the folder and the cluster have the same nodes')
+}

@@ -1,0 +1,38 @@
+import type { KubeOptions } from '../../core/context/cluster-api.js'
+import type { Context } from '../../core/context/context.js'
+import { loginCircuitBreaker } from '../../core/rollout/login-circuit-breaker.js'
+import { plural } from '../../lib/text.js'
+import { surveyProxy } from '../proxy/index.js'
+import type { Audit } from './audit.js'
+
+const CHECK = 'proxy'
+const DRIFT = {
+  code: 'proxy-drift',
+  message: "nodes do not run with this folder's proxy settings",
+  fix: 'certlet proxy apply',
+}
+const LEFTOVER = {
+  code: 'proxy-leftover',
+  message: 'no proxy is set, but nodes still have the one that certlet gave them',
+  fix: 'certlet proxy apply',
+}
+
+/** Logs in to every node if a proxy is set, and otherwise only to those that were given one. */
+export async function checkProxyDrift(audit: Audit, context: Context, kube: KubeOptions): Promise<void> {
+  const { settings, nodes, state: memory } = context.folder
+  const specs = settings.proxy ? nodes : nodes.filter(({ name }) => memory.get(name).hasProxy)
+  if (specs.length === 0) return
+  const read = () => surveyProxy(context, specs, kube, loginCircuitBreaker())
+  const survey = (await audit.attempt(CHECK, "the nodes' proxy settings", read))?.value
+  if (!survey) return
+  if (survey.notCompared)
+    audit.note(CHECK, 'unchecked', `the proxy's credentials were not compared: ${survey.notCompared}`)
+  for (const { name, status, drift, detail } of survey.nodes) {
+    const reasons = drift.map(({ unit, reason }) => `${unit}: ${reason}`).join('; ')
+    if (status === 'drift') audit.find(settings.proxy ? DRIFT : LEFTOVER, name, reasons)
+    if (detail) audit.note(CHECK, 'unchecked', 'the proxy settings of nodes could not be checked', name, detail)
+  }
+  const sound = survey.nodes.filter(({ status }) => status === 'ok').length
+  if (settings.proxy && sound > 0)
+    audit.note(CHECK, 'ok', `the proxy settings are as wanted on ${plural(sound, 'node')}`)
+}

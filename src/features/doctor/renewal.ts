@@ -1,0 +1,48 @@
+import { existsSync } from 'node:fs'
+import { isManagedByCertlet } from '../../core/folder/managers.js'
+import type { NodeSpec } from '../../core/folder/model.js'
+import type { KubeClient } from '../../lib/kube/client.js'
+import { at, listAt, textAt } from '../../lib/kube/json.js'
+import type { Audit } from './audit.js'
+
+const TIMER = '/etc/systemd/system/timers.target.wants/certlet-rotate.timer'
+const APPROVER = /csr-approver|serving-cert-approver|rubber-stamp|machine-approver/
+const RENEWER = new RegExp(`certlet|${APPROVER.source}`)
+const DEPLOYMENTS = '/apis/apps/v1/deployments'
+
+/** Only ever advice: a CI job or another machine's timer cannot be seen from here. */
+export async function checkRenewal(audit: Audit, client: KubeClient, recorded: readonly NodeSpec[]): Promise<void> {
+  if (recorded.length > 0 && !recorded.some(isManagedByCertlet)) {
+    return audit.note('renewal', 'ok', 'every node of the folder is set to renew its own certificate')
+  }
+  const workloads = await Promise.all([
+    renewers(client, 'CronJob', '/apis/batch/v1/cronjobs', ['spec', 'jobTemplate', 'spec']).catch(() => []),
+    renewers(client, 'Deployment', DEPLOYMENTS, ['spec']).catch(() => []),
+  ])
+  const found = [...workloads.flat(), ...(existsSync(TIMER) ? ['certlet-rotate.timer on this machine'] : [])]
+  for (const name of found) audit.note('renewal', 'ok', 'something looks set to renew kubelet certificates', name)
+  if (found.length > 0) return
+  const advice = 'unless something out of sight does, run certlet certs rotate --if-needed daily (docs/fleets.md)'
+  audit.note('renewal', 'advice', `nothing was seen that renews kubelet certificates: ${advice}`)
+}
+
+/** The Deployments of known approvers of serving CSRs. */
+export const approvers = (client: KubeClient): Promise<string[]> =>
+  renewers(client, 'Deployment', DEPLOYMENTS, ['spec'], APPROVER)
+
+function renewers(
+  client: KubeClient,
+  kind: string,
+  path: string,
+  toSpec: string[],
+  known = RENEWER,
+): Promise<string[]> {
+  return client.list(path, (item) => {
+    if (at(item, 'spec', 'suspend') === true || at(item, 'spec', 'replicas') === 0) return undefined
+    const name = textAt(item, 'metadata', 'name')
+    const images = listAt(item, ...toSpec, 'template', 'spec', 'containers').map((each) => textAt(each, 'image'))
+    return known.test([name, ...images].join(' '))
+      ? `${kind} ${textAt(item, 'metadata', 'namespace')}/${name}`
+      : undefined
+  })
+}

@@ -1,0 +1,117 @@
+import { stdoutColour as colour } from '../../core/cli/colour.js'
+import type { Report } from '../../core/cli/command.js'
+import { certificateJson, groupBy, tally } from '../../core/cli/results.js'
+import { type Cell, table } from '../../core/cli/table.js'
+import { day, listed, plural, printable, shorten } from '../../lib/text.js'
+import type { Note, Subject } from './audit.js'
+import type { CertificateFile } from './control-planes.js'
+import type { Diagnosis } from './doctor.js'
+import type { KubeletVerdict } from './verdicts.js'
+
+const MAX_NODE_ROWS = 20
+const MAX_FILE_ROWS = 60
+const MAX_SUBJECTS = 5
+const SIGNERS = { 'self-signed': 'itself', 'cluster-ca': 'the cluster CA', 'kubelet-ca': 'the kubelet CA' }
+const MARKS: Record<Note['status'], string> = {
+  ok: colour.green('✔'),
+  absent: colour.dim('-'),
+  unchecked: colour.yellow('?'),
+  advice: colour.yellow('!'),
+}
+
+export function doctorReport(diagnosis: Diagnosis, verbose: boolean): Report {
+  const { nodes, files, findings, notes, examined } = diagnosis
+  const remark = (mark: string, message: string, subjects: Subject[]): string[] => [
+    `${mark} ${printable(message)}`,
+    ...subjectLines(subjects, verbose ? Number.POSITIVE_INFINITY : MAX_SUBJECTS),
+  ]
+  const statuses = Object.keys(MARKS)
+  const paragraphs = [
+    nodes.length > 0 ? nodesText(nodes, verbose) : '',
+    files.length > 0 ? filesText(files, verbose) : '',
+    notes
+      .toSorted((a, b) => statuses.indexOf(a.status) - statuses.indexOf(b.status))
+      .flatMap(({ status, message, subjects }) => remark(MARKS[status], message, subjects))
+      .join('\n'),
+    ...findings.map(({ code, message, subjects, fix }) =>
+      [...remark(colour.red('✖'), `${message} [${code}]`, subjects), `  ${colour.bold('Fix:')} ${printable(fix)}`].join(
+        '\n',
+      ),
+    ),
+    conclusion(diagnosis),
+  ]
+  return {
+    json: { ...diagnosis, nodes: nodes.map(nodeJson) },
+    text: paragraphs.filter((text) => text !== '').join('\n\n'),
+    failed: findings.length > 0 || examined === 0 || isPartial(notes),
+  }
+}
+
+function nodeJson({ name, managedBy, status, detail, dialled, port, served }: Diagnosis['nodes'][number]): object {
+  const { signer = null, issuer = null, route = null, missing = [], certificate } = served ?? {}
+  const facts = { signer, issuer, ...certificateJson(certificate), dialled, port, missing, proof: route }
+  return { name, managedBy: managedBy ?? null, status, ...facts, detail: detail ?? null }
+}
+
+const statusCell = (text: string): Cell => ({
+  text,
+  paint: text === 'ok' ? colour.green : text === 'expiring' || text === 'unchecked' ? colour.yellow : colour.red,
+})
+
+function nodesText(nodes: readonly KubeletVerdict[], verbose: boolean): string {
+  if (!verbose && nodes.length > MAX_NODE_ROWS)
+    return `${tally(nodes.map(({ status }) => status))}. --verbose lists them.`
+  const rows = nodes.map(({ name, status, dialled, served }) => {
+    if (!served) return [name, statusCell(status), '-', '-', '-']
+    const { signer, issuer, certificate, missing } = served
+    const names =
+      missing.length > 0 || dialled.length === 0
+        ? `lack ${missing.join(', ') || 'an address to match'}`
+        : `cover ${dialled.join(', ')}`
+    return [
+      name,
+      statusCell(status),
+      signer === 'other' ? shorten(issuer, 50) : SIGNERS[signer],
+      day(certificate.notAfter),
+      names,
+    ]
+  })
+  return table(['NODE', 'STATUS', 'SIGNED BY', 'EXPIRES', 'SANS'], rows)
+}
+
+function filesText(files: readonly CertificateFile[], verbose: boolean): string {
+  if (!verbose && files.length > MAX_FILE_ROWS)
+    return `${plural(files.length, 'certificate')} on control planes. --verbose lists them.`
+  const rows = files.map(({ node, path, subject, notAfter, status }) => [
+    node,
+    statusCell(status),
+    day(notAfter),
+    path.replace('/etc/kubernetes/', ''),
+    shorten(subject, 50),
+  ])
+  return table(['NODE', 'STATUS', 'EXPIRES', 'IN /etc/kubernetes', 'SUBJECT'], rows)
+}
+
+/** One line for the subjects that share a detail. */
+function subjectLines(subjects: readonly Subject[], limit: number): string[] {
+  const groups = [...groupBy(subjects, ({ detail }) => detail ?? '')]
+  const lines = groups.slice(0, limit).map(([detail, group]) => {
+    const names = group.map(({ name }) => name)
+    return `  ${printable(listed(names, limit) + (detail && `: ${shorten(detail, 400)}`))}`
+  })
+  const rest = groups.slice(limit).reduce((sum, [, group]) => sum + group.length, 0)
+  return rest > 0 ? [...lines, `  and ${rest} more`] : lines
+}
+
+const isPartial = (notes: readonly Note[]): boolean => notes.some(({ status }) => status === 'unchecked')
+
+function conclusion({ findings, notes, examined, nodes }: Diagnosis): string {
+  const found = findings.length === 0 ? 'No findings' : plural(findings.length, 'finding')
+  const count = `${examined} of ${plural(nodes.length, 'kubelet')} examined`
+  if (examined > 0 && !isPartial(notes)) return `${found}. ${count}.`
+  if (examined > 0)
+    return `The audit is incomplete: what is marked ? could not be checked. ${found} in the rest. ${count}.`
+  const next =
+    "Run this where the kubelets' port is open, or in a cluster folder, which also tries SSH. Behind a proxy, add --kubelet-proxy or --ssh-proxy."
+  return `${found}, ${findings.length === 0 ? 'but' : 'and'} no kubelet could be examined. ${nodes.length > 0 ? next : 'The cluster has no Nodes.'}`
+}

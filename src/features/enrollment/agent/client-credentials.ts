@@ -1,0 +1,102 @@
+// The kubelet's credentials for the API server, laid out as its own client-certificate rotation expects them.
+import type { KeyObject } from 'node:crypto'
+import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs'
+import { dirname, join, resolve } from 'node:path'
+import { stringify } from 'yaml'
+import { syncFolder, writeDurably, writeFailure } from '../../../core/folder/storage/durable.js'
+import { CertletError } from '../../../lib/errors.js'
+import { clientCertificateProblem, isApiServerUrl } from '../../../lib/kube/node-identity.js'
+import { quoted } from '../../../lib/text.js'
+import { parseCertificates, toPem } from '../../../lib/x509/certificate.js'
+import { generateKey, keyToPem } from '../../../lib/x509/keys.js'
+import { makeNodeRequest } from '../../../lib/x509/request.js'
+import type { ClientGrant } from '../protocol.js'
+
+export interface ClientPlace {
+  name: string
+  kubeconfigPath: string
+  pkiDir: string
+}
+
+export interface PendingClient {
+  key: KeyObject
+  /** A CSR in PEM. */
+  request: string
+  install(grant: ClientGrant): Promise<void>
+}
+
+/** Undefined if the kubelet has credentials already. They are never replaced. */
+export async function prepareClient(place: ClientPlace, earlier?: KeyObject): Promise<PendingClient | undefined> {
+  if (hasCredentials(place)) return undefined
+  const key = earlier ?? (await generateKey('p256'))
+  return {
+    key,
+    request: makeNodeRequest(key, place.name),
+    install: async (grant) => store(place, key, checked(grant, place.name, key)),
+  }
+}
+
+const pairPath = (pkiDir: string, qualifier = 'current'): string => resolve(pkiDir, `kubelet-client-${qualifier}.pem`)
+
+/** A kubeconfig that points at a pair which is not there holds none: an interrupted `store` leaves one. */
+function hasCredentials({ kubeconfigPath, pkiDir }: ClientPlace): boolean {
+  const current = pairPath(pkiDir)
+  return existsSync(current) || (existsSync(kubeconfigPath) && !readFileSync(kubeconfigPath, 'utf8').includes(current))
+}
+
+/** The grant with nothing in it but certificates and a URL. */
+function checked({ certificate, server, clusterCa }: ClientGrant, name: string, key: KeyObject): ClientGrant {
+  const refuse = (message: string) => new CertletError('bad-grant', message, "Look at the enrollment service's log.")
+  const [chain, cas] = [parseCertificates(certificate), parseCertificates(clusterCa)]
+  const problem = clientCertificateProblem(chain[0], name, key)
+  if (problem !== undefined) throw refuse(`the client certificate from the service is refused: ${problem}`)
+  if (!isApiServerUrl(server)) throw refuse(`the service gave ${quoted(server)} as the API server's HTTPS URL`)
+  if (cas.length === 0) throw refuse("the service did not give the cluster's CA")
+  return { certificate: toPem(chain), server, clusterCa: toPem(cas) }
+}
+
+/** The link comes last, so that the credentials are either whole or absent. */
+function store(place: ClientPlace, key: KeyObject, grant: ClientGrant): void {
+  if (hasCredentials(place)) {
+    const message = 'the kubelet got credentials from elsewhere during the enrollment, and they are left alone'
+    throw new CertletError('credentials-exist', message, 'Let only one of certlet and kubeadm join this node.')
+  }
+  const { kubeconfigPath, pkiDir } = place
+  const current = pairPath(pkiDir)
+  const dated = pairPath(pkiDir, new Date().toISOString().slice(0, 19).replace(/\D/g, '-'))
+  writeIfMissing(join(dirname(kubeconfigPath), 'pki', 'ca.crt'), grant.clusterCa, 0o644)
+  writeIfMissing(kubeconfigPath, kubeconfigText(grant, current), 0o600)
+  try {
+    mkdirSync(pkiDir, { recursive: true, mode: 0o755 })
+    writeDurably(dated, grant.certificate + keyToPem(key), 0o600)
+    // All that can be here is a link that leads nowhere.
+    rmSync(current, { force: true })
+    symlinkSync(dated, current)
+    syncFolder(pkiDir)
+  } catch (error) {
+    throw writeFailure(current, error)
+  }
+}
+
+function writeIfMissing(path: string, text: string, mode: number): void {
+  if (existsSync(path)) return
+  try {
+    mkdirSync(dirname(path), { recursive: true, mode: 0o755 })
+  } catch (error) {
+    throw writeFailure(path, error)
+  }
+  writeDurably(path, text, mode)
+}
+
+function kubeconfigText({ server, clusterCa }: ClientGrant, pair: string): string {
+  const cluster = { server, 'certificate-authority-data': Buffer.from(clusterCa).toString('base64') }
+  const config = {
+    apiVersion: 'v1',
+    kind: 'Config',
+    clusters: [{ name: 'default-cluster', cluster }],
+    users: [{ name: 'default-auth', user: { 'client-certificate': pair, 'client-key': pair } }],
+    contexts: [{ name: 'default-context', context: { cluster: 'default-cluster', user: 'default-auth' } }],
+    'current-context': 'default-context',
+  }
+  return stringify(config, { lineWidth: 0 })
+}

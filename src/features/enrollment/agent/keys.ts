@@ -1,0 +1,57 @@
+import { createPublicKey, type KeyObject, sign } from 'node:crypto'
+import { readdirSync } from 'node:fs'
+import { join } from 'node:path'
+import { readPemFile } from '../../../core/folder/pem-file.js'
+import type { Prepared } from '../../../core/node/remote-node.js'
+import { type Certificate, matchesKey, parseCertificates } from '../../../lib/x509/certificate.js'
+import { parsePrivateKey } from '../../../lib/x509/keys.js'
+import type { Evidence } from '../protocol.js'
+import { onDisk } from './on-disk.js'
+
+export interface HeldPair {
+  leaf: Certificate
+  key: KeyObject
+}
+
+const keyIn = (folder: string): KeyObject => parsePrivateKey(readPemFile(join(folder, 'kubelet.key')))
+
+export function preparedKey(pkiDir: string, { key, generation }: Prepared): KeyObject {
+  return key ? parsePrivateKey(key) : keyIn(onDisk(pkiDir, 'certlet', generation))
+}
+
+/**
+ * The pairs that the service may know this node by: the installed one, then the earlier ones, newest first.
+ * After a change that was undone, the kubelet is on one of those.
+ */
+export function heldPairs(pkiDir: string, name: string): HeldPair[] {
+  const store = onDisk(pkiDir, 'certlet')
+  const generations = orNone(() => readdirSync(store)).filter((entry) => entry.startsWith('gen-'))
+  const earlier = generations.flatMap((entry) => pairIn(join(store, entry)))
+  earlier.sort((a, b) => b.leaf.notBefore.getTime() - a.leaf.notBefore.getTime())
+  const pairs = [...pairIn(onDisk(pkiDir)), ...earlier].filter(
+    ({ leaf }) => leaf.subject.includes('system:node') && leaf.sans.includes(name),
+  )
+  return [...new Map(pairs.map((pair) => [pair.leaf.fingerprint, pair])).values()]
+}
+
+function pairIn(folder: string): HeldPair[] {
+  return orNone(() => {
+    const [leaf] = parseCertificates(readPemFile(join(folder, 'kubelet.crt')))
+    const key = keyIn(folder)
+    return leaf && matchesKey(leaf, key) ? [{ leaf, key }] : []
+  })
+}
+
+/** What is missing or damaged proves nothing, and another pair may. */
+function orNone<T>(read: () => T[]): T[] {
+  try {
+    return read()
+  } catch {
+    return []
+  }
+}
+
+export function signingWith(key: KeyObject): (statement: Buffer) => Promise<Evidence> {
+  const publicKey = createPublicKey(key).export({ format: 'der', type: 'spki' }).toString('base64')
+  return async (statement) => ({ publicKey, signature: sign('sha256', statement, key).toString('base64') })
+}

@@ -1,0 +1,103 @@
+import type { KeyObject } from 'node:crypto'
+import { applyChange } from '../../../core/node/change.js'
+import type { Facts } from '../../../core/node/facts.js'
+import { refuseUnmanageable, refuseUnrestartable } from '../../../core/node/guards.js'
+import type { Prepared } from '../../../core/node/remote-node.js'
+import { whyNoRestart } from '../../../core/node/restart-options.js'
+import type { NodeResult } from '../../../core/rollout/result.js'
+import { asCertletError } from '../../../lib/errors.js'
+import type { Chain } from '../../../lib/x509/certificate.js'
+import { type KeyType, keyToPem } from '../../../lib/x509/keys.js'
+import { makeRequest, requestedKey } from '../../../lib/x509/request.js'
+import { installPair } from '../../kubelet-certs/index.js'
+import type { Claims, Grant } from '../protocol.js'
+import { type Agent, holding } from './agent.js'
+import { casOf, verifyGrant } from './answers.js'
+import { claimsOf } from './claims.js'
+import { preparedKey } from './keys.js'
+
+export interface Order {
+  keyType: KeyType
+  /** The fingerprints of the service's earlier CAs. */
+  formerCas: readonly string[]
+  /** A key that has asked before, in place of a new one. */
+  earlierKey?: KeyObject | undefined
+  ask(request: string, claims: Claims, key: KeyObject): Promise<Grant>
+  /** What the service knows the node by, until the new certificate is in. */
+  presentKey: KeyObject | undefined
+  /** Runs once the node remembers the service, before the pair goes in. */
+  begin?(): Promise<void>
+  /** Runs once the pair is in. */
+  complete?(grant: Grant): Promise<void>
+}
+
+export interface Obtained {
+  result: NodeResult
+  /** Why the service would have the node renew yet again. */
+  stillDue?: string | undefined
+}
+
+/** The one path by which an agent gets a new key and certificate. It throws only if the pair is as it was. */
+export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
+  const { node, options } = agent
+  agent.step('making a key')
+  const prepared = withKey(await node.prepare(order.keyType), order.earlierKey)
+  const { generation, request } = prepared
+  let key: KeyObject
+  let grant: Grant
+  try {
+    // Before a token is spent.
+    if (options.restart) refuseUnrestartable(prepared.facts)
+    key = preparedKey(node.settings.pkiDir, prepared)
+    agent.step('asking for a certificate')
+    grant = await order.ask(request, claimsOf(prepared.facts), key)
+  } catch (error) {
+    await node.discard(generation)
+    throw error
+  }
+
+  const { name } = agent.state
+  const install = async (facts: Facts, chain: Chain): Promise<NodeResult> => {
+    refuseUnmanageable(facts, node.settings)
+    const detail = whyNoRestart(facts, options)
+    // Written first, so that a node which has the certificate can renew it, whenever this process dies.
+    agent.follow(casOf(grant.bundle))
+    await order.begin?.()
+    if (detail && facts.listener) agent.remember({ awaitingRestart: chain[0].serial })
+    const pair = { facts, generation, key: prepared.key, chain, restart: detail === undefined }
+    const watcher = { step: (doing: string) => agent.step(doing), settleMs: options.settleMs }
+    return { ...(await installPair(node, pair, (change) => applyChange(change, watcher))), detail }
+  }
+  let { facts } = prepared
+  let result: NodeResult
+  try {
+    const chain = verifyGrant(grant, name, request)
+    // The wait for the service may have been long, and an upgrade may have begun.
+    facts = await node.inspect()
+    result = { ...(await install(facts, chain)), leftOut: grant.leftOut }
+  } catch (error) {
+    await node.discard(generation)
+    await agent.report(order.presentKey ?? key, facts, { failure: asCertletError(error).message })
+    throw error
+  }
+  if (result.error) {
+    await agent.report(order.presentKey ?? key, facts, { failure: result.error.message })
+    return { result }
+  }
+
+  // A failure from here on is reported, but must not hide what the kubelet now serves.
+  const failed = (error: unknown): void => {
+    result.error ??= asCertletError(error)
+  }
+  await order.complete?.(grant).catch(failed)
+  const cas = casOf(grant.bundle, order.formerCas)
+  const synced = await agent.syncCaFiles(facts, cas, grant.controlPlane).catch(failed)
+  const answer = await agent.report(key, synced ? holding(facts, cas.bundle) : facts)
+  return { result, stillDue: answer?.due }
+}
+
+/** Not if the kubelet has come to need another type of key. */
+function withKey(prepared: Prepared, key: KeyObject | undefined): Prepared {
+  if (!key || key.asymmetricKeyType !== requestedKey(prepared.request).asymmetricKeyType) return prepared
+  return { ...prepared, key: keyToPem(key), request: makeRequest(key) }
+}

@@ -1,0 +1,133 @@
+import { accessSync, constants, existsSync, mkdirSync, readFileSync, rmSync } from 'node:fs'
+import { dirname } from 'node:path'
+import { execa } from 'execa'
+import { writeDurably, writeFailure } from '../../../core/folder/storage/durable.js'
+import { CertletError } from '../../../lib/errors.js'
+import { ownCommand } from '../../../lib/package-root.js'
+import { readTemplate } from '../../../lib/templates.js'
+import { printable, shorten } from '../../../lib/text.js'
+import type { AgentOptions } from './agent.js'
+import { onDisk } from './on-disk.js'
+import { renewCommand } from './renew-command.js'
+
+const [SERVICE, TIMER] = ['certlet-agent.service', 'certlet-agent.timer']
+const MARK = '# certlet agent enroll keeps the next line up to date. Delete this line to keep a command of your own.'
+/** The command that certlet wrote, or that of the shipped unit. Any other is the operator's. */
+const OWN_COMMAND = new RegExp(`^(${MARK}\nExecStart=.*|ExecStart=/usr/bin/env certlet agent renew)$`, 'm')
+const OTHER_WAY = 'Or pass --no-timer, and have something else run certlet agent renew every hour.'
+
+type Options = Pick<AgentOptions, 'file' | 'timeoutMs' | 'force'>
+
+interface UnitFile {
+  path: string
+  text: string
+  isNew: boolean
+}
+
+/** The systemd timer that runs `agent renew`. */
+export class RenewalTimer {
+  private constructor(
+    private readonly files: readonly UnitFile[],
+    private readonly isRunning: boolean,
+    private readonly timeoutMs: number,
+  ) {}
+
+  /** Changes nothing. Throws if no timer could renew this node. */
+  static async inspect({ file, timeoutMs, force }: Options, program: readonly string[] = ownCommand) {
+    const files: UnitFile[] = []
+    for (const unit of [SERVICE, TIMER]) {
+      const path = onDisk('/etc/systemd/system', unit)
+      const [state, isNew] = [await loadState(unit, timeoutMs), !existsSync(path)]
+      // A package has put the unit in another folder.
+      if (isNew && state === 'loaded') continue
+      const found = isNew ? readTemplate(`systemd/${unit}`) : readFileSync(path, 'utf8')
+      const text = found.replace(OWN_COMMAND, (own) => {
+        const line = `ExecStart=${renewCommand(program, file.dir)}`
+        return own === line ? own : `${MARK}\n${line}`
+      })
+      if (isNew || text !== found) files.push({ path, text, isNew })
+    }
+    for (const { path } of files) refuseUnwritable(path)
+    const timer = new RenewalTimer(files, await isRunning(timeoutMs), timeoutMs)
+    if (timer.needsReload && !force) refuseReloadWithGpus()
+    return timer
+  }
+
+  get plan(): string[] {
+    return this.files.length > 0 || !this.isRunning ? [`install and start ${TIMER}`] : []
+  }
+
+  /** systemd loads a new unit when it is started. Only one that it has loaded before needs a reload. */
+  private get needsReload(): boolean {
+    return this.files.some(({ isNew }) => !isNew)
+  }
+
+  async install(): Promise<void> {
+    if (this.plan.length === 0) return
+    for (const { path, text } of this.files) {
+      mkdirSync(dirname(path), { recursive: true })
+      writeDurably(path, text)
+    }
+    // With --root, systemctl makes the link itself and does not reload systemd.
+    const steps = [['enable', `--root=${onDisk('/')}`, TIMER], ...(this.needsReload ? [['daemon-reload']] : [])]
+    for (const step of [...steps, ['start', TIMER], ['is-active', TIMER]]) {
+      const ran = await systemctl(step, this.timeoutMs)
+      if (!ran.failed) continue
+      throw new CertletError(
+        'no-timer',
+        `nothing will renew this node: systemctl ${step[0]} failed: ${complaintOf(ran)}`,
+        `See systemctl status ${TIMER}, then run certlet agent enroll again; it needs no credential now.`,
+      )
+    }
+  }
+
+  /** Takes back a first `install`, on a node that did not enroll after all. */
+  async remove(): Promise<void> {
+    if (this.files.filter(({ isNew }) => isNew).length < 2) return
+    await systemctl(['stop', TIMER], this.timeoutMs)
+    await systemctl(['disable', `--root=${onDisk('/')}`, TIMER], this.timeoutMs)
+    for (const { path } of this.files) rmSync(path, { force: true })
+  }
+}
+
+const systemctl = (args: string[], timeout: number) =>
+  execa('systemctl', args, { stdin: 'ignore', timeout, reject: false })
+
+const complaintOf = ({ stderr, stdout, shortMessage }: Awaited<ReturnType<typeof systemctl>>): string =>
+  printable(shorten((stderr || stdout || shortMessage || 'no answer').split('\n')[0] ?? ''))
+
+async function loadState(unit: string, timeoutMs: number): Promise<string> {
+  const ran = await systemctl(['show', '-p', 'LoadState', unit], timeoutMs)
+  const state = /^LoadState=(.+)$/m.exec(ran.stdout ?? '')?.[1]
+  if (state === 'loaded' || state === 'not-found') return state
+  const [cause, hint] = state
+    ? [`${unit} is ${printable(state)}`, `Unmask or mend it: systemctl status ${unit}.`]
+    : [`systemd does not answer (${complaintOf(ran)})`, 'Enroll once systemd runs.']
+  throw new CertletError('no-timer', `nothing would renew this node: ${cause}`, `${hint} ${OTHER_WAY}`)
+}
+
+async function isRunning(timeoutMs: number): Promise<boolean> {
+  const answers = await Promise.all(['is-enabled', 'is-active'].map((verb) => systemctl([verb, TIMER], timeoutMs)))
+  // Not the exit status: "enabled-runtime" has 0 too, and ends with the next boot.
+  return answers.map(({ stdout }) => stdout).join() === 'enabled,active'
+}
+
+function refuseUnwritable(path: string): void {
+  let folder = dirname(path)
+  while (!existsSync(folder)) folder = dirname(folder)
+  try {
+    accessSync(folder, constants.W_OK)
+  } catch (error) {
+    const { message } = writeFailure(path, error)
+    throw new CertletError('no-timer', `nothing would renew this node: ${message}`, `Run it as root. ${OTHER_WAY}`)
+  }
+}
+
+function refuseReloadWithGpus(): void {
+  if (!existsSync(onDisk('/dev/nvidiactl'))) return
+  throw new CertletError(
+    'no-timer',
+    `${SERVICE} needs another command, and reloading systemd can detach NVIDIA GPUs from running pods`,
+    'Drain the node, and pass --force.',
+  )
+}

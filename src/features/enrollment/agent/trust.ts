@@ -1,0 +1,93 @@
+import { createHash, X509Certificate } from 'node:crypto'
+import { isIP } from 'node:net'
+import { readPemFile } from '../../../core/folder/pem-file.js'
+import { unreadable } from '../../../core/folder/storage/read-errors.js'
+import { InputError, messageOf } from '../../../lib/errors.js'
+import { listed, quoted } from '../../../lib/text.js'
+import { type Certificate, parseCertificates, toPem } from '../../../lib/x509/certificate.js'
+import { trustProblem } from '../../../lib/x509/verify.js'
+import { SERVICE_IDENTITY } from '../protocol.js'
+
+/** Whom the agent takes for the service. */
+export interface Trust {
+  /** Kubelet CAs, in PEM. */
+  cas: string
+  /** Of kubelet CAs' public keys. */
+  pins: string[]
+  /** In PEM, for a service whose certificate is from elsewhere. */
+  tlsCas: string
+}
+
+const KUBELET_SUBJECT = /(^|, )(O=system:nodes(,|$)|CN=system:node:)/
+
+export function parsePin(text: string): string {
+  const hex = /^sha256:([0-9a-f]{64})$/.exec(text.trim().toLowerCase())?.[1]
+  if (hex) return `sha256:${hex}`
+  const hint = "Give sha256: and 64 hex digits, the digest of the CA's public key (SPKI)."
+  throw new InputError('bad-flag', `--ca-pin ${quoted(text)} is not a pin`, hint)
+}
+
+export function readCaFiles(paths: readonly string[]): string {
+  return toPem(paths.flatMap(readCaFile))
+}
+
+function readCaFile(path: string): Certificate[] {
+  let text: string
+  try {
+    text = readPemFile(path)
+  } catch (error) {
+    throw unreadable(path, error)
+  }
+  const refusal = (why: string): InputError =>
+    new InputError('bad-ca-file', `${path}: ${why}`, "Give the CA's certificate in PEM, such as pki/kubelet-ca.crt.")
+  let certificates: Certificate[]
+  try {
+    certificates = parseCertificates(text)
+  } catch (error) {
+    throw refusal(messageOf(error))
+  }
+  if (certificates.length === 0) throw refusal('it holds no certificate')
+  return certificates
+}
+
+/** The service's bundle takes the place of the kubelet CAs and pins. Who trusted neither does not begin to. */
+export function following(trust: Trust, bundle: readonly Certificate[]): Trust {
+  return trust.cas || trust.pins.length > 0 ? { ...trust, cas: toPem(bundle), pins: [] } : trust
+}
+
+/** Why the server that sent this chain is not the service; undefined if it is. */
+export function serviceProblem(chain: Certificate[], host: string, trust: Trust, now: Date): string | undefined {
+  const [leaf, ...sent] = chain
+  if (!leaf) return 'it sent no certificate'
+  // A pin only picks out an anchor: anyone can send a CA's certificate along.
+  const anchors = [...parseCertificates(trust.cas), ...sent.filter((ca) => trust.pins.includes(pinOf(ca)))]
+  const asOwn =
+    anchors.length === 0
+      ? 'no CA that it sent matches a pin'
+      : (trustProblem(chain, anchors, now) ?? lacksIdentity(leaf))
+  const asForeign = (): string | undefined =>
+    trustProblem(chain, parseCertificates(trust.tlsCas), now) ?? isKubelets(leaf)
+  return (asOwn && trust.tlsCas ? asForeign() : asOwn) ?? lacksHost(leaf, host)
+}
+
+export function pinOf({ publicKey }: Certificate): string {
+  const keyInfo = publicKey.export({ format: 'der', type: 'spki' })
+  return `sha256:${createHash('sha256').update(keyInfo).digest('hex')}`
+}
+
+function isKubelets({ subject }: Certificate): string | undefined {
+  return KUBELET_SUBJECT.test(subject) ? `its certificate is a kubelet's (${quoted(subject)})` : undefined
+}
+
+function lacksIdentity(leaf: Certificate): string | undefined {
+  if (leaf.uris.includes(SERVICE_IDENTITY)) return undefined
+  return isKubelets(leaf) ?? `its certificate lacks the name ${SERVICE_IDENTITY}`
+}
+
+function lacksHost(leaf: Certificate, host: string): string | undefined {
+  const parsed = new X509Certificate(leaf.der)
+  const match = isIP(host)
+    ? parsed.checkIP(host)
+    : parsed.checkHost(host.replace(/\.$/, ''), { subject: 'never', partialWildcards: false })
+  return match ? undefined : `its certificate is for ${listed(leaf.sans, 5) || 'no host'}, not for ${host}`
+}

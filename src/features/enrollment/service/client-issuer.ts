@@ -1,0 +1,149 @@
+// Gets a kubelet its client certificate from Kubernetes, which alone has the cluster CA's key.
+import { type KeyObject, randomBytes } from 'node:crypto'
+import { type KubeOptions, refuseOtherCluster } from '../../../core/context/cluster-api.js'
+import { readClusterRecord } from '../../../core/folder/cluster-record.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
+import { refuseGuessedCluster } from '../../../core/service/named-cluster.js'
+import { Refusal } from '../../../core/service/route.js'
+import { SECOND } from '../../../lib/duration.js'
+import { asCertletError, CertletError, InputError } from '../../../lib/errors.js'
+import { KubeClient } from '../../../lib/kube/client.js'
+import { clusterUid } from '../../../lib/kube/cluster.js'
+import { readClusterInfo } from '../../../lib/kube/cluster-info.js'
+import {
+  approveCsr,
+  awaitCertificate,
+  CSR_GROUP,
+  createCsr,
+  deleteCsr,
+  KUBELET_CLIENT_SIGNER,
+} from '../../../lib/kube/csr.js'
+import { loadKubeconfig } from '../../../lib/kube/kubeconfig.js'
+import { clientCertificateProblem, isApiServerUrl } from '../../../lib/kube/node-identity.js'
+import { isReady, nodePath } from '../../../lib/kube/nodes.js'
+import { missingPermissions, type Permission } from '../../../lib/kube/permissions.js'
+import { quoted } from '../../../lib/text.js'
+import { parseCertificates, toPem } from '../../../lib/x509/certificate.js'
+import type { ClientGrant } from '../protocol.js'
+import { checkClientRequest } from './client-request.js'
+
+export interface ClientOrder {
+  name: string
+  /** A CSR in PEM. */
+  request: string
+  /** Whether the identity that asks was the last to be given a client certificate for the name. */
+  heldByApplicant: boolean
+}
+
+export interface ClientIssuer {
+  /** Every failure is a Refusal. */
+  issue(order: ClientOrder): Promise<ClientGrant>
+  close(): void
+}
+
+export interface ClientIssuerOptions extends KubeOptions {
+  /** The URL that nodes should dial, where it is not the one that the cluster publishes. */
+  apiServer?: string | undefined
+}
+
+const CSR = { group: CSR_GROUP, resource: 'certificatesigningrequests' }
+const RIGHTS: readonly Permission[] = [
+  ...['create', 'get', 'delete'].map((verb) => ({ verb, ...CSR })),
+  { verb: 'update', ...CSR, subresource: 'approval' },
+  { verb: 'approve', group: CSR_GROUP, resource: 'signers', name: KUBELET_CLIENT_SIGNER },
+  { verb: 'get', resource: 'nodes' },
+  { verb: 'get', resource: 'configmaps', namespace: 'kube-public', name: 'cluster-info' },
+  { verb: 'get', resource: 'namespaces', name: 'kube-system' },
+]
+
+export async function openClientIssuer(
+  folder: Pick<ClusterFolder, 'dir'>,
+  options: ClientIssuerOptions,
+): Promise<ClientIssuer> {
+  refuseGuessedCluster(folder.dir, options)
+  const client = new KubeClient(await loadKubeconfig(options), options.timeoutMs)
+  try {
+    await refuseTooFewRights(client)
+    refuseOtherCluster(readClusterRecord(folder.dir), await clusterUid(client, {}), client)
+    await wayToCluster(client, options.apiServer)
+  } catch (error) {
+    client.close()
+    throw error
+  }
+  return {
+    async issue({ name, request, heldByApplicant }) {
+      const key = checkClientRequest(request, name)
+      if (!heldByApplicant) await refuseReadyNode(client, name)
+      try {
+        // Read each time: the cluster's CA may be replaced while the service runs.
+        const way = await wayToCluster(client, options.apiServer)
+        return { ...way, certificate: await haveSigned(client, { name, request, key }, options.timeoutMs) }
+      } catch (error) {
+        throw unavailable(`Kubernetes gave no client certificate for ${name}`, error)
+      }
+    },
+    close: () => client.close(),
+  }
+}
+
+async function refuseTooFewRights(client: KubeClient): Promise<void> {
+  const missing = await missingPermissions(client, RIGHTS)
+  if (missing.length === 0) return
+  const message = `the user of context ${quoted(client.config.context)} may not: ${missing.join(', ')}`
+  throw new CertletError('api-forbidden', message, 'Bind it to the roles in docs/joining.md.')
+}
+
+async function wayToCluster(
+  client: KubeClient,
+  apiServer: string | undefined,
+): Promise<Omit<ClientGrant, 'certificate'>> {
+  const published = await readClusterInfo(client)
+  const server = apiServer ?? published.server ?? client.config.server.href.replace(/\/$/, '')
+  if (!isApiServerUrl(server)) {
+    const message = "the API server's address for nodes is not a URL such as https://192.0.2.10:6443"
+    throw new InputError('bad-api-server', message, 'Give one with --api-server.')
+  }
+  const clusterCa = toPem(parseCertificates(published.ca ?? client.config.tls.ca ?? ''))
+  if (clusterCa) return { server, clusterCa }
+  const message = "neither kube-public/cluster-info nor the kubeconfig has the cluster's CA, which a node needs"
+  throw new InputError('no-cluster-ca', message, 'Set certificate-authority in the kubeconfig.')
+}
+
+async function refuseReadyNode(client: KubeClient, name: string): Promise<void> {
+  const node = await client
+    .find(nodePath(name))
+    .catch((error: unknown) => Promise.reject(unavailable(`it is not known whether ${name} is a Ready Node`, error)))
+  if (!isReady(node)) return
+  throw new Refusal(
+    409,
+    'node-taken',
+    `${name} is a Ready Node that another identity holds`,
+    `Enroll under another name. If this machine replaces that one, shut that down and run: kubectl delete node ${name}`,
+  )
+}
+
+async function haveSigned(
+  client: KubeClient,
+  { name, request, key }: { name: string; request: string; key: KeyObject },
+  timeoutMs: number,
+): Promise<string> {
+  const usages = ['digital signature', ...(key.asymmetricKeyType === 'rsa' ? ['key encipherment'] : []), 'client auth']
+  const spec = { request, signerName: KUBELET_CLIENT_SIGNER, usages }
+  const csr = await createCsr(client, `certlet-${randomBytes(12).toString('hex')}`, spec)
+  try {
+    await approveCsr(client, csr, { reason: 'CertletEnrolled', message: `${name} proved its identity to certlet` })
+    const chain = parseCertificates(await awaitCertificate(client, csr, timeoutMs))
+    const problem = clientCertificateProblem(chain[0], name, key)
+    if (problem === undefined) return toPem(chain)
+    const hint = `Check what signs for ${KUBELET_CLIENT_SIGNER}.`
+    throw new CertletError('bad-certificate', `the signer's answer is refused: ${problem}`, hint)
+  } finally {
+    // One that stays is no reason to fail: kube-controller-manager clears old CSRs away.
+    await deleteCsr(client, csr).catch(() => undefined)
+  }
+}
+
+function unavailable(what: string, error: unknown): Refusal {
+  const { code, message, hint } = asCertletError(error)
+  return new Refusal(503, code, `${what}: ${message}`, hint, 10 * SECOND)
+}

@@ -1,0 +1,69 @@
+// A folder that is restored or cloned on another machine has no local copies, and knows nothing of later renewals.
+import { type CredentialLog, renewalCredentialId } from '../../../core/folder/credentials.js'
+import type { Enrollment, IssuedToAgent } from '../../../core/folder/model.js'
+import type { Snapshot } from '../../../core/service/live-folder.js'
+import { SECOND } from '../../../lib/duration.js'
+import { type Certificate, parseCertificates } from '../../../lib/x509/certificate.js'
+import { backdating, commonName } from '../../../lib/x509/issue.js'
+import { nodeUser } from '../../../lib/x509/subject.js'
+import { hashOfKey } from './reading.js'
+
+/**
+ * The enrollment that a certificate stands for, if the folder's CA issued it to this node, the folder has lost the record
+ * of that, and nothing later is known. The later of two such certificates wins, so a node ousts a thief of its earlier key.
+ */
+export function recoverEnrollment(
+  { folder, bundle }: Snapshot,
+  credentials: CredentialLog,
+  node: string,
+  pem: string,
+  holdsKey: (hash: string) => boolean,
+): (Enrollment & { current: IssuedToAgent; provenAt: string }) | undefined {
+  const leaf = readLeaf(pem)
+  const issuer = leaf && bundle.find((ca) => leaf.isSignedBy(ca))
+  if (!leaf || !issuer || !isFor(leaf, node) || folder.find(node)?.managedBy !== 'agent') return undefined
+  const key = hashOfKey(leaf.publicKey)
+  if (!holdsKey(key) || credentials.endingOf(renewalCredentialId(leaf))) return undefined
+
+  const known = folder.state.get(node).enrollment
+  // Vault backdates by seconds, so its notBefore will do.
+  const issued = leaf.notBefore.getTime() + (folder.settings.vault ? 0 : backdatingOf(leaf))
+  const since = known ? lastProof(known) : lastToken(credentials, node)
+  if (!(issued > Math.max(since, credentials.removedAt(node)))) return undefined
+  if (folder.ledger.has(leaf)) return undefined
+
+  const issuedAt = new Date(issued).toISOString()
+  const { serial, sans, notAfter } = leaf
+  return {
+    subject: known?.subject ?? `certificate:${serial}`,
+    names: known?.names ?? [],
+    ...(known?.joinedBy && { joinedBy: known.joinedBy }),
+    current: { key, serial, sans: [...sans], issuedAt, notAfter: notAfter.toISOString(), issuer: issuer.fingerprint },
+    // The end of that second, so that no other certificate of the same second passes for a later one.
+    provenAt: new Date(issued + SECOND).toISOString(),
+  }
+}
+
+function readLeaf(pem: string): Certificate | undefined {
+  try {
+    return parseCertificates(pem)[0]
+  } catch {
+    return undefined
+  }
+}
+
+const isFor = ({ subject, sans, isCa }: Certificate, node: string): boolean =>
+  !isCa && sans.includes(node) && subject.split(', ').includes(`CN=${commonName(nodeUser(node))}`)
+
+/** The validity is the lifetime and the backdating, which is a tenth of it at most. */
+const backdatingOf = ({ notBefore, notAfter }: Certificate): number => backdating(((+notAfter - +notBefore) * 10) / 11)
+
+/** A certificate's times are cut to whole seconds. */
+const lastProof = ({ provenAt, current, pending }: Enrollment): number =>
+  Date.parse(provenAt ?? (current ?? pending)?.issuedAt ?? '') - SECOND
+
+/** With no enrollment on record, only a token shows that the node was meant to enroll. */
+function lastToken(credentials: CredentialLog, node: string): number {
+  const times = credentials.tokens.filter((token) => token.node === node).map(({ createdAt }) => Date.parse(createdAt))
+  return times.length > 0 ? times.reduce((a, b) => Math.max(a, b)) - SECOND : Infinity
+}

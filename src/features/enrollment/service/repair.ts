@@ -1,0 +1,93 @@
+import { renewalCredentialIds } from '../../../core/folder/credentials.js'
+import type { EnrollmentCopy } from '../../../core/folder/enrollment-copies.js'
+import type { Enrollments } from '../../../core/folder/enrollments.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
+import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
+import type { NodeSpec } from '../../../core/folder/model.js'
+import type { LiveFolder, Snapshot } from '../../../core/service/live-folder.js'
+import { errorFields, type Log } from '../../../core/service/log.js'
+
+/** Puts back what git or a restore has taken from the folder's records, and keeps the local copies in step. */
+export class Repair {
+  /** The nodes whose record may differ from its copy. */
+  readonly #suspects: Set<string>
+  #running: Promise<void> | undefined
+
+  constructor(
+    private readonly live: LiveFolder,
+    { state: memory, nodes }: ClusterFolder,
+    private readonly enrollments: Enrollments,
+    private readonly log: Log,
+  ) {
+    this.#suspects = new Set([...enrollments.copies.nodes, ...nodes.map(({ name }) => name)])
+    memory.watch((node) => this.#suspects.add(node))
+  }
+
+  /** Undefined if all is in order, which costs no lock. */
+  ifNeeded(snapshot: Snapshot): Promise<void> | undefined {
+    if (this.#running) return this.#running
+    for (const node of this.#suspects) if (!this.#needs(snapshot, node)) this.#suspects.delete(node)
+    if (this.#suspects.size === 0 && !this.enrollments.credentials.logsDiffer) return undefined
+    this.#running = withFolderLock(this.live.dir, () => this.#repair()).finally(() => {
+      this.#running = undefined
+    })
+    return this.#running
+  }
+
+  #needs(snapshot: Snapshot, node: string): boolean {
+    const later = this.enrollments.laterOf(node)
+    return later === 'folder' || (later === 'copy' && this.enrollments.lost(node, snapshot.bundle) !== undefined)
+  }
+
+  async #repair(): Promise<void> {
+    const snapshot = await this.live.current()
+    const { folder } = snapshot
+    const { credentials, copies } = this.enrollments
+    folder.state.refresh()
+    copies.refresh()
+    await credentials.alignLogs()
+    const suspects = [...this.#suspects]
+
+    const outdated = suspects.filter((node) => this.enrollments.laterOf(node) === 'folder')
+    // A colleague who removed the node revoked only the keys that their checkout knew of.
+    const gone = outdated.filter((node) => !folder.state.get(node).enrollment)
+    const rights = gone.flatMap((node) =>
+      renewalCredentialIds(copies.get(node)?.memory ?? {}).map((id) => ({ id, node })),
+    )
+    await credentials.end(
+      'revoked',
+      rights.filter(({ id }) => !credentials.endingOf(id)),
+    )
+    await copies.save(
+      outdated.map((node) => ({
+        node,
+        entry: folder.find(node),
+        memory: folder.state.get(node),
+        after: folder.state.changedAt(node, 'enrollment'),
+      })),
+    )
+
+    const lost = suspects.flatMap((node) => this.enrollments.lost(node, snapshot.bundle) ?? [])
+    if (lost.length === 0) return
+    // A certlet.yaml that cannot be written must not stop the nodes that are in it.
+    await restoreEntries(folder, lost).catch((error: unknown) =>
+      this.log('error', 'entries-not-restored', errorFields(error)),
+    )
+    await folder.state.updateAll(new Map(lost.map(({ node, memory }) => [node, memory])))
+    this.log('warn', 'records-restored', { count: lost.length, nodes: lost.slice(0, 100).map(({ node }) => node) })
+  }
+}
+
+/** Only where the enrollment itself was lost too. Otherwise certlet.yaml is the operator's word. */
+async function restoreEntries(folder: ClusterFolder, lost: readonly EnrollmentCopy[]): Promise<void> {
+  const wanted = new Map<string, NodeSpec>()
+  for (const { node, entry } of lost) {
+    const present = folder.find(node)
+    if (entry?.managedBy !== 'agent' || present?.managedBy === 'agent') continue
+    if (!folder.state.get(node).enrollment?.current) wanted.set(node, { ...(present ?? entry), managedBy: 'agent' })
+  }
+  if (wanted.size === 0) return
+  await folder.editNodes((nodes) => [
+    ...new Map([...nodes.map((node) => [node.name, node] as const), ...wanted]).values(),
+  ])
+}

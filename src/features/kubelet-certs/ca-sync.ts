@@ -1,0 +1,125 @@
+import type { Context } from '../../core/context/context.js'
+import { checkCaKey, readSigningKey } from '../../core/folder/ca-store.js'
+import { hasLogin } from '../../core/folder/managers.js'
+import type { NodeSpec } from '../../core/folder/model.js'
+import { CaFiles, type DesiredCaFiles, ownerOfHeldKey } from '../../core/node/ca-files.js'
+import type { CaFacts } from '../../core/node/facts.js'
+import type { RemoteNode } from '../../core/node/remote-node.js'
+import { asCertletError, CertletError, codeOf, InputError } from '../../lib/errors.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
+
+/** The role is the operator's word: nothing on a node can earn it the key. */
+export function getsCaKey(context: Context, { role }: NodeSpec): boolean {
+  return role === 'control-plane' && context.folder.settings.caKeyOnControlPlanes
+}
+
+/** The checkout that takes the key back notes that, so one that still counts the node as a holder has missed it. */
+export function refuseResendingKey(context: Context, { spec, transport }: RemoteNode, { keyTakenBack }: CaFacts): void {
+  const { holdsCaKey, pin } = context.folder.state.get(spec.name)
+  if (!keyTakenBack || !holdsCaKey || pin !== transport.identity || !getsCaKey(context, spec)) return
+  throw new CertletError(
+    'folder-behind',
+    'another checkout has taken the CA key back from it, and this one would send it again',
+    'Bring this checkout up to date (git pull). If it is to have the key: certlet certs rotate NAME --force',
+  )
+}
+
+function hasCopyOfKey({ folder, cas }: Context, ca: Certificate): boolean {
+  // Unless Vault signs, the signer has opened the first CA's key, and a rotation accounts for those that it replaces.
+  const signs = ca.fingerprint === cas.bundle[0].fingerprint
+  if (!folder.settings.vault && (signs || cas.placeOfKey(ca) !== undefined)) return true
+  try {
+    return checkCaKey(folder.dir, undefined, ca) === 'matches'
+  } catch {
+    return false
+  }
+}
+
+/** The CA whose key the node holds, if no other copy of that is known. */
+function lastCopyOn(context: Context, facts: CaFacts): Certificate | undefined {
+  const held = ownerOfHeldKey(facts, context.cas)
+  return held && !hasCopyOfKey(context, held) ? held : undefined
+}
+
+/** Whether the node should have the key, and the way to it would expose the key. */
+function isKeyWithheld(context: Context, node: RemoteNode, keyPem: string | undefined): boolean {
+  return keyPem !== undefined && getsCaKey(context, node.spec) && !node.transport.privateInput
+}
+
+export function planCaFiles(context: Context, node: RemoteNode, facts: CaFacts, keyPem: string | undefined): CaFiles {
+  const withheld = isKeyWithheld(context, node, keyPem)
+  const key = getsCaKey(context, node.spec) && !withheld ? keyPem : undefined
+  // A key that came by a safer way stays.
+  const wish = { cas: context.cas, controlPlane: node.spec.role === 'control-plane', key, keepKey: withheld }
+  const files =
+    key === undefined && lastCopyOn(context, facts) ? keepingLastCopy(facts, wish) : new CaFiles(facts, wish)
+  files.requireSafeWay(node)
+  if (withheld && ownerOfHeldKey(facts, context.cas)?.fingerprint !== context.cas.bundle[0].fingerprint) {
+    files.warnings.push(
+      `the CA key was not sent, as --via ${node.spec.via} would expose it. Keep a copy with certlet pki backup; ` +
+        'caKeyOnControlPlanes: false in certlet.yaml ends this notice',
+    )
+  }
+  return files
+}
+
+function keepingLastCopy(facts: CaFacts, wish: DesiredCaFiles): CaFiles {
+  // The key stays in place while its CA is in the bundle, and is set aside after that.
+  const files = new CaFiles(facts, { ...wish, cas: { ...wish.cas, placeOfKey: () => 'lost' }, keepKey: true })
+  files.warnings.push(
+    'it keeps a CA key of which no other copy is known. Save that key if you need it, then delete kubelet-ca.key* there',
+  )
+  return files
+}
+
+/** Brings a node's CA files to what its role calls for. Where they are so already, it runs no command. Returns warnings. */
+export async function syncCaFiles(
+  context: Context,
+  node: RemoteNode,
+  facts: CaFacts,
+  keyPem: string | undefined,
+): Promise<string[]> {
+  const { state: memory } = context.folder
+  const withheld = isKeyWithheld(context, node, keyPem)
+  const holdsKey = getsCaKey(context, node.spec) && keyPem !== undefined && !withheld
+  // Noted before the key leaves and cleared after it is back, so that the record never says too little.
+  if (holdsKey) await memory.update(node.spec.name, { holdsCaKey: true }, { anew: !facts.hasKey })
+  const files = planCaFiles(context, node, facts, keyPem)
+  await files.apply(node)
+  const kept = withheld ? ownerOfHeldKey(facts, context.cas) : lastCopyOn(context, facts)
+  const stays = context.cas.bundle.some(({ fingerprint }) => fingerprint === kept?.fingerprint)
+  if (!holdsKey) await memory.update(node.spec.name, { holdsCaKey: stays || undefined })
+  return files.warnings
+}
+
+/** Refuses to take the CA key from these nodes if no other copy is known. */
+export async function refuseLosingLastKey(
+  context: Context,
+  from: readonly NodeSpec[],
+  keyFile: string | undefined,
+): Promise<void> {
+  const { dir, nodes, state: memory } = context.folder
+  // A node without a login got no key at the last CA rotation, so its copy may be of another CA.
+  const holders = nodes.filter(
+    (spec) => memory.get(spec.name).holdsCaKey && (hasLogin(spec) || from.some(({ name }) => name === spec.name)),
+  )
+  const [last] = holders
+  const [ca] = context.cas.bundle
+  if (!last || holders.some(({ name }) => !from.some((spec) => spec.name === name))) return
+  try {
+    // An encrypted key is a copy only for someone who can open it.
+    await readSigningKey(dir, keyFile, ca, context.prompter)
+  } catch (cause) {
+    if (codeOf(cause) === 'wrong-passphrase' || codeOf(cause) === 'passphrase-needed') {
+      const message = `${last.name} may hold the only usable copy of the CA key: ${asCertletError(cause).message}`
+      const hint = `Give the passphrase in CERTLET_PASSPHRASE. If it is lost, move the encrypted key aside and run: certlet pki import --from-node ${last.name}`
+      throw new InputError('last-ca-key', message, hint, { cause })
+    }
+    throw new InputError(
+      'last-ca-key',
+      `${last.name} may hold the only copy of the CA key`,
+      `Show that there is another with --ca-key-file, or copy kubelet-ca.key from that node into pki/ first.`,
+      { cause },
+    )
+  }
+}

@@ -1,0 +1,64 @@
+import { stdoutColour as colour } from '../../../core/cli/colour.js'
+import { coverageLines } from '../../../core/cli/coverage.js'
+import { certificateJson, errorJson, groupBy, hintFor, tally } from '../../../core/cli/results.js'
+import { table } from '../../../core/cli/table.js'
+import { isManagedByCertlet } from '../../../core/folder/managers.js'
+import type { NodeStatus } from '../../../core/managers/finding.js'
+import { certificateManagerOf } from '../../../core/managers/managers.js'
+import type { Status } from '../../../core/node/health.js'
+import { formatDuration } from '../../../lib/duration.js'
+import { day, listed, printable } from '../../../lib/text.js'
+import type { StatusReport } from '../status.js'
+
+const SCREENFUL = 20
+const ROTATION_MENDS: readonly Status[] = ['stale', 'expired', 'untrusted', 'san-drift', 'expiring', 'drift']
+
+export function statusJson({ name, managedBy, recorded, status, certificate, detail, error }: NodeStatus): object {
+  return {
+    name,
+    managedBy,
+    recorded,
+    status,
+    ...certificateJson(certificate),
+    detail: detail ?? null,
+    error: errorJson(error, name),
+  }
+}
+
+export function statusText({ nodes, ...coverage }: StatusReport, verbose: boolean): string {
+  const rows = nodes.map(({ name, recorded, status, certificate, detail }) => [
+    name,
+    { text: status, paint: status === 'ok' ? colour.green : status === 'expiring' ? colour.yellow : colour.red },
+    certificate ? expiry(certificate.notAfter) : '-',
+    ...(verbose ? [certificate?.serial ?? '-', certificate?.sans.join(',') ?? '-'] : []),
+    detail ?? (recorded ? '' : 'served by the signer, and not recorded'),
+  ])
+  const header = ['NAME', 'STATUS', 'EXPIRES', ...(verbose ? ['SERIAL', 'SANS'] : []), 'DETAIL']
+  const advice = [...groupBy(nodes, ({ error }) => error?.code ?? '').values()].flatMap(([first]) =>
+    first?.error ? [printable(`${first.name}: ${hintFor(first.error, first.name)}`)] : [],
+  )
+  if (
+    nodes.some(
+      (node) => isManagedByCertlet(node) && !node.waiting && !node.remedy && ROTATION_MENDS.includes(node.status),
+    )
+  )
+    advice.push('To mend certificates: certlet certs rotate --if-needed')
+  advice.push(...stewardAdvice(nodes), ...coverageLines(coverage))
+  if (nodes.length > SCREENFUL) advice.unshift(tally(nodes.map(({ status }) => status)))
+  return [table(header, rows), ...(advice.length > 0 ? ['', ...advice] : [])].join('\n')
+}
+
+function stewardAdvice(nodes: readonly NodeStatus[]): string[] {
+  const remedy = ({ managedBy, status, remedy: special }: NodeStatus): string => {
+    if (special) return special
+    const steward = certificateManagerOf({ managedBy })
+    return (status === 'not-enrolled' ? steward?.begin : ROTATION_MENDS.includes(status) && steward?.mend) || ''
+  }
+  const names = (group: readonly NodeStatus[]): string[] => group.map(({ name }) => name)
+  return [...groupBy(nodes, remedy)].flatMap(([how, group]) => (how ? `For ${listed(names(group), 20)}, ${how}` : []))
+}
+
+function expiry(notAfter: Date): string {
+  const left = notAfter.getTime() - Date.now()
+  return `${day(notAfter)} (${left < 0 ? `${formatDuration(left)} ago` : `in ${formatDuration(left)}`})`
+}

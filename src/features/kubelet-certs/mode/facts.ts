@@ -1,0 +1,103 @@
+import { type Facts, readFacts } from '../../../core/node/facts.js'
+import { bootstrapByFiles } from '../../../core/node/kubelet.js'
+import { onceIdle, type RemoteNode } from '../../../core/node/remote-node.js'
+import type { Reply } from '../../../core/node/reply.js'
+import { CertletError } from '../../../lib/errors.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import { ENV_FILE as PROXY_FILE } from '../../proxy/index.js'
+import { isExported, isUnclosed, pinnedIn, setsExtraArgs, unpin } from './extra-args.js'
+
+const DEB = '/etc/default/kubelet'
+const RPM = '/etc/sysconfig/kubelet'
+export const MAX_FLAG_FILE_BYTES = 32 * 1024
+
+/** The file that holds KUBELET_EXTRA_ARGS, or would. */
+export interface FlagFile {
+  path: string
+  /** One character a byte. Undefined if there is no file. */
+  text: string | undefined
+  /** As the node printed it, to tell whether it has changed since. */
+  dump: string
+  /** Why a flag cannot be put there. */
+  obstacle: CertletError | undefined
+}
+
+export interface ModeFacts extends Facts {
+  flagFile: FlagFile
+  /** What certlet's flag in that file says. */
+  pinned: boolean | undefined
+  /** Whether serverTLSBootstrap would be on without that flag. */
+  bootstrapUnpinned: boolean
+  /** From kubelet-server-current.pem, which outlives the setting. */
+  requested: Certificate[]
+  /** Names the running kubelet's listening socket, and so changes with a restart. */
+  socket: string
+}
+
+export function inspectMode(node: RemoteNode, steps = 4): Promise<ModeFacts> {
+  return onceIdle(steps, async () => {
+    const askedAt = Date.now()
+    const reply = await node.runAgainIfDropped('inspect_mode', { max_bytes: MAX_FLAG_FILE_BYTES })
+    const flagFile = readFlagFile(reply)
+    const pinned = pinnedIn(flagFile.text)
+    return {
+      ...readFacts(reply, askedAt),
+      flagFile,
+      pinned,
+      bootstrapUnpinned: bootstrapByFiles(reply, unpin(flagFile.text) ?? ''),
+      requested: reply.certificates('requested'),
+      socket: reply.text('socket') ?? '',
+    }
+  })
+}
+
+function fromDump(dump: string): string | undefined {
+  if (!/^\d*(\s|$)/.test(dump)) return undefined
+  const bytes = dump.split('\n').flatMap((line) => line.trim().split(/\s+/).slice(1))
+  return Buffer.from(bytes.map((octal) => Number.parseInt(octal, 8))).toString('latin1')
+}
+
+function readFlagFile(reply: Reply): FlagFile {
+  const unit = reply.text('unit') ?? ''
+  const listed = [...unit.matchAll(/^\s*EnvironmentFile\s*=\s*-?(\S+)/gm)].map(([, path = '']) => path)
+  const read = (path: string) => ({ path, dump: reply.text(path) ?? '', text: fromDump(reply.text(path) ?? '') })
+  const known = listed.filter((path) => path === DEB || path === RPM)
+  // The last one wins. Where the unit cannot be read, the packages' habits decide.
+  const files = (known.length > 0 ? known : reply.has('rpm') ? [DEB, RPM] : [RPM, DEB]).map(read)
+  const file =
+    files.findLast(({ text }) => setsExtraArgs(text)) ??
+    files.findLast(({ dump }) => dump !== 'absent') ??
+    files.at(-1) ??
+    read(DEB)
+  const refusal = (cause: string, hint: string) => ({
+    ...file,
+    obstacle: new CertletError('no-extra-args', cause, hint),
+  })
+  // certlet's own drop-in says nothing of where the unit gets its flags.
+  if (listed.some((path) => path !== PROXY_FILE) && known.length === 0) {
+    const hint = `Set serverTLSBootstrap with the tool that installed this kubelet and restart it, then run this again.`
+    return refusal(`the kubelet's unit reads neither ${DEB} nor ${RPM}`, hint)
+  }
+  if (file.dump.endsWith('odd') || file.text?.includes('\0')) {
+    const cause = `${file.path} is not a text file of at most ${MAX_FLAG_FILE_BYTES / 1024} KiB`
+    return refusal(cause, 'Save it as plain UTF-8, then run this again.')
+  }
+  if (isUnclosed(file.text))
+    return refusal(`KUBELET_EXTRA_ARGS in ${file.path} has no end`, 'Close its quotes, then run this again.')
+  if (known.length > 0 && isExported(file.text)) {
+    const cause = `systemd skips the line "export KUBELET_EXTRA_ARGS=" in ${file.path}, so a flag there has no effect`
+    return refusal(cause, 'Delete the line; or, for its flags to take effect, delete "export" and restart the kubelet.')
+  }
+  const inherited = (reply.text('inherited') ?? '').replace(/--rotate-server-certificates=\w+/, '').trim()
+  if (
+    !setsExtraArgs(file.text) &&
+    (inherited !== '' || /KUBELET_EXTRA_ARGS=[^"'\s]|KUBELET_EXTRA_ARGS=["' ]+-/.test(unit))
+  ) {
+    const cause = `KUBELET_EXTRA_ARGS is set outside ${file.path}, and a line there would replace it`
+    return refusal(
+      cause,
+      `Move it from the unit's drop-in (systemctl cat kubelet) to ${file.path}, and restart the kubelet.`,
+    )
+  }
+  return { ...file, obstacle: undefined }
+}

@@ -1,0 +1,142 @@
+import { openSigner } from '../../../core/authority/signer.js'
+import type { Context } from '../../../core/context/context.js'
+import { checkNode } from '../../../core/folder/config/schema.js'
+import { hasLogin, manageByCertletCommand, managerOf, usesSigner, whyNoLogin } from '../../../core/folder/managers.js'
+import type { NodeSpec } from '../../../core/folder/model.js'
+import { refuseAlias } from '../../../core/managers/cannot-renew.js'
+import { refuseForeignCa } from '../../../core/node/ca-files.js'
+import { staysDown } from '../../../core/node/last-restart.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import type { RenewOptions } from '../../../core/node/restart-options.js'
+import type { NodeTask } from '../../../core/rollout/node-task.js'
+import { type PlanOptions, RolloutPlan } from '../../../core/rollout/plan.js'
+import type { NodeResult, RunReport } from '../../../core/rollout/result.js'
+import { type Job, type RolloutOptions, rollOut } from '../../../core/rollout/roll-out.js'
+import { asCertletError, InputError } from '../../../lib/errors.js'
+import { ensureMirror, refreshMirror } from '../../signer/index.js'
+import { guardNewIssuer } from '../../trust/index.js'
+import { getsCaKey, syncCaFiles } from '../ca-sync.js'
+import { rememberMachine } from '../record.js'
+import { Renewal } from '../renew.js'
+import type { ModeFacts } from './facts.js'
+import { turnToFiles } from './to-files.js'
+import { lookInTurn, turnToSigner } from './to-signer.js'
+
+export interface MoveOptions extends RenewOptions, RolloutOptions, PlanOptions {
+  to: 'signer' | 'certlet'
+}
+
+const NO_MIRROR =
+  'without a kubeconfig, a signer in a pod is not told of these nodes, and a failure has no reason; see --kubeconfig'
+
+/** Moves running nodes to or from serverTLSBootstrap. An entry changes only once its node has. */
+export async function move(context: Context, given: MoveOptions): Promise<RunReport> {
+  const { to } = given
+  const agenda = new RolloutPlan(context, `node edit --managed-by ${to}`, given, {
+    force: given.force,
+    'replace-ca': given.replaceCa,
+  })
+  const options = { ...given, force: agenda.flags.force, replaceCa: agenda.flags['replace-ca'] }
+  const [unreached] = agenda.passedOver
+  if (unreached && agenda.specs.length + agenda.finished.length === 0) {
+    const message = `${unreached.name} cannot be moved: ${whyNoLogin(unreached)}`
+    throw new InputError('not-managed', message, `First take it back: ${manageByCertletCommand(unreached.name)}`)
+  }
+  await context.connections.refuseSharedTargets(agenda.specs)
+  const work = await (to === 'signer' ? signerWork(context, agenda.specs, options) : filesWork(context, options))
+  const passOver = (spec: NodeSpec): string =>
+    `${whyNoLogin(spec)}; to take it back: ${manageByCertletCommand(spec.name)}`
+  const report = await rollOut(context, agenda, options, { work, passOver })
+  await refreshMirror(context)
+  return report
+}
+
+function recordManager(context: Context, name: string, managedBy: MoveOptions['to']): Promise<void> {
+  return context.folder.editNodes((nodes) =>
+    nodes.map((node) =>
+      node.name === name && managerOf(node) !== managedBy ? checkNode({ ...node, managedBy }) : node,
+    ),
+  )
+}
+
+async function signerWork(context: Context, specs: readonly NodeSpec[], options: RenewOptions): Promise<Job['work']> {
+  const isNew = ({ name }: NodeSpec): boolean => options.replaceCa || context.folder.state.get(name).pin === undefined
+  const handOver = await HandOver.open(context, specs.filter(isNew), options)
+  if (context.cluster.api) await ensureMirror(context)
+  else context.progress.warn(NO_MIRROR)
+  return async (node, task) =>
+    handOver.finish(node, task, await lookInTurn(context, node, task), () =>
+      recordManager(context, node.spec.name, 'signer'),
+    )
+}
+
+async function filesWork(context: Context, options: RenewOptions): Promise<Job['work']> {
+  const renewal = await Renewal.open(context, options, {
+    onlyIfNeeded: { onUpgrade: false, leaveInstalled: false },
+    record: ({ name }) => recordManager(context, name, 'certlet'),
+  })
+  return async (node, task) => {
+    const facts = await lookInTurn(context, node, task)
+    if (usesSigner(node.spec) || facts.kubelet.serverTlsBootstrap || facts.pinned)
+      return turnToFiles(renewal, node, task, facts, options)
+    const plan = context.dryRun ? { plan: [] } : {}
+    return { name: node.spec.name, outcome: 'skipped', detail: 'certlet manages it already', ...plan }
+  }
+}
+
+/** Whether a node that is recorded as certlet's has a kubelet that ignores kubelet.crt. One out of reach has not. */
+export async function hasStrayed(context: Context, spec: NodeSpec): Promise<boolean> {
+  if (!hasLogin(spec)) return false
+  return context.connections
+    .use(spec, async (node) => (await node.inspect()).kubelet.serverTlsBootstrap)
+    .catch((error: unknown) => {
+      context.progress.warn(`${spec.name}: its kubelet was not looked at: ${asCertletError(error).message}`)
+      return false
+    })
+    .finally(() => context.progress.finish(spec.name))
+}
+
+/** Hands nodes to the signer. Those that are new to the folder get their CA files too. */
+export class HandOver {
+  private constructor(
+    private readonly context: Context,
+    private readonly newcomers: ReadonlySet<string>,
+    private readonly keyPem: string | undefined,
+    private readonly options: RenewOptions,
+  ) {}
+
+  static async open(context: Context, newcomers: readonly NodeSpec[], options: RenewOptions): Promise<HandOver> {
+    const needsKey = newcomers.some((spec) => getsCaKey(context, spec))
+    const signer = needsKey ? await openSigner(context.folder, options.caKeyFile, context.prompter) : undefined
+    return new HandOver(context, new Set(newcomers.map(({ name }) => name)), signer?.keyPem, options)
+  }
+
+  async finish(node: RemoteNode, task: NodeTask, facts: ModeFacts, record: () => Promise<void>): Promise<NodeResult> {
+    const { context, options } = this
+    const { name } = node.spec
+    const entry = context.folder.find(name)
+    const recorded = entry !== undefined && usesSigner(entry)
+    refuseAlias(context, name, facts.kubelet.nodeName)
+    if (!options.replaceCa) refuseForeignCa(facts.ca, context.cas)
+    task.warnings.push(...(await guardNewIssuer(context, node, facts, { ...options, changesMode: true })))
+    const { problem, ...result } = await turnToSigner(context, node, task, facts, { force: options.force, recorded })
+    const error = problem ?? staysDown(facts)
+    if (result.plan)
+      return {
+        ...result,
+        error,
+        plan: [...result.plan, ...(recorded ? [] : ['record that the signer manages it'])],
+      }
+    if (result.error) return result
+    try {
+      await record()
+      await rememberMachine(context, node, facts)
+      const sans = result.certificate && { sans: [...result.certificate.sans] }
+      await context.folder.state.update(name, { ...sans, awaitingRestart: undefined })
+      if (this.newcomers.has(name)) task.warnings.push(...(await syncCaFiles(context, node, facts.ca, this.keyPem)))
+      return { ...result, error }
+    } catch (thrown) {
+      return { ...result, error: asCertletError(thrown) }
+    }
+  }
+}

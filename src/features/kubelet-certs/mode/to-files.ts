@@ -1,0 +1,48 @@
+// From serverTLSBootstrap back to kubelet.crt.
+import type { Change } from '../../../core/node/change.js'
+import type { Facts } from '../../../core/node/facts.js'
+import { refuseHalfDoneUpgrade } from '../../../core/node/guards.js'
+import type { ServedCertificate } from '../../../core/node/probe.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import type { RestartOptions } from '../../../core/node/restart-options.js'
+import type { NodeTask } from '../../../core/rollout/node-task.js'
+import type { NodeResult } from '../../../core/rollout/result.js'
+import type { Renewal } from '../renew.js'
+import { ModeChange } from './change.js'
+import { pin, unpin } from './extra-args.js'
+import { inspectMode, type ModeFacts } from './facts.js'
+
+/** Gives the node a fresh pair, and leaves its kubelet reading that, now and after upgrades. */
+export function turnToFiles(
+  renewal: Renewal,
+  node: RemoteNode,
+  task: NodeTask,
+  facts: ModeFacts,
+  { restart, force }: RestartOptions,
+): Promise<NodeResult> {
+  const { flagFile, kubelet, pinned } = facts
+  // A run that was killed got this far, or the kubelet's installer did.
+  if (!kubelet.serverTlsBootstrap && (pinned === false || flagFile.obstacle)) return renewal.renew(node, task)
+  if (flagFile.obstacle) throw flagFile.obstacle
+  if (restart && !force) refuseHalfDoneUpgrade(facts)
+  const mode = new ModeChange(node, facts, { bootstrap: false, text: pin(flagFile.text, false), restart })
+  return renewal.renewAlong(mode, node, task)
+}
+
+/** For a kubelet that a move to the signer left down, on a node that could not undo that, as after a reboot. */
+export async function undoingMove(node: RemoteNode, facts: Facts): Promise<Change<ServedCertificate> | undefined> {
+  const { leftDown, unsettled } = facts.lastRestart
+  if (!leftDown || !unsettled || !facts.kubelet.serverTlsBootstrap) return undefined
+  const mode = await inspectMode(node)
+  if (!mode.pinned) return undefined
+  return new ModeChange(node, mode, { bootstrap: false, text: pin(mode.flagFile.text, false), restart: true })
+}
+
+/** Takes certlet's flag out, so that the kubelet's own configuration decides again. Undefined if there is none. */
+export function unpinning(node: RemoteNode, facts: ModeFacts, newPair: boolean): Change<ServedCertificate> | undefined {
+  const { flagFile, kubelet, bootstrapUnpinned: bootstrap } = facts
+  const text = unpin(flagFile.text)
+  if (text === flagFile.text && !kubelet.serverTlsBootstrap) return undefined
+  const restart = bootstrap !== kubelet.serverTlsBootstrap || (newPair && !bootstrap)
+  return new ModeChange(node, facts, { bootstrap, text, restart })
+}

@@ -1,0 +1,84 @@
+import type { NodeState } from '../../core/folder/model.js'
+import type { Facts } from '../../core/node/facts.js'
+import { type Expected, isExpiring, judgeChain, judgeServed } from '../../core/node/health.js'
+import { mustRun } from '../../core/node/last-restart.js'
+import type { ServedCertificate } from '../../core/node/probe.js'
+import { CertletError } from '../../lib/errors.js'
+import { day } from '../../lib/text.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
+import { REPLACE_CA } from '../../lib/x509/issue.js'
+
+export interface Need {
+  renew: boolean
+  reason: string
+  /** What is wrong that a new certificate would not mend. */
+  problem?: CertletError | undefined
+}
+
+export interface NeedPolicy {
+  /** Whether a new kubelet version alone calls for a new certificate. */
+  onUpgrade: boolean
+  /** Whether a certificate that was installed without a restart on purpose may go on waiting for one. */
+  leaveInstalled: boolean
+  /** Given, a certificate from any other CA calls for a new one, even if that CA is trusted. */
+  issuer?: Certificate | undefined
+  /** What would hold back a restart. */
+  obstacle?: string | undefined
+}
+
+/** Whether a node needs a new certificate, and why or why not. */
+export function judgeNeed(
+  facts: Facts,
+  served: ServedCertificate | undefined,
+  expected: Expected,
+  memory: NodeState,
+  policy: NeedPolicy,
+): Need {
+  const [leaf, ...rest] = facts.installed.chain
+  if (leaf && policy.issuer && !leaf.isSignedBy(policy.issuer)) return { renew: true, reason: 'it was on another CA' }
+  if (facts.installed.unusable) return { renew: true, reason: `with the earlier pair, ${facts.installed.unusable}` }
+  const installedIsFine = leaf && !facts.installed.broken && judgeChain([leaf, ...rest], expected).status === 'ok'
+  if (!served) {
+    return !mustRun(facts) && installedIsFine
+      ? { renew: false, reason: 'its certificate is in place, and the kubelet is not running' }
+      : { renew: true, reason: 'its status was not-serving' }
+  }
+  const { status, detail } = judgeServed(served, facts.installed, expected)
+  const deliberate = status === 'stale' && installedIsFine && memory.awaitingRestart === leaf.serial
+  if (deliberate && policy.obstacle !== undefined) {
+    const problem = overdueRestart(served, policy.obstacle, expected.now)
+    return { renew: false, reason: `a new certificate is waiting, but ${policy.obstacle}`, problem }
+  }
+  if (deliberate && policy.leaveInstalled && !isExpiring(served.chain[0], expected.now)) {
+    return { renew: false, reason: 'a new certificate is waiting for the next restart' }
+  }
+  const [ca] = expected.trusted
+  if (status === 'expiring' && ca && served.chain[0].notAfter >= ca.notAfter) {
+    const problem = new CertletError(
+      'ca-expiring',
+      `its certificate ends with the CA, on ${day(ca.notAfter)}`,
+      REPLACE_CA,
+    )
+    return { renew: false, reason: 'a new certificate would last no longer', problem }
+  }
+  if (status !== 'ok') return { renew: true, reason: `its status was ${status}: ${detail}` }
+  const [then, now] = [memory.kubeletVersion, facts.kubelet.version]
+  return policy.onUpgrade && then && now && then !== now
+    ? { renew: true, reason: `the kubelet went from ${then} to ${now}` }
+    : { renew: false, reason: 'its certificate is fine' }
+}
+
+/** Holding back a restart is prudent only while the served certificate has time left. */
+export function overdueRestart(
+  served: ServedCertificate | undefined,
+  obstacle: string,
+  now: Date,
+): CertletError | undefined {
+  if (!served || !isExpiring(served.chain[0], now)) return undefined
+  const { notAfter } = served.chain[0]
+  return new CertletError(
+    'restart-overdue',
+    `the served certificate ${notAfter < now ? 'expired' : 'expires'} on ${day(notAfter)}, and the kubelet was not restarted: ${obstacle}`,
+    'Restart the kubelet yourself, or run: certlet certs rotate --force NAME',
+  )
+}

@@ -1,0 +1,55 @@
+// A checkout that has missed a colleague's change must not issue a certificate that takes it back.
+
+import type { Context } from '../../core/context/context.js'
+import type { NodeSpec } from '../../core/folder/model.js'
+import { settingsDrift, surplusNames } from '../../core/node/drift.js'
+import type { Expected } from '../../core/node/health.js'
+import { LOOPBACK_NAMES } from '../../core/node/san-policy.js'
+import { CertletError } from '../../lib/errors.js'
+import { listed } from '../../lib/text.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
+import { NODES_GROUP } from '../../lib/x509/subject.js'
+
+const serials = new WeakMap<Context, Set<string>>()
+
+/** Set if another checkout issued `leaf`, and a new certificate from this one would undo what it did. */
+export function newerCertificate(
+  context: Context,
+  spec: NodeSpec,
+  leaf: Certificate | undefined,
+  expected: Expected,
+): CertletError | undefined {
+  const difference = leaf && unexplained(context, spec, leaf, expected)
+  if (!leaf || difference === undefined || !isFromAnotherCheckout(context, leaf)) return undefined
+  return new CertletError(
+    'folder-behind',
+    `another checkout issued its certificate, which ${difference}`,
+    'Bring this checkout up to date (git pull). If certlet.yaml is right as it is, issue with --force.',
+  )
+}
+
+/** A name that the folder last saw on the node and no longer wants was withdrawn here. */
+function unexplained(
+  context: Context,
+  spec: NodeSpec,
+  leaf: Certificate,
+  { choice, profile }: Expected,
+): string | undefined {
+  const { sans: lastSeen = [] } = context.folder.state.get(spec.name)
+  const added = surplusNames(leaf, choice).filter((name) => !lastSeen.includes(name))
+  if (added.length > 0) return `also holds ${listed(added, 5)}`
+  const withdrawn = spec.extraSans.filter((name) => lastSeen.includes(name) && !leaf.sans.includes(name))
+  if (withdrawn.length > 0) return `no longer holds ${listed(withdrawn, 5)}`
+  return profile && settingsDrift(leaf, profile)
+}
+
+function isFromAnotherCheckout(context: Context, leaf: Certificate): boolean {
+  // Another tool may have used the same CA, and a signer in a pod keeps no ledger.
+  const isByCertlet =
+    leaf.subject.includes(`O=${NODES_GROUP}`) && LOOPBACK_NAMES.every((name) => leaf.sans.includes(name))
+  if (!isByCertlet || !context.cas.bundle.some((ca) => leaf.isSignedBy(ca))) return false
+  const issuedHere =
+    serials.get(context) ?? new Set(Array.from(context.folder.ledger.entries(), ({ serial }) => serial))
+  serials.set(context, issuedHere)
+  return !issuedHere.has(leaf.serial)
+}

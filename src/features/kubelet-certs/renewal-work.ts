@@ -1,0 +1,35 @@
+import type { Context } from '../../core/context/context.js'
+import { noLoginError, usesSigner } from '../../core/folder/managers.js'
+import type { RenewOptions } from '../../core/node/restart-options.js'
+import type { RolloutPlan } from '../../core/rollout/plan.js'
+import type { Job } from '../../core/rollout/roll-out.js'
+import { type CertletError, codeOf } from '../../lib/errors.js'
+import { getsCaKey } from './ca-sync.js'
+import { Renewal, type RenewPolicy } from './renew.js'
+
+/**
+ * The work of renewing an agenda's nodes. Where none of them needs the CA key, it is not asked for.
+ * `obstacle` is why a kubelet would ask its signer in vain.
+ */
+export async function renewalWork(
+  context: Context,
+  agenda: RolloutPlan,
+  options: RenewOptions,
+  policy: RenewPolicy,
+  obstacle?: CertletError,
+): Promise<Job['work']> {
+  const needsKey = agenda.specs.some((spec) => !usesSigner(spec) || getsCaKey(context, spec))
+  const renewal = needsKey ? await Renewal.open(context, options, policy) : undefined
+  const { onlyIfNeeded: need } = policy
+  const asking = { ...options, keyPem: renewal?.signer.keyPem, ifNeeded: !!need, issuer: need?.issuer, obstacle }
+  return async (node, task) => {
+    if (usesSigner(node.spec)) return (await import('./mode/ask-anew.js')).serveSigned(context, node, task, asking)
+    if (!renewal) throw noLoginError(node.spec)
+    return renewal.renew(node, task).catch(async (error: unknown) => {
+      if (codeOf(error) !== 'server-tls-bootstrap' || !options.restart) throw error
+      const mode = await (await import('./mode/to-files.js')).undoingMove(node, await node.inspect())
+      if (!mode) throw error
+      return renewal.renewAlong(mode, node, task)
+    })
+  }
+}

@@ -1,0 +1,82 @@
+import type { Context } from '../../core/context/context.js'
+import { hasLogin, isManagedByCertlet, managerOf, usesSigner } from '../../core/folder/managers.js'
+import type { NodeSpec } from '../../core/folder/model.js'
+import type { Finding } from '../../core/managers/finding.js'
+import { certificateManagerOf } from '../../core/managers/managers.js'
+import type { RenewOptions } from '../../core/node/restart-options.js'
+import { isWhole } from '../../core/rollout/coverage.js'
+import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
+import type { RunReport } from '../../core/rollout/result.js'
+import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
+import { CertletError } from '../../lib/errors.js'
+import { listed } from '../../lib/text.js'
+import { refreshMirror } from '../signer/index.js'
+import { renewalWork } from './renewal-work.js'
+import { status } from './status.js'
+import { examineUnrecorded, type Unrecorded } from './unrecorded.js'
+
+export interface RotateOptions extends RenewOptions, RolloutOptions, PlanOptions {
+  ifNeeded: boolean
+  /** Have the kubelets that a signer serves ask it anew. */
+  includeSigner?: boolean
+}
+
+const passOver = (spec: NodeSpec): string =>
+  `its ${managerOf(spec)} renews it; to do so now, ${certificateManagerOf(spec)?.replace.replace(/\bNAME\b/, spec.name)}`
+
+export async function rotate(context: Context, given: RotateOptions): Promise<RunReport> {
+  // A resumed run takes the flag from the journal.
+  const takes = given.includeSigner || given.resume ? hasLogin : isManagedByCertlet
+  const agenda = new RolloutPlan(
+    context,
+    'certs rotate',
+    { ...given, takes },
+    {
+      'include-signer': given.includeSigner === true,
+      'if-needed': given.ifNeeded,
+      'no-restart': !given.restart,
+      force: given.force,
+      'replace-ca': given.replaceCa,
+    },
+  )
+  const { 'if-needed': ifNeeded, 'no-restart': noRestart, force, 'replace-ca': replaceCa } = agenda.flags
+  await context.connections.refuseSharedTargets(agenda.specs)
+  const onlyIfNeeded = ifNeeded ? { onUpgrade: true, leaveInstalled: !force } : undefined
+  const work = await renewalWork(context, agenda, { ...given, restart: !noRestart, force, replaceCa }, { onlyIfNeeded })
+  const report = await rollOut(context, agenda, given, {
+    work: async (node, task) =>
+      usesSigner(node.spec) && !agenda.flags['include-signer']
+        ? { name: node.spec.name, outcome: 'skipped', detail: passOver(node.spec) }
+        : work(node, task),
+    passOver,
+    canary: !noRestart,
+  })
+  await refreshMirror(context, { force })
+  if (!isWhole(given) || report.stopped) return report
+  const { signed, unknownNodes, clusterError } = await examineUnrecorded(context)
+  if (ifNeeded) await checkSelfRenewing(context, agenda.specs, signed)
+  // A plain rotation needs no API. A timer's run must not lose it unnoticed.
+  return { ...report, coverage: { unknownNodes, unseenNodes: [], clusterError: ifNeeded ? clusterError : undefined } }
+}
+
+/** A timer's run is the only check that many clusters get, so it also looks at the nodes that it leaves to others. */
+async function checkSelfRenewing(
+  context: Context,
+  served: readonly NodeSpec[],
+  unrecorded: Unrecorded['signed'],
+): Promise<void> {
+  const done = new Set(served)
+  const names = context.folder.nodes
+    .filter((spec) => !done.has(spec) && !isManagedByCertlet(spec))
+    .map(({ name }) => name)
+  const recorded = names.length > 0 ? (await status(context, { names, role: undefined })).nodes : []
+  const failing = [...recorded, ...unrecorded].filter(isFailing).map(({ name, status }) => `${name} (${status})`)
+  if (failing.length === 0) return
+  const cause = `nodes that an agent or the signer renews are not ok: ${listed(failing, 20)}`
+  context.progress.fail(new CertletError('not-renewed', cause, 'See what each needs: certlet certs status'))
+}
+
+/** Such a node may be out of this machine's reach, or yet to be built. One with a remedy had enrolled before. */
+function isFailing({ status, remedy }: Finding): boolean {
+  return status === 'not-enrolled' ? remedy !== undefined : status !== 'ok' && status !== 'unreachable'
+}

@@ -1,0 +1,98 @@
+import type { Context } from '../../core/context/context.js'
+import type { NodeSpec } from '../../core/folder/model.js'
+import { whyCannotRenew } from '../../core/managers/cannot-renew.js'
+import type { Finding } from '../../core/managers/finding.js'
+import { holdUp, latestByNode, listServingRequests, type ServingRequest } from '../../core/managers/serving-requests.js'
+import {
+  expectedOfSigned,
+  hasNoCertificate,
+  lookAtSigned,
+  modeDiffers,
+  wasRequested,
+} from '../../core/managers/signed.js'
+import { BY_HAND } from '../../core/managers/signer.js'
+import { unseen } from '../../core/managers/status.js'
+import { judgeChain } from '../../core/node/health.js'
+import { summarise } from '../../core/rollout/result.js'
+import { SECOND } from '../../lib/duration.js'
+import { asCertletError, CertletError, messageOf } from '../../lib/errors.js'
+import { at } from '../../lib/kube/json.js'
+import { nodePath } from '../../lib/kube/nodes.js'
+import type { Chain } from '../../lib/x509/certificate.js'
+import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from '../trust/index.js'
+
+const PROXY_MS = 4 * SECOND
+const SEE_SIGNER = 'see whether the signer runs, and what it says: certlet doctor'
+const ALLOW = "mend what the denial names, in the signer's policy or with certlet node edit; the kubelet asks again"
+
+/** The status of the nodes that ask a signer. What the cluster knows of them is read once, and only if needed. */
+export class SignedStatus {
+  #requests: Promise<Map<string, ServingRequest>> | undefined
+  #clusterCas: ReturnType<typeof readClusterCas> | undefined
+
+  constructor(private readonly context: Context) {}
+
+  async examine(spec: NodeSpec): Promise<Finding> {
+    const chain = await lookAtSigned(this.context, spec).catch(asCertletError)
+    const found = await this.#judge(spec, chain)
+    const obstacle = whyCannotRenew(this.context, spec)
+    if (obstacle) return { ...found, ...obstacle, status: found.status === 'ok' ? 'stale' : found.status }
+    if (chain instanceof CertletError || wasRequested(chain[0]) || !(await this.#readsFiles(spec))) return found
+    return { ...found, status: 'stale', ...modeDiffers('off') }
+  }
+
+  /** The certificate only hints at it. False where the login does not work. */
+  #readsFiles(spec: NodeSpec): Promise<boolean> {
+    return this.context.connections
+      .use(spec, async (node) => !(await node.inspect()).kubelet.serverTlsBootstrap)
+      .catch(() => false)
+  }
+
+  /** Of a Node that the folder lacks. "unseen": it asks a signer, and only the API server reaches it. */
+  async examineStranger(spec: NodeSpec): Promise<Finding | 'unseen' | 'unknown'> {
+    const chain = await lookAtSigned(this.context, spec).catch(asCertletError)
+    if (chain instanceof CertletError) {
+      if (await this.#saysItAsks(spec)) return 'unseen'
+      if (!(await this.#latestRequest(spec))) return 'unknown'
+    } else if (!wasRequested(chain[0])) return 'unknown'
+    const found = await this.#judge(spec, chain)
+    return { ...found, remedy: found.remedy ?? (found.certificate && found.status !== 'ok' ? BY_HAND : undefined) }
+  }
+
+  async #judge(spec: NodeSpec, chain: Chain | CertletError): Promise<Finding> {
+    const request = await this.#latestRequest(spec)
+    const held = holdUp(request)
+    const remedy = held && (request?.state === 'denied' ? ALLOW : SEE_SIGNER)
+    const detailed = (detail: string | undefined): string => [detail, held].filter(Boolean).join('; ')
+    if (chain instanceof CertletError) {
+      if (hasNoCertificate(chain))
+        return { status: 'not-serving', detail: detailed('it has no certificate yet'), remedy: remedy ?? SEE_SIGNER }
+      const found = await unseen(this.context, spec, chain)
+      return { ...found, detail: detailed(found.detail), remedy }
+    }
+    const health = judgeChain(chain, expectedOfSigned(this.context, spec, chain[0]))
+    const found = { ...health, ...(held && { detail: detailed(health.detail) }), certificate: summarise(chain[0]) }
+    if (health.status !== 'untrusted' || !this.context.cluster.api) return { ...found, remedy }
+    this.#clusterCas ??= readClusterCas(this.context.cluster.api.client)
+    if (!isSignedByAny(chain, await this.#clusterCas)) return { ...found, remedy }
+    return { ...found, remedy: `the cluster's CA signed. If the signer is to approve only: ${WITH_CLUSTER_CA}` }
+  }
+
+  async #latestRequest({ name }: NodeSpec): Promise<ServingRequest | undefined> {
+    const cluster = this.context.cluster.api
+    if (!cluster) return undefined
+    this.#requests ??= listServingRequests(cluster.client).then(latestByNode, (error: unknown) => {
+      this.context.progress.warn(`pending and denied CSRs are not shown: ${messageOf(error)}`)
+      return new Map()
+    })
+    return (await this.#requests).get(this.context.cluster.node(name)?.name ?? name)
+  }
+
+  async #saysItAsks({ name }: NodeSpec): Promise<boolean> {
+    const timeoutMs = Math.min(this.context.timeoutMs, PROXY_MS)
+    const config = await this.context.cluster.api?.client
+      .get(`${nodePath(name)}/proxy/configz`, { timeoutMs })
+      .catch(() => {})
+    return at(config, 'kubeletconfig', 'serverTLSBootstrap') === true
+  }
+}

@@ -1,0 +1,74 @@
+import { parseCidrs, refuseIdle } from '../../core/service/serve-flags.js'
+import { InputError } from '../../lib/errors.js'
+import { parseKubeName } from '../../lib/kube/names.js'
+import { KUBE_SYSTEM } from '../../lib/kube/object.js'
+import { quoted } from '../../lib/text.js'
+import { parseSanList } from '../../lib/x509/names.js'
+import { parseSuffixes } from '../signer/index.js'
+import { LOCAL_IMAGE, type OVERLAYS, OWN_NAMESPACE, type Settings } from './manifests.js'
+
+export type ManifestFlags = {
+  overlay: (typeof OVERLAYS)[number]
+  service: Settings['service']
+  namespace?: string | undefined
+  image?: string | undefined
+  'allow-cidr'?: string[] | undefined
+  'allow-dns-suffix'?: string[] | undefined
+  'approve-only'?: boolean | undefined
+  san?: string[] | undefined
+  'tenant-rbac'?: boolean | undefined
+  output?: string | undefined
+}
+
+const IMAGE =
+  /^(?=.{1,500}$)(([\w.-]+|\[[\da-f:]+\])(:\d+)?\/)?[a-z\d]([a-z\d._/-]*[a-z\d])?(:\w[\w.-]{0,127})?(@\w+:[\da-f]{32,})?$/
+
+/** What the pod would refuse at its start is refused here. */
+export function manifestSettings(flags: ManifestFlags): Settings {
+  const { service, overlay, namespace, image } = flags
+  if (service !== 'signer') refuseIdle(flags, ['allow-dns-suffix', 'approve-only', 'tenant-rbac'], '--service signer')
+  if (overlay !== 'isolated') refuseIdle(flags, ['tenant-rbac'], '--overlay isolated')
+  if (flags.output === '') throw new InputError('bad-output', '--output is empty', 'Name a folder.')
+  if (namespace !== undefined) parseKubeName('namespace', namespace)
+  if (overlay === 'isolated' && namespace === KUBE_SYSTEM) {
+    throw new InputError(
+      'bad-flag',
+      `the isolated overlay puts nothing in ${KUBE_SYSTEM}`,
+      "Name the tenant's namespace.",
+    )
+  }
+  if (image !== undefined && !IMAGE.test(image)) {
+    const hint = 'Give one such as registry.example.com/certlet:0.1.0.'
+    throw new InputError('bad-flag', `--image ${quoted(image)} is not the name of an image`, hint)
+  }
+  const args = [
+    ...parseCidrs('allow-cidr', flags['allow-cidr']).map((cidr) => `--allow-cidr=${cidr}`),
+    ...parseSuffixes(flags['allow-dns-suffix']).map((suffix) => `--allow-dns-suffix=${suffix}`),
+    ...parseSanList(flags.san ?? [], '--san').map((name) => `--san=${name}`),
+  ]
+  const approveOnly = flags['approve-only']
+  // The pod's flags may stay on the line, so that one line with and without --tenant-rbac gives both halves.
+  if (flags['tenant-rbac']) return { service, overlay: 'tenant', approveOnly, args: [] }
+  return { service, overlay, namespace, image, approveOnly, args }
+}
+
+/** Not errors: a kustomization of the user's own may supply them. */
+export function missingSettings(flags: ManifestFlags): string[] {
+  if (flags['tenant-rbac']) return []
+  const notices: string[] = []
+  if (flags.overlay === 'default' && flags.namespace === undefined) {
+    notices.push(`If it is not there yet, first run: kubectl create namespace ${OWN_NAMESPACE}`)
+  }
+  if (flags.image === undefined) {
+    notices.push(`With no --image, the pods need ${LOCAL_IMAGE} on their node. The Containerfile builds it.`)
+  }
+  if (flags.service === 'signer' && !flags['allow-cidr'] && !flags['allow-dns-suffix']) {
+    notices.push(
+      'With no --allow-cidr or --allow-dns-suffix, the signer has only the inventory, and needs it to start.',
+    )
+  }
+  if (flags.service === 'enrollment' && !flags.san) {
+    notices.push('With no --san, its certificate has only the name of its Service, which a node cannot look up.')
+  }
+  return notices
+}

@@ -1,0 +1,81 @@
+// As much of kustomize as templates/kubernetes uses, so that printing needs no kubectl. The lab compares the two.
+import { posix } from 'node:path'
+import { parse, parseAllDocuments } from 'yaml'
+import { at, listAt, textAt } from '../../lib/kube/json.js'
+
+export interface Manifest {
+  kind: string
+  metadata: { name: string; namespace?: string }
+  roleRef?: { name: string }
+}
+
+interface Kustomization {
+  resources?: string[]
+  components?: string[]
+  patches?: { target: { kind: string; name?: string }; path?: string; patch?: string }[]
+  /** Only over objects that name none. */
+  namespace?: string
+  /** Only over roles, and bindings to those. */
+  nameSuffix?: string
+  images?: { name: string; newName: string }[]
+  /** Each is a NamespaceTransformer that fills in what is unset. */
+  transformers?: string[]
+}
+
+interface Operation {
+  op: 'add' | 'replace' | 'remove'
+  path: string
+  value?: unknown
+}
+
+export const KUSTOMIZATION = 'kustomization.yaml'
+
+/** The objects of the kustomization in `folder`. A component is given those of the one that names it. */
+export function build(read: (path: string) => string, folder: string, objects: Manifest[] = []): Manifest[] {
+  const within = (path: string): string => posix.join(folder, path)
+  const plan: Kustomization = parse(read(within(KUSTOMIZATION)))
+  for (const path of (plan.resources ?? []).map(within)) {
+    objects.push(
+      ...(path.endsWith('.yaml') ? parseAllDocuments(read(path)).map((one) => one.toJS()) : build(read, path)),
+    )
+  }
+  for (const path of plan.components ?? []) build(read, within(path), objects)
+  for (const { target, path = '', patch = read(within(path)) } of plan.patches ?? []) {
+    for (const object of objects) {
+      if (object.kind !== target.kind || object.metadata.name !== (target.name ?? object.metadata.name)) continue
+      for (const operation of parse(patch)) applyPatch(object, operation)
+    }
+  }
+  for (const object of objects) {
+    if (plan.namespace !== undefined) fillNamespace(object, plan.namespace)
+    for (const named of [object.metadata, object.roleRef]) if (named) named.name += plan.nameSuffix ?? ''
+    for (const { name, newName } of plan.images ?? []) replaceImage(object, name, newName)
+  }
+  for (const path of plan.transformers ?? []) {
+    const namespace = textAt(parse(read(within(path))), 'metadata', 'namespace')
+    for (const object of objects) fillNamespace(object, namespace)
+  }
+  return objects
+}
+
+/** One step of a JSON Patch (RFC 6902). */
+function applyPatch(object: Manifest, { op, path, value }: Operation): void {
+  const steps = path.split('/').slice(1)
+  const key = steps.pop() ?? ''
+  const parent = at(object, ...steps)
+  if (Array.isArray(parent)) {
+    parent.splice(key === '-' ? parent.length : Number(key), op === 'add' ? 0 : 1, ...(op === 'remove' ? [] : [value]))
+  } else if (op === 'remove') Reflect.deleteProperty(parent as object, key)
+  else Reflect.set(parent as object, key, value)
+}
+
+function replaceImage(object: Manifest, name: string, image: string): void {
+  const containers = ['initContainers', 'containers'].flatMap((key) => listAt(object, 'spec', 'template', 'spec', key))
+  for (const each of containers) if (at(each, 'image') === name) Object.assign(each as object, { image })
+}
+
+function fillNamespace(object: Manifest, namespace: string | undefined): void {
+  const accounts = listAt(object, 'subjects').filter((subject) => at(subject, 'kind') === 'ServiceAccount')
+  const places = /^(Cluster|Namespace$)/.test(object.kind) ? accounts : [object.metadata, ...accounts]
+  for (const place of places) if (at(place, 'namespace') === undefined) Object.assign(place as object, { namespace })
+}

@@ -1,0 +1,124 @@
+import { existsSync, mkdirSync, readFileSync, statSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { type Document, parseDocument, Scalar, stringify } from 'yaml'
+import { writeDurably, writeFailure } from '../../core/folder/storage/durable.js'
+import { unreadable } from '../../core/folder/storage/read-errors.js'
+import { InputError } from '../../lib/errors.js'
+import { readTemplate } from '../../lib/templates.js'
+import { decodeText, listed, printable } from '../../lib/text.js'
+import { build, KUSTOMIZATION, type Manifest } from './kustomize.js'
+
+export const OVERLAYS = ['default', 'isolated'] as const
+export const SERVICES = ['signer', 'enrollment'] as const
+export const OWN_NAMESPACE = 'certlet-system'
+export const LOCAL_IMAGE = 'localhost/certlet'
+
+export interface Settings {
+  service: (typeof SERVICES)[number]
+  /** "tenant" is what an isolated signer needs in the cluster that it serves. */
+  overlay: (typeof OVERLAYS)[number] | 'tenant'
+  namespace?: string | undefined
+  image?: string | undefined
+  approveOnly?: boolean | undefined
+  /** More flags for the service, each as one word. */
+  args: readonly string[]
+}
+
+export interface Manifests {
+  /** By path. With these alone, kustomize builds `objects`. */
+  files: Map<string, string>
+  objects: Manifest[]
+}
+
+export function makeManifests(settings: Settings): Manifests {
+  const [own, files] = [ownFiles(settings), new Map<string, string>()]
+  const read = (path: string): string => {
+    const text = own.get(path) ?? template(path)
+    files.set(path, text)
+    return text
+  }
+  return { objects: build(read, '.'), files }
+}
+
+/** kubectl reads a mix of YAML 1.1 and 1.2, so what either takes for another type is quoted: no, 0o17. */
+const FOR_KUBECTL = { version: '1.1', compat: 'core', lineWidth: 0 } as const
+
+export function toStream(objects: readonly Manifest[]): string {
+  return objects.map((object) => stringify(object, FOR_KUBECTL)).join('---\n')
+}
+
+const template = (path: string): string => readTemplate(`kubernetes/${path}`)
+const text = (value: string): Scalar => Object.assign(new Scalar(value), { type: Scalar.QUOTE_DOUBLE })
+
+/** The files that differ from the templates. The bases never do. */
+function ownFiles({ service, overlay, namespace, image, approveOnly, args }: Settings): Map<string, string> {
+  const folder = `${service}/${overlay}`
+  const edited = new Map<string, Document>()
+  const edit = (name: string): Document => {
+    const document = edited.get(name) ?? parseDocument(template(`${folder}/${name}`))
+    edited.set(name, document)
+    return document
+  }
+  const plan = edit(KUSTOMIZATION)
+  if (namespace !== undefined && overlay === 'isolated') plan.set('namespace', text(namespace))
+  if (namespace !== undefined && overlay === 'default' && namespace !== OWN_NAMESPACE) {
+    edit('namespace.yaml').setIn(['metadata', 'namespace'], text(namespace))
+  }
+  // kustomize would write a subject's namespace bare, and one such as "123" would turn into a number.
+  if (service === 'signer' && namespace !== undefined && stringify(namespace, FOR_KUBECTL).trim() !== namespace) {
+    const patch = `- {op: add, path: /subjects/0/namespace, value: ${JSON.stringify(namespace)}}`
+    for (const kind of ['RoleBinding', 'ClusterRoleBinding']) plan.addIn(['patches'], { target: { kind }, patch })
+  }
+  if (image !== undefined) plan.set('images', [{ name: LOCAL_IMAGE, newName: text(image) }])
+  if (approveOnly) plan.set('components', ['../approve-only'])
+
+  const { apiVersion, kind } = plan.toJS()
+  const files = new Map([[KUSTOMIZATION, stringify({ apiVersion, kind, resources: [folder] })]])
+  if (args.length > 0) {
+    const patch = { target: { kind: 'Deployment', name: `certlet-${service}` }, path: 'flags.yaml' }
+    if (plan.has('patches')) plan.addIn(['patches'], patch)
+    else plan.set('patches', [patch])
+    const add = (word: string) =>
+      `- {op: add, path: /spec/template/spec/containers/0/args/-, value: ${JSON.stringify(word)}}\n`
+    files.set(`${folder}/${patch.path}`, `# More flags for "certlet serve ${service}".\n${args.map(add).join('')}`)
+  }
+  for (const [name, document] of edited) {
+    files.set(`${folder}/${name}`, document.toString({ lineWidth: 0, flowCollectionPadding: false }))
+  }
+  return files
+}
+
+/** Writes nothing unless it may write all. Returns the files that it made or changed. */
+export function writeManifests(folder: string, files: Manifests['files'], force: boolean): string[] {
+  const differing = [...files].filter(([path, wanted]) => present(join(folder, path)) !== wanted)
+  const changed = differing.map(([path]) => join(folder, path)).filter(existsSync)
+  if (changed.length > 0 && !force) {
+    const cause = `this would replace what is in ${printable(listed(changed, 5))}`
+    throw new InputError('file-exists', cause, 'Name another folder, or replace those files with --force.')
+  }
+  for (const [path, wanted] of differing) {
+    const target = join(folder, path)
+    try {
+      mkdirSync(dirname(target), { recursive: true })
+    } catch (error) {
+      throw writeFailure(printable(target), error)
+    }
+    writeDurably(target, wanted)
+  }
+  return differing.map(([path]) => path).sort()
+}
+
+function present(path: string): string | undefined {
+  let nearest = path
+  while (!existsSync(nearest)) nearest = dirname(nearest)
+  const found = statSync(nearest)
+  if (nearest === path ? !found.isFile() : !found.isDirectory()) {
+    const cause = `${printable(nearest)} is not a ${nearest === path ? 'plain file' : 'folder'}`
+    throw new InputError('bad-output', cause, 'Name another folder.')
+  }
+  try {
+    return nearest === path ? decodeText(readFileSync(path)) : undefined
+  } catch (error) {
+    throw unreadable(printable(path), error)
+  }
+}

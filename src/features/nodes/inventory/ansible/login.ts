@@ -1,0 +1,136 @@
+import { existsSync } from 'node:fs'
+import { resolve } from 'node:path'
+import { parseBastion, parseLine, parseUser } from '../../../../core/folder/config/values.js'
+import { quoted } from '../../../../lib/text.js'
+import { parseSanList } from '../../../../lib/x509/names.js'
+import { parseHost, parsePort, parseSwitch } from '../fields.js'
+import { at, type Fields, refusal, type SourceLocation, where } from '../model.js'
+import { detourIn, jumpIn, MENTIONS_JUMP } from './jump.js'
+import { textOf, Unresolved } from './templates.js'
+import { type Scope, SPELLINGS, type Variable } from './variables.js'
+
+export interface LoginContext {
+  /** The inventory's folder. */
+  dir: string | undefined
+  /** What the flags gave. It stands in for a value that only Ansible can work out. */
+  defaults: Fields
+  notices: Set<string>
+}
+
+const FLAGS: Partial<Record<keyof Fields, string>> = {
+  user: '--user',
+  port: '--port',
+  identity: '--identity',
+  sudo: '--sudo',
+  bastion: '--bastion',
+}
+
+/** Dialled directly, the address of a host behind a jump may lead to another machine. A flag can say the way. */
+export function refuseDirectDial(place: SourceLocation, cause: string, { via = 'ssh', bastion }: Fields): void {
+  if (via !== 'ssh' || bastion !== undefined) return
+  throw refusal(
+    place,
+    cause,
+    'Name one jump host with --bastion, or put the way in ~/.ssh/config and give --via openssh.',
+  )
+}
+
+/** What a host's variables say of the way to it. A variable is checked only when it is asked for. */
+export class Login {
+  constructor(
+    private readonly host: string,
+    private readonly variables: Scope,
+    private readonly context: LoginContext,
+  ) {}
+
+  /** Without a collection's prefix, as in ansible.builtin.local. */
+  get connection(): string | undefined {
+    return this.#read('via', SPELLINGS.connection, parseLine)?.split('.').at(-1)
+  }
+
+  get address(): Pick<Fields, 'target' | 'user' | 'port'> {
+    this.#refuseDetour()
+    return {
+      target: this.#read('target', SPELLINGS.target, parseHost),
+      user: this.#read('user', SPELLINGS.user, parseUser),
+      port: this.#read('port', SPELLINGS.port, parsePort),
+    }
+  }
+
+  get identity(): string | undefined {
+    const path = this.#read('identity', SPELLINGS.identity, parseLine)
+    if (path === undefined || path.startsWith('~')) return path
+    // Ansible reads a relative path from where it is run, which is often the inventory's folder.
+    const beside = resolve(this.context.dir ?? '.', path)
+    return existsSync(beside) && !existsSync(path) ? beside : resolve(path)
+  }
+
+  get sudo(): boolean | undefined {
+    return this.#read('sudo', SPELLINGS.sudo, parseSwitch)
+  }
+
+  get extraSans(): string[] | undefined {
+    const read = (name: string) => this.#read('extraSans', [name], (text) => parseSanList([text], name)) ?? []
+    const names = new Set(SPELLINGS.extraSans.flatMap(read))
+    return names.size > 0 ? [...names] : undefined
+  }
+
+  /** Null where the inventory's own bastion does not apply. */
+  get bastion(): string | null | undefined {
+    const mentionsJump = (text: unknown) => typeof text === 'string' && MENTIONS_JUMP.test(text)
+    const variable = SPELLINGS.sshArguments
+      .map((name) => this.variables.get(name))
+      .find(
+        (each) => typeof each?.value === 'string' && (mentionsJump(each.value) || mentionsJump(this.#resolve(each))),
+      )
+    const text = variable && this.#text('bastion', variable)
+    if (!variable || text === undefined) return undefined
+    const jump = jumpIn(text)
+    if (jump) return at(variable.place, () => parseBastion(jump, 'the jump host'))
+    if (jump === undefined) {
+      const cause = `the proxy in ${variable.name} is more than one plain jump host`
+      refuseDirectDial(variable.place, cause, this.context.defaults)
+    }
+    return null
+  }
+
+  #refuseDetour(): void {
+    const { defaults } = this.context
+    for (const variable of SPELLINGS.sshArguments.flatMap((name) => this.variables.get(name) ?? [])) {
+      const option = typeof variable.value === 'string' ? detourIn(variable.value) : undefined
+      const isPort = /^-o?p/i.test(option ?? '')
+      if (option === undefined || defaults.via === 'openssh' || (isPort ? defaults.port : defaults.bastion)) continue
+      const hint = isPort
+        ? 'Set ansible_port, or give --port.'
+        : 'Put those settings in ~/.ssh/config and give --via openssh, or name a jump host with --bastion.'
+      throw refusal(variable.place, `${option} in ${variable.name} changes where ssh goes, and is not read`, hint)
+    }
+  }
+
+  #read<T>(field: keyof Fields, names: readonly string[], check: (text: string, what: string) => T): T | undefined {
+    for (const name of names) {
+      const variable = this.variables.get(name)
+      const text = variable && this.#text(field, variable)
+      if (variable && text !== undefined) return at(variable.place, () => check(text, name))
+    }
+    return undefined
+  }
+
+  #resolve(variable: Variable): string | Unresolved | undefined {
+    return textOf(variable, { host: this.host, dir: this.context.dir, variables: this.variables })
+  }
+
+  #text(field: keyof Fields, variable: Variable): string | undefined {
+    const text = this.#resolve(variable)
+    if (typeof text === 'string' && text.includes('\uFFFD'))
+      throw refusal(variable.place, `${variable.name} of ${quoted(this.host)} is not UTF-8`, 'Save the file as UTF-8.')
+    if (!(text instanceof Unresolved)) return text
+    const flag = FLAGS[field]
+    if (!flag || this.context.defaults[field] === undefined) {
+      const hint = flag ? `${text.remedy}, or give ${flag} in its place.` : `${text.remedy}.`
+      throw refusal(variable.place, `${variable.name} of ${quoted(this.host)} ${text.cause}`, hint)
+    }
+    this.context.notices.add(`${where(variable.place)}: ${variable.name} ${text.cause}, so ${flag} stands in for it`)
+    return undefined
+  }
+}

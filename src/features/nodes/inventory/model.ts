@@ -1,0 +1,59 @@
+import type { NodeSpec } from '../../../core/folder/model.js'
+import { InputError } from '../../../lib/errors.js'
+
+export const FORMATS = ['ini', 'yaml', 'json', 'csv', 'list'] as const
+export type Format = (typeof FORMATS)[number]
+
+export const MAX_HOSTS = 50_000
+
+/** A file, and the line where its format has lines to speak of. */
+export interface SourceLocation {
+  file: string
+  line?: number | undefined
+}
+
+export type Fields = Partial<Omit<NodeSpec, 'name'>>
+
+/** One node, as a source lists it. */
+export interface ListedNode {
+  name: string
+  place: SourceLocation
+  /** Only what the source speaks of, checked. */
+  fields: Fields
+  /** Set for a Kubernetes Node, whose addresses and target are claims and not the operator's word. */
+  addresses?: string[]
+}
+
+export interface Inventory {
+  nodes: ListedNode[]
+  /** `spared` marks a host that may well be a node, so that a recorded one of its name is not pruned. */
+  passedOver: { name: string; reason: string; spared?: boolean }[]
+  notices: string[]
+}
+
+export function where({ file, line }: SourceLocation): string {
+  return line === undefined ? file : `${file}, line ${line}`
+}
+
+/** An inventory holds passwords beside its hosts, so `cause` quotes only values that certlet would record. */
+export function refusal(place: SourceLocation, cause: string, hint: string): InputError {
+  return new InputError('bad-inventory', `${where(place)}: ${cause}`, hint)
+}
+
+export function pastLimit(place: SourceLocation, cause: string, hint = 'Import it in parts.'): InputError {
+  return new InputError('inventory-too-large', `${where(place)}: ${cause}`, hint)
+}
+
+export function refuseTooManyHosts(count: number, place: SourceLocation): void {
+  if (count > MAX_HOSTS)
+    throw pastLimit(place, 'there are more than 50,000 hosts', 'Check the ranges, or give each cluster its own folder.')
+}
+
+/** Adds the place to what a check of one value refuses. */
+export function at<T>(place: SourceLocation, check: () => T): T {
+  try {
+    return check()
+  } catch (error) {
+    throw error instanceof InputError ? refusal(place, error.message, error.hint) : error
+  }
+}

@@ -1,0 +1,86 @@
+import { dirname } from 'node:path'
+import { CONFLICT_MARKER } from '../../../core/folder/storage/read-errors.js'
+import { InputError } from '../../../lib/errors.js'
+import { lineAt, listed, printable } from '../../../lib/text.js'
+import { parseIni } from './ansible/ini.js'
+import { type AnsibleOptions, ansibleNodes } from './ansible/nodes.js'
+import { parseTree } from './ansible/tree.js'
+import { readCsv } from './csv.js'
+import { isMapping } from './data.js'
+import { detectFormat } from './detect.js'
+import { parseJson } from './json.js'
+import { KubeNodes } from './kube-nodes.js'
+import { parseKubectlYaml } from './kubectl-yaml.js'
+import { readHosts, readList } from './list.js'
+import { type Fields, type Format, type Inventory, refusal, type SourceLocation } from './model.js'
+import { readSource, STANDARD_INPUT } from './source.js'
+import { parseYaml } from './yaml.js'
+
+export interface ReadOptions {
+  /** Left out, it is detected. */
+  format?: Format | undefined
+  /** What the flags gave. */
+  defaults?: Fields
+}
+
+/** `path` is a file, or "-" for standard input. */
+export async function readInventory(path: string, options: ReadOptions = {}): Promise<Inventory> {
+  const text = await readSource(path)
+  if (path === '-') return parseInventory(text, STANDARD_INPUT, options)
+  return parseInventory(text, printable(path), { ...options, dir: dirname(path) })
+}
+
+/** `dir` is where Ansible's host_vars and group_vars are looked for. */
+export function parseInventory(text: string, file: string, options: ReadOptions & AnsibleOptions = {}): Inventory {
+  refuseUnreadable(text, file)
+  const readers: Record<Format, () => Inventory> = {
+    ini: () => ansibleNodes(parseIni(text, file), options),
+    yaml: () => readYaml(text, file, options),
+    json: () => readJson(text, file, options),
+    csv: () => readCsv(text, file),
+    list: () => readList(text, file),
+  }
+  return refuseEmpty(readers[options.format ?? detectFormat(text, file)](), file)
+}
+
+export function refuseEmpty(inventory: Inventory, source: string): Inventory {
+  if (inventory.nodes.length > 0) return inventory
+  const others = listed(inventory.passedOver.map(({ name, reason }) => `${name} (${reason})`))
+  const cause = others === '' ? 'has no hosts' : `has no hosts that can be nodes, only ${others}`
+  throw new InputError('no-hosts', `${source} ${cause}`, 'Check that it is the right one, and is not all comments.')
+}
+
+function refuseUnreadable(text: string, file: string): void {
+  const listIt = 'Run: ansible-inventory -i FILE --list | certlet node import -'
+  if (text.startsWith('$ANSIBLE_VAULT;')) throw refusal({ file }, 'it is encrypted with Ansible Vault', listIt)
+  if (text.startsWith('#!')) throw refusal({ file }, 'it is a program, which certlet does not run', listIt)
+  if (text.includes('\0')) throw refusal({ file }, 'it is not text', 'From a spreadsheet, save it as CSV.')
+  const marker = CONFLICT_MARKER.exec(text)
+  if (!marker) return
+  const line = lineAt(text, marker.index)
+  throw refusal({ file, line }, 'a merge conflict is not resolved', 'Keep the right lines, and delete the markers.')
+}
+
+function readYaml(text: string, file: string, options: AnsibleOptions): Inventory {
+  const kube = new KubeNodes()
+  if (!/^(?:apiVersion|kind): +\S/m.test(text)) return readDocuments(parseYaml(text, file), file, kube, options)
+  parseKubectlYaml(text, file, (object, place) => kube.addObject(object, place))
+  return kube.inventory()
+}
+
+function readJson(text: string, file: string, options: AnsibleOptions): Inventory {
+  const kube = new KubeNodes()
+  const documents = parseJson(text, file, (item, place) => kube.addObject(item, place))
+  return readDocuments(documents, file, kube, options)
+}
+
+function readDocuments(documents: unknown[], file: string, kube: KubeNodes, options: AnsibleOptions): Inventory {
+  const values = documents.flat().filter((value) => value !== null)
+  if (values.length > 0 && values.every((value) => typeof value === 'string'))
+    return readHosts(values.map((host): [string, SourceLocation] => [host, { file }]))
+  const isKubernetes = (value: unknown) =>
+    isMapping(value) && (typeof value.kind === 'string' || (isMapping(value.metadata) && 'name' in value.metadata))
+  if (values.length > 0 && !values.some(isKubernetes)) return ansibleNodes(parseTree(documents, file), options)
+  for (const value of values) kube.addObject(value, { file })
+  return kube.inventory()
+}

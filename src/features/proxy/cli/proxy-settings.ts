@@ -1,0 +1,56 @@
+import { doneWithNotices } from '../../../core/cli/backups.js'
+import { CertletCommand, type Report, STRAY_WORD } from '../../../core/cli/command.js'
+import { fields } from '../../../core/cli/table.js'
+import type { CredentialsSource } from '../../../core/folder/model.js'
+import { STORED_LOGINS } from '../../../core/folder/proxy/store.js'
+import { describeSource } from '../../../core/folder/proxy/values.js'
+import { InputError } from '../../../lib/errors.js'
+import { listed, printable } from '../../../lib/text.js'
+import type { Recorded } from '../settings/record.js'
+
+/** A command whose arguments may hold a password. */
+export abstract class DiscreetCommand extends CertletCommand {
+  // Or else a stray word would be taken for a part of the command's name.
+  static override strict = false
+
+  protected refuseStrays(words: readonly unknown[]): void {
+    if (words.length === 0) return
+    const hint = `Put values with spaces in quotes, each after its flag. See certlet ${this.id?.replaceAll(':', ' ')} --help.`
+    throw new InputError('usage', STRAY_WORD, hint)
+  }
+
+  protected override async catch(error: Error): Promise<never> {
+    if (!/^Nonexistent flags?: --pass/.test(error.message)) return super.catch(error)
+    const hint = 'Other users can see arguments. Give --username for a prompt, or pipe it in with --password-stdin.'
+    throw new InputError('usage', 'no flag takes a password', hint)
+  }
+}
+
+function sourceText(source: CredentialsSource | undefined): string {
+  if (!source) return 'none'
+  return 'file' in source && source.file === STORED_LOGINS
+    ? `${source.file}, which git ignores`
+    : describeSource(source)
+}
+
+export function recordedReport(done: string, result: Recorded, dryRun: boolean, next?: string): Report {
+  const { proxy, sshProxy, changed, removed, notices } = result
+  const rows: [string, string][] = proxy
+    ? [
+        ['HTTPS', proxy.httpsProxy ?? 'direct'],
+        ['HTTP', proxy.httpProxy ?? 'direct'],
+        [
+          'No proxy',
+          [...(proxy.noProxy.length > 0 ? [listed(proxy.noProxy)] : []), "the cluster's own"].join(', and '),
+        ],
+        ['CA', proxy.caFile ?? 'none'],
+        ['Credentials', sourceText(proxy.credentials)],
+      ]
+    : []
+  if (sshProxy) rows.push(["certlet's SSH", sshProxy === 'env' ? 'by HTTPS_PROXY and NO_PROXY' : sshProxy])
+  if (removed.length > 0) rows.push([dryRun ? 'Would delete' : 'Deleted', removed.join(', ')])
+  return {
+    json: { dryRun, changed, proxy: proxy ?? null, sshProxy: sshProxy ?? null, removed, notices },
+    text: [doneWithNotices(done, notices.map(printable)), fields(rows), next].filter(Boolean).join('\n\n'),
+  }
+}

@@ -1,0 +1,108 @@
+import { type ClusterApi, pinCluster } from '../../../core/context/cluster-api.js'
+import type { Context } from '../../../core/context/context.js'
+import { readClusterRecord } from '../../../core/folder/cluster-record.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
+import { serviceCidrs } from '../../../lib/kube/cluster.js'
+import { ignoreForbiddenOrMissing } from '../../../lib/kube/failures.js'
+import { listAt, textAt } from '../../../lib/kube/json.js'
+import { configMapPath, KUBE_SYSTEM } from '../../../lib/kube/object.js'
+import { isCidr, normalizeName } from '../../../lib/x509/names.js'
+import { type NetworkRecord, readNetworkRecord, writeNetworkRecord } from './network-record.js'
+import { entryOf, isPodShare, rangeOf } from './ranges.js'
+
+export type Networks = Omit<NetworkRecord, 'uid'>
+
+const NOTHING: Networks = { endpoints: [], serviceRanges: [], podRanges: [], podShares: [], nodes: [] }
+const API_PORT = 6443
+
+/**
+ * As the cluster says now, or else as it said last. A run has a cluster only if the folder is pinned to it or a flag
+ * named it, so the kubeconfig that a shell happens to point at never gets here.
+ */
+export async function findNetworks(
+  { folder, cluster: { api: cluster } }: Context,
+  remember: boolean,
+): Promise<Networks> {
+  const pinned = readClusterRecord(folder.dir)
+  const record = readNetworkRecord(folder.dir)
+  const uid = (cluster ?? pinned)?.uid ?? record?.uid
+  const serviceRanges = (cluster ?? pinned)?.serviceRanges ?? []
+  // A cluster that was rebuilt has another UID.
+  const before = record && record.uid === uid ? record : { ...NOTHING, serviceRanges }
+  if (!cluster) return before
+  const networks = await askCluster(cluster, before)
+  if (remember) {
+    if (!pinned) await pinCluster(folder, cluster)
+    await writeNetworkRecord(folder.dir, { uid: cluster.uid, ...networks })
+  }
+  return networks
+}
+
+/** What this user may not read stays as a colleague recorded it. */
+async function askCluster({ client, nodes }: ClusterApi, before: Networks): Promise<Networks> {
+  const [kubeadm, kubelet, info, services] = await Promise.all([
+    yamlIn(client, KUBE_SYSTEM, 'kubeadm-config', 'ClusterConfiguration'),
+    yamlIn(client, KUBE_SYSTEM, 'kubelet-config', 'kubelet'),
+    yamlIn(client, 'kube-public', 'cluster-info', 'kubeconfig'),
+    serviceCidrs(client, {}),
+  ])
+  const subnets = (key: string): string[] => rangesIn(textAt(kubeadm, 'networking', key)?.split(',') ?? [])
+  const podRanges = kubeadm ? subnets('podSubnet') : before.podRanges
+  const domain =
+    normalizeName(textAt(kubelet, 'clusterDomain') ?? '') ??
+    before.domain ??
+    normalizeName(textAt(kubeadm, 'networking', 'dnsDomain') ?? '')
+  // Not the kubeconfig's server: that is the operator's way in, and may be a tunnel.
+  const endpoints = [
+    ...endpointIn(textAt(kubeadm, 'controlPlaneEndpoint')),
+    ...listAt(info, 'clusters').flatMap((each) => endpointIn(textAt(each, 'cluster', 'server'))),
+    ...(kubeadm && info ? [] : before.endpoints),
+  ]
+  return {
+    endpoints: [...new Map(endpoints.map((each) => [`${each.host} ${each.port}`, each]))]
+      .sort(([a], [b]) => (a < b ? -1 : 1))
+      .map(([, each]) => each),
+    ...(domain && { domain }),
+    serviceRanges: services.length > 0 ? services : rangesIn([...subnets('serviceSubnet'), ...before.serviceRanges]),
+    podRanges,
+    podShares:
+      podRanges.length > 0 ? [] : ((await podShares(client).catch(ignoreForbiddenOrMissing)) ?? before.podShares),
+    nodes: [...nodes.values()]
+      .map(({ name, controlPlane, addresses }) => ({ name, controlPlane, addresses }))
+      .sort((a, b) => (a.name < b.name ? -1 : 1)),
+  }
+}
+
+/** Undefined if it is absent, forbidden or no YAML. */
+async function yamlIn(client: KubeClient, namespace: string, name: string, key: string): Promise<unknown> {
+  const { parseYamlValue } = await import('../../../lib/bounded-yaml.js')
+  const map = await client.get(configMapPath(namespace, name)).catch(ignoreForbiddenOrMissing)
+  try {
+    return parseYamlValue(textAt(map, 'data', key) ?? '') ?? undefined
+  } catch {
+    return undefined
+  }
+}
+
+/** A kubelet can register its Node with any podCIDR. */
+async function podShares(client: KubeClient): Promise<string[]> {
+  const claimed = await client.list('/api/v1/nodes', (node) => [
+    textAt(node, 'spec', 'podCIDR'),
+    ...listAt(node, 'spec', 'podCIDRs').slice(0, 2),
+  ])
+  return rangesIn(claimed.flat()).filter(isPodShare)
+}
+
+function rangesIn(values: readonly unknown[]): string[] {
+  const ranges = values
+    .map((value) => String(value).trim())
+    .filter(isCidr)
+    .flatMap((text) => rangeOf(text) ?? [])
+  return [...new Set(ranges.map((range) => entryOf(range) + (range.free === 0 ? `/${range.width}` : '')))].sort()
+}
+
+function endpointIn(text: string | undefined): Networks['endpoints'] {
+  const [, scheme, written = '', port] = /^(https:\/\/)?(\[.*\]|[^:/]+)(?::(\d{1,5}))?(?:\/|$)/.exec(text ?? '') ?? []
+  const host = normalizeName(written) ?? normalizeName(text ?? '')
+  return host === undefined ? [] : [{ host, port: Number(port ?? (scheme ? 443 : API_PORT)) }]
+}

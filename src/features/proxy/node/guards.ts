@@ -1,0 +1,133 @@
+import type { NodeSettings } from '../../../core/folder/model.js'
+import { samePath } from '../../../core/node/guards.js'
+import { CertletError } from '../../../lib/errors.js'
+import { listed, plural, printable } from '../../../lib/text.js'
+import { type ProxyWish, rivalsOf } from './desired.js'
+import type { ProxyFacts, UnitFacts } from './facts.js'
+import { FORMAT } from './files.js'
+
+export function refuseNewerFormat({ files, unproven }: ProxyFacts): void {
+  for (const [path, { format }] of [...files, ['the record of a change', unproven ?? { format: 0 }] as const]) {
+    if (format <= FORMAT) continue
+    const message = `${path} has format ${format}, from a newer certlet`
+    throw new CertletError('newer-format', message, 'Upgrade certlet on this machine.')
+  }
+}
+
+export function refuseWithoutUnits({ hasSystemd, units, kubelet: { distribution } }: ProxyFacts): void {
+  if (distribution) {
+    const message = `${distribution} runs this node's kubelet and runtime itself, so they would not get the proxy`
+    throw new CertletError(
+      'managed-by-distribution',
+      message,
+      `Set it in ${distribution}'s own files, and leave the node out.`,
+    )
+  }
+  if (!hasSystemd) {
+    const hint = "Set the proxy in the files of this node's own init system, and leave the node out of proxy apply."
+    throw new CertletError('no-systemd', 'the node has no systemd, through which certlet sets a proxy', hint)
+  }
+  if (units.some(({ state }) => state !== 'absent')) return
+  throw new CertletError(
+    'no-units',
+    'the node has no unit named containerd, crio, docker or kubelet',
+    'Install them first.',
+  )
+}
+
+/** Refuses what no force can help. */
+export function refuseLosing(facts: ProxyFacts, wish: ProxyWish, writes: readonly string[]): void {
+  const taken = writes.find((path) => facts.files.get(path)?.owner === 'other')
+  if (taken) {
+    const hint = 'Move that file away: certlet overwrites only its own, even with --force.'
+    throw new CertletError('foreign-file', `${taken} was not written by certlet`, hint)
+  }
+  for (const one of facts.units) {
+    const winner = rivalsOf(one, wish).find(({ wins }) => wins)
+    if (!winner) continue
+    const message = `${winner.file} would override certlet's proxy setting for ${one.unit}`
+    throw new CertletError('foreign-proxy', message, 'Take the setting out of that file; --force cannot help.')
+  }
+}
+
+export function otherSettings({ units }: ProxyFacts, wish: ProxyWish): CertletError[] {
+  return units.flatMap((one) => {
+    const rivals = rivalsOf(one, wish)
+    if (rivals.length === 0) return []
+    const files = [...new Set(rivals.map(({ file }) => file))]
+    const what = rivals.some(({ sets }) => sets === 'proxy') ? 'a proxy' : 'SSL_CERT_DIR'
+    const hint = "Take it out of there, or pass --force: the file stays as it is, and certlet's setting wins."
+    return [new CertletError('foreign-proxy', `${one.unit} is also given ${what} by ${listed(files)}`, hint)]
+  })
+}
+
+/** The stale units, and the running ones that systemd restarts along with them. */
+export function withFollowers({ units }: ProxyFacts, stale: readonly string[]): UnitFacts[] {
+  const names = new Set(stale)
+  for (const name of names) {
+    for (const { unit, state, follows } of units) if (state === 'running' && follows.includes(name)) names.add(unit)
+  }
+  return units.filter(({ unit }) => names.has(unit))
+}
+
+/** Why restarting these units would be more than a change of proxy. */
+export function restartRisks(facts: ProxyFacts, restarts: readonly UnitFacts[]): CertletError[] {
+  return restarts.flatMap((one) => {
+    const leader = restarts.find(({ unit }) => one.follows.includes(unit))
+    return [containerLoss(facts, one, leader?.unit), halfDoneUpgrade(facts, one)].filter((risk) => risk !== undefined)
+  })
+}
+
+/** Why having systemd reload would be more than a change of proxy. A node that has not joined has no pods. */
+export function reloadRisks({ gpu, units, listener, apiEndpoint, docker }: ProxyFacts): CertletError[] {
+  if (gpu === undefined || !units.some(({ state }) => state === 'running')) return []
+  if (!listener && apiEndpoint === undefined && !docker.containers) return []
+  const message = `systemctl daemon-reload can detach GPUs from running pods, and the node has ${printable(gpu)}`
+  return [new CertletError('reload-detaches-gpus', message, 'Drain the node, and pass --force.')]
+}
+
+function containerLoss(
+  { docker }: ProxyFacts,
+  { unit, killMode }: UnitFacts,
+  leader?: string,
+): CertletError | undefined {
+  const restart = leader ? `restarting ${leader} restarts ${unit}, which` : `restarting ${unit}`
+  const risk = (cause: string, fix: string): CertletError =>
+    new CertletError('restart-kills-containers', `${restart} ${cause}`, `${fix} Or drain the node, and pass --force.`)
+  // CRI-O's containers live in scopes of their own.
+  if (unit !== 'containerd' && (unit !== 'docker' || docker.containers === 0)) return undefined
+  if (unit === 'docker' && !docker.liveRestore) {
+    return risk(
+      `would stop ${docker.containers ? plural(docker.containers, 'container') : 'its containers'}: live-restore is off`,
+      'Set "live-restore": true in /etc/docker/daemon.json, then reload docker, then restart it.',
+    )
+  }
+  if (killMode === 'process' || killMode === 'none') return undefined
+  return risk(
+    `would kill its containers: its KillMode is ${killMode || 'unknown'}`,
+    `Set KillMode=process in its unit, run systemctl daemon-reload, then restart ${unit}.`,
+  )
+}
+
+function halfDoneUpgrade({ kubelet }: ProxyFacts, { unit, newerThanProcess }: UnitFacts): CertletError | undefined {
+  const newer = (unit === 'kubelet' ? kubelet.newerThanProcess : undefined) ?? newerThanProcess
+  if (newer === undefined) return undefined
+  const message = `${printable(newer)} changed after ${unit} started, so an upgrade may be half done`
+  return new CertletError('upgrade-half-done', message, `Finish it and restart ${unit}, or pass --force.`)
+}
+
+/** Whether the kubelet starts on the pair in pkiDir. */
+export function readsPair({ kubelet }: ProxyFacts, { pkiDir }: NodeSettings): boolean {
+  const file = kubelet.certFile ?? `${kubelet.certDir ?? pkiDir}/kubelet.crt`
+  return !kubelet.serverTlsBootstrap && samePath(file, `${pkiDir}/kubelet.crt`)
+}
+
+/** Putting the proxy's files back would not bring such a kubelet back. */
+export function refuseBrokenPair(facts: ProxyFacts, settings: NodeSettings): void {
+  if (!facts.listener || !readsPair(facts, settings) || !facts.installed.broken) return
+  throw new CertletError(
+    'broken-pair',
+    `the kubelet would not come back as it is: ${settings.pkiDir} holds no certificate with its key`,
+    'First run: certlet certs rotate NAME',
+  )
+}

@@ -1,0 +1,74 @@
+// The certificate for a grant.
+import { ledgerEntry } from '../../core/folder/ledger.js'
+import type { Signing } from '../../core/service/signing.js'
+import { formatDuration, MINUTE } from '../../lib/duration.js'
+import { CertletError } from '../../lib/errors.js'
+import { quoted } from '../../lib/text.js'
+import { type Certificate, type Chain, matchesKey, parseCertificates } from '../../lib/x509/certificate.js'
+import { REPLACE_CA } from '../../lib/x509/issue.js'
+import { NODES_GROUP, nodeUser } from '../../lib/x509/subject.js'
+import type { Grant } from './policy.js'
+
+/** A kubelet renews between 70% and 90% of the way from notBefore to notAfter. */
+const EARLIEST_RENEWAL = 0.7
+
+/** Nothing if the field, which is PEM in base64, holds no sound certificate. */
+export function leafIn(field: string): Certificate | undefined {
+  try {
+    return parseCertificates(Buffer.from(field, 'base64').toString())[0]
+  } catch {
+    return undefined
+  }
+}
+
+function hasSubject(leaf: Certificate, node: string): boolean {
+  const parts = leaf.subject.split(', ')
+  return parts.includes(`O=${NODES_GROUP}`) && parts.includes(`CN=${nodeUser(node)}`)
+}
+
+/** Whether this CA made the certificate for this request, with no name that would not be granted now. */
+export function isOurs(leaf: Certificate, { node, request, names }: Grant, { certificate: ca }: Signing): boolean {
+  return (
+    leaf.isSignedBy(ca) &&
+    matchesKey(leaf, request.publicKey) &&
+    hasSubject(leaf, node) &&
+    !leaf.isCa &&
+    leaf.servesTls &&
+    leaf.notAfter.getTime() > Date.now() &&
+    request.sans.every((name) => leaf.sans.includes(name)) &&
+    leaf.sans.every((name) => names.includes(name))
+  )
+}
+
+/** A kubelet that finds its new certificate unlike its request, or due already, files the next one without a pause. */
+function refuseBurst(leaf: Certificate, { node, request, lifetimeMs }: Grant, ca: Certificate): void {
+  const refusal = (fault: string, hint: string) =>
+    new CertletError('certificate-unfit', `the kubelet would ask again at once, as its certificate ${fault}`, hint)
+  if (!hasSubject(leaf, node)) {
+    const hint = `A Vault role needs organization=${NODES_GROUP}, and the common name must be whole.`
+    throw refusal(`has the subject ${quoted(leaf.subject)}`, hint)
+  }
+  const respelled = request.spellings?.find((name) => !leaf.der.includes(name))
+  if (respelled) throw refusal(`lacks ${respelled}, with its capitals`, 'Give the Node its DNS names in lower case.')
+  const [start, end] = [leaf.notBefore.getTime(), leaf.notAfter.getTime()]
+  const dueIn = start + EARLIEST_RENEWAL * (end - start) - Date.now()
+  if (dueIn >= Math.min(MINUTE, lifetimeMs / 4)) return
+  throw refusal(
+    `is due for renewal in ${formatDuration(Math.max(0, dueIn))}`,
+    ca.notAfter.getTime() < Date.now() + lifetimeMs
+      ? REPLACE_CA
+      : "Lengthen --lifetime, or shorten the not_before_duration of Vault's role.",
+  )
+}
+
+/** It is in the ledger before anybody can read it. */
+export async function issue(grant: Grant, signing: Signing): Promise<Chain> {
+  const { node, request, pem, names, lifetimeMs } = grant
+  const verbatim = { spellings: request.spellings ?? [] }
+  const order = { nodeName: node, request: pem, key: request.publicKey, names, lifetimeMs, verbatim }
+  const chain = await signing.authority.issue(order)
+  const [leaf] = chain
+  refuseBurst(leaf, grant, signing.certificate)
+  await signing.record?.(ledgerEntry(node, names, leaf, signing.certificate))
+  return chain
+}

@@ -1,0 +1,134 @@
+import { existsSync } from 'node:fs'
+import { join, resolve } from 'node:path'
+import { Flags, type Interfaces } from '@oclif/core'
+import { parseDurationFlag } from '../../core/cli/flags.js'
+import { homeFlags, kubeFlags } from '../../core/cli/kube-flags.js'
+import { terminalPrompter } from '../../core/cli/prompt.js'
+import { CONFIG } from '../../core/folder/config/config-file.js'
+import { parseMountAndRole } from '../../core/folder/config/values.js'
+import { ClusterFolder } from '../../core/folder/folder.js'
+import { refuseGuessedCluster } from '../../core/service/named-cluster.js'
+import { parseCidrs, refuseIdle, serveFlags } from '../../core/service/serve-flags.js'
+import { MINUTE, SECOND, YEAR } from '../../lib/duration.js'
+import { InputError } from '../../lib/errors.js'
+import { KubeClient } from '../../lib/kube/client.js'
+import { inClusterConfig, ownNamespace } from '../../lib/kube/in-cluster.js'
+import { loadKubeconfig } from '../../lib/kube/kubeconfig.js'
+import { parseKubeName } from '../../lib/kube/names.js'
+import { KUBE_SYSTEM } from '../../lib/kube/object.js'
+import { printable, quoted } from '../../lib/text.js'
+import { isAddress, parseName } from '../../lib/x509/names.js'
+import type { CaChoice } from './sources/sources.js'
+
+const KUBE_TIMEOUT = 20 * SECOND
+
+export const signerFlags = {
+  'allow-cidr': Flags.string({
+    summary: "Believe a Node's addresses in this range. Repeat it, or use commas.",
+    helpValue: 'CIDR',
+    multiple: true,
+  }),
+  'allow-dns-suffix': Flags.string({
+    summary: "Believe a Node's DNS names in this domain. Repeat it, or use commas.",
+    helpValue: 'DOMAIN',
+    multiple: true,
+  }),
+  lifetime: Flags.string({
+    summary: "How long a certificate lasts; the folder's certificateLifetime unless given.",
+    helpValue: 'TIME',
+  }),
+  'ca-secret': Flags.string({
+    summary: 'Sign with the CA in this Secret, which "pki push" writes.',
+    helpValue: 'NAME',
+    exclusive: ['vault', 'approve-only'],
+  }),
+  vault: Flags.string({
+    summary: "Sign with this role of Vault's PKI engine.",
+    helpValue: 'MOUNT/ROLE',
+    exclusive: ['approve-only'],
+  }),
+  'approve-only': Flags.boolean({ summary: 'Approve and deny, and leave signing to kube-controller-manager.' }),
+  ...kubeFlags,
+  'in-cluster': Flags.boolean({
+    summary: "Serve the cluster that this pod runs in, as the pod's service account.",
+    exclusive: ['kubeconfig', 'context', 'infra-in-cluster'],
+  }),
+  ...homeFlags,
+  'infra-in-cluster': Flags.boolean({
+    summary: 'Keep the Lease and the Secret in the cluster that this pod runs in.',
+    exclusive: ['infra-kubeconfig'],
+  }),
+  namespace: Flags.string({
+    char: 'n',
+    summary: "Of the Lease and the Secret; the pod's own, or else kube-system.",
+    helpValue: 'NAME',
+  }),
+  ...serveFlags,
+  listen: Flags.string({
+    summary: 'Where to serve health and metrics. Without it no port is opened.',
+    helpValue: 'HOST:PORT',
+  }),
+  'metrics-auth': Flags.option({ options: ['kubernetes', 'token', 'none'] as const })({
+    summary: 'Who decides on /metrics and /configz; none closes them. Kubernetes, unless there is a token file.',
+  }),
+}
+
+type SignerFlags = Interfaces.InferredFlags<typeof signerFlags> & { dir: string }
+
+/** All that can be checked without asking Kubernetes. */
+export async function signerOptions(flags: SignerFlags) {
+  if (flags.listen === undefined) {
+    refuseIdle(flags, ['san', 'tls-cert', 'metrics-token-file', 'metrics-auth'], '--listen')
+  }
+  const policy = {
+    allowCidrs: parseCidrs('allow-cidr', flags['allow-cidr']),
+    dnsSuffixes: parseSuffixes(flags['allow-dns-suffix']),
+  }
+  const limits = { min: MINUTE, max: 100 * YEAR }
+  const lifetimeMs = flags.lifetime === undefined ? undefined : parseDurationFlag('lifetime', flags.lifetime, limits)
+  const reviews = metricsAuthOf(flags) === 'kubernetes' && flags.listen !== undefined
+  const dir = flags.dir !== '.' || existsSync(join(flags.dir, CONFIG)) ? resolve(flags.dir) : undefined
+  const ca = caOf(flags, dir)
+  // A folder with no nodes is no cluster's yet.
+  if (dir && !flags['in-cluster'] && ClusterFolder.open(dir).nodes.length > 0) refuseGuessedCluster(dir, flags)
+  const atHomeInPod = flags['infra-in-cluster'] || (flags['in-cluster'] && flags['infra-kubeconfig'] === undefined)
+  const namespace = flags.namespace ?? (atHomeInPod ? await ownNamespace() : undefined) ?? KUBE_SYSTEM
+  parseKubeName('namespace', namespace)
+  return { policy, lifetimeMs, reviews, dir, ca, namespace, ...(await clientsOf(flags)) }
+}
+
+export function parseSuffixes(values: readonly string[] = []): string[] {
+  return values
+    .flatMap((value) => value.split(','))
+    .map((text) => {
+      const domain = parseName(text.trim().replace(/^\*?\./, ''), '--allow-dns-suffix')
+      if (!isAddress(domain)) return domain
+      throw new InputError('bad-flag', `--allow-dns-suffix ${quoted(text)} is an address`, 'Use --allow-cidr.')
+    })
+}
+
+function metricsAuthOf({ 'metrics-auth': chosen, 'metrics-token-file': file }: SignerFlags): string {
+  const auth = chosen ?? (file === undefined ? 'kubernetes' : 'token')
+  if ((auth === 'token') === (file !== undefined)) return auth
+  const cause = `--metrics-auth ${auth} ${file === undefined ? 'needs' : 'does not use'} --metrics-token-file`
+  throw new InputError('usage', cause, 'Give --metrics-token-file alone, or with --metrics-auth token.')
+}
+
+function caOf(flags: SignerFlags, dir: string | undefined): CaChoice {
+  const { 'ca-secret': secret, vault, 'ca-key-file': caKeyFile } = flags
+  if (flags['approve-only']) return { from: 'approve-only' }
+  if (secret !== undefined) return { from: 'secret', name: parseKubeName('name', secret, 'ca-secret') }
+  if (vault !== undefined) return { from: 'vault', ...parseMountAndRole(vault) }
+  if (dir !== undefined) return { from: 'folder', dir, caKeyFile, prompter: terminalPrompter((ask) => ask()) }
+  const cause = `there is nothing to sign with: ${printable(resolve(flags.dir))} is no cluster folder`
+  throw new InputError('no-ca', cause, 'Give --dir, --ca-secret, --vault or --approve-only.')
+}
+
+/** The pod's login is used only where a flag asks for it: it may be another cluster's. */
+async function clientsOf(flags: SignerFlags): Promise<{ tenant: KubeClient; home: KubeClient }> {
+  const infra = { kubeconfig: flags['infra-kubeconfig'], context: flags['infra-context'] }
+  const tenant = new KubeClient(await (flags['in-cluster'] ? inClusterConfig() : loadKubeconfig(flags)), KUBE_TIMEOUT)
+  if (!flags['infra-in-cluster'] && infra.kubeconfig === undefined) return { tenant, home: tenant }
+  const home = await (flags['infra-in-cluster'] ? inClusterConfig() : loadKubeconfig(infra))
+  return { tenant, home: new KubeClient(home, KUBE_TIMEOUT) }
+}

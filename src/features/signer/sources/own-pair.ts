@@ -1,0 +1,38 @@
+import { errorFields, type Log } from '../../../core/service/log.js'
+import { issueOwn } from '../../../core/service/own-certificate.js'
+import { type Held, RenewingPair } from '../../../core/service/renewing-pair.js'
+import type { KeyPair } from '../../../core/service/shown-certificate.js'
+import type { Signing } from '../../../core/service/signing.js'
+import { DAY, MINUTE } from '../../../lib/duration.js'
+import { selfSigned } from '../../../lib/x509/issue.js'
+import { generateKey, keyToPem } from '../../../lib/x509/keys.js'
+
+const ORDER = { name: 'certlet signer', identity: 'urn:certlet:signer' }
+
+/** The signer's own certificate. Until a CA gives it one it is self-signed, so that /readyz can say why. */
+export function ownPair(signing: (() => Promise<Signing>) | undefined, names: string[], log: Log) {
+  const pair = new RenewingPair(log)
+  let last: Held | undefined
+  const makeDo = async (): Promise<Held> => {
+    const renewAt = Date.now() + 5 * MINUTE
+    // Whoever verifies it should not lose the metrics just when there is trouble.
+    if (last && last.leaf.notAfter.getTime() > renewAt) return { ...last, renewAt }
+    const key = await generateKey('p256')
+    const leaf = selfSigned(key, names)
+    last = { pair: { key: keyToPem(key), cert: leaf.pem }, leaf, renewAt }
+    return last
+  }
+  const fromCa = async (ca: Signing): Promise<Held> => {
+    try {
+      last = await issueOwn({ ...ca, lifetimeMs: Math.min(DAY, ca.lifetimeMs) }, { ...ORDER, names })
+      return last
+    } catch (error) {
+      log('warn', 'certificate-not-issued', errorFields(error))
+      return makeDo()
+    }
+  }
+  return async (): Promise<KeyPair> => {
+    const ca = await signing?.().catch(() => undefined)
+    return pair.current(ca?.certificate.fingerprint, () => (ca ? fromCa(ca) : makeDo()))
+  }
+}

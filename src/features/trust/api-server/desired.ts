@@ -1,0 +1,84 @@
+import { createHash } from 'node:crypto'
+import { among, clientBundle, type OwnCas, sameTrust } from '../../../core/node/ca-files.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { quoted } from '../../../lib/text.js'
+import { type Certificate, toPem } from '../../../lib/x509/certificate.js'
+import { editManifest } from './edit.js'
+import { type ApiServer, accessTo, readCaFile } from './facts.js'
+import { CA_FLAG, Manifest, unusualManifest } from './manifest.js'
+
+/** What an API server's files should hold. */
+export interface Wish extends Pick<ApiServer, 'manifest' | 'bundle' | 'replacedFlag'> {
+  /** The CAs of the file that the manifest names, where that is not the bundle. */
+  trusted?: Certificate[]
+  /** The node has these files as its backups. */
+  isBackup?: boolean
+}
+
+// A process's start is known only to the second, and so is the boot that it is counted from.
+export const CLOCK_SLACK_SECONDS = 2
+
+const digestOf = (bundle: readonly Certificate[]): string => createHash('sha256').update(toPem(bundle)).digest('hex')
+
+function namesOwnFile({ settings }: RemoteNode, { manifest, bundlePath }: ApiServer): boolean {
+  return [bundlePath, `${settings.pkiDir}/kubelet-ca.crt`].includes(manifest.caFile)
+}
+
+/** Undefined where the running API server verifies kubelets with the current bundle already. */
+export async function wishToVerify(node: RemoteNode, server: ApiServer, cas: OwnCas): Promise<Wish | undefined> {
+  const { manifest, bundlePath } = server
+  accessTo(manifest)
+  if (manifest.onHost(bundlePath) !== bundlePath) {
+    throw unusualManifest(`it does not mount the folder of ${quoted(bundlePath)}; see the setting apiServerPkiDir`)
+  }
+  const bundle = clientBundle(cas)
+  for (const ca of [...server.bundle, ...(await trustedElsewhere(node, server))]) {
+    if (!cas.everHad(ca) && !among(bundle, ca) && !among(cas.withdrawn ?? [], ca)) bundle.push(ca)
+  }
+  // A CA rotation reorders the bundle, which is no reason for a restart.
+  if (hasLoaded(server, sameTrust(server.bundle, bundle) ? server.bundle : bundle)) return undefined
+  const digest = digestOf(bundle)
+  // The same annotation again would restart nothing.
+  const annotation = manifest.digest === digest ? `${digest}.again` : digest
+  const replacedFlag = namesOwnFile(node, server) ? server.replacedFlag : manifest.caFile
+  return { manifest: editManifest(manifest, bundlePath, annotation), bundle, replacedFlag }
+}
+
+async function trustedElsewhere(node: RemoteNode, { manifest, bundlePath }: ApiServer): Promise<Certificate[]> {
+  if (manifest.caFile === '' || manifest.caFile === bundlePath) return []
+  const trusted = await readCaFile(node, manifest, manifest.caFile)
+  if (trusted.length > 0) return trusted
+  throw unusualManifest(`its ${CA_FLAG} is ${quoted(manifest.caFile)}, where the node has no certificate to keep`)
+}
+
+/** kubeadm writes the flag without the annotation, so a process that is younger than the file is proof too. */
+export function hasLoaded(server: ApiServer, bundle: readonly Certificate[]): boolean {
+  const { manifest, bundlePath, running, bundleWrittenAt } = server
+  if (manifest.caFile !== bundlePath || running?.caFile !== bundlePath) return false
+  if (toPem(server.bundle) !== toPem(bundle)) return false
+  if (manifest.digest === undefined) return running.startedAt > bundleWrittenAt
+  return manifest.digest.startsWith(digestOf(bundle)) && running.startedAt + CLOCK_SLACK_SECONDS >= bundleWrittenAt
+}
+
+/** Undefined where the manifest does not name certlet's bundle. The bundle stays, as on any control plane. */
+export async function wishToRevert(node: RemoteNode, server: ApiServer, cas: OwnCas): Promise<Wish | undefined> {
+  if (!namesOwnFile(node, server)) return undefined
+  accessTo(server.manifest)
+  const kept = server.replacedFlag ? await readCaFile(node, server.manifest, server.replacedFlag) : []
+  const bundle = server.bundle.filter((ca) => cas.everHad(ca) || !among([...kept, ...cas.clusterCas], ca))
+  const manifest = editManifest(server.manifest, server.replacedFlag, '')
+  return { manifest, bundle, replacedFlag: '', trusted: kept }
+}
+
+/** Undefined where there is no backup, or where the manifest has since changed in more than certlet's own lines. */
+export function wishToRestore({ manifest, backup, bundle, bundlePath, replacedFlag }: ApiServer): Wish | undefined {
+  if (backup === undefined || backup === manifest.text) return undefined
+  try {
+    const earlier = new Manifest(backup)
+    if (editManifest(manifest, '', '').text !== editManifest(earlier, '', '').text) return undefined
+    const replaced = manifest.caFile === bundlePath ? replacedFlag : manifest.caFile
+    return { manifest: earlier, bundle, replacedFlag: earlier.caFile === bundlePath ? replaced : '', isBackup: true }
+  } catch {
+    return undefined
+  }
+}

@@ -1,0 +1,99 @@
+import { isDeepStrictEqual } from 'node:util'
+import { isMap, isNode, isScalar, type Pair } from 'yaml'
+import { CA_FLAG, CLIENT_FLAG, DIGEST_ANNOTATION, Manifest, unusualManifest } from './manifest.js'
+
+/** Where a node of the document lies in the text, and the whole lines that hold it. */
+interface Place {
+  start: number
+  end: number
+  lineStart: number
+  lineEnd: number
+  /** What precedes it on its first line. */
+  lead: string
+}
+
+const ANNOTATIONS = ['metadata', 'annotations']
+
+/**
+ * Sets the CA file and the digest, or with empty ones takes them out. Only their own lines change, so that taking them
+ * out gives the earlier text again.
+ */
+export function editManifest(before: Manifest, caFile: string, digest: string): Manifest {
+  const after = new Manifest(withDigest(new Manifest(withCaFile(before, caFile)), digest))
+  const exact = after.caFile === caFile && (after.digest ?? '') === digest
+  if (!exact || !isDeepStrictEqual(remainder(before), remainder(after))) throw notLineByLine()
+  return after
+}
+
+const notLineByLine = (): Error => unusualManifest('its flags and metadata are not written one to a line')
+
+function withCaFile(manifest: Manifest, caFile: string): string {
+  const { text, document } = manifest
+  const present = manifest.find(CA_FLAG)
+  if ((present?.value ?? '') === caFile) return text
+  const neighbour = present ?? manifest.find(CLIENT_FLAG)
+  if (!neighbour) throw unusualManifest(`it has no ${CLIENT_FLAG}`)
+  const place = placeOf(text, document.getIn(neighbour.path, true))
+  if (!/^ *- +$/.test(place.lead)) throw notLineByLine()
+  const flag = `${CA_FLAG}=${caFile}`
+  const plain = /^[\w./=@+-]+$/.test(flag)
+  const word = plain ? flag : JSON.stringify(flag)
+  if (!present) return splice(text, place.lineStart, place.lineStart, `${place.lead}${word}${newlineOf(text)}`)
+  if (caFile === '') return splice(text, place.lineStart, place.lineEnd, '')
+  const quote = (plain && /^["']/.exec(text.slice(place.start))?.[0]) || ''
+  return splice(text, place.start, place.end, `${quote}${word}${quote}`)
+}
+
+function withDigest({ text, document, digest: present = '' }: Manifest, digest: string): string {
+  if (present === digest) return text
+  const newline = newlineOf(text)
+  const line = `${DIGEST_ANNOTATION}: "${digest}"${newline}`
+  const metadata = pairsOf(document.get('metadata'))
+  const holder = pairNamed(metadata, 'annotations')
+  if (!holder) {
+    const { lineStart, lead } = placeOf(text, metadata[0]?.key)
+    return splice(text, lineStart, lineStart, `${lead}annotations:${newline}${lead}  ${line}`)
+  }
+  const annotations = pairsOf(holder.value)
+  const own = pairNamed(annotations, DIGEST_ANNOTATION)
+  const { lineStart, lead } = placeOf(text, (own ?? annotations[0])?.key)
+  if (!own) return splice(text, lineStart, lineStart, `${lead}${line}`)
+  const { lineEnd } = placeOf(text, own.value)
+  if (digest !== '') return splice(text, lineStart, lineEnd, `${lead}${line}`)
+  return splice(text, annotations.length > 1 ? lineStart : placeOf(text, holder.key).lineStart, lineEnd, '')
+}
+
+/** The pod without what an edit may change. */
+function remainder(manifest: Manifest): unknown {
+  const document = manifest.document.clone()
+  const flag = manifest.find(CA_FLAG)
+  if (flag) document.deleteIn(flag.path)
+  const annotations = document.getIn(ANNOTATIONS)
+  if (isMap(annotations)) {
+    annotations.delete(DIGEST_ANNOTATION)
+    if (annotations.items.length === 0) document.deleteIn(ANNOTATIONS)
+  }
+  return document.toJS()
+}
+
+function pairsOf(node: unknown): Pair[] {
+  if (!isMap(node) || node.flow) throw notLineByLine()
+  return node.items
+}
+
+function pairNamed(pairs: readonly Pair[], name: string): Pair | undefined {
+  return pairs.find(({ key }) => isScalar(key) && key.value === name)
+}
+
+function placeOf(text: string, node: unknown): Place {
+  if (!isNode(node) || !node.range) throw notLineByLine()
+  const [start, end] = node.range
+  const lineStart = text.lastIndexOf('\n', start) + 1
+  const lineEnd = text.indexOf('\n', end - 1) + 1 || text.length
+  return { start, end, lineStart, lineEnd, lead: text.slice(lineStart, start) }
+}
+
+const newlineOf = (text: string): string => (text.includes('\r\n') ? '\r\n' : '\n')
+
+const splice = (text: string, from: number, to: number, added: string): string =>
+  text.slice(0, from) + added + text.slice(to)

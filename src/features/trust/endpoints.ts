@@ -1,0 +1,55 @@
+import type { KubeClient } from '../../lib/kube/client.js'
+import { at, listAt, textAt } from '../../lib/kube/json.js'
+import { type KubeNode, readNode } from '../../lib/kube/nodes.js'
+import { normalizeName } from '../../lib/x509/names.js'
+
+/** Where a Node says that its kubelet is. */
+export interface KubeletEndpoint {
+  name: string
+  /** Undefined if no certificate can hold its name. */
+  node: KubeNode | undefined
+  port: number
+  /** The first address of each type. */
+  addresses: Map<string, string>
+}
+
+/** Address types, as in --kubelet-preferred-address-types. */
+export type Preference = readonly string[]
+
+/** What kubeadm and metrics-server's manifest both set. */
+export const USUAL_ORDER: Preference = ['InternalIP', 'ExternalIP', 'Hostname']
+const BUILT_IN_ORDER: Preference = ['Hostname', 'InternalDNS', 'InternalIP', 'ExternalDNS', 'ExternalIP']
+const DEFAULT_PORT = 10250
+
+export function listEndpoints(client: KubeClient): Promise<KubeletEndpoint[]> {
+  return client.list('/api/v1/nodes', (item) => {
+    const name = textAt(item, 'metadata', 'name') ?? ''
+    const addresses = new Map<string, string>()
+    for (const entry of listAt(item, 'status', 'addresses')) {
+      const [type, address] = [textAt(entry, 'type'), normalizeName(textAt(entry, 'address') ?? '')]
+      if (type && address && !addresses.has(type)) addresses.set(type, address)
+    }
+    const port = at(item, 'status', 'daemonEndpoints', 'kubeletEndpoint', 'Port')
+    const node = normalizeName(name) === undefined ? undefined : readNode(item)
+    return { name, node, addresses, port: typeof port === 'number' && port > 0 ? port : DEFAULT_PORT }
+  })
+}
+
+/** The one address that each client dials: none of them tries a second. */
+export function dialledBy(clients: readonly Preference[], { addresses }: KubeletEndpoint): string[] {
+  return [...new Set(clients.flatMap((order) => order.flatMap((type) => addresses.get(type) ?? []).slice(0, 1)))]
+}
+
+/** Every value that a container's command line gives a flag, in either spelling. */
+export function flagValues(container: unknown, flag: string): string[] {
+  const words = [...listAt(container, 'command'), ...listAt(container, 'args')].map(String)
+  return words.flatMap((word, index) => {
+    if (word === `--${flag}`) return words[index + 1] ?? ''
+    return word.startsWith(`--${flag}=`) ? word.slice(flag.length + 3) : []
+  })
+}
+
+export function preferenceOf(container: unknown): Preference {
+  const given = flagValues(container, 'kubelet-preferred-address-types').flatMap((value) => value.split(','))
+  return given.length > 0 ? given : BUILT_IN_ORDER
+}

@@ -1,0 +1,82 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { formatDuration, SECOND } from '../../lib/duration.js'
+import { messageOf } from '../../lib/errors.js'
+import type { KubeClient } from '../../lib/kube/client.js'
+import { at, listAt, textAt } from '../../lib/kube/json.js'
+import { listed, printable } from '../../lib/text.js'
+import { isRolledOut, type MetricsServer } from './metrics-server.js'
+import type { Deployment } from './wiring.js'
+
+export interface Patience {
+  timeoutMs: number
+  interrupt?: AbortSignal | undefined
+}
+
+/** Undefined once the thing has happened, and until then what is missing. */
+type Check = () => Promise<string | undefined>
+
+/** A new pod needs two scrapes before it has a rate to report. */
+const SCRAPES = 4
+
+export function awaitRollout(client: KubeClient, server: MetricsServer, patience: Patience): ReturnType<Check> {
+  return poll(server, patience, async () => {
+    const deployment = await client.find<Deployment>(server.path)
+    return deployment && isRolledOut(deployment) ? undefined : 'its new pods did not become ready'
+  })
+}
+
+/**
+ * Call this after the rollout. A sample is fresh if it is later than the first one seen of its node:
+ * both times are from that node's clock, so no two clocks are compared.
+ */
+export function awaitFreshMetrics(client: KubeClient, server: MetricsServer, patience: Patience): ReturnType<Check> {
+  let first: Map<string, number> | undefined
+  let waiting: string[] | undefined
+  return poll(server, patience, async () => {
+    waiting ??= await readyNodes(client, server.nodeSelector)
+    const missing = (): string => `it has no fresh metrics from ${listed((waiting ?? []).map(printable))}`
+    const samples = await sampleTimes(client).catch((error) => `${missing()} (${messageOf(error)})`)
+    if (typeof samples === 'string') return samples
+    const baseline = first ?? samples
+    const stale = waiting.filter((name) => (samples.get(name) ?? 0) <= (baseline.get(name) ?? 0))
+    // A Node that is no longer Ready is not waited for. Listing them is dear, so only once others have answered.
+    const ready =
+      stale.length > 0 && stale.length < waiting.length && new Set(await readyNodes(client, server.nodeSelector))
+    first = baseline
+    waiting = ready ? stale.filter((name) => ready.has(name)) : stale
+    return waiting.length === 0 ? undefined : missing()
+  })
+}
+
+async function poll(
+  { resolutionMs }: MetricsServer,
+  { timeoutMs, interrupt }: Patience,
+  check: Check,
+): ReturnType<Check> {
+  const allowed = timeoutMs + SCRAPES * resolutionMs
+  const deadline = Date.now() + allowed
+  for (;;) {
+    const missing = await check().catch(messageOf)
+    if (missing === undefined) return undefined
+    if (interrupt?.aborted) return 'the wait for it was interrupted'
+    if (Date.now() >= deadline) return `after ${formatDuration(allowed)}, ${missing}`
+    await sleep(Math.min(resolutionMs, 2 * SECOND))
+  }
+}
+
+function readyNodes(client: KubeClient, selector: string | undefined): Promise<string[]> {
+  const query = selector === undefined ? '' : `?labelSelector=${encodeURIComponent(selector)}`
+  const isReady = (condition: unknown): boolean =>
+    at(condition, 'type') === 'Ready' && at(condition, 'status') === 'True'
+  return client.list(`/api/v1/nodes${query}`, (node) =>
+    listAt(node, 'status', 'conditions').some(isReady) ? textAt(node, 'metadata', 'name') : undefined,
+  )
+}
+
+async function sampleTimes(client: KubeClient): Promise<Map<string, number>> {
+  const read = (item: unknown): [string, number] => [
+    textAt(item, 'metadata', 'name') ?? '',
+    Date.parse(textAt(item, 'timestamp') ?? '') || 0,
+  ]
+  return new Map(await client.list('/apis/metrics.k8s.io/v1beta1/nodes', read))
+}

@@ -1,0 +1,128 @@
+// Kubernetes' CertificateSigningRequest objects.
+import { setTimeout as sleep } from 'node:timers/promises'
+import { formatDuration } from '../duration.js'
+import { CertletError } from '../errors.js'
+import { printable, shorten } from '../text.js'
+import type { CallOptions, KubeClient } from './client.js'
+import { ApiError } from './failures.js'
+import type { KubeObject } from './object.js'
+
+export const CSR_GROUP = 'certificates.k8s.io'
+export const CSRS = `/apis/${CSR_GROUP}/v1/certificatesigningrequests`
+export const KUBELET_CLIENT_SIGNER = 'kubernetes.io/kube-apiserver-client-kubelet'
+export const KUBELET_SERVING_SIGNER = 'kubernetes.io/kubelet-serving'
+
+const METADATA_ONLY = 'application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json'
+const MAX_CONFLICTS = 5
+const FIRST_PAUSE_MS = 25
+const LONGEST_PAUSE_MS = 1000
+
+export interface Condition {
+  type: string
+  status: string
+  reason?: string
+  message?: string
+}
+
+/** The request and the certificate are PEM in base64. */
+export interface Csr extends KubeObject {
+  spec: {
+    request: string
+    signerName: string
+    usages: string[]
+    expirationSeconds?: number
+    /** The API server writes these two, from the requester's login. */
+    username?: string
+    groups?: string[]
+  }
+  status?: { conditions?: Condition[]; certificate?: string }
+}
+
+export const csrPath = (name: string): string => `${CSRS}/${encodeURIComponent(name)}`
+const pathOf = ({ metadata }: Csr): string => csrPath(metadata.name ?? '')
+
+export function conditionOf(csr: Csr, ...types: ('Approved' | 'Denied' | 'Failed')[]): Condition | undefined {
+  return csr.status?.conditions?.find(({ type }) => types.some((wanted) => wanted === type))
+}
+
+/** `spec.request` is PEM. */
+export async function createCsr(client: KubeClient, name: string, spec: Csr['spec']): Promise<Csr> {
+  const csr: Csr = {
+    apiVersion: `${CSR_GROUP}/v1`,
+    kind: 'CertificateSigningRequest',
+    metadata: { name },
+    spec: { ...spec, request: Buffer.from(spec.request).toString('base64') },
+  }
+  return (await client.create(CSRS, csr)) as Csr
+}
+
+/** Fails with a 409 if the request has changed since it was read. */
+export async function writeCertificate(client: KubeClient, csr: Csr, pem: string, options: CallOptions): Promise<Csr> {
+  const status = { ...csr.status, certificate: Buffer.from(pem).toString('base64') }
+  return (await client.update(`${pathOf(csr)}/status`, { ...csr, status }, options)) as Csr
+}
+
+/** Fails with a 409 if the request has changed since it was read. */
+export async function writeDecision(
+  client: KubeClient,
+  csr: Csr,
+  decision: { type: 'Approved' | 'Denied'; reason: string; message: string },
+  options: CallOptions = {},
+): Promise<void> {
+  const conditions = [...(csr.status?.conditions ?? []), { status: 'True', ...decision }]
+  // Less to send, check and parse: the API server keeps the managed fields, and nobody reads the answer.
+  const metadata = { ...csr.metadata, managedFields: undefined }
+  const decided = { ...csr, metadata, status: { ...csr.status, conditions } }
+  await client.update(`${pathOf(csr)}/approval`, decided, { ...options, headers: { accept: METADATA_ONLY } })
+}
+
+/** Leaves alone a request that somebody else has decided meanwhile. */
+export async function approveCsr(
+  client: KubeClient,
+  csr: Csr,
+  why: { reason: string; message: string },
+): Promise<void> {
+  for (let current = csr, conflicts = 0; !conditionOf(current, 'Approved', 'Denied'); conflicts++) {
+    try {
+      await writeDecision(client, current, { type: 'Approved', ...why })
+      return
+    } catch (error) {
+      if (!(error instanceof ApiError) || error.status !== 409 || conflicts === MAX_CONFLICTS) throw error
+      current = await readAgain(client, csr)
+    }
+  }
+}
+
+/** The signer's answer, in PEM. */
+export async function awaitCertificate(client: KubeClient, csr: Csr, timeoutMs: number): Promise<string> {
+  const deadline = Date.now() + timeoutMs
+  for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
+    await sleep(pause)
+    const current = await readAgain(client, csr)
+    const ended = conditionOf(current, 'Denied', 'Failed')
+    if (ended) {
+      const said = printable(shorten(ended.message || ended.reason || 'no reason is given'))
+      const message = `Kubernetes marked the CSR ${csr.metadata.name} as ${ended.type}: ${said}`
+      throw new CertletError('csr-refused', message, "Look at the cluster's CSR approvers and signers.")
+    }
+    if (current.status?.certificate) return Buffer.from(current.status.certificate, 'base64').toString()
+    if (Date.now() < deadline) continue
+    throw new CertletError(
+      'csr-unsigned',
+      `nothing signed the approved CSR ${csr.metadata.name} within ${formatDuration(timeoutMs)}`,
+      'Check that kube-controller-manager runs, and has --cluster-signing-cert-file and --cluster-signing-key-file.',
+    )
+  }
+}
+
+export async function deleteCsr(client: KubeClient, csr: Csr): Promise<void> {
+  await client.delete(pathOf(csr), { uid: csr.metadata.uid })
+}
+
+/** A request is judged once, so another that has taken its name must not pass for it. */
+async function readAgain(client: KubeClient, csr: Csr): Promise<Csr> {
+  const current = await client.find<Csr>(pathOf(csr))
+  if (current && current.metadata.uid === csr.metadata.uid) return current
+  const message = `the CSR ${csr.metadata.name} was deleted before it was signed`
+  throw new CertletError('csr-deleted', message, 'Find what deletes CSRs in the audit log of the API server.')
+}

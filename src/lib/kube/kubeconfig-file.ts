@@ -1,0 +1,82 @@
+import { createReadStream } from 'node:fs'
+import { buffer } from 'node:stream/consumers'
+import * as z from 'zod/mini'
+import { parseYamlDocument, unquotedCause } from '../bounded-yaml.js'
+import { codeOf, InputError } from '../errors.js'
+import { decodeText, lineAt, printable, quoted } from '../text.js'
+
+const MAX_BYTES = 16 * 1024 * 1024
+const CHECK = 'Correct the kubeconfig, or name another with --kubeconfig.'
+
+export const optionalText = z.nullish(z.string())
+const named = z.nullish(z.array(z.looseObject({ name: z.string() })))
+const fileSchema = z.object({
+  kind: z.nullish(z.literal('Config')),
+  'current-context': optionalText,
+  clusters: named,
+  contexts: named,
+  users: named,
+})
+
+export type KubeconfigFile = z.infer<typeof fileSchema> & { path: string }
+
+/** No cause may quote the file: any line of it can be a secret. */
+export function badKubeconfig(where: string, cause: string, hint = CHECK): InputError {
+  return new InputError('bad-kubeconfig', `${printable(where)}: ${cause}`, hint)
+}
+
+/** A kubeconfig, or a file that one names. It may be a pipe. */
+export async function readLimited(path: string, what: string): Promise<string> {
+  const bytes = await buffer(createReadStream(path, { end: MAX_BYTES })).catch((error: unknown) => {
+    const cause = codeOf(error) === 'ENOENT' ? 'there is no such file' : (codeOf(error) ?? 'it is no file')
+    const hint = 'Check that it is a file, and that you may read it.'
+    throw new InputError('bad-kubeconfig', `cannot read ${what}: ${cause}`, hint)
+  })
+  if (bytes.length > MAX_BYTES) throw new InputError('bad-kubeconfig', `${what} is larger than 16 MiB`, CHECK)
+  return decodeText(bytes)
+}
+
+export function shaped<T>(schema: z.ZodMiniType<T>, value: unknown, where: string): T {
+  const { data, error } = z.safeParse(schema, value ?? {})
+  if (!error) return data
+  const [issue] = error.issues
+  if (!issue?.path.length) throw badKubeconfig(where, 'this is not what a kubeconfig holds')
+  const wanted = issue.code === 'invalid_type' ? `must be of type ${issue.expected}` : 'has a value that is not allowed'
+  throw badKubeconfig(where, `${issue.path.join('.')} ${wanted}`)
+}
+
+export async function readKubeconfigFile(path: string): Promise<KubeconfigFile> {
+  // A pipeline may well pass the file's contents where its name belongs.
+  if (/\n|^\s*\{|^[\w+/=]{256,}$/.test(path))
+    throw badKubeconfig('--kubeconfig', "this is a file's contents, not its name", 'Save it, and give the path.')
+  const text = await readLimited(path, `the kubeconfig ${printable(path)}`)
+  const file = shaped(fileSchema, parseYaml(path, text), path)
+  for (const section of ['clusters', 'contexts', 'users'] as const) {
+    const names = new Set<string>()
+    for (const { name } of file[section] ?? []) {
+      if (names.has(name)) throw badKubeconfig(path, `two ${section} are named ${quoted(name)}`)
+      names.add(name)
+    }
+  }
+  return { ...file, path }
+}
+
+function parseYaml(path: string, text: string): unknown {
+  const document = parseYamlDocument(text, { merge: true, uniqueKeys: false, logLevel: 'error' })
+  const error = document.errors.find(({ code }) => code !== 'MULTIPLE_DOCS')
+  if (error) {
+    throw badKubeconfig(`${path}, line ${lineAt(text, error.pos[0])}`, unquotedCause(error))
+  }
+  try {
+    return document.toJS()
+  } catch {
+    throw badKubeconfig(path, 'bad YAML (an alias has no anchor, or expands too far)')
+  }
+}
+
+/** An entry, with the words that lead to it and the folder that its paths start from. */
+export interface Entry<T> {
+  value: T
+  where: string
+  dir: string
+}

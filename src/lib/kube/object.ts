@@ -1,0 +1,57 @@
+import { at, listAt, textAt } from './json.js'
+
+export interface Metadata {
+  name?: string
+  namespace?: string
+  uid?: string
+  resourceVersion?: string
+  generation?: number
+  labels?: Record<string, string>
+  annotations?: Record<string, string>
+}
+
+/** Only the fields that certlet uses are named. The others travel along untouched. */
+export interface KubeObject {
+  apiVersion?: string
+  kind?: string
+  metadata: Metadata
+}
+
+export interface ConfigMap extends KubeObject {
+  data?: Record<string, string>
+}
+
+/** Given a copy of an object, which it may change, returns what should be there. Undefined stands for no object. */
+export type Edit<T> = (current: T | undefined) => T | undefined
+
+export const KUBE_SYSTEM = 'kube-system'
+
+export function configMapPath(namespace: string, name: string): string {
+  return `/api/v1/namespaces/${namespace}/configmaps/${name}`
+}
+
+export function newConfigMap(namespace: string, name: string): ConfigMap {
+  return { apiVersion: 'v1', kind: 'ConfigMap', metadata: { name, namespace } }
+}
+
+/** Undefined removes the annotation. */
+export function annotate(metadata: Metadata, key: string, value: string | undefined): void {
+  const { [key]: _, ...others } = metadata.annotations ?? {}
+  metadata.annotations = value === undefined ? others : { ...others, [key]: value }
+  if (Object.keys(metadata.annotations).length === 0) delete metadata.annotations
+}
+
+/** The tool that would put this object back after an edit, going by the marks that each leaves. */
+export function managerOf({ metadata }: KubeObject): string | undefined {
+  const marks = { ...metadata.labels, ...metadata.annotations }
+  const writers = listAt(metadata, 'managedFields').map((entry) => textAt(entry, 'manager'))
+  const marked = (...keys: string[]): boolean => keys.some((key) => key in marks)
+  // These two come first, as both also install Helm charts.
+  if (marked('argocd.argoproj.io/tracking-id', 'argocd.argoproj.io/instance')) return 'Argo CD'
+  if (writers.some((writer) => writer?.startsWith('argocd-'))) return 'Argo CD'
+  if (marked('kustomize.toolkit.fluxcd.io/name', 'helm.toolkit.fluxcd.io/name')) return 'Flux'
+  if (marked('meta.helm.sh/release-name') || marks['app.kubernetes.io/managed-by'] === 'Helm') return 'Helm'
+  if (marks['addonmanager.kubernetes.io/mode'] === 'Reconcile') return 'the addon manager'
+  const owner = listAt(metadata, 'ownerReferences').find((each) => at(each, 'controller') === true)
+  return owner === undefined ? undefined : 'an operator'
+}

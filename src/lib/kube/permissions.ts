@@ -1,0 +1,31 @@
+import type { KubeClient } from './client.js'
+import { at } from './json.js'
+
+/** One thing that RBAC can allow. */
+export interface Permission {
+  verb: string
+  group?: string
+  resource: string
+  subresource?: string
+  namespace?: string
+  name?: string
+}
+
+/** Those of `rights` that the client's user lacks, such as "get configmaps kube-public/cluster-info". */
+export async function missingPermissions(client: KubeClient, rights: readonly Permission[]): Promise<string[]> {
+  const missing: string[] = []
+  for (const right of rights) {
+    const review = await client.create('/apis/authorization.k8s.io/v1/selfsubjectaccessreviews', {
+      apiVersion: 'authorization.k8s.io/v1',
+      kind: 'SelfSubjectAccessReview',
+      spec: { resourceAttributes: right },
+    })
+    if (at(review, 'status', 'allowed') !== true) missing.push(describeRight(right))
+  }
+  return missing
+}
+
+function describeRight({ verb, resource, subresource, namespace, name }: Permission): string {
+  const slashed = (...parts: (string | undefined)[]): string => parts.filter(Boolean).join('/')
+  return `${verb} ${slashed(resource, subresource)} ${slashed(namespace, name)}`.trim()
+}

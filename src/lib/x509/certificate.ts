@@ -1,0 +1,118 @@
+import { createHash, type KeyObject } from 'node:crypto'
+import { CertletError, messageOf } from '../errors.js'
+import * as der from './der.js'
+import { type Extensions, readExtensions } from './extensions.js'
+import { decodePem, encodePem } from './pem.js'
+import { importPublicKey, isSameKey } from './public-key.js'
+import { isSignedBy, parseSigned, type Signed } from './signature.js'
+import { describeSubject } from './subject.js'
+
+export interface Certificate extends Readonly<Extensions> {
+  readonly pem: string
+  readonly der: Buffer
+  readonly version: number
+  /** Upper-case hex, as openssl prints it. */
+  readonly serial: string
+  /** SHA-256, lower-case hex, no colons. */
+  readonly fingerprint: string
+  /** Such as "O=system:nodes, CN=system:node:a"; safe to print. */
+  readonly subject: string
+  readonly issuer: string
+  readonly subjectDer: Buffer
+  readonly issuerDer: Buffer
+  readonly notBefore: Date
+  readonly notAfter: Date
+  /** Decoded at first use, which throws if the key is damaged. */
+  readonly publicKey: KeyObject
+  /** Checks the signature alone. */
+  isSignedBy(issuer: Certificate): boolean
+}
+
+/** A certificate, and then those that lead from it towards a root. */
+export type Chain = [Certificate, ...Certificate[]]
+
+/** A class, as an object literal with a getter is slow to make, and a service makes thousands. */
+class SealedCertificate {
+  #publicKey: KeyObject | undefined
+  readonly #sealed: Signed
+  readonly #keyInfo: der.Element | undefined
+
+  constructor(sealed: Signed, keyInfo: der.Element | undefined) {
+    this.#sealed = sealed
+    this.#keyInfo = keyInfo
+  }
+
+  get publicKey(): KeyObject {
+    this.#publicKey ??= orCorrupt(() => importPublicKey(der.required(this.#keyInfo)))
+    return this.#publicKey
+  }
+
+  isSignedBy(parent: Certificate): boolean {
+    return orFalse(() => isSignedBy(this.#sealed, parent.publicKey))
+  }
+}
+
+function read(bytes: Buffer): Certificate {
+  const signed = parseSigned(bytes)
+  const fields = der.itemsOf(signed.body)
+  const versioned = der.isTagged(fields[0], 0)
+  const [serial, algorithm, issuer, validity, subject, keyInfo, ...optional] = fields.slice(versioned ? 1 : 0)
+  if (!der.encode(der.required(algorithm)).equals(der.encode(signed.algorithm))) {
+    throw new Error('it names two signature algorithms')
+  }
+  const [notBefore, notAfter] = der.itemsOf(validity)
+  const extensions = optional.find((field) => der.isTagged(field, 3))
+  const stated = readExtensions(extensions ? der.itemsOf(der.itemsOf(extensions)[0]) : [])
+  return Object.assign(new SealedCertificate(signed, keyInfo), stated, {
+    der: bytes,
+    pem: encodePem('CERTIFICATE', bytes),
+    version: versioned ? der.numberOf(der.itemsOf(fields[0])[0]) + 1 : 1,
+    serial: der
+      .bytesOf(serial, der.Type.INTEGER)
+      .toString('hex')
+      .replace(/^00(?=.)/, '')
+      .toUpperCase(),
+    fingerprint: createHash('sha256').update(bytes).digest('hex'),
+    subject: describeSubject(der.required(subject)),
+    issuer: describeSubject(der.required(issuer)),
+    subjectDer: der.encode(der.required(subject)),
+    issuerDer: der.encode(der.required(issuer)),
+    notBefore: der.timeOf(notBefore),
+    notAfter: der.timeOf(notAfter),
+  })
+}
+
+function orCorrupt<T>(work: () => T): T {
+  try {
+    return work()
+  } catch (cause) {
+    const hint = 'Replace it with a whole certificate.'
+    throw new CertletError('bad-certificate', `a certificate is corrupt: ${messageOf(cause)}`, hint, { cause })
+  }
+}
+
+/** A damaged key or algorithm matches nothing. */
+function orFalse(check: () => boolean): boolean {
+  try {
+    return check()
+  } catch {
+    return false
+  }
+}
+
+export function certificateFromDer(bytes: Uint8Array): Certificate {
+  return orCorrupt(() => read(Buffer.from(bytes)))
+}
+
+/** Every CERTIFICATE block, in order; none if there is none. Throws on a corrupt one. */
+export function parseCertificates(pem: string): Certificate[] {
+  return orCorrupt(() => decodePem('CERTIFICATE', pem).map(read))
+}
+
+export function toPem(certificates: readonly Certificate[]): string {
+  return certificates.map(({ pem }) => pem).join('')
+}
+
+export function matchesKey(certificate: Certificate, privateKey: KeyObject): boolean {
+  return orFalse(() => isSameKey(certificate.publicKey, privateKey))
+}

@@ -1,8 +1,0 @@
-import { revokeCredentialsOf } from '../../cluster/credentials.js'
-import type { ClusterFolder } from '../../cluster/folder.js'
-
-/** From now on the node's agent is refused, and no token that is still open lets another in. */
-export async function dismissAgent(folder: ClusterFolder, name: string): Promise<void> {
-  await revokeCredentialsOf(folder.dir, [name], { stays: true })
-  await folder.memory.update(name, { enrollment: undefined })
-}

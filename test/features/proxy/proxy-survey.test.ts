@@ -1,0 +1,25 @@
+import { expect, test } from 'vitest'
+import { NOT_ASKED } from '../../../src/features/kubelet-certs/unrecorded.js'
+import { surveyReport } from '../../../src/features/proxy/cli/proxy-survey.js'
+import { CertletError } from '../../../src/lib/errors.js'
+
+test('5,000 nodes fit on a screen, and the JSON has them all', () => {
+  const noProxy = Array.from({ length: 300 }, (_, index) => `node-${index}`)
+  const nodes = Array.from({ length: 5000 }, (_, index) => {
+    const name = `node-${index}`
+    const running = { httpsProxy: 'http://***@proxy.test:3128', noProxy: name }
+    const units = [{ unit: 'kubelet', state: 'running', managed: true, running, foreign: [] }]
+    if (index % 100 === 1)
+      return { name, status: 'drift', units, drift: [{ unit: 'kubelet', reason: 'is \x1b[2Jodd' }] }
+    if (index % 100 !== 2) return { name, status: 'ok', units, drift: [] }
+    const error = new CertletError('unreachable', `no answer from ${name}`, 'Check NAME.')
+    return { name, status: 'unreachable', units: [], drift: [], error }
+  })
+  const wanted = { https: new URL('http://proxy.test:3128'), noProxy: [] }
+  const survey = { wanted, noProxy, warnings: [], nodes, ...NOT_ASKED }
+  const { text, json, failed } = surveyReport(survey, undefined, false)
+  expect(text.split('\n').length).toBeLessThan(24)
+  expect(text).toContain('5000 nodes: 4900 ok, 50 drift, 50 unreachable')
+  expect(text).toContain('drift: is \\x1b[2Jodd')
+  expect([failed, json.nodes.length, json.settings.noProxy]).toEqual([true, 5000, noProxy])
+})
