@@ -8,14 +8,14 @@ await_adoption() {
   find_listener
   find_kubelet >/dev/null
   [ -n "$pid" ] && find_start "$pid" || return 0
-  tick
+  read_clock
   born=$((now - $(date +%s) + started))
   while [ "$born" -le "$now" ] && [ $((now - born)) -lt 60 ]; do
     if [ $((now - born)) -ge 8 ] && fetch "$kubelet_address" /metrics/probes; then
       case $answer in *'pod="kube-apiserver-'*) return 0 ;; esac
     fi
     pause 1
-    tick
+    read_clock
   done
 }
 
@@ -39,7 +39,7 @@ note_api_server() {
 # await_api_server FLAG PATIENCE: waits until a new process that has this CA file is ready. The old one looks healthy
 # for a while, so its answers count for nothing. On failure, sets $api_trouble.
 await_api_server() {
-  tick
+  read_clock
   api_deadline=$((now + api_timeout)) nudge_at=$((now + $2)) nudged='' appeared=''
   while [ "$now" -le "$api_deadline" ]; do
     count_starts
@@ -49,7 +49,7 @@ await_api_server() {
     if ! fetch "$api_address" /readyz; then
       gone_at=${gone_at:-$now}
     elif [ -n "$is_new" ]; then
-      tick
+      read_clock
       away=$((now - ${gone_at:-$now}))
       return 0
     fi
@@ -61,7 +61,7 @@ await_api_server() {
       restart_kubelet
     fi
     pause 0.5
-    tick
+    read_clock
   done
   api_trouble=not-replaced
   [ -z "$appeared" ] || api_trouble=not-ready
@@ -73,7 +73,7 @@ drop_backups() { rm -f "$old_manifest" "$old_bundle"; }
 # What is replaced stays as a second link until the change is proven, so that going back needs no room on the disk.
 write_drafts() {
   rm -f "$new_manifest"
-  cp -p "$manifest" "$new_manifest" && write_whole "$new_manifest" 077 "$wanted" && flush "$new_manifest" || return 1
+  cp -p "$manifest" "$new_manifest" && write_verified "$new_manifest" 077 "$wanted" && sync_files "$new_manifest" || return 1
   drop_backups
   # This also shows that both folders are on one file system, where mv is one step.
   ln "$manifest" "$old_manifest" || return 1
@@ -86,7 +86,7 @@ move_back() {
   [ ! -e "$old_bundle" ] || [ "$old_bundle" -ef "$api_bundle" ] || mv -f "$old_bundle" "$api_bundle" || return 1
   mv -f "$old_manifest" "$manifest" || return 1
   drop_backups
-  flush "${manifest%/*}"
+  sync_files "${manifest%/*}"
 }
 
 put_back() {
@@ -110,9 +110,9 @@ begin_api_server_change() {
   trap clean_up EXIT
   was_ready='' known_logs='' api_log='' starts=0 gone_at='' away='' kubelet_restarted='' last_words='' api_trouble=''
   if fetch "$api_address" /readyz; then was_ready=1 && await_adoption; fi
-  load "$manifest" && [ "$text" = "$expected" ] || fail manifest-changed
-  [ -z "$replaced_flag" ] || { load "$store/api-server-flag" && [ "$text" = "$replaced_flag$newline" ]; } ||
-    replace "$store/api-server-flag" 022 "$replaced_flag$newline"
+  read_file "$manifest" && [ "$text" = "$expected" ] || fail manifest-changed
+  [ -z "$replaced_flag" ] || { read_file "$store/api-server-flag" && [ "$text" = "$replaced_flag$newline" ]; } ||
+    replace_file "$store/api-server-flag" 022 "$replaced_flag$newline"
 }
 
 # While the manifest is its own backup, nothing has restarted, and only the bundle may have changed.
@@ -125,46 +125,46 @@ clean_up() {
 }
 
 # As in switch_pair, nothing is printed until the work is done.
-say_result() {
+emit_result() {
   case $1 in restarted | kept) [ -n "$replaced_flag" ] || rm -f "$store/api-server-flag" ;; esac
-  say result "$1"
-  say trouble "$api_trouble"
-  say last-words "$last_words"
-  say away "$away"
+  emit result "$1"
+  emit trouble "$api_trouble"
+  emit last-words "$last_words"
+  emit away "$away"
   [ -z "$kubelet_restarted" ] || section kubelet-restarted
 }
 
 switch_api_server() {
   begin_api_server_change
   write_drafts || fail cannot-write '/etc/kubernetes, or link to its manifests folder'
-  [ -z "$bundle" ] || replace "$api_bundle" 022 "$bundle"
+  [ -z "$bundle" ] || replace_file "$api_bundle" 022 "$bundle"
   note_api_server
   first_pid=$api_pid first_flag=$api_flag
   mv -f "$new_manifest" "$manifest" || fail cannot-write /etc/kubernetes/manifests
-  flush "${manifest%/*}"
+  sync_files "${manifest%/*}"
   if await_api_server "$wanted_flag" "$patience"; then
-    say_result restarted
+    emit_result restarted
   elif [ -n "$repairing" ] && [ -z "$was_ready" ]; then
     # What was there before did not work either.
     drop_backups
-    say_result kept
+    emit_result kept
   elif put_back; then
-    say_result reverted
+    emit_result reverted
   else
-    say_result stuck
+    emit_result stuck
   fi
 }
 
 # Goes back to the backups of a change that was not proven.
 restore_api_server() {
   begin_api_server_change
-  load "$old_manifest" && [ "$text" = "$wanted" ] || fail manifest-changed
+  read_file "$old_manifest" && [ "$text" = "$wanted" ] || fail manifest-changed
   if ! move_back; then
-    say_result stuck
+    emit_result stuck
   elif await_api_server "$wanted_flag" "$patience"; then
-    say_result restarted
+    emit_result restarted
   else
-    say_result kept
+    emit_result kept
   fi
 }
 

@@ -17,7 +17,7 @@ ca_file_among() { sed -n -e "s/^${ca_flag}=//p" -e "/^$ca_flag\$/{n;p;}" | tail 
 find_api_server() {
   api_pid='' api_flag=''
   for folder in "$root"/proc/[0-9]*; do
-    load_word "$folder/comm" && [ "$word" = kube-apiserver ] || continue
+    read_first_word "$folder/comm" && [ "$word" = kube-apiserver ] || continue
     # One in another network namespace is some pod's, not this node's.
     [ -n "$root" ] || [ "$folder/ns/net" -ef /proc/self/ns/net ] || continue
     api_pid=${folder##*/}
@@ -30,7 +30,7 @@ find_api_server() {
 # Sets $started to the time at which a process began, in seconds since 1970.
 find_start() {
   started=
-  load_word "$root/proc/$1/stat" || return 1
+  read_first_word "$root/proc/$1/stat" || return 1
   # shellcheck disable=SC2086
   set -- ${rest##*) }
   started=$(($(sed -n 's/^btime //p' "$root/proc/stat") + ${20:-0} / 100))
@@ -39,7 +39,7 @@ find_start() {
 # fetch HOST:PORT PATH, with the API server's certificate for kubelets, which may also use nodes/proxy.
 # Sets $answer to the whole response, and succeeds on status 200. The peer is this machine, and is not verified.
 fetch() {
-  if has curl; then
+  if has_command curl; then
     answer=$(curl -q -gisk --http1.1 --noproxy '*' -m 10 --cert "$root$client_cert" --key "$root$client_key" "https://$1$2")
   else
     answer=$(printf 'GET %s HTTP/1.0\r\nHost: %s\r\n\r\n' "$2" "$1" |
@@ -50,22 +50,22 @@ fetch() {
 
 ask_api_server() {
   if fetch "$api_address" "$path"; then section ok; fi
-  say answer "$answer"
+  emit answer "$answer"
 }
 
-say_manifest() {
+emit_manifest() {
   if [ -L "$manifest" ] || [ "$(wc -c <"$manifest")" -gt "$max_bytes" ]; then
     section odd-manifest
   else
-    load "$manifest"
-    say manifest "$text"
+    read_file "$manifest"
+    emit manifest "$text"
   fi
   # The kubelet runs every file here but dotfiles, whatever its name ends in.
   for file in "${manifest%/*}"/*; do
     [ "$file" != "$manifest" ] && [ -f "$file" ] || continue
     # A load balancer's pod may use the name too, for a port.
     grep -Eq -e '--(etcd-servers|client-ca-file)' "$file" || continue
-    if grep -Eq "name\"?: *[\"']?kube-apiserver([\"',[:space:]]|\$)" "$file"; then say rival "${file#"$root"}"; fi
+    if grep -Eq "name\"?: *[\"']?kube-apiserver([\"',[:space:]]|\$)" "$file"; then emit rival "${file#"$root"}"; fi
   done
 }
 
@@ -75,29 +75,29 @@ inspect_api_server() {
   await_lock
   [ -e "$manifest" ] || return 0
   [ -r "$manifest" ] || fail cannot-read "${manifest#"$root"}"
-  say_manifest
+  emit_manifest
   find_api_bundle
-  say bundle-path "${api_bundle#"$root"}"
-  say_certificates bundle "$api_bundle"
-  say bundle-written "$(date -r "$api_bundle" +%s 2>/dev/null)"
-  if load "$old_manifest"; then say backup-manifest "$text"; fi
-  if load "$store/api-server-flag"; then say replaced-flag "$text"; fi
+  emit bundle-path "${api_bundle#"$root"}"
+  emit_certificates bundle "$api_bundle"
+  emit bundle-written "$(date -r "$api_bundle" +%s 2>/dev/null)"
+  if read_file "$old_manifest"; then emit backup-manifest "$text"; fi
+  if read_file "$store/api-server-flag"; then emit replaced-flag "$text"; fi
   if find_api_server && find_start "$api_pid"; then
-    say running-flag "$api_flag"
-    say started "$started"
+    emit running-flag "$api_flag"
+    emit started "$started"
   fi
-  if has curl || { has openssl && has timeout; }; then section can-fetch; fi
+  if has_command curl || { has_command openssl && has_command timeout; }; then section can-fetch; fi
 }
 
-read_ca_file() { say_certificates certificates "$root$ca_file"; }
+read_ca_file() { emit_certificates certificates "$root$ca_file"; }
 
 # Whom this node's API server believes, however it is started. One that is down counts by its manifest.
 inspect_kubelet_trust() {
   [ ! -d "${manifest%/*}" ] || [ -x "${manifest%/*}" ] || fail cannot-read /etc/kubernetes/manifests
-  say_ca_files
+  emit_ca_files
   ca_file_root=$root
   if find_api_server && find_start "$api_pid"; then
-    say started "$started"
+    emit started "$started"
     # The flag's path is the container's.
     [ ! -e "$root/proc/$api_pid/root$api_flag" ] || ca_file_root=$root/proc/$api_pid/root
   elif [ -e "$manifest" ]; then
@@ -106,9 +106,9 @@ inspect_kubelet_trust() {
   else
     return 0
   fi
-  say ca-file "$api_flag"
+  emit ca-file "$api_flag"
   [ -n "$api_flag" ] || return 0
-  say_certificates trusted "$ca_file_root$api_flag"
-  say written "$(date -r "$ca_file_root$api_flag" +%s 2>/dev/null)"
+  emit_certificates trusted "$ca_file_root$api_flag"
+  emit written "$(date -r "$ca_file_root$api_flag" +%s 2>/dev/null)"
   [ "$root$api_flag" != "$api_bundle" ] || section is-bundle
 }

@@ -7,15 +7,15 @@ say_ca_keys() {
     [ -f "$file" ] || continue
     [ -r "$file" ] || fail cannot-read "${file#"$root"}"
     name=${file##*/}
-    say file "$name"
-    say_public_key "$name public-key" "$file"
-    say_certificates "$name certificates" "$pki/kubelet-ca.crt${name#*kubelet-ca.key}"
+    emit file "$name"
+    emit_public_key "$name public-key" "$file"
+    emit_certificates "$name certificates" "$pki/kubelet-ca.crt${name#*kubelet-ca.key}"
   done
 }
 
 # $files holds names that say_ca_keys gave, and none has a space.
 remove_ca_keys() {
   for name in $files; do rm -f "$pki/$name" || fail cannot-write "$pki_dir"; done
-  note_key_taken_back
-  flush "$pki"
+  record_key_taken_back
+  sync_files "$pki"
 }

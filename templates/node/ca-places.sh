@@ -5,7 +5,7 @@ manifest=$root/etc/kubernetes/manifests/kube-apiserver.yaml
 # Sets $api_bundle, and $verifying if the API server is started with that file.
 find_api_bundle() {
   api_dir=$api_pki_dir verifying=''
-  if load "$manifest" && [ "$api_dir" = /etc/kubernetes/pki ]; then
+  if read_file "$manifest" && [ "$api_dir" = /etc/kubernetes/pki ]; then
     # Kubespray and others keep their certificates elsewhere.
     case $text in *--client-ca-file=/*)
       api_dir=${text#*--client-ca-file=}
@@ -22,19 +22,19 @@ find_api_bundle() {
 }
 
 # So that an older checkout does not send the key again. A full disk must not stop its removal.
-note_key_taken_back() { { true >"$store/ca-key-taken-back"; } 2>/dev/null || :; }
+record_key_taken_back() { { true >"$store/ca-key-taken-back"; } 2>/dev/null || :; }
 
-say_ca_files() {
-  say_certificates ca-bundle "$pki/kubelet-ca.crt"
+emit_ca_files() {
+  emit_certificates ca-bundle "$pki/kubelet-ca.crt"
   if [ -f "$pki/kubelet-ca.key" ]; then
     section has-ca-key
-    say_public_key ca-public-key "$pki/kubelet-ca.key"
+    emit_public_key ca-public-key "$pki/kubelet-ca.key"
   elif [ -e "$store/ca-key-taken-back" ]; then
     section ca-key-taken-back
   fi
-  for file in "$pki"/kubelet-ca.crt.replaced-*; do say_certificates replaced-ca "$file"; done
-  if load "$store/ca-history"; then say ca-history "$text"; fi
+  for file in "$pki"/kubelet-ca.crt.replaced-*; do emit_certificates replaced-ca "$file"; done
+  if read_file "$store/ca-history"; then emit ca-history "$text"; fi
   find_api_bundle
-  say_certificates api-bundle "$api_bundle"
+  emit_certificates api-bundle "$api_bundle"
   [ -z "$verifying" ] || section api-server-verifies
 }

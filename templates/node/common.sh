@@ -15,36 +15,36 @@ umask 022
 # Starts a part of the reply. The mark is new in each script, so no banner or file can imitate it.
 section() { printf '\n%s %s\n' "$mark" "$1"; }
 
-say() {
+emit() {
   section "$1"
   printf '%s' "${2-}"
 }
 
 fail() {
-  say error "$1"
-  say detail "${2-}"
+  emit error "$1"
+  emit detail "${2-}"
   section end
   exit 1
 }
 
-has() { command -v "$1" >/dev/null 2>&1; }
+has_command() { command -v "$1" >/dev/null 2>&1; }
 
 # Sets $text to a small file's content.
-load() {
+read_file() {
   text=
   [ -f "$1" ] || return 1
   while IFS= read -r line || [ -n "$line" ]; do text=$text$line$newline; done <"$1"
 }
 
 # Sets $word to a file's first word, and $rest to what follows on that line.
-load_word() {
+read_first_word() {
   word='' rest=''
   { read -r word rest <"$1"; } 2>/dev/null
   [ -n "$word" ]
 }
 
 # Certificates only: people do keep a key in the same file.
-say_certificates() {
+emit_certificates() {
   [ -f "$2" ] || return 0
   section "$1"
   inside=
@@ -55,27 +55,27 @@ say_certificates() {
   done <"$2"
 }
 
-say_public_key() {
-  has openssl || return 0
+emit_public_key() {
+  has_command openssl || return 0
   section "$1"
   openssl pkey -in "$2" -passin pass: -pubout 2>/dev/null
 }
 
-# write_whole FILE UMASK TEXT. It is read back, because not every shell reports a short write.
-write_whole() {
+# write_verified FILE UMASK TEXT. It is read back, because not every shell reports a short write.
+write_verified() {
   umask "$2"
   # Not every shell has printf built in, and a key must stay out of the list of processes.
   case $3 in *" KEY-----$newline") echo "${3%?}" ;; *) printf '%s' "$3" ;; esac >"$1"
   umask 022
-  load "$1" && [ "$text" = "$3" ]
+  read_file "$1" && [ "$text" = "$3" ]
 }
 
 # A sync that takes no file names flushes everything, which also serves.
-flush() { sync "$@" 2>/dev/null || sync; }
+sync_files() { sync "$@" 2>/dev/null || sync; }
 
 # Sets $now, in seconds, from a clock that nobody sets where there is one.
-tick() {
-  if load_word /proc/uptime; then now=${word%.*}; else now=$(date +%s); fi
+read_clock() {
+  if read_first_word /proc/uptime; then now=${word%.*}; else now=$(date +%s); fi
 }
 
 pause() { sleep "$1" 2>/dev/null || sleep 1; }
@@ -83,7 +83,7 @@ pause() { sleep "$1" 2>/dev/null || sleep 1; }
 # sudo_records input stdin, or: output stdout. A sudo that records stays this shell's parent.
 # Among the user's own defaults the last one counts. Of those for some commands, any may apply.
 sudo_records() {
-  load_word "/proc/$PPID/comm" && [ "$word" = sudo ] || return 1
+  read_first_word "/proc/$PPID/comm" && [ "$word" = sudo ] || return 1
   rules=$(sudo -n -l -U "${SUDO_USER-}" 2>/dev/null) || return 0
   echo "$rules" | tr ' ,' '\n' | tr '[:upper:]' '[:lower:]' | {
     recorded='' general=1
@@ -98,8 +98,8 @@ sudo_records() {
   }
 }
 
-say_if_input_is_recorded() { if sudo_records input stdin; then section input-recorded; fi; }
+emit_if_input_is_recorded() { if sudo_records input stdin; then section input-recorded; fi; }
 
 check_format() {
-  if load_word "$store/format" && [ "$word" != 1 ]; then fail newer-format "$word"; fi
+  if read_first_word "$store/format" && [ "$word" != 1 ]; then fail newer-format "$word"; fi
 }

@@ -1,6 +1,6 @@
 # Reads the node. Nothing here writes.
 
-say_addresses() {
+emit_addresses() {
   section ip
   ip -o addr show up 2>/dev/null && return
   section local-routes
@@ -11,14 +11,14 @@ say_addresses() {
   cat "$root/proc/net/if_inet6" 2>/dev/null
 }
 
-# The first server in the kubelet's kubeconfig, which may be YAML or JSON. Call say_kubelet_settings first.
-say_api_endpoint() {
+# The first server in the kubelet's kubeconfig, which may be YAML or JSON. Call emit_kubelet_settings first.
+emit_api_endpoint() {
   find_kubeconfig
   [ -f "$root$resolved" ] || return 0
   while read -r line || [ -n "$line" ]; do
     case $line in '#'*) continue ;; *server[\"\':]*http*://*) ;; *) continue ;; esac
     line=http${line#*server[\"\':]*http}
-    say api-endpoint "${line%%[\"\',\}[:space:]]*}"
+    emit api-endpoint "${line%%[\"\',\}[:space:]]*}"
     break
   done <"$root$resolved"
 }
@@ -29,12 +29,12 @@ pair_is_untouched() {
     [ ! "$pki/kubelet.key" -nt "$pki/kubelet.crt" ] && [ ! "$pki/kubelet.crt" -nt "$store/current/previous" ]
 }
 
-say_pair() {
-  say_certificates installed "$pki/kubelet.crt"
+emit_pair() {
+  emit_certificates installed "$pki/kubelet.crt"
   if [ ! -s "$pki/kubelet.key" ]; then
     section key-missing
   elif ! pair_is_untouched; then
-    say_public_key public-key "$pki/kubelet.key"
+    emit_public_key public-key "$pki/kubelet.key"
   fi
 }
 
@@ -43,11 +43,11 @@ say_outline() {
   check_format
   [ ! -d "$pki" ] || [ -x "$pki" ] || fail cannot-read "$pki_dir"
   await_lock
-  say_addresses
-  say_pair
-  say_kubelet_settings
-  say_api_endpoint
-  if has openssl; then section has-openssl; else say_if_input_is_recorded; fi
+  emit_addresses
+  emit_pair
+  emit_kubelet_settings
+  emit_api_endpoint
+  if has_command openssl; then section has-openssl; else emit_if_input_is_recorded; fi
 }
 
-say_listener() { if find_listener; then say listener "$bound"; fi; }
+emit_listener() { if find_listener; then emit listener "$bound"; fi; }

@@ -44,36 +44,36 @@ function id_of(word) { if (!(word in ids)) ids[word] = "w" (++count); return ids
 }
 END { end_data() }'
 
-# say_embedded LABEL FIELD BASE64
-say_embedded() {
+# emit_embedded LABEL FIELD BASE64
+emit_embedded() {
   if [ "$2" = client-key-data ]; then
-    from_base64 "$3" 2>/dev/null | say_public_key "$1 public-key" /dev/stdin
+    from_base64 "$3" 2>/dev/null | emit_public_key "$1 public-key" /dev/stdin
   else
     section "$1 certificates"
     from_base64 "$3" 2>/dev/null | only_certificates
   fi
 }
 
-# say_referenced LABEL FIELD PATH
-say_referenced() {
-  say_file "$1" "$3" || return 0
+# emit_referenced LABEL FIELD PATH
+emit_referenced() {
+  emit_file "$1" "$3" || return 0
   case $2 in
-    client-certificate) certificate_file=$3 && say_certificates_in "$1" "$3" ;;
-    certificate-authority) say_certificates_in "$1" "$3" ;;
+    client-certificate) certificate_file=$3 && emit_certificates_in "$1" "$3" ;;
+    certificate-authority) emit_certificates_in "$1" "$3" ;;
     # The kubelet writes its own pair as one file, and the usual node is spared a run of openssl.
-    client-key) [ "$3" = "$certificate_file" ] || say_public_key "$1 public-key" "$root$3" ;;
+    client-key) [ "$3" = "$certificate_file" ] || emit_public_key "$1 public-key" "$root$3" ;;
   esac
 }
 
-# say_kubeconfig LABEL PATH
-say_kubeconfig() {
-  say_file "$1" "$2" && has awk && masked=$(awk "$masking" <"$root$2") || return 0
+# emit_kubeconfig LABEL PATH
+emit_kubeconfig() {
+  emit_file "$1" "$2" && has_command awk && masked=$(awk "$masking" <"$root$2") || return 0
   certificate_file=
   while read -r field id value; do
     case $field in
       line | '') ;;
-      *-data) ! { has base64 || has openssl; } || say_embedded "$1 $id" "$field" "$value" ;;
-      *) resolve "$value" "${2%/*}" && say_referenced "$1 $id" "$field" "$resolved" ;;
+      *-data) ! { has_command base64 || has_command openssl; } || emit_embedded "$1 $id" "$field" "$value" ;;
+      *) resolve_path "$value" "${2%/*}" && emit_referenced "$1 $id" "$field" "$resolved" ;;
     esac
   done <<END
 $masked

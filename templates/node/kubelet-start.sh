@@ -1,72 +1,72 @@
 # Reads what a kubelet needs only when it starts, and so runs on without. Nothing here writes.
 
-# say_file LABEL PATH. Fails if there is nothing to read.
-say_file() {
-  say "$1 path" "$2"
+# emit_file LABEL PATH. Fails if there is nothing to read.
+emit_file() {
+  emit "$1 path" "$2"
   if [ "$root$2" -ef "$pki/kubelet.crt" ] || [ "$root$2" -ef "$pki/kubelet.key" ]; then section "$1 serving-pair"; fi
   if [ -f "$root$2" ] && [ -s "$root$2" ]; then
     [ -r "$root$2" ]
     return
   fi
-  if [ -f "$root$2" ]; then say "$1 fault" empty; elif [ -d "$root$2" ]; then say "$1 fault" folder; else say_if_missing "$@"; fi
+  if [ -f "$root$2" ]; then emit "$1 fault" empty; elif [ -d "$root$2" ]; then emit "$1 fault" folder; else emit_if_missing "$@"; fi
   return 1
 }
 
-say_if_missing() {
-  say "$1 path" "$2"
+emit_if_missing() {
+  emit "$1 path" "$2"
   [ ! -e "$root$2" ] || return 0
-  if [ -L "$root$2" ]; then say "$1 fault" dangling; else say "$1 fault" missing; fi
+  if [ -L "$root$2" ]; then emit "$1 fault" dangling; else emit "$1 fault" missing; fi
 }
 
-say_certificates_in() {
+emit_certificates_in() {
   section "$1 certificates"
   only_certificates <"$root$2"
 }
 
-# say_named KEY VALUE [FOLDER]. Every value that a setting is given is looked at; which one counts is decided elsewhere.
-say_named() {
+# emit_named KEY VALUE [FOLDER]. Every value that a setting is given is looked at; which one counts is decided elsewhere.
+emit_named() {
   case $1:$2 in
-    containerRuntimeEndpoint:unix:///*) say_if_missing "$1 $2" "${2#unix://}" ;;
+    containerRuntimeEndpoint:unix:///*) emit_if_missing "$1 $2" "${2#unix://}" ;;
     clientCAFile:?*)
-      resolve "$2" ${3+"$3"}
-      ! say_file "$1 $2" "$resolved" || say_certificates_in "$1 $2" "$resolved"
+      resolve_path "$2" ${3+"$3"}
+      ! emit_file "$1 $2" "$resolved" || emit_certificates_in "$1 $2" "$resolved"
       ;;
   esac
 }
 
-# say_named_in FILE [FOLDER]
-say_named_in() {
+# emit_named_in FILE [FOLDER]
+emit_named_in() {
   while read -r setting || [ -n "$setting" ]; do
     for key in clientCAFile containerRuntimeEndpoint; do
       case $setting in *"$key"*:*) value=${setting#*"$key"*:} ;; *) continue ;; esac
       value=${value#"${value%%[!\"\'[:space:]]*}"}
-      say_named "$key" "${value%%[\"\',\}[:space:]]*}" ${2+"$2"}
+      emit_named "$key" "${value%%[\"\',\}[:space:]]*}" ${2+"$2"}
     done
   done <"$root$1"
 }
 
-say_start_files() {
+emit_start_files() {
   # In a container, a kubelet's paths are not this shell's.
   if [ -n "$pid" ] && [ -e "$root/proc/$pid/root" ] && [ ! "$root/proc/$pid/root" -ef / ]; then return 0; fi
   binary=${arguments%%"$newline"*}
-  case $binary in /*) ! say_file binary "$binary" || [ -x "$root$binary" ] || say 'binary fault' not-executable ;; esac
-  [ -z "$config_dir" ] || say_if_missing config-dir "$config_dir"
+  case $binary in /*) ! emit_file binary "$binary" || [ -x "$root$binary" ] || emit 'binary fault' not-executable ;; esac
+  [ -z "$config_dir" ] || emit_if_missing config-dir "$config_dir"
   while IFS= read -r file; do
-    [ -n "$file" ] && say_file "config $file" "$file" || continue
-    if [ "$file" = "$config" ]; then say_named_in "$file" "${file%/*}/"; else say_named_in "$file"; fi
+    [ -n "$file" ] && emit_file "config $file" "$file" || continue
+    if [ "$file" = "$config" ]; then emit_named_in "$file" "${file%/*}/"; else emit_named_in "$file"; fi
   done <<END
 $configs
 END
   find_flag 'client[-_]ca[-_]file'
-  say_named clientCAFile "$flag"
+  emit_named clientCAFile "$flag"
   find_flag 'container[-_]runtime[-_]endpoint'
-  say_named containerRuntimeEndpoint "$flag"
+  emit_named containerRuntimeEndpoint "$flag"
   find_kubeconfig
-  say_kubeconfig kubeconfig "$resolved"
+  emit_kubeconfig kubeconfig "$resolved"
   find_flag 'bootstrap[-_]kubeconfig'
-  [ -z "$resolved" ] || say_kubeconfig bootstrap "$resolved"
+  [ -z "$resolved" ] || emit_kubeconfig bootstrap "$resolved"
   find_flag 'cert[-_]dir'
   file=${resolved:-/var/lib/kubelet/pki}/kubelet-client-current.pem
-  ! say_file renewed "$file" || say_certificates_in renewed "$file"
-  if load "$root/proc/swaps"; then say swaps "${text#*"$newline"}"; fi
+  ! emit_file renewed "$file" || emit_certificates_in renewed "$file"
+  if read_file "$root/proc/swaps"; then emit swaps "${text#*"$newline"}"; fi
 }

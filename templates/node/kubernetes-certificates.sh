@@ -12,13 +12,13 @@ say_kubernetes_certificates() {
   top=$root/etc/kubernetes
   [ -d "$top" ] || return 0
   # Files under 1 MiB, which is 2048 blocks.
-  found=$(find -L "$top" -type f -size -2048) || say unreadable /etc/kubernetes
+  found=$(find -L "$top" -type f -size -2048) || emit unreadable /etc/kubernetes
   printf '%s\n' "$found" | sort | while IFS= read -r file; do
     [ -f "$file" ] || continue
     if [ ! -r "$file" ]; then
-      say unreadable "${file#"$root"}"
+      emit unreadable "${file#"$root"}"
     elif grep -Eq -e '-BEGIN CERTIFICATE-|certificate(-authority)?-data"?: *.?[A-Za-z0-9]' "$file"; then
-      say file "${file#"$root"}$newline"
+      emit file "${file#"$root"}$newline"
       { cat "$file" && echo && embedded_in "$file"; } | only_certificates
     fi
   done

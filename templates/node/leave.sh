@@ -4,11 +4,11 @@ leave() {
     begin_change
     leftovers=copy
     for file in kubelet.key kubelet.crt; do
-      linked "$file" || continue
-      cp -pL "$pki/$file" "$store/copy" && flush "$store/copy" && mv -f "$store/copy" "$pki/$file" && continue
+      is_linked "$file" || continue
+      cp -pL "$pki/$file" "$store/copy" && sync_files "$store/copy" && mv -f "$store/copy" "$pki/$file" && continue
       fail cannot-write "$pki_dir"
     done
-    flush "$pki"
+    sync_files "$pki"
     rm -rf "$pki"/.kubelet-server*.certlet-old "$store" || fail cannot-write "$pki_dir"
   fi
   # What the signer gave a kubelet that no longer asks: each holds a key.
@@ -16,7 +16,7 @@ leave() {
   find_api_bundle
   [ -z "$remove_bundle" ] || rm -f "$pki/kubelet-ca.crt" "$pki"/kubelet-ca.crt.replaced-* || fail cannot-write "$pki_dir"
   if [ -n "$api_bundle_text" ]; then
-    replace "$api_bundle" 022 "$api_bundle_text"
+    replace_file "$api_bundle" 022 "$api_bundle_text"
   elif [ -n "$remove_api_bundle" ]; then
     rm -f "$api_bundle" || fail cannot-write "$api_dir"
   fi

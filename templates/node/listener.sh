@@ -5,7 +5,7 @@ find_listener() {
   for table in ${1:-tcp6 tcp}; do
     [ -r "$root/proc/net/$table" ] || continue
     # To list an empty table, the kernel walks all of its buckets.
-    if [ "$table" = tcp6 ] && load_word "$root/proc/net/sockstat6" && [ "$rest" = 'inuse 0' ]; then continue; fi
+    if [ "$table" = tcp6 ] && read_first_word "$root/proc/net/sockstat6" && [ "$rest" = 'inuse 0' ]; then continue; fi
     while read -r _ address _ state _ _ _ _ _ inode _; do
       case $state:$address in
         0A:*:"$port_hex") socket=$inode bound=${address%:*} && return 0 ;;

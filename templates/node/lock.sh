@@ -1,18 +1,18 @@
 # Two things keep runs apart. The lock covers one command that changes the node. The lease covers the time after it,
 # while that run proves the node and lets it settle, and lasts as long as that run's connection.
 
-load_word /proc/sys/kernel/random/boot_id
+read_first_word /proc/sys/kernel/random/boot_id
 boot=${word%%-*}
 self=$$ alone=
 
-# identify PID [ROOT] sets $process to a name for a live process that no later one will share, and $command and $parent.
-identify() {
+# identify_process PID [ROOT] sets $process to a name for a live process that no later one will share, and $command and $parent.
+identify_process() {
   process='' command='' parent=''
   if [ -z "${2-}" ] && [ ! -e /proc/self/stat ]; then
     kill -0 "$1" 2>/dev/null && process=$1:
     return
   fi
-  [ -n "$1" ] && load_word "${2-}/proc/$1/stat" || return 1
+  [ -n "$1" ] && read_first_word "${2-}/proc/$1/stat" || return 1
   command=${rest#\(}
   command=${command%)*}
   # shellcheck disable=SC2086
@@ -21,26 +21,26 @@ identify() {
   process=$1:${21}:$boot parent=$3
 }
 
-alive() { identify "${1%%:*}" && [ "$process" = "$1" ]; }
+is_alive() { identify_process "${1%%:*}" && [ "$process" = "$1" ]; }
 
-locked() { [ -L "$store/lock" ] && owner=$(readlink "$store/lock") && alive "$owner"; }
+is_locked() { [ -L "$store/lock" ] && owner=$(readlink "$store/lock") && is_alive "$owner"; }
 
 await_lock() {
-  tick
+  read_clock
   deadline=$((now + timeout))
-  while locked; do
+  while is_locked; do
     [ "$now" -lt "$deadline" ] || fail busy "process ${owner%%:*} on the node"
     pause 0.1
-    tick
+    read_clock
   done
 }
 
 # The lock is a link: it appears with its owner in one step, and needs no free block on the disk.
 lock() {
-  identify "$self"
+  identify_process "$self"
   me=$process
   for _ in 1 2 3 4 5 6 7 8 9 10; do
-    if ln -s "$me" "$store/lock" 2>/dev/null || take_over; then
+    if ln -s "$me" "$store/lock" 2>/dev/null || take_stale_lock; then
       holding=1
       return
     fi
@@ -53,11 +53,11 @@ lock() {
 }
 
 # Only one process can make the link that is named after the dead owner, so two cannot both take over.
-take_over() {
-  dead=$(readlink "$store/lock") && ! alive "$dead" || return 1
+take_stale_lock() {
+  dead=$(readlink "$store/lock") && ! is_alive "$dead" || return 1
   claim=$store/lock-after-$dead
   if ! ln -s "$me" "$claim" 2>/dev/null; then
-    alive "$(readlink "$claim")" || rm -f "$claim"
+    is_alive "$(readlink "$claim")" || rm -f "$claim"
     return 1
   fi
   [ "$(readlink "$store/lock")" = "$dead" ] && mv -f "$claim" "$store/lock" && return
@@ -69,20 +69,20 @@ take_over() {
 find_session() {
   session=
   if [ -n "$session_pid" ]; then
-    identify "$session_pid" && session=$process
+    identify_process "$session_pid" && session=$process
     return
   fi
   [ -z "$root" ] || return 0
   parent=$PPID
-  while [ "${parent:-0}" -gt 1 ] && identify "$parent"; do
+  while [ "${parent:-0}" -gt 1 ] && identify_process "$parent"; do
     case $command in sshd* | dropbear*) session=$process && return ;; esac
   done
 }
 
 leased_to_another() {
   [ -f "$store/lease" ] && read -r lease_run lease_session lease_end lease_owner <"$store/lease" || return 1
-  tick
-  [ "$lease_run" != "$run" ] && alive "$lease_session" && [ "$now" -lt "${lease_end:-0}" ]
+  read_clock
+  [ "$lease_run" != "$run" ] && is_alive "$lease_session" && [ "$now" -lt "${lease_end:-0}" ]
 }
 
 # The connection of a run that has just ended takes a moment to go.
@@ -98,19 +98,19 @@ respect_lease() {
 take_lease() {
   find_session
   [ -n "$session" ] || return 0
-  tick
+  read_clock
   { echo "$run $session $((now + lease_seconds)) $operator" >"$store/lease"; } 2>/dev/null
 }
 
 # Under logind's KillUserProcesses=yes, all that a login started ends with it, whatever signals it catches. In a scope
 # of its own this shell is no part of the login. systemd moves it a moment after it has answered.
-leave_login() {
-  [ -z "$root$alone" ] && [ -d /run/systemd/system ] && has busctl || return 0
+detach_from_login() {
+  [ -z "$root$alone" ] && [ -d /run/systemd/system ] && has_command busctl || return 0
   scope=certlet-$mark.scope
   busctl --timeout=5 call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager \
     StartTransientUnit 'ssa(sv)a(sa(sv))' "$scope" fail 1 PIDs au 1 "$self" 0 >/dev/null 2>&1 || return 0
   for _ in 1 2 3 4 5 6 7 8 9 10; do
-    load /proc/self/cgroup
+    read_file /proc/self/cgroup
     case $text in *"$scope"*) return 0 ;; esac
     pause 0.1
   done
@@ -123,10 +123,10 @@ begin_change() {
   trap finish_change EXIT
   holding='' leftovers='' restarted_kubelet='' last_good=''
   check_format
-  leave_login
+  detach_from_login
   lock
   # The node's own undo is too late once another change has restarted the kubelet.
-  [ -z "$alone" ] || owns_restart_note || exit
+  [ -z "$alone" ] || owns_restart_record || exit
   respect_lease
 }
 

@@ -8,12 +8,12 @@ say_membership() {
       value=${value#[\"\']}
       value=${value%[\"\']}
       case $key$value in
-        certificate-authority-data:*) say ca-data "$value" ;;
-        certificate-authority:/*) say_certificates ca "$root$value" ;;
-        certificate-authority:*) say_certificates ca "$root${file%/*}/$value" ;;
+        certificate-authority-data:*) emit ca-data "$value" ;;
+        certificate-authority:/*) emit_certificates ca "$root$value" ;;
+        certificate-authority:*) emit_certificates ca "$root${file%/*}/$value" ;;
       esac
     done <"$root$file"
     break
   done
-  if load_word "$root/proc/sys/kernel/random/boot_id"; then say boot-id "$word"; fi
+  if read_first_word "$root/proc/sys/kernel/random/boot_id"; then emit boot-id "$word"; fi
 }

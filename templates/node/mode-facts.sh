@@ -3,7 +3,7 @@
 requested=$pki/kubelet-server-current.pem
 
 # In octal, so that every byte of a file that people wrote survives the journey.
-dump() {
+dump_octal() {
   if [ ! -e "$1" ]; then
     echo absent
   elif [ ! -f "$1" ] || [ "$(wc -c <"$1")" -gt "$max_bytes" ]; then
@@ -15,14 +15,14 @@ dump() {
 
 inspect_mode() {
   inspect
-  say socket "$socket"
-  say_certificates requested "$requested"
+  emit socket "$socket"
+  emit_certificates requested "$requested"
   section unit
   systemctl cat kubelet 2>/dev/null | grep -E '^[[:space:]]*(EnvironmentFile|Environment.*KUBELET_EXTRA_ARGS=)'
   if [ -n "$pid" ]; then
     section inherited
     { tr '\0' '\n' <"$root/proc/$pid/environ" | sed -n 's/^KUBELET_EXTRA_ARGS=//p'; } 2>/dev/null
   fi
-  for file in /etc/default/kubelet /etc/sysconfig/kubelet; do say "$file" "$(dump "$root$file")"; done
+  for file in /etc/default/kubelet /etc/sysconfig/kubelet; do emit "$file" "$(dump_octal "$root$file")"; done
   if [ -d "$root/etc/sysconfig" ] && [ ! -e "$root/etc/debian_version" ]; then section rpm; fi
 }

@@ -33,17 +33,17 @@ draft_flags() {
   printf "$wanted" >"$new_flags" && [ "$(wc -c <"$new_flags")" -eq "$wanted_bytes" ] || return 1
   # The running kubelet is as the file says already, so the edit must not look like half an upgrade.
   [ -z "$keep_date" ] || touch -r "$old_flags" "$new_flags" 2>/dev/null || touch -t 200001020000 "$new_flags"
-  flush "$new_flags"
+  sync_files "$new_flags"
 }
 
 replace_flags() {
   [ -n "$flag_file" ] || return 0
-  if [ -n "$remove_file" ]; then rm -f "$flags"; else mv -f "$new_flags" "$flags"; fi && flush "${flags%/*}"
+  if [ -n "$remove_file" ]; then rm -f "$flags"; else mv -f "$new_flags" "$flags"; fi && sync_files "${flags%/*}"
 }
 
 put_flags_back() {
   [ -n "$flag_file" ] || return 0
-  if [ -e "$old_flags" ]; then mv -f "$old_flags" "$flags"; else rm -f "$flags"; fi && flush "${flags%/*}"
+  if [ -e "$old_flags" ]; then mv -f "$old_flags" "$flags"; else rm -f "$flags"; fi && sync_files "${flags%/*}"
 }
 
 # A unit that does not pass KUBELET_EXTRA_ARGS last would lose the choice at the next upgrade, if not at once.
@@ -58,22 +58,22 @@ took_flag() {
 # Until it has a certificate, such a kubelet opens its port and fails every handshake.
 await_certificate() {
   [ -n "$awaiting" ] || return 0
-  tick
+  read_clock
   deadline=$((now + timeout))
   until [ -s "$requested" ]; do
     [ "$now" -le "$deadline" ] || { trouble=no-certificate && return 1; }
     pause 0.2
-    tick
+    read_clock
   done
   # The operator judges it in full, but may be gone. Only a plain "no issuer" counts, as versions of openssl differ.
-  [ -n "$trusted" ] && has openssl && write_whole "$store/trusted.pem" 022 "$trusted" || return 0
+  [ -n "$trusted" ] && has_command openssl && write_verified "$store/trusted.pem" 022 "$trusted" || return 0
   case $(openssl verify -partial_chain -CAfile "$store/trusted.pem" -untrusted "$requested" "$requested" 2>&1) in
-    *'unable to get'*) trouble=other-issuer refused=$(say_certificates refused "$requested") && return 1 ;;
+    *'unable to get'*) trouble=other-issuer refused=$(emit_certificates refused "$requested") && return 1 ;;
   esac
 }
 
 leave_mode() {
-  load "$log"
+  read_file "$log"
   first_trouble=$trouble first_log=$text settle_seconds=0
   [ -z "$set_aside" ] || put_requested_back
   put_flags_back || keep_backup
@@ -91,7 +91,7 @@ keep_backup() {
 
 undo_mode() {
   wanted=$earlier wanted_bytes=$earlier_bytes remove_file=$had_no_file put_back=$set_aside
-  expected=$(dump "$flags") set_aside='' awaiting='' wanted_flag='' keep_date='' settle_seconds=0
+  expected=$(dump_octal "$flags") set_aside='' awaiting='' wanted_flag='' keep_date='' settle_seconds=0
   switch_mode
 }
 
@@ -105,14 +105,14 @@ switch_mode() {
   leftovers=trusted.pem trouble='' first_log='' refused='' result=installed
   trap 'drop_flag_drafts; finish_change' EXIT
   if undone_already; then
-    say result restarted
+    emit result restarted
     return
   fi
   find_listener
   # After a dropped connection this script is sent again, and only one of the two may restart the kubelet.
   [ -n "$undoing" ] || [ "$socket" = "$expected_socket" ] || fail kubelet-changed
   if [ -n "$flag_file" ]; then
-    [ "$(dump "$flags")" = "$expected" ] || fail kubelet-changed
+    [ "$(dump_octal "$flags")" = "$expected" ] || fail kubelet-changed
     draft_flags || fail cannot-write "${flag_file%/*}"
   fi
   take_lease
@@ -122,7 +122,7 @@ switch_mode() {
   if [ -n "$restart" ]; then
     if restart_kubelet && took_flag && await_certificate || [ -n "$undoing" ]; then
       # The note named a pair that an earlier kubelet started with.
-      note_served none
+      record_served none
       undo_if_unsettled undo_mode kubelet
       result=restarted
     else
@@ -130,9 +130,9 @@ switch_mode() {
       result=reverted
     fi
   fi
-  say result "$result"
-  say trouble "$trouble"
-  say restart-log "$first_log"
+  emit result "$result"
+  emit trouble "$trouble"
+  emit restart-log "$first_log"
   printf '%s' "$refused"
-  [ -z "$flag_file" ] || say flags "$(dump "$flags")"
+  [ -z "$flag_file" ] || emit flags "$(dump_octal "$flags")"
 }

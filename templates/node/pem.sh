@@ -17,4 +17,4 @@ only_certificates() {
   done
 }
 
-from_base64() { printf '%s\n' "$1" | if has base64; then base64 -d; else openssl base64 -d -A; fi; }
+from_base64() { printf '%s\n' "$1" | if has_command base64; then base64 -d; else openssl base64 -d -A; fi; }

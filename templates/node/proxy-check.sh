@@ -44,12 +44,12 @@ understand() {
 
 read_status() {
   read -r connection
-  tick
+  read_clock
   deadline=$((now + patience)) status=
   (sleep "$patience" && kill "$connection") >/dev/null &
   while [ -z "$status" ] && { IFS= read -r line || [ -n "$line" ]; }; do understand "$line"; done
   kill "$connection" $!
-  tick
+  read_clock
   if [ "$now" -lt "$deadline" ]; then echo "${status:-closed}"; else echo "${status:-silent}"; fi
 }
 
@@ -80,13 +80,13 @@ look_into_tunnel() {
 
 check_proxy() {
   require_builtins
-  for way in $ways ''; do [ -z "$way" ] || ! has "$way" || break; done
-  [ -n "$way" ] || { say status no-way && return; }
+  for way in $ways ''; do [ -z "$way" ] || ! has_command "$way" || break; done
+  [ -n "$way" ] || { emit status no-way && return; }
   status=$(status_of "$request")
   # A proxy that waits for a slow upstream still answers what it need not pass on.
   if [ "$status" = silent ]; then
     case $(status_of "$own_request") in [1-5]*) status=slow ;; esac
   fi
-  case $status in 2??) [ -z "$tunnel_url" ] || ! has curl || look_into_tunnel ;; esac
-  say status "$status"
+  case $status in 2??) [ -z "$tunnel_url" ] || ! has_command curl || look_into_tunnel ;; esac
+  emit status "$status"
 }

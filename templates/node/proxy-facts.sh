@@ -1,11 +1,11 @@
 # Reads which proxy the units run with, and who says so. Nothing here writes, and no password is printed.
 
-say_proxy_file() {
+emit_proxy_file() {
   find_heading "$1"
-  say "$1 heading" "$heading"
+  emit "$1 heading" "$heading"
   name_spares "$1"
   if exists "$old" || exists "$new"; then section leftovers; fi
-  if [ ! -d "$root${1%/*}" ] || grep -qsxF "$folder_note" "$root$1" "$old"; then say own-folder "${1%/*}"; fi
+  if [ ! -d "$root${1%/*}" ] || grep -qsxF "$folder_note" "$root$1" "$old"; then emit own-folder "${1%/*}"; fi
   case $heading in absent | foreign) return ;; esac
   section "$1 text"
   redact <"$root$1"
@@ -24,12 +24,12 @@ classify() {
   esac
 }
 
-# say_rival WHAT HOW FILE [THE UNIT FILE THAT NAMES IT]
-say_rival() { say rival "$1$newline$2$newline$3$newline${4-}"; }
+# emit_rival WHAT HOW FILE [THE UNIT FILE THAT NAMES IT]
+emit_rival() { emit rival "$1$newline$2$newline$3$newline${4-}"; }
 
-say_environment_files() {
+emit_environment_files() {
   # An empty name drops the files that came before it.
-  [ -n "$1" ] || { say_rival proxy reset "$2" "$2" && return; }
+  [ -n "$1" ] || { emit_rival proxy reset "$2" "$2" && return; }
   [ "$1" != "$env_file" ] || return 0
   # The name may be a pattern, and may hold spaces.
   IFS=$newline
@@ -39,20 +39,20 @@ say_environment_files() {
   named_in=$1
   shift
   for found; do
-    say_modified "${found#"$root"}" || continue
+    emit_modified "${found#"$root"}" || continue
     lines_of "$found" | while read -r assignment || [ -n "$assignment" ]; do
       # systemd allows blanks before the =, and passes over "export NAME=".
       case $assignment in [A-Za-z]*=*) ;; *) continue ;; esac
-      ! classify "${assignment%%[=[:space:]]*}=" || say_rival "$sets" file "${found#"$root"}" "$named_in"
+      ! classify "${assignment%%[=[:space:]]*}=" || emit_rival "$sets" file "${found#"$root"}" "$named_in"
     done
   done
 }
 
-say_unit_file() {
+emit_unit_file() {
   case $1 in
     # What "systemctl set-property" writes is in force at once, so it may be newer than the process.
     */system.control/*) [ -f "$root$1" ] ;;
-    *) say_modified "$1" ;;
+    *) emit_modified "$1" ;;
   esac || return 0
   key=
   lines_of "$root$1" | while read -r directive || [ -n "$directive" ]; do
@@ -68,39 +68,39 @@ say_unit_file() {
         case $named in *%n*) named=${named%%\%n*}$unit.service${named#*%n} ;; esac
         case $named in %E*) named=/etc${named#??} ;; %t*) named=/run${named#??} ;; %S*) named=/var/lib${named#??} ;; esac
         # systemd passes over a path that is not absolute, and one in quotes is not.
-        case $named in '' | /*) say_environment_files "$named" "$1" ;; esac
+        case $named in '' | /*) emit_environment_files "$named" "$1" ;; esac
         ;;
       UnsetEnvironment:*_PROXY* | ExecStart:*--http-proxy* | ExecStart:*--https-proxy* | ExecStart:*--no-proxy*)
-        say_rival proxy final "$1"
+        emit_rival proxy final "$1"
         ;;
-      ExecStart:*) ! classify "$directive" || say_rival "$sets" final "$1" ;;
-      Environment:*) ! classify "$directive" || say_rival "$sets" unit "$1" ;;
+      ExecStart:*) ! classify "$directive" || emit_rival "$sets" final "$1" ;;
+      Environment:*) ! classify "$directive" || emit_rival "$sets" unit "$1" ;;
     esac
     case $directive in *\\) ;; *) key= ;; esac
   done
 }
 
-say_unit_process() {
+emit_unit_process() {
   section variables
   proxy_variables_of "$1" | redact
   read_setting "$(proxy_variables_of "$1")"
   [ "$setting" != "$file_setting" ] || section as-file
-  if load "$root/proc/$1/stat"; then say process-stat "$text"; fi
+  if read_file "$root/proc/$1/stat"; then emit process-stat "$text"; fi
   section boot-time
   grep '^btime' "$root/proc/stat"
   binary=$({ tr '\0' '\n' <"$root/proc/$1/cmdline"; } 2>/dev/null)
-  say_if_replaced "$1" "${binary%%"$newline"*}"
+  emit_if_replaced "$1" "${binary%%"$newline"*}"
 }
 
-say_docker() {
+emit_docker() {
   if grep -qsE '"(https?|no)-proxy"[[:space:]]*:[[:space:]]*"[^"]' "$root/etc/docker/daemon.json"; then
-    say_rival proxy final /etc/docker/daemon.json
+    emit_rival proxy final /etc/docker/daemon.json
   fi
   if grep -qsE '"live-restore"[[:space:]]*:[[:space:]]*true' "$root/etc/docker/daemon.json"; then section live-restore; fi
   # Asking a stopped Docker would start it, through its socket.
   [ "$1" != 0 ] && [ -S "$root/run/docker.sock" ] || return 0
   section info
-  within 5 docker -H "unix://$root/run/docker.sock" info --format '{{.LiveRestoreEnabled}} {{.ContainersRunning}}' 2>/dev/null
+  with_timeout 5 docker -H "unix://$root/run/docker.sock" info --format '{{.LiveRestoreEnabled}} {{.ContainersRunning}}' 2>/dev/null
 }
 
 # Until its node joins, systemd starts the kubelet every ten seconds, and it exits at once. That counts as stopped.
@@ -114,35 +114,35 @@ is_passing() {
   return 1
 }
 
-say_unit() {
+emit_unit() {
   # Not Environment, which may hold someone's password.
   properties=$(systemctl show "$1" -p LoadState -p MainPID -p KillMode -p FragmentPath -p DropInPaths \
     -p EnvironmentFiles -p Requires -p BindsTo -p PartOf 2>/dev/null)
   property MainPID
   unit_pid=${value:-0}
   if is_passing "$1" "$unit_pid"; then properties=$properties${newline}MainPID=0 unit_pid=0; fi
-  say properties "$properties"
+  emit properties "$properties"
   case $properties in *LoadState=not-found* | *LoadState=masked*) return ;; *LoadState=*) ;; *) return ;; esac
-  [ "$unit_pid" = 0 ] || say_unit_process "$unit_pid"
+  [ "$unit_pid" = 0 ] || emit_unit_process "$unit_pid"
   property FragmentPath
   unit_files=$value
   property DropInPaths
   unit_files="$unit_files $value"
   # The next daemon-reload also brings in those that systemd has not read yet.
   for file in "$root/etc/systemd/system/$1.service.d"/*.conf; do
-    among "${file#"$root"}" "$unit_files" || unit_files="$unit_files ${file#"$root"}"
+    in_list "${file#"$root"}" "$unit_files" || unit_files="$unit_files ${file#"$root"}"
   done
-  for file in $unit_files; do among "$file" "$paths" || say_unit_file "$file"; done
+  for file in $unit_files; do in_list "$file" "$paths" || emit_unit_file "$file"; done
   for file in "$root/etc/systemd/system.conf" "$root/etc/systemd/system.conf.d"/*.conf; do
-    [ ! -f "$file" ] || ! grep -qiE '^DefaultEnvironment=.*(https?|no)_proxy=' "$file" || say_rival proxy unit "${file#"$root"}"
+    [ ! -f "$file" ] || ! grep -qiE '^DefaultEnvironment=.*(https?|no)_proxy=' "$file" || emit_rival proxy unit "${file#"$root"}"
   done
   case $1 in
     containerd) set -- "$root/etc/containerd/config.toml" "$root/etc/containerd/conf.d"/*.toml ;;
     crio) set -- "$root/etc/crio/crio.conf" "$root/etc/crio/crio.conf.d"/* ;;
-    docker) say_docker "$unit_pid"; set -- "$root/etc/docker/daemon.json" ;;
+    docker) emit_docker "$unit_pid"; set -- "$root/etc/docker/daemon.json" ;;
     *) set -- ;;
   esac
-  for file; do say_modified "${file#"$root"}"; done
+  for file; do emit_modified "${file#"$root"}"; done
 }
 
 # Sets $value to one of $properties.
@@ -153,9 +153,9 @@ property() {
 }
 
 # NVIDIA's runtime hook grants its devices behind systemd's back, so a reload takes them from running containers.
-say_gpu() {
+emit_gpu() {
   for sign in "$root"/dev/nvidiactl "$root"/dev/nvidia[0-9]* "$root"/proc/driver/nvidia/gpus/* "$root"/run/nvidia/driver/dev/nvidiactl; do
-    [ ! -e "$sign" ] || { say gpu "${sign#"$root"}" && return; }
+    [ ! -e "$sign" ] || { emit gpu "${sign#"$root"}" && return; }
   done
 }
 
@@ -163,25 +163,25 @@ inspect_proxy() {
   require_builtins
   carriage_return=$(printf '\r')
   say_outline
-  say_listener
-  say_kubelet
+  emit_listener
+  emit_kubelet
   find_current
-  say_last_restart
-  if load_word "$root/etc/hostname"; then say hostname "$word"; fi
+  emit_last_restart
+  if read_first_word "$root/etc/hostname"; then emit hostname "$word"; fi
   [ ! -d "$store" ] || section has-store
-  if load_word "$store/proxy-settings"; then say settings-digest "$word"; fi
-  for path in $paths; do say_proxy_file "$path"; done
+  if read_first_word "$store/proxy-settings"; then emit settings-digest "$word"; fi
+  for path in $paths; do emit_proxy_file "$path"; done
   case $(ls -ld "$root$env_file" 2>/dev/null) in -???------*) section private ;; esac
-  say_gpu
-  if load "$record"; then say unproven "$text"; fi
+  emit_gpu
+  if read_file "$record"; then emit unproven "$text"; fi
   find_headings
-  say headings "$headings"
+  emit headings "$headings"
   read_env_file
   reply_mark=$mark
   for unit in $units; do
     # Puts the unit's name before that of each of its sections.
     mark="$reply_mark $unit"
-    say_unit "$unit"
+    emit_unit "$unit"
   done
   mark=$reply_mark
 }

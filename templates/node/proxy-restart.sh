@@ -7,11 +7,11 @@ answers() {
     crio) endpoint=$root/run/crio/crio.sock ;;
     *) endpoint=$root/run/$1.sock ;;
   esac
-  [ -S "$endpoint" ] && has "$2" || return 1
+  [ -S "$endpoint" ] && has_command "$2" || return 1
   case $1:$2 in
-    containerd:crictl | crio:crictl) within 5 crictl --runtime-endpoint "unix://$endpoint" version ;;
-    containerd:ctr) within 5 ctr --address "$endpoint" version ;;
-    docker:docker) within 5 docker -H "unix://$endpoint" version ;;
+    containerd:crictl | crio:crictl) with_timeout 5 crictl --runtime-endpoint "unix://$endpoint" version ;;
+    containerd:ctr) with_timeout 5 ctr --address "$endpoint" version ;;
+    docker:docker) with_timeout 5 docker -H "unix://$endpoint" version ;;
     *) return 1 ;;
   esac >/dev/null 2>&1
 }
@@ -39,7 +39,7 @@ by_restart_command() (eval "$restart_command")
 # systemd refuses to start a unit that has started too often, which for Docker is three times a minute. All are
 # cleared at once, because one restart may take another unit along.
 forget_starts() {
-  for entry in $restarts; do within 5 systemctl reset-failed "${entry%:*}" >/dev/null 2>&1; done
+  for entry in $restarts; do with_timeout 5 systemctl reset-failed "${entry%:*}" >/dev/null 2>&1; done
 }
 
 # The earlier process is gone, so any listener is the new one's.
@@ -61,11 +61,11 @@ restart_unit() {
     if [ -n "$taken_along" ]; then await_kubelet; else find_listener; restart_kubelet; fi
     return
   fi
-  tick
+  read_clock
   deadline=$((now + timeout)) seen='' log=$store/restart.log
   { true >"$log"; } 2>/dev/null || log=/dev/null
   if [ -z "$taken_along" ]; then
-    if [ "$unit" = kubelet ]; then within "$timeout" by_restart_command; else within "$timeout" systemctl restart "$unit"; fi >"$log" 2>&1 ||
+    if [ "$unit" = kubelet ]; then with_timeout "$timeout" by_restart_command; else with_timeout "$timeout" systemctl restart "$unit"; fi >"$log" 2>&1 ||
       { trouble=restart-failed && return 1; }
   fi
   while [ "$now" -le "$deadline" ] || [ -n "$seen" ]; do
@@ -78,7 +78,7 @@ restart_unit() {
       seen=
     fi
     pause 0.2
-    tick
+    read_clock
   done
   trouble='unit-not-back'
   return 1
@@ -112,6 +112,6 @@ restart_units_again() {
   done
   for entry in $again; do
     unit=${entry%:*}
-    restart_unit "${entry#*:}" || say not-back "$unit"
+    restart_unit "${entry#*:}" || emit not-back "$unit"
   done
 }

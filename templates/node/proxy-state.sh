@@ -10,7 +10,7 @@ require_builtins() {
   [ "$(command -v echo)" = echo ] && [ "$(command -v [)" = '[' ] || fail odd-shell
 }
 
-among() { case " $2 " in *" $1 "*) ;; *) return 1 ;; esac }
+in_list() { case " $2 " in *" $1 "*) ;; *) return 1 ;; esac }
 
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
 
@@ -101,8 +101,8 @@ compare_proxy_user() {
   [ "$(echo "$file_proxies" | sed 's/:[^:@/]*@/:@/g')" != "$wanted_users" ] || section same
 }
 
-# within SECONDS COMMAND...
-within() {
+# with_timeout SECONDS COMMAND...
+with_timeout() {
   seconds=$1
   shift
   "$@" </dev/null &

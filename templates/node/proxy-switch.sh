@@ -6,7 +6,7 @@ drop_backups() { for path in $paths; do name_spares "$path" && rm -f "$old" || r
 
 write_record() {
   [ -n "$restarts" ] || return 0
-  printf '%s\n' 1 "$restarts" "$serving" "$reload" "$writes" "$removals" "$additions" >"$record" && flush "$record"
+  printf '%s\n' 1 "$restarts" "$serving" "$reload" "$writes" "$removals" "$additions" >"$record" && sync_files "$record"
 } 2>/dev/null
 
 read_record() {
@@ -22,37 +22,37 @@ draft() {
     *.conf) content=$drop_in_text mask=022 ;;
     *) content=$ca_text mask=022 ;;
   esac
-  ! among "${1%/*}" "$own_folders" || content=$content$newline$folder_note
+  ! in_list "${1%/*}" "$own_folders" || content=$content$newline$folder_note
   # The agent keeps its state there, and would make the folder so too.
   case $1 in "${env_file%/*}"/*) mkdir -p "$root/etc" && (umask 077 && mkdir -p "$root${env_file%/*}") || return 1 ;; esac
   mkdir -p "$root${1%/*}" && (umask "$mask" && echo "$content" >"$new") && [ "$(cat "$new")" = "$content" ] || return 1
   [ ! -e "$root$1" ] || ln "$root$1" "$old" || return 1
-  flush "$new"
+  sync_files "$new"
 }
 
 replace_files() {
-  for path in $writes; do name_spares "$path" && mv -f "$new" "$root$path" && flush "$root${path%/*}" || return 1; done
-  for path in $removals; do name_spares "$path" && mv -f "$root$path" "$old" && flush "$root${path%/*}" || return 1; done
+  for path in $writes; do name_spares "$path" && mv -f "$new" "$root$path" && sync_files "$root${path%/*}" || return 1; done
+  for path in $removals; do name_spares "$path" && mv -f "$root$path" "$old" && sync_files "$root${path%/*}" || return 1; done
 }
 
 put_files_back() {
   for path in $writes $removals; do
     name_spares "$path"
-    if among "$path" "$additions"; then
+    if in_list "$path" "$additions"; then
       rm -f "$root$path"
     elif [ "$old" -ef "$root$path" ]; then
       rm -f "$old"
     elif [ -e "$old" ]; then
       mv -f "$old" "$root$path"
     fi || fail proxy-stuck "$path"
-    [ ! -d "$root${path%/*}" ] || flush "$root${path%/*}"
+    [ ! -d "$root${path%/*}" ] || sync_files "$root${path%/*}"
   done
 }
 
 reload_units() {
   log=$store/restart.log unit=systemd
   { true >"$log"; } 2>/dev/null || log=/dev/null
-  within "$timeout" systemctl daemon-reload >"$log" 2>&1 || { trouble='reload-failed' && return 1; }
+  with_timeout "$timeout" systemctl daemon-reload >"$log" 2>&1 || { trouble='reload-failed' && return 1; }
 }
 
 # The reply waits in a variable, because a write to a dropped line must not come before the work is done.
@@ -64,7 +64,7 @@ go_back() {
   [ -z "$reload" ] || reload_units
   not_back=$(trap : HUP INT PIPE TERM && restart_units_again)
   # What the subshell knew of the kubelet is lost.
-  if owns_restart_note; then restarted_kubelet=1 && find_listener; fi
+  if owns_restart_record; then restarted_kubelet=1 && find_listener; fi
   rm -f "$record"
 }
 
@@ -79,7 +79,7 @@ finish_proxy_change() {
 }
 
 drop_unused_store() {
-  for file in "$store"/*; do among "${file##*/}" "README format lease $1" || return 0; done
+  for file in "$store"/*; do in_list "${file##*/}" "README format lease $1" || return 0; done
   rm -rf "$store"
 }
 
@@ -128,11 +128,11 @@ switch_proxy() {
     first_trouble=$trouble first_unit=$unit first_log=$(redact <"$log") result=reverted
     go_back
   fi
-  say result "$result"
+  emit result "$result"
   [ "$result" = reverted ] || return 0
-  say trouble "$first_trouble"
-  say unit "$first_unit"
-  say restart-log "$first_log"
+  emit trouble "$first_trouble"
+  emit unit "$first_unit"
+  emit restart-log "$first_log"
   printf '%s' "$not_back"
 }
 

@@ -1,18 +1,18 @@
 # Restarts the kubelet, and waits for a new socket on its port. Call find_listener first. On failure, sets $trouble.
 restart_kubelet() {
   old_socket=$socket restarted_kubelet=1
-  note_restart unsettled
+  record_restart unsettled
   # A miss costs a walk of the kernel's whole table, so at first only the table that held the port is read.
   known_table=${socket:+$table}
   log=$store/restart.log
   { true >"$log"; } 2>/dev/null || log=/dev/null
   (eval "$restart_command") </dev/null >"$log" 2>&1 &
   restarting=$!
-  tick
+  read_clock
   deadline=$((now + timeout)) seen='' delay=0.1
   while [ "$now" -le "$deadline" ]; do
     pause "$delay"
-    tick
+    read_clock
     case $delay in 0.1) delay=0.2 ;; 0.2) delay=0.3 ;; *) delay=0.5 known_table='' ;; esac
     if [ -n "$restarting" ]; then
       ! kill -0 "$restarting" 2>/dev/null || continue
@@ -21,7 +21,7 @@ restart_kubelet() {
     fi
     find_listener "$known_table" && [ "$socket" != "$old_socket" ] || continue
     # Twice, because a kubelet may open its port before it reads the pair, and then exit.
-    [ "$socket" != "$seen" ] || { note_restart unsettled; return 0; }
+    [ "$socket" != "$seen" ] || { record_restart unsettled; return 0; }
     seen=$socket delay=0.1
     [ "$now" -lt "$deadline" ] || deadline=$((now + 1))
   done

@@ -7,7 +7,7 @@ quiet_openssl() { RANDFILE=/dev/null openssl "$@" 2>/dev/null; }
 make_one_time_key() {
   one_time_key=$(quiet_openssl ecparam -name prime256v1 -genkey -noout) &&
     public_key=$(echo "$one_time_key" | quiet_openssl ec -pubout) || fail cannot-seal
-  say sealing-key "$public_key"
+  emit sealing-key "$public_key"
 }
 
 # Sets $shared to what $one_time_key and the operator's $peer_key agree on: 32 bytes in base64.
@@ -25,21 +25,21 @@ cipher() {
 
 # The key is never in a file. It waits in the pipe of a `sleep`, and so ends by itself if no script comes for it.
 offer_sealing_key() {
-  if ! has openssl || [ ! -e /proc/self/stat ]; then
-    say_if_input_is_recorded
+  if ! has_command openssl || [ ! -e /proc/self/stat ]; then
+    emit_if_input_is_recorded
     return
   fi
   make_one_time_key
   trap '' HUP
   # shellcheck disable=SC2216
   echo "$one_time_key" 2>/dev/null | sleep $((2 * timeout + 10)) >/dev/null 2>&1 &
-  identify $! || fail cannot-seal
-  say key-holder "$process"
+  identify_process $! || fail cannot-seal
+  emit key-holder "$process"
 }
 
 # Sets the parameters that are in $sealed. Reading the pipe empties it, so the key serves once.
 unseal() {
-  alive "$key_holder" || fail sealing-key-gone
+  is_alive "$key_holder" || fail sealing-key-gone
   one_time_key=$(cat "/proc/${key_holder%%:*}/fd/0")
   kill "${key_holder%%:*}" 2>/dev/null
   agree_with_peer
@@ -47,9 +47,9 @@ unseal() {
   case $assignments in ": $mark$newline"*) eval "$assignments" ;; *) fail cannot-seal ;; esac
 }
 
-# say_secret SECTION TEXT, for a text with no backslash.
-say_secret() {
-  if has openssl; then
+# emit_secret SECTION TEXT, for a text with no backslash.
+emit_secret() {
+  if has_command openssl; then
     make_one_time_key
     agree_with_peer
     section "$1"

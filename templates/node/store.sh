@@ -1,8 +1,8 @@
 # The generations in $store, as README describes them.
 
-linked() { [ -L "$pki/$1" ] && [ "$pki/$1" -ef "$store/current/$1" ]; }
+is_linked() { [ -L "$pki/$1" ] && [ "$pki/$1" -ef "$store/current/$1" ]; }
 
-pair_is_linked() { linked kubelet.crt && linked kubelet.key; }
+pair_is_linked() { is_linked kubelet.crt && is_linked kubelet.key; }
 
 is_generation() {
   case $1 in gen-*[!A-Za-z0-9-]*) return 1 ;; gen-*) ;; *) return 1 ;; esac
@@ -21,13 +21,13 @@ find_current() {
 # Sets $previous to the generation that $1 replaced, if that is still there.
 find_previous() {
   previous=
-  load_word "$store/$1/previous" && is_generation "$word" && previous=$word
+  read_first_word "$store/$1/previous" && is_generation "$word" && previous=$word
 }
 
 make_store() {
   if mkdir -p "$store" ${1:+"$store/$1"}; then
     [ ! -s "$store/format" ] || return 0
-    write_whole "$store/README" 022 "$readme" && write_whole "$store/format" 022 "1$newline" && return
+    write_verified "$store/README" 022 "$readme" && write_verified "$store/format" 022 "1$newline" && return
   fi
   discard_generation "${1-}" 2>/dev/null
   fail cannot-write "$pki_dir/certlet"
@@ -43,62 +43,62 @@ discard_generation() {
 }
 
 # The file "restart" is there from just before certlet restarts the kubelet until that has settled.
-# note_restart unsettled|undone. $last_good is the generation to go back to, if the change is one of the pair.
-note_restart() { { echo "$1 $run $mark ${last_good:-none} $boot:$socket" >"$store/restart"; } 2>/dev/null; }
+# record_restart unsettled|undone. $last_good is the generation to go back to, if the change is one of the pair.
+record_restart() { { echo "$1 $run $mark ${last_good:-none} $boot:$socket" >"$store/restart"; } 2>/dev/null; }
 
-read_restart_note() {
-  noted_state=
-  { read -r noted_state noted_run noted_mark noted_good noted_instance <"$store/restart"; } 2>/dev/null
+read_restart_record() {
+  restart_state=
+  { read -r restart_state restart_run restart_mark restart_good restart_instance <"$store/restart"; } 2>/dev/null
 }
 
 # Whether this is the operator's undo of a change that the node has undone by itself.
 undone_already() {
-  [ -n "$undoing" ] && [ -n "$restart" ] && read_restart_note && [ "$noted_state $noted_run" = "undone $run" ]
+  [ -n "$undoing" ] && [ -n "$restart" ] && read_restart_record && [ "$restart_state $restart_run" = "undone $run" ]
 }
 
 # The note names the socket that the kubelet had. Earlier releases wrote no last field, and kept no file "restart".
-note_served() { { echo "$1 $boot:$socket:watched" >"$store/served"; } 2>/dev/null; }
+record_served() { { echo "$1 $boot:$socket:watched" >"$store/served"; } 2>/dev/null; }
 
 # Whether the kubelet last started on a pair that nobody saw it stay up on.
-served_unwatched() { load_word "$store/served" && [ "$rest" = "${rest%:watched}" ]; }
+served_is_unwatched() { read_first_word "$store/served" && [ "$rest" = "${rest%:watched}" ]; }
 
 # find_fallback FAILING sets $fallback to the last pair on which the kubelet is known to have stayed up.
 # Call find_current and find_listener first.
 find_fallback() {
   fallback=$current
-  if load_word "$store/served" && is_generation "$word"; then
+  if read_first_word "$store/served" && is_generation "$word"; then
     # Another socket means a restart since, and so the current pair.
     if [ -z "$socket" ] || [ "${rest%:watched}" = "$boot:$socket" ]; then fallback=$word; fi
-    if [ -n "$1" ] && served_unwatched && find_previous "$fallback"; then fallback=$previous; fi
+    if [ -n "$1" ] && served_is_unwatched && find_previous "$fallback"; then fallback=$previous; fi
   fi
-  [ -z "$undoing" ] && read_restart_note && [ "$noted_state" = unsettled ] && is_generation "$noted_good" || return 0
-  if [ -z "$socket" ] || [ "${noted_instance%:*}" = "$boot" ]; then fallback=$noted_good; fi
+  [ -z "$undoing" ] && read_restart_record && [ "$restart_state" = unsettled ] && is_generation "$restart_good" || return 0
+  if [ -z "$socket" ] || [ "${restart_instance%:*}" = "$boot" ]; then fallback=$restart_good; fi
 }
 
 # For a kubelet whose port is closed: whether certlet's restart may be the cause, and nobody stopped it on purpose.
 is_left_down() {
-  if read_restart_note && [ "$noted_state" = unsettled ]; then return 0; fi
+  if read_restart_record && [ "$restart_state" = unsettled ]; then return 0; fi
   [ -s "$store/served" ] || return 1
   case $(systemctl show kubelet -p ActiveState -p Result 2>/dev/null) in
     *ActiveState=failed* | *ActiveState=activ*) return 0 ;;
     *Result=success*) return 1 ;;
   esac
-  served_unwatched && [ "${rest%%:*}" = "$boot" ]
+  served_is_unwatched && [ "${rest%%:*}" = "$boot" ]
 }
 
 # For a kubelet whose port is open: whether systemd has had to start it again within the last minute.
 has_just_crashed() {
-  load_word "$store/served" && [ "${rest%:watched}" != "$boot:$socket" ] || return 1
+  read_first_word "$store/served" && [ "${rest%:watched}" != "$boot:$socket" ] || return 1
   crashes=0 started_at=0
   for property in $(systemctl show kubelet -p NRestarts -p ExecMainStartTimestampMonotonic 2>/dev/null); do
     case $property in NRestarts=*) crashes=${property#*=} ;; ExecMain*) started_at=${property#*=} ;; esac
   done
-  tick
+  read_clock
   [ "$crashes" -gt 0 ] && [ $((now - started_at / 1000000)) -lt 60 ]
 }
 
 # For the facts. Sets $last_good, if the kubelet's last restart did not hold or was not seen to.
-say_last_restart() {
+emit_last_restart() {
   last_good='' failing='' undoing=''
   if [ -z "$socket" ]; then
     for file in "$root/etc/kubernetes/kubelet.conf" "$pki/kubelet-client-current.pem" "$store/served"; do
@@ -108,24 +108,24 @@ say_last_restart() {
   elif has_just_crashed; then
     failing=1 && section unsettled
   fi
-  if read_restart_note; then
-    case $noted_state in unsettled | undone) section "$noted_state" ;; esac
+  if read_restart_record; then
+    case $restart_state in unsettled | undone) section "$restart_state" ;; esac
   else
-    [ -n "$failing" ] && served_unwatched || return 0
+    [ -n "$failing" ] && served_is_unwatched || return 0
   fi
   find_fallback "$failing"
   last_good=$fallback
-  say last-good "$last_good"
+  emit last-good "$last_good"
 }
 
 # Sets $previous to where a rollback leads. After a restart that did not hold, that is the last good pair, even if
 # the files are on it already.
-find_way_back() {
+find_rollback_target() {
   previous=$last_good
   if is_generation "$last_good"; then
     [ "$last_good" = "$current" ] || return 0
     [ -n "$socket" ] || [ -z "$failing" ] || return 0
-    [ "$noted_state $noted_good" != "undone $current" ] || return 0
+    [ "$restart_state $restart_good" != "undone $current" ] || return 0
   fi
   [ -n "$current" ] && find_previous "$current"
 }

@@ -32,7 +32,7 @@ adopt_found_pair() {
   mkdir "$store/copy" || return 1
   [ ! -e "$pki/kubelet.key" ] || (umask 077 && cat "$pki/kubelet.key" >"$store/copy/kubelet.key") || return 1
   [ ! -e "$pki/kubelet.crt" ] || cp -pL "$pki/kubelet.crt" "$store/copy/" || return 1
-  flush "$store/copy"/* "$store/copy"
+  sync_files "$store/copy"/* "$store/copy"
   mv "$store/copy" "$store/$found" || return 1
   if is_generation "$found"; then
     arm "$found" && activate "$found" && current=$found && return
@@ -47,9 +47,9 @@ adopt_found_pair() {
 
 write_generation() {
   folder=$store/$generation
-  [ -z "$key" ] || write_whole "$folder/kubelet.key" 077 "$key" || return 1
-  write_whole "$folder/kubelet.crt" 022 "$chain" && write_whole "$folder/previous" 022 "$fallback$newline" || return 1
-  flush "$folder/kubelet.key" "$folder/kubelet.crt" "$folder/previous" "$folder" "$store"
+  [ -z "$key" ] || write_verified "$folder/kubelet.key" 077 "$key" || return 1
+  write_verified "$folder/kubelet.crt" 022 "$chain" && write_verified "$folder/previous" 022 "$fallback$newline" || return 1
+  sync_files "$folder/kubelet.key" "$folder/kubelet.crt" "$folder/previous" "$folder" "$store"
 }
 
 prune() {
@@ -64,7 +64,7 @@ prune() {
 }
 
 go_back() {
-  load "$log"
+  read_file "$log"
   first_trouble=$trouble first_log=$text settle_seconds=0
   if ! activate "$fallback"; then
     leftovers=
@@ -72,13 +72,13 @@ go_back() {
   fi
   find_listener
   if [ "$trouble" = not-restarted ] || restart_kubelet || find_listener; then
-    note_served "$fallback"
+    record_served "$fallback"
   elif [ -n "$was_down" ] && [ -n "$current" ] && [ "$current" != "$fallback" ]; then
     # No pair is to blame, so the node keeps the one that it was found with.
-    arm "$current" && activate "$current" && fallback=$current last_good=$current && note_restart unsettled
+    arm "$current" && activate "$current" && fallback=$current last_good=$current && record_restart unsettled
   fi
-  say trouble "$first_trouble"
-  say restart-log "$first_log"
+  emit trouble "$first_trouble"
+  emit restart-log "$first_log"
 }
 
 undo_pair() {
@@ -93,8 +93,8 @@ switch_pair() {
   begin_change
   find_current
   if undone_already; then
-    say result restarted
-    say_certificates installed "$pki/kubelet.crt"
+    emit result restarted
+    emit_certificates installed "$pki/kubelet.crt"
     return
   fi
   # After a dropped connection this script is sent again, and the first one may have put the generation in use.
@@ -106,7 +106,7 @@ switch_pair() {
   [ -n "$socket$undoing" ] || was_down=$must_run
   if [ -n "$undoing" ]; then find_fallback ''; else find_fallback "$was_down$unsettled"; fi
   if [ -n "$undoing" ]; then last_good=$generation; else last_good=$fallback; fi
-  [ -z "$socket" ] || note_served "$fallback"
+  [ -z "$socket" ] || record_served "$fallback"
   [ -z "$chain" ] || write_generation || fail cannot-write "$pki_dir/certlet"
   [ -z "$generation" ] || is_generation "$generation" || fail changed-meanwhile
   arm "$generation" || fail cannot-write "$pki_dir/certlet"
@@ -123,17 +123,17 @@ switch_pair() {
   # A kubelet that is not serving is left so, unless it was certlet's change that stopped it.
   if [ -z "$restart" ] || [ -z "$socket$undoing$was_down" ]; then
     prune
-    say result installed
+    emit result installed
   elif restart_kubelet; then
-    note_served "$generation"
+    record_served "$generation"
     prune
     undo_if_unsettled undo_pair kubelet
-    say result restarted
+    emit result restarted
   else
     [ "$fallback" != "$generation" ] || arm "$fallback"
     go_back
-    say result reverted
+    emit result reverted
   fi
-  say fallback "$fallback"
-  say_certificates installed "$pki/kubelet.crt"
+  emit fallback "$fallback"
+  emit_certificates installed "$pki/kubelet.crt"
 }

@@ -7,8 +7,8 @@ find_instance() {
   case $1 in
     # Twice, because a read can miss a line while the kernel's table changes.
     kubelet) { find_listener || find_listener; } && instance=$boot:$socket ;;
-    kube-apiserver) find_api_server && identify "$api_pid" "$root" && instance=$process ;;
-    *) identify "$(systemctl show "$1" -p MainPID 2>/dev/null | sed -n 's/^MainPID=//p')" "$root" && instance=$process ;;
+    kube-apiserver) find_api_server && identify_process "$api_pid" "$root" && instance=$process ;;
+    *) identify_process "$(systemctl show "$1" -p MainPID 2>/dev/null | sed -n 's/^MainPID=//p')" "$root" && instance=$process ;;
   esac
 }
 
@@ -16,9 +16,9 @@ find_instance() {
 find_instances() {
   instances=
   for watched in "$@"; do
-    if [ "$watched" = kubelet ] && read_restart_note && [ "$noted_run" = "$run" ]; then
-      instance=$noted_instance
-      [ "$noted_state" = unsettled ] || instance=
+    if [ "$watched" = kubelet ] && read_restart_record && [ "$restart_run" = "$run" ]; then
+      instance=$restart_instance
+      [ "$restart_state" = unsettled ] || instance=
     else
       find_instance "$watched"
     fi
@@ -32,7 +32,7 @@ find_exited() {
     exited=${entry%%=*} was=${entry#*=}
     case $exited in
       kubelet) find_instance kubelet ;;
-      *) identify "${was%%:*}" "$root"; instance=$process ;;
+      *) identify_process "${was%%:*}" "$root"; instance=$process ;;
     esac
     [ -n "$was" ] && [ "$instance" = "$was" ] || return 0
   done
@@ -46,23 +46,23 @@ watch_units() {
   until find_exited; do
     if [ "$seconds" -le 0 ]; then
       case $is_last:$instances in 1:*kubelet=*) rm -f "$store/restart" ;; esac
-      say instances "$instances"
+      emit instances "$instances"
       return
     fi
     sleep 1
     seconds=$((seconds - 1))
   done
   # So that a later run knows whose doing it is, if this one gets no further.
-  [ "$exited" != kubelet ] || read_restart_note || note_restart unsettled
-  say exited "$exited"
+  [ "$exited" != kubelet ] || read_restart_record || record_restart unsettled
+  emit exited "$exited"
 }
 
-owns_restart_note() { read_restart_note && [ "$noted_mark" = "$mark" ]; }
+owns_restart_record() { read_restart_record && [ "$restart_mark" = "$mark" ]; }
 
 # undo_if_unsettled FUNCTION UNIT…: the node's own watch, which outlives this script. Call it last, once the kubelet is
 # back. If a unit exits within $settle_seconds and the operator does not act, FUNCTION runs as a change of its own.
 undo_if_unsettled() {
-  [ "${settle_seconds:-0}" -gt 0 ] && owns_restart_note || return 0
+  [ "${settle_seconds:-0}" -gt 0 ] && owns_restart_record || return 0
   undo=$1
   shift
   find_instances "$@"
@@ -70,27 +70,27 @@ undo_if_unsettled() {
     # SIGTERM does end it: a kubelet that stops for a shutdown has not failed.
     trap - EXIT TERM
     trap : HUP PIPE
-    tick
+    read_clock
     settled_at=$((now + settle_seconds))
-    while owns_restart_note && ! find_exited; do
+    while owns_restart_record && ! find_exited; do
       sleep 1
-      tick
-      [ "$now" -lt "$settled_at" ] || { owns_restart_note && rm -f "$store/restart"; exit; }
+      read_clock
+      [ "$now" -lt "$settled_at" ] || { owns_restart_record && rm -f "$store/restart"; exit; }
     done
     await_operator
     self=$(exec sh -c 'echo $PPID') alone=1 undoing=1
     "$undo"
-    [ -z "$socket" ] || note_restart undone
+    [ -z "$socket" ] || record_restart undone
   ) </dev/null >/dev/null 2>&1 &
 }
 
 # An operator who is there sees the same, and undoes the change with a proof. Its own proof may take it a timeout.
 await_operator() {
-  tick
+  read_clock
   given_up_at=$((now + 2 * timeout))
-  while owns_restart_note || exit; do
-    [ "$now" -lt "$given_up_at" ] && { [ -z "$session" ] || alive "$session"; } || return 0
+  while owns_restart_record || exit; do
+    [ "$now" -lt "$given_up_at" ] && { [ -z "$session" ] || is_alive "$session"; } || return 0
     sleep 1
-    tick
+    read_clock
   done
 }
