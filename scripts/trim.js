@@ -8,6 +8,12 @@ const REPLACEMENTS = {
     'cpu-features': absent,
     './crypto/build/Release/sshcrypto.node': absent,
   },
+  undici: {
+    // Reads FormData bodies, and brings most of fetch with it.
+    '../web/fetch/body.js': absent,
+    // certlet's sockets never negotiate HTTP/2.
+    './client-h2.js': 'module.exports = () => { throw new Error("HTTP/2 is not in certlet\'s bundle") }',
+  },
   '@oclif/core': {
     // Tried for plugins that are not compiled.
     typescript: absent,

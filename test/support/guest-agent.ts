@@ -4,7 +4,7 @@ import { createServer } from 'node:net'
 import { constants } from 'node:os'
 import { join } from 'node:path'
 import { onTestFinished } from 'vitest'
-import { parseJson } from '../../src/lib/transport/guest/exec.js'
+import { parseJson } from '../../src/lib/parse-json.js'
 import { scratch } from './cli.js'
 
 /**

@@ -2,15 +2,16 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { isDeepStrictEqual } from 'node:util'
 import { SECOND } from '../duration.js'
 import { CertletError, codeOf } from '../errors.js'
-import { type HttpRequest, type HttpResponse, jsonOf } from '../net/http.js'
-import { ApiError, type Attempt, noAnswer, notKubernetes, refusal } from './failures.js'
+import type { HttpRequest, HttpResponse } from '../net/http.js'
+import { parseJson } from '../parse-json.js'
+import { type ApiCall, ApiError, notKubernetes, requestFailed, statusError } from './failures.js'
 import { at, listAt, textAt } from './json.js'
 import type { Kubeconfig } from './kubeconfig.js'
 import { Login } from './login.js'
 import type { Edit, KubeObject } from './object.js'
 
 export type CallOptions = Pick<HttpRequest, 'timeoutMs' | 'signal' | 'headers'>
-type Keep<T> = (item: unknown, page: unknown) => T | undefined
+type Transform<T> = (item: unknown, page: unknown) => T | undefined
 type Preconditions = Partial<Record<'uid' | 'resourceVersion', string | undefined>>
 
 interface Snapshot<T> {
@@ -18,14 +19,14 @@ interface Snapshot<T> {
   version: string | undefined
 }
 
-// A real Node is tens of kilobytes, and one page is all that is ever in memory.
+// A Node is tens of kilobytes, so only one page is held in memory.
 const PAGE_SIZE = 250
 const MAX_PAGES = 10_000
 const MAX_LIST_STARTS = 3
 const MAX_WAITS = 10
 const RESTART_PAUSE_MS = 3 * SECOND
 const MAX_CONFLICTS = 10
-const AS_CERTLET = '?fieldManager=certlet'
+const FIELD_MANAGER = '?fieldManager=certlet'
 
 export class KubeClient {
   readonly #login: Login
@@ -41,7 +42,7 @@ export class KubeClient {
     return this.#call('get', { path, ...options })
   }
 
-  /** Undefined if there is no such object. The API server has validated it, so its shape is taken on trust. */
+  /** Undefined if there is no such object. The API server has validated it, so its shape is not checked. */
   async find<T extends KubeObject>(path: string, options: CallOptions = {}): Promise<T | undefined> {
     try {
       const found = await this.get(path, options)
@@ -50,10 +51,10 @@ export class KubeClient {
       if (error instanceof ApiError && error.status === 404) return undefined
       throw error
     }
-    throw notKubernetes(this.attempt('get', path))
+    throw notKubernetes(this.call('get', path))
   }
 
-  /** Creates, updates or deletes an object. If another writer came in between, `edit` is asked again about its result. */
+  /** Creates, updates or deletes an object. After a conflict, `edit` is called again with the newer object. */
   async edit<T extends KubeObject>(path: string, edit: Edit<T>, options: CallOptions = {}): Promise<void> {
     for (let conflicts = 0; ; conflicts++) {
       const current = await this.find<T>(path, options)
@@ -63,8 +64,8 @@ export class KubeClient {
         await this.#write(path, current, wanted, options)
         return
       } catch (error) {
-        const overtaken = error instanceof ApiError && (error.status === 409 || (error.status === 404 && current))
-        if (!overtaken || conflicts === MAX_CONFLICTS) throw error
+        const conflicted = error instanceof ApiError && (error.status === 409 || (error.status === 404 && current))
+        if (!conflicted || conflicts === MAX_CONFLICTS) throw error
         await sleep(Math.random() * 50 * conflicts)
       }
     }
@@ -72,55 +73,54 @@ export class KubeClient {
 
   /** Returns the object as the API server stored it. */
   create(collection: string, json: unknown, options: CallOptions = {}): Promise<unknown> {
-    return this.#call('create', { method: 'POST', path: collection + AS_CERTLET, json, ...options })
+    return this.#call('create', { method: 'POST', path: collection + FIELD_MANAGER, json, ...options })
   }
 
   /** Replaces an object or a subresource. Fails with a 409 if it has changed since it was read. */
   update(path: string, json: unknown, options: CallOptions = {}): Promise<unknown> {
-    return this.#call('update', { method: 'PUT', path: path + AS_CERTLET, json, ...options })
+    return this.#call('update', { method: 'PUT', path: path + FIELD_MANAGER, json, ...options })
   }
 
   delete(path: string, preconditions: Preconditions, options: CallOptions = {}): Promise<unknown> {
     return this.#call('delete', { method: 'DELETE', path, json: { preconditions }, ...options })
   }
 
-  /** Reads a collection page by page, and keeps only what `keep` returns for each item. */
-  async list<T>(path: string, keep: (item: unknown) => T | undefined, options: CallOptions = {}): Promise<T[]> {
-    return (await this.snapshot(path, (item) => keep(item), options)).items
+  /** Reads a collection page by page, and keeps only what `transform` returns for each item. */
+  async list<T>(path: string, transform: (item: unknown) => T | undefined, options: CallOptions = {}): Promise<T[]> {
+    return (await this.snapshot(path, (item) => transform(item), options)).items
   }
 
-  /** A list, with the version that a watch goes on from. */
-  async snapshot<T>(path: string, keep: Keep<T>, options: CallOptions = {}): Promise<Snapshot<T>> {
+  /** A list, with the resourceVersion to start a watch from. */
+  async snapshot<T>(path: string, transform: Transform<T>, options: CallOptions = {}): Promise<Snapshot<T>> {
     for (let starts = 1; ; starts++) {
       try {
-        return await this.#pages(path, keep, options)
+        return await this.#pages(path, transform, options)
       } catch (error) {
-        // 410: the snapshot that the pages came from is gone. Going on from a newer one could miss an item.
+        // 410: the snapshot behind the pages has expired. Continuing from a newer one could miss an item.
         if (!(error instanceof ApiError) || error.status !== 410 || starts === MAX_LIST_STARTS) throw error
       }
     }
   }
 
-  /** The events of one watch, whose query `path` holds. An ERROR event is thrown like the status that it carries. */
+  /** The events of one watch. `path` includes the query. An ERROR event is thrown as an ApiError. */
   async *watch(path: string, options: CallOptions): AsyncGenerator<unknown> {
-    const attempt = this.attempt('watch', path)
-    const { lines } = await this.#send(attempt, { path, stream: true, ...options })
-    if (!lines) throw notKubernetes(attempt)
+    const call = this.call('watch', path)
+    const { lines } = await this.#send(call, { path, stream: true, ...options })
+    if (!lines) throw notKubernetes(call)
     try {
       for await (const line of lines) {
-        const event = jsonOf({ body: line })
+        const event = parseJson(line)
         const [type, object] = [textAt(event, 'type'), at(event, 'object')]
-        if (type === undefined) throw notKubernetes(attempt)
-        if (type === 'ERROR') throw refusal(attempt, Number(at(object, 'code') ?? 500), object)
+        if (type === undefined) throw notKubernetes(call)
+        if (type === 'ERROR') throw statusError(call, Number(at(object, 'code') ?? 500), object)
         yield event
       }
     } catch (error) {
-      throw error instanceof CertletError ? error : noAnswer(attempt, error)
+      throw error instanceof CertletError ? error : requestFailed(call, error)
     }
   }
 
-  /** What an error about a request names. */
-  attempt(verb: string, path: string): Attempt {
+  call(verb: string, path: string): ApiCall {
     return { verb, path, server: this.config.server, route: this.config.route }
   }
 
@@ -134,39 +134,39 @@ export class KubeClient {
     return this.delete(path, { resourceVersion: current.metadata.resourceVersion }, options)
   }
 
-  async #pages<T>(path: string, keep: Keep<T>, options: CallOptions): Promise<Snapshot<T>> {
+  async #pages<T>(path: string, transform: Transform<T>, options: CallOptions): Promise<Snapshot<T>> {
     const first = `${path}${path.includes('?') ? '&' : '?'}limit=${PAGE_SIZE}`
     const kept: T[] = []
     let next = first
     for (let pages = 0; pages < MAX_PAGES; pages++) {
       const page = await this.#call('list', { path: next, ...options })
-      // Taken for an empty list, such an answer would have every node pruned.
+      // Read as an empty list, an answer without items would get every node pruned.
       if (at(page, 'items') !== null && !Array.isArray(at(page, 'items'))) break
       for (const item of listAt(page, 'items')) {
-        const value = keep(item, page)
+        const value = transform(item, page)
         if (value !== undefined) kept.push(value)
       }
       const token = textAt(page, 'metadata', 'continue')
       if (token === undefined) return { items: kept, version: textAt(page, 'metadata', 'resourceVersion') }
       next = `${first}&continue=${encodeURIComponent(token)}`
     }
-    throw notKubernetes(this.attempt('list', path))
+    throw notKubernetes(this.call('list', path))
   }
 
   async #call(verb: string, request: HttpRequest): Promise<unknown> {
-    const attempt = this.attempt(verb, request.path)
-    const body = jsonOf(await this.#send(attempt, request))
+    const call = this.call(verb, request.path)
+    const body = parseJson((await this.#send(call, request)).body)
     if (typeof body === 'object' && body !== null) return body
-    throw notKubernetes(attempt)
+    throw notKubernetes(call)
   }
 
-  /** One request of any method. After a 401, or when asked to come back later, even a write may be sent again. */
-  async #send(attempt: Attempt, request: HttpRequest): Promise<HttpResponse> {
+  /** Sends a request again after a 401 or a Retry-After, even if it is a write. */
+  async #send(call: ApiCall, request: HttpRequest): Promise<HttpResponse> {
     const deadline = Date.now() + (request.timeoutMs ?? this.timeoutMs)
     let mayRenew = this.#login.renewable
     let stopping = false
     for (let waits = 0; ; ) {
-      const identity = await this.#login.identity()
+      const identity = await this.#login.session()
       const wait = async (pauseMs: number, failure: CertletError): Promise<void> => {
         if (waits++ === MAX_WAITS || Date.now() + pauseMs >= deadline) throw failure
         await sleep(pauseMs, undefined, { signal: request.signal })
@@ -175,9 +175,9 @@ export class KubeClient {
       try {
         response = await identity.http.request({ ...request, headers: { ...identity.headers, ...request.headers } })
       } catch (error) {
-        // An API server that asked for patience as it stopped is away until its successor listens.
-        if (!stopping || codeOf(error) !== 'ECONNREFUSED') throw noAnswer(attempt, error)
-        await wait(RESTART_PAUSE_MS, noAnswer(attempt, error))
+        // After a stopping API server's 503, connections are refused until it has restarted.
+        if (!stopping || codeOf(error) !== 'ECONNREFUSED') throw requestFailed(call, error)
+        await wait(RESTART_PAUSE_MS, requestFailed(call, error))
         continue
       }
       const { status } = response
@@ -187,8 +187,10 @@ export class KubeClient {
         identity.expires = 0
         continue
       }
-      const retryAfterMs = retryAfter(attempt, response)
-      const failure = Object.assign(refusal(attempt, status, jsonOf(response)), { retryAfterMs: retryAfterMs ?? 0 })
+      const retryAfterMs = retryAfter(call, response)
+      const failure = Object.assign(statusError(call, status, parseJson(response.body)), {
+        retryAfterMs: retryAfterMs ?? 0,
+      })
       if (retryAfterMs === undefined) throw failure
       stopping ||= status === 503
       await wait(retryAfterMs, failure)
@@ -196,8 +198,8 @@ export class KubeClient {
   }
 }
 
-/** The pause that a server asks for. A 429 or 503 comes before any work; after another 5xx, a write may have been made. */
-function retryAfter({ verb }: Attempt, { status, headers }: HttpResponse): number | undefined {
+/** Undefined if the request must not be repeated. A 429 or 503 comes before any work; another 5xx may follow a write. */
+function retryAfter({ verb }: ApiCall, { status, headers }: HttpResponse): number | undefined {
   const seconds = /^\d+$/.test(headers['retry-after'] ?? '') ? Number(headers['retry-after']) : undefined
   if (status === 429) return (seconds ?? 1) * SECOND
   const repeatable = status === 503 || (status >= 500 && (verb === 'get' || verb === 'list'))

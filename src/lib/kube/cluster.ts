@@ -8,11 +8,11 @@ import { type KubeNode, readNode } from './nodes.js'
 export async function clusterUid(client: KubeClient, options: CallOptions): Promise<string> {
   const path = '/api/v1/namespaces/kube-system'
   const uid = textAt(await client.get(path, options), 'metadata', 'uid')
-  if (uid === undefined || !/^[!-~]{1,128}$/.test(uid)) throw notKubernetes(client.attempt('get', path))
+  if (uid === undefined || !/^[!-~]{1,128}$/.test(uid)) throw notKubernetes(client.call('get', path))
   return uid
 }
 
-/** Kubernetes allows a few names that no certificate can hold, such as "42". One of them must not hide the rest. */
+/** Kubernetes allows a few names that no certificate can hold, such as "42". Those are returned as `misnamed`. */
 export async function listNodes(client: KubeClient): Promise<{ nodes: Map<string, KubeNode>; misnamed: string[] }> {
   const found = await client.list('/api/v1/nodes', (item) => {
     const name = textAt(item, 'metadata', 'name') ?? ''
@@ -24,24 +24,30 @@ export async function listNodes(client: KubeClient): Promise<{ nodes: Map<string
   }
 }
 
-/** Empty where the cluster has no ServiceCIDR objects, or does not show them to this user. */
-export async function serviceCidrs(client: KubeClient, options: CallOptions): Promise<string[]> {
-  for (const version of ['v1', 'v1beta1']) {
-    const path = `/apis/networking.k8s.io/${version}/servicecidrs`
-    const found = await client
-      .list(path, (item) => listAt(item, 'spec', 'cidrs'), options)
-      .catch(ignoreForbiddenOrMissing)
-    const ranges = (found ?? []).flat().filter((range): range is string => typeof range === 'string' && isCidr(range))
-    if (ranges.length > 0) return [...new Set(ranges)].sort()
-  }
-  return []
+/** Handles a failed read, and throws unless the read is to count as empty. */
+type OnError = (error: unknown) => undefined
+
+/** Empty if the cluster has no ServiceCIDR objects, or this user may not list them. Before 1.33 they are beta. */
+export async function serviceCidrs(
+  client: KubeClient,
+  options: CallOptions,
+  onError: OnError = ignoreForbiddenOrMissing,
+): Promise<string[]> {
+  const list = (version: string) =>
+    client
+      .list(`/apis/networking.k8s.io/${version}/servicecidrs`, (item) => listAt(item, 'spec', 'cidrs'), options)
+      .catch(onError)
+  const found = (await list('v1')) ?? (await list('v1beta1')) ?? []
+  return [...new Set(found.flat().map(String).filter(isCidr))].sort()
 }
 
-/** The addresses of the API's own Service, each as a range of one. Empty if this user may not read it. */
-export async function apiServiceRanges(client: KubeClient, options: CallOptions): Promise<string[]> {
-  const service = await client
-    .get('/api/v1/namespaces/default/services/kubernetes', options)
-    .catch(ignoreForbiddenOrMissing)
+/** The addresses of the `kubernetes` Service, each as a /32 or /128. Empty if this user may not read it. */
+export async function apiServiceRanges(
+  client: KubeClient,
+  options: CallOptions,
+  onError: OnError = ignoreForbiddenOrMissing,
+): Promise<string[]> {
+  const service = await client.get('/api/v1/namespaces/default/services/kubernetes', options).catch(onError)
   const given = [textAt(service, 'spec', 'clusterIP'), ...listAt(service, 'spec', 'clusterIPs')]
   const addresses = given.flatMap((text) => normalizeName(typeof text === 'string' ? text : '') ?? []).filter(isAddress)
   return [...new Set(addresses)].map((address) => `${address}/${address.includes(':') ? 128 : 32}`)

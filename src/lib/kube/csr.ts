@@ -15,7 +15,7 @@ export const KUBELET_SERVING_SIGNER = 'kubernetes.io/kubelet-serving'
 const METADATA_ONLY = 'application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json'
 const MAX_CONFLICTS = 5
 const FIRST_PAUSE_MS = 25
-const LONGEST_PAUSE_MS = 1000
+const MAX_PAUSE_MS = 1000
 
 export interface Condition {
   type: string
@@ -70,13 +70,13 @@ export async function writeDecision(
   options: CallOptions = {},
 ): Promise<void> {
   const conditions = [...(csr.status?.conditions ?? []), { status: 'True', ...decision }]
-  // Less to send, check and parse: the API server keeps the managed fields, and nobody reads the answer.
+  // For speed, managedFields is left out (the API server keeps it), and the answer is metadata only.
   const metadata = { ...csr.metadata, managedFields: undefined }
   const decided = { ...csr, metadata, status: { ...csr.status, conditions } }
   await client.update(`${pathOf(csr)}/approval`, decided, { ...options, headers: { accept: METADATA_ONLY } })
 }
 
-/** Leaves alone a request that somebody else has decided meanwhile. */
+/** Does nothing if somebody else has approved or denied the request meanwhile. */
 export async function approveCsr(
   client: KubeClient,
   csr: Csr,
@@ -93,16 +93,16 @@ export async function approveCsr(
   }
 }
 
-/** The signer's answer, in PEM. */
+/** Polls until the request is signed, and returns the certificate in PEM. */
 export async function awaitCertificate(client: KubeClient, csr: Csr, timeoutMs: number): Promise<string> {
   const deadline = Date.now() + timeoutMs
-  for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
+  for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(2 * pause, MAX_PAUSE_MS)) {
     await sleep(pause)
     const current = await readAgain(client, csr)
     const ended = conditionOf(current, 'Denied', 'Failed')
     if (ended) {
-      const said = printable(shorten(ended.message || ended.reason || 'no reason is given'))
-      const message = `Kubernetes marked the CSR ${csr.metadata.name} as ${ended.type}: ${said}`
+      const reason = printable(shorten(ended.message || ended.reason || 'no reason is given'))
+      const message = `Kubernetes marked the CSR ${csr.metadata.name} as ${ended.type}: ${reason}`
       throw new CertletError('csr-refused', message, "Look at the cluster's CSR approvers and signers.")
     }
     if (current.status?.certificate) return Buffer.from(current.status.certificate, 'base64').toString()
@@ -119,7 +119,7 @@ export async function deleteCsr(client: KubeClient, csr: Csr): Promise<void> {
   await client.delete(pathOf(csr), { uid: csr.metadata.uid })
 }
 
-/** A request is judged once, so another that has taken its name must not pass for it. */
+/** Compares the UID: another request with the same name has not been checked. */
 async function readAgain(client: KubeClient, csr: Csr): Promise<Csr> {
   const current = await client.find<Csr>(pathOf(csr))
   if (current && current.metadata.uid === csr.metadata.uid) return current

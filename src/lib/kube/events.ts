@@ -3,16 +3,16 @@ import type { KubeClient } from './client.js'
 import type { KubeObject } from './object.js'
 import { pause } from './pause.js'
 
-export interface Happening {
+export interface EventDetails {
   type: 'Normal' | 'Warning'
   reason: string
   message: string
 }
 
-export interface Reporter {
+export interface EventSource {
   component: string
   instance: string
-  /** An Event that could not be written. It is not tried again. */
+  /** Called when an Event cannot be written. It is not retried. */
   onError?(error: unknown): void
 }
 
@@ -24,29 +24,29 @@ const BURST = 25
 const INTERVAL_MS = SECOND / 5
 const CLOSE_MS = SECOND
 
-/** Writes core/v1 Events in the background, warnings first. They are a courtesy: under load, some are dropped. */
+/** Writes core/v1 Events in the background, warnings first. It is rate-limited, and drops some under load. */
 export class EventRecorder {
   readonly #queued = { Warning: [] as KubeObject[], Normal: [] as KubeObject[] }
   readonly #closing = new AbortController()
   readonly #closed = new AbortController()
   #sending: Promise<void> | undefined
-  /** When a whole burst may be sent again. */
-  #restedAt = 0
+  /** When the rate limit allows a whole burst again. */
+  #refilledAt = 0
 
   constructor(
     private readonly client: KubeClient,
-    private readonly reporter: Reporter,
+    private readonly source: EventSource,
   ) {}
 
   /** `kubectl describe` finds the Event by the kind, name and uid of `about`. */
-  record(about: KubeObject, happening: Happening): void {
+  record(about: KubeObject, details: EventDetails): void {
     if (this.#closing.signal.aborted) return
-    const queue = this.#queued[happening.type]
-    if (queue.push(eventOf(about, happening, this.reporter)) > MAX_QUEUED) queue.shift()
+    const queue = this.#queued[details.type]
+    if (queue.push(eventOf(about, details, this.source)) > MAX_QUEUED) queue.shift()
     this.#sending ??= this.#send()
   }
 
-  /** Sends what it can in a moment, and drops the rest. */
+  /** Sends queued Events for up to a second, and drops the rest. */
   async close(): Promise<void> {
     this.#closing.abort()
     const timer = setTimeout(() => this.#closed.abort(), CLOSE_MS)
@@ -58,19 +58,19 @@ export class EventRecorder {
     const { signal } = this.#closed
     const { Warning: warnings, Normal: others } = this.#queued
     do {
-      this.#restedAt = Math.max(this.#restedAt, performance.now()) + INTERVAL_MS
-      await pause(Math.max(0, this.#restedAt - BURST * INTERVAL_MS - performance.now()), signal)
+      this.#refilledAt = Math.max(this.#refilledAt, performance.now()) + INTERVAL_MS
+      await pause(Math.max(0, this.#refilledAt - BURST * INTERVAL_MS - performance.now()), signal)
       const event = warnings.shift() ?? others.shift()
       const path = `/api/v1/namespaces/${event?.metadata.namespace}/events`
       await this.client.create(path, event, { signal }).catch((error: unknown) => {
-        if (!signal.aborted) this.reporter.onError?.(error)
+        if (!signal.aborted) this.source.onError?.(error)
       })
     } while (warnings.length + others.length > 0 && !signal.aborted)
     this.#sending = undefined
   }
 }
 
-function eventOf({ apiVersion, kind, metadata }: KubeObject, happening: Happening, reporter: Reporter): KubeObject {
+function eventOf({ apiVersion, kind, metadata }: KubeObject, details: EventDetails, source: EventSource): KubeObject {
   const { name, namespace, uid } = metadata
   const now = new Date().toISOString().replace(/\.\d+/, '')
   const event = {
@@ -79,12 +79,12 @@ function eventOf({ apiVersion, kind, metadata }: KubeObject, happening: Happenin
     // The Events of an object that has no namespace belong in "default".
     metadata: { generateName: 'certlet-', namespace: namespace ?? 'default' },
     involvedObject: { apiVersion, kind, name, namespace, uid },
-    type: happening.type,
-    reason: cut(happening.reason, MAX_NAME_BYTES),
-    message: cut(happening.message, MAX_MESSAGE_BYTES),
-    source: { component: reporter.component },
-    reportingComponent: reporter.component,
-    reportingInstance: cut(reporter.instance, MAX_NAME_BYTES),
+    type: details.type,
+    reason: truncate(details.reason, MAX_NAME_BYTES),
+    message: truncate(details.message, MAX_MESSAGE_BYTES),
+    source: { component: source.component },
+    reportingComponent: source.component,
+    reportingInstance: truncate(source.instance, MAX_NAME_BYTES),
     firstTimestamp: now,
     lastTimestamp: now,
     count: 1,
@@ -92,8 +92,8 @@ function eventOf({ apiVersion, kind, metadata }: KubeObject, happening: Happenin
   return event
 }
 
-/** Never within a character. */
-function cut(text: string, bytes: number): string {
+/** Cuts only between characters. */
+function truncate(text: string, bytes: number): string {
   if (Buffer.byteLength(text) <= bytes) return text
   const { read } = new TextEncoder().encodeInto(text, new Uint8Array(bytes - Buffer.byteLength('…')))
   return `${text.slice(0, read)}…`

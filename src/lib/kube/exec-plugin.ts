@@ -3,7 +3,8 @@ import * as z from 'zod/mini'
 import { MINUTE } from '../duration.js'
 import { CertletError } from '../errors.js'
 import { withTimeout } from '../net/dial.js'
-import { jsonOf } from '../net/http.js'
+import { parseJson } from '../parse-json.js'
+import { WITHOUT_SECRETS } from '../secret-variables.js'
 import { printable, quoted, shorten } from '../text.js'
 import { at, textAt } from './json.js'
 
@@ -28,12 +29,12 @@ export interface Credential {
 }
 
 /** A person may have to log in with a browser first. */
-const INTERACTIVE_PATIENCE = 5 * MINUTE
+const INTERACTIVE_TIMEOUT_MS = 5 * MINUTE
 
 /** Runs a credential plugin. Its arguments and output may be secret, so no error repeats them. */
 export async function runPlugin(plugin: ExecPlugin, timeoutMs: number): Promise<Credential> {
   const { apiVersion, command, cluster, interactiveMode } = plugin
-  const failure = (cause: string, hint = 'See that "kubectl get nodes" works; you may have to log in again.') =>
+  const failure = (cause: string, hint = 'Check that "kubectl get nodes" works; you may have to log in again.') =>
     new CertletError('credential-plugin', `the credential plugin ${quoted(command)} ${cause}`, hint)
   const interactive = interactiveMode !== 'Never' && isatty(0)
   if (interactiveMode === 'Always' && !interactive)
@@ -42,8 +43,7 @@ export async function runPlugin(plugin: ExecPlugin, timeoutMs: number): Promise<
   const { execa } = await import('execa')
   const child = execa(command, plugin.args ?? [], {
     env: {
-      CERTLET_SUDO_PASSWORD: undefined,
-      CERTLET_SSH_PASSPHRASE: undefined,
+      ...WITHOUT_SECRETS,
       ...Object.fromEntries((plugin.env ?? []).map(({ name, value }) => [name, value])),
       KUBERNETES_EXEC_INFO: JSON.stringify({ apiVersion, kind: 'ExecCredential', spec: { interactive, cluster } }),
     },
@@ -52,12 +52,12 @@ export async function runPlugin(plugin: ExecPlugin, timeoutMs: number): Promise<
     maxBuffer: 1024 * 1024,
     reject: false,
   })
-  const patience = interactive ? Math.max(timeoutMs, INTERACTIVE_PATIENCE) : timeoutMs
+  const limitMs = interactive ? Math.max(timeoutMs, INTERACTIVE_TIMEOUT_MS) : timeoutMs
   // execa's own timeout would go on waiting for any grandchild that holds the pipe.
-  const result = await withTimeout(child, patience, () => {
+  const result = await withTimeout(child, limitMs, () => {
     child.kill('SIGKILL')
     child.stdout.destroy()
-    return failure(`gave no answer within ${patience / 1000}s`)
+    return failure(`gave no answer within ${limitMs / 1000}s`)
   })
   if (result.code === 'ENOENT') {
     const advice = plugin.installHint?.trim().replace(/\s+/g, ' ')
@@ -66,7 +66,7 @@ export async function runPlugin(plugin: ExecPlugin, timeoutMs: number): Promise<
   if (result.isMaxBuffer) throw failure('printed more than 1 MiB')
   if (result.failed) throw failure(`failed (${result.code ?? result.signal ?? `exit status ${result.exitCode}`})`)
 
-  const answer = jsonOf({ body: Buffer.from(result.stdout) })
+  const answer = parseJson(result.stdout)
   if (at(answer, 'kind') !== 'ExecCredential' || at(answer, 'apiVersion') !== apiVersion)
     throw failure(`printed no ExecCredential of ${apiVersion}`)
   const [token, cert, key, expiry] = ['token', 'clientCertificateData', 'clientKeyData', 'expirationTimestamp'].map(

@@ -1,9 +1,9 @@
-// The login of a pod. It is used only when asked for: as a fall-back, it could send a tenant's calls to another cluster.
+// A pod's service account. It is used only on request: as a fallback, it could send calls to the wrong cluster.
 import { readFile } from 'node:fs/promises'
 import { isIPv6 } from 'node:net'
 import { join } from 'node:path'
 import { codeOf, InputError } from '../errors.js'
-import { hostOf } from '../net/http.js'
+import { hostOf } from '../net/dial.js'
 import { routeFromEnvironment } from '../net/route.js'
 import { quoted } from '../text.js'
 import { normalizeName } from '../x509/names.js'

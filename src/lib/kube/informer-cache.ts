@@ -1,11 +1,11 @@
 import { textAt } from './json.js'
 
 export interface Handlers<T> {
-  /** What to remember of an object. Undefined, or a throw, counts as if the object were not there. */
+  /** What to store for an object. If it returns undefined or throws, the object counts as absent. */
   keep(item: unknown): T | undefined
   /** Called for the first list too, and only once `items` shows the change. */
   onChange?(key: string, now: T | undefined, before: T | undefined): void
-  /** A failure that will be retried, or the throw of another handler. */
+  /** Called for a failed request, which is retried, and when another handler throws. */
   onError?(error: unknown): void
 }
 
@@ -19,8 +19,8 @@ function keyOf(item: unknown): string {
   return [textAt(item, 'metadata', 'namespace'), textAt(item, 'metadata', 'name')].filter(Boolean).join('/')
 }
 
-/** What is remembered of a collection. No handler's failure gets past it. */
-export class FollowedItems<T> {
+/** An informer's items. A handler's exception goes to `onError`, and no further. */
+export class InformerCache<T> {
   readonly values = new Map<string, T>()
   readonly #versions = new Map<string, string | undefined>()
 
@@ -32,7 +32,7 @@ export class FollowedItems<T> {
     return { key: keyOf(item), version: textAt(item, 'metadata', 'resourceVersion'), value }
   }
 
-  /** Takes a whole list, and reports how it differs. */
+  /** Replaces all items, and then reports each difference. */
   replace(entries: readonly Entry<T>[]): void {
     const present = new Set(entries.map(({ key }) => key))
     const gone = [...this.values.keys()].filter((key) => !present.has(key))

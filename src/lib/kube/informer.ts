@@ -1,50 +1,51 @@
-// Keeps a copy of a collection current: one list, then watches that each go on where the last one ended.
 import { formatDuration, MINUTE, SECOND } from '../duration.js'
 import { codeOf, messageOf } from '../errors.js'
 import type { KubeClient } from './client.js'
-import { ApiError, noAnswer, notKubernetes } from './failures.js'
-import { FollowedItems, type Handlers } from './informer-cache.js'
+import { ApiError, notKubernetes, requestFailed } from './failures.js'
+import { type Handlers, InformerCache } from './informer-cache.js'
 import { at, textAt } from './json.js'
 import { jittered, pause } from './pause.js'
 
+/** A copy of a collection that is kept current. */
 export interface Informer<T> {
   /** By name, or by namespace/name. */
   readonly items: ReadonlyMap<string, T>
-  /** The first whole list. It never rejects, and stays pending if `close` comes first. */
+  /** Resolves after the first list. It never rejects, and stays pending if `close` comes first. */
   readonly synced: Promise<void>
-  /** Why the items cannot be relied on: there has been no list yet, or no contact for too long. */
+  /** Why the items may be out of date: there has been no list yet, or no contact for too long. */
   staleReason(): string | undefined
   close(): void
 }
 
 const TIMING = {
-  /** The server is asked to end each watch this soon, so one that outlasts it by `graceMs` is a dead connection. */
+  /** The server is asked to end each watch after this time. One that lasts `graceMs` longer is a dead connection. */
   watchMs: 20 * SECOND,
   graceMs: 5 * SECOND,
-  /** A watch that ends sooner proves nothing. */
+  /** A watch that ends sooner does not show that the server is healthy. */
   briefMs: SECOND,
   firstPauseMs: 100,
   longestPauseMs: 5 * SECOND,
   staleMs: MINUTE,
 }
-const LONGEST_RETRY_AFTER_MS = MINUTE
-/** After so many fruitless watches in a row, the version that they start from may be the cause. */
+const MAX_RETRY_AFTER_MS = MINUTE
+/** After this many short watches with no event, list again: their resourceVersion may be the cause. */
 const WATCHES_PER_LIST = 5
 
-/** `path` is a collection's, and may have a query with selectors. */
+/** `path` names a collection, and may have a query with selectors. */
 export function startInformer<T>(
   client: KubeClient,
   path: string,
   handlers: Handlers<T>,
   timing: Partial<typeof TIMING> = {},
 ): Informer<T> {
-  return new Following(client, path, handlers, { ...TIMING, ...timing })
+  return new ListWatch(client, path, handlers, { ...TIMING, ...timing })
 }
 
-class Following<T> implements Informer<T> {
+/** One list, then watches that each resume where the last one ended. */
+class ListWatch<T> implements Informer<T> {
   readonly items: ReadonlyMap<string, T>
   readonly synced: Promise<void>
-  readonly #kept: FollowedItems<T>
+  readonly #cache: InformerCache<T>
   readonly #closed = new AbortController()
   #watching: AbortController | undefined
   /** Undefined when a list is due. */
@@ -59,8 +60,8 @@ class Following<T> implements Informer<T> {
     private readonly handlers: Handlers<T>,
     private readonly timing: typeof TIMING,
   ) {
-    this.#kept = new FollowedItems(handlers)
-    this.items = this.#kept.values
+    this.#cache = new InformerCache(handlers)
+    this.items = this.#cache.values
     this.synced = new Promise((resolve) => void this.#run(resolve))
   }
 
@@ -68,7 +69,7 @@ class Following<T> implements Informer<T> {
     const cause = this.#failure ? `: ${this.#failure}` : ''
     if (this.#currentAt === undefined) return `the API server has not sent a first list${cause}`
     const age = performance.now() - this.#currentAt
-    return age > this.timing.staleMs ? `out of touch with the API server for ${formatDuration(age)}${cause}` : undefined
+    return age > this.timing.staleMs ? `no contact with the API server for ${formatDuration(age)}${cause}` : undefined
   }
 
   close(): void {
@@ -79,7 +80,7 @@ class Following<T> implements Informer<T> {
   async #run(listed: () => void): Promise<void> {
     const { signal } = this.#closed
     const { briefMs, firstPauseMs, longestPauseMs } = this.timing
-    for (let setbacks = 0, fruitless = 0; !signal.aborted; ) {
+    for (let retries = 0, idleWatches = 0; !signal.aborted; ) {
       const resumed = this.#version !== undefined
       let [began, from, retryAfterMs] = [Number.POSITIVE_INFINITY, this.#version, 0]
       try {
@@ -88,35 +89,35 @@ class Following<T> implements Informer<T> {
         began = performance.now()
         await this.#watch(from)
         if (performance.now() - began >= briefMs) {
-          this.#inTouch()
-          setbacks = fruitless = 0
+          this.#markCurrent()
+          retries = idleWatches = 0
           continue
         }
       } catch (error) {
         if (signal.aborted) return
         this.#failed(error)
         // A 410 after an outage means that the server is back, so the list need not wait.
-        if (resumed && this.#version === undefined) setbacks = 0
-        if (error instanceof ApiError) retryAfterMs = Math.min(error.retryAfterMs, LONGEST_RETRY_AFTER_MS)
+        if (resumed && this.#version === undefined) retries = 0
+        if (error instanceof ApiError) retryAfterMs = Math.min(error.retryAfterMs, MAX_RETRY_AFTER_MS)
       }
-      fruitless = this.#version === from ? fruitless + 1 : 0
-      if (fruitless >= WATCHES_PER_LIST) [this.#version, fruitless] = [undefined, 0]
-      if (performance.now() - began >= longestPauseMs) setbacks = 0
-      await pause(jittered(Math.max(retryAfterMs, Math.min(firstPauseMs * 2 ** setbacks++, longestPauseMs))), signal)
+      idleWatches = this.#version === from ? idleWatches + 1 : 0
+      if (idleWatches >= WATCHES_PER_LIST) [this.#version, idleWatches] = [undefined, 0]
+      if (performance.now() - began >= longestPauseMs) retries = 0
+      await pause(jittered(Math.max(retryAfterMs, Math.min(firstPauseMs * 2 ** retries++, longestPauseMs))), signal)
     }
   }
 
   async #list(): Promise<string> {
     const { client, path } = this
     const { signal } = this.#closed
-    const { items, version } = await client.snapshot(path, (item, page) => this.#kept.entryOf(typed(item, page)), {
+    const { items, version } = await client.snapshot(path, (item, page) => this.#cache.entryOf(withKind(item, page)), {
       signal,
     })
     signal.throwIfAborted()
-    if (version === undefined) throw notKubernetes(client.attempt('list', path))
+    if (version === undefined) throw notKubernetes(client.call('list', path))
     this.#version = version
-    this.#inTouch()
-    this.#kept.replace(items)
+    this.#markCurrent()
+    this.#cache.replace(items)
     return version
   }
 
@@ -132,18 +133,18 @@ class Following<T> implements Informer<T> {
       for await (const event of this.client.watch(path, { signal: watching.signal })) {
         watching.signal.throwIfAborted()
         this.#version = textAt(event, 'object', 'metadata', 'resourceVersion') ?? this.#version
-        this.#inTouch()
-        this.#kept.apply(textAt(event, 'type'), at(event, 'object'))
+        this.#markCurrent()
+        this.#cache.apply(textAt(event, 'type'), at(event, 'object'))
       }
     } catch (error) {
       if (!watching.signal.aborted) throw error
-      throw noAnswer(this.client.attempt('watch', path), 'the connection has gone silent')
+      throw requestFailed(this.client.call('watch', path), 'the connection has gone silent')
     } finally {
       clearTimeout(timer)
     }
   }
 
-  #inTouch(): void {
+  #markCurrent(): void {
     this.#currentAt = performance.now()
     this.#failure = undefined
   }
@@ -151,7 +152,7 @@ class Following<T> implements Informer<T> {
   #failed(error: unknown): void {
     const status = error instanceof ApiError ? error.status : undefined
     const oversized = error instanceof Error && codeOf(error.cause) === 'EMSGSIZE'
-    // 410: the version is forgotten. 504: it is "too large", as after etcd was restored. Only a list gets past these.
+    // Only a new list recovers from these. 410: the version has expired. 504: it is too new, as after an etcd restore.
     if (status === 410 || status === 504 || oversized) this.#version = undefined
     this.#failure = messageOf(error)
     if (status !== 410) this.handlers.onError?.(error)
@@ -159,7 +160,7 @@ class Following<T> implements Informer<T> {
 }
 
 /** The items of a list lack the kind that those of a watch have. */
-function typed(item: unknown, page: unknown): unknown {
+function withKind(item: unknown, page: unknown): unknown {
   const kind = textAt(page, 'kind')?.replace(/List$/, '')
   return kind ? Object.assign({ kind, apiVersion: textAt(page, 'apiVersion') }, item) : item
 }

@@ -1,4 +1,4 @@
-/** The value at a path into foreign JSON; undefined where the shape is another. */
+/** The value at a path in unvalidated JSON, or undefined if there is none. */
 export function at(value: unknown, ...path: string[]): unknown {
   let found = value
   for (const key of path) found = typeof found === 'object' && found !== null ? Reflect.get(found, key) : undefined

@@ -20,13 +20,20 @@ const fileSchema = z.object({
 
 export type KubeconfigFile = z.infer<typeof fileSchema> & { path: string }
 
-/** No cause may quote the file: any line of it can be a secret. */
+/** A cluster, context or user. `where` names it in errors, and its relative paths start from `dir`. */
+export interface Entry<T> {
+  value: T
+  where: string
+  dir: string
+}
+
+/** `cause` must not quote the file: any line of it can be a secret. */
 export function badKubeconfig(where: string, cause: string, hint = CHECK): InputError {
   return new InputError('bad-kubeconfig', `${printable(where)}: ${cause}`, hint)
 }
 
 /** A kubeconfig, or a file that one names. It may be a pipe. */
-export async function readLimited(path: string, what: string): Promise<string> {
+export async function readConfigFile(path: string, what: string): Promise<string> {
   const bytes = await buffer(createReadStream(path, { end: MAX_BYTES })).catch((error: unknown) => {
     const cause = codeOf(error) === 'ENOENT' ? 'there is no such file' : (codeOf(error) ?? 'it is no file')
     const hint = 'Check that it is a file, and that you may read it.'
@@ -36,21 +43,21 @@ export async function readLimited(path: string, what: string): Promise<string> {
   return decodeText(bytes)
 }
 
-export function shaped<T>(schema: z.ZodMiniType<T>, value: unknown, where: string): T {
+export function validate<T>(schema: z.ZodMiniType<T>, value: unknown, where: string): T {
   const { data, error } = z.safeParse(schema, value ?? {})
   if (!error) return data
   const [issue] = error.issues
-  if (!issue?.path.length) throw badKubeconfig(where, 'this is not what a kubeconfig holds')
+  if (!issue?.path.length) throw badKubeconfig(where, 'it does not have the structure of a kubeconfig')
   const wanted = issue.code === 'invalid_type' ? `must be of type ${issue.expected}` : 'has a value that is not allowed'
   throw badKubeconfig(where, `${issue.path.join('.')} ${wanted}`)
 }
 
 export async function readKubeconfigFile(path: string): Promise<KubeconfigFile> {
-  // A pipeline may well pass the file's contents where its name belongs.
+  // CI jobs often pass the file's contents by mistake, and an error must not print them.
   if (/\n|^\s*\{|^[\w+/=]{256,}$/.test(path))
     throw badKubeconfig('--kubeconfig', "this is a file's contents, not its name", 'Save it, and give the path.')
-  const text = await readLimited(path, `the kubeconfig ${printable(path)}`)
-  const file = shaped(fileSchema, parseYaml(path, text), path)
+  const text = await readConfigFile(path, `the kubeconfig ${printable(path)}`)
+  const file = validate(fileSchema, parseYaml(path, text), path)
   for (const section of ['clusters', 'contexts', 'users'] as const) {
     const names = new Set<string>()
     for (const { name } of file[section] ?? []) {
@@ -72,11 +79,4 @@ function parseYaml(path: string, text: string): unknown {
   } catch {
     throw badKubeconfig(path, 'bad YAML (an alias has no anchor, or expands too far)')
   }
-}
-
-/** An entry, with the words that lead to it and the folder that its paths start from. */
-export interface Entry<T> {
-  value: T
-  where: string
-  dir: string
 }

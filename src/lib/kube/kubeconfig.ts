@@ -1,7 +1,8 @@
 import { dirname, resolve } from 'node:path'
 import * as z from 'zod/mini'
 import { InputError } from '../errors.js'
-import { hostOf, type TlsOptions } from '../net/http.js'
+import type { TlsOptions } from '../net/connector.js'
+import { hostOf } from '../net/dial.js'
 import { parseProxy } from '../net/proxy.js'
 import { type Route, routeFromEnvironment } from '../net/route.js'
 import { listed, printable, quoted } from '../text.js'
@@ -13,10 +14,10 @@ import {
   type KubeconfigFile,
   optionalText,
   readKubeconfigFile,
-  shaped,
+  validate,
 } from './kubeconfig-file.js'
+import { impersonation, pemOf, type User, userSchema } from './kubeconfig-user.js'
 import { kubeconfigPaths } from './locate.js'
-import { impersonation, pemOf, type User, userSchema } from './user.js'
 
 /** One context of a kubeconfig, with the files that it names read. */
 export interface Kubeconfig {
@@ -94,7 +95,7 @@ function entryOf<T>(
   for (const file of files) {
     const found = file[`${kind}s`]?.find((entry) => entry.name === name)
     const where = `${file.path}, ${kind} ${quoted(name)}`
-    if (found) return { value: shaped(schema, found[kind], where), where, dir: dirname(resolve(file.path)) }
+    if (found) return { value: validate(schema, found[kind], where), where, dir: dirname(resolve(file.path)) }
   }
   const hint = kind === 'context' ? chooseAContext(files) : undefined
   throw badKubeconfig(files.map(({ path }) => path).join(', '), `there is no ${kind} ${quoted(name)}`, hint)
@@ -120,16 +121,16 @@ async function serverOf(cluster: Entry<Cluster>): Promise<Pick<Kubeconfig, 'serv
   return { server, host, tls: { ca, insecure, servername: value['tls-server-name'] || undefined } }
 }
 
-/** As in client-go, proxy-url holds whatever NO_PROXY says, and for loopback too. */
+/** As in client-go, proxy-url overrides NO_PROXY, and applies to loopback too. */
 function routeOf({ value, where }: Entry<Cluster>, server: URL, env: NodeJS.ProcessEnv): Route {
   if (!value['proxy-url']) return routeFromEnvironment(server, env)
   const proxy = parseProxy(value['proxy-url'], `${printable(where)}: proxy-url`)
-  return { proxy, source: "the kubeconfig's proxy-url", bypassHint: 'take proxy-url out of the kubeconfig' }
+  return { proxy, source: "the kubeconfig's proxy-url", bypassHint: 'remove proxy-url from the kubeconfig' }
 }
 
 function pluginOf({ value, where, dir }: Entry<User>, cluster: Cluster, tls: TlsOptions): ExecPlugin | undefined {
   if (!value.exec) return undefined
-  const exec = shaped(execSchema, value.exec, `${where}, exec`)
+  const exec = validate(execSchema, value.exec, `${where}, exec`)
   const info = {
     server: cluster.server,
     'tls-server-name': tls.servername,

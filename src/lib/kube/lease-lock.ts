@@ -18,7 +18,7 @@ export interface Candidate {
   name: string
   /** No two running processes may share it. */
   identity: string
-  /** Written with each renewal, in place of all others under certlet.io/. */
+  /** Written with each renewal. They replace all annotations under certlet.io/. */
   annotations(): Record<string, string>
 }
 
@@ -29,7 +29,7 @@ export const leasePath = (namespace: string, name: string): string => `${leasesI
 /** Kubernetes takes a MicroTime only with all six digits. */
 const microTime = (): string => new Date().toISOString().replace('Z', '000Z')
 
-/** The reads and writes of one candidate. The times in a Lease are never compared with a clock: clocks differ. */
+/** One candidate's reads and writes. Clocks differ, so the times in a Lease are never compared with the local one. */
 export class LeaseLock {
   readonly #path: string
   readonly #options: { timeoutMs: number }
@@ -45,11 +45,11 @@ export class LeaseLock {
     this.#options = { timeoutMs: Math.max(durationMs / 4, 2 * SECOND) }
   }
 
-  /** Takes or renews the Lease. "overtaken" means that another write came between the read and this one. */
-  async claim(): Promise<'held' | 'taken' | 'overtaken'> {
+  /** Takes or renews the Lease. "taken" means that another candidate holds it. */
+  async tryAcquire(): Promise<'held' | 'taken' | 'conflict'> {
     const { namespace, name, identity, annotations } = this.candidate
     const found = await this.client.find<Lease>(this.#path, this.#options)
-    if (this.#isAnothers(found)) return 'taken'
+    if (this.#isHeldByOther(found)) return 'taken'
     const lease = found ?? { apiVersion: 'coordination.k8s.io/v1', kind: 'Lease', metadata: { namespace, name } }
     const renewTime = microTime()
     const leaseTransitions = found ? (found.spec?.leaseTransitions ?? 0) + 1 : 0
@@ -62,12 +62,12 @@ export class LeaseLock {
       else await this.client.create(leasesIn(namespace), wanted, this.#options)
       return 'held'
     } catch (error) {
-      if (error instanceof ApiError && error.status === 409) return 'overtaken'
+      if (error instanceof ApiError && error.status === 409) return 'conflict'
       throw error
     }
   }
 
-  /** Leaves alone a Lease that has passed on. */
+  /** Does nothing if another candidate holds the Lease. */
   release(): Promise<void> {
     const free = { holderIdentity: '', leaseDurationSeconds: 1, renewTime: microTime() }
     return this.client.edit<Lease>(
@@ -77,8 +77,8 @@ export class LeaseLock {
     )
   }
 
-  /** A Lease that was deleted still counts until it would have run out, as its holder may be at work. */
-  #isAnothers(found: Lease | undefined): boolean {
+  /** A deleted Lease counts until it would have expired, because its holder may still be working. */
+  #isHeldByOther(found: Lease | undefined): boolean {
     if (found && (!this.#seen || JSON.stringify(found.spec) !== JSON.stringify(this.#seen.spec)))
       this.#seen = { spec: found.spec, at: performance.now() }
     if (!this.#seen) return false

@@ -4,10 +4,10 @@ import { HttpClient } from '../net/http.js'
 import { quoted } from '../text.js'
 import { type Credential, runPlugin } from './exec-plugin.js'
 import type { Kubeconfig } from './kubeconfig.js'
-import { badKubeconfig, readLimited } from './kubeconfig-file.js'
+import { badKubeconfig, readConfigFile } from './kubeconfig-file.js'
 
-/** Connections, and the headers that say who is asking. */
-export interface Identity {
+/** The connections and headers for one credential. */
+export interface Session {
   http: HttpClient
   headers: Record<string, string | string[]>
   expires: number
@@ -15,7 +15,7 @@ export interface Identity {
 
 /** Keeps a kubeconfig's credentials fresh. Requests that run together share one run of its plugin. */
 export class Login {
-  #current: Promise<Identity> | undefined
+  #current: Promise<Session> | undefined
   readonly #clients = new Map<string | undefined, HttpClient>()
 
   constructor(
@@ -23,15 +23,15 @@ export class Login {
     private readonly timeoutMs: number,
   ) {}
 
-  /** Whether asking again can bring another credential. */
+  /** Whether logging in again can give a different credential. */
   get renewable(): boolean {
     return this.config.plugin !== undefined || this.config.tokenFile !== undefined
   }
 
-  async identity(): Promise<Identity> {
+  async session(): Promise<Session> {
     const held = this.#current
-    const identity = await held
-    if (identity && identity.expires > Date.now()) return identity
+    const session = await held
+    if (session && session.expires > Date.now()) return session
     if (this.#current && this.#current !== held) return this.#current
     this.#current = this.#logIn().catch((error: unknown) => {
       this.#current = undefined
@@ -44,11 +44,11 @@ export class Login {
     for (const client of this.#clients.values()) client.close()
   }
 
-  async #logIn(): Promise<Identity> {
+  async #logIn(): Promise<Session> {
     const { basic, impersonation } = this.config
     const credential = await this.#credential()
     const token = credential.token?.trim()
-    if (token && /[^ -~]/.test(token)) throw this.#refusal('the token has a line break or another stray character')
+    if (token && /[^ -~]/.test(token)) throw this.#invalid('the token has a line break or another invalid character')
     const authorization = token ? `Bearer ${token}` : basic && `Basic ${Buffer.from(basic).toString('base64')}`
     const headers = { 'user-agent': 'certlet', ...impersonation, ...(authorization ? { authorization } : {}) }
     return { http: this.#clientFor(credential), headers, expires: credential.expires }
@@ -58,10 +58,12 @@ export class Login {
     const { plugin, token, tokenFile, context } = this.config
     if (plugin) return runPlugin(plugin, this.timeoutMs)
     if (tokenFile === undefined) return { token, expires: Number.POSITIVE_INFINITY }
-    const read = await readLimited(tokenFile, `the tokenFile of context ${quoted(context)}`).catch((error: unknown) => {
-      if (token === undefined) throw error
-      return token
-    })
+    const read = await readConfigFile(tokenFile, `the tokenFile of context ${quoted(context)}`).catch(
+      (error: unknown) => {
+        if (token === undefined) throw error
+        return token
+      },
+    )
     // A projected ServiceAccount token is replaced on disk while it is in use.
     return { token: read, expires: Date.now() + MINUTE }
   }
@@ -75,11 +77,11 @@ export class Login {
       this.#clients.set(cert, client)
       return client
     } catch (error) {
-      throw this.#refusal(`the client certificate and key are damaged, encrypted or no pair (${codeOf(error)})`)
+      throw this.#invalid(`the client certificate and key are damaged, encrypted or not a pair (${codeOf(error)})`)
     }
   }
 
-  #refusal(cause: string): Error {
+  #invalid(cause: string): Error {
     return badKubeconfig(`context ${quoted(this.config.context)}`, cause)
   }
 }

@@ -1,4 +1,4 @@
-// Who a kubelet is to the API server.
+// Checks of a kubelet's login to the API server.
 
 import type { KeyObject } from 'node:crypto'
 import { quoted } from '../text.js'
@@ -20,7 +20,7 @@ export function clientCertificateProblem(
   return undefined
 }
 
-/** A kubelet sends its certificate only over HTTPS, and a URL has no other use for a login, a query or a fragment. */
+/** A kubelet sends its certificate only over HTTPS, and has no use for a login, a query or a fragment in the URL. */
 export function isApiServerUrl(text: string): boolean {
   return /^https:\/\/[!-~]+$/.test(text) && !/[@?#]/.test(text) && URL.canParse(text)
 }

@@ -3,7 +3,7 @@ import { quoted } from '../text.js'
 import { isAddress, normalizeName, parseName } from '../x509/names.js'
 import { at, listAt, textAt } from './json.js'
 
-/** What certlet keeps of a Node. The kubelet writes its own addresses, so they are claims. */
+/** What certlet keeps of a Node. The kubelet writes its own addresses, so they are not trusted. */
 export interface KubeNode {
   name: string
   controlPlane: boolean
@@ -21,14 +21,12 @@ export function readNode(item: unknown): KubeNode {
   const kind = textAt(item, 'kind') ?? 'Node'
   const name = textAt(item, 'metadata', 'name')
   if (kind !== 'Node' || name === undefined) {
-    const cause = kind === 'Node' ? 'an item has no metadata.name, so it is no Node' : `a ${quoted(kind)} is no Node`
+    const cause =
+      kind === 'Node' ? 'an item has no metadata.name, so it is not a Node' : `a ${quoted(kind)} is not a Node`
     throw new InputError('not-a-node', cause, 'Give the output of: kubectl get nodes -o json')
   }
   const labels = at(item, 'metadata', 'labels')
-  const system =
-    textAt(labels, 'kubernetes.io/os') ??
-    textAt(labels, 'beta.kubernetes.io/os') ??
-    textAt(item, 'status', 'nodeInfo', 'operatingSystem')
+  const system = textAt(labels, 'kubernetes.io/os') ?? textAt(item, 'status', 'nodeInfo', 'operatingSystem')
   const addresses = new Set<string>()
   let internalIp: string | undefined
   for (const entry of listAt(item, 'status', 'addresses')) {

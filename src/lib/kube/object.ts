@@ -10,7 +10,7 @@ export interface Metadata {
   annotations?: Record<string, string>
 }
 
-/** Only the fields that certlet uses are named. The others travel along untouched. */
+/** Only the fields that certlet uses are named. An edit preserves the others. */
 export interface KubeObject {
   apiVersion?: string
   kind?: string
@@ -21,7 +21,7 @@ export interface ConfigMap extends KubeObject {
   data?: Record<string, string>
 }
 
-/** Given a copy of an object, which it may change, returns what should be there. Undefined stands for no object. */
+/** Gets a copy of an object, which it may change, and returns the desired object. Undefined means no object. */
 export type Edit<T> = (current: T | undefined) => T | undefined
 
 export const KUBE_SYSTEM = 'kube-system'
@@ -41,7 +41,7 @@ export function annotate(metadata: Metadata, key: string, value: string | undefi
   if (Object.keys(metadata.annotations).length === 0) delete metadata.annotations
 }
 
-/** The tool that would put this object back after an edit, going by the marks that each leaves. */
+/** The tool that would revert an edit of this object, judged by its labels, annotations and managers. */
 export function managerOf({ metadata }: KubeObject): string | undefined {
   const marks = { ...metadata.labels, ...metadata.annotations }
   const writers = listAt(metadata, 'managedFields').map((entry) => textAt(entry, 'manager'))

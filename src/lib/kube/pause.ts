@@ -5,7 +5,7 @@ export function pause(milliseconds: number, signal: AbortSignal): Promise<void> 
   return sleep(milliseconds, undefined, { signal }).catch(() => undefined)
 }
 
-/** Up to half as much again, so that replicas do not fall into step. */
+/** Adds up to 50% at random, so that replicas do not act at the same moment. */
 export function jittered(milliseconds: number): number {
   return milliseconds * (1 + Math.random() / 2)
 }

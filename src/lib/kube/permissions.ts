@@ -1,7 +1,7 @@
 import type { KubeClient } from './client.js'
 import { at } from './json.js'
 
-/** One thing that RBAC can allow. */
+/** One action that RBAC can allow. */
 export interface Permission {
   verb: string
   group?: string
@@ -11,21 +11,21 @@ export interface Permission {
   name?: string
 }
 
-/** Those of `rights` that the client's user lacks, such as "get configmaps kube-public/cluster-info". */
-export async function missingPermissions(client: KubeClient, rights: readonly Permission[]): Promise<string[]> {
+/** The permissions that the client's user lacks, such as "get configmaps kube-public/cluster-info". */
+export async function missingPermissions(client: KubeClient, permissions: readonly Permission[]): Promise<string[]> {
   const missing: string[] = []
-  for (const right of rights) {
+  for (const permission of permissions) {
     const review = await client.create('/apis/authorization.k8s.io/v1/selfsubjectaccessreviews', {
       apiVersion: 'authorization.k8s.io/v1',
       kind: 'SelfSubjectAccessReview',
-      spec: { resourceAttributes: right },
+      spec: { resourceAttributes: permission },
     })
-    if (at(review, 'status', 'allowed') !== true) missing.push(describeRight(right))
+    if (at(review, 'status', 'allowed') !== true) missing.push(describePermission(permission))
   }
   return missing
 }
 
-function describeRight({ verb, resource, subresource, namespace, name }: Permission): string {
+function describePermission({ verb, resource, subresource, namespace, name }: Permission): string {
   const slashed = (...parts: (string | undefined)[]): string => parts.filter(Boolean).join('/')
   return `${verb} ${slashed(resource, subresource)} ${slashed(namespace, name)}`.trim()
 }

@@ -1,11 +1,20 @@
 import { connect, type Socket } from 'node:net'
+import { codeOf } from '../errors.js'
 
-/** Opens a TCP connection. A failure keeps the system's `code`; running out of time is ETIMEDOUT. */
+/** Node treats a longer delay as 1 ms. */
+export const MAX_TIMER_MS = 2 ** 31 - 1
+
+export const withoutBrackets = (host: string): string => host.replace(/^\[|\]$/g, '')
+export const hostOf = (url: URL): string => withoutBrackets(url.hostname)
+export const hostPort = (host: string, port: number): string => `${host.includes(':') ? `[${host}]` : host}:${port}`
+
+/** Opens a TCP connection. A failure keeps the system's `code`; a timeout is ETIMEDOUT. */
 export async function dial(host: string, port: number, timeoutMs: number): Promise<Socket> {
-  // Nagle's algorithm would hold back the small packets of a handshake, at 40 ms a time.
+  // Nagle's algorithm would delay each small packet of a handshake by 40 ms.
   const socket = connect({ host, port, noDelay: true })
   const connected = new Promise<Socket>((resolve, reject) => {
     socket.once('connect', () => resolve(socket))
+    // The listener stays, so that an error before the caller reads the socket does not end the process.
     socket.on('error', (error) => {
       // A name with several addresses fails with one error each, and no message of its own.
       if (error instanceof AggregateError) error.message = error.errors.map(({ message }) => message).join('; ')
@@ -20,15 +29,25 @@ export async function dial(host: string, port: number, timeoutMs: number): Promi
   }
 }
 
-/** Stops waiting for `work` after `timeoutMs`. The work itself goes on: ending it is the caller's job. */
+/** Stops waiting for `work` after `timeoutMs`. The caller must end the work itself. */
 export function withTimeout<T>(work: Promise<T>, timeoutMs: number, failure = () => timedOut(timeoutMs)): Promise<T> {
   return new Promise((resolve, reject) => {
-    // Node takes a delay past 2^31 ms for 1 ms.
-    const timer = setTimeout(() => reject(failure()), Math.min(timeoutMs, 2 ** 31 - 1))
+    const timer = setTimeout(() => reject(failure()), Math.min(timeoutMs, MAX_TIMER_MS))
     work.then(resolve, reject).finally(() => clearTimeout(timer))
   })
 }
 
-function timedOut(timeoutMs: number): Error {
-  return Object.assign(new Error(`no answer within ${timeoutMs / 1000}s`), { code: 'ETIMEDOUT' })
+export const systemError = (code: string, message: string): Error => Object.assign(new Error(message), { code })
+export const noAnswerWithin = (timeoutMs: number): string => `no answer within ${timeoutMs / 1000}s`
+export const connectionClosed = (): Error => systemError('ECONNRESET', 'it closed the connection')
+const timedOut = (timeoutMs: number): Error => systemError('ETIMEDOUT', noAnswerWithin(timeoutMs))
+
+/** Gives an error of undici's the code that Node uses. The bytes in a parser's error are dropped: they may be secret. */
+export function withSystemCode(error: unknown): unknown {
+  if (!(error instanceof Error)) return error
+  const code = codeOf(error)
+  if (code === 'UND_ERR_SOCKET' || code === 'UND_ERR_RES_CONTENT_LENGTH_MISMATCH') return connectionClosed()
+  if (code === 'UND_ERR_HEADERS_OVERFLOW') return systemError('HPE_HEADER_OVERFLOW', 'its headers are too long')
+  if (error.name !== 'HTTPParserError') return error
+  return /EOF/.test(error.message) ? connectionClosed() : systemError('HPE_INVALID', 'its answer is not HTTP')
 }

@@ -1,20 +1,33 @@
 import type { X509Certificate } from 'node:crypto'
+import { isIP, type Socket } from 'node:net'
 import type { Duplex } from 'node:stream'
 import { connect, createSecureContext, type SecureContext, type TLSSocket } from 'node:tls'
-import { withTimeout } from './dial.js'
+import { systemError, withTimeout } from './dial.js'
 
-let secureContext: SecureContext | undefined
+let contextWithoutCas: SecureContext | undefined
+
+/** Starts TLS as a client of the server `name`, which may be an address. */
+export function startTls(
+  socket: Socket,
+  name: string,
+  secureContext: SecureContext,
+  rejectUnauthorized: boolean,
+): TLSSocket {
+  const sni = isIP(name) ? {} : { servername: name }
+  // An error before the caller reads the socket must not end the process.
+  return connect({ socket, secureContext, host: name, ...sni, rejectUnauthorized }).on('error', () => undefined)
+}
 
 /** The DER certificates that a TLS server sends in a fresh handshake, leaf first and unverified. Closes the stream. */
 export async function servedChain(stream: Duplex, timeoutMs: number): Promise<Buffer[]> {
-  // An empty list of CAs saves parsing the system's roots, which nothing here consults.
-  secureContext ??= createSecureContext({ ca: [] })
+  // An empty list of CAs saves parsing the system's roots.
+  contextWithoutCas ??= createSecureContext({ ca: [] })
   // No SNI: a kubelet shows a reloaded certificate to SNI clients only, and the API server dials by IP.
-  const tls = connect({ socket: stream, secureContext, rejectUnauthorized: false })
+  const tls = connect({ socket: stream, secureContext: contextWithoutCas, rejectUnauthorized: false })
   stream.on('error', (error) => tls.destroy(error))
   try {
-    const chain = await sentChain(tls, timeoutMs)
-    // Lets the handshake's last message leave, or the kubelet logs an error for every look at it.
+    const chain = await peerChain(tls, timeoutMs)
+    // Let the handshake's last message leave. Otherwise the kubelet logs an error for every probe.
     await new Promise((resolve) => setImmediate(resolve))
     return chain
   } finally {
@@ -23,12 +36,12 @@ export async function servedChain(stream: Duplex, timeoutMs: number): Promise<Bu
   }
 }
 
-/** Waits for the handshake of a connection that was just opened. */
-export async function sentChain(tls: TLSSocket, timeoutMs: number): Promise<Buffer[]> {
+/** Waits for the handshake of a new connection, and returns the server's certificates. */
+export async function peerChain(tls: TLSSocket, timeoutMs: number): Promise<Buffer[]> {
   const handshake = new Promise<X509Certificate | undefined>((resolve, reject) => {
     tls.once('secureConnect', () => resolve(tls.getPeerX509Certificate()))
     tls.on('error', reject)
-    tls.once('close', () => reject(Object.assign(new Error('closed during the TLS handshake'), { code: 'ECONNRESET' })))
+    tls.once('close', () => reject(systemError('ECONNRESET', 'closed during the TLS handshake')))
   })
   const chain: Buffer[] = []
   // On a peer's certificate, `issuerCertificate` is simply the next one that was sent.

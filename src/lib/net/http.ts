@@ -1,194 +1,175 @@
-import { once } from 'node:events'
-import * as http from 'node:http'
-import * as https from 'node:https'
-import { isIP, type Socket } from 'node:net'
-import type { Duplex } from 'node:stream'
-import { connect, createSecureContext, type TLSSocket } from 'node:tls'
+import { createInterface } from 'node:readline'
+import type { Readable } from 'node:stream'
 import { gunzipSync } from 'node:zlib'
+import type { Client, Dispatcher } from 'undici'
 import { codeOf } from '../errors.js'
-import { type HttpConnector, wayTo } from './connector.js'
-import { withTimeout } from './dial.js'
-import { sentChain } from './handshake.js'
-import { linesOf } from './lines.js'
+import { type HttpConnector, httpConnector, type TlsOptions } from './connector.js'
+import { systemError, withSystemCode, withTimeout } from './dial.js'
 import type { Route } from './route.js'
-import { systemRoots } from './system-roots.js'
 
-export interface TlsOptions {
-  /** PEM. Without it, the system's roots are trusted. */
-  ca?: string | undefined
-  cert?: string | undefined
-  key?: string | undefined
-  /** The name that the server's certificate must hold, where that is not the URL's host. */
-  servername?: string | undefined
-  insecure?: boolean | undefined
-  /** Judges the server's chain (DER, leaf first) in OpenSSL's stead, and throws to refuse it. Nothing is sent before. */
-  verify?: ((chain: Buffer[]) => void) | undefined
-}
+const MAX_BODY_BYTES = 64 * 1024 * 1024
+const MAX_LINE_BYTES = 16 * 1024 * 1024
 
 export interface HttpOptions {
-  /** Has no default, and the environment is not read here: nothing is proxied by accident. */
+  /** Required, and never read from the environment here, so that no client is proxied by accident. */
   route: Route
-  /** For a whole exchange, from dialling to the last byte. */
+  /** For a whole request, from dialling to the last byte. */
   timeoutMs: number
-  /** The largest body, packed or unpacked. Default 64 MiB. */
+  /** The largest body, both compressed and decompressed. */
   maxBytes?: number
   tls?: TlsOptions
 }
 
 export interface HttpRequest {
   method?: string
-  /** Follows the base URL's own path. */
+  /** Appended to the base URL's path. */
   path: string
+  /** Names are in lower case. */
   headers?: Record<string, string | string[]>
-  /** Sent as JSON. */
   json?: unknown
   timeoutMs?: number | undefined
   signal?: AbortSignal | undefined
-  /** A 200 comes as `lines`. The time limit then ends with the headers, and only `signal` bounds the rest. */
+  /** Returns the body of a 200 as `lines`. The time limit then ends with the headers; `signal` ends the rest. */
   stream?: boolean
 }
 
 export interface HttpResponse {
   status: number
-  headers: http.IncomingHttpHeaders
+  /** The first value of each. */
+  headers: Record<string, string | undefined>
   body: Buffer
-  /** Leaving the loop over them hangs up. */
-  lines?: AsyncIterable<Buffer>
+  /** Leaving the loop over them closes the connection. */
+  lines?: AsyncIterable<string>
 }
 
-/** Undefined for a body that is not JSON. The parser's own error would quote the body, which may hold a secret. */
-export function jsonOf({ body }: Pick<HttpResponse, 'body'>): unknown {
-  try {
-    return JSON.parse(body.toString())
-  } catch {
-    return undefined
-  }
-}
-
-export function hostOf(url: URL): string {
-  return url.hostname.replace(/^\[|\]$/g, '')
-}
-
-/** Talks to one server, over connections that it keeps open. A redirect is returned, never followed. */
+/** A client for one server. It keeps connections open, and never follows a redirect. */
 export class HttpClient {
-  readonly #agent: http.Agent
-  readonly #secure: boolean
-  readonly #way: HttpConnector
+  readonly #connector: HttpConnector
+  // undici's Pool would open a second connection for a request that follows another at once.
+  readonly #connections = new Set<Client>()
 
   /** Throws if the TLS certificate or key cannot be used. */
   constructor(
     private readonly base: URL,
     private readonly options: HttpOptions,
   ) {
-    this.#secure = base.protocol === 'https:'
-    const wrap: Wrapper = this.#secure ? tlsWrapper(hostOf(base), options) : (socket) => socket
-    const way = wayTo(base, hostOf(base), options.route)
-    this.#way = way
-    this.#agent = Object.assign(new (this.#secure ? https : http).Agent({ keepAlive: true }), {
-      createConnection({ timeout }: http.RequestOptions, done: (error: unknown, stream?: Duplex) => void): void {
-        way
-          .open(timeout ?? options.timeoutMs)
-          .then(wrap)
-          .then((stream) => done(null, stream), done)
-      },
-    })
+    this.#connector = httpConnector(base, options.route, options.tls)
   }
 
   /**
-   * Any status of the server's is an answer. A failure keeps the system's or TLS's `code`; a body past the limit is
-   * EMSGSIZE; a proxy's own failure is a ProxyError.
+   * Resolves for any status that the server sends. A failure has the system's or TLS's `code`, or EMSGSIZE for a body
+   * that is too large. A proxy's own failure is a ProxyError.
    */
-  request(asked: HttpRequest): Promise<HttpResponse> {
-    return this.#way.exchange(() => this.#send(asked))
+  request(request: HttpRequest): Promise<HttpResponse> {
+    return this.#connector.send(() => this.#send(request))
   }
 
+  /** Ends all connections. A later request opens a new one. */
   close(): void {
-    this.#agent.destroy()
+    for (const connection of this.#connections) this.#discard(connection)
   }
 
-  async #send(asked: HttpRequest): Promise<HttpResponse> {
-    const { method = 'GET', path, headers, json, signal, timeoutMs, stream = false } = asked
-    const timeout = Math.min(timeoutMs ?? this.options.timeoutMs, 2 ** 31 - 1)
-    const body = json === undefined ? undefined : Buffer.from(JSON.stringify(json))
-    const described = body && { 'content-type': 'application/json', 'content-length': body.length }
+  async #send(request: HttpRequest): Promise<HttpResponse> {
+    const { createClient } = await import('./undici.js')
+    const { method = 'GET', timeoutMs = this.options.timeoutMs, signal } = request
     for (;;) {
-      const request = (this.#secure ? https : http).request({
-        agent: this.#agent,
-        host: hostOf(this.base),
-        port: this.base.port,
-        method,
-        path: this.#way.prefix + this.base.pathname.replace(/\/+$/, '') + path,
-        headers: {
-          accept: 'application/json',
-          'accept-encoding': stream ? 'identity' : 'gzip',
-          ...described,
-          ...this.#way.headers,
-          ...headers,
-        },
-        signal,
-        timeout,
-      })
+      signal?.throwIfAborted()
+      const reused = this.#findIdle()
+      const connection = reused ?? createClient(this.base.origin, () => this.#connector.open(timeoutMs))
+      this.#connections.add(connection)
       try {
-        return await withTimeout(this.#answer(request.end(body), stream), timeout)
-      } catch (error) {
-        request.destroy()
-        if (codeOf(error) === 'ETIMEDOUT') this.#dropIdle()
-        // The server may have closed an idle connection just as it was taken. Only a read is safe to send twice.
-        if (method !== 'GET' || !request.reusedSocket || codeOf(error) !== 'ECONNRESET') throw error
+        return await withTimeout(this.#exchange(connection, request), timeoutMs)
+      } catch (cause) {
+        const error = withSystemCode(cause)
+        this.#discard(connection)
+        // The idle connections are probably dead too, and each would take a whole time limit to show it.
+        if (codeOf(error) === 'ETIMEDOUT')
+          for (let idle = this.#findIdle(); idle; idle = this.#findIdle()) this.#discard(idle)
+        // The server may have closed an idle connection just as it was reused. Only a read is safe to repeat.
+        if (method !== 'GET' || !reused || codeOf(error) !== 'ECONNRESET') throw error
       }
     }
   }
 
-  /** What silenced one connection has likely silenced the others, and each would cost a whole time limit to find out. */
-  #dropIdle(): void {
-    for (const socket of Object.values(this.#agent.freeSockets).flat()) socket?.destroy()
+  async #exchange(connection: Client, request: HttpRequest): Promise<HttpResponse> {
+    const { method = 'GET', path, json, signal, stream } = request
+    const response = await connection.request({
+      method,
+      path: this.#connector.pathPrefix + this.base.pathname.replace(/\/+$/, '') + path,
+      headers: {
+        accept: 'application/json',
+        'accept-encoding': stream ? 'identity' : 'gzip',
+        ...(json !== undefined && { 'content-type': 'application/json' }),
+        ...this.#connector.headers,
+        ...request.headers,
+      },
+      body: JSON.stringify(json),
+      signal,
+      // Without this, undici closes the connection after a DELETE with a body.
+      reset: false,
+    })
+    const status = response.statusCode
+    const headers = firstValues(response)
+    if (stream && status === 200) return { status, headers, body: Buffer.alloc(0), lines: linesOf(response.body) }
+    const { maxBytes = MAX_BODY_BYTES } = this.options
+    return { status, headers, body: await readBody(response.body, headers['content-encoding'], maxBytes) }
   }
 
-  async #answer(request: http.ClientRequest, stream: boolean): Promise<HttpResponse> {
-    const { maxBytes = 64 * 1024 * 1024 } = this.options
-    const tooLarge = () => Object.assign(new Error(`the answer is larger than ${maxBytes} bytes`), { code: 'EMSGSIZE' })
-    // Once the answer has begun, its own stream reports the same failure.
-    request.on('error', () => undefined)
-    const [response] = (await once(request, 'response')) as [http.IncomingMessage]
-    const { statusCode: status = 0, headers } = response
-    if (stream && status === 200) return { status, headers, body: Buffer.alloc(0), lines: linesOf(response) }
-    const chunks: Buffer[] = []
-    let size = 0
-    for await (const chunk of response) {
-      size += chunk.length
-      if (size > maxBytes) throw tooLarge()
-      chunks.push(chunk)
+  /** Also forgets the connections that have closed. */
+  #findIdle(): Client | undefined {
+    for (const connection of this.#connections) {
+      const { size, connected } = connection.stats
+      if (size > 0) continue
+      if (connected) return connection
+      this.#discard(connection)
     }
-    const body = Buffer.concat(chunks)
-    if (headers['content-encoding'] !== 'gzip' || size === 0) return { status, headers, body }
-    try {
-      return { status, headers, body: gunzipSync(body, { maxOutputLength: maxBytes }) }
-    } catch (error) {
-      throw codeOf(error) === 'ERR_BUFFER_TOO_LARGE' ? tooLarge() : error
-    }
+    return undefined
+  }
+
+  #discard(connection: Client): void {
+    this.#connections.delete(connection)
+    void connection.destroy()
   }
 }
 
-type Wrapper = (socket: Socket) => Duplex | Promise<Duplex>
+function firstValues({ headers }: Dispatcher.ResponseData): HttpResponse['headers'] {
+  return Object.fromEntries(
+    Object.entries(headers).map(([name, value]) => [name, Array.isArray(value) ? value[0] : value]),
+  )
+}
 
-function tlsWrapper(host: string, { tls = {}, timeoutMs }: HttpOptions): Wrapper {
-  const { cert, key, servername, insecure, verify } = tls
-  const ca = verify || insecure ? [] : (tls.ca ?? systemRoots())
-  // As in Go's clients, a trusted CA need not be a root.
-  const secureContext = createSecureContext({ ca, cert, key, allowPartialTrustChain: true })
-  const name = servername ?? host
-  const sni = isIP(name) ? {} : { servername: name }
-  const open = (socket: Socket): TLSSocket =>
-    connect({ socket, secureContext, host: name, ...sni, rejectUnauthorized: !insecure && !verify })
-  if (!verify) return open
-  return async (socket) => {
-    const stream = open(socket)
-    try {
-      verify(await sentChain(stream, timeoutMs))
-      return stream
-    } catch (error) {
-      stream.destroy()
-      throw error
-    }
+async function readBody(body: Readable, encoding: string | undefined, maxBytes: number): Promise<Buffer> {
+  const tooLarge = () => systemError('EMSGSIZE', `the answer is larger than ${maxBytes} bytes`)
+  const chunks: Buffer[] = []
+  let size = 0
+  for await (const chunk of body) {
+    size += chunk.length
+    if (size > maxBytes) throw tooLarge()
+    chunks.push(chunk)
+  }
+  if (encoding !== 'gzip' || size === 0) return Buffer.concat(chunks)
+  try {
+    return gunzipSync(Buffer.concat(chunks), { maxOutputLength: maxBytes })
+  } catch (error) {
+    throw codeOf(error) === 'ERR_BUFFER_TOO_LARGE' ? tooLarge() : error
+  }
+}
+
+/** Skips empty lines. */
+async function* linesOf(body: Readable): AsyncGenerator<string> {
+  try {
+    if (body.errored) throw body.errored
+    // readline has no limit of its own on a line's length.
+    let size = 0
+    body.on('data', (chunk: Buffer) => {
+      size = chunk.includes('\n') ? chunk.length : size + chunk.length
+      if (size > MAX_LINE_BYTES) body.destroy(systemError('EMSGSIZE', `a line is longer than ${MAX_LINE_BYTES} bytes`))
+    })
+    const lines = createInterface({ input: body }).on('error', () => undefined)
+    for await (const line of lines) if (line) yield line
+  } catch (error) {
+    throw withSystemCode(error)
+  } finally {
+    body.destroy()
   }
 }

@@ -1,18 +1,19 @@
 import { BlockList, isIP } from 'node:net'
 import { domainToASCII } from 'node:url'
+import { withoutBrackets } from './dial.js'
 
 type Rule = (host: string, port: number) => boolean
 
 /**
- * Reads a NO_PROXY list as Go does (golang.org/x/net/http/httpproxy), and says whether the way to a host is direct.
- * No name is looked up, so a range never covers a name. An entry that makes no sense covers nothing.
+ * Reads a NO_PROXY list as Go does (golang.org/x/net/http/httpproxy), and says whether a host bypasses the proxy.
+ * No name is looked up, so a range never covers a name. An invalid entry covers nothing.
  */
 export function noProxyMatcher(list: string): (host: string, port: number) => boolean {
   const entries = list.split(',').map((entry) => entry.trim().toLowerCase())
   if (entries.includes('*')) return () => true
   const rules = ['127.0.0.0/8', '::1', ...entries].filter(Boolean).map((entry) => rangeRule(entry) ?? hostRule(entry))
   return (given, port) => {
-    const host = canonical(given.replace(/^\[(.*)\]$/, '$1').toLowerCase())
+    const host = canonical(withoutBrackets(given).toLowerCase())
     return host === 'localhost' || rules.some((covers) => covers(host, port))
   }
 }

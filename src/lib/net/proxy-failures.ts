@@ -4,7 +4,7 @@ import { describeRoute, type Route, withBypassHint } from './route.js'
 
 export type ProxyFailure = 'proxy-unreachable' | 'proxy-credentials' | 'proxy-refused' | 'proxy-upstream'
 
-/** Keeps the proxy's name apart from what went wrong, so that a caller can say where the proxy was set. */
+/** `problem` leaves out the proxy's address, so that a caller can also say where the proxy was set. */
 export class ProxyError extends CertletError {
   constructor(
     override readonly code: ProxyFailure,
@@ -17,16 +17,16 @@ export class ProxyError extends CertletError {
   }
 }
 
-/** What a status other than success means, when it is the proxy's own. */
+/** The error for an HTTP status that the proxy itself sent. */
 export function failureOfStatus(proxy: ProxyServer, target: string, status: number): ProxyError {
   if (status === 401 || status === 407) return credentialsRefused(proxy, `HTTP ${status}`)
   return (status >= 500 ? targetUnreachable : targetRefused)(proxy, target, `HTTP ${status}`)
 }
 
-/** The same failure as part of a job, such as "cannot reach Vault", with where the proxy was set. */
+/** Rewords a proxy's failure: `cannot` is what failed, such as "cannot reach Vault". */
 export function failureOnRoute(cannot: string, route: Route, error: ProxyError): CertletError {
-  const ofLogin = (route !== 'direct' && route.passwordHint) || error.hint
-  const hint = error.code === 'proxy-credentials' ? ofLogin : withBypassHint(error.hint, route)
+  const loginHint = (route !== 'direct' && route.passwordHint) || error.hint
+  const hint = error.code === 'proxy-credentials' ? loginHint : withBypassHint(error.hint, route)
   return new CertletError(error.code, `${cannot}${describeRoute(route)}: the proxy ${error.problem}`, hint, {
     cause: error,
   })

@@ -1,5 +1,4 @@
 import { InputError } from '../errors.js'
-import { noProxyMatcher } from './no-proxy.js'
 
 /** Plain, never percent-encoded. */
 export interface Credentials {
@@ -27,7 +26,7 @@ export function parseProxy(text: string, what: string): ProxyServer {
   if (!(protocol in PORTS)) throw invalid('is not an http://, https://, socks5:// or socks5h:// proxy')
   if (/\.pac$|\/wpad\.dat$/i.test(address) && address.includes('/'))
     throw invalid('names a proxy auto-config script', 'Give the proxy that the script names, as http://HOST:PORT.')
-  // As in Go, a path means nothing.
+  // As in Go, a path is ignored.
   const [, host, port = ''] = /^(\[[\da-f:.]+\]|[\p{L}\p{M}\p{N}._-]+)(:\d*)?(?:\/\S*)?$/iu.exec(address) ?? []
   if (!host || !URL.canParse(`http://${host}${port}`) || /^:0+$/.test(port)) throw invalid('has no valid host and port')
   const url = new URL(`${protocol}//${new URL(`http://${host}`).hostname}${port}`)
@@ -36,7 +35,7 @@ export function parseProxy(text: string, what: string): ProxyServer {
   return { url, credentials: { user: decoded(user), password: decoded(password.join(':')) } }
 }
 
-/** The URL with its credentials, which makes it a secret. */
+/** The URL with its credentials. Treat it as a secret. */
 export function proxyText({ url, credentials }: ProxyServer): string {
   const login = credentials ? `${encoded(credentials.user)}:${encoded(credentials.password)}@` : ''
   return `${url.protocol}//${login}${url.host}`
@@ -46,21 +45,6 @@ export function proxyText({ url, credentials }: ProxyServer): string {
 export function redacted(text: string): string {
   const { scheme, login, address } = partsOf(text)
   return login === undefined ? text : `${scheme}***@${address}`
-}
-
-/** The proxy that Go's programs would take from this environment. */
-export function proxyFor(target: URL, env: NodeJS.ProcessEnv = process.env): ProxyServer | undefined {
-  const variable = proxyVariableFor(target, env)
-  return variable && parseProxy(variable.value, variable.name)
-}
-
-/** Undefined where the way is direct. */
-export function proxyVariableFor(target: URL, env: NodeJS.ProcessEnv): { name: string; value: string } | undefined {
-  const variable = variableIn(env, target.protocol === 'https:' ? 'HTTPS_PROXY' : 'HTTP_PROXY')
-  if (!variable) return undefined
-  return noProxyMatcher(variableIn(env, 'NO_PROXY')?.value ?? '')(target.hostname, portOf(target))
-    ? undefined
-    : variable
 }
 
 /** Upper case wins, unless it is empty. */
@@ -80,7 +64,7 @@ function partsOf(text: string): { scheme: string; login: string | undefined; add
   return { scheme, login: at < 0 ? undefined : rest.slice(0, at), address: rest.slice(at + 1) }
 }
 
-/** What is not valid percent-encoding was typed as it is meant. */
+/** Text that is not valid percent-encoding is taken literally. */
 function decoded(text: string): string {
   try {
     return decodeURIComponent(text)

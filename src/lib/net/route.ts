@@ -1,29 +1,36 @@
-import { type ProxyServer, parseProxy, proxyVariableFor } from './proxy.js'
+import { hostOf } from './dial.js'
+import { noProxyMatcher } from './no-proxy.js'
+import { type ProxyServer, parseProxy, portOf, variableIn } from './proxy.js'
 
-/** A way through a proxy, with the words that an error about it needs. */
+/** A proxy, with the text that an error about it needs. */
 export interface ProxyRoute {
   proxy: ProxyServer
   /** Where it was set, such as HTTPS_PROXY. */
   source: string
   /** How to go direct instead, such as "add a.example to NO_PROXY". */
   bypassHint: string
-  /** How to change the password, where that is not by editing the source. */
+  /** How to change the password, if editing the source does not do it. */
   passwordHint?: string
 }
 
 export type Route = ProxyRoute | 'direct'
 
-/** By HTTPS_PROXY, HTTP_PROXY and NO_PROXY. */
+/** Reads HTTPS_PROXY, HTTP_PROXY and NO_PROXY as Go's programs do. */
 export function routeFromEnvironment(target: URL, env: NodeJS.ProcessEnv = process.env): Route {
-  const variable = proxyVariableFor(target, env)
-  if (!variable) return 'direct'
-  // The list in lower case would be hidden by a new one in upper case.
-  const list = !env.NO_PROXY && env.no_proxy ? 'no_proxy' : 'NO_PROXY'
-  const wayRound = `add ${target.hostname.replace(/^\[|\]$/g, '')} to ${list}`
-  return { proxy: parseProxy(variable.value, variable.name), source: variable.name, bypassHint: wayRound }
+  const variable = variableIn(env, target.protocol === 'https:' ? 'HTTPS_PROXY' : 'HTTP_PROXY')
+  const noProxy = variableIn(env, 'NO_PROXY')
+  if (!variable || noProxyMatcher(noProxy?.value ?? '')(target.hostname, portOf(target))) return 'direct'
+  // Name the variable that is in use: a new NO_PROXY would hide an existing no_proxy.
+  const bypassHint = `add ${hostOf(target)} to ${noProxy?.name ?? 'NO_PROXY'}`
+  return { proxy: parseProxy(variable.value, variable.name), source: variable.name, bypassHint }
 }
 
-/** Follows a server's address in a message. Empty for the direct way. */
+export function proxyFor(target: URL, env: NodeJS.ProcessEnv = process.env): ProxyServer | undefined {
+  const route = routeFromEnvironment(target, env)
+  return route === 'direct' ? undefined : route.proxy
+}
+
+/** Follows a server's address in a message. Empty for a direct connection. */
 export function describeRoute(route: Route): string {
   if (route === 'direct') return ''
   const { protocol, host } = route.proxy.url
@@ -34,9 +41,9 @@ export function withBypassHint(hint: string, route: Route): string {
   return route === 'direct' ? hint : `${hint} To go direct, ${route.bypassHint}.`
 }
 
-/** For a certificate that is not trusted. `trustIt` says how to trust the proxy's CA, where that is sound. */
-export function withInterceptionHint(hint: string, route: Route, trustIt?: string): string {
+/** For an untrusted certificate. `trustHint` says how to trust the proxy's CA, if that is an option. */
+export function withInterceptionHint(hint: string, route: Route, trustHint?: string): string {
   if (route === 'direct') return hint
-  const ways = `have it exempt this host${trustIt ? `, or ${trustIt}` : ''}`
-  return withBypassHint(`${hint} If the proxy intercepts TLS, ${ways}.`, route)
+  const remedies = `have it exempt this host${trustHint ? `, or ${trustHint}` : ''}`
+  return withBypassHint(`${hint} If the proxy intercepts TLS, ${remedies}.`, route)
 }

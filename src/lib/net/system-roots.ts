@@ -1,5 +1,5 @@
 // The CAs that this machine trusts. Node.js has a list of its own, which lacks a company's CA and keeps one that the
-// administrator has removed. So the places are those of Go's crypto/x509, where kubectl and vault look.
+// administrator has removed. So this reads the same paths as Go's crypto/x509, like kubectl and vault.
 import { readdirSync, readFileSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import tls from 'node:tls'
@@ -16,7 +16,7 @@ const BUNDLES = [
 const FOLDERS = ['/etc/ssl/certs', '/etc/pki/tls/certs']
 const MAX_FILE_BYTES = 16 * 1024 * 1024
 
-/** In PEM, one certificate each, so that OpenSSL passes over a damaged one and not over all that follow it. */
+/** In PEM, one certificate each, so that OpenSSL skips a damaged one and still reads the rest. */
 export function systemRoots({ SSL_CERT_FILE, SSL_CERT_DIR, NODE_EXTRA_CA_CERTS } = process.env): string[] {
   const bundle = SSL_CERT_FILE || BUNDLES.find(isSmallFile)
   const folders = SSL_CERT_DIR ? SSL_CERT_DIR.split(':') : FOLDERS
@@ -27,15 +27,7 @@ export function systemRoots({ SSL_CERT_FILE, SSL_CERT_DIR, NODE_EXTRA_CA_CERTS }
   return [...new Set([...found, ...others, ...certificatesIn([NODE_EXTRA_CA_CERTS])])]
 }
 
-let context: tls.SecureContext | undefined
-
-/** For a client with no certificate of its own. It is made once: the roots take longer to parse than a handshake. */
-export function systemContext(): tls.SecureContext {
-  context ??= tls.createSecureContext({ ca: systemRoots(), allowPartialTrustChain: true })
-  return context
-}
-
-/** What is no file, cannot be read or holds no certificate is passed over. */
+/** Skips a path that is not a file, cannot be read or holds no certificate. */
 export function certificatesIn(paths: readonly (string | undefined)[]): string[] {
   return paths.flatMap((path) => {
     const text = path && isSmallFile(path) ? attempt(() => readFileSync(path, 'latin1')) : undefined

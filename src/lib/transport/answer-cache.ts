@@ -1,29 +1,28 @@
 import type { Prompter } from './prompt-clock.js'
 
-/** Carries lasting answers from one run of a command to its next. Each is given once, so a wrong one is asked anew. */
+/** Carries lasting answers from one run of a command to the next. Each is replayed once, so a wrong one is asked again. */
 export class AnswerCache {
   readonly #secrets = new Map<string, string>()
   readonly #texts = new Map<string, string>()
   readonly #consents = new Map<string, boolean>()
 
-  /** The prompter for the next run. */
   forNextRun(prompter: Prompter): Prompter {
     return {
-      secret: recalling(this.#secrets, (question) => prompter.secret(question)),
-      text: recalling(this.#texts, (question) => prompter.text(question)),
-      confirm: recalling(this.#consents, (question) => prompter.confirm(question)),
+      secret: replaying(this.#secrets, (question) => prompter.secret(question)),
+      text: replaying(this.#texts, (question) => prompter.text(question)),
+      confirm: replaying(this.#consents, (question) => prompter.confirm(question)),
     }
   }
 }
 
-function recalling<T>(kept: Map<string, T>, ask: (question: string) => Promise<T>) {
-  const earlier = new Map(kept)
+function replaying<T>(cache: Map<string, T>, ask: (question: string) => Promise<T>) {
+  const earlier = new Map(cache)
   return async (question: string, kind?: 'lasting'): Promise<T> => {
     if (kind !== 'lasting') return ask(question)
     const known = earlier.get(question)
     earlier.delete(question)
     const answer = known ?? (await ask(question))
-    kept.set(question, answer)
+    cache.set(question, answer)
     return answer
   }
 }

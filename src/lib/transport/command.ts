@@ -20,6 +20,11 @@ export interface Command {
 /** Hands a command line to the login shell, which may be sh, fish or csh. */
 export type StartCommand = (commandLine: string) => Promise<Command>
 
+/** Wraps a script for `sh -s`. A shell reads a whole group before it runs any of it, so a truncated script does nothing. */
+export function asGroup(...commands: string[]): string {
+  return `{ ${commands.join('\n')}\n} </dev/null\n`
+}
+
 /** Starts a command, lets `feed` write its input, and gathers its output within the limits of time and size. */
 export async function runCommand(
   starting: Promise<Command>,
@@ -56,7 +61,7 @@ function gather(command: Command, feed: (command: Command) => void): Promise<Run
       return () => Buffer.concat(chunks).toString()
     }
     const [stdout, stderr] = [collect(command.stdout), collect(command.stderr)]
-    // A command that ends without reading its input says why in its output and status.
+    // Ignore EPIPE: a command that ends without reading its input explains that in its output and status.
     command.stdin.on('error', () => {})
     command.exited.then((exitCode) => resolve({ exitCode, stdout: stdout(), stderr: stderr() }), reject)
     feed(command)

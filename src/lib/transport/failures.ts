@@ -1,21 +1,21 @@
 import { CertletError } from '../errors.js'
+import { hostPort } from '../net/dial.js'
 import { printable, shorten } from '../text.js'
 
-export function hostPort(host: string, port: number): string {
-  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`
-}
-
-/** The end of what a program printed, fit for a message. */
-export function lastWords(output: string, lines = 2): string {
-  const said = output.slice(-4096).split(/[\r\n]+/)
-  const kept = said.map((line) => line.trim()).filter(Boolean)
+/** The end of a program's output, made safe for a message. */
+export function lastLines(output: string, lines = 2): string {
+  const kept = output
+    .slice(-4096)
+    .split(/[\r\n]+/)
+    .map((line) => line.trim())
+    .filter(Boolean)
   return printable(shorten(kept.slice(-lines).join('; '), 300))
 }
 
-export function unreachable(place: string, reason: string, cause?: unknown): CertletError {
+export function unreachable(address: string, reason: string, cause?: unknown): CertletError {
   return new CertletError(
     'unreachable',
-    `cannot reach ${printable(place)}: ${reason}`,
+    `cannot reach ${printable(address)}: ${reason}`,
     'Check that the machine is up and accepts SSH from here. If the address is wrong, give another with --target.',
     { cause },
   )

@@ -2,12 +2,12 @@ import { readFile } from 'node:fs/promises'
 import { hostname } from 'node:os'
 import { codeOf } from '../errors.js'
 import { dial } from '../net/dial.js'
-import { localUser } from './account.js'
-import { startChild } from './child.js'
+import { spawnDetached } from './child.js'
 import { timedOut, tunnelRefused } from './failures.js'
 import { refuseOtherMachine } from './pin.js'
 import { RootShell } from './root-shell.js'
 import type { SudoPassword } from './sudo.js'
+import { localUser } from './system-names.js'
 import type { Endpoint, Transport } from './transport.js'
 
 /** The machine that certlet runs on, as a node. */
@@ -15,7 +15,7 @@ export async function openLocal(endpoint: Endpoint, pin: string | undefined, sud
   const identity = await machineIdentity()
   refuseOtherMachine('this machine', identity, pin)
   const needsSudo = process.getuid?.() !== 0 && endpoint.sudo !== false
-  const start = async (commandLine: string) => startChild('sh', ['-c', `exec ${commandLine}`])
+  const start = async (commandLine: string) => spawnDetached('sh', ['-c', `exec ${commandLine}`])
   const shell = new RootShell(start, localUser(), needsSudo ? sudo : undefined)
   return {
     host: '127.0.0.1',
@@ -33,7 +33,7 @@ export async function openLocal(endpoint: Endpoint, pin: string | undefined, sud
   }
 }
 
-// Clones of one image often share a machine ID, and unrelated machines a host name.
+// Both are needed: clones of one image often share a machine ID, and unrelated machines a host name.
 async function machineIdentity(): Promise<string> {
   const id = await readFile('/etc/machine-id', 'utf8').catch(() => '')
   return `machine ${id.trim() || 'unknown'} ${hostname()}`

@@ -1,21 +1,29 @@
 import { withTimeout } from '../net/dial.js'
 
-/** A command's questions to the operator, and a clock that stands still while one of them is open. */
+/** Questions for the person at the terminal, asked one at a time. */
+export interface Prompter {
+  /** A `lasting` answer can be reused for another login, unlike a one-time code or consent to use a key. */
+  secret(question: string, kind?: 'lasting'): Promise<string>
+  text(question: string, kind?: 'lasting'): Promise<string>
+  confirm(question: string, kind?: 'lasting'): Promise<boolean>
+}
+
+/** A clock for timeouts that pauses while the operator is being prompted through its `prompter`. */
 export class PromptClock {
   readonly prompter: Prompter | undefined
-  private open = 0
-  private openedAt = 0
-  private spentMs = 0
+  private pauses = 0
+  private pausedAt = 0
+  private pausedMs = 0
 
   constructor(prompter: Prompter | undefined) {
     this.prompter = prompter && {
-      secret: (...asked) => this.offTheClock(() => prompter.secret(...asked)),
-      text: (...asked) => this.offTheClock(() => prompter.text(...asked)),
-      confirm: (...asked) => this.offTheClock(() => prompter.confirm(...asked)),
+      secret: (...asked) => this.whilePaused(() => prompter.secret(...asked)),
+      text: (...asked) => this.whilePaused(() => prompter.text(...asked)),
+      confirm: (...asked) => this.whilePaused(() => prompter.confirm(...asked)),
     }
   }
 
-  /** Like withTimeout, but any node's time at a prompt is free: one answer often serves many nodes. */
+  /** Like withTimeout, but time at any node's prompt does not count: one answer often serves many nodes. */
   async within<T>(work: Promise<T>, timeoutMs: number, failure: () => Error): Promise<T> {
     const deadline = this.now() + timeoutMs
     const late = new Error('late')
@@ -25,29 +33,21 @@ export class PromptClock {
       } catch (error) {
         if (error !== late) throw error
       }
-    } while (this.open > 0 || this.now() < deadline)
+    } while (this.pauses > 0 || this.now() < deadline)
     throw failure()
   }
 
   private now(): number {
-    return (this.open > 0 ? this.openedAt : performance.now()) - this.spentMs
+    return (this.pauses > 0 ? this.pausedAt : performance.now()) - this.pausedMs
   }
 
-  /** For a wait that all nodes share, and that ends by itself. */
-  async offTheClock<T>(ask: () => Promise<T>): Promise<T> {
-    if (this.open++ === 0) this.openedAt = performance.now()
+  /** Pauses the clock during a wait that all nodes share. The wait must end by itself. */
+  async whilePaused<T>(wait: () => Promise<T>): Promise<T> {
+    if (this.pauses++ === 0) this.pausedAt = performance.now()
     try {
-      return await ask()
+      return await wait()
     } finally {
-      if (--this.open === 0) this.spentMs += performance.now() - this.openedAt
+      if (--this.pauses === 0) this.pausedMs += performance.now() - this.pausedAt
     }
   }
-}
-
-/** Questions for the person at the terminal, asked one at a time. */
-export interface Prompter {
-  /** A `lasting` answer is good for another login too, unlike a one-time code or leave to use a key. */
-  secret(question: string, kind?: 'lasting'): Promise<string>
-  text(question: string, kind?: 'lasting'): Promise<string>
-  confirm(question: string, kind?: 'lasting'): Promise<boolean>
 }

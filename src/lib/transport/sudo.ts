@@ -1,12 +1,13 @@
 import { CertletError } from '../errors.js'
+import { secretVariable } from '../secret-variables.js'
 import { printable } from '../text.js'
-import { lastWords } from './failures.js'
+import { lastLines } from './failures.js'
 import type { Prompter } from './prompt-clock.js'
 import type { RunResult } from './transport.js'
 
-const MOST_REJECTIONS = 3
+const MAX_REJECTIONS = 3
 
-/** One sudo password for the whole fleet, fetched when a node first wants it. */
+/** One sudo password for the whole fleet, asked for when a node first needs it. */
 export class SudoPassword {
   private password: Promise<string> | undefined
   private rejections = 0
@@ -14,11 +15,11 @@ export class SudoPassword {
 
   constructor(private readonly prompter: Prompter | undefined) {}
 
-  /** `refusal` is what sudo said when it was given no password. */
+  /** `refusal` is sudo's error when it ran without a password. */
   async get(user: string, refusal: string): Promise<string> {
     // Trying a mistyped password on every node would lock an account that they share.
-    if (!this.accepted && this.rejections >= MOST_REJECTIONS) throw wrongPassword(user)
-    const given = process.env.CERTLET_SUDO_PASSWORD?.replace(/\r?\n$/, '')
+    if (!this.accepted && this.rejections >= MAX_REJECTIONS) throw wrongPassword(user)
+    const given = secretVariable('CERTLET_SUDO_PASSWORD')
     this.password ??= given ? Promise.resolve(given) : this.prompter?.secret(`sudo password for ${user}`, 'lasting')
     if (!this.password) {
       throw new CertletError(
@@ -46,10 +47,10 @@ export function wrongPassword(user: string): CertletError {
   )
 }
 
-/** Why sudo ran nothing, if it is something that no password would cure. */
+/** Recognises the failures of sudo that a password would not fix. */
 export function sudoRefusal({ stderr }: RunResult, user: string): CertletError | undefined {
   const refusal = (code: string, cause: string, hint: string) =>
-    new CertletError(code, `${cause} (${lastWords(stderr, 1)})`, hint)
+    new CertletError(code, `${cause} (${lastLines(stderr, 1)})`, hint)
   if (/sudo.{0,4}: (command not found|not found|no such file)|unknown command:? .?sudo/i.test(stderr)) {
     return refusal('no-sudo', 'the node has no sudo', 'Install sudo there, or log in with --user root.')
   }

@@ -1,12 +1,9 @@
 import type { Duplex } from 'node:stream'
-import type { Prompter } from './prompt-clock.js'
-import type { ProxyChoice } from './proxy/choice.js'
-import type { ProxyDialer, StoredCredentials } from './proxy/dialer.js'
 
 export const VIAS = ['ssh', 'openssh', 'local', 'qga', 'kubevirt'] as const
 export type Via = (typeof VIAS)[number]
 
-/** Whether the node is reached through its hypervisor. Its target is then no name of the node. */
+/** Whether the node is reached through its hypervisor. Its target is then not a name of the node. */
 export const isGuestAgent = (via: Via): boolean => via === 'qga' || via === 'kubevirt'
 
 /** How to reach one node. What is left out comes from ~/.ssh/config. */
@@ -32,11 +29,11 @@ export interface RunResult {
   stderr: string
 }
 
-/** An open line to one node. Its methods fail with a CertletError, and never wait past their timeout. */
+/** An open connection to one node. Its methods fail with a CertletError, and never wait past their timeout. */
 export interface Transport {
-  /** The name or address that was dialled, after ~/.ssh/config had its say. Empty for a guest agent. */
+  /** The name or address that was dialled, after ~/.ssh/config was applied. Empty for a guest agent. */
   readonly host: string
-  /** The address that the target led to, where the operator's side can know it. */
+  /** The IP address that was dialled, if the operator's machine can know it. */
   readonly address: string | undefined
   /** Whether the operator's machine dialled the node itself, with no jump host, proxy or proxy command between. */
   readonly direct: boolean
@@ -44,7 +41,7 @@ export interface Transport {
   readonly identity: string
   /** Whether a script stays out of argument lists and logs, and so may hold a secret. */
   readonly privateInput: boolean
-  /** A process on the node that lives as long as this line, where that is not an SSH server. */
+  /** A process on the node that lives as long as this connection, if that is not an SSH server. */
   readonly sessionPid?: number
 
   /** Runs a POSIX shell script as root. A lost connection is the error code "connection-lost". */
@@ -60,28 +57,11 @@ export interface InfraCluster {
   context: string | undefined
 }
 
-export interface ConnectorOptions {
+/** The options that the transports read. */
+export interface TransportOptions {
   infra?: InfraCluster | undefined
   timeoutMs: number
   acceptNewHostKey: boolean
-  /** Absent without a terminal. */
-  prompter?: Prompter | undefined
   /** Leaves known_hosts unwritten, for a dry run. */
   readOnly: boolean
-  /** Absent, SSH is direct, whatever HTTPS_PROXY says. */
-  sshProxy?: ProxyChoice | undefined
-  storedCredentials?: StoredCredentials | undefined
-}
-
-/** Opens transports for one command, and holds what they share: bastion connections, keys, passwords. */
-export interface Connector {
-  /** `pin` is the identity seen at first contact. Another machine is refused before it is sent anything. */
-  connect(endpoint: Endpoint, pin: string | undefined): Promise<Transport>
-  /** Where an endpoint leads, such as "host:port", without dialling. Two nodes must not share it. */
-  destination(endpoint: Endpoint): Promise<string>
-  /** Whether the way to it begins at a proxy, and so its ports are probably closed to this machine. */
-  isProxied(endpoint: Endpoint): Promise<boolean>
-  /** Shared with whatever else goes through a proxy, so that a password is asked for and tried once. */
-  readonly proxies: ProxyDialer
-  close(): Promise<void>
 }

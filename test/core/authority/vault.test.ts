@@ -4,7 +4,7 @@ import { once } from 'node:events'
 import { createServer } from 'node:http'
 import { json } from 'node:stream/consumers'
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest'
-import { refuseUnasked } from '../../../src/core/authority/vault/check.js'
+import { checkIssued } from '../../../src/core/authority/vault/check.js'
 import { VaultClient } from '../../../src/core/authority/vault/client.js'
 import { VaultEngine } from '../../../src/core/authority/vault/engine.js'
 import { readVaultAccess } from '../../../src/core/authority/vault/environment.js'
@@ -161,7 +161,7 @@ function check(changes) {
     lifetimeMs: 30 * DAY,
     bundle: parseCertificates(ca.pem),
   }
-  refuseUnasked({ mount: 'pki', role: 'kubelet' }, parseCertificates(pem), asked)
+  checkIssued({ mount: 'pki', role: 'kubelet' }, parseCertificates(pem), asked)
 }
 
 test('a certificate that is as asked for is taken', () => expect(() => check({})).not.toThrow())

@@ -4,7 +4,7 @@ import { expect, onTestFinished, test, vi } from 'vitest'
 import { awsProver } from '../../../src/features/enrollment/agent/provers/aws.js'
 import { awsAttestor } from '../../../src/features/enrollment/attestors/aws.js'
 import { awsOptions } from '../../../src/features/enrollment/cli/aws-flags.js'
-import { proxyFor } from '../../../src/lib/net/proxy.js'
+import { proxyFor } from '../../../src/lib/net/route.js'
 import { spec, thrown } from '../../core/folder/support.js'
 import {
   ACCOUNT,

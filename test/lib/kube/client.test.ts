@@ -77,8 +77,8 @@ describe('list', () => {
     ['api-failed', 'busy for an hour', failure(429, 'busy for an hour', { 'retry-after': '3600' })],
     ['api-failed', '\\x1b[2J', failure(500, '\x1b[2J')],
     ['api-failed', 'HTTP status 302', { status: 302, headers: { location: NAMESPACE }, body: `Bearer ${TOKEN}` }],
-    ['api-failed', 'the answer is not one of Kubernetes', { body: `<html>${TOKEN}` }],
-    ['api-failed', 'the answer is not one of Kubernetes', { body: {} }],
+    ['api-failed', 'the answer is not from a Kubernetes API server', { body: `<html>${TOKEN}` }],
+    ['api-failed', 'the answer is not from a Kubernetes API server', { body: {} }],
   ])('fails with %s: %s', async (code, cause, reply) => {
     const api = await startApiServer({ intercept: () => reply })
     const error = await failureOf((await connect(api.kubeconfig())).list(NODES, nameOf))

@@ -11,9 +11,9 @@ const CSR = {
 
 async function recorder(fields = {}) {
   const api = await startApiServer(fields)
-  const troubles = []
-  const reporter = { component: 'certlet', instance: 'pod-1', onError: (error) => troubles.push(error.code) }
-  return { api, troubles, events: new EventRecorder(await connect(api.kubeconfig()), reporter) }
+  const errors = []
+  const reporter = { component: 'certlet', instance: 'pod-1', onError: (error) => errors.push(error.code) }
+  return { api, errors, events: new EventRecorder(await connect(api.kubeconfig()), reporter) }
 }
 
 test('an Event names its object, and its message is cut between characters', async () => {
@@ -38,7 +38,7 @@ test('in a flood warnings go first, the oldest are dropped, and closing does not
 })
 
 test('a refusal is reported, and the next Event is still tried', async () => {
-  const { events, troubles } = await recorder({ intercept: () => failure(403) })
+  const { events, errors } = await recorder({ intercept: () => failure(403) })
   for (const message of ['one', 'two']) events.record(CSR, { type: 'Normal', reason: 'Signed', message })
-  await soon(() => expect(troubles).toEqual(['api-forbidden', 'api-forbidden']))
+  await soon(() => expect(errors).toEqual(['api-forbidden', 'api-forbidden']))
 })

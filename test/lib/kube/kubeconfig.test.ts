@@ -85,7 +85,7 @@ test.each([
   [/line 2: bad YAML/, `users:\n- user: {token: "${SECRET}\\q"}`],
   [/line 1: bad YAML/, `token: |${SECRET}\n`],
   [/bad YAML \(an alias/, `token: *${SECRET}`],
-  [/not what a kubeconfig holds/, SECRET],
+  [/does not have the structure of a kubeconfig/, SECRET],
   [/two users are named "a"/, 'users: [{name: a}, {name: a}]'],
   [/no current-context/, ''],
   [/larger than 16 MiB/, Buffer.alloc(16 * 1024 * 1024 + 1, '#')],

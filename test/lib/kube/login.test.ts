@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { inspect } from 'node:util'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { base64, clusterPki, startApiServer, TOKEN } from '../../support/api-server.js'
 import { connect, failureOf, NAMESPACE } from './support.js'
 
@@ -29,6 +29,16 @@ test.each([V1, `${V1}beta1`])('a plugin of %s runs once for many requests', asyn
   await Promise.all([ask(), ask(), ask()])
   await ask()
   expect(runs()).toEqual([{ apiVersion, kind: 'ExecCredential', spec: { interactive: false } }])
+})
+
+test("a plugin does not inherit certlet's own secrets", async () => {
+  const names = ['CERTLET_PASSPHRASE', 'CERTLET_SUDO_PASSWORD', 'CERTLET_SSH_PROXY', 'CERTLET_PROXY_CREDENTIALS']
+  for (const name of names) vi.stubEnv(name, 'open sesame')
+  onTestFinished(() => void vi.unstubAllEnvs())
+  const { api, ask, offer } = await withPlugin({ script: `${PLUGIN}env >"$HERE/env"\n` })
+  offer({ token: TOKEN })
+  await ask()
+  expect(readFileSync(join(api.dir, 'env'), 'utf8')).not.toContain('sesame')
 })
 
 test('a plugin that asks is told of the cluster, and may answer with a certificate', async () => {

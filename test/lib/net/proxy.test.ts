@@ -1,7 +1,8 @@
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
 import { noProxyMatcher } from '../../../src/lib/net/no-proxy.js'
-import { parseProxy, proxyFor, proxyText, redacted } from '../../../src/lib/net/proxy.js'
+import { parseProxy, proxyText, redacted } from '../../../src/lib/net/proxy.js'
+import { proxyFor } from '../../../src/lib/net/route.js'
 
 const seeded = { seed: 7, numRuns: 300 }
 const awkward = fc.string({ unit: fc.constantFrom(...'@:%/\\$"\' #?[]\n41aé😀') })

@@ -98,13 +98,13 @@ describe('Kubernetes', () => {
     const { proxy, server, kubeconfig } = await scene()
     vi.stubEnv('HTTPS_PROXY', proxy.wrong)
     const clients = await Promise.all([1, 2, 3].map(() => connect(kubeconfig())))
-    const troubles = []
-    const handlers = { keep: (node) => node, onError: (error) => troubles.push(error) }
+    const errors = []
+    const handlers = { keep: (node) => node, onError: (error) => errors.push(error) }
     const watches = clients.map((client) => startInformer(client, NODES, handlers, { firstPauseMs: 1 }))
-    await soon(() => expect(troubles.length).toBeGreaterThan(12))
+    await soon(() => expect(errors.length).toBeGreaterThan(12))
     for (const watch of watches) watch.close()
     expect(proxy.refused).toHaveLength(1)
-    expect(troubles.at(-1)).toMatchObject({
+    expect(errors.at(-1)).toMatchObject({
       code: 'proxy-credentials',
       message: `cannot list nodes at ${server} through the proxy ${proxy.url} (from HTTPS_PROXY): the proxy refused the user name or password (HTTP 407)`,
     })

@@ -97,7 +97,7 @@ test.each([
   ['Host a\nUser "open\n', /line 2 of .*config/],
   ['\n\nHostName\n', /line 3 of .*config/],
   ['Include config\n', /circle/],
-  ['Port 70000\n', /"70000" is no port/],
+  ['Port 70000\n', /"70000" is not a valid port/],
   ['ProxyJump jump\n', /more than 8 jumps/],
   ['ProxyCommand nc %h %p\n', /has a ProxyCommand/],
 ])('refuses %j', (config, message) => {

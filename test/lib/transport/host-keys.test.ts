@@ -36,7 +36,7 @@ test('finds the lines that ssh-keygen -F finds', () => {
   const line = fc.tuple(marker, fc.array(pattern, { minLength: 1, maxLength: 3 })).map(([m, p]) => `${m}${p} ${mine}\n`)
   const property = fc.property(fc.array(line, { maxLength: 12 }), name, (lines, host) => {
     const path = file(lines.join(''))
-    expect(new KnownHosts(path).all(host).map((entry) => entry.line)).toEqual(linesFound(path, host))
+    expect(new KnownHosts(path).allEntries(host).map((entry) => entry.line)).toEqual(linesFound(path, host))
   })
   fc.assert(property, { seed: 12, numRuns: 60 })
 })

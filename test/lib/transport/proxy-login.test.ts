@@ -1,7 +1,6 @@
 import { expect, onTestFinished, test } from 'vitest'
 import { parseProxy } from '../../../src/lib/net/proxy.js'
-import { sparingTheAccount } from '../../../src/lib/net/proxy-login.js'
-import { dialThrough } from '../../../src/lib/net/tunnel.js'
+import { ProxyClient } from '../../../src/lib/net/proxy-client.js'
 import { createConnector } from '../../../src/lib/transport/connector.js'
 import { startProxy } from '../../support/proxy.js'
 
@@ -11,9 +10,7 @@ test("SSH does not try a proxy's password that an HTTP client has had refused", 
   onTestFinished(() => Promise.all([started.close(), connector.close()]))
   const proxy = parseProxy(started.url.replace('//', '//me:wrong@'), 'the proxy')
   const refused = { code: 'proxy-credentials' }
-  await expect(sparingTheAccount(proxy, () => dialThrough(proxy, 'api.test', 6443, 60_000))).rejects.toMatchObject(
-    refused,
-  )
+  await expect(new ProxyClient(proxy).tunnel('api.test', 6443, 60_000)).rejects.toMatchObject(refused)
   await expect(connector.proxies.dial(proxy, 'node.test', 22, 60_000)).rejects.toMatchObject(refused)
   expect(started.refused).toEqual(['api.test:6443'])
 })

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, expect, test, vi } from 'vitest'
-import { startChild } from '../../../src/lib/transport/child.js'
+import { spawnDetached } from '../../../src/lib/transport/child.js'
 import { createConnector } from '../../../src/lib/transport/connector.js'
 import { PromptClock } from '../../../src/lib/transport/prompt-clock.js'
 import { RootShell } from '../../../src/lib/transport/root-shell.js'
@@ -18,7 +18,7 @@ function shellWith(sudoScript, password = new SudoPassword(undefined)) {
   const lines = []
   const start = async (line) => {
     lines.push(line)
-    return startChild('sh', ['-c', line], { PATH: `${dir}:${process.env.PATH}` })
+    return spawnDetached('sh', ['-c', line], { PATH: `${dir}:${process.env.PATH}` })
   }
   return { lines, shell: new RootShell(start, 'ops', sudoScript ? password : undefined) }
 }

@@ -8,7 +8,7 @@ import { trustProblem } from '../../../lib/x509/verify.js'
 import type { VaultSettings } from '../../folder/model.js'
 import { maxTtlFor, patchRole } from './role.js'
 
-export interface Asked {
+export interface RequestedCertificate {
   key: KeyObject
   names: readonly string[]
   lifetimeMs: number
@@ -16,20 +16,24 @@ export interface Asked {
   bundle: readonly Certificate[]
 }
 
-/** Vault drops, adds and shortens without failing, as its role says. What it returns is believed only once checked. */
-export function refuseUnasked(vault: VaultSettings, chain: [Certificate, ...Certificate[]], asked: Asked): void {
+/** Depending on its role, Vault silently drops names, adds names or shortens the lifetime. So its result is checked. */
+export function checkIssued(
+  vault: VaultSettings,
+  chain: [Certificate, ...Certificate[]],
+  requested: RequestedCertificate,
+): void {
   const [leaf] = chain
   const refusal = (fault: string, hint: string): CertletError =>
     new CertletError('vault-certificate', `the certificate from Vault ${fault}`, hint)
   const change = (settings: string): string => `Run: ${patchRole(vault, settings)}`
   const checkMount = `Check that ${vault.mount} is a PKI engine, and what answers at VAULT_ADDR.`
-  if (!matchesKey(leaf, asked.key)) throw refusal("is not for the node's key", checkMount)
+  if (!matchesKey(leaf, requested.key)) throw refusal("is not for the node's key", checkMount)
   if (leaf.isCa) throw refusal('is a CA', checkMount)
 
-  const wanted = new Set(asked.identity ? [...asked.names, asked.identity] : asked.names)
-  const missing = [...wanted].filter((name) => !(name === asked.identity ? leaf.uris : leaf.sans).includes(name))
+  const wanted = new Set(requested.identity ? [...requested.names, requested.identity] : requested.names)
+  const missing = [...wanted].filter((name) => !(name === requested.identity ? leaf.uris : leaf.sans).includes(name))
   if (missing.length > 0) {
-    const hint = `Vault leaves out what it does not take for a host name. If these are sound: ${patchRole(vault, 'use_csr_sans=false')}`
+    const hint = `Vault leaves out names that it does not accept as host names. If these are valid, run: ${patchRole(vault, 'use_csr_sans=false')}`
     throw refusal(`lacks ${listed(missing)}`, hint)
   }
   // `sans` leaves out wildcards, mail addresses and URIs, which count here.
@@ -43,16 +47,16 @@ export function refuseUnasked(vault: VaultSettings, chain: [Certificate, ...Cert
   }
 
   const now = new Date()
-  const problem = trustProblem(chain, asked.bundle, now)
+  const problem = trustProblem(chain, requested.bundle, now)
   if (problem !== undefined) {
     const hint = "Set the role's issuer_ref to the CA in pki/kubelet-ca.crt, and compare Vault's clock with this one."
     throw refusal(`would be rejected: ${problem}`, hint)
   }
   const left = leaf.notAfter.getTime() - now.getTime()
   // The hour is for clocks that differ.
-  if (left < asked.lifetimeMs - HOUR) {
-    const tune = `vault secrets tune -max-lease-ttl=${Math.ceil(asked.lifetimeMs / HOUR)}h ${vault.mount}`
-    const hint = `Shorten certificateLifetime in certlet.yaml, or run: ${tune}; ${patchRole(vault, maxTtlFor(asked.lifetimeMs))}`
-    throw refusal(`lasts ${formatDuration(left)}, not ${formatDuration(asked.lifetimeMs)}`, hint)
+  if (left < requested.lifetimeMs - HOUR) {
+    const tune = `vault secrets tune -max-lease-ttl=${Math.ceil(requested.lifetimeMs / HOUR)}h ${vault.mount}`
+    const hint = `Shorten certificateLifetime in certlet.yaml, or run: ${tune}; ${patchRole(vault, maxTtlFor(requested.lifetimeMs))}`
+    throw refusal(`lasts ${formatDuration(left)}, not ${formatDuration(requested.lifetimeMs)}`, hint)
   }
 }

@@ -2,14 +2,15 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import * as z from 'zod/mini'
 import { SECOND } from '../../../lib/duration.js'
 import { CertletError, codeOf } from '../../../lib/errors.js'
-import { HttpClient, type HttpRequest, type HttpResponse, jsonOf } from '../../../lib/net/http.js'
+import { HttpClient, type HttpRequest, type HttpResponse } from '../../../lib/net/http.js'
+import { parseJson } from '../../../lib/parse-json.js'
 import { type AppRole, isLoopback, routeToVault, type VaultAccess } from './environment.js'
-import { type Answer, mayPass, noAnswer, VaultUnavailable, wordsOf } from './failures.js'
+import { errorText, isTransient, requestFailed, type VaultResponse, VaultUnavailable } from './failures.js'
 
 const TIMEOUT = 30 * SECOND
 const RETRIES = 3
-const LONGEST_PAUSE = 10 * SECOND
-/** Only these judge the credentials. */
+const MAX_PAUSE = 10 * SECOND
+/** Only these statuses mean that the credentials are wrong. */
 const WRONG_LOGIN = [400, 401, 403]
 
 const loggedIn = z.object({ auth: z.object({ client_token: z.string() }) })
@@ -20,7 +21,10 @@ export class VaultClient {
   readonly #servers = new Map<string, HttpClient>()
   #token: Promise<string> | undefined
 
-  /** The same client for as long as the access is the same, so that a service keeps its token, or its refusal. */
+  /**
+   * Returns the same client while the settings are the same. That is process-wide on purpose: a service keeps its token,
+   * and never repeats a refused login.
+   */
   static for(access: VaultAccess): VaultClient {
     if (!VaultClient.#latest || JSON.stringify(VaultClient.#latest.access) !== JSON.stringify(access)) {
       VaultClient.#latest = new VaultClient(access)
@@ -31,10 +35,10 @@ export class VaultClient {
   constructor(private readonly access: VaultAccess) {}
 
   /** A POST if there is a body. Throws if Vault is away, fails or refuses the token; any other status is an answer. */
-  async call(path: string, json?: object): Promise<Answer> {
+  async call(path: string, json?: object): Promise<VaultResponse> {
     const used = this.#currentToken()
     let answer = await this.#send(path, json, await used)
-    // An expired token looks like a missing right. Requests that fail together share one new login.
+    // An expired token looks like a missing permission. Requests that fail together share one new login.
     if (answer.status === 403 && typeof this.access.login !== 'string') {
       if (this.#token === used) this.#token = undefined
       answer = await this.#send(path, json, await this.#currentToken())
@@ -42,7 +46,7 @@ export class VaultClient {
     if (answer.status !== 403) return answer
     throw new CertletError(
       'vault-forbidden',
-      `Vault refuses ${path}: ${answer.said}`,
+      `Vault refuses ${path}: ${answer.reason}`,
       `Log in again if the token has expired. Its policy needs "${json ? 'update' : 'read'}" on that path; see docs/vault.md.`,
     )
   }
@@ -59,18 +63,18 @@ export class VaultClient {
   }
 
   async #logIn({ mount, roleId, secretId }: AppRole): Promise<string> {
-    const { status, body, said } = await this.#send(`auth/${mount}/login`, { role_id: roleId, secret_id: secretId })
+    const { status, body, reason } = await this.#send(`auth/${mount}/login`, { role_id: roleId, secret_id: secretId })
     const token = z.safeParse(loggedIn, body).data?.auth.client_token
     if (token) return token
     if (!WRONG_LOGIN.includes(status)) {
-      const cause = `Vault gives no token for the AppRole login at auth/${mount}: ${said}`
+      const cause = `Vault gives no token for the AppRole login at auth/${mount}: ${reason}`
       throw new CertletError('vault-unreachable', cause, 'Check VAULT_ADDR and VAULT_APPROLE_MOUNT.')
     }
     const hint = 'Check VAULT_ROLE_ID and VAULT_SECRET_ID, and start again. A secret ID can expire or be used up.'
-    throw new CertletError('vault-login', `Vault refuses the AppRole login at auth/${mount}: ${said}`, hint)
+    throw new CertletError('vault-login', `Vault refuses the AppRole login at auth/${mount}: ${reason}`, hint)
   }
 
-  async #send(path: string, json: object | undefined, token?: string): Promise<Answer> {
+  async #send(path: string, json: object | undefined, token?: string): Promise<VaultResponse> {
     const { address, namespace, login } = this.access
     const headers = {
       ...this.access.headers,
@@ -82,13 +86,14 @@ export class VaultClient {
     let response = await this.#exchange(address, request)
     if (response.status === 307) response = await this.#exchange(this.#activeServer(response), request)
     const { status } = response
-    const body = jsonOf(response)
-    const said = wordsOf(body, [token, typeof login === 'string' ? login : login.secretId]) ?? `HTTP status ${status}`
-    if (mayPass(status)) throw new VaultUnavailable(address, routeToVault(address), { status, body, said })
-    return { status, body, said }
+    const body = parseJson(response.body)
+    const reason =
+      errorText(body, [token, typeof login === 'string' ? login : login.secretId]) ?? `HTTP status ${status}`
+    if (isTransient(status)) throw new VaultUnavailable(address, routeToVault(address), { status, body, reason })
+    return { status, body, reason }
   }
 
-  /** A standby names the active server. Only its origin is taken, and it must prove itself by the same CA. */
+  /** A standby names the active server. Only its origin is used, and its certificate is verified with the same CA. */
   #activeServer({ headers: { location = '' } }: HttpResponse): URL {
     if (this.access.refusesRedirect) {
       const cause = 'Vault redirects, and VAULT_DISABLE_REDIRECTS forbids following it'
@@ -101,7 +106,7 @@ export class VaultClient {
     throw new CertletError('vault-address', cause, "Set VAULT_ADDR to the active server, or correct Vault's api_addr.")
   }
 
-  /** Any request may be sent again: at worst Vault signs twice, and nobody gets the first. */
+  /** Any request may be sent again: at worst Vault signs twice, and the first certificate is never used. */
   async #exchange(server: URL, request: HttpRequest): Promise<HttpResponse> {
     const { ca, cert, key, servername, timeoutMs = TIMEOUT, retries = RETRIES } = this.access
     const route = routeToVault(server)
@@ -111,11 +116,11 @@ export class VaultClient {
     for (let retry = 0; ; retry++) {
       try {
         const response = await client.request(request)
-        if (retry >= retries || !mayPass(response.status)) return response
-        await sleep(Math.min(Number(response.headers['retry-after']) * SECOND || 250 * 2 ** retry, LONGEST_PAUSE))
+        if (retry >= retries || !isTransient(response.status)) return response
+        await sleep(Math.min(Number(response.headers['retry-after']) * SECOND || 250 * 2 ** retry, MAX_PAUSE))
       } catch (error) {
         // An idle connection may have been closed.
-        if (retry > 0 || codeOf(error) !== 'ECONNRESET') throw noAnswer(server, route, ca !== undefined, error)
+        if (retry > 0 || codeOf(error) !== 'ECONNRESET') throw requestFailed(server, route, ca !== undefined, error)
       }
     }
   }

@@ -9,15 +9,15 @@ import { requestedKey } from '../../../lib/x509/request.js'
 import { nodeUser } from '../../../lib/x509/subject.js'
 import type { VaultSettings } from '../../folder/model.js'
 import type { Authority } from '../authority.js'
-import { refuseUnasked } from './check.js'
+import { checkIssued } from './check.js'
 import { VaultClient } from './client.js'
 import { readVaultAccess } from './environment.js'
-import { type Answer, VaultUnavailable } from './failures.js'
-import { patchRole, refuseUnfitRole, roleSchema, type Wishes } from './role.js'
+import { type VaultResponse, VaultUnavailable } from './failures.js'
+import { checkRole, patchRole, type RoleRequirements, roleSchema } from './role.js'
 
 const certificates = z.object({ certificate: z.string(), ca_chain: z.nullish(z.array(z.string())) })
 
-/** One role of a PKI engine, found ready to sign. */
+/** One role of Vault's PKI engine, checked and ready to sign. */
 export class VaultEngine {
   private constructor(
     private readonly client: VaultClient,
@@ -26,16 +26,16 @@ export class VaultEngine {
     readonly chain: Chain,
   ) {}
 
-  /** Finds all that can be found without having anything signed. With `probe`, that includes the right to sign. */
-  static async open(vault: VaultSettings, wishes: Wishes, { probe = true } = {}): Promise<VaultEngine> {
+  /** Checks the role and its issuer without signing anything. With `probe`, it also checks the permission to sign. */
+  static async open(vault: VaultSettings, requirements: RoleRequirements, { probe = true } = {}): Promise<VaultEngine> {
     try {
       const client = VaultClient.for(readVaultAccess())
-      const chain = await examine(client, vault, wishes)
-      // Vault checks the right first, and then finds nothing to sign in an empty request.
+      const chain = await readIssuerChain(client, vault, requirements)
+      // Vault checks the permission before it rejects the empty request.
       if (probe) await client.call(signPath(vault), {})
       return new VaultEngine(client, vault, chain)
     } catch (error) {
-      // Nothing has changed yet.
+      // Nothing has changed yet, so the exit status is 2.
       throw error instanceof CertletError
         ? new InputError(error.code, error.message, error.hint, { cause: error })
         : error
@@ -79,7 +79,7 @@ export class VaultEngine {
           : "Compare the role with docs/vault.md. It must allow all of the node's names, and its type of key."
         const [leaf] = chainIn(answer, 'did not sign', hint)
         const issued: Chain = [leaf, ...intermediates]
-        refuseUnasked(vault, issued, { key, names, lifetimeMs, identity, bundle })
+        checkIssued(vault, issued, { key, names, lifetimeMs, identity, bundle })
         return issued
       },
     }
@@ -88,36 +88,40 @@ export class VaultEngine {
 
 const signPath = ({ mount, role }: VaultSettings): string => `${mount}/sign/${role}`
 
-async function examine(client: VaultClient, vault: VaultSettings, wishes: Wishes): Promise<Chain> {
+async function readIssuerChain(
+  client: VaultClient,
+  vault: VaultSettings,
+  requirements: RoleRequirements,
+): Promise<Chain> {
   const path = `${vault.mount}/roles/${vault.role}`
   const answer = await client.call(path)
   const role = dataOf(answer, roleSchema)
   if (!role) {
-    const cause = `Vault has no PKI role at ${path}${answer.status === 404 ? '' : `: ${answer.said}`}`
+    const cause = `Vault has no PKI role at ${path}${answer.status === 404 ? '' : `: ${answer.reason}`}`
     throw new CertletError('vault-no-role', cause, 'Check VAULT_ADDR and VAULT_NAMESPACE, or make it: docs/vault.md.')
   }
   const issuer = await client
     .call(`${vault.mount}/issuer/${encodeURIComponent(role.issuer_ref || 'default')}/json`)
     .catch((error: unknown) => {
-      // Vault reports a missing issuer as a failure of its own.
-      if (error instanceof VaultUnavailable && /issuer/.test(error.answer.said)) return error.answer
+      // Vault reports a missing issuer as a server error.
+      if (error instanceof VaultUnavailable && /issuer/.test(error.answer.reason)) return error.answer
       throw error
     })
   const hint = 'Give the engine a valid CA, as in docs/vault.md.'
   const chain = chainIn(issuer, `has no CA for ${path}`, hint)
-  refuseUnfitRole(vault, role, chain[0], wishes)
+  checkRole(vault, role, chain[0], requirements)
   if (chain[0].notAfter.getTime() > Date.now() + MINUTE) return chain
   throw new CertletError('ca-expired', `the CA in Vault expired on ${day(chain[0].notAfter)}`, hint)
 }
 
-function dataOf<T>({ status, body }: Answer, data: z.ZodMiniType<T>): T | undefined {
+function dataOf<T>({ status, body }: VaultResponse, data: z.ZodMiniType<T>): T | undefined {
   return status === 200 ? z.safeParse(z.object({ data }), body).data?.data : undefined
 }
 
-function chainIn(answer: Answer, failure: string, hint: string): Chain {
+function chainIn(answer: VaultResponse, failure: string, hint: string): Chain {
   const { certificate = '', ca_chain: above } = dataOf(answer, certificates) ?? {}
   const all = parseCertificates([certificate, ...(above ?? [])].join('\n'))
   const [first, ...rest] = new Map(all.map((each) => [each.fingerprint, each])).values()
   if (first) return [first, ...rest]
-  throw new CertletError('vault-refused', `Vault ${failure}: ${answer.said}`, hint)
+  throw new CertletError('vault-refused', `Vault ${failure}: ${answer.reason}`, hint)
 }

@@ -1,4 +1,4 @@
-// Where Vault is and who we are come from the operator's environment alone. The cluster folder is shared through git,
+// Vault's address and the login come only from the operator's environment. The cluster folder is shared through git,
 // and an address in it would let a commit send everybody's token elsewhere.
 import { existsSync } from 'node:fs'
 import { homedir } from 'node:os'
@@ -6,9 +6,10 @@ import { join } from 'node:path'
 import * as z from 'zod/mini'
 import { parseDuration } from '../../../lib/duration.js'
 import { InputError } from '../../../lib/errors.js'
-import { hostOf, jsonOf } from '../../../lib/net/http.js'
+import { hostOf } from '../../../lib/net/dial.js'
 import { parseProxy } from '../../../lib/net/proxy.js'
 import { type Route, routeFromEnvironment } from '../../../lib/net/route.js'
+import { parseJson } from '../../../lib/parse-json.js'
 import { parseVaultMount } from '../../folder/config/values.js'
 import { readPemFile } from '../../folder/pem-file.js'
 import { readVaultTls, type Variable, type VaultTls } from './tls.js'
@@ -26,7 +27,7 @@ export interface VaultAccess extends VaultTls {
   timeoutMs?: number | undefined
   retries?: number | undefined
   refusesRedirect?: boolean
-  /** A token, or the way to get one. Empty where a Vault Agent adds its own. */
+  /** A token, or an AppRole to get one with. Empty if a Vault Agent adds its own token. */
   login: string | AppRole
 }
 
@@ -40,7 +41,7 @@ export const isLoopback = (url: URL): boolean => /^(localhost|127(\.\d+){3}|::1)
 export function readVaultAccess(): VaultAccess {
   const variable: Variable = (name) => process.env[name]?.trim() || undefined
   const [namespace, agent] = [variable('VAULT_NAMESPACE'), variable('VAULT_AGENT_ADDR')]
-  // As in Vault's own client, a Vault Agent comes first. One on a Unix socket is passed over.
+  // As in Vault's own client, a Vault Agent comes first. One on a Unix socket is ignored.
   const viaAgent = agent !== undefined && !agent.startsWith('unix:')
   return {
     address: readAddress(viaAgent ? 'VAULT_AGENT_ADDR' : 'VAULT_ADDR', variable),
@@ -54,7 +55,7 @@ export function readVaultAccess(): VaultAccess {
   }
 }
 
-/** As in Vault's own client, its two variables win, and hold whatever NO_PROXY says. */
+/** As in Vault's own client, its two variables override HTTPS_PROXY and NO_PROXY. */
 export function routeToVault(server: URL, env = process.env): Route {
   const source = ['VAULT_PROXY_ADDR', 'VAULT_HTTP_PROXY'].find((name) => env[name]?.trim())
   if (!source) return routeFromEnvironment(server, env)
@@ -90,10 +91,10 @@ function readRetries(text: string | undefined): number | undefined {
   throw new InputError('vault-setting', 'VAULT_MAX_RETRIES is not a whole number', 'Set it to one such as 3.')
 }
 
-/** They may hold the login of a gateway, so no error repeats them. */
+/** The headers may hold a gateway's login, so no error quotes them. */
 function readHeaders(text = '{}'): Record<string, string> {
-  const headers = z.safeParse(extraHeaders, jsonOf({ body: Buffer.from(text) })).data
-  if (headers) return headers
+  const headers = z.safeParse(extraHeaders, parseJson(text)).data
+  if (headers) return Object.fromEntries(Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]))
   const hint = 'Set it to JSON such as {"X-Team": "a"}, in plain ASCII and with no name that begins X-Vault-.'
   throw new InputError('vault-setting', 'VAULT_HEADERS is not a set of HTTP headers', hint)
 }

@@ -5,64 +5,64 @@ import type { VaultSettings } from '../../folder/model.js'
 import type { Authority } from '../authority.js'
 import type { Signer } from '../signer.js'
 import { VaultEngine } from './engine.js'
-import type { Wishes } from './role.js'
+import type { RoleRequirements } from './role.js'
 
 const CHECK_EVERY = 10 * SECOND
 const RECHECK_AFTER = 3 * SECOND
-/** These hold for every request. Any other failure may be the fault of one node's key or names. */
+/** These failures affect every request. Any other may be caused by one node's key or names. */
 const OUTAGE = /^(vault-(?!refused|certificate)|proxy-)/
 
 /** The CAs that clients trust now. */
 type Bundle = (issuer: Certificate) => readonly Certificate[]
 
 /**
- * A role of Vault for a service, which outlives outages, tokens and issuers. The role is examined again and again, each
- * time with the token and the TLS files as they are then.
+ * A Vault role for a long-running service, which outlives outages, tokens and issuers. The role is checked
+ * periodically, each time with the current token and TLS files.
  */
 export class LiveVault {
-  /** The same object for as long as the role's issuer is the same. It asks Vault whatever `check` says. */
+  /** Replaced only when the role's issuer changes. It calls Vault even while `check` fails. */
   signer: Signer
   #authority: Authority
-  #verdict: Promise<void> = Promise.resolve()
-  #due = performance.now() + CHECK_EVERY
-  #inDoubt = false
+  #lastCheck: Promise<void> = Promise.resolve()
+  #nextCheckAt = performance.now() + CHECK_EVERY
+  #failing = false
 
-  static async open(vault: VaultSettings, wishes: Wishes, bundle: Bundle): Promise<LiveVault> {
-    const examine = async (probe: boolean): Promise<Examined> => {
-      const engine = await VaultEngine.open(vault, wishes, { probe })
+  static async open(vault: VaultSettings, requirements: RoleRequirements, bundle: Bundle): Promise<LiveVault> {
+    const readRole = async (probe: boolean): Promise<RoleState> => {
+      const engine = await VaultEngine.open(vault, requirements, { probe })
       const [issuer] = engine.chain
       return { issuer, authority: engine.authority(bundle(issuer)) }
     }
-    return new LiveVault(examine, await examine(true))
+    return new LiveVault(readRole, await readRole(true))
   }
 
   private constructor(
-    private readonly examine: (probe: boolean) => Promise<Examined>,
-    { issuer, authority }: Examined,
+    private readonly readRole: (probe: boolean) => Promise<RoleState>,
+    { issuer, authority }: RoleState,
   ) {
     this.#authority = authority
     this.signer = this.#signerFor(issuer)
   }
 
-  /** Throws while Vault would not sign. Callers share one examination, so it may be called at any rate. */
+  /** Throws while Vault would not sign. Callers share one check, so it may be called at any rate. */
   check(): Promise<void> {
-    if (performance.now() >= this.#due) this.#verdict = this.#examineAgain()
-    return this.#verdict
+    if (performance.now() >= this.#nextCheckAt) this.#lastCheck = this.#recheck()
+    return this.#lastCheck
   }
 
-  async #examineAgain(): Promise<void> {
-    this.#due = Number.POSITIVE_INFINITY
+  async #recheck(): Promise<void> {
+    this.#nextCheckAt = Number.POSITIVE_INFINITY
     try {
-      // The probe is a failed request in Vault's audit log, so it is made only after trouble.
-      const { issuer, authority } = await this.examine(this.#inDoubt)
+      // The probe is a failed request in Vault's audit log, so it is made only after a failure.
+      const { issuer, authority } = await this.readRole(this.#failing)
       this.#authority = authority
       if (issuer.fingerprint !== this.signer.certificate.fingerprint) this.signer = this.#signerFor(issuer)
-      this.#inDoubt = false
+      this.#failing = false
     } catch (error) {
-      this.#inDoubt = true
+      this.#failing = true
       throw error
     } finally {
-      this.#due = performance.now() + (this.#inDoubt ? RECHECK_AFTER : CHECK_EVERY)
+      this.#nextCheckAt = performance.now() + (this.#failing ? RECHECK_AFTER : CHECK_EVERY)
     }
   }
 
@@ -72,20 +72,20 @@ export class LiveVault {
   }
 
   #failed(error: unknown): never {
-    // An examination that is under way has the last word.
-    if (Number.isFinite(this.#due)) {
-      this.#inDoubt = true
-      this.#due = Math.min(this.#due, performance.now() + RECHECK_AFTER)
+    // While a check is running, its result decides the state.
+    if (Number.isFinite(this.#nextCheckAt)) {
+      this.#failing = true
+      this.#nextCheckAt = Math.min(this.#nextCheckAt, performance.now() + RECHECK_AFTER)
       if (OUTAGE.test(codeOf(error) ?? '')) {
-        this.#verdict = Promise.reject(error)
-        this.#verdict.catch(() => undefined)
+        this.#lastCheck = Promise.reject(error)
+        this.#lastCheck.catch(() => undefined)
       }
     }
     throw error
   }
 }
 
-interface Examined {
+interface RoleState {
   issuer: Certificate
   authority: Authority
 }

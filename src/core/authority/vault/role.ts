@@ -4,7 +4,7 @@ import { CertletError } from '../../../lib/errors.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import type { Settings, VaultSettings } from '../../folder/model.js'
 
-/** What certlet reads of a role of Vault's PKI engine. */
+/** The fields of a Vault PKI role that certlet reads. */
 export const roleSchema = z.object({
   issuer_ref: z.optional(z.string()),
   use_csr_sans: z.boolean(),
@@ -18,23 +18,28 @@ export const roleSchema = z.object({
   max_ttl: z.number(),
   not_before_duration: z.number(),
 })
-export type VaultRole = z.infer<typeof roleSchema>
+type VaultRole = z.infer<typeof roleSchema>
 
-export type Wishes = Pick<Settings, 'keyType' | 'certificateLifetimeMs'>
+export type RoleRequirements = Pick<Settings, 'keyType' | 'certificateLifetimeMs'>
 
 export const patchRole = ({ mount, role }: VaultSettings, changes: string): string =>
   `vault patch ${mount}/roles/${role} ${changes}`
 
 export const maxTtlFor = (lifetimeMs: number): string => `max_ttl=${Math.ceil(lifetimeMs / SECOND)}s`
 
-/** Most of a role's defaults are wrong for kubelets. All that must change is named at once. */
-export function refuseUnfitRole(vault: VaultSettings, role: VaultRole, issuer: Certificate, wishes: Wishes): void {
-  const { keyType, certificateLifetimeMs: lifetimeMs } = wishes
+/** Most of a role's defaults are wrong for kubelets. The error lists every setting that must change. */
+export function checkRole(
+  vault: VaultSettings,
+  role: VaultRole,
+  issuer: Certificate,
+  requirements: RoleRequirements,
+): void {
+  const { keyType, certificateLifetimeMs: lifetimeMs } = requirements
   const serves = role.server_flag || role.ext_key_usage?.some((usage) => usage.toLowerCase() === 'serverauth')
   const takesKey = ['any', keyType.startsWith('rsa') ? 'rsa' : 'ec'].includes(role.key_type)
   const checksName = !role.cn_validations?.includes('disabled')
   const caAge = Math.max(0, Math.floor((Date.now() - issuer.notBefore.getTime()) / SECOND))
-  // Vault's default is spared, which a new CA has too: only a difference of clocks could put it past the CA's start.
+  // Vault's default of 30 s is always allowed, because Vault backdates a new CA by as much.
   const backdatesTooFar = role.not_before_duration > Math.max(caAge, 30)
   const faults: [found: boolean, fault: string, change: string][] = [
     [role.use_csr_sans, 'lets a node choose its own names', 'use_csr_sans=false'],

@@ -4,7 +4,7 @@ import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { createSecureContext } from 'node:tls'
 import { codeOf, InputError, messageOf } from '../../../lib/errors.js'
-import type { TlsOptions } from '../../../lib/net/http.js'
+import type { TlsOptions } from '../../../lib/net/connector.js'
 import { certificatesIn } from '../../../lib/net/system-roots.js'
 import { printable } from '../../../lib/text.js'
 import { parseCertificates } from '../../../lib/x509/certificate.js'
@@ -35,7 +35,7 @@ function readCa(variable: Variable): string | undefined {
       if (certificates.length === 0) throw new Error('it holds no certificate in PEM')
       return [...new Set(certificates)].join('\n')
     } catch (cause) {
-      const hint = "Have it give the CA that signed Vault's own TLS certificate."
+      const hint = "Set it to the CA that signed Vault's own TLS certificate."
       throw new InputError('vault-untrusted', printable(`cannot use ${name}: ${messageOf(cause)}`), hint, { cause })
     }
   }
@@ -63,6 +63,6 @@ function readClientPair(variable: Variable): Pick<VaultTls, 'cert' | 'key'> {
     createSecureContext({ ...pair, ca: [] })
     return pair
   } catch {
-    throw refusal('VAULT_CLIENT_CERT and VAULT_CLIENT_KEY are damaged, encrypted or no pair')
+    throw refusal('VAULT_CLIENT_CERT and VAULT_CLIENT_KEY are damaged, encrypted or not a pair')
   }
 }

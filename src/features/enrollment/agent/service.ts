@@ -2,9 +2,11 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import * as z from 'zod/mini'
 import { formatDuration, SECOND } from '../../../lib/duration.js'
 import { CertletError, codeOf, InputError, messageOf } from '../../../lib/errors.js'
-import { HttpClient, type HttpResponse, hostOf, jsonOf } from '../../../lib/net/http.js'
+import { hostOf } from '../../../lib/net/dial.js'
+import { HttpClient, type HttpResponse } from '../../../lib/net/http.js'
 import { failureOnRoute, ProxyError } from '../../../lib/net/proxy-failures.js'
 import { describeRoute, type Route, withBypassHint, withInterceptionHint } from '../../../lib/net/route.js'
+import { parseJson } from '../../../lib/parse-json.js'
 import { printable, shorten } from '../../../lib/text.js'
 import { certificateFromDer } from '../../../lib/x509/certificate.js'
 import {
@@ -138,7 +140,7 @@ export class Service {
       throw this.#failure(error)
     })
     if (response.status !== 200) throw this.#refusal(response)
-    const { data } = z.safeParse(schema, jsonOf(response))
+    const { data } = z.safeParse(schema, parseJson(response.body))
     if (data === undefined) throw badAnswer(`it is not what ${path} returns`)
     return data
   }
@@ -161,7 +163,7 @@ export class Service {
 
   #refusal(response: HttpResponse): Refused {
     const { status, headers } = response
-    const { code, message, hint } = z.safeParse(refusal, jsonOf(response)).data?.error ?? {
+    const { code, message, hint } = z.safeParse(refusal, parseJson(response.body)).data?.error ?? {
       code: 'service-error',
       message: `HTTP status ${status}`,
       hint: "Check --server, and read the service's log.",

@@ -1,7 +1,7 @@
 import { type KeyObject, verify } from 'node:crypto'
 import * as z from 'zod/mini'
 import { Refusal } from '../../../core/service/route.js'
-import { jsonOf } from '../../../lib/net/http.js'
+import { parseJson } from '../../../lib/parse-json.js'
 import type { Evidence } from '../protocol.js'
 
 export const AWS_ACCOUNT = /^\d{12}$/
@@ -28,7 +28,7 @@ export function signedInstance({ document = '', signature = '' }: Evidence, keys
       'Give the service --aws-certificate with the certificate that AWS lists as "RSA" for the region, not "RSA-2048".',
     )
   }
-  const parsed = schema.safeParse(jsonOf({ body }))
+  const parsed = schema.safeParse(parseJson(body))
   if (parsed.success) return parsed.data
   throw new Refusal(
     403,

@@ -3,37 +3,37 @@ import { once } from 'node:events'
 import { connect, type Socket } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { codeOf, messageOf } from '../../errors.js'
-import { withTimeout } from '../../net/dial.js'
+import { noAnswerWithin, withTimeout } from '../../net/dial.js'
 import { OUTPUT_LIMIT, tooMuchOutput } from '../command.js'
-import { connectionLost, lastWords, timedOut } from '../failures.js'
-import { type Agent, Deadline, type Request } from './exec.js'
+import { connectionLost, lastLines, timedOut } from '../failures.js'
+import { type AgentRequest, Deadline, type GuestAgent } from './exec.js'
 import { guestUnreachable, notAnAgent, START_THE_AGENT } from './failures.js'
 
 // Never part of JSON. Sent, it resets the agent's parser; received, it begins the answer to guest-sync-delimited.
 const DELIMITER = '\xff'
 // Output comes as base64.
-const LONGEST_LINE = 1.5 * OUTPUT_LIMIT
+const MAX_LINE_BYTES = 1.5 * OUTPUT_LIMIT
 const FIRST_SYNC_MS = 1000
 const LINGER_MS = 1000
 const BUSY_PAUSE_MS = 100
 
 const DIAL_FAILURES: Record<string, [reason: string, hint: string]> = {
-  ENOENT: ['there is no such socket', 'Run certlet on the hypervisor, with the guest running; or mend --target.'],
+  ENOENT: ['there is no such socket', 'Run certlet on the hypervisor, with the guest running; or correct --target.'],
   ECONNREFUSED: ['nothing listens there', START_THE_AGENT],
   EACCES: ['permission denied', 'Run certlet as a user who may write to that socket.'],
 }
 
 /** The agent's Unix socket. It serves one client and one request at a time, so requests queue here. */
-export class AgentSocket implements Agent {
+export class AgentSocket implements GuestAgent {
   #queue: Promise<unknown> = Promise.resolve()
-  /** False while the channel may hold half a request, or an answer that is not ours. */
-  #inStep = false
+  /** False while the channel may hold a partial request, or the answer to another request. */
+  #synchronised = false
   #partial = ''
   #failure: Error | undefined
   #waiter: { line(text: string): void; fail(error: Error): void } | undefined
 
   private constructor(
-    readonly place: string,
+    readonly target: string,
     private readonly socket: Socket,
   ) {
     socket.setEncoding('latin1')
@@ -54,7 +54,7 @@ export class AgentSocket implements Agent {
       if (codeOf(error) === 'connection-lost') throw guestUnreachable(path, 'the channel closed')
       if (codeOf(error) !== 'timeout') throw error
       const hint = `${START_THE_AGENT} The socket serves one client at a time: libvirt or another run may hold it.`
-      throw guestUnreachable(path, `no answer within ${timeoutMs / 1000}s`, hint)
+      throw guestUnreachable(path, noAnswerWithin(timeoutMs), hint)
     }
   }
 
@@ -62,13 +62,13 @@ export class AgentSocket implements Agent {
     return this.#failure !== undefined
   }
 
-  async ask(request: Request, deadline: Deadline): Promise<string> {
+  async send(request: AgentRequest, deadline: Deadline): Promise<string> {
     const leftMs = deadline.left()
     const turn = this.#queue.then(async () => {
-      if (!this.#inStep) await this.#synchronise(deadline)
-      this.#inStep = false
+      if (!this.#synchronised) await this.#synchronise(deadline)
+      this.#synchronised = false
       const answer = await this.#exchange(JSON.stringify(request), () => true, deadline.left(), deadline)
-      this.#inStep = true
+      this.#synchronised = true
       return Buffer.from(answer, 'latin1').toString()
     })
     this.#queue = turn.catch(() => {})
@@ -84,16 +84,16 @@ export class AgentSocket implements Agent {
     setTimeout(() => this.socket.destroy(), LINGER_MS).unref()
   }
 
-  /** Asks again and again, because what is sent before the agent has started may be lost. */
+  /** Repeats the request, because anything sent before the agent has started may be lost. */
   async #synchronise(deadline: Deadline): Promise<void> {
-    for (let patienceMs = FIRST_SYNC_MS; !this.#inStep; patienceMs *= 2) {
-      const waitMs = Math.min(patienceMs, deadline.left())
+    for (let retryMs = FIRST_SYNC_MS; !this.#synchronised; retryMs *= 2) {
+      const waitMs = Math.min(retryMs, deadline.left())
       const id = randomInt(2 ** 31)
       const request = DELIMITER + JSON.stringify({ execute: 'guest-sync-delimited', arguments: { id } })
       const echo = new RegExp(`${DELIMITER}\\{\\s*"return":\\s*${id}\\s*\\}`)
       try {
         await this.#exchange(request, (line) => echo.test(line), waitMs, deadline)
-        this.#inStep = true
+        this.#synchronised = true
       } catch (error) {
         if (codeOf(error) !== 'timeout') throw error
       }
@@ -116,10 +116,10 @@ export class AgentSocket implements Agent {
     this.#partial = lines.pop() ?? ''
     for (const line of lines) {
       // QEMU's monitor, whose socket often lies beside the agent's, greets first.
-      if (line.startsWith('{"QMP"')) this.close(notAnAgent(this.place))
+      if (line.startsWith('{"QMP"')) this.close(notAnAgent(this.target))
       else this.#waiter?.line(line)
     }
-    if (this.#partial.length > LONGEST_LINE) this.close(tooMuchOutput())
+    if (this.#partial.length > MAX_LINE_BYTES) this.close(tooMuchOutput())
   }
 }
 
@@ -136,7 +136,7 @@ async function dialSocket(path: string, deadline: Deadline): Promise<Socket> {
       if (code === 'timeout') throw error
       // EAGAIN: other clients fill the socket's queue.
       if (code !== 'EAGAIN') {
-        const [reason, hint] = DIAL_FAILURES[code] ?? [lastWords(messageOf(error))]
+        const [reason, hint] = DIAL_FAILURES[code] ?? [lastLines(messageOf(error))]
         throw guestUnreachable(path, reason, hint)
       }
       await sleep(BUSY_PAUSE_MS)

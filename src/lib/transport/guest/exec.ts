@@ -1,6 +1,7 @@
-// The guest agent's two commands for running a program, over any way of reaching the agent.
+// Runs a program with the QEMU guest agent's guest-exec and guest-exec-status.
 import { setTimeout as sleep } from 'node:timers/promises'
 import * as z from 'zod/mini'
+import { parseJson } from '../../parse-json.js'
 import { OUTPUT_LIMIT, tooMuchOutput } from '../command.js'
 import { connectionLost, timedOut } from '../failures.js'
 import type { RunResult } from '../transport.js'
@@ -8,9 +9,9 @@ import { agentRefusal, noShell, notAnAgent } from './failures.js'
 
 export const SHELL = '/bin/sh'
 const FIRST_PAUSE_MS = 10
-const LONGEST_PAUSE_MS = 250
+const MAX_PAUSE_MS = 250
 
-/** One timeout, spent over several waits. */
+/** One timeout that covers several waits. */
 export class Deadline {
   readonly #end: number
 
@@ -26,15 +27,15 @@ export class Deadline {
   }
 }
 
-export interface Request {
+export interface AgentRequest {
   execute: string
   arguments: object
 }
 
-export interface Agent {
-  readonly place: string
+export interface GuestAgent {
+  readonly target: string
   /** Resolves to the agent's answer, as a line of JSON. */
-  ask(request: Request, deadline: Deadline): Promise<string>
+  send(request: AgentRequest, deadline: Deadline): Promise<string>
 }
 
 const refused = z.object({ error: z.object({ desc: z.string() }) })
@@ -49,31 +50,27 @@ const status = z.object({
   }),
 })
 
-export function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text)
-  } catch {
-    return undefined
-  }
-}
-
 /** Runs the guest's shell to its end. The process is the agent's child, so it goes on if the channel drops. */
 export async function guestExec(
-  agent: Agent,
+  agent: GuestAgent,
   how: { arg: string[]; 'input-data'?: string },
   deadline: Deadline,
 ): Promise<RunResult> {
-  const ask = async <T>(shape: z.ZodMiniType<T>, request: Request, otherwise: (said: string) => Error): Promise<T> => {
-    const answer = parseJson(await agent.ask(request, deadline))
-    const said = refused.safeParse(answer).data?.error.desc
-    if (said !== undefined) throw agentRefusal(agent.place, said) ?? otherwise(said)
+  const ask = async <T>(
+    shape: z.ZodMiniType<T>,
+    request: AgentRequest,
+    otherwise: (message: string) => Error,
+  ): Promise<T> => {
+    const answer = parseJson(await agent.send(request, deadline))
+    const message = refused.safeParse(answer).data?.error.desc
+    if (message !== undefined) throw agentRefusal(agent.target, message) ?? otherwise(message)
     const { data } = shape.safeParse(answer)
-    if (data === undefined) throw notAnAgent(agent.place)
+    if (data === undefined) throw notAnAgent(agent.target)
     return data
   }
   const start = { execute: 'guest-exec', arguments: { path: SHELL, 'capture-output': true, ...how } }
-  const { pid } = (await ask(started, start, (said) => noShell(agent.place, said))).return
-  for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 1.5, LONGEST_PAUSE_MS)) {
+  const { pid } = (await ask(started, start, (message) => noShell(agent.target, message))).return
+  for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 1.5, MAX_PAUSE_MS)) {
     await sleep(Math.min(pauseMs, deadline.left()))
     // An agent that was restarted has forgotten the process.
     const now = (await ask(status, { execute: 'guest-exec-status', arguments: { pid } }, connectionLost)).return

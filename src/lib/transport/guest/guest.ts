@@ -1,34 +1,35 @@
 import { randomUUID } from 'node:crypto'
 import { codeOf } from '../../errors.js'
+import { asGroup } from '../command.js'
 import { connectionLost } from '../failures.js'
 import { refuseOtherMachine } from '../pin.js'
 import type { RunResult, Transport } from '../transport.js'
 import { Deadline } from './exec.js'
 import { guestUnreachable, noShell } from './failures.js'
 
-/** An agent is started by init, whose PATH may be bare or missing. It holds no quote, for virt-probe's sake. */
+/** An agent is started by init, whose PATH may be bare or missing. virt-probe allows no quote in this. */
 export const WIDEN_PATH = `PATH=\${PATH:+$PATH:}/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin; export PATH`
 
 const IDENTIFY = `etc=\${CERTLET_SANDBOX_ROOT-}/etc
 read -r id <"$etc/machine-id"
 echo "machine \${id:-unknown} $(uname -n)"
 for key in "$etc"/ssh/ssh_host_*_key.pub; do read -r type blob _ <"$key" && echo "$type $blob"; done`
-const LONGEST_IDENTITY = 400
+const MAX_IDENTITY_LENGTH = 400
 
-/** A way to have a guest's agent run a shell. */
+/** Runs a shell through a guest's agent. */
 export interface GuestChannel {
-  readonly place: string
+  readonly target: string
   readonly privateInput: boolean
-  /** Has the shell read `input` as its script. */
+  /** Runs `input` as a script. */
   shell(input: string, deadline: Deadline): Promise<RunResult>
   close(): void
 }
 
-/** Makes a transport of a channel, once the guest has shown who it is. Closes the channel if that fails. */
+/** Checks the guest's identity, and wraps the channel as a transport. Closes the channel on failure. */
 export async function openGuest(channel: GuestChannel, pin: string | undefined, timeoutMs: number): Promise<Transport> {
   try {
     const identity = await identify(channel, pin, timeoutMs)
-    refuseOtherMachine(channel.place, identity, pin)
+    refuseOtherMachine(channel.target, identity, pin)
     return {
       host: '',
       address: undefined,
@@ -41,7 +42,7 @@ export async function openGuest(channel: GuestChannel, pin: string | undefined, 
   } catch (error) {
     channel.close()
     if (codeOf(error) !== 'connection-lost') throw error
-    throw guestUnreachable(channel.place, 'the channel closed')
+    throw guestUnreachable(channel.target, 'the channel closed')
   }
 }
 
@@ -49,16 +50,14 @@ export async function openGuest(channel: GuestChannel, pin: string | undefined, 
 async function identify(channel: GuestChannel, pin: string | undefined, timeoutMs: number): Promise<string> {
   const { stdout, stderr } = await run(channel, IDENTIFY, timeoutMs)
   const [machine = '', ...hostKeys] = stdout.split('\n')
-  if (!machine.startsWith('machine ')) throw noShell(channel.place, stderr)
-  return pin && hostKeys.includes(pin) ? pin : machine.slice(0, LONGEST_IDENTITY)
+  if (!machine.startsWith('machine ')) throw noShell(channel.target, stderr)
+  return pin && hostKeys.includes(pin) ? pin : machine.slice(0, MAX_IDENTITY_LENGTH)
 }
 
 async function run(channel: GuestChannel, script: string, timeoutMs: number): Promise<RunResult> {
   const mark = `certlet-${randomUUID()}`
-  // A shell reads a whole group before it runs any of it, so a script that was cut short does nothing.
-  const input = `{ echo ${mark}\n${WIDEN_PATH}\n${script}\n} </dev/null\n`
-  const result = await channel.shell(input, new Deadline(timeoutMs))
+  const result = await channel.shell(asGroup(`echo ${mark}`, WIDEN_PATH, script), new Deadline(timeoutMs))
   if (result.stdout.startsWith(`${mark}\n`)) return { ...result, stdout: result.stdout.slice(mark.length + 1) }
   // The agent keeps a result that nobody fetched, and gives it out for a later process with the same ID.
-  throw result.stdout === '' ? noShell(channel.place, result.stderr) : connectionLost()
+  throw result.stdout === '' ? noShell(channel.target, result.stderr) : connectionLost()
 }

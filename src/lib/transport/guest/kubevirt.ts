@@ -1,14 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { SECOND } from '../../duration.js'
 import { codeOf } from '../../errors.js'
-import { connectionLost, lastWords, timedOut } from '../failures.js'
-import type { ConnectorOptions, RunResult, Transport } from '../transport.js'
-import { type Agent, Deadline, guestExec, type Request, SHELL } from './exec.js'
+import { noAnswerWithin } from '../../net/dial.js'
+import { connectionLost, lastLines, timedOut } from '../failures.js'
+import type { RunResult, Transport, TransportOptions } from '../transport.js'
+import { type AgentRequest, Deadline, type GuestAgent, guestExec, SHELL } from './exec.js'
 import { agentRefusal, guestUnreachable } from './failures.js'
 import { type GuestChannel, openGuest } from './guest.js'
 import { Kubectl } from './kubectl.js'
 import { findLauncher, type Launcher } from './launcher.js'
-import { PIECE, packScript } from './script-arguments.js'
+import { MAX_ARGUMENT_BYTES, packScript } from './script-arguments.js'
 
 const SESSION_URI = 'qemu+unix:///session?socket=/var/run/libvirt/virtqemud-sock'
 const NO_VIRSH =
@@ -19,7 +20,7 @@ const MIGRATION_PAUSE_MS = 500
 export async function openKubeVirt(
   target: string,
   pin: string | undefined,
-  { infra, timeoutMs }: ConnectorOptions,
+  { infra, timeoutMs }: TransportOptions,
 ): Promise<Transport> {
   const [namespace = '', vmi = ''] = target.split('/')
   const deadline = new Deadline(timeoutMs)
@@ -31,26 +32,26 @@ export async function openKubeVirt(
       try {
         return await openGuest(channel, pin, deadline.left())
       } catch (error) {
-        if (codeOf(error) !== 'unreachable' || !channel.complaint) throw error
-        if (!launcher.migrating) throw guestUnreachable(target, lastWords(channel.complaint))
+        if (codeOf(error) !== 'unreachable' || !channel.lastError) throw error
+        if (!launcher.migrating) throw guestUnreachable(target, lastLines(channel.lastError))
         await sleep(MIGRATION_PAUSE_MS)
       }
     }
   } catch (error) {
-    throw codeOf(error) === 'timeout' ? guestUnreachable(target, `no answer within ${timeoutMs / SECOND}s`) : error
+    throw codeOf(error) === 'timeout' ? guestUnreachable(target, noAnswerWithin(timeoutMs)) : error
   }
 }
 
-/** The agent as seen from the virt-launcher pod: by virsh, or where that cannot be used, by the slower virt-probe. */
-class LauncherChannel implements GuestChannel, Agent {
-  // The arguments of an exec are in the API server's audit log, and in process lists on the way.
+/** Reaches the agent from the virt-launcher pod: with virsh, or if that is missing, with the slower virt-probe. */
+class LauncherChannel implements GuestChannel, GuestAgent {
+  // The arguments of an exec are in the API server's audit log, and in process lists.
   readonly privateInput = false
   /** Why the last exec failed. */
-  complaint = ''
+  lastError = ''
   #tool: 'virsh' | 'virt-probe' | undefined
 
   constructor(
-    readonly place: string,
+    readonly target: string,
     private readonly domain: string,
     private readonly kubectl: Kubectl,
     private readonly launcher: Launcher,
@@ -63,15 +64,15 @@ class LauncherChannel implements GuestChannel, Agent {
       const { stdout } = await guestExec(this, { arg: args }, deadline)
       return unpack(stdout)
     } catch (error) {
-      // Only a first command is sent again: a later one may have started.
-      if (this.#tool || !NO_VIRSH.test(this.complaint)) throw error
+      // Only the first command is sent again: a later one may have started.
+      if (this.#tool || !NO_VIRSH.test(this.lastError)) throw error
       this.#tool = 'virt-probe'
-      this.complaint = ''
+      this.lastError = ''
       return this.shell(input, deadline)
     }
   }
 
-  async ask(request: Request, deadline: Deadline): Promise<string> {
+  async send(request: AgentRequest, deadline: Deadline): Promise<string> {
     const uri = this.launcher.asRoot ? [] : ['-c', SESSION_URI]
     const command = ['qemu-agent-command', '--timeout', secondsOf(deadline), this.domain]
     const answer = await this.#exec(['virsh', ...uri, ...command, ...asArguments(request)], deadline)
@@ -92,12 +93,12 @@ class LauncherChannel implements GuestChannel, Agent {
     const exec = ['exec', this.launcher.pod, '-c', 'compute', '--', ...command]
     const { exitCode, stdout, stderr } = await this.kubectl.run(exec, deadline)
     if (exitCode === 0) return stdout
-    const said = stderr.replace(/^command terminated with exit code.*/m, '')
-    const refusal = agentRefusal(this.place, said)
+    const message = stderr.replace(/^command terminated with exit code.*/m, '')
+    const refusal = agentRefusal(this.target, message)
     if (refusal) throw refusal
-    this.complaint = said
+    this.lastError = message
     // A migration ends like this too, and a new connection finds the new pod.
-    throw /Timed out waiting for guest pid/.test(said) ? timedOut(deadline.timeoutMs) : connectionLost()
+    throw /Timed out waiting for guest pid/.test(message) ? timedOut(deadline.timeoutMs) : connectionLost()
   }
 }
 
@@ -106,7 +107,7 @@ function secondsOf(deadline: Deadline): string {
 }
 
 /** virsh joins its arguments with spaces, so a long request may be cut between two strings. */
-function asArguments(request: Request): string[] {
+function asArguments(request: AgentRequest): string[] {
   const json = JSON.stringify(request)
-  return json.length <= PIECE ? [json] : json.split(/(?<=",)(?=")/)
+  return json.length <= MAX_ARGUMENT_BYTES ? [json] : json.split(/(?<=",)(?=")/)
 }

@@ -1,6 +1,7 @@
 import * as z from 'zod/mini'
-import { lastWords } from '../failures.js'
-import { type Deadline, parseJson } from './exec.js'
+import { parseJson } from '../../parse-json.js'
+import { lastLines } from '../failures.js'
+import type { Deadline } from './exec.js'
 import { guestUnreachable } from './failures.js'
 import type { Kubectl } from './kubectl.js'
 
@@ -15,10 +16,10 @@ export interface Launcher {
 
 const text = z.optional(z.string())
 const flag = z.optional(z.boolean())
-const word = z.string().check(z.regex(/^[a-z0-9][a-z0-9.-]*$/i))
+const identifier = z.string().check(z.regex(/^[a-z0-9][a-z0-9.-]*$/i))
 
 const instance = z.object({
-  metadata: z.object({ uid: word }),
+  metadata: z.object({ uid: identifier }),
   status: z.optional(
     z.object({
       phase: text,
@@ -32,7 +33,7 @@ const instance = z.object({
 const pods = z.object({
   items: z.array(
     z.object({
-      metadata: z.object({ name: word, creationTimestamp: text }),
+      metadata: z.object({ name: identifier, creationTimestamp: text }),
       spec: z.optional(z.object({ nodeName: text })),
       status: z.optional(z.object({ phase: text })),
     }),
@@ -41,20 +42,21 @@ const pods = z.object({
 
 export async function findLauncher(
   kubectl: Kubectl,
-  place: string,
+  target: string,
   vmi: string,
   deadline: Deadline,
 ): Promise<Launcher> {
   const missing = (reason: string) =>
-    guestUnreachable(place, reason, 'Check --target and --infra-kubeconfig, and that the virtual machine is running.')
+    guestUnreachable(target, reason, 'Check --target and --infra-kubeconfig, and that the virtual machine is running.')
   const get = async <T>(shape: z.ZodMiniType<T>, ...what: string[]): Promise<T> => {
     const { exitCode, stdout, stderr } = await kubectl.run(['get', ...what, '-o', 'json'], deadline)
     const { data } = shape.safeParse(parseJson(stdout))
-    if (exitCode !== 0 || data === undefined) throw missing(lastWords(stderr, 1) || "kubectl's answer makes no sense")
+    if (exitCode !== 0 || data === undefined)
+      throw missing(lastLines(stderr, 1) || "kubectl's output is not the expected JSON")
     return data
   }
   const { metadata, status = {} } = await get(instance, 'virtualmachineinstances.kubevirt.io', vmi)
-  if (status.phase !== 'Running') throw missing(`the virtual machine is ${lastWords(status.phase ?? '') || 'Pending'}`)
+  if (status.phase !== 'Running') throw missing(`the virtual machine is ${lastLines(status.phase ?? '') || 'Pending'}`)
   const { items } = await get(pods, 'pods', '-l', `kubevirt.io=virt-launcher,kubevirt.io/created-by=${metadata.uid}`)
   // A migration has a pod at each end. KubeVirt's own rule: the newest on the node that the instance names.
   const [current] = items

@@ -1,29 +1,29 @@
 import { connectionLost } from '../failures.js'
 import type { Transport } from '../transport.js'
 import { AgentSocket } from './agent-socket.js'
-import { type Agent, guestExec } from './exec.js'
+import { type GuestAgent, guestExec } from './exec.js'
 import { openGuest } from './guest.js'
 
-interface Held {
+interface SharedSocket {
   opening: Promise<AgentSocket>
   users: number
 }
 
 /**
- * Guests by their agents' sockets. A socket is held for a whole visit, which keeps other runs off the node as the
- * lease does over SSH; so two lines of one command must share it.
+ * Opens guests by their agents' sockets. A socket stays open for all the work on a node, which keeps other runs away
+ * as the node's lease does over SSH. So two transports of one command must share it.
  */
 export class Qga {
-  readonly #held = new Map<string, Held>()
+  readonly #sockets = new Map<string, SharedSocket>()
 
   constructor(private readonly timeoutMs: number) {}
 
   async connect(path: string, pin: string | undefined): Promise<Transport> {
-    const held = this.#held.get(path) ?? { opening: AgentSocket.open(path, this.timeoutMs), users: 0 }
-    this.#held.set(path, held)
-    held.users++
-    const forget = () => this.#held.get(path) === held && this.#held.delete(path)
-    const socket = await held.opening.catch((error: unknown) => {
+    const shared = this.#sockets.get(path) ?? { opening: AgentSocket.open(path, this.timeoutMs), users: 0 }
+    this.#sockets.set(path, shared)
+    shared.users++
+    const forget = () => this.#sockets.get(path) === shared && this.#sockets.delete(path)
+    const socket = await shared.opening.catch((error: unknown) => {
       forget()
       throw error
     })
@@ -32,12 +32,12 @@ export class Qga {
       return this.connect(path, pin)
     }
     let open = true
-    const agent: Agent = {
-      place: path,
-      ask: (request, deadline) => (open ? socket.ask(request, deadline) : Promise.reject(connectionLost())),
+    const agent: GuestAgent = {
+      target: path,
+      send: (request, deadline) => (open ? socket.send(request, deadline) : Promise.reject(connectionLost())),
     }
     const close = (): void => {
-      if (open && --held.users === 0) {
+      if (open && --shared.users === 0) {
         forget()
         socket.close()
       }
@@ -45,7 +45,7 @@ export class Qga {
     }
     return openGuest(
       {
-        place: path,
+        target: path,
         privateInput: true,
         shell: (input, deadline) =>
           guestExec(agent, { arg: ['-s'], 'input-data': Buffer.from(input).toString('base64') }, deadline),

@@ -7,8 +7,8 @@ import { SHELL } from './exec.js'
 import { WIDEN_PATH } from './guest.js'
 
 // Linux takes 128 KiB in one argument. All of them travel in a URL, of which an API server takes 1 MiB.
-export const PIECE = 96 * 1024
-const LARGEST_SCRIPT = 256 * 1024
+export const MAX_ARGUMENT_BYTES = 96 * 1024
+const MAX_SCRIPT_BYTES = 256 * 1024
 
 export interface PackedScript {
   /** For the shell. None holds a double quote or a backslash, since virt-probe puts them into JSON as they are. */
@@ -18,16 +18,16 @@ export interface PackedScript {
 
 export function packScript(script: string): PackedScript {
   const bytes = Buffer.from(script)
-  if (bytes.length > LARGEST_SCRIPT) {
+  if (bytes.length > MAX_SCRIPT_BYTES) {
     throw new CertletError(
       'script-too-large',
-      `a command for the node passes ${LARGEST_SCRIPT / 1024} KiB, the most that goes through KubeVirt`,
+      `a command for the node passes ${MAX_SCRIPT_BYTES / 1024} KiB, the most that goes through KubeVirt`,
       'Make the CA bundle or the file concerned smaller, or reach this node another way.',
     )
   }
   const encoded = bytes.toString('base64')
-  const pieces = Array.from({ length: Math.ceil(encoded.length / PIECE) }, (_, n) =>
-    encoded.slice(n * PIECE, (n + 1) * PIECE),
+  const pieces = Array.from({ length: Math.ceil(encoded.length / MAX_ARGUMENT_BYTES) }, (_, n) =>
+    encoded.slice(n * MAX_ARGUMENT_BYTES, (n + 1) * MAX_ARGUMENT_BYTES),
   )
   const mark = randomUUID()
   // With no globbing and an empty IFS, an expansion needs no quotes.

@@ -1,12 +1,11 @@
 import { CertletError } from '../../errors.js'
 import { shellQuote } from '../../text.js'
-import { localUser } from '../account.js'
-import { startChild } from '../child.js'
-import { runCommand } from '../command.js'
-import { lastWords } from '../failures.js'
+import { runChild, spawnDetached } from '../child.js'
+import { lastLines } from '../failures.js'
 import { type HostKeySettings, type HostRequest, hostKeyPolicy, unlessNone } from '../ssh/config.js'
+import { localUser } from '../system-names.js'
 
-export interface Resolved extends HostKeySettings {
+export interface OpenSshSettings extends HostKeySettings {
   user: string
   proxyCommand: string | undefined
   proxyJump: string | undefined
@@ -35,13 +34,11 @@ export function bastionArguments(bastion: HostRequest): string[] {
   return optionArguments({ ProxyCommand: `ssh -W '[%h]:%p' ${words.join(' ')}` })
 }
 
-/** What the system's ssh makes of its configuration for a host. It dials nothing. */
-export async function resolveWithSsh(args: string[], timeoutMs: number): Promise<Resolved> {
-  const child = startChild('ssh', ['-G', '-T', ...args])
-  const starting = Promise.resolve({ ...child, abandon: child.kill })
-  const { exitCode, stdout, stderr } = await runCommand(starting, ({ stdin }) => stdin.end(), timeoutMs)
+/** A host's settings, as `ssh -G` resolves them. It dials nothing. */
+export async function resolveWithSsh(args: string[], timeoutMs: number): Promise<OpenSshSettings> {
+  const { exitCode, stdout, stderr } = await runChild(spawnDetached('ssh', ['-G', '-T', ...args]), timeoutMs)
   if (exitCode !== 0) {
-    throw new CertletError('bad-ssh-config', `ssh -G failed: ${lastWords(stderr)}`, 'Correct ~/.ssh/config.')
+    throw new CertletError('bad-ssh-config', `ssh -G failed: ${lastLines(stderr)}`, 'Correct ~/.ssh/config.')
   }
   const lines = stdout.split('\n').map((line) => line.split(' '))
   const values = new Map(lines.map(([keyword = '', ...words]) => [keyword, words]))

@@ -2,8 +2,9 @@ import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
 import { createServer, type Server, type Socket } from 'node:net'
 import { join } from 'node:path'
+import { secretVariable } from '../../secret-variables.js'
 import { shellQuote } from '../../text.js'
-import type { Shared } from '../ssh/shared.js'
+import type { SshServices } from '../ssh/services.js'
 
 // Sends ssh's question to certlet and prints the answer. No answer is a refusal.
 export const RELAY = `process.exitCode = 1
@@ -13,11 +14,11 @@ socket.on('data', (answer) => { process.exitCode = 0; process.stdout.write(answe
 
 type Answers = Map<string, Promise<string | undefined>>
 
-/** Answers the questions of ssh, which has no terminal of its own so that Ctrl-C does not end it. */
+/** Answers ssh's prompts. ssh runs without a terminal, so that Ctrl-C does not end it. */
 export class Askpass {
-  private readonly kept: Answers = new Map()
+  private readonly cached: Answers = new Map()
 
-  constructor(private readonly shared: Shared) {}
+  constructor(private readonly services: SshServices) {}
 
   /** Listens in a connection's private folder, and returns the environment that sends ssh there. */
   async listen(folder: string): Promise<{ env: Record<string, string>; server: Server }> {
@@ -44,31 +45,31 @@ export class Askpass {
   }
 
   private async answer(asker: string, kind: string, question: string, asked: Answers) {
-    const { options, questions } = this.shared
+    const { options, clock } = this.services
     // A notice, such as that a FIDO key waits to be touched.
     if (kind === 'none') return undefined
-    if (kind === 'confirm') return (await questions.prompter?.confirm(question)) ? 'yes' : undefined
-    // Only a jump host's key comes this way, and ssh writes down whatever is accepted.
+    if (kind === 'confirm') return (await clock.prompter?.confirm(question)) ? 'yes' : undefined
+    // ssh asks this only about a jump host, and adds an accepted key to known_hosts.
     if (/^The authenticity of host .*\(yes\/no/s.test(question)) {
       if (options.readOnly) return 'no'
       const confirm = async () =>
-        options.acceptNewHostKey || questions.prompter?.confirm(question.replace(/\(yes\/no.*/, ''))
-      return this.keep(question, async () => ((await confirm()) ? 'yes' : 'no'))
+        options.acceptNewHostKey || clock.prompter?.confirm(question.replace(/\(yes\/no.*/, ''))
+      return this.askOnce(question, async () => ((await confirm()) ? 'yes' : 'no'))
     }
-    if (!/^Enter passphrase for /.test(question)) return questions.prompter?.secret(question)
+    if (!/^Enter passphrase for /.test(question)) return clock.prompter?.secret(question)
 
     // If one process asks twice, the passphrase was wrong. The ssh for a jump host is another process.
     const wrong = asked.get(asker + question)
-    if (wrong && wrong === this.kept.get(question)) this.kept.delete(question)
-    const given = wrong ? undefined : process.env.CERTLET_SSH_PASSPHRASE?.replace(/\r?\n$/, '')
-    const passphrase = this.keep(question, async () => given || questions.prompter?.secret(question, 'lasting'))
+    if (wrong && wrong === this.cached.get(question)) this.cached.delete(question)
+    const given = wrong ? undefined : secretVariable('CERTLET_SSH_PASSPHRASE')
+    const passphrase = this.askOnce(question, async () => given || clock.prompter?.secret(question, 'lasting'))
     asked.set(asker + question, passphrase)
     return passphrase
   }
 
-  private keep(question: string, ask: () => Promise<string | undefined>): Promise<string | undefined> {
-    const answer = this.kept.get(question) ?? ask()
-    this.kept.set(question, answer)
+  private askOnce(question: string, ask: () => Promise<string | undefined>): Promise<string | undefined> {
+    const answer = this.cached.get(question) ?? ask()
+    this.cached.set(question, answer)
     return answer
   }
 }

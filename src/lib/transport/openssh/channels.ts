@@ -1,8 +1,8 @@
 import { Duplex } from 'node:stream'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { withTimeout } from '../../net/dial.js'
+import { hostPort, withTimeout } from '../../net/dial.js'
 import type { Command } from '../command.js'
-import { connectionLost, hostPort, noForwarding, timedOut, tunnelRefused } from '../failures.js'
+import { connectionLost, noForwarding, timedOut, tunnelRefused } from '../failures.js'
 import type { Master } from './master.js'
 
 const SSH_FAILED = 255
@@ -20,16 +20,16 @@ export function startThrough(master: Master, commandLine: string): Command {
 export async function tunnelThrough(master: Master, server: string, host: string, port: number, timeoutMs: number) {
   master.log = ''
   const child = master.client(['-v', '-W', hostPort(host, port)])
-  // Only in its debug output does ssh tell that the far end has answered.
+  // ssh reports that the far end has answered only in its debug output.
   const opened = new Promise<boolean>((resolve, reject) => {
-    let said = ''
+    let debugOutput = ''
     child.stderr.on('data', (chunk: Buffer) => {
-      said += chunk.toString()
-      if (said.includes('master session id')) resolve(true)
+      debugOutput += chunk.toString()
+      if (debugOutput.includes('master session id')) resolve(true)
     })
     child.exited.then(() => resolve(false), reject)
   })
-  // Made now, or execa would drain a stream that nobody reads.
+  // Read stdout from now on. Otherwise execa would drain it.
   const stream = new Duplex({
     read: () => child.stdout.resume(),
     write: (chunk, _encoding, done) => child.stdin.write(chunk, done),

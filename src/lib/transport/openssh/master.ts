@@ -2,26 +2,26 @@ import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'no
 import type { Socket } from 'node:net'
 import { tmpdir } from 'node:os'
 import { basename, join } from 'node:path'
-import { type Child, startChild } from '../child.js'
+import { type Child, spawnDetached } from '../child.js'
 import { connectionLost } from '../failures.js'
 import { keyLine } from '../ssh/wire.js'
 import { optionArguments } from './arguments.js'
 import type { Askpass } from './askpass.js'
-import { type Hops, lend } from './proxy-line.js'
+import { type Hops, serveProxySocket } from './proxy-socket.js'
 
 const LOG_LIMIT = 64 * 1024
 
-// Becomes ssh, beside a watcher that ends it once its input closes: when certlet says so, or is killed.
+// Runs ssh with a watcher, which ends ssh when standard input closes: on close(), or when certlet is killed.
 // If ssh ends first, the folder stays for certlet to read.
 const SUPERVISED = `folder=$1; shift
 exec 3<&0
 (read -r _ <&3; kill -0 "$PPID" && ! kill -0 "$$" || rm -rf "$folder"; kill -s TERM -- "-$$") >/dev/null 2>&1 &
 exec ssh "$@" </dev/null 2>&1 3<&-`
 
-// As ssh's KnownHostsCommand: notes the key that the host showed, and lists the one that certlet vouches for.
-const NOTE_KEY = `folder=\${0%/*}
+// ssh's KnownHostsCommand. It records the key that the host showed, and lists the key that certlet trusts.
+const KNOWN_HOSTS_COMMAND = `folder=\${0%/*}
 [ "$1" != HOSTNAME ] || printf '%s' "$3" >"$folder/shown"
-[ ! -s "$folder/vouched" ] || printf '%s %s\\n' "$2" "$(cat "$folder/vouched")"
+[ ! -s "$folder/trusted" ] || printf '%s %s\\n' "$2" "$(cat "$folder/trusted")"
 `
 
 /** One `ssh -M`: a login that later commands and tunnels share through a socket. */
@@ -30,33 +30,33 @@ export class Master {
   private readonly folder = mkdtempSync(join(/^[\w/.-]{1,40}$/.test(tmpdir()) ? tmpdir() : '/tmp', 'certlet-'))
   private child: Child | undefined
   private closed = false
-  private line: Socket | undefined
+  private proxySocket: Socket | undefined
   /** The end of what ssh has printed. */
   log = ''
 
-  /** The options that make ssh use a line that certlet has opened. It closes with this login. */
-  async borrow(line: Socket, hops: Hops): Promise<string[]> {
-    this.line = line
+  /** Returns the options that make ssh use a connection that certlet has opened. It closes with this login. */
+  async useProxySocket(proxySocket: Socket, hops: Hops): Promise<string[]> {
+    this.proxySocket = proxySocket
     if (this.closed) {
-      line.destroy()
+      proxySocket.destroy()
       throw connectionLost()
     }
-    const { args, server } = await lend(line, hops, this.folder)
-    line.once('close', () => server.close())
+    const { args, server } = await serveProxySocket(proxySocket, hops, this.folder)
+    proxySocket.once('close', () => server.close())
     server.unref()
     return args
   }
 
   /** Resolves to whether the login succeeded. */
-  async start(args: string[], vouched: string | undefined, askpass: Askpass): Promise<boolean> {
-    writeFileSync(join(this.folder, 'note-key'), NOTE_KEY)
-    writeFileSync(join(this.folder, 'vouched'), vouched ?? '')
+  async start(args: string[], trustedKey: string | undefined, askpass: Askpass): Promise<boolean> {
+    writeFileSync(join(this.folder, 'known-hosts'), KNOWN_HOSTS_COMMAND)
+    writeFileSync(join(this.folder, 'trusted'), trustedKey ?? '')
     const { env, server } = await askpass.listen(this.folder)
     try {
       if (this.closed) return false
       const connected = `${basename(this.folder)}-connected`
       const sshArgs = ['-M', '-N', ...this.options(connected), ...args]
-      const child = startChild('sh', ['-c', SUPERVISED, 'sh', this.folder, ...sshArgs], env)
+      const child = spawnDetached('sh', ['-c', SUPERVISED, 'sh', this.folder, ...sshArgs], env)
       this.child = child
       return await new Promise((resolve, reject) => {
         child.stdout.on('data', (chunk: Buffer) => {
@@ -79,16 +79,24 @@ export class Master {
     return { key, certified: !key.endsWith(` ${shown}`) }
   }
 
-  /** Starts an ssh that goes through this login. If that is gone it fails, rather than log in again unchecked. */
+  /** Starts an ssh that uses this login. If the login is gone, it fails and does not connect again unchecked. */
   client(flags: string[], commandLine?: string): Child {
     const options = optionArguments({ ControlPath: join(this.folder, 'control'), ProxyCommand: 'false' })
-    return startChild('ssh', ['-F', 'none', '-T', ...options, ...flags, 'node', ...(commandLine ? [commandLine] : [])])
+    return spawnDetached('ssh', [
+      '-F',
+      'none',
+      '-T',
+      ...options,
+      ...flags,
+      'node',
+      ...(commandLine ? [commandLine] : []),
+    ])
   }
 
   close(): void {
     this.closed = true
     this.child?.abandon()
-    this.line?.destroy()
+    this.proxySocket?.destroy()
     rmSync(this.folder, { recursive: true, force: true })
   }
 
@@ -99,7 +107,7 @@ export class Master {
       // ssh runs this once the socket is listening.
       PermitLocalCommand: 'yes',
       LocalCommand: `echo ${connected}`,
-      KnownHostsCommand: `/bin/sh ${join(this.folder, 'note-key')} %I %H %K`,
+      KnownHostsCommand: `/bin/sh ${join(this.folder, 'known-hosts')} %I %H %K`,
       StrictHostKeyChecking: 'yes',
       NoHostAuthenticationForLocalhost: 'no',
       CheckHostIP: 'no',

@@ -1,31 +1,31 @@
 import { isIP } from 'node:net'
 import { CertletError } from '../../errors.js'
+import { hostPort } from '../../net/dial.js'
 import { printable } from '../../text.js'
-import { connectionLost, hostPort, lastWords, unreachable } from '../failures.js'
+import { connectionLost, lastLines, unreachable } from '../failures.js'
 import { refuseOtherMachine } from '../pin.js'
-import { RootShell } from '../root-shell.js'
-import { Backoff, Dropped } from '../ssh/backoff.js'
+import { LoginBackoff, LoginDropped } from '../ssh/backoff.js'
 import { bastionOf } from '../ssh/route.js'
-import type { Shared } from '../ssh/shared.js'
+import { logInWithin, rootShell, type SshServices } from '../ssh/services.js'
 import { algorithmsOf, keyTypeOf } from '../ssh/wire.js'
 import type { Endpoint, Transport } from '../transport.js'
 import {
   bastionArguments,
   hostArguments,
+  type OpenSshSettings,
   optionArguments,
-  type Resolved,
   resolveWithSsh,
   withUser,
 } from './arguments.js'
 import { Askpass } from './askpass.js'
 import { startThrough, tunnelThrough } from './channels.js'
 import { Master } from './master.js'
-import { type Hops, hopsTo } from './proxy-line.js'
+import { type Hops, hopsTo } from './proxy-socket.js'
 
 /** How ssh is to reach a node. With `hops`, the first of them lies behind a proxy. */
-interface Way {
+interface LoginPlan {
   args: string[]
-  settings: Resolved
+  settings: OpenSshSettings
   hops: Hops | undefined
 }
 
@@ -34,26 +34,19 @@ export class OpenSsh {
   private readonly askpass: Askpass
   private readonly masters = new Set<Master>()
 
-  constructor(private readonly shared: Shared) {
-    this.askpass = new Askpass(shared)
+  constructor(private readonly services: SshServices) {
+    this.askpass = new Askpass(services)
   }
 
   async connect(endpoint: Endpoint, pin: string | undefined): Promise<Transport> {
-    const { timeoutMs } = this.shared.options
-    const way = await this.wayTo(endpoint)
-    const { host, port, user, proxyCommand, proxyJump } = way.settings
-    const direct = !way.hops && !proxyCommand && !proxyJump
-    const stop = new AbortController()
-    const late = () => unreachable(hostPort(host, port), `no answer within ${timeoutMs / 1000}s`)
-    const { master, identity } = await this.shared.questions
-      .within(this.logIn(way, pin, stop.signal), timeoutMs, late)
-      .catch((error: unknown) => {
-        stop.abort()
-        throw error
-      })
+    const plan = await this.planLogin(endpoint)
+    const { host, user, proxyCommand, proxyJump } = plan.settings
+    const direct = !plan.hops && !proxyCommand && !proxyJump
+    const { master, identity } = await logInWithin(this.services, plan.settings, (signal) =>
+      this.logIn(plan, pin, signal),
+    )
     const dialled = [...master.log.matchAll(/^Authenticated to .* \(\[(.+)\]:\d+\)/gm)].at(-1)?.[1]
-    const sudo = (endpoint.sudo ?? user !== 'root') ? this.shared.sudo : undefined
-    const shell = new RootShell(async (commandLine) => startThrough(master, commandLine), user, sudo)
+    const shell = rootShell(this.services, endpoint, user, async (commandLine) => startThrough(master, commandLine))
     return {
       host,
       address: [host, direct ? dialled : undefined].find((address) => address && isIP(address)),
@@ -70,8 +63,8 @@ export class OpenSsh {
     for (const master of this.masters) this.end(master)
   }
 
-  private async wayTo(endpoint: Endpoint): Promise<Way> {
-    const { options, proxy } = this.shared
+  private async planLogin(endpoint: Endpoint): Promise<LoginPlan> {
+    const { options, proxy } = this.services
     const named = bastionOf(endpoint)
     const bastions = named ? [await withUser({ ...named, identity: endpoint.identity }, options.timeoutMs)] : []
     const login = hostArguments({ ...endpoint, host: endpoint.target })
@@ -83,30 +76,30 @@ export class OpenSsh {
   }
 
   private async throughProxy(master: Master, hops: Hops): Promise<string[]> {
-    const { options, proxy } = this.shared
+    const { options, proxy } = this.services
     try {
-      const line = await proxy.dial(hops.first.host, hops.first.port, options.timeoutMs)
-      return line ? await master.borrow(line, hops) : []
+      const socket = await proxy.dial(hops.first.host, hops.first.port, options.timeoutMs)
+      return socket ? await master.useProxySocket(socket, hops) : []
     } catch (error) {
       this.end(master)
       throw error
     }
   }
 
-  /** ssh takes only a known host. If it meets another, certlet judges that key and starts ssh again to vouch for it. */
-  private async logIn({ args, settings, hops }: Way, pin: string | undefined, signal: AbortSignal) {
-    const { hostKeys, questions } = this.shared
-    const backoff = new Backoff(hostPort(settings.host, settings.port), signal)
-    const keysOnly = questions.prompter ? {} : { PasswordAuthentication: 'no', KbdInteractiveAuthentication: 'no' }
-    let vouched = pin
+  /** ssh accepts only known host keys. For another key, certlet verifies it and starts ssh again with that key trusted. */
+  private async logIn({ args, settings, hops }: LoginPlan, pin: string | undefined, signal: AbortSignal) {
+    const { hostKeys, clock } = this.services
+    const backoff = new LoginBackoff(hostPort(settings.host, settings.port), signal)
+    const keysOnly = clock.prompter ? {} : { PasswordAuthentication: 'no', KbdInteractiveAuthentication: 'no' }
+    let trustedKey = pin
     for (;;) {
       if (signal.aborted) throw connectionLost()
       const master = new Master()
       this.masters.add(master)
       signal.addEventListener('abort', () => this.end(master))
-      const options = optionArguments({ ...(keysOnly as Record<string, string>), ...preferring(vouched, settings) })
-      const lent = hops ? await this.throughProxy(master, hops) : []
-      const connected = await master.start([...options, ...lent, ...args], vouched, this.askpass)
+      const options = optionArguments({ ...(keysOnly as Record<string, string>), ...preferring(trustedKey, settings) })
+      const proxyOptions = hops ? await this.throughProxy(master, hops) : []
+      const connected = await master.start([...options, ...proxyOptions, ...args], trustedKey, this.askpass)
       const shown = master.hostKey()
       if (connected && shown) {
         if (shown.certified) refuseOtherMachine(settings.host, shown.key, pin)
@@ -116,12 +109,12 @@ export class OpenSsh {
       this.end(master)
       if (shown && /^Host key verification failed/m.test(master.log)) {
         await hostKeys.verify(settings, shown.key, pin, 'openssh')
-        if (vouched === shown.key) throw failureOf(master.log, settings)
-        vouched = shown.key
+        if (trustedKey === shown.key) throw failureOf(master.log, settings)
+        trustedKey = shown.key
       } else {
         if (shown) refuseOtherMachine(settings.host, shown.key, pin)
         const failure = failureOf(master.log, settings)
-        if (!(failure instanceof Dropped)) throw failure
+        if (!(failure instanceof LoginDropped)) throw failure
         await backoff.wait(failure)
       }
     }
@@ -133,15 +126,15 @@ export class OpenSsh {
 }
 
 /** Puts the type of a key first among the algorithms that the configuration allows. */
-function preferring(key: string | undefined, { hostKeyAlgorithms }: Resolved): Record<string, string> {
+function preferring(key: string | undefined, { hostKeyAlgorithms }: OpenSshSettings): Record<string, string> {
   if (!key) return {}
   const wanted = algorithmsOf(keyTypeOf(key))
   const rank = (algorithm: string) => (wanted.includes(algorithm.replace('-cert-v01@openssh.com', '')) ? 0 : 1)
   return { HostKeyAlgorithms: hostKeyAlgorithms.toSorted((a, b) => rank(a) - rank(b)).join(',') }
 }
 
-function failureOf(log: string, { host, port, user }: Resolved): Error {
-  const line = (pattern: RegExp) => lastWords(log.split('\n').findLast((text) => pattern.test(text)) ?? '')
+function failureOf(log: string, { host, port, user }: OpenSshSettings): Error {
+  const line = (pattern: RegExp) => lastLines(log.split('\n').findLast((text) => pattern.test(text)) ?? '')
   if (line(/Bad configuration option: knownhostscommand/i)) {
     return new CertletError(
       'old-openssh',
@@ -160,12 +153,12 @@ function failureOf(log: string, { host, port, user }: Resolved): Error {
   if (line(/^Host key verification failed/)) {
     return new CertletError(
       'unknown-host-key',
-      `ssh does not trust the host key of ${printable(host)} or of a jump host on the way`,
-      'Log in once with ssh to see why. If the key is merely new, --accept-new-host-key takes it.',
+      `ssh does not trust the host key of ${printable(host)} or of one of its jump hosts`,
+      'Log in once with ssh to see why. If the key is just new, run again with --accept-new-host-key.',
     )
   }
   const cause = line(/^ssh: |open failed|Unable to negotiate|not found/)
   if (!cause && line(/^kex_exchange_identification|^Connection (closed|reset) by/))
-    return new Dropped(lastWords(log, 1))
-  return unreachable(hostPort(host, port), cause || lastWords(log))
+    return new LoginDropped(lastLines(log, 1))
+  return unreachable(hostPort(host, port), cause || lastLines(log))
 }

@@ -9,7 +9,7 @@ const CREDENTIALS =
 const WRONG_CREDENTIALS =
   "They were tried once. Correct them where they come from: the proxy's URL, HTTPS_PROXY, or certlet proxy set."
 
-/** How SSH leaves this machine. */
+/** The proxy that the operator chose for SSH, if any. */
 export class SshProxy {
   constructor(
     private readonly choice: ProxyChoice | undefined,
@@ -24,16 +24,16 @@ export class SshProxy {
     return proxyTo(this.choice, host, port) !== undefined
   }
 
-  /** Undefined where the way is direct. */
+  /** Undefined if the host is to be dialled directly. */
   async dial(host: string, port: number, timeoutMs: number): Promise<Socket | undefined> {
     const proxy = proxyTo(this.choice, host, port)
     if (!proxy) return undefined
     return this.dialer.dial(proxy, host, port, timeoutMs).catch((error: unknown) => {
-      throw error instanceof CertletError ? inSshTerms(error, port) : error
+      throw error instanceof CertletError ? withSshHint(error, port) : error
     })
   }
 
-  /** Neither HTTPS_PROXY nor "env" steers SSH without the other, which is easily overlooked under cron or sudo. */
+  /** Explains an unreachable host when only one of HTTPS_PROXY and "env" is set, as often happens under cron or sudo. */
   suggest(error: unknown): unknown {
     if (codeOf(error) !== 'unreachable' || !(error instanceof CertletError)) return error
     const variable = variableIn(process.env, 'HTTPS_PROXY')
@@ -47,10 +47,10 @@ export class SshProxy {
   }
 }
 
-function inSshTerms(error: CertletError, port: number): CertletError {
+function withSshHint(error: CertletError, port: number): CertletError {
   const as = (code: string, hint: string) => new CertletError(code, error.message, hint, { cause: error })
   switch (error.code) {
-    // What a machine that is down or still booting looks like from behind a proxy.
+    // Behind a proxy, this is how a machine that is down or still booting appears.
     case 'proxy-upstream':
       return as('unreachable', `${error.hint} If the address is wrong, give another with --target.`)
     case 'proxy-refused':

@@ -24,14 +24,14 @@ export class Authentication {
     return this.keys[this.next]
   }
 
-  /** The next thing to try, now that the one before has failed. `allowed` is null until the server has said. */
+  /** The next method to try. `allowed` is null until the server has listed its methods. */
   offer(allowed: AuthenticationType[] | null): AnyAuthMethod | false {
     if (this.offering) this.next++
     this.offering = true
     if (allowed && !allowed.includes('publickey')) this.next = Math.max(this.next, this.keys.length)
     const { username, current } = this
     if (current) return { type: 'agent', username, agent: new OneKeyAgent(current) }
-    // Some servers know the caller by other means. This goes last because it costs every other a round trip.
+    // Some servers need no key. "none" goes last, because it costs all the others a round trip.
     return this.next === this.keys.length ? { type: 'none', username } : false
   }
 
@@ -49,7 +49,7 @@ export class Authentication {
   }
 }
 
-/** To ssh2, only an agent can offer a public key first and take its time to sign. */
+/** ssh2 lets only an agent offer a public key first and sign asynchronously, so each key acts as one. */
 class OneKeyAgent extends ssh2.BaseAgent<ParsedKey> {
   constructor(private readonly key: LoginKey) {
     super()

@@ -4,24 +4,21 @@ import { unreachable } from '../failures.js'
 const RETRIES = 5
 const FIRST_WAIT_MS = 100
 
-/** The server hung up before the login was through, as sshd does at random when it is past MaxStartups. */
-export class Dropped extends Error {}
+/** The server hung up before the login finished, as sshd does at random above MaxStartups. */
+export class LoginDropped extends Error {}
 
-export class Backoff {
+export class LoginBackoff {
   private retries = 0
 
   constructor(
-    private readonly place: string,
+    private readonly address: string,
     private readonly signal: AbortSignal,
   ) {}
 
-  /** Waits longer each time, and at random so that a crowd spreads out. Throws when it is time to give up. */
-  async wait(drop: Dropped): Promise<void> {
+  /** Waits with exponential backoff and jitter. Throws after the last retry. */
+  async wait(drop: LoginDropped): Promise<void> {
     if (this.retries === RETRIES) {
-      throw unreachable(
-        this.place,
-        `it hung up ${RETRIES + 1} times before the SSH login was through (${drop.message})`,
-      )
+      throw unreachable(this.address, `it hung up ${RETRIES + 1} times before the SSH login finished (${drop.message})`)
     }
     await sleep(FIRST_WAIT_MS * 2 ** this.retries++ * (0.5 + Math.random()), undefined, { signal: this.signal })
   }

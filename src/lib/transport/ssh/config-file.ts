@@ -1,16 +1,16 @@
 import { resolve } from 'node:path'
 import { InputError } from '../../errors.js'
 import { printable, quoted } from '../../text.js'
+import { homeOf } from '../system-names.js'
 import { readSshFile } from './files.js'
 import { escapeGlob, glob } from './glob.js'
-import { homeOf } from './system-names.js'
 
-const DEEPEST_INCLUDE = 16
+const MAX_INCLUDE_DEPTH = 16
 
 /** What only the system's ssh acts on, and may need in order to log in. */
 export const OPENSSH_ONLY = ['CanonicalDomains', 'BindAddress', 'BindInterface', 'KnownHostsCommand', 'PKCS11Provider']
 
-// Other lines are not even parsed, so that nothing which certlet has no use for can stop it.
+// Other lines are not parsed, so that an error in a setting that certlet ignores cannot stop it.
 const KEYWORDS = new Set(
   `host match include hostname user port identityfile identitiesonly identityagent certificatefile proxyjump
   proxycommand hostkeyalias userknownhostsfile globalknownhostsfile stricthostkeychecking hashknownhosts
@@ -45,7 +45,7 @@ export function readBlocks(path: string, home: string, around: Condition[] = [],
       block = { conditions: [...around, { keyword, words }], settings: [] }
       blocks.push(block)
     } else if (keyword === 'include') {
-      if (depth === DEEPEST_INCLUDE) throw bad('includes files in a circle')
+      if (depth === MAX_INCLUDE_DEPTH) throw bad('includes files in a circle')
       for (const file of words.flatMap((word) => includedBy(word, home))) {
         for (const included of readBlocks(file, home, block.conditions, depth + 1)) blocks.push(included)
       }

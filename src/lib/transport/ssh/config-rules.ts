@@ -5,7 +5,7 @@ import { isLiteral, matchesList } from './patterns.js'
 /** For each keyword, in lower case, the words of its value. */
 export type Values = Map<string, string[]>
 
-const ADDS_UP = new Set(['identityfile', 'certificatefile'])
+const REPEATABLE = new Set(['identityfile', 'certificatefile'])
 
 /** Applies the blocks of an ssh_config as ssh does: the first value wins. It runs no command. */
 export class ConfigRules {
@@ -35,7 +35,7 @@ export class ConfigRules {
     const skipped = this.pass(alias, alias, values, false)
     const canonicalises = /^(yes|true|always)$/i.test(values.get('canonicalizehostname')?.[0] ?? '')
     if (this.hasFinalPass || canonicalises) {
-      const host = hostOf(alias, values)
+      const host = resolvedHost(alias, values)
       values.set('hostname', [host])
       skipped.push(...this.pass(host, alias, values, true))
     }
@@ -51,7 +51,7 @@ export class ConfigRules {
         keyword === 'host' ? matchesList(words, name) : this.matchHolds(words, alias, values, final, unknown)
       if (!block?.conditions.every(holds)) continue
       for (const { keyword, words } of block.settings) {
-        if (!isOpen(keyword, values)) continue
+        if (!canSet(keyword, values)) continue
         if (unknown.length > 0) skipped.push(`Match ${unknown[0]}`)
         else values.set(keyword, [...new Set([...(values.get(keyword) ?? []), ...words])])
       }
@@ -59,7 +59,7 @@ export class ConfigRules {
     return skipped
   }
 
-  /** Judges by the criteria that it knows. The others, such as exec, are added to `unknown`. */
+  /** Evaluates the supported criteria. The others, such as exec, are added to `unknown`. */
   private matchHolds(words: string[], alias: string, values: Values, final: boolean, unknown: string[]): boolean {
     const rest = [...words]
     const listHas = (text: string) => matchesList((rest.shift() ?? '').split(','), text)
@@ -68,7 +68,7 @@ export class ConfigRules {
       ['all', () => true],
       ['final', () => final],
       ['canonical', () => final],
-      ['host', () => listHasHost(hostOf(alias, values))],
+      ['host', () => listHasHost(resolvedHost(alias, values))],
       ['originalhost', () => listHasHost(alias)],
       ['user', () => listHas(values.get('user')?.[0] ?? this.localUser)],
       ['localuser', () => listHas(this.localUser)],
@@ -85,19 +85,19 @@ export class ConfigRules {
   }
 }
 
-/** Whether a line with this keyword still has a say. */
-function isOpen(keyword: string, values: Values): boolean {
-  if (ADDS_UP.has(keyword)) return true
+/** Whether a line with this keyword can still take effect. */
+function canSet(keyword: string, values: Values): boolean {
+  if (REPEATABLE.has(keyword)) return true
   if (keyword === 'proxyjump' && values.has('proxycommand')) return false
   if (keyword === 'proxycommand' && !/^none$/i.test(values.get('proxyjump')?.[0] ?? 'none')) return false
   return !values.has(keyword)
 }
 
-export function hostOf(alias: string, values: Values): string {
+export function resolvedHost(alias: string, values: Values): string {
   const name = values.get('hostname')?.[0]?.replace(/%[h%]/g, (token) => (token === '%h' ? alias : '%')) ?? alias
-  // ssh writes an address in its usual form, and known_hosts has it so.
-  const usual = /^([\d.]+|[\da-f:]+)$/i.test(name) && ipaddr.isValid(name) ? ipaddr.parse(name).toString() : name
-  if (usual.toLowerCase() !== name.toLowerCase()) return usual
+  // ssh normalises an address, and known_hosts holds the normalised form.
+  const normalised = /^([\d.]+|[\da-f:]+)$/i.test(name) && ipaddr.isValid(name) ? ipaddr.parse(name).toString() : name
+  if (normalised.toLowerCase() !== name.toLowerCase()) return normalised
   // The zone of an IPv6 address is an interface's name, in which case matters.
   return name.includes(':') ? name : name.toLowerCase()
 }

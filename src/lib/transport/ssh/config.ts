@@ -3,10 +3,9 @@ import { homedir, hostname } from 'node:os'
 import { join } from 'node:path'
 import { InputError } from '../../errors.js'
 import { quoted } from '../../text.js'
-import { localUser } from '../account.js'
+import { homeOf, localUser, portNumber } from '../system-names.js'
 import { readBlocks } from './config-file.js'
-import { ConfigRules, hostOf, type Values } from './config-rules.js'
-import { homeOf, portNumber } from './system-names.js'
+import { ConfigRules, resolvedHost, type Values } from './config-rules.js'
 
 const DEFAULT_KEYS = ['id_ed25519', 'id_ecdsa', 'id_rsa', 'id_ed25519_sk', 'id_ecdsa_sk']
 
@@ -42,7 +41,7 @@ export interface HostSettings extends HostKeySettings {
   agent: string | undefined
   proxyJump: string | undefined
   proxyCommand: string | undefined
-  /** What the configuration has for this host that only the system's ssh acts on. */
+  /** This host's settings that only the system's ssh supports. */
   skipped: string[]
 }
 
@@ -61,7 +60,7 @@ export class SshConfig {
     if (request.port !== undefined) values.set('port', [String(request.port)])
     const skipped = this.rules.apply(request.host, values)
 
-    const host = hostOf(request.host, values)
+    const host = resolvedHost(request.host, values)
     const user = values.get('user')?.[0] ?? request.fallbackUser ?? this.localUser
     const port = parsePort(portNumber(values.get('port')?.[0] ?? '22'), request.host)
     const tokens = { h: host, n: request.host, p: String(port), r: user }
@@ -122,7 +121,11 @@ export function hostKeyPolicy(values: Values) {
 export function parsePort(text: string, host: string): number {
   const port = Number(text)
   if (/^\d+$/.test(text) && port >= 1 && port <= 65_535) return port
-  throw new InputError('bad-ssh-port', `${quoted(text)} is no port, for ${quoted(host)}`, 'Give one from 1 to 65535.')
+  throw new InputError(
+    'bad-ssh-port',
+    `${quoted(text)} is not a valid port, for ${quoted(host)}`,
+    'Give one from 1 to 65535.',
+  )
 }
 
 export function unlessNone(value: string | undefined): string | undefined {

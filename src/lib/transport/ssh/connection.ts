@@ -48,7 +48,7 @@ export class Connection {
     })
   }
 
-  /** Says goodbye, and waits for no reply: the link may be silent. */
+  /** Sends a disconnect without waiting for a reply, because the link may be dead. */
   close(): void {
     if (!this.alive) return
     this.alive = false

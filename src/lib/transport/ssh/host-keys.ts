@@ -2,9 +2,9 @@ import { CertletError, codeOf } from '../../errors.js'
 import { printable, shellQuote } from '../../text.js'
 import { describeIdentity, refuseOtherMachine } from '../pin.js'
 import type { Prompter } from '../prompt-clock.js'
-import type { ConnectorOptions } from '../transport.js'
+import type { TransportOptions } from '../transport.js'
 import type { HostKeySettings } from './config.js'
-import { type Entry, KnownHosts } from './known-hosts.js'
+import { KnownHosts, type KnownHostsEntry } from './known-hosts.js'
 import { HOST_KEY_TYPES, keyTypeOf } from './wire.js'
 
 /** Decides whether a host's key is trusted, from known_hosts, the pin, and the operator. */
@@ -13,13 +13,13 @@ export class HostKeys {
   private readonly answers = new Map<string, Promise<void>>()
 
   constructor(
-    private readonly options: Pick<ConnectorOptions, 'acceptNewHostKey' | 'readOnly'>,
+    private readonly options: Pick<TransportOptions, 'acceptNewHostKey' | 'readOnly'>,
     private readonly prompter: Prompter | undefined,
   ) {}
 
   /** The types of key to ask a host for, best first: it may have several, of which only one is known. */
   preferredTypes(settings: HostKeySettings, pin: string | undefined): string[] {
-    const entries = this.filesOf(settings).flatMap((file) => file.quickly(nameOf(settings)))
+    const entries = this.filesOf(settings).flatMap((file) => file.indexedEntries(nameOf(settings)))
     const known = entries.filter(({ marker }) => !marker).map(({ key }) => keyTypeOf(key))
     const rank = (type: string) => (pin && type === keyTypeOf(pin) ? 0 : known.includes(type) ? 1 : 2)
     return HOST_KEY_TYPES.toSorted((a, b) => rank(a) - rank(b))
@@ -29,18 +29,18 @@ export class HostKeys {
   async verify(settings: HostKeySettings, key: string, pin: string | undefined, client: 'ssh' | 'openssh') {
     if (this.check(settings, key, pin)) return
     const name = nameOf(settings)
-    const entries = this.filesOf(settings).flatMap((file) => file.all(name))
+    const entries = this.filesOf(settings).flatMap((file) => file.allEntries(name))
     const authority = entries.find(({ marker }) => marker === '@cert-authority')
     if (authority && client === 'ssh' && !this.options.acceptNewHostKey) {
       throw new CertletError(
         'needs-openssh',
-        `${printable(name)} is known by a certificate authority (${placeOf(authority)}), ` +
+        `${printable(name)} is known by a certificate authority (${locationOf(authority)}), ` +
           'and the built-in SSH client cannot check host certificates',
         "Use the system's ssh, with --via openssh.",
       )
     }
     const question = `${name} ${key}`
-    const answer = this.answers.get(question) ?? this.admit(settings, key)
+    const answer = this.answers.get(question) ?? this.acceptNewKey(settings, key)
     this.answers.set(question, answer)
     await answer
   }
@@ -49,14 +49,14 @@ export class HostKeys {
   check(settings: HostKeySettings, key: string, pin: string | undefined): boolean {
     const name = nameOf(settings)
     const files = this.filesOf(settings)
-    // Like ssh, take a key that is listed without the port.
+    // Like ssh, accept a key that is listed without the port.
     const names = new Set([name, nameOf({ ...settings, port: 22 })])
     const listed = [...names].map((each) => files.flatMap((file) => file.withKey(each, key)))
     const revoked = listed.flat().find(({ marker }) => marker === '@revoked')
     if (revoked) {
       throw new CertletError(
         'host-key-revoked',
-        `the host key of ${printable(name)} is revoked by ${placeOf(revoked)}`,
+        `the host key of ${printable(name)} is revoked by ${locationOf(revoked)}`,
         'Do not trust this machine until it has a new host key.',
       )
     }
@@ -64,13 +64,13 @@ export class HostKeys {
     const [withPort, withoutPort = false] = listed.map((entries) => entries.some(({ marker }) => !marker))
     if (withPort) return true
     // A pin picks the type of key, so known_hosts may rightly hold only another type.
-    const others = files.flatMap((file) => file.all(name)).filter(({ marker }) => !marker)
+    const others = files.flatMap((file) => file.allEntries(name)).filter(({ marker }) => !marker)
     const changed = others.find((entry) => keyTypeOf(entry.key) === keyTypeOf(key)) ?? (pin ? undefined : others[0])
     if (changed) throw changedKey(name, key, changed)
     return withoutPort || pin !== undefined
   }
 
-  private async admit(settings: HostKeySettings, key: string): Promise<void> {
+  private async acceptNewKey(settings: HostKeySettings, key: string): Promise<void> {
     const name = nameOf(settings)
     const shown = describeIdentity(key)
     const question = `${name} is not in known_hosts. Its host key is ${shown}.\nTrust it?`
@@ -92,7 +92,7 @@ export class HostKeys {
     try {
       if (!this.options.readOnly) this.file(path).append(name, key, settings.hashesNames)
     } catch (error) {
-      // CI often mounts ~/.ssh read-only. The pin vouches for the host from here on.
+      // CI often mounts ~/.ssh read-only. From now on the pin identifies the host.
       if (!['EACCES', 'EROFS', 'EPERM', 'ENOENT', 'ENOTDIR'].includes(codeOf(error) ?? '')) throw error
     }
   }
@@ -112,15 +112,15 @@ function nameOf({ host, port, hostKeyAlias }: HostKeySettings): string {
   return (hostKeyAlias ?? (port === 22 ? host : `[${host}]:${port}`)).toLowerCase()
 }
 
-function placeOf({ line, path }: Entry): string {
+function locationOf({ line, path }: KnownHostsEntry): string {
   return `line ${line} of ${printable(path)}`
 }
 
-function changedKey(name: string, key: string, entry: Entry): CertletError {
+function changedKey(name: string, key: string, entry: KnownHostsEntry): CertletError {
   const word = (text: string) => printable(/^[\w./:-]+$/.test(text) ? text : shellQuote(text))
   return new CertletError(
     'host-key-changed',
-    `the host key of ${printable(name)} (${describeIdentity(key)}) differs from ${placeOf(entry)}`,
+    `the host key of ${printable(name)} (${describeIdentity(key)}) differs from ${locationOf(entry)}`,
     `If the machine was reinstalled, run: ssh-keygen -R ${word(name)} -f ${word(entry.path)}`,
   )
 }

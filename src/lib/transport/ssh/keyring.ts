@@ -6,18 +6,18 @@ import type { Prompter } from '../prompt-clock.js'
 import type { HostSettings } from './config.js'
 import { agentKeys, fileKey, type LoginKey } from './login-key.js'
 
-/** The operator's keys, each read once a command. */
+/** The operator's keys, each read once per command. */
 export class Keyring {
   private readonly files = new Map<string, LoginKey | undefined>()
   private readonly agents = new Map<string, Promise<LoginKey[]>>()
-  private readonly proven = new Set<LoginKey>()
+  private readonly accepted = new Set<LoginKey>()
 
   constructor(
     private readonly prompter: Prompter | undefined,
     private readonly timeoutMs: number,
   ) {}
 
-  /** The keys to offer a host, in order. What stands in the way of others is added to `notes`. */
+  /** The keys to offer a host, in order. The reasons why other keys cannot be used are added to `notes`. */
   async keysFor(settings: HostSettings, notes: Set<string>): Promise<LoginKey[]> {
     const { identity, identityFiles, identitiesOnly, agent } = settings
     if (identity && !this.file(identity)) {
@@ -27,25 +27,25 @@ export class Keyring {
       notes.add(messageOf(error))
       return []
     }
-    const held = agent ? await this.agent(agent).catch(noted) : []
+    const inAgent = agent ? await this.agent(agent).catch(noted) : []
     // The agent's copy of a key needs no passphrase.
     const named = pathsOf(settings).flatMap((path) => {
       try {
         const key = this.file(path)
-        return key ? [held.find(({ id }) => id === key.id) ?? key] : []
+        return key ? [inAgent.find(({ id }) => id === key.id) ?? key] : []
       } catch (error) {
         return noted(error)
       }
     })
-    const first = named.filter((key, index) => held.includes(key) || (identity && index === 0))
-    const keys = new Set([...first, ...(identitiesOnly ? [] : held), ...named])
+    const first = named.filter((key, index) => inAgent.includes(key) || (identity && index === 0))
+    const keys = new Set([...first, ...(identitiesOnly ? [] : inAgent), ...named])
     if (keys.size === 0) notes.add(`there is no key in ${identityFiles.length > 0 ? '~/.ssh or in ' : ''}an agent`)
-    // What opened one node will most likely open the next, and servers allow few tries.
-    return [...keys].sort((a, b) => Number(this.proven.has(b)) - Number(this.proven.has(a)))
+    // A key that one node accepted goes first, because servers allow only a few tries.
+    return [...keys].sort((a, b) => Number(this.accepted.has(b)) - Number(this.accepted.has(a)))
   }
 
-  worked(key: LoginKey): void {
-    this.proven.add(key)
+  markAccepted(key: LoginKey): void {
+    this.accepted.add(key)
   }
 
   private file(path: string): LoginKey | undefined {

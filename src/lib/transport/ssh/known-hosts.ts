@@ -4,7 +4,7 @@ import { dirname } from 'node:path'
 import { readSshFile } from './files.js'
 import { isLiteral, matchesList } from './patterns.js'
 
-export interface Entry {
+export interface KnownHostsEntry {
   path: string
   line: number
   marker: '@revoked' | '@cert-authority' | undefined
@@ -19,10 +19,10 @@ export interface Entry {
  * The usual question, whether a host has a given key, is therefore answered from the lines with that key alone.
  */
 export class KnownHosts {
-  private readonly byName = new Map<string, Entry[]>()
-  private readonly byKey = new Map<string, Entry[]>()
-  private readonly patterned: Entry[] = []
-  private readonly hashed: Entry[] = []
+  private readonly byName = new Map<string, KnownHostsEntry[]>()
+  private readonly byKey = new Map<string, KnownHostsEntry[]>()
+  private readonly patterned: KnownHostsEntry[] = []
+  private readonly hashed: KnownHostsEntry[] = []
   private readonly searched = new Set<string>()
   private lines: number
   private endsMidLine: boolean
@@ -42,9 +42,9 @@ export class KnownHosts {
   }
 
   /** The lines that give this host this key. */
-  withKey(name: string, key: string): Entry[] {
+  withKey(name: string, key: string): KnownHostsEntry[] {
     const candidates = this.byKey.get(key) ?? []
-    const plain = this.quickly(name).filter((entry) => entry.key === key)
+    const plain = this.indexedEntries(name).filter((entry) => entry.key === key)
     // Clones share a key, and so may thousands of lines: the first match is enough, unless it is a revocation.
     const hashed = plain.some(({ marker }) => !marker)
       ? undefined
@@ -53,18 +53,18 @@ export class KnownHosts {
     return [...plain, ...marked, ...(hashed ? [hashed] : [])]
   }
 
-  /** The lines about a host, less any hashed ones that `all` has not yet searched for. */
-  quickly(name: string): Entry[] {
+  /** The lines about a host. Hashed lines are included only once `allEntries` has searched them. */
+  indexedEntries(name: string): KnownHostsEntry[] {
     const patterned = this.patterned.filter(({ hosts }) => matchesList(hosts.split(','), name))
     return [...(this.byName.get(name) ?? []), ...patterned]
   }
 
-  all(name: string): Entry[] {
+  allEntries(name: string): KnownHostsEntry[] {
     if (!this.searched.has(name)) {
       for (const entry of this.hashed) if (hashMatches(entry.hosts, name)) addTo(this.byName, name, entry)
       this.searched.add(name)
     }
-    return this.quickly(name).sort((a, b) => a.line - b.line)
+    return this.indexedEntries(name).sort((a, b) => a.line - b.line)
   }
 
   /** Trusts a key for the rest of the command. */
@@ -80,7 +80,7 @@ export class KnownHosts {
     this.endsMidLine = false
   }
 
-  private index(entry: Entry): void {
+  private index(entry: KnownHostsEntry): void {
     if (entry.hosts.startsWith('|')) {
       this.hashed.push(entry)
       addTo(this.byKey, entry.key, entry)
@@ -101,7 +101,7 @@ function hashMatches(hosts: string, name: string): boolean {
   return hosts === hashName(name, hosts.split('|')[2] ?? '')
 }
 
-function addTo(index: Map<string, Entry[]>, label: string, entry: Entry): void {
+function addTo(index: Map<string, KnownHostsEntry[]>, label: string, entry: KnownHostsEntry): void {
   const entries = index.get(label)
   if (entries) entries.push(entry)
   else index.set(label, [entry])

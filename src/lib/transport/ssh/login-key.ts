@@ -2,7 +2,9 @@ import type { KeyObject } from 'node:crypto'
 import type { Socket } from 'node:net'
 import { promisify } from 'node:util'
 import ssh2, { type GetStreamCallback, type ParsedKey, type SigningRequestOptions } from 'ssh2'
+import { secretVariable } from '../../secret-variables.js'
 import { printable } from '../../text.js'
+import { lazy } from '../lazy.js'
 import type { Prompter } from '../prompt-clock.js'
 import { readSshFile } from './files.js'
 import { inspectKey, publicKeyIn, publicKeyOf, readPrivateKey, signWith } from './key-format.js'
@@ -50,7 +52,7 @@ export function fileKey(path: string, prompter: Prompter | undefined): LoginKey 
   const id = publicKey ?? (plain ? publicKeyOf(plain) : publicKeyIn(readSshFile(`${path}.pub`) ?? ''))
 
   const unlock = async (): Promise<KeyObject> => {
-    const given = process.env.CERTLET_SSH_PASSPHRASE?.replace(/\r?\n$/, '') || undefined
+    const given = secretVariable('CERTLET_SSH_PASSPHRASE')
     let key = plain ?? (encrypted && !given ? undefined : readPrivateKey(text, given))
     for (let tries = 0; !key && encrypted && prompter && tries < PASSPHRASE_TRIES; tries++) {
       const passphrase = await prompter.secret(
@@ -65,24 +67,16 @@ export function fileKey(path: string, prompter: Prompter | undefined): LoginKey 
     if (given || prompter) throw unusable('did not open with that passphrase')
     throw unusable('needs a passphrase: set CERTLET_SSH_PASSPHRASE, or add the key to an agent')
   }
-  const privateKey = remembered(unlock)
+  const privateKey = lazy(unlock)
 
   return {
     id,
-    publicKey: remembered(async () => {
+    publicKey: lazy(async () => {
       if (id?.startsWith('sk-')) throw unusable('is a FIDO key, which needs --via openssh')
       const parsed = ssh2.utils.parseKey(id ?? publicKeyOf(await privateKey()) ?? '')
       if (parsed instanceof Error || parsed.type === 'ssh-dss') throw unusable('is not an RSA, ECDSA or Ed25519 key')
       return parsed
     }),
     sign: async (data, { hash }) => signWith(await privateKey(), data, hash),
-  }
-}
-
-function remembered<T>(make: () => Promise<T>): () => Promise<T> {
-  let made: Promise<T> | undefined
-  return () => {
-    made ??= make()
-    return made
   }
 }

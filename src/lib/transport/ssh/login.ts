@@ -1,8 +1,9 @@
 import type { Algorithms, AuthHandlerMiddleware, ServerHostKeyAlgorithm } from 'ssh2'
 import { CertletError, codeOf } from '../../errors.js'
-import { hostPort, lastWords } from '../failures.js'
+import { hostPort } from '../../net/dial.js'
+import { lastLines } from '../failures.js'
 import { Authentication } from './authentication.js'
-import { Backoff, Dropped } from './backoff.js'
+import { LoginBackoff, LoginDropped } from './backoff.js'
 import type { HostSettings } from './config.js'
 import type { Connection } from './connection.js'
 import type { HostKeys } from './host-keys.js'
@@ -34,35 +35,35 @@ const ALGORITHMS: Algorithms = {
   compress: ['none'],
 }
 
-export interface Login {
+export interface LoginOptions {
   settings: HostSettings
   pin: string | undefined
   hostKeys: HostKeys
   keyring: Keyring
   /** Keepalives that may go unanswered before the connection counts as dead. */
-  patience: number
-  /** Makes a new connection, on which nothing has been said yet. */
+  maxMissedKeepalives: number
+  /** Opens a new connection, before any SSH handshake. */
   open(): Promise<Connection>
   signal: AbortSignal
 }
 
-/** Connects until the host lets one of the keys in, or it is clear that it will not. */
-export async function logIn(login: Login): Promise<Connection> {
+/** Connects, again if necessary, until the host has accepted a key or refused them all. */
+export async function logIn(login: LoginOptions): Promise<Connection> {
   const { settings, pin, hostKeys, keyring } = login
   const notes = new Set<string>()
   const authentication = new Authentication(settings.user, await keyring.keysFor(settings, notes))
-  const backoff = new Backoff(hostPort(settings.host, settings.port), login.signal)
+  const backoff = new LoginBackoff(hostPort(settings.host, settings.port), login.signal)
   for (;;) {
     const types = hostKeys.preferredTypes(settings, pin)
     try {
       const connection = await login.open()
-      await shakeHands(connection, login, types, authentication, notes)
-      if (authentication.current) keyring.worked(authentication.current)
+      await handshake(connection, login, types, authentication, notes)
+      if (authentication.current) keyring.markAccepted(authentication.current)
       return connection
     } catch (error) {
       // The search for a key that did not match may turn up a hashed line with another type of key.
       if (codeOf(error) === 'host-key-changed' && hostKeys.preferredTypes(settings, pin)[0] !== types[0]) continue
-      if (!(error instanceof Dropped)) throw error
+      if (!(error instanceof LoginDropped)) throw error
       const progressed = authentication.resume(/too many auth/i.test(error.message))
       if (authentication.exhausted) throw loginRefused(settings, notes)
       if (!progressed) await backoff.wait(error)
@@ -70,9 +71,9 @@ export async function logIn(login: Login): Promise<Connection> {
   }
 }
 
-function shakeHands(
+function handshake(
   connection: Connection,
-  { settings, pin, hostKeys, patience }: Login,
+  { settings, pin, hostKeys, maxMissedKeepalives: patience }: LoginOptions,
   types: string[],
   authentication: Authentication,
   notes: Set<string>,
@@ -83,12 +84,12 @@ function shakeHands(
       connection.close()
     }
     connection.client.once('ready', resolve)
-    connection.client.once('close', () => fail(new Dropped('the connection closed')))
+    connection.client.once('close', () => fail(new LoginDropped('the connection closed')))
     connection.client.on('error', (error) => {
       if (codeOf(error) === 'cancelled') fail(error)
       else if (error.level === 'agent') notes.add(error.message)
-      else if (error.level === 'handshake') fail(noAgreement(settings, error))
-      else fail(new Dropped(lastWords(error.message)))
+      else if (error.level === 'handshake') fail(handshakeFailed(settings, error))
+      else fail(new LoginDropped(lastLines(error.message)))
     })
     const authHandler: AuthHandlerMiddleware = (allowed, _partial, next) => {
       const method = connection.alive && authentication.offer(allowed)
@@ -117,10 +118,10 @@ function shakeHands(
   })
 }
 
-function noAgreement({ host, port }: HostSettings, error: Error): CertletError {
+function handshakeFailed({ host, port }: HostSettings, error: Error): CertletError {
   return new CertletError(
     'ssh-handshake',
-    `no SSH session with ${lastWords(hostPort(host, port))}: ${lastWords(error.message)}`,
+    `no SSH session with ${lastLines(hostPort(host, port))}: ${lastLines(error.message)}`,
     "The system's ssh knows more algorithms: try --via openssh.",
   )
 }

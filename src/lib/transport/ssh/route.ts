@@ -4,18 +4,18 @@ import { printable, quoted } from '../../text.js'
 import type { Endpoint } from '../transport.js'
 import { type HostRequest, type HostSettings, parsePort, type SshConfig } from './config.js'
 
-export const MOST_JUMPS = 8
+export const MAX_JUMPS = 8
 
 /** A host, and the one from which it is dialled. */
-export interface Route {
+export interface SshRoute {
   settings: HostSettings
-  jump: Route | undefined
+  jump: SshRoute | undefined
 }
 
-export function routeTo(endpoint: Endpoint, config: SshConfig): Route {
+export function routeTo(endpoint: Endpoint, config: SshConfig): SshRoute {
   // The last of `jumps` is the nearest to the host. Only the first may have a ProxyJump of its own.
-  const through = (request: HostRequest, jumps: HostRequest[], depth: number): Route => {
-    if (depth > MOST_JUMPS) throw tooManyJumps(endpoint.target)
+  const through = (request: HostRequest, jumps: HostRequest[], depth: number): SshRoute => {
+    if (depth > MAX_JUMPS) throw tooManyJumps(endpoint.target)
     const settings = config.resolve({ ...request, identity: endpoint.identity })
     if (jumps.length === 0 && settings.proxyCommand) {
       throw new CertletError(
@@ -32,9 +32,9 @@ export function routeTo(endpoint: Endpoint, config: SshConfig): Route {
   return through({ ...endpoint, host: endpoint.target }, bastion ? [bastion] : [], 0)
 }
 
-/** A login that fails may have needed what the built-in client passed over. */
-export function explainSkipped(error: unknown, route: Route): unknown {
-  const skippedOn = ({ settings, jump }: Route): string[] => [...settings.skipped, ...(jump ? skippedOn(jump) : [])]
+/** Adds to a failure the setting that the built-in client skipped, which the login may have needed. */
+export function explainSkipped(error: unknown, route: SshRoute): unknown {
+  const skippedOn = ({ settings, jump }: SshRoute): string[] => [...settings.skipped, ...(jump ? skippedOn(jump) : [])]
   const [skipped] = skippedOn(route)
   if (!skipped || !(error instanceof CertletError) || error instanceof InputError) return error
   const message = `${error.message}; the built-in SSH client skipped a ${printable(skipped)} in ~/.ssh/config`
@@ -45,7 +45,7 @@ export function explainSkipped(error: unknown, route: Route): unknown {
 export function tooManyJumps(host: string): InputError {
   return new InputError(
     'jump-loop',
-    `the way to ${quoted(host)} has more than ${MOST_JUMPS} jumps`,
+    `the route to ${quoted(host)} has more than ${MAX_JUMPS} jumps`,
     'A jump host must not match its own ProxyJump: give it "ProxyJump none" in ~/.ssh/config.',
   )
 }

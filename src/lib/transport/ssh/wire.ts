@@ -1,4 +1,4 @@
-/** The length-prefixed fields at the start of an SSH structure (RFC 4251), or fewer if it is cut short. */
+/** The length-prefixed fields at the start of an SSH structure (RFC 4251), or fewer if it is truncated. */
 export function readFields(data: Buffer, count: number): Buffer[] {
   const fields: Buffer[] = []
   for (let at = 0; fields.length < count && at + 4 <= data.length; ) {

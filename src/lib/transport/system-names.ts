@@ -1,8 +1,17 @@
-// Names that ssh has the system look up.
-import { localUser } from '../account.js'
-import { readSshFile } from './files.js'
+// Looks up users, home folders and service names.
+import { userInfo } from 'node:os'
+import { readSshFile } from './ssh/files.js'
 
 const linesOf = (path: string): string[] => (readSshFile(path) ?? '').split('\n')
+
+/** The operator's login name. A container's user often has none. */
+export function localUser(): string {
+  try {
+    return userInfo().username
+  } catch {
+    return process.env.USER ?? process.env.LOGNAME ?? String(process.getuid?.())
+  }
+}
 
 /** For "~" and "~USER". */
 export function homeOf(user: string, ownHome: string): string | undefined {

@@ -1,30 +1,37 @@
 // The clock is the test's own, and the API server a record in memory, so that no load can change who leads.
 import { once } from 'node:events'
+import { syncBuiltinESMExports } from 'node:module'
+import timers from 'node:timers/promises'
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
 import { KubeClient } from '../../../src/lib/kube/client.js'
 import { ApiError } from '../../../src/lib/kube/failures.js'
 import { startLeaderElection } from '../../../src/lib/kube/leader-election.js'
 
-vi.mock('node:timers/promises', () => ({
-  setTimeout: (milliseconds, _value, { signal } = {}) =>
-    new Promise((resolve) => {
-      setTimeout(resolve, signal?.aborted ? 0 : milliseconds)
-      if (signal) signal.onabort = resolve
-    }),
-}))
+const fakeSleep = (milliseconds, _value, { signal } = {}) =>
+  new Promise((resolve) => {
+    setTimeout(resolve, signal?.aborted ? 0 : milliseconds)
+    if (signal) signal.onabort = resolve
+  })
 
 let store: { lease?: object; version: number; log: string[] }
 beforeEach(() => {
   vi.useFakeTimers()
+  // Fake timers do not cover node:timers/promises.
+  vi.spyOn(timers, 'setTimeout').mockImplementation(fakeSleep)
+  syncBuiltinESMExports()
   store = { version: 0, log: [] }
 })
-afterEach(() => vi.useRealTimers())
+afterEach(() => {
+  vi.useRealTimers()
+  vi.restoreAllMocks()
+  syncBuiltinESMExports()
+})
 
 const pass = (seconds) => vi.advanceTimersByTimeAsync(seconds * 1000)
 const wait = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000))
 
 function candidate(identity, { windDown = 0, annotations = {}, fails = false } = {}) {
-  const own = { link: async () => undefined, troubles: [] }
+  const own = { link: async () => undefined, errors: [] }
   const write = async (_path, lease) => {
     await own.link()
     if (lease.metadata.resourceVersion !== store.lease?.metadata.resourceVersion) throw new ApiError(409, '', '', '')
@@ -32,7 +39,7 @@ function candidate(identity, { windDown = 0, annotations = {}, fails = false } =
   }
   const find = () => own.link().then(() => structuredClone(store.lease))
   const client = Object.assign(new KubeClient({}, 0), { find, create: write, update: write })
-  const onError = (error) => own.troubles.push(error.message)
+  const onError = (error) => own.errors.push(error.message)
   const options = { namespace: 'ns', name: 'signer', identity, annotations: () => annotations, onError }
   const leadership = startLeaderElection(client, options, async (signal) => {
     store.log.push(`${identity} begins`)
@@ -48,7 +55,7 @@ test('of two that start together one leads, and on stop hands over once its work
   const a = candidate('a', { windDown: 30, annotations: { 'certlet.io/ca': 'AB' } })
   const b = candidate('b', { annotations: { 'certlet.io/approve-only': 'true' } })
   await pass(60)
-  expect([a.isLeader(), b.isLeader(), b.troubles]).toEqual([true, false, []])
+  expect([a.isLeader(), b.isLeader(), b.errors]).toEqual([true, false, []])
   store.lease.metadata.annotations.other = 'kept'
   const stopped = a.stop()
   await pass(32)
@@ -84,7 +91,7 @@ test('a short outage does not end a term', async () => {
   await pass(6)
   a.link = async () => undefined
   await pass(30)
-  expect([store.log, a.troubles[0]]).toEqual([['a begins'], 'refused'])
+  expect([store.log, a.errors[0]]).toEqual([['a begins'], 'refused'])
 })
 
 test.each(['1999', '2999'])("another's Lease, renewed in %s, lasts its own duration from first sight", async (year) => {
@@ -112,5 +119,5 @@ test("a leader that finds another's name in the Lease stops, and leaves it there
 test('work that throws is reported, and the other replica gets its turn', async () => {
   const [a, b] = [candidate('a', { fails: true }), candidate('b')]
   await pass(10)
-  expect([a.troubles, b.isLeader(), store.log]).toEqual([['broken'], true, ['a begins', 'b begins']])
+  expect([a.errors, b.isLeader(), store.log]).toEqual([['broken'], true, ['a begins', 'b begins']])
 })

@@ -1,8 +1,7 @@
 import { resolve } from 'node:path'
 import * as z from 'zod/mini'
 import { printable } from '../text.js'
-import type { Entry } from './kubeconfig-file.js'
-import { badKubeconfig, optionalText, readLimited } from './kubeconfig-file.js'
+import { badKubeconfig, type Entry, optionalText, readConfigFile } from './kubeconfig-file.js'
 
 export const userSchema = z.object({
   'client-certificate': optionalText,
@@ -49,7 +48,7 @@ export async function pemOf<Field extends string>(
   if (!path && !data) return undefined
   // The path is not shown: it may be the key itself, pasted into the wrong field.
   const pem = path
-    ? await readLimited(resolve(dir, path), `the ${field} of ${printable(where)}`)
+    ? await readConfigFile(resolve(dir, path), `the ${field} of ${printable(where)}`)
     : Buffer.from(data ?? '', 'base64').toString()
   if (pem.includes('-----BEGIN ')) return pem
   const hint = 'If the file came from "kubectl config view", run that again with --raw.'

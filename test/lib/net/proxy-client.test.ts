@@ -1,13 +1,17 @@
 import { once } from 'node:events'
 import { createServer } from 'node:net'
 import { text } from 'node:stream/consumers'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { inspect } from 'node:util'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { parseProxy, proxyText } from '../../../src/lib/net/proxy.js'
-import { dialThrough } from '../../../src/lib/net/tunnel.js'
+import { ProxyClient } from '../../../src/lib/net/proxy-client.js'
 import { startProxy } from '../../support/proxy.js'
 
 const credentials = { user: 'ops', password: 'p@ss:w%rd $"\\' }
 const LIMIT = 60_000
+const dialThrough = (proxy, ...target) => new ProxyClient(proxy).tunnel(...target)
+let logins = 0
 
 async function listen(serve) {
   const server = createServer((socket) => serve(socket.on('error', () => undefined)))
@@ -25,7 +29,12 @@ async function scripted(scheme, ...answers) {
       socket[turn === answers.length ? 'end' : 'write'](Buffer.from(answers[turn - 1] ?? '', 'latin1'))
     }),
   )
-  return { url: new URL(`${scheme}://127.0.0.1:${port}`), credentials: { user: 'u', password: 'pw' }, heard }
+  // A refusal is remembered for the whole process, and a port may come up twice.
+  return {
+    url: new URL(`${scheme}://127.0.0.1:${port}`),
+    credentials: { user: `u${logins++}`, password: 's3cret' },
+    heard,
+  }
 }
 
 describe('CONNECT', () => {
@@ -44,7 +53,7 @@ describe('CONNECT', () => {
     const proxy = await scripted('http', `HTTP/1.0 200 OK${end}Via: x${end}${end}SSH-2.0-x\r\n`)
     const socket = await dialThrough(proxy, '2001:db8::1', 22, LIMIT)
     expect(String((await once(socket, 'data'))[0])).toBe('SSH-2.0-x\r\n')
-    expect(String(proxy.heard[0])).toMatch(/^CONNECT \[2001:db8::1\]:22 HTTP\/1.1\r\nHost: \[2001:db8::1\]:22\r\n/)
+    expect(String(proxy.heard[0])).toMatch(/^CONNECT \[2001:db8::1\]:22 HTTP\/1.1\r\nhost: \[2001:db8::1\]:22\r\n/)
   })
 
   test.each([
@@ -62,7 +71,7 @@ describe('CONNECT', () => {
 
   test('refuses an answer without end, and gives up on silence', async () => {
     const endless = await scripted('http', `HTTP/1.1 200 OK\r\n${'X: y\r\n'.repeat(20_000)}`)
-    await expect(dialThrough(endless, 'node.test', 22, LIMIT)).rejects.toThrow('longer than 65536 bytes')
+    await expect(dialThrough(endless, 'node.test', 22, LIMIT)).rejects.toThrow('its headers are too long')
     await expect(dialThrough(await scripted('http'), 'node.test', 22, 50)).rejects.toThrow('no answer within 0.05s')
   })
 
@@ -80,18 +89,39 @@ describe('SOCKS5', () => {
     ['2001:db8::1', '0420010db8000000000000000000000001', `\x04${'\0'.repeat(16)}`],
   ])('logs in, asks for %s and keeps the banner', async (host, address, bound) => {
     const proxy = await scripted('socks5', '\x05\x02', '\x01\0', `\x05\0\0${bound}\0\0banner`)
-    expect(await text(await dialThrough(proxy, host, 6443, LIMIT))).toBe('banner')
+    const socket = await dialThrough(proxy, host, 6443, LIMIT)
+    // The system's ssh begins to read only once it has started.
+    await sleep(5)
+    expect(await text(socket)).toBe('banner')
     const sent = proxy.heard.map((message) => message.toString('hex'))
-    expect(sent).toEqual(['05020002', '010175027077', `050100${address}192b`])
+    const { user } = proxy.credentials
+    const login = Buffer.from(`\x01${String.fromCharCode(user.length)}${user}\x06s3cret`).toString('hex')
+    expect(sent).toEqual(['05020002', login, `050100${address}192b`])
   })
 
   test.each([
     [['\x05\x02', '\x01\x01'], 'proxy-credentials'],
     [['\x05\xff'], 'proxy-credentials'],
-    [['\x05\0', '\x05\x02'], 'proxy-refused'],
-    [['\x05\0', '\x05\x05'], 'proxy-upstream'],
+    [['\x05\0', '\x05\x02\0\x01\0\0\0\0\0\0'], 'proxy-refused'],
+    [['\x05\0', '\x05\x05\0\x01\0\0\0\0\0\0'], 'proxy-upstream'],
     [['HTTP/1.1 400 Bad Request\r\n\r\n'], 'proxy-unreachable'],
   ])('the answers %j are %s', async (answers, code) => {
-    await expect(dialThrough(await scripted('socks5h', ...answers), 'a.test', 1, LIMIT)).rejects.toMatchObject({ code })
+    const error = await dialThrough(await scripted('socks5h', ...answers), 'a.test', 1, LIMIT).catch((error) => error)
+    expect(error.code).toBe(code)
+    expect(inspect(error, { depth: null })).not.toContain('s3cret')
+  })
+
+  test('tells a silent proxy from a silent target', async () => {
+    const [silent, waiting] = [await scripted('socks5'), await scripted('socks5', '\x05\0', '', '')]
+    const codes = [silent, waiting].map((proxy) => dialThrough(proxy, 'a.test', 1, 300).catch(({ code }) => code))
+    expect(await Promise.all(codes)).toEqual(['proxy-unreachable', 'proxy-upstream'])
+  })
+
+  test('refuses a password that the protocol cannot carry', async () => {
+    const proxy = {
+      ...(await scripted('socks5', '\x05\x02', '')),
+      credentials: { user: 'u', password: 'é'.repeat(128) },
+    }
+    await expect(dialThrough(proxy, 'a.test', 1, LIMIT)).rejects.toThrow('more than 255 bytes')
   })
 })

@@ -1,0 +1,90 @@
+import { once } from 'node:events'
+import { isIP, type Socket } from 'node:net'
+import { createSecureContext, type SecureContext } from 'node:tls'
+import { domainToASCII } from 'node:url'
+import { InputError } from '../errors.js'
+import { dial, hostOf, hostPort, noAnswerWithin, withoutBrackets, withSystemCode, withTimeout } from './dial.js'
+import { startTls } from './handshake.js'
+import { type ProxyServer, portOf } from './proxy.js'
+import { failureOfStatus, ProxyError, proxyUnreachable, targetUnreachable } from './proxy-failures.js'
+import { withLoginBackoff } from './proxy-login.js'
+import { systemRoots } from './system-roots.js'
+
+export const isHttpProxy = ({ url }: ProxyServer): boolean => url.protocol.startsWith('http')
+
+export function basicAuthorization({ credentials }: ProxyServer): Record<string, string> {
+  if (!credentials) return {}
+  const login = Buffer.from(`${credentials.user}:${credentials.password}`).toString('base64')
+  return { 'proxy-authorization': `Basic ${login}` }
+}
+
+/** Opens connections to one proxy, and through it. A failure is a ProxyError. */
+export class ProxyClient {
+  /** Kept, because the system's roots take longer to parse than a handshake takes. */
+  #secureContext: SecureContext | undefined
+
+  constructor(readonly proxy: ProxyServer) {}
+
+  /** Connects to the proxy itself. An https:// proxy is verified with the system's roots, whatever the target uses. */
+  async dial(timeoutMs: number): Promise<Socket> {
+    const { url } = this.proxy
+    let socket: Socket | undefined
+    try {
+      socket = await dial(hostOf(url), portOf(url), timeoutMs)
+      if (url.protocol !== 'https:') return socket
+      this.#secureContext ??= createSecureContext({ ca: systemRoots(), allowPartialTrustChain: true })
+      socket = startTls(socket, hostOf(url), this.#secureContext, true)
+      await withTimeout(once(socket, 'secureConnect'), timeoutMs)
+      return socket
+    } catch (error) {
+      socket?.destroy()
+      throw proxyUnreachable(this.proxy, error)
+    }
+  }
+
+  /** Connects to `host`, which the proxy resolves. */
+  async tunnel(host: string, port: number, timeoutMs: number): Promise<Socket> {
+    const { proxy } = this
+    const name = checkedHost(host)
+    const connect = isHttpProxy(proxy) ? httpConnect : (await import('./socks.js')).socksConnect
+    return withLoginBackoff(proxy, async () => {
+      const socket = await this.dial(timeoutMs)
+      try {
+        await connect(socket, proxy, name, port, timeoutMs)
+        return socket
+      } catch (error) {
+        socket.destroy()
+        throw error instanceof ProxyError ? error : proxyUnreachable(proxy, withSystemCode(error))
+      }
+    })
+  }
+}
+
+async function httpConnect(socket: Socket, proxy: ProxyServer, host: string, port: number, timeoutMs: number) {
+  const { createClient } = await import('./undici.js')
+  const target = hostPort(host, port)
+  const headers = { host: target, 'user-agent': 'certlet', ...basicAuthorization(proxy) }
+  socket.once('readable', () => acceptBareLineFeeds(socket))
+  const response = createClient(proxy.url.origin, async () => socket).connect({ path: target, headers })
+  const silent = () => targetUnreachable(proxy, target, noAnswerWithin(timeoutMs))
+  // Only the status is reported: the proxy's own text may repeat the request, with its password.
+  const { statusCode } = await withTimeout(response, timeoutMs, silent)
+  if (statusCode < 200 || statusCode >= 300) throw failureOfStatus(proxy, target, statusCode)
+}
+
+/** Some proxies end their lines with LF alone. Go and curl accept that, and undici's parser does not. */
+function acceptBareLineFeeds(socket: Socket): void {
+  const received: string = socket.read()?.toString('latin1') ?? ''
+  if (received)
+    socket.unshift(
+      received.replace(/^[^\r]*?\n\n/, (head) => head.replaceAll('\n', '\r\n')),
+      'latin1',
+    )
+}
+
+/** The host goes into the request unescaped, so it must be a plain name or address. */
+function checkedHost(host: string): string {
+  const name = /^\p{ASCII}*$/u.test(host) ? withoutBrackets(host) : domainToASCII(host)
+  if (isIP(name) || /^[\w.-]+$/.test(name)) return name
+  throw new InputError('host-invalid', `${JSON.stringify(host)} is not a host name or address`, 'Correct it.')
+}

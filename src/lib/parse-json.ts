@@ -1,0 +1,8 @@
+/** Undefined for text that is not JSON. The parser's own error would quote the text, which may hold a secret. */
+export function parseJson(text: string | Buffer): unknown {
+  try {
+    return JSON.parse(text.toString())
+  } catch {
+    return undefined
+  }
+}
