@@ -12,8 +12,8 @@ import {
   commandIn,
   importCa,
   keepingFlags,
-  readFiles,
-  readFromNode,
+  readCaFiles,
+  readCaFromNode,
   summarizeCa,
 } from '../../src/features/ca/index.js'
 import { givenFields, loginFlags, nodeFlags } from '../../src/features/nodes/index.js'
@@ -70,8 +70,8 @@ export default class PkiImport extends CertletCommand {
     }
     const prompter = terminalPrompter((ask) => ask())
     const offer = await (from === undefined
-      ? readFiles(argv.map(String), prompter)
-      : readFromNode(dir, parseName(from, '--from-node'), login, {
+      ? readCaFiles(argv.map(String), prompter)
+      : readCaFromNode(dir, parseName(from, '--from-node'), login, {
           timeoutMs: timeoutOf(flags.timeout),
           infra: infraOf(flags),
           acceptNewHostKey: flags['accept-new-host-key'] === true,

@@ -42,7 +42,7 @@ import {
   reasonToWithhold,
   settleSharing,
   storeKey,
-} from './keeping.js'
+} from './key-storage.js'
 
 export interface InitOptions {
   dir: string

@@ -12,7 +12,7 @@ import { ClusterFolder } from '../../core/folder/folder.js'
 import { asCertletError, type CertletError } from '../../lib/errors.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
 import { describeKey } from '../../lib/x509/keys.js'
-import { type RotationStatus, standingOf } from './rotation/describe.js'
+import { type RotationStatus, rotationStatus } from './rotation/describe.js'
 
 export type KeyStatus = 'matches' | 'encrypted' | 'vault' | 'missing' | 'mismatched' | 'unusable'
 
@@ -55,7 +55,7 @@ export function showPki(dir: string, keyFile: string | undefined): PkiState {
   const [keyStatus, keyProblem] = folder.settings.vault ? (['vault'] as const) : checkKey(dir, keyFile, certificate)
   const { rotation } = readCaHistory(dir)
   return {
-    rotation: rotation && standingOf(rotation),
+    rotation: rotation && rotationStatus(rotation),
     certificate,
     others,
     file: caCertificatePath(dir),

@@ -3,7 +3,7 @@ import { certificateFilesWithKey, holdsEncryptedKey } from '../../core/folder/ca
 import type { ClusterFolder } from '../../core/folder/folder.js'
 import { withGitStatus } from '../../core/folder/git-guard.js'
 import { secretFilesOf } from '../../core/folder/secret-files.js'
-import { describeSecrets, findStrays, REMOVE_SECRETS, type Stray } from '../nodes/index.js'
+import { describeSecrets, findLeftoverSecrets, type LeftoverSecrets, REMOVE_SECRETS } from '../nodes/index.js'
 import type { Audit } from './audit.js'
 
 const LEFT = {
@@ -16,7 +16,7 @@ const IN_GIT = {
   message: 'files with a secret are in git, or git add would take them',
   fix: 'git rm --cached FILE, and list it in .gitignore; replace a secret that was committed',
 }
-const WHY: Record<Stray['why'], string> = {
+const WHY: Record<LeftoverSecrets['why'], string> = {
   forgotten: 'the folder has forgotten it',
   deleted: 'its entry was deleted from certlet.yaml',
   demoted: 'its entry does not call for that',
@@ -24,7 +24,7 @@ const WHY: Record<Stray['why'], string> = {
 
 /** Reads the folder alone. */
 export function checkSecrets(audit: Audit, folder: ClusterFolder): void {
-  for (const stray of findStrays(folder))
+  for (const stray of findLeftoverSecrets(folder))
     audit.find(LEFT, stray.node.name, `${describeSecrets(stray)}; ${WHY[stray.why]}`)
   for (const { path, status } of withGitStatus(secretFilesOf(folder).map((path) => ({ path })))) {
     if ((status === 'tracked' || status === 'untracked') && !holdsEncryptedKey(path))

@@ -7,7 +7,7 @@ import type { RunReport } from '../../core/rollout/result.js'
 import { findNode, selectNodes } from '../../core/rollout/select.js'
 import { InputError } from '../../lib/errors.js'
 import { hasStrayed, type MoveOptions, move } from '../kubelet-certs/index.js'
-import { type EditReport, edit } from './edit.js'
+import { type EditReport, edit } from './edit-entry.js'
 
 export interface EditsOptions extends Omit<MoveOptions, 'to'> {
   /** An undefined value takes the field out of the entry. */

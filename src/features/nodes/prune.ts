@@ -5,8 +5,8 @@ import type { NodeSpec } from '../../core/folder/model.js'
 import { inParallel } from '../../core/rollout/limits.js'
 import { refuseLosingLastKey } from '../kubelet-certs/index.js'
 import type { ImportPlan } from './inventory/plan.js'
-import { describeSecrets, goneFrom, holdersOf, mayHoldMore, REMOVE_SECRETS, stillStray } from './secrets/holders.js'
-import { leftOnRecord, type TakeBackOptions, takeBackOrRecord, takeCaKeysBack } from './secrets/take-back.js'
+import { leftOnRecord, type TakeBackOptions, takeBackOrRecord, takeCaKeysBack } from './secrets/cleanup.js'
+import { describeSecrets, goneFrom, holdersOf, mayHoldMore, REMOVE_SECRETS, stillStray } from './secrets/records.js'
 
 export interface Parting {
   pruned: NodeSpec[]

@@ -14,8 +14,8 @@ import { InputError } from '../../lib/errors.js'
 import { refuseLosingLastKey } from '../kubelet-certs/index.js'
 import { followInMirror } from '../signer/index.js'
 import { restoreNode } from './restore.js'
-import { describeSecrets, goneFrom, holdersOf, mayHoldMore, stillStray } from './secrets/holders.js'
-import { takeBackOrRecord } from './secrets/take-back.js'
+import { takeBackOrRecord } from './secrets/cleanup.js'
+import { describeSecrets, goneFrom, holdersOf, mayHoldMore, stillStray } from './secrets/records.js'
 
 export interface RemoveOptions extends RolloutOptions, PlanOptions {
   restore: boolean

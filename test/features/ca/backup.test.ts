@@ -5,7 +5,7 @@ import { expect, test } from 'vitest'
 import { readBundle } from '../../../src/core/folder/ca-store.js'
 import { CREDENTIALS, CredentialLog } from '../../../src/core/folder/credentials.js'
 import { readContents } from '../../../src/features/ca/backup/contents.js'
-import { keyIn } from '../../../src/features/ca/backup/keys.js'
+import { caKeyStatus } from '../../../src/features/ca/backup/keys.js'
 import { restoreBackup } from '../../../src/features/ca/backup/restore.js'
 import { createToken, listTokens } from '../../../src/features/enrollment/tokens.js'
 import { setProxy } from '../../../src/features/proxy/settings/set.js'
@@ -60,7 +60,7 @@ test('a backup restores the whole folder but its journal, and is not overwritten
 test.each([[undefined], ['garbage'], [opensslKey()]])('a key that cannot sign is said not to be there: %#', (key) => {
   const contents = new Map(key ? [['pki/kubelet-ca.key', Buffer.from(key)]] : [])
   const notices = [expect.stringContaining('The CA key is not in the backup')]
-  expect(keyIn(contents, readBundle(certlet.dir)[0])).toEqual({ hasKey: false, notices })
+  expect(caKeyStatus(contents, readBundle(certlet.dir)[0])).toEqual({ hasKey: false, notices })
 })
 
 test('a bad backup is refused, and not even the folder is made', async () => {

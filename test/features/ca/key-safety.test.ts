@@ -7,9 +7,9 @@ import { caWarnings, readBundle, readCaKey } from '../../../src/core/folder/ca-s
 import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { backUp } from '../../../src/features/ca/backup/backup.js'
 import { exportBundle } from '../../../src/features/ca/export.js'
-import { importCa } from '../../../src/features/ca/import-ca.js'
+import { importCa } from '../../../src/features/ca/import.js'
+import { readCaFiles } from '../../../src/features/ca/import-source.js'
 import { initPki } from '../../../src/features/ca/init.js'
-import { readFiles } from '../../../src/features/ca/sources.js'
 import { planCaFiles } from '../../../src/features/kubelet-certs/ca-sync.js'
 import { parseCertificates } from '../../../src/lib/x509/certificate.js'
 import { cli, scratch } from '../../support/cli.js'
@@ -44,7 +44,7 @@ async function sealed(files) {
 }
 
 const importInto = async (dir, options) =>
-  importCa(await readFiles([saved(ca.pem + ca.key)], undefined), { dir, encrypt: false, kube: {}, ...options })
+  importCa(await readCaFiles([saved(ca.pem + ca.key)], undefined), { dir, encrypt: false, kube: {}, ...options })
 
 test('once Vault signs, a node gives up the CA key only if the folder has a copy', () => {
   const [[held], [later]] = [ca, other].map(({ pem }) => parseCertificates(pem))

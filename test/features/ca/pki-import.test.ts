@@ -2,8 +2,8 @@ import { createPrivateKey, X509Certificate } from 'node:crypto'
 import { existsSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
-import { importCa } from '../../../src/features/ca/import-ca.js'
-import { readFiles } from '../../../src/features/ca/sources.js'
+import { importCa } from '../../../src/features/ca/import.js'
+import { readCaFiles } from '../../../src/features/ca/import-source.js'
 import { DAY, YEAR } from '../../../src/lib/duration.js'
 import { readCertificatesAndKeys } from '../../../src/lib/x509/file-formats.js'
 import { makeCa } from '../../../src/lib/x509/issue.js'
@@ -48,7 +48,7 @@ const pfx = ({ pem, key }, password, options = '') =>
   })
 
 async function importInto(dir, contents, options) {
-  const offer = await readFiles(contents.map(saved), undefined)
+  const offer = await readCaFiles(contents.map(saved), undefined)
   return importCa(offer, { dir, encrypt: false, kube: { kubeconfig: kubeconfigOf(middle) }, ...options })
 }
 

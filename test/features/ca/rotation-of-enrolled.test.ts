@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { howTheyRenew } from '../../../src/features/ca/rotation/self-renewing.js'
+import { renewalInstructions } from '../../../src/features/ca/rotation/self-renewing.js'
 import { createToken } from '../../../src/features/enrollment/tokens.js'
 import { dial, stageOf } from '../../support/ca-rotation.js'
 import { outcomes } from '../../support/cluster.js'
@@ -56,7 +56,7 @@ test('--compromised says what an enrolled node needs, and that mends it', async 
 test('a node whose certificate has expired is sent to enroll again, since it may not renew', () => {
   const advice = (notAfter) => {
     const folder = { state: { get: () => ({ enrollment: { current: { issuer: 'old', notAfter } } }) } }
-    return howTheyRenew({ folder }, [{ name: 'a', managedBy: 'agent' }], { fingerprint: 'new' }, false).join()
+    return renewalInstructions({ folder }, [{ name: 'a', managedBy: 'agent' }], { fingerprint: 'new' }, false).join()
   }
   expect(advice('2001-01-01T00:00:00Z')).toMatch(/token create.*agent enroll/)
   expect(advice('2999-01-01T00:00:00Z')).toContain('agent renew --ca-file')

@@ -6,7 +6,15 @@ import { PendingFile } from '../../../core/folder/storage/durable.js'
 import { refuseNewerFormat } from '../../../core/folder/storage/read-errors.js'
 import { CertletError, InputError } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
-import { type Contents, type Files, isBackedUp, isStreamed, MAX_FILES, MAX_HELD_MIB, piecesOf } from './contents.js'
+import {
+  type Contents,
+  chunksOf,
+  type Files,
+  isBackedUp,
+  isStreamed,
+  MAX_FILES,
+  MAX_IN_MEMORY_MIB,
+} from './contents.js'
 import { KIND, readDocument, type Sink, VERSION, writeDocument } from './document.js'
 import { decrypter, encrypt, OTHER_COPY } from './encryption.js'
 
@@ -29,7 +37,7 @@ const schema = z.object({
 })
 
 /** Returns the backup beside `path`, once it has been read back: it may take the place of a good one. */
-export async function draftArchive(
+export async function writeArchive(
   path: string,
   { createdAt, contents }: { createdAt: string; contents: Contents },
   passphrase: string,
@@ -43,7 +51,7 @@ export async function draftArchive(
     }
     digests.set(name, hash.digest('hex'))
   }
-  const files = [...contents].map(([name, file]): [string, Iterable<Buffer>] => [name, hashed(name, piecesOf(file))])
+  const files = [...contents].map(([name, file]): [string, Iterable<Buffer>] => [name, hashed(name, chunksOf(file))])
   const sealed = await encrypt(writeDocument(createdAt, files), passphrase)
   const draft = new PendingFile(path, 0o600)
   try {
@@ -74,7 +82,7 @@ export async function openArchive(path: string, passphrase: string): Promise<Arc
         hash.update(bytes)
         size += bytes.length
         if (isStreamed(name, size)) return
-        if (held + size > MAX_HELD_MIB * 2 ** 20) throw noBackup()
+        if (held + size > MAX_IN_MEMORY_MIB * 2 ** 20) throw noBackup()
         pieces.push(bytes)
       },
       end() {

@@ -6,9 +6,9 @@ import { InputError } from '../../../lib/errors.js'
 import { printable } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { isAgeFile, refuseBadOutput } from '../output-file.js'
-import { draftArchive } from './archive.js'
-import { type Contents, closeContents, heldFiles, readContents } from './contents.js'
-import { keyIn, refuseLosingKeys, refuseMissingKey } from './keys.js'
+import { writeArchive } from './archive.js'
+import { type Contents, closeContents, inMemoryFiles, readContents } from './contents.js'
+import { caKeyStatus, refuseLosingKeys, refuseMissingKey } from './keys.js'
 
 export interface BackupOptions {
   dir: string
@@ -38,18 +38,18 @@ export async function backUp(
   const passphrase = await options.passphrase()
   const { certificate, contents } = await takeSnapshot(dir, options.withoutKey)
   try {
-    const files = heldFiles(contents)
+    const files = inMemoryFiles(contents)
     if (isAgeFile(file)) await refuseLosingKeys(file, files, passphrase)
     keepOutOfGit(dir, file, 'the backup')
     const createdAt = new Date().toISOString()
-    const draft = await draftArchive(file, { createdAt, contents }, passphrase)
+    const draft = await writeArchive(file, { createdAt, contents }, passphrase)
     try {
       refuseBadOutput(file, dir, force)
       draft.commit()
     } finally {
       draft.discard()
     }
-    return { createdAt, certificate, files: [...contents.keys()], ...keyIn(files, certificate) }
+    return { createdAt, certificate, files: [...contents.keys()], ...caKeyStatus(files, certificate) }
   } finally {
     closeContents(contents)
   }
@@ -60,7 +60,7 @@ function takeSnapshot(dir: string, withoutKey = false): Promise<{ certificate: C
     const [certificate] = readBundle(dir)
     const contents = readContents(dir)
     try {
-      if (!withoutKey) refuseMissingKey(dir, heldFiles(contents), certificate)
+      if (!withoutKey) refuseMissingKey(dir, inMemoryFiles(contents), certificate)
     } catch (error) {
       closeContents(contents)
       throw error

@@ -18,7 +18,7 @@ interface OpenFile {
 export type Contents = Map<string, Buffer | OpenFile>
 
 /** For the files that are not streamed. */
-export const MAX_HELD_MIB = 128
+export const MAX_IN_MEMORY_MIB = 128
 export const MAX_FILES = 10_000
 const MAX_DEPTH = 8
 const PIECE_BYTES = 48 * 1024
@@ -57,8 +57,8 @@ export function readContents(dir: string): Contents {
     if (!found.isFile()) return
     const streamed = isStreamed(path, found.size)
     if (!streamed) total += found.size
-    if (total > MAX_HELD_MIB * 2 ** 20 || files.size === MAX_FILES) {
-      const cause = `a backup holds up to ${MAX_FILES} files and, large records apart, ${MAX_HELD_MIB} MiB, and ${quoted(path)} passes that`
+    if (total > MAX_IN_MEMORY_MIB * 2 ** 20 || files.size === MAX_FILES) {
+      const cause = `a backup holds up to ${MAX_FILES} files and, large records apart, ${MAX_IN_MEMORY_MIB} MiB, and ${quoted(path)} passes that`
       throw new InputError('too-large', cause, "Move what is not certlet's out of pki/ and state/.")
     }
     files.set(path, streamed ? { descriptor: openSync(full, 'r'), size: found.size } : readFileSync(full))
@@ -76,10 +76,10 @@ export function closeContents(contents: Contents): void {
   for (const file of contents.values()) if (!Buffer.isBuffer(file)) closeSync(file.descriptor)
 }
 
-export const heldFiles = (contents: Contents): Files =>
+export const inMemoryFiles = (contents: Contents): Files =>
   new Map([...contents].filter((entry): entry is [string, Buffer] => Buffer.isBuffer(entry[1])))
 
-export function* piecesOf(file: Buffer | OpenFile): Generator<Buffer> {
+export function* chunksOf(file: Buffer | OpenFile): Generator<Buffer> {
   if (Buffer.isBuffer(file)) return yield file
   for (let offset = 0; offset < file.size; offset += PIECE_BYTES) {
     const piece = Buffer.allocUnsafe(Math.min(PIECE_BYTES, file.size - offset))

@@ -15,7 +15,7 @@ import type { Files } from './contents.js'
 const KEY = 'pki/kubelet-ca.key'
 
 /** Whether the CA could sign again from these files alone. */
-export function keyIn(files: Files, certificate: Certificate): { hasKey: boolean; notices: string[] } {
+export function caKeyStatus(files: Files, certificate: Certificate): { hasKey: boolean; notices: string[] } {
   const problem = keyProblem(files.get(KEY), certificate)
   if (problem) return { hasKey: false, notices: [`The CA key is not in the backup: ${problem}.`] }
   const encrypted = isEncryptedKey(decodeText(files.get(KEY) ?? Buffer.of()))

@@ -14,11 +14,11 @@ import { InputError } from '../../../lib/errors.js'
 import { decodeText, listed, printable } from '../../../lib/text.js'
 import { parseCertificates } from '../../../lib/x509/certificate.js'
 import { withPlainCertificates } from '../../../lib/x509/trusted-pem.js'
-import { keepingSecretsOnRecord } from '../../nodes/index.js'
+import { preserveSecretRecords } from '../../nodes/index.js'
 import { type Archive, openArchive } from './archive.js'
 import type { BackupOptions, BackupSummary } from './backup.js'
 import { readHeader } from './encryption.js'
-import { keyIn } from './keys.js'
+import { caKeyStatus } from './keys.js'
 import { makeFolder, unpack } from './unpack.js'
 
 interface Plan {
@@ -39,7 +39,7 @@ export async function restoreBackup(options: BackupOptions & { dryRun: boolean }
   const [certificate] = parseCertificates(withPlainCertificates(decodeText(files.get(BUNDLE) ?? Buffer.of())))
   if (!certificate) throw new InputError('bad-backup', `${printable(file)} holds no CA`, 'Use another backup.')
   let plan = await planRestore(dir, archive, force)
-  const { hasKey, notices } = keyIn(files, certificate)
+  const { hasKey, notices } = caKeyStatus(files, certificate)
   const secrets = plan.restored.filter((path) => path === STORED_LOGINS || files.get(path)?.includes('PRIVATE KEY'))
   const secretFiles = secrets.map((path) => ({ path: join(dir, path), what: 'a secret from the backup' }))
   refuseTracked(secretFiles)
@@ -52,7 +52,7 @@ export async function restoreBackup(options: BackupOptions & { dryRun: boolean }
       if (!knewTokens) notices.push(...(await revokeRestoredTokens(dir)))
       return done
     }
-    plan = await withFolderLock(dir, () => keepingSecretsOnRecord(dir, restore, (text) => notices.push(text)))
+    plan = await withFolderLock(dir, () => preserveSecretRecords(dir, restore, (text) => notices.push(text)))
     // The folder's rules go by name, and a backup may hold a key under any.
     hideFromGit(
       dir,

@@ -3,7 +3,7 @@ import type { Report } from '../../../core/cli/command.js'
 import { runReport } from '../../../core/cli/results.js'
 import { formatDuration } from '../../../lib/duration.js'
 import { day, printable } from '../../../lib/text.js'
-import type { RotationReport } from '../rotation/stages.js'
+import type { RotationReport } from '../rotation/steps.js'
 import { summarizeCa } from '../show.js'
 
 export function rotationReport(report: RotationReport, dryRun: boolean): Report {

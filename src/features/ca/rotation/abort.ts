@@ -3,10 +3,10 @@ import { hasOverlap, isAborting, type Rotation, type RotationStage } from '../..
 import { InputError } from '../../../lib/errors.js'
 import { day } from '../../../lib/text.js'
 import { refuseLaggingClients, requireCluster } from './clients.js'
-import { standingOf, whereKept } from './describe.js'
-import { type ReissueOptions, refuseWhileNeeded } from './nodes.js'
+import { type ReissueOptions, refuseWhileNeeded } from './dependents.js'
+import { rotationStatus, whereKept } from './describe.js'
 import { refuseWhileLacking } from './self-renewing.js'
-import { type RotationReport, Stages } from './stages.js'
+import { type RotationReport, Stages } from './steps.js'
 
 /** Goes back to the old CA by the same steps as led away from it: trust it, reissue from it, drop the other. */
 export async function abortRotation(context: Context, options: ReissueOptions): Promise<RotationReport> {
@@ -56,13 +56,13 @@ function firstStageBack(rotation: Rotation): RotationStage {
 }
 
 function stolen(rotation: Rotation): InputError {
-  const hint = `Go on with: ${standingOf(rotation).next}. If the key was not stolen after all, pass --force.`
+  const hint = `Go on with: ${rotationStatus(rotation).next}. If the key was not stolen after all, pass --force.`
   return new InputError('ca-compromised', 'an abort would have clients trust a CA that was declared compromised', hint)
 }
 
 function refuseDeadEnd(rotation: Rotation): void {
   const { notAfter } = rotation.from.certificate
   if (notAfter > new Date()) return
-  const onward = isAborting(rotation) ? 'certlet pki rotate --compromised' : standingOf(rotation).next
+  const onward = isAborting(rotation) ? 'certlet pki rotate --compromised' : rotationStatus(rotation).next
   throw new InputError('ca-expired', `the old CA expired on ${day(notAfter)}`, `The only way is forward: ${onward}`)
 }

@@ -30,7 +30,7 @@ const STAGES: Record<RotationStage, [detail: string, flag: string]> = {
   withdrawing: ['aborting: the new CA is being taken from nodes and clients', ' --abort'],
 }
 
-export function standingOf({ stage, path, began, from, to }: Rotation): RotationStatus {
+export function rotationStatus({ stage, path, began, from, to }: Rotation): RotationStatus {
   const [detail, flag] = STAGES[stage]
   const next = `certlet pki rotate${flag}`
   return { stage, path, began, from: from.certificate.subject, to: to.certificate.subject, detail, next }

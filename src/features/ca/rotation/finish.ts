@@ -2,10 +2,10 @@ import type { Context } from '../../../core/context/context.js'
 import { hasOverlap, isAborting, type Rotation } from '../../../core/folder/ca-rotation.js'
 import { CertletError, InputError } from '../../../lib/errors.js'
 import { refuseLaggingClients, requireCluster } from './clients.js'
-import { standingOf, whereKept } from './describe.js'
-import { type ReissueOptions, refuseWhileNeeded } from './nodes.js'
+import { type ReissueOptions, refuseWhileNeeded } from './dependents.js'
+import { rotationStatus, whereKept } from './describe.js'
 import { refuseLaggingSigner } from './signer.js'
-import { type RotationReport, Stages } from './stages.js'
+import { type RotationReport, Stages } from './steps.js'
 
 /** Retires the old CA, once nothing that certlet can see rests on it. It needs no key. */
 export async function finishRotation(context: Context, options: ReissueOptions): Promise<RotationReport> {
@@ -16,7 +16,7 @@ export async function finishRotation(context: Context, options: ReissueOptions):
     throw new InputError('no-rotation', 'no CA rotation is under way', 'Begin one with: certlet pki rotate')
   }
   if (isAborting(rotation) || rotation.stage === 'publishing' || rotation.stage === 'waiting') {
-    const { detail, next } = standingOf(rotation)
+    const { detail, next } = rotationStatus(rotation)
     throw new CertletError('ca-still-needed', `the old CA cannot be retired yet: ${detail}`, `Go on with: ${next}`)
   }
   requireCluster(context)

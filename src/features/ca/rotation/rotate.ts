@@ -7,12 +7,12 @@ import { InputError, messageOf } from '../../../lib/errors.js'
 import { day, listed, printable } from '../../../lib/text.js'
 import { describeKey } from '../../../lib/x509/keys.js'
 import { laggingClients, refuseLaggingClients, requireCluster } from './clients.js'
-import { forewarning, standingOf, whereKept, whyNoCrossCertificate } from './describe.js'
+import { namesOf, type ReissueOptions, refuseWhileNeeded, survey } from './dependents.js'
+import { forewarning, rotationStatus, whereKept, whyNoCrossCertificate } from './describe.js'
 import { retire } from './finish.js'
-import { namesOf, type ReissueOptions, refuseWhileNeeded, survey } from './nodes.js'
-import { howTheyRenew, isStillToRenew, refuseWhileLacking } from './self-renewing.js'
-import { type RotationReport, Stages } from './stages.js'
-import { makeSuccessor, type SuccessorOptions } from './successor.js'
+import { makeSuccessor, type SuccessorOptions } from './new-ca.js'
+import { isStillToRenew, refuseWhileLacking, renewalInstructions } from './self-renewing.js'
+import { type RotationReport, Stages } from './steps.js'
 
 export interface CaRotateOptions extends ReissueOptions, SuccessorOptions {
   /** The operator's word that the clients which certlet cannot see have the bundle. */
@@ -56,7 +56,7 @@ async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): 
   const keyFile = options.newKeyFile ?? options.caKeyFile
   let rotation = found
   if (isAborting(rotation)) {
-    throw new InputError('rotation-aborting', 'an abort is under way', `Complete it: ${standingOf(rotation).next}`)
+    throw new InputError('rotation-aborting', 'an abort is under way', `Complete it: ${rotationStatus(rotation).next}`)
   }
   refuseNoRestart(rotation, options)
   const cleared = rotation.stage === 'waiting' && options.clientsReady
@@ -90,7 +90,9 @@ async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): 
   const signed = stages.interrupted
     ? []
     : (await survey(context, rotation.from.certificate, context.folder.nodes.filter(usesSigner))).dependent
-  notices.push(...howTheyRenew(context, [...stillToRenew, ...signed], rotation.to.certificate, hasOverlap(rotation)))
+  notices.push(
+    ...renewalInstructions(context, [...stillToRenew, ...signed], rotation.to.certificate, hasOverlap(rotation)),
+  )
   if (stages.stopped && !hasOverlap(rotation)) notices.push(CLIENTS_UNCHANGED)
   if (stages.stopped) return stages.report()
   if (!hasOverlap(rotation)) return dropAtOnce(stages, rotation, complete, options)
@@ -158,7 +160,7 @@ async function preview(
   stages.notices.push(...unreachable.map(({ spec, error }) => `${spec.name} cannot be examined: ${error.message}`))
   stages.notices.push(
     ...refused.sort(),
-    ...howTheyRenew(context, dependent, rotation.to.certificate, hasOverlap(rotation)),
+    ...renewalInstructions(context, dependent, rotation.to.certificate, hasOverlap(rotation)),
   )
   const failed = refused.length > 0 || unreachable.some(({ spec }) => isManagedByCertlet(spec))
   return { ...stages.plan(rotation, ...first), failed }

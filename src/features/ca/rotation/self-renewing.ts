@@ -18,7 +18,7 @@ export function isStillToRenew({ folder, cas }: Context, spec: NodeSpec): boolea
 }
 
 /** How those of `specs` that have a steward get to `coming`. `overlap` says whether they can still verify their way there. */
-export function howTheyRenew(
+export function renewalInstructions(
   { folder }: Context,
   specs: readonly NodeSpec[],
   coming: Certificate,

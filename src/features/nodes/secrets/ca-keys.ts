@@ -20,7 +20,7 @@ import { CertletError } from '../../../lib/errors.js'
 import { matchesKey, toPem } from '../../../lib/x509/certificate.js'
 import { isEncryptedKey, parsePrivateKey } from '../../../lib/x509/keys.js'
 import { isSameKey } from '../../../lib/x509/public-key.js'
-import { mayKeepCaKey } from './holders.js'
+import { mayKeepCaKey } from './records.js'
 
 export interface OtherCopies {
   caKeyFile: string | undefined

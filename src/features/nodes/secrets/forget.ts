@@ -11,8 +11,8 @@ import {
   type SecretHolder,
 } from '../../../core/folder/left-secrets.js'
 import type { NodeSpec, NodeState } from '../../../core/folder/model.js'
-import { describeSecrets, findStrays, holdersOf, stillStray } from './holders.js'
-import { leftOnRecord, takeBackOrRecord } from './take-back.js'
+import { leftOnRecord, takeBackOrRecord } from './cleanup.js'
+import { describeSecrets, findLeftoverSecrets, holdersOf, stillStray } from './records.js'
 
 /** After another machine has taken a node's name. `node` and `memory` are as they were before. */
 export async function forgetReplacedMachine(context: Context, node: NodeSpec, memory: NodeState): Promise<void> {
@@ -30,7 +30,7 @@ export async function forgetReplacedMachine(context: Context, node: NodeSpec, me
 }
 
 /** `replace` puts older records in place of the folder's. What is known of who holds a secret outlasts that. */
-export async function keepingSecretsOnRecord<T>(
+export async function preserveSecretRecords<T>(
   dir: string,
   replace: () => T | Promise<T>,
   warn: (text: string) => void,
@@ -60,7 +60,7 @@ function readHolders(dir: string): SecretHolder[] {
   }
   const present = orNone(() => {
     const folder = ClusterFolder.open(dir)
-    const deleted = findStrays(folder).filter(({ why }) => why === 'deleted')
+    const deleted = findLeftoverSecrets(folder).filter(({ why }) => why === 'deleted')
     return [...holdersOf(folder, folder.nodes), ...deleted.map(({ why, ...holder }) => holder)].filter(holdsSecrets)
   })
   const left = orNone(() => readLeftSecrets(dir))

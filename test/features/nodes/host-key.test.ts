@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { execaSync } from 'execa'
 import { expect, test } from 'vitest'
-import { readHostKey } from '../../../src/features/nodes/host-key-source.js'
+import { readHostKey } from '../../../src/features/nodes/host-key.js'
 import { scratch } from '../../support/cli.js'
 
 const dir = scratch()

@@ -26,7 +26,7 @@ import type { CertificatesAndKeys } from '../../lib/x509/pkcs12.js'
 const IMPORT_VARIABLE = 'CERTLET_IMPORT_PASSPHRASE'
 const MAX_ITEMS = 100
 
-export interface Offer extends CertificatesAndKeys {
+export interface CaSource extends CertificatesAndKeys {
   /** Certificates that may complete the chain, but are not the CA. */
   issuers?: Certificate[]
   /** What the key came under, if anything. */
@@ -35,8 +35,8 @@ export interface Offer extends CertificatesAndKeys {
   keyFiles: string[]
 }
 
-export async function readFiles(paths: readonly string[], prompter: Prompter | undefined): Promise<Offer> {
-  const offers: Offer[] = []
+export async function readCaFiles(paths: readonly string[], prompter: Prompter | undefined): Promise<CaSource> {
+  const offers: CaSource[] = []
   for (const path of paths) offers.push(await readFile(path === '-' ? '/dev/stdin' : path, prompter))
   return {
     certificates: offers.flatMap(({ certificates }) => certificates),
@@ -46,7 +46,7 @@ export async function readFiles(paths: readonly string[], prompter: Prompter | u
   }
 }
 
-async function readFile(path: string, prompter: Prompter | undefined): Promise<Offer> {
+async function readFile(path: string, prompter: Prompter | undefined): Promise<CaSource> {
   if (looksLikeKey(path)) {
     throw new InputError(
       'bad-ca-file',
@@ -55,7 +55,7 @@ async function readFile(path: string, prompter: Prompter | undefined): Promise<O
     )
   }
   const what = printable(shorten(path))
-  const open = (passphrase: string): Offer => {
+  const open = (passphrase: string): CaSource => {
     try {
       const { certificates, keys } = readCertificatesAndKeys(readSmallFile(path), passphrase)
       if (certificates.length + keys.length > MAX_ITEMS)
@@ -82,12 +82,12 @@ async function readFile(path: string, prompter: Prompter | undefined): Promise<O
 }
 
 /** `name` is a recorded node, whose entry and pin then apply, or else a host. The folder need not exist. */
-export async function readFromNode(
+export async function readCaFromNode(
   dir: string,
   name: string,
   given: Partial<NodeSpec>,
   options: ConnectorOptions,
-): Promise<Offer> {
+): Promise<CaSource> {
   const folder = existsSync(join(dir, CONFIG)) ? ClusterFolder.open(dir) : undefined
   const known = folder?.find(name)
   if (known && !hasLogin(known)) {
@@ -107,7 +107,7 @@ export async function readFromNode(
   }
 }
 
-async function fetchCopy(node: RemoteNode): Promise<Offer> {
+async function fetchCopy(node: RemoteNode): Promise<CaSource> {
   const { reply, text } = await fetchCaKey(node)
   if (text === undefined) {
     const hint = 'Try another control plane. Workers never have it, nor does any node if caKeyOnControlPlanes is false.'

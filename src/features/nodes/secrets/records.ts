@@ -16,7 +16,7 @@ import { keyIdOf, keyInfoOf } from '../../../lib/x509/public-key.js'
 
 export const REMOVE_SECRETS = 'certlet node remove-secrets'
 
-export interface Stray extends SecretHolder {
+export interface LeftoverSecrets extends SecretHolder {
   /** `deleted`: from certlet.yaml, by hand. `demoted`: a recorded node that is not to have the CA key. */
   why: 'forgotten' | 'deleted' | 'demoted'
 }
@@ -75,9 +75,10 @@ export function mayHoldMore(folder: ClusterFolder, { node, pin }: SecretHolder):
   return isEntitled && repositoryOf(resolve(folder.dir, 'certlet.yaml')) !== undefined
 }
 
-export function findStrays(folder: ClusterFolder): Stray[] {
+export function findLeftoverSecrets(folder: ClusterFolder): LeftoverSecrets[] {
   const { dir, nodes, state: memory } = folder
-  const having = (why: Stray['why'], holders: SecretHolder[]): Stray[] => holders.map((holder) => ({ ...holder, why }))
+  const having = (why: LeftoverSecrets['why'], holders: SecretHolder[]): LeftoverSecrets[] =>
+    holders.map((holder) => ({ ...holder, why }))
   const unlisted = memory.names().filter((name) => !folder.find(name))
   // Their logins went with their entries.
   const entries = unlisted.map(

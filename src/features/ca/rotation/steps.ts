@@ -6,8 +6,8 @@ import type { RunReport } from '../../../core/rollout/result.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { refuseOlderCheckout, refuseRemovedTrust } from '../../trust/index.js'
 import { hasClients, laggingClients, updateClients } from './clients.js'
-import { type RotationStatus, standingOf, stepsAhead } from './describe.js'
-import { NO_NODES, type ReissueOptions, reissue, spreadBundle, succeeded } from './nodes.js'
+import { NO_NODES, type ReissueOptions, reissue, spreadBundle, succeeded } from './dependents.js'
+import { type RotationStatus, rotationStatus, stepsAhead } from './describe.js'
 import { signerLag } from './signer.js'
 import { CaRotationStore } from './store.js'
 
@@ -110,7 +110,7 @@ export class Stages {
   report(): RotationReport {
     const { rotation, ended } = this.course.history
     return {
-      standing: rotation && standingOf(rotation),
+      standing: rotation && rotationStatus(rotation),
       ended,
       ca: this.context.cas.bundle[0],
       // The command resumes by itself.

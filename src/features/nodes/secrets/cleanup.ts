@@ -13,7 +13,7 @@ import type { Waits } from '../../../core/rollout/node-task.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { loadTakeBack } from '../../proxy/index.js'
 import { findCaKeys, removeCaKeys } from './ca-keys.js'
-import { describeSecrets, REMOVE_SECRETS, trustedKeyIds } from './holders.js'
+import { describeSecrets, REMOVE_SECRETS, trustedKeyIds } from './records.js'
 
 export interface TakeBackOptions extends Waits {
   caKeyFile: string | undefined

@@ -18,8 +18,8 @@ import { getsCaKey, refuseLosingLastKey, syncCaFiles } from '../kubelet-certs/in
 import { refreshMirror } from '../signer/index.js'
 import { recordNode } from './bootstrap.js'
 import { findCaKeys, removeCaKeys } from './secrets/ca-keys.js'
-import { holdersOf, REMOVE_SECRETS } from './secrets/holders.js'
-import { takeCaKeysBack } from './secrets/take-back.js'
+import { takeCaKeysBack } from './secrets/cleanup.js'
+import { holdersOf, REMOVE_SECRETS } from './secrets/records.js'
 
 export interface EditOptions {
   name: string

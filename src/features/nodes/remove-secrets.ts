@@ -1,16 +1,22 @@
-import type { Context } from '../../../core/context/context.js'
-import { CONCURRENCY } from '../../../core/context/node-connections.js'
-import { checkNode } from '../../../core/folder/config/schema.js'
-import { recordLeftSecrets } from '../../../core/folder/left-secrets.js'
-import type { NodeSpec } from '../../../core/folder/model.js'
-import { inParallel } from '../../../core/rollout/limits.js'
-import type { NodeResult, RunReport } from '../../../core/rollout/result.js'
-import { CertletError, InputError } from '../../../lib/errors.js'
-import { listed, quoted } from '../../../lib/text.js'
-import { refuseLosingLastKey } from '../../kubelet-certs/index.js'
-import { forgetNodes, type RemoveOptions, type RemoveReport, remove } from '../remove.js'
-import { describeSecrets, findStrays, type Stray } from './holders.js'
-import { noteCaKeyGone, type TakeBackOptions, type TakenBack, takeCaKeysBack, takeSecretsBack } from './take-back.js'
+import type { Context } from '../../core/context/context.js'
+import { CONCURRENCY } from '../../core/context/node-connections.js'
+import { checkNode } from '../../core/folder/config/schema.js'
+import { recordLeftSecrets } from '../../core/folder/left-secrets.js'
+import type { NodeSpec } from '../../core/folder/model.js'
+import { inParallel } from '../../core/rollout/limits.js'
+import type { NodeResult, RunReport } from '../../core/rollout/result.js'
+import { CertletError, InputError } from '../../lib/errors.js'
+import { listed, quoted } from '../../lib/text.js'
+import { refuseLosingLastKey } from '../kubelet-certs/index.js'
+import { forgetNodes, type RemoveOptions, type RemoveReport, remove } from './remove.js'
+import {
+  noteCaKeyGone,
+  type TakeBackOptions,
+  type TakenBack,
+  takeCaKeysBack,
+  takeSecretsBack,
+} from './secrets/cleanup.js'
+import { describeSecrets, findLeftoverSecrets, type LeftoverSecrets } from './secrets/records.js'
 
 export interface RemoveSecretsOptions extends TakeBackOptions {
   /** None stands for all. */
@@ -24,9 +30,10 @@ export interface RemoveSecretsOptions extends TakeBackOptions {
 /** Tries again to take back what a machine was left with, or takes a wiped one off the record. */
 export async function removeSecrets(context: Context, options: RemoveSecretsOptions): Promise<RunReport> {
   const { progress, dryRun } = context
-  const strays = chooseStrays(findStrays(context.folder), options.names)
+  const strays = chooseStrays(findLeftoverSecrets(context.folder), options.names)
   // The login is tried even on a node that an agent manages: the operator asks for just that.
-  const loginOf = ({ node }: Stray): NodeSpec => checkNode({ ...node, ...options.login, managedBy: 'certlet' })
+  const loginOf = ({ node }: LeftoverSecrets): NodeSpec =>
+    checkNode({ ...node, ...options.login, managedBy: 'certlet' })
   strays.forEach(loginOf)
   const demoted = strays.filter(({ why }) => why === 'demoted').map(({ node }) => node)
   if (!options.wiped && demoted.length > 0) await refuseLosingLastKey(context, demoted, options.caKeyFile)
@@ -45,12 +52,12 @@ export async function removeSecrets(context: Context, options: RemoveSecretsOpti
 /** Removing a machine once more is the obvious way to try again. */
 export async function removeOrRetry(context: Context, options: RemoveOptions): Promise<RemoveReport> {
   const isStray = (name: string): boolean =>
-    !context.folder.find(name) && findStrays(context.folder).some(({ node }) => node.name === name)
+    !context.folder.find(name) && findLeftoverSecrets(context.folder).some(({ node }) => node.name === name)
   if (options.restore || options.names.length === 0 || !options.names.every(isStray)) return remove(context, options)
   return { ...(await removeSecrets(context, { ...options, login: {}, wiped: false })), removed: [] }
 }
 
-function chooseStrays(all: readonly Stray[], names: readonly string[]): Stray[] {
+function chooseStrays(all: readonly LeftoverSecrets[], names: readonly string[]): LeftoverSecrets[] {
   const known = all.map(({ node }) => node.name)
   const wanted = names.map((name) => name.toLowerCase())
   const unknown = wanted.find((name) => !known.includes(name))
@@ -60,7 +67,7 @@ function chooseStrays(all: readonly Stray[], names: readonly string[]): Stray[] 
   throw new InputError('unknown-node', `no machine named ${quoted(unknown)} is on record with a secret`, hint)
 }
 
-async function clear(context: Context, { why, ...holder }: Stray): Promise<NodeResult> {
+async function clear(context: Context, { why, ...holder }: LeftoverSecrets): Promise<NodeResult> {
   const { name } = holder.node
   if (why === 'demoted') await noteCaKeyGone(context, holder)
   else await recordLeftSecrets(context.folder.dir, [{ ...holder, caKeys: [], proxyPassword: false }])
@@ -70,7 +77,7 @@ async function clear(context: Context, { why, ...holder }: Stray): Promise<NodeR
 
 async function retry(
   context: Context,
-  stray: Stray,
+  stray: LeftoverSecrets,
   node: NodeSpec,
   options: RemoveSecretsOptions,
 ): Promise<NodeResult> {

@@ -25,7 +25,7 @@ import { listed } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
 import { excuseFor, renewalWork } from '../../kubelet-certs/index.js'
-import { howTheyRenew, isStillToRenew } from './self-renewing.js'
+import { isStillToRenew, renewalInstructions } from './self-renewing.js'
 
 export type ReissueOptions = RenewOptions & RolloutOptions & Selection
 
@@ -168,7 +168,7 @@ export async function refuseWhileNeeded(
     throw new CertletError(
       'ca-still-needed',
       cause,
-      [...howTheyRenew(context, dependent, context.cas.bundle[0], overlap), ...reissuing].join(' '),
+      [...renewalInstructions(context, dependent, context.cas.bundle[0], overlap), ...reissuing].join(' '),
     )
   }
   if (!force && !context.cluster.api && knowsOfSigner(context)) {

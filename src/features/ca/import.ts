@@ -23,7 +23,8 @@ import { hasClusterCaName, isSameCa, isSelfIssued, issuerChainOf } from '../../l
 import { type Certificate, matchesKey, parseCertificates, toPem } from '../../lib/x509/certificate.js'
 import { forbiddenName } from '../../lib/x509/constraints.js'
 import { isSameKey } from '../../lib/x509/public-key.js'
-import { chooseCa, soleKey } from './choice.js'
+import { chooseCa, soleKey } from './choose-ca.js'
+import { type CaSource, readCaFiles } from './import-source.js'
 import {
   askNewPassphrase,
   CLUSTER_CA_WARNING,
@@ -33,8 +34,7 @@ import {
   reasonToWithhold,
   settleSharing,
   storeKey,
-} from './keeping.js'
-import { type Offer, readFiles } from './sources.js'
+} from './key-storage.js'
 
 export interface ImportCaOptions {
   dir: string
@@ -61,7 +61,7 @@ export interface ImportedCa {
 }
 
 /** Never replaces a CA by another, or a key by another. All is checked and asked before anything is written. */
-export async function importCa(offer: Offer, options: ImportCaOptions): Promise<ImportedCa> {
+export async function importCa(offer: CaSource, options: ImportCaOptions): Promise<ImportedCa> {
   const { dir, keyFile, encrypt = false, prompter } = options
   if (offer.passphrase === undefined) refuseTracked(offer.keyFiles.map((path) => ({ path, what: 'the CA key' })))
   const before = filesOf(dir)
@@ -143,7 +143,7 @@ export async function importCa(offer: Offer, options: ImportCaOptions): Promise<
 }
 
 async function passphraseToStoreUnder(
-  offer: Offer,
+  offer: CaSource,
   { encrypt, prompter }: ImportCaOptions,
 ): Promise<string | undefined> {
   if (encrypt === false || (!encrypt && offer.passphrase === undefined)) return undefined
@@ -171,7 +171,7 @@ async function storedKey(
   }
   const { encrypted } = peeked
   const key =
-    encrypted && (needPrivate || !peeked.key) ? (await readFiles([caKeyPath(dir)], prompter)).keys[0] : peeked.key
+    encrypted && (needPrivate || !peeked.key) ? (await readCaFiles([caKeyPath(dir)], prompter)).keys[0] : peeked.key
   return key && { key, encrypted }
 }
 
@@ -186,7 +186,7 @@ async function isKubeconfigCa(certificate: Certificate, { kube }: ImportCaOption
   }
 }
 
-function remarksOn(offer: Offer, ca: Certificate, lineage: readonly Certificate[]): string[] {
+function remarksOn(offer: CaSource, ca: Certificate, lineage: readonly Certificate[]): string[] {
   const remarks = []
   const strays = offer.certificates.filter((each) => !lineage.some((used) => isSameCa(used, each)))
   if (strays.length > 0)
