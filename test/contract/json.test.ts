@@ -5,9 +5,9 @@ import { agentOn } from '../support/agent.js'
 import { nodeObject, startApiServer } from '../support/api-server.js'
 import { cli } from '../support/cli.js'
 import { runApiServer } from '../support/control-plane.js'
-import { startEnrollment } from '../support/enrollment-service.js'
 import { startProxy } from '../support/proxy.js'
 import { startSandbox } from '../support/sandbox.js'
+import { startEnrollment } from '../support/service.js'
 import { expectRecorded } from './record.js'
 
 /** Such as "nodes[].name". */

@@ -1,7 +1,7 @@
 import { join } from 'node:path'
 import { agentOn } from './agent.js'
 import { cluster } from './cluster.js'
-import { startEnrollment } from './enrollment-service.js'
+import { startEnrollment } from './service.js'
 
 /** Sandbox nodes, of which the first has enrolled through the real service and agent. The others are not recorded. */
 export async function enrolledCluster(count = 1) {

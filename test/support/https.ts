@@ -18,7 +18,7 @@ export function ask(url, { ca, body, bearer, ...options } = {}) {
 }
 
 /** The certificate that a server shows to a client which trusts only `ca`. Rejects if that client would. */
-export function shownBy(url, ca) {
+export function verifiedCertificate(url, ca) {
   const { hostname: host, port } = new URL(url)
   return new Promise((resolve, reject) => {
     const socket = connect({ host, port: Number(port), ca }, () => {

@@ -20,3 +20,8 @@ export async function startServing(name, certlet, args = [], env = {}) {
   })
   return { url: logs[0].url, pins: logs[0].pins, pid: running.pid, logs, stop }
 }
+
+export const startEnrollment = (certlet, args, env) => startServing('enrollment', certlet, args, env)
+
+/** Resolves once it has started; `logs` gets the event "leading" when it holds the Lease. */
+export const startSigner = (certlet, args, env) => startServing('signer', certlet, args, env)

@@ -77,7 +77,7 @@ export function putLease(api, caPem, age = 0) {
 }
 
 /** Runs an operation in this process. */
-export function inRun({ dir }, api, work, options = {}) {
+export function inContext({ dir }, api, work, options = {}) {
   const kube = { kubeconfig: api.kubeconfig(), timeoutMs: 60_000 }
   const interrupt = new AbortController().signal
   return openContext({ dir, timeoutMs: 60_000, kube, interrupt, progress: QUIET, ...options }, work)

@@ -4,7 +4,7 @@ import { expect, test } from 'vitest'
 import { tracesOf } from '../../lab/leaks.js'
 import { snapshot } from '../../support/cli.js'
 import { cluster, nodeHas, onNode } from '../../support/cluster.js'
-import { behindProxy, PASSWORD, passwordOf } from '../../support/proxy-scene.js'
+import { behindProxy, PASSWORD, passwordOf } from '../../support/proxied-cluster.js'
 
 /** Keeps all that the node's shell reads and prints, as sudo's log would. */
 function record(node): () => string {

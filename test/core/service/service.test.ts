@@ -14,7 +14,7 @@ import { parseListen, serviceNames } from '../../../src/core/service/serve-flags
 import { startService } from '../../../src/core/service/service.js'
 import { MAX_BODY_BYTES } from '../../../src/features/enrollment/protocol.js'
 import { scratch } from '../../support/cli.js'
-import { ask, shownBy } from '../../support/https.js'
+import { ask, verifiedCertificate } from '../../support/https.js'
 import { opensslCertificate } from '../../support/openssl.js'
 
 const selfSigned = (name) => opensslCertificate({ subject: `/CN=${name}`, extensions: ['subjectAltName=IP:127.0.0.1'] })
@@ -191,9 +191,9 @@ test('a given certificate is swapped once both of its files agree', async () => 
   const next = selfSigned('second')
   writeFileSync(cert, next.pem)
   await eventually(() => expect(logs).toMatchObject([{ event: 'certificate-kept', code: 'bad-tls' }]))
-  expect((await shownBy(url, own.pem)).subject).toBe('CN=first')
+  expect((await verifiedCertificate(url, own.pem)).subject).toBe('CN=first')
   writeFileSync(key, next.key)
-  expect((await eventually(() => shownBy(url, next.pem))).subject).toBe('CN=second')
+  expect((await eventually(() => verifiedCertificate(url, next.pem))).subject).toBe('CN=second')
 })
 
 test('a stop answers the request in flight, takes no other, and waits for no idle client', async () => {

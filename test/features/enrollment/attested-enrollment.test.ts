@@ -10,10 +10,10 @@ import { keygen } from '../../lib/transport/keygen.js'
 import { agentOn } from '../../support/agent.js'
 import { ACCOUNT, awsSigner, INSTANCE, metadataService, REGION } from '../../support/aws.js'
 import { initialised } from '../../support/cli.js'
-import { startEnrollment } from '../../support/enrollment-service.js'
 import { ask } from '../../support/https.js'
 import { opensslKey, opensslVerify } from '../../support/openssl.js'
 import { startSandbox } from '../../support/sandbox.js'
+import { startEnrollment } from '../../support/service.js'
 
 const CA = 'pki/kubelet-ca.crt'
 const aws = awsSigner()

@@ -10,11 +10,19 @@ import { forgetNodes } from '../../../src/features/nodes/remove.js'
 import { DAY, HOUR, MINUTE } from '../../../src/lib/duration.js'
 import { makeRequest } from '../../../src/lib/x509/request.js'
 import { initialised, snapshot } from '../../support/cli.js'
-import { claiming, ledgerOf, openDesk, openDeskOnCopy, refused, SOURCE, sansOf } from '../../support/enrollment-desk.js'
+import {
+  claiming,
+  ledgerOf,
+  openRoutes,
+  openRoutesOnCopy,
+  refused,
+  SOURCE,
+  sansOf,
+} from '../../support/enrollment-routes.js'
 import { opensslKey, opensslRequest, opensslVerify } from '../../support/openssl.js'
 
 const template = await initialised()
-const fresh = (options) => openDeskOnCopy(template.dir, options)
+const fresh = (options) => openRoutesOnCopy(template.dir, options)
 const later = (milliseconds) => vi.setSystemTime(Date.now() + milliseconds)
 const setManager = (desk, managedBy) =>
   desk.folder().editNodes((nodes) => nodes.map((node) => ({ ...node, managedBy })))
@@ -57,12 +65,12 @@ describe('tokens', () => {
 
   test('fifty racing uses yield one certificate, even across two services, and a third remembers', async () => {
     const desk = await fresh()
-    const desks = [desk, await openDesk(desk.dir)]
+    const desks = [desk, await openRoutes(desk.dir)]
     const token = await desk.token('a')
     const results = await Promise.allSettled(Array.from({ length: 50 }, (_, i) => desks[i % 2].enroll('a', { token })))
     expect(results.flatMap(({ reason }) => reason?.code ?? [])).toEqual(Array(49).fill('credential-used'))
     expect(ledgerOf(desk.dir)).toHaveLength(1)
-    await refused((await openDesk(desk.dir)).enroll('a', { token }), 'credential-used')
+    await refused((await openRoutes(desk.dir)).enroll('a', { token }), 'credential-used')
   })
 
   test('a revocation stops an enrollment that is under way', async () => {
@@ -189,7 +197,7 @@ describe('renewal', () => {
     await refused(desk.call('check', { ...body, payload: `${body.payload} ` }), 'not-enrolled')
     await desk.call('check', body)
     await refused(desk.call('check', body), 'bad-challenge')
-    await refused((await openDesk(desk.dir)).call('check', body), 'bad-challenge')
+    await refused((await openRoutes(desk.dir)).call('check', body), 'bad-challenge')
   })
 
   test('a known node passes to its agent at the first check, and can be taken back or removed', async () => {
@@ -231,7 +239,7 @@ describe('renewal', () => {
     const [a, b] = [await first.join('a'), await first.join('b')]
     const renewed = await first.renew(a)
     await refused(first.renew(b), 'renewals-busy')
-    const desk = await openDesk(first.dir, options)
+    const desk = await openRoutes(first.dir, options)
     await expect(desk.renew(b)).rejects.toMatchObject({ status: 429, retryAfterMs: expect.any(Number) })
     await desk.check(renewed)
     await refused(desk.renew(b), 'renewals-busy')

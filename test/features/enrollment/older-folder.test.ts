@@ -9,7 +9,7 @@ import { listTokens, revokeTokens } from '../../../src/features/enrollment/token
 import { forgetNodes } from '../../../src/features/nodes/remove.js'
 import { MINUTE } from '../../../src/lib/duration.js'
 import { initialised, scratch } from '../../support/cli.js'
-import { hostKeys, openDesk, openDeskOnCopy, refused } from '../../support/enrollment-desk.js'
+import { hostKeys, openRoutes, openRoutesOnCopy, refused } from '../../support/enrollment-routes.js'
 
 const template = await initialised()
 const later = () => vi.setSystemTime(Date.now() + MINUTE)
@@ -54,7 +54,7 @@ describe.each([
   ['older files, with no git', byCopy],
 ])('after %s', (_, save) => {
   test.each(['running', 'restarted'])('a %s service revives nothing, and locks nobody out', async (service) => {
-    let desk = await openDeskOnCopy(template.dir)
+    let desk = await openRoutesOnCopy(template.dir)
     const [old, removed] = [await desk.join('renewed'), await desk.join('removed')]
     const [used, revoked, open] = [await desk.token('used'), await desk.token('revoked'), await desk.token('open')]
     const setBack = await save(desk.dir)
@@ -67,7 +67,7 @@ describe.each([
     await setBack()
     expect(listTokens(desk.dir).flatMap(({ node, status }) => (status === 'valid' ? node : []))).toEqual(['open'])
 
-    if (service === 'restarted') desk = await openDesk(desk.dir)
+    if (service === 'restarted') desk = await openRoutes(desk.dir)
     await refused(desk.enroll('used', { token: used }), 'credential-used')
     await refused(desk.enroll('revoked', { token: revoked }), 'credential-revoked')
     for (const node of [old, between, removed, removedLater]) await refused(desk.check(node), 'not-enrolled')
@@ -75,12 +75,12 @@ describe.each([
     for (const node of sound) await desk.renew(node)
     await desk.enroll('open', { token: open })
     // The folder is whole again, and so is its next commit or backup.
-    await refused((await openDesk(copyOf(desk.dir))).enroll('used', { token: used }), 'credential-used')
+    await refused((await openRoutes(copyOf(desk.dir))).enroll('used', { token: used }), 'credential-used')
   })
 })
 
 test('a known node that passed to its agent since does so again', async () => {
-  const desk = await openDeskOnCopy(template.dir)
+  const desk = await openRoutesOnCopy(template.dir)
   await desk.folder().editNodes(() => [{ name: 'a', target: 'a', via: 'ssh', role: 'worker', extraSans: [] }])
   const setBack = byCopy(desk.dir)
   const a = await desk.join('a')
@@ -90,8 +90,8 @@ test('a known node that passed to its agent since does so again', async () => {
 })
 
 test('a removed node does not come back by its host key, unless the operator records it anew', async () => {
-  const first = await openDeskOnCopy(template.dir)
-  const desk = await openDesk(first.dir, { attestors: [hostKeys, tokenAttestor(first.dir)] })
+  const first = await openRoutesOnCopy(template.dir)
+  const desk = await openRoutes(first.dir, { attestors: [hostKeys, tokenAttestor(first.dir)] })
   const enroll = (name) => desk.enroll(name, { id: name }, { attestor: 'host-key' })
   for (const name of ['a', 'b']) await desk.join(name)
   const setBack = byCopy(desk.dir)
@@ -106,9 +106,9 @@ test('a removed node does not come back by its host key, unless the operator rec
 })
 
 test("a colleague's removal holds, though their checkout knew only an earlier key", async () => {
-  const desk = await openDeskOnCopy(template.dir)
+  const desk = await openRoutesOnCopy(template.dir)
   const old = await desk.join('a')
-  const colleague = await openDesk(copyOf(desk.dir))
+  const colleague = await openRoutes(copyOf(desk.dir))
   const a = await renewed(desk, old)
   const setBack = byCopy(desk.dir)
   later()
@@ -120,15 +120,15 @@ test("a colleague's removal holds, though their checkout knew only an earlier ke
 })
 
 test("another cluster's files in the same place are given none of the records", async () => {
-  const desk = await openDeskOnCopy(template.dir)
+  const desk = await openRoutesOnCopy(template.dir)
   const a = await desk.join('a')
   copyOf((await initialised()).dir, desk.dir)
-  await refused((await openDesk(desk.dir)).check(a), 'not-enrolled')
+  await refused((await openRoutes(desk.dir)).check(a), 'not-enrolled')
   expect(desk.folder().nodes).toEqual([])
 })
 
 test('the records of the last release renew, and are kept from the first start on', async () => {
-  const first = await openDeskOnCopy(template.dir)
+  const first = await openRoutesOnCopy(template.dir)
   const old = await first.join('a')
   const dir = copyOf(first.dir)
   const withoutNewFields = (field, value) => (['keys', 'given', 'provenAt'].includes(field) ? undefined : value)
@@ -136,15 +136,15 @@ test('the records of the last release renew, and are kept from the first start o
     const rewrite = (line) => JSON.stringify(JSON.parse(line), withoutNewFields)
     writeFileSync(path, readFileSync(path, 'utf8').replace(/.+/g, rewrite))
   }
-  await openDesk(dir)
+  await openRoutes(dir)
   copyOf(template.dir, dir)
-  const desk = await openDesk(dir)
+  const desk = await openRoutes(dir)
   await renewed(desk, old)
   await refused(desk.check(old), 'not-enrolled')
 })
 
 test('a certlet.yaml that cannot be written stops only the nodes that it has lost', async () => {
-  const desk = await openDeskOnCopy(template.dir)
+  const desk = await openRoutesOnCopy(template.dir)
   const old = await desk.join('a')
   const setBack = byCopy(desk.dir)
   const [a, b] = [await renewed(desk, old), await desk.join('b')]
@@ -156,7 +156,7 @@ test('a certlet.yaml that cannot be written stops only the nodes that it has los
 })
 
 test('nothing of the local copies reaches a commit', async () => {
-  const desk = await openDeskOnCopy(template.dir)
+  const desk = await openRoutesOnCopy(template.dir)
   await desk.join('a')
   await inGit()(desk.dir)
   expect(readFileSync(join(desk.dir, '.certlet.local/enrollments.jsonl'), 'utf8')).toContain('"node":"a"')
@@ -165,9 +165,9 @@ test('nothing of the local copies reaches a commit', async () => {
 
 describe('an older copy on another machine', () => {
   test('knows a node by its later certificate, which ousts a thief who came first', async () => {
-    const first = await openDeskOnCopy(template.dir)
+    const first = await openRoutesOnCopy(template.dir)
     const [old, token] = [await first.join('a'), await first.token('b')]
-    const desk = await openDesk(copyOf(first.dir))
+    const desk = await openRoutes(copyOf(first.dir))
     const between = await renewed(first, old)
     const [sound, b] = [await renewed(first, between), await first.enroll('b', { token })]
 
@@ -183,9 +183,9 @@ describe('an older copy on another machine', () => {
   })
 
   test("takes no certificate that is another node's, another CA's, without its key, or older than an enrollment", async () => {
-    const [first, foreign] = [await openDeskOnCopy(template.dir), await openDesk((await initialised()).dir)]
+    const [first, foreign] = [await openRoutesOnCopy(template.dir), await openRoutes((await initialised()).dir)]
     const [old, b] = [await first.join('a'), await first.join('b')]
-    const desk = await openDesk(copyOf(first.dir))
+    const desk = await openRoutes(copyOf(first.dir))
     await first.folder().editNodes((nodes) => nodes.map((node) => ({ ...node, extraSans: ['a'] })))
     const [lost, other, alien] = [await renewed(first, old), await renewed(first, b), await foreign.join('a')]
     for (const node of [{ ...other, name: 'a' }, alien, { ...lost, key: alien.key }]) {

@@ -5,18 +5,18 @@ import { revokeTokens } from '../../../src/features/enrollment/tokens.js'
 import { forgetNodes } from '../../../src/features/nodes/remove.js'
 import { generateKey } from '../../../src/lib/x509/keys.js'
 import { initialised } from '../../support/cli.js'
-import { openDesk, openDeskOnCopy, refused } from '../../support/enrollment-desk.js'
+import { openRoutes, openRoutesOnCopy, refused } from '../../support/enrollment-routes.js'
 import { opensslKey, opensslRequest } from '../../support/openssl.js'
 
 const template = await initialised()
-const fresh = (options) => openDeskOnCopy(template.dir, options)
+const fresh = (options) => openRoutesOnCopy(template.dir, options)
 afterEach(() => vi.restoreAllMocks())
 
 test('a token serves the same key again, also after a restart, until the node confirms', async () => {
   const first = await fresh()
   const token = await first.token('a')
   const { key } = await first.enroll('a', { token })
-  const desk = await openDesk(first.dir)
+  const desk = await openRoutes(first.dir)
   await refused(desk.enroll('a', { token }), 'credential-used')
   await desk.check(await desk.enroll('a', { token }, { key }))
   await refused(desk.enroll('a', { token }, { key }), 'credential-used')

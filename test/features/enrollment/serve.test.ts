@@ -4,8 +4,8 @@ import { join } from 'node:path'
 import { execa } from 'execa'
 import { expect, test, vi } from 'vitest'
 import { initialised, scratch } from '../../support/cli.js'
-import { startEnrollment } from '../../support/enrollment-service.js'
-import { ask, shownBy } from '../../support/https.js'
+import { ask, verifiedCertificate } from '../../support/https.js'
+import { startEnrollment } from '../../support/service.js'
 
 const eventually = (check) => vi.waitFor(check, { timeout: 60_000 })
 
@@ -32,11 +32,11 @@ test('the service runs through a CA rotation and a broken folder, and stops clea
   await certlet.ok('pki rotate')
   const bundle = certlet.read('pki/kubelet-ca.crt')
   const successor = new X509Certificate(bundle)
-  await eventually(async () => expect((await shownBy(url, ca)).verify(successor.publicKey)).toBe(true))
+  await eventually(async () => expect((await verifiedCertificate(url, ca)).verify(successor.publicKey)).toBe(true))
   expect((await ask(`${url}/v1/challenge`, { ca, body: {} })).json.bundle).toBe(bundle)
   await certlet.ok('pki rotate --finish')
-  await eventually(() => expect(shownBy(url, ca)).rejects.toThrow(/certificate/))
-  await shownBy(url, String(successor))
+  await eventually(() => expect(verifiedCertificate(url, ca)).rejects.toThrow(/certificate/))
+  await verifiedCertificate(url, String(successor))
 
   expect(await stop()).toMatchObject({ exitCode: 0, stderr: '' })
   expect(logs.slice(-2)).toMatchObject([{ event: 'stopping', signal: 'SIGTERM' }, { event: 'stopped' }])

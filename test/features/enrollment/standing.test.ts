@@ -10,15 +10,15 @@ import {
   claiming,
   hostKeys,
   ledgerOf,
-  openDesk,
-  openDeskOnCopy,
+  openRoutes,
+  openRoutesOnCopy,
   refused,
   SOURCE,
-} from '../../support/enrollment-desk.js'
+} from '../../support/enrollment-routes.js'
 import { opensslKey, opensslRequest } from '../../support/openssl.js'
 
 const template = await initialised()
-const fresh = (options) => openDeskOnCopy(template.dir, options)
+const fresh = (options) => openRoutesOnCopy(template.dir, options)
 afterEach(() => {
   vi.useRealTimers()
   vi.restoreAllMocks()
@@ -29,7 +29,7 @@ function backUp({ dir }) {
   const files = ['certlet.yaml', 'state/nodes.jsonl'].map((path) => [join(dir, path), readFileSync(join(dir, path))])
   return () => {
     for (const [path, bytes] of files) writeFileSync(path, bytes)
-    return openDesk(dir)
+    return openRoutes(dir)
   }
 }
 

@@ -3,9 +3,9 @@ import { json } from 'node:stream/consumers'
 import { expect, test } from 'vitest'
 import { ROUTES } from '../../../src/features/enrollment/protocol.js'
 import { initialised } from '../../support/cli.js'
-import { claiming, ledgerOf } from '../../support/enrollment-desk.js'
-import { startEnrollment } from '../../support/enrollment-service.js'
+import { claiming, ledgerOf } from '../../support/enrollment-routes.js'
 import { opensslKey, opensslRequest } from '../../support/openssl.js'
+import { startEnrollment } from '../../support/service.js'
 
 test('the token commands govern a running service, which forgets no used token when it is killed', async () => {
   const certlet = await initialised()

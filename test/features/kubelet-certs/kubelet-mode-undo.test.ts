@@ -1,10 +1,10 @@
 import { readdirSync, readFileSync, utimesSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { expect, test, vi } from 'vitest'
-import { askingKubelet } from '../../support/asking-kubelet.js'
 import { initialised } from '../../support/cli.js'
 import { cluster, serial } from '../../support/cluster.js'
 import { crashLoop, killWhileSettling } from '../../support/failing-kubelet.js'
+import { tlsBootstrapKubelet } from '../../support/tls-bootstrap-kubelet.js'
 
 const THEIRS = 'KUBELET_EXTRA_ARGS="--v=2"\n'
 const TO_SIGNER = 'node edit node-1 --managed-by signer'
@@ -12,7 +12,7 @@ const TO_SIGNER = 'node edit node-1 --managed-by signer'
 async function scene({ diesWhenAsking } = {}) {
   const { node, certlet } = await cluster(1, { joined: true })
   const started = crashLoop(node)
-  const signer = askingKubelet(node, { onStart: (asks) => started(asks === diesWhenAsking) })
+  const signer = tlsBootstrapKubelet(node, { onStart: (asks) => started(asks === diesWhenAsking) })
   writeFileSync(signer.flagFile, THEIRS)
   utimesSync(signer.flagFile, 1, 1)
   signer.dir = certlet.dir
@@ -57,7 +57,7 @@ test('flags that cannot be put back keep their backup, which the error names and
 
 test("a kubelet that asks already, and serves another CA's certificate, is recorded but is no success", async () => {
   const { node, certlet, line } = await cluster()
-  askingKubelet(node, { readsFlags: false }).dir = (await initialised()).dir
+  tlsBootstrapKubelet(node, { readsFlags: false }).dir = (await initialised()).dir
   await node.setConfig('serverTLSBootstrap: true')
   expect(await certlet.json(line(node, '--managed-by signer --force'))).toMatchObject({
     exitCode: 1,

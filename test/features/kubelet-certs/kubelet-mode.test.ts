@@ -4,10 +4,10 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { eventually } from '../../lab/hosts.js'
-import { askingKubelet } from '../../support/asking-kubelet.js'
 import { initialised, snapshot } from '../../support/cli.js'
 import { cluster, installed, outcomes, serial } from '../../support/cluster.js'
 import { runProcess } from '../../support/kubelet-files.js'
+import { tlsBootstrapKubelet } from '../../support/tls-bootstrap-kubelet.js'
 
 const THEIRS = Buffer.from('# Gr\xfc\xdfe, 100%\nKUBELET_EXTRA_ARGS="--v=2"', 'latin1')
 const TO_SIGNER = 'node edit node-1 --managed-by signer'
@@ -22,7 +22,7 @@ function writeOld(path, content) {
 async function asking(flags) {
   const made = await cluster()
   await made.join(made.node, flags)
-  const signer = askingKubelet(made.node)
+  const signer = tlsBootstrapKubelet(made.node)
   writeOld(signer.flagFile, THEIRS)
   return { ...made, signer }
 }
@@ -120,7 +120,7 @@ test('a certificate of another CA, or without an extra SAN, is undone; a dropped
 
 test('a kubelet that asks already is recorded with no restart, and a failed way back is undone as a whole', async () => {
   const { node, certlet, line } = await cluster()
-  const signer = Object.assign(askingKubelet(node, { readsFlags: false }), { dir: certlet.dir })
+  const signer = Object.assign(tlsBootstrapKubelet(node, { readsFlags: false }), { dir: certlet.dir })
   await node.setConfig('serverTLSBootstrap: true')
   const [served, own] = [await serial(node), installed(node).serialNumber]
   const { nodes } = await certlet.ok(line(node, '--managed-by signer'))
@@ -165,7 +165,7 @@ test('refusals and a dry run change nothing, and a stopped kubelet stays so', as
       kubeletPort,
     })),
   )
-  const flagFiles = nodes.map((node) => askingKubelet(node).flagFile)
+  const flagFiles = nodes.map((node) => tlsBootstrapKubelet(node).flagFile)
   const [named, upgrading, k3s, unclosed, elsewhere, stopped] = nodes
   await named.setConfig('tlsCertFile: /var/lib/kubelet/pki/kubelet.crt')
   await upgrading.setVersion('v1.35.0', { restart: false })

@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { cli, snapshot } from '../../support/cli.js'
 import { cluster, nodeHas, onNode, setSettings } from '../../support/cluster.js'
-import { behindProxy } from '../../support/proxy-scene.js'
+import { behindProxy } from '../../support/proxied-cluster.js'
 
 const KEY = 'kubelet-ca.key'
 const holdsPassword = (node) => JSON.stringify(snapshot(join(node.root, 'etc'))).includes('hunter2')

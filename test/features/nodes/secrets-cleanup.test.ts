@@ -5,7 +5,7 @@ import { expect, test } from 'vitest'
 import { startApiServer } from '../../support/api-server.js'
 import { initialised, scratch, snapshot } from '../../support/cli.js'
 import { cluster, nodeHas, onNode } from '../../support/cluster.js'
-import { behindProxy, PASSWORD } from '../../support/proxy-scene.js'
+import { behindProxy, PASSWORD } from '../../support/proxied-cluster.js'
 
 const KEY = 'pki/kubelet-ca.key'
 const keysOn = (node) => readdirSync(node.pkiDir).filter((name) => name.includes('kubelet-ca.key'))

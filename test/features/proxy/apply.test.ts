@@ -5,7 +5,7 @@ import { NodeStateStore } from '../../../src/core/folder/node-state.js'
 import { nodeObject, startApiServer } from '../../support/api-server.js'
 import { snapshot } from '../../support/cli.js'
 import { outcomes, serial } from '../../support/cluster.js'
-import { behindProxy, PASSWORD, passwordOf } from '../../support/proxy-scene.js'
+import { behindProxy, PASSWORD, passwordOf } from '../../support/proxied-cluster.js'
 
 const VARIABLE = 'CERTLET_PROXY_CREDENTIALS'
 const BOTH = ['containerd', 'kubelet']

@@ -10,8 +10,8 @@ import { setProxy } from '../../../src/features/proxy/settings/set.js'
 import { folderWith, read } from '../../core/folder/support.js'
 import { base64, startApiServer } from '../../support/api-server.js'
 import { cli, scratch } from '../../support/cli.js'
+import { behindProxy, PASSWORD, passwordOf } from '../../support/proxied-cluster.js'
 import { startProxy } from '../../support/proxy.js'
-import { behindProxy, PASSWORD, passwordOf } from '../../support/proxy-scene.js'
 
 const LOGIN = { user: 'ops', password: 'hunter2' }
 const httpsProxy = 'https://proxy.example.com:3128'

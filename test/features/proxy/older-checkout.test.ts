@@ -2,7 +2,7 @@ import { rmSync } from 'node:fs'
 import { expect, test } from 'vitest'
 import { onNode } from '../../support/cluster.js'
 import { checkoutOf } from '../../support/joined.js'
-import { behindProxy } from '../../support/proxy-scene.js'
+import { behindProxy } from '../../support/proxied-cluster.js'
 
 test("an older checkout undoes neither a colleague's proxy, nor a change of it, nor its removal", async () => {
   const { certlet, node, set } = await behindProxy(1)

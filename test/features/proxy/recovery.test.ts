@@ -4,7 +4,7 @@ import { snapshot } from '../../support/cli.js'
 import { serial } from '../../support/cluster.js'
 import { dieAfterStart, killWhileSettling } from '../../support/failing-kubelet.js'
 import { put } from '../../support/kubelet-files.js'
-import { behindProxy, PASSWORD, passwordOf } from '../../support/proxy-scene.js'
+import { behindProxy, PASSWORD, passwordOf } from '../../support/proxied-cluster.js'
 
 const NEXT = 'the-next'
 

@@ -11,8 +11,8 @@ import {
   put,
   runProcess,
 } from '../../support/kubelet-files.js'
+import { behindProxy, PASSWORD } from '../../support/proxied-cluster.js'
 import { startProxy } from '../../support/proxy.js'
-import { behindProxy, PASSWORD } from '../../support/proxy-scene.js'
 
 const codeOf = ({ exitCode, nodes }) => [exitCode, nodes[0].error?.code]
 

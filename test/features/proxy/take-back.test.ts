@@ -2,7 +2,7 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { snapshot } from '../../support/cli.js'
 import { put } from '../../support/kubelet-files.js'
-import { behindProxy, PASSWORD, passwordOf } from '../../support/proxy-scene.js'
+import { behindProxy, PASSWORD, passwordOf } from '../../support/proxied-cluster.js'
 
 test('a departing node that must not be restarted loses its files, and the copy in its processes is named', async () => {
   const { certlet, node, set } = await behindProxy(1)

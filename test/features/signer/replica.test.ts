@@ -35,7 +35,7 @@ function folderOf(nodes) {
   writeFileSync(join(dir, 'certlet.yaml'), `version: 1\nnodes:\n${nodes}`)
   return dir
 }
-const shownBy = async (replica) => new X509Certificate((await replica.certificate()).cert)
+const verifiedCertificate = async (replica) => new X509Certificate((await replica.certificate()).cert)
 
 test('a Secret is awaited, followed, outlived when it goes bad, and obeyed when it is deleted', async () => {
   const { api, file, decided, leaf, csr } = await signerCluster()
@@ -44,12 +44,12 @@ test('a Secret is awaited, followed, outlived when it goes bad, and obeyed when 
   file('early', 'n1', ['n1'])
   await replica.says('it cannot sign (no-ca-secret)')
   expect(replica.logged('not-ready').at(-1).hint).toContain('give the signer that --namespace')
-  expect((await shownBy(replica)).issuer).toMatch(/^CN=127.0.0.1@/)
+  expect((await verifiedCertificate(replica)).issuer).toMatch(/^CN=127.0.0.1@/)
 
   // As an editor on Windows saves it.
   api.objects[SECRET] = secretOf({ ...first, pem: `\uFEFF${first.pem.replaceAll('\n', '\r\n')}` })
   await decided('early')
-  expect([leaf('early').issuer, (await shownBy(replica)).issuer]).toEqual(['CN=first', 'CN=first'])
+  expect([leaf('early').issuer, (await verifiedCertificate(replica)).issuer]).toEqual(['CN=first', 'CN=first'])
 
   const bad = [
     [secretOf({ ...second, pem: 'garbage' }), 'no certificate in PEM'],

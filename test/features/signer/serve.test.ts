@@ -4,7 +4,7 @@ import { expect, test } from 'vitest'
 import { cli, initialised, scratch, snapshot } from '../../support/cli.js'
 import { ask } from '../../support/https.js'
 import { opensslVerify } from '../../support/openssl.js'
-import { startSigner } from '../../support/signer.js'
+import { startSigner } from '../../support/service.js'
 import { signerCluster } from '../../support/signer-loop.js'
 
 const POLICY = ['--allow-cidr', '10.0.0.0/8']

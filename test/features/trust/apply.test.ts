@@ -8,7 +8,7 @@ import { cli, snapshot } from '../../support/cli.js'
 import { cluster } from '../../support/cluster.js'
 import { BUNDLE, MANIFEST, manifestText, runApiServer } from '../../support/control-plane.js'
 import { CA_EXTENSIONS, opensslCertificate } from '../../support/openssl.js'
-import { inRun } from '../../support/signed-nodes.js'
+import { inContext } from '../../support/signed-nodes.js'
 
 const FLAG = '--kubelet-certificate-authority'
 const CONTROL_PLANE = { 'node-role.kubernetes.io/control-plane': '' }
@@ -164,7 +164,7 @@ test("the cluster's CA is trusted only when asked for, until that is taken back"
   const { trust, plane, api, node, certlet, box } = await controlPlanes()
   vi.stubEnv('HOME', box.home)
   onTestFinished(() => void vi.unstubAllEnvs())
-  const apply = (options) => inRun(certlet, api, (run) => applyTrust(run, options)).catch((error) => error)
+  const apply = (options) => inContext(certlet, api, (run) => applyTrust(run, options)).catch((error) => error)
   const { ca } = clusterPki()
   const maps = '/api/v1/namespaces/kube-system/configmaps'
   api.objects[`${maps}/kube-root-ca.crt`] = { metadata: { name: 'kube-root-ca.crt' }, data: { 'ca.crt': ca.pem } }

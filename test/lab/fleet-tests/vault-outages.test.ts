@@ -6,10 +6,9 @@ import { join } from 'node:path'
 import { beforeAll, expect, test } from 'vitest'
 import { newCa, serverPair } from '../../features/enrollment/agent/stand-in-service.js'
 import { cli, scratch } from '../../support/cli.js'
-import { startEnrollment } from '../../support/enrollment-service.js'
-import { ask, shownBy } from '../../support/https.js'
+import { ask, verifiedCertificate } from '../../support/https.js'
 import { opensslCertificate, opensslVerify } from '../../support/openssl.js'
-import { startSigner } from '../../support/signer.js'
+import { startEnrollment, startSigner } from '../../support/service.js'
 import { signerCluster } from '../../support/signer-loop.js'
 import { eventually } from '../hosts.js'
 import { documented, startVault, vaultShell } from '../vault.js'
@@ -131,15 +130,15 @@ test('the enrollment service follows a new token file and a new issuer, and is n
 
   const root = 'kubelet-pki/root/generate/internal common_name=next issuer_name=next key_type=ec'
   const next = await vault.sh(`vault write -field=certificate ${root} ttl=9000h not_before_duration=90m`)
-  const first = await shownBy(service.url, certlet.read('pki/kubelet-ca.crt'))
+  const first = await verifiedCertificate(service.url, certlet.read('pki/kubelet-ca.crt'))
   writeFileSync(join(certlet.dir, 'pki/kubelet-ca.crt'), `${next}\n`, { flag: 'a' })
   const isNew = async () =>
-    (await shownBy(service.url, certlet.read('pki/kubelet-ca.crt'))).serialNumber !== first.serialNumber
+    (await verifiedCertificate(service.url, certlet.read('pki/kubelet-ca.crt'))).serialNumber !== first.serialNumber
   await eventually(isNew, 'the service to read the new bundle')
   await vault.sh('vault token revoke "$(cat ~/.vault-token)"')
   await newToken()
   await vault.sh(`vault patch ${ROLE} issuer_ref=next`)
-  await eventually(() => shownBy(service.url, next), 'a certificate from the new issuer')
+  await eventually(() => verifiedCertificate(service.url, next), 'a certificate from the new issuer')
   await readiness([service], 200)
 
   await vault.sh('vault operator seal')

@@ -7,10 +7,9 @@ import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { SERVICE_IDENTITY } from '../../../src/features/enrollment/protocol.js'
 import { proxyText } from '../../../src/lib/net/proxy.js'
 import { cli, scratch, snapshot } from '../../support/cli.js'
-import { startEnrollment } from '../../support/enrollment-service.js'
-import { shownBy } from '../../support/https.js'
+import { verifiedCertificate } from '../../support/https.js'
 import { opensslKey, opensslRequest, opensslVerify } from '../../support/openssl.js'
-import { startSigner } from '../../support/signer.js'
+import { startEnrollment, startSigner } from '../../support/service.js'
 import { signerCluster } from '../../support/signer-loop.js'
 import { startSquid } from '../egress.js'
 import { eventually, host } from '../hosts.js'
@@ -71,7 +70,7 @@ test('the enrollment service gets its URI name from Vault, and a node that asks 
   expect(`${error.hint}\n`).toContain(documented('vault patch'))
   await asAdmin(documented('vault patch'))
   const { url } = await startEnrollment(certlet, [], token)
-  const shown = await shownBy(url, certlet.read('pki/kubelet-ca.crt'))
+  const shown = await verifiedCertificate(url, certlet.read('pki/kubelet-ca.crt'))
   expect(shown.subjectAltName).toBe(`IP Address:127.0.0.1, URI:${SERVICE_IDENTITY}`)
 
   for (const [name, value] of Object.entries({ ...place, ...token })) vi.stubEnv(name, value)
@@ -108,7 +107,7 @@ test('a signer with no folder has Vault sign, and follows it to another issuer',
   const flags = ['--vault', 'kubelet-pki/kubelet', '--allow-cidr', '10.0.0.0/8', '--lifetime', '1h']
   const { url } = await startSigner(cli({ env: { ...place, ...token, KUBECONFIG: api.kubeconfig() } }), flags)
   const ca = certlet.read('pki/kubelet-ca.crt')
-  expect((await shownBy(url, ca)).subjectAltName).toContain('URI:urn:certlet:signer')
+  expect((await verifiedCertificate(url, ca)).subjectAltName).toContain('URI:urn:certlet:signer')
   file('first', 'n1', ['n1', '10.0.0.1'])
   await decided('first')
   expect(opensslVerify(leaf('first').toString(), ca, { name: '10.0.0.1' })).toBe('OK')

@@ -1,7 +1,7 @@
 import { X509Certificate } from 'node:crypto'
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest'
 import { cli } from '../../support/cli.js'
-import { startSigner } from '../../support/signer.js'
+import { startSigner } from '../../support/service.js'
 import { eventually, host } from '../hosts.js'
 import { kubectl, kubeletLogs } from '../kubernetes.js'
 

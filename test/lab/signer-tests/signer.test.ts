@@ -9,7 +9,7 @@ import { cli, scratch } from '../../support/cli.js'
 import { ask } from '../../support/https.js'
 import { servingSpec } from '../../support/kubelet-csr.js'
 import { opensslVerify } from '../../support/openssl.js'
-import { startSigner } from '../../support/signer.js'
+import { startSigner } from '../../support/service.js'
 import { eventually, host } from '../hosts.js'
 import { apply, kubectl } from '../kubernetes.js'
 

@@ -3,7 +3,7 @@ import { createInterface } from 'node:readline'
 import { execa } from 'execa'
 import { expect, onTestFinished, test } from 'vitest'
 import { cli } from '../../support/cli.js'
-import { startSigner } from '../../support/signer.js'
+import { startSigner } from '../../support/service.js'
 import { eventually, host } from '../hosts.js'
 import { kubectl, restartKubelet, startApiServer, startPod, stopApiServer } from '../kubernetes.js'
 

@@ -2,7 +2,7 @@ import { fileURLToPath } from 'node:url'
 import { execa } from 'execa'
 import { afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { cli } from '../../support/cli.js'
-import { shownBy } from '../../support/https.js'
+import { verifiedCertificate } from '../../support/https.js'
 import { opensslVerify } from '../../support/openssl.js'
 import { startSquid } from '../egress.js'
 import { host } from '../hosts.js'
@@ -165,7 +165,7 @@ describe('the shipped units', () => {
     await reboot()
     expect(await until(() => serialOf(vm), 'the kubelet')).toBe(before)
     expect(await vm.sh(`cat /proc/${await property('kubelet', 'MainPID')}/environ`)).toContain('HTTPS_PROXY=')
-    await until(() => shownBy('https://vm:8443', folder.read('pki/kubelet-ca.crt')), 'the service')
+    await until(() => verifiedCertificate('https://vm:8443', folder.read('pki/kubelet-ca.crt')), 'the service')
     expect(await property('certlet-agent.timer', 'ActiveState')).toBe('active')
   })
 })

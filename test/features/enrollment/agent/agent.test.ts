@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { expect, test, vi } from 'vitest'
 import { certificatesIn, dial } from '../../../support/ca-rotation.js'
 import { snapshot } from '../../../support/cli.js'
-import { startEnrollment } from '../../../support/enrollment-service.js'
+import { startEnrollment } from '../../../support/service.js'
 import { scene } from './scene.js'
 import { lossyRelay } from './stand-in-service.js'
 

@@ -1,7 +1,7 @@
 import { cpSync } from 'node:fs'
 import { expect, test } from 'vitest'
 import { cli } from '../../../support/cli.js'
-import { startEnrollment } from '../../../support/enrollment-service.js'
+import { startEnrollment } from '../../../support/service.js'
 import { scene } from './scene.js'
 
 test('a service that missed pki rotate --abort cannot bring the abandoned CA back', { timeout: 300_000 }, async () => {

@@ -3,9 +3,9 @@ import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { agentOn } from '../../../support/agent.js'
 import { initialised } from '../../../support/cli.js'
-import { startEnrollment } from '../../../support/enrollment-service.js'
 import { startProxy } from '../../../support/proxy.js'
 import { startSandbox } from '../../../support/sandbox.js'
+import { startEnrollment } from '../../../support/service.js'
 
 test('a node enrolls through a proxy, renews with no environment, learns a new password, and forgets the proxy', async () => {
   const credentials = { user: 'node', password: 's3cret @:$"\\' }

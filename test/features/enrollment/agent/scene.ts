@@ -3,8 +3,8 @@ import { join } from 'node:path'
 import { onTestFinished } from 'vitest'
 import { agentOn } from '../../../support/agent.js'
 import { initialised, scratch } from '../../../support/cli.js'
-import { startEnrollment } from '../../../support/enrollment-service.js'
 import { startSandbox } from '../../../support/sandbox.js'
+import { startEnrollment } from '../../../support/service.js'
 
 /** A real service, and a sandbox node with a token. */
 export async function scene() {

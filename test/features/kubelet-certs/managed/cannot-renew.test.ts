@@ -4,11 +4,11 @@ import { expect, test } from 'vitest'
 import { doctor } from '../../../../src/features/doctor/doctor.js'
 import { status } from '../../../../src/features/kubelet-certs/status.js'
 import { startApiServer } from '../../../support/api-server.js'
-import { askingKubelet } from '../../../support/asking-kubelet.js'
 import { initialised } from '../../../support/cli.js'
 import { cluster } from '../../../support/cluster.js'
 import { enrolledCluster } from '../../../support/enrolled.js'
-import { caOf, inRun, kubeletNode, QUIET, recordSigned, signedLeaf } from '../../../support/signed-nodes.js'
+import { caOf, inContext, kubeletNode, QUIET, recordSigned, signedLeaf } from '../../../support/signed-nodes.js'
+import { tlsBootstrapKubelet } from '../../../support/tls-bootstrap-kubelet.js'
 
 test('older records show a node that has renewed as ok, and one that was removed as not enrolled', async () => {
   const { certlet, agent } = await enrolledCluster()
@@ -32,7 +32,7 @@ test("a signer's node that is recorded under an alias is not ok, and is told wha
   const kubelet = await kubeletNode('n1', signedLeaf(caOf(certlet), 'n1'))
   await recordSigned(certlet, [{ ...kubelet, name: 'web' }])
   const api = await startApiServer({ nodes: [kubelet.node] })
-  const { nodes } = await inRun(certlet, api, (run) => status(run, { names: [] }))
+  const { nodes } = await inContext(certlet, api, (run) => status(run, { names: [] }))
   expect(nodes).toMatchObject([
     {
       name: 'web',
@@ -41,7 +41,7 @@ test("a signer's node that is recorded under an alias is not ok, and is told wha
     },
   ])
   const kube = { kubeconfig: api.kubeconfig(), timeoutMs: 60_000 }
-  const { findings } = await inRun(certlet, api, (run) => doctor(kube, QUIET, run.connections.probe, run), {
+  const { findings } = await inContext(certlet, api, (run) => doctor(kube, QUIET, run.connections.probe, run), {
     kube: undefined,
   })
   expect(findings).toContainEqual(expect.objectContaining({ code: 'cannot-renew' }))
@@ -49,7 +49,7 @@ test("a signer's node that is recorded under an alias is not ok, and is told wha
 
 test('a node under an alias is not moved to the signer, which would deny it', async () => {
   const { node, certlet } = await cluster(1, { joined: true })
-  askingKubelet(node)
+  tlsBootstrapKubelet(node)
   mkdirSync(join(node.root, 'proc/sys/kernel'), { recursive: true })
   writeFileSync(join(node.root, 'proc/sys/kernel/hostname'), 'real-name\n')
   const { restarts } = node

@@ -4,7 +4,7 @@ import { status } from '../../../../src/features/kubelet-certs/status.js'
 import { startApiServer } from '../../../support/api-server.js'
 import { initialised } from '../../../support/cli.js'
 import { enrolledCluster } from '../../../support/enrolled.js'
-import { caOf, inRun, kubeletNode, recordSigned, signedLeaf } from '../../../support/signed-nodes.js'
+import { caOf, inContext, kubeletNode, recordSigned, signedLeaf } from '../../../support/signed-nodes.js'
 
 test('a withdrawn name, another lifetime or another key shows on an enrolled node, and its agent mends it', async () => {
   const { certlet, agent } = await enrolledCluster()
@@ -30,7 +30,7 @@ test("a withdrawn name shows on a signer's node", async () => {
   const api = await startApiServer({ nodes: [kubelet.node] })
   const statusWith = async (extraSans) => {
     await recordSigned(certlet, [{ ...kubelet, entry: { extraSans } }])
-    return (await inRun(certlet, api, (run) => status(run, { names: [] }))).nodes[0].status
+    return (await inContext(certlet, api, (run) => status(run, { names: [] }))).nodes[0].status
   }
   expect([await statusWith(['old.example']), await statusWith([])]).toEqual(['ok', 'san-drift'])
 })

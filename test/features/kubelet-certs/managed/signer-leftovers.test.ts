@@ -2,17 +2,17 @@ import { existsSync } from 'node:fs'
 import { expect, test } from 'vitest'
 import { signerLag } from '../../../../src/features/ca/rotation/signer.js'
 import { failure, startApiServer } from '../../../support/api-server.js'
-import { askingKubelet } from '../../../support/asking-kubelet.js'
 import { initialised } from '../../../support/cli.js'
 import { cluster } from '../../../support/cluster.js'
-import { inRun, kubeletNode, recordSigned } from '../../../support/signed-nodes.js'
+import { inContext, kubeletNode, recordSigned } from '../../../support/signed-nodes.js'
+import { tlsBootstrapKubelet } from '../../../support/tls-bootstrap-kubelet.js'
 
 test('a Lease that cannot be read counts as lag, unless it is forbidden and no signer is known', async () => {
   const [certlet, kubelet] = await Promise.all([initialised(), kubeletNode('a')])
   const api = await startApiServer({ nodes: [kubelet.node] })
   const lagWith = async (status) => {
     api.intercept = ({ path }) => (status && path.includes('/leases') ? failure(status, 'no') : undefined)
-    return (await inRun(certlet, api, signerLag))?.code
+    return (await inContext(certlet, api, signerLag))?.code
   }
   expect([await lagWith(403), await lagWith(500)]).toEqual([undefined, 'signer-lags'])
   await recordSigned(certlet, [kubelet])
@@ -21,7 +21,7 @@ test('a Lease that cannot be read counts as lag, unless it is forbidden and no s
 
 test('a restored node keeps no key that the signer certified', async () => {
   const { node, certlet } = await cluster(1, { joined: true })
-  const signer = Object.assign(askingKubelet(node), { dir: certlet.dir })
+  const signer = Object.assign(tlsBootstrapKubelet(node), { dir: certlet.dir })
   await certlet.ok('node edit node-1 --managed-by signer')
   expect(existsSync(signer.current)).toBe(true)
   await certlet.ok('node remove node-1 --restore')

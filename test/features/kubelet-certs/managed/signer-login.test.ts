@@ -1,12 +1,12 @@
 import { X509Certificate } from 'node:crypto'
 import { expect, test } from 'vitest'
-import { askingKubelet } from '../../../support/asking-kubelet.js'
 import { readOn, servedCluster } from '../../../support/ca-rotation.js'
 import { outcomes, serial } from '../../../support/cluster.js'
+import { tlsBootstrapKubelet } from '../../../support/tls-bootstrap-kubelet.js'
 
 test("a signer's control plane asks anew only when told to, and its CA files follow a rotation", async () => {
   const { certlet, node, oldCa } = await servedCluster(1)
-  const signer = Object.assign(askingKubelet(node), { dir: certlet.dir })
+  const signer = Object.assign(tlsBootstrapKubelet(node), { dir: certlet.dir })
   await certlet.ok('node edit node-1 --managed-by signer')
   const [before, restarts] = [await serial(node), node.restarts]
 

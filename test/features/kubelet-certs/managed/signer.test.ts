@@ -13,7 +13,7 @@ import { CA_EXTENSIONS, opensslCertificate } from '../../../support/openssl.js'
 import {
   caOf,
   hangingUp,
-  inRun,
+  inContext,
   kubeletNode,
   putLease,
   putRequest,
@@ -40,7 +40,13 @@ async function scene(leaves, auto = undefined, certlet = withCa()) {
   const stranger = auto && (await serving('auto', auto))
   await recordSigned(certlet, kubelets, stranger?.port)
   const api = await startApiServer({ nodes: [...kubelets, stranger].flatMap((each) => each?.node ?? []) })
-  return { certlet, api, kubelets, stranger, status: () => inRun(certlet, api, (run) => status(run, { names: [] })) }
+  return {
+    certlet,
+    api,
+    kubelets,
+    stranger,
+    status: () => inContext(certlet, api, (run) => status(run, { names: [] })),
+  }
 }
 
 function withCa() {
@@ -107,7 +113,7 @@ test('doctor names rivals, denials, a dead signer, another CA and a mode that di
     {},
   )
   const findings = async () => {
-    const report = await inRun(certlet, api, (run) => doctor(run.kube, QUIET, run.connections.probe, run))
+    const report = await inContext(certlet, api, (run) => doctor(run.kube, QUIET, run.connections.probe, run))
     return Object.fromEntries(report.findings.map(({ code, subjects }) => [code, subjects.map(({ name }) => name)]))
   }
   const modes = { 'mode-differs': ['files', 'strayed'] }
@@ -151,7 +157,9 @@ test('a CA rotation does without logins, and ends only once the Secret and every
   expect(first(held())).toBe(first(next.pem))
 
   const finish = () =>
-    inRun(certlet, api, (run) => finishRotation(run, { names: [] })).catch(({ code, message }) => `${code}: ${message}`)
+    inContext(certlet, api, (run) => finishRotation(run, { names: [] })).catch(
+      ({ code, message }) => `${code}: ${message}`,
+    )
   kubelets[0].serve(signedLeaf(next, 'a'))
   expect(await finish()).toMatch(/^ca-still-needed: .* by auto$/)
   stranger.serve(signedLeaf(next, 'auto'))
@@ -169,7 +177,7 @@ test('a CA rotation does without logins, and ends only once the Secret and every
 test('before a CA goes, Nodes that the folder lacks are checked unless it is known that no signer runs', async () => {
   const { api, certlet } = await scene({}, {})
   const check = (options = {}) =>
-    inRun(certlet, api, (run) => refuseWhileNeeded(run, run.cas.bundle[0], ''), options).catch(({ code }) => code)
+    inContext(certlet, api, (run) => refuseWhileNeeded(run, run.cas.bundle[0], ''), options).catch(({ code }) => code)
   expect(await check()).toBeUndefined()
   for (const hidden of ['/leases', '/certificatesigningrequests']) {
     api.intercept = ({ path }) => (path.includes(hidden) ? failure(403, 'forbidden') : undefined)

@@ -6,7 +6,7 @@ import { join } from 'node:path'
  * Has a sandbox kubelet read /etc/default/kubelet, and treat serverTLSBootstrap as a real one does. Its requests are
  * answered at once by openssl, with the CA in the folder `signer.dir`; with no folder, it fails every handshake.
  */
-export function askingKubelet(node, { readsFlags = true, onStart = () => {} } = {}) {
+export function tlsBootstrapKubelet(node, { readsFlags = true, onStart = () => {} } = {}) {
   const flagFile = join(node.root, 'etc/default/kubelet')
   const current = join(node.pkiDir, 'kubelet-server-current.pem')
   const signer = { dir: undefined, sans: `DNS:${node.name}`, requests: 0, flagFile, current }

@@ -39,14 +39,14 @@ export const hostKeys = { name: 'host-key', attest: ({ evidence }) => ({ subject
 
 export const refused = (promise, code) => expect(promise).rejects.toMatchObject({ code })
 
-export function openDeskOnCopy(template, options) {
+export function openRoutesOnCopy(template, options) {
   const dir = scratch()
   cpSync(template, dir, { recursive: true })
-  return openDesk(dir, options)
+  return openRoutes(dir, options)
 }
 
 /** The service's decisions on a folder, with no network between. */
-export async function openDesk(dir, options = {}) {
+export async function openRoutes(dir, options = {}) {
   const [logs, metrics] = [[], new Registry()]
   const { routes } = await openEnrollment({
     live: await LiveFolder.open(dir),
