@@ -1,0 +1,6 @@
+import { createHash } from 'node:crypto'
+
+export const sha256Hex = (data: string | Uint8Array): string => createHash('sha256').update(data).digest('hex')
+
+/** A short name for a JSON value, to tell later whether it has changed. Such digests are stored. */
+export const shortDigest = (value: unknown): string => sha256Hex(JSON.stringify(value)).slice(0, 16)
