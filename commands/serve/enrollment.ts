@@ -8,7 +8,7 @@ import { LiveFolder } from '../../src/core/service/live-folder.js'
 import { OwnCertificate } from '../../src/core/service/own-certificate.js'
 import { readiness } from '../../src/core/service/readiness.js'
 import { serve } from '../../src/core/service/serve.js'
-import { parseCidrs, refuseIdle, serveFlags } from '../../src/core/service/serve-flags.js'
+import { parseCidrs, refuseUnusedFlags, serveFlags } from '../../src/core/service/serve-flags.js'
 import type { Attestor } from '../../src/features/enrollment/index.js'
 import {
   ATTESTORS,
@@ -76,8 +76,8 @@ export default class ServeEnrollment extends CertletCommand {
       allowCidrs: parseCidrs('allow-cidr', flags['allow-cidr']),
     }
     const { kubeconfig, context, 'api-server': apiServer } = flags
-    if (!flags['client-cert']) refuseIdle(flags, Object.keys(kubeFlags), '--client-cert')
-    if (!flags.attestor.includes('aws')) refuseIdle(flags, Object.keys(awsFlags), '--attestor aws')
+    if (!flags['client-cert']) refuseUnusedFlags(flags, Object.keys(kubeFlags), '--client-cert')
+    if (!flags.attestor.includes('aws')) refuseUnusedFlags(flags, Object.keys(awsFlags), '--attestor aws')
     return serve(flags, {
       name: 'enrollment',
       tokenMayComeLater: flags['metrics-auth'] === 'token',

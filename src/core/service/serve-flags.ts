@@ -79,7 +79,7 @@ export function parseCidrs(name: string, values: readonly string[] = []): string
 }
 
 /** A flag that would do nothing means that the service is not set up as its operator thinks. */
-export function refuseIdle(flags: Record<string, unknown>, names: readonly string[], needed: string): void {
+export function refuseUnusedFlags(flags: Record<string, unknown>, names: readonly string[], needed: string): void {
   const idle = names.find((name) => flags[name] !== undefined)
   if (idle) throw new InputError('usage', `--${idle} does nothing without ${needed}`, `Add ${needed}, or leave it out.`)
 }

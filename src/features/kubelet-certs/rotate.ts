@@ -10,7 +10,7 @@ import type { RunReport } from '../../core/rollout/result.js'
 import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
 import { CertletError } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
-import { refreshMirror } from '../signer/index.js'
+import { refreshInventoryConfigMap } from '../signer/index.js'
 import { renewalWork } from './renewal-work.js'
 import { status } from './status.js'
 import { examineUnrecorded, type Unrecorded } from './unrecorded.js'
@@ -51,7 +51,7 @@ export async function rotate(context: Context, given: RotateOptions): Promise<Ru
     passOver,
     canary: !noRestart,
   })
-  await refreshMirror(context, { force })
+  await refreshInventoryConfigMap(context, { force })
   if (!isWhole(given) || report.stopped) return report
   const { signed, unknownNodes, clusterError } = await examineUnrecorded(context)
   if (ifNeeded) await checkSelfRenewing(context, agenda.specs, signed)

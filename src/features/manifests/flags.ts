@@ -1,4 +1,4 @@
-import { parseCidrs, refuseIdle } from '../../core/service/serve-flags.js'
+import { parseCidrs, refuseUnusedFlags } from '../../core/service/serve-flags.js'
 import { InputError } from '../../lib/errors.js'
 import { parseKubeName } from '../../lib/kube/names.js'
 import { KUBE_SYSTEM } from '../../lib/kube/object.js'
@@ -26,8 +26,9 @@ const IMAGE =
 /** What the pod would refuse at its start is refused here. */
 export function manifestSettings(flags: ManifestFlags): Settings {
   const { service, overlay, namespace, image } = flags
-  if (service !== 'signer') refuseIdle(flags, ['allow-dns-suffix', 'approve-only', 'tenant-rbac'], '--service signer')
-  if (overlay !== 'isolated') refuseIdle(flags, ['tenant-rbac'], '--overlay isolated')
+  if (service !== 'signer')
+    refuseUnusedFlags(flags, ['allow-dns-suffix', 'approve-only', 'tenant-rbac'], '--service signer')
+  if (overlay !== 'isolated') refuseUnusedFlags(flags, ['tenant-rbac'], '--overlay isolated')
   if (flags.output === '') throw new InputError('bad-output', '--output is empty', 'Name a folder.')
   if (namespace !== undefined) parseKubeName('namespace', namespace)
   if (overlay === 'isolated' && namespace === KUBE_SYSTEM) {

@@ -9,11 +9,11 @@ import { givenNames } from '../../core/node/san-policy.js'
 import type { RunReport } from '../../core/rollout/result.js'
 import { ALONE, type Job, rollOut } from '../../core/rollout/roll-out.js'
 import { CertletError, InputError } from '../../lib/errors.js'
-import { dismissAgent } from '../enrollment/index.js'
+import { revokeAgent } from '../enrollment/index.js'
 import { HandOver, lookInTurn, Renewal, turnToFiles } from '../kubelet-certs/index.js'
 import type { Upstream } from '../proxy/index.js'
 import { loadNewcomer } from '../proxy/index.js'
-import { ensureMirror, refreshMirror } from '../signer/index.js'
+import { ensureInventoryConfigMap, refreshInventoryConfigMap } from '../signer/index.js'
 import { forgetReplacedMachine } from './secrets/forget.js'
 
 export interface BootstrapOptions extends RenewOptions {
@@ -61,7 +61,7 @@ async function bootstrapWithPair(
     onlyIfNeeded: sameNames && !replace ? { onUpgrade: false, leaveInstalled: !options.restart } : undefined,
     async record() {
       await recordNode(context, spec)
-      if (known && !hasLogin(known)) await dismissAgent(context.folder, name)
+      if (known && !hasLogin(known)) await revokeAgent(context.folder, name)
     },
   })
   const work: Job['work'] = async (node, task) => {
@@ -77,7 +77,7 @@ async function bootstrapWithPair(
   if (dryRun) return report
   if (!context.folder.find(name))
     progress.warn(`${name} was not recorded; run node bootstrap again once that is mended`)
-  await refreshMirror(context)
+  await refreshInventoryConfigMap(context)
   return !known && (await lostAClaim(context, spec)) ? serve() : report
 }
 
@@ -99,12 +99,14 @@ async function bootstrapForSigner(
     return handOver.finish(node, task, facts, async () => {
       const known = context.folder.find(spec.name)
       await recordNode(context, spec)
-      if (known && !hasLogin(known)) await dismissAgent(context.folder, spec.name)
+      if (known && !hasLogin(known)) await revokeAgent(context.folder, spec.name)
       if (options.replace) await context.folder.state.update(spec.name, { sans: undefined })
     })
   }
   const report = await serveAlone(context, spec, options, along(work))
-  await (context.cluster.api && context.folder.find(spec.name) ? ensureMirror(context) : refreshMirror(context))
+  await (context.cluster.api && context.folder.find(spec.name)
+    ? ensureInventoryConfigMap(context)
+    : refreshInventoryConfigMap(context))
   return report
 }
 

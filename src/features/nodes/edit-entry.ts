@@ -13,9 +13,9 @@ import { certificateManagerOf } from '../../core/managers/managers.js'
 import { refuseForeignCa } from '../../core/node/ca-files.js'
 import { findNode } from '../../core/rollout/select.js'
 import { asCertletError, CertletError, InputError } from '../../lib/errors.js'
-import { dismissAgent } from '../enrollment/index.js'
+import { revokeAgent } from '../enrollment/index.js'
 import { getsCaKey, refuseLosingLastKey, syncCaFiles } from '../kubelet-certs/index.js'
-import { refreshMirror } from '../signer/index.js'
+import { refreshInventoryConfigMap } from '../signer/index.js'
 import { recordNode } from './bootstrap.js'
 import { findCaKeys, removeCaKeys } from './secrets/ca-keys.js'
 import { takeCaKeysBack } from './secrets/cleanup.js'
@@ -69,9 +69,9 @@ export async function edit(context: Context, { name, given, caKeyFile }: EditOpt
     // So that doctor reports the key if it does not come back.
     if (demoted) await folder.state.update(node.name, { holdsCaKey: true })
     await recordNode(context, node)
-    if (given.managedBy === 'certlet') await dismissAgent(folder, node.name)
+    if (given.managedBy === 'certlet') await revokeAgent(folder, node.name)
     if (node.target !== before.target) await folder.state.update(node.name, { address: undefined })
-    await refreshMirror(context)
+    await refreshInventoryConfigMap(context)
     if (promoted) await giveCaFiles(context, node, keyPem)
     if (demoted) await takeKeyBack(context, node, caKeyFile)
   }

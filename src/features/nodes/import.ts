@@ -11,7 +11,11 @@ import type { NodeSpec } from '../../core/folder/model.js'
 import { InputError } from '../../lib/errors.js'
 import { listed, printable, quoted } from '../../lib/text.js'
 import { examineUnrecorded, getsCaKey } from '../kubelet-certs/index.js'
-import { followInMirror, recallMirror, refreshMirror } from '../signer/index.js'
+import {
+  connectAndRefreshInventoryConfigMap,
+  fillFromInventoryConfigMap,
+  refreshInventoryConfigMap,
+} from '../signer/index.js'
 import { KubeNodes } from './inventory/kube-nodes.js'
 import { type Fields, type Inventory, where } from './inventory/model.js'
 import { type ImportPlan, type PlannedNode, planImport } from './inventory/plan.js'
@@ -83,10 +87,10 @@ export async function importCluster(
   for (const name of view.misnamed)
     source.passedOver.push({ name: printable(name), reason: 'no certificate can hold its name' })
   await recogniseSigned(context, source)
-  await recallMirror(context, view, source)
+  await fillFromInventoryConfigMap(context, view, source)
   const report = await importNodes(context, refuseEmpty(source, file), options)
   if (!context.dryRun) await pinCluster(context.folder, view)
-  await refreshMirror(context, { removed: namesOfPruned(report) })
+  await refreshInventoryConfigMap(context, { removed: namesOfPruned(report) })
   return { ...report, cluster }
 }
 
@@ -100,7 +104,7 @@ async function recogniseSigned(context: Context, source: Inventory): Promise<voi
 
 export async function importFile(context: Context, source: Inventory, options: ImportOptions): Promise<ImportReport> {
   const report = await importNodes(context, source, options)
-  await followInMirror(context, {}, namesOfPruned(report))
+  await connectAndRefreshInventoryConfigMap(context, {}, namesOfPruned(report))
   return report
 }
 

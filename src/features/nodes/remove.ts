@@ -12,7 +12,7 @@ import type { NodeResult, RunReport } from '../../core/rollout/result.js'
 import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
 import { InputError } from '../../lib/errors.js'
 import { refuseLosingLastKey } from '../kubelet-certs/index.js'
-import { followInMirror } from '../signer/index.js'
+import { connectAndRefreshInventoryConfigMap } from '../signer/index.js'
 import { restoreNode } from './restore.js'
 import { takeBackOrRecord } from './secrets/cleanup.js'
 import { describeSecrets, goneFrom, holdersOf, mayHoldMore, stillStray } from './secrets/records.js'
@@ -62,7 +62,7 @@ export async function remove(context: Context, options: RemoveOptions): Promise<
     )
     await forgetNodes(context, removed)
   }
-  await followInMirror(context, options.kube, removed)
+  await connectAndRefreshInventoryConfigMap(context, options.kube, removed)
   return { ...report, removed }
 }
 

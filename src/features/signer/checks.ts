@@ -6,8 +6,8 @@ import { SECOND } from '../../lib/duration.js'
 import { CertletError, codeOf, InputError } from '../../lib/errors.js'
 import { clusterUid } from '../../lib/kube/cluster.js'
 import { MIRROR } from './inventory-configmap/format.js'
+import { infraPermissions, refuseMissingRights, tenantPermissions } from './permissions.js'
 import { hasPolicy, type SignerPolicy } from './policy.js'
-import { homeRights, refuseMissingRights, tenantRights } from './rights.js'
 import type { SourceOptions, Sources } from './sources/sources.js'
 
 export interface Plan extends SourceOptions {
@@ -25,8 +25,16 @@ export async function checkAccess(options: Plan): Promise<string | undefined> {
     return undefined
   })
   if (uid !== undefined) refuseOtherCluster(pinned, uid, tenant)
-  const uses = { signs: ca.from !== 'approve-only', mirror: dir === undefined, reviews, pin: pinned !== undefined }
-  const [there, here] = [tenantRights(uses), homeRights(namespace, ca.from === 'secret' ? ca.name : undefined)]
+  const uses = {
+    signs: ca.from !== 'approve-only',
+    inventoryConfigMap: dir === undefined,
+    reviews,
+    pin: pinned !== undefined,
+  }
+  const [there, here] = [
+    tenantPermissions(uses),
+    infraPermissions(namespace, ca.from === 'secret' ? ca.name : undefined),
+  ]
   await refuseMissingRights(tenant, home === tenant ? [...there, ...here] : there)
   if (home !== tenant) await refuseMissingRights(home, here)
   if (pinned && uid === undefined) refuseTrouble('the UID of kube-system could not be read')

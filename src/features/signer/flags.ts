@@ -8,7 +8,7 @@ import { CONFIG } from '../../core/folder/config/config-file.js'
 import { parseMountAndRole } from '../../core/folder/config/values.js'
 import { ClusterFolder } from '../../core/folder/folder.js'
 import { refuseGuessedCluster } from '../../core/service/named-cluster.js'
-import { parseCidrs, refuseIdle, serveFlags } from '../../core/service/serve-flags.js'
+import { parseCidrs, refuseUnusedFlags, serveFlags } from '../../core/service/serve-flags.js'
 import { MINUTE, SECOND, YEAR } from '../../lib/duration.js'
 import { InputError } from '../../lib/errors.js'
 import { KubeClient } from '../../lib/kube/client.js'
@@ -78,7 +78,7 @@ type SignerFlags = Interfaces.InferredFlags<typeof signerFlags> & { dir: string 
 /** All that can be checked without asking Kubernetes. */
 export async function signerOptions(flags: SignerFlags) {
   if (flags.listen === undefined) {
-    refuseIdle(flags, ['san', 'tls-cert', 'metrics-token-file', 'metrics-auth'], '--listen')
+    refuseUnusedFlags(flags, ['san', 'tls-cert', 'metrics-token-file', 'metrics-auth'], '--listen')
   }
   const policy = {
     allowCidrs: parseCidrs('allow-cidr', flags['allow-cidr']),

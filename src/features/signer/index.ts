@@ -1,10 +1,10 @@
 export { parseSuffixes, signerFlags, signerOptions } from './flags.js'
 export {
-  ensureMirror,
-  followInMirror,
-  planMirror,
-  planUnmirror,
-  recallMirror,
-  refreshMirror,
+  connectAndRefreshInventoryConfigMap,
+  ensureInventoryConfigMap,
+  fillFromInventoryConfigMap,
+  planInventoryConfigMap,
+  planInventoryConfigMapRemoval,
+  refreshInventoryConfigMap,
 } from './inventory-configmap/write.js'
 export { openReplica } from './replica.js'

@@ -5,7 +5,7 @@ import type { Context } from '../../core/context/context.js'
 import { textAt } from '../../lib/kube/json.js'
 import { type ClusterPlan, joinPlans, nothing } from '../../lib/kube/plan.js'
 import { printable } from '../../lib/text.js'
-import { planMirror, planUnmirror } from '../signer/index.js'
+import { planInventoryConfigMap, planInventoryConfigMapRemoval } from '../signer/index.js'
 import { planKubeadm, planKubeadmUndo } from './kubeadm.js'
 import { digestOf, nameOf, planMetricsServer, planMetricsServerUndo } from './metrics-change.js'
 import { findMetricsServer, isRolledOut } from './metrics-server.js'
@@ -34,7 +34,7 @@ export async function planClientTrust(context: Context, view: ClusterApi, trust:
     if (namespace === server?.namespace) bundleComes = plan.notices.length === 0
     plans.push(plan)
   }
-  plans.push(await planMirror(context, view), await planKubeadm(client, flagPath))
+  plans.push(await planInventoryConfigMap(context, view), await planKubeadm(client, flagPath))
   if (server && !bundleComes)
     plans.push(nothing(`${nameOf(server)} is not changed until that ConfigMap has the bundle.`))
   else if (server)
@@ -45,7 +45,7 @@ export async function planClientTrust(context: Context, view: ClusterApi, trust:
 export async function planClientUntrust({ client }: ClusterApi, options: { timeoutMs: number }): Promise<ClusterPlan> {
   const server = await findMetricsServer(client)
   const undo = server && (await planMetricsServerUndo(client, server, options))
-  const plans = [undo ?? nothing(), await planKubeadmUndo(client), await planUnmirror(client)]
+  const plans = [undo ?? nothing(), await planKubeadmUndo(client), await planInventoryConfigMapRemoval(client)]
   for (const namespace of await bundleNamespaces(client, server?.namespace)) {
     if (undo && namespace === server.namespace && mountsBundle(undo.after)) {
       const cause = `${nameOf(server)} still mounts the ConfigMap ${namespace}/${BUNDLE_MAP}, so that stays`

@@ -4,7 +4,7 @@ import { expect, test } from 'vitest'
 import { parseAllDocuments } from 'yaml'
 import { manifestSettings } from '../../../src/features/manifests/flags.js'
 import { makeManifests, toStream, writeManifests } from '../../../src/features/manifests/manifests.js'
-import { homeRights, tenantRights } from '../../../src/features/signer/rights.js'
+import { infraPermissions, tenantPermissions } from '../../../src/features/signer/permissions.js'
 import { listTemplates } from '../../../src/lib/templates.js'
 import { cli, scratch, snapshot } from '../../support/cli.js'
 
@@ -58,8 +58,8 @@ test('the roles grant what the signer demands at its start, and three optional r
     resources.flatMap((resource) => verbs.map((verb) => `${verb} ${resource}`)),
   )
   const demanded = [
-    ...tenantRights({ signs: true, mirror: true, reviews: true, pin: true }),
-    ...homeRights('certlet-system', 'certlet-ca'),
+    ...tenantPermissions({ signs: true, inventoryConfigMap: true, reviews: true, pin: true }),
+    ...infraPermissions('certlet-system', 'certlet-ca'),
   ].map(({ verb, resource, subresource }) => `${verb} ${resource}${subresource ? `/${subresource}` : ''}`)
   expect(granted.sort()).toEqual([...demanded, 'list servicecidrs', 'get services', 'get configmaps'].sort())
   expect(granted).not.toContain('get nodes')

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest'
 import { NodeStateStore } from '../../../src/core/folder/node-state.js'
-import { planMirror, readMirror } from '../../../src/features/signer/inventory-configmap/write.js'
+import { planInventoryConfigMap, readMirror } from '../../../src/features/signer/inventory-configmap/write.js'
 import { failure, nodeObject, startApiServer } from '../../support/api-server.js'
 import { initialised, snapshot } from '../../support/cli.js'
 import { clientTrust } from '../../support/client-trust.js'
@@ -12,7 +12,9 @@ const LABEL = { 'node-role.kubernetes.io/control-plane': '' }
 const holding = (text) => ({ [PATH]: { metadata: { name: 'certlet-nodes' }, data: { 'nodes.json': text } } })
 const mirrored = (api) => JSON.parse(api.objects[PATH].data['nodes.json']).nodes
 const mirror = (certlet, api) =>
-  clientTrust(certlet.dir, api.kubeconfig()).during(async (run, view) => (await planMirror(run, view)).steps[0].apply())
+  clientTrust(certlet.dir, api.kubeconfig()).during(async (run, view) =>
+    (await planInventoryConfigMap(run, view)).steps[0].apply(),
+  )
 
 test('a new folder gets the roles and extra SANs back, and a known node keeps its own', async () => {
   const nodes = ['cp', 'keyless', 'plain', 'real'].map((name, index) =>
@@ -78,7 +80,7 @@ test('more than a ConfigMap holds is a notice', async () => {
     extraSans,
   }))
   const run = { folder: { nodes, settings: {} }, addressesOf: () => [] }
-  const plan = await planMirror(run, { nodes: new Map(), client: { find: async () => undefined } })
+  const plan = await planInventoryConfigMap(run, { nodes: new Map(), client: { find: async () => undefined } })
   expect(plan).toEqual({ steps: [], notices: [expect.stringContaining('1 MiB')] })
 })
 
@@ -94,7 +96,7 @@ test('5,000 nodes of a cloud fit, and what the first format holds is still read'
   const settings = { sans, certificateLifetimeMs: 600_000 }
   const { dir } = await initialised()
   const run = { folder: { dir, nodes, settings, memory: new NodeStateStore(dir) }, addressesOf: () => [] }
-  await (await planMirror(run, { nodes: new Map(), client })).steps[0].apply()
+  await (await planInventoryConfigMap(run, { nodes: new Map(), client })).steps[0].apply()
   const { name, target, extraSans } = nodes[0]
   const read = readMirror(map)
   expect([read.nodes.length, read.sans, read.certificateLifetimeMs]).toEqual([5000, sans, 600_000])

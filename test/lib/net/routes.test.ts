@@ -6,8 +6,8 @@ import { join } from 'node:path'
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest'
 import { VaultClient } from '../../../src/core/authority/vault/client.js'
 import { routeToVault } from '../../../src/core/authority/vault/environment.js'
+import { EnrollmentClient } from '../../../src/features/enrollment/agent/client.js'
 import { awaitNode } from '../../../src/features/enrollment/agent/join.js'
-import { Service } from '../../../src/features/enrollment/agent/service.js'
 import { inClusterConfig } from '../../../src/lib/kube/in-cluster.js'
 import { startInformer } from '../../../src/lib/kube/informer.js'
 import { loadKubeconfig } from '../../../src/lib/kube/kubeconfig.js'
@@ -192,7 +192,7 @@ describe('the agent', () => {
   const greet = (server, HTTPS_PROXY, warn) => {
     const route = routeFromEnvironment(new URL(server), { HTTPS_PROXY })
     const patience = { timeoutMs: 60_000, waitMs: 200_000, warn }
-    return new Service(server, { cas: ca.pem, pins: [], tlsCas: '' }, route, patience).greet()
+    return new EnrollmentClient(server, { cas: ca.pem, pins: [], tlsCas: '' }, route, patience).getChallenge()
   }
 
   test('waits for a service behind a proxy, but not for a wrong password or an intercepted line', async () => {

@@ -16,8 +16,8 @@ import type { Certificate } from '../../../lib/x509/certificate.js'
 import { type CheckAnswer, type CheckPayload, checkAnswer } from '../protocol.js'
 import { MAX_CERTIFICATES } from './answers.js'
 import { claimsOf } from './claims.js'
+import { EnrollmentClient } from './client.js'
 import { signingWith } from './keys.js'
-import { Service } from './service.js'
 import type { AgentState, StateFile } from './state.js'
 import { following } from './trust.js'
 
@@ -36,7 +36,7 @@ export type Remarks = Pick<CheckPayload, 'certificate' | 'complaint' | 'failure'
 
 /** This machine as a node, the service that it talks to, and what it remembers. */
 export class Agent {
-  readonly service: Service
+  readonly service: EnrollmentClient
   readonly warnings: string[] = []
 
   private constructor(
@@ -47,7 +47,7 @@ export class Agent {
   ) {
     const { timeoutMs, waitMs, progress } = options
     const patience = { timeoutMs, waitMs, warn: (text: string) => progress.warn(text) }
-    this.service = new Service(state.server, state.trust, route, patience)
+    this.service = new EnrollmentClient(state.server, state.trust, route, patience)
   }
 
   static async open(state: AgentState, route: Route, options: AgentOptions): Promise<Agent> {

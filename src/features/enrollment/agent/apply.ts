@@ -5,13 +5,13 @@ import { type Grant, grant } from '../protocol.js'
 import type { Agent } from './agent.js'
 import { badAnswer, casOf } from './answers.js'
 import type { CheckedIn } from './check-in.js'
+import { ServiceError } from './client.js'
 import type { PendingClient } from './client-credentials.js'
 import { type Order, obtain } from './obtain.js'
 import { refuseOtherIssuer } from './other-issuer.js'
 import type { PendingKeys } from './pending-keys.js'
 import { planCertificate } from './plan.js'
 import type { Prover } from './prover.js'
-import { Refused } from './service.js'
 import type { RenewalTimer } from './timer.js'
 
 interface Applicant {
@@ -30,7 +30,7 @@ export async function apply(agent: Agent, applicant: Applicant): Promise<NodeRes
   const { name, server } = agent.state
   const { file, readOnly } = agent.options
   agent.step('greeting the service')
-  const { keyType, bundle } = await agent.service.greet()
+  const { keyType, bundle } = await agent.service.getChallenge()
   const formerCas = checked?.answer.formerCas ?? []
   agent.refuseForeignCa(facts, casOf(bundle, formerCas))
   if (!agent.options.replaceCa && !checked) refuseOtherIssuer(facts, casOf(bundle))
@@ -94,7 +94,7 @@ async function askToEnroll(
     return evidence
   }
   return service.ask('enroll', fields, prove, grant).catch((error: unknown) => {
-    const wasRefused = error instanceof Refused && error.status >= 400 && error.status < 500
+    const wasRefused = error instanceof ServiceError && error.status >= 400 && error.status < 500
     // Any other request may have been granted, and its answer lost.
     if (!pending.earlier && sent === Number(wasRefused)) pending.forget()
     throw error

@@ -4,9 +4,9 @@ import { watchUnits } from '../../../core/node/unit-watch.js'
 import { CertletError, codeOf } from '../../../lib/errors.js'
 import type { CheckAnswer } from '../protocol.js'
 import type { Agent } from './agent.js'
+import { ServiceError } from './client.js'
 import { type HeldPair, heldPairs } from './keys.js'
 import { judgeStanding, type KubeletHealth } from './kubelet-health.js'
-import { Refused } from './service.js'
 
 const ENROLL_AGAIN =
   'Enroll it again with certlet agent enroll. For a new token, run in the cluster folder: certlet token create NAME'
@@ -53,7 +53,7 @@ export async function checkIn(agent: Agent, facts: Facts): Promise<CheckedIn> {
       const answer = await agent.check(pair.key, facts, { ...standing, certificate: pair.leaf.pem })
       return { facts, standing, pair, answer }
     } catch (error) {
-      if (!(error instanceof Refused) || error.mayPass || error.status !== 403) throw error
+      if (!(error instanceof ServiceError) || error.mayPass || error.status !== 403) throw error
       const hint = error.code === 'not-managed-by-agent' ? error.hint : ENROLL_AGAIN
       const refusal = new NotEnrolled(error.code, error.message, hint)
       // Any other refusal shows that the service knows this key.

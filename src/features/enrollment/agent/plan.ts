@@ -22,7 +22,7 @@ export async function planRenewal(agent: Agent, facts: Facts): Promise<NodeResul
   refuseUnmanageable(facts, settings)
   // Only a check tells a retired CA from a foreign one.
   const held = facts.ca.bundle.map(({ fingerprint }) => fingerprint)
-  const cas = casOf((await agent.service.greet()).bundle, held)
+  const cas = casOf((await agent.service.getChallenge()).bundle, held)
   agent.refuseForeignCa(facts, cas)
   const [leaf] = facts.installed.chain
   const reason =

@@ -77,7 +77,7 @@ export async function keepFresh(agent: Agent, checked: CheckedIn, always: boolea
   if (resting) return { ...kept, detail: reason, error: resting }
 
   const order: Order = {
-    keyType: (await agent.service.greet()).keyType,
+    keyType: (await agent.service.getChallenge()).keyType,
     formerCas: answer.formerCas,
     presentKey: pair.key,
     ask: (request, claims) => agent.service.ask('renew', { name, request, claims }, signingWith(pair.key), grant),

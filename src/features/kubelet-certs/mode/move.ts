@@ -13,7 +13,7 @@ import { type PlanOptions, RolloutPlan } from '../../../core/rollout/plan.js'
 import type { NodeResult, RunReport } from '../../../core/rollout/result.js'
 import { type Job, type RolloutOptions, rollOut } from '../../../core/rollout/roll-out.js'
 import { asCertletError, InputError } from '../../../lib/errors.js'
-import { ensureMirror, refreshMirror } from '../../signer/index.js'
+import { ensureInventoryConfigMap, refreshInventoryConfigMap } from '../../signer/index.js'
 import { guardNewIssuer } from '../../trust/index.js'
 import { getsCaKey, syncCaFiles } from '../ca-sync.js'
 import { rememberMachine } from '../record.js'
@@ -47,7 +47,7 @@ export async function move(context: Context, given: MoveOptions): Promise<RunRep
   const passOver = (spec: NodeSpec): string =>
     `${whyNoLogin(spec)}; to take it back: ${manageByCertletCommand(spec.name)}`
   const report = await rollOut(context, agenda, options, { work, passOver })
-  await refreshMirror(context)
+  await refreshInventoryConfigMap(context)
   return report
 }
 
@@ -62,7 +62,7 @@ function recordManager(context: Context, name: string, managedBy: MoveOptions['t
 async function signerWork(context: Context, specs: readonly NodeSpec[], options: RenewOptions): Promise<Job['work']> {
   const isNew = ({ name }: NodeSpec): boolean => options.replaceCa || context.folder.state.get(name).pin === undefined
   const handOver = await HandOver.open(context, specs.filter(isNew), options)
-  if (context.cluster.api) await ensureMirror(context)
+  if (context.cluster.api) await ensureInventoryConfigMap(context)
   else context.progress.warn(NO_MIRROR)
   return async (node, task) =>
     handOver.finish(node, task, await lookInTurn(context, node, task), () =>

@@ -94,7 +94,7 @@ function notMirrored(error: unknown): string {
   return `${MIRROR} was not updated: ${message}. ${hint}`
 }
 
-export async function planMirror(context: Context, view: ClusterApi): Promise<ClusterPlan> {
+export async function planInventoryConfigMap(context: Context, view: ClusterApi): Promise<ClusterPlan> {
   const current = await view.client.find<ConfigMap>(MIRROR_PATH)
   const mirror = new MirrorEdit(context, view)
   const title = `mirror roles and extra SANs to ${MIRROR}`
@@ -114,14 +114,14 @@ async function isInUse(client: KubeClient, map: ConfigMap): Promise<boolean> {
   return (await leasesIn(client).catch(() => undefined))?.some(({ live }) => live) ?? true
 }
 
-export async function planUnmirror(client: KubeClient): Promise<ClusterPlan> {
+export async function planInventoryConfigMapRemoval(client: KubeClient): Promise<ClusterPlan> {
   const current = await client.find<ConfigMap>(MIRROR_PATH)
   if (current && (await isInUse(client, current))) return nothing(`${MIRROR} stays, since a signer reads it`)
   return planEdit(client, { title: `delete ${MIRROR}`, path: MIRROR_PATH, current, edit: () => undefined })
 }
 
 /** For a signer, which must not go by an older inventory: creates the mirror if need be, and pins the cluster. */
-export async function ensureMirror(context: Context): Promise<void> {
+export async function ensureInventoryConfigMap(context: Context): Promise<void> {
   const view = context.cluster.api
   if (!view) throw new InputError('no-cluster', `${MIRROR} cannot be written without the API`, 'Pass --kubeconfig.')
   if (context.dryRun) return
@@ -138,7 +138,7 @@ function reportStale({ folder, progress }: Context, cause: string, always: boole
 }
 
 /** Updates the mirror if there is one. */
-export async function refreshMirror(context: Context, update: Update = {}): Promise<void> {
+export async function refreshInventoryConfigMap(context: Context, update: Update = {}): Promise<void> {
   const view = context.cluster.api
   // With no pin, the cluster may be another folder's.
   if (!view || context.dryRun || !readClusterRecord(context.folder.dir)) return
@@ -149,7 +149,7 @@ export async function refreshMirror(context: Context, update: Update = {}): Prom
 }
 
 /** The same, for a command that has changed the inventory and need not have asked the cluster. It never throws. */
-export async function followInMirror(
+export async function connectAndRefreshInventoryConfigMap(
   context: Context,
   kube: Omit<KubeOptions, 'timeoutMs'> = {},
   removed: readonly string[] = [],
@@ -158,12 +158,12 @@ export async function followInMirror(
   if (context.dryRun || !readClusterRecord(folder.dir)) return
   const brief = { ...kube, timeoutMs: Math.min(context.timeoutMs, BRIEF) }
   if (!context.cluster.api) await context.cluster.connect(brief).catch(() => {})
-  if (context.cluster.api) return refreshMirror(context, { removed })
+  if (context.cluster.api) return refreshInventoryConfigMap(context, { removed })
   reportStale(context, `${MIRROR} was not updated, as the cluster could not be asked`, false)
 }
 
 /** Fills in the nodes of `source` that the folder does not have yet. For the others, the folder is the truth. */
-export async function recallMirror(
+export async function fillFromInventoryConfigMap(
   context: Context,
   view: ClusterApi,
   source: { nodes: readonly { name: string; fields: Partial<NodeSpec> }[]; notices: string[] },

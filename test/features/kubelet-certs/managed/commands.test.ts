@@ -4,7 +4,7 @@ import { expect, test } from 'vitest'
 import { CredentialLog } from '../../../../src/core/folder/credentials.js'
 import { NodeStateStore } from '../../../../src/core/folder/node-state.js'
 import { createToken } from '../../../../src/features/enrollment/tokens.js'
-import { planMirror } from '../../../../src/features/signer/inventory-configmap/write.js'
+import { planInventoryConfigMap } from '../../../../src/features/signer/inventory-configmap/write.js'
 import { checkKubelets } from '../../../../src/features/trust/readiness.js'
 import { nodeObject, startApiServer } from '../../../support/api-server.js'
 import { initialised } from '../../../support/cli.js'
@@ -110,7 +110,7 @@ test('an import keeps the manager and the host key, the mirror recalls the manag
   expect(tokens.map((token) => tokenStatus(certlet, token))).toEqual(['valid', 'revoked'])
 
   await clientTrust(certlet.dir, api.kubeconfig()).during(async (run, view) =>
-    (await planMirror(run, view)).steps[0].apply(),
+    (await planInventoryConfigMap(run, view)).steps[0].apply(),
   )
   await fresh.ok(`node import --from-cluster --kubeconfig ${api.kubeconfig()}`)
   expect((await fresh.ok('node list')).nodes).toMatchObject([{ name: 'kept', managedBy: 'agent' }])

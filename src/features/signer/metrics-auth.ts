@@ -1,12 +1,12 @@
 // Lets Kubernetes say who may read /metrics and /configz, as it does for its own components.
 import { createHash } from 'node:crypto'
+import { errorFields, type Log } from '../../core/service/log.js'
+import { RateLimit } from '../../core/service/rate-limit.js'
+import { Refusal } from '../../core/service/route.js'
+import type { Authorize, Verdict } from '../../core/service/router.js'
 import { SECOND } from '../../lib/duration.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { at, textAt } from '../../lib/kube/json.js'
-import { errorFields, type Log } from './log.js'
-import { RateLimit } from './rate-limit.js'
-import { Refusal } from './route.js'
-import type { Authorize, Verdict } from './router.js'
 
 const CACHE_MS = 10 * SECOND
 const MAX_CACHED = 256

@@ -30,7 +30,7 @@ const refusal = z.object({
 })
 
 /** The service said no, or could not be reached (status 0). */
-export class Refused extends CertletError {
+export class ServiceError extends CertletError {
   constructor(
     readonly status: number,
     code: string,
@@ -65,7 +65,7 @@ export function parseServer(text: string): string {
 }
 
 /** The enrollment service. Every connection is verified before anything is sent on it. */
-export class Service {
+export class EnrollmentClient {
   readonly #http: HttpClient
 
   constructor(
@@ -96,7 +96,7 @@ export class Service {
   }
 
   /** Sends nothing of the node's. */
-  greet(): Promise<ChallengeAnswer> {
+  getChallenge(): Promise<ChallengeAnswer> {
     return this.#patiently(() => this.#post(ROUTES.challenge, {}, challengeAnswer), this.patience.waitMs)
   }
 
@@ -122,11 +122,11 @@ export class Service {
       const outcome = await attempt()
         .then((answer) => ({ answer }))
         .catch((error: unknown) => {
-          if (error instanceof Refused && error.mayPass && performance.now() < deadline) return error
+          if (error instanceof ServiceError && error.mayPass && performance.now() < deadline) return error
           throw error
         })
         .finally(() => this.#http.close())
-      if (!(outcome instanceof Refused)) return outcome.answer
+      if (!(outcome instanceof ServiceError)) return outcome.answer
       const left = Math.max(deadline - performance.now(), 0)
       if (told !== outcome.code) this.patience.warn(`${outcome.message}; trying for up to ${formatDuration(left)}`)
       told = outcome.code
@@ -150,7 +150,7 @@ export class Service {
       const failure = failureOnRoute(`cannot reach ${this.server}`, this.route, error)
       // Waiting mends neither a password nor a rule.
       const mayPass = error.code === 'proxy-unreachable' || error.code === 'proxy-upstream'
-      return mayPass ? new Refused(0, failure.code, failure.message, failure.hint) : failure
+      return mayPass ? new ServiceError(0, failure.code, failure.message, failure.hint) : failure
     }
     if (error instanceof CertletError) return error
     const code = codeOf(error) ?? ''
@@ -158,10 +158,10 @@ export class Service {
     const where = this.server + describeRoute(this.route)
     const hint = withBypassHint('Check --server, and that certlet serve enrollment runs there.', this.route)
     if (code.startsWith('ERR_SSL')) return new CertletError('no-tls', `no TLS with ${where} (${code})`, hint)
-    return new Refused(0, 'service-unreachable', `cannot reach ${where}: ${messageOf(error)}`, hint)
+    return new ServiceError(0, 'service-unreachable', `cannot reach ${where}: ${messageOf(error)}`, hint)
   }
 
-  #refusal(response: HttpResponse): Refused {
+  #refusal(response: HttpResponse): ServiceError {
     const { status, headers } = response
     const { code, message, hint } = z.safeParse(refusal, parseJson(response.body)).data?.error ?? {
       code: 'service-error',
@@ -172,7 +172,7 @@ export class Service {
     const retryAfterMs = (Number(headers['retry-after']) || 0) * SECOND
     // Through a proxy, the service sees the proxy's address.
     const next = code.endsWith('other-source') ? withBypassHint(shown(hint), this.route) : shown(hint)
-    return new Refused(
+    return new ServiceError(
       status,
       code,
       `the service says${describeRoute(this.route)}: ${shown(message)}`,

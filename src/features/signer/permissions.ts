@@ -12,7 +12,12 @@ const may = (verbs: string, right: Omit<Permission, 'verb'>): Permission[] =>
   verbs.split(' ').map((verb) => ({ verb, ...right }))
 
 /** In the cluster that is served. */
-export function tenantRights(uses: { signs: boolean; mirror: boolean; reviews: boolean; pin: boolean }): Permission[] {
+export function tenantPermissions(uses: {
+  signs: boolean
+  inventoryConfigMap: boolean
+  reviews: boolean
+  pin: boolean
+}): Permission[] {
   const csrs = { group: CSR_GROUP, resource: 'certificatesigningrequests' }
   const signer = { group: CSR_GROUP, resource: 'signers', name: KUBELET_SERVING_SIGNER }
   const reviews = [
@@ -26,14 +31,16 @@ export function tenantRights(uses: { signs: boolean; mirror: boolean; reviews: b
     ...(uses.signs ? [...may('update', { ...csrs, subresource: 'status' }), ...may('sign', signer)] : []),
     ...may('list watch', { resource: 'nodes' }),
     ...may('create', { resource: 'events', namespace: 'default' }),
-    ...(uses.mirror ? may('list watch', { resource: 'configmaps', namespace: KUBE_SYSTEM, name: MIRROR_NAME }) : []),
+    ...(uses.inventoryConfigMap
+      ? may('list watch', { resource: 'configmaps', namespace: KUBE_SYSTEM, name: MIRROR_NAME })
+      : []),
     ...(uses.reviews ? reviews : []),
     ...(uses.pin ? may('get', { resource: 'namespaces', namespace: KUBE_SYSTEM, name: KUBE_SYSTEM }) : []),
   ]
 }
 
 /** In the cluster that holds the Lease and the Secret. */
-export function homeRights(namespace: string, secret: string | undefined): Permission[] {
+export function infraPermissions(namespace: string, secret: string | undefined): Permission[] {
   const leases = { group: 'coordination.k8s.io', resource: 'leases', namespace }
   return [
     ...may('get update', { ...leases, name: LEASE }),

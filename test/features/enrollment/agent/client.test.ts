@@ -1,6 +1,6 @@
 import { createHash, X509Certificate } from 'node:crypto'
 import { describe, expect, test, vi } from 'vitest'
-import { parseServer, Service } from '../../../../src/features/enrollment/agent/service.js'
+import { EnrollmentClient, parseServer } from '../../../../src/features/enrollment/agent/client.js'
 import { following, parsePin, serviceProblem } from '../../../../src/features/enrollment/agent/trust.js'
 import { checkAnswer } from '../../../../src/features/enrollment/protocol.js'
 import { parseCertificates } from '../../../../src/lib/x509/certificate.js'
@@ -21,7 +21,7 @@ const byTlsCa = trusting({ tlsCas: corporate.pem })
 
 const greeting = { body: { challenge: 'c', keyType: 'p256', bundle: ca.pem } }
 const client = ({ url }, trust = byFile, patience = {}) =>
-  new Service(url, trust, 'direct', { timeoutMs: 60_000, waitMs: 0, warn: () => {}, ...patience })
+  new EnrollmentClient(url, trust, 'direct', { timeoutMs: 60_000, waitMs: 0, warn: () => {}, ...patience })
 
 describe('trust', () => {
   test.each([
@@ -31,7 +31,7 @@ describe('trust', () => {
     ['a CA from elsewhere', byTlsCa, bought, ''],
   ])('%s admits the service', async (_, trust, pair, appended) => {
     const service = await standInService(pair, appended, () => greeting)
-    expect(await client(service, trust).greet()).toEqual(greeting.body)
+    expect(await client(service, trust).getChallenge()).toEqual(greeting.body)
     expect(service.received).toBeGreaterThan(0)
   })
 
@@ -50,7 +50,7 @@ describe('trust', () => {
   ])('%s is sent nothing', async (_, trust, pair, appended, message) => {
     vi.stubEnv('NODE_TLS_REJECT_UNAUTHORIZED', '0')
     const service = await standInService(pair, appended, () => greeting)
-    const greeted = client(service, trust, { waitMs: 600_000 }).greet()
+    const greeted = client(service, trust, { waitMs: 600_000 }).getChallenge()
     await expect(greeted).rejects.toMatchObject({ code: 'untrusted-service', message: expect.stringMatching(message) })
     await service.stop()
     expect(service.received).toBe(0)
@@ -91,21 +91,23 @@ describe('answers', () => {
     ['no-entry', { status: 403, body: error('no-entry') }],
   ])('%s is not tried again (%#)', async (code, answer) => {
     const service = await standInService(genuine, '', () => answer)
-    await expect(client(service, byFile, { waitMs: 600_000 }).greet()).rejects.toMatchObject({ code })
+    await expect(client(service, byFile, { waitMs: 600_000 }).getChallenge()).rejects.toMatchObject({ code })
     expect(service.paths).toHaveLength(1)
   })
 
   test('a refusal cannot drive the terminal', async () => {
     const service = await standInService(genuine, '', () => ({ status: 403, body: error('no', '\x1b[2J\n') }))
-    await expect(client(service).greet()).rejects.toThrow('the service says: \\x1b[2J\\x0a')
+    await expect(client(service).getChallenge()).rejects.toThrow('the service says: \\x1b[2J\\x0a')
   })
 
   test('it waits for a service that is not up, and gives up in the end', async () => {
     const service = await standInService(genuine, '', () => greeting)
     await service.stop()
-    await expect(client(service, byFile, { waitMs: 50 }).greet()).rejects.toMatchObject({ code: 'service-unreachable' })
+    await expect(client(service, byFile, { waitMs: 50 }).getChallenge()).rejects.toMatchObject({
+      code: 'service-unreachable',
+    })
     const warn = vi.fn().mockImplementationOnce(service.start)
-    expect(await client(service, byFile, { waitMs: 100_000, warn }).greet()).toEqual(greeting.body)
+    expect(await client(service, byFile, { waitMs: 100_000, warn }).getChallenge()).toEqual(greeting.body)
     expect(warn).toHaveBeenCalledWith(expect.stringContaining('ECONNREFUSED'))
   })
 
