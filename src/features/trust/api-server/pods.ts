@@ -1,6 +1,6 @@
 import { listAt, textAt } from '../../../lib/kube/json.js'
 import { flagValues, type Preference, preferenceOf } from '../endpoints.js'
-import { CA_FLAG } from './manifest.js'
+import { CA_FLAG } from '../cluster-configuration.js'
 
 export const MIRROR_PODS = '/api/v1/namespaces/kube-system/pods?labelSelector=component%3Dkube-apiserver'
 
