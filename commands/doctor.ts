@@ -54,7 +54,7 @@ async function withoutFolder(kube: KubeOptions, flags: ProxyFlags): Promise<Diag
   const progress = await ProgressDisplay.open(false)
   try {
     const proxies = new ProxyDialer(new PromptClock(terminalPrompter((ask) => progress.aside(ask))))
-    const choice = proxyChoice(flags, 'kubelet-proxy', (text) => progress.warn(text))
+    const choice = proxyChoice(flags, 'kubelet-proxy')
     return await doctor(kube, progress, new DirectKubeletProbe(choice, proxies, kube.timeoutMs))
   } finally {
     progress.close()

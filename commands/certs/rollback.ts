@@ -9,18 +9,20 @@ import { rollback } from '../../src/features/kubelet-certs/index.js'
 
 export default class CertsRollback extends CertletCommand {
   static override summary = 'Put nodes back on their previous key and certificate.'
-  static override description = 'Needs no CA key. The kubelet is restarted, and what it then serves is proven.'
+  static override description =
+    'Needs no CA key. The kubelet is restarted, and a handshake proves the certificate that it serves.'
   static override examples = [
     '<%= config.bin %> certs rollback worker-1',
     '<%= config.bin %> certs rollback worker-1 worker-2 --dry-run',
   ]
   static override strict = false
   static override args = {
-    name: Args.string({ ignoreStdin: true, description: 'The nodes to take back.' }),
+    name: Args.string({ ignoreStdin: true, description: 'Names or patterns.' }),
   }
   static override flags = {
     force: Flags.boolean({
-      summary: 'Go back even to an expired or untrusted pair, and restart even in a half-done upgrade.',
+      summary: 'Accept an expired or untrusted certificate, and restart a half-upgraded kubelet.',
+      helpGroup: 'ADVANCED',
     }),
     ...rolloutFlags,
     ...reachFlags,

@@ -17,8 +17,8 @@ import { rotate } from '../../src/features/kubelet-certs/index.js'
 export default class CertsRotate extends CertletCommand {
   static override summary = 'Give nodes a new key and certificate, and prove that their kubelets serve it.'
   static override description =
-    'Nodes go one at a time until one is proven, then through a sliding window. A kubelet that does not take its ' +
-    'new pair is put back on the old one. A restart keeps pods running, but cuts "logs -f" and "exec" streams.'
+    'One node is rotated and proven first, then up to --max-unavailable at a time. If a kubelet does not serve its ' +
+    'new certificate, the change is undone. A restart keeps pods running, but cuts "logs -f" and "exec" streams.'
   static override examples = [
     '<%= config.bin %> certs rotate',
     '<%= config.bin %> certs rotate --if-needed',
@@ -34,7 +34,8 @@ export default class CertsRotate extends CertletCommand {
   static override flags = {
     'if-needed': Flags.boolean({ summary: 'Rotate only nodes that are not ok, or whose kubelet has a new version.' }),
     'include-signer': Flags.boolean({
-      summary: 'Have kubelets that a signer serves ask it anew, with a restart. They are skipped otherwise.',
+      summary: 'Also restart kubelets that use the signer, so that they request a new certificate.',
+      helpGroup: 'ADVANCED',
     }),
     ...renewFlags,
     ...rolloutFlags,

@@ -9,9 +9,9 @@ import { hasGaps } from '../../src/core/rollout/coverage.js'
 import { prometheusText, status, statusJson, statusText } from '../../src/features/kubelet-certs/index.js'
 
 export default class CertsStatus extends CertletCommand {
-  static override summary = 'Show what each kubelet serves now, against what it should.'
+  static override summary = 'Check the certificate that each kubelet serves.'
   static override description =
-    'Changes nothing, and needs no CA key. Exits 0 only if every node is ok, and none went unseen.'
+    'Changes nothing, and needs no CA key. Exits 0 only if every node was checked and is ok.'
   static override examples = [
     '<%= config.bin %> certs status',
     '<%= config.bin %> certs status worker-1 --json',

@@ -75,7 +75,7 @@ export default class PkiImport extends CertletCommand {
           timeoutMs: timeoutOf(flags.timeout),
           infra: infraOf(flags),
           acceptNewHostKey: flags['accept-new-host-key'] === true,
-          sshProxy: proxyChoice(flags, 'ssh-proxy', (text) => process.stderr.write(`! ${text}\n`)),
+          sshProxy: proxyChoice(flags, 'ssh-proxy'),
           readOnly: false,
           prompter,
         }))

@@ -1,7 +1,8 @@
 import { Command, Errors, Flags, type Interfaces } from '@oclif/core'
 import { InputError } from '../../lib/errors.js'
 import { didYouMean } from '../../lib/suggest.js'
-import { showJson } from './error.js'
+import { showJson, warningLine } from './error.js'
+import { type ProxyFlags, passwordWarnings } from './reach-proxy.js'
 import { guardSecretFlags } from './secret-flags.js'
 
 /** What a command has to say: a document for --json, and the same for people. */
@@ -38,6 +39,8 @@ export abstract class CertletCommand extends Command {
   ): Promise<Interfaces.ParserOutput<F, B, A>> {
     const parsed = await super.parse(options)
     this.#hideSecrets = guardSecretFlags(this.ctor, parsed.flags)
+    for (const text of passwordWarnings(this.ctor, parsed.flags as ProxyFlags))
+      process.stderr.write(`${warningLine(text)}\n`)
     return parsed
   }
 

@@ -27,3 +27,5 @@ export function showJson(document: unknown): void {
   const text = JSON.stringify(document, null, 2).replace(/[\x7f-\x9f]/g, (c) => `\\u00${c.charCodeAt(0).toString(16)}`)
   process.stdout.write(`${text}\n`)
 }
+
+export const warningLine = (text: string): string => `${stderrColour.yellow('!')} ${printable(text)}`

@@ -18,10 +18,11 @@ export function parseDurationFlag(name: string, text: string, { min = 1, max = N
 export const caKeyFileFlag = Flags.string({
   summary: 'Read the CA key from this file, not from the cluster folder.',
   env: 'CERTLET_CA_KEY_FILE',
+  helpGroup: 'ADVANCED',
   helpValue: 'FILE',
 })
 
-export const dryRunFlag = Flags.boolean({ summary: 'Show the plan; write nothing, anywhere.' })
+export const dryRunFlag = Flags.boolean({ summary: 'Show what would be done, and change nothing.' })
 
 export function parseCountFlag(name: string, text: string, min: number, max: number): number {
   const count = /^\d{1,9}$/.test(text.trim()) ? Number(text) : Number.NaN

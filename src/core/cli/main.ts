@@ -5,6 +5,7 @@ import { packageRoot } from '../../lib/package-root.js'
 import { didYouMean } from '../../lib/suggest.js'
 import { quoted } from '../../lib/text.js'
 import { showError } from './error.js'
+import { arrangeHelp } from './help.js'
 import { withoutLogins } from './without-logins.js'
 
 /** Runs one command line, and sets the exit status. The single executable passes the commands that it holds. */
@@ -13,6 +14,7 @@ export async function main(argv: string[], embedded?: Interfaces.Options): Promi
   for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {})
   nameShell()
   const config = await Config.load(embedded ?? packageRoot)
+  config.commands.forEach(arrangeHelp)
   try {
     refuseKeyText(argv)
     await run([...argv], config)

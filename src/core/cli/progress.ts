@@ -3,8 +3,9 @@ import type { CertletError } from '../../lib/errors.js'
 import { printable } from '../../lib/text.js'
 import type { NodeResult, Progress } from '../rollout/result.js'
 import { stderrColour as colour } from './colour.js'
-import { errorLines } from './error.js'
-import { resultLines } from './results.js'
+import { errorLines, warningLine } from './error.js'
+import { Repeats } from './repeats.js'
+import { failureText, hintFor, successLines, verboseLines } from './results.js'
 
 /** The part of the screen that is redrawn. */
 interface Footer {
@@ -18,10 +19,14 @@ const FRAME_MS = 100
 const MAX_ROWS = 8
 const BAR_WIDTH = 24
 
-/** On stderr: a line for each finished node, and on a terminal what the others are doing. */
+/** On stderr: a line for each finished node, with a failure that many share printed once, and on a terminal what the others are doing. */
 export class ProgressDisplay implements Progress {
   readonly #doing = new Map<string, string>()
   readonly #timer: NodeJS.Timeout | undefined
+  readonly #failures = new Repeats()
+  readonly #warnings = new Repeats()
+  readonly #warned = new Set<string>()
+  #failed = 0
   #total = 0
   #finished = 0
   #began = Date.now()
@@ -43,7 +48,9 @@ export class ProgressDisplay implements Progress {
   }
 
   begin(total: number): void {
+    this.#printRepeats()
     this.#total = total
+    this.#failed = 0
     this.#finished = 0
     this.#began = Date.now()
   }
@@ -55,11 +62,19 @@ export class ProgressDisplay implements Progress {
   finish(name: string, result?: NodeResult): void {
     this.#doing.delete(name)
     this.#finished++
-    if (result) for (const line of resultLines(result, this.verbose)) this.#print(line)
+    if (!result) return
+    for (const warning of result.warnings ?? []) {
+      if (this.verbose || this.#warnings.isFirst(name, warning)) this.#print(warningLine(`${name}: ${warning}`))
+    }
+    if (result.error) this.#printFailure(result, result.error)
+    else for (const line of successLines(result)) this.#print(line)
+    if (this.verbose) for (const line of verboseLines(result)) this.#print(line)
   }
 
+  /** The same text is printed once. */
   warn(text: string): void {
-    this.#print(`${colour.yellow('!')} ${printable(text)}`)
+    if (!this.#warned.has(text)) this.#print(warningLine(text))
+    this.#warned.add(text)
   }
 
   fail({ message, hint }: CertletError): void {
@@ -81,8 +96,21 @@ export class ProgressDisplay implements Progress {
 
   close(): void {
     clearInterval(this.#timer)
+    this.#printRepeats()
     this.footer?.clear()
     this.footer?.done()
+  }
+
+  #printFailure(result: NodeResult, error: CertletError): void {
+    const text = failureText(result, error)
+    this.#failed++
+    if (!this.verbose && !this.#failures.isFirst(result.name, `${error.code} ${text}`)) return
+    this.#print(errorLines(`${result.name}: ${text}`, hintFor(error, result.name)))
+  }
+
+  #printRepeats(): void {
+    for (const line of this.#warnings.takeLines('warning')) this.#print(warningLine(line))
+    for (const line of this.#failures.takeLines('failure')) this.#print(`${colour.red('✖')} ${line}`)
   }
 
   #print(line: string): void {
@@ -108,6 +136,8 @@ export class ProgressDisplay implements Progress {
     const filled = Math.round((BAR_WIDTH * this.#finished) / this.#total)
     const left = ((Date.now() - this.#began) / this.#finished) * (this.#total - this.#finished)
     const estimate = this.#finished > 0 ? `, about ${formatDuration(Math.max(left, 1000))} left` : ''
-    return `${colour.green('█'.repeat(filled))}${colour.dim('░'.repeat(BAR_WIDTH - filled))} ${this.#finished}/${this.#total}${estimate}`
+    const failed = this.#failed > 0 ? `, ${this.#failed} failed` : ''
+    const bar = colour.green('█'.repeat(filled)) + colour.dim('░'.repeat(BAR_WIDTH - filled))
+    return `${bar} ${this.#finished}/${this.#total}${failed}${estimate}`
   }
 }

@@ -5,7 +5,7 @@ import { printable } from '../../lib/text.js'
 import type { Prompter } from '../../lib/transport/prompt-clock.js'
 
 /** Asks on the terminal, if there is one. `aside` keeps the progress display out of the way meanwhile. */
-export function terminalPrompter(aside: (ask: () => Promise<string>) => Promise<string>): Prompter | undefined {
+export function terminalPrompter(aside = (ask: () => Promise<string>) => ask()): Prompter | undefined {
   if (!process.stdin.isTTY || !process.stderr.isTTY) return undefined
   let queue: Promise<unknown> = Promise.resolve()
   const inTurn = (question: string, hidden: boolean): Promise<string> => {

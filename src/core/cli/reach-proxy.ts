@@ -1,4 +1,4 @@
-import { Flags } from '@oclif/core'
+import { type Command, Flags } from '@oclif/core'
 import { proxyText } from '../../lib/net/proxy.js'
 import { type ProxyChoice, parseProxyChoice } from '../../lib/transport/proxy/choice.js'
 
@@ -11,33 +11,34 @@ export const sshProxyFlag = Flags.string({
   summary: 'Send SSH through this HTTP proxy. "env" follows HTTPS_PROXY and NO_PROXY; "none" overrides the setting.',
   env: VARIABLES['ssh-proxy'],
   helpValue: 'URL|env|none',
+  helpGroup: 'CONNECTION',
 })
 
-/** For the commands that look at kubelets without logging in. */
+/** For the commands that check kubelets without logging in. */
 export const kubeletProxyFlag = Flags.string({
-  summary: 'Look at kubelets from outside through this HTTP proxy. "env" follows HTTPS_PROXY and NO_PROXY.',
+  summary: 'Connect to kubelets through this HTTP proxy. "env" follows HTTPS_PROXY and NO_PROXY.',
   env: VARIABLES['kubelet-proxy'],
   helpValue: 'URL|env',
+  helpGroup: 'CONNECTION',
 })
 
-// `node bootstrap --wait` reads its flags twice.
-const warned = new Set<Name>()
-
-export function proxyChoice(flags: ProxyFlags, name: Name, warn: (text: string) => void): ProxyChoice | undefined {
+export function proxyChoice(flags: ProxyFlags, name: Name): ProxyChoice | undefined {
   const text = flags[name]
-  if (!text?.trim()) return undefined
-  const typed = isTyped(flags, name)
-  const choice = parseProxyChoice(text, typed ? `--${name}` : VARIABLES[name])
-  if (typed && typeof choice === 'object' && choice.credentials?.password && !warned.has(name)) {
-    warned.add(name)
-    warn(`other users can see the password in --${name} with ps; put the URL in ${VARIABLES[name]} instead`)
-  }
-  return choice
+  return text?.trim() ? parseProxyChoice(text, isTyped(flags, name) ? `--${name}` : VARIABLES[name]) : undefined
 }
 
-/** `node bootstrap` remembers its other flags. This one is about the operator's network, not about the node. */
+/** `proxy set` has a flag of the same name, which reads no variable and takes no password. */
+export function passwordWarnings(command: Pick<Command.Class, 'flags'>, flags: ProxyFlags): string[] {
+  return (['ssh-proxy', 'kubelet-proxy'] as const).flatMap((name) => {
+    const choice = command.flags?.[name]?.env && isTyped(flags, name) && proxyChoice(flags, name)
+    if (typeof choice !== 'object' || !choice.credentials?.password) return []
+    return `other users can see the password in --${name} with ps; put the URL in ${VARIABLES[name]} instead`
+  })
+}
+
+/** `node bootstrap` records its other flags. It does not record this one, which describes the operator's network. */
 export function howToKeep(flags: ProxyFlags, setting: string | undefined): string | undefined {
-  const choice = isTyped(flags, 'ssh-proxy') ? proxyChoice(flags, 'ssh-proxy', () => {}) : undefined
+  const choice = isTyped(flags, 'ssh-proxy') ? proxyChoice(flags, 'ssh-proxy') : undefined
   if (choice === undefined || choice === 'none' || setting !== undefined) return undefined
   const value = choice === 'env' ? choice : proxyText({ url: choice.url })
   return `--ssh-proxy is not remembered. To keep it: certlet proxy set --ssh-proxy ${value}`

@@ -1,10 +1,10 @@
+import { groupBy, namesOf } from '../../lib/collections.js'
 import type { CertletError } from '../../lib/errors.js'
 import { day, listed, plural, printable } from '../../lib/text.js'
 import type { CertificateSummary, NodeResult, Outcome, RunReport } from '../rollout/result.js'
 import { stderrColour as colour } from './colour.js'
 import type { Report } from './command.js'
 import { coverageJson, coverageLines } from './coverage.js'
-import { errorLines } from './error.js'
 
 const PROOFS = {
   direct: 'a direct handshake',
@@ -13,7 +13,7 @@ const PROOFS = {
 }
 
 const STOPS = {
-  failures: 'Stopped: past what --max-failures allows.',
+  failures: 'Stopped: more nodes failed than --max-failures allows.',
   interrupted: 'Stopped by an interrupt.',
   busy: 'Stopped: another run is working on this cluster.',
   credentials: 'Stopped: the proxy refused the credentials, and more tries could lock the account.',
@@ -21,34 +21,34 @@ const STOPS = {
 
 export const hintFor = ({ hint }: CertletError, name: string): string => hint.replace(/\bNAME\b/g, name)
 
-/** What is said of a node as it finishes. */
-export function resultLines(result: NodeResult, verbose: boolean): string[] {
-  const { name, outcome, error, certificate, proxy, leftOut = [], warnings = [] } = result
-  const lines = warnings.map((warning) => `${colour.yellow('!')} ${name}: ${printable(warning)}`)
-  if (error) {
-    const state = outcome === 'failed' ? '' : outcome === 'rolled-back' ? 'rolled back: ' : `${outcome}, but `
-    const part = proxy && proxy.outcome !== 'not-started' ? `proxy ${proxy.outcome.replace('-', ' ')}: ` : ''
-    const about = part && proxy?.outcome === outcome ? part : state + part
-    lines.push(errorLines(`${name}: ${about}${error.message}`, hintFor(error, name)))
-  } else if (outcome !== 'not-started' && !result.plan) {
-    lines.push(`${markOf(outcome)} ${name}: ${printable(describe(result))}`)
-    if (proxy) lines.push(`${markOf(proxy.outcome)} ${name}: proxy ${printable(describe({ name, ...proxy }))}`)
-  }
-  if (!verbose) return lines
-  if (certificate) lines.push(colour.dim(`  names: ${printable(certificate.sans.join(', '))}`))
-  for (const [reason, items] of groupBy(leftOut, (item) => item.reason)) {
-    lines.push(
-      colour.dim(
-        printable(
-          `  left out ${listed(
-            items.map((item) => item.name),
-            5,
-          )}: ${reason}`,
-        ),
-      ),
-    )
-  }
-  return lines
+const wordsFor = (outcome: Outcome): string =>
+  outcome === 'undone' ? 'failed, and was undone' : outcome.replace('-', ' ')
+
+const jsonOutcome = (outcome: Outcome): Outcome => (outcome === 'undone' ? 'rolled-back' : outcome)
+
+/** What went wrong on a node, and in what state that leaves it. */
+export function failureText({ outcome, proxy }: NodeResult, { message }: CertletError): string {
+  const state = outcome === 'failed' ? '' : `${wordsFor(outcome)}${outcome === 'undone' ? ':' : ', but'} `
+  if (!proxy || proxy.outcome === 'not-started') return state + message
+  return `${proxy.outcome === outcome ? '' : state}proxy ${wordsFor(proxy.outcome)}: ${message}`
+}
+
+/** None for a node that was not started, or only planned. */
+export function successLines(result: NodeResult): string[] {
+  const { name, outcome, proxy, plan } = result
+  if (outcome === 'not-started' || plan) return []
+  return [
+    `${markOf(outcome)} ${name}: ${printable(describe(result))}`,
+    ...(proxy ? [`${markOf(proxy.outcome)} ${name}: proxy ${printable(describe({ name, ...proxy }))}`] : []),
+  ]
+}
+
+export function verboseLines({ certificate, leftOut = [] }: NodeResult): string[] {
+  const omitted = [...groupBy(leftOut, ({ reason }) => reason)].map(
+    ([reason, items]) => `left out ${listed(namesOf(items), 5)}: ${reason}`,
+  )
+  const names = certificate ? [`names: ${certificate.sans.join(', ')}`] : []
+  return [...names, ...omitted].map((line) => colour.dim(`  ${printable(line)}`))
 }
 
 const markOf = (outcome: Outcome): string =>
@@ -60,18 +60,7 @@ function describe({ outcome, certificate, proof, detail, restarted = [] }: NodeR
     certificate && `valid until ${day(certificate.notAfter)}`,
     proof && `proven by ${PROOFS[proof]}`,
   ]
-  const known = facts.filter(Boolean).join(', ')
-  return `${outcome.replace('-', ' ')}${known && `; ${known}`}${detail ? ` (${detail})` : ''}`
-}
-
-export function groupBy<Item>(items: readonly Item[], keyOf: (item: Item) => string): Map<string, Item[]> {
-  const groups = new Map<string, Item[]>()
-  for (const item of items) {
-    const group = groups.get(keyOf(item)) ?? []
-    groups.set(keyOf(item), group)
-    group.push(item)
-  }
-  return groups
+  return [[wordsFor(outcome), ...facts].filter(Boolean).join(', '), detail].filter(Boolean).join('; ')
 }
 
 export function certificateJson(certificate: CertificateSummary | undefined): object {
@@ -90,7 +79,7 @@ function certificateFields({ certificate, proof, proxy }: NodeResult): object {
   return {
     ...certificateJson(certificate),
     proof: proof ?? null,
-    proxy: proxy && { ...proxy, detail: proxy.detail ?? null },
+    proxy: proxy && { ...proxy, outcome: jsonOutcome(proxy.outcome), detail: proxy.detail ?? null },
   }
 }
 
@@ -99,7 +88,15 @@ export function runReport(report: RunReport, dryRun: boolean, fieldsOf = certifi
   const { nodes, stopped, coverage } = report
   const json = nodes.map((node) => {
     const { name, outcome, detail = null, warnings = [], error, plan } = node
-    return { name, outcome, ...fieldsOf(node), detail, warnings, error: errorJson(error, name), plan }
+    return {
+      name,
+      outcome: jsonOutcome(outcome),
+      ...fieldsOf(node),
+      detail,
+      warnings,
+      error: errorJson(error, name),
+      plan,
+    }
   })
   const lines = dryRun ? planLines(nodes) : summaryLines(report)
   const gaps = coverage ? coverageLines(coverage) : []
@@ -126,24 +123,17 @@ export function tally(states: readonly string[]): string {
 }
 
 function summaryLines({ nodes, stopped, resumable }: RunReport): string[] {
-  const lines = [tally(nodes.map(({ outcome }) => outcome.replace('-', ' ')))]
+  const lines = [tally(nodes.map(({ outcome }) => (outcome === 'undone' ? 'failed and undone' : wordsFor(outcome))))]
   if (nodes.length === 1) return lines
   const failures = nodes.filter(({ error }) => error)
   for (const [code, group] of groupBy(failures, ({ error }) => error?.code ?? '')) {
-    const [first] = group
-    lines.push(
-      `  ${code}: ${listed(
-        group.map(({ name }) => name),
-        20,
-      )}`,
-      `    ${first?.name}: ${first?.error?.message}`,
-    )
+    lines.push(`  ${code}: ${listed(namesOf(group), 20)}`)
   }
   if (stopped && nodes.some(({ outcome }) => outcome === 'not-started')) {
     lines.push(STOPS[stopped])
   }
   if (resumable && (failures.length > 0 || nodes.some(({ outcome }) => outcome === 'not-started'))) {
-    lines.push('To go on with the nodes that are left, run the command again with --resume.')
+    lines.push('To continue with the remaining nodes, run the command again with --resume.')
   }
   return lines
 }

@@ -12,19 +12,27 @@ import { sshProxyFlag } from './reach-proxy.js'
 
 /** For every command that reaches a node. */
 export const reachFlags = {
-  timeout: Flags.string({ summary: 'The longest wait for one step on one node.', default: '30s', helpValue: 'TIME' }),
+  timeout: Flags.string({
+    summary: 'The longest wait for one step on one node.',
+    default: '30s',
+    helpValue: 'TIME',
+    helpGroup: 'CONNECTION',
+  }),
   'accept-new-host-key': Flags.boolean({
-    summary: 'Trust a host that known_hosts does not list. Never a changed one.',
+    summary: 'Trust a host that known_hosts does not list. A changed key is still refused.',
+    helpGroup: 'CONNECTION',
   }),
   'ssh-proxy': sshProxyFlag,
   'infra-kubeconfig': Flags.string({
     summary: 'For nodes reached via kubevirt: the kubeconfig of the cluster that runs their virtual machines.',
     env: 'CERTLET_INFRA_KUBECONFIG',
+    helpGroup: 'CONNECTION',
     helpValue: 'FILE',
   }),
   'infra-context': Flags.string({
     summary: 'A context of --infra-kubeconfig, if not its current one.',
     env: 'CERTLET_INFRA_CONTEXT',
+    helpGroup: 'CONNECTION',
     helpValue: 'NAME',
   }),
 }
@@ -59,7 +67,7 @@ export function selectionOf(
 }
 
 export const settleFlag = Flags.string({
-  summary: 'How long what was restarted must stay up, or the change is undone; 0 waits for nothing.',
+  summary: 'How long a restarted service must stay up, or the change is undone. 0 skips the wait.',
   default: '15s',
   env: 'CERTLET_SETTLE',
   helpValue: 'TIME',
@@ -70,7 +78,10 @@ export const settleOf = (text: string): number => parseDurationFlag('settle', te
 
 export const rolloutFlags = {
   role: roleFlag,
-  resume: Flags.boolean({ summary: 'Finish the last run that has nodes left, and redo none.', helpGroup: 'ROLLOUT' }),
+  resume: Flags.boolean({
+    summary: 'Continue the last unfinished run, and skip the nodes that it finished.',
+    helpGroup: 'ROLLOUT',
+  }),
   'ready-timeout': Flags.string({
     summary: "With a kubeconfig, how long to wait after --settle for a node's pods to be Ready again.",
     default: '5m',
@@ -84,7 +95,7 @@ export const rolloutFlags = {
     helpGroup: 'ROLLOUT',
   }),
   'max-failures': Flags.string({
-    summary: 'Start no more nodes once more than this many were changed and not proven.',
+    summary: 'Stop once the change has failed on more nodes than this. Unreachable nodes do not count.',
     default: '1',
     helpValue: 'N',
     helpGroup: 'ROLLOUT',
@@ -106,13 +117,16 @@ export function rolloutOptions(flags: Interfaces.InferredFlags<typeof rolloutFla
 
 export const renewFlags = {
   'ca-key-file': caKeyFileFlag,
-  'no-restart': Flags.boolean({ summary: 'Install only, for an upgrade that restarts the kubelet anyway.' }),
+  'no-restart': Flags.boolean({ summary: 'Install the certificate, but do not restart the kubelet.' }),
   force: Flags.boolean({
-    summary: 'Go on despite a half-done upgrade, clients that cannot be seen, or what another checkout issued.',
+    summary:
+      'Restart a half-upgraded kubelet, skip clients that cannot be checked, and replace a certificate from another checkout.',
+    helpGroup: 'ADVANCED',
     exclusive: ['no-restart'],
   }),
   'replace-ca': Flags.boolean({
-    summary: "Take over a node that holds another kubelet CA; that CA's files are kept aside.",
+    summary: "Take over a node that holds another kubelet CA; that CA's files are kept as a backup.",
+    helpGroup: 'ADVANCED',
   }),
   verbose: Flags.boolean({ char: 'v', summary: 'Show the names in each certificate, and why others were left out.' }),
 }

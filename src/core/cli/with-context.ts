@@ -39,7 +39,6 @@ export async function withContext<T>(
   }
   for (const signal of SIGNALS) process.on(signal, onSignal)
   const prompter = terminalPrompter((ask) => progress.aside(ask))
-  const warn = (text: string): void => progress.warn(text)
   const kube = { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs }
   const options = {
     dir: flags.dir,
@@ -54,8 +53,8 @@ export async function withContext<T>(
     interrupt: interrupt.signal,
   }
   try {
-    const sshProxy = proxyChoice(flags, 'ssh-proxy', warn)
-    const kubeletProxy = proxyChoice(flags, 'kubelet-proxy', warn)
+    const sshProxy = proxyChoice(flags, 'ssh-proxy')
+    const kubeletProxy = proxyChoice(flags, 'kubelet-proxy')
     return await openContext({ ...options, sshProxy, kubeletProxy }, work)
   } finally {
     progress.close()

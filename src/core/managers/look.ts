@@ -7,8 +7,6 @@ import { MAY_INTERCEPT } from '../context/direct-probe.js'
 import { usesSigner } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
 
-const warned = new WeakSet<Context>()
-
 /** Where a node's kubelet may be, the likeliest first. Its Node's address is the one that clients dial. */
 function hostsOf(context: Context, spec: NodeSpec): string[] {
   const { name, target } = spec
@@ -31,8 +29,7 @@ export function refuseIntercepted(context: Context, [leaf]: readonly Certificate
 }
 
 function fromProxy(context: Context, spec: NodeSpec, chain: Chain): Chain {
-  if (!warned.has(context)) context.progress.warn(MAY_INTERCEPT)
-  warned.add(context)
+  context.progress.warn(MAY_INTERCEPT)
   // A kubelet that asks a signer may well have been served by the cluster's CA.
   if (!usesSigner(spec)) refuseIntercepted(context, chain)
   return chain

@@ -6,7 +6,9 @@ import type { LeftOut } from '../node/san-policy.js'
 
 import type { StopReason } from './window.js'
 
-export type Outcome = 'rotated' | 'installed' | 'changed' | 'skipped' | 'rolled-back' | 'failed' | 'not-started'
+/** `rolled-back` is a rollback that was asked for, and `undone` a change that failed. JSON calls both `rolled-back`. */
+export type Outcome =
+  'rotated' | 'installed' | 'changed' | 'skipped' | 'rolled-back' | 'undone' | 'failed' | 'not-started'
 
 /** Of a certificate, what is reported. The certificates themselves would add up over thousands of nodes. */
 export interface CertificateSummary {
@@ -62,7 +64,7 @@ export function summarise({ serial, notAfter, sans }: Certificate): CertificateS
 export function resultOf(name: string, applied: Applied<ServedCertificate>, proven: Outcome): NodeResult {
   if (applied.state === 'staged') return { name, outcome: 'installed' }
   if (applied.state !== 'proven') {
-    return { name, outcome: applied.state === 'undone' ? 'rolled-back' : 'failed', error: applied.error }
+    return { name, outcome: applied.state === 'undone' ? 'undone' : 'failed', error: applied.error }
   }
   return { name, outcome: proven, proof: applied.proof.route, certificate: summarise(applied.proof.chain[0]) }
 }

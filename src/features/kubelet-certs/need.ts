@@ -1,17 +1,18 @@
 import type { NodeState } from '../../core/folder/model.js'
 import type { Facts } from '../../core/node/facts.js'
-import { type Expected, isExpiring, judgeChain, judgeServed } from '../../core/node/health.js'
+import { type Expected, isExpiring, judgeChain, judgeServed, type Status } from '../../core/node/health.js'
 import { mustRun } from '../../core/node/last-restart.js'
 import type { ServedCertificate } from '../../core/node/probe.js'
 import { CertletError } from '../../lib/errors.js'
 import { day } from '../../lib/text.js'
+import { isKubeletSelfSigned } from '../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
 import { REPLACE_CA } from '../../lib/x509/issue.js'
 
 export interface Need {
   renew: boolean
   reason: string
-  /** What is wrong that a new certificate would not mend. */
+  /** What is wrong that a new certificate would not fix. */
   problem?: CertletError | undefined
 }
 
@@ -22,7 +23,7 @@ export interface NeedPolicy {
   leaveInstalled: boolean
   /** Given, a certificate from any other CA calls for a new one, even if that CA is trusted. */
   issuer?: Certificate | undefined
-  /** What would hold back a restart. */
+  /** Why the kubelet cannot be restarted now. */
   obstacle?: string | undefined
 }
 
@@ -35,13 +36,15 @@ export function judgeNeed(
   policy: NeedPolicy,
 ): Need {
   const [leaf, ...rest] = facts.installed.chain
-  if (leaf && policy.issuer && !leaf.isSignedBy(policy.issuer)) return { renew: true, reason: 'it was on another CA' }
-  if (facts.installed.unusable) return { renew: true, reason: `with the earlier pair, ${facts.installed.unusable}` }
+  if (leaf && policy.issuer && !leaf.isSignedBy(policy.issuer))
+    return { renew: true, reason: 'its previous certificate was from another CA' }
+  if (facts.installed.unusable)
+    return { renew: true, reason: `with its previous certificate, ${facts.installed.unusable}` }
   const installedIsFine = leaf && !facts.installed.broken && judgeChain([leaf, ...rest], expected).status === 'ok'
   if (!served) {
     return !mustRun(facts) && installedIsFine
       ? { renew: false, reason: 'its certificate is in place, and the kubelet is not running' }
-      : { renew: true, reason: 'its status was not-serving' }
+      : { renew: true, reason: 'its kubelet was not serving before' }
   }
   const { status, detail } = judgeServed(served, facts.installed, expected)
   const deliberate = status === 'stale' && installedIsFine && memory.awaitingRestart === leaf.serial
@@ -61,14 +64,23 @@ export function judgeNeed(
     )
     return { renew: false, reason: 'a new certificate would last no longer', problem }
   }
-  if (status !== 'ok') return { renew: true, reason: `its status was ${status}: ${detail}` }
+  if (status !== 'ok') return { renew: true, reason: describePrevious(status, detail, served.chain[0]) }
   const [then, now] = [memory.kubeletVersion, facts.kubelet.version]
   return policy.onUpgrade && then && now && then !== now
-    ? { renew: true, reason: `the kubelet went from ${then} to ${now}` }
-    : { renew: false, reason: 'its certificate is fine' }
+    ? { renew: true, reason: `its kubelet changed version from ${then} to ${now}` }
+    : { renew: false, reason: 'its certificate is up to date' }
 }
 
-/** Holding back a restart is prudent only while the served certificate has time left. */
+/** In the past tense, because it follows the word "rotated". */
+function describePrevious(status: Status, detail: string | undefined, leaf: Certificate): string {
+  if (status === 'untrusted' && isKubeletSelfSigned(leaf)) return 'it was self-signed before'
+  if (status === 'san-drift' || status === 'drift') return `it replaces a certificate that ${detail}`
+  if (status === 'expiring') return 'its previous certificate was in the last third of its life'
+  if (status === 'expired') return `its previous certificate expired on ${day(leaf.notAfter)}`
+  return `it was ${status.replace('-', ' ')} before (${detail})`
+}
+
+/** A restart may be postponed only while the served certificate has time left. */
 export function overdueRestart(
   served: ServedCertificate | undefined,
   obstacle: string,

@@ -150,7 +150,7 @@ export class ProxySetup {
           ? { name, outcome: 'installed', detail: this.options.restart ? NOTHING_RAN : NOT_RESTARTED }
           : {
               name,
-              outcome: applied.state === 'undone' ? 'rolled-back' : 'failed',
+              outcome: applied.state === 'undone' ? 'undone' : 'failed',
               error: applied.error,
               restarted: change.restarted,
             }

@@ -71,7 +71,7 @@ export async function apply(agent: Agent, applicant: Applicant): Promise<NodeRes
       return { name, outcome: 'failed', error: asCertletError(error) }
     },
   )
-  if (result.outcome === 'rolled-back') file.write(before)
+  if (result.outcome === 'undone') file.write(before)
   if (spent) pending.forget()
   if (spent && !file.read()) await timer?.remove()
   if (!result.error && timerFailure) return { ...result, error: timerFailure }

@@ -88,7 +88,7 @@ export async function keepFresh(agent: Agent, checked: CheckedIn, always: boolea
     throw error
   })
   // A mistyped setting would undo every later renewal too.
-  if (result.outcome === 'rolled-back' && remembered) agent.remember({ settings: remembered })
+  if (result.outcome === 'undone' && remembered) agent.remember({ settings: remembered })
   if (stillDue !== undefined) agent.warnings.push(`the new certificate is due too: ${shorten(stillDue)}`)
   const failure = result.certificate ? stillDue : result.error?.message
   agent.remember({ setback: setbackAfter(agent.state, failure, standing, new Date()) })
