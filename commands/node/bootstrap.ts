@@ -8,7 +8,7 @@ import { reachFlags, renewFlags, renewOptions, settleFlag, settleOf } from '../.
 import { withContext } from '../../src/core/cli/with-context.js'
 import type { Context } from '../../src/core/context/context.js'
 import { bootstrap, givenFields, nodeFlags, waitAsFlagged, waitFlags } from '../../src/features/nodes/index.js'
-import { checkHostFlag, upstreamOf } from '../../src/features/proxy/index.js'
+import { checkHostFlag, parseCheckHost } from '../../src/features/proxy/index.js'
 import { AnswerCache } from '../../src/lib/transport/answer-cache.js'
 import { parseName } from '../../src/lib/x509/names.js'
 
@@ -49,7 +49,7 @@ export default class NodeBootstrap extends CertletCommand {
       name: parseName(args.name, 'the node name'),
       given: givenFields(flags, flags.dir),
       replace: flags.replace === true,
-      proxyCheck: flags['with-proxy'] ? upstreamOf(flags['check-host']) : undefined,
+      proxyCheck: flags['with-proxy'] ? parseCheckHost(flags['check-host']) : undefined,
       settleMs: settleOf(flags.settle),
       ...renewOptions(flags),
     }

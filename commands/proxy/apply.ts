@@ -5,7 +5,7 @@ import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { runReport } from '../../src/core/cli/results.js'
 import { reachFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
-import { applyProxy, checkHostFlag, upstreamOf } from '../../src/features/proxy/index.js'
+import { applyProxy, checkHostFlag, parseCheckHost } from '../../src/features/proxy/index.js'
 
 export default class ProxyApply extends CertletCommand {
   static override summary = "Give the nodes' container runtime and kubelet the proxy settings, in place."
@@ -40,7 +40,7 @@ export default class ProxyApply extends CertletCommand {
       ...selectionOf(argv, flags),
       ...rolloutOptions(flags),
       force: flags.force === true,
-      upstream: upstreamOf(flags['check-host']),
+      upstream: parseCheckHost(flags['check-host']),
     }
     const report = await withContext(flags, (context) => applyProxy(context, options))
     return runReport(report, flags['dry-run'] === true, ({ restarted = [] }) => ({ restarted }))

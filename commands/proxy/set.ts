@@ -3,12 +3,12 @@ import type { Report } from '../../src/core/cli/command.js'
 import { dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { terminalPrompter } from '../../src/core/cli/prompt.js'
-import { DiscreetCommand, recordedReport, setProxy } from '../../src/features/proxy/index.js'
+import { PasswordSafeCommand, setProxy, settingsReport } from '../../src/features/proxy/index.js'
 import { InputError } from '../../src/lib/errors.js'
 
 const helpGroup = 'CREDENTIALS'
 
-export default class ProxySet extends DiscreetCommand {
+export default class ProxySet extends PasswordSafeCommand {
   static override summary = "Record the nodes' proxy in the cluster folder."
   static override description =
     'It changes only what is given, and "none" clears a part. No node changes until certlet proxy apply. ' +
@@ -79,6 +79,6 @@ export default class ProxySet extends DiscreetCommand {
     const done =
       changed.length > 0 ? `${dryRun ? 'Would record' : 'Recorded'} ${changed.join(', ')}` : 'Nothing to change'
     const forNodes = !dryRun && changed.some((part) => part !== 'sshProxy')
-    return recordedReport(done, result, dryRun, forNodes ? 'To put it on the nodes: certlet proxy apply' : undefined)
+    return settingsReport(done, result, dryRun, forNodes ? 'To put it on the nodes: certlet proxy apply' : undefined)
   }
 }

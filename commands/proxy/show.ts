@@ -3,7 +3,7 @@ import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { reachFlags, roleFlag, selectionOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
-import { showProxy, surveyReport } from '../../src/features/proxy/index.js'
+import { showProxy, statusReport } from '../../src/features/proxy/index.js'
 import { InputError } from '../../src/lib/errors.js'
 
 export default class ProxyShow extends CertletCommand {
@@ -32,7 +32,7 @@ export default class ProxyShow extends CertletCommand {
       throw new InputError('usage', '--settings-only reaches no node', 'Leave out the names, or the flag.')
     const selection = flags['settings-only'] ? undefined : selectionOf(argv, flags)
     return withContext({ ...flags, 'dry-run': true }, async (context) =>
-      surveyReport(await showProxy(context, selection), context.folder.settings.proxy?.caFile, flags.verbose === true),
+      statusReport(await showProxy(context, selection), context.folder.settings.proxy?.caFile, flags.verbose === true),
     )
   }
 }

@@ -1,9 +1,9 @@
 import { Flags } from '@oclif/core'
 import type { Report } from '../../src/core/cli/command.js'
 import { dryRunFlag } from '../../src/core/cli/flags.js'
-import { DiscreetCommand, recordedReport, unsetProxy } from '../../src/features/proxy/index.js'
+import { PasswordSafeCommand, settingsReport, unsetProxy } from '../../src/features/proxy/index.js'
 
-export default class ProxyUnset extends DiscreetCommand {
+export default class ProxyUnset extends PasswordSafeCommand {
   static override summary = "Remove the nodes' proxy from the cluster folder."
   static override description =
     'The stored credentials and the copy of the CA go too; your own files stay. No node changes until certlet proxy apply.'
@@ -22,6 +22,6 @@ export default class ProxyUnset extends DiscreetCommand {
       result.changed.length > 0
         ? `${dryRun ? 'Would remove' : 'Removed'} the proxy from certlet.yaml`
         : 'certlet.yaml names no proxy for the nodes'
-    return recordedReport(done, result, dryRun, 'Nodes keep what they have until you run: certlet proxy apply')
+    return settingsReport(done, result, dryRun, 'Nodes keep what they have until you run: certlet proxy apply')
   }
 }

@@ -7,10 +7,10 @@ import type { ClusterFolder } from '../folder/folder.js'
 import { hasLogin, noLoginError } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
 import { RemoteNode } from '../node/remote-node.js'
+import { withFolderProxy } from '../proxy/connector-options.js'
 import type { Progress } from '../rollout/result.js'
 import type { KubeOptions } from './cluster-api.js'
 import { DirectKubeletProbe } from './direct-probe.js'
-import { withFolderProxy } from './folder-proxy.js'
 
 export interface ConnectOptions extends Omit<ConnectorOptions, 'readOnly' | 'storedCredentials'> {
   dryRun: boolean

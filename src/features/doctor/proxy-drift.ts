@@ -2,7 +2,7 @@ import type { KubeOptions } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
 import { loginCircuitBreaker } from '../../core/rollout/login-circuit-breaker.js'
 import { plural } from '../../lib/text.js'
-import { surveyProxy } from '../proxy/index.js'
+import { readProxyStatus } from '../proxy/index.js'
 import type { Audit } from './audit.js'
 
 const CHECK = 'proxy'
@@ -22,7 +22,7 @@ export async function checkProxyDrift(audit: Audit, context: Context, kube: Kube
   const { settings, nodes, state: memory } = context.folder
   const specs = settings.proxy ? nodes : nodes.filter(({ name }) => memory.get(name).hasProxy)
   if (specs.length === 0) return
-  const read = () => surveyProxy(context, specs, kube, loginCircuitBreaker())
+  const read = () => readProxyStatus(context, specs, kube, loginCircuitBreaker())
   const survey = (await audit.attempt(CHECK, "the nodes' proxy settings", read))?.value
   if (!survey) return
   if (survey.notCompared)

@@ -5,11 +5,11 @@ import { KUBE_SYSTEM } from '../../lib/kube/object.js'
 import { quoted } from '../../lib/text.js'
 import { parseSanList } from '../../lib/x509/names.js'
 import { parseSuffixes } from '../signer/index.js'
-import { LOCAL_IMAGE, type OVERLAYS, OWN_NAMESPACE, type Settings } from './manifests.js'
+import { LOCAL_IMAGE, type ManifestSettings, type OVERLAYS, OWN_NAMESPACE } from './manifests.js'
 
 export type ManifestFlags = {
   overlay: (typeof OVERLAYS)[number]
-  service: Settings['service']
+  service: ManifestSettings['service']
   namespace?: string | undefined
   image?: string | undefined
   'allow-cidr'?: string[] | undefined
@@ -24,7 +24,7 @@ const IMAGE =
   /^(?=.{1,500}$)(([\w.-]+|\[[\da-f:]+\])(:\d+)?\/)?[a-z\d]([a-z\d._/-]*[a-z\d])?(:\w[\w.-]{0,127})?(@\w+:[\da-f]{32,})?$/
 
 /** What the pod would refuse at its start is refused here. */
-export function manifestSettings(flags: ManifestFlags): Settings {
+export function manifestSettings(flags: ManifestFlags): ManifestSettings {
   const { service, overlay, namespace, image } = flags
   if (service !== 'signer')
     refuseUnusedFlags(flags, ['allow-dns-suffix', 'approve-only', 'tenant-rbac'], '--service signer')

@@ -31,15 +31,15 @@ interface Operation {
 export const KUSTOMIZATION = 'kustomization.yaml'
 
 /** The objects of the kustomization in `folder`. A component is given those of the one that names it. */
-export function build(read: (path: string) => string, folder: string, objects: Manifest[] = []): Manifest[] {
+export function kustomize(read: (path: string) => string, folder: string, objects: Manifest[] = []): Manifest[] {
   const within = (path: string): string => posix.join(folder, path)
   const plan: Kustomization = parse(read(within(KUSTOMIZATION)))
   for (const path of (plan.resources ?? []).map(within)) {
     objects.push(
-      ...(path.endsWith('.yaml') ? parseAllDocuments(read(path)).map((one) => one.toJS()) : build(read, path)),
+      ...(path.endsWith('.yaml') ? parseAllDocuments(read(path)).map((one) => one.toJS()) : kustomize(read, path)),
     )
   }
-  for (const path of plan.components ?? []) build(read, within(path), objects)
+  for (const path of plan.components ?? []) kustomize(read, within(path), objects)
   for (const { target, path = '', patch = read(within(path)) } of plan.patches ?? []) {
     for (const object of objects) {
       if (object.kind !== target.kind || object.metadata.name !== (target.name ?? object.metadata.name)) continue

@@ -6,14 +6,14 @@ import { unreadable } from '../../core/folder/storage/read-errors.js'
 import { InputError } from '../../lib/errors.js'
 import { readTemplate } from '../../lib/templates.js'
 import { decodeText, listed, printable } from '../../lib/text.js'
-import { build, KUSTOMIZATION, type Manifest } from './kustomize.js'
+import { KUSTOMIZATION, kustomize, type Manifest } from './kustomize.js'
 
 export const OVERLAYS = ['default', 'isolated'] as const
 export const SERVICES = ['signer', 'enrollment'] as const
 export const OWN_NAMESPACE = 'certlet-system'
 export const LOCAL_IMAGE = 'localhost/certlet'
 
-export interface Settings {
+export interface ManifestSettings {
   service: (typeof SERVICES)[number]
   /** "tenant" is what an isolated signer needs in the cluster that it serves. */
   overlay: (typeof OVERLAYS)[number] | 'tenant'
@@ -30,14 +30,14 @@ export interface Manifests {
   objects: Manifest[]
 }
 
-export function makeManifests(settings: Settings): Manifests {
+export function makeManifests(settings: ManifestSettings): Manifests {
   const [own, files] = [ownFiles(settings), new Map<string, string>()]
   const read = (path: string): string => {
     const text = own.get(path) ?? template(path)
     files.set(path, text)
     return text
   }
-  return { objects: build(read, '.'), files }
+  return { objects: kustomize(read, '.'), files }
 }
 
 /** kubectl reads a mix of YAML 1.1 and 1.2, so what either takes for another type is quoted: no, 0o17. */
@@ -51,7 +51,7 @@ const template = (path: string): string => readTemplate(`kubernetes/${path}`)
 const text = (value: string): Scalar => Object.assign(new Scalar(value), { type: Scalar.QUOTE_DOUBLE })
 
 /** The files that differ from the templates. The bases never do. */
-function ownFiles({ service, overlay, namespace, image, approveOnly, args }: Settings): Map<string, string> {
+function ownFiles({ service, overlay, namespace, image, approveOnly, args }: ManifestSettings): Map<string, string> {
   const folder = `${service}/${overlay}`
   const edited = new Map<string, Document>()
   const edit = (name: string): Document => {

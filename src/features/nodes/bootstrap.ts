@@ -12,7 +12,7 @@ import { CertletError, InputError } from '../../lib/errors.js'
 import { revokeAgent } from '../enrollment/index.js'
 import { HandOver, lookInTurn, Renewal, turnToFiles } from '../kubelet-certs/index.js'
 import type { Upstream } from '../proxy/index.js'
-import { loadNewcomer } from '../proxy/index.js'
+import { loadProxyBootstrap } from '../proxy/index.js'
 import { ensureInventoryConfigMap, refreshInventoryConfigMap } from '../signer/index.js'
 import { forgetReplacedMachine } from './secrets/forget.js'
 
@@ -37,9 +37,9 @@ export async function bootstrap(context: Context, options: BootstrapOptions): Pr
   if (!hasLogin(spec)) throw notForBootstrap(spec, known)
   if (!isDeepStrictEqual(spec, known)) refuseLossyRewrite(context.folder.dir)
   await context.connections.refuseSharedTargets([spec])
-  const proxy = upstream || context.folder.settings.proxy ? await loadNewcomer() : undefined
+  const proxy = upstream || context.folder.settings.proxy ? await loadProxyBootstrap() : undefined
   const along: Along = proxy && upstream ? await proxy.withProxy(context, { ...options, upstream }) : (work) => work
-  const advise = await proxy?.watchNewcomer(context, spec, upstream !== undefined)
+  const advise = await proxy?.prepareProxyAdvice(context, spec, upstream !== undefined)
   const before = context.folder.state.get(name)
   const report = await (usesSigner(spec) ? bootstrapForSigner : bootstrapWithPair)(context, spec, options, along)
   if (before.pin !== undefined && before.pin !== context.folder.state.get(name).pin)

@@ -4,8 +4,8 @@ import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
 import type { RunReport } from '../../core/rollout/result.js'
 import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
 import { unseenProxy } from './enrolled.js'
+import { ProxyInstaller } from './installer.js'
 import type { Upstream } from './node/check.js'
-import { ProxySetup } from './setup.js'
 
 export interface ApplyOptions extends RolloutOptions, PlanOptions {
   force: boolean
@@ -16,7 +16,11 @@ export async function applyProxy(context: Context, given: ApplyOptions): Promise
   // The settings or the password may have changed since, and only a node can say which ones it has.
   const agenda = new RolloutPlan(context, 'proxy apply', { ...given, revisit: true }, { force: given.force })
   await context.connections.refuseSharedTargets(agenda.specs)
-  const setup = await ProxySetup.open(context, { upstream: given.upstream, force: agenda.flags.force, restart: true })
+  const setup = await ProxyInstaller.open(context, {
+    upstream: given.upstream,
+    force: agenda.flags.force,
+    restart: true,
+  })
   if (!setup.wanted) context.progress.warn('no proxy is set, so this removes the proxy files that certlet wrote')
   const report = await rollOut(context, agenda, given, {
     work: (node, task) => setup.serve(node, task),

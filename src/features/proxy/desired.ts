@@ -1,10 +1,10 @@
 import type { Context } from '../../core/context/context.js'
-import type { WantedProxy } from '../../core/context/proxy-wanted.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import type { Credentials, ProxyServer } from '../../lib/net/proxy.js'
+import type { ProxyConfig } from './config.js'
 import { planNoProxy } from './no-proxy/no-proxy.js'
-import type { ProxyWish } from './node/desired.js'
-import type { OwnNetwork } from './node/facts.js'
+import type { DesiredProxy } from './node/diff.js'
+import type { NodeNetwork } from './node/facts.js'
 
 /** The folder's proxy settings, as each node should have them. */
 export interface Wishes {
@@ -12,7 +12,7 @@ export interface Wishes {
   shared: string[]
   warnings: string[]
   /** Undefined where no proxy is set. */
-  of(spec: NodeSpec, own: OwnNetwork): ProxyWish | undefined
+  of(spec: NodeSpec, own: NodeNetwork): DesiredProxy | undefined
 }
 
 // On a cloud, the kubelet's credential providers ask here over plain HTTP, and a proxy would answer for its own machine.
@@ -22,7 +22,7 @@ export const NO_WISHES: Wishes = { shared: [], warnings: [], of: () => undefined
 
 export async function planWishes(
   context: Context,
-  wanted: WantedProxy | undefined,
+  wanted: ProxyConfig | undefined,
   credentials: Credentials | undefined,
   remember: boolean,
 ): Promise<Wishes> {

@@ -1,10 +1,10 @@
 import type { Context } from '../../core/context/context.js'
-import { type CredentialsOptions, proxyCredentials } from '../../core/context/proxy-credentials.js'
-import { wantedProxy } from '../../core/context/proxy-wanted.js'
 import { hasLogin } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
+import { type CredentialsOptions, proxyCredentials } from '../../core/proxy/credentials.js'
 import type { Credentials } from '../../lib/net/proxy.js'
-import { hasUser } from './node/desired.js'
+import { readProxyConfig } from './config.js'
+import { hasUser } from './node/diff.js'
 
 const MAX_ASKED = 3
 
@@ -24,7 +24,7 @@ export function credentialsOfRun(
 /** Whether an earlier run gave a node this user at these proxies. The password is not sent, and may be a newer one. */
 async function isInUse(context: Context, { user }: Credentials): Promise<boolean> {
   const { nodes, state: memory } = context.folder
-  const { https, http } = wantedProxy(context.folder) ?? {}
+  const { https, http } = readProxyConfig(context.folder) ?? {}
   const rank = ({ name }: NodeSpec): number => (memory.get(name).hasProxy ? 0 : 1)
   const likely = nodes.filter(hasLogin).sort((a, b) => rank(a) - rank(b))
   for (const spec of likely.slice(0, MAX_ASKED)) {

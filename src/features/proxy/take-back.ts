@@ -5,10 +5,10 @@ import type { RemoteNode } from '../../core/node/remote-node.js'
 import { NodeTask, type Waits } from '../../core/rollout/node-task.js'
 import { RolloutWindow } from '../../core/rollout/window.js'
 import { asCertletError, CertletError } from '../../lib/errors.js'
-import { noteSettings } from './newer-settings.js'
 import { planProxyChange } from './node/change.js'
 import { inspectProxy } from './node/facts.js'
 import { ENV_FILE } from './node/files.js'
+import { noteSettings } from './settings-digest.js'
 
 const queues = new WeakMap<Context, Promise<unknown>>()
 

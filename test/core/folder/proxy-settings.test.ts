@@ -1,7 +1,7 @@
 import { inspect } from 'node:util'
 import { expect, test } from 'vitest'
-import { parseLogin } from '../../../src/core/folder/proxy/login.js'
-import { parseNoProxy } from '../../../src/core/folder/proxy/no-proxy.js'
+import { parseLogin } from '../../../src/core/proxy/login.js'
+import { parseNoProxy } from '../../../src/core/proxy/no-proxy.js'
 import { folderWith, thrown } from './support.js'
 
 test.each([

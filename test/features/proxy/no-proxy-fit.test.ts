@@ -1,6 +1,6 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { fit, MAX_BYTES } from '../../../src/features/proxy/no-proxy/fit.js'
+import { fitToLimit, MAX_BYTES } from '../../../src/features/proxy/no-proxy/fit.js'
 import { noProxyMatcher } from '../../../src/lib/net/no-proxy.js'
 import { seeded } from '../../support/arbitraries.js'
 
@@ -16,22 +16,22 @@ const dashed = (address) => address.replaceAll('.', '-')
 
 test('a list that fits keeps every plain address', () => {
   const hosts = ['10.0.0.0', '10.0.0.1', '10.0.0.2', '10.0.0.3', 'w1']
-  expect(fit(['.svc'], hosts)).toEqual({ entries: ['.svc', ...hosts], widened: [], dropped: [] })
+  expect(fitToLimit(['.svc'], hosts)).toEqual({ entries: ['.svc', ...hosts], widened: [], dropped: [] })
 })
 
 test('neighbours are merged without loss before anything is widened', () => {
   const hosts = many((index) => v4(10, index), 513)
-  expect(fit([], hosts)).toEqual({ entries: ['10.0.0.0/23', '10.0.2.0'], widened: [], dropped: [] })
+  expect(fitToLimit([], hosts)).toEqual({ entries: ['10.0.0.0/23', '10.0.2.0'], widened: [], dropped: [] })
 })
 
 test('widening stops as soon as the list fits, and takes private ranges first', () => {
   const hosts = ['10.0.0.1', '10.0.0.2', '10.0.9.1', '10.0.9.200', '198.51.100.1', '198.51.100.2']
-  expect(fit([], hosts, 55).entries).toEqual(['10.0.0.0/30', '10.0.9.0/24', '198.51.100.1', '198.51.100.2'])
+  expect(fitToLimit([], hosts, 55).entries).toEqual(['10.0.0.0/30', '10.0.9.0/24', '198.51.100.1', '198.51.100.2'])
 })
 
 test('a few names choose no domain', () => {
   const hosts = ['a1.victim.com', 'a2.victim.com', 'a3.victim.com', 'a4.victim.com']
-  expect(fit([], hosts, 30)).toMatchObject({ widened: [], dropped: hosts.slice(2) })
+  expect(fitToLimit([], hosts, 30)).toMatchObject({ widened: [], dropped: hosts.slice(2) })
 })
 
 const STRANGERS = [
@@ -61,7 +61,7 @@ test.each([
   ],
 ])('5,000 nodes fit: %s', (_layout, make, { widened, dropped }) => {
   const hosts = many(make)
-  const fitted = fit(KEPT, hosts)
+  const fitted = fitToLimit(KEPT, hosts)
   const [direct, lost] = [directIn(fitted), new Set(fitted.dropped)]
   expect(fitted.entries.join(',').length).toBeLessThanOrEqual(MAX_BYTES)
   expect(fitted.entries).toEqual(expect.arrayContaining(KEPT))
@@ -86,13 +86,13 @@ const host = fc.oneof(
 test('every host goes direct or is reported, within the limit, in whatever order they come', () => {
   const lists = fc.array(host, { maxLength: 80, size: 'max' })
   const property = fc.property(lists, fc.integer({ min: 60, max: 700 }), (hosts, limit) => {
-    const fitted = fit(KEPT, hosts, limit)
+    const fitted = fitToLimit(KEPT, hosts, limit)
     const direct = directIn(fitted)
     expect([...new Set(hosts.filter((each) => !direct(each)))].sort()).toEqual(fitted.dropped)
     expect(fitted.entries.join(',').length).toBeLessThanOrEqual(limit)
     expect(fitted.entries).toEqual(expect.arrayContaining(KEPT))
     expect(STRANGERS.filter(direct)).toEqual([])
-    expect(fit(KEPT.toReversed(), [...hosts.toReversed(), ...hosts], limit)).toEqual(fitted)
+    expect(fitToLimit(KEPT.toReversed(), [...hosts.toReversed(), ...hosts], limit)).toEqual(fitted)
   })
   fc.assert(property, seeded(80))
 })

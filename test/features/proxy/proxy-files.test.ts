@@ -2,7 +2,7 @@ import { spawnSync } from 'node:child_process'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { composeScript } from '../../../src/core/node/script.js'
-import { settingOf } from '../../../src/features/proxy/node/desired.js'
+import { settingOf } from '../../../src/features/proxy/node/diff.js'
 import { envText } from '../../../src/features/proxy/node/files.js'
 import { seeded } from '../../support/arbitraries.js'
 

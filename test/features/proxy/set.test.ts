@@ -3,10 +3,10 @@ import { X509Certificate } from 'node:crypto'
 import { existsSync, mkdirSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, expect, test, vi } from 'vitest'
-import { proxyCredentials } from '../../../src/core/context/proxy-credentials.js'
-import { wantedProxy } from '../../../src/core/context/proxy-wanted.js'
 import { writeClusterRecord } from '../../../src/core/folder/cluster-record.js'
 import { ClusterFolder } from '../../../src/core/folder/folder.js'
+import { proxyCredentials } from '../../../src/core/proxy/credentials.js'
+import { readProxyConfig } from '../../../src/features/proxy/config.js'
 import { setProxy } from '../../../src/features/proxy/settings/set.js'
 import { unsetProxy } from '../../../src/features/proxy/settings/unset.js'
 import { folderWith, read } from '../../core/folder/support.js'
@@ -167,10 +167,10 @@ test('the CA may be DER or a bundle, and is a copy', async () => {
   const der = file(new X509Certificate(ca.pem).raw)
   await setProxy(dir, { httpsProxy, caFile: der })
   rmSync(der)
-  expect(wantedProxy(ClusterFolder.open(dir)).ca).toBe(ca.pem)
+  expect(readProxyConfig(ClusterFolder.open(dir)).ca).toBe(ca.pem)
   const second = opensslCertificate({ subject: '/CN=Second', key: ca.key, extensions: CA_EXTENSIONS })
   await setProxy(dir, { caFile: file(`# ours\n${ca.pem}${second.pem}${ca.pem}`) })
-  expect(wantedProxy(ClusterFolder.open(dir)).ca).toBe(ca.pem + second.pem)
+  expect(readProxyConfig(ClusterFolder.open(dir)).ca).toBe(ca.pem + second.pem)
 })
 
 test("unset takes certlet's own files and leaves the operator's", async () => {

@@ -2,7 +2,7 @@ import { type Document, isAlias, isMap, isNode, isScalar, isSeq, type YAMLMap } 
 import { parseYamlDocument, YamlLimitError } from '../../../lib/bounded-yaml.js'
 import { InputError } from '../../../lib/errors.js'
 import { lineAt, printable, quoted, shorten } from '../../../lib/text.js'
-import { credentialsInUrl } from '../proxy/values.js'
+import { credentialsInUrl } from '../../proxy/values.js'
 import { CONFLICT_MARKER, mergeConflict } from '../storage/read-errors.js'
 
 /** Every scalar stays text, so that 010, 1e3, no and null mean what was typed. Keys are checked in linear time below. */

@@ -1,9 +1,9 @@
 import { closeSync, existsSync, openSync, readdirSync, readFileSync, readSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import { CONFIG } from '../../../core/folder/config/config-file.js'
-import { PROXY_FILES } from '../../../core/folder/proxy/store.js'
 import { STATE } from '../../../core/folder/storage/append-log.js'
 import { unreadable } from '../../../core/folder/storage/read-errors.js'
+import { PROXY_FILES } from '../../../core/proxy/store.js'
 import { InputError } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
 

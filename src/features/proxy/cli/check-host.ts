@@ -11,7 +11,7 @@ export const checkHostFlag = Flags.string({
   helpValue: 'HOST[:PORT]',
 })
 
-export function upstreamOf(text = DEFAULT): Upstream {
+export function parseCheckHost(text = DEFAULT): Upstream {
   const [, bracketed, plain, digits = '443'] = /^(?:\[(.+)\]|([^:]+))(?::(\d{1,5}))?$/.exec(text.trim()) ?? []
   const [host, port] = [normalizeName(bracketed ?? plain ?? text), Number(digits)]
   if (host && !host.includes('*') && port >= 1 && port <= 65535) return { host, port }

@@ -1,13 +1,13 @@
-import { holds, type Range, rangeOf } from './ranges.js'
+import { contains, parseRange, type Range } from './ranges.js'
 
 /** Whether a list sends direct all that an entry would, by Go's rules. The entry may be a range or a domain too. */
-export function coverOf(list: readonly string[]): (entry: string) => boolean {
-  const ranges: Range[] = list.filter((entry) => entry.includes('/')).flatMap((entry) => rangeOf(entry) ?? [])
+export function coveredBy(list: readonly string[]): (entry: string) => boolean {
+  const ranges: Range[] = list.filter((entry) => entry.includes('/')).flatMap((entry) => parseRange(entry) ?? [])
   const entries = new Set(list.map((entry) => entry.toLowerCase().replace(/^\*\./, '.')))
   return (entry) => {
     if (entries.has(entry) || entries.has('*')) return true
-    const range = rangeOf(entry)
-    if (range) return ranges.some((outer) => holds(outer, range))
+    const range = parseRange(entry)
+    if (range) return ranges.some((outer) => contains(outer, range))
     const name = entry.replace(/:\d+$/, '')
     const has = (host: string): boolean => entries.has(host) || entries.has(host + entry.slice(name.length))
     if (has(name)) return true
@@ -18,8 +18,8 @@ export function coverOf(list: readonly string[]): (entry: string) => boolean {
 }
 
 /** The entries that `list` does not cover, sorted, and each once. */
-export function beyond(list: readonly string[], entries: readonly string[]): string[] {
-  const covered = coverOf(list)
+export function uncovered(list: readonly string[], entries: readonly string[]): string[] {
+  const covered = coveredBy(list)
   return [...new Set(entries)].filter((entry) => !covered(entry)).sort()
 }
 

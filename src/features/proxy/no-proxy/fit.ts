@@ -1,6 +1,6 @@
 // Makes the fleet's list short enough. Pure.
-import { beyond, sizeOf } from './cover.js'
-import { entryOf, merged, privateBlockOf, rangeOf } from './ranges.js'
+import { sizeOf, uncovered } from './cover.js'
+import { formatRange, mergeRanges, parseRange, privateBlockOf } from './ranges.js'
 import { type Item, type RangeItem, sizeOfItems, widenNames, widenRanges } from './widen.js'
 
 /** Of the part that all nodes share. Linux allows a variable 128 KiB, but every process that inherits it parses it. */
@@ -15,16 +15,16 @@ export interface Fitted {
 }
 
 /** `kept` stays as it is, even if it alone is past the limit. */
-export function fit(kept: readonly string[], others: readonly string[], limit = MAX_BYTES): Fitted {
-  const wanted = beyond(kept, others)
+export function fitToLimit(kept: readonly string[], others: readonly string[], limit = MAX_BYTES): Fitted {
+  const wanted = uncovered(kept, others)
   const room = limit - sizeOf(kept)
   // Plain addresses while they fit: curl before 7.86 and wget read no CIDR.
   if (sizeOf(wanted) <= room) return { entries: [...kept, ...wanted].sort(), widened: [], dropped: [] }
 
-  const parsed = wanted.map((entry) => ({ entry, range: rangeOf(entry) }))
+  const parsed = wanted.map((entry) => ({ entry, range: parseRange(entry) }))
   const names = parsed.flatMap(({ entry, range }) => (range ? [] : { entry, count: 1 }))
-  const ranges = merged(parsed.flatMap(({ range }) => range ?? [])).map((range) => ({
-    entry: entryOf(range),
+  const ranges = mergeRanges(parsed.flatMap(({ range }) => range ?? [])).map((range) => ({
+    entry: formatRange(range),
     count: 1,
     range,
   }))
@@ -34,7 +34,7 @@ export function fit(kept: readonly string[], others: readonly string[], limit = 
   return {
     entries,
     widened: chosen.flatMap(({ entry, count }) => (count > 1 ? entry : [])).sort(),
-    dropped: chosen.length < items.length ? beyond(entries, wanted) : [],
+    dropped: chosen.length < items.length ? uncovered(entries, wanted) : [],
   }
 }
 

@@ -5,7 +5,7 @@ import { chooseNames } from '../../../core/node/san-policy.js'
 import { isGuestAgent } from '../../../lib/transport/transport.js'
 import { isAddress, normalizeName } from '../../../lib/x509/names.js'
 import { isBroad, mayBeBroad, mayBeDomain, mayWidenTo } from './names.js'
-import { canBeNode, rangeOf } from './ranges.js'
+import { canBeNode, parseRange } from './ranges.js'
 import { NAMES_FOR_A_DOMAIN } from './widen.js'
 
 const MAX_CLAIMED_ADDRESSES = 16
@@ -14,7 +14,7 @@ const MAX_OWN_ADDRESSES = 32
 
 /** A name that could cover strangers is bound to one port, at which no registry listens. */
 export function hostEntry(host: string, port: number, doubted: (name: string) => boolean = isBroad): string[] {
-  const address = rangeOf(host)
+  const address = parseRange(host)
   if (address) return canBeNode(address) ? [host] : []
   if (/^localhost(?:\.|$)/.test(host)) return []
   return [doubted(host) ? `${host}:${port}` : host]
@@ -62,7 +62,7 @@ export function ownAddresses(spec: NodeSpec, interfaces: readonly InterfaceAddre
   // and the oldest IPv6 address last.
   const oldest = new Map<string, string>()
   for (const { address, device } of interfaces.filter(isReal)) {
-    const range = rangeOf(address)
+    const range = parseRange(address)
     if (!range || !canBeNode(range)) continue
     const network = `${device} ${range.width} ${range.first >> BigInt(range.width / 2)}`
     if (range.width === 128 || !oldest.has(network)) oldest.set(network, address)

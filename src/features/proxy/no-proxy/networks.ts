@@ -8,7 +8,7 @@ import { listAt, textAt } from '../../../lib/kube/json.js'
 import { configMapPath, KUBE_SYSTEM } from '../../../lib/kube/object.js'
 import { isCidr, normalizeName } from '../../../lib/x509/names.js'
 import { type NetworkRecord, readNetworkRecord, writeNetworkRecord } from './network-record.js'
-import { entryOf, isPodShare, rangeOf } from './ranges.js'
+import { formatRange, isNodePodRange, parseRange } from './ranges.js'
 
 export type Networks = Omit<NetworkRecord, 'uid'>
 
@@ -90,15 +90,17 @@ async function podShares(client: KubeClient): Promise<string[]> {
     textAt(node, 'spec', 'podCIDR'),
     ...listAt(node, 'spec', 'podCIDRs').slice(0, 2),
   ])
-  return rangesIn(claimed.flat()).filter(isPodShare)
+  return rangesIn(claimed.flat()).filter(isNodePodRange)
 }
 
 function rangesIn(values: readonly unknown[]): string[] {
   const ranges = values
     .map((value) => String(value).trim())
     .filter(isCidr)
-    .flatMap((text) => rangeOf(text) ?? [])
-  return [...new Set(ranges.map((range) => entryOf(range) + (range.free === 0 ? `/${range.width}` : '')))].sort()
+    .flatMap((text) => parseRange(text) ?? [])
+  return [
+    ...new Set(ranges.map((range) => formatRange(range) + (range.hostBits === 0 ? `/${range.width}` : ''))),
+  ].sort()
 }
 
 function endpointIn(text: string | undefined): Networks['endpoints'] {

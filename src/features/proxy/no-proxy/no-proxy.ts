@@ -3,20 +3,20 @@ import type { NodeSpec } from '../../../core/folder/model.js'
 import { LOOPBACK_NAMES } from '../../../core/node/san-policy.js'
 import { listed, plural } from '../../../lib/text.js'
 import { normalizeName } from '../../../lib/x509/names.js'
-import type { OwnNetwork } from '../node/facts.js'
-import { beyond, coverOf, sizeOf } from './cover.js'
-import { type Fitted, fit, MAX_BYTES } from './fit.js'
+import type { NodeNetwork } from '../node/facts.js'
+import { coveredBy, sizeOf, uncovered } from './cover.js'
+import { type Fitted, fitToLimit, MAX_BYTES } from './fit.js'
 import { claimedEntries, domainEntries, givenEntries, hostEntry, ownAddresses } from './hosts.js'
 import { mayBeDomain } from './names.js'
 import { findNetworks, type Networks } from './networks.js'
-import { entryOf, holds, merged, rangeOf } from './ranges.js'
+import { contains, formatRange, mergeRanges, parseRange } from './ranges.js'
 
 export interface NoProxyPlan {
   warnings: string[]
   /** What every node's list holds. */
   shared: string[]
   /** The node need not be in the folder, nor have joined. */
-  of(spec: NodeSpec, own: OwnNetwork): string[]
+  of(spec: NodeSpec, own: NodeNetwork): string[]
 }
 
 type Folder = Context['folder']
@@ -36,11 +36,11 @@ export async function planNoProxy(
   const networks = await findNetworks(context, how.remember)
   const { planes, workers } = nodeEntries(folder, networks)
   const users = [...new Set(extra)].filter((entry) => !LOOPBACK_NAMES.includes(entry))
-  const kept = [...users, ...beyond(users, [...clusterEntries(networks), ...planes])]
+  const kept = [...users, ...uncovered(users, [...clusterEntries(networks), ...planes])]
   const shares = tidy(networks.podShares)
-  const fitted = fit(kept, [...workers, ...shares], MAX_BYTES - sizeOf(LOOPBACK_NAMES))
+  const fitted = fitToLimit(kept, [...workers, ...shares], MAX_BYTES - sizeOf(LOOPBACK_NAMES))
   const shared = [...LOOPBACK_NAMES, ...fitted.entries]
-  const covered = coverOf(shared)
+  const covered = coveredBy(shared)
   return {
     warnings: [...unknownRanges(networks, users, [...planes, ...workers]), ...losses(fitted, shared)],
     shared,
@@ -52,7 +52,8 @@ export async function planNoProxy(
   }
 }
 
-const tidy = (ranges: readonly string[]): string[] => merged(ranges.flatMap((text) => rangeOf(text) ?? [])).map(entryOf)
+const tidy = (ranges: readonly string[]): string[] =>
+  mergeRanges(ranges.flatMap((text) => parseRange(text) ?? [])).map(formatRange)
 
 function clusterEntries({ endpoints, domain = 'cluster.local', serviceRanges, podRanges }: Networks): string[] {
   return [
@@ -88,7 +89,7 @@ function claimsOf(folder: Folder, node: { name: string; addresses: readonly stri
 }
 
 /** What a node says here reaches no other node's list. */
-function ownEntries(folder: Folder, { endpoints }: Networks, spec: NodeSpec, own: OwnNetwork): string[] {
+function ownEntries(folder: Folder, { endpoints }: Networks, spec: NodeSpec, own: NodeNetwork): string[] {
   const port = folder.settingsOf(spec).kubeletPort
   const [hostname, endpoint, domain] = [own.hostname, own.apiEndpoint, own.clusterDomain].map((text) =>
     normalizeName(text ?? ''),
@@ -107,13 +108,14 @@ function unknownRanges(networks: Networks, users: readonly string[], nodes: read
   const unknown = [
     ...(networks.podRanges.length + networks.podShares.length > 0 ? [] : ['pod']),
     // A range of one is only the API's own Service.
-    ...(networks.serviceRanges.some((text) => rangeOf(text)?.free) ? [] : ['Service']),
+    ...(networks.serviceRanges.some((text) => parseRange(text)?.hostBits) ? [] : ['Service']),
   ]
   if (unknown.length === 0) return []
   // The user has seen to it with any range but the nodes' own, or with one so large that it may hold all three.
-  const addresses = nodes.flatMap((entry) => rangeOf(entry) ?? [])
-  const given = users.flatMap((entry) => rangeOf(entry) ?? []).filter(({ free }) => free > 0)
-  if (given.some((range) => range.width - range.free <= 12 || !addresses.some((each) => holds(range, each)))) return []
+  const addresses = nodes.flatMap((entry) => parseRange(entry) ?? [])
+  const given = users.flatMap((entry) => parseRange(entry) ?? []).filter(({ hostBits: free }) => free > 0)
+  if (given.some((range) => range.width - range.hostBits <= 12 || !addresses.some((each) => contains(range, each))))
+    return []
   const other = networks.nodes.length === 0 ? 'Give --kubeconfig once, or add' : 'Add'
   return [
     `the ${unknown.join(' and ')} CIDRs are unknown, so NO_PROXY lacks them and the nodes would ask the proxy for ` +

@@ -1,7 +1,7 @@
 // Fewer entries that cover more, in small steps, until they fit or no step is left. Pure.
 import { sizeOf } from './cover.js'
 import { mayWidenTo } from './names.js'
-import { around, entryOf, holds, privateBlockOf, type Range, spanning } from './ranges.js'
+import { contains, enclosing, formatRange, privateBlockOf, type Range, spanning } from './ranges.js'
 
 export interface Item {
   entry: string
@@ -58,14 +58,14 @@ function rangeStep([v4, v6]: readonly [number, number], isPrivate: boolean): Ste
   return {
     groupOf({ range }) {
       const block = privateBlockOf(range)
-      const free = Math.min(range.width === 32 ? 32 - v4 : 128 - v6, block?.free ?? range.width)
-      const outer = around(range, free)
-      if (isPrivate !== !!block || !holds(outer, range)) return undefined
+      const free = Math.min(range.width === 32 ? 32 - v4 : 128 - v6, block?.hostBits ?? range.width)
+      const outer = enclosing(range, free)
+      if (isPrivate !== !!block || !contains(outer, range)) return undefined
       return range.width === 32 ? outer.first : `${outer.first}`
     },
     join(group) {
       const range = group.map((item) => item.range).reduce(spanning)
-      return { entry: entryOf(range), count: countOf(group), range }
+      return { entry: formatRange(range), count: countOf(group), range }
     },
   }
 }

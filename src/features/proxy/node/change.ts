@@ -1,7 +1,7 @@
 import type { Change } from '../../../core/node/change.js'
 import { refuseOtherPort, refuseUnrestartable } from '../../../core/node/guards.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
-import { findGap, type Gap, type ProxyWish, requireWayForCredentials } from './desired.js'
+import { type DesiredProxy, diffProxy, type ProxyDiff, requireWayForCredentials } from './diff.js'
 import type { ProxyFacts } from './facts.js'
 import { ENV_FILE } from './files.js'
 import {
@@ -30,7 +30,7 @@ export interface ProxyPlan {
 export async function planProxyChange(
   node: RemoteNode,
   facts: ProxyFacts,
-  wish: ProxyWish | undefined,
+  wish: DesiredProxy | undefined,
   { force, restart = true }: { force: boolean; restart?: boolean },
 ): Promise<ProxyPlan> {
   refuseNewerFormat(facts)
@@ -42,7 +42,7 @@ export async function planProxyChange(
     // A backup without a record is from an earlier release, and may be all that would bring the kubelet back.
     if (facts.leftovers && facts.kubeletDown) throw facts.kubeletDown
   }
-  const gap = await findGap(node, facts, wish)
+  const gap = await diffProxy(node, facts, wish)
   if (!restart) gap.stale = []
   if (wish) refuseLosing(facts, wish, gap.writes)
   const restarts = withFollowers(
@@ -75,7 +75,7 @@ export async function planProxyChange(
 }
 
 /** systemd reads an EnvironmentFile anew at each start, so only a change of drop-ins needs a reload. */
-function needsReload(facts: ProxyFacts, wish: ProxyWish | undefined, gap: Gap): boolean {
+function needsReload(facts: ProxyFacts, wish: DesiredProxy | undefined, gap: ProxyDiff): boolean {
   const dropIns = [...gap.writes, ...gap.removals].some((path) => path.endsWith('.conf'))
   if (wish) return dropIns || gap.unloaded.length > 0
   // A drop-in that systemd still remembers does nothing once its file is gone.

@@ -6,7 +6,7 @@ import { CertletError } from '../../../lib/errors.js'
 import { hostPort } from '../../../lib/net/dial.js'
 import { type ProxyServer, proxyText } from '../../../lib/net/proxy.js'
 import { quoted } from '../../../lib/text.js'
-import { type ProxyWish, requireWayForCredentials, sealedIfSecret } from './desired.js'
+import { type DesiredProxy, requireWayForCredentials, sealedIfSecret } from './diff.js'
 import type { ProxyFacts } from './facts.js'
 import { refuseWithoutUnits } from './guards.js'
 
@@ -37,7 +37,7 @@ export const PUBLIC_REGISTRY = 'registry.k8s.io'
 export async function checkProxy(
   node: RemoteNode,
   facts: ProxyFacts,
-  wish: ProxyWish,
+  wish: DesiredProxy,
   upstream: Upstream,
 ): Promise<void> {
   requireWayForCredentials(node, wish)
@@ -55,7 +55,7 @@ export async function checkProxy(
 
 async function ask(
   node: RemoteNode,
-  wish: ProxyWish,
+  wish: DesiredProxy,
   proxy: ProxyServer,
   question: string,
   upstream: Upstream,

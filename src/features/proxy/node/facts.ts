@@ -9,7 +9,7 @@ import { printable } from '../../../lib/text.js'
 import { normalizeName } from '../../../lib/x509/names.js'
 import { CA_FOLDER, CERT_DIRS, DROP_IN_NAME, dropInOf, ENV_FILE, LAYOUT, PATHS, UNITS } from './files.js'
 
-export interface OwnNetwork {
+export interface NodeNetwork {
   hostname: string
   addresses: BasicFacts['addresses']
   apiEndpoint: string | undefined
@@ -28,7 +28,7 @@ export interface UnitProxy {
 }
 
 /** Someone else's file that sets what certlet would. */
-export interface Rival {
+export interface ForeignSetting {
   file: string
   sets: 'proxy' | 'roots'
   /** Whether it would have the last word. */
@@ -37,7 +37,7 @@ export interface Rival {
 
 export interface UnitFacts extends UnitProxy {
   pid: number
-  rivals: Rival[]
+  rivals: ForeignSetting[]
   /** Whether systemd has read the drop-in. */
   loaded: boolean
   /** Whether the process got its variables from certlet. */
@@ -68,7 +68,7 @@ export interface Unproven {
 }
 
 export interface ProxyFacts extends BasicFacts {
-  own: OwnNetwork
+  own: NodeNetwork
   units: UnitFacts[]
   hasSystemd: boolean
   kubelet: KubeletFacts
@@ -182,7 +182,7 @@ function readUnit(unit: string, reply: Reply, dropIn: ProxyFile | undefined): Un
 }
 
 // Any EnvironmentFile beats any Environment, and the process's own flags and files beat both.
-function readRival(text: string): Rival[] {
+function readRival(text: string): ForeignSetting[] {
   const [sets, how, file = '', namedIn = ''] = text.split('\n')
   const isLater = namedIn.endsWith('.conf') && posix.basename(namedIn) > DROP_IN_NAME
   if (how === 'reset' && !isLater) return []

@@ -2,7 +2,7 @@ import type { NodeSettings } from '../../../core/folder/model.js'
 import { samePath } from '../../../core/node/guards.js'
 import { CertletError } from '../../../lib/errors.js'
 import { listed, plural, printable } from '../../../lib/text.js'
-import { type ProxyWish, rivalsOf } from './desired.js'
+import { type DesiredProxy, rivalsOf } from './diff.js'
 import type { ProxyFacts, UnitFacts } from './facts.js'
 import { FORMAT } from './files.js'
 
@@ -36,7 +36,7 @@ export function refuseWithoutUnits({ hasSystemd, units, kubelet: { distribution 
 }
 
 /** Refuses what no force can help. */
-export function refuseLosing(facts: ProxyFacts, wish: ProxyWish, writes: readonly string[]): void {
+export function refuseLosing(facts: ProxyFacts, wish: DesiredProxy, writes: readonly string[]): void {
   const taken = writes.find((path) => facts.files.get(path)?.owner === 'other')
   if (taken) {
     const hint = 'Move that file away: certlet overwrites only its own, even with --force.'
@@ -50,7 +50,7 @@ export function refuseLosing(facts: ProxyFacts, wish: ProxyWish, writes: readonl
   }
 }
 
-export function otherSettings({ units }: ProxyFacts, wish: ProxyWish): CertletError[] {
+export function otherSettings({ units }: ProxyFacts, wish: DesiredProxy): CertletError[] {
   return units.flatMap((one) => {
     const rivals = rivalsOf(one, wish)
     if (rivals.length === 0) return []

@@ -5,7 +5,7 @@ import type { Reply } from '../../../core/node/reply.js'
 import type { Watched } from '../../../core/node/unit-watch.js'
 import { CertletError } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
-import { type Drift, type ProxyWish, proxyDrift } from './desired.js'
+import { type DesiredProxy, type Drift, proxyDrift } from './diff.js'
 import { inspectProxy, type ProxyFacts, type UnitFacts } from './facts.js'
 import { readsPair } from './guards.js'
 
@@ -32,7 +32,7 @@ export class ProxyProof {
   constructor(
     private readonly node: RemoteNode,
     private readonly before: ProxyFacts,
-    private readonly wish: ProxyWish | undefined,
+    private readonly wish: DesiredProxy | undefined,
   ) {
     this.#probe = new Probe(node, before)
   }

@@ -8,13 +8,13 @@ import type { Watched } from '../../../core/node/unit-watch.js'
 import { formatDuration } from '../../../lib/duration.js'
 import { CertletError, messageOf } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
-import { type Gap, type ProxyWish, sealedIfSecret, settingOf } from './desired.js'
+import { type DesiredProxy, type ProxyDiff, sealedIfSecret, settingOf } from './diff.js'
 import { inspectProxy, type ProxyFacts, type UnitFacts } from './facts.js'
 import { caText, dropInText, envText, LAYOUT } from './files.js'
 import { ProxyProof, readTheLog, watchedOf } from './proof.js'
 
 interface Work {
-  gap: Gap
+  gap: ProxyDiff
   restarts: readonly UnitFacts[]
   reload: boolean
   force: boolean
@@ -34,7 +34,7 @@ export class ProxySwitch implements Change<void> {
   constructor(
     private readonly node: RemoteNode,
     facts: ProxyFacts,
-    wish: ProxyWish | undefined,
+    wish: DesiredProxy | undefined,
     private readonly work: Work,
   ) {
     const { gap, restarts, reload } = work

@@ -1,9 +1,9 @@
 import { existsSync } from 'node:fs'
 import { join, resolve } from 'node:path'
-import { readProxyCa } from '../../../core/folder/proxy/ca.js'
-import { caCopyText, readCaCopy, STORED_CA } from '../../../core/folder/proxy/store.js'
+import { caCopyText, readCaCopy, STORED_CA } from '../../../core/proxy/store.js'
 import { InputError } from '../../../lib/errors.js'
 import { day, printable } from '../../../lib/text.js'
+import { readProxyCa } from './read-ca.js'
 
 /** The text of the folder's copy; undefined if `file` is in the copy's place already. */
 export function copyOfCa(dir: string, file: string, notices: string[]): string | undefined {

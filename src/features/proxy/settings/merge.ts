@@ -1,15 +1,15 @@
 // What the folder is to hold: what it has, with what `proxy set` was given.
 
-import { CREDENTIALS_VARIABLE } from '../../../core/context/proxy-credentials.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import type { CredentialsSource, ProxySettings } from '../../../core/folder/model.js'
-import { approves, readApproval } from '../../../core/folder/proxy/approval.js'
-import { hostsOf, isStored, loginFor, readLogins, type StoredLogin } from '../../../core/folder/proxy/store.js'
-import { describeSource } from '../../../core/folder/proxy/values.js'
+import { approves, readApproval } from '../../../core/proxy/approval.js'
+import { CREDENTIALS_VARIABLE } from '../../../core/proxy/credentials.js'
+import { hostsOf, isStored, loginFor, readLogins, type StoredLogin } from '../../../core/proxy/store.js'
+import { describeSource } from '../../../core/proxy/values.js'
 import { codeOf, InputError } from '../../../lib/errors.js'
 import type { Credentials } from '../../../lib/net/proxy.js'
 import { listed, printable } from '../../../lib/text.js'
-import type { ProxyRecord } from './record.js'
+import type { ProxyRecord } from './save.js'
 import { type GivenUrl, otherScheme } from './urls.js'
 
 /** The request, checked, and with its files read. Undefined keeps a part, and an empty one clears it. */

@@ -1,15 +1,15 @@
 import { ClusterFolder } from '../../../core/folder/folder.js'
 import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import type { ProxySettings } from '../../../core/folder/model.js'
-import { checkLogin } from '../../../core/folder/proxy/login.js'
-import { parseNoProxy } from '../../../core/folder/proxy/no-proxy.js'
-import { hostsOf, loginFor, readLogins, STORED_CA, STORED_LOGINS } from '../../../core/folder/proxy/store.js'
-import { isNone, parseSshProxy } from '../../../core/folder/proxy/values.js'
+import { checkLogin } from '../../../core/proxy/login.js'
+import { parseNoProxy } from '../../../core/proxy/no-proxy.js'
+import { hostsOf, loginFor, readLogins, STORED_CA, STORED_LOGINS } from '../../../core/proxy/store.js'
+import { isNone, parseSshProxy } from '../../../core/proxy/values.js'
 import { InputError } from '../../../lib/errors.js'
 import { copyOfCa } from './ca.js'
 import { askLogin, type CredentialsRequest, givenSource, onlyWay, straySpaces } from './credentials.js'
 import { decide, type Given, merged } from './merge.js'
-import { type Recorded, record } from './record.js'
+import { record, type SettingsChange } from './save.js'
 import { givenUrl } from './urls.js'
 
 /** As typed. What is left out stays as it is, and "none" clears. */
@@ -25,11 +25,11 @@ export interface ProxyRequest extends CredentialsRequest {
 const STORED = { file: STORED_LOGINS }
 
 /** Records a proxy in the folder. No node is touched. */
-export async function setProxy(dir: string, request: ProxyRequest): Promise<Recorded> {
+export async function setProxy(dir: string, request: ProxyRequest): Promise<SettingsChange> {
   const folder = ClusterFolder.open(dir)
   const notices: string[] = []
   const given = await gather(folder, request, notices)
-  const work = async (): Promise<Recorded> => {
+  const work = async (): Promise<SettingsChange> => {
     const current = folder.reread()
     const wanted = decide(current, given, notices)
     return { ...(await record(current, wanted, Boolean(request.dryRun))), notices: [...new Set(notices)] }

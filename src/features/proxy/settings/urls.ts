@@ -1,5 +1,5 @@
 import type { ProxySettings } from '../../../core/folder/model.js'
-import { isNone, parseHttpProxy } from '../../../core/folder/proxy/values.js'
+import { isNone, parseHttpProxy } from '../../../core/proxy/values.js'
 import { InputError } from '../../../lib/errors.js'
 import type { Credentials } from '../../../lib/net/proxy.js'
 

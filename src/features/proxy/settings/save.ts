@@ -7,9 +7,9 @@ import type { SettingEdit } from '../../../core/folder/config/setting-edit.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { refuseTracked } from '../../../core/folder/git-guard.js'
 import type { ProxySettings, Settings } from '../../../core/folder/model.js'
-import { approves, readApproval, writeApproval } from '../../../core/folder/proxy/approval.js'
-import * as store from '../../../core/folder/proxy/store.js'
 import { refreshSchema } from '../../../core/folder/scaffold.js'
+import { approves, readApproval, writeApproval } from '../../../core/proxy/approval.js'
+import * as store from '../../../core/proxy/store.js'
 import { InputError } from '../../../lib/errors.js'
 
 export interface ProxyRecord extends Pick<Settings, 'proxy' | 'sshProxy'> {
@@ -20,7 +20,7 @@ export interface ProxyRecord extends Pick<Settings, 'proxy' | 'sshProxy'> {
   approve?: boolean
 }
 
-export interface Recorded extends Pick<Settings, 'proxy' | 'sshProxy'> {
+export interface SettingsChange extends Pick<Settings, 'proxy' | 'sshProxy'> {
   /** Keys of settings.proxy, and "sshProxy". */
   changed: string[]
   /** Files, by their path in the folder. */
@@ -34,7 +34,7 @@ export async function record(
   folder: ClusterFolder,
   wanted: ProxyRecord,
   dryRun: boolean,
-): Promise<Omit<Recorded, 'notices'>> {
+): Promise<Omit<SettingsChange, 'notices'>> {
   const { dir } = folder
   const { proxy, sshProxy, login, caCopy } = wanted
   const [before, after] = [written(folder.settings.proxy), written(proxy)]

@@ -1,10 +1,10 @@
+import { type ClusterFolder, pathIn } from '../../core/folder/folder.js'
+import type { CredentialsSource } from '../../core/folder/model.js'
 import { toPem } from '../../lib/x509/certificate.js'
-import { type ClusterFolder, pathIn } from '../folder/folder.js'
-import type { CredentialsSource } from '../folder/model.js'
-import { readProxyCa } from '../folder/proxy/ca.js'
+import { readProxyCa } from './settings/read-ca.js'
 
 /** The URLs have no credentials. A scheme with no URL goes direct. */
-export interface WantedProxy {
+export interface ProxyConfig {
   https?: URL
   http?: URL
   noProxy: string[]
@@ -14,7 +14,7 @@ export interface WantedProxy {
 }
 
 /** What the folder wants of the nodes; undefined if it names no proxy. */
-export function wantedProxy(folder: ClusterFolder): WantedProxy | undefined {
+export function readProxyConfig(folder: ClusterFolder): ProxyConfig | undefined {
   if (!folder.settings.proxy) return undefined
   const { httpsProxy, httpProxy, noProxy, caFile, credentials } = folder.settings.proxy
   const ifMissing = 'Restore it from git, or run: certlet proxy set --ca-file FILE'

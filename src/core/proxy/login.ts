@@ -1,7 +1,7 @@
 // A proxy's user and password, from wherever they come. No error quotes either.
 import { isDeepStrictEqual } from 'node:util'
-import { InputError } from '../../../lib/errors.js'
-import { type Credentials, parseProxy } from '../../../lib/net/proxy.js'
+import { InputError } from '../../lib/errors.js'
+import { type Credentials, parseProxy } from '../../lib/net/proxy.js'
 
 const MAX_USER_BYTES = 256
 const MAX_PASSWORD_BYTES = 4096

@@ -1,13 +1,13 @@
 import { setImmediate as turn } from 'node:timers/promises'
 import { expect, test } from 'vitest'
 import { NotStarted } from '../../../src/core/rollout/node-task.js'
-import { upstreamOf } from '../../../src/features/proxy/cli/check-host.js'
-import { FirstCheck } from '../../../src/features/proxy/first-check.js'
+import { parseCheckHost } from '../../../src/features/proxy/cli/check-host.js'
+import { CredentialsGuard } from '../../../src/features/proxy/credentials-guard.js'
 import { CertletError } from '../../../src/lib/errors.js'
 
 /** Lets nodes check at once. Each is "cut off" from the proxy or not, and the password is right or not. */
 async function fleet(cutOff, { right, needed = true }) {
-  const first = new FirstCheck()
+  const first = new CredentialsGuard()
   const seen = { logins: 0, busy: 0, together: 0 }
   const ask = async (isCutOff, withPassword) => {
     seen.together = Math.max(seen.together, ++seen.busy)
@@ -57,12 +57,12 @@ test.each([
   ['[2001:db8::1]:80', '2001:db8::1', 80],
   ['2001:db8::1', '2001:db8::1', 443],
 ])('--check-host %s', (text, host, port) => {
-  expect(upstreamOf(text)).toEqual({ host, port })
+  expect(parseCheckHost(text)).toEqual({ host, port })
 })
 
 test.each(['', 'https://a.example', 'a.example:0', 'a.example:70000', 'a b', '*.example', 'me:hunter2@a.example'])(
   '--check-host %j is refused',
   (text) => {
-    expect(() => upstreamOf(text)).toThrow(/^--check-host takes HOST or HOST:PORT(?!.*hunter2)/)
+    expect(() => parseCheckHost(text)).toThrow(/^--check-host takes HOST or HOST:PORT(?!.*hunter2)/)
   },
 )

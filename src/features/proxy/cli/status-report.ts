@@ -3,27 +3,27 @@ import type { Report } from '../../../core/cli/command.js'
 import { coverageJson, coverageLines } from '../../../core/cli/coverage.js'
 import { errorJson, hintFor, tally } from '../../../core/cli/results.js'
 import { fields } from '../../../core/cli/table.js'
-import type { WantedProxy } from '../../../core/context/proxy-wanted.js'
-import { describeSource } from '../../../core/folder/proxy/values.js'
+import { describeSource } from '../../../core/proxy/values.js'
 import { hasGaps } from '../../../core/rollout/coverage.js'
 import type { Coverage } from '../../../core/rollout/result.js'
 import { groupBy } from '../../../lib/collections.js'
 import { listed, printable, shorten } from '../../../lib/text.js'
+import type { ProxyConfig } from '../config.js'
 import type { UnitProxy } from '../node/facts.js'
-import type { NodeProxy, ProxySurvey } from '../show.js'
+import type { NodeProxyStatus, ProxyStatus } from '../show.js'
 
 const MAX_GROUPS = 12
 const MAX_NAMES = 5
 const MAX_ENTRIES = 6
 /** In the order in which they are shown. */
-const MARKS: Record<NodeProxy['status'], string> = {
+const MARKS: Record<NodeProxyStatus['status'], string> = {
   ok: colour.green('✔'),
   skipped: colour.dim('–'),
   drift: colour.red('✖'),
   unreachable: colour.red('✖'),
 }
 
-export function surveyReport(survey: ProxySurvey & Coverage, caFile: string | undefined, verbose: boolean): Report {
+export function statusReport(survey: ProxyStatus & Coverage, caFile: string | undefined, verbose: boolean): Report {
   const { wanted, noProxy, notCompared, warnings, nodes } = survey
   const settings = wanted && {
     httpsProxy: wanted.https?.origin ?? null,
@@ -55,7 +55,7 @@ export function surveyReport(survey: ProxySurvey & Coverage, caFile: string | un
   }
 }
 
-function nodeJson({ name, status, units, drift, detail, error }: NodeProxy): object {
+function nodeJson({ name, status, units, drift, detail, error }: NodeProxyStatus): object {
   const unitJson = ({ unit, state, managed, running, foreign }: UnitProxy): object => {
     const { httpsProxy = null, httpProxy = null, noProxy = null } = running
     return { unit, state, managed, httpsProxy, httpProxy, noProxy, foreign }
@@ -63,7 +63,7 @@ function nodeJson({ name, status, units, drift, detail, error }: NodeProxy): obj
   return { name, status, units: units.map(unitJson), drift, detail: detail ?? null, error: errorJson(error, name) }
 }
 
-function settingsText(wanted: WantedProxy, noProxy: string[], caFile: string | undefined, verbose: boolean): string {
+function settingsText(wanted: ProxyConfig, noProxy: string[], caFile: string | undefined, verbose: boolean): string {
   const { https, http, source } = wanted
   return fields([
     ['HTTPS_PROXY', https?.origin ?? 'none'],
@@ -75,7 +75,7 @@ function settingsText(wanted: WantedProxy, noProxy: string[], caFile: string | u
 }
 
 /** Nodes of which the same is to be said share a paragraph. */
-function nodesText(nodes: readonly NodeProxy[], verbose: boolean): string {
+function nodesText(nodes: readonly NodeProxyStatus[], verbose: boolean): string {
   const order = Object.keys(MARKS)
   const described = nodes
     .toSorted((a, b) => order.indexOf(a.status) - order.indexOf(b.status))
@@ -99,7 +99,7 @@ function nodesText(nodes: readonly NodeProxy[], verbose: boolean): string {
   return [...text, ...(rest > 0 ? [`… and ${rest} more; --verbose lists them.`] : [])].join('\n')
 }
 
-function nodeLines({ name, units, drift, detail, error }: NodeProxy, verbose: boolean): string[] {
+function nodeLines({ name, units, drift, detail, error }: NodeProxyStatus, verbose: boolean): string[] {
   const present = units.filter(({ unit, state }) => state !== 'absent' || drift.some((item) => item.unit === unit))
   const width = Math.max(0, ...present.map(({ unit }) => unit.length))
   const reasonsOf = (unit: string): string[] => drift.filter((item) => item.unit === unit).map(({ reason }) => reason)
@@ -128,7 +128,7 @@ function runsWith({ state, running: { httpsProxy, httpProxy } }: UnitProxy): str
   return `runs with ${each.filter(Boolean).join(', ') || 'no proxy'}`
 }
 
-function conclusion(nodes: readonly NodeProxy[]): string {
+function conclusion(nodes: readonly NodeProxyStatus[]): string {
   const advice = nodes.some(({ status }) => status === 'drift') ? '\nTo mend the drift: certlet proxy apply' : ''
   return tally(nodes.map(({ status }) => status)) + advice
 }

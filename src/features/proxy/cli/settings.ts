@@ -2,14 +2,14 @@ import { doneWithNotices } from '../../../core/cli/backups.js'
 import { CertletCommand, type Report, STRAY_WORD } from '../../../core/cli/command.js'
 import { fields } from '../../../core/cli/table.js'
 import type { CredentialsSource } from '../../../core/folder/model.js'
-import { STORED_LOGINS } from '../../../core/folder/proxy/store.js'
-import { describeSource } from '../../../core/folder/proxy/values.js'
+import { STORED_LOGINS } from '../../../core/proxy/store.js'
+import { describeSource } from '../../../core/proxy/values.js'
 import { InputError } from '../../../lib/errors.js'
 import { listed, printable } from '../../../lib/text.js'
-import type { Recorded } from '../settings/record.js'
+import type { SettingsChange } from '../settings/save.js'
 
 /** A command whose arguments may hold a password. */
-export abstract class DiscreetCommand extends CertletCommand {
+export abstract class PasswordSafeCommand extends CertletCommand {
   // Or else a stray word would be taken for a part of the command's name.
   static override strict = false
 
@@ -33,7 +33,7 @@ function sourceText(source: CredentialsSource | undefined): string {
     : describeSource(source)
 }
 
-export function recordedReport(done: string, result: Recorded, dryRun: boolean, next?: string): Report {
+export function settingsReport(done: string, result: SettingsChange, dryRun: boolean, next?: string): Report {
   const { proxy, sshProxy, changed, removed, notices } = result
   const rows: [string, string][] = proxy
     ? [

@@ -1,5 +1,4 @@
 import type { Context } from '../../core/context/context.js'
-import { type WantedProxy, wantedProxy } from '../../core/context/proxy-wanted.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import type { RestartOptions } from '../../core/node/restart-options.js'
 import type { NodeTask } from '../../core/rollout/node-task.js'
@@ -7,14 +6,15 @@ import type { NodeResult } from '../../core/rollout/result.js'
 import { codeOf, messageOf } from '../../lib/errors.js'
 import type { Credentials } from '../../lib/net/proxy.js'
 import { complete, noteServed } from './after-restart.js'
+import { type ProxyConfig, readProxyConfig } from './config.js'
+import { CredentialsGuard } from './credentials-guard.js'
 import { NO_WISHES, planWishes, type Wishes } from './desired.js'
-import { FirstCheck } from './first-check.js'
-import { noteSettings, refuseOlderSettings } from './newer-settings.js'
 import { type ProxyPlan, planProxyChange } from './node/change.js'
 import { checkProxy, type Upstream } from './node/check.js'
-import type { ProxyWish } from './node/desired.js'
+import type { DesiredProxy } from './node/diff.js'
 import { inspectProxy, type ProxyFacts } from './node/facts.js'
 import { credentialsOfRun } from './run-credentials.js'
+import { noteSettings, refuseOlderSettings } from './settings-digest.js'
 
 export type { Upstream }
 
@@ -25,34 +25,34 @@ export interface SetupOptions extends RestartOptions {
 
 interface Plan extends ProxyPlan {
   facts: ProxyFacts
-  wish: ProxyWish | undefined
+  wish: DesiredProxy | undefined
 }
 
 /** The one path by which a node gets the folder's proxy settings, or loses them. */
-export class ProxySetup {
+export class ProxyInstaller {
   wishes: Wishes = NO_WISHES
-  readonly #firstCheck = new FirstCheck()
+  readonly #firstCheck = new CredentialsGuard()
 
   private constructor(
     private readonly context: Context,
     private readonly options: RestartOptions & { upstream?: Upstream },
-    readonly wanted?: WantedProxy,
+    readonly wanted?: ProxyConfig,
     private readonly credentials?: Credentials,
   ) {}
 
   /** Changes no node. */
-  static async open(context: Context, options: SetupOptions): Promise<ProxySetup> {
+  static async open(context: Context, options: SetupOptions): Promise<ProxyInstaller> {
     const { kube, prompter, progress } = context
-    const wanted = wantedProxy(context.folder)
-    const setup = new ProxySetup(context, options, wanted, await credentialsOfRun(context, { kube, prompter }))
+    const wanted = readProxyConfig(context.folder)
+    const setup = new ProxyInstaller(context, options, wanted, await credentialsOfRun(context, { kube, prompter }))
     await setup.catchUp()
     for (const warning of setup.wishes.warnings) progress.warn(warning)
     return setup
   }
 
   /** Takes certlet's files away, whatever the folder says. */
-  static removal(context: Context, force: boolean): ProxySetup {
-    return new ProxySetup(context, { force, restart: true })
+  static removal(context: Context, force: boolean): ProxyInstaller {
+    return new ProxyInstaller(context, { force, restart: true })
   }
 
   /** Works NO_PROXY out from the nodes that are recorded now. */

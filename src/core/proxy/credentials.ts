@@ -3,21 +3,15 @@ import { type Secret, secretsPath, secretText } from '../../lib/kube/secret.js'
 import { type Credentials, parseProxy } from '../../lib/net/proxy.js'
 import { decodeText, printable } from '../../lib/text.js'
 import type { Prompter } from '../../lib/transport/prompt-clock.js'
+import { isNamed, type KubeOptions, refuseOtherCluster } from '../context/cluster-api.js'
 import { readClusterRecord } from '../folder/cluster-record.js'
 import { type ClusterFolder, pathIn } from '../folder/folder.js'
 import { refuseTracked } from '../folder/git-guard.js'
 import type { CredentialsSource, ProxySettings } from '../folder/model.js'
 import { readSmallFile } from '../folder/pem-file.js'
-import {
-  checkLogin,
-  parseLogin,
-  parseSourcedLogin,
-  type SourcedLogin,
-  withoutBlankLines,
-} from '../folder/proxy/login.js'
-import { hostsOf, isStored, loginFor, readLogins, STORED_LOGINS } from '../folder/proxy/store.js'
-import { isNamed, type KubeOptions, refuseOtherCluster } from './cluster-api.js'
-import { refuseOtherOrigin, refuseOtherProxy } from './proxy-binding.js'
+import { refuseOtherOrigin, refuseOtherProxy } from './binding.js'
+import { checkLogin, parseLogin, parseSourcedLogin, type SourcedLogin, withoutBlankLines } from './login.js'
+import { hostsOf, isStored, loginFor, readLogins, STORED_LOGINS } from './store.js'
 
 export const CREDENTIALS_VARIABLE = 'CERTLET_PROXY_CREDENTIALS'
 

@@ -7,9 +7,9 @@ import type { NodeResult } from '../../core/rollout/result.js'
 import type { Job } from '../../core/rollout/roll-out.js'
 import { asCertletError, CertletError, InputError } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
+import { ProxyInstaller, type SetupOptions } from './installer.js'
 import { planNoProxy } from './no-proxy/no-proxy.js'
-import type { OwnNetwork } from './node/facts.js'
-import { ProxySetup, type SetupOptions } from './setup.js'
+import type { NodeNetwork } from './node/facts.js'
 
 /** Gives what turns the work on a node's certificate into that on its certificate and its proxy. */
 export async function withProxy(context: Context, options: SetupOptions): Promise<(work: Job['work']) => Job['work']> {
@@ -17,7 +17,7 @@ export async function withProxy(context: Context, options: SetupOptions): Promis
     const hint = 'Run certlet proxy set --https-proxy URL first, or leave out --with-proxy.'
     throw new InputError('no-proxy-set', 'this folder has no proxy to give the node', hint)
   }
-  const setup = await ProxySetup.open(context, options)
+  const setup = await ProxyInstaller.open(context, options)
   return (work) => async (node, task) => {
     // First, so that a wrong password leaves the certificate alone too.
     const checked = await setup.check(node, task)
@@ -48,10 +48,10 @@ function joined(certificate: NodeResult, { outcome, restarted = [], detail, erro
   }
 }
 
-const UNSEEN: OwnNetwork = { hostname: '', addresses: [], apiEndpoint: undefined, clusterDomain: undefined }
+const UNSEEN: NodeNetwork = { hostname: '', addresses: [], apiEndpoint: undefined, clusterDomain: undefined }
 
 /** Call it before a bootstrap. What it gives says afterwards which nodes need a proxy apply because of that. */
-export async function watchNewcomer(context: Context, spec: NodeSpec, givenProxy: boolean): Promise<() => void> {
+export async function prepareProxyAdvice(context: Context, spec: NodeSpec, givenProxy: boolean): Promise<() => void> {
   const { folder, dryRun, progress } = context
   const { name } = spec
   const isNew = !folder.find(name)

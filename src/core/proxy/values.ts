@@ -1,8 +1,8 @@
 // Checks of the proxy's settings. None quotes its value, as a password may have been typed in its place.
-import { InputError } from '../../../lib/errors.js'
-import { isNamespace, isObjectName } from '../../../lib/kube/names.js'
-import { type ProxyServer, parseProxy } from '../../../lib/net/proxy.js'
-import type { CredentialsSource } from '../model.js'
+import { InputError } from '../../lib/errors.js'
+import { isNamespace, isObjectName } from '../../lib/kube/names.js'
+import { type ProxyServer, parseProxy } from '../../lib/net/proxy.js'
+import type { CredentialsSource } from '../folder/model.js'
 
 export function credentialsInUrl(what: string): InputError {
   const hint =

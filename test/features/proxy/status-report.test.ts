@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest'
 import { NOT_ASKED } from '../../../src/features/kubelet-certs/unrecorded.js'
-import { surveyReport } from '../../../src/features/proxy/cli/proxy-survey.js'
+import { statusReport } from '../../../src/features/proxy/cli/status-report.js'
 import { CertletError } from '../../../src/lib/errors.js'
 
 test('5,000 nodes fit on a screen, and the JSON has them all', () => {
@@ -17,7 +17,7 @@ test('5,000 nodes fit on a screen, and the JSON has them all', () => {
   })
   const wanted = { https: new URL('http://proxy.test:3128'), noProxy: [] }
   const survey = { wanted, noProxy, warnings: [], nodes, ...NOT_ASKED }
-  const { text, json, failed } = surveyReport(survey, undefined, false)
+  const { text, json, failed } = statusReport(survey, undefined, false)
   expect(text.split('\n').length).toBeLessThan(24)
   expect(text).toContain('5000 nodes: 4900 ok, 50 drift, 50 unreachable')
   expect(text).toContain('drift: is \\x1b[2Jodd')

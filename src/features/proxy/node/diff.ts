@@ -1,7 +1,7 @@
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { Secret } from '../../../core/node/secret.js'
 import { type ProxyServer, proxyText } from '../../../lib/net/proxy.js'
-import type { ProxyFacts, Rival, UnitFacts } from './facts.js'
+import type { ForeignSetting, ProxyFacts, UnitFacts } from './facts.js'
 import {
   CA_FILE,
   caText,
@@ -17,7 +17,7 @@ import {
 } from './files.js'
 
 /** Undefined in place of a wish means: take away what certlet wrote. */
-export interface ProxyWish {
+export interface DesiredProxy {
   https?: ProxyServer | undefined
   http?: ProxyServer | undefined
   noProxy: string[]
@@ -31,7 +31,7 @@ export interface Drift {
 }
 
 /** What lies between a node and a wish. */
-export interface Gap {
+export interface ProxyDiff {
   writes: string[]
   removals: string[]
   /** Running processes that are not as wished. */
@@ -40,7 +40,7 @@ export interface Gap {
   unloaded: string[]
 }
 
-export function settingOf({ https, http, noProxy, ca }: ProxyWish): Setting {
+export function settingOf({ https, http, noProxy, ca }: DesiredProxy): Setting {
   return {
     httpsProxy: https ? proxyText(https) : '',
     httpProxy: http ? proxyText(http) : '',
@@ -49,25 +49,25 @@ export function settingOf({ https, http, noProxy, ca }: ProxyWish): Setting {
   }
 }
 
-const hasCredentials = (wish: ProxyWish): boolean => Boolean(wish.https?.credentials ?? wish.http?.credentials)
+const hasCredentials = (wish: DesiredProxy): boolean => Boolean(wish.https?.credentials ?? wish.http?.credentials)
 
-export const sealedIfSecret = (wish: ProxyWish, text: string): Secret | string =>
+export const sealedIfSecret = (wish: DesiredProxy, text: string): Secret | string =>
   hasCredentials(wish) ? new Secret(text, "the proxy's password") : text
 
-export function requireWayForCredentials(node: RemoteNode, wish: ProxyWish): void {
+export function requireWayForCredentials(node: RemoteNode, wish: DesiredProxy): void {
   if (!hasCredentials(wish)) return
   const hint = 'Reach the node over SSH or with --via qga, or let the proxy admit its address without a password.'
   node.requirePrivateInput("the proxy's password", hint)
 }
 
-export const rivalsOf = ({ rivals }: UnitFacts, wish: ProxyWish): Rival[] =>
+export const rivalsOf = ({ rivals }: UnitFacts, wish: DesiredProxy): ForeignSetting[] =>
   rivals.filter(({ sets }) => sets === 'proxy' || wish.ca)
 
 /** Empty when files and running processes are as wished. With credentials 'unknown', all but those are compared. */
 export async function proxyDrift(
   node: RemoteNode,
   facts: ProxyFacts,
-  wish: ProxyWish | undefined,
+  wish: DesiredProxy | undefined,
   credentials?: 'unknown',
 ): Promise<Drift[]> {
   if (wish && !facts.hasSystemd) return [{ unit: 'kubelet', reason: 'the node has no systemd' }]
@@ -76,7 +76,7 @@ export async function proxyDrift(
     return [{ unit: 'kubelet', reason: `${distribution} runs it, and takes its proxy from its own files` }]
   if (wish && facts.units.every(({ state }) => state === 'absent'))
     return [{ unit: 'kubelet', reason: 'there is no such unit' }]
-  const gap = await findGap(node, facts, wish, credentials)
+  const gap = await diffProxy(node, facts, wish, credentials)
   const aboutFile = (path: string): string | undefined => {
     if (gap.removals.includes(path)) return `${path} is still there`
     if (!gap.writes.includes(path)) return undefined
@@ -99,12 +99,12 @@ export async function proxyDrift(
   ].filter((drift): drift is Drift => drift.reason !== undefined)
 }
 
-export async function findGap(
+export async function diffProxy(
   node: RemoteNode,
   facts: ProxyFacts,
-  wish: ProxyWish | undefined,
+  wish: DesiredProxy | undefined,
   credentials?: 'unknown',
-): Promise<Gap> {
+): Promise<ProxyDiff> {
   if (!wish) return gapToNothing(facts)
   const setting = settingOf(wish)
   const present = facts.units.filter(({ state }) => state !== 'absent')
@@ -128,7 +128,7 @@ export async function findGap(
   }
 }
 
-function gapToNothing({ files, units }: ProxyFacts): Gap {
+function gapToNothing({ files, units }: ProxyFacts): ProxyDiff {
   const removals = PATHS.filter((path) => files.get(path)?.owner === 'certlet')
   // Someone else's file in certlet's place would give a process the same again.
   const stale = files.get(ENV_FILE)?.owner === 'other' ? units.filter(({ managed }) => managed) : units
@@ -155,7 +155,7 @@ function differenceOf({ running, caDigest }: UnitFacts, setting: Setting): strin
 async function compareCredentials(
   node: RemoteNode,
   { units, files }: ProxyFacts,
-  wish: ProxyWish,
+  wish: DesiredProxy,
   credentials: 'unknown' | undefined,
 ): Promise<(holder: string) => boolean> {
   const unitOf = (name: string): UnitFacts | undefined => units.find(({ unit }) => unit === name)

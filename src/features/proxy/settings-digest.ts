@@ -1,17 +1,17 @@
 // A node notes which proxy settings it was last given, so that an older checkout does not take them back.
 import { createHash } from 'node:crypto'
 import type { Context } from '../../core/context/context.js'
-import type { WantedProxy } from '../../core/context/proxy-wanted.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import { nodeTemplate } from '../../core/node/script.js'
 import { CertletError } from '../../lib/errors.js'
+import type { ProxyConfig } from './config.js'
 import type { ProxyFacts } from './node/facts.js'
 import { ENV_FILE } from './node/files.js'
 
 const NONE = 'none'
 
 /** Of what the operator states. The password, and the NO_PROXY entries that certlet works out, are no part of it. */
-function digestOf(wanted: WantedProxy | undefined): string {
+function digestOf(wanted: ProxyConfig | undefined): string {
   if (!wanted) return NONE
   const stated = [wanted.https?.origin, wanted.http?.origin, wanted.noProxy.toSorted(), wanted.ca]
   return createHash('sha256').update(JSON.stringify(stated)).digest('hex').slice(0, 16)
@@ -23,7 +23,7 @@ export function refuseOlderSettings(
   context: Context,
   { spec }: RemoteNode,
   facts: ProxyFacts,
-  wanted: WantedProxy | undefined,
+  wanted: ProxyConfig | undefined,
 ): void {
   const { hasProxy, proxySettings = hasProxy ? undefined : NONE } = context.folder.state.get(spec.name)
   const noted = facts.settingsDigest
@@ -42,7 +42,7 @@ export function refuseOlderSettings(
 export async function noteSettings(
   node: RemoteNode,
   facts: ProxyFacts,
-  wanted: WantedProxy | undefined,
+  wanted: ProxyConfig | undefined,
 ): Promise<string> {
   const digest = digestOf(wanted)
   const noted = facts.settingsDigest

@@ -4,9 +4,9 @@ import { InputError } from '../../lib/errors.js'
 import type { Credentials } from '../../lib/net/proxy.js'
 import { printable } from '../../lib/text.js'
 import type { CredentialsSource, ProxySettings } from '../folder/model.js'
-import { approves, originsOf, readApproval } from '../folder/proxy/approval.js'
-import type { SourcedLogin } from '../folder/proxy/login.js'
-import { describeSource } from '../folder/proxy/values.js'
+import { approves, originsOf, readApproval } from '../proxy/approval.js'
+import type { SourcedLogin } from '../proxy/login.js'
+import { describeSource } from '../proxy/values.js'
 
 /** The first of these that exists decides: the source's own word, this checkout's approval, what the nodes have. */
 export async function refuseOtherProxy(

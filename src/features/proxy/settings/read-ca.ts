@@ -1,8 +1,8 @@
+import { readSmallFile } from '../../../core/folder/pem-file.js'
 import { codeOf, InputError, messageOf } from '../../../lib/errors.js'
 import { decodeText, printable } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { readCertificatesAndKeys } from '../../../lib/x509/file-formats.js'
-import { readSmallFile } from '../pem-file.js'
 
 /** The certificates of a PEM, DER or PKCS#7 file, each once. `ifMissing` is the hint for a file that is not there. */
 export function readProxyCa(path: string, ifMissing: string): Certificate[] {

@@ -3,9 +3,9 @@ import { lstatSync } from 'node:fs'
 import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import * as z from 'zod/mini'
-import type { ProxySettings } from '../model.js'
-import { writeDurably } from '../storage/durable.js'
-import { readStateFile } from '../storage/state-file.js'
+import type { ProxySettings } from '../folder/model.js'
+import { writeDurably } from '../folder/storage/durable.js'
+import { readStateFile } from '../folder/storage/state-file.js'
 import { APPROVAL, makeProxyFolder, removeFile } from './store.js'
 
 const VERSION = 1

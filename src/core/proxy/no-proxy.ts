@@ -2,8 +2,8 @@
 import { isIP } from 'node:net'
 import { domainToASCII } from 'node:url'
 import ipaddr from 'ipaddr.js'
-import { InputError } from '../../../lib/errors.js'
-import { quoted } from '../../../lib/text.js'
+import { InputError } from '../../lib/errors.js'
+import { quoted } from '../../lib/text.js'
 
 const MAX_ENTRIES = 1000
 const MAX_BYTES = 16 * 1024

@@ -11,7 +11,7 @@ export interface Checks {
 const isRefusal = (error: unknown): boolean => codeOf(error) === 'proxy-credentials'
 
 /** Lets nodes try the credentials one at a time until the proxy has taken them: many wrong tries lock an account. */
-export class FirstCheck {
+export class CredentialsGuard {
   #state: 'untried' | 'passed' | 'refused' = 'untried'
   #queue: Promise<unknown> = Promise.resolve()
   /** Resolves once a node has failed to reach the proxy. */
