@@ -1,6 +1,6 @@
 import { contains, parseRange, type Range } from './ranges.js'
 
-/** Whether a list sends direct all that an entry would, by Go's rules. The entry may be a range or a domain too. */
+/** Returns a test of whether `list` already covers an entry, by Go's rules. An entry is a host, a range or a domain. */
 export function coveredBy(list: readonly string[]): (entry: string) => boolean {
   const ranges: Range[] = list.filter((entry) => entry.includes('/')).flatMap((entry) => parseRange(entry) ?? [])
   const entries = new Set(list.map((entry) => entry.toLowerCase().replace(/^\*\./, '.')))
@@ -17,11 +17,11 @@ export function coveredBy(list: readonly string[]): (entry: string) => boolean {
   }
 }
 
-/** The entries that `list` does not cover, sorted, and each once. */
+/** The entries that `list` does not cover, sorted and without repeats. */
 export function uncovered(list: readonly string[], entries: readonly string[]): string[] {
   const covered = coveredBy(list)
   return [...new Set(entries)].filter((entry) => !covered(entry)).sort()
 }
 
-/** In the variable, with a comma each. */
+/** The bytes that the entries take in NO_PROXY, with their commas. */
 export const sizeOf = (entries: readonly string[]): number => entries.reduce((sum, { length }) => sum + length + 1, 0)

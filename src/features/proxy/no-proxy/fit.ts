@@ -1,24 +1,24 @@
-// Makes the fleet's list short enough. Pure.
+// Shortens the shared NO_PROXY list to its size limit.
 import { sizeOf, uncovered } from './cover.js'
 import { formatRange, mergeRanges, parseRange, privateBlockOf } from './ranges.js'
 import { type Item, type RangeItem, sizeOfItems, widenNames, widenRanges } from './widen.js'
 
-/** Of the part that all nodes share. Linux allows a variable 128 KiB, but every process that inherits it parses it. */
+/** The limit of the part that all nodes share. Linux allows 128 KiB, but every process that inherits it parses it. */
 export const MAX_BYTES = 4096
 
 export interface Fitted {
   entries: string[]
   /** Entries that cover more than was asked for. */
   widened: string[]
-  /** What was asked for, and is not covered. */
+  /** Entries that were asked for and are not covered. */
   dropped: string[]
 }
 
-/** `kept` stays as it is, even if it alone is past the limit. */
+/** Only `others` are widened or dropped. `kept` stays as it is, even if it alone exceeds the limit. */
 export function fitToLimit(kept: readonly string[], others: readonly string[], limit = MAX_BYTES): Fitted {
   const wanted = uncovered(kept, others)
   const room = limit - sizeOf(kept)
-  // Plain addresses while they fit: curl before 7.86 and wget read no CIDR.
+  // Keep plain addresses while they fit: curl before 7.86 and wget read no CIDR.
   if (sizeOf(wanted) <= room) return { entries: [...kept, ...wanted].sort(), widened: [], dropped: [] }
 
   const parsed = wanted.map((entry) => ({ entry, range: parseRange(entry) }))
@@ -28,8 +28,8 @@ export function fitToLimit(kept: readonly string[], others: readonly string[], l
     count: 1,
     range,
   }))
-  const items = share(ranges, names, room)
-  const chosen = choose(items, room)
+  const items = widenBoth(ranges, names, room)
+  const chosen = keepWhatFits(items, room)
   const entries = [...kept, ...chosen.map(({ entry }) => entry)].sort()
   return {
     entries,
@@ -38,20 +38,20 @@ export function fitToLimit(kept: readonly string[], others: readonly string[], l
   }
 }
 
-/** Addresses and names have half of the room each, and what one does not need goes to the other. */
-function share(exactRanges: readonly RangeItem[], exactNames: readonly Item[], room: number): (Item | RangeItem)[] {
+/** Addresses and names get half of the room each. Room that one kind does not need goes to the other. */
+function widenBoth(exactRanges: readonly RangeItem[], exactNames: readonly Item[], room: number): (Item | RangeItem)[] {
   const half = room / 2
   const names = widenNames(exactNames, room - Math.min(sizeOfItems(exactRanges), half))
   const left = room - sizeOfItems(names)
   const ranges = left > 0 ? widenRanges(exactRanges, left) : exactRanges
   if (sizeOfItems(ranges) <= left) return [...ranges, ...widenNames(exactNames, room - sizeOfItems(ranges))]
-  // Where something is dropped in any case, the widest ranges would gain only a few names.
+  // Entries will be dropped anyway, and widening the ranges further would save only a few names.
   const fewest = widenNames(names, 0)
   return [...widenRanges(exactRanges, Math.max(half, room - sizeOfItems(fewest))), ...fewest]
 }
 
-/** First what stands for many, then addresses, since Kubernetes dials those, and of them the private ones. */
-function choose(items: readonly (Item | RangeItem)[], room: number): Item[] {
+/** Prefers domains, then private addresses, then public ones, then single names: Kubernetes dials by address. */
+function keepWhatFits(items: readonly (Item | RangeItem)[], room: number): Item[] {
   const rankOf = (item: Item | RangeItem): number => {
     if (!('range' in item)) return item.count > 1 ? 0 : 3
     return privateBlockOf(item.range) ? 1 : 2

@@ -1,4 +1,4 @@
-// Which entries a node gives rise to, by whose word they are. Pure.
+// The NO_PROXY entries for one node. Names that a node reports get less trust than those that the operator gave.
 import type { NodeSpec, SanSettings } from '../../../core/folder/model.js'
 import type { InterfaceAddress } from '../../../core/node/addresses.js'
 import { chooseNames } from '../../../core/node/san-policy.js'
@@ -12,12 +12,12 @@ const MAX_CLAIMED_ADDRESSES = 16
 const MAX_CLAIMED_NAMES = NAMES_FOR_A_DOMAIN / 2
 const MAX_OWN_ADDRESSES = 32
 
-/** A name that could cover strangers is bound to one port, at which no registry listens. */
-export function hostEntry(host: string, port: number, doubted: (name: string) => boolean = isBroad): string[] {
+/** A name that could cover unrelated hosts is bound to `port`, at which no registry listens. */
+export function hostEntry(host: string, port: number, needsPort: (name: string) => boolean = isBroad): string[] {
   const address = parseRange(host)
   if (address) return canBeNode(address) ? [host] : []
   if (/^localhost(?:\.|$)/.test(host)) return []
-  return [doubted(host) ? `${host}:${port}` : host]
+  return [needsPort(host) ? `${host}:${port}` : host]
 }
 
 export function domainEntries(domain: string): string[] {
@@ -25,24 +25,24 @@ export function domainEntries(domain: string): string[] {
   return mayBeBroad(domain) ? [`.svc.${domain}`, `.pod.${domain}`] : [`.${domain}`]
 }
 
-/** The operator's word. `reached` is the address that the target last led to. */
+/** From the node's entry in certlet.yaml. `reached` is the address that its target last resolved to. */
 export function givenEntries(spec: NodeSpec, reached: string | undefined, port: number): string[] {
   const target = isGuestAgent(spec.via) ? undefined : normalizeName(spec.target)
-  // A target of one word may be an alias in ~/.ssh/config. Looking there would make the list depend on who asks.
+  // A target of one word may be an alias in ~/.ssh/config. Resolving it would make the list differ by operator.
   const hosts = [spec.name, target && /[.:]/.test(target) ? target : '', reached ?? '']
-  const entries = (text: string, doubted: (name: string) => boolean): string[] => {
+  const entries = (text: string, needsPort: (name: string) => boolean): string[] => {
     if (text.startsWith('*.')) return mayWidenTo(text.slice(2)) ? [text.slice(1)] : []
     const host = normalizeName(text)
-    return host === undefined ? [] : hostEntry(host, port, doubted)
+    return host === undefined ? [] : hostEntry(host, port, needsPort)
   }
-  // A name and a target may have been imported from a Node.
+  // The name and the target may have been imported from a Node, so they get less trust than extra SANs.
   return [
     ...hosts.flatMap((text) => entries(text, mayBeDomain)),
     ...spec.extraSans.flatMap((text) => entries(text, mayBeBroad)),
   ]
 }
 
-/** A Node's word, for the other nodes' lists. */
+/** From what a Node object claims. These entries go into every node's list. */
 export function claimedEntries(node: { name: string; addresses: readonly string[] }, port: number): string[] {
   const hosts = [...new Set([node.name, ...node.addresses].flatMap((text) => normalizeName(text) ?? []))]
   return [
@@ -51,17 +51,17 @@ export function claimedEntries(node: { name: string; addresses: readonly string[
   ].flatMap((host) => hostEntry(host, port, mayBeDomain))
 }
 
-/** Those that the rules for certificates let in, less the ones that may float. */
+/** The node's addresses that the SAN policy admits, without those that may be floating addresses. */
 export function ownAddresses(spec: NodeSpec, interfaces: readonly InterfaceAddress[], settings: SanSettings): string[] {
   const sources = { spec, reached: [], dialled: [], apiEndpoints: [], serviceRanges: [], settings }
-  const isReal = (found: InterfaceAddress): boolean => {
+  const isAdmitted = (found: InterfaceAddress): boolean => {
     const interfaces = [{ ...found, device: found.device ?? 'unknown' }]
     return chooseNames({ ...sources, interfaces, holderOf: () => undefined }).names.includes(found.address)
   }
-  // A floating address joins one of its network that was there before. Linux lists the oldest IPv4 address first,
-  // and the oldest IPv6 address last.
+  // A floating address is added beside an older one of the same network, so keep only the oldest of each network.
+  // Linux lists the oldest IPv4 address first, and the oldest IPv6 address last.
   const oldest = new Map<string, string>()
-  for (const { address, device } of interfaces.filter(isReal)) {
+  for (const { address, device } of interfaces.filter(isAdmitted)) {
     const range = parseRange(address)
     if (!range || !canBeNode(range)) continue
     const network = `${device} ${range.width} ${range.first >> BigInt(range.width / 2)}`

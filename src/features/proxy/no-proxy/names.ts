@@ -1,11 +1,11 @@
-// In NO_PROXY a name also covers every name below it: a node called "io" would send registry.k8s.io direct. Pure.
+// In NO_PROXY a name also covers every name below it: a node called "io" would send registry.k8s.io direct.
 
 const COMMON_TOP_LEVEL = /^(?:[a-z]{2}|com|net|org|edu|gov|mil|int|biz|info|app|dev|cloud|tech|xyz|goog|google|aws)$/
 // A top-level domain is letters alone, and none has one of these words in it.
 const MAYBE_TOP_LEVEL = /^(?!.*(?:master|worker|node|control|kube|\bserver))[a-z]+$|^xn--[^.]*$/
 const COUNTRY_SECOND_LEVEL = /^(?:[a-z]{2}|com|net|org|edu|gov|gob|mil|ltd|plc)\.[a-z]{2}$/
 
-/** Clouds, hosters, wildcard DNS and registries: strangers' machines have names there too. */
+/** Clouds, hosters, wildcard DNS and registries: unrelated machines have names there too. */
 const SHARED_DOMAINS = [
   ...['amazonaws.com', 'amazonaws.com.cn', 'cloudfront.net', 'ecr.aws', 'on.aws', 'azure.com', 'cloudapp.net'],
   ...['windows.net', 'azurecr.io', 'microsoft.com', 'google.com', 'googleapis.com', 'googleusercontent.com'],
@@ -19,7 +19,7 @@ const SHARED_DOMAINS = [
 const isShared = (name: string): boolean =>
   SHARED_DOMAINS.some((domain) => name.endsWith(domain) && (name.at(-domain.length - 1) ?? '.') === '.')
 
-/** Certain to cover much of the internet. */
+/** Whether the name certainly covers much of the internet. */
 export function isBroad(name: string): boolean {
   return COMMON_TOP_LEVEL.test(name) || COUNTRY_SECOND_LEVEL.test(name) || SHARED_DOMAINS.includes(name)
 }
@@ -28,12 +28,12 @@ export function mayBeBroad(name: string): boolean {
   return isBroad(name) || MAYBE_TOP_LEVEL.test(name)
 }
 
-/** Whether a domain may stand in for the nodes' names below it. */
+/** Whether a domain may replace the node names below it. */
 export function mayWidenTo(domain: string): boolean {
   return domain.includes('.') && !isBroad(domain) && !isShared(domain)
 }
 
-/** Nothing in corp.example.com says whether it is one machine, or a domain with the registry in it. */
+/** A name such as corp.example.com may be one machine, or a domain that contains the registry. */
 export function mayBeDomain(name: string): boolean {
   return name.includes('.') || mayBeBroad(name)
 }

@@ -1,5 +1,5 @@
 import { type ClusterApi, pinCluster } from '../../../core/context/cluster-api.js'
-import type { Context } from '../../../core/context/context.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { readClusterRecord } from '../../../core/folder/cluster-record.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { serviceCidrs } from '../../../lib/kube/cluster.js'
@@ -12,15 +12,16 @@ import { formatRange, isNodePodRange, parseRange } from './ranges.js'
 
 export type Networks = Omit<NetworkRecord, 'uid'>
 
-const NOTHING: Networks = { endpoints: [], serviceRanges: [], podRanges: [], podShares: [], nodes: [] }
-const API_PORT = 6443
+const NO_NETWORKS: Networks = { endpoints: [], serviceRanges: [], podRanges: [], podShares: [], nodes: [] }
+export const API_PORT = 6443
 
 /**
- * As the cluster says now, or else as it said last. A run has a cluster only if the folder is pinned to it or a flag
- * named it, so the kubeconfig that a shell happens to point at never gets here.
+ * Reads the cluster's networks from its API, or else from the folder's record. The API is set only if the folder is
+ * pinned to that cluster or a flag named it, so an unrelated kubeconfig in the shell has no effect.
  */
 export async function findNetworks(
-  { folder, cluster: { api: cluster } }: Context,
+  folder: ClusterFolder,
+  cluster: ClusterApi | undefined,
   remember: boolean,
 ): Promise<Networks> {
   const pinned = readClusterRecord(folder.dir)
@@ -28,9 +29,9 @@ export async function findNetworks(
   const uid = (cluster ?? pinned)?.uid ?? record?.uid
   const serviceRanges = (cluster ?? pinned)?.serviceRanges ?? []
   // A cluster that was rebuilt has another UID.
-  const before = record && record.uid === uid ? record : { ...NOTHING, serviceRanges }
+  const before = record && record.uid === uid ? record : { ...NO_NETWORKS, serviceRanges }
   if (!cluster) return before
-  const networks = await askCluster(cluster, before)
+  const networks = await readNetworks(cluster, before)
   if (remember) {
     if (!pinned) await pinCluster(folder, cluster)
     await writeNetworkRecord(folder.dir, { uid: cluster.uid, ...networks })
@@ -38,24 +39,24 @@ export async function findNetworks(
   return networks
 }
 
-/** What this user may not read stays as a colleague recorded it. */
-async function askCluster({ client, nodes }: ClusterApi, before: Networks): Promise<Networks> {
+/** Whatever this user may not read keeps its recorded value. */
+async function readNetworks({ client, nodes }: ClusterApi, before: Networks): Promise<Networks> {
   const [kubeadm, kubelet, info, services] = await Promise.all([
-    yamlIn(client, KUBE_SYSTEM, 'kubeadm-config', 'ClusterConfiguration'),
-    yamlIn(client, KUBE_SYSTEM, 'kubelet-config', 'kubelet'),
-    yamlIn(client, 'kube-public', 'cluster-info', 'kubeconfig'),
+    readConfigMapYaml(client, KUBE_SYSTEM, 'kubeadm-config', 'ClusterConfiguration'),
+    readConfigMapYaml(client, KUBE_SYSTEM, 'kubelet-config', 'kubelet'),
+    readConfigMapYaml(client, 'kube-public', 'cluster-info', 'kubeconfig'),
     serviceCidrs(client, {}),
   ])
-  const subnets = (key: string): string[] => rangesIn(textAt(kubeadm, 'networking', key)?.split(',') ?? [])
+  const subnets = (key: string): string[] => parseCidrs(textAt(kubeadm, 'networking', key)?.split(',') ?? [])
   const podRanges = kubeadm ? subnets('podSubnet') : before.podRanges
   const domain =
     normalizeName(textAt(kubelet, 'clusterDomain') ?? '') ??
     before.domain ??
     normalizeName(textAt(kubeadm, 'networking', 'dnsDomain') ?? '')
-  // Not the kubeconfig's server: that is the operator's way in, and may be a tunnel.
+  // The server in the operator's kubeconfig is left out: it may be a tunnel.
   const endpoints = [
-    ...endpointIn(textAt(kubeadm, 'controlPlaneEndpoint')),
-    ...listAt(info, 'clusters').flatMap((each) => endpointIn(textAt(each, 'cluster', 'server'))),
+    ...parseEndpoint(textAt(kubeadm, 'controlPlaneEndpoint')),
+    ...listAt(info, 'clusters').flatMap((each) => parseEndpoint(textAt(each, 'cluster', 'server'))),
     ...(kubeadm && info ? [] : before.endpoints),
   ]
   return {
@@ -63,18 +64,18 @@ async function askCluster({ client, nodes }: ClusterApi, before: Networks): Prom
       .sort(([a], [b]) => (a < b ? -1 : 1))
       .map(([, each]) => each),
     ...(domain && { domain }),
-    serviceRanges: services.length > 0 ? services : rangesIn([...subnets('serviceSubnet'), ...before.serviceRanges]),
+    serviceRanges: services.length > 0 ? services : parseCidrs([...subnets('serviceSubnet'), ...before.serviceRanges]),
     podRanges,
     podShares:
-      podRanges.length > 0 ? [] : ((await podShares(client).catch(ignoreForbiddenOrMissing)) ?? before.podShares),
+      podRanges.length > 0 ? [] : ((await nodePodRanges(client).catch(ignoreForbiddenOrMissing)) ?? before.podShares),
     nodes: [...nodes.values()]
       .map(({ name, controlPlane, addresses }) => ({ name, controlPlane, addresses }))
       .sort((a, b) => (a.name < b.name ? -1 : 1)),
   }
 }
 
-/** Undefined if it is absent, forbidden or no YAML. */
-async function yamlIn(client: KubeClient, namespace: string, name: string, key: string): Promise<unknown> {
+/** Undefined if it is absent, forbidden or not YAML. */
+async function readConfigMapYaml(client: KubeClient, namespace: string, name: string, key: string): Promise<unknown> {
   const { parseYamlValue } = await import('../../../lib/bounded-yaml.js')
   const map = await client.get(configMapPath(namespace, name)).catch(ignoreForbiddenOrMissing)
   try {
@@ -84,16 +85,16 @@ async function yamlIn(client: KubeClient, namespace: string, name: string, key: 
   }
 }
 
-/** A kubelet can register its Node with any podCIDR. */
-async function podShares(client: KubeClient): Promise<string[]> {
+/** A kubelet can register its Node with any podCIDR, so implausible ones are ignored. */
+async function nodePodRanges(client: KubeClient): Promise<string[]> {
   const claimed = await client.list('/api/v1/nodes', (node) => [
     textAt(node, 'spec', 'podCIDR'),
     ...listAt(node, 'spec', 'podCIDRs').slice(0, 2),
   ])
-  return rangesIn(claimed.flat()).filter(isNodePodRange)
+  return parseCidrs(claimed.flat()).filter(isNodePodRange)
 }
 
-function rangesIn(values: readonly unknown[]): string[] {
+function parseCidrs(values: readonly unknown[]): string[] {
   const ranges = values
     .map((value) => String(value).trim())
     .filter(isCidr)
@@ -103,7 +104,7 @@ function rangesIn(values: readonly unknown[]): string[] {
   ].sort()
 }
 
-function endpointIn(text: string | undefined): Networks['endpoints'] {
+function parseEndpoint(text: string | undefined): Networks['endpoints'] {
   const [, scheme, written = '', port] = /^(https:\/\/)?(\[.*\]|[^:/]+)(?::(\d{1,5}))?(?:\/|$)/.exec(text ?? '') ?? []
   const host = normalizeName(written) ?? normalizeName(text ?? '')
   return host === undefined ? [] : [{ host, port: Number(port ?? (scheme ? 443 : API_PORT)) }]

@@ -8,88 +8,84 @@ import { coveredBy, sizeOf, uncovered } from './cover.js'
 import { type Fitted, fitToLimit, MAX_BYTES } from './fit.js'
 import { claimedEntries, domainEntries, givenEntries, hostEntry, ownAddresses } from './hosts.js'
 import { mayBeDomain } from './names.js'
-import { findNetworks, type Networks } from './networks.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
+import { API_PORT, findNetworks, type Networks } from './networks.js'
 import { contains, formatRange, mergeRanges, parseRange } from './ranges.js'
 
 export interface NoProxyPlan {
   warnings: string[]
-  /** What every node's list holds. */
+  /** The entries that all nodes share. */
   shared: string[]
-  /** The node need not be in the folder, nor have joined. */
+  /** One node's whole list. The node need not be in the folder, or have joined. */
   of(spec: NodeSpec, own: NodeNetwork): string[]
 }
 
-type Folder = Context['folder']
-
-const API_PORT = 6443
 const FIX = 'certlet proxy set --no-proxy'
 
-/** The nodes' NO_PROXY. Any difference in it restarts a fleet's runtimes, so it rests on the folder's records alone. */
+/** Works out the nodes' NO_PROXY. Any difference restarts every runtime, so it depends only on the folder's records. */
 export async function planNoProxy(
-  context: Context,
+  { folder, cluster }: Pick<Context, 'folder' | 'cluster'>,
   extra: readonly string[],
   how: { remember: boolean },
 ): Promise<NoProxyPlan> {
-  // Alone, since curl takes "*" only so.
+  // curl honours "*" only if it is the whole list.
   if (extra.includes('*')) return { warnings: [], shared: ['*'], of: () => ['*'] }
-  const { folder } = context
-  const networks = await findNetworks(context, how.remember)
-  const { planes, workers } = nodeEntries(folder, networks)
-  const users = [...new Set(extra)].filter((entry) => !LOOPBACK_NAMES.includes(entry))
-  const kept = [...users, ...uncovered(users, [...clusterEntries(networks), ...planes])]
-  const shares = tidy(networks.podShares)
-  const fitted = fitToLimit(kept, [...workers, ...shares], MAX_BYTES - sizeOf(LOOPBACK_NAMES))
+  const networks = await findNetworks(folder, cluster.api, how.remember)
+  const { controlPlanes, workers } = nodeEntries(folder, networks)
+  const configured = [...new Set(extra)].filter((entry) => !LOOPBACK_NAMES.includes(entry))
+  const kept = [...configured, ...uncovered(configured, [...clusterEntries(networks), ...controlPlanes])]
+  const fitted = fitToLimit(kept, [...workers, ...mergeCidrs(networks.podShares)], MAX_BYTES - sizeOf(LOOPBACK_NAMES))
   const shared = [...LOOPBACK_NAMES, ...fitted.entries]
   const covered = coveredBy(shared)
   return {
-    warnings: [...unknownRanges(networks, users, [...planes, ...workers]), ...losses(fitted, shared)],
+    warnings: [...unknownRangeWarnings(networks, configured, [...controlPlanes, ...workers]), ...sizeWarnings(fitted, shared)],
     shared,
     of(spec, own) {
       const missing = new Set(ownEntries(folder, networks, spec, own).filter((entry) => !covered(entry)))
-      // Sorted in, so that a node's list stays the same when the fleet learns what the node knew.
+      // Sorted, so that the list does not change when one of the node's own entries becomes a shared one.
       return [...LOOPBACK_NAMES, ...[...fitted.entries, ...missing].sort()]
     },
   }
 }
 
-const tidy = (ranges: readonly string[]): string[] =>
+const mergeCidrs = (ranges: readonly string[]): string[] =>
   mergeRanges(ranges.flatMap((text) => parseRange(text) ?? [])).map(formatRange)
 
 function clusterEntries({ endpoints, domain = 'cluster.local', serviceRanges, podRanges }: Networks): string[] {
   return [
     '.svc',
     ...domainEntries(domain),
-    ...tidy(serviceRanges),
-    ...tidy(podRanges),
+    ...mergeCidrs(serviceRanges),
+    ...mergeCidrs(podRanges),
     ...endpoints.flatMap(({ host, port }) => hostEntry(host, port)),
   ]
 }
 
-function nodeEntries(folder: Folder, { nodes }: Networks): { planes: string[]; workers: string[] } {
-  const planes: string[] = []
+function nodeEntries(folder: ClusterFolder, { nodes }: Networks): { controlPlanes: string[]; workers: string[] } {
+  const controlPlanes: string[] = []
   const workers: string[] = []
   const known = new Set(nodes.flatMap(({ name, addresses }) => [name, ...addresses]))
   for (const spec of folder.nodes) {
     const { address, nodeAddresses = [] } = folder.state.get(spec.name)
     const port = folder.settingsOf(spec).kubeletPort
-    // Every rotation refreshes what the folder remembers of a Node, so that counts only where nothing else is known.
+    // Every rotation rewrites the stored addresses, so they are used only for a Node that the record lacks.
     const remembered = [spec.name, ...nodeAddresses].some((host) => known.has(host)) ? [] : nodeAddresses
-    const list = spec.role === 'control-plane' ? planes : workers
+    const list = spec.role === 'control-plane' ? controlPlanes : workers
     list.push(...givenEntries(spec, address, port), ...claimsOf(folder, { name: spec.name, addresses: remembered }))
   }
   for (const node of nodes) {
-    const list = node.controlPlane || folder.find(node.name)?.role === 'control-plane' ? planes : workers
+    const list = node.controlPlane || folder.find(node.name)?.role === 'control-plane' ? controlPlanes : workers
     list.push(...claimsOf(folder, node))
   }
-  return { planes, workers }
+  return { controlPlanes, workers }
 }
 
-function claimsOf(folder: Folder, node: { name: string; addresses: readonly string[] }): string[] {
+function claimsOf(folder: ClusterFolder, node: { name: string; addresses: readonly string[] }): string[] {
   return claimedEntries(node, folder.find(node.name)?.kubeletPort ?? folder.settings.kubeletPort)
 }
 
-/** What a node says here reaches no other node's list. */
-function ownEntries(folder: Folder, { endpoints }: Networks, spec: NodeSpec, own: NodeNetwork): string[] {
+/** Entries for this node's own list alone, so they may use what the node reports. */
+function ownEntries(folder: ClusterFolder, { endpoints }: Networks, spec: NodeSpec, own: NodeNetwork): string[] {
   const port = folder.settingsOf(spec).kubeletPort
   const [hostname, endpoint, domain] = [own.hostname, own.apiEndpoint, own.clusterDomain].map((text) =>
     normalizeName(text ?? ''),
@@ -104,26 +100,26 @@ function ownEntries(folder: Folder, { endpoints }: Networks, spec: NodeSpec, own
   ]
 }
 
-function unknownRanges(networks: Networks, users: readonly string[], nodes: readonly string[]): string[] {
+function unknownRangeWarnings(networks: Networks, configured: readonly string[], nodes: readonly string[]): string[] {
   const unknown = [
     ...(networks.podRanges.length + networks.podShares.length > 0 ? [] : ['pod']),
-    // A range of one is only the API's own Service.
+    // A single address is only the kubernetes Service, not the Service CIDR.
     ...(networks.serviceRanges.some((text) => parseRange(text)?.hostBits) ? [] : ['Service']),
   ]
   if (unknown.length === 0) return []
-  // The user has seen to it with any range but the nodes' own, or with one so large that it may hold all three.
+  // No warning if the operator gave a range other than the nodes' own, or one large enough for pods and Services too.
   const addresses = nodes.flatMap((entry) => parseRange(entry) ?? [])
-  const given = users.flatMap((entry) => parseRange(entry) ?? []).filter(({ hostBits: free }) => free > 0)
+  const given = configured.flatMap((entry) => parseRange(entry) ?? []).filter(({ hostBits: free }) => free > 0)
   if (given.some((range) => range.width - range.hostBits <= 12 || !addresses.some((each) => contains(range, each))))
     return []
   const other = networks.nodes.length === 0 ? 'Give --kubeconfig once, or add' : 'Add'
   return [
-    `the ${unknown.join(' and ')} CIDRs are unknown, so NO_PROXY lacks them and the nodes would ask the proxy for ` +
-      `those addresses. ${other} them to the list of: ${FIX}`,
+    `the ${unknown.join(' and ')} CIDRs are unknown, so NO_PROXY lacks them and the nodes would send that traffic ` +
+      `to the proxy. ${other} them to the list of: ${FIX}`,
   ]
 }
 
-function losses({ widened, dropped }: Fitted, shared: readonly string[]): string[] {
+function sizeWarnings({ widened, dropped }: Fitted, shared: readonly string[]): string[] {
   const reason = `to keep NO_PROXY within ${MAX_BYTES / 1024} KiB`
   const fix = `Add the nodes' own ranges and domains, as CIDR,.DOMAIN, to the list of: ${FIX}`
   const warnings: string[] = []
@@ -131,9 +127,9 @@ function losses({ widened, dropped }: Fitted, shared: readonly string[]): string
     warnings.push(`${reason}, nodes' addresses and names were widened to ${listed(widened, 5)}. ${fix}`)
   if (dropped.length > 0) {
     const what = `${plural(dropped.length, 'host')} of workers (${listed(dropped, 5)})`
-    warnings.push(`${reason}, it leaves out ${what}, which other nodes will ask the proxy for. ${fix}`)
+    warnings.push(`${reason}, it leaves out ${what}, so other nodes will reach them through the proxy. ${fix}`)
   }
   if (sizeOf(shared) > MAX_BYTES)
-    warnings.push(`your entries and the control planes' alone take NO_PROXY past ${MAX_BYTES / 1024} KiB. ${fix}`)
+    warnings.push(`your entries and those of the control planes already exceed ${MAX_BYTES / 1024} KiB in NO_PROXY. ${fix}`)
   return warnings
 }

@@ -1,14 +1,14 @@
-// Addresses and CIDRs as numbers. Pure.
+// Addresses and CIDRs as numbers.
 import { addressFromBytes, addressToBytes, isAddress, isCidr, normalizeName } from '../../../lib/x509/names.js'
 
 export interface Range {
   width: 32 | 128
   first: bigint
-  /** How many of its low bits may vary: none for one address. */
+  /** Zero for a single address. */
   hostBits: number
 }
 
-/** Undefined for what is neither an address nor a CIDR. */
+/** Undefined if the text is neither an address nor a CIDR. */
 export function parseRange(text: string): Range | undefined {
   const [written = '', prefix] = text.split('/')
   const address = (prefix === undefined ? isAddress(text) : isCidr(text)) ? normalizeName(written) : undefined
@@ -35,7 +35,7 @@ export function contains(outer: Range, inner: Range): boolean {
   )
 }
 
-/** The smallest range that holds both. */
+/** The smallest range that contains both. */
 export function spanning(a: Range, b: Range): Range {
   const differing = a.first === b.first ? 0 : (a.first ^ b.first).toString(2).length
   return enclosing(a, Math.max(a.hostBits, b.hostBits, differing))
@@ -62,14 +62,14 @@ export function mergeRanges(ranges: readonly Range[]): Range[] {
 const parsed = (...texts: string[]): Range[] => texts.flatMap((text) => parseRange(text) ?? [])
 const PRIVATE = parsed('10.0.0.0/8', '172.16.0.0/12', '192.168.0.0/16', '100.64.0.0/10', '198.18.0.0/15', 'fc00::/7')
 // This host, loopback, link-local (where clouds keep their metadata service) and multicast.
-const NO_NODE = parsed('0.0.0.0/8', '127.0.0.0/8', '169.254.0.0/16', '224.0.0.0/4', '::/127', 'fe80::/10', 'ff00::/8')
+const NEVER_A_NODE = parsed('0.0.0.0/8', '127.0.0.0/8', '169.254.0.0/16', '224.0.0.0/4', '::/127', 'fe80::/10', 'ff00::/8')
 
-/** The block of addresses, not routed on the internet, in which a range lies. */
+/** The private address block that contains the range, if any. */
 export const privateBlockOf = (range: Range): Range | undefined => PRIVATE.find((block) => contains(block, range))
 
-export const canBeNode = (address: Range): boolean => !NO_NODE.some((block) => contains(block, address))
+export const canBeNode = (address: Range): boolean => !NEVER_A_NODE.some((block) => contains(block, address))
 
-/** Whether a range is private, and no larger than one Node is ever given. */
+/** Whether a range could be one Node's podCIDR: private, and at most a /20 or a /64. */
 export function isNodePodRange(text: string): boolean {
   const range = parseRange(text)
   return !!range && !!privateBlockOf(range) && range.hostBits <= (range.width === 32 ? 12 : 64)

@@ -1,18 +1,18 @@
-// Fewer entries that cover more, in small steps, until they fit or no step is left. Pure.
+// Replaces entries with fewer, wider ones, in small steps, until they fit or no step is left.
 import { sizeOf } from './cover.js'
 import { mayWidenTo } from './names.js'
 import { contains, enclosing, formatRange, privateBlockOf, type Range, spanning } from './ranges.js'
 
 export interface Item {
   entry: string
-  /** How many of the exact entries it stands for. */
+  /** How many of the original entries it replaces. */
   count: number
 }
 
 export type RangeItem = Item & { range: Range }
 
 interface Step<T> {
-  /** Items of one group may become one. */
+  /** Items with the same key may be joined into one. */
   groupOf(item: T): string | bigint | undefined
   join(group: readonly T[]): T | undefined
 }
@@ -34,7 +34,7 @@ const PRIVATE_STEPS = [
 ] as const
 const PUBLIC_STEPS = PRIVATE_STEPS.slice(0, 4)
 
-/** More than one Node may claim, so that no Node chooses a domain for the fleet. */
+/** More names than a single Node may claim, so that no Node can add a domain to every list. */
 export const NAMES_FOR_A_DOMAIN = 8
 
 export const sizeOfItems = (items: readonly Item[]): number => sizeOf(items.map(({ entry }) => entry))
@@ -87,18 +87,18 @@ function domainStep(depth: number): Step<Item> {
   }
 }
 
-/** Within a step, the groups that save most go first, and the rest stay as they are. */
+/** Within a step, the groups that save most are joined first, and only as many as are needed. */
 function widen<T extends Item>(exact: readonly T[], steps: readonly Step<T>[], room: number): readonly T[] {
   const items = new Set(exact)
   let size = sizeOfItems(exact)
   for (const step of steps) {
     if (size <= room) break
-    const offers = groupsOf(items, step).flatMap((group) => {
+    const candidates = groupsOf(items, step).flatMap((group) => {
       const joined = group.length > 1 ? step.join(group) : undefined
       return joined ? [{ group, joined, saving: sizeOfItems(group) - sizeOfItems([joined]) }] : []
     })
-    offers.sort((a, b) => b.saving - a.saving || (a.joined.entry < b.joined.entry ? -1 : 1))
-    for (const { group, joined, saving } of offers) {
+    candidates.sort((a, b) => b.saving - a.saving || (a.joined.entry < b.joined.entry ? -1 : 1))
+    for (const { group, joined, saving } of candidates) {
       if (size <= room) break
       for (const item of group) items.delete(item)
       items.add(joined)
