@@ -1,6 +1,7 @@
 import { Flags } from '@oclif/core'
 import { stdoutColour } from '../src/core/cli/colour.js'
 import { CertletCommand, type Report } from '../src/core/cli/command.js'
+import { warningLine } from '../src/core/cli/error.js'
 import {
   makeManifests,
   manifestSettings,
@@ -17,7 +18,7 @@ export default class Manifests extends CertletCommand {
   static override description =
     'The default overlay runs in the cluster that it serves. The isolated one runs in one namespace of another ' +
     'cluster, and has only namespaced objects. Make the namespace first: kubectl create namespace certlet-system. ' +
-    'It needs no cluster folder, and asks no cluster.'
+    'This command needs no cluster folder, and connects to no cluster.'
   static override examples = [
     '<%= config.bin %> manifests --image registry.example.com/certlet:0.1.0 --allow-cidr 10.0.0.0/16 | kubectl apply -f -',
     '<%= config.bin %> manifests --overlay isolated --namespace tenant-a --allow-cidr 10.0.0.0/16 --output deploy',
@@ -29,31 +30,43 @@ export default class Manifests extends CertletCommand {
     service: Flags.option({ options: SERVICES })({ summary: 'Which service.', default: 'signer' }),
     namespace: Flags.string({
       char: 'n',
-      summary: 'One that exists. Otherwise the default overlay uses certlet-system, and the isolated one names none.',
+      summary: 'An existing namespace. Without it, the default overlay uses certlet-system, and the isolated one none.',
       helpValue: 'NAME',
     }),
     image: Flags.string({ summary: 'The image that was built from the Containerfile.', helpValue: 'IMAGE' }),
     'allow-cidr': Flags.string({
-      summary: "Believe a node's word on its addresses in this range. Repeat it for several.",
+      summary: 'Accept the addresses that nodes report within this range. Repeat it for several.',
       helpValue: 'CIDR',
       multiple: true,
     }),
     'allow-dns-suffix': Flags.string({
-      summary: "Signer: believe a node's word on its names under this domain. Repeat it for several.",
+      summary: 'Signer: accept the names that nodes report under this domain. Repeat it for several.',
       helpValue: 'DOMAIN',
       multiple: true,
     }),
-    'approve-only': Flags.boolean({ summary: 'Signer: leave signing to kube-controller-manager.' }),
+    'approve-only': Flags.boolean({
+      summary: 'Signer: only approve requests, and let kube-controller-manager sign.',
+      helpGroup: 'ADVANCED',
+    }),
     san: Flags.string({
       summary: "Another name or address for the service's certificate. Repeat it, or use commas.",
       helpValue: 'NAME',
       multiple: true,
     }),
     'tenant-rbac': Flags.boolean({
-      summary: "Instead: the rights that an isolated signer's kubeconfig needs, to apply in the tenant's cluster.",
+      summary: "Print only the RBAC that an isolated signer needs in the tenant's cluster.",
+      helpGroup: 'ADVANCED',
     }),
-    output: Flags.string({ char: 'o', summary: 'Write a kustomization here, and print none.', helpValue: 'FOLDER' }),
-    force: Flags.boolean({ summary: 'Replace files there that hold something else.', dependsOn: ['output'] }),
+    output: Flags.string({
+      char: 'o',
+      summary: 'Write a kustomization to this folder instead of printing.',
+      helpValue: 'FOLDER',
+    }),
+    force: Flags.boolean({
+      summary: 'With --output, replace files that differ.',
+      dependsOn: ['output'],
+      helpGroup: 'ADVANCED',
+    }),
   }
 
   protected async report(): Promise<Report> {
@@ -64,7 +77,7 @@ export default class Manifests extends CertletCommand {
     const written = output === undefined ? [] : writeManifests(output, files, flags.force)
     const notices = missingSettings(flags)
     const json = { overlay, service, output: output ?? null, written, objects, notices }
-    if (!flags.json) for (const notice of notices) process.stderr.write(`! ${notice}\n`)
+    if (!flags.json) for (const notice of notices) process.stderr.write(`${warningLine(notice)}\n`)
     if (output === undefined) return { json, text: toStream(objects).trimEnd() }
     const did = written.length > 0 ? `Wrote ${plural(written.length, 'file')}` : 'No file needed a change'
     const next = `kubectl apply -k ${printable(shellQuote(output))}`

@@ -8,11 +8,11 @@ import { withContext } from '../../src/core/cli/with-context.js'
 import { applyProxy, checkHostFlag, parseCheckHost } from '../../src/features/proxy/index.js'
 
 export default class ProxyApply extends CertletCommand {
-  static override summary = "Give the nodes' container runtime and kubelet the proxy settings, in place."
+  static override summary = "Apply the proxy settings to the nodes' container runtime and kubelet."
   static override description =
-    'Checks from each node that the proxy answers and takes the credentials, restarts only what changed, and proves ' +
-    'that the processes have the settings and the kubelet serves; otherwise the node goes back. With no proxy set, ' +
-    'it removes what certlet wrote.'
+    'Each node first checks that the proxy answers and accepts the credentials. Only units whose settings differ ' +
+    'are restarted. If they do not come back with the settings, the change is undone. With no proxy set, this ' +
+    'removes the files that certlet wrote.'
   static override examples = [
     '<%= config.bin %> proxy apply --dry-run',
     '<%= config.bin %> proxy apply',
@@ -26,7 +26,10 @@ export default class ProxyApply extends CertletCommand {
   static override flags = {
     'check-host': checkHostFlag,
     force: Flags.boolean({
-      summary: 'Go on although the proxy refuses, another checkout set it, or a restart could harm an upgrade or pods.',
+      summary:
+        'Apply even if the proxy refuses the registry, another checkout has newer settings, or a restart could ' +
+        'disturb pods or an upgrade.',
+      helpGroup: 'ADVANCED',
     }),
     ...rolloutFlags,
     ...reachFlags,

@@ -11,7 +11,7 @@ const helpGroup = 'CREDENTIALS'
 export default class ProxySet extends PasswordSafeCommand {
   static override summary = "Record the nodes' proxy in the cluster folder."
   static override description =
-    'It changes only what is given, and "none" clears a part. No node changes until certlet proxy apply. ' +
+    'It changes only the settings that you give, and "none" clears one. No node changes until certlet proxy apply. ' +
     'certlet.yaml says where the credentials are, and never holds them. CERTLET_PROXY_CREDENTIALS overrides any source.'
   static override examples = [
     '<%= config.bin %> proxy set --https-proxy http://proxy.example.com:3128 --username svc-nodes',
@@ -24,7 +24,7 @@ export default class ProxySet extends PasswordSafeCommand {
   static override flags = {
     'https-proxy': Flags.string({ summary: 'The proxy for HTTPS, and so for image pulls.', helpValue: 'URL|none' }),
     'http-proxy': Flags.string({
-      summary: 'The proxy for plain HTTP. Given alone at first, it serves HTTPS too.',
+      summary: 'The proxy for plain HTTP. If it is the first and only proxy given, it serves HTTPS too.',
       helpValue: 'URL|none',
     }),
     'no-proxy': Flags.string({
@@ -37,7 +37,11 @@ export default class ProxySet extends PasswordSafeCommand {
       helpValue: 'FILE|none',
     }),
     'ssh-proxy': Flags.string({ summary: "A proxy for certlet's own SSH connections.", helpValue: 'URL|env|none' }),
-    username: Flags.string({ summary: 'Ask for its password, and store both.', helpValue: 'USER', helpGroup }),
+    username: Flags.string({
+      summary: "The proxy's user. certlet asks for the password, and stores both.",
+      helpValue: 'USER',
+      helpGroup,
+    }),
     'password-stdin': Flags.boolean({ summary: 'Read the password from standard input.', helpGroup }),
     'credentials-env': Flags.string({ summary: 'A variable that holds user:password.', helpValue: 'NAME', helpGroup }),
     'credentials-file': Flags.string({ summary: 'A file that holds user:password.', helpValue: 'FILE', helpGroup }),
@@ -46,15 +50,18 @@ export default class ProxySet extends PasswordSafeCommand {
       helpValue: 'NAMESPACE/NAME',
       helpGroup,
     }),
-    'keep-credentials': Flags.boolean({ summary: 'Let the credentials go to the proxy that is now set.', helpGroup }),
-    'no-credentials': Flags.boolean({ summary: 'The proxy needs none.', helpGroup }),
+    'keep-credentials': Flags.boolean({
+      summary: 'Approve sending the recorded credentials to the proxy that is now set.',
+      helpGroup,
+    }),
+    'no-credentials': Flags.boolean({ summary: 'The proxy needs no credentials.', helpGroup }),
     ...kubeFlags,
     'dry-run': dryRunFlag,
   }
 
   protected async report(): Promise<Report> {
     const { argv, flags } = await this.parse(ProxySet)
-    this.refuseStrays(argv)
+    this.refuseArguments(argv)
     const request = {
       httpsProxy: flags['https-proxy'],
       httpProxy: flags['http-proxy'],
@@ -79,6 +86,6 @@ export default class ProxySet extends PasswordSafeCommand {
     const done =
       changed.length > 0 ? `${dryRun ? 'Would record' : 'Recorded'} ${changed.join(', ')}` : 'Nothing to change'
     const forNodes = !dryRun && changed.some((part) => part !== 'sshProxy')
-    return settingsReport(done, result, dryRun, forNodes ? 'To put it on the nodes: certlet proxy apply' : undefined)
+    return settingsReport(done, result, dryRun, forNodes ? 'To apply it to the nodes: certlet proxy apply' : undefined)
   }
 }

@@ -8,7 +8,7 @@ import { InputError } from '../../src/lib/errors.js'
 
 export default class ProxyShow extends CertletCommand {
   static override summary = 'Show the proxy settings, and what each node really runs with.'
-  static override description = 'Changes nothing, and shows no password. Exits 0 only if every node is as wanted.'
+  static override description = 'Changes nothing, and shows no password. Exits 0 only if every node has the settings.'
   static override examples = [
     '<%= config.bin %> proxy show',
     '<%= config.bin %> proxy show worker-1 --verbose',
@@ -19,7 +19,10 @@ export default class ProxyShow extends CertletCommand {
     name: Args.string({ ignoreStdin: true, description: 'Names or patterns; all nodes if there are none.' }),
   }
   static override flags = {
-    'settings-only': Flags.boolean({ summary: 'Show the wanted settings, and reach no node.', exclusive: ['role'] }),
+    'settings-only': Flags.boolean({
+      summary: 'Show the settings without connecting to any node.',
+      exclusive: ['role'],
+    }),
     verbose: Flags.boolean({ char: 'v', summary: 'List every node, and the whole of each NO_PROXY.' }),
     role: roleFlag,
     ...reachFlags,
@@ -29,7 +32,7 @@ export default class ProxyShow extends CertletCommand {
   protected async report(): Promise<Report> {
     const { argv, flags } = await this.parse(ProxyShow)
     if (flags['settings-only'] && argv.length > 0)
-      throw new InputError('usage', '--settings-only reaches no node', 'Leave out the names, or the flag.')
+      throw new InputError('usage', '--settings-only takes no node names', 'Leave out the names, or the flag.')
     const selection = flags['settings-only'] ? undefined : selectionOf(argv, flags)
     return withContext({ ...flags, 'dry-run': true }, async (context) =>
       statusReport(await showProxy(context, selection), context.folder.settings.proxy?.caFile, flags.verbose === true),

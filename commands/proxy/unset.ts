@@ -6,7 +6,8 @@ import { PasswordSafeCommand, settingsReport, unsetProxy } from '../../src/featu
 export default class ProxyUnset extends PasswordSafeCommand {
   static override summary = "Remove the nodes' proxy from the cluster folder."
   static override description =
-    'The stored credentials and the copy of the CA go too; your own files stay. No node changes until certlet proxy apply.'
+    'It also deletes the stored credentials and the copy of the CA, but no file of yours. ' +
+    'No node changes until certlet proxy apply.'
   static override examples = ['<%= config.bin %> proxy unset', '<%= config.bin %> proxy unset --all --dry-run']
   static override flags = {
     all: Flags.boolean({ summary: "Remove the proxy for certlet's own SSH connections too." }),
@@ -15,13 +16,13 @@ export default class ProxyUnset extends PasswordSafeCommand {
 
   protected async report(): Promise<Report> {
     const { argv, flags } = await this.parse(ProxyUnset)
-    this.refuseStrays(argv)
+    this.refuseArguments(argv)
     const dryRun = Boolean(flags['dry-run'])
     const result = await unsetProxy(flags.dir, { all: Boolean(flags.all), dryRun })
     const done =
       result.changed.length > 0
         ? `${dryRun ? 'Would remove' : 'Removed'} the proxy from certlet.yaml`
         : 'certlet.yaml names no proxy for the nodes'
-    return settingsReport(done, result, dryRun, 'Nodes keep what they have until you run: certlet proxy apply')
+    return settingsReport(done, result, dryRun, 'The nodes keep their proxy until you run: certlet proxy apply')
   }
 }

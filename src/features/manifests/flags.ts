@@ -23,7 +23,7 @@ export type ManifestFlags = {
 const IMAGE =
   /^(?=.{1,500}$)(([\w.-]+|\[[\da-f:]+\])(:\d+)?\/)?[a-z\d]([a-z\d._/-]*[a-z\d])?(:\w[\w.-]{0,127})?(@\w+:[\da-f]{32,})?$/
 
-/** What the pod would refuse at its start is refused here. */
+/** Refuses the flags that the pod would refuse when it starts. */
 export function manifestSettings(flags: ManifestFlags): ManifestSettings {
   const { service, overlay, namespace, image } = flags
   if (service !== 'signer')
@@ -48,24 +48,24 @@ export function manifestSettings(flags: ManifestFlags): ManifestSettings {
     ...parseSanList(flags.san ?? [], '--san').map((name) => `--san=${name}`),
   ]
   const approveOnly = flags['approve-only']
-  // The pod's flags may stay on the line, so that one line with and without --tenant-rbac gives both halves.
+  // The pod's flags are allowed here, so that one command line works both with and without --tenant-rbac.
   if (flags['tenant-rbac']) return { service, overlay: 'tenant', approveOnly, args: [] }
   return { service, overlay, namespace, image, approveOnly, args }
 }
 
-/** Not errors: a kustomization of the user's own may supply them. */
+/** These are notices, not errors: the user's own kustomization may supply the settings. */
 export function missingSettings(flags: ManifestFlags): string[] {
   if (flags['tenant-rbac']) return []
   const notices: string[] = []
   if (flags.overlay === 'default' && flags.namespace === undefined) {
-    notices.push(`If it is not there yet, first run: kubectl create namespace ${OWN_NAMESPACE}`)
+    notices.push(`If the namespace does not exist yet, first run: kubectl create namespace ${OWN_NAMESPACE}`)
   }
   if (flags.image === undefined) {
     notices.push(`With no --image, the pods need ${LOCAL_IMAGE} on their node. The Containerfile builds it.`)
   }
   if (flags.service === 'signer' && !flags['allow-cidr'] && !flags['allow-dns-suffix']) {
     notices.push(
-      'With no --allow-cidr or --allow-dns-suffix, the signer has only the inventory, and needs it to start.',
+      'With no --allow-cidr or --allow-dns-suffix, the signer relies on the inventory alone, and does not start without one.',
     )
   }
   if (flags.service === 'enrollment' && !flags.san) {

@@ -1,4 +1,4 @@
-// As much of kustomize as templates/kubernetes uses, so that printing needs no kubectl. The lab compares the two.
+// The part of kustomize that templates/kubernetes uses, so that printing needs no kubectl. A lab test compares the two.
 import { posix } from 'node:path'
 import { parse, parseAllDocuments } from 'yaml'
 import { at, listAt, textAt } from '../../lib/kube/json.js'
@@ -13,12 +13,12 @@ interface Kustomization {
   resources?: string[]
   components?: string[]
   patches?: { target: { kind: string; name?: string }; path?: string; patch?: string }[]
-  /** Only over objects that name none. */
+  /** Supported only for objects that have no namespace. */
   namespace?: string
-  /** Only over roles, and bindings to those. */
+  /** Supported only for roles and their bindings. */
   nameSuffix?: string
   images?: { name: string; newName: string }[]
-  /** Each is a NamespaceTransformer that fills in what is unset. */
+  /** Each must be a NamespaceTransformer with unsetOnly. */
   transformers?: string[]
 }
 
@@ -30,28 +30,28 @@ interface Operation {
 
 export const KUSTOMIZATION = 'kustomization.yaml'
 
-/** The objects of the kustomization in `folder`. A component is given those of the one that names it. */
+/** The objects of the kustomization in `folder`. A component gets the `objects` of its parent. */
 export function kustomize(read: (path: string) => string, folder: string, objects: Manifest[] = []): Manifest[] {
   const within = (path: string): string => posix.join(folder, path)
-  const plan: Kustomization = parse(read(within(KUSTOMIZATION)))
-  for (const path of (plan.resources ?? []).map(within)) {
+  const kustomization: Kustomization = parse(read(within(KUSTOMIZATION)))
+  for (const path of (kustomization.resources ?? []).map(within)) {
     objects.push(
       ...(path.endsWith('.yaml') ? parseAllDocuments(read(path)).map((one) => one.toJS()) : kustomize(read, path)),
     )
   }
-  for (const path of plan.components ?? []) kustomize(read, within(path), objects)
-  for (const { target, path = '', patch = read(within(path)) } of plan.patches ?? []) {
+  for (const path of kustomization.components ?? []) kustomize(read, within(path), objects)
+  for (const { target, path = '', patch = read(within(path)) } of kustomization.patches ?? []) {
     for (const object of objects) {
       if (object.kind !== target.kind || object.metadata.name !== (target.name ?? object.metadata.name)) continue
       for (const operation of parse(patch)) applyPatch(object, operation)
     }
   }
   for (const object of objects) {
-    if (plan.namespace !== undefined) fillNamespace(object, plan.namespace)
-    for (const named of [object.metadata, object.roleRef]) if (named) named.name += plan.nameSuffix ?? ''
-    for (const { name, newName } of plan.images ?? []) replaceImage(object, name, newName)
+    if (kustomization.namespace !== undefined) fillNamespace(object, kustomization.namespace)
+    for (const named of [object.metadata, object.roleRef]) if (named) named.name += kustomization.nameSuffix ?? ''
+    for (const { name, newName } of kustomization.images ?? []) replaceImage(object, name, newName)
   }
-  for (const path of plan.transformers ?? []) {
+  for (const path of kustomization.transformers ?? []) {
     const namespace = textAt(parse(read(within(path))), 'metadata', 'namespace')
     for (const object of objects) fillNamespace(object, namespace)
   }

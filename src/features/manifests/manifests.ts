@@ -20,27 +20,27 @@ export interface ManifestSettings {
   namespace?: string | undefined
   image?: string | undefined
   approveOnly?: boolean | undefined
-  /** More flags for the service, each as one word. */
+  /** More flags for the service, each as --flag=value. */
   args: readonly string[]
 }
 
 export interface Manifests {
-  /** By path. With these alone, kustomize builds `objects`. */
+  /** By path. kustomize builds `objects` from these files alone. */
   files: Map<string, string>
   objects: Manifest[]
 }
 
 export function makeManifests(settings: ManifestSettings): Manifests {
-  const [own, files] = [ownFiles(settings), new Map<string, string>()]
+  const [customized, files] = [customizedFiles(settings), new Map<string, string>()]
   const read = (path: string): string => {
-    const text = own.get(path) ?? template(path)
+    const text = customized.get(path) ?? template(path)
     files.set(path, text)
     return text
   }
   return { objects: kustomize(read, '.'), files }
 }
 
-/** kubectl reads a mix of YAML 1.1 and 1.2, so what either takes for another type is quoted: no, 0o17. */
+/** kubectl reads a mix of YAML 1.1 and 1.2, so strings that either version would misread are quoted: no, 0o17. */
 const FOR_KUBECTL = { version: '1.1', compat: 'core', lineWidth: 0 } as const
 
 export function toStream(objects: readonly Manifest[]): string {
@@ -48,10 +48,17 @@ export function toStream(objects: readonly Manifest[]): string {
 }
 
 const template = (path: string): string => readTemplate(`kubernetes/${path}`)
-const text = (value: string): Scalar => Object.assign(new Scalar(value), { type: Scalar.QUOTE_DOUBLE })
+const quotedScalar = (value: string): Scalar => Object.assign(new Scalar(value), { type: Scalar.QUOTE_DOUBLE })
 
 /** The files that differ from the templates. The bases never do. */
-function ownFiles({ service, overlay, namespace, image, approveOnly, args }: ManifestSettings): Map<string, string> {
+function customizedFiles({
+  service,
+  overlay,
+  namespace,
+  image,
+  approveOnly,
+  args,
+}: ManifestSettings): Map<string, string> {
   const folder = `${service}/${overlay}`
   const edited = new Map<string, Document>()
   const edit = (name: string): Document => {
@@ -59,25 +66,26 @@ function ownFiles({ service, overlay, namespace, image, approveOnly, args }: Man
     edited.set(name, document)
     return document
   }
-  const plan = edit(KUSTOMIZATION)
-  if (namespace !== undefined && overlay === 'isolated') plan.set('namespace', text(namespace))
+  const kustomization = edit(KUSTOMIZATION)
+  if (namespace !== undefined && overlay === 'isolated') kustomization.set('namespace', quotedScalar(namespace))
   if (namespace !== undefined && overlay === 'default' && namespace !== OWN_NAMESPACE) {
-    edit('namespace.yaml').setIn(['metadata', 'namespace'], text(namespace))
+    edit('namespace.yaml').setIn(['metadata', 'namespace'], quotedScalar(namespace))
   }
   // kustomize would write a subject's namespace bare, and one such as "123" would turn into a number.
   if (service === 'signer' && namespace !== undefined && stringify(namespace, FOR_KUBECTL).trim() !== namespace) {
     const patch = `- {op: add, path: /subjects/0/namespace, value: ${JSON.stringify(namespace)}}`
-    for (const kind of ['RoleBinding', 'ClusterRoleBinding']) plan.addIn(['patches'], { target: { kind }, patch })
+    for (const kind of ['RoleBinding', 'ClusterRoleBinding'])
+      kustomization.addIn(['patches'], { target: { kind }, patch })
   }
-  if (image !== undefined) plan.set('images', [{ name: LOCAL_IMAGE, newName: text(image) }])
-  if (approveOnly) plan.set('components', ['../approve-only'])
+  if (image !== undefined) kustomization.set('images', [{ name: LOCAL_IMAGE, newName: quotedScalar(image) }])
+  if (approveOnly) kustomization.set('components', ['../approve-only'])
 
-  const { apiVersion, kind } = plan.toJS()
+  const { apiVersion, kind } = kustomization.toJS()
   const files = new Map([[KUSTOMIZATION, stringify({ apiVersion, kind, resources: [folder] })]])
   if (args.length > 0) {
     const patch = { target: { kind: 'Deployment', name: `certlet-${service}` }, path: 'flags.yaml' }
-    if (plan.has('patches')) plan.addIn(['patches'], patch)
-    else plan.set('patches', [patch])
+    if (kustomization.has('patches')) kustomization.addIn(['patches'], patch)
+    else kustomization.set('patches', [patch])
     const add = (word: string) =>
       `- {op: add, path: /spec/template/spec/containers/0/args/-, value: ${JSON.stringify(word)}}\n`
     files.set(`${folder}/${patch.path}`, `# More flags for "certlet serve ${service}".\n${args.map(add).join('')}`)
@@ -88,12 +96,12 @@ function ownFiles({ service, overlay, namespace, image, approveOnly, args }: Man
   return files
 }
 
-/** Writes nothing unless it may write all. Returns the files that it made or changed. */
+/** Checks every file before it writes any. Returns the files that it created or changed. */
 export function writeManifests(folder: string, files: Manifests['files'], force: boolean): string[] {
-  const differing = [...files].filter(([path, wanted]) => present(join(folder, path)) !== wanted)
+  const differing = [...files].filter(([path, wanted]) => readExisting(join(folder, path)) !== wanted)
   const changed = differing.map(([path]) => join(folder, path)).filter(existsSync)
   if (changed.length > 0 && !force) {
-    const cause = `this would replace what is in ${printable(listed(changed, 5))}`
+    const cause = `this would replace ${printable(listed(changed, 5))}`
     throw new InputError('file-exists', cause, 'Name another folder, or replace those files with --force.')
   }
   for (const [path, wanted] of differing) {
@@ -108,7 +116,7 @@ export function writeManifests(folder: string, files: Manifests['files'], force:
   return differing.map(([path]) => path).sort()
 }
 
-function present(path: string): string | undefined {
+function readExisting(path: string): string | undefined {
   let nearest = path
   while (!existsSync(nearest)) nearest = dirname(nearest)
   const found = statSync(nearest)

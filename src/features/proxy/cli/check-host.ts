@@ -7,7 +7,7 @@ import type { Upstream } from '../node/check.js'
 const DEFAULT = 'registry.k8s.io:443'
 
 export const checkHostFlag = Flags.string({
-  summary: `What the check from each node asks the proxy for, such as your registry; by default ${DEFAULT}.`,
+  summary: `The registry that each node must reach through the proxy. Default: ${DEFAULT}.`,
   helpValue: 'HOST[:PORT]',
 })
 

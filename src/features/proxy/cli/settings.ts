@@ -10,10 +10,10 @@ import type { SettingsChange } from '../settings/save.js'
 
 /** A command whose arguments may hold a password. */
 export abstract class PasswordSafeCommand extends CertletCommand {
-  // Or else a stray word would be taken for a part of the command's name.
+  // Otherwise oclif would take an extra argument for a part of the command's name, and print it.
   static override strict = false
 
-  protected refuseStrays(words: readonly unknown[]): void {
+  protected refuseArguments(words: readonly unknown[]): void {
     if (words.length === 0) return
     const hint = `Put values with spaces in quotes, each after its flag. See certlet ${this.id?.replaceAll(':', ' ')} --help.`
     throw new InputError('usage', STRAY_WORD, hint)

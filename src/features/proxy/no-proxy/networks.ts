@@ -1,6 +1,6 @@
 import { type ClusterApi, pinCluster } from '../../../core/context/cluster-api.js'
-import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { readClusterRecord } from '../../../core/folder/cluster-record.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { serviceCidrs } from '../../../lib/kube/cluster.js'
 import { ignoreForbiddenOrMissing } from '../../../lib/kube/failures.js'

@@ -1,4 +1,5 @@
 import type { Context } from '../../../core/context/context.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { LOOPBACK_NAMES } from '../../../core/node/san-policy.js'
 import { listed, plural } from '../../../lib/text.js'
@@ -8,7 +9,6 @@ import { coveredBy, sizeOf, uncovered } from './cover.js'
 import { type Fitted, fitToLimit, MAX_BYTES } from './fit.js'
 import { claimedEntries, domainEntries, givenEntries, hostEntry, ownAddresses } from './hosts.js'
 import { mayBeDomain } from './names.js'
-import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { API_PORT, findNetworks, type Networks } from './networks.js'
 import { contains, formatRange, mergeRanges, parseRange } from './ranges.js'
 
@@ -38,7 +38,10 @@ export async function planNoProxy(
   const shared = [...LOOPBACK_NAMES, ...fitted.entries]
   const covered = coveredBy(shared)
   return {
-    warnings: [...unknownRangeWarnings(networks, configured, [...controlPlanes, ...workers]), ...sizeWarnings(fitted, shared)],
+    warnings: [
+      ...unknownRangeWarnings(networks, configured, [...controlPlanes, ...workers]),
+      ...sizeWarnings(fitted, shared),
+    ],
     shared,
     of(spec, own) {
       const missing = new Set(ownEntries(folder, networks, spec, own).filter((entry) => !covered(entry)))
@@ -130,6 +133,8 @@ function sizeWarnings({ widened, dropped }: Fitted, shared: readonly string[]): 
     warnings.push(`${reason}, it leaves out ${what}, so other nodes will reach them through the proxy. ${fix}`)
   }
   if (sizeOf(shared) > MAX_BYTES)
-    warnings.push(`your entries and those of the control planes already exceed ${MAX_BYTES / 1024} KiB in NO_PROXY. ${fix}`)
+    warnings.push(
+      `your entries and those of the control planes already exceed ${MAX_BYTES / 1024} KiB in NO_PROXY. ${fix}`,
+    )
   return warnings
 }

@@ -62,7 +62,15 @@ export function mergeRanges(ranges: readonly Range[]): Range[] {
 const parsed = (...texts: string[]): Range[] => texts.flatMap((text) => parseRange(text) ?? [])
 const PRIVATE = parsed('10.0.0.0/8', '172.16.0.0/12', '192.168.0.0/16', '100.64.0.0/10', '198.18.0.0/15', 'fc00::/7')
 // This host, loopback, link-local (where clouds keep their metadata service) and multicast.
-const NEVER_A_NODE = parsed('0.0.0.0/8', '127.0.0.0/8', '169.254.0.0/16', '224.0.0.0/4', '::/127', 'fe80::/10', 'ff00::/8')
+const NEVER_A_NODE = parsed(
+  '0.0.0.0/8',
+  '127.0.0.0/8',
+  '169.254.0.0/16',
+  '224.0.0.0/4',
+  '::/127',
+  'fe80::/10',
+  'ff00::/8',
+)
 
 /** The private address block that contains the range, if any. */
 export const privateBlockOf = (range: Range): Range | undefined => PRIVATE.find((block) => contains(block, range))

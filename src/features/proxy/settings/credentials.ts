@@ -1,8 +1,7 @@
-// What `proxy set` was told of credentials: a login to store, a source to refer to, or that there are none.
+// The credential flags of `proxy set`: a login to store, a source to refer to, or none.
 import { statSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { relative, resolve } from 'node:path'
-import { isDeepStrictEqual } from 'node:util'
 import { parseLine } from '../../../core/folder/config/values.js'
 import type { CredentialsSource } from '../../../core/folder/model.js'
 import { readPemFile } from '../../../core/folder/pem-file.js'
@@ -31,12 +30,8 @@ export interface CredentialsRequest {
 const TIMEOUT = 10 * SECOND
 const usage = (cause: string, hint: string): InputError => new InputError('usage', cause, hint)
 
-/** The credentials typed into the URLs, of which there may be one set. Refuses two ways of giving credentials. */
-export function onlyWay(request: CredentialsRequest, inUrls: readonly Credentials[]): Credentials | undefined {
-  const [typed, other = typed] = inUrls
-  if (!isDeepStrictEqual(typed, other))
-    throw usage('the two URLs hold different credentials', 'certlet keeps one user and password for both proxies.')
-  const ways = Object.entries({
+export function refuseTwoSources(request: CredentialsRequest, typed: Credentials | undefined): void {
+  const sources = Object.entries({
     'a URL': typed && (typed.password !== '' || !request.passwordStdin || request.username !== undefined),
     '--username or --password-stdin': request.username !== undefined || request.passwordStdin,
     '--credentials-env': request.credentialsEnv !== undefined,
@@ -44,9 +39,8 @@ export function onlyWay(request: CredentialsRequest, inUrls: readonly Credential
     '--credentials-secret': request.credentialsSecret !== undefined,
     '--no-credentials': request.noCredentials,
     '--keep-credentials': request.keepCredentials,
-  }).flatMap(([way, given]) => (given ? [way] : []))
-  if (ways.length > 1) throw usage(`credentials are given twice: by ${ways.join(', and by ')}`, 'Choose one way.')
-  return typed
+  }).flatMap(([source, isGiven]) => (isGiven ? [source] : []))
+  if (sources.length > 1) throw usage(`credentials are given twice: by ${sources.join(', and by ')}`, 'Give only one.')
 }
 
 export async function askLogin(user: string, { passwordStdin, prompter }: CredentialsRequest): Promise<Credentials> {
@@ -68,8 +62,8 @@ export async function askLogin(user: string, { passwordStdin, prompter }: Creden
   return checkLogin({ user, password: withoutBlankLines(text) }, 'standard input')
 }
 
-/** Tried where it can be. A variable or a Secret that is missing may well be there when `proxy apply` runs. */
-export async function givenSource(
+/** Also tries the source. A missing variable or Secret is only a notice: it may exist when `proxy apply` runs. */
+export async function parseSourceFlags(
   dir: string,
   request: CredentialsRequest,
   notices: string[],
@@ -83,16 +77,16 @@ export async function givenSource(
   else return undefined
   try {
     const kube = { kubeconfig, context, timeoutMs: TIMEOUT }
-    notices.push(...straySpaces(await readSource(dir, source, { kube, timeoutMs: TIMEOUT })))
+    notices.push(...spaceNotices(await readSource(dir, source, { kube, timeoutMs: TIMEOUT })))
   } catch (error) {
     if ('file' in source || codeOf(error) !== 'no-proxy-credentials') throw error
-    notices.push(`For now, ${messageOf(error)}. certlet proxy apply will need them.`)
+    notices.push(`At present ${messageOf(error)}. certlet proxy apply will need them.`)
   }
   return source
 }
 
-/** They may be meant, or an editor or a paste may have added them. */
-export function straySpaces({ password }: Credentials): string[] {
+/** Spaces at the ends may be intended, or may come from an editor or a paste. */
+export function spaceNotices({ password }: Credentials): string[] {
   return password === password.trim() ? [] : ['The password begins or ends with a space, which counts as part of it.']
 }
 
@@ -101,11 +95,14 @@ function fileSource(dir: string, typed: string, notices: string[]): CredentialsS
   const mode = modeOfFile(path)
   // The path is not quoted, as it may be user:password itself.
   if (mode === undefined || /^\/(dev\/(fd\/|stdin)|proc\/)/.test(path)) {
-    const hint = 'Give the path of a lasting file that holds user:password. For a pipe, use --password-stdin.'
+    const hint = 'Give the path of a regular file that holds user:password. For a pipe, use --password-stdin.'
     throw usage('--credentials-file names no file', hint)
   }
   if (isStored(dir, { file: path }))
-    throw usage("--credentials-file names the place of certlet's own file", 'Name another, or use --username.')
+    throw usage(
+      '--credentials-file names the file in which certlet stores credentials',
+      'Name another, or use --username.',
+    )
   if (mode & 0o044) notices.push(`Other users can read ${path}. Run chmod 600 on it.`)
   const inFolder = relative(dir, path)
   const inHome = relative(homedir(), path)

@@ -1,5 +1,4 @@
-// What the folder is to hold: what it has, with what `proxy set` was given.
-
+// Merges the flags of `proxy set` into the folder's settings, and decides where the credentials may go.
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import type { CredentialsSource, ProxySettings } from '../../../core/folder/model.js'
 import { approves, readApproval } from '../../../core/proxy/approval.js'
@@ -9,25 +8,26 @@ import { describeSource } from '../../../core/proxy/values.js'
 import { codeOf, InputError } from '../../../lib/errors.js'
 import type { Credentials } from '../../../lib/net/proxy.js'
 import { listed, printable } from '../../../lib/text.js'
-import type { ProxyRecord } from './save.js'
-import { type GivenUrl, otherScheme } from './urls.js'
+import type { CaFlag } from './ca.js'
+import type { NewSettings } from './save.js'
+import { otherSchemeNotices, type UrlFlag } from './urls.js'
 
-/** The request, checked, and with its files read. Undefined keeps a part, and an empty one clears it. */
-export interface Given {
-  https: GivenUrl | undefined
-  http: GivenUrl | undefined
+/** The parsed flags. Undefined keeps a setting, and an empty value clears it. */
+export interface ProxyEdits {
+  https: UrlFlag | undefined
+  http: UrlFlag | undefined
   noProxy: string[] | undefined
-  ca: { file?: string; copy?: string | undefined } | undefined
+  ca: CaFlag | undefined
   ssh: { proxy?: string } | undefined
   credentials: { source?: CredentialsSource; login?: Credentials } | undefined
   keepCredentials: boolean
 }
 
-export function merged(before: ProxySettings | undefined, given: Given): ProxySettings | undefined {
-  const { https, http, noProxy, ca, credentials } = given
-  if (!(https || http || noProxy || ca || credentials || given.keepCredentials)) return before
+export function mergeProxy(before: ProxySettings | undefined, edits: ProxyEdits): ProxySettings | undefined {
+  const { https, http, noProxy, ca, credentials } = edits
+  if (!(https || http || noProxy || ca || credentials || edits.keepCredentials)) return before
   const httpProxy = http ? http.url : before?.httpProxy
-  // Whoever first names "the HTTP proxy" means image pulls too.
+  // A first --http-proxy given alone is meant for image pulls too.
   const httpsProxy = https ? https.url : before ? before.httpsProxy : httpProxy
   if (!httpsProxy && !httpProxy) {
     const hint = before ? 'To do without one, run: certlet proxy unset' : 'Add --https-proxy URL.'
@@ -44,24 +44,24 @@ export function merged(before: ProxySettings | undefined, given: Given): ProxySe
   }
 }
 
-export function decide({ dir, settings }: ClusterFolder, given: Given, notices: string[]): ProxyRecord {
+export function applyEdits({ dir, settings }: ClusterFolder, edits: ProxyEdits, notices: string[]): NewSettings {
   const before = settings.proxy
-  const proxy = merged(before, given)
-  const sshProxy = given.ssh ? given.ssh.proxy : settings.sshProxy
+  const proxy = mergeProxy(before, edits)
+  const sshProxy = edits.ssh ? edits.ssh.proxy : settings.sshProxy
   if (!proxy || proxy === before) return { proxy, sshProxy }
-  if (!given.https !== !given.http) notices.push(...otherScheme(before, proxy, given.https ? 'https' : 'http'))
+  if (!edits.https !== !edits.http) notices.push(...otherSchemeNotices(before, proxy, edits.https ? 'https' : 'http'))
   const dropped = before?.noProxy.filter((entry) => !proxy.noProxy.includes(entry)) ?? []
   if (dropped.length > 0) notices.push(`--no-proxy replaces the list, which loses ${listed(dropped)}.`)
   if (proxy.credentials && process.env[CREDENTIALS_VARIABLE])
     notices.push(`${CREDENTIALS_VARIABLE} is set, and overrides the recorded credentials.`)
-  const login = loginToStore(dir, before, proxy, given, notices)
-  return { proxy, sshProxy, caCopy: given.ca?.copy, login, approve: isApproved(dir, before, proxy, given) }
+  const login = loginToStore(dir, before, proxy, edits, notices)
+  return { proxy, sshProxy, caCopy: edits.ca?.copy, login, approve: isApproved(dir, before, proxy, edits) }
 }
 
-/** Only what is typed approves a proxy: certlet.yaml may hold someone else's edit. */
-function isApproved(dir: string, before: ProxySettings | undefined, proxy: ProxySettings, given: Given): boolean {
+/** Only a flag approves a proxy: certlet.yaml may hold someone else's edit. */
+function isApproved(dir: string, before: ProxySettings | undefined, proxy: ProxySettings, edits: ProxyEdits): boolean {
   if (!proxy.credentials) return false
-  if (given.credentials || given.keepCredentials) return true
+  if (edits.credentials || edits.keepCredentials) return true
   const newHosts = hostsOf(proxy).filter((host) => !hostsOf(before ?? {}).includes(host))
   if (newHosts.length === 0) return before !== undefined && approves(readApproval(dir), before)
   if (isStored(dir, proxy.credentials)) return false
@@ -69,7 +69,7 @@ function isApproved(dir: string, before: ProxySettings | undefined, proxy: Proxy
 }
 
 function hostChanged(cause: string): InputError {
-  const hint = 'Add --keep-credentials to send them there, --username USER for others, or --no-credentials.'
+  const hint = 'Add --keep-credentials to send them there, --username USER to give new ones, or --no-credentials.'
   return new InputError('proxy-host-changed', printable(cause), hint)
 }
 
@@ -77,24 +77,24 @@ function loginToStore(
   dir: string,
   before: ProxySettings | undefined,
   proxy: ProxySettings,
-  given: Given,
+  edits: ProxyEdits,
   notices: string[],
-): ProxyRecord['login'] {
+): NewSettings['login'] {
   const [hosts, oldHosts] = [hostsOf(proxy), hostsOf(before ?? {})]
   const newHosts = hosts.filter((host) => !oldHosts.includes(host)).join(' and ')
-  if (given.credentials?.login) return { wanted: { hosts, ...given.credentials.login }, earlier: readableLogins(dir) }
-  if (given.credentials || !isStored(dir, proxy.credentials)) return undefined
+  if (edits.credentials?.login) return { wanted: { hosts, ...edits.credentials.login }, earlier: readableLogins(dir) }
+  if (edits.credentials || !isStored(dir, proxy.credentials)) return undefined
   const earlier = readLogins(dir)
   if (loginFor(earlier, hosts)) return undefined
   const login = loginFor(earlier, oldHosts) ?? earlier[0]
-  if (login && given.keepCredentials) return { wanted: { ...login, hosts }, earlier }
+  if (login && edits.keepCredentials) return { wanted: { ...login, hosts }, earlier }
   if (login && newHosts)
     throw hostChanged(`the stored credentials are for ${login.hosts.join(' and ')}, not for ${newHosts}`)
   notices.push(`This folder holds no credentials for ${hosts.join(' and ')}. --username stores them.`)
   return undefined
 }
 
-/** Storing a login is how a damaged file is mended. */
+/** A damaged file counts as empty, because storing a new login is the way to repair it. */
 function readableLogins(dir: string): StoredLogin[] {
   try {
     return readLogins(dir)

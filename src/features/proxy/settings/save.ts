@@ -1,22 +1,22 @@
-// Brings the folder to the proxy settings that are wanted. The caller holds the folder's lock, unless it only plans.
-
+// Writes proxy settings to the folder: certlet.yaml, the stored login, the copy of the CA and the approval.
 import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import { refuseLossyRewrite } from '../../../core/folder/config/config-file.js'
 import type { SettingEdit } from '../../../core/folder/config/setting-edit.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { refuseTracked } from '../../../core/folder/git-guard.js'
+import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import type { ProxySettings, Settings } from '../../../core/folder/model.js'
 import { refreshSchema } from '../../../core/folder/scaffold.js'
 import { approves, readApproval, writeApproval } from '../../../core/proxy/approval.js'
 import * as store from '../../../core/proxy/store.js'
 import { InputError } from '../../../lib/errors.js'
 
-export interface ProxyRecord extends Pick<Settings, 'proxy' | 'sshProxy'> {
-  /** To store, if given anew. `earlier` is what the file holds now. */
+export interface NewSettings extends Pick<Settings, 'proxy' | 'sshProxy'> {
+  /** A login to store. `earlier` is what the file holds now. */
   login?: { wanted: store.StoredLogin; earlier: store.StoredLogin[] } | undefined
   caCopy?: string | undefined
-  /** Whether the operator lets the credentials go to these proxies. */
+  /** Whether the operator approves sending the credentials to these proxies. */
   approve?: boolean
 }
 
@@ -30,14 +30,27 @@ export interface SettingsChange extends Pick<Settings, 'proxy' | 'sshProxy'> {
 
 const PARTS = ['httpsProxy', 'httpProxy', 'noProxy', 'caFile', 'credentials'] as const
 
-export async function record(
+/** `decide` gets the folder as it is once the lock is held, and may add to `notices`. */
+export function saveSettings(
   folder: ClusterFolder,
-  wanted: ProxyRecord,
+  { dryRun = false, notices }: { dryRun?: boolean | undefined; notices: string[] },
+  decide: (current: ClusterFolder) => NewSettings,
+): Promise<SettingsChange> {
+  const work = async (): Promise<SettingsChange> => {
+    const current = folder.reread()
+    return { ...(await save(current, decide(current), dryRun)), notices: [...new Set(notices)] }
+  }
+  return dryRun ? work() : withFolderLock(folder.dir, work)
+}
+
+async function save(
+  folder: ClusterFolder,
+  wanted: NewSettings,
   dryRun: boolean,
 ): Promise<Omit<SettingsChange, 'notices'>> {
   const { dir } = folder
   const { proxy, sshProxy, login, caCopy } = wanted
-  const [before, after] = [written(folder.settings.proxy), written(proxy)]
+  const [before, after] = [toYamlFields(folder.settings.proxy), toYamlFields(proxy)]
   const parts = PARTS.filter((part) => !isDeepStrictEqual(before[part], after[part]))
   const edits: SettingEdit[] = []
   if (sshProxy !== folder.settings.sshProxy) edits.push({ path: ['sshProxy'], value: sshProxy })
@@ -55,7 +68,7 @@ export async function record(
   const removed = store.unusedFiles(dir, proxy)
 
   if (login) refuseTracked([{ path: join(dir, store.STORED_LOGINS), what: "the proxy's password" }])
-  // At every moment, what certlet.yaml refers to is there: files come before it changes, and go after.
+  // certlet.yaml must never refer to a missing file: new files are written before it changes, old ones removed after.
   if (!dryRun) {
     const others = login?.earlier.filter(({ hosts }) => !isDeepStrictEqual(hosts, login.wanted.hosts)) ?? []
     if (proxy || sshProxy) refreshSchema(dir)
@@ -70,13 +83,13 @@ export async function record(
   return { proxy, sshProxy, changed: [...changed], removed }
 }
 
-function written(proxy: ProxySettings | undefined): Record<string, unknown> {
+function toYamlFields(proxy: ProxySettings | undefined): Record<string, unknown> {
   const { httpsProxy, httpProxy, noProxy, caFile, credentials } = proxy ?? {}
   return { httpsProxy, httpProxy, noProxy: noProxy?.length ? noProxy : undefined, caFile, credentials }
 }
 
-/** Through an anchor or a merge, an edit may change more than was asked, or less. */
-function refuseSideEffects(folder: ClusterFolder, edits: SettingEdit[], { proxy, sshProxy }: ProxyRecord): void {
+/** Through a YAML anchor or merge key, an edit may change more than was asked, or less. */
+function refuseSideEffects(folder: ClusterFolder, edits: SettingEdit[], { proxy, sshProxy }: NewSettings): void {
   const plain = (value: object): unknown => JSON.parse(JSON.stringify(value))
   const expected = { settings: { ...folder.settings, proxy, sshProxy }, nodes: folder.nodes }
   let cause: unknown

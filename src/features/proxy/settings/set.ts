@@ -1,18 +1,17 @@
 import { ClusterFolder } from '../../../core/folder/folder.js'
-import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import type { ProxySettings } from '../../../core/folder/model.js'
 import { checkLogin } from '../../../core/proxy/login.js'
 import { parseNoProxy } from '../../../core/proxy/no-proxy.js'
-import { hostsOf, loginFor, readLogins, STORED_CA, STORED_LOGINS } from '../../../core/proxy/store.js'
+import { hostsOf, loginFor, readLogins, STORED_LOGINS } from '../../../core/proxy/store.js'
 import { isNone, parseSshProxy } from '../../../core/proxy/values.js'
 import { InputError } from '../../../lib/errors.js'
-import { copyOfCa } from './ca.js'
-import { askLogin, type CredentialsRequest, givenSource, onlyWay, straySpaces } from './credentials.js'
-import { decide, type Given, merged } from './merge.js'
-import { record, type SettingsChange } from './save.js'
-import { givenUrl } from './urls.js'
+import { parseCaFlag } from './ca.js'
+import { askLogin, type CredentialsRequest, parseSourceFlags, refuseTwoSources, spaceNotices } from './credentials.js'
+import { applyEdits, mergeProxy, type ProxyEdits } from './merge.js'
+import { type SettingsChange, saveSettings } from './save.js'
+import { credentialsInUrls, parseUrlFlag } from './urls.js'
 
-/** As typed. What is left out stays as it is, and "none" clears. */
+/** The flags as typed. A missing one keeps its setting, and "none" clears it. */
 export interface ProxyRequest extends CredentialsRequest {
   httpsProxy?: string | undefined
   httpProxy?: string | undefined
@@ -28,52 +27,50 @@ const STORED = { file: STORED_LOGINS }
 export async function setProxy(dir: string, request: ProxyRequest): Promise<SettingsChange> {
   const folder = ClusterFolder.open(dir)
   const notices: string[] = []
-  const given = await gather(folder, request, notices)
-  const work = async (): Promise<SettingsChange> => {
-    const current = folder.reread()
-    const wanted = decide(current, given, notices)
-    return { ...(await record(current, wanted, Boolean(request.dryRun))), notices: [...new Set(notices)] }
-  }
-  return request.dryRun ? work() : withFolderLock(folder.dir, work)
+  const edits = await readEdits(folder, request, notices)
+  return saveSettings(folder, { dryRun: request.dryRun, notices }, (current) => applyEdits(current, edits, notices))
 }
 
-/** All that may wait for a person, a pipe or a cluster, and so comes before the lock. */
-async function gather(folder: ClusterFolder, request: ProxyRequest, notices: string[]): Promise<Given> {
+/** Removes the nodes' proxy from the folder, and with `all` the one for SSH too. No node is touched. */
+export function unsetProxy(dir: string, { all, dryRun }: { all: boolean; dryRun: boolean }): Promise<SettingsChange> {
+  const notices: string[] = []
+  return saveSettings(ClusterFolder.open(dir), { dryRun, notices }, ({ settings }) => {
+    const sshProxy = all ? undefined : settings.sshProxy
+    if (sshProxy) notices.push(`certlet's own SSH still uses sshProxy: ${sshProxy}. --all removes that too.`)
+    return { sshProxy }
+  })
+}
+
+/** It may wait for a person, a pipe or a cluster, so it runs before the lock is taken. */
+async function readEdits(folder: ClusterFolder, request: ProxyRequest, notices: string[]): Promise<ProxyEdits> {
   const { caFile, sshProxy, noProxy } = request
-  const https = givenUrl(request.httpsProxy, '--https-proxy', notices)
-  const http = givenUrl(request.httpProxy, '--http-proxy', notices)
-  const typed = onlyWay(
-    request,
-    [https, http].flatMap((each) => each?.credentials ?? []),
-  )
-  const given: Given = {
+  const https = parseUrlFlag(request.httpsProxy, '--https-proxy', notices)
+  const http = parseUrlFlag(request.httpProxy, '--http-proxy', notices)
+  const typed = credentialsInUrls(https, http)
+  refuseTwoSources(request, typed)
+  const edits: ProxyEdits = {
     https,
     http,
-    noProxy: noProxy && givenNoProxy(noProxy),
-    ca:
-      caFile === undefined
-        ? undefined
-        : isNone(caFile)
-          ? {}
-          : { file: STORED_CA, copy: copyOfCa(folder.dir, caFile, notices) },
+    noProxy: noProxy && parseNoProxyFlag(noProxy),
+    ca: caFile === undefined ? undefined : parseCaFlag(folder.dir, caFile, notices),
     ssh: sshProxy === undefined ? undefined : isNone(sshProxy) ? {} : { proxy: parseSshProxy(sshProxy, '--ssh-proxy') },
     credentials: request.noCredentials ? {} : undefined,
     keepCredentials: Boolean(request.keepCredentials),
   }
-  const source = await givenSource(folder.dir, request, notices)
-  if (source) return { ...given, credentials: { source } }
-  if (!typed && request.username === undefined && !request.passwordStdin) return given
+  const source = await parseSourceFlags(folder.dir, request, notices)
+  if (source) return { ...edits, credentials: { source } }
+  if (!typed && request.username === undefined && !request.passwordStdin) return edits
 
-  // Nobody should type a password for a command that is going to be refused.
-  const proxy = merged(folder.settings.proxy, { ...given, credentials: { source: STORED } })
-  if (typed) refuseOtherHost(proxy, given)
-  const user = request.username?.trim() ?? typed?.user ?? storedUser(folder.dir, proxy, given)
+  // Check the rest first, so that nobody types a password for a command that is then refused.
+  const proxy = mergeProxy(folder.settings.proxy, { ...edits, credentials: { source: STORED } })
+  if (typed) refuseOtherHost(proxy, edits)
+  const user = request.username?.trim() ?? typed?.user ?? storedUser(folder.dir, proxy, edits)
   const login = typed?.password ? checkLogin(typed, 'the URL') : await askLogin(user, request)
-  notices.push(...straySpaces(login))
-  return { ...given, credentials: { source: STORED, login } }
+  notices.push(...spaceNotices(login))
+  return { ...edits, credentials: { source: STORED, login } }
 }
 
-function givenNoProxy(lists: string[]): string[] {
+function parseNoProxyFlag(lists: string[]): string[] {
   const entries = parseNoProxy(lists, '--no-proxy')
   if (entries.length > 0 && !entries.includes('none')) return entries
   if (entries.length === 1) return []
@@ -84,14 +81,14 @@ function givenNoProxy(lists: string[]): string[] {
   )
 }
 
-function refuseOtherHost(proxy: ProxySettings | undefined, { https, http }: Given): void {
+function refuseOtherHost(proxy: ProxySettings | undefined, { https, http }: ProxyEdits): void {
   if (hostsOf(proxy ?? {}).length < 2 || (https?.credentials && http?.credentials)) return
   const cause = 'the credentials in one URL would also be sent to the other proxy, which is another host'
   throw new InputError('proxy-host-changed', cause, 'If they are good for both, give them with --username.')
 }
 
-/** A new password alone is for the hosts that the old one was for, or for those that are typed with it. */
-function storedUser(dir: string, proxy: ProxySettings | undefined, { https, http }: Given): string {
+/** The user for a password that is given alone. The stored login must cover each host that was not typed with it. */
+function storedUser(dir: string, proxy: ProxySettings | undefined, { https, http }: ProxyEdits): string {
   const typed = hostsOf({ httpsProxy: https?.url, httpProxy: http?.url })
   const others = hostsOf(proxy ?? {}).filter((host) => !typed.includes(host))
   const login = loginFor(readLogins(dir), others)

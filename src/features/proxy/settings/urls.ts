@@ -1,15 +1,16 @@
+import { isDeepStrictEqual } from 'node:util'
 import type { ProxySettings } from '../../../core/folder/model.js'
 import { isNone, parseHttpProxy } from '../../../core/proxy/values.js'
 import { InputError } from '../../../lib/errors.js'
 import type { Credentials } from '../../../lib/net/proxy.js'
 
-/** No `url` stands for "none". */
-export interface GivenUrl {
+/** Empty for "none". */
+export interface UrlFlag {
   url?: string
   credentials?: Credentials | undefined
 }
 
-export function givenUrl(text: string | undefined, flag: string, notices: string[]): GivenUrl | undefined {
+export function parseUrlFlag(text: string | undefined, flag: string, notices: string[]): UrlFlag | undefined {
   if (text === undefined) return undefined
   if (isNone(text)) return {}
   if (text.trim() === '') throw new InputError('bad-value', `${flag} is empty`, 'Give a URL, or "none" to clear it.')
@@ -32,8 +33,16 @@ export function givenUrl(text: string | undefined, flag: string, notices: string
   return { url: url.origin, credentials }
 }
 
-/** What to say where only one of the two was given. */
-export function otherScheme(
+/** The credentials that were typed into the URLs. Both URLs must have the same, if both have any. */
+export function credentialsInUrls(https: UrlFlag | undefined, http: UrlFlag | undefined): Credentials | undefined {
+  const [first, second] = [https?.credentials, http?.credentials]
+  if (!first || !second || isDeepStrictEqual(first, second)) return first ?? second
+  const hint = 'certlet keeps one user and password for both proxies.'
+  throw new InputError('usage', 'the two URLs hold different credentials', hint)
+}
+
+/** When only one of the two URLs is given, says what happens to the other scheme's traffic. */
+export function otherSchemeNotices(
   before: ProxySettings | undefined,
   after: ProxySettings,
   given: 'https' | 'http',
