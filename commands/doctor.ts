@@ -4,8 +4,8 @@ import { CertletCommand, type Report } from '../src/core/cli/command.js'
 import { kubeFlags } from '../src/core/cli/kube-flags.js'
 import { ProgressDisplay } from '../src/core/cli/progress.js'
 import { terminalPrompter } from '../src/core/cli/prompt.js'
-import { kubeletProxyFlag, type ProxyFlags, proxyChoice } from '../src/core/cli/reach-proxy.js'
-import { reachFlags, timeoutOf } from '../src/core/cli/run-flags.js'
+import { kubeletProxyFlag, type ProxyFlags, proxyChoice } from '../src/core/cli/proxy-flags.js'
+import { connectionFlags, timeoutOf } from '../src/core/cli/run-flags.js'
 import { withContext } from '../src/core/cli/with-context.js'
 import type { KubeOptions } from '../src/core/context/cluster-api.js'
 import { DirectKubeletProbe } from '../src/core/context/direct-probe.js'
@@ -27,7 +27,7 @@ export default class Doctor extends CertletCommand {
   ]
   static override flags = {
     verbose: Flags.boolean({ char: 'v', summary: 'List every node and file, however many there are.' }),
-    ...reachFlags,
+    ...connectionFlags,
     'kubelet-proxy': kubeletProxyFlag,
     ...kubeFlags,
   }

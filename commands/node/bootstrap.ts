@@ -2,9 +2,9 @@ import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
-import { howToKeep } from '../../src/core/cli/reach-proxy.js'
+import { sshProxyNotice } from '../../src/core/cli/proxy-flags.js'
 import { runReport } from '../../src/core/cli/results.js'
-import { reachFlags, renewFlags, renewOptions, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
+import { connectionFlags, renewFlags, renewOptions, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import type { Context } from '../../src/core/context/context.js'
 import { bootstrap, givenFields, nodeFlags, waitAsFlagged, waitFlags } from '../../src/features/nodes/index.js'
@@ -31,7 +31,7 @@ export default class NodeBootstrap extends CertletCommand {
   static override flags = {
     ...nodeFlags,
     ...renewFlags,
-    ...reachFlags,
+    ...connectionFlags,
     ...kubeFlags,
     settle: settleFlag,
     replace: Flags.boolean({ summary: 'Accept another machine under this name, and pin it anew.' }),
@@ -57,7 +57,7 @@ export default class NodeBootstrap extends CertletCommand {
     const answers = new AnswerCache()
     if (flags.wait) await waitAsFlagged(flags, { name, given, check: undefined, anyMachine: replace }, answers)
     const work = (context: Context) => {
-      const advice = howToKeep(flags, context.folder.settings.sshProxy)
+      const advice = sshProxyNotice(flags, context.folder.settings.sshProxy)
       if (advice) context.progress.warn(advice)
       return bootstrap(context, options)
     }

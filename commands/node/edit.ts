@@ -4,7 +4,7 @@ import { dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { runReport } from '../../src/core/cli/results.js'
 import {
-  reachFlags,
+  connectionFlags,
   renewFlags,
   renewOptions,
   rolloutFlags,
@@ -75,7 +75,7 @@ export default class NodeEdit extends CertletCommand {
       delimiter: ',',
       helpValue: 'FLAG',
     }),
-    ...reachFlags,
+    ...connectionFlags,
     ...kubeFlags,
     'ca-key-file': renewFlags['ca-key-file'],
     force: Flags.boolean({ summary: 'Move a node even if an upgrade looks half done.' }),

@@ -2,7 +2,7 @@ import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
-import { reachFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
+import { connectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import type { Context } from '../../src/core/context/context.js'
 import { checkNode } from '../../src/core/folder/config/schema.js'
@@ -43,7 +43,7 @@ export default class NodeImport extends CertletCommand {
     prune: Flags.boolean({ summary: 'Forget the recorded nodes that the source lacks.' }),
     ...loginFlags,
     ...kubeFlags,
-    ...reachFlags,
+    ...connectionFlags,
     settle: settleFlag,
     'ca-key-file': caKeyFileFlag,
     'dry-run': dryRunFlag,

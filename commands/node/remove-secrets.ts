@@ -2,7 +2,7 @@ import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
 import { runReport } from '../../src/core/cli/results.js'
-import { reachFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
+import { connectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import { givenFields, loginFlags, nodeFlags, removeSecrets } from '../../src/features/nodes/index.js'
 import { InputError } from '../../src/lib/errors.js'
@@ -26,7 +26,7 @@ export default class NodeRemoveSecrets extends CertletCommand {
     'pki-dir': nodeFlags['pki-dir'],
     'kubelet-port': nodeFlags['kubelet-port'],
     'restart-command': nodeFlags['restart-command'],
-    ...reachFlags,
+    ...connectionFlags,
     settle: settleFlag,
     'ca-key-file': caKeyFileFlag,
     'dry-run': dryRunFlag,

@@ -3,7 +3,7 @@ import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { runReport } from '../../src/core/cli/results.js'
-import { reachFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/core/cli/run-flags.js'
+import { connectionFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import { removeOrRetry } from '../../src/features/nodes/index.js'
 import { listed } from '../../src/lib/text.js'
@@ -29,7 +29,7 @@ export default class NodeRemove extends CertletCommand {
         'Go on although a guard objects, or the node has the only copy of the CA key, which is then saved in pki/.',
     }),
     ...rolloutFlags,
-    ...reachFlags,
+    ...connectionFlags,
     ...kubeFlags,
     'ca-key-file': caKeyFileFlag,
     'dry-run': dryRunFlag,

@@ -1,6 +1,6 @@
 import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
-import { reachFlags } from '../../src/core/cli/run-flags.js'
+import { connectionFlags } from '../../src/core/cli/run-flags.js'
 import { CHECKS, givenFields, loginFlags, nodeFlags, waitAsFlagged, waitFlags } from '../../src/features/nodes/index.js'
 import { parseName } from '../../src/lib/x509/names.js'
 
@@ -25,7 +25,7 @@ export default class NodeWait extends CertletCommand {
     ...waitFlags,
     target: nodeFlags.target,
     ...loginFlags,
-    ...reachFlags,
+    ...connectionFlags,
   }
 
   protected async report(): Promise<Report> {

@@ -3,8 +3,8 @@ import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { caKeyFileFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { terminalPrompter } from '../../src/core/cli/prompt.js'
-import { proxyChoice } from '../../src/core/cli/reach-proxy.js'
-import { infraOf, reachFlags, timeoutOf } from '../../src/core/cli/run-flags.js'
+import { proxyChoice } from '../../src/core/cli/proxy-flags.js'
+import { connectionFlags, infraOf, timeoutOf } from '../../src/core/cli/run-flags.js'
 import { caCertificatePath } from '../../src/core/folder/ca-store.js'
 import {
   caFacts,
@@ -53,7 +53,7 @@ export default class PkiImport extends CertletCommand {
     target: nodeFlags.target,
     ...loginFlags,
     'pki-dir': nodeFlags['pki-dir'],
-    ...reachFlags,
+    ...connectionFlags,
     ...kubeFlags,
   }
 

@@ -2,9 +2,9 @@ import { Flags } from '@oclif/core'
 import { stdoutColour } from '../../src/core/cli/colour.js'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
-import { homeFlags, kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { kubeFlags, signerClusterFlags } from '../../src/core/cli/kube-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
-import { describePlace } from '../../src/core/managers/ca-secret.js'
+import { describeSecret } from '../../src/core/managers/ca-secret.js'
 import { type Pushed, pushCa, summarizeCa } from '../../src/features/ca/index.js'
 
 const WORDS: Record<Pushed['outcome'], [done: string, planned: string]> = {
@@ -35,7 +35,7 @@ export default class PkiPush extends CertletCommand {
     delete: Flags.boolean({ summary: 'Delete the Secret, and forget it.', exclusive: ['forget'] }),
     forget: Flags.boolean({ summary: 'Forget the Secret, and leave it as it is. Asks no cluster.' }),
     ...kubeFlags,
-    ...homeFlags,
+    ...signerClusterFlags,
     timeout: Flags.string({ summary: 'The longest wait for one answer.', helpValue: 'TIME', default: '30s' }),
     'ca-key-file': caKeyFileFlag,
     'dry-run': dryRunFlag,
@@ -57,7 +57,7 @@ export default class PkiPush extends CertletCommand {
       },
       { askCluster: false },
     )
-    const where = `${describePlace(pushed)}${pushed.server ? ` at ${pushed.server}` : ''}`
+    const where = `${describeSecret(pushed)}${pushed.server ? ` at ${pushed.server}` : ''}`
     const [done, planned] = WORDS[pushed.outcome]
     const headline = dryRun ? `${planned} ${where}` : `${stdoutColour.green('✔')} ${done} ${where}`
     return {

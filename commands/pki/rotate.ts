@@ -2,9 +2,9 @@ import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { dryRunFlag, parseDurationFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
-import { kubeletProxyFlag } from '../../src/core/cli/reach-proxy.js'
+import { kubeletProxyFlag } from '../../src/core/cli/proxy-flags.js'
 import {
-  reachFlags,
+  connectionFlags,
   renewFlags,
   renewOptions,
   rolloutFlags,
@@ -60,7 +60,7 @@ export default class PkiRotate extends CertletCommand {
     ...renewFlags,
     ...rolloutFlags,
     resume: Flags.boolean({ summary: 'Go on with the rotation under way, and never begin one.', helpGroup: 'ROLLOUT' }),
-    ...reachFlags,
+    ...connectionFlags,
     'kubelet-proxy': kubeletProxyFlag,
     ...kubeFlags,
     'dry-run': dryRunFlag,

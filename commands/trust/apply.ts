@@ -2,11 +2,11 @@ import { Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
-import { kubeletProxyFlag } from '../../src/core/cli/reach-proxy.js'
-import { reachFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
+import { kubeletProxyFlag } from '../../src/core/cli/proxy-flags.js'
+import { connectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import type { Context } from '../../src/core/context/context.js'
-import { viewOwnCluster } from '../../src/core/context/own-cluster.js'
+import { openOwnCluster } from '../../src/core/context/own-cluster.js'
 import { readBundle } from '../../src/core/folder/ca-store.js'
 import { ClusterFolder } from '../../src/core/folder/folder.js'
 import { readTrustRecord } from '../../src/core/folder/trust-record.js'
@@ -49,7 +49,7 @@ export default class TrustApply extends CertletCommand {
     }),
     'api-server-timeout': apiServerTimeoutFlag,
     settle: settleFlag,
-    ...reachFlags,
+    ...connectionFlags,
     'kubelet-proxy': kubeletProxyFlag,
     ...kubeFlags,
     'dry-run': dryRunFlag,
@@ -67,7 +67,7 @@ export default class TrustApply extends CertletCommand {
     }
     const work = async (context: Context): Promise<TrustReport> => {
       const kube = { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs: context.timeoutMs }
-      return applyWithApi(context, () => viewOwnCluster(context, kube), options)
+      return applyWithApi(context, () => openOwnCluster(context, kube), options)
     }
     const report = await withContext(flags, work, { askCluster: false })
     const dryRun = flags['dry-run'] === true

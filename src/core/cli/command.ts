@@ -2,7 +2,7 @@ import { Command, Errors, Flags, type Interfaces } from '@oclif/core'
 import { InputError } from '../../lib/errors.js'
 import { didYouMean } from '../../lib/suggest.js'
 import { showJson, warningLine } from './error.js'
-import { type ProxyFlags, passwordWarnings } from './reach-proxy.js'
+import { type ProxyFlags, passwordWarnings } from './proxy-flags.js'
 import { guardSecretFlags } from './secret-flags.js'
 
 /** What a command has to say: a document for --json, and the same for people. */
@@ -14,7 +14,7 @@ export interface Report {
   failed?: boolean
 }
 
-export const STRAY_WORD = 'an argument belongs to no flag; it is not shown, as it may be a password'
+export const UNEXPECTED_ARGUMENT = 'an argument belongs to no flag; it is not shown, as it may be a password'
 
 type Output = Record<string, unknown>
 
@@ -66,7 +66,7 @@ export abstract class CertletCommand extends Command {
     // The parser quotes whatever it could not place, and that may be a secret.
     let cause = message.charAt(0).toLowerCase() + message.slice(1)
     if (stray) cause = `nonexistent flag: ${stray}${scheme ? `${scheme}***` : ''}`
-    else if (/^(Nonexistent|Unexpected)/.test(message)) cause = STRAY_WORD
+    else if (/^(Nonexistent|Unexpected)/.test(message)) cause = UNEXPECTED_ARGUMENT
     throw new InputError('usage', cause, (stray ? didYouMean(stray, flags) : '') + help, { cause: error })
   }
 }

@@ -15,7 +15,7 @@ export const kubeFlags = {
 }
 
 /** Not bound to variables: one that is set for KubeVirt nodes must not decide where the CA key goes. */
-export const homeFlags = {
+export const signerClusterFlags = {
   'infra-kubeconfig': Flags.string({
     summary: "The kubeconfig of the cluster that holds the signer's Secret and Lease, if not the one that it serves.",
     helpGroup: 'KUBERNETES',

@@ -6,7 +6,7 @@ import { didYouMean } from '../../lib/suggest.js'
 import { quoted } from '../../lib/text.js'
 import { showError } from './error.js'
 import { arrangeHelp } from './help.js'
-import { withoutLogins } from './without-logins.js'
+import { redactSecrets } from './redact.js'
 
 /** Runs one command line, and sets the exit status. The single executable passes the commands that it holds. */
 export async function main(argv: string[], embedded?: Interfaces.Options): Promise<void> {
@@ -22,7 +22,7 @@ export async function main(argv: string[], embedded?: Interfaces.Options): Promi
     if (codeOf(error) === 'EEXIT') return
     const unknown = /^command (.*) not found\.?$/is.exec(messageOf(error))?.[1]
     const refusal = unknown ? unknownCommand(unknown, config) : error
-    process.exitCode = showError(withoutLogins(refusal, argv), argv.includes('--json'))
+    process.exitCode = showError(redactSecrets(refusal, argv), argv.includes('--json'))
   }
 }
 

@@ -8,10 +8,10 @@ import { MAX_WINDOW } from '../rollout/limits.js'
 import type { PlanOptions } from '../rollout/plan.js'
 import type { RolloutOptions } from '../rollout/roll-out.js'
 import { caKeyFileFlag, parseCountFlag, parseDurationFlag } from './flags.js'
-import { sshProxyFlag } from './reach-proxy.js'
+import { sshProxyFlag } from './proxy-flags.js'
 
 /** For every command that reaches a node. */
-export const reachFlags = {
+export const connectionFlags = {
   timeout: Flags.string({
     summary: 'The longest wait for one step on one node.',
     default: '30s',

@@ -2,7 +2,7 @@ import type { AnswerCache } from '../../lib/transport/answer-cache.js'
 import { type Context, openContext } from '../context/context.js'
 import { ProgressDisplay } from './progress.js'
 import { terminalPrompter } from './prompt.js'
-import { type ProxyFlags, proxyChoice } from './reach-proxy.js'
+import { type ProxyFlags, proxyChoice } from './proxy-flags.js'
 import { type InfraFlags, infraOf, timeoutOf } from './run-flags.js'
 
 interface RunFlags extends InfraFlags, ProxyFlags {

@@ -26,15 +26,15 @@ export interface ClusterApi extends ClusterRecord {
 type Folder = Pick<ClusterFolder, 'dir'>
 
 /** How long a job that can do without the API waits for its first answer. */
-const SIGN_OF_LIFE = 4 * SECOND
+const FIRST_ANSWER_MS = 4 * SECOND
 
-export async function viewCluster(folder: Folder, options: KubeOptions): Promise<ClusterApi> {
-  return look(readClusterRecord(folder.dir), options, options.timeoutMs)
+export async function openClusterApi(folder: Folder, options: KubeOptions): Promise<ClusterApi> {
+  return open(readClusterRecord(folder.dir), options, options.timeoutMs)
 }
 
 /** For jobs that can do without the API. */
-export async function viewClusterBriefly(folder: Folder, options: KubeOptions): Promise<ClusterApi> {
-  return look(readClusterRecord(folder.dir), options, Math.min(options.timeoutMs, SIGN_OF_LIFE))
+export async function openClusterApiBriefly(folder: Folder, options: KubeOptions): Promise<ClusterApi> {
+  return open(readClusterRecord(folder.dir), options, Math.min(options.timeoutMs, FIRST_ANSWER_MS))
 }
 
 /** Whether the operator chose the cluster for this command, and not the shell. */
@@ -52,7 +52,7 @@ export function pinCluster(folder: Folder, view: ClusterApi): Promise<void> {
   })
 }
 
-async function look(pinned: ClusterRecord | undefined, options: KubeOptions, briefMs: number): Promise<ClusterApi> {
+async function open(pinned: ClusterRecord | undefined, options: KubeOptions, briefMs: number): Promise<ClusterApi> {
   const [{ loadKubeconfig }, { KubeClient }, ask] = await Promise.all([
     import('../../lib/kube/kubeconfig.js'),
     import('../../lib/kube/client.js'),

@@ -2,7 +2,7 @@ import { CertletError } from '../../lib/errors.js'
 import type { KubeNode } from '../../lib/kube/nodes.js'
 import { findAliases } from '../folder/aliases.js'
 import type { ClusterApi, KubeOptions } from './cluster-api.js'
-import { type ClusterProver, viewOwnClusterIfAny } from './own-cluster.js'
+import { type ClusterProver, openOwnClusterIfAny } from './own-cluster.js'
 
 /** What one command knows of the cluster through its API. */
 export class ClusterView {
@@ -24,7 +24,7 @@ export class ClusterView {
 
   /** For a command that can do without the API. */
   async connect(kube: KubeOptions): Promise<void> {
-    this.use(await viewOwnClusterIfAny(this.prover, kube))
+    this.use(await openOwnClusterIfAny(this.prover, kube))
   }
 
   /** For a command that opens the API itself. The view closes it. */

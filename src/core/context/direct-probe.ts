@@ -24,7 +24,7 @@ export class DirectKubeletProbe {
   }
 
   /** What the TLS server there presents. */
-  async look(host: string, port: number): Promise<{ chain: Chain; route: 'direct' | 'proxy' }> {
+  async handshake(host: string, port: number): Promise<{ chain: Chain; route: 'direct' | 'proxy' }> {
     const proxy = proxyTo(this.choice, host, port)
     const within = (limitMs: number): number => Math.min(this.timeoutMs, limitMs)
     const socket: Socket = await (proxy

@@ -14,9 +14,9 @@ import {
   type ClusterApi,
   isNamed,
   type KubeOptions,
+  openClusterApi,
+  openClusterApiBriefly,
   pinCluster,
-  viewCluster,
-  viewClusterBriefly,
 } from './cluster-api.js'
 import type { NodeConnections } from './node-connections.js'
 
@@ -33,10 +33,10 @@ const MAX_ASKED = 3
 const NAME_IT = 'Name the cluster with --kubeconfig or --context.'
 
 /** The cluster that a flag names, that the folder is pinned to, or that a recorded node is shown to be in. */
-export async function viewOwnCluster(
+export async function openOwnCluster(
   prover: ClusterProver,
   options: KubeOptions,
-  view = viewCluster,
+  view = openClusterApi,
 ): Promise<ClusterApi> {
   const open = (): Promise<ClusterApi> => view(prover.folder, options)
   if (isNamed(options) || readClusterRecord(prover.folder.dir)) return open()
@@ -50,7 +50,7 @@ export async function viewOwnCluster(
 }
 
 /** For jobs that must also work with no kubeconfig, or with the API dead. An error says why the API was of no use. */
-export async function viewOwnClusterIfAny(
+export async function openOwnClusterIfAny(
   prover: ClusterProver,
   options: KubeOptions,
 ): Promise<ClusterApi | CertletError | undefined> {
@@ -58,7 +58,7 @@ export async function viewOwnClusterIfAny(
   if (!named && kubeconfigPaths(undefined).length === 0) return undefined
   const isKnown = named || readClusterRecord(prover.folder.dir) !== undefined
   try {
-    return await viewOwnCluster(prover, options, viewClusterBriefly)
+    return await openOwnCluster(prover, options, openClusterApiBriefly)
   } catch (error) {
     if (!(error instanceof InputError)) return asCertletError(error)
     if (!isKnown) return undefined

@@ -5,24 +5,25 @@ const issuers = ({ enrollment }: NodeState): string[] =>
   [enrollment?.current, enrollment?.pending].flatMap((issued) => issued?.issuer ?? [])
 
 /** A node that enrolled. All that is known of it is what the enrollment service has noted. */
-export const agent: CertificateManager = {
-  occasion: 'at the next "certlet agent renew" there',
-  mend: 'on the node: certlet agent renew',
-  replace: 'on the node: certlet agent renew --force',
-  rescue: 'copy pki/kubelet-ca.crt to the node, and run there: certlet agent renew --ca-file kubelet-ca.crt',
-  begin: 'on the node: certlet agent enroll',
+export const agentManager: CertificateManager = {
+  nextRenewal: 'at the next "certlet agent renew" there',
+  repairHint: 'on the node: certlet agent renew',
+  replaceHint: 'on the node: certlet agent renew --force',
+  newCaHint: 'copy pki/kubelet-ca.crt to the node, and run there: certlet agent renew --ca-file kubelet-ca.crt',
+  setupHint: 'on the node: certlet agent enroll',
   issuers,
 
-  revival({ enrollment, isRevoked }) {
+  reenrollHint({ enrollment, isRevoked }) {
     const held = [enrollment?.current, enrollment?.pending].flatMap((issued) => issued ?? [])
     const hasExpired = held.length > 0 && held.every(({ notAfter }) => Date.parse(notAfter) <= Date.now())
     if (!hasExpired && !isRevoked) return undefined
     return 'copy a new token (certlet token create NAME) and pki/kubelet-ca.crt to the node, and run there: certlet agent enroll --server URL --ca-file kubelet-ca.crt --token-file FILE'
   },
 
-  absence: ({ enrollment }) => (enrollment ? undefined : { status: 'not-enrolled', detail: 'it has not enrolled yet' }),
+  notEnrolled: ({ enrollment }) =>
+    enrollment ? undefined : { status: 'not-enrolled', detail: 'it has not enrolled yet' },
 
-  staleness({ enrollment }, { serial }) {
+  whyStale({ enrollment }, { serial }) {
     const { current, pending } = enrollment ?? {}
     if (serial === (current ?? pending)?.serial) return undefined
     if (serial === pending?.serial) return 'its agent has yet to confirm this certificate'
@@ -30,6 +31,6 @@ export const agent: CertificateManager = {
   },
 
   // An agent verifies the service by the CAs that it holds, and each grant brings the bundle along.
-  lacks: (memory, { fingerprint }) =>
-    memory.enrollment !== undefined && !(memory.enrollment.holds ?? issuers(memory)).includes(fingerprint),
+  lacksCa: (state, { fingerprint }) =>
+    state.enrollment !== undefined && !(state.enrollment.holds ?? issuers(state)).includes(fingerprint),
 }

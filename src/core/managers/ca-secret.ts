@@ -18,7 +18,7 @@ export const CLUSTER_ANNOTATION = 'certlet.io/cluster'
 
 export const secretPath = ({ namespace, name }: CaSecretLocation): string => `${secretsPath(namespace)}/${name}`
 
-export const describePlace = ({ namespace, name, infra }: CaSecretLocation): string =>
+export const describeSecret = ({ namespace, name, infra }: CaSecretLocation): string =>
   `the Secret ${namespace}/${name}${infra ? ' of the infrastructure cluster' : ''}`
 
 export const pushCommand = ({ namespace, name, infra }: CaSecretLocation): string =>
@@ -42,12 +42,12 @@ export function holdsOwnCa(context: Context, secret: Secret): boolean {
 
 export function withCa(
   dir: string,
-  place: CaSecretLocation,
+  location: CaSecretLocation,
   ca: SigningCa,
   current?: Secret,
   cluster?: string,
 ): Secret {
-  const { name, namespace } = place
+  const { name, namespace } = location
   const labels = { 'app.kubernetes.io/managed-by': 'certlet' }
   const secret: Secret = current ?? {
     apiVersion: 'v1',
@@ -66,12 +66,12 @@ export function withCa(
 }
 
 /** With a client of the cluster that holds the Secret. */
-export async function atHome<T>(
+export async function withSecretCluster<T>(
   context: Context,
-  place: CaSecretLocation,
+  location: CaSecretLocation,
   work: (client: KubeClient) => Promise<T>,
 ): Promise<T> {
-  if (!place.infra) {
+  if (!location.infra) {
     if (context.cluster.api) return work(context.cluster.api.client)
     throw new InputError('no-kubeconfig', 'Kubernetes could not be asked', 'Name a kubeconfig with --kubeconfig.')
   }
@@ -94,27 +94,29 @@ const isCurrent = ({ folder }: Context, secret: Secret | undefined): boolean =>
 /** Brings each remembered Secret to the CA that signs now. A failure is a notice too. */
 export async function refreshCaSecret(context: Context, caKeyFile: string | undefined): Promise<string[]> {
   const notices: string[] = []
-  for (const place of readCaSecretLocations(context.folder.dir)) {
+  for (const location of readCaSecretLocations(context.folder.dir)) {
     try {
-      const changed = await atHome(context, place, (client) => refresh(context, client, place, caKeyFile))
+      const changed = await withSecretCluster(context, location, (client) =>
+        refresh(context, client, location, caKeyFile),
+      )
       const verb = context.dryRun ? 'would get' : 'now holds'
-      if (changed) notices.push(`${describePlace(place)} ${verb} the CA that signs`)
+      if (changed) notices.push(`${describeSecret(location)} ${verb} the CA that signs`)
     } catch (error) {
       const { message } = asCertletError(error)
-      notices.push(`${describePlace(place)} was not updated: ${message}. Run: ${pushCommand(place)}`)
+      notices.push(`${describeSecret(location)} was not updated: ${message}. Run: ${pushCommand(location)}`)
     }
   }
   return notices
 }
 
-async function refresh(context: Context, client: KubeClient, place: CaSecretLocation, keyFile: string | undefined) {
+async function refresh(context: Context, client: KubeClient, location: CaSecretLocation, keyFile: string | undefined) {
   const { dir, settings } = context.folder
   // Nobody named this cluster for the key just now, so it goes only where an earlier one of the folder's is.
   const own = (secret: Secret | undefined): Secret => {
     if (secret && holdsOwnCa(context, secret)) return secret
     throw new Error(secret ? 'it holds a CA that this folder never had' : 'there is no such Secret')
   }
-  const found = await client.find<Secret>(secretPath(place))
+  const found = await client.find<Secret>(secretPath(location))
   if (isCurrent(context, found)) return false
   own(found)
   if (settings.vault) throw new Error('the key is in Vault')
@@ -124,22 +126,23 @@ async function refresh(context: Context, client: KubeClient, place: CaSecretLoca
     if (!keyFile || codeOf(error) !== 'ca-key-mismatch') throw error
     return readSigningCa(dir, undefined, context.prompter)
   })
-  await client.edit<Secret>(secretPath(place), (current) => withCa(dir, place, ca, own(current)))
+  await client.edit<Secret>(secretPath(location), (current) => withCa(dir, location, ca, own(current)))
   return true
 }
 
 /** Why a signer may still be signing with another CA than the folder does, if it may. */
 export async function caSecretLag(context: Context): Promise<string | undefined> {
-  for (const place of readCaSecretLocations(context.folder.dir)) {
+  for (const location of readCaSecretLocations(context.folder.dir)) {
     try {
-      const secret = await atHome(context, place, (client) => client.find<Secret>(secretPath(place)))
-      if (!secret) return `${describePlace(place)} is gone. Run: ${pushCommand(place)}, or the same with --forget`
+      const secret = await withSecretCluster(context, location, (client) => client.find<Secret>(secretPath(location)))
+      if (!secret)
+        return `${describeSecret(location)} is gone. Run: ${pushCommand(location)}, or the same with --forget`
       // The chain does not count: a leaf of the right CA verifies without a cross-certificate that is no longer sent.
       if (heldCertificates(secret)[0]?.fingerprint === readBundle(context.folder.dir)[0].fingerprint) continue
-      return `${describePlace(place)} does not hold the CA that signs now. Run: ${pushCommand(place)}`
+      return `${describeSecret(location)} does not hold the CA that signs now. Run: ${pushCommand(location)}`
     } catch (error) {
       const { message, hint } = asCertletError(error)
-      return `${describePlace(place)} could not be read: ${message}. ${hint}`
+      return `${describeSecret(location)} could not be read: ${message}. ${hint}`
     }
   }
   return undefined

@@ -2,8 +2,8 @@ import { CertletError } from '../../lib/errors.js'
 import type { Context } from '../context/context.js'
 import { managerOf, usesSigner } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
-import { agent } from './agent.js'
-import { recordOf } from './node-record.js'
+import { agentManager } from './agent.js'
+import { enrollmentStateOf } from './enrollment-state.js'
 
 export interface RenewalObstacle {
   detail: string
@@ -27,8 +27,8 @@ export function whyCannotRenew(
 ): RenewalObstacle | undefined {
   const { name } = spec
   if (usesSigner(spec)) return nodeName && nodeName !== name ? underAlias(name, nodeName) : undefined
-  const record = managerOf(spec) === 'agent' ? recordOf(context, name) : undefined
-  const remedy = record?.isRevoked ? agent.revival(record) : undefined
+  const record = managerOf(spec) === 'agent' ? enrollmentStateOf(context, name) : undefined
+  const remedy = record?.isRevoked ? agentManager.reenrollHint(record) : undefined
   const detail = 'it cannot renew: the key on record was revoked, as by a removal, and its entry is from before that'
   return remedy === undefined ? undefined : { detail, remedy }
 }

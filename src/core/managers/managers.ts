@@ -1,11 +1,11 @@
 import { type OtherManager, otherManagerOf } from '../folder/managers.js'
 import type { NodeSpec, NodeState } from '../folder/model.js'
-import { agent } from './agent.js'
+import { agentManager } from './agent.js'
 import type { CertificateManager } from './certificate-manager.js'
-import type { NodeRecord } from './node-record.js'
-import { signer } from './signer.js'
+import type { EnrollmentState } from './enrollment-state.js'
+import { signerManager } from './signer.js'
 
-const MANAGERS: Record<OtherManager, CertificateManager> = { agent, signer }
+const MANAGERS: Record<OtherManager, CertificateManager> = { agent: agentManager, signer: signerManager }
 
 /** Undefined for a node whose certificate certlet replaces. */
 export function certificateManagerOf(spec: Pick<NodeSpec, 'managedBy'>): CertificateManager | undefined {
@@ -14,10 +14,10 @@ export function certificateManagerOf(spec: Pick<NodeSpec, 'managedBy'>): Certifi
 }
 
 /** Whether it never had a certificate of this folder: neither from its steward, nor at a time when certlet logged in. */
-export function isUntouched(spec: NodeSpec, memory: NodeState): boolean {
-  return certificateManagerOf(spec)?.absence(memory) !== undefined && memory.pin === undefined
+export function neverHadCertificate(spec: NodeSpec, state: NodeState): boolean {
+  return certificateManagerOf(spec)?.notEnrolled(state) !== undefined && state.pin === undefined
 }
 
 /** What the operator does about a node of the steward's whose certificate will not do. */
-export const remedyOf = (steward: CertificateManager, memory: NodeRecord): string =>
-  steward.absence(memory) ? steward.begin : (steward.revival(memory) ?? steward.mend)
+export const repairHintFor = (manager: CertificateManager, state: EnrollmentState): string =>
+  manager.notEnrolled(state) ? manager.setupHint : (manager.reenrollHint(state) ?? manager.repairHint)

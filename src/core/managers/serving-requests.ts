@@ -57,7 +57,7 @@ export const whyDenied = ({ reason, message }: ServingRequest): string =>
   printable(message || shorten(reason ?? 'no reason is given'))
 
 /** Why a request has brought no certificate. Undefined if it has. */
-export function holdUp(request: ServingRequest | undefined): string | undefined {
+export function whyNotIssued(request: ServingRequest | undefined): string | undefined {
   if (!request || request.state === 'issued') return undefined
   const csr = `its CSR ${printable(shorten(request.name))}`
   if (request.state === 'denied') return `${csr} was denied: ${whyDenied(request)}`

@@ -8,7 +8,7 @@ import { leasePath } from '../../lib/kube/lease-lock.js'
 import type { Context } from '../context/context.js'
 import { readCaSecretLocations } from '../folder/ca-secret-locations.js'
 import { usesSigner } from '../folder/managers.js'
-import { atHome } from './ca-secret.js'
+import { withSecretCluster } from './ca-secret.js'
 
 const NAME = 'certlet-signer'
 /** Its times are by the signer's clock. */
@@ -42,7 +42,9 @@ export function leasesIn(client: KubeClient): Promise<SignerLease[]> {
 /** Those beside a CA Secret that `pki push` put into another cluster. */
 async function readElsewhere(context: Context): Promise<SignerLease[]> {
   const places = readCaSecretLocations(context.folder.dir).filter(({ infra }) => infra)
-  const reads = places.map((place) => atHome(context, place, (client) => client.find(leasePath(place.namespace, NAME))))
+  const reads = places.map((place) =>
+    withSecretCluster(context, place, (client) => client.find(leasePath(place.namespace, NAME))),
+  )
   return (await Promise.all(reads)).flatMap((lease) => (lease ? readLease(lease) : []))
 }
 

@@ -1,7 +1,7 @@
 // Whether the cluster has Nodes that a command over the whole folder does not reach.
 
 import type { Context } from '../context/context.js'
-import { unrecordedNodes } from '../managers/signed.js'
+import { unrecordedNodes } from '../managers/signer-nodes.js'
 import type { Coverage } from './result.js'
 import type { Selection } from './select.js'
 

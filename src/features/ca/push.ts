@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util'
 import { type KubeOptions, pinCluster } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
-import { viewOwnCluster } from '../../core/context/own-cluster.js'
+import { openOwnCluster } from '../../core/context/own-cluster.js'
 import {
   type CaSecretLocation,
   isSameLocation,
@@ -10,12 +10,12 @@ import {
 } from '../../core/folder/ca-secret-locations.js'
 import { readSigningCa } from '../../core/folder/ca-store.js'
 import {
-  atHome,
-  describePlace,
+  describeSecret,
   heldCertificates,
   holdsOwnCa,
   secretPath,
   withCa,
+  withSecretCluster,
 } from '../../core/managers/ca-secret.js'
 import { InputError } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
@@ -49,9 +49,9 @@ export async function pushCa(context: Context, options: PushOptions): Promise<Pu
     const hint = `Give the signer Vault itself: certlet serve signer --vault ${settings.vault.mount}/${settings.vault.role}`
     throw new InputError('key-in-vault', 'the CA key is in Vault, so there is none to push', hint)
   }
-  if (!place.infra) context.cluster.use(await viewOwnCluster(context, options.kube))
+  if (!place.infra) context.cluster.use(await openOwnCluster(context, options.kube))
   const work = options.action === 'push' ? write : remove
-  const pushed = await atHome(context, place, async (client) => ({
+  const pushed = await withSecretCluster(context, place, async (client) => ({
     ...(await work(context, client, place, options)),
     server: client.config.server.origin,
   }))
@@ -71,7 +71,7 @@ function choosePlace({ folder, infra: infraCluster }: Context, { namespace, name
   // One that is in the infrastructure cluster must not be copied to this one for want of a flag.
   const [known, another] = here.length > 0 || infra ? here : fitting
   if (known && another) {
-    const cause = `the CA was pushed to ${listed(fitting.map(describePlace))}`
+    const cause = `the CA was pushed to ${listed(fitting.map(describeSecret))}`
     throw new InputError('usage', cause, 'Choose one with --namespace and --name.')
   }
   if (known) return known
@@ -146,5 +146,5 @@ function refuseForeign(
   const [ca] = heldCertificates(secret)
   const what = ca ? `"${ca.subject}" (${ca.fingerprint.slice(0, 16)}…), which this folder never had` : 'something else'
   const hint = 'Choose another with --name. Or save a copy of it, as its key may be the only one, and add --force.'
-  throw new InputError('foreign-ca', `${describePlace(place)} holds ${what}`, hint)
+  throw new InputError('foreign-ca', `${describeSecret(place)} holds ${what}`, hint)
 }

@@ -3,7 +3,7 @@ import type { Context } from '../../core/context/context.js'
 import type { DirectKubeletProbe } from '../../core/context/direct-probe.js'
 import { hasLogin, managerOf } from '../../core/folder/managers.js'
 import type { Manager, NodeSpec } from '../../core/folder/model.js'
-import { certificateManagerOf, remedyOf } from '../../core/managers/managers.js'
+import { certificateManagerOf, repairHintFor } from '../../core/managers/managers.js'
 import { Probe, type ServedCertificate } from '../../core/node/probe.js'
 import type { Progress } from '../../core/rollout/result.js'
 import { KubeClient } from '../../lib/kube/client.js'
@@ -68,7 +68,7 @@ export async function doctor(
     const ownFix = (name: string): string | undefined => {
       const spec = entries?.get(name)
       const steward = spec && certificateManagerOf(spec)
-      return context && steward && remedyOf(steward, context.folder.state.get(spec.name))
+      return context && steward && repairHintFor(steward, context.folder.state.get(spec.name))
     }
     const nodes = judgeKubelets(audit, looks, anchors, new Date(), ownFix).map((verdict) => {
       const spec = entries?.get(verdict.name)

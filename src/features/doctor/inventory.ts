@@ -1,11 +1,11 @@
 import { isNamed, type KubeOptions, refuseOtherCluster } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
-import { viewOwnCluster } from '../../core/context/own-cluster.js'
+import { openOwnCluster } from '../../core/context/own-cluster.js'
 import { findAliases } from '../../core/folder/aliases.js'
 import { readClusterRecord } from '../../core/folder/cluster-record.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { whyCannotRenew } from '../../core/managers/cannot-renew.js'
-import { isUntouched } from '../../core/managers/managers.js'
+import { neverHadCertificate } from '../../core/managers/managers.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { clusterUid } from '../../lib/kube/cluster.js'
 import type { KubeletEndpoint } from '../trust/index.js'
@@ -38,7 +38,7 @@ export async function checkPin(
   if (!pinned) {
     if (isNamed(kube) || context.folder.nodes.length === 0) return true
     const proven = await audit.attempt('pin', `${what}, which --context would say,`, () =>
-      viewOwnCluster(context, kube),
+      openOwnCluster(context, kube),
     )
     proven?.value.close()
     return proven !== undefined
@@ -76,7 +76,7 @@ export function checkInventory(
     else audit.find(NOT_RECORDED, name)
   }
   for (const spec of absent) {
-    if (isUntouched(spec, context.folder.state.get(spec.name)))
+    if (neverHadCertificate(spec, context.folder.state.get(spec.name)))
       audit.note('inventory', 'advice', 'nodes have yet to enroll and join', spec.name)
     else audit.find(NOT_IN_CLUSTER, spec.name)
   }

@@ -58,7 +58,7 @@ export async function examineKubelets(endpoints: readonly KubeletEndpoint[], exa
     })
   const handshake = async ({ dialled: [address], port }: Look): Promise<Look['seen']> => {
     if (address === undefined) throw new Error('its Node has no address of a type that clients dial')
-    return outside.look(address, port)
+    return outside.handshake(address, port)
   }
   const early = cases.filter(({ detourFirst }) => detourFirst)
   const late = cases.filter(({ detourFirst }) => !detourFirst)

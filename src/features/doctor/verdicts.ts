@@ -1,5 +1,5 @@
-import { wasRequested } from '../../core/managers/signed.js'
-import { BY_HAND } from '../../core/managers/signer.js'
+import { MANUAL_RENEWAL_HINT } from '../../core/managers/signer.js'
+import { wasRequested } from '../../core/managers/signer-nodes.js'
 import { isExpiring, isPastRenewal } from '../../core/node/health.js'
 import { type CertificateSummary, summarise } from '../../core/rollout/result.js'
 import { day, plural } from '../../lib/text.js'
@@ -83,7 +83,7 @@ export function judgeKubelets(
     else if (status === 'untrusted' && isUnpublished(leaf, anchors)) audit.find(UNPUBLISHED, name, detail)
     else if (status !== 'ok') {
       const message = FAULTS[status] + (status === 'untrusted' ? ` against ${JUDGES[anchors.source]}` : '')
-      const usual = ownFix(name) ?? (requested && signer === 'kubelet-ca' ? BY_HAND : FIXES[anchors.source])
+      const usual = ownFix(name) ?? (requested && signer === 'kubelet-ca' ? MANUAL_RENEWAL_HINT : FIXES[anchors.source])
       const onlyApproved = status === 'untrusted' && requested && signer === 'cluster-ca'
       const fix = onlyApproved ? `with a signer that only approves: ${WITH_CLUSTER_CA}; else ${usual}` : usual
       audit.find({ code: `kubelet-${status}`, message, fix }, name, detail)

@@ -50,9 +50,9 @@ export function planCaFiles(context: Context, node: RemoteNode, facts: CaFacts, 
   const withheld = isKeyWithheld(context, node, keyPem)
   const key = getsCaKey(context, node.spec) && !withheld ? keyPem : undefined
   // A key that came by a safer way stays.
-  const wish = { cas: context.cas, controlPlane: node.spec.role === 'control-plane', key, keepKey: withheld }
+  const desired = { cas: context.cas, controlPlane: node.spec.role === 'control-plane', key, keepKey: withheld }
   const files =
-    key === undefined && lastCopyOn(context, facts) ? keepingLastCopy(facts, wish) : new CaFiles(facts, wish)
+    key === undefined && lastCopyOn(context, facts) ? keepingLastCopy(facts, desired) : new CaFiles(facts, desired)
   files.requireSafeWay(node)
   if (withheld && ownerOfHeldKey(facts, context.cas)?.fingerprint !== context.cas.bundle[0].fingerprint) {
     files.warnings.push(
@@ -63,9 +63,9 @@ export function planCaFiles(context: Context, node: RemoteNode, facts: CaFacts, 
   return files
 }
 
-function keepingLastCopy(facts: CaFacts, wish: DesiredCaFiles): CaFiles {
+function keepingLastCopy(facts: CaFacts, desired: DesiredCaFiles): CaFiles {
   // The key stays in place while its CA is in the bundle, and is set aside after that.
-  const files = new CaFiles(facts, { ...wish, cas: { ...wish.cas, placeOfKey: () => 'lost' }, keepKey: true })
+  const files = new CaFiles(facts, { ...desired, cas: { ...desired.cas, placeOfKey: () => 'lost' }, keepKey: true })
   files.warnings.push(
     'it keeps a CA key of which no other copy is known. Save that key if you need it, then delete kubelet-ca.key* there',
   )
@@ -79,16 +79,16 @@ export async function syncCaFiles(
   facts: CaFacts,
   keyPem: string | undefined,
 ): Promise<string[]> {
-  const { state: memory } = context.folder
+  const { state } = context.folder
   const withheld = isKeyWithheld(context, node, keyPem)
   const holdsKey = getsCaKey(context, node.spec) && keyPem !== undefined && !withheld
   // Noted before the key leaves and cleared after it is back, so that the record never says too little.
-  if (holdsKey) await memory.update(node.spec.name, { holdsCaKey: true }, { anew: !facts.hasKey })
+  if (holdsKey) await state.update(node.spec.name, { holdsCaKey: true }, { anew: !facts.hasKey })
   const files = planCaFiles(context, node, facts, keyPem)
   await files.apply(node)
   const kept = withheld ? ownerOfHeldKey(facts, context.cas) : lastCopyOn(context, facts)
   const stays = context.cas.bundle.some(({ fingerprint }) => fingerprint === kept?.fingerprint)
-  if (!holdsKey) await memory.update(node.spec.name, { holdsCaKey: stays || undefined })
+  if (!holdsKey) await state.update(node.spec.name, { holdsCaKey: stays || undefined })
   return files.warnings
 }
 
@@ -98,10 +98,10 @@ export async function refuseLosingLastKey(
   from: readonly NodeSpec[],
   keyFile: string | undefined,
 ): Promise<void> {
-  const { dir, nodes, state: memory } = context.folder
+  const { dir, nodes, state } = context.folder
   // A node without a login got no key at the last CA rotation, so its copy may be of another CA.
   const holders = nodes.filter(
-    (spec) => memory.get(spec.name).holdsCaKey && (hasLogin(spec) || from.some(({ name }) => name === spec.name)),
+    (spec) => state.get(spec.name).holdsCaKey && (hasLogin(spec) || from.some(({ name }) => name === spec.name)),
   )
   const [last] = holders
   const [ca] = context.cas.bundle

@@ -32,7 +32,7 @@ export function judgeNeed(
   facts: Facts,
   served: ServedCertificate | undefined,
   expected: Expected,
-  memory: NodeState,
+  state: NodeState,
   policy: NeedPolicy,
 ): Need {
   const [leaf, ...rest] = facts.installed.chain
@@ -47,7 +47,7 @@ export function judgeNeed(
       : { renew: true, reason: 'its kubelet was not serving before' }
   }
   const { status, detail } = judgeServed(served, facts.installed, expected)
-  const deliberate = status === 'stale' && installedIsFine && memory.awaitingRestart === leaf.serial
+  const deliberate = status === 'stale' && installedIsFine && state.awaitingRestart === leaf.serial
   if (deliberate && policy.obstacle !== undefined) {
     const problem = overdueRestart(served, policy.obstacle, expected.now)
     return { renew: false, reason: `a new certificate is waiting, but ${policy.obstacle}`, problem }
@@ -65,7 +65,7 @@ export function judgeNeed(
     return { renew: false, reason: 'a new certificate would last no longer', problem }
   }
   if (status !== 'ok') return { renew: true, reason: describePrevious(status, detail, served.chain[0]) }
-  const [then, now] = [memory.kubeletVersion, facts.kubelet.version]
+  const [then, now] = [state.kubeletVersion, facts.kubelet.version]
   return policy.onUpgrade && then && now && then !== now
     ? { renew: true, reason: `its kubelet changed version from ${then} to ${now}` }
     : { renew: false, reason: 'its certificate is up to date' }

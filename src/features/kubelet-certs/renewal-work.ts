@@ -13,12 +13,12 @@ import { Renewal, type RenewPolicy } from './renew.js'
  */
 export async function renewalWork(
   context: Context,
-  agenda: RolloutPlan,
+  plan: RolloutPlan,
   options: RenewOptions,
   policy: RenewPolicy,
   obstacle?: CertletError,
 ): Promise<Job['work']> {
-  const needsKey = agenda.specs.some((spec) => !usesSigner(spec) || getsCaKey(context, spec))
+  const needsKey = plan.specs.some((spec) => !usesSigner(spec) || getsCaKey(context, spec))
   const renewal = needsKey ? await Renewal.open(context, options, policy) : undefined
   const { onlyIfNeeded: need } = policy
   const asking = { ...options, keyPem: renewal?.signer.keyPem, ifNeeded: !!need, issuer: need?.issuer, obstacle }

@@ -28,13 +28,13 @@ export function rollback(context: Context, options: RollbackOptions): Promise<Ru
   )
   const [first] = agenda.passedOver
   if (first && agenda.specs.length + agenda.finished.length === 0) {
-    const hint = `For a new certificate, ${certificateManagerOf(first)?.replace}. To go back, first: ${manageByCertletCommand(first.name)}`
+    const hint = `For a new certificate, ${certificateManagerOf(first)?.replaceHint}. To go back, first: ${manageByCertletCommand(first.name)}`
     throw new InputError('not-managed', `${first.name} cannot be rolled back: ${whyNotManagedByCertlet(first)}`, hint)
   }
   return rollOut(context, agenda, options, {
     work: (node, task) => rollBackNode(context, node, task, agenda.flags.force),
     passOver: (spec) =>
-      `${whyNotManagedByCertlet(spec)}; for a new certificate, ${certificateManagerOf(spec)?.replace}`,
+      `${whyNotManagedByCertlet(spec)}; for a new certificate, ${certificateManagerOf(spec)?.replaceHint}`,
   })
 }
 

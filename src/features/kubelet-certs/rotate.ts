@@ -1,8 +1,8 @@
 import type { Context } from '../../core/context/context.js'
 import { hasLogin, isManagedByCertlet, managerOf, usesSigner } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
-import type { Finding } from '../../core/managers/finding.js'
 import { certificateManagerOf } from '../../core/managers/managers.js'
+import type { StatusResult } from '../../core/managers/node-status.js'
 import type { RenewOptions } from '../../core/node/restart-options.js'
 import { isWhole } from '../../core/rollout/coverage.js'
 import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
@@ -13,7 +13,7 @@ import { listed } from '../../lib/text.js'
 import { refreshInventoryConfigMap } from '../signer/index.js'
 import { renewalWork } from './renewal-work.js'
 import { status } from './status.js'
-import { examineUnrecorded, type Unrecorded } from './unrecorded.js'
+import { checkUnrecordedNodes, type Unrecorded } from './unrecorded.js'
 
 export interface RotateOptions extends RenewOptions, RolloutOptions, PlanOptions {
   ifNeeded: boolean
@@ -22,12 +22,12 @@ export interface RotateOptions extends RenewOptions, RolloutOptions, PlanOptions
 }
 
 const passOver = (spec: NodeSpec): string =>
-  `its ${managerOf(spec)} renews it; to do so now, ${certificateManagerOf(spec)?.replace.replace(/\bNAME\b/, spec.name)}`
+  `its ${managerOf(spec)} renews it; to do so now, ${certificateManagerOf(spec)?.replaceHint.replace(/\bNAME\b/, spec.name)}`
 
 export async function rotate(context: Context, given: RotateOptions): Promise<RunReport> {
   // A resumed run takes the flag from the journal.
   const takes = given.includeSigner || given.resume ? hasLogin : isManagedByCertlet
-  const agenda = new RolloutPlan(
+  const plan = new RolloutPlan(
     context,
     'certs rotate',
     { ...given, takes },
@@ -39,13 +39,13 @@ export async function rotate(context: Context, given: RotateOptions): Promise<Ru
       'replace-ca': given.replaceCa,
     },
   )
-  const { 'if-needed': ifNeeded, 'no-restart': noRestart, force, 'replace-ca': replaceCa } = agenda.flags
-  await context.connections.refuseSharedTargets(agenda.specs)
+  const { 'if-needed': ifNeeded, 'no-restart': noRestart, force, 'replace-ca': replaceCa } = plan.flags
+  await context.connections.refuseSharedTargets(plan.specs)
   const onlyIfNeeded = ifNeeded ? { onUpgrade: true, leaveInstalled: !force } : undefined
-  const work = await renewalWork(context, agenda, { ...given, restart: !noRestart, force, replaceCa }, { onlyIfNeeded })
-  const report = await rollOut(context, agenda, given, {
+  const work = await renewalWork(context, plan, { ...given, restart: !noRestart, force, replaceCa }, { onlyIfNeeded })
+  const report = await rollOut(context, plan, given, {
     work: async (node, task) =>
-      usesSigner(node.spec) && !agenda.flags['include-signer']
+      usesSigner(node.spec) && !plan.flags['include-signer']
         ? { name: node.spec.name, outcome: 'skipped', detail: passOver(node.spec) }
         : work(node, task),
     passOver,
@@ -53,8 +53,8 @@ export async function rotate(context: Context, given: RotateOptions): Promise<Ru
   })
   await refreshInventoryConfigMap(context, { force })
   if (!isWhole(given) || report.stopped) return report
-  const { signed, unknownNodes, clusterError } = await examineUnrecorded(context)
-  if (ifNeeded) await checkSelfRenewing(context, agenda.specs, signed)
+  const { signed, unknownNodes, clusterError } = await checkUnrecordedNodes(context)
+  if (ifNeeded) await checkSelfRenewing(context, plan.specs, signed)
   // A plain rotation needs no API. A timer's run must not lose it unnoticed.
   return { ...report, coverage: { unknownNodes, unseenNodes: [], clusterError: ifNeeded ? clusterError : undefined } }
 }
@@ -77,6 +77,6 @@ async function checkSelfRenewing(
 }
 
 /** Such a node may be out of this machine's reach, or yet to be built. One with a remedy had enrolled before. */
-function isFailing({ status, remedy }: Finding): boolean {
+function isFailing({ status, remedy }: StatusResult): boolean {
   return status === 'not-enrolled' ? remedy !== undefined : status !== 'ok' && status !== 'unreachable'
 }

@@ -2,10 +2,10 @@ import type { Context } from '../../core/context/context.js'
 import { CONCURRENCY } from '../../core/context/node-connections.js'
 import { managerOf, usesSigner } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
-import type { Finding, NodeStatus } from '../../core/managers/finding.js'
+import { checkEnrolledNode } from '../../core/managers/enrolled-nodes.js'
 import { certificateManagerOf } from '../../core/managers/managers.js'
-import { modeDiffers } from '../../core/managers/signed.js'
-import { examineFromOutside } from '../../core/managers/status.js'
+import type { NodeStatus, StatusResult } from '../../core/managers/node-status.js'
+import { modeMismatch } from '../../core/managers/signer-nodes.js'
 import type { BasicFacts } from '../../core/node/facts.js'
 import { type Health, judgeServed } from '../../core/node/health.js'
 import { shows } from '../../core/node/pair-change.js'
@@ -17,8 +17,8 @@ import { type Coverage, summarise } from '../../core/rollout/result.js'
 import { type Selection, selectNodes } from '../../core/rollout/select.js'
 import { asCertletError, CertletError } from '../../lib/errors.js'
 import { newerCertificate } from './newer-certificate.js'
-import type { SignedStatus } from './signed-status.js'
-import { examineUnrecorded, NOT_ASKED } from './unrecorded.js'
+import type { SignerNodeStatus } from './signer-node-status.js'
+import { checkUnrecordedNodes, NOT_ASKED } from './unrecorded.js'
 
 export interface StatusReport extends Coverage {
   nodes: NodeStatus[]
@@ -29,19 +29,19 @@ const WAITING = 'a new certificate is waiting for a restart of the kubelet'
 
 export async function status(context: Context, selection: Selection): Promise<StatusReport> {
   const { progress } = context
-  const { signed: others, ...coverage } = isWhole(selection) ? await examineUnrecorded(context) : NOT_ASKED
+  const { signed: others, ...coverage } = isWhole(selection) ? await checkUnrecordedNodes(context) : NOT_ASKED
   const onlyOthers = context.folder.nodes.length === 0 && others.length + coverage.unseenNodes.length > 0
   const specs = onlyOthers ? [] : selectNodes(context.folder, selection)
-  let loading: Promise<SignedStatus> | undefined
-  const signed = (): Promise<SignedStatus> => {
-    loading ??= import('./signed-status.js').then(({ SignedStatus }) => new SignedStatus(context))
+  let loading: Promise<SignerNodeStatus> | undefined
+  const signed = (): Promise<SignerNodeStatus> => {
+    loading ??= import('./signer-node-status.js').then(({ SignerNodeStatus }) => new SignerNodeStatus(context))
     return loading
   }
-  const look = async (spec: NodeSpec): Promise<Finding> => {
-    if (usesSigner(spec)) return (await signed()).examine(spec)
-    const steward = certificateManagerOf(spec)
-    return steward
-      ? examineFromOutside(context, spec, steward)
+  const look = async (spec: NodeSpec): Promise<StatusResult> => {
+    if (usesSigner(spec)) return (await signed()).check(spec)
+    const manager = certificateManagerOf(spec)
+    return manager
+      ? checkEnrolledNode(context, spec, manager)
       : context.connections.use(spec, (node) => examine(context, node))
   }
   progress.begin(specs.length)
@@ -54,24 +54,24 @@ export async function status(context: Context, selection: Selection): Promise<St
   return { nodes, ...coverage, caNotAfter: context.cas.bundle[0].notAfter }
 }
 
-async function examine(context: Context, node: RemoteNode): Promise<Finding> {
+async function examine(context: Context, node: RemoteNode): Promise<StatusResult> {
   // A handshake that shows the node's own certificate says all that its socket table would, and costs it less.
-  const outline = await node.basicFacts()
-  const seen = await new Probe(node, outline).look().catch(asCertletError)
-  if (!(seen instanceof CertletError) && shows(seen, outline.installed.chain))
-    return judge(context, node, outline, seen)
+  const basicFacts = await node.basicFacts()
+  const seen = await new Probe(node, basicFacts).look().catch(asCertletError)
+  if (!(seen instanceof CertletError) && shows(seen, basicFacts.installed.chain))
+    return judge(context, node, basicFacts, seen)
   const facts = await node.inspect()
   if (!facts.listener) return { status: 'not-serving', detail: `nothing listens on port ${node.settings.kubeletPort}` }
   const bound = facts.listener !== '127.0.0.1' && seen instanceof CertletError
   const served = bound ? await new Probe(node, facts).look().catch(asCertletError) : seen
   const found = served instanceof CertletError ? failure('not-serving', served) : judge(context, node, facts, served)
-  return facts.kubelet.serverTlsBootstrap && found.status !== 'ok' ? { ...found, ...modeDiffers('on') } : found
+  return facts.kubelet.serverTlsBootstrap && found.status !== 'ok' ? { ...found, ...modeMismatch('on') } : found
 }
 
-function judge(context: Context, node: RemoteNode, outline: BasicFacts, served: ServedCertificate): Finding {
-  const expected = context.sans.expected(node, outline)
-  const health = judgeServed(served, outline.installed, expected)
-  const { chain, broken } = outline.installed
+function judge(context: Context, node: RemoteNode, basicFacts: BasicFacts, served: ServedCertificate): StatusResult {
+  const expected = context.sans.expected(node, basicFacts)
+  const health = judgeServed(served, basicFacts.installed, expected)
+  const { chain, broken } = basicFacts.installed
   const { awaitingRestart } = context.folder.state.get(node.spec.name)
   const waiting = health.status === 'stale' && !broken && awaitingRestart === chain[0]?.serial
   const behind = health.status !== 'ok' && newerCertificate(context, node.spec, chain[0], expected)
@@ -83,7 +83,7 @@ function judge(context: Context, node: RemoteNode, outline: BasicFacts, served: 
   }
 }
 
-function failure(status: Health['status'], thrown: unknown): Finding {
+function failure(status: Health['status'], thrown: unknown): StatusResult {
   const error = asCertletError(thrown)
   return { status, detail: error.message, error }
 }

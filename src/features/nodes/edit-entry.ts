@@ -78,7 +78,7 @@ export async function edit(context: Context, { name, given, caKeyFile }: EditOpt
   const renamed = changes.some(({ field }) => field === 'target' || field === 'extraSans')
   const notices = noticesOf(context, before, node)
   if (renamed && !isManagedByCertlet(node))
-    notices.push(`Its certificate follows ${certificateManagerOf(node)?.occasion}.`)
+    notices.push(`Its certificate follows ${certificateManagerOf(node)?.nextRenewal}.`)
   if (renamed && usesSigner(node) && !context.cluster.api)
     notices.push('A signer in a pod knows the new names only once you run this with --kubeconfig.')
   return { node, changes, needsRotation: renamed && isManagedByCertlet(node), notices }
@@ -104,8 +104,8 @@ function noticesOf({ folder }: Context, before: NodeSpec, node: NodeSpec): strin
   }
   const memory = folder.state.get(node.name)
   const notices: string[] = []
-  if (hasLogin(before) && steward.absence(memory))
-    notices.push(`Nothing renews its certificate until you run, ${steward.begin}`)
+  if (hasLogin(before) && steward.notEnrolled(memory))
+    notices.push(`Nothing renews its certificate until you run, ${steward.setupHint}`)
   if (memory.holdsCaKey && !hasLogin(before))
     notices.push(`It may still hold the CA key: ${REMOVE_SECRETS} ${node.name}`)
   return notices

@@ -1,7 +1,13 @@
 import { isDeepStrictEqual } from 'node:util'
-import { type ClusterApi, isNamed, type KubeOptions, pinCluster, viewCluster } from '../../core/context/cluster-api.js'
+import {
+  type ClusterApi,
+  isNamed,
+  type KubeOptions,
+  openClusterApi,
+  pinCluster,
+} from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
-import { viewOwnCluster } from '../../core/context/own-cluster.js'
+import { openOwnCluster } from '../../core/context/own-cluster.js'
 import { readClusterRecord } from '../../core/folder/cluster-record.js'
 import { refuseLossyRewrite } from '../../core/folder/config/config-file.js'
 import { revokeCredentialsOf } from '../../core/folder/credentials.js'
@@ -10,7 +16,7 @@ import { hasLogin } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { InputError } from '../../lib/errors.js'
 import { listed, printable, quoted } from '../../lib/text.js'
-import { examineUnrecorded, getsCaKey } from '../kubelet-certs/index.js'
+import { checkUnrecordedNodes, getsCaKey } from '../kubelet-certs/index.js'
 import {
   connectAndRefreshInventoryConfigMap,
   fillFromInventoryConfigMap,
@@ -74,8 +80,8 @@ export async function importCluster(
 ): Promise<ImportReport> {
   // A folder with no nodes gets its cluster here.
   const view = await (context.folder.nodes.length === 0
-    ? viewCluster(context.folder, access)
-    : viewOwnCluster(context, access))
+    ? openClusterApi(context.folder, access)
+    : openOwnCluster(context, access))
   context.cluster.use(view)
   const { context: kubeContext, server } = view.client.config
   const cluster = { context: kubeContext, server: server.origin + server.pathname.replace(/\/$/, '') }
@@ -96,7 +102,7 @@ export async function importCluster(
 
 /** A new Node whose kubelet asks the signer would ignore a certificate that certlet installed. */
 async function recogniseSigned(context: Context, source: Inventory): Promise<void> {
-  const { signed, unseenNodes } = await examineUnrecorded(context)
+  const { signed, unseenNodes } = await checkUnrecordedNodes(context)
   const names = new Set([...signed.map(({ name }) => name), ...unseenNodes])
   for (const { name, fields } of source.nodes) if (names.has(name)) fields.managedBy = 'signer'
   if (names.size > 0) source.notices.push(`the signer serves ${listed([...names])}, and goes on doing so`)

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { Flags, type Interfaces } from '@oclif/core'
 import { parseDurationFlag } from '../../core/cli/flags.js'
-import { homeFlags, kubeFlags } from '../../core/cli/kube-flags.js'
+import { kubeFlags, signerClusterFlags } from '../../core/cli/kube-flags.js'
 import { terminalPrompter } from '../../core/cli/prompt.js'
 import { CONFIG } from '../../core/folder/config/config-file.js'
 import { parseMountAndRole } from '../../core/folder/config/values.js'
@@ -53,7 +53,7 @@ export const signerFlags = {
     summary: "Serve the cluster that this pod runs in, as the pod's service account.",
     exclusive: ['kubeconfig', 'context', 'infra-in-cluster'],
   }),
-  ...homeFlags,
+  ...signerClusterFlags,
   'infra-in-cluster': Flags.boolean({
     summary: 'Keep the Lease and the Secret in the cluster that this pod runs in.',
     exclusive: ['infra-kubeconfig'],

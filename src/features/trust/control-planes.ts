@@ -4,7 +4,7 @@ import type { Context } from '../../core/context/context.js'
 import { CONCURRENCY } from '../../core/context/node-connections.js'
 import { hasLogin, manageByCertletCommand, whyNoLogin } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
-import { isUntouched } from '../../core/managers/managers.js'
+import { neverHadCertificate } from '../../core/managers/managers.js'
 import type { Applied } from '../../core/node/change.js'
 import { inParallel } from '../../core/rollout/limits.js'
 import type { NodeResult } from '../../core/rollout/result.js'
@@ -50,7 +50,8 @@ export async function survey(context: Context, wishFor: typeof wishToVerify, pat
   const failures: Survey['failures'] = recorded
     .filter(
       (spec) =>
-        !hasLogin(spec) && (context.cluster.node(spec.name) || !isUntouched(spec, context.folder.state.get(spec.name))),
+        !hasLogin(spec) &&
+        (context.cluster.node(spec.name) || !neverHadCertificate(spec, context.folder.state.get(spec.name))),
     )
     .map((spec) => ({ name: spec.name, error: cannotEdit(spec) }))
   progress.begin(specs.length)

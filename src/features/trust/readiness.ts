@@ -4,10 +4,10 @@ import { CONCURRENCY } from '../../core/context/node-connections.js'
 import { usesSigner } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import type { CertificateManager } from '../../core/managers/certificate-manager.js'
-import { lookFromOutside } from '../../core/managers/look.js'
-import { certificateManagerOf, remedyOf } from '../../core/managers/managers.js'
-import { lookAtSigned, strangers } from '../../core/managers/signed.js'
-import { expectedFromOutside } from '../../core/managers/status.js'
+import { fetchChainDirectly } from '../../core/managers/direct-handshake.js'
+import { expectedFromOutside } from '../../core/managers/enrolled-nodes.js'
+import { certificateManagerOf, repairHintFor } from '../../core/managers/managers.js'
+import { fetchSignerNodeChain, unrecordedSignerNodes } from '../../core/managers/signer-nodes.js'
 import { clientBundle, refuseForeignCa } from '../../core/node/ca-files.js'
 import type { Expected } from '../../core/node/health.js'
 import { shows } from '../../core/node/pair-change.js'
@@ -57,7 +57,7 @@ export async function checkKubelets(context: Context, view: ClusterApi, allowed 
   const passing: Expiry[] = []
   const onOtherCas: Readiness['onOtherCas'] = []
   const failing = view.misnamed.map((node) => ({ node, why: 'no certificate can hold its name', fix: UNSERVED }))
-  const others = new Map((await strangers(context)).map((spec) => [spec.name, spec]))
+  const others = new Map((await unrecordedSignerNodes(context)).map((spec) => [spec.name, spec]))
   let clusterCas: Promise<Certificate[]> | undefined
   progress.begin(view.nodes.size)
   const found = await inParallel([...view.nodes.values()], CONCURRENCY, async (kubeNode) => {
@@ -104,7 +104,7 @@ export async function checkKubelets(context: Context, view: ClusterApi, allowed 
 function fixOf({ folder }: Context, spec: NodeSpec): string {
   if (!folder.find(spec.name)) return IMPORT
   const steward = certificateManagerOf(spec)
-  return steward ? `Give it a certificate, ${remedyOf(steward, folder.state.get(spec.name))}.` : ROTATE
+  return steward ? `Give it a certificate, ${repairHintFor(steward, folder.state.get(spec.name))}.` : ROTATE
 }
 
 function specsByNode(context: Context): Map<string | undefined, NodeSpec> {
@@ -141,14 +141,14 @@ async function judgeFromOutside(
   steward: CertificateManager,
   kubeNode: KubeNode,
 ): Promise<Verdict> {
-  const chain = await (usesSigner(spec) ? lookAtSigned : lookFromOutside)(context, spec)
+  const chain = await (usesSigner(spec) ? fetchSignerNodeChain : fetchChainDirectly)(context, spec)
   const [leaf] = chain
   const trusted = clientBundle(context.cas)
   const problem = objection(chain, { ...expectedFromOutside(context, spec), trusted }, kubeNode)
   if (problem !== undefined) return { chain, why: problem }
   // As above: this may be a cross-certificate from a rotation that the checkout has not heard of.
   const unknown =
-    (usesSigner(spec) || steward.staleness(context.folder.state.get(spec.name), leaf) !== undefined) &&
+    (usesSigner(spec) || steward.whyStale(context.folder.state.get(spec.name), leaf) !== undefined) &&
     !isSignedByAny(chain, trusted)
   return {
     chain,

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { withoutLogins } from '../../../src/core/cli/without-logins.js'
+import { redactSecrets } from '../../../src/core/cli/redact.js'
 import { CertletError } from '../../../src/lib/errors.js'
 import { cli } from '../../support/cli.js'
 
@@ -32,7 +32,7 @@ test.each([
   [['--no-proxy', 'a', '--password=S3cret'], {}, '--password=S3cret'],
   [['certlet1.0123456789ab.S3cret.n1'], {}, 'certlet1.0123456789ab.S3cret.n1'],
 ])('an error that quotes %j or %j hides the secret in it', (argv, env, text) => {
-  expect(withoutLogins(new CertletError('bad', `cannot use ${text}`, ''), argv, env).message).toMatch(
+  expect(redactSecrets(new CertletError('bad', `cannot use ${text}`, ''), argv, env).message).toMatch(
     /^(?!.*S3cret).*\*{3}/,
   )
 })

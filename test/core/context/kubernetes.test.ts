@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { pinCluster, viewCluster } from '../../../src/core/context/cluster-api.js'
+import { openClusterApi, pinCluster } from '../../../src/core/context/cluster-api.js'
 import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { failure, nodeObject, podObject, setReady, startApiServer } from '../../support/api-server.js'
 import { snapshot } from '../../support/cli.js'
@@ -16,7 +16,7 @@ async function withApi(count = 1, { joined = true } = {}) {
   const kubeconfig = api.kubeconfig()
   const claim = (index, address) => api.nodes[index].status.addresses.push({ type: 'ExternalIP', address })
   const pin = async () => {
-    const view = await viewCluster(made.certlet, { kubeconfig, timeoutMs: 60_000 })
+    const view = await openClusterApi(made.certlet, { kubeconfig, timeoutMs: 60_000 })
     await pinCluster(made.certlet, view).finally(view.close)
   }
   return { ...made, api, claim, pin, flag: `--kubeconfig ${kubeconfig}`, env: { KUBECONFIG: kubeconfig } }

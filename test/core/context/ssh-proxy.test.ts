@@ -5,8 +5,8 @@ import { join } from 'node:path'
 import { createServer } from 'node:tls'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { openContext } from '../../../src/core/context/context.js'
-import { lookFromOutside } from '../../../src/core/managers/look.js'
-import { lookAtSigned } from '../../../src/core/managers/signed.js'
+import { fetchChainDirectly } from '../../../src/core/managers/direct-handshake.js'
+import { fetchSignerNodeChain } from '../../../src/core/managers/signer-nodes.js'
 import { status } from '../../../src/features/kubelet-certs/status.js'
 import { waitForNode } from '../../../src/features/nodes/wait.js'
 import { parseProxyChoice } from '../../../src/lib/transport/proxy/choice.js'
@@ -70,15 +70,15 @@ test('a node that only the proxy can find is bootstrapped, and proven through SS
   const serial = (await node.served()).serialNumber
   const seen = (look, more) =>
     during(undefined, async (run) => (await look(run, run.folder.find('node-1')))[0].der, more)
-  expect(new X509Certificate(await seen(lookAtSigned)).serialNumber).toBe(serial)
+  expect(new X509Certificate(await seen(fetchSignerNodeChain)).serialNumber).toBe(serial)
   expect(proxy.seen).not.toContain(`node-1.test:${node.kubeletPort}`)
   const kubeletProxy = parseProxyChoice(proxy.url, 'the proxy')
-  expect(new X509Certificate(await seen(lookFromOutside, { kubeletProxy })).serialNumber).toBe(serial)
+  expect(new X509Certificate(await seen(fetchChainDirectly, { kubeletProxy })).serialNumber).toBe(serial)
   const cert = opensslCertificate({ subject: '/CN=interceptor' })
   const interceptor = createServer({ cert: cert.pem, key: cert.key }).listen(0, '127.0.0.1')
   onTestFinished(() => void interceptor.close())
   await once(interceptor, 'listening')
-  const intercepted = (run, spec) => lookFromOutside(run, { ...spec, kubeletPort: interceptor.address().port })
+  const intercepted = (run, spec) => fetchChainDirectly(run, { ...spec, kubeletPort: interceptor.address().port })
   await expect(seen(intercepted, { kubeletProxy })).rejects.toMatchObject({ code: 'proxy-intercepts' })
 
   const other = await startProxy({ credentials })

@@ -1,8 +1,8 @@
 import { readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, expect, test, vi } from 'vitest'
-import { pinCluster, viewCluster } from '../../../src/core/context/cluster-api.js'
-import { viewOwnClusterIfAny } from '../../../src/core/context/own-cluster.js'
+import { openClusterApi, pinCluster } from '../../../src/core/context/cluster-api.js'
+import { openOwnClusterIfAny } from '../../../src/core/context/own-cluster.js'
 import { readClusterRecord } from '../../../src/core/folder/cluster-record.js'
 import { failure, nodeObject, startApiServer } from '../../support/api-server.js'
 import { scratch } from '../../support/cli.js'
@@ -11,7 +11,7 @@ const timeoutMs = 60_000
 afterEach(() => vi.unstubAllEnvs())
 
 async function viewOf(api, folder = { dir: scratch() }) {
-  const view = await viewCluster(folder, { kubeconfig: api.kubeconfig(), timeoutMs })
+  const view = await openClusterApi(folder, { kubeconfig: api.kubeconfig(), timeoutMs })
   view.close()
   return view
 }
@@ -65,7 +65,7 @@ test.each([
   ['never answers', 'hang', /no answer within 4s/],
 ])('a job goes on without an API that %s, and learns why', async (_, reply, cause) => {
   const api = await startApiServer({ intercept: () => reply })
-  const answer = await viewOwnClusterIfAny({ folder: { dir: scratch() } }, { kubeconfig: api.kubeconfig(), timeoutMs })
+  const answer = await openOwnClusterIfAny({ folder: { dir: scratch() } }, { kubeconfig: api.kubeconfig(), timeoutMs })
   expect(answer.message).toMatch(cause)
 })
 
@@ -73,8 +73,8 @@ test('no kubeconfig is no news, and a bad one stops the job only if a flag named
   const run = { folder: await pinnedTo(await startApiServer()) }
   const kubeconfig = join(scratch(), 'config')
   vi.stubEnv('KUBECONFIG', kubeconfig)
-  expect(await viewOwnClusterIfAny(run, { timeoutMs })).toBeUndefined()
+  expect(await openOwnClusterIfAny(run, { timeoutMs })).toBeUndefined()
   writeFileSync(kubeconfig, '[')
-  expect((await viewOwnClusterIfAny(run, { timeoutMs })).message).toMatch(/bad YAML/)
-  await expect(viewOwnClusterIfAny(run, { kubeconfig, timeoutMs })).rejects.toMatchObject({ exitCode: 2 })
+  expect((await openOwnClusterIfAny(run, { timeoutMs })).message).toMatch(/bad YAML/)
+  await expect(openOwnClusterIfAny(run, { kubeconfig, timeoutMs })).rejects.toMatchObject({ exitCode: 2 })
 })

@@ -6,10 +6,10 @@ import { isRunningHere } from '../../../core/folder/lock/owner.js'
 import { isManagedByCertlet, managerOf, usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import type { CertificateManager } from '../../../core/managers/certificate-manager.js'
-import { lookFromOutside, refuseIntercepted } from '../../../core/managers/look.js'
-import { certificateManagerOf, isUntouched } from '../../../core/managers/managers.js'
-import { servedIfAny, strangers } from '../../../core/managers/signed.js'
+import { fetchChainDirectly, refuseIntercepted } from '../../../core/managers/direct-handshake.js'
+import { certificateManagerOf, neverHadCertificate } from '../../../core/managers/managers.js'
 import { knowsOfSigner } from '../../../core/managers/signer-leases.js'
+import { servedIfAny, unrecordedSignerNodes } from '../../../core/managers/signer-nodes.js'
 import { CaFiles, refuseForeignCa } from '../../../core/node/ca-files.js'
 import type { Facts } from '../../../core/node/facts.js'
 import { Probe } from '../../../core/node/probe.js'
@@ -125,8 +125,8 @@ export async function survey(
   }
   const dependsFromOutside = async (spec: NodeSpec, steward: CertificateManager): Promise<boolean> => {
     const memory = context.folder.state.get(spec.name)
-    if (isUntouched(spec, memory)) return false
-    return steward.issuers(memory).includes(leaving.fingerprint) || restsOnIt(await lookFromOutside(context, spec))
+    if (neverHadCertificate(spec, memory)) return false
+    return steward.issuers(memory).includes(leaving.fingerprint) || restsOnIt(await fetchChainDirectly(context, spec))
   }
   const ask = async (spec: NodeSpec): Promise<boolean> => {
     const steward = certificateManagerOf(spec)
@@ -134,7 +134,7 @@ export async function survey(
     return usesSigner(spec) ? restsOnIt(believed(await servedIfAny(context, spec))) : dependsFromOutside(spec, steward)
   }
   context.folder.state.refresh()
-  const specs = [...recorded, ...(await strangers(context, { evenInDoubt: true }))]
+  const specs = [...recorded, ...(await unrecordedSignerNodes(context, { evenInDoubt: true }))]
   progress.begin(specs.length)
   const found = await inParallel(specs, CONCURRENCY, async (spec) => {
     const answer = await ask(spec).catch(asCertletError)

@@ -4,7 +4,7 @@ import type { Report } from '../../../core/cli/command.js'
 import { dryRunFlag, parseCountFlag, parseDurationFlag } from '../../../core/cli/flags.js'
 import { ProgressDisplay } from '../../../core/cli/progress.js'
 import { runReport } from '../../../core/cli/results.js'
-import { reachFlags, renewFlags, settleFlag, timeoutOf } from '../../../core/cli/run-flags.js'
+import { connectionFlags, renewFlags, settleFlag, timeoutOf } from '../../../core/cli/run-flags.js'
 import { parseFolder, parseLine } from '../../../core/folder/config/values.js'
 import type { NodeResult } from '../../../core/rollout/result.js'
 import { DAY } from '../../../lib/duration.js'
@@ -44,7 +44,7 @@ export const agentFlags = {
   'replace-ca': renewFlags['replace-ca'],
   verbose: renewFlags.verbose,
   settle: settleFlag,
-  timeout: reachFlags.timeout,
+  timeout: connectionFlags.timeout,
   'dry-run': dryRunFlag,
 }
 type AgentFlags = Omit<Interfaces.InferredFlags<typeof agentFlags>, 'json'>

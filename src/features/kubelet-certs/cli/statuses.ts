@@ -3,8 +3,8 @@ import { coverageLines } from '../../../core/cli/coverage.js'
 import { certificateJson, errorJson, hintFor, tally } from '../../../core/cli/results.js'
 import { table } from '../../../core/cli/table.js'
 import { isManagedByCertlet } from '../../../core/folder/managers.js'
-import type { NodeStatus } from '../../../core/managers/finding.js'
 import { certificateManagerOf } from '../../../core/managers/managers.js'
+import type { NodeStatus } from '../../../core/managers/node-status.js'
 import type { Status } from '../../../core/node/health.js'
 import { groupBy } from '../../../lib/collections.js'
 import { formatDuration } from '../../../lib/duration.js'
@@ -12,7 +12,7 @@ import { day, listed, printable } from '../../../lib/text.js'
 import type { StatusReport } from '../status.js'
 
 const SCREENFUL = 20
-const ROTATION_MENDS: readonly Status[] = ['stale', 'expired', 'untrusted', 'san-drift', 'expiring', 'drift']
+const FIXED_BY_ROTATION: readonly Status[] = ['stale', 'expired', 'untrusted', 'san-drift', 'expiring', 'drift']
 
 export function statusJson({ name, managedBy, recorded, status, certificate, detail, error }: NodeStatus): object {
   return {
@@ -40,20 +40,22 @@ export function statusText({ nodes, ...coverage }: StatusReport, verbose: boolea
   )
   if (
     nodes.some(
-      (node) => isManagedByCertlet(node) && !node.waiting && !node.remedy && ROTATION_MENDS.includes(node.status),
+      (node) => isManagedByCertlet(node) && !node.waiting && !node.remedy && FIXED_BY_ROTATION.includes(node.status),
     )
   )
     advice.push('To mend certificates: certlet certs rotate --if-needed')
-  advice.push(...stewardAdvice(nodes), ...coverageLines(coverage))
+  advice.push(...managerAdvice(nodes), ...coverageLines(coverage))
   if (nodes.length > SCREENFUL) advice.unshift(tally(nodes.map(({ status }) => status)))
   return [table(header, rows), ...(advice.length > 0 ? ['', ...advice] : [])].join('\n')
 }
 
-function stewardAdvice(nodes: readonly NodeStatus[]): string[] {
+function managerAdvice(nodes: readonly NodeStatus[]): string[] {
   const remedy = ({ managedBy, status, remedy: special }: NodeStatus): string => {
     if (special) return special
-    const steward = certificateManagerOf({ managedBy })
-    return (status === 'not-enrolled' ? steward?.begin : ROTATION_MENDS.includes(status) && steward?.mend) || ''
+    const manager = certificateManagerOf({ managedBy })
+    return (
+      (status === 'not-enrolled' ? manager?.setupHint : FIXED_BY_ROTATION.includes(status) && manager?.repairHint) || ''
+    )
   }
   const names = (group: readonly NodeStatus[]): string[] => group.map(({ name }) => name)
   return [...groupBy(nodes, remedy)].flatMap(([how, group]) => (how ? `For ${listed(names(group), 20)}, ${how}` : []))

@@ -5,8 +5,8 @@ import { knownCas, readCaHistory } from '../../../core/folder/ca-rotation.js'
 import { usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { refuseAlias } from '../../../core/managers/cannot-renew.js'
-import { expectedOfSigned } from '../../../core/managers/signed.js'
-import { signer } from '../../../core/managers/signer.js'
+import { signerManager } from '../../../core/managers/signer.js'
+import { expectedOfSignerNode } from '../../../core/managers/signer-nodes.js'
 import { refuseForeignCa } from '../../../core/node/ca-files.js'
 import { judgeChain } from '../../../core/node/health.js'
 import { lookIfListening } from '../../../core/node/probe.js'
@@ -69,10 +69,10 @@ function whyNot(context: Context, spec: NodeSpec, served: Chain | undefined, ask
     const earlier = knownCas(readCaHistory(context.folder.dir))
     if (!earlier.some(({ certificate }) => served[0].isSignedBy(certificate)))
       return 'its certificate is from no kubelet CA of this folder'
-  } else if (ifNeeded && served && judgeChain(served, expectedOfSigned(context, spec, served[0])).status === 'ok') {
+  } else if (ifNeeded && served && judgeChain(served, expectedOfSignerNode(context, spec, served[0])).status === 'ok') {
     return 'its certificate is ok'
   }
-  return restart ? undefined : `it renews ${signer.occasion}`
+  return restart ? undefined : `it renews ${signerManager.nextRenewal}`
 }
 
 /** A signer's node needs no login, unless it is known as a control plane that may hold the CA key. */

@@ -21,7 +21,7 @@ export async function explainSilence(
   error: CertletError,
 ): Promise<CertletError> {
   if (!cluster || error.code !== 'no-certificate') return error
-  const { holdUp, latestByNode, listServingRequests } = await import('../../../core/managers/serving-requests.js')
+  const { whyNotIssued, latestByNode, listServingRequests } = await import('../../../core/managers/serving-requests.js')
   const requests = await listServingRequests(cluster.client).catch(() => undefined)
   if (!requests) return error
   const request = latestByNode(requests).get(nodeName)
@@ -31,5 +31,5 @@ export async function explainSilence(
     return new CertletError(error.code, `${error.message}: it filed no CSR`, hint)
   }
   const [code, hint] = VERDICTS[request.state]
-  return new CertletError(code, `${error.message}: ${holdUp(request) ?? 'its CSR was signed too late'}`, hint)
+  return new CertletError(code, `${error.message}: ${whyNotIssued(request) ?? 'its CSR was signed too late'}`, hint)
 }

@@ -1,5 +1,5 @@
 import { doneWithNotices } from '../../../core/cli/backups.js'
-import { CertletCommand, type Report, STRAY_WORD } from '../../../core/cli/command.js'
+import { CertletCommand, type Report, UNEXPECTED_ARGUMENT } from '../../../core/cli/command.js'
 import { fields } from '../../../core/cli/table.js'
 import type { CredentialsSource } from '../../../core/folder/model.js'
 import { STORED_LOGINS } from '../../../core/proxy/store.js'
@@ -16,7 +16,7 @@ export abstract class PasswordSafeCommand extends CertletCommand {
   protected refuseArguments(words: readonly unknown[]): void {
     if (words.length === 0) return
     const hint = `Put values with spaces in quotes, each after its flag. See certlet ${this.id?.replaceAll(':', ' ')} --help.`
-    throw new InputError('usage', STRAY_WORD, hint)
+    throw new InputError('usage', UNEXPECTED_ARGUMENT, hint)
   }
 
   protected override async catch(error: Error): Promise<never> {

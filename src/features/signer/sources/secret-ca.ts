@@ -1,7 +1,7 @@
 import { localAuthority } from '../../../core/authority/local.js'
 import type { CaSecretLocation } from '../../../core/folder/ca-secret-locations.js'
 import { checkCaKeyType } from '../../../core/folder/ca-store.js'
-import { CLUSTER_ANNOTATION, describePlace, pushCommand, secretPath } from '../../../core/managers/ca-secret.js'
+import { CLUSTER_ANNOTATION, describeSecret, pushCommand, secretPath } from '../../../core/managers/ca-secret.js'
 import { errorFields, type Log } from '../../../core/service/log.js'
 import { CertletError, InputError, messageOf } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
@@ -18,7 +18,7 @@ export function secretCa(
   cluster: () => string | undefined,
   log: Log,
 ): Source<Ca> {
-  const [what, hint] = [describePlace(place), `Run: ${pushCommand(place)}`]
+  const [what, hint] = [describeSecret(place), `Run: ${pushCommand(place)}`]
   // Outside a pod the signer and "pki push" have different defaults, and a second copy of the key is the worse remedy.
   const elsewhere = `If it is in another namespace, give the signer that --namespace. If not, run: ${pushCommand(place)}`
   const absent = new CertletError('no-ca-secret', `${what} does not exist`, elsewhere)
@@ -58,7 +58,7 @@ function refuseOthersCa(place: CaSecretLocation, { metadata }: Secret, uid: stri
   if (meant === undefined || uid === undefined || meant === uid) return
   throw new InputError(
     'other-cluster',
-    `${describePlace(place)} is for the cluster whose kube-system UID is ${printable(shorten(meant))}, and this one's is ${uid}`,
+    `${describeSecret(place)} is for the cluster whose kube-system UID is ${printable(shorten(meant))}, and this one's is ${uid}`,
     "Give the signer that cluster's kubeconfig, or push the CA from this cluster's folder.",
   )
 }

@@ -10,7 +10,7 @@ const SECRET_VARIABLE = /(?:PASSPHRASE|PASSWORD|TOKEN|SECRET_ID|CREDENTIALS)$/
 const SHORTEST_VALUE = 6
 
 /** An error may quote an argument or a variable, and a secret may have been given in the wrong one. */
-export function withoutLogins(thrown: unknown, argv: readonly string[], env = process.env): unknown {
+export function redactSecrets(thrown: unknown, argv: readonly string[], env = process.env): unknown {
   const values = [...argv.map((argument) => argument.replace(/^--[\w-]+=/, '')), ...Object.values(env)]
   const named = [
     ...argv.flatMap((argument) => SECRET_FLAG.exec(argument)?.[1] ?? []),

@@ -36,13 +36,13 @@ function fromProxy(context: Context, spec: NodeSpec, chain: Chain): Chain {
 }
 
 /** What the kubelet of a node without a login serves. The error's code is "port-closed" if every address refused. */
-export async function lookFromOutside(context: Context, spec: NodeSpec): Promise<Chain> {
+export async function fetchChainDirectly(context: Context, spec: NodeSpec): Promise<Chain> {
   const { kubeletPort } = context.folder.settingsOf(spec)
   const failures: { host: string; error: unknown }[] = []
   context.progress.step(spec.name, 'handshake')
   for (const host of hostsOf(context, spec)) {
     const seen = await context.connections.probe
-      .look(host, kubeletPort)
+      .handshake(host, kubeletPort)
       .catch((error: unknown) => void failures.push({ host, error }))
     if (seen) return seen.route === 'proxy' ? fromProxy(context, spec, seen.chain) : seen.chain
   }

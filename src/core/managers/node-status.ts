@@ -17,4 +17,4 @@ export interface NodeStatus extends Health {
   waiting?: boolean
 }
 
-export type Finding = Omit<NodeStatus, 'name' | 'managedBy' | 'recorded'>
+export type StatusResult = Omit<NodeStatus, 'name' | 'managedBy' | 'recorded'>

@@ -10,7 +10,7 @@ import type { Expected } from '../node/health.js'
 import { Probe, type ServedCertificate } from '../node/probe.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { LOOPBACK_NAMES } from '../node/san-policy.js'
-import { lookFromOutside } from './look.js'
+import { fetchChainDirectly } from './direct-handshake.js'
 import { isByCertlet, listServingRequests } from './serving-requests.js'
 import { knowsOfSigner, leasesIn } from './signer-leases.js'
 import { trustedFor } from './trusted.js'
@@ -21,7 +21,7 @@ export function wasRequested({ subject, sans }: Certificate): boolean {
 }
 
 /** For a kubelet that is not as its entry says, as after a move that was killed. No rotation mends that. */
-export function modeDiffers(serverTlsBootstrap: 'on' | 'off'): { detail: string; remedy: string } {
+export function modeMismatch(serverTlsBootstrap: 'on' | 'off'): { detail: string; remedy: string } {
   const effect = serverTlsBootstrap === 'on' ? 'it ignores kubelet.crt' : 'nothing renews its certificate'
   return {
     detail: `its kubelet has serverTLSBootstrap ${serverTlsBootstrap}, so ${effect}`,
@@ -30,14 +30,14 @@ export function modeDiffers(serverTlsBootstrap: 'on' | 'off'): { detail: string;
 }
 
 /** Directly, or else through its login. If neither works, the error is that of the direct way, or of the proxy. */
-export async function lookAtSigned(context: Context, spec: NodeSpec): Promise<Chain> {
+export async function fetchSignerNodeChain(context: Context, spec: NodeSpec): Promise<Chain> {
   const look = async (node: RemoteNode): Promise<ServedCertificate> => new Probe(node, await node.inspect()).look()
   const logIn = async () =>
     context.folder.find(spec.name) && (await context.connections.use(spec, look).catch(asCertletError))
   // Where SSH needs a proxy, a direct dial would only run out its time.
   const first = (await context.connections.isProxied(spec)) ? await logIn() : undefined
   if (first && !(first instanceof CertletError)) return first.chain
-  const direct = await lookFromOutside(context, spec).catch(asCertletError)
+  const direct = await fetchChainDirectly(context, spec).catch(asCertletError)
   // Behind a bastion, the same address may be another machine on the operator's network.
   const subject = `CN=${nodeUser(context.cluster.node(spec.name)?.name ?? spec.name)}`
   if (!(direct instanceof CertletError) && direct[0].subject.split(', ').includes(subject)) return direct
@@ -56,13 +56,13 @@ export const hasNoCertificate = ({ message }: CertletError): boolean => /alert i
 export function servedIfAny(context: Context, spec: NodeSpec): Promise<Certificate[]> {
   const isToCome =
     context.cluster.api && !context.cluster.node(spec.name) && context.folder.state.get(spec.name).pin === undefined
-  return lookAtSigned(context, spec).catch((error: unknown) =>
+  return fetchSignerNodeChain(context, spec).catch((error: unknown) =>
     isToCome || hasNoCertificate(asCertletError(error)) ? [] : Promise.reject(error),
   )
 }
 
 /** A kubelet asks for its Node's addresses. The signer adds the extra SANs, unless it only approves. */
-export function expectedOfSigned(context: Context, spec: NodeSpec, leaf: Certificate): Expected {
+export function expectedOfSignerNode(context: Context, spec: NodeSpec, leaf: Certificate): Expected {
   const expected = context.sans.expectedOf(spec)
   const onlyApproved = !context.cas.bundle.some((ca) => leaf.isSignedBy(ca))
   const wanted = [...(context.sans.nodeAddresses(spec.name) ?? []), ...(onlyApproved ? [] : spec.extraSans)]
@@ -99,7 +99,7 @@ async function hasSigner(context: Context): Promise<boolean | undefined> {
 }
 
 /** Where a signer is in use, any Node that the folder lacks may be served by it. Each gets an entry, for a look only. */
-export async function strangers(context: Context, { evenInDoubt = false } = {}): Promise<NodeSpec[]> {
+export async function unrecordedSignerNodes(context: Context, { evenInDoubt = false } = {}): Promise<NodeSpec[]> {
   const nodes = unrecordedNodes(context)
   if (nodes.length === 0 || !((await hasSigner(context)) ?? evenInDoubt)) return []
   return nodes.map(({ name, controlPlane }) => ({

@@ -1,17 +1,22 @@
 import type { Context } from '../../core/context/context.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { whyCannotRenew } from '../../core/managers/cannot-renew.js'
-import type { Finding } from '../../core/managers/finding.js'
-import { holdUp, latestByNode, listServingRequests, type ServingRequest } from '../../core/managers/serving-requests.js'
+import { handshakeFailure } from '../../core/managers/enrolled-nodes.js'
+import type { StatusResult } from '../../core/managers/node-status.js'
 import {
-  expectedOfSigned,
+  latestByNode,
+  listServingRequests,
+  type ServingRequest,
+  whyNotIssued,
+} from '../../core/managers/serving-requests.js'
+import { MANUAL_RENEWAL_HINT } from '../../core/managers/signer.js'
+import {
+  expectedOfSignerNode,
+  fetchSignerNodeChain,
   hasNoCertificate,
-  lookAtSigned,
-  modeDiffers,
+  modeMismatch,
   wasRequested,
-} from '../../core/managers/signed.js'
-import { BY_HAND } from '../../core/managers/signer.js'
-import { unseen } from '../../core/managers/status.js'
+} from '../../core/managers/signer-nodes.js'
 import { judgeChain } from '../../core/node/health.js'
 import { summarise } from '../../core/rollout/result.js'
 import { SECOND } from '../../lib/duration.js'
@@ -26,19 +31,19 @@ const SEE_SIGNER = 'see whether the signer runs, and what it says: certlet docto
 const ALLOW = "mend what the denial names, in the signer's policy or with certlet node edit; the kubelet asks again"
 
 /** The status of the nodes that ask a signer. What the cluster knows of them is read once, and only if needed. */
-export class SignedStatus {
+export class SignerNodeStatus {
   #requests: Promise<Map<string, ServingRequest>> | undefined
   #clusterCas: ReturnType<typeof readClusterCas> | undefined
 
   constructor(private readonly context: Context) {}
 
-  async examine(spec: NodeSpec): Promise<Finding> {
-    const chain = await lookAtSigned(this.context, spec).catch(asCertletError)
+  async check(spec: NodeSpec): Promise<StatusResult> {
+    const chain = await fetchSignerNodeChain(this.context, spec).catch(asCertletError)
     const found = await this.#judge(spec, chain)
     const obstacle = whyCannotRenew(this.context, spec)
     if (obstacle) return { ...found, ...obstacle, status: found.status === 'ok' ? 'stale' : found.status }
     if (chain instanceof CertletError || wasRequested(chain[0]) || !(await this.#readsFiles(spec))) return found
-    return { ...found, status: 'stale', ...modeDiffers('off') }
+    return { ...found, status: 'stale', ...modeMismatch('off') }
   }
 
   /** The certificate only hints at it. False where the login does not work. */
@@ -49,28 +54,31 @@ export class SignedStatus {
   }
 
   /** Of a Node that the folder lacks. "unseen": it asks a signer, and only the API server reaches it. */
-  async examineStranger(spec: NodeSpec): Promise<Finding | 'unseen' | 'unknown'> {
-    const chain = await lookAtSigned(this.context, spec).catch(asCertletError)
+  async checkUnrecorded(spec: NodeSpec): Promise<StatusResult | 'unseen' | 'unknown'> {
+    const chain = await fetchSignerNodeChain(this.context, spec).catch(asCertletError)
     if (chain instanceof CertletError) {
       if (await this.#saysItAsks(spec)) return 'unseen'
       if (!(await this.#latestRequest(spec))) return 'unknown'
     } else if (!wasRequested(chain[0])) return 'unknown'
     const found = await this.#judge(spec, chain)
-    return { ...found, remedy: found.remedy ?? (found.certificate && found.status !== 'ok' ? BY_HAND : undefined) }
+    return {
+      ...found,
+      remedy: found.remedy ?? (found.certificate && found.status !== 'ok' ? MANUAL_RENEWAL_HINT : undefined),
+    }
   }
 
-  async #judge(spec: NodeSpec, chain: Chain | CertletError): Promise<Finding> {
+  async #judge(spec: NodeSpec, chain: Chain | CertletError): Promise<StatusResult> {
     const request = await this.#latestRequest(spec)
-    const held = holdUp(request)
+    const held = whyNotIssued(request)
     const remedy = held && (request?.state === 'denied' ? ALLOW : SEE_SIGNER)
     const detailed = (detail: string | undefined): string => [detail, held].filter(Boolean).join('; ')
     if (chain instanceof CertletError) {
       if (hasNoCertificate(chain))
         return { status: 'not-serving', detail: detailed('it has no certificate yet'), remedy: remedy ?? SEE_SIGNER }
-      const found = await unseen(this.context, spec, chain)
+      const found = await handshakeFailure(this.context, spec, chain)
       return { ...found, detail: detailed(found.detail), remedy }
     }
-    const health = judgeChain(chain, expectedOfSigned(this.context, spec, chain[0]))
+    const health = judgeChain(chain, expectedOfSignerNode(this.context, spec, chain[0]))
     const found = { ...health, ...(held && { detail: detailed(health.detail) }), certificate: summarise(chain[0]) }
     if (health.status !== 'untrusted' || !this.context.cluster.api) return { ...found, remedy }
     this.#clusterCas ??= readClusterCas(this.context.cluster.api.client)

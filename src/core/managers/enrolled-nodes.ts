@@ -7,10 +7,10 @@ import { type Expected, judgeChain } from '../node/health.js'
 import { summarise } from '../rollout/result.js'
 import { whyCannotRenew } from './cannot-renew.js'
 import type { CertificateManager } from './certificate-manager.js'
-import type { Finding } from './finding.js'
-import { lookFromOutside } from './look.js'
-import { isUntouched } from './managers.js'
-import { recordOf } from './node-record.js'
+import { fetchChainDirectly } from './direct-handshake.js'
+import { enrollmentStateOf } from './enrollment-state.js'
+import { neverHadCertificate } from './managers.js'
+import type { StatusResult } from './node-status.js'
 
 /** The node's interfaces cannot be seen from here, so only what the folder and its Node call for is expected. */
 export function expectedFromOutside(context: Context, spec: NodeSpec): Expected {
@@ -31,30 +31,34 @@ function expectedOfEnrolled(context: Context, spec: NodeSpec, leaf: Certificate,
   }
 }
 
-export async function examineFromOutside(
+export async function checkEnrolledNode(
   context: Context,
   spec: NodeSpec,
-  steward: CertificateManager,
-): Promise<Finding> {
-  const memory = recordOf(context, spec.name)
-  const absence = steward.absence(memory)
-  if (absence && isUntouched(spec, memory)) return absence
-  const chain = await lookFromOutside(context, spec).catch(asCertletError)
-  if (chain instanceof CertletError) return absence ?? unseen(context, spec, chain)
+  manager: CertificateManager,
+): Promise<StatusResult> {
+  const state = enrollmentStateOf(context, spec.name)
+  const absence = manager.notEnrolled(state)
+  if (absence && neverHadCertificate(spec, state)) return absence
+  const chain = await fetchChainDirectly(context, spec).catch(asCertletError)
+  if (chain instanceof CertletError) return absence ?? handshakeFailure(context, spec, chain)
   const certificate = summarise(chain[0])
   if (absence) return { ...absence, certificate }
   const obstacle = whyCannotRenew(context, spec)
   if (obstacle) return { status: 'not-enrolled', ...obstacle, certificate }
-  const detail = steward.staleness(memory, chain[0])
+  const detail = manager.whyStale(state, chain[0])
   if (detail !== undefined) return { status: 'stale', detail, certificate }
-  const health = judgeChain(chain, expectedOfEnrolled(context, spec, chain[0], memory))
-  const isCutOff = health.status === 'untrusted' && steward.lacks(memory, context.cas.bundle[0])
-  return { ...health, certificate, remedy: steward.revival(memory) ?? (isCutOff ? steward.rescue : undefined) }
+  const health = judgeChain(chain, expectedOfEnrolled(context, spec, chain[0], state))
+  const isCutOff = health.status === 'untrusted' && manager.lacksCa(state, context.cas.bundle[0])
+  return { ...health, certificate, remedy: manager.reenrollHint(state) ?? (isCutOff ? manager.newCaHint : undefined) }
 }
 
-export async function unseen(context: Context, { name }: NodeSpec, error: CertletError): Promise<Finding> {
-  const hearsay = await askApiServer(context, name)
-  if (hearsay) return { status: 'unreachable', detail: `${error.message}, ${hearsay}`, error }
+export async function handshakeFailure(
+  context: Context,
+  { name }: NodeSpec,
+  error: CertletError,
+): Promise<StatusResult> {
+  const viaApi = await askApiServer(context, name)
+  if (viaApi) return { status: 'unreachable', detail: `${error.message}, ${viaApi}`, error }
   return { status: error.code === 'port-closed' ? 'not-serving' : 'unreachable', detail: error.message, error }
 }
 

@@ -37,7 +37,7 @@ export function passwordWarnings(command: Pick<Command.Class, 'flags'>, flags: P
 }
 
 /** `node bootstrap` records its other flags. It does not record this one, which describes the operator's network. */
-export function howToKeep(flags: ProxyFlags, setting: string | undefined): string | undefined {
+export function sshProxyNotice(flags: ProxyFlags, setting: string | undefined): string | undefined {
   const choice = isTyped(flags, 'ssh-proxy') ? proxyChoice(flags, 'ssh-proxy') : undefined
   if (choice === undefined || choice === 'none' || setting !== undefined) return undefined
   const value = choice === 'env' ? choice : proxyText({ url: choice.url })
