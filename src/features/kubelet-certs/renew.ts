@@ -16,7 +16,7 @@ import type { NodeTask } from '../../core/rollout/node-task.js'
 import { type NodeResult, resultOf, summarise } from '../../core/rollout/result.js'
 import { asCertletError, type CertletError, codeOf } from '../../lib/errors.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
-import { guardNewIssuer, loadNewControlPlane } from '../trust/index.js'
+import { ClientGuard, loadNewControlPlane } from '../trust/index.js'
 import { planCaFiles, syncCaFiles } from './ca-sync.js'
 import { type Decision, decide, guard } from './decide.js'
 import { installPair } from './install-pair.js'
@@ -42,6 +42,7 @@ export class Renewal {
     readonly signer: Signer,
     private readonly options: RenewOptions,
     private readonly policy: RenewPolicy,
+    readonly clientGuard = new ClientGuard(context),
   ) {}
 
   static async open(context: Context, options: RenewOptions, policy: RenewPolicy): Promise<Renewal> {
@@ -135,7 +136,11 @@ export class Renewal {
   }
 
   #guardClients(node: RemoteNode, facts: Facts, changesMode: boolean): Promise<string[]> {
-    return guardNewIssuer(this.context, node, facts, { ...this.options, issuer: this.signer.certificate, changesMode })
+    return this.clientGuard.checkNewIssuer(node, facts, {
+      ...this.options,
+      issuer: this.signer.certificate,
+      changesMode,
+    })
   }
 
   async #need(node: RemoteNode, facts: Facts): Promise<Need | undefined> {

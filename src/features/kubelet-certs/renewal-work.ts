@@ -4,6 +4,7 @@ import type { RenewOptions } from '../../core/node/restart-options.js'
 import type { RolloutPlan } from '../../core/rollout/plan.js'
 import type { Job } from '../../core/rollout/roll-out.js'
 import { type CertletError, codeOf } from '../../lib/errors.js'
+import { ClientGuard } from '../trust/index.js'
 import { getsCaKey } from './ca-sync.js'
 import { Renewal, type RenewPolicy } from './renew.js'
 
@@ -21,7 +22,15 @@ export async function renewalWork(
   const needsKey = plan.specs.some((spec) => !usesSigner(spec) || getsCaKey(context, spec))
   const renewal = needsKey ? await Renewal.open(context, options, policy) : undefined
   const { onlyIfNeeded: need } = policy
-  const asking = { ...options, keyPem: renewal?.signer.keyPem, ifNeeded: !!need, issuer: need?.issuer, obstacle }
+  const clientGuard = renewal?.clientGuard ?? new ClientGuard(context)
+  const asking = {
+    ...options,
+    clientGuard,
+    keyPem: renewal?.signer.keyPem,
+    ifNeeded: !!need,
+    issuer: need?.issuer,
+    obstacle,
+  }
   return async (node, task) => {
     if (usesSigner(node.spec)) return (await import('./mode/ask-anew.js')).serveSigned(context, node, task, asking)
     if (!renewal) throw noLoginError(node.spec)

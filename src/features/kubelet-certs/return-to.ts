@@ -9,13 +9,14 @@ import { INTERRUPTED, proveInterrupted } from '../../core/rollout/interrupted.js
 import type { NodeTask } from '../../core/rollout/node-task.js'
 import { type NodeResult, resultOf } from '../../core/rollout/result.js'
 import { CertletError } from '../../lib/errors.js'
-import { guardEarlierPair } from '../trust/index.js'
+import type { ClientGuard } from '../trust/index.js'
 import { pairAndMode } from './mode/pair-and-mode.js'
 
 export interface Return extends Destination {
   /** The first step of the plan. */
   description: string
   force: boolean
+  clientGuard: ClientGuard
   /** A change of mode, whose restart serves both. */
   along?: Change<ServedCertificate> | undefined
 }
@@ -29,7 +30,7 @@ export async function returnTo(
   to: Return,
 ): Promise<NodeResult> {
   const { name } = node.spec
-  task.warnings.push(...(await guardEarlierPair(context, node, facts, to)))
+  task.warnings.push(...(await to.clientGuard.checkEarlierPair(node, facts, to)))
   const halfDone = to.force ? undefined : halfDoneUpgrade(facts)
   const pair = new PairChange(node, facts, to, !halfDone && !to.along)
   const change = to.along ? pairAndMode(pair, to.along) : pair

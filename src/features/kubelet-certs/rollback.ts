@@ -11,6 +11,7 @@ import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
 import type { NodeResult, RunReport } from '../../core/rollout/result.js'
 import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
 import { CertletError, InputError } from '../../lib/errors.js'
+import { ClientGuard } from '../trust/index.js'
 import { undoingMove } from './mode/to-files.js'
 import { rememberPair } from './record.js'
 import { returnTo } from './return-to.js'
@@ -31,14 +32,21 @@ export function rollback(context: Context, options: RollbackOptions): Promise<Ru
     const hint = `For a new certificate, ${certificateManagerOf(first)?.replaceHint}. To go back, first: ${manageByCertletCommand(first.name)}`
     throw new InputError('not-managed', `${first.name} cannot be rolled back: ${whyNotManagedByCertlet(first)}`, hint)
   }
+  const clientGuard = new ClientGuard(context)
   return rollOut(context, agenda, options, {
-    work: (node, task) => rollBackNode(context, node, task, agenda.flags.force),
+    work: (node, task) => rollBackNode(context, node, task, clientGuard, agenda.flags.force),
     passOver: (spec) =>
       `${whyNotManagedByCertlet(spec)}; for a new certificate, ${certificateManagerOf(spec)?.replaceHint}`,
   })
 }
 
-async function rollBackNode(context: Context, node: RemoteNode, task: NodeTask, force: boolean): Promise<NodeResult> {
+async function rollBackNode(
+  context: Context,
+  node: RemoteNode,
+  task: NodeTask,
+  clientGuard: ClientGuard,
+  force: boolean,
+): Promise<NodeResult> {
   if (!context.dryRun) await task.takeTurn()
   const facts = await node.history()
   const along = await undoingMove(node, facts)
@@ -80,7 +88,13 @@ async function rollBackNode(context: Context, node: RemoteNode, task: NodeTask, 
     task.warnings.push('the node had gone back already; to go one pair further, run this again')
   }
   const description = `go back to the certificate with serial ${leaf.serial}`
-  const result = await returnTo(context, node, task, facts, { ...pair, description, along, force: force || rescues })
+  const result = await returnTo(context, node, task, facts, {
+    ...pair,
+    description,
+    along,
+    clientGuard,
+    force: force || rescues,
+  })
   // The names of a certificate that this folder did not sign are only the node's word.
   if (!result.error && !result.plan && signedHere) {
     await rememberPair(context, node, facts, leaf, result.outcome === 'rolled-back')

@@ -13,6 +13,7 @@ import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
 import { InputError } from '../../lib/errors.js'
 import { refuseLosingLastKey } from '../kubelet-certs/index.js'
 import { connectAndRefreshInventoryConfigMap } from '../signer/index.js'
+import { ClientGuard } from '../trust/index.js'
 import { restoreNode } from './restore.js'
 import { takeBackOrRecord } from './secrets/cleanup.js'
 import { describeSecrets, goneFrom, holdersOf, mayHoldMore, stillStray } from './secrets/records.js'
@@ -44,7 +45,12 @@ export async function remove(context: Context, options: RemoveOptions): Promise<
   const specs = [...agenda.specs, ...agenda.passedOver]
   if (!force) await refuseLosingLastKey(context, specs, options.caKeyFile)
   const holders = holdersOf(context.folder, specs)
-  const restoring = { force, caKeyFile: options.caKeyFile, leaving: specs.map(({ name }) => name) }
+  const restoring = {
+    force,
+    clientGuard: new ClientGuard(context),
+    caKeyFile: options.caKeyFile,
+    leaving: specs.map(({ name }) => name),
+  }
   const report = options.restore
     ? await rollOut(context, agenda, options, {
         work: (node, task) => restoreNode(context, node, task, restoring),

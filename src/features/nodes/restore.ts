@@ -13,6 +13,7 @@ import { CertletError } from '../../lib/errors.js'
 import { type Certificate, toPem } from '../../lib/x509/certificate.js'
 import { inspectMode, removeStore, returnTo, unpinning } from '../kubelet-certs/index.js'
 import { loadProxyInstaller } from '../proxy/index.js'
+import type { ClientGuard } from '../trust/index.js'
 import { findCaKeys, type OtherCopies, removeCaKeys } from './secrets/ca-keys.js'
 
 const REMOVE_TRUST = 'Run certlet trust remove first, or pass --force for a node that is leaving the cluster.'
@@ -20,6 +21,7 @@ const LEAVE = "remove certlet's files and the CA's"
 
 interface RestoreOptions extends OtherCopies {
   force: boolean
+  clientGuard: ClientGuard
 }
 
 /** Leaves a node as if certlet had never been there: a pair of its own, in plain files. */
@@ -27,7 +29,7 @@ export async function restoreNode(
   context: Context,
   node: RemoteNode,
   task: NodeTask,
-  { force, ...copies }: RestoreOptions,
+  { force, clientGuard, ...copies }: RestoreOptions,
 ): Promise<NodeResult> {
   if (!force && readTrustRecord(context.folder.dir)) {
     throw new CertletError(
@@ -57,7 +59,7 @@ export async function restoreNode(
   const mode = mayBePinned ? await inspectMode(node) : undefined
   const along = mode && unpinning(node, mode, newPair)
   const result = newPair
-    ? await returnTo(context, node, task, facts, { ...to, description, force, along })
+    ? await returnTo(context, node, task, facts, { ...to, description, force, along, clientGuard })
     : await keepPair(context, node, task, along)
   if (result.error) return result
   const proxy = await removeProxy(context, node, task, force)

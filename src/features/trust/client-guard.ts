@@ -1,5 +1,3 @@
-// Refuses to move a kubelet to a certificate that a client which accepts it now would reject.
-
 import type { Context } from '../../core/context/context.js'
 import { knownCas, readCaHistory } from '../../core/folder/ca-rotation.js'
 import { readChain } from '../../core/folder/ca-store.js'
@@ -9,19 +7,25 @@ import type { Facts } from '../../core/node/facts.js'
 import { lookIfListening } from '../../core/node/probe.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import { CertletError } from '../../lib/errors.js'
-import { listed, quoted } from '../../lib/text.js'
+import { listed, printable, quoted } from '../../lib/text.js'
 import { isKubeletSelfSigned } from '../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
 import { isSignedByAny } from './cluster-ca.js'
-import { findVerifiers } from './find-verifiers.js'
 import { refuseOlderCheckout } from './older-checkout.js'
-import { accepts, acceptsIssuers, type Verifier, type Verifiers } from './verifiers.js'
+import {
+  accepts,
+  acceptsIssuers,
+  apiServersIn,
+  askControlPlanes,
+  controlPlanesOf,
+  type Verifier,
+  type Verifiers,
+} from './verifiers.js'
 
 type Certificates = readonly Certificate[]
-type Accepted = (trusted: Certificates) => boolean
 
-export interface NewIssuer {
-  /** Goes on where the clients cannot be seen, and with `replaceCa` past those of the CA that is replaced. */
+interface NewIssuerOptions {
+  /** Go on where the clients cannot be read and, with `replaceCa`, where they trust only the replaced CA. */
   force: boolean
   replaceCa: boolean
   /** By default, the folder's signing CA. */
@@ -30,95 +34,117 @@ export interface NewIssuer {
   changesMode?: boolean
 }
 
-const extend = (replacing: boolean): string =>
-  `First have the clients trust this folder's CA as well: certlet trust apply${replacing ? ' --replace-ca' : ''}. ` +
-  'It needs every node recorded: certlet node import --from-cluster'
+/**
+ * Refuses to give a kubelet a certificate that a client which accepts it now would reject. Make one for a rollout: it
+ * reads the folder and the clients once, however many nodes it checks.
+ */
+export class ClientGuard {
+  #folderFiles: ReturnType<typeof readFolderFiles> | undefined
+  #checkoutCheck: Promise<unknown> | undefined
+  #verifiers: Promise<Verifiers> | undefined
 
-const asked = new WeakMap<Context, Promise<Verifiers>>()
+  constructor(private readonly context: Context) {}
 
-/** Once a run, however many nodes ask. */
-function verifiersOf(context: Context, node: RemoteNode): Promise<Verifiers> {
-  const found = asked.get(context) ?? findVerifiers(context, node)
-  asked.set(context, found)
-  return found
+  /** Call before issuing a certificate. A renewal from the same CA costs no round trip. Returns warnings. */
+  async checkNewIssuer(node: RemoteNode, facts: Facts, options: NewIssuerOptions): Promise<string[]> {
+    const { cas, folder } = this.context
+    this.#folderFiles ??= readFolderFiles(folder.dir)
+    const { history, intermediates } = this.#folderFiles
+    // A node that no CA rotation has reached cannot show that this one is over, so ask the control planes.
+    if (history.rotation && !facts.ca.history && !options.replaceCa) {
+      this.#checkoutCheck ??= refuseOlderCheckout(this.context)
+      await this.#checkoutCheck
+    }
+    const served = await this.#servedChain(node, facts, options.changesMode)
+    const [leaf, ...sent] = served
+    if (!leaf || leaf.notAfter < new Date()) return []
+    const { issuer = cas.bundle[0] } = options
+    const issuers = [issuer, ...intermediates]
+    if (leaf.isSignedBy(issuer) && (folder.settings.vault || sent.every((ca) => among(issuers, ca)))) return []
+    const earlierCas = knownCas(history).map(({ certificate }) => certificate)
+    const fromOwnCa = isSignedByAny(served, [issuer, ...clientBundle(cas), ...earlierCas])
+    // A CA rotation updates the clients itself, and trust apply has already given them this folder's CA.
+    if (fromOwnCa ? history.rotation : isKubeletSelfSigned(leaf) && readTrustRecord(folder.dir)) return []
+
+    const { known, unseen } = await this.#findVerifiers(node)
+    const acceptsNext = (trusted: Certificates): boolean => acceptsIssuers(trusted, issuers)
+    const { rejecting, uncertain } = clientsAtRisk(known, served, acceptsNext)
+    const origin = `its certificate is from ${quoted(leaf.issuer)}`
+    const replacesCa = options.replaceCa && (foreignCa(facts.ca, cas) !== undefined || cas.isBehind(facts.ca))
+    const trustFirst =
+      `First have the clients trust this folder's CA as well: certlet trust apply${replacesCa ? ' --replace-ca' : ''}. ` +
+      'It needs every node recorded: certlet node import --from-cluster'
+    if (rejecting.length > 0 && !(replacesCa && options.force)) {
+      const cause = `${origin}, and ${listed(rejecting)} would reject one from ${quoted(issuer.subject)}`
+      throw new CertletError('client-would-reject', cause, trustFirst)
+    }
+    // A certificate from another real CA suggests that some client verifies it, so unread clients count too.
+    const doubts = fromOwnCa || isKubeletSelfSigned(leaf) ? uncertain : [...uncertain, ...unseen]
+    if (doubts.length > 0 && !options.force) {
+      const cause = `${origin}, and clients may trust only that CA: ${listed(doubts, 3)}`
+      const hint = `${trustFirst}. If you know that they accept this folder's CA, or verify nothing, pass --force.`
+      throw new CertletError('clients-unknown', cause, hint)
+    }
+    const outdated = known.filter(({ trusted }) => !acceptsNext(trusted)).map(({ name }) => name)
+    return outdated.length > 0 ? [`${listed(outdated)} will reject it until you run certlet trust apply`] : []
+  }
+
+  /** Call before a kubelet goes back to an earlier pair. An empty chain means that it will sign one itself. */
+  async checkEarlierPair(
+    node: RemoteNode,
+    facts: Facts,
+    { chain, force }: { chain: Certificates; force: boolean },
+  ): Promise<string[]> {
+    const served = await this.#servedChain(node, facts, facts.kubelet.serverTlsBootstrap)
+    const [leaf, ...sent] = served
+    const sameCa = this.context.cas.bundle.some((ca) => leaf?.isSignedBy(ca) && chain[0]?.isSignedBy(ca))
+    if (!leaf || (sameCa && sent.every((ca) => among(chain, ca)))) return []
+    const { known } = await this.#findVerifiers(node)
+    const { rejecting } = clientsAtRisk(known, served, (trusted) => accepts(trusted, chain))
+    if (rejecting.length === 0) return []
+    const cause = `${listed(rejecting)} would reject the earlier certificate`
+    if (force) return [cause]
+    const hint = 'First have them trust its CA, or stop verifying. Pass --force for a node that is leaving the cluster.'
+    throw new CertletError('client-would-reject', cause, hint)
+  }
+
+  async #servedChain(node: RemoteNode, facts: Facts, mayIgnoreFiles = false): Promise<Certificates> {
+    const mayDiffer = mayIgnoreFiles || this.context.folder.state.get(node.spec.name).awaitingRestart !== undefined
+    return (mayDiffer ? await lookIfListening(node, facts) : undefined)?.chain ?? facts.installed.chain
+  }
+
+  #findVerifiers(connected: RemoteNode): Promise<Verifiers> {
+    this.#verifiers ??= findVerifiers(this.context, connected)
+    return this.#verifiers
+  }
 }
 
-/** Of the clients that accept `before`: those that would reject what follows, and those that may. */
-function losers(known: readonly Verifier[], before: Certificates, accepted: Accepted) {
-  const content = known.filter(({ trusted }) => accepts(trusted, before))
-  // Of a list that has changed since the client read it, only a CA that is in use is known to be loaded.
-  const inDoubt = ({ trusted, loaded }: Verifier): boolean =>
-    !loaded && !accepted(trusted.filter((ca) => accepts([ca], before)))
+const readFolderFiles = (dir: string) => ({ history: readCaHistory(dir), intermediates: readChain(dir) })
+
+/** Logs in to the control planes, and asks the Kubernetes API about the other clients if it is available. */
+async function findVerifiers(context: Context, connected: RemoteNode): Promise<Verifiers> {
+  const { spec } = connected
+  const others = controlPlanesOf(context).filter(({ name }) => name !== spec.name)
+  const reports = await askControlPlanes(context, spec.role === 'control-plane' ? [spec, ...others] : others, connected)
+  const { api } = context.cluster
+  if (!api) return reports.size > 0 ? apiServersIn(reports) : { known: [], unseen: ['no control plane is recorded'] }
+  const { clusterVerifiers } = await import('./cluster-verifiers.js')
+  const { known, unseen } = await clusterVerifiers(context, api, reports)
+  return { known, unseen: unseen.map(printable) }
+}
+
+/** Of the clients that accept `served`: those that would reject the next certificate, and those that might. */
+function clientsAtRisk(
+  clients: readonly Verifier[],
+  served: Certificates,
+  acceptsNext: (trusted: Certificates) => boolean,
+): { rejecting: string[]; uncertain: string[] } {
+  const accepting = clients.filter(({ trusted }) => accepts(trusted, served))
+  // If a CA file has changed since the client read it, only a CA that is in use is known to be loaded.
+  const isUncertain = ({ trusted, loaded }: Verifier): boolean =>
+    !loaded && !acceptsNext(trusted.filter((ca) => accepts([ca], served)))
   return {
-    sure: content.filter(({ trusted }) => !accepted(trusted)).map(({ name }) => name),
-    unsure: content.filter(inDoubt).map(({ name }) => `${name} may not have loaded its present CA file`),
+    rejecting: accepting.filter(({ trusted }) => !acceptsNext(trusted)).map(({ name }) => name),
+    uncertain: accepting.filter(isUncertain).map(({ name }) => `${name} may not have loaded its current CA file`),
   }
-}
-
-async function servedNow(context: Context, node: RemoteNode, facts: Facts, changesMode = false): Promise<Certificates> {
-  const mayDiffer = changesMode || context.folder.state.get(node.spec.name).awaitingRestart !== undefined
-  return (mayDiffer ? await lookIfListening(node, facts) : undefined)?.chain ?? facts.installed.chain
-}
-
-/** Before a certificate is issued. A renewal from the same CA costs no command. Returns warnings. */
-export async function guardNewIssuer(
-  context: Context,
-  node: RemoteNode,
-  facts: Facts,
-  options: NewIssuer,
-): Promise<string[]> {
-  const { dir, settings } = context.folder
-  const history = readCaHistory(dir)
-  // A node that no rotation has reached cannot show that this one is over.
-  if (history.rotation && !facts.ca.history && !options.replaceCa) await refuseOlderCheckout(context)
-  const before = await servedNow(context, node, facts, options.changesMode)
-  const [leaf, ...sent] = before
-  if (!leaf || leaf.notAfter < new Date()) return []
-  const { issuer = context.cas.bundle[0] } = options
-  const issuers = [issuer, ...readChain(dir)]
-  if (leaf.isSignedBy(issuer) && (settings.vault || sent.every((ca) => among(issuers, ca)))) return []
-  const past = knownCas(history).map(({ certificate }) => certificate)
-  const own = isSignedByAny(before, [issuer, ...clientBundle(context.cas), ...past])
-  // A CA rotation brings the clients along by itself, and trust apply has given them this folder's CA.
-  if (own ? history.rotation : isKubeletSelfSigned(leaf) && readTrustRecord(dir)) return []
-
-  const { known, unseen } = await verifiersOf(context, node)
-  const accepted: Accepted = (trusted) => acceptsIssuers(trusted, issuers)
-  const { sure, unsure } = losers(known, before, accepted)
-  const signed = `its certificate is from ${quoted(leaf.issuer)}`
-  const replacing =
-    options.replaceCa && (foreignCa(facts.ca, context.cas) !== undefined || context.cas.isBehind(facts.ca))
-  if (sure.length > 0 && !(replacing && options.force)) {
-    const cause = `${signed}, and ${listed(sure)} would reject one from ${quoted(issuer.subject)}`
-    throw new CertletError('client-would-reject', cause, extend(replacing))
-  }
-  // Somebody had a reason to give the kubelet a certificate from a real CA.
-  const doubts = own || isKubeletSelfSigned(leaf) ? unsure : [...unsure, ...unseen]
-  if (doubts.length > 0 && !options.force) {
-    const cause = `${signed}, and clients may trust only that CA: ${listed(doubts, 3)}`
-    const hint = `${extend(replacing)}. If you know that they accept this folder's CA, or verify nothing, pass --force.`
-    throw new CertletError('clients-unknown', cause, hint)
-  }
-  const rejecting = known.filter(({ trusted }) => !accepted(trusted)).map(({ name }) => name)
-  return rejecting.length > 0 ? [`${listed(rejecting)} will reject it until you run certlet trust apply`] : []
-}
-
-/** Before a kubelet goes back to an earlier pair; an empty chain stands for one that it is yet to sign itself. */
-export async function guardEarlierPair(
-  context: Context,
-  node: RemoteNode,
-  facts: Facts,
-  { chain, force }: { chain: Certificates; force: boolean },
-): Promise<string[]> {
-  const before = await servedNow(context, node, facts, facts.kubelet.serverTlsBootstrap)
-  const [leaf, ...sent] = before
-  const sameCa = context.cas.bundle.some((ca) => leaf?.isSignedBy(ca) && chain[0]?.isSignedBy(ca))
-  if (!leaf || (sameCa && sent.every((ca) => among(chain, ca)))) return []
-  const { known } = await verifiersOf(context, node)
-  const { sure } = losers(known, before, (trusted) => accepts(trusted, chain))
-  if (sure.length === 0) return []
-  const cause = `${listed(sure)} would reject the earlier certificate`
-  if (force) return [cause]
-  const hint = 'First have them trust its CA, or stop verifying. Pass --force for a node that is leaving the cluster.'
-  throw new CertletError('client-would-reject', cause, hint)
 }

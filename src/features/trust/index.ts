@@ -2,7 +2,7 @@ export { type Client, MIRROR_PODS, readApiServer } from './api-server/pods.js'
 export { applyTrust, applyWithApi, type TrustReport } from './apply.js'
 export { trustSnippets } from './cli/print.js'
 export { apiServerTimeoutFlag, apiServerTimeoutOf, trustJson, trustText } from './cli/report.js'
-export { guardEarlierPair, guardNewIssuer } from './client-guard.js'
+export { ClientGuard } from './client-guard.js'
 export { isSignedByAny, readCas, readClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
 export { CA_FLAG } from './cluster-configuration.js'
 export {

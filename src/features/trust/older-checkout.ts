@@ -7,15 +7,12 @@ import { askControlPlanes, type ControlPlaneReports, controlPlanesOf } from './v
 /** How many workers are asked in a folder that has no control plane to ask. */
 const SAMPLE = 3
 
-const asked = new WeakMap<Context, Promise<ControlPlaneReports>>()
-
-/** For work that reaches beyond one node: the folder's stage, ConfigMaps, the signer's Secret. Asks once a run. */
+/** For work that reaches beyond one node: the folder's stage, ConfigMaps, the signer's Secret. */
 export async function refuseOlderCheckout(context: Context, refuse = refuseBehind): Promise<ControlPlaneReports> {
   const controlPlanes = controlPlanesOf(context).filter(hasLogin)
   const specs = controlPlanes.length > 0 ? controlPlanes : context.folder.nodes.filter(hasLogin).slice(0, SAMPLE)
-  const reports = asked.get(context) ?? askControlPlanes(context, specs)
-  asked.set(context, reports)
-  refuseByReports(await reports, context.cas, refuse)
+  const reports = await askControlPlanes(context, specs)
+  refuseByReports(reports, context.cas, refuse)
   return reports
 }
 

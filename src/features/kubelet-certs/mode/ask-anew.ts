@@ -16,7 +16,7 @@ import type { NodeTask } from '../../../core/rollout/node-task.js'
 import { type NodeResult, summarise } from '../../../core/rollout/result.js'
 import type { CertletError } from '../../../lib/errors.js'
 import type { Certificate, Chain } from '../../../lib/x509/certificate.js'
-import { guardNewIssuer } from '../../trust/index.js'
+import type { ClientGuard } from '../../trust/index.js'
 import { planCaFiles, refuseResendingKey, syncCaFiles } from '../ca-sync.js'
 import { rememberMachine } from '../record.js'
 import { askAnew } from './to-signer.js'
@@ -24,6 +24,7 @@ import { askAnew } from './to-signer.js'
 export interface Asking extends RenewOptions {
   keyPem: string | undefined
   ifNeeded: boolean
+  clientGuard: ClientGuard
   /** In a CA rotation: the CA that the new certificate must be from. */
   issuer: Certificate | undefined
   /** Why asking would be in vain, if it would. */
@@ -53,7 +54,7 @@ export async function serveSigned(
   if (detail === undefined && asking.obstacle) throw asking.obstacle
   if (detail === undefined) refuseAlias(context, name, facts.kubelet.nodeName)
   if (detail === undefined)
-    task.warnings.push(...(await guardNewIssuer(context, node, facts, { ...asking, changesMode: true })))
+    task.warnings.push(...(await asking.clientGuard.checkNewIssuer(node, facts, { ...asking, changesMode: true })))
   const result: NodeResult =
     detail === undefined
       ? await askAnew(context, node, task, { ...(asking.issuer && { issuer: asking.issuer }), force: asking.force })

@@ -14,7 +14,7 @@ import type { NodeResult, RunReport } from '../../../core/rollout/result.js'
 import { type Job, type RolloutOptions, rollOut } from '../../../core/rollout/roll-out.js'
 import { asCertletError, InputError } from '../../../lib/errors.js'
 import { ensureInventoryConfigMap, refreshInventoryConfigMap } from '../../signer/index.js'
-import { guardNewIssuer } from '../../trust/index.js'
+import { ClientGuard } from '../../trust/index.js'
 import { getsCaKey, syncCaFiles } from '../ca-sync.js'
 import { rememberMachine } from '../record.js'
 import { Renewal } from '../renew.js'
@@ -103,6 +103,7 @@ export class HandOver {
     private readonly newcomers: ReadonlySet<string>,
     private readonly keyPem: string | undefined,
     private readonly options: RenewOptions,
+    private readonly clientGuard = new ClientGuard(context),
   ) {}
 
   static async open(context: Context, newcomers: readonly NodeSpec[], options: RenewOptions): Promise<HandOver> {
@@ -118,7 +119,7 @@ export class HandOver {
     const recorded = entry !== undefined && usesSigner(entry)
     refuseAlias(context, name, facts.kubelet.nodeName)
     if (!options.replaceCa) refuseForeignCa(facts.ca, context.cas)
-    task.warnings.push(...(await guardNewIssuer(context, node, facts, { ...options, changesMode: true })))
+    task.warnings.push(...(await this.clientGuard.checkNewIssuer(node, facts, { ...options, changesMode: true })))
     const { problem, ...result } = await turnToSigner(context, node, task, facts, { force: options.force, recorded })
     const error = problem ?? staysDown(facts)
     if (result.plan)
