@@ -13,8 +13,8 @@ import { readTrustRecord } from '../../src/core/folder/trust-record.js'
 import { clientBundle } from '../../src/core/node/ca-files.js'
 import {
   apiServerTimeoutFlag,
-  apiServerTimeoutOf,
-  applyWithApi,
+  connectAndApplyTrust,
+  parseApiServerTimeout,
   type TrustReport,
   trustJson,
   trustSnippets,
@@ -63,11 +63,11 @@ export default class TrustApply extends CertletCommand {
       replaceCa: flags['replace-ca'] === true,
       withClusterCa: flags['with-cluster-ca'],
       settleMs: settleOf(flags.settle),
-      apiServerTimeoutMs: apiServerTimeoutOf(flags['api-server-timeout']),
+      apiServerTimeoutMs: parseApiServerTimeout(flags['api-server-timeout']),
     }
     const work = async (context: Context): Promise<TrustReport> => {
       const kube = { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs: context.timeoutMs }
-      return applyWithApi(context, () => openOwnCluster(context, kube), options)
+      return connectAndApplyTrust(context, () => openOwnCluster(context, kube), options)
     }
     const report = await withContext(flags, work, { askCluster: false })
     const dryRun = flags['dry-run'] === true

@@ -7,7 +7,7 @@ import { connectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-fl
 import { withContext } from '../../src/core/cli/with-context.js'
 import {
   apiServerTimeoutFlag,
-  apiServerTimeoutOf,
+  parseApiServerTimeout,
   removeTrust,
   trustJson,
   trustText,
@@ -32,7 +32,7 @@ export default class TrustRemove extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(TrustRemove)
-    const apiServerTimeoutMs = apiServerTimeoutOf(flags['api-server-timeout'])
+    const apiServerTimeoutMs = parseApiServerTimeout(flags['api-server-timeout'])
     const options = { force: flags.force === true, apiServerTimeoutMs, settleMs: settleOf(flags.settle) }
     const report = await withContext(flags, (context) => removeTrust(context, options))
     const dryRun = flags['dry-run'] === true

@@ -1,5 +1,5 @@
 import { openContext } from '../../src/core/context/context.js'
-import { planClientTrust, planClientUntrust } from '../../src/features/trust/clients.js'
+import { planClientTrust, planClientUntrust } from '../../src/features/trust/objects/plan.js'
 
 /** The Kubernetes side of `trust apply` and `trust remove`, without the API servers' side. */
 export function clientTrust(dir, kubeconfig, defaults) {

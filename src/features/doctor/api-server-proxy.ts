@@ -5,7 +5,7 @@ import { configMapPath, KUBE_SYSTEM } from '../../lib/kube/object.js'
 import { noProxyMatcher } from '../../lib/net/no-proxy.js'
 import { redacted } from '../../lib/net/proxy.js'
 import { listed, plural, shorten } from '../../lib/text.js'
-import { dialledBy, flagValues, type KubeletEndpoint, MIRROR_PODS, preferenceOf } from '../trust/index.js'
+import { addressTypesOf, dialledAddresses, flagValues, type KubeletEndpoint, MIRROR_PODS } from '../trust/index.js'
 import type { Audit } from './audit.js'
 
 const CHECK = 'api-server-proxy'
@@ -64,9 +64,9 @@ function judge(
   const [proxy, noProxy = ''] = ['HTTPS_PROXY', 'NO_PROXY'].map((name) => env.get(name) || env.get(name.toLowerCase()))
   if (!proxy) return
   const direct = noProxyMatcher(noProxy === UNKNOWN ? '' : noProxy)
-  const preference = preferenceOf(container)
+  const preference = addressTypesOf(container)
   const swallowed = all.flatMap((kubelet) =>
-    dialledBy([preference], kubelet)
+    dialledAddresses([preference], kubelet)
       .filter((host) => !direct(host, kubelet.port))
       .map((host) => (host === kubelet.name ? host : `${kubelet.name} at ${host}`)),
   )
@@ -80,7 +80,7 @@ function judge(
     // An egress selector replaces the dialler and not the choice of a proxy, which is then dialled through it.
     const selector = flagValues(container, 'egress-selector-config-file').length > 0 ? ', egress selector or not' : ''
     const which = `${plural(swallowed.length, 'kubelet')} of ${all.length}${selector}: ${listed(swallowed, 5)}`
-    audit.find(SWALLOWS, node, `${shorten(redacted(proxy), 100)} gets ${which}`)
+    audit.report(SWALLOWS, node, `${shorten(redacted(proxy), 100)} gets ${which}`)
   }
 }
 

@@ -41,7 +41,7 @@ export class Audit {
     return [...this.#notes.values()]
   }
 
-  find(problem: Problem, name?: string, detail?: string): void {
+  report(problem: Problem, name?: string, detail?: string): void {
     gather(this.#findings, `${problem.code} ${problem.fix}`, { ...problem, subjects: [] }, name, detail)
   }
 

@@ -1,18 +1,18 @@
 import { messageOf } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import {
+  addressTypesOf,
   CA_FLAG,
-  type Client,
   findMetricsServer,
+  type KubeletClient,
   kubeadmFlag,
   MIRROR_PODS,
-  preferenceOf,
+  metricsContainer,
   readApiServer,
-  serverOf,
   USUAL_ORDER,
 } from '../trust/index.js'
 import { type Audit, TRUST_APPLY } from './audit.js'
-import type { Anchors } from './signers.js'
+import type { TrustAnchors } from './trust-anchors.js'
 
 const API_SERVER_INSECURE = {
   code: 'api-server-insecure',
@@ -49,7 +49,7 @@ const REJECTS_KUBELET = {
 }
 
 /** Whether they verify, now and after an upgrade. */
-export async function checkApiServers(audit: Audit, client: KubeClient): Promise<Client[]> {
+export async function checkApiServers(audit: Audit, client: KubeClient): Promise<KubeletClient[]> {
   const what = 'whether the API server verifies kubelets'
   const read = await audit.attempt('api-server', what, () => client.list(MIRROR_PODS, readApiServer))
   const servers = read?.value ?? []
@@ -57,10 +57,10 @@ export async function checkApiServers(audit: Audit, client: KubeClient): Promise
     audit.note('api-server', 'unchecked', `${what} could not be checked: it shows no pod, as on a managed cluster`)
   for (const { node, caFile } of servers) {
     if (caFile) audit.note('api-server', 'ok', 'API servers verify kubelets', node, caFile)
-    else audit.find(API_SERVER_INSECURE, node)
+    else audit.report(API_SERVER_INSECURE, node)
   }
   await checkUpgrade(audit, client)
-  return servers.length > 0 ? servers : [{ name: 'the API server', preference: USUAL_ORDER, clusterCaOnly: false }]
+  return servers.length > 0 ? servers : [{ name: 'the API server', addressTypes: USUAL_ORDER, clusterCaOnly: false }]
 }
 
 async function checkUpgrade(audit: Audit, client: KubeClient): Promise<void> {
@@ -68,33 +68,33 @@ async function checkUpgrade(audit: Audit, client: KubeClient): Promise<void> {
   if (!flag) return
   if (!flag.present) audit.note('upgrade', 'absent', 'there is no kubeadm-config to say what an upgrade keeps')
   else if (flag.value) audit.note('upgrade', 'ok', `kubeadm upgrade keeps --${CA_FLAG}`)
-  else audit.find({ ...UPGRADE_DROPS, fix: fixFor(flag.manager) })
+  else audit.report({ ...UPGRADE_DROPS, fix: fixFor(flag.manager) })
   // Any other file is the operator's, and may reach new control planes by their own means.
   if (flag.present && flag.lacksVolume && flag.value?.endsWith('/kubelet-ca.crt'))
-    audit.find({ ...JOIN_HANGS, fix: fixFor(flag.manager) })
+    audit.report({ ...JOIN_HANGS, fix: fixFor(flag.manager) })
 }
 
-export async function checkMetricsServer(audit: Audit, client: KubeClient): Promise<Client[]> {
+export async function checkMetricsServer(audit: Audit, client: KubeClient): Promise<KubeletClient[]> {
   const read = await audit.attempt('metrics-server', 'metrics-server', () => findMetricsServer(client))
   if (read && !read.value) audit.note('metrics-server', 'absent', 'there is no metrics-server')
   if (!read?.value) return []
   const { namespace, name, insecure, caFile, manager, deployment } = read.value
-  if (insecure) audit.find({ ...METRICS_SERVER_INSECURE, fix: fixFor(manager) }, `${namespace}/${name}`)
+  if (insecure) audit.report({ ...METRICS_SERVER_INSECURE, fix: fixFor(manager) }, `${namespace}/${name}`)
   else audit.note('metrics-server', 'ok', 'metrics-server verifies kubelets', `${namespace}/${name}`, caFile)
-  return [{ name, preference: preferenceOf(serverOf(deployment)), clusterCaOnly: !insecure && !caFile }]
+  return [{ name, addressTypes: addressTypesOf(metricsContainer(deployment)), clusterCaOnly: !insecure && !caFile }]
 }
 
 /** For a cluster in which kubelets serve certificates from the kubelet CA. */
-export function checkTrustInKubeletCa(audit: Audit, clients: readonly Client[], anchors: Anchors): void {
+export function checkTrustInKubeletCa(audit: Audit, clients: readonly KubeletClient[], anchors: TrustAnchors): void {
   if (anchors.kubeletCas.some((own) => anchors.clusterCas.some(({ der }) => der.equals(own.der)))) return
-  for (const { name, clusterCaOnly } of clients) if (clusterCaOnly) audit.find(LACKS_KUBELET_CA, name)
+  for (const { name, clusterCaOnly } of clients) if (clusterCaOnly) audit.report(LACKS_KUBELET_CA, name)
 }
 
 /** The flag does not say which CAs an API server has loaded, so a sound kubelet is asked for through it. */
 export async function checkEndToEnd(audit: Audit, client: KubeClient, node: string): Promise<void> {
   // A kubelet's "ok" is no JSON and so an error too, as a lack of the right is. Only a complaint about TLS counts.
   const answer = await client.get(`/api/v1/nodes/${node}/proxy/healthz`).catch(messageOf)
-  if (typeof answer === 'string' && answer.includes('x509')) audit.find(REJECTS_KUBELET, node, answer)
+  if (typeof answer === 'string' && answer.includes('x509')) audit.report(REJECTS_KUBELET, node, answer)
 }
 
 /** An edit of what another tool manages would be reverted. */

@@ -8,24 +8,24 @@ import { Probe, type ServedCertificate } from '../../core/node/probe.js'
 import type { Progress } from '../../core/rollout/result.js'
 import { KubeClient } from '../../lib/kube/client.js'
 import { loadKubeconfig } from '../../lib/kube/kubeconfig.js'
-import { listEndpoints } from '../trust/index.js'
+import { listKubeletEndpoints } from '../trust/index.js'
 import { checkApiServerProxy } from './api-server-proxy.js'
 import { Audit, type Finding, type Note } from './audit.js'
 import { checkApiServers, checkEndToEnd, checkMetricsServer, checkTrustInKubeletCa } from './clients.js'
-import { type CertificateFile, checkControlPlanes } from './control-planes.js'
+import { type CertificateFile, checkControlPlanes } from './control-plane-files.js'
 import { checkInventory, checkPin, matchNodes } from './inventory.js'
-import { examineKubelets } from './kubelets.js'
+import { probeKubelets } from './kubelet-probe.js'
+import { judgeKubelets, type KubeletVerdict } from './kubelet-verdicts.js'
 import { checkLoadedBundles } from './loaded-bundles.js'
 import { checkProxyDrift } from './proxy-drift.js'
 import { checkRenewal } from './renewal.js'
-import { noteSecondHand } from './second-hand.js'
 import { checkSecrets } from './secrets.js'
 import { checkSigner } from './signer.js'
-import { type Anchors, findAnchors } from './signers.js'
-import { judgeKubelets, type KubeletVerdict } from './verdicts.js'
+import { findTrustAnchors, type TrustAnchors } from './trust-anchors.js'
+import { checkUnreachedKubelets } from './unreached-kubelets.js'
 
 export interface Diagnosis {
-  judgedAgainst: Anchors['source']
+  judgedAgainst: TrustAnchors['source']
   /** `managedBy` is there for a Node that the folder has. */
   nodes: (KubeletVerdict & { managedBy: Manager | undefined })[]
   /** How many kubelets showed a certificate. */
@@ -46,10 +46,10 @@ export async function doctor(
   const client = new KubeClient(await loadKubeconfig(kube), timeoutMs)
   const audit = new Audit()
   try {
-    const endpoints = await listEndpoints(client)
+    const endpoints = await listKubeletEndpoints(client)
     const entries =
       context && (await checkPin(audit, client, context, kube)) ? matchNodes(context, endpoints) : undefined
-    const anchors = await findAnchors(audit, client, context?.cas)
+    const anchors = await findTrustAnchors(audit, client, context?.cas)
     const clients = [...(await checkApiServers(audit, client)), ...(await checkMetricsServer(audit, client))]
     await checkApiServerProxy(audit, client, endpoints)
     await checkRenewal(audit, client, context?.folder.nodes ?? [])
@@ -58,13 +58,19 @@ export async function doctor(
       const spec = entries?.get(name)
       return context && spec && hasLogin(spec) ? lookThroughTransport(context, spec) : undefined
     }
-    const preferences = clients.map(({ preference }) => preference)
+    const preferences = clients.map(({ addressTypes: preference }) => preference)
     const prefersDetour = async (name: string): Promise<boolean> => {
       const spec = entries?.get(name)
       return context && spec ? context.connections.isProxied(spec).catch(() => false) : false
     }
-    const looks = await examineKubelets(endpoints, { preferences, outside, progress, detour, prefersDetour })
-    await noteSecondHand(audit, client, looks, timeoutMs)
+    const looks = await probeKubelets(endpoints, {
+      preferences,
+      directProbe: outside,
+      progress,
+      probeByLogin: detour,
+      prefersLogin: prefersDetour,
+    })
+    await checkUnreachedKubelets(audit, client, looks, timeoutMs)
     const ownFix = (name: string): string | undefined => {
       const spec = entries?.get(name)
       const steward = spec && certificateManagerOf(spec)
@@ -90,7 +96,7 @@ export async function doctor(
     if (!context)
       audit.note('folder', 'absent', 'no cluster folder, so the inventory and /etc/kubernetes were not checked')
 
-    const examined = looks.filter(({ seen }) => seen).length
+    const examined = looks.filter(({ served: seen }) => seen).length
     return { judgedAgainst: anchors.source, nodes, examined, files, findings: audit.findings, notes: audit.notes }
   } finally {
     client.close()

@@ -73,16 +73,16 @@ export function checkInventory(
   const unknown = nodes.filter(({ name, windows }) => !windows && !entries.has(name))
   for (const { name } of unknown) {
     if (signed.has(name)) audit.note('inventory', 'ok', 'the signer serves Nodes that this folder lacks', name)
-    else audit.find(NOT_RECORDED, name)
+    else audit.report(NOT_RECORDED, name)
   }
   for (const spec of absent) {
     if (neverHadCertificate(spec, context.folder.state.get(spec.name)))
       audit.note('inventory', 'advice', 'nodes have yet to enroll and join', spec.name)
-    else audit.find(NOT_IN_CLUSTER, spec.name)
+    else audit.report(NOT_IN_CLUSTER, spec.name)
   }
   for (const [nodeName, spec] of entries) {
     const obstacle = whyCannotRenew(context, spec, nodeName)
-    if (obstacle) audit.find({ ...CANNOT_RENEW, fix: obstacle.remedy }, spec.name, obstacle.detail)
+    if (obstacle) audit.report({ ...CANNOT_RENEW, fix: obstacle.remedy }, spec.name, obstacle.detail)
   }
   if (unknown.length + absent.length === 0)
     audit.note('inventory', 'ok', 'the folder and the cluster have the same nodes')

@@ -1,7 +1,7 @@
 import type { Context } from '../../core/context/context.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { isReplaced } from '../../core/node/ca-files.js'
-import { askControlPlanes } from '../trust/index.js'
+import { readControlPlanes } from '../trust/index.js'
 import { type Audit, TRUST_APPLY } from './audit.js'
 
 const LACKS_BUNDLE = {
@@ -23,13 +23,13 @@ export async function checkLoadedBundles(
   controlPlanes: readonly NodeSpec[],
 ): Promise<void> {
   context.progress.begin(controlPlanes.length)
-  for (const [name, report] of await askControlPlanes(context, controlPlanes)) {
+  for (const [name, report] of await readControlPlanes(context, controlPlanes)) {
     context.progress.finish(name)
     // A control plane that cannot be read is reported with its certificates.
     if (typeof report === 'string' || !report.server?.isBundle) continue
     const { trusted = [], loaded } = report.server
-    if (trusted.length === 0 || !loaded) audit.find(LACKS_BUNDLE, name)
+    if (trusted.length === 0 || !loaded) audit.report(LACKS_BUNDLE, name)
     const replaced = trusted.find((ca) => !context.cas.everHad(ca) && isReplaced(ca, report.ca.replaced))
-    if (replaced) audit.find(TRUSTS_REPLACED, name, replaced.subject)
+    if (replaced) audit.report(TRUSTS_REPLACED, name, replaced.subject)
   }
 }

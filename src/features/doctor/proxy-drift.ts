@@ -29,7 +29,7 @@ export async function checkProxyDrift(audit: Audit, context: Context, kube: Kube
     audit.note(CHECK, 'unchecked', `the proxy's credentials were not compared: ${survey.notCompared}`)
   for (const { name, status, drift, detail } of survey.nodes) {
     const reasons = drift.map(({ unit, reason }) => `${unit}: ${reason}`).join('; ')
-    if (status === 'drift') audit.find(settings.proxy ? DRIFT : LEFTOVER, name, reasons)
+    if (status === 'drift') audit.report(settings.proxy ? DRIFT : LEFTOVER, name, reasons)
     if (detail) audit.note(CHECK, 'unchecked', 'the proxy settings of nodes could not be checked', name, detail)
   }
   const sound = survey.nodes.filter(({ status }) => status === 'ok').length

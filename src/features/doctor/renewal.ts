@@ -16,8 +16,8 @@ export async function checkRenewal(audit: Audit, client: KubeClient, recorded: r
     return audit.note('renewal', 'ok', 'every node of the folder is set to renew its own certificate')
   }
   const workloads = await Promise.all([
-    renewers(client, 'CronJob', '/apis/batch/v1/cronjobs', ['spec', 'jobTemplate', 'spec']).catch(() => []),
-    renewers(client, 'Deployment', DEPLOYMENTS, ['spec']).catch(() => []),
+    listWorkloads(client, 'CronJob', '/apis/batch/v1/cronjobs', ['spec', 'jobTemplate', 'spec']).catch(() => []),
+    listWorkloads(client, 'Deployment', DEPLOYMENTS, ['spec']).catch(() => []),
   ])
   const found = [...workloads.flat(), ...(existsSync(TIMER) ? ['certlet-rotate.timer on this machine'] : [])]
   for (const name of found) audit.note('renewal', 'ok', 'something looks set to renew kubelet certificates', name)
@@ -27,10 +27,10 @@ export async function checkRenewal(audit: Audit, client: KubeClient, recorded: r
 }
 
 /** The Deployments of known approvers of serving CSRs. */
-export const approvers = (client: KubeClient): Promise<string[]> =>
-  renewers(client, 'Deployment', DEPLOYMENTS, ['spec'], APPROVER)
+export const listApprovers = (client: KubeClient): Promise<string[]> =>
+  listWorkloads(client, 'Deployment', DEPLOYMENTS, ['spec'], APPROVER)
 
-function renewers(
+function listWorkloads(
   client: KubeClient,
   kind: string,
   path: string,

@@ -5,9 +5,9 @@ import { type Cell, table } from '../../core/cli/table.js'
 import { groupBy } from '../../lib/collections.js'
 import { day, listed, plural, printable, shorten } from '../../lib/text.js'
 import type { Note, Subject } from './audit.js'
-import type { CertificateFile } from './control-planes.js'
+import type { CertificateFile } from './control-plane-files.js'
 import type { Diagnosis } from './doctor.js'
-import type { KubeletVerdict } from './verdicts.js'
+import type { KubeletVerdict } from './kubelet-verdicts.js'
 
 const MAX_NODE_ROWS = 20
 const MAX_FILE_ROWS = 60

@@ -25,13 +25,13 @@ const WHY: Record<LeftoverSecrets['why'], string> = {
 /** Reads the folder alone. */
 export function checkSecrets(audit: Audit, folder: ClusterFolder): void {
   for (const stray of findLeftoverSecrets(folder))
-    audit.find(LEFT, stray.node.name, `${describeSecrets(stray)}; ${WHY[stray.why]}`)
+    audit.report(LEFT, stray.node.name, `${describeSecrets(stray)}; ${WHY[stray.why]}`)
   for (const { path, status } of withGitStatus(secretFilesOf(folder).map((path) => ({ path })))) {
     if ((status === 'tracked' || status === 'untracked') && !holdsEncryptedKey(path))
-      audit.find(IN_GIT, relative(folder.dir, path), status)
+      audit.report(IN_GIT, relative(folder.dir, path), status)
   }
   for (const path of certificateFilesWithKey(folder.dir))
-    audit.find(
+    audit.report(
       { ...IN_GIT, fix: 'move the key out of that file' },
       relative(folder.dir, path),
       'it holds a private key',

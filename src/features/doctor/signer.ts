@@ -12,8 +12,8 @@ import {
 import { leasesElsewhere, leasesIn, type SignerLease } from '../../core/managers/signer-leases.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import type { Audit } from './audit.js'
-import { approvers } from './renewal.js'
-import type { KubeletVerdict } from './verdicts.js'
+import type { KubeletVerdict } from './kubelet-verdicts.js'
+import { listApprovers } from './renewal.js'
 
 type Kubelet = KubeletVerdict & { managedBy: Manager | undefined }
 
@@ -75,7 +75,7 @@ export async function checkSigner(
 
   if (read) checkRequests(audit, requests, latest, inUse)
   for (const lease of live) checkLease(audit, lease, context)
-  const others = concerned || inUse ? await approvers(client).catch(() => []) : []
+  const others = concerned || inUse ? await listApprovers(client).catch(() => []) : []
   if (inUse) checkRivals(audit, requests, others)
   const orphans = inUse || others.length === 0 ? asking : []
   if (here && live.length === 0) {
@@ -83,7 +83,7 @@ export async function checkSigner(
     const absent = (leases.length > 0 && elsewhere !== undefined) || requests.some(({ state }) => state === 'pending')
     const unseen = 'kubelets have serverTLSBootstrap on, and no signer was seen. Unless one runs outside this cluster'
     for (const { name } of orphans) {
-      if (absent) audit.find(NO_SIGNER, name)
+      if (absent) audit.report(NO_SIGNER, name)
       else audit.note(CHECK, 'advice', `${unseen}, ${START}`, name)
     }
   }
@@ -95,9 +95,13 @@ function checkModes(audit: Audit, kubelets: readonly Kubelet[], asking: Readonly
   for (const kubelet of kubelets) {
     const { name, managedBy, served } = kubelet
     if (managedBy === 'signer' && served && !served.requested)
-      audit.find({ ...MODE_DIFFERS, fix }, name, 'managed by signer, but it serves a certificate from its files')
+      audit.report({ ...MODE_DIFFERS, fix }, name, 'managed by signer, but it serves a certificate from its files')
     else if (managedBy && managedBy !== 'signer' && asking.has(kubelet))
-      audit.find({ ...MODE_DIFFERS, fix }, name, `managed by ${managedBy}, but it asks Kubernetes for its certificate`)
+      audit.report(
+        { ...MODE_DIFFERS, fix },
+        name,
+        `managed by ${managedBy}, but it asks Kubernetes for its certificate`,
+      )
   }
 }
 
@@ -110,27 +114,27 @@ function checkRequests(
   const pending = requests.filter(({ state }) => state === 'pending')
   // Approved by hand, they would be signed by the cluster's CA.
   const problem = hasSigner ? { ...PENDING, fix: 'see that the signer runs, and read its log' } : PENDING
-  for (const { name, user } of pending) audit.find(problem, name, user && `from ${user}`)
+  for (const { name, user } of pending) audit.report(problem, name, user && `from ${user}`)
   if (pending.length === 0) audit.note('csrs', 'ok', 'no serving CSR is pending')
   const served = new Set([...latest.values()].filter(({ state }) => state === 'issued').map(({ user }) => user))
   for (const request of requests.filter(({ state }) => state === 'denied')) {
     const about = [request.name, `from ${request.user}: ${whyDenied(request)}`] as const
     if (served.has(request.user))
       audit.note('csrs', 'advice', 'serving CSRs were denied, and later ones signed', ...about)
-    else audit.find(DENIED, ...about)
+    else audit.report(DENIED, ...about)
   }
 }
 
 function checkLease(audit: Audit, { name, ca, approveOnly }: SignerLease, context: Context | undefined): void {
   if (ca && context && ca !== context.cas.bundle[0].fingerprint)
-    audit.find(OTHER_CA, name, `SHA-256 ${ca.slice(0, 16)}…`)
+    audit.report(OTHER_CA, name, `SHA-256 ${ca.slice(0, 16)}…`)
   else audit.note(CHECK, 'ok', approveOnly ? 'a signer is running, and only approves' : 'a signer is running', name)
 }
 
 function checkRivals(audit: Audit, requests: readonly ServingRequest[], deployments: readonly string[]): void {
-  for (const name of deployments) audit.find(RIVAL, name)
+  for (const name of deployments) audit.report(RIVAL, name)
   for (const request of requests) {
     if (request.state !== 'pending' && !isByCertlet(request))
-      audit.find(RIVAL, request.name, `decided with the reason ${request.reason ?? '(none)'}`)
+      audit.report(RIVAL, request.name, `decided with the reason ${request.reason ?? '(none)'}`)
   }
 }

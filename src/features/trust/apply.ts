@@ -5,26 +5,37 @@ import { among, clientBundle, type OwnCas } from '../../core/node/ca-files.js'
 import { CertletError, InputError } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
 import { type Certificate, toPem } from '../../lib/x509/certificate.js'
-import { wishToVerify } from './api-server/desired.js'
-import { restoreBackups } from './backups.js'
-import { planClientTrust } from './clients.js'
-import { publishedClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
 import {
   API_SERVER_TIMEOUT_MS,
   type ApiServerResult,
   awaitApi,
   type ControlPlaneNode,
-  changePlane,
   noApiServer,
-  survey,
+  surveyControlPlanes,
+  updateApiServer,
   warnOfOutage,
-} from './control-planes.js'
+} from './api-server/control-planes.js'
+import { filesToVerify } from './api-server/desired-files.js'
+import { restoreBackups } from './backups.js'
+import { publishedClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
+import {
+  checkKubelets,
+  describeFailing,
+  type Expiry,
+  notReadyError,
+  unrecordedControlPlanes,
+} from './guards/kubelet-readiness.js'
+import { refuseIfAnyNodeDisagrees } from './guards/older-checkout.js'
 import { awaitMirrorPods } from './mirror-pods.js'
-import { refuseByReports } from './older-checkout.js'
-import { findOtherCas, withOtherCas } from './other-cas.js'
-import { checkKubelets, describeFailing, type Expiry, notReady, unrecordedControlPlanes } from './readiness.js'
-import { type StepResult, takeSteps } from './steps.js'
-import { apiServersIn, askControlPlanes, type ControlPlaneReports, controlPlanesOf } from './verifiers.js'
+import { planClientTrust } from './objects/plan.js'
+import { applySteps, type StepResult } from './steps.js'
+import {
+  apiServerVerifiers,
+  type ControlPlaneReports,
+  controlPlanesOf,
+  readControlPlanes,
+} from './verifiers/control-planes.js'
+import { findOtherCas, withOtherCas } from './verifiers/other-cas.js'
 
 export interface TrustOptions {
   /** Goes on past Nodes that would fail verification, and past control planes that cannot be changed. */
@@ -64,9 +75,9 @@ export async function applyTrust(given: Context, options: TrustOptions = {}): Pr
   const { withClusterCa } = options
   let context = withClusterCa === undefined ? given : withCas(await chooseClusterCas(given.cas, view, withClusterCa))
   const { clusterCas } = context.cas
-  const reports = await askControlPlanes(context, controlPlanesOf(context))
+  const reports = await readControlPlanes(context, controlPlanesOf(context))
   // Not even --force passes these: it would hand a withdrawn CA to every client.
-  if (!options.replaceCa) refuseByReports(reports, context.cas)
+  if (!options.replaceCa) refuseIfAnyNodeDisagrees(reports, context.cas)
   if (options.withClusterCa === undefined) refuseWithdrawnClusterCa(reports, clusterCas)
   const others = await findOtherCas(context, view, reports)
   const readiness = await checkKubelets(context, view, {
@@ -74,13 +85,14 @@ export async function applyTrust(given: Context, options: TrustOptions = {}): Pr
     replaceCa: options.replaceCa === true,
   })
   context = withCas(withOtherCas(context.cas, others, readiness))
-  if (readiness.passing.length === 0 && readiness.failing.length > 0) throw notReady(readiness)
-  if (readiness.failing.length > 0) objectTo(notReady(readiness), describeFailing(readiness))
+  if (readiness.passing.length === 0 && readiness.failing.length > 0) throw notReadyError(readiness)
+  if (readiness.failing.length > 0) objectTo(notReadyError(readiness), describeFailing(readiness))
   const unrecorded = unrecordedControlPlanes(context)
   if (unrecorded.length > 0) objectTo(notRecorded(unrecorded))
-  let { planes, failures } = await survey(context, wishToVerify, timeoutMs)
+  let { controlPlanes: planes, failures } = await surveyControlPlanes(context, filesToVerify, timeoutMs)
   const restored = await restoreBackups(context, planes, timeoutMs)
-  if (restored.length > 0) ({ planes, failures } = await survey(context, wishToVerify, timeoutMs))
+  if (restored.length > 0)
+    ({ controlPlanes: planes, failures } = await surveyControlPlanes(context, filesToVerify, timeoutMs))
   notices.push(...restored)
   for (const { error } of failures) objectTo(error, `left as it is: ${error.message}`)
   const flagPath = commonFlagPath(planes)
@@ -103,7 +115,9 @@ export async function applyTrust(given: Context, options: TrustOptions = {}): Pr
     const own = context.cluster.node(plane.spec.name)?.name
     const witness = (readiness.passing.find(({ node }) => node === own) ?? readiness.passing[0])?.node
     try {
-      apiServers.push(await changePlane(context, plane, { timeoutMs, settleMs, witness, repairing: false }))
+      apiServers.push(
+        await updateApiServer(context, plane, { timeoutMs, settleMs, proofNode: witness, repairing: false }),
+      )
     } catch (error) {
       if (!recorded && (await noneVerifies(context))) await writeTrustRecord(dir, undefined)
       throw error
@@ -113,7 +127,7 @@ export async function applyTrust(given: Context, options: TrustOptions = {}): Pr
     await awaitApi(view, timeoutMs)
     clients = await planClients()
   }
-  const steps = await takeSteps(context, clients.steps)
+  const steps = await applySteps(context, clients.steps)
   if (options.withClusterCa && !context.dryRun) await writeTrustRecord(dir, { flagPath, clusterCas })
   await awaitMirrorPods(context, planes)
   if (readiness.onOtherCas.length > 0) {
@@ -125,7 +139,7 @@ export async function applyTrust(given: Context, options: TrustOptions = {}): Pr
 }
 
 /** The same, where a failed change may have left the only API server down: its backup is put back first. */
-export async function applyWithApi(
+export async function connectAndApplyTrust(
   context: Context,
   view: () => Promise<ClusterApi>,
   options: TrustOptions,
@@ -133,7 +147,7 @@ export async function applyWithApi(
   const { apiServerTimeoutMs: timeoutMs = API_SERVER_TIMEOUT_MS } = options
   const api = await view().catch(async (error: unknown) => {
     if (error instanceof InputError) throw error
-    const { planes } = await survey(context, async () => undefined, timeoutMs)
+    const { controlPlanes: planes } = await surveyControlPlanes(context, async () => undefined, timeoutMs)
     const restored = await restoreBackups(context, planes, timeoutMs)
     for (const notice of restored) context.progress.warn(notice)
     if (restored.length === 0 || context.dryRun) throw error
@@ -145,7 +159,7 @@ export async function applyWithApi(
 
 /** The record names the cluster's CA only once every API server has it, so if none has it, it was withdrawn since. */
 function refuseWithdrawnClusterCa(reports: ControlPlaneReports, clusterCas: readonly Certificate[]): void {
-  const bundles = apiServersIn(reports).known.filter(({ trusted }) => trusted.length > 0)
+  const bundles = apiServerVerifiers(reports).known.filter(({ trusted }) => trusted.length > 0)
   if (bundles.length === 0 || clusterCas.every((ca) => bundles.some(({ trusted }) => among(trusted, ca)))) return
   throw new CertletError(
     'folder-behind',
@@ -188,6 +202,10 @@ function commonFlagPath(planes: readonly ControlPlaneNode[]): string {
 }
 
 async function noneVerifies(context: Context): Promise<boolean> {
-  const { planes, failures } = await survey(context, async () => undefined, context.timeoutMs)
+  const { controlPlanes: planes, failures } = await surveyControlPlanes(
+    context,
+    async () => undefined,
+    context.timeoutMs,
+  )
   return failures.length === 0 && planes.every(({ server }) => server.manifest.caFile !== server.bundlePath)
 }

@@ -14,14 +14,14 @@ export interface KubeletEndpoint {
 }
 
 /** Address types, as in --kubelet-preferred-address-types. */
-export type Preference = readonly string[]
+export type AddressTypes = readonly string[]
 
 /** What kubeadm and metrics-server's manifest both set. */
-export const USUAL_ORDER: Preference = ['InternalIP', 'ExternalIP', 'Hostname']
-const BUILT_IN_ORDER: Preference = ['Hostname', 'InternalDNS', 'InternalIP', 'ExternalDNS', 'ExternalIP']
+export const USUAL_ORDER: AddressTypes = ['InternalIP', 'ExternalIP', 'Hostname']
+const BUILT_IN_ORDER: AddressTypes = ['Hostname', 'InternalDNS', 'InternalIP', 'ExternalDNS', 'ExternalIP']
 const DEFAULT_PORT = 10250
 
-export function listEndpoints(client: KubeClient): Promise<KubeletEndpoint[]> {
+export function listKubeletEndpoints(client: KubeClient): Promise<KubeletEndpoint[]> {
   return client.list('/api/v1/nodes', (item) => {
     const name = textAt(item, 'metadata', 'name') ?? ''
     const addresses = new Map<string, string>()
@@ -36,7 +36,7 @@ export function listEndpoints(client: KubeClient): Promise<KubeletEndpoint[]> {
 }
 
 /** The one address that each client dials: none of them tries a second. */
-export function dialledBy(clients: readonly Preference[], { addresses }: KubeletEndpoint): string[] {
+export function dialledAddresses(clients: readonly AddressTypes[], { addresses }: KubeletEndpoint): string[] {
   return [...new Set(clients.flatMap((order) => order.flatMap((type) => addresses.get(type) ?? []).slice(0, 1)))]
 }
 
@@ -49,7 +49,7 @@ export function flagValues(container: unknown, flag: string): string[] {
   })
 }
 
-export function preferenceOf(container: unknown): Preference {
+export function addressTypesOf(container: unknown): AddressTypes {
   const given = flagValues(container, 'kubelet-preferred-address-types').flatMap((value) => value.split(','))
   return given.length > 0 ? given : BUILT_IN_ORDER
 }

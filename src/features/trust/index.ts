@@ -1,25 +1,25 @@
-export { type Client, MIRROR_PODS, readApiServer } from './api-server/pods.js'
-export { applyTrust, applyWithApi, type TrustReport } from './apply.js'
+export { type KubeletClient, MIRROR_PODS, readApiServer } from './api-server/mirror-pods.js'
+export { applyTrust, connectAndApplyTrust, type TrustReport } from './apply.js'
 export { trustSnippets } from './cli/print.js'
-export { apiServerTimeoutFlag, apiServerTimeoutOf, trustJson, trustText } from './cli/report.js'
-export { ClientGuard } from './client-guard.js'
+export { apiServerTimeoutFlag, parseApiServerTimeout, trustJson, trustText } from './cli/report.js'
 export { isSignedByAny, readCas, readClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
-export { CA_FLAG } from './cluster-configuration.js'
 export {
-  dialledBy,
+  type AddressTypes,
+  addressTypesOf,
+  dialledAddresses,
   flagValues,
   type KubeletEndpoint,
-  listEndpoints,
-  type Preference,
-  preferenceOf,
+  listKubeletEndpoints,
   USUAL_ORDER,
 } from './endpoints.js'
-export { kubeadmFlag } from './kubeadm.js'
-export { trustLag, unmanagedLag } from './lag.js'
+export { ClientGuard } from './guards/client-guard.js'
+export { refuseOlderCheckout, refuseRemovedTrust } from './guards/older-checkout.js'
 export { loadNewControlPlane } from './lazy.js'
-export { findMetricsServer } from './metrics-server.js'
-export { refuseOlderCheckout, refuseRemovedTrust } from './older-checkout.js'
-export { BUNDLE_KEY, BUNDLE_MAP } from './published.js'
+export { findMetricsServer } from './metrics-server/find.js'
+export { metricsContainer } from './metrics-server/tls-settings.js'
+export { BUNDLE_CONFIGMAP, BUNDLE_KEY } from './objects/bundle-configmap.js'
+export { CA_FLAG } from './objects/cluster-configuration.js'
+export { kubeadmFlag } from './objects/kubeadm-config.js'
+export { findOutdatedClients, findOutdatedUnmanagedClients } from './outdated-clients.js'
 export { removeTrust } from './remove.js'
-export { askControlPlanes } from './verifiers.js'
-export { serverOf } from './wiring.js'
+export { readControlPlanes } from './verifiers/control-planes.js'

@@ -2,8 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import type { Context } from '../../core/context/context.js'
 import { MINUTE, SECOND } from '../../lib/duration.js'
 import { textAt } from '../../lib/kube/json.js'
+import type { ControlPlaneNode } from './api-server/control-planes.js'
 import { DIGEST_ANNOTATION } from './api-server/manifest.js'
-import type { ControlPlaneNode } from './control-planes.js'
 
 // A kubelet that missed its first chance tries again at the pod's next sync, a minute and some jitter later.
 const PATIENCE_MS = 2 * MINUTE
@@ -12,7 +12,7 @@ const PATIENCE_MS = 2 * MINUTE
 export async function awaitMirrorPods(context: Context, planes: readonly ControlPlaneNode[]): Promise<void> {
   const { dryRun, interrupt } = context
   const deadline = Date.now() + PATIENCE_MS
-  for (const { spec, wish } of planes) {
+  for (const { spec, desired: wish } of planes) {
     const node = context.cluster.node(spec.name)
     if (dryRun || !wish || !node) continue
     const path = `/api/v1/namespaces/kube-system/pods/kube-apiserver-${node.name}`

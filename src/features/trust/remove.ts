@@ -2,14 +2,19 @@ import type { Context } from '../../core/context/context.js'
 import { readTrustRecord, writeTrustRecord } from '../../core/folder/trust-record.js'
 import { asCertletError, CertletError } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
-import { wishToRevert } from './api-server/desired.js'
+import {
+  API_SERVER_TIMEOUT_MS,
+  surveyControlPlanes,
+  updateApiServer,
+  warnOfOutage,
+} from './api-server/control-planes.js'
+import { filesBeforeTrust } from './api-server/desired-files.js'
 import type { TrustOptions, TrustReport } from './apply.js'
 import { restoreBackups } from './backups.js'
-import { planClientUntrust } from './clients.js'
-import { API_SERVER_TIMEOUT_MS, changePlane, survey, warnOfOutage } from './control-planes.js'
-import { unrecordedControlPlanes } from './readiness.js'
-import { refuseRejecting } from './remove-guard.js'
-import { takeSteps } from './steps.js'
+import { unrecordedControlPlanes } from './guards/kubelet-readiness.js'
+import { refuseUnsafeRemoval } from './guards/remove-guard.js'
+import { planClientUntrust } from './objects/plan.js'
+import { applySteps } from './steps.js'
 
 export interface UntrustReport extends TrustReport {
   /** What could not be put back. The rest was. */
@@ -30,17 +35,18 @@ export async function removeTrust(
     if (!context.cluster.api) throw apiNotAsked()
     const { steps, notices } = await planClientUntrust(context.cluster.api, { timeoutMs })
     report.notices.push(...notices)
-    report.steps = await takeSteps(context, steps)
+    report.steps = await applySteps(context, steps)
   }
 
-  let { planes, failures } = await survey(context, wishToRevert, timeoutMs)
+  let { controlPlanes: planes, failures } = await surveyControlPlanes(context, filesBeforeTrust, timeoutMs)
   const restored = await restoreBackups(context, planes, timeoutMs).catch((error: unknown) => {
     note(error)
     return []
   })
-  if (restored.length > 0) ({ planes, failures } = await survey(context, wishToRevert, timeoutMs))
+  if (restored.length > 0)
+    ({ controlPlanes: planes, failures } = await surveyControlPlanes(context, filesBeforeTrust, timeoutMs))
   report.notices.push(...restored)
-  if (!options.force) await refuseRejecting(context, planes)
+  if (!options.force) await refuseUnsafeRemoval(context, planes)
   report.errors.push(...failures.map(({ error }) => error))
   const apiWasUp = context.cluster.api !== undefined
   if (apiWasUp) await revertClients().catch(note)
@@ -48,15 +54,15 @@ export async function removeTrust(
   try {
     for (const plane of planes) {
       report.apiServers.push(
-        await changePlane(context, plane, { timeoutMs, settleMs, witness: undefined, repairing: true }),
+        await updateApiServer(context, plane, { timeoutMs, settleMs, proofNode: undefined, repairing: true }),
       )
-      const earlier = plane.wish?.manifest.caFile
+      const earlier = plane.desired?.manifest.caFile
       if (earlier) report.notices.push(`${plane.spec.name} verifies kubelets with ${earlier} again`)
     }
   } catch (error) {
     note(error)
   }
-  const changed = restored.length > 0 || planes.some(({ wish }) => wish)
+  const changed = restored.length > 0 || planes.some(({ desired: wish }) => wish)
   if (!apiWasUp && (recorded || changed)) {
     // The flag may have been what kept the API server from starting.
     if (kube && changed && !dryRun) await context.cluster.connect(kube)

@@ -2,8 +2,16 @@
 import { posix } from 'node:path'
 import { stringify } from 'yaml'
 import { KUBE_SYSTEM } from '../../lib/kube/object.js'
-import { bundleVolume, CA_FLAG } from './cluster-configuration.js'
-import { BUNDLE_FILE, CA_ARG, type Container, DIGEST, INSECURE_FLAG, MOUNT, VOLUME } from './wiring.js'
+import {
+  BUNDLE_ANNOTATION,
+  BUNDLE_FILE,
+  CA_ARG,
+  type Container,
+  INSECURE_FLAG,
+  MOUNT,
+  VOLUME,
+} from './metrics-server/tls-settings.js'
+import { bundleVolume, CA_FLAG } from './objects/cluster-configuration.js'
 
 const MOUNTED_FOLDERS = ['/etc/kubernetes/pki', '/etc/kubernetes/ssl']
 
@@ -35,7 +43,7 @@ export function helmValues(digest: string): object {
     args: [`--${INSECURE_FLAG}=false`, CA_ARG],
     extraVolumes: [VOLUME],
     extraVolumeMounts: [MOUNT],
-    podAnnotations: { [DIGEST]: digest },
+    podAnnotations: { [BUNDLE_ANNOTATION]: digest },
   }
 }
 
@@ -46,7 +54,7 @@ export function mergePatch(
   digest: string,
 ): object {
   const spec = { containers: [{ ...container, volumeMounts: [MOUNT] }], volumes: [VOLUME] }
-  const template = { metadata: { annotations: { [DIGEST]: digest } }, spec }
+  const template = { metadata: { annotations: { [BUNDLE_ANNOTATION]: digest } }, spec }
   return { apiVersion: 'apps/v1', kind: 'Deployment', metadata: { name, namespace }, spec: { template } }
 }
 

@@ -10,7 +10,7 @@ import { expect, onTestFinished, test, vi } from 'vitest'
 import { stringify } from 'yaml'
 import { LOOPBACK_NAMES } from '../../../src/core/node/san-policy.js'
 import { composeScript } from '../../../src/core/node/script.js'
-import { examineKubelets } from '../../../src/features/doctor/kubelets.js'
+import { probeKubelets } from '../../../src/features/doctor/kubelet-probe.js'
 import { DAY } from '../../../src/lib/duration.js'
 import { CertletError } from '../../../src/lib/errors.js'
 import { parseCertificates } from '../../../src/lib/x509/certificate.js'
@@ -345,7 +345,13 @@ test('gives up on logins only if none of a full round reached a node', async () 
   const logins = async (up, code = 'unreachable') => {
     // The success comes after every failure that is under way.
     const detour = vi.fn((name) => (name === up ? turn({}) : Promise.reject(new CertletError(code, '', ''))))
-    await examineKubelets(endpoints, { preferences: [], outside: {}, progress, detour, prefersDetour: () => false })
+    await probeKubelets(endpoints, {
+      preferences: [],
+      directProbe: {},
+      progress,
+      probeByLogin: detour,
+      prefersLogin: () => false,
+    })
     return detour.mock.calls.length
   }
   for (const code of ['unreachable', 'proxy-unreachable', 'login-refused', 'sudo-denied'])

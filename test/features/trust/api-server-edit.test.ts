@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { parse } from 'yaml'
-import { editManifest } from '../../../src/features/trust/api-server/edit.js'
+import { editManifest } from '../../../src/features/trust/api-server/edit-manifest.js'
 import { Manifest } from '../../../src/features/trust/api-server/manifest.js'
 import { seeded } from '../../support/arbitraries.js'
 import { manifestText } from '../../support/control-plane.js'

@@ -2,7 +2,7 @@ import { cpSync, existsSync, readdirSync, renameSync, rmSync, writeFileSync } fr
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { openContext } from '../../../src/core/context/context.js'
 import { applyTrust } from '../../../src/features/trust/apply.js'
-import { trustLag } from '../../../src/features/trust/lag.js'
+import { findOutdatedClients } from '../../../src/features/trust/outdated-clients.js'
 import { clusterPki, nodeObject, startApiServer } from '../../support/api-server.js'
 import { cli, snapshot } from '../../support/cli.js'
 import { cluster } from '../../support/cluster.js'
@@ -134,7 +134,7 @@ test('an API server lags behind a changed bundle until it is restarted', async (
   vi.stubEnv('HOME', box.home)
   const progress = { begin() {}, step() {}, finish() {}, warn() {} }
   const kube = { kubeconfig, timeoutMs: 30_000 }
-  const lag = () => openContext({ dir: certlet.dir, timeoutMs: 30_000, progress, kube }, trustLag)
+  const lag = () => openContext({ dir: certlet.dir, timeoutMs: 30_000, progress, kube }, findOutdatedClients)
   await trust('apply')
   const { pem } = opensslCertificate({ subject: '/CN=next', extensions: CA_EXTENSIONS })
   writeFileSync(`${certlet.dir}/pki/kubelet-ca.crt`, certlet.read('pki/kubelet-ca.crt') + pem)

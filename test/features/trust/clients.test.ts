@@ -1,8 +1,8 @@
 import { beforeAll, describe, expect, test } from 'vitest'
 import { parse } from 'yaml'
-import { metricsServerLag } from '../../../src/features/trust/clients.js'
-import { kubeadmFlag } from '../../../src/features/trust/kubeadm.js'
-import { findMetricsServer } from '../../../src/features/trust/metrics-server.js'
+import { findMetricsServer } from '../../../src/features/trust/metrics-server/find.js'
+import { kubeadmFlag } from '../../../src/features/trust/objects/kubeadm-config.js'
+import { whyMetricsServerIsOutdated } from '../../../src/features/trust/objects/plan.js'
 import { failure, startApiServer } from '../../support/api-server.js'
 import { cli } from '../../support/cli.js'
 import { clientTrust } from '../../support/client-trust.js'
@@ -54,7 +54,7 @@ async function scene({ server = metricsServer(), kubeadm = configuration('v1beta
     objects,
     deployment: () => objects()[path],
     kubeadm: () => parse(api.objects[KUBEADM].data.ClusterConfiguration),
-    lag: (pem) => trust.during((_, view) => metricsServerLag(view, pem)),
+    lag: (pem) => trust.during((_, view) => whyMetricsServerIsOutdated(view, pem)),
     found: () => trust.during((_, view) => findMetricsServer(view.client)),
   })
 }

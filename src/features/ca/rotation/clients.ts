@@ -3,7 +3,7 @@ import { readTrustRecord } from '../../../core/folder/trust-record.js'
 import { CertletError, InputError } from '../../../lib/errors.js'
 import { listed } from '../../../lib/text.js'
 import type { TrustReport } from '../../trust/index.js'
-import { applyTrust, trustLag, unmanagedLag } from '../../trust/index.js'
+import { applyTrust, findOutdatedClients, findOutdatedUnmanagedClients } from '../../trust/index.js'
 
 /** Whether `trust apply` has put the API servers and metrics-server into certlet's care. */
 export const hasClients = (context: Context): boolean => readTrustRecord(context.folder.dir) !== undefined
@@ -26,9 +26,9 @@ export async function updateClients(context: Context, force: boolean, settleMs: 
 }
 
 export async function laggingClients(context: Context): Promise<string[]> {
-  if (!hasClients(context)) return unmanagedLag(context)
+  if (!hasClients(context)) return findOutdatedUnmanagedClients(context)
   requireCluster(context)
-  return trustLag(context)
+  return findOutdatedClients(context)
 }
 
 export async function refuseLaggingClients(context: Context): Promise<void> {

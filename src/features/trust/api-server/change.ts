@@ -8,17 +8,24 @@ import type { Watched } from '../../../core/node/unit-watch.js'
 import { formatDuration, MINUTE, SECOND } from '../../../lib/duration.js'
 import { asCertletError, CertletError, codeOf } from '../../../lib/errors.js'
 import { toPem } from '../../../lib/x509/certificate.js'
-import type { Wish } from './desired.js'
-import { type ApiServer, accessTo, inspectApiServer, proveApiServer, READ_LOGS, stepsFor } from './facts.js'
+import type { DesiredFiles } from './desired-files.js'
+import {
+  type ApiServer,
+  connectionParameters,
+  inspectApiServer,
+  proveApiServer,
+  READ_LOGS,
+  stepsFor,
+} from './inspect.js'
 import { hostAndPort, MANIFEST, MANIFEST_BACKUP } from './manifest.js'
 
-export interface Restart {
+export interface RestartOptions {
   /** The longest wait for the new API server. */
   timeoutMs: number
   /** For how long it must then keep its process. */
   settleMs?: number
   /** The Node whose kubelet it must reach. Without one, being ready is proof enough. */
-  witness: string | undefined
+  proofNode: string | undefined
   /** The change stays if the API server was down before and still is. */
   repairing: boolean
 }
@@ -51,8 +58,8 @@ export class ApiServerChange implements Change<void> {
     private readonly node: RemoteNode,
     private readonly facts: Facts,
     private readonly before: ApiServer,
-    private readonly wish: Wish,
-    private readonly restart: Restart,
+    private readonly wish: DesiredFiles,
+    private readonly restart: RestartOptions,
   ) {}
 
   get watched(): Watched {
@@ -77,7 +84,7 @@ export class ApiServerChange implements Change<void> {
   }
 
   prove(): Promise<void> {
-    return proveApiServer(this.node, this.wish.manifest, this.restart.witness)
+    return proveApiServer(this.node, this.wish.manifest, this.restart.proofNode)
   }
 
   async undo(): Promise<void> {
@@ -104,11 +111,11 @@ export class ApiServerChange implements Change<void> {
     return ADOPTION_MS + 2 * (this.restart.timeoutMs + this.node.options.timeoutMs)
   }
 
-  async #switch(from: Wish, to: Wish): Promise<Reply> {
+  async #switch(from: DesiredFiles, to: DesiredFiles): Promise<Reply> {
     const { node, facts } = this
     const mayRestartKubelet = !facts.installed.broken && !facts.kubelet.startProblem && !halfDoneUpgrade(facts)
     const parameters = {
-      ...accessTo(to.manifest),
+      ...connectionParameters(to.manifest),
       readme: nodeTemplate('README'),
       expected: from.manifest.text,
       wanted: to.manifest.text,

@@ -2,7 +2,7 @@ import { readCaRecords } from '../../../core/node/ca-records.js'
 import type { CaFacts } from '../../../core/node/facts.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import { CLOCK_SLACK_SECONDS } from './desired.js'
+import { CLOCK_SLACK_SECONDS } from './desired-files.js'
 
 /** Whom an API server believes when it dials a kubelet. */
 export interface KubeletTrust {

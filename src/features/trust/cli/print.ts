@@ -1,12 +1,12 @@
 import { KUBE_SYSTEM, newConfigMap } from '../../../lib/kube/object.js'
-import { BUNDLE_KEY, BUNDLE_MAP, bundleDigest } from '../published.js'
+import { MOUNT } from '../metrics-server/tls-settings.js'
+import { BUNDLE_CONFIGMAP, BUNDLE_KEY, bundleDigest } from '../objects/bundle-configmap.js'
 import { asYaml, helmValues, kubeadmSettings, kubespraySettings, kustomization, scrapeConfig } from '../snippets.js'
-import { MOUNT } from '../wiring.js'
 
 /** The text is one stream of YAML documents. Each field of the JSON is one of them, ready to be written to a file. */
 export function trustSnippets(bundlePem: string, flagPath: string): { json: object; text: string } {
   const digest = bundleDigest(bundlePem)
-  const configMap = { ...newConfigMap(KUBE_SYSTEM, BUNDLE_MAP), data: { [BUNDLE_KEY]: bundlePem } }
+  const configMap = { ...newConfigMap(KUBE_SYSTEM, BUNDLE_CONFIGMAP), data: { [BUNDLE_KEY]: bundlePem } }
   const snippets: [field: string, heading: string, value: object][] = [
     ['configMap', 'The bundle. Each namespace whose pods mount it needs a copy.', configMap],
     ['helm', 'Helm values for the metrics-server chart. Add to the lists that you have.', helmValues(digest)],

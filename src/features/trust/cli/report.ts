@@ -10,7 +10,7 @@ export const apiServerTimeoutFlag = Flags.string({
   helpValue: 'TIME',
 })
 
-export const apiServerTimeoutOf = (text: string): number =>
+export const parseApiServerTimeout = (text: string): number =>
   parseDurationFlag('api-server-timeout', text, { min: SECOND, max: HOUR })
 
 export function trustJson({ apiServers, steps, notices }: TrustReport, dryRun: boolean): object {

@@ -1,12 +1,12 @@
-import type { Context } from '../../core/context/context.js'
-import type { CaFacts, Facts } from '../../core/node/facts.js'
-import type { RemoteNode } from '../../core/node/remote-node.js'
-import type { NodeTask } from '../../core/rollout/node-task.js'
-import { formatDuration } from '../../lib/duration.js'
-import { ApiServerChange } from './api-server/change.js'
-import { wishToVerify } from './api-server/desired.js'
-import { inspectApiServer } from './api-server/facts.js'
+import type { Context } from '../../../core/context/context.js'
+import type { CaFacts, Facts } from '../../../core/node/facts.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import type { NodeTask } from '../../../core/rollout/node-task.js'
+import { formatDuration } from '../../../lib/duration.js'
+import { ApiServerChange } from './change.js'
 import { API_SERVER_TIMEOUT_MS, failureOf } from './control-planes.js'
+import { filesToVerify } from './desired-files.js'
+import { inspectApiServer } from './inspect.js'
 
 /**
  * A control plane that joined by kubeadm alone has started on an empty bundle, and rejects every kubelet.
@@ -19,7 +19,7 @@ export async function fillEmptyBundle(
   task: NodeTask,
 ): Promise<CaFacts> {
   const server = await inspectApiServer(node, API_SERVER_TIMEOUT_MS)
-  const wish = server?.running && (await wishToVerify(node, server, context.cas))
+  const wish = server?.running && (await filesToVerify(node, server, context.cas))
   if (!server || !wish) return facts.ca
   await task.takeTurn()
   const now = await node.inspect()
@@ -28,7 +28,7 @@ export async function fillEmptyBundle(
   const witness = waiting ? undefined : context.cluster.node(node.spec.name)?.name
   const change = new ApiServerChange(node, now, server, wish, {
     timeoutMs: API_SERVER_TIMEOUT_MS,
-    witness,
+    proofNode: witness,
     repairing: true,
   })
   const failure = failureOf(await task.apply(change))

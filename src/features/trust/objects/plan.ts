@@ -1,18 +1,30 @@
 // The Kubernetes objects behind `trust apply` and `trust remove`. Planning only reads.
 
-import type { ClusterApi } from '../../core/context/cluster-api.js'
-import type { Context } from '../../core/context/context.js'
-import { textAt } from '../../lib/kube/json.js'
-import { type ClusterPlan, joinPlans, nothing } from '../../lib/kube/plan.js'
-import { printable } from '../../lib/text.js'
-import { planInventoryConfigMap, planInventoryConfigMapRemoval } from '../signer/index.js'
-import { planKubeadm, planKubeadmUndo } from './kubeadm.js'
-import { digestOf, nameOf, planMetricsServer, planMetricsServerUndo } from './metrics-change.js'
-import { findMetricsServer, isRolledOut } from './metrics-server.js'
-import { BUNDLE_MAP, bundleDigest, bundleNamespaces, isPublished, planPublish, planUnpublish } from './published.js'
-import { type Deployment, DIGEST } from './wiring.js'
+import type { ClusterApi } from '../../../core/context/cluster-api.js'
+import type { Context } from '../../../core/context/context.js'
+import { textAt } from '../../../lib/kube/json.js'
+import { type ClusterPlan, joinPlans, nothing } from '../../../lib/kube/plan.js'
+import { printable } from '../../../lib/text.js'
+import { planInventoryConfigMap, planInventoryConfigMapRemoval } from '../../signer/index.js'
+import {
+  describeMetricsServer,
+  planMetricsServer,
+  planMetricsServerUndo,
+  podBundleDigest,
+} from '../metrics-server/change.js'
+import { findMetricsServer, isRolledOut } from '../metrics-server/find.js'
+import { BUNDLE_ANNOTATION, type Deployment } from '../metrics-server/tls-settings.js'
+import {
+  BUNDLE_CONFIGMAP,
+  bundleDigest,
+  bundleNamespaces,
+  isPublished,
+  planPublish,
+  planUnpublish,
+} from './bundle-configmap.js'
+import { planKubeadm, planKubeadmUndo } from './kubeadm-config.js'
 
-export type { ClusterPlan, ClusterStep } from '../../lib/kube/plan.js'
+export type { ClusterPlan, ClusterStep } from '../../../lib/kube/plan.js'
 
 export interface ClientTrust {
   bundlePem: string
@@ -36,7 +48,7 @@ export async function planClientTrust(context: Context, view: ClusterApi, trust:
   }
   plans.push(await planInventoryConfigMap(context, view), await planKubeadm(client, flagPath))
   if (server && !bundleComes)
-    plans.push(nothing(`${nameOf(server)} is not changed until that ConfigMap has the bundle.`))
+    plans.push(nothing(`${describeMetricsServer(server)} is not changed until that ConfigMap has the bundle.`))
   else if (server)
     plans.push(await planMetricsServer(client, server, bundlePem, { timeoutMs, interrupt: context.interrupt }))
   return shown(plans)
@@ -48,7 +60,7 @@ export async function planClientUntrust({ client }: ClusterApi, options: { timeo
   const plans = [undo ?? nothing(), await planKubeadmUndo(client), await planInventoryConfigMapRemoval(client)]
   for (const namespace of await bundleNamespaces(client, server?.namespace)) {
     if (undo && namespace === server.namespace && mountsBundle(undo.after)) {
-      const cause = `${nameOf(server)} still mounts the ConfigMap ${namespace}/${BUNDLE_MAP}, so that stays`
+      const cause = `${describeMetricsServer(server)} still mounts the ConfigMap ${namespace}/${BUNDLE_CONFIGMAP}, so that stays`
       plans.push(nothing(`${cause}. Take the volume and the CA flag out of its manifest, and run this again.`))
     } else plans.push(await planUnpublish(client, namespace))
   }
@@ -56,20 +68,24 @@ export async function planClientUntrust({ client }: ClusterApi, options: { timeo
 }
 
 /** Says so if metrics-server verifies kubelets, and not with this bundle. */
-export async function metricsServerLag({ client }: ClusterApi, bundlePem: string): Promise<string | undefined> {
+export async function whyMetricsServerIsOutdated(
+  { client }: ClusterApi,
+  bundlePem: string,
+): Promise<string | undefined> {
   const server = await findMetricsServer(client)
   if (!server || server.insecure) return undefined
   const digest = bundleDigest(bundlePem)
-  const lag = (reason: string): string => printable(`${nameOf(server)} has not loaded the bundle: ${reason}`)
+  const lag = (reason: string): string =>
+    printable(`${describeMetricsServer(server)} has not loaded the bundle: ${reason}`)
   if (server.caFile === undefined) return lag("it trusts only the cluster's own CA")
   if (mountsBundle(server.deployment) && !(await isPublished(client, server.namespace, bundlePem)))
-    return lag(`the ConfigMap ${server.namespace}/${BUNDLE_MAP} holds another`)
-  if (digestOf(server) !== digest) return lag(`its pods lack the annotation ${DIGEST}: ${digest}`)
+    return lag(`the ConfigMap ${server.namespace}/${BUNDLE_CONFIGMAP} holds another`)
+  if (podBundleDigest(server) !== digest) return lag(`its pods lack the annotation ${BUNDLE_ANNOTATION}: ${digest}`)
   return isRolledOut(server.deployment) ? undefined : lag('its rollout is not finished')
 }
 
 function mountsBundle({ spec }: Deployment): boolean {
-  return spec.template.spec.volumes?.some((volume) => textAt(volume, 'configMap', 'name') === BUNDLE_MAP) === true
+  return spec.template.spec.volumes?.some((volume) => textAt(volume, 'configMap', 'name') === BUNDLE_CONFIGMAP) === true
 }
 
 /** Notices quote the cluster's objects. */

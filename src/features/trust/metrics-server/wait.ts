@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { formatDuration, SECOND } from '../../lib/duration.js'
-import { messageOf } from '../../lib/errors.js'
-import type { KubeClient } from '../../lib/kube/client.js'
-import { at, listAt, textAt } from '../../lib/kube/json.js'
-import { listed, printable } from '../../lib/text.js'
-import { isRolledOut, type MetricsServer } from './metrics-server.js'
-import type { Deployment } from './wiring.js'
+import { formatDuration, SECOND } from '../../../lib/duration.js'
+import { messageOf } from '../../../lib/errors.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
+import { at, listAt, textAt } from '../../../lib/kube/json.js'
+import { listed, printable } from '../../../lib/text.js'
+import { isRolledOut, type MetricsServer } from './find.js'
+import type { Deployment } from './tls-settings.js'
 
-export interface Patience {
+export interface WaitOptions {
   timeoutMs: number
   interrupt?: AbortSignal | undefined
 }
@@ -18,8 +18,8 @@ type Check = () => Promise<string | undefined>
 /** A new pod needs two scrapes before it has a rate to report. */
 const SCRAPES = 4
 
-export function awaitRollout(client: KubeClient, server: MetricsServer, patience: Patience): ReturnType<Check> {
-  return poll(server, patience, async () => {
+export function awaitRollout(client: KubeClient, server: MetricsServer, wait: WaitOptions): ReturnType<Check> {
+  return poll(server, wait, async () => {
     const deployment = await client.find<Deployment>(server.path)
     return deployment && isRolledOut(deployment) ? undefined : 'its new pods did not become ready'
   })
@@ -29,10 +29,10 @@ export function awaitRollout(client: KubeClient, server: MetricsServer, patience
  * Call this after the rollout. A sample is fresh if it is later than the first one seen of its node:
  * both times are from that node's clock, so no two clocks are compared.
  */
-export function awaitFreshMetrics(client: KubeClient, server: MetricsServer, patience: Patience): ReturnType<Check> {
+export function awaitFreshMetrics(client: KubeClient, server: MetricsServer, wait: WaitOptions): ReturnType<Check> {
   let first: Map<string, number> | undefined
   let waiting: string[] | undefined
-  return poll(server, patience, async () => {
+  return poll(server, wait, async () => {
     waiting ??= await readyNodes(client, server.nodeSelector)
     const missing = (): string => `it has no fresh metrics from ${listed((waiting ?? []).map(printable))}`
     const samples = await sampleTimes(client).catch((error) => `${missing()} (${messageOf(error)})`)
@@ -50,7 +50,7 @@ export function awaitFreshMetrics(client: KubeClient, server: MetricsServer, pat
 
 async function poll(
   { resolutionMs }: MetricsServer,
-  { timeoutMs, interrupt }: Patience,
+  { timeoutMs, interrupt }: WaitOptions,
   check: Check,
 ): ReturnType<Check> {
   const allowed = timeoutMs + SCRAPES * resolutionMs

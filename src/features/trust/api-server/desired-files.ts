@@ -3,12 +3,12 @@ import { among, clientBundle, type OwnCas, sameTrust } from '../../../core/node/
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { quoted } from '../../../lib/text.js'
 import { type Certificate, toPem } from '../../../lib/x509/certificate.js'
-import { editManifest } from './edit.js'
-import { type ApiServer, accessTo, readCaFile } from './facts.js'
+import { editManifest } from './edit-manifest.js'
+import { type ApiServer, connectionParameters, readCaFile } from './inspect.js'
 import { CA_FLAG, Manifest, unusualManifest } from './manifest.js'
 
 /** What an API server's files should hold. */
-export interface Wish extends Pick<ApiServer, 'manifest' | 'bundle' | 'replacedFlag'> {
+export interface DesiredFiles extends Pick<ApiServer, 'manifest' | 'bundle' | 'replacedFlag'> {
   /** The CAs of the file that the manifest names, where that is not the bundle. */
   trusted?: Certificate[]
   /** The node has these files as its backups. */
@@ -25,9 +25,13 @@ function namesOwnFile({ settings }: RemoteNode, { manifest, bundlePath }: ApiSer
 }
 
 /** Undefined where the running API server verifies kubelets with the current bundle already. */
-export async function wishToVerify(node: RemoteNode, server: ApiServer, cas: OwnCas): Promise<Wish | undefined> {
+export async function filesToVerify(
+  node: RemoteNode,
+  server: ApiServer,
+  cas: OwnCas,
+): Promise<DesiredFiles | undefined> {
   const { manifest, bundlePath } = server
-  accessTo(manifest)
+  connectionParameters(manifest)
   if (manifest.onHost(bundlePath) !== bundlePath) {
     throw unusualManifest(`it does not mount the folder of ${quoted(bundlePath)}; see the setting apiServerPkiDir`)
   }
@@ -36,7 +40,7 @@ export async function wishToVerify(node: RemoteNode, server: ApiServer, cas: Own
     if (!cas.everHad(ca) && !among(bundle, ca) && !among(cas.withdrawn ?? [], ca)) bundle.push(ca)
   }
   // A CA rotation reorders the bundle, which is no reason for a restart.
-  if (hasLoaded(server, sameTrust(server.bundle, bundle) ? server.bundle : bundle)) return undefined
+  if (hasLoadedBundle(server, sameTrust(server.bundle, bundle) ? server.bundle : bundle)) return undefined
   const digest = digestOf(bundle)
   // The same annotation again would restart nothing.
   const annotation = manifest.digest === digest ? `${digest}.again` : digest
@@ -52,7 +56,7 @@ async function trustedElsewhere(node: RemoteNode, { manifest, bundlePath }: ApiS
 }
 
 /** kubeadm writes the flag without the annotation, so a process that is younger than the file is proof too. */
-export function hasLoaded(server: ApiServer, bundle: readonly Certificate[]): boolean {
+export function hasLoadedBundle(server: ApiServer, bundle: readonly Certificate[]): boolean {
   const { manifest, bundlePath, running, bundleWrittenAt } = server
   if (manifest.caFile !== bundlePath || running?.caFile !== bundlePath) return false
   if (toPem(server.bundle) !== toPem(bundle)) return false
@@ -61,9 +65,13 @@ export function hasLoaded(server: ApiServer, bundle: readonly Certificate[]): bo
 }
 
 /** Undefined where the manifest does not name certlet's bundle. The bundle stays, as on any control plane. */
-export async function wishToRevert(node: RemoteNode, server: ApiServer, cas: OwnCas): Promise<Wish | undefined> {
+export async function filesBeforeTrust(
+  node: RemoteNode,
+  server: ApiServer,
+  cas: OwnCas,
+): Promise<DesiredFiles | undefined> {
   if (!namesOwnFile(node, server)) return undefined
-  accessTo(server.manifest)
+  connectionParameters(server.manifest)
   const kept = server.replacedFlag ? await readCaFile(node, server.manifest, server.replacedFlag) : []
   const bundle = server.bundle.filter((ca) => cas.everHad(ca) || !among([...kept, ...cas.clusterCas], ca))
   const manifest = editManifest(server.manifest, server.replacedFlag, '')
@@ -71,7 +79,13 @@ export async function wishToRevert(node: RemoteNode, server: ApiServer, cas: Own
 }
 
 /** Undefined where there is no backup, or where the manifest has since changed in more than certlet's own lines. */
-export function wishToRestore({ manifest, backup, bundle, bundlePath, replacedFlag }: ApiServer): Wish | undefined {
+export function wishToRestore({
+  manifest,
+  backup,
+  bundle,
+  bundlePath,
+  replacedFlag,
+}: ApiServer): DesiredFiles | undefined {
   if (backup === undefined || backup === manifest.text) return undefined
   try {
     const earlier = new Manifest(backup)

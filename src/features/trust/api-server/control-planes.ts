@@ -1,21 +1,21 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { ClusterApi } from '../../core/context/cluster-api.js'
-import type { Context } from '../../core/context/context.js'
-import { CONCURRENCY } from '../../core/context/node-connections.js'
-import { hasLogin, manageByCertletCommand, whyNoLogin } from '../../core/folder/managers.js'
-import type { NodeSpec } from '../../core/folder/model.js'
-import { neverHadCertificate } from '../../core/managers/managers.js'
-import type { Applied } from '../../core/node/change.js'
-import { inParallel } from '../../core/rollout/limits.js'
-import type { NodeResult } from '../../core/rollout/result.js'
-import { ALONE, rollOut } from '../../core/rollout/roll-out.js'
-import { formatDuration, MINUTE, SECOND } from '../../lib/duration.js'
-import { asCertletError, CertletError } from '../../lib/errors.js'
-import type { Certificate } from '../../lib/x509/certificate.js'
-import { ApiServerChange, dropBackups, type Restart } from './api-server/change.js'
-import { type Wish, wishToRestore, type wishToVerify } from './api-server/desired.js'
-import { type ApiServer, askApiServer, inspectApiServer, proveApiServer } from './api-server/facts.js'
-import { MANIFEST } from './api-server/manifest.js'
+import type { ClusterApi } from '../../../core/context/cluster-api.js'
+import type { Context } from '../../../core/context/context.js'
+import { CONCURRENCY } from '../../../core/context/node-connections.js'
+import { hasLogin, manageByCertletCommand, whyNoLogin } from '../../../core/folder/managers.js'
+import type { NodeSpec } from '../../../core/folder/model.js'
+import { neverHadCertificate } from '../../../core/managers/managers.js'
+import type { Applied } from '../../../core/node/change.js'
+import { inParallel } from '../../../core/rollout/limits.js'
+import type { NodeResult } from '../../../core/rollout/result.js'
+import { ALONE, rollOut } from '../../../core/rollout/roll-out.js'
+import { formatDuration, MINUTE, SECOND } from '../../../lib/duration.js'
+import { asCertletError, CertletError } from '../../../lib/errors.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import { ApiServerChange, dropBackups, type RestartOptions } from './change.js'
+import { type DesiredFiles, type filesToVerify, wishToRestore } from './desired-files.js'
+import { type ApiServer, askApiServer, inspectApiServer, proveApiServer } from './inspect.js'
+import { MANIFEST } from './manifest.js'
 
 export const API_SERVER_TIMEOUT_MS = 4 * MINUTE
 
@@ -25,12 +25,12 @@ export interface ControlPlaneNode {
   server: ApiServer
   ready: boolean
   /** Undefined where nothing is to do. */
-  wish: Wish | undefined
+  desired: DesiredFiles | undefined
 }
 
 export interface Survey {
   /** Those whose API server is down come first: restarting them takes nothing away. */
-  planes: ControlPlaneNode[]
+  controlPlanes: ControlPlaneNode[]
   failures: { name: string; error: CertletError }[]
 }
 
@@ -43,7 +43,11 @@ export interface ApiServerResult {
 }
 
 /** Looks at every recorded control plane, and changes none. One that has not joined yet is left out. */
-export async function survey(context: Context, wishFor: typeof wishToVerify, patienceMs: number): Promise<Survey> {
+export async function surveyControlPlanes(
+  context: Context,
+  wishFor: typeof filesToVerify,
+  patienceMs: number,
+): Promise<Survey> {
   const { progress } = context
   const recorded = context.folder.nodes.filter(({ role }) => role === 'control-plane')
   const specs = recorded.filter(hasLogin)
@@ -62,7 +66,9 @@ export async function survey(context: Context, wishFor: typeof wishToVerify, pat
         if (!server && context.cluster.node(spec.name)?.controlPlane) throw noApiServer(`it has no ${MANIFEST}`)
         if (!server) return []
         const wish = await wishFor(node, server, context.cas)
-        return [{ spec, server, wish, ready: (await askApiServer(node, server.manifest, '/readyz')) === undefined }]
+        return [
+          { spec, server, desired: wish, ready: (await askApiServer(node, server.manifest, '/readyz')) === undefined },
+        ]
       })
       .catch((error: unknown) => {
         failures.push({ name: spec.name, error: about(spec.name, asCertletError(error)) })
@@ -70,7 +76,7 @@ export async function survey(context: Context, wishFor: typeof wishToVerify, pat
       })
       .finally(() => progress.finish(spec.name)),
   )
-  return { planes: found.flat().sort((a, b) => Number(a.ready) - Number(b.ready)), failures }
+  return { controlPlanes: found.flat().sort((a, b) => Number(a.ready) - Number(b.ready)), failures }
 }
 
 export function noApiServer(why: string): CertletError {
@@ -93,7 +99,7 @@ function about(name: string, { code, message, hint, cause }: CertletError): Cert
 
 export function warnOfOutage(context: Context, planes: readonly ControlPlaneNode[]): void {
   const [only, second] = planes.filter(({ ready }) => ready)
-  if (!only?.wish || second) return
+  if (!only?.desired || second) return
   const away = formatDuration((only.server.manifest.graceSeconds + 15) * SECOND)
   context.progress.warn(
     `${only.spec.name} has the only running API server: the API will be away for about ${away}. Pods keep running`,
@@ -101,7 +107,7 @@ export function warnOfOutage(context: Context, planes: readonly ControlPlaneNode
 }
 
 /** What a plane's change would be, as in a dry run. */
-export async function preview({ spec: { name }, server, wish }: ControlPlaneNode): Promise<ApiServerResult> {
+export async function preview({ spec: { name }, server, desired: wish }: ControlPlaneNode): Promise<ApiServerResult> {
   if (!wish) return { name, outcome: 'skipped', diff: '' }
   const { createPatch, FILE_HEADERS_ONLY: headerOptions } = await import('diff')
   const patch = (path: string, before: string, after: string): string =>
@@ -117,12 +123,12 @@ export async function preview({ spec: { name }, server, wish }: ControlPlaneNode
 }
 
 /** Restarts one API server as wished, or throws once that is undone. */
-export async function changePlane(
+export async function updateApiServer(
   context: Context,
   plane: ControlPlaneNode,
-  restart: Restart,
+  restart: RestartOptions,
 ): Promise<ApiServerResult> {
-  const { spec, server, wish } = plane
+  const { spec, server, desired: wish } = plane
   const { name } = spec
   const planned = await preview(plane)
   if (!wish) await proveAsItIs(context, plane, restart)
@@ -155,20 +161,20 @@ export async function changePlane(
 }
 
 /** A run that was killed may have made the change and not the proof. It is finished, or undone. */
-async function proveAsItIs(context: Context, plane: ControlPlaneNode, restart: Restart): Promise<void> {
+async function proveAsItIs(context: Context, plane: ControlPlaneNode, restart: RestartOptions): Promise<void> {
   const { spec, server, ready } = plane
   const hasBackup = server.backup !== undefined && ready && !context.dryRun
-  if (!restart.witness && !hasBackup) return
+  if (!restart.proofNode && !hasBackup) return
   try {
     await context.connections.use(spec, async (node) => {
-      await proveApiServer(node, server.manifest, restart.witness)
+      await proveApiServer(node, server.manifest, restart.proofNode)
       if (hasBackup) await dropBackups(node)
     })
   } catch (error) {
     const cause = asCertletError(error)
     const wish = hasBackup && cause.code === 'api-server-unproven' ? wishToRestore(server) : undefined
     if (!wish) throw about(spec.name, cause)
-    await changePlane(context, { ...plane, wish }, { ...restart, witness: undefined })
+    await updateApiServer(context, { ...plane, desired: wish }, { ...restart, proofNode: undefined })
     throw about(spec.name, failureOf({ state: 'undone', error: cause }) ?? cause)
   } finally {
     context.progress.finish(spec.name)

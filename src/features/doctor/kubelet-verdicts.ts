@@ -9,8 +9,8 @@ import { isAddress } from '../../lib/x509/names.js'
 import { trustProblem } from '../../lib/x509/verify.js'
 import { WITH_CLUSTER_CA } from '../trust/index.js'
 import type { Audit } from './audit.js'
-import type { Look } from './kubelets.js'
-import { type Anchors, type Signer, signerOf } from './signers.js'
+import type { KubeletHandshake } from './kubelet-probe.js'
+import { type IssuerKind, issuerKindOf, type TrustAnchors } from './trust-anchors.js'
 
 const FAULTS = {
   expired: 'kubelets serve expired certificates',
@@ -22,15 +22,15 @@ const FAULTS = {
 
 type Fault = keyof typeof FAULTS
 
-export interface KubeletVerdict extends Pick<Look, 'name' | 'port' | 'dialled'> {
+export interface KubeletVerdict extends Pick<KubeletHandshake, 'name' | 'port' | 'dialled'> {
   status: Fault | 'unchecked' | 'ok'
   detail: string | undefined
   /** `requested`: the kubelet asked Kubernetes for it. */
   served?: {
-    signer: Signer
+    signer: IssuerKind
     requested: boolean
     issuer: string
-    route: NonNullable<Look['seen']>['route']
+    route: NonNullable<KubeletHandshake['served']>['route']
     missing: string[]
     certificate: CertificateSummary
   }
@@ -39,12 +39,12 @@ export interface KubeletVerdict extends Pick<Look, 'name' | 'port' | 'dialled'> 
 type Judgement = [status: KubeletVerdict['status'], detail?: string]
 
 const ROTATE = 'certlet certs rotate --if-needed'
-const FIXES: Record<Anchors['source'], string> = {
+const FIXES: Record<TrustAnchors['source'], string> = {
   folder: ROTATE,
   configmap: `in the cluster folder: ${ROTATE}`,
   'cluster-ca': 'certlet pki init && certlet node import --from-cluster && certlet certs rotate && certlet trust apply',
 }
-const JUDGES: Record<Anchors['source'], string> = {
+const JUDGES: Record<TrustAnchors['source'], string> = {
   folder: "this folder's kubelet CA",
   configmap: 'the published kubelet CA',
   'cluster-ca': "the cluster's CA",
@@ -59,18 +59,18 @@ const UNPUBLISHED = {
 /** A kubelet has one finding at most, the first that applies: a new certificate mends the others too. */
 export function judgeKubelets(
   audit: Audit,
-  looks: readonly Look[],
-  anchors: Anchors,
+  handshakes: readonly KubeletHandshake[],
+  anchors: TrustAnchors,
   now: Date,
   ownFix: (name: string) => string | undefined,
 ): KubeletVerdict[] {
-  const verdicts = looks.map(({ name, port, dialled, seen, failure }): KubeletVerdict => {
+  const verdicts = handshakes.map(({ name, port, dialled, served: seen, failure }): KubeletVerdict => {
     if (!seen) {
       audit.note('kubelets', 'unchecked', 'kubelets could not be checked: no handshake', name, failure)
       return { name, port, dialled, status: 'unchecked', detail: failure }
     }
     const [leaf] = seen.chain
-    const signer = signerOf(seen.chain, anchors)
+    const signer = issuerKindOf(seen.chain, anchors)
     const requested = wasRequested(leaf)
     const missing = dialled.filter((address) => !covers(leaf, address))
     const [status, fault] = judge(seen.chain, signer, missing, anchors, now)
@@ -80,13 +80,13 @@ export function judgeKubelets(
       : fault
     if (status === 'unchecked')
       audit.note('kubelets', status, 'signers could not be checked: the CA to judge by is unknown', name, detail)
-    else if (status === 'untrusted' && isUnpublished(leaf, anchors)) audit.find(UNPUBLISHED, name, detail)
+    else if (status === 'untrusted' && isUnpublished(leaf, anchors)) audit.report(UNPUBLISHED, name, detail)
     else if (status !== 'ok') {
       const message = FAULTS[status] + (status === 'untrusted' ? ` against ${JUDGES[anchors.source]}` : '')
       const usual = ownFix(name) ?? (requested && signer === 'kubelet-ca' ? MANUAL_RENEWAL_HINT : FIXES[anchors.source])
       const onlyApproved = status === 'untrusted' && requested && signer === 'cluster-ca'
       const fix = onlyApproved ? `with a signer that only approves: ${WITH_CLUSTER_CA}; else ${usual}` : usual
-      audit.find({ code: `kubelet-${status}`, message, fix }, name, detail)
+      audit.report({ code: `kubelet-${status}`, message, fix }, name, detail)
     }
     const served = { signer, requested, issuer: leaf.issuer, route: seen.route, missing, certificate: summarise(leaf) }
     return { name, port, dialled, status, detail, served }
@@ -98,7 +98,7 @@ export function judgeKubelets(
   return verdicts
 }
 
-function judge(chain: Chain, signer: Signer, missing: string[], anchors: Anchors, now: Date): Judgement {
+function judge(chain: Chain, signer: IssuerKind, missing: string[], anchors: TrustAnchors, now: Date): Judgement {
   const [leaf] = chain
   if (leaf.notAfter < now) return ['expired', `since ${day(leaf.notAfter)}`]
   if (signer === 'self-signed') return ['self-signed']
@@ -111,12 +111,12 @@ function judge(chain: Chain, signer: Signer, missing: string[], anchors: Anchors
 }
 
 /** Whoever is half way through the set-up must not be told to make a second CA. */
-function isUnpublished({ issuer }: Certificate, { source }: Anchors): boolean {
+function isUnpublished({ issuer }: Certificate, { source }: TrustAnchors): boolean {
   return source === 'cluster-ca' && issuer.includes(`CN=${CA_NAME}`)
 }
 
 /** certlet renews with a third of the life left. A kubelet that files its own requests may wait until a tenth is. */
-function isOverdue(leaf: Certificate, signer: Signer, now: Date): boolean {
+function isOverdue(leaf: Certificate, signer: IssuerKind, now: Date): boolean {
   return signer === 'kubelet-ca' && !wasRequested(leaf) ? isExpiring(leaf, now) : isPastRenewal(leaf, now)
 }
 

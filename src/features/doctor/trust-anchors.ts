@@ -2,13 +2,13 @@ import { among, clientBundle, type OwnCas } from '../../core/node/ca-files.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { KUBE_SYSTEM } from '../../lib/kube/object.js'
 import type { Certificate, Chain } from '../../lib/x509/certificate.js'
-import { BUNDLE_KEY, BUNDLE_MAP, readCas, readClusterCas } from '../trust/index.js'
+import { BUNDLE_CONFIGMAP, BUNDLE_KEY, readCas, readClusterCas } from '../trust/index.js'
 import { type Audit, TRUST_APPLY } from './audit.js'
 
-export type Signer = 'self-signed' | 'cluster-ca' | 'kubelet-ca' | 'other'
+export type IssuerKind = 'self-signed' | 'cluster-ca' | 'kubelet-ca' | 'other'
 
 /** The CAs that are known, and which of them kubelets are judged against. */
-export interface Anchors {
+export interface TrustAnchors {
   source: 'folder' | 'configmap' | 'cluster-ca'
   trusted: readonly Certificate[]
   kubeletCas: readonly Certificate[]
@@ -17,7 +17,7 @@ export interface Anchors {
   certain: boolean
 }
 
-const PUBLISHED = `the ConfigMap ${KUBE_SYSTEM}/${BUNDLE_MAP}`
+const PUBLISHED = `the ConfigMap ${KUBE_SYSTEM}/${BUNDLE_CONFIGMAP}`
 const MAX_CHAIN = 10
 
 const BUNDLE_STALE = {
@@ -32,18 +32,23 @@ const CLUSTER_CA_MISSING = {
   fix: TRUST_APPLY,
 }
 
-export async function findAnchors(audit: Audit, client: KubeClient, cas: OwnCas | undefined): Promise<Anchors> {
+export async function findTrustAnchors(
+  audit: Audit,
+  client: KubeClient,
+  cas: OwnCas | undefined,
+): Promise<TrustAnchors> {
   const own = cas?.bundle
-  const read = await audit.attempt('bundle', PUBLISHED, () => readCas(client, BUNDLE_MAP, BUNDLE_KEY))
+  const read = await audit.attempt('bundle', PUBLISHED, () => readCas(client, BUNDLE_CONFIGMAP, BUNDLE_KEY))
   const published = read?.value ?? []
   if (read && published.length === 0) audit.note('bundle', 'absent', `no kubelet CA is published in ${PUBLISHED}`)
-  if (own && published.length > 0 && !published.some(({ der }) => der.equals(own[0].der))) audit.find(BUNDLE_STALE)
+  if (own && published.length > 0 && !published.some(({ der }) => der.equals(own[0].der))) audit.report(BUNDLE_STALE)
 
   const clusterCas = await readClusterCas(client)
   // With --with-cluster-ca the cluster's CA is published too, and is no kubelet CA for that.
   const apart = published.filter((ca) => !among(clusterCas, ca))
   const known = { clusterCas, kubeletCas: [...(own ?? []), ...(apart.length > 0 ? apart : published)], certain: true }
-  if (cas && published.length > 0 && cas.clusterCas.some((ca) => !among(published, ca))) audit.find(CLUSTER_CA_MISSING)
+  if (cas && published.length > 0 && cas.clusterCas.some((ca) => !among(published, ca)))
+    audit.report(CLUSTER_CA_MISSING)
   if (cas) return { ...known, source: 'folder', trusted: clientBundle(cas) }
   if (published.length > 0) return { ...known, source: 'configmap', trusted: published }
   return { ...known, source: 'cluster-ca', trusted: clusterCas, certain: read !== undefined && clusterCas.length > 0 }
@@ -53,7 +58,7 @@ const issued = (child: Certificate, parent: Certificate): boolean =>
   child.issuerDer.equals(parent.subjectDer) && child.isSignedBy(parent)
 
 /** By signatures alone: an expired certificate still has a signer. */
-export function signerOf(chain: Chain, { kubeletCas, clusterCas }: Anchors): Signer {
+export function issuerKindOf(chain: Chain, { kubeletCas, clusterCas }: TrustAnchors): IssuerKind {
   const [leaf] = chain
   const sent = chain.slice(1, MAX_CHAIN)
   // A Set is iterated to its end even while it grows.

@@ -1,13 +1,13 @@
 // `kubeadm upgrade` writes the API server's manifest anew, and keeps only the flags of its ClusterConfiguration.
 import * as z from 'zod/mini'
-import { asCertletError } from '../../lib/errors.js'
-import type { KubeClient } from '../../lib/kube/client.js'
-import { type ConfigMap, configMapPath, KUBE_SYSTEM, managerOf } from '../../lib/kube/object.js'
-import { type ClusterPlan, joinPlans, nothing, planEdit } from '../../lib/kube/plan.js'
-import { printable } from '../../lib/text.js'
-import { readBefore, writeBefore } from './before.js'
+import { asCertletError } from '../../../lib/errors.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
+import { type ConfigMap, configMapPath, KUBE_SYSTEM, managerOf } from '../../../lib/kube/object.js'
+import { type ClusterPlan, joinPlans, nothing, planEdit } from '../../../lib/kube/plan.js'
+import { printable } from '../../../lib/text.js'
+import { asYaml, kubeadmSettings, kubespraySettings } from '../snippets.js'
+import { readBefore, writeBefore } from './before-annotation.js'
 import { CA_FLAG, ClusterConfiguration } from './cluster-configuration.js'
-import { asYaml, kubeadmSettings, kubespraySettings } from './snippets.js'
 
 const PATH = configMapPath(KUBE_SYSTEM, 'kubeadm-config')
 const KEY = 'ClusterConfiguration'

@@ -1,18 +1,18 @@
 // What certlet replaced in an object is kept on that object, so that `trust remove` works from any folder.
 import type { ZodMiniType } from 'zod/mini'
-import { annotate, type KubeObject } from '../../lib/kube/object.js'
-import { readStored } from '../../lib/kube/stored.js'
+import { annotate, type KubeObject } from '../../../lib/kube/object.js'
+import { readStored } from '../../../lib/kube/stored.js'
 
-export const BEFORE = 'certlet/before'
+export const BEFORE_ANNOTATION = 'certlet/before'
 const VERSION = 1
 
 export function readBefore<T>({ metadata }: KubeObject, shape: ZodMiniType<T>): T | undefined {
-  const text = metadata.annotations?.[BEFORE]
+  const text = metadata.annotations?.[BEFORE_ANNOTATION]
   if (text === undefined) return undefined
-  const where = `the annotation ${BEFORE} of ${metadata.namespace}/${metadata.name}`
+  const where = `the annotation ${BEFORE_ANNOTATION} of ${metadata.namespace}/${metadata.name}`
   return readStored(text, shape, where, 'Put the object back by hand, and remove that annotation.', VERSION)
 }
 
 export function writeBefore({ metadata }: KubeObject, before: object | undefined): void {
-  annotate(metadata, BEFORE, before && JSON.stringify({ version: VERSION, ...before }))
+  annotate(metadata, BEFORE_ANNOTATION, before && JSON.stringify({ version: VERSION, ...before }))
 }

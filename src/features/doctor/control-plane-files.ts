@@ -72,7 +72,7 @@ function judgeFiles(audit: Audit, node: string, reply: Reply, now: Date): Certif
         if (status !== 'ok') {
           const about = [`${node}:${path}`, `${subject}, ${day(notAfter)}`] as const
           if (SET_ASIDE.test(path)) audit.note(CHECK, 'advice', 'backups hold old certificates', ...about)
-          else audit.find(problemOf(path, certificate, status), ...about)
+          else audit.report(problemOf(path, certificate, status), ...about)
         }
         return { node, path, subject, notAfter, status }
       })

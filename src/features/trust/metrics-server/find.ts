@@ -1,10 +1,10 @@
-import { MINUTE, parseDuration } from '../../lib/duration.js'
-import type { KubeClient } from '../../lib/kube/client.js'
-import { at, textAt } from '../../lib/kube/json.js'
-import { managerOf } from '../../lib/kube/object.js'
-import { CA_FLAG } from './cluster-configuration.js'
-import { kubeadmFlag } from './kubeadm.js'
-import { type Deployment, flagName, INSECURE_FLAG, serverOf } from './wiring.js'
+import { MINUTE, parseDuration } from '../../../lib/duration.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
+import { at, textAt } from '../../../lib/kube/json.js'
+import { managerOf } from '../../../lib/kube/object.js'
+import { CA_FLAG } from '../objects/cluster-configuration.js'
+import { kubeadmFlag } from '../objects/kubeadm-config.js'
+import { type Deployment, flagName, INSECURE_FLAG, metricsContainer } from './tls-settings.js'
 
 export interface MetricsServer {
   namespace: string
@@ -16,7 +16,7 @@ export interface MetricsServer {
   /** The tool that would revert an edit, such as "Helm" or "Argo CD". */
   manager: string | undefined
   /** Why its flags cannot be edited safely, whoever manages it. */
-  obstacle: string | undefined
+  whyNotEditable: string | undefined
   nodeSelector: string | undefined
   resolutionMs: number
   path: string
@@ -28,7 +28,7 @@ const USUAL_LABELS = ['k8s-app', 'app.kubernetes.io/name', 'app']
 const PLAIN_HTTP_FLAG = 'deprecated-kubelet-completely-insecure'
 
 export async function findMetricsServer(client: KubeClient): Promise<MetricsServer | undefined> {
-  const deployment = (await behindTheApi(client)) ?? (await byLabel(client))
+  const deployment = (await findByApiService(client)) ?? (await findByLabel(client))
   if (!deployment) return undefined
   const { namespace = '', name = '' } = deployment.metadata
   const { words, inShell, plainHttp, insecure, caFile } = flagsOf(deployment)
@@ -38,7 +38,7 @@ export async function findMetricsServer(client: KubeClient): Promise<MetricsServ
     insecure,
     caFile,
     manager: await managerOfServer(client, deployment),
-    obstacle: obstacleOf(deployment, { inShell, plainHttp }),
+    whyNotEditable: obstacleOf(deployment, { inShell, plainHttp }),
     nodeSelector: flagValue(
       words.map((word) => word.replace(/^-l(?==|$)/, '--node-selector')),
       'node-selector',
@@ -50,7 +50,7 @@ export async function findMetricsServer(client: KubeClient): Promise<MetricsServ
 }
 
 export function flagsOf(deployment: Deployment) {
-  const container = serverOf(deployment)
+  const container = metricsContainer(deployment)
   const given = [...(container?.command ?? []), ...(container?.args ?? [])]
   const inShell = given.includes('-c') || given.some((word) => /\s--kubelet/.test(word))
   const words = inShell ? given.flatMap((word) => word.replace(/["';]/g, '').split(/\s+/)) : given
@@ -66,29 +66,31 @@ export function isRolledOut({ metadata, spec: { replicas = 1 }, status = {} }: D
   )
 }
 
-async function behindTheApi(client: KubeClient): Promise<Deployment | undefined> {
+async function findByApiService(client: KubeClient): Promise<Deployment | undefined> {
   const reference = at(await client.find(API_SERVICE), 'spec', 'service')
   const [namespace, name] = [textAt(reference, 'namespace'), textAt(reference, 'name')]
   if (namespace === undefined || name === undefined) return undefined
   const service = await client.find(`/api/v1/namespaces/${namespace}/services/${name}`)
   const selector = Object.entries(at(service, 'spec', 'selector') ?? {})
   if (selector.length === 0) return undefined
-  const all = await servers(client, `/apis/apps/v1/namespaces/${namespace}/deployments`)
+  const all = await listCandidates(client, `/apis/apps/v1/namespaces/${namespace}/deployments`)
   return all.find(({ spec }) => selector.every(([key, value]) => spec.template.metadata.labels?.[key] === value))
 }
 
-async function byLabel(client: KubeClient): Promise<Deployment | undefined> {
+async function findByLabel(client: KubeClient): Promise<Deployment | undefined> {
   for (const label of USUAL_LABELS) {
     const selector = encodeURIComponent(`${label}=metrics-server`)
-    const [found] = await servers(client, `/apis/apps/v1/deployments?labelSelector=${selector}`)
+    const [found] = await listCandidates(client, `/apis/apps/v1/deployments?labelSelector=${selector}`)
     if (found) return found
   }
   return undefined
 }
 
 /** Those that run come first. Another program, such as an adapter for Prometheus, may serve the same API. */
-async function servers(client: KubeClient, path: string): Promise<Deployment[]> {
-  const found = await client.list(path, (item) => (serverOf(item as Deployment) ? (item as Deployment) : undefined))
+async function listCandidates(client: KubeClient, path: string): Promise<Deployment[]> {
+  const found = await client.list(path, (item) =>
+    metricsContainer(item as Deployment) ? (item as Deployment) : undefined,
+  )
   return found.sort((a, b) => (b.spec.replicas ?? 1) - (a.spec.replicas ?? 1))
 }
 

@@ -1,8 +1,8 @@
-import type { Context } from '../../core/context/context.js'
-import { hasLogin } from '../../core/folder/managers.js'
-import { type OwnCas, refuseBehind, refuseForeignCa } from '../../core/node/ca-files.js'
-import { asCertletError, CertletError } from '../../lib/errors.js'
-import { askControlPlanes, type ControlPlaneReports, controlPlanesOf } from './verifiers.js'
+import type { Context } from '../../../core/context/context.js'
+import { hasLogin } from '../../../core/folder/managers.js'
+import { type OwnCas, refuseBehind, refuseForeignCa } from '../../../core/node/ca-files.js'
+import { asCertletError, CertletError } from '../../../lib/errors.js'
+import { type ControlPlaneReports, controlPlanesOf, readControlPlanes } from '../verifiers/control-planes.js'
 
 /** How many workers are asked in a folder that has no control plane to ask. */
 const SAMPLE = 3
@@ -11,8 +11,8 @@ const SAMPLE = 3
 export async function refuseOlderCheckout(context: Context, refuse = refuseBehind): Promise<ControlPlaneReports> {
   const controlPlanes = controlPlanesOf(context).filter(hasLogin)
   const specs = controlPlanes.length > 0 ? controlPlanes : context.folder.nodes.filter(hasLogin).slice(0, SAMPLE)
-  const reports = await askControlPlanes(context, specs)
-  refuseByReports(reports, context.cas, refuse)
+  const reports = await readControlPlanes(context, specs)
+  refuseIfAnyNodeDisagrees(reports, context.cas, refuse)
   return reports
 }
 
@@ -28,7 +28,7 @@ export function refuseRemovedTrust(reports: ControlPlaneReports): void {
 }
 
 /** A node that is away holds nothing up. */
-export function refuseByReports(reports: ControlPlaneReports, cas: OwnCas, refuse = refuseForeignCa): void {
+export function refuseIfAnyNodeDisagrees(reports: ControlPlaneReports, cas: OwnCas, refuse = refuseForeignCa): void {
   for (const [name, report] of reports) {
     try {
       if (typeof report !== 'string') refuse(report.ca, cas)

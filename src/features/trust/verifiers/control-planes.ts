@@ -1,17 +1,17 @@
 // The clients that verify kubelets now, whoever set them up.
 
-import type { Context } from '../../core/context/context.js'
-import { CONCURRENCY } from '../../core/context/node-connections.js'
-import { hasLogin, whyNoLogin } from '../../core/folder/managers.js'
-import type { NodeSpec } from '../../core/folder/model.js'
-import type { RemoteNode } from '../../core/node/remote-node.js'
-import { inParallel } from '../../core/rollout/limits.js'
-import { messageOf } from '../../lib/errors.js'
-import { quoted } from '../../lib/text.js'
-import { isSameCa } from '../../lib/x509/ca-identity.js'
-import type { Certificate } from '../../lib/x509/certificate.js'
-import { trustProblem } from '../../lib/x509/verify.js'
-import { type ControlPlaneTrust, inspectKubeletTrust } from './api-server/kubelet-trust.js'
+import type { Context } from '../../../core/context/context.js'
+import { CONCURRENCY } from '../../../core/context/node-connections.js'
+import { hasLogin, whyNoLogin } from '../../../core/folder/managers.js'
+import type { NodeSpec } from '../../../core/folder/model.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { inParallel } from '../../../core/rollout/limits.js'
+import { messageOf } from '../../../lib/errors.js'
+import { quoted } from '../../../lib/text.js'
+import { isSameCa } from '../../../lib/x509/ca-identity.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import { trustProblem } from '../../../lib/x509/verify.js'
+import { type ControlPlaneTrust, inspectKubeletTrust } from '../api-server/kubelet-trust.js'
 
 export interface Verifier {
   name: string
@@ -23,7 +23,7 @@ export interface Verifier {
 export interface Verifiers {
   known: Verifier[]
   /** Why there may be others. */
-  unseen: string[]
+  unknown: string[]
 }
 
 /** What each control plane said, or why it said nothing. */
@@ -42,7 +42,7 @@ export const controlPlanesOf = ({ folder }: Context): NodeSpec[] =>
   folder.nodes.filter(({ role }) => role === 'control-plane')
 
 /** `open` is used in place of a second login to that node. */
-export async function askControlPlanes(
+export async function readControlPlanes(
   context: Context,
   specs: readonly NodeSpec[],
   open?: RemoteNode,
@@ -54,15 +54,15 @@ export async function askControlPlanes(
   return new Map(await inParallel(specs, CONCURRENCY, async (spec) => [spec.name, await ask(spec)] as const))
 }
 
-export function apiServersIn(reports: ControlPlaneReports): Verifiers {
-  const found: Verifiers = { known: [], unseen: [] }
+export function apiServerVerifiers(reports: ControlPlaneReports): Verifiers {
+  const found: Verifiers = { known: [], unknown: [] }
   for (const [node, report] of reports) {
     const name = `the API server of ${node}`
-    if (typeof report === 'string') found.unseen.push(`${name} could not be read (${report})`)
+    if (typeof report === 'string') found.unknown.push(`${name} could not be read (${report})`)
     if (typeof report === 'string' || !report.server?.caFile) continue
     const { caFile, trusted, loaded } = report.server
     if (trusted) found.known.push({ name, trusted, loaded })
-    else found.unseen.push(`${name} verifies with ${quoted(caFile)}, which was not found`)
+    else found.unknown.push(`${name} verifies with ${quoted(caFile)}, which was not found`)
   }
   return found
 }

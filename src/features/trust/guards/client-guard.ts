@@ -1,26 +1,26 @@
-import type { Context } from '../../core/context/context.js'
-import { knownCas, readCaHistory } from '../../core/folder/ca-rotation.js'
-import { readChain } from '../../core/folder/ca-store.js'
-import { readTrustRecord } from '../../core/folder/trust-record.js'
-import { among, clientBundle, foreignCa } from '../../core/node/ca-files.js'
-import type { Facts } from '../../core/node/facts.js'
-import { lookIfListening } from '../../core/node/probe.js'
-import type { RemoteNode } from '../../core/node/remote-node.js'
-import { CertletError } from '../../lib/errors.js'
-import { listed, printable, quoted } from '../../lib/text.js'
-import { isKubeletSelfSigned } from '../../lib/x509/ca-identity.js'
-import type { Certificate } from '../../lib/x509/certificate.js'
-import { isSignedByAny } from './cluster-ca.js'
-import { refuseOlderCheckout } from './older-checkout.js'
+import type { Context } from '../../../core/context/context.js'
+import { knownCas, readCaHistory } from '../../../core/folder/ca-rotation.js'
+import { readChain } from '../../../core/folder/ca-store.js'
+import { readTrustRecord } from '../../../core/folder/trust-record.js'
+import { among, clientBundle, foreignCa } from '../../../core/node/ca-files.js'
+import type { Facts } from '../../../core/node/facts.js'
+import { lookIfListening } from '../../../core/node/probe.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { CertletError } from '../../../lib/errors.js'
+import { listed, printable, quoted } from '../../../lib/text.js'
+import { isKubeletSelfSigned } from '../../../lib/x509/ca-identity.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import { isSignedByAny } from '../cluster-ca.js'
 import {
   accepts,
   acceptsIssuers,
-  apiServersIn,
-  askControlPlanes,
+  apiServerVerifiers,
   controlPlanesOf,
+  readControlPlanes,
   type Verifier,
   type Verifiers,
-} from './verifiers.js'
+} from '../verifiers/control-planes.js'
+import { refuseOlderCheckout } from './older-checkout.js'
 
 type Certificates = readonly Certificate[]
 
@@ -66,7 +66,7 @@ export class ClientGuard {
     // A CA rotation updates the clients itself, and trust apply has already given them this folder's CA.
     if (fromOwnCa ? history.rotation : isKubeletSelfSigned(leaf) && readTrustRecord(folder.dir)) return []
 
-    const { known, unseen } = await this.#findVerifiers(node)
+    const { known, unknown: unseen } = await this.#findVerifiers(node)
     const acceptsNext = (trusted: Certificates): boolean => acceptsIssuers(trusted, issuers)
     const { rejecting, uncertain } = clientsAtRisk(known, served, acceptsNext)
     const origin = `its certificate is from ${quoted(leaf.issuer)}`
@@ -125,12 +125,17 @@ const readFolderFiles = (dir: string) => ({ history: readCaHistory(dir), interme
 async function findVerifiers(context: Context, connected: RemoteNode): Promise<Verifiers> {
   const { spec } = connected
   const others = controlPlanesOf(context).filter(({ name }) => name !== spec.name)
-  const reports = await askControlPlanes(context, spec.role === 'control-plane' ? [spec, ...others] : others, connected)
+  const reports = await readControlPlanes(
+    context,
+    spec.role === 'control-plane' ? [spec, ...others] : others,
+    connected,
+  )
   const { api } = context.cluster
-  if (!api) return reports.size > 0 ? apiServersIn(reports) : { known: [], unseen: ['no control plane is recorded'] }
-  const { clusterVerifiers } = await import('./cluster-verifiers.js')
-  const { known, unseen } = await clusterVerifiers(context, api, reports)
-  return { known, unseen: unseen.map(printable) }
+  if (!api)
+    return reports.size > 0 ? apiServerVerifiers(reports) : { known: [], unknown: ['no control plane is recorded'] }
+  const { clusterVerifiers } = await import('../verifiers/in-cluster.js')
+  const { known, unknown: unseen } = await clusterVerifiers(context, api, reports)
+  return { known, unknown: unseen.map(printable) }
 }
 
 /** Of the clients that accept `served`: those that would reject the next certificate, and those that might. */

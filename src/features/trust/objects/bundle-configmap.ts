@@ -1,14 +1,14 @@
 import { createHash } from 'node:crypto'
 import * as z from 'zod/mini'
-import type { KubeClient } from '../../lib/kube/client.js'
-import { ApiError } from '../../lib/kube/failures.js'
-import { textAt } from '../../lib/kube/json.js'
-import { type ConfigMap, configMapPath, KUBE_SYSTEM, managerOf, newConfigMap } from '../../lib/kube/object.js'
-import { type ClusterPlan, nothing, planEdit } from '../../lib/kube/plan.js'
-import { decodePem } from '../../lib/x509/pem.js'
-import { BEFORE, readBefore, writeBefore } from './before.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
+import { ApiError } from '../../../lib/kube/failures.js'
+import { textAt } from '../../../lib/kube/json.js'
+import { type ConfigMap, configMapPath, KUBE_SYSTEM, managerOf, newConfigMap } from '../../../lib/kube/object.js'
+import { type ClusterPlan, nothing, planEdit } from '../../../lib/kube/plan.js'
+import { decodePem } from '../../../lib/x509/pem.js'
+import { BEFORE_ANNOTATION, readBefore, writeBefore } from './before-annotation.js'
 
-export const BUNDLE_MAP = 'kubelet-ca'
+export const BUNDLE_CONFIGMAP = 'kubelet-ca'
 export const BUNDLE_KEY = 'kubelet-ca.crt'
 
 const Before = z.object({ created: z.boolean(), bundle: z.optional(z.string()) })
@@ -22,7 +22,7 @@ export function bundleDigest(pem: string): string {
 }
 
 export async function isPublished(client: KubeClient, namespace: string, bundlePem: string): Promise<boolean> {
-  return holds(await client.find<ConfigMap>(configMapPath(namespace, BUNDLE_MAP)), bundlePem)
+  return holds(await client.find<ConfigMap>(configMapPath(namespace, BUNDLE_CONFIGMAP)), bundlePem)
 }
 
 function holds(map: ConfigMap | undefined, bundlePem: string): boolean {
@@ -36,9 +36,9 @@ function holds(map: ConfigMap | undefined, bundlePem: string): boolean {
 /** kube-system, the given one, and wherever else a copy has certlet's annotation. */
 export async function bundleNamespaces(client: KubeClient, also: string | undefined): Promise<string[]> {
   const ours = (item: unknown) =>
-    textAt(item, 'metadata', 'annotations', BEFORE) && textAt(item, 'metadata', 'namespace')
+    textAt(item, 'metadata', 'annotations', BEFORE_ANNOTATION) && textAt(item, 'metadata', 'namespace')
   const copies = await client
-    .list(`/api/v1/configmaps?fieldSelector=metadata.name%3D${BUNDLE_MAP}`, ours)
+    .list(`/api/v1/configmaps?fieldSelector=metadata.name%3D${BUNDLE_CONFIGMAP}`, ours)
     .catch((error) => {
       if (error instanceof ApiError && error.status === 403) return []
       throw error
@@ -47,8 +47,8 @@ export async function bundleNamespaces(client: KubeClient, also: string | undefi
 }
 
 export async function planPublish(client: KubeClient, namespace: string, bundlePem: string): Promise<ClusterPlan> {
-  const path = configMapPath(namespace, BUNDLE_MAP)
-  const name = `the ConfigMap ${namespace}/${BUNDLE_MAP}`
+  const path = configMapPath(namespace, BUNDLE_CONFIGMAP)
+  const name = `the ConfigMap ${namespace}/${BUNDLE_CONFIGMAP}`
   const current = await client.find<ConfigMap>(path)
   const manager = current && managerOf(current)
   if (manager) {
@@ -56,7 +56,7 @@ export async function planPublish(client: KubeClient, namespace: string, bundleP
     return nothing(`${name} is left to ${manager}. Give it this as ${BUNDLE_KEY}:\n${bundlePem.trimEnd()}`)
   }
   const edit = (found: ConfigMap | undefined): ConfigMap => {
-    const map = found ?? newConfigMap(namespace, BUNDLE_MAP)
+    const map = found ?? newConfigMap(namespace, BUNDLE_CONFIGMAP)
     const bundle = map.data?.[BUNDLE_KEY]
     if (bundle === bundlePem) return map
     if (!readBefore(map, Before)) writeBefore(map, { created: !found, bundle })
@@ -66,7 +66,7 @@ export async function planPublish(client: KubeClient, namespace: string, bundleP
 }
 
 export async function planUnpublish(client: KubeClient, namespace: string): Promise<ClusterPlan> {
-  const path = configMapPath(namespace, BUNDLE_MAP)
+  const path = configMapPath(namespace, BUNDLE_CONFIGMAP)
   const edit = (map: ConfigMap | undefined): ConfigMap | undefined => {
     const before = map && !managerOf(map) && readBefore(map, Before)
     if (!map || !before) return map
@@ -75,6 +75,6 @@ export async function planUnpublish(client: KubeClient, namespace: string): Prom
     writeBefore(map, undefined)
     return { ...map, data: before.bundle === undefined ? others : { ...others, [BUNDLE_KEY]: before.bundle } }
   }
-  const title = `take the bundle out of the ConfigMap ${namespace}/${BUNDLE_MAP}`
+  const title = `take the bundle out of the ConfigMap ${namespace}/${BUNDLE_CONFIGMAP}`
   return planEdit(client, { title, path, current: await client.find<ConfigMap>(path), edit })
 }

@@ -1,21 +1,21 @@
 // `trust remove` gives clients their earlier CA file again, which may not cover what kubelets serve by now.
 
-import type { ClusterApi } from '../../core/context/cluster-api.js'
-import type { Context } from '../../core/context/context.js'
-import { CONCURRENCY } from '../../core/context/node-connections.js'
-import { readChain } from '../../core/folder/ca-store.js'
-import { hasLogin } from '../../core/folder/managers.js'
-import { lookIfListening } from '../../core/node/probe.js'
-import type { RemoteNode } from '../../core/node/remote-node.js'
-import { inParallel } from '../../core/rollout/limits.js'
-import { CertletError, messageOf } from '../../lib/errors.js'
-import { listed, printable, quoted } from '../../lib/text.js'
-import type { Certificate } from '../../lib/x509/certificate.js'
-import { metricsVerifier } from './cluster-verifiers.js'
-import type { ControlPlaneNode } from './control-planes.js'
-import { nameOf, withoutCertlet } from './metrics-change.js'
-import { findMetricsServer, flagsOf } from './metrics-server.js'
-import { accepts, acceptsIssuers } from './verifiers.js'
+import type { ClusterApi } from '../../../core/context/cluster-api.js'
+import type { Context } from '../../../core/context/context.js'
+import { CONCURRENCY } from '../../../core/context/node-connections.js'
+import { readChain } from '../../../core/folder/ca-store.js'
+import { hasLogin } from '../../../core/folder/managers.js'
+import { lookIfListening } from '../../../core/node/probe.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { inParallel } from '../../../core/rollout/limits.js'
+import { CertletError, messageOf } from '../../../lib/errors.js'
+import { listed, printable, quoted } from '../../../lib/text.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import type { ControlPlaneNode } from '../api-server/control-planes.js'
+import { describeMetricsServer, withoutCertlet } from '../metrics-server/change.js'
+import { findMetricsServer, flagsOf } from '../metrics-server/find.js'
+import { accepts, acceptsIssuers } from '../verifiers/control-planes.js'
+import { metricsVerifier } from '../verifiers/in-cluster.js'
 
 interface Narrowing {
   client: string
@@ -28,9 +28,9 @@ const WAY_OUT =
   "the CA file that it goes back to, but never to the cluster's ca.crt: the kubelet CA could then sign an administrator's " +
   'login. With --force, logs, exec or metrics stop working for them.'
 
-export async function refuseRejecting(context: Context, planes: readonly ControlPlaneNode[]): Promise<void> {
+export async function refuseUnsafeRemoval(context: Context, planes: readonly ControlPlaneNode[]): Promise<void> {
   // An API server that is down has nothing to lose.
-  const narrowings = planes.flatMap(({ spec, server, wish, ready }): Narrowing[] => {
+  const narrowings = planes.flatMap(({ spec, server, desired: wish, ready }): Narrowing[] => {
     if (!ready || !wish?.manifest.caFile) return []
     const client = `the API server of ${spec.name}, with ${quoted(wish.manifest.caFile)},`
     return [{ client, now: server.bundle, earlier: wish.trusted ?? [] }]
@@ -65,7 +65,7 @@ async function ofMetricsServer({ client }: ClusterApi): Promise<Narrowing[]> {
   const now = server && !server.manager && (await metricsVerifier(client, server))
   if (!server || !now) return []
   const deployment = withoutCertlet(server.deployment)
-  const name = `${nameOf(server)}, with its earlier flags,`
+  const name = `${describeMetricsServer(server)}, with its earlier flags,`
   return metricsVerifier(client, { ...server, deployment, ...flagsOf(deployment) }).then(
     (found) => (found ? [{ client: name, now: now.trusted, earlier: found.trusted }] : []),
     (error: unknown) => [

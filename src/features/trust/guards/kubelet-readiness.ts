@@ -1,26 +1,26 @@
-import type { ClusterApi } from '../../core/context/cluster-api.js'
-import type { Context } from '../../core/context/context.js'
-import { CONCURRENCY } from '../../core/context/node-connections.js'
-import { usesSigner } from '../../core/folder/managers.js'
-import type { NodeSpec } from '../../core/folder/model.js'
-import type { CertificateManager } from '../../core/managers/certificate-manager.js'
-import { fetchChainDirectly } from '../../core/managers/direct-handshake.js'
-import { expectedFromOutside } from '../../core/managers/enrolled-nodes.js'
-import { certificateManagerOf, repairHintFor } from '../../core/managers/managers.js'
-import { fetchSignerNodeChain, unrecordedSignerNodes } from '../../core/managers/signer-nodes.js'
-import { clientBundle, refuseForeignCa } from '../../core/node/ca-files.js'
-import type { Expected } from '../../core/node/health.js'
-import { shows } from '../../core/node/pair-change.js'
-import { Probe } from '../../core/node/probe.js'
-import type { RemoteNode } from '../../core/node/remote-node.js'
-import { inParallel } from '../../core/rollout/limits.js'
-import { asCertletError, CertletError, messageOf } from '../../lib/errors.js'
-import type { KubeNode } from '../../lib/kube/nodes.js'
-import { listed, plural } from '../../lib/text.js'
-import type { Certificate, Chain } from '../../lib/x509/certificate.js'
-import { trustProblem } from '../../lib/x509/verify.js'
-import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
-import { accepts } from './verifiers.js'
+import type { ClusterApi } from '../../../core/context/cluster-api.js'
+import type { Context } from '../../../core/context/context.js'
+import { CONCURRENCY } from '../../../core/context/node-connections.js'
+import { usesSigner } from '../../../core/folder/managers.js'
+import type { NodeSpec } from '../../../core/folder/model.js'
+import type { CertificateManager } from '../../../core/managers/certificate-manager.js'
+import { fetchChainDirectly } from '../../../core/managers/direct-handshake.js'
+import { expectedFromOutside } from '../../../core/managers/enrolled-nodes.js'
+import { certificateManagerOf, repairHintFor } from '../../../core/managers/managers.js'
+import { fetchSignerNodeChain, unrecordedSignerNodes } from '../../../core/managers/signer-nodes.js'
+import { clientBundle, refuseForeignCa } from '../../../core/node/ca-files.js'
+import type { Expected } from '../../../core/node/health.js'
+import { shows } from '../../../core/node/pair-change.js'
+import { Probe } from '../../../core/node/probe.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { inParallel } from '../../../core/rollout/limits.js'
+import { asCertletError, CertletError, messageOf } from '../../../lib/errors.js'
+import type { KubeNode } from '../../../lib/kube/nodes.js'
+import { listed, plural } from '../../../lib/text.js'
+import type { Certificate, Chain } from '../../../lib/x509/certificate.js'
+import { trustProblem } from '../../../lib/x509/verify.js'
+import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from '../cluster-ca.js'
+import { accepts } from '../verifiers/control-planes.js'
 
 export interface Expiry {
   node: string
@@ -175,7 +175,7 @@ export function describeFailing({ failing }: Readiness): string {
   return `${plural(failing.length, 'Node')} would fail verification: ${listed(named, MAX_NAMED)}`
 }
 
-export function notReady(readiness: Readiness): CertletError {
+export function notReadyError(readiness: Readiness): CertletError {
   const fixes = new Set(readiness.failing.map(({ fix }) => fix))
   const force =
     readiness.passing.length > 0

@@ -1,22 +1,24 @@
 import { listAt, textAt } from '../../../lib/kube/json.js'
-import { flagValues, type Preference, preferenceOf } from '../endpoints.js'
-import { CA_FLAG } from '../cluster-configuration.js'
+import { type AddressTypes, addressTypesOf, flagValues } from '../endpoints.js'
+import { CA_FLAG } from '../objects/cluster-configuration.js'
 
 export const MIRROR_PODS = '/api/v1/namespaces/kube-system/pods?labelSelector=component%3Dkube-apiserver'
 
-export function readApiServer(pod: unknown): (Client & { node: string; caFile: string | undefined }) | undefined {
+export function readApiServer(
+  pod: unknown,
+): (KubeletClient & { node: string; caFile: string | undefined }) | undefined {
   const container = listAt(pod, 'spec', 'containers').find((each) => textAt(each, 'name') === 'kube-apiserver')
   const node = textAt(pod, 'spec', 'nodeName')
   if (!container || !node) return undefined
   const caFile = flagValues(container, CA_FLAG).at(-1)
   const clusterCaOnly = !!caFile && caFile === flagValues(container, 'client-ca-file').at(-1)
-  return { name: `kube-apiserver-${node}`, node, caFile, clusterCaOnly, preference: preferenceOf(container) }
+  return { name: `kube-apiserver-${node}`, node, caFile, clusterCaOnly, addressTypes: addressTypesOf(container) }
 }
 
 /** A program that dials kubelets. */
-export interface Client {
+export interface KubeletClient {
   name: string
-  preference: Preference
+  addressTypes: AddressTypes
   /** It verifies them, but by the cluster's own CA. */
   clusterCaOnly: boolean
 }

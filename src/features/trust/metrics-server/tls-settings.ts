@@ -1,8 +1,8 @@
 // The parts of metrics-server's Deployment that decide whom it trusts. Pure.
 import * as z from 'zod/mini'
-import { annotate, type KubeObject, type Metadata } from '../../lib/kube/object.js'
-import { CA_FLAG } from './cluster-configuration.js'
-import { BUNDLE_KEY, BUNDLE_MAP } from './published.js'
+import { annotate, type KubeObject, type Metadata } from '../../../lib/kube/object.js'
+import { BUNDLE_CONFIGMAP, BUNDLE_KEY } from '../objects/bundle-configmap.js'
+import { CA_FLAG } from '../objects/cluster-configuration.js'
 
 const Named = z.looseObject({ name: z.string() })
 type Named = z.infer<typeof Named>
@@ -25,26 +25,26 @@ export interface Deployment extends KubeObject {
 }
 
 const LISTS = ['command', 'args'] as const
-export const Wiring = z.object({
+export const TlsSettings = z.object({
   words: z.array(z.object({ list: z.enum(LISTS), index: z.number(), word: z.string() })),
   volume: z.optional(Named),
   mount: z.optional(Named),
   digest: z.optional(z.string()),
 })
-export type Wiring = z.infer<typeof Wiring>
+export type TlsSettings = z.infer<typeof TlsSettings>
 
 /** metrics-server reads its CA file once. This annotation of its pods restarts it for a new bundle. */
-export const DIGEST = 'certlet/bundle'
+export const BUNDLE_ANNOTATION = 'certlet/bundle'
 const NAME = 'certlet-kubelet-ca'
 const FOLDER = '/etc/certlet'
 export const BUNDLE_FILE = `${FOLDER}/${BUNDLE_KEY}`
 export const CA_ARG = `--${CA_FLAG}=${BUNDLE_FILE}`
-export const VOLUME = { name: NAME, configMap: { name: BUNDLE_MAP } }
+export const VOLUME = { name: NAME, configMap: { name: BUNDLE_CONFIGMAP } }
 export const MOUNT = { name: NAME, mountPath: FOLDER, readOnly: true }
 export const INSECURE_FLAG = 'kubelet-insecure-tls'
 
 /** By its image or command first: an addon-resizer beside it is often called metrics-server-nanny. */
-export function serverOf({ spec }: Deployment): Container | undefined {
+export function metricsContainer({ spec }: Deployment): Container | undefined {
   const { containers } = spec.template.spec
   const runsIt = ({ image = '', command = [] }: Container): boolean =>
     [image, command[0] ?? ''].some((text) => /(?:^|[/-])metrics-server(?:-\w+)?(?:[:@][^/]*)?$/.test(text))
@@ -54,7 +54,7 @@ export function serverOf({ spec }: Deployment): Container | undefined {
 /** Kubernetes' flag parser takes underscores for dashes. */
 export const flagName = (word: string): string | undefined => /^--([\w-]+)(?:=|$)/.exec(word)?.[1]?.replaceAll('_', '-')
 
-function wordsOf(container: Container): Wiring['words'] {
+function tlsArguments(container: Container): TlsSettings['words'] {
   const all = LISTS.flatMap((list) => (container[list] ?? []).map((word, index) => ({ list, index, word })))
   return all.filter(({ word }, position) => {
     const previous = all[position - 1]?.word ?? ''
@@ -64,33 +64,37 @@ function wordsOf(container: Container): Wiring['words'] {
   })
 }
 
-export function readWiring({ spec: { template } }: Deployment, container: Container): Wiring {
+export function readTlsSettings({ spec: { template } }: Deployment, container: Container): TlsSettings {
   return {
-    words: wordsOf(container),
+    words: tlsArguments(container),
     volume: template.spec.volumes?.find(({ name }) => name === NAME),
     mount: container.volumeMounts?.find(({ name }) => name === NAME),
-    digest: template.metadata.annotations?.[DIGEST],
+    digest: template.metadata.annotations?.[BUNDLE_ANNOTATION],
   }
 }
 
 /** The CA flag takes the place of the first flag that goes. A volume that is there has the API server's defaults. */
-export function verifyingWiring(now: Wiring, container: Container, digest: string): Wiring {
+export function verifyingSettings(now: TlsSettings, container: Container, digest: string): TlsSettings {
   const place = now.words[0] ?? { list: 'args', index: container.args?.length ?? 0 }
   return { words: [{ ...place, word: CA_ARG }], volume: now.volume ?? VOLUME, mount: now.mount ?? MOUNT, digest }
 }
 
 /** Leaves all else as it is, so that going back does not also undo an upgrade made since. */
-export function setWiring({ spec: { template } }: Deployment, container: Container, wiring: Wiring): void {
-  const old = wordsOf(container)
+export function writeTlsSettings(
+  { spec: { template } }: Deployment,
+  container: Container,
+  settings: TlsSettings,
+): void {
+  const old = tlsArguments(container)
   for (const list of LISTS) {
     const words = container[list] ?? []
     for (const each of old.toReversed()) if (each.list === list) words.splice(each.index, 1)
-    for (const each of wiring.words) if (each.list === list) words.splice(each.index, 0, each.word)
+    for (const each of settings.words) if (each.list === list) words.splice(each.index, 0, each.word)
     setList(container, list, words)
   }
-  setList(template.spec, 'volumes', replaced(template.spec.volumes, wiring.volume))
-  setList(container, 'volumeMounts', replaced(container.volumeMounts, wiring.mount))
-  annotate(template.metadata, DIGEST, wiring.digest)
+  setList(template.spec, 'volumes', replaced(template.spec.volumes, settings.volume))
+  setList(container, 'volumeMounts', replaced(container.volumeMounts, settings.mount))
+  annotate(template.metadata, BUNDLE_ANNOTATION, settings.digest)
 }
 
 function replaced(list: Named[] = [], item: Named | undefined): Named[] {

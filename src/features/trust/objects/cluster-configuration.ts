@@ -1,7 +1,7 @@
 import { type Document, isCollection } from 'yaml'
-import { parseYamlDocument } from '../../lib/bounded-yaml.js'
-import { CertletError } from '../../lib/errors.js'
-import { at, listAt, textAt } from '../../lib/kube/json.js'
+import { parseYamlDocument } from '../../../lib/bounded-yaml.js'
+import { CertletError } from '../../../lib/errors.js'
+import { at, listAt, textAt } from '../../../lib/kube/json.js'
 
 export const CA_FLAG = 'kubelet-certificate-authority'
 const VOLUME = 'certlet-kubelet-ca'

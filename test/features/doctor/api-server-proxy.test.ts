@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest'
 import { checkApiServerProxy } from '../../../src/features/doctor/api-server-proxy.js'
 import { Audit } from '../../../src/features/doctor/audit.js'
-import { listEndpoints } from '../../../src/features/trust/endpoints.js'
+import { listKubeletEndpoints } from '../../../src/features/trust/endpoints.js'
 import { KubeClient } from '../../../src/lib/kube/client.js'
 import { loadKubeconfig } from '../../../src/lib/kube/kubeconfig.js'
 import { nodeObject, startApiServer } from '../../support/api-server.js'
@@ -26,7 +26,7 @@ async function check(variables, { flags = [BY_IP], envFrom } = {}) {
   })
   const client = new KubeClient(await loadKubeconfig({ kubeconfig: api.kubeconfig() }), 30_000)
   const audit = new Audit()
-  await checkApiServerProxy(audit, client, await listEndpoints(client)).finally(() => client.close())
+  await checkApiServerProxy(audit, client, await listKubeletEndpoints(client)).finally(() => client.close())
   return { findings: audit.findings, notes: audit.notes }
 }
 

@@ -1,14 +1,14 @@
 // CAs that are not this folder's, and that clients trust already.
 
-import type { ClusterApi } from '../../core/context/cluster-api.js'
-import type { Context } from '../../core/context/context.js'
-import { among, isReplaced, type OwnCas } from '../../core/node/ca-files.js'
-import type { Certificate } from '../../lib/x509/certificate.js'
-import { readClusterCas } from './cluster-ca.js'
-import { metricsVerifier } from './cluster-verifiers.js'
-import { findMetricsServer } from './metrics-server.js'
-import type { Readiness } from './readiness.js'
-import { accepts, apiServersIn, type ControlPlaneReports } from './verifiers.js'
+import type { ClusterApi } from '../../../core/context/cluster-api.js'
+import type { Context } from '../../../core/context/context.js'
+import { among, isReplaced, type OwnCas } from '../../../core/node/ca-files.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import { readClusterCas } from '../cluster-ca.js'
+import type { Readiness } from '../guards/kubelet-readiness.js'
+import { findMetricsServer } from '../metrics-server/find.js'
+import { accepts, apiServerVerifiers, type ControlPlaneReports } from './control-planes.js'
+import { metricsVerifier } from './in-cluster.js'
 
 export interface OtherCas {
   /** A kubelet may rest on any of these. */
@@ -29,7 +29,7 @@ export async function findOtherCas(
   // Trusting the cluster's CA has a price, so metrics-server's default does not pass it on to the API servers.
   const clusterCas = metrics ? await readClusterCas(client) : []
   const ofMetricsServer = metrics?.trusted.filter((ca) => !among(clusterCas, ca)) ?? []
-  const all = [...apiServersIn(reports).known.flatMap(({ trusted }) => trusted), ...ofMetricsServer]
+  const all = [...apiServerVerifiers(reports).known.flatMap(({ trusted }) => trusted), ...ofMetricsServer]
   const others = [...new Map(all.map((ca) => [ca.fingerprint, ca])).values()].filter(
     (ca) => !cas.everHad(ca) && !among([...cas.clusterCas, ...(cas.withdrawn ?? [])], ca),
   )

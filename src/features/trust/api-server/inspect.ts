@@ -27,9 +27,9 @@ export const READ_LOGS = "Read the API server's log in /var/log/pods on that nod
 const MAX_MANIFEST_BYTES = 256 * 1024
 
 /** Undefined on a node that has no manifest for one. Waits up to `patienceMs` for a change that is under way. */
-export async function inspectApiServer(node: RemoteNode, patienceMs: number): Promise<ApiServer | undefined> {
-  const parameters = { max_bytes: MAX_MANIFEST_BYTES, timeout: Math.ceil(patienceMs / SECOND) }
-  const reply = await node.run('inspect_api_server', parameters, stepsFor(node, patienceMs))
+export async function inspectApiServer(node: RemoteNode, lockTimeoutMs: number): Promise<ApiServer | undefined> {
+  const parameters = { max_bytes: MAX_MANIFEST_BYTES, timeout: Math.ceil(lockTimeoutMs / SECOND) }
+  const reply = await node.run('inspect_api_server', parameters, stepsFor(node, lockTimeoutMs))
   if (reply.has('odd-manifest')) throw unusualManifest('it is a symbolic link, or larger than 256 KiB')
   const [text] = reply.all('manifest')
   if (text === undefined) return undefined
@@ -66,7 +66,7 @@ export async function readCaFile(node: RemoteNode, manifest: Manifest, path: str
   return file ? (await node.runAgainIfDropped('read_ca_file', { ca_file: file })).certificates('certificates') : []
 }
 
-export function accessTo(manifest: Manifest): Parameters {
+export function connectionParameters(manifest: Manifest): Parameters {
   return {
     api_address: manifest.address,
     client_cert: manifest.fileOf(CLIENT_FLAG),
@@ -76,21 +76,33 @@ export function accessTo(manifest: Manifest): Parameters {
 
 /** Asks from the node, since a load balancer could lead to another API server. Returns the complaint, if there is one. */
 export async function askApiServer(node: RemoteNode, manifest: Manifest, path: string): Promise<string | undefined> {
-  const reply = await node.run('ask_api_server', { ...accessTo(manifest), path }, stepsFor(node, 10 * SECOND))
+  const reply = await node.run(
+    'ask_api_server',
+    { ...connectionParameters(manifest), path },
+    stepsFor(node, 10 * SECOND),
+  )
   if (reply.has('ok')) return undefined
   const answer = reply.text('answer') ?? ''
   return lastLine(/"message": ?"((?:[^"\\]|\\.)*)/.exec(answer)?.[1] ?? answer) || 'no answer'
 }
 
 /** A request through this very API server to the kubelet of `witness`. Without one, being ready is proof enough. */
-export async function proveApiServer(node: RemoteNode, manifest: Manifest, witness: string | undefined): Promise<void> {
+export async function proveApiServer(
+  node: RemoteNode,
+  manifest: Manifest,
+  proofNode: string | undefined,
+): Promise<void> {
   const deadline = Date.now() + node.options.timeoutMs
   for (;;) {
-    const complaint = await askApiServer(node, manifest, witness ? `/api/v1/nodes/${witness}/proxy/healthz` : '/readyz')
+    const complaint = await askApiServer(
+      node,
+      manifest,
+      proofNode ? `/api/v1/nodes/${proofNode}/proxy/healthz` : '/readyz',
+    )
     if (complaint === undefined) return
     // A server that has just started may not know its roles yet. A rejected certificate is final.
     if (complaint.includes('x509') || Date.now() > deadline) {
-      const failed = witness ? `cannot reach the kubelet of ${witness}` : 'is not ready'
+      const failed = proofNode ? `cannot reach the kubelet of ${proofNode}` : 'is not ready'
       throw new CertletError('api-server-unproven', `the API server ${failed}: ${complaint}`, READ_LOGS)
     }
     await sleep(SECOND)
