@@ -1,4 +1,4 @@
-// YAML is parsed here, within limits. The library has none, and holds some hundreds of bytes for each token.
+// Parses YAML within limits. The library has none, and uses hundreds of bytes of memory for each token.
 import {
   Composer,
   type CST,
@@ -12,13 +12,13 @@ import {
   YAMLParseError,
 } from 'yaml'
 
-export type YamlOptions = ParseOptions & DocumentOptions & SchemaOptions
+type YamlOptions = ParseOptions & DocumentOptions & SchemaOptions
 
 const MAX_DEPTH = 100
 const MAX_ENTRIES = 100_000
 const BASE_TOKENS = 250_000
 /** Enough for a node with every setting and 100 SANs. */
-const TOKENS_AN_ENTRY = 600
+const TOKENS_PER_ENTRY = 600
 const MAX_TOKENS = 6_000_000
 const MAX_VALUE_LENGTH = 2 * 2 ** 20
 const NAME_KEYS = new Set(['name', '"name"', "'name'"])
@@ -33,23 +33,23 @@ export class YamlLimitError extends YAMLParseError {
   }
 }
 
-/** The parser's own message may quote a secret. */
+/** Describes an error without the parser's own message, which may quote a secret. */
 export function unquotedCause(error: YAMLError): string {
   return error instanceof YamlLimitError ? error.message : `bad YAML (${error.code.toLowerCase().replaceAll('_', ' ')})`
 }
 
-/** Every document, and at least one. Throws a YamlLimitError. */
+/** Returns every document, and at least one. Throws a YamlLimitError past a limit. */
 export function composeYaml(
   text: string,
   options: YamlOptions,
   maxTokens: number,
-  maxInEntry = maxTokens,
+  maxTokensInEntry = maxTokens,
 ): Document.Parsed[] {
   const { stackTraceLimit } = Error
-  // Each stray comma becomes an Error, and its stack would cost far more than its token.
+  // The parser makes an Error for each stray comma, and its stack trace would cost far more than the token.
   Error.stackTraceLimit = 0
   try {
-    return [...new Composer(options).compose(tokensOf(text, options, maxTokens, maxInEntry), true, text.length)]
+    return [...new Composer(options).compose(tokensOf(text, options, maxTokens, maxTokensInEntry), true, text.length)]
   } finally {
     Error.stackTraceLimit = stackTraceLimit
   }
@@ -60,7 +60,7 @@ function* tokensOf(
   text: string,
   { lineCounter }: YamlOptions,
   maxTokens: number,
-  maxInEntry: number,
+  maxTokensInEntry: number,
 ): Generator<CST.Token> {
   const parser = new Parser(lineCounter?.addNewLine)
   lineCounter?.addNewLine(0)
@@ -70,7 +70,7 @@ function* tokensOf(
       throw new YamlLimitError(parser.offset, 'size', 'a value is larger than 2 MiB')
     yield* parser.next(lexeme)
     if (NAME_KEYS.has(lexeme)) entryStart = count
-    if (++count > maxTokens || count - entryStart > maxInEntry)
+    if (++count > maxTokens || count - entryStart > maxTokensInEntry)
       throw new YamlLimitError(parser.offset, 'size', 'the YAML has too many values')
     if (parser.stack.length > MAX_DEPTH)
       throw new YamlLimitError(parser.offset, 'depth', 'values are nested more than 100 deep')
@@ -78,7 +78,7 @@ function* tokensOf(
   yield* parser.end()
 }
 
-/** As the library's `parseDocument`, with plain errors. Past a limit, the document is empty and has a YamlLimitError. */
+/** Like the library's `parseDocument`. Past a limit, the document is empty and has a YamlLimitError. */
 export function parseYamlDocument(text: string, options: YamlOptions = {}): Document.Parsed {
   let documents: Document.Parsed[]
   try {
@@ -95,23 +95,23 @@ export function parseYamlDocument(text: string, options: YamlOptions = {}): Docu
   return first
 }
 
-/** As the library's `parse`. */
+/** Like the library's `parse`, within the limits. */
 export function parseYamlValue(text: string, options: YamlOptions = {}): unknown {
   const document = parseYamlDocument(text, { logLevel: 'error', ...options })
   if (document.errors[0]) throw document.errors[0]
   return document.toJS()
 }
 
-/** A real certlet.yaml or kubeconfig is large only by its named entries, so any other large text is refused early. */
+/** A real certlet.yaml or kubeconfig is large only if it has many named entries, so the limit grows with those. */
 function tokenLimit(text: string): number {
-  const entries = entriesIn(text)
+  const entries = countNamedEntries(text)
   if (entries > MAX_ENTRIES) throw new YamlLimitError(0, 'size', 'there are more than 100,000 named entries')
-  return Math.min(BASE_TOKENS + TOKENS_AN_ENTRY * entries, MAX_TOKENS)
+  return Math.min(BASE_TOKENS + TOKENS_PER_ENTRY * entries, MAX_TOKENS)
 }
 
-export const hasTooManyEntries = (text: string): boolean => entriesIn(text) > MAX_ENTRIES
+export const hasTooManyEntries = (text: string): boolean => countNamedEntries(text) > MAX_ENTRIES
 
-function entriesIn(text: string): number {
+function countNamedEntries(text: string): number {
   const key = /\bname["']? *:/g
   let entries = 0
   while (key.test(text)) entries++

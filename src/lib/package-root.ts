@@ -8,9 +8,9 @@ function findRoot(folder: string): string {
   return existsSync(join(folder, 'package.json')) || dirname(folder) === folder ? folder : findRoot(dirname(folder))
 }
 
-/** The single executable has none: it holds its own files, and reads no package that happens to lie around it. */
+/** Undefined in the single executable, which embeds its files and must not read a package that lies nearby. */
 export const packageRoot = isSea() ? undefined : findRoot(dirname(fileURLToPath(import.meta.url)))
 
-/** The words that start this same certlet. */
+/** The command line that starts this same certlet. */
 export const ownCommand: readonly [program: string, ...args: string[]] =
   packageRoot === undefined ? [process.execPath] : [process.execPath, join(packageRoot, 'bin', 'run.js')]

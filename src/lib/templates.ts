@@ -5,7 +5,7 @@ import { packageRoot } from './package-root.js'
 
 const onDisk = packageRoot === undefined ? undefined : join(packageRoot, 'templates')
 
-/** A file of templates/, by its path from there: "node/common.sh". The single executable holds them all. */
+/** Reads a file by its path in templates/, such as "node/common.sh". The single executable embeds them all. */
 export function readTemplate(path: string): string {
   return onDisk === undefined ? getAsset(`templates/${path}`, 'utf8') : readFileSync(join(onDisk, path), 'utf8')
 }

@@ -1,4 +1,6 @@
-/** Shows control and direction characters as escapes, so that foreign text cannot drive a terminal or forge a line. */
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js'
+
+/** Escapes control and direction characters, so that untrusted text cannot drive a terminal or forge a line. */
 export function printable(text: string): string {
   return text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (character) => {
     const code = character.codePointAt(0) ?? 0
@@ -29,21 +31,28 @@ export function day(date: Date): string {
   return date.toISOString().slice(0, 10)
 }
 
-/** One word for a POSIX shell, whatever the text holds. */
+/** Quotes any text as one word for a POSIX shell. */
 export function shellQuote(text: string): string {
-  if (text.includes('\0')) throw new Error('a shell word cannot hold a NUL character')
+  // UTF-16 without a byte-order mark decodes with a NUL beside each character, and would be misread.
+  if (text.slice(0, 2).includes('\0')) throw new Error('a shell word cannot hold a NUL character')
   return `'${text.replaceAll("'", `'\\''`)}'`
 }
 
-function encodingOf([first, second]: Uint8Array): string {
-  const little = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0)
-  const big = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0)
-  return little ? 'utf-16le' : big ? 'utf-16be' : 'utf-8'
+export const NOT_TEXT = 'it is binary, or UTF-16 without a byte-order mark; save it as UTF-8 text'
+
+/**
+ * Decodes UTF-8, or the encoding that a byte-order mark names, and turns every line ending into "\n". Invalid bytes
+ * become U+FFFD. Never fails, so it suits a file that may be binary.
+ */
+export function decodeLeniently(bytes: Uint8Array): string {
+  return legacyHookDecode(bytes).replace(/\r\n?/g, '\n')
 }
 
-/** Reads a text file as editors save it: UTF-8 or UTF-16, with or without a BOM, with any line ending. */
+/** Decodes a file that must be text. The caller adds the file's name to the error. */
 export function decodeText(bytes: Uint8Array): string {
-  return new TextDecoder(encodingOf(bytes)).decode(bytes).replace(/\r\n?/g, '\n')
+  const text = decodeLeniently(bytes)
+  if (text.includes('\0')) throw new Error(NOT_TEXT)
+  return text
 }
 
 export function lineAt(text: string, offset: number): number {
@@ -52,33 +61,18 @@ export function lineAt(text: string, offset: number): number {
   return line
 }
 
-/** The first line with bytes that `decodeText` cannot read, and would turn into U+FFFD. */
-export function firstUndecodableLine(bytes: Buffer): number | undefined {
-  const encoding = encodingOf(bytes)
-  try {
-    new TextDecoder(encoding, { fatal: true }).decode(bytes)
-    return undefined
-  } catch {
-    // A U+FFFD that the file itself holds is no loss.
-    const text = decodeText(
-      encoding === 'utf-8' ? Buffer.from(bytes.toString('latin1').replaceAll('\xef\xbf\xbd', '?'), 'latin1') : bytes,
-    )
-    return lineAt(text, text.indexOf('\uFFFD'))
-  }
-}
-
-const globs = new Map<string, RegExp>()
+const compiledGlobs = new Map<string, RegExp>()
 
 /** `*` stands for any run of characters and `?` for one. */
 export function matchesGlob(text: string, glob: string): boolean {
-  let pattern = globs.get(glob)
+  let pattern = compiledGlobs.get(glob)
   if (!pattern) {
     const source = glob
       .replace(/[\\^$.+()[\]{}|]/g, '\\$&')
       .replace(/\*+/g, '.*')
       .replaceAll('?', '.')
     pattern = new RegExp(`^${source}$`, 's')
-    globs.set(glob, pattern)
+    compiledGlobs.set(glob, pattern)
   }
   return pattern.test(text)
 }

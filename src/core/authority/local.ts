@@ -8,19 +8,16 @@ import type { Authority } from './authority.js'
 /** Signs with the cluster folder's own CA. `chain` follows each leaf. */
 export function localAuthority(ca: Issuer, chain: readonly Certificate[] = []): Authority {
   return {
-    async issue({ nodeName, request, key, names, lifetimeMs, identity, verbatim }) {
-      const forbidden = forbiddenName(ca.certificate, names)
+    async issue(order) {
+      const forbidden = forbiddenName(ca.certificate, order.names)
       if (forbidden !== undefined) {
         throw new CertletError(
           'name-not-permitted',
           `the CA's name constraints forbid ${forbidden}, so clients would reject the certificate`,
-          'Use a CA that permits all the names of the node, localhost and its loopback addresses too.',
+          'Use a CA that permits all the names of the node, including localhost and the loopback addresses.',
         )
       }
-      return [
-        issueLeaf(ca, { nodeName, publicKey: key ?? requestedKey(request), names, lifetimeMs, identity, verbatim }),
-        ...chain,
-      ]
+      return [issueLeaf(ca, { ...order, publicKey: order.key ?? requestedKey(order.request) }), ...chain]
     },
   }
 }

@@ -6,11 +6,11 @@ import type { ClusterFolder } from '../folder/folder.js'
 import type { Authority } from './authority.js'
 import { localAuthority } from './local.js'
 
-/** Who signs for a cluster folder. */
+/** The authority of a cluster folder, with its CA. */
 export interface Signer {
   authority: Authority
   certificate: Certificate
-  /** For control planes; undefined where they are not to have the key. */
+  /** The CA key for control planes. Undefined if they are not to have it. */
   keyPem: string | undefined
 }
 
@@ -31,7 +31,7 @@ export async function openSigner(
   return { authority: localAuthority(ca, chain), certificate: ca.certificate, keyPem }
 }
 
-/** A control plane holds the key in the clear, so an encrypted one goes there only if certlet.yaml says so. */
+/** A control plane stores the key unencrypted, so an encrypted key goes there only if certlet.yaml says so. */
 export function sharesKey(folder: ClusterFolder, encrypted: boolean): boolean {
   return folder.settings.caKeyOnControlPlanes && (!encrypted || folder.hasExplicitSetting('caKeyOnControlPlanes'))
 }

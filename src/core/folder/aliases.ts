@@ -4,8 +4,8 @@ import type { NodeSpec } from './model.js'
 export type AddressesOf = (node: NodeSpec) => string[]
 
 /**
- * The recorded node that a Node of an unknown name is, by the Node's name: an inventory may have used an alias.
- * An InternalIP is a claim, so it counts only where no other Node, and no other recorded node, contests it.
+ * Matches Nodes of unknown names to recorded nodes by address, because an inventory may have used an alias. A Node sets
+ * its own InternalIP, so a match counts only if no other Node or recorded node has that address.
  */
 export function findAliases(
   recorded: readonly NodeSpec[],
@@ -13,20 +13,22 @@ export function findAliases(
   addressesOf: AddressesOf,
 ): Map<string, NodeSpec> {
   const known = new Set(recorded.map(({ name }) => name))
-  const strangers = nodes.filter(({ name, internalIp }) => internalIp && !known.has(name))
-  if (strangers.length === 0) return new Map()
-  const owners = soleValues(recorded.flatMap((node) => addressesOf(node).map((address) => [address, node] as const)))
+  const unknown = nodes.filter(({ name, internalIp }) => internalIp && !known.has(name))
+  if (unknown.length === 0) return new Map()
+  const owners = unambiguousMap(
+    recorded.flatMap((node) => addressesOf(node).map((address) => [address, node] as const)),
+  )
   const named = new Set(nodes.map(({ name }) => name))
-  const claims = strangers.flatMap(({ name, internalIp }) => {
+  const claims = unknown.flatMap(({ name, internalIp }) => {
     const owner = owners.get(internalIp ?? '')
     return owner && !named.has(owner.name) ? [[owner, name] as const] : []
   })
-  return new Map([...soleValues(claims)].map(([owner, name]) => [name, owner]))
+  return new Map([...unambiguousMap(claims)].map(([owner, name]) => [name, owner]))
 }
 
-/** Without the keys that have several different values. */
-function soleValues<K, V>(pairs: readonly (readonly [K, V])[]): Map<K, V> {
-  const sole = new Map(pairs)
-  for (const [key, value] of pairs) if (sole.get(key) !== value) sole.delete(key)
-  return sole
+/** A map without the keys that have several different values. */
+function unambiguousMap<K, V>(pairs: readonly (readonly [K, V])[]): Map<K, V> {
+  const map = new Map(pairs)
+  for (const [key, value] of pairs) if (map.get(key) !== value) map.delete(key)
+  return map
 }

@@ -1,27 +1,26 @@
 import { join } from 'node:path'
 import * as z from 'zod/mini'
-import { type Certificate, parseCertificates, toPem } from '../../lib/x509/certificate.js'
+import { type Certificate, holdsCertificates, parseCertificates, toPem } from '../../lib/x509/certificate.js'
 import { STATE } from './storage/append-log.js'
-import { writeDurably } from './storage/durable.js'
-import { readStateFile } from './storage/state-file.js'
+import { readStateFile, writeStateFile } from './storage/state-file.js'
 
 export const CA_ROTATION = `${STATE}/ca-rotation.json`
 const VERSION = 1
 
-const FORWARD = ['publishing', 'waiting', 'reissuing', 'overlap', 'retiring'] as const
-const BACK = ['republishing', 'reverting', 'withdrawing'] as const
-export type RotationStage = (typeof FORWARD | typeof BACK)[number]
+const FORWARD_STAGES = ['publishing', 'waiting', 'reissuing', 'overlap', 'retiring'] as const
+const ABORT_STAGES = ['republishing', 'reverting', 'withdrawing'] as const
+export type RotationStage = (typeof FORWARD_STAGES | typeof ABORT_STAGES)[number]
 
 /** How clients get from one CA to the other. On the last two paths the old CA is dropped at once. */
 const PATHS = ['cross-signed', 'bundle-first', 'expired', 'compromised'] as const
 export type RotationPath = (typeof PATHS)[number]
 
-/** Where a CA's key was last seen. A node's copy of a `lost` one may be the only one. */
-const KEY_PLACES = ['folder', 'elsewhere', 'lost'] as const
+/** Where a CA's key was last seen. If it is `lost`, a node may hold the only copy. */
+const KEY_LOCATIONS = ['folder', 'elsewhere', 'lost'] as const
 
 export interface KnownCa {
   certificate: Certificate
-  key: (typeof KEY_PLACES)[number]
+  key: (typeof KEY_LOCATIONS)[number]
 }
 
 export interface Rotation {
@@ -34,42 +33,30 @@ export interface Rotation {
   /** What is sent after a leaf of the old CA, and after one of the new. */
   fromChain: Certificate[]
   toChain: Certificate[]
-  /** CAs in the bundle that take no part. */
+  /** The CAs in the bundle that are not part of the rotation. */
   others: Certificate[]
 }
 
 export interface CaHistory {
-  /** The CAs of rotations that are over. */
+  /** The CAs of past rotations. */
   earlier: KnownCa[]
   rotation?: Rotation | undefined
   /** How the last rotation ended. */
   ended?: 'finished' | 'aborted' | undefined
 }
 
-function parseIfWhole(pem: string): Certificate[] | undefined {
-  try {
-    return parseCertificates(pem)
-  } catch {
-    return undefined
-  }
-}
-
-const whole = z.string().check(z.refine((pem) => parseIfWhole(pem) !== undefined))
-const certificates = z.pipe(whole, z.transform(parseCertificates))
+const pem = z.string().check(z.refine((text) => text === '' || holdsCertificates(text)))
+const certificates = z.pipe(pem, z.transform(parseCertificates))
 const certificate = z.pipe(
-  z.pipe(
-    certificates,
-    z.transform((list): Certificate | undefined => list[0]),
-  ),
-  z.custom<Certificate>((first) => first !== undefined),
+  z.string().check(z.refine(holdsCertificates)),
+  z.transform((text) => parseCertificates(text)[0] as Certificate),
 )
-const knownCa = z.object({ certificate, key: z.enum(KEY_PLACES) })
+const knownCa = z.object({ certificate, key: z.enum(KEY_LOCATIONS) })
 const schema = z.object({
-  version: z.literal(VERSION),
   earlier: z.array(knownCa),
   rotation: z.optional(
     z.object({
-      stage: z.enum([...FORWARD, ...BACK]),
+      stage: z.enum([...FORWARD_STAGES, ...ABORT_STAGES]),
       path: z.enum(PATHS),
       began: z.iso.datetime({ offset: true }),
       from: knownCa,
@@ -82,7 +69,7 @@ const schema = z.object({
   ended: z.optional(z.enum(['finished', 'aborted'])),
 })
 
-export const isAborting = ({ stage }: Rotation): boolean => BACK.some((back) => back === stage)
+export const isAborting = ({ stage }: Rotation): boolean => ABORT_STAGES.some((back) => back === stage)
 export const hasOverlap = ({ path }: Rotation): boolean => path === 'cross-signed' || path === 'bundle-first'
 
 /** Every CA that has taken part in a rotation, each as it was last recorded. */
@@ -101,7 +88,6 @@ export function readCaHistory(dir: string): CaHistory {
 export function writeCaHistory(dir: string, { earlier, rotation, ended }: CaHistory): void {
   const stored = ({ certificate, key }: KnownCa): object => ({ certificate: certificate.pem, key })
   const document = {
-    version: VERSION,
     rotation: rotation && {
       ...rotation,
       from: stored(rotation.from),
@@ -113,5 +99,5 @@ export function writeCaHistory(dir: string, { earlier, rotation, ended }: CaHist
     ended,
     earlier: earlier.map(stored),
   }
-  writeDurably(join(dir, CA_ROTATION), `${JSON.stringify(document, null, 2)}\n`)
+  writeStateFile(join(dir, CA_ROTATION), VERSION, document)
 }

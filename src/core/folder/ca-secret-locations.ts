@@ -5,11 +5,11 @@ import { withFolderLock } from './lock/folder-lock.js'
 import { STATE } from './storage/append-log.js'
 import { readStateFile, writeStateFile } from './storage/state-file.js'
 
-/** Where `pki push` put the CA. */
+/** A Secret to which `pki push` wrote the CA. */
 export interface CaSecretLocation {
   namespace: string
   name: string
-  /** In the infrastructure cluster, not in the folder's own. */
+  /** Whether it is in KubeVirt's infrastructure cluster, not in the folder's own. */
   infra: boolean
 }
 
@@ -17,7 +17,6 @@ export const SECRET_RECORD = `${STATE}/ca-secrets.json`
 const VERSION = 1
 
 const schema = z.object({
-  version: z.literal(VERSION),
   secrets: z.array(
     z.object({
       namespace: z.string().check(z.refine(isNamespace)),
@@ -35,11 +34,11 @@ export function readCaSecretLocations(dir: string): CaSecretLocation[] {
   return readStateFile(join(dir, SECRET_RECORD), VERSION, schema, repair)?.secrets ?? []
 }
 
-export function recordCaSecretLocation(dir: string, place: CaSecretLocation, remembered: boolean): Promise<void> {
+export function recordCaSecretLocation(dir: string, location: CaSecretLocation, exists: boolean): Promise<void> {
   return withFolderLock(dir, () => {
     const known = readCaSecretLocations(dir)
-    if (known.some((each) => isSameLocation(each, place)) === remembered) return
-    const secrets = remembered ? [...known, place] : known.filter((each) => !isSameLocation(each, place))
+    if (known.some((each) => isSameLocation(each, location)) === exists) return
+    const secrets = exists ? [...known, location] : known.filter((each) => !isSameLocation(each, location))
     writeStateFile(join(dir, SECRET_RECORD), VERSION, secrets.length > 0 ? { secrets } : undefined)
   })
 }

@@ -4,17 +4,17 @@ import { join, resolve } from 'node:path'
 import { codeOf, InputError, messageOf } from '../../lib/errors.js'
 import { day, printable } from '../../lib/text.js'
 import type { Prompter } from '../../lib/transport/prompt-clock.js'
-import { type Certificate, matchesKey, parseCertificates } from '../../lib/x509/certificate.js'
+import { type Certificate, type Chain, matchesKey, parseCertificates } from '../../lib/x509/certificate.js'
 import { appendedPublicKey, encryptKey } from '../../lib/x509/encrypted-key.js'
 import { REPLACE_CA } from '../../lib/x509/issue.js'
 import { describeKey, isEncryptedKey, keyToPem, parsePrivateKey } from '../../lib/x509/keys.js'
 import { canSign } from '../../lib/x509/signature.js'
-import { PASSPHRASE_VARIABLE, unlock } from './passphrase.js'
+import { unlock } from './passphrase.js'
 import { readPemFile } from './pem-file.js'
 
 export interface SigningKey {
   key: KeyObject
-  /** What opened it, if its file is encrypted. */
+  /** The passphrase that decrypted it, if its file is encrypted. */
   passphrase?: string
 }
 
@@ -30,8 +30,8 @@ export const caRequestPath = (dir: string): string => join(dir, 'pki', 'kubelet-
 const RESTORE_CERTIFICATE = 'Restore it from git, or from /var/lib/kubelet/pki/kubelet-ca.crt on any node.'
 const FIND_KEY = 'Give the key with --ca-key-file. If a control plane has it, run: certlet pki import --from-node NAME'
 
-/** The CAs that the cluster trusts; the first one signs. Needs no key, and does not mind their dates. */
-export function readBundle(dir: string): [Certificate, ...Certificate[]] {
+/** The CAs that the cluster trusts; the first one signs. Needs no key, and does not check their dates. */
+export function readBundle(dir: string): Chain {
   const path = caCertificatePath(dir)
   if (existsSync(path)) return readCertificates(path, RESTORE_CERTIFICATE)
   refusePendingCaRequest(dir)
@@ -39,26 +39,26 @@ export function readBundle(dir: string): [Certificate, ...Certificate[]] {
   throw new InputError('no-ca', `there is no kubelet CA in ${printable(resolve(dir))}`, hint)
 }
 
-/** For a folder that has no CA certificate. */
+/** For a folder without a CA certificate: refuses if it has a CSR that is waiting to be signed. */
 export function refusePendingCaRequest(dir: string): void {
   if (!existsSync(caRequestPath(dir))) return
   throw new InputError(
     'ca-awaited',
-    `the kubelet CA awaits its certificate, which ${printable(caRequestPath(dir))} asks for`,
-    'Have that request signed as a CA, then run: certlet pki import CERTIFICATE. To do without, delete the request and run certlet pki init.',
+    `the kubelet CA has no certificate yet: ${printable(caRequestPath(dir))} is waiting to be signed`,
+    'Have that request signed as a CA, then run: certlet pki import CERTIFICATE. For a self-signed CA, delete the request and run certlet pki init.',
   )
 }
 
-/** What is sent after each leaf. */
+/** The certificates that a kubelet sends after its leaf. */
 export function readChain(dir: string): Certificate[] {
   return existsSync(caChainPath(dir)) ? readCertificates(caChainPath(dir), 'Restore it from git.') : []
 }
 
-function readCertificates(path: string, hint: string): [Certificate, ...Certificate[]] {
+function readCertificates(path: string, hint: string): Chain {
   try {
     const [first, ...rest] = parseCertificates(readPemFile(path))
     if (!first) throw new Error('it holds no certificate in PEM')
-    // Decoding each key now finds a damaged one while the file can still be named.
+    // Decode each key now, while an error can still name the file.
     for (const { publicKey } of [first, ...rest]) describeKey(publicKey)
     return [first, ...rest]
   } catch (cause) {
@@ -66,10 +66,10 @@ function readCertificates(path: string, hint: string): [Certificate, ...Certific
   }
 }
 
-/** What `use` makes of the text of `keyFile`, which may be a pipe, or else of the folder's own key. */
+/** Calls `use` with the text of `keyFile`, which may be a pipe, or else of the folder's own key. */
 function withKeyText<T>(dir: string, keyFile: string | undefined, use: (text: string) => T): T {
   const path = keyFile || caKeyPath(dir)
-  // CI systems make it easy to put a secret itself where its path belongs. It must not be echoed.
+  // In CI it is easy to pass a secret where its path belongs. The error must not repeat it.
   if (looksLikeKey(path)) {
     const hint = 'Write the key to a file, or pipe it in with --ca-key-file /dev/stdin.'
     throw new InputError('bad-ca-key', '--ca-key-file takes the path of a key, not the key itself', hint)
@@ -100,13 +100,13 @@ export async function readCaKey(dir: string, keyFile: string | undefined, prompt
     withKeyText(dir, keyFile, (text) => checkCaKeyType(parsePrivateKey(text, passphrase)))
   if (!withKeyText(dir, keyFile, isEncryptedKey)) return { key: read() }
   const what = `the CA key ${printable(keyFile || caKeyPath(dir))}`
-  return unlock(prompter, { variable: PASSPHRASE_VARIABLE, what }, (passphrase) => ({
+  return unlock(prompter, what, (passphrase) => ({
     key: read(passphrase),
     passphrase,
   }))
 }
 
-/** Never asks. `key` is the public half of an encrypted key, or undefined if its file does not state that. */
+/** Never asks for a passphrase. For an encrypted key, `key` is the public key if the file includes it. */
 export function inspectCaKey(
   dir: string,
   keyFile: string | undefined,
@@ -126,12 +126,12 @@ export function holdsEncryptedKey(path: string): boolean {
   }
 }
 
-/** What to write to a key file. */
+/** The contents of a key file. */
 export function keyFileText(key: KeyObject, passphrase?: string): string {
   return passphrase === undefined ? keyToPem(key) : encryptKey(key, passphrase)
 }
 
-/** Why this certificate cannot sign now, whoever has its key. */
+/** Why this certificate cannot sign now, regardless of its key. */
 export function caProblem(dir: string, certificate: Certificate, now = new Date()): InputError | undefined {
   const { isCa, signsCertificates, subject, notBefore, notAfter } = certificate
   const path = printable(caCertificatePath(dir))
@@ -153,7 +153,7 @@ function refuseMismatch(dir: string, keyFile: string | undefined, certificate: C
   throw new InputError('ca-key-mismatch', printable(cause), FIND_KEY)
 }
 
-/** Throws unless this certificate's key is at hand, as far as can be told without a passphrase. */
+/** Throws unless this certificate's key is available, as far as can be checked without a passphrase. */
 export function checkCaKey(
   dir: string,
   keyFile: string | undefined,
@@ -164,7 +164,7 @@ export function checkCaKey(
   return encrypted ? 'encrypted' : 'matches'
 }
 
-/** The CA's key, once it is known to be this certificate's. Does not mind the certificate's dates. */
+/** Reads the CA key and checks that it matches the certificate. Does not check the certificate's dates. */
 export async function readSigningKey(
   dir: string,
   keyFile: string | undefined,
@@ -183,22 +183,22 @@ export async function readSigningCa(dir: string, keyFile: string | undefined, pr
   return { certificate, ...(await readSigningKey(dir, keyFile, certificate, prompter)) }
 }
 
-/** What does not stop the CA from signing, but should not go unsaid. */
+/** Problems that do not stop the CA from signing. */
 export function caWarnings(dir: string, certificate: Certificate, leafLifetimeMs: number, now = new Date()): string[] {
-  const cautions: string[] = []
+  const warnings: string[] = []
   const left = certificate.notAfter.getTime() - now.getTime()
   if (left > 0 && left < leafLifetimeMs) {
-    cautions.push(`the CA ends on ${day(certificate.notAfter)}, and every certificate with it; replace it before then`)
+    warnings.push(`the CA ends on ${day(certificate.notAfter)}, and every certificate with it; replace it before then`)
   }
   if ((statSync(caKeyPath(dir), { throwIfNoEntry: false })?.mode ?? 0) & 0o077) {
-    cautions.push(`others can read the CA key; run: chmod 600 ${printable(caKeyPath(dir))}`)
+    warnings.push(`others can read the CA key; run: chmod 600 ${printable(caKeyPath(dir))}`)
   }
   for (const path of certificateFilesWithKey(dir))
-    cautions.push(`${printable(path)} holds a private key, and git does not ignore it; move the key out of that file`)
-  return cautions
+    warnings.push(`${printable(path)} holds a private key, and git does not ignore it; move the key out of that file`)
+  return warnings
 }
 
-/** These files are meant for git, so no rule can keep a key in them out of it. */
+/** Certificate files that hold a private key. They belong in git, so no ignore rule can protect that key. */
 export function certificateFilesWithKey(dir: string): string[] {
   const holdsKey = (path: string): boolean => existsSync(path) && readPemFile(path).includes('PRIVATE KEY-----')
   return [caCertificatePath(dir), caChainPath(dir)].filter(holdsKey)

@@ -3,22 +3,22 @@ import { EnrollmentCopies } from './enrollment-copies.js'
 import { withFolderLock } from './lock/folder-lock.js'
 import type { IssuedToAgent, NodeState } from './model.js'
 import { NodeStateStore } from './node-state.js'
-import { AppendLog, STATE } from './storage/append-log.js'
+import { AppendLog, STATE, timestamp } from './storage/append-log.js'
 import { LocalLog } from './storage/local-log.js'
 import type { LogReader } from './storage/log-reader.js'
 
 export const CREDENTIALS = `${STATE}/credentials.jsonl`
 
-const time = z.string().check(z.refine((text) => Number.isFinite(Date.parse(text))))
-const common = { id: z.string(), node: z.string(), at: time }
+const common = { id: z.string(), node: z.string(), at: timestamp }
 const record = z.discriminatedUnion('event', [
-  z.object({ event: z.literal('created'), ...common, hash: z.string(), expiresAt: time }),
+  z.object({ event: z.literal('created'), ...common, hash: z.string(), expiresAt: timestamp }),
   z.object({ event: z.enum(['used', 'revoked']), ...common, keys: z.optional(z.string()) }),
 ])
-type Event = z.infer<typeof record>
-type EndEvent = Exclude<Event, { event: 'created' }>
+const FORMAT = { version: 1, record }
+type CredentialEvent = z.infer<typeof record>
+type EndEvent = Exclude<CredentialEvent, { event: 'created' }>
 
-const keyOf = ({ event, id, at }: Event): string => `${event} ${id} ${at}`
+const keyOf = ({ event, id, at }: CredentialEvent): string => `${event} ${id} ${at}`
 const removalOf = (node: string): string => `node:${node}`
 
 export interface Token {
@@ -31,66 +31,67 @@ export interface Token {
   expiresAt: string
 }
 
-export type Ending = 'used' | 'revoked'
+type Ending = 'used' | 'revoked'
 export type TokenStatus = Ending | 'expired' | 'valid'
 
 /**
- * Tokens, every one-time credential that has served, every certificate whose key may no longer renew, and every removal.
- * No line undoes another, and each ending is in a local log too, so no merge, reset or restore brings a credential back.
+ * The log of tokens, used one-time credentials, certificates that may no longer renew, and removed nodes. No entry
+ * undoes another, and each use or revocation is also in a local log. So no merge, reset or restore revives a
+ * credential.
  */
 export class CredentialLog {
-  private readonly log: AppendLog<Event>
-  private readonly local: LocalLog<Event>
-  private readonly reader: LogReader<Event>
+  private readonly log: AppendLog<CredentialEvent>
+  private readonly local: LocalLog<CredentialEvent>
+  private readonly reader: LogReader<CredentialEvent>
   private readonly created = new Map<string, Token>()
-  /** The latest of each kind, by the credential's ID. */
+  /** The latest use and the latest revocation, by the credential's ID. */
   private readonly endings = { used: new Map<string, EndEvent>(), revoked: new Map<string, EndEvent>() }
-  private readonly inFolder = new Map<string, Event>()
-  private readonly inLocal = new Map<string, Event>()
-  /** The endings that one of the two logs lacks. */
-  private readonly unmatched = new Map<string, Event>()
+  private readonly inFolderLog = new Map<string, CredentialEvent>()
+  private readonly inLocalLog = new Map<string, CredentialEvent>()
+  /** The uses and revocations that only one of the two logs has. */
+  private readonly unmatched = new Map<string, CredentialEvent>()
 
   constructor(private readonly dir: string) {
-    this.log = new AppendLog(dir, 'credentials', { version: 1, record })
-    this.local = new LocalLog(dir, 'credentials', { version: 1, record })
+    this.log = new AppendLog(dir, CREDENTIALS, FORMAT)
+    this.local = new LocalLog(dir, 'credentials.jsonl', FORMAT)
     this.reader = this.log.reader()
   }
 
-  /** Reads what was added since the last call. An ending stays known even if the file is replaced by an older one. */
+  /** Reads the entries added since the last call. Uses and revocations stay known even if the file is set back. */
   refresh(): this {
     const restart = (): void => {
       this.created.clear()
-      this.inFolder.clear()
-      for (const [key, line] of this.inLocal) this.unmatched.set(key, line)
+      this.inFolderLog.clear()
+      for (const [key, entry] of this.inLocalLog) this.unmatched.set(key, entry)
     }
-    for (const line of this.reader.next(restart)) this.apply(line, this.inFolder, this.inLocal)
-    for (const line of this.local.next()) this.apply(line, this.inLocal, this.inFolder)
+    for (const entry of this.reader.next(restart)) this.apply(entry, this.inFolderLog, this.inLocalLog)
+    for (const entry of this.local.next()) this.apply(entry, this.inLocalLog, this.inFolderLog)
     return this
   }
 
-  private apply(line: Event, here: Map<string, Event>, there: Map<string, Event>): void {
-    const { id, node, at } = line
-    if (line.event === 'created') {
-      this.created.set(id, { id, node, hash: line.hash, createdAt: at, expiresAt: line.expiresAt })
+  private apply(entry: CredentialEvent, own: Map<string, CredentialEvent>, other: Map<string, CredentialEvent>): void {
+    const { id, node, at } = entry
+    if (entry.event === 'created') {
+      this.created.set(id, { id, node, hash: entry.hash, createdAt: at, expiresAt: entry.expiresAt })
       return
     }
-    const known = this.endings[line.event].get(id)
-    if (!known || Date.parse(at) > Date.parse(known.at)) this.endings[line.event].set(id, line)
-    const key = keyOf(line)
-    here.set(key, line)
-    if (there.has(key)) this.unmatched.delete(key)
-    else this.unmatched.set(key, line)
+    const known = this.endings[entry.event].get(id)
+    if (!known || Date.parse(at) > Date.parse(known.at)) this.endings[entry.event].set(id, entry)
+    const key = keyOf(entry)
+    own.set(key, entry)
+    if (other.has(key)) this.unmatched.delete(key)
+    else this.unmatched.set(key, entry)
   }
 
   get logsDiffer(): boolean {
     return this.unmatched.size > 0
   }
 
-  /** Gives each log the endings that it lacks. The caller holds the folder's lock. */
+  /** Adds to each log the uses and revocations that it lacks. The caller holds the folder's lock. */
   async alignLogs(): Promise<void> {
-    const lines = [...this.refresh().unmatched.values()]
-    const lost = lines.filter((line) => !this.inFolder.has(keyOf(line)))
-    await this.local.append(lines.filter((line) => !this.inLocal.has(keyOf(line))))
+    const entries = [...this.refresh().unmatched.values()]
+    const lost = entries.filter((entry) => !this.inFolderLog.has(keyOf(entry)))
+    await this.local.append(entries.filter((entry) => !this.inLocalLog.has(keyOf(entry))))
     if (lost.length > 0) await this.log.append(lost)
     this.refresh()
   }
@@ -108,7 +109,7 @@ export class CredentialLog {
     return this.endings.revoked.has(id) ? 'revoked' : undefined
   }
 
-  /** The use of a credential, if the keys that it was used for may ask again. */
+  /** The use of a credential, if the same keys may repeat the request. */
   repeatableUse(id: string): { keys: string; at: number } | undefined {
     const use = this.endings.used.get(id)
     return use?.keys && !this.endings.revoked.has(id) ? { keys: use.keys, at: Date.parse(use.at) } : undefined
@@ -131,15 +132,17 @@ export class CredentialLog {
   async end(event: Ending, credentials: readonly Pick<EndEvent, 'id' | 'node' | 'keys'>[]): Promise<void> {
     if (credentials.length === 0) return
     const at = new Date().toISOString()
-    const lines = credentials.map(({ id, node, keys }) => ({ event, at, id, node, keys }))
+    const entries = credentials.map(({ id, node, keys }) => ({ event, at, id, node, keys }))
     await withFolderLock(this.dir, async () => {
-      await this.log.append(lines)
-      await this.local.append(lines)
+      await this.log.append(entries)
+      await this.local.append(entries)
     })
     this.refresh()
   }
 
-  /** Revokes the chosen tokens, and returns those that were unused and valid. A used one then serves no repeat. */
+  /**
+   * Revokes the chosen tokens, and returns those that were still valid. A used token then allows no repeated request.
+   */
   revoke(chosen: (token: Token) => boolean): Promise<Token[]> {
     return withFolderLock(this.dir, async () => {
       const tokens = this.refresh().tokens.filter(chosen)
@@ -150,15 +153,15 @@ export class CredentialLog {
   }
 }
 
-/** The ID of a certificate's right to renew. */
+/** The credential ID under which a certificate may renew. */
 export const renewalCredentialId = ({ serial }: Pick<IssuedToAgent, 'serial'>): string => `certificate:${serial}`
 
 export const renewalCredentialIds = ({ enrollment }: NodeState): string[] =>
   [enrollment?.current, enrollment?.pending].flatMap((issued) => (issued ? renewalCredentialId(issued) : []))
 
 /**
- * For nodes that leave, before they are forgotten: a later entry of the name must not be open to their tokens or keys.
- * A node that `stays` in the folder has only left its agent.
+ * Call this before nodes are forgotten, so that a later node of the same name does not accept their tokens or keys.
+ * With `stays`, a node remains in the folder and only stops using its agent.
  */
 export function revokeCredentialsOf(dir: string, names: readonly string[], { stays = false } = {}): Promise<void> {
   return withFolderLock(dir, async () => {
@@ -166,9 +169,9 @@ export function revokeCredentialsOf(dir: string, names: readonly string[], { sta
     const copies = new EnrollmentCopies(dir).refresh()
     await credentials.revoke(({ node }) => nodes.has(node))
     const ended = names.flatMap((node) => {
-      const rights = new Set([memory.get(node), copies.get(node)?.memory ?? {}].flatMap(renewalCredentialIds))
-      const wasKnown = rights.size > 0 || memory.get(node).pin !== undefined
-      return [...rights, ...(wasKnown && !stays ? [removalOf(node)] : [])].map((id) => ({ id, node }))
+      const ids = new Set([memory.get(node), copies.get(node)?.memory ?? {}].flatMap(renewalCredentialIds))
+      const wasKnown = ids.size > 0 || memory.get(node).pin !== undefined
+      return [...ids, ...(wasKnown && !stays ? [removalOf(node)] : [])].map((id) => ({ id, node }))
     })
     await credentials.end('revoked', ended)
   })

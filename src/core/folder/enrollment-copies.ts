@@ -8,25 +8,20 @@ const SPARE_LINES = 500
 const record = z.object({
   at: z.iso.datetime(),
   node: z.string(),
-  /** Checked when it is used. */
+  /** Validated when it is used. */
   entry: z.optional(z.custom<NodeSpec>()),
   memory: z.object({ enrollment: z.optional(enrollment), sans: z.optional(z.array(z.string())) }),
 })
 
-export interface EnrollmentCopy {
-  at: string
-  node: string
-  entry?: NodeSpec | undefined
-  memory: Pick<NodeState, 'enrollment' | 'sans'>
-}
+export type EnrollmentCopy = Omit<z.infer<typeof record>, 'memory'> & { memory: Pick<NodeState, 'enrollment' | 'sans'> }
 
-/** What the service last recorded of each node, kept for when the folder's own records are set back. */
+/** A local copy of each node's last enrollment record, for when git or a restore sets the folder's records back. */
 export class EnrollmentCopies {
   readonly #log: LocalLog<EnrollmentCopy>
   readonly #latest = new Map<string, EnrollmentCopy>()
 
   constructor(dir: string) {
-    this.#log = new LocalLog<EnrollmentCopy>(dir, 'enrollments', { version: 1, record })
+    this.#log = new LocalLog<EnrollmentCopy>(dir, 'enrollments.jsonl', { version: 1, record })
   }
 
   refresh(): this {

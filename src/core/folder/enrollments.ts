@@ -5,7 +5,7 @@ import { EnrollmentCopies, type EnrollmentCopy } from './enrollment-copies.js'
 import type { NodeState } from './model.js'
 import type { NodeStateStore } from './node-state.js'
 
-/** Tells where the folder's records of enrolled nodes have been set back, by git or by a restore. */
+/** Detects where git or a restore has set back the folder's records of enrolled nodes. */
 export class Enrollments {
   readonly credentials: CredentialLog
   readonly copies: EnrollmentCopies
@@ -24,28 +24,29 @@ export class Enrollments {
     return rights.length > 0 && rights.every((id) => this.credentials.endingOf(id))
   }
 
-  /** Whether the node was removed, and the folder's records of it are from before that. */
+  /** Whether the node was removed, and the folder's records of it predate the removal. */
   isBackFromRemoval(node: string): boolean {
     const changed = Math.max(this.memory.changedAt(node, 'enrollment'), this.memory.changedAt(node, 'pin'))
     return this.credentials.removedAt(node) > changed
   }
 
-  /** Which has the later record of the node: undefined if they agree. */
+  /** Which of the two has the later record of the node. Undefined if they agree. */
   laterOf(node: string): 'folder' | 'copy' | undefined {
     const copy = this.copies.get(node)
-    if (isDeepStrictEqual(plain(copy?.memory.enrollment), plain(this.memory.get(node).enrollment))) return undefined
+    if (isDeepStrictEqual(asStored(copy?.memory.enrollment), asStored(this.memory.get(node).enrollment)))
+      return undefined
     return copy && Date.parse(copy.at) > this.memory.changedAt(node, 'enrollment') ? 'copy' : 'folder'
   }
 
-  /** The record that the folder has lost, if it still holds. */
+  /** The record that the folder has lost, if it is still valid. */
   lost(node: string, cas: readonly Certificate[]): EnrollmentCopy | undefined {
     const copy = this.laterOf(node) === 'copy' ? this.copies.get(node) : undefined
     const { current, pending } = copy?.memory.enrollment ?? {}
-    // Another branch may be another cluster, with a node of the same name.
+    // Another git branch may be for another cluster, with a node of the same name.
     const isOwn = [current, pending].some((issued) => cas.some(({ fingerprint }) => fingerprint === issued?.issuer))
     return copy && isOwn && !this.isRevoked(copy.memory) ? copy : undefined
   }
 }
 
-/** As it would be read back from a file. */
-const plain = (value: object | undefined): unknown => value && JSON.parse(JSON.stringify(value))
+/** The value as it would be read back from JSON. */
+const asStored = (value: object | undefined): unknown => value && JSON.parse(JSON.stringify(value))

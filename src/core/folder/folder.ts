@@ -15,7 +15,7 @@ import { withFolderLock } from './lock/folder-lock.js'
 import type { NodeSettings, NodeSpec, Settings } from './model.js'
 import { NodeStateStore } from './node-state.js'
 
-/** A path as certlet.yaml gives it: absolute, from ~, or from the folder `dir`. */
+/** Resolves a path from certlet.yaml, which is absolute, begins with ~, or is relative to the folder. */
 export const pathIn = (dir: string, path: string): string => resolve(dir, path.replace(/^~(?=\/|$)/, homedir))
 
 /** How to reach a node of the folder `dir`, which need not exist. */
@@ -32,8 +32,8 @@ export class ClusterFolder {
   private readonly atStart: ReadonlyMap<string, NodeSpec>
   private list: readonly NodeSpec[] = []
   private byName = new Map<string, NodeSpec>()
-  /** Every target and extra SAN. */
-  private stated: Set<string> | undefined
+  /** Every node's target and extra SANs, built at first use. */
+  private configuredNames: Set<string> | undefined
 
   /** Reads certlet.yaml, and writes nothing. */
   static open(dir: string): ClusterFolder {
@@ -49,11 +49,14 @@ export class ClusterFolder {
   ) {
     this.state = earlier?.state ?? new NodeStateStore(dir)
     this.ledger = earlier?.ledger ?? new Ledger(dir)
-    this.adopt(config.nodes)
+    this.setNodes(config.nodes)
     this.atStart = new Map(this.byName)
   }
 
-  /** Itself if certlet.yaml is as it was, or else a new folder with the same memory and ledger. */
+  /**
+   * Returns this folder if certlet.yaml is unchanged. Otherwise returns a new one that shares its node state and
+   * ledger.
+   */
   reread(): ClusterFolder {
     const path = join(this.dir, CONFIG)
     const { text } = readConfigText(path)
@@ -84,13 +87,15 @@ export class ClusterFolder {
     return [target, this.lastAddressOf(node)].filter((address) => address !== undefined)
   }
 
-  /** Where the node's target last led, unless the target has changed or the address is now another node's. */
+  /**
+   * The address to which the target last resolved, unless the target has changed or another node now has the address.
+   */
   lastAddressOf(node: NodeSpec): string | undefined {
     const { address, target = this.find(node.name)?.target } = this.state.get(node.name)
     if (address === undefined || target !== node.target) return undefined
     if (address === node.target || node.extraSans.includes(address)) return address
-    this.stated ??= new Set(this.list.flatMap(({ target, extraSans }) => [target, ...extraSans]))
-    return isAddress(node.target) || this.stated.has(address) ? undefined : address
+    this.configuredNames ??= new Set(this.list.flatMap(({ target, extraSans }) => [target, ...extraSans]))
+    return isAddress(node.target) || this.configuredNames.has(address) ? undefined : address
   }
 
   settingsOf(node: NodeSpec): NodeSettings {
@@ -106,20 +111,20 @@ export class ClusterFolder {
     return endpointIn(this.dir, node)
   }
 
-  /** `edit` runs under the lock, and gets the list as it is on disk now. If it throws, nothing is written. */
+  /** `edit` runs under the lock, and receives the list that is now on disk. If it throws, nothing is written. */
   editNodes(edit: (nodes: readonly NodeSpec[]) => NodeSpec[] | Promise<NodeSpec[]>): Promise<void> {
     const path = join(this.dir, CONFIG)
     return withFolderLock(this.dir, async () => {
       const { text, lineEnd } = readConfigText(path)
       if (text !== this.config.source.text) this.config = parseConfig(path, text)
       const config = this.config
-      this.adopt(config.nodes)
-      // Copies, so that a node which is changed in place still shows as changed.
+      this.setNodes(config.nodes)
+      // Pass copies, so that a node that is edited in place is still seen as changed.
       const copies = config.nodes.map((node) => ({ ...node, extraSans: [...node.extraSans] }))
       const nodes = this.checked(await edit(copies))
       if (isDeepStrictEqual(nodes, config.nodes)) return
       writeConfigText(path, withNodes(config, nodes), lineEnd)
-      this.adopt(nodes)
+      this.setNodes(nodes)
     })
   }
 
@@ -128,7 +133,7 @@ export class ClusterFolder {
     return !/^(~|null)?$/i.test(String(this.config.source.document.getIn(['settings', key]) ?? ''))
   }
 
-  /** `key` and `value` are as in the file, under `settings`. If the file would then be refused, nothing is written. */
+  /** Sets a key under `settings`. Writes nothing if the result would be invalid. */
   setSetting(key: string, value: string | number | boolean | object): Promise<void> {
     return this.editSettings([{ path: [key], value }])
   }
@@ -146,7 +151,7 @@ export class ClusterFolder {
       const config = parseConfig(path, edited)
       if (edited !== text) writeConfigText(path, edited, lineEnd)
       this.config = config
-      this.adopt(config.nodes)
+      this.setNodes(config.nodes)
     })
   }
 
@@ -162,9 +167,9 @@ export class ClusterFolder {
     })
   }
 
-  private adopt(nodes: readonly NodeSpec[]): void {
+  private setNodes(nodes: readonly NodeSpec[]): void {
     this.list = nodes
-    this.stated = undefined
+    this.configuredNames = undefined
     this.byName = new Map(nodes.map((node) => [node.name, node]))
   }
 }

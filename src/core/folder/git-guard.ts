@@ -1,14 +1,14 @@
-// Keeps the secrets that certlet writes, or is pointed to, out of commits.
-import { existsSync, mkdirSync, readdirSync, realpathSync, statSync } from 'node:fs'
+// Keeps the secrets that certlet writes or reads out of git.
+import { existsSync, readdirSync, realpathSync, statSync } from 'node:fs'
 import { basename, dirname, join, relative, resolve, sep } from 'node:path'
 import { InputError } from '../../lib/errors.js'
 import { matchesGlob, printable, shellQuote } from '../../lib/text.js'
 import { caKeyPath } from './ca-store.js'
 import { excludeFileOf, type GitStatus, gitStatuses, repositoryOf } from './git.js'
 import { addIgnoreRules, appendLines, textOf } from './scaffold.js'
-import { followLinks, writeFailure } from './storage/durable.js'
+import { followLinks, makeFolder, writeFailure } from './storage/durable.js'
 
-export interface SecretFile {
+interface SecretFile {
   path: string
   /** Such as "the CA key". */
   what: string
@@ -23,7 +23,7 @@ export function keepOutOfGit(dir: string, path: string, what: string, { readOnly
   if (!readOnly) hideFromGit(dir, [path])
 }
 
-/** The same for every place in pki/ where a CA key lies, or is about to. */
+/** `keepOutOfGit` for every CA key in pki/, present or about to be written. */
 export function keepCaKeysOutOfGit(dir: string, { readOnly = false } = {}): void {
   const paths = [...caKeyFiles(dir), caKeyPath(dir), `${caKeyPath(dir)}.draft`]
   refuseTracked(paths.map((path) => ({ path, what: 'a CA key' })))
@@ -32,7 +32,7 @@ export function keepCaKeysOutOfGit(dir: string, { readOnly = false } = {}): void
   hideFromGit(dir, paths)
 }
 
-/** The key that signs, and those of other CAs that are kept beside it. */
+/** The signing key, and the keys of other CAs beside it. */
 export function caKeyFiles(dir: string): string[] {
   const [folder, name] = [dirname(caKeyPath(dir)), basename(caKeyPath(dir))]
   const names = statSync(folder, { throwIfNoEntry: false })?.isDirectory() ? readdirSync(folder) : []
@@ -49,20 +49,20 @@ export function refuseTracked(files: readonly SecretFile[], excused = (_: Secret
   )
 }
 
-export function untrackCommand(path: string): string {
+function untrackCommand(path: string): string {
   return printable(`git -C ${shellQuote(dirname(path))} rm --cached -- ${shellQuote(basename(path))}`)
 }
 
-/** Each that is a plain file, or may become one, with the path that its links lead to. */
+/** Adds the git status and the real path. Drops what is not a plain file and cannot become one. */
 export function withGitStatus<T extends { path: string }>(
   files: readonly T[],
 ): (T & { real: string; status: GitStatus })[] {
-  const placed = files.flatMap((file) => realPlaceOf(file.path).map((real) => ({ ...file, real })))
-  const statuses = gitStatuses([...new Set(placed.map(({ real }) => real))])
-  return placed.map((file) => ({ ...file, status: statuses.get(file.real) ?? 'unknown' }))
+  const resolved = files.flatMap((file) => realPathOf(file.path).map((real) => ({ ...file, real })))
+  const statuses = gitStatuses([...new Set(resolved.map(({ real }) => real))])
+  return resolved.map((file) => ({ ...file, status: statuses.get(file.real) ?? 'unknown' }))
 }
 
-/** A cluster folder is meant for git, so a file in it gets its rule even before there is a repository. */
+/** Makes git ignore the paths. A file in the cluster folder gets its rule even before there is a repository. */
 export function hideFromGit(dir: string | undefined, paths: readonly string[]): void {
   const folder = dir !== undefined && existsSync(dir) ? realpathSync(dir) : undefined
   for (const { real, status } of withGitStatus([...new Set(paths)].map((path) => ({ path })))) {
@@ -76,7 +76,7 @@ export function hideFromGit(dir: string | undefined, paths: readonly string[]): 
   }
 }
 
-/** Outside the cluster folder, no file that others share is changed. */
+/** For a file outside the cluster folder. Prefers the clone's own exclude file, which nobody else shares. */
 function excludeInClone(path: string): void {
   const top = repositoryOf(path) ?? dirname(path)
   const file = excludeFileOf(top)
@@ -86,29 +86,29 @@ function excludeInClone(path: string): void {
     addRules(join(dirname(path), '.gitignore'), dirname(path), path, file !== undefined)
 }
 
-/** Without git to ask, only a rule on the file's name counts, and only if no rule makes exceptions. */
+/** For when git cannot be asked. Only a rule on the file's name counts, and only if there is no "!" rule. */
 function isCoveredByName(folder: string, path: string): boolean {
   const rules = textOf(join(folder, '.gitignore')).split('\n')
   return !rules.some((rule) => rule.startsWith('!')) && rules.some((rule) => matchesGlob(basename(path), rule))
 }
 
-/** For the file, and for the drafts of its writes. `again` repeats rules that a later line has overruled. */
+/** Ignores the file and its temporary files. `again` repeats rules that a later line has overruled. */
 function addRules(file: string, base: string, path: string, again: boolean): void {
   const literal = (text: string): string => text.replace(/[\\*?[ ]/g, '\\$&').replace(/[\r\n]/g, '?')
-  const place = literal(join('/', relative(base, dirname(path)), '/'))
-  const rules = [`${place}${literal(basename(path))}`, `${place}.${literal(basename(path))}.*.tmp`]
+  const folder = literal(join('/', relative(base, dirname(path)), '/'))
+  const rules = [`${folder}${literal(basename(path))}`, `${folder}.${literal(basename(path))}.*.tmp`]
   try {
     const [text, block] = [`\n${textOf(file)}`, `\n${rules.join('\n')}\n`]
     if (again ? text.endsWith(block) : text.includes(block)) return
-    mkdirSync(dirname(file), { recursive: true })
+    makeFolder(dirname(file))
     appendLines(file, ['# certlet: a secret', ...rules])
   } catch (error) {
     throw writeFailure(file, error)
   }
 }
 
-/** None for a pipe, a device, or a text that is no path. Whoever opens it says what is wrong. */
-function realPlaceOf(path: string): string[] {
+/** Empty for a pipe, a device or an invalid path. The code that opens it reports the problem. */
+function realPathOf(path: string): string[] {
   try {
     if (statSync(path, { throwIfNoEntry: false })?.isFile() === false) return []
     const followed = followLinks(resolve(path))

@@ -1,4 +1,4 @@
-// What git would do with a file. It starts git only for files that are inside a repository.
+// Asks git about files. Git is started only for files inside a repository.
 import { spawnSync } from 'node:child_process'
 import { existsSync, readFileSync } from 'node:fs'
 import { dirname, join, relative, resolve } from 'node:path'
@@ -7,7 +7,7 @@ import { dirname, join, relative, resolve } from 'node:path'
 export type GitStatus = 'ignored' | 'untracked' | 'tracked' | 'unknown' | 'no-repository'
 
 // A hook's variables would point git at another repository.
-const FOREIGN = { GIT_DIR: undefined, GIT_WORK_TREE: undefined, GIT_INDEX_FILE: undefined }
+const WITHOUT_HOOK_VARIABLES = { GIT_DIR: undefined, GIT_WORK_TREE: undefined, GIT_INDEX_FILE: undefined }
 
 /** The top of the work tree that holds a path. */
 export function repositoryOf(path: string): string | undefined {
@@ -23,7 +23,7 @@ export function gitStatuses(paths: readonly string[]): Map<string, GitStatus> {
   for (const top of new Set(tops)) {
     if (top === undefined) continue
     const inside = paths.filter((_, index) => tops[index] === top)
-    // It calls no tracked file ignored, so where all is well this is the only question.
+    // check-ignore never reports a tracked file, so if all files are ignored this is the only call.
     const ignored = git(top, ['check-ignore', '--stdin', '-z'], inside.join('\0'))?.split('\0')
     for (const path of inside) {
       if (!ignored) statuses.set(path, isInIndex(top, path) ? 'tracked' : 'unknown')
@@ -44,14 +44,14 @@ export function excludeFileOf(top: string): string | undefined {
 function git(top: string, args: readonly string[], input = ''): string | undefined {
   const { status, stdout } = spawnSync('git', ['-c', 'core.fsmonitor=', ...args], {
     cwd: top,
-    env: { ...process.env, ...FOREIGN },
+    env: { ...process.env, ...WITHOUT_HOOK_VARIABLES },
     input,
     encoding: 'utf8',
   })
   return status === 0 || status === 1 ? stdout : undefined
 }
 
-/** Git's usual index holds each path whole, with a NUL after it. */
+/** Git's default index format stores each path in full, followed by a NUL. */
 function isInIndex(top: string, path: string): boolean {
   try {
     return readFileSync(join(top, '.git/index')).includes(`${relative(top, path)}\0`)

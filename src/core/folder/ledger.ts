@@ -33,8 +33,8 @@ export function ledgerEntry(node: string, sans: string[], leaf: Certificate, iss
 }
 
 /**
- * Every certificate that was issued from this folder. A full ledger is copied to an archive, which never changes and
- * has a name of its own, so that git has nothing to merge there. The live file then keeps one entry of each CA.
+ * Every certificate issued from this folder. A full ledger is copied to an archive with a unique name, which never
+ * changes, so git has nothing to merge there. The live file then keeps one entry for each CA.
  */
 export class Ledger {
   private readonly log: AppendLog<LedgerEntry>
@@ -44,7 +44,7 @@ export class Ledger {
   private failedAtBytes = 0
 
   constructor(private readonly dir: string) {
-    this.log = new AppendLog(dir, 'ledger', FORMAT)
+    this.log = new AppendLog(dir, LEDGER, FORMAT)
     this.liveReader = this.log.reader()
   }
 
@@ -63,7 +63,7 @@ export class Ledger {
     return { [Symbol.iterator]: () => this.readAll() }
   }
 
-  /** Reads only the archives that were made since the certificate became valid, give or take a clock's error. */
+  /** Skips the archives that are older than the certificate, with a day's allowance for clocks. */
   has({ serial, notBefore }: Pick<Certificate, 'serial' | 'notBefore'>): boolean {
     const oldest = join(this.dir, STATE, archiveStem(new Date(notBefore.getTime() - DAY)))
     const holds = (path: string): boolean => {
@@ -80,14 +80,14 @@ export class Ledger {
     return count
   }
 
-  /** The fingerprint of every CA that ever signed here. It reads no archive, and on a repeated call only new lines. */
+  /** The fingerprint of every CA that ever signed here. Reads no archive, and only new lines on a repeated call. */
   issuers(): Set<string> {
     for (const entry of this.liveReader.next(() => this.firstByIssuer.clear()))
       if (!this.firstByIssuer.has(entry.issuer)) this.firstByIssuer.set(entry.issuer, entry)
     return new Set(this.firstByIssuer.keys())
   }
 
-  /** Before the live file is replaced. A damaged one is not kept, since that is how it is mended. */
+  /** Archives the live file before a restore replaces it. A damaged file is not kept: the restore is its repair. */
   async keepCopy(): Promise<void> {
     try {
       if (this.issuers().size === 0) return
@@ -99,7 +99,7 @@ export class Ledger {
 
   private async archive(): Promise<void> {
     try {
-      // The long read comes before the lock.
+      // Do the long read before taking the lock.
       this.issuers()
       await withFolderLock(this.dir, async () => {
         if (this.liveBytes() <= MAX_LIVE_BYTES) return
@@ -126,7 +126,7 @@ export class Ledger {
     }
   }
 
-  /** An entry can be in several files: the one kept for its CA, and any that a merge or a restore brings back. */
+  /** Yields each entry once. It can be in several files: kept for its CA, or brought back by a merge or a restore. */
   private *readAll(): Generator<LedgerEntry> {
     const archives = this.archives()
     const fileOf = new Map<string, string>()

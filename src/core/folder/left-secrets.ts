@@ -1,4 +1,4 @@
-// The record of machines that the folder has forgotten, and that may still hold one of its secrets.
+// Machines that were removed from the folder, and may still hold one of its secrets.
 import { join } from 'node:path'
 import * as z from 'zod/mini'
 import { checkNode } from './config/schema.js'
@@ -7,12 +7,12 @@ import type { NodeSpec } from './model.js'
 import { STATE } from './storage/append-log.js'
 import { readStateFile, writeStateFile } from './storage/state-file.js'
 
-export const LEFT_SECRETS = `${STATE}/left-secrets.json`
+const LEFT_SECRETS = `${STATE}/left-secrets.json`
 const VERSION = 1
 
 /** A machine, and what it may hold. */
 export interface SecretHolder {
-  /** Its entry as it was, for the login. */
+  /** Its former entry, for logging in. */
   node: NodeSpec
   pin?: string | undefined
   address?: string | undefined
@@ -30,10 +30,12 @@ function isNode(value: unknown): boolean {
 }
 
 const schema = z.object({
-  version: z.literal(VERSION),
   machines: z.array(
     z.object({
-      node: z.pipe(z.custom<NodeSpec>(isNode), z.transform(checkNode)),
+      node: z.pipe(
+        z.custom<NodeSpec>(isNode),
+        z.transform((node: NodeSpec) => checkNode(node)),
+      ),
       pin: z.optional(z.string()),
       address: z.optional(z.string()),
       caKeys: z.array(z.string()),
@@ -48,17 +50,17 @@ export function readLeftSecrets(dir: string): SecretHolder[] {
   return readStateFile(join(dir, LEFT_SECRETS), VERSION, schema, 'Restore it from git.')?.machines ?? []
 }
 
-/** Clones of one image may share a host key, so a pin alone does not tell a machine. */
+/** Clones of one image may share a host key, so the pin alone does not identify a machine. */
 export function isSameMachine(a: SecretHolder, b: SecretHolder): boolean {
-  const way = ({ via, target, port, bastion }: NodeSpec): string => [via, target, port, bastion].join()
-  const ledTo = ({ node, address }: SecretHolder, other: NodeSpec): boolean =>
-    address === other.target && way({ ...node, target: address }) === way(other)
-  const samePlace = way(a.node) === way(b.node) || ledTo(a, b.node) || ledTo(b, a.node)
-  if (a.pin === undefined || b.pin === undefined) return samePlace
-  return a.pin === b.pin && (samePlace || a.node.name === b.node.name || (a.address ?? false) === b.address)
+  const route = ({ via, target, port, bastion }: NodeSpec): string => [via, target, port, bastion].join()
+  const resolvedTo = ({ node, address }: SecretHolder, other: NodeSpec): boolean =>
+    address === other.target && route({ ...node, target: address }) === route(other)
+  const sameRoute = route(a.node) === route(b.node) || resolvedTo(a, b.node) || resolvedTo(b, a.node)
+  if (a.pin === undefined || b.pin === undefined) return sameRoute
+  return a.pin === b.pin && (sameRoute || a.node.name === b.node.name || (a.address ?? false) === b.address)
 }
 
-/** What is on record of the same machine stays. */
+/** Adds what is already recorded for the same machine. */
 export function mergeWithRecorded(holder: SecretHolder, recorded: readonly SecretHolder[]): SecretHolder {
   const all = [holder, ...recorded.filter((each) => isSameMachine(each, holder))]
   return {
@@ -69,7 +71,7 @@ export function mergeWithRecorded(holder: SecretHolder, recorded: readonly Secre
   }
 }
 
-/** Replaces what is on record of these machines. One that holds nothing goes off it. */
+/** Replaces the records of these machines. A machine that holds nothing is dropped. */
 export async function recordLeftSecrets(dir: string, holders: readonly SecretHolder[]): Promise<void> {
   if (holders.length === 0) return
   await withFolderLock(dir, () => {

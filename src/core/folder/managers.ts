@@ -1,21 +1,21 @@
-// The one place that tells the nodes which certlet logs in to from those that renew by themselves.
+// Distinguishes the nodes that certlet logs in to from those that renew by themselves.
 import { CertletError } from '../../lib/errors.js'
 import type { Manager, NodeSpec } from './model.js'
 
 type Managed = Pick<NodeSpec, 'managedBy'>
 
-/** A manager other than certlet. Every table that is keyed by it must get a row for a new one. */
+/** A manager other than certlet. */
 export type OtherManager = Exclude<Manager, 'certlet'>
 
 export const managerOf = ({ managedBy = 'certlet' }: Managed): Manager => managedBy
 
-/** Without a login, all that certlet can do to a node is a TLS handshake with its kubelet. */
+/** Without a login, certlet can only make a TLS handshake with the node's kubelet. */
 export const hasLogin = (node: Managed): boolean => managerOf(node) !== 'agent'
 
-/** Its kubelet keeps its own pair. It has a login all the same, for the CA files, though that need not work. */
+/** The kubelet renews through the signer. certlet still tries to log in, to deliver the CA files. */
 export const usesSigner = (node: Managed): boolean => managerOf(node) === 'signer'
 
-/** Whether kubelet.crt and kubelet.key are certlet's to replace. */
+/** Whether certlet replaces kubelet.crt and kubelet.key. */
 export const isManagedByCertlet = (node: Managed): boolean => managerOf(node) === 'certlet'
 
 export function otherManagerOf(node: Managed): OtherManager | undefined {

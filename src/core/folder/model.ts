@@ -8,7 +8,7 @@ export type Role = (typeof ROLES)[number]
 export const MANAGERS = ['certlet', 'agent', 'signer'] as const
 export type Manager = (typeof MANAGERS)[number]
 
-/** Where a node keeps things. Set for the cluster under `settings`, and per node in the node's entry. */
+/** Set for the cluster under `settings`, and for one node in its entry. */
 export interface NodeSettings {
   /** The kubelet's --cert-dir. Default /var/lib/kubelet/pki. */
   pkiDir: string
@@ -20,11 +20,11 @@ export interface NodeSettings {
   restartCommand: string
 }
 
-/** Which of a node's claims may reach its certificate. */
+/** Which of the names and addresses that a node reports may go into its certificate. */
 export interface SanSettings {
   /** Addresses, CIDR ranges and DNS names to leave out. */
   exclude: string[]
-  /** The same, to let in although a rule leaves them out. */
+  /** The same kinds of entry, to include although a rule excludes them. */
   admit: string[]
   /** Globs such as "wg*". */
   excludeInterfaces: string[]
@@ -37,14 +37,14 @@ export interface VaultSettings {
   role: string
 }
 
-/** Where the proxy's user and password are: a variable, a file (absolute, from ~ or from the folder), or NAMESPACE/NAME. */
+/** Where the proxy's user and password are: an environment variable, a file, or a Secret (NAMESPACE/NAME). */
 export type CredentialsSource = { env: string } | { file: string } | { secret: string }
 
-/** The nodes' way out. It never steers certlet's own traffic. It has at least one URL, and none holds credentials. */
+/** The nodes' egress proxy, which certlet itself never uses. It has at least one URL, and no URL holds credentials. */
 export interface ProxySettings {
   httpsProxy?: string
   httpProxy?: string
-  /** Besides the entries that certlet works out. */
+  /** In addition to the entries that certlet derives from the cluster. */
   noProxy: string[]
   /** Absolute, from ~ or from the folder. */
   caFile?: string
@@ -54,12 +54,12 @@ export interface ProxySettings {
 export interface Settings extends NodeSettings {
   /** `certificateLifetime` in the file. Default 365d. */
   certificateLifetimeMs: number
-  /** Of nodes' keys. Default p256. */
+  /** The type of the nodes' keys. Default p256. */
   keyType: KeyType
   /** Default true. */
   caKeyOnControlPlanes: boolean
   sans: SanSettings
-  /** Given, Vault signs and there is no CA key. */
+  /** If set, Vault signs and the folder has no CA key. */
   vault?: VaultSettings | undefined
   /** For certlet's own SSH connections: a URL without credentials, or "env". */
   sshProxy?: string | undefined
@@ -72,23 +72,16 @@ export interface NodeSpec extends Endpoint, Partial<NodeSettings> {
   name: string
   role: Role
   extraSans: string[]
-  /** Left out: certlet. */
+  /** Default certlet. */
   managedBy?: Manager | undefined
   /** The SSH host key with which it may enroll, as "TYPE BASE64". */
   hostKey?: string | undefined
 }
 
 /** A certificate that the enrollment service issued. */
-export interface IssuedToAgent {
+export interface IssuedToAgent extends Omit<LedgerEntry, 'node'> {
   /** SHA-256 of its key's SPKI, in hex. */
   key: string
-  serial: string
-  sans: string[]
-  /** ISO 8601, both. */
-  issuedAt: string
-  notAfter: string
-  /** The issuing CA's fingerprint. */
-  issuer: string
 }
 
 export interface Enrollment {
@@ -96,32 +89,32 @@ export interface Enrollment {
   subject: string
   /** The names that its attestor vouched for. */
   names: string[]
-  /** What the agent has confirmed to be installed. */
+  /** The certificate that the agent has confirmed as installed. */
   current?: IssuedToAgent | undefined
-  /** What it was given since, and may or may not have installed. */
+  /** A later certificate, which the agent may or may not have installed. */
   pending?: IssuedToAgent | undefined
-  /** The serial of what `subject` was given, where that is to take the place of an earlier enrollment. */
+  /** The serial issued to `subject`, if this enrollment is to replace an earlier one. */
   replacement?: string | undefined
   /** Who was last given a client certificate for this name. */
   joinedBy?: string | undefined
-  /** The fingerprints of the CAs that it last said it holds. */
+  /** The fingerprints of the CAs that the agent last reported holding. */
   holds?: string[] | undefined
-  /** The names that its certificates hold on the operator's word, so that a withdrawn one shows from outside. */
+  /** The SANs that came from the operator's configuration, so that a removed one can be noticed without a login. */
   given?: string[] | undefined
-  /** When it enrolled, or was issued the certificate by which it was known again after its record had been lost. */
+  /** When it enrolled. After a lost record: when the certificate by which it was recognised was issued. */
   provenAt?: string | undefined
 }
 
-/** What the folder remembers of a node besides its entry. */
+/** What the folder records of a node besides its entry in certlet.yaml. */
 export interface NodeState {
   /** The transport's identity at first contact. */
   pin?: string | undefined
-  /** The target as it was then, and the address that it last led to. */
+  /** The target at the last contact, and the address to which it resolved. */
   target?: string | undefined
   address?: string | undefined
-  /** The addresses and names of its Node, as last seen. They are claims. */
+  /** The addresses and names of its Node, as last seen. The kubelet reports them, so they are not trusted. */
   nodeAddresses?: string[] | undefined
-  /** Whether the node may hold the CA key, so that it is taken back even after a change of role. */
+  /** Whether the node may hold the CA key, so that the key is removed even after a change of role. */
   holdsCaKey?: boolean | undefined
   /** The kubelet's running version when its certificate was issued. */
   kubeletVersion?: string | undefined
@@ -133,7 +126,7 @@ export interface NodeState {
   hasProxy?: boolean | undefined
   /** A digest of the proxy settings that this folder last saw on it. */
   proxySettings?: string | undefined
-  /** A digest of its entry as this folder last saw that in the cluster's mirror, if it was not a plain one. */
+  /** A digest of its entry as last seen in the inventory ConfigMap, if the entry was not a default one. */
   mirrored?: string | undefined
   /** Without it, no agent can renew under this name. */
   enrollment?: Enrollment | undefined

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util'
 import * as z from 'zod/mini'
 import { holdsFolderLock } from './lock/folder-lock.js'
 import type { NodeState } from './model.js'
-import { AppendLog } from './storage/append-log.js'
+import { AppendLog, STATE, timestamp } from './storage/append-log.js'
 import type { LogReader } from './storage/log-reader.js'
 
 const issued = z.looseObject({
@@ -40,7 +40,7 @@ const fields = z.looseObject({
   enrollment: z.nullish(enrollment),
 } satisfies Record<keyof NodeState, unknown>)
 const record = z.object({
-  at: z.string().check(z.refine((text) => Number.isFinite(Date.parse(text)))),
+  at: timestamp,
   node: z.string(),
   set: fields,
 })
@@ -54,7 +54,7 @@ interface Change {
 
 const SPARE_LINES = 500
 
-/** What the folder remembers of each node. The file is first read when something is asked of it. */
+/** The recorded state of each node. The file is read at first use. */
 export class NodeStateStore {
   private readonly log: AppendLog<Change>
   private reader: LogReader<Change> | undefined
@@ -64,7 +64,7 @@ export class NodeStateStore {
   private readonly watchers: ((name: string) => void)[] = []
 
   constructor(private readonly dir: string) {
-    this.log = new AppendLog<Change>(dir, 'nodes', { version: 1, record })
+    this.log = new AppendLog<Change>(dir, `${STATE}/nodes.jsonl`, { version: 1, record })
   }
 
   get(name: string): NodeState {
@@ -79,28 +79,28 @@ export class NodeStateStore {
     return this.nodes.get(name)?.get(field)?.at ?? 0
   }
 
-  /** Every name that it has heard of, whether or not certlet.yaml still has it. */
+  /** Every recorded name, whether or not certlet.yaml still has it. */
   names(): string[] {
     if (!this.reader) this.refresh()
     return [...this.nodes.keys()]
   }
 
   /**
-   * An undefined in `patch` clears that field. Durable once it resolves. `anew` writes what is known already too, so
-   * that in a merge it outranks a colleague's earlier change.
+   * An undefined in `patch` clears that field. Durable once it resolves. `anew` also writes unchanged values, so that
+   * in a git merge they override a colleague's earlier change.
    */
   async update(name: string, patch: NodeState, { anew = false } = {}): Promise<void> {
     this.refresh()
     await this.save(this.changesFor(name, Object.entries(patch), anew))
   }
 
-  /** The same for many nodes, in one write. */
+  /** `update` for many nodes, in one write. */
   async updateAll(patches: ReadonlyMap<string, NodeState>): Promise<void> {
     this.refresh()
     await this.save([...patches].flatMap(([name, patch]) => this.changesFor(name, Object.entries(patch))))
   }
 
-  /** `watcher` is told of each node whose record may have changed, here or in what `refresh` reads. */
+  /** Calls `watcher` for each node whose state may have changed, by an update or by a `refresh`. */
   watch(watcher: (name: string) => void): void {
     this.watchers.push(watcher)
   }
@@ -115,7 +115,7 @@ export class NodeStateStore {
   refresh(): void {
     if (!this.reader) this.restart()
     const reader = this.reader ?? this.log.reader()
-    // Left unset by a failed read, so that no later call answers from half of the file.
+    // Stays unset if the read fails, so that no later call answers from half of the file.
     this.reader = undefined
     for (const change of reader.next(() => this.restart())) this.apply(change)
     this.reader = reader
@@ -152,7 +152,7 @@ export class NodeStateStore {
 
   private async save(changes: Change[]): Promise<void> {
     if (changes.length === 0) {
-      // The value may match only because an earlier call set it, and that call may still be on its way to the disk.
+      // The value may be unchanged only because an earlier call set it, and that write may not have finished.
       if (!holdsFolderLock(this.dir)) await Promise.all(this.unsaved.values())
       return
     }
@@ -167,17 +167,17 @@ export class NodeStateStore {
     } finally {
       this.unsaved.delete(changes)
     }
-    if (this.isBloated()) await this.log.rewrite(() => this.compacted())
+    if (this.needsCompaction()) await this.log.rewrite(() => this.compacted())
   }
 
-  private isBloated(): boolean {
+  private needsCompaction(): boolean {
     return (this.reader?.lines ?? 0) > 2 * this.fieldCount + SPARE_LINES
   }
 
   /** Keeps each field's time, and cleared fields too: a git merge may bring back the lines that they overrule. */
   private compacted(): Change[] | undefined {
     this.refresh()
-    if (!this.isBloated()) return undefined
+    if (!this.needsCompaction()) return undefined
     return [...this.nodes].flatMap(([node, known]) => {
       const byTime = new Map<number, Change['set']>()
       for (const [field, { at, value }] of known) byTime.set(at, { ...byTime.get(at), [field]: value })

@@ -2,12 +2,12 @@ import { codeOf, InputError } from '../../lib/errors.js'
 import type { Prompter } from '../../lib/transport/prompt-clock.js'
 
 export const PASSPHRASE_VARIABLE = 'CERTLET_PASSPHRASE'
-// OpenSSL reads no longer one.
+// OpenSSL's limit.
 const MAX_BYTES = 1000
 const TRIES = 3
 
-export interface PassphraseQuestion {
-  /** The environment variable that answers in place of a person. */
+interface PassphraseQuestion {
+  /** The environment variable that is used instead of a prompt. */
   variable: string
   /** Such as "Passphrase for the CA key". */
   question: string
@@ -27,7 +27,7 @@ export async function askPassphrase(
     throw new InputError('passphrase-needed', cause, `Set ${variable}, or run this in a terminal.`)
   }
   const typed = checked(await prompter.secret(question))
-  if (confirm && typed !== (await prompter.secret('The same again')))
+  if (confirm && typed !== (await prompter.secret('Repeat the passphrase')))
     throw new InputError('passphrases-differ', 'the two passphrases differ', 'Run the command again.')
   return typed
 }
@@ -37,35 +37,30 @@ function checked(passphrase: string): string {
   throw new InputError('bad-passphrase', 'the passphrase is empty or too long', 'Give one of 1 to 1,000 bytes.')
 }
 
-const accepted = new Set<string>()
-
 /**
- * Opens `what` with a passphrase. One that has worked before is tried first, so that a command asks once.
- * `open` rejects one by throwing the code "wrong-passphrase".
+ * Opens `what` with the passphrase in CERTLET_PASSPHRASE, or else with a typed one. `open` rejects a passphrase by
+ * throwing the code "wrong-passphrase".
  */
 export async function unlock<T>(
   prompter: Prompter | undefined,
-  { variable, what }: { variable: string; what: string },
+  what: string,
   open: (passphrase: string) => T,
 ): Promise<T> {
-  const attempt = (passphrase: string): [T] | undefined => {
+  const variable = PASSPHRASE_VARIABLE
+  const typing = !process.env[variable]
+  if (prompter) prompter.acceptedPassphrases ??= []
+  const earlier = typing ? [...(prompter?.acceptedPassphrases ?? [])] : []
+  for (let tries = 0; tries < earlier.length + (typing ? TRIES : 1); tries++) {
+    const question = `${tries > earlier.length ? 'That did not open it. ' : ''}Passphrase for ${what}`
+    const passphrase = earlier[tries] ?? (await askPassphrase(prompter, { variable, question }))
     try {
       const opened = open(passphrase)
-      accepted.add(passphrase)
-      return [opened]
+      if (typing && tries >= earlier.length) prompter?.acceptedPassphrases?.push(passphrase)
+      return opened
     } catch (error) {
-      if (codeOf(error) === 'wrong-passphrase') return undefined
-      throw error
+      if (codeOf(error) !== 'wrong-passphrase') throw error
     }
   }
-  const typing = !process.env[variable]
-  let opened: [T] | undefined
-  if (typing) for (const known of accepted) opened ??= attempt(known)
-  for (let tries = 0; !opened && tries < (typing ? TRIES : 1); tries++) {
-    const question = `${tries > 0 ? 'That did not open it. ' : ''}Passphrase for ${what}`
-    opened = attempt(await askPassphrase(prompter, { variable, question }))
-  }
-  if (opened) return opened[0]
   const hint = `Check ${typing ? 'the passphrase' : variable}. If it is right, the file is damaged.`
   throw new InputError('wrong-passphrase', `the passphrase does not open ${what}`, hint)
 }

@@ -6,19 +6,19 @@ import { withPlainCertificates } from '../../lib/x509/trusted-pem.js'
 
 const MAX_BYTES = 1024 * 1024
 
-/** A pipe gives its bytes once, and one command may want them twice. */
+/** A pipe can be read only once in a process, and a command may need its contents twice. */
 const piped = new Map<string, Buffer>()
 
-/** A certificate or key file of up to 1 MiB. It may be a pipe, whose size is not known beforehand. */
+/** Reads a certificate or key file of up to 1 MiB. It may be a pipe, whose size is not known beforehand. */
 export function readSmallFile(path: string): Buffer {
   const known = piped.get(path)
   if (known) return known
-  // Standard input cannot be opened by its name when it is a socket, or another user's pipe as under sudo.
+  // Standard input cannot be opened by name when it is a socket, or another user's pipe as under sudo.
   const isInput = path === '/dev/stdin'
   const descriptor = isInput ? 0 : openSync(path, 'r')
   try {
     const bytes = readToEnd(descriptor)
-    if (path.startsWith('/dev/') || !fstatSync(descriptor).isFile()) piped.set(path, bytes)
+    if (isInput || path.startsWith('/dev/fd/') || !fstatSync(descriptor).isFile()) piped.set(path, bytes)
     return bytes
   } finally {
     if (!isInput) closeSync(descriptor)
@@ -38,7 +38,7 @@ function readToEnd(descriptor: number): Buffer {
       length += count
     } catch (error) {
       if (codeOf(error) !== 'EAGAIN') throw error
-      // A non-blocking pipe whose writer is still at work.
+      // A non-blocking pipe has no data yet.
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10)
     }
   }

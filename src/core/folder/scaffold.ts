@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readFileSync } from 'node:fs'
+import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import * as z from 'zod/mini'
 import { decodeText } from '../../lib/text.js'
@@ -6,7 +6,8 @@ import { CONFIG } from './config/config-file.js'
 import { configSchema, help, VERSION } from './config/schema.js'
 import { LOCK } from './lock/lock-file.js'
 import { STATE } from './storage/append-log.js'
-import { writeDurably, writeFailure } from './storage/durable.js'
+import { makeFolder, writeDurably, writeFailure } from './storage/durable.js'
+import { unreadable } from './storage/read-errors.js'
 
 const SCHEMA = 'certlet.schema.json'
 
@@ -37,10 +38,10 @@ nodes: []
 const IGNORED = ['*.key', '*.key.*', '*.key~', '*.token', 'admin.conf', `${STATE}/journal.jsonl`, `${LOCK}/`, '.*.tmp']
 const ATTRIBUTES = [`${STATE}/*.jsonl merge=union`]
 
-/** Adds what a cluster folder lacks, and keeps what it has. Call it before writing a key, so that git ignores the key. */
+/** Adds the files that a cluster folder lacks. Call it before writing a key, so that git ignores the key. */
 export function scaffoldFolder(dir: string): void {
   try {
-    mkdirSync(join(dir, STATE), { recursive: true })
+    makeFolder(join(dir, STATE))
     addIgnoreRules(dir)
     addLines(join(dir, '.gitattributes'), '# certlet: a merge keeps the log lines of both sides', ATTRIBUTES)
     refreshSchema(dir)
@@ -62,7 +63,11 @@ export function refreshSchema(dir: string): void {
 }
 
 export function textOf(path: string): string {
-  return existsSync(path) ? decodeText(readFileSync(path)) : ''
+  try {
+    return existsSync(path) ? decodeText(readFileSync(path)) : ''
+  } catch (error) {
+    throw unreadable(path, error)
+  }
 }
 
 export function addLines(path: string, heading: string, wanted: readonly string[]): void {
@@ -79,7 +84,7 @@ export function addLines(path: string, heading: string, wanted: readonly string[
 export function appendLines(path: string, lines: readonly string[]): void {
   const text = textOf(path)
   const gap = text === '' || text.endsWith('\n\n') ? '' : text.endsWith('\n') ? '\n' : '\n\n'
-  // The file's own bytes stay, as they need not be UTF-8. UTF-16 does not, as git cannot read it.
+  // Keep the existing bytes, which need not be UTF-8. Only UTF-16 is converted, because git cannot read it.
   const own = existsSync(path) ? readFileSync(path) : Buffer.of()
   const kept = own.includes(0) ? Buffer.from(text) : own
   writeDurably(path, Buffer.concat([kept, Buffer.from(`${gap}${lines.join('\n')}\n`)]))

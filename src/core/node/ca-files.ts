@@ -1,8 +1,9 @@
 import { CertletError } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'
-import { type Certificate, matchesKey, toPem } from '../../lib/x509/certificate.js'
+import { type Certificate, type Chain, matchesKey, toPem } from '../../lib/x509/certificate.js'
 import { CA_NAME } from '../../lib/x509/issue.js'
 import type { KnownCa } from '../folder/ca-rotation.js'
+import { folderBehind } from '../folder/folder-behind.js'
 import type { CaFacts } from './facts.js'
 import type { RemoteNode } from './remote-node.js'
 import { Secret } from './secret.js'
@@ -12,7 +13,7 @@ export type HeldCas = Pick<CaFacts, 'bundle' | 'history'>
 /** The CAs of this cluster folder. */
 export interface OwnCas {
   /** The signing CA first. */
-  bundle: readonly [Certificate, ...Certificate[]]
+  bundle: Chain
   /** What clients trust besides, after `trust apply --with-cluster-ca`. */
   readonly clusterCas: readonly Certificate[]
   /** Other CAs that clients are to trust, because kubelets still serve their certificates. */
@@ -67,10 +68,9 @@ export function foreignCa({ bundle }: HeldCas, cas: OwnCas): Certificate | undef
 
 export function refuseBehind(facts: HeldCas, cas: OwnCas): void {
   if (!cas.isBehind(facts)) return
-  throw new CertletError(
-    'folder-behind',
+  throw folderBehind(
     'the CA has been changed from a newer checkout, and this one would undo that',
-    'Bring this checkout up to date (git pull). If the newer one is lost: certlet certs rotate --replace-ca',
+    'If the newer one is lost: certlet certs rotate --replace-ca',
   )
 }
 

@@ -1,5 +1,5 @@
 import { day } from '../../lib/text.js'
-import type { Certificate } from '../../lib/x509/certificate.js'
+import type { Certificate, Chain } from '../../lib/x509/certificate.js'
 import { trustProblem } from '../../lib/x509/verify.js'
 import { type ExpectedNames, nameDrift, type Profile, profileDrift } from './drift.js'
 import type { Pair } from './facts.js'
@@ -42,7 +42,7 @@ export function judgeServed(served: ServedCertificate, installed: Pair, expected
   return judgeChain(served.chain, expected)
 }
 
-export function judgeChain(chain: readonly [Certificate, ...Certificate[]], expected: Expected): Health {
+export function judgeChain(chain: Chain, expected: Expected): Health {
   const [leaf] = chain
   if (leaf.notAfter < expected.now) return { status: 'expired', detail: `since ${day(leaf.notAfter)}` }
   const problem = trustProblem(chain, expected.trusted, expected.now)

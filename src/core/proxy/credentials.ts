@@ -88,14 +88,14 @@ async function fromStore(dir: string, proxy: ProxySettings, prompter: Prompter |
 
 function fromFile(path: string): SourcedLogin {
   refuseTracked([{ path, what: "the proxy's password" }])
-  let bytes: Buffer
+  let text: string
   try {
-    bytes = readSmallFile(path)
+    text = decodeText(readSmallFile(path))
   } catch (error) {
     const cause = codeOf(error) === 'ENOENT' ? 'there is no such file' : asCertletError(error).message
     throw missing(`cannot read ${path}: ${cause}`, 'Put user:password into that file')
   }
-  return parseSourcedLogin(decodeText(bytes), printable(path))
+  return parseSourcedLogin(text, printable(path))
 }
 
 async function fromSecret(dir: string, place: string, kube: KubeOptions): Promise<SourcedLogin> {

@@ -1,4 +1,4 @@
-// A proxy's user and password, from wherever they come. No error quotes either.
+// Parses a proxy's user and password. No error quotes either.
 import { isDeepStrictEqual } from 'node:util'
 import { InputError } from '../../lib/errors.js'
 import { type Credentials, parseProxy } from '../../lib/net/proxy.js'
@@ -7,26 +7,30 @@ const MAX_USER_BYTES = 256
 const MAX_PASSWORD_BYTES = 4096
 
 export interface SourcedLogin extends Credentials {
-  /** The proxies that the source itself says they are for, by scheme, host and port. */
+  /** The origins of the proxies for which the source gives this login. */
   proxies?: string[]
 }
 
-function bad(cause: string, hint: string): InputError {
+function badCredentials(cause: string, hint: string): InputError {
   return new InputError('bad-credentials', cause, hint)
 }
 
 function checkPart(text: string, what: string, maxBytes: number): string {
-  if (text === '') throw bad(`${what} is empty`, 'Give both a user and a password.')
-  if (Buffer.byteLength(text) > maxBytes) throw bad(`${what} is longer than ${maxBytes} bytes`, 'Check what was given.')
-  if (text.includes('\uFFFD')) throw bad(`${what} is not UTF-8`, 'Save it, or send it, as UTF-8.')
+  if (text === '') throw badCredentials(`${what} is empty`, 'Give both a user and a password.')
+  if (Buffer.byteLength(text) > maxBytes)
+    throw badCredentials(`${what} is longer than ${maxBytes} bytes`, 'Check what was given.')
+  if (text.includes('\uFFFD')) throw badCredentials(`${what} is not UTF-8`, 'Save it, or send it, as UTF-8.')
   if (/\p{Cc}/u.test(text))
-    throw bad(`${what} holds a line break or a control character`, 'Give it on one line, with no tab.')
+    throw badCredentials(`${what} holds a line break or a control character`, 'Give it on one line, with no tab.')
   return text
 }
 
 export function checkUser(user: string, from: string): string {
   if (!user.includes(':')) return checkPart(user, `the user from ${from}`, MAX_USER_BYTES)
-  throw bad(`the user from ${from} holds ":"`, 'Give the user alone: a proxy takes what follows ":" for the password.')
+  throw badCredentials(
+    `the user from ${from} holds ":"`,
+    'Give the user alone: a proxy takes what follows ":" for the password.',
+  )
 }
 
 export function checkLogin({ user, password }: Credentials, from: string): Credentials {
@@ -45,11 +49,14 @@ export function parseLogin(text: string, from: string): Credentials {
   const line = withoutBlankLines(text)
   const colon = line.indexOf(':')
   if (colon < 0 || line.includes('\n') || /^\s*(https?:\/\/|[{"'])/i.test(line))
-    throw bad(`${from} does not hold user:password`, 'Give the two on one line, with no quotes and nothing else.')
+    throw badCredentials(
+      `${from} does not hold user:password`,
+      'Give the two on one line, with no quotes and nothing else.',
+    )
   return checkLogin({ user: line.slice(0, colon).trim(), password: line.slice(colon + 1) }, from)
 }
 
-/** Reads user:password, or a proxy's URL with the two in it. For two proxies there is a URL a line. */
+/** Reads user:password, or proxy URLs that hold them, one a line. */
 export function parseSourcedLogin(text: string, from: string): SourcedLogin {
   if (!/^\s*https?:\/\//i.test(text)) return parseLogin(text, from)
   const proxies = withoutBlankLines(text)
@@ -57,6 +64,9 @@ export function parseSourcedLogin(text: string, from: string): SourcedLogin {
     .map((line) => parseProxy(line, from))
   const login = proxies[0]?.credentials
   if (!login || proxies.some(({ credentials }) => !isDeepStrictEqual(credentials, login)))
-    throw bad(`${from} does not hold one user and password`, 'Write each URL as http://USER:PASSWORD@HOST:PORT.')
+    throw badCredentials(
+      `${from} does not hold one user and password`,
+      'Write each URL as http://USER:PASSWORD@HOST:PORT.',
+    )
   return { ...checkLogin(login, from), proxies: proxies.map(({ url }) => url.origin) }
 }

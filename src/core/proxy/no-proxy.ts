@@ -1,4 +1,4 @@
-// Go passes over a NO_PROXY entry that it cannot read, without a word. So each is checked, and written as Go reads it.
+// Go silently ignores a NO_PROXY entry that it cannot parse. So each entry is checked, and written as Go reads it.
 import { isIP } from 'node:net'
 import { domainToASCII } from 'node:url'
 import ipaddr from 'ipaddr.js'
@@ -20,7 +20,7 @@ export function parseNoProxy(lists: readonly string[], what: string): string[] {
     if (!entries.has(entry)) bytes += entry.length + 1
     if (entries.add(entry).size > MAX_ENTRIES || bytes > MAX_BYTES) {
       const hint = "Use domains and CIDR ranges. The nodes' own names and addresses are added for you."
-      throw new InputError('bad-value', `${what} passes the limit of 1,000 entries or 16 KiB`, hint)
+      throw new InputError('bad-value', `${what} exceeds the limit of 1,000 entries or 16 KiB`, hint)
     }
   }
   return [...entries]
@@ -48,11 +48,11 @@ function range(text: string): string | undefined {
 }
 
 function domain(text: string): string | undefined {
-  const [, below, typed = ''] = /^(\*?\.)?([\p{L}\p{M}\p{N}_.-]+?)\.?$/u.exec(text) ?? []
+  const [, subdomainsOnly, typed = ''] = /^(\*?\.)?([\p{L}\p{M}\p{N}_.-]+?)\.?$/u.exec(text) ?? []
   const name = domainToASCII(typed)
   // A name that ends in a number is part of an address, which Go would never match.
   if (!DOMAIN.test(name) || /(^|\.)\d+$/.test(name)) return undefined
-  return below ? `.${name}` : name
+  return subdomainsOnly ? `.${name}` : name
 }
 
 function refusal(text: string, what: string): InputError {
@@ -60,11 +60,11 @@ function refusal(text: string, what: string): InputError {
   return new InputError(
     'bad-value',
     `${what} entry ${quoted(shown)} is not a domain, an address or a CIDR range`,
-    fixFor(shown),
+    hintFor(shown),
   )
 }
 
-function fixFor(text: string): string {
+function hintFor(text: string): string {
   if (text === '*') return 'It would turn the proxy off. For that, run: certlet proxy unset'
   const octets = /^((?:\d{1,3}\.){1,3})(?:[*x](?:\.[*x])*)?$/.exec(text)?.[1]?.split('.').slice(0, -1)
   const cidr = octets && range(`${[...octets, 0, 0, 0].slice(0, 4).join('.')}/${octets.length * 8}`)

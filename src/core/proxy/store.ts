@@ -1,5 +1,5 @@
 // The proxy's files in the cluster folder. Whoever writes holds the folder's lock.
-import { existsSync, mkdirSync, rmSync } from 'node:fs'
+import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import * as z from 'zod/mini'
 import type { Credentials } from '../../lib/net/proxy.js'
@@ -9,8 +9,8 @@ import { hideFromGit } from '../folder/git-guard.js'
 import type { CredentialsSource, ProxySettings } from '../folder/model.js'
 import { readPemFile } from '../folder/pem-file.js'
 import { addLines } from '../folder/scaffold.js'
-import { writeDurably, writeFailure } from '../folder/storage/durable.js'
-import { readStateFile } from '../folder/storage/state-file.js'
+import { makeFolder, removeIfPresent, writeDurably } from '../folder/storage/durable.js'
+import { readStateFile, writeStateFile } from '../folder/storage/state-file.js'
 
 const PROXY = 'proxy'
 export const STORED_CA = `${PROXY}/ca.crt`
@@ -26,7 +26,6 @@ export interface StoredLogin extends Credentials {
 }
 
 const schema = z.object({
-  version: z.literal(VERSION),
   logins: z.array(z.object({ hosts: z.array(z.string()), user: z.string(), password: z.string() })),
 })
 
@@ -47,9 +46,9 @@ export const loginFor = (logins: readonly StoredLogin[], hosts: readonly string[
 
 export function writeLogins(dir: string, logins: readonly StoredLogin[]): void {
   makeProxyFolder(dir)
-  // It may be a link, or the folder's rule may have been overruled.
+  // The file may be a link, or a later rule may have overruled the folder's .gitignore.
   hideFromGit(dir, [join(dir, STORED_LOGINS)])
-  writeDurably(join(dir, STORED_LOGINS), `${JSON.stringify({ version: VERSION, logins }, null, 2)}\n`, 0o600)
+  writeStateFile(join(dir, STORED_LOGINS), VERSION, { logins }, 0o600)
 }
 
 export const caCopyText = (certificates: readonly Certificate[]): string => CA_HEADING + toPem(certificates)
@@ -65,7 +64,7 @@ export function writeCaCopy(dir: string, text: string): void {
   writeDurably(join(dir, STORED_CA), text)
 }
 
-/** Those of certlet's own files that are there, and that these settings do not refer to. */
+/** The files that certlet stored and that these settings no longer refer to. */
 export function unusedFiles(dir: string, proxy: ProxySettings | undefined): string[] {
   const present = [existsSync(join(dir, STORED_LOGINS)) ? [STORED_LOGINS] : [], readCaCopy(dir) ? [STORED_CA] : []]
   return present.flat().filter((path) => !refersTo(dir, proxy, path))
@@ -78,21 +77,13 @@ export function refersTo(dir: string, proxy: ProxySettings | undefined, path: st
 
 /** The .gitignore stays: a colleague's clone may still hold a password that it hides. */
 export function removeFile(dir: string, path: string): void {
-  try {
-    rmSync(join(dir, path), { force: true })
-  } catch (error) {
-    throw writeFailure(join(dir, path), error)
-  }
+  removeIfPresent(join(dir, path))
 }
 
-/** Its own .gitignore outranks whatever those above it say. */
+/** The folder gets its own .gitignore, which outranks those above it. */
 export function makeProxyFolder(dir: string): void {
-  try {
-    mkdirSync(join(dir, PROXY), { recursive: true })
-    const heading = "# certlet: the proxy's password stays out of git, and its CA goes in"
-    const patterns = ['credentials.json*', '.credentials.json*', 'approval.json', '.*.tmp', '!ca.crt']
-    addLines(join(dir, PROXY, '.gitignore'), heading, patterns)
-  } catch (error) {
-    throw writeFailure(join(dir, PROXY), error)
-  }
+  makeFolder(join(dir, PROXY))
+  const heading = "# certlet: the proxy's password stays out of git, and its CA goes in"
+  const patterns = ['credentials.json*', '.credentials.json*', 'approval.json', '.*.tmp', '!ca.crt']
+  addLines(join(dir, PROXY, '.gitignore'), heading, patterns)
 }

@@ -13,7 +13,7 @@ export function credentialsInUrl(what: string): InputError {
 
 export const isNone = (text: string): boolean => text.trim().toLowerCase() === 'none'
 
-/** As typed in a flag, where it may hold credentials. */
+/** Parses a URL from a flag, where it may hold credentials. */
 export function parseHttpProxy(text: string, what: string): ProxyServer {
   if (!/^\s*(?!https?:)[a-z][a-z0-9+.-]*:\/\//i.test(text)) return parseProxy(text, what)
   const hint = 'certlet checks a proxy by HTTP CONNECT, so SOCKS will not do. Give its HTTP port: http://HOST:PORT.'

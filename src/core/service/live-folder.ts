@@ -1,7 +1,7 @@
 import { join, resolve } from 'node:path'
 import { SECOND } from '../../lib/duration.js'
 import type { Prompter } from '../../lib/transport/prompt-clock.js'
-import { type Certificate, toPem } from '../../lib/x509/certificate.js'
+import { type Certificate, type Chain, toPem } from '../../lib/x509/certificate.js'
 import type { Issuer } from '../../lib/x509/issue.js'
 import { localAuthority } from '../authority/local.js'
 import type { Signer } from '../authority/signer.js'
@@ -28,7 +28,7 @@ const RETRY_AFTER = SECOND
 interface Pki {
   /** Its `keyPem` is never set: a service hands the CA key to nobody. */
   signer: Signer
-  bundle: [Certificate, ...Certificate[]]
+  bundle: Chain
   bundlePem: string
   rotation: Rotation | undefined
 }

@@ -78,7 +78,7 @@ async function readFile(path: string, prompter: Prompter | undefined): Promise<C
     if (codeOf(error) !== 'wrong-passphrase') throw error
   }
   const given = process.env[IMPORT_VARIABLE] || process.env[PASSPHRASE_VARIABLE]
-  return given ? open(given) : unlock(prompter, { variable: PASSPHRASE_VARIABLE, what }, open)
+  return given ? open(given) : unlock(prompter, what, open)
 }
 
 /** `name` is a recorded node, whose entry and pin then apply, or else a host. The folder need not exist. */

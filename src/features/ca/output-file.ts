@@ -1,8 +1,9 @@
 import { closeSync, existsSync, openSync, readFileSync, readSync, realpathSync, statSync } from 'node:fs'
 import { basename, dirname, join, relative } from 'node:path'
 import { codeOf, InputError } from '../../lib/errors.js'
-import { decodeText, printable } from '../../lib/text.js'
+import { printable } from '../../lib/text.js'
 import { readCertificatesAndKeys } from '../../lib/x509/file-formats.js'
+import { holdsPemKey } from '../../lib/x509/keys.js'
 import { isBackedUp } from './backup/contents.js'
 
 const LARGEST_KEY_FILE = 1024 * 1024
@@ -25,7 +26,7 @@ export function isAgeFile(path: string): boolean {
 
 /** True also of a key store that does not open. */
 export function mayHoldKey(bytes: Buffer): boolean {
-  if (decodeText(bytes).includes('PRIVATE KEY-----')) return true
+  if (holdsPemKey(bytes)) return true
   try {
     return readCertificatesAndKeys(bytes, '').keys.length > 0
   } catch (error) {

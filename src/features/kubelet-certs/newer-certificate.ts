@@ -1,11 +1,12 @@
 // A checkout that has missed a colleague's change must not issue a certificate that takes it back.
 
 import type { Context } from '../../core/context/context.js'
+import { folderBehind } from '../../core/folder/folder-behind.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { settingsDrift, surplusNames } from '../../core/node/drift.js'
 import type { Expected } from '../../core/node/health.js'
 import { LOOPBACK_NAMES } from '../../core/node/san-policy.js'
-import { CertletError } from '../../lib/errors.js'
+import type { CertletError } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
 import { NODES_GROUP } from '../../lib/x509/subject.js'
@@ -21,10 +22,9 @@ export function newerCertificate(
 ): CertletError | undefined {
   const difference = leaf && unexplained(context, spec, leaf, expected)
   if (!leaf || difference === undefined || !isFromAnotherCheckout(context, leaf)) return undefined
-  return new CertletError(
-    'folder-behind',
+  return folderBehind(
     `another checkout issued its certificate, which ${difference}`,
-    'Bring this checkout up to date (git pull). If certlet.yaml is right as it is, issue with --force.',
+    'If certlet.yaml is right as it is, issue with --force.',
   )
 }
 

@@ -1,9 +1,9 @@
 // A node notes which proxy settings it was last given, so that an older checkout does not take them back.
 import { createHash } from 'node:crypto'
 import type { Context } from '../../core/context/context.js'
+import { folderBehind } from '../../core/folder/folder-behind.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import { nodeTemplate } from '../../core/node/script.js'
-import { CertletError } from '../../lib/errors.js'
 import type { ProxyConfig } from './config.js'
 import type { ProxyFacts } from './node/facts.js'
 import { ENV_FILE } from './node/files.js'
@@ -31,10 +31,9 @@ export function refuseOlderSettings(
   const isUnknown =
     noted === undefined ? !wanted && !hasProxy && hasFiles(facts) : ![digestOf(wanted), proxySettings].includes(noted)
   if (!isUnknown) return
-  throw new CertletError(
-    'folder-behind',
+  throw folderBehind(
     `another checkout has ${noted === NONE ? 'removed' : 'changed'} its proxy settings, and this one would undo that`,
-    'Bring this checkout up to date (git pull). If certlet.yaml is right as it is: certlet proxy apply --force NAME',
+    'If certlet.yaml is right as it is: certlet proxy apply --force NAME',
   )
 }
 

@@ -2,7 +2,7 @@ import { createReadStream } from 'node:fs'
 import { buffer } from 'node:stream/consumers'
 import * as z from 'zod/mini'
 import { parseYamlDocument, unquotedCause } from '../bounded-yaml.js'
-import { codeOf, InputError } from '../errors.js'
+import { codeOf, InputError, messageOf } from '../errors.js'
 import { decodeText, lineAt, printable, quoted } from '../text.js'
 
 const MAX_BYTES = 16 * 1024 * 1024
@@ -40,7 +40,11 @@ export async function readConfigFile(path: string, what: string): Promise<string
     throw new InputError('bad-kubeconfig', `cannot read ${what}: ${cause}`, hint)
   })
   if (bytes.length > MAX_BYTES) throw new InputError('bad-kubeconfig', `${what} is larger than 16 MiB`, CHECK)
-  return decodeText(bytes)
+  try {
+    return decodeText(bytes)
+  } catch (error) {
+    throw new InputError('bad-kubeconfig', `cannot read ${what}: ${messageOf(error)}`, CHECK)
+  }
 }
 
 export function validate<T>(schema: z.ZodMiniType<T>, value: unknown, where: string): T {

@@ -1,4 +1,4 @@
-import { decodeText } from '../text.js'
+import { decodeLeniently } from '../text.js'
 import type { KubeObject } from './object.js'
 
 /** The values of `data` are base64. */
@@ -11,4 +11,4 @@ export const secretsPath = (namespace: string): string => `/api/v1/namespaces/${
 
 /** Empty if there is no such key. */
 export const secretText = (secret: Secret | undefined, key: string): string =>
-  decodeText(Buffer.from(secret?.data?.[key] ?? '', 'base64'))
+  decodeLeniently(Buffer.from(secret?.data?.[key] ?? '', 'base64'))

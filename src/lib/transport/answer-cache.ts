@@ -5,12 +5,14 @@ export class AnswerCache {
   readonly #secrets = new Map<string, string>()
   readonly #texts = new Map<string, string>()
   readonly #consents = new Map<string, boolean>()
+  readonly #passphrases: string[] = []
 
   forNextRun(prompter: Prompter): Prompter {
     return {
       secret: replaying(this.#secrets, (question) => prompter.secret(question)),
       text: replaying(this.#texts, (question) => prompter.text(question)),
       confirm: replaying(this.#consents, (question) => prompter.confirm(question)),
+      acceptedPassphrases: this.#passphrases,
     }
   }
 }

@@ -6,6 +6,8 @@ export interface Prompter {
   secret(question: string, kind?: 'lasting'): Promise<string>
   text(question: string, kind?: 'lasting'): Promise<string>
   confirm(question: string, kind?: 'lasting'): Promise<boolean>
+  /** The typed passphrases that have decrypted a key, so that a command asks once. */
+  acceptedPassphrases?: string[]
 }
 
 /** A clock for timeouts that pauses while the operator is being prompted through its `prompter`. */

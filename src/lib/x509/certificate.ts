@@ -24,21 +24,21 @@ export interface Certificate extends Readonly<Extensions> {
   readonly notAfter: Date
   /** Decoded at first use, which throws if the key is damaged. */
   readonly publicKey: KeyObject
-  /** Checks the signature alone. */
+  /** Checks only the signature. */
   isSignedBy(issuer: Certificate): boolean
 }
 
-/** A certificate, and then those that lead from it towards a root. */
+/** One certificate or more: a leaf followed by its issuers, or a bundle whose first CA signs. */
 export type Chain = [Certificate, ...Certificate[]]
 
-/** A class, as an object literal with a getter is slow to make, and a service makes thousands. */
-class SealedCertificate {
+/** A class, because an object literal with a getter is slow to create, and a service parses thousands. */
+class CertificateMethods {
   #publicKey: KeyObject | undefined
-  readonly #sealed: Signed
+  readonly #signed: Signed
   readonly #keyInfo: der.Element | undefined
 
-  constructor(sealed: Signed, keyInfo: der.Element | undefined) {
-    this.#sealed = sealed
+  constructor(signed: Signed, keyInfo: der.Element | undefined) {
+    this.#signed = signed
     this.#keyInfo = keyInfo
   }
 
@@ -48,7 +48,7 @@ class SealedCertificate {
   }
 
   isSignedBy(parent: Certificate): boolean {
-    return orFalse(() => isSignedBy(this.#sealed, parent.publicKey))
+    return orFalse(() => isSignedBy(this.#signed, parent.publicKey))
   }
 }
 
@@ -62,8 +62,8 @@ function read(bytes: Buffer): Certificate {
   }
   const [notBefore, notAfter] = der.itemsOf(validity)
   const extensions = optional.find((field) => der.isTagged(field, 3))
-  const stated = readExtensions(extensions ? der.itemsOf(der.itemsOf(extensions)[0]) : [])
-  return Object.assign(new SealedCertificate(signed, keyInfo), stated, {
+  const fromExtensions = readExtensions(extensions ? der.itemsOf(der.itemsOf(extensions)[0]) : [])
+  return Object.assign(new CertificateMethods(signed, keyInfo), fromExtensions, {
     der: bytes,
     pem: encodePem('CERTIFICATE', bytes),
     version: versioned ? der.numberOf(der.itemsOf(fields[0])[0]) + 1 : 1,
@@ -86,12 +86,12 @@ function orCorrupt<T>(work: () => T): T {
   try {
     return work()
   } catch (cause) {
-    const hint = 'Replace it with a whole certificate.'
+    const hint = 'Replace it with an undamaged certificate.'
     throw new CertletError('bad-certificate', `a certificate is corrupt: ${messageOf(cause)}`, hint, { cause })
   }
 }
 
-/** A damaged key or algorithm matches nothing. */
+/** For checks that must fail, not throw, on damaged input. */
 function orFalse(check: () => boolean): boolean {
   try {
     return check()
@@ -104,9 +104,14 @@ export function certificateFromDer(bytes: Uint8Array): Certificate {
   return orCorrupt(() => read(Buffer.from(bytes)))
 }
 
-/** Every CERTIFICATE block, in order; none if there is none. Throws on a corrupt one. */
+/** Parses every CERTIFICATE block, in order. Throws on a corrupt one. */
 export function parseCertificates(pem: string): Certificate[] {
   return orCorrupt(() => decodePem('CERTIFICATE', pem).map(read))
+}
+
+/** Whether the text holds at least one certificate, and no corrupt one. */
+export function holdsCertificates(pem: string): boolean {
+  return orFalse(() => parseCertificates(pem).length > 0)
 }
 
 export function toPem(certificates: readonly Certificate[]): string {

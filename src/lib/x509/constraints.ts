@@ -26,7 +26,7 @@ function covers(subtree: Buffer, name: string): boolean {
   return address.every((byte, at) => ((byte ^ subtree.readUInt8(at)) & subtree.readUInt8(address.length + at)) === 0)
 }
 
-/** The first of `names` that the CA's name constraints forbid. One such name voids a whole certificate. */
+/** The first of `names` that the CA's name constraints forbid. One such name makes a certificate invalid. */
 export function forbiddenName({ nameConstraints }: Certificate, names: readonly string[]): string | undefined {
   if (!nameConstraints) return undefined
   return names.find((name) => {

@@ -1,16 +1,16 @@
-// Kubernetes reads a request with Go, which passes over much that it does not expect. Whatever Go might pass over,
-// or read in another way, is refused here, so that what certlet approves is what Kubernetes signs.
+// Kubernetes parses a CSR with Go, which ignores much that it does not expect. Anything that Go might ignore or read
+// differently is refused here, so that what certlet approves is what Kubernetes signs.
 import { isUtf8 } from 'node:buffer'
 import { printable, shorten } from '../text.js'
 import * as der from './der.js'
-import { EXTENSION, KEY_USAGE, NAME_TAG } from './extensions.js'
-import { addressFromBytes, isAddress, normalizeSan } from './names.js'
+import { dnsNameOf, EXTENSION, KEY_USAGE, NAME_TAG } from './extensions.js'
+import { addressFromBytes } from './names.js'
 import { ATTRIBUTES } from './subject.js'
 
 export const EXTENSION_REQUEST = '1.2.840.113549.1.9.14'
 /** OpenSSL reads extensions from it; Go does not. */
 const MICROSOFT_EXTENSION_REQUEST = '1.3.6.1.4.1.311.2.1.14'
-/** It announces a tag of several bytes, which the codec would take for a length. */
+/** Marks a tag of several bytes, which node-forge would misread as a length. */
 const LONG_TAG = 31
 const TEXT_NAMES: Record<number, string> = { 1: 'email', 2: 'DNS', 6: 'URI' }
 const { SEQUENCE, SET, BOOLEAN, OCTETSTRING, UTF8, PRINTABLESTRING, IA5STRING } = der.Type
@@ -21,7 +21,7 @@ export interface CsrContents {
   organisations: string[]
   /** DNS names and addresses, normalised. */
   sans: string[]
-  /** The DNS names that have capitals, as written. Left out if none has. */
+  /** The DNS names that have capitals, as written. Absent if there are none. */
   spellings?: string[]
   /** Every other entry among the SANs, malformed ones too, safe to print. */
   otherNames: string[]
@@ -46,7 +46,7 @@ function listOf(element: der.Element | undefined, type: number, length?: number)
   return items
 }
 
-/** Only from its one valid spelling, so that no second one can pass for a known identifier, or hide one. */
+/** Accepts only the DER encoding of an OID, so that no other encoding can pass for a known OID or hide one. */
 function identifierOf(element: der.Element | undefined): string {
   const dotted = der.oidOf(element)
   if (der.oid(dotted).value !== element?.value) throw new Error('an identifier is not in DER')
@@ -108,9 +108,7 @@ function hostNameOf(entry: der.Element): string | undefined {
   if (entry.constructed) return undefined
   const bytes = der.bytesOf(entry)
   if (der.isTagged(entry, NAME_TAG.address) && [4, 16].includes(bytes.length)) return addressFromBytes(bytes)
-  if (!der.isTagged(entry, NAME_TAG.dns)) return undefined
-  const text = bytes.toString('latin1').toLowerCase()
-  return normalizeSan(text) === text && !isAddress(text) ? text : undefined
+  return dnsNameOf(entry)
 }
 
 function describeName(entry: der.Element): string {

@@ -6,7 +6,7 @@ export type Element = forge.Asn1
 const { UNIVERSAL, CONTEXT_SPECIFIC } = asn1.Class
 export const { Type } = asn1
 const MAX_BYTES = 64 * 1024
-const STRICTLY = { strict: true, parseAllBytes: true, decodeBitStrings: false, maxDepth: 32 }
+const STRICT_OPTIONS = { strict: true, parseAllBytes: true, decodeBitStrings: false, maxDepth: 32 }
 
 const primitive = (type: number, content: string): Element => asn1.create(UNIVERSAL, type, false, content)
 
@@ -35,7 +35,7 @@ export function unsigned(bytes: Buffer): Element {
   return primitive(Type.INTEGER, ((bytes[0] ?? 0) >= 0x80 ? '\0' : '') + bytes.toString('latin1'))
 }
 
-/** RFC 5280 wants two-digit years through 2049, and four-digit years from then on. */
+/** RFC 5280 requires two-digit years through 2049, and four-digit years after that. */
 export function time(date: Date): Element {
   const digits = `${date.toISOString().replace(/\D/g, '').slice(0, 14)}Z`
   return date.getUTCFullYear() < 2050
@@ -52,13 +52,22 @@ export function encode(element: Element): Buffer {
   return Buffer.from(asn1.toDer(element).getBytes(), 'latin1')
 }
 
-/** Accepts only the one valid encoding, so `encode` gives back the very bytes of any part, as signatures need. */
+/** Accepts only strict DER, so that `encode` returns the original bytes of any part. Signatures depend on that. */
 export function decode(der: Buffer): Element {
   if (der.length > MAX_BYTES) throw new Error('it is larger than 64 KiB')
   const bytes = der.toString('latin1')
-  const element = asn1.fromDer(bytes, STRICTLY)
+  const element = asn1.fromDer(bytes, STRICT_OPTIONS)
   if (asn1.toDer(element).getBytes() !== bytes) throw new Error('it is not in DER')
   return element
+}
+
+/** For PKCS#7 and PKCS#12 containers, which may be BER: with indefinite lengths, and strings in pieces. */
+export function decodeBer(bytes: Buffer): Element {
+  try {
+    return asn1.fromDer(bytes.toString('latin1'), { strict: true, parseAllBytes: false, decodeBitStrings: false })
+  } catch (cause) {
+    throw new Error('it is cut short or damaged', { cause })
+  }
 }
 
 export function is(element: Element | undefined, type: number): boolean {
@@ -86,6 +95,12 @@ export function bytesOf(element: Element | undefined, type?: number): Buffer {
     throw new Error('a field has the wrong type')
   }
   return Buffer.from(value, 'latin1')
+}
+
+/** The bytes of a BER string, which may be in pieces. */
+export function joinedBytesOf(element: Element | undefined): Buffer {
+  const { value } = required(element)
+  return Array.isArray(value) ? Buffer.concat(value.map(joinedBytesOf)) : bytesOf(element)
 }
 
 export const oidOf = (element: Element | undefined): string =>

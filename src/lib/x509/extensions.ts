@@ -14,13 +14,13 @@ export const EXTENSION = {
 export const KEY_USAGE = { digitalSignature: 0x80, keyEncipherment: 0x20, keyCertSign: 0x04, crlSign: 0x02 }
 export const NAME_TAG = { dns: 2, uri: 6, address: 7 }
 export const SERVER_AUTH = '1.3.6.1.5.5.7.3.1'
-const ANY_USAGE = '2.5.29.37.0'
+export const ANY_USAGE = '2.5.29.37.0'
 const UNDERSTOOD = new Set(Object.values(EXTENSION))
 
 export interface Extensions {
   /** Normalised. An entry that no client could match is left out. */
   sans: string[]
-  /** Its URI names, as written. */
+  /** The URI SANs, as written. */
   uris: string[]
   isCa: boolean
   pathLength: number | undefined
@@ -37,12 +37,16 @@ export interface Extensions {
 const isTrue = (element: der.Element | undefined): boolean =>
   der.is(element, der.Type.BOOLEAN) && der.bytesOf(element)[0] === 0xff
 
-function readSan(name: der.Element): string[] {
-  if (der.isTagged(name, NAME_TAG.address)) return [addressFromBytes(der.bytesOf(name))]
-  if (!der.isTagged(name, NAME_TAG.dns)) return []
+/** A DNS SAN in lower case. Undefined for another kind of SAN, and for one that no client could match. */
+export function dnsNameOf(name: der.Element): string | undefined {
+  if (!der.isTagged(name, NAME_TAG.dns)) return undefined
   const text = der.bytesOf(name).toString('latin1').toLowerCase()
   // An address written as a DNS name does not match a client that dials that address.
-  return normalizeSan(text) === text && !isAddress(text) ? [text] : []
+  return normalizeSan(text) === text && !isAddress(text) ? text : undefined
+}
+
+function readSan(name: der.Element): string | undefined {
+  return der.isTagged(name, NAME_TAG.address) ? addressFromBytes(der.bytesOf(name)) : dnsNameOf(name)
 }
 
 function readUri(name: der.Element): string[] {
@@ -68,7 +72,7 @@ export function readExtensions(list: readonly der.Element[]): Extensions {
   const purposes = read(EXTENSION.extendedKeyUsage, der.itemsOf)?.map(der.oidOf)
   const altNames = read(EXTENSION.altNames, der.itemsOf) ?? []
   return {
-    sans: [...new Set(altNames.flatMap(readSan))],
+    sans: [...new Set(altNames.flatMap((name) => readSan(name) ?? []))],
     uris: altNames.flatMap(readUri),
     isCa: isTrue(constraints[0]),
     pathLength: limit && der.numberOf(limit),

@@ -1,4 +1,4 @@
-// The ASN.1 codec alone: the rest of node-forge is slow to load and is not used.
+// Only the ASN.1 codec: the rest of node-forge is slow to load, and only PKCS#12 needs it.
 declare module 'node-forge/lib/asn1.js' {
   import type { asn1 as whole } from 'node-forge'
 

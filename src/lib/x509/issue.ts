@@ -11,7 +11,7 @@ import { signDer } from './signature.js'
 import { NODES_GROUP, nodeUser, subjectOf } from './subject.js'
 
 export const CA_NAME = 'kubelet-ca'
-export const CA_LIFETIME = 10 * YEAR
+const CA_LIFETIME = 10 * YEAR
 export const REPLACE_CA = 'Replace the CA with: certlet pki rotate'
 const MAX_COMMON_NAME = 64
 const END_OF_TIME = Date.UTC(9999, 11, 31, 23, 59, 59)
@@ -21,25 +21,22 @@ export interface Issuer {
   key: KeyObject
 }
 
-/** A kubelet that asks for its own certificate asks again at once if the subject or a DNS name is spelled otherwise. */
-export interface Verbatim {
-  /** Some of the names, with capitals. */
-  spellings: readonly string[]
-}
-
-export interface LeafOrder {
+/** What a serving certificate says. */
+export interface CertificateProfile {
   nodeName: string
-  publicKey: KeyObject
+  /** Normalised DNS names and addresses. */
   names: readonly string[]
   lifetimeMs: number
-  /** Given, the certificate is a service's and not a node's: it has this URI name, and `nodeName` is its subject. */
+  /** A URI SAN, for one of certlet's own services. `nodeName` is then the whole common name. */
   identity?: string | undefined
-  /** Given, the common name is never cut. */
-  verbatim?: Verbatim | undefined
-  now?: Date
+  /**
+   * For a kubelet's own CSR. The kubelet asks again at once if the subject or a DNS name is spelled differently, so the
+   * common name is not shortened, and `spellings` (names with capitals) are added as written.
+   */
+  verbatim?: { spellings: readonly string[] } | undefined
 }
 
-interface Draft {
+interface CertificateFields {
   subject: der.Element
   key: KeyObject
   extensions: der.Element[]
@@ -47,7 +44,7 @@ interface Draft {
   now: Date
 }
 
-/** How far before its issue a certificate is valid, for clients whose clocks are behind. */
+/** How long before its issue a certificate is valid, for clients whose clocks are behind. */
 export function backdating(lifetimeMs: number): number {
   return Math.min(HOUR, lifetimeMs / 10)
 }
@@ -57,72 +54,70 @@ export function makeCa(
   key: KeyObject,
   { name = CA_NAME, lifetimeMs = CA_LIFETIME, now = new Date() } = {},
 ): Certificate {
-  return sign({ subject: subjectOf(['CN', name]), key, extensions: caExtensions(), lifetimeMs, now })
+  return buildCertificate({ subject: subjectOf(['CN', name]), key, extensions: caExtensions(), lifetimeMs, now })
 }
 
-export function caExtensions(): der.Element[] {
+export function caExtensions(pathLength = 1): der.Element[] {
   return [
-    critical(EXTENSION.basicConstraints, der.sequence(der.TRUE, der.unsigned(Buffer.of(1)))),
+    critical(EXTENSION.basicConstraints, der.sequence(der.TRUE, der.unsigned(Buffer.of(pathLength)))),
     keyUsage(KEY_USAGE.digitalSignature | KEY_USAGE.keyCertSign | KEY_USAGE.crlSign),
   ]
 }
 
 /**
- * The successor's name and key, signed by the old CA, for clients that trust only the old one. It is good for servers
- * only: the old CA may be the cluster's own, whose client certificates are logins.
+ * The successor's name and key, signed by the old CA, for clients that trust only the old one. It is limited to server
+ * authentication, because the old CA may be the cluster's own, whose client certificates are logins.
  */
 export function crossSign(old: Issuer, successor: Certificate, now = new Date()): Certificate {
-  const extensions = [
-    critical(EXTENSION.basicConstraints, der.sequence(der.TRUE, der.unsigned(Buffer.of(0)))),
-    keyUsage(KEY_USAGE.digitalSignature | KEY_USAGE.keyCertSign | KEY_USAGE.crlSign),
-    extension(EXTENSION.extendedKeyUsage, der.sequence(der.oid(SERVER_AUTH))),
-  ]
+  const extensions = [...caExtensions(0), serverAuthOnly()]
   const lifetimeMs = Math.min(old.certificate.notAfter.getTime(), successor.notAfter.getTime()) - now.getTime()
-  return sign({ subject: der.decode(successor.subjectDer), key: successor.publicKey, extensions, lifetimeMs, now }, old)
+  const subject = der.decode(successor.subjectDer)
+  return buildCertificate({ subject, key: successor.publicKey, extensions, lifetimeMs, now }, old)
 }
 
-/** A kubelet's serving certificate. It never outlives its CA. */
-export function issueLeaf(
-  ca: Issuer,
-  { nodeName, publicKey, names, lifetimeMs, identity, verbatim, now = new Date() }: LeafOrder,
-): Certificate {
-  const remaining = ca.certificate.notAfter.getTime() - now.getTime()
-  if (remaining <= 0) {
-    const cause = `the CA expired on ${day(ca.certificate.notAfter)}`
-    throw new CertletError('ca-expired', cause, REPLACE_CA)
-  }
-  const user = nodeUser(nodeName.toLowerCase())
-  const subject = identity
-    ? subjectOf(['CN', commonName(nodeName)])
-    : subjectOf(['O', NODES_GROUP], ['CN', verbatim ? user : commonName(user)])
-  const extensions = serverExtensions(publicKey, names, identity, verbatim)
-  return sign({ subject, key: publicKey, extensions, lifetimeMs: Math.min(lifetimeMs, remaining), now }, ca)
+/** A serving certificate. It never outlives its CA. */
+export function issueLeaf(ca: Issuer, order: CertificateProfile & { publicKey: KeyObject; now?: Date }): Certificate {
+  const { publicKey: key, now = new Date() } = order
+  const { notAfter } = ca.certificate
+  if (notAfter <= now) throw new CertletError('ca-expired', `the CA expired on ${day(notAfter)}`, REPLACE_CA)
+  const lifetimeMs = Math.min(order.lifetimeMs, notAfter.getTime() - now.getTime())
+  const name = commonNameOf(order)
+  const subject = order.identity ? subjectOf(['CN', name]) : subjectOf(['O', NODES_GROUP], ['CN', name])
+  return buildCertificate({ subject, key, extensions: serverExtensions(key, order), lifetimeMs, now }, ca)
 }
 
-/** What a kubelet serves when it is given nothing: a certificate that no CA of the cluster has signed. */
+/** A certificate like the one that a kubelet makes for itself when it is given none. */
 export function selfSigned(key: KeyObject, names: readonly string[], now = new Date()): Certificate {
   const subject = subjectOf(['CN', commonName(`${names[0]}@${Math.floor(now.getTime() / SECOND)}`)])
-  return sign({ subject, key, extensions: serverExtensions(key, names), lifetimeMs: YEAR, now })
+  return buildCertificate({ subject, key, extensions: serverExtensions(key, { names }), lifetimeMs: YEAR, now })
 }
 
-/** Ends in a digest where it must be cut, so that long names with one beginning stay apart. */
+export function commonNameOf({ nodeName, identity, verbatim }: CertificateProfile): string {
+  const full = identity ? nodeName : nodeUser(nodeName.toLowerCase())
+  return verbatim ? full : commonName(full)
+}
+
+/** Shortens a name to 64 characters. It then ends in a digest, so that long names with the same start stay distinct. */
 export function commonName(full: string): string {
   if (full.length <= MAX_COMMON_NAME) return full
   return `${full.slice(0, MAX_COMMON_NAME - 9)}~${createHash('sha256').update(full).digest('hex').slice(0, 8)}`
 }
 
-function serverExtensions(key: KeyObject, names: readonly string[], uri?: string, verbatim?: Verbatim): der.Element[] {
+function serverExtensions(
+  key: KeyObject,
+  { names, identity, verbatim }: Pick<CertificateProfile, 'names' | 'identity' | 'verbatim'>,
+): der.Element[] {
   if (names.length === 0) throw new Error('a serving certificate needs at least one name')
   const sans = names.flatMap((name) => {
     const san = normalizeSan(name)
-    if (san === undefined) throw new Error(`${quoted(name)} cannot stand in a certificate`)
+    if (san === undefined) throw new Error(`${quoted(name)} is not a valid SAN`)
     return [san, ...(verbatim?.spellings.filter((written) => written.toLowerCase() === san) ?? [])]
   })
-  const uris = uri ? [der.tagged(NAME_TAG.uri, Buffer.from(uri))] : []
+  const uris = identity ? [der.tagged(NAME_TAG.uri, Buffer.from(identity))] : []
   return [
     critical(EXTENSION.basicConstraints, der.sequence()),
     keyUsage(KEY_USAGE.digitalSignature | (key.asymmetricKeyType === 'rsa' ? KEY_USAGE.keyEncipherment : 0)),
-    extension(EXTENSION.extendedKeyUsage, der.sequence(der.oid(SERVER_AUTH))),
+    serverAuthOnly(),
     extension(EXTENSION.altNames, der.sequence(...[...new Set(sans)].map(altName), ...uris)),
   ]
 }
@@ -139,6 +134,8 @@ function extension(oid: string, value: der.Element, ...flags: der.Element[]): de
 
 const critical = (oid: string, value: der.Element): der.Element => extension(oid, value, der.TRUE)
 
+const serverAuthOnly = (): der.Element => extension(EXTENSION.extendedKeyUsage, der.sequence(der.oid(SERVER_AUTH)))
+
 function keyUsage(flags: number): der.Element {
   const trailingZeros = Math.log2(flags & -flags)
   return critical(EXTENSION.keyUsage, der.bits(Buffer.of(flags), trailingZeros))
@@ -151,11 +148,11 @@ function randomSerial(): Buffer {
   return serial
 }
 
-/** With no CA, the draft's own key signs. */
-function sign({ subject, key, extensions, lifetimeMs, now }: Draft, ca?: Issuer): Certificate {
+/** Builds every certificate that certlet signs. Without `ca`, it is self-signed. */
+function buildCertificate({ subject, key, extensions, lifetimeMs, now }: CertificateFields, ca?: Issuer): Certificate {
   const keyInfo = keyInfoOf(key)
   const keyId = keyIdOf(keyInfo)
-  // Strict verifiers want an authority key identifier even when an adopted CA states none of its own.
+  // Strict verifiers require an authority key identifier, even when an imported CA has no key identifier itself.
   const issuerKeyId = ca ? (ca.certificate.keyId ?? keyIdOf(keyInfoOf(ca.key))) : keyId
   const notBefore = new Date(now.getTime() - backdating(lifetimeMs))
   const notAfter = new Date(Math.min(now.getTime() + lifetimeMs, END_OF_TIME))

@@ -12,8 +12,8 @@ export async function generateKey(type: KeyType): Promise<KeyObject> {
   const size = Number(type.replace(/\D/g, ''))
   const publicKeyEncoding = { type: 'spki', format: 'pem' } as const
   const privateKeyEncoding = { type: 'pkcs8', format: 'pem' } as const
-  // Encoded and read back, so that the key shares no lock with the job that made it. Node can deadlock if that job is
-  // collected while the key is being exported.
+  // Encoded and parsed again, so that the key shares no lock with the job that made it. Node can deadlock if that job
+  // is garbage-collected while the key is being exported.
   const { privateKey } = await (type.startsWith('rsa')
     ? generate('rsa', { modulusLength: size, publicKeyEncoding, privateKeyEncoding })
     : generate('ec', { namedCurve: `P-${size}`, publicKeyEncoding, privateKeyEncoding }))
@@ -27,6 +27,11 @@ export function keyToPem(key: KeyObject): string {
 
 export function isEncryptedKey(pem: string): boolean {
   return /BEGIN ENCRYPTED PRIVATE KEY|Proc-Type: *4,ENCRYPTED/.test(pem)
+}
+
+/** Whether a file holds a PEM private key, in any encoding. */
+export function holdsPemKey(bytes: Buffer): boolean {
+  return bytes.toString('latin1').replaceAll('\0', '').includes('PRIVATE KEY-----')
 }
 
 export function wrongPassphrase(): CertletError {
@@ -59,5 +64,5 @@ export function describeKey(key: KeyObject): string {
   return `${key.asymmetricKeyType?.toUpperCase() ?? 'unknown'} ${modulusLength ?? ''}`.trim()
 }
 
-/** As `describeKey` would describe a key of this type. */
+/** What `describeKey` returns for a key of this type. */
 export const describeKeyType = (type: KeyType): string => type.replace(/^rsa/, 'RSA ').replace(/^p/, 'ECDSA P-')

@@ -8,9 +8,9 @@ export const MAX_EXTRA_SANS = 100
 // No leading zeros: some parsers read 010 as eight, others as ten.
 const IPV4 = /^(?:(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)\.){3}(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)$/
 const LABEL = /^[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?$/
-// Resolvers take 127.1 and 0x7f000001 for addresses, so no DNS name may end so.
+// Resolvers read 127.1 and 0x7f000001 as addresses, so a DNS name must not end in a number.
 const ENDS_IN_NUMBER = /(?:^|\.)(?:\d+|0x[0-9a-f]*)$/
-const STRAY_CHARACTER = /[^\w.\-\P{ASCII}]/u
+const INVALID_CHARACTER = /[^\w.\-\P{ASCII}]/u
 const NOT_ASCII = /\P{ASCII}/u
 
 function canonicalIpv6(text: string): string | undefined {
@@ -25,20 +25,20 @@ function canonicalAddress(text: string): string | undefined {
   return IPV4.test(text) ? text : undefined
 }
 
-/** The one spelling of a DNS name or an address; undefined if the text is neither. */
+/** The canonical form of a DNS name or an address. Undefined if the text is neither. */
 export function normalizeName(text: string): string | undefined {
   const typed = text.trim().toLowerCase()
   if (typed.length > 1024) return undefined
   if (typed.startsWith('[') && typed.endsWith(']')) return canonicalAddress(typed.slice(1, -1))
   if (typed.includes(':')) return canonicalIpv6(typed)
-  if (STRAY_CHARACTER.test(typed)) return undefined
+  if (INVALID_CHARACTER.test(typed)) return undefined
   const international = NOT_ASCII.test(typed)
   const name = (international ? domainToASCII(typed) : typed).replace(/\.$/, '')
   if (ENDS_IN_NUMBER.test(name)) return !international && IPV4.test(name) ? name : undefined
   return name.length <= 253 && name.split('.').every((label) => LABEL.test(label)) ? name : undefined
 }
 
-/** The same, but a DNS name may begin with "*.". */
+/** Like `normalizeName`, but a DNS name may begin with "*.". */
 export function normalizeSan(text: string): string | undefined {
   const typed = text.trim()
   if (!typed.startsWith('*.')) return normalizeName(typed)
@@ -56,12 +56,12 @@ const MISTAKES: readonly (readonly [pattern: RegExp, reason: string, hint?: stri
   [/^(?:[\w.-]+|\[.*\]):\d+$/, 'has a port', 'Give the host alone, without the port.'],
   [/^[\w.-]+@/, 'has a user name', 'Give the host alone; the user goes in --user.'],
   [/:.*%/, 'has a zone, which means nothing to another machine', 'Give an address that is not link-local.'],
-  [/\*/, 'has a wildcard where none can stand', 'Only an extra SAN can have one, as in *.example.com.'],
+  [/\*/, 'has a wildcard that is not allowed there', 'Only an extra SAN can have one, as in *.example.com.'],
   [/^(?=[\d.]+$)(?:.*\.)?0\d/, 'has a number with a leading zero', 'Write the address without leading zeros.'],
   [/^[\d.]+$/, 'is not an IPv4 address: that takes four numbers from 0 to 255'],
   [/^\[?[\da-f.]*:[\da-f:.]*\]?$/i, 'is not a valid IPv6 address'],
   [/\s/, 'has a space in it', 'Separate several names with commas.'],
-  [STRAY_CHARACTER, 'has a character that no DNS name can hold'],
+  [INVALID_CHARACTER, 'has a character that no DNS name can hold'],
   [/^\.|\.\./, 'has an empty label'],
   [/[^.]{64}/, 'has a label longer than 63 characters'],
   [/^.{253}[^.]/, 'is longer than 253 characters'],
@@ -116,10 +116,10 @@ export function isCidr(text: string): boolean {
   return parseRange(text) !== undefined
 }
 
-// A few ranges are asked about thousands of addresses.
+// Parsed once, because thousands of addresses are checked against a few ranges.
 const ranges = new Map<string, Range | undefined>()
 
-/** False across address families, and for what is no address or no range. */
+/** False if the address families differ, or if either argument is malformed. */
 export function inRange(address: string, cidr: string): boolean {
   if (!ranges.has(cidr)) ranges.set(cidr, parseRange(cidr))
   const range = ranges.get(cidr)

@@ -1,7 +1,7 @@
 import { createHash, createPublicKey, type JsonWebKey, type KeyObject } from 'node:crypto'
 import * as der from './der.js'
 
-// Keys cross to and from node:crypto as JWK where they can: OpenSSL 3.0 is several times slower with DER.
+// Keys are passed to and from node:crypto as JWK where possible: OpenSSL 3.0 is several times slower with DER.
 
 const RSA = '1.2.840.113549.1.1.1'
 const EC = '1.2.840.10045.2.1'
@@ -45,7 +45,7 @@ function publicPartOf(key: KeyObject): KeyObject {
   return key.type === 'private' ? createPublicKey(key) : key
 }
 
-/** The SubjectPublicKeyInfo of a public or private key, encoded afresh: nothing but the key's numbers gets in. */
+/** The SubjectPublicKeyInfo of a public or private key. It is encoded afresh, so it holds only the key's numbers. */
 export function keyInfoOf(key: KeyObject): der.Element {
   const publicKey = publicPartOf(key)
   const { kty, crv, x, y, n, e } = publicKey.export({ format: 'jwk' })

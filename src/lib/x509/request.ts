@@ -27,7 +27,7 @@ function signedRequest(key: KeyObject, subject: der.Element, attributes: der.Ele
 /** A CSR in PEM. It asks for no names: the signer chooses them. */
 export const makeRequest = (key: KeyObject): string => signedRequest(key, subjectOf(['CN', 'kubelet']), [])
 
-/** A CSR in PEM for a kubelet's client certificate. The name is never cut: Kubernetes takes it for the node's. */
+/** A CSR in PEM for a kubelet's client certificate. The name is never shortened: it is the node's identity. */
 export function makeNodeRequest(key: KeyObject, nodeName: string): string {
   return signedRequest(key, subjectOf(['O', NODES_GROUP], ['CN', nodeUser(nodeName)]), [])
 }
@@ -47,12 +47,12 @@ export function isRequestFor(pem: string, key: KeyObject): boolean {
   }
 }
 
-/** The key of a CSR whose sender has shown that it holds that key. Nothing else in a request is believed. */
+/** The public key of a CSR with a valid signature. Nothing else in the request is trusted. */
 export function requestedKey(pem: string): KeyObject {
   return orRefuse(() => verified(pem).publicKey)
 }
 
-/** A CSR's key and all that it asks for. One that two readers could understand differently is refused. */
+/** A CSR's key and contents. Refuses a CSR that two parsers could read differently. */
 export function readRequest(pem: string): CertificateRequest {
   return orRefuse(() => {
     const { body, publicKey } = verified(pem)
@@ -70,10 +70,10 @@ function verified(pem: string): { body: der.Element; publicKey: KeyObject } {
   const keyInfo = der.required(der.itemsOf(signed.body)[2])
   const jwk = commonKeyOf(keyInfo)
   if (!jwk) throw new Error('its key is not RSA, P-256 or P-384')
-  // Go would shift such a key by the unused bits, and so read another.
+  // Go would shift such a key by the unused bits, and so read a different key.
   if (der.bytesOf(der.itemsOf(keyInfo)[1])[0] !== 0) throw new Error('its key is not whole bytes')
   const publicKey = createPublicKey({ key: jwk, format: 'jwk' })
-  if (jwk.kty === 'RSA') refuseOddRsa(publicKey)
+  if (jwk.kty === 'RSA') refuseUnusualRsa(publicKey)
   if (!isSignedBy(signed, publicKey)) throw new Error('it is not signed by its own key with SHA-256 or better')
   return { body: signed.body, publicKey }
 }
@@ -92,7 +92,7 @@ function orRefuse<T>(read: () => T): T {
 }
 
 // The upper limits are those of Go's TLS clients.
-function refuseOddRsa(key: KeyObject): void {
+function refuseUnusualRsa(key: KeyObject): void {
   const { modulusLength = 0, publicExponent = 0n } = key.asymmetricKeyDetails ?? {}
   if (modulusLength < 2048 || modulusLength > 8192) {
     throw new Error(`its RSA key has ${modulusLength} bits, not 2048 to 8192`)

@@ -47,7 +47,7 @@ export function canSign(key: KeyObject): boolean {
   return schemeFor(key) !== undefined
 }
 
-/** `build` is given the algorithm, because a certificate repeats it inside what is signed. */
+/** `build` receives the algorithm, because a certificate repeats it inside the signed part. */
 export function signDer(key: KeyObject, build: (algorithm: der.Element) => der.Element): Buffer {
   const scheme = schemeFor(key)
   if (!scheme) throw new Error(`cannot sign with a key of type ${describeKey(key)}`)
@@ -65,7 +65,7 @@ export function parseSigned(bytes: Buffer): Signed {
   return { body: der.required(body), algorithm: der.required(algorithm), signature: der.bitsOf(signature) }
 }
 
-/** False as well for SHA-1 and MD5, which Go refuses in certificates. */
+/** Also false for SHA-1 and MD5, which Go refuses in certificates. */
 export function isSignedBy({ body, algorithm, signature }: Signed, key: KeyObject): boolean {
   const [id, parameters] = der.itemsOf(algorithm)
   const oid = der.oidOf(id)

@@ -4,7 +4,7 @@ import * as der from './der.js'
 export const ATTRIBUTES = { CN: '2.5.4.3', C: '2.5.4.6', L: '2.5.4.7', ST: '2.5.4.8', O: '2.5.4.10', OU: '2.5.4.11' }
 const LABELS = new Map(Object.entries(ATTRIBUTES).map(([label, oid]) => [oid, label]))
 
-/** Who a kubelet is to the API server, and so in its certificates. */
+/** A kubelet's group and user name, to the API server and in its certificates. */
 export const NODES_GROUP = 'system:nodes'
 export const nodeUser = (name: string): string => `system:node:${name}`
 
@@ -29,7 +29,7 @@ function describeAttribute(attribute: der.Element): string {
   const [id, value] = der.itemsOf(attribute)
   const oid = der.oidOf(id)
   const bytes = der.bytesOf(value)
-  // The codec has already decoded a BMPString.
+  // node-forge has already decoded a BMPString.
   const text = der.is(value, der.Type.BMPSTRING)
     ? value?.value
     : bytes.toString(der.is(value, der.Type.UTF8) ? 'utf8' : 'latin1')

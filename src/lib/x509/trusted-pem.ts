@@ -1,24 +1,23 @@
 // "openssl x509 -trustout" and p11-kit write a certificate followed by the uses for which it is trusted or rejected.
 import * as der from './der.js'
+import { ANY_USAGE, SERVER_AUTH } from './extensions.js'
 import { decodePem, encodePem } from './pem.js'
-import { decodeBer } from './pkcs12.js'
 
 const BLOCK = /-----BEGIN ((?:TRUSTED|X509) CERTIFICATE)-----[^-]*(?:-----END \1-----)?/g
-/** Server authentication, and any use. */
-const FOR_SERVERS = ['1.3.6.1.5.5.7.3.1', '2.5.29.37.0']
+const FOR_SERVERS = [SERVER_AUTH, ANY_USAGE]
 
-/** Turns such blocks into plain ones, which are all that Kubernetes reads. One that is not for servers stays as it is. */
+/** Turns such blocks into plain CERTIFICATE blocks, the only kind that Kubernetes reads. Skips one not for servers. */
 export function withPlainCertificates(text: string): string {
   return text.replace(BLOCK, (block, label: string) => {
     const bytes = Buffer.concat(decodePem(label, block))
-    const certificate = der.encode(decodeBer(bytes))
+    const certificate = der.encode(der.decodeBer(bytes))
     const uses = bytes.subarray(certificate.length)
-    const isForServers = uses.length === 0 || allowsServers(der.itemsOf(decodeBer(uses)))
+    const isForServers = uses.length === 0 || allowsServers(der.itemsOf(der.decodeBer(uses)))
     return isForServers ? encodePem('CERTIFICATE', certificate) : block
   })
 }
 
-/** Of OpenSSL's X509_CERT_AUX: a sequence of trusted uses, then the rejected ones under tag 0, each optional. */
+/** Reads OpenSSL's X509_CERT_AUX: a sequence of trusted uses, then the rejected ones under tag 0. Both are optional. */
 function allowsServers(fields: readonly der.Element[]): boolean {
   const namesServers = (uses: der.Element) => der.itemsOf(uses).some((use) => FOR_SERVERS.includes(der.oidOf(use)))
   const trusted = fields.find((field) => der.is(field, der.Type.SEQUENCE))

@@ -2,11 +2,11 @@ import { shorten } from '../text.js'
 import type { Certificate } from './certificate.js'
 import { forbiddenName } from './constraints.js'
 
-// Go's limit. It keeps a chain that is built to branch from taking for ever.
+// Go's limit. It bounds the time spent on a chain that is built to branch.
 const MAX_SIGNATURE_CHECKS = 100
 
 const nameOf = (certificate: Certificate): string => `"${shorten(certificate.subject, 100)}"`
-const moment = (date: Date): string => date.toISOString().replace('.000', '')
+const formatTime = (date: Date): string => date.toISOString().replace('.000', '')
 
 /**
  * Why a Go TLS client that trusts `trusted` would reject a server's chain; undefined if it would accept it.
@@ -19,29 +19,29 @@ export function trustProblem(
 ): string | undefined {
   const [leaf, ...intermediates] = chain
   if (!leaf) return 'there is no certificate'
-  const problem = ownProblem(leaf, 'the certificate', now)
+  const problem = certificateProblem(leaf, 'the certificate', now)
   if (problem !== undefined || trusted.some((root) => root.der.equals(leaf.der))) return problem
 
   const candidates = [...trusted, ...intermediates]
   let checks = 0
-  /** `below` holds the certificates between `child` and the leaf, and both of those. */
-  const climb = (child: Certificate, below: readonly Certificate[]): string | undefined => {
+  /** `below` is the path from the leaf to `child`, both included. */
+  const pathProblem = (child: Certificate, below: readonly Certificate[]): string | undefined => {
     let first: string | undefined
     for (const parent of candidates) {
       if (!parent.subjectDer.equals(child.issuerDer) || below.includes(parent)) continue
-      if (++checks > MAX_SIGNATURE_CHECKS) return 'the chain is too tangled to check'
+      if (++checks > MAX_SIGNATURE_CHECKS) return 'the chain needs more than 100 signature checks'
       if (!child.isSignedBy(parent)) continue
       const isRoot = trusted.includes(parent)
       const found =
-        ownProblem(parent, `the CA ${nameOf(parent)}`, now) ??
+        certificateProblem(parent, `the CA ${nameOf(parent)}`, now) ??
         issuerProblem(parent, isRoot, below.length - 1, leaf) ??
-        (isRoot ? undefined : climb(parent, [...below, parent]))
+        (isRoot ? undefined : pathProblem(parent, [...below, parent]))
       if (found === undefined) return undefined
       first ??= found
     }
     return first ?? unknownIssuer(child, trusted)
   }
-  return climb(leaf, [leaf])
+  return pathProblem(leaf, [leaf])
 }
 
 function unknownIssuer(child: Certificate, trusted: readonly Certificate[]): string {
@@ -52,9 +52,9 @@ function unknownIssuer(child: Certificate, trusted: readonly Certificate[]): str
   return `it is signed by ${issuer}, which is not a trusted CA`
 }
 
-function ownProblem(certificate: Certificate, name: string, now: Date): string | undefined {
-  if (now > certificate.notAfter) return `${name} expired at ${moment(certificate.notAfter)}`
-  if (now < certificate.notBefore) return `${name} is not valid until ${moment(certificate.notBefore)}`
+function certificateProblem(certificate: Certificate, name: string, now: Date): string | undefined {
+  if (now > certificate.notAfter) return `${name} expired at ${formatTime(certificate.notAfter)}`
+  if (now < certificate.notBefore) return `${name} is not valid until ${formatTime(certificate.notBefore)}`
   if (!certificate.servesTls) return `${name} is not for server authentication`
   if (certificate.unknownCritical !== undefined) {
     return `${name} has the unknown critical extension ${shorten(certificate.unknownCritical, 100)}`

@@ -5,7 +5,7 @@ import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { scaffoldFolder } from '../../../src/core/folder/scaffold.js'
 import { initialised, scratch, snapshot } from '../../support/cli.js'
 
-const NODES = 'version: 1\n# was \uFFFD\nnodes:\n  - name: a\n    target: 127.0.0.1\n    port: 1\n'
+const NODES = 'version: 1\n# nodes\nnodes:\n  - name: a\n    target: 127.0.0.1\n    port: 1\n'
 const LATIN_1 = Buffer.concat([Buffer.from(NODES), Buffer.from('# Jürgen\n', 'latin1')])
 
 const certlet = await initialised()
@@ -37,11 +37,20 @@ test('such a file still opens, and no setting is written to it', async () => {
   await expect(folder.setSetting('keyType', 'p256')).rejects.toThrow('line 7')
 })
 
-test.each(['utf8', 'utf16le'])('%s is rewritten with all its letters', async (encoding) => {
+test.each([
+  ['utf8', '# Jürgen \uFFFD\n'],
+  ['utf16le', '# Jürgen\n'],
+])('%s is rewritten with all its letters', async (encoding, comment) => {
   const dir = scratch()
-  writeFileSync(join(dir, 'certlet.yaml'), Buffer.from(`\uFEFF${NODES}# Jürgen\n`, encoding))
+  writeFileSync(join(dir, 'certlet.yaml'), Buffer.from(`\uFEFF${NODES}${comment}`, encoding))
   await ClusterFolder.open(dir).setSetting('keyType', 'p256')
-  expect(readFileSync(join(dir, 'certlet.yaml'), 'utf8')).toMatch(/was \uFFFD.*Jürgen/s)
+  expect(readFileSync(join(dir, 'certlet.yaml'), 'utf8')).toContain(comment)
+})
+
+test('damaged UTF-16 is not rewritten', async () => {
+  const dir = scratch()
+  writeFileSync(join(dir, 'certlet.yaml'), Buffer.from(`\uFEFF${NODES}# half of a pair: \uD83D\n`, 'utf16le'))
+  await expect(ClusterFolder.open(dir).setSetting('keyType', 'p256')).rejects.toThrow('line 7')
 })
 
 test.each(['.gitignore', '.gitattributes'])('%s keeps its own bytes when lines are added', (name) => {

@@ -76,7 +76,7 @@ test.each(['2049-12-31T23:59:59Z', '2050-01-01T00:00:00Z'])('%s is encoded as st
 test('nothing is issued by an expired CA, for no name, or for a bad one', () => {
   expect(() => issue({ now: new Date(now.getTime() + 11 * YEAR) })).toThrow('the CA expired')
   expect(() => issue({ names: [] })).toThrow('at least one name')
-  expect(() => issue({ names: ['a, DNS:b'] })).toThrow('cannot stand')
+  expect(() => issue({ names: ['a, DNS:b'] })).toThrow('not a valid SAN')
 })
 
 test.each(['p256', 'p384', 'rsa2048'])('%s serves for a CA and for a leaf', async (type) => {

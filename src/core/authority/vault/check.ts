@@ -2,7 +2,7 @@ import { type KeyObject, X509Certificate } from 'node:crypto'
 import { formatDuration, HOUR } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import { listed } from '../../../lib/text.js'
-import { type Certificate, matchesKey } from '../../../lib/x509/certificate.js'
+import { type Certificate, type Chain, matchesKey } from '../../../lib/x509/certificate.js'
 import { SERVER_AUTH } from '../../../lib/x509/extensions.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
 import type { VaultSettings } from '../../folder/model.js'
@@ -17,11 +17,7 @@ export interface RequestedCertificate {
 }
 
 /** Depending on its role, Vault silently drops names, adds names or shortens the lifetime. So its result is checked. */
-export function checkIssued(
-  vault: VaultSettings,
-  chain: [Certificate, ...Certificate[]],
-  requested: RequestedCertificate,
-): void {
+export function checkIssued(vault: VaultSettings, chain: Chain, requested: RequestedCertificate): void {
   const [leaf] = chain
   const refusal = (fault: string, hint: string): CertletError =>
     new CertletError('vault-certificate', `the certificate from Vault ${fault}`, hint)

@@ -1,8 +1,9 @@
+import { isUtf8 } from 'node:buffer'
 import { existsSync, readFileSync, statSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import { hasTooManyEntries } from '../../../lib/bounded-yaml.js'
 import { codeOf, InputError } from '../../../lib/errors.js'
-import { decodeText, firstUndecodableLine, quoted } from '../../../lib/text.js'
+import { decodeText, lineAt, quoted } from '../../../lib/text.js'
 import type { NodeSpec, Settings } from '../model.js'
 import { writeDurably } from '../storage/durable.js'
 import { refuseNewerFormat, unreadable } from '../storage/read-errors.js'
@@ -19,7 +20,7 @@ export interface Config {
   source: YamlSource
 }
 
-/** The text with plain line ends, and the line end to write it back with. */
+/** The text with "\n" line endings, and the line ending to write it back with. */
 export function readConfigText(path: string): { text: string; lineEnd: string } {
   try {
     const stats = statSync(path)
@@ -38,45 +39,47 @@ export function readConfigText(path: string): { text: string; lineEnd: string } 
   }
 }
 
-/** Refuses a file that could not be written back whole. For a command to call before it changes anything else. */
+/** Refuses a file whose undecodable bytes a rewrite would lose. A command calls it before it changes anything else. */
 export function refuseLossyRewrite(dir: string): void {
   const path = resolve(dir, CONFIG)
-  const line = existsSync(path) ? firstUndecodableLine(readFileSync(path)) : undefined
-  if (line === undefined) return
-  const hint = 'Save the file as UTF-8. From Latin-1: iconv -f WINDOWS-1252 -t UTF-8'
-  throw new InputError(
-    'bad-config',
-    `${path}, line ${line}: this is not UTF-8, and writing the file would lose it`,
-    hint,
-  )
+  if (!existsSync(path) || isUtf8(readFileSync(path))) return
+  const { text } = readConfigText(path)
+  const lost = text.indexOf('\uFFFD')
+  if (lost < 0) return
+  const cause = `${path}, line ${lineAt(text, lost)}: this is not UTF-8, and writing the file would lose it`
+  throw new InputError('bad-config', cause, 'Save the file as UTF-8. From Latin-1: iconv -f WINDOWS-1252 -t UTF-8')
 }
 
-/** `text` has plain line ends. The caller holds the folder's lock. */
+/** `text` has "\n" line endings. The caller holds the folder's lock. */
 export function writeConfigText(path: string, text: string, lineEnd: string): void {
   const saved = text.replaceAll('\n', lineEnd)
   refuseLossyRewrite(dirname(path))
   refuseOversize(path, Buffer.byteLength(saved))
   if (hasTooManyEntries(saved))
-    throw new InputError('config-too-large', `${path} would pass 100,000 nodes`, 'Give each cluster its own folder.')
+    throw new InputError(
+      'config-too-large',
+      `${path} would have more than 100,000 nodes`,
+      'Give each cluster its own folder.',
+    )
   writeDurably(path, saved)
 }
 
 function refuseOversize(path: string, bytes: number): void {
   if (bytes <= MAX_BYTES) return
   const hint = 'Move what many nodes repeat into "settings" or ~/.ssh/config.'
-  throw new InputError('config-too-large', `${path} passes the limit of 16 MiB`, hint)
+  throw new InputError('config-too-large', `${path} exceeds the limit of 16 MiB`, hint)
 }
 
 export function parseConfig(path: string, text: string): Config {
   const source = new YamlSource(path, text)
-  const data = source.toData(typed) || {}
+  const data = source.toData(typeScalar) || {}
   if (typeof data === 'object' && 'version' in data)
     refuseNewerFormat(source.where(source.offsetOf(['version'])), data.version, VERSION)
 
   const result = configSchema.safeParse(data, { reportInput: true })
   if (!result.success) {
-    const { path: place, error } = explain(result.error.issues, KEYS)
-    throw source.refusal(source.offsetOf(place), error.message, error.hint)
+    const { path: keyPath, error } = explain(result.error.issues, KEYS)
+    throw source.refusal(source.offsetOf(keyPath), error.message, error.hint)
   }
   const nodes = (result.data.nodes ?? []).map(toNode)
   refuseDuplicates(source, nodes)
@@ -88,8 +91,8 @@ const BOOLEANS = new Set(['sudo', 'caKeyOnControlPlanes'])
 const LISTS = new Set(['extraSans', 'exclude', 'admit', 'excludeInterfaces', 'admitInterfaces', 'noProxy'])
 const SECTIONS = new Set(['settings', 'sans', 'nodes', 'proxy', 'credentials'])
 
-/** What does not fit its key's type stays text, for the schema to refuse by name. */
-function typed(key: string, text: string): unknown {
+/** Converts a scalar to its key's type. A value that does not fit stays text, so that the schema refuses it by name. */
+function typeScalar(key: string, text: string): unknown {
   if (text === '') return undefined
   if (!(NUMBERS.has(key) || BOOLEANS.has(key) || LISTS.has(key) || SECTIONS.has(key))) return text
   if (/^(~|null)$/i.test(text)) return undefined

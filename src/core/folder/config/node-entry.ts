@@ -1,4 +1,4 @@
-// One node as text in certlet.yaml, from its "- " to its last line, without the list's indentation.
+// Writes one node's entry in certlet.yaml: from its "- " to its last line, without the list's indentation.
 import { isDeepStrictEqual } from 'node:util'
 import { Document, isMap, isScalar, isSeq, parseDocument, Scalar, type YAMLMap } from 'yaml'
 import { normalizeName } from '../../../lib/x509/names.js'
@@ -8,11 +8,11 @@ import { AS_TYPED } from './yaml-source.js'
 
 export const STYLE = { lineWidth: 0, flowCollectionPadding: false, verifyAliasOrder: false } as const
 
-/** Quotes by the wider rules of YAML 1.1, so that other tools too read "no" and "010" as text. */
-const builder = new Document(null, { version: '1.1' })
+/** Values are quoted by the wider rules of YAML 1.1, so that other tools also read "no" and "010" as text. */
+const yaml11 = new Document(null, { version: '1.1' })
 
-/** What the file must say for this key: nothing, where the default will do. */
-function written(node: NodeSpec, key: keyof NodeSpec): unknown {
+/** The value to write for this key. Undefined if it is the default. */
+function valueToWrite(node: NodeSpec, key: keyof NodeSpec): unknown {
   const defaults: Partial<NodeSpec> = { target: node.name, role: 'worker', via: 'ssh', extraSans: [] }
   return isDeepStrictEqual(node[key], defaults[key]) ? undefined : node[key]
 }
@@ -24,13 +24,14 @@ function scalar(value: unknown): Scalar {
 }
 
 function needsQuotes(text: string): boolean {
-  return /^0o\d+$/.test(text) || builder.schema.tags.some((tag) => tag.default && tag.test?.test(text))
+  return /^0o\d+$/.test(text) || yaml11.schema.tags.some((tag) => tag.default && tag.test?.test(text))
 }
 
 export function newEntry(node: NodeSpec): string {
   const document = new Document([{}], AS_TYPED)
   const map = document.get(0) as YAMLMap
-  for (const key of NODE_KEYS) if (written(node, key) !== undefined) setValue(document, map, key, written(node, key))
+  for (const key of NODE_KEYS)
+    if (valueToWrite(node, key) !== undefined) setValue(document, map, key, valueToWrite(node, key))
   return document.toString(STYLE)
 }
 
@@ -41,8 +42,8 @@ export function editedEntry(text: string, before: NodeSpec, after: NodeSpec): st
   if (!isMap(map)) return newEntry(after)
   for (const key of NODE_KEYS) {
     if (isDeepStrictEqual(before[key], after[key])) continue
-    // A default is spelled out where leaving it out would let a merged value through.
-    const value = map.has('<<') ? (after[key] ?? '') : written(after, key)
+    // Write a default out where omitting it would let a value from a "<<" merge apply.
+    const value = map.has('<<') ? (after[key] ?? '') : valueToWrite(after, key)
     if (value === undefined) removeKey(map, key)
     else setValue(document, map, key, value)
   }

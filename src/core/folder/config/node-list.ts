@@ -1,10 +1,10 @@
 // Edits the list of nodes in the text of certlet.yaml. Outside the entries that change, every byte stays.
 import { isDeepStrictEqual } from 'node:util'
-import { type Document, isMap, isNode, isScalar, isSeq } from 'yaml'
+import { type Document, isMap, isNode, isSeq } from 'yaml'
 import type { NodeSpec } from '../model.js'
 import { type Config, parseConfig } from './config-file.js'
 import { editedEntry, newEntry, STYLE } from './node-entry.js'
-import { startOf, YamlSource } from './yaml-source.js'
+import { lineEnd, lineStart, pairOf, startOf, YamlSource } from './yaml-source.js'
 
 /** After "|" or ">", an indented line that looks like a comment may be part of the value. */
 const BLOCK_SCALAR = /: +[|>][-+\d]*(?: .*)?$/m
@@ -21,7 +21,7 @@ export function withNodes({ source, nodes: before }: Config, after: readonly Nod
   const { head, indent, entries, tail } = layoutOf(source)
   const staying = new Set(after.map(({ name }) => name))
   const kept = new Map<string, { node: NodeSpec; lead: string; body: string }>()
-  // The comment above a removed node may be the heading of a group, so it passes to the next.
+  // The comment above a removed node may be the heading of a group, so it moves to the next node.
   let lead = ''
   for (const [index, node] of before.entries()) {
     const entry = entries[index] ?? { lead: '', body: '' }
@@ -47,26 +47,25 @@ export function withNodes({ source, nodes: before }: Config, after: readonly Nod
 function layoutOf(source: YamlSource): Layout {
   const text = source.text.endsWith('\n') ? source.text : `${source.text}\n`
   const root = source.document.contents
-  const pair = isMap(root) ? root.items.find(({ key }) => isScalar(key) && key.value === 'nodes') : undefined
+  const pair = pairOf(root, 'nodes')
   const list = pair?.value
   const filled = isSeq(list) && list.items.length > 0
   if (!isMap(root) || root.flow || !isNode(list) || (filled && list.flow)) return layoutOf(inBlockStyle(source))
 
-  const lineStart = (offset: number) => text.lastIndexOf('\n', offset - 1) + 1
-  const lineEnd = (offset: number) => text.indexOf('\n', offset) + 1
-  const [start, end] = list.range
+  const [start, end] = list.range ?? [0, 0]
   if (!filled) {
-    const margin = ' '.repeat(startOf(pair?.key) - lineStart(startOf(pair?.key)))
+    const margin = ' '.repeat(startOf(pair?.key) - lineStart(text, startOf(pair?.key)))
     const head =
-      text.slice(0, start).replace(/ +$/, (spaces) => (start === end ? spaces : '')) + text.slice(end, lineEnd(end))
-    return { head, indent: `${margin}  `, entries: [], tail: text.slice(lineEnd(end)) }
+      text.slice(0, start).replace(/ +$/, (spaces) => (start === end ? spaces : '')) +
+      text.slice(end, lineEnd(text, end))
+    return { head, indent: `${margin}  `, entries: [], tail: text.slice(lineEnd(text, end)) }
   }
 
-  const indent = ' '.repeat(start - lineStart(start))
-  const stop = lineEnd(end - 1)
+  const indent = ' '.repeat(start - lineStart(text, start))
+  const stop = lineEnd(text, end - 1)
   const entries: Layout['entries'] = []
   let between = ''
-  for (const line of text.slice(lineStart(start), stop).split(/(?<=\n)/)) {
+  for (const line of text.slice(lineStart(text, start), stop).split(/(?<=\n)/)) {
     const last = entries.at(-1)
     const depth = line.search(/\S/)
     const mayBeText = depth > indent.length && BLOCK_SCALAR.test(last?.body ?? '')
@@ -78,10 +77,10 @@ function layoutOf(source: YamlSource): Layout {
     else entries.push({ lead: between, body: line })
     between = ''
   }
-  return { head: text.slice(0, lineStart(start)), indent, entries, tail: between + text.slice(stop) }
+  return { head: text.slice(0, lineStart(text, start)), indent, entries, tail: between + text.slice(stop) }
 }
 
-/** For a file without `nodes`, or one written like JSON. */
+/** Reformats a file that has no `nodes`, or is written like JSON. */
 function inBlockStyle(source: YamlSource): YamlSource {
   const document: Document = source.document.clone()
   const list = document.get('nodes', true)
@@ -100,7 +99,7 @@ function refuseSideEffects(source: YamlSource, text: string, wanted: readonly No
   }
   throw source.refusal(
     source.offsetOf(['nodes']),
-    'this change would reach other nodes through a YAML anchor or a block of text',
+    'this change would also affect other nodes through a YAML anchor or a block of text',
     "Make the change in the file by hand, or write each value out on its key's line.",
   )
 }

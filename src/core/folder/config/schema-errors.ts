@@ -13,13 +13,13 @@ const EXPECTED: Record<string, [kind: string, hint: string]> = {
   port: ['a port', 'Give a whole number from 1 to 65535.'],
 }
 
-/** The first of zod's findings in certlet's words, and the path of the value that it is about. */
+/** Turns zod's first issue into an error, and gives the path of the value that it is about. */
 export function explain(
   issues: readonly z.core.$ZodIssue[],
   keys: Keys,
   root = '',
 ): { path: PropertyKey[]; error: InputError } {
-  // A mistyped key also shows as a missing one, and the slip is the better thing to report.
+  // A mistyped key also shows as a missing one. The typo is more useful to report.
   const issue = issues.find(({ code }) => code === 'unrecognized_keys') ?? issues[0]
   if (!issue) throw new Error('zod refused a value without a reason')
   const key = issue.path.findLast((step) => typeof step === 'string') ?? root
@@ -30,9 +30,9 @@ export function explain(
 
 function unknownKey(key: string, parent: string, keys: Keys): InputError {
   const known = keys.get(parent) ?? []
-  const home = [...keys].find(([, candidates]) => candidates.includes(key))?.[0]
-  const move = home === '' ? 'It belongs at the top level. ' : `It belongs under "${home}". `
-  const hint = `${home === undefined ? didYouMean(key, known) : move}The keys here are: ${known.join(', ')}.`
+  const rightParent = [...keys].find(([, candidates]) => candidates.includes(key))?.[0]
+  const move = rightParent === '' ? 'It belongs at the top level. ' : `It belongs under "${rightParent}". `
+  const hint = `${rightParent === undefined ? didYouMean(key, known) : move}The keys here are: ${known.join(', ')}.`
   return new InputError('unknown-key', `unknown key ${quoted(key)}`, hint)
 }
 
@@ -46,7 +46,7 @@ function badValue(issue: z.core.$ZodIssue, key: string): InputError {
   const expected = /port$/i.test(key) ? 'port' : issue.code === 'invalid_type' ? issue.expected : ''
   const [kind, hint] = EXPECTED[expected] ?? ['something else', 'See docs/configuration.md.']
   const subject = typeof issue.path.at(-1) === 'number' ? `an item of ${key}` : key || 'the file'
-  // What stands there may be a password.
+  // The value may be a password, so it is not quoted.
   if (issue.path.includes('proxy'))
     return new InputError(
       'bad-value',

@@ -14,7 +14,7 @@ export { parseRole } from './values.js'
 
 export const VERSION = 1
 
-/** What the JSON Schema tells an editor of each key. */
+/** The description of each key in the JSON Schema, for editors. */
 export const help = z.registry<{ description: string; enum?: readonly string[] }>()
 
 function described<T extends z.ZodMiniType>(schema: T, description: string, choices?: readonly string[]): T {
@@ -22,7 +22,7 @@ function described<T extends z.ZodMiniType>(schema: T, description: string, choi
   return schema
 }
 
-/** Runs one of certlet's own checks inside zod, which adds the place. */
+/** Runs one of certlet's own checks inside zod, which adds the value's path to an error. */
 function checked<In, Out>(input: z.ZodMiniType<In>, check: (value: In) => Out, path: string[] = []) {
   const transform = z.transform((value: In, { issues }): Out => {
     try {
@@ -120,7 +120,7 @@ const nodeFields = z.strictObject({
   ...nodeSettings,
 })
 
-/** What a target may be depends on `via`. */
+/** The valid forms of a target depend on `via`. */
 function withCheckedTarget(written: z.output<typeof nodeFields>): z.output<typeof nodeFields> {
   const { name, via = 'ssh', target } = written
   if (target === undefined && !isGuestAgent(via)) return written
@@ -138,7 +138,7 @@ export const configSchema = z.strictObject({
 /** In the order in which they are written. */
 export const NODE_KEYS = Object.keys(nodeFields.shape) as (keyof NodeSpec)[]
 
-/** The keys of each mapping, by the key that it stands under. */
+/** The keys of each mapping, by its parent key. */
 export const KEYS = new Map<string, readonly string[]>([
   ['', Object.keys(configSchema.shape)],
   ['settings', Object.keys(settings.shape)],
@@ -189,8 +189,8 @@ export function toNode(written: z.output<typeof node>): NodeSpec {
   }
 }
 
-/** The file's checks, for a node that was built from flags. Returns the node as the file would give it back. */
-export function checkNode(spec: NodeSpec): NodeSpec {
+/** Applies the file's checks to a node built from flags. Returns the node as it would be read from the file. */
+export function checkNode(spec: Pick<NodeSpec, 'name'> & Partial<NodeSpec>): NodeSpec {
   const given = Object.fromEntries(Object.entries(spec).filter(([, value]) => value !== undefined))
   const result = node.safeParse(given, { reportInput: true })
   if (result.success) return toNode(result.data)

@@ -1,10 +1,10 @@
-// Changes settings in the text of certlet.yaml. Where the layout is the usual one, every other byte stays.
+// Changes settings in the text of certlet.yaml. With the usual layout, every other byte stays.
 import { isDeepStrictEqual } from 'node:util'
-import { type Document, isMap, isNode, isScalar, isSeq, type Pair, parseDocument, stringify, type YAMLSeq } from 'yaml'
+import { type Document, isMap, isNode, isScalar, isSeq, parseDocument, stringify, type YAMLSeq } from 'yaml'
 import { STYLE } from './node-entry.js'
-import { AS_TYPED, startOf, type YamlSource } from './yaml-source.js'
+import { AS_TYPED, lineEnd, lineStart, pairOf, startOf, type YamlSource } from './yaml-source.js'
 
-/** `path` begins under `settings`, and all but its last key exist. No value removes the key. */
+/** `path` begins under `settings`, and all but its last key must exist. An undefined `value` removes the key. */
 export interface SettingEdit {
   path: string[]
   value: unknown
@@ -17,7 +17,7 @@ export function withSettings(source: YamlSource, edits: readonly SettingEdit[]):
   const rewritten = rewrite(source, edits)
   const splices = edits.map((edit) => splice(source, edit))
   if (!splices.every((each) => each !== undefined)) return rewritten
-  // From the end, so that the places of the rest hold.
+  // Apply from the end, so that the earlier offsets stay valid.
   const spliced = splices
     .sort(([a, aEnd], [b, bEnd]) => a - b || aEnd - bEnd)
     .reduceRight((text, [from, to, put]) => text.slice(0, from) + put + text.slice(to), source.text)
@@ -32,13 +32,10 @@ function dataOf(document: Document): unknown {
   return { ...data, settings: data?.settings || {} }
 }
 
-const pairOf = (map: unknown, name: string | undefined): Pair | undefined =>
-  isMap(map) ? map.items.find(({ key }) => isScalar(key) && key.value === name) : undefined
-
 const itemOf = (list: YAMLSeq, value: unknown): unknown =>
   list.items.find((item) => isScalar(item) && item.value === value)
 
-/** Right for any layout, and keeps comments, but not their spacing. */
+/** Works for any layout. Keeps comments, but not their spacing. */
 function rewrite(source: YamlSource, edits: readonly SettingEdit[]): string {
   const document: Document = source.document.clone()
   const settings = document.get('settings', true)
@@ -47,14 +44,14 @@ function rewrite(source: YamlSource, edits: readonly SettingEdit[]): string {
     document.set('settings', Object.assign(document.createNode({}), { commentBefore: comments.join('\n') }))
   }
   for (const { path, value } of edits) {
-    const place = ['settings', ...path]
-    const present = document.getIn(place, true)
-    if (value === undefined) document.deleteIn(place)
+    const keyPath = ['settings', ...path]
+    const present = document.getIn(keyPath, true)
+    if (value === undefined) document.deleteIn(keyPath)
     else if (isSeq(present) && Array.isArray(value))
       present.items = value.map((item) => itemOf(present, item) ?? document.createNode(item))
     else {
       const node = parseDocument(stringify(value), AS_TYPED).contents
-      document.setIn(place, isScalar(node) && node.type === 'PLAIN' ? node.value : node)
+      document.setIn(keyPath, isScalar(node) && node.type === 'PLAIN' ? node.value : node)
     }
   }
   return document.toString(STYLE)
@@ -75,7 +72,7 @@ function splice({ text, document }: YamlSource, { path, value }: SettingEdit): S
   const indent = first === undefined ? '  ' : ' '.repeat(first - lineStart(text, first))
   const lines = value === undefined ? '' : stringify({ [key]: value }, { lineWidth: 0 }).replace(/^(?=.)/gm, indent)
   if (pair) return [lineStart(text, startOf(pair.key)), lineEnd(text, endOf(present)), lines]
-  // Under `settings` the first place is the safe one, as commented defaults follow.
+  // Insert at the top of `settings`, because commented-out defaults follow.
   const at = lineEnd(text, path.length > 1 ? endOf(section.value) : startOf(section.key))
   return [at, at, lines]
 }
@@ -97,12 +94,9 @@ function spliceList(text: string, list: YAMLSeq, values: unknown[]): Splice {
   return [from, ends.at(-1) ?? from, lines.join('')]
 }
 
-/** Where its last value ends. The range of a block takes in the comments that follow it. */
+/** Where a node's last value ends. The range of a block would include the comments after it. */
 function endOf(node: unknown): number {
   if (isMap(node) && !node.flow) return endOf(node.items.at(-1)?.value)
   if (isSeq(node) && !node.flow) return endOf(node.items.at(-1))
   return (isNode(node) && node.range?.[1]) || 0
 }
-
-const lineStart = (text: string, offset: number): number => text.lastIndexOf('\n', offset - 1) + 1
-const lineEnd = (text: string, offset: number): number => text.indexOf('\n', offset) + 1 || text.length

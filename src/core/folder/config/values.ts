@@ -1,4 +1,4 @@
-// Each check takes a value as it was typed, and returns it as certlet keeps it or throws an InputError.
+// Each parser takes a value as typed, and returns its stored form or throws an InputError.
 import { posix } from 'node:path'
 import { parseDuration, SECOND, YEAR } from '../../../lib/duration.js'
 import { InputError } from '../../../lib/errors.js'
@@ -15,14 +15,14 @@ const INSTANCE = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\/[a-z0-9]([a-z0-9.-]{0,251
 const LONGEST_SOCKET_PATH = 107
 const CONTROL = /[\p{Cc}\p{Zl}\p{Zp}]/u
 
-function bad(what: string, text: string, cause: string, hint: string): InputError {
+function badValue(what: string, text: string, cause: string, hint: string): InputError {
   return new InputError('bad-value', `${what} ${quoted(text)} ${cause}`, hint)
 }
 
 export function parseChoice<T extends string>(text: string, what: string, choices: readonly T[]): T {
   const choice = choices.find((candidate) => candidate === text.trim().toLowerCase())
   if (choice) return choice
-  throw bad(what, text, 'is not known', `${didYouMean(text, choices)}Use one of: ${choices.join(', ')}.`)
+  throw badValue(what, text, 'is not known', `${didYouMean(text, choices)}Use one of: ${choices.join(', ')}.`)
 }
 
 export function parseRole(text: string): Role {
@@ -37,12 +37,12 @@ function withoutBrackets(text: string): string {
   return /^\[(.*:.*)\]$/.exec(text)?.[1] ?? text
 }
 
-/** Its case is kept, as it may be an alias in ~/.ssh/config. */
+/** Keeps the case, because the target may be an alias in ~/.ssh/config. */
 export function parseTarget(text: string, what: string): string {
   const host = withoutBrackets(text.trim())
   if (isHost(host)) return host
   const hint = 'Give the host alone, such as node1.example.com or 192.0.2.10; the user and the port are set apart.'
-  throw bad(what, text, 'is not a host name, an address or an ssh alias', hint)
+  throw badValue(what, text, 'is not a host name, an address or an ssh alias', hint)
 }
 
 /** A target as the node's transport understands it. */
@@ -51,69 +51,74 @@ export function parseTargetFor(via: Via, text: string, what: string): string {
   if (via === 'kubevirt') return parseInstance(text, what)
   if (!text.includes('/')) return parseTarget(text, what)
   const hint = "Give the host alone. A guest agent's socket needs --via qga, and NAMESPACE/VMI --via kubevirt."
-  throw bad(what, text, 'is not a host name, an address or an ssh alias', hint)
+  throw badValue(what, text, 'is not a host name, an address or an ssh alias', hint)
 }
 
 function parseSocket(text: string, what: string): string {
   const path = posix.normalize(parseLine(text, what))
   if (!path.startsWith('/') || path.endsWith('/')) {
     const hint = "With via qga, the target is the guest agent's socket, such as /run/qemu/worker-1.qga."
-    throw bad(what, text, 'is not the absolute path of a socket', hint)
+    throw badValue(what, text, 'is not the absolute path of a socket', hint)
   }
-  // A longer one would be cut short without a word, and might then be another guest's.
+  // A longer path would be truncated silently, and might then be another guest's socket.
   if (Buffer.byteLength(path) <= LONGEST_SOCKET_PATH) return path
   const hint = 'Give a shorter symbolic link to the socket.'
-  throw bad(what, text, `is longer than the ${LONGEST_SOCKET_PATH} bytes that a socket's path may have`, hint)
+  throw badValue(what, text, `is longer than the ${LONGEST_SOCKET_PATH} bytes that a socket's path may have`, hint)
 }
 
 function parseInstance(text: string, what: string): string {
   if (INSTANCE.test(text.trim())) return text.trim()
   const hint = 'With via kubevirt, the target is a VirtualMachineInstance, in lower case, such as tenant-a/worker-1.'
-  throw bad(what, text, 'is not NAMESPACE/VMI', hint)
+  throw badValue(what, text, 'is not NAMESPACE/VMI', hint)
 }
 
 export function parseUser(text: string, what: string): string {
   if (USER.test(text.trim())) return text.trim()
-  throw bad(what, text, 'is not a user name', 'Use letters, digits, "_", "." and "-", and do not begin with "-".')
+  throw badValue(what, text, 'is not a user name', 'Use letters, digits, "_", "." and "-", and do not begin with "-".')
 }
 
 export function parseBastion(text: string, what: string): string {
   const bastion = text.trim()
   const at = bastion.lastIndexOf('@')
-  const place = bastion.slice(at + 1)
-  const [, host = place, port = '22'] = /^(\[.*\]|[^:]*):(\d+)$/.exec(place) ?? []
+  const hostAndPort = bastion.slice(at + 1)
+  const [, host = hostAndPort, port = '22'] = /^(\[.*\]|[^:]*):(\d+)$/.exec(hostAndPort) ?? []
   const validUser = at < 0 || USER.test(bastion.slice(0, at))
   if (validUser && isHost(withoutBrackets(host)) && Number(port) >= 1 && Number(port) <= 65535) return bastion
-  throw bad(what, text, 'is not [user@]host[:port]', 'Write it like jump.example.com or admin@[2001:db8::1]:2222.')
+  throw badValue(what, text, 'is not [user@]host[:port]', 'Write it like jump.example.com or admin@[2001:db8::1]:2222.')
 }
 
 export function parseLine(text: string, what: string): string {
   const line = text.trim()
   if (line !== '' && line.length <= 4096 && !CONTROL.test(line)) return line
-  throw bad(what, text, 'is not one line of text', 'Use 1 to 4096 characters, with no control characters.')
+  throw badValue(what, text, 'is not one line of text', 'Use 1 to 4096 characters, with no control characters.')
 }
 
 export function parseFolder(text: string, what: string): string {
   const path = posix.normalize(parseLine(text, what)).replace(/\/$/, '')
   if (path.startsWith('/')) return path
-  throw bad(what, text, 'is not an absolute path to a folder', 'Give the whole path, such as /var/lib/kubelet/pki.')
+  throw badValue(
+    what,
+    text,
+    'is not an absolute path to a folder',
+    'Give the whole path, such as /var/lib/kubelet/pki.',
+  )
 }
 
 export function parseLifetime(text: string, what: string): number {
   const milliseconds = parseDuration(text)
   if (milliseconds !== undefined && milliseconds >= SECOND && milliseconds <= 100 * YEAR) return milliseconds
-  throw bad(what, text, 'is not a length of time from 1s to 100y', 'Give a number and a unit, such as 90d or 12h.')
+  throw badValue(what, text, 'is not a length of time from 1s to 100y', 'Give a number and a unit, such as 90d or 12h.')
 }
 
 export function parseSanRule(text: string, what: string): string {
   if (!text.includes('/')) return parseName(text, what)
   if (isCidr(text.trim())) return text.trim()
-  throw bad(what, text, 'is not a CIDR range', 'Write it like 10.96.0.0/12 or fd00::/64.')
+  throw badValue(what, text, 'is not a CIDR range', 'Write it like 10.96.0.0/12 or fd00::/64.')
 }
 
 export function parseInterfaceGlob(text: string, what: string): string {
   if (/^[^\s/\p{Cc}]{1,64}$/u.test(text.trim())) return text.trim()
-  throw bad(what, text, 'is not an interface name', 'Give a name such as eth1, or a pattern such as "wg*".')
+  throw badValue(what, text, 'is not an interface name', 'Give a name such as eth1, or a pattern such as "wg*".')
 }
 
 // These become part of a URL, where ".." would lead to another of Vault's endpoints.
@@ -122,29 +127,20 @@ const VAULT_NAME = /^\w[\w.-]{0,127}$/
 export function parseVaultMount(text: string, what: string): string {
   const mount = text.trim().replace(/^\/|\/$/g, '')
   if (mount.split('/').every((name) => VAULT_NAME.test(name))) return mount
-  throw bad(
-    what,
-    text,
-    'is not a path in Vault',
-    'Give the path alone, such as kubelet-pki; the address is VAULT_ADDR.',
-  )
+  const hint = 'Give the path alone, such as kubelet-pki; the address is VAULT_ADDR.'
+  throw badValue(what, text, 'is not a path in Vault', hint)
 }
 
 export function parseVaultRole(text: string, what: string): string {
   if (VAULT_NAME.test(text.trim())) return text.trim()
-  throw bad(what, text, 'is not the name of a role in Vault', 'Use letters, digits, "_", "." and "-".')
+  throw badValue(what, text, 'is not the name of a role in Vault', 'Use letters, digits, "_", "." and "-".')
 }
 
-/** A line of a .pub file, less its comment. */
+/** Parses a line of a .pub file, and drops its comment. */
 export function parseHostKey(text: string, what: string): string {
   const [, type, base64 = ''] = /^(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+)\s+([\w+/]+=*)(\s|$)/.exec(text.trim()) ?? []
-  if (
-    type &&
-    Buffer.from(base64, 'base64')
-      .subarray(4, 4 + type.length)
-      .toString() === type
-  )
-    return `${type} ${base64}`
+  // The blob begins with its own type, after a four-byte length.
+  if (type && Buffer.from(base64, 'base64').toString('latin1', 4).startsWith(type)) return `${type} ${base64}`
   const hint = 'Give the line of /etc/ssh/ssh_host_ed25519_key.pub on the node.'
   throw new InputError('bad-host-key', `${what} is not an SSH public key`, hint)
 }

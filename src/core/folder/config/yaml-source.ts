@@ -5,7 +5,10 @@ import { lineAt, printable, quoted, shorten } from '../../../lib/text.js'
 import { credentialsInUrl } from '../../proxy/values.js'
 import { CONFLICT_MARKER, mergeConflict } from '../storage/read-errors.js'
 
-/** Every scalar stays text, so that 010, 1e3, no and null mean what was typed. Keys are checked in linear time below. */
+/**
+ * Every scalar stays text, so that 010, 1e3, no and null mean what was typed. The library's check for duplicate keys
+ * takes quadratic time, so `toData` does that instead.
+ */
 export const AS_TYPED = { schema: 'failsafe', uniqueKeys: false, prettyErrors: false } as const
 
 const MAX_VALUES = 3_000_000
@@ -13,10 +16,10 @@ const MAX_DEPTH = 20
 const MAY_BE_SECRET = /(password|credentials|proxy)["']?\s*[:=]/i
 const URL_WITH_LOGIN = /^(?=.*@)[^#]*?(https?:\/\/|proxy["']?\s*[:=])/i
 
-/** Gives a scalar its type from its key. Undefined stands for "not set". */
-export type Typing = (key: string, text: string) => unknown
+/** Gives a scalar its type from its key. Undefined means "not set". */
+type Typing = (key: string, text: string) => unknown
 
-/** A YAML file that can say on which line a value stands. */
+/** A parsed YAML file that knows the line of each value. */
 export class YamlSource {
   readonly document: Document.Parsed
   usesAliases = false
@@ -89,12 +92,12 @@ export class YamlSource {
     return convert(this.document.contents, '', 0)
   }
 
-  /** Where the value at `path` stands; or what holds it, if it is missing or comes from an alias. */
+  /** The offset of the value at `path`; or of its parent, if the value is missing or comes from an alias. */
   offsetOf(path: readonly PropertyKey[]): number {
     let node: unknown = this.document.contents
     let offset = startOf(node)
     for (const step of path) {
-      const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && key.value === step) : undefined
+      const pair = pairOf(node, step)
       node = isSeq(node) ? node.items[Number(step)] : pair?.value
       if (isNode(pair?.key ?? node)) offset = startOf(pair?.key ?? node)
     }
@@ -110,15 +113,21 @@ export class YamlSource {
   }
 
   refusal(offset: number, cause: string, hint: string): InputError {
-    // YAML cuts a password at "#", "," or ": ", and any cause might quote one of the pieces.
+    // YAML splits a password at "#", "," or ": ", and any message might quote one of the pieces.
     const error = URL_WITH_LOGIN.test(this.textOfLine(offset)) ? credentialsInUrl('a URL') : { message: cause, hint }
     return new InputError('bad-config', `${this.where(offset)}: ${error.message}`, error.hint)
   }
 
   private textOfLine(offset: number): string {
-    return this.text.slice(this.text.lastIndexOf('\n', offset - 1) + 1).split('\n', 1)[0] ?? ''
+    return this.text.slice(lineStart(this.text, offset)).split('\n', 1)[0] ?? ''
   }
 }
+
+export const pairOf = (map: unknown, name: PropertyKey | undefined) =>
+  isMap(map) ? map.items.find(({ key }) => isScalar(key) && key.value === name) : undefined
+
+export const lineStart = (text: string, offset: number): number => text.lastIndexOf('\n', offset - 1) + 1
+export const lineEnd = (text: string, offset: number): number => text.indexOf('\n', offset) + 1 || text.length
 
 export function startOf(node: unknown): number {
   return (isNode(node) && node.range?.[0]) || 0

@@ -3,7 +3,7 @@ import { resolve } from 'node:path'
 import { SECOND } from '../../../lib/duration.js'
 import { acquire } from './lock-file.js'
 
-const PATIENCE = 60 * SECOND
+const LOCK_TIMEOUT = 60 * SECOND
 
 class Queue {
   private last: Promise<unknown> = Promise.resolve()
@@ -20,11 +20,11 @@ class Queue {
 }
 
 const waiting = new Map<string, Queue>()
-/** For each folder that is locked now: the queue for calls made from inside the work that holds it. */
+/** For each folder that is locked now: the queue of nested calls. */
 const held = new Map<string, AsyncLocalStorage<Queue>>()
 
 /** Runs `work` while no other process or caller writes to the folder. For short writes only. It may be nested. */
-export function withFolderLock<T>(dir: string, work: () => T | Promise<T>, patienceMs = PATIENCE): Promise<T> {
+export function withFolderLock<T>(dir: string, work: () => T | Promise<T>, timeoutMs = LOCK_TIMEOUT): Promise<T> {
   const folder = resolve(dir)
   const outer = held.get(folder)
   const nested = outer?.getStore()
@@ -37,20 +37,20 @@ export function withFolderLock<T>(dir: string, work: () => T | Promise<T>, patie
       return await runInside(context, work)
     } finally {
       held.delete(folder)
-      // While enabled, it taxes every promise in the process.
+      // While enabled, it slows every promise in the process.
       context.disable()
     }
   }
-  return withFlatLock(folder, nestable, patienceMs)
+  return withFlatLock(folder, nestable, timeoutMs)
 }
 
-/** The same lock, and cheaper: for a caller that does not hold it, and whose `work` does not ask for it again. */
-export function withFlatLock<T>(dir: string, work: () => Promise<T>, patienceMs = PATIENCE): Promise<T> {
+/** A cheaper `withFolderLock` that cannot be nested, either inside or around it. */
+export function withFlatLock<T>(dir: string, work: () => Promise<T>, timeoutMs = LOCK_TIMEOUT): Promise<T> {
   const folder = resolve(dir)
   const queue = waiting.get(folder) ?? new Queue()
   waiting.set(folder, queue)
   return queue.add(async () => {
-    const release = await acquire(folder, patienceMs)
+    const release = await acquire(folder, timeoutMs)
     try {
       return await work()
     } finally {

@@ -1,6 +1,6 @@
-// The lock is a folder that holds one file, named at random, which describes the owner. rename(2) puts a folder only
-// where there is none or an empty one, so one taker wins. A dead owner is removed by the name of its file, so a taker
-// that comes late cannot remove the winner's.
+// The lock is a folder that holds one randomly named file, which describes the owner. rename(2) replaces only a missing
+// or empty folder, so exactly one process wins. A dead owner's file is removed by its name, so a late process cannot
+// remove the winner's file.
 import { randomBytes } from 'node:crypto'
 import { mkdirSync, readdirSync, readFileSync, renameSync, rmdirSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
@@ -10,68 +10,77 @@ import { CertletError, codeOf } from '../../../lib/errors.js'
 import { printable, shellQuote } from '../../../lib/text.js'
 import { writeFailure } from '../storage/durable.js'
 import { refuseNewerFormat } from '../storage/read-errors.js'
-import { beat, SILENCE, stillness } from './heartbeat.js'
+import { HEARTBEAT_TIMEOUT, startHeartbeat, unchangedTimer } from './heartbeat.js'
 import { isDead, isRunningHere, type Owner, thisProcess } from './owner.js'
 
 export const LOCK = '.certlet.lock'
 const VERSION = 1
 
-// A pod is killed with no chance to clean up, and its successor can never see its processes.
-const IN_POD = process.env.KUBERNETES_SERVICE_HOST !== undefined
-
 interface Holder {
   ticket: string
   owner: Owner
-  /** Changes at each beat. Set only where silence is all that can tell of the owner's death. */
-  pulse: string | undefined
+  /** Changes at each heartbeat. Set only if the heartbeat is the only sign that the owner is alive. */
+  heartbeat: string | undefined
 }
 
-/** Resolves to the function that releases the lock. `patienceMs` is for each owner, so a moving queue never times out. */
-export async function acquire(dir: string, patienceMs: number, silenceMs = SILENCE): Promise<() => void> {
+/**
+ * Resolves to the function that releases the lock. `timeoutMs` is for each owner, so a moving queue never times out.
+ */
+export async function acquire(
+  dir: string,
+  timeoutMs: number,
+  heartbeatTimeoutMs = HEARTBEAT_TIMEOUT,
+): Promise<() => void> {
   const lock = join(dir, LOCK)
-  const heldFor = stillness()
-  return take(lock, { beats: IN_POD, silenceMs }, ({ ticket, owner }) => {
-    if (heldFor(ticket) >= patienceMs) throw busy(lock, owner, patienceMs)
+  const heldFor = unchangedTimer()
+  // A pod is killed with no chance to clean up, and its successor cannot see its processes.
+  const beats = process.env.KUBERNETES_SERVICE_HOST !== undefined
+  return take(lock, { beats, heartbeatTimeoutMs }, ({ ticket, owner }) => {
+    if (heldFor(ticket) >= timeoutMs) throw busy(lock, owner, timeoutMs)
   })
 }
 
-export interface LongHold {
-  /** The error for an owner that lives, or may. */
+interface LongLockOptions {
+  /** The error to throw if the owner is alive, or may be. */
   refusal(owner: Owner): Error
-  /** The lock was taken away, as after this process stood still. */
+  /** Called if another process took the lock, as after this one was suspended. */
   onLost(): void
-  silenceMs?: number | undefined
+  heartbeatTimeoutMs?: number | undefined
 }
 
-/** For a lock that is held as long as a process runs. It waits only to hear whether an owner out of sight still beats. */
-export function acquireForLong(lock: string, { refusal, onLost, silenceMs = SILENCE }: LongHold): Promise<() => void> {
+/** For a lock that is held for a process's lifetime. Waits only to see if an invisible owner still has a heartbeat. */
+export function acquireForLong(
+  lock: string,
+  { refusal, onLost, heartbeatTimeoutMs = HEARTBEAT_TIMEOUT }: LongLockOptions,
+): Promise<() => void> {
   let first: string | undefined
-  return take(lock, { beats: true, silenceMs, onLost }, ({ owner, pulse }) => {
-    first ??= pulse
-    if (pulse === undefined || pulse !== first) throw refusal(owner)
+  return take(lock, { beats: true, heartbeatTimeoutMs, onLost }, ({ owner, heartbeat }) => {
+    first ??= heartbeat
+    if (heartbeat === undefined || heartbeat !== first) throw refusal(owner)
   })
 }
 
 /** `onHeld` ends the wait by throwing. */
 async function take(
   lock: string,
-  { beats, silenceMs, onLost }: { beats: boolean; silenceMs: number; onLost?: () => void },
+  { beats, heartbeatTimeoutMs, onLost }: { beats: boolean; heartbeatTimeoutMs: number; onLost?: () => void },
   onHeld: (holder: Holder) => void,
 ): Promise<() => void> {
   const ticket = randomBytes(8).toString('hex')
-  const silentFor = stillness()
+  const silentFor = unchangedTimer()
   try {
     for (let pause = 2; ; pause = Math.min(pause * 1.5, 100)) {
       const holder = liveHolder(lock)
       if (!holder && claim(lock, ticket, beats)) break
-      if (holder?.pulse && silentFor(holder.pulse) >= silenceMs) rmSync(join(lock, holder.ticket), { force: true })
+      if (holder?.heartbeat && silentFor(holder.heartbeat) >= heartbeatTimeoutMs)
+        rmSync(join(lock, holder.ticket), { force: true })
       else if (holder) onHeld(holder)
       await sleep(pause * (0.5 + Math.random()))
     }
   } catch (error) {
     throw writeFailure(dirname(lock), error)
   }
-  const stopBeating = beats ? beat(join(lock, ticket), onLost) : undefined
+  const stopBeating = beats ? startHeartbeat(join(lock, ticket), onLost) : undefined
   return () => {
     stopBeating?.()
     release(lock, ticket)
@@ -97,18 +106,18 @@ function release(lock: string, ticket: string): void {
   try {
     rmdirSync(lock)
   } catch {
-    // The next owner has moved in already. An empty lock is a free one in any case.
+    // The next owner already has it. An empty lock folder is free in any case.
   }
 }
 
-/** Removes dead owners on the way. */
+/** Also removes the files of dead owners. */
 function liveHolder(lock: string): Holder | undefined {
   try {
     for (const ticket of readdirSync(lock)) {
       const owner = readOwner(join(lock, ticket))
       if (owner && !isDead(owner)) {
-        const unseen = owner.beats === true && !isRunningHere(owner)
-        return { ticket, owner, pulse: unseen ? `${ticket} ${statSync(join(lock, ticket)).mtimeMs}` : undefined }
+        const invisible = owner.beats === true && !isRunningHere(owner)
+        return { ticket, owner, heartbeat: invisible ? `${ticket} ${statSync(join(lock, ticket)).mtimeMs}` : undefined }
       }
       rmSync(join(lock, ticket), { force: true })
     }
@@ -118,7 +127,7 @@ function liveHolder(lock: string): Holder | undefined {
   return undefined
 }
 
-/** The file is whole before it becomes the lock, so only a power cut, which its owner did not outlive, can garble it. */
+/** The file is complete before it becomes the lock. Only a power cut can garble it, and then its owner is dead. */
 function readOwner(path: string): (Owner & { beats?: unknown }) | undefined {
   try {
     const owner = JSON.parse(readFileSync(path, 'utf8'))

@@ -4,7 +4,7 @@ import { hostname } from 'node:os'
 import * as z from 'zod/mini'
 import { codeOf } from '../../../lib/errors.js'
 
-/** Names one process for good: a pid alone is reused, and means nothing on another machine or in a container. */
+/** Identifies a process uniquely. A PID alone is reused, and means nothing on another machine or in a container. */
 export const OWNER = z.object({
   host: z.string(),
   boot: z.string(),
@@ -28,7 +28,7 @@ export function thisProcess(): Owner {
   return self
 }
 
-/** True only on proof. A process that cannot be seen from here counts as alive. */
+/** True only if that is certain. A process that cannot be seen from here counts as alive. */
 export function isDead(owner: Owner): boolean {
   const here = thisProcess()
   if (differ(owner.boot, here.boot)) return owner.host === here.host
@@ -42,7 +42,7 @@ export function isDead(owner: Owner): boolean {
   return state.startsWith('Z') || differ(started, owner.started)
 }
 
-/** True only on proof, too. */
+/** True only if that is certain. */
 export function isRunningHere(owner: Owner): boolean {
   const { host, pidNamespace } = thisProcess()
   return owner.host === host && owner.pidNamespace === pidNamespace && !isDead(owner)
@@ -67,8 +67,8 @@ function readProc(path: string): string {
   return orEmpty(() => readFileSync(`/proc/${path}`, 'utf8').trim())
 }
 
-function output(program: string, ...words: string[]): string {
-  return orEmpty(() => spawnSync(program, words, { encoding: 'utf8', env: { LC_ALL: 'C', TZ: 'UTC' } }).stdout.trim())
+function output(program: string, ...args: string[]): string {
+  return orEmpty(() => spawnSync(program, args, { encoding: 'utf8', env: { LC_ALL: 'C', TZ: 'UTC' } }).stdout.trim())
 }
 
 function orEmpty(read: () => string): string {

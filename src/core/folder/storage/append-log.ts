@@ -1,25 +1,28 @@
 import * as fs from 'node:fs'
-import { dirname, join } from 'node:path'
+import { dirname, resolve } from 'node:path'
 import { promisify } from 'node:util'
+import * as z from 'zod/mini'
 import { CertletError } from '../../../lib/errors.js'
 import { holdsFolderLock, withFlatLock, withFolderLock } from '../lock/folder-lock.js'
-import { syncFolder, writeDurably, writeFailure } from './durable.js'
+import { makeFolder, syncFolder, writeDurably, writeFailure } from './durable.js'
 import { type LogFormat, LogReader, MAX_LINE_BYTES, NEWLINE, parseJson } from './log-reader.js'
 
 export const STATE = 'state'
+export const timestamp = z.string().check(z.refine((text) => Number.isFinite(Date.parse(text))))
 const sync = promisify(fs.fdatasync)
 
-/** A JSON-lines file in state/. An append costs the same however long the file is, and git merges it by union. */
+/** A JSON-lines file. An append costs the same however long the file is, and git merges it by union. */
 export class AppendLog<T extends object> {
   readonly path: string
   private batch: { lines: string[]; written: Promise<void> } | undefined
 
+  /** `file` is absolute, or relative to the cluster folder `dir`, whose lock guards it. */
   constructor(
     private readonly dir: string,
-    name: string,
+    file: string,
     private readonly format: LogFormat<T>,
   ) {
-    this.path = join(dir, STATE, `${name}.jsonl`)
+    this.path = resolve(dir, file)
   }
 
   reader(): LogReader<T> {
@@ -40,7 +43,7 @@ export class AppendLog<T extends object> {
     return withFolderLock(this.dir, () => {
       const records = survivors()
       if (!records) return
-      this.makeFolder()
+      makeFolder(dirname(this.path))
       writeDurably(this.path, this.serialize(records))
     })
   }
@@ -60,18 +63,18 @@ export class AppendLog<T extends object> {
   private serialize(records: readonly T[]): string {
     const lines = records.map((record) => `${JSON.stringify({ version: this.format.version, ...record })}\n`)
     if (lines.some((line) => Buffer.byteLength(line) >= MAX_LINE_BYTES))
-      throw new CertletError('record-too-large', `a record for ${this.path} passes 1 MiB`, 'Give the node fewer SANs.')
+      throw new CertletError('record-too-large', `a record for ${this.path} exceeds 1 MiB`, 'Give the node fewer SANs.')
     return lines.join('')
   }
 
   private async write(text: string): Promise<void> {
     try {
-      this.makeFolder()
+      makeFolder(dirname(this.path))
       const file = fs.openSync(this.path, 'a+', 0o644)
       try {
         const { size } = fs.fstatSync(file)
         if (size === 0) syncFolder(dirname(this.path))
-        else mendLastLine(file, size)
+        else repairLastLine(file, size)
         fs.writeFileSync(file, text)
         await sync(file)
       } finally {
@@ -81,15 +84,10 @@ export class AppendLog<T extends object> {
       throw writeFailure(this.path, error)
     }
   }
-
-  /** git keeps no empty folder, so a fresh clone may lack it. */
-  private makeFolder(): void {
-    if (fs.mkdirSync(dirname(this.path), { recursive: true })) syncFolder(this.dir)
-  }
 }
 
-/** Drops what a crash left of a record, which nobody was told is saved. A whole record only gets its line end. */
-function mendLastLine(file: number, size: number): void {
+/** Drops a partial record left by a crash; it was never reported as saved. A whole record gets its missing newline. */
+function repairLastLine(file: number, size: number): void {
   const lastBytes = (length: number) => {
     const bytes = Buffer.alloc(length)
     fs.readSync(file, bytes, 0, length, size - length)
@@ -98,8 +96,8 @@ function mendLastLine(file: number, size: number): void {
   if (lastBytes(1)[0] === NEWLINE) return
   const tail = lastBytes(Math.min(size, MAX_LINE_BYTES))
   const rest = tail.subarray(tail.lastIndexOf(NEWLINE) + 1)
-  // A carriage return or the size shows that this is no record cut short: it stays, for the reader to report.
-  const torn = rest.length < MAX_LINE_BYTES && !rest.includes('\r') && parseJson(rest.toString()) === undefined
-  if (torn) fs.ftruncateSync(file, size - rest.length)
+  // With a carriage return, or at this size, it is not a partial record. It stays, for the reader to report.
+  const partial = rest.length < MAX_LINE_BYTES && !rest.includes('\r') && parseJson(rest.toString()) === undefined
+  if (partial) fs.ftruncateSync(file, size - rest.length)
   else fs.writeFileSync(file, '\n')
 }

@@ -21,16 +21,16 @@ export function writeFailure(path: string, error: unknown): CertletError {
 }
 
 /**
- * After a crash at any moment, the file holds either its old text or the new.
- * An existing file keeps its mode, unless `mode` marks a secret by shutting out group and others.
+ * After a crash at any moment, the file holds either its old contents or the new. An existing file keeps its mode,
+ * unless `mode` marks a secret by excluding group and others.
  */
 export function writeDurably(path: string, text: string | Uint8Array, mode = 0o644): void {
-  const draft = new PendingFile(path, mode)
-  draft.write(text)
-  draft.commit()
+  const file = new PendingFile(path, mode)
+  file.write(text)
+  file.commit()
 }
 
-/** `writeDurably` in pieces. Until `commit` the text is in a temporary file, which any failure removes. */
+/** `writeDurably` in pieces. Until `commit` the data is in a temporary file, which any failure removes. */
 export class PendingFile {
   readonly path: string
   private readonly target: string
@@ -62,7 +62,7 @@ export class PendingFile {
     this.attempt(() => fs.writeFileSync(this.descriptor ?? -1, text))
   }
 
-  /** Ends the writing. */
+  /** Flushes and closes the temporary file. */
   sync(): void {
     this.attempt(() => {
       if (this.descriptor !== undefined) fs.fsyncSync(this.descriptor)
@@ -108,7 +108,25 @@ function keepOwner(file: number, { uid, gid }: fs.Stats): void {
   try {
     fs.fchownSync(file, uid, gid)
   } catch {
-    // A courtesy, so that sudo does not take a file from its owner. NFS and user namespaces may refuse it.
+    // Best effort, so that running under sudo does not change a file's owner. NFS and user namespaces may refuse it.
+  }
+}
+
+/** Creates a folder and its parents if they are missing. Git keeps no empty folder, so a fresh clone may lack one. */
+export function makeFolder(path: string): void {
+  try {
+    const created = fs.mkdirSync(path, { recursive: true })
+    if (created) syncFolder(dirname(created))
+  } catch (error) {
+    throw writeFailure(path, error)
+  }
+}
+
+export function removeIfPresent(path: string): void {
+  try {
+    fs.rmSync(path, { force: true })
+  } catch (error) {
+    throw writeFailure(path, error)
   }
 }
 

@@ -1,15 +1,15 @@
-import { accessSync, constants, existsSync, mkdirSync, readFileSync, realpathSync, statSync } from 'node:fs'
+import { accessSync, constants, existsSync, readFileSync, realpathSync, statSync } from 'node:fs'
 import { dirname, join, relative, resolve } from 'node:path'
 import { repositoryOf } from '../git.js'
 import { AppendLog, STATE } from './append-log.js'
-import { writeDurably, writeFailure } from './durable.js'
+import { makeFolder, writeDurably } from './durable.js'
 import type { LogFormat, LogReader } from './log-reader.js'
 
 const OUTSIDE_GIT = '.certlet.local'
 
 /**
- * A log of this copy of the folder alone, which neither git nor a restore sets back. It is inside .git, where not even
- * `git clean -x` reaches. With no .git that can be written, it is in a folder that git ignores.
+ * A log that belongs to this checkout alone, so neither git nor a restore sets it back. It is inside .git, where even
+ * `git clean -x` leaves it. Without a writable .git, it is in a folder that git ignores.
  */
 export class LocalLog<T extends object> {
   readonly #readers = new Map<string, LogReader<T>>()
@@ -19,7 +19,7 @@ export class LocalLog<T extends object> {
     private readonly name: string,
     private readonly format: LogFormat<T>,
   ) {
-    for (const place of [join(dir, OUTSIDE_GIT), placeInGit(dir)]) if (place) this.#open(place)
+    for (const folder of [join(dir, OUTSIDE_GIT), folderInGit(dir)]) if (folder) this.#open(folder)
   }
 
   /** The records that were added since the last call. One may come twice, and in any order. */
@@ -37,29 +37,25 @@ export class LocalLog<T extends object> {
     if ((this.#readers.get(log.path)?.lines ?? 0) > limit) await log.rewrite(survivors)
   }
 
-  /** Chosen anew each time, as `git init` may come while a service runs. */
+  /** Chosen for each write, because `git init` may be run while a service is running. */
   #forWriting(): AppendLog<T> {
-    const inGit = placeInGit(this.dir)
+    const inGit = folderInGit(this.dir)
     if (inGit && canWrite(inGit)) return this.#open(inGit)
-    const place = join(this.dir, OUTSIDE_GIT)
-    try {
-      mkdirSync(place, { recursive: true })
-    } catch (error) {
-      throw writeFailure(place, error)
-    }
-    if (!existsSync(join(place, '.gitignore'))) writeDurably(join(place, '.gitignore'), '*\n')
-    return this.#open(place)
+    const folder = join(this.dir, OUTSIDE_GIT)
+    makeFolder(folder)
+    if (!existsSync(join(folder, '.gitignore'))) writeDurably(join(folder, '.gitignore'), '*\n')
+    return this.#open(folder)
   }
 
-  #open(place: string): AppendLog<T> {
-    const log = new AppendLog(this.dir, relative(join(this.dir, STATE), join(place, this.name)), this.format)
+  #open(folder: string): AppendLog<T> {
+    const log = new AppendLog(this.dir, resolve(folder, this.name), this.format)
     if (!this.#readers.has(log.path)) this.#readers.set(log.path, log.reader())
     return log
   }
 }
 
-/** One repository may hold several cluster folders. Found without git, which a service's machine may lack. */
-function placeInGit(dir: string): string | undefined {
+/** One repository may hold several cluster folders. This does not run git, which a service's machine may lack. */
+function folderInGit(dir: string): string | undefined {
   try {
     const folder = realpathSync(dir)
     const top = repositoryOf(join(folder, STATE))

@@ -65,7 +65,7 @@ export class LogReader<T> {
       }
       if (start > 0) continue
       if (chunk.length === MAX_LINE_BYTES) throw this.damaged('the line is longer than 1 MiB')
-      // With no line end, this is a write in progress or cut short, unless an editor merely dropped the line end.
+      // A last line without a newline is an unfinished write, unless it is whole and an editor dropped the newline.
       const rest = chunk.toString()
       const record = parseJson(rest) === undefined ? undefined : this.parse(rest)
       if (record !== undefined) yield record
@@ -87,7 +87,7 @@ export class LogReader<T> {
     throw this.damaged(`${quoted(text)} is not a record`)
   }
 
-  /** An inode's number is soon reused, so it does not show alone that this is the same file. */
+  /** Inode numbers are soon reused, so an equal one does not prove that this is the same file. */
   private endsAsBefore(file: number): boolean {
     return this.read(file, this.offset - this.lastLine.length, this.lastLine.length).equals(this.lastLine)
   }

@@ -3,7 +3,7 @@ import type { KeyObject } from 'node:crypto'
 import { readCaHistory } from '../../../core/folder/ca-rotation.js'
 import { ClusterFolder } from '../../../core/folder/folder.js'
 import { asCertletError, InputError } from '../../../lib/errors.js'
-import { decodeText, printable } from '../../../lib/text.js'
+import { decodeLeniently, printable } from '../../../lib/text.js'
 import { type Certificate, matchesKey } from '../../../lib/x509/certificate.js'
 import { appendedPublicKey } from '../../../lib/x509/encrypted-key.js'
 import { isEncryptedKey, parsePrivateKey } from '../../../lib/x509/keys.js'
@@ -18,7 +18,7 @@ const KEY = 'pki/kubelet-ca.key'
 export function caKeyStatus(files: Files, certificate: Certificate): { hasKey: boolean; notices: string[] } {
   const problem = keyProblem(files.get(KEY), certificate)
   if (problem) return { hasKey: false, notices: [`The CA key is not in the backup: ${problem}.`] }
-  const encrypted = isEncryptedKey(decodeText(files.get(KEY) ?? Buffer.of()))
+  const encrypted = isEncryptedKey(decodeLeniently(files.get(KEY) ?? Buffer.of()))
   return {
     hasKey: true,
     notices: encrypted ? ['The CA key in the backup is still encrypted with its own passphrase.'] : [],
@@ -30,7 +30,7 @@ function keyProblem(bytes: Buffer | undefined, certificate: Certificate): string
   const key = keyOf(bytes)
   if (key) return matchesKey(certificate, key) ? undefined : `${KEY} is not this CA's`
   // Another tool's encrypted key does not state its public half.
-  const text = decodeText(bytes)
+  const text = decodeLeniently(bytes)
   return isEncryptedKey(text) && /-END [A-Z ]*PRIVATE KEY-/.test(text) ? undefined : `${KEY} is damaged`
 }
 
@@ -75,7 +75,7 @@ const keyFiles = (files: Files) => [...files].filter(([path, bytes]) => path.sta
 
 /** Of an encrypted key, the public half. */
 function keyOf(bytes: Buffer): KeyObject | undefined {
-  const text = decodeText(bytes)
+  const text = decodeLeniently(bytes)
   try {
     return isEncryptedKey(text) ? appendedPublicKey(text) : parsePrivateKey(text)
   } catch {

@@ -8,10 +8,11 @@ import { hideFromGit, refuseTracked } from '../../../core/folder/git-guard.js'
 import { isLedgerArchive } from '../../../core/folder/ledger.js'
 import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import { STATE } from '../../../core/folder/storage/append-log.js'
+import { makeFolder } from '../../../core/folder/storage/durable.js'
 import { unreadable } from '../../../core/folder/storage/read-errors.js'
 import { PROXY_FILES, refersTo, STORED_LOGINS } from '../../../core/proxy/store.js'
 import { InputError } from '../../../lib/errors.js'
-import { decodeText, listed, printable } from '../../../lib/text.js'
+import { decodeLeniently, listed, printable } from '../../../lib/text.js'
 import { parseCertificates } from '../../../lib/x509/certificate.js'
 import { withPlainCertificates } from '../../../lib/x509/trusted-pem.js'
 import { preserveSecretRecords } from '../../nodes/index.js'
@@ -19,7 +20,7 @@ import { type Archive, openArchive } from './archive.js'
 import type { BackupOptions, BackupSummary } from './backup.js'
 import { readHeader } from './encryption.js'
 import { caKeyStatus } from './keys.js'
-import { makeFolder, unpack } from './unpack.js'
+import { unpack } from './unpack.js'
 
 interface Plan {
   restored: string[]
@@ -36,7 +37,7 @@ export async function restoreBackup(options: BackupOptions & { dryRun: boolean }
   readHeader(file)
   const archive = await openArchive(file, await options.passphrase())
   const { createdAt, files } = archive
-  const [certificate] = parseCertificates(withPlainCertificates(decodeText(files.get(BUNDLE) ?? Buffer.of())))
+  const [certificate] = parseCertificates(withPlainCertificates(decodeLeniently(files.get(BUNDLE) ?? Buffer.of())))
   if (!certificate) throw new InputError('bad-backup', `${printable(file)} holds no CA`, 'Use another backup.')
   let plan = await planRestore(dir, archive, force)
   const { hasKey, notices } = caKeyStatus(files, certificate)
@@ -113,8 +114,8 @@ async function holds(path: string, digest: string, bytes: Buffer | undefined): P
     if (hash.digest('hex') === digest) return true
     // Even as UTF-16 with CR LF, the same text is no longer than this.
     if (!bytes || statSync(path).size > 4 * bytes.length + 4) return false
-    const text = decodeText(readFileSync(path))
-    return !text.includes('\uFFFD') && text === decodeText(bytes)
+    const text = decodeLeniently(readFileSync(path))
+    return !text.includes('\uFFFD') && text === decodeLeniently(bytes)
   } catch (error) {
     throw unreadable(printable(path), error)
   }

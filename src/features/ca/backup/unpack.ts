@@ -1,13 +1,13 @@
-import { existsSync, mkdirSync, readFileSync } from 'node:fs'
+import { existsSync, readFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { CONFIG } from '../../../core/folder/config/config-file.js'
 import { CREDENTIALS } from '../../../core/folder/credentials.js'
 import { LEDGER, Ledger } from '../../../core/folder/ledger.js'
 import { scaffoldFolder } from '../../../core/folder/scaffold.js'
-import { PendingFile, writeDurably, writeFailure } from '../../../core/folder/storage/durable.js'
+import { makeFolder, PendingFile, writeDurably } from '../../../core/folder/storage/durable.js'
 import { parseJson } from '../../../core/folder/storage/log-reader.js'
 import { makeProxyFolder, PROXY_FILES, STORED_LOGINS } from '../../../core/proxy/store.js'
-import { decodeText } from '../../../lib/text.js'
+import { decodeLeniently } from '../../../lib/text.js'
 import type { Archive } from './archive.js'
 
 /** Writes the files at `paths`. The caller holds the folder's lock. */
@@ -62,15 +62,7 @@ async function writeStreamed(
 function withOwnLines(path: string, bytes: Buffer): Buffer {
   if (!existsSync(path)) return bytes
   // Damaged lines go, since a restore is how a damaged file is mended.
-  const lines = [bytes, readFileSync(path)].flatMap((each) => decodeText(each).split('\n'))
+  const lines = [bytes, readFileSync(path)].flatMap((each) => decodeLeniently(each).split('\n'))
   const records = new Set(lines.filter((line) => parseJson(line) instanceof Object).map((line) => `${line.trim()}\n`))
   return Buffer.from([...records].join(''))
-}
-
-export function makeFolder(path: string): void {
-  try {
-    mkdirSync(path, { recursive: true })
-  } catch (error) {
-    throw writeFailure(path, error)
-  }
 }

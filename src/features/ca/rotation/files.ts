@@ -10,12 +10,12 @@ import {
   readBundle,
 } from '../../../core/folder/ca-store.js'
 import { syncFolder, writeDurably, writeFailure } from '../../../core/folder/storage/durable.js'
-import { type Certificate, matchesKey, toPem } from '../../../lib/x509/certificate.js'
+import { type Certificate, type Chain, matchesKey, toPem } from '../../../lib/x509/certificate.js'
 
 /** What pki/ holds in one stage. */
 interface Layout {
   signer: KnownCa
-  bundle: [Certificate, ...Certificate[]]
+  bundle: Chain
   chain: Certificate[]
 }
 

@@ -1,6 +1,7 @@
 import type { KeyObject } from 'node:crypto'
 import { Enrollments } from '../../../core/folder/enrollments.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
+import { ledgerEntry } from '../../../core/folder/ledger.js'
 import type { IssuedToAgent, NodeSpec } from '../../../core/folder/model.js'
 import { LOOPBACK_NAMES, type NameChoice } from '../../../core/node/san-policy.js'
 import type { LiveFolder, Snapshot } from '../../../core/service/live-folder.js'
@@ -75,12 +76,11 @@ export async function sign(
     .catch((error: unknown) => {
       throw error instanceof CertletError ? new Refusal(503, error.code, error.message, error.hint, 10 * SECOND) : error
     })
-  const [{ serial, notAfter }] = chain
-  const [issuedAt, issuer] = [new Date().toISOString(), signer.certificate.fingerprint]
+  const { node: _, ...certificate } = ledgerEntry(spec.name, names, chain[0], signer.certificate)
   const controlPlane = spec.role === 'control-plane'
   return {
     grant: { name: spec.name, chain: toPem(chain), bundle: bundlePem, controlPlane, leftOut },
-    issued: { key: hashOfKey(key), serial, sans: names, issuedAt, notAfter: notAfter.toISOString(), issuer },
+    issued: { key: hashOfKey(key), ...certificate },
   }
 }
 

@@ -1,7 +1,7 @@
 import { createReadStream, readFileSync, statSync } from 'node:fs'
 import type { Readable } from 'node:stream'
 import { codeOf, InputError, messageOf } from '../../../lib/errors.js'
-import { decodeText, printable } from '../../../lib/text.js'
+import { decodeLeniently, printable } from '../../../lib/text.js'
 import { pastLimit } from './model.js'
 
 const MAX_BYTES = 256 * 1024 * 1024
@@ -11,14 +11,14 @@ export const STANDARD_INPUT = 'standard input'
 export async function readSource(path: string): Promise<string> {
   const file = path === '-' ? STANDARD_INPUT : printable(path)
   try {
-    if (path === '-') return decodeText(await drain(process.stdin, file))
+    if (path === '-') return decodeLeniently(await drain(process.stdin, file))
     const stats = statSync(path)
     if (stats.isDirectory()) {
       const hint = 'Name the inventory file in it, or run: ansible-inventory -i FOLDER --list | certlet node import -'
       throw new InputError('no-inventory', `${file} is a folder`, hint)
     }
     refuseOversize(stats.size, file)
-    return decodeText(stats.isFile() ? readFileSync(path) : await drain(createReadStream(path), file))
+    return decodeLeniently(stats.isFile() ? readFileSync(path) : await drain(createReadStream(path), file))
   } catch (error) {
     if (error instanceof InputError) throw error
     const cause = codeOf(error) === 'ENOENT' ? 'there is no such file' : printable(messageOf(error))

@@ -1,8 +1,9 @@
 import { readSmallFile } from '../../../core/folder/pem-file.js'
 import { codeOf, InputError, messageOf } from '../../../lib/errors.js'
-import { decodeText, printable } from '../../../lib/text.js'
+import { printable } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { readCertificatesAndKeys } from '../../../lib/x509/file-formats.js'
+import { holdsPemKey } from '../../../lib/x509/keys.js'
 
 /** The certificates of a PEM, DER or PKCS#7 file, each once. `ifMissing` is the hint for a file that is not there. */
 export function readProxyCa(path: string, ifMissing: string): Certificate[] {
@@ -12,7 +13,7 @@ export function readProxyCa(path: string, ifMissing: string): Certificate[] {
     refusal('it holds a private key', 'Give the certificate alone: the file goes into git and onto every node.')
   try {
     const bytes = readSmallFile(path)
-    if (decodeText(bytes).includes('PRIVATE KEY-----')) throw withKey()
+    if (holdsPemKey(bytes)) throw withKey()
     const { certificates, keys } = readCertificatesAndKeys(bytes, '')
     if (keys.length > 0) throw withKey()
     if (certificates.length === 0) throw new Error('it holds no certificate')

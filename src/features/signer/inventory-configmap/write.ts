@@ -5,6 +5,7 @@ import type { Context } from '../../../core/context/context.js'
 import { findAliases } from '../../../core/folder/aliases.js'
 import { readCaSecretLocations } from '../../../core/folder/ca-secret-locations.js'
 import { readClusterRecord } from '../../../core/folder/cluster-record.js'
+import { folderBehind } from '../../../core/folder/folder-behind.js'
 import { managerOf, usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { givenNames } from '../../../core/node/san-policy.js'
@@ -83,9 +84,8 @@ class MirrorEdit {
     const { newer } = this.#merged
     if (newer.length === 0) return
     const cause = `another checkout has changed ${listed(newer)} in ${MIRROR}, which is left as it is`
-    const hint =
-      'Bring this checkout up to date (git pull). If certlet.yaml is right as it is: certlet certs rotate --if-needed --force'
-    this.context.progress.fail(new CertletError('folder-behind', cause, hint))
+    const hint = 'If certlet.yaml is right as it is: certlet certs rotate --if-needed --force'
+    this.context.progress.fail(folderBehind(cause, hint))
   }
 }
 

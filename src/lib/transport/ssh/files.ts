@@ -1,5 +1,5 @@
 import { readFileSync, statSync } from 'node:fs'
-import { CertletError, codeOf } from '../../errors.js'
+import { CertletError, codeOf, messageOf } from '../../errors.js'
 import { decodeText, printable } from '../../text.js'
 
 const SIZE_LIMIT = 32 * 1024 * 1024
@@ -15,7 +15,7 @@ export function readSshFile(path: string): string | undefined {
     if (stats.size <= SIZE_LIMIT) return decodeText(readFileSync(path))
   } catch (error) {
     if (codeOf(error) === 'ENOENT' || codeOf(error) === 'ENOTDIR') return undefined
-    throw unreadable(codeOf(error) ?? 'unknown error', 'Check its owner and permissions.')
+    throw unreadable(codeOf(error) ?? messageOf(error), 'Check its owner, permissions and contents.')
   }
   throw unreadable(`it is larger than ${SIZE_LIMIT / 1024 / 1024} MiB`, 'Check that it is the right file.')
 }

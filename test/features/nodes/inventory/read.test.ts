@@ -32,7 +32,8 @@ const saving = fc.record({
 test.each(Object.entries(SAMPLES))('%s gives the same nodes however it is saved', (format, [text, nodes]) => {
   expect(read(text)).toEqual(nodes)
   const check = ({ lineEnd, bom, encoding, above }) => {
-    const saved = bom + ((format.includes('JSON') ? '' : above) + text).replaceAll('\n', lineEnd)
+    const saved =
+      (encoding === 'utf8' ? bom : '\uFEFF') + ((format.includes('JSON') ? '' : above) + text).replaceAll('\n', lineEnd)
     const bytes = Buffer.from(saved, encoding === 'utf8' ? 'utf8' : 'utf16le')
     expect(read(decodeText(encoding === 'utf16be' ? bytes.swap16() : bytes))).toEqual(nodes)
   }
@@ -99,7 +100,7 @@ test.each([
   ['name,target\na,x\n"b,y\nc,z\n', /line 3: a quote is not closed/],
   ['a 192.0.2.1', /line 1: the line holds more than a host/],
   ['a\n<<<<<<< ours\nb', /line 2: a merge conflict/],
-  [stringify(kubeList({ kind: 'Pod', metadata: { name: 'a' } })), /line 3: a "Pod" is no Node/],
+  [stringify(kubeList({ kind: 'Pod', metadata: { name: 'a' } })), /line 3: a "Pod" is not a Node/],
   [JSON.stringify({ ...kubeList(kubeNode('a', '192.0.2.1')), metadata: { continue: 'x' } }), /one page/],
   ['plugin: aws_ec2\n', /inventory plugin/],
   ['[kube_node]\n# a\n', /has no hosts/],
