@@ -19,11 +19,14 @@ function run({ id, command, cwd, env }) {
 process.on('message', (message) => {
   const child = children.get(message.id)
   if (message.type === 'run') run(message)
+  else if (message.type === 'kill') process.kill(-process.pid, 'SIGUSR2')
   else if (message.type === 'stdin') child?.stdin?.write(message.data)
   else child?.stdin?.end()
   // As under sshd, a command outlives its connection, and finds that nobody reads its output.
   if (message.type === 'hang-up') for (const stream of [child?.stdout, child?.stderr]) stream?.destroy()
 })
 
-// This process leads a group of its own: when the sandbox ends, however it ends, so does every command.
+// This process leads the commands' process group. SIGUSR2 ends all of the group but this process, which catches it.
+process.on('SIGUSR2', () => report({ type: 'killed' }))
+// However the parent ends, no command outlives it.
 process.on('disconnect', () => process.kill(-process.pid, 'SIGKILL'))

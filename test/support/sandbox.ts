@@ -14,13 +14,20 @@ import { connect } from 'node:tls'
 import { PKI_DIR } from '../../src/features/demo/kubelet.js'
 import { DEFAULT_CONFIG, KUBELET_BINARY, KUBELET_CONFIG } from '../../src/features/demo/machine.js'
 import { Sandbox } from '../../src/features/demo/sandbox.js'
+import { Spawner } from '../../src/features/demo/spawner.js'
 import { newSshKey } from '../../src/features/demo/ssh-key.js'
+
+/** Each is a Node process, which costs more to start than the rest of a sandbox. */
+const idleSpawners = []
 
 /** Nodes node-1, node-2… with self-signed kubelets. With HOME=box.home, only --kubelet-port needs to be given. */
 export async function startSandbox(count = 1) {
-  const sandbox = await Sandbox.start(count)
+  const spawner = idleSpawners.pop() ?? new Spawner()
+  const sandbox = await Sandbox.start(count, spawner)
   const { home, folder } = sandbox
-  return { home, folder, nodes: sandbox.nodes.map((node) => new TestNode(node, folder)), close: () => sandbox.close() }
+  let closed: Promise<void> | undefined
+  const close = () => (closed ??= sandbox.close().then(() => void idleSpawners.push(spawner)))
+  return { home, folder, nodes: sandbox.nodes.map((node) => new TestNode(node, folder)), close }
 }
 
 /** A sandbox node, and the faults that a test can give it. */
@@ -36,7 +43,7 @@ class TestNode {
     const { name, sshPort, kubeletPort, address, machine } = node
     Object.assign(this, { name, sshPort, kubeletPort, address, root: machine.root, pkiDir: machine.path(PKI_DIR) })
     node.kubelet.choosePair = (onDisk) => {
-      if (this.#halfUpgraded) machine.dateKubeletFiles(machine.bootTime)
+      if (this.#halfUpgraded) machine.setKubeletFileTimes(machine.bootTime)
       this.#halfUpgraded = false
       return this.#choose(onDisk)
     }

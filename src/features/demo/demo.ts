@@ -1,73 +1,102 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { CertletError } from '../../lib/errors.js'
-import { type Verdict, verify } from './client.js'
+import { connect } from 'node:tls'
+import { stderrColour, stdoutColour } from '../../core/cli/colour.js'
+import type { Report } from '../../core/cli/command.js'
+import { CertletError, codeOf, messageOf } from '../../lib/errors.js'
+import { LOOPBACK } from './listener.js'
 import type { SandboxNode } from './node.js'
-import { Operator, shellWord } from './operator.js'
-import type { Sandbox } from './sandbox.js'
+import { Sandbox } from './sandbox.js'
+import { commandLine, SandboxCli } from './sandbox-cli.js'
 
-export type Sighting = { name: string; dialled: string } & Verdict
+const NODES = 3
 
-/** Whoever watches the demo. */
-export interface Audience {
-  /** The file descriptor for the commands' own output. */
-  output: number
-  step(title: string): void
-  command(args: readonly string[]): void
-  sightings(sightings: readonly Sighting[]): void
+type Handshake = { name: string; dialled: string } & (
+  | { verified: true; serial: string }
+  | { verified: false; reason: string }
+)
+
+/** Runs the main job on sandbox nodes. With `keep`, the nodes stay up until `stop` is aborted. */
+export async function runDemo({ keep, json }: { keep: boolean; json: boolean }, stop: AbortSignal): Promise<Report> {
+  const sandbox = await Sandbox.start(NODES)
+  let isKept = false
+  try {
+    const demo = new Demo(sandbox, json, stop)
+    const result = { sandbox: true, ...(await demo.run()) }
+    stop.throwIfAborted()
+    const done = `\nAll ${NODES} sandbox kubelets are verified.`
+    if (!keep) return { json: result, text: `${done} To try commands on them, run: certlet demo --keep` }
+    const kept = demo.suggestCommands()
+    // The nodes' open ports keep this process alive after the report.
+    stop.addEventListener('abort', () => sandbox.close())
+    isKept = true
+    const text = [`${done} They stay up until Ctrl-C. In another terminal, try:`, ...kept.commands].join('\n  ')
+    return { json: { ...result, kept }, text }
+  } finally {
+    if (!isKept) await sandbox.close()
+  }
 }
 
 const extraName = (node: SandboxNode): string => `${node.name}.demo.example`
 
-/** The main job on a sandbox's nodes, by the real commands, and judged by a client that owes nothing to certlet. */
-export class Demo {
-  private readonly operator: Operator
+class Demo {
+  private readonly cli: SandboxCli
   private readonly caFile: string
+  private readonly output: NodeJS.WriteStream & { fd: number }
+  private readonly colour: typeof stdoutColour
+  private steps = 0
 
   constructor(
     private readonly sandbox: Sandbox,
-    private readonly audience: Audience,
+    json: boolean,
     private readonly signal: AbortSignal,
   ) {
-    this.operator = new Operator(sandbox)
-    this.caFile = join(this.operator.dir, 'pki', 'kubelet-ca.crt')
+    this.cli = new SandboxCli(sandbox)
+    this.caFile = join(this.cli.dir, 'pki', 'kubelet-ca.crt')
+    this.output = json ? process.stderr : process.stdout
+    this.colour = json ? stderrColour : stdoutColour
   }
 
-  async play(): Promise<Record<'before' | 'bootstrapped' | 'rotated', Sighting[]>> {
-    const { audience, sandbox } = this
-    audience.step('Each kubelet has signed its own certificate, so a verifying client rejects it')
-    const before = await this.dial((node) => node.name, undefined)
-    insist(before, ({ verified }) => !verified, 'was verified before it had a certificate from the CA')
+  async run(): Promise<Record<'before' | 'bootstrapped' | 'rotated', Handshake[]>> {
+    const { nodes } = this.sandbox
+    this.print(
+      `These ${NODES} nodes are a sandbox: SSH servers and stand-in kubelets on 127.0.0.1, in a temporary folder.`,
+    )
+    this.print('The commands, the node scripts and the TLS handshakes are the real ones.')
 
-    audience.step('Make a CA for the kubelets')
+    this.step('Each kubelet has signed its own certificate, so a verifying client rejects it')
+    const before = await this.verifyAll((node) => node.name, undefined)
+    requireAll(before, ({ verified }) => !verified, 'was verified before it had a certificate from the CA')
+
+    this.step('Make a CA for the kubelets')
     await this.certlet('pki', 'init')
     const ca = readFileSync(this.caFile, 'utf8')
 
-    audience.step('Give each node a certificate, over SSH; its key is made on the node')
-    for (const node of sandbox.nodes) {
-      const role = node === sandbox.nodes[0] ? 'control-plane' : 'worker'
+    this.step('Give each node a certificate, over SSH; its key is made on the node')
+    for (const node of nodes) {
+      const role = node === nodes[0] ? 'control-plane' : 'worker'
       const flags = ['--kubelet-port', `${node.kubeletPort}`, '--role', role, '--extra-sans', extraName(node)]
       await this.certlet('node', 'bootstrap', node.name, ...flags, '--settle', '0')
     }
 
-    audience.step('The same client, trusting that one CA, verifies every kubelet')
-    const bootstrapped = await this.dial((node) => node.name, ca)
-    insist(bootstrapped, ({ verified }) => verified, 'was rejected after its bootstrap')
+    this.step('The same client, trusting that one CA, verifies every kubelet')
+    const bootstrapped = await this.verifyAll((node) => node.name, ca)
+    requireAll(bootstrapped, ({ verified }) => verified, 'was rejected after its bootstrap')
 
-    audience.step('Replace every key and certificate, with nothing to retype')
+    this.step('Replace every key and certificate, with nothing to retype')
     await this.certlet('certs', 'rotate', '--settle', '0')
     await this.certlet('certs', 'status')
 
-    audience.step('The client sees new certificates, which still hold the extra names')
-    const rotated = await this.dial(extraName, ca)
-    const old = bootstrapped.map((sighting) => sighting.verified && sighting.serial)
-    insist(rotated, (now) => now.verified && !old.includes(now.serial), 'showed no new, valid certificate')
+    this.step('The client sees new certificates, which still hold the extra names')
+    const rotated = await this.verifyAll(extraName, ca)
+    const oldSerials = bootstrapped.map((old) => old.verified && old.serial)
+    requireAll(rotated, (now) => now.verified && !oldSerials.includes(now.serial), 'served no new, valid certificate')
     return { before, bootstrapped, rotated }
   }
 
-  /** For a sandbox that stays up: the script that stands for `certlet` there, and command lines worth trying. */
-  invitation(): { folder: string; certlet: string; commands: string[] } {
-    const certlet = this.operator.writeWrapper()
+  /** For --keep. `certlet` is the path of a script that runs certlet against the sandbox. */
+  suggestCommands(): { folder: string; certlet: string; commands: string[] } {
+    const certlet = this.cli.writeWrapper()
     const commands = this.sandbox.nodes.slice(0, 1).flatMap((node) => [
       [certlet, 'certs', 'status'],
       [certlet, 'certs', 'rotate', node.name],
@@ -75,28 +104,47 @@ export class Demo {
       ['curl', '--cacert', this.caFile, `https://localhost:${node.kubeletPort}/healthz`],
       ['ls', '-l', node.machine.path('var/lib/kubelet/pki')],
     ])
-    return { folder: this.sandbox.folder, certlet, commands: commands.map((words) => words.map(shellWord).join(' ')) }
+    return { folder: this.sandbox.folder, certlet, commands: commands.map(commandLine) }
+  }
+
+  private print(line: string): void {
+    this.output.write(`${line}\n`)
+  }
+
+  private step(title: string): void {
+    this.print(this.colour.bold(`\n${++this.steps}. ${title}`))
   }
 
   private certlet(...args: string[]): Promise<void> {
-    this.audience.command(args)
-    return this.operator.run(args, this.audience.output, this.signal)
+    this.print(this.colour.cyan(`$ certlet ${args.join(' ')}`))
+    return this.cli.run(args, this.output.fd, this.signal)
   }
 
-  private async dial(nameOf: (node: SandboxNode) => string, ca: string | undefined): Promise<Sighting[]> {
-    const sightings = await Promise.all(
-      this.sandbox.nodes.map(async (node) => {
-        const dialled = nameOf(node)
-        return { name: node.name, dialled, ...(await verify(node.kubeletPort, dialled, ca)) }
-      }),
-    )
-    this.audience.sightings(sightings)
-    return sightings
+  private async verifyAll(nameOf: (node: SandboxNode) => string, ca: string | undefined): Promise<Handshake[]> {
+    const handshakes = await Promise.all(this.sandbox.nodes.map((node) => verifyKubelet(node, nameOf(node), ca)))
+    for (const each of handshakes) {
+      if (each.verified) this.print(`${this.colour.green('✔')} ${each.dialled}  verified, serial ${each.serial}`)
+      else this.print(`${this.colour.red('✖')} ${each.dialled}  rejected: ${each.reason}`)
+    }
+    return handshakes
   }
 }
 
-function insist(sightings: readonly Sighting[], holds: (sighting: Sighting) => boolean, otherwise: string): void {
-  const odd = sightings.find((sighting) => !holds(sighting))
-  if (odd)
-    throw new CertletError('demo-failed', `${odd.name} ${otherwise}`, 'This is a bug in certlet: please report it.')
+/** Uses Node's own TLS client, so that certlet does not judge itself. Without `ca`, it trusts the usual roots. */
+function verifyKubelet({ name, kubeletPort: port }: SandboxNode, dialled: string, ca?: string): Promise<Handshake> {
+  return new Promise((resolve) => {
+    const socket = connect({ host: LOOPBACK, port, servername: dialled, ca, rejectUnauthorized: true }, () => {
+      resolve({ name, dialled, verified: true, serial: socket.getPeerCertificate().serialNumber.toLowerCase() })
+      socket.destroy()
+    })
+    socket.on('error', (error) =>
+      resolve({ name, dialled, verified: false, reason: codeOf(error) ?? messageOf(error) }),
+    )
+  })
+}
+
+function requireAll(handshakes: Handshake[], isExpected: (handshake: Handshake) => boolean, problem: string): void {
+  const wrong = handshakes.find((handshake) => !isExpected(handshake))
+  if (!wrong) return
+  throw new CertletError('demo-failed', `${wrong.name} ${problem}`, 'This is a bug in certlet: please report it.')
 }

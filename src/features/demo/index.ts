@@ -1,2 +1,1 @@
-export { type Audience, Demo, type Sighting } from './demo.js'
-export { Sandbox } from './sandbox.js'
+export { runDemo } from './demo.js'

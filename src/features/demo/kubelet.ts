@@ -13,16 +13,16 @@ const CERT = `${PKI_DIR}/kubelet.crt`
 const KEY = `${PKI_DIR}/kubelet.key`
 const HEALTHY = 'HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok'
 
-export interface Pair {
+interface Pair {
   cert: string
   key: string
 }
 
-/** A stand-in that treats its certificate as a kubelet does: read once at start, and fatal if unusable. */
+/** A stand-in for the kubelet. Like the real one, it reads its pair once at start, and exits if that is unusable. */
 export class Kubelet {
   readonly listener = new Listener((socket) => this.serve(socket))
   args = [`--config=/${KUBELET_CONFIG}`]
-  /** Has the last word at each start on what is served. With no pair the kubelet exits. */
+  /** Decides at each start which pair is served. If it returns none, the kubelet exits. */
   choosePair = (onDisk: Pair | undefined): Pair | undefined => onDisk
   running: { pid: number; pair: Pair; context?: SecureContext } | undefined
   private lastPid = 1000
@@ -36,18 +36,18 @@ export class Kubelet {
 
   /** Like systemctl, it succeeds even if the kubelet exits at once. */
   start(): Promise<void> {
-    return this.inTurn(() => this.launch())
+    return this.enqueue(() => this.launch())
   }
 
   stop(): Promise<void> {
-    return this.inTurn(() => this.halt())
+    return this.enqueue(() => this.halt())
   }
 
   restart(): Promise<void> {
-    return this.inTurn(() => this.halt().then(() => this.launch()))
+    return this.enqueue(() => this.halt().then(() => this.launch()))
   }
 
-  private inTurn(job: () => Promise<void>): Promise<void> {
+  private enqueue(job: () => Promise<void>): Promise<void> {
     const result = this.queue.then(job)
     this.queue = result.catch(() => {})
     return result
@@ -59,11 +59,11 @@ export class Kubelet {
     if (!pair) return
     await this.listener.open()
     this.running = { pid: ++this.lastPid, pair }
-    this.machine.showKubelet(this.running.pid, this.args, this.listener.port, this.units.environment('kubelet'))
+    this.machine.addKubelet(this.running.pid, this.args, this.listener.port, this.units.environment('kubelet'))
   }
 
   private async halt(): Promise<void> {
-    if (this.running) this.machine.hideKubelet(this.running.pid)
+    if (this.running) this.machine.removeKubelet(this.running.pid)
     this.running = undefined
     await this.listener.close()
   }
@@ -72,7 +72,7 @@ export class Kubelet {
     const [certFile, keyFile] = [this.machine.path(CERT), this.machine.path(KEY)]
     try {
       if (![certFile, keyFile].some((file) => lstatSync(file, { throwIfNoEntry: false })))
-        return await this.signOwnPair()
+        return await this.writeSelfSignedPair()
       const pair = { cert: readFileSync(certFile, 'utf8'), key: readFileSync(keyFile, 'utf8') }
       return new X509Certificate(pair.cert).checkPrivateKey(createPrivateKey(pair.key)) ? pair : undefined
     } catch {
@@ -80,7 +80,7 @@ export class Kubelet {
     }
   }
 
-  private async signOwnPair(): Promise<Pair> {
+  private async writeSelfSignedPair(): Promise<Pair> {
     const key = await generateKey('p256')
     const pair = { cert: selfSigned(key, [this.host]).pem, key: keyToPem(key) }
     this.machine.write(CERT, pair.cert)

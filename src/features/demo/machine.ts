@@ -9,14 +9,14 @@ export const DEFAULT_CONFIG = 'apiVersion: kubelet.config.k8s.io/v1beta1\nkind: 
 const TCP_HEADER = '  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n'
 
 /** An address with its prefix length, on eth0 unless told otherwise. `flags` are ip's, such as "temporary". */
-export interface InterfaceAddress {
+interface InterfaceAddress {
   cidr: string
   device?: string
   scope?: string
   flags?: string
 }
 
-/** The files by which a folder passes for a Linux machine's root. */
+/** A folder with the files of a Linux machine that the node scripts read. */
 export class Machine {
   /** In seconds. An hour back leaves room for files that are older than the kubelet's process. */
   readonly bootTime = Math.floor(Date.now() / 1000) - 3600
@@ -31,14 +31,14 @@ export class Machine {
     this.write('etc/machine-id', `${randomBytes(16).toString('hex')}\n`)
     this.write(KUBELET_CONFIG, DEFAULT_CONFIG)
     this.installKubelet('v1.34.3')
-    this.dateKubeletFiles(this.bootTime)
+    this.setKubeletFileTimes(this.bootTime)
   }
 
   path(relative: string): string {
     return join(this.root, relative)
   }
 
-  /** In one step, because a node's script may be reading. */
+  /** Replaces the file atomically, because a node script may be reading it. */
   write(relative: string, content: string, mode = 0o644): void {
     const path = this.path(relative)
     mkdirSync(dirname(path), { recursive: true })
@@ -50,7 +50,7 @@ export class Machine {
     this.write(KUBELET_BINARY, `#!/bin/sh\necho 'Kubernetes ${version}'\n`, 0o755)
   }
 
-  dateKubeletFiles(seconds: number): void {
+  setKubeletFileTimes(seconds: number): void {
     for (const file of [KUBELET_BINARY, KUBELET_CONFIG]) utimesSync(this.path(file), seconds, seconds)
   }
 
@@ -67,12 +67,12 @@ export class Machine {
     this.write('addresses', [...loopback, ...addresses].map(line).join(''))
   }
 
-  /** Makes a process a unit's main one. */
-  showProcess(unit: string, pid: number, words: readonly string[], environment: Record<string, string>): void {
+  /** Adds a process to /proc, as the unit's main process. */
+  addProcess(unit: string, pid: number, argv: readonly string[], environment: Record<string, string>): void {
     const startTicks = Math.floor(Date.now() / 10) - this.bootTime * 100
     const joined = (items: readonly string[]): string => items.map((item) => `${item}\0`).join('')
     const variables = Object.entries(environment).map(([name, value]) => `${name}=${value}`)
-    this.write(`proc/${pid}/cmdline`, joined(words))
+    this.write(`proc/${pid}/cmdline`, joined(argv))
     if (variables.length > 0) this.write(`proc/${pid}/environ`, joined(variables), 0o400)
     this.write(`proc/${pid}/comm`, `${unit}\n`)
     this.write(
@@ -83,20 +83,20 @@ export class Machine {
     this.write(`run/${unit}.pid`, `${pid}\n`)
   }
 
-  hideProcess(unit: string, pid: number): void {
+  removeProcess(unit: string, pid: number): void {
     this.write(`run/${unit}.pid`, '0\n')
     rmSync(this.path(`proc/${pid}`), { recursive: true, force: true })
   }
 
-  showKubelet(pid: number, args: readonly string[], port: number, environment: Record<string, string>): void {
+  addKubelet(pid: number, args: readonly string[], port: number, environment: Record<string, string>): void {
     const hexPort = port.toString(16).toUpperCase().padStart(4, '0')
     const socket = `0100007F:${hexPort} 00000000:0000 0A 00000000:00000000 00:00000000 00000000     0        0 ${pid}`
-    this.showProcess('kubelet', pid, [`/${KUBELET_BINARY}`, ...args], environment)
+    this.addProcess('kubelet', pid, [`/${KUBELET_BINARY}`, ...args], environment)
     this.write('proc/net/tcp', `${TCP_HEADER}   0: ${socket} 1 0000000000000000 100 0 0 10 0\n`)
   }
 
-  hideKubelet(pid: number): void {
+  removeKubelet(pid: number): void {
     this.write('proc/net/tcp', TCP_HEADER)
-    this.hideProcess('kubelet', pid)
+    this.removeProcess('kubelet', pid)
   }
 }

@@ -8,17 +8,17 @@ import { Sshd } from './sshd.js'
 import { Units } from './units.js'
 
 /** What the nodes of one sandbox have in common. */
-export interface Shared {
+interface SandboxResources {
   folder: string
   path: string
   authorizedKey: ParsedKey
   spawner: Spawner
 }
 
-/** A folder that passes for a machine, with an SSH server and a kubelet. */
+/** A stand-in machine with an SSH server and a kubelet. */
 export class SandboxNode {
   readonly name: string
-  /** From the range set aside for benchmarks. The node claims it; nothing dials it. */
+  /** From the range reserved for benchmarks. The node reports it, and nothing connects to it. */
   readonly address: string
   readonly machine: Machine
   readonly units: Units
@@ -29,7 +29,7 @@ export class SandboxNode {
   /** How often a command has restarted the kubelet. */
   restarts = 0
 
-  constructor(index: number, shared: Shared) {
+  constructor(index: number, shared: SandboxResources) {
     this.name = `node-${index + 1}`
     this.address = `198.18.${Math.floor(index / 200)}.${(index % 200) + 11}`
     const root = join(shared.folder, 'nodes', this.name)

@@ -8,11 +8,12 @@ const BLOCK = 50
 const BLOCKS = 380
 
 /**
- * Ports that stay a node's own while its daemon is down. The kernel would give a closed ephemeral port to anyone,
- * so these come from outside that range, in blocks. Listening on a block's first port keeps other sandboxes out of it.
+ * Reserves ports that a node keeps while its daemon is down. The kernel could give a closed ephemeral port to another
+ * process, so these come from outside that range, in blocks.
+ * Listening on a block's first port keeps other sandboxes out of it.
  */
 export class Ports {
-  private readonly claims: Listener[] = []
+  private readonly reservations: Listener[] = []
   private readonly firstBlock = randomInt(BLOCKS)
   private blocksTried = 0
   private free: number[] = []
@@ -21,16 +22,16 @@ export class Ports {
   async assign(listener: Listener): Promise<void> {
     for (;;) {
       const port = this.free.shift()
-      if (port === undefined) await this.claimBlock()
+      if (port === undefined) await this.reserveBlock()
       else if (await tryOpen(listener, port)) return
     }
   }
 
   async release(): Promise<void> {
-    await Promise.all(this.claims.map((claim) => claim.close()))
+    await Promise.all(this.reservations.map((reservation) => reservation.close()))
   }
 
-  private async claimBlock(): Promise<void> {
+  private async reserveBlock(): Promise<void> {
     if (this.blocksTried === BLOCKS) {
       throw new CertletError(
         'no-free-port',
@@ -39,9 +40,9 @@ export class Ports {
       )
     }
     const start = FIRST + ((this.firstBlock + this.blocksTried++) % BLOCKS) * BLOCK
-    const claim = new Listener((socket) => socket.destroy())
-    if (!(await tryOpen(claim, start))) return
-    this.claims.push(claim)
+    const reservation = new Listener((socket) => socket.destroy())
+    if (!(await tryOpen(reservation, start))) return
+    this.reservations.push(reservation)
     this.free = Array.from({ length: BLOCK - 1 }, (_, index) => start + 1 + index)
   }
 }

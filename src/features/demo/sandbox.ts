@@ -7,24 +7,24 @@ import { listTemplates, readTemplate } from '../../lib/templates.js'
 import { LOOPBACK } from './listener.js'
 import { SandboxNode } from './node.js'
 import { Ports } from './ports.js'
-import { serveSystemctl } from './service-manager.js'
 import { Spawner } from './spawner.js'
 import { newSshKey } from './ssh-key.js'
+import { serveSystemctl } from './systemctl.js'
 
 /** Nodes on loopback ports that run certlet's real scripts as the current user, all within one temporary folder. */
 export class Sandbox {
   readonly folder = realpathSync(mkdtempSync(join(tmpdir(), 'certlet-sandbox-')))
-  /** An operator's HOME, whose .ssh leads to every node by name. */
+  /** An operator's HOME, whose SSH config has an entry for each node. */
   readonly home = join(this.folder, 'home')
   readonly nodes: SandboxNode[] = []
   private readonly ports = new Ports()
-  private readonly spawner = new Spawner()
   private requests: Socket | undefined
 
-  private constructor() {}
+  private constructor(private readonly spawner: Spawner) {}
 
-  static async start(count: number): Promise<Sandbox> {
-    const sandbox = new Sandbox()
+  /** After `close`, the spawner can serve another sandbox. */
+  static async start(count: number, spawner = new Spawner()): Promise<Sandbox> {
+    const sandbox = new Sandbox(spawner)
     try {
       await sandbox.boot(count)
       return sandbox
@@ -37,7 +37,7 @@ export class Sandbox {
   async close(): Promise<void> {
     this.requests?.destroy()
     await Promise.all(this.nodes.map((node) => node.sshd.listener.close()))
-    await this.spawner.close()
+    await this.spawner.killCommands()
     await Promise.allSettled(this.nodes.map((node) => node.kubelet.stop()))
     await this.ports.release()
     rmSync(this.folder, { recursive: true, force: true, maxRetries: 5 })
@@ -56,7 +56,7 @@ export class Sandbox {
       await node.kubelet.start()
     }
     this.requests = serveSystemctl(this.folder, new Map(this.nodes.map((node) => [node.name, node])))
-    this.furnishHome(clientKey.private)
+    this.writeSshConfig(clientKey.private)
   }
 
   private installStandIns(): string {
@@ -68,7 +68,7 @@ export class Sandbox {
     return bin
   }
 
-  private furnishHome(privateKey: string): void {
+  private writeSshConfig(privateKey: string): void {
     const folder = join(this.home, '.ssh')
     mkdirSync(folder, { recursive: true, mode: 0o700 })
     const write = (name: string, lines: string[]) =>
@@ -78,7 +78,7 @@ export class Sandbox {
       'known_hosts',
       this.nodes.map((node) => `[${LOOPBACK}]:${node.sshPort} ${node.sshd.hostKey.public}`),
     )
-    // Whole paths, because OpenSSH takes ~ from the password database and not from HOME.
+    // Absolute paths, because OpenSSH takes ~ from the password database and not from HOME.
     write('config', [
       ...this.nodes.map((node) => `Host ${node.name}\n  HostName ${LOOPBACK}\n  Port ${node.sshPort}`),
       'Host *',

@@ -1,7 +1,7 @@
 import ssh2 from 'ssh2'
 
 /** An Ed25519 key in OpenSSH's formats. */
-export interface SshKey {
+interface SshKey {
   private: string
   public: string
 }
@@ -12,10 +12,6 @@ export function newSshKey(): SshKey {
   // ssh2 drops a public key's leading zero byte, so one key in 256 comes out short, and nothing can read it.
   for (;;) {
     const key = ssh2.utils.generateKeyPairSync('ed25519')
-    if (publicBlob(key).length === PUBLIC_BLOB_BYTES) return key
+    if (Buffer.from(key.public.split(' ')[1] ?? '', 'base64').length === PUBLIC_BLOB_BYTES) return key
   }
-}
-
-export function publicBlob(key: SshKey): Buffer {
-  return Buffer.from(key.public.split(' ')[1] ?? '', 'base64')
 }

@@ -11,14 +11,14 @@ import ssh2, {
 import { Listener, LOOPBACK } from './listener.js'
 import { newSshKey } from './ssh-key.js'
 
-export interface SshdOptions {
+interface SshdOptions {
   authorizedKey: ParsedKey
   run(command: string, channel: ServerChannel): void
-  /** Forwarding leads to this loopback port, or nowhere. */
+  /** The loopback port that a forwarding request is connected to. Undefined refuses the request. */
   forwardPort(host: string, port: number): number | undefined
 }
 
-/** A node's SSH server. It emits "command" before each one runs; a command whose socket is then gone does not run. */
+/** A node's SSH server. It emits "command" before running one, and skips it if a listener destroys the socket. */
 export class Sshd extends EventEmitter<{ command: [command: string, channel: ServerChannel, socket: Socket] }> {
   readonly listener = new Listener((socket) => this.serve(socket))
   hostKey = newSshKey()
@@ -33,7 +33,7 @@ export class Sshd extends EventEmitter<{ command: [command: string, channel: Ser
     const server = new ssh2.Server({ hostKeys: [this.hostKey.private] }, (client: Connection) => {
       client.on('error', () => socket.destroy())
       client.on('authentication', (attempt) =>
-        this.admits(attempt) ? attempt.accept() : attempt.reject(['publickey']),
+        this.isAuthorized(attempt) ? attempt.accept() : attempt.reject(['publickey']),
       )
       client.on('tcpip', (accept, reject, request) => this.forward(request, accept, reject))
       client.on('session', (open) =>
@@ -43,11 +43,11 @@ export class Sshd extends EventEmitter<{ command: [command: string, channel: Ser
     server.injectSocket(socket)
   }
 
-  private admits(attempt: AuthContext): boolean {
+  private isAuthorized(attempt: AuthContext): boolean {
     const { authorizedKey } = this.options
     if (attempt.method !== 'publickey' || attempt.username !== 'root') return false
     if (!attempt.key.data.equals(authorizedKey.getPublicSSH())) return false
-    // With no signature the client only asks whether this key would do, and is not let in yet.
+    // Without a signature, the client only asks whether the key is acceptable. It is not logged in yet.
     if (!attempt.signature) return true
     return attempt.blob !== undefined && authorizedKey.verify(attempt.blob, attempt.signature) === true
   }

@@ -1,13 +1,11 @@
 import { existsSync, readdirSync, readFileSync } from 'node:fs'
 import type { Machine } from './machine.js'
 
-export type Environment = Record<string, string>
-
-/** Of systemd's part: which units there are, their drop-ins as of the last reload, and what these give a process. */
+/** A stand-in for systemd's units: their drop-ins as of the last reload, and the environment that those set. */
 export class Units {
   /** Each unit's EnvironmentFiles. */
   private readonly files = new Map<string, string[]>([['kubelet', []]])
-  /** A runtime is no more than its entry in /proc. */
+  /** Each container runtime's PID. A runtime exists only as an entry in /proc. */
   private readonly runtimes = new Map<string, number>()
   private lastPid = 500_000
 
@@ -37,17 +35,17 @@ export class Units {
     }
   }
 
-  /** What a process that started now would be given. */
-  environment(unit: string): Environment {
+  /** The variables that the unit would get if it started now. */
+  environment(unit: string): Record<string, string> {
     const assignments = (this.files.get(unit) ?? []).flatMap((file) => this.matches(file, /^(\w+)=(['"]?)(.*)\2$/gm))
     return Object.fromEntries(assignments.map(([name, , value]) => [name, value]))
   }
 
   restartRuntime(unit: string): void {
     const old = this.runtimes.get(unit)
-    if (old) this.machine.hideProcess(unit, old)
+    if (old) this.machine.removeProcess(unit, old)
     this.runtimes.set(unit, ++this.lastPid)
-    this.machine.showProcess(unit, this.lastPid, [unit], this.environment(unit))
+    this.machine.addProcess(unit, this.lastPid, [unit], this.environment(unit))
   }
 
   private matches(path: string, pattern: RegExp): string[][] {

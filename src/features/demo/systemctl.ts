@@ -15,7 +15,7 @@ export function serveSystemctl(folder: string, nodes: ReadonlyMap<string, Sandbo
     const [verb = '', name = '', pid, unit = ''] = line.split(' ')
     const node = nodes.get(name)
     if (!node) return
-    // A kubelet that cannot start stays down, which is all that systemd would show of it.
+    // As under systemd, the restart succeeds even if the kubelet then fails to start.
     await node.systemctl(verb, unit).catch(() => {})
     reply(node.machine.path(`run/reply.${Number(pid)}`))
   })
@@ -29,6 +29,6 @@ function reply(path: string): void {
     writeSync(pipe, '\n')
     closeSync(pipe)
   } catch {
-    // The node's folder is gone, and with it whoever asked.
+    // The sandbox was closed, so nobody waits for the reply.
   }
 }

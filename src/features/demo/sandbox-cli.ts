@@ -3,14 +3,15 @@ import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { CertletError } from '../../lib/errors.js'
 import { ownCommand } from '../../lib/package-root.js'
+import { shellQuote } from '../../lib/text.js'
 import type { Sandbox } from './sandbox.js'
 
 const PASSED_ON = ['PATH', 'TERM', 'COLORTERM', 'NO_COLOR', 'FORCE_COLOR', 'LANG', 'DEBUG']
 const WRAPPER = `#!/bin/sh
 exec env -u SSH_AUTH_SOCK -u KUBECONFIG -u CERTLET_CA_KEY_FILE CERTLET_SETTLE=0`
 
-/** Runs certlet as a sandbox's operator would: with its HOME and cluster folder, and nothing of the real user's. */
-export class Operator {
+/** Runs certlet with the sandbox's HOME and cluster folder, and none of the real user's settings. */
+export class SandboxCli {
   readonly dir: string
   private readonly env: Record<string, string>
 
@@ -20,7 +21,7 @@ export class Operator {
     mkdirSync(this.dir)
   }
 
-  /** Its standard output goes to the given descriptor. It has ended by the time that this settles. */
+  /** `stdout` is a file descriptor. The promise settles only after the process has ended. */
   async run(args: readonly string[], stdout: number, signal: AbortSignal): Promise<void> {
     signal.throwIfAborted()
     const [program, ...entry] = ownCommand
@@ -29,7 +30,7 @@ export class Operator {
       env: { ...Object.fromEntries(PASSED_ON.map((name) => [name, process.env[name]])), ...this.env },
       stdio: ['ignore', stdout, 'inherit'],
       signal,
-      // Asked nicely, a rollout would first finish with nodes that are about to be thrown away.
+      // On SIGTERM a rollout would first finish its nodes, which are about to be deleted.
       killSignal: 'SIGKILL',
     })
     const status = await new Promise((resolve) => child.on('error', () => {}).on('close', resolve))
@@ -39,18 +40,19 @@ export class Operator {
     throw new CertletError('demo-failed', `the demo's "certlet ${args.join(' ')}" failed`, hint)
   }
 
-  /** Writes a script that does the same from a person's shell, and returns its path. */
+  /** Writes a shell script that runs certlet in the same way, and returns its path. */
   writeWrapper(): string {
     const path = join(this.sandbox.folder, 'certlet')
     const words = [
       ...Object.entries({ ...this.env, CERTLET_DIR: this.dir }).map((pair) => pair.join('=')),
       ...ownCommand,
     ]
-    writeFileSync(path, `${WRAPPER} ${words.map(shellWord).join(' ')} "$@"\n`, { mode: 0o755 })
+    writeFileSync(path, `${WRAPPER} ${commandLine(words)} "$@"\n`, { mode: 0o755 })
     return path
   }
 }
 
-export function shellWord(text: string): string {
-  return /^[\w./=:-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`
+/** Quotes only the words that need it, as people will read the line. */
+export function commandLine(words: readonly string[]): string {
+  return words.map((word) => (/^[\w./=:-]+$/.test(word) ? word : shellQuote(word))).join(' ')
 }
