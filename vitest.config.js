@@ -1,8 +1,24 @@
+import { accessSync, constants, existsSync, rmSync, statfsSync, writeFileSync } from 'node:fs'
 import { defineConfig } from 'vitest/config'
 
 // A developer's own proxy must not steer the tests, whose workers inherit this environment.
 for (const name of Object.keys(process.env)) {
   if (/^((https?|no|all)_proxy|vault_proxy_addr|vault_http_proxy)$/i.test(name)) delete process.env[name]
+}
+
+/** In memory, the tests' many small files and syncs cost an eighth less. Containers often make it small or noexec. */
+function isUsableForScratch(folder) {
+  const probe = `${folder}/certlet-probe-${process.pid}`
+  try {
+    const { bavail, bsize } = statfsSync(folder)
+    writeFileSync(probe, '', { mode: 0o700, flag: 'wx' })
+    accessSync(probe, constants.X_OK)
+    return bavail * bsize > 2 ** 31
+  } catch {
+    return false
+  } finally {
+    if (existsSync(probe)) rmSync(probe)
+  }
 }
 
 const setupFiles = ['test/support/setup.ts']
@@ -21,6 +37,7 @@ export default defineConfig({
           setupFiles,
           // Files share a process, its loaded modules and its command workers. setup.ts cleans up between them.
           isolate: false,
+          env: !process.env.TMPDIR && isUsableForScratch('/dev/shm') ? { TMPDIR: '/dev/shm' } : {},
           include: ['test/**/*.test.ts'],
           exclude: ['test/lab/**'],
           testTimeout: 300_000,
