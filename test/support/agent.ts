@@ -5,9 +5,9 @@ import { cli } from './cli.js'
  * The real agent, on a sandbox node. `enroll` and `renew` take more flags, as an array or a string, and give the
  * node's entry of the --json document (or `error`), with exitCode and stderr.
  */
-export function agentOn(node) {
+export function agentOn(node, { executable } = {}) {
   const stateDir = join(node.root, 'etc/certlet')
-  const certlet = cli({ dir: node.root })
+  const certlet = cli({ dir: node.root, executable })
   const words = (line) => (Array.isArray(line) ? line : line.split(' ').filter(Boolean))
   const line = (verb, flags) => [
     ...['agent', verb, '--state-dir', stateDir],

@@ -37,9 +37,10 @@ export function snapshot(dir) {
  * A command line is an array, or a string that is split at spaces. HOME is a scratch folder, or in a lab the lab's.
  *
  * Commands run in a warm worker process. They start bin/run.js instead if `executable` is set, in a lab, when given
- * execa's options (such as `input`), and when given a variable that is read only at start.
+ * execa's options (such as `input`), and when given a variable that is read only at start. `executable` may also
+ * be the path of another build's bin/run.js.
  */
-export function cli({ dir = scratch(), env: shared = {}, executable = false } = {}) {
+export function cli({ dir = scratch(), env: shared = {}, executable = undefined } = {}) {
   const { PATH, LAB, TMPDIR } = process.env
   const base = { PATH, LAB, TMPDIR, HOME: LAB ? process.env.HOME : scratch(), CERTLET_SETTLE: '0', ...shared }
   const words = (line) => (Array.isArray(line) ? line : line.split(' '))
@@ -52,7 +53,7 @@ export function cli({ dir = scratch(), env: shared = {}, executable = false } = 
     if (!executable && !LAB && !needsFreshProcess) return runInWorker(words(line), { cwd: dir, env })
     const stdin = 'input' in options ? {} : { stdin: 'ignore' }
     const settings = { cwd: dir, env, extendEnv: false, reject: false, ...stdin, ...options }
-    return execa(process.execPath, [entry, ...words(line)], settings)
+    return execa(process.execPath, [typeof executable === 'string' ? executable : entry, ...words(line)], settings)
   }
 
   /** The --json document's fields, with exitCode and stderr beside them. */
