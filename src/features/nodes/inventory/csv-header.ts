@@ -4,18 +4,18 @@ import { SECTION } from './ansible/ini.js'
 import { linesOf } from './lines.js'
 import { refusal, type SourceLocation } from './model.js'
 
-export const COLUMNS = ['name', 'target', 'role', 'user', 'port', 'extraSans'] as const
+const COLUMNS = ['name', 'target', 'role', 'user', 'port', 'extraSans'] as const
 export type Column = (typeof COLUMNS)[number]
 
 const IP = '(?:ips|ip(?:v4)?(?:addr(?:ess(?:es)?)?)?|addr(?:ess)?)'
 const ip = (kinds: string) => `(?:${kinds})${IP}|${IP}(?:${kinds})`
 const whole = (...patterns: string[]) => patterns.map((pattern) => new RegExp(`^(?:${pattern})$`))
 const MACHINE = 'server|machine|vm|instance|computer'
-/** Not "DNS" alone, which is as often the resolver. */
+/** Not "DNS" alone, which as often means the resolver. */
 const FQDN = 'fqdn|dnsname'
 
-/** The best spelling first. "Host" is the name, or the target where another column has it. */
-const SPELLINGS: Record<Column, readonly RegExp[]> = {
+/** The best title comes first. "Host" is the name, or the target if another column has the name. */
+const TITLES: Record<Column, readonly RegExp[]> = {
   name: whole('name', 'nodename', 'node', 'hostname', 'vm(?:name)?', 'host', `(?:${MACHINE})name`, MACHINE, FQDN),
   target: whole(
     ...['target', 'ansiblehost', 'address', 'ipaddress', 'ip', ip('ssh|management|mgmt'), IP],
@@ -32,43 +32,43 @@ const TITLE_LINES = 30
 /** A comment, or a line of INI or YAML, may hold "name" or "host" between commas too. */
 const OTHER_SYNTAX = /^\s*(?:#(?![,;\t|])|\/\/|;(?!.*;)|- |[^\s,;]+:\s|[^\s,;]+\s+[#;]\s[^;]*$)|=/
 
-export interface Header {
+interface Header {
   /** The header's own line. */
   line: number
   delimiter: string
 }
 
-export const spelling = (cell: string): string => cell.toLowerCase().replace(/[\s"'_.()*\p{Cf}-]/gu, '')
+export const normalizeTitle = (cell: string): string => cell.toLowerCase().replace(/[\s"'_.()*\p{Cf}-]/gu, '')
 
-const spells = (column: Column, word: string): boolean => SPELLINGS[column].some((pattern) => pattern.test(word))
+const isTitleOf = (column: Column, title: string): boolean => TITLES[column].some((pattern) => pattern.test(title))
 
 /** Alone on the first line, "server" is more likely a host. */
-const namesHosts = (word: string): boolean =>
-  (spells('name', word) || spells('target', word)) && !new RegExp(`^(?:${MACHINE})$`).test(word)
+const namesHosts = (title: string): boolean =>
+  (isTitleOf('name', title) || isTitleOf('target', title)) && !new RegExp(`^(?:${MACHINE})$`).test(title)
 
-/** The line near the top that names the most columns. A title may name one by chance. */
+/** Finds the line near the top that names the most columns. A heading above it may name one by chance. */
 export function findHeader(text: string, file: string): Header | undefined {
   let best: (Header & { score: number }) | undefined
-  let lone: Header | undefined
+  let singleColumn: Header | undefined
   let [seen, statements] = [0, 0]
   for (const [row, line] of linesOf(text, file)) {
     if (++seen > TITLE_LINES) break
-    // Alone on its line, "node" or "ip" is a header only at the very top, and not above INI: else it is a host.
+    // A lone "node" or "ip" is a header only on the first line, and not in an INI file. Otherwise it is a host.
     if (
       /^\s*[^\s#]/.test(row) &&
       ++statements === 1 &&
       !OTHER_SYNTAX.test(row.slice(0, 80)) &&
-      namesHosts(spelling(row))
+      namesHosts(normalizeTitle(row))
     )
-      lone = { line, delimiter: ',' }
+      singleColumn = { line, delimiter: ',' }
     if (row.length > 65_536) continue
-    if (SECTION.test(row.trim()) || /^[^#]*=/.test(row)) lone = undefined
+    if (SECTION.test(row.trim()) || /^[^#]*=/.test(row)) singleColumn = undefined
     if (OTHER_SYNTAX.test(row)) continue
     for (const delimiter of DELIMITERS) {
       const typed = row.split(delimiter)
       if (typed.some((cell) => isAddress(cell.trim()))) continue
-      const cells = typed.map(spelling)
-      const has = (column: Column) => cells.some((word) => spells(column, word))
+      const cells = typed.map(normalizeTitle)
+      const has = (column: Column) => cells.some((title) => isTitleOf(column, title))
       const named = cells.length > 1 ? has('name') || has('target') : /^["']?(?:name|target|hostname)\b/i.test(row)
       const known = COLUMNS.filter(has).length
       const score =
@@ -76,35 +76,31 @@ export function findHeader(text: string, file: string): Header | undefined {
       if (score > (best?.score ?? 0)) best = { line, delimiter, score }
     }
   }
-  return best ?? lone
+  return best ?? singleColumn
 }
 
 export function columnsOf(header: readonly string[], place: SourceLocation): Map<Column, number> {
-  const titles = header.map(spelling)
+  const titles = header.map(normalizeTitle)
   // Beside a VM, its "Host" is the hypervisor.
-  const cells = titles.some((word) => /^vm(?:name)?$/.test(word))
-    ? titles.map((word) => word.replace(/^host$/, ''))
+  const cells = titles.some((title) => /^vm(?:name)?$/.test(title))
+    ? titles.map((title) => title.replace(/^host$/, ''))
     : titles
   refuseAmbiguous(header, cells, place)
   const columns = new Map<Column, number>()
   for (const column of COLUMNS) {
     const taken = [...columns.values()].map((index) => cells[index])
     const [index, second] =
-      SPELLINGS[column]
-        .map((pattern) => cells.flatMap((word, at) => (pattern.test(word) && !taken.includes(word) ? at : [])))
+      TITLES[column]
+        .map((pattern) => cells.flatMap((title, at) => (pattern.test(title) && !taken.includes(title) ? at : [])))
         .find((found) => found.length > 0) ?? []
     if (second !== undefined)
-      throw refusal(
-        place,
-        `there are two ${column} columns`,
-        `Title the right one "${column}", and the other otherwise.`,
-      )
+      throw refusal(place, `there are two ${column} columns`, `Title the right one "${column}", and rename the other.`)
     if (index !== undefined) columns.set(column, index)
   }
   return columns
 }
 
-/** Beside the first title, the second may as well mean the hypervisor, or a socket of the switch. */
+/** Beside the first title, the second may also mean the hypervisor, or a port of the switch. */
 const AMBIGUOUS: readonly [beside: RegExp, title: string, column: Column, plainTitle: RegExp][] = [
   [/^vm(?:name)?$/, 'node', 'name', /^(?:node)?name$/],
   [new RegExp(`^(?:${MACHINE})(?:name)?$`), 'host', 'name', /^(?:(?:node|host)?name|node)$/],
@@ -113,13 +109,10 @@ const AMBIGUOUS: readonly [beside: RegExp, title: string, column: Column, plainT
 
 function refuseAmbiguous(header: readonly string[], cells: readonly string[], place: SourceLocation): void {
   for (const [beside, title, column, plainTitle] of AMBIGUOUS) {
-    const [other, index] = [cells.findIndex((word) => beside.test(word)), cells.indexOf(title)]
-    if (other < 0 || index < 0 || cells.some((word) => plainTitle.test(word))) continue
+    const [other, index] = [cells.findIndex((title) => beside.test(title)), cells.indexOf(title)]
+    if (other < 0 || index < 0 || cells.some((title) => plainTitle.test(title))) continue
     const cause = `beside ${quoted(header[other] ?? '')}, the column ${quoted(header[index] ?? '')} may not be the node's ${column}`
-    throw refusal(
-      place,
-      cause,
-      `Title the right one "${column === 'port' ? 'SSH port' : column}", or this one otherwise.`,
-    )
+    const hint = `Title the right one "${column === 'port' ? 'SSH port' : column}", or rename this one.`
+    throw refusal(place, cause, hint)
   }
 }

@@ -1,14 +1,14 @@
-// What the rows of a table mean.
+// Turns the rows of a table into nodes.
 
 import { parseRole, parseUser } from '../../../core/folder/config/values.js'
 import type { Role } from '../../../core/folder/model.js'
 import { printable, quoted, shorten } from '../../../lib/text.js'
 import { isAddress, parseName, parseSanList } from '../../../lib/x509/names.js'
-import { type Column, columnsOf, spelling } from './csv-header.js'
+import { type Column, columnsOf, normalizeTitle } from './csv-header.js'
 import { notADate, parseHost, parsePort } from './fields.js'
 import { at, type Fields, type ListedNode, refusal, type SourceLocation } from './model.js'
 
-const NOTHING = /^(?:[-–—]|#?n\/a|na|nan|null|none|<none>|\\n)$/i
+const EMPTY_CELL = /^(?:[-–—]|#?n\/a|na|nan|null|none|<none>|\\n)$/i
 const TOTAL =
   '(?:grand |sub-? ?)?(?:totals?|totale|totaal|sum|summe|somme|suma|gesamt|gesamtergebnis|count|anzahl|average)'
 const THINGS = '(?:nodes?|hosts?|servers?|machines?|rows?|records?)'
@@ -44,7 +44,8 @@ export class Table {
 
   /** Undefined for a footer, and for the header when it comes again. */
   nodeOf(cells: readonly string[], place: SourceLocation): ListedNode | undefined {
-    if (cells.every((cell, index) => spelling(cell) === spelling(this.header[index] ?? ''))) return undefined
+    if (cells.every((cell, index) => normalizeTitle(cell) === normalizeTitle(this.header[index] ?? '')))
+      return undefined
     if (cells.every((cell) => RULE.test(cell)) || this.#isFooter(cells, place)) return undefined
     if (cells.findLastIndex(Boolean) >= this.header.length)
       throw refusal(place, 'the row has more cells than the header', 'Put quotes around a cell that holds a list.')
@@ -56,16 +57,16 @@ export class Table {
     const read = <T>(column: Column, check: (text: string, what: string) => T): T | undefined => {
       const index = this.#columns.get(column) ?? -1
       const text = cells[index] ?? ''
-      if (text === '' || NOTHING.test(text)) return undefined
+      if (text === '' || EMPTY_CELL.test(text)) return undefined
       const title = printable(shorten(this.header[index] ?? column, 40))
       if (text.includes('{{')) throw refusal(place, `${title} is an unresolved template`, 'Write the value out.')
-      if (column === 'target' && (/ip/.test(spelling(title)) ? /^[a-z]+$/i : PLACEHOLDER).test(text)) {
+      if (column === 'target' && (/ip/.test(normalizeTitle(title)) ? /^[a-z]+$/i : PLACEHOLDER).test(text)) {
         const hint = 'Give the address, or empty the cell. For host names, title the column "target".'
         throw refusal(place, `${title} ${quoted(text)} is not an address`, hint)
       }
       // "SAN" is also a storage network, whose cells are words such as "yes" or "netapp01".
-      if (spelling(title) === 'san' && !/[.:]/.test(text)) {
-        const hint = 'If it is, title the column "extraSans". If not, title it otherwise.'
+      if (normalizeTitle(title) === 'san' && !/[.:]/.test(text)) {
+        const hint = 'If it is, title the column "extraSans". If not, rename the column.'
         throw refusal(place, `${title} ${quoted(text)} may not be a name for the certificate`, hint)
       }
       return at(place, () => check(text, title))
@@ -82,7 +83,7 @@ export class Table {
     return { name, place, fields: Object.fromEntries(Object.entries(all).filter(([, value]) => value !== undefined)) }
   }
 
-  /** An unknown title may hide the column that the table lacks, or be a gateway's address or a database's role. */
+  /** An unread column may be the one that the table lacks, or hold a gateway's address or a database's role. */
   #refuseUnread(cells: readonly string[], place: SourceLocation, column: Column, noun: string, fits: Fits) {
     const index = this.#columns.has(column)
       ? undefined
@@ -90,22 +91,19 @@ export class Table {
     if (index === undefined) return
     const title = this.header[index] ? quoted(this.header[index]) : `number ${index + 1}`
     const cause = `the column ${title} holds the ${noun} ${quoted(cells[index] ?? '')}, but its title is not known`
-    throw refusal(
-      place,
-      cause,
-      `If that is the node's, title the column "${column}". If not, add a column "${column}".`,
-    )
+    const hint = `If that is the node's, title the column "${column}". If not, add a column "${column}".`
+    throw refusal(place, cause, hint)
   }
 
   #isFooter(cells: readonly string[], place: SourceLocation): boolean {
-    const isFilled = (cell = '') => cell !== '' && !NOTHING.test(cell)
+    const isFilled = (cell = '') => cell !== '' && !EMPTY_CELL.test(cell)
     const filled = cells.filter(isFilled)
     const text = filled.join(' ')
     const other = HEADING.test(text) ? 'heading' : LONE_TOTAL.test(text) && 'footer'
     if (other)
       throw refusal(place, `${quoted(text)} may be a node or a ${other}`, 'Delete the row, or give the node a target.')
     if (filled.some(isAddress)) return false
-    // Sums may have any unit, so the word decides where the row gives no way to a machine.
+    // A total may have any unit, so its first word decides if the row has no target, role or user.
     const givesLogin = (['target', 'role', 'user'] as const).some((each) =>
       isFilled(cells[this.#columns.get(each) ?? -1]),
     )

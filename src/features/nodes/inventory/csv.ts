@@ -6,7 +6,7 @@ import { NodeSet } from './merge.js'
 import { type Inventory, pastLimit, refusal, type SourceLocation } from './model.js'
 
 const MAX_ROWS = 200_000
-/** Titles such as "Node #" and "IP #2" have none. */
+/** Does not match titles such as "Node #" and "IP #2". */
 const TRAILING_COMMENT = /(?:^#\s|\s#(?!\d$)).+/
 
 export function readCsv(text: string, file: string): Inventory {
@@ -22,14 +22,14 @@ export function readCsv(text: string, file: string): Inventory {
   return { nodes: found.nodes, passedOver: [], notices }
 }
 
-/** From the header on, without blank rows and comments. */
+/** Calls `onRow` for the header and each later row, except blank rows and comments. */
 function forEachRow(text: string, file: string, task: (cells: string[], place: SourceLocation) => void): void {
   const header = findHeader(text, file)
   if (!header) {
     const hint = 'Begin with a header such as: name,target,role,user,port,extraSans'
     throw refusal({ file, line: 1 }, 'no header has a name or a target column', hint)
   }
-  // A title need not be valid CSV, so the parser never sees it.
+  // Text above the header need not be valid CSV, so the parser never sees it.
   let start = 0
   for (let line = 1; line < header.line; line++) start = text.indexOf('\n', start) + 1
   let next = header.line
@@ -39,12 +39,12 @@ function forEachRow(text: string, file: string, task: (cells: string[], place: S
     return cell
   }
   try {
-    // "#" as the first title numbers the rows, and begins no comment.
+    // A first column titled "#" numbers the rows, and is not a comment.
     parse(text.slice(start).replace(/^ *#/, ''), {
       delimiter: header.delimiter,
       comment: '#',
       comment_no_infix: true,
-      // A call for each cell is slow, and only a comment needs it.
+      // A callback for each cell is slow, and is needed only to tell a comment from a quoted "#".
       cast: text.includes('#') && noteQuotes,
       relax_column_count: true,
       relax_quotes: true,

@@ -1,4 +1,4 @@
-// Values as other tools and spreadsheets spell them.
+// Parses values as other tools and spreadsheets write them.
 
 import { parseTarget } from '../../../core/folder/config/values.js'
 import { InputError } from '../../../lib/errors.js'
@@ -9,7 +9,7 @@ const NUMBER = /^(?:[\d.,]+(?:e[-+]?\d+)?|0x[\da-f]+)$/i
 const DATE =
   /^(?:\d{4}-\d\d?-\d\d?|\d\d?-(?:\d\d?|[a-z]{3})-\d{4}|\d\d?-(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:-\d\d)?)$/i
 
-/** A spreadsheet takes the dots of 192.168.100.101 for separators, and a resolver takes "2" for 0.0.0.2. */
+/** Refuses numbers: a spreadsheet may turn 192.168.100.101 into one, and a resolver reads "2" as 0.0.0.2. */
 export function parseHost(text: string, what: string): string {
   // Four numbers are a mistyped address, which parseTarget explains.
   if (NUMBER.test(text) && !isAddress(text) && text.split('.').length !== 4) {
@@ -21,11 +21,8 @@ export function parseHost(text: string, what: string): string {
 
 export function notADate(text: string, what: string): string {
   if (!DATE.test(text)) return text
-  throw new InputError(
-    'bad-value',
-    `${what} ${quoted(text)} is a date`,
-    'Correct it, or delete the row if it is no node.',
-  )
+  const hint = 'Correct it, or delete the row if it is not a node.'
+  throw new InputError('bad-value', `${what} ${quoted(text)} is a date`, hint)
 }
 
 export function parsePort(text: string, what: string): number {

@@ -11,7 +11,7 @@ interface Part {
   nth(index: number): string
 }
 
-/** Expands the patterns of one file. It counts first, so that no range can fill the memory. */
+/** Expands the patterns of one file. Counts before it expands, so that a huge range cannot exhaust memory. */
 export class HostPatterns {
   #mentions = 0
 

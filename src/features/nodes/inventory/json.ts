@@ -5,8 +5,8 @@ const MAX_VALUES = 10_000_000
 const MAX_CONTAINERS = 5_000_000
 
 /**
- * The documents of a JSON text. The objects in a top-level "items", or in a top-level array, go to `onItem` one at a
- * time and become null in the document, so that a list of Nodes is never in memory whole.
+ * Parses the documents of a JSON text. The objects in a top-level "items" or array go to `onItem` one at a time, and
+ * become null in the document. So a list of Nodes is never in memory all at once.
  */
 export function parseJson(
   text: string,
@@ -14,8 +14,8 @@ export function parseJson(
   onItem: (item: unknown, place: SourceLocation) => void,
 ): unknown[] {
   const documents: unknown[] = []
-  let shell: string[] = []
-  // Those in memory at once: an item's are dropped with it.
+  let withoutItems: string[] = []
+  // Counts the lists and objects in memory at once. An item's are dropped with it.
   let [containers, outsideItem] = [0, 0]
   let [line, depth, values, itemDepth, from, documentLine, itemLine, keyStart] = [1, 0, 0, -1, 0, 1, 1, 0]
   for (let index = 0; index < text.length; index++) {
@@ -28,7 +28,7 @@ export function parseJson(
     } else if (character === '{' || character === '[') {
       if (depth === 0) documentLine = line
       if (depth === itemDepth && character === '{') {
-        shell.push(text.slice(from, index))
+        withoutItems.push(text.slice(from, index))
         ;[from, itemLine, outsideItem] = [index, line, containers]
       }
       if (character === '[' && (depth === 0 || (depth === 1 && text.startsWith('"items"', keyStart))))
@@ -42,12 +42,12 @@ export function parseJson(
       const piece = text.slice(from, index + 1)
       from = index + 1
       if (depth === 0) {
-        documents.push(parsePiece(shell.join('') + piece, { file, line: documentLine }))
-        shell = []
+        documents.push(parsePiece(withoutItems.join('') + piece, { file, line: documentLine }))
+        withoutItems = []
       } else {
         onItem(parsePiece(piece, { file, line: itemLine }), { file, line: itemLine })
         containers = outsideItem
-        shell.push(`null${'\n'.repeat(line - itemLine)}`)
+        withoutItems.push(`null${'\n'.repeat(line - itemLine)}`)
       }
     } else if (character === ',' && ++values > MAX_VALUES)
       throw pastLimit({ file }, 'it has more than 10,000,000 values')

@@ -3,7 +3,7 @@ import { isMapping } from './data.js'
 import { NodeSet } from './merge.js'
 import { at, type Fields, type Inventory, refusal, refuseTooManyHosts, type SourceLocation } from './model.js'
 
-const GET_NODES = 'Give the output of: kubectl get nodes -o json'
+export const GET_NODES_HINT = 'Give the output of: kubectl get nodes -o json'
 
 /** Gathers Kubernetes Nodes, from kubectl's output or from the API. */
 export class KubeNodes {
@@ -17,21 +17,21 @@ export class KubeNodes {
   addObject(object: unknown, place: SourceLocation): void {
     const { kind, items, metadata } = isMapping(object) ? object : {}
     if (typeof kind !== 'string' || !kind.endsWith('List')) {
-      // The items of the API server's lists have no kind, and those of a PodList must not pass for Nodes.
+      // Items in the API server's lists have no kind, and those of a PodList must not be taken for Nodes.
       if (kind === undefined && isMapping(metadata) && 'namespace' in metadata)
-        throw refusal(place, 'an item has a namespace, so it is no Node', GET_NODES)
+        throw refusal(place, 'an item has a namespace, so it is not a Node', GET_NODES_HINT)
       const node = at(place, () => readNode(object))
       this.add(node, place)
       return
     }
-    if (kind !== 'List' && kind !== 'NodeList') throw refusal(place, 'this is not a list of Nodes', GET_NODES)
+    if (kind !== 'List' && kind !== 'NodeList') throw refusal(place, 'this is not a list of Nodes', GET_NODES_HINT)
     if (isMapping(metadata) && metadata.continue)
-      throw refusal(place, 'this is one page of a longer list of Nodes', GET_NODES)
+      throw refusal(place, 'this is one page of a longer list of Nodes', GET_NODES_HINT)
     for (const item of Array.isArray(items) ? items : []) if (item !== null) this.addObject(item, place)
   }
 
   inventory(): Inventory {
-    // Where no Node has the label, as in a list of some workers, its absence says nothing.
+    // If no Node has the control-plane label, as in a list of some workers, the roles are unknown.
     const hasRoles = this.#found.some(([node]) => node.controlPlane)
     const nodes = new NodeSet()
     const passedOver: Inventory['passedOver'] = []

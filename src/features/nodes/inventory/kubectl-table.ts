@@ -1,6 +1,6 @@
 // The table of "kubectl get nodes", plain or with -o wide. No cell before OS-IMAGE holds a space.
 import { isAddress, normalizeName, parseName } from '../../../lib/x509/names.js'
-import { KubeNodes } from './kube-nodes.js'
+import { GET_NODES_HINT, KubeNodes } from './kube-nodes.js'
 import { statementsOf } from './lines.js'
 import { at, type Inventory, refusal } from './model.js'
 
@@ -10,7 +10,7 @@ const ROW = /^(\S+)\s+(?:Ready|NotReady|Unknown)(?:,\w+)*\s+(\S+)\s+\S+\s+v\d\S*
 const PROMPT = /(?:^|\s)(?:kubectl|oc|k)\s.*\bget\s|[$#%]$/
 
 export function isKubectlTable(text: string, file: string): boolean {
-  // The top alone, as a line of another format may pass this one's limits.
+  // Only the start is checked, because a line of another format may exceed this one's limits.
   for (const [statement] of statementsOf(text.slice(0, 8192), file))
     if (!PROMPT.test(statement)) return HEADER.test(statement) || ROW.test(statement)
   return false
@@ -28,11 +28,7 @@ export function readKubectlTable(text: string, file: string): Inventory {
     const hasAddresses = cells.length === 2 && cells.every((cell) => cell === '<none>' || isAddress(cell))
     wide ??= hasAddresses
     if (name === undefined || (wide && !hasAddresses))
-      throw refusal(
-        place,
-        "this is not a whole row of kubectl's table",
-        'Give the output of: kubectl get nodes -o json',
-      )
+      throw refusal(place, "this is not a complete row of kubectl's table", GET_NODES_HINT)
     const [internalIp, externalIp] = wide ? cells.map((cell) => normalizeName(cell)) : []
     const node = {
       name: at(place, () => parseName(name, 'the Node name')),
@@ -44,6 +40,6 @@ export function readKubectlTable(text: string, file: string): Inventory {
     found.add(node, place)
   }
   const inventory = found.inventory()
-  // The plain table says nothing of addresses, so its Nodes are reached by name.
+  // The plain table has no addresses, so its Nodes are reached by name.
   return wide ? inventory : { ...inventory, nodes: inventory.nodes.map(({ addresses: _, ...node }) => node) }
 }

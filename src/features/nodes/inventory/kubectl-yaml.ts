@@ -2,7 +2,7 @@ import { linesOf } from './lines.js'
 import { pastLimit, type SourceLocation } from './model.js'
 import { MAX_YAML_LENGTH, parseYaml } from './yaml.js'
 
-/** Nine tenths of a Node, and nothing that an import reads. */
+/** These fields are nine tenths of a Node, and an import reads none of them. */
 const BULK =
   /^ *(?:- )?(?:images|managedFields|annotations|conditions|capacity|allocatable|volumesAttached|volumesInUse|runtimeHandlers):$/
 
@@ -14,13 +14,15 @@ class Piece {
   add(text: string, file: string, line: number): void {
     this.#length += text.length + 1
     if (this.#length > MAX_YAML_LENGTH)
-      throw pastLimit({ file, line }, 'one object passes the limit of 8 MiB', 'Use -o json.')
+      throw pastLimit({ file, line }, 'one object exceeds the limit of 8 MiB', 'Use -o json.')
     this.text.push(text)
     this.lines.push(line)
   }
 }
 
-/** Cuts kubectl's YAML at its documents and items, and parses one at a time: whole, 5,000 Nodes would take gigabytes. */
+/**
+ * Splits kubectl's YAML into documents and items, and parses one at a time: 5,000 Nodes at once would take gigabytes.
+ */
 export function parseKubectlYaml(
   text: string,
   file: string,

@@ -3,7 +3,7 @@ import { pastLimit, type SourceLocation } from './model.js'
 const MAX_LINES = 10_000_000
 const MAX_LINE_LENGTH = 65_536
 
-/** One at a time, so that a file past a limit is refused before it is split whole. */
+/** Yields the non-empty lines lazily, so that a file over a limit is refused before all of it is split. */
 export function* linesOf(text: string, file: string): Generator<[text: string, line: number]> {
   for (let start = 0, line = 1; start < text.length; line++) {
     if (line > MAX_LINES) throw pastLimit({ file }, 'it has more than 10,000,000 lines')

@@ -1,16 +1,11 @@
 import { parseUser } from '../../../core/folder/config/values.js'
 import { parseName } from '../../../lib/x509/names.js'
 import { HostPatterns } from './host-pattern.js'
-import { isKubectlTable, readKubectlTable } from './kubectl-table.js'
-import { statementsOf, withoutComment } from './lines.js'
+import { withoutComment } from './lines.js'
 import { NodeSet } from './merge.js'
 import { at, type Inventory, refusal, type SourceLocation } from './model.js'
 
-export function readList(text: string, file: string): Inventory {
-  return isKubectlTable(text, file) ? readKubectlTable(text, file) : readHosts(statementsOf(text, file))
-}
-
-/** Each entry is [USER@]HOST[:PORT]. The host may hold ranges, or begin with "node/" as after kubectl's -o name. */
+/** Each entry is [USER@]HOST[:PORT]. The host may hold ranges, or begin with "node/" as in kubectl's -o name. */
 export function readHosts(entries: Iterable<[text: string, place: SourceLocation]>): Inventory {
   const patterns = new HostPatterns()
   const found = new NodeSet()

@@ -4,9 +4,9 @@ import { InputError } from '../../../lib/errors.js'
 export const FORMATS = ['ini', 'yaml', 'json', 'csv', 'list'] as const
 export type Format = (typeof FORMATS)[number]
 
-export const MAX_HOSTS = 50_000
+const MAX_HOSTS = 50_000
 
-/** A file, and the line where its format has lines to speak of. */
+/** A file, and the line if it is known. */
 export interface SourceLocation {
   file: string
   line?: number | undefined
@@ -18,16 +18,16 @@ export type Fields = Partial<Omit<NodeSpec, 'name'>>
 export interface ListedNode {
   name: string
   place: SourceLocation
-  /** Only what the source speaks of, checked. */
+  /** Only the fields that the source gives, validated. */
   fields: Fields
-  /** Set for a Kubernetes Node, whose addresses and target are claims and not the operator's word. */
+  /** Set for a Kubernetes Node. Its kubelet reports its addresses and target, so they are not trusted. */
   addresses?: string[]
 }
 
 export interface Inventory {
   nodes: ListedNode[]
-  /** `spared` marks a host that may well be a node, so that a recorded one of its name is not pruned. */
-  passedOver: { name: string; reason: string; spared?: boolean }[]
+  /** `mayBeNode` keeps a recorded node of that name from being pruned. */
+  passedOver: { name: string; reason: string; mayBeNode?: boolean }[]
   notices: string[]
 }
 
@@ -35,7 +35,7 @@ export function where({ file, line }: SourceLocation): string {
   return line === undefined ? file : `${file}, line ${line}`
 }
 
-/** An inventory holds passwords beside its hosts, so `cause` quotes only values that certlet would record. */
+/** An inventory may hold passwords, so `cause` must quote only values that certlet would record. */
 export function refusal(place: SourceLocation, cause: string, hint: string): InputError {
   return new InputError('bad-inventory', `${where(place)}: ${cause}`, hint)
 }
@@ -49,7 +49,7 @@ export function refuseTooManyHosts(count: number, place: SourceLocation): void {
     throw pastLimit(place, 'there are more than 50,000 hosts', 'Check the ranges, or give each cluster its own folder.')
 }
 
-/** Adds the place to what a check of one value refuses. */
+/** Adds the location to an InputError that `check` throws. */
 export function at<T>(place: SourceLocation, check: () => T): T {
   try {
     return check()

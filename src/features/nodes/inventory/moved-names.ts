@@ -1,10 +1,10 @@
-// An import adds to a node's extra SANs. One that the source has since given to another node must not stay.
+// An import only adds to a node's extra SANs, except that one which the source now gives to another node is removed.
 
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { isAddress } from '../../../lib/x509/names.js'
 import { type ListedNode, refusal } from './model.js'
 
-/** A Node's addresses are claims, and take nothing from another node. */
+/** A Node's addresses are not trusted, so they take no SAN from another node. */
 function namesOf({ name, fields, addresses }: ListedNode): string[] {
   return addresses ? [] : [name, ...(fields.target === undefined ? [] : [fields.target]), ...(fields.extraSans ?? [])]
 }

@@ -1,4 +1,4 @@
-// What an inventory does to the recorded nodes. Pure: nothing here reads or writes a file.
+// Plans what an inventory changes in the recorded nodes. Reads and writes no file.
 import { isAbsolute, relative } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import { type AddressesOf, findAliases } from '../../../core/folder/aliases.js'
@@ -18,7 +18,7 @@ export interface PlannedNode {
 export interface ImportPlan {
   planned: PlannedNode[]
   passedOver: Inventory['passedOver']
-  /** Recorded nodes that the source lacks, or says are no nodes. */
+  /** Recorded nodes that the source lacks, or says are not nodes. */
   absent: NodeSpec[]
 }
 
@@ -52,29 +52,29 @@ export function planImport(
     const changes = changed.map((field) => ({ field, from: before?.[field] ?? null, to: node[field] ?? null }))
     planned.push({ node, listed, before, changes })
   }
-  const staying = [...planned.map(({ node }) => node), ...source.passedOver.filter(({ spared }) => spared)]
+  const staying = [...planned.map(({ node }) => node), ...source.passedOver.filter(({ mayBeNode }) => mayBeNode)]
   const named = new Set(staying.map(({ name }) => name))
   return { planned, passedOver, absent: recorded.filter(({ name }) => !named.has(name)) }
 }
 
-/** The source's word comes first, then the entry's, then the flags'. */
+/** The source's values come first, then the recorded entry's, then the flags'. */
 function entryOf(listed: ListedNode, before: NodeSpec | undefined, defaults: Fields, dir: string): NodeSpec {
   const { name, fields, addresses } = listed
   const node: NodeSpec = { name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...before, ...fields }
   node.extraSans = [...new Set([...(before?.extraSans ?? []), ...node.extraSans])]
-  // A Node writes its own addresses, so it could send certlet, and the CA key, to another machine.
+  // A kubelet sets its Node's addresses, so it could direct certlet, and the CA key, to another machine.
   if (addresses && before) node.target = before.target
   if (fields.identity !== undefined) node.identity = fromFolder(fields.identity, dir)
   if (node.via === 'local') return node
 
   const filled: NodeSpec = { ...defaults, ...node, via: node.via === 'ssh' ? (defaults.via ?? 'ssh') : node.via }
-  // These two overrule the parts of "bastion", which the source may have given.
+  // These two would override the user and port in a "bastion" that the source gave.
   if (filled.bastion === undefined || fields.bastion?.includes('@')) delete filled.bastionUser
   if (filled.bastion === undefined || /^(?:[^:]*|.*\]):\d+$/.test(fields.bastion ?? '')) delete filled.bastionPort
   return filled
 }
 
-/** A key inside the cluster folder is named from there, so that the entry also holds in a clone. */
+/** A key inside the cluster folder gets a relative path, so that the entry also works in a clone. */
 function fromFolder(path: string, dir: string): string {
   const inside = isAbsolute(path) ? relative(dir, path) : path
   return inside === '' || inside.startsWith('..') ? path : inside

@@ -1,25 +1,27 @@
 import { dirname } from 'node:path'
 import { CONFLICT_MARKER } from '../../../core/folder/storage/read-errors.js'
 import { InputError } from '../../../lib/errors.js'
-import { lineAt, listed, printable } from '../../../lib/text.js'
-import { parseIni } from './ansible/ini.js'
+import { lineAt, listed, NOT_TEXT, printable } from '../../../lib/text.js'
+import { parseIni, SECTION } from './ansible/ini.js'
 import { type AnsibleOptions, ansibleNodes } from './ansible/nodes.js'
 import { parseTree } from './ansible/tree.js'
 import { readCsv } from './csv.js'
+import { findHeader } from './csv-header.js'
 import { isMapping } from './data.js'
-import { detectFormat } from './detect.js'
 import { parseJson } from './json.js'
 import { KubeNodes } from './kube-nodes.js'
+import { isKubectlTable, readKubectlTable } from './kubectl-table.js'
 import { parseKubectlYaml } from './kubectl-yaml.js'
-import { readHosts, readList } from './list.js'
+import { statementsOf } from './lines.js'
+import { readHosts } from './list.js'
 import { type Fields, type Format, type Inventory, refusal, type SourceLocation } from './model.js'
 import { readSource, STANDARD_INPUT } from './source.js'
 import { parseYaml } from './yaml.js'
 
-export interface ReadOptions {
-  /** Left out, it is detected. */
+interface ReadOptions {
+  /** Detected if left out. */
   format?: Format | undefined
-  /** What the flags gave. */
+  /** The values of the flags. */
   defaults?: Fields
 }
 
@@ -38,9 +40,23 @@ export function parseInventory(text: string, file: string, options: ReadOptions 
     yaml: () => readYaml(text, file, options),
     json: () => readJson(text, file, options),
     csv: () => readCsv(text, file),
-    list: () => readList(text, file),
+    list: () => (isKubectlTable(text, file) ? readKubectlTable(text, file) : readHosts(statementsOf(text, file))),
   }
   return refuseEmpty(readers[options.format ?? detectFormat(text, file)](), file)
+}
+
+/** Goes by content alone, because an inventory is often called "hosts", or comes through a pipe. */
+function detectFormat(text: string, file: string): Format {
+  if (/^\s*(?:\{(?!\{)|\[\s*[{"\]])/.test(text)) return 'json'
+  if (isKubectlTable(text, file)) return 'list'
+  if (findHeader(text, file)) return 'csv'
+  let first = true
+  for (const [statement] of statementsOf(text, file)) {
+    if (first && /^(?:---|%YAML|- |\{(?!\{)|[^\s=]+ ?:(?:\s|$))/.test(statement)) return 'yaml'
+    if (SECTION.test(statement) || /^[^\s#]+\s+\w+=/.test(statement)) return 'ini'
+    first = false
+  }
+  return 'list'
 }
 
 export function refuseEmpty(inventory: Inventory, source: string): Inventory {
@@ -54,7 +70,7 @@ function refuseUnreadable(text: string, file: string): void {
   const listIt = 'Run: ansible-inventory -i FILE --list | certlet node import -'
   if (text.startsWith('$ANSIBLE_VAULT;')) throw refusal({ file }, 'it is encrypted with Ansible Vault', listIt)
   if (text.startsWith('#!')) throw refusal({ file }, 'it is a program, which certlet does not run', listIt)
-  if (text.includes('\0')) throw refusal({ file }, 'it is not text', 'From a spreadsheet, save it as CSV.')
+  if (text.includes('\0')) throw refusal({ file }, NOT_TEXT, 'From a spreadsheet, export it as CSV.')
   const marker = CONFLICT_MARKER.exec(text)
   if (!marker) return
   const line = lineAt(text, marker.index)

@@ -5,7 +5,7 @@ import type { Fields } from './model.js'
 
 const LOGIN = ['via', 'user', 'port', 'identity', 'sudo', 'bastion', 'bastionUser', 'bastionPort'] as const
 
-/** For a new Node, which says nothing of SSH: what the recorded nodes agree on, or else those of its role. */
+/** The login for a new Node, which has none: the settings that all recorded nodes share, or all those of its role. */
 export function sharedLogins(recorded: readonly NodeSpec[]): Record<Role, Fields> {
   const bySsh = recorded.filter((node) => hasLogin(node) && (node.via === 'ssh' || node.via === 'openssh'))
   const forRole = (role: Role): Fields => ({ ...agreed(bySsh), ...agreed(bySsh.filter((node) => node.role === role)) })

@@ -27,7 +27,7 @@ export async function readSource(path: string): Promise<string> {
 }
 
 async function drain(stream: Readable, file: string): Promise<Buffer> {
-  // The system backs only the pages that are written, and this way no second copy is made.
+  // Only the pages that are written use memory, and this avoids a second copy.
   const bytes = Buffer.allocUnsafeSlow(MAX_BYTES)
   let size = 0
   for await (const chunk of stream as AsyncIterable<Buffer>) {
@@ -38,5 +38,5 @@ async function drain(stream: Readable, file: string): Promise<Buffer> {
 }
 
 function refuseOversize(size: number, file: string): void {
-  if (size > MAX_BYTES) throw pastLimit({ file }, 'it passes the limit of 256 MiB')
+  if (size > MAX_BYTES) throw pastLimit({ file }, 'it exceeds the limit of 256 MiB')
 }

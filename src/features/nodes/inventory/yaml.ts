@@ -4,33 +4,35 @@ import { composeYaml, unquotedCause, YamlLimitError } from '../../../lib/bounded
 import { ENCRYPTED, type Entry, entriesOf, isMapping, mappingOf } from './data.js'
 import { pastLimit, refusal, type SourceLocation } from './model.js'
 
-// The parser holds some hundreds of bytes for each token, so YAML has lower limits than the other formats.
+// The parser uses hundreds of bytes for each token, so YAML has lower limits than the other formats.
 export const MAX_YAML_LENGTH = 8 * 1024 * 1024
 const MAX_TOKENS = 2_000_000
 const MAX_VALUES = 3_000_000
 const AS_JSON = 'Give it as JSON: ansible-inventory -i FILE --list | certlet node import -'
 
-/** The documents as plain data, in which every scalar but null is text. `lineOf` is for text cut from a file. */
+/**
+ * The documents as plain data, in which every scalar but null is text. `lineOf` maps an excerpt's lines to the file's.
+ */
 export function parseYaml(text: string, file: string, lineOf = (line: number) => line): unknown[] {
-  if (text.length > MAX_YAML_LENGTH) throw pastLimit({ file }, 'the YAML passes the limit of 8 MiB', AS_JSON)
+  if (text.length > MAX_YAML_LENGTH) throw pastLimit({ file }, 'the YAML exceeds the limit of 8 MiB', AS_JSON)
   const counter = new LineCounter()
-  const placeOf = (offset: number): SourceLocation => ({ file, line: lineOf(counter.linePos(offset).line) })
-  const convert = converter(placeOf)
+  const locationOf = (offset: number): SourceLocation => ({ file, line: lineOf(counter.linePos(offset).line) })
+  const convert = converter(locationOf)
   try {
     return composeYaml(text, { ...AS_TYPED, lineCounter: counter }, MAX_TOKENS).map(({ errors: [error], contents }) => {
       if (!error) return convert(contents)
       const hint = 'Indent with spaces, line up the keys of an entry, and put values with ": " or "{{" in quotes.'
-      throw refusal(placeOf(error.pos[0]), unquotedCause(error), hint)
+      throw refusal(locationOf(error.pos[0]), unquotedCause(error), hint)
     })
   } catch (error) {
     if (!(error instanceof YamlLimitError)) throw error
-    throw pastLimit(placeOf(error.pos[0]), error.message, error.limit === 'depth' ? 'Remove the nesting.' : AS_JSON)
+    throw pastLimit(locationOf(error.pos[0]), error.message, error.limit === 'depth' ? 'Remove the nesting.' : AS_JSON)
   }
 }
 
 const isPlain = (node: unknown): boolean => isScalar(node) && node.type === 'PLAIN'
 
-function converter(placeOf: (offset: number) => SourceLocation): (node: unknown) => unknown {
+function converter(locationOf: (offset: number) => SourceLocation): (node: unknown) => unknown {
   const anchors = new Map<string, { value: unknown; size: number }>()
   let count = 0
 
@@ -39,7 +41,7 @@ function converter(placeOf: (offset: number) => SourceLocation): (node: unknown)
     const before = count++
     if (isAlias(node)) {
       const anchor = anchors.get(node.source)
-      const place = placeOf(startOf(node))
+      const place = locationOf(startOf(node))
       if (!anchor) throw refusal(place, 'an alias refers to no anchor', 'Put a value that begins with "*" in quotes.')
       count += anchor.size
       if (count > MAX_VALUES) throw pastLimit(place, 'aliases expand to more than 3,000,000 values', 'Write them out.')
@@ -52,7 +54,7 @@ function converter(placeOf: (offset: number) => SourceLocation): (node: unknown)
       const entry = (key: unknown, item: unknown): Entry => {
         const name = convert(key)
         // An unquoted {{ template }} is, to YAML, a mapping whose key is a mapping.
-        return [typeof name === 'string' ? name : '{{', convert(item), placeOf(startOf(key)).line, isPlain(item)]
+        return [typeof name === 'string' ? name : '{{', convert(item), locationOf(startOf(key)).line, isPlain(item)]
       }
       value = mappingOf(withMerges(node.items.map((pair) => entry(pair.key, pair.value))))
     } else if (isScalar(node) && !(isPlain(node) && /^(?:~|null|Null|NULL|)$/.test(node.source ?? ''))) {

@@ -56,7 +56,7 @@ test('beside Kubernetes groups, other hosts are passed over, and are not pruned'
   expect(parseInventory(text, 'hosts').passedOver).toContainEqual({
     name: 'h',
     reason: 'in no Kubernetes group: harbor',
-    spared: true,
+    mayBeNode: true,
   })
 })
 

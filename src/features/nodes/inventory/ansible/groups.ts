@@ -1,19 +1,19 @@
 import { quoted } from '../../../../lib/text.js'
 import { HostPatterns } from '../host-pattern.js'
 import { pastLimit, refusal, refuseTooManyHosts, type SourceLocation, where } from '../model.js'
-import { type Scope, SPELLINGS, type Variable, type Variables } from './variables.js'
+import { type Scope, VARIABLE_NAMES, type Variable, type Variables } from './variables.js'
 
 const MAX_GROUPS = 100_000
 const MAX_DEPTH = 50
 const MAX_STEPS = 5_000_000
-const ONE_A_HOST = new Set<string>([...SPELLINGS.target, ...SPELLINGS.port])
+const SINGLE_VALUED = new Set<string>([...VARIABLE_NAMES.target, ...VARIABLE_NAMES.port])
 
 export interface Group {
   name: string
   place: SourceLocation
   parents: Set<Group>
   variables: Variables
-  /** The longest way up to "all". */
+  /** The length of the longest path up to "all". */
   depth?: number
 }
 
@@ -21,10 +21,10 @@ export interface Host {
   name: string
   place: SourceLocation
   groups: Set<Group>
-  /** The wanted ones. */
+  /** Only the variables that certlet reads. */
   variables: Variables
-  /** All that each mention of the host sets, for templates. */
-  mentions: Scope[]
+  /** Every variable from each listing of the host, for templates. */
+  allVariables: Scope[]
 }
 
 /** An Ansible inventory, whatever its syntax. */
@@ -32,7 +32,7 @@ export class Groups {
   readonly hosts = new Map<string, Host>()
   readonly byName = new Map<string, Group>()
   readonly notices: string[] = []
-  /** Set for the output of ansible-inventory, which has host_vars and group_vars folded in. */
+  /** Set for the output of ansible-inventory, which already includes host_vars and group_vars. */
   complete = false
   readonly #patterns = new HostPatterns()
   #steps = 0
@@ -48,17 +48,23 @@ export class Groups {
     const takesPort = port !== undefined && !variables.some(({ name }) => name === 'ansible_port')
     const settings = takesPort ? [...variables, { name: 'ansible_port', value: port, place }] : variables
     for (const name of hosts) {
-      const host: Host = this.hosts.get(name) ?? { name, place, groups: new Set(), variables: new Map(), mentions: [] }
+      const host: Host = this.hosts.get(name) ?? {
+        name,
+        place,
+        groups: new Set(),
+        variables: new Map(),
+        allVariables: [],
+      }
       refuseTooManyHosts(this.hosts.set(name, host).size, place)
       if (group.name !== 'all' && group.name !== 'ungrouped') host.groups.add(group)
       this.#spend(settings.length, place)
       for (const variable of settings) setOnHost(host, variable)
-      if (all) host.mentions.push(all)
+      if (all) host.allVariables.push(all)
     }
   }
 
   /** Every group of a host, in the order in which their variables apply: the last one wins. */
-  lineage(host: Host): Group[] {
+  groupsOf(host: Host): Group[] {
     const found = new Set(host.groups.size > 0 ? host.groups : [this.group('ungrouped', host.place)])
     for (const group of found) {
       this.#spend(group.parents.size + 1, host.place)
@@ -79,11 +85,13 @@ export class Groups {
   }
 }
 
-/** Ansible lets the last line win. Two addresses for one name are more often a line that was copied and not renamed. */
+/**
+ * Ansible lets the last line win. But two addresses for one name usually mean a line that was copied and not renamed.
+ */
 export function setOnHost(host: Host, variable: Variable): void {
   const earlier = host.variables.get(variable.name)
-  const spelled = ({ value }: Variable) => (typeof value === 'object' ? JSON.stringify(value) : String(value))
-  if (earlier && ONE_A_HOST.has(variable.name) && spelled(earlier) !== spelled(variable)) {
+  const asText = ({ value }: Variable) => (typeof value === 'object' ? JSON.stringify(value) : String(value))
+  if (earlier && SINGLE_VALUED.has(variable.name) && asText(earlier) !== asText(variable)) {
     const cause = `${quoted(host.name)} has one ${variable.name} here, and another in ${where(earlier.place)}`
     throw refusal(variable.place, cause, 'Keep one of the two, or rename a host.')
   }

@@ -5,11 +5,11 @@ import { type Group, Groups } from './groups.js'
 import { isWanted, type Variable } from './variables.js'
 import { splitWords } from './words.js'
 
-/** Neither an address in brackets nor a range. */
+/** A section header, as opposed to an address in brackets or a range. */
 export const SECTION = /^\[\s*([^:[\]\s]+)\s*(?::\s*([a-z]\w+)\s*)?\]\s*(?:[#;].*)?$/i
 
-/** Of Python's numbers. */
-const RESPELLED = /^(?:00+|0[xob][\da-f]+|\d+\.\d+0|0\d+\.\d+|\d+\.|\d+(?:_\d+)+|\d+e\d+)\s*(?:#|$)/i
+/** Numbers that Python prints differently from how they were typed. */
+const REFORMATTED = /^(?:00+|0[xob][\da-f]+|\d+\.\d+0|0\d+\.\d+|\d+\.|\d+(?:_\d+)+|\d+e\d+)\s*(?:#|$)/i
 
 export function parseIni(text: string, file: string): Groups {
   const groups = new Groups()
@@ -30,7 +30,7 @@ export function parseIni(text: string, file: string): Groups {
     group = groups.group(name, place)
     if (kind !== 'vars') declared.add(name)
   }
-  // A slip in a group's name would quietly cost its hosts their role or their login.
+  // A typo in a group's name would silently lose its hosts' role or login.
   for (const { name, place } of groups.byName.values()) {
     if (!declared.has(name))
       throw refusal(place, `the group ${quoted(name)} has no section`, 'Correct the name, or add an empty section.')
@@ -43,7 +43,7 @@ function readHost(groups: Groups, group: Group, statement: string, place: Source
   if (!words) throw refusal(place, 'a quote is not closed', 'Close it on the same line.')
   const [pattern = '', ...settings] = words
   if (pattern.includes('='))
-    throw refusal(place, 'a variable stands where a host should', 'Put it after a host, or under [GROUP:vars].')
+    throw refusal(place, 'expected a host, and found a variable', 'Put it after a host, or under [GROUP:vars].')
   const variables = settings.map((setting) => assignment(setting, place))
   const wanted = variables.filter(({ name }) => isWanted(name))
   const others = wanted.length < variables.length ? new Map(variables.map((each) => [each.name, each])) : undefined
@@ -72,7 +72,7 @@ function assignment(text: string, place: SourceLocation): Variable {
   if (split < 1)
     throw refusal(place, 'something here is not NAME=VALUE', 'Put no spaces around "=", and quote a value with spaces.')
   const typed = text.slice(split + 1).trim()
-  return { name: text.slice(0, split).trim(), value: literal(typed), place, respelled: RESPELLED.test(typed) }
+  return { name: text.slice(0, split).trim(), value: literal(typed), place, reformatted: REFORMATTED.test(typed) }
 }
 
 /** Ansible reads a value as a Python literal where it is one. */

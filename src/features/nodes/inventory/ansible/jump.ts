@@ -3,8 +3,8 @@ import { splitWords } from './words.js'
 export const MENTIONS_JUMP = /proxy(?:jump|command)|(?:^|\s)-J/i
 
 /**
- * The one jump host in ssh's arguments, as [user@]host[:port]: from -J, ProxyJump, or a ProxyCommand that is a plain
- * "ssh -W %h:%p HOST". Null where they ask for none, and undefined for anything that needs more than a bastion.
+ * The single jump host in ssh's arguments, as [user@]host[:port]: from -J, ProxyJump, or a ProxyCommand that is a plain
+ * "ssh -W %h:%p HOST". Null if they turn the proxy off. Undefined if they need more than one bastion.
  */
 export function jumpIn(sshArguments: string): string | null | undefined {
   const words = splitWords(sshArguments) ?? []
@@ -20,8 +20,8 @@ export function jumpIn(sshArguments: string): string | null | undefined {
   return undefined
 }
 
-/** The option, if any, by which these arguments lead elsewhere than ansible_host and ansible_port say. */
-export function detourIn(sshArguments: string): string | undefined {
+/** The option, if any, that makes ssh connect somewhere other than ansible_host and ansible_port. */
+export function destinationOptionIn(sshArguments: string): string | undefined {
   const words = splitWords(sshArguments) ?? []
   const options = words.map((word, index) => (/^-[Fpo]$/.test(word) ? word + (words[index + 1] ?? '') : word))
   return options
@@ -29,12 +29,12 @@ export function detourIn(sshArguments: string): string | undefined {
     .find(Boolean)
 }
 
-/** Options that change neither the way nor the login. certlet checks the jump host's key whatever they say. */
-const INCIDENTAL =
+/** Options that affect neither the route nor the login. certlet checks the jump host's key regardless. */
+const HARMLESS_OPTIONS =
   / (?:-q|-o ?(?:StrictHostKeyChecking|UserKnownHostsFile|LogLevel|BatchMode|ConnectTimeout|ServerAlive\w+|Control\w+)[= ]\S+)(?= )/gi
 
 function jumpOfCommand(command: string): string | undefined {
-  const rest = ` ${(splitWords(command) ?? []).join(' ')} `.replace(INCIDENTAL, '')
+  const rest = ` ${(splitWords(command) ?? []).join(' ')} `.replace(HARMLESS_OPTIONS, '')
   const port = / -p ?(\d+) /.exec(rest)?.[1]
   const forwarding = / -W (?:%h|\[%h\]):%p(?= )/
   const host = /^ ssh ([^\s-]\S*) $/.exec(rest.replace(forwarding, '').replace(/ -p ?\d+(?= )/, ''))?.[1]

@@ -5,14 +5,14 @@ import { quoted } from '../../../../lib/text.js'
 import { parseSanList } from '../../../../lib/x509/names.js'
 import { parseHost, parsePort, parseSwitch } from '../fields.js'
 import { at, type Fields, refusal, type SourceLocation, where } from '../model.js'
-import { detourIn, jumpIn, MENTIONS_JUMP } from './jump.js'
+import { destinationOptionIn, jumpIn, MENTIONS_JUMP } from './jump.js'
 import { textOf, Unresolved } from './templates.js'
-import { type Scope, SPELLINGS, type Variable } from './variables.js'
+import { type Scope, VARIABLE_NAMES, type Variable } from './variables.js'
 
-export interface LoginContext {
+interface LoginContext {
   /** The inventory's folder. */
   dir: string | undefined
-  /** What the flags gave. It stands in for a value that only Ansible can work out. */
+  /** The values of the flags. They replace a value that only Ansible can evaluate. */
   defaults: Fields
   notices: Set<string>
 }
@@ -25,17 +25,14 @@ const FLAGS: Partial<Record<keyof Fields, string>> = {
   bastion: '--bastion',
 }
 
-/** Dialled directly, the address of a host behind a jump may lead to another machine. A flag can say the way. */
+/** Dialled directly, the address of a host behind a jump host may be another machine's. A flag can give the route. */
 export function refuseDirectDial(place: SourceLocation, cause: string, { via = 'ssh', bastion }: Fields): void {
   if (via !== 'ssh' || bastion !== undefined) return
-  throw refusal(
-    place,
-    cause,
-    'Name one jump host with --bastion, or put the way in ~/.ssh/config and give --via openssh.',
-  )
+  const hint = 'Name one jump host with --bastion, or put the route in ~/.ssh/config and give --via openssh.'
+  throw refusal(place, cause, hint)
 }
 
-/** What a host's variables say of the way to it. A variable is checked only when it is asked for. */
+/** How to log in to a host, according to its variables. A variable is validated only when it is read. */
 export class Login {
   constructor(
     private readonly host: string,
@@ -45,20 +42,20 @@ export class Login {
 
   /** Without a collection's prefix, as in ansible.builtin.local. */
   get connection(): string | undefined {
-    return this.#read('via', SPELLINGS.connection, parseLine)?.split('.').at(-1)
+    return this.#read('via', VARIABLE_NAMES.connection, parseLine)?.split('.').at(-1)
   }
 
   get address(): Pick<Fields, 'target' | 'user' | 'port'> {
-    this.#refuseDetour()
+    this.#refuseOtherDestination()
     return {
-      target: this.#read('target', SPELLINGS.target, parseHost),
-      user: this.#read('user', SPELLINGS.user, parseUser),
-      port: this.#read('port', SPELLINGS.port, parsePort),
+      target: this.#read('target', VARIABLE_NAMES.target, parseHost),
+      user: this.#read('user', VARIABLE_NAMES.user, parseUser),
+      port: this.#read('port', VARIABLE_NAMES.port, parsePort),
     }
   }
 
   get identity(): string | undefined {
-    const path = this.#read('identity', SPELLINGS.identity, parseLine)
+    const path = this.#read('identity', VARIABLE_NAMES.identity, parseLine)
     if (path === undefined || path.startsWith('~')) return path
     // Ansible reads a relative path from where it is run, which is often the inventory's folder.
     const beside = resolve(this.context.dir ?? '.', path)
@@ -66,19 +63,19 @@ export class Login {
   }
 
   get sudo(): boolean | undefined {
-    return this.#read('sudo', SPELLINGS.sudo, parseSwitch)
+    return this.#read('sudo', VARIABLE_NAMES.sudo, parseSwitch)
   }
 
   get extraSans(): string[] | undefined {
     const read = (name: string) => this.#read('extraSans', [name], (text) => parseSanList([text], name)) ?? []
-    const names = new Set(SPELLINGS.extraSans.flatMap(read))
+    const names = new Set(VARIABLE_NAMES.extraSans.flatMap(read))
     return names.size > 0 ? [...names] : undefined
   }
 
-  /** Null where the inventory's own bastion does not apply. */
+  /** Null if the host's ssh arguments override the inventory's bastion with none. */
   get bastion(): string | null | undefined {
     const mentionsJump = (text: unknown) => typeof text === 'string' && MENTIONS_JUMP.test(text)
-    const variable = SPELLINGS.sshArguments
+    const variable = VARIABLE_NAMES.sshArguments
       .map((name) => this.variables.get(name))
       .find(
         (each) => typeof each?.value === 'string' && (mentionsJump(each.value) || mentionsJump(this.#resolve(each))),
@@ -94,10 +91,10 @@ export class Login {
     return null
   }
 
-  #refuseDetour(): void {
+  #refuseOtherDestination(): void {
     const { defaults } = this.context
-    for (const variable of SPELLINGS.sshArguments.flatMap((name) => this.variables.get(name) ?? [])) {
-      const option = typeof variable.value === 'string' ? detourIn(variable.value) : undefined
+    for (const variable of VARIABLE_NAMES.sshArguments.flatMap((name) => this.variables.get(name) ?? [])) {
+      const option = typeof variable.value === 'string' ? destinationOptionIn(variable.value) : undefined
       const isPort = /^-o?p/i.test(option ?? '')
       if (option === undefined || defaults.via === 'openssh' || (isPort ? defaults.port : defaults.bastion)) continue
       const hint = isPort

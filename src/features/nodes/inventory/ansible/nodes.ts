@@ -15,13 +15,13 @@ export interface AnsibleOptions {
   defaults?: Fields
 }
 
-interface Member {
+interface InventoryHost {
   host: Host
   standing: InferredRole
   login: Login
 }
 
-const NO_NODES: Partial<Record<InferredRole, string>> = {
+const NOT_NODE_REASONS: Partial<Record<InferredRole, string>> = {
   bastion: 'a bastion',
   etcd: 'etcd only',
   support: 'in no Kubernetes group',
@@ -31,86 +31,82 @@ export function ansibleNodes(groups: Groups, { dir, defaults = {} }: AnsibleOpti
   groups.refuseCycles()
   const notices = new Set(groups.notices)
   const folder = (name: string) => (dir === undefined || groups.complete ? undefined : new VarsFolder(join(dir, name)))
-  const [ofGroups, ofHosts] = [folder('group_vars'), folder('host_vars')]
-  const known = new Map(
-    [...groups.byName.values()].map(({ name, parents }) => [
-      name,
-      knownGroup(
-        name,
-        [...parents].map((up) => up.name),
-      ),
-    ]),
-  )
-  const hosts = [...groups.hosts.values()].map((host) => ({ host, lineage: groups.lineage(host) }))
+  const [groupVars, hostVars] = [folder('group_vars'), folder('host_vars')]
+  const namesOf = (parents: Set<Group>) => [...parents].map(({ name }) => name)
+  const known = new Map([...groups.byName].map(([name, { parents }]) => [name, knownGroup(name, namesOf(parents))]))
+  const hosts = [...groups.hosts.values()].map((host) => ({ host, ancestors: groups.groupsOf(host) }))
   const standings = standingsOf(
-    hosts.map(({ host, lineage }) => {
-      const own = lineage.map(({ name }) => known.get(name))
+    hosts.map(({ host, ancestors }) => {
+      const own = ancestors.map(({ name }) => known.get(name))
       return [...own, host.name === 'bastion' ? knownGroup('bastion') : undefined].filter((each) => each !== undefined)
     }),
   )
-  const members = hosts.map(({ host, lineage }, index): Member => {
-    const login = new Login(host.name, variablesOf(host, lineage, ofGroups, ofHosts), { dir, defaults, notices })
+  const entries = hosts.map(({ host, ancestors }, index): InventoryHost => {
+    const login = new Login(host.name, variablesOf(host, ancestors, groupVars, hostVars), { dir, defaults, notices })
     return { host, standing: standings[index] ?? 'unplaced', login }
   })
 
   const namesNodes = (['control-plane', 'worker', 'node'] as const).some((each) => standings.includes(each))
-  const bastionOf = sharedBastion(members, defaults)
+  const bastionOf = sharedBastion(entries, defaults)
   const found = new NodeSet()
   const passedOver: Inventory['passedOver'] = []
-  for (const member of members) {
-    const { name: typed, place } = member.host
+  for (const entry of entries) {
+    const { name: typed, place } = entry.host
     const why =
-      namesNodes && member.standing === 'unplaced' ? outsider(member) : whyNoNode(member, members.length === 1)
+      namesNodes && entry.standing === 'unplaced' ? outsideCluster(entry) : whyNotANode(entry, entries.length === 1)
     if (why) passedOver.push({ name: normalizeName(typed) ?? printable(shorten(typed)), ...why })
-    else found.add({ name: at(place, () => parseName(typed, 'host')), place, fields: fieldsOf(member, bastionOf) })
+    else found.add({ name: at(place, () => parseName(typed, 'host')), place, fields: fieldsOf(entry, bastionOf) })
   }
 
-  if (!standings.includes('control-plane') && members.some(({ host }) => host.groups.size > 0))
+  if (!standings.includes('control-plane') && entries.some(({ host }) => host.groups.size > 0))
     notices.add(
       'no group was recognised as the control plane. If one is, make it a child of a group named kube_control_plane',
     )
   if (namesNodes && standings.includes('unplaced'))
     notices.add('hosts in no Kubernetes group were passed over. To import a group, make it a child of kube_node')
-  const encrypted = [ofGroups, ofHosts].flatMap((each) => each?.encrypted ?? [])
+  const encrypted = [groupVars, hostVars].flatMap((each) => each?.encrypted ?? [])
   if (encrypted.length > 0) notices.add(`encrypted with Ansible Vault, and not read: ${listed(encrypted)}`)
   return { nodes: found.nodes, passedOver, notices: [...notices] }
 }
 
 /** Ansible's order: groups in the file, group_vars, the host in the file, host_vars. */
-function variablesOf(host: Host, lineage: Group[], ofGroups?: VarsFolder, ofHosts?: VarsFolder): Scope {
+function variablesOf(host: Host, ancestors: Group[], groupVars?: VarsFolder, hostVars?: VarsFolder): Scope {
   const layers = [
-    ...lineage.map(({ variables }) => (variables.size > 0 ? variables : undefined)),
-    ...lineage.map(({ name }) => ofGroups?.of(name)),
-    ...host.mentions,
+    ...ancestors.map(({ variables }) => (variables.size > 0 ? variables : undefined)),
+    ...ancestors.map(({ name }) => groupVars?.of(name)),
+    ...host.allVariables,
     host.variables,
-    ofHosts?.of(host.name),
+    hostVars?.of(host.name),
   ]
   return layered(layers.filter((layer) => layer !== undefined).reverse())
 }
 
-/** It may still be a node under a name such as "gpu", so one that is recorded is not pruned. */
-function outsider({ host }: Member): { reason: string; spared: boolean } {
+/** It may still be a node, in a group such as "gpu", so it is not pruned if it is recorded. */
+function outsideCluster({ host }: InventoryHost): { reason: string; mayBeNode: boolean } {
   const groups = listed(
     [...host.groups].map(({ name }) => printable(shorten(name, 40))),
     3,
   )
-  return { reason: groups === '' ? 'in no group' : `in no Kubernetes group: ${groups}`, spared: true }
+  return { reason: groups === '' ? 'in no group' : `in no Kubernetes group: ${groups}`, mayBeNode: true }
 }
 
-function whyNoNode({ standing, login }: Member, alone: boolean): { reason: string; spared?: boolean } | undefined {
-  const reason = NO_NODES[standing]
+function whyNotANode(
+  { standing, login }: InventoryHost,
+  alone: boolean,
+): { reason: string; mayBeNode?: boolean } | undefined {
+  const reason = NOT_NODE_REASONS[standing]
   if (reason) return { reason }
   const { connection = 'ssh' } = login
   if (connection === 'winrm' || connection === 'psrp') return { reason: 'Windows' }
   if (connection === 'local')
     return !alone && standing === 'unplaced' ? { reason: 'the machine that runs Ansible' } : undefined
   if (/ssh|^smart$|^paramiko$/.test(connection)) return undefined
-  return { reason: `reached by ${printable(shorten(connection, 40))}`, spared: true }
+  return { reason: `reached by ${printable(shorten(connection, 40))}`, mayBeNode: true }
 }
 
-/** As in Kubespray, the inventory's bastion leads to every other host. */
-function sharedBastion(members: readonly Member[], defaults: Fields): (host: Host) => string | undefined {
-  const bastions = members.filter(({ standing }) => standing === 'bastion')
+/** As in Kubespray, every other host is reached through the inventory's bastion. */
+function sharedBastion(entries: readonly InventoryHost[], defaults: Fields): (host: Host) => string | undefined {
+  const bastions = entries.filter(({ standing }) => standing === 'bastion')
   const bastion = bastions.length === 1 ? bastions[0] : bastions.find(({ host }) => host.name === 'bastion')
   if (!bastion) {
     const names = listed(bastions.map(({ host }) => printable(shorten(host.name))))
@@ -124,7 +120,7 @@ function sharedBastion(members: readonly Member[], defaults: Fields): (host: Hos
   return () => (user ? `${user}@` : '') + (target.includes(':') ? `[${target}]` : target) + (port ? `:${port}` : '')
 }
 
-function fieldsOf({ host, standing, login }: Member, bastionOf: (host: Host) => string | undefined): Fields {
+function fieldsOf({ host, standing, login }: InventoryHost, bastionOf: (host: Host) => string | undefined): Fields {
   const fields: Fields = { ...login.address, extraSans: login.extraSans }
   if (standing === 'control-plane' || standing === 'worker') fields.role = standing
   // Root needs no sudo, and may have none.

@@ -1,24 +1,35 @@
-// What the usual names of groups say of their hosts.
+// Infers the role of hosts from the usual names of their groups.
 
-/** A 'lead' is a control plane in the words of k3s, RKE2 or k0s. Elsewhere those words name a plain 'member'. */
+/**
+ * A 'distro-server' is a control plane in the terms of k3s, RKE2 or k0s. Other servers and controllers are 'member'.
+ */
 type Kind =
-  'control-plane' | 'lead' | 'worker' | 'node' | 'cluster' | 'member' | 'bastion' | 'etcd' | 'support' | 'replica'
+  | 'control-plane'
+  | 'distro-server'
+  | 'worker'
+  | 'node'
+  | 'cluster'
+  | 'member'
+  | 'bastion'
+  | 'etcd'
+  | 'support'
+  | 'replica'
 
-/** A plain 'node' has no stated role. An 'unplaced' host is in no group that is known here. */
+/** A 'node' has no stated role. An 'unplaced' host is in no recognised group. */
 export type InferredRole = 'control-plane' | 'worker' | 'node' | 'bastion' | 'etcd' | 'support' | 'unplaced'
 
 const PRODUCT = '(?:kube|k8s|kubernetes|k3s|k0s|rke2?)'
 const OF_PRODUCT = new RegExp(`(?:^|_)${PRODUCT}|^calico_rr$`)
-const LEAD = /^(?:(?:k3s|rke2)_?server|k0s_?controller)s?$/
+const DISTRO_SERVER = /^(?:(?:k3s|rke2)_?server|k0s_?controller)s?$/
 const named = (words: string) => new RegExp(`^(?:${PRODUCT}_?)?(?:${words})s?(?:_(?:node|host|server)s?)?$`)
 
 /** Such as k8s_gpu_workers or prod_k8s_masters. */
 const qualifiedBy = (words: string) => new RegExp(`(?:^|(?<!no[nt]?)_)${PRODUCT}_(?:\\w+_)?(?:${words})s?(?:_nodes?)?$`)
 
-/** Whole names only: db_master must not earn its hosts the CA key. */
+/** Whole names only: a group such as db_master must not get its hosts the CA key. */
 const KINDS: readonly (readonly [Kind, RegExp])[] = [
   ['control-plane', named('control_?plane|master|cp')],
-  ['lead', LEAD],
+  ['distro-server', DISTRO_SERVER],
   ['worker', named('worker|minion|agent|slave')],
   ['node', named('node')],
   ['member', named('server|controller')],
@@ -30,9 +41,9 @@ const KINDS: readonly (readonly [Kind, RegExp])[] = [
   ['etcd', named('etcd')],
   ['support', named('lb|load_?balancer|haproxy|nfs|proxmox|gfs_cluster')],
 ]
-const NO_NODES = ['bastion', 'etcd', 'support'] as const
+const NOT_NODES = ['bastion', 'etcd', 'support'] as const
 
-export interface KnownGroup {
+interface KnownGroup {
   kind: Kind
   /** Whether the name itself says that it is about Kubernetes. */
   explicit: boolean
@@ -41,56 +52,56 @@ export interface KnownGroup {
 }
 
 export function knownGroup(group: string, parents: readonly string[] = []): KnownGroup | undefined {
-  const spelled = (text: string) => text.toLowerCase().replaceAll('-', '_')
-  // "server" as a child of "k3s_cluster" is "k3s_server". Alone it may be every machine, as "controller" may run Ansible.
-  const qualified = parents.map((parent) => `${spelled(parent).replace(/_cluster$/, '')}_${spelled(group)}`)
-  const name = qualified.find((each) => LEAD.test(each)) ?? spelled(group)
+  const normalized = (text: string) => text.toLowerCase().replaceAll('-', '_')
+  // "server" as a child of "k3s_cluster" means "k3s_server". By itself it may mean any machine.
+  const qualified = parents.map((parent) => `${normalized(parent).replace(/_cluster$/, '')}_${normalized(group)}`)
+  const name = qualified.find((each) => DISTRO_SERVER.test(each)) ?? normalized(group)
   const kind = KINDS.find(([, pattern]) => pattern.test(name))?.[0]
   if (!kind) return undefined
-  const ofNodes = !NO_NODES.some((each) => each === kind)
+  const ofNodes = !NOT_NODES.some((each) => each === kind)
   const nested = parents.some((parent) => parent !== 'all')
   return { kind, explicit: ofNodes && (OF_PRODUCT.test(name) || /^control_?plane/.test(name)), nested }
 }
 
 const isInCluster = (groups: readonly KnownGroup[]): boolean => groups.some(({ explicit }) => explicit)
 
-/** Takes the known groups of each host, and answers in the same order. */
+/** Takes the known groups of each host, and returns the roles in the same order. */
 export function standingsOf(hosts: readonly (readonly KnownGroup[])[]): InferredRole[] {
   const explicit = new Set(hosts.flatMap((groups) => groups.filter((each) => each.explicit).map(({ kind }) => kind)))
-  const workersYield = explicit.has('worker') || explicit.has('node') || explicit.has('cluster')
-  // Workers that are not the cluster's have a master of their own, as has a parent such as "mysql".
+  const hasExplicitWorkers = explicit.has('worker') || explicit.has('node') || explicit.has('cluster')
+  // Workers outside the cluster suggest that "master" is theirs. So does a parent group such as "mysql".
   const hasBareWorkers = hosts.some(
     (groups) => !isInCluster(groups) && groups.some(({ kind }) => kind === 'worker' || kind === 'replica'),
   )
-  // Salt, Jenkins and databases have masters and agents too, so such a word yields to a group that names Kubernetes.
-  const yields = (group: KnownGroup, inCluster: boolean): boolean => {
+  // Salt, Jenkins and databases have masters and agents too, so those names are ignored if a group names Kubernetes.
+  const isIgnored = (group: KnownGroup, inCluster: boolean): boolean => {
     if (group.explicit) return false
-    if (group.kind === 'worker' || group.kind === 'node') return !inCluster && workersYield
+    if (group.kind === 'worker' || group.kind === 'node') return !inCluster && hasExplicitWorkers
     if (group.kind !== 'control-plane') return false
     return (
       explicit.has(group.kind) ||
-      (!inCluster && explicit.has('lead')) ||
-      (!inCluster && (explicit.has('cluster') || (workersYield && (hasBareWorkers || group.nested))))
+      (!inCluster && explicit.has('distro-server')) ||
+      (!inCluster && (explicit.has('cluster') || (hasExplicitWorkers && (hasBareWorkers || group.nested))))
     )
   }
   const own = hosts.map((groups) => {
     const inCluster = isInCluster(groups)
-    const kinds = new Set(groups.filter((each) => !yields(each, inCluster)).map(({ kind }) => kind))
+    const kinds = new Set(groups.filter((each) => !isIgnored(each, inCluster)).map(({ kind }) => kind))
     if (inCluster) kinds.add('cluster')
     return kinds
   })
-  // A lead that is an agent too, or stands beside "k3s_masters", is in a group of all the machines.
+  // If a server is also an agent, or there is a "k3s_masters" group, then "servers" just means all the machines.
   if (!own.some((kinds) => kinds.has('control-plane')))
-    for (const kinds of own) if (kinds.has('lead') && !kinds.has('worker')) kinds.add('control-plane')
+    for (const kinds of own) if (kinds.has('distro-server') && !kinds.has('worker')) kinds.add('control-plane')
   const hasControlPlanes = own.some((kinds) => kinds.has('control-plane'))
   return own.map((kinds): InferredRole => {
     if (kinds.has('control-plane')) return 'control-plane'
-    // "nodes" may be all of them, unless the control planes are named.
+    // "nodes" may include the control planes, unless those have a group.
     const works = kinds.has('worker') || (kinds.has('node') && hasControlPlanes)
     // A worker that may be a control plane under another name is not demoted.
-    const mayLead = !hasControlPlanes && kinds.has('member')
-    if (works && !mayLead) return 'worker'
+    const mayBeControlPlane = !hasControlPlanes && kinds.has('member')
+    if (works && !mayBeControlPlane) return 'worker'
     if (works || kinds.has('node')) return 'node'
-    return NO_NODES.find((kind) => kinds.has(kind)) ?? (kinds.has('cluster') ? 'node' : 'unplaced')
+    return NOT_NODES.find((kind) => kinds.has(kind)) ?? (kinds.has('cluster') ? 'node' : 'unplaced')
   })
 }

@@ -8,10 +8,10 @@ import type { Scope, Variable } from './variables.js'
 
 const MAX_LENGTH = 4096
 const MAX_REFERENCES = 50
-/** What a template gives is recorded in certlet.yaml, or quoted in an error. */
+/** A template's result is recorded in certlet.yaml or quoted in errors, so it must not use these variables. */
 const SECRET = /(?:^|_)(?:pass|passwd|password|passphrase|pwd|secret|token)$/i
 
-/** A value that only Ansible can work out. No cause names a variable, as a password may stand between the braces. */
+/** A value that only Ansible can evaluate. `cause` never names a variable, as the braces may hold a password. */
 export class Unresolved {
   constructor(
     readonly cause: string,
@@ -22,7 +22,7 @@ export class Unresolved {
 const template = (why: string, remedy?: string) => new Unresolved(`is an unresolved {{ template }}: ${why}`, remedy)
 const NOT_PLAIN = template('it needs more than plain variables')
 
-export interface TemplateContext {
+interface TemplateContext {
   host: string
   /** The inventory's folder. */
   dir: string | undefined
@@ -43,7 +43,8 @@ export function textOf(variable: Variable, { host, dir, variables }: TemplateCon
     if (!other && name === 'ansible_host') return host
     if (!other || other.value === null)
       return template('it names a variable that is not set', 'Set that in the inventory, group_vars or host_vars')
-    if (other.respelled) return template('it names a number that Ansible would write differently', 'Put that in quotes')
+    if (other.reformatted)
+      return template('it names a number that Ansible would write differently', 'Put that in quotes')
     return render(unwrapped(other.value))
   }
 

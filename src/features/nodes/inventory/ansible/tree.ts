@@ -27,21 +27,27 @@ function readGroup(groups: Groups, group: Group, body: unknown, place: SourceLoc
   if (body === null) return
   // A dynamic inventory may give a group as the list of its hosts.
   const sections = Array.isArray(body) ? { hosts: body } : body
-  if (!isMapping(sections)) throw refusal(place, 'a value stands where a group should', SHAPE)
+  if (!isMapping(sections)) throw refusal(place, 'expected a group, and found a single value', SHAPE)
   const within = (line: number | undefined): SourceLocation => ({ file: place.file, line: line ?? place.line })
   for (const [key, value, line] of entriesOf(sections)) {
     if (key === 'vars') {
       for (const variable of variablesIn(value, within(line))) group.variables.set(variable.name, variable)
     } else if (key === 'hosts') {
-      for (const [pattern, variables, own = line] of membersOf(value, within(line))) {
-        const at = within(own)
-        groups.addHosts(pattern, group, variablesIn(variables, at, isWanted), at, scopeOf(variables, at))
+      for (const [pattern, variables, ownLine = line] of membersOf(value, within(line))) {
+        const hostLocation = within(ownLine)
+        groups.addHosts(
+          pattern,
+          group,
+          variablesIn(variables, hostLocation, isWanted),
+          hostLocation,
+          scopeOf(variables, hostLocation),
+        )
       }
     } else if (key === 'children') {
-      for (const [name, inner, own = line] of membersOf(value, within(line))) {
-        const child = groups.group(name, within(own))
+      for (const [name, inner, ownLine = line] of membersOf(value, within(line))) {
+        const child = groups.group(name, within(ownLine))
         child.parents.add(group)
-        readGroup(groups, child, inner, within(own), depth + 1)
+        readGroup(groups, child, inner, within(ownLine), depth + 1)
       }
     } else if (groups.notices.length < 10) {
       groups.notices.push(`${where(within(line))}: a key that is not hosts, children or vars was not read`)
@@ -64,6 +70,6 @@ function readMeta(groups: Groups, hostvars: unknown, file: string): void {
     if (!host) continue
     for (const variable of variablesIn(variables, { file, line }, isWanted)) setOnHost(host, variable)
     const all = scopeOf(variables, { file, line })
-    if (all) host.mentions.push(all)
+    if (all) host.allVariables.push(all)
   }
 }

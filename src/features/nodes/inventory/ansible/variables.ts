@@ -1,8 +1,8 @@
 import { entriesOf, isMapping } from '../data.js'
 import { refusal, type SourceLocation } from '../model.js'
 
-/** Where a host has two spellings of one setting, the earlier here wins, as in Ansible's ssh connection. */
-export const SPELLINGS = {
+/** If a host has two variables for one setting, the earlier one here wins, as in Ansible's ssh connection. */
+export const VARIABLE_NAMES = {
   target: ['ansible_ssh_host', 'ansible_host'],
   user: ['ansible_ssh_user', 'ansible_user'],
   port: ['ansible_ssh_port', 'ansible_port'],
@@ -13,15 +13,15 @@ export const SPELLINGS = {
   extraSans: ['ip', 'access_ip', 'ip6', 'access_ip6'],
 } as const
 
-/** Any other variable is looked at only if one of these names it in a template. */
-const WANTED = new Set<string>(Object.values(SPELLINGS).flat())
+/** Any other variable is read only if one of these names it in a template. */
+const WANTED = new Set<string>(Object.values(VARIABLE_NAMES).flat())
 
 export interface Variable {
   name: string
   value: unknown
   place: SourceLocation
-  /** A number that Ansible prints otherwise than it was typed, as 010 is 8 and 1.10 is 1.1. */
-  respelled?: boolean
+  /** Whether it is a number that Ansible prints differently from how it was typed: 010 as 8, or 1.10 as 1.1. */
+  reformatted?: boolean
 }
 export type Variables = Map<string, Variable>
 
@@ -47,8 +47,8 @@ export function layered(scopes: readonly Scope[]): Scope {
   }
 }
 
-/** Of YAML 1.1, which Ansible reads. */
-const RESPELLED = /^(?:0[0-7]+|0[xb][\da-f]+|\d+\.\d+0|0\d+\.\d+|\d+\.|\d+_[\d_]*|\d+(?::[0-5]?\d)+)$/i
+/** Such numbers in YAML 1.1, which Ansible reads. */
+const REFORMATTED = /^(?:0[0-7]+|0[xb][\da-f]+|\d+\.\d+0|0\d+\.\d+|\d+\.|\d+_[\d_]*|\d+(?::[0-5]?\d)+)$/i
 
 /** The variables of a YAML or JSON mapping whose names are `chosen`. */
 export function variablesIn(
@@ -61,11 +61,11 @@ export function variablesIn(
     throw refusal({ file, line }, 'variables are not a mapping', 'Write each as "name: value", on a line of its own.')
   return entriesOf(mapping)
     .filter(([name]) => chosen(name))
-    .map(([name, value, own, unquoted]) => ({
+    .map(([name, value, ownLine, unquoted]) => ({
       name,
       value,
-      place: { file, line: own ?? line },
-      respelled: unquoted === true && RESPELLED.test(String(value)),
+      place: { file, line: ownLine ?? line },
+      reformatted: unquoted === true && REFORMATTED.test(String(value)),
     }))
 }
 

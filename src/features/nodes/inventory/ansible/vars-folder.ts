@@ -11,7 +11,7 @@ const MAX_DEPTH = 8
 
 /** A host_vars or group_vars folder. */
 export class VarsFolder {
-  /** The files that could not be looked into. */
+  /** The files that are encrypted with Ansible Vault. */
   readonly encrypted: string[] = []
   readonly #names: Set<string>
   readonly #read = new Map<string, Scope>()
@@ -21,7 +21,7 @@ export class VarsFolder {
     this.#names = new Set(reading(dir, list))
   }
 
-  /** From the first of NAME, NAME.yml, NAME.yaml and NAME.json. Only listed entries are tried, so no name leads outside. */
+  /** Reads the first of NAME, NAME.yml, NAME.yaml and NAME.json. Only listed files are tried, so no name escapes. */
   of(name: string): Scope | undefined {
     const entry = EXTENSIONS.map((extension) => name + extension).find((each) => this.#names.has(each))
     if (entry === undefined) return undefined
@@ -43,7 +43,7 @@ export class VarsFolder {
           .flatMap((name) => this.#load(join(path, name), depth + 1))
       }
       if (!stats.isFile()) return []
-      if (stats.size > MAX_YAML_LENGTH) throw pastLimit({ file }, 'it passes the limit of 8 MiB', 'Split it.')
+      if (stats.size > MAX_YAML_LENGTH) throw pastLimit({ file }, 'it exceeds the limit of 8 MiB', 'Split it.')
       const text = decodeText(readFileSync(path))
       if (text.startsWith('$ANSIBLE_VAULT;')) this.encrypted.push(file)
       return [fileScope(text, file)]
@@ -51,7 +51,7 @@ export class VarsFolder {
   }
 }
 
-/** Parsed only once it is asked for a name that it mentions: most of these files are none of certlet's business. */
+/** Parses the file only when asked for a name that it mentions. Most of these files hold nothing that certlet reads. */
 function fileScope(text: string, file: string): Scope {
   const absent = new Set<string>()
   let variables: Variables | undefined
@@ -72,6 +72,6 @@ function reading<T>(path: string, read: () => T): T {
     return read()
   } catch (error) {
     if (error instanceof InputError) throw error
-    throw refusal({ file: printable(path) }, printable(messageOf(error)), 'Make it readable, or move it away.')
+    throw refusal({ file: printable(path) }, printable(messageOf(error)), 'Correct that, or move it away.')
   }
 }
