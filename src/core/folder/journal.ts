@@ -1,11 +1,13 @@
 import { randomUUID } from 'node:crypto'
 import * as z from 'zod/mini'
 import { OWNER, type Owner, thisProcess } from './lock/owner.js'
-import { AppendLog } from './storage/append-log.js'
+import { AppendLog, STATE } from './storage/append-log.js'
+
+export const JOURNAL = `${STATE}/journal.jsonl`
 
 const record = z.object({
   run: z.string(),
-  /** The first lines of a run: what it is, and its nodes. */
+  /** The first lines of a run: its command and its nodes. */
   plan: z.optional(
     z.object({
       command: z.string(),
@@ -38,19 +40,19 @@ export interface JournalRun {
 }
 
 // Keeps a line far below the log's limit.
-const NODES_A_LINE = 1000
+const NODES_PER_LINE = 1000
 
-/** What each rollout set out to do, and how far it came. */
+/** The plan and the progress of each rollout, for --resume. */
 export class Journal {
   private readonly log: AppendLog<Line>
 
   constructor(dir: string) {
-    this.log = new AppendLog<Line>(dir, 'journal', { version: 1, record })
+    this.log = new AppendLog<Line>(dir, JOURNAL, { version: 1, record })
   }
 
   /**
-   * Starts a run, which takes its nodes over from the earlier runs of that command that it `replaces`. Runs with
-   * nothing left to do are dropped.
+   * Starts a run. Its nodes are no longer pending in the earlier runs of the same command that it `replaces`. Finished
+   * runs are dropped.
    */
   async begin(
     plan: Pick<JournalRun, 'command' | 'options' | 'nodes'>,
@@ -103,9 +105,9 @@ export class Journal {
 }
 
 function linesOf({ id: run, command, at, options, owner, nodes, pending, switching }: JournalRun): Line[] {
-  const plans = Array.from({ length: Math.ceil(nodes.length / NODES_A_LINE) }, (_, index) => ({
+  const plans = Array.from({ length: Math.ceil(nodes.length / NODES_PER_LINE) }, (_, index) => ({
     run,
-    plan: { command, at, options, nodes: nodes.slice(index * NODES_A_LINE, (index + 1) * NODES_A_LINE) },
+    plan: { command, at, options, nodes: nodes.slice(index * NODES_PER_LINE, (index + 1) * NODES_PER_LINE) },
   }))
   const progress = nodes.flatMap((node): Line[] => {
     if (!pending.has(node)) return [{ run, node, done: true }]

@@ -4,6 +4,7 @@ import * as z from 'zod/mini'
 import { decodeText } from '../../lib/text.js'
 import { CONFIG } from './config/config-file.js'
 import { configSchema, help, VERSION } from './config/schema.js'
+import { JOURNAL } from './journal.js'
 import { LOCK } from './lock/lock-file.js'
 import { STATE } from './storage/append-log.js'
 import { makeFolder, writeDurably, writeFailure } from './storage/durable.js'
@@ -35,7 +36,7 @@ nodes: []
 `
 
 // admin.conf is the administrator's kubeconfig in a skuba folder.
-const IGNORED = ['*.key', '*.key.*', '*.key~', '*.token', 'admin.conf', `${STATE}/journal.jsonl`, `${LOCK}/`, '.*.tmp']
+const IGNORED = ['*.key', '*.key.*', '*.key~', '*.token', 'admin.conf', JOURNAL, `${LOCK}/`, '.*.tmp']
 const ATTRIBUTES = [`${STATE}/*.jsonl merge=union`]
 
 /** Adds the files that a cluster folder lacks. Call it before writing a key, so that git ignores the key. */
