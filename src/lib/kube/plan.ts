@@ -13,7 +13,7 @@ export interface ClusterStep {
 
 export interface ClusterPlan {
   steps: ClusterStep[]
-  /** What is left to the operator. One may have several lines. */
+  /** What the operator must still do. A notice may have several lines. */
   notices: string[]
 }
 
@@ -26,10 +26,10 @@ export function joinPlans(plans: readonly ClusterPlan[]): ClusterPlan {
 export interface PlannedEdit<T> {
   title: string
   path: string
-  /** As it was read for the plan. The step reads it anew, since minutes may have passed by then. */
+  /** The object as it was read for the plan. The step reads it again, because minutes may have passed. */
   current: T | undefined
   edit: Edit<T>
-  /** In place of the plain edit. */
+  /** Replaces the default, which applies `edit`. */
   apply?: () => Promise<void>
 }
 

@@ -1,15 +1,12 @@
 import type { ZodMiniType } from 'zod/mini'
 import { InputError } from '../errors.js'
+import { parseJson } from '../parse-json.js'
 import { at } from './json.js'
 
-/** Reads JSON that certlet keeps in a cluster. `remedy` is the way out if it is damaged. */
+/** Reads JSON that certlet keeps in a cluster. `remedy` is the hint if it is damaged. */
 export function readStored<T>(text: string, shape: ZodMiniType<T>, where: string, remedy: string, newest = 1): T {
-  let stored: unknown
-  try {
-    stored = JSON.parse(text)
-  } catch (cause) {
-    throw new InputError('bad-cluster-record', `${where} is not JSON`, remedy, { cause })
-  }
+  const stored = parseJson(text)
+  if (stored === undefined) throw new InputError('bad-cluster-record', `${where} is not JSON`, remedy)
   const version = at(stored, 'version')
   if (typeof version === 'number' && version > newest) {
     const cause = `${where}: format version ${version} is newer than this certlet reads (${newest})`

@@ -2,7 +2,8 @@ import type { X509Certificate } from 'node:crypto'
 import { isIP, type Socket } from 'node:net'
 import type { Duplex } from 'node:stream'
 import { connect, createSecureContext, type SecureContext, type TLSSocket } from 'node:tls'
-import { systemError, withTimeout } from './dial.js'
+import { withTimeout } from './dial.js'
+import { systemError } from './failures.js'
 
 let contextWithoutCas: SecureContext | undefined
 
@@ -14,8 +15,9 @@ export function startTls(
   rejectUnauthorized: boolean,
 ): TLSSocket {
   const sni = isIP(name) ? {} : { servername: name }
-  // An error before the caller reads the socket must not end the process.
-  return connect({ socket, secureContext, host: name, ...sni, rejectUnauthorized }).on('error', () => undefined)
+  const tls = connect({ socket, secureContext, host: name, ...sni, rejectUnauthorized })
+  // Node leaves the socket open after a TLS alert, and undici would then report the server's close and not the alert.
+  return tls.on('error', (error) => tls.destroy(error))
 }
 
 /** The DER certificates that a TLS server sends in a fresh handshake, leaf first and unverified. Closes the stream. */

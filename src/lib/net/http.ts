@@ -4,7 +4,8 @@ import { gunzipSync } from 'node:zlib'
 import type { Client, Dispatcher } from 'undici'
 import { codeOf } from '../errors.js'
 import { type HttpConnector, httpConnector, type TlsOptions } from './connector.js'
-import { systemError, withSystemCode, withTimeout } from './dial.js'
+import { withTimeout } from './dial.js'
+import { systemError, withSystemCode } from './failures.js'
 import type { Route } from './route.js'
 
 const MAX_BODY_BYTES = 64 * 1024 * 1024

@@ -5,7 +5,7 @@ import connect from 'undici/lib/api/api-connect.js'
 import request from 'undici/lib/api/api-request.js'
 import Client from 'undici/lib/dispatcher/client.js'
 import { SECOND } from '../duration.js'
-import { connectionClosed } from './dial.js'
+import { connectionClosed } from './failures.js'
 
 // undici's parser is WebAssembly. Optimising it takes V8 60 ms and 35 MB on Node 20, and the process waits for that
 // before it exits. The unoptimised parser is fast enough.

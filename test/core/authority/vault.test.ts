@@ -2,6 +2,7 @@
 import { createPrivateKey } from 'node:crypto'
 import { once } from 'node:events'
 import { createServer } from 'node:http'
+import { createServer as createTlsServer } from 'node:https'
 import { json } from 'node:stream/consumers'
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest'
 import { checkIssued } from '../../../src/core/authority/vault/check.js'
@@ -11,6 +12,7 @@ import { readVaultAccess } from '../../../src/core/authority/vault/environment.j
 import { parseConfig } from '../../../src/core/folder/config/config-file.js'
 import { DAY } from '../../../src/lib/duration.js'
 import { parseCertificates } from '../../../src/lib/x509/certificate.js'
+import { clusterPki } from '../../support/api-server.js'
 import { CA_EXTENSIONS, opensslCertificate, opensslKey } from '../../support/openssl.js'
 
 afterEach(() => vi.unstubAllEnvs())
@@ -115,6 +117,22 @@ test('VAULT_DISABLE_REDIRECTS keeps the token from the active server', async () 
   stubEnv({ VAULT_ADDR: address.href, VAULT_TOKEN: 'token', VAULT_DISABLE_REDIRECTS: 'true' })
   await expect(open()).rejects.toMatchObject({ code: 'vault-address' })
   expect(active.seen).toEqual([])
+})
+
+test('a server that demands a client certificate is told from one that is down', async () => {
+  const {
+    ca,
+    server: { pem, key },
+  } = clusterPki()
+  const server = createTlsServer({ cert: pem, key, ca: ca.pem, requestCert: true }).listen(0, '127.0.0.1')
+  await once(server, 'listening')
+  onTestFinished(() => void server.close())
+  const client = new VaultClient({
+    address: new URL(`https://127.0.0.1:${server.address().port}`),
+    ca: ca.pem,
+    login: 'token',
+  })
+  await expect(client.call('a')).rejects.toMatchObject({ code: 'vault-client-certificate' })
 })
 
 test('a rate limit is waited out, and a dead connection is named', async () => {

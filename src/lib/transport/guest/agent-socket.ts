@@ -3,7 +3,9 @@ import { once } from 'node:events'
 import { connect, type Socket } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { codeOf, messageOf } from '../../errors.js'
-import { noAnswerWithin, withTimeout } from '../../net/dial.js'
+import { withTimeout } from '../../net/dial.js'
+import { noAnswerWithin } from '../../net/failures.js'
+import { serialQueue } from '../../serial-queue.js'
 import { OUTPUT_LIMIT, tooMuchOutput } from '../command.js'
 import { connectionLost, lastLines, timedOut } from '../failures.js'
 import { type AgentRequest, Deadline, type GuestAgent } from './exec.js'
@@ -25,7 +27,7 @@ const DIAL_FAILURES: Record<string, [reason: string, hint: string]> = {
 
 /** The agent's Unix socket. It serves one client and one request at a time, so requests queue here. */
 export class AgentSocket implements GuestAgent {
-  #queue: Promise<unknown> = Promise.resolve()
+  readonly #queue = serialQueue()
   /** False while the channel may hold a partial request, or the answer to another request. */
   #synchronised = false
   #partial = ''
@@ -64,14 +66,13 @@ export class AgentSocket implements GuestAgent {
 
   async send(request: AgentRequest, deadline: Deadline): Promise<string> {
     const leftMs = deadline.left()
-    const turn = this.#queue.then(async () => {
+    const turn = this.#queue(async () => {
       if (!this.#synchronised) await this.#synchronise(deadline)
       this.#synchronised = false
       const answer = await this.#exchange(JSON.stringify(request), () => true, deadline.left(), deadline)
       this.#synchronised = true
       return Buffer.from(answer, 'latin1').toString()
     })
-    this.#queue = turn.catch(() => {})
     return withTimeout(turn, leftMs, () => timedOut(deadline.timeoutMs))
   }
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { SECOND } from '../../duration.js'
 import { codeOf } from '../../errors.js'
-import { noAnswerWithin } from '../../net/dial.js'
+import { noAnswerWithin } from '../../net/failures.js'
 import { connectionLost, lastLines, timedOut } from '../failures.js'
 import type { RunResult, Transport, TransportOptions } from '../transport.js'
 import { type AgentRequest, Deadline, type GuestAgent, guestExec, SHELL } from './exec.js'

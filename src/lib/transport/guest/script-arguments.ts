@@ -33,8 +33,8 @@ export function packScript(script: string): PackedScript {
   // With no globbing and an empty IFS, an expansion needs no quotes.
   const runner = [
     `${WIDEN_PATH}; set -f; IFS=; exec 3>&1`,
-    `said=$({ printf %s $@ | base64 -d | ${SHELL} -s >&3 3>&-; } 2>&1)`,
-    `printf %s ${mark} $? ${mark} $said ${mark}`,
+    `errors=$({ printf %s $@ | base64 -d | ${SHELL} -s >&3 3>&-; } 2>&1)`,
+    `printf %s ${mark} $? ${mark} $errors ${mark}`,
   ].join('; ')
   return {
     args: ['-c', runner, 'certlet', ...pieces],

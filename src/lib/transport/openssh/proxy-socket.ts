@@ -57,7 +57,7 @@ export async function serveProxySocket(
     writeFileSync(script, `exec ${words.map(shellQuote).join(' ')}\n`)
     return optionArguments({ ProxyCommand: `/bin/sh ${script}`, ProxyUseFdpass: 'no' })
   }
-  const path = join(folder, 'line')
+  const path = join(folder, 'proxy')
   let args = through([process.execPath, '-e', PIPE, '--', path], 0)
   // A jump host's ControlMaster would carry other nodes on a connection that closes with this node's.
   for (const [index, jump] of jumps.entries()) args = through(['ssh', '-S', 'none', ...args, ...jump], index + 1)

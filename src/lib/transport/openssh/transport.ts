@@ -134,15 +134,15 @@ function preferring(key: string | undefined, { hostKeyAlgorithms }: OpenSshSetti
 }
 
 function failureOf(log: string, { host, port, user }: OpenSshSettings): Error {
-  const line = (pattern: RegExp) => lastLines(log.split('\n').findLast((text) => pattern.test(text)) ?? '')
-  if (line(/Bad configuration option: knownhostscommand/i)) {
+  const logged = (pattern: RegExp) => lastLines(log.split('\n').findLast((text) => pattern.test(text)) ?? '')
+  if (logged(/Bad configuration option: knownhostscommand/i)) {
     return new CertletError(
       'old-openssh',
       "the system's ssh is older than OpenSSH 8.5",
       'Upgrade it, or use --via ssh.',
     )
   }
-  const refusal = line(/Permission denied \(|Too many authentication failures/)
+  const refusal = logged(/Permission denied \(|Too many authentication failures/)
   if (refusal) {
     return new CertletError(
       'login-refused',
@@ -150,15 +150,15 @@ function failureOf(log: string, { host, port, user }: OpenSshSettings): Error {
       "Check --user and --identity. Without a terminal, a key's passphrase goes in CERTLET_SSH_PASSPHRASE.",
     )
   }
-  if (line(/^Host key verification failed/)) {
+  if (logged(/^Host key verification failed/)) {
     return new CertletError(
       'unknown-host-key',
       `ssh does not trust the host key of ${printable(host)} or of one of its jump hosts`,
       'Log in once with ssh to see why. If the key is just new, run again with --accept-new-host-key.',
     )
   }
-  const cause = line(/^ssh: |open failed|Unable to negotiate|not found/)
-  if (!cause && line(/^kex_exchange_identification|^Connection (closed|reset) by/))
+  const cause = logged(/^ssh: |open failed|Unable to negotiate|not found/)
+  if (!cause && logged(/^kex_exchange_identification|^Connection (closed|reset) by/))
     return new LoginDropped(lastLines(log, 1))
   return unreachable(hostPort(host, port), cause || lastLines(log))
 }

@@ -73,7 +73,7 @@ export async function logIn(login: LoginOptions): Promise<Connection> {
 
 function handshake(
   connection: Connection,
-  { settings, pin, hostKeys, maxMissedKeepalives: patience }: LoginOptions,
+  { settings, pin, hostKeys, maxMissedKeepalives }: LoginOptions,
   types: string[],
   authentication: Authentication,
   notes: Set<string>,
@@ -101,16 +101,16 @@ function handshake(
       algorithms: { ...ALGORITHMS, serverHostKey: types.flatMap(algorithmsOf) as ServerHostKeyAlgorithm[] },
       readyTimeout: 0,
       keepaliveInterval: KEEPALIVE_MS,
-      keepaliveCountMax: patience,
+      keepaliveCountMax: maxMissedKeepalives,
       authHandler,
-      hostVerifier: (blob: Buffer, verdict: (trusted: boolean) => void) => {
+      hostVerifier: (blob: Buffer, answer: (trusted: boolean) => void) => {
         const key = keyLine(blob)
-        if (connection.identity) return verdict(key === connection.identity)
+        if (connection.identity) return answer(key === connection.identity)
         hostKeys
           .verify(settings, key, pin, 'ssh')
           .then(() => {
             connection.identity = key
-            if (connection.alive) verdict(true)
+            if (connection.alive) answer(true)
           })
           .catch(fail)
       },

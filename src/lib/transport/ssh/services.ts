@@ -1,5 +1,6 @@
 // What the built-in SSH client and the system's ssh have in common.
-import { hostPort, noAnswerWithin } from '../../net/dial.js'
+import { hostPort } from '../../net/dial.js'
+import { noAnswerWithin } from '../../net/failures.js'
 import type { StartCommand } from '../command.js'
 import { unreachable } from '../failures.js'
 import type { PromptClock } from '../prompt-clock.js'
