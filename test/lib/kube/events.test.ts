@@ -12,8 +12,8 @@ const CSR = {
 async function recorder(fields = {}) {
   const api = await startApiServer(fields)
   const errors = []
-  const reporter = { component: 'certlet', instance: 'pod-1', onError: (error) => errors.push(error.code) }
-  return { api, errors, events: new EventRecorder(await connect(api.kubeconfig()), reporter) }
+  const source = { component: 'certlet', instance: 'pod-1', onError: (error) => errors.push(error.code) }
+  return { api, errors, events: new EventRecorder(await connect(api.kubeconfig()), source) }
 }
 
 test('an Event names its object, and its message is cut between characters', async () => {

@@ -97,7 +97,7 @@ test('goes on from a bookmark after a cut in mid-event, with the token that is o
   expect([api.requests.at(-1).query.get('resourceVersion'), lists()]).toEqual(['02', 1])
 })
 
-test('says when it is out of touch, keeps its items, and catches up', async () => {
+test('says when it is stale, keeps its items, and catches up', async () => {
   const { api, put, informer, watching, shows } = await startWatching({ timing: { staleMs: 50 } })
   await watching()
   api.intercept = () => failure(503, 'starting')

@@ -1,11 +1,10 @@
 // The clock is the test's own, and the API server a record in memory, so that no load can change who leads.
 import { once } from 'node:events'
-import { syncBuiltinESMExports } from 'node:module'
-import timers from 'node:timers/promises'
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
 import { KubeClient } from '../../../src/lib/kube/client.js'
 import { ApiError } from '../../../src/lib/kube/failures.js'
 import { startLeaderElection } from '../../../src/lib/kube/leader-election.js'
+import { replaceSleep } from './support.js'
 
 const fakeSleep = (milliseconds, _value, { signal } = {}) =>
   new Promise((resolve) => {
@@ -16,16 +15,10 @@ const fakeSleep = (milliseconds, _value, { signal } = {}) =>
 let store: { lease?: object; version: number; log: string[] }
 beforeEach(() => {
   vi.useFakeTimers()
-  // Fake timers do not cover node:timers/promises.
-  vi.spyOn(timers, 'setTimeout').mockImplementation(fakeSleep)
-  syncBuiltinESMExports()
+  replaceSleep(fakeSleep)
   store = { version: 0, log: [] }
 })
-afterEach(() => {
-  vi.useRealTimers()
-  vi.restoreAllMocks()
-  syncBuiltinESMExports()
-})
+afterEach(() => vi.useRealTimers())
 
 const pass = (seconds) => vi.advanceTimersByTimeAsync(seconds * 1000)
 const wait = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000))

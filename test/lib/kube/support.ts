@@ -1,3 +1,5 @@
+import { syncBuiltinESMExports } from 'node:module'
+import timers from 'node:timers/promises'
 import { onTestFinished, vi } from 'vitest'
 import { KubeClient } from '../../../src/lib/kube/client.js'
 import { loadKubeconfig } from '../../../src/lib/kube/kubeconfig.js'
@@ -9,6 +11,16 @@ export async function connect(kubeconfig, timeoutMs = 60_000) {
   const client = new KubeClient(await loadKubeconfig({ kubeconfig }), timeoutMs)
   onTestFinished(() => client.close())
   return client
+}
+
+/** Replaces setTimeout of node:timers/promises for one test. Vitest's fake timers do not cover it. */
+export function replaceSleep(sleep) {
+  const spy = vi.spyOn(timers, 'setTimeout').mockImplementation(sleep)
+  syncBuiltinESMExports()
+  onTestFinished(() => {
+    spy.mockRestore()
+    syncBuiltinESMExports()
+  })
 }
 
 /** The error that a promise fails with. */

@@ -3,10 +3,9 @@ import { MINUTE, SECOND } from '../../../lib/duration.js'
 import { CertletError, InputError } from '../../../lib/errors.js'
 import { day } from '../../../lib/text.js'
 import { type Certificate, type Chain, parseCertificates } from '../../../lib/x509/certificate.js'
-import { commonName } from '../../../lib/x509/issue.js'
+import { commonNameOf } from '../../../lib/x509/issue.js'
 import { isAddress } from '../../../lib/x509/names.js'
 import { requestedKey } from '../../../lib/x509/request.js'
-import { nodeUser } from '../../../lib/x509/subject.js'
 import type { VaultSettings } from '../../folder/model.js'
 import type { Authority } from '../authority.js'
 import { checkIssued } from './check.js'
@@ -60,14 +59,14 @@ export class VaultEngine {
     const [issuer] = chain
     const intermediates = chain.filter(({ subjectDer, issuerDer }) => !subjectDer.equals(issuerDer))
     return {
-      async issue({ nodeName, request, names, lifetimeMs: wanted, identity, verbatim }) {
+      async issue(order) {
+        const { request, names, lifetimeMs: wanted, identity } = order
         const key = requestedKey(request)
         // Vault refuses a certificate that would outlive its CA.
         const lifetimeMs = Math.min(wanted, issuer.notAfter.getTime() - Date.now() - MINUTE)
-        const subject = identity ? nodeName : nodeUser(nodeName)
         const answer = await client.call(signPath(vault), {
           csr: request,
-          common_name: verbatim ? subject : commonName(subject),
+          common_name: commonNameOf(order),
           exclude_cn_from_sans: true,
           alt_names: names.filter((name) => !isAddress(name)).join(),
           ip_sans: names.filter(isAddress).join(),

@@ -1,6 +1,6 @@
 import { readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { afterEach, expect, test, vi } from 'vitest'
+import { afterEach, expect, onTestFinished, test, vi } from 'vitest'
 import { openClusterApi, pinCluster } from '../../../src/core/context/cluster-api.js'
 import { openOwnClusterIfAny } from '../../../src/core/context/own-cluster.js'
 import { readClusterRecord } from '../../../src/core/folder/cluster-record.js'
@@ -64,7 +64,13 @@ test.each([
   ['forbids', failure(403, 'no'), /cannot get namespaces\/kube-system .*: no/],
   ['never answers', 'hang', /no answer within 4s/],
 ])('a job goes on without an API that %s, and learns why', async (_, reply, cause) => {
-  const api = await startApiServer({ intercept: () => reply })
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] })
+  onTestFinished(() => void vi.useRealTimers())
+  const intercept = () => {
+    if (reply === 'hang') vi.advanceTimersByTime(timeoutMs)
+    return reply
+  }
+  const api = await startApiServer({ intercept })
   const answer = await openOwnClusterIfAny({ folder: { dir: scratch() } }, { kubeconfig: api.kubeconfig(), timeoutMs })
   expect(answer.message).toMatch(cause)
 })

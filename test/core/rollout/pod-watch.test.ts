@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest'
 import { watchPods } from '../../../src/core/rollout/pod-watch.js'
+import { connect, replaceSleep } from '../../lib/kube/support.js'
 import { failure, podObject, setReady, startApiServer } from '../../support/api-server.js'
-import { connect } from './support.js'
 
 const patient = { timeoutMs: 100_000, step() {} }
 
@@ -14,6 +14,7 @@ async function afterRestart(pods) {
 }
 
 test('waits until the pods that were Ready are Ready again, through a failure of the API', async () => {
+  replaceSleep(async () => undefined)
   const pods = [podObject('a', 'w1'), podObject('b', 'w1')]
   const { api, watch } = await afterRestart(pods)
   api.intercept = () => (api.requests.length === 2 ? failure(503) : undefined)
