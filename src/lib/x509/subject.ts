@@ -8,6 +8,10 @@ const LABELS = new Map(Object.entries(ATTRIBUTES).map(([label, oid]) => [oid, la
 export const NODES_GROUP = 'system:nodes'
 export const nodeUser = (name: string): string => `system:node:${name}`
 
+/** Whether a subject, as `describeSubject` gives it, has a node's group or user name. */
+export const isKubeletSubject = (subject: string): boolean =>
+  subject.split(', ').some((part) => part === `O=${NODES_GROUP}` || part.startsWith(`CN=${nodeUser('')}`))
+
 export function nodeOfUser(user = ''): string | undefined {
   const name = user.slice(nodeUser('').length)
   return user === nodeUser(name) ? name : undefined

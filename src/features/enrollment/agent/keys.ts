@@ -5,6 +5,7 @@ import { readPemFile } from '../../../core/folder/pem-file.js'
 import type { Prepared } from '../../../core/node/remote-node.js'
 import { type Certificate, matchesKey, parseCertificates } from '../../../lib/x509/certificate.js'
 import { parsePrivateKey } from '../../../lib/x509/keys.js'
+import { isKubeletSubject } from '../../../lib/x509/subject.js'
 import type { Evidence } from '../protocol.js'
 import { onDisk } from './on-disk.js'
 
@@ -29,7 +30,7 @@ export function heldPairs(pkiDir: string, name: string): HeldPair[] {
   const earlier = generations.flatMap((entry) => pairIn(join(store, entry)))
   earlier.sort((a, b) => b.leaf.notBefore.getTime() - a.leaf.notBefore.getTime())
   const pairs = [...pairIn(onDisk(pkiDir)), ...earlier].filter(
-    ({ leaf }) => leaf.subject.includes('system:node') && leaf.sans.includes(name),
+    ({ leaf }) => isKubeletSubject(leaf.subject) && leaf.sans.includes(name),
   )
   return [...new Map(pairs.map((pair) => [pair.leaf.fingerprint, pair])).values()]
 }

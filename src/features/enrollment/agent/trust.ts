@@ -5,6 +5,7 @@ import { unreadable } from '../../../core/folder/storage/read-errors.js'
 import { InputError, messageOf } from '../../../lib/errors.js'
 import { listed, quoted } from '../../../lib/text.js'
 import { type Certificate, parseCertificates, toPem } from '../../../lib/x509/certificate.js'
+import { isKubeletSubject } from '../../../lib/x509/subject.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
 import { SERVICE_IDENTITY } from '../protocol.js'
 
@@ -17,8 +18,6 @@ export interface Trust {
   /** In PEM, for a service whose certificate is from elsewhere. */
   tlsCas: string
 }
-
-const KUBELET_SUBJECT = /(^|, )(O=system:nodes(,|$)|CN=system:node:)/
 
 export function parsePin(text: string): string {
   const hex = /^sha256:([0-9a-f]{64})$/.exec(text.trim().toLowerCase())?.[1]
@@ -76,7 +75,7 @@ export function pinOf({ publicKey }: Certificate): string {
 }
 
 function isKubelets({ subject }: Certificate): string | undefined {
-  return KUBELET_SUBJECT.test(subject) ? `its certificate is a kubelet's (${quoted(subject)})` : undefined
+  return isKubeletSubject(subject) ? `its certificate is a kubelet's (${quoted(subject)})` : undefined
 }
 
 function lacksIdentity(leaf: Certificate): string | undefined {
