@@ -20,6 +20,8 @@ export const bundleOptions = {
   platform: 'node',
   target: 'node20',
   plugins: [trim, skipIndexes],
+  // A feature's node-side shell.
+  loader: { '.sh': 'text' },
   // The same parser as ES modules. The default build reads process.env at every token, which shows in a long node list.
   alias: { yaml: './node_modules/yaml/browser/index.js' },
   // Names stay, for stack traces.

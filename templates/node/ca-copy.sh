@@ -1,5 +1,7 @@
+# Uses: seal
+
 # Hands a control plane's copy of the CA back to the operator. It changes nothing.
-say_ca_copy() {
+read_ca_key() {
   [ ! -d "$pki" ] || [ -x "$pki" ] || fail cannot-read "$pki_dir"
   emit_certificates ca-bundle "$pki/kubelet-ca.crt"
   emit_certificates chain "$pki/kubelet.crt"

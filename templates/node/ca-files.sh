@@ -1,4 +1,5 @@
 # Puts the CA's files in place, or takes them away.
+# Uses: lock ca-places
 
 # replace_file FILE UMASK TEXT, in one step.
 replace_file() {
@@ -9,9 +10,11 @@ replace_file() {
   fail cannot-write "${1#"$root"}"
 }
 
-# Another CA's key may be its only copy.
+# archive_ca_file NAME NEW_TEXT. Another CA's key may be its only copy.
 archive_ca_file() {
   [ -e "$pki/$1" ] || return 0
+  # The first run of a script that is sent twice may have put the new file there.
+  if [ -n "$repeated" ] && { [ -e "$pki/$1.$aside" ] || { read_file "$pki/$1" && [ "$text" = "$2" ]; }; }; then return 0; fi
   mv "$pki/$1" "$pki/$1.$aside" || fail cannot-write "$pki_dir"
 }
 
@@ -20,8 +23,8 @@ sync_ca_files() {
   if [ -d "$store" ]; then begin_change; fi
   find_api_bundle
   if [ -n "$aside" ]; then
-    archive_ca_file kubelet-ca.key
-    archive_ca_file kubelet-ca.crt
+    archive_ca_file kubelet-ca.key "$ca_key"
+    archive_ca_file kubelet-ca.crt "$bundle"
   fi
   [ -z "$remove_key" ] || rm -f "$pki/kubelet-ca.key" || fail cannot-write "$pki_dir"
   # A key that goes with its CA leaves the node entitled to the next.

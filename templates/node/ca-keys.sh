@@ -1,7 +1,8 @@
 # Finds and removes copies of CA keys. It needs no store and no lock, so it works on a full disk.
+# Uses: ca-places
 
 # The key in use, those that were set aside, and the draft of an interrupted write.
-say_ca_keys() {
+list_ca_keys() {
   [ ! -d "$pki" ] || { [ -x "$pki" ] && [ -r "$pki" ]; } || fail cannot-read "$pki_dir"
   for file in "$pki/kubelet-ca.key" "$pki"/kubelet-ca.key.replaced-* "$pki/.kubelet-ca.key.new"; do
     [ -f "$file" ] || continue
@@ -13,7 +14,7 @@ say_ca_keys() {
   done
 }
 
-# $files holds names that say_ca_keys gave, and none has a space.
+# $files holds names that list_ca_keys gave, and none has a space.
 remove_ca_keys() {
   for name in $files; do rm -f "$pki/$name" || fail cannot-write "$pki_dir"; done
   record_key_taken_back

@@ -1,4 +1,4 @@
-# What every node script shares. src/node/script.ts joins these fragments and sets their parameters.
+# What every node script shares. src/core/node/script.ts joins these fragments and sets their parameters.
 # A fleet pays for every process that a script starts, so small files are read with the shell's own `read`.
 
 # Set by sandbox nodes alone, whose whole file system is one folder.
@@ -28,6 +28,11 @@ fail() {
 }
 
 has_command() { command -v "$1" >/dev/null 2>&1; }
+
+path_exists() { [ -e "$1" ] || [ -L "$1" ]; }
+
+# in_list WORD WORDS
+in_list() { case " $2 " in *" $1 "*) ;; *) return 1 ;; esac }
 
 # Sets $text to a small file's content.
 read_file() {

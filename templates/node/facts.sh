@@ -1,4 +1,5 @@
 # Reads the node. Nothing here writes.
+# Uses: store kubelet
 
 emit_addresses() {
   section ip
@@ -39,7 +40,7 @@ emit_pair() {
 }
 
 # Enough for `certs status`.
-say_outline() {
+inspect_basics() {
   check_format
   [ ! -d "$pki" ] || [ -x "$pki" ] || fail cannot-read "$pki_dir"
   await_lock
@@ -51,3 +52,5 @@ say_outline() {
 }
 
 emit_listener() { if find_listener; then emit listener "$bound"; fi; }
+
+say_outline() { inspect_basics; }

@@ -1,6 +1,8 @@
+# Uses: facts kubelet-start ca-places
+
 # Everything that a decision about this node needs.
 inspect() {
-  say_outline
+  inspect_basics
   emit_listener
   emit_kubelet
   emit_ca_files

@@ -1,4 +1,5 @@
 # Reads a kubeconfig of the kubelet's. Nothing here writes, and no key, token or password is printed.
+# Uses: pem
 
 # Prints "line" before each line of the file, with a number in place of every word but a few keys. Equal words get equal
 # numbers, so the YAML keeps its shape and its references. Lines that begin with a key say what its number stands for.

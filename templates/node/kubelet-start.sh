@@ -1,4 +1,5 @@
 # Reads what a kubelet needs only when it starts, and so runs on without. Nothing here writes.
+# Uses: kubelet kubeconfig
 
 # emit_file LABEL PATH. Fails if there is nothing to read.
 emit_file() {

@@ -1,3 +1,17 @@
+# Uses: transaction ca-files
+
+# The record of another kind of change stays until that change is finished.
+remove_store() {
+  read_record kubelet
+  [ "$recorded_state" = reverting ] || remove_backups "$recorded_files"
+  rm -f "$pki"/.kubelet-server*.certlet-old "$record" || return 1
+  for file in "$store"/* "$store"/.[!.]*; do
+    case ${file##*/} in lock | format) continue ;; transaction-*) ! is_unfinished "$file" || continue ;; esac
+    rm -rf "$file" || return 1
+  done
+  remove_unused_store lock
+}
+
 # Turns the links back into plain files with the same content, and removes what certlet put here.
 leave() {
   if [ -d "$store" ]; then
@@ -9,7 +23,7 @@ leave() {
       fail cannot-write "$pki_dir"
     done
     sync_files "$pki"
-    rm -rf "$pki"/.kubelet-server*.certlet-old "$store" || fail cannot-write "$pki_dir"
+    remove_store || fail cannot-write "$pki_dir"
   fi
   # What the signer gave a kubelet that no longer asks: each holds a key.
   [ -z "$remove_requested" ] || rm -f "$pki"/kubelet-server-*.pem || fail cannot-write "$pki_dir"

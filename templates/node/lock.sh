@@ -27,7 +27,7 @@ is_locked() { [ -L "$store/lock" ] && owner=$(readlink "$store/lock") && is_aliv
 
 await_lock() {
   read_clock
-  deadline=$((now + timeout))
+  deadline=$((now + ${lock_timeout:-$timeout}))
   while is_locked; do
     [ "$now" -lt "$deadline" ] || fail busy "process ${owner%%:*} on the node"
     pause 0.1
@@ -44,6 +44,8 @@ lock() {
       holding=1
       return
     fi
+    # The last holder removes a store that has no other use.
+    [ -d "$store" ] || mkdir -p "$store"
     # With no inode left, a change must still be undone. The log is the one file that can be spared.
     [ -L "$store/lock" ] || rm -f "$store/restart.log" 2>/dev/null
     await_lock
@@ -118,20 +120,26 @@ detach_from_login() {
 
 # From here the script runs to its end even if the connection drops. The signals are caught, not ignored, so that
 # what the restart command starts does not inherit a deaf ear.
-begin_change() {
+lock_node() {
   trap : HUP INT PIPE TERM
-  trap finish_change EXIT
+  trap unlock_node EXIT
   holding='' leftovers='' restarted_kubelet='' last_good=''
   check_format
   detach_from_login
   lock
+}
+
+begin_change() {
+  lock_node
   # The node's own undo is too late once another change has restarted the kubelet.
   [ -z "$alone" ] || owns_restart_record || exit
   respect_lease
 }
 
+finish_change() { unlock_node; }
+
 # $leftovers holds names inside the store that the script itself chose, so none has a space.
-finish_change() {
+unlock_node() {
   [ -n "$holding" ] && cd "$store" 2>/dev/null || return 0
   # With no settling to come, a kubelet that is back has settled.
   if [ -n "$restarted_kubelet" ] && [ -n "$socket" ] && [ -z "$alone" ] && [ "${settle_seconds:-0}" = 0 ]; then

@@ -1,6 +1,6 @@
 # What ties this machine to a cluster. Nothing here writes, and no credential is read out.
 
-say_membership() {
+inspect_membership() {
   for file in /etc/kubernetes/kubelet.conf /var/lib/kubelet/kubeconfig; do
     [ -f "$root$file" ] || continue
     while read -r key value; do

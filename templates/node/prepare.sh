@@ -1,3 +1,5 @@
+# Uses: inspect
+
 # Reads the facts, and makes a key in a new generation that nothing uses yet.
 prepare() {
   respect_lease

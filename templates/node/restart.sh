@@ -1,3 +1,5 @@
+# Uses: store
+
 # Restarts the kubelet, and waits for a new socket on its port. Call find_listener first. On failure, sets $trouble.
 restart_kubelet() {
   old_socket=$socket restarted_kubelet=1
@@ -33,4 +35,19 @@ restart_kubelet() {
     trouble=not-restarted
   fi
   return 1
+}
+
+# Before a transaction changes anything, for restart_kubelet_again.
+save_kubelet_socket() {
+  find_listener
+  save socket_before "$boot:$socket"
+}
+
+# After a revert. A kubelet that still has its first socket never saw the change.
+restart_kubelet_again() {
+  if find_listener && [ "$boot:$socket" = "$socket_before" ]; then
+    ! owns_restart_record || restarted_kubelet=1
+    return 0
+  fi
+  restart_kubelet
 }

@@ -1,5 +1,6 @@
-# Keeps secrets out of whatever records a script or its reply, such as sudo's log. src/node/seal.ts is the other end.
+# Keeps secrets out of whatever records a script or its reply, such as sudo's log. src/core/node/seal.ts is the other end.
 # A secret goes to `echo` alone, or through a pipe: not every shell has printf built in.
+# Uses: lock
 
 # OpenSSL 1.0.2 would leave the state of its random numbers in ~/.rnd.
 quiet_openssl() { RANDFILE=/dev/null openssl "$@" 2>/dev/null; }

@@ -1,4 +1,5 @@
 # The generations in $store, as README describes them.
+# Uses: lock listener
 
 is_linked() { [ -L "$pki/$1" ] && [ "$pki/$1" -ef "$store/current/$1" ]; }
 
@@ -33,28 +34,42 @@ make_store() {
   fail cannot-write "$pki_dir/certlet"
 }
 
-# Removes a generation that never went in, and the store too if that leaves it without a purpose.
-discard_generation() {
-  [ -z "$1" ] || [ "$store/$1" -ef "$store/current" ] || rm -rf "${store:?}/$1"
-  for folder in "$store"/gen-* "$store/lock" "$store/restart"; do
-    if [ -e "$folder" ] || [ -L "$folder" ]; then return 0; fi
+# is_unfinished RECORD. A newer certlet's counts as unfinished.
+is_unfinished() {
+  read_first_word "$1" || return 1
+  case "$word $rest" in '1 confirmed '* | '1 reverted '*) return 1 ;; esac
+}
+
+# remove_unused_store NAMES, if it holds nothing of value but these.
+remove_unused_store() {
+  for file in "$store"/*; do
+    case ${file##*/} in
+      README | format | lease | restart.log) ;;
+      transaction-*) ! is_unfinished "$file" || return 0 ;;
+      *) in_list "${file##*/}" "$1" || ! path_exists "$file" || return 0 ;;
+    esac
   done
   rm -rf "$store"
 }
 
+# discard_generation NAME: one that never went in.
+discard_generation() {
+  [ -z "$1" ] || [ "$store/$1" -ef "$store/current" ] || rm -rf "${store:?}/$1"
+  remove_unused_store ''
+}
+
+discard() { discard_generation "$generation"; }
+
 # The file "restart" is there from just before certlet restarts the kubelet until that has settled.
 # record_restart unsettled|undone. $last_good is the generation to go back to, if the change is one of the pair.
-record_restart() { { echo "$1 $run $mark ${last_good:-none} $boot:$socket" >"$store/restart"; } 2>/dev/null; }
+record_restart() { { echo "$1 $run ${id:-$mark} ${last_good:-none} $boot:$socket" >"$store/restart"; } 2>/dev/null; }
 
 read_restart_record() {
   restart_state=
   { read -r restart_state restart_run restart_mark restart_good restart_instance <"$store/restart"; } 2>/dev/null
 }
 
-# Whether this is the operator's undo of a change that the node has undone by itself.
-undone_already() {
-  [ -n "$undoing" ] && [ -n "$restart" ] && read_restart_record && [ "$restart_state $restart_run" = "undone $run" ]
-}
+owns_restart_record() { read_restart_record && [ "$restart_mark" = "${id:-$mark}" ]; }
 
 # The note names the socket that the kubelet had. Earlier releases wrote no last field, and kept no file "restart".
 record_served() { { echo "$1 $boot:$socket:watched" >"$store/served"; } 2>/dev/null; }
@@ -71,7 +86,7 @@ find_fallback() {
     if [ -z "$socket" ] || [ "${rest%:watched}" = "$boot:$socket" ]; then fallback=$word; fi
     if [ -n "$1" ] && served_is_unwatched && find_previous "$fallback"; then fallback=$previous; fi
   fi
-  [ -z "$undoing" ] && read_restart_record && [ "$restart_state" = unsettled ] && is_generation "$restart_good" || return 0
+  read_restart_record && [ "$restart_state" = unsettled ] && is_generation "$restart_good" || return 0
   if [ -z "$socket" ] || [ "${restart_instance%:*}" = "$boot" ]; then fallback=$restart_good; fi
 }
 
@@ -99,7 +114,7 @@ has_just_crashed() {
 
 # For the facts. Sets $last_good, if the kubelet's last restart did not hold or was not seen to.
 emit_last_restart() {
-  last_good='' failing='' undoing=''
+  last_good='' failing=''
   if [ -z "$socket" ]; then
     for file in "$root/etc/kubernetes/kubelet.conf" "$pki/kubelet-client-current.pem" "$store/served"; do
       if [ -s "$file" ]; then section joined && break; fi

@@ -1,4 +1,17 @@
 # Watches what a change restarted. Under Restart=always, a unit that keeps dying looks well most of the time.
+# Uses: store
+
+# find_host_process NAME sets $host_pid. A process in another network namespace is some pod's, not this node's.
+find_host_process() {
+  host_pid=
+  for folder in "$root"/proc/[0-9]*; do
+    read_first_word "$folder/comm" && [ "$word" = "$1" ] || continue
+    [ -n "$root" ] || [ "$folder/ns/net" -ef /proc/self/ns/net ] || continue
+    host_pid=${folder##*/}
+    return 0
+  done
+  return 1
+}
 
 # Sets $instance to a name for a unit's process that no later one will share; empty if it has none.
 # The kubelet goes by its listening socket, which needs no systemd and so suits any restart command.
@@ -7,18 +20,17 @@ find_instance() {
   case $1 in
     # Twice, because a read can miss a line while the kernel's table changes.
     kubelet) { find_listener || find_listener; } && instance=$boot:$socket ;;
-    kube-apiserver) find_api_server && identify_process "$api_pid" "$root" && instance=$process ;;
+    kube-apiserver) find_host_process kube-apiserver && identify_process "$host_pid" "$root" && instance=$process ;;
     *) identify_process "$(systemctl show "$1" -p MainPID 2>/dev/null | sed -n 's/^MainPID=//p')" "$root" && instance=$process ;;
   esac
 }
 
-# Sets $instances to UNIT=INSTANCE for each unit given. A kubelet that this run restarted counts from that restart.
+# Sets $instances to UNIT=INSTANCE for each unit given. A kubelet that this transaction restarted counts from that restart.
 find_instances() {
   instances=
   for watched in "$@"; do
-    if [ "$watched" = kubelet ] && read_restart_record && [ "$restart_run" = "$run" ]; then
+    if [ "$watched" = kubelet ] && owns_restart_record; then
       instance=$restart_instance
-      [ "$restart_state" = unsettled ] || instance=
     else
       find_instance "$watched"
     fi
@@ -57,8 +69,6 @@ watch_units() {
   emit exited "$exited"
 }
 
-owns_restart_record() { read_restart_record && [ "$restart_mark" = "$mark" ]; }
-
 # undo_if_unsettled FUNCTION UNIT…: the node's own watch, which outlives this script. Call it last, once the kubelet is
 # back. If a unit exits within $settle_seconds and the operator does not act, FUNCTION runs as a change of its own.
 undo_if_unsettled() {
@@ -77,7 +87,7 @@ undo_if_unsettled() {
       read_clock
       [ "$now" -lt "$settled_at" ] || { owns_restart_record && rm -f "$store/restart"; exit; }
     done
-    await_operator
+    await_old_operator
     self=$(exec sh -c 'echo $PPID') alone=1 undoing=1
     "$undo"
     [ -z "$socket" ] || record_restart undone
@@ -85,7 +95,7 @@ undo_if_unsettled() {
 }
 
 # An operator who is there sees the same, and undoes the change with a proof. Its own proof may take it a timeout.
-await_operator() {
+await_old_operator() {
   read_clock
   given_up_at=$((now + 2 * timeout))
   while owns_restart_record || exit; do

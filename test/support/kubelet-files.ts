@@ -3,6 +3,7 @@ import { spawnSync } from 'node:child_process'
 import { mkdirSync, utimesSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { readFacts } from '../../src/core/node/facts.js'
+import { INSPECT } from '../../src/core/node/remote-node.js'
 import { readReply } from '../../src/core/node/reply.js'
 import { composeScript } from '../../src/core/node/script.js'
 import { opensslCertificate } from './openssl.js'
@@ -41,7 +42,7 @@ export const kubeconfigOf = (user, others = []) => ({
 
 /** Runs the node's script without SSH, in a sandbox node or by a lab's `on`. `said` is all that would have left it. */
 export function inspect({ env, kubeletPort = 10250 }, [shell, ...args] = ['sh']) {
-  const script = composeScript('inspect', {
+  const script = composeScript(INSPECT, {
     mark: 'MARK',
     timeout: 5,
     pki_dir: '/var/lib/kubelet/pki',

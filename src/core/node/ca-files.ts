@@ -174,7 +174,7 @@ export class CaFiles {
     if (this.plan.length === 0) return
     this.requireSafeWay(node)
     await node.run(
-      'sync_ca_files',
+      { entry: 'sync_ca_files', uses: ['ca-files'] },
       { ...this.#parameters, ca_key: new Secret(this.#parameters.ca_key, 'the CA key') },
       2,
     )

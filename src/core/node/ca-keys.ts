@@ -19,7 +19,7 @@ export interface CaKeyFile {
 
 /** Only files with names that certlet gives. */
 export async function listCaKeys(node: RemoteNode): Promise<CaKeyFile[]> {
-  const reply = await node.runAgainIfDropped('say_ca_keys')
+  const reply = await node.run({ entry: 'list_ca_keys', uses: ['ca-keys'] })
   return reply
     .all('file')
     .filter((name) => name === CA_KEY_FILE || name === CA_KEY_DRAFT || SET_ASIDE.test(name))
@@ -41,11 +41,11 @@ export async function fetchCaKey(node: RemoteNode, name = CA_KEY_FILE) {
   }
   const { OneTimeKey } = await import('./seal.js')
   const key = await OneTimeKey.generate()
-  const reply = await node.runAgainIfDropped('say_ca_copy', { peer_key: key.publicPem, key_file: name })
+  const reply = await node.run({ entry: 'read_ca_key', uses: ['ca-copy'] }, { peer_key: key.publicPem, key_file: name })
   return { reply, text: key.secretIn(reply, 'ca-key') }
 }
 
 export async function deleteCaKeys(node: RemoteNode, files: readonly CaKeyFile[]): Promise<void> {
   if (files.length > 0)
-    await node.runAgainIfDropped('remove_ca_keys', { files: files.map(({ name }) => name).join(' ') })
+    await node.run({ entry: 'remove_ca_keys', uses: ['ca-keys'] }, { files: files.map(({ name }) => name).join(' ') })
 }

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { SECOND } from '../../lib/duration.js'
 import { asCertletError, CertletError } from '../../lib/errors.js'
+import type { Applied, ApplyOptions } from './apply-change.js'
 import { type Watched, watchUnits } from './unit-watch.js'
 
 /** What a commit left behind. */
@@ -33,21 +34,9 @@ export interface Change<Proof> {
   conclude?(): Promise<void>
 }
 
-export type Applied<Proof> =
-  /** With `cutShort`, an interrupt came before the end of the settling time, and the way back is kept. */
-  | { state: 'proven'; proof: Proof; cutShort?: boolean }
-  | { state: 'staged' }
-  | { state: 'undone'; error: CertletError }
-  | { state: 'unsure'; error: CertletError }
+export type { Applied }
 
-export interface Watcher {
-  step(doing: string): void
-  /** For how long the restarted units must keep their processes. */
-  settleMs?: number
-  interrupt?: AbortSignal
-  /** Any further wait, as for the node's pods. Says whether any time passed. */
-  settle?(): Promise<boolean>
-}
+type Watcher = ApplyOptions
 
 /** Commit, prove, settle; and where that fails, undo and prove that too. */
 export async function applyChange<Proof>(change: Change<Proof>, watcher: Watcher): Promise<Applied<Proof>> {

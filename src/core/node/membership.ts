@@ -9,7 +9,7 @@ export interface Membership {
 }
 
 export async function readMembership(node: RemoteNode): Promise<Membership> {
-  const reply = await node.runAgainIfDropped('say_membership')
+  const reply = await node.run({ entry: 'inspect_membership', uses: ['membership'] })
   const embedded = Buffer.from(reply.text('ca-data') ?? '', 'base64').toString()
   return { clusterCas: [...reply.certificates('ca'), ...parseCertificates(embedded)], bootId: reply.text('boot-id') }
 }

@@ -1,16 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { formatDuration } from '../../lib/duration.js'
-import { asCertletError, CertletError } from '../../lib/errors.js'
+import { CertletError } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'
 import { type Certificate, toPem } from '../../lib/x509/certificate.js'
-import type { Change, Commitment } from './change.js'
+import { type Change, restartFailure, type StuckFile } from './apply-change.js'
 import type { Facts } from './facts.js'
 import { refuseUnrestartable } from './guards.js'
 import { mustRun, READ_THE_LOG } from './last-restart.js'
 import { Probe, type ServedCertificate } from './probe.js'
-import { type RemoteNode, wasDropped } from './remote-node.js'
-import { badReply, lastLine, type Reply } from './reply.js'
-import type { Watched } from './unit-watch.js'
+import type { RemoteNode } from './remote-node.js'
+import type { Reply } from './reply.js'
+import type { Transaction, TransactionReport } from './transaction.js'
 
 /** The pair that a node is to serve. */
 export interface Destination {
@@ -22,60 +21,60 @@ export interface Destination {
   key?: string | undefined
 }
 
-// Each of the script's waits: the lock, the restart, and the restart that takes it back.
-const SWITCH_STEPS = 3
 const RETRY_MS = 200
 
 /** Moves a node to another pair. Rotation, rollback and restore all come through here. */
 export class PairChange implements Change<ServedCertificate> {
   readonly plan: string[]
   readonly mark: string
-  readonly watched: Watched
   readonly wasDown: boolean
+  readonly transaction: Transaction
   readonly #probe: Probe
-  #settleSeconds = 0
-  #fallback: string
-  /** What the node's files hold, as of its last reply. */
-  #onDisk: readonly Certificate[]
 
   constructor(
-    private readonly node: RemoteNode,
+    readonly node: RemoteNode,
     private readonly facts: Facts,
     private readonly destination: Destination,
     private readonly restart: boolean,
   ) {
     if (restart) refuseUnrestartable(facts)
+    const { generation, chain, isNew = false, key = '' } = destination
     this.#probe = new Probe(node, facts)
-    this.#fallback = facts.current
-    this.#onDisk = facts.installed.chain
-    this.mark = destination.generation
+    this.mark = generation
     this.plan = restartPlan(facts, restart)
-    this.watched = { node, units: ['kubelet'] }
     this.wasDown = !facts.listener
-  }
-
-  async commit(settleSeconds = 0): Promise<Commitment> {
-    this.#settleSeconds = settleSeconds
-    // Without openssl there may be no route for the proof, and then the change could only be undone.
-    if (this.restart && this.facts.listener && !this.facts.hasOpenssl) await this.#probe.look()
-    try {
-      return this.#commitment(await this.#switch(this.facts.current, this.destination))
-    } catch (thrown) {
-      const error = asCertletError(thrown)
-      if (error.code === 'stuck') return { state: 'unknown', cause: error }
-      if (wasDropped(error) || ['timeout', 'bad-reply'].includes(error.code)) return this.#afterLosingTouch(error)
-      // A script that did not get the lock could not remove the unused key.
-      if (this.destination.isNew) await this.node.discard(this.destination.generation)
-      throw error
+    this.transaction = {
+      kind: 'kubelet',
+      shell: { uses: ['pair'] },
+      parameters: {
+        generation,
+        pair_is_new: isNew,
+        chain: isNew ? toPem(chain) : '',
+        key,
+        unsettled: facts.lastRestart.unsettled,
+        must_run: mustRun(facts),
+      },
+      conflict: 'changed-meanwhile',
+      expect: [['expect_pair', facts.current], ...(restart ? [['stage_if_kubelet_is_stopped'] as const] : [])],
+      files: [{ pair: generation }],
+      ...(restart && { activate: [['restart_on_new_pair']], reactivate: [['restart_on_fallback']] }),
+      watch: ['kubelet'],
+      timeouts: 2,
+      replacesUnfinished: true,
+      worksOnFullDisk: !isNew,
     }
   }
 
+  async beforeApply(): Promise<void> {
+    // Without openssl there may be no route for the proof, and then the change could only be reverted.
+    if (this.restart && this.facts.listener && !this.facts.hasOpenssl) await this.#probe.look()
+  }
+
   async prove(): Promise<ServedCertificate> {
-    const sighting = await this.#awaitHandshake()
-    const expected = this.destination.generation ? this.destination.chain : this.#onDisk
-    if (shows(sighting, expected)) return sighting
-    const [leaf] = sighting.chain
-    const elsewhere = sighting.route === 'direct' && !shows(sighting, this.facts.installed.chain)
+    const served = await this.#awaitHandshake()
+    if (shows(served, this.destination.generation ? this.destination.chain : await this.#installed())) return served
+    const [leaf] = served.chain
+    const elsewhere = served.route === 'direct' && !shows(served, this.facts.installed.chain)
     throw new CertletError(
       'not-proven',
       `port ${this.node.settings.kubeletPort} shows another certificate (${quoted(leaf.subject)}, serial ${leaf.serial})`,
@@ -85,79 +84,29 @@ export class PairChange implements Change<ServedCertificate> {
     )
   }
 
-  async undo(): Promise<void> {
-    const back = { generation: this.#fallback, chain: [] }
-    const reply = await this.node.againIfDropped(() => this.#switch(this.destination.generation, back, true))
-    if (reply.text('result') === 'reverted') throw this.#trouble(reply)
-  }
-
-  async proveUndone(): Promise<void> {
-    let sighting = await this.#awaitHandshake()
-    if (!shows(sighting, this.#onDisk) && sighting.route === 'direct' && this.#probe.avoidDirect()) {
-      sighting = await this.#awaitHandshake()
+  async proveReverted({ values }: TransactionReport): Promise<void> {
+    if (values.get('kept_new_pair')) {
+      const cause = 'the kubelet could not be restarted on the earlier pair, so the node keeps the new one'
+      throw new CertletError('not-proven', cause, READ_THE_LOG)
     }
-    if (shows(sighting, this.#onDisk)) return
+    // The kubelet was never told of the change.
+    if (!values.has('fallback') || values.get('staged')) return
+    let served = await this.#awaitHandshake()
+    const installed = await this.#installed()
+    if (!shows(served, installed) && served.route === 'direct' && this.#probe.avoidDirect()) {
+      served = await this.#awaitHandshake()
+    }
+    if (shows(served, installed)) return
     throw new CertletError('not-proven', 'the kubelet does not serve the pair that is in its files', READ_THE_LOG)
   }
 
-  async #switch(expected: string, to: Destination, undoing = false): Promise<Reply> {
-    const parameters = {
-      expected,
-      generation: to.generation,
-      chain: to.isNew ? toPem(to.chain) : '',
-      key: to.key ?? '',
-      restart: this.restart,
-      undoing,
-      unsettled: this.facts.lastRestart.unsettled,
-      must_run: mustRun(this.facts),
-      settle_seconds: undoing ? 0 : this.#settleSeconds,
-      restart_command: this.node.settings.restartCommand,
-    }
-    const reply = await this.node.run('switch_pair', parameters, SWITCH_STEPS)
-    this.#onDisk = reply.certificates('installed')
-    return reply
+  stuck({ cause, stderr }: StuckFile): CertletError {
+    const message = `${cause.message}, and the earlier pair could not be put back in ${this.node.settings.pkiDir}${stderr}`
+    return new CertletError('stuck', message, 'Repair the disk, then run: certlet certs rollback NAME')
   }
 
-  #commitment(reply: Reply): Commitment {
-    this.#fallback = reply.generation('fallback')
-    const result = reply.text('result') ?? ''
-    if (result === 'restarted') return { state: 'live' }
-    if (result === 'installed') return { state: 'staged' }
-    if (result === 'reverted') return { state: 'reverted', cause: this.#trouble(reply) }
-    throw badReply(`unknown result ${quoted(result)}`)
-  }
-
-  /** The script finishes by itself or was killed; either way, a new connection can see how it ended. */
-  async #afterLosingTouch(error: CertletError): Promise<Commitment> {
-    const unknown = new CertletError(
-      error.code,
-      `${error.message}, during the commit`,
-      'The node finishes the change or undoes it by itself. To see which: certlet certs status NAME',
-    )
-    if (error.code === 'timeout') return { state: 'unknown', cause: unknown }
-    const reached = await this.node.reconnect().then(
-      () => true,
-      () => false,
-    )
-    if (!reached) return { state: 'unknown', cause: unknown }
-    // A mere look could overtake a first script that has yet to take the lock. Of two commits, only one can happen.
-    const again = wasDropped(error) && (await this.#switch(this.facts.current, this.destination).catch(() => undefined))
-    if (again) return this.#commitment(again)
-    const after = await this.node.history(SWITCH_STEPS).catch(() => undefined)
-    if (!after || !this.destination.generation) return { state: 'unknown', cause: unknown }
-    this.#onDisk = after.installed.chain
-    const wasLive = this.restart && mustRun(this.facts)
-    if (after.current === this.destination.generation) {
-      if (this.destination.isNew) this.#fallback = after.previous?.generation ?? ''
-      return { state: wasLive ? 'live' : 'staged' }
-    }
-    const cause = new CertletError(error.code, `${unknown.message}, which did not take effect`, 'Run this again.')
-    if (wasLive) return { state: 'reverted', cause }
-    throw cause
-  }
-
-  #trouble(reply: Reply): CertletError {
-    return restartTrouble(reply, this.node.options.timeoutMs)
+  async #installed(): Promise<Certificate[]> {
+    return (await this.node.basicFacts()).installed.chain
   }
 
   #awaitHandshake(): Promise<ServedCertificate> {
@@ -165,21 +114,9 @@ export class PairChange implements Change<ServedCertificate> {
   }
 }
 
-/** Why a restart came to nothing, from the reply of the script that tried it. */
 export function restartTrouble(reply: Reply, timeoutMs: number): CertletError {
-  const within = `within ${formatDuration(timeoutMs)}`
-  const said = reply.text('restart-log') ? `: ${lastLine(reply.text('restart-log') ?? '')}` : ''
-  const fixCommand = 'Set restartCommand in certlet.yaml to what restarts the kubelet on this node.'
-  switch (reply.text('trouble')) {
-    case 'restart-failed':
-      return new CertletError('restart-failed', `the restart command failed${said}`, fixCommand)
-    case 'restart-hung':
-      return new CertletError('restart-failed', `the restart command did not end ${within}`, READ_THE_LOG)
-    case 'not-restarted':
-      return new CertletError('restart-failed', 'the restart command did not restart the kubelet', fixCommand)
-    default:
-      return new CertletError('kubelet-not-back', `the kubelet's port was not back ${within}`, READ_THE_LOG)
-  }
+  const failure = { trouble: reply.text('trouble') ?? '', unit: '', output: reply.text('restart-log') ?? '' }
+  return restartFailure(failure, timeoutMs)
 }
 
 export async function awaitHandshake(probe: Probe, timeoutMs: number): Promise<ServedCertificate> {

@@ -85,14 +85,14 @@ export class Probe {
 
   async #open(route: Route, timeoutMs: number): Promise<Duplex | undefined> {
     const { transport, settings } = this.node
-    if (route === 'tunnel') return transport.tunnel?.(this.#listener, settings.kubeletPort, timeoutMs)
+    if (route === 'tunnel') return this.node.tunnel(this.#listener, settings.kubeletPort, timeoutMs)
     return dialKubelet(transport.address ?? transport.host, settings.kubeletPort, timeoutMs)
   }
 
   async #ask(timeoutMs: number): Promise<Certificate[]> {
     const host = isIPv6(this.#listener) ? `[${this.#listener}]` : this.#listener
     const parameters = { listener: `${host}:${this.node.settings.kubeletPort}`, timeout: Math.ceil(timeoutMs / SECOND) }
-    return (await this.node.runAgainIfDropped('ask', parameters)).certificates('handshake')
+    return (await this.node.run({ entry: 'ask', uses: ['ask'] }, parameters)).certificates('handshake')
   }
 }
 

@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto'
 import { hostname } from 'node:os'
+import type { Duplex } from 'node:stream'
 import { SECOND } from '../../lib/duration.js'
-import { CertletError, codeOf } from '../../lib/errors.js'
+import { asCertletError, CertletError, codeOf } from '../../lib/errors.js'
 import type { Transport } from '../../lib/transport/transport.js'
 import { generateKey, type KeyType, keyToPem } from '../../lib/x509/keys.js'
 import { makeRequest } from '../../lib/x509/request.js'
@@ -9,8 +10,15 @@ import type { NodeSettings, NodeSpec } from '../folder/model.js'
 import { keyTypeFor } from './cipher-suites.js'
 import { type BasicFacts, type Facts, type History, readBasicFacts, readFacts, readHistory } from './facts.js'
 import { whileAnswering } from './keepalive.js'
-import { type Reply, readReply } from './reply.js'
-import { composeScript, nodeTemplate, type Parameters, type ScriptName } from './script.js'
+import { type Reply, readReply, ScriptCutShort, ScriptError } from './reply.js'
+import {
+  composeScript,
+  type NodeScript,
+  nodeTemplate,
+  type Parameters,
+  type ScriptName,
+  scriptNamed,
+} from './script.js'
 import { splitSecrets } from './secret.js'
 
 export interface ConnectionOptions {
@@ -33,6 +41,13 @@ const RUN = randomUUID()
 const OPERATOR = `process ${process.pid} on ${hostname()}`
 // A script that gives up by itself explains more than a timeout would.
 const GRACE_MS = 2 * SECOND
+
+const INSPECT_BASICS: NodeScript = { entry: 'inspect_basics', uses: ['facts'] }
+export const INSPECT: NodeScript = { entry: 'inspect', uses: ['inspect'] }
+const INSPECT_HISTORY: NodeScript = { entry: 'inspect_history', uses: ['inspect'] }
+const PREPARE: NodeScript = { entry: 'prepare', uses: ['prepare'] }
+const DISCARD: NodeScript = { entry: 'discard', uses: ['store'] }
+const OFFER_SEALING_KEY: NodeScript = { entry: 'offer_sealing_key', uses: ['seal'] }
 
 const curve = (name: string): string =>
   `-newkey ec -pkeyopt ec_paramgen_curve:${name} -pkeyopt ec_param_enc:named_curve`
@@ -65,22 +80,63 @@ export class RemoteNode {
     this.transport = await this.options.connect()
   }
 
-  /** Runs a script once. `steps` is how many timeouts it may use. A parameter that is a `Secret` travels sealed. */
-  async run(script: ScriptName, parameters: Parameters = {}, steps = 1): Promise<Reply> {
+  /**
+   * Runs a script, which may take so many `timeouts`. A parameter that is a `Secret` travels sealed.
+   * If the connection drops or the script is killed, the script is sent once more.
+   */
+  async run(script: NodeScript | ScriptName, parameters: Parameters = {}, timeouts = 1): Promise<Reply> {
+    if (typeof script === 'string') return this.#sealAndSend(scriptNamed(script), parameters, timeouts)
+    return this.#retrying((repeated) => {
+      if (!repeated) return this.#sealAndSend(script, { ...parameters, repeated }, timeouts)
+      // The first run goes on without its connection, and may hold the node's lock for all its time.
+      const lockTimeout = Math.ceil((timeouts * this.options.timeoutMs) / SECOND)
+      return this.#sealAndSend(script, { lock_timeout: lockTimeout, ...parameters, repeated }, 2 * timeouts)
+    })
+  }
+
+  /** Opens a TCP connection from the node's side, if the transport can. */
+  tunnel(host: string, port: number, timeoutMs: number): Promise<Duplex | undefined> {
+    return this.#retrying(async () => this.transport.tunnel?.(host, port, timeoutMs))
+  }
+
+  /** The one place that reconnects. */
+  async #retrying<T>(attempt: (repeated: boolean) => Promise<T>): Promise<T> {
+    let first: CertletError
+    try {
+      return await attempt(false)
+    } catch (error) {
+      if (!isCutOff(error)) throw error
+      first = error
+    }
+    try {
+      if (!(first instanceof ScriptCutShort)) await this.reconnect()
+      return await attempt(true)
+    } catch (error) {
+      if (error instanceof ScriptError) error.repeated = true
+      if (error instanceof ScriptError || isCutOff(error)) throw error
+      // The code stays that of the first failure, since it is still unknown what the first attempt did.
+      const { message, hint } = asCertletError(error)
+      throw new CertletError(first.code, `${first.message}; a second attempt failed: ${message}`, hint, {
+        cause: error,
+      })
+    }
+  }
+
+  async #sealAndSend(script: NodeScript, parameters: Parameters, timeouts: number): Promise<Reply> {
     const mark = randomUUID()
     const { plain, secrets, what } = splitSecrets(parameters)
-    if (what === undefined) return this.#send(script, plain, steps, mark)
+    if (what === undefined) return this.#send(script, plain, timeouts, mark)
     const hint = 'Reach the node over SSH.'
     this.requirePrivateInput(what, hint)
-    const offer = await this.run('offer_sealing_key')
+    const offer = await this.#send(OFFER_SEALING_KEY, {}, 1, randomUUID())
     // The offer also tells whether a node that cannot make a key records its input.
     this.requirePrivateInput(what, hint)
     const { sealParameters } = await import('./seal.js')
     const sent = offer.has('sealing-key') ? await sealParameters(offer, secrets, mark) : secrets
-    return this.#send(script, { ...plain, ...sent }, steps, mark)
+    return this.#send(script, { ...plain, ...sent }, timeouts, mark)
   }
 
-  async #send(script: ScriptName, parameters: Parameters, steps: number, mark: string): Promise<Reply> {
+  async #send(script: NodeScript, parameters: Parameters, timeouts: number, mark: string): Promise<Reply> {
     const { timeoutMs, leaseMs } = this.options
     const text = composeScript(script, {
       mark,
@@ -94,8 +150,9 @@ export class RemoteNode {
       port_hex: this.settings.kubeletPort.toString(16).toUpperCase().padStart(4, '0'),
       ...parameters,
     })
-    const running = this.transport.run(text, steps * (timeoutMs + GRACE_MS))
-    const reply = readReply(await (steps > 1 ? whileAnswering(this.transport, running, timeoutMs) : running), mark)
+    const running = this.transport.run(text, timeouts * (timeoutMs + GRACE_MS))
+    const result = await (timeouts > 1 ? whileAnswering(this.transport, running, timeoutMs) : running)
+    const reply = readReply(result, mark, script.errors)
     this.#recordsInput ||= reply.has('input-recorded')
     return reply
   }
@@ -116,19 +173,17 @@ export class RemoteNode {
   }
 
   async basicFacts(): Promise<BasicFacts> {
-    return readBasicFacts(await this.runAgainIfDropped('say_outline'))
+    return readBasicFacts(await this.run(INSPECT_BASICS))
   }
 
   async inspect(): Promise<Facts> {
     const askedAt = Date.now()
-    return readFacts(await this.runAgainIfDropped('inspect'), askedAt)
+    return readFacts(await this.run(INSPECT), askedAt)
   }
 
-  history(steps = 1): Promise<History> {
-    return onceIdle(steps, async () => {
-      const askedAt = Date.now()
-      return readHistory(await this.runAgainIfDropped('inspect_history'), askedAt)
-    })
+  async history(): Promise<History> {
+    const askedAt = Date.now()
+    return readHistory(await this.run(INSPECT_HISTORY), askedAt)
   }
 
   /** The key is of this type, unless the kubelet's cipher suites need another. */
@@ -147,7 +202,7 @@ export class RemoteNode {
     const stamp = new Date(askedAt).toISOString().replace(/[-:]|\.\d+/g, '')
     const generation = `gen-${stamp}-${randomUUID().slice(0, 8)}`
     const parameters = { generation, key_options: KEY_OPTIONS[keyType], readme: nodeTemplate('README') }
-    const reply = await this.runAgainIfDropped('prepare', parameters)
+    const reply = await this.run(PREPARE, parameters)
     const facts = readFacts(reply, askedAt)
     if (facts.hasOpenssl) return { facts, generation, request: reply.text('request') ?? '' }
     if (this.#recordsInput) await this.discard(generation)
@@ -158,7 +213,7 @@ export class RemoteNode {
 
   /** Takes back a `prepare`. If it fails, the next change prunes the unused key. */
   async discard(generation: string): Promise<void> {
-    await this.run('discard', { generation }).catch(() => {})
+    await this.run(DISCARD, { generation }).catch(() => {})
   }
 
   /** A node without openssl must be sent its key. */
@@ -185,6 +240,11 @@ export async function onceIdle<T>(steps: number, read: () => Promise<T>): Promis
     if (steps > 1 && codeOf(error) === 'busy') return onceIdle(steps - 1, read)
     throw error
   }
+}
+
+/** Whether a script's reply was lost, to a dropped connection or to the script's death. */
+export function isCutOff(error: unknown): error is CertletError {
+  return error instanceof ScriptCutShort || wasDropped(error)
 }
 
 export function wasDropped(error: unknown): boolean {

@@ -9,7 +9,12 @@ const MAX_CERTIFICATES_TEXT = 256 * 1024
 export class Reply {
   readonly #sections = new Map<string, string[]>()
 
-  constructor(stdout: string, mark: string) {
+  /** `stderr` is the last line of the script's standard error, as it is appended to a message. */
+  constructor(
+    stdout: string,
+    mark: string,
+    readonly stderr = '',
+  ) {
     // Whatever comes before the first mark is the login's noise.
     for (const part of stdout.split(`\n${mark} `).slice(1)) {
       const end = `${part}\n`.indexOf('\n')
@@ -41,14 +46,8 @@ export class Reply {
     return part
   }
 
-  /** A file that is missing, damaged or absurdly large holds no certificates. */
   certificates(name: string): Certificate[] {
-    const text = this.text(name) ?? ''
-    try {
-      return text.length > MAX_CERTIFICATES_TEXT ? [] : parseCertificates(text)
-    } catch {
-      return []
-    }
+    return certificatesIn(this.text(name) ?? '')
   }
 
   /** A generation's name, which goes back into a script; empty for none. */
@@ -56,6 +55,15 @@ export class Reply {
     const text = this.text(name) ?? ''
     if (/^(gen-[A-Za-z0-9-]{1,64})?$/.test(text)) return text
     throw badReply(`${quoted(text)} is no generation`)
+  }
+}
+
+/** A file that is missing, damaged or absurdly large holds no certificates. */
+export function certificatesIn(text: string): Certificate[] {
+  try {
+    return text.length > MAX_CERTIFICATES_TEXT ? [] : parseCertificates(text)
+  } catch {
+    return []
   }
 }
 
@@ -74,7 +82,19 @@ export function lastLine(text: string): string {
 const BE_ROOT =
   'Log in as root, or as a user with sudo: see --user and --sudo. SELinux can deny a guest agent this: see ausearch -m avc.'
 
-const FAILURES: Record<string, (detail: string, said: string) => [message: string, hint: string]> = {
+/** The message and the hint for each code that a script can give to `fail`. */
+export type ErrorTexts = Record<string, (detail: string, stderr: string) => [message: string, hint: string]>
+
+/** A script called `fail`. */
+export class ScriptError extends CertletError {
+  /** Whether the script was sent twice, so that its first run may have done the work. */
+  repeated = false
+}
+
+/** A script did not reach its end: it was killed, or the node has no working shell. */
+export class ScriptCutShort extends CertletError {}
+
+const FAILURES: ErrorTexts = {
   'cannot-write': (folder, said) => [
     `cannot write in ${folder}${said}`,
     /denied|not permitted/i.test(said)
@@ -101,11 +121,6 @@ const FAILURES: Record<string, (detail: string, said: string) => [message: strin
   busy: (owner) => [`another run is working on this node (${owner})`, 'Let it finish, then run this again.'],
   'changed-meanwhile': () => ["another run changed the node's pair meanwhile", 'Run this again.'],
   'manifest-changed': () => ["something else changed the API server's manifest meanwhile", 'Run this again.'],
-  'kubelet-changed': () => ['the kubelet was restarted, or its flags were changed, meanwhile', 'Run this again.'],
-  'mode-stuck': (file, said) => [
-    `the kubelet did not take the change, and ${file} could not be put back${said}`,
-    'Repair the disk, take the last --rotate-server-certificates out of that file, and restart the kubelet.',
-  ],
   'proxy-changed': () => ['a unit was restarted, or its proxy files were changed, meanwhile', 'Run this again.'],
   'proxy-stuck': (file, said) => [
     `the proxy setting did not take, and ${file} could not be put back${said}`,
@@ -119,20 +134,18 @@ const FAILURES: Record<string, (detail: string, said: string) => [message: strin
     `the node's files have format ${quoted(format)}, from a newer certlet`,
     'Upgrade certlet on this machine.',
   ],
-  stuck: (folder, said) => [
-    `the kubelet did not come back, and the earlier pair could not be put back in ${folder}${said}`,
-    'Repair the disk, then run: certlet certs rollback NAME',
-  ],
 }
 
 /** The reply of a script that ran to its end; anything else is thrown. */
-export function readReply({ stdout, stderr, exitCode }: RunResult, mark: string): Reply {
-  const reply = new Reply(stdout, mark)
-  const said = stderr.trim() === '' ? '' : ` (${lastLine(stderr)})`
-  if (!reply.has('end')) throw badReply(`the script ended early with status ${exitCode}${said}`)
+export function readReply({ stdout, stderr, exitCode }: RunResult, mark: string, errors: ErrorTexts = {}): Reply {
+  const reply = new Reply(stdout, mark, stderr.trim() === '' ? '' : ` (${lastLine(stderr)})`)
+  if (!reply.has('end')) {
+    const { code, message, hint } = badReply(`the script ended early with status ${exitCode}${reply.stderr}`)
+    throw new ScriptCutShort(code, message, hint)
+  }
   const code = reply.text('error')
   if (code === undefined) return reply
-  const describe = Object.hasOwn(FAILURES, code) ? FAILURES[code] : undefined
+  const describe = new Map(Object.entries({ ...FAILURES, ...errors })).get(code)
   if (!describe) throw badReply(`unknown error ${quoted(code)}`)
-  throw new CertletError(code, ...describe(shorten(reply.text('detail') ?? '', 400), said))
+  throw new ScriptError(code, ...describe(shorten(reply.text('detail') ?? '', 400), reply.stderr))
 }

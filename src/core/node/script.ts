@@ -1,36 +1,33 @@
 import { readTemplate } from '../../lib/templates.js'
 import { shellQuote } from '../../lib/text.js'
+import type { ErrorTexts } from './reply.js'
 import type { Secret } from './secret.js'
 
-const SEAL = ['common', 'lock', 'seal']
-const STORE = ['common', 'lock', 'listener', 'store']
-const KUBELET = ['kubelet', 'pem', 'kubeconfig', 'kubelet-start']
-const FACTS = [...STORE, 'facts', ...KUBELET, 'ca-places', 'inspect']
-const API_SERVER = ['common', 'lock', 'ca-places', 'api-server']
-const API_SERVER_SWITCH = [...API_SERVER, 'listener', 'store', 'kubelet', 'restart', 'ca-files', 'api-server-switch']
-const PROXY_SWITCH = [...STORE, 'restart', 'watch', 'proxy-state', 'proxy-restart', 'proxy-switch']
+/** Shell functions that run on a node, and the errors that they raise with `fail CODE DETAIL`. */
+export interface Shell {
+  /** Files of templates/node, without ".sh". Each brings along those that its "# Uses:" line names. */
+  uses?: readonly string[]
+  /** A feature's own shell, imported as text from its folder. */
+  sources?: readonly string[]
+  errors?: ErrorTexts
+}
 
-/** Each script is one shell function, and the fragments in templates/node that it needs. */
-export const SCRIPTS = {
-  say_outline: [...STORE, 'facts', 'kubelet'],
-  inspect: FACTS,
-  inspect_history: FACTS,
-  prepare: [...FACTS, 'prepare'],
-  discard: ['common', 'store', 'discard'],
-  switch_pair: [...STORE, 'restart', 'watch', 'switch'],
-  watch_units: [...API_SERVER, 'listener', 'store', 'watch'],
-  inspect_mode: [...FACTS, 'mode-facts'],
-  switch_mode: [...STORE, 'kubelet', 'restart', 'watch', 'mode-facts', 'mode-switch'],
-  sync_ca_files: ['common', 'lock', 'ca-places', 'ca-files'],
-  leave: [...STORE, 'ca-places', 'ca-files', 'leave'],
-  say_ca_copy: [...SEAL, 'ca-copy'],
-  say_ca_keys: ['common', 'ca-keys'],
-  remove_ca_keys: ['common', 'ca-places', 'ca-keys'],
-  offer_sealing_key: SEAL,
-  look_for_sentinel: ['common', 'sentinel'],
-  say_membership: ['common', 'membership'],
-  ask: ['common', 'ask'],
-  say_kubernetes_certificates: ['common', 'pem', 'kubernetes-certificates'],
+/** It must be safe to run twice: `RemoteNode.run` sends it again if the first reply is lost. */
+export interface NodeScript extends Shell {
+  /** The shell function to call. */
+  entry: string
+}
+
+export type Parameters = Record<string, string | number | boolean | Secret>
+
+const API_SERVER = ['lock', 'ca-places', 'api-server']
+const API_SERVER_SWITCH = [...API_SERVER, 'store', 'kubelet', 'restart', 'ca-files', 'api-server-switch']
+const PROXY_SWITCH = ['restart', 'watch', 'proxy-state', 'proxy-restart', 'proxy-switch']
+
+/** Scripts that have yet to move into their features. */
+const SCRIPTS = {
+  look_for_sentinel: ['sentinel'],
+  say_kubernetes_certificates: ['pem', 'kubernetes-certificates'],
   inspect_api_server: API_SERVER,
   ask_api_server: API_SERVER,
   read_ca_file: API_SERVER,
@@ -38,11 +35,11 @@ export const SCRIPTS = {
   switch_api_server: API_SERVER_SWITCH,
   restore_api_server: API_SERVER_SWITCH,
   conclude_api_server: API_SERVER_SWITCH,
-  inspect_proxy: [...STORE, 'facts', ...KUBELET, 'proxy-state', 'proxy-facts'],
-  compare_proxy: ['common', 'proxy-state'],
-  compare_proxy_user: ['common', 'proxy-state'],
+  inspect_proxy: ['facts', 'kubelet-start', 'proxy-state', 'proxy-facts'],
+  compare_proxy: ['proxy-state'],
+  compare_proxy_user: ['proxy-state'],
   note_proxy_settings: PROXY_SWITCH,
-  check_proxy: ['common', 'proxy-state', 'proxy-check'],
+  check_proxy: ['proxy-state', 'proxy-check'],
   switch_proxy: PROXY_SWITCH,
   resume_proxy: PROXY_SWITCH,
   undo_proxy: PROXY_SWITCH,
@@ -50,24 +47,45 @@ export const SCRIPTS = {
 } as const
 
 export type ScriptName = keyof typeof SCRIPTS
-export type Parameters = Record<string, string | number | boolean | Secret>
+export const scriptNamed = (script: NodeScript | ScriptName): NodeScript =>
+  typeof script === 'string' ? { entry: script, uses: SCRIPTS[script] } : script
 
-const templates = new Map<string, string>()
+const withoutComments = (source: string): string => source.replace(/^[ \t]*#.*\n/gm, '')
 
-export function nodeTemplate(file: string): string {
-  let text = templates.get(file)
-  if (text === undefined) {
-    text = readTemplate(`node/${file}`)
-    if (file.endsWith('.sh')) text = text.replace(/^[ \t]*#.*\n/gm, '')
-    templates.set(file, text)
+const templates = new Map<string, { text: string; uses: string[] }>()
+
+function template(file: string): { text: string; uses: string[] } {
+  let found = templates.get(file)
+  if (!found) {
+    const source = readTemplate(`node/${file}`)
+    const uses = /^# Uses: (.*)/m.exec(source)?.[1]?.split(' ') ?? []
+    found = { text: file.endsWith('.sh') ? withoutComments(source) : source, uses }
+    templates.set(file, found)
   }
-  return text
+  return found
 }
 
-/** Parameters become quoted assignments, true as 1 and false as nothing. */
+export const nodeTemplate = (file: string): string => template(file).text
+
+/** Each file once, after those that it uses. */
+function joinTemplates(names: readonly string[], included = new Set<string>()): string {
+  let joined = ''
+  for (const name of names) {
+    if (included.has(name)) continue
+    included.add(name)
+    const { text, uses } = template(`${name}.sh`)
+    joined += joinTemplates(uses, included) + text
+  }
+  return joined
+}
+
+/** True becomes 1, and false nothing. */
+export const shellText = (value: Parameters[string]): string =>
+  value === true ? '1' : value === false ? '' : String(value)
+
 export function assignments(parameters: Parameters): string {
   return Object.entries(parameters)
-    .map(([key, value]) => `${key}=${shellQuote(value === true ? '1' : value === false ? '' : String(value))}\n`)
+    .map(([key, value]) => `${key}=${shellQuote(shellText(value))}\n`)
     .join('')
 }
 
@@ -75,9 +93,9 @@ export function assignments(parameters: Parameters): string {
  * The whole is one compound command, so a shell that gets only part of it runs none of it, and nothing in it can read
  * the rest from standard input. The parameter `sealed` holds further ones, which are opened first.
  */
-export function composeScript(name: ScriptName, parameters: Parameters): string {
+export function composeScript(script: NodeScript | ScriptName, parameters: Parameters): string {
+  const { entry, uses = [], sources = [] } = scriptNamed(script)
   const sealed = 'sealed' in parameters
-  const fragments = new Set([...(sealed ? SEAL : []), ...SCRIPTS[name]])
-  const body = [...fragments].map((fragment) => nodeTemplate(`${fragment}.sh`)).join('')
-  return `{\n${assignments(parameters)}${body}${sealed ? 'unseal\n' : ''}${name}\nsection end\nexit 0\n} </dev/null\n`
+  const body = joinTemplates(['common', ...(sealed ? ['seal'] : []), ...uses]) + sources.map(withoutComments).join('')
+  return `{\n${assignments(parameters)}${body}${sealed ? 'unseal\n' : ''}${entry}\nsection end\nexit 0\n} </dev/null\n`
 }

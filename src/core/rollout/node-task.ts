@@ -2,7 +2,8 @@ import { formatDuration } from '../../lib/duration.js'
 import { CertletError, codeOf, messageOf } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
 import type { Context } from '../context/context.js'
-import { type Applied, applyChange, type Change } from '../node/change.js'
+import { type Applied, type ApplyOptions, applyChange, type Change } from '../node/apply-change.js'
+import { applyChange as applyOldChange, type Change as OldChange } from '../node/change.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { type Watched, watchUnits } from '../node/unit-watch.js'
 import type { RolloutPlan } from './plan.js'
@@ -61,16 +62,17 @@ export class NodeTask {
     if (!(await this.turn.take())) throw new NotStarted()
   }
 
-  async apply<Proof>(change: Change<Proof>): Promise<Applied<Proof>> {
+  async apply<Proof>(change: Change<Proof> | OldChange<Proof>): Promise<Applied<Proof>> {
     await this.takeTurn()
     const pods = await this.#watchPods()
     await this.agenda?.noteSwitching(this.name, change.mark)
-    const applied = await applyChange(change, {
+    const options: ApplyOptions = {
       step: (doing) => this.step(doing),
       settleMs: this.waits.settleMs,
       interrupt: this.context.interrupt,
       settle: () => this.#awaitPods(pods),
-    })
+    }
+    const applied = await ('transaction' in change ? applyChange(change, options) : applyOldChange(change, options))
     if (applied.state === 'proven' && applied.cutShort) this.cutShort = CUT_SHORT
     const noWorse = change.wasDown && applied.state !== 'proven'
     this.verdict = this.podTrouble ? 'stranded' : noWorse ? 'untouched' : VERDICTS[applied.state]

@@ -1,6 +1,6 @@
 import type { CertletError } from '../../lib/errors.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
-import type { Applied } from '../node/change.js'
+import type { Applied } from '../node/apply-change.js'
 import type { Route, ServedCertificate } from '../node/probe.js'
 import type { LeftOut } from '../node/san-policy.js'
 

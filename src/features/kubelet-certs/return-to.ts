@@ -1,5 +1,5 @@
 import type { Context } from '../../core/context/context.js'
-import type { Applied, Change } from '../../core/node/change.js'
+import type { Applied, Change } from '../../core/node/apply-change.js'
 import type { Facts } from '../../core/node/facts.js'
 import { halfDoneUpgrade } from '../../core/node/guards.js'
 import { type Destination, PairChange } from '../../core/node/pair-change.js'

@@ -1,7 +1,7 @@
 import type { Context } from '../../core/context/context.js'
 import { usesSigner } from '../../core/folder/managers.js'
 import { readTrustRecord } from '../../core/folder/trust-record.js'
-import type { Change } from '../../core/node/change.js'
+import type { Change } from '../../core/node/apply-change.js'
 import type { History } from '../../core/node/facts.js'
 import { refuseHalfDoneUpgrade } from '../../core/node/guards.js'
 import type { Destination } from '../../core/node/pair-change.js'

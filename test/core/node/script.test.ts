@@ -37,7 +37,7 @@ test('a script that is cut short runs none of itself', () => {
     ca_key: '',
     api_bundle_text: '',
   }
-  const script = composeScript('sync_ca_files', parameters)
+  const script = composeScript({ entry: 'sync_ca_files', uses: ['ca-files'] }, parameters)
   const env = { PATH: process.env.PATH, CERTLET_SANDBOX_ROOT: '' }
   spawnSync('sh', { input: script.slice(0, script.lastIndexOf('}')), env })
   expect(snapshot(dir)).toEqual({})

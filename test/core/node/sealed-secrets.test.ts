@@ -34,7 +34,8 @@ test('the CA key is sealed on its way to a node and back, and no other key stays
 test('a connection that drops between the offer of a key and its use leaves nothing, and the next run succeeds', async () => {
   const { certlet, node } = await cluster(1, { joined: true })
   const [key, recorded, before] = [certlet.read('pki/kubelet-ca.key'), record(node), snapshot(node.root)]
-  node.dropAtCommand(3, 'before')
+  // The second attempt gets a new key, and is dropped at the same point.
+  for (const nth of [3, 5]) node.dropAtCommand(nth, 'before')
   expect((await certlet.json(`node edit ${node.name} --role control-plane`)).error.code).toBe('connection-lost')
   expect(recorded()).toContain('key-holder')
   expect(snapshot(node.root)).toEqual(before)

@@ -4,6 +4,7 @@ import { execa } from 'execa'
 import { expect, onTestFinished, test } from 'vitest'
 import { readReply } from '../../../src/core/node/reply.js'
 import { composeScript } from '../../../src/core/node/script.js'
+import { WATCH_UNITS } from '../../../src/core/node/unit-watch.js'
 import { startSandbox } from '../../support/sandbox.js'
 
 test('a unit whose new process got the same PID has not stayed up', async () => {
@@ -12,7 +13,7 @@ test('a unit whose new process got the same PID has not stayed up', async () => 
   const [node] = box.nodes
   node.addRuntime('containerd')
   const watch = async (instances) => {
-    const input = composeScript('watch_units', {
+    const input = composeScript(WATCH_UNITS, {
       mark: 'm',
       pki_dir: '/pki',
       units: 'containerd',

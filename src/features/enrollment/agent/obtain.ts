@@ -1,5 +1,5 @@
 import type { KeyObject } from 'node:crypto'
-import { applyChange } from '../../../core/node/change.js'
+import { applyChange } from '../../../core/node/apply-change.js'
 import type { Facts } from '../../../core/node/facts.js'
 import { refuseUnmanageable, refuseUnrestartable } from '../../../core/node/guards.js'
 import type { Prepared } from '../../../core/node/remote-node.js'

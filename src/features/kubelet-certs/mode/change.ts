@@ -1,19 +1,21 @@
-import type { Change, Commitment } from '../../../core/node/change.js'
-import { commitDetached } from '../../../core/node/detached-commit.js'
+import { randomUUID } from 'node:crypto'
+import { posix } from 'node:path'
+import type { Change, Failure, StuckFile } from '../../../core/node/apply-change.js'
 import { refuseUnrestartable } from '../../../core/node/guards.js'
 import { mustRun, READ_THE_LOG } from '../../../core/node/last-restart.js'
-import { awaitHandshake, restartTrouble, shows } from '../../../core/node/pair-change.js'
+import { awaitHandshake, shows } from '../../../core/node/pair-change.js'
 import { lookIfListening, Probe, type ServedCertificate } from '../../../core/node/probe.js'
-import { type RemoteNode, wasDropped } from '../../../core/node/remote-node.js'
-import { badReply, type Reply } from '../../../core/node/reply.js'
-import type { Parameters } from '../../../core/node/script.js'
-import type { Watched } from '../../../core/node/unit-watch.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { certificatesIn } from '../../../core/node/reply.js'
+import type { Shell } from '../../../core/node/script.js'
+import { expectFile, type FileChange, type ShellCall, type Transaction } from '../../../core/node/transaction.js'
 import { formatDuration } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
-import { quoted } from '../../../lib/text.js'
+import { printable, quoted } from '../../../lib/text.js'
 import { type Certificate, toPem } from '../../../lib/x509/certificate.js'
+import changeShell from './change.sh?raw'
 import { pinnedIn } from './extra-args.js'
-import { inspectMode, MAX_FLAG_FILE_BYTES, type ModeFacts } from './facts.js'
+import { inspectMode, type ModeFacts } from './facts.js'
 
 /** How a kubelet is to get its certificate. */
 export interface Mode {
@@ -28,60 +30,90 @@ export interface Mode {
   judge?(sighting: ServedCertificate): void
 }
 
-// The lock, the restart, the wait for a certificate, and the restart that takes it back.
-const SWITCH_STEPS = 4
+/** With serverTLSBootstrap, a kubelet that finds one of these serves it and asks for nothing. */
+const REQUESTED_FILES = ['kubelet-server-current.pem', 'kubelet-server-updated.pem', 'kubelet-server.crt']
+
+const SHELL: Shell = {
+  uses: ['kubelet', 'pem', 'restart'],
+  sources: [changeShell],
+  errors: {
+    'kubelet-changed': () => ['the kubelet was restarted, or its flags were changed, meanwhile', 'Run this again.'],
+  },
+}
 
 /** Moves a kubelet to or from serverTLSBootstrap. One that is to ask gets no earlier answer to fall back on. */
 export class ModeChange implements Change<ServedCertificate> {
   readonly plan: string[] = []
   readonly mark: string
-  readonly watched: Watched
   readonly wasDown: boolean
+  readonly transaction: Transaction
   readonly #probe: Probe
   readonly #restart: boolean
-  readonly #edits: boolean
   readonly #asks: boolean
-  #dump: string
   #before: ServedCertificate | undefined
 
   constructor(
-    private readonly node: RemoteNode,
+    readonly node: RemoteNode,
     private readonly facts: ModeFacts,
     private readonly mode: Mode,
   ) {
     if (mode.restart) refuseUnrestartable(facts)
     const { flagFile, listener, kubelet } = facts
     this.mark = mode.bootstrap ? 'signer' : 'files'
-    this.#probe = new Probe(node, facts)
-    this.watched = { node, units: ['kubelet'] }
     this.wasDown = !listener
+    this.#probe = new Probe(node, facts)
     this.#restart = mode.restart && mustRun(facts)
-    this.#edits = mode.text !== flagFile.text
     this.#asks = mode.bootstrap && (mode.restart || !kubelet.serverTlsBootstrap)
-    this.#dump = flagFile.dump
-    const flag = this.#flag ? `put ${this.#flag} into` : "take certlet's flag out of"
-    if (this.#edits) this.plan.push(`${flag} ${flagFile.path}`)
-    if (!listener && !this.#restart) this.plan.push('leave the kubelet stopped')
-    else if (this.#restart)
-      this.plan.push(
-        `restart the kubelet, ${this.#asks ? 'wait for its CSR to be signed, ' : ''}and prove what it serves`,
-      )
+    const edits = mode.text !== flagFile.text
+    const pinned = edits ? pinnedIn(mode.text) : undefined
+    const flag = pinned === undefined ? undefined : `--rotate-server-certificates=${pinned}`
+    if (edits) this.plan.push(`${flag ? `put ${flag} into` : "take certlet's flag out of"} ${flagFile.path}`)
+    const wait = this.#asks ? 'wait for its CSR to be signed, ' : ''
+    if (this.#restart) this.plan.push(`restart the kubelet, ${wait}and prove what it serves`)
+    else if (!listener) this.plan.push('leave the kubelet stopped')
+    this.transaction = this.#describe(edits, flag)
   }
 
-  get #flag(): string {
-    const pinned = pinnedIn(this.mode.text)
-    return pinned === undefined ? '' : `--rotate-server-certificates=${pinned}`
+  #describe(edits: boolean, flag: string | undefined): Transaction {
+    const { flagFile, socket } = this.facts
+    const expect: ShellCall[] = [['expect_kubelet_socket', socket]]
+    const files: FileChange[] = []
+    const check: ShellCall[] = flag ? [['check_flag', flag]] : []
+    if (this.#asks) {
+      files.push(...REQUESTED_FILES.map((name) => ({ remove: `${this.node.settings.pkiDir}/${name}` })))
+      check.push(['await_certificate'], ['check_issuer', toPem(this.mode.trusted ?? [])])
+    }
+    if (edits) {
+      expect.push(expectFile(flagFile.realPath, bytesOf(flagFile.text)))
+      files.push(this.#flagFileChange())
+    }
+    return {
+      kind: 'kubelet',
+      shell: SHELL,
+      conflict: 'kubelet-changed',
+      expect,
+      files,
+      ...(this.#restart && { activate: [['restart_in_new_mode']], check, reactivate: [['restart_in_earlier_mode']] }),
+      watch: ['kubelet'],
+      // The restart, the wait for a certificate, and the restart that takes it back.
+      timeouts: 3,
+      replacesUnfinished: true,
+    }
   }
 
-  async commit(settleSeconds = 0): Promise<Commitment> {
+  #flagFileChange(): FileChange {
+    const { flagFile, kubelet } = this.facts
+    // If a revert fails, this is the only copy of the file as it was. With a name of its own, no later run removes it.
+    const backup = `${posix.dirname(flagFile.realPath)}/.kubelet.certlet-old-${randomUUID()}`
+    const content = bytesOf(this.mode.text)
+    if (!content) return { remove: flagFile.realPath, backup }
+    // Where the running kubelet is as the file says already, the edit must not look like half an upgrade.
+    const keepDate = !this.#restart && this.mode.bootstrap === kubelet.serverTlsBootstrap
+    return { write: flagFile.realPath, content, backup, keepDate, keepIfEdited: true }
+  }
+
+  async beforeApply(): Promise<void> {
     if (this.#restart) this.#before = await lookIfListening(this.node, this.facts)
-    return commitDetached(this.node, {
-      send: () => this.#forward(settleSeconds),
-      read: (reply) => this.#commitment(reply),
-      find: () => this.#find(),
-      stuck: 'mode-stuck',
-      disturbs: this.#restart,
-    })
   }
 
   async prove(): Promise<ServedCertificate> {
@@ -101,22 +133,12 @@ export class ModeChange implements Change<ServedCertificate> {
     return sighting
   }
 
-  async undo(): Promise<void> {
-    const back = (): Promise<Reply> =>
-      this.#switch(this.facts.flagFile.text, { undoing: true, put_back: this.#asks, restart: this.#restart })
-    await back().catch(async (error: unknown) => {
-      if (!wasDropped(error)) throw error
-      await this.node.reconnect()
-      // If the first one did its work, the file is no longer as expected.
-      await back().catch(() => {})
-    })
-  }
-
-  async proveUndone(): Promise<void> {
+  async proveReverted(): Promise<void> {
     const now = await inspectMode(this.node)
     const { serverTlsBootstrap } = this.facts.kubelet
     if (now.flagFile.text !== this.facts.flagFile.text)
       throw new CertletError('not-proven', `${now.flagFile.path} is not as it was`, READ_THE_LOG)
+    if (!this.#restart) return
     // A kubelet that was still waiting for its first certificate has nothing to show.
     if (!this.#before && serverTlsBootstrap && now.listener) return
     const sighting = await awaitHandshake(this.#probe, this.node.options.timeoutMs)
@@ -125,62 +147,17 @@ export class ModeChange implements Change<ServedCertificate> {
     throw new CertletError('not-proven', 'the kubelet does not serve what it did before', READ_THE_LOG)
   }
 
-  #forward(settleSeconds: number): Promise<Reply> {
-    const { text, bootstrap, trusted = [] } = this.mode
-    const earlier = this.#edits ? (this.facts.flagFile.text ?? '') : ''
-    return this.#switch(text, {
-      restart: this.#restart,
-      settle_seconds: settleSeconds,
-      earlier: inOctal(earlier),
-      earlier_bytes: earlier.length,
-      had_no_file: this.facts.flagFile.text === undefined,
-      set_aside: this.#asks,
-      awaiting: this.#asks,
-      trusted: toPem(trusted),
-      wanted_flag: this.#edits ? this.#flag : '',
-      keep_date: !this.#restart && bootstrap === this.facts.kubelet.serverTlsBootstrap,
-    })
+  stuck({ cause, path, backup, stderr }: StuckFile): CertletError {
+    return new CertletError(
+      'mode-stuck',
+      `${cause.message}, and ${printable(path)} could not be put back from ${printable(backup)}${stderr}`,
+      `Repair the disk, take the last --rotate-server-certificates out of ${this.facts.flagFile.path}, and restart the kubelet.`,
+    )
   }
 
-  async #switch(text: string | undefined, how: Parameters): Promise<Reply> {
-    const wanted = this.#edits ? (text ?? '') : ''
-    const parameters = {
-      flag_file: this.#edits ? this.facts.flagFile.path : '',
-      expected: this.#edits ? this.#dump : '',
-      expected_socket: this.facts.socket,
-      wanted: inOctal(wanted),
-      wanted_bytes: wanted.length,
-      remove_file: text === undefined,
-      max_bytes: 2 * MAX_FLAG_FILE_BYTES,
-      restart_command: this.node.settings.restartCommand,
-      ...{ undoing: false, put_back: false, set_aside: false, awaiting: false, keep_date: false },
-      ...{ trusted: '', wanted_flag: '', settle_seconds: 0 },
-      ...how,
-    }
-    const reply = await this.node.run('switch_mode', parameters, SWITCH_STEPS)
-    this.#dump = reply.text('flags') ?? this.#dump
-    return reply
-  }
-
-  #commitment(reply: Reply): Commitment {
-    const result = reply.text('result') ?? ''
-    if (result === 'restarted') return { state: 'live' }
-    if (result === 'installed') return { state: 'staged' }
-    if (result === 'reverted') return { state: 'reverted', cause: this.#trouble(reply) }
-    throw badReply(`unknown result ${quoted(result)}`)
-  }
-
-  async #find(): Promise<Commitment | undefined> {
-    const { flagFile, requested } = await inspectMode(this.node)
-    this.#dump = flagFile.dump
-    const isNew = requested[0] !== undefined && requested[0].fingerprint !== this.facts.requested[0]?.fingerprint
-    if (flagFile.text !== this.mode.text || (this.#asks && this.#restart && !isNew)) return undefined
-    return { state: this.#restart ? 'live' : 'staged' }
-  }
-
-  #trouble(reply: Reply): CertletError {
+  explain({ trouble, output }: Failure): CertletError | undefined {
     const { timeoutMs } = this.node.options
-    switch (reply.text('trouble')) {
+    switch (trouble) {
       case 'no-certificate':
         return new CertletError(
           'no-certificate',
@@ -188,7 +165,7 @@ export class ModeChange implements Change<ServedCertificate> {
           'Is certlet serve signer running? See kubectl get csr, or pass --kubeconfig to be told why.',
         )
       case 'other-issuer':
-        return otherIssuer(reply.certificates('refused')[0])
+        return otherIssuer(certificatesIn(output)[0])
       case 'flag-ignored':
         return new CertletError(
           'flag-ignored',
@@ -196,14 +173,14 @@ export class ModeChange implements Change<ServedCertificate> {
           "Have its unit read that file and end its command with $KUBELET_EXTRA_ARGS, as kubeadm's does.",
         )
       default:
-        return restartTrouble(reply, timeoutMs)
+        return undefined
     }
   }
 }
 
-/** For printf. A flag file's text has one character for each byte. */
-const inOctal = (text: string): string =>
-  [...Buffer.from(text, 'latin1')].map((byte) => `\\${byte.toString(8).padStart(3, '0')}`).join('')
+/** A flag file's text has one character for each byte. */
+const bytesOf = (text: string | undefined): Buffer | undefined =>
+  text === undefined ? undefined : Buffer.from(text, 'latin1')
 
 export function otherIssuer(leaf: Certificate | undefined): CertletError {
   return new CertletError(

@@ -1,23 +1,26 @@
 import { type Facts, readFacts } from '../../../core/node/facts.js'
 import { bootstrapByFiles } from '../../../core/node/kubelet.js'
-import { onceIdle, type RemoteNode } from '../../../core/node/remote-node.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { Reply } from '../../../core/node/reply.js'
+import type { NodeScript } from '../../../core/node/script.js'
+import { SECOND } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { ENV_FILE as PROXY_FILE } from '../../proxy/index.js'
 import { isExported, isUnclosed, pinnedIn, setsExtraArgs, unpin } from './extra-args.js'
+import factsShell from './facts.sh?raw'
 
 const DEB = '/etc/default/kubelet'
 const RPM = '/etc/sysconfig/kubelet'
-export const MAX_FLAG_FILE_BYTES = 32 * 1024
+const MAX_FLAG_FILE_BYTES = 32 * 1024
 
 /** The file that holds KUBELET_EXTRA_ARGS, or would. */
 export interface FlagFile {
   path: string
   /** One character a byte. Undefined if there is no file. */
   text: string | undefined
-  /** As the node printed it, to tell whether it has changed since. */
-  dump: string
+  /** Where it leads, if it is a symbolic link. */
+  realPath: string
   /** Why a flag cannot be put there. */
   obstacle: CertletError | undefined
 }
@@ -34,21 +37,23 @@ export interface ModeFacts extends Facts {
   socket: string
 }
 
-export function inspectMode(node: RemoteNode, steps = 4): Promise<ModeFacts> {
-  return onceIdle(steps, async () => {
-    const askedAt = Date.now()
-    const reply = await node.runAgainIfDropped('inspect_mode', { max_bytes: MAX_FLAG_FILE_BYTES })
-    const flagFile = readFlagFile(reply)
-    const pinned = pinnedIn(flagFile.text)
-    return {
-      ...readFacts(reply, askedAt),
-      flagFile,
-      pinned,
-      bootstrapUnpinned: bootstrapByFiles(reply, unpin(flagFile.text) ?? ''),
-      requested: reply.certificates('requested'),
-      socket: reply.text('socket') ?? '',
-    }
-  })
+const INSPECT_MODE: NodeScript = { entry: 'inspect_mode', uses: ['inspect'], sources: [factsShell] }
+/** It waits for a change of mode that is under way, which may take this many timeouts. */
+const TIMEOUTS = 4
+
+export async function inspectMode(node: RemoteNode): Promise<ModeFacts> {
+  const askedAt = Date.now()
+  const lockTimeout = Math.ceil((TIMEOUTS * node.options.timeoutMs) / SECOND)
+  const reply = await node.run(INSPECT_MODE, { max_bytes: MAX_FLAG_FILE_BYTES, lock_timeout: lockTimeout }, TIMEOUTS)
+  const flagFile = readFlagFile(reply)
+  return {
+    ...readFacts(reply, askedAt),
+    flagFile,
+    pinned: pinnedIn(flagFile.text),
+    bootstrapUnpinned: bootstrapByFiles(reply, unpin(flagFile.text) ?? ''),
+    requested: reply.certificates('requested'),
+    socket: reply.text('socket') ?? '',
+  }
 }
 
 function fromDump(dump: string): string | undefined {
@@ -60,7 +65,10 @@ function fromDump(dump: string): string | undefined {
 function readFlagFile(reply: Reply): FlagFile {
   const unit = reply.text('unit') ?? ''
   const listed = [...unit.matchAll(/^\s*EnvironmentFile\s*=\s*-?(\S+)/gm)].map(([, path = '']) => path)
-  const read = (path: string) => ({ path, dump: reply.text(path) ?? '', text: fromDump(reply.text(path) ?? '') })
+  const read = (path: string) => {
+    const dump = reply.text(path) ?? ''
+    return { path, realPath: reply.text(`${path} target`) || path, dump, text: fromDump(dump) }
+  }
   const known = listed.filter((path) => path === DEB || path === RPM)
   // The last one wins. Where the unit cannot be read, the packages' habits decide.
   const files = (known.length > 0 ? known : reply.has('rpm') ? [DEB, RPM] : [RPM, DEB]).map(read)

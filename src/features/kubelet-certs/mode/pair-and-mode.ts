@@ -1,36 +1,30 @@
-import type { Change, Commitment } from '../../../core/node/change.js'
+import type { Change } from '../../../core/node/apply-change.js'
 import type { ServedCertificate } from '../../../core/node/probe.js'
 
-/**
- * A new pair and a new mode with one restart, which is the mode's. The pair goes in first, and is of no effect until
- * then: a kubelet with serverTLSBootstrap ignores it.
- */
-export function pairAndMode(
-  stagedPair: Change<ServedCertificate>,
-  mode: Change<ServedCertificate>,
-): Change<ServedCertificate> {
+type KubeletChange = Change<ServedCertificate>
+
+/** A new pair and a new mode as one transaction with one restart, which is the mode's. The pair must ask for none. */
+export function pairAndMode(pair: KubeletChange, mode: KubeletChange): KubeletChange {
+  const [first, second] = [pair.transaction, mode.transaction]
   return {
+    node: mode.node,
     plan: mode.plan,
-    mark: stagedPair.mark,
-    watched: mode.watched,
+    mark: pair.mark,
     wasDown: mode.wasDown,
-    async commit(settleSeconds): Promise<Commitment> {
-      const first = await stagedPair.commit()
-      if (first.state !== 'staged') return first
-      const dropPair = (): Promise<void> => stagedPair.undo().catch(() => {})
-      const second = await mode.commit(settleSeconds).catch(async (error: unknown) => {
-        await dropPair()
-        throw error
-      })
-      if (second.state === 'reverted') await dropPair()
-      return second
+    transaction: {
+      ...second,
+      shell: { ...second.shell, uses: [...(first.shell.uses ?? []), ...(second.shell.uses ?? [])] },
+      parameters: { ...first.parameters, ...second.parameters },
+      expect: [...(first.expect ?? []), ...(second.expect ?? [])],
+      files: [...first.files, ...second.files],
     },
-    async prove() {
-      const sighting = await mode.prove()
-      return mode.mark === 'files' ? stagedPair.prove() : sighting
+    beforeApply: async () => mode.beforeApply?.(),
+    async prove(report) {
+      const served = await mode.prove(report)
+      return mode.mark === 'files' ? pair.prove(report) : served
     },
-    // The pair first, or a kubelet that reads its files in either mode would restart on the new one.
-    undo: () => stagedPair.undo().finally(() => mode.undo()),
-    proveUndone: () => mode.proveUndone(),
+    proveReverted: (report) => mode.proveReverted(report),
+    explain: (failure) => mode.explain?.(failure),
+    stuck: (file) => (file.backup ? mode : pair).stuck(file),
   }
 }

@@ -1,5 +1,5 @@
 // From serverTLSBootstrap back to kubelet.crt.
-import type { Change } from '../../../core/node/change.js'
+import type { Change } from '../../../core/node/apply-change.js'
 import type { Facts } from '../../../core/node/facts.js'
 import { refuseHalfDoneUpgrade } from '../../../core/node/guards.js'
 import type { ServedCertificate } from '../../../core/node/probe.js'
