@@ -1,5 +1,6 @@
+import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { cli } from './cli.js'
+import { cli, scratch } from './cli.js'
 
 /**
  * The real agent, on a sandbox node. `enroll` and `renew` take more flags, as an array or a string, and give the
@@ -28,8 +29,10 @@ export function agentOn(node, { executable } = {}) {
     renew: command('renew'),
     /** The running process. */
     start: (verb, flags = [], options = {}) => certlet.run(line(verb, flags), node.env, options),
-    /** With the token on standard input. */
-    enrollWithToken: (url, caFile, token, flags = []) =>
-      enroll(['--server', url, '--ca-file', caFile, '--token-file', '-', ...words(flags)], { input: token }),
+    enrollWithToken(url, caFile, token, flags = []) {
+      const tokenFile = join(scratch(), 'token')
+      writeFileSync(tokenFile, token, { mode: 0o600 })
+      return enroll(['--server', url, '--ca-file', caFile, '--token-file', tokenFile, ...words(flags)])
+    },
   }
 }

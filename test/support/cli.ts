@@ -10,6 +10,13 @@ export const entry = fileURLToPath(new URL('../../bin/run.js', import.meta.url))
 /** Node, OpenSSL, bin/run.js or a module's top level reads these, so a warm worker would miss them. */
 const READ_AT_START = /^(NODE_.*|OPENSSL_.*|SSL_CERT_.*|DEBUG|(NO|FORCE)_COLOR|KUBERNETES_SERVICE_HOST)$/
 
+/** A service ends its process. A command that runs on a node holds that node's lease until its process ends. */
+const suitsWorker = (args, env, options) =>
+  !['serve', 'demo'].includes(args[0]) &&
+  !env.CERTLET_SANDBOX_ROOT &&
+  Object.keys(options).length === 0 &&
+  !Object.keys(env).some((name) => READ_AT_START.test(name))
+
 const scratches = []
 
 export function removeScratches() {
@@ -36,9 +43,9 @@ export function snapshot(dir) {
  * The built CLI, in a cluster folder of its own and with none of the caller's settings.
  * A command line is an array, or a string that is split at spaces. HOME is a scratch folder, or in a lab the lab's.
  *
- * Commands run in a warm worker process. They start bin/run.js instead if `executable` is set, in a lab, when given
- * execa's options (such as `input`), and when given a variable that is read only at start. `executable` may also
- * be the path of another build's bin/run.js.
+ * Commands run in a warm worker process. They start bin/run.js instead if `executable` is set, in a lab, for a service,
+ * on a node, when given execa's options (such as `input`), and when given a variable that is read only at start.
+ * `executable` may also be the path of another build's bin/run.js.
  */
 export function cli({ dir = scratch(), env: shared = {}, executable = undefined } = {}) {
   const { PATH, LAB, TMPDIR } = process.env
@@ -48,12 +55,11 @@ export function cli({ dir = scratch(), env: shared = {}, executable = undefined 
   /** The running command; await it for exitCode, stdout and stderr. `options` are execa's. */
   const run = (line, variables = {}, options = {}) => {
     const env = { ...base, ...variables }
-    const needsFreshProcess =
-      Object.keys(options).length > 0 || Object.keys(env).some((name) => READ_AT_START.test(name))
-    if (!executable && !LAB && !needsFreshProcess) return runInWorker(words(line), { cwd: dir, env })
+    const args = words(line)
+    if (!executable && !LAB && suitsWorker(args, env, options)) return runInWorker(args, { cwd: dir, env })
     const stdin = 'input' in options ? {} : { stdin: 'ignore' }
     const settings = { cwd: dir, env, extendEnv: false, reject: false, ...stdin, ...options }
-    return execa(process.execPath, [typeof executable === 'string' ? executable : entry, ...words(line)], settings)
+    return execa(process.execPath, [typeof executable === 'string' ? executable : entry, ...args], settings)
   }
 
   /** The --json document's fields, with exitCode and stderr beside them. */

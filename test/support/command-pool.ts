@@ -1,25 +1,26 @@
 import { fork } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
 import { once } from 'node:events'
+import { existsSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { PassThrough } from 'node:stream'
 
 const END_MARK = randomUUID()
 const END_BYTES = Buffer.from(`\0${END_MARK}`)
 
 /** The most recently used comes first, as its code is the best compiled. */
-const idle = []
+let idle = []
 
 /**
  * Runs a command line in an idle worker, or in a new one if all are busy. The result is the part of execa's that tests
  * use: a promise with `pid`, `stdout`, `stderr` and `kill`. A worker that was sent a signal, or exited, is not reused.
  */
 export function runInWorker(args, { cwd, env }) {
-  // The journal names the process that began a run, and a run is resumed only once that process has ended.
-  if (args.includes('--resume')) for (const worker of idle.splice(0)) worker.kill('SIGKILL')
+  const ready = Promise.all(args.includes('--resume') ? endJournalOwners(cwd) : [])
   const worker = idle.pop() ?? startWorker()
   const [stdout, stderr] = [worker.stdout, worker.stderr].map(readOutput)
   let isRunning = true
-  worker.send({ args, cwd, env })
+  ready.then(() => worker.send({ args, cwd, env }, () => {}))
 
   const result = Promise.all([exitOf(worker), stdout.text, stderr.text]).then(([exit, stdout, stderr]) => {
     isRunning = false
@@ -30,6 +31,15 @@ export function runInWorker(args, { cwd, env }) {
   })
   const kill = (signal) => isRunning && worker.kill(signal)
   return Object.assign(result, { pid: worker.pid, stdout: stdout.stream, stderr: stderr.stream, kill })
+}
+
+/** The journal names the process that began a run, and certlet resumes the run only once that process has ended. */
+function endJournalOwners(dir) {
+  const path = join(dir, 'state/journal.jsonl')
+  const journal = existsSync(path) ? readFileSync(path, 'utf8') : ''
+  const owners = idle.filter(({ pid }) => journal.includes(`"pid":${pid},`))
+  idle = idle.filter((worker) => !owners.includes(worker))
+  return owners.map((worker) => worker.kill('SIGKILL') && once(worker, 'exit'))
 }
 
 function startWorker() {
