@@ -8,7 +8,7 @@ import { readStateFile, writeStateFile } from './storage/state-file.js'
 /**
  * Records that API servers may be verifying kubelets. What is needed to undo that is on the nodes and in the cluster.
  */
-export interface TrustRecord {
+interface TrustRecord {
   /** The path of the bundle in the API servers' flag. */
   flagPath: string
   /** CAs that clients trust besides the bundle, because kube-controller-manager signs for some kubelets. */

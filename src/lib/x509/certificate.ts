@@ -1,4 +1,5 @@
-import { createHash, type KeyObject } from 'node:crypto'
+import type { KeyObject } from 'node:crypto'
+import { sha256Hex } from '../digest.js'
 import { CertletError, messageOf } from '../errors.js'
 import * as der from './der.js'
 import { type Extensions, readExtensions } from './extensions.js'
@@ -72,7 +73,7 @@ function read(bytes: Buffer): Certificate {
       .toString('hex')
       .replace(/^00(?=.)/, '')
       .toUpperCase(),
-    fingerprint: createHash('sha256').update(bytes).digest('hex'),
+    fingerprint: sha256Hex(bytes),
     subject: describeSubject(der.required(subject)),
     issuer: describeSubject(der.required(issuer)),
     subjectDer: der.encode(der.required(subject)),

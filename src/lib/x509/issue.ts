@@ -1,4 +1,5 @@
-import { createHash, type KeyObject, randomBytes } from 'node:crypto'
+import { type KeyObject, randomBytes } from 'node:crypto'
+import { sha256Hex } from '../digest.js'
 import { HOUR, SECOND, YEAR } from '../duration.js'
 import { CertletError } from '../errors.js'
 import { day, quoted } from '../text.js'
@@ -100,7 +101,7 @@ export function commonNameOf({ nodeName, identity, verbatim }: CertificateProfil
 /** Shortens a name to 64 characters. It then ends in a digest, so that long names with the same start stay distinct. */
 export function commonName(full: string): string {
   if (full.length <= MAX_COMMON_NAME) return full
-  return `${full.slice(0, MAX_COMMON_NAME - 9)}~${createHash('sha256').update(full).digest('hex').slice(0, 8)}`
+  return `${full.slice(0, MAX_COMMON_NAME - 9)}~${sha256Hex(full).slice(0, 8)}`
 }
 
 function serverExtensions(

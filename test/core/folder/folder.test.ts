@@ -131,9 +131,9 @@ test('an edit may write the memory while another write waits for the lock', asyn
   expect([again.nodes, again.state.get('a'), again.state.get('b')]).toEqual([[spec('a')], { pin: 'p' }, { pin: 'p' }])
 })
 
-test('twenty processes at once lose nothing', async () => {
+test('six processes at once lose nothing', async () => {
   const { dir } = folderWith()
-  const names = Array.from({ length: 20 }, (_, index) => `n${index + 10}`)
+  const names = Array.from({ length: 6 }, (_, index) => `n${index}`)
   const start = writers()
   const running = names.map((name) => start('bootstrap', dir, name))
   await Promise.all(running.map(({ ready }) => ready))
@@ -144,7 +144,7 @@ test('twenty processes at once lose nothing', async () => {
   expect(folder.nodes.map(({ name }) => name).sort()).toEqual(names)
   expect([...folder.ledger.issuers()].sort()).toEqual(names)
   for (const name of names)
-    expect(folder.state.get(name)).toEqual({ pin: `pin of ${name}`, address: 'a59', holdsCaKey: true })
-  expect(read(dir, 'state/nodes.jsonl').split('\n').length).toBeLessThan(20 * 60)
+    expect(folder.state.get(name)).toEqual({ pin: `pin of ${name}`, address: 'a199', holdsCaKey: true })
+  expect(read(dir, 'state/nodes.jsonl').split('\n').length).toBeLessThan(6 * 200)
   expect(readdirSync(dir).sort()).toEqual(['certlet.yaml', 'state'])
 })

@@ -24,8 +24,14 @@ test.each([
   ['a flat list after many entries', '- name: a\n'.repeat(5000) + '- a\n'.repeat(100_000), /too many values/],
   ['one huge value', `a: |\n${' b\n'.repeat(MIB)}`, /line \d+: .*larger than 2 MiB/],
   ['too many entries', '- name: a\n'.repeat(100_001), /more than 100,000 named entries/],
-])('%s is refused, as certlet.yaml and as a kubeconfig', async (_, text, cause) => {
+])('%s is refused', (_, text, cause) => {
   expect(() => parseConfig('certlet.yaml', text)).toThrow(cause)
+})
+
+test.each([
+  [`\nusers: ${'['.repeat(50_000)}`, /line 2: .*nested more than 100 deep/],
+  ['- name: a\n'.repeat(100_001), /more than 100,000 named entries/],
+])('a kubeconfig has the same limits (%#)', async (text, cause) => {
   await expect(readKubeconfigFile(saved(text))).rejects.toThrow(cause)
 })
 

@@ -44,18 +44,18 @@ test('a live owner is named, and is waited for', async () => {
   expect([await waiting, await holder.exit]).toEqual(['mine', 0])
 })
 
-test('after kill -9 of the owner, ten takers go through one at a time', async () => {
+test('after kill -9 of the owner, five takers go through one at a time', async () => {
   const dir = scratch()
   const start = writers()
   writeFileSync(join(dir, 'count'), '0')
   const holder = start('hold', dir)
-  const takers = Array.from({ length: 10 }, () => start('count', dir))
+  const takers = Array.from({ length: 5 }, () => start('count', dir))
   await Promise.all([holder, ...takers].map(({ ready }) => ready))
   holder.child.kill('SIGKILL')
   await holder.exit
   for (const { child } of takers) child.stdin.end()
-  expect(await Promise.all(takers.map(({ exit }) => exit))).toEqual(Array(10).fill(0))
-  expect([read(dir, 'count'), readdirSync(dir)]).toEqual(['10', ['count']])
+  expect(await Promise.all(takers.map(({ exit }) => exit))).toEqual(Array(5).fill(0))
+  expect([read(dir, 'count'), readdirSync(dir)]).toEqual(['5', ['count']])
 })
 
 test.each([

@@ -31,7 +31,7 @@ const jobs = {
     await folder.ledger.record({ node: name, serial: '01', sans: [], issuedAt: '', notAfter: '', issuer: name })
     await folder.state.update(name, { pin: `pin of ${name}` })
     // Enough lines that some process compacts the log while the others append to it.
-    await Promise.all(Array.from({ length: 60 }, (_, step) => folder.state.update(name, { address: `a${step}` })))
+    await Promise.all(Array.from({ length: 200 }, (_, step) => folder.state.update(name, { address: `a${step}` })))
     await folder.editNodes((nodes) => [...nodes, { name, target: name, role: 'worker', via: 'ssh', extraSans: [] }])
     await folder.state.update(name, { holdsCaKey: true })
   },

@@ -1,5 +1,5 @@
 // The JSON inside a backup, written and read in pieces, so that no file in it has to fit in memory.
-import { parseJson } from '../../../core/folder/storage/log-reader.js'
+import { parseJson } from '../../../lib/parse-json.js'
 
 export const KIND = 'certlet-backup'
 export const VERSION = 1

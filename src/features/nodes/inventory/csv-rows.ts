@@ -6,7 +6,7 @@ import { printable, quoted, shorten } from '../../../lib/text.js'
 import { isAddress, parseName, parseSanList } from '../../../lib/x509/names.js'
 import { type Column, columnsOf, normalizeTitle } from './csv-header.js'
 import { notADate, parseHost, parsePort } from './fields.js'
-import { at, type Fields, type ListedNode, refusal, type SourceLocation } from './model.js'
+import { atPlace, type Fields, type ListedNode, refusal, type SourceLocation } from './model.js'
 
 const EMPTY_CELL = /^(?:[-–—]|#?n\/a|na|nan|null|none|<none>|\\n)$/i
 const TOTAL =
@@ -69,7 +69,7 @@ export class Table {
         const hint = 'If it is, title the column "extraSans". If not, rename the column.'
         throw refusal(place, `${title} ${quoted(text)} may not be a name for the certificate`, hint)
       }
-      return at(place, () => check(text, title))
+      return atPlace(place, () => check(text, title))
     }
     const all: Fields = {
       target: read('target', parseHost),

@@ -2,8 +2,8 @@ import { CsvError, parse } from 'csv-parse/sync'
 import { listed, quoted } from '../../../lib/text.js'
 import { findHeader } from './csv-header.js'
 import { Table } from './csv-rows.js'
-import { NodeSet } from './merge.js'
-import { type Inventory, pastLimit, refusal, type SourceLocation } from './model.js'
+import { type Inventory, refusal, type SourceLocation, tooLarge } from './model.js'
+import { NodeSet } from './node-set.js'
 
 const MAX_ROWS = 200_000
 /** Does not match titles such as "Node #" and "IP #2". */
@@ -52,7 +52,7 @@ function forEachRow(text: string, file: string, task: (cells: string[], place: S
       max_record_size: 65_536,
       on_record: (record: string[], { lines }) => {
         const place = { file, line: header.line + lines - 1 }
-        if (lines > MAX_ROWS) throw pastLimit(place, 'there are more than 200,000 rows')
+        if (lines > MAX_ROWS) throw tooLarge(place, 'there are more than 200,000 rows')
         const cells = record.map((cell) =>
           cell
             .replace(/\p{Cf}/gu, '')

@@ -1,7 +1,7 @@
 // Hosts as Ansible writes them: w[01:20], rack-[a:f], n[0:10:2], db:2222, [2001:db8::1]:2222.
 import { quoted } from '../../../lib/text.js'
 import { parsePort } from './fields.js'
-import { at, pastLimit, refusal, refuseTooManyHosts, type SourceLocation } from './model.js'
+import { atPlace, refusal, refuseTooManyHosts, type SourceLocation, tooLarge } from './model.js'
 
 const LETTERS = 'abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ'
 const MAX_MENTIONS = 1_000_000
@@ -25,7 +25,7 @@ export class HostPatterns {
     const count = parts.reduce((product, part) => product * part.count, 1)
     refuseTooManyHosts(count, place)
     this.#mentions += count
-    if (this.#mentions > MAX_MENTIONS) throw pastLimit(place, 'hosts are named more than 1,000,000 times')
+    if (this.#mentions > MAX_MENTIONS) throw tooLarge(place, 'hosts are named more than 1,000,000 times')
     let hosts = ['']
     for (const { count, nth } of parts)
       hosts = hosts.flatMap((head) => Array.from({ length: count }, (_, index) => head + nth(index)))
@@ -38,7 +38,7 @@ function splitPort(pattern: string, place: SourceLocation): { host: string; port
     /^\[((?=[\da-f:.]*(?:::|(?::[\da-f]*){4}))[\da-f:.]+|[\d.]+(?=\]:)|[^[\]:]+(?=\]:))\](?::(\d+))?$/i.exec(pattern) ??
     /^((?:[^:[\]]|\[[^[\]]*\])+):(\d+)$/.exec(pattern) ??
     []
-  return { host, port: port === undefined ? undefined : at(place, () => parsePort(port, 'port')) }
+  return { host, port: port === undefined ? undefined : atPlace(place, () => parsePort(port, 'port')) }
 }
 
 function range(text: string, place: SourceLocation): Part {

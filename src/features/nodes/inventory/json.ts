@@ -1,4 +1,4 @@
-import { pastLimit, refusal, type SourceLocation } from './model.js'
+import { refusal, type SourceLocation, tooLarge } from './model.js'
 
 const MAX_DEPTH = 100
 const MAX_VALUES = 10_000_000
@@ -8,7 +8,7 @@ const MAX_CONTAINERS = 5_000_000
  * Parses the documents of a JSON text. The objects in a top-level "items" or array go to `onItem` one at a time, and
  * become null in the document. So a list of Nodes is never in memory all at once.
  */
-export function parseJson(
+export function parseJsonDocuments(
   text: string,
   file: string,
   onItem: (item: unknown, place: SourceLocation) => void,
@@ -33,8 +33,8 @@ export function parseJson(
       }
       if (character === '[' && (depth === 0 || (depth === 1 && text.startsWith('"items"', keyStart))))
         itemDepth = depth + 1
-      if (++containers > MAX_CONTAINERS) throw pastLimit({ file }, 'it has more than 5,000,000 lists and objects')
-      if (++depth > MAX_DEPTH) throw pastLimit({ file, line }, 'values are nested more than 100 deep', 'Remove them.')
+      if (++containers > MAX_CONTAINERS) throw tooLarge({ file }, 'it has more than 5,000,000 lists and objects')
+      if (++depth > MAX_DEPTH) throw tooLarge({ file, line }, 'values are nested more than 100 deep', 'Remove them.')
     } else if (character === '}' || character === ']') {
       if (--depth < 0) throw notJson({ file, line })
       if (depth < itemDepth) itemDepth = -1
@@ -50,7 +50,7 @@ export function parseJson(
         withoutItems.push(`null${'\n'.repeat(line - itemLine)}`)
       }
     } else if (character === ',' && ++values > MAX_VALUES)
-      throw pastLimit({ file }, 'it has more than 10,000,000 values')
+      throw tooLarge({ file }, 'it has more than 10,000,000 values')
   }
   if (depth > 0) throw refusal({ file, line }, 'the JSON is cut short', 'Export the file again.')
   if (text.slice(from).trim() !== '') throw notJson({ file, line })

@@ -1,7 +1,7 @@
 import { type KubeNode, readNode } from '../../../lib/kube/nodes.js'
 import { isMapping } from './data.js'
-import { NodeSet } from './merge.js'
-import { at, type Fields, type Inventory, refusal, refuseTooManyHosts, type SourceLocation } from './model.js'
+import { atPlace, type Fields, type Inventory, refusal, refuseTooManyHosts, type SourceLocation } from './model.js'
+import { NodeSet } from './node-set.js'
 
 export const GET_NODES_HINT = 'Give the output of: kubectl get nodes -o json'
 
@@ -20,7 +20,7 @@ export class KubeNodes {
       // Items in the API server's lists have no kind, and those of a PodList must not be taken for Nodes.
       if (kind === undefined && isMapping(metadata) && 'namespace' in metadata)
         throw refusal(place, 'an item has a namespace, so it is not a Node', GET_NODES_HINT)
-      const node = at(place, () => readNode(object))
+      const node = atPlace(place, () => readNode(object))
       this.add(node, place)
       return
     }

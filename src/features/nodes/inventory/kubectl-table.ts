@@ -2,7 +2,7 @@
 import { isAddress, normalizeName, parseName } from '../../../lib/x509/names.js'
 import { GET_NODES_HINT, KubeNodes } from './kube-nodes.js'
 import { statementsOf } from './lines.js'
-import { at, type Inventory, refusal } from './model.js'
+import { atPlace, type Inventory, refusal } from './model.js'
 
 const HEADER = /^NAME\s+STATUS\s+ROLES\s+AGE\s+VERSION(\s+INTERNAL-IP\s+EXTERNAL-IP)?(?:\s|$)/
 const ROW = /^(\S+)\s+(?:Ready|NotReady|Unknown)(?:,\w+)*\s+(\S+)\s+\S+\s+v\d\S*(?:\s+(.*))?$/
@@ -31,7 +31,7 @@ export function readKubectlTable(text: string, file: string): Inventory {
       throw refusal(place, "this is not a complete row of kubectl's table", GET_NODES_HINT)
     const [internalIp, externalIp] = wide ? cells.map((cell) => normalizeName(cell)) : []
     const node = {
-      name: at(place, () => parseName(name, 'the Node name')),
+      name: atPlace(place, () => parseName(name, 'the Node name')),
       controlPlane: roles.split(',').some((role) => role === 'control-plane' || role === 'master'),
       windows: /\bWindows\b|kubernetes\.io\/os=windows/.test(rest),
       internalIp,

@@ -1,5 +1,5 @@
 import { linesOf } from './lines.js'
-import { pastLimit, type SourceLocation } from './model.js'
+import { type SourceLocation, tooLarge } from './model.js'
 import { MAX_YAML_LENGTH, parseYaml } from './yaml.js'
 
 /** These fields are nine tenths of a Node, and an import reads none of them. */
@@ -14,7 +14,7 @@ class Piece {
   add(text: string, file: string, line: number): void {
     this.#length += text.length + 1
     if (this.#length > MAX_YAML_LENGTH)
-      throw pastLimit({ file, line }, 'one object exceeds the limit of 8 MiB', 'Use -o json.')
+      throw tooLarge({ file, line }, 'one object exceeds the limit of 8 MiB', 'Use -o json.')
     this.text.push(text)
     this.lines.push(line)
   }

@@ -1,4 +1,4 @@
-import { pastLimit, type SourceLocation } from './model.js'
+import { type SourceLocation, tooLarge } from './model.js'
 
 const MAX_LINES = 10_000_000
 const MAX_LINE_LENGTH = 65_536
@@ -6,7 +6,7 @@ const MAX_LINE_LENGTH = 65_536
 /** Yields the non-empty lines lazily, so that a file over a limit is refused before all of it is split. */
 export function* linesOf(text: string, file: string): Generator<[text: string, line: number]> {
   for (let start = 0, line = 1; start < text.length; line++) {
-    if (line > MAX_LINES) throw pastLimit({ file }, 'it has more than 10,000,000 lines')
+    if (line > MAX_LINES) throw tooLarge({ file }, 'it has more than 10,000,000 lines')
     const found = text.indexOf('\n', start)
     const end = found < 0 ? text.length : found
     if (end > start) yield [text.slice(start, end), line]
@@ -20,7 +20,7 @@ export function* statementsOf(text: string, file: string): Generator<[text: stri
     const statement = raw.trim()
     if (statement === '' || /^(?:#|;|\/\/)/.test(statement)) continue
     if (statement.length > MAX_LINE_LENGTH)
-      throw pastLimit({ file, line }, 'the line is longer than 65,536 characters', 'Give one host a line.')
+      throw tooLarge({ file, line }, 'the line is longer than 65,536 characters', 'Give one host a line.')
     yield [statement, { file, line }]
   }
 }

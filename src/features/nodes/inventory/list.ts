@@ -2,8 +2,8 @@ import { parseUser } from '../../../core/folder/config/values.js'
 import { parseName } from '../../../lib/x509/names.js'
 import { HostPatterns } from './host-pattern.js'
 import { withoutComment } from './lines.js'
-import { NodeSet } from './merge.js'
-import { at, type Inventory, refusal, type SourceLocation } from './model.js'
+import { atPlace, type Inventory, refusal, type SourceLocation } from './model.js'
+import { NodeSet } from './node-set.js'
 
 /** Each entry is [USER@]HOST[:PORT]. The host may hold ranges, or begin with "node/" as in kubectl's -o name. */
 export function readHosts(entries: Iterable<[text: string, place: SourceLocation]>): Inventory {
@@ -20,10 +20,10 @@ export function readHosts(entries: Iterable<[text: string, place: SourceLocation
       throw refusal(place, 'the line holds more than a host', hint)
     }
     const split = entry.lastIndexOf('@')
-    const user = split < 0 ? undefined : at(place, () => parseUser(entry.slice(0, split), 'user'))
+    const user = split < 0 ? undefined : atPlace(place, () => parseUser(entry.slice(0, split), 'user'))
     const { hosts, port } = patterns.expand(entry.slice(split + 1), place)
     const fields = { ...(user && { user }), ...(port && { port }) }
-    for (const host of hosts) found.add({ name: at(place, () => parseName(host, 'host')), place, fields })
+    for (const host of hosts) found.add({ name: atPlace(place, () => parseName(host, 'host')), place, fields })
   }
   return { nodes: found.nodes, passedOver: [], notices: [] }
 }

@@ -40,17 +40,17 @@ export function refusal(place: SourceLocation, cause: string, hint: string): Inp
   return new InputError('bad-inventory', `${where(place)}: ${cause}`, hint)
 }
 
-export function pastLimit(place: SourceLocation, cause: string, hint = 'Import it in parts.'): InputError {
+export function tooLarge(place: SourceLocation, cause: string, hint = 'Import it in parts.'): InputError {
   return new InputError('inventory-too-large', `${where(place)}: ${cause}`, hint)
 }
 
 export function refuseTooManyHosts(count: number, place: SourceLocation): void {
   if (count > MAX_HOSTS)
-    throw pastLimit(place, 'there are more than 50,000 hosts', 'Check the ranges, or give each cluster its own folder.')
+    throw tooLarge(place, 'there are more than 50,000 hosts', 'Check the ranges, or give each cluster its own folder.')
 }
 
 /** Adds the location to an InputError that `check` throws. */
-export function at<T>(place: SourceLocation, check: () => T): T {
+export function atPlace<T>(place: SourceLocation, check: () => T): T {
   try {
     return check()
   } catch (error) {

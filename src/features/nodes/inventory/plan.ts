@@ -4,8 +4,8 @@ import { isDeepStrictEqual } from 'node:util'
 import { type AddressesOf, findAliases } from '../../../core/folder/aliases.js'
 import { checkNode, NODE_KEYS } from '../../../core/folder/config/schema.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
-import { at, type Fields, type Inventory, type ListedNode } from './model.js'
-import { findMovedNames } from './moved-names.js'
+import { atPlace, type Fields, type Inventory, type ListedNode } from './model.js'
+import { findMovedSans } from './moved-sans.js'
 import { sharedLogins } from './shared-login.js'
 
 export interface PlannedNode {
@@ -35,7 +35,7 @@ export function planImport(
   const known = new Map(recorded.map((node) => [node.name, node]))
   const passedOver = source.passedOver.map(({ name, reason }) => ({ name, reason }))
   const listedNames = new Set(source.nodes.map(({ name }) => name))
-  const moved = findMovedNames(prune ? recorded.filter(({ name }) => listedNames.has(name)) : recorded, source.nodes)
+  const moved = findMovedSans(prune ? recorded.filter(({ name }) => listedNames.has(name)) : recorded, source.nodes)
   const logins = sharedLogins(recorded)
   const planned: PlannedNode[] = []
   for (const listed of source.nodes) {
@@ -47,7 +47,7 @@ export function planImport(
     const inherited = !before && listed.addresses ? logins[listed.fields.role ?? 'worker'] : undefined
     const entry = entryOf(listed, before, { ...inherited, ...defaults }, dir)
     entry.extraSans = entry.extraSans.filter((san) => !moved.get(entry.name)?.includes(san))
-    const node = at(listed.place, () => checkNode(entry))
+    const node = atPlace(listed.place, () => checkNode(entry))
     const changed = NODE_KEYS.filter((field) => before && !isDeepStrictEqual(before[field], node[field]))
     const changes = changed.map((field) => ({ field, from: before?.[field] ?? null, to: node[field] ?? null }))
     planned.push({ node, listed, before, changes })

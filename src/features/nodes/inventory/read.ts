@@ -8,7 +8,7 @@ import { parseTree } from './ansible/tree.js'
 import { readCsv } from './csv.js'
 import { findHeader } from './csv-header.js'
 import { isMapping } from './data.js'
-import { parseJson } from './json.js'
+import { parseJsonDocuments } from './json.js'
 import { KubeNodes } from './kube-nodes.js'
 import { isKubectlTable, readKubectlTable } from './kubectl-table.js'
 import { parseKubectlYaml } from './kubectl-yaml.js'
@@ -86,7 +86,7 @@ function readYaml(text: string, file: string, options: AnsibleOptions): Inventor
 
 function readJson(text: string, file: string, options: AnsibleOptions): Inventory {
   const kube = new KubeNodes()
-  const documents = parseJson(text, file, (item, place) => kube.addObject(item, place))
+  const documents = parseJsonDocuments(text, file, (item, place) => kube.addObject(item, place))
   return readDocuments(documents, file, kube, options)
 }
 

@@ -2,7 +2,7 @@ import { createReadStream, readFileSync, statSync } from 'node:fs'
 import type { Readable } from 'node:stream'
 import { codeOf, InputError, messageOf } from '../../../lib/errors.js'
 import { decodeLeniently, printable } from '../../../lib/text.js'
-import { pastLimit } from './model.js'
+import { tooLarge } from './model.js'
 
 const MAX_BYTES = 256 * 1024 * 1024
 export const STANDARD_INPUT = 'standard input'
@@ -38,5 +38,5 @@ async function drain(stream: Readable, file: string): Promise<Buffer> {
 }
 
 function refuseOversize(size: number, file: string): void {
-  if (size > MAX_BYTES) throw pastLimit({ file }, 'it exceeds the limit of 256 MiB')
+  if (size > MAX_BYTES) throw tooLarge({ file }, 'it exceeds the limit of 256 MiB')
 }

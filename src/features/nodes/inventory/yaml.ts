@@ -2,7 +2,7 @@ import { isAlias, isMap, isNode, isScalar, isSeq, LineCounter } from 'yaml'
 import { AS_TYPED, startOf } from '../../../core/folder/config/yaml-source.js'
 import { composeYaml, unquotedCause, YamlLimitError } from '../../../lib/bounded-yaml.js'
 import { ENCRYPTED, type Entry, entriesOf, isMapping, mappingOf } from './data.js'
-import { pastLimit, refusal, type SourceLocation } from './model.js'
+import { refusal, type SourceLocation, tooLarge } from './model.js'
 
 // The parser uses hundreds of bytes for each token, so YAML has lower limits than the other formats.
 export const MAX_YAML_LENGTH = 8 * 1024 * 1024
@@ -14,7 +14,7 @@ const AS_JSON = 'Give it as JSON: ansible-inventory -i FILE --list | certlet nod
  * The documents as plain data, in which every scalar but null is text. `lineOf` maps an excerpt's lines to the file's.
  */
 export function parseYaml(text: string, file: string, lineOf = (line: number) => line): unknown[] {
-  if (text.length > MAX_YAML_LENGTH) throw pastLimit({ file }, 'the YAML exceeds the limit of 8 MiB', AS_JSON)
+  if (text.length > MAX_YAML_LENGTH) throw tooLarge({ file }, 'the YAML exceeds the limit of 8 MiB', AS_JSON)
   const counter = new LineCounter()
   const locationOf = (offset: number): SourceLocation => ({ file, line: lineOf(counter.linePos(offset).line) })
   const convert = converter(locationOf)
@@ -26,7 +26,7 @@ export function parseYaml(text: string, file: string, lineOf = (line: number) =>
     })
   } catch (error) {
     if (!(error instanceof YamlLimitError)) throw error
-    throw pastLimit(locationOf(error.pos[0]), error.message, error.limit === 'depth' ? 'Remove the nesting.' : AS_JSON)
+    throw tooLarge(locationOf(error.pos[0]), error.message, error.limit === 'depth' ? 'Remove the nesting.' : AS_JSON)
   }
 }
 
@@ -44,7 +44,7 @@ function converter(locationOf: (offset: number) => SourceLocation): (node: unkno
       const place = locationOf(startOf(node))
       if (!anchor) throw refusal(place, 'an alias refers to no anchor', 'Put a value that begins with "*" in quotes.')
       count += anchor.size
-      if (count > MAX_VALUES) throw pastLimit(place, 'aliases expand to more than 3,000,000 values', 'Write them out.')
+      if (count > MAX_VALUES) throw tooLarge(place, 'aliases expand to more than 3,000,000 values', 'Write them out.')
       return anchor.value
     }
     let value: unknown = null

@@ -84,7 +84,7 @@ test.each([
   ['name,target\na,x\n\nA,y', /line 4: a has the target "y" here, and "x" in hosts, line 2/],
   ['[g]\na ansible_host={{ hunter2 }}', /line 2: ansible_host of "a" is an unresolved/],
   ['all:\n  hosts:\n    a:\n      ansible_host: {{ hunter2 }}', /line 4: ansible_host of "a" is an unresolved/],
-  ['[g]\nansible_password=hunter2', /line 2: a variable stands where a host should/],
+  ['[g]\nansible_password=hunter2', /line 2: expected a host, and found a variable/],
   ['[g]\na password=x hunter2', /line 2: .*not NAME=VALUE/],
   ['[g]\na password="hunter2', /line 2: a quote is not closed/],
   ['all:\n  vars:\n    password: hunter2: x\n', /line 3: bad YAML/],

@@ -103,6 +103,6 @@ test.each([
 test("kubectl's plain table gives names and roles, and a row that was cut is refused", () => {
   const plain = WIDE.replace(/^((?:\S+ +){4}\S+).*/gm, '$1')
   expect(read(plain)).toMatchObject({ 'cp-1': { role: 'control-plane' }, 'w-1': { role: 'worker' } })
-  expect(() => read(WIDE.replace(/2\.4 .*/, '2.4'))).toThrow(/line 5: this is not a whole row/)
-  expect(() => read(WIDE.replace('Ubuntu', 'Ubuntu\n'))).toThrow(/line 3: this is not a whole row/)
+  expect(() => read(WIDE.replace(/2\.4 .*/, '2.4'))).toThrow(/line 5: this is not a complete row/)
+  expect(() => read(WIDE.replace('Ubuntu', 'Ubuntu\n'))).toThrow(/line 3: this is not a complete row/)
 })

@@ -1,6 +1,6 @@
 import { quoted } from '../../../../lib/text.js'
 import { HostPatterns } from '../host-pattern.js'
-import { pastLimit, refusal, refuseTooManyHosts, type SourceLocation, where } from '../model.js'
+import { refusal, refuseTooManyHosts, type SourceLocation, tooLarge, where } from '../model.js'
 import { type Scope, VARIABLE_NAMES, type Variable, type Variables } from './variables.js'
 
 const MAX_GROUPS = 100_000
@@ -39,7 +39,7 @@ export class Groups {
 
   group(name: string, place: SourceLocation): Group {
     const group = this.byName.get(name) ?? { name, place, parents: new Set(), variables: new Map() }
-    if (this.byName.set(name, group).size > MAX_GROUPS) throw pastLimit(place, 'there are more than 100,000 groups')
+    if (this.byName.set(name, group).size > MAX_GROUPS) throw tooLarge(place, 'there are more than 100,000 groups')
     return group
   }
 
@@ -81,7 +81,7 @@ export class Groups {
 
   #spend(steps: number, place: SourceLocation): void {
     this.#steps += steps
-    if (this.#steps > MAX_STEPS) throw pastLimit(place, 'hosts have more than 5,000,000 groups and settings in all')
+    if (this.#steps > MAX_STEPS) throw tooLarge(place, 'hosts have more than 5,000,000 groups and settings in all')
   }
 }
 
@@ -99,7 +99,7 @@ export function setOnHost(host: Host, variable: Variable): void {
 }
 
 export function refuseDeepGroups(depth: number, place: SourceLocation): void {
-  if (depth > MAX_DEPTH) throw pastLimit(place, 'groups are nested more than 50 deep', 'Flatten them.')
+  if (depth > MAX_DEPTH) throw tooLarge(place, 'groups are nested more than 50 deep', 'Flatten them.')
 }
 
 function depthOf(group: Group, below: readonly Group[] = []): number {

@@ -4,7 +4,7 @@ import { parseBastion, parseLine, parseUser } from '../../../../core/folder/conf
 import { quoted } from '../../../../lib/text.js'
 import { parseSanList } from '../../../../lib/x509/names.js'
 import { parseHost, parsePort, parseSwitch } from '../fields.js'
-import { at, type Fields, refusal, type SourceLocation, where } from '../model.js'
+import { atPlace, type Fields, refusal, type SourceLocation, where } from '../model.js'
 import { destinationOptionIn, jumpIn, MENTIONS_JUMP } from './jump.js'
 import { textOf, Unresolved } from './templates.js'
 import { type Scope, VARIABLE_NAMES, type Variable } from './variables.js'
@@ -83,7 +83,7 @@ export class Login {
     const text = variable && this.#text('bastion', variable)
     if (!variable || text === undefined) return undefined
     const jump = jumpIn(text)
-    if (jump) return at(variable.place, () => parseBastion(jump, 'the jump host'))
+    if (jump) return atPlace(variable.place, () => parseBastion(jump, 'the jump host'))
     if (jump === undefined) {
       const cause = `the proxy in ${variable.name} is more than one plain jump host`
       refuseDirectDial(variable.place, cause, this.context.defaults)
@@ -108,7 +108,7 @@ export class Login {
     for (const name of names) {
       const variable = this.variables.get(name)
       const text = variable && this.#text(field, variable)
-      if (variable && text !== undefined) return at(variable.place, () => check(text, name))
+      if (variable && text !== undefined) return atPlace(variable.place, () => check(text, name))
     }
     return undefined
   }

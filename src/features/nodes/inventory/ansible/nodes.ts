@@ -2,8 +2,8 @@ import { join } from 'node:path'
 import { parseTarget } from '../../../../core/folder/config/values.js'
 import { listed, printable, quoted, shorten } from '../../../../lib/text.js'
 import { normalizeName, parseName } from '../../../../lib/x509/names.js'
-import { NodeSet } from '../merge.js'
-import { at, type Fields, type Inventory } from '../model.js'
+import { atPlace, type Fields, type Inventory } from '../model.js'
+import { NodeSet } from '../node-set.js'
 import type { Group, Groups, Host } from './groups.js'
 import { Login, refuseDirectDial } from './login.js'
 import { type InferredRole, knownGroup, standingsOf } from './roles.js'
@@ -55,7 +55,7 @@ export function ansibleNodes(groups: Groups, { dir, defaults = {} }: AnsibleOpti
     const why =
       namesNodes && entry.standing === 'unplaced' ? outsideCluster(entry) : whyNotANode(entry, entries.length === 1)
     if (why) passedOver.push({ name: normalizeName(typed) ?? printable(shorten(typed)), ...why })
-    else found.add({ name: at(place, () => parseName(typed, 'host')), place, fields: fieldsOf(entry, bastionOf) })
+    else found.add({ name: atPlace(place, () => parseName(typed, 'host')), place, fields: fieldsOf(entry, bastionOf) })
   }
 
   if (!standings.includes('control-plane') && entries.some(({ host }) => host.groups.size > 0))
@@ -116,7 +116,7 @@ function sharedBastion(entries: readonly InventoryHost[], defaults: Fields): (ho
     }
   }
   const { name, place } = bastion.host
-  const { target = at(place, () => parseTarget(name, 'host')), user, port } = bastion.login.address
+  const { target = atPlace(place, () => parseTarget(name, 'host')), user, port } = bastion.login.address
   return () => (user ? `${user}@` : '') + (target.includes(':') ? `[${target}]` : target) + (port ? `:${port}` : '')
 }
 

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, statSync } from 'node:fs'
 import { extname, join } from 'node:path'
 import { InputError, messageOf } from '../../../../lib/errors.js'
 import { decodeText, printable } from '../../../../lib/text.js'
-import { pastLimit, refusal } from '../model.js'
+import { refusal, tooLarge } from '../model.js'
 import { MAX_YAML_LENGTH, parseYaml } from '../yaml.js'
 import { layered, type Scope, type Variables, variablesIn } from './variables.js'
 
@@ -36,14 +36,14 @@ export class VarsFolder {
       const stats = statSync(path)
       if (stats.isDirectory()) {
         if (depth > 0 && extname(path) !== '') return []
-        if (depth > MAX_DEPTH) throw pastLimit({ file }, 'folders are nested too deeply', 'Look for a looping link.')
+        if (depth > MAX_DEPTH) throw tooLarge({ file }, 'folders are nested too deeply', 'Look for a looping link.')
         return readdirSync(path)
           .filter((name) => !/^\.|~$/.test(name) && EXTENSIONS.includes(extname(name)))
           .sort()
           .flatMap((name) => this.#load(join(path, name), depth + 1))
       }
       if (!stats.isFile()) return []
-      if (stats.size > MAX_YAML_LENGTH) throw pastLimit({ file }, 'it exceeds the limit of 8 MiB', 'Split it.')
+      if (stats.size > MAX_YAML_LENGTH) throw tooLarge({ file }, 'it exceeds the limit of 8 MiB', 'Split it.')
       const text = decodeText(readFileSync(path))
       if (text.startsWith('$ANSIBLE_VAULT;')) this.encrypted.push(file)
       return [fileScope(text, file)]

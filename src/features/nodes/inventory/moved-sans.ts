@@ -13,7 +13,7 @@ const isHeldBy = ({ name, target, extraSans }: NodeSpec, san: string): boolean =
   san === name || san === target || extraSans.includes(san)
 
 /** The extra SANs that each recorded node gives up. One that several nodes have is shared on purpose, and stays. */
-export function findMovedNames(recorded: readonly NodeSpec[], source: readonly ListedNode[]): Map<string, string[]> {
+export function findMovedSans(recorded: readonly NodeSpec[], source: readonly ListedNode[]): Map<string, string[]> {
   const holders = new Map<string, NodeSpec | undefined>()
   for (const node of recorded) for (const san of node.extraSans) holders.set(san, holders.has(san) ? undefined : node)
   const known = new Map(recorded.map((node) => [node.name, node]))
