@@ -7,7 +7,7 @@ import { runReport } from '../../src/core/cli/results.js'
 import { connectionFlags, renewFlags, renewOptions, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import type { Context } from '../../src/core/context/context.js'
-import { bootstrap, givenFields, nodeFlags, waitAsFlagged, waitFlags } from '../../src/features/nodes/index.js'
+import { bootstrap, givenFields, nodeFlags, waitFlags, waitWithFlags } from '../../src/features/nodes/index.js'
 import { checkHostFlag, parseCheckHost } from '../../src/features/proxy/index.js'
 import { AnswerCache } from '../../src/lib/transport/answer-cache.js'
 import { parseName } from '../../src/lib/x509/names.js'
@@ -16,8 +16,8 @@ export default class NodeBootstrap extends CertletCommand {
   static override aliases = ['node:join']
   static override summary = 'Record a node, and give its kubelet a certificate from the CA.'
   static override description =
-    'Gathers the names of the node, makes a key there, installs the certificate, restarts the kubelet and proves ' +
-    'what it serves. The flags are remembered. On a node that is fine already, it changes nothing.'
+    'Finds the names of the node, makes a key there, installs the certificate, restarts the kubelet and checks ' +
+    "that it serves that certificate. The node's flags are recorded. A node that is up to date is left alone."
   static override examples = [
     '<%= config.bin %> node bootstrap worker-1 --target 192.0.2.11 --user ops',
     '<%= config.bin %> node bootstrap cp-1 --role control-plane --extra-sans cp-1.example.com,203.0.113.7',
@@ -34,9 +34,15 @@ export default class NodeBootstrap extends CertletCommand {
     ...connectionFlags,
     ...kubeFlags,
     settle: settleFlag,
-    replace: Flags.boolean({ summary: 'Accept another machine under this name, and pin it anew.' }),
-    'with-proxy': Flags.boolean({ summary: "Give the node this folder's proxy too, as proxy apply does." }),
-    'check-host': { ...checkHostFlag, dependsOn: ['with-proxy'] },
+    replace: Flags.boolean({
+      summary: 'Accept another machine under this name, and pin its identity.',
+      helpGroup: 'ADVANCED',
+    }),
+    'with-proxy': Flags.boolean({
+      summary: "Give the node this folder's proxy too, as proxy apply does.",
+      helpGroup: 'PROXY',
+    }),
+    'check-host': { ...checkHostFlag, dependsOn: ['with-proxy'], helpGroup: 'PROXY' },
     wait: Flags.boolean({ summary: "First wait for the machine's own set-up, as node wait does.", helpGroup: 'WAIT' }),
     sentinel: { ...waitFlags.sentinel, dependsOn: ['wait'] },
     'wait-timeout': { ...waitFlags['wait-timeout'], dependsOn: ['wait'] },
@@ -55,7 +61,7 @@ export default class NodeBootstrap extends CertletCommand {
     }
     const { name, given, replace } = options
     const answers = new AnswerCache()
-    if (flags.wait) await waitAsFlagged(flags, { name, given, check: undefined, anyMachine: replace }, answers)
+    if (flags.wait) await waitWithFlags(flags, { name, given, check: undefined, anyMachine: replace }, answers)
     const work = (context: Context) => {
       const advice = sshProxyNotice(flags, context.folder.settings.sshProxy)
       if (advice) context.progress.warn(advice)

@@ -14,7 +14,6 @@ import {
   importReport,
   loginFlags,
   readInventory,
-  takeBackAfterImport,
 } from '../../src/features/nodes/index.js'
 import { InputError } from '../../src/lib/errors.js'
 
@@ -22,9 +21,8 @@ export default class NodeImport extends CertletCommand {
   static override summary = 'Record many nodes from an inventory or from the cluster.'
   static override description =
     'Reads Ansible INI and YAML, ansible-inventory --list, kubectl get nodes -o json or yaml, CSV, and a plain list ' +
-    'of hosts. It reaches only nodes that it prunes or demotes, to take their secrets back. certs rotate then ' +
-    'serves the others. The login flags are defaults, for what neither ' +
-    'the source nor the recorded entry says.'
+    'of hosts. It logs in only to nodes that it prunes or demotes, to remove their secrets. Run certs rotate ' +
+    'afterwards. The login flags are defaults, for fields that neither the source nor the recorded entry gives.'
   static override examples = [
     '<%= config.bin %> node import inventory/prod/hosts.ini --dry-run',
     '<%= config.bin %> node import nodes.csv --user ops --bastion jump.example.com',
@@ -40,7 +38,7 @@ export default class NodeImport extends CertletCommand {
       exclusive: ['from-cluster'],
     }),
     'from-cluster': Flags.boolean({ summary: "Read the cluster's Nodes through a kubeconfig." }),
-    prune: Flags.boolean({ summary: 'Forget the recorded nodes that the source lacks.' }),
+    prune: Flags.boolean({ summary: 'Remove the recorded nodes that the source does not list.' }),
     ...loginFlags,
     ...kubeFlags,
     ...connectionFlags,
@@ -52,26 +50,23 @@ export default class NodeImport extends CertletCommand {
   protected async report(): Promise<Report> {
     const { args, flags } = await this.parse(NodeImport)
     if ((args.file === undefined) === !flags['from-cluster']) {
-      const cause = args.file === undefined ? 'nothing says what to import' : 'there are two sources to import'
+      const cause = args.file === undefined ? 'no source to import is given' : 'two sources to import are given'
       throw new InputError('usage', cause, 'Give a file, - for standard input, or --from-cluster.')
     }
     if (args.file !== undefined && (flags.kubeconfig ?? flags.context) !== undefined)
       throw new InputError('usage', 'a file is imported without a kubeconfig', 'Leave out --kubeconfig and --context.')
     const defaults = givenFields(flags, flags.dir)
-    // Checked apart, so that a bad flag is not blamed on a line of the file.
-    checkNode({ name: 'node', target: 'node', role: 'worker', via: 'ssh', extraSans: [], ...defaults })
-    const options = { defaults, prune: flags.prune === true, caKeyFile: flags['ca-key-file'] }
+    // Checked separately, so that a bad flag is not blamed on a line of the file.
+    checkNode({ name: 'node', ...defaults })
+    const waits = { settleMs: settleOf(flags.settle), readyTimeoutMs: 0 }
+    const options = { defaults, prune: flags.prune === true, caKeyFile: flags['ca-key-file'], ...waits }
     const source =
       args.file === undefined ? undefined : await readInventory(args.file, { format: flags.format, defaults })
-    const takeBackOptions = { ...options, settleMs: settleOf(flags.settle), readyTimeoutMs: 0 }
     const kube = { kubeconfig: flags.kubeconfig, context: flags.context }
-    const work = async (context: Context): Promise<Report> => {
-      const report = await (source
+    const work = (context: Context) =>
+      source
         ? importFile(context, source, options)
-        : importCluster(context, { ...kube, timeoutMs: context.timeoutMs }, options))
-      const taken = await takeBackAfterImport(context, report, takeBackOptions)
-      return importReport(report, taken, defaults, flags['dry-run'] === true)
-    }
-    return withContext(flags, work, { askCluster: false })
+        : importCluster(context, { ...kube, timeoutMs: context.timeoutMs }, options)
+    return importReport(await withContext(flags, work, { askCluster: false }), defaults, flags['dry-run'] === true)
   }
 }

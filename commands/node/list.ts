@@ -3,7 +3,7 @@ import { ClusterFolder } from '../../src/core/folder/folder.js'
 import { nodeJson, nodeTable } from '../../src/features/nodes/index.js'
 
 export default class NodeList extends CertletCommand {
-  static override summary = 'List the recorded nodes, without reaching them.'
+  static override summary = 'List the recorded nodes, without connecting to them.'
   static override examples = ['<%= config.bin %> node list', '<%= config.bin %> node list --json']
 
   protected async report(): Promise<Report> {

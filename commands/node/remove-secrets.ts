@@ -8,9 +8,9 @@ import { givenFields, loginFlags, nodeFlags, removeSecrets } from '../../src/fea
 import { InputError } from '../../src/lib/errors.js'
 
 export default class NodeRemoveSecrets extends CertletCommand {
-  static override summary = "Take the CA key and the proxy's password back from machines that were left with them."
+  static override summary = "Remove the CA key and the proxy's password from machines that should no longer have them."
   static override description =
-    'A machine that did not answer when it was removed, pruned or demoted stays on record, and doctor reports it. ' +
+    'A machine that did not answer when it was removed, pruned or demoted may still hold them, and doctor reports it. ' +
     'This tries again, on the named machines or on all of them.'
   static override examples = [
     '<%= config.bin %> node remove-secrets',
@@ -20,7 +20,9 @@ export default class NodeRemoveSecrets extends CertletCommand {
   static override strict = false
   static override args = { name: Args.string({ ignoreStdin: true, description: 'Machines that doctor names.' }) }
   static override flags = {
-    wiped: Flags.boolean({ summary: 'Reach no machine: its disk is wiped, or the secret has been replaced.' }),
+    wiped: Flags.boolean({
+      summary: "Do not log in; record that the machine's disk is wiped, or that the secret has been replaced.",
+    }),
     target: nodeFlags.target,
     ...loginFlags,
     'pki-dir': nodeFlags['pki-dir'],
@@ -48,6 +50,6 @@ export default class NodeRemoveSecrets extends CertletCommand {
     }
     const done = await withContext(flags, (context) => removeSecrets(context, options), { askCluster: false })
     const report = runReport(done, flags['dry-run'] === true)
-    return done.nodes.length > 0 ? report : { ...report, text: 'No machine is on record with a secret.' }
+    return done.nodes.length > 0 ? report : { ...report, text: 'No machine has leftover secrets.' }
   }
 }

@@ -1,13 +1,13 @@
 import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { connectionFlags } from '../../src/core/cli/run-flags.js'
-import { CHECKS, givenFields, loginFlags, nodeFlags, waitAsFlagged, waitFlags } from '../../src/features/nodes/index.js'
+import { CHECKS, givenFields, loginFlags, nodeFlags, waitFlags, waitWithFlags } from '../../src/features/nodes/index.js'
 import { parseName } from '../../src/lib/x509/names.js'
 
 export default class NodeWait extends CertletCommand {
   static override summary = "Wait until a machine's own set-up has finished."
   static override description =
-    'Looks for the file that Cluster API writes after a successful join, or for another. The node need not be ' +
+    'Waits for the file that Cluster API writes after a successful join, or for another file. The node need not be ' +
     'recorded, or up yet. Nothing is written, on the node or here.'
   static override examples = [
     '<%= config.bin %> node wait worker-1 --target 192.0.2.11 --user ops',
@@ -19,7 +19,7 @@ export default class NodeWait extends CertletCommand {
   }
   static override flags = {
     check: Flags.option({ options: CHECKS })({
-      summary: 'How to look; by default as the node is reached. With none, nothing is waited for.',
+      summary: 'How to check; none does not wait. Default: the way the node is reached.',
       helpGroup: 'WAIT',
     }),
     ...waitFlags,
@@ -30,7 +30,7 @@ export default class NodeWait extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { args, flags } = await this.parse(NodeWait)
-    const { name, check, sentinel, waitedMs } = await waitAsFlagged(flags, {
+    const { name, check, sentinel, waitedMs } = await waitWithFlags(flags, {
       name: parseName(args.name, 'the node name'),
       given: givenFields(flags, flags.dir),
       check: flags.check,

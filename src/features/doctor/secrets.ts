@@ -24,8 +24,8 @@ const WHY: Record<LeftoverSecrets['why'], string> = {
 
 /** Reads the folder alone. */
 export function checkSecrets(audit: Audit, folder: ClusterFolder): void {
-  for (const stray of findLeftoverSecrets(folder))
-    audit.report(LEFT, stray.node.name, `${describeSecrets(stray)}; ${WHY[stray.why]}`)
+  for (const { holder, why } of findLeftoverSecrets(folder))
+    audit.report(LEFT, holder.node.name, `${describeSecrets(holder)}; ${WHY[why]}`)
   for (const { path, status } of withGitStatus(secretFilesOf(folder).map((path) => ({ path })))) {
     if ((status === 'tracked' || status === 'untracked') && !holdsEncryptedKey(path))
       audit.report(IN_GIT, relative(folder.dir, path), status)

@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from 'node:util'
 import type { Context } from '../../core/context/context.js'
 import { refuseLossyRewrite } from '../../core/folder/config/config-file.js'
-import { checkNode } from '../../core/folder/config/schema.js'
+import { holdsSecrets, recordLeftSecrets } from '../../core/folder/left-secrets.js'
 import { hasLogin, managerOf, usesSigner, whyNoLogin } from '../../core/folder/managers.js'
-import type { NodeSpec } from '../../core/folder/model.js'
+import type { NodeSpec, NodeState } from '../../core/folder/model.js'
 import type { RenewOptions } from '../../core/node/restart-options.js'
 import { givenNames } from '../../core/node/san-policy.js'
 import type { RunReport } from '../../core/rollout/result.js'
@@ -11,40 +11,43 @@ import { ALONE, type Job, rollOut } from '../../core/rollout/roll-out.js'
 import { CertletError, InputError } from '../../lib/errors.js'
 import { revokeAgent } from '../enrollment/index.js'
 import { HandOver, lookInTurn, Renewal, turnToFiles } from '../kubelet-certs/index.js'
-import type { Upstream } from '../proxy/index.js'
-import { loadProxyBootstrap } from '../proxy/index.js'
+import { loadProxyBootstrap, type Upstream } from '../proxy/index.js'
 import { ensureInventoryConfigMap, refreshInventoryConfigMap } from '../signer/index.js'
-import { forgetReplacedMachine } from './secrets/forget.js'
+import { entryFor, recordNode } from './entries.js'
+import { cleanUpRemoved, leftoverNotice, NO_WAITS } from './secrets/cleanup.js'
+import { secretsOn, secretsToRemove } from './secrets/records.js'
 
-export interface BootstrapOptions extends RenewOptions {
+interface BootstrapOptions extends RenewOptions {
   name: string
-  /** What the flags said. The rest stays as recorded. */
+  /** The fields that flags gave. The others stay as recorded. */
   given: Partial<NodeSpec>
   /** Accept another machine under this name. */
   replace: boolean
   settleMs: number
-  /** Given, the node gets the folder's proxy too, after a check that asks the proxy for this. */
+  /** If set, the node gets the folder's proxy too, after a check that the proxy reaches this host. */
   proxyCheck?: Upstream | undefined
 }
 
-/** Adds to the work on a node. */
-type Along = (work: Job['work']) => Job['work']
+type RunOnNode = (work: Job['work']) => Promise<RunReport>
 
 export async function bootstrap(context: Context, options: BootstrapOptions): Promise<RunReport> {
-  const { name, given, proxyCheck: upstream } = options
-  const known = context.folder.find(name)
-  const spec = checkNode({ name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...known, ...given })
+  const { folder } = context
+  const { name, settleMs, proxyCheck: upstream } = options
+  const known = folder.find(name)
+  const spec = entryFor(folder, name, options.given)
   if (!hasLogin(spec)) throw notForBootstrap(spec, known)
-  if (!isDeepStrictEqual(spec, known)) refuseLossyRewrite(context.folder.dir)
+  if (!isDeepStrictEqual(spec, known)) refuseLossyRewrite(folder.dir)
   await context.connections.refuseSharedTargets([spec])
-  const proxy = upstream || context.folder.settings.proxy ? await loadProxyBootstrap() : undefined
-  const along: Along = proxy && upstream ? await proxy.withProxy(context, { ...options, upstream }) : (work) => work
-  const advise = await proxy?.prepareProxyAdvice(context, spec, upstream !== undefined)
-  const before = context.folder.state.get(name)
-  const report = await (usesSigner(spec) ? bootstrapForSigner : bootstrapWithPair)(context, spec, options, along)
-  if (before.pin !== undefined && before.pin !== context.folder.state.get(name).pin)
-    await forgetReplacedMachine(context, known ?? spec, before)
-  advise?.()
+  const proxy = upstream || folder.settings.proxy ? await loadProxyBootstrap() : undefined
+  const addProxy = upstream && (await proxy?.withProxy(context, { ...options, upstream }))
+  const adviseOnProxy = await proxy?.prepareProxyAdvice(context, spec, upstream !== undefined)
+  const run: RunOnNode = (work) =>
+    rollOut(context, spec, { ...ALONE, settleMs }, { work: addProxy?.(work) ?? work, anyMachine: options.replace })
+  const before = folder.state.get(name)
+  const report = await (usesSigner(spec) ? bootstrapForSigner : bootstrapWithPair)(context, spec, options, run)
+  if (before.pin !== undefined && before.pin !== folder.state.get(name).pin)
+    await cleanUpReplacedMachine(context, known ?? spec, before)
+  adviseOnProxy?.()
   return report
 }
 
@@ -52,17 +55,14 @@ async function bootstrapWithPair(
   context: Context,
   spec: NodeSpec,
   options: BootstrapOptions,
-  along: Along,
+  run: RunOnNode,
 ): Promise<RunReport> {
   const { name, given, replace } = options
   const known = context.folder.find(name)
   const sameNames = known?.target === spec.target && known.extraSans.every((san) => spec.extraSans.includes(san))
   const renewal = await Renewal.open(context, options, {
     onlyIfNeeded: sameNames && !replace ? { onUpgrade: false, leaveInstalled: !options.restart } : undefined,
-    async record() {
-      await recordNode(context, spec)
-      if (known && !hasLogin(known)) await revokeAgent(context.folder, name)
-    },
+    record: () => recordWithLogin(context, spec),
   })
   const work: Job['work'] = async (node, task) => {
     const facts = given.managedBy === 'certlet' ? await lookInTurn(context, node, task) : undefined
@@ -70,78 +70,74 @@ async function bootstrapWithPair(
       ? turnToFiles(renewal, node, task, facts, options)
       : renewal.renew(node, task)
   }
-  const serve = (): Promise<RunReport> => serveAlone(context, spec, options, along(work))
-  const report = await serve()
-
-  const { progress, dryRun } = context
-  if (dryRun) return report
-  if (!context.folder.find(name))
-    progress.warn(`${name} was not recorded; run node bootstrap again once that is mended`)
+  const report = await run(work)
+  if (context.dryRun) return report
+  const isRecorded = context.folder.find(name) !== undefined
+  if (!isRecorded) context.progress.warn(`${name} was not recorded; fix the error and run node bootstrap again`)
   await refreshInventoryConfigMap(context)
-  return !known && (await lostAClaim(context, spec)) ? serve() : report
+  return isRecorded && !known && (await sharesSanWithOtherNode(context, spec)) ? run(work) : report
 }
 
-/** It restarts nothing: a signer learns a node's names from its entry, so a running kubelet is recorded, then moved. */
+/** Restarts nothing. The signer learns a node's names from its entry, so a running kubelet is recorded before it moves. */
 async function bootstrapForSigner(
   context: Context,
   spec: NodeSpec,
   options: BootstrapOptions,
-  along: Along,
+  run: RunOnNode,
 ): Promise<RunReport> {
+  const { folder } = context
   const handOver = await HandOver.open(context, [spec], options)
-  const work: Job['work'] = async (node, task) => {
+  const report = await run(async (node, task) => {
     const facts = await lookInTurn(context, node, task)
     if (facts.listener && !facts.kubelet.serverTlsBootstrap) {
-      const first = context.folder.find(spec.name) ? 'Run' : 'Bootstrap it without --managed-by, then run'
+      const first = folder.find(spec.name) ? 'Run' : 'Bootstrap it without --managed-by, then run'
       const hint = `${first}: certlet node edit NAME --managed-by signer`
       throw new CertletError('not-asking', 'the kubelet is running with serverTLSBootstrap off', hint)
     }
     return handOver.finish(node, task, facts, async () => {
-      const known = context.folder.find(spec.name)
-      await recordNode(context, spec)
-      if (known && !hasLogin(known)) await revokeAgent(context.folder, spec.name)
-      if (options.replace) await context.folder.state.update(spec.name, { sans: undefined })
+      await recordWithLogin(context, spec)
+      if (options.replace) await folder.state.update(spec.name, { sans: undefined })
     })
-  }
-  const report = await serveAlone(context, spec, options, along(work))
-  await (context.cluster.api && context.folder.find(spec.name)
-    ? ensureInventoryConfigMap(context)
-    : refreshInventoryConfigMap(context))
+  })
+  await (context.cluster.api && folder.find(spec.name) ? ensureInventoryConfigMap : refreshInventoryConfigMap)(context)
   return report
 }
 
-function serveAlone(
-  context: Context,
-  spec: NodeSpec,
-  options: BootstrapOptions,
-  work: Job['work'],
-): Promise<RunReport> {
-  return rollOut(context, spec, { ...ALONE, settleMs: options.settleMs }, { work, anyMachine: options.replace })
+/** An agent that managed the node until now may no longer renew. */
+async function recordWithLogin(context: Context, spec: NodeSpec): Promise<void> {
+  const known = context.folder.find(spec.name)
+  await recordNode(context, spec)
+  if (known && !hasLogin(known)) await revokeAgent(context.folder, spec.name)
 }
 
 function notForBootstrap(spec: NodeSpec, known: NodeSpec | undefined): InputError {
   if (known && !hasLogin(known)) {
-    const hint = `To take it back from its ${managerOf(known)}, add --managed-by certlet.`
+    const hint = `To manage it with certlet in place of its ${managerOf(known)}, add --managed-by certlet.`
     return new InputError('not-managed', `${spec.name} cannot be bootstrapped: ${whyNoLogin(known)}`, hint)
   }
   const hint = `Leave out --managed-by. To hand a recorded node over: certlet node edit ${spec.name} --managed-by ${managerOf(spec)}`
   return new InputError('usage', 'node bootstrap is for nodes that certlet logs in to', hint)
 }
 
-/** First bootstraps that run at once cannot see each other's names until they are recorded. */
-async function lostAClaim(context: Context, spec: NodeSpec): Promise<boolean> {
-  if (!context.folder.find(spec.name)) return false
-  await context.sans.refresh()
-  const { address, sans = [] } = context.folder.state.get(spec.name)
+/** Two first bootstraps that run at once can both claim a name, since neither node is recorded yet. */
+async function sharesSanWithOtherNode({ folder, sans }: Context, spec: NodeSpec): Promise<boolean> {
+  await sans.refresh()
+  const { address, sans: issued = [] } = folder.state.get(spec.name)
   const given = givenNames(spec, [address])
-  return sans.some((name) => !given.includes(name) && context.sans.owners.otherThan(spec.name, name) !== undefined)
+  return issued.some((name) => !given.includes(name) && sans.owners.otherThan(spec.name, name) !== undefined)
 }
 
-/** Checked again under the folder's lock, since other runs may have recorded nodes meanwhile. */
-export function recordNode(context: Context, spec: NodeSpec): Promise<void> {
-  return context.folder.editNodes(async (nodes) => {
-    await context.connections.refuseSharedTargets([spec], nodes)
-    const known = nodes.some(({ name }) => name === spec.name)
-    return known ? nodes.map((node) => (node.name === spec.name ? spec : node)) : [...nodes, spec]
-  })
+/** Removes the secrets from the machine that had this name. `node` and `state` are from before its replacement. */
+async function cleanUpReplacedMachine(context: Context, node: NodeSpec, state: NodeState): Promise<void> {
+  const { folder } = context
+  // An import or an edit may have given the entry the new machine's target already.
+  const { target = node.target } = state
+  const holders = secretsOn(folder, [{ ...node, target }], () => state).filter(holdsSecrets)
+  await recordLeftSecrets(folder.dir, holders)
+  for (const { holder } of secretsToRemove(folder, holders).filter(({ holder }) => holdsSecrets(holder))) {
+    const notices = folder.nodes.some((each) => each.target === target && each.port === node.port)
+      ? [leftoverNotice(holder, 'a recorded node has its target')]
+      : (await cleanUpRemoved(context, [holder], { caKeyFile: undefined, ...NO_WAITS, named: true })).get(node.name)
+    for (const notice of notices ?? []) context.progress.warn(`the machine that was ${node.name} ${notice}`)
+  }
 }

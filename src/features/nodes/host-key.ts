@@ -5,7 +5,7 @@ import { printable, quoted } from '../../lib/text.js'
 
 const FLAG = '--host-key'
 const HINT = 'Give /etc/ssh/ssh_host_ed25519_key.pub of the node, or what ssh-keyscan prints for it.'
-/** The best first, each with the number of fields in its blob. */
+/** In order of preference, each with the number of fields in its blob. */
 const TYPES = new Map([
   ['ssh-ed25519', 2],
   ['ecdsa-sha2-nistp256', 3],
@@ -28,13 +28,13 @@ export function readHostKey(fileOrText: string): string {
     .map((line) => line.trim())
     .filter((line) => line !== '' && !line.startsWith('#'))
   const listed = lines.map(fieldsOf).filter(({ type }) => TYPES.has(type))
-  const keys = [...new Set(listed.map(({ type, blob }) => wholeKey(type, blob)))]
+  const keys = [...new Set(listed.map(({ type, blob }) => completeKey(type, blob)))]
   // Each line of ssh-keyscan -H has a salt of its own, so hashed names cannot be compared.
   const hosts = new Set(listed.map(({ host }) => (host?.startsWith('|') ? '|' : host)))
   if (hosts.size > 1 || keys.length > new Set(listed.map(({ type }) => type)).size)
     throw refusal('holds the keys of several machines', "Give only this node's.")
   const [best] = [...TYPES.keys()].flatMap((type) => keys.filter((key) => key.startsWith(`${type} `)))
-  if (best === undefined) throw refusal('holds no Ed25519, ECDSA or RSA public key in the form of OpenSSH')
+  if (best === undefined) throw refusal('holds no Ed25519, ECDSA or RSA public key in the OpenSSH format')
   return best
 }
 
@@ -45,8 +45,8 @@ function fieldsOf(line: string): { host: string | undefined; type: string; blob:
   return { host, type, blob }
 }
 
-/** A key that was cut short in copying would only fail much later, when the node tries to enroll. */
-function wholeKey(type: string, blob: string): string {
+/** A truncated key would otherwise fail only much later, when the node tries to enroll. */
+function completeKey(type: string, blob: string): string {
   const key = parseHostKey(`${type} ${blob}`, FLAG)
   const bytes = Buffer.from(blob, 'base64')
   let [end, fields] = [0, 0]

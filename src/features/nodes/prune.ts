@@ -1,3 +1,4 @@
+// The nodes that an import prunes or demotes, and their secrets.
 import type { Context } from '../../core/context/context.js'
 import { CONCURRENCY } from '../../core/context/node-connections.js'
 import { holdsSecrets, type SecretHolder } from '../../core/folder/left-secrets.js'
@@ -5,69 +6,52 @@ import type { NodeSpec } from '../../core/folder/model.js'
 import { inParallel } from '../../core/rollout/limits.js'
 import { refuseLosingLastKey } from '../kubelet-certs/index.js'
 import type { ImportPlan } from './inventory/plan.js'
-import { leftOnRecord, type TakeBackOptions, takeBackOrRecord, takeCaKeysBack } from './secrets/cleanup.js'
-import { describeSecrets, goneFrom, holdersOf, mayHoldMore, REMOVE_SECRETS, stillStray } from './secrets/records.js'
+import { type CleanupOptions, cleanUpRemoved, leftoverNotice, removeCaKeyFrom } from './secrets/cleanup.js'
+import { describeSecrets, secretsOn } from './secrets/records.js'
 
-export interface Parting {
-  pruned: NodeSpec[]
-  /** The pruned nodes that may hold a secret. They go on record before the folder forgets them. */
-  leaving: SecretHolder[]
-  /** The other pruned nodes that some checkout may have reached. */
-  reachedBefore: SecretHolder[]
-  /** Nodes that become workers, and hold the CA key. */
+export interface PruneOptions extends CleanupOptions {
+  prune: boolean
+}
+
+export interface Pruning {
+  pruned: SecretHolder[]
+  /** Nodes that hold the CA key, and become workers. */
   demoted: SecretHolder[]
 }
 
-/** Who leaves, or stops being a control plane. Refuses if the last known copy of the CA key would go with them. */
-export async function planParting(
-  context: Context,
-  plan: ImportPlan,
-  prune: boolean,
-  caKeyFile: string | undefined,
-): Promise<Parting> {
-  const holdsKey = ({ name }: NodeSpec): boolean => context.folder.state.get(name).holdsCaKey === true
-  const pruned = prune ? plan.absent : []
+/** Refuses if the last known copy of the CA key would be removed. */
+export async function planPruning(context: Context, plan: ImportPlan, options: PruneOptions): Promise<Pruning> {
+  const { folder } = context
+  const holdsKey = ({ name }: NodeSpec): boolean => folder.state.get(name).holdsCaKey === true
+  const pruned = options.prune ? plan.absent : []
   const demoted = plan.planned
-    .filter(({ node, before }) => before?.role === 'control-plane' && node.role === 'worker')
+    .filter(({ node, before }) => before?.role === 'control-plane' && node.role === 'worker' && holdsKey(node))
     .map(({ node }) => node)
-    .filter(holdsKey)
-  await refuseLosingLastKey(context, [...pruned.filter(holdsKey), ...demoted], caKeyFile)
-  const holders = holdersOf(context.folder, pruned)
+  await refuseLosingLastKey(context, [...pruned.filter(holdsKey), ...demoted], options.caKeyFile)
   return {
-    pruned,
-    leaving: holders.filter(holdsSecrets),
-    reachedBefore: holders.filter((holder) => !holdsSecrets(holder) && mayHoldMore(context.folder, holder)),
-    demoted: holdersOf(context.folder, demoted),
+    pruned: secretsOn(folder, pruned),
+    demoted: secretsOn(folder, demoted).map((holder) => ({ ...holder, proxyPassword: false })),
   }
 }
 
-/** After the import. Returns the nodes that it went to, and what to tell the operator. */
-export async function takeBackAfterImport(
+/** Runs after the import. Returns notices by name, for each node that had or might have had a secret. */
+export async function cleanUpAfterImport(
   context: Context,
-  { leaving, reachedBefore, demoted }: Parting,
-  options: TakeBackOptions,
-): Promise<{ reached: string[]; warnings: string[] }> {
+  { pruned, demoted }: Pruning,
+  options: CleanupOptions,
+): Promise<Map<string, string[]>> {
   if (context.dryRun) {
-    const plan = [...leaving, ...demoted.map((holder) => ({ ...holder, proxyPassword: false }))]
-    return { reached: [], warnings: plan.map((each) => `${each.node.name} would give up ${describeSecrets(each)}`) }
+    const holders = [...pruned, ...demoted].filter(holdsSecrets)
+    return new Map(holders.map((holder) => [holder.node.name, [`would give up ${describeSecrets(holder)}`]]))
   }
-  const gone = new Set(goneFrom(context.folder, [...leaving, ...reachedBefore]).map(({ node }) => node.name))
-  const takeBack = async (holder: SecretHolder): Promise<string[]> => {
-    // Without a pin, finding nothing would not show that the recorded copy is gone.
-    if (holder.pin === undefined && holdsSecrets(holder)) return [leftOnRecord(holder, 'it has no pin')]
-    if (!demoted.includes(holder))
-      return takeBackOrRecord(context, holder, { ...options, isGone: gone.has(holder.node.name) })
-    const { notices, error } = await takeCaKeysBack(context, holder, options.caKeyFile)
-    const retry = `Try again with: ${REMOVE_SECRETS} ${holder.node.name}`
-    return error ? [...notices, `still holds the CA key (${error.message}). ${retry}`] : notices
+  const demote = async (holder: SecretHolder): Promise<[string, string[]]> => {
+    const { name } = holder.node
+    // Without a pin another machine may answer, so finding no key would prove nothing.
+    if (holder.pin === undefined) return [name, [leftoverNotice(holder, 'its identity was never pinned')]]
+    const { notices, error } = await removeCaKeyFrom(context, holder, options.caKeyFile)
+    context.progress.finish(name)
+    return [name, error ? [...notices, leftoverNotice(holder, error.message)] : notices]
   }
-  // A node that was only renamed keeps what it has.
-  const searched = reachedBefore.filter(({ node }) => gone.has(node.name))
-  const holders = [...stillStray(context.folder, leaving), ...searched, ...demoted]
-  const said = await inParallel(holders, CONCURRENCY, async (holder) => {
-    const texts = await takeBack(holder)
-    context.progress.finish(holder.node.name)
-    return texts.map((text) => `${holder.node.name} ${text}`)
-  })
-  return { reached: holders.map(({ node }) => node.name), warnings: said.flat() }
+  const notices = await cleanUpRemoved(context, pruned, { ...options, named: false })
+  return new Map([...notices, ...(await inParallel(demoted, CONCURRENCY, demote))])
 }

@@ -1,28 +1,28 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Context } from '../../core/context/context.js'
-import { checkNode } from '../../core/folder/config/schema.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import { formatDuration, SECOND } from '../../lib/duration.js'
 import { asCertletError, CertletError, InputError } from '../../lib/errors.js'
 import { VIAS, type Via } from '../../lib/transport/transport.js'
+import { entryFor } from './entries.js'
 
 export const CHECKS = ['ssh', 'guest-agent', 'none'] as const
 export type Check = (typeof CHECKS)[number] | 'local'
 
 export interface WaitOptions {
   name: string
-  /** What the flags said. The rest is as recorded, if the node is. */
+  /** The fields that flags gave. The others are as recorded, if the node is. */
   given: Partial<NodeSpec>
-  /** Left out, it follows from how the node is reached. */
+  /** By default, it follows from how the node is reached. */
   check: Check | undefined
   sentinel: string
   waitMs: number
-  /** Do not hold the pin against the machine. */
+  /** Skip the check of the machine's pinned identity. */
   anyMachine: boolean
 }
 
-export interface Waited {
+export interface WaitResult {
   name: string
   check: Check
   waitedMs: number
@@ -36,30 +36,29 @@ const CHECK_BY_VIA: Record<Via, Check> = {
   kubevirt: 'guest-agent',
 }
 
-/** What a machine that is still booting can cause. Any other failure, such as a wrong host key, ends the wait. */
-const NOT_YET = new Set(['unreachable', 'connection-lost', 'timeout', 'login-refused', 'no-shell'])
+/** A machine that is still booting can cause these. Any other failure, such as a wrong host key, ends the wait. */
+const BOOT_ERRORS = new Set(['unreachable', 'connection-lost', 'timeout', 'login-refused', 'no-shell'])
 
 const FIRST_PAUSE_MS = 200
 const LONGEST_PAUSE_MS = 5 * SECOND
 
-/** Returns once the sentinel is on the node. It only reads, there and here. */
-export async function waitForNode(context: Context, options: WaitOptions): Promise<Waited> {
+/** Returns once the sentinel file exists on the node. Writes nothing, there or here. */
+export async function waitForNode(context: Context, options: WaitOptions): Promise<WaitResult> {
   const { name, given } = options
-  const known = context.folder.find(name)
-  const spec = checkNode({ name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...known, ...given })
+  const spec = entryFor(context.folder, name, given)
   const check = chooseCheck(name, spec.via, options.check)
   if (check === 'none') return { name, check, waitedMs: 0 }
-  // Or the sentinel could be another node's.
+  // Otherwise the sentinel could be another node's.
   await context.connections.refuseSharedTargets([spec])
   const began = performance.now()
-  await watch(context, spec, options)
+  await poll(context, spec, options)
   context.progress.finish(name)
   return { name, check, waitedMs: Math.round(performance.now() - began) }
 }
 
 function chooseCheck(name: string, via: Via, asked: Check | undefined): Check {
-  const natural = CHECK_BY_VIA[via]
-  if (asked === undefined || asked === natural || asked === 'none') return asked ?? natural
+  const usual = CHECK_BY_VIA[via]
+  if (asked === undefined || asked === usual || asked === 'none') return asked ?? usual
   const fitting = VIAS.filter((other) => CHECK_BY_VIA[other] === asked)
   throw new InputError(
     'wrong-check',
@@ -68,31 +67,31 @@ function chooseCheck(name: string, via: Via, asked: Check | undefined): Check {
   )
 }
 
-async function watch(context: Context, spec: NodeSpec, { sentinel, waitMs, anyMachine }: WaitOptions): Promise<void> {
+async function poll(context: Context, spec: NodeSpec, { sentinel, waitMs, anyMachine }: WaitOptions): Promise<void> {
   const { progress } = context
   const deadline = performance.now() + waitMs
   const absent = new CertletError(
     'no-sentinel',
     `${sentinel} does not exist`,
-    'See on the node why its set-up has not ended (cloud-init status --long), or name another file with --sentinel.',
+    'Check on the node why its set-up has not finished (cloud-init status --long), or name another file with --sentinel.',
   )
-  const told = new Set<string>()
+  const reported = new Set<string>()
   let pauseMs = FIRST_PAUSE_MS
 
-  /** False once the time is up. The last look is taken at the deadline. */
+  /** False once the time is up. The last check is made at the deadline. */
   async function pause({ code, message }: CertletError): Promise<boolean> {
     const leftMs = deadline - performance.now()
     if (leftMs <= 0) return false
-    if (!told.has(code)) progress.warn(`${spec.name}: not yet: ${message}`)
-    told.add(code)
+    if (!reported.has(code)) progress.warn(`${spec.name}: not yet: ${message}`)
+    reported.add(code)
     progress.step(spec.name, `waiting for ${sentinel}, ${formatDuration(Math.max(leftMs, SECOND))} left`)
     await sleep(Math.min(pauseMs, leftMs))
     pauseMs = Math.min(pauseMs * 1.5, LONGEST_PAUSE_MS)
     return true
   }
 
-  // One login serves every look, as firewalls count connections. An agent's socket has one client, and is let go.
-  async function look(node: RemoteNode): Promise<CertletError | undefined> {
+  // One login serves all checks, as firewalls count connections. A guest agent takes one client, so it is released.
+  async function findSentinel(node: RemoteNode): Promise<CertletError | undefined> {
     do {
       if ((await node.run('look_for_sentinel', { sentinel })).has('found')) return undefined
     } while (spec.via !== 'qga' && (await pause(absent)))
@@ -100,15 +99,18 @@ async function watch(context: Context, spec: NodeSpec, { sentinel, waitMs, anyMa
   }
 
   for (;;) {
-    const cause = await context.connections.use(spec, look, { anyMachine, again: true }).catch(asCertletError)
+    const cause = await context.connections.use(spec, findSentinel, { anyMachine, again: true }).catch(asCertletError)
     if (cause === undefined) return
-    if (cause !== absent && !NOT_YET.has(cause.code)) throw naming(spec.name, cause)
+    if (cause !== absent && !BOOT_ERRORS.has(cause.code)) throw withNodeName(spec.name, cause)
     if (await pause(cause)) continue
     const message = `not ready${waitMs > 0 ? ` after ${formatDuration(waitMs)}` : ''}: ${cause.message}`
-    throw naming(spec.name, new CertletError('wait-timeout', message, `${cause.hint} To wait longer: --wait-timeout`))
+    throw withNodeName(
+      spec.name,
+      new CertletError('wait-timeout', message, `${cause.hint} To wait longer: --wait-timeout`),
+    )
   }
 }
 
-function naming(name: string, error: CertletError): CertletError {
+function withNodeName(name: string, error: CertletError): CertletError {
   return Object.assign(error, { message: `${name}: ${error.message}`, hint: error.hint.replace(/\bNAME\b/g, name) })
 }

@@ -46,14 +46,14 @@ export async function restoreBackup(options: BackupOptions & { dryRun: boolean }
   refuseTracked(secretFiles)
   if (!options.dryRun) {
     makeFolder(dir)
-    const restore = async (): Promise<Plan> => {
+    const restore = async (): Promise<void> => {
       const knewTokens = existsSync(join(dir, CREDENTIALS))
-      const done = await planRestore(dir, archive, force)
-      await unpack(dir, archive, done.restored)
+      plan = await planRestore(dir, archive, force)
+      await unpack(dir, archive, plan.restored)
       if (!knewTokens) notices.push(...(await revokeRestoredTokens(dir)))
-      return done
     }
-    plan = await withFolderLock(dir, () => preserveSecretRecords(dir, restore, (text) => notices.push(text)))
+    const secretNotices = await withFolderLock(dir, () => preserveSecretRecords(dir, restore))
+    notices.push(...secretNotices)
     // The folder's rules go by name, and a backup may hold a key under any.
     hideFromGit(
       dir,

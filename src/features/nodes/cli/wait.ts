@@ -5,7 +5,7 @@ import { DAY } from '../../../lib/duration.js'
 import { InputError } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
 import type { AnswerCache } from '../../../lib/transport/answer-cache.js'
-import { type Waited, type WaitOptions, waitForNode } from '../wait.js'
+import { type WaitOptions, type WaitResult, waitForNode } from '../wait.js'
 
 const SENTINEL = '/run/cluster-api/bootstrap-success.complete'
 const WAIT_TIMEOUT = '20m'
@@ -14,12 +14,12 @@ const MAX_PATH_BYTES = 1024
 /** Their defaults are applied later, so that `node bootstrap` can tell whether one was given without --wait. */
 export const waitFlags = {
   sentinel: Flags.string({
-    summary: `The file on the node to wait for; by default ${SENTINEL}.`,
+    summary: `The file on the node to wait for. Default: ${SENTINEL}.`,
     helpValue: 'PATH',
     helpGroup: 'WAIT',
   }),
   'wait-timeout': Flags.string({
-    summary: `How long to wait, by default ${WAIT_TIMEOUT}; 0 looks once.`,
+    summary: `How long to wait; 0 checks once. Default: ${WAIT_TIMEOUT}.`,
     helpValue: 'TIME',
     helpGroup: 'WAIT',
   }),
@@ -30,12 +30,12 @@ type WaitFlags = Parameters<typeof withContext>[0] & {
   'wait-timeout'?: string | undefined
 }
 
-/** In a read-only run of its own: Ctrl-C ends it at once, and what follows sees the folder and the cluster afresh. */
-export async function waitAsFlagged(
+/** Uses its own read-only Context: Ctrl-C ends it at once, and a bootstrap after it reads the folder and cluster anew. */
+export async function waitWithFlags(
   flags: WaitFlags,
   node: Omit<WaitOptions, 'sentinel' | 'waitMs'>,
   answers?: AnswerCache,
-): Promise<Waited & { sentinel: string }> {
+): Promise<WaitResult & { sentinel: string }> {
   const sentinel = parseSentinel(flags.sentinel ?? SENTINEL)
   const waitMs = parseDurationFlag('wait-timeout', flags['wait-timeout'] ?? WAIT_TIMEOUT, { min: 0, max: DAY })
   const options = { ...node, sentinel, waitMs }

@@ -1,6 +1,7 @@
-// The one way in which a machine gives up its secrets.
-
+// Every command that removes secrets from a machine does so through this file.
 import type { Context } from '../../../core/context/context.js'
+import { CONCURRENCY } from '../../../core/context/node-connections.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
 import {
   holdsSecrets,
   isSameMachine,
@@ -9,106 +10,141 @@ import {
   type SecretHolder,
 } from '../../../core/folder/left-secrets.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { inParallel } from '../../../core/rollout/limits.js'
 import type { Waits } from '../../../core/rollout/node-task.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
+import { type SerialQueue, serialQueue } from '../../../lib/serial-queue.js'
 import { loadTakeBack } from '../../proxy/index.js'
 import { findCaKeys, removeCaKeys } from './ca-keys.js'
-import { describeSecrets, REMOVE_SECRETS, trustedKeyIds } from './records.js'
+import { describeSecrets, mayHoldUnrecorded, REMOVE_SECRETS, secretsToRemove, trustedKeyIds } from './records.js'
 
-export interface TakeBackOptions extends Waits {
+export interface CleanupOptions extends Waits {
   caKeyFile: string | undefined
-  /** For a machine whose pkiDir is a guess, where finding no key proves nothing. */
-  mustFindKey?: boolean
-  /** It is in the folder under no name, so it is searched for the proxy's password too. */
-  isGone?: boolean
 }
 
-export interface TakenBack {
-  /** The machine, with what it may still hold. */
-  left: SecretHolder
-  /** Why something is left. */
+export const NO_WAITS: Waits = { settleMs: 0, readyTimeoutMs: 0 }
+
+interface MachineOptions extends CleanupOptions {
+  /** Removing the proxy's password restarts the kubelet, so machines take turns. */
+  restarts: SerialQueue
+  /** Set if the machine's pkiDir is a guess, so that finding no key there proves nothing. */
+  mustFindKey?: boolean
+  /** Search for the proxy's password even if no record lists it. */
+  searchPassword?: boolean
+}
+
+export interface Cleanup {
+  /** The machine, with the secrets that it may still hold. */
+  remaining: SecretHolder
+  /** Set if any remain. */
   error: CertletError | undefined
-  /** Each reads on from the node's name. */
+  /** Sentences without their subject, which is the machine. */
   notices: string[]
 }
 
-/** Never throws. The machine is searched for CA keys whatever the record says: one that was set aside is on none. */
-export async function takeSecretsBack(
+/** Never throws. Searches for CA keys even if none is recorded, since no record lists backups of replaced keys. */
+export async function removeSecretsFrom(
   context: Context,
   holder: SecretHolder,
-  options: TakeBackOptions,
-): Promise<TakenBack> {
-  const left = { ...holder }
+  options: MachineOptions,
+): Promise<Cleanup> {
+  const { folder } = context
+  const remaining = { ...holder }
   const notices: string[] = []
   let error: CertletError | undefined
-  const noteError = (thrown: unknown): void => {
+  const keepFirstError = (thrown: unknown): void => {
     error ??= asCertletError(thrown)
   }
-  const takeKeys = async (node: RemoteNode): Promise<void> => {
+  const removeKeys = async (node: RemoteNode): Promise<void> => {
     const files = await findCaKeys(context, node)
-    if (files.length === 0 && left.caKeys.length > 0 && options.mustFindKey)
+    if (files.length === 0 && remaining.caKeys.length > 0 && options.mustFindKey)
       throw new CertletError('no-ca-key', `there is no CA key in ${node.settings.pkiDir}`, 'See --pki-dir.')
-    if (files.length > 0 && left.caKeys.length === 0) left.caKeys = trustedKeyIds(context.folder.dir)
+    if (files.length > 0 && remaining.caKeys.length === 0) remaining.caKeys = trustedKeyIds(folder.dir)
     notices.push(...(await removeCaKeys(context, node, files, options)))
-    left.caKeys = []
+    remaining.caKeys = []
   }
-  const takePassword = async (node: RemoteNode): Promise<void> => {
+  const removePassword = async (node: RemoteNode): Promise<void> => {
     const { holdsProxyPassword, takeProxyPasswordBack } = await loadTakeBack()
-    left.proxyPassword = await holdsProxyPassword(node)
-    if (!left.proxyPassword) return
-    const steps = await takeProxyPasswordBack(context, node, options)
-    if (steps.length > 0) notices.push('has lost its proxy settings, which held the password')
-    left.proxyPassword = false
+    remaining.proxyPassword = await holdsProxyPassword(node)
+    if (!remaining.proxyPassword) return
+    const steps = await options.restarts(() => takeProxyPasswordBack(context, node, options))
+    if (steps.length > 0) notices.push('no longer has its proxy settings, as they held the password')
+    remaining.proxyPassword = false
   }
   const work = async (node: RemoteNode): Promise<void> => {
-    if (holder.pin === undefined && !holdsSecrets(holder) && isRecorded(context, node)) return
-    await takeKeys(node).catch(noteError)
-    if (left.proxyPassword || (options.isGone && context.folder.settings.proxy?.credentials)) await takePassword(node)
+    // An entry that certlet never logged in to may be a second address of a node that stays.
+    const isOtherNode = () => folder.nodes.some(({ name }) => folder.state.get(name).pin === node.transport.identity)
+    if (holder.pin === undefined && !holdsSecrets(holder) && isOtherNode()) return
+    await removeKeys(node).catch(keepFirstError)
+    if (remaining.proxyPassword || options.searchPassword) await removePassword(node)
   }
-  if (context.interrupt.aborted) noteError(new CertletError('interrupted', 'the run was stopped', 'Run this again.'))
-  else await context.connections.use(holder.node, work, { state: holder, holdMs: options.settleMs }).catch(noteError)
-  return { left, notices, error: holdsSecrets(left) ? error : undefined }
+  if (context.interrupt.aborted) error = new CertletError('interrupted', 'the run was stopped', 'Run this again.')
+  else
+    await context.connections.use(holder.node, work, { state: holder, holdMs: options.settleMs }).catch(keepFirstError)
+  return { remaining, notices, error: holdsSecrets(remaining) ? error : undefined }
 }
 
-/** An entry that was never reached may be a second address of a node that stays. */
-function isRecorded({ folder }: Context, { transport }: RemoteNode): boolean {
-  return folder.nodes.some(({ name }) => folder.state.get(name).pin === transport.identity)
-}
-
-/** For a machine that is on record already: what stays there stays on record. Returns what to tell the operator. */
-export async function takeBackOrRecord(
-  context: Context,
-  holder: SecretHolder,
-  options: TakeBackOptions,
-): Promise<string[]> {
-  const { left, error, notices } = await takeSecretsBack(context, holder, options)
-  if (describeSecrets(left) !== describeSecrets(holder)) await recordLeftSecrets(context.folder.dir, [left])
-  return error ? [...notices, leftOnRecord(left, error.message)] : notices
-}
-
-export function leftOnRecord(holder: SecretHolder, why: string): string {
-  const command = `${REMOVE_SECRETS} ${holder.node.name}`
-  return `may still hold ${describeSecrets(holder)} (${why}). That stays on record: try again with ${command}, or add --wiped once its disk is gone`
-}
-
-/** For a node that stays in the folder, and keeps its proxy. */
-export async function takeCaKeysBack(
+/** For a node that stays in the folder, and so keeps its proxy settings. */
+export async function removeCaKeyFrom(
   context: Context,
   holder: SecretHolder,
   caKeyFile: string | undefined,
-): Promise<TakenBack> {
-  const noRestart = { caKeyFile, settleMs: 0, readyTimeoutMs: 0 }
-  const taken = await takeSecretsBack(context, { ...holder, proxyPassword: false }, noRestart)
-  if (!taken.error) await noteCaKeyGone(context, holder)
-  return taken
+): Promise<Cleanup> {
+  const options = { caKeyFile, ...NO_WAITS, restarts: serialQueue() }
+  const cleanup = await removeSecretsFrom(context, { ...holder, proxyPassword: false }, options)
+  if (!cleanup.error) await recordCaKeyRemoved(context.folder, holder)
+  return cleanup
 }
 
-export async function noteCaKeyGone({ folder }: Context, holder: SecretHolder): Promise<void> {
+export async function recordCaKeyRemoved(folder: ClusterFolder, holder: SecretHolder): Promise<void> {
   await folder.state.update(holder.node.name, { holdsCaKey: undefined })
-  // It is on record too if it left once before.
+  // An earlier removal of the same machine may have recorded the key too.
   const earlier = readLeftSecrets(folder.dir).filter((each) => isSameMachine(each, holder))
   await recordLeftSecrets(
     folder.dir,
     earlier.map((each) => ({ ...each, caKeys: [] })),
   )
+}
+
+/**
+ * For machines that have just left the folder, and whose secrets the caller has recorded: any that cannot be removed
+ * stay recorded. Returns notices by name, for each machine that had or might have had a secret.
+ *
+ * `named` is for machines that the operator named. Only those are tried without a pin, when another machine may answer.
+ */
+export async function cleanUpRemoved(
+  context: Context,
+  holders: readonly SecretHolder[],
+  options: CleanupOptions & { named: boolean },
+): Promise<Map<string, string[]>> {
+  const { folder } = context
+  const isSuspect = (holder: SecretHolder): boolean =>
+    mayHoldUnrecorded(folder, holder) || (options.named && holder.node.role === 'control-plane')
+  const machines = secretsToRemove(folder, holders).filter(
+    ({ holder, inFolder }) => holdsSecrets(holder) || (!inFolder && isSuspect(holder)),
+  )
+  const restarts = serialQueue()
+  const cleanUp = async (holder: SecretHolder, inFolder: boolean): Promise<string[]> => {
+    if (!options.named && holder.pin === undefined && holdsSecrets(holder))
+      return [leftoverNotice(holder, 'its identity was never pinned')]
+    const searchPassword = !inFolder && folder.settings.proxy?.credentials !== undefined
+    const { remaining, error, notices } = await removeSecretsFrom(context, holder, {
+      ...options,
+      restarts,
+      searchPassword,
+    })
+    if (describeSecrets(remaining) !== describeSecrets(holder)) await recordLeftSecrets(folder.dir, [remaining])
+    return error ? [...notices, leftoverNotice(remaining, error.message)] : notices
+  }
+  const notices = await inParallel(machines, CONCURRENCY, async ({ holder, inFolder }): Promise<[string, string[]]> => {
+    const texts = await cleanUp(holder, inFolder)
+    context.progress.finish(holder.node.name)
+    return [holder.node.name, texts]
+  })
+  return new Map(notices)
+}
+
+export function leftoverNotice(holder: SecretHolder, why: string): string {
+  const command = `${REMOVE_SECRETS} ${holder.node.name}`
+  return `may still hold ${describeSecrets(holder)} (${why}). Try again with ${command}, or add --wiped if its disk is wiped`
 }

@@ -1,6 +1,7 @@
-// Which machines may hold a secret that is no longer theirs. It reads the folder, and reaches no node.
+// What the cluster folder records about the secrets on each machine. Nothing here connects to a node.
 import { resolve } from 'node:path'
 import { readBundle } from '../../../core/folder/ca-store.js'
+import { CONFIG } from '../../../core/folder/config/config-file.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { repositoryOf } from '../../../core/folder/git.js'
 import {
@@ -16,8 +17,10 @@ import { keyIdOf, keyInfoOf } from '../../../lib/x509/public-key.js'
 
 export const REMOVE_SECRETS = 'certlet node remove-secrets'
 
-export interface LeftoverSecrets extends SecretHolder {
-  /** `deleted`: from certlet.yaml, by hand. `demoted`: a recorded node that is not to have the CA key. */
+/** A machine that may hold a secret which it should not have. */
+export interface LeftoverSecrets {
+  holder: SecretHolder
+  /** `deleted`: from certlet.yaml, by hand. `demoted`: a recorded node that should not have the CA key. */
   why: 'forgotten' | 'deleted' | 'demoted'
 }
 
@@ -29,74 +32,75 @@ export function describeSecrets({ caKeys, proxyPassword }: SecretHolder): string
   return [caKeys.length > 0 && 'the CA key', proxyPassword && "the proxy's password"].filter(Boolean).join(' and ')
 }
 
+export const withNoSecrets = (holder: SecretHolder): SecretHolder => ({ ...holder, caKeys: [], proxyPassword: false })
+
 export function mayKeepCaKey({ settings }: ClusterFolder, node: NodeSpec): boolean {
   return node.role === 'control-plane' && hasLogin(node) && settings.caKeyOnControlPlanes
 }
 
-/** What these nodes may hold, with what is on record from an earlier time that they left. */
-export function holdersOf(
+/** The secrets that these nodes may hold, including any left over from an earlier removal. */
+export function secretsOn(
   folder: ClusterFolder,
   nodes: readonly NodeSpec[],
-  memoryOf = (name: string): NodeState => folder.state.get(name),
+  stateOf = (name: string): NodeState => folder.state.get(name),
 ): SecretHolder[] {
   if (nodes.length === 0) return []
   const [trusted, recorded] = [trustedKeyIds(folder.dir), readLeftSecrets(folder.dir)]
   return nodes.map((node) => {
-    const { pin, address, holdsCaKey, hasProxy = false } = memoryOf(node.name)
-    // A control plane may have had the key before this folder was made anew.
+    const { pin, address, holdsCaKey, hasProxy = false } = stateOf(node.name)
+    // A control plane may have got the key before this folder was recreated.
     const hasKey = holdsCaKey || (pin !== undefined && mayKeepCaKey(folder, node))
     return mergeWithRecorded({ node, pin, address, caKeys: hasKey ? trusted : [], proxyPassword: hasProxy }, recorded)
   })
 }
 
-/** The key of a CA that is trusted no more is no secret, and a machine that is back in the folder may keep its own. */
-export function stillStray<T extends SecretHolder>(folder: ClusterFolder, holders: readonly T[]): T[] {
+/**
+ * Reduces each machine's secrets to those that must be removed. The key of a CA that is no longer trusted is harmless.
+ * A machine that is still in the folder, under any name, keeps what its entry calls for.
+ */
+export function secretsToRemove(
+  folder: ClusterFolder,
+  holders: readonly SecretHolder[],
+): { holder: SecretHolder; inFolder: boolean }[] {
   if (holders.length === 0) return []
-  const [trusted, present] = [trustedKeyIds(folder.dir), holdersOf(folder, folder.nodes)]
-  return holders.flatMap((holder) => {
-    const back = present.find((each) => isSameMachine(each, holder))
-    const mayKeep = back && mayKeepCaKey(folder, back.node)
-    const caKeys = mayKeep ? [] : holder.caKeys.filter((id) => trusted.includes(id))
-    const stray = { ...holder, caKeys, proxyPassword: holder.proxyPassword && !back }
-    return holdsSecrets(stray) ? stray : []
+  const [trusted, fleet] = [trustedKeyIds(folder.dir), secretsOn(folder, folder.nodes)]
+  return holders.map((holder) => {
+    const entry = fleet.find((each) => isSameMachine(each, holder))?.node
+    const caKeys = entry && mayKeepCaKey(folder, entry) ? [] : holder.caKeys.filter((id) => trusted.includes(id))
+    const inFolder = entry !== undefined
+    return { holder: { ...holder, caKeys, proxyPassword: holder.proxyPassword && !inFolder }, inFolder }
   })
 }
 
-/** Without the machines that are still in the folder, under any name. */
-export function goneFrom(folder: ClusterFolder, holders: readonly SecretHolder[]): SecretHolder[] {
-  const present = holders.length === 0 ? [] : holdersOf(folder, folder.nodes)
-  return holders.filter((holder) => !present.some((each) => isSameMachine(each, holder)))
+/** No record lists a backup of a replaced key. Nor does this clone know what another has sent, until it pulls. */
+export function mayHoldUnrecorded(folder: ClusterFolder, { node, pin }: SecretHolder): boolean {
+  if (pin !== undefined) return true
+  const getsSecrets = mayKeepCaKey(folder, node) || (hasLogin(node) && folder.settings.proxy?.credentials !== undefined)
+  return getsSecrets && repositoryOf(resolve(folder.dir, CONFIG)) !== undefined
 }
 
-/** A key that was set aside is on no record. Nor is what another clone handed out, until that is committed and pulled. */
-export function mayHoldMore(folder: ClusterFolder, { node, pin }: SecretHolder): boolean {
-  if (pin !== undefined) return true
-  const isEntitled = mayKeepCaKey(folder, node) || (hasLogin(node) && folder.settings.proxy?.credentials !== undefined)
-  return isEntitled && repositoryOf(resolve(folder.dir, 'certlet.yaml')) !== undefined
+/** Nodes that were given a secret, and whose entries were then deleted by hand. Their logins are unknown. */
+export function deletedByHand(folder: ClusterFolder): SecretHolder[] {
+  const entries = folder.state.names().flatMap((name): NodeSpec[] => {
+    const { holdsCaKey, hasProxy, target = name } = folder.state.get(name)
+    if (folder.find(name) || !(holdsCaKey || hasProxy)) return []
+    return [{ name, target, role: 'worker', via: 'ssh', extraSans: [] }]
+  })
+  return secretsOn(folder, entries)
 }
 
 export function findLeftoverSecrets(folder: ClusterFolder): LeftoverSecrets[] {
-  const { dir, nodes, state: memory } = folder
-  const having = (why: LeftoverSecrets['why'], holders: SecretHolder[]): LeftoverSecrets[] =>
-    holders.map((holder) => ({ ...holder, why }))
-  const unlisted = memory.names().filter((name) => !folder.find(name))
-  // Their logins went with their entries.
-  const entries = unlisted.map(
-    (name): NodeSpec => ({ name, target: memory.get(name).target ?? name, role: 'worker', via: 'ssh', extraSans: [] }),
-  )
-  const deleted = holdersOf(
-    folder,
-    entries.filter(({ name }) => memory.get(name).holdsCaKey || memory.get(name).hasProxy),
-  )
-  const demoted = holdersOf(
-    folder,
-    nodes.filter((node) => memory.get(node.name).holdsCaKey && !mayKeepCaKey(folder, node)),
-  )
-  const forgotten = readLeftSecrets(dir).filter(
+  const isDemoted = (node: NodeSpec) => folder.state.get(node.name).holdsCaKey && !mayKeepCaKey(folder, node)
+  const demoted = secretsOn(folder, folder.nodes.filter(isDemoted))
+  const deleted = deletedByHand(folder)
+  const forgotten = readLeftSecrets(folder.dir).filter(
     (each) => ![...deleted, ...demoted].some((other) => isSameMachine(each, other)),
   )
+  const removed = secretsToRemove(folder, [...forgotten, ...deleted]).map(
+    ({ holder }, index): LeftoverSecrets => ({ holder, why: index < forgotten.length ? 'forgotten' : 'deleted' }),
+  )
   return [
-    ...stillStray(folder, [...having('forgotten', forgotten), ...having('deleted', deleted)]),
-    ...having('demoted', demoted).map((stray) => ({ ...stray, proxyPassword: false })),
+    ...removed.filter(({ holder }) => holdsSecrets(holder)),
+    ...demoted.map((holder): LeftoverSecrets => ({ holder: { ...holder, proxyPassword: false }, why: 'demoted' })),
   ]
 }

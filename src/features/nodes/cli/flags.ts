@@ -3,46 +3,54 @@ import { homedir } from 'node:os'
 import { isAbsolute, join, relative, resolve } from 'node:path'
 import { Flags, type Interfaces } from '@oclif/core'
 import { parseCountFlag } from '../../../core/cli/flags.js'
-import { parseRole } from '../../../core/folder/config/values.js'
+import { parseRole } from '../../../core/folder/config/schema.js'
 import { MANAGERS, type NodeSpec } from '../../../core/folder/model.js'
 import { InputError } from '../../../lib/errors.js'
 import { quoted } from '../../../lib/text.js'
 import { VIAS } from '../../../lib/transport/transport.js'
 import { parseSanList } from '../../../lib/x509/names.js'
 
-const text = (summary: string, helpValue: string, char?: Interfaces.AlphabetLowercase) =>
-  Flags.string({ summary, helpValue, helpGroup: 'NODE', ...(char && { char }) })
+const common = (summary: string, helpValue: string, char?: Interfaces.AlphabetLowercase) =>
+  Flags.string({ summary, helpValue, ...(char && { char }) })
+const rare = (summary: string, helpValue: string) => Flags.string({ summary, helpValue, helpGroup: 'NODE' })
 
 export const loginFlags = {
-  user: text('The user to log in as. Any but root implies --sudo.', 'USER', 'u'),
-  port: text('The SSH port.', 'PORT', 'p'),
-  identity: text('A private key for the login.', 'FILE', 'i'),
+  user: common('The user to log in as. Any but root implies --sudo.', 'USER', 'u'),
+  port: common('The SSH port.', 'PORT', 'p'),
+  identity: common('A private key for the login.', 'FILE', 'i'),
   sudo: Flags.boolean({ char: 's', summary: 'Become root with sudo.', allowNo: true, helpGroup: 'NODE' }),
-  bastion: text('A jump host.', '[USER@]HOST[:PORT]'),
-  'bastion-user': text('The user on the jump host.', 'USER'),
-  'bastion-port': text("The jump host's SSH port.", 'PORT'),
-  via: Flags.option({ options: VIAS })({ summary: 'How to reach the node; ssh at first.', helpGroup: 'NODE' }),
+  bastion: rare('A jump host.', '[USER@]HOST[:PORT]'),
+  'bastion-user': rare('The user on the jump host.', 'USER'),
+  'bastion-port': rare("The jump host's SSH port.", 'PORT'),
+  via: Flags.option({ options: VIAS })({ summary: 'How to reach the node. Default: ssh.', helpGroup: 'NODE' }),
 }
 
 export const nodeFlags = {
-  target: text('The host to reach, NAME at first; for qga a socket, for kubevirt NAMESPACE/VMI.', 'HOST', 't'),
+  target: common('The host to connect to. Default: NAME. For qga a socket, for kubevirt NAMESPACE/VMI.', 'HOST', 't'),
   ...loginFlags,
-  role: text('worker, as at first, or control-plane, which gets the CA key.', 'ROLE'),
+  role: common('worker (the default), or control-plane, which gets the CA key.', 'ROLE'),
   'extra-sans': Flags.string({
-    summary: 'More names and addresses for the certificate, comma-separated or repeated. Replaces the remembered list.',
+    summary: 'More names and addresses for the certificate, comma-separated or repeated. Replaces the recorded list.',
     aliases: ['kubelet-api-extra-sans'],
     multiple: true,
     multipleNonGreedy: true,
     helpValue: 'NAMES',
-    helpGroup: 'NODE',
   }),
-  'kubelet-port': text("The kubelet's port, if not the cluster's.", 'PORT'),
-  'pki-dir': text("The kubelet's --cert-dir, if not the cluster's.", 'FOLDER'),
-  'restart-command': text("What restarts the kubelet, if not the cluster's command.", 'COMMAND'),
+  'kubelet-port': rare("The kubelet's port, if it differs from the cluster's setting.", 'PORT'),
+  'pki-dir': rare("The kubelet's --cert-dir, if it differs from the cluster's setting.", 'FOLDER'),
+  'restart-command': rare(
+    "The command that restarts the kubelet, if it differs from the cluster's setting.",
+    'COMMAND',
+  ),
   'managed-by': Flags.option({ options: MANAGERS })({
-    summary: 'Who replaces its certificate; certlet at first.',
+    summary: "Who renews the node's certificate. Default: certlet.",
     helpGroup: 'NODE',
   }),
+}
+
+/** For a command that needs a login only now and then: its help lists all of these flags under NODE. */
+export function inNodeGroup<T extends Record<string, object>>(flags: T): T {
+  return Object.fromEntries(Object.entries(flags).map(([name, flag]) => [name, { ...flag, helpGroup: 'NODE' }])) as T
 }
 
 /** The fields that the flags gave, and no others. */
@@ -72,7 +80,7 @@ export function givenFields(
   return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined))
 }
 
-/** Written so that it also holds in a colleague's clone: from the folder, or from the home. */
+/** Relative to the cluster folder or to ~ where possible, so that the path also works in a colleague's clone. */
 function portablePath(typed: string, dir: string): string {
   const path = resolve(typed.replace(/^~(?=\/)/, homedir()))
   if (!existsSync(path)) throw new InputError('no-identity', `there is no key at ${quoted(path)}`, 'Check --identity.')

@@ -1,0 +1,27 @@
+import type { Context } from '../../core/context/context.js'
+import { checkNode } from '../../core/folder/config/schema.js'
+import { revokeCredentialsOf } from '../../core/folder/credentials.js'
+import type { ClusterFolder } from '../../core/folder/folder.js'
+import type { NodeSpec } from '../../core/folder/model.js'
+
+/** A node's entry: the given fields, then the recorded ones, then the defaults. */
+export function entryFor(folder: ClusterFolder | undefined, name: string, given: Partial<NodeSpec>): NodeSpec {
+  return checkNode({ name, ...folder?.find(name), ...given })
+}
+
+/** Adds or replaces the entry. Its target is checked again under the lock, as other runs may have added nodes. */
+export function recordNode({ folder, connections }: Context, spec: NodeSpec): Promise<void> {
+  return folder.editNodes(async (nodes) => {
+    await connections.refuseSharedTargets([spec], nodes)
+    const known = nodes.some(({ name }) => name === spec.name)
+    return known ? nodes.map((node) => (node.name === spec.name ? spec : node)) : [...nodes, spec]
+  })
+}
+
+export async function forgetNodes({ folder }: Pick<Context, 'folder'>, names: readonly string[]): Promise<void> {
+  const gone = new Set(names)
+  // Revoke first: once the entry is gone, an interrupted removal cannot be run again.
+  await revokeCredentialsOf(folder.dir, names)
+  await folder.editNodes((nodes) => nodes.filter(({ name }) => !gone.has(name)))
+  await folder.state.forget(names)
+}
