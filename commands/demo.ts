@@ -1,5 +1,6 @@
 import { Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../src/core/cli/command.js'
+import { runDemo } from '../src/features/demo/index.js'
 import { CertletError } from '../src/lib/errors.js'
 
 export default class DemoCommand extends CertletCommand {
@@ -14,7 +15,6 @@ export default class DemoCommand extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(DemoCommand)
-    const { runDemo } = await import('../src/features/demo/index.js')
     return runDemo(flags, stopSignal())
   }
 }

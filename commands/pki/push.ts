@@ -4,8 +4,8 @@ import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags, signerClusterFlags } from '../../src/core/cli/kube-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
-import { describeSecret } from '../../src/core/managers/ca-secret.js'
 import { type Pushed, pushCa, summarizeCa } from '../../src/features/ca/index.js'
+import { describeSecret } from '../../src/features/signer/index.js'
 
 const WORDS: Record<Pushed['outcome'], [done: string, planned: string]> = {
   created: ['Wrote the CA and its key to', 'Would write the CA and its key to'],

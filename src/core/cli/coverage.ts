@@ -10,7 +10,7 @@ export function coverageLines({ unknownNodes = [], unseenNodes, clusterError }: 
     unknownNodes.length > 0 &&
       `The cluster also has ${listed(unknownNodes, 20)}. To record them: certlet node import --from-cluster`,
     unseenNodes.length > 0 &&
-      `Not checked: ${listed(unseenNodes, 20)}, which ask a signer and answer only the API server. ` +
+      `Not checked: ${listed(unseenNodes, 20)}, which use a signer and are reachable only from the API server. ` +
         'Open their port to this machine, or add --kubelet-proxy.',
     clusterError &&
       `Not checked: whether the cluster has other Nodes, as its API could not be asked. ${clusterError.hint}`,

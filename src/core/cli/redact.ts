@@ -17,8 +17,8 @@ export function redactSecrets(thrown: unknown, argv: readonly string[], env = pr
     ...Object.entries(env).flatMap(([name, value = '']) => (SECRET_VARIABLE.test(name) ? value : [])),
   ]
   const spellings = [
-    ...named.filter(({ length }) => length >= SHORTEST_VALUE).flatMap((value) => asShown(value, value)),
-    ...values.flatMap((value = '') => secretsIn(value).flatMap((secret) => asShown(value, secret))),
+    ...named.filter(({ length }) => length >= SHORTEST_VALUE).flatMap((value) => printedForms(value, value)),
+    ...values.flatMap((value = '') => secretsIn(value).flatMap((secret) => printedForms(value, secret))),
   ]
   const hide = (text: string): string => spellings.reduce((rest, secret) => rest.replaceAll(secret, '***'), text)
   const { code, message, hint, exitCode } = asCertletError(thrown)
@@ -29,7 +29,7 @@ export function redactSecrets(thrown: unknown, argv: readonly string[], env = pr
 const secretsIn = (value: string): string[] => [...LOGINS, TOKEN].flatMap((pattern) => pattern.exec(value)?.[1] ?? [])
 
 /** A long value is quoted without its end, which may cut the secret in two. */
-function asShown(value: string, secret: string): string[] {
+function printedForms(value: string, secret: string): string[] {
   const cut = shorten(value, 100).slice(value.indexOf(secret))
   const forms = cut.length > 1 && secret.startsWith(cut.slice(0, -1)) ? [secret, cut] : [secret]
   return forms.flatMap((text) => [text, text.toLowerCase()]).flatMap((text) => [text, printable(text)])

@@ -1,4 +1,4 @@
-// The flags that name a file with a secret in it. Every command passes through here, so none can forget git.
+// The flags that name a file with a secret in it. Every command passes through here, to keep those files out of git.
 import { existsSync } from 'node:fs'
 import { delimiter, join } from 'node:path'
 import type { Command } from '@oclif/core'
@@ -21,13 +21,13 @@ const SECRETS = {
   'metrics-token-file': 'the token',
   'tls-key': "the service's key",
 }
-/** One that git tracks may hold no secret, as a public key or a kubeconfig with a plugin does not. */
+/** Not refused when git tracks them, because a public key or a kubeconfig with a plugin holds no secret. */
 const LOGINS = ['identity', 'kubeconfig', 'infra-kubeconfig']
 const VARIABLES = ['KUBECONFIG', 'VAULT_CLIENT_KEY']
 
 const existing = (value: unknown): string[] => (typeof value === 'string' && existsSync(value) ? [value] : [])
 
-/** Besides those with --dry-run, which are all that change a node. */
+/** The commands that write, besides those that have --dry-run. */
 const WRITING = /^(pki:(init|import)|token:create|serve:)/
 
 /**
@@ -47,7 +47,7 @@ export function guardSecretFlags(command: Pick<Command.Class, 'id' | 'flags'>, g
       process.stderr.write(`! git may not ignore a secret: ${printable(messageOf(error))}\n`)
     }
   }
-  // A service's work has no end.
+  // A service does not finish, so its secrets are hidden now.
   if (command.id.startsWith('serve:')) hide()
   return hide
 }

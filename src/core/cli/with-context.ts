@@ -29,12 +29,12 @@ export async function withContext<T>(
   const progress = await ProgressDisplay.open(flags.verbose === true)
   const interrupt = new AbortController()
   const onSignal = (): void => {
-    // Leaving at once is safe too: a node finishes or undoes a commit by itself.
+    // Exiting at once is safe too: a node finishes or undoes its transaction by itself.
     if (dryRun || interrupt.signal.aborted) {
       progress.close()
       process.exit(INTERRUPTED)
     }
-    progress.warn('stopping: nodes in flight will finish first. Press Ctrl-C again to leave at once')
+    progress.warn('stopping: the nodes in progress will finish first. Press Ctrl-C again to exit at once')
     interrupt.abort()
   }
   for (const signal of SIGNALS) process.on(signal, onSignal)

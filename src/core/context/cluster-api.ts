@@ -37,11 +37,11 @@ export async function openClusterApiBriefly(folder: Folder, options: KubeOptions
   return open(readClusterRecord(folder.dir), options, Math.min(options.timeoutMs, FIRST_ANSWER_MS))
 }
 
-/** Whether the operator chose the cluster for this command, and not the shell. */
+/** True if a flag chose the cluster, and not KUBECONFIG or ~/.kube/config. */
 export const isNamed = ({ kubeconfig, context }: Omit<KubeOptions, 'timeoutMs'>): boolean =>
   kubeconfig !== undefined || context !== undefined
 
-/** Binds the folder to the cluster, so that another cluster's kubeconfig is refused from now on. */
+/** Pins the folder to the cluster, so that another cluster's kubeconfig is refused from now on. */
 export function pinCluster(folder: Folder, view: ClusterApi): Promise<void> {
   const { uid, apiEndpoint, serviceRanges } = view
   return withFolderLock(folder.dir, () => {
@@ -61,7 +61,7 @@ async function open(pinned: ClusterRecord | undefined, options: KubeOptions, bri
   const client = new KubeClient(await loadKubeconfig(options), options.timeoutMs)
   const brief = { timeoutMs: briefMs }
   const findRanges = async (): Promise<string[]> => {
-    // A colleague who may read more has recorded them, and certificates should not depend on who asks.
+    // The recorded ranges stand in for those that this login may not read, so that certificates do not depend on the user.
     const recorded = pinned?.serviceRanges ?? []
     const asked = ask.serviceCidrs(client, brief)
     const ranges = await (recorded.length > 0 ? asked.catch(() => []) : asked)

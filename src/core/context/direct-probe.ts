@@ -34,7 +34,7 @@ export class DirectKubeletProbe {
   }
 }
 
-/** In the message, as a failed look is shown without its hint. */
+/** The advice goes in the message, because callers show this error without its hint. */
 function withPortAdvice(error: unknown): never {
   if (codeOf(error) !== 'proxy-refused' || !(error instanceof CertletError)) throw error
   throw new CertletError(error.code, `${error.message}: see squid's SSL_ports, or tinyproxy's ConnectPort`, error.hint)

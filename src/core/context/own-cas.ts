@@ -12,7 +12,7 @@ export interface FolderCas extends OwnCas {
   reload(): void
 }
 
-/** The folder's CAs. Its past is read only when a node's CA files are judged. */
+/** The folder's CAs. Their history is read only when a node's CA files are checked. */
 export function ownCas(folder: ClusterFolder): FolderCas {
   let bundle = readBundle(folder.dir)
   let clusterCas: readonly Certificate[] | undefined
@@ -55,7 +55,7 @@ export function ownCas(folder: ClusterFolder): FolderCas {
     everHad,
     isBehind(onNode) {
       if (isAheadOf(onNode.history, checkout()) || onNode.bundle.some(isLaterRenewal)) return true
-      // An agent notes no stage, but a bundle shows that a rotation has been finished.
+      // An agent records no stage, but its bundle shows whether the rotation has finished.
       const { rotation } = history()
       if (!rotation || isAborting(rotation)) return false
       const [from, to] = [rotation.from.certificate, rotation.to.certificate]

@@ -1,4 +1,4 @@
-// Which cluster a folder's commands talk to. A shell's kubeconfig leads to whichever one was used last.
+// Which cluster a folder's commands talk to. The shell's kubeconfig may point at any cluster, so it is checked.
 
 import { asCertletError, CertletError, codeOf, InputError } from '../../lib/errors.js'
 import { kubeconfigPaths } from '../../lib/kube/locate.js'
@@ -49,7 +49,7 @@ export async function openOwnCluster(
   return proven
 }
 
-/** For jobs that must also work with no kubeconfig, or with the API dead. An error says why the API was of no use. */
+/** For jobs that must also work with no kubeconfig, or with the API dead. An error says why the API could not be used. */
 export async function openOwnClusterIfAny(
   prover: ClusterProver,
   options: KubeOptions,
@@ -78,12 +78,12 @@ async function prove(
   const subject = `context ${quoted(context)}`
   const cas = parseCertificates(tls.ca ?? '')
   let view: ClusterApi | undefined
-  let doubt = cas.length === 0 ? 'it names no CA' : 'the folder has no node that certlet logs in to'
+  let whyUnproven = cas.length === 0 ? 'it names no CA' : 'the folder has no node that certlet logs in to'
   for (const spec of cas.length === 0 ? [] : likeliestMembers(prover)) {
     const member = await prover.connections.use(spec, readMembership).catch(asCertletError)
     prover.progress.finish(spec.name)
-    if (member instanceof CertletError) doubt = `${spec.name}: ${member.message}`
-    else if (member.clusterCas.length === 0) doubt = `${spec.name} has not joined a cluster`
+    if (member instanceof CertletError) whyUnproven = `${spec.name}: ${member.message}`
+    else if (member.clusterCas.length === 0) whyUnproven = `${spec.name} has not joined a cluster`
     else if (!member.clusterCas.some((own) => cas.some(({ publicKey }) => matchesKey(own, publicKey)))) {
       view?.close()
       throw new InputError(
@@ -94,11 +94,15 @@ async function prove(
     } else {
       view ??= await open()
       if (hasNodeOf(view, spec, member)) return view
-      doubt = `${spec.name} is none of its Nodes`
+      whyUnproven = `${spec.name} is not one of its Nodes`
     }
   }
   view?.close()
-  throw new InputError('other-cluster', `nothing shows that ${subject} is this folder's cluster: ${doubt}`, NAME_IT)
+  throw new InputError(
+    'other-cluster',
+    `nothing shows that ${subject} is this folder's cluster: ${whyUnproven}`,
+    NAME_IT,
+  )
 }
 
 function likeliestMembers({ folder }: ClusterProver): NodeSpec[] {

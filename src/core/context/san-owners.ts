@@ -32,7 +32,7 @@ export class NameIndex {
   }
 }
 
-/** Who has which name: by the operator's word, or in a current certificate. */
+/** Which node has which name, in certlet.yaml or in a current certificate. */
 export class SanOwners {
   readonly #given = new NameIndex()
   readonly #held = new NameIndex()
@@ -41,7 +41,7 @@ export class SanOwners {
     for (const { name } of folder.nodes) this.reread(name)
   }
 
-  /** Takes one node's names from the folder again. */
+  /** Reads one node's names from the folder again. */
   reread(node: string): void {
     const spec = this.folder.find(node)
     const { sans = [] } = spec ? this.folder.state.get(node) : {}

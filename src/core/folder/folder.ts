@@ -10,6 +10,7 @@ import { CONFIG, type Config, parseConfig, readConfigText, writeConfigText } fro
 import { withNodes } from './config/node-list.js'
 import { checkNode } from './config/schema.js'
 import { type SettingEdit, withSettings } from './config/setting-edit.js'
+import { Enrollments } from './enrollments.js'
 import { Ledger } from './ledger.js'
 import { withFolderLock } from './lock/folder-lock.js'
 import type { NodeSettings, NodeSpec, Settings } from './model.js'
@@ -30,6 +31,7 @@ export class ClusterFolder {
   readonly state: NodeStateStore
   readonly ledger: Ledger
   private readonly atStart: ReadonlyMap<string, NodeSpec>
+  #enrollments: Enrollments | undefined
   private list: readonly NodeSpec[] = []
   private byName = new Map<string, NodeSpec>()
   /** Every node's target and extra SANs, built at first use. */
@@ -62,6 +64,12 @@ export class ClusterFolder {
     const { text } = readConfigText(path)
     if (text !== this.config.source.text) return new ClusterFolder(this.dir, parseConfig(path, text), this)
     return this.list === this.config.nodes ? this : new ClusterFolder(this.dir, this.config, this)
+  }
+
+  /** Read at first use. A long-running service keeps and refreshes its own. */
+  get enrollments(): Enrollments {
+    this.#enrollments ??= new Enrollments(this.dir, this.state)
+    return this.#enrollments
   }
 
   get settings(): Settings {

@@ -40,6 +40,7 @@ export class Ledger {
   private readonly log: AppendLog<LedgerEntry>
   private readonly liveReader: LogReader<LedgerEntry>
   private readonly firstByIssuer = new Map<string, LedgerEntry>()
+  private serials: Set<string> | undefined
   private archiving = false
   private failedAtBytes = 0
 
@@ -72,6 +73,12 @@ export class Ledger {
     }
     // The live file first, as another process may archive it meanwhile.
     return holds(this.log.path) || this.archives().some((path) => path >= oldest && holds(path))
+  }
+
+  /** For one command's many lookups: reads the ledger once, and misses what is recorded after that. */
+  hadSerial(serial: string): boolean {
+    this.serials ??= new Set(Array.from(this.readAll(), (entry) => entry.serial))
+    return this.serials.has(serial)
   }
 
   count(): number {

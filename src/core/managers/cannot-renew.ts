@@ -2,7 +2,7 @@ import { CertletError } from '../../lib/errors.js'
 import type { Context } from '../context/context.js'
 import { managerOf, usesSigner } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
-import { agentManager } from './agent.js'
+import { agentManager } from './certificate-manager.js'
 import { enrollmentStateOf } from './enrollment-state.js'
 
 export interface RenewalObstacle {
@@ -19,7 +19,7 @@ function underAlias(name: string, nodeName: string): RenewalObstacle {
   }
 }
 
-/** Why its agent or the signer will not renew a node, however sound its certificate is today. */
+/** Why its agent or the signer will not renew a node, even if its certificate is good today. */
 export function whyCannotRenew(
   context: Context,
   spec: NodeSpec,
@@ -29,11 +29,11 @@ export function whyCannotRenew(
   if (usesSigner(spec)) return nodeName && nodeName !== name ? underAlias(name, nodeName) : undefined
   const record = managerOf(spec) === 'agent' ? enrollmentStateOf(context, name) : undefined
   const remedy = record?.isRevoked ? agentManager.reenrollHint(record) : undefined
-  const detail = 'it cannot renew: the key on record was revoked, as by a removal, and its entry is from before that'
+  const detail = 'it cannot renew: its key was revoked, for example by node remove, and its entry is older than that'
   return remedy === undefined ? undefined : { detail, remedy }
 }
 
-/** Before a kubelet is made to ask the signer, which would deny it. `ownName` is what a running kubelet calls itself. */
+/** The signer would deny a node that is recorded under an alias. `ownName` is the running kubelet's node name. */
 export function refuseAlias(context: Context, name: string, ownName: string | undefined): void {
   const nodeName = context.cluster.node(name)?.name ?? ownName ?? name
   if (nodeName === name) return

@@ -7,7 +7,7 @@ import { MAY_INTERCEPT } from '../context/direct-probe.js'
 import { usesSigner } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
 
-/** Where a node's kubelet may be, the likeliest first. Its Node's address is the one that clients dial. */
+/** The addresses at which a node's kubelet may be, most likely first. Clients dial the Node's address. */
 function hostsOf(context: Context, spec: NodeSpec): string[] {
   const { name, target } = spec
   const own = isAddress(target) ? target : context.folder.lastAddressOf(spec)
@@ -18,24 +18,24 @@ function hostsOf(context: Context, spec: NodeSpec): string[] {
   return addresses.length > 0 ? addresses : [normalizeName(target) ?? name]
 }
 
-/** An intercepting proxy's certificate would pass for the node's: stale, near its end, or free of a leaving CA. */
+/** Otherwise an intercepting proxy's certificate would be judged as the node's. */
 export function refuseIntercepted(context: Context, [leaf]: readonly Certificate[]): void {
   if (!leaf || context.cas.bundle.some((ca) => leaf.isSignedBy(ca))) return
   throw new CertletError(
     'proxy-intercepts',
     `the certificate that came through the proxy is from ${quoted(leaf.issuer)}, none of this folder's CAs`,
-    "If that is the proxy's CA, have it pass the kubelets' port unopened. If not, the node needs a new certificate.",
+    "If that is the proxy's CA, turn off its TLS interception for the kubelets' port. If not, the node needs a new certificate.",
   )
 }
 
 function fromProxy(context: Context, spec: NodeSpec, chain: Chain): Chain {
   context.progress.warn(MAY_INTERCEPT)
-  // A kubelet that asks a signer may well have been served by the cluster's CA.
+  // A kubelet that uses the signer may have a certificate from the cluster's CA.
   if (!usesSigner(spec)) refuseIntercepted(context, chain)
   return chain
 }
 
-/** What the kubelet of a node without a login serves. The error's code is "port-closed" if every address refused. */
+/** The chain that a kubelet serves, with no login to its node. The error's code is "port-closed" if every address refused. */
 export async function fetchChainDirectly(context: Context, spec: NodeSpec): Promise<Chain> {
   const { kubeletPort } = context.folder.settingsOf(spec)
   const failures: { host: string; error: unknown }[] = []

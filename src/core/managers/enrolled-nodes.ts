@@ -7,17 +7,17 @@ import { type Expected, judgeChain } from '../node/health.js'
 import { summarise } from '../rollout/result.js'
 import { whyCannotRenew } from './cannot-renew.js'
 import type { CertificateManager } from './certificate-manager.js'
+import { neverHadCertificate } from './certificate-manager.js'
 import { fetchChainDirectly } from './direct-handshake.js'
 import { enrollmentStateOf } from './enrollment-state.js'
-import { neverHadCertificate } from './managers.js'
 import type { StatusResult } from './node-status.js'
 
-/** The node's interfaces cannot be seen from here, so only what the folder and its Node call for is expected. */
+/** Without a login the node's interfaces are unknown, so only the names from the folder and the Node are expected. */
 export function expectedFromOutside(context: Context, spec: NodeSpec): Expected {
   return context.sans.expectedOf(spec)
 }
 
-/** A name that the operator did not give may be the node's own. Nor do its cipher suites show, which may need RSA. */
+/** Accepts names that may be the node's own addresses, and an RSA key, which its cipher suites may need. */
 function expectedOfEnrolled(context: Context, spec: NodeSpec, leaf: Certificate, { enrollment }: NodeState): Expected {
   const expected = expectedFromOutside(context, spec)
   const { keyType, certificateLifetimeMs: lifetimeMs } = context.folder.settings
@@ -37,19 +37,19 @@ export async function checkEnrolledNode(
   manager: CertificateManager,
 ): Promise<StatusResult> {
   const state = enrollmentStateOf(context, spec.name)
-  const absence = manager.notEnrolled(state)
-  if (absence && neverHadCertificate(spec, state)) return absence
+  const notEnrolled = manager.notEnrolled(state)
+  if (notEnrolled && neverHadCertificate(spec, state)) return notEnrolled
   const chain = await fetchChainDirectly(context, spec).catch(asCertletError)
-  if (chain instanceof CertletError) return absence ?? handshakeFailure(context, spec, chain)
+  if (chain instanceof CertletError) return notEnrolled ?? handshakeFailure(context, spec, chain)
   const certificate = summarise(chain[0])
-  if (absence) return { ...absence, certificate }
+  if (notEnrolled) return { ...notEnrolled, certificate }
   const obstacle = whyCannotRenew(context, spec)
   if (obstacle) return { status: 'not-enrolled', ...obstacle, certificate }
   const detail = manager.whyStale(state, chain[0])
   if (detail !== undefined) return { status: 'stale', detail, certificate }
   const health = judgeChain(chain, expectedOfEnrolled(context, spec, chain[0], state))
-  const isCutOff = health.status === 'untrusted' && manager.lacksCa(state, context.cas.bundle[0])
-  return { ...health, certificate, remedy: manager.reenrollHint(state) ?? (isCutOff ? manager.newCaHint : undefined) }
+  const needsNewCa = health.status === 'untrusted' && manager.lacksCa(state, context.cas.bundle[0])
+  return { ...health, certificate, remedy: manager.reenrollHint(state) ?? (needsNewCa ? manager.newCaHint : undefined) }
 }
 
 export async function handshakeFailure(
@@ -62,7 +62,7 @@ export async function handshakeFailure(
   return { status: error.code === 'port-closed' ? 'not-serving' : 'unreachable', detail: error.message, error }
 }
 
-/** The API server shows no certificate, but it tells a kubelet that is down from a port that is closed to this machine. */
+/** The API server shows no certificate, but its answer tells a stopped kubelet from a firewall. */
 async function askApiServer(context: Context, name: string): Promise<string | undefined> {
   const node = context.cluster.node(name)
   if (!context.cluster.api || !node) return undefined

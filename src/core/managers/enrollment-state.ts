@@ -1,6 +1,4 @@
 import type { Context } from '../context/context.js'
-import { Enrollments } from '../folder/enrollments.js'
-import type { ClusterFolder } from '../folder/folder.js'
 import type { NodeState } from '../folder/model.js'
 
 export interface EnrollmentState extends NodeState {
@@ -8,12 +6,9 @@ export interface EnrollmentState extends NodeState {
   isRevoked?: boolean
 }
 
-const opened = new WeakMap<ClusterFolder, Enrollments>()
-
-/** A node as the enrollment service would see it, even if git or a restore has set the folder back. */
+/** A node's state as the enrollment service sees it, even after git or a restore has reverted the folder. */
 export function enrollmentStateOf({ folder, cas }: Pick<Context, 'folder' | 'cas'>, name: string): EnrollmentState {
-  const enrollments = opened.get(folder) ?? new Enrollments(folder.dir, folder.state)
-  opened.set(folder, enrollments)
-  const memory = { ...folder.state.get(name), ...enrollments.lost(name, cas.bundle)?.memory }
-  return { ...memory, isRevoked: enrollments.isRevoked(memory) }
+  const { enrollments } = folder
+  const state = { ...folder.state.get(name), ...enrollments.lost(name, cas.bundle)?.memory }
+  return { ...state, isRevoked: enrollments.isRevoked(state) }
 }

@@ -11,9 +11,9 @@ export interface NodeStatus extends Health {
   /** What the kubelet serves. */
   certificate?: CertificateSummary
   error?: CertletError
-  /** Set where its steward's usual remedy would fail. */
+  /** Set if the usual hint of its CertificateManager would not help. */
   remedy?: string | undefined
-  /** Stale on purpose. */
+  /** Stale because of --no-restart. */
   waiting?: boolean
 }
 

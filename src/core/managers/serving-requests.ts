@@ -1,4 +1,4 @@
-// What kubelets have asked Kubernetes for. It keeps a decided CSR for an hour, and a pending one for a day.
+// The kubelets' serving CSRs. Kubernetes keeps a decided CSR for an hour, and a pending one for a day.
 
 import type { KubeClient } from '../../lib/kube/client.js'
 import { CSRS } from '../../lib/kube/csr.js'
@@ -56,7 +56,7 @@ export function latestByNode(requests: readonly ServingRequest[]): Map<string, S
 export const whyDenied = ({ reason, message }: ServingRequest): string =>
   printable(message || shorten(reason ?? 'no reason is given'))
 
-/** Why a request has brought no certificate. Undefined if it has. */
+/** Undefined if the certificate was issued. */
 export function whyNotIssued(request: ServingRequest | undefined): string | undefined {
   if (!request || request.state === 'issued') return undefined
   const csr = `its CSR ${printable(shorten(request.name))}`

@@ -1,10 +1,11 @@
-// Looking at kubelets that ask a signer. Nothing here depends on a login.
+// Checks on kubelets that use the signer. None of them needs a login.
 
 import { asCertletError, CertletError } from '../../lib/errors.js'
 import type { KubeNode } from '../../lib/kube/nodes.js'
 import type { Certificate, Chain } from '../../lib/x509/certificate.js'
 import { nodeUser } from '../../lib/x509/subject.js'
 import type { Context } from '../context/context.js'
+import { usesSigner } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
 import type { Expected } from '../node/health.js'
 import { Probe, type ServedCertificate } from '../node/probe.js'
@@ -13,14 +14,13 @@ import { LOOPBACK_NAMES } from '../node/san-policy.js'
 import { fetchChainDirectly } from './direct-handshake.js'
 import { isByCertlet, listServingRequests } from './serving-requests.js'
 import { knowsOfSigner, leasesIn } from './signer-leases.js'
-import { trustedFor } from './trusted.js'
 
-/** Whether a kubelet asked for this certificate. What certlet installs has the loopback names; a self-signed one, no O. */
+/** True if it came from a kubelet's CSR: certlet's own have the loopback names, and a self-signed one has no O. */
 export function wasRequested({ subject, sans }: Certificate): boolean {
   return subject.includes('O=system:nodes') && !LOOPBACK_NAMES.every((name) => sans.includes(name))
 }
 
-/** For a kubelet that is not as its entry says, as after a move that was killed. No rotation mends that. */
+/** For a kubelet whose mode differs from its entry, as after an interrupted `node edit`. A rotation does not fix that. */
 export function modeMismatch(serverTlsBootstrap: 'on' | 'off'): { detail: string; remedy: string } {
   const effect = serverTlsBootstrap === 'on' ? 'it ignores kubelet.crt' : 'nothing renews its certificate'
   return {
@@ -29,11 +29,11 @@ export function modeMismatch(serverTlsBootstrap: 'on' | 'off'): { detail: string
   }
 }
 
-/** Directly, or else through its login. If neither works, the error is that of the direct way, or of the proxy. */
+/** By a direct handshake, or else through a login. If both fail, throws the error of the handshake or of the proxy. */
 export async function fetchSignerNodeChain(context: Context, spec: NodeSpec): Promise<Chain> {
-  const look = async (node: RemoteNode): Promise<ServedCertificate> => new Probe(node, await node.inspect()).look()
+  const handshake = async (node: RemoteNode): Promise<ServedCertificate> => new Probe(node, await node.inspect()).look()
   const logIn = async () =>
-    context.folder.find(spec.name) && (await context.connections.use(spec, look).catch(asCertletError))
+    context.folder.find(spec.name) && (await context.connections.use(spec, handshake).catch(asCertletError))
   // Where SSH needs a proxy, a direct dial would only run out its time.
   const first = (await context.connections.isProxied(spec)) ? await logIn() : undefined
   if (first && !(first instanceof CertletError)) return first.chain
@@ -54,10 +54,10 @@ export const hasNoCertificate = ({ message }: CertletError): boolean => /alert i
 
 /** Empty for a kubelet that has no certificate yet, and for a machine that was never reached and has not joined. */
 export function servedIfAny(context: Context, spec: NodeSpec): Promise<Certificate[]> {
-  const isToCome =
+  const isNotBuiltYet =
     context.cluster.api && !context.cluster.node(spec.name) && context.folder.state.get(spec.name).pin === undefined
   return fetchSignerNodeChain(context, spec).catch((error: unknown) =>
-    isToCome || hasNoCertificate(asCertletError(error)) ? [] : Promise.reject(error),
+    isNotBuiltYet || hasNoCertificate(asCertletError(error)) ? [] : Promise.reject(error),
   )
 }
 
@@ -98,7 +98,7 @@ async function hasSigner(context: Context): Promise<boolean | undefined> {
   return leases && requests ? false : undefined
 }
 
-/** Where a signer is in use, any Node that the folder lacks may be served by it. Each gets an entry, for a look only. */
+/** Where a signer is in use, any Node that the folder lacks may be served by it. Each gets a temporary entry, for checks only. */
 export async function unrecordedSignerNodes(context: Context, { evenInDoubt = false } = {}): Promise<NodeSpec[]> {
   const nodes = unrecordedNodes(context)
   if (nodes.length === 0 || !((await hasSigner(context)) ?? evenInDoubt)) return []
@@ -110,4 +110,13 @@ export async function unrecordedSignerNodes(context: Context, { evenInDoubt = fa
     extraSans: [],
     managedBy: 'signer',
   }))
+}
+
+/** For a node that certlet cannot log in to. */
+export const MANUAL_RENEWAL_HINT =
+  "on the node: delete kubelet-server-current.pem in the kubelet's pki folder, and restart the kubelet"
+
+/** The CAs that may have signed this node's certificate. After `trust apply --with-cluster-ca`, a signer's has one more. */
+export function trustedFor({ cas }: Context, spec: Pick<NodeSpec, 'managedBy'>): readonly Certificate[] {
+  return usesSigner(spec) ? [...cas.bundle, ...cas.clusterCas] : cas.bundle
 }

@@ -9,20 +9,14 @@ import {
   recordCaSecretLocation,
 } from '../../core/folder/ca-secret-locations.js'
 import { readSigningCa } from '../../core/folder/ca-store.js'
-import {
-  describeSecret,
-  heldCertificates,
-  holdsOwnCa,
-  secretPath,
-  withCa,
-  withSecretCluster,
-} from '../../core/managers/ca-secret.js'
+import { withSecretCluster } from '../../core/managers/signer-leases.js'
 import { InputError } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { ApiError } from '../../lib/kube/failures.js'
 import { parseKubeName } from '../../lib/kube/names.js'
 import type { Secret } from '../../lib/kube/secret.js'
 import { listed } from '../../lib/text.js'
+import { describeSecret, heldCertificates, holdsOwnCa, secretPath, withCa } from '../signer/index.js'
 
 export interface PushOptions {
   action: 'push' | 'delete' | 'forget'

@@ -1,5 +1,4 @@
-import { MANUAL_RENEWAL_HINT } from '../../core/managers/signer.js'
-import { wasRequested } from '../../core/managers/signer-nodes.js'
+import { MANUAL_RENEWAL_HINT, wasRequested } from '../../core/managers/signer-nodes.js'
 import { isExpiring, isPastRenewal } from '../../core/node/health.js'
 import { type CertificateSummary, summarise } from '../../core/rollout/result.js'
 import { day, plural } from '../../lib/text.js'

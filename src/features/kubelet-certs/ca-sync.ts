@@ -1,26 +1,26 @@
 import type { Context } from '../../core/context/context.js'
 import { checkCaKey, readSigningKey } from '../../core/folder/ca-store.js'
+import { folderBehind } from '../../core/folder/folder-behind.js'
 import { hasLogin } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { CaFiles, type DesiredCaFiles, ownerOfHeldKey } from '../../core/node/ca-files.js'
 import type { CaFacts } from '../../core/node/facts.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
-import { asCertletError, CertletError, codeOf, InputError } from '../../lib/errors.js'
+import { asCertletError, codeOf, InputError } from '../../lib/errors.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
 
-/** The role is the operator's word: nothing on a node can earn it the key. */
+/** Only the recorded role counts, so that a node cannot claim the key. */
 export function getsCaKey(context: Context, { role }: NodeSpec): boolean {
   return role === 'control-plane' && context.folder.settings.caKeyOnControlPlanes
 }
 
-/** The checkout that takes the key back notes that, so one that still counts the node as a holder has missed it. */
+/** The checkout that removes the key records that. One that still lists the node as a holder is outdated. */
 export function refuseResendingKey(context: Context, { spec, transport }: RemoteNode, { keyTakenBack }: CaFacts): void {
   const { holdsCaKey, pin } = context.folder.state.get(spec.name)
   if (!keyTakenBack || !holdsCaKey || pin !== transport.identity || !getsCaKey(context, spec)) return
-  throw new CertletError(
-    'folder-behind',
+  throw folderBehind(
     'another checkout has taken the CA key back from it, and this one would send it again',
-    'Bring this checkout up to date (git pull). If it is to have the key: certlet certs rotate NAME --force',
+    'If it is to have the key: certlet certs rotate NAME --force',
   )
 }
 
@@ -41,7 +41,7 @@ function lastCopyOn(context: Context, facts: CaFacts): Certificate | undefined {
   return held && !hasCopyOfKey(context, held) ? held : undefined
 }
 
-/** Whether the node should have the key, and the way to it would expose the key. */
+/** True if the node should have the key, but its transport would expose it. */
 function isKeyWithheld(context: Context, node: RemoteNode, keyPem: string | undefined): boolean {
   return keyPem !== undefined && getsCaKey(context, node.spec) && !node.transport.privateInput
 }
@@ -49,7 +49,7 @@ function isKeyWithheld(context: Context, node: RemoteNode, keyPem: string | unde
 export function planCaFiles(context: Context, node: RemoteNode, facts: CaFacts, keyPem: string | undefined): CaFiles {
   const withheld = isKeyWithheld(context, node, keyPem)
   const key = getsCaKey(context, node.spec) && !withheld ? keyPem : undefined
-  // A key that came by a safer way stays.
+  // A key that came over a safer transport stays.
   const desired = { cas: context.cas, controlPlane: node.spec.role === 'control-plane', key, keepKey: withheld }
   const files =
     key === undefined && lastCopyOn(context, facts) ? keepingLastCopy(facts, desired) : new CaFiles(facts, desired)
@@ -72,7 +72,7 @@ function keepingLastCopy(facts: CaFacts, desired: DesiredCaFiles): CaFiles {
   return files
 }
 
-/** Brings a node's CA files to what its role calls for. Where they are so already, it runs no command. Returns warnings. */
+/** Gives a node the CA files for its role, with no command if it has them. Returns warnings. */
 export async function syncCaFiles(
   context: Context,
   node: RemoteNode,
@@ -82,7 +82,7 @@ export async function syncCaFiles(
   const { state } = context.folder
   const withheld = isKeyWithheld(context, node, keyPem)
   const holdsKey = getsCaKey(context, node.spec) && keyPem !== undefined && !withheld
-  // Noted before the key leaves and cleared after it is back, so that the record never says too little.
+  // Recorded before the key is sent and cleared after it is removed, so that no holder is ever missing from the record.
   if (holdsKey) await state.update(node.spec.name, { holdsCaKey: true }, { anew: !facts.hasKey })
   const files = planCaFiles(context, node, facts, keyPem)
   await files.apply(node)
@@ -107,7 +107,7 @@ export async function refuseLosingLastKey(
   const [ca] = context.cas.bundle
   if (!last || holders.some(({ name }) => !from.some((spec) => spec.name === name))) return
   try {
-    // An encrypted key is a copy only for someone who can open it.
+    // An encrypted key counts as a copy only if its passphrase is known.
     await readSigningKey(dir, keyFile, ca, context.prompter)
   } catch (cause) {
     if (codeOf(cause) === 'wrong-passphrase' || codeOf(cause) === 'passphrase-needed') {

@@ -47,10 +47,10 @@ export function decide(context: Context, node: RemoteNode, facts: Facts, options
 
 function otherNodeName({ kubelet: { nodeName } }: Facts, { names }: NameChoice): string | undefined {
   if (!nodeName || names.includes(nodeName)) return undefined
-  return `its kubelet goes by the name ${nodeName}, which is not in the certificate; see --extra-sans`
+  return `its kubelet's node name is ${nodeName}, which is not in the certificate; see --extra-sans`
 }
 
-/** Of a node that was removed and recorded anew, or that another tool gave a certificate from this CA. */
+/** Warns of lost names on a node that was removed and recorded again, or whose certificate another tool issued. */
 function forgottenNames({ cas }: Context, { installed }: Facts, { names }: NameChoice): string | undefined {
   const [leaf] = installed.chain
   if (!leaf || !cas.bundle.some((ca) => leaf.isSignedBy(ca))) return undefined
@@ -58,7 +58,7 @@ function forgottenNames({ cas }: Context, { installed }: Facts, { names }: NameC
   return dropped.length > 0 ? `its earlier certificate also had ${listed(dropped)}; see --extra-sans` : undefined
 }
 
-/** One machine under a second address. A host key alone would not show it: clones of an image share one. */
+/** Detects one machine recorded under two addresses. The host key is not enough: clones of an image share one. */
 function refuseSameMachine(context: Context, { spec, transport }: RemoteNode, { installed, addresses }: Facts): void {
   const [owner = '', ...names] = installed.chain[0]?.sans ?? []
   const other = context.folder.find(owner)

@@ -1,4 +1,4 @@
-// A checkout that has missed a colleague's change must not issue a certificate that takes it back.
+// An outdated checkout must not issue a certificate that undoes a colleague's change.
 
 import type { Context } from '../../core/context/context.js'
 import { folderBehind } from '../../core/folder/folder-behind.js'
@@ -10,8 +10,6 @@ import type { CertletError } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
 import { NODES_GROUP } from '../../lib/x509/subject.js'
-
-const serials = new WeakMap<Context, Set<string>>()
 
 /** Set if another checkout issued `leaf`, and a new certificate from this one would undo what it did. */
 export function newerCertificate(
@@ -28,7 +26,7 @@ export function newerCertificate(
   )
 }
 
-/** A name that the folder last saw on the node and no longer wants was withdrawn here. */
+/** How the certificate differs in ways that this checkout did not cause. A name that it recorded, it removed itself. */
 function unexplained(
   context: Context,
   spec: NodeSpec,
@@ -47,9 +45,6 @@ function isFromAnotherCheckout(context: Context, leaf: Certificate): boolean {
   // Another tool may have used the same CA, and a signer in a pod keeps no ledger.
   const isByCertlet =
     leaf.subject.includes(`O=${NODES_GROUP}`) && LOOPBACK_NAMES.every((name) => leaf.sans.includes(name))
-  if (!isByCertlet || !context.cas.bundle.some((ca) => leaf.isSignedBy(ca))) return false
-  const issuedHere =
-    serials.get(context) ?? new Set(Array.from(context.folder.ledger.entries(), ({ serial }) => serial))
-  serials.set(context, issuedHere)
-  return !issuedHere.has(leaf.serial)
+  const isOurs = isByCertlet && context.cas.bundle.some((ca) => leaf.isSignedBy(ca))
+  return isOurs && !context.folder.ledger.hadSerial(leaf.serial)
 }

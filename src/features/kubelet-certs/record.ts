@@ -4,7 +4,7 @@ import type { Facts } from '../../core/node/facts.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
 
-/** Holds a certificate's names beside the node's present ones, before it is issued, so that no other node gets them. */
+/** Reserves the names before the certificate is issued, so that no other node gets them. */
 export async function reserveNames(context: Context, node: RemoteNode, names: readonly string[]): Promise<void> {
   const { name } = node.spec
   const sans = [...new Set([...context.sans.owners.of(name), ...names])]

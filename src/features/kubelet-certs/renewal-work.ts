@@ -9,8 +9,8 @@ import { getsCaKey } from './ca-sync.js'
 import { Renewal, type RenewPolicy } from './renew.js'
 
 /**
- * The work of renewing an agenda's nodes. Where none of them needs the CA key, it is not asked for.
- * `obstacle` is why a kubelet would ask its signer in vain.
+ * Renews the plan's nodes. The CA key is opened only if one of them needs it.
+ * `obstacle` is set if the signer would not answer a kubelet's CSR.
  */
 export async function renewalWork(
   context: Context,

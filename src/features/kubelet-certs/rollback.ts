@@ -1,6 +1,6 @@
 import type { Context } from '../../core/context/context.js'
 import { isManagedByCertlet, manageByCertletCommand, whyNotManagedByCertlet } from '../../core/folder/managers.js'
-import { certificateManagerOf } from '../../core/managers/managers.js'
+import { certificateManagerOf } from '../../core/managers/certificate-manager.js'
 import { anothersName } from '../../core/node/drift.js'
 import { refuseOtherFiles } from '../../core/node/guards.js'
 import { judgeChain } from '../../core/node/health.js'

@@ -1,7 +1,7 @@
 import type { Context } from '../../core/context/context.js'
 import { hasLogin, isManagedByCertlet, managerOf, usesSigner } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
-import { certificateManagerOf } from '../../core/managers/managers.js'
+import { certificateManagerOf } from '../../core/managers/certificate-manager.js'
 import type { StatusResult } from '../../core/managers/node-status.js'
 import type { RenewOptions } from '../../core/node/restart-options.js'
 import { isWhole } from '../../core/rollout/coverage.js'
@@ -17,7 +17,7 @@ import { checkUnrecordedNodes, type Unrecorded } from './unrecorded.js'
 
 export interface RotateOptions extends RenewOptions, RolloutOptions, PlanOptions {
   ifNeeded: boolean
-  /** Have the kubelets that a signer serves ask it anew. */
+  /** Also restart the kubelets that use the signer, so that they send a new CSR. */
   includeSigner?: boolean
 }
 
@@ -55,11 +55,11 @@ export async function rotate(context: Context, given: RotateOptions): Promise<Ru
   if (!isWhole(given) || report.stopped) return report
   const { signed, unknownNodes, clusterError } = await checkUnrecordedNodes(context)
   if (ifNeeded) await checkSelfRenewing(context, plan.specs, signed)
-  // A plain rotation needs no API. A timer's run must not lose it unnoticed.
+  // A plain rotation needs no API. A timer's run must report that it has lost it.
   return { ...report, coverage: { unknownNodes, unseenNodes: [], clusterError: ifNeeded ? clusterError : undefined } }
 }
 
-/** A timer's run is the only check that many clusters get, so it also looks at the nodes that it leaves to others. */
+/** A timer's run is the only check that many clusters get, so it also checks the nodes that an agent or the signer renews. */
 async function checkSelfRenewing(
   context: Context,
   served: readonly NodeSpec[],
@@ -76,7 +76,7 @@ async function checkSelfRenewing(
   context.progress.fail(new CertletError('not-renewed', cause, 'See what each needs: certlet certs status'))
 }
 
-/** Such a node may be out of this machine's reach, or yet to be built. One with a remedy had enrolled before. */
+/** A node may be firewalled from this machine, or not built yet. One with a remedy had enrolled before. */
 function isFailing({ status, remedy }: StatusResult): boolean {
   return status === 'not-enrolled' ? remedy !== undefined : status !== 'ok' && status !== 'unreachable'
 }

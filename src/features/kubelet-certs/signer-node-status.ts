@@ -9,11 +9,11 @@ import {
   type ServingRequest,
   whyNotIssued,
 } from '../../core/managers/serving-requests.js'
-import { MANUAL_RENEWAL_HINT } from '../../core/managers/signer.js'
 import {
   expectedOfSignerNode,
   fetchSignerNodeChain,
   hasNoCertificate,
+  MANUAL_RENEWAL_HINT,
   modeMismatch,
   wasRequested,
 } from '../../core/managers/signer-nodes.js'
@@ -28,9 +28,9 @@ import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from '../trust/index.j
 
 const PROXY_MS = 4 * SECOND
 const SEE_SIGNER = 'see whether the signer runs, and what it says: certlet doctor'
-const ALLOW = "mend what the denial names, in the signer's policy or with certlet node edit; the kubelet asks again"
+const ALLOW = "fix the cause of the denial, in the signer's policy or with certlet node edit; the kubelet asks again"
 
-/** The status of the nodes that ask a signer. What the cluster knows of them is read once, and only if needed. */
+/** The status of nodes that use the signer. Their CSRs are read once, and only if needed. */
 export class SignerNodeStatus {
   #requests: Promise<Map<string, ServingRequest>> | undefined
   #clusterCas: ReturnType<typeof readClusterCas> | undefined
@@ -46,18 +46,18 @@ export class SignerNodeStatus {
     return { ...found, status: 'stale', ...modeMismatch('off') }
   }
 
-  /** The certificate only hints at it. False where the login does not work. */
+  /** True if the kubelet has serverTLSBootstrap off. False if the login fails. */
   #readsFiles(spec: NodeSpec): Promise<boolean> {
     return this.context.connections
       .use(spec, async (node) => !(await node.inspect()).kubelet.serverTlsBootstrap)
       .catch(() => false)
   }
 
-  /** Of a Node that the folder lacks. "unseen": it asks a signer, and only the API server reaches it. */
+  /** For a Node that the folder lacks. "unseen" means that it uses a signer, and only the API server reaches it. */
   async checkUnrecorded(spec: NodeSpec): Promise<StatusResult | 'unseen' | 'unknown'> {
     const chain = await fetchSignerNodeChain(this.context, spec).catch(asCertletError)
     if (chain instanceof CertletError) {
-      if (await this.#saysItAsks(spec)) return 'unseen'
+      if (await this.#hasServerTlsBootstrap(spec)) return 'unseen'
       if (!(await this.#latestRequest(spec))) return 'unknown'
     } else if (!wasRequested(chain[0])) return 'unknown'
     const found = await this.#judge(spec, chain)
@@ -69,9 +69,9 @@ export class SignerNodeStatus {
 
   async #judge(spec: NodeSpec, chain: Chain | CertletError): Promise<StatusResult> {
     const request = await this.#latestRequest(spec)
-    const held = whyNotIssued(request)
-    const remedy = held && (request?.state === 'denied' ? ALLOW : SEE_SIGNER)
-    const detailed = (detail: string | undefined): string => [detail, held].filter(Boolean).join('; ')
+    const notIssued = whyNotIssued(request)
+    const remedy = notIssued && (request?.state === 'denied' ? ALLOW : SEE_SIGNER)
+    const detailed = (detail: string | undefined): string => [detail, notIssued].filter(Boolean).join('; ')
     if (chain instanceof CertletError) {
       if (hasNoCertificate(chain))
         return { status: 'not-serving', detail: detailed('it has no certificate yet'), remedy: remedy ?? SEE_SIGNER }
@@ -79,7 +79,7 @@ export class SignerNodeStatus {
       return { ...found, detail: detailed(found.detail), remedy }
     }
     const health = judgeChain(chain, expectedOfSignerNode(this.context, spec, chain[0]))
-    const found = { ...health, ...(held && { detail: detailed(health.detail) }), certificate: summarise(chain[0]) }
+    const found = { ...health, ...(notIssued && { detail: detailed(health.detail) }), certificate: summarise(chain[0]) }
     if (health.status !== 'untrusted' || !this.context.cluster.api) return { ...found, remedy }
     this.#clusterCas ??= readClusterCas(this.context.cluster.api.client)
     if (!isSignedByAny(chain, await this.#clusterCas)) return { ...found, remedy }
@@ -96,7 +96,7 @@ export class SignerNodeStatus {
     return (await this.#requests).get(this.context.cluster.node(name)?.name ?? name)
   }
 
-  async #saysItAsks({ name }: NodeSpec): Promise<boolean> {
+  async #hasServerTlsBootstrap({ name }: NodeSpec): Promise<boolean> {
     const timeoutMs = Math.min(this.context.timeoutMs, PROXY_MS)
     const config = await this.context.cluster.api?.client
       .get(`${nodePath(name)}/proxy/configz`, { timeoutMs })

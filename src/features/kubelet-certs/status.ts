@@ -2,8 +2,8 @@ import type { Context } from '../../core/context/context.js'
 import { CONCURRENCY } from '../../core/context/node-connections.js'
 import { managerOf, usesSigner } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
+import { certificateManagerOf } from '../../core/managers/certificate-manager.js'
 import { checkEnrolledNode } from '../../core/managers/enrolled-nodes.js'
-import { certificateManagerOf } from '../../core/managers/managers.js'
 import type { NodeStatus, StatusResult } from '../../core/managers/node-status.js'
 import { modeMismatch } from '../../core/managers/signer-nodes.js'
 import type { BasicFacts } from '../../core/node/facts.js'
@@ -37,16 +37,16 @@ export async function status(context: Context, selection: Selection): Promise<St
     loading ??= import('./signer-node-status.js').then(({ SignerNodeStatus }) => new SignerNodeStatus(context))
     return loading
   }
-  const look = async (spec: NodeSpec): Promise<StatusResult> => {
+  const check = async (spec: NodeSpec): Promise<StatusResult> => {
     if (usesSigner(spec)) return (await signed()).check(spec)
     const manager = certificateManagerOf(spec)
     return manager
       ? checkEnrolledNode(context, spec, manager)
-      : context.connections.use(spec, (node) => examine(context, node))
+      : context.connections.use(spec, (node) => checkByLogin(context, node))
   }
   progress.begin(specs.length)
   const nodes = await inParallel(specs, CONCURRENCY, async (spec): Promise<NodeStatus> => {
-    const found = await look(spec).catch((error: unknown) => failure('unreachable', error))
+    const found = await check(spec).catch((error: unknown) => failure('unreachable', error))
     progress.finish(spec.name)
     return { name: spec.name, managedBy: managerOf(spec), recorded: true, ...found }
   })
@@ -54,8 +54,8 @@ export async function status(context: Context, selection: Selection): Promise<St
   return { nodes, ...coverage, caNotAfter: context.cas.bundle[0].notAfter }
 }
 
-async function examine(context: Context, node: RemoteNode): Promise<StatusResult> {
-  // A handshake that shows the node's own certificate says all that its socket table would, and costs it less.
+async function checkByLogin(context: Context, node: RemoteNode): Promise<StatusResult> {
+  // A handshake that shows the node's own certificate proves that the kubelet listens, more cheaply than its socket table.
   const basicFacts = await node.basicFacts()
   const seen = await new Probe(node, basicFacts).look().catch(asCertletError)
   if (!(seen instanceof CertletError) && shows(seen, basicFacts.installed.chain))

@@ -9,7 +9,7 @@ import {
   usesSigner,
 } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
-import { certificateManagerOf } from '../../core/managers/managers.js'
+import { certificateManagerOf } from '../../core/managers/certificate-manager.js'
 import { refuseForeignCa } from '../../core/node/ca-files.js'
 import { findNode } from '../../core/rollout/select.js'
 import { asCertletError, CertletError, InputError } from '../../lib/errors.js'

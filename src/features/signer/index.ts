@@ -1,3 +1,12 @@
+export {
+  caSecretLag,
+  describeSecret,
+  heldCertificates,
+  holdsOwnCa,
+  refreshCaSecret,
+  secretPath,
+  withCa,
+} from './ca-secret.js'
 export { parseSuffixes, signerFlags, signerOptions } from './flags.js'
 export {
   connectAndRefreshInventoryConfigMap,

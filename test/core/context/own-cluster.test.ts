@@ -53,7 +53,7 @@ test('another cluster with a Node of the same name gets no key, no pin, and with
 
   // The same CA and the same name, on another machine.
   joinCluster(node)
-  await expectRefused('node-1 is none of its Nodes')
+  await expectRefused('node-1 is not one of its Nodes')
 
   api.nodes = [joinCluster(node)]
   expect(await certlet.ok('pki push', env)).toMatchObject({ outcome: 'created' })

@@ -1,11 +1,11 @@
 // Brings a signer along in a CA rotation.
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Context } from '../../../core/context/context.js'
-import { caSecretLag } from '../../../core/managers/ca-secret.js'
 import { allLeases } from '../../../core/managers/signer-leases.js'
 import { SECOND } from '../../../lib/duration.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { printable } from '../../../lib/text.js'
+import { caSecretLag } from '../../signer/index.js'
 
 const POLL_MS = SECOND / 2
 const THEN = 'Then run this again.'

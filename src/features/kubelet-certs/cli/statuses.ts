@@ -3,7 +3,7 @@ import { coverageLines } from '../../../core/cli/coverage.js'
 import { certificateJson, errorJson, hintFor, tally } from '../../../core/cli/results.js'
 import { table } from '../../../core/cli/table.js'
 import { isManagedByCertlet } from '../../../core/folder/managers.js'
-import { certificateManagerOf } from '../../../core/managers/managers.js'
+import { certificateManagerOf } from '../../../core/managers/certificate-manager.js'
 import type { NodeStatus } from '../../../core/managers/node-status.js'
 import type { Status } from '../../../core/node/health.js'
 import { groupBy } from '../../../lib/collections.js'
@@ -43,7 +43,7 @@ export function statusText({ nodes, ...coverage }: StatusReport, verbose: boolea
       (node) => isManagedByCertlet(node) && !node.waiting && !node.remedy && FIXED_BY_ROTATION.includes(node.status),
     )
   )
-    advice.push('To mend certificates: certlet certs rotate --if-needed')
+    advice.push('To fix the certificates: certlet certs rotate --if-needed')
   advice.push(...managerAdvice(nodes), ...coverageLines(coverage))
   if (nodes.length > SCREENFUL) advice.unshift(tally(nodes.map(({ status }) => status)))
   return [table(header, rows), ...(advice.length > 0 ? ['', ...advice] : [])].join('\n')

@@ -1,7 +1,7 @@
 // Kubelets that ask the signer for their certificates.
 
 import type { Context } from '../../../core/context/context.js'
-import { trustedFor } from '../../../core/managers/trusted.js'
+import { trustedFor } from '../../../core/managers/signer-nodes.js'
 import { halfDoneUpgrade, refuseHalfDoneUpgrade, refuseUnableToAsk } from '../../../core/node/guards.js'
 import { staysDown } from '../../../core/node/last-restart.js'
 import { shows } from '../../../core/node/pair-change.js'

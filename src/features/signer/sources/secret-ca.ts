@@ -1,7 +1,6 @@
 import { localAuthority } from '../../../core/authority/local.js'
 import type { CaSecretLocation } from '../../../core/folder/ca-secret-locations.js'
 import { checkCaKeyType } from '../../../core/folder/ca-store.js'
-import { CLUSTER_ANNOTATION, describeSecret, pushCommand, secretPath } from '../../../core/managers/ca-secret.js'
 import { errorFields, type Log } from '../../../core/service/log.js'
 import { CertletError, InputError, messageOf } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
@@ -9,6 +8,7 @@ import { type Secret, secretText } from '../../../lib/kube/secret.js'
 import { day, printable, shorten } from '../../../lib/text.js'
 import { matchesKey, parseCertificates } from '../../../lib/x509/certificate.js'
 import { parsePrivateKey } from '../../../lib/x509/keys.js'
+import { CLUSTER_ANNOTATION, describeSecret, pushCommand, secretPath } from '../ca-secret.js'
 import { type Ca, followOne, refuseStale, type Source } from './source.js'
 
 /** The CA in a Secret. `cluster` gives the UID of the cluster that is served, where that is known. */

@@ -1,17 +1,18 @@
 // The signing CA as a Secret, for a signer that runs in a pod.
 
-import { asCertletError, codeOf, InputError } from '../../lib/errors.js'
+import type { Context } from '../../core/context/context.js'
+import { recordProgressOnSecret } from '../../core/folder/ca-progress.js'
+import { readCaHistory } from '../../core/folder/ca-rotation.js'
+import { type CaSecretLocation, readCaSecretLocations } from '../../core/folder/ca-secret-locations.js'
+import { readBundle, readChain, readSigningCa, type SigningCa } from '../../core/folder/ca-store.js'
+import { readClusterRecord } from '../../core/folder/cluster-record.js'
+import { withSecretCluster } from '../../core/managers/signer-leases.js'
+import { asCertletError, codeOf } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { annotate } from '../../lib/kube/object.js'
 import { type Secret, secretsPath, secretText } from '../../lib/kube/secret.js'
 import { type Certificate, parseCertificates, toPem } from '../../lib/x509/certificate.js'
 import { keyToPem } from '../../lib/x509/keys.js'
-import type { Context } from '../context/context.js'
-import { recordProgressOnSecret } from '../folder/ca-progress.js'
-import { readCaHistory } from '../folder/ca-rotation.js'
-import { type CaSecretLocation, readCaSecretLocations } from '../folder/ca-secret-locations.js'
-import { readBundle, readChain, readSigningCa, type SigningCa } from '../folder/ca-store.js'
-import { readClusterRecord } from '../folder/cluster-record.js'
 
 /** The UID of kube-system in the cluster whose kubelets this CA is for. */
 export const CLUSTER_ANNOTATION = 'certlet.io/cluster'
@@ -24,7 +25,7 @@ export const describeSecret = ({ namespace, name, infra }: CaSecretLocation): st
 export const pushCommand = ({ namespace, name, infra }: CaSecretLocation): string =>
   `certlet pki push --namespace ${namespace} --name ${name}${infra ? ' --infra-kubeconfig FILE' : ''}`
 
-/** The CA that signs, then what follows each leaf. */
+/** The signing CA, then its chain. */
 const certificatesOf = (dir: string, ca = readBundle(dir)[0]): string => toPem([ca, ...readChain(dir)])
 
 export function heldCertificates(secret: Secret | undefined): Certificate[] {
@@ -65,33 +66,10 @@ export function withCa(
   return { ...secret, data: { ...secret.data, ...pair } }
 }
 
-/** With a client of the cluster that holds the Secret. */
-export async function withSecretCluster<T>(
-  context: Context,
-  location: CaSecretLocation,
-  work: (client: KubeClient) => Promise<T>,
-): Promise<T> {
-  if (!location.infra) {
-    if (context.cluster.api) return work(context.cluster.api.client)
-    throw new InputError('no-kubeconfig', 'Kubernetes could not be asked', 'Name a kubeconfig with --kubeconfig.')
-  }
-  const { infra, timeoutMs } = context
-  if (!infra?.kubeconfig) {
-    const hint = 'Name its kubeconfig with --infra-kubeconfig.'
-    throw new InputError('no-kubeconfig', 'the infrastructure cluster could not be asked', hint)
-  }
-  const [{ loadKubeconfig }, { KubeClient }] = await Promise.all([
-    import('../../lib/kube/kubeconfig.js'),
-    import('../../lib/kube/client.js'),
-  ])
-  const client = new KubeClient(await loadKubeconfig(infra), timeoutMs)
-  return work(client).finally(() => client.close())
-}
-
 const isCurrent = ({ folder }: Context, secret: Secret | undefined): boolean =>
   toPem(heldCertificates(secret)) === certificatesOf(folder.dir)
 
-/** Brings each remembered Secret to the CA that signs now. A failure is a notice too. */
+/** Updates each recorded Secret to the signing CA. Returns notices, for failures too. */
 export async function refreshCaSecret(context: Context, caKeyFile: string | undefined): Promise<string[]> {
   const notices: string[] = []
   for (const location of readCaSecretLocations(context.folder.dir)) {
@@ -111,7 +89,7 @@ export async function refreshCaSecret(context: Context, caKeyFile: string | unde
 
 async function refresh(context: Context, client: KubeClient, location: CaSecretLocation, keyFile: string | undefined) {
   const { dir, settings } = context.folder
-  // Nobody named this cluster for the key just now, so it goes only where an earlier one of the folder's is.
+  // The operator did not name this cluster for the key, so it replaces only a CA that the folder once had.
   const own = (secret: Secret | undefined): Secret => {
     if (secret && holdsOwnCa(context, secret)) return secret
     throw new Error(secret ? 'it holds a CA that this folder never had' : 'there is no such Secret')
@@ -130,7 +108,7 @@ async function refresh(context: Context, client: KubeClient, location: CaSecretL
   return true
 }
 
-/** Why a signer may still be signing with another CA than the folder does, if it may. */
+/** Set if a signer may still be using another CA than the folder. */
 export async function caSecretLag(context: Context): Promise<string | undefined> {
   for (const location of readCaSecretLocations(context.folder.dir)) {
     try {
