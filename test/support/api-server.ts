@@ -77,7 +77,7 @@ export async function startApiServer(fields = {}) {
     /** Undefined for a cluster that has no ServiceCIDR objects. */
     serviceCidrs: ['10.96.0.0/16'],
     clusterIPs: ['10.96.0.1'],
-    /** The answer to a SelfSubjectAccessReview. No other request is held to it. */
+    /** The answer to a SelfSubjectAccessReview. It does not restrict other requests. */
     allows: (_attributes) => true,
     /** Given an approved CSR's request, returns what to add to its status. */
     sign: (request) => ({ certificate: base64(signClientRequest(request)) }),
@@ -91,7 +91,7 @@ export async function startApiServer(fields = {}) {
     requests: [],
     connections: 0,
     ...fields,
-    /** Writes a kubeconfig that leads here, and returns its path. */
+    /** Writes a kubeconfig for this server, and returns its path. */
     kubeconfig({ cluster = {}, user = { token: TOKEN } } = {}) {
       const path = join(api.dir, `${randomUUID()}.conf`)
       const here = { server: api.url + api.prefix, 'certificate-authority-data': base64(ca.pem) }
@@ -102,11 +102,11 @@ export async function startApiServer(fields = {}) {
     list: (path) => collection(api, path),
     /** The open watches: `{ path, response }`. */
     watches: new Set(),
-    /** Ends every watch: by hanging up, or with `how` "end" in good order. */
+    /** Ends every watch: by closing its socket, or with `how` "end" by ending its response. */
     dropWatches: (how = 'destroy') => history.drop(how),
     /** Forgets all changes so far, even those not yet sent. Watches get a 410, as an "event" or as a "status". */
     compact: (as = 'event') => history.compact(as),
-    /** Hangs up on everybody from now on. The port is kept, so that no other test's server can turn up on it. */
+    /** Drops every connection from now on. The port stays bound, so that no other test's server can take it. */
     die() {
       server.prependListener('secureConnection', (socket) => socket.destroy())
       server.closeAllConnections()

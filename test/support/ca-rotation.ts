@@ -32,7 +32,7 @@ export function stageOf({ dir }) {
   return existsSync(path) ? JSON.parse(readFileSync(path, 'utf8')).rotation?.stage : undefined
 }
 
-/** How a client that trusts only `ca` fares: "ok", "away", or OpenSSL's reason for rejecting the certificate. */
+/** Verifies a kubelet against `ca`: "ok", "away" if it is not listening, or OpenSSL's reason for rejecting it. */
 export function dial({ kubeletPort: port }, ca) {
   return new Promise((resolve) => {
     const socket = connect({ host: '127.0.0.1', port, ca, rejectUnauthorized: false }, () => {
@@ -44,18 +44,18 @@ export function dial({ kubeletPort: port }, ca) {
   })
 }
 
-/** Dials every kubelet every 50 ms. What it returns ends that, and gives each kind of result that was seen. */
+/** Dials every kubelet every 50 ms. The returned function stops that, and resolves to the distinct results. */
 export function keepDialling(nodes, trusted) {
   const seen = new Set()
-  let going = true
+  let isRunning = true
   const loops = nodes.map(async (node) => {
-    while (going) {
+    while (isRunning) {
       const [result] = await Promise.all([dial(node, trusted()), sleep(50)])
       if (result !== 'away') seen.add(result)
     }
   })
   const stop = async () => {
-    going = false
+    isRunning = false
     await Promise.all(loops)
     return [...seen]
   }

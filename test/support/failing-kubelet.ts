@@ -7,7 +7,7 @@ export const inStore = (node, name) =>
   lstatSync(onNode(node, `certlet/${name}`), { throwIfNoEntry: false }) !== undefined
 
 /**
- * Returns what to call at each start of the kubelet. After a doomed one, it dies once the script that restarted it has
+ * Returns what to call at each start of the kubelet. If told that the start is doomed, the kubelet dies once the script that restarted it has
  * ended, and is started again as by Restart=always.
  */
 export function crashLoop(node) {
@@ -27,7 +27,7 @@ export function crashLoop(node) {
 export function dieAfterStart(node, { isBad = isNewPair(node) } = {}) {
   const started = crashLoop(node)
   node.atStart((pair, kubelet) => {
-    // Or a look between two starts would find a kubelet on the default port, which is not the recorded one.
+    // Without this flag, facts read between two starts would name the default port, not the recorded one.
     kubelet.args = [kubelet.args[0], `--port=${node.kubeletPort}`]
     void started(isBad(pair))
     return pair

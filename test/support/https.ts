@@ -8,16 +8,16 @@ export function ask(url, { ca, body, bearer, ...options } = {}) {
   const method = body === undefined ? 'GET' : 'POST'
   return new Promise((resolve, reject) => {
     request(url, { ca, method, agent: false, ...options, headers }, async (response) => {
-      const said = await text(response)
-      const json = response.headers['content-type'] === 'application/json' && said ? JSON.parse(said) : undefined
-      resolve({ status: response.statusCode, headers: response.headers, text: said, json })
+      const content = await text(response)
+      const json = response.headers['content-type'] === 'application/json' && content ? JSON.parse(content) : undefined
+      resolve({ status: response.statusCode, headers: response.headers, text: content, json })
     })
       .on('error', reject)
       .end(typeof body === 'object' ? JSON.stringify(body) : body)
   })
 }
 
-/** The certificate that a server shows to a client which trusts only `ca`. Rejects if that client would. */
+/** The server's certificate. Rejects unless it verifies against `ca`. */
 export function verifiedCertificate(url, ca) {
   const { hostname: host, port } = new URL(url)
   return new Promise((resolve, reject) => {

@@ -20,7 +20,7 @@ export function joinCluster(node, caPem = clusterPki().ca.pem) {
   return { ...object, status: { ...object.status, nodeInfo: { bootID } } }
 }
 
-/** A colleague's copy of the folder as it is now. */
+/** A second checkout: a copy of the folder as it is now. */
 export function checkoutOf(certlet) {
   const copy = cli({ env: certlet.env })
   cpSync(certlet.dir, copy.dir, { recursive: true })

@@ -67,7 +67,7 @@ async function virsh(args, pod) {
   return `${JSON.stringify({ return: await askAgent(pieces.join(' ')) })}\n`
 }
 
-/** No input, no stderr, no escaping, a look every tenth of the timeout, and 0 for a process that was killed. */
+/** No input, no stderr, no escaping, a poll every tenth of the timeout, and 0 for a process that was killed. */
 async function virtProbe(args, pod) {
   const { values, positionals } = parse(args, ['domainName', 'timeoutSeconds', 'command'])
   if (values.domainName !== DOMAIN || !pod.hasDomain) throw new Error('Domain not found')

@@ -7,14 +7,14 @@ const program = fileURLToPath(new URL('./kubevirt-kubectl.js', import.meta.url))
 
 /**
  * A stand-in infrastructure cluster with one instance, tenant/vm-1, whose agent is at `socket`.
- * Its kubeconfig is the JSON that the stand-in kubectl reads its whole world from.
+ * Its kubeconfig is the JSON that the stand-in kubectl reads its state from.
  */
 export function kubeVirt(socket, initial = {}) {
   const dir = scratch()
   const [bin, kubeconfig, log] = ['bin', 'infra.json', 'calls'].map((name) => join(dir, name))
   mkdirSync(bin)
   writeFileSync(join(bin, 'kubectl'), `#!/bin/sh\nexec '${process.execPath}' '${program}' "$@"\n`, { mode: 0o755 })
-  let world = {
+  let state = {
     socket,
     log,
     tools: ['virsh', 'virt-probe'],
@@ -22,8 +22,8 @@ export function kubeVirt(socket, initial = {}) {
     pods: [{ name: 'virt-launcher-vm-1-aaaaa', node: 'metal-1', phase: 'Running', hasDomain: true }],
   }
   const set = (changes) => {
-    world = { ...world, ...changes }
-    writeFileSync(kubeconfig, JSON.stringify(world))
+    state = { ...state, ...changes }
+    writeFileSync(kubeconfig, JSON.stringify(state))
   }
   set(initial)
   /** The arguments of every call of kubectl so far. */
@@ -34,7 +34,7 @@ export function kubeVirt(socket, initial = {}) {
           .split('\n')
           .map((line) => JSON.parse(line))
       : []
-  /** All that someone could read in them, base64 undone. */
+  /** The text of those arguments, with base64 decoded, to search for secrets. */
   const exposed = () => {
     const text = calls().flat().join(' ')
     return [text, ...text.match(/[\w+/]{40,}/g).map((run) => Buffer.from(run, 'base64').toString())].join('\n')

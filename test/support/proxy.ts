@@ -18,7 +18,7 @@ export async function startProxy({ credentials, hosts = {}, forbidden = [], tls 
     return socket.on('error', () => undefined).on('close', () => sockets.delete(socket))
   }
 
-  function judge({ headers }, hostname, port) {
+  function route({ headers }, hostname, port) {
     seen.push(`${hostname}:${port}`)
     const login =
       credentials && `Basic ${Buffer.from(`${credentials.user}:${credentials.password}`).toString('base64')}`
@@ -35,30 +35,37 @@ export async function startProxy({ credentials, hosts = {}, forbidden = [], tls 
 
   const server = tls ? createTlsServer(tls) : createServer()
   server.on('connection', track)
-  server.on('request', (asked, answer) => {
-    if (!URL.canParse(asked.url)) return answer.writeHead(400).end()
-    const url = new URL(asked.url)
-    const { status, host, port } = judge(asked, url.hostname, url.port || 80)
-    if (status) return answer.writeHead(status, { 'content-type': 'text/html' }).end('<h1>Not forwarded</h1>')
-    const { 'proxy-authorization': _, ...headers } = asked.headers
-    const onward = request({ host, port, method: asked.method, path: url.pathname + url.search, headers, agent: false })
-    onward.on('socket', track).on('error', () => (answer.headersSent ? answer.destroy() : answer.writeHead(502).end()))
-    onward.on('response', (response) => response.pipe(answer.writeHead(response.statusCode, response.headers)))
-    asked.pipe(onward)
+  server.on('request', (incoming, reply) => {
+    if (!URL.canParse(incoming.url)) return reply.writeHead(400).end()
+    const url = new URL(incoming.url)
+    const { status, host, port } = route(incoming, url.hostname, url.port || 80)
+    if (status) return reply.writeHead(status, { 'content-type': 'text/html' }).end('<h1>Not forwarded</h1>')
+    const { 'proxy-authorization': _, ...headers } = incoming.headers
+    const upstream = request({
+      host,
+      port,
+      method: incoming.method,
+      path: url.pathname + url.search,
+      headers,
+      agent: false,
+    })
+    upstream.on('socket', track).on('error', () => (reply.headersSent ? reply.destroy() : reply.writeHead(502).end()))
+    upstream.on('response', (response) => response.pipe(reply.writeHead(response.statusCode, response.headers)))
+    incoming.pipe(upstream)
   })
-  server.on('connect', (asked, client, head) => {
+  server.on('connect', (incoming, client, head) => {
     const refuse = (status) => client.end(`HTTP/1.1 ${status} No\r\nProxy-Authenticate: Basic realm="test"\r\n\r\n`)
-    const { status, host, port } = judge(asked, ...(/^(.*):(\d+)$/.exec(asked.url) ?? []).slice(1))
+    const { status, host, port } = route(incoming, ...(/^(.*):(\d+)$/.exec(incoming.url) ?? []).slice(1))
     track(client)
     if (status) return refuse(status)
-    const onward = track(connect({ host, port, noDelay: true }))
+    const upstream = track(connect({ host, port, noDelay: true }))
     const unreachable = () => refuse(502)
-    client.on('close', () => onward.destroy())
-    onward.once('error', unreachable).once('connect', () => {
-      onward.off('error', unreachable).on('error', () => client.destroy())
+    client.on('close', () => upstream.destroy())
+    upstream.once('error', unreachable).once('connect', () => {
+      upstream.off('error', unreachable).on('error', () => client.destroy())
       client.write('HTTP/1.1 200 Connection established\r\n\r\n')
-      onward.write(head)
-      client.pipe(onward).pipe(client)
+      upstream.write(head)
+      client.pipe(upstream).pipe(client)
     })
   })
   await once(server.listen(0, '127.0.0.1'), 'listening')

@@ -75,7 +75,7 @@ class TestNode {
   sshdDown = () => this.sshd.listener.close()
   sshdUp = () => this.sshd.listener.open()
 
-  /** The variables of a unit's process; with none running, those that the next will get. */
+  /** The variables of a unit's process; if none runs, those that the next one will get. */
   environment(unit) {
     const pid = readFileSync(join(this.root, `run/${unit}.pid`), 'utf8').trim()
     if (pid === '0') return this.#node.units.environment(unit)

@@ -1,7 +1,7 @@
 import { createPrivateKey, createPublicKey } from 'node:crypto'
 import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
-import { createServer as createTcpServer } from 'node:net'
+import { connect, createServer as createTcpServer } from 'node:net'
 import { join } from 'node:path'
 import { createServer } from 'node:tls'
 import { onTestFinished } from 'vitest'
@@ -22,7 +22,7 @@ export const QUIET = { begin() {}, step() {}, finish() {}, warn() {} }
 
 export const caOf = (certlet) => ({ pem: certlet.read('pki/kubelet-ca.crt'), key: certlet.read('pki/kubelet-ca.key') })
 
-/** What a signer gives, with `used` of its 100 days gone. */
+/** A certificate as the signer issues it, `used` days into its 100. */
 export function signedLeaf(ca, nodeName, { used = 0, names = ['127.0.0.1'] } = {}) {
   const issuer = { certificate: parseCertificates(ca.pem)[0], key: createPrivateKey(ca.key) }
   const now = new Date(Date.now() - used * DAY)
@@ -37,6 +37,14 @@ async function listening(server) {
 
 export const hangingUp = () => listening(createTcpServer((socket) => socket.destroy()))
 
+/** A client socket holds the port, so no server can take it. certlet retries a hang-up for seconds, but not a refusal. */
+async function refusingPort() {
+  const holder = connect({ host: '127.0.0.1', localAddress: '127.0.0.1', port: await listening(createTcpServer()) })
+  await once(holder, 'connect')
+  onTestFinished(() => void holder.destroy())
+  return holder.localPort
+}
+
 /** A Node on loopback whose kubelet serves `cert`, or has none yet. */
 export async function kubeletNode(name, cert) {
   const refuse = (socket) => socket.on('error', () => {}).once('data', () => socket.end(ALERT))
@@ -47,11 +55,18 @@ export async function kubeletNode(name, cert) {
   return { name, port, node, serve: (next) => server.setSecureContext({ cert: next, key }) }
 }
 
-/** Records these kubelets as a signer's, with logins that fail. Nodes that the folder lacks are at `kubeletPort`. */
+/** Records these kubelets as managed by the signer. SSH to them fails. Unrecorded Nodes are probed at `kubeletPort`. */
 export async function recordSigned(certlet, kubelets, kubeletPort = undefined) {
   const nodes = []
   for (const { name, port, entry } of kubelets)
-    nodes.push({ name, target: '127.0.0.1', port: await hangingUp(), kubeletPort: port, managedBy: 'signer', ...entry })
+    nodes.push({
+      name,
+      target: '127.0.0.1',
+      port: await refusingPort(),
+      kubeletPort: port,
+      managedBy: 'signer',
+      ...entry,
+    })
   const settings = { kubeletPort: kubeletPort ?? (await hangingUp()) }
   writeFileSync(join(certlet.dir, 'certlet.yaml'), stringify({ version: 1, settings, nodes }))
 }
@@ -76,7 +91,7 @@ export function putLease(api, caPem, age = 0) {
   }
 }
 
-/** Runs an operation in this process. */
+/** Runs an operation in this process, with a Context for this folder and API server. */
 export function inContext({ dir }, api, work, options = {}) {
   const kube = { kubeconfig: api.kubeconfig(), timeoutMs: 60_000 }
   const interrupt = new AbortController().signal

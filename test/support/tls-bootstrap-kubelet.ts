@@ -16,9 +16,9 @@ export function tlsBootstrapKubelet(node, { readsFlags = true, onStart = () => {
     const flags = readsFlags ? execFileSync('sh', ['-c', script, flagFile], { encoding: 'utf8' }).trim() : ''
     kubelet.args = [kubelet.args[0], ...flags.split(' ').filter(Boolean)]
     const config = readFileSync(join(node.root, 'var/lib/kubelet/config.yaml'), 'utf8')
-    const said = `${config} ${flags}`.match(/(?<=serverTLSBootstrap: |--rotate-server-certificates=)\w+/g)
-    onStart(said?.at(-1) === 'true')
-    if (said?.at(-1) !== 'true') return onDisk
+    const settings = `${config} ${flags}`.match(/(?<=serverTLSBootstrap: |--rotate-server-certificates=)\w+/g)
+    onStart(settings?.at(-1) === 'true')
+    if (settings?.at(-1) !== 'true') return onDisk
     if (!existsSync(current)) {
       signer.requests++
       if (!signer.dir) return { cert: '', key: 'none' }
