@@ -5,7 +5,6 @@ import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { terminalPrompter } from '../../src/core/cli/prompt.js'
 import { holdServiceLock } from '../../src/core/folder/lock/service-lock.js'
 import { LiveFolder } from '../../src/core/service/live-folder.js'
-import { OwnCertificate } from '../../src/core/service/own-certificate.js'
 import { readiness } from '../../src/core/service/readiness.js'
 import { serve } from '../../src/core/service/serve.js'
 import { parseCidrs, refuseUnusedFlags, serveFlags } from '../../src/core/service/serve-flags.js'
@@ -16,11 +15,11 @@ import {
   awsAttestor,
   awsFlags,
   awsOptions,
+  enrollmentCertificate,
   hostKeyAttestor,
   openClientIssuer,
   openEnrollment,
   pinOf,
-  SERVICE_IDENTITY,
   tokenAttestor,
 } from '../../src/features/enrollment/index.js'
 import { HOUR, SECOND } from '../../src/lib/duration.js'
@@ -80,7 +79,6 @@ export default class ServeEnrollment extends CertletCommand {
     if (!flags.attestor.includes('aws')) refuseUnusedFlags(flags, Object.keys(awsFlags), '--attestor aws')
     return serve(flags, {
       name: 'enrollment',
-      tokenMayComeLater: flags['metrics-auth'] === 'token',
       async open({ names, log, metrics }) {
         const keySource = { caKeyFile: flags['ca-key-file'], prompter: terminalPrompter((ask) => ask()) }
         const live = await LiveFolder.open(flags.dir, keySource)
@@ -95,13 +93,12 @@ export default class ServeEnrollment extends CertletCommand {
         const clients = flags['client-cert']
           ? await openClientIssuer(folder, { kubeconfig, context, apiServer, timeoutMs: KUBE_TIMEOUT })
           : undefined
-        const own = new OwnCertificate(live, { name: 'certlet enrollment', identity: SERVICE_IDENTITY, names }, log)
         return {
           ...(await openEnrollment({ live, attestors, ...policy, clients, log, metrics })),
           dir: live.dir,
-          certificate: () => own.current(),
+          certificate: enrollmentCertificate(live, names, log),
           ready: readiness({ 'the cluster folder cannot sign': () => live.checkSigning() }, log),
-          facts: { pins: bundle.map(pinOf) },
+          startupFields: { pins: bundle.map(pinOf) },
         }
       },
     })

@@ -19,9 +19,7 @@ export default class ServeSigner extends CertletCommand {
     const options = await signerOptions(flags)
     return serve(flags, {
       name: 'signer',
-      localNames: ['127.0.0.1', 'localhost'],
-      // A pod may mount it from a Secret that is optional.
-      tokenMayComeLater: flags['metrics-auth'] === 'token',
+      defaultNames: ['127.0.0.1', 'localhost'],
       open: (parts) => openReplica({ ...options, ...parts }),
     })
   }

@@ -2,16 +2,15 @@ import type { Server } from 'node:https'
 import type { Socket } from 'node:net'
 import { codeOf } from '../../lib/errors.js'
 import { normalizeName } from '../../lib/x509/names.js'
-import { BURST_SECONDS, type Limits } from './limits.js'
-import { RateLimit } from './rate-limit.js'
+import { type Limits, type RateLimit, sourceRateLimit } from './limits.js'
 
-/** An IPv4 client of an IPv6 socket has its IPv4 address, and no address has a zone. */
+/** The client's address, without a zone. An IPv4 client of an IPv6 socket gets its IPv4 form. */
 export function sourceOf({ remoteAddress = '' }: Socket): string {
   if (!remoteAddress.includes(':')) return remoteAddress
   return normalizeName(remoteAddress.replace(/%.*/, '')) ?? remoteAddress
 }
 
-/** The open connections of a server. It turns a new one away before the handshake, which is what costs. */
+/** Limits a server's open connections. It drops a connection before the TLS handshake, which is the costly part. */
 export class Connections {
   readonly #sockets = new Set<Socket>()
   readonly #bySource = new Map<string, number>()
@@ -22,14 +21,13 @@ export class Connections {
     private readonly limits: Limits,
     private readonly dropped: (reason: string, source: string | undefined) => void,
   ) {
-    // Twice the rate of requests, so that a client which is merely busy is told to wait, and not cut off.
-    const rate = 2 * limits.ratePerSource
-    this.#rate = rate > 0 ? new RateLimit(rate, rate * BURST_SECONDS) : undefined
+    // Twice the request rate, so that a busy client gets a 429 before its connections are dropped.
+    this.#rate = sourceRateLimit(2 * limits.ratePerSource)
     server.maxConnections = limits.connections
     server.on('drop', (peer) => dropped('too-many-connections', peer?.remoteAddress))
     server.on('connection', (socket: Socket) => this.#admit(socket))
     server.prependListener('tlsClientError', (error, socket) => {
-      // A port check hangs up without a word.
+      // A TCP health check closes without a handshake, and is not worth a warning.
       if (codeOf(error) !== 'ECONNRESET') dropped(codeOf(error) ?? 'handshake-failed', sourceOf(socket) || undefined)
       socket.destroy()
     })
@@ -59,5 +57,31 @@ export class Connections {
       if (left > 0) this.#bySource.set(source, left)
       else this.#bySource.delete(source)
     })
+  }
+}
+
+/**
+ * Closes a connection that has had no request in flight for too long. Node's own idle timer is not enough: any byte
+ * restarts it, even a blank line, and it does not run while a client leaves a response unread.
+ */
+export class IdleTimeout {
+  readonly #watched = new WeakMap<Socket, { requests: number; timer: NodeJS.Timeout }>()
+
+  constructor(private readonly limitMs: number) {}
+
+  add(socket: Socket): void {
+    const timer = setTimeout(() => this.#watched.get(socket)?.requests || socket.destroy(), this.limitMs)
+    this.#watched.set(socket, { requests: 0, timer })
+    socket.once('close', () => {
+      clearTimeout(timer)
+      this.#watched.delete(socket)
+    })
+  }
+
+  async pauseDuring(socket: Socket, work: () => Promise<void>): Promise<void> {
+    const state = this.#watched.get(socket)
+    if (state) state.requests++
+    await work()
+    if (state && --state.requests === 0) this.#watched.get(socket)?.timer.refresh()
   }
 }

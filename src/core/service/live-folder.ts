@@ -21,10 +21,10 @@ import { CONFIG } from '../folder/config/config-file.js'
 import { ClusterFolder } from '../folder/folder.js'
 import { stampOf } from './file-stamp.js'
 
-/** A folder that is broken, or a Vault that is away, is not asked again for every request. */
-const RETRY_AFTER = SECOND
+/** After a failed load, wait this long, so that a broken folder or Vault is not tried at every request. */
+const RETRY_MS = SECOND
 
-/** Who signs, and whom the cluster trusts. */
+/** The CA that signs, and the CAs that the cluster trusts. */
 interface Pki {
   /** Its `keyPem` is never set: a service hands the CA key to nobody. */
   signer: Signer
@@ -34,13 +34,13 @@ interface Pki {
 }
 
 export interface Snapshot extends Pki {
-  /** Every snapshot's folder has the same `memory` and `ledger`. */
+  /** Every snapshot's folder has the same `state` and `ledger`. */
   folder: ClusterFolder
 }
 
 export interface KeySource {
   caKeyFile?: string | undefined
-  /** Asked only while opening. */
+  /** Asks for the key's passphrase, at start-up only. */
   prompter?: Prompter | undefined
 }
 
@@ -50,7 +50,7 @@ export class LiveFolder {
   /** The keys of the bundle's CAs that have been read, by fingerprint. */
   readonly #issuers = new Map<string, Issuer>()
   #latest: { stamp: string; snapshot: Promise<Snapshot>; failedAt?: number } | undefined
-  #good: { snapshot: Snapshot; basis: string } | undefined
+  #lastGood: { snapshot: Snapshot; pkiStamp: string } | undefined
   #vault: LiveVault | undefined
 
   static async open(dir: string, { caKeyFile, prompter }: KeySource = {}): Promise<LiveFolder> {
@@ -66,15 +66,15 @@ export class LiveFolder {
     this.#watched = [join(dir, CONFIG), join(dir, CA_ROTATION), caCertificatePath(dir), caChainPath(dir)]
   }
 
-  /** The folder as it is now, and the same object for as long as nothing changes. Throws while it is unusable. */
+  /** Returns the same object until the folder changes. Throws while the folder is unusable. */
   current(): Promise<Snapshot> {
-    // Not awaited: a node that needs no certificate can check in while Vault is away.
+    // Not awaited: a node that needs no certificate can check in while Vault is down.
     this.#vault?.check().catch(() => undefined)
     const stamp = `${stampOf(this.#watched)} ${this.#vault?.signer.certificate.fingerprint}`
     const last = this.#latest
-    const retry = last?.failedAt !== undefined && performance.now() - last.failedAt >= RETRY_AFTER
+    const retry = last?.failedAt !== undefined && performance.now() - last.failedAt >= RETRY_MS
     if (last?.stamp === stamp && !retry) return last.snapshot
-    // One load at a time, so that an older one never has the last word.
+    // One load at a time, so that an older load cannot finish after a newer one.
     const load = () => this.#load()
     const next: typeof last = { stamp, snapshot: last ? last.snapshot.then(load, load) : load() }
     next.snapshot.catch(() => {
@@ -90,31 +90,31 @@ export class LiveFolder {
     await this.#vault?.check()
   }
 
-  /** A CA of a rotation that does not sign now. Throws unless its key was read earlier or is kept in pki/. */
+  /** The CA of a rotation that is not signing. Throws unless its key was read earlier or is kept in pki/. */
   formerIssuer(certificate: Certificate): Promise<Issuer> {
     return this.#issuer(certificate, keptKeyPath(this.dir, certificate))
   }
 
   async #load(prompter?: Prompter): Promise<Snapshot> {
-    const before = this.#good
+    const before = this.#lastGood
     const folder = before ? before.snapshot.folder.reread() : ClusterFolder.open(this.dir)
-    // A rotation writes the chain before the bundle, so in this order no new CA is seen without its chain.
+    // A rotation writes the chain before the bundle, so reading in this order never finds a CA without its chain.
     const bundle = readBundle(this.dir)
     const chain = readChain(this.dir)
     const { rotation } = readCaHistory(this.dir)
     const bundlePem = toPem(bundle)
-    const basis = JSON.stringify([bundlePem, toPem(chain), rotation?.began, rotation?.stage, folder.settings])
+    const pkiStamp = JSON.stringify([bundlePem, toPem(chain), rotation?.began, rotation?.stage, folder.settings])
     const sameIssuer = !this.#vault || this.#vault.signer === before?.snapshot.signer
-    const samePki = before?.basis === basis && sameIssuer
+    const samePki = before?.pkiStamp === pkiStamp && sameIssuer
     if (samePki && before.snapshot.folder === folder) return before.snapshot
     const pki: Pki = samePki
       ? before.snapshot
       : { signer: await this.#signer(folder, bundle[0], chain, prompter), bundle, bundlePem, rotation }
-    for (const held of this.#issuers.keys()) {
-      if (!bundle.some(({ fingerprint }) => fingerprint === held)) this.#issuers.delete(held)
+    for (const known of this.#issuers.keys()) {
+      if (!bundle.some(({ fingerprint }) => fingerprint === known)) this.#issuers.delete(known)
     }
-    this.#good = { snapshot: { ...pki, folder }, basis }
-    return this.#good.snapshot
+    this.#lastGood = { snapshot: { ...pki, folder }, pkiStamp }
+    return this.#lastGood.snapshot
   }
 
   async #signer(folder: ClusterFolder, ca: Certificate, chain: Certificate[], prompter?: Prompter): Promise<Signer> {

@@ -1,16 +1,16 @@
 import { SECOND } from '../../lib/duration.js'
 import { asCertletError } from '../../lib/errors.js'
 import { shorten } from '../../lib/text.js'
-import { RateLimit } from './rate-limit.js'
+import { RateLimit } from './limits.js'
 
-export type Level = 'info' | 'warn' | 'error'
+type Level = 'info' | 'warn' | 'error'
 export type Fields = Record<string, unknown>
 
 /** One JSON object a line. No field may hold a secret. */
 export type Log = (level: Level, event: string, fields?: Fields) => void
 
 const MAX_TEXT = 2000
-/** JSON.stringify leaves these raw, and a terminal or a reader of lines would obey them. */
+/** JSON.stringify leaves these raw, and a terminal or a line-based log reader would act on them. */
 const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu
 
 const escaped = (character: string): string =>
@@ -19,10 +19,10 @@ const escaped = (character: string): string =>
 const shortened = (_key: string, value: unknown): unknown =>
   typeof value === 'string' ? shorten(value, MAX_TEXT) : value
 
-export function jsonLog(write: (line: string) => unknown = (line) => process.stdout.write(line)): Log {
+export function jsonLog(write: (line: string) => unknown): Log {
   return (level, event, fields) => {
     const own = { event, level, time: new Date().toISOString() }
-    // Twice: they come first, and no field replaces them.
+    // `own` is spread twice, so that its fields come first and cannot be overwritten.
     write(`${JSON.stringify({ ...own, ...fields, ...own }, shortened).replace(UNPRINTABLE, escaped)}\n`)
   }
 }
@@ -34,8 +34,8 @@ export function errorFields(error: unknown): Fields {
     : { code, message, hint }
 }
 
-/** Anyone can cause a warning, so each event has a budget for them. What is left out is counted, and `flush` says so. */
-export function boundedLog(log: Log, { perSecond = 10, burst = 1000 } = {}): { log: Log; flush(): void } {
+/** Any client can cause a warning, so warnings and errors are rate-limited by event. `flush` logs how many were dropped. */
+export function rateLimitedLog(log: Log, { perSecond = 10, burst = 1000 } = {}): { log: Log; flush(): void } {
   const budget = new RateLimit(perSecond, burst)
   const dropped = new Map<string, number>()
   const flush = (): void => {

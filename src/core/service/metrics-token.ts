@@ -2,17 +2,18 @@ import { createHash, timingSafeEqual } from 'node:crypto'
 import { existsSync } from 'node:fs'
 import { codeOf, InputError, messageOf } from '../../lib/errors.js'
 import { readPemFile } from '../folder/pem-file.js'
-import { whenChanged } from './file-stamp.js'
+import { cachedUntilChanged } from './file-stamp.js'
 import { errorFields, type Log } from './log.js'
 import type { Authorize } from './router.js'
 
+/** Digests have equal lengths, which a constant-time comparison needs. */
 const digest = (text: string): Buffer => createHash('sha256').update(text).digest()
 
-/** Admits the bearer of the token that is in the file now. With no file, or while it is unusable, admits nobody. */
-export function tokenFileAuthorizer(path: string | undefined, log: Log, { mayComeLater = false } = {}): Authorize {
+/** Admits a client that sends the token now in the file. With no file, or an unusable one, it admits nobody. */
+export function tokenFileAuthorizer(path: string | undefined, log: Log, { optional = false } = {}): Authorize {
   if (path === undefined) return async (bearer) => (bearer === undefined ? 'unauthenticated' : 'forbidden')
-  const expected = whenChanged([path], () => digest(readToken(path)))
-  if (!mayComeLater || existsSync(path)) expected()
+  const expected = cachedUntilChanged([path], () => digest(readToken(path)))
+  if (!optional || existsSync(path)) expected()
   return async (bearer) => {
     try {
       return bearer !== undefined && timingSafeEqual(digest(bearer), expected()) ? 'allowed' : 'unauthenticated'

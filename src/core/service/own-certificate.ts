@@ -1,42 +1,41 @@
-import { DAY, SECOND } from '../../lib/duration.js'
+// A service's own TLS certificate, from the CA that it signs with.
+
+import { SECOND } from '../../lib/duration.js'
 import { type Certificate, toPem } from '../../lib/x509/certificate.js'
 import { generateKey, keyToPem } from '../../lib/x509/keys.js'
 import { makeRequest } from '../../lib/x509/request.js'
 import type { Authority } from '../authority/authority.js'
-import { localAuthority } from '../authority/local.js'
-import type { Rotation } from '../folder/ca-rotation.js'
 import { ledgerEntry } from '../folder/ledger.js'
 import type { LedgerEntry } from '../folder/model.js'
-import type { LiveFolder, Snapshot } from './live-folder.js'
 import { errorFields, type Log } from './log.js'
-import { type Held, RenewingPair } from './renewing-pair.js'
-import type { KeyPair } from './shown-certificate.js'
-import type { Signing } from './signing.js'
+import type { KeyPair } from './server-certificate.js'
 
-export interface ServiceOrder {
-  /** Its subject, and its name in the ledger. With a space in it, it is no node's. */
+/** What a service needs to issue certificates. */
+export interface Signing {
+  authority: Authority
+  /** The CA that signs. */
+  certificate: Certificate
+  lifetimeMs: number
+  /** Writes to the ledger. Absent without a cluster folder. */
+  record?(entry: LedgerEntry): Promise<void>
+}
+
+export interface ServiceIdentity {
+  /** The common name, and the name in the ledger. It contains a space, so no node can have it. */
   name: string
-  /** Its URI name. */
+  /** The URI SAN. */
   identity: string
   names: readonly string[]
-  lifetimeMs?: number
 }
 
-/** Where the CA that signs would lock out agents that the other one lets in: that other one, and its chain. */
-function widerCa(rotation: Rotation | undefined): [Certificate, Certificate[]] | undefined {
-  if (!rotation) return undefined
-  const { path, stage, from, to, fromChain, toChain } = rotation
-  // No cross-certificate leads to the new CA, and an agent learns of it only from this service.
-  if (path === 'bundle-first' && (stage === 'reissuing' || stage === 'overlap')) return [from.certificate, fromChain]
-  // An agent may have dropped the old CA before the abort. With the cross-certificate, either CA will do.
-  if (path === 'cross-signed' && stage === 'reverting') return [to.certificate, toChain]
-  return undefined
-}
-
-/** A new key and its certificate, which is sent with its chain and then `cas`. */
-export async function issueOwn(signing: Signing, order: ServiceOrder, cas: readonly Certificate[] = []): Promise<Held> {
+/** Makes a key and has it certified. The service sends the certificate's chain, and then `cas`. */
+export async function issueOwnCertificate(
+  signing: Signing,
+  service: ServiceIdentity,
+  cas: readonly Certificate[] = [],
+): Promise<IssuedPair> {
   const { authority, certificate: ca, lifetimeMs } = signing
-  const { name, identity, names } = order
+  const { name, identity, names } = service
   const key = await generateKey('p256')
   const chain = await authority.issue({ nodeName: name, request: makeRequest(key), names, lifetimeMs, identity })
   const [leaf] = chain
@@ -47,43 +46,46 @@ export async function issueOwn(signing: Signing, order: ServiceOrder, cas: reado
   return { pair: { key: keyToPem(key), cert: toPem([...sent.values()]) }, leaf, renewAt }
 }
 
-/** A service's certificate from the kubelet CA. Its key never leaves memory. */
-export class OwnCertificate {
-  readonly #pair: RenewingPair
+const RETRY_MS = 10 * SECOND
 
-  constructor(
-    private readonly live: LiveFolder,
-    private readonly order: ServiceOrder,
-    private readonly log: Log,
-  ) {
-    this.#pair = new RenewingPair(log)
+export interface IssuedPair {
+  pair: KeyPair
+  leaf: Certificate
+  renewAt: number
+}
+
+/** Holds a service's own pair, and renews it in time. */
+export class RenewingPair {
+  #issued: IssuedPair | undefined
+  #attempt: { signer: unknown; done: Promise<IssuedPair>; retryAt: number } | undefined
+
+  constructor(private readonly log: Log) {}
+
+  /** Waits for a new pair if `signer` has changed. A pair that is only due is renewed in the background. */
+  async current(signer: unknown, issue: () => Promise<IssuedPair>): Promise<KeyPair> {
+    const last = this.#attempt
+    if (!last || last.signer !== signer) return (await this.#renew(signer, issue)).pair
+    if (Date.now() >= last.retryAt) this.#renew(signer, issue)
+    return (this.#issued ?? (await last.done)).pair
   }
 
-  async current(): Promise<KeyPair> {
-    const snapshot = await this.live.current()
-    return this.#pair.current(snapshot.signer, () => this.#issue(snapshot))
-  }
-
-  async #issue(snapshot: Snapshot): Promise<Held> {
-    const { folder, bundle } = snapshot
-    const { authority, certificate } = await this.#signer(snapshot)
-    const { lifetimeMs: wanted = DAY } = this.order
-    // A role in Vault need allow no more than the nodes' lifetime.
-    const lifetimeMs = folder.settings.vault ? Math.min(wanted, folder.settings.certificateLifetimeMs) : wanted
-    const signing = { authority, certificate, lifetimeMs, record: (entry: LedgerEntry) => folder.ledger.record(entry) }
-    // The CAs go along, for an agent that has only a pin.
-    return issueOwn(signing, this.order, [certificate, ...bundle])
-  }
-
-  async #signer({ signer, rotation }: Snapshot): Promise<{ authority: Authority; certificate: Certificate }> {
-    const [certificate, chain] = widerCa(rotation) ?? []
-    if (!certificate || certificate.notAfter <= new Date()) return signer
-    try {
-      return { authority: localAuthority(await this.live.formerIssuer(certificate), chain), certificate }
-    } catch (error) {
-      const hint = 'Agents that trust only that CA cannot connect. Give them pki/kubelet-ca.crt.'
-      this.log('warn', 'former-ca-key-missing', { ca: certificate.fingerprint, ...errorFields(error), hint })
-      return signer
-    }
+  #renew(signer: unknown, issue: () => Promise<IssuedPair>): Promise<IssuedPair> {
+    const attempt = { signer, done: issue(), retryAt: Number.POSITIVE_INFINITY }
+    const earlier = this.#issued
+    if (this.#attempt?.signer !== signer) this.#issued = undefined
+    this.#attempt = attempt
+    attempt.done.then(
+      (issued) => {
+        attempt.retryAt = issued.renewAt
+        if (this.#attempt === attempt) this.#issued = issued
+      },
+      (error: unknown) => {
+        attempt.retryAt = Date.now() + RETRY_MS
+        if (!earlier) return
+        this.#issued ??= earlier
+        this.log('error', 'certificate-not-renewed', { notAfter: earlier.leaf.notAfter, ...errorFields(error) })
+      },
+    )
+    return attempt.done
   }
 }

@@ -2,30 +2,30 @@ import { asCertletError } from '../../lib/errors.js'
 import { errorFields, type Log } from './log.js'
 
 /**
- * Each check is named for what it means if it throws. The cause goes to the log, once, unless `isExpected` says that it
- * is no fault; callers are told its code.
+ * Makes the /readyz check. Each key of `checks` is the problem to report if that check throws. Clients see only the
+ * error's code. The whole error is logged once, unless `isExpected` says that the problem is normal for now.
  */
 export function readiness(
   checks: Record<string, () => unknown>,
   log: Log,
-  isExpected: (meaning: string) => boolean = () => false,
+  isExpected: (problem: string) => boolean = () => false,
 ): () => Promise<string | undefined> {
-  let last: string | undefined
+  let lastLogged: string | undefined
   return async () => {
-    for (const [meaning, check] of Object.entries(checks)) {
+    for (const [problem, check] of Object.entries(checks)) {
       try {
         await check()
       } catch (error) {
         const { code, message } = asCertletError(error)
-        if (message !== last && !isExpected(meaning)) {
+        if (message !== lastLogged && !isExpected(problem)) {
           log('error', 'not-ready', errorFields(error))
-          last = message
+          lastLogged = message
         }
-        return `${meaning} (${code})`
+        return `${problem} (${code})`
       }
     }
-    if (last !== undefined) log('info', 'ready')
-    last = undefined
+    if (lastLogged !== undefined) log('info', 'ready')
+    lastLogged = undefined
     return undefined
   }
 }

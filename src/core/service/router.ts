@@ -1,19 +1,17 @@
 import type { IncomingMessage } from 'node:http'
 import type { Registry } from 'prom-client'
 import { SECOND } from '../../lib/duration.js'
-import { bearerOf, jsonReply, type Reply, readJson, refusalReply } from './exchange.js'
-import { BURST_SECONDS, type Limits } from './limits.js'
+import { bearerOf, jsonReply, Refusal, type Reply, type Route, readJson, refusalReply } from './http.js'
+import { type Limits, type RateLimit, sourceRateLimit } from './limits.js'
 import { errorFields, type Log } from './log.js'
-import { RateLimit } from './rate-limit.js'
-import { Refusal, type Route } from './route.js'
 
-export type Verdict = 'allowed' | 'unauthenticated' | 'forbidden'
-export type Authorize = (bearer: string | undefined, path: string) => Promise<Verdict>
+export type Access = 'allowed' | 'unauthenticated' | 'forbidden'
+export type Authorize = (bearer: string | undefined, path: string) => Promise<Access>
 
 export interface Endpoints {
   /** By path. A route logs the refusals that it throws. */
   routes: Record<string, Route>
-  /** Why not, if not. Anyone may read the answer. */
+  /** Why the service is not ready, or undefined. Anyone may read this. */
   ready(): string | undefined | Promise<string | undefined>
   metrics: Registry
   config(): object
@@ -22,9 +20,9 @@ export interface Endpoints {
   log: Log
 }
 
-const OWN_PATHS = ['/healthz', '/readyz', '/metrics', '/configz']
+const BUILT_IN_PATHS = ['/healthz', '/readyz', '/metrics', '/configz']
 const SECRET_FIELD = /(secret|secretId|token|password|passphrase|privateKey|keyPem)$/i
-const FAILED = new Refusal(500, 'internal', 'the service failed', "Try again. The service's log has the cause.")
+const INTERNAL_ERROR = new Refusal(500, 'internal', 'the service failed', "Try again. The service's log has the cause.")
 
 /** Decides the answer to each request. */
 export class Router {
@@ -35,14 +33,13 @@ export class Router {
     private readonly endpoints: Endpoints,
     private readonly limits: Limits,
   ) {
-    const { ratePerSource: rate } = limits
-    this.#rate = rate > 0 ? new RateLimit(rate, rate * BURST_SECONDS) : undefined
+    this.#rate = sourceRateLimit(limits.ratePerSource)
   }
 
-  /** Undefined for a path that the service lacks, so that no stranger's text becomes a label or a key. */
+  /** Undefined for an unknown path, so that a client's text never becomes a metric label. */
   pathOf({ url = '' }: IncomingMessage): string | undefined {
     const [path = ''] = url.split('?', 1)
-    return Object.hasOwn(this.endpoints.routes, path) || OWN_PATHS.includes(path) ? path : undefined
+    return Object.hasOwn(this.endpoints.routes, path) || BUILT_IN_PATHS.includes(path) ? path : undefined
   }
 
   /** Never throws. */
@@ -52,15 +49,15 @@ export class Router {
     try {
       const route = path === undefined ? undefined : routes[path]
       this.#admit(request, path, route ? 'POST' : 'GET', source)
-      if (!route) return await this.#own(request, path)
+      if (!route) return await this.#builtIn(request, path)
       const body = await readJson(request, this.limits.bodyBytes)
       routed = true
       return jsonReply(await route({ body, source }))
     } catch (error) {
       if (!(error instanceof Refusal)) log('error', 'request-failed', { path, source, ...errorFields(error) })
       else if (!routed) log('warn', 'request-refused', { path, source, status: error.status, code: error.code })
-      const reply = refusalReply(error instanceof Refusal ? error : FAILED)
-      if (reply.status === 405) reply.headers = { allow: OWN_PATHS.includes(path ?? '') ? 'GET, HEAD' : 'POST' }
+      const reply = refusalReply(error instanceof Refusal ? error : INTERNAL_ERROR)
+      if (reply.status === 405) reply.headers = { allow: BUILT_IN_PATHS.includes(path ?? '') ? 'GET, HEAD' : 'POST' }
       return reply
     }
   }
@@ -80,7 +77,7 @@ export class Router {
     }
   }
 
-  async #own(request: IncomingMessage, path = ''): Promise<Reply> {
+  async #builtIn(request: IncomingMessage, path = ''): Promise<Reply> {
     const { ready, authorize, metrics, config } = this.endpoints
     if (path === '/healthz') return jsonReply({ status: 'ok' })
     if (path === '/readyz') {
@@ -88,19 +85,19 @@ export class Router {
       if (problem === undefined) return jsonReply({ status: 'ok' })
       return refusalReply(new Refusal(503, 'not-ready', `the service is not ready: ${problem}`, 'See its log.'))
     }
-    const verdict = await authorize(bearerOf(request), path)
-    if (verdict === 'unauthenticated') {
-      throw new Refusal(401, verdict, `${path} needs a valid token`, 'Send the header "Authorization: Bearer TOKEN".')
+    const access = await authorize(bearerOf(request), path)
+    if (access === 'unauthenticated') {
+      throw new Refusal(401, access, `${path} needs a valid token`, 'Send the header "Authorization: Bearer TOKEN".')
     }
-    if (verdict !== 'allowed') {
-      throw new Refusal(403, verdict, `${path} is closed to this caller`, "Ask the service's operator for access.")
+    if (access !== 'allowed') {
+      throw new Refusal(403, access, `this caller may not read ${path}`, "Ask the service's operator for access.")
     }
     if (path === '/configz') return { status: 200, body: `${JSON.stringify(config(), redacted, 2)}\n` }
     return { status: 200, body: await metrics.metrics(), headers: { 'content-type': metrics.contentType } }
   }
 }
 
-/** A second line of defence: no `config` should hold a secret to begin with. */
+/** A safety net: `config` should never hold a secret. */
 function redacted(field: string, value: unknown): unknown {
   if (typeof value !== 'string') return value
   return SECRET_FIELD.test(field) ? '[redacted]' : value.replace(/(?<=:\/\/)[^/\s]*@/g, '[redacted]@')

@@ -1,54 +1,50 @@
-import { Flags } from '@oclif/core'
+import { Flags, type Interfaces } from '@oclif/core'
 import { InputError } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'
 import { isCidr, parseName, parseSanList } from '../../lib/x509/names.js'
-import { caKeyFileFlag, parseCountFlag } from '../cli/flags.js'
+import { caKeyFileFlag } from '../cli/flags.js'
 import { LIMITS } from './limits.js'
-import type { Listen } from './service.js'
+import type { Listen } from './server.js'
+
+const helpGroup = 'SERVER'
 
 export const serveFlags = {
   listen: Flags.string({
-    summary: 'Where to listen. Port 0 takes a free one; an IPv6 address goes in brackets.',
+    summary: 'Where to listen. Port 0 picks a free port; an IPv6 address goes in brackets.',
     helpValue: 'HOST:PORT',
     required: true,
   }),
   san: Flags.string({
     summary: "Another name or address for the service's certificate. Repeat it, or use commas.",
     helpValue: 'NAME',
+    helpGroup,
     multiple: true,
     exclusive: ['tls-cert'],
   }),
   'tls-cert': Flags.string({
-    summary: 'Serve this certificate, not one from the kubelet CA. Read again when it changes.',
+    summary: 'Serve this certificate instead of one from the kubelet CA. It is reloaded when it changes.',
     helpValue: 'FILE',
+    helpGroup,
     dependsOn: ['tls-key'],
   }),
-  'tls-key': Flags.string({ summary: 'The key of --tls-cert.', helpValue: 'FILE', dependsOn: ['tls-cert'] }),
+  'tls-key': Flags.string({ summary: 'The key of --tls-cert.', helpValue: 'FILE', helpGroup, dependsOn: ['tls-cert'] }),
   'metrics-token-file': Flags.string({
-    summary: 'Open /metrics and /configz to the bearer of the token in this file.',
+    summary: 'Serve /metrics and /configz to clients that send the bearer token in this file.',
     helpValue: 'FILE',
+    helpGroup,
   }),
   'rate-limit': Flags.string({
-    summary: 'Requests a second from one address; 0 lifts every limit on an address.',
+    summary: 'Requests per second from one client address; 0 turns off all per-address limits.',
     helpValue: 'N',
+    helpGroup,
     default: String(LIMITS.ratePerSource),
   }),
   'ca-key-file': caKeyFileFlag,
 }
 
-export interface ServeFlags {
-  dir: string
-  json?: boolean | undefined
-  listen?: string | undefined
-  san?: string[] | undefined
-  'tls-cert'?: string | undefined
-  'tls-key'?: string | undefined
-  'metrics-token-file'?: string | undefined
-  'rate-limit': string
-  'ca-key-file'?: string | undefined
-}
+export type ServeFlags = Omit<Interfaces.InferredFlags<typeof serveFlags>, 'listen'> & { listen: string | undefined }
 
-const EVERY_ADDRESS = ['0.0.0.0', '::']
+const WILDCARD_HOSTS = ['0.0.0.0', '::']
 
 export function parseListen(text: string): Listen {
   const [, host, port] = /^(\[[^\]]+\]|[^:]*):(\d{1,5})$/.exec(text.trim()) ?? []
@@ -61,14 +57,12 @@ export function parseListen(text: string): Listen {
 
 /** The names by which clients reach the service. */
 export function serviceNames({ host }: Listen, sans: readonly string[] = [], fallback?: string[]): string[] {
-  const names = [...new Set([host, ...parseSanList(sans, '--san')])].filter((name) => !EVERY_ADDRESS.includes(name))
+  const names = [...new Set([host, ...parseSanList(sans, '--san')])].filter((name) => !WILDCARD_HOSTS.includes(name))
   if (names.length > 0) return names
   if (fallback) return fallback
   const cause = `--listen ${host} is every address, so the service's certificate would have no name`
   throw new InputError('usage', cause, 'Add --san with each name or address that nodes dial.')
 }
-
-export const rateOf = (flags: ServeFlags): number => parseCountFlag('rate-limit', flags['rate-limit'], 0, 1_000_000)
 
 export function parseCidrs(name: string, values: readonly string[] = []): string[] {
   const cidrs = values.flatMap((value) => value.split(',')).map((text) => text.trim())
@@ -78,8 +72,9 @@ export function parseCidrs(name: string, values: readonly string[] = []): string
   throw new InputError('bad-flag', `--${name} ${quoted(bad)} is not a range of addresses`, hint)
 }
 
-/** A flag that would do nothing means that the service is not set up as its operator thinks. */
+/** Refuses flags that have no effect without `needed`: the service would not run as its operator expects. */
 export function refuseUnusedFlags(flags: Record<string, unknown>, names: readonly string[], needed: string): void {
-  const idle = names.find((name) => flags[name] !== undefined)
-  if (idle) throw new InputError('usage', `--${idle} does nothing without ${needed}`, `Add ${needed}, or leave it out.`)
+  const unused = names.find((name) => flags[name] !== undefined)
+  if (unused)
+    throw new InputError('usage', `--${unused} does nothing without ${needed}`, `Add ${needed}, or leave it out.`)
 }

@@ -1,106 +1,102 @@
 import { collectDefaultMetrics, Registry } from 'prom-client'
 import { SECOND } from '../../lib/duration.js'
 import type { Report } from '../cli/command.js'
-import { givenCertificate } from './given-certificate.js'
+import { parseCountFlag } from '../cli/flags.js'
 import { LIMITS } from './limits.js'
-import { boundedLog, jsonLog, type Log } from './log.js'
+import { jsonLog, type Log, rateLimitedLog } from './log.js'
 import { tokenFileAuthorizer } from './metrics-token.js'
 import type { Authorize, Endpoints } from './router.js'
-import { parseListen, rateOf, type ServeFlags, serviceNames } from './serve-flags.js'
-import { startService, urlOf } from './service.js'
-import type { KeyPair } from './shown-certificate.js'
+import { parseListen, type ServeFlags, serviceNames } from './serve-flags.js'
+import { startServer, urlOf } from './server.js'
+import type { KeyPair } from './server-certificate.js'
+import { certificateFromFiles } from './server-certificate.js'
 
-/** What one `serve` command adds to the rest. */
-export interface Application {
+/** What one `serve` command provides. */
+export interface ServiceDefinition {
   /** The word after "serve". */
   name: string
-  /** For its certificate, where the flags give it no name. Without them that is refused. */
-  localNames?: string[]
-  /** The file of --metrics-token-file need not be there yet. */
-  tokenMayComeLater?: boolean
-  open(parts: { names: string[]; log: Log; metrics: Registry }): Promise<Opened>
+  /** The names for its certificate if the flags give none. Without these, a name is required. */
+  defaultNames?: string[]
+  open(parts: ServiceParts): Promise<Service>
 }
 
-export interface Opened extends Pick<Endpoints, 'routes' | 'ready'> {
+/** What `serve` provides to a service. */
+export interface ServiceParts {
+  /** For the service's own certificate. */
+  names: string[]
+  log: Log
+  metrics: Registry
+}
+
+export interface Service extends Pick<Endpoints, 'routes' | 'ready'> {
   dir: string | undefined
-  /** Not asked if --tls-cert is given. */
+  /** Not called if --tls-cert is given. */
   certificate(): Promise<KeyPair>
-  /** In place of the token file. */
+  /** Replaces the check against --metrics-token-file. */
   authorize?: Authorize | undefined
+  /** For /configz. */
   describe(): object
   /** For the first line of the log, and for --json. */
-  facts: object
-  /** Its work besides the routes. It ends soon after `stop` is aborted; if it fails, so does the service. */
+  startupFields: object
+  /** Background work. It must end soon after `stop` aborts. If it fails, the service stops. */
   run?(stop: AbortSignal): Promise<void>
 }
 
-const SIGNALS = ['SIGTERM', 'SIGINT'] as const
-
 /** Runs a service until it is told to stop. With no --listen it opens no port. */
 export async function serve(
-  flags: ServeFlags,
-  { name, localNames, tokenMayComeLater, open }: Application,
+  flags: ServeFlags & { 'metrics-auth': string | undefined },
+  { name, defaultNames, open }: ServiceDefinition,
 ): Promise<Report> {
   const { 'tls-cert': tlsCert, 'tls-key': tlsKey, 'metrics-token-file': tokenFile } = flags
   const listen = flags.listen === undefined ? undefined : parseListen(flags.listen)
-  const given = tlsCert !== undefined && tlsKey !== undefined ? givenCertificate(tlsCert, tlsKey) : undefined
-  const names = given || !listen ? [] : serviceNames(listen, flags.san, localNames)
-  const limits = limitsFor(rateOf(flags))
-  const { log, begin, flush } = serviceLog(flags.json ? process.stderr : process.stdout)
-  const byToken = tokenFileAuthorizer(tokenFile, log, { mayComeLater: tokenMayComeLater === true })
+  const fromFiles = tlsCert !== undefined && tlsKey !== undefined ? certificateFromFiles(tlsCert, tlsKey) : undefined
+  const names = fromFiles || !listen ? [] : serviceNames(listen, flags.san, defaultNames)
+  const limits = limitsFor(parseCountFlag('rate-limit', flags['rate-limit'], 0, 1_000_000))
+  const { log, logFirst, flush } = serviceLog(flags.json ? process.stderr : process.stdout)
+  // With --metrics-auth token the file may be missing, as when a pod mounts it from an optional Secret.
+  const byToken = tokenFileAuthorizer(tokenFile, log, { optional: flags['metrics-auth'] === 'token' })
   const metrics = new Registry()
   collectDefaultMetrics({ register: metrics, eventLoopMonitoringPrecision: 100 })
 
-  const {
-    dir,
-    routes,
-    ready,
-    certificate,
-    authorize = byToken,
-    describe,
-    facts,
-    run,
-  } = await open({ names, log, metrics })
-  const config = () => ({ dir, listen, names, tlsCert, metricsToken: tokenFile, [name]: describe() })
+  const service = await open({ names, log, metrics })
+  const { dir, routes, ready, authorize = byToken, startupFields } = service
+  const config = () => ({ dir, listen, names, tlsCert, metricsToken: tokenFile, [name]: service.describe() })
   const endpoints = { routes, ready, metrics, config, authorize, log }
-  const service = listen && (await startService({ ...endpoints, listen, certificate: given ?? certificate, limits }))
+  const certificate = fromFiles ?? service.certificate
+  const server = listen && (await startServer({ ...endpoints, listen, certificate, limits }))
   const host = names.find((each) => !each.startsWith('*')) ?? listen?.host
-  const url = service && host ? urlOf({ host, port: service.port }) : null
+  const url = server && host ? urlOf({ host, port: server.port }) : null
   const stop = new AbortController()
   const stopped = nextSignal().then((signal) => {
     log('info', 'stopping', { signal })
     stop.abort()
   })
-  begin(url ? 'listening' : 'started', { url, ...facts, names, pid: process.pid })
+  logFirst(url ? 'listening' : 'started', { url, ...startupFields, names, pid: process.pid })
   try {
-    await Promise.all([stopped, run?.(stop.signal)])
+    await Promise.all([stopped, service.run?.(stop.signal)])
   } finally {
-    await service?.close()
+    await server?.close()
     flush()
     log('info', 'stopped')
     // An abandoned request may still wait for Vault or Kubernetes.
     setTimeout(() => process.exit(), SECOND).unref()
   }
-  return { json: { url, ...facts }, text: '' }
+  return { json: { url, ...startupFields }, text: '' }
 }
 
-/** An address that is allowed more requests stands for more nodes, and so may hold more connections too. */
+/** A higher rate limit means more nodes behind one address, so the connection limit grows with it. */
 function limitsFor(ratePerSource: number): { ratePerSource: number; connectionsPerSource: number } {
   const scaled = Math.round(LIMITS.connectionsPerSource * Math.max(1, ratePerSource / LIMITS.ratePerSource))
   return { ratePerSource, connectionsPerSource: Math.min(scaled, LIMITS.connections) }
 }
 
-/** Lines wait for `begin`, so that its own is the first. */
-function serviceLog(stream: NodeJS.WriteStream): {
-  log: Log
-  begin(event: string, fields: object): void
-  flush(): void
-} {
+/** Holds lines back until `logFirst`, so that a reader finds the URL on the first line. */
+function serviceLog(stream: NodeJS.WriteStream) {
   const write = (line: string) => stream.write(line)
   let early: string[] | undefined = []
   return {
-    ...boundedLog(jsonLog((line) => (early ? early.push(line) : write(line)))),
-    begin(event, fields) {
+    ...rateLimitedLog(jsonLog((line) => (early ? early.push(line) : write(line)))),
+    logFirst(event: string, fields: object): void {
       jsonLog(write)('info', event, { ...fields })
       early?.forEach(write)
       early = undefined
@@ -108,9 +104,9 @@ function serviceLog(stream: NodeJS.WriteStream): {
   }
 }
 
-/** The handlers stay: a supervisor may signal both a process and its group, and the stop has a limit of its own. */
+/** The handlers are never removed, as a supervisor may signal both the process and its group. Shutdown has a time limit. */
 function nextSignal(): Promise<string> {
   return new Promise((resolve) => {
-    for (const signal of SIGNALS) process.on(signal, resolve)
+    for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, resolve)
   })
 }

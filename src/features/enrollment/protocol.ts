@@ -1,6 +1,5 @@
 // What an agent and the enrollment service say to each other. Both sides ignore fields that they do not know.
 import * as z from 'zod/mini'
-import { LIMITS } from '../../core/service/limits.js'
 import { KEY_TYPES } from '../../lib/x509/keys.js'
 
 /** Each is a POST of JSON. A refusal is a 4xx or 5xx with {"error": {code, message, hint}}. */
@@ -18,7 +17,6 @@ export const SERVICE_IDENTITY = 'urn:certlet:enrollment'
 export const ATTESTORS = ['token', 'host-key', 'aws'] as const
 export type AttestorName = (typeof ATTESTORS)[number]
 
-export const MAX_BODY_BYTES = LIMITS.bodyBytes
 export const MAX_CLAIMS = 256
 
 const text = (limit: number) => z.string().check(z.maxLength(limit))

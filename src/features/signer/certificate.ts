@@ -1,6 +1,6 @@
 // The certificate for a grant.
 import { ledgerEntry } from '../../core/folder/ledger.js'
-import type { Signing } from '../../core/service/signing.js'
+import type { Signing } from '../../core/service/own-certificate.js'
 import { formatDuration, MINUTE } from '../../lib/duration.js'
 import { CertletError } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'

@@ -1,6 +1,6 @@
 // One attempt at one CSR. Each write names the version that was judged, so of two replicas only one gets through.
 
-import type { Signing } from '../../core/service/signing.js'
+import type { Signing } from '../../core/service/own-certificate.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { type Csr, csrPath, writeCertificate, writeDecision } from '../../lib/kube/csr.js'
 import { ApiError } from '../../lib/kube/failures.js'

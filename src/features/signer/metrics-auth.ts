@@ -1,9 +1,9 @@
 // Lets Kubernetes say who may read /metrics and /configz, as it does for its own components.
 import { createHash } from 'node:crypto'
+import { Refusal } from '../../core/service/http.js'
+import { RateLimit } from '../../core/service/limits.js'
 import { errorFields, type Log } from '../../core/service/log.js'
-import { RateLimit } from '../../core/service/rate-limit.js'
-import { Refusal } from '../../core/service/route.js'
-import type { Authorize, Verdict } from '../../core/service/router.js'
+import type { Access, Authorize } from '../../core/service/router.js'
 import { SECOND } from '../../lib/duration.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { at, textAt } from '../../lib/kube/json.js'
@@ -15,7 +15,7 @@ const REVIEW_BURST = 20
 const CALL = { timeoutMs: 5 * SECOND }
 
 interface Review {
-  verdict: Promise<Verdict>
+  verdict: Promise<Access>
   until: number
 }
 
@@ -56,7 +56,7 @@ function remember(cache: Map<string, Review>, key: string, review: Review): void
   if (cache.size > MAX_CACHED && oldest) cache.delete(oldest)
 }
 
-async function ask(client: KubeClient, token: string, path: string): Promise<Verdict> {
+async function ask(client: KubeClient, token: string, path: string): Promise<Access> {
   const review = async (group: string, kind: string, spec: object): Promise<unknown> => {
     const json = { apiVersion: `${group}/v1`, kind, spec }
     return at(await client.create(`/apis/${group}/v1/${kind.toLowerCase()}s`, json, CALL), 'status')

@@ -112,7 +112,7 @@ export async function openReplica(options: ReplicaOptions) {
     ready,
     certificate: ownPair(sources.signing, options.names, log),
     authorize: options.reviews ? reviewAuthorizer(tenant, log) : undefined,
-    facts: { identity, lease: `${namespace}/${LEASE}`, signs: ca.from },
+    startupFields: { identity, lease: `${namespace}/${LEASE}`, signs: ca.from },
     describe: () => ({
       ...signer?.describe(),
       tenant: tenant.config.server.origin,

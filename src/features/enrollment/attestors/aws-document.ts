@@ -1,6 +1,6 @@
 import { type KeyObject, verify } from 'node:crypto'
 import * as z from 'zod/mini'
-import { Refusal } from '../../../core/service/route.js'
+import { Refusal } from '../../../core/service/http.js'
 import { parseJson } from '../../../lib/parse-json.js'
 import type { Evidence } from '../protocol.js'
 

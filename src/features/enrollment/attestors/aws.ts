@@ -1,5 +1,5 @@
 import type { X509Certificate } from 'node:crypto'
-import { Refusal } from '../../../core/service/route.js'
+import { Refusal } from '../../../core/service/http.js'
 import { formatDuration, MINUTE } from '../../../lib/duration.js'
 import { quoted } from '../../../lib/text.js'
 import type { Application, Attestor } from './attestor.js'

@@ -1,6 +1,6 @@
 import { timingSafeEqual } from 'node:crypto'
 import { CredentialLog } from '../../../core/folder/credentials.js'
-import { Refusal } from '../../../core/service/route.js'
+import { Refusal } from '../../../core/service/http.js'
 import { parseToken } from '../protocol.js'
 import { hashOfSecret } from '../tokens.js'
 import type { Attestor } from './attestor.js'

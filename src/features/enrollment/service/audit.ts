@@ -1,7 +1,7 @@
 import { Counter, Gauge, type Registry } from 'prom-client'
+import { Refusal, type Route, type RouteRequest } from '../../../core/service/http.js'
 import type { LiveFolder } from '../../../core/service/live-folder.js'
 import type { Log } from '../../../core/service/log.js'
-import { type Call, Refusal, type Route } from '../../../core/service/route.js'
 import { SECOND } from '../../../lib/duration.js'
 import { asCertletError } from '../../../lib/errors.js'
 import type { SignedRoute } from '../protocol.js'
@@ -21,7 +21,7 @@ export interface Trail {
   failure?: string | undefined
 }
 
-export type Decide = (call: Call, trail: Trail) => Promise<object>
+export type Decide = (call: RouteRequest, trail: Trail) => Promise<object>
 
 /** Returns what makes a route of a decision, with one line in the log and one count for each call. */
 export function auditor(log: Log, metrics: Registry): (route: SignedRoute, decide: Decide) => Route {

@@ -1,5 +1,5 @@
 import { createHmac, randomBytes, timingSafeEqual } from 'node:crypto'
-import { Refusal } from '../../../core/service/route.js'
+import { Refusal } from '../../../core/service/http.js'
 import { MINUTE } from '../../../lib/duration.js'
 
 export const CHALLENGE_LIFE = 2 * MINUTE

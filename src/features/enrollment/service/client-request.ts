@@ -1,5 +1,5 @@
 import type { KeyObject } from 'node:crypto'
-import { Refusal } from '../../../core/service/route.js'
+import { Refusal } from '../../../core/service/http.js'
 import { asCertletError } from '../../../lib/errors.js'
 import { readRequest } from '../../../lib/x509/request.js'
 import { NODES_GROUP, nodeUser } from '../../../lib/x509/subject.js'

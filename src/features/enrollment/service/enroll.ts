@@ -3,8 +3,8 @@ import { isDeepStrictEqual } from 'node:util'
 import { checkNode } from '../../../core/folder/config/schema.js'
 import { hasLogin } from '../../../core/folder/managers.js'
 import type { NodeSpec, NodeState } from '../../../core/folder/model.js'
+import { Refusal, type RouteRequest } from '../../../core/service/http.js'
 import type { Snapshot } from '../../../core/service/live-folder.js'
-import { type Call, Refusal } from '../../../core/service/route.js'
 import { isRequestFor, requestedKey } from '../../../lib/x509/request.js'
 import type { Attestor, Identity } from '../attestors/attestor.js'
 import { type EnrollPayload, enrollPayload, type Grant, statement } from '../protocol.js'
@@ -22,7 +22,7 @@ export class Admission {
     private readonly clients: Pick<ClientIssuer, 'issue'> | undefined,
   ) {}
 
-  async enroll({ body, source }: Call, trail: Trail): Promise<Grant> {
+  async enroll({ body, source }: RouteRequest, trail: Trail): Promise<Grant> {
     const { payload, text, evidence } = readMessage(enrollPayload, body)
     const { name } = payload
     Object.assign(trail, { node: name, attestor: payload.attestor })

@@ -1,7 +1,7 @@
 import type { Registry } from 'prom-client'
+import type { Route } from '../../../core/service/http.js'
 import type { LiveFolder } from '../../../core/service/live-folder.js'
 import type { Log } from '../../../core/service/log.js'
-import type { Route } from '../../../core/service/route.js'
 import { formatDuration } from '../../../lib/duration.js'
 import type { Attestor } from '../attestors/attestor.js'
 import { type ChallengeAnswer, ROUTES } from '../protocol.js'

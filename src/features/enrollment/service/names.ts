@@ -4,8 +4,8 @@ import { CLUSTER_RECORD, type ClusterRecord, readClusterRecord } from '../../../
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { chooseNames, givenNames, type NameChoice } from '../../../core/node/san-policy.js'
-import { whenChanged } from '../../../core/service/file-stamp.js'
-import { Refusal } from '../../../core/service/route.js'
+import { cachedUntilChanged } from '../../../core/service/file-stamp.js'
+import { Refusal } from '../../../core/service/http.js'
 import { quoted } from '../../../lib/text.js'
 import { inRange, isAddress, normalizeName, normalizeSan } from '../../../lib/x509/names.js'
 import type { Claims } from '../protocol.js'
@@ -38,7 +38,7 @@ export class Names {
     folder: ClusterFolder,
     private readonly allowCidrs: readonly string[],
   ) {
-    this.#cluster = whenChanged([join(folder.dir, CLUSTER_RECORD)], () => readClusterRecord(folder.dir))
+    this.#cluster = cachedUntilChanged([join(folder.dir, CLUSTER_RECORD)], () => readClusterRecord(folder.dir))
     folder.state.watch((node) => this.#changed.add(node))
     this.#holders(folder)
   }

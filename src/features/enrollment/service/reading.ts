@@ -3,7 +3,7 @@
 import { createHash, createPublicKey, type KeyObject, verify } from 'node:crypto'
 import type * as z from 'zod/mini'
 import { parseJson } from '../../../core/folder/storage/log-reader.js'
-import { Refusal } from '../../../core/service/route.js'
+import { Refusal } from '../../../core/service/http.js'
 import { CertletError } from '../../../lib/errors.js'
 import { listed, printable, quoted, shorten } from '../../../lib/text.js'
 import * as der from '../../../lib/x509/der.js'

@@ -8,8 +8,8 @@ import type { Enrollments } from '../../../core/folder/enrollments.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import type { IssuedToAgent, NodeSpec, NodeState } from '../../../core/folder/model.js'
+import { Refusal } from '../../../core/service/http.js'
 import type { LiveFolder } from '../../../core/service/live-folder.js'
-import { Refusal } from '../../../core/service/route.js'
 
 export interface OneTimeUse {
   /** The credential's. */

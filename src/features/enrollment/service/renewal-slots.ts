@@ -1,4 +1,4 @@
-import { Refusal } from '../../../core/service/route.js'
+import { Refusal } from '../../../core/service/http.js'
 import { MINUTE, SECOND } from '../../../lib/duration.js'
 import { plural } from '../../../lib/text.js'
 

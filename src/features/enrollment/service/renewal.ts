@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from 'node:util'
 import { knownCas, readCaHistory } from '../../../core/folder/ca-rotation.js'
 import type { Enrollment, IssuedToAgent, NodeSpec, NodeState } from '../../../core/folder/model.js'
+import { Refusal, type RouteRequest } from '../../../core/service/http.js'
 import type { Snapshot } from '../../../core/service/live-folder.js'
-import { type Call, Refusal } from '../../../core/service/route.js'
 import {
   type CheckAnswer,
   type CheckPayload,
@@ -41,7 +41,7 @@ export class Renewals {
     private readonly places: RenewalSlots,
   ) {}
 
-  async check({ body, source }: Call, trail: Trail): Promise<CheckAnswer> {
+  async check({ body, source }: RouteRequest, trail: Trail): Promise<CheckAnswer> {
     const message = readMessage(checkPayload, body)
     const { name, holds, complaint, failure } = message.payload
     trail.node = name
@@ -85,7 +85,7 @@ export class Renewals {
     })
   }
 
-  async renew({ body, source }: Call, trail: Trail): Promise<Grant> {
+  async renew({ body, source }: RouteRequest, trail: Trail): Promise<Grant> {
     const message = readMessage(renewPayload, body)
     const { name, request } = message.payload
     const { names, records } = this.desk

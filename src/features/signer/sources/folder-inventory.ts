@@ -4,7 +4,7 @@ import { CONFIG } from '../../../core/folder/config/config-file.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { STATE } from '../../../core/folder/storage/append-log.js'
 import { givenNames } from '../../../core/node/san-policy.js'
-import { whenChanged } from '../../../core/service/file-stamp.js'
+import { cachedUntilChanged } from '../../../core/service/file-stamp.js'
 import { inventoryOf } from './inventory.js'
 import type { Inventory, Source } from './source.js'
 
@@ -12,7 +12,7 @@ import type { Inventory, Source } from './source.js'
 export function folderInventory(first: ClusterFolder): Source<Inventory> {
   let folder = first
   const files = [CONFIG, CLUSTER_RECORD, `${STATE}/nodes.jsonl`].map((path) => join(folder.dir, path))
-  const current = whenChanged(files, () => {
+  const current = cachedUntilChanged(files, () => {
     folder = folder.reread()
     folder.state.refresh()
     return read(folder)

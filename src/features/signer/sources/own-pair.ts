@@ -1,8 +1,7 @@
 import { errorFields, type Log } from '../../../core/service/log.js'
-import { issueOwn } from '../../../core/service/own-certificate.js'
-import { type Held, RenewingPair } from '../../../core/service/renewing-pair.js'
-import type { KeyPair } from '../../../core/service/shown-certificate.js'
-import type { Signing } from '../../../core/service/signing.js'
+import type { Signing } from '../../../core/service/own-certificate.js'
+import { type IssuedPair, issueOwnCertificate, RenewingPair } from '../../../core/service/own-certificate.js'
+import type { KeyPair } from '../../../core/service/server-certificate.js'
 import { DAY, MINUTE } from '../../../lib/duration.js'
 import { selfSigned } from '../../../lib/x509/issue.js'
 import { generateKey, keyToPem } from '../../../lib/x509/keys.js'
@@ -12,8 +11,8 @@ const ORDER = { name: 'certlet signer', identity: 'urn:certlet:signer' }
 /** The signer's own certificate. Until a CA gives it one it is self-signed, so that /readyz can say why. */
 export function ownPair(signing: (() => Promise<Signing>) | undefined, names: string[], log: Log) {
   const pair = new RenewingPair(log)
-  let last: Held | undefined
-  const makeDo = async (): Promise<Held> => {
+  let last: IssuedPair | undefined
+  const makeDo = async (): Promise<IssuedPair> => {
     const renewAt = Date.now() + 5 * MINUTE
     // Whoever verifies it should not lose the metrics just when there is trouble.
     if (last && last.leaf.notAfter.getTime() > renewAt) return { ...last, renewAt }
@@ -22,9 +21,9 @@ export function ownPair(signing: (() => Promise<Signing>) | undefined, names: st
     last = { pair: { key: keyToPem(key), cert: leaf.pem }, leaf, renewAt }
     return last
   }
-  const fromCa = async (ca: Signing): Promise<Held> => {
+  const fromCa = async (ca: Signing): Promise<IssuedPair> => {
     try {
-      last = await issueOwn({ ...ca, lifetimeMs: Math.min(DAY, ca.lifetimeMs) }, { ...ORDER, names })
+      last = await issueOwnCertificate({ ...ca, lifetimeMs: Math.min(DAY, ca.lifetimeMs) }, { ...ORDER, names })
       return last
     } catch (error) {
       log('warn', 'certificate-not-issued', errorFields(error))

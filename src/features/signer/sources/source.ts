@@ -1,5 +1,5 @@
 import { errorFields, type Log } from '../../../core/service/log.js'
-import type { Signing } from '../../../core/service/signing.js'
+import type { Signing } from '../../../core/service/own-certificate.js'
 import { CertletError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { type Informer, startInformer } from '../../../lib/kube/informer.js'

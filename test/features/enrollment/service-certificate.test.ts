@@ -7,9 +7,9 @@ import { caCertificatePath, caKeyPath, keptKeyPath, keyFileText } from '../../..
 import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { scaffoldFolder } from '../../../src/core/folder/scaffold.js'
 import { LiveFolder } from '../../../src/core/service/live-folder.js'
-import { OwnCertificate } from '../../../src/core/service/own-certificate.js'
 import { arrangeFiles } from '../../../src/features/ca/rotation/files.js'
 import { SERVICE_IDENTITY } from '../../../src/features/enrollment/protocol.js'
+import { enrollmentCertificate } from '../../../src/features/enrollment/service/certificate.js'
 import { DAY, HOUR } from '../../../src/lib/duration.js'
 import { crossSign, makeCa } from '../../../src/lib/x509/issue.js'
 import { generateKey, keyToPem } from '../../../src/lib/x509/keys.js'
@@ -33,8 +33,8 @@ async function scene(passphrase = undefined) {
   return { dir, ca }
 }
 
-const order = { name: 'certlet enrollment', identity: SERVICE_IDENTITY, names: ['enroll.example', '192.0.2.1'] }
-const ownOf = async (dir, log = () => {}) => new OwnCertificate(await LiveFolder.open(dir), order, log)
+const NAMES = ['enroll.example', '192.0.2.1']
+const ownOf = async (dir, log = () => {}) => enrollmentCertificate(await LiveFolder.open(dir), NAMES, log)
 
 test('a live folder is the same until a file changes, and recovers from a broken one', async () => {
   const { dir } = await scene()
@@ -70,7 +70,7 @@ test('a key with a passphrase is read once', async () => {
 
 test("the service's certificate has an identity that a node cannot ask for, and its key is on no disk", async () => {
   const { dir, ca } = await scene()
-  const { key, cert } = await (await ownOf(dir)).current()
+  const { key, cert } = await (await ownOf(dir))()
   const [leaf, ...rest] = certificatesIn(cert)
   expect(opensslVerify(cert, ca.certificate.pem, { name: 'enroll.example' })).toBe('OK')
   expect(leaf.subjectAltName).toBe(`DNS:enroll.example, IP Address:192.0.2.1, URI:${SERVICE_IDENTITY}`)
@@ -88,12 +88,12 @@ test("the service's certificate has an identity that a node cannot ask for, and 
 
 test('it is renewed, with a new key, once half of its day is over', async () => {
   const own = await ownOf((await scene()).dir)
-  const first = await own.current()
+  const first = await own()
   vi.setSystemTime(Date.now() + 11 * HOUR)
-  expect(await own.current()).toBe(first)
+  expect(await own()).toBe(first)
   vi.setSystemTime(Date.now() + 2 * HOUR)
-  await vi.waitFor(async () => expect((await own.current()).key).not.toBe(first.key), { timeout: 60_000 })
-  const ends = Date.parse(certificatesIn((await own.current()).cert)[0].validTo)
+  await vi.waitFor(async () => expect((await own()).key).not.toBe(first.key), { timeout: 60_000 })
+  const ends = Date.parse(certificatesIn((await own()).cert)[0].validTo)
   expect(Math.round((ends - Date.now()) / HOUR)).toBe(24)
 })
 
@@ -111,7 +111,7 @@ async function rotating(path) {
     arrangeFiles(dir, rotation)
   }
   const trustedBy = async (own) => {
-    const { cert } = await own.current()
+    const { cert } = await own()
     const accepts = ([, ca]) => opensslVerify(cert, ca.certificate.pem) === 'OK'
     const accepting = Object.entries({ old: from, new: to }).filter(accepts)
     return accepting.map(([name]) => name).join('+')
@@ -129,7 +129,7 @@ test.each([
 ])('on the %s path, an agent with one CA connects at %s', async (path, course) => {
   const { dir, enter, trustedBy } = await rotating(path)
   const running = await ownOf(dir)
-  await running.current()
+  await running()
   for (const [stage, expected] of course.split(' ').map((step) => step.split('='))) {
     enter(stage)
     expect([stage, await trustedBy(running), await trustedBy(await ownOf(dir))]).toEqual([stage, expected, expected])

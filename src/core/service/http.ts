@@ -1,6 +1,31 @@
+// JSON over HTTP: routes, refusals, and reading and writing bodies.
+
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { SECOND } from '../../lib/duration.js'
-import { Refusal } from './route.js'
+import { CertletError } from '../../lib/errors.js'
+
+/** An error that is sent to the client, with an HTTP status. Any other error becomes a 500 with no details. */
+export class Refusal extends CertletError {
+  constructor(
+    readonly status: number,
+    code: string,
+    message: string,
+    hint: string,
+    readonly retryAfterMs?: number,
+  ) {
+    super(code, message, hint)
+  }
+}
+
+export interface RouteRequest {
+  /** Parsed JSON, not yet validated. */
+  body: unknown
+  /** The address of the connection, normalised. Headers such as X-Forwarded-For are ignored. */
+  source: string
+}
+
+/** Answers a POST of JSON with JSON. */
+export type Route = (request: RouteRequest) => Promise<object>
 
 export interface Reply {
   status: number
@@ -8,7 +33,7 @@ export interface Reply {
   headers?: Record<string, string | number>
 }
 
-/** Closing on a client that is still sending loses the answer, so this much of a body is read in vain. */
+/** A client loses the response if the connection closes while it is sending. So this much of an oversized body is read. */
 const MAX_DISCARDED = 1024 * 1024
 
 export const jsonReply = (document: object, status = 200): Reply => ({ status, body: `${JSON.stringify(document)}\n` })
@@ -21,8 +46,8 @@ export function refusalReply({ status, code, message, hint, retryAfterMs }: Refu
   return { ...jsonReply({ error: { code, message, hint } }, status), headers }
 }
 
-export function send(response: ServerResponse, { status, body, headers }: Reply, isLast: boolean): void {
-  if (isLast) response.shouldKeepAlive = false
+export function send(response: ServerResponse, { status, body, headers }: Reply, closeAfter: boolean): void {
+  if (closeAfter) response.shouldKeepAlive = false
   response.writeHead(status, {
     'content-type': 'application/json',
     'content-length': Buffer.byteLength(body),
@@ -40,14 +65,14 @@ export async function readJson(request: IncomingMessage, maxBytes: number): Prom
   try {
     return JSON.parse(bytes.toString())
   } catch {
-    // The parser's own words quote the body, which may hold a token.
+    // The parser's message quotes the body, which may hold a token.
     throw new Refusal(400, 'bad-json', 'the body is not JSON', 'Send one JSON document in UTF-8.')
   }
 }
 
 function readBody(request: IncomingMessage, maxBytes: number): Promise<Buffer> {
   return new Promise((resolve, reject) => {
-    const tooLarge = () => reject(new Refusal(413, 'too-large', `the body passes ${maxBytes} bytes`, 'Send less.'))
+    const tooLarge = () => reject(new Refusal(413, 'too-large', `the body exceeds ${maxBytes} bytes`, 'Send less.'))
     if (Number(request.headers['content-length']) > MAX_DISCARDED) return tooLarge()
     const chunks: Buffer[] = []
     let size = 0

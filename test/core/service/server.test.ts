@@ -5,14 +5,13 @@ import { join } from 'node:path'
 import { connect } from 'node:tls'
 import { Registry } from 'prom-client'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { givenCertificate } from '../../../src/core/service/given-certificate.js'
-import { boundedLog, jsonLog } from '../../../src/core/service/log.js'
+import { Refusal } from '../../../src/core/service/http.js'
+import { LIMITS, RateLimit } from '../../../src/core/service/limits.js'
+import { jsonLog, rateLimitedLog } from '../../../src/core/service/log.js'
 import { tokenFileAuthorizer } from '../../../src/core/service/metrics-token.js'
-import { RateLimit } from '../../../src/core/service/rate-limit.js'
-import { Refusal } from '../../../src/core/service/route.js'
 import { parseListen, serviceNames } from '../../../src/core/service/serve-flags.js'
-import { startService } from '../../../src/core/service/service.js'
-import { MAX_BODY_BYTES } from '../../../src/features/enrollment/protocol.js'
+import { startServer } from '../../../src/core/service/server.js'
+import { certificateFromFiles } from '../../../src/core/service/server-certificate.js'
 import { scratch } from '../../support/cli.js'
 import { ask, verifiedCertificate } from '../../support/https.js'
 import { opensslCertificate } from '../../support/openssl.js'
@@ -23,7 +22,7 @@ const eventually = (check) => vi.waitFor(check, { timeout: 60_000 })
 
 async function started(options = {}) {
   const logs = []
-  const service = await startService({
+  const service = await startServer({
     listen: { host: '127.0.0.1', port: 0 },
     certificate: async () => ({ key: own.key, cert: own.pem }),
     routes: { '/echo': async (call) => call },
@@ -75,8 +74,8 @@ test('a malformed request reaches no route, and its body no log', async () => {
   const sized = (bytes) => JSON.stringify('x'.repeat(bytes - 2))
   const answers = await Promise.all([
     call('/a', { body: 'certlet1.secret' }),
-    call('/a', { body: sized(MAX_BODY_BYTES + 1) }),
-    call('/a', { body: sized(MAX_BODY_BYTES * 4), headers: { 'transfer-encoding': 'chunked' } }),
+    call('/a', { body: sized(LIMITS.bodyBytes + 1) }),
+    call('/a', { body: sized(LIMITS.bodyBytes * 4), headers: { 'transfer-encoding': 'chunked' } }),
     call('/a', { body: '', headers: { 'content-length': 2 ** 30 } }),
     call('/a'),
     call('/constructor', { body: {} }),
@@ -86,7 +85,7 @@ test('a malformed request reaches no route, and its body no log', async () => {
   expect(route).not.toHaveBeenCalled()
   expect(logs.filter(({ event }) => event === 'request-refused')).toHaveLength(6)
   expect(JSON.stringify([logs, answers])).not.toContain('secret')
-  expect((await call('/a', { body: sized(MAX_BODY_BYTES) })).status).toBe(200)
+  expect((await call('/a', { body: sized(LIMITS.bodyBytes) })).status).toBe(200)
 })
 
 test('a client that stalls is cut off, at whichever step', async () => {
@@ -187,7 +186,7 @@ test('a given certificate is swapped once both of its files agree', async () => 
   const [cert, key] = ['crt', 'key'].map((name) => join(scratch(), name))
   writeFileSync(cert, own.pem)
   writeFileSync(key, own.key)
-  const { url, logs } = await started({ certificate: givenCertificate(cert, key) })
+  const { url, logs } = await started({ certificate: certificateFromFiles(cert, key) })
   const next = selfSigned('second')
   writeFileSync(cert, next.pem)
   await eventually(() => expect(logs).toMatchObject([{ event: 'certificate-kept', code: 'bad-tls' }]))
@@ -216,7 +215,7 @@ test('a stop answers the request in flight, takes no other, and waits for no idl
 
 test('foreign text stays on its line, and a flood of warnings is counted', () => {
   const lines = []
-  const { log, flush } = boundedLog(
+  const { log, flush } = rateLimitedLog(
     jsonLog((line) => lines.push(line)),
     { perSecond: 0.001, burst: 2 },
   )

@@ -4,29 +4,28 @@ import { createServer, type Server } from 'node:https'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { SECOND } from '../../lib/duration.js'
 import { codeOf, InputError, messageOf } from '../../lib/errors.js'
-import { Connections, sourceOf } from './connections.js'
-import { send } from './exchange.js'
-import { IdleWatch } from './idle-watch.js'
+import { Connections, IdleTimeout, sourceOf } from './connections.js'
+import { send } from './http.js'
 import { LIMITS, type Limits } from './limits.js'
 import { errorFields } from './log.js'
+import { Metrics } from './metrics.js'
 import { type Endpoints, Router } from './router.js'
-import { serviceMetrics } from './service-metrics.js'
-import { type KeyPair, ShownCertificate, tlsOptions } from './shown-certificate.js'
+import { type KeyPair, ServerCertificate, tlsOptions } from './server-certificate.js'
 
 export interface Listen {
   host: string
-  /** Zero takes a free one. */
+  /** Zero picks a free port. */
   port: number
 }
 
-export interface ServiceOptions extends Endpoints {
+interface ServerOptions extends Endpoints {
   listen: Listen
-  /** Asked several times a second and after each route, so it must be cheap while nothing changes. */
+  /** Called several times a second and after each route, so it must be cheap while nothing changes. */
   certificate(): Promise<KeyPair>
   limits?: Partial<Limits>
 }
 
-export interface Service {
+interface RunningServer {
   url: string
   port: number
   /** Takes no more requests, and resolves once those in flight are answered or `stopMs` has passed. */
@@ -38,51 +37,55 @@ const CERTIFICATE_POLL_MS = 250
 export const urlOf = ({ host, port }: Listen): string => `https://${host.includes(':') ? `[${host}]` : host}:${port}`
 
 /** An HTTPS server for JSON routes, with health, metrics and limits. It knows nothing of what the routes do. */
-export async function startService(options: ServiceOptions): Promise<Service> {
+export async function startServer(options: ServerOptions): Promise<RunningServer> {
   const { log, certificate } = options
   const limits = { ...LIMITS, ...options.limits }
   const first = await certificate()
   const server = limitedServer(first, limits)
-  const shown = new ShownCertificate(first, certificate, (tls) => server.setSecureContext(tls), log)
-  const ready = () => (shown.leaf.notAfter < new Date() ? 'its certificate has expired' : options.ready())
+  const own = new ServerCertificate(first, certificate, (tls) => server.setSecureContext(tls), log)
+  const ready = () => (own.leaf.notAfter < new Date() ? 'its certificate has expired' : options.ready())
   const config = () => ({ ...options.config(), limits })
   const router = new Router({ ...options, ready, config }, limits)
+  const metrics = new Metrics(options.metrics, 'service')
+  const requests = metrics.counter('requests_total', 'Answered requests.', 'path', 'status')
+  const durations = metrics.histogram('request_duration_seconds', 'Time to answer.', 'path')
+  const drops = metrics.counter('dropped_connections_total', 'Connections past a limit, or with a failed handshake.')
   const connections = new Connections(server, limits, (reason, source) => {
-    metrics.dropped()
+    drops.inc()
     log('warn', 'connection-dropped', { source, reason })
   })
-  const metrics = serviceMetrics(options.metrics, {
-    connections: () => connections.size,
-    certificateEnd: () => shown.leaf.notAfter,
-  })
+  metrics.gauge('connections', 'Open connections.', () => connections.size)
+  const expiry = () => own.leaf.notAfter.getTime() / SECOND
+  metrics.gauge('certificate_expiry_timestamp_seconds', "When the service's own certificate expires.", expiry)
 
   let inFlight = 0
   async function handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
     inFlight++
     const [began, path] = [performance.now(), router.pathOf(request)]
     const reply = await router.answer(request, path, sourceOf(request.socket))
-    // The answer may hold a new bundle, by which its reader will judge the very next handshake.
-    if (request.method === 'POST' && reply.status === 200) await shown.refresh()
+    // The response may hold a new CA bundle, and the client will verify its next handshake against that.
+    if (request.method === 'POST' && reply.status === 200) await own.refresh()
     send(response, reply, router.stopping || !request.complete)
-    metrics.answered(path ?? 'other', reply.status, (performance.now() - began) / SECOND)
+    requests.inc({ path: path ?? 'other', status: reply.status })
+    durations.observe({ path: path ?? 'other' }, (performance.now() - began) / SECOND)
     inFlight--
   }
-  const idle = new IdleWatch(limits.idleMs + limits.headersMs)
+  const idle = new IdleTimeout(limits.idleMs + limits.headersMs)
   server.prependListener('secureConnection', (socket) => idle.add(socket))
-  server.on('request', (request, response) => idle.during(request.socket, () => handle(request, response)))
+  server.on('request', (request, response) => idle.pauseDuring(request.socket, () => handle(request, response)))
 
   const port = await listen(server, options.listen)
   server.on('error', (error) => log('error', 'accept-failed', errorFields(error)))
-  const poll = setInterval(() => shown.refresh(), CERTIFICATE_POLL_MS)
+  const poll = setInterval(() => own.refresh(), CERTIFICATE_POLL_MS)
 
   async function close(): Promise<void> {
     router.stopping = true
     clearInterval(poll)
     server.close()
-    await until(() => inFlight === 0, limits.stopMs)
+    await waitUntil(() => inFlight === 0, limits.stopMs)
     if (inFlight > 0) log('warn', 'requests-abandoned', { count: inFlight })
-    // The last answers are still on their way out.
-    await until(() => connections.size === 0, SECOND)
+    // Give the last responses time to reach their clients.
+    await waitUntil(() => connections.size === 0, SECOND)
     connections.destroyAll()
   }
   return { url: urlOf({ ...options.listen, port }), port, close }
@@ -99,7 +102,7 @@ function limitedServer(pair: KeyPair, limits: Limits): Server {
     connectionsCheckingInterval: Math.ceil(limits.headersMs / 10),
   })
   server.maxRequestsPerSocket = limits.requestsPerConnection
-  // Node would go on answering 503 for ever, unseen by the rate limit.
+  // Past that limit Node answers 503 for ever, and those requests would bypass the rate limit.
   server.on('dropRequest', (_request, socket) => socket.destroy())
   return server
 }
@@ -120,7 +123,7 @@ async function listen(server: Server, wanted: Listen): Promise<number> {
   return typeof address === 'object' && address ? address.port : wanted.port
 }
 
-async function until(isDone: () => boolean, patienceMs: number): Promise<void> {
-  const deadline = performance.now() + patienceMs
+async function waitUntil(isDone: () => boolean, timeoutMs: number): Promise<void> {
+  const deadline = performance.now() + timeoutMs
   while (!isDone() && performance.now() < deadline) await sleep(10)
 }
