@@ -33,8 +33,7 @@ export function day(date: Date): string {
 
 /** Quotes any text as one word for a POSIX shell. */
 export function shellQuote(text: string): string {
-  // UTF-16 without a byte-order mark decodes with a NUL beside each character, and would be misread.
-  if (text.slice(0, 2).includes('\0')) throw new Error('a shell word cannot hold a NUL character')
+  if (text.includes('\0')) throw new Error('a shell word cannot hold a NUL character')
   return `'${text.replaceAll("'", `'\\''`)}'`
 }
 
@@ -51,7 +50,8 @@ export function decodeLeniently(bytes: Uint8Array): string {
 /** Decodes a file that must be text. The caller adds the file's name to the error. */
 export function decodeText(bytes: Uint8Array): string {
   const text = decodeLeniently(bytes)
-  if (text.includes('\0')) throw new Error(NOT_TEXT)
+  // UTF-16 without a byte-order mark decodes with a NUL beside each character, and would be misread.
+  if (text.slice(0, 2).includes('\0')) throw new Error(NOT_TEXT)
   return text
 }
 

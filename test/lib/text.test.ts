@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { decodeLeniently, decodeText } from '../../src/lib/text.js'
+import { decodeLeniently, decodeText, shellQuote } from '../../src/lib/text.js'
 
 const TEXT = 'name: Jürgen 鍵🔑\n# end\n'
 const utf16le = (text) => Buffer.from(text, 'utf16le')
@@ -18,6 +18,14 @@ test('UTF-16 without a BOM is refused, with the way out', () => {
     expect(() => decodeText(bytes)).toThrow('UTF-16 without a byte-order mark; save it as UTF-8')
     expect(decodeLeniently(bytes)).toContain('\0')
   }
+})
+
+test('NULs later in a file, as a power cut leaves them, do not stop the rest from being read', () => {
+  expect(decodeText(Buffer.from('a line\n\0\0'))).toBe('a line\n\0\0')
+})
+
+test('a NUL anywhere in a shell word is refused', () => {
+  expect(() => shellQuote('a long word\0')).toThrow('NUL')
 })
 
 test('bytes of another encoding are marked, not guessed', () => {
