@@ -39,7 +39,7 @@ function stopControllerManager() {
 }
 
 const file = () =>
-  each(requests, source.CONCURRENCY, ({ name, spec }) =>
+  each(requests, source.SIGNING_CONCURRENCY, ({ name, spec }) =>
     call(
       'POST',
       CSRS,
@@ -54,7 +54,7 @@ async function runBare() {
   const order = { nodeName: node.name, publicKey: key, names: [node.name, node.address], lifetimeMs: 86_400_000 }
   const certificate = join(process.env.LAB, 'peer.crt')
   writeFileSync(certificate, source.issueLeaf(await source.readSigningCa(dir), order).pem)
-  const args = [near('peers/csr-loop.js'), certificate, String(source.CONCURRENCY)]
+  const args = [near('peers/csr-loop.js'), certificate, String(source.SIGNING_CONCURRENCY)]
   const started = performance.now()
   const [status] = await once(spawn(process.execPath, args, { stdio: 'inherit' }), 'close')
   if (status !== 0) throw new Error('the bare loop failed')
@@ -101,15 +101,15 @@ async function audit() {
   return { lost: COUNT - served.length, twice: unclaimed.size }
 }
 
-heading(`A backlog of ${COUNT} CSRs from ${NODES} nodes, ${source.CONCURRENCY} at a time`)
+heading(`A backlog of ${COUNT} CSRs from ${NODES} nodes, ${source.SIGNING_CONCURRENCY} at a time`)
 time([process.execPath, entry, 'pki', 'init', '--dir', dir])
 stopControllerManager()
-await each(nodes, source.CONCURRENCY, ({ name, address }) =>
+await each(nodes, source.SIGNING_CONCURRENCY, ({ name, address }) =>
   call('POST', '/api/v1/nodes', { metadata: { name }, status: { addresses: [{ type: 'InternalIP', address }] } }),
 )
 await file()
 const bare = await runBare()
-await each(requests, source.CONCURRENCY, ({ name }) => call('DELETE', `${CSRS}/${name}`))
+await each(requests, source.SIGNING_CONCURRENCY, ({ name }) => call('DELETE', `${CSRS}/${name}`))
 await file()
 const { wall, megabytes } = await runSigner()
 const { lost, twice } = await audit()

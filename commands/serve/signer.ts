@@ -3,9 +3,9 @@ import { serve } from '../../src/core/service/serve.js'
 import { openReplica, signerFlags, signerOptions } from '../../src/features/signer/index.js'
 
 export default class ServeSigner extends CertletCommand {
-  static override summary = "Check and sign kubelets' own requests for serving certificates, so none needs a restart."
+  static override summary = "Check and sign kubelets' serving CSRs, so that kubelets renew without a restart."
   static override description =
-    'Any number of replicas may run; the holder of a Lease decides. It runs until SIGTERM or Ctrl-C, and logs JSON ' +
+    'Any number of replicas may run; the one that holds the Lease does the work. It runs until SIGTERM or Ctrl-C, and logs JSON ' +
     'lines to stdout, or with --json to stderr.'
   static override examples = [
     '<%= config.bin %> serve signer --allow-cidr 192.0.2.0/24',
@@ -20,7 +20,7 @@ export default class ServeSigner extends CertletCommand {
     return serve(flags, {
       name: 'signer',
       defaultNames: ['127.0.0.1', 'localhost'],
-      open: (parts) => openReplica({ ...options, ...parts }),
+      open: (parts) => openReplica(options, parts),
     })
   }
 }

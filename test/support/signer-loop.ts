@@ -3,7 +3,8 @@ import { randomUUID, X509Certificate } from 'node:crypto'
 import { Registry } from 'prom-client'
 import { onTestFinished, vi } from 'vitest'
 import { localAuthority } from '../../src/core/authority/local.js'
-import { startSigner } from '../../src/features/signer/controller.js'
+import { startController } from '../../src/features/signer/controller.js'
+import { buildInventory } from '../../src/features/signer/sources/inventory.js'
 import { DAY } from '../../src/lib/duration.js'
 import { KubeClient } from '../../src/lib/kube/client.js'
 import { CSRS } from '../../src/lib/kube/csr.js'
@@ -13,22 +14,15 @@ import { nodeObject, startApiServer } from './api-server.js'
 import { newKey, servingSpec } from './kubelet-csr.js'
 
 export const POLICY = { allowCidrs: ['10.0.0.0/8', 'fd00::/8'], dnsSuffixes: ['example.com'] }
+export const NO_SAN_RULES = { exclude: [], admit: [], excludeInterfaces: [], admitInterfaces: [] }
 export const until = (check) => vi.waitFor(check, { timeout: 25_000, interval: 10 })
 
 /** `entries` gives a node's `target`, `extraSans` and `role`. */
 export function inventoryOf(entries = {}, { apiEndpoints = [], ...sans } = {}) {
-  const nodes = new Map(
-    Object.entries(entries).map(([name, { target = name, extraSans = [], role = 'worker' }]) => [
-      name,
-      { names: [name, target, ...extraSans], extraSans, role },
-    ]),
-  )
-  return {
-    nodes,
-    apiEndpoints,
-    holderOf: (name) => [...nodes].filter(([, { names }]) => names.includes(name)).map(([node]) => node),
-    sans: { exclude: [], admit: [], excludeInterfaces: [], admitInterfaces: [], ...sans },
-  }
+  const nodes = Object.entries(entries).map(([name, { target = name, extraSans = [], role = 'worker' }]) => {
+    return { name, names: [name, target, ...extraSans], extraSans, role }
+  })
+  return buildInventory(nodes, { sans: { ...NO_SAN_RULES, ...sans } }, apiEndpoints)
 }
 
 export function newSigning(lifetimeMs = 30 * DAY) {
@@ -63,13 +57,13 @@ export async function signerCluster() {
     async start({ leads = true, ...options } = {}) {
       const client = new KubeClient(await loadKubeconfig({ kubeconfig: api.kubeconfig() }), 20_000)
       const [lines, metrics, leading, inventory] = [[], new Registry(), new AbortController(), inventoryOf()]
-      const signer = await startSigner({
+      const signer = startController({
         ...{ client, metrics, policy: POLICY, inventory: async () => inventory, signing: async () => signing },
         log: (level, event, fields) => lines.push({ level, event, ...fields }),
         ...options,
       })
       onTestFinished(() => signer.close().then(() => client.close()))
-      const working = leads ? signer.work(leading.signal) : undefined
+      const working = leads ? signer.run(leading.signal) : undefined
       return {
         signer,
         logged: (event) => lines.filter((line) => line.event === event),

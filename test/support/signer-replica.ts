@@ -13,7 +13,7 @@ export async function startReplica(api, flags = {}) {
   const [lines, stop] = [[], new AbortController()]
   const log = (level, event, fields) => lines.push({ level, event, ...fields })
   const parts = { names: ['127.0.0.1'], metrics: new Registry(), log }
-  const replica = await openReplica({ ...(await signerOptions(given)), ...parts })
+  const replica = await openReplica(await signerOptions(given), parts)
   const ended = replica.run(stop.signal)
   const settled = ended.catch(() => {})
   onTestFinished(() => {

@@ -6,8 +6,12 @@ export class NameIndex {
   readonly #nodes = new Map<string, string[]>()
   readonly #names = new Map<string, readonly string[]>()
 
+  nodesWith(name: string): readonly string[] {
+    return this.#nodes.get(name) ?? []
+  }
+
   otherThan(node: string, name: string): string | undefined {
-    return this.#nodes.get(name)?.find((holder) => holder !== node)
+    return this.nodesWith(name).find((holder) => holder !== node)
   }
 
   of(node: string): readonly string[] {

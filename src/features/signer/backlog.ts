@@ -1,78 +1,90 @@
-// Works through jobs a few at a time, and comes back to those that are not done. It knows nothing of certificates.
-import { setImmediate as nextTurn } from 'node:timers/promises'
+// Runs jobs a few at a time, and retries those that are not done. It knows nothing of certificates.
+import { setImmediate as yieldToEventLoop } from 'node:timers/promises'
 import { SECOND } from '../../lib/duration.js'
 import { jittered, pause } from '../../lib/kube/pause.js'
-import { FairQueue } from './fair-queue.js'
+
+/** `not-yet`: nothing is wrong, but the job must wait. */
+export type AttemptResult = 'done' | 'not-yet' | 'failed'
 
 export interface Job {
-  /** Owners take turns. */
-  owner: string
+  /** Owners take turns, so one with thousands of jobs delays another by only one job. */
+  readonly owner: string
+  /** Must not throw. */
+  attempt(): Promise<AttemptResult>
 }
 
-/** `early`: nothing is wrong, but it cannot be done yet. */
-export type Turn = 'done' | 'early' | 'failed'
+interface QueuedJob {
+  job: Job
+  attempts: number
+}
 
 export const SIGNING_CONCURRENCY = 16
-const FIRST_PAUSE_MS = 50
-const LONGEST_PAUSE_MS = { early: 2 * SECOND, failed: 20 * SECOND }
-/** For a worker, while everything fails. */
-const LONGEST_REST_MS = SECOND
+const FIRST_RETRY_MS = 50
+const MAX_RETRY_MS = { 'not-yet': 2 * SECOND, failed: 20 * SECOND }
+const MAX_WORKER_PAUSE_MS = SECOND
 const READY_POLL_MS = 100
 
-export class Backlog<T extends Job> {
-  readonly #queue = new FairQueue<{ job: T; turns: number }>()
+export class Backlog {
+  /** By owner. The first owner is next. */
+  readonly #queues = new Map<string, Set<QueuedJob>>()
   readonly #timers = new Set<NodeJS.Timeout>()
-  readonly #idle: (() => void)[] = []
+  readonly #idleWorkers: (() => void)[] = []
   #failuresInARow = 0
 
-  constructor(
-    private readonly isReady: () => boolean,
-    /** It must not throw. */
-    private readonly attempt: (job: T) => Promise<Turn>,
-  ) {}
+  constructor(private readonly isReady: () => boolean) {}
 
-  add(job: T, turns = 0): void {
-    this.#queue.add(job.owner, { job, turns })
-    this.#idle.pop()?.()
+  add(job: Job, attempts = 0): void {
+    const queue = this.#queues.get(job.owner) ?? new Set()
+    this.#queues.set(job.owner, queue.add({ job, attempts }))
+    this.#idleWorkers.pop()?.()
   }
 
-  /** Ends once `signal` has aborted and no job is under way. */
+  /** Ends once `signal` has aborted and no job is running. */
   async run(signal: AbortSignal): Promise<void> {
     signal.addEventListener('abort', () => {
-      for (const wake of this.#idle.splice(0)) wake()
+      for (const wake of this.#idleWorkers.splice(0)) wake()
     })
     await Promise.all(Array.from({ length: SIGNING_CONCURRENCY }, () => this.#work(signal)))
     for (const timer of this.#timers) clearTimeout(timer)
   }
 
   async #work(signal: AbortSignal): Promise<void> {
-    // Turns that need no I/O must not keep out timers, such as the one that renews the Lease.
-    for (; !signal.aborted; await nextTurn()) {
+    // Attempts that need no I/O must not starve timers, such as the one that renews the Lease.
+    for (; !signal.aborted; await yieldToEventLoop()) {
       if (!this.isReady()) {
         await pause(READY_POLL_MS, signal)
         continue
       }
-      const next = this.#queue.take()
-      if (next) await this.#turn(next.job, next.turns, signal)
-      else await new Promise<void>((wake) => this.#idle.push(wake))
+      const next = this.#takeNext()
+      if (next) await this.#attempt(next, signal)
+      else await new Promise<void>((wake) => this.#idleWorkers.push(wake))
     }
   }
 
-  async #turn(job: T, turns: number, signal: AbortSignal): Promise<void> {
-    const turn = await this.attempt(job)
-    if (turn === 'done') {
+  #takeNext(): QueuedJob | undefined {
+    const [queue] = this.#queues.values()
+    const [next] = queue ?? []
+    if (!queue || !next) return undefined
+    queue.delete(next)
+    // Deleting and adding moves the owner to the end.
+    this.#queues.delete(next.job.owner)
+    if (queue.size > 0) this.#queues.set(next.job.owner, queue)
+    return next
+  }
+
+  async #attempt({ job, attempts }: QueuedJob, signal: AbortSignal): Promise<void> {
+    const result = await job.attempt()
+    if (result === 'done') {
       this.#failuresInARow = 0
       return
     }
-    const timer = setTimeout(
-      () => {
-        this.#timers.delete(timer)
-        this.add(job, turns + 1)
-      },
-      jittered(Math.min(FIRST_PAUSE_MS * 2 ** turns, LONGEST_PAUSE_MS[turn])),
-    )
+    const delayMs = jittered(Math.min(FIRST_RETRY_MS * 2 ** attempts, MAX_RETRY_MS[result]))
+    const timer = setTimeout(() => {
+      this.#timers.delete(timer)
+      this.add(job, attempts + 1)
+    }, delayMs)
     this.#timers.add(timer)
-    // In an outage, a long backlog must not be thrown at the server all at once.
-    if (turn === 'failed') await pause(Math.min(10 * this.#failuresInARow++, LONGEST_REST_MS), signal)
+    // In an outage, a long backlog must not hit the API server all at once.
+    if (result === 'failed') await pause(Math.min(10 * this.#failuresInARow++, MAX_WORKER_PAUSE_MS), signal)
   }
 }

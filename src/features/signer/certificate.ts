@@ -1,4 +1,3 @@
-// The certificate for a grant.
 import { ledgerEntry } from '../../core/folder/ledger.js'
 import type { Signing } from '../../core/service/own-certificate.js'
 import { formatDuration, MINUTE } from '../../lib/duration.js'
@@ -12,7 +11,7 @@ import type { Grant } from './policy.js'
 /** A kubelet renews between 70% and 90% of the way from notBefore to notAfter. */
 const EARLIEST_RENEWAL = 0.7
 
-/** Nothing if the field, which is PEM in base64, holds no sound certificate. */
+/** Reads a CSR's `status.certificate`, which is PEM in base64. Undefined if it is not a certificate. */
 export function leafIn(field: string): Certificate | undefined {
   try {
     return parseCertificates(Buffer.from(field, 'base64').toString())[0]
@@ -26,8 +25,12 @@ function hasSubject(leaf: Certificate, node: string): boolean {
   return parts.includes(`O=${NODES_GROUP}`) && parts.includes(`CN=${nodeUser(node)}`)
 }
 
-/** Whether this CA made the certificate for this request, with no name that would not be granted now. */
-export function isOurs(leaf: Certificate, { node, request, names }: Grant, { certificate: ca }: Signing): boolean {
+/** Whether this CA issued the certificate for this request, and it holds only names that would be granted now. */
+export function matchesGrant(
+  leaf: Certificate,
+  { node, request, names }: Grant,
+  { certificate: ca }: Signing,
+): boolean {
   return (
     leaf.isSignedBy(ca) &&
     matchesKey(leaf, request.publicKey) &&
@@ -40,12 +43,12 @@ export function isOurs(leaf: Certificate, { node, request, names }: Grant, { cer
   )
 }
 
-/** A kubelet that finds its new certificate unlike its request, or due already, files the next one without a pause. */
-function refuseBurst(leaf: Certificate, { node, request, lifetimeMs }: Grant, ca: Certificate): void {
+/** If a new certificate differs from the request or is already due, the kubelet files another CSR at once, in a loop. */
+function refuseRenewalLoop(leaf: Certificate, { node, request, lifetimeMs }: Grant, ca: Certificate): void {
   const refusal = (fault: string, hint: string) =>
     new CertletError('certificate-unfit', `the kubelet would ask again at once, as its certificate ${fault}`, hint)
   if (!hasSubject(leaf, node)) {
-    const hint = `A Vault role needs organization=${NODES_GROUP}, and the common name must be whole.`
+    const hint = `A Vault role needs organization=${NODES_GROUP}, and must keep the whole common name.`
     throw refusal(`has the subject ${quoted(leaf.subject)}`, hint)
   }
   const respelled = request.spellings?.find((name) => !leaf.der.includes(name))
@@ -61,14 +64,14 @@ function refuseBurst(leaf: Certificate, { node, request, lifetimeMs }: Grant, ca
   )
 }
 
-/** It is in the ledger before anybody can read it. */
-export async function issue(grant: Grant, signing: Signing): Promise<Chain> {
+/** The certificate is in the ledger before this returns, so before anybody can read it. */
+export async function issueCertificate(grant: Grant, signing: Signing): Promise<Chain> {
   const { node, request, pem, names, lifetimeMs } = grant
   const verbatim = { spellings: request.spellings ?? [] }
   const order = { nodeName: node, request: pem, key: request.publicKey, names, lifetimeMs, verbatim }
   const chain = await signing.authority.issue(order)
   const [leaf] = chain
-  refuseBurst(leaf, grant, signing.certificate)
+  refuseRenewalLoop(leaf, grant, signing.certificate)
   await signing.record?.(ledgerEntry(node, names, leaf, signing.certificate))
   return chain
 }

@@ -1,114 +1,107 @@
-// Decides the cluster's kubelet-serving CSRs. Every replica watches, so that one that takes over has nothing to learn.
+// Decides the cluster's kubelet-serving CSRs. Every replica watches, so that a standby can take over at once.
 import { setMaxListeners } from 'node:events'
 import { hostname } from 'node:os'
 import type { Registry } from 'prom-client'
 import { errorFields, type Log } from '../../core/service/log.js'
-import type { Signing } from '../../core/service/own-certificate.js'
+import { Metrics } from '../../core/service/metrics.js'
 import { SECOND, YEAR } from '../../lib/duration.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { KUBELET_SERVING_SIGNER } from '../../lib/kube/csr.js'
 import { EventRecorder } from '../../lib/kube/events.js'
-import { auditor } from './audit.js'
+import { createAudit } from './audit.js'
 import { Backlog, SIGNING_CONCURRENCY } from './backlog.js'
-import { ClusterFacts } from './cluster-facts.js'
-import { attempt, type CsrJob } from './decide.js'
-import type { Facts, SignerPolicy } from './policy.js'
-import { followRequests, type Summary } from './requests.js'
-import type { SignerInventory } from './seams.js'
+import { ClusterWatch } from './cluster-watch.js'
+import { type CsrSummary, CsrWatch } from './csr-watch.js'
+import { CsrJob, type SignerContext } from './decide.js'
+import type { SignerPolicy } from './names.js'
+import type { PolicyFacts } from './policy.js'
+import type { Sources } from './sources/sources.js'
 
-export interface SignerOptions {
-  /** The tenant's. */
+interface ControllerOptions extends Pick<Sources, 'inventory' | 'signing'> {
+  /** For the tenant cluster. */
   client: KubeClient
   policy: SignerPolicy
-  /** Fails while the inventory is stale, and then nothing is decided. */
-  inventory(): Promise<SignerInventory>
-  /** Undefined: approve only. */
-  signing: (() => Promise<Signing>) | undefined
-  /** The longest lifetime that is approved where certlet does not sign. Default: the inventory's, or a year. */
+  /** The longest lifetime to approve if certlet does not sign. Default: the inventory's, or a year. */
   lifetimeMs?: number | undefined
   /** How long a request waits for its Node to show an address. A kubelet reports its status every 10 s. */
-  patienceMs?: number
+  graceMs?: number
   log: Log
   metrics: Registry
 }
 
-export interface Signer {
-  /** Run it while this replica leads. It ends once `signal` has aborted and no write is under way. */
-  work(signal: AbortSignal): Promise<void>
-  /** Why this replica could decide nothing now. */
-  trouble(): string | undefined
-  describe(): object
-  close(): Promise<void>
-}
+export type Controller = ReturnType<typeof startController>
 
-export async function startSigner(options: SignerOptions): Promise<Signer> {
-  const { client, policy, signing, lifetimeMs, patienceMs = 15 * SECOND, log } = options
+export function startController(options: ControllerOptions) {
+  const { client, policy, signing, lifetimeMs, graceMs = 15 * SECOND, log } = options
   const closed = new AbortController()
-  const cluster = new ClusterFacts(client, log)
+  const cluster = new ClusterWatch(client, log)
   const { claims } = cluster
-  let backlog: Backlog<CsrJob> | undefined
-  let working: Promise<void> | undefined
-  const reportedRivals = new WeakSet<Summary>()
-
-  const notice = (name: string, now?: Summary, before?: Summary): void => {
-    if (!now) return
-    const known = before?.uid === now.uid ? before : undefined
-    if (known && reportedRivals.has(known)) reportedRivals.add(now)
-    if (!backlog) return
-    if (now.pending && !known?.pending) backlog.add({ name, uid: now.uid, owner: now.requester })
-    if (!now.rival || reportedRivals.has(now)) return
-    reportedRivals.add(now)
-    audit.rival(name, now)
-  }
-  const requests = followRequests(client, claims, {
-    onChange: notice,
-    onTrouble: (error) =>
-      log('warn', 'watch-failed', { resource: 'certificatesigningrequests', ...errorFields(error) }),
-  })
+  const csrs = new CsrWatch(client, claims, log, onCsrChange)
   const events = new EventRecorder(client, {
     component: 'certlet-signer',
     instance: hostname(),
     onError: (error) => log('warn', 'event-failed', errorFields(error)),
   })
-  const audit = auditor(log, options.metrics, events, {
-    backlog: () => [...requests.items.values()].filter(({ pending }) => pending).length,
-    expiries: () => claims.expiries(),
-  })
+  const metrics = new Metrics(options.metrics, 'signer')
+  const audit = createAudit(log, metrics, events)
+  const countPending = () => [...csrs.informer.items.values()].filter(({ pending }) => pending).length
+  metrics.gauge('backlog', 'CSRs that nobody has decided.', countPending)
+  metrics.nodeExpiryGauge('When the certificate last issued to a node expires.', async () => claims.expiries())
 
-  const trouble = (): string | undefined => {
-    const csrs = requests.staleReason()
-    return csrs === undefined ? cluster.trouble() : `CSRs: ${csrs}`
+  /** Set while this replica leads. */
+  let leading: { backlog: Backlog; context: SignerContext } | undefined
+  let running: Promise<void> | undefined
+  const reportedRivals = new WeakSet<CsrSummary>()
+
+  function onCsrChange(name: string, now?: CsrSummary, before?: CsrSummary): void {
+    if (!now) return
+    const known = before?.uid === now.uid ? before : undefined
+    if (known && reportedRivals.has(known)) reportedRivals.add(now)
+    if (!leading) return
+    if (now.pending && !known?.pending) leading.backlog.add(new CsrJob(name, now.uid, now.requester, leading.context))
+    if (!now.rival || reportedRivals.has(now)) return
+    reportedRivals.add(now)
+    audit.decidedByRival(name, now)
   }
-  const facts = async (): Promise<Facts> => {
+
+  /** Why this replica cannot decide anything now. */
+  function staleReason(): string | undefined {
+    const stale = csrs.informer.staleReason()
+    return stale === undefined ? cluster.staleReason() : `CSRs: ${stale}`
+  }
+
+  async function facts(): Promise<PolicyFacts> {
     const inventory = await options.inventory()
     const { serviceRanges = [], apiEndpoints = [] } = cluster.reserved ?? {}
-    // The CA has a say in the lifetime only later, so that a denial does not wait for Vault.
-    const limits = {
+    return {
+      policy,
+      inventory,
+      claims,
+      serviceRanges,
+      apiEndpoints: [...apiEndpoints, ...inventory.apiEndpoints],
       approveOnly: !signing,
+      // The CA limits the lifetime later, so that a denial does not wait for Vault.
       lifetimeMs: signing ? Infinity : (lifetimeMs ?? inventory.lifetimeMs ?? YEAR),
     }
-    const reserved = { serviceRanges, apiEndpoints: [...apiEndpoints, ...inventory.apiEndpoints] }
-    return { policy, inventory, claims, ...reserved, ...limits }
   }
-  const work = async (leading: AbortSignal, earlier: Promise<void> | undefined): Promise<void> => {
+
+  async function runAfter(earlier: Promise<void> | undefined, leaseLost: AbortSignal): Promise<void> {
     await earlier
-    const signal = AbortSignal.any([leading, closed.signal])
+    const signal = AbortSignal.any([leaseLost, closed.signal])
     setMaxListeners(0, signal)
-    const desk = { client, requests, claims, audit, facts, signing, patienceMs, signal }
-    backlog = new Backlog(
-      () => trouble() === undefined,
-      (job) => attempt(job, desk),
-    )
-    for (const [name, summary] of requests.items) notice(name, summary)
+    const backlog = new Backlog(() => staleReason() === undefined)
+    leading = { backlog, context: { client, csrs, claims, audit, facts, signing, graceMs, signal } }
+    for (const [name, summary] of csrs.informer.items) onCsrChange(name, summary)
     await backlog.run(signal)
-    backlog = undefined
+    leading = undefined
   }
 
   return {
-    trouble,
-    work(signal) {
-      working = work(signal, working)
-      return working
+    staleReason,
+    /** Call it while this replica leads. It ends once `signal` has aborted and no write is in flight. */
+    run(signal: AbortSignal): Promise<void> {
+      running = runAfter(running, signal)
+      return running
     },
     describe: () => ({
       signerName: KUBELET_SERVING_SIGNER,
@@ -119,11 +112,11 @@ export async function startSigner(options: SignerOptions): Promise<Signer> {
       apiEndpoints: cluster.reserved?.apiEndpoints,
       concurrency: SIGNING_CONCURRENCY,
     }),
-    async close() {
+    async close(): Promise<void> {
       closed.abort()
-      requests.close()
+      csrs.informer.close()
       cluster.close()
-      await working
+      await running
       await events.close()
     },
   }

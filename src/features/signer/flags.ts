@@ -7,9 +7,11 @@ import { terminalPrompter } from '../../core/cli/prompt.js'
 import { CONFIG } from '../../core/folder/config/config-file.js'
 import { parseMountAndRole } from '../../core/folder/config/values.js'
 import { ClusterFolder } from '../../core/folder/folder.js'
-import { refuseGuessedCluster } from '../../core/service/cluster-access.js'
+import type { VaultSettings } from '../../core/folder/model.js'
+import { KUBE_TIMEOUT_MS, refuseGuessedCluster } from '../../core/service/cluster-access.js'
+import type { KeySource } from '../../core/service/live-folder.js'
 import { parseCidrs, refuseUnusedFlags, serveFlags } from '../../core/service/serve-flags.js'
-import { MINUTE, SECOND, YEAR } from '../../lib/duration.js'
+import { MINUTE, YEAR } from '../../lib/duration.js'
 import { InputError } from '../../lib/errors.js'
 import { KubeClient } from '../../lib/kube/client.js'
 import { inClusterConfig, ownNamespace } from '../../lib/kube/in-cluster.js'
@@ -18,23 +20,21 @@ import { parseKubeName } from '../../lib/kube/names.js'
 import { KUBE_SYSTEM } from '../../lib/kube/object.js'
 import { printable, quoted } from '../../lib/text.js'
 import { isAddress, parseName } from '../../lib/x509/names.js'
-import type { CaChoice } from './sources/sources.js'
-
-const KUBE_TIMEOUT = 20 * SECOND
+import type { SignerPolicy } from './names.js'
 
 export const signerFlags = {
   'allow-cidr': Flags.string({
-    summary: "Believe a Node's addresses in this range. Repeat it, or use commas.",
+    summary: "Grant a Node's addresses that are in this range. Repeat it, or use commas.",
     helpValue: 'CIDR',
     multiple: true,
   }),
   'allow-dns-suffix': Flags.string({
-    summary: "Believe a Node's DNS names in this domain. Repeat it, or use commas.",
+    summary: "Grant a Node's DNS names that are in this domain. Repeat it, or use commas.",
     helpValue: 'DOMAIN',
     multiple: true,
   }),
   lifetime: Flags.string({
-    summary: "How long a certificate lasts; the folder's certificateLifetime unless given.",
+    summary: "How long a certificate lasts. Default: the folder's certificateLifetime.",
     helpValue: 'TIME',
   }),
   'ca-secret': Flags.string({
@@ -60,7 +60,7 @@ export const signerFlags = {
   }),
   namespace: Flags.string({
     char: 'n',
-    summary: "Of the Lease and the Secret; the pod's own, or else kube-system.",
+    summary: "The namespace of the Lease and the Secret. Default: the pod's own, or kube-system.",
     helpValue: 'NAME',
   }),
   ...serveFlags,
@@ -69,14 +69,37 @@ export const signerFlags = {
     helpValue: 'HOST:PORT',
   }),
   'metrics-auth': Flags.option({ options: ['kubernetes', 'token', 'none'] as const })({
-    summary: 'Who decides on /metrics and /configz; none closes them. Kubernetes, unless there is a token file.',
+    summary:
+      'How clients of /metrics and /configz are checked; none admits nobody. Default: kubernetes, or token with a token file.',
+    helpGroup: 'SERVER',
   }),
 }
 
 type SignerFlags = Interfaces.InferredFlags<typeof signerFlags> & { dir: string }
 
-/** All that can be checked without asking Kubernetes. */
-export async function signerOptions(flags: SignerFlags) {
+type CaChoice =
+  | ({ from: 'folder'; dir: string } & KeySource)
+  | { from: 'secret'; name: string }
+  | ({ from: 'vault' } & VaultSettings)
+  | { from: 'approve-only' }
+
+export interface SignerOptions {
+  /** The cluster whose kubelets are served. */
+  tenant: KubeClient
+  /** The cluster that holds the Lease and the Secret. It may be the same object as `tenant`. */
+  infra: KubeClient
+  namespace: string
+  /** The cluster folder, if there is one. */
+  dir: string | undefined
+  ca: CaChoice
+  policy: SignerPolicy
+  lifetimeMs: number | undefined
+  /** Whether Kubernetes reviews who may read /metrics. */
+  reviews: boolean
+}
+
+/** Checks all that can be checked without asking Kubernetes. */
+export async function signerOptions(flags: SignerFlags): Promise<SignerOptions> {
   if (flags.listen === undefined) {
     refuseUnusedFlags(flags, ['san', 'tls-cert', 'metrics-token-file', 'metrics-auth'], '--listen')
   }
@@ -89,10 +112,10 @@ export async function signerOptions(flags: SignerFlags) {
   const reviews = metricsAuthOf(flags) === 'kubernetes' && flags.listen !== undefined
   const dir = flags.dir !== '.' || existsSync(join(flags.dir, CONFIG)) ? resolve(flags.dir) : undefined
   const ca = caOf(flags, dir)
-  // A folder with no nodes is no cluster's yet.
+  // A folder with no nodes does not belong to a cluster yet.
   if (dir && !flags['in-cluster'] && ClusterFolder.open(dir).nodes.length > 0) refuseGuessedCluster(dir, flags)
-  const atHomeInPod = flags['infra-in-cluster'] || (flags['in-cluster'] && flags['infra-kubeconfig'] === undefined)
-  const namespace = flags.namespace ?? (atHomeInPod ? await ownNamespace() : undefined) ?? KUBE_SYSTEM
+  const infraInCluster = flags['infra-in-cluster'] || (flags['in-cluster'] && flags['infra-kubeconfig'] === undefined)
+  const namespace = flags.namespace ?? (infraInCluster ? await ownNamespace() : undefined) ?? KUBE_SYSTEM
   parseKubeName('namespace', namespace)
   return { policy, lifetimeMs, reviews, dir, ca, namespace, ...(await clientsOf(flags)) }
 }
@@ -120,15 +143,18 @@ function caOf(flags: SignerFlags, dir: string | undefined): CaChoice {
   if (secret !== undefined) return { from: 'secret', name: parseKubeName('name', secret, 'ca-secret') }
   if (vault !== undefined) return { from: 'vault', ...parseMountAndRole(vault) }
   if (dir !== undefined) return { from: 'folder', dir, caKeyFile, prompter: terminalPrompter((ask) => ask()) }
-  const cause = `there is nothing to sign with: ${printable(resolve(flags.dir))} is no cluster folder`
+  const cause = `there is nothing to sign with: ${printable(resolve(flags.dir))} is not a cluster folder`
   throw new InputError('no-ca', cause, 'Give --dir, --ca-secret, --vault or --approve-only.')
 }
 
-/** The pod's login is used only where a flag asks for it: it may be another cluster's. */
-async function clientsOf(flags: SignerFlags): Promise<{ tenant: KubeClient; home: KubeClient }> {
-  const infra = { kubeconfig: flags['infra-kubeconfig'], context: flags['infra-context'] }
-  const tenant = new KubeClient(await (flags['in-cluster'] ? inClusterConfig() : loadKubeconfig(flags)), KUBE_TIMEOUT)
-  if (!flags['infra-in-cluster'] && infra.kubeconfig === undefined) return { tenant, home: tenant }
-  const home = await (flags['infra-in-cluster'] ? inClusterConfig() : loadKubeconfig(infra))
-  return { tenant, home: new KubeClient(home, KUBE_TIMEOUT) }
+/** The pod's service account is used only if a flag asks for it, as it may belong to another cluster. */
+async function clientsOf(flags: SignerFlags): Promise<Pick<SignerOptions, 'tenant' | 'infra'>> {
+  const infraChoice = { kubeconfig: flags['infra-kubeconfig'], context: flags['infra-context'] }
+  const tenant = new KubeClient(
+    await (flags['in-cluster'] ? inClusterConfig() : loadKubeconfig(flags)),
+    KUBE_TIMEOUT_MS,
+  )
+  if (!flags['infra-in-cluster'] && infraChoice.kubeconfig === undefined) return { tenant, infra: tenant }
+  const config = await (flags['infra-in-cluster'] ? inClusterConfig() : loadKubeconfig(infraChoice))
+  return { tenant, infra: new KubeClient(config, KUBE_TIMEOUT_MS) }
 }

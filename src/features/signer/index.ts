@@ -15,5 +15,5 @@ export {
   planInventoryConfigMap,
   planInventoryConfigMapRemoval,
   refreshInventoryConfigMap,
-} from './inventory-configmap/write.js'
+} from './inventory-configmap/update.js'
 export { openReplica } from './replica.js'

@@ -1,4 +1,4 @@
-// Lets Kubernetes say who may read /metrics and /configz, as it does for its own components.
+// Lets Kubernetes decide who may read /metrics and /configz, as it does for its own components.
 import { createHash } from 'node:crypto'
 import { Refusal } from '../../core/service/http.js'
 import { RateLimit } from '../../core/service/limits.js'
@@ -15,32 +15,32 @@ const REVIEW_BURST = 20
 const CALL = { timeoutMs: 5 * SECOND }
 
 interface Review {
-  verdict: Promise<Access>
+  access: Promise<Access>
   until: number
 }
 
-/** Throws a Refusal when there is no verdict to be had: 503 if the review failed, and 429 past the budget for them. */
+/** Throws a Refusal if it cannot tell: 503 if the review failed, and 429 if there are too many reviews. */
 export function reviewAuthorizer(client: KubeClient, log: Log, now = () => performance.now()): Authorize {
-  // Callers that were allowed last time have a cache and a budget of their own, so that strangers cannot crowd them out.
+  // Callers that were allowed last time have their own cache and rate limit, so that unknown callers cannot block them.
   const [allowed, others] = [new Map<string, Review>(), new Map<string, Review>()]
   const budget = new RateLimit(REVIEWS_PER_SECOND, REVIEW_BURST)
   return async (bearer, path) => {
     if (!bearer) return 'unauthenticated'
     const key = createHash('sha256').update(`${path} ${bearer}`).digest('base64')
     const cached = allowed.get(key) ?? others.get(key)
-    if (cached && now() < cached.until) return cached.verdict
+    if (cached && now() < cached.until) return cached.access
     const wait = budget.take(allowed.has(key) ? 'allowed' : 'others', now())
     if (wait > 0) throw new Refusal(429, 'rate-limited', 'too many tokens await review', 'Wait and try again.', wait)
 
-    const review = { verdict: ask(client, bearer, path).catch(failed), until: now() + CACHE_MS }
+    const review = { access: reviewToken(client, bearer, path).catch(failed), until: now() + CACHE_MS }
     remember(allowed.has(key) ? allowed : others, key, review)
-    const verdict = await review.verdict.catch((error: unknown) => {
+    const access = await review.access.catch((error: unknown) => {
       review.until = 0
       throw error
     })
     for (const cache of [allowed, others]) cache.delete(key)
-    remember(verdict === 'allowed' ? allowed : others, key, review)
-    return verdict
+    remember(access === 'allowed' ? allowed : others, key, review)
+    return access
   }
 
   function failed(error: unknown): never {
@@ -56,7 +56,7 @@ function remember(cache: Map<string, Review>, key: string, review: Review): void
   if (cache.size > MAX_CACHED && oldest) cache.delete(oldest)
 }
 
-async function ask(client: KubeClient, token: string, path: string): Promise<Access> {
+async function reviewToken(client: KubeClient, token: string, path: string): Promise<Access> {
   const review = async (group: string, kind: string, spec: object): Promise<unknown> => {
     const json = { apiVersion: `${group}/v1`, kind, spec }
     return at(await client.create(`/apis/${group}/v1/${kind.toLowerCase()}s`, json, CALL), 'status')
@@ -66,6 +66,6 @@ async function ask(client: KubeClient, token: string, path: string): Promise<Acc
   if (at(identity, 'authenticated') !== true || user === undefined) return 'unauthenticated'
   const [uid, groups, extra] = ['uid', 'groups', 'extra'].map((field) => at(identity, 'user', field))
   const spec = { user, uid, groups, extra, nonResourceAttributes: { path, verb: 'get' } }
-  const access = await review('authorization.k8s.io', 'SubjectAccessReview', spec)
-  return at(access, 'allowed') === true ? 'allowed' : 'forbidden'
+  const decision = await review('authorization.k8s.io', 'SubjectAccessReview', spec)
+  return at(decision, 'allowed') === true ? 'allowed' : 'forbidden'
 }

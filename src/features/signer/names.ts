@@ -1,28 +1,19 @@
-// Whose a name is. A request is granted whole or not at all: a kubelet that misses a name asks again at once.
+// Whether a node may have a name. A request gets all its names or is denied: a kubelet that lacks one asks again at once.
 import type { NodeSpec } from '../../core/folder/model.js'
 import { chooseNames } from '../../core/node/san-policy.js'
-import type { KubeNode } from '../../lib/kube/nodes.js'
 import { inRange, isAddress } from '../../lib/x509/names.js'
-import type { SignerInventory } from './seams.js'
-import { type Denial, deny } from './verdict.js'
+import { type Denial, deny } from './denial.js'
+import type { NodeClaims } from './node-claims.js'
+import type { Inventory } from './sources/inventory.js'
 
 export interface SignerPolicy {
   allowCidrs: readonly string[]
   dnsSuffixes: readonly string[]
 }
 
-/** What the cluster's Nodes say of themselves. */
-export interface NodeClaims {
-  node(name: string): KubeNode | undefined
-  /** The nodes that have this name or list it, each with its place in the order in which they began to. */
-  claimants(name: string): ReadonlyMap<string, number>
-  /** Whether the last certificate that certlet gave the node holds the name. */
-  wasIssued(node: string, name: string): boolean
-}
-
 export interface NameFacts {
   policy: SignerPolicy
-  inventory: SignerInventory
+  inventory: Inventory
   claims: NodeClaims
   serviceRanges: readonly string[]
   apiEndpoints: readonly string[]
@@ -30,29 +21,30 @@ export interface NameFacts {
 
 type Check = (node: string, name: string, facts: NameFacts) => Denial | undefined
 
-const notInAnothersEntry: Check = (node, name, { inventory, claims }) => {
-  const holder = inventory.holderOf(name).find((other) => other !== node)
-  if (holder === undefined) return undefined
-  const mayBeAlias = !inventory.nodes.has(node) && !claims.node(holder)
+const notInAnotherEntry: Check = (node, name, { inventory, claims }) => {
+  const owner = inventory.ownersOf(name).find((other) => other !== node)
+  if (owner === undefined) return undefined
+  const mayBeAlias = !inventory.nodes.has(node) && !claims.node(owner)
   const advice = mayBeAlias ? `; if that entry is this machine, record it under the name ${node}` : ''
-  return deny('CertletNameOfAnotherNode', `${name} belongs to ${holder}${advice}`)
+  return deny('CertletNameOfAnotherNode', `${name} belongs to ${owner}${advice}`)
 }
 
-/** Any kubelet can list any name, so a later claim must neither win nor spoil an earlier one. A tie goes to nobody. */
-const notAnotherNodes: Check = (node, name, { claims, inventory }) => {
+/** Any kubelet can list any name, so a later claim must neither win nor block an earlier one. In a tie, nobody wins. */
+const notClaimedByAnotherNode: Check = (node, name, { claims, inventory }) => {
   const claimants = claims.claimants(name)
-  const standing = (who: string): number[] => [
-    // A Node that is named like an address has no better right to it than one that was there before.
+  // The strength of a claim. The first element that differs decides.
+  const rank = (who: string): number[] => [
+    // Being named like an address gives a Node no right over one that listed the address earlier.
     Number(who === name && !isAddress(name)),
-    Number(claimants.has(who) && inventory.holderOf(name).includes(who)),
+    Number(claimants.has(who) && inventory.ownersOf(name).includes(who)),
     Number(claimants.has(who) && claims.wasIssued(who, name)),
     -(claimants.get(who) ?? Number.MAX_SAFE_INTEGER),
     Number(who === name),
   ]
   for (const other of claimants.keys()) {
     if (other === node) continue
-    const theirs = standing(other)
-    const lead = standing(node)
+    const theirs = rank(other)
+    const lead = rank(node)
       .map((value, index) => value - (theirs[index] ?? 0))
       .find((difference) => difference !== 0)
     if (lead !== undefined && lead > 0) continue
@@ -66,13 +58,13 @@ const notReserved: Check = (node, name, { claims, inventory, serviceRanges, apiE
   const found = claims.node(node)
   const controlPlane = (inventory.nodes.get(node)?.role ?? (found?.controlPlane && 'control-plane')) === 'control-plane'
   if (controlPlane && name === node && apiEndpoints.includes(name)) return undefined
-  // A floating address comes after the machine's own.
+  // A control plane may have the API endpoint if that is its own address. A floating address is never listed first.
   const first = found?.addresses.find((other) => isAddress(other) && other.includes(':') === name.includes(':'))
   const role = controlPlane && (name === first || name === found?.internalIp) ? 'control-plane' : 'worker'
   const spec: NodeSpec = { name: '', target: '', via: 'ssh', role, extraSans: [] }
   const sources = { spec, reached: [], interfaces: [], dialled: [name], apiEndpoints, serviceRanges }
-  const [left] = chooseNames({ ...sources, settings: inventory.sans, holderOf: () => undefined }).leftOut
-  return left && deny('CertletReservedName', `${name} is ${left.reason}`)
+  const [leftOut] = chooseNames({ ...sources, settings: inventory.sans, holderOf: () => undefined }).leftOut
+  return leftOut && deny('CertletReservedName', `${name} is ${leftOut.reason}`)
 }
 
 const isAllowed: Check = (node, name, { policy }) => {
@@ -92,10 +84,10 @@ const isOnNode: Check = (node, name, { claims }) => {
   return deny('CertletNameNotOnNode', `${name} ${cause}`)
 }
 
-// The last is the one that waiting can mend.
-const CHECKS = [notInAnothersEntry, notAnotherNodes, notReserved, isAllowed, isOnNode]
+// The last check is the only one that may pass after a wait, so any lasting denial comes before it.
+const CHECKS = [notInAnotherEntry, notClaimedByAnotherNode, notReserved, isAllowed, isOnNode]
 
-export function objectionToNames(node: string, names: readonly string[], facts: NameFacts): Denial | undefined {
+export function checkNames(node: string, names: readonly string[], facts: NameFacts): Denial | undefined {
   const entry = facts.inventory.nodes.get(node)
   const claimed = names.filter((name) => !entry || (name !== node && !entry.names.includes(name)))
   for (const check of CHECKS) {

@@ -1,4 +1,4 @@
-// Whether a kubelet's request is granted. Pure: all that it knows is in its arguments.
+// Whether to grant a kubelet's CSR. These are pure functions.
 import { formatDuration, SECOND } from '../../lib/duration.js'
 import { CertletError, messageOf } from '../../lib/errors.js'
 import type { Csr } from '../../lib/kube/csr.js'
@@ -6,16 +6,14 @@ import { listed, printable, quoted, shorten } from '../../lib/text.js'
 import { normalizeName } from '../../lib/x509/names.js'
 import { type CertificateRequest, readRequest } from '../../lib/x509/request.js'
 import { NODES_GROUP, nodeOfUser, nodeUser } from '../../lib/x509/subject.js'
-import { type NameFacts, objectionToNames, type SignerPolicy } from './names.js'
-import type { SignerInventory } from './seams.js'
-import { type Denial, deny } from './verdict.js'
+import { type Denial, deny } from './denial.js'
+import { checkNames, type NameFacts, type SignerPolicy } from './names.js'
+import type { Inventory } from './sources/inventory.js'
 
-export type { SignerPolicy }
-
-export interface Facts extends NameFacts {
-  /** The longest life of a certificate. */
+export interface PolicyFacts extends NameFacts {
+  /** The longest lifetime of a certificate. */
   lifetimeMs: number
-  /** If so, certlet cannot shorten a certificate's life. */
+  /** If so, certlet does not sign, and so cannot shorten a certificate's lifetime. */
   approveOnly: boolean
 }
 
@@ -23,32 +21,29 @@ export interface Grant {
   node: string
   request: CertificateRequest
   pem: string
-  /** What was asked for, and the node's extra SANs where certlet signs. */
+  /** The requested names, plus the node's extra SANs if certlet signs. */
   names: string[]
   lifetimeMs: number
 }
 
-interface Asked {
+interface ParsedCsr {
   node: string
   spec: Csr['spec']
   request: CertificateRequest
 }
 
-type Check = (asked: Asked, facts: Facts) => Denial | undefined
+type Check = (csr: ParsedCsr, facts: PolicyFacts) => Denial | undefined
 
 const MAX_NAMES = 100
 const NEEDED_USAGES = ['digital signature', 'server auth']
 const USAGES = [...NEEDED_USAGES, 'key encipherment']
 
-/** With none, only a node's own name could be granted, and clients dial addresses. */
-export function hasPolicy(
-  { allowCidrs, dnsSuffixes }: SignerPolicy,
-  inventory: Pick<SignerInventory, 'nodes'>,
-): boolean {
+/** Without a policy only a node's own name could be granted, which is useless: clients dial addresses. */
+export function hasPolicy({ allowCidrs, dnsSuffixes }: SignerPolicy, inventory: Pick<Inventory, 'nodes'>): boolean {
   return allowCidrs.length > 0 || dnsSuffixes.length > 0 || inventory.nodes.size > 0
 }
 
-/** The node that a user of Kubernetes is, by its name. */
+/** The node's name in a user name such as system:node:NAME, if it is a valid one. */
 export function nodeOf(username = ''): string | undefined {
   const name = nodeOfUser(username)
   return name !== undefined && normalizeName(name) === name ? name : undefined
@@ -64,18 +59,18 @@ const organisationIsNodes: Check = ({ request: { organisations } }) =>
     ? undefined
     : deny('CertletWrongSubject', `its organisation is ${quoted(organisations.join(', '))}, not ${NODES_GROUP} alone`)
 
-const usagesAreAServers: Check = ({ spec: { usages = [] }, request }) => {
+const usagesAreForServer: Check = ({ spec: { usages = [] }, request }) => {
   if (request.asksForCa) return deny('CertletWrongUsage', 'it asks to be a CA')
   const extra = usages.find((usage) => !USAGES.includes(usage))
-  if (extra !== undefined) return deny('CertletWrongUsage', `the usage ${quoted(extra)} is not a server's`)
+  if (extra !== undefined) return deny('CertletWrongUsage', `the usage ${quoted(extra)} is not for a server`)
   const missing = NEEDED_USAGES.find((usage) => !usages.includes(usage))
   return missing === undefined ? undefined : deny('CertletWrongUsage', `it lacks the usage ${quoted(missing)}`)
 }
 
-const lifetimeCanBeKept: Check = ({ spec: { expirationSeconds = 0 } }, { approveOnly, lifetimeMs }) => {
+const lifetimeIsAllowed: Check = ({ spec: { expirationSeconds = 0 } }, { approveOnly, lifetimeMs }) => {
   if (!approveOnly || expirationSeconds * SECOND <= lifetimeMs) return undefined
-  const [asked, most] = [expirationSeconds * SECOND, lifetimeMs].map(formatDuration)
-  return deny('CertletLifetimeTooLong', `it asks for ${asked}, and the longest lifetime is ${most}`)
+  const [requested, limit] = [expirationSeconds * SECOND, lifetimeMs].map(formatDuration)
+  return deny('CertletLifetimeTooLong', `it asks for ${requested}, and the longest lifetime is ${limit}`)
 }
 
 const namesAreHosts: Check = ({ request: { sans, otherNames } }) => {
@@ -84,19 +79,19 @@ const namesAreHosts: Check = ({ request: { sans, otherNames } }) => {
   }
   if (sans.length === 0) return deny('CertletBadName', 'it asks for no name')
   return sans.length > MAX_NAMES
-    ? deny('CertletBadName', `it asks for ${sans.length} names, and the most is ${MAX_NAMES}`)
+    ? deny('CertletBadName', `it asks for ${sans.length} names, and the limit is ${MAX_NAMES}`)
     : undefined
 }
 
-const namesAreTheNodes: Check = ({ node, request }, facts) => objectionToNames(node, request.sans, facts)
+const namesBelongToNode: Check = ({ node, request }, facts) => checkNames(node, request.sans, facts)
 
 const CHECKS = [
   subjectIsRequester,
   organisationIsNodes,
-  usagesAreAServers,
-  lifetimeCanBeKept,
+  usagesAreForServer,
+  lifetimeIsAllowed,
   namesAreHosts,
-  namesAreTheNodes,
+  namesBelongToNode,
 ]
 
 /** Reading a request checks its signature and the strength of its key. */
@@ -109,10 +104,10 @@ function read(pem: string): CertificateRequest | Denial {
   }
 }
 
-export function judge(spec: Csr['spec'], facts: Facts): Grant | Denial {
+export function evaluateCsr(spec: Csr['spec'], facts: PolicyFacts): Grant | Denial {
   const node = nodeOf(spec.username)
   if (node === undefined || !spec.groups?.includes(NODES_GROUP)) {
-    return deny('CertletNotANode', `${quoted(spec.username ?? '')} filed it, who is not a node in ${NODES_GROUP}`)
+    return deny('CertletNotANode', `${quoted(spec.username ?? '')} filed it, and is not a node in ${NODES_GROUP}`)
   }
   const pem = Buffer.from(spec.request ?? '', 'base64').toString()
   const request = read(pem)

@@ -1,54 +1,53 @@
-// One replica of the signer: its sources, the checks at its start, and its turn as the leader.
+// One replica of the signer: its start-up, its readiness, and the leader election.
 import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
 import { hostname } from 'node:os'
-import { Gauge, type Registry } from 'prom-client'
 import { errorFields } from '../../core/service/log.js'
+import { Metrics } from '../../core/service/metrics.js'
 import { readiness } from '../../core/service/readiness.js'
+import type { Service, ServiceParts } from '../../core/service/serve.js'
 import { SECOND } from '../../lib/duration.js'
 import { type LeaderElection, startLeaderElection } from '../../lib/kube/leader-election.js'
 import { pause } from '../../lib/kube/pause.js'
-import { Admission } from './admission.js'
-import { checkAccess, checkSources, type Plan, refuseTrouble, Setbacks } from './checks.js'
-import { type Signer, startSigner } from './controller.js'
+import { type Controller, startController } from './controller.js'
+import type { SignerOptions } from './flags.js'
 import { reviewAuthorizer } from './metrics-auth.js'
+import { signerCertificate } from './own-certificate.js'
 import { LEASE } from './permissions.js'
-import { ownPair } from './sources/own-pair.js'
+import { apiUnreachable } from './sources/source.js'
 import { openSources } from './sources/sources.js'
+import { checkAccess, checkSources, StartupChecks } from './startup-checks.js'
 
-const NO_VIEW = 'its view of the cluster is not current'
-/** For so long, the wait for the first lists is part of starting. A request that fails is logged at once. */
-const FIRST_LISTS = 30 * SECOND
+const STALE_VIEW = 'its view of the cluster is not current'
+/** For this long after the start, waiting for the first lists is not logged as an error. A failed request still is. */
+const FIRST_LISTS_MS = 30 * SECOND
+/** Longer than an attempt at the Lease plus the pause after it. */
+const LEASE_QUIET_MS = 8 * SECOND
+const MAX_LEASE_FAILURES = 3
 
-export interface ReplicaOptions extends Plan {
-  /** For its own certificate. */
-  names: string[]
-  metrics: Registry
-}
-
-/** Throws if it is refused. If Kubernetes is away, that is left to `run`. */
-export async function openReplica(options: ReplicaOptions) {
-  const { tenant, home, namespace, dir, ca, policy, log, metrics } = options
+/** Throws if a start-up check refuses. If the API server is down, `run` finishes the checks. */
+export async function openReplica(options: SignerOptions, { names, log, metrics }: ServiceParts): Promise<Service> {
+  const { tenant, infra, namespace, dir, ca, policy, lifetimeMs } = options
   const identity = `${hostname()}_${randomBytes(4).toString('hex')}`
   const closed = new AbortController()
   let uid: string | undefined
-  let signer: Signer | undefined
-  let leadership: LeaderElection | undefined
+  let controller: Controller | undefined
+  let election: LeaderElection | undefined
   let fingerprint: string | undefined
-  const sources = await openSources(options, () => uid)
+  const sources = await openSources(options, log, () => uid)
   const close = async (): Promise<void> => {
     closed.abort()
-    await leadership?.stop()
-    await signer?.close()
+    await election?.stop()
+    await controller?.close()
     sources.close()
-    for (const client of new Set([tenant, home])) client.close()
+    for (const client of new Set([tenant, infra])) client.close()
   }
   const check = async (): Promise<void> => {
     uid = await checkAccess(options)
     await checkSources(options, sources)
   }
-  const admission = new Admission(check, closed.signal, log)
-  await admission.firstWord.catch(async (error: unknown) => {
+  const startup = new StartupChecks(check, closed.signal, log)
+  await startup.firstAttempt.catch(async (error: unknown) => {
     await close()
     throw error
   })
@@ -60,48 +59,44 @@ export async function openReplica(options: ReplicaOptions) {
     })
     fingerprint = signing?.certificate.fingerprint
   }
-  const leaseSetbacks = new Setbacks()
-  let listsDue = Number.POSITIVE_INFINITY
+  const leaseFailures = new LeaseFailures()
+  const checkView = (): void => {
+    const stale = controller ? controller.staleReason() : 'it is starting'
+    if (stale !== undefined) throw apiUnreachable(stale)
+  }
+  let firstListsDue = Number.POSITIVE_INFINITY
   const ready = readiness(
     {
-      'it waits for Kubernetes': () => admission.problem && Promise.reject(admission.problem),
-      'it cannot reach the Lease': () => leaseSetbacks.check(),
+      'it waits for Kubernetes': () => startup.problem && Promise.reject(startup.problem),
+      'it cannot reach the Lease': () => leaseFailures.check(),
       'it has no inventory to go by': sources.inventory,
       'it cannot sign': readCa,
-      [NO_VIEW]: () => refuseTrouble(signer ? signer.trouble() : 'it is starting'),
+      [STALE_VIEW]: checkView,
     },
     log,
-    (meaning) => meaning === NO_VIEW && performance.now() < listsDue,
+    (problem) => problem === STALE_VIEW && performance.now() < firstListsDue,
   )
   const annotations = (): Record<string, string> =>
     sources.signing ? (fingerprint ? { 'certlet.io/ca': fingerprint } : {}) : { 'certlet.io/approve-only': 'true' }
-  const isLeader = (): boolean => leadership?.isLeader() === true
-  new Gauge({
-    name: 'certlet_signer_leader',
-    help: 'Whether this replica holds the Lease.',
-    registers: [metrics],
-    collect() {
-      this.set(Number(isLeader()))
-    },
-  })
+  const isLeader = (): boolean => election?.isLeader() === true
+  new Metrics(metrics, 'signer').gauge('leader', 'Whether this replica holds the Lease.', () => Number(isLeader()))
 
-  async function stand(): Promise<void> {
+  async function joinElection(): Promise<void> {
     const { inventory, signing } = sources
-    const lifetimeMs = options.lifetimeMs
-    listsDue = performance.now() + FIRST_LISTS
-    const started = await startSigner({ client: tenant, policy, inventory, signing, lifetimeMs, log, metrics })
-    signer = started
+    firstListsDue = performance.now() + FIRST_LISTS_MS
+    const started = startController({ client: tenant, policy, inventory, signing, lifetimeMs, log, metrics })
+    controller = started
     await readCa().catch(() => {})
-    const onTrouble = (error: unknown): void => {
-      leaseSetbacks.note(error)
+    const onError = (error: unknown): void => {
+      leaseFailures.add(error)
       log('warn', 'lease-failed', errorFields(error))
     }
-    leadership = startLeaderElection(
-      home,
-      { namespace, name: LEASE, identity, annotations, onError: onTrouble },
+    election = startLeaderElection(
+      infra,
+      { namespace, name: LEASE, identity, annotations, onError },
       async (signal) => {
         log('info', 'leading', { identity })
-        await started.work(signal).finally(() => log('info', 'not-leading', { identity }))
+        await started.run(signal).finally(() => log('info', 'not-leading', { identity }))
       },
     )
   }
@@ -110,23 +105,23 @@ export async function openReplica(options: ReplicaOptions) {
     dir,
     routes: {},
     ready,
-    certificate: ownPair(sources.signing, options.names, log),
+    certificate: signerCertificate(sources.signing, names, log),
     authorize: options.reviews ? reviewAuthorizer(tenant, log) : undefined,
     startupFields: { identity, lease: `${namespace}/${LEASE}`, signs: ca.from },
     describe: () => ({
-      ...signer?.describe(),
+      ...controller?.describe(),
       tenant: tenant.config.server.origin,
-      home: home.config.server.origin,
+      home: infra.config.server.origin,
       lease: { namespace, name: LEASE, identity, leader: isLeader() },
       ca: { from: ca.from, fingerprint },
       inventory: dir === undefined ? 'configmap' : 'folder',
-      lifetimeMs: options.lifetimeMs,
+      lifetimeMs,
     }),
     async run(stop: AbortSignal): Promise<void> {
       try {
-        await Promise.race([admission.verdict, stop.aborted || once(stop, 'abort')])
-        if (!stop.aborted) await stand()
-        // So the log says what is wrong, and the Lease names the CA, though nobody asks /readyz.
+        await Promise.race([startup.done, stop.aborted || once(stop, 'abort')])
+        if (!stop.aborted) await joinElection()
+        // Polling keeps the log and the Lease's CA annotation up to date, even if nobody asks /readyz.
         while (!stop.aborted) {
           await pause(SECOND, stop)
           await Promise.race([ready(), pause(SECOND, stop)])
@@ -135,5 +130,22 @@ export async function openReplica(options: ReplicaOptions) {
         await close()
       }
     },
+  }
+}
+
+/** The leader election reports only failures, so a run of them counts as over after a quiet period. */
+class LeaseFailures {
+  #count = 0
+  #lastError: unknown
+  #overAt = 0
+
+  add(error: unknown): void {
+    this.#count = performance.now() < this.#overAt ? this.#count + 1 : 1
+    this.#lastError = error
+    this.#overAt = performance.now() + LEASE_QUIET_MS
+  }
+
+  check(): void {
+    if (this.#count >= MAX_LEASE_FAILURES && performance.now() < this.#overAt) throw this.#lastError
   }
 }

@@ -92,7 +92,7 @@ test("finishes a dead leader's CSR, and approves no other certificate", async ()
   left('more-names', signing.ca, { names: [...N1, 'n2'] })
   left('fewer-names', signing.ca, { names: ['n1'] })
   left('expired', signing.ca, { now: new Date(Date.now() - 2 * DAY) })
-  await start({ patienceMs: 0 })
+  await start({ graceMs: 0 })
   expect(await decided('ours')).toMatchObject(APPROVED)
   expect([writes('ours'), signing.ledger]).toEqual([['approval'], []])
   for (const name of ['other-ca', 'other-key', 'other-node', 'more-names', 'fewer-names', 'expired']) {
@@ -113,7 +113,7 @@ test('two replicas at once decide each CSR once', async () => {
 
 test('a request waits for its Node, and is denied only once the API server agrees', async () => {
   const { api, start, file, decided, writes } = await signerCluster()
-  const patient = await start({ patienceMs: HOUR })
+  const patient = await start({ graceMs: HOUR })
   file('early', 'n3', ['n3', '10.0.0.3'])
   file('later', 'n1', N1)
   await decided('later')
@@ -127,7 +127,7 @@ test('a request waits for its Node, and is denied only once the API server agree
   api.intercept = (request) => (asksForN4(request) ? { body: { items: [unseen] } } : undefined)
   file('lagging', 'n4', ['10.0.0.4'])
   file('never', 'n1', ['10.0.0.99'])
-  await start({ patienceMs: 0 })
+  await start({ graceMs: 0 })
   expect(await decided('never')).toMatchObject(denied('CertletNameNotOnNode'))
   await until(() => expect(api.requests.filter(asksForN4).length).toBeGreaterThan(1))
   api.nodes.push(unseen)
@@ -137,7 +137,7 @@ test('a request waits for its Node, and is denied only once the API server agree
 test("a Node that begins to list another's address neither gets it nor spoils it", async () => {
   const { api, start, file, decided } = await signerCluster()
   const one = await start()
-  await until(() => expect(one.signer.trouble()).toBeUndefined())
+  await until(() => expect(one.signer.staleReason()).toBeUndefined())
   api.nodes[0].status.addresses.push({ type: 'ExternalIP', address: '10.0.0.2' })
   // Once this is granted, the signer has seen the change before it.
   api.nodes.push(nodeObject('n3', { InternalIP: '10.0.0.3' }))
@@ -165,9 +165,9 @@ test.each(['/api/v1/nodes', '/apis/networking.k8s.io/v1/servicecidrs'])('decides
   const { api, start, file, decided, writes } = await signerCluster()
   api.intercept = ({ path }) => (path === down ? failure(503, 'etcd is away') : undefined)
   file('a', 'n1', ['n1'])
-  const one = await start({ patienceMs: 0 })
+  const one = await start({ graceMs: 0 })
   await until(() => expect(one.logged('watch-failed').length).toBeGreaterThan(1))
-  await until(() => expect(one.signer.trouble()).toContain('etcd is away'))
+  await until(() => expect(one.signer.staleReason()).toContain('etcd is away'))
   expect(writes('a')).toEqual([])
   expect(await one.metrics()).toContain('certlet_signer_backlog 1')
   api.intercept = () => undefined
@@ -234,7 +234,7 @@ test('a standby writes nothing, knows the expiries, and drops one with its Node'
   api.nodes.shift()
   await until(async () => expect(await second.metrics()).not.toContain('node="n1"'))
   expect(writes('b')).toEqual([])
-  void second.signer.work(new AbortController().signal)
+  void second.signer.run(new AbortController().signal)
   expect(await decided('b')).toMatchObject(APPROVED)
 })
 

@@ -1,17 +1,20 @@
 import { expect, test } from 'vitest'
 import { NodeStateStore } from '../../../src/core/folder/node-state.js'
-import { planInventoryConfigMap, readMirror } from '../../../src/features/signer/inventory-configmap/write.js'
+import { readInventory } from '../../../src/features/signer/inventory-configmap/format.js'
+import { planInventoryConfigMap } from '../../../src/features/signer/inventory-configmap/update.js'
 import { failure, nodeObject, startApiServer } from '../../support/api-server.js'
 import { initialised, snapshot } from '../../support/cli.js'
 import { clientTrust } from '../../support/client-trust.js'
 import { cluster, outcomes } from '../../support/cluster.js'
+import { NO_SAN_RULES } from '../../support/signer-loop.js'
 
 const PATH = '/api/v1/namespaces/kube-system/configmaps/certlet-nodes'
 const IMPORT = 'node import --from-cluster'
 const LABEL = { 'node-role.kubernetes.io/control-plane': '' }
+const stored = (nodes) => JSON.stringify({ version: 2, sans: NO_SAN_RULES, certificateLifetimeMs: 600_000, nodes })
 const holding = (text) => ({ [PATH]: { metadata: { name: 'certlet-nodes' }, data: { 'nodes.json': text } } })
-const mirrored = (api) => JSON.parse(api.objects[PATH].data['nodes.json']).nodes
-const mirror = (certlet, api) =>
+const storedNodes = (api) => JSON.parse(api.objects[PATH].data['nodes.json']).nodes
+const writeConfigMap = (certlet, api) =>
   clientTrust(certlet.dir, api.kubeconfig()).during(async (run, view) =>
     (await planInventoryConfigMap(run, view)).steps[0].apply(),
   )
@@ -24,11 +27,11 @@ test('a new folder gets the roles and extra SANs back, and a known node keeps it
   const header = 'name,target,role,extraSans\n'
   const rows = 'cp,192.0.2.1,control-plane,\nkeyless,192.0.2.2,worker,\nplain,192.0.2.3,worker,\n'
   await lost.ok('node import -', {}, { input: `${header}${rows}alias,192.0.2.4,worker,*.example.com\n` })
-  await mirror(lost, api)
-  expect(mirrored(api).map(({ name }) => name)).toEqual(['alias', 'cp', 'keyless', 'plain'])
+  await writeConfigMap(lost, api)
+  expect(storedNodes(api).map(({ name }) => name)).toEqual(['alias', 'cp', 'keyless', 'plain'])
 
   await fresh.ok('node import -', {}, { input: `${header}cp,192.0.2.1,control-plane,mine.example.com\n` })
-  await mirror(fresh, api)
+  await writeConfigMap(fresh, api)
   const result = await fresh.ok(`${IMPORT} --kubeconfig ${api.kubeconfig()}`)
   expect(result.warnings).toEqual([expect.stringMatching(/of keyless, real come from .*certlet-nodes/)])
   expect(result.nodes.map(({ name, role, extraSans }) => [name, role, ...extraSans])).toEqual([
@@ -39,11 +42,11 @@ test('a new folder gets the roles and extra SANs back, and a known node keeps it
   ])
 })
 
-test('an import refuses a newer or damaged mirror, and goes on without one that it may not read', async () => {
+test('an import refuses a newer or damaged ConfigMap, and goes on without one that it may not read', async () => {
   const api = await startApiServer({ nodes: [nodeObject('a', { InternalIP: '192.0.2.1' })] })
   const [certlet, env] = [await initialised(), { KUBECONFIG: api.kubeconfig() }]
   const before = snapshot(certlet.dir)
-  const damaged = '{"version":1,"nodes":[{"name":"a","role":"worker","extraSans":["a b"]}]}'
+  const damaged = stored([{ name: 'a', extraSans: ['a b'] }])
   for (const [text, code] of Object.entries({ '{"version":3}': 'newer-format', [damaged]: 'bad-cluster-record' })) {
     api.objects = holding(text)
     expect(await certlet.json(IMPORT, env)).toMatchObject({ exitCode: 2, error: { code } })
@@ -53,7 +56,7 @@ test('an import refuses a newer or damaged mirror, and goes on without one that 
   expect((await certlet.ok(IMPORT, env)).warnings).toEqual([expect.stringContaining('may not read')])
 })
 
-test('bootstrap and rotate update a mirror that is there, and do not fail if they cannot', async () => {
+test('bootstrap and rotate update a ConfigMap that is there, and do not fail if they cannot', async () => {
   const { certlet, node, join } = await cluster()
   const api = await startApiServer({ nodes: [nodeObject(node.name, { InternalIP: node.address })] })
   const flag = `--kubeconfig ${api.kubeconfig()}`
@@ -61,11 +64,11 @@ test('bootstrap and rotate update a mirror that is there, and do not fail if the
   await join(node, `${flag} --target ${node.name}`)
   expect(api.objects).toEqual({})
 
-  api.objects = holding('{"version":1,"nodes":[]}')
+  api.objects = holding(stored([]))
   await join(node, `${flag} --extra-sans a.example.com`)
-  expect(mirrored(api)).toEqual([{ name: node.name, targets: ['127.0.0.1'], extraSans: ['a.example.com'] }])
+  expect(storedNodes(api)).toEqual([{ name: node.name, targets: ['127.0.0.1'], extraSans: ['a.example.com'] }])
 
-  api.objects = holding('{"version":1,"nodes":[]}')
+  api.objects = holding(stored([]))
   api.intercept = ({ method }) => (method === 'PUT' ? failure(403) : undefined)
   const result = await certlet.ok(`certs rotate --if-needed ${flag}`)
   expect([outcomes(result), result.stderr]).toEqual([['skipped'], expect.stringContaining('was not updated')])
@@ -84,7 +87,7 @@ test('more than a ConfigMap holds is a notice', async () => {
   expect(plan).toEqual({ steps: [], notices: [expect.stringContaining('1 MiB')] })
 })
 
-test('5,000 nodes of a cloud fit, and what the first format holds is still read', async () => {
+test('5,000 nodes of a cloud fit', async () => {
   const nodes = Array.from({ length: 5000 }, (_, index) => {
     const target = `10.100.${100 + (index % 100)}.${100 + Math.floor(index / 100)}`
     const name = `ip-${target.replaceAll('.', '-')}.ap-southeast-2.compute.internal`
@@ -98,22 +101,17 @@ test('5,000 nodes of a cloud fit, and what the first format holds is still read'
   const run = { folder: { dir, nodes, settings, memory: new NodeStateStore(dir) }, addressesOf: () => [] }
   await (await planInventoryConfigMap(run, { nodes: new Map(), client })).steps[0].apply()
   const { name, target, extraSans } = nodes[0]
-  const read = readMirror(map)
+  const read = readInventory(map)
   expect([read.nodes.length, read.sans, read.certificateLifetimeMs]).toEqual([5000, sans, 600_000])
   expect(read.nodes[0]).toMatchObject({ name, names: [name, target, ...extraSans], managedBy: 'signer' })
-
-  const first = '{"version":1,"nodes":[{"name":"a","role":"control-plane","extraSans":["b"]}]}'
-  expect(readMirror(holding(first)[PATH]).nodes).toEqual([
-    { name: 'a', role: 'control-plane', extraSans: ['b'], names: ['a', 'b'], managedBy: 'certlet' },
-  ])
 })
 
-test('a removed node leaves the mirror, though its Node stays', async () => {
+test('a removed node leaves the ConfigMap, though its Node stays', async () => {
   const nodes = ['a', 'b'].map((name, index) => nodeObject(name, { InternalIP: `192.0.2.${index + 1}` }))
   const [api, certlet] = await Promise.all([startApiServer({ nodes }), initialised()])
   const env = { KUBECONFIG: api.kubeconfig() }
-  api.objects = holding('{"version":1,"nodes":[]}')
+  api.objects = holding(stored([]))
   await certlet.ok(IMPORT, env)
   await certlet.ok('node remove a', env)
-  expect(mirrored(api)).toEqual([{ name: 'b', targets: ['192.0.2.2'] }])
+  expect(storedNodes(api)).toEqual([{ name: 'b', targets: ['192.0.2.2'] }])
 })

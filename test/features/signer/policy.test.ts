@@ -1,8 +1,8 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { Claims } from '../../../src/features/signer/claims.js'
-import { objectionToNames } from '../../../src/features/signer/names.js'
-import { hasPolicy, judge } from '../../../src/features/signer/policy.js'
+import { checkNames } from '../../../src/features/signer/names.js'
+import { NodeClaims } from '../../../src/features/signer/node-claims.js'
+import { evaluateCsr, hasPolicy } from '../../../src/features/signer/policy.js'
 import { DAY, HOUR } from '../../../src/lib/duration.js'
 import { readNode } from '../../../src/lib/kube/nodes.js'
 import { decodePem, encodePem } from '../../../src/lib/x509/pem.js'
@@ -17,9 +17,13 @@ const NODES = { cp: ['10.0.0.100'], n1: ['10.0.0.1'], n2: ['10.0.0.2', 'n2.examp
 
 /** `later` is what nodes add to their addresses after the signer has first seen them. */
 function world({ nodes = NODES, later = {}, entries = {}, settings = {}, ...changes } = {}) {
-  const claims = new Claims()
-  const set = (name, addresses, place) =>
-    claims.set(name, readNode(nodeObject(name, { InternalIP: addresses }, name === 'cp' ? CONTROL_PLANE : {})), place)
+  const claims = new NodeClaims()
+  const set = (name, addresses, sequence) =>
+    claims.set(
+      name,
+      readNode(nodeObject(name, { InternalIP: addresses }, name === 'cp' ? CONTROL_PLANE : {})),
+      sequence,
+    )
   for (const [name, addresses] of Object.entries(nodes)) set(name, addresses, 0)
   for (const [name, addresses] of Object.entries(later)) set(name, [...(nodes[name] ?? []), ...addresses], 1)
   return {
@@ -29,7 +33,7 @@ function world({ nodes = NODES, later = {}, entries = {}, settings = {}, ...chan
   }
 }
 
-const outcome = (spec, facts = world()) => judge(spec, facts).reason?.replace('Certlet', '') ?? 'granted'
+const outcome = (spec, facts = world()) => evaluateCsr(spec, facts).reason?.replace('Certlet', '') ?? 'granted'
 
 test.each([
   ['10.0.0.50', 'granted'],
@@ -70,7 +74,13 @@ test.each([
   ['its name, with no Node', 'n3', ['n3'], {}, 'granted'],
   ['an address that its Node lacks', 'n1', ['10.0.0.50'], {}, 'NameNotOnNode'],
   ['an address, with no Node', 'n3', ['10.0.0.3'], {}, 'NameNotOnNode'],
-  ['what waiting cannot mend, after what it can', 'n1', ['10.0.0.50', 'n10'], {}, 'NameOfAnotherNode'],
+  [
+    'a name that no wait makes valid, after one that may become so',
+    'n1',
+    ['10.0.0.50', 'n10'],
+    {},
+    'NameOfAnotherNode',
+  ],
   ['an address alone', 'n1', ['10.0.0.1'], {}, 'granted'],
   ['the address that is its name', '192.0.2.7', ['192.0.2.7'], { later: { '192.0.2.7': [] } }, 'granted'],
   [
@@ -150,7 +160,7 @@ test.each([
 test('a grant has the shorter lifetime, and the extra SANs only where certlet signs', () => {
   const entries = { n1: { target: '192.0.2.1', extraSans: ['lb.example.org'] } }
   const asking = (expirationSeconds, changes) =>
-    judge(servingSpec('n1', ['n1'], { expirationSeconds }), world({ entries, ...changes }))
+    evaluateCsr(servingSpec('n1', ['n1'], { expirationSeconds }), world({ entries, ...changes }))
   expect(asking(3600)).toMatchObject({ lifetimeMs: HOUR, names: ['n1', 'lb.example.org'] })
   expect([asking(undefined).lifetimeMs, asking(86_401).lifetimeMs]).toEqual([DAY, DAY])
   expect(asking(86_400, { approveOnly: true }).names).toEqual(['n1'])
@@ -172,7 +182,7 @@ test('whatever the Nodes list, and whenever, no name is granted to two of them',
   const property = fc.property(listing, listing, (nodes, later) => {
     const facts = world({ nodes, later })
     for (const name of CONTESTED) {
-      const winners = Object.keys({ ...nodes, ...later }).filter((node) => !objectionToNames(node, [name], facts))
+      const winners = Object.keys({ ...nodes, ...later }).filter((node) => !checkNames(node, [name], facts))
       expect(winners.length, name).toBeLessThan(2)
     }
   })
@@ -183,7 +193,7 @@ test('nothing that others list later keeps a node from its names', () => {
   const property = fc.property(listing, (later) => {
     const facts = world({ later })
     for (const [node, addresses] of Object.entries(NODES)) {
-      expect(objectionToNames(node, [node, ...addresses], facts)).toBeUndefined()
+      expect(checkNames(node, [node, ...addresses], facts)).toBeUndefined()
     }
   })
   fc.assert(property, SEEDED)
@@ -193,7 +203,7 @@ test('any text for a request or a requester is denied in printable words', () =>
   const facts = world()
   const property = fc.property(fc.string({ unit: 'binary' }), fc.boolean(), (text, asRequest) => {
     const changes = asRequest ? { pem: text } : { pem: '', username: `system:node:${text}` }
-    const { reason, message } = judge(servingSpec('n1', [], changes), facts)
+    const { reason, message } = evaluateCsr(servingSpec('n1', [], changes), facts)
     expect(reason).toMatch(/^Certlet(BadRequest|NotANode)$/)
     expect(message).not.toMatch(/[\p{Cc}\p{Cf}]/u)
   })

@@ -9,13 +9,15 @@ import { keyToPem } from '../../../src/lib/x509/keys.js'
 import { base64, failure, startApiServer } from '../../support/api-server.js'
 import { scratch } from '../../support/cli.js'
 import { newKey } from '../../support/kubelet-csr.js'
-import { signerCluster } from '../../support/signer-loop.js'
+import { NO_SAN_RULES, signerCluster } from '../../support/signer-loop.js'
 import { isTrue, startReplica } from '../../support/signer-replica.js'
 
 const SECRET = '/api/v1/namespaces/kube-system/secrets/ca'
-const MIRROR = '/api/v1/namespaces/kube-system/configmaps/certlet-nodes'
+const INVENTORY = '/api/v1/namespaces/kube-system/configmaps/certlet-nodes'
 const LEASE = '/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/certlet-signer'
 const [FROM_SECRET, APPROVING] = [{ 'ca-secret': 'ca' }, { 'approve-only': true }]
+
+const DEFAULTS = { version: 2, sans: NO_SAN_RULES, certificateLifetimeMs: YEAR }
 
 function newCa(name, options = {}) {
   const key = newKey()
@@ -26,9 +28,9 @@ const secretOf = ({ pem, key }, annotations = {}) => ({
   metadata: { name: 'ca', namespace: 'kube-system', annotations },
   data: { 'tls.crt': base64(pem), 'tls.key': base64(key) },
 })
-const mirrorOf = (content) => ({
+const configMapOf = (content) => ({
   metadata: { name: 'certlet-nodes', namespace: 'kube-system' },
-  data: { 'nodes.json': typeof content === 'string' ? content : JSON.stringify({ version: 2, ...content }) },
+  data: { 'nodes.json': typeof content === 'string' ? content : JSON.stringify({ ...DEFAULTS, ...content }) },
 })
 function folderOf(nodes) {
   const dir = scratch()
@@ -85,19 +87,19 @@ test('a Secret is awaited, followed, outlived when it goes bad, and obeyed when 
 test('the ConfigMap gives names and the lifetime, and while it cannot be read nothing is decided', async () => {
   const { api, file, decided, leaf, csr } = await signerCluster()
   const nodes = [{ name: 'n1', targets: ['192.0.2.1'], extraSans: ['extra.example'] }]
-  const good = () => mirrorOf({ certificateLifetimeMs: 10 * DAY, nodes })
-  Object.assign(api.objects, { [SECRET]: secretOf(newCa('ca')), [MIRROR]: good() })
+  const good = () => configMapOf({ certificateLifetimeMs: 10 * DAY, nodes })
+  Object.assign(api.objects, { [SECRET]: secretOf(newCa('ca')), [INVENTORY]: good() })
   const replica = await startReplica(api, { ...FROM_SECRET, 'allow-cidr': [] })
   await replica.says()
-  api.objects[MIRROR] = mirrorOf('{')
+  api.objects[INVENTORY] = configMapOf('{')
   await replica.says('it has no inventory to go by (bad-cluster-record)')
-  api.objects[MIRROR] = mirrorOf({ version: 99 })
+  api.objects[INVENTORY] = configMapOf({ version: 99 })
   await replica.says('it has no inventory to go by (newer-format)')
   file('own', 'n1', ['n1', '192.0.2.1'])
   await isTrue(() => replica.logged('csr-failed').length > 0)
   expect(csr('own').status).toEqual({})
 
-  api.objects[MIRROR] = good()
+  api.objects[INVENTORY] = good()
   file('stolen', 'n2', ['n2', 'extra.example'])
   expect((await decided('own')).type).toBe('Approved')
   expect(leaf('own').subjectAltName).toContain('DNS:extra.example')
@@ -113,7 +115,7 @@ test.each(['folder', 'ConfigMap'])(
     const nodes = [
       { name: 'web', nodeName: 'n1', targets: ['10.0.0.1'], extraSans: ['api.example'], managedBy: 'signer' },
     ]
-    api.objects[MIRROR] = mirrorOf({ nodes })
+    api.objects[INVENTORY] = configMapOf({ nodes })
     const entry = '  - {name: web, target: 10.0.0.1, extraSans: [api.example], managedBy: signer}\n'
     await startReplica(api, { ...APPROVING, ...(source === 'folder' && { dir: folderOf(entry) }) })
     for (const name of ['web', '10.0.0.1', 'api.example']) {
@@ -126,7 +128,7 @@ test.each(['folder', 'ConfigMap'])(
   },
 )
 
-test("a folder's edits count at once", async () => {
+test("a folder's edits count at once, and need no second watch of the Nodes", async () => {
   const { api, file, decided } = await signerCluster()
   const dir = folderOf('  - {name: db, target: 10.0.0.2}\n')
   const replica = await startReplica(api, { ...APPROVING, dir, 'allow-cidr': [] })
@@ -136,6 +138,8 @@ test("a folder's edits count at once", async () => {
   file('added', 'n10', ['n10', '10.0.0.10'])
   expect((await decided('added')).type).toBe('Approved')
   expect(api.objects[LEASE].metadata.annotations).toEqual({ 'certlet.io/approve-only': 'true' })
+  const nodeLists = api.requests.filter(({ path, query }) => path === '/api/v1/nodes' && !query.has('watch'))
+  expect(nodeLists).toHaveLength(1)
   appendFileSync(join(dir, 'certlet.yaml'), '  - {')
   expect(await replica.ready()).toMatch(/^it has no inventory to go by/)
 })

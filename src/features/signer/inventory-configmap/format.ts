@@ -1,4 +1,4 @@
-// The ConfigMap that mirrors the inventory. A signer in a pod has nothing else to tell it who holds which name.
+// The inventory ConfigMap: a copy of the folder's nodes. It is all that a signer in a pod knows of who owns which name.
 import * as z from 'zod/mini'
 import { MANAGERS, type Manager, ROLES, type Role, type SanSettings } from '../../../core/folder/model.js'
 import { CertletError } from '../../../lib/errors.js'
@@ -7,32 +7,32 @@ import { readStored } from '../../../lib/kube/stored.js'
 import { plural } from '../../../lib/text.js'
 import { isCidr, MAX_EXTRA_SANS, normalizeName, normalizeSan } from '../../../lib/x509/names.js'
 
-export const MIRROR_NAME = 'certlet-nodes'
-export const MIRROR_PATH = configMapPath(KUBE_SYSTEM, MIRROR_NAME)
-export const MIRROR = `the ConfigMap ${KUBE_SYSTEM}/${MIRROR_NAME}`
+export const INVENTORY_NAME = 'certlet-nodes'
+export const INVENTORY_PATH = configMapPath(KUBE_SYSTEM, INVENTORY_NAME)
+export const INVENTORY_CONFIGMAP = `the ConfigMap ${KUBE_SYSTEM}/${INVENTORY_NAME}`
 const KEY = 'nodes.json'
 const VERSION = 2
 const MAX_BYTES = 1024 * 1024 - KEY.length
 
-export interface MirroredNode {
+export interface StoredNode {
   name: string
   role: Role
   extraSans: string[]
-  /** The operator's word: its name, its target and its extra SANs. */
+  /** The names that the operator gave it: its name, its target and its extra SANs. */
   names: string[]
   managedBy: Manager
-  /** The name of its Node, where the entry seems to be an alias. That rests on an address that the Node claims. */
+  /** The name of its Node, if the entry seems to be an alias. This rests on an address that the Node claims. */
   nodeName?: string | undefined
 }
 
-export interface Mirror {
-  nodes: MirroredNode[]
+export interface StoredInventory {
+  nodes: StoredNode[]
   sans: SanSettings
   certificateLifetimeMs?: number
 }
 
-/** Reads version 1 too, which had no targets or settings, and left plain workers out. */
-function shape() {
+/** A function, so that commands which never read the ConfigMap do not build it. */
+function schema() {
   const name = z.string().check(z.refine((text) => normalizeName(text) === text))
   const isSan = (text: string): boolean => normalizeSan(text) === text
   const rules = z.array(z.string().check(z.refine((text) => isCidr(text) || isSan(text))))
@@ -40,41 +40,34 @@ function shape() {
   const node = z.object({
     name,
     nodeName: z.optional(name),
-    role: z.optional(z.enum(ROLES)),
-    targets: z.optional(z.array(name)),
-    extraSans: z.optional(z.array(z.string().check(z.refine(isSan))).check(z.maxLength(MAX_EXTRA_SANS))),
-    managedBy: z.optional(z.enum(MANAGERS)),
+    role: z._default(z.enum(ROLES), 'worker'),
+    targets: z._default(z.array(name), []),
+    extraSans: z._default(z.array(z.string().check(z.refine(isSan))).check(z.maxLength(MAX_EXTRA_SANS)), []),
+    managedBy: z._default(z.enum(MANAGERS), 'certlet'),
   })
   return z.object({
     nodes: z.array(node),
-    sans: z.optional(z.object({ exclude: rules, admit: rules, excludeInterfaces: globs, admitInterfaces: globs })),
-    certificateLifetimeMs: z.optional(z.int().check(z.positive())),
+    sans: z.object({ exclude: rules, admit: rules, excludeInterfaces: globs, admitInterfaces: globs }),
+    certificateLifetimeMs: z.int().check(z.positive()),
   })
 }
 
 /** With no ConfigMap, there are no nodes. Throws an InputError if it is damaged, or of a newer format. */
-export function readMirror(map: ConfigMap | undefined): Mirror {
+export function readInventory(map: ConfigMap | undefined): StoredInventory {
   const text = map?.data?.[KEY]
-  const remedy = `Delete it, and let certlet trust apply write it anew: kubectl -n ${KUBE_SYSTEM} delete configmap ${MIRROR_NAME}`
-  const stored = text === undefined ? undefined : readStored(text, shape(), MIRROR, remedy, VERSION)
-  const nodes = (stored?.nodes ?? []).map(
-    ({ role = 'worker', targets = [], extraSans = [], managedBy = 'certlet', ...rest }): MirroredNode => ({
-      ...rest,
-      role,
-      extraSans,
-      names: [...new Set([rest.name, ...targets, ...extraSans])],
-      managedBy,
-    }),
-  )
-  return {
-    nodes,
-    sans: stored?.sans ?? { exclude: [], admit: [], excludeInterfaces: [], admitInterfaces: [] },
-    ...(stored?.certificateLifetimeMs && { certificateLifetimeMs: stored.certificateLifetimeMs }),
-  }
+  if (text === undefined)
+    return { nodes: [], sans: { exclude: [], admit: [], excludeInterfaces: [], admitInterfaces: [] } }
+  const remedy = `Delete it, and let certlet trust apply write it again: kubectl -n ${KUBE_SYSTEM} delete configmap ${INVENTORY_NAME}`
+  const stored = readStored(text, schema(), INVENTORY_CONFIGMAP, remedy, VERSION)
+  const nodes = stored.nodes.map(({ targets, ...node }) => ({
+    ...node,
+    names: [...new Set([node.name, ...targets, ...node.extraSans])],
+  }))
+  return { ...stored, nodes }
 }
 
-/** Defaults are left out, for room. */
-function lineOf({ name, nodeName, role, extraSans, names, managedBy }: MirroredNode): string {
+/** Defaults are left out, to save space. */
+function lineOf({ name, nodeName, role, extraSans, names, managedBy }: StoredNode): string {
   const targets = names.filter((each) => each !== name && !extraSans.includes(each))
   return JSON.stringify({
     name,
@@ -86,13 +79,13 @@ function lineOf({ name, nodeName, role, extraSans, names, managedBy }: MirroredN
   })
 }
 
-export function writeMirror(map: ConfigMap, { nodes, ...settings }: Mirror): ConfigMap {
+export function writeInventory(map: ConfigMap, { nodes, ...settings }: StoredInventory): ConfigMap {
   const lines = nodes.map((node) => `\n${lineOf(node)}`).sort()
   const head = JSON.stringify({ version: VERSION, ...settings }).slice(0, -1)
   const text = `${head},"nodes":[${lines.join(',')}\n]}\n`
   if (Buffer.byteLength(text) > MAX_BYTES) {
-    const cause = `the names of ${plural(lines.length, 'node')} pass the 1 MiB that a ConfigMap holds`
-    const hint = 'Keep certlet.yaml in git: it is their only whole copy. A signer needs the folder: --dir.'
+    const cause = `the names of ${plural(lines.length, 'node')} exceed the 1 MiB that a ConfigMap holds`
+    const hint = 'Keep certlet.yaml in git, as it is the only full copy. Run a signer on the folder, with --dir.'
     throw new CertletError('mirror-too-large', cause, hint)
   }
   return { ...map, data: { ...map.data, [KEY]: text } }

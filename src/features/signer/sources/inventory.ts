@@ -1,30 +1,94 @@
-import type { SanSettings } from '../../../core/folder/model.js'
-import { LOOPBACK_NAMES } from '../../../core/node/san-policy.js'
-import type { InventoryEntry } from '../seams.js'
-import type { Inventory } from './source.js'
+// The nodes and names that the operator has recorded, read from the cluster folder or from the inventory ConfigMap.
+import { join } from 'node:path'
+import { NameIndex } from '../../../core/context/san-owners.js'
+import { CLUSTER_RECORD, readClusterRecord } from '../../../core/folder/cluster-record.js'
+import { CONFIG } from '../../../core/folder/config/config-file.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
+import type { Role, SanSettings } from '../../../core/folder/model.js'
+import { STATE } from '../../../core/folder/storage/append-log.js'
+import { givenNames } from '../../../core/node/san-policy.js'
+import { cachedUntilChanged } from '../../../core/service/file-stamp.js'
+import { errorFields, type Log } from '../../../core/service/log.js'
+import { asCertletError, CertletError } from '../../../lib/errors.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
+import type { ConfigMap } from '../../../lib/kube/object.js'
+import { INVENTORY_CONFIGMAP, INVENTORY_PATH, readInventory } from '../inventory-configmap/format.js'
+import { type Source, watchedSource } from './source.js'
 
-export interface Recorded extends InventoryEntry {
+interface InventoryEntry {
   name: string
-  /** The names in its certificate from the folder. */
-  held?: readonly string[] | undefined
+  /** The names that the operator gave it: its name, its target and its extra SANs. */
+  names: readonly string[]
+  extraSans: readonly string[]
+  role: Role
+  /** The names in the certificate that the folder last issued to it. */
+  issuedNames?: readonly string[] | undefined
 }
 
-/** An entry counts for the Node of its name alone: any kubelet can list any address. */
-export function inventoryOf(
-  recorded: readonly Recorded[],
-  settings: { sans: SanSettings; certificateLifetimeMs?: number },
+export interface Inventory {
+  /** An entry applies only to the Node of the same name. Addresses prove nothing, as a kubelet can list any. */
+  nodes: ReadonlyMap<string, InventoryEntry>
+  /** The nodes that have this name in their entry, or in a certificate from the folder. */
+  ownersOf(name: string): readonly string[]
+  sans: SanSettings
+  apiEndpoints: readonly string[]
+  /** The setting `certificateLifetime`. */
+  lifetimeMs: number | undefined
+}
+
+export function buildInventory(
+  entries: readonly InventoryEntry[],
+  { sans, certificateLifetimeMs: lifetimeMs }: { sans: SanSettings; certificateLifetimeMs?: number | undefined },
   apiEndpoints: readonly string[] = [],
 ): Inventory {
-  const nodes = new Map<string, InventoryEntry>()
-  const holders = new Map<string, string[]>()
-  for (const { name, role, extraSans, names: given, held = [] } of recorded) {
-    const names = [...new Set([name, ...given])]
-    nodes.set(name, { names, extraSans, role })
-    for (const each of new Set([...names, ...held])) {
-      // Every node has the loopback names.
-      if (!LOOPBACK_NAMES.includes(each) && !holders.get(each)?.push(name)) holders.set(each, [name])
-    }
+  const owners = new NameIndex()
+  for (const { name, names, issuedNames = [] } of entries) owners.set(name, [...new Set([...names, ...issuedNames])])
+  const nodes = new Map(entries.map((entry) => [entry.name, entry]))
+  return { nodes, ownersOf: (name) => owners.nodesWith(name), sans, apiEndpoints, lifetimeMs }
+}
+
+/** Follows a folder that other processes change. It needs no CA key. */
+export function folderInventory(first: ClusterFolder): Source<Inventory> {
+  let folder = first
+  const files = [CONFIG, CLUSTER_RECORD, `${STATE}/nodes.jsonl`].map((path) => join(folder.dir, path))
+  const current = cachedUntilChanged(files, () => {
+    folder = folder.reread()
+    folder.state.refresh()
+    const entries = folder.nodes.map((spec) => ({
+      ...spec,
+      names: givenNames(spec, [folder.lastAddressOf(spec)]),
+      issuedNames: folder.state.get(spec.name).sans,
+    }))
+    const endpoint = readClusterRecord(folder.dir)?.apiEndpoint
+    return buildInventory(entries, folder.settings, endpoint ? [endpoint] : [])
+  })
+  return { current: async () => current() }
+}
+
+/** Follows the inventory ConfigMap. With no ConfigMap, the inventory is empty. */
+export function configMapInventory(client: KubeClient, log: Log): Source<Inventory> {
+  let latest = inventoryOrError(undefined)
+  return watchedSource<ConfigMap, Inventory>(client, log, {
+    path: INVENTORY_PATH,
+    what: INVENTORY_CONFIGMAP,
+    onChange(map) {
+      latest = inventoryOrError(map)
+      if (latest instanceof CertletError) log('error', 'inventory-unusable', errorFields(latest))
+      else log('info', 'inventory-loaded', { nodes: latest.nodes.size })
+    },
+    current() {
+      // No fallback to the last good version: the damaged one may have given a name to another node.
+      if (latest instanceof CertletError) throw latest
+      return latest
+    },
+  })
+}
+
+function inventoryOrError(map: ConfigMap | undefined): Inventory | CertletError {
+  try {
+    const { nodes, ...settings } = readInventory(map)
+    return buildInventory(nodes, settings)
+  } catch (error) {
+    return asCertletError(error)
   }
-  const { sans, certificateLifetimeMs: lifetimeMs } = settings
-  return { nodes, holderOf: (name) => holders.get(name) ?? [], sans, apiEndpoints, lifetimeMs }
 }

@@ -2,6 +2,7 @@ import { localAuthority } from '../../../core/authority/local.js'
 import type { CaSecretLocation } from '../../../core/folder/ca-secret-locations.js'
 import { checkCaKeyType } from '../../../core/folder/ca-store.js'
 import { errorFields, type Log } from '../../../core/service/log.js'
+import type { Signing } from '../../../core/service/own-certificate.js'
 import { CertletError, InputError, messageOf } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { type Secret, secretText } from '../../../lib/kube/secret.js'
@@ -9,56 +10,60 @@ import { day, printable, shorten } from '../../../lib/text.js'
 import { matchesKey, parseCertificates } from '../../../lib/x509/certificate.js'
 import { parsePrivateKey } from '../../../lib/x509/keys.js'
 import { CLUSTER_ANNOTATION, describeSecret, pushCommand, secretPath } from '../ca-secret.js'
-import { type Ca, followOne, refuseStale, type Source } from './source.js'
+import { type Source, watchedSource } from './source.js'
 
-/** The CA in a Secret. `cluster` gives the UID of the cluster that is served, where that is known. */
+export type Ca = Pick<Signing, 'authority' | 'certificate'>
+
+/** Follows the CA in a Secret. `tenantUid` gives the UID of the cluster that is served, once that is known. */
 export function secretCa(
   client: KubeClient,
-  place: CaSecretLocation,
-  cluster: () => string | undefined,
+  location: CaSecretLocation,
+  tenantUid: () => string | undefined,
   log: Log,
 ): Source<Ca> {
-  const [what, hint] = [describeSecret(place), `Run: ${pushCommand(place)}`]
-  // Outside a pod the signer and "pki push" have different defaults, and a second copy of the key is the worse remedy.
-  const elsewhere = `If it is in another namespace, give the signer that --namespace. If not, run: ${pushCommand(place)}`
+  const [what, hint] = [describeSecret(location), `Run: ${pushCommand(location)}`]
+  // Outside a pod, the signer and "pki push" default to different namespaces. Suggest that first, not a second push.
+  const elsewhere = `If it is in another namespace, give the signer that --namespace. If not, run: ${pushCommand(location)}`
   const absent = new CertletError('no-ca-secret', `${what} does not exist`, elsewhere)
-  let good: { ca: Ca; secret: Secret } | undefined
+  let lastGood: { ca: Ca; secret: Secret } | undefined
   let problem = absent
-  const follower = followOne<Secret>(client, secretPath(place), log, (secret) => {
+
+  function onChange(secret: Secret | undefined): void {
     if (!secret) {
-      // Deleting it is how an operator stops the signing.
-      ;[good, problem] = [undefined, absent]
-      return log('error', 'ca-removed', errorFields(absent))
+      // An operator stops the signing by deleting the Secret.
+      lastGood = undefined
+      problem = absent
+      log('error', 'ca-removed', errorFields(absent))
+      return
     }
     try {
-      if (good) refuseOthersCa(place, secret, cluster())
-      good = { ca: readCa(secret), secret }
-      const { fingerprint, subject, notAfter } = good.ca.certificate
+      if (lastGood) refuseOtherClustersCa(location, secret, tenantUid())
+      lastGood = { ca: readCa(secret), secret }
+      const { fingerprint, subject, notAfter } = lastGood.ca.certificate
       log('info', 'ca-loaded', { ca: fingerprint, subject, notAfter })
     } catch (cause) {
       problem = new CertletError('bad-ca-secret', `cannot use ${what}: ${messageOf(cause)}`, hint, { cause })
-      log('error', good ? 'ca-kept' : 'ca-unusable', { ca: good?.ca.certificate.fingerprint, ...errorFields(problem) })
+      log('error', lastGood ? 'ca-kept' : 'ca-unusable', {
+        ca: lastGood?.ca.certificate.fingerprint,
+        ...errorFields(problem),
+      })
     }
-  })
-  return {
-    async current() {
-      // Out of touch, it would miss that the CA was withdrawn.
-      refuseStale(follower, what)
-      if (!good) throw problem
-      refuseOthersCa(place, good.secret, cluster())
-      return good.ca
-    },
-    synced: follower.synced,
-    close: () => follower.close(),
   }
+
+  function current(): Ca {
+    if (!lastGood) throw problem
+    refuseOtherClustersCa(location, lastGood.secret, tenantUid())
+    return lastGood.ca
+  }
+  return watchedSource(client, log, { path: secretPath(location), what, onChange, current })
 }
 
-function refuseOthersCa(place: CaSecretLocation, { metadata }: Secret, uid: string | undefined): void {
-  const meant = metadata.annotations?.[CLUSTER_ANNOTATION]
-  if (meant === undefined || uid === undefined || meant === uid) return
+function refuseOtherClustersCa(location: CaSecretLocation, { metadata }: Secret, uid: string | undefined): void {
+  const pushedFor = metadata.annotations?.[CLUSTER_ANNOTATION]
+  if (pushedFor === undefined || uid === undefined || pushedFor === uid) return
   throw new InputError(
     'other-cluster',
-    `${describeSecret(place)} is for the cluster whose kube-system UID is ${printable(shorten(meant))}, and this one's is ${uid}`,
+    `${describeSecret(location)} is for the cluster whose kube-system UID is ${printable(shorten(pushedFor))}, and this one's is ${uid}`,
     "Give the signer that cluster's kubeconfig, or push the CA from this cluster's folder.",
   )
 }

@@ -1,45 +1,50 @@
 import { errorFields, type Log } from '../../../core/service/log.js'
-import type { Signing } from '../../../core/service/own-certificate.js'
 import { CertletError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
-import { type Informer, startInformer } from '../../../lib/kube/informer.js'
+import { startInformer } from '../../../lib/kube/informer.js'
 import type { KubeObject } from '../../../lib/kube/object.js'
-import type { SignerInventory } from '../seams.js'
 
-/** Something that others change while the signer runs. */
+/** An input that others change while the signer runs: its CA, or its inventory. */
 export interface Source<T> {
-  /** The same object for as long as nothing changes. Throws while there is none to rely on. */
+  /** Throws while the value is missing, damaged or stale. */
   current(): Promise<T>
   /** Resolves once Kubernetes has answered for the first time. */
   synced?: Promise<void>
   close?(): void
 }
 
-export type Ca = Pick<Signing, 'authority' | 'certificate'>
-
-export interface Inventory extends SignerInventory {
-  lifetimeMs: number | undefined
+interface ObjectWatch<Watched, T> {
+  path: string
+  /** The object's name in messages. */
+  what: string
+  /** Gets each version of the object, and undefined when it is deleted. */
+  onChange(object: Watched | undefined): void
+  current(): T
 }
 
-/** RBAC takes a list or a watch with this selector for one of that object alone. */
-export const onlyNamed = (path: string): string => path.replace(/\/([^/]+)$/, '?fieldSelector=metadata.name%3D$1')
+export const apiUnreachable = (cause: string): CertletError =>
+  new CertletError('api-unreachable', cause, 'Check the API server.')
 
-export function refuseStale(follower: Informer<unknown>, what: string): void {
-  const trouble = follower.staleReason()
-  if (trouble === undefined) return
-  throw new CertletError('api-unreachable', `cannot follow ${what}: ${trouble}`, 'Check the API server.')
-}
-
-/** Follows the object at `path`. `seen` gets each version of it, and undefined when it is deleted. */
-export function followOne<T extends KubeObject>(
+/** A source that watches one Kubernetes object. While the watch is stale it fails, as it could miss a change. */
+export function watchedSource<Watched extends KubeObject, T>(
   client: KubeClient,
-  path: string,
   log: Log,
-  seen: (now: T | undefined) => void,
-): Informer<T> {
-  return startInformer<T>(client, onlyNamed(path), {
-    keep: (item) => (path.endsWith(`/${(item as T).metadata.name}`) ? (item as T) : undefined),
-    onChange: (_key, now) => seen(now),
+  { path, what, onChange, current }: ObjectWatch<Watched, T>,
+): Source<T> {
+  // With this selector, a role that names only this object allows the list and the watch.
+  const selected = path.replace(/\/([^/]+)$/, '?fieldSelector=metadata.name%3D$1')
+  const informer = startInformer<Watched>(client, selected, {
+    keep: (item) => (path.endsWith(`/${(item as Watched).metadata.name}`) ? (item as Watched) : undefined),
+    onChange: (_key, object) => onChange(object),
     onError: (error) => log('warn', 'watch-failed', errorFields(error)),
   })
+  return {
+    async current() {
+      const stale = informer.staleReason()
+      if (stale !== undefined) throw apiUnreachable(`cannot watch ${what}: ${stale}`)
+      return current()
+    },
+    synced: informer.synced,
+    close: () => informer.close(),
+  }
 }

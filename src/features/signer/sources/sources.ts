@@ -1,55 +1,42 @@
 import { accessSync, constants, existsSync } from 'node:fs'
 import { join } from 'node:path'
+import { LiveVault } from '../../../core/authority/vault/live.js'
+import { readBundle } from '../../../core/folder/ca-store.js'
 import { ClusterFolder } from '../../../core/folder/folder.js'
 import type { LedgerEntry, VaultSettings } from '../../../core/folder/model.js'
 import { STATE } from '../../../core/folder/storage/append-log.js'
-import { type KeySource, LiveFolder } from '../../../core/service/live-folder.js'
+import { LiveFolder } from '../../../core/service/live-folder.js'
 import type { Log } from '../../../core/service/log.js'
 import type { Signing } from '../../../core/service/own-certificate.js'
-import { YEAR } from '../../../lib/duration.js'
+import { SECOND, YEAR } from '../../../lib/duration.js'
 import { CertletError, codeOf, InputError } from '../../../lib/errors.js'
-import type { KubeClient } from '../../../lib/kube/client.js'
 import { day, printable } from '../../../lib/text.js'
 import { REPLACE_CA } from '../../../lib/x509/issue.js'
-import { folderInventory } from './folder-inventory.js'
-import { mirrorInventory } from './mirror-inventory.js'
-import { secretCa } from './secret-ca.js'
-import type { Ca, Inventory, Source } from './source.js'
-import { vaultCa } from './vault-ca.js'
-
-export type CaChoice =
-  | ({ from: 'folder'; dir: string } & KeySource)
-  | { from: 'secret'; name: string }
-  | ({ from: 'vault' } & VaultSettings)
-  | { from: 'approve-only' }
-
-export interface SourceOptions {
-  tenant: KubeClient
-  /** Holds the Lease and the Secret. */
-  home: KubeClient
-  namespace: string
-  /** Undefined: there is no cluster folder. */
-  dir: string | undefined
-  ca: CaChoice
-  lifetimeMs: number | undefined
-  log: Log
-}
+import type { SignerOptions } from '../flags.js'
+import { configMapInventory, folderInventory, type Inventory } from './inventory.js'
+import { type Ca, secretCa } from './secret-ca.js'
+import type { Source } from './source.js'
 
 export interface Sources {
+  /** Throws while the inventory is damaged or stale, and then nothing is decided. */
   inventory(): Promise<Inventory>
-  /** Undefined: approve only. */
+  /** Undefined if the signer only approves. */
   signing: (() => Promise<Signing>) | undefined
   synced: Promise<unknown>
   close(): void
 }
 
-/** Throws for what is wrong on this machine or in Vault. It does not wait for Kubernetes. */
-export async function openSources(options: SourceOptions, cluster: () => string | undefined): Promise<Sources> {
-  const { tenant, dir, log } = options
+/** Opens the CA and the inventory. Throws for a problem on this machine or in Vault. Does not wait for Kubernetes. */
+export async function openSources(
+  options: SignerOptions,
+  log: Log,
+  tenantUid: () => string | undefined,
+): Promise<Sources> {
+  const { tenant, dir } = options
   const folder = dir === undefined ? undefined : ClusterFolder.open(dir)
   if (folder && options.ca.from !== 'approve-only') refuseReadOnly(folder.dir)
-  const ca = await openCa(options, folder, cluster)
-  const inventory = folder ? folderInventory(folder) : mirrorInventory(tenant, log)
+  const ca = await openCa()
+  const inventory = folder ? folderInventory(folder) : configMapInventory(tenant, log)
   const ledger = folder && { record: (entry: LedgerEntry) => folder.ledger.record(entry) }
   const signing = async (source: Source<Ca>): Promise<Signing> => {
     const { authority, certificate } = await source.current()
@@ -68,25 +55,29 @@ export async function openSources(options: SourceOptions, cluster: () => string 
       inventory.close?.()
     },
   }
-}
 
-async function openCa(
-  { ca, tenant, home, namespace, lifetimeMs, log }: SourceOptions,
-  folder: ClusterFolder | undefined,
-  cluster: () => string | undefined,
-): Promise<Source<Ca> | undefined> {
-  switch (ca.from) {
-    case 'approve-only':
-      return undefined
-    case 'secret':
-      return secretCa(home, { namespace, name: ca.name, infra: home !== tenant }, cluster, log)
-    case 'vault':
-      return vaultCa(ca, folder?.dir, lifetimeMs ?? folder?.settings.certificateLifetimeMs)
-    case 'folder': {
-      const live = await LiveFolder.open(ca.dir, ca)
-      return { current: async () => (await live.current()).signer }
+  async function openCa(): Promise<Source<Ca> | undefined> {
+    const { ca, infra, namespace, lifetimeMs } = options
+    switch (ca.from) {
+      case 'approve-only':
+        return undefined
+      case 'secret':
+        return secretCa(infra, { namespace, name: ca.name, infra: infra !== tenant }, tenantUid, log)
+      case 'vault':
+        return openVault(ca, folder?.dir, lifetimeMs ?? folder?.settings.certificateLifetimeMs)
+      case 'folder': {
+        const live = await LiveFolder.open(ca.dir, ca)
+        return { current: async () => (await live.current()).signer }
+      }
     }
   }
+}
+
+async function openVault(vault: VaultSettings, dir: string | undefined, lifetimeMs = SECOND): Promise<Source<Ca>> {
+  // Kubelets make P-256 keys.
+  const profile = { keyType: 'p256', certificateLifetimeMs: lifetimeMs } as const
+  const live = await LiveVault.open(vault, profile, (issuer) => (dir === undefined ? [issuer] : readBundle(dir)))
+  return { current: () => live.check().then(() => live.signer) }
 }
 
 function refuseReadOnly(dir: string): void {
