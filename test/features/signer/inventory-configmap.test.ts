@@ -15,8 +15,8 @@ const stored = (nodes) => JSON.stringify({ version: 2, sans: NO_SAN_RULES, certi
 const holding = (text) => ({ [PATH]: { metadata: { name: 'certlet-nodes' }, data: { 'nodes.json': text } } })
 const storedNodes = (api) => JSON.parse(api.objects[PATH].data['nodes.json']).nodes
 const writeConfigMap = (certlet, api) =>
-  clientTrust(certlet.dir, api.kubeconfig()).during(async (run, view) =>
-    (await planInventoryConfigMap(run, view)).steps[0].apply(),
+  clientTrust(certlet.dir, api.kubeconfig()).during(async (context, view) =>
+    (await planInventoryConfigMap(context, view)).steps[0].apply(),
   )
 
 test('a new folder gets the roles and extra SANs back, and a known node keeps its own', async () => {
@@ -82,8 +82,8 @@ test('more than a ConfigMap holds is a notice', async () => {
     role: 'worker',
     extraSans,
   }))
-  const run = { folder: { nodes, settings: {} }, addressesOf: () => [] }
-  const plan = await planInventoryConfigMap(run, { nodes: new Map(), client: { find: async () => undefined } })
+  const context = { folder: { nodes, settings: {}, addressesOf: () => [] } }
+  const plan = await planInventoryConfigMap(context, { nodes: new Map(), client: { find: async () => undefined } })
   expect(plan).toEqual({ steps: [], notices: [expect.stringContaining('1 MiB')] })
 })
 
@@ -98,8 +98,8 @@ test('5,000 nodes of a cloud fit', async () => {
   const client = { find: async () => undefined, edit: async (_path, edit) => (map = edit(undefined)) }
   const settings = { sans, certificateLifetimeMs: 600_000 }
   const { dir } = await initialised()
-  const run = { folder: { dir, nodes, settings, memory: new NodeStateStore(dir) }, addressesOf: () => [] }
-  await (await planInventoryConfigMap(run, { nodes: new Map(), client })).steps[0].apply()
+  const context = { folder: { dir, nodes, settings, state: new NodeStateStore(dir), addressesOf: () => [] } }
+  await (await planInventoryConfigMap(context, { nodes: new Map(), client })).steps[0].apply()
   const { name, target, extraSans } = nodes[0]
   const read = readInventory(map)
   expect([read.nodes.length, read.sans, read.certificateLifetimeMs]).toEqual([5000, sans, 600_000])
