@@ -61,18 +61,23 @@ export function lineAt(text: string, offset: number): number {
   return line
 }
 
-const compiledGlobs = new Map<string, RegExp>()
-
-/** `*` stands for any run of characters and `?` for one. */
-export function matchesGlob(text: string, glob: string): boolean {
-  let pattern = compiledGlobs.get(glob)
-  if (!pattern) {
-    const source = glob
-      .replace(/[\\^$.+()[\]{}|]/g, '\\$&')
-      .replace(/\*+/g, '.*')
-      .replaceAll('?', '.')
-    pattern = new RegExp(`^${source}$`, 's')
-    compiledGlobs.set(glob, pattern)
+/** `*` matches any run of characters, and `?` any one. Unlike a regular expression, this never backtracks far. */
+export function matchesGlob(text: string, pattern: string): boolean {
+  let at = 0
+  let star = -1
+  let starFrom = 0
+  for (let read = 0; read < text.length; ) {
+    if (pattern[at] === '*') {
+      star = at++
+      starFrom = read
+    } else if (pattern[at] === '?' || pattern[at] === text[read]) {
+      at++
+      read++
+    } else if (star >= 0) {
+      at = star + 1
+      read = ++starFrom
+    } else return false
   }
-  return pattern.test(text)
+  while (pattern[at] === '*') at++
+  return at === pattern.length
 }
