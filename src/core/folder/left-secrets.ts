@@ -32,10 +32,7 @@ function isNode(value: unknown): boolean {
 const schema = z.object({
   machines: z.array(
     z.object({
-      node: z.pipe(
-        z.custom<NodeSpec>(isNode),
-        z.transform((node: NodeSpec) => checkNode(node)),
-      ),
+      node: z.pipe(z.custom<NodeSpec>(isNode), z.transform<NodeSpec, NodeSpec>(checkNode)),
       pin: z.optional(z.string()),
       address: z.optional(z.string()),
       caKeys: z.array(z.string()),

@@ -4,11 +4,11 @@ import type { ServedCertificate } from '../../core/node/probe.js'
 import type { Prepared, RemoteNode } from '../../core/node/remote-node.js'
 import type { Parameters } from '../../core/node/script.js'
 import { type NodeResult, resultOf, summarise } from '../../core/rollout/result.js'
-import type { Certificate } from '../../lib/x509/certificate.js'
+import type { Chain } from '../../lib/x509/certificate.js'
 
 export interface NewPair extends Pick<Prepared, 'facts' | 'generation'> {
   key: string | undefined
-  chain: readonly [Certificate, ...Certificate[]]
+  chain: Chain
   restart: boolean
 }
 

@@ -15,7 +15,7 @@ import { INTERRUPTED, proveInterrupted } from '../../core/rollout/interrupted.js
 import type { NodeTask } from '../../core/rollout/node-task.js'
 import { type NodeResult, resultOf, summarise } from '../../core/rollout/result.js'
 import { asCertletError, type CertletError, codeOf } from '../../lib/errors.js'
-import type { Certificate } from '../../lib/x509/certificate.js'
+import type { Chain } from '../../lib/x509/certificate.js'
 import { ClientGuard, loadNewControlPlane } from '../trust/index.js'
 import { planCaFiles, syncCaFiles } from './ca-sync.js'
 import { type Decision, decide, guard } from './decide.js'
@@ -32,7 +32,7 @@ export interface RenewPolicy {
 }
 
 interface Issued extends Decision {
-  chain: [Certificate, ...Certificate[]]
+  chain: Chain
 }
 
 /** The one path by which a node gets a new key and certificate. */

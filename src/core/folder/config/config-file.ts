@@ -56,11 +56,7 @@ export function writeConfigText(path: string, text: string, lineEnd: string): vo
   refuseLossyRewrite(dirname(path))
   refuseOversize(path, Buffer.byteLength(saved))
   if (hasTooManyEntries(saved))
-    throw new InputError(
-      'config-too-large',
-      `${path} would have more than 100,000 nodes`,
-      'Give each cluster its own folder.',
-    )
+    throw new InputError('config-too-large', `${path} would exceed 100,000 nodes`, 'Give each cluster its own folder.')
   writeDurably(path, saved)
 }
 

@@ -10,8 +10,6 @@ import { MANAGERS, type NodeSpec, type ProxySettings, ROLES, type Settings } fro
 import { explain } from './schema-errors.js'
 import * as values from './values.js'
 
-export { parseRole } from './values.js'
-
 export const VERSION = 1
 
 /** The description of each key in the JSON Schema, for editors. */

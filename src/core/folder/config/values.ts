@@ -96,12 +96,8 @@ export function parseLine(text: string, what: string): string {
 export function parseFolder(text: string, what: string): string {
   const path = posix.normalize(parseLine(text, what)).replace(/\/$/, '')
   if (path.startsWith('/')) return path
-  throw badValue(
-    what,
-    text,
-    'is not an absolute path to a folder',
-    'Give the whole path, such as /var/lib/kubelet/pki.',
-  )
+  const hint = 'Give the whole path, such as /var/lib/kubelet/pki.'
+  throw badValue(what, text, 'is not an absolute path to a folder', hint)
 }
 
 export function parseLifetime(text: string, what: string): number {

@@ -5,7 +5,7 @@ import * as z from 'zod/mini'
 import { CertletError } from '../../../lib/errors.js'
 import { holdsFolderLock, withFlatLock, withFolderLock } from '../lock/folder-lock.js'
 import { makeFolder, syncFolder, writeDurably, writeFailure } from './durable.js'
-import { type LogFormat, LogReader, MAX_LINE_BYTES, NEWLINE, parseJson } from './log-reader.js'
+import { type LogFormat, LogReader, MAX_LINE_BYTES, NEWLINE, parseJsonLine } from './log-reader.js'
 
 export const STATE = 'state'
 export const timestamp = z.string().check(z.refine((text) => Number.isFinite(Date.parse(text))))
@@ -97,7 +97,7 @@ function repairLastLine(file: number, size: number): void {
   const tail = lastBytes(Math.min(size, MAX_LINE_BYTES))
   const rest = tail.subarray(tail.lastIndexOf(NEWLINE) + 1)
   // With a carriage return, or at this size, it is not a partial record. It stays, for the reader to report.
-  const partial = rest.length < MAX_LINE_BYTES && !rest.includes('\r') && parseJson(rest.toString()) === undefined
+  const partial = rest.length < MAX_LINE_BYTES && !rest.includes('\r') && parseJsonLine(rest.toString()) === undefined
   if (partial) fs.ftruncateSync(file, size - rest.length)
   else fs.writeFileSync(file, '\n')
 }

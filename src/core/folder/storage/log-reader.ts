@@ -1,5 +1,6 @@
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs'
 import { codeOf, InputError } from '../../../lib/errors.js'
+import { parseJson } from '../../../lib/parse-json.js'
 import { quoted } from '../../../lib/text.js'
 import { CONFLICT_MARKER, mergeConflict, refuseNewerFormat, unreadable } from './read-errors.js'
 
@@ -13,14 +14,8 @@ export interface LogFormat<T> {
   record: { safeParse(value: unknown): { success: true; data: T } | { success: false } }
 }
 
-export function parseJson(text: string): unknown {
-  try {
-    // trim() also takes a BOM and a carriage return.
-    return JSON.parse(text.trim())
-  } catch {
-    return undefined
-  }
-}
+/** `trim` also removes a byte-order mark, which JSON does not allow. */
+export const parseJsonLine = (line: string): unknown => parseJson(line.trim())
 
 /** Follows a log: each call of `next` gives the records that were added since the last. It needs no lock. */
 export class LogReader<T> {
@@ -67,7 +62,7 @@ export class LogReader<T> {
       if (chunk.length === MAX_LINE_BYTES) throw this.damaged('the line is longer than 1 MiB')
       // A last line without a newline is an unfinished write, unless it is whole and an editor dropped the newline.
       const rest = chunk.toString()
-      const record = parseJson(rest) === undefined ? undefined : this.parse(rest)
+      const record = parseJsonLine(rest) === undefined ? undefined : this.parse(rest)
       if (record !== undefined) yield record
       return
     }

@@ -2,9 +2,9 @@ import { readFileSync, statSync } from 'node:fs'
 import { dirname } from 'node:path'
 import * as z from 'zod/mini'
 import { codeOf, InputError } from '../../../lib/errors.js'
+import { parseJson } from '../../../lib/parse-json.js'
 import { decodeLeniently } from '../../../lib/text.js'
 import { makeFolder, removeIfPresent, writeDurably } from './durable.js'
-import { parseJson } from './log-reader.js'
 import { CONFLICT_MARKER, mergeConflict, refuseNewerFormat, unreadable } from './read-errors.js'
 
 const MAX_BYTES = 4 * 1024 * 1024

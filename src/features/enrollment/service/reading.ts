@@ -2,9 +2,9 @@
 
 import { createHash, createPublicKey, type KeyObject, verify } from 'node:crypto'
 import type * as z from 'zod/mini'
-import { parseJson } from '../../../core/folder/storage/log-reader.js'
 import { Refusal } from '../../../core/service/http.js'
 import { CertletError } from '../../../lib/errors.js'
+import { parseJson } from '../../../lib/parse-json.js'
 import { listed, printable, quoted, shorten } from '../../../lib/text.js'
 import * as der from '../../../lib/x509/der.js'
 import { commonName } from '../../../lib/x509/issue.js'

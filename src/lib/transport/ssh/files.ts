@@ -1,6 +1,6 @@
 import { readFileSync, statSync } from 'node:fs'
 import { CertletError, codeOf, messageOf } from '../../errors.js'
-import { decodeLeniently, printable } from '../../text.js'
+import { decodeText, printable } from '../../text.js'
 
 const SIZE_LIMIT = 32 * 1024 * 1024
 
@@ -12,7 +12,7 @@ export function readSshFile(path: string): string | undefined {
     const stats = statSync(path)
     // /dev/null is a common stand-in for known_hosts. A key may come through a pipe, as in -i <(…).
     if (stats.isCharacterDevice() || stats.isDirectory()) return undefined
-    if (stats.size <= SIZE_LIMIT) return decodeLeniently(readFileSync(path))
+    if (stats.size <= SIZE_LIMIT) return decodeText(readFileSync(path))
   } catch (error) {
     if (codeOf(error) === 'ENOENT' || codeOf(error) === 'ENOTDIR') return undefined
     throw unreadable(codeOf(error) ?? messageOf(error), 'Check its owner, permissions and contents.')

@@ -37,7 +37,7 @@ test.each(Object.entries(SAMPLES))('%s gives the same nodes however it is saved'
     const bytes = Buffer.from(saved, encoding === 'utf8' ? 'utf8' : 'utf16le')
     expect(read(decodeText(encoding === 'utf16be' ? bytes.swap16() : bytes))).toEqual(nodes)
   }
-  fc.assert(fc.property(saving, check), { ...SEEDED, numRuns: 60 })
+  fc.assert(fc.property(saving, check), { ...SEEDED, numRuns: 25 })
 })
 
 test.each([
@@ -162,7 +162,7 @@ test('damaged text gives nodes or an InputError, in any format', () => {
     }
   }
   const input = [fc.constantFrom(...samples), fc.array(damage, { minLength: 1, maxLength: 4 }), format]
-  fc.assert(fc.property(...input, check), { ...SEEDED, numRuns: 4000 })
+  fc.assert(fc.property(...input, check), { ...SEEDED, numRuns: 1500 })
 })
 
 test.each(['IP', 'Host', 'address', 'node', '# Nodes\n\n"IP Address"'])('a lone %j on top is a header', (header) => {

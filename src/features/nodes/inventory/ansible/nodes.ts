@@ -6,7 +6,7 @@ import { atPlace, type Fields, type Inventory } from '../model.js'
 import { NodeSet } from '../node-set.js'
 import type { Group, Groups, Host } from './groups.js'
 import { Login, refuseDirectDial } from './login.js'
-import { type InferredRole, knownGroup, standingsOf } from './roles.js'
+import { type InferredRole, inferRoles, knownGroup } from './roles.js'
 import { layered, type Scope } from './variables.js'
 import { VarsFolder } from './vars-folder.js'
 
@@ -17,7 +17,7 @@ export interface AnsibleOptions {
 
 interface InventoryHost {
   host: Host
-  standing: InferredRole
+  role: InferredRole
   login: Login
 }
 
@@ -35,7 +35,7 @@ export function ansibleNodes(groups: Groups, { dir, defaults = {} }: AnsibleOpti
   const namesOf = (parents: Set<Group>) => [...parents].map(({ name }) => name)
   const known = new Map([...groups.byName].map(([name, { parents }]) => [name, knownGroup(name, namesOf(parents))]))
   const hosts = [...groups.hosts.values()].map((host) => ({ host, ancestors: groups.groupsOf(host) }))
-  const standings = standingsOf(
+  const roles = inferRoles(
     hosts.map(({ host, ancestors }) => {
       const own = ancestors.map(({ name }) => known.get(name))
       return [...own, host.name === 'bastion' ? knownGroup('bastion') : undefined].filter((each) => each !== undefined)
@@ -43,26 +43,26 @@ export function ansibleNodes(groups: Groups, { dir, defaults = {} }: AnsibleOpti
   )
   const entries = hosts.map(({ host, ancestors }, index): InventoryHost => {
     const login = new Login(host.name, variablesOf(host, ancestors, groupVars, hostVars), { dir, defaults, notices })
-    return { host, standing: standings[index] ?? 'unplaced', login }
+    return { host, role: roles[index] ?? 'unplaced', login }
   })
 
-  const namesNodes = (['control-plane', 'worker', 'node'] as const).some((each) => standings.includes(each))
+  const namesNodes = (['control-plane', 'worker', 'node'] as const).some((each) => roles.includes(each))
   const bastionOf = sharedBastion(entries, defaults)
   const found = new NodeSet()
   const passedOver: Inventory['passedOver'] = []
   for (const entry of entries) {
     const { name: typed, place } = entry.host
     const why =
-      namesNodes && entry.standing === 'unplaced' ? outsideCluster(entry) : whyNotANode(entry, entries.length === 1)
+      namesNodes && entry.role === 'unplaced' ? outsideCluster(entry) : whyNotANode(entry, entries.length === 1)
     if (why) passedOver.push({ name: normalizeName(typed) ?? printable(shorten(typed)), ...why })
     else found.add({ name: atPlace(place, () => parseName(typed, 'host')), place, fields: fieldsOf(entry, bastionOf) })
   }
 
-  if (!standings.includes('control-plane') && entries.some(({ host }) => host.groups.size > 0))
+  if (!roles.includes('control-plane') && entries.some(({ host }) => host.groups.size > 0))
     notices.add(
       'no group was recognised as the control plane. If one is, make it a child of a group named kube_control_plane',
     )
-  if (namesNodes && standings.includes('unplaced'))
+  if (namesNodes && roles.includes('unplaced'))
     notices.add('hosts in no Kubernetes group were passed over. To import a group, make it a child of kube_node')
   const encrypted = [groupVars, hostVars].flatMap((each) => each?.encrypted ?? [])
   if (encrypted.length > 0) notices.add(`encrypted with Ansible Vault, and not read: ${listed(encrypted)}`)
@@ -91,22 +91,22 @@ function outsideCluster({ host }: InventoryHost): { reason: string; mayBeNode: b
 }
 
 function whyNotANode(
-  { standing, login }: InventoryHost,
+  { role, login }: InventoryHost,
   alone: boolean,
 ): { reason: string; mayBeNode?: boolean } | undefined {
-  const reason = NOT_NODE_REASONS[standing]
+  const reason = NOT_NODE_REASONS[role]
   if (reason) return { reason }
   const { connection = 'ssh' } = login
   if (connection === 'winrm' || connection === 'psrp') return { reason: 'Windows' }
   if (connection === 'local')
-    return !alone && standing === 'unplaced' ? { reason: 'the machine that runs Ansible' } : undefined
+    return !alone && role === 'unplaced' ? { reason: 'the machine that runs Ansible' } : undefined
   if (/ssh|^smart$|^paramiko$/.test(connection)) return undefined
   return { reason: `reached by ${printable(shorten(connection, 40))}`, mayBeNode: true }
 }
 
 /** As in Kubespray, every other host is reached through the inventory's bastion. */
 function sharedBastion(entries: readonly InventoryHost[], defaults: Fields): (host: Host) => string | undefined {
-  const bastions = entries.filter(({ standing }) => standing === 'bastion')
+  const bastions = entries.filter(({ role }) => role === 'bastion')
   const bastion = bastions.length === 1 ? bastions[0] : bastions.find(({ host }) => host.name === 'bastion')
   if (!bastion) {
     const names = listed(bastions.map(({ host }) => printable(shorten(host.name))))
@@ -120,9 +120,9 @@ function sharedBastion(entries: readonly InventoryHost[], defaults: Fields): (ho
   return () => (user ? `${user}@` : '') + (target.includes(':') ? `[${target}]` : target) + (port ? `:${port}` : '')
 }
 
-function fieldsOf({ host, standing, login }: InventoryHost, bastionOf: (host: Host) => string | undefined): Fields {
+function fieldsOf({ host, role, login }: InventoryHost, bastionOf: (host: Host) => string | undefined): Fields {
   const fields: Fields = { ...login.address, extraSans: login.extraSans }
-  if (standing === 'control-plane' || standing === 'worker') fields.role = standing
+  if (role === 'control-plane' || role === 'worker') fields.role = role
   // Root needs no sudo, and may have none.
   if (fields.user !== 'root') fields.sudo = login.sudo
   if (login.connection === 'local') Object.assign(fields, { via: 'local', user: undefined, port: undefined })

@@ -66,7 +66,7 @@ export function knownGroup(group: string, parents: readonly string[] = []): Know
 const isInCluster = (groups: readonly KnownGroup[]): boolean => groups.some(({ explicit }) => explicit)
 
 /** Takes the known groups of each host, and returns the roles in the same order. */
-export function standingsOf(hosts: readonly (readonly KnownGroup[])[]): InferredRole[] {
+export function inferRoles(hosts: readonly (readonly KnownGroup[])[]): InferredRole[] {
   const explicit = new Set(hosts.flatMap((groups) => groups.filter((each) => each.explicit).map(({ kind }) => kind)))
   const hasExplicitWorkers = explicit.has('worker') || explicit.has('node') || explicit.has('cluster')
   // Workers outside the cluster suggest that "master" is theirs. So does a parent group such as "mysql".

@@ -34,13 +34,13 @@ function readGroup(groups: Groups, group: Group, body: unknown, place: SourceLoc
       for (const variable of variablesIn(value, within(line))) group.variables.set(variable.name, variable)
     } else if (key === 'hosts') {
       for (const [pattern, variables, ownLine = line] of membersOf(value, within(line))) {
-        const hostLocation = within(ownLine)
+        const hostPlace = within(ownLine)
         groups.addHosts(
           pattern,
           group,
-          variablesIn(variables, hostLocation, isWanted),
-          hostLocation,
-          scopeOf(variables, hostLocation),
+          variablesIn(variables, hostPlace, isWanted),
+          hostPlace,
+          scopeOf(variables, hostPlace),
         )
       }
     } else if (key === 'children') {
