@@ -1,11 +1,13 @@
 import { writeFileSync } from 'node:fs'
 import { Flags } from '@oclif/core'
-import { stdoutColour } from '../../src/core/cli/colour.js'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { successText } from '../../src/core/cli/messages.js'
 import { writeFailure } from '../../src/core/folder/storage/durable.js'
-import { EXPORT_FORMATS, exportBundle, formatOfFile, summarizeCa } from '../../src/features/ca/index.js'
+import { caJson, EXPORT_FORMATS, exportBundle, formatOfFile } from '../../src/features/ca/index.js'
 import { InputError } from '../../src/lib/errors.js'
-import { plural, printable } from '../../src/lib/text.js'
+import { plural } from '../../src/lib/text.js'
+
+const configMapFlag = (summary: string) => Flags.string({ summary, helpValue: 'NAME', helpGroup: 'CONFIGMAP' })
 
 export default class PkiExport extends CertletCommand {
   static override summary = 'Write the CA bundle for clients: PEM, a Java trust store, or a ConfigMap.'
@@ -16,12 +18,12 @@ export default class PkiExport extends CertletCommand {
     '<%= config.bin %> pki export --format configmap --namespace monitoring | kubectl apply -f -',
   ]
   static override flags = {
-    format: Flags.option({ options: EXPORT_FORMATS })({ summary: "By the file's ending unless given, or else pem." }),
+    format: Flags.option({ options: EXPORT_FORMATS })({ summary: "Default: by the file's extension, or else pem." }),
     output: Flags.string({ char: 'o', summary: 'Write to this file, not to stdout.', helpValue: 'FILE' }),
     force: Flags.boolean({ summary: 'Replace a file that holds something else.' }),
-    name: Flags.string({ summary: "The ConfigMap's name; kubelet-ca unless given.", helpValue: 'NAME' }),
-    namespace: Flags.string({ char: 'n', summary: 'Its namespace; kube-system unless given.', helpValue: 'NAME' }),
-    key: Flags.string({ summary: 'Its key; kubelet-ca.crt unless given.', helpValue: 'NAME' }),
+    name: configMapFlag("The ConfigMap's name. Default: kubelet-ca."),
+    namespace: { ...configMapFlag('Its namespace. Default: kube-system.'), char: 'n' as const },
+    key: configMapFlag('Its key. Default: kubelet-ca.crt.'),
   }
 
   protected async report(): Promise<Report> {
@@ -36,15 +38,15 @@ export default class PkiExport extends CertletCommand {
     const { bundle, bytes } = exportBundle({ ...flags, format, output })
     if (toStdout) writeStdout(bytes)
     const content = bytes.toString(format === 'pkcs12' ? 'base64' : 'utf8')
-    const wrote = `Wrote ${plural(bundle.length, 'CA certificate')} to ${printable(output ?? '')}`
+    const wrote = `Wrote ${plural(bundle.length, 'CA certificate')} to ${output}`
     return {
-      json: { format, file: output ?? null, cas: bundle.map(summarizeCa), content },
-      text: toStdout ? '' : `${stdoutColour.green('✔')} ${wrote}`,
+      json: { format, file: output ?? null, cas: bundle.map(caJson), content },
+      text: toStdout ? '' : successText(wrote),
     }
   }
 }
 
-/** A bundle that was cut short, as by a full disk, must not pass for a whole one. */
+/** A bundle that was cut short, as by a full disk, must not look like a success. */
 function writeStdout(bytes: Buffer): void {
   try {
     writeFileSync(process.stdout.fd, bytes)

@@ -5,28 +5,22 @@ import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { terminalPrompter } from '../../src/core/cli/prompt.js'
 import { proxyChoice } from '../../src/core/cli/proxy-flags.js'
 import { connectionFlags, infraOf, timeoutOf } from '../../src/core/cli/run-flags.js'
-import { caCertificatePath } from '../../src/core/folder/ca-store.js'
 import {
-  caFacts,
-  caText,
-  commandIn,
   importCa,
-  keepingFlags,
+  importCaReport,
+  keyOnControlPlanesFlag,
   readCaFiles,
   readCaFromNode,
-  summarizeCa,
 } from '../../src/features/ca/index.js'
-import { givenFields, loginFlags, nodeFlags } from '../../src/features/nodes/index.js'
+import { givenFields, inNodeGroup, loginFlags, nodeFlags } from '../../src/features/nodes/index.js'
 import { InputError } from '../../src/lib/errors.js'
 import { parseName } from '../../src/lib/x509/names.js'
 
-const VERBS = { imported: 'Imported', renewed: 'Renewed', updated: 'Updated the files of', unchanged: 'Kept' }
-
 export default class PkiImport extends CertletCommand {
-  static override summary = 'Take the kubelet CA from files, or recover it from a control plane.'
+  static override summary = 'Import the kubelet CA from files, or recover it from a control plane.'
   static override description =
     'Reads PEM, DER, PKCS#7 and PKCS#12: the certificate, its key and its chain, in any order and in one file or ' +
-    'several. It never replaces a different CA, but may supply the key or a renewed certificate of the present one. ' +
+    'several. It never replaces a different CA, but may supply the key or a renewed certificate of the same CA. ' +
     "A file's passphrase comes from CERTLET_IMPORT_PASSPHRASE, CERTLET_PASSPHRASE or a prompt."
   static override examples = [
     '<%= config.bin %> pki import ca.crt ca.key',
@@ -39,7 +33,7 @@ export default class PkiImport extends CertletCommand {
     file: Args.string({ ignoreStdin: true, description: 'One or more files; - is standard input.' }),
   }
   static override flags = {
-    ...keepingFlags,
+    'key-on-control-planes': keyOnControlPlanesFlag,
     encrypt: Flags.boolean({
       summary: 'Put a new passphrase on the stored key. An encrypted key keeps its own, unless you pass --no-encrypt.',
       allowNo: true,
@@ -48,11 +42,8 @@ export default class PkiImport extends CertletCommand {
     'from-node': Flags.string({
       summary: 'Read the CA from this control plane: a recorded node, or a host.',
       helpValue: 'NAME',
-      helpGroup: 'NODE',
     }),
-    target: nodeFlags.target,
-    ...loginFlags,
-    'pki-dir': nodeFlags['pki-dir'],
+    ...inNodeGroup({ target: nodeFlags.target, ...loginFlags, 'pki-dir': nodeFlags['pki-dir'] }),
     ...connectionFlags,
     ...kubeFlags,
   }
@@ -62,14 +53,11 @@ export default class PkiImport extends CertletCommand {
     const { dir, 'from-node': from } = flags
     const login = givenFields(flags, dir)
     if (from === undefined ? argv.length === 0 || Object.keys(login).length > 0 : argv.length > 0) {
-      throw new InputError(
-        'usage',
-        'pki import takes either files, or --from-node with its login',
-        'See certlet pki import --help.',
-      )
+      const cause = 'pki import takes either files, or --from-node with its login'
+      throw new InputError('usage', cause, 'See certlet pki import --help.')
     }
-    const prompter = terminalPrompter((ask) => ask())
-    const offer = await (from === undefined
+    const prompter = terminalPrompter()
+    const source = await (from === undefined
       ? readCaFiles(argv.map(String), prompter)
       : readCaFromNode(dir, parseName(from, '--from-node'), login, {
           timeoutMs: timeoutOf(flags.timeout),
@@ -79,7 +67,7 @@ export default class PkiImport extends CertletCommand {
           readOnly: false,
           prompter,
         }))
-    const { certificate, chain, nodes, ...result } = await importCa(offer, {
+    const imported = await importCa(source, {
       dir,
       keyFile: flags['ca-key-file'],
       encrypt: flags.encrypt,
@@ -87,13 +75,6 @@ export default class PkiImport extends CertletCommand {
       kube: { kubeconfig: flags.kubeconfig, context: flags.context },
       prompter,
     })
-    const first = from === undefined ? 'node bootstrap NAME --target ADDRESS' : 'node import --from-cluster'
-    const next = commandIn(dir, nodes === 0 ? first : `certs ${result.outcome === 'renewed' ? 'rotate' : 'status'}`)
-    const file = caCertificatePath(dir)
-    const done = `${VERBS[result.outcome]} the kubelet CA in ${file}: ${caFacts(certificate)}`
-    return {
-      json: { ...result, ca: summarizeCa(certificate), chain: chain.map(summarizeCa), file, next },
-      text: caText(done, result.notices, next),
-    }
+    return importCaReport(dir, imported, from !== undefined)
   }
 }

@@ -1,18 +1,15 @@
 import { Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
-import { caKeyFileFlag, parseDurationFlag } from '../../src/core/cli/flags.js'
+import { caKeyFileFlag } from '../../src/core/cli/flags.js'
 import { terminalPrompter } from '../../src/core/cli/prompt.js'
-import { caCertificatePath, caRequestPath } from '../../src/core/folder/ca-store.js'
 import {
-  caFacts,
-  caText,
-  commandIn,
+  caLifetimeFlag,
   initPki,
+  initReport,
   initWithVault,
-  keepingFlags,
-  summarizeCa,
+  keyOnControlPlanesFlag,
+  parseCaLifetime,
 } from '../../src/features/ca/index.js'
-import { HOUR, YEAR } from '../../src/lib/duration.js'
 import { KEY_TYPES } from '../../src/lib/x509/keys.js'
 
 export default class PkiInit extends CertletCommand {
@@ -32,24 +29,25 @@ export default class PkiInit extends CertletCommand {
     },
   ]
   static override flags = {
-    'key-type': Flags.option({ options: KEY_TYPES })({ summary: "The new CA's key; p256 unless given." }),
-    lifetime: Flags.string({ summary: 'How long the new CA is valid; 10y unless given.', helpValue: 'DURATION' }),
+    'key-type': Flags.option({ options: KEY_TYPES })({ summary: "The new CA's key type. Default: p256." }),
+    lifetime: caLifetimeFlag,
     vault: Flags.string({
-      summary: "Have this role of Vault's PKI engine sign, at VAULT_ADDR; no key is stored.",
+      summary: "Sign with this role of Vault's PKI engine, at VAULT_ADDR. No key is stored.",
       helpValue: 'MOUNT/ROLE',
       exclusive: ['key-type', 'lifetime', 'ca-key-file', 'csr', 'encrypt', 'key-on-control-planes'],
     }),
     'ca-key-file': caKeyFileFlag,
     csr: Flags.boolean({
-      summary: 'Make a key and a request for another CA to sign; pki import takes the answer.',
+      summary: 'Make a key and a request for another CA to sign; then run pki import.',
       exclusive: ['lifetime'],
     }),
-    ...keepingFlags,
+    encrypt: Flags.boolean({ summary: 'Put a passphrase on the stored key, from CERTLET_PASSPHRASE or a prompt.' }),
+    'key-on-control-planes': keyOnControlPlanesFlag,
   }
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(PkiInit)
-    const { dir, lifetime, csr, encrypt } = flags
+    const { dir, csr, encrypt, vault } = flags
     const options = {
       dir,
       csr,
@@ -57,26 +55,10 @@ export default class PkiInit extends CertletCommand {
       keyType: flags['key-type'],
       keyFile: flags['ca-key-file'],
       keyOnControlPlanes: flags['key-on-control-planes'],
-      lifetimeMs:
-        lifetime === undefined ? undefined : parseDurationFlag('lifetime', lifetime, { min: HOUR, max: 100 * YEAR }),
-      prompter: terminalPrompter((ask) => ask()),
+      lifetimeMs: parseCaLifetime(flags.lifetime),
+      prompter: terminalPrompter(),
     }
-    const { certificate, nodes, ...result } =
-      flags.vault === undefined ? await initPki(options) : await initWithVault(dir, flags.vault)
-    const { created, notices } = result
-    const verb = !created ? 'Kept' : flags.vault === undefined ? 'Made' : 'Recorded'
-    const file = caCertificatePath(dir)
-    if (!certificate) {
-      const request = caRequestPath(dir)
-      const next = commandIn(dir, 'pki import CERTIFICATE CHAIN')
-      const done = `${verb} the request in ${request}. Have it signed as a subordinate CA.`
-      return { json: { ...result, ca: null, file, request, next }, text: caText(done, notices, next) }
-    }
-    const step = nodes === 0 ? 'node bootstrap NAME --target ADDRESS' : `certs ${created ? 'rotate' : 'status'}`
-    const next = commandIn(dir, step)
-    return {
-      json: { ...result, ca: summarizeCa(certificate), file, request: null, next },
-      text: caText(`${verb} the kubelet CA in ${file}: ${caFacts(certificate)}`, notices, next),
-    }
+    const result = await (vault === undefined ? initPki(options) : initWithVault(dir, vault))
+    return initReport(dir, result, vault !== undefined)
   }
 }

@@ -1,12 +1,12 @@
 import { Args, Flags } from '@oclif/core'
-import { backupPassphrase, doneWithNotices } from '../../src/core/cli/backups.js'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { dryRunFlag } from '../../src/core/cli/flags.js'
-import { restoreBackup, summarizeCa } from '../../src/features/ca/index.js'
-import { day, listed, printable } from '../../src/lib/text.js'
+import { successText } from '../../src/core/cli/messages.js'
+import { askBackupPassphrase, caJson, restoreBackup } from '../../src/features/ca/index.js'
+import { day, listed } from '../../src/lib/text.js'
 
 export default class PkiRestore extends CertletCommand {
-  static override summary = 'Make a cluster folder from a backup, or give one back what it lacks.'
+  static override summary = 'Make a cluster folder from a backup, or restore the files that a folder lacks.'
   static override description =
     'It never overwrites a CA or a key. The passphrase comes from CERTLET_BACKUP_PASSPHRASE, else CERTLET_PASSPHRASE, else a prompt.'
   static override examples = [
@@ -22,13 +22,13 @@ export default class PkiRestore extends CertletCommand {
   protected async report(): Promise<Report> {
     const { args, flags } = await this.parse(PkiRestore)
     const [{ file }, dryRun] = [args, Boolean(flags['dry-run'])]
-    const passphrase = () => backupPassphrase(false)
+    const passphrase = () => askBackupPassphrase({ confirm: false })
     const { certificate, ...result } = await restoreBackup({ ...flags, file, dryRun, passphrase })
-    const what = printable(listed(result.restored)) || 'nothing'
+    const what = listed(result.restored) || 'nothing'
     const from = `the backup of ${day(new Date(result.createdAt))} (${certificate.subject})`
     return {
-      json: { file, dryRun, ca: summarizeCa(certificate), ...result },
-      text: doneWithNotices(`${dryRun ? 'Would restore' : 'Restored'} ${what} from ${from}`, result.notices),
+      json: { file, dryRun, ca: caJson(certificate), ...result },
+      text: successText(`${dryRun ? 'Would restore' : 'Restored'} ${what} from ${from}`, result.notices),
     }
   }
 }

@@ -1,6 +1,6 @@
 import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
-import { dryRunFlag, parseDurationFlag } from '../../src/core/cli/flags.js'
+import { dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { kubeletProxyFlag } from '../../src/core/cli/proxy-flags.js'
 import {
@@ -12,8 +12,14 @@ import {
   selectionOf,
 } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
-import { abortRotation, finishRotation, rotateCa, rotationReport } from '../../src/features/ca/index.js'
-import { HOUR, YEAR } from '../../src/lib/duration.js'
+import {
+  abortRotation,
+  caLifetimeFlag,
+  finishRotation,
+  parseCaLifetime,
+  rotateCa,
+  rotationReport,
+} from '../../src/features/ca/index.js'
 import { InputError } from '../../src/lib/errors.js'
 import { KEY_TYPES } from '../../src/lib/x509/keys.js'
 
@@ -23,8 +29,8 @@ export default class PkiRotate extends CertletCommand {
   static override summary = 'Replace the kubelet CA, with no failed handshake.'
   static override description =
     'The bundle of both CAs goes to nodes and clients; then every kubelet gets a certificate from the new CA, with a ' +
-    'cross-certificate for clients that have only the old one. --finish retires the old CA. A run that was cut off ' +
-    'goes on when it is run again, and "pki show" says where it stands.'
+    'cross-certificate for clients that have only the old one. --finish retires the old CA. An interrupted rotation ' +
+    'continues when you run this again, and "pki show" gives its stage.'
   static override examples = [
     '<%= config.bin %> pki rotate',
     '<%= config.bin %> pki rotate --finish',
@@ -47,19 +53,29 @@ export default class PkiRotate extends CertletCommand {
       exclusive: ['clients-ready'],
     }),
     'clients-ready': Flags.boolean({
-      summary: 'Where there is no cross-certificate: every client has the bundle, go on.',
+      summary: 'Confirm that every client has the bundle. Needed if there is no cross-certificate.',
     }),
-    'lost-key': Flags.boolean({ summary: 'Do without the old key, and so without a cross-certificate.' }),
-    'self-signed': Flags.boolean({ summary: 'Replace a CA that another CA signed with a self-signed one.' }),
+    'lost-key': Flags.boolean({
+      summary: 'Rotate without the old key, and so without a cross-certificate.',
+      helpGroup: 'ADVANCED',
+    }),
+    'self-signed': Flags.boolean({
+      summary: 'Replace a CA that another CA signed with a self-signed one.',
+      helpGroup: 'NEW CA',
+    }),
     'new-key-file': Flags.string({
       summary: 'Keep the new key in this file, not in the cluster folder. A key that is there already is used.',
+      helpGroup: 'NEW CA',
       helpValue: 'FILE',
     }),
-    'key-type': Flags.option({ options: KEY_TYPES })({ summary: "The new CA's key; like the old one unless given." }),
-    lifetime: Flags.string({ summary: 'How long the new CA is valid; 10y unless given.', helpValue: 'DURATION' }),
+    'key-type': Flags.option({ options: KEY_TYPES })({
+      summary: "The new CA's key type. Default: that of the old CA.",
+      helpGroup: 'NEW CA',
+    }),
+    lifetime: { ...caLifetimeFlag, helpGroup: 'NEW CA' },
     ...renewFlags,
     ...rolloutFlags,
-    resume: Flags.boolean({ summary: 'Go on with the rotation under way, and never begin one.', helpGroup: 'ROLLOUT' }),
+    resume: Flags.boolean({ summary: 'Continue the rotation under way, and never begin one.', helpGroup: 'ROLLOUT' }),
     ...connectionFlags,
     'kubelet-proxy': kubeletProxyFlag,
     ...kubeFlags,
@@ -68,7 +84,7 @@ export default class PkiRotate extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { argv, flags } = await this.parse(PkiRotate)
-    const { lifetime, finish, abort } = flags
+    const { finish, abort } = flags
     if ((finish || abort) && argv.length > 0) {
       throw new InputError('usage', `--${finish ? 'finish' : 'abort'} is for all nodes`, 'Leave out the names.')
     }
@@ -82,8 +98,7 @@ export default class PkiRotate extends CertletCommand {
       selfSigned: flags['self-signed'] === true,
       newKeyFile: flags['new-key-file'] || undefined,
       keyType: flags['key-type'],
-      lifetimeMs:
-        lifetime === undefined ? undefined : parseDurationFlag('lifetime', lifetime, { min: HOUR, max: 100 * YEAR }),
+      lifetimeMs: parseCaLifetime(flags.lifetime),
     }
     const operation = finish ? finishRotation : abort ? abortRotation : rotateCa
     return rotationReport(await withContext(flags, (context) => operation(context, options)), flags['dry-run'] === true)

@@ -1,13 +1,15 @@
-// Which of the certificates that are offered becomes the CA. No I/O.
+// Which of the given certificates becomes the CA, and what a new CA is called. No I/O.
 import type { KeyObject } from 'node:crypto'
 import { checkCaKeyType } from '../../core/folder/ca-store.js'
+import { SECOND } from '../../lib/duration.js'
 import { InputError, messageOf } from '../../lib/errors.js'
 import { day, quoted } from '../../lib/text.js'
 import { isSameCa } from '../../lib/x509/ca-identity.js'
 import { type Certificate, matchesKey } from '../../lib/x509/certificate.js'
+import { CA_NAME } from '../../lib/x509/issue.js'
 import { isSameKey } from '../../lib/x509/public-key.js'
 
-export function soleKey(keys: readonly KeyObject[]): KeyObject | undefined {
+export function singleKey(keys: readonly KeyObject[]): KeyObject | undefined {
   const [key] = keys
   if (key && keys.some((other) => !isSameKey(key, other)))
     throw new InputError('several-keys', 'more than one private key is given', "Give the CA's key alone.")
@@ -18,62 +20,70 @@ export function soleKey(keys: readonly KeyObject[]): KeyObject | undefined {
   }
 }
 
-/** `key` may be the public half. Of several certificates of one CA, the present one among them, the latest wins. */
+/** `key` may be the public half. Of several certificates of one CA, including the folder's, the latest wins. */
 export function chooseCa(
-  offered: readonly Certificate[],
+  given: readonly Certificate[],
   key: KeyObject | undefined,
-  present: Certificate | undefined,
+  current: Certificate | undefined,
   now = new Date(),
 ): Certificate {
-  const [first] = offered
-  if (!first && !present) {
+  const [first] = given
+  if (!first && !current) {
     throw new InputError(
       'no-ca-certificate',
       'no certificate is given',
       "Give the CA's certificate along with its key.",
     )
   }
-  // A leaf is named as such before anybody is sent to look for its key.
-  if (first && !offered.some(({ isCa }) => isCa)) refuseUnfit(first, now)
+  // Refuse a certificate that is no CA before asking for its key.
+  if (first && !given.some(({ isCa }) => isCa)) requireUsable(first, now)
   if (!key) {
     const hint =
       'Give its key too, in the same file or a second one; or with --ca-key-file, to keep it out of the folder.'
     throw new InputError('no-ca-key', 'no private key is given, and the folder has none', hint)
   }
-  const matching = (first || !present ? offered : [present]).filter((each) => matchesKey(each, key))
-  const [some] = matching
-  if (!some) {
-    if (present && first && matchesKey(present, key) && !offered.some((each) => isSameCa(each, present)))
-      throw differentCa(present)
-    const cause = `the CA key does not belong to ${quoted((first ?? present)?.subject ?? '')}${offered.length > 1 ? ' or to any other certificate that is given' : ''}`
-    const hint = 'Give a certificate and its own key. After pki init --csr, give the answer to that very request.'
+  const matching = (first || !current ? given : [current]).filter((each) => matchesKey(each, key))
+  const [anyMatch] = matching
+  if (!anyMatch) {
+    if (current && first && matchesKey(current, key) && !given.some((each) => isSameCa(each, current)))
+      throw differentCa(current)
+    const cause = `the CA key does not belong to ${quoted((first ?? current)?.subject ?? '')}${given.length > 1 ? ' or to any other certificate that is given' : ''}`
+    const hint =
+      'Give a certificate and its own key. After pki init --csr, give the certificate that was issued for that request.'
     throw new InputError('ca-key-mismatch', cause, hint)
   }
-  const candidates = present ? matching.filter((each) => isSameCa(each, present)) : matching
-  if (present && candidates.length === 0) throw differentCa(present)
-  const fit = candidates.filter((each) => !unfitness(each, now))
-  const [best = some] = (fit.length > 0 ? fit : candidates).sort((a, b) => +b.notAfter - +a.notAfter)
-  if (present && best.isCa && best.notBefore < present.notBefore && best.notAfter <= present.notAfter)
-    return refuseUnfit(present, now)
-  return refuseUnfit(best, now)
+  const candidates = current ? matching.filter((each) => isSameCa(each, current)) : matching
+  if (current && candidates.length === 0) throw differentCa(current)
+  const usable = candidates.filter((each) => !whyUnusable(each, now))
+  const [best = anyMatch] = (usable.length > 0 ? usable : candidates).sort((a, b) => +b.notAfter - +a.notAfter)
+  if (current && best.isCa && best.notBefore < current.notBefore && best.notAfter <= current.notAfter)
+    return requireUsable(current, now)
+  return requireUsable(best, now)
 }
 
-function differentCa(present: Certificate): InputError {
+/** OpenSSL confuses two CAs of one name if the older has no key identifier. */
+export function unusedCaName(earlier: readonly Certificate[]): string {
+  let time = Math.floor(Date.now() / SECOND)
+  while (earlier.some(({ subject }) => subject === `CN=${CA_NAME}@${time}`)) time++
+  return `${CA_NAME}@${time}`
+}
+
+function differentCa(current: Certificate): InputError {
   return new InputError(
     'different-ca',
-    `the folder has a different CA, ${quoted(present.subject)} (${present.fingerprint.slice(0, 16)}…), and a renewed certificate must keep its name and key`,
+    `the folder has a different CA, ${quoted(current.subject)} (${current.fingerprint.slice(0, 16)}…), and a renewed certificate must keep its name and key`,
     'Import into another folder with --dir, or move the files of pki/ aside first.',
   )
 }
 
-function refuseUnfit(certificate: Certificate, now: Date): Certificate {
-  const problem = unfitness(certificate, now)
+function requireUsable(certificate: Certificate, now: Date): Certificate {
+  const problem = whyUnusable(certificate, now)
   if (!problem) return certificate
   const [code, cause, hint] = problem
   throw new InputError(code, `${quoted(certificate.subject)} ${cause}`, hint)
 }
 
-function unfitness(ca: Certificate, now: Date): [code: string, cause: string, hint: string] | undefined {
+function whyUnusable(ca: Certificate, now: Date): [code: string, cause: string, hint: string] | undefined {
   const reissue = 'It needs basicConstraints CA:TRUE, keyCertSign, and serverAuth if it has an extended key usage.'
   if (!ca.isCa || !ca.signsCertificates) return ['not-a-ca', 'is not a CA that may sign certificates', reissue]
   if (!ca.servesTls) return ['not-a-ca', 'may not sign certificates for servers', reissue]

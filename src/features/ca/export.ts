@@ -9,15 +9,15 @@ import { toTrustStore } from '../../lib/x509/trust-store.js'
 import { isAgeFile, refuseBadOutput } from './output-file.js'
 
 export const EXPORT_FORMATS = ['pem', 'pkcs12', 'configmap'] as const
-export type ExportFormat = (typeof EXPORT_FORMATS)[number]
+type ExportFormat = (typeof EXPORT_FORMATS)[number]
 
-interface ConfigMapPlace {
+interface ConfigMapOptions {
   name?: string | undefined
   namespace?: string | undefined
   key?: string | undefined
 }
 
-export interface ExportOptions extends ConfigMapPlace {
+interface ExportOptions extends ConfigMapOptions {
   dir: string
   format: ExportFormat
   output?: string | undefined
@@ -29,10 +29,10 @@ export function formatOfFile(path = ''): ExportFormat {
   return /\.ya?ml$/i.test(path) ? 'configmap' : 'pem'
 }
 
-/** The bundle, encoded afresh from its certificates, so that nothing else in its file can come along. */
+/** Encodes the bundle from its parsed certificates, so that a key which was pasted into its file is not exported. */
 export function exportBundle(options: ExportOptions): { bundle: Certificate[]; bytes: Buffer } {
   const { dir, format, output, force } = options
-  checkPlace(options)
+  checkConfigMapFlags(options)
   const bundle = readBundle(dir)
   const pem = toPem(bundle)
   const bytes =
@@ -47,7 +47,7 @@ export function exportBundle(options: ExportOptions): { bundle: Certificate[]; b
   return { bundle, bytes }
 }
 
-function checkPlace(options: ExportOptions): void {
+function checkConfigMapFlags(options: ExportOptions): void {
   for (const flag of ['name', 'namespace', 'key'] as const) {
     const value = options[flag]
     if (value === undefined) continue
@@ -58,8 +58,8 @@ function checkPlace(options: ExportOptions): void {
   }
 }
 
-function configMapOf(pem: string, place: ConfigMapPlace): string {
-  const { name = 'kubelet-ca', namespace = 'kube-system', key = 'kubelet-ca.crt' } = place
+function configMapOf(pem: string, options: ConfigMapOptions): string {
+  const { name = 'kubelet-ca', namespace = 'kube-system', key = 'kubelet-ca.crt' } = options
   const configMap = { apiVersion: 'v1', kind: 'ConfigMap', metadata: { name, namespace }, data: { [key]: pem } }
   // kubectl reads YAML 1.1, in which a name such as "no" must be quoted.
   return stringify(configMap, { version: '1.1' })

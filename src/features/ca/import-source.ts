@@ -1,11 +1,7 @@
-// Where a CA that is imported comes from: files, or a control plane.
-
-import { existsSync } from 'node:fs'
-import { join } from 'node:path'
+// Reads the CA that pki import is given, from files or from a control plane.
 import { looksLikeKey } from '../../core/folder/ca-store.js'
-import { CONFIG } from '../../core/folder/config/config-file.js'
 import { checkNode, toSettings } from '../../core/folder/config/schema.js'
-import { ClusterFolder, endpointIn } from '../../core/folder/folder.js'
+import { endpointIn } from '../../core/folder/folder.js'
 import { hasLogin, manageByCertletCommand, whyNoLogin } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { PASSPHRASE_VARIABLE, unlock } from '../../core/folder/passphrase.js'
@@ -22,6 +18,7 @@ import type { Prompter } from '../../lib/transport/prompt-clock.js'
 import { type Certificate, matchesKey } from '../../lib/x509/certificate.js'
 import { readCertificatesAndKeys } from '../../lib/x509/file-formats.js'
 import type { CertificatesAndKeys } from '../../lib/x509/pkcs12.js'
+import { openIfPresent } from './key-storage.js'
 
 const IMPORT_VARIABLE = 'CERTLET_IMPORT_PASSPHRASE'
 const MAX_ITEMS = 100
@@ -29,20 +26,20 @@ const MAX_ITEMS = 100
 export interface CaSource extends CertificatesAndKeys {
   /** Certificates that may complete the chain, but are not the CA. */
   issuers?: Certificate[]
-  /** What the key came under, if anything. */
+  /** The passphrase that opened the key, if it had one. */
   passphrase?: string | undefined
   /** The files that held a key. */
   keyFiles: string[]
 }
 
 export async function readCaFiles(paths: readonly string[], prompter: Prompter | undefined): Promise<CaSource> {
-  const offers: CaSource[] = []
-  for (const path of paths) offers.push(await readFile(path === '-' ? '/dev/stdin' : path, prompter))
+  const sources: CaSource[] = []
+  for (const path of paths) sources.push(await readFile(path === '-' ? '/dev/stdin' : path, prompter))
   return {
-    certificates: offers.flatMap(({ certificates }) => certificates),
-    keys: offers.flatMap(({ keys }) => keys),
-    passphrase: offers.find(({ passphrase }) => passphrase !== undefined)?.passphrase,
-    keyFiles: offers.flatMap(({ keyFiles }) => keyFiles),
+    certificates: sources.flatMap(({ certificates }) => certificates),
+    keys: sources.flatMap(({ keys }) => keys),
+    passphrase: sources.find(({ passphrase }) => passphrase !== undefined)?.passphrase,
+    keyFiles: sources.flatMap(({ keyFiles }) => keyFiles),
   }
 }
 
@@ -88,26 +85,26 @@ export async function readCaFromNode(
   given: Partial<NodeSpec>,
   options: ConnectorOptions,
 ): Promise<CaSource> {
-  const folder = existsSync(join(dir, CONFIG)) ? ClusterFolder.open(dir) : undefined
+  const folder = openIfPresent(dir)
   const known = folder?.find(name)
   if (known && !hasLogin(known)) {
     const hint = `Enrollment never gives a node the CA key: try another control plane. If it has the key from before: ${manageByCertletCommand(known.name)}`
     throw new InputError('not-managed', `${known.name} cannot be read: ${whyNoLogin(known)}`, hint)
   }
-  const spec = checkNode({ name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...known, ...given })
+  const spec = checkNode({ name, ...known, ...given })
   const defaults = toSettings(undefined)
   const settings = folder?.settingsOf(spec) ?? { ...defaults, pkiDir: spec.pkiDir ?? defaults.pkiDir }
   const connector = createConnector(folder ? withFolderProxy(folder, options) : options)
   try {
     const connect = () => connector.connect(endpointIn(dir, spec), known && folder?.state.get(known.name).pin)
     const node = await RemoteNode.open(spec, settings, { connect, timeoutMs: options.timeoutMs, leaseMs: 0 })
-    return await fetchCopy(node)
+    return await fetchCa(node)
   } finally {
     await connector.close()
   }
 }
 
-async function fetchCopy(node: RemoteNode): Promise<CaSource> {
+async function fetchCa(node: RemoteNode): Promise<CaSource> {
   const { reply, text } = await fetchCaKey(node)
   if (text === undefined) {
     const hint = 'Try another control plane. Workers never have it, nor does any node if caKeyOnControlPlanes is false.'

@@ -23,24 +23,24 @@ import { hasClusterCaName, isSameCa, isSelfIssued, issuerChainOf } from '../../l
 import { type Certificate, matchesKey, parseCertificates, toPem } from '../../lib/x509/certificate.js'
 import { forbiddenName } from '../../lib/x509/constraints.js'
 import { isSameKey } from '../../lib/x509/public-key.js'
-import { chooseCa, soleKey } from './choose-ca.js'
+import { chooseCa, singleKey } from './choose-ca.js'
 import { type CaSource, readCaFiles } from './import-source.js'
 import {
   askNewPassphrase,
   CLUSTER_CA_WARNING,
-  inFolder,
   nothingToEncrypt,
-  protectKey,
   reasonToWithhold,
-  settleSharing,
+  recordKeySharing,
+  restrictKeyMode,
   storeKey,
+  withScaffoldedFolder,
 } from './key-storage.js'
 
-export interface ImportCaOptions {
+interface ImportCaOptions {
   dir: string
   /** A key that is kept elsewhere. It is never copied into the folder. */
   keyFile: string | undefined
-  /** Left out: a key that comes under a passphrase keeps one. */
+  /** By default, a key that comes encrypted stays encrypted. */
   encrypt?: boolean | undefined
   keyOnControlPlanes: boolean | undefined
   kube: { kubeconfig?: string | undefined; context?: string | undefined }
@@ -49,7 +49,7 @@ export interface ImportCaOptions {
 
 export interface ImportedCa {
   certificate: Certificate
-  /** What is sent after each leaf. */
+  /** The intermediates that kubelets send with their certificates. */
   chain: Certificate[]
   outcome: 'imported' | 'renewed' | 'updated' | 'unchanged'
   hasKey: boolean
@@ -60,53 +60,57 @@ export interface ImportedCa {
   notices: string[]
 }
 
-/** Never replaces a CA by another, or a key by another. All is checked and asked before anything is written. */
-export async function importCa(offer: CaSource, options: ImportCaOptions): Promise<ImportedCa> {
+/** Never replaces a CA or a key with a different one. Every check and every prompt comes before the first write. */
+export async function importCa(source: CaSource, options: ImportCaOptions): Promise<ImportedCa> {
   const { dir, keyFile, encrypt = false, prompter } = options
-  if (offer.passphrase === undefined) refuseTracked(offer.keyFiles.map((path) => ({ path, what: 'the CA key' })))
-  const before = filesOf(dir)
-  const [present, ...alsoTrusted] = existsSync(caCertificatePath(dir)) ? readBundle(dir) : []
-  const offered = soleKey(offer.keys)
-  const given = keyFile ? undefined : offered
+  if (source.passphrase === undefined) refuseTracked(source.keyFiles.map((path) => ({ path, what: 'the CA key' })))
+  const before = caFilesSnapshot(dir)
+  const [current, ...alsoTrusted] = existsSync(caCertificatePath(dir)) ? readBundle(dir) : []
+  const imported = singleKey(source.keys)
+  const given = keyFile ? undefined : imported
   const stored = await storedKey(options, encrypt && !given)
-  const outside = keyFile ? await readCaKey(dir, keyFile, prompter) : undefined
-  if (offered && outside && !isSameKey(offered, outside.key)) {
+  const external = keyFile ? await readCaKey(dir, keyFile, prompter) : undefined
+  if (imported && external && !isSameKey(imported, external.key)) {
     const hint = 'Name the same key, or leave out --ca-key-file to store the imported one in the folder.'
     throw new InputError('ca-key-mismatch', '--ca-key-file names a different key from the one that is imported', hint)
   }
-  const certificate = chooseCa(offer.certificates, given ?? outside?.key ?? stored?.key ?? present?.publicKey, present)
+  const certificate = chooseCa(
+    source.certificates,
+    given ?? external?.key ?? stored?.key ?? current?.publicKey,
+    current,
+  )
   if (stored && !matchesKey(certificate, stored.key)) {
     const cause = `${printable(caKeyPath(dir))} holds another key, which may be its only copy`
     throw new InputError('different-ca-key', cause, 'Move that file aside, and run this again.')
   }
 
-  const renewed = present !== undefined && present.fingerprint !== certificate.fingerprint
-  // A rotation keeps keys and certificates of its own in step with these files. A lost key may still come back.
+  const renewed = current !== undefined && current.fingerprint !== certificate.fingerprint
+  // A rotation keeps its own copies in step with these files. Importing a lost key is still allowed.
   if ((renewed || encrypt) && readCaHistory(dir).rotation) {
     const hint = 'End it first, with certlet pki rotate --finish or --abort.'
     throw new InputError('rotation-under-way', 'the CA is being replaced', hint)
   }
-  const sent = present ? readChain(dir) : []
-  const lineage = issuerChainOf(certificate, [...offer.certificates, ...(offer.issuers ?? []), ...sent])
-  // A root that stays has no chain of its own: what the file then holds is a rotation's cross-certificate.
-  const keepsChain = present !== undefined && isSelfIssued(present) && isSelfIssued(certificate)
-  const chain = keepsChain ? sent : lineage.filter((each) => !isSelfIssued(each))
+  const oldChain = current ? readChain(dir) : []
+  const issuers = issuerChainOf(certificate, [...source.certificates, ...(source.issuers ?? []), ...oldChain])
+  // A root has no chain, so the chain file beside it holds a rotation's cross-certificate, which must stay.
+  const keepsChain = current !== undefined && isSelfIssued(current) && isSelfIssued(certificate)
+  const chain = keepsChain ? oldChain : issuers.filter((each) => !isSelfIssued(each))
   const clusterCa = hasClusterCaName(certificate) || (await isKubeconfigCa(certificate, options))
 
   const toStore = encrypt ? (given ?? stored?.key) : stored ? undefined : given
   if (encrypt && !toStore) throw nothingToEncrypt()
   if (toStore) keepCaKeysOutOfGit(dir, { readOnly: true })
-  const passphrase = toStore && (await passphraseToStoreUnder(offer, options))
+  const passphrase = toStore && (await choosePassphrase(source, options))
   const keyText = toStore && keyFileText(toStore, passphrase)
-  const encrypted = passphrase !== undefined || (stored?.encrypted ?? outside?.passphrase !== undefined)
+  const encrypted = passphrase !== undefined || (stored?.encrypted ?? external?.passphrase !== undefined)
   const reason = reasonToWithhold(certificate, clusterCa, encrypted)
 
-  const notices = [...(clusterCa ? [CLUSTER_CA_WARNING] : []), ...remarksOn(offer, certificate, lineage)]
+  const notices = [...(clusterCa ? [CLUSTER_CA_WARNING] : []), ...certificateNotices(source, certificate, issuers)]
   if (passphrase !== undefined && !encrypt) {
-    const which = passphrase === offer.passphrase ? 'the passphrase that it came with' : PASSPHRASE_VARIABLE
+    const which = passphrase === source.passphrase ? 'the passphrase that it came with' : PASSPHRASE_VARIABLE
     notices.push(`The key is stored under ${which}.`)
   }
-  if (given && offer.passphrase !== undefined && stored && !encrypted)
+  if (given && source.passphrase !== undefined && stored && !encrypted)
     notices.push('The folder has this key already, without a passphrase. To give it one, add --encrypt.')
   if (given && stored?.encrypted && !encrypt) {
     notices.push(
@@ -116,66 +120,65 @@ export async function importCa(offer: CaSource, options: ImportCaOptions): Promi
   if (!given && !stored) notices.push('The key is not in this folder. To sign, give it with --ca-key-file.')
   if (renewed) notices.push('Give clients the new pki/kubelet-ca.crt, and run certs rotate so that nodes have it too.')
 
-  return inFolder(dir, async (folder) => {
-    if (filesOf(dir) !== before)
+  return withScaffoldedFolder(dir, async (folder) => {
+    if (caFilesSnapshot(dir) !== before)
       throw new CertletError('changed-meanwhile', 'another run changed the CA meanwhile', 'Run this again.')
-    hideFromGit(dir, offer.keyFiles)
-    notices.push(...(await settleSharing(folder, reason, options.keyOnControlPlanes)))
-    if (folder.settings.vault) notices.push('Vault goes on signing for as long as certlet.yaml has the vault setting.')
-    // The certificate last: until it is there, no command signs, and this one can be run again.
+    hideFromGit(dir, source.keyFiles)
+    notices.push(...(await recordKeySharing(folder, reason, options.keyOnControlPlanes)))
+    if (folder.settings.vault) notices.push('Vault still signs while certlet.yaml has the vault setting.')
+    // The certificate comes last. Until it is there no command signs, and this one can be run again.
     if (keyText) storeKey(dir, keyText)
     if (chain.length === 0) rmSync(caChainPath(dir), { force: true })
-    else if (toPem(chain) !== toPem(sent)) writeDurably(caChainPath(dir), toPem(chain))
-    if (!present || renewed) writeDurably(caCertificatePath(dir), toPem([certificate, ...alsoTrusted]))
+    else if (toPem(chain) !== toPem(oldChain)) writeDurably(caChainPath(dir), toPem(chain))
+    if (!current || renewed) writeDurably(caCertificatePath(dir), toPem([certificate, ...alsoTrusted]))
     rmSync(caRequestPath(dir), { force: true })
     return {
       certificate,
       chain,
-      outcome: !present ? 'imported' : renewed ? 'renewed' : filesOf(dir) === before ? 'unchanged' : 'updated',
-      hasKey: Boolean(given ?? stored ?? outside),
+      outcome: !current ? 'imported' : renewed ? 'renewed' : caFilesSnapshot(dir) === before ? 'unchanged' : 'updated',
+      hasKey: Boolean(given ?? stored ?? external),
       encrypted,
       clusterCa,
       keyOnControlPlanes: folder.settings.caKeyOnControlPlanes,
       nodes: folder.nodes.length,
-      notices: [...notices, ...protectKey(dir)],
+      notices: [...notices, ...restrictKeyMode(dir)],
     }
   })
 }
 
-async function passphraseToStoreUnder(
-  offer: CaSource,
-  { encrypt, prompter }: ImportCaOptions,
-): Promise<string | undefined> {
-  if (encrypt === false || (!encrypt && offer.passphrase === undefined)) return undefined
-  // Later commands take it from the variable, where that is set.
-  return encrypt || process.env[PASSPHRASE_VARIABLE] ? askNewPassphrase(prompter) : offer.passphrase
+async function choosePassphrase(source: CaSource, { encrypt, prompter }: ImportCaOptions): Promise<string | undefined> {
+  if (encrypt === false || (!encrypt && source.passphrase === undefined)) return undefined
+  // If the variable is set, later commands will use it to open the key.
+  return encrypt || process.env[PASSPHRASE_VARIABLE] ? askNewPassphrase(prompter) : source.passphrase
 }
 
-function filesOf(dir: string): string {
+function caFilesSnapshot(dir: string): string {
   const paths = [caCertificatePath(dir), caChainPath(dir), caKeyPath(dir)]
   return paths.map((path) => (existsSync(path) ? readFileSync(path, 'hex') : '')).join()
 }
 
-/** The folder's key. An encrypted one is opened only if its public half will not do, or is not stated. */
+/** The folder's key. An encrypted one is opened only if the private half is needed, or its file lacks the public half. */
 async function storedKey(
   { dir, prompter }: ImportCaOptions,
   needPrivate: boolean,
 ): Promise<{ key: KeyObject; encrypted: boolean } | undefined> {
   if (!existsSync(caKeyPath(dir))) return undefined
-  let peeked: ReturnType<typeof inspectCaKey>
+  let inspected: ReturnType<typeof inspectCaKey>
   try {
-    peeked = inspectCaKey(dir, undefined)
+    inspected = inspectCaKey(dir, undefined)
   } catch (error) {
     if (!(error instanceof InputError)) throw error
     throw new InputError(error.code, error.message, 'Move that file aside, and run this again.', { cause: error })
   }
-  const { encrypted } = peeked
+  const { encrypted } = inspected
   const key =
-    encrypted && (needPrivate || !peeked.key) ? (await readCaFiles([caKeyPath(dir)], prompter)).keys[0] : peeked.key
+    encrypted && (needPrivate || !inspected.key)
+      ? (await readCaFiles([caKeyPath(dir)], prompter)).keys[0]
+      : inspected.key
   return key && { key, encrypted }
 }
 
-/** Reads the kubeconfig, and dials nothing. One that is merely lying about need not be in order. */
+/** Connects to nothing. A kubeconfig that cannot be read is an error only if a flag named it. */
 async function isKubeconfigCa(certificate: Certificate, { kube }: ImportCaOptions): Promise<boolean> {
   try {
     const { tls } = await loadKubeconfig(kube)
@@ -186,14 +189,14 @@ async function isKubeconfigCa(certificate: Certificate, { kube }: ImportCaOption
   }
 }
 
-function remarksOn(offer: CaSource, ca: Certificate, lineage: readonly Certificate[]): string[] {
-  const remarks = []
-  const strays = offer.certificates.filter((each) => !lineage.some((used) => isSameCa(used, each)))
-  if (strays.length > 0)
-    remarks.push(`Left out, as not valid issuers of this CA: ${listed(strays.map(({ subject }) => quoted(subject)))}`)
-  if (offer.certificates.length > 0 && !offer.certificates.some(({ fingerprint }) => fingerprint === ca.fingerprint))
-    remarks.push('The folder has a later certificate of this CA, which stays.')
+function certificateNotices(source: CaSource, ca: Certificate, issuers: readonly Certificate[]): string[] {
+  const notices = []
+  const unused = source.certificates.filter((each) => !issuers.some((used) => isSameCa(used, each)))
+  if (unused.length > 0)
+    notices.push(`Left out, as not valid issuers of this CA: ${listed(unused.map(({ subject }) => quoted(subject)))}`)
+  if (source.certificates.length > 0 && !source.certificates.some(({ fingerprint }) => fingerprint === ca.fingerprint))
+    notices.push('The folder has a later certificate of this CA, which stays.')
   const forbidden = forbiddenName(ca, ['localhost', '127.0.0.1', '::1'])
-  if (forbidden) remarks.push(`Its name constraints forbid ${forbidden}, which every node's certificate holds.`)
-  return remarks
+  if (forbidden) notices.push(`Its name constraints forbid ${forbidden}, which every node's certificate holds.`)
+  return notices
 }

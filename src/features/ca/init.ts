@@ -1,6 +1,5 @@
 import type { KeyObject } from 'node:crypto'
 import { existsSync, rmSync } from 'node:fs'
-import { join } from 'node:path'
 import { sharesKey } from '../../core/authority/signer.js'
 import {
   caCertificatePath,
@@ -17,12 +16,10 @@ import {
   refusePendingCaRequest,
   type SigningKey,
 } from '../../core/folder/ca-store.js'
-import { CONFIG } from '../../core/folder/config/config-file.js'
-import { ClusterFolder } from '../../core/folder/folder.js'
+import type { ClusterFolder } from '../../core/folder/folder.js'
 import { keepCaKeysOutOfGit } from '../../core/folder/git-guard.js'
 import { readPemFile } from '../../core/folder/pem-file.js'
 import { writeDurably } from '../../core/folder/storage/durable.js'
-import { SECOND } from '../../lib/duration.js'
 import { InputError } from '../../lib/errors.js'
 import { plural, printable } from '../../lib/text.js'
 import type { Prompter } from '../../lib/transport/prompt-clock.js'
@@ -32,16 +29,18 @@ import { CA_NAME, makeCa } from '../../lib/x509/issue.js'
 import { generateKey, type KeyType } from '../../lib/x509/keys.js'
 import { isSameKey } from '../../lib/x509/public-key.js'
 import { isRequestFor, makeCaRequest } from '../../lib/x509/request.js'
+import { unusedCaName } from './choose-ca.js'
 import {
   askNewPassphrase,
   CLUSTER_CA_WARNING,
-  inFolder,
   nothingToEncrypt,
-  protectKey,
-  REASONS,
+  openIfPresent,
   reasonToWithhold,
-  settleSharing,
+  recordKeySharing,
+  restrictKeyMode,
   storeKey,
+  WITHHOLD_REASONS,
+  withScaffoldedFolder,
 } from './key-storage.js'
 
 export interface InitOptions {
@@ -58,7 +57,7 @@ export interface InitOptions {
 }
 
 interface Ca {
-  /** Undefined while another CA's signature is awaited. */
+  /** Undefined until another CA has signed the request. */
   certificate: Certificate | undefined
   created: boolean
   hasKey: boolean
@@ -66,64 +65,63 @@ interface Ca {
   notices: string[]
 }
 
-export interface Initialised extends Ca {
+export interface InitResult extends Ca {
   keyOnControlPlanes: boolean
   nodes: number
 }
 
-/** Makes what the folder lacks, and replaces no key or certificate by another. */
-export async function initPki(options: InitOptions): Promise<Initialised> {
+/** Creates what the folder lacks. Never replaces a key or a certificate. */
+export async function initPki(options: InitOptions): Promise<InitResult> {
   const { dir, csr } = options
   const hasCa = (): boolean => existsSync(caCertificatePath(dir))
-  // All that can be refused is read, and all is asked, before anything is written.
-  const isNew = !existsSync(join(dir, CONFIG))
-  const found = hasCa() ? keepCa(options) : undefined
-  if (!found && !isNew) refuseVaultFolder(dir)
+  // Every check and every prompt comes before the first write.
+  const found = hasCa() ? checkExistingCa(options) : undefined
+  const existing = openIfPresent(dir)
+  if (!found && existing) refuseVaultFolder(dir, existing)
   if (!found && !csr) refusePendingCaRequest(dir)
-  const adopted = isNew ? found?.certificate : undefined
+  const adopted = existing ? undefined : found?.certificate
   const clusterCa = adopted !== undefined && hasClusterCaName(adopted)
-  const early = hasCa() ? undefined : await keyForNewCa(options)
+  const knownKey = hasCa() ? undefined : await existingKey(options)
   if (!hasCa()) keepCaKeysOutOfGit(dir, { readOnly: true })
   const passphrase = await newPassphrase(options)
-  return inFolder(dir, async (folder) => {
+  return withScaffoldedFolder(dir, async (folder) => {
     // Another run may have made the CA, or its key, while this one waited for the lock.
     if (!hasCa() && !csr) refusePendingCaRequest(dir)
-    const signing = hasCa() ? undefined : (early ?? (await keyForNewCa(options)))
+    const signing = hasCa() ? undefined : (knownKey ?? (await existingKey(options)))
     const willEncrypt = passphrase !== undefined || signing?.passphrase !== undefined
-    const ownReason = csr && !hasCa() ? REASONS.company : willEncrypt ? REASONS.encrypted : undefined
+    const ownReason = csr && !hasCa() ? WITHHOLD_REASONS.company : willEncrypt ? WITHHOLD_REASONS.encrypted : undefined
     const reason = adopted ? reasonToWithhold(adopted, clusterCa, willEncrypt) : ownReason
-    const sharing = await settleSharing(folder, reason, options.keyOnControlPlanes)
+    const sharing = await recordKeySharing(folder, reason, options.keyOnControlPlanes)
     if (passphrase !== undefined && existsSync(caKeyPath(dir))) encryptInPlace(dir, passphrase)
-    const ca = hasCa() ? keepCa(options) : await createCa(options, folder, signing?.key, passphrase)
+    const ca = hasCa() ? checkExistingCa(options) : await createCa(options, folder, signing?.key, passphrase)
     return {
       ...ca,
       encrypted: ca.encrypted || willEncrypt,
       keyOnControlPlanes: sharesKey(folder, ca.encrypted || willEncrypt),
-      notices: [...(clusterCa ? [CLUSTER_CA_WARNING] : []), ...ca.notices, ...sharing, ...protectKey(dir)],
+      notices: [...(clusterCa ? [CLUSTER_CA_WARNING] : []), ...ca.notices, ...sharing, ...restrictKeyMode(dir)],
       nodes: folder.nodes.length,
     }
   })
 }
 
-function refuseVaultFolder(dir: string): void {
-  const { vault } = ClusterFolder.open(dir).settings
+function refuseVaultFolder(dir: string, { settings: { vault } }: ClusterFolder): void {
   if (!vault) return
   const cause = `Vault signs for this folder, and ${printable(caCertificatePath(dir))} is missing`
   const hint = `Restore it from git, or fetch it again: certlet pki init --vault ${vault.mount}/${vault.role}`
   throw new InputError('no-ca', cause, hint)
 }
 
-async function keyForNewCa({ dir, keyFile, prompter }: InitOptions): Promise<SigningKey | undefined> {
-  // A key with no certificate is what a killed run leaves, or else somebody's only copy.
-  const left = existsSync(caKeyPath(dir)) ? await readCaKey(dir, undefined, prompter) : undefined
+async function existingKey({ dir, keyFile, prompter }: InitOptions): Promise<SigningKey | undefined> {
+  // A key with no certificate was left by a killed run, or is somebody's only copy.
+  const stored = existsSync(caKeyPath(dir)) ? await readCaKey(dir, undefined, prompter) : undefined
   const given = keyFile ? await readCaKey(dir, keyFile, prompter) : undefined
-  if (left && given && !isSameKey(left.key, given.key)) {
+  if (stored && given && !isSameKey(stored.key, given.key)) {
     const cause = printable(`${caKeyPath(dir)} holds a different key from ${keyFile}`)
     throw new InputError('ca-key-mismatch', cause, 'Move that file aside, or leave out --ca-key-file.')
   }
-  const signing = given ?? left
+  const signing = given ?? stored
   if (existsSync(caRequestPath(dir)) && !(signing && isRequestFor(readPemFile(caRequestPath(dir)), signing.key))) {
-    const cause = `${printable(caRequestPath(dir))} was made with a key that is not at hand`
+    const cause = `${printable(caRequestPath(dir))} was made with a key that is missing`
     throw new InputError('no-ca-key', cause, 'Give that key with --ca-key-file, or delete the request to start afresh.')
   }
   return signing
@@ -142,13 +140,13 @@ function encryptInPlace(dir: string, passphrase: string): void {
   if (key && !encrypted) writeDurably(caKeyPath(dir), keyFileText(key, passphrase), 0o600)
 }
 
-function keepCa({ dir, keyFile, keyType, lifetimeMs, csr }: InitOptions): Ca {
+function checkExistingCa({ dir, keyFile, keyType, lifetimeMs, csr }: InitOptions): Ca {
   const [certificate] = readBundle(dir)
   const problem = caProblem(dir, certificate)
   if (problem) throw problem
-  const [exposing] = certificateFilesWithKey(dir)
-  if (exposing) {
-    const cause = `${printable(exposing)} holds a private key, and that file goes into git`
+  const [withKey] = certificateFilesWithKey(dir)
+  if (withKey) {
+    const cause = `${printable(withKey)} holds a private key, and that file goes into git`
     throw new InputError('secret-in-git', cause, 'Move the key to pki/kubelet-ca.key, and run this again.')
   }
   const hasKey = Boolean(keyFile) || existsSync(caKeyPath(dir))
@@ -170,22 +168,21 @@ async function createCa(
 ): Promise<Ca> {
   const ca = { certificate: undefined, created: true, hasKey: true, encrypted: false }
   if (existsSync(caRequestPath(dir))) return { ...ca, created: false, notices: [] }
-  const left = existsSync(caKeyPath(dir))
+  const stored = existsSync(caKeyPath(dir))
   const key = known ?? (await generateKey(keyType ?? 'p256'))
   const nodes = folder.nodes.length
-  // OpenSSL confuses two CAs of one name if the older has no key identifier.
   const hadCa = nodes > 0 || folder.ledger.issuers().size > 0
-  const name = hadCa ? `${CA_NAME}@${Math.floor(Date.now() / SECOND)}` : CA_NAME
+  const name = hadCa ? unusedCaName([]) : CA_NAME
   const certificate = csr ? undefined : makeCa(key, { name, lifetimeMs })
-  // The key first: from it alone, the next run can finish.
+  // The key comes first, since the next run can finish from it alone.
   if (!known) storeKey(dir, keyFileText(key, passphrase))
-  // An earlier CA's chain must not follow this one's leaves.
+  // An earlier CA's chain must not be sent with this CA's certificates.
   rmSync(caChainPath(dir), { force: true })
   if (certificate) writeDurably(caCertificatePath(dir), certificate.pem)
   else writeDurably(caRequestPath(dir), makeCaRequest(key, name))
 
   const notices = []
-  if (left) notices.push('pki/kubelet-ca.key was here without its certificate. The new CA uses that key.')
+  if (stored) notices.push('pki/kubelet-ca.key was here without its certificate. The new CA uses that key.')
   else if (known) notices.push('The key is not copied into the folder. To sign, give it with --ca-key-file.')
   if (keyType && known) notices.push('--key-type applies to a new key only.')
   if (nodes > 0) {

@@ -1,4 +1,4 @@
-// What pki init and pki import share: the folder, and who gets to see the key.
+// What pki init and pki import share: making the folder, storing the key, and deciding who gets it.
 import { chmodSync, existsSync, mkdirSync, statSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { caKeyPath } from '../../core/folder/ca-store.js'
@@ -17,9 +17,9 @@ import type { Certificate } from '../../lib/x509/certificate.js'
 
 const SETTING = 'caKeyOnControlPlanes'
 
-export const REASONS = {
+export const WITHHOLD_REASONS = {
   cluster: "it is the cluster's own",
-  company: 'another CA vouches for it',
+  company: 'another CA signed this one',
   encrypted: 'they would hold it without its passphrase',
 }
 
@@ -28,14 +28,18 @@ export const CLUSTER_CA_WARNING =
 
 /** Why control planes should get this CA's key only on request. */
 export function reasonToWithhold(ca: Certificate, clusterCa: boolean, encrypted: boolean): string | undefined {
-  if (clusterCa) return REASONS.cluster
-  if (!isSelfIssued(ca)) return REASONS.company
-  return encrypted ? REASONS.encrypted : undefined
+  if (clusterCa) return WITHHOLD_REASONS.cluster
+  if (!isSelfIssued(ca)) return WITHHOLD_REASONS.company
+  return encrypted ? WITHHOLD_REASONS.encrypted : undefined
 }
 
-/** Makes what the folder lacks, and runs `work` under its lock. Ask every question before this. */
-export function inFolder<T>(dir: string, work: (folder: ClusterFolder) => Promise<T>): Promise<T> {
-  if (existsSync(join(dir, CONFIG))) ClusterFolder.open(dir)
+export const openIfPresent = (dir: string): ClusterFolder | undefined =>
+  existsSync(join(dir, CONFIG)) ? ClusterFolder.open(dir) : undefined
+
+/** Creates what the folder lacks, and runs `work` under its lock. Prompt for passphrases before calling this. */
+export function withScaffoldedFolder<T>(dir: string, work: (folder: ClusterFolder) => Promise<T>): Promise<T> {
+  // A damaged certlet.yaml is refused before anything is created.
+  openIfPresent(dir)
   try {
     mkdirSync(dirname(caKeyPath(dir)), { recursive: true })
   } catch (cause) {
@@ -70,7 +74,7 @@ export function nothingToEncrypt(): InputError {
  * Records whether control planes get the key. Given a `reason` to withhold it, they get it only on request: by the
  * flag, or by a value that is in certlet.yaml already. Returns notices.
  */
-export async function settleSharing(
+export async function recordKeySharing(
   folder: ClusterFolder,
   reason: string | undefined,
   requested: boolean | undefined,
@@ -81,7 +85,7 @@ export async function settleSharing(
     const held = folder.nodes.some(({ name }) => folder.state.get(name).holdsCaKey)
     return [
       `Control planes will not get the CA key, as ${reason}: certlet.yaml now has ${SETTING}: false. To send it, pass --key-on-control-planes.`,
-      ...(held ? ['The next certs rotate takes it back from those that hold it.'] : []),
+      ...(held ? ['The next certs rotate removes it from those that hold it.'] : []),
     ]
   }
   return reason !== undefined && folder.settings.caKeyOnControlPlanes
@@ -89,8 +93,8 @@ export async function settleSharing(
     : []
 }
 
-/** A key that came by copy or from git is often readable by everyone. */
-export function protectKey(dir: string): string[] {
+/** A key that was copied or came from git is often readable by everyone. */
+export function restrictKeyMode(dir: string): string[] {
   try {
     if ((statSync(caKeyPath(dir)).mode & 0o077) === 0) return []
     chmodSync(caKeyPath(dir), 0o600)

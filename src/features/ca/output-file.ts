@@ -11,20 +11,22 @@ const AGE_START = /^(age-encryption\.org\/|-----BEGIN AGE )/
 /** In hex: PKCS#12, which is a sequence that begins with version 3, or one of Java's own key stores. */
 const KEY_STORE_START = /^(30(80|81..|82.{4}|83.{6})020103|feedfeed|cececece)/
 
-/** Reads the start alone, as a backup may be large. */
-export function isAgeFile(path: string): boolean {
-  if (!existsSync(path)) return false
-  const start = Buffer.alloc(32)
+/** Reads no more than that, as a backup may be large. */
+export function readStart(path: string, length: number): Buffer {
+  const start = Buffer.alloc(length)
   const descriptor = openSync(path, 'r')
   try {
     readSync(descriptor, start)
+    return start
   } finally {
     closeSync(descriptor)
   }
-  return AGE_START.test(start.toString('latin1'))
 }
 
-/** True also of a key store that does not open. */
+export const isAgeFile = (path: string): boolean =>
+  existsSync(path) && AGE_START.test(readStart(path, 32).toString('latin1'))
+
+/** Also true of a key store that cannot be opened. */
 export function mayHoldKey(bytes: Buffer): boolean {
   if (holdsPemKey(bytes)) return true
   try {
@@ -34,8 +36,8 @@ export function mayHoldKey(bytes: Buffer): boolean {
   }
 }
 
-/** Refuses a place for a command's output where writing would destroy something. `same` is what may be there already. */
-export function refuseBadOutput(path: string, dir: string, force: boolean, same?: Buffer): void {
+/** Refuses an output path where writing would destroy something. A file that equals `content` needs no --force. */
+export function refuseBadOutput(path: string, dir: string, force: boolean, content?: Buffer): void {
   const refusal = (code: string, cause: string, hint = 'Name another file.'): InputError =>
     new InputError(code, `${printable(path)} ${cause}`, hint)
   if (!existsSync(dirname(path)) || !statSync(dirname(path)).isDirectory()) {
@@ -44,16 +46,15 @@ export function refuseBadOutput(path: string, dir: string, force: boolean, same?
   const found = statSync(path, { throwIfNoEntry: false })
   if (path === '' || (found && !found.isFile())) throw refusal('bad-output', 'is not a plain file')
   const real = found ? realpathSync(path) : join(realpathSync(dirname(path)), basename(path))
-  if (isBackedUp(relative(realpathSync(dir), real))) {
+  if (isBackedUp(relative(realpathSync(dir), real)))
     throw refusal(
       'bad-output',
       "is among the cluster folder's own files",
       'Name a file outside pki/, state/ and proxy/.',
     )
-  }
   if (!found) return
   const bytes = found.size <= LARGEST_KEY_FILE ? readFileSync(path) : undefined
   if (bytes && mayHoldKey(bytes)) throw refusal('bad-output', 'holds a private key, or is a locked store that may')
-  if (force || (bytes && same?.equals(bytes))) return
+  if (force || (bytes && content?.equals(bytes))) return
   throw refusal('file-exists', 'exists already', 'Name another file, or replace it with --force.')
 }

@@ -16,56 +16,60 @@ import { ApiError } from '../../lib/kube/failures.js'
 import { parseKubeName } from '../../lib/kube/names.js'
 import type { Secret } from '../../lib/kube/secret.js'
 import { listed } from '../../lib/text.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
 import { describeSecret, heldCertificates, holdsOwnCa, secretPath, withCa } from '../signer/index.js'
 
-export interface PushOptions {
+interface PushOptions {
   action: 'push' | 'delete' | 'forget'
   namespace?: string | undefined
   name?: string | undefined
-  kube: KubeOptions
+  kube: Omit<KubeOptions, 'timeoutMs'>
   caKeyFile?: string | undefined
   force: boolean
 }
 
-export interface Pushed extends CaSecretLocation {
+export interface PushResult extends CaSecretLocation {
   outcome: 'created' | 'updated' | 'unchanged' | 'deleted' | 'absent' | 'forgotten'
+  ca: Certificate
   /** The API server that holds the Secret. */
   server?: string
   notices: string[]
 }
 
-/** Writes the signing CA and its key to a Secret, or takes that back. */
-export async function pushCa(context: Context, options: PushOptions): Promise<Pushed> {
+/** Writes the signing CA and its key to a Secret, or deletes or forgets that Secret. */
+export async function pushCa(context: Context, options: PushOptions): Promise<PushResult> {
   const { dir, settings } = context.folder
-  const place = choosePlace(context, options)
-  if (options.action === 'forget') return forget(context, place)
+  const location = chooseLocation(context, options)
+  const [ca] = context.cas.bundle
+  if (options.action === 'forget') return { ...location, ca, ...(await forget(context, location)) }
   if (options.action === 'push' && settings.vault) {
     const hint = `Give the signer Vault itself: certlet serve signer --vault ${settings.vault.mount}/${settings.vault.role}`
     throw new InputError('key-in-vault', 'the CA key is in Vault, so there is none to push', hint)
   }
-  if (!place.infra) context.cluster.use(await openOwnCluster(context, options.kube))
-  const work = options.action === 'push' ? write : remove
-  const pushed = await withSecretCluster(context, place, async (client) => ({
-    ...(await work(context, client, place, options)),
+  if (!location.infra)
+    context.cluster.use(await openOwnCluster(context, { ...options.kube, timeoutMs: context.timeoutMs }))
+  const work = options.action === 'push' ? writeSecret : deleteSecret
+  const pushed = await withSecretCluster(context, location, async (client) => ({
+    ...(await work(context, client, location, options)),
     server: client.config.server.origin,
   }))
-  if (!context.dryRun) await recordCaSecretLocation(dir, place, options.action === 'push')
-  return { ...place, ...pushed }
+  if (!context.dryRun) await recordCaSecretLocation(dir, location, options.action === 'push')
+  return { ...location, ca, ...pushed }
 }
 
-/** What the flags leave open is as it was last time. */
-function choosePlace({ folder, infra: infraCluster }: Context, { namespace, name }: PushOptions): CaSecretLocation {
+/** The recorded location fills in what the flags leave out. */
+function chooseLocation({ folder, infra: infraCluster }: Context, { namespace, name }: PushOptions): CaSecretLocation {
   if (namespace !== undefined) parseKubeName('namespace', namespace)
   if (name !== undefined) parseKubeName('name', name)
   const infra = infraCluster?.kubeconfig !== undefined
-  const fitting = readCaSecretLocations(folder.dir).filter(
-    (place) => place.namespace === (namespace ?? place.namespace) && place.name === (name ?? place.name),
+  const matching = readCaSecretLocations(folder.dir).filter(
+    (location) => location.namespace === (namespace ?? location.namespace) && location.name === (name ?? location.name),
   )
-  const here = fitting.filter((place) => place.infra === infra)
-  // One that is in the infrastructure cluster must not be copied to this one for want of a flag.
-  const [known, another] = here.length > 0 || infra ? here : fitting
+  const here = matching.filter((location) => location.infra === infra)
+  // A forgotten --infra-kubeconfig must not copy the Secret from the infrastructure cluster into this one.
+  const [known, another] = here.length > 0 || infra ? here : matching
   if (known && another) {
-    const cause = `the CA was pushed to ${listed(fitting.map(describeSecret))}`
+    const cause = `the CA was pushed to ${listed(matching.map(describeSecret))}`
     throw new InputError('usage', cause, 'Choose one with --namespace and --name.')
   }
   if (known) return known
@@ -75,54 +79,53 @@ function choosePlace({ folder, infra: infraCluster }: Context, { namespace, name
   return { namespace: namespace ?? 'certlet-system', name: name ?? 'certlet-ca', infra }
 }
 
-async function forget(context: Context, place: CaSecretLocation): Promise<Pushed> {
-  if (!readCaSecretLocations(context.folder.dir).some((each) => isSameLocation(each, place))) {
-    return { ...place, outcome: 'absent', notices: [] }
-  }
-  if (!context.dryRun) await recordCaSecretLocation(context.folder.dir, place, false)
-  return { ...place, outcome: 'forgotten', notices: ['The Secret stays as it is, and pki rotate will not update it.'] }
+type Outcome = Pick<PushResult, 'outcome' | 'notices'>
+
+async function forget({ folder, dryRun }: Context, location: CaSecretLocation): Promise<Outcome> {
+  if (!readCaSecretLocations(folder.dir).some((each) => isSameLocation(each, location)))
+    return { outcome: 'absent', notices: [] }
+  if (!dryRun) await recordCaSecretLocation(folder.dir, location, false)
+  return { outcome: 'forgotten', notices: ['The Secret stays as it is, and pki rotate will not update it.'] }
 }
 
-type Result = Pick<Pushed, 'outcome' | 'notices'>
-
-async function write(
+async function writeSecret(
   context: Context,
   client: KubeClient,
-  place: CaSecretLocation,
+  location: CaSecretLocation,
   options: PushOptions,
-): Promise<Result> {
+): Promise<Outcome> {
   const { folder } = context
   const cluster = context.cluster.api
   const ca = await readSigningCa(folder.dir, options.caKeyFile, context.prompter)
-  const result: Result = { outcome: 'unchanged', notices: [] }
+  const result: Outcome = { outcome: 'unchanged', notices: [] }
   const edit = (current: Secret | undefined): Secret | undefined => {
-    refuseForeign(context, place, current, options)
-    const wanted = withCa(folder.dir, place, ca, structuredClone(current), cluster?.uid)
+    refuseForeignSecret(context, location, current, options)
+    const wanted = withCa(folder.dir, location, ca, structuredClone(current), cluster?.uid)
     result.outcome = !current ? 'created' : isDeepStrictEqual(current, wanted) ? 'unchanged' : 'updated'
     return context.dryRun ? current : wanted
   }
-  await client.edit(secretPath(place), edit).catch((error: unknown) => {
+  await client.edit(secretPath(location), edit).catch((error: unknown) => {
     if (!(error instanceof ApiError) || error.status !== 404) throw error
-    const hint = `Apply the signer's manifests first, or run: kubectl create namespace ${place.namespace}`
-    throw new InputError('no-namespace', `${client.config.server.origin} has no namespace ${place.namespace}`, hint)
+    const hint = `Apply the signer's manifests first, or run: kubectl create namespace ${location.namespace}`
+    throw new InputError('no-namespace', `${client.config.server.origin} has no namespace ${location.namespace}`, hint)
   })
   if (cluster && !context.dryRun) await pinCluster(folder, cluster)
   if (result.outcome === 'created') {
-    result.notices.push(`Whoever may read Secrets or start pods in ${place.namespace} can sign for any kubelet.`)
+    result.notices.push(`Whoever may read Secrets or start pods in ${location.namespace} can sign for any kubelet.`)
   }
   if (ca.passphrase !== undefined) result.notices.push('In the Secret the key has no passphrase.')
   return result
 }
 
-async function remove(
+async function deleteSecret(
   context: Context,
   client: KubeClient,
-  place: CaSecretLocation,
+  location: CaSecretLocation,
   options: PushOptions,
-): Promise<Result> {
+): Promise<Outcome> {
   let found = false
-  await client.edit<Secret>(secretPath(place), (current) => {
-    refuseForeign(context, place, current, options)
+  await client.edit<Secret>(secretPath(location), (current) => {
+    refuseForeignSecret(context, location, current, options)
     found = current !== undefined
     return context.dryRun ? current : undefined
   })
@@ -130,9 +133,9 @@ async function remove(
   return { outcome: 'deleted', notices: ['A signer that uses it stops signing.'] }
 }
 
-function refuseForeign(
+function refuseForeignSecret(
   context: Context,
-  place: CaSecretLocation,
+  location: CaSecretLocation,
   secret: Secret | undefined,
   { force }: PushOptions,
 ): void {
@@ -140,5 +143,5 @@ function refuseForeign(
   const [ca] = heldCertificates(secret)
   const what = ca ? `"${ca.subject}" (${ca.fingerprint.slice(0, 16)}…), which this folder never had` : 'something else'
   const hint = 'Choose another with --name. Or save a copy of it, as its key may be the only one, and add --force.'
-  throw new InputError('foreign-ca', `${describeSecret(place)} holds ${what}`, hint)
+  throw new InputError('foreign-ca', `${describeSecret(location)} holds ${what}`, hint)
 }

@@ -1,5 +1,5 @@
 export { bootstrap } from './bootstrap.js'
-export { givenFields, loginFlags, nodeFlags } from './cli/flags.js'
+export { givenFields, inNodeGroup, loginFlags, nodeFlags } from './cli/flags.js'
 export { importReport } from './cli/import-report.js'
 export { editReport, nodeJson, nodeTable, removeReport } from './cli/reports.js'
 export { waitFlags, waitWithFlags } from './cli/wait.js'

@@ -23,42 +23,42 @@ export interface Archive {
   createdAt: string
   /** The SHA-256 of every file, by its path. */
   digests: Map<string, string>
-  /** All but the streamed ones. */
+  /** The contents of all files but the large, streamed ones. */
   files: Files
-  /** Reads the backup again, for those. */
+  /** Reads the backup again, for the streamed files. */
   stream(sinkFor: (path: string) => Sink | undefined): Promise<unknown>
 }
 
-const heading = z.object({ kind: z.literal(KIND), version: z.number() })
+const header = z.object({ kind: z.literal(KIND), version: z.number() })
 const schema = z.object({
   version: z.literal(VERSION),
   createdAt: z.iso.datetime(),
   files: z.array(z.object({ path: z.string(), base64: z.literal('') })).check(z.maxLength(MAX_FILES)),
 })
 
-/** Returns the backup beside `path`, once it has been read back: it may take the place of a good one. */
+/** Writes a temporary file beside `path`, and reads it back, since it may replace a good backup. The caller commits it. */
 export async function writeArchive(
   path: string,
   { createdAt, contents }: { createdAt: string; contents: Contents },
   passphrase: string,
 ): Promise<PendingFile> {
   const digests = new Map<string, string>()
-  function* hashed(name: string, pieces: Iterable<Buffer>): Generator<Buffer> {
+  function* hashed(name: string, chunks: Iterable<Buffer>): Generator<Buffer> {
     const hash = createHash('sha256')
-    for (const piece of pieces) {
-      hash.update(piece)
-      yield piece
+    for (const chunk of chunks) {
+      hash.update(chunk)
+      yield chunk
     }
     digests.set(name, hash.digest('hex'))
   }
   const files = [...contents].map(([name, file]): [string, Iterable<Buffer>] => [name, hashed(name, chunksOf(file))])
-  const sealed = await encrypt(writeDocument(createdAt, files), passphrase)
+  const encrypted = await encrypt(writeDocument(createdAt, files), passphrase)
   const draft = new PendingFile(path, 0o600)
   try {
-    for await (const chunk of sealed) draft.write(chunk)
+    for await (const chunk of encrypted) draft.write(chunk)
     draft.sync()
-    const back = await openArchive(draft.path, passphrase).catch(() => undefined)
-    if (isDeepStrictEqual(back?.digests, digests)) return draft
+    const readBack = await openArchive(draft.path, passphrase).catch(() => undefined)
+    if (isDeepStrictEqual(readBack?.digests, digests)) return draft
     throw new CertletError('write-failed', `${printable(path)} does not read back`, 'Try another disk.')
   } catch (error) {
     draft.discard()
@@ -72,38 +72,38 @@ export async function openArchive(path: string, passphrase: string): Promise<Arc
   const noBackup = () => new InputError('bad-backup', `${where} opens, but holds no certlet backup`, OTHER_COPY)
   const plain = await decrypter(path, passphrase)
   const [files, digests]: [Files, Archive['digests']] = [new Map(), new Map()]
-  let held = 0
+  let inMemory = 0
   const document = await readDocument(plain(), (name) => {
     const hash = createHash('sha256')
-    const pieces: Buffer[] = []
+    const chunks: Buffer[] = []
     let size = 0
     return {
       write(bytes) {
         hash.update(bytes)
         size += bytes.length
         if (isStreamed(name, size)) return
-        if (held + size > MAX_IN_MEMORY_MIB * 2 ** 20) throw noBackup()
-        pieces.push(bytes)
+        if (inMemory + size > MAX_IN_MEMORY_MIB * 2 ** 20) throw noBackup()
+        chunks.push(bytes)
       },
       end() {
         digests.set(name, hash.digest('hex'))
         if (isStreamed(name, size)) return
-        held += size
-        files.set(name, Buffer.concat(pieces))
+        inMemory += size
+        files.set(name, Buffer.concat(chunks))
       },
     }
   })
-  refuseNewerFormat(where, z.safeParse(heading, document).data?.version, VERSION)
+  refuseNewerFormat(where, z.safeParse(header, document).data?.version, VERSION)
   const { data } = z.safeParse(schema, document)
   if (!data || data.files.length !== digests.size) throw noBackup()
-  const stray = [...digests.keys()].find((name) => !isBackedUp(name) || foldersOf(name).some((up) => digests.has(up)))
-  if (stray === undefined)
+  const invalid = [...digests.keys()].find((name) => !isBackedUp(name) || parentsOf(name).some((up) => digests.has(up)))
+  if (invalid === undefined)
     return { createdAt: data.createdAt, digests, files, stream: (sinkFor) => readDocument(plain(), sinkFor) }
   throw new InputError(
     'bad-backup',
-    `${where} holds ${quoted(stray)}, which is no file of a cluster folder`,
+    `${where} holds ${quoted(invalid)}, which is no file of a cluster folder`,
     OTHER_COPY,
   )
 }
 
-const foldersOf = (path: string): string[] => [...path.matchAll(/\//g)].map(({ index }) => path.slice(0, index))
+const parentsOf = (path: string): string[] => [...path.matchAll(/\//g)].map(({ index }) => path.slice(0, index))

@@ -14,7 +14,7 @@ export interface BackupOptions {
   dir: string
   file: string
   force: boolean
-  /** Asked only once nothing else stands in the way. */
+  /** Called only after the checks that need no passphrase. */
   passphrase(): Promise<string>
 }
 
@@ -29,11 +29,11 @@ export async function backUp(
   options: BackupOptions & { withoutKey?: boolean },
 ): Promise<BackupSummary & { files: string[] }> {
   const { dir, file, force } = options
-  refuseAwaitedKey(dir)
+  refusePendingRequest(dir)
   readBundle(dir)
   refuseBadOutput(file, dir, force)
   keepOutOfGit(dir, file, 'the backup', { readOnly: true })
-  // A first look, so that nobody types a passphrase in vain. The folder may change while they do.
+  // Check before asking for the passphrase, and read again afterwards: the folder may change during the prompt.
   closeContents((await takeSnapshot(dir, options.withoutKey)).contents)
   const passphrase = await options.passphrase()
   const { certificate, contents } = await takeSnapshot(dir, options.withoutKey)
@@ -69,8 +69,8 @@ function takeSnapshot(dir: string, withoutKey = false): Promise<{ certificate: C
   })
 }
 
-function refuseAwaitedKey(dir: string): void {
+function refusePendingRequest(dir: string): void {
   if (existsSync(caCertificatePath(dir)) || !existsSync(caRequestPath(dir)) || !existsSync(caKeyPath(dir))) return
-  const hint = `Until pki import has taken it, copy ${printable(caKeyPath(dir))} to a safe place: it may be the only copy of the key.`
-  throw new InputError('ca-awaited', 'a backup needs the CA certificate, which is still awaited', hint)
+  const hint = `Until you have imported it, copy ${printable(caKeyPath(dir))} to a safe place: it may be the only copy of the key.`
+  throw new InputError('ca-awaited', 'a backup needs the CA certificate, which has not been imported yet', hint)
 }

@@ -10,7 +10,7 @@ import { printable, quoted } from '../../../lib/text.js'
 /** By their path in the cluster folder. */
 export type Files = Map<string, Buffer>
 
-/** certlet only appends to a record or replaces it, so a descriptor and a size keep its contents as they were. */
+/** certlet only appends to a record or replaces it, so a descriptor and a size are a snapshot of it. */
 interface OpenFile {
   descriptor: number
   size: number
@@ -21,12 +21,12 @@ export type Contents = Map<string, Buffer | OpenFile>
 export const MAX_IN_MEMORY_MIB = 128
 export const MAX_FILES = 10_000
 const MAX_DEPTH = 8
-const PIECE_BYTES = 48 * 1024
+const CHUNK_BYTES = 48 * 1024
 const FOLDERS = ['pki', STATE]
-/** How far a rollout came is of no use later, and a temporary file is half a write. */
-const PASSING = /^state\/journal\.jsonl$|\/\.[^/]*\.tmp$/
+/** A rollout's progress is useless after a restore, and a temporary file is an unfinished write. */
+const TRANSIENT = /^state\/journal\.jsonl$|\/\.[^/]*\.tmp$/
 
-/** Whether a path from the cluster folder is one that a backup may hold. None of these leaves the folder. */
+/** Whether a path from the cluster folder is one that a backup may hold. No such path leads out of the folder. */
 export function isBackedUp(path: string): boolean {
   const [top = '', ...rest] = path.split('/')
   if (rest.length === 0) return top === CONFIG
@@ -35,7 +35,7 @@ export function isBackedUp(path: string): boolean {
   return FOLDERS.includes(top) && rest.length <= MAX_DEPTH && rest.every(isPlain)
 }
 
-/** Records grow without limit, so a large one is never in memory whole. */
+/** Records grow without limit, so a large one is streamed. */
 export const isStreamed = (path: string, size: number): boolean => path.startsWith(`${STATE}/`) && size > 2 ** 20
 
 /**
@@ -47,7 +47,7 @@ export function readContents(dir: string): Contents {
   let total = 0
   const add = (path: string): void => {
     const full = join(dir, path)
-    if (PASSING.test(path) || !existsSync(full)) return
+    if (TRANSIENT.test(path) || !existsSync(full)) return
     if (!FOLDERS.includes(path) && !isBackedUp(path)) {
       const cause = `${quoted(path)} has a name or a depth that could not be restored`
       throw new InputError('bad-folder', cause, 'Rename it, or move it out of the cluster folder.')
@@ -58,7 +58,7 @@ export function readContents(dir: string): Contents {
     const streamed = isStreamed(path, found.size)
     if (!streamed) total += found.size
     if (total > MAX_IN_MEMORY_MIB * 2 ** 20 || files.size === MAX_FILES) {
-      const cause = `a backup holds up to ${MAX_FILES} files and, large records apart, ${MAX_IN_MEMORY_MIB} MiB, and ${quoted(path)} passes that`
+      const cause = `a backup holds up to ${MAX_FILES} files and, apart from large records, ${MAX_IN_MEMORY_MIB} MiB, and ${quoted(path)} exceeds that`
       throw new InputError('too-large', cause, "Move what is not certlet's out of pki/ and state/.")
     }
     files.set(path, streamed ? { descriptor: openSync(full, 'r'), size: found.size } : readFileSync(full))
@@ -81,11 +81,11 @@ export const inMemoryFiles = (contents: Contents): Files =>
 
 export function* chunksOf(file: Buffer | OpenFile): Generator<Buffer> {
   if (Buffer.isBuffer(file)) return yield file
-  for (let offset = 0; offset < file.size; offset += PIECE_BYTES) {
-    const piece = Buffer.allocUnsafe(Math.min(PIECE_BYTES, file.size - offset))
-    const length = readSync(file.descriptor, piece, 0, piece.length, offset)
-    yield piece.subarray(0, length)
-    // An append has since dropped what a crash left of a last line.
-    if (length < piece.length) return
+  for (let offset = 0; offset < file.size; offset += CHUNK_BYTES) {
+    const chunk = Buffer.allocUnsafe(Math.min(CHUNK_BYTES, file.size - offset))
+    const length = readSync(file.descriptor, chunk, 0, chunk.length, offset)
+    yield chunk.subarray(0, length)
+    // The file is shorter now: an append has removed a partial last line.
+    if (length < chunk.length) return
   }
 }

@@ -1,27 +1,27 @@
-// The JSON inside a backup, written and read in pieces, so that no file in it has to fit in memory.
+// The JSON inside a backup, written and read in chunks, so that no file in it has to fit in memory.
 import { parseJson } from '../../../lib/parse-json.js'
 
 export const KIND = 'certlet-backup'
 export const VERSION = 1
 
-const MAX_OUTLINE = 8 * 2 ** 20
+const MAX_SKELETON_BYTES = 8 * 2 ** 20
 /** No JSON string can hold this, as its quotes would be escaped. */
 const FILE_START = /"path"\s*:\s*("(?:[^"\\]|\\.){0,4096}")\s*,\s*"base64"\s*:\s*"/
-const HEADING = /^\{"kind":"certlet-backup","version":\d+/
+const HEADER = /^\{"kind":"certlet-backup","version":\d+/
 
-/** Takes the contents of one file. */
+/** Receives the contents of one file. */
 export interface Sink {
   write(bytes: Buffer): void
   end(): void
 }
 
-/** Each piece of a file but its last has a length that is a multiple of 3, so that base64 pads none. */
+/** The length of each chunk but a file's last must be a multiple of 3, or base64 would pad it. */
 export function* writeDocument(createdAt: string, files: Iterable<[string, Iterable<Buffer>]>): Generator<Buffer> {
   yield Buffer.from(`{"kind":"${KIND}","version":${VERSION},"createdAt":${JSON.stringify(createdAt)},"files":[`)
   let comma = ''
-  for (const [path, pieces] of files) {
+  for (const [path, chunks] of files) {
     yield Buffer.from(`${comma}{"path":${JSON.stringify(path)},"base64":"`)
-    for (const piece of pieces) yield Buffer.from(piece.toString('base64'), 'latin1')
+    for (const chunk of chunks) yield Buffer.from(chunk.toString('base64'), 'latin1')
     yield Buffer.from('"}')
     comma = ','
   }
@@ -29,15 +29,15 @@ export function* writeDocument(createdAt: string, files: Iterable<[string, Itera
 }
 
 /**
- * Gives each file's contents to its sink, and returns the document with every "base64" empty. Of a text that is no such
- * document, it returns at most the kind and the version.
+ * Gives each file's contents to its sink, and returns the document with every "base64" empty. For any other
+ * text, it returns at most the kind and the version.
  */
 export async function readDocument(
   chunks: AsyncIterable<Uint8Array>,
   sinkFor: (path: string) => Sink | undefined,
 ): Promise<unknown> {
   // In Latin-1 a character is a byte, so a chunk may end anywhere.
-  let [outline, rest] = ['', '']
+  let [skeleton, rest] = ['', '']
   let file: { sink: Sink | undefined } | undefined
   for await (const chunk of chunks) {
     rest += Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length).toString('latin1')
@@ -53,13 +53,13 @@ export async function readDocument(
       const start = FILE_START.exec(rest)
       file = start ? { sink: sinkFor(String(fromLatin1(start[1] ?? ''))) } : undefined
       if (!start) break
-      outline += rest.slice(0, start.index + start[0].length)
+      skeleton += rest.slice(0, start.index + start[0].length)
       rest = rest.slice(start.index + start[0].length)
     }
-    if (outline.length + rest.length > MAX_OUTLINE) break
+    if (skeleton.length + rest.length > MAX_SKELETON_BYTES) break
   }
-  outline += rest
-  return fromLatin1(outline) ?? fromLatin1(`${HEADING.exec(outline)?.[0]}}`)
+  skeleton += rest
+  return fromLatin1(skeleton) ?? fromLatin1(`${HEADER.exec(skeleton)?.[0]}}`)
 }
 
 const fromLatin1 = (json: string): unknown => parseJson(Buffer.from(json, 'latin1').toString())

@@ -1,14 +1,15 @@
 // A backup is encrypted to a passphrase in the age format, so that age can open it too.
-import { closeSync, createReadStream, openSync, readSync, statSync } from 'node:fs'
+import { createReadStream, statSync } from 'node:fs'
 import { ReadableStream as NodeStream } from 'node:stream/web'
 import { unreadable } from '../../../core/folder/storage/read-errors.js'
 import { InputError, messageOf } from '../../../lib/errors.js'
 import { printable } from '../../../lib/text.js'
+import { readStart } from '../output-file.js'
 
 const AGE_HEADER = 'age-encryption.org/v1\n-> scrypt '
 export const OTHER_COPY = 'Use another copy of the backup.'
 
-// One class, which Node's types and the DOM's declare differently.
+// It is the same class, which Node's types and the DOM's declare differently.
 const streamOf = (chunks: Iterable<Uint8Array> | AsyncIterable<Uint8Array>) =>
   NodeStream.from(chunks) as ReadableStream<Uint8Array>
 
@@ -19,17 +20,12 @@ export async function encrypt(plain: Iterable<Uint8Array>, passphrase: string): 
   return encrypter.encrypt(streamOf(plain))
 }
 
-/** The start of the file, with its header. Refuses what is plainly no backup, before anyone is asked for a passphrase. */
+/** The start of the file, with its header. Refuses a file that is no backup before the passphrase is asked for. */
 export function readHeader(path: string): Buffer {
-  const start = Buffer.alloc(1024)
+  let start: Buffer
   try {
     if (!statSync(path).isFile()) throw new Error('it is not a plain file')
-    const descriptor = openSync(path, 'r')
-    try {
-      readSync(descriptor, start)
-    } finally {
-      closeSync(descriptor)
-    }
+    start = readStart(path, 1024)
   } catch (error) {
     throw unreadable(printable(path), error)
   }

@@ -9,6 +9,7 @@ import { appendedPublicKey } from '../../../lib/x509/encrypted-key.js'
 import { isEncryptedKey, parsePrivateKey } from '../../../lib/x509/keys.js'
 import { isSameKey } from '../../../lib/x509/public-key.js'
 import { mayHoldKey } from '../output-file.js'
+import { isBeforeReissue } from '../rotation/describe.js'
 import { openArchive } from './archive.js'
 import type { Files } from './contents.js'
 
@@ -29,14 +30,14 @@ function keyProblem(bytes: Buffer | undefined, certificate: Certificate): string
   if (!bytes) return `the folder has no ${KEY}`
   const key = keyOf(bytes)
   if (key) return matchesKey(certificate, key) ? undefined : `${KEY} is not this CA's`
-  // Another tool's encrypted key does not state its public half.
+  // Another tool's encrypted key does not include its public half.
   const text = decodeLeniently(bytes)
   return isEncryptedKey(text) && /-END [A-Z ]*PRIVATE KEY-/.test(text) ? undefined : `${KEY} is damaged`
 }
 
 /** A job that backs up a clone would otherwise succeed every night, and save nothing that git lacks. */
 export function refuseMissingKey(dir: string, files: Files, certificate: Certificate): void {
-  const problem = keyProblem(files.get(KEY), certificate) ?? comingKeyProblem(dir, files)
+  const problem = keyProblem(files.get(KEY), certificate) ?? newCaKeyProblem(dir, files)
   if (problem === undefined || ClusterFolder.open(dir).settings.vault) return
   throw new InputError(
     'no-ca-key',
@@ -45,15 +46,15 @@ export function refuseMissingKey(dir: string, files: Files, certificate: Certifi
   )
 }
 
-function comingKeyProblem(dir: string, files: Files): string | undefined {
+function newCaKeyProblem(dir: string, files: Files): string | undefined {
   const { rotation } = readCaHistory(dir)
-  if (rotation?.to.key !== 'folder' || !['publishing', 'waiting'].includes(rotation.stage)) return undefined
+  if (rotation?.to.key !== 'folder' || !isBeforeReissue(rotation)) return undefined
   const { certificate } = rotation.to
   if (keyFiles(files).some(([, bytes]) => !keyProblem(bytes, certificate))) return undefined
   return 'a rotation is under way, and the key of the new CA is not in pki/'
 }
 
-/** An earlier backup gives way only to one that has all of its keys. */
+/** A backup may be replaced only by one that has all of its keys. */
 export async function refuseLosingKeys(file: string, files: Files, passphrase: string): Promise<void> {
   const hint = 'Name another file, or delete that one if you are sure that it is not needed.'
   let earlier: Files
@@ -73,7 +74,7 @@ export async function refuseLosingKeys(file: string, files: Files, passphrase: s
 
 const keyFiles = (files: Files) => [...files].filter(([path, bytes]) => path.startsWith('pki/') && mayHoldKey(bytes))
 
-/** Of an encrypted key, the public half. */
+/** For an encrypted key, returns the public half. */
 function keyOf(bytes: Buffer): KeyObject | undefined {
   const text = decodeLeniently(bytes)
   try {

@@ -24,14 +24,14 @@ import { unpack } from './unpack.js'
 
 interface Plan {
   restored: string[]
-  /** Records that are left as the folder has them, as they may be newer. */
+  /** Records that were not restored, since the folder's may be newer. */
   kept: string[]
 }
 
 const BUNDLE = 'pki/kubelet-ca.crt'
 const isState = (path: string): boolean => path.startsWith(`${STATE}/`)
 
-/** Adds what the folder lacks. Nothing in pki/ is ever replaced, and records only by force. */
+/** Adds what the folder lacks. Nothing in pki/ is ever replaced, and records only with --force. */
 export async function restoreBackup(options: BackupOptions & { dryRun: boolean }): Promise<BackupSummary & Plan> {
   const { dir, file, force } = options
   readHeader(file)
@@ -54,7 +54,7 @@ export async function restoreBackup(options: BackupOptions & { dryRun: boolean }
     }
     const secretNotices = await withFolderLock(dir, () => preserveSecretRecords(dir, restore))
     notices.push(...secretNotices)
-    // The folder's rules go by name, and a backup may hold a key under any.
+    // The folder's .gitignore matches keys by name, and a backup may hold a key under any name.
     hideFromGit(
       dir,
       secretFiles.map(({ path }) => path),
@@ -62,7 +62,7 @@ export async function restoreBackup(options: BackupOptions & { dryRun: boolean }
   }
   if (plan.kept.length > 0) {
     const kept = printable(listed(plan.kept))
-    notices.push(`Not restored, as the folder's records may be newer: ${kept}. To take the backup's, pass --force.`)
+    notices.push(`Not restored, as the folder's records may be newer: ${kept}. To use the backup's, pass --force.`)
   }
   return { createdAt, certificate, hasKey, notices, ...plan }
 }
@@ -77,7 +77,7 @@ async function planRestore(dir: string, { files, digests }: Archive, force: bool
   const [missing, differing]: [string[], string[]] = [[], []]
   for (const [path, digest] of digests) {
     if (!existsSync(join(dir, path))) missing.push(path)
-    else if (!(await holds(join(dir, path), digest, files.get(path)))) differing.push(path)
+    else if (!(await hasContent(join(dir, path), digest, files.get(path)))) differing.push(path)
   }
   const inPki = differing.filter((path) => path.startsWith('pki/'))
   if (inPki.length > 0) {
@@ -101,13 +101,13 @@ function isDroppedProxyFile(dir: string, path: string): boolean {
   try {
     return !refersTo(dir, ClusterFolder.open(dir).settings.proxy, path)
   } catch {
-    // A damaged certlet.yaml must not stand in the way of a restore.
+    // A damaged certlet.yaml must not prevent a restore.
     return false
   }
 }
 
 /** git may have changed the line ends of a text file. */
-async function holds(path: string, digest: string, bytes: Buffer | undefined): Promise<boolean> {
+async function hasContent(path: string, digest: string, bytes: Buffer | undefined): Promise<boolean> {
   try {
     const hash = createHash('sha256')
     for await (const chunk of createReadStream(path)) hash.update(chunk)

@@ -16,7 +16,7 @@ export async function unpack(dir: string, archive: Archive, paths: readonly stri
     if (!bytes || !paths.includes(path)) return
     const isPublic = (!path.startsWith('pki/') || path.endsWith('.crt')) && !bytes.includes('PRIVATE KEY')
     makeFolder(dirname(join(dir, path)))
-    const merged = path === CREDENTIALS ? withOwnLines(join(dir, path), bytes) : bytes
+    const merged = path === CREDENTIALS ? mergeCredentials(join(dir, path), bytes) : bytes
     writeDurably(join(dir, path), merged, isPublic && path !== STORED_LOGINS ? 0o644 : 0o600)
   }
   // The scaffold would put an empty certlet.yaml there, and must make git ignore the key before the key is written.
@@ -25,12 +25,8 @@ export async function unpack(dir: string, archive: Archive, paths: readonly stri
   if (paths.some((path) => PROXY_FILES.includes(path))) makeProxyFolder(dir)
   if (paths.includes(LEDGER)) await new Ledger(dir).keepCopy()
   for (const path of paths) if (path !== CONFIG) put(path)
-  await writeStreamed(
-    dir,
-    archive,
-    paths.filter((path) => !archive.files.has(path)),
-    put,
-  )
+  const streamed = paths.filter((path) => !archive.files.has(path))
+  if (streamed.length > 0) await writeStreamed(dir, archive, streamed, put)
 }
 
 async function writeStreamed(
@@ -39,15 +35,14 @@ async function writeStreamed(
   paths: string[],
   put: (path: string, bytes: Buffer) => void,
 ) {
-  if (paths.length === 0) return
   let draft: PendingFile | undefined
   try {
     await archive.stream((path) => {
       if (!paths.includes(path)) return undefined
-      const pieces: Buffer[] = []
-      // It is merged with the folder's own, which takes all of it.
+      const chunks: Buffer[] = []
+      // Merging it with the folder's copy needs all of it in memory.
       if (path === CREDENTIALS)
-        return { write: (bytes) => pieces.push(bytes), end: () => put(path, Buffer.concat(pieces)) }
+        return { write: (bytes) => chunks.push(bytes), end: () => put(path, Buffer.concat(chunks)) }
       makeFolder(dirname(join(dir, path)))
       // Only a log is known to hold no secret.
       draft = new PendingFile(join(dir, path), path.endsWith('.jsonl') ? 0o644 : 0o600)
@@ -58,10 +53,10 @@ async function writeStreamed(
   }
 }
 
-/** Not even force may bring back a token that the folder knows to be used or revoked. */
-function withOwnLines(path: string, bytes: Buffer): Buffer {
+/** Not even --force may bring back a token that the folder knows to be used or revoked. */
+function mergeCredentials(path: string, bytes: Buffer): Buffer {
   if (!existsSync(path)) return bytes
-  // Damaged lines go, since a restore is how a damaged file is mended.
+  // Damaged lines are dropped, since a restore is how a damaged file is repaired.
   const lines = [bytes, readFileSync(path)].flatMap((each) => decodeLeniently(each).split('\n'))
   const records = new Set(lines.filter((line) => parseJson(line) instanceof Object).map((line) => `${line.trim()}\n`))
   return Buffer.from([...records].join(''))

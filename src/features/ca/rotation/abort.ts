@@ -2,65 +2,62 @@ import type { Context } from '../../../core/context/context.js'
 import { hasOverlap, isAborting, type Rotation, type RotationStage } from '../../../core/folder/ca-rotation.js'
 import { InputError } from '../../../lib/errors.js'
 import { day } from '../../../lib/text.js'
-import { refuseLaggingClients, requireCluster } from './clients.js'
-import { type ReissueOptions, refuseWhileNeeded } from './dependents.js'
-import { rotationStatus, whereKept } from './describe.js'
-import { refuseWhileLacking } from './self-renewing.js'
-import { type RotationReport, Stages } from './steps.js'
+import { refuseOutdatedClients, requireClusterApi } from './clients.js'
+import { refuseWhileNeeded } from './dependents.js'
+import { isBeforeReissue, keyLocationNotices, noRotation, rotationStatus } from './describe.js'
+import type { ReissueOptions } from './rollouts.js'
+import { refuseUntilNodesHaveCa } from './self-renewing.js'
+import { type RotationReport, RotationSteps } from './steps.js'
 
-/** Goes back to the old CA by the same steps as led away from it: trust it, reissue from it, drop the other. */
+/** A rotation in reverse: trust the old CA, reissue from it, then drop the new one. */
 export async function abortRotation(context: Context, options: ReissueOptions): Promise<RotationReport> {
-  const stages = new Stages(context, options)
-  const { course } = stages
-  const { rotation: found, ended } = course.history
+  const steps = new RotationSteps(context, options)
+  const { store } = steps
+  const { rotation: found, ended } = store.history
   if (!found) {
-    if (ended === 'aborted') return stages.report()
-    throw new InputError('no-rotation', 'no CA rotation is under way', 'A finished one is undone by rotating again.')
+    if (ended === 'aborted') return steps.report()
+    throw noRotation('To undo a finished one, rotate again.')
   }
-  const first = firstStageBack(found)
-  if (found.path === 'compromised' && !isAborting(found) && !options.force) throw stolen(found)
-  requireCluster(context)
-  if (first !== 'withdrawing') refuseDeadEnd(found)
-  await course.catchUp()
-  await stages.refuseOlderCheckout()
-  if (first !== 'withdrawing') course.requireKey(found.from.certificate, options.caKeyFile, '--ca-key-file')
-  if (context.dryRun) return stages.plan({ ...found, stage: first })
+  const first = firstAbortStage(found)
+  if (found.path === 'compromised' && !isAborting(found) && !options.force) {
+    const hint = `Continue with: ${rotationStatus(found).next}. If the key was not stolen after all, pass --force.`
+    throw new InputError('ca-compromised', 'an abort would make clients trust a CA that was declared compromised', hint)
+  }
+  requireClusterApi(context)
+  if (first !== 'withdrawing') refuseExpiredOldCa(found)
+  await steps.prepare()
+  if (first !== 'withdrawing') store.requireKey(found.from.certificate, options.caKeyFile, '--ca-key-file')
+  if (context.dryRun) return steps.plan({ ...found, stage: first })
 
-  let rotation = await course.enter(found, first)
+  let rotation = await store.enter(found, first)
   if (rotation.stage === 'republishing') {
-    await stages.widenTrust()
-    if (stages.stopped) return stages.report()
+    await steps.widenTrust()
+    if (steps.stopped) return steps.report()
     // No cross-certificate leads from the new CA to the old one.
-    if (!options.force) refuseWhileLacking(context, rotation.from.certificate)
-    if (!options.force) await refuseLaggingClients(context)
-    rotation = await course.enter(rotation, 'reverting')
+    if (!options.force) refuseUntilNodesHaveCa(context, rotation.from.certificate)
+    if (!options.force) await refuseOutdatedClients(context)
+    rotation = await store.enter(rotation, 'reverting')
   }
   if (rotation.stage === 'reverting') {
-    if (!(await stages.reissue(options.caKeyFile)) || stages.interrupted) return stages.report()
+    if (!(await steps.reissue(options.caKeyFile)) || steps.interrupted) return steps.report()
     await refuseWhileNeeded(context, rotation.to.certificate, 'certlet pki rotate --abort', options.force)
-    rotation = await course.enter(rotation, 'withdrawing')
+    rotation = await store.enter(rotation, 'withdrawing')
   }
-  if (await stages.narrowTrust(rotation)) await course.end('aborted')
-  stages.notices.push(...whereKept(context.folder.dir, 'abandoned', rotation.to))
+  if (await steps.narrowTrust(rotation)) await store.end('aborted')
+  steps.notices.push(...keyLocationNotices(context.folder.dir, 'abandoned', rotation.to))
   if (rotation.toChain.length > 0) {
-    stages.notices.push('The cross-certificate cannot be revoked, so guard the abandoned key as you do the one in use.')
+    steps.notices.push('The cross-certificate cannot be revoked, so protect the abandoned key like the one in use.')
   }
-  return stages.report()
+  return steps.report()
 }
 
-function firstStageBack(rotation: Rotation): RotationStage {
+function firstAbortStage(rotation: Rotation): RotationStage {
   if (isAborting(rotation)) return rotation.stage
-  // The new CA has signed nothing yet.
-  if (rotation.stage === 'publishing' || rotation.stage === 'waiting') return 'withdrawing'
+  if (isBeforeReissue(rotation)) return 'withdrawing'
   return rotation.stage === 'retiring' || !hasOverlap(rotation) ? 'republishing' : 'reverting'
 }
 
-function stolen(rotation: Rotation): InputError {
-  const hint = `Go on with: ${rotationStatus(rotation).next}. If the key was not stolen after all, pass --force.`
-  return new InputError('ca-compromised', 'an abort would have clients trust a CA that was declared compromised', hint)
-}
-
-function refuseDeadEnd(rotation: Rotation): void {
+function refuseExpiredOldCa(rotation: Rotation): void {
   const { notAfter } = rotation.from.certificate
   if (notAfter > new Date()) return
   const onward = isAborting(rotation) ? 'certlet pki rotate --compromised' : rotationStatus(rotation).next

@@ -1,39 +1,31 @@
+// The clients that verify kubelets: the API servers and metrics-server.
 import type { Context } from '../../../core/context/context.js'
 import { readTrustRecord } from '../../../core/folder/trust-record.js'
 import { CertletError, InputError } from '../../../lib/errors.js'
 import { listed } from '../../../lib/text.js'
-import type { TrustReport } from '../../trust/index.js'
-import { applyTrust, findOutdatedClients, findOutdatedUnmanagedClients } from '../../trust/index.js'
+import { findOutdatedClients, findOutdatedUnmanagedClients } from '../../trust/index.js'
 
-/** Whether `trust apply` has put the API servers and metrics-server into certlet's care. */
-export const hasClients = (context: Context): boolean => readTrustRecord(context.folder.dir) !== undefined
+/** True once `trust apply` has run. */
+export const managesClients = ({ folder }: Context): boolean => readTrustRecord(folder.dir) !== undefined
 
-/** Once something has changed, the lack is a failure, and no longer bad input. */
-export function requireCluster(context: Context, Failure: typeof CertletError = InputError): void {
-  if (context.cluster.api || !hasClients(context)) return
+/** Pass CertletError once something has changed: the missing API is then a failure, not bad input. */
+export function requireClusterApi(context: Context, Failure: typeof CertletError = InputError): void {
+  if (context.cluster.api || !managesClients(context)) return
   throw new Failure(
     'no-kubeconfig',
-    'trust apply has run, so the API servers must follow the bundle, and Kubernetes cannot be asked',
+    'trust apply has run, so the API servers need the new bundle, but the Kubernetes API is not available',
     'Give a kubeconfig that works with --kubeconfig, and run the command again.',
   )
 }
 
-/** Brings the clients to the folder's bundle. One that has it already is not restarted. */
-export async function updateClients(context: Context, force: boolean, settleMs: number): Promise<TrustReport> {
-  if (!hasClients(context)) return { apiServers: [], steps: [], notices: [] }
-  requireCluster(context, CertletError)
-  return applyTrust(context, { force, settleMs })
+export async function outdatedClients(context: Context): Promise<string[]> {
+  requireClusterApi(context)
+  return managesClients(context) ? findOutdatedClients(context) : findOutdatedUnmanagedClients(context)
 }
 
-export async function laggingClients(context: Context): Promise<string[]> {
-  if (!hasClients(context)) return findOutdatedUnmanagedClients(context)
-  requireCluster(context)
-  return findOutdatedClients(context)
-}
-
-export async function refuseLaggingClients(context: Context): Promise<void> {
-  const lagging = await laggingClients(context)
-  if (lagging.length === 0) return
-  const cause = `not every client has loaded the bundle: ${listed(lagging)}`
+export async function refuseOutdatedClients(context: Context): Promise<void> {
+  const outdated = await outdatedClients(context)
+  if (outdated.length === 0) return
+  const cause = `not every client has loaded the bundle: ${listed(outdated)}`
   throw new CertletError('clients-lag', cause, 'Run certlet trust apply, and then this again.')
 }

@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs'
 import { relative } from 'node:path'
 import { hasOverlap, type KnownCa, type Rotation, type RotationStage } from '../../../core/folder/ca-rotation.js'
 import { keptKeyPath } from '../../../core/folder/ca-store.js'
+import { InputError } from '../../../lib/errors.js'
 import { day } from '../../../lib/text.js'
 
 export interface RotationStatus {
@@ -12,22 +13,29 @@ export interface RotationStatus {
   to: string
   /** What the stage means. */
   detail: string
-  /** The command that goes on. */
+  /** The command that continues the rotation. */
   next: string
 }
 
 const STAGES: Record<RotationStage, [detail: string, flag: string]> = {
-  publishing: ['the bundle of both CAs is going out, and the old CA still signs', ''],
-  waiting: ['the bundle is out, and the old CA signs until every client has it', ' --clients-ready'],
+  publishing: ['the bundle of both CAs is being distributed, and the old CA still signs', ''],
+  waiting: ['the bundle is distributed, and the old CA signs until every client has it', ' --clients-ready'],
   reissuing: ['the new CA signs, and not every node has a certificate from it', ''],
   overlap: [
     'every node that certlet renews has a certificate from the new CA, and the old one is still trusted',
     ' --finish',
   ],
-  retiring: ['the old CA is being taken from nodes and clients', ' --finish'],
-  republishing: ['aborting: the old CA is going back to nodes and clients', ' --abort'],
+  retiring: ['the old CA is being removed from nodes and clients', ' --finish'],
+  republishing: ['aborting: the old CA is being restored to nodes and clients', ' --abort'],
   reverting: ['aborting: the old CA signs again, and some nodes may be on the new one', ' --abort'],
-  withdrawing: ['aborting: the new CA is being taken from nodes and clients', ' --abort'],
+  withdrawing: ['aborting: the new CA is being removed from nodes and clients', ' --abort'],
+}
+
+/** Whether the new CA has yet to sign anything. */
+export const isBeforeReissue = ({ stage }: Rotation): boolean => stage === 'publishing' || stage === 'waiting'
+
+export function noRotation(hint = 'Begin one with: certlet pki rotate'): InputError {
+  return new InputError('no-rotation', 'no CA rotation is under way', hint)
 }
 
 export function rotationStatus({ stage, path, began, from, to }: Rotation): RotationStatus {
@@ -36,8 +44,8 @@ export function rotationStatus({ stage, path, began, from, to }: Rotation): Rota
   return { stage, path, began, from: from.certificate.subject, to: to.certificate.subject, detail, next }
 }
 
-/** What the operator should know before the first node is touched. */
-export function forewarning({ path, from }: Rotation): string | undefined {
+/** Shown before the first node is changed. */
+export function outageWarning({ path, from }: Rotation): string | undefined {
   if (path === 'expired') {
     return `the old CA expired on ${day(from.certificate.notAfter)}, so clients reject every kubelet until they have the new pki/kubelet-ca.crt`
   }
@@ -45,7 +53,7 @@ export function forewarning({ path, from }: Rotation): string | undefined {
   return (
     'no overlap: from its restart, each kubelet is rejected by every client that verifies, until that client has the new ' +
     'pki/kubelet-ca.crt. For logs, exec and metrics that is the rest of the rollout, plus about a minute for each API ' +
-    'server. Until then the stolen key is still believed. Pods keep running. A larger --max-unavailable shortens it'
+    'server. Until then clients still trust the stolen key. Pods keep running. A larger --max-unavailable shortens it'
   )
 }
 
@@ -54,8 +62,12 @@ export function whyNoCrossCertificate({ from }: Rotation): string {
   return from.certificate.pathLength === 0 ? 'the old CA has path length 0' : 'the old CA is not a root'
 }
 
-/** Where the key of a CA that does not sign is. */
-export function whereKept(dir: string, role: 'old' | 'new' | 'abandoned', { certificate, key }: KnownCa): string[] {
+/** Tells the operator where the key of a CA that does not sign is kept. */
+export function keyLocationNotices(
+  dir: string,
+  role: 'old' | 'new' | 'abandoned',
+  { certificate, key }: KnownCa,
+): string[] {
   const path = keptKeyPath(dir, certificate)
   if (key === 'lost') {
     return ['A control plane that held the old key keeps it as kubelet-ca.key.replaced-TIME; delete that by hand.']
@@ -65,14 +77,14 @@ export function whereKept(dir: string, role: 'old' | 'new' | 'abandoned', { cert
 }
 
 /** The steps from this stage to the next stop, for a dry run. */
-export function stepsAhead(rotation: Rotation, clients: boolean): string[] {
+export function plannedSteps(rotation: Rotation, clients: boolean): string[] {
   const everyone = clients ? 'every node, then the API servers (each restarts) and metrics-server' : 'every node'
   const cross = rotation.toChain.length > 0 ? ', with a cross-certificate,' : ''
   const reissue = `issue from the new CA${cross} to each node that is not on it, and restart its kubelet`
   const revert = 'issue from the old CA to each node that is not on it, and restart its kubelet'
   const publish = `give the bundle of both CAs to ${everyone}`
-  const retire = `take the old CA from ${everyone}`
-  const withdraw = `take the new CA from ${everyone}`
+  const retire = `remove the old CA from ${everyone}`
+  const withdraw = `remove the new CA from ${everyone}`
   const steps: Record<RotationStage, string[]> = {
     publishing: [publish, rotation.path === 'cross-signed' ? reissue : 'stop until every client has the bundle'],
     waiting: ['wait for --clients-ready'],

@@ -21,10 +21,10 @@ interface Layout {
 
 function layoutOf(rotation: Rotation): Layout {
   const { stage, from, to, fromChain, toChain, others } = rotation
-  const layout = (signer: KnownCa, chain: Certificate[], ...beside: KnownCa[]): Layout => ({
+  const layout = (signer: KnownCa, chain: Certificate[], ...alsoTrusted: KnownCa[]): Layout => ({
     signer,
     chain,
-    bundle: [signer.certificate, ...beside.map(({ certificate }) => certificate), ...others],
+    bundle: [signer.certificate, ...alsoTrusted.map(({ certificate }) => certificate), ...others],
   })
   switch (stage) {
     case 'publishing':
@@ -43,17 +43,17 @@ function layoutOf(rotation: Rotation): Layout {
   }
 }
 
-/** Where a new key lies until the record names its CA. One that a killed run left here has signed nothing. */
+/** Where a new key is kept until the rotation is recorded. A key that a killed run left here has signed nothing. */
 export const draftKeyPath = (dir: string): string => `${caKeyPath(dir)}.draft`
 
-/** Brings pki/ to a stage. Cut off anywhere, it can be run again, and no leaf is issued without its chain meanwhile. */
+/** Brings pki/ to a stage. If interrupted it can be run again, and meanwhile no certificate is issued without its chain. */
 export function arrangeFiles(dir: string, rotation: Rotation): void {
   const { signer, bundle, chain } = layoutOf(rotation)
   claimDraftKey(dir, rotation.to.certificate)
-  const [present] = readBundle(dir)
-  if (present.fingerprint !== signer.certificate.fingerprint) swapKeys(dir, present, signer)
-  if (chain.length > 0) writeIfOther(caChainPath(dir), toPem(chain))
-  writeIfOther(caCertificatePath(dir), toPem(bundle))
+  const [current] = readBundle(dir)
+  if (current.fingerprint !== signer.certificate.fingerprint) swapKeys(dir, current, signer)
+  if (chain.length > 0) writeIfChanged(caChainPath(dir), toPem(chain))
+  writeIfChanged(caCertificatePath(dir), toPem(bundle))
   if (chain.length === 0) rmSync(caChainPath(dir), { force: true })
 }
 
@@ -64,11 +64,11 @@ function claimDraftKey(dir: string, ca: Certificate): void {
 }
 
 /** Keys are only ever renamed, and never over another file. */
-function swapKeys(dir: string, leaving: Certificate, coming: KnownCa): void {
-  const [inUse, waiting] = [caKeyPath(dir), keptKeyPath(dir, coming.certificate)]
-  let aside = keptKeyPath(dir, leaving)
-  // It is in place already, by a run that was cut off before it wrote the bundle.
-  if (!existsSync(waiting) && (coming.key === 'folder' || existsSync(aside))) return
+function swapKeys(dir: string, current: Certificate, next: KnownCa): void {
+  const [inUse, waiting] = [caKeyPath(dir), keptKeyPath(dir, next.certificate)]
+  let aside = keptKeyPath(dir, current)
+  // A run that was interrupted before it wrote the bundle has swapped them already.
+  if (!existsSync(waiting) && (next.key === 'folder' || existsSync(aside))) return
   while (existsSync(aside)) aside += '~'
   if (existsSync(inUse)) move(inUse, aside)
   if (existsSync(waiting)) move(waiting, inUse)
@@ -83,6 +83,6 @@ function move(from: string, to: string): void {
   }
 }
 
-function writeIfOther(path: string, text: string): void {
+function writeIfChanged(path: string, text: string): void {
   if (!existsSync(path) || readFileSync(path, 'utf8') !== text) writeDurably(path, text)
 }

@@ -14,15 +14,15 @@ import { keepCaKeysOutOfGit, keepOutOfGit } from '../../../core/folder/git-guard
 import { PASSPHRASE_VARIABLE } from '../../../core/folder/passphrase.js'
 import { scaffoldFolder } from '../../../core/folder/scaffold.js'
 import { writeDurably } from '../../../core/folder/storage/durable.js'
-import { SECOND } from '../../../lib/duration.js'
-import { codeOf, InputError, messageOf } from '../../../lib/errors.js'
+import { InputError } from '../../../lib/errors.js'
 import { printable } from '../../../lib/text.js'
 import { type Certificate, matchesKey } from '../../../lib/x509/certificate.js'
-import { CA_NAME, crossSign, makeCa } from '../../../lib/x509/issue.js'
+import { crossSign, makeCa } from '../../../lib/x509/issue.js'
 import { describeKey, generateKey, KEY_TYPES, type KeyType } from '../../../lib/x509/keys.js'
+import { unusedCaName } from '../choose-ca.js'
 import { draftKeyPath } from './files.js'
 
-export interface SuccessorOptions {
+export interface NewCaOptions {
   caKeyFile: string | undefined
   /** Where the new key is kept, if not in the folder. A key that is there already is used. */
   newKeyFile: string | undefined
@@ -34,21 +34,16 @@ export interface SuccessorOptions {
   selfSigned: boolean
 }
 
-export interface Successor {
-  rotation: Rotation
-  saveKey(): void
-}
-
 /** Makes the next CA in memory, and chooses the path to it. It writes nothing. */
-export async function makeSuccessor(
+export async function makeNewCa(
   context: Context,
   history: CaHistory,
-  options: SuccessorOptions,
-): Promise<Successor> {
+  options: NewCaOptions,
+): Promise<{ rotation: Rotation; saveKey(): void }> {
   const { dir } = context.folder
   const [old, ...rest] = context.cas.bundle
   const subordinate = !old.subjectDer.equals(old.issuerDer)
-  refuseUnasked(context, old, subordinate, options)
+  refuseUnintended(context, old, subordinate, options)
   const guardKeys = (readOnly: boolean): void => {
     keepCaKeysOutOfGit(dir, { readOnly })
     if (options.newKeyFile) keepOutOfGit(dir, options.newKeyFile, 'the new CA key', { readOnly })
@@ -59,28 +54,28 @@ export async function makeSuccessor(
   const oldKey = await readOldKey(context, old, options, options.compromised || problem !== undefined)
 
   const canCrossSign = oldKey !== undefined && old.pathLength !== 0 && !subordinate
-  const gentle = canCrossSign ? 'cross-signed' : 'bundle-first'
-  const path: RotationPath = options.compromised ? 'compromised' : problem ? 'expired' : gentle
+  const overlapping = canCrossSign ? 'cross-signed' : 'bundle-first'
+  const path: RotationPath = options.compromised ? 'compromised' : problem ? 'expired' : overlapping
 
   const past = [...context.cas.bundle, ...knownCas(history).map(({ certificate }) => certificate)]
   const given = await readGivenKey(context, options.newKeyFile, past)
   const key = given ?? (await generateKey(options.keyType ?? keyTypeLike(old)))
-  const certificate = makeCa(key, { name: unusedName(past), lifetimeMs: options.lifetimeMs })
-  // A rotation that is overtaken gives up both of its CAs, and a root above the old CA would keep its leaves valid.
+  const certificate = makeCa(key, { name: unusedCaName(past), lifetimeMs: options.lifetimeMs })
+  // Starting over drops both CAs of the rotation under way. A root above the old CA goes too, or its certificates stay valid.
   const fromChain = history.rotation ? [] : readChain(dir)
-  const leaves = (ca: Certificate): boolean =>
+  const isDropped = (ca: Certificate): boolean =>
     knownCas(history).some((known) => known.certificate.fingerprint === ca.fingerprint) ||
     [old, ...fromChain].some((below) => below.isSignedBy(ca))
 
   const rotation: Rotation = {
-    stage: path === gentle ? 'publishing' : 'reissuing',
+    stage: path === overlapping ? 'publishing' : 'reissuing',
     path,
     began: new Date().toISOString(),
     from: { certificate: old, key: oldKey ? (options.caKeyFile ? 'elsewhere' : 'folder') : 'lost' },
     to: { certificate, key: options.newKeyFile ? 'elsewhere' : 'folder' },
     fromChain,
     toChain: oldKey && path === 'cross-signed' ? [crossSign({ certificate: old, key: oldKey.key }, certificate)] : [],
-    others: rest.filter((ca) => !leaves(ca)),
+    others: rest.filter((ca) => !isDropped(ca)),
   }
   const passphrase = oldKey ? oldKey.passphrase : process.env[PASSPHRASE_VARIABLE] || undefined
   const saveKey = (): void => {
@@ -91,7 +86,7 @@ export async function makeSuccessor(
   return { rotation, saveKey }
 }
 
-function refuseUnasked(context: Context, old: Certificate, subordinate: boolean, options: SuccessorOptions): void {
+function refuseUnintended(context: Context, old: Certificate, subordinate: boolean, options: NewCaOptions): void {
   if (context.folder.settings.vault) {
     throw new InputError(
       'ca-in-vault',
@@ -109,17 +104,17 @@ function refuseUnasked(context: Context, old: Certificate, subordinate: boolean,
   if (options.caKeyFile && !options.newKeyFile) {
     throw new InputError(
       'usage',
-      'the CA key is kept outside the folder, so the new key needs a place too',
+      'the CA key is kept outside the folder, so the new key needs a file too',
       'Name a file for it with --new-key-file. It is written with mode 0600, and the old key is left as it is.',
     )
   }
 }
 
-/** Without `optional`, a missing key is more likely a fresh clone than a loss. */
+/** Unless `optional`, a missing key is refused: a fresh clone is a likelier cause than a loss. */
 async function readOldKey(
   context: Context,
   old: Certificate,
-  { caKeyFile, lostKey }: SuccessorOptions,
+  { caKeyFile, lostKey }: NewCaOptions,
   optional: boolean,
 ): Promise<SigningKey | undefined> {
   if (lostKey) return undefined
@@ -127,10 +122,8 @@ async function readOldKey(
     return await readSigningKey(context.folder.dir, caKeyFile, old, context.prompter)
   } catch (cause) {
     if (!(cause instanceof InputError)) throw cause
-    if (optional && codeOf(cause) === 'no-ca-key' && !caKeyFile) return undefined
-    throw new InputError(cause.code, messageOf(cause), `${cause.hint} If it is lost for good, pass --lost-key.`, {
-      cause,
-    })
+    if (optional && cause.code === 'no-ca-key' && !caKeyFile) return undefined
+    throw new InputError(cause.code, cause.message, `${cause.hint} If it is lost for good, pass --lost-key.`, { cause })
   }
 }
 
@@ -152,11 +145,4 @@ function keyTypeLike({ publicKey }: Certificate): KeyType {
     .replace(/ECDSA|[ -]/g, '')
     .toLowerCase()
   return KEY_TYPES.find((type) => type === name) ?? 'p256'
-}
-
-/** OpenSSL confuses two CAs of one name if the older has no key identifier. */
-function unusedName(past: readonly Certificate[]): string {
-  let time = Math.floor(Date.now() / SECOND)
-  while (past.some(({ subject }) => subject === `CN=${CA_NAME}@${time}`)) time++
-  return `${CA_NAME}@${time}`
 }

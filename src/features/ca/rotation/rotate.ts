@@ -1,127 +1,133 @@
 import type { Context } from '../../../core/context/context.js'
 import { hasOverlap, isAborting, type Rotation } from '../../../core/folder/ca-rotation.js'
 import { isManagedByCertlet, usesSigner } from '../../../core/folder/managers.js'
+import type { Facts } from '../../../core/node/facts.js'
 import { refuseUnmanageable, refuseUnrestartable } from '../../../core/node/guards.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { type Selection, selectNodes } from '../../../core/rollout/select.js'
+import { namesOf } from '../../../lib/collections.js'
 import { InputError, messageOf } from '../../../lib/errors.js'
 import { day, listed, printable } from '../../../lib/text.js'
 import { describeKey } from '../../../lib/x509/keys.js'
-import { laggingClients, refuseLaggingClients, requireCluster } from './clients.js'
-import { namesOf, type ReissueOptions, refuseWhileNeeded, survey } from './dependents.js'
-import { forewarning, rotationStatus, whereKept, whyNoCrossCertificate } from './describe.js'
+import { outdatedClients, refuseOutdatedClients, requireClusterApi } from './clients.js'
+import { findDependents, refuseWhileNeeded } from './dependents.js'
+import { keyLocationNotices, noRotation, outageWarning, rotationStatus, whyNoCrossCertificate } from './describe.js'
 import { retire } from './finish.js'
-import { makeSuccessor, type SuccessorOptions } from './new-ca.js'
-import { isStillToRenew, refuseWhileLacking, renewalInstructions } from './self-renewing.js'
-import { type RotationReport, Stages } from './steps.js'
+import { makeNewCa, type NewCaOptions } from './new-ca.js'
+import type { ReissueOptions } from './rollouts.js'
+import { isStillToRenew, refuseUntilNodesHaveCa, renewalInstructions } from './self-renewing.js'
+import { type RotationReport, RotationSteps } from './steps.js'
 
-export interface CaRotateOptions extends ReissueOptions, SuccessorOptions {
-  /** The operator's word that the clients which certlet cannot see have the bundle. */
+interface CaRotateOptions extends ReissueOptions, NewCaOptions {
+  /** The operator confirms that the clients which certlet cannot check have the bundle. */
   clientsReady: boolean
-  /** Go on with a rotation, but begin none. */
+  /** Continue a rotation, but do not begin one. */
   resume: boolean
 }
 
 const CLIENTS_UNCHANGED =
   'Clients still trust the old CA alone, and reject the nodes that have changed. To move them now: certlet trust apply --force'
 
-/** Begins a rotation, or goes on with the one under way, as far as it can without the operator's word. */
+/** Begins a rotation, or continues the one under way, until it needs the operator's confirmation. */
 export async function rotateCa(context: Context, options: CaRotateOptions): Promise<RotationReport> {
-  const stages = new Stages(context, options)
-  const { course } = stages
+  const steps = new RotationSteps(context, options)
+  const { store } = steps
   if (context.folder.nodes.length > 0 || options.names.length > 0) {
     await context.connections.refuseSharedTargets(selectNodes(context.folder, options))
   }
-  await course.catchUp()
-  await stages.refuseOlderCheckout()
-  const found = course.history.rotation
-  // Whichever key was stolen, a rotation under way trusts it.
-  const overtaken = options.compromised && found && (found.path !== 'compromised' || isAborting(found))
-  if (found && !overtaken) return goOn(stages, found, options)
+  await steps.prepare()
+  const found = store.history.rotation
+  // A rotation under way trusts both of its CAs, so --compromised starts over, whichever key was stolen.
+  const startOver = options.compromised && found && (found.path !== 'compromised' || isAborting(found))
+  if (found && !startOver) return continueRotation(steps, found, options)
 
-  if (options.resume || options.clientsReady) {
-    throw new InputError('no-rotation', 'no CA rotation is under way', 'Begin one with: certlet pki rotate')
-  }
-  const { rotation, saveKey } = await makeSuccessor(context, course.history, options)
-  if (hasOverlap(rotation)) requireCluster(context)
+  if (options.resume || options.clientsReady) throw noRotation()
+  const { rotation, saveKey } = await makeNewCa(context, store.history, options)
+  if (hasOverlap(rotation)) requireClusterApi(context)
   refuseNoRestart(rotation, options)
-  const warning = forewarning(rotation)
+  const warning = outageWarning(rotation)
   if (warning) context.progress.warn(warning)
-  if (context.dryRun) return preview(stages, rotation, options, describeNewCa(rotation, options))
-  await course.begin(rotation, saveKey)
-  return goOn(stages, rotation, options)
+  if (context.dryRun) return preview(steps, rotation, options, describeNewCa(rotation, options))
+  await store.begin(rotation, saveKey)
+  return continueRotation(steps, rotation, options)
 }
 
-async function goOn(stages: Stages, found: Rotation, options: CaRotateOptions): Promise<RotationReport> {
-  const { context, course, notices } = stages
+async function continueRotation(
+  steps: RotationSteps,
+  found: Rotation,
+  options: CaRotateOptions,
+): Promise<RotationReport> {
+  const { context, store, notices } = steps
   const keyFile = options.newKeyFile ?? options.caKeyFile
   let rotation = found
   if (isAborting(rotation)) {
     throw new InputError('rotation-aborting', 'an abort is under way', `Complete it: ${rotationStatus(rotation).next}`)
   }
   refuseNoRestart(rotation, options)
-  const cleared = rotation.stage === 'waiting' && options.clientsReady
-  if (cleared) refuseWhileLacking(context, rotation.to.certificate)
-  if (cleared) await refuseLaggingClients(context)
-  if (context.dryRun) return preview(stages, cleared ? { ...rotation, stage: 'reissuing' } : rotation, options)
-  if (rotation.stage === 'retiring') return retire(stages, rotation)
+  const clientsReady = rotation.stage === 'waiting' && options.clientsReady
+  if (clientsReady) refuseUntilNodesHaveCa(context, rotation.to.certificate)
+  if (clientsReady) await refuseOutdatedClients(context)
+  if (context.dryRun) return preview(steps, clientsReady ? { ...rotation, stage: 'reissuing' } : rotation, options)
+  if (rotation.stage === 'retiring') return retire(steps, rotation)
   if (options.newKeyFile) {
     notices.push(`The new CA's key is in ${printable(options.newKeyFile)}. Once it signs, give that as --ca-key-file.`)
   }
 
-  if (rotation.stage === 'publishing' || (rotation.stage === 'waiting' && !cleared)) {
-    requireCluster(context)
-    await stages.widenTrust()
-    if (stages.stopped) return stages.report()
+  if (rotation.stage === 'publishing' || (rotation.stage === 'waiting' && !clientsReady)) {
+    requireClusterApi(context)
+    await steps.widenTrust()
+    if (steps.stopped) return steps.report()
     if (rotation.path === 'bundle-first') {
-      await course.enter(rotation, 'waiting')
+      await store.enter(rotation, 'waiting')
       notices.push(
-        `There is no cross-certificate, because ${whyNoCrossCertificate(rotation)}. Give pki/kubelet-ca.crt to every client that verifies kubelets before you go on.`,
-        ...whereKept(context.folder.dir, 'new', rotation.to),
+        `There is no cross-certificate, because ${whyNoCrossCertificate(rotation)}. Give pki/kubelet-ca.crt to every client that verifies kubelets before you continue.`,
+        ...keyLocationNotices(context.folder.dir, 'new', rotation.to),
       )
-      return stages.report()
+      return steps.report()
     }
   }
 
-  course.requireKey(rotation.to.certificate, keyFile, '--new-key-file')
-  if (rotation.stage !== 'overlap') rotation = await course.enter(rotation, 'reissuing')
-  const complete = await stages.reissue(keyFile)
+  store.requireKey(rotation.to.certificate, keyFile, '--new-key-file')
+  if (rotation.stage !== 'overlap') rotation = await store.enter(rotation, 'reissuing')
+  const complete = await steps.reissue(keyFile)
   context.folder.state.refresh()
   const stillToRenew = context.folder.nodes.filter((spec) => isStillToRenew(context, spec))
-  const signed = stages.interrupted
+  const signed = steps.interrupted
     ? []
-    : (await survey(context, rotation.from.certificate, context.folder.nodes.filter(usesSigner))).dependent
+    : (await findDependents(context, rotation.from.certificate, context.folder.nodes.filter(usesSigner))).dependent
   notices.push(
     ...renewalInstructions(context, [...stillToRenew, ...signed], rotation.to.certificate, hasOverlap(rotation)),
   )
-  if (stages.stopped && !hasOverlap(rotation)) notices.push(CLIENTS_UNCHANGED)
-  if (stages.stopped) return stages.report()
-  if (!hasOverlap(rotation)) return dropAtOnce(stages, rotation, complete, options)
+  if (steps.stopped && !hasOverlap(rotation)) notices.push(CLIENTS_UNCHANGED)
+  if (steps.stopped) return steps.report()
+  if (!hasOverlap(rotation)) return dropOldCa(steps, rotation, complete, options)
   const resumed = found.stage === 'reissuing' || found.stage === 'overlap'
-  if (resumed && context.cluster.api && (await laggingClients(context)).length > 0) await stages.updateClients(true)
-  notices.push(...whereKept(context.folder.dir, 'old', rotation.from))
-  if (complete) await course.enter(rotation, 'overlap')
+  if (resumed && context.cluster.api && (await outdatedClients(context)).length > 0)
+    await steps.updateClients({ force: true })
+  notices.push(...keyLocationNotices(context.folder.dir, 'old', rotation.from))
+  if (complete) await store.enter(rotation, 'overlap')
   if (rotation.path === 'cross-signed') {
     notices.push(
       `A client with only the old CA works until --finish and the next renewal, or ${day(rotation.from.certificate.notAfter)} at the latest. Give it pki/kubelet-ca.crt.`,
     )
   }
-  return stages.report()
+  return steps.report()
 }
 
-async function dropAtOnce(
-  stages: Stages,
+async function dropOldCa(
+  steps: RotationSteps,
   rotation: Rotation,
   complete: boolean,
   { names, role }: Selection,
 ): Promise<RotationReport> {
   const old = rotation.from.certificate
-  // A half-done upgrade holds back a restart without being a failure.
-  const dependent = complete ? (await survey(stages.context, old)).dependent : undefined
-  if (dependent?.length === 0) return retire(stages, rotation)
-  // The nodes that did change are rejected until the clients follow.
-  if (names.length === 0 && role === undefined) await stages.updateClients(true)
-  if (dependent?.some(isManagedByCertlet)) await refuseWhileNeeded(stages.context, old, 'certlet pki rotate --force')
-  return stages.report()
+  // A complete rollout may have left a kubelet on the old CA: a half-done upgrade defers its restart.
+  const dependent = complete ? (await findDependents(steps.context, old)).dependent : undefined
+  if (dependent?.length === 0) return retire(steps, rotation)
+  // Clients reject the nodes that did change until they get the new bundle.
+  if (names.length === 0 && role === undefined) await steps.updateClients({ force: true })
+  if (dependent?.some(isManagedByCertlet)) await refuseWhileNeeded(steps.context, old, 'certlet pki rotate --force')
+  return steps.report()
 }
 
 function refuseNoRestart(rotation: Rotation, { restart }: CaRotateOptions): void {
@@ -136,32 +142,29 @@ function describeNewCa({ to, path }: Rotation, { newKeyFile }: CaRotateOptions):
 }
 
 async function preview(
-  stages: Stages,
+  steps: RotationSteps,
   rotation: Rotation,
   { restart }: CaRotateOptions,
   ...first: string[]
 ): Promise<RotationReport> {
-  const { context } = stages
+  const { context, notices } = steps
   const refused: string[] = []
-  const { dependent, unreachable } = await survey(
-    context,
-    rotation.from.certificate,
-    context.folder.nodes,
-    (node, facts) => {
-      try {
-        refuseUnmanageable(facts, node.settings)
-        if (restart) refuseUnrestartable(facts)
-      } catch (error) {
-        refused.push(`${node.spec.name} would be refused: ${messageOf(error)}`)
-      }
-    },
-  )
-  if (dependent.length > 0) stages.notices.push(`On the old CA: ${listed(namesOf(dependent), 20)}.`)
-  stages.notices.push(...unreachable.map(({ spec, error }) => `${spec.name} cannot be examined: ${error.message}`))
-  stages.notices.push(
+  const checkGuards = (node: RemoteNode, facts: Facts): void => {
+    try {
+      refuseUnmanageable(facts, node.settings)
+      if (restart) refuseUnrestartable(facts)
+    } catch (error) {
+      refused.push(`${node.spec.name} would be refused: ${messageOf(error)}`)
+    }
+  }
+  const { from, to } = rotation
+  const { dependent, unreachable } = await findDependents(context, from.certificate, context.folder.nodes, checkGuards)
+  if (dependent.length > 0) notices.push(`On the old CA: ${listed(namesOf(dependent), 20)}.`)
+  notices.push(
+    ...unreachable.map(({ spec, error }) => `${spec.name} cannot be checked: ${error.message}`),
     ...refused.sort(),
-    ...renewalInstructions(context, dependent, rotation.to.certificate, hasOverlap(rotation)),
+    ...renewalInstructions(context, dependent, to.certificate, hasOverlap(rotation)),
   )
   const failed = refused.length > 0 || unreachable.some(({ spec }) => isManagedByCertlet(spec))
-  return { ...stages.plan(rotation, ...first), failed }
+  return { ...steps.plan(rotation, ...first), failed }
 }

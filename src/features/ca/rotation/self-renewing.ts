@@ -1,59 +1,55 @@
-// A CA rotation does not reach these nodes. It tells the operator of them, and waits for them where it must.
-
+// Nodes that an agent or the signer renews. A CA rotation does not reissue to them; it reports them and waits.
 import type { Context } from '../../../core/context/context.js'
 import { usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { certificateManagerOf, neverHadCertificate } from '../../../core/managers/certificate-manager.js'
 import { MANUAL_RENEWAL_HINT } from '../../../core/managers/signer-nodes.js'
+import { groupBy, namesOf } from '../../../lib/collections.js'
 import { CertletError } from '../../../lib/errors.js'
 import { listed } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 
-/** By the record alone, in which a node that was handed over and not taken on has no issuer. A signer leaves none. */
+/** Judges by the folder's records. They list no issuer for a node that has yet to enroll, and nothing for the signer's. */
 export function isStillToRenew({ folder, cas }: Context, spec: NodeSpec): boolean {
-  const [steward, memory] = [certificateManagerOf(spec), folder.state.get(spec.name)]
-  if (!steward || usesSigner(spec) || neverHadCertificate(spec, memory)) return false
-  const issuers = steward.issuers(memory)
+  const [manager, state] = [certificateManagerOf(spec), folder.state.get(spec.name)]
+  if (!manager || usesSigner(spec) || neverHadCertificate(spec, state)) return false
+  const issuers = manager.issuers(state)
   return issuers.length === 0 || issuers.some((issuer) => issuer !== cas.bundle[0].fingerprint)
 }
 
-/** How those of `specs` that have a steward get to `coming`. `overlap` says whether they can still verify their way there. */
+/** How the self-renewing nodes among `specs` get a certificate from `ca`. `overlap`: the CA that they trust is still valid. */
 export function renewalInstructions(
   { folder }: Context,
   specs: readonly NodeSpec[],
-  coming: Certificate,
+  ca: Certificate,
   overlap: boolean,
 ): string[] {
-  const groups = new Map<string, string[]>()
-  for (const spec of specs) {
-    const [steward, memory] = [certificateManagerOf(spec), folder.state.get(spec.name)]
-    if (!steward) continue
-    let how = `Each does so ${steward.nextRenewal}.`
+  const instructionFor = (spec: NodeSpec): string => {
+    const [manager, state] = [certificateManagerOf(spec), folder.state.get(spec.name)]
+    if (!manager) return ''
+    const usual = `Each does so ${manager.nextRenewal}.`
     if (usesSigner(spec))
-      how += ` Sooner, ${folder.find(spec.name) ? `${steward.replaceHint}; or ` : ''}${MANUAL_RENEWAL_HINT}.`
-    else if (steward.notEnrolled(memory)) how = `Nothing renews them until you run, ${steward.setupHint}.`
-    else if (steward.reenrollHint(memory)) how = `None can by itself: ${steward.reenrollHint(memory)}.`
-    else if (!overlap && steward.lacksCa(memory, coming)) how = `None can by itself: ${steward.newCaHint}.`
-    // With a leaf of that CA already, it may see no reason to renew.
-    else if (steward.issuers(memory).includes(coming.fingerprint)) how = `Run, ${steward.replaceHint}.`
-    groups
-      .set(how, groups.get(how) ?? [])
-      .get(how)
-      ?.push(spec.name)
+      return `${usual} Sooner, ${folder.find(spec.name) ? `${manager.replaceHint}; or ` : ''}${MANUAL_RENEWAL_HINT}.`
+    if (manager.notEnrolled(state)) return `Nothing renews them until you run, ${manager.setupHint}.`
+    const rescue = manager.reenrollHint(state) ?? (!overlap && manager.lacksCa(state, ca) && manager.newCaHint)
+    if (rescue) return `They cannot renew by themselves: ${rescue}.`
+    // A node that has had a certificate from this CA may see no reason to renew.
+    return manager.issuers(state).includes(ca.fingerprint) ? `Run, ${manager.replaceHint}.` : usual
   }
-  return [...groups].map(([how, names]) => `Still to renew: ${listed(names, 20)}. ${how}`)
+  return [...groupBy(specs, instructionFor)].flatMap(([instruction, nodes]) =>
+    instruction ? `Still to renew: ${listed(namesOf(nodes), 20)}. ${instruction}` : [],
+  )
 }
 
-/** Refuses to let a CA sign while that would cut nodes off from their renewals. */
-export function refuseWhileLacking({ folder }: Context, ca: Certificate): void {
+/** A node that does not trust a CA could not renew once that CA signs. */
+export function refuseUntilNodesHaveCa({ folder }: Context, ca: Certificate): void {
   folder.state.refresh()
   const lacking = folder.nodes.filter((spec) => certificateManagerOf(spec)?.lacksCa(folder.state.get(spec.name), ca))
-  const steward = lacking[0] && certificateManagerOf(lacking[0])
-  if (!steward) return
-  const names = lacking.map(({ name }) => name)
+  const manager = lacking[0] && certificateManagerOf(lacking[0])
+  if (!manager) return
   throw new CertletError(
     'nodes-lag',
-    `${ca.subject} has yet to reach ${listed(names, 20)}, which could not renew once it signs`,
-    `Each fetches it ${steward.nextRenewal}; then run this again. Forget those that are gone with certlet node remove.`,
+    `${ca.subject} has yet to reach ${listed(namesOf(lacking), 20)}, which could not renew once it signs`,
+    `Each fetches it ${manager.nextRenewal}; then run this again. Remove those that are gone with certlet node remove.`,
   )
 }

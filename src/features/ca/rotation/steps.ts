@@ -2,132 +2,133 @@ import type { Context } from '../../../core/context/context.js'
 import { hasOverlap, type Rotation } from '../../../core/folder/ca-rotation.js'
 import { refuseForeignCa } from '../../../core/node/ca-files.js'
 import type { RunReport } from '../../../core/rollout/result.js'
+import { CertletError } from '../../../lib/errors.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { refreshCaSecret } from '../../signer/index.js'
-import { refuseOlderCheckout, refuseRemovedTrust } from '../../trust/index.js'
-import { hasClients, laggingClients, updateClients } from './clients.js'
-import { NO_NODES, type ReissueOptions, reissue, spreadBundle, succeeded } from './dependents.js'
-import { type RotationStatus, rotationStatus, stepsAhead } from './describe.js'
+import { applyTrust, refuseOlderCheckout, refuseRemovedTrust } from '../../trust/index.js'
+import { managesClients, outdatedClients, requireClusterApi } from './clients.js'
+import { plannedSteps, type RotationStatus, rotationStatus } from './describe.js'
+import { distributeBundle, NO_NODES, type ReissueOptions, reissue } from './rollouts.js'
 import { signerLag } from './signer.js'
 import { CaRotationStore } from './store.js'
 
-interface ApiServerRestart {
-  name: string
-  /** Null where it could not be measured. */
-  awayMs: number | null
-}
-
 export interface RotationReport {
-  /** Undefined once it is over. */
-  standing: RotationStatus | undefined
+  /** Undefined once the rotation has ended. */
+  status: RotationStatus | undefined
   ended: 'finished' | 'aborted' | undefined
   /** The CA that signs now. */
   ca: Certificate
-  /** Of the reissue, or else of the bundle's way to the nodes. */
+  /** The rollout of certificates if there was one, or else that of the bundle. */
   rollout: RunReport
-  apiServers: ApiServerRestart[]
+  /** Those that were restarted. `awayMs` is null if the downtime could not be measured. */
+  apiServers: { name: string; awayMs: number | null }[]
   notices: string[]
   /** In a dry run, what would be done. */
-  plan: string[] | undefined
+  plan?: string[]
   failed: boolean
 }
 
-/** The steps that a rotation, its finish and its abort are made of, and what came of them. */
-export class Stages {
-  readonly course: CaRotationStore
+const succeeded = ({ nodes, stopped }: RunReport): boolean =>
+  stopped === undefined && nodes.every(({ error, outcome }) => !error && outcome !== 'not-started')
+
+/** The steps that `pki rotate`, `--finish` and `--abort` share. It collects their results for the report. */
+export class RotationSteps {
+  readonly store: CaRotationStore
   readonly notices: string[] = []
-  readonly #apiServers: ApiServerRestart[] = []
+  readonly #apiServers: RotationReport['apiServers'] = []
   #rollout = NO_NODES
   #reissued = false
-  #clientsLag = false
-  #signerLags = false
+  #clientsOutdated = false
+  #signerOutdated = false
 
   constructor(
     readonly context: Context,
     private readonly options: ReissueOptions,
   ) {
-    this.course = new CaRotationStore(context)
+    this.store = new CaRotationStore(context)
   }
 
   get interrupted(): boolean {
     return this.context.interrupt.aborted
   }
 
-  /** Before the folder's stage, the clients or the signer's Secret change: none of them can refuse as a node does. */
-  async refuseOlderCheckout(): Promise<void> {
+  get stopped(): boolean {
+    return this.interrupted || this.#rollout.stopped !== undefined
+  }
+
+  /**
+   * Completes an interrupted change of stage, and refuses an outdated checkout. A node would refuse one by itself,
+   * but the folder, the clients and the signer's Secret change before any node does.
+   */
+  async prepare(): Promise<void> {
+    await this.store.repairFiles()
     if (this.options.replaceCa) return
     const reports = await refuseOlderCheckout(this.context, refuseForeignCa)
-    if (hasClients(this.context)) refuseRemovedTrust(reports)
+    if (managesClients(this.context)) refuseRemovedTrust(reports)
   }
 
-  /** Hands out a bundle that has gained a CA. That can harm nobody, so a node that is away holds nothing up. */
+  /** Distributes a bundle that has gained a CA. That cannot break a client, so an unreachable node does not stop it. */
   async widenTrust(): Promise<void> {
-    await this.#spread()
-    if (!this.stopped) await this.updateClients(true)
+    await this.#distributeBundle()
+    if (!this.stopped) await this.updateClients({ force: true })
   }
 
-  /** Hands out a bundle that has lost a CA, and says whether all took it. Clients go first, since they can refuse. */
+  /** Distributes a bundle that has lost a CA, and returns whether all have it. Clients go first, as they can refuse. */
   async narrowTrust(rotation: Rotation): Promise<boolean> {
-    await this.updateClients(this.options.force || !hasOverlap(rotation))
-    const spread = await this.#spread()
-    // The signer's leaves go without the cross-certificate from now on.
+    await this.updateClients({ force: this.options.force || !hasOverlap(rotation) })
+    const distributed = await this.#distributeBundle()
+    // From now on the signer must leave out the cross-certificate.
     this.notices.push(...(await refreshCaSecret(this.context, this.options.caKeyFile)))
-    const lagging = await laggingClients(this.context)
-    this.notices.push(...lagging)
-    this.#clientsLag = lagging.length > 0
-    return spread && !this.#clientsLag
+    const outdated = await outdatedClients(this.context)
+    this.notices.push(...outdated)
+    this.#clientsOutdated = outdated.length > 0
+    return distributed && !this.#clientsOutdated
   }
 
-  /** With `force`, Nodes that would fail verification and control planes that are away are only reported. */
-  async updateClients(force: boolean): Promise<void> {
-    const { apiServers, notices } = await updateClients(this.context, force, this.options.settleMs)
+  /** Restarts only clients that lack the bundle. `force` only reports failing Nodes and unreachable control planes. */
+  async updateClients({ force }: { force: boolean }): Promise<void> {
+    if (!managesClients(this.context)) return
+    requireClusterApi(this.context, CertletError)
+    const { apiServers, notices } = await applyTrust(this.context, { force, settleMs: this.options.settleMs })
     const restarted = apiServers.filter(({ outcome }) => outcome === 'changed')
     this.#apiServers.push(...restarted.map(({ name, awayMs = null }) => ({ name, awayMs })))
     this.notices.push(...notices)
   }
 
-  async #spread(): Promise<boolean> {
-    const rollout = await spreadBundle(this.context, this.options.replaceCa)
-    if (!this.#reissued || !succeeded(rollout)) this.#rollout = rollout
-    return succeeded(rollout)
-  }
-
-  get stopped(): boolean {
-    return this.interrupted || this.#rollout.stopped !== undefined
-  }
-
-  /** Says whether the signer, and every node that certlet renews, now has a leaf of the signing CA. --finish waits for the others. */
+  /** Returns whether the signer, and every node that certlet renews, now uses the signing CA. */
   async reissue(caKeyFile: string | undefined): Promise<boolean> {
     this.notices.push(...(await refreshCaSecret(this.context, caKeyFile)))
     const lag = await signerLag(this.context, this.context.timeoutMs)
     if (lag) this.notices.push(`${lag.message}. ${lag.hint}`)
-    this.#signerLags = lag !== undefined
+    this.#signerOutdated = lag !== undefined
     this.#rollout = await reissue(this.context, { ...this.options, caKeyFile }, lag)
     this.#reissued = true
     return !lag && succeeded(this.#rollout) && this.#rollout.nodes.length === this.context.folder.nodes.length
   }
 
   report(): RotationReport {
-    const { rotation, ended } = this.course.history
+    const { rotation, ended } = this.store.history
+    const unfinished = this.interrupted && rotation !== undefined
     return {
-      standing: rotation && rotationStatus(rotation),
+      status: rotation && rotationStatus(rotation),
       ended,
       ca: this.context.cas.bundle[0],
-      // The command resumes by itself.
+      // The command resumes without --resume.
       rollout: { ...this.#rollout, resumable: false },
       apiServers: this.#apiServers,
       notices: this.notices,
-      plan: undefined,
-      failed:
-        !succeeded(this.#rollout) ||
-        this.#clientsLag ||
-        this.#signerLags ||
-        (this.interrupted && rotation !== undefined),
+      failed: !succeeded(this.#rollout) || this.#clientsOutdated || this.#signerOutdated || unfinished,
     }
   }
 
-  /** The report of a dry run that would go on from this stage. */
-  plan(rotation: Rotation, ...first: string[]): RotationReport {
-    return { ...this.report(), plan: [...first, ...stepsAhead(rotation, hasClients(this.context))] }
+  /** The report of a dry run that would continue from this stage. */
+  plan(rotation: Rotation, ...firstSteps: string[]): RotationReport {
+    return { ...this.report(), plan: [...firstSteps, ...plannedSteps(rotation, managesClients(this.context))] }
+  }
+
+  async #distributeBundle(): Promise<boolean> {
+    const rollout = await distributeBundle(this.context, this.options.replaceCa)
+    if (!this.#reissued || !succeeded(rollout)) this.#rollout = rollout
+    return succeeded(rollout)
   }
 }

@@ -18,7 +18,7 @@ import { arrangeFiles } from './files.js'
 
 const position = ({ rotation }: CaHistory): string => `${rotation?.to.certificate.fingerprint} ${rotation?.stage}`
 
-/** The folder's way through a rotation. The stage is written first and pki/ follows, so a kill leaves no doubt. */
+/** Records a rotation's stage, and keeps pki/ in step. The stage is written first, so pki/ can be repaired after a kill. */
 export class CaRotationStore {
   history: CaHistory
 
@@ -34,8 +34,8 @@ export class CaRotationStore {
     }
   }
 
-  /** Completes a change of stage that was cut off. */
-  async catchUp(): Promise<void> {
+  /** Completes a change of stage that was interrupted. */
+  async repairFiles(): Promise<void> {
     if (this.history.rotation) await this.#record(this.history)
   }
 
@@ -55,7 +55,7 @@ export class CaRotationStore {
     await this.#record({ earlier: knownCas(this.history), ended })
   }
 
-  /** Refuses to make a CA the signer while its key is not at hand. */
+  /** Refuses to make a CA the signer while its key is missing. */
   requireKey(ca: Certificate, keyFile: string | undefined, flag: string): void {
     const { dir } = this.context.folder
     if (readBundle(dir)[0].fingerprint === ca.fingerprint) return
@@ -70,16 +70,16 @@ export class CaRotationStore {
     }
   }
 
-  async #record(history: CaHistory, first?: () => void): Promise<void> {
+  async #record(history: CaHistory, beforeWriting?: () => void): Promise<void> {
     const { dir } = this.context.folder
     // A change of stage moves keys from one name to another.
     if (history.rotation) keepCaKeysOutOfGit(dir, { readOnly: this.context.dryRun })
     if (this.context.dryRun) return
     await withFolderLock(dir, () => {
       if (position(readCaHistory(dir)) !== position(this.history)) {
-        throw new CertletError('busy', 'another run has moved the CA rotation on', 'See certlet pki show.')
+        throw new CertletError('busy', 'another run has changed the stage of the CA rotation', 'See certlet pki show.')
       }
-      first?.()
+      beforeWriting?.()
       if (history !== this.history) writeCaHistory(dir, history)
       if (history.rotation) arrangeFiles(dir, history.rotation)
     })
