@@ -35,7 +35,7 @@ export default class ProxyShow extends CertletCommand {
       throw new InputError('usage', '--settings-only takes no node names', 'Leave out the names, or the flag.')
     const selection = flags['settings-only'] ? undefined : selectionOf(argv, flags)
     return withContext({ ...flags, 'dry-run': true }, async (context) =>
-      statusReport(await showProxy(context, selection), context.folder.settings.proxy?.caFile, flags.verbose === true),
+      statusReport(await showProxy(context, selection), flags.verbose === true),
     )
   }
 }

@@ -1,9 +1,9 @@
-import { applyChange } from '../../src/core/node/change.js'
+import { applyChange } from '../../src/core/node/apply-change.js'
 import { RemoteNode } from '../../src/core/node/remote-node.js'
-import { planProxyChange } from '../../src/features/proxy/node/change.js'
 import { checkProxy } from '../../src/features/proxy/node/check.js'
-import { proxyDrift } from '../../src/features/proxy/node/diff.js'
+import { findDrift } from '../../src/features/proxy/node/diff.js'
 import { inspectProxy } from '../../src/features/proxy/node/facts.js'
+import { planProxyChange } from '../../src/features/proxy/node/plan.js'
 import { createConnector } from '../../src/lib/transport/connector.js'
 import { put } from './egress.js'
 import { eventually } from './hosts.js'
@@ -40,23 +40,23 @@ export async function reach(host, { endpoint = {}, timeoutMs = 30_000, settings 
   }
   const node = await RemoteNode.open(spec, { ...SETTINGS, ...settings }, { connect, timeoutMs, leaseMs: 0 })
   const inspect = () => inspectProxy(node)
-  const plan = async (wish, force = false) => planProxyChange(node, await inspect(), wish, { force })
+  const plan = async (desired, force = false) => planProxyChange(node, await inspect(), desired, { force })
   return {
     sent,
     heard,
     inspect,
     plan,
-    drift: async (wish, credentials?) => proxyDrift(node, await inspect(), wish, credentials),
-    check: async (wish, upstream) => checkProxy(node, await inspect(), wish, upstream),
-    async apply(wish, { force = false, settle = async () => false } = {}) {
-      const { change, ...planned } = await plan(wish, force)
+    drift: async (desired, credentials?) => findDrift(node, await inspect(), desired, credentials),
+    check: async (desired, upstream) => checkProxy(node, await inspect(), desired, upstream),
+    async apply(desired, { force = false, settle = async () => false } = {}) {
+      const { change, ...planned } = await plan(desired, force)
       return { ...planned, ...(change ? await applyChange(change, { step() {}, settle }) : { state: 'unchanged' }) }
     },
     close: () => connector.close(),
   }
 }
 
-export type Line = Awaited<ReturnType<typeof reach>>
+export type ProxyClient = Awaited<ReturnType<typeof reach>>
 
 /** A stand-in for a runtime, which runs /run/UNIT.hook at each start. */
 export async function addRuntime(host, unit, { lines = 'KillMode=process', requires = '', start = true } = {}) {

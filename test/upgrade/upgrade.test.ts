@@ -7,6 +7,7 @@ import { dial } from '../support/ca-rotation.js'
 import { cli, scratch, snapshot } from '../support/cli.js'
 import { outcomes, serial, statuses } from '../support/cluster.js'
 import { manifestText, runApiServer } from '../support/control-plane.js'
+import { failKubeletRestart, proxyCaFile } from '../support/proxied-cluster.js'
 import { startProxy } from '../support/proxy.js'
 import { startSandbox } from '../support/sandbox.js'
 import { startEnrollment } from '../support/service.js'
@@ -92,6 +93,38 @@ test('its proxy files count as applied, and can be changed and removed', async (
   expect(outcomes(await today.ok('proxy apply'))).toEqual(['changed'])
   expect(node.environment('containerd').HTTPS_PROXY).toBeUndefined()
   expect(JSON.stringify(snapshot(join(node.root, 'etc')))).not.toMatch(/proxy/i)
+})
+
+test('its unfinished proxy change is proven, or else reverted', async () => {
+  const { node, old, today, bootstrap } = await releasedFolder()
+  const proxy = await startProxy()
+  onTestFinished(() => proxy.close())
+  const files = () => snapshot(join(node.root, 'etc/certlet'))
+  const applyWhileFailing = async (tool, pattern, code) => {
+    node.standIn(tool, `case $* in ${pattern}) exit 1 ;; esac\nreal "$@"`)
+    expect((await old.json('proxy apply')).nodes).toMatchObject([{ error: { code } }])
+    node.standIn(tool, 'real "$@"')
+    expect(files()).toHaveProperty(['.proxy.certlet-unproven'])
+  }
+  await bootstrap('--role worker')
+  await old.ok(`proxy set --https-proxy ${proxy.url} --ca-file ${proxyCaFile()}`)
+  await applyWhileFailing('rm', '*certlet-unproven', 'backup-left')
+  const { restarts } = node
+  await today.ok('proxy apply')
+  const proven = files()
+  expect([Object.keys(proven).sort(), node.restarts]).toEqual([['proxy-ca', 'proxy.env'], restarts])
+
+  await old.ok('proxy set --ca-file none')
+  await applyWhileFailing('rm', '*certlet-unproven', 'backup-left')
+  await node.stop()
+  expect(outcomes(await today.json('proxy apply'))).toEqual(['rolled-back'])
+  expect([files(), await serial(node)]).toEqual([proven, expect.any(String)])
+
+  await old.ok('proxy set --no-proxy added.example')
+  failKubeletRestart(node, 'added.example')
+  await applyWhileFailing('mv', "*.certlet-old' '*", 'proxy-stuck')
+  expect(outcomes(await today.json('proxy apply'))).toEqual(['rolled-back'])
+  expect([files(), await serial(node)]).toEqual([proven, expect.any(String)])
 })
 
 test('its trust apply counts as applied, gives a new folder the inventory, and can be removed', async () => {

@@ -1,49 +1,86 @@
-// Which proxies the operator of this checkout has let a source's credentials go to. No commit can change it.
+// Decides which proxies the credentials may be sent to. certlet.yaml cannot decide that, because anyone who can commit
+// to it could name another proxy. So `proxy set` keeps an approval that only this checkout has.
 import { lstatSync } from 'node:fs'
 import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import * as z from 'zod/mini'
-import type { ProxySettings } from '../folder/model.js'
-import { writeDurably } from '../folder/storage/durable.js'
-import { readStateFile } from '../folder/storage/state-file.js'
-import { APPROVAL, makeProxyFolder, removeFile } from './store.js'
+import { InputError } from '../../lib/errors.js'
+import type { Credentials } from '../../lib/net/proxy.js'
+import { printable } from '../../lib/text.js'
+import type { CredentialsSource, ProxySettings } from '../folder/model.js'
+import { removeIfPresent } from '../folder/storage/durable.js'
+import { readStateFile, writeStateFile } from '../folder/storage/state-file.js'
+import type { SourcedLogin } from './login.js'
+import { APPROVAL, makeProxyFolder } from './store.js'
+import { describeSource } from './values.js'
 
 const VERSION = 1
 /** Git ignores the file, but a commit can force one in. Git never checks a file out with this mode. */
 const MODE = 0o400
 
-export interface Approval {
-  source: Record<string, string>
-  /** Scheme, host and port. */
-  proxies: string[]
-}
-
 const schema = z.object({
-  version: z.literal(VERSION),
   source: z.record(z.string(), z.string()),
+  /** Scheme, host and port. */
   proxies: z.array(z.string()),
 })
 
-export function originsOf({ httpsProxy, httpProxy }: ProxySettings): string[] {
+function originsOf({ httpsProxy, httpProxy }: ProxySettings): string[] {
   return [...new Set([httpsProxy, httpProxy].flatMap((url) => (url ? [new URL(url).origin] : [])))]
 }
 
-export function readApproval(dir: string): Approval | undefined {
+/** Whether this checkout's approval covers these settings. Undefined if it has none. */
+export function isApproved(dir: string, proxy: ProxySettings): boolean | undefined {
   const found = lstatSync(join(dir, APPROVAL), { throwIfNoEntry: false })
   if (!found?.isFile() || (found.mode & 0o777) !== MODE) return undefined
-  return readStateFile(join(dir, APPROVAL), VERSION, schema, 'Delete it, then: certlet proxy set --keep-credentials')
-}
-
-export function approves(approval: Approval | undefined, proxy: ProxySettings): boolean {
+  const repair = 'Delete it, then: certlet proxy set --keep-credentials'
+  const approval = readStateFile(join(dir, APPROVAL), VERSION, schema, repair)
   if (!approval || !isDeepStrictEqual(approval.source, { ...proxy.credentials })) return false
   return originsOf(proxy).every((origin) => approval.proxies.includes(origin))
 }
 
 /** The caller holds the folder's lock. */
 export function writeApproval(dir: string, proxy: ProxySettings): void {
-  const approval = { version: VERSION, source: proxy.credentials, proxies: originsOf(proxy) }
   makeProxyFolder(dir)
-  // Or a link in its place would be written through.
-  removeFile(dir, APPROVAL)
-  writeDurably(join(dir, APPROVAL), `${JSON.stringify(approval, null, 2)}\n`, MODE)
+  // Otherwise the write would follow a link in its place.
+  removeIfPresent(join(dir, APPROVAL))
+  writeStateFile(join(dir, APPROVAL), VERSION, { source: proxy.credentials, proxies: originsOf(proxy) }, MODE)
+}
+
+/** The first of these that exists decides: the proxies that the source names, the approval, what the nodes use. */
+export async function refuseOtherProxy(
+  dir: string,
+  proxy: ProxySettings,
+  source: CredentialsSource,
+  login: SourcedLogin,
+  isInUse?: (login: Credentials) => Promise<boolean>,
+): Promise<void> {
+  const origins = originsOf(proxy)
+  const wanted = origins.join(' and ')
+  const refusal = (cause: string, fix: string): InputError =>
+    new InputError(
+      'proxy-host-changed',
+      printable(`the credentials in ${describeSource(source)} ${cause}`),
+      `If certlet.yaml is right, ${fix}`,
+    )
+  const nameTheProxy =
+    'secret' in source
+      ? `give the Secret the key proxy, with ${origins.join(',')}`
+      : `write them there as ${origins.map((origin) => origin.replace('//', '//USER:PASSWORD@')).join(' and, on a second line, ')}`
+  if (login.proxies) {
+    if (origins.every((origin) => login.proxies?.includes(origin))) return
+    throw refusal(`name another proxy than ${wanted}`, `${nameTheProxy}.`)
+  }
+  if (isApproved(dir, proxy) ?? (await isInUse?.(login))) return
+  throw refusal(
+    `have not been approved for ${wanted} in this checkout`,
+    `run certlet proxy set --keep-credentials. Or, as in CI, ${nameTheProxy}.`,
+  )
+}
+
+/** Stored credentials name only hosts. An approval, if there is one, also fixes the scheme and the port. */
+export function refuseOtherOrigin(dir: string, proxy: ProxySettings): void {
+  if (isApproved(dir, proxy) !== false) return
+  const message = `the stored credentials have not been approved for ${originsOf(proxy).join(' and ')}`
+  const hint = 'If certlet.yaml is right, run certlet proxy set --keep-credentials.'
+  throw new InputError('proxy-host-changed', message, hint)
 }

@@ -1,3 +1,4 @@
+// Reads the proxy's credentials from their source: the folder's store, a variable, a file or a Secret.
 import { asCertletError, codeOf, InputError } from '../../lib/errors.js'
 import { type Secret, secretsPath, secretText } from '../../lib/kube/secret.js'
 import { type Credentials, parseProxy } from '../../lib/net/proxy.js'
@@ -9,7 +10,7 @@ import { type ClusterFolder, pathIn } from '../folder/folder.js'
 import { refuseTracked } from '../folder/git-guard.js'
 import type { CredentialsSource, ProxySettings } from '../folder/model.js'
 import { readSmallFile } from '../folder/pem-file.js'
-import { refuseOtherOrigin, refuseOtherProxy } from './binding.js'
+import { refuseOtherOrigin, refuseOtherProxy } from './approval.js'
 import { checkLogin, parseLogin, parseSourcedLogin, type SourcedLogin, withoutBlankLines } from './login.js'
 import { hostsOf, isStored, loginFor, readLogins, STORED_LOGINS } from './store.js'
 
@@ -17,16 +18,16 @@ export const CREDENTIALS_VARIABLE = 'CERTLET_PROXY_CREDENTIALS'
 
 export interface CredentialsOptions {
   kube?: KubeOptions | undefined
-  /** Asked only where the folder's own file lacks them, as in a fresh clone. */
+  /** Used only if the folder's store lacks the credentials, as in a fresh clone. */
   prompter?: Prompter | undefined
   timeoutMs: number
-  /** Whether the run has found the shell's kubeconfig to be this folder's, which a dry run does not record. */
+  /** Whether this run has verified that the kubeconfig is for this folder's cluster. A dry run does not record that. */
   isOwnCluster?: boolean
   /** Whether nodes already have this user at these proxies. Asked only in a checkout that has approved none. */
   isInUse?: ((login: Credentials) => Promise<boolean>) | undefined
 }
 
-/** Undefined if the settings name none; an InputError if they cannot be had, or are not meant for this proxy. */
+/** Undefined if the settings name none. Throws if they cannot be read, or are not approved for this proxy. */
 export async function proxyCredentials(
   folder: ClusterFolder,
   how: CredentialsOptions,
@@ -43,7 +44,7 @@ export async function proxyCredentials(
   return { user: login.user, password: login.password }
 }
 
-/** Reads a source that the operator keeps. */
+/** Reads a variable, a file or a Secret. */
 export async function readSource(
   dir: string,
   source: CredentialsSource,
@@ -98,9 +99,9 @@ function fromFile(path: string): SourcedLogin {
   return parseSourcedLogin(text, printable(path))
 }
 
-async function fromSecret(dir: string, place: string, kube: KubeOptions): Promise<SourcedLogin> {
-  const what = `the Secret ${place}`
-  const secret = await findSecret(dir, place, kube).catch((error: unknown) => {
+async function fromSecret(dir: string, secretName: string, kube: KubeOptions): Promise<SourcedLogin> {
+  const what = `the Secret ${secretName}`
+  const secret = await findSecret(dir, secretName, kube).catch((error: unknown) => {
     if (codeOf(error) === 'other-cluster') throw error
     const { message, hint } = asCertletError(error)
     throw missing(`cannot read ${what}: ${message}`, hint)
@@ -119,13 +120,13 @@ async function fromSecret(dir: string, place: string, kube: KubeOptions): Promis
   return { ...login, proxies: urls.map((text) => parseProxy(text, `the key proxy of ${what}`).url.origin) }
 }
 
-async function findSecret(dir: string, place: string, kube: KubeOptions): Promise<Secret | undefined> {
+async function findSecret(dir: string, secretName: string, kube: KubeOptions): Promise<Secret | undefined> {
   const [{ loadKubeconfig }, { KubeClient }, { clusterUid }] = await Promise.all([
     import('../../lib/kube/kubeconfig.js'),
     import('../../lib/kube/client.js'),
     import('../../lib/kube/cluster.js'),
   ])
-  const [namespace = '', name] = place.split('/')
+  const [namespace = '', name] = secretName.split('/')
   const pinned = readClusterRecord(dir)
   const client = new KubeClient(await loadKubeconfig(kube), kube.timeoutMs)
   try {

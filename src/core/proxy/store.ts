@@ -9,7 +9,7 @@ import { hideFromGit } from '../folder/git-guard.js'
 import type { CredentialsSource, ProxySettings } from '../folder/model.js'
 import { readPemFile } from '../folder/pem-file.js'
 import { addLines } from '../folder/scaffold.js'
-import { makeFolder, removeIfPresent, writeDurably } from '../folder/storage/durable.js'
+import { makeFolder, writeDurably } from '../folder/storage/durable.js'
 import { readStateFile, writeStateFile } from '../folder/storage/state-file.js'
 
 const PROXY = 'proxy'
@@ -73,11 +73,6 @@ export function unusedFiles(dir: string, proxy: ProxySettings | undefined): stri
 export function refersTo(dir: string, proxy: ProxySettings | undefined, path: string): boolean {
   if (path === STORED_LOGINS) return isStored(dir, proxy?.credentials)
   return proxy?.caFile !== undefined && pathIn(dir, proxy.caFile) === pathIn(dir, path)
-}
-
-/** The .gitignore stays: a colleague's clone may still hold a password that it hides. */
-export function removeFile(dir: string, path: string): void {
-  removeIfPresent(join(dir, path))
 }
 
 /** The folder gets its own .gitignore, which outranks those above it. */

@@ -12,7 +12,7 @@ import { type NodeResult, resultOf } from '../../core/rollout/result.js'
 import { CertletError } from '../../lib/errors.js'
 import { type Certificate, toPem } from '../../lib/x509/certificate.js'
 import { inspectMode, removeStore, returnTo, unpinning } from '../kubelet-certs/index.js'
-import { loadProxyInstaller } from '../proxy/index.js'
+import { loadProxyRemoval } from '../proxy/index.js'
 import type { ClientGuard } from '../trust/index.js'
 import { findCaKeys, type OtherCopies, removeCaKeys } from './secrets/ca-keys.js'
 
@@ -81,9 +81,7 @@ async function removeProxy(
   force: boolean,
 ): Promise<NodeResult | undefined> {
   if (!context.folder.settings.proxy && !context.folder.state.get(node.spec.name).hasProxy) return undefined
-  const setup = (await loadProxyInstaller()).ProxyInstaller.removal(context, force)
-  const plan = await setup.plan(node, task)
-  return plan.change && setup.carryOut(node, task, plan)
+  return (await loadProxyRemoval()).removeProxy(context, node, task, force)
 }
 
 async function keepPair(

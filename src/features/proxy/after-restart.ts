@@ -1,5 +1,4 @@
-// What is left to do once a change of proxy has restarted a kubelet.
-
+// The steps that follow once a change of proxy has restarted a kubelet.
 import type { Context } from '../../core/context/context.js'
 import { awaitHandshake, shows } from '../../core/node/pair-change.js'
 import { lookIfListening, Probe } from '../../core/node/probe.js'
@@ -8,19 +7,22 @@ import { INTERRUPTED } from '../../core/rollout/interrupted.js'
 import type { NodeTask } from '../../core/rollout/node-task.js'
 import type { NodeResult } from '../../core/rollout/result.js'
 
-/** An interrupted run made the change, and only the proof and the wait are left. */
-export async function complete(context: Context, node: RemoteNode, task: NodeTask): Promise<NodeResult> {
+/** An interrupted run made the change, so only the proof and the wait for the node's pods are left. */
+export async function finishInterrupted(context: Context, node: RemoteNode, task: NodeTask): Promise<NodeResult> {
   const { name } = node.spec
   const facts = await node.inspect()
   if (!facts.listener) return { name, outcome: 'installed', detail: INTERRUPTED }
   await awaitHandshake(new Probe(node, facts), node.options.timeoutMs)
   await task.settleAgain({ node, units: ['kubelet'] })
-  await noteServed(context, node)
+  await recordServedCertificate(context, node)
   return { name, outcome: 'changed', detail: INTERRUPTED }
 }
 
-/** A restart also serves a certificate that was installed without one. */
-export async function noteServed({ folder, sans: planner }: Context, node: RemoteNode): Promise<void> {
+/** After the restart, the kubelet also serves a certificate that was installed with --no-restart. */
+export async function recordServedCertificate(
+  { folder, sans: planner }: Pick<Context, 'folder' | 'sans'>,
+  node: RemoteNode,
+): Promise<void> {
   const { name } = node.spec
   const { awaitingRestart } = folder.state.get(name)
   if (awaitingRestart === undefined) return

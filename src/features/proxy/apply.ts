@@ -3,7 +3,7 @@ import { lackingNodes } from '../../core/rollout/coverage.js'
 import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
 import type { RunReport } from '../../core/rollout/result.js'
 import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
-import { unseenProxy } from './enrolled.js'
+import { enrolledNodeError } from './enrolled.js'
 import { ProxyInstaller } from './installer.js'
 import type { Upstream } from './node/check.js'
 
@@ -12,19 +12,19 @@ export interface ApplyOptions extends RolloutOptions, PlanOptions {
   upstream: Upstream
 }
 
-export async function applyProxy(context: Context, given: ApplyOptions): Promise<RunReport> {
-  // The settings or the password may have changed since, and only a node can say which ones it has.
-  const agenda = new RolloutPlan(context, 'proxy apply', { ...given, revisit: true }, { force: given.force })
-  await context.connections.refuseSharedTargets(agenda.specs)
-  const setup = await ProxyInstaller.open(context, {
-    upstream: given.upstream,
-    force: agenda.flags.force,
+export async function applyProxy(context: Context, options: ApplyOptions): Promise<RunReport> {
+  // A resumed run revisits finished nodes, because the settings or the password may have changed since.
+  const plan = new RolloutPlan(context, 'proxy apply', { ...options, revisit: true }, { force: options.force })
+  await context.connections.refuseSharedTargets(plan.specs)
+  const installer = await ProxyInstaller.open(context, {
+    upstream: options.upstream,
+    force: plan.flags.force,
     restart: true,
   })
-  if (!setup.wanted) context.progress.warn('no proxy is set, so this removes the proxy files that certlet wrote')
-  const report = await rollOut(context, agenda, given, {
-    work: (node, task) => setup.serve(node, task),
-    passOverError: (spec) => unseenProxy(context.folder, spec),
+  if (!installer.config) context.progress.warn('no proxy is set, so this removes the proxy files that certlet wrote')
+  const report = await rollOut(context, plan, options, {
+    work: (node, task) => installer.install(node, task),
+    passOverError: (spec) => enrolledNodeError(context.folder, spec),
   })
-  return { ...report, coverage: setup.wanted && lackingNodes(context, given) }
+  return { ...report, coverage: installer.config && lackingNodes(context, options) }
 }

@@ -1,19 +1,25 @@
 import { type ClusterFolder, pathIn } from '../../core/folder/folder.js'
 import type { CredentialsSource } from '../../core/folder/model.js'
+import { readSmallFile } from '../../core/folder/pem-file.js'
+import { codeOf, InputError, messageOf } from '../../lib/errors.js'
+import { printable } from '../../lib/text.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
 import { toPem } from '../../lib/x509/certificate.js'
-import { readProxyCa } from './settings/read-ca.js'
+import { readCertificatesAndKeys } from '../../lib/x509/file-formats.js'
+import { holdsPemKey } from '../../lib/x509/keys.js'
 
-/** The URLs have no credentials. A scheme with no URL goes direct. */
+/** The folder's proxy settings, with the CA read. The URLs have no credentials, and a scheme without one goes direct. */
 export interface ProxyConfig {
   https?: URL
   http?: URL
   noProxy: string[]
-  /** PEM. */
+  caFile?: string
+  /** As PEM. */
   ca?: string
   source?: CredentialsSource
 }
 
-/** What the folder wants of the nodes; undefined if it names no proxy. */
+/** Undefined if no proxy is set. */
 export function readProxyConfig(folder: ClusterFolder): ProxyConfig | undefined {
   if (!folder.settings.proxy) return undefined
   const { httpsProxy, httpProxy, noProxy, caFile, credentials } = folder.settings.proxy
@@ -22,7 +28,28 @@ export function readProxyConfig(folder: ClusterFolder): ProxyConfig | undefined 
     ...(httpsProxy && { https: new URL(httpsProxy) }),
     ...(httpProxy && { http: new URL(httpProxy) }),
     noProxy,
-    ...(caFile && { ca: toPem(readProxyCa(pathIn(folder.dir, caFile), ifMissing)) }),
+    ...(caFile && { caFile, ca: toPem(readProxyCa(pathIn(folder.dir, caFile), ifMissing)) }),
     ...(credentials && { source: credentials }),
+  }
+}
+
+/** The certificates of a PEM, DER or PKCS#7 file, each once. `ifMissing` is the hint for a file that is not there. */
+export function readProxyCa(path: string, ifMissing: string): Certificate[] {
+  const refusal = (cause: string, hint: string) =>
+    new InputError('bad-proxy-ca', printable(`cannot use ${path} as the proxy's CA: ${cause}`), hint)
+  const holdsKey = () =>
+    refusal('it holds a private key', 'Give the certificate alone: the file goes into git and onto every node.')
+  try {
+    const bytes = readSmallFile(path)
+    if (holdsPemKey(bytes)) throw holdsKey()
+    const { certificates, keys } = readCertificatesAndKeys(bytes, '')
+    if (keys.length > 0) throw holdsKey()
+    if (certificates.length === 0) throw new Error('it holds no certificate')
+    return [...new Map(certificates.map((each) => [each.fingerprint, each])).values()]
+  } catch (error) {
+    if (codeOf(error) === 'bad-proxy-ca') throw error
+    if (codeOf(error) === 'wrong-passphrase') throw holdsKey()
+    if (codeOf(error) === 'ENOENT') throw refusal('there is no such file', ifMissing)
+    throw refusal(messageOf(error), "Give the CA's certificate, or a bundle, as PEM or DER.")
   }
 }

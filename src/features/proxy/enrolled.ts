@@ -3,11 +3,11 @@ import { manageByCertletCommand, whyNoLogin } from '../../core/folder/managers.j
 import type { NodeSpec } from '../../core/folder/model.js'
 import { CertletError } from '../../lib/errors.js'
 
-/** For a node without a login. Undefined only if it neither needs a proxy nor was ever given one. */
-export function unseenProxy({ settings, state: memory }: ClusterFolder, spec: NodeSpec): CertletError | undefined {
-  if (!settings.proxy && !memory.get(spec.name).hasProxy) return undefined
+/** The error for a node that certlet cannot log in to. Undefined if no proxy is set and the node never had one. */
+export function enrolledNodeError({ settings, state }: ClusterFolder, spec: NodeSpec): CertletError | undefined {
+  if (!settings.proxy && !state.get(spec.name).hasProxy) return undefined
   const hint =
     'Set its proxy where the machine is built, and leave it out here by naming the other nodes. ' +
     `Or have certlet log in to it: ${manageByCertletCommand('NAME')}`
-  return new CertletError('not-managed', `its proxy can be neither set nor seen: ${whyNoLogin(spec)}`, hint)
+  return new CertletError('not-managed', `its proxy can be neither set nor checked: ${whyNoLogin(spec)}`, hint)
 }

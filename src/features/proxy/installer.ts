@@ -5,176 +5,158 @@ import type { NodeTask } from '../../core/rollout/node-task.js'
 import type { NodeResult } from '../../core/rollout/result.js'
 import { codeOf, messageOf } from '../../lib/errors.js'
 import type { Credentials } from '../../lib/net/proxy.js'
-import { complete, noteServed } from './after-restart.js'
+import { finishInterrupted, recordServedCertificate } from './after-restart.js'
 import { type ProxyConfig, readProxyConfig } from './config.js'
 import { CredentialsGuard } from './credentials-guard.js'
-import { NO_WISHES, planWishes, type Wishes } from './desired.js'
-import { type ProxyPlan, planProxyChange } from './node/change.js'
+import { type DesiredProxies, NO_PROXIES, planProxies, readCredentials } from './desired.js'
 import { checkProxy, type Upstream } from './node/check.js'
-import type { DesiredProxy } from './node/diff.js'
 import { inspectProxy, type ProxyFacts } from './node/facts.js'
-import { credentialsOfRun } from './run-credentials.js'
-import { noteSettings, refuseOlderSettings } from './settings-digest.js'
+import type { DesiredProxy } from './node/files.js'
+import { type ProxyPlan, planProxyChange } from './node/plan.js'
+import { recordSettingsDigest, refuseOlderSettings } from './settings-digest.js'
 
-export type { Upstream }
-
-export interface SetupOptions extends RestartOptions {
-  /** What the check asks the proxy for. */
+export interface InstallOptions extends RestartOptions {
+  /** The registry that each node must reach through the proxy. */
   upstream: Upstream
 }
 
-interface Plan extends ProxyPlan {
+interface NodePlan extends ProxyPlan {
   facts: ProxyFacts
-  wish: DesiredProxy | undefined
+  desired: DesiredProxy | undefined
 }
 
-/** The one path by which a node gets the folder's proxy settings, or loses them. */
+/** Gives nodes the folder's proxy settings, or removes them. */
 export class ProxyInstaller {
-  wishes: Wishes = NO_WISHES
-  readonly #firstCheck = new CredentialsGuard()
+  #proxies: DesiredProxies = NO_PROXIES
+  readonly #guard = new CredentialsGuard()
 
   private constructor(
     private readonly context: Context,
     private readonly options: RestartOptions & { upstream?: Upstream },
-    readonly wanted?: ProxyConfig,
+    readonly config?: ProxyConfig,
     private readonly credentials?: Credentials,
   ) {}
 
   /** Changes no node. */
-  static async open(context: Context, options: SetupOptions): Promise<ProxyInstaller> {
-    const { kube, prompter, progress } = context
-    const wanted = readProxyConfig(context.folder)
-    const setup = new ProxyInstaller(context, options, wanted, await credentialsOfRun(context, { kube, prompter }))
-    await setup.catchUp()
-    for (const warning of setup.wishes.warnings) progress.warn(warning)
-    return setup
+  static async open(context: Context, options: InstallOptions): Promise<ProxyInstaller> {
+    const config = readProxyConfig(context.folder)
+    const credentials = await readCredentials(context, config, { kube: context.kube, prompter: context.prompter })
+    const installer = new ProxyInstaller(context, options, config, credentials)
+    await installer.refreshNoProxy()
+    for (const warning of installer.#proxies.warnings) context.progress.warn(warning)
+    return installer
   }
 
-  /** Takes certlet's files away, whatever the folder says. */
-  static removal(context: Context, force: boolean): ProxyInstaller {
+  /** For a node that leaves the folder: removes certlet's files, whatever the settings are. */
+  static forRemoval(context: Context, force: boolean): ProxyInstaller {
     return new ProxyInstaller(context, { force, restart: true })
   }
 
-  /** Works NO_PROXY out from the nodes that are recorded now. */
-  async catchUp(): Promise<void> {
-    this.wishes = await planWishes(this.context, this.wanted, this.credentials, !this.context.dryRun)
+  /** Works out NO_PROXY from the nodes that are in the folder now. */
+  async refreshNoProxy(): Promise<void> {
+    this.#proxies = await planProxies(this.context, this.config, this.credentials, { remember: !this.context.dryRun })
   }
 
-  async serve(node: RemoteNode, task: NodeTask): Promise<NodeResult> {
-    const plan = await this.check(node, task)
-    if (!plan.change || this.context.dryRun) return this.carryOut(node, task, plan)
+  async install(node: RemoteNode, task: NodeTask): Promise<NodeResult> {
+    const plan = await this.planAndCheck(node, task)
+    if (!plan.change || this.context.dryRun) return this.execute(node, task, plan)
     await task.takeTurn()
-    // What a waiting node said would be old by its turn.
-    return this.carryOut(node, task, await this.planAgain(node, task, plan))
+    return this.execute(node, task, await this.planAgain(node, task, plan))
   }
 
-  /** The proxy was not asked for a plan that only recovers, and the node may have recovered by itself since. */
-  planAgain(node: RemoteNode, task: NodeTask, checked: Plan): Promise<Plan> {
-    return checked.recovers ? this.check(node, task) : this.plan(node, task)
+  /** After a wait, the facts may be stale. A plan that only resumed has not checked the proxy yet. */
+  planAgain(node: RemoteNode, task: NodeTask, earlier: NodePlan): Promise<NodePlan> {
+    return earlier.resumes ? this.planAndCheck(node, task) : this.plan(node, task)
   }
 
-  async plan(node: RemoteNode, task: NodeTask): Promise<Plan> {
-    task.step('looking')
+  async plan(node: RemoteNode, task: NodeTask): Promise<NodePlan> {
+    task.step('inspecting')
     const facts = await inspectProxy(node)
-    const wish = this.wishes.of(node.spec, facts.own)
-    const plan = await planProxyChange(node, facts, wish, this.options)
-    // A removal, which has no upstream, is for a node that leaves, whatever it has.
+    const desired = this.#proxies.of(node.spec, facts.network)
+    const plan = await planProxyChange(node, facts, desired, this.options)
+    // Only forRemoval has no upstream, and a node that leaves loses whichever settings it has.
     const { force, upstream } = this.options
-    if (plan.change && !plan.recovers && upstream && !force) refuseOlderSettings(this.context, node, facts, this.wanted)
-    return { facts, wish, ...plan }
+    if (plan.change && !plan.resumes && upstream && !force)
+      refuseOlderSettings(this.context.folder.state.get(node.spec.name), facts, this.config)
+    return { facts, desired, ...plan }
   }
 
-  /** Changes nothing. Throws for a guard, and if the proxy would not serve the node. */
-  async check(node: RemoteNode, task: NodeTask): Promise<Plan> {
+  /** Changes nothing. Throws if a guard refuses, or if the proxy would not serve the node. */
+  async planAndCheck(node: RemoteNode, task: NodeTask): Promise<NodePlan> {
     const plan = await this.plan(node, task)
-    const { facts, wish, change } = plan
-    const { upstream } = this.options
-    if (!wish || !upstream || plan.recovers) return plan
-    task.step('asking the proxy')
-    const { https, http } = wish
-    const anonymous = { ...wish, https: https && { url: https.url }, http: http && { url: http.url } }
+    const { facts, desired, change } = plan
+    const { upstream, force } = this.options
+    if (!desired || !upstream || plan.resumes) return plan
+    task.step('checking the proxy')
+    const [https, http] = [desired.https, desired.http].map((proxy) => proxy && { url: proxy.url })
     const checks = {
-      login: () => checkProxy(node, facts, wish, upstream),
-      // Whatever a proxy says to a stranger, it has answered.
-      knock: () =>
-        checkProxy(node, facts, anonymous, upstream).catch((error) => isAnswer(error) || Promise.reject(error)),
+      withCredentials: () => checkProxy(node, facts, desired, upstream),
+      // Any answer to an anonymous request shows that the proxy is reachable.
+      anonymously: () =>
+        checkProxy(node, facts, { ...desired, https, http }, upstream).catch(
+          (error) => proxyAnswered(error) || Promise.reject(error),
+        ),
     }
-    const { force } = this.options
-    await this.#firstCheck.check(checks, change !== undefined).catch((error: unknown) => {
-      // Excused here, so that a check which failed or was never made does not count as passed.
-      const excused = codeOf(error) === 'proxy-unchecked' ? force || !change : force && isAnswer(error)
-      if (!excused) throw error
+    await this.#guard.check(checks, change !== undefined).catch((error: unknown) => {
+      // Errors are ignored only here, so that the guard never counts a failed check as passed.
+      const ignored = codeOf(error) === 'proxy-unchecked' ? force || !change : force && proxyAnswered(error)
+      if (!ignored) throw error
       task.warnings.push(messageOf(error))
     })
     return plan
   }
 
-  async carryOut(node: RemoteNode, task: NodeTask, plan: Plan): Promise<NodeResult> {
-    const result = await this.#carryOut(node, task, plan)
-    const down = plan.wish && this.options.restart && !plan.recovers ? plan.facts.kubeletDown : undefined
-    return { ...result, error: result.error ?? task.cutShort ?? down }
+  async execute(node: RemoteNode, task: NodeTask, plan: NodePlan): Promise<NodeResult> {
+    task.warnings.push(...plan.warnings)
+    const result = await this.#execute(node, task, plan)
+    const kubeletDown = plan.desired && this.options.restart && !plan.resumes ? plan.facts.kubeletDown : undefined
+    return { ...result, error: result.error ?? task.cutShort ?? kubeletDown }
   }
 
-  async #carryOut(
-    node: RemoteNode,
-    task: NodeTask,
-    { facts, wish, change, recovers, restarts, warnings }: Plan,
-  ): Promise<NodeResult> {
+  async #execute(node: RemoteNode, task: NodeTask, plan: NodePlan): Promise<NodeResult> {
+    const { facts, desired, change, resumes, restarts } = plan
+    const { folder, dryRun } = this.context
     const { name } = node.spec
-    task.warnings.push(...warnings)
-    const detail = wish ? 'it has these settings already' : "it has none of certlet's proxy files"
-    if (this.context.dryRun) {
-      return change
-        ? { name, outcome: 'not-started', plan: [...change.plan] }
-        : { name, outcome: 'skipped', detail, plan: [] }
-    }
+    const detail = desired ? 'it has these settings already' : "it has none of certlet's proxy files"
+    const skipped: NodeResult = { name, outcome: 'skipped', detail }
+    if (dryRun) return change ? { name, outcome: 'not-started', plan: [...change.plan] } : { ...skipped, plan: [] }
     if (!change) {
-      const result: NodeResult = task.interrupted
-        ? await complete(this.context, node, task)
-        : { name, outcome: 'skipped', detail }
-      await this.#remember(node, facts)
+      const result = task.interrupted ? await finishInterrupted(this.context, node, task) : skipped
+      await this.#record(node, facts)
       return result
     }
-    // Before the change, so that doctor knows where to look even if this run is killed.
-    await this.context.folder.state.update(
-      name,
-      { hasProxy: true, proxySettings: facts.settingsDigest },
-      { anew: true },
-    )
+    // Recorded first, so that doctor checks this node even if the run is killed. A resumed change may be another
+    // checkout's, and its settings must not count as seen by this one.
+    if (!resumes)
+      await folder.state.update(name, { hasProxy: true, proxySettings: facts.settingsDigest }, { anew: true })
     const applied = await task.apply(change)
-    if (recovers && applied.state === 'proven' && !applied.cutShort) return this.serve(node, task)
-    const result: NodeResult =
-      applied.state === 'proven'
-        ? { name, outcome: 'changed', restarted: restarts }
-        : applied.state === 'staged'
-          ? { name, outcome: 'installed', detail: this.options.restart ? NOTHING_RAN : NOT_RESTARTED }
-          : {
-              name,
-              outcome: applied.state === 'undone' ? 'undone' : 'failed',
-              error: applied.error,
-              restarted: change.restarted,
-            }
+    const isDone = !('error' in applied) && !task.cutShort
+    if (resumes && isDone) return this.install(node, task)
     try {
-      if (!result.error && !task.cutShort) await this.#remember(node, facts)
-      if (restarts.length > 0) await noteServed(this.context, node)
+      if (isDone) await this.#record(node, facts)
+      if (restarts.length > 0) await recordServedCertificate(this.context, node)
     } catch (error) {
-      task.warnings.push(`the folder's memory of it is behind: ${messageOf(error)}`)
+      task.warnings.push(`its state was not recorded: ${messageOf(error)}`)
     }
-    return result
+    if (applied.state === 'proven') return { name, outcome: 'changed', restarted: restarts }
+    if (applied.state === 'staged')
+      return { name, outcome: 'installed', detail: this.options.restart ? NO_RESTART_NEEDED : NOT_RESTARTED }
+    const outcome = applied.state === 'undone' ? 'undone' : 'failed'
+    return { name, outcome, error: applied.error, restarted: change.restarted }
   }
 
-  /** Once the node is as wanted. */
-  async #remember(node: RemoteNode, facts: ProxyFacts): Promise<void> {
-    const { wanted } = this
-    const digest = await noteSettings(node, facts, wanted)
+  /** Records on the node and in the folder that the node has these settings. */
+  async #record(node: RemoteNode, facts: ProxyFacts): Promise<void> {
+    const { config } = this
+    const digest = await recordSettingsDigest(node, facts, config)
     await this.context.folder.state.update(node.spec.name, {
-      hasProxy: wanted && true,
-      proxySettings: wanted && digest,
+      hasProxy: config && true,
+      proxySettings: config && digest,
     })
   }
 }
 
-const isAnswer = (error: unknown): boolean => ['proxy-refused', 'proxy-upstream'].includes(codeOf(error) ?? '')
+const proxyAnswered = (error: unknown): boolean => ['proxy-refused', 'proxy-upstream'].includes(codeOf(error) ?? '')
 
-const NOTHING_RAN = 'nothing had to restart; each unit reads the files when it starts'
+const NO_RESTART_NEEDED = 'nothing had to restart; each unit reads the files when it starts'
 const NOT_RESTARTED = 'not restarted; each unit reads the files at its next start'

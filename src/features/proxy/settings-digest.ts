@@ -1,52 +1,47 @@
-// A node notes which proxy settings it was last given, so that an older checkout does not take them back.
-import { createHash } from 'node:crypto'
-import type { Context } from '../../core/context/context.js'
+// A node keeps a digest of the proxy settings that it last got, so that an older checkout does not undo them.
 import { folderBehind } from '../../core/folder/folder-behind.js'
+import type { NodeState } from '../../core/folder/model.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
-import { nodeTemplate } from '../../core/node/script.js'
+import { type NodeScript, nodeTemplate } from '../../core/node/script.js'
+import { shortDigest } from '../../lib/digest.js'
 import type { ProxyConfig } from './config.js'
 import type { ProxyFacts } from './node/facts.js'
 import { ENV_FILE } from './node/files.js'
+import source from './settings-digest.sh?raw'
 
+const RECORD_DIGEST: NodeScript = { entry: 'record_settings_digest', sources: [source], uses: ['store'] }
 const NONE = 'none'
 
-/** Of what the operator states. The password, and the NO_PROXY entries that certlet works out, are no part of it. */
-function digestOf(wanted: ProxyConfig | undefined): string {
-  if (!wanted) return NONE
-  const stated = [wanted.https?.origin, wanted.http?.origin, wanted.noProxy.toSorted(), wanted.ca]
-  return createHash('sha256').update(JSON.stringify(stated)).digest('hex').slice(0, 16)
+/** It leaves out the password, and the NO_PROXY entries that certlet works out. */
+function digestOf(config: ProxyConfig | undefined): string {
+  return config ? shortDigest([config.https?.origin, config.http?.origin, config.noProxy.toSorted(), config.ca]) : NONE
 }
 
-const hasFiles = ({ files }: ProxyFacts): boolean => files.get(ENV_FILE)?.owner === 'certlet'
+const hasEnvFile = ({ files }: ProxyFacts): boolean => files.get(ENV_FILE)?.owner === 'certlet'
 
-export function refuseOlderSettings(
-  context: Context,
-  { spec }: RemoteNode,
-  facts: ProxyFacts,
-  wanted: ProxyConfig | undefined,
-): void {
-  const { hasProxy, proxySettings = hasProxy ? undefined : NONE } = context.folder.state.get(spec.name)
-  const noted = facts.settingsDigest
-  // With no note, only the folder's memory tells a checkout from before "proxy set" from one after "proxy unset".
+/** Refuses if the node has settings that are neither this checkout's, nor those that it last saw there. */
+export function refuseOlderSettings(state: NodeState, facts: ProxyFacts, config: ProxyConfig | undefined): void {
+  const { hasProxy, proxySettings: lastSeen = hasProxy ? undefined : NONE } = state
+  const onNode = facts.settingsDigest
+  // Without a digest, only hasProxy tells a checkout from before "proxy set" from one after "proxy unset".
   const isUnknown =
-    noted === undefined ? !wanted && !hasProxy && hasFiles(facts) : ![digestOf(wanted), proxySettings].includes(noted)
+    onNode === undefined ? !config && !hasProxy && hasEnvFile(facts) : ![digestOf(config), lastSeen].includes(onNode)
   if (!isUnknown) return
   throw folderBehind(
-    `another checkout has ${noted === NONE ? 'removed' : 'changed'} its proxy settings, and this one would undo that`,
+    `another checkout has ${onNode === NONE ? 'removed' : 'changed'} its proxy settings, and this one would undo that`,
     'If certlet.yaml is right as it is: certlet proxy apply --force NAME',
   )
 }
 
-/** Returns the digest, once the node has these settings. */
-export async function noteSettings(
+/** Call it once the node has these settings. Returns their digest. */
+export async function recordSettingsDigest(
   node: RemoteNode,
   facts: ProxyFacts,
-  wanted: ProxyConfig | undefined,
+  config: ProxyConfig | undefined,
 ): Promise<string> {
-  const digest = digestOf(wanted)
-  const noted = facts.settingsDigest
-  const neverHadOne = digest === NONE && noted === undefined && !hasFiles(facts)
-  if (digest !== noted && !neverHadOne)
-    await node.runAgainIfDropped('note_proxy_settings', { digest, readme: nodeTemplate('README') })
+  const digest = digestOf(config)
+  const neverHadProxy = digest === NONE && facts.settingsDigest === undefined && !hasEnvFile(facts)
+  if (digest !== facts.settingsDigest && !neverHadProxy)
+    await node.run(RECORD_DIGEST, { digest, readme: nodeTemplate('README') })
   return digest
 }

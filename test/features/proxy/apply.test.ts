@@ -5,6 +5,7 @@ import { NodeStateStore } from '../../../src/core/folder/node-state.js'
 import { nodeObject, startApiServer } from '../../support/api-server.js'
 import { snapshot } from '../../support/cli.js'
 import { outcomes, serial } from '../../support/cluster.js'
+import { put } from '../../support/kubelet-files.js'
 import { behindProxy, PASSWORD, passwordOf } from '../../support/proxied-cluster.js'
 
 const VARIABLE = 'CERTLET_PROXY_CREDENTIALS'
@@ -16,7 +17,7 @@ test('a proxy is applied, shown, changed and removed, and its password is seen n
   const { certlet, nodes, proxy, credentials, edit, set } = await behindProxy(2)
   const said = []
   const run = async (line, status = 0, env = {}) => {
-    const { exitCode, stdout, stderr } = await certlet.run(line, { DEBUG: 'certlet', ...env })
+    const { exitCode, stdout, stderr } = await certlet.run(line, env)
     said.push(stdout, stderr)
     expect(exitCode, stdout + stderr.slice(-2000)).toBe(status)
     return line.endsWith('--json') ? JSON.parse(stdout) : stdout
@@ -26,14 +27,14 @@ test('a proxy is applied, shown, changed and removed, and its password is seen n
   const disks = () => nodes.map(({ root }) => snapshot(join(root, 'etc')))
   const bare = disks()
 
-  const wrong = await run('proxy apply --json', 1, { [VARIABLE]: 'ops:hunter2-is-wrong' })
+  const wrong = await run('proxy apply --json', 1, { DEBUG: 'certlet', [VARIABLE]: 'ops:hunter2-is-wrong' })
   expect(outcomes(wrong).sort()).toEqual(['failed', 'not-started', 'skipped'])
   expect(wrong.stopped).toBe('credentials')
   expect(proxy.refused).toEqual(['registry.k8s.io:443'])
   expect(disks()).toEqual(bare)
 
   const mirror = `127.0.0.1:${nodes[0].kubeletPort}`
-  expect((await run(`proxy apply --check-host ${mirror} --json`, 1)).nodes).toMatchObject([
+  expect((await run(`proxy apply --check-host ${mirror} --json`, 1, { DEBUG: 'certlet' })).nodes).toMatchObject([
     { outcome: 'changed', restarted: BOTH },
     { outcome: 'changed', restarted: BOTH },
     { outcome: 'skipped', restarted: [], detail: expect.stringContaining('does not log in') },
@@ -155,12 +156,14 @@ test('a new node gets its certificate and the proxy, or neither', async () => {
 test('a kubelet that does not come back with the proxy goes back, and so does its runtime', async () => {
   const { certlet, node, set } = await behindProxy(1)
   await set()
+  const disk = () => ['etc', 'var'].map((folder) => snapshot(join(node.root, folder)))
   node.atStart((pair) => (node.environment('kubelet').HTTPS_PROXY ? undefined : pair))
-  expect(await certlet.json('proxy apply --timeout 4s')).toMatchObject({
+  expect(await certlet.json('proxy apply --timeout 3s')).toMatchObject({
     exitCode: 1,
     nodes: [{ outcome: 'rolled-back' }],
   })
   expect([node.environment('containerd').HTTPS_PROXY, await serial(node)]).toEqual([undefined, expect.any(String)])
+  expect(JSON.stringify(disk())).not.toMatch(/certlet|hunter2/)
 })
 
 test('a killed run resumes without restarting the node that was in flight', async () => {
@@ -184,4 +187,13 @@ test("a proxy for plain HTTP is never asked for a cloud's link-local service", a
   const { certlet, proxy } = await behindProxy(1)
   await certlet.ok(`proxy set --http-proxy ${proxy.url}`)
   expect((await certlet.ok('proxy show --settings-only')).settings.noProxy).toContain('169.254.169.254')
+})
+
+test('a joined node whose kubelet is stopped gets the files, and is no success', async () => {
+  const { certlet, node, set } = await behindProxy(1)
+  await set()
+  put(node, 'etc/kubernetes/kubelet.conf', 'kind: Config\n')
+  await node.stop()
+  expect(await certlet.json('proxy apply')).toMatchObject({ exitCode: 1, nodes: [{ error: { code: 'kubelet-down' } }] })
+  expect(passwordOf(node, 'containerd')).toBe(PASSWORD)
 })

@@ -19,7 +19,7 @@ async function fleet(cutOff, { right, needed = true }) {
   }
   const ends = await Promise.all(
     cutOff.map((is) =>
-      first.check({ login: () => ask(is, true), knock: () => ask(is, false) }, needed).then(
+      first.check({ withCredentials: () => ask(is, true), anonymously: () => ask(is, false) }, needed).then(
         () => 'passed',
         (error) => (error instanceof NotStarted ? 'not-started' : error.code),
       ),

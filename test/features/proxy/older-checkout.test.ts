@@ -1,11 +1,11 @@
-import { rmSync } from 'node:fs'
 import { expect, test } from 'vitest'
-import { onNode } from '../../support/cluster.js'
+import { nodeHas } from '../../support/cluster.js'
+import { killWhileSettling } from '../../support/failing-kubelet.js'
 import { checkoutOf } from '../../support/joined.js'
-import { behindProxy } from '../../support/proxied-cluster.js'
+import { behindProxy, failKubeletRestart } from '../../support/proxied-cluster.js'
 
 test("an older checkout undoes neither a colleague's proxy, nor a change of it, nor its removal", async () => {
-  const { certlet, node, set } = await behindProxy(1)
+  const { certlet, node, set } = await behindProxy(1, { runtime: false })
   const expectRefused = async (stale, what) => {
     const [before, restarts] = [node.environment('kubelet'), node.restarts]
     const error = { code: 'folder-behind', message: expect.stringContaining(what) }
@@ -31,23 +31,24 @@ test("an older checkout undoes neither a colleague's proxy, nor a change of it, 
   expect(node.environment('kubelet').HTTPS_PROXY).toContain('@')
 })
 
-test('a node with no note keeps its proxy from a checkout that never had one', async () => {
+test("a checkout that never had a proxy does not remove a colleague's, even one that is unfinished and has no digest", async () => {
   const { certlet, node, set } = await behindProxy(1)
   const stale = checkoutOf(certlet)
   await set()
-  await certlet.ok('proxy apply')
-  rmSync(onNode(node, 'certlet/proxy-settings'))
+  await killWhileSettling(certlet, 'proxy apply', node)
+  expect(nodeHas(node, 'certlet/proxy-settings')).toBe(false)
   expect(await stale.json('proxy apply')).toMatchObject({ exitCode: 1, nodes: [{ error: { code: 'folder-behind' } }] })
+  expect(node.environment('kubelet').HTTPS_PROXY).toContain('@')
 })
 
 test('a change that fails after a removal can be tried again', async () => {
-  const { certlet, node, set } = await behindProxy(1)
+  const { certlet, node, set } = await behindProxy(1, { runtime: false })
   await certlet.ok('certs rotate')
   await set()
   for (const command of ['proxy apply', 'proxy unset', 'proxy apply']) await certlet.ok(command)
   await set()
-  node.atStart((pair) => (node.environment('kubelet').HTTPS_PROXY ? undefined : pair))
-  expect(await certlet.json('proxy apply --timeout 4s')).toMatchObject({ nodes: [{ outcome: 'rolled-back' }] })
-  node.atStart((pair) => pair)
+  failKubeletRestart(node, 'HTTPS_PROXY')
+  expect(await certlet.json('proxy apply')).toMatchObject({ nodes: [{ outcome: 'rolled-back' }] })
+  node.standIn('systemctl', 'real "$@"')
   await certlet.ok('proxy apply')
 })

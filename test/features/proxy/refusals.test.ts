@@ -41,11 +41,15 @@ test('systemd reloads on a node with a GPU only by force, and not for a new pass
   expect(node.restarts).toBe(0)
   await certlet.ok('proxy apply --force')
 
-  node.standIn('systemctl', `[ "$1" != daemon-reload ] || : >${node.root}/dev/reloaded\nreal "$@"`)
+  node.standIn(
+    'systemctl',
+    `[ "$1" != daemon-reload ] || : >${node.root}/dev/reloaded
+    real "$@" || exit
+    [ "$*" != 'restart kubelet' ] || ! grep -qs -e -next ${node.root}/etc/certlet/proxy.env`,
+  )
   credentials.password = `${PASSWORD}-next`
   await certlet.ok('proxy set --password-stdin', {}, { input: credentials.password })
-  node.atStart((pair) => (node.environment('kubelet').HTTPS_PROXY?.includes('-next') ? undefined : pair))
-  expect((await certlet.json('proxy apply --timeout 4s')).nodes).toMatchObject([
+  expect((await certlet.json('proxy apply')).nodes).toMatchObject([
     { outcome: 'rolled-back', restarted: ['containerd', 'kubelet'] },
   ])
   await certlet.ok('proxy unset')

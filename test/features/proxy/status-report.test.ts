@@ -15,9 +15,9 @@ test('5,000 nodes fit on a screen, and the JSON has them all', () => {
     const error = new CertletError('unreachable', `no answer from ${name}`, 'Check NAME.')
     return { name, status: 'unreachable', units: [], drift: [], error }
   })
-  const wanted = { https: new URL('http://proxy.test:3128'), noProxy: [] }
-  const survey = { wanted, noProxy, warnings: [], nodes, ...NOT_ASKED }
-  const { text, json, failed } = statusReport(survey, undefined, false)
+  const config = { https: new URL('http://proxy.test:3128'), noProxy: [] }
+  const status = { config, noProxy, warnings: [], nodes, ...NOT_ASKED }
+  const { text, json, failed } = statusReport(status, false)
   expect(text.split('\n').length).toBeLessThan(24)
   expect(text).toContain('5000 nodes: 4900 ok, 50 drift, 50 unreachable')
   expect(text).toContain('drift: is \\x1b[2Jodd')

@@ -1,9 +1,10 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { TransactionClient } from '../../../src/core/node/transaction.js'
 import { interceptingCa, type LabProxy, newCa, put, serve, startSquid, startTinyproxy } from '../egress.js'
 import { eventually, host } from '../hosts.js'
-import { addRuntime, dropIns, ENV_FILE, filesOf, type Line, pidOf, reach, variablesOf } from '../proxy-node.js'
+import { addRuntime, dropIns, ENV_FILE, filesOf, type ProxyClient, pidOf, reach, variablesOf } from '../proxy-node.js'
 
 // The groups run side by side, each on a host that its tests take in turn.
 const inTurn = test.sequential
@@ -12,13 +13,13 @@ const PASSWORD = `s3cr3t@:%$"\\ 'x`
 const ENCODED = 's3cr3t%40%3A%25%24%22%5C%20%27x'
 const URL_TEXT = 'http://proxy.example:3128'
 
-const wishWith = (password?, more = {}, url = URL_TEXT) => ({
+const proxyWith = (password?, more = {}, url = URL_TEXT) => ({
   https: { url: new URL(url), credentials: password && { user: 'ann', password } },
   noProxy: ['localhost', '*.corp', '10.0.0.0/8'],
   ...more,
 })
-const lines = []
-const open = async (node, how?) => lines[lines.push(await reach(node, how)) - 1]
+const clients = []
+const open = async (node, how?) => clients[clients.push(await reach(node, how)) - 1]
 const refusal = (promise) =>
   promise.then(
     () => 'no refusal',
@@ -26,30 +27,30 @@ const refusal = (promise) =>
   )
 const pids = (node) => Promise.all(['containerd', 'kubelet'].map((unit) => pidOf(node, unit)))
 
-afterAll(() => Promise.all(lines.map((line) => line.close())))
+afterAll(() => Promise.all(clients.map((client) => client.close())))
 
 describe.concurrent('the proxy on a node', () => {
   describe('in order', () => {
     const node = plain
-    let line: Line
+    let client: ProxyClient
     beforeAll(async () => {
       await addRuntime(node, 'containerd')
       await addRuntime(node, 'crio', { start: false })
-      line = await open(node, { endpoint: { user: 'ops' } })
+      client = await open(node, { endpoint: { user: 'ops' } })
     })
 
     inTurn('is set, changed and taken away, with the fewest restarts and no trace of a password', async () => {
       await node.sh(`mkdir -p ${dropIns('kubelet')}`)
       const untouched = await filesOf(node)
-      const wish = wishWith(PASSWORD)
-      expect(await line.apply(wish)).toMatchObject({ state: 'proven', restarts: ['containerd', 'kubelet'] })
+      const desired = proxyWith(PASSWORD)
+      expect(await client.apply(desired)).toMatchObject({ state: 'proven', restarts: ['containerd', 'kubelet'] })
       const url = `http://ann:${ENCODED}@proxy.example:3128`
       for (const unit of ['containerd', 'kubelet']) {
         const wanted = { HTTPS_PROXY: url, https_proxy: url, HTTP_PROXY: '', no_proxy: 'localhost,*.corp,10.0.0.0/8' }
         expect(await variablesOf(node, unit)).toMatchObject(wanted)
       }
       expect(await node.sh(`stat -c %a /etc/certlet ${ENV_FILE}; systemctl show containerd`)).toMatch(/^700\n600\n/)
-      expect((await line.inspect()).units).toMatchObject([
+      expect((await client.inspect()).units).toMatchObject([
         {
           unit: 'containerd',
           state: 'running',
@@ -60,21 +61,21 @@ describe.concurrent('the proxy on a node', () => {
         { unit: 'docker', state: 'absent', managed: false },
         { unit: 'kubelet', state: 'running', managed: true, foreign: [] },
       ])
-      expect(await line.apply(wish)).toMatchObject({ state: 'unchanged', restarts: [] })
+      expect(await client.apply(desired)).toMatchObject({ state: 'unchanged', restarts: [] })
 
       const running = await pids(node)
       await node.sh(`rm -r ${dropIns('containerd')}; chmod 644 ${ENV_FILE}`)
-      expect(await line.apply(wish)).toMatchObject({ state: 'staged', restarts: [] })
+      expect(await client.apply(desired)).toMatchObject({ state: 'staged', restarts: [] })
       expect([await pids(node), await node.sh(`stat -c %a ${ENV_FILE}`)]).toEqual([running, '600'])
 
-      expect(await line.drift(wishWith('other'), 'unknown')).toEqual([])
-      expect(await line.apply(wishWith('other'))).toMatchObject({ state: 'proven' })
+      expect(await client.drift(proxyWith('other'), 'unknown')).toEqual([])
+      expect(await client.apply(proxyWith('other'))).toMatchObject({ state: 'proven' })
       expect(await node.sh('grep -rl s3cr3t /etc/certlet /etc/systemd /var/lib/kubelet /var/log/*.log || :')).toBe('')
-      expect(line.heard.join()).not.toContain('s3cr3t')
+      expect(client.heard.join()).not.toContain('s3cr3t')
       expect(await node.sh('cat /run/arguments')).toMatch(/^printf /m)
       expect(await node.sh('cat /run/arguments')).not.toContain('s3cr3t')
 
-      expect(await line.apply(undefined)).toMatchObject({ state: 'proven', restarts: ['containerd', 'kubelet'] })
+      expect(await client.apply(undefined)).toMatchObject({ state: 'proven', restarts: ['containerd', 'kubelet'] })
       expect(await variablesOf(node, 'kubelet')).not.toHaveProperty('HTTPS_PROXY')
       expect(await filesOf(node)).toBe(untouched)
     })
@@ -85,38 +86,38 @@ describe.concurrent('the proxy on a node', () => {
       await put(node, '/run/theirs.env', '# HTTP_PROXY=no\nhttps_proxy=bob:th3irs@old:80')
       await put(node, `${dropIns('kubelet')}/zzz.conf`, '[Service]\nEnvironmentFile=-/run/theirs.env')
       await node.sh('systemctl daemon-reload; systemctl restart containerd')
-      const wish = wishWith()
-      const foreign = (await line.inspect()).units.map((unit) => unit.foreign)
+      const desired = proxyWith()
+      const foreign = (await client.inspect()).units.map((unit) => unit.foreign)
       expect(foreign).toEqual([[theirs], [], [], ['/run/theirs.env']])
-      expect(await refusal(line.plan(wish, true))).toMatch(/^foreign-proxy: \/run\/theirs.env would override/)
+      expect(await refusal(client.plan(desired, true))).toMatch(/^foreign-proxy: \/run\/theirs.env would override/)
       await node.sh(`mv ${dropIns('kubelet')}/zzz.conf ${dropIns('kubelet')}/10-theirs.conf; systemctl daemon-reload`)
       const before = await filesOf(node)
-      expect(await refusal(line.plan(wish))).toBe(`foreign-proxy: containerd is also given a proxy by ${theirs}`)
+      expect(await refusal(client.plan(desired))).toBe(`foreign-proxy: containerd is also given a proxy by ${theirs}`)
 
-      expect(await line.apply(wish, { force: true })).toMatchObject({ state: 'proven' })
+      expect(await client.apply(desired, { force: true })).toMatchObject({ state: 'proven' })
       expect(await variablesOf(node, 'containerd')).toMatchObject({ HTTP_PROXY: '', HTTPS_PROXY: URL_TEXT, A: 'b' })
-      expect(await line.apply(undefined)).toMatchObject({ state: 'proven' })
+      expect(await client.apply(undefined)).toMatchObject({ state: 'proven' })
       expect((await variablesOf(node, 'containerd')).HTTP_PROXY).toBe('http://bob:th3irs@old:80')
       expect(await filesOf(node)).toBe(before)
 
       await node.sh(`rm ${theirs} ${dropIns('kubelet')}/*; systemctl daemon-reload`)
       await put(node, ENV_FILE, 'PASSWORD=th3irs')
-      expect(await refusal(line.plan(wish, true))).toBe(`foreign-file: ${ENV_FILE} was not written by certlet`)
-      expect(await line.apply(undefined)).toMatchObject({
+      expect(await refusal(client.plan(desired, true))).toBe(`foreign-file: ${ENV_FILE} was not written by certlet`)
+      expect(await client.apply(undefined)).toMatchObject({
         state: 'unchanged',
         warnings: [expect.stringMatching(/stays/)],
       })
       await put(node, ENV_FILE, '# Written by certlet (proxy format 2).')
-      expect(await refusal(line.plan(undefined, true))).toMatch(/^newer-format/)
+      expect(await refusal(client.plan(undefined, true))).toMatch(/^newer-format/)
       await node.sh('rm -r /etc/certlet')
-      expect(line.heard.join() + (await node.sh('cat /run/arguments'))).not.toContain('th3irs')
+      expect(client.heard.join() + (await node.sh('cat /run/arguments'))).not.toContain('th3irs')
     })
 
     inTurn("finds others' settings however systemd lets them be written", async () => {
       const foreignWith = async (directive, assignments) => {
         await put(node, `${dropIns('kubelet')}/10-theirs.conf`, `[Service]\r\n${directive}`)
         await put(node, '/run/kubelet.env', assignments)
-        return (await line.inspect()).units.at(-1).foreign
+        return (await client.inspect()).units.at(-1).foreign
       }
       const found = ['/run/kubelet.env']
       expect(await foreignWith('EnvironmentFile\t=\t-/run/kubelet.env \r', ' HTTPS_PROXY = old:80\r')).toEqual(found)
@@ -131,7 +132,7 @@ describe.concurrent('the proxy on a node', () => {
       await put(node, requires, '[Unit]\nRequires=containerd.service')
       await node.sh(`touch -d -1hour ${requires}; systemctl daemon-reload`)
       const restarts = await node.restarts()
-      expect(await line.apply(wishWith())).toMatchObject({ state: 'proven', restarts: ['containerd', 'kubelet'] })
+      expect(await client.apply(proxyWith())).toMatchObject({ state: 'proven', restarts: ['containerd', 'kubelet'] })
       expect(await node.restarts()).toBe(restarts + 1)
 
       // It lives until it has been seen, and is asked for again.
@@ -140,16 +141,16 @@ describe.concurrent('the proxy on a node', () => {
       await put(node, run, `#!/bin/sh\nuntil ${seen}; do sleep 0.05; done`)
       await node.sh(`chmod +x ${run}; rm ${requires}; systemctl daemon-reload; : >/var/log/systemctl.log
         systemctl restart kubelet`)
-      expect((await line.plan(undefined)).restarts).toEqual(['containerd'])
+      expect((await client.plan(undefined)).restarts).toEqual(['containerd'])
       await node.sh(`rm ${run}; systemctl restart kubelet`)
       await eventually(node.served, 'the kubelet')
     })
 
     inTurn('refuses a restart that would kill containers, finish an upgrade or lose the kubelet', async () => {
-      const wish = wishWith('new')
+      const desired = proxyWith('new')
       const refusedWith = async (scene, back, force = false) => {
         await node.sh(`${scene}; systemctl daemon-reload`)
-        return refusal(line.plan(wish, force)).finally(() => node.sh(`${back}; systemctl daemon-reload`))
+        return refusal(client.plan(desired, force)).finally(() => node.sh(`${back}; systemctl daemon-reload`))
       }
       const unit = '/run/systemd/system/containerd.service'
       expect(await refusedWith(`cp -p ${unit} /run/unit; sed -i /KillMode/d ${unit}`, `mv /run/unit ${unit}`)).toMatch(
@@ -163,23 +164,25 @@ describe.concurrent('the proxy on a node', () => {
       const otherKey = `mv ${key} /run/key; ${newCa('/run/other', 'other')}; cp /run/other.key ${key}`
       expect(await refusedWith(otherKey, `mv /run/key ${key}`, true)).toMatch(/^broken-pair/)
       await node.sh('mv /usr/bin/systemctl /run/systemctl')
-      expect(await refusal(line.plan(wish))).toMatch(/^no-systemd/)
+      expect(await refusal(client.plan(desired))).toMatch(/^no-systemd/)
       await node.sh('mv /run/systemctl /usr/bin/')
 
       await addRuntime(node, 'docker', { requires: 'containerd.service' })
-      expect(await refusal(line.plan(wish))).toMatch(/restarting containerd restarts docker, .* live-restore is off/)
+      expect(await refusal(client.plan(desired))).toMatch(
+        /restarting containerd restarts docker, .* live-restore is off/,
+      )
       await put(node, '/etc/docker/daemon.json', '{ "live-restore": true }')
       await node.sh('touch -d -1hour /etc/docker/daemon.json')
-      expect((await line.plan(wish)).restarts).toEqual(['containerd', 'docker', 'kubelet'])
+      expect((await client.plan(desired)).restarts).toEqual(['containerd', 'docker', 'kubelet'])
       await put(node, '/etc/docker/daemon.json', '{ "proxies": { "https-proxy": "http://old" } }')
-      expect(await refusal(line.plan(wish, true))).toMatch(/^foreign-proxy: \/etc\/docker\/daemon.json/)
+      expect(await refusal(client.plan(desired, true))).toMatch(/^foreign-proxy: \/etc\/docker\/daemon.json/)
     })
   })
 
   describe('in trouble', () => {
     const node = faulty
-    const [good, bad] = [wishWith('good'), wishWith('bad')]
-    let line: Line
+    const [good, bad] = [proxyWith('good'), proxyWith('bad')]
+    let client: ProxyClient
     let before: string
     const onBad = (action) => put(node, '/run/containerd.hook', `case $HTTPS_PROXY in *:bad@*) ${action} ;; esac`)
     const FILL = 'cat /dev/zero >/etc/certlet/filler 2>/dev/null || :'
@@ -196,8 +199,8 @@ describe.concurrent('the proxy on a node', () => {
     beforeAll(async () => {
       await node.sh('mkdir /etc/certlet; mount -t tmpfs -o size=64k,mode=755 small /etc/certlet')
       await addRuntime(node, 'containerd')
-      line = await open(node)
-      expect(await line.apply(good)).toMatchObject({ state: 'proven' })
+      client = await open(node)
+      expect(await client.apply(good)).toMatchObject({ state: 'proven' })
       before = await filesOf(node)
     })
 
@@ -226,7 +229,7 @@ describe.concurrent('the proxy on a node', () => {
     inTurn('a full disk changes nothing', async () => {
       const running = await pids(node)
       await node.sh(FILL)
-      expect(await refusal(line.apply(bad))).toMatch(/^cannot-write: cannot write in \/etc\/certlet/)
+      expect(await refusal(client.apply(bad))).toMatch(/^cannot-write: cannot write in \/etc\/certlet/)
       expect(await pids(node)).toEqual(running)
       await expectGood()
     })
@@ -234,18 +237,18 @@ describe.concurrent('the proxy on a node', () => {
     inTurn('a runtime that dies while the node settles is put back', async () => {
       const settle = () => node.sh('systemctl stop containerd').then(() => true)
       const error = { message: 'containerd: no longer runs' }
-      expect(await line.apply(bad, { settle })).toMatchObject({ state: 'undone', error })
+      expect(await client.apply(bad, { settle })).toMatchObject({ state: 'undone', error })
       await expectGood()
     })
 
-    inTurn('the node goes back by itself when the line drops and the kubelet fails to restart', async () => {
+    inTurn('the node goes back by itself when the connection drops and the kubelet fails to restart', async () => {
       const restartCommand = `if grep -q :bad@ ${ENV_FILE}; then ${DROP}; exit 1; fi; systemctl restart kubelet`
       const other = await open(node, { settings: { restartCommand } })
       expect(await other.apply(bad)).toMatchObject({ state: 'undone', error: { code: 'connection-lost' } })
       await expectGood()
     })
 
-    inTurn('a commit whose line drops is finished and proven', async () => {
+    inTurn('a commit whose connection drops is finished and proven', async () => {
       const other = await open(node, { settings: { restartCommand: `${DROP}; systemctl restart kubelet` } })
       const restarts = await node.restarts()
       expect(await other.apply(bad)).toMatchObject({ state: 'proven' })
@@ -254,10 +257,11 @@ describe.concurrent('the proxy on a node', () => {
     })
 
     inTurn('the change that a run leaves when it ends before its proof is proven, and its backup removed', async () => {
-      expect(await (await line.plan(good)).change.commit()).toEqual({ state: 'live' })
+      const { node: remote, transaction } = (await client.plan(good)).change
+      expect(await new TransactionClient(remote, transaction).apply(0)).toMatchObject({ state: 'applied' })
       expect(await node.sh('stat -c %a $(grep -rl :bad@ /etc/certlet)')).toBe('600')
-      expect(await line.drift(good)).toEqual([{ unit: 'files', reason: expect.stringMatching(/left a backup/) }])
-      expect(await line.apply(good)).toMatchObject({ state: 'proven', restarts: [] })
+      expect(await client.drift(good)).toEqual([{ unit: 'files', reason: expect.stringMatching(/left a backup/) }])
+      expect(await client.apply(good)).toMatchObject({ state: 'proven', restarts: [] })
       expect(await node.sh('ls -A /etc/certlet')).toBe('proxy.env')
     })
   })
@@ -277,22 +281,22 @@ describe.concurrent('the proxy on a node', () => {
     })
     afterAll(() => Promise.all([squid?.stop(), tinyproxy?.stop()]))
 
-    async function expectChecks(line) {
-      const check = (password, url, to = upstream) => line.check(wishWith(password, {}, url), to)
+    async function expectChecks(client) {
+      const check = (password, url, to = upstream) => client.check(proxyWith(password, {}, url), to)
       await check(PASSWORD, squid.url)
       expect(await refusal(check('wrong', squid.url))).toMatch(/^proxy-credentials: the proxy refused the user name or/)
-      expect(await refusal(check(undefined, tinyproxy.url))).toMatch(/^proxy-credentials: the proxy wants/)
+      expect(await refusal(check(undefined, tinyproxy.url))).toMatch(/^proxy-credentials: the proxy requires/)
       expect(await refusal(check('tiny', tinyproxy.url, { ...upstream, port: 9 }))).toMatch(
         /^proxy-upstream: .* answered 5/,
       )
       expect(await refusal(check('x', `http://${node.address}:9`))).toMatch(/^proxy-unreachable: .* was refused/)
-      expect(await refusal(check('x', `http://${node.address}:22`))).toMatch(/^proxy-unreachable: .* no HTTP proxy/)
+      expect(await refusal(check('x', `http://${node.address}:22`))).toMatch(/^proxy-unreachable: .* not an HTTP proxy/)
     }
 
     inTurn('a proxy that intercepts TLS is judged by what comes through its tunnel', async () => {
-      const line = await open(node)
+      const client = await open(node)
       const ca = await interceptingCa(node)
-      const check = (host, more) => refusal(line.check(wishWith(PASSWORD, more, squid.url), { ...upstream, host }))
+      const check = (host, more) => refusal(client.check(proxyWith(PASSWORD, more, squid.url), { ...upstream, host }))
       for (const more of [{}, { ca }])
         expect(await check('gone.example', more)).toMatch(/^proxy-upstream: .* answered 503/)
       // Squid does not trust the kubelet that stands in for the registry, and says so under its own CA.
@@ -303,7 +307,7 @@ describe.concurrent('the proxy on a node', () => {
       await put(node, '/run/other.cjs', `const fs = require("fs")\n${server}`)
       await serve(node, 'other', 8444, `${process.execPath} /run/other.cjs`)
       const shown = (more) =>
-        refusal(line.check(wishWith('tiny', more, tinyproxy.url), { host: 'registry.k8s.io', port: 8444 }))
+        refusal(client.check(proxyWith('tiny', more, tinyproxy.url), { host: 'registry.k8s.io', port: 8444 }))
       expect(await shown({})).toMatch(/^proxy-refused: .* would not trust/)
       expect(await shown({ ca: await node.sh('cat /run/other.crt') })).toBe('no refusal')
       expect(await node.sh('cat /run/arguments')).not.toContain('s3cr3t')
@@ -317,8 +321,8 @@ describe.concurrent('the proxy on a node', () => {
         await node.sh(`nft 'table ip slow { chain in { type filter hook input priority 0; tcp dport 99 drop; }; }'`)
         const hasty = await open(node, { timeoutMs: 6000 })
         const [slow, silent] = await Promise.all([
-          refusal(hasty.check(wishWith(PASSWORD, {}, squid.url), { ...upstream, port: 99 })),
-          refusal(hasty.check(wishWith('x', {}, `http://${node.address}:99`), upstream)),
+          refusal(hasty.check(proxyWith(PASSWORD, {}, squid.url), { ...upstream, port: 99 })),
+          refusal(hasty.check(proxyWith('x', {}, `http://${node.address}:99`), upstream)),
         ])
         expect(slow).toMatch(/^proxy-upstream: .* did not reach .*:99 in time/)
         expect(silent).toMatch(/^proxy-unreachable: .* does not answer/)
@@ -334,8 +338,8 @@ describe.concurrent('the proxy on a node', () => {
         })`
       await put(node, '/run/tls.cjs', `const [fs, https] = [require("fs"), require("https")]\n${script}`)
       await serve(node, 'tls', 8443, `${process.execPath} /run/tls.cjs`)
-      const line = await open(node)
-      const check = (more, name = 'localhost') => line.check(wishWith('x', more, `https://${name}:8443`), upstream)
+      const client = await open(node)
+      const check = (more, name = 'localhost') => client.check(proxyWith('x', more, `https://${name}:8443`), upstream)
       const ca = await node.sh('cat /run/tls.crt')
       expect(await refusal(check({}))).toMatch(/certificate is not trusted/)
       expect(await refusal(check({ ca }, node.name))).toMatch(/certificate is not trusted/)
@@ -350,17 +354,21 @@ describe.concurrent('the proxy on a node', () => {
       )
       await eventually(() => node.sh(`ss -Hlx src ${socket}`), 'the agent to listen')
       const endpoint = { via: 'qga', target: socket }
-      const wish = wishWith(PASSWORD, {}, squid.url)
+      const desired = proxyWith(PASSWORD, {}, squid.url)
       const exposed = await open(node, { endpoint, lacks: { privateInput: false } })
-      for (const step of [() => exposed.check(wish, upstream), () => exposed.plan(wish), () => exposed.drift(wish)])
+      for (const step of [
+        () => exposed.check(desired, upstream),
+        () => exposed.plan(desired),
+        () => exposed.drift(desired),
+      ])
         expect(await refusal(step())).toMatch(/^no-private-input/)
       expect(exposed.sent.join()).not.toMatch(/s3cr3t|Basic/)
-      expect(await exposed.apply(wishWith())).toMatchObject({ state: 'proven' })
+      expect(await exposed.apply(proxyWith())).toMatchObject({ state: 'proven' })
       await exposed.close()
 
-      const line = await open(node, { endpoint })
-      await line.check(wish, upstream)
-      expect(await line.apply(wish)).toMatchObject({ state: 'proven' })
+      const client = await open(node, { endpoint })
+      await client.check(desired, upstream)
+      expect(await client.apply(desired)).toMatchObject({ state: 'proven' })
       expect((await variablesOf(node, 'kubelet')).HTTPS_PROXY).toContain(ENCODED)
     })
 
@@ -375,20 +383,23 @@ describe.concurrent('the proxy on a node', () => {
       await eventually(async () => (await node.sh('ss -Hltn sport = :22')) === '', 'sshd to end')
       await node.sh(`unshare --mount sh -ec 'mount --bind /run/box /usr/sbin; mount --bind /run/box /usr/bin
         /usr/sbin/dropbear -r /run/dropbear.key' >/dev/null 2>&1`)
-      const line = await open(node)
-      await expectChecks(line)
+      const client = await open(node)
+      await expectChecks(client)
 
       const makeCa = (name) => node.sh(`${newCa('/run/ca', name)}; cat /run/ca.crt`)
-      const wish = wishWith(PASSWORD, { ca: await makeCa('first') })
-      expect(await line.apply(wish)).toMatchObject({ state: 'proven' })
+      const desired = proxyWith(PASSWORD, { ca: await makeCa('first') })
+      expect(await client.apply(desired)).toMatchObject({ state: 'proven' })
       const [folder, ...system] = (await variablesOf(node, 'containerd')).SSL_CERT_DIR.split(':')
       expect(system).toEqual(['/etc/ssl/certs', '/etc/pki/tls/certs'])
       await node.sh(`openssl verify -CAfile ${folder}/* /run/ca.crt`)
-      expect(await line.drift(wish)).toEqual([])
-      expect((await line.plan({ ...wish, ca: await makeCa('second') })).restarts).toEqual(['containerd', 'kubelet'])
-      expect(await line.apply(undefined)).toMatchObject({ state: 'proven' })
+      expect(await client.drift(desired)).toEqual([])
+      expect((await client.plan({ ...desired, ca: await makeCa('second') })).restarts).toEqual([
+        'containerd',
+        'kubelet',
+      ])
+      expect(await client.apply(undefined)).toMatchObject({ state: 'proven' })
       expect(await node.sh('ls -d /etc/certlet /etc/systemd/system/containerd.service.d 2>/dev/null || :')).toBe('')
-      expect(line.heard.join()).not.toContain('s3cr3t')
+      expect(client.heard.join()).not.toContain('s3cr3t')
     })
   })
 })

@@ -14,7 +14,7 @@ import { inParallel } from '../../../core/rollout/limits.js'
 import type { Waits } from '../../../core/rollout/node-task.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { type SerialQueue, serialQueue } from '../../../lib/serial-queue.js'
-import { loadTakeBack } from '../../proxy/index.js'
+import { loadProxyRemoval } from '../../proxy/index.js'
 import { findCaKeys, removeCaKeys } from './ca-keys.js'
 import { describeSecrets, mayHoldUnrecorded, REMOVE_SECRETS, secretsToRemove, trustedKeyIds } from './records.js'
 
@@ -64,7 +64,7 @@ export async function removeSecretsFrom(
     remaining.caKeys = []
   }
   const removePassword = async (node: RemoteNode): Promise<void> => {
-    const { holdsProxyPassword, takeProxyPasswordBack } = await loadTakeBack()
+    const { holdsProxyPassword, takeProxyPasswordBack } = await loadProxyRemoval()
     remaining.proxyPassword = await holdsProxyPassword(node)
     if (!remaining.proxyPassword) return
     const steps = await options.restarts(() => takeProxyPasswordBack(context, node, options))

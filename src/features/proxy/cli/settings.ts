@@ -1,11 +1,11 @@
-import { doneWithNotices } from '../../../core/cli/backups.js'
 import { CertletCommand, type Report, UNEXPECTED_ARGUMENT } from '../../../core/cli/command.js'
+import { successText } from '../../../core/cli/messages.js'
 import { fields } from '../../../core/cli/table.js'
 import type { CredentialsSource } from '../../../core/folder/model.js'
 import { STORED_LOGINS } from '../../../core/proxy/store.js'
 import { describeSource } from '../../../core/proxy/values.js'
 import { InputError } from '../../../lib/errors.js'
-import { listed, printable } from '../../../lib/text.js'
+import { listed } from '../../../lib/text.js'
 import type { SettingsChange } from '../settings/save.js'
 
 /** A command whose arguments may hold a password. */
@@ -51,6 +51,6 @@ export function settingsReport(done: string, result: SettingsChange, dryRun: boo
   if (removed.length > 0) rows.push([dryRun ? 'Would delete' : 'Deleted', removed.join(', ')])
   return {
     json: { dryRun, changed, proxy: proxy ?? null, sshProxy: sshProxy ?? null, removed, notices },
-    text: [doneWithNotices(done, notices.map(printable)), fields(rows), next].filter(Boolean).join('\n\n'),
+    text: [successText(done, notices), fields(rows), next].filter(Boolean).join('\n\n'),
   }
 }

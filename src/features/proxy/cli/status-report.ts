@@ -1,6 +1,7 @@
 import { stdoutColour as colour } from '../../../core/cli/colour.js'
 import type { Report } from '../../../core/cli/command.js'
 import { coverageJson, coverageLines } from '../../../core/cli/coverage.js'
+import { noticeLine } from '../../../core/cli/messages.js'
 import { errorJson, hintFor, tally } from '../../../core/cli/results.js'
 import { fields } from '../../../core/cli/table.js'
 import { describeSource } from '../../../core/proxy/values.js'
@@ -23,33 +24,33 @@ const MARKS: Record<NodeProxyStatus['status'], string> = {
   unreachable: colour.red('✖'),
 }
 
-export function statusReport(survey: ProxyStatus & Coverage, caFile: string | undefined, verbose: boolean): Report {
-  const { wanted, noProxy, notCompared, warnings, nodes } = survey
-  const settings = wanted && {
-    httpsProxy: wanted.https?.origin ?? null,
-    httpProxy: wanted.http?.origin ?? null,
+export function statusReport(report: ProxyStatus & Coverage, verbose: boolean): Report {
+  const { config, noProxy, notCompared, warnings, nodes } = report
+  const settings = config && {
+    httpsProxy: config.https?.origin ?? null,
+    httpProxy: config.http?.origin ?? null,
     noProxy,
-    caFile: caFile ?? null,
-    credentials: wanted.source ?? null,
+    caFile: config.caFile ?? null,
+    credentials: config.source ?? null,
   }
-  const cautions = notCompared ? [...warnings, `the credentials were not compared: ${notCompared}`] : warnings
+  const allWarnings = notCompared ? [...warnings, `the credentials were not compared: ${notCompared}`] : warnings
   const paragraphs = [
-    wanted ? settingsText(wanted, noProxy, caFile, verbose) : 'No proxy is set. To set one: certlet proxy set --help',
-    cautions.map((text) => `${colour.yellow('!')} ${printable(text)}`).join('\n'),
+    config ? settingsText(config, noProxy, verbose) : 'No proxy is set. To set one: certlet proxy set --help',
+    allWarnings.map(noticeLine).join('\n'),
     ...(nodes.length > 0 ? [nodesText(nodes, verbose), conclusion(nodes)] : []),
-    coverageLines(survey).join('\n'),
+    coverageLines(report).join('\n'),
   ]
   return {
     json: {
       settings: settings ?? null,
-      credentialsCompared: wanted?.source !== undefined && !notCompared && nodes.some(({ units }) => units.length > 0),
-      warnings: cautions,
+      credentialsCompared: config?.source !== undefined && !notCompared && nodes.some(({ units }) => units.length > 0),
+      warnings: allWarnings,
       nodes: nodes.map(nodeJson),
-      ...coverageJson(survey),
+      ...coverageJson(report),
     },
     text: paragraphs.filter((text) => text !== '').join('\n\n'),
     failed:
-      hasGaps(survey) ||
+      hasGaps(report) ||
       notCompared !== undefined ||
       nodes.some(({ status, error }) => status === 'drift' || error !== undefined),
   }
@@ -63,8 +64,8 @@ function nodeJson({ name, status, units, drift, detail, error }: NodeProxyStatus
   return { name, status, units: units.map(unitJson), drift, detail: detail ?? null, error: errorJson(error, name) }
 }
 
-function settingsText(wanted: ProxyConfig, noProxy: string[], caFile: string | undefined, verbose: boolean): string {
-  const { https, http, source } = wanted
+function settingsText(config: ProxyConfig, noProxy: string[], verbose: boolean): string {
+  const { https, http, source, caFile } = config
   return fields([
     ['HTTPS_PROXY', https?.origin ?? 'none'],
     ['HTTP_PROXY', http?.origin ?? 'none'],
@@ -74,13 +75,13 @@ function settingsText(wanted: ProxyConfig, noProxy: string[], caFile: string | u
   ])
 }
 
-/** Nodes of which the same is to be said share a paragraph. */
+/** Nodes with the same findings share a paragraph. */
 function nodesText(nodes: readonly NodeProxyStatus[], verbose: boolean): string {
   const order = Object.keys(MARKS)
   const described = nodes
     .toSorted((a, b) => order.indexOf(a.status) - order.indexOf(b.status))
     .map((node) => ({ ...node, lines: nodeLines(node, verbose) }))
-  // Errors name addresses, so no two would read the same.
+  // Error messages contain addresses, so errors are grouped by their code.
   const keyOf = ({ status, error, lines }: (typeof described)[number]): string =>
     [status, ...(error && !verbose ? [error.code] : lines)].join('\n')
   const groups = [...groupBy(described, keyOf).values()]
@@ -129,6 +130,6 @@ function runsWith({ state, running: { httpsProxy, httpProxy } }: UnitProxy): str
 }
 
 function conclusion(nodes: readonly NodeProxyStatus[]): string {
-  const advice = nodes.some(({ status }) => status === 'drift') ? '\nTo mend the drift: certlet proxy apply' : ''
+  const advice = nodes.some(({ status }) => status === 'drift') ? '\nTo fix the drift: certlet proxy apply' : ''
   return tally(nodes.map(({ status }) => status)) + advice
 }

@@ -1,3 +1,4 @@
+// Checks from a node that the proxy answers, accepts the credentials and reaches the registry.
 import { isIP } from 'node:net'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { badReply } from '../../../core/node/reply.js'
@@ -6,20 +7,24 @@ import { CertletError } from '../../../lib/errors.js'
 import { hostPort } from '../../../lib/net/dial.js'
 import { type ProxyServer, proxyText } from '../../../lib/net/proxy.js'
 import { quoted } from '../../../lib/text.js'
-import { type DesiredProxy, requireWayForCredentials, sealedIfSecret } from './diff.js'
+import source from './check.sh?raw'
+import { refuseExposedPassword, secretIfNeeded } from './credentials.js'
 import type { ProxyFacts } from './facts.js'
+import type { DesiredProxy } from './files.js'
 import { refuseWithoutUnits } from './guards.js'
+import { proxyScript } from './script.js'
 
-const LONGEST_WAIT_SECONDS = 10
+const CHECK_PROXY = proxyScript('check_proxy', source)
+const MAX_WAIT_SECONDS = 10
 
 const NO_ANSWER = new Map([
   ['refused', 'the connection was refused'],
-  ['unknown-name', 'its name is not known there'],
+  ['unknown-name', 'the node cannot resolve its name'],
   ['no-route', 'there is no route to it'],
   ['closed', 'the connection failed, or was closed without an answer'],
   ['silent', 'it does not answer'],
-  ['not-http', 'what answers is no HTTP proxy'],
-  ['untrusted', 'its certificate is not trusted there'],
+  ['not-http', 'the server there is not an HTTP proxy'],
+  ['untrusted', 'its certificate is not trusted on the node'],
 ])
 
 export interface Upstream {
@@ -27,37 +32,37 @@ export interface Upstream {
   port: number
 }
 
-/** Unlike a private registry, it has a certificate that the system's roots vouch for. */
-export const PUBLIC_REGISTRY = 'registry.k8s.io'
+/** Unlike a private registry, it has a certificate that the system's roots trust. */
+const PUBLIC_REGISTRY = 'registry.k8s.io'
 
 /**
  * Asks each proxy, from the node, for `upstream`. Throws proxy-credentials, proxy-unreachable, proxy-refused,
- * proxy-upstream or proxy-unchecked. A script does it, because guest agents and some SSH servers forward nothing.
+ * proxy-upstream or proxy-unchecked. A script does it, because guest agents and some SSH servers cannot forward ports.
  */
 export async function checkProxy(
   node: RemoteNode,
   facts: ProxyFacts,
-  wish: DesiredProxy,
+  desired: DesiredProxy,
   upstream: Upstream,
 ): Promise<void> {
-  requireWayForCredentials(node, wish)
+  refuseExposedPassword(node, desired)
   refuseWithoutUnits(facts)
-  const { https, http } = wish
+  const { https, http } = desired
   const target = hostPort(upstream.host, upstream.port)
-  if (https) judge(await ask(node, wish, https, `CONNECT ${target}`, upstream), https, target)
+  if (https) refuseFailure(await requestStatus(node, desired, https, `CONNECT ${target}`, upstream), https, target)
   if (!http || (https && proxyText(http) === proxyText(https))) return
-  // A proxy for plain HTTP alone need grant no tunnel, and a registry need not serve plain HTTP.
+  // A proxy for plain HTTP need not allow CONNECT. A registry need not serve plain HTTP, so only a refusal fails.
   const plain = { ...upstream, port: upstream.port === 443 ? 80 : upstream.port }
   const url = `http://${hostPort(plain.host, plain.port)}/`
-  const status = await ask(node, wish, http, `HEAD ${url}`, plain)
-  if (!/^(?!40[137])\d{3}$|^slow$/.test(status)) judge(status, http, url)
+  const status = await requestStatus(node, desired, http, `HEAD ${url}`, plain)
+  if (!/^(?!40[137])\d{3}$|^slow$/.test(status)) refuseFailure(status, http, url)
 }
 
-async function ask(
+async function requestStatus(
   node: RemoteNode,
-  wish: DesiredProxy,
+  desired: DesiredProxy,
   proxy: ProxyServer,
-  question: string,
+  requestLine: string,
   upstream: Upstream,
 ): Promise<string> {
   const { url, credentials } = proxy
@@ -68,35 +73,39 @@ async function ask(
   const login = credentials && Buffer.from(`${credentials.user}:${credentials.password}`).toString('base64')
   // The script's echo adds the last line feed.
   const request = (...lines: string[]): string => `${lines.join('\r\n')}\r\n\r`
-  const reply = await node.runAgainIfDropped(
-    'check_proxy',
+  const reply = await node.run(
+    CHECK_PROXY,
     {
-      ways: isTls ? 'openssl' : 'bash nc',
+      tools: isTls ? 'openssl' : 'bash nc',
       proxy_host: host,
       proxy_port: port,
       proxy_address: hostPort(host, port),
       tls_name: isIP(host) ? `-verify_ip ${host}` : `-verify_hostname ${host} -servername ${host}`,
-      ca_text: wish.ca ?? '',
-      request: sealedIfSecret(
-        wish,
-        request(`${question} HTTP/1.1`, `Host: ${target}`, ...(login ? [`Proxy-Authorization: Basic ${login}`] : [])),
+      ca_text: desired.ca ?? '',
+      request: secretIfNeeded(
+        desired,
+        request(
+          `${requestLine} HTTP/1.1`,
+          `Host: ${target}`,
+          ...(login ? [`Proxy-Authorization: Basic ${login}`] : []),
+        ),
       ),
-      proxy_url: sealedIfSecret(wish, proxyText(proxy)),
-      tunnel_url: question.startsWith('CONNECT') && !isTls ? `https://${target}/v2/` : '',
+      proxy_url: secretIfNeeded(desired, proxyText(proxy)),
+      tunnel_url: requestLine.startsWith('CONNECT') && !isTls ? `https://${target}/v2/` : '',
       is_public: upstream.host === PUBLIC_REGISTRY,
-      own_request: request('OPTIONS * HTTP/1.1', `Host: ${url.host}`, 'Max-Forwards: 0'),
-      // Two questions fit into one timeout, and there are three at most.
-      patience: Math.min(Math.max(Math.floor(node.options.timeoutMs / SECOND / 2), 1), LONGEST_WAIT_SECONDS),
+      options_request: request('OPTIONS * HTTP/1.1', `Host: ${url.host}`, 'Max-Forwards: 0'),
+      // Two requests fit into one timeout, and there are three at most.
+      wait_seconds: Math.min(Math.max(Math.floor(node.options.timeoutMs / SECOND / 2), 1), MAX_WAIT_SECONDS),
     },
     2,
   )
   return reply.text('status') ?? ''
 }
 
-function judge(status: string, { url, credentials }: ProxyServer, target: string): void {
+function refuseFailure(status: string, { url, credentials }: ProxyServer, target: string): void {
   const proxy = `the proxy ${url.host}`
   if (status === '401' || status === '407') {
-    const cause = credentials ? 'refused the user name or password' : 'wants a user name and password'
+    const cause = credentials ? 'refused the user name or password' : 'requires a user name and password'
     throw new CertletError(
       'proxy-credentials',
       `the proxy ${cause} (${url.host} answered ${status})`,
@@ -104,14 +113,18 @@ function judge(status: string, { url, credentials }: ProxyServer, target: string
     )
   }
   if (/^2\d\d$/.test(status)) return
-  const otherwise = 'If the nodes pull from elsewhere, name that registry with --check-host.'
+  const otherRegistry = 'If the nodes pull from elsewhere, name that registry with --check-host.'
   if (/^5\d\d$|^slow$/.test(status)) {
     const cause =
       status === 'slow' ? `answers, but did not reach ${target} in time` : `answered ${status} when asked for ${target}`
-    throw new CertletError('proxy-upstream', `${proxy} ${cause}`, `Mend the proxy's way there. ${otherwise}`)
+    throw new CertletError(
+      'proxy-upstream',
+      `${proxy} ${cause}`,
+      `Check the proxy's own connection to it. ${otherRegistry}`,
+    )
   }
   if (/^\d{3}$/.test(status)) {
-    const hint = `Have the proxy allow that for this node. ${otherwise}`
+    const hint = `Allow that on the proxy for this node. ${otherRegistry}`
     throw new CertletError('proxy-refused', `${proxy} answered ${status} when asked for ${target}`, hint)
   }
   if (status === 'intercepts') {
@@ -119,10 +132,10 @@ function judge(status: string, { url, credentials }: ProxyServer, target: string
     throw new CertletError(
       'proxy-refused',
       message,
-      `Give the proxy's CA: certlet proxy set --ca-file FILE. ${otherwise}`,
+      `Give the proxy's CA: certlet proxy set --ca-file FILE. ${otherRegistry}`,
     )
   }
-  if (status === 'no-way') {
+  if (status === 'no-tool') {
     const tools = url.protocol === 'https:' ? 'openssl' : 'bash or nc'
     const message = `${proxy} cannot be checked from a node without ${tools}`
     throw new CertletError('proxy-unchecked', message, `Install ${tools} there, or pass --force.`)

@@ -1,13 +1,30 @@
+// Reads which proxy a node's units run with, and which files set it.
 import { posix } from 'node:path'
 import { type BasicFacts, readBasicFacts } from '../../../core/node/facts.js'
 import { clusterDomainOf, type KubeletFacts, newerThanProcess, readKubelet } from '../../../core/node/kubelet.js'
 import { readLastRestart, staysDown } from '../../../core/node/last-restart.js'
-import { onceIdle, type RemoteNode } from '../../../core/node/remote-node.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { Reply } from '../../../core/node/reply.js'
+import { readUnfinished, type Unfinished } from '../../../core/node/transaction.js'
 import type { CertletError } from '../../../lib/errors.js'
 import { printable } from '../../../lib/text.js'
 import { normalizeName } from '../../../lib/x509/names.js'
-import { CA_FOLDER, CERT_DIRS, DROP_IN_NAME, dropInOf, ENV_FILE, LAYOUT, PATHS, UNITS } from './files.js'
+import source from './facts.sh?raw'
+import {
+  CA_FOLDER,
+  CERT_DIRS,
+  DROP_IN_NAME,
+  dropInOf,
+  ENV_FILE,
+  FOLDER_MARKER,
+  folderOf,
+  LAYOUT,
+  PATHS,
+  UNITS,
+} from './files.js'
+import { proxyScript } from './script.js'
+
+const INSPECT_PROXY = proxyScript('inspect_proxy', source, ['facts', 'kubelet-start', 'transaction'])
 
 export interface NodeNetwork {
   hostname: string
@@ -23,31 +40,30 @@ export interface UnitProxy {
   managed: boolean
   /** Redacted on the node. */
   running: { httpsProxy?: string; httpProxy?: string; noProxy?: string }
-  /** Others' files that set proxy variables for it. */
+  /** Other people's files that set proxy variables for it. */
   foreign: string[]
 }
 
-/** Someone else's file that sets what certlet would. */
+/** Someone else's file that sets a variable which certlet sets too. */
 export interface ForeignSetting {
   file: string
   sets: 'proxy' | 'roots'
-  /** Whether it would have the last word. */
+  /** Whether it would override certlet's setting. */
   wins: boolean
 }
 
 export interface UnitFacts extends UnitProxy {
   pid: number
-  rivals: ForeignSetting[]
-  /** Whether systemd has read the drop-in. */
-  loaded: boolean
+  foreignSettings: ForeignSetting[]
+  dropInLoaded: boolean
   /** Whether the process got its variables from certlet. */
   fromCertlet: boolean
-  /** Whether the process has what the environment file now says, credentials too. */
-  asFile: boolean
+  /** Whether the process's variables, with the credentials, equal those in the environment file. */
+  matchesEnvFile: boolean
   caDigest: string
   killMode: string
-  /** The units whose restart restarts this one. */
-  follows: string[]
+  /** The units whose restart makes systemd restart this one too. */
+  restartsWith: string[]
   newerThanProcess: string | undefined
 }
 
@@ -58,17 +74,8 @@ export interface ProxyFile {
   text: string
 }
 
-/** A change that was made, and neither proven nor undone. */
-export interface Unproven {
-  format: number
-  units: string[]
-  /** Whether the kubelet served before it. */
-  serving: boolean
-  reverting: boolean
-}
-
 export interface ProxyFacts extends BasicFacts {
-  own: NodeNetwork
+  network: NodeNetwork
   units: UnitFacts[]
   hasSystemd: boolean
   kubelet: KubeletFacts
@@ -78,60 +85,52 @@ export interface ProxyFacts extends BasicFacts {
   docker: { liveRestore: boolean; containers: number | undefined }
   files: Map<string, ProxyFile>
   envIsPrivate: boolean
-  /** Folders that certlet made or would make, innermost first. */
+  /** The folders that certlet created or would create, and so removes once they are empty. */
   ownFolders: string[]
-  /** Whether an interrupted run left drafts or backups. */
-  leftovers: boolean
-  unproven: Unproven | undefined
+  /** Whether an interrupted run left drafts, backups or an open transaction. */
+  hasLeftovers: boolean
+  unfinished: Unfinished | undefined
+  /** The first release's record of an unfinished change; empty if there is none. */
+  legacyRecord: string
   /** A file that shows an NVIDIA GPU. */
   gpu: string | undefined
-  hasStore: boolean
-  /** Of the settings that were last applied, from whichever checkout. */
+  /** The digest of the settings that any checkout last applied. */
   settingsDigest: string | undefined
-  /** As the node printed them, to tell whether the files have changed since. */
+  /** The files' first lines, by which the node tells later whether the files have changed. */
   headings: string
 }
 
-export function inspectProxy(node: RemoteNode, steps = 1): Promise<ProxyFacts> {
-  return onceIdle(steps, async () => readProxyFacts(await node.runAgainIfDropped('inspect_proxy', LAYOUT)))
-}
-
-function readProxyFacts(reply: Reply): ProxyFacts {
-  const outline = readBasicFacts(reply)
-  const { addresses, apiEndpoint } = outline
+export async function inspectProxy(node: RemoteNode): Promise<ProxyFacts> {
+  const reply = await node.run(INSPECT_PROXY, { ...LAYOUT, folder_marker: FOLDER_MARKER })
+  const basic = readBasicFacts(reply)
+  const { addresses, apiEndpoint } = basic
   const hostname = normalizeName(reply.text('hostname') ?? '') ?? ''
   const files = new Map(PATHS.map((path) => [path, readFile(reply.about(path))]))
   const [, live, containers] = /^(true|false) (\d+)$/.exec(reply.text('docker info') ?? '') ?? []
-  const made = reply.all('own-folder')
+  const ownFolders = reply.all('own-folder')
+  const unfinished = readUnfinished(reply)
   return {
-    ...outline,
-    own: { hostname, addresses, apiEndpoint, clusterDomain: clusterDomainOf(reply) },
+    ...basic,
+    network: { hostname, addresses, apiEndpoint, clusterDomain: clusterDomainOf(reply) },
     units: UNITS.map((unit) => readUnit(unit, reply.about(unit), files.get(dropInOf(unit)))),
     hasSystemd: UNITS.some((unit) => reply.text(`${unit} properties`)?.includes('LoadState=')),
     kubelet: readKubelet(reply),
-    // Whoever stopped it, a change of proxy does not start it.
-    kubeletDown: staysDown({ ...outline, lastRestart: { ...readLastRestart(reply), leftDown: false } }),
+    // A change of proxy never starts a kubelet, even one that certlet left down.
+    kubeletDown: staysDown({ ...basic, lastRestart: { ...readLastRestart(reply), leftDown: false } }),
     docker: {
       liveRestore: live ? live === 'true' : reply.has('docker live-restore'),
       containers: containers ? Number(containers) : undefined,
     },
     files,
     envIsPrivate: reply.has('private'),
-    ownFolders: PATHS.map((path) => posix.dirname(path)).filter((path) => path === CA_FOLDER || made.includes(path)),
-    leftovers: reply.has('leftovers') || reply.has('unproven'),
-    unproven: readUnproven(reply.text('unproven')),
+    ownFolders: PATHS.map(folderOf).filter((path) => path === CA_FOLDER || ownFolders.includes(path)),
+    hasLeftovers: reply.has('leftovers') || reply.has('legacy-record') || unfinished !== undefined,
+    unfinished,
+    legacyRecord: reply.text('legacy-record') ?? '',
     gpu: reply.text('gpu'),
-    hasStore: reply.has('has-store'),
     settingsDigest: reply.text('settings-digest'),
     headings: reply.text('headings') ?? '',
   }
-}
-
-function readUnproven(text: string | undefined): Unproven | undefined {
-  if (!text) return undefined
-  const [format, restarts = '', serving, ...rest] = text.split('\n')
-  const units = UNITS.filter((unit) => restarts.includes(`${unit}:`))
-  return { format: Number(format), units, serving: Boolean(serving), reverting: rest.includes('reverting') }
 }
 
 function readFile(reply: Reply): ProxyFile {
@@ -150,7 +149,7 @@ function readUnit(unit: string, reply: Reply, dropIn: ProxyFile | undefined): Un
   const property = (name: string): string => properties.get(name) ?? ''
   const pid = Number(/^\d{1,10}$/.exec(property('MainPID'))?.[0] ?? 0)
   const isAbsent = ['', 'not-found', 'masked'].includes(property('LoadState'))
-  const rivals = reply.all('rival').flatMap(readRival)
+  const foreignSettings = reply.all('foreign').flatMap(readForeignSetting)
   const running: UnitProxy['running'] = {}
   for (const [key, name] of [
     ['httpsProxy', 'HTTPS_PROXY'],
@@ -160,7 +159,7 @@ function readUnit(unit: string, reply: Reply, dropIn: ProxyFile | undefined): Un
     const value = variables.get(name) || variables.get(name.toLowerCase())
     if (value) running[key] = printable(value)
   }
-  const foreign = rivals.filter(({ sets }) => sets === 'proxy').map(({ file }) => file)
+  const foreign = foreignSettings.filter(({ sets }) => sets === 'proxy').map(({ file }) => file)
   return {
     unit,
     state: isAbsent ? 'absent' : pid ? 'running' : 'stopped',
@@ -168,21 +167,21 @@ function readUnit(unit: string, reply: Reply, dropIn: ProxyFile | undefined): Un
     running,
     foreign: [...new Set(dropIn?.owner === 'other' ? [...foreign, dropInOf(unit)] : foreign)],
     pid,
-    rivals,
-    loaded: (reply.text('properties') ?? '').includes(ENV_FILE),
+    foreignSettings,
+    dropInLoaded: (reply.text('properties') ?? '').includes(ENV_FILE),
     fromCertlet: variables.has('CERTLET_PROXY'),
-    asFile: reply.has('as-file'),
+    matchesEnvFile: reply.has('matches-env-file'),
     caDigest: variables.get('SSL_CERT_DIR') === CERT_DIRS ? (variables.get('CERTLET_PROXY_CA') ?? '') : '',
     killMode: printable(property('KillMode')),
-    follows: UNITS.filter((other) =>
+    restartsWith: UNITS.filter((other) =>
       ['Requires', 'BindsTo', 'PartOf'].some((name) => property(name).split(' ').includes(`${other}.service`)),
     ),
     newerThanProcess: newerThanProcess(reply),
   }
 }
 
-// Any EnvironmentFile beats any Environment, and the process's own flags and files beat both.
-function readRival(text: string): ForeignSetting[] {
+// An EnvironmentFile overrides any Environment line, and the process's own flags and files override both.
+function readForeignSetting(text: string): ForeignSetting[] {
   const [sets, how, file = '', namedIn = ''] = text.split('\n')
   const isLater = namedIn.endsWith('.conf') && posix.basename(namedIn) > DROP_IN_NAME
   if (how === 'reset' && !isLater) return []

@@ -1,64 +1,91 @@
-import { createHash, randomUUID } from 'node:crypto'
+// The files that give a node's units a proxy: their paths and their contents.
+import { randomUUID } from 'node:crypto'
+import { posix } from 'node:path'
+import { sha256Hex } from '../../../lib/digest.js'
 import { CertletError } from '../../../lib/errors.js'
+import { type ProxyServer, proxyText } from '../../../lib/net/proxy.js'
 import { quoted } from '../../../lib/text.js'
 
-/** In the order of their restarts. */
+/** In the order in which they are restarted. */
 export const UNITS = ['containerd', 'crio', 'docker', 'kubelet'] as const
 export const FORMAT = 1
 export const ENV_FILE = '/etc/certlet/proxy.env'
 export const CA_FOLDER = '/etc/certlet/proxy-ca'
 export const CA_FILE = `${CA_FOLDER}/proxy-ca.crt`
-/** Of two EnvironmentFiles the later wins, and drop-ins are read in the order of their names. */
+/** Drop-ins are read in the order of their names, and the last EnvironmentFile wins. */
 export const DROP_IN_NAME = 'zz-certlet-proxy.conf'
 export const dropInOf = (unit: string): string => `/etc/systemd/system/${unit}.service.d/${DROP_IN_NAME}`
 export const PATHS = [CA_FILE, ENV_FILE, ...UNITS.map(dropInOf)]
+/** The last line of a file whose folder certlet created, and so removes again. */
+export const FOLDER_MARKER = '# certlet made this folder.'
 
-/** What every script is told. */
+export const folderOf = (path: string): string => posix.dirname(path)
+
+/** The CA's backup lies outside its folder, because Go trusts every file in there. */
+export const backupOf = (path: string): string =>
+  `${folderOf(path === CA_FILE ? CA_FOLDER : path)}/.${posix.basename(path)}.certlet-old`
+
+/** The parameters that every proxy script gets. */
 export const LAYOUT = { env_file: ENV_FILE, paths: PATHS.join(' '), units: UNITS.join(' ') }
 
-// Go reads these folders in place of its own two, and the system's bundle file either way.
+// SSL_CERT_DIR replaces Go's two default folders, so they are listed too. Go reads the system's bundle file either way.
 export const CERT_DIRS = `${CA_FOLDER}:/etc/ssl/certs:/etc/pki/tls/certs`
 // Linux starts no program that has a variable of more than 128 KiB.
 const MAX_VALUE_LENGTH = 120 * 1024
 
-/** What a unit is given. The URLs may hold credentials. */
-export interface Setting {
+/** The proxy that one node should have. Where it is optional, undefined means that certlet's files should be gone. */
+export interface DesiredProxy {
+  https?: ProxyServer | undefined
+  http?: ProxyServer | undefined
+  noProxy: string[]
+  ca?: string | undefined
+}
+
+/** The values of a unit's variables; empty where unset. The URLs may hold credentials. */
+export interface ProxyVariables {
   httpsProxy: string
   httpProxy: string
   noProxy: string
-  /** Stands for the CA, so that a process shows which one it started with. */
+  /** Shows which CA a process started with. */
   caDigest: string
 }
 
-export const digestOf = (text: string): string => createHash('sha256').update(text).digest('hex')
+export function variablesOf({ https, http, noProxy, ca }: DesiredProxy): ProxyVariables {
+  return {
+    httpsProxy: https ? proxyText(https) : '',
+    httpProxy: http ? proxyText(http) : '',
+    noProxy: noProxy.join(','),
+    caDigest: ca ? sha256Hex(ca.trim()) : '',
+  }
+}
 
-const heading = (note = ''): string =>
-  `# Written by certlet (proxy format ${FORMAT}${note}). "certlet proxy apply" overwrites it.`
+/** The content of one of PATHS. */
+export function fileText(path: string, desired: DesiredProxy): string {
+  // This heading differs at every write, so a change of password can be detected without reading the password.
+  if (path === ENV_FILE) return `${heading(`, change ${randomUUID().slice(0, 8)}`)}${assignments(desired)}`
+  if (path === CA_FILE) return `${heading()}${desired.ca?.trim()}\n`
+  // With the dash, a missing file does not keep the unit from starting.
+  return `${heading()}[Service]\nEnvironmentFile=-${ENV_FILE}\n`
+}
 
-/** With the dash, a missing file does not keep the unit from starting. */
-export const dropInText = (): string => `${heading()}\n[Service]\nEnvironmentFile=-${ENV_FILE}`
+const heading = (suffix = ''): string =>
+  `# Written by certlet (proxy format ${FORMAT}${suffix}). "certlet proxy apply" overwrites it.\n`
 
-export const caText = (pem: string): string => `${heading()}\n${pem.trim()}`
-
-/** The heading differs at every write, which tells two passwords apart without a word about either. */
-export function envText({ httpsProxy, httpProxy, noProxy, caDigest }: Setting): string {
-  // Empty ones too, so that none is left to another file.
+function assignments(desired: DesiredProxy): string {
+  const { httpsProxy, httpProxy, noProxy, caDigest } = variablesOf(desired)
+  // Empty variables are written too, so that no other file supplies them.
   const proxies = Object.entries({ HTTPS_PROXY: httpsProxy, HTTP_PROXY: httpProxy, NO_PROXY: noProxy })
-  const variables = [
+  return [
     ...proxies.flatMap(([name, value]) => [assign(name, value), assign(name.toLowerCase(), value)]),
     assign('CERTLET_PROXY', String(FORMAT)),
     ...(caDigest ? [assign('CERTLET_PROXY_CA', caDigest), assign('SSL_CERT_DIR', CERT_DIRS)] : []),
-  ]
-  return [heading(`, change ${randomUUID().slice(0, 8)}`), ...variables].join('\n')
+  ].join('')
 }
 
-// Between single quotes, systemd and a shell agree on all but the backslash.
+// Between single quotes, systemd and a shell read every character alike except the backslash.
 function assign(name: string, value: string): string {
-  const [odd] = /[^!-~]|['\\]/.exec(value) ?? []
-  if (odd === undefined && value.length <= MAX_VALUE_LENGTH) return `${name}='${value}'`
-  const cause = odd === undefined ? `be longer than ${MAX_VALUE_LENGTH / 1024} KiB` : `hold ${quoted(odd)}`
+  const [unsafe] = /[^!-~]|['\\]/.exec(value) ?? []
+  if (unsafe === undefined && value.length <= MAX_VALUE_LENGTH) return `${name}='${value}'\n`
+  const cause = unsafe === undefined ? `be longer than ${MAX_VALUE_LENGTH / 1024} KiB` : `hold ${quoted(unsafe)}`
   throw new CertletError('bad-proxy-setting', `${name} cannot ${cause}`, 'Change it with certlet proxy set.')
 }
-
-/** A file without its comments. */
-export const meaningOf = (text: string): string => text.replace(/^#.*\n?/gm, '').trim()

@@ -2,12 +2,12 @@ import type { NodeSettings } from '../../../core/folder/model.js'
 import { samePath } from '../../../core/node/guards.js'
 import { CertletError } from '../../../lib/errors.js'
 import { listed, plural, printable } from '../../../lib/text.js'
-import { type DesiredProxy, rivalsOf } from './diff.js'
+import { conflictsOf } from './diff.js'
 import type { ProxyFacts, UnitFacts } from './facts.js'
-import { FORMAT } from './files.js'
+import { type DesiredProxy, FORMAT } from './files.js'
 
-export function refuseNewerFormat({ files, unproven }: ProxyFacts): void {
-  for (const [path, { format }] of [...files, ['the record of a change', unproven ?? { format: 0 }] as const]) {
+export function refuseNewerFormat({ files }: ProxyFacts): void {
+  for (const [path, { format }] of files) {
     if (format <= FORMAT) continue
     const message = `${path} has format ${format}, from a newer certlet`
     throw new CertletError('newer-format', message, 'Upgrade certlet on this machine.')
@@ -28,57 +28,45 @@ export function refuseWithoutUnits({ hasSystemd, units, kubelet: { distribution 
     throw new CertletError('no-systemd', 'the node has no systemd, through which certlet sets a proxy', hint)
   }
   if (units.some(({ state }) => state !== 'absent')) return
-  throw new CertletError(
-    'no-units',
-    'the node has no unit named containerd, crio, docker or kubelet',
-    'Install them first.',
-  )
+  const message = 'the node has no unit named containerd, crio, docker or kubelet'
+  throw new CertletError('no-units', message, 'Install them first.')
 }
 
-/** Refuses what no force can help. */
-export function refuseLosing(facts: ProxyFacts, wish: DesiredProxy, writes: readonly string[]): void {
-  const taken = writes.find((path) => facts.files.get(path)?.owner === 'other')
-  if (taken) {
+/** Refuses the conflicts with other people's files that --force does not override. */
+export function refuseConflicts(facts: ProxyFacts, desired: DesiredProxy, writes: readonly string[]): void {
+  const foreign = writes.find((path) => facts.files.get(path)?.owner === 'other')
+  if (foreign) {
     const hint = 'Move that file away: certlet overwrites only its own, even with --force.'
-    throw new CertletError('foreign-file', `${taken} was not written by certlet`, hint)
+    throw new CertletError('foreign-file', `${foreign} was not written by certlet`, hint)
   }
   for (const one of facts.units) {
-    const winner = rivalsOf(one, wish).find(({ wins }) => wins)
+    const winner = conflictsOf(one, desired).find(({ wins }) => wins)
     if (!winner) continue
     const message = `${winner.file} would override certlet's proxy setting for ${one.unit}`
-    throw new CertletError('foreign-proxy', message, 'Take the setting out of that file; --force cannot help.')
+    throw new CertletError('foreign-proxy', message, 'Take the setting out of that file; --force does not override it.')
   }
 }
 
-export function otherSettings({ units }: ProxyFacts, wish: DesiredProxy): CertletError[] {
+export function foreignSettingRisks({ units }: ProxyFacts, desired: DesiredProxy): CertletError[] {
   return units.flatMap((one) => {
-    const rivals = rivalsOf(one, wish)
-    if (rivals.length === 0) return []
-    const files = [...new Set(rivals.map(({ file }) => file))]
-    const what = rivals.some(({ sets }) => sets === 'proxy') ? 'a proxy' : 'SSL_CERT_DIR'
+    const conflicts = conflictsOf(one, desired)
+    if (conflicts.length === 0) return []
+    const files = [...new Set(conflicts.map(({ file }) => file))]
+    const what = conflicts.some(({ sets }) => sets === 'proxy') ? 'a proxy' : 'SSL_CERT_DIR'
     const hint = "Take it out of there, or pass --force: the file stays as it is, and certlet's setting wins."
     return [new CertletError('foreign-proxy', `${one.unit} is also given ${what} by ${listed(files)}`, hint)]
   })
 }
 
-/** The stale units, and the running ones that systemd restarts along with them. */
-export function withFollowers({ units }: ProxyFacts, stale: readonly string[]): UnitFacts[] {
-  const names = new Set(stale)
-  for (const name of names) {
-    for (const { unit, state, follows } of units) if (state === 'running' && follows.includes(name)) names.add(unit)
-  }
-  return units.filter(({ unit }) => names.has(unit))
-}
-
-/** Why restarting these units would be more than a change of proxy. */
+/** The side effects that restarting these units could have. */
 export function restartRisks(facts: ProxyFacts, restarts: readonly UnitFacts[]): CertletError[] {
   return restarts.flatMap((one) => {
-    const leader = restarts.find(({ unit }) => one.follows.includes(unit))
+    const leader = restarts.find(({ unit }) => one.restartsWith.includes(unit))
     return [containerLoss(facts, one, leader?.unit), halfDoneUpgrade(facts, one)].filter((risk) => risk !== undefined)
   })
 }
 
-/** Why having systemd reload would be more than a change of proxy. A node that has not joined has no pods. */
+/** The side effects that a daemon-reload could have. A node that has not joined has no pods to harm. */
 export function reloadRisks({ gpu, units, listener, apiEndpoint, docker }: ProxyFacts): CertletError[] {
   if (gpu === undefined || !units.some(({ state }) => state === 'running')) return []
   if (!listener && apiEndpoint === undefined && !docker.containers) return []
@@ -116,18 +104,18 @@ function halfDoneUpgrade({ kubelet }: ProxyFacts, { unit, newerThanProcess }: Un
   return new CertletError('upgrade-half-done', message, `Finish it and restart ${unit}, or pass --force.`)
 }
 
-/** Whether the kubelet starts on the pair in pkiDir. */
+/** Whether the kubelet reads its serving certificate from pkiDir. */
 export function readsPair({ kubelet }: ProxyFacts, { pkiDir }: NodeSettings): boolean {
   const file = kubelet.certFile ?? `${kubelet.certDir ?? pkiDir}/kubelet.crt`
   return !kubelet.serverTlsBootstrap && samePath(file, `${pkiDir}/kubelet.crt`)
 }
 
-/** Putting the proxy's files back would not bring such a kubelet back. */
+/** Such a kubelet would not start again, even after a revert. */
 export function refuseBrokenPair(facts: ProxyFacts, settings: NodeSettings): void {
   if (!facts.listener || !readsPair(facts, settings) || !facts.installed.broken) return
   throw new CertletError(
     'broken-pair',
-    `the kubelet would not come back as it is: ${settings.pkiDir} holds no certificate with its key`,
+    `the kubelet would not start again: ${settings.pkiDir} holds no certificate with its key`,
     'First run: certlet certs rotate NAME',
   )
 }

@@ -4,7 +4,7 @@ import { caCopyText, readCaCopy, STORED_CA } from '../../../core/proxy/store.js'
 import { isNone } from '../../../core/proxy/values.js'
 import { InputError } from '../../../lib/errors.js'
 import { day, printable } from '../../../lib/text.js'
-import { readProxyCa } from './read-ca.js'
+import { readProxyCa } from '../config.js'
 
 /** Empty for "none". `copy` is the text to store, and is missing if the file is at that path already. */
 export interface CaFlag {

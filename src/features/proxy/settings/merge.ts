@@ -1,7 +1,7 @@
 // Merges the flags of `proxy set` into the folder's settings, and decides where the credentials may go.
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import type { CredentialsSource, ProxySettings } from '../../../core/folder/model.js'
-import { approves, readApproval } from '../../../core/proxy/approval.js'
+import { isApproved } from '../../../core/proxy/approval.js'
 import { CREDENTIALS_VARIABLE } from '../../../core/proxy/credentials.js'
 import { hostsOf, isStored, loginFor, readLogins, type StoredLogin } from '../../../core/proxy/store.js'
 import { describeSource } from '../../../core/proxy/values.js'
@@ -55,15 +55,20 @@ export function applyEdits({ dir, settings }: ClusterFolder, edits: ProxyEdits, 
   if (proxy.credentials && process.env[CREDENTIALS_VARIABLE])
     notices.push(`${CREDENTIALS_VARIABLE} is set, and overrides the recorded credentials.`)
   const login = loginToStore(dir, before, proxy, edits, notices)
-  return { proxy, sshProxy, caCopy: edits.ca?.copy, login, approve: isApproved(dir, before, proxy, edits) }
+  return { proxy, sshProxy, caCopy: edits.ca?.copy, login, approve: shouldApprove(dir, before, proxy, edits) }
 }
 
 /** Only a flag approves a proxy: certlet.yaml may hold someone else's edit. */
-function isApproved(dir: string, before: ProxySettings | undefined, proxy: ProxySettings, edits: ProxyEdits): boolean {
+function shouldApprove(
+  dir: string,
+  before: ProxySettings | undefined,
+  proxy: ProxySettings,
+  edits: ProxyEdits,
+): boolean {
   if (!proxy.credentials) return false
   if (edits.credentials || edits.keepCredentials) return true
   const newHosts = hostsOf(proxy).filter((host) => !hostsOf(before ?? {}).includes(host))
-  if (newHosts.length === 0) return before !== undefined && approves(readApproval(dir), before)
+  if (newHosts.length === 0) return before !== undefined && isApproved(dir, before) === true
   if (isStored(dir, proxy.credentials)) return false
   throw hostChanged(`the credentials in ${describeSource(proxy.credentials)} are not for ${newHosts.join(' and ')}`)
 }

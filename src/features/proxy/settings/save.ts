@@ -8,7 +8,8 @@ import { refuseTracked } from '../../../core/folder/git-guard.js'
 import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import type { ProxySettings, Settings } from '../../../core/folder/model.js'
 import { refreshSchema } from '../../../core/folder/scaffold.js'
-import { approves, readApproval, writeApproval } from '../../../core/proxy/approval.js'
+import { removeIfPresent } from '../../../core/folder/storage/durable.js'
+import { isApproved, writeApproval } from '../../../core/proxy/approval.js'
 import * as store from '../../../core/proxy/store.js'
 import { InputError } from '../../../lib/errors.js'
 
@@ -63,7 +64,7 @@ async function save(
   const newCa = caCopy !== undefined && caCopy !== store.readCaCopy(dir)
   if (newCa) changed.add('caFile')
   if (login && !isDeepStrictEqual(login.earlier, [login.wanted])) changed.add('credentials')
-  const approved = proxy && wanted.approve && !approves(readApproval(dir), proxy) ? proxy : undefined
+  const approved = proxy && wanted.approve && !isApproved(dir, proxy) ? proxy : undefined
   if (approved && parts.length === 0) changed.add('credentials')
   const removed = store.unusedFiles(dir, proxy)
 
@@ -76,9 +77,10 @@ async function save(
     if (newCa) store.writeCaCopy(dir, caCopy)
     if (edits.length > 0) await folder.editSettings(edits)
     if (approved) writeApproval(dir, approved)
-    if (!proxy?.credentials) store.removeFile(dir, store.APPROVAL)
+    if (!proxy?.credentials) removeIfPresent(join(dir, store.APPROVAL))
     if (login && others.length > 0) store.writeLogins(dir, [login.wanted])
-    for (const path of removed) store.removeFile(dir, path)
+    // proxy/.gitignore stays: a colleague's clone may still hold a password that it hides.
+    for (const path of removed) removeIfPresent(join(dir, path))
   }
   return { proxy, sshProxy, changed: [...changed], removed }
 }

@@ -1,9 +1,9 @@
-# Asks a proxy for a tunnel, from the node. The request goes through a pipe, and of the answer only the status is printed.
+# Asks a proxy for a tunnel, from the node. The request goes through a pipe, and only the answer's status is printed.
 
-# Prints its own process's id, and becomes a connection to the proxy.
+# Prints its PID, and then replaces itself with a client that is connected to the proxy.
 connect_to_proxy() {
   # shellcheck disable=SC2016
-  case $way in
+  case $tool in
     bash)
       set -- bash -c 'exec 3<>"/dev/tcp/$0/$1" && IFS= read -r -d "" -n "$2" r && printf %s "$r" >&3 && exec cat <&3' \
         "$proxy_host" "$proxy_port" $((${#1} + 1))
@@ -23,13 +23,13 @@ print_roots() {
   cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem
 }
 
-# The sleep keeps the line open: squid takes the end of the input for a client that has left.
+# The sleep keeps the connection open: squid takes the end of the input for a client that has left.
 send_request() {
-  { [ "$way" != openssl ] || print_roots; } | { { echo "$1" && exec sleep "$patience"; } | connect_to_proxy "$1" & } 3<&0
+  { [ "$tool" != openssl ] || print_roots; } | { { echo "$1" && exec sleep "$wait_seconds"; } | connect_to_proxy "$1" & } 3<&0
 }
 
-# Sets $status from a line of the proxy's answer, or of the complaint that comes in its place.
-understand() {
+# Sets $status from a line of the proxy's answer, or of the client's error message.
+parse_status() {
   case $1 in
     HTTP/1.[01]' '[1-5][0-9][0-9]*) status=${1#* } && status=${status%"${status#???}"} ;;
     *'onnection refused'*) status=refused ;;
@@ -37,23 +37,23 @@ understand() {
     *'unreachable'* | *'No route'* | *'timed out'*) status='no-route' ;;
     *'verify error'*) status=untrusted ;;
     *'reset by peer'*) status=closed ;;
-    # openssl has things of its own to say first.
-    *) [ "$way" = openssl ] || status='not-http' ;;
+    # openssl prints its own messages before the answer.
+    *) [ "$tool" = openssl ] || status='not-http' ;;
   esac
 }
 
 read_status() {
   read -r connection
   read_clock
-  deadline=$((now + patience)) status=
-  (sleep "$patience" && kill "$connection") >/dev/null &
-  while [ -z "$status" ] && { IFS= read -r line || [ -n "$line" ]; }; do understand "$line"; done
+  deadline=$((now + wait_seconds)) status=
+  (sleep "$wait_seconds" && kill "$connection") >/dev/null &
+  while [ -z "$status" ] && { IFS= read -r line || [ -n "$line" ]; }; do parse_status "$line"; done
   kill "$connection" $!
   read_clock
   if [ "$now" -lt "$deadline" ]; then echo "${status:-closed}"; else echo "${status:-silent}"; fi
 }
 
-# By exec, so that nothing which lingers keeps a copy of the connection's own standard error.
+# With exec, no background process keeps the SSH session's standard error open.
 status_of() (
   exec 2>/dev/null
   send_request "$1" | read_status
@@ -64,29 +64,29 @@ ask_through_tunnel() (
   exec 2>/dev/null
   print_roots | {
     echo "proxy = \"$proxy_url\"" |
-      curl -q -K - -gsI --noproxy '' --max-time "$patience" --cacert /dev/fd/3 "$@" "$tunnel_url"
+      curl -q -K - -gsI --noproxy '' --max-time "$wait_seconds" --cacert /dev/fd/3 "$@" "$tunnel_url"
   } 3<&0
 )
 
 # A proxy that intercepts TLS grants any tunnel, and refuses inside it. curl's 60 is a certificate that it does not trust.
-look_into_tunnel() {
+check_tunnel() {
   headers=$(ask_through_tunnel)
   if [ $? = 60 ]; then
     [ -z "$is_public" ] || status=intercepts
     headers=$(ask_through_tunnel -k)
   fi
-  case $headers in *"$newline"[Xx]-[Ss]quid-[Ee]rror:*) understand "HTTP/1.${headers##*"$newline"HTTP/1.}" ;; esac
+  case $headers in *"$newline"[Xx]-[Ss]quid-[Ee]rror:*) parse_status "HTTP/1.${headers##*"$newline"HTTP/1.}" ;; esac
 }
 
 check_proxy() {
   require_builtins
-  for way in $ways ''; do [ -z "$way" ] || ! has_command "$way" || break; done
-  [ -n "$way" ] || { emit status no-way && return; }
+  for tool in $tools ''; do [ -z "$tool" ] || ! has_command "$tool" || break; done
+  [ -n "$tool" ] || { emit status no-tool && return; }
   status=$(status_of "$request")
-  # A proxy that waits for a slow upstream still answers what it need not pass on.
+  # A proxy that waits for a slow upstream still answers a request that it need not forward.
   if [ "$status" = silent ]; then
-    case $(status_of "$own_request") in [1-5]*) status=slow ;; esac
+    case $(status_of "$options_request") in [1-5]*) status=slow ;; esac
   fi
-  case $status in 2??) [ -z "$tunnel_url" ] || ! has_command curl || look_into_tunnel ;; esac
+  case $status in 2??) [ -z "$tunnel_url" ] || ! has_command curl || check_tunnel ;; esac
   emit status "$status"
 }

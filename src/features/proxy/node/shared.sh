@@ -1,33 +1,27 @@
-# What the proxy's scripts share. A password goes to `echo` and `[` alone, or through a pipe: not every shell has printf
-# built in, and a here-document may be a file in /tmp.
+# What the proxy's scripts share. A password is given only to `echo` and `[`, or sent through a pipe: not every shell has
+# printf built in, and a here-document may be a file in /tmp.
 
-folder_note='# certlet made this folder.'
-# The record of a change, from before its first step until it is proven or undone. A line each: a format, the units as
-# UNIT:PID, whether the kubelet served, whether systemd reloads, three lists of paths, and perhaps "reverting".
-record=$root/etc/certlet/.proxy.certlet-unproven
+# The first release kept its record of an unfinished change here.
+legacy_record=$root/etc/certlet/.proxy.certlet-unproven
 
 require_builtins() {
   [ "$(command -v echo)" = echo ] && [ "$(command -v [)" = '[' ] || fail odd-shell
 }
 
-in_list() { case " $2 " in *" $1 "*) ;; *) return 1 ;; esac }
-
-exists() { [ -e "$1" ] || [ -L "$1" ]; }
-
-# A filter that hides all before a line's last @, but for a variable's name and a scheme.
+# A filter that hides everything before a line's last @, except a variable's name and a URL's scheme.
 redact() { sed -E "s,^([A-Za-z_]+=[\"']?([A-Za-z0-9]+://)?)?.*@,\\1***@,"; }
 
-# Sets $new and $old to the names of a file's draft and backup. Go would trust a CA under any name in its folder.
-name_spares() {
-  new=${1%/*}
-  new=$root${new%/proxy-ca}/.${1##*/}.certlet-new
-  old=${new%new}old
+# Sets $draft and $backup to a file's draft and backup, as backupOf in files.ts names them.
+find_backup() {
+  backup=${1%/*}
+  backup=$root${backup%/proxy-ca}/.${1##*/}.certlet-old
+  draft=${backup%old}new
 }
 
 # Sets $heading to "absent", "foreign", or the first line of a file that certlet wrote.
 find_heading() {
   heading=absent
-  exists "$root$1" || return 0
+  path_exists "$root$1" || return 0
   heading=foreign
   [ -f "$root$1" ] && [ ! -L "$root$1" ] && IFS= read -r line <"$root$1" || return 0
   case $line in *@*) ;; '# Written by certlet (proxy format '*) heading=$line ;; esac
@@ -40,7 +34,7 @@ find_main_pid() {
   case $main_pid in '' | *[!0-9]*) main_pid=0 ;; esac
 }
 
-# Sets $headings, which differs once another run has changed the files.
+# Sets $headings, which changes whenever a run writes or removes a file.
 find_headings() {
   headings=
   for path in $paths; do
@@ -54,8 +48,8 @@ proxy_variables_of() {
     grep -aE '^(HTTPS?_PROXY|https?_proxy|NO_PROXY|no_proxy|SSL_CERT_DIR|CERTLET_PROXY(_CA)?)='
 }
 
-# From lines of NAME=VALUE, sets $proxies and $setting to what a Go program would go by, and $from_certlet.
-read_setting() {
+# From lines of NAME=VALUE, sets $proxies and $setting to what a Go program would use, and $from_certlet.
+parse_setting() {
   secure='' plain='' bypass='' roots='' authority='' from_certlet=''
   set -f
   IFS=$newline
@@ -80,25 +74,8 @@ read_setting() {
 }
 
 read_env_file() {
-  read_setting "$({ tr -d "'" <"$root$env_file"; } 2>/dev/null)"
-  file_proxies=$proxies file_setting=$setting
-}
-
-# Credentials never leave the node, so they are compared here. $processes holds UNIT:PID.
-compare_proxy() {
-  require_builtins
-  read_env_file
-  [ "$file_proxies" != "$wanted_proxies" ] || section file
-  for entry in $processes; do
-    read_setting "$(proxy_variables_of "${entry#*:}")"
-    [ "$proxies" != "$wanted_proxies" ] || section "${entry%:*}"
-  done
-}
-
-compare_proxy_user() {
-  require_builtins
-  read_env_file
-  [ "$(echo "$file_proxies" | sed 's/:[^:@/]*@/:@/g')" != "$wanted_users" ] || section same
+  parse_setting "$({ tr -d "'" <"$root$env_file"; } 2>/dev/null)"
+  env_proxies=$proxies env_setting=$setting
 }
 
 # with_timeout SECONDS COMMAND...
