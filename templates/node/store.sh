@@ -62,7 +62,7 @@ discard() { discard_generation "$generation"; }
 
 # The file "restart" is there from just before certlet restarts the kubelet until that has settled.
 # record_restart unsettled|undone. $last_good is the generation to go back to, if the change is one of the pair.
-record_restart() { { echo "$1 $run ${id:-$mark} ${last_good:-none} $boot:$socket" >"$store/restart"; } 2>/dev/null; }
+record_restart() { { echo "$1 $run ${id:-$mark} ${last_good:-none} $boot:$socket" >"$store/restart"; } 2>/dev/null || :; }
 
 read_restart_record() {
   restart_state=
@@ -72,7 +72,7 @@ read_restart_record() {
 owns_restart_record() { read_restart_record && [ "$restart_mark" = "${id:-$mark}" ]; }
 
 # The note names the socket that the kubelet had. Earlier releases wrote no last field, and kept no file "restart".
-record_served() { { echo "$1 $boot:$socket:watched" >"$store/served"; } 2>/dev/null; }
+record_served() { { echo "$1 $boot:$socket:watched" >"$store/served"; } 2>/dev/null || :; }
 
 # Whether the kubelet last started on a pair that nobody saw it stay up on.
 served_is_unwatched() { read_first_word "$store/served" && [ "$rest" = "${rest%:watched}" ]; }

@@ -102,7 +102,7 @@ stage_transaction() {
   [ -n "$replaces_unfinished" ] || [ "$recorded_state" = confirming ] || ! is_unfinished "$record" || fail "$conflict"
   eval "$expect" || fail "$conflict"
   # The transaction that this one replaces counts as confirmed, unless it could not be reverted.
-  [ "$recorded_state" = reverting ] || remove_backups "$recorded_files"
+  case $recorded_state in reverting | reverted | confirmed) ;; *) remove_backups "$recorded_files" ;; esac
   to_sync=
   write_record preparing || [ -n "$works_on_full_disk" ] || refuse_write "$pki_dir/certlet"
   for_each_file stage || refuse_write "$file_folder"

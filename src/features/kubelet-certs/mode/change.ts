@@ -8,7 +8,13 @@ import { lookIfListening, Probe, type ServedCertificate } from '../../../core/no
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { certificatesIn } from '../../../core/node/reply.js'
 import type { Shell } from '../../../core/node/script.js'
-import { expectFile, type FileChange, type ShellCall, type Transaction } from '../../../core/node/transaction.js'
+import {
+  expectFile,
+  type FileChange,
+  type ShellCall,
+  type Transaction,
+  TransactionClient,
+} from '../../../core/node/transaction.js'
 import { formatDuration } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
@@ -176,6 +182,13 @@ export class ModeChange implements Change<ServedCertificate> {
         return undefined
     }
   }
+}
+
+/** For a node that was found in the wanted mode and is proven: deletes the backups that an interrupted run left. */
+export async function confirmInterruptedMove(node: RemoteNode, { unconfirmed }: ModeFacts): Promise<void> {
+  if (unconfirmed?.state !== 'applied' && unconfirmed?.state !== 'confirming') return
+  const transaction = { kind: 'kubelet', shell: { uses: ['pair'] }, conflict: 'changed-meanwhile', timeouts: 0 }
+  await new TransactionClient(node, { ...transaction, files: [], resumes: unconfirmed }).confirm()
 }
 
 /** A flag file's text has one character for each byte. */

@@ -14,6 +14,7 @@ dump_octal() {
 inspect_mode() {
   inspect
   emit socket "$socket"
+  transaction_status kubelet
   emit_certificates requested "$pki/kubelet-server-current.pem"
   section unit
   systemctl cat kubelet 2>/dev/null | grep -E '^[[:space:]]*(EnvironmentFile|Environment.*KUBELET_EXTRA_ARGS=)'

@@ -3,6 +3,7 @@ import { bootstrapByFiles } from '../../../core/node/kubelet.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { Reply } from '../../../core/node/reply.js'
 import type { NodeScript } from '../../../core/node/script.js'
+import { readUnfinished, type Unfinished } from '../../../core/node/transaction.js'
 import { SECOND } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
@@ -35,9 +36,11 @@ export interface ModeFacts extends Facts {
   requested: Certificate[]
   /** Names the running kubelet's listening socket, and so changes with a restart. */
   socket: string
+  /** The last change of the pair or the mode, if no run has confirmed it. */
+  unconfirmed: Unfinished | undefined
 }
 
-const INSPECT_MODE: NodeScript = { entry: 'inspect_mode', uses: ['inspect'], sources: [factsShell] }
+const INSPECT_MODE: NodeScript = { entry: 'inspect_mode', uses: ['inspect', 'transaction'], sources: [factsShell] }
 /** It waits for a change of mode that is under way, which may take this many timeouts. */
 const TIMEOUTS = 4
 
@@ -53,6 +56,7 @@ export async function inspectMode(node: RemoteNode): Promise<ModeFacts> {
     bootstrapUnpinned: bootstrapByFiles(reply, unpin(flagFile.text) ?? ''),
     requested: reply.certificates('requested'),
     socket: reply.text('socket') ?? '',
+    unconfirmed: readUnfinished(reply),
   }
 }
 

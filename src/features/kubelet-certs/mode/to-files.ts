@@ -8,12 +8,12 @@ import type { RestartOptions } from '../../../core/node/restart-options.js'
 import type { NodeTask } from '../../../core/rollout/node-task.js'
 import type { NodeResult } from '../../../core/rollout/result.js'
 import type { Renewal } from '../renew.js'
-import { ModeChange } from './change.js'
+import { confirmInterruptedMove, ModeChange } from './change.js'
 import { pin, unpin } from './extra-args.js'
 import { inspectMode, type ModeFacts } from './facts.js'
 
 /** Gives the node a fresh pair, and leaves its kubelet reading that, now and after upgrades. */
-export function turnToFiles(
+export async function turnToFiles(
   renewal: Renewal,
   node: RemoteNode,
   task: NodeTask,
@@ -22,7 +22,11 @@ export function turnToFiles(
 ): Promise<NodeResult> {
   const { flagFile, kubelet, pinned } = facts
   // A run that was killed got this far, or the kubelet's installer did.
-  if (!kubelet.serverTlsBootstrap && (pinned === false || flagFile.obstacle)) return renewal.renew(node, task)
+  if (!kubelet.serverTlsBootstrap && (pinned === false || flagFile.obstacle)) {
+    const result = await renewal.renew(node, task)
+    if (!result.error && !result.plan) await confirmInterruptedMove(node, facts)
+    return result
+  }
   if (flagFile.obstacle) throw flagFile.obstacle
   if (restart && !force) refuseHalfDoneUpgrade(facts)
   const mode = new ModeChange(node, facts, { bootstrap: false, text: pin(flagFile.text, false), restart })

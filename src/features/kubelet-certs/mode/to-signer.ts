@@ -13,7 +13,7 @@ import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { listed } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
-import { ModeChange, otherIssuer } from './change.js'
+import { confirmInterruptedMove, ModeChange, otherIssuer } from './change.js'
 import { explainSilence } from './csr.js'
 import { pin } from './extra-args.js'
 import { inspectMode, type ModeFacts } from './facts.js'
@@ -121,6 +121,7 @@ async function keep(
   const change =
     wanted === text ? undefined : new ModeChange(node, facts, { bootstrap: true, text: wanted, restart: false })
   if (context.dryRun) return { name, outcome: 'not-started', plan: change?.plan ?? [] }
+  if (!change) await confirmInterruptedMove(node, facts)
   const applied = change && (await task.apply(change))
   if (applied && applied.state !== 'staged') return resultOf(name, applied, 'changed')
   const outcome = recorded && !change ? 'skipped' : facts.listener ? 'changed' : 'installed'
