@@ -7,7 +7,6 @@ import { dial } from '../support/ca-rotation.js'
 import { cli, scratch, snapshot } from '../support/cli.js'
 import { outcomes, serial, statuses } from '../support/cluster.js'
 import { manifestText, runApiServer } from '../support/control-plane.js'
-import { failKubeletRestart, proxyCaFile } from '../support/proxied-cluster.js'
 import { startProxy } from '../support/proxy.js'
 import { startSandbox } from '../support/sandbox.js'
 import { startEnrollment } from '../support/service.js'
@@ -95,36 +94,25 @@ test('its proxy files count as applied, and can be changed and removed', async (
   expect(JSON.stringify(snapshot(join(node.root, 'etc')))).not.toMatch(/proxy/i)
 })
 
-test('its unfinished proxy change is proven, or else reverted', async () => {
+test('the backup of its unfinished proxy change stays while the kubelet is down, and is then removed', async () => {
   const { node, old, today, bootstrap } = await releasedFolder()
   const proxy = await startProxy()
   onTestFinished(() => proxy.close())
-  const files = () => snapshot(join(node.root, 'etc/certlet'))
-  const applyWhileFailing = async (tool, pattern, code) => {
-    node.standIn(tool, `case $* in ${pattern}) exit 1 ;; esac\nreal "$@"`)
-    expect((await old.json('proxy apply')).nodes).toMatchObject([{ error: { code } }])
-    node.standIn(tool, 'real "$@"')
-    expect(files()).toHaveProperty(['.proxy.certlet-unproven'])
-  }
-  await bootstrap('--role worker')
-  await old.ok(`proxy set --https-proxy ${proxy.url} --ca-file ${proxyCaFile()}`)
-  await applyWhileFailing('rm', '*certlet-unproven', 'backup-left')
-  const { restarts } = node
-  await today.ok('proxy apply')
-  const proven = files()
-  expect([Object.keys(proven).sort(), node.restarts]).toEqual([['proxy-ca', 'proxy.env'], restarts])
-
-  await old.ok('proxy set --ca-file none')
-  await applyWhileFailing('rm', '*certlet-unproven', 'backup-left')
-  await node.stop()
-  expect(outcomes(await today.json('proxy apply'))).toEqual(['rolled-back'])
-  expect([files(), await serial(node)]).toEqual([proven, expect.any(String)])
-
+  const files = () => Object.keys(snapshot(join(node.root, 'etc/certlet'))).sort()
+  await old.ok(`proxy set --https-proxy ${proxy.url}`)
+  await bootstrap('--with-proxy')
   await old.ok('proxy set --no-proxy added.example')
-  failKubeletRestart(node, 'added.example')
-  await applyWhileFailing('mv', "*.certlet-old' '*", 'proxy-stuck')
-  expect(outcomes(await today.json('proxy apply'))).toEqual(['rolled-back'])
-  expect([files(), await serial(node)]).toEqual([proven, expect.any(String)])
+  node.standIn('rm', 'case $2 in *.certlet-old) [ ! -e "$2" ] || exit 1 ;; esac\nreal "$@"')
+  expect((await old.json('proxy apply')).nodes).toMatchObject([{ error: { code: 'backup-left' } }])
+  node.standIn('rm', 'real "$@"')
+  expect((await today.json('proxy show')).nodes).toMatchObject([{ status: 'drift' }])
+
+  await node.stop()
+  expect((await today.json('proxy apply')).nodes).toMatchObject([{ error: { code: 'kubelet-down' } }])
+  expect(files()).toEqual(['.proxy.env.certlet-old', 'proxy.env'])
+  await node.start()
+  await today.ok('proxy apply')
+  expect([files(), node.environment('kubelet').NO_PROXY]).toEqual([['proxy.env'], expect.stringContaining('added')])
 })
 
 test('its trust apply counts as applied, gives a new folder the inventory, and can be removed', async () => {

@@ -25,7 +25,7 @@ prepare_proxy() {
   find_clients
 }
 
-# The first release recorded no clients, and deleted the CA's folder while the CA's backup could still be needed.
+# Earlier versions recorded no clients, and deleted the CA's folder while the CA's backup could still be needed.
 prepare_late_revert() {
   [ -n "${clients-}" ] || find_clients
   [ ! -d "$root${env_file%/*}" ] || mkdir -p "$root${env_file%/*}/proxy-ca"

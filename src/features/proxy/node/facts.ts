@@ -90,7 +90,7 @@ export interface ProxyFacts extends BasicFacts {
   /** Whether an interrupted run left drafts, backups or an open transaction. */
   hasLeftovers: boolean
   unfinished: Unfinished | undefined
-  /** The first release's record of an unfinished change; empty if there is none. */
+  /** An earlier version's record of an unfinished change; empty if there is none. */
   legacyRecord: string
   /** A file that shows an NVIDIA GPU. */
   gpu: string | undefined

@@ -38,7 +38,7 @@ export async function planProxyChange(
   if (desired) {
     refuseExposedPassword(node, desired)
     refuseWithoutUnits(facts)
-    // A backup without a record may be the only thing that would bring the kubelet back.
+    // The first release left backups without a record. One may be the only way to bring the kubelet back.
     if (facts.hasLeftovers && facts.kubeletDown) throw facts.kubeletDown
   }
   const diff = await diffProxy(node, facts, desired)

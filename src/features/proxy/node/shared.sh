@@ -1,7 +1,7 @@
 # What the proxy's scripts share. A password is given only to `echo` and `[`, or sent through a pipe: not every shell has
 # printf built in, and a here-document may be a file in /tmp.
 
-# The first release kept its record of an unfinished change here.
+# Earlier versions kept their record of an unfinished change here.
 legacy_record=$root/etc/certlet/.proxy.certlet-unproven
 
 require_builtins() {

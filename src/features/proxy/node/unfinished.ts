@@ -46,7 +46,7 @@ export class UnfinishedProxyChange extends ProxyChange {
 }
 
 /**
- * Reads /etc/certlet/.proxy.certlet-unproven, which the first release kept. Its lines are: the format, the units as
+ * Reads /etc/certlet/.proxy.certlet-unproven, which earlier versions kept. Its lines are: the format, the units as
  * UNIT:PID, whether the kubelet served, whether systemd reloads, the written, removed and created paths, and perhaps
  * "reverting".
  */
