@@ -75,7 +75,7 @@ export class HttpClient {
     const { method = 'GET', timeoutMs = this.options.timeoutMs, signal } = request
     for (;;) {
       signal?.throwIfAborted()
-      const reused = this.#findIdle()
+      const [reused] = this.#idleConnections()
       const connection = reused ?? createClient(this.base.origin, () => this.#connector.open(timeoutMs))
       this.#connections.add(connection)
       try {
@@ -84,8 +84,7 @@ export class HttpClient {
         const error = withSystemCode(cause)
         this.#discard(connection)
         // The idle connections are probably dead too, and each would take a whole time limit to show it.
-        if (codeOf(error) === 'ETIMEDOUT')
-          for (let idle = this.#findIdle(); idle; idle = this.#findIdle()) this.#discard(idle)
+        if (codeOf(error) === 'ETIMEDOUT') for (const idle of this.#idleConnections()) this.#discard(idle)
         // The server may have closed an idle connection just as it was reused. Only a read is safe to repeat.
         if (method !== 'GET' || !reused || codeOf(error) !== 'ECONNRESET') throw error
       }
@@ -117,14 +116,10 @@ export class HttpClient {
   }
 
   /** Also forgets the connections that have closed. */
-  #findIdle(): Client | undefined {
-    for (const connection of this.#connections) {
-      const { size, connected } = connection.stats
-      if (size > 0) continue
-      if (connected) return connection
-      this.#discard(connection)
-    }
-    return undefined
+  #idleConnections(): Client[] {
+    const idle = [...this.#connections].filter(({ stats }) => stats.size === 0)
+    for (const connection of idle) if (!connection.stats.connected) this.#discard(connection)
+    return idle.filter((connection) => this.#connections.has(connection))
   }
 
   #discard(connection: Client): void {
