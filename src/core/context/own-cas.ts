@@ -5,7 +5,7 @@ import { type CaHistory, isAborting, type KnownCa, knownCas, readCaHistory } fro
 import { readBundle } from '../folder/ca-store.js'
 import type { ClusterFolder } from '../folder/folder.js'
 import { readTrustRecord } from '../folder/trust-record.js'
-import { among, type OwnCas } from '../node/ca-files.js'
+import { includesCa, type OwnCas } from '../node/ca-files.js'
 
 export interface FolderCas extends OwnCas {
   /** For a command that changes the folder's CAs as it goes. */
@@ -26,7 +26,7 @@ export function ownCas(folder: ClusterFolder): FolderCas {
   const recorded = ({ fingerprint }: Certificate): KnownCa | undefined =>
     knownCas(history()).find(({ certificate }) => certificate.fingerprint === fingerprint)
   const everUsed = (ca: Certificate): boolean => {
-    if (among(bundle, ca) || recorded(ca)) return true
+    if (includesCa(bundle, ca) || recorded(ca)) return true
     issuers ??= folder.ledger.issuers()
     return issuers.has(ca.fingerprint)
   }
@@ -59,12 +59,12 @@ export function ownCas(folder: ClusterFolder): FolderCas {
       const { rotation } = history()
       if (!rotation || isAborting(rotation)) return false
       const [from, to] = [rotation.from.certificate, rotation.to.certificate]
-      return among(bundle, from) && among(onNode.bundle, to) && !among(onNode.bundle, from)
+      return includesCa(bundle, from) && includesCa(onNode.bundle, to) && !includesCa(onNode.bundle, from)
     },
     historyAfter(onNode) {
-      const leaving = onNode.bundle.filter((ca) => !among(bundle, ca) && everHad(ca))
+      const leaving = onNode.bundle.filter((ca) => !includesCa(bundle, ca) && everHad(ca))
       return progressAfter(onNode.history, checkout(), leaving)
     },
-    placeOfKey: (ca) => recorded(ca)?.key,
+    keyStatusOf: (ca) => recorded(ca)?.key,
   }
 }

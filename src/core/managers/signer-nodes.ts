@@ -8,7 +8,7 @@ import type { Context } from '../context/context.js'
 import { usesSigner } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
 import type { Expected } from '../node/health.js'
-import { Probe, type ServedCertificate } from '../node/probe.js'
+import { KubeletProbe, type ServedCertificate } from '../node/probe.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { LOOPBACK_NAMES } from '../node/san-policy.js'
 import { fetchChainDirectly } from './direct-handshake.js'
@@ -31,7 +31,8 @@ export function modeMismatch(serverTlsBootstrap: 'on' | 'off'): { detail: string
 
 /** By a direct handshake, or else through a login. If both fail, throws the error of the handshake or of the proxy. */
 export async function fetchSignerNodeChain(context: Context, spec: NodeSpec): Promise<Chain> {
-  const handshake = async (node: RemoteNode): Promise<ServedCertificate> => new Probe(node, await node.inspect()).look()
+  const handshake = async (node: RemoteNode): Promise<ServedCertificate> =>
+    new KubeletProbe(node, await node.inspect()).handshake()
   const logIn = async () =>
     context.folder.find(spec.name) && (await context.connections.use(spec, handshake).catch(asCertletError))
   // Where SSH needs a proxy, a direct dial would only run out its time.

@@ -29,7 +29,7 @@ export interface OwnCas {
   /** The node's `history` once it has this bundle. */
   historyAfter?(onNode: HeldCas): string
   /** Of a CA that has been through `pki rotate`. */
-  placeOfKey(ca: Certificate): KnownCa['key'] | undefined
+  keyStatusOf(ca: Certificate): KnownCa['key'] | undefined
 }
 
 export interface DesiredCaFiles {
@@ -41,7 +41,7 @@ export interface DesiredCaFiles {
   keepKey?: boolean
 }
 
-export const among = (list: readonly Certificate[], ca: Certificate): boolean =>
+export const includesCa = (list: readonly Certificate[], ca: Certificate): boolean =>
   list.some(({ fingerprint }) => fingerprint === ca.fingerprint)
 
 /** What the API servers and metrics-server are given. */
@@ -57,7 +57,7 @@ const hasOwnName = ({ subject }: Certificate): boolean => subject.replace(/@\d+$
 
 /** For a CA that is not this folder's: whether `--replace-ca` set it aside, or it is an earlier folder's by its name. */
 export const isReplaced = (ca: Certificate, setAside: readonly Certificate[]): boolean =>
-  among(setAside, ca) || hasOwnName(ca)
+  includesCa(setAside, ca) || hasOwnName(ca)
 
 /** Its API server verifies kubelets with certlet's file, and that holds no CA. */
 export const lacksBundle = (facts: CaFacts): boolean => facts.apiServerVerifies && facts.apiBundle.length === 0
@@ -113,7 +113,7 @@ export class CaFiles {
     const held = ownerOfHeldKey(facts, cas)
     const inPlace = key !== undefined && held !== undefined && held.fingerprint === cas.bundle[0].fingerprint
     const stays = keepKey && cas.bundle.some(({ fingerprint }) => fingerprint === held?.fingerprint)
-    const place = held && cas.placeOfKey(held)
+    const place = held && cas.keyStatusOf(held)
     // A key of unknown origin, or of an earlier CA, may be the only copy, unless a rotation has seen another.
     const mayBeLast = place === 'lost' || (place === undefined && key !== undefined)
     const aside = (facts.hasKey && !inPlace && !stays && mayBeLast) || foreignCa(facts, cas) !== undefined
@@ -145,12 +145,12 @@ export class CaFiles {
     // The cluster's CA is for trust apply to add, since a newer checkout may have withdrawn it.
     const apiBundle = facts.apiBundle.length === 0 ? clientBundle(cas) : [...cas.bundle]
     const others = facts.apiBundle.filter((ca) => !cas.everHad(ca))
-    const isSetAside = (ca: Certificate): boolean => among(facts.replaced, ca) || among(facts.bundle, ca)
+    const isSetAside = (ca: Certificate): boolean => includesCa(facts.replaced, ca) || includesCa(facts.bundle, ca)
     // Its name alone is reason enough only after a theft: here nothing shows whether a kubelet needs it.
     const replaced = others.filter((ca) => isSetAside(ca) || (cas.compromised && hasOwnName(ca)))
     // Other nodes may still serve certificates of a CA that the API server trusts already.
     const [kept] = facts.apiServerVerifies && !cas.compromised ? replaced : []
-    apiBundle.push(...others.filter((ca) => kept || !among(replaced, ca)))
+    apiBundle.push(...others.filter((ca) => kept || !includesCa(replaced, ca)))
     if (kept) {
       this.warnings.push(
         `its API server also trusts ${quoted(kept.subject)} (${kept.fingerprint.slice(0, 16)}…). ` +
@@ -165,14 +165,14 @@ export class CaFiles {
   }
 
   /** Refuses a node to which the CA key cannot be sent safely. */
-  requireSafeWay(node: RemoteNode): void {
+  requirePrivateInput(node: RemoteNode): void {
     if (!this.#parameters.ca_key) return
     node.requirePrivateInput('the CA key', 'Set caKeyOnControlPlanes: false in certlet.yaml, or use SSH.')
   }
 
   async apply(node: RemoteNode): Promise<void> {
     if (this.plan.length === 0) return
-    this.requireSafeWay(node)
+    this.requirePrivateInput(node)
     await node.run(
       { entry: 'sync_ca_files', uses: ['ca-files'] },
       { ...this.#parameters, ca_key: new Secret(this.#parameters.ca_key, 'the CA key') },
@@ -180,3 +180,4 @@ export class CaFiles {
     )
   }
 }
+export { includesCa as among }

@@ -28,7 +28,7 @@ export function nameDrift(leaf: Certificate, expected: ExpectedNames): string | 
   const missing = wantedNames(choice).filter((name) => !leaf.sans.includes(name))
   if (missing.length > 0) return `lacks ${listed(missing, 5)}`
   const surplus = complete ? surplusNames(leaf, choice) : []
-  return anothersName(leaf, expected) ?? (surplus.length > 0 ? `still holds ${listed(surplus, 5)}` : undefined)
+  return nameOfAnotherNode(leaf, expected) ?? (surplus.length > 0 ? `still holds ${listed(surplus, 5)}` : undefined)
 }
 
 const wantedNames = ({ names, withheld }: NameChoice): string[] => [...names, ...withheld.map(({ name }) => name)]
@@ -36,7 +36,7 @@ const wantedNames = ({ names, withheld }: NameChoice): string[] => [...names, ..
 export const surplusNames = ({ sans }: Certificate, { names }: NameChoice): string[] =>
   sans.filter((name) => !names.includes(name))
 
-export function anothersName({ sans }: Certificate, { choice, holderOf }: ExpectedNames): string | undefined {
+export function nameOfAnotherNode({ sans }: Certificate, { choice, holderOf }: ExpectedNames): string | undefined {
   const taken = sans.find((name) => !choice.given.includes(name) && holderOf(name) !== undefined)
   return taken === undefined ? undefined : `holds ${taken}, which belongs to ${holderOf(taken)}`
 }

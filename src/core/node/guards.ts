@@ -80,7 +80,7 @@ export function refuseOtherPort(
 }
 
 /** Refuses a kubelet that would not serve what a signer gives it. */
-export function refuseUnableToAsk(facts: Facts, settings: NodeSettings): void {
+export function refuseUnableToRequest(facts: Facts, settings: NodeSettings): void {
   const { distribution, certFile, keyFile } = facts.kubelet
   if (!distribution && (certFile ?? keyFile) !== undefined) {
     throw new CertletError(

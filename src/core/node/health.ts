@@ -3,8 +3,8 @@ import type { Certificate, Chain } from '../../lib/x509/certificate.js'
 import { trustProblem } from '../../lib/x509/verify.js'
 import { type ExpectedNames, nameDrift, type Profile, profileDrift } from './drift.js'
 import type { Pair } from './facts.js'
-import { shows } from './pair-change.js'
 import type { ServedCertificate } from './probe.js'
+import { servesChain } from './probe.js'
 
 /** In the order in which they apply. */
 export const STATUSES = [
@@ -36,7 +36,7 @@ export interface Expected extends ExpectedNames {
 }
 
 export function judgeServed(served: ServedCertificate, installed: Pair, expected: Expected): Health {
-  if (!shows(served, installed.chain)) return { status: 'stale', detail: 'the files hold another certificate' }
+  if (!servesChain(served, installed.chain)) return { status: 'stale', detail: 'the files hold another certificate' }
   if (installed.broken) return { status: 'stale', detail: 'kubelet.key does not match: the kubelet would not restart' }
   if (installed.unusable) return { status: 'not-serving', detail: installed.unusable }
   return judgeChain(served.chain, expected)

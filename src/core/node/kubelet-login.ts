@@ -13,7 +13,7 @@ const FAULTS = new Map([
   ['not-executable', 'is not executable'],
 ])
 
-export interface Login {
+export interface KubeletLogin {
   path: string
   /** Why the kubelet could not load it. */
   fault: string | undefined
@@ -40,7 +40,7 @@ export function expiryOf(file: Reply, at: number): Date | undefined {
   return file.certificates('certificates').find(({ notAfter }) => notAfter.getTime() <= at)?.notAfter
 }
 
-export function readLogin(file: Reply, at: number): Login {
+export function readLogin(file: Reply, at: number): KubeletLogin {
   const path = pathOf(file)
   const { value = {}, fault: syntax } = file.has('masked') ? readYaml(file.all('masked').join('')) : {}
   const current = value['current-context']

@@ -1,7 +1,7 @@
 // Whether a kubelet that runs now would start again. The rules are those of Kubernetes 1.34.
 import { MINUTE, SECOND } from '../../lib/duration.js'
 import { printable } from '../../lib/text.js'
-import { expiryOf, faultOf, type Login, readLogin } from './kubelet-login.js'
+import { expiryOf, faultOf, type KubeletLogin, readLogin } from './kubelet-login.js'
 import { isTrue, type KubeletSettings } from './kubelet-settings.js'
 import type { Reply } from './reply.js'
 
@@ -56,7 +56,12 @@ function fileFault(reply: Reply, settings: KubeletSettings, newer: readonly stri
   return [...configFaults, ...others].find(Boolean)
 }
 
-function loginProblem(reply: Reply, settings: KubeletSettings, login: Login, at: number): StartProblem | undefined {
+function loginProblem(
+  reply: Reply,
+  settings: KubeletSettings,
+  login: KubeletLogin,
+  at: number,
+): StartProblem | undefined {
   const isKnown = reply.has('version') && settings.flag('kubeconfig') !== undefined
   const fault = isKnown ? login.fault : undefined
   const expired = login.expired ? { code: 'kubelet-login-expired', cause: login.expired, hint: RENEW_LOGIN } : undefined

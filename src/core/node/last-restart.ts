@@ -38,7 +38,7 @@ export function mustRun({ listener, lastRestart }: KubeletState): boolean {
 }
 
 /** The error for a kubelet that should run, and that a change will not start. */
-export function staysDown({ lastRestart }: KubeletState, restart = true): CertletError | undefined {
+export function kubeletDownError({ lastRestart }: KubeletState, restart = true): CertletError | undefined {
   if (lastRestart.leftDown ? restart : !lastRestart.downOnJoined) return undefined
   const hint = `Start it with: systemctl start kubelet. ${READ_THE_LOG}`
   return new CertletError('kubelet-down', 'the kubelet should be running, and is not', hint)

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import { CertletError } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'
 import { type Certificate, toPem } from '../../lib/x509/certificate.js'
@@ -6,7 +5,7 @@ import { type Change, restartFailure, type StuckFile } from './apply-change.js'
 import type { Facts } from './facts.js'
 import { refuseUnrestartable } from './guards.js'
 import { mustRun, READ_THE_LOG } from './last-restart.js'
-import { Probe, type ServedCertificate } from './probe.js'
+import { awaitHandshake, KubeletProbe, type ServedCertificate, servesChain } from './probe.js'
 import type { RemoteNode } from './remote-node.js'
 import type { Reply } from './reply.js'
 import type { Transaction, TransactionReport } from './transaction.js'
@@ -21,15 +20,13 @@ export interface Destination {
   key?: string | undefined
 }
 
-const RETRY_MS = 200
-
 /** Moves a node to another pair. Rotation, rollback and restore all come through here. */
 export class PairChange implements Change<ServedCertificate> {
   readonly plan: string[]
   readonly mark: string
   readonly wasDown: boolean
   readonly transaction: Transaction
-  readonly #probe: Probe
+  readonly #probe: KubeletProbe
 
   constructor(
     readonly node: RemoteNode,
@@ -39,7 +36,7 @@ export class PairChange implements Change<ServedCertificate> {
   ) {
     if (restart) refuseUnrestartable(facts)
     const { generation, chain, isNew = false, key = '' } = destination
-    this.#probe = new Probe(node, facts)
+    this.#probe = new KubeletProbe(node, facts)
     this.mark = generation
     this.plan = restartPlan(facts, restart)
     this.wasDown = !facts.listener
@@ -67,14 +64,15 @@ export class PairChange implements Change<ServedCertificate> {
 
   async beforeApply(): Promise<void> {
     // Without openssl there may be no route for the proof, and then the change could only be reverted.
-    if (this.restart && this.facts.listener && !this.facts.hasOpenssl) await this.#probe.look()
+    if (this.restart && this.facts.listener && !this.facts.hasOpenssl) await this.#probe.handshake()
   }
 
   async prove(): Promise<ServedCertificate> {
     const served = await this.#awaitHandshake()
-    if (shows(served, this.destination.generation ? this.destination.chain : await this.#installed())) return served
+    if (servesChain(served, this.destination.generation ? this.destination.chain : await this.#installed()))
+      return served
     const [leaf] = served.chain
-    const elsewhere = served.route === 'direct' && !shows(served, this.facts.installed.chain)
+    const elsewhere = served.route === 'direct' && !servesChain(served, this.facts.installed.chain)
     throw new CertletError(
       'not-proven',
       `port ${this.node.settings.kubeletPort} shows another certificate (${quoted(leaf.subject)}, serial ${leaf.serial})`,
@@ -93,10 +91,10 @@ export class PairChange implements Change<ServedCertificate> {
     if (!values.has('fallback') || values.get('staged')) return
     let served = await this.#awaitHandshake()
     const installed = await this.#installed()
-    if (!shows(served, installed) && served.route === 'direct' && this.#probe.avoidDirect()) {
+    if (!servesChain(served, installed) && served.route === 'direct' && this.#probe.avoidDirect()) {
       served = await this.#awaitHandshake()
     }
-    if (shows(served, installed)) return
+    if (servesChain(served, installed)) return
     throw new CertletError('not-proven', 'the kubelet does not serve the pair that is in its files', READ_THE_LOG)
   }
 
@@ -119,32 +117,10 @@ export function restartTrouble(reply: Reply, timeoutMs: number): CertletError {
   return restartFailure(failure, timeoutMs)
 }
 
-export async function awaitHandshake(probe: Probe, timeoutMs: number): Promise<ServedCertificate> {
-  const deadline = Date.now() + timeoutMs
-  for (;;) {
-    try {
-      return await probe.look(Math.max(deadline - Date.now(), RETRY_MS))
-    } catch (error) {
-      if (Date.now() + 2 * RETRY_MS >= deadline) throw error
-      await sleep(RETRY_MS)
-    }
-  }
-}
-
 export function restartPlan(facts: Facts, restart: boolean): string[] {
   if (!facts.listener) {
     return [restart && mustRun(facts) ? 'start the kubelet, and prove what it serves' : 'leave the kubelet stopped']
   }
   return [restart ? 'restart the kubelet, and prove what it serves' : 'leave the kubelet on its present certificate']
 }
-
-/**
- * The same leaf means the same names and serial. The rest is compared only for presence: TLS libraries add a root
- * that they know, or drop one.
- */
-export function shows(sighting: ServedCertificate, chain: readonly Certificate[]): boolean {
-  const [leaf, ...rest] = chain
-  const sent = (wanted: Certificate): boolean =>
-    wanted.subject === wanted.issuer || sighting.chain.some(({ der }) => der.equals(wanted.der))
-  return leaf !== undefined && sighting.chain[0].der.equals(leaf.der) && rest.every(sent)
-}
+export { servesChain as shows } from './probe.js'

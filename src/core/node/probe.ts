@@ -1,5 +1,6 @@
 import { isIPv6 } from 'node:net'
 import type { Duplex } from 'node:stream'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { SECOND } from '../../lib/duration.js'
 import { CertletError, codeOf, messageOf } from '../../lib/errors.js'
 import type { Certificate, Chain } from '../../lib/x509/certificate.js'
@@ -7,6 +8,8 @@ import { isOwnAddress } from './addresses.js'
 import type { BasicFacts } from './facts.js'
 import { dialKubelet, kubeletChain } from './kubelet-port.js'
 import type { RemoteNode } from './remote-node.js'
+
+const RETRY_MS = 200
 
 export type Route = 'direct' | 'tunnel' | 'node'
 
@@ -16,7 +19,7 @@ export interface ServedCertificate {
 }
 
 /** Fresh handshakes with one node's kubelet, by the first route that leads there. */
-export class Probe {
+export class KubeletProbe {
   #routes: Route[] = []
   readonly #listener: string
   /** The dialled address is not the node's own, so its other ports may lead to another machine. */
@@ -41,7 +44,9 @@ export class Probe {
     return this.#routes.length > 0
   }
 
-  async look(timeoutMs = this.node.options.timeoutMs): Promise<ServedCertificate> {
+  look = (): Promise<ServedCertificate> => this.handshake()
+
+  async handshake(timeoutMs = this.node.options.timeoutMs): Promise<ServedCertificate> {
     if (this.#routes.length === 0) {
       const cause = 'the node has no openssl, and nothing else can see what its kubelet serves'
       throw new CertletError('no-handshake', cause, 'Install openssl on the node.')
@@ -97,6 +102,33 @@ export class Probe {
 }
 
 /** What the kubelet serves, if it serves anything. */
-export async function lookIfListening(node: RemoteNode, outline: BasicFacts): Promise<ServedCertificate | undefined> {
-  return outline.listener ? new Probe(node, outline).look().catch(() => undefined) : undefined
+export async function handshakeIfListening(
+  node: RemoteNode,
+  outline: BasicFacts,
+): Promise<ServedCertificate | undefined> {
+  return outline.listener ? new KubeletProbe(node, outline).handshake().catch(() => undefined) : undefined
 }
+
+export async function awaitHandshake(probe: KubeletProbe, timeoutMs: number): Promise<ServedCertificate> {
+  const deadline = Date.now() + timeoutMs
+  for (;;) {
+    try {
+      return await probe.handshake(Math.max(deadline - Date.now(), RETRY_MS))
+    } catch (error) {
+      if (Date.now() + 2 * RETRY_MS >= deadline) throw error
+      await sleep(RETRY_MS)
+    }
+  }
+}
+
+/**
+ * The same leaf means the same names and serial. The rest is compared only for presence: TLS libraries add a root
+ * that they know, or drop one.
+ */
+export function servesChain(sighting: ServedCertificate, chain: readonly Certificate[]): boolean {
+  const [leaf, ...rest] = chain
+  const sent = (wanted: Certificate): boolean =>
+    wanted.subject === wanted.issuer || sighting.chain.some(({ der }) => der.equals(wanted.der))
+  return leaf !== undefined && sighting.chain[0].der.equals(leaf.der) && rest.every(sent)
+}
+export { handshakeIfListening as lookIfListening, KubeletProbe as Probe }

@@ -197,7 +197,7 @@ export class RemoteNode {
 
   async #prepare(keyType: KeyType): Promise<Prepared> {
     // Asked first, so that a node which cannot be served is left as it was.
-    if (!this.transport.privateInput) this.requireWayToKey(await this.basicFacts())
+    if (!this.transport.privateInput) this.requireKeyDelivery(await this.basicFacts())
     const askedAt = Date.now()
     const stamp = new Date(askedAt).toISOString().replace(/[-:]|\.\d+/g, '')
     const generation = `gen-${stamp}-${randomUUID().slice(0, 8)}`
@@ -206,7 +206,7 @@ export class RemoteNode {
     const facts = readFacts(reply, askedAt)
     if (facts.hasOpenssl) return { facts, generation, request: reply.text('request') ?? '' }
     if (this.#recordsInput) await this.discard(generation)
-    this.requireWayToKey(facts)
+    this.requireKeyDelivery(facts)
     const key = await generateKey(keyType)
     return { facts, generation, request: makeRequest(key), key: keyToPem(key) }
   }
@@ -217,7 +217,7 @@ export class RemoteNode {
   }
 
   /** A node without openssl must be sent its key. */
-  requireWayToKey({ hasOpenssl }: BasicFacts): void {
+  requireKeyDelivery({ hasOpenssl }: BasicFacts): void {
     if (!hasOpenssl) this.requirePrivateInput("the node's key, which it cannot make", 'Install openssl on the node.')
   }
 

@@ -7,14 +7,14 @@ import type { Selection } from './select.js'
 
 export const COVERAGE_UNKNOWN: Coverage = { unknownNodes: undefined, unseenNodes: [], clusterError: undefined }
 
-export const isWhole = ({ names, role }: Selection): boolean => names.length === 0 && role === undefined
+export const selectsAll = ({ names, role }: Selection): boolean => names.length === 0 && role === undefined
 
 export const hasGaps = ({ unknownNodes = [], unseenNodes, clusterError }: Coverage): boolean =>
   unknownNodes.length + unseenNodes.length > 0 || clusterError !== undefined
 
 /** For work that every node needs, whoever renews its certificate. */
-export function lackingNodes(context: Context, selection: Selection): Coverage {
+export function unrecordedCoverage(context: Context, selection: Selection): Coverage {
   const unknownNodes =
-    context.cluster.api && isWhole(selection) ? unrecordedNodes(context).map(({ name }) => name) : undefined
+    context.cluster.api && selectsAll(selection) ? unrecordedNodes(context).map(({ name }) => name) : undefined
   return { unknownNodes, unseenNodes: [], clusterError: undefined }
 }

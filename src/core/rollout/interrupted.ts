@@ -1,6 +1,5 @@
 import type { Facts } from '../node/facts.js'
-import { shows } from '../node/pair-change.js'
-import { lookIfListening, type ServedCertificate } from '../node/probe.js'
+import { handshakeIfListening, type ServedCertificate, servesChain } from '../node/probe.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import type { NodeTask } from './node-task.js'
 
@@ -13,6 +12,6 @@ export async function proveInterrupted(
   facts: Facts,
 ): Promise<ServedCertificate | undefined> {
   if (!facts.current || facts.current !== task.interrupted || facts.installed.broken) return undefined
-  const served = await lookIfListening(node, facts)
-  return served && shows(served, facts.installed.chain) ? served : undefined
+  const served = await handshakeIfListening(node, facts)
+  return served && servesChain(served, facts.installed.chain) ? served : undefined
 }

@@ -8,7 +8,7 @@ import type { RemoteNode } from '../node/remote-node.js'
 import { type Watched, watchUnits } from '../node/unit-watch.js'
 import type { RolloutPlan } from './plan.js'
 import type { PodWatch } from './pod-watch.js'
-import type { Turn, Verdict } from './window.js'
+import type { Slot, Verdict } from './window.js'
 
 export interface Waits {
   settleMs: number
@@ -20,7 +20,7 @@ const VERDICTS: Record<Applied<unknown>['state'], Verdict> = {
   proven: 'proven',
   staged: 'untouched',
   undone: 'failed',
-  unsure: 'stranded',
+  unsure: 'in-doubt',
 }
 
 const CUT_SHORT = new CertletError(
@@ -36,7 +36,7 @@ export class NodeTask {
   verdict: Verdict = 'untouched'
   readonly warnings: string[] = []
   /** Set if the node's pods did not recover. Going back would only restart the kubelet once more. */
-  podTrouble: CertletError | undefined
+  podError: CertletError | undefined
   /** Set if the node was not watched to the end of its settling time. */
   cutShort: CertletError | undefined
   /** The generation that an interrupted run was switching this node to. */
@@ -45,11 +45,11 @@ export class NodeTask {
   constructor(
     private readonly context: Context,
     private readonly name: string,
-    private readonly turn: Turn,
+    private readonly slot: Slot,
     private readonly waits: Waits,
-    private readonly agenda: RolloutPlan | undefined,
+    private readonly plan: RolloutPlan | undefined,
   ) {
-    this.interrupted = agenda?.interrupted(name)
+    this.interrupted = plan?.interrupted(name)
   }
 
   step(doing: string): void {
@@ -57,15 +57,17 @@ export class NodeTask {
   }
 
   /** Waits for a place in the window. If the run stops first, the node's work ends here. */
-  async takeTurn(): Promise<void> {
+  async waitForSlot(): Promise<void> {
     this.step('waiting')
-    if (!(await this.turn.take())) throw new NotStarted()
+    if (!(await this.slot.take())) throw new NotStarted()
   }
 
+  takeTurn = (): Promise<void> => this.waitForSlot()
+
   async apply<Proof>(change: Change<Proof> | OldChange<Proof>): Promise<Applied<Proof>> {
-    await this.takeTurn()
+    await this.waitForSlot()
     const pods = await this.#watchPods()
-    await this.agenda?.noteSwitching(this.name, change.mark)
+    await this.plan?.noteSwitching(this.name, change.mark)
     const options: ApplyOptions = {
       step: (doing) => this.step(doing),
       settleMs: this.waits.settleMs,
@@ -75,7 +77,7 @@ export class NodeTask {
     const applied = await ('transaction' in change ? applyChange(change, options) : applyOldChange(change, options))
     if (applied.state === 'proven' && applied.cutShort) this.cutShort = CUT_SHORT
     const noWorse = change.wasDown && applied.state !== 'proven'
-    this.verdict = this.podTrouble ? 'stranded' : noWorse ? 'untouched' : VERDICTS[applied.state]
+    this.verdict = this.podError ? 'in-doubt' : noWorse ? 'untouched' : VERDICTS[applied.state]
     return applied
   }
 
@@ -83,26 +85,26 @@ export class NodeTask {
    * For a node whose change an interrupted run made, and this one has proven. It may have restarted a moment ago.
    * Throws if a unit does not stay up.
    */
-  async settleAgain(watched: Watched): Promise<void> {
-    await this.takeTurn()
-    const pods = await this.#watchPods(this.agenda?.began)
+  async watchAgain(watched: Watched): Promise<void> {
+    await this.waitForSlot()
+    const pods = await this.#watchPods(this.plan?.startedAt)
     this.step('settling')
-    this.verdict = 'stranded'
+    this.verdict = 'in-doubt'
     if (await watchUnits(watched, this.waits.settleMs, this.context.interrupt)) await this.#awaitPods(pods)
     else this.cutShort = CUT_SHORT
-    if (!this.podTrouble) this.verdict = 'proven'
+    if (!this.podError) this.verdict = 'proven'
   }
 
   /** The same for a caller that can mend a kubelet which does not stay up. */
   kubeletStaysUp(node: RemoteNode): Promise<boolean> {
-    return this.settleAgain({ node, units: ['kubelet'] }).then(
+    return this.watchAgain({ node, units: ['kubelet'] }).then(
       () => true,
       (error: unknown) => (codeOf(error) === 'did-not-settle' ? false : Promise.reject(error)),
     )
   }
 
   get #mustWait(): boolean {
-    return this.waits.settleMs > 0 && !this.turn.unneeded.aborted
+    return this.waits.settleMs > 0 && !this.slot.unneeded.aborted
   }
 
   async #watchPods(restartedAfter?: number): Promise<PodWatch | undefined> {
@@ -121,12 +123,12 @@ export class NodeTask {
   async #awaitPods(pods: PodWatch | undefined): Promise<boolean> {
     if (!pods || !this.#mustWait) return false
     const { readyTimeoutMs: timeoutMs } = this.waits
-    const signal = this.turn.unneeded
+    const signal = this.slot.unneeded
     const trouble = await pods
       .recovered({ timeoutMs, signal, step: (doing) => this.step(doing) })
       .then((unready) => listed(unready, 5), messageOf)
     if (trouble) {
-      this.podTrouble = new CertletError(
+      this.podError = new CertletError(
         'pods-not-ready',
         `pods were not seen Ready again within ${formatDuration(timeoutMs)}: ${trouble}`,
         'See why with kubectl describe pod, then go on with --resume.',

@@ -10,9 +10,9 @@ import { type Selection, selectNodes } from './select.js'
 export interface PlanOptions extends Selection {
   resume: boolean
   /** Which of the chosen nodes take part. By default, those with a login. */
-  takes?: (spec: NodeSpec) => boolean
+  includes?: (spec: NodeSpec) => boolean
   /** Whether a resumed run goes to its finished nodes too, for work that leaves a finished node alone. */
-  revisit?: boolean
+  includeFinished?: boolean
 }
 
 /** The flag of a run that may pass nodes over, and so is no substitute for one that does them all. */
@@ -22,7 +22,7 @@ const SELECTIVE = 'if-needed'
 export class RolloutPlan<Flag extends string = string> {
   readonly specs: readonly NodeSpec[]
   /** Chosen nodes that are no part of the rollout, or of the journal. */
-  readonly passedOver: readonly NodeSpec[]
+  readonly excluded: readonly NodeSpec[]
   /** Nodes that the interrupted run had finished. */
   readonly finished: NodeResult[] = []
   /** The yes-or-no flags that say what the rollout does. A resumed one has those of its first run too. */
@@ -39,9 +39,9 @@ export class RolloutPlan<Flag extends string = string> {
     this.#journal = new Journal(folder.dir)
     this.flags = { ...flags }
     const selected = selectNodes(folder, choice)
-    const { takes = hasLogin } = choice
-    this.specs = selected.filter(takes)
-    this.passedOver = selected.filter((spec) => !takes(spec))
+    const { includes = hasLogin } = choice
+    this.specs = selected.filter(includes)
+    this.excluded = selected.filter((spec) => !includes(spec))
     if (!choice.resume || this.specs.length === 0) return
 
     const chosen = new Map(this.specs.map((spec) => [spec.name, spec]))
@@ -53,7 +53,7 @@ export class RolloutPlan<Flag extends string = string> {
 
     const planned = entry.nodes.flatMap((name) => chosen.get(name) ?? [])
     this.specs = planned
-    if (choice.revisit) return
+    if (choice.includeFinished) return
     this.specs = planned.filter(({ name }) => entry.pending.has(name))
     const detail = 'finished already, or taken over by a later run'
     this.finished = planned.flatMap(({ name }) => (entry.pending.has(name) ? [] : { name, outcome: 'skipped', detail }))
@@ -68,7 +68,7 @@ export class RolloutPlan<Flag extends string = string> {
   }
 
   /** When the run first began, in milliseconds. */
-  get began(): number | undefined {
+  get startedAt(): number | undefined {
     return this.#entry && Date.parse(this.#entry.at)
   }
 

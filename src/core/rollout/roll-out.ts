@@ -16,7 +16,12 @@ export interface RolloutOptions extends Waits {
 }
 
 /** For a command that changes one node. One that restarts something gives its own `settleMs`. */
-export const ALONE: RolloutOptions = { maxUnavailable: { nodes: 1 }, maxFailures: 1, settleMs: 0, readyTimeoutMs: 0 }
+export const SINGLE_NODE: RolloutOptions = {
+  maxUnavailable: { nodes: 1 },
+  maxFailures: 1,
+  settleMs: 0,
+  readyTimeoutMs: 0,
+}
 
 const NO_POD_WAIT = 'without a kubeconfig, each node waits for --settle but not for its pods; see --kubeconfig'
 
@@ -26,11 +31,11 @@ export interface Job {
   canary?: boolean
   anyMachine?: boolean
   /** What is said of a node that is skipped because the agenda passes it over. */
-  passOver?(spec: NodeSpec): string
+  skipReason?(spec: NodeSpec): string
   /** Why the job is not done if this node is passed over. */
-  passOverError?(spec: NodeSpec): CertletError | undefined
+  skipError?(spec: NodeSpec): CertletError | undefined
   /** What is said of a node whose login fails, if that is no failure of the job. */
-  excuse?(spec: NodeSpec, error: CertletError): string | undefined
+  skipIfLoginFails?(spec: NodeSpec, error: CertletError): string | undefined
 }
 
 /**
@@ -45,7 +50,7 @@ export async function rollOut(
 ): Promise<RunReport> {
   const { progress, interrupt, dryRun } = context
   const specs = who instanceof RolloutPlan ? who.specs : [who]
-  const agenda = who instanceof RolloutPlan ? who : undefined
+  const plan = who instanceof RolloutPlan ? who : undefined
   const window = windowOf(options.maxUnavailable, specs.length)
   const gate = new RolloutWindow(specs.length, { window, maxFailures: options.maxFailures, canary: job.canary ?? true })
   const line = {
@@ -54,13 +59,13 @@ export async function rollOut(
   }
   if (interrupt.aborted) gate.stop('interrupted')
   interrupt.addEventListener('abort', () => gate.stop('interrupted'))
-  if (!dryRun) await agenda?.open()
+  if (!dryRun) await plan?.open()
   if (!context.cluster.api && options.settleMs > 0 && specs.length > window) progress.warn(NO_POD_WAIT)
-  const passedOver = agenda?.passedOver ?? []
+  const passedOver = plan?.excluded ?? []
   progress.begin(specs.length + passedOver.length)
   const skipped = passedOver.map((spec): NodeResult => {
-    const detail = (job.passOver ?? whyNoLogin)(spec)
-    const error = job.passOverError?.(spec)
+    const detail = (job.skipReason ?? whyNoLogin)(spec)
+    const error = job.skipError?.(spec)
     const result: NodeResult = { name: spec.name, outcome: 'skipped', detail, error, ...(dryRun && { plan: [] }) }
     progress.finish(spec.name, result)
     return result
@@ -69,8 +74,8 @@ export async function rollOut(
   const nodes = await inParallel(specs, Math.max(window, CONCURRENCY), async (spec): Promise<NodeResult> => {
     const { name } = spec
     if (gate.stopped) return { name, outcome: 'not-started' }
-    const turn = gate.enter()
-    const task = new NodeTask(context, name, turn, options, agenda)
+    const slot = gate.enter()
+    const task = new NodeTask(context, name, slot, options, plan)
     let reached = false
     const work = (node: RemoteNode): Promise<NodeResult> => {
       reached = true
@@ -78,7 +83,7 @@ export async function rollOut(
     }
     const result = await context.connections.use(spec, work, line).catch((error: unknown): NodeResult => {
       if (error instanceof NotStarted) return { name, outcome: 'not-started' }
-      const detail = reached ? undefined : job.excuse?.(spec, asCertletError(error))
+      const detail = reached ? undefined : job.skipIfLoginFails?.(spec, asCertletError(error))
       if (detail) return { name, outcome: 'skipped', detail }
       return { name, outcome: 'failed', error: asCertletError(error) }
     })
@@ -88,14 +93,14 @@ export async function rollOut(
     if (result.error?.code === 'proxy-credentials') gate.stop('credentials')
     // A stop cuts the wait for pods short, so such a node is left for a resumed run to prove and wait for.
     const unsettled = gate.stopped && task.verdict === 'proven' && options.settleMs > 0
-    turn.leave(task.verdict)
+    slot.leave(task.verdict)
     if (!dryRun && !unsettled && !result.error && result.outcome !== 'not-started') {
-      await agenda?.noteDone(name).catch((error: unknown) => task.warnings.push(`not journalled: ${messageOf(error)}`))
+      await plan?.noteDone(name).catch((error: unknown) => task.warnings.push(`not journalled: ${messageOf(error)}`))
     }
     const { leftOut, ...kept } = {
       ...result,
       ...(task.cutShort && { proof: undefined }),
-      error: result.error ?? task.podTrouble ?? task.cutShort,
+      error: result.error ?? task.podError ?? task.cutShort,
       warnings: task.warnings,
     }
     // A node can have thousands of addresses left out, and they are only ever shown here.
@@ -103,8 +108,9 @@ export async function rollOut(
     return kept
   })
   return {
-    nodes: [...(agenda?.finished ?? []), ...nodes, ...skipped],
+    nodes: [...(plan?.finished ?? []), ...nodes, ...skipped],
     stopped: gate.stopped,
-    resumable: agenda !== undefined,
+    resumable: plan !== undefined,
   }
 }
+export { SINGLE_NODE as ALONE }

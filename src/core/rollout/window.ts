@@ -4,7 +4,7 @@ import { setMaxListeners } from 'node:events'
  * How a node's work ended, as far as the others care. `untouched` covers a node that was skipped, unreachable or
  * refused. `stranded` is a failure that could not be shown to be undone.
  */
-export type Verdict = 'proven' | 'untouched' | 'failed' | 'stranded'
+export type Verdict = 'proven' | 'untouched' | 'failed' | 'in-doubt'
 
 export interface Limits {
   window: number
@@ -13,7 +13,7 @@ export interface Limits {
   canary: boolean
 }
 
-export interface Turn {
+export interface Slot {
   /** Waits for a place in the window. False if the run has stopped. */
   take(): Promise<boolean>
   leave(verdict: Verdict): void
@@ -23,7 +23,7 @@ export interface Turn {
 
 export type StopReason = 'failures' | 'interrupted' | 'busy' | 'credentials'
 
-interface Ticket {
+interface Entrant {
   admit?: (admitted: boolean) => void
   inside: boolean
 }
@@ -31,7 +31,7 @@ interface Ticket {
 /** Decides who may change next. Nodes connect and look ahead of their turn, but change only inside the window. */
 export class RolloutWindow {
   stopped: StopReason | undefined
-  readonly #outside: Ticket[] = []
+  readonly #outside: Entrant[] = []
   readonly #unneeded = new AbortController()
   #toCome: number
   #inside = 0
@@ -47,8 +47,8 @@ export class RolloutWindow {
     setMaxListeners(0, this.#unneeded.signal)
   }
 
-  enter(): Turn {
-    const ticket: Ticket = { inside: false }
+  enter(): Slot {
+    const ticket: Entrant = { inside: false }
     this.#outside.push(ticket)
     this.#toCome--
     return {
@@ -68,12 +68,12 @@ export class RolloutWindow {
     this.#advance()
   }
 
-  #leave(ticket: Ticket, verdict: Verdict): void {
+  #leave(ticket: Entrant, verdict: Verdict): void {
     if (ticket.inside) this.#inside--
     else this.#outside.splice(this.#outside.indexOf(ticket), 1)
     if (verdict === 'proven') this.#open = true
     // A stranded node failed twice: going forward, and going back.
-    this.#failures += verdict === 'stranded' ? 2 : verdict === 'failed' ? 1 : 0
+    this.#failures += verdict === 'in-doubt' ? 2 : verdict === 'failed' ? 1 : 0
     if (this.#failures > this.limits.maxFailures) this.stopped ??= 'failures'
     this.#advance()
   }

@@ -27,7 +27,7 @@ export function refuseResendingKey(context: Context, { spec, transport }: Remote
 function hasCopyOfKey({ folder, cas }: Context, ca: Certificate): boolean {
   // Unless Vault signs, the signer has opened the first CA's key, and a rotation accounts for those that it replaces.
   const signs = ca.fingerprint === cas.bundle[0].fingerprint
-  if (!folder.settings.vault && (signs || cas.placeOfKey(ca) !== undefined)) return true
+  if (!folder.settings.vault && (signs || cas.keyStatusOf(ca) !== undefined)) return true
   try {
     return checkCaKey(folder.dir, undefined, ca) === 'matches'
   } catch {
@@ -53,7 +53,7 @@ export function planCaFiles(context: Context, node: RemoteNode, facts: CaFacts, 
   const desired = { cas: context.cas, controlPlane: node.spec.role === 'control-plane', key, keepKey: withheld }
   const files =
     key === undefined && lastCopyOn(context, facts) ? keepingLastCopy(facts, desired) : new CaFiles(facts, desired)
-  files.requireSafeWay(node)
+  files.requirePrivateInput(node)
   if (withheld && ownerOfHeldKey(facts, context.cas)?.fingerprint !== context.cas.bundle[0].fingerprint) {
     files.warnings.push(
       `the CA key was not sent, as --via ${node.spec.via} would expose it. Keep a copy with certlet pki backup; ` +
@@ -65,7 +65,7 @@ export function planCaFiles(context: Context, node: RemoteNode, facts: CaFacts, 
 
 function keepingLastCopy(facts: CaFacts, desired: DesiredCaFiles): CaFiles {
   // The key stays in place while its CA is in the bundle, and is set aside after that.
-  const files = new CaFiles(facts, { ...desired, cas: { ...desired.cas, placeOfKey: () => 'lost' }, keepKey: true })
+  const files = new CaFiles(facts, { ...desired, cas: { ...desired.cas, keyStatusOf: () => 'lost' }, keepKey: true })
   files.warnings.push(
     'it keeps a CA key of which no other copy is known. Save that key if you need it, then delete kubelet-ca.key* there',
   )

@@ -6,9 +6,9 @@ import type { Change } from '../../core/node/apply-change.js'
 import { lacksBundle } from '../../core/node/ca-files.js'
 import type { Facts } from '../../core/node/facts.js'
 import { withoutBootstrap } from '../../core/node/guards.js'
-import { staysDown } from '../../core/node/last-restart.js'
+import { kubeletDownError } from '../../core/node/last-restart.js'
 import { restartPlan } from '../../core/node/pair-change.js'
-import { lookIfListening, type ServedCertificate } from '../../core/node/probe.js'
+import { handshakeIfListening, type ServedCertificate } from '../../core/node/probe.js'
 import type { Prepared, RemoteNode } from '../../core/node/remote-node.js'
 import { type RenewOptions, restartObstacle } from '../../core/node/restart-options.js'
 import { INTERRUPTED, proveInterrupted } from '../../core/rollout/interrupted.js'
@@ -73,7 +73,7 @@ export class Renewal {
   }
 
   async #replace(node: RemoteNode, task: NodeTask, reason?: string): Promise<NodeResult> {
-    await task.takeTurn()
+    await task.waitForSlot()
     // The commit of a run that was killed can land between this one's two commands.
     return this.#install(node, task, reason).catch((error: unknown) => {
       if (codeOf(error) !== 'changed-meanwhile') throw error
@@ -148,12 +148,20 @@ export class Renewal {
     guard(this.context, node, facts, this.options)
     const memory = this.context.folder.state.get(node.spec.name)
     const policy = { ...this.policy.onlyIfNeeded, obstacle: restartObstacle(facts, this.options) }
-    return judgeNeed(facts, await lookIfListening(node, facts), this.context.sans.expected(node, facts), memory, policy)
+    return judgeNeed(
+      facts,
+      await handshakeIfListening(node, facts),
+      this.context.sans.expected(node, facts),
+      memory,
+      policy,
+    )
   }
 
   async #overdue(node: RemoteNode, facts: Facts): Promise<CertletError | undefined> {
     const obstacle = restartObstacle(facts, this.options)
-    return obstacle === undefined ? undefined : overdueRestart(await lookIfListening(node, facts), obstacle, new Date())
+    return obstacle === undefined
+      ? undefined
+      : overdueRestart(await handshakeIfListening(node, facts), obstacle, new Date())
   }
 
   /** What is to be said of a kubelet that should run, and that this run does not start. */
@@ -161,7 +169,7 @@ export class Renewal {
     const [{ restart }, { onlyIfNeeded }] = [this.options, this.policy]
     // Only the files were asked for, as by an upgrade that has stopped the kubelet.
     if (!restart && !onlyIfNeeded && !facts.lastRestart.leftDown) return undefined
-    const down = staysDown(facts, restart)
+    const down = kubeletDownError(facts, restart)
     if (!down || !onlyIfNeeded?.issuer) return down
     // Its files are right, and to hold up the change of CA for it would keep the old CA trusted for longer.
     task.warnings.push(down.message)
@@ -196,7 +204,7 @@ export class Renewal {
   ): Promise<NodeResult> {
     const { choice, restart, detail, warnings } = decide(this.context, node, facts, this.options)
     warnings.push(...(await this.#guardClients(node, facts, steps !== undefined)))
-    node.requireWayToKey(facts)
+    node.requireKeyDelivery(facts)
     const files = planCaFiles(this.context, node, facts.ca, this.signer.keyPem)
     task.warnings.push(...warnings, ...files.warnings)
     this.context.sans.owners.set(node.spec.name, choice.names)

@@ -1,10 +1,10 @@
 import type { Context } from '../../core/context/context.js'
 import { isManagedByCertlet, manageByCertletCommand, whyNotManagedByCertlet } from '../../core/folder/managers.js'
 import { certificateManagerOf } from '../../core/managers/certificate-manager.js'
-import { anothersName } from '../../core/node/drift.js'
+import { nameOfAnotherNode } from '../../core/node/drift.js'
 import { refuseOtherFiles } from '../../core/node/guards.js'
 import { judgeChain } from '../../core/node/health.js'
-import { READ_THE_LOG, staysDown } from '../../core/node/last-restart.js'
+import { kubeletDownError, READ_THE_LOG } from '../../core/node/last-restart.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import type { NodeTask } from '../../core/rollout/node-task.js'
 import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
@@ -24,10 +24,10 @@ export function rollback(context: Context, options: RollbackOptions): Promise<Ru
   const agenda = new RolloutPlan(
     context,
     'certs rollback',
-    { ...options, takes: isManagedByCertlet },
+    { ...options, includes: isManagedByCertlet },
     { force: options.force },
   )
-  const [first] = agenda.passedOver
+  const [first] = agenda.excluded
   if (first && agenda.specs.length + agenda.finished.length === 0) {
     const hint = `For a new certificate, ${certificateManagerOf(first)?.replaceHint}. To go back, first: ${manageByCertletCommand(first.name)}`
     throw new InputError('not-managed', `${first.name} cannot be rolled back: ${whyNotManagedByCertlet(first)}`, hint)
@@ -35,7 +35,7 @@ export function rollback(context: Context, options: RollbackOptions): Promise<Ru
   const clientGuard = new ClientGuard(context)
   return rollOut(context, agenda, options, {
     work: (node, task) => rollBackNode(context, node, task, clientGuard, agenda.flags.force),
-    passOver: (spec) =>
+    skipReason: (spec) =>
       `${whyNotManagedByCertlet(spec)}; for a new certificate, ${certificateManagerOf(spec)?.replaceHint}`,
   })
 }
@@ -47,7 +47,7 @@ async function rollBackNode(
   clientGuard: ClientGuard,
   force: boolean,
 ): Promise<NodeResult> {
-  if (!context.dryRun) await task.takeTurn()
+  if (!context.dryRun) await task.waitForSlot()
   const facts = await node.history()
   const along = await undoingMove(node, facts)
   if (!along) refuseOtherFiles(facts, node.settings)
@@ -72,7 +72,7 @@ async function rollBackNode(
   const signedHere = status !== 'expired' && status !== 'untrusted'
   // After an aborted CA rotation, such a one still verifies by its cross-certificate.
   const abandoned = context.cas.bundle.some((ca) => leaf.isSignedBy(ca)) ? undefined : 'is from a CA that was given up'
-  const objection = signedHere ? (abandoned ?? anothersName(leaf, expected)) : `is ${status} (${detail})`
+  const objection = signedHere ? (abandoned ?? nameOfAnotherNode(leaf, expected)) : `is ${status} (${detail})`
   // A kubelet that runs on a poor certificate is better than one that does not run.
   const rescues = facts.lastRestart.leftDown && pair.generation === facts.lastRestart.lastGood
   if (objection && !force && !rescues) {
@@ -99,5 +99,5 @@ async function rollBackNode(
   if (!result.error && !result.plan && signedHere) {
     await rememberPair(context, node, facts, leaf, result.outcome === 'rolled-back')
   }
-  return { ...result, error: result.error ?? staysDown(facts) }
+  return { ...result, error: result.error ?? kubeletDownError(facts) }
 }

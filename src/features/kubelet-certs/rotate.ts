@@ -4,7 +4,7 @@ import type { NodeSpec } from '../../core/folder/model.js'
 import { certificateManagerOf } from '../../core/managers/certificate-manager.js'
 import type { StatusResult } from '../../core/managers/node-status.js'
 import type { RenewOptions } from '../../core/node/restart-options.js'
-import { isWhole } from '../../core/rollout/coverage.js'
+import { selectsAll } from '../../core/rollout/coverage.js'
 import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
 import type { RunReport } from '../../core/rollout/result.js'
 import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
@@ -30,7 +30,7 @@ export async function rotate(context: Context, given: RotateOptions): Promise<Ru
   const plan = new RolloutPlan(
     context,
     'certs rotate',
-    { ...given, takes },
+    { ...given, includes: takes },
     {
       'include-signer': given.includeSigner === true,
       'if-needed': given.ifNeeded,
@@ -48,11 +48,11 @@ export async function rotate(context: Context, given: RotateOptions): Promise<Ru
       usesSigner(node.spec) && !plan.flags['include-signer']
         ? { name: node.spec.name, outcome: 'skipped', detail: passOver(node.spec) }
         : work(node, task),
-    passOver,
+    skipReason: passOver,
     canary: !noRestart,
   })
   await refreshInventoryConfigMap(context, { force })
-  if (!isWhole(given) || report.stopped) return report
+  if (!selectsAll(given) || report.stopped) return report
   const { signed, unknownNodes, clusterError } = await checkUnrecordedNodes(context)
   if (ifNeeded) await checkSelfRenewing(context, plan.specs, signed)
   // A plain rotation needs no API. A timer's run must report that it has lost it.

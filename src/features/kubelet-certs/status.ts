@@ -8,10 +8,9 @@ import type { NodeStatus, StatusResult } from '../../core/managers/node-status.j
 import { modeMismatch } from '../../core/managers/signer-nodes.js'
 import type { BasicFacts } from '../../core/node/facts.js'
 import { type Health, judgeServed } from '../../core/node/health.js'
-import { shows } from '../../core/node/pair-change.js'
-import { Probe, type ServedCertificate } from '../../core/node/probe.js'
+import { KubeletProbe, type ServedCertificate, servesChain } from '../../core/node/probe.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
-import { isWhole } from '../../core/rollout/coverage.js'
+import { selectsAll } from '../../core/rollout/coverage.js'
 import { inParallel } from '../../core/rollout/limits.js'
 import { type Coverage, summarise } from '../../core/rollout/result.js'
 import { type Selection, selectNodes } from '../../core/rollout/select.js'
@@ -29,7 +28,7 @@ const WAITING = 'a new certificate is waiting for a restart of the kubelet'
 
 export async function status(context: Context, selection: Selection): Promise<StatusReport> {
   const { progress } = context
-  const { signed: others, ...coverage } = isWhole(selection) ? await checkUnrecordedNodes(context) : NOT_ASKED
+  const { signed: others, ...coverage } = selectsAll(selection) ? await checkUnrecordedNodes(context) : NOT_ASKED
   const onlyOthers = context.folder.nodes.length === 0 && others.length + coverage.unseenNodes.length > 0
   const specs = onlyOthers ? [] : selectNodes(context.folder, selection)
   let loading: Promise<SignerNodeStatus> | undefined
@@ -57,13 +56,13 @@ export async function status(context: Context, selection: Selection): Promise<St
 async function checkByLogin(context: Context, node: RemoteNode): Promise<StatusResult> {
   // A handshake that shows the node's own certificate proves that the kubelet listens, more cheaply than its socket table.
   const basicFacts = await node.basicFacts()
-  const seen = await new Probe(node, basicFacts).look().catch(asCertletError)
-  if (!(seen instanceof CertletError) && shows(seen, basicFacts.installed.chain))
+  const seen = await new KubeletProbe(node, basicFacts).handshake().catch(asCertletError)
+  if (!(seen instanceof CertletError) && servesChain(seen, basicFacts.installed.chain))
     return judge(context, node, basicFacts, seen)
   const facts = await node.inspect()
   if (!facts.listener) return { status: 'not-serving', detail: `nothing listens on port ${node.settings.kubeletPort}` }
   const bound = facts.listener !== '127.0.0.1' && seen instanceof CertletError
-  const served = bound ? await new Probe(node, facts).look().catch(asCertletError) : seen
+  const served = bound ? await new KubeletProbe(node, facts).handshake().catch(asCertletError) : seen
   const found = served instanceof CertletError ? failure('not-serving', served) : judge(context, node, facts, served)
   return facts.kubelet.serverTlsBootstrap && found.status !== 'ok' ? { ...found, ...modeMismatch('on') } : found
 }

@@ -7,7 +7,7 @@ import type { NodeSpec, NodeState } from '../../core/folder/model.js'
 import type { RenewOptions } from '../../core/node/restart-options.js'
 import { givenNames } from '../../core/node/san-policy.js'
 import type { RunReport } from '../../core/rollout/result.js'
-import { ALONE, type Job, rollOut } from '../../core/rollout/roll-out.js'
+import { type Job, rollOut, SINGLE_NODE } from '../../core/rollout/roll-out.js'
 import { CertletError, InputError } from '../../lib/errors.js'
 import { revokeAgent } from '../enrollment/index.js'
 import { HandOver, lookInTurn, Renewal, turnToFiles } from '../kubelet-certs/index.js'
@@ -42,7 +42,12 @@ export async function bootstrap(context: Context, options: BootstrapOptions): Pr
   const addProxy = upstream && (await proxy?.withProxy(context, { ...options, upstream }))
   const adviseOnProxy = await proxy?.prepareProxyAdvice(context, spec, upstream !== undefined)
   const run: RunOnNode = (work) =>
-    rollOut(context, spec, { ...ALONE, settleMs }, { work: addProxy?.(work) ?? work, anyMachine: options.replace })
+    rollOut(
+      context,
+      spec,
+      { ...SINGLE_NODE, settleMs },
+      { work: addProxy?.(work) ?? work, anyMachine: options.replace },
+    )
   const before = folder.state.get(name)
   const report = await (usesSigner(spec) ? bootstrapForSigner : bootstrapWithPair)(context, spec, options, run)
   if (before.pin !== undefined && before.pin !== folder.state.get(name).pin)

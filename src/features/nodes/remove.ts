@@ -43,9 +43,9 @@ export async function removeNodes(context: Context, options: RemoveOptions): Pro
   refuseLossyRewrite(folder.dir)
   const plan = new RolloutPlan(context, 'node remove --restore', options, { force: options.force })
   const { force } = plan.flags
-  const [withoutLogin] = plan.passedOver
+  const [withoutLogin] = plan.excluded
   if (options.restore && withoutLogin) throw cannotRestore(withoutLogin)
-  const specs = [...plan.specs, ...plan.passedOver]
+  const specs = [...plan.specs, ...plan.excluded]
   if (!force) await refuseLosingLastKey(context, specs, options.caKeyFile)
   const holders = secretsOn(folder, specs)
   const clientGuard = new ClientGuard(context)

@@ -38,7 +38,7 @@ export async function restoreNode(
       REMOVE_TRUST,
     )
   }
-  if (!context.dryRun) await task.takeTurn()
+  if (!context.dryRun) await task.waitForSlot()
   const facts = await node.history()
   if (facts.ca.apiServerVerifies && !force) {
     throw new CertletError(

@@ -1,7 +1,6 @@
 // The steps that follow once a change of proxy has restarted a kubelet.
 import type { Context } from '../../core/context/context.js'
-import { awaitHandshake, shows } from '../../core/node/pair-change.js'
-import { lookIfListening, Probe } from '../../core/node/probe.js'
+import { awaitHandshake, handshakeIfListening, KubeletProbe, servesChain } from '../../core/node/probe.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import { INTERRUPTED } from '../../core/rollout/interrupted.js'
 import type { NodeTask } from '../../core/rollout/node-task.js'
@@ -12,8 +11,8 @@ export async function finishInterrupted(context: Context, node: RemoteNode, task
   const { name } = node.spec
   const facts = await node.inspect()
   if (!facts.listener) return { name, outcome: 'installed', detail: INTERRUPTED }
-  await awaitHandshake(new Probe(node, facts), node.options.timeoutMs)
-  await task.settleAgain({ node, units: ['kubelet'] })
+  await awaitHandshake(new KubeletProbe(node, facts), node.options.timeoutMs)
+  await task.watchAgain({ node, units: ['kubelet'] })
   await recordServedCertificate(context, node)
   return { name, outcome: 'changed', detail: INTERRUPTED }
 }
@@ -27,8 +26,8 @@ export async function recordServedCertificate(
   const { awaitingRestart } = folder.state.get(name)
   if (awaitingRestart === undefined) return
   const facts = await node.inspect()
-  const served = await lookIfListening(node, facts)
-  if (served?.chain[0].serial !== awaitingRestart || !shows(served, facts.installed.chain)) return
+  const served = await handshakeIfListening(node, facts)
+  if (served?.chain[0].serial !== awaitingRestart || !servesChain(served, facts.installed.chain)) return
   const sans = [...served.chain[0].sans]
   planner.owners.set(name, sans)
   await folder.state.update(name, { sans, awaitingRestart: undefined })

@@ -1,5 +1,5 @@
 import type { Context } from '../../core/context/context.js'
-import { lackingNodes } from '../../core/rollout/coverage.js'
+import { unrecordedCoverage } from '../../core/rollout/coverage.js'
 import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
 import type { RunReport } from '../../core/rollout/result.js'
 import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
@@ -14,7 +14,7 @@ export interface ApplyOptions extends RolloutOptions, PlanOptions {
 
 export async function applyProxy(context: Context, options: ApplyOptions): Promise<RunReport> {
   // A resumed run revisits finished nodes, because the settings or the password may have changed since.
-  const plan = new RolloutPlan(context, 'proxy apply', { ...options, revisit: true }, { force: options.force })
+  const plan = new RolloutPlan(context, 'proxy apply', { ...options, includeFinished: true }, { force: options.force })
   await context.connections.refuseSharedTargets(plan.specs)
   const installer = await ProxyInstaller.open(context, {
     upstream: options.upstream,
@@ -24,7 +24,7 @@ export async function applyProxy(context: Context, options: ApplyOptions): Promi
   if (!installer.config) context.progress.warn('no proxy is set, so this removes the proxy files that certlet wrote')
   const report = await rollOut(context, plan, options, {
     work: (node, task) => installer.install(node, task),
-    passOverError: (spec) => enrolledNodeError(context.folder, spec),
+    skipError: (spec) => enrolledNodeError(context.folder, spec),
   })
-  return { ...report, coverage: installer.config && lackingNodes(context, options) }
+  return { ...report, coverage: installer.config && unrecordedCoverage(context, options) }
 }

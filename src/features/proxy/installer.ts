@@ -60,7 +60,7 @@ export class ProxyInstaller {
   async install(node: RemoteNode, task: NodeTask): Promise<NodeResult> {
     const plan = await this.planAndCheck(node, task)
     if (!plan.change || this.context.dryRun) return this.execute(node, task, plan)
-    await task.takeTurn()
+    await task.waitForSlot()
     return this.execute(node, task, await this.planAgain(node, task, plan))
   }
 

@@ -5,7 +5,7 @@ import { hasLogin, whyNoLogin } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import { CREDENTIALS_VARIABLE } from '../../core/proxy/credentials.js'
-import { COVERAGE_UNKNOWN, lackingNodes } from '../../core/rollout/coverage.js'
+import { COVERAGE_UNKNOWN, unrecordedCoverage } from '../../core/rollout/coverage.js'
 import { inParallel } from '../../core/rollout/limits.js'
 import type { Logins } from '../../core/rollout/login-circuit-breaker.js'
 import type { Coverage } from '../../core/rollout/result.js'
@@ -42,7 +42,7 @@ const NO_PRIVATE_INPUT = 'the credentials were not compared: this transport woul
 export async function showProxy(context: Context, selection: Selection | undefined): Promise<ProxyStatus & Coverage> {
   const none = !selection || (context.folder.nodes.length === 0 && selection.names.length === 0)
   const status = await readProxyStatus(context, none ? [] : selectNodes(context.folder, selection), context.kube)
-  return { ...status, ...(selection && status.config ? lackingNodes(context, selection) : COVERAGE_UNKNOWN) }
+  return { ...status, ...(selection && status.config ? unrecordedCoverage(context, selection) : COVERAGE_UNKNOWN) }
 }
 
 /** Compares the nodes' running units with the folder's settings. It changes nothing, and does not contact the proxy. */

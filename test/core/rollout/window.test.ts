@@ -15,7 +15,7 @@ test.each([
 })
 
 test('in any order of events: one at a time until a proof, never past the window, none after the budget', async () => {
-  const node = fc.constantFrom('proven', 'proven', 'proven', 'unreachable', 'untouched', 'failed', 'stranded')
+  const node = fc.constantFrom('proven', 'proven', 'proven', 'unreachable', 'untouched', 'failed', 'in-doubt')
   const inputs = [fc.scheduler(), fc.array(node, { maxLength: 25 }), fc.integer({ min: 1, max: 6 }), fc.nat(3)]
   const property = fc.asyncProperty(...inputs, async (scheduler, fates, window, maxFailures) => {
     const gate = new RolloutWindow(fates.length, { window, maxFailures, canary: true })

@@ -9,7 +9,7 @@ import { fetchChainDirectly, refuseIntercepted } from '../../../core/managers/di
 import { knowsOfSigner } from '../../../core/managers/signer-leases.js'
 import { servedIfAny, unrecordedSignerNodes } from '../../../core/managers/signer-nodes.js'
 import type { Facts } from '../../../core/node/facts.js'
-import { Probe } from '../../../core/node/probe.js'
+import { KubeletProbe } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { inParallel } from '../../../core/rollout/limits.js'
 import { namesOf } from '../../../lib/collections.js'
@@ -43,7 +43,7 @@ export async function findDependents(
     (trustProblem(chain, [ca], now) === undefined && trustProblem(chain, otherCas, now) !== undefined)
   const checkByLogin = async (node: RemoteNode): Promise<boolean> => {
     const facts = await node.inspect()
-    const served = facts.listener ? await new Probe(node, facts).look() : undefined
+    const served = facts.listener ? await new KubeletProbe(node, facts).handshake() : undefined
     const isDependent = needsCa(facts.installed.chain) || needsCa(served?.chain)
     if (isDependent) onDependent?.(node, facts)
     return isDependent

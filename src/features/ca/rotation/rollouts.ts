@@ -9,7 +9,7 @@ import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { RenewOptions } from '../../../core/node/restart-options.js'
 import { RolloutPlan } from '../../../core/rollout/plan.js'
 import type { NodeResult, RunReport } from '../../../core/rollout/result.js'
-import { ALONE, type RolloutOptions, rollOut } from '../../../core/rollout/roll-out.js'
+import { type RolloutOptions, rollOut, SINGLE_NODE } from '../../../core/rollout/roll-out.js'
 import type { Selection } from '../../../core/rollout/select.js'
 import { type CertletError, InputError } from '../../../lib/errors.js'
 import { excuseFor, renewalWork } from '../../kubelet-certs/index.js'
@@ -31,7 +31,7 @@ class StagePlan extends RolloutPlan {
       throw new InputError('still-running', `pki rotate is still running, as process ${owner.pid}`, 'Let it finish.')
   }
 
-  override get began(): number | undefined {
+  override get startedAt(): number | undefined {
     return this.#last && Date.parse(this.#last.at)
   }
 
@@ -54,7 +54,12 @@ export async function distributeBundle(context: Context, replaceCa: boolean): Pr
   }
   const passOver = (spec: NodeSpec): string => `its ${managerOf(spec)} fetches the CA bundle`
   const plan = new StagePlan(context, 'pki rotate: bundle', { names: [] })
-  return rollOut(context, plan, ALONE, { work, passOver, excuse: excuseFor(context), canary: false })
+  return rollOut(context, plan, SINGLE_NODE, {
+    work,
+    skipReason: passOver,
+    skipIfLoginFails: excuseFor(context),
+    canary: false,
+  })
 }
 
 /** Issues from the signing CA to each selected node that is not on it. `signerLag` says why a signer would not. */
@@ -66,5 +71,10 @@ export async function reissue(context: Context, options: ReissueOptions, signerL
   const work = await renewalWork(context, plan, options, { onlyIfNeeded }, signerLag)
   const passOver = (spec: NodeSpec): string =>
     `its ${managerOf(spec)} ${isStillToRenew(context, spec) ? 'is still to renew it' : 'renews it'}`
-  return rollOut(context, plan, options, { work, passOver, excuse: excuseFor(context), canary: options.restart })
+  return rollOut(context, plan, options, {
+    work,
+    skipReason: passOver,
+    skipIfLoginFails: excuseFor(context),
+    canary: options.restart,
+  })
 }

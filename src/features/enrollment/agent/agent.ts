@@ -2,7 +2,7 @@ import type { KeyObject } from 'node:crypto'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { CaFiles, foreignCa, type OwnCas } from '../../../core/node/ca-files.js'
 import type { Facts } from '../../../core/node/facts.js'
-import { staysDown } from '../../../core/node/last-restart.js'
+import { kubeletDownError } from '../../../core/node/last-restart.js'
 import { RemoteNode } from '../../../core/node/remote-node.js'
 import type { RestartOptions } from '../../../core/node/restart-options.js'
 import type { NodeResult, Progress } from '../../../core/rollout/result.js'
@@ -80,7 +80,7 @@ export class Agent {
   /** A sound certificate is no success while the kubelet of a host that has joined stays down. */
   unlessDown(result: NodeResult, facts: Facts): NodeResult {
     const { restart, readOnly } = this.options
-    return result.error || result.proof || !restart || readOnly ? result : { ...result, error: staysDown(facts) }
+    return result.error || result.proof || !restart || readOnly ? result : { ...result, error: kubeletDownError(facts) }
   }
 
   step(doing: string): void {

@@ -35,7 +35,7 @@ export function casOf(pem: string, former: readonly string[] = []): OwnCas {
     everHad: (ca) => former.includes(ca.fingerprint) || bundle.some((own) => isSameCa(own, ca)),
     clusterCas: [],
     isBehind: () => false,
-    placeOfKey: () => undefined,
+    keyStatusOf: () => undefined,
   }
 }
 

@@ -1,5 +1,5 @@
 import type { Facts } from '../../../core/node/facts.js'
-import { lookIfListening } from '../../../core/node/probe.js'
+import { handshakeIfListening } from '../../../core/node/probe.js'
 import { watchUnits } from '../../../core/node/unit-watch.js'
 import { CertletError, codeOf } from '../../../lib/errors.js'
 import type { CheckAnswer } from '../protocol.js'
@@ -24,7 +24,7 @@ export interface CheckedIn {
 }
 
 export async function lookAtKubelet(agent: Agent, facts: Facts): Promise<KubeletHealth> {
-  const served = await lookIfListening(agent.node, facts)
+  const served = await handshakeIfListening(agent.node, facts)
   if (served && !(await staysUp(agent, facts))) return { complaint: 'the kubelet does not stay up' }
   return judgeStanding(facts, served, agent.state, agent.options, new Date())
 }

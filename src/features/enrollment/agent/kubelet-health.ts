@@ -1,7 +1,7 @@
 import type { Facts } from '../../../core/node/facts.js'
 import { isExpiring } from '../../../core/node/health.js'
-import { shows } from '../../../core/node/pair-change.js'
 import type { ServedCertificate } from '../../../core/node/probe.js'
+import { servesChain } from '../../../core/node/probe.js'
 import { type RestartOptions, restartObstacle } from '../../../core/node/restart-options.js'
 import { DAY, HOUR } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
@@ -36,7 +36,7 @@ export function judgeStanding(
   if (!facts.listener && facts.lastRestart.leftDown) return { complaint: 'the kubelet is down since its last restart' }
   if (!facts.listener) return { note: 'the kubelet is not running' }
   if (!served) return { complaint: 'the kubelet completes no TLS handshake' }
-  if (shows(served, chain)) return {}
+  if (servesChain(served, chain)) return {}
   const complaint = 'the kubelet does not serve the certificate in its files'
   if (awaitingRestart !== chain[0]?.serial) return { complaint }
   const note = 'a new certificate is waiting for the next restart'

@@ -9,7 +9,7 @@ import { signerManager } from '../../../core/managers/certificate-manager.js'
 import { expectedOfSignerNode } from '../../../core/managers/signer-nodes.js'
 import { refuseForeignCa } from '../../../core/node/ca-files.js'
 import { judgeChain } from '../../../core/node/health.js'
-import { lookIfListening } from '../../../core/node/probe.js'
+import { handshakeIfListening } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { RenewOptions } from '../../../core/node/restart-options.js'
 import type { NodeTask } from '../../../core/rollout/node-task.js'
@@ -49,7 +49,7 @@ export async function serveSigned(
     await rememberMachine(context, node, facts)
     task.warnings.push(...(await syncCaFiles(context, node, facts.ca, asking.keyPem)))
   }
-  const served = (await lookIfListening(node, facts))?.chain
+  const served = (await handshakeIfListening(node, facts))?.chain
   const detail = whyNot(context, node.spec, served, asking)
   if (detail === undefined && asking.obstacle) throw asking.obstacle
   if (detail === undefined) refuseAlias(context, name, facts.kubelet.nodeName)

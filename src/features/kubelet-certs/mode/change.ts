@@ -3,8 +3,13 @@ import { posix } from 'node:path'
 import type { Change, Failure, StuckFile } from '../../../core/node/apply-change.js'
 import { refuseUnrestartable } from '../../../core/node/guards.js'
 import { mustRun, READ_THE_LOG } from '../../../core/node/last-restart.js'
-import { awaitHandshake, shows } from '../../../core/node/pair-change.js'
-import { lookIfListening, Probe, type ServedCertificate } from '../../../core/node/probe.js'
+import {
+  awaitHandshake,
+  handshakeIfListening,
+  KubeletProbe,
+  type ServedCertificate,
+  servesChain,
+} from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { certificatesIn } from '../../../core/node/reply.js'
 import type { Shell } from '../../../core/node/script.js'
@@ -53,7 +58,7 @@ export class ModeChange implements Change<ServedCertificate> {
   readonly mark: string
   readonly wasDown: boolean
   readonly transaction: Transaction
-  readonly #probe: Probe
+  readonly #probe: KubeletProbe
   readonly #restart: boolean
   readonly #asks: boolean
   #before: ServedCertificate | undefined
@@ -67,7 +72,7 @@ export class ModeChange implements Change<ServedCertificate> {
     const { flagFile, listener, kubelet } = facts
     this.mark = mode.bootstrap ? 'signer' : 'files'
     this.wasDown = !listener
-    this.#probe = new Probe(node, facts)
+    this.#probe = new KubeletProbe(node, facts)
     this.#restart = mode.restart && mustRun(facts)
     this.#asks = mode.bootstrap && (mode.restart || !kubelet.serverTlsBootstrap)
     const edits = mode.text !== flagFile.text
@@ -119,7 +124,7 @@ export class ModeChange implements Change<ServedCertificate> {
   }
 
   async beforeApply(): Promise<void> {
-    if (this.#restart) this.#before = await lookIfListening(this.node, this.facts)
+    if (this.#restart) this.#before = await handshakeIfListening(this.node, this.facts)
   }
 
   async prove(): Promise<ServedCertificate> {
@@ -127,7 +132,7 @@ export class ModeChange implements Change<ServedCertificate> {
     const { requested, installed } = await inspectMode(this.node)
     const [leaf] = sighting.chain
     const isStale = this.#asks && this.facts.requested[0]?.der.equals(leaf.der)
-    if (isStale || !shows(sighting, this.mode.bootstrap ? requested : installed.chain)) {
+    if (isStale || !servesChain(sighting, this.mode.bootstrap ? requested : installed.chain)) {
       const wanted = this.mode.bootstrap ? 'one that the kubelet has just asked for' : 'the one in kubelet.crt'
       throw new CertletError(
         'not-proven',
@@ -149,7 +154,7 @@ export class ModeChange implements Change<ServedCertificate> {
     if (!this.#before && serverTlsBootstrap && now.listener) return
     const sighting = await awaitHandshake(this.#probe, this.node.options.timeoutMs)
     const inFiles = serverTlsBootstrap ? now.requested : now.installed.chain
-    if (shows(sighting, inFiles) || shows(sighting, this.#before?.chain ?? [])) return
+    if (servesChain(sighting, inFiles) || servesChain(sighting, this.#before?.chain ?? [])) return
     throw new CertletError('not-proven', 'the kubelet does not serve what it did before', READ_THE_LOG)
   }
 

@@ -5,7 +5,7 @@ import { hasLogin, manageByCertletCommand, managerOf, usesSigner, whyNoLogin } f
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { refuseAlias } from '../../../core/managers/cannot-renew.js'
 import { refuseForeignCa } from '../../../core/node/ca-files.js'
-import { staysDown } from '../../../core/node/last-restart.js'
+import { kubeletDownError } from '../../../core/node/last-restart.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { RenewOptions } from '../../../core/node/restart-options.js'
 import type { NodeTask } from '../../../core/rollout/node-task.js'
@@ -37,7 +37,7 @@ export async function move(context: Context, given: MoveOptions): Promise<RunRep
     'replace-ca': given.replaceCa,
   })
   const options = { ...given, force: agenda.flags.force, replaceCa: agenda.flags['replace-ca'] }
-  const [unreached] = agenda.passedOver
+  const [unreached] = agenda.excluded
   if (unreached && agenda.specs.length + agenda.finished.length === 0) {
     const message = `${unreached.name} cannot be moved: ${whyNoLogin(unreached)}`
     throw new InputError('not-managed', message, `First take it back: ${manageByCertletCommand(unreached.name)}`)
@@ -46,7 +46,7 @@ export async function move(context: Context, given: MoveOptions): Promise<RunRep
   const work = await (to === 'signer' ? signerWork(context, agenda.specs, options) : filesWork(context, options))
   const passOver = (spec: NodeSpec): string =>
     `${whyNoLogin(spec)}; to take it back: ${manageByCertletCommand(spec.name)}`
-  const report = await rollOut(context, agenda, options, { work, passOver })
+  const report = await rollOut(context, agenda, options, { work, skipReason: passOver })
   await refreshInventoryConfigMap(context)
   return report
 }
@@ -121,7 +121,7 @@ export class HandOver {
     if (!options.replaceCa) refuseForeignCa(facts.ca, context.cas)
     task.warnings.push(...(await this.clientGuard.checkNewIssuer(node, facts, { ...options, changesMode: true })))
     const { problem, ...result } = await turnToSigner(context, node, task, facts, { force: options.force, recorded })
-    const error = problem ?? staysDown(facts)
+    const error = problem ?? kubeletDownError(facts)
     if (result.plan)
       return {
         ...result,

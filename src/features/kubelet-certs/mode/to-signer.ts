@@ -2,10 +2,9 @@
 
 import type { Context } from '../../../core/context/context.js'
 import { trustedFor } from '../../../core/managers/signer-nodes.js'
-import { halfDoneUpgrade, refuseHalfDoneUpgrade, refuseUnableToAsk } from '../../../core/node/guards.js'
-import { staysDown } from '../../../core/node/last-restart.js'
-import { shows } from '../../../core/node/pair-change.js'
-import { lookIfListening, type ServedCertificate } from '../../../core/node/probe.js'
+import { halfDoneUpgrade, refuseHalfDoneUpgrade, refuseUnableToRequest } from '../../../core/node/guards.js'
+import { kubeletDownError } from '../../../core/node/last-restart.js'
+import { handshakeIfListening, type ServedCertificate, servesChain } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { NodeTask } from '../../../core/rollout/node-task.js'
 import { type NodeResult, type Outcome, resultOf } from '../../../core/rollout/result.js'
@@ -35,18 +34,18 @@ export async function askAnew(
   options: AskOptions,
 ): Promise<NodeResult> {
   const facts = await lookInTurn(context, node, task)
-  refuseUnableToAsk(facts, node.settings)
+  refuseUnableToRequest(facts, node.settings)
   if (!facts.kubelet.serverTlsBootstrap) {
     const hint = 'To turn it on again: certlet node edit NAME --managed-by signer'
     throw new CertletError('not-asking', 'the kubelet has serverTLSBootstrap off, so it asks no signer', hint)
   }
   const result = await ask(context, node, task, facts, { ...options, text: facts.flagFile.text, outcome: 'rotated' })
-  return { ...result, error: result.error ?? staysDown(facts) }
+  return { ...result, error: result.error ?? kubeletDownError(facts) }
 }
 
 /** What a waiting node said would be old by its turn. */
 export async function lookInTurn(context: Context, node: RemoteNode, task: NodeTask): Promise<ModeFacts> {
-  if (!context.dryRun) await task.takeTurn()
+  if (!context.dryRun) await task.waitForSlot()
   task.step('looking')
   return inspectMode(node)
 }
@@ -65,14 +64,14 @@ export async function turnToSigner(
   { force, recorded }: { force: boolean; recorded: boolean },
 ): Promise<Turned> {
   const { flagFile, kubelet, listener, pinned } = facts
-  refuseUnableToAsk(facts, node.settings)
+  refuseUnableToRequest(facts, node.settings)
   if (kubelet.serverTlsBootstrap && !facts.lastRestart.leftDown) {
     const unfinished = pinned === true && (!recorded || facts.lastRestart.unsettled) && listener !== undefined
     const proof = listener && (await proveAsItIs(context, node, task, facts).catch(asCertletError))
     // A configuration that is newer than the process may not be what it runs with.
     const mustProve = unfinished || halfDoneUpgrade(facts) !== undefined
     if (!(mustProve && proof instanceof CertletError)) {
-      if (unfinished && !context.dryRun) await task.settleAgain({ node, units: ['kubelet'] })
+      if (unfinished && !context.dryRun) await task.watchAgain({ node, units: ['kubelet'] })
       // A node that was removed and is recorded again looks unfinished too, so no run is said to have been interrupted.
       const detail = 'its kubelet has serverTLSBootstrap on already'
       const sighting = proof instanceof CertletError ? undefined : proof || undefined
@@ -90,8 +89,8 @@ async function proveAsItIs(
   task: NodeTask,
   facts: ModeFacts,
 ): Promise<ServedCertificate> {
-  const served = await lookIfListening(node, facts)
-  if (!served || !shows(served, facts.requested))
+  const served = await handshakeIfListening(node, facts)
+  if (!served || !servesChain(served, facts.requested))
     throw new CertletError('not-proven', 'the kubelet serves no certificate that it asked for', '')
   judge(context, node, task, facts, served, undefined)
   return served

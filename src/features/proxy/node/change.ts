@@ -1,7 +1,6 @@
 // A change of the proxy as a transaction, and its proofs.
 import type { Change, Failure, StuckFile } from '../../../core/node/apply-change.js'
-import { awaitHandshake, shows } from '../../../core/node/pair-change.js'
-import { Probe, type ServedCertificate } from '../../../core/node/probe.js'
+import { awaitHandshake, KubeletProbe, type ServedCertificate, servesChain } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { lastLine } from '../../../core/node/reply.js'
 import type { FileChange, Transaction, TransactionReport } from '../../../core/node/transaction.js'
@@ -103,7 +102,7 @@ export class NewProxyChange extends ProxyChange {
   // A resumed run compares the node with the settings anyway, so the mark need not identify them.
   readonly mark: string
   readonly transaction: Transaction
-  readonly #probe: Probe
+  readonly #probe: KubeletProbe
   readonly #running: string[]
   #servedBefore: ServedCertificate | undefined
   #atFirstProof: ProxyFacts | undefined
@@ -118,7 +117,7 @@ export class NewProxyChange extends ProxyChange {
     const { writes, removals, reload } = steps
     const restarts = steps.restarts.map(({ unit }) => unit)
     const serving = before.listener !== undefined
-    this.#probe = new Probe(node, before)
+    this.#probe = new KubeletProbe(node, before)
     this.#running = before.units.filter(({ pid }) => pid > 0).map(({ unit }) => unit)
     this.mark = desired ? 'proxy' : 'no-proxy'
     this.plan = [
@@ -155,7 +154,7 @@ export class NewProxyChange extends ProxyChange {
   async beforeApply(): Promise<void> {
     if (this.steps.restarts.length === 0 || !this.before.listener) return
     try {
-      this.#servedBefore = await this.#probe.look()
+      this.#servedBefore = await this.#probe.handshake()
     } catch (error) {
       // A kubelet that still waits for its first certificate cannot complete a handshake.
       if (!this.steps.force && !this.before.kubelet.serverTlsBootstrap) throw error
@@ -191,7 +190,7 @@ export class NewProxyChange extends ProxyChange {
     const served = await awaitHandshake(this.#probe, this.node.options.timeoutMs)
     // A certificate that the kubelet requests itself, or keeps elsewhere, may be a new one.
     if (!readsPair(this.before, this.node.settings)) return
-    if (shows(served, this.#servedBefore.chain) || shows(served, this.before.installed.chain)) return
+    if (servesChain(served, this.#servedBefore.chain) || servesChain(served, this.before.installed.chain)) return
     const subject = quoted(served.chain[0].subject)
     throw notProven('kubelet', `serves ${subject}, which is neither its earlier certificate nor kubelet.crt`)
   }

@@ -2,7 +2,7 @@
 import { posix } from 'node:path'
 import { type BasicFacts, readBasicFacts } from '../../../core/node/facts.js'
 import { clusterDomainOf, type KubeletFacts, newerThanProcess, readKubelet } from '../../../core/node/kubelet.js'
-import { readLastRestart, staysDown } from '../../../core/node/last-restart.js'
+import { kubeletDownError, readLastRestart } from '../../../core/node/last-restart.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { Reply } from '../../../core/node/reply.js'
 import { readUnfinished, type Unfinished } from '../../../core/node/transaction.js'
@@ -116,7 +116,7 @@ export async function inspectProxy(node: RemoteNode): Promise<ProxyFacts> {
     hasSystemd: UNITS.some((unit) => reply.text(`${unit} properties`)?.includes('LoadState=')),
     kubelet: readKubelet(reply),
     // A change of proxy never starts a kubelet, even one that certlet left down.
-    kubeletDown: staysDown({ ...basic, lastRestart: { ...readLastRestart(reply), leftDown: false } }),
+    kubeletDown: kubeletDownError({ ...basic, lastRestart: { ...readLastRestart(reply), leftDown: false } }),
     docker: {
       liveRestore: live ? live === 'true' : reply.has('docker live-restore'),
       containers: containers ? Number(containers) : undefined,

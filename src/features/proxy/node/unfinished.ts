@@ -1,5 +1,4 @@
-import { awaitHandshake } from '../../../core/node/pair-change.js'
-import { Probe } from '../../../core/node/probe.js'
+import { awaitHandshake, KubeletProbe } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { type Transaction, type TransactionReport, unrecorded } from '../../../core/node/transaction.js'
 import { CertletError } from '../../../lib/errors.js'
@@ -41,7 +40,7 @@ export class UnfinishedProxyChange extends ProxyChange {
 
   async proveReverted(report: TransactionReport): Promise<void> {
     const now = await this.inspectRunning(this.#units, report)
-    if (this.#serving) await awaitHandshake(new Probe(this.node, now), this.node.options.timeoutMs)
+    if (this.#serving) await awaitHandshake(new KubeletProbe(this.node, now), this.node.options.timeoutMs)
   }
 }
 
