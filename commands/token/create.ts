@@ -8,8 +8,8 @@ import { formatDuration, SECOND, YEAR } from '../../src/lib/duration.js'
 export default class TokenCreate extends CertletCommand {
   static override summary = 'Make a token with which one node may enroll once.'
   static override description =
-    'The token is alone on standard output, and is shown only now: the folder keeps its hash. ' +
-    'A node that is not recorded yet is recorded, as managed by its agent.'
+    'Only the token goes to standard output. It cannot be shown again, as the folder keeps only its hash. ' +
+    'A node that is not recorded yet is added, as managed by its agent.'
   static override examples = [
     '<%= config.bin %> token create worker-4 > worker-4.token',
     '<%= config.bin %> token create worker-5 --target 192.0.2.15 --ttl 15m',
@@ -22,9 +22,9 @@ export default class TokenCreate extends CertletCommand {
     }),
   }
   static override flags = {
-    ttl: Flags.string({ summary: 'How long the token is good.', default: '1h', helpValue: 'DURATION' }),
+    ttl: Flags.string({ summary: 'How long the token is valid.', default: '1h', helpValue: 'DURATION' }),
     target: nodeFlags.target,
-    role: Flags.string({ summary: 'worker, as at first, or control-plane.', helpValue: 'ROLE', helpGroup: 'NODE' }),
+    role: Flags.string({ summary: 'worker (the default) or control-plane.', helpValue: 'ROLE', helpGroup: 'NODE' }),
     'extra-sans': nodeFlags['extra-sans'],
   }
 

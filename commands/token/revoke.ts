@@ -10,7 +10,11 @@ export default class TokenRevoke extends CertletCommand {
   static override examples = ['<%= config.bin %> token revoke 3f9c2a7be014', '<%= config.bin %> token revoke worker-4']
   static override strict = false
   static override args = {
-    token: Args.string({ required: true, ignoreStdin: true, description: "Tokens' IDs, or nodes for all of theirs." }),
+    token: Args.string({
+      required: true,
+      ignoreStdin: true,
+      description: "A token's ID, or a node's name for all its tokens.",
+    }),
   }
 
   protected async report(): Promise<Report> {
@@ -18,7 +22,7 @@ export default class TokenRevoke extends CertletCommand {
     const tokens = await revokeTokens(flags.dir, argv.map(String))
     const lines = tokens.map(({ id, node }) => printable(`Revoked token ${id} of ${node}.`))
     const none =
-      'Nothing to revoke: used, revoked or expired already. To shut out an enrolled node: certlet node remove'
+      'Those tokens are already used, revoked or expired. To shut out an enrolled node, run: certlet node remove'
     return { json: { tokens }, text: lines.join('\n') || none }
   }
 }

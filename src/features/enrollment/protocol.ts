@@ -1,5 +1,8 @@
-// What an agent and the enrollment service say to each other. Both sides ignore fields that they do not know.
+// The protocol between an agent and the enrollment service. Both sides ignore fields that they do not know.
+import type { KeyObject } from 'node:crypto'
 import * as z from 'zod/mini'
+import { sha256Hex } from '../../lib/digest.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
 import { KEY_TYPES } from '../../lib/x509/keys.js'
 
 /** Each is a POST of JSON. A refusal is a 4xx or 5xx with {"error": {code, message, hint}}. */
@@ -11,8 +14,15 @@ export const ROUTES = {
 } as const
 export type SignedRoute = Exclude<keyof typeof ROUTES, 'challenge'>
 
-/** The URI name in the service's certificate. A node's certificate has only DNS names and addresses. */
+/** The URI SAN in the service's certificate. A node's certificate has only DNS names and addresses. */
 export const SERVICE_IDENTITY = 'urn:certlet:enrollment'
+
+/** How an agent that has no CA file identifies a CA: by the digest of its public key. */
+export const pinOf = ({ publicKey }: Certificate): string =>
+  `sha256:${sha256Hex(publicKey.export({ format: 'der', type: 'spki' }))}`
+
+/** The hash with which an SSH host key signs a statement. Ed25519 has its own built in. */
+export const hashForHostKey = (key: KeyObject): string | null => (key.asymmetricKeyType === 'ed25519' ? null : 'sha512')
 
 export const ATTESTORS = ['token', 'host-key', 'aws'] as const
 export type AttestorName = (typeof ATTESTORS)[number]
@@ -24,17 +34,16 @@ const name = text(253)
 const pem = text(16 * 1024)
 const claimed = <T extends z.ZodMiniType>(item: T) => z.array(item).check(z.maxLength(MAX_CLAIMS))
 
-/** The payload is JSON in a string, so that a signature covers its very bytes. */
+/** The payload is JSON in a string, so that a signature covers its exact bytes. */
 export const envelope = z.object({ payload: z.string(), evidence: z.record(z.string(), z.string()) })
-export type Envelope = z.infer<typeof envelope>
-export type Evidence = Envelope['evidence']
+export type Evidence = z.infer<typeof envelope>['evidence']
 
 /** What a key signs. The prefix keeps the signature from meaning anything on another route, or in TLS or SSH. */
 export function statement(route: SignedRoute, payload: string): Buffer {
   return Buffer.from(`certlet-agent-v1 ${route}\n${payload}`)
 }
 
-/** The node's word on its addresses. */
+/** The addresses that the node says it has. */
 const claims = z.object({
   interfaces: claimed(z.object({ address: name, device: z.optional(text(64)), temporary: z.boolean() })),
   /** Its kubelet's --node-ip. */
@@ -55,7 +64,7 @@ export type ChallengeAnswer = z.infer<typeof challengeAnswer>
 export const enrollPayload = z.object({
   attestor: z.enum(ATTESTORS),
   name,
-  /** Only a token does without. */
+  /** Required, except with a token. */
   challenge: z.optional(text(256)),
   /** A CSR for the serving certificate. */
   request: pem,
@@ -74,9 +83,9 @@ export const checkPayload = z.object({
   challenge: text(256),
   /** The fingerprints of the CAs in the node's kubelet-ca.crt. */
   holds: z.array(text(64)).check(z.maxLength(16)),
-  /** The signing key's, for a service that has lost its record of it. */
+  /** The signing key's certificate, in case the service has lost its record of it. */
   certificate: z.optional(pem),
-  /** What is wrong that only the node can see, such as a kubelet that serves something else. */
+  /** A problem that only the node can see, such as a kubelet that serves another certificate. */
   complaint: z.optional(text(500)),
   /** Why the certificate that it was last given is not in use. */
   failure: z.optional(text(500)),
@@ -97,7 +106,7 @@ export const checkAnswer = z.object({
 })
 export type CheckAnswer = z.infer<typeof checkAnswer>
 
-/** While other nodes have every place, the answer is 429 with the code "renewals-busy" and a Retry-After. */
+/** While every renewal slot is taken, the answer is 429 with the code "renewals-busy" and a Retry-After. */
 export const renewPayload = z.object({ name, challenge: text(256), request: pem, claims })
 export type RenewPayload = z.infer<typeof renewPayload>
 

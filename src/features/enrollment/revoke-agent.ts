@@ -1,7 +1,7 @@
 import { revokeCredentialsOf } from '../../core/folder/credentials.js'
 import type { ClusterFolder } from '../../core/folder/folder.js'
 
-/** From now on the node's agent is refused, and no token that is still open lets another in. */
+/** Revokes the key of the node's agent, and the node's unused tokens. */
 export async function revokeAgent(folder: ClusterFolder, name: string): Promise<void> {
   await revokeCredentialsOf(folder.dir, [name], { stays: true })
   await folder.state.update(name, { enrollment: undefined })

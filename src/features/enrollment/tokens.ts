@@ -1,32 +1,31 @@
-import { createHash, randomBytes } from 'node:crypto'
+import { randomBytes } from 'node:crypto'
 import { checkNode } from '../../core/folder/config/schema.js'
 import { CredentialLog, revokeCredentialsOf, type Token, type TokenStatus } from '../../core/folder/credentials.js'
 import { ClusterFolder } from '../../core/folder/folder.js'
 import { withFolderLock } from '../../core/folder/lock/folder-lock.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { givenNames, LOOPBACK_NAMES } from '../../core/node/san-policy.js'
+import { sha256Hex } from '../../lib/digest.js'
 import { InputError } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'
 import { normalizeName } from '../../lib/x509/names.js'
 
-export interface TokenOrder {
+interface TokenOrder {
   name: string
   ttlMs: number
-  /** For the entry of a node that is not recorded yet. */
+  /** Fields for the entry of a node that is not recorded yet. */
   given: Partial<NodeSpec>
 }
 
-export type TokenSummary = Omit<Token, 'hash'> & { status: TokenStatus }
+type TokenSummary = Omit<Token, 'hash'> & { status: TokenStatus }
 
 /** The secret has 256 random bits, so a slow hash would add nothing. */
-export const hashOfSecret = (secret: string): string => createHash('sha256').update(secret).digest('hex')
-
 export function mintToken(node: string, ttlMs: number): { text: string; token: Token } {
   const [id, secret, now] = [randomBytes(6).toString('hex'), randomBytes(32).toString('hex'), Date.now()]
   const [createdAt, expiresAt] = [new Date(now).toISOString(), new Date(now + ttlMs).toISOString()]
   return {
     text: `certlet1.${id}.${secret}.${node}`,
-    token: { id, node, hash: hashOfSecret(secret), createdAt, expiresAt },
+    token: { id, node, hash: sha256Hex(secret), createdAt, expiresAt },
   }
 }
 
@@ -35,15 +34,7 @@ export async function createToken(
   { name, ttlMs, given }: TokenOrder,
 ): Promise<TokenSummary & { token: string; recorded: boolean }> {
   const folder = ClusterFolder.open(dir)
-  const spec = checkNode({
-    name,
-    target: name,
-    role: 'worker',
-    via: 'ssh',
-    extraSans: [],
-    ...given,
-    managedBy: 'agent',
-  })
+  const spec = checkNode({ name, ...given, managedBy: 'agent' })
   const credentials = new CredentialLog(folder.dir).refresh()
   const { text, token } = mintToken(spec.name, ttlMs)
   let recorded = false
@@ -81,14 +72,14 @@ function refuseSharedTarget(nodes: readonly NodeSpec[], { name, target }: NodeSp
   throw new InputError('shared-target', `${other.name} and ${name} both lead to ${target}`, hint)
 }
 
-/** The service takes an entry's names as given. Only extra SANs may be shared, as a load balancer's name is. */
-function refuseTaken({ state: memory }: ClusterFolder, nodes: readonly NodeSpec[], spec: NodeSpec): void {
+/** The service grants an entry's names unchecked. Only extra SANs may be shared, such as a load balancer's name. */
+function refuseTaken({ state }: ClusterFolder, nodes: readonly NodeSpec[], spec: NodeSpec): void {
   const own = givenNames({ ...spec, extraSans: [] }, []).filter((name) => !LOOPBACK_NAMES.includes(name))
   for (const other of nodes) {
-    const held = [...givenNames(other, []), ...(memory.get(other.name).sans ?? [])]
+    const held = [...givenNames(other, []), ...(state.get(other.name).sans ?? [])]
     const taken = own.find((name) => held.includes(name))
     if (taken === undefined) continue
-    const hint = `Check the name and --target. If ${other.name} has given it up, let that node renew first, or forget it: certlet node remove ${other.name}`
+    const hint = `Check the name and --target. If ${other.name} has given it up, let that node renew first, or remove it: certlet node remove ${other.name}`
     throw new InputError('name-taken', `${taken} belongs to ${other.name}`, hint)
   }
 }
@@ -102,11 +93,11 @@ export function listTokens(dir: string): TokenSummary[] {
 export async function revokeTokens(dir: string, chosen: readonly string[]): Promise<TokenSummary[]> {
   const credentials = new CredentialLog(ClusterFolder.open(dir).dir).refresh()
   const known = new Set(credentials.tokens.flatMap(({ id, node }) => [id, node]))
-  // Of a whole token only the ID is kept, so that no error repeats the secret.
+  // If a whole token is given, keep only its ID, so that no error quotes the secret.
   const keys = chosen.map((text) => /certlet1\.(\w{0,12})/.exec(text)?.[1] ?? normalizeName(text) ?? text)
   const unknown = keys.find((key) => !known.has(key))
   if (unknown !== undefined) {
-    const cause = `no token has the ID or the node ${quoted(unknown)}`
+    const cause = `${quoted(unknown)} is neither a token's ID nor a node that has a token`
     throw new InputError('unknown-token', cause, 'See certlet token list --all.')
   }
   const revoked = await credentials.revoke(({ id, node }) => keys.includes(id) || keys.includes(node))

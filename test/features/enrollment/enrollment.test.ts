@@ -4,8 +4,8 @@ import { afterEach, describe, expect, test, vi } from 'vitest'
 import { revokeCredentialsOf } from '../../../src/core/folder/credentials.js'
 import { Refusal } from '../../../src/core/service/http.js'
 import { Challenges } from '../../../src/features/enrollment/service/challenges.js'
-import { whyDue } from '../../../src/features/enrollment/service/due.js'
-import { HOLD, RenewalSlots } from '../../../src/features/enrollment/service/renewal-slots.js'
+import { renewalReason } from '../../../src/features/enrollment/service/due.js'
+import { RenewalSlots, SLOT_TIMEOUT_MS } from '../../../src/features/enrollment/service/renewal-slots.js'
 import { forgetNodes } from '../../../src/features/nodes/remove.js'
 import { DAY, HOUR, MINUTE } from '../../../src/lib/duration.js'
 import { makeRequest } from '../../../src/lib/x509/request.js'
@@ -224,7 +224,7 @@ describe('renewal', () => {
     expect(due).toBeUndefined()
     expect((await desk.check(a, { complaint: 'it serves another' })).due).toBe('it serves another')
     const certificate = desk.folder().state.get('a').enrollment.current
-    expect(whyDue({ certificate, signingCa: { fingerprint: 'other' } })).toContain('another CA')
+    expect(renewalReason({ certificate, signingCa: { fingerprint: 'other' } })).toContain('another CA')
     later(163 * DAY)
     expect((await desk.check(a)).due).toBeUndefined()
     later(39 * DAY)
@@ -233,7 +233,7 @@ describe('renewal', () => {
     await refused(desk.renew(a), 'certificate-expired')
   })
 
-  test('a place is kept until the confirmation has settled, and across a restart', async () => {
+  test('a slot is kept until the confirmation has settled, and across a restart', async () => {
     const options = { maxRenewals: 1, settleMs: 5 * MINUTE }
     const first = await fresh(options)
     const [a, b] = [await first.join('a'), await first.join('b')]
@@ -248,18 +248,18 @@ describe('renewal', () => {
     expect(readFileSync(join(desk.dir, 'state/ledger.jsonl'), 'utf8').match(/"node":"b"/g)).toHaveLength(2)
   })
 
-  test('a node that fails again and again keeps its place for one hold, then gives way', () => {
+  test('a node that fails again and again keeps its slot until the timeout, then gives way', () => {
     let now = 0
-    const places = new RenewalSlots(1, 0, () => now)
-    for (; now < HOLD; now += MINUTE) {
-      places.take('broken')
-      expect(() => places.take('b')).toThrow('turn of other nodes')
+    const slots = new RenewalSlots(1, 0, () => now)
+    for (; now < SLOT_TIMEOUT_MS; now += MINUTE) {
+      slots.take('broken')
+      expect(() => slots.take('b')).toThrow('turn of other nodes')
     }
-    expect(() => places.take('broken')).toThrow('turn of other nodes')
-    places.take('b')
-    places.settle('b')
-    places.take('broken')
-    expect(places.inUse).toBe(1)
+    expect(() => slots.take('broken')).toThrow('turn of other nodes')
+    slots.take('b')
+    slots.settle('b')
+    slots.take('broken')
+    expect(slots.inUse).toBe(1)
   })
 
   test('a challenge lasts two minutes, and cannot be made younger', () => {

@@ -1,6 +1,7 @@
 import type { Facts } from '../../../core/node/facts.js'
 import type { NodeResult } from '../../../core/rollout/result.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
+import type { Prover } from '../attestors/attestor.js'
 import { type Grant, grant } from '../protocol.js'
 import type { Agent } from './agent.js'
 import { badAnswer, casOf } from './answers.js'
@@ -11,7 +12,6 @@ import { type Order, obtain } from './obtain.js'
 import { refuseOtherIssuer } from './other-issuer.js'
 import type { PendingKeys } from './pending-keys.js'
 import { planCertificate } from './plan.js'
-import type { Prover } from './prover.js'
 import type { RenewalTimer } from './timer.js'
 
 interface Applicant {

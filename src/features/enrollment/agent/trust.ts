@@ -1,4 +1,4 @@
-import { createHash, X509Certificate } from 'node:crypto'
+import { X509Certificate } from 'node:crypto'
 import { isIP } from 'node:net'
 import { readPemFile } from '../../../core/folder/pem-file.js'
 import { unreadable } from '../../../core/folder/storage/read-errors.js'
@@ -7,7 +7,7 @@ import { listed, quoted } from '../../../lib/text.js'
 import { type Certificate, parseCertificates, toPem } from '../../../lib/x509/certificate.js'
 import { isKubeletSubject } from '../../../lib/x509/subject.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
-import { SERVICE_IDENTITY } from '../protocol.js'
+import { pinOf, SERVICE_IDENTITY } from '../protocol.js'
 
 /** Whom the agent takes for the service. */
 export interface Trust {
@@ -67,11 +67,6 @@ export function serviceProblem(chain: Certificate[], host: string, trust: Trust,
   const asForeign = (): string | undefined =>
     trustProblem(chain, parseCertificates(trust.tlsCas), now) ?? isKubelets(leaf)
   return (asOwn && trust.tlsCas ? asForeign() : asOwn) ?? lacksHost(leaf, host)
-}
-
-export function pinOf({ publicKey }: Certificate): string {
-  const keyInfo = publicKey.export({ format: 'der', type: 'spki' })
-  return `sha256:${createHash('sha256').update(keyInfo).digest('hex')}`
 }
 
 function isKubelets({ subject }: Certificate): string | undefined {

@@ -1,8 +1,8 @@
 import type { NodeSpec } from '../../../core/folder/model.js'
 import type { AttestorName, Evidence } from '../protocol.js'
 
-/** A node's request to be believed. */
-export interface Application {
+/** What a node presents to prove who it is. */
+export interface AttestationRequest {
   /** The name that it asks for, normalised. */
   name: string
   /** The inventory's entry of that name, if there is one. */
@@ -18,20 +18,30 @@ export interface Application {
 export interface Identity {
   /** Who this is, such as "aws:123456789012/eu-west-1/i-0abc". Holds no secret. */
   subject: string
-  /** Names and addresses that the evidence itself vouches for. */
+  /** The names and addresses that the evidence itself proves. */
   names: string[]
-  /** Where to probe a node that the inventory lacks. Without it, such a node is refused. */
+  /** The target for a node that is not in the inventory. Without it, such a node is refused. */
   target?: string
-  /** Given, the credential under this ID serves only once, across restarts too. */
+  /** The ID of a credential that works only once, even across restarts of the service. */
   once?: string
 }
 
+/** The service's side of a way to prove a node's identity. */
 export interface Attestor {
   readonly name: AttestorName
   /** Whether the statement must hold a fresh challenge. */
   readonly challenged: boolean
   /** Changes nothing. Throws a Refusal unless the evidence shows that the applicant may have the name. */
-  attest(application: Application): Identity | Promise<Identity>
+  attest(request: AttestationRequest): Identity | Promise<Identity>
   /** For /configz. */
   describe(): Record<string, unknown>
+}
+
+/** The agent's side of an attestor. */
+export interface Prover {
+  readonly attestor: AttestorName
+  /** The node's name, if the credential holds one. */
+  readonly name?: string
+  /** `statement` covers the challenge and the CSRs. */
+  prove(statement: Buffer): Promise<Evidence>
 }

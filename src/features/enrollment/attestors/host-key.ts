@@ -6,7 +6,7 @@ import { Refusal } from '../../../core/service/http.js'
 import type { LiveFolder } from '../../../core/service/live-folder.js'
 import { describeIdentity } from '../../../lib/transport/pin.js'
 import { HOST_KEY_TYPES, keyLine } from '../../../lib/transport/ssh/wire.js'
-import { hashFor } from '../agent/provers/host-key.js'
+import { hashForHostKey } from '../protocol.js'
 import type { Attestor } from './attestor.js'
 
 const MIN_RSA_BITS = 2048
@@ -22,16 +22,17 @@ export function hostKeyAttestor(live: LiveFolder): Attestor {
       const pinned = entry && pinnedKey(folder, entry)
       const signature = pinned && evidence[pinned]
       const key = pinned && signature && publicKeyFrom(pinned)
-      if (!key || !verify(hashFor(key), statement, key, Buffer.from(signature, 'base64'))) throw notProven()
-      // From here on the applicant holds the key, and may be told more.
+      if (!key || !verify(hashForHostKey(key), statement, key, Buffer.from(signature, 'base64'))) throw notProven()
+      // The client has proved that it holds the key, so from here on a refusal may give details.
       refuseWeak(key)
-      if (folder.nodes.some((other) => other.name !== entry.name && pinnedKey(folder, other) === pinned)) throw shared()
+      if (folder.nodes.some((other) => other.name !== entry.name && pinnedKey(folder, other) === pinned))
+        throw sharedKey()
       return { subject: `host-key:${describeIdentity(pinned)}`, names: [] }
     },
   }
 }
 
-/** In its one spelling. A transport without host keys leaves a pin that is none. */
+/** In canonical form. Undefined if the pin is not a host key, as with a transport other than SSH. */
 function pinnedKey(folder: ClusterFolder, node: NodeSpec): string | undefined {
   const [type = '', blob] = (node.hostKey ?? folder.state.get(node.name).pin ?? '').split(' ')
   return blob && HOST_KEY_TYPES.includes(type) ? keyLine(Buffer.from(blob, 'base64')) : undefined
@@ -57,7 +58,7 @@ function refuseWeak(key: KeyObject): void {
   )
 }
 
-/** The same for an unknown name, a node with no pin, another key and a bad signature. */
+/** One refusal for an unknown name, a missing pin, another key and a bad signature, so that it reveals nothing. */
 const notProven = () =>
   new Refusal(
     403,
@@ -66,7 +67,7 @@ const notProven = () =>
     "Check the node's name, and that its entry in certlet.yaml has the line of its ssh_host_ed25519_key.pub under hostKey.",
   )
 
-const shared = () =>
+const sharedKey = () =>
   new Refusal(
     403,
     'shared-host-key',

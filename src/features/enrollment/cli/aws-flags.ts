@@ -1,40 +1,33 @@
 import { X509Certificate } from 'node:crypto'
-import { Flags } from '@oclif/core'
+import { Flags, type Interfaces } from '@oclif/core'
 import { parseDurationFlag } from '../../../core/cli/flags.js'
 import { readPemFile } from '../../../core/folder/pem-file.js'
 import { codeOf, InputError, messageOf } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
 import { decodePem } from '../../../lib/x509/pem.js'
-import type { AwsOptions } from '../attestors/aws.js'
-import { AWS_ACCOUNT, AWS_REGION } from '../attestors/aws-document.js'
+import { AWS_ACCOUNT, AWS_REGION, type AwsOptions } from '../attestors/aws.js'
 
 const DEFAULT_MAX_AGE = '15m'
 const ACCOUNT_HINT = "Give the 12 digits of the nodes' AWS account."
 const REGION_HINT = "Give the nodes' region, such as eu-west-1."
 const CERTIFICATE_HINT = 'Give a PEM file with the certificate that the EC2 User Guide lists as "RSA" for each region.'
 
+const helpGroup = 'AWS ATTESTOR'
 const repeatable = (summary: string, helpValue: string) =>
-  Flags.string({ summary, helpValue, multiple: true, multipleNonGreedy: true })
+  Flags.string({ summary, helpValue, helpGroup, multiple: true, multipleNonGreedy: true })
 
 export const awsFlags = {
-  'aws-account': repeatable('With --attestor aws: admit instances of this account.', 'ID'),
-  'aws-region': repeatable('With --attestor aws: admit instances in this region.', 'REGION'),
-  'aws-certificate': repeatable("With --attestor aws: AWS's public RSA certificates for those regions.", 'FILE'),
+  'aws-account': repeatable('Admit instances of this account.', 'ID'),
+  'aws-region': repeatable('Admit instances in this region.', 'REGION'),
+  'aws-certificate': repeatable("AWS's public RSA certificates for those regions.", 'FILE'),
   'aws-max-age': Flags.string({
-    summary: `With --attestor aws: admit an instance for this long after it starts. Default ${DEFAULT_MAX_AGE}.`,
+    summary: `Admit an instance for this long after it starts. Default ${DEFAULT_MAX_AGE}.`,
     helpValue: 'DURATION',
+    helpGroup,
   }),
 }
 
-interface AwsFlags {
-  'aws-account'?: string[] | undefined
-  'aws-region'?: string[] | undefined
-  'aws-certificate'?: string[] | undefined
-  'aws-max-age'?: string | undefined
-}
-
-/** For a service that has the AWS attestor. */
-export function awsOptions(flags: AwsFlags): AwsOptions {
+export function awsOptions(flags: Interfaces.InferredFlags<typeof awsFlags>): AwsOptions {
   return {
     accounts: matching('aws-account', flags['aws-account'], AWS_ACCOUNT, ACCOUNT_HINT),
     regions: matching('aws-region', flags['aws-region'], AWS_REGION, REGION_HINT),

@@ -2,12 +2,12 @@ import { createHmac, randomBytes, timingSafeEqual } from 'node:crypto'
 import { Refusal } from '../../../core/service/http.js'
 import { MINUTE } from '../../../lib/duration.js'
 
-export const CHALLENGE_LIFE = 2 * MINUTE
+const LIFETIME_MS = 2 * MINUTE
 const FORM = /^((\d{1,15})\.[\w-]{22})\.([\w-]{43})$/
 
 /**
- * A challenge carries its own time and MAC, so handing one out stores nothing. The key dies with the process, and so
- * does the list of used ones.
+ * A challenge carries its own time and MAC, so handing one out stores nothing. A restart loses the list of used
+ * challenges, but also the key, so none can be replayed.
  */
 export class Challenges {
   readonly #key = randomBytes(32)
@@ -22,19 +22,19 @@ export class Challenges {
     return `${body}.${this.#mac(body)}`
   }
 
-  /** Only for a caller who has proved who it is, as this takes memory. */
+  /** Call it only for an authenticated client, as each call takes memory. */
   redeem(challenge: string | undefined): void {
     const now = this.now()
     const [, body, madeAt, mac] = FORM.exec(challenge ?? '') ?? []
     if (!body || !mac || !timingSafeEqual(Buffer.from(mac), Buffer.from(this.#mac(body))))
       throw refusal('is missing, or not from this run of the service')
-    if (now - Number(madeAt) >= CHALLENGE_LIFE) throw refusal('is older than two minutes')
+    if (now - Number(madeAt) >= LIFETIME_MS) throw refusal('is older than two minutes')
     if (this.#used.has(body)) throw refusal('has been used')
     for (const [old, until] of this.#used) {
       if (until > now) break
       this.#used.delete(old)
     }
-    this.#used.set(body, now + CHALLENGE_LIFE)
+    this.#used.set(body, now + LIFETIME_MS)
   }
 
   #mac(body: string): string {

@@ -1,9 +1,9 @@
-// Gets a kubelet its client certificate from Kubernetes, which alone has the cluster CA's key.
+// Gets a kubelet its client certificate from Kubernetes, since only Kubernetes has the cluster CA's key.
 import { type KeyObject, randomBytes } from 'node:crypto'
 import { type KubeOptions, refuseOtherCluster } from '../../../core/context/cluster-api.js'
 import { readClusterRecord } from '../../../core/folder/cluster-record.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
-import { refuseGuessedCluster } from '../../../core/service/cluster-access.js'
+import { checkPermissions, permissionsTo, refuseGuessedCluster } from '../../../core/service/cluster-access.js'
 import { Refusal } from '../../../core/service/http.js'
 import { SECOND } from '../../../lib/duration.js'
 import { asCertletError, CertletError, InputError } from '../../../lib/errors.js'
@@ -21,17 +21,16 @@ import {
 import { loadKubeconfig } from '../../../lib/kube/kubeconfig.js'
 import { clientCertificateProblem, isApiServerUrl } from '../../../lib/kube/node-identity.js'
 import { isReady, nodePath } from '../../../lib/kube/nodes.js'
-import { missingPermissions, type Permission } from '../../../lib/kube/permissions.js'
-import { quoted } from '../../../lib/text.js'
+import type { Permission } from '../../../lib/kube/permissions.js'
 import { parseCertificates, toPem } from '../../../lib/x509/certificate.js'
 import type { ClientGrant } from '../protocol.js'
-import { checkClientRequest } from './client-request.js'
+import { checkClientRequest } from './requests.js'
 
-export interface ClientOrder {
+interface ClientOrder {
   name: string
   /** A CSR in PEM. */
   request: string
-  /** Whether the identity that asks was the last to be given a client certificate for the name. */
+  /** Whether the last client certificate for this name went to the same identity. */
   heldByApplicant: boolean
 }
 
@@ -41,14 +40,14 @@ export interface ClientIssuer {
   close(): void
 }
 
-export interface ClientIssuerOptions extends KubeOptions {
-  /** The URL that nodes should dial, where it is not the one that the cluster publishes. */
+interface ClientIssuerOptions extends KubeOptions {
+  /** The URL that nodes should dial, if it is not the one that the cluster publishes. */
   apiServer?: string | undefined
 }
 
 const CSR = { group: CSR_GROUP, resource: 'certificatesigningrequests' }
-const RIGHTS: readonly Permission[] = [
-  ...['create', 'get', 'delete'].map((verb) => ({ verb, ...CSR })),
+const PERMISSIONS: readonly Permission[] = [
+  ...permissionsTo('create get delete', CSR),
   { verb: 'update', ...CSR, subresource: 'approval' },
   { verb: 'approve', group: CSR_GROUP, resource: 'signers', name: KUBELET_CLIENT_SIGNER },
   { verb: 'get', resource: 'nodes' },
@@ -63,9 +62,10 @@ export async function openClientIssuer(
   refuseGuessedCluster(folder.dir, options)
   const client = new KubeClient(await loadKubeconfig(options), options.timeoutMs)
   try {
-    await refuseTooFewRights(client)
+    const missing = await checkPermissions(client, PERMISSIONS)
+    if (missing) throw new CertletError('api-forbidden', missing, 'Bind it to the roles in docs/joining.md.')
     refuseOtherCluster(readClusterRecord(folder.dir), await clusterUid(client, {}), client)
-    await wayToCluster(client, options.apiServer)
+    await readEndpoint(client, options.apiServer)
   } catch (error) {
     client.close()
     throw error
@@ -76,8 +76,8 @@ export async function openClientIssuer(
       if (!heldByApplicant) await refuseReadyNode(client, name)
       try {
         // Read each time: the cluster's CA may be replaced while the service runs.
-        const way = await wayToCluster(client, options.apiServer)
-        return { ...way, certificate: await haveSigned(client, { name, request, key }, options.timeoutMs) }
+        const endpoint = await readEndpoint(client, options.apiServer)
+        return { ...endpoint, certificate: await requestCertificate(client, { name, request, key }, options.timeoutMs) }
       } catch (error) {
         throw unavailable(`Kubernetes gave no client certificate for ${name}`, error)
       }
@@ -86,14 +86,7 @@ export async function openClientIssuer(
   }
 }
 
-async function refuseTooFewRights(client: KubeClient): Promise<void> {
-  const missing = await missingPermissions(client, RIGHTS)
-  if (missing.length === 0) return
-  const message = `the user of context ${quoted(client.config.context)} may not: ${missing.join(', ')}`
-  throw new CertletError('api-forbidden', message, 'Bind it to the roles in docs/joining.md.')
-}
-
-async function wayToCluster(
+async function readEndpoint(
   client: KubeClient,
   apiServer: string | undefined,
 ): Promise<Omit<ClientGrant, 'certificate'>> {
@@ -112,7 +105,7 @@ async function wayToCluster(
 async function refuseReadyNode(client: KubeClient, name: string): Promise<void> {
   const node = await client
     .find(nodePath(name))
-    .catch((error: unknown) => Promise.reject(unavailable(`it is not known whether ${name} is a Ready Node`, error)))
+    .catch((error: unknown) => Promise.reject(unavailable(`cannot tell whether ${name} is a Ready Node`, error)))
   if (!isReady(node)) return
   throw new Refusal(
     409,
@@ -122,7 +115,7 @@ async function refuseReadyNode(client: KubeClient, name: string): Promise<void> 
   )
 }
 
-async function haveSigned(
+async function requestCertificate(
   client: KubeClient,
   { name, request, key }: { name: string; request: string; key: KeyObject },
   timeoutMs: number,
@@ -138,7 +131,7 @@ async function haveSigned(
     const hint = `Check what signs for ${KUBELET_CLIENT_SIGNER}.`
     throw new CertletError('bad-certificate', `the signer's answer is refused: ${problem}`, hint)
   } finally {
-    // One that stays is no reason to fail: kube-controller-manager clears old CSRs away.
+    // A failure to delete is harmless: kube-controller-manager removes old CSRs.
     await deleteCsr(client, csr).catch(() => undefined)
   }
 }

@@ -1,4 +1,5 @@
 import type { KeyObject } from 'node:crypto'
+import { knownCas, readCaHistory } from '../../../core/folder/ca-rotation.js'
 import { Enrollments } from '../../../core/folder/enrollments.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { ledgerEntry } from '../../../core/folder/ledger.js'
@@ -10,55 +11,115 @@ import type { Log } from '../../../core/service/log.js'
 import { SECOND } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import { toPem } from '../../../lib/x509/certificate.js'
+import type { Attestor } from '../attestors/attestor.js'
 import type { Grant } from '../protocol.js'
 import { Challenges } from './challenges.js'
-import type { Names } from './names.js'
-import { hashOfKey } from './reading.js'
-import { Records } from './records.js'
-import { Repair } from './repair.js'
+import type { ClientIssuer } from './client-issuer.js'
+import { NamePolicy } from './names.js'
+import { RecordWriter } from './records.js'
+import { RenewalSlots } from './renewal-slots.js'
+import { RecordRepair } from './repair.js'
+import { hashOfKey } from './requests.js'
 
-/** What enrollment and renewal share. */
+export interface EnrollmentOptions {
+  live: LiveFolder
+  attestors: Attestor[]
+  /** How many nodes may renew at one time. */
+  maxRenewals: number
+  /** How long a node keeps its renewal slot after it has confirmed its new certificate. */
+  settleMs: number
+  /** The ranges in which a node is granted the addresses that it claims. */
+  allowCidrs: string[]
+  /** Undefined if the service gives no client certificates. */
+  clients: ClientIssuer | undefined
+  log: Log
+}
+
+/** The fields of a request's line in the log. Its handler fills them in as it learns them. */
+export interface AuditFields {
+  node?: string
+  attestor?: string
+  subject?: string
+  outcome?: 'issued' | 'confirmed' | 'checked'
+  serial?: string
+  names?: string[]
+  clientCertificate?: boolean
+  due?: string | undefined
+  complaint?: string | undefined
+  failure?: string | undefined
+}
+
+/** The state that the service's routes share. */
 export class EnrollmentContext {
   readonly challenges = new Challenges()
-  readonly records: Records
+  readonly names: NamePolicy
+  readonly slots: RenewalSlots
   readonly enrollments: Enrollments
-  readonly #repair: Repair
-  readonly #turns = new Map<string, Promise<unknown>>()
+  readonly records: RecordWriter
+  readonly #repair: RecordRepair
+  /** The last request in each node's queue. */
+  readonly #queues = new Map<string, Promise<unknown>>()
+  readonly #formerCas = new WeakMap<Snapshot, string[]>()
 
-  constructor(
-    private readonly live: LiveFolder,
-    folder: ClusterFolder,
-    readonly names: Names,
-    log: Log,
-  ) {
-    this.enrollments = new Enrollments(live.dir, folder.state)
-    this.records = new Records(live, this.enrollments)
-    this.#repair = new Repair(live, folder, this.enrollments, log)
+  static async open(options: EnrollmentOptions): Promise<EnrollmentContext> {
+    const { folder } = await options.live.current()
+    const context = new EnrollmentContext(options, folder)
+    await context.refresh()
+    // A restart of the service must not free the slots of renewals that have not been confirmed.
+    for (const { name } of folder.nodes) {
+      const { current, pending } = folder.state.get(name).enrollment ?? {}
+      if (current && pending) context.slots.restore(name, Date.parse(pending.issuedAt))
+    }
+    return context
   }
 
-  /** The folder with all that other processes have written to it. */
-  async look(): Promise<Snapshot> {
-    const snapshot = await this.live.current()
+  private constructor(
+    readonly options: EnrollmentOptions,
+    folder: ClusterFolder,
+  ) {
+    const { live, allowCidrs, maxRenewals, settleMs, log } = options
+    this.names = new NamePolicy(folder, allowCidrs)
+    this.slots = new RenewalSlots(maxRenewals, settleMs)
+    this.enrollments = new Enrollments(live.dir, folder.state)
+    this.records = new RecordWriter(live, this.enrollments)
+    this.#repair = new RecordRepair(live, folder, this.enrollments, log)
+  }
+
+  /** Reads what other processes have written to the folder, and repairs its records if they were set back. */
+  async refresh(): Promise<Snapshot> {
+    const { live } = this.options
+    const snapshot = await live.current()
     snapshot.folder.state.refresh()
     this.enrollments.credentials.refresh()
-    const repair = this.#repair.ifNeeded(snapshot)
-    return repair ? repair.then(() => this.live.current()) : snapshot
+    const repair = this.#repair.runIfNeeded(snapshot)
+    return repair ? repair.then(() => live.current()) : snapshot
   }
 
-  /** Runs one piece of work at a time for each node, so that each sees what the one before recorded. */
-  async inTurn<T>(node: string, work: (snapshot: Snapshot) => Promise<T>): Promise<T> {
-    const start = async (): Promise<T> => work(await this.look())
-    const turn = this.#turns.get(node)?.then(start, start) ?? start()
-    this.#turns.set(node, turn)
+  /** Runs one request at a time for each node, so that each sees what the one before recorded. */
+  async withNodeLock<T>(node: string, work: (snapshot: Snapshot) => Promise<T>): Promise<T> {
+    const start = async (): Promise<T> => work(await this.refresh())
+    const result = this.#queues.get(node)?.then(start, start) ?? start()
+    this.#queues.set(node, result)
     try {
-      return await turn
+      return await result
     } finally {
-      if (this.#turns.get(node) === turn) this.#turns.delete(node)
+      if (this.#queues.get(node) === result) this.#queues.delete(node)
     }
+  }
+
+  /** The fingerprints of every CA that the folder ever had. */
+  formerCas(snapshot: Snapshot): string[] {
+    const cached = this.#formerCas.get(snapshot)
+    if (cached) return cached
+    const { folder, bundle } = snapshot
+    const cas = [...bundle, ...knownCas(readCaHistory(folder.dir)).map(({ certificate }) => certificate)]
+    const all = [...new Set([...cas.map(({ fingerprint }) => fingerprint), ...folder.ledger.issuers()])]
+    this.#formerCas.set(snapshot, all)
+    return all
   }
 }
 
-export interface Order {
+interface GrantOrder {
   spec: NodeSpec
   request: string
   /** The request's key. */
@@ -66,10 +127,10 @@ export interface Order {
   choice: NameChoice
 }
 
-/** The grant must not leave the process before `issued` is recorded. */
-export async function sign(
+/** The caller must record `issued` before it sends the grant. */
+export async function issueGrant(
   { folder, signer, bundlePem }: Snapshot,
-  { spec, request, key, choice: { names, leftOut } }: Order,
+  { spec, request, key, choice: { names, leftOut } }: GrantOrder,
 ): Promise<{ grant: Grant; issued: IssuedToAgent }> {
   const chain = await signer.authority
     .issue({ nodeName: spec.name, request, key, names, lifetimeMs: folder.settings.certificateLifetimeMs })
@@ -84,7 +145,7 @@ export async function sign(
   }
 }
 
-/** Where `certs status` may probe: an address at which the node was seen, and that its certificate has. */
+/** The address for `certs status` to probe: the first of `seen` that the node's certificate holds. */
 export function seenAddress({ sans }: IssuedToAgent, ...seen: (string | undefined)[]): string | undefined {
   return seen.find((address) => address !== undefined && sans.includes(address) && !LOOPBACK_NAMES.includes(address))
 }

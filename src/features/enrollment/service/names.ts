@@ -9,26 +9,26 @@ import { Refusal } from '../../../core/service/http.js'
 import { quoted } from '../../../lib/text.js'
 import { inRange, isAddress, normalizeName, normalizeSan } from '../../../lib/x509/names.js'
 import type { Claims } from '../protocol.js'
-import { refusing } from './reading.js'
+import { refusing } from './requests.js'
 
-export const UNSEEN = 'the node did not connect from it, and neither --allow-cidr nor sans.admit covers it'
+export const UNVERIFIED = 'the node did not connect from it, and neither --allow-cidr nor sans.admit covers it'
 
-export interface Applicant {
+interface NameRequest {
   spec: NodeSpec
-  /** What its attestor vouched for. */
+  /** The names that its attestor has verified. */
   attested: readonly string[]
   claims: Claims
   source: string
 }
 
-export interface Choice extends NameChoice {
-  /** All that the node says it has, believed or not. */
+export interface NodeNames extends NameChoice {
+  /** Every name that the node claims, granted or not. */
   claimed: Set<string>
 }
 
-/** Decides which names a node gets. It follows the folder node by node, so that no request reads all nodes. */
-export class Names {
-  #index: { folder: ClusterFolder; nodes: readonly NodeSpec[]; holders: SanOwners } | undefined
+/** Decides which names a node gets. Its index is updated node by node, so that a request never reads all nodes. */
+export class NamePolicy {
+  #index: { folder: ClusterFolder; nodes: readonly NodeSpec[]; owners: SanOwners } | undefined
   readonly #cluster: () => ClusterRecord | undefined
   readonly #changed = new Set<string>()
   /** The names in certificates that are being issued, and are not recorded yet. */
@@ -40,10 +40,10 @@ export class Names {
   ) {
     this.#cluster = cachedUntilChanged([join(folder.dir, CLUSTER_RECORD)], () => readClusterRecord(folder.dir))
     folder.state.watch((node) => this.#changed.add(node))
-    this.#holders(folder)
+    this.#owners(folder)
   }
 
-  choose(folder: ClusterFolder, { spec, attested, claims, source }: Applicant): Choice {
+  choose(folder: ClusterFolder, { spec, attested, claims, source }: NameRequest): NodeNames {
     const interfaces = claims.interfaces.flatMap(({ address, device, temporary }) => {
       const name = normalizeName(address)
       return name !== undefined && isAddress(name) ? [{ address: name, device, temporary }] : []
@@ -51,7 +51,7 @@ export class Names {
     const { nodeAddresses = [] } = folder.find(spec.name) ? folder.state.get(spec.name) : {}
     const dialled = [...attested, ...nodeAddresses, ...claims.dialled.map(dialledName)]
     const cluster = this.#cluster()
-    const believed = (name: string): boolean =>
+    const isVerified = (name: string): boolean =>
       name === source || attested.includes(name) || this.allowCidrs.some((range) => inRange(name, range))
     const sources = {
       spec,
@@ -61,39 +61,39 @@ export class Names {
       apiEndpoints: [claims.apiEndpoint, cluster?.apiEndpoint].flatMap((host) => normalizeName(host ?? '') ?? []),
       serviceRanges: cluster?.serviceRanges ?? [],
       settings: folder.settings.sans,
-      holderOf: (name: string) => this.holderOf(folder, spec.name, name),
-      isShared: (name: string) => this.#holders(folder).isGivenToOther(spec.name, name),
-      doubt: (name: string) => (believed(name) ? undefined : UNSEEN),
+      holderOf: (name: string) => this.#ownerOf(folder, spec.name, name),
+      isShared: (name: string) => this.#owners(folder).isGivenToOther(spec.name, name),
+      doubt: (name: string) => (isVerified(name) ? undefined : UNVERIFIED),
     }
     const claimed = new Set([...dialled, ...interfaces.map(({ address }) => address)])
     return { ...refusing(403, () => chooseNames(sources)), claimed }
   }
 
-  holderOf(folder: ClusterFolder, node: string, name: string): string | undefined {
-    return this.#holders(folder).otherThan(node, name) ?? this.#reserved.otherThan(node, name)
+  #ownerOf(folder: ClusterFolder, node: string, name: string): string | undefined {
+    return this.#owners(folder).otherThan(node, name) ?? this.#reserved.otherThan(node, name)
   }
 
-  /** An entry that no operator wrote has no right to names that are taken. */
+  /** An entry that the service makes by itself may not have a name that another node has. */
   refuseTaken(folder: ClusterFolder, spec: NodeSpec): void {
     for (const name of givenNames(spec, [])) {
-      const holder = this.holderOf(folder, spec.name, name)
-      if (holder !== undefined) throw new Refusal(409, 'name-taken', `${name} belongs to ${holder}`, release(holder))
+      const owner = this.#ownerOf(folder, spec.name, name)
+      if (owner !== undefined) throw new Refusal(409, 'name-taken', `${name} belongs to ${owner}`, releaseHint(owner))
     }
   }
 
-  /** A certificate that lacks what clients dial would be installed, proven, and of no use. */
+  /** A certificate without an address that clients dial would install cleanly, and then fail for those clients. */
   refuseWithheld(folder: ClusterFolder, node: string, { withheld: [first] }: NameChoice): void {
     if (!first) return
-    const holder = this.holderOf(folder, node, first.name)
+    const owner = this.#ownerOf(folder, node, first.name)
     const admit =
       `If it is this node's, add it with: certlet node edit ${node} --extra-sans ${first.name}, or cover it with ` +
       "the service's --allow-cidr or with sans.admit. If it no longer is, put it in sans.exclude."
     const message = `clients dial ${node} at ${first.name}, which is left out: ${first.reason}`
-    throw new Refusal(403, 'dialled-name-withheld', message, holder === undefined ? admit : release(holder))
+    throw new Refusal(403, 'dialled-name-withheld', message, owner === undefined ? admit : releaseHint(owner))
   }
 
-  /** Keeps the names from other nodes until `work` has recorded them, or has failed. */
-  async reserving<T>(node: string, names: readonly string[], work: () => Promise<T>): Promise<T> {
+  /** Keeps other nodes from getting the names until `work` has recorded them, or has failed. */
+  async withReserved<T>(node: string, names: readonly string[], work: () => Promise<T>): Promise<T> {
     this.#reserved.set(node, names)
     try {
       return await work()
@@ -102,18 +102,17 @@ export class Names {
     }
   }
 
-  #holders(folder: ClusterFolder): SanOwners {
+  #owners(folder: ClusterFolder): SanOwners {
     if (this.#index?.folder !== folder || this.#index.nodes !== folder.nodes)
-      this.#index = { folder, nodes: folder.nodes, holders: new SanOwners(folder) }
-    else for (const node of this.#changed) this.#index.holders.reread(node)
+      this.#index = { folder, nodes: folder.nodes, owners: new SanOwners(folder) }
+    else for (const node of this.#changed) this.#index.owners.reread(node)
     this.#changed.clear()
-    return this.#index.holders
+    return this.#index.owners
   }
 }
 
-function release(holder: string): string {
-  return `If ${holder} has given it up, let that node renew first, or forget it: certlet node remove ${holder}`
-}
+const releaseHint = (owner: string): string =>
+  `If ${owner} has given it up, let that node renew first, or remove it: certlet node remove ${owner}`
 
 function dialledName(text: string): string {
   const name = normalizeSan(text)

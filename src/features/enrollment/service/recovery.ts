@@ -6,11 +6,11 @@ import { SECOND } from '../../../lib/duration.js'
 import { type Certificate, parseCertificates } from '../../../lib/x509/certificate.js'
 import { backdating, commonName } from '../../../lib/x509/issue.js'
 import { nodeUser } from '../../../lib/x509/subject.js'
-import { hashOfKey } from './reading.js'
+import { hashOfKey } from './requests.js'
 
 /**
- * The enrollment that a certificate stands for, if the folder's CA issued it to this node, the folder has lost the record
- * of that, and nothing later is known. The later of two such certificates wins, so a node ousts a thief of its earlier key.
+ * Rebuilds a node's enrollment from its certificate. The folder's CA must have issued that to this node, and the folder
+ * must know of neither it nor anything later. A later certificate wins, so a node displaces a thief of its earlier key.
  */
 export function recoverEnrollment(
   { folder, bundle }: Snapshot,
@@ -26,7 +26,7 @@ export function recoverEnrollment(
   if (!holdsKey(key) || credentials.endingOf(renewalCredentialId(leaf))) return undefined
 
   const known = folder.state.get(node).enrollment
-  // Vault backdates by seconds, so its notBefore will do.
+  // Vault backdates by only seconds, so notBefore is close enough to the time of issue.
   const issued = leaf.notBefore.getTime() + (folder.settings.vault ? 0 : backdatingOf(leaf))
   const since = known ? lastProof(known) : lastToken(credentials, node)
   if (!(issued > Math.max(since, credentials.removedAt(node)))) return undefined
@@ -39,7 +39,7 @@ export function recoverEnrollment(
     names: known?.names ?? [],
     ...(known?.joinedBy && { joinedBy: known.joinedBy }),
     current: { key, serial, sans: [...sans], issuedAt, notAfter: notAfter.toISOString(), issuer: issuer.fingerprint },
-    // The end of that second, so that no other certificate of the same second passes for a later one.
+    // The end of that second, so that no other certificate of the same second counts as later.
     provenAt: new Date(issued + SECOND).toISOString(),
   }
 }
@@ -55,10 +55,10 @@ function readLeaf(pem: string): Certificate | undefined {
 const isFor = ({ subject, sans, isCa }: Certificate, node: string): boolean =>
   !isCa && sans.includes(node) && subject.split(', ').includes(`CN=${commonName(nodeUser(node))}`)
 
-/** The validity is the lifetime and the backdating, which is a tenth of it at most. */
+/** The validity period is the lifetime plus the backdating, which is at most a tenth of the lifetime. */
 const backdatingOf = ({ notBefore, notAfter }: Certificate): number => backdating(((+notAfter - +notBefore) * 10) / 11)
 
-/** A certificate's times are cut to whole seconds. */
+/** A second earlier, since a certificate's times are rounded down to whole seconds. */
 const lastProof = ({ provenAt, current, pending }: Enrollment): number =>
   Date.parse(provenAt ?? (current ?? pending)?.issuedAt ?? '') - SECOND
 

@@ -2,20 +2,20 @@ import { Refusal } from '../../../core/service/http.js'
 import { MINUTE, SECOND } from '../../../lib/duration.js'
 import { plural } from '../../../lib/text.js'
 
-/** How long a renewal that fails, or is not heard of again, keeps its place. */
-export const HOLD = 10 * MINUTE
+/** How long a renewal keeps its slot if it fails, or is never confirmed. */
+export const SLOT_TIMEOUT_MS = 10 * MINUTE
 
-interface Place {
+interface Slot {
   since: number
   until: number
 }
 
-/** The few places in which nodes may renew, and so restart their kubelets, at one time. */
+/** Limits how many nodes renew, and so restart their kubelets, at one time. */
 export class RenewalSlots {
-  readonly #taken = new Map<string, Place>()
-  /** Nodes that used up a whole hold, and until when they give way to others. */
-  readonly #lapsed = new Map<string, number>()
-  /** The last two nodes that found no place, with the time. Two, so that one is not the node that asks. */
+  readonly #taken = new Map<string, Slot>()
+  /** Nodes whose slot timed out, and until when other nodes go first. */
+  readonly #timedOut = new Map<string, number>()
+  /** The last two nodes that found no free slot. With two, one is always another node than the one that asks. */
   #waiting: { node: string; at: number }[] = []
 
   constructor(
@@ -25,53 +25,53 @@ export class RenewalSlots {
   ) {}
 
   get inUse(): number {
-    this.#sweep()
+    this.#expire()
     return this.#taken.size
   }
 
-  /** Throws if the node must wait. Returns what undoes it, for a renewal that issues nothing. */
+  /** Throws if the node must wait. Returns a function that undoes the call, for a renewal that issues nothing. */
   take(node: string): () => void {
-    this.#sweep()
+    this.#expire()
     const now = this.now()
     const held = this.#taken.get(node)
     if (held) {
-      // Trying again does not begin the hold anew.
-      if (now >= held.since + HOLD) throw this.#busy()
-      this.#taken.set(node, { since: held.since, until: held.since + HOLD })
+      // A retry does not restart the timeout.
+      if (now >= held.since + SLOT_TIMEOUT_MS) throw this.#busy()
+      this.#taken.set(node, { since: held.since, until: held.since + SLOT_TIMEOUT_MS })
       return () => this.#taken.set(node, held)
     }
     if (this.#taken.size >= this.size) {
       const others = this.#waiting.filter((each) => each.node !== node)
-      if (!this.#lapsed.has(node)) this.#waiting = [...others.slice(-1), { node, at: now }]
+      if (!this.#timedOut.has(node)) this.#waiting = [...others.slice(-1), { node, at: now }]
       throw this.#busy()
     }
-    if (this.#lapsed.has(node) && this.#waiting.some((each) => each.node !== node && now - each.at < HOLD))
+    if (this.#timedOut.has(node) && this.#waiting.some((each) => each.node !== node && now - each.at < SLOT_TIMEOUT_MS))
       throw this.#busy()
     this.#waiting = this.#waiting.filter((each) => each.node !== node)
-    this.#taken.set(node, { since: now, until: now + HOLD })
+    this.#taken.set(node, { since: now, until: now + SLOT_TIMEOUT_MS })
     return () => this.#taken.delete(node)
   }
 
   /** For a renewal that began before the service did. */
   restore(node: string, since: number): void {
     const now = this.now()
-    if (since + HOLD > now) this.#taken.set(node, { since, until: Math.min(since, now) + HOLD })
+    if (since + SLOT_TIMEOUT_MS > now) this.#taken.set(node, { since, until: Math.min(since, now) + SLOT_TIMEOUT_MS })
   }
 
   /** The node serves its new certificate. Its pods still need time to be Ready again. */
   settle(node: string): void {
     const held = this.#taken.get(node)
-    if (held) held.until = Math.min(this.now(), held.since + HOLD) + this.settleMs
+    if (held) held.until = Math.min(this.now(), held.since + SLOT_TIMEOUT_MS) + this.settleMs
   }
 
-  #sweep(): void {
+  #expire(): void {
     const now = this.now()
     for (const [node, { since, until }] of this.#taken) {
       if (until > now) continue
       this.#taken.delete(node)
-      if (until >= since + HOLD) this.#lapsed.set(node, until + HOLD)
+      if (until >= since + SLOT_TIMEOUT_MS) this.#timedOut.set(node, until + SLOT_TIMEOUT_MS)
     }
-    for (const [node, until] of this.#lapsed) if (until <= now) this.#lapsed.delete(node)
+    for (const [node, until] of this.#timedOut) if (until <= now) this.#timedOut.delete(node)
   }
 
   #busy(): Refusal {

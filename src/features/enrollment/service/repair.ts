@@ -6,35 +6,36 @@ import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import type { LiveFolder, Snapshot } from '../../../core/service/live-folder.js'
 import { errorFields, type Log } from '../../../core/service/log.js'
+import { saveCopies } from './records.js'
 
-/** Puts back what git or a restore has taken from the folder's records, and keeps the local copies in step. */
-export class Repair {
+/** Restores records that git or a restore has set back, from the local copies. Keeps those copies up to date. */
+export class RecordRepair {
   /** The nodes whose record may differ from its copy. */
-  readonly #suspects: Set<string>
+  readonly #toCheck: Set<string>
   #running: Promise<void> | undefined
 
   constructor(
     private readonly live: LiveFolder,
-    { state: memory, nodes }: ClusterFolder,
+    { state, nodes }: ClusterFolder,
     private readonly enrollments: Enrollments,
     private readonly log: Log,
   ) {
-    this.#suspects = new Set([...enrollments.copies.nodes, ...nodes.map(({ name }) => name)])
-    memory.watch((node) => this.#suspects.add(node))
+    this.#toCheck = new Set([...enrollments.copies.nodes, ...nodes.map(({ name }) => name)])
+    state.watch((node) => this.#toCheck.add(node))
   }
 
-  /** Undefined if all is in order, which costs no lock. */
-  ifNeeded(snapshot: Snapshot): Promise<void> | undefined {
+  /** Returns undefined, without taking the lock, if nothing needs repair. */
+  runIfNeeded(snapshot: Snapshot): Promise<void> | undefined {
     if (this.#running) return this.#running
-    for (const node of this.#suspects) if (!this.#needs(snapshot, node)) this.#suspects.delete(node)
-    if (this.#suspects.size === 0 && !this.enrollments.credentials.logsDiffer) return undefined
+    for (const node of this.#toCheck) if (!this.#needsRepair(snapshot, node)) this.#toCheck.delete(node)
+    if (this.#toCheck.size === 0 && !this.enrollments.credentials.logsDiffer) return undefined
     this.#running = withFolderLock(this.live.dir, () => this.#repair()).finally(() => {
       this.#running = undefined
     })
     return this.#running
   }
 
-  #needs(snapshot: Snapshot, node: string): boolean {
+  #needsRepair(snapshot: Snapshot, node: string): boolean {
     const later = this.enrollments.laterOf(node)
     return later === 'folder' || (later === 'copy' && this.enrollments.lost(node, snapshot.bundle) !== undefined)
   }
@@ -46,28 +47,19 @@ export class Repair {
     folder.state.refresh()
     copies.refresh()
     await credentials.alignLogs()
-    const suspects = [...this.#suspects]
+    const toCheck = [...this.#toCheck]
 
-    const outdated = suspects.filter((node) => this.enrollments.laterOf(node) === 'folder')
+    const outdated = toCheck.filter((node) => this.enrollments.laterOf(node) === 'folder')
     // A colleague who removed the node revoked only the keys that their checkout knew of.
-    const gone = outdated.filter((node) => !folder.state.get(node).enrollment)
-    const rights = gone.flatMap((node) =>
+    const removed = outdated.filter((node) => !folder.state.get(node).enrollment)
+    const ids = removed.flatMap((node) =>
       renewalCredentialIds(copies.get(node)?.memory ?? {}).map((id) => ({ id, node })),
     )
-    await credentials.end(
-      'revoked',
-      rights.filter(({ id }) => !credentials.endingOf(id)),
-    )
-    await copies.save(
-      outdated.map((node) => ({
-        node,
-        entry: folder.find(node),
-        memory: folder.state.get(node),
-        after: folder.state.changedAt(node, 'enrollment'),
-      })),
-    )
+    const stillValid = ids.filter(({ id }) => !credentials.endingOf(id))
+    await credentials.end('revoked', stillValid)
+    await saveCopies(this.enrollments, folder, new Map(outdated.map((node) => [node, folder.state.get(node)])))
 
-    const lost = suspects.flatMap((node) => this.enrollments.lost(node, snapshot.bundle) ?? [])
+    const lost = toCheck.flatMap((node) => this.enrollments.lost(node, snapshot.bundle) ?? [])
     if (lost.length === 0) return
     // A certlet.yaml that cannot be written must not stop the nodes that are in it.
     await restoreEntries(folder, lost).catch((error: unknown) =>
@@ -78,7 +70,7 @@ export class Repair {
   }
 }
 
-/** Only where the enrollment itself was lost too. Otherwise certlet.yaml is the operator's word. */
+/** Restores an entry only if the node's enrollment was lost too. Otherwise the operator changed certlet.yaml on purpose. */
 async function restoreEntries(folder: ClusterFolder, lost: readonly EnrollmentCopy[]): Promise<void> {
   const wanted = new Map<string, NodeSpec>()
   for (const { node, entry } of lost) {

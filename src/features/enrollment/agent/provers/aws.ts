@@ -1,7 +1,7 @@
 import { CertletError, codeOf, InputError, messageOf } from '../../../../lib/errors.js'
 import { HttpClient, type HttpRequest } from '../../../../lib/net/http.js'
 import { printable, quoted } from '../../../../lib/text.js'
-import type { Prover } from '../prover.js'
+import type { Prover } from '../../attestors/attestor.js'
 
 export const AWS_METADATA_URL = 'http://169.254.169.254'
 

@@ -6,16 +6,14 @@ import { codeOf, InputError, messageOf } from '../../../../lib/errors.js'
 import { printable } from '../../../../lib/text.js'
 import { inspectKey, publicKeyOf, readPrivateKey } from '../../../../lib/transport/ssh/key-format.js'
 import { HOST_KEY_TYPES, keyTypeOf } from '../../../../lib/transport/ssh/wire.js'
-import type { Prover } from '../prover.js'
+import type { Prover } from '../../attestors/attestor.js'
+import { hashForHostKey } from '../../protocol.js'
 
 const SSH_DIR = '/etc/ssh'
 const HINT = 'Run as root, and give --host-key a private host key such as /etc/ssh/ssh_host_ed25519_key.'
 
-/** What goes with a key when it signs a statement. Ed25519 brings its own hash. */
-export const hashFor = (key: KeyObject): string | null => (key.asymmetricKeyType === 'ed25519' ? null : 'sha512')
-
 /**
- * The node does not know which of its keys is pinned, so each one signs: the evidence maps "TYPE BASE64" to a signature.
+ * The node cannot know which of its keys is pinned, so each one signs: the evidence maps "TYPE BASE64" to a signature.
  * With no `paths`, the keys are the ssh_host_*_key files of `sshDir`.
  */
 export async function hostKeyProver(paths: string[], sshDir = SSH_DIR): Promise<Prover> {
@@ -23,7 +21,9 @@ export async function hostKeyProver(paths: string[], sshDir = SSH_DIR): Promise<
   return {
     attestor: 'host-key',
     prove: async (statement) =>
-      Object.fromEntries(keys.map(({ line, key }) => [line, sign(hashFor(key), statement, key).toString('base64')])),
+      Object.fromEntries(
+        keys.map(({ line, key }) => [line, sign(hashForHostKey(key), statement, key).toString('base64')]),
+      ),
   }
 }
 
@@ -32,7 +32,7 @@ interface HostKey {
   key: KeyObject
 }
 
-/** A key that cannot be used, such as an old DSA key, is passed over while there is another. */
+/** A key that cannot be used, such as an old DSA key, is skipped unless it is the only one. */
 async function keysIn(dir: string): Promise<HostKey[]> {
   const files = (await readdir(dir).catch(() => [])).filter((file) => /^ssh_host_.+_key$/.test(file)).sort()
   let failure: unknown = new InputError('no-host-key', `there is no SSH host key in ${printable(dir)}`, HINT)

@@ -2,8 +2,8 @@ import { readSmallFile } from '../../../../core/folder/pem-file.js'
 import { unreadable } from '../../../../core/folder/storage/read-errors.js'
 import { InputError } from '../../../../lib/errors.js'
 import { decodeText } from '../../../../lib/text.js'
+import type { Prover } from '../../attestors/attestor.js'
 import { parseToken } from '../../protocol.js'
-import type { Prover } from '../prover.js'
 
 /** `path` may be a pipe, and "-" is standard input. */
 export function tokenProver(path: string): Prover {

@@ -2,8 +2,8 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, expect, test, vi } from 'vitest'
-import { Records } from '../../../src/features/enrollment/service/records.js'
-import { HOLD } from '../../../src/features/enrollment/service/renewal-slots.js'
+import { RecordWriter } from '../../../src/features/enrollment/service/records.js'
+import { SLOT_TIMEOUT_MS } from '../../../src/features/enrollment/service/renewal-slots.js'
 import { forgetNodes } from '../../../src/features/nodes/remove.js'
 import { initialised } from '../../support/cli.js'
 import {
@@ -49,8 +49,8 @@ test('older records bring back neither a removed node nor a replaced key', async
 test('a renewal that is under way does not outlive a removal, even if the name is recorded again', async () => {
   const desk = await fresh()
   const a = await desk.join('a')
-  const { commit } = Records.prototype
-  vi.spyOn(Records.prototype, 'commit').mockImplementationOnce(async function (entry) {
+  const { commit } = RecordWriter.prototype
+  vi.spyOn(RecordWriter.prototype, 'commit').mockImplementationOnce(async function (entry) {
     await forgetNodes({ folder: desk.folder() }, ['a'])
     await desk.token('a')
     return commit.call(this, entry)
@@ -68,7 +68,7 @@ test("the old machine cannot void its successor's enrollment, but renews again i
   await refused(desk.renew(old), 'not-enrolled')
 
   await desk.enroll('a', { token: await desk.token('a') })
-  vi.setSystemTime(Date.now() + HOLD)
+  vi.setSystemTime(Date.now() + SLOT_TIMEOUT_MS)
   await desk.renew(successor)
 })
 

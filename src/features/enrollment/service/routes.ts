@@ -1,0 +1,85 @@
+import type { Registry } from 'prom-client'
+import { Refusal, type Route, type RouteRequest } from '../../../core/service/http.js'
+import type { LiveFolder } from '../../../core/service/live-folder.js'
+import { Metrics, type NodeExpiry } from '../../../core/service/metrics.js'
+import type { Service } from '../../../core/service/serve.js'
+import { formatDuration } from '../../../lib/duration.js'
+import { asCertletError } from '../../../lib/errors.js'
+import { type ChallengeAnswer, ROUTES, type SignedRoute } from '../protocol.js'
+import { type AuditFields, EnrollmentContext, type EnrollmentOptions } from './context.js'
+import { handleEnroll } from './enroll.js'
+import { handleCheck, handleRenew } from './renewal.js'
+
+type Handler = (context: EnrollmentContext, request: RouteRequest, audit: AuditFields) => Promise<object>
+
+/** The enrollment service's routes, with their audit log and metrics. */
+export async function openEnrollment(
+  options: EnrollmentOptions & { metrics: Registry },
+): Promise<Pick<Service, 'routes' | 'describe'>> {
+  const { live, attestors, maxRenewals, settleMs, allowCidrs, clients, log } = options
+  const context = await EnrollmentContext.open(options)
+  const metrics = new Metrics(options.metrics, 'enrollment')
+  const decisions = metrics.counter(
+    'decisions_total',
+    'Decisions of the enrollment service.',
+    'route',
+    'outcome',
+    'code',
+  )
+  metrics.gauge('renewal_places', 'How many nodes may renew at one time.', () => maxRenewals)
+  metrics.gauge(
+    'renewal_places_in_use',
+    'Nodes that are renewing, settling, or just failed.',
+    () => context.slots.inUse,
+  )
+  metrics.nodeExpiryGauge('When the certificate that a node confirmed, or was given, expires.', () => expiries(live))
+
+  /** Logs and counts each request once. */
+  function audited(route: SignedRoute, handle: Handler): Route {
+    return async (request) => {
+      const audit: AuditFields = {}
+      try {
+        const answer = await handle(context, request, audit)
+        decisions.inc({ route, outcome: audit.outcome ?? '', code: '' })
+        log(audit.failure ? 'warn' : 'info', 'decision', { route, source: request.source, ...audit })
+        return answer
+      } catch (error) {
+        const { code, message: reason } = asCertletError(error)
+        const outcome = error instanceof Refusal ? 'refused' : 'failed'
+        decisions.inc({ route, outcome, code })
+        const fields = { route, source: request.source, ...audit, outcome, code, reason }
+        log(outcome === 'refused' ? 'warn' : 'error', 'decision', fields)
+        throw error
+      }
+    }
+  }
+
+  return {
+    routes: {
+      async [ROUTES.challenge](): Promise<ChallengeAnswer> {
+        const { folder, bundlePem } = await live.current()
+        return { challenge: context.challenges.make(), keyType: folder.settings.keyType, bundle: bundlePem }
+      },
+      [ROUTES.enroll]: audited('enroll', handleEnroll),
+      [ROUTES.check]: audited('check', handleCheck),
+      [ROUTES.renew]: audited('renew', handleRenew),
+    },
+    describe: () => ({
+      attestors: Object.fromEntries(attestors.map((attestor) => [attestor.name, attestor.describe()])),
+      maxRenewals,
+      settle: formatDuration(settleMs),
+      allowCidrs,
+      clientCertificates: clients !== undefined,
+    }),
+  }
+}
+
+async function expiries(live: LiveFolder): Promise<NodeExpiry[]> {
+  const { folder } = await live.current()
+  folder.state.refresh()
+  return folder.nodes.flatMap(({ name, managedBy }): NodeExpiry[] => {
+    const { current, pending } = folder.state.get(name).enrollment ?? {}
+    const certificate = current ?? pending
+    return certificate && managedBy === 'agent' ? [[name, Date.parse(certificate.notAfter)]] : []
+  })
+}
