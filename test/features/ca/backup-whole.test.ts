@@ -1,49 +1,39 @@
 import { createHash } from 'node:crypto'
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { Decrypter, Encrypter } from 'age-encryption'
+import { Decrypter } from 'age-encryption'
 import { expect, test } from 'vitest'
 import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { Ledger } from '../../../src/core/folder/ledger.js'
 import { backUp } from '../../../src/features/ca/backup/backup.js'
-import { restoreBackup } from '../../../src/features/ca/backup/restore.js'
+import { readStart } from '../../../src/features/ca/output-file.js'
 import { encryptKey } from '../../../src/lib/x509/encrypted-key.js'
 import { parsePrivateKey } from '../../../src/lib/x509/keys.js'
 import { initialised, scratch } from '../../support/cli.js'
 import { entry, fillLedger } from '../../support/ledger.js'
 import { opensslKey } from '../../support/openssl.js'
+import { BACKUP_ENV, backupOf, fileEntry, PASSPHRASE, quickBackUp, restore } from './backups.js'
 
 const MIB = 2 ** 20
 const [KEY, LEDGER] = ['pki/kubelet-ca.key', 'state/ledger.jsonl']
-const env = { CERTLET_BACKUP_PASSPHRASE: 'right' }
-const passphrase = async () => 'right'
-const restore = (file, dir, force = false) => restoreBackup({ file, dir, force, dryRun: false, passphrase })
 const digest = (dir, path) =>
   createHash('sha256')
     .update(readFileSync(join(dir, path)))
     .digest('hex')
 
-test('a ledger past 128 MiB is backed up and restored within a small heap', async () => {
+test('the commands back up and restore a ledger past 128 MiB within a small heap, at the full work factor', async () => {
   const [certlet, file, target] = [await initialised(), join(scratch(), 'backup.age'), scratch()]
-  const small = { ...env, NODE_OPTIONS: '--max-old-space-size=100' }
+  const small = { NODE_OPTIONS: '--max-old-space-size=100' }
+  const both = { ...BACKUP_ENV, CERTLET_PASSPHRASE: 'of the key' }
   fillLedger(certlet.dir, 129 * MIB)
-  expect((await certlet.ok(`pki backup ${file}`, small)).files).toContain(LEDGER)
-  await certlet.ok(`pki restore ${file} --dir ${target}`, small)
+  expect((await certlet.ok(`pki backup ${file}`, { ...small, ...both })).files).toContain(LEDGER)
+  expect(readStart(file, 80).toString()).toMatch(/^age-encryption.org\/v1\n-> scrypt \S+ 18\n/)
+  await certlet.ok(`pki restore ${file} --dir ${target}`, { ...small, CERTLET_PASSPHRASE: PASSPHRASE })
   for (const path of [KEY, LEDGER]) expect(digest(target, path)).toBe(digest(certlet.dir, path))
   expect(statSync(join(target, LEDGER)).mode & 0o777).toBe(0o644)
 })
 
-/** In one piece, as the manual describes it and the first release wrote it. */
-async function sealedWhole(dir, paths) {
-  const encrypter = new Encrypter()
-  encrypter.setScryptWorkFactor(2)
-  encrypter.setPassphrase('right')
-  const files = paths.map((path) => ({ path, base64: readFileSync(join(dir, path)).toString('base64') }))
-  const document = { kind: 'certlet-backup', version: 1, createdAt: '2026-01-01T00:00:00.000Z', files }
-  const file = join(scratch(), 'backup.age')
-  writeFileSync(file, await encrypter.encrypt(JSON.stringify(document)))
-  return file
-}
+const backupOfPaths = (dir, paths) => backupOf(paths.map((path) => fileEntry(path, readFileSync(join(dir, path)))))
 
 test('a backup that was written in one piece opens whole, or not at all', async () => {
   const [{ dir }, target] = [await initialised(), join(scratch(), 'new')]
@@ -51,7 +41,7 @@ test('a backup that was written in one piece opens whole, or not at all', async 
   writeFileSync(join(dir, odd), '')
   fillLedger(dir, 2 * MIB)
   const paths = ['certlet.yaml', 'pki/kubelet-ca.crt', KEY, odd, LEDGER]
-  const file = await sealedWhole(dir, paths)
+  const file = await backupOfPaths(dir, paths)
   const cut = join(scratch(), 'cut.age')
   writeFileSync(cut, readFileSync(file).subarray(0, -100_000))
   await expect(restore(cut, target)).rejects.toMatchObject({ code: 'bad-backup' })
@@ -67,11 +57,11 @@ test("a restore gives archives back to a newer folder, and by force loses none o
   const archive = 'state/ledger-20260101T000000Z-000000.jsonl'
   writeFileSync(join(dir, archive), `${JSON.stringify({ version: 1, ...entry('a') })}\n`)
   await new Ledger(dir).record(entry('b'))
-  const file = await sealedWhole(dir, ['pki/kubelet-ca.crt', archive, LEDGER])
+  const file = await backupOfPaths(dir, ['pki/kubelet-ca.crt', archive, LEDGER])
   rmSync(join(dir, archive))
   await new Ledger(dir).record(entry('c'))
   expect(await restore(file, dir)).toMatchObject({ restored: [archive], kept: [LEDGER] })
-  expect(await restore(file, dir, true)).toMatchObject({ restored: [LEDGER] })
+  expect(await restore(file, dir, { force: true })).toMatchObject({ restored: [LEDGER] })
   expect(Array.from(new Ledger(dir).entries(), ({ serial }) => serial).sort()).toEqual(['a', 'b', 'c'])
 })
 
@@ -81,12 +71,13 @@ test('without the key nothing is written, unless that is asked for; the file is 
   rmSync(join(certlet.dir, KEY))
   fillLedger(certlet.dir, 2 * MIB)
   const error = { code: 'no-ca-key', hint: expect.stringContaining('--without-key') }
-  expect(await certlet.json(`pki backup ${file}`, env)).toMatchObject({ exitCode: 2, error })
+  expect(await certlet.json(`pki backup ${file}`, BACKUP_ENV)).toMatchObject({ exitCode: 2, error })
+  expect((await certlet.json(`pki backup ${file} --without-key`)).error.code).toBe('passphrase-needed')
   expect(readdirSync(out)).toEqual([])
 
-  expect(await certlet.ok(`pki backup ${file} --without-key`, env)).toMatchObject({ hasKey: false })
+  expect(await quickBackUp(certlet.dir, file, { withoutKey: true })).toMatchObject({ hasKey: false })
   const decrypter = new Decrypter()
-  decrypter.addPassphrase('right')
+  decrypter.addPassphrase(PASSPHRASE)
   const { files, ...heading } = JSON.parse(await decrypter.decrypt(readFileSync(file), 'text'))
   expect(heading).toMatchObject({ kind: 'certlet-backup', version: 1 })
   expect(files.map(({ path }) => path)).toContain(LEDGER)

@@ -1,39 +1,24 @@
 import { cpSync, existsSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { Encrypter } from 'age-encryption'
 import { expect, test } from 'vitest'
 import { readBundle } from '../../../src/core/folder/ca-store.js'
 import { CREDENTIALS, CredentialLog } from '../../../src/core/folder/credentials.js'
 import { readContents } from '../../../src/features/ca/backup/contents.js'
 import { caKeyStatus } from '../../../src/features/ca/backup/keys.js'
-import { restoreBackup } from '../../../src/features/ca/backup/restore.js'
 import { createToken, listTokens } from '../../../src/features/enrollment/tokens.js'
 import { setProxy, unsetProxy } from '../../../src/features/proxy/settings/set.js'
 import { cli, initialised, scratch, snapshot } from '../../support/cli.js'
 import { opensslKey } from '../../support/openssl.js'
+import { BACKUP_ENV, backupOf, filesIn, quickBackUp, restore } from './backups.js'
 
-const PASSPHRASE = 'grüne Wiese 42'
 const certlet = await initialised()
 const at = (path) => join(certlet.dir, path)
 
 writeFileSync(at('state/ledger.jsonl'), 'first\n')
 writeFileSync(at('state/later.json'), '{}\n')
 writeFileSync(at('pki/other.der'), Buffer.of(0, 0xff, 0x0d, 0x0a))
-const files = [...readContents(certlet.dir)].map(([path, bytes]) => ({ path, base64: bytes.toString('base64') }))
-
-/** As the manual describes the format, but quick to open. */
-async function written(changes = {}) {
-  const encrypter = new Encrypter()
-  encrypter.setScryptWorkFactor(2)
-  encrypter.setPassphrase(PASSPHRASE)
-  const document = { kind: 'certlet-backup', version: 1, createdAt: '2026-01-01T00:00:00.000Z', files, ...changes }
-  const file = join(scratch(), 'backup.age')
-  writeFileSync(file, await encrypter.encrypt(JSON.stringify(document)))
-  return file
-}
-
-const restore = (file, dir, options = {}) =>
-  restoreBackup({ file, dir, force: false, dryRun: false, passphrase: async () => PASSPHRASE, ...options })
+const files = filesIn(certlet.dir)
+const written = (changes) => backupOf(files, changes)
 
 function copy() {
   const dir = scratch()
@@ -45,12 +30,13 @@ test('a backup restores the whole folder but its journal, and is not overwritten
   const [file, source, target] = [join(scratch(), 'backup.age'), cli({ dir: copy() }), join(scratch(), 'new')]
   writeFileSync(join(source.dir, 'state/journal.jsonl'), '')
   expect(await source.json(`pki backup ${file}`)).toMatchObject({ exitCode: 2, error: { code: 'passphrase-needed' } })
-  const env = { CERTLET_BACKUP_PASSPHRASE: PASSPHRASE, CERTLET_PASSPHRASE: 'of the key' }
-  expect(await source.ok(`pki backup ${file}`, env)).toMatchObject({ hasKey: true, notices: [] })
-  expect(readFileSync(file, 'latin1')).toMatch(/^age-encryption.org\/v1\n-> scrypt \S+ 18\n/)
-  expect(await source.json(`pki backup ${file}`, env)).toMatchObject({ exitCode: 2, error: { code: 'file-exists' } })
+  expect(await quickBackUp(source.dir, file)).toMatchObject({ hasKey: true, notices: [] })
+  expect(await source.json(`pki backup ${file}`, BACKUP_ENV)).toMatchObject({
+    exitCode: 2,
+    error: { code: 'file-exists' },
+  })
 
-  await source.ok(`pki restore ${file} --dir ${target}`, { CERTLET_PASSPHRASE: PASSPHRASE })
+  await source.ok(`pki restore ${file} --dir ${target}`, BACKUP_ENV)
   expect(snapshot(target)).toEqual(snapshot(certlet.dir))
   expect(readContents(target)).toEqual(readContents(certlet.dir))
   for (const path of [file, join(target, 'pki/kubelet-ca.key')]) expect(statSync(path).mode & 0o777).toBe(0o600)
@@ -119,6 +105,14 @@ test('a clone gets its key back, and keeps its newer records unless forced', asy
   expect(snapshot(dir).state).toEqual(snapshot(certlet.dir).state)
 })
 
+test('a token in a backup does not work in a folder that cannot know whether it was used since', async () => {
+  const [source, target] = [copy(), scratch()]
+  await createToken(source, { name: 'a', ttlMs: 3_600_000, given: {} })
+  const { notices } = await restore(await backupOf(filesIn(source)), target)
+  expect(notices).toContainEqual(expect.stringContaining('tokens of a'))
+  expect(listTokens(target)).toMatchObject([{ node: 'a', status: 'revoked' }])
+})
+
 test('not even a forced restore brings back a token that has been used since', async () => {
   const dir = copy()
   const { id } = await createToken(dir, { name: 'a', ttlMs: 3_600_000, given: {} })
@@ -132,8 +126,7 @@ test('not even a forced restore brings back a token that has been used since', a
 test("the proxy's CA and password come back, but not into a folder that has dropped them", async () => {
   const [source, target] = [copy(), scratch()]
   await setProxy(source, { httpsProxy: 'http://u:p@proxy:3128', caFile: at('pki/kubelet-ca.crt') })
-  const all = [...readContents(source)].map(([path, bytes]) => ({ path, base64: bytes.toString('base64') }))
-  const file = await written({ files: all })
+  const file = await backupOf(filesIn(source))
   await restore(file, target)
   const { 'ca.crt': ca, 'credentials.json': logins } = snapshot(join(source, 'proxy'))
   const ignored = expect.stringContaining('credentials.json')

@@ -1,7 +1,6 @@
 import { createPrivateKey } from 'node:crypto'
 import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { Encrypter } from 'age-encryption'
 import { expect, test, vi } from 'vitest'
 import { caWarnings, readBundle, readCaKey } from '../../../src/core/folder/ca-store.js'
 import { ClusterFolder } from '../../../src/core/folder/folder.js'
@@ -14,6 +13,7 @@ import { planCaFiles } from '../../../src/features/kubelet-certs/ca-sync.js'
 import { parseCertificates } from '../../../src/lib/x509/certificate.js'
 import { cli, scratch } from '../../support/cli.js'
 import { CA_EXTENSIONS, openssl, opensslCertificate } from '../../support/openssl.js'
+import { backupOf, fileEntry, PASSPHRASE, quickBackUp } from './backups.js'
 
 const [CRT, KEY] = ['pki/kubelet-ca.crt', 'pki/kubelet-ca.key']
 const makeCa = (subject, more) => opensslCertificate({ subject, extensions: CA_EXTENSIONS, ...more })
@@ -32,15 +32,6 @@ function folderOf({ pem, key }) {
   writeFileSync(join(dir, CRT), pem)
   if (key) writeFileSync(join(dir, KEY), key, { mode: 0o600 })
   return dir
-}
-
-async function sealed(files) {
-  const encrypter = new Encrypter()
-  encrypter.setScryptWorkFactor(2)
-  encrypter.setPassphrase('right')
-  const entries = Object.entries(files).map(([path, text]) => ({ path, base64: btoa(text) }))
-  const document = { kind: 'certlet-backup', version: 1, createdAt: '2026-01-01T00:00:00.000Z', files: entries }
-  return saved(await encrypter.encrypt(JSON.stringify(document)))
 }
 
 const importInto = async (dir, options) =>
@@ -77,10 +68,10 @@ test('with --ca-key-file, an imported key must be the same one, and is not store
 })
 
 test('a backup replaces another only if no key is lost', async () => {
-  const file = await sealed({ [CRT]: ca.pem, [KEY]: ca.key })
+  const file = await backupOf([fileEntry(CRT, ca.pem), fileEntry(KEY, ca.key)])
   const before = readFileSync(file)
-  const replace = (from, passphrase = 'right') =>
-    backUp({ dir: folderOf(from), file, force: true, withoutKey: true, passphrase: async () => passphrase })
+  const replace = (from, passphrase = PASSPHRASE) =>
+    quickBackUp(folderOf(from), file, { force: true, withoutKey: true, passphrase: async () => passphrase })
   for (const args of [[{ pem: ca.pem }], [other], [other, 'wrong']])
     await expect(replace(...args)).rejects.toMatchObject({ code: 'bad-output' })
   expect(readFileSync(file)).toEqual(before)
@@ -92,7 +83,7 @@ test('an export overwrites no binary key and no backup, but does its own trust s
   openssl(`pkcs12 -export -in pem -inkey key -passout pass:secret -out ${store}`, { pem: ca.pem, key: ca.key })
   const der = saved(createPrivateKey(ca.key).export({ type: 'pkcs8', format: 'der' }))
   const write = (output, from = ca) => exportBundle({ dir: folderOf(from), format: 'pkcs12', output, force: true })
-  for (const output of [store, der, await sealed({})])
+  for (const output of [store, der, await backupOf([])])
     expect(() => write(output)).toThrow(expect.objectContaining({ code: 'bad-output' }))
   const own = saved('')
   write(own)

@@ -51,13 +51,16 @@ test('a checkout that missed an abort gives the abandoned CA to no node, ConfigM
   await earlier.ok('certs rotate --if-needed')
 })
 
-test('a checkout that missed --finish cannot abort', async () => {
+test('a checkout that missed --finish can neither abort nor bring the retired CA back', async () => {
   const scene = await servedCluster(1)
   await scene.certlet.ok('pki rotate')
   const stale = checkout(scene)
   await scene.certlet.ok('pki rotate --finish')
   expect(codeOf(await stale.json('pki rotate --abort'))).toBe('folder-behind')
-  expect(apiBundle(scene.node)).toBe(scene.certlet.read('pki/kubelet-ca.crt'))
+  expect((await stale.json('certs rotate --if-needed')).nodes).toMatchObject([{ error: { code: 'folder-behind' } }])
+  const bundle = scene.certlet.read('pki/kubelet-ca.crt')
+  expect([apiBundle(scene.node), readOn(scene.node, 'kubelet-ca.crt')]).toEqual([bundle, bundle])
+  expect(certificatesIn(bundle)).toHaveLength(1)
 })
 
 test('a checkout puts back neither a CA that was deleted from the bundle, nor the certificate before a renewal', async () => {
@@ -92,12 +95,12 @@ test("a checkout that missed --no-with-cluster-ca does not have the cluster's CA
   const { api, kube } = await withApi(scene)
   const root = { metadata: { name: 'kube-root-ca.crt' }, data: { 'ca.crt': clusterPki().ca.pem } }
   api.objects['/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt'] = root
-  const plane = runApiServer(node)
+  const apiServer = runApiServer(node)
   await certlet.ok(`trust apply --with-cluster-ca ${kube}`)
   const stale = checkout(scene)
   await certlet.ok(`trust apply --no-with-cluster-ca ${kube}`)
   await stale.ok('certs rotate --if-needed')
-  expect([codeOf(await stale.json(`trust apply ${kube}`)), plane.read(BUNDLE)]).toEqual(['folder-behind', oldCa])
+  expect([codeOf(await stale.json(`trust apply ${kube}`)), apiServer.read(BUNDLE)]).toEqual(['folder-behind', oldCa])
 })
 
 test('every later stage of a rotation is ahead of every earlier one that has the new CA, and a newer record is refused', () => {
@@ -114,29 +117,32 @@ test('every later stage of a rotation is ahead of every earlier one that has the
 test('a checkout that missed trust remove does not make the API server verify again in a CA rotation', async () => {
   const scene = await servedCluster(1)
   const { kube } = await withApi(scene)
-  const plane = runApiServer(scene.node)
+  const apiServer = runApiServer(scene.node)
   await scene.certlet.ok(`trust apply ${kube}`)
   const stale = checkout(scene)
   await scene.certlet.ok(`trust remove ${kube}`)
-  expect([codeOf(await stale.json(`pki rotate ${kube}`)), plane.manifest()]).toEqual(['folder-behind', manifestText()])
+  expect([codeOf(await stale.json(`pki rotate ${kube}`)), apiServer.manifest()]).toEqual([
+    'folder-behind',
+    manifestText(),
+  ])
 })
 
 test('where the newer checkout is lost, --replace-ca overrules it, the clients first', async () => {
   const scene = await servedCluster(1)
   const { certlet, oldCa } = scene
   const { kube } = await withApi(scene)
-  const plane = runApiServer(scene.node)
+  const apiServer = runApiServer(scene.node)
   const stale = checkout(scene)
   const second = opensslCertificate({ subject: '/CN=second', extensions: CA_EXTENSIONS })
   adopt(certlet, { pem: second.pem, key: second.key })
   await certlet.ok('certs rotate')
-  plane.ageKubelet()
+  apiServer.ageKubelet()
   await certlet.ok(`trust apply ${kube}`)
   expect(codeOf(await stale.json('certs rotate'))).toBe('folder-behind')
   expect(codeOf(await stale.json('certs rotate --replace-ca'))).toBe('client-would-reject')
   for (const command of ['trust apply --replace-ca', 'certs rotate --replace-ca', 'trust apply']) {
-    plane.ageKubelet()
+    apiServer.ageKubelet()
     await stale.ok(`${command} ${kube}`)
   }
-  expect(plane.read(BUNDLE)).toBe(oldCa)
+  expect(apiServer.read(BUNDLE)).toBe(oldCa)
 })

@@ -28,7 +28,7 @@ test('a rotation passes over an enrolled node, and --finish waits until it is se
   expect([await dial(node, certlet.read(BUNDLE)), node.commands]).toEqual(['ok', 0])
 })
 
-test('without a cross-certificate the agent must hold the new CA first, and an abort waits for its way back', async () => {
+test('without a cross-certificate the agent must hold the new CA first, and an abort waits until it has gone back', async () => {
   const { certlet, node, agent } = await enrolledCluster()
   const oldCa = certlet.read(BUNDLE)
   await certlet.ok('pki rotate --lost-key')
@@ -43,7 +43,7 @@ test('without a cross-certificate the agent must hold the new CA first, and an a
   expect(await dial(node, oldCa)).toBe('ok')
 })
 
-test('--compromised says what an enrolled node needs, and that mends it', async () => {
+test('--compromised says what an enrolled node needs, and that repairs it', async () => {
   const { certlet, node, agent, bundle } = await enrolledCluster()
   const { notices } = await certlet.ok('pki rotate --compromised')
   expect([notices, stageOf(certlet)]).toEqual([[expect.stringMatching(/node-1.*agent renew --ca-file/)], 'reissuing'])

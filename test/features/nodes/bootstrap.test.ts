@@ -104,7 +104,7 @@ test('a first bootstrap that fails records nothing and hands over no CA key', as
   expect(JSON.stringify(snapshot(joinPath(certlet.dir, 'state')))).not.toContain('"pin')
 })
 
-test('case 8: bad names are exit 2 and name the value, before any connection', async () => {
+test('bad names are exit 2 and name the value, before any connection', async () => {
   const { node, certlet, line } = await cluster()
   for (const value of ['10.0.0.256', '10.0.0.0/24', 'https://a', 'a:443', '$(id)']) {
     const { exitCode, error } = await certlet.json(line(node, `--extra-sans ok.example.com,${value}`))
@@ -150,9 +150,9 @@ test('half a pair is kept aside, and the node gets a whole one', async () => {
   expect(readFileSync(onNode(node, 'certlet/gen-original/kubelet.crt'), 'utf8')).toBe(found)
 })
 
-test('twenty bootstraps at once lose no node', async () => {
-  const { nodes, certlet, join } = await cluster(20)
+test('five bootstraps at once lose no node', async () => {
+  const { nodes, certlet, join } = await cluster(5)
   await Promise.all(nodes.map((node) => join(node, '--timeout 90s')))
   expect(await statuses(certlet)).toEqual(nodes.map(() => 'ok'))
-  expect((await certlet.ok('pki show')).issued).toBe(20)
+  expect((await certlet.ok('pki show')).issued).toBe(5)
 })

@@ -2,13 +2,14 @@ import { execFileSync } from 'node:child_process'
 import { appendFileSync, cpSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
+import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { cli, snapshot } from '../../support/cli.js'
 import { cluster, nodeHas, onNode, setSettings } from '../../support/cluster.js'
 import { behindProxy } from '../../support/proxied-cluster.js'
+import { controlPlane, importOk, prune } from './scenes.js'
 
 const KEY = 'kubelet-ca.key'
 const holdsPassword = (node) => JSON.stringify(snapshot(join(node.root, 'etc'))).includes('hunter2')
-const prune = (certlet, input = 'other\n') => certlet.ok('node import - --prune', {}, { input })
 
 function checkout({ certlet, box }) {
   const copy = cli({ env: { HOME: box.home } })
@@ -18,13 +19,7 @@ function checkout({ certlet, box }) {
 }
 
 /** As git merges the file: both sides' lines. */
-const mergeMemory = (from, into) => appendFileSync(join(into.dir, 'state/nodes.jsonl'), from.read('state/nodes.jsonl'))
-
-async function controlPlane(count = 1) {
-  const scene = await cluster(count)
-  await scene.join(scene.node, '--role control-plane')
-  return scene
-}
+const mergeState = (from, into) => appendFileSync(join(into.dir, 'state/nodes.jsonl'), from.read('state/nodes.jsonl'))
 
 test.each([
   ['a removal', (certlet) => certlet.ok('node remove node-1')],
@@ -35,10 +30,10 @@ test.each([
       return certlet.ok('certs rotate --if-needed')
     },
   ],
-])('a checkout that missed %s does not send the CA key again', async (_, takeBack) => {
+])('a checkout that missed %s does not send the CA key again', async (_, removeKey) => {
   const scene = await controlPlane()
   const older = checkout(scene)
-  await takeBack(scene.certlet)
+  await removeKey(scene.certlet)
   for (const line of ['certs rotate --if-needed', 'certs rotate --dry-run'])
     expect(await older.json(line)).toMatchObject({ exitCode: 1, nodes: [{ error: { code: 'folder-behind' } }] })
   expect(nodeHas(scene.node, KEY)).toBe(false)
@@ -51,7 +46,7 @@ test('a key that is forced on a removed machine is on record after a merge', asy
   await certlet.ok('node remove node-1')
   await older.ok('certs rotate node-1 --force')
   expect(nodeHas(node, KEY)).toBe(true)
-  mergeMemory(older, certlet)
+  mergeState(older, certlet)
   await certlet.ok('node remove-secrets node-1')
   expect(nodeHas(node, KEY)).toBe(false)
 })
@@ -67,7 +62,7 @@ test('a node that is a control plane again gets the key, and again if it is dele
 
 test('--prune takes back a CA key that another clone handed out', async () => {
   const scene = await cluster(1)
-  await scene.certlet.ok('node import -', {}, { input: 'name,role\nnode-1,control-plane\n' })
+  await importOk(scene.certlet, 'name,role\nnode-1,control-plane\n')
   const older = checkout(scene)
   await scene.join(scene.node)
   expect(nodeHas(scene.node, KEY)).toBe(true)
@@ -104,6 +99,15 @@ test('removing an entry that was never reached leaves the key to the node that i
   const { box, certlet, node } = await controlPlane()
   appendFileSync(join(box.home, '.ssh/config'), `\nHost twin\n  HostName 127.0.0.1\n  Port ${node.sshPort}\n`)
   appendFileSync(join(certlet.dir, 'certlet.yaml'), '  - { name: twin, role: control-plane }\n')
+  await certlet.ok('node remove twin')
+  expect(nodeHas(node, KEY)).toBe(true)
+})
+
+test('removing one of two entries for a machine, as a merge can leave them, keeps the key that the other calls for', async () => {
+  const { certlet, node } = await controlPlane()
+  appendFileSync(join(certlet.dir, 'certlet.yaml'), '  - { name: twin, target: node-1 }\n')
+  const { state } = ClusterFolder.open(certlet.dir)
+  await state.update('twin', { pin: state.get('node-1').pin })
   await certlet.ok('node remove twin')
   expect(nodeHas(node, KEY)).toBe(true)
 })

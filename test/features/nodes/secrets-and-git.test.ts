@@ -14,6 +14,8 @@ import { expect, test } from 'vitest'
 import { startApiServer } from '../../support/api-server.js'
 import { cli, scratch, snapshot } from '../../support/cli.js'
 import { CA_EXTENSIONS, opensslCertificate } from '../../support/openssl.js'
+import { BACKUP_ENV, quickBackUp } from '../ca/backups.js'
+import { importOk } from './scenes.js'
 
 const KEY = 'pki/kubelet-ca.key'
 const REFUSED = { exitCode: 2, error: { code: 'secret-in-git', hint: expect.stringContaining('rm --cached') } }
@@ -96,13 +98,13 @@ test('a key beside the folder, behind a link, is ignored without a change to sha
   expect(await certlet.json(`pki show --ca-key-file ${link}`)).toMatchObject(REFUSED)
 })
 
-test('a .gitignore that is gone, or that lets keys through, is mended by the next command that writes', async () => {
+test('a .gitignore that is gone, or that lets keys through, is repaired by the next command that writes', async () => {
   const { certlet, dir, staged } = repository()
   await certlet.ok('pki init')
   renameSync(join(dir, '.gitignore'), join(scratch(), 'gone'))
-  await certlet.ok('node import - --dry-run', {}, { input: 'w-1\n' })
+  await importOk(certlet, 'w-1\n', '--dry-run')
   expect(existsSync(join(dir, '.gitignore'))).toBe(false)
-  await certlet.ok('node import -', {}, { input: 'w-1\n' })
+  await importOk(certlet, 'w-1\n')
   expect(staged()).not.toContain('PRIVATE KEY')
 
   appendFileSync(join(dir, '.gitignore'), '!pki/**\n')
@@ -118,13 +120,12 @@ test('pki init adopts no certificate file that has the key in it', async () => {
 
 test('a backup in the folder is ignored, and a restore puts no key where git tracks one', async () => {
   const { certlet, dir, git, staged } = repository()
-  const env = { CERTLET_BACKUP_PASSPHRASE: 'long enough' }
   await certlet.ok('pki init')
-  await certlet.ok('pki backup prod.age', env)
+  await quickBackUp(dir, join(dir, 'prod.age'))
   expect(staged()).not.toContain('age-encryption')
   git('add', '-f', KEY)
   rmSync(join(dir, KEY))
-  expect(await certlet.json('pki restore prod.age', env)).toMatchObject(REFUSED)
+  expect(await certlet.json('pki restore prod.age', BACKUP_ENV)).toMatchObject(REFUSED)
 })
 
 test('doctor reports a key that is in git already', async () => {

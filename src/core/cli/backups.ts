@@ -1,1 +1,0 @@
-export { successText as doneWithNotices } from './messages.js'
