@@ -1,31 +1,22 @@
 import { resolve } from 'node:path'
-import { Flags, type Interfaces } from '@oclif/core'
+import { Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { timeoutOf } from '../../src/core/cli/run-flags.js'
-import type { Prover } from '../../src/features/enrollment/index.js'
 import {
-  ATTESTORS,
-  AWS_METADATA_URL,
   agentFlags,
-  awsProver,
+  agentOverrides,
   enroll,
-  givenToAgent,
-  hostKeyProver,
-  repeatable,
-  tokenProver,
+  identityFlags,
+  openProver,
   withAgent,
 } from '../../src/features/enrollment/index.js'
-import { InputError } from '../../src/lib/errors.js'
 import { parseName } from '../../src/lib/x509/names.js'
-
-const helpGroup = 'IDENTITY'
-const ATTESTOR_OF = { 'token-file': 'token', 'host-key': 'host-key', 'aws-metadata-url': 'aws' } as const
 
 export default class AgentEnroll extends CertletCommand {
   static override summary = 'Prove who this node is, and install the certificate that the service issues.'
   static override description =
-    'Run it on the node, as root. The key is made here and stays here. A kubelet that does not take its new pair is ' +
-    'put back on the old one. It also starts the timer that renews. On a node that has enrolled, it needs no flag and spends no credential.'
+    'Run it on the node, as root. The key never leaves the node. If the kubelet rejects its new pair, the old one is ' +
+    'restored. It also starts the renewal timer. On an enrolled node, it needs no flags and spends no credential.'
   static override examples = [
     '<%= config.bin %> agent enroll --server https://ca.example.com:8443 --ca-file kubelet-ca.crt --token-file token',
     '<%= config.bin %> agent enroll --server https://ca.example.com:8443 --ca-file kubelet-ca.crt --attestor host-key',
@@ -33,17 +24,9 @@ export default class AgentEnroll extends CertletCommand {
   ]
   static override flags = {
     ...agentFlags,
-    name: Flags.string({
-      summary: "The node's name; the token's, or else the host name.",
-      helpValue: 'NAME',
-      helpGroup,
-    }),
-    attestor: Flags.option({ options: ATTESTORS })({ summary: 'How the node proves who it is.', helpGroup }),
-    'token-file': Flags.string({ summary: 'A one-time token; - is standard input.', helpValue: 'FILE', helpGroup }),
-    'host-key': repeatable('A private SSH host key, if not those in /etc/ssh. Repeatable.', 'FILE', helpGroup),
-    'aws-metadata-url': Flags.string({ summary: "EC2's metadata service, if elsewhere.", helpValue: 'URL', helpGroup }),
+    ...identityFlags,
     'client-cert': Flags.boolean({ summary: "Also get the kubelet's client certificate and kubeconfig." }),
-    'no-timer': Flags.boolean({ summary: 'Install no systemd timer: something else runs "agent renew" hourly.' }),
+    'no-timer': Flags.boolean({ summary: 'Install no systemd timer; run "agent renew" hourly yourself.' }),
     'kubelet-kubeconfig': Flags.string({
       summary: 'Where --client-cert puts the kubeconfig.',
       default: '/etc/kubernetes/kubelet.conf',
@@ -53,31 +36,13 @@ export default class AgentEnroll extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(AgentEnroll)
-    const application = {
-      ...givenToAgent(flags),
+    const given = {
+      ...agentOverrides(flags),
       name: flags.name === undefined ? undefined : parseName(flags.name, '--name'),
       timer: !flags['no-timer'],
-      openProver: () => openProver(flags),
+      openProver: () => openProver(flags, timeoutOf(flags.timeout)),
       kubeconfigPath: flags['client-cert'] ? resolve(flags['kubelet-kubeconfig']) : undefined,
     }
-    return withAgent(flags, (options) => enroll(application, options))
+    return withAgent(flags, (options) => enroll(given, options))
   }
-}
-
-async function openProver(
-  flags: Omit<Interfaces.InferredFlags<typeof AgentEnroll.flags>, 'json'>,
-): Promise<Prover | undefined> {
-  const implied = Object.entries(ATTESTOR_OF).filter(([flag]) => flag in flags)
-  const attestor = flags.attestor ?? implied[0]?.[1]
-  const [stray] = implied.find(([, owner]) => owner !== attestor) ?? []
-  if (stray) throw new InputError('usage', `--${stray} is not for the ${attestor} attestor`, 'Give one credential.')
-  if (attestor === 'host-key') {
-    return hostKeyProver(flags['host-key'] ?? [])
-  }
-  if (attestor === 'aws') {
-    return awsProver(flags['aws-metadata-url'] ?? AWS_METADATA_URL, timeoutOf(flags.timeout))
-  }
-  if (flags['token-file'] !== undefined) return tokenProver(flags['token-file'])
-  if (attestor) throw new InputError('usage', 'no credential is given', 'Give --token-file.')
-  return undefined
 }

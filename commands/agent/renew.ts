@@ -1,11 +1,11 @@
 import { Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
-import { agentFlags, givenToAgent, renew, withAgent } from '../../src/features/enrollment/index.js'
+import { agentFlags, agentOverrides, renew, withAgent } from '../../src/features/enrollment/index.js'
 
 export default class AgentRenew extends CertletCommand {
   static override summary = "Renew this node's certificate if it is due, and keep its CA bundle up to date."
   static override description =
-    'Run it from a timer. The node proves who it is with its present key. A server, trust or setting that is given ' +
+    'Run it from a timer. The node proves who it is with its current key. A server, CA or setting that you give ' +
     'replaces the remembered one, once the service has answered.'
   static override examples = [
     '<%= config.bin %> agent renew',
@@ -19,7 +19,7 @@ export default class AgentRenew extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(AgentRenew)
-    const given = givenToAgent(flags)
+    const given = agentOverrides(flags)
     return withAgent(flags, (options) => renew(given, options))
   }
 }

@@ -22,6 +22,10 @@ export const caKeyFileFlag = Flags.string({
   helpValue: 'FILE',
 })
 
+/** A flag that takes one value each time it is given. */
+export const repeatableFlag = (summary: string, helpValue: string, helpGroup: string) =>
+  Flags.string({ summary, helpValue, helpGroup, multiple: true, multipleNonGreedy: true })
+
 export const dryRunFlag = Flags.boolean({ summary: 'Show what would be done, and change nothing.' })
 
 export function parseCountFlag(name: string, text: string, min: number, max: number): number {

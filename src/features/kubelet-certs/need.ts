@@ -85,12 +85,13 @@ export function overdueRestart(
   served: ServedCertificate | undefined,
   obstacle: string,
   now: Date,
+  command = 'certlet certs rotate --force NAME',
 ): CertletError | undefined {
   if (!served || !isExpiring(served.chain[0], now)) return undefined
   const { notAfter } = served.chain[0]
   return new CertletError(
     'restart-overdue',
     `the served certificate ${notAfter < now ? 'expired' : 'expires'} on ${day(notAfter)}, and the kubelet was not restarted: ${obstacle}`,
-    'Restart the kubelet yourself, or run: certlet certs rotate --force NAME',
+    `Restart the kubelet yourself, or run: ${command}`,
   )
 }

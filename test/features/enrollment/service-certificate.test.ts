@@ -83,7 +83,7 @@ test("the service's certificate has an identity that a node cannot ask for, and 
   const request = opensslRequest(opensslKey(), '/CN=a', ['-addext', `subjectAltName=URI:${SERVICE_IDENTITY}`])
   const issue = (names) => authority.issue({ nodeName: 'a', request, names, lifetimeMs: DAY })
   expect(new X509Certificate((await issue(['a']))[0].pem).subjectAltName).toBe('DNS:a')
-  await expect(issue([SERVICE_IDENTITY])).rejects.toThrow(/cannot stand/)
+  await expect(issue([SERVICE_IDENTITY])).rejects.toThrow(/not a valid SAN/)
 })
 
 test('it is renewed, with a new key, once half of its day is over', async () => {

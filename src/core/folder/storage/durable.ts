@@ -122,6 +122,17 @@ export function makeFolder(path: string): void {
   }
 }
 
+/** Whether this user may write to the path, or create it. */
+export function canWrite(path: string): boolean {
+  if (!fs.existsSync(path)) return canWrite(dirname(path))
+  try {
+    fs.accessSync(path, fs.constants.W_OK)
+    return true
+  } catch {
+    return false
+  }
+}
+
 export function removeIfPresent(path: string): void {
   try {
     fs.rmSync(path, { force: true })

@@ -1,8 +1,8 @@
-import { accessSync, constants, existsSync, readFileSync, realpathSync, statSync } from 'node:fs'
-import { dirname, join, relative, resolve } from 'node:path'
+import { existsSync, readFileSync, realpathSync, statSync } from 'node:fs'
+import { join, relative, resolve } from 'node:path'
 import { repositoryOf } from '../git.js'
 import { AppendLog, STATE } from './append-log.js'
-import { makeFolder, writeDurably } from './durable.js'
+import { canWrite, makeFolder, writeDurably } from './durable.js'
 import type { LogFormat, LogReader } from './log-reader.js'
 
 const OUTSIDE_GIT = '.certlet.local'
@@ -67,15 +67,5 @@ function folderInGit(dir: string): string | undefined {
     return gitDir && existsSync(join(gitDir, 'HEAD')) ? join(gitDir, 'certlet', relative(top, folder)) : undefined
   } catch {
     return undefined
-  }
-}
-
-function canWrite(path: string): boolean {
-  if (!existsSync(path)) return canWrite(dirname(path))
-  try {
-    accessSync(path, constants.W_OK)
-    return true
-  } catch {
-    return false
   }
 }

@@ -1,5 +1,6 @@
 import type { KeyObject } from 'node:crypto'
 import type { NodeSpec } from '../../../core/folder/model.js'
+import type { InterfaceAddress } from '../../../core/node/addresses.js'
 import { CaFiles, foreignCa, type OwnCas } from '../../../core/node/ca-files.js'
 import type { Facts } from '../../../core/node/facts.js'
 import { kubeletDownError } from '../../../core/node/last-restart.js'
@@ -13,28 +14,28 @@ import { openLocal } from '../../../lib/transport/local.js'
 import { SudoPassword } from '../../../lib/transport/sudo.js'
 import { isSameCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import { type CheckAnswer, type CheckPayload, checkAnswer } from '../protocol.js'
+import { type CheckAnswer, type CheckPayload, type Claims, checkAnswer, MAX_CLAIMS } from '../protocol.js'
 import { MAX_CERTIFICATES } from './answers.js'
-import { claimsOf } from './claims.js'
 import { EnrollmentClient } from './client.js'
 import { signingWith } from './keys.js'
 import type { AgentState, StateFile } from './state.js'
-import { following } from './trust.js'
+import { withServiceBundle } from './trust.js'
 
 export interface AgentOptions extends RestartOptions {
   file: StateFile
   replaceCa: boolean
-  readOnly: boolean
+  dryRun: boolean
   timeoutMs: number
+  /** How long to wait for a service that is down or busy. */
   waitMs: number
-  /** How long a restarted kubelet must stay up before the service hears of it. */
+  /** How long a restarted kubelet must stay up before the agent reports success. */
   settleMs: number
   progress: Progress
 }
 
-export type Remarks = Pick<CheckPayload, 'certificate' | 'complaint' | 'failure'>
+type CheckFields = Pick<CheckPayload, 'certificate' | 'complaint' | 'failure'>
 
-/** This machine as a node, the service that it talks to, and what it remembers. */
+/** One run of the agent: this machine as a node, its client for the service, and its state. */
 export class Agent {
   readonly service: EnrollmentClient
   readonly warnings: string[] = []
@@ -46,30 +47,24 @@ export class Agent {
     readonly options: AgentOptions,
   ) {
     const { timeoutMs, waitMs, progress } = options
-    const patience = { timeoutMs, waitMs, warn: (text: string) => progress.warn(text) }
-    this.service = new EnrollmentClient(state.server, state.trust, route, patience)
+    const warn = (text: string) => progress.warn(text)
+    this.service = new EnrollmentClient(state.server, state.trust, route, { timeoutMs, waitMs, warn })
   }
 
   static async open(state: AgentState, route: Route, options: AgentOptions): Promise<Agent> {
     const { timeoutMs, settleMs } = options
+    const { name } = state
     // No sudo: the agent reads the key itself, so it must be root already.
-    const spec: NodeSpec = {
-      name: state.name,
-      target: state.name,
-      via: 'local',
-      sudo: false,
-      role: 'worker',
-      extraSans: [],
-    }
+    const spec: NodeSpec = { name, target: name, via: 'local', sudo: false, role: 'worker', extraSans: [] }
     const connect = () => openLocal(spec, undefined, new SudoPassword(undefined))
-    const line = { connect, timeoutMs, leaseMs: settleMs + 6 * timeoutMs }
-    return new Agent(await RemoteNode.open(spec, state.settings, line), state, route, options)
+    const connection = { connect, timeoutMs, leaseMs: settleMs + 6 * timeoutMs }
+    return new Agent(await RemoteNode.open(spec, state.settings, connection), state, route, options)
   }
 
-  /** Gives whatever happens as this node's result. Bad input is thrown. */
+  /** Turns a failure of `work` into this node's result. Only an InputError is thrown. */
   async attempt(work: () => Promise<NodeResult>): Promise<NodeResult> {
     const { name } = this.state
-    this.step('looking')
+    this.step('reading facts')
     const result = await work().catch((error: unknown): NodeResult => {
       if (error instanceof InputError) throw error
       return { name, outcome: 'failed', error: asCertletError(error) }
@@ -77,10 +72,10 @@ export class Agent {
     return { ...result, warnings: [...new Set(this.warnings)] }
   }
 
-  /** A sound certificate is no success while the kubelet of a host that has joined stays down. */
-  unlessDown(result: NodeResult, facts: Facts): NodeResult {
-    const { restart, readOnly } = this.options
-    return result.error || result.proof || !restart || readOnly ? result : { ...result, error: kubeletDownError(facts) }
+  /** A valid certificate is not a success if the host has joined a cluster and its kubelet is down. */
+  failIfKubeletDown(result: NodeResult, facts: Facts): NodeResult {
+    const { restart, dryRun } = this.options
+    return result.error || result.proof || !restart || dryRun ? result : { ...result, error: kubeletDownError(facts) }
   }
 
   step(doing: string): void {
@@ -92,8 +87,9 @@ export class Agent {
     this.options.file.write(this.state)
   }
 
-  follow({ bundle }: OwnCas): void {
-    this.remember({ trust: following(this.state.trust, bundle) })
+  /** From now on, verifies the service against its current CAs. */
+  trustBundle({ bundle }: OwnCas): void {
+    this.remember({ trust: withServiceBundle(this.state.trust, bundle) })
   }
 
   refuseForeignCa({ ca }: Facts, cas: OwnCas): void {
@@ -102,7 +98,7 @@ export class Agent {
     if (dropped) {
       throw new CertletError(
         'folder-behind',
-        `the service offers ${quoted(dropped.subject)}, a CA that it has had this node drop`,
+        `the service offers ${quoted(dropped.subject)}, a CA that it had earlier removed from this node`,
         "Bring the service's folder up to date (git pull). If that CA is meant to be back, pass --replace-ca.",
       )
     }
@@ -116,15 +112,15 @@ export class Agent {
   }
 
   caFiles({ ca }: Facts, cas: OwnCas, controlPlane: boolean): CaFiles {
-    // A CA key is the operator's to give and to take back.
+    // The agent never installs or removes a CA key; only the operator does.
     return new CaFiles({ ...ca, hasKey: false }, { cas, controlPlane, key: undefined })
   }
 
-  /** Says whether anything changed. */
+  /** Returns whether anything changed. */
   async syncCaFiles(facts: Facts, cas: OwnCas, controlPlane: boolean): Promise<boolean> {
     const files = this.caFiles(facts, cas, controlPlane)
-    const left = facts.ca.bundle.filter((held) => !cas.bundle.some((own) => isSameCa(own, held)))
-    const dropped = new Set([...(this.state.droppedCas ?? []), ...left.map(({ fingerprint }) => fingerprint)])
+    const removed = facts.ca.bundle.filter((held) => !cas.bundle.some((own) => isSameCa(own, held)))
+    const dropped = new Set([...(this.state.droppedCas ?? []), ...removed.map(({ fingerprint }) => fingerprint)])
     for (const { fingerprint } of cas.bundle) dropped.delete(fingerprint)
     this.remember({ droppedCas: dropped.size > 0 ? [...dropped] : undefined })
     await files.apply(this.node)
@@ -132,39 +128,50 @@ export class Agent {
     return files.plan.length > 0
   }
 
-  check(key: KeyObject, facts: Facts, remarks: Remarks, waitMs?: number): Promise<CheckAnswer> {
+  check(key: KeyObject, facts: Facts, extra: CheckFields, waitMs?: number): Promise<CheckAnswer> {
     const fields: Omit<CheckPayload, 'challenge'> = {
       name: this.state.name,
       holds: facts.ca.bundle.slice(0, MAX_CERTIFICATES).map(({ fingerprint }) => fingerprint),
-      certificate: remarks.certificate,
-      complaint: remarks.complaint?.slice(0, 500),
-      failure: remarks.failure?.slice(0, 500),
+      certificate: extra.certificate,
+      complaint: extra.complaint?.slice(0, 500),
+      failure: extra.failure?.slice(0, 500),
       claims: claimsOf(facts),
     }
-    return this.service.ask('check', fields, signingWith(key), checkAnswer, waitMs)
+    return this.service.send('check', fields, signingWith(key), checkAnswer, waitMs)
   }
 
-  /** Tells the service how things now stand. If it cannot be told, the next run tells it. */
-  async report(key: KeyObject, facts: Facts, remarks: Remarks = {}): Promise<CheckAnswer | undefined> {
+  /** Reports the outcome to the service. A failure is only a warning, as the next run reports again. */
+  async report(key: KeyObject, facts: Facts, extra: CheckFields = {}): Promise<CheckAnswer | undefined> {
     this.step('reporting')
     const { waitMs, timeoutMs } = this.options
-    return this.check(key, facts, remarks, Math.min(waitMs, timeoutMs)).catch((error: unknown) => {
-      this.warnings.push(`the service was not told the outcome: ${messageOf(error)}`)
+    return this.check(key, facts, extra, Math.min(waitMs, timeoutMs)).catch((error: unknown) => {
+      this.warnings.push(`could not report the outcome to the service: ${messageOf(error)}`)
       return undefined
     })
   }
 }
 
-export const holding = (facts: Facts, bundle: readonly Certificate[]): Facts => ({
+/** The facts as they are once `bundle` is installed. */
+export const withBundle = (facts: Facts, bundle: readonly Certificate[]): Facts => ({
   ...facts,
   ca: { ...facts.ca, bundle: [...bundle] },
 })
 
-/** One agent at a time, unless it only reads. */
-export async function alone<T>(
-  { file, readOnly, waitMs, timeoutMs }: AgentOptions,
+/** Only one agent may run on a node at a time, except for dry runs. */
+export async function withAgentLock<T>(
+  { file, dryRun, waitMs, timeoutMs }: AgentOptions,
   work: () => Promise<T>,
 ): Promise<T> {
-  const release = readOnly ? undefined : await file.lock(Math.max(waitMs, timeoutMs))
+  const release = dryRun ? undefined : await file.lock(Math.max(waitMs, timeoutMs))
   return work().finally(release)
+}
+
+// A busy node has one such address for every pod or Service, and the service grants none of them.
+const isPerPodOrService = ({ address, device }: InterfaceAddress): boolean =>
+  address.startsWith('fe80:') || device?.startsWith('kube-ipvs') === true
+
+/** If the node has too many addresses, the useless ones are cut first. */
+export function claimsOf({ addresses, kubelet, apiEndpoint }: Facts): Claims {
+  const interfaces = [...addresses.filter((item) => !isPerPodOrService(item)), ...addresses.filter(isPerPodOrService)]
+  return { interfaces: interfaces.slice(0, MAX_CLAIMS), dialled: kubelet.nodeIps.slice(0, MAX_CLAIMS), apiEndpoint }
 }

@@ -1,3 +1,4 @@
+// Checks what the service has sent.
 import type { OwnCas } from '../../../core/node/ca-files.js'
 import { CertletError, messageOf } from '../../../lib/errors.js'
 import { quoted } from '../../../lib/text.js'
@@ -11,7 +12,7 @@ export const MAX_CERTIFICATES = 16
 
 export function badAnswer(why: string): CertletError {
   const hint = 'Check that --server leads to certlet serve enrollment, and read its log.'
-  return new CertletError('bad-answer', `the service's answer is of no use: ${why}`, hint)
+  return new CertletError('bad-answer', `the service's answer is invalid: ${why}`, hint)
 }
 
 function certificatesOf(pem: string, what: string): Chain {
@@ -26,10 +27,11 @@ function certificatesOf(pem: string, what: string): Chain {
   throw badAnswer(`its ${what} holds ${certificates.length} certificates`)
 }
 
-/** The service's CAs. `former` holds the fingerprints of its earlier ones. */
+/** The service's CAs. `former` holds the fingerprints of the CAs that it had before. */
 export function casOf(pem: string, former: readonly string[] = []): OwnCas {
   const bundle = certificatesOf(pem, 'bundle')
-  if (bundle.some((ca) => !ca.isCa && ca.version >= 3)) throw badAnswer('its bundle holds a certificate that is no CA')
+  if (bundle.some((ca) => !ca.isCa && ca.version >= 3))
+    throw badAnswer('its bundle holds a certificate that is not a CA')
   return {
     bundle,
     everHad: (ca) => former.includes(ca.fingerprint) || bundle.some((own) => isSameCa(own, ca)),
@@ -39,7 +41,7 @@ export function casOf(pem: string, former: readonly string[] = []): OwnCas {
   }
 }
 
-/** The granted chain, if a kubelet can serve it with the key of this request and clients will accept it. */
+/** Returns the granted chain. Throws unless it matches the request's key and the name, and clients would accept it. */
 export function verifyGrant(grant: Grant, name: string, request: string): Chain {
   const chain = certificatesOf(grant.chain, 'chain')
   const [leaf] = chain

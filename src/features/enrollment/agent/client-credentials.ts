@@ -12,7 +12,7 @@ import { generateKey, keyToPem } from '../../../lib/x509/keys.js'
 import { makeNodeRequest } from '../../../lib/x509/request.js'
 import type { ClientGrant } from '../protocol.js'
 
-export interface ClientPlace {
+export interface ClientPaths {
   name: string
   kubeconfigPath: string
   pkiDir: string
@@ -26,27 +26,27 @@ export interface PendingClient {
 }
 
 /** Undefined if the kubelet has credentials already. They are never replaced. */
-export async function prepareClient(place: ClientPlace, earlier?: KeyObject): Promise<PendingClient | undefined> {
-  if (hasCredentials(place)) return undefined
+export async function prepareClient(paths: ClientPaths, earlier?: KeyObject): Promise<PendingClient | undefined> {
+  if (hasCredentials(paths)) return undefined
   const key = earlier ?? (await generateKey('p256'))
   return {
     key,
-    request: makeNodeRequest(key, place.name),
-    install: async (grant) => store(place, key, checked(grant, place.name, key)),
+    request: makeNodeRequest(key, paths.name),
+    install: async (grant) => store(paths, key, verifyClientGrant(grant, paths.name, key)),
   }
 }
 
 const pairPath = (pkiDir: string, qualifier = 'current'): string => resolve(pkiDir, `kubelet-client-${qualifier}.pem`)
 
-/** A kubeconfig that points at a pair which is not there holds none: an interrupted `store` leaves one. */
-function hasCredentials({ kubeconfigPath, pkiDir }: ClientPlace): boolean {
+/** A kubeconfig that points at a missing pair does not count, as an interrupted `store` leaves one. */
+function hasCredentials({ kubeconfigPath, pkiDir }: ClientPaths): boolean {
   const current = pairPath(pkiDir)
   return existsSync(current) || (existsSync(kubeconfigPath) && !readFileSync(kubeconfigPath, 'utf8').includes(current))
 }
 
-/** The grant with nothing in it but certificates and a URL. */
-function checked({ certificate, server, clusterCa }: ClientGrant, name: string, key: KeyObject): ClientGrant {
-  const refuse = (message: string) => new CertletError('bad-grant', message, "Look at the enrollment service's log.")
+/** Checks the grant, and strips it to certificates and a URL. */
+function verifyClientGrant({ certificate, server, clusterCa }: ClientGrant, name: string, key: KeyObject): ClientGrant {
+  const refuse = (message: string) => new CertletError('bad-grant', message, "Read the enrollment service's log.")
   const [chain, cas] = [parseCertificates(certificate), parseCertificates(clusterCa)]
   const problem = clientCertificateProblem(chain[0], name, key)
   if (problem !== undefined) throw refuse(`the client certificate from the service is refused: ${problem}`)
@@ -55,13 +55,13 @@ function checked({ certificate, server, clusterCa }: ClientGrant, name: string, 
   return { certificate: toPem(chain), server, clusterCa: toPem(cas) }
 }
 
-/** The link comes last, so that the credentials are either whole or absent. */
-function store(place: ClientPlace, key: KeyObject, grant: ClientGrant): void {
-  if (hasCredentials(place)) {
-    const message = 'the kubelet got credentials from elsewhere during the enrollment, and they are left alone'
+/** The link comes last, so that the credentials are either complete or absent. */
+function store(paths: ClientPaths, key: KeyObject, grant: ClientGrant): void {
+  if (hasCredentials(paths)) {
+    const message = 'the kubelet got credentials from elsewhere during the enrollment, so certlet kept those'
     throw new CertletError('credentials-exist', message, 'Let only one of certlet and kubeadm join this node.')
   }
-  const { kubeconfigPath, pkiDir } = place
+  const { kubeconfigPath, pkiDir } = paths
   const current = pairPath(pkiDir)
   const dated = pairPath(pkiDir, new Date().toISOString().slice(0, 19).replace(/\D/g, '-'))
   writeIfMissing(join(dirname(kubeconfigPath), 'pki', 'ca.crt'), grant.clusterCa, 0o644)
@@ -69,7 +69,7 @@ function store(place: ClientPlace, key: KeyObject, grant: ClientGrant): void {
   try {
     mkdirSync(pkiDir, { recursive: true, mode: 0o755 })
     writeDurably(dated, grant.certificate + keyToPem(key), 0o600)
-    // All that can be here is a link that leads nowhere.
+    // Only a dangling link can be here.
     rmSync(current, { force: true })
     symlinkSync(dated, current)
     syncFolder(pkiDir)

@@ -22,14 +22,14 @@ import { serviceProblem, type Trust } from './trust.js'
 
 const MAX_ANSWER_BYTES = 256 * 1024
 const FIRST_PAUSE_MS = 250
-const LONGEST_PAUSE_MS = 30 * SECOND
-const LATER = [408, 429, 502, 503, 504]
+const MAX_PAUSE_MS = 30 * SECOND
+const TRANSIENT_STATUSES = [408, 429, 502, 503, 504]
 
 const refusal = z.object({
   error: z.object({ code: z.string().check(z.regex(/^[a-z0-9-]{1,64}$/)), message: z.string(), hint: z.string() }),
 })
 
-/** The service said no, or could not be reached (status 0). */
+/** The service refused a request, or could not be reached (status 0). */
 export class ServiceError extends CertletError {
   constructor(
     readonly status: number,
@@ -41,16 +41,16 @@ export class ServiceError extends CertletError {
     super(code, message, hint)
   }
 
-  get mayPass(): boolean {
+  get isTransient(): boolean {
     // A service that restarts forgets its challenges.
-    return this.status === 0 || LATER.includes(this.status) || this.code === 'bad-challenge'
+    return this.status === 0 || TRANSIENT_STATUSES.includes(this.status) || this.code === 'bad-challenge'
   }
 }
 
-export interface Patience {
-  /** For one exchange. */
+interface ClientOptions {
+  /** For one request. */
   timeoutMs: number
-  /** For a service that is not up, or is busy. */
+  /** How long to retry a service that is down or busy. */
   waitMs: number
   warn(text: string): void
 }
@@ -60,11 +60,11 @@ export function parseServer(text: string): string {
   if (url?.protocol === 'https:' && !url.username && !url.password && !url.search && !url.hash) {
     return url.href.replace(/\/+$/, '')
   }
-  // Not quoted, since it may hold a password.
+  // The URL is not quoted, since it may hold a password.
   throw new InputError('bad-flag', '--server is not a plain https URL', 'Write it like https://ca.example.com:8443.')
 }
 
-/** The enrollment service. Every connection is verified before anything is sent on it. */
+/** Talks to the enrollment service. It verifies every connection before it sends anything. */
 export class EnrollmentClient {
   readonly #http: HttpClient
 
@@ -72,7 +72,7 @@ export class EnrollmentClient {
     private readonly server: string,
     trust: Trust,
     private readonly route: Route,
-    private readonly patience: Patience,
+    private readonly options: ClientOptions,
   ) {
     const url = new URL(server)
     const verify = (sent: Buffer[]): void => {
@@ -87,51 +87,44 @@ export class EnrollmentClient {
         ),
       )
     }
-    this.#http = new HttpClient(url, {
-      route,
-      timeoutMs: patience.timeoutMs,
-      maxBytes: MAX_ANSWER_BYTES,
-      tls: { verify },
-    })
+    const { timeoutMs } = options
+    this.#http = new HttpClient(url, { route, timeoutMs, maxBytes: MAX_ANSWER_BYTES, tls: { verify } })
   }
 
-  /** Sends nothing of the node's. */
+  /** Sends nothing about the node. The answer also has the CA bundle and the key type. */
   getChallenge(): Promise<ChallengeAnswer> {
-    return this.#patiently(() => this.#post(ROUTES.challenge, {}, challengeAnswer), this.patience.waitMs)
+    return this.#withRetries(() => this.#post(ROUTES.challenge, {}, challengeAnswer), this.options.waitMs)
   }
 
-  /** Each attempt answers a challenge of its own. */
-  ask<Answer>(
+  /** Sends a signed request. Each attempt gets a new challenge. */
+  send<Answer>(
     route: SignedRoute,
     fields: object,
     prove: (statement: Buffer) => Promise<Evidence>,
     schema: z.ZodMiniType<Answer>,
-    waitMs = this.patience.waitMs,
+    waitMs = this.options.waitMs,
   ): Promise<Answer> {
-    return this.#patiently(async () => {
+    return this.#withRetries(async () => {
       const { challenge } = await this.#post(ROUTES.challenge, {}, challengeAnswer)
       const payload = JSON.stringify({ ...fields, challenge })
       return this.#post(ROUTES[route], { payload, evidence: await prove(statement(route, payload)) }, schema)
     }, waitMs)
   }
 
-  async #patiently<T>(attempt: () => Promise<T>, waitMs: number): Promise<T> {
+  async #withRetries<T>(attempt: () => Promise<T>, waitMs: number): Promise<T> {
     const deadline = performance.now() + waitMs
-    let told: string | undefined
-    for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
-      const outcome = await attempt()
-        .then((answer) => ({ answer }))
-        .catch((error: unknown) => {
-          if (error instanceof ServiceError && error.mayPass && performance.now() < deadline) return error
-          throw error
-        })
-        .finally(() => this.#http.close())
-      if (!(outcome instanceof ServiceError)) return outcome.answer
-      const left = Math.max(deadline - performance.now(), 0)
-      if (told !== outcome.code) this.patience.warn(`${outcome.message}; trying for up to ${formatDuration(left)}`)
-      told = outcome.code
-      // Nodes that were turned away together must not come back together.
-      await sleep(Math.min(Math.max(pause, outcome.retryAfterMs) * (1 + Math.random() / 2), left))
+    let lastCode: string | undefined
+    for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(2 * pauseMs, MAX_PAUSE_MS)) {
+      try {
+        return await attempt().finally(() => this.#http.close())
+      } catch (error) {
+        const leftMs = deadline - performance.now()
+        if (!(error instanceof ServiceError) || !error.isTransient || leftMs <= 0) throw error
+        if (lastCode !== error.code) this.options.warn(`${error.message}; trying for up to ${formatDuration(leftMs)}`)
+        lastCode = error.code
+        // Jitter, so that nodes that were refused together do not retry together.
+        await sleep(Math.min(Math.max(pauseMs, error.retryAfterMs) * (1 + Math.random() / 2), leftMs))
+      }
     }
   }
 
@@ -148,9 +141,9 @@ export class EnrollmentClient {
   #failure(error: unknown): CertletError {
     if (error instanceof ProxyError) {
       const failure = failureOnRoute(`cannot reach ${this.server}`, this.route, error)
-      // Waiting mends neither a password nor a rule.
-      const mayPass = error.code === 'proxy-unreachable' || error.code === 'proxy-upstream'
-      return mayPass ? new ServiceError(0, failure.code, failure.message, failure.hint) : failure
+      // A wrong password or a proxy's rule will not change by waiting.
+      const isTransient = error.code === 'proxy-unreachable' || error.code === 'proxy-upstream'
+      return isTransient ? new ServiceError(0, failure.code, failure.message, failure.hint) : failure
     }
     if (error instanceof CertletError) return error
     const code = codeOf(error) ?? ''
@@ -172,12 +165,7 @@ export class EnrollmentClient {
     const retryAfterMs = (Number(headers['retry-after']) || 0) * SECOND
     // Through a proxy, the service sees the proxy's address.
     const next = code.endsWith('other-source') ? withBypassHint(shown(hint), this.route) : shown(hint)
-    return new ServiceError(
-      status,
-      code,
-      `the service says${describeRoute(this.route)}: ${shown(message)}`,
-      next,
-      retryAfterMs,
-    )
+    const cause = `the service says${describeRoute(this.route)}: ${shown(message)}`
+    return new ServiceError(status, code, cause, next, retryAfterMs)
   }
 }

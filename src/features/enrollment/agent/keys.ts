@@ -7,9 +7,9 @@ import { type Certificate, matchesKey, parseCertificates } from '../../../lib/x5
 import { parsePrivateKey } from '../../../lib/x509/keys.js'
 import { isKubeletSubject } from '../../../lib/x509/subject.js'
 import type { Evidence } from '../protocol.js'
-import { onDisk } from './on-disk.js'
+import { nodeFile } from './state.js'
 
-export interface HeldPair {
+export interface StoredPair {
   leaf: Certificate
   key: KeyObject
 }
@@ -17,34 +17,34 @@ export interface HeldPair {
 const keyIn = (folder: string): KeyObject => parsePrivateKey(readPemFile(join(folder, 'kubelet.key')))
 
 export function preparedKey(pkiDir: string, { key, generation }: Prepared): KeyObject {
-  return key ? parsePrivateKey(key) : keyIn(onDisk(pkiDir, 'certlet', generation))
+  return key ? parsePrivateKey(key) : keyIn(nodeFile(pkiDir, 'certlet', generation))
 }
 
 /**
- * The pairs that the service may know this node by: the installed one, then the earlier ones, newest first.
- * After a change that was undone, the kubelet is on one of those.
+ * The pairs by which the service may know this node: the installed one, then the earlier ones, newest first.
+ * After an undone change, the service may know a pair that is not the installed one.
  */
-export function heldPairs(pkiDir: string, name: string): HeldPair[] {
-  const store = onDisk(pkiDir, 'certlet')
-  const generations = orNone(() => readdirSync(store)).filter((entry) => entry.startsWith('gen-'))
+export function storedPairs(pkiDir: string, name: string): StoredPair[] {
+  const store = nodeFile(pkiDir, 'certlet')
+  const generations = orEmpty(() => readdirSync(store)).filter((entry) => entry.startsWith('gen-'))
   const earlier = generations.flatMap((entry) => pairIn(join(store, entry)))
   earlier.sort((a, b) => b.leaf.notBefore.getTime() - a.leaf.notBefore.getTime())
-  const pairs = [...pairIn(onDisk(pkiDir)), ...earlier].filter(
+  const pairs = [...pairIn(nodeFile(pkiDir)), ...earlier].filter(
     ({ leaf }) => isKubeletSubject(leaf.subject) && leaf.sans.includes(name),
   )
   return [...new Map(pairs.map((pair) => [pair.leaf.fingerprint, pair])).values()]
 }
 
-function pairIn(folder: string): HeldPair[] {
-  return orNone(() => {
+function pairIn(folder: string): StoredPair[] {
+  return orEmpty(() => {
     const [leaf] = parseCertificates(readPemFile(join(folder, 'kubelet.crt')))
     const key = keyIn(folder)
     return leaf && matchesKey(leaf, key) ? [{ leaf, key }] : []
   })
 }
 
-/** What is missing or damaged proves nothing, and another pair may. */
-function orNone<T>(read: () => T[]): T[] {
+/** Skips what is missing or damaged, since another pair may still work. */
+function orEmpty<T>(read: () => T[]): T[] {
   try {
     return read()
   } catch {

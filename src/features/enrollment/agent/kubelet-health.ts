@@ -10,20 +10,20 @@ import type { Certificate } from '../../../lib/x509/certificate.js'
 import { overdueRestart } from '../../kubelet-certs/index.js'
 import type { AgentState } from './state.js'
 
-const FIRST_REST_MS = 6 * HOUR
-const LONGEST_REST_MS = 7 * DAY
+const FIRST_PAUSE_MS = 6 * HOUR
+const MAX_PAUSE_MS = 7 * DAY
 
-/** How the kubelet stands to its files. */
+/** How what the kubelet serves compares with its files. */
 export interface KubeletHealth {
-  /** What is wrong that a new certificate and a restart may mend. */
+  /** A problem that a new certificate and a restart may fix. */
   complaint?: string
-  /** What is as it should be, though not served. */
+  /** Why the installed certificate is not served, if that is expected. */
   note?: string
-  /** What is wrong that they would not mend. */
+  /** A problem that a renewal would not fix. */
   problem?: CertletError
 }
 
-export function judgeStanding(
+export function judgeKubelet(
   facts: Facts,
   served: ServedCertificate | undefined,
   { awaitingRestart }: AgentState,
@@ -42,13 +42,12 @@ export function judgeStanding(
   const note = 'a new certificate is waiting for the next restart'
   const obstacle = options.restart ? restartObstacle(facts, options) : '--no-restart was given'
   if (obstacle === undefined) return isExpiring(served.chain[0], now) ? { complaint } : { note }
-  const overdue = overdueRestart(served, obstacle, now)
-  const hint = 'Restart the kubelet yourself, or run: certlet agent renew --force'
-  return overdue ? { note, problem: new CertletError(overdue.code, overdue.message, hint) } : { note }
+  const problem = overdueRestart(served, obstacle, now, 'certlet agent renew --force')
+  return problem ? { note, problem } : { note }
 }
 
-/** A complaint that was mended is noted too: whatever caused it may undo every renewal. */
-export function setbackAfter(
+/** The record of a renewal that failed. One that fixed a complaint is recorded too, as the cause may come back each time. */
+export function nextSetback(
   { setback }: AgentState,
   failure: string | undefined,
   { complaint }: KubeletHealth,
@@ -59,8 +58,8 @@ export function setbackAfter(
   return { count: (setback?.count ?? 0) + 1, at: now.toISOString(), why: shorten(why), mended: failure === undefined }
 }
 
-/** Each renewal that does not help restarts the kubelet for nothing, so the next waits longer, while there is time. */
-export function restingAfter(
+/** Backs off after renewals that did not help, since each restarts the kubelet. The pause is shorter close to expiry. */
+export function renewalPause(
   { setback }: AgentState,
   { complaint }: KubeletHealth,
   leaf: Certificate,
@@ -68,11 +67,11 @@ export function restingAfter(
 ): CertletError | undefined {
   if (!setback || (setback.mended && !complaint)) return undefined
   const at = Date.parse(setback.at)
-  const rest = Math.min(FIRST_REST_MS * 2 ** (setback.count - 1), LONGEST_REST_MS, (leaf.notAfter.getTime() - at) / 4)
-  if (now.getTime() < at || now.getTime() >= at + rest) return undefined
+  const pauseMs = Math.min(FIRST_PAUSE_MS * 2 ** (setback.count - 1), MAX_PAUSE_MS, (leaf.notAfter.getTime() - at) / 4)
+  if (now.getTime() < at || now.getTime() >= at + pauseMs) return undefined
   return new CertletError(
     'renewal-paused',
-    `the last renewal did not help (${setback.why}), so the next waits until ${new Date(at + rest).toISOString().slice(0, 16)}Z`,
-    'Mend the cause, then run: certlet agent renew --force',
+    `the last renewal did not help (${setback.why}), so the next waits until ${new Date(at + pauseMs).toISOString().slice(0, 16)}Z`,
+    'Fix the cause, then run: certlet agent renew --force',
   )
 }

@@ -11,34 +11,32 @@ import { type KeyType, keyToPem } from '../../../lib/x509/keys.js'
 import { makeRequest, requestedKey } from '../../../lib/x509/request.js'
 import { installPair } from '../../kubelet-certs/index.js'
 import type { Claims, Grant } from '../protocol.js'
-import { type Agent, holding } from './agent.js'
+import { type Agent, claimsOf, withBundle } from './agent.js'
 import { casOf, verifyGrant } from './answers.js'
-import { claimsOf } from './claims.js'
 import { preparedKey } from './keys.js'
 
-export interface Order {
+export interface CertificateOrder {
   keyType: KeyType
   /** The fingerprints of the service's earlier CAs. */
   formerCas: readonly string[]
-  /** A key that has asked before, in place of a new one. */
+  /** The key of an earlier request that got no response. It is used instead of a new one. */
   earlierKey?: KeyObject | undefined
-  ask(request: string, claims: Claims, key: KeyObject): Promise<Grant>
-  /** What the service knows the node by, until the new certificate is in. */
+  request(csr: string, claims: Claims, key: KeyObject): Promise<Grant>
+  /** The key that identifies the node to the service until the new certificate is installed. */
   presentKey: KeyObject | undefined
-  /** Runs once the node remembers the service, before the pair goes in. */
-  begin?(): Promise<void>
-  /** Runs once the pair is in. */
-  complete?(grant: Grant): Promise<void>
+  /** Runs after the agent has saved its state. */
+  beforeInstall?(): Promise<void>
+  afterInstall?(grant: Grant): Promise<void>
 }
 
-export interface Obtained {
+interface Obtained {
   result: NodeResult
-  /** Why the service would have the node renew yet again. */
+  /** Why the service finds even the new certificate due for renewal. */
   stillDue?: string | undefined
 }
 
-/** The one path by which an agent gets a new key and certificate. It throws only if the pair is as it was. */
-export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
+/** Makes a key, gets its certificate, and installs both. It throws only if the kubelet's pair is unchanged. */
+export async function obtainCertificate(agent: Agent, order: CertificateOrder): Promise<Obtained> {
   const { node, options } = agent
   agent.step('making a key')
   const prepared = withKey(await node.prepare(order.keyType), order.earlierKey)
@@ -46,11 +44,11 @@ export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
   let key: KeyObject
   let grant: Grant
   try {
-    // Before a token is spent.
+    // Refuse before a token is spent.
     if (options.restart) refuseUnrestartable(prepared.facts)
     key = preparedKey(node.settings.pkiDir, prepared)
     agent.step('asking for a certificate')
-    grant = await order.ask(request, claimsOf(prepared.facts), key)
+    grant = await order.request(request, claimsOf(prepared.facts), key)
   } catch (error) {
     await node.discard(generation)
     throw error
@@ -60,9 +58,9 @@ export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
   const install = async (facts: Facts, chain: Chain): Promise<NodeResult> => {
     refuseUnmanageable(facts, node.settings)
     const detail = whyNoRestart(facts, options)
-    // Written first, so that a node which has the certificate can renew it, whenever this process dies.
-    agent.follow(casOf(grant.bundle))
-    await order.begin?.()
+    // Save the state first, so that the node can renew even if this process dies during the install.
+    agent.trustBundle(casOf(grant.bundle))
+    await order.beforeInstall?.()
     if (detail && facts.listener) agent.remember({ awaitingRestart: chain[0].serial })
     const pair = { facts, generation, key: prepared.key, chain, restart: detail === undefined }
     const watcher = { step: (doing: string) => agent.step(doing), settleMs: options.settleMs }
@@ -89,14 +87,14 @@ export async function obtain(agent: Agent, order: Order): Promise<Obtained> {
   const failed = (error: unknown): void => {
     result.error ??= asCertletError(error)
   }
-  await order.complete?.(grant).catch(failed)
+  await order.afterInstall?.(grant).catch(failed)
   const cas = casOf(grant.bundle, order.formerCas)
   const synced = await agent.syncCaFiles(facts, cas, grant.controlPlane).catch(failed)
-  const answer = await agent.report(key, synced ? holding(facts, cas.bundle) : facts)
+  const answer = await agent.report(key, synced ? withBundle(facts, cas.bundle) : facts)
   return { result, stillDue: answer?.due }
 }
 
-/** Not if the kubelet has come to need another type of key. */
+/** Uses `key` instead of the prepared one, unless the kubelet now needs another type of key. */
 function withKey(prepared: Prepared, key: KeyObject | undefined): Prepared {
   if (!key || key.asymmetricKeyType !== requestedKey(prepared.request).asymmetricKeyType) return prepared
   return { ...prepared, key: keyToPem(key), request: makeRequest(key) }

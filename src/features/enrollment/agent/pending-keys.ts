@@ -1,22 +1,21 @@
 import type { KeyObject } from 'node:crypto'
-import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import * as z from 'zod/mini'
-import { writeDurably } from '../../../core/folder/storage/durable.js'
-import { readStateFile } from '../../../core/folder/storage/state-file.js'
+import { removeIfPresent } from '../../../core/folder/storage/durable.js'
+import { readStateFile, writeStateFile } from '../../../core/folder/storage/state-file.js'
 import { keyToPem, parsePrivateKey } from '../../../lib/x509/keys.js'
 
 const VERSION = 1
 const schema = z.object({ name: z.string(), serving: z.string(), client: z.optional(z.string()) })
 
-export interface EnrollmentKeys {
+interface EnrollmentKeys {
   serving: KeyObject
   client: KeyObject | undefined
 }
 
-/** The keys of an enrollment that has had no answer. The credential may be spent on them, and then serves no others. */
+/** The keys of an enrollment that got no response. The credential may be spent on them, and then works for no others. */
 export class PendingKeys {
-  /** Those that an earlier run left. */
+  /** The keys that an earlier run left. */
   readonly earlier: EnrollmentKeys | undefined
   private readonly path: string
 
@@ -32,11 +31,11 @@ export class PendingKeys {
   }
 
   save({ serving, client = this.earlier?.client }: EnrollmentKeys): void {
-    const fields = { version: VERSION, name: this.name, serving: keyToPem(serving), client: client && keyToPem(client) }
-    writeDurably(this.path, `${JSON.stringify(fields)}\n`, 0o600)
+    const fields = { name: this.name, serving: keyToPem(serving), client: client && keyToPem(client) }
+    writeStateFile(this.path, VERSION, fields, 0o600)
   }
 
   forget(): void {
-    rmSync(this.path, { force: true })
+    removeIfPresent(this.path)
   }
 }

@@ -1,11 +1,13 @@
-import { mkdirSync, rmSync } from 'node:fs'
+import { mkdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import * as z from 'zod/mini'
 import { acquire } from '../../../core/folder/lock/lock-file.js'
-import { writeDurably, writeFailure } from '../../../core/folder/storage/durable.js'
-import { readStateFile } from '../../../core/folder/storage/state-file.js'
+import { writeFailure } from '../../../core/folder/storage/durable.js'
+import { readStateFile, writeStateFile } from '../../../core/folder/storage/state-file.js'
 import { CertletError, codeOf } from '../../../lib/errors.js'
+import { proxyText, variableIn } from '../../../lib/net/proxy.js'
+import { type Route, routeFromEnvironment } from '../../../lib/net/route.js'
 
 const VERSION = 1
 export const DEFAULT_STATE_DIR = '/etc/certlet'
@@ -20,13 +22,13 @@ const schema = z.object({
     restartCommand: z.string(),
   }),
   trust: z.object({ cas: z.string(), pins: z.array(z.string()), tlsCas: z.string() }),
-  /** The fingerprints of the CAs that the service has had this node drop. */
+  /** The fingerprints of the CAs that the service has removed from this node. */
   droppedCas: z.optional(z.array(z.string())),
-  /** The proxy that leads to the service, with its password. */
+  /** The proxy for the service, with its password. The timer does not have the environment of the enrollment. */
   proxy: z.optional(z.string().check(z.refine((text) => URL.canParse(text)))),
   /** The serial of a certificate that was installed without a restart on purpose. */
   awaitingRestart: z.optional(z.string()),
-  /** The renewals in a row that did not help, and the last of them. One that `mended` counts only on a relapse. */
+  /** How many renewals in a row did not help, and the last one. If it `mended` a complaint, it counts only if that returns. */
   setback: z.optional(
     z.object({ count: z.int(), at: z.iso.datetime(), why: z.string(), mended: z.optional(z.boolean()) }),
   ),
@@ -45,23 +47,41 @@ export class StateFile {
     return readStateFile(this.path, VERSION, schema, 'Delete it, and run certlet agent enroll with a new credential.')
   }
 
+  /** Undefined removes the file. */
   write(state: AgentState | undefined): void {
-    if (!state) {
-      rmSync(this.path, { force: true })
-      return
-    }
-    if (isDeepStrictEqual(JSON.parse(JSON.stringify(state)), this.read())) return
-    writeDurably(this.path, `${JSON.stringify({ version: VERSION, ...state }, null, 2)}\n`, 0o600)
+    if (state && isDeepStrictEqual(JSON.parse(JSON.stringify(state)), this.read())) return
+    writeStateFile(this.path, VERSION, state, 0o600)
   }
 
-  /** Keeps other agents out, and shows that the folder can be written before a credential is spent. */
-  async lock(patienceMs: number): Promise<() => void> {
+  /** Keeps other agents out. It also proves that the folder is writable, before a credential is spent. */
+  async lock(waitMs: number): Promise<() => void> {
     try {
       mkdirSync(this.dir, { recursive: true, mode: 0o700 })
-      return await acquire(this.dir, patienceMs)
+      return await acquire(this.dir, waitMs)
     } catch (cause) {
       if (codeOf(cause) !== 'folder-locked') throw writeFailure(this.dir, cause)
-      throw new CertletError('busy', 'another agent is at work on this node', 'Let it finish.', { cause })
+      throw new CertletError('busy', 'another agent is running on this node', 'Let it finish.', { cause })
     }
   }
 }
+
+/** Uses the remembered proxy unless HTTPS_PROXY is set. */
+export function routeToService({ server, proxy }: Pick<AgentState, 'server' | 'proxy'>, file: StateFile): Route {
+  const url = new URL(server)
+  if (!proxy || variableIn(process.env, 'HTTPS_PROXY')) return routeFromEnvironment(url)
+  const route = routeFromEnvironment(url, { ...process.env, HTTPS_PROXY: proxy })
+  if (route === 'direct') return route
+  return {
+    proxy: route.proxy,
+    source: file.path,
+    bypassHint: "run certlet agent enroll with NO_PROXY='*'",
+    passwordHint: 'Run certlet agent renew once with the right credentials in HTTPS_PROXY.',
+  }
+}
+
+export function proxyToRemember(route: Route): AgentState['proxy'] {
+  return route === 'direct' ? undefined : proxyText(route.proxy)
+}
+
+/** A path on this node. As in the node scripts, a sandbox node's whole file system is under one folder. */
+export const nodeFile = (...parts: string[]): string => join(process.env.CERTLET_SANDBOX_ROOT ?? '/', ...parts)

@@ -1,20 +1,19 @@
-import { accessSync, constants, existsSync, mkdirSync, readFileSync, rmSync } from 'node:fs'
+import { existsSync, readFileSync, rmSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { execa } from 'execa'
-import { writeDurably, writeFailure } from '../../../core/folder/storage/durable.js'
+import { canWrite, makeFolder, writeDurably } from '../../../core/folder/storage/durable.js'
 import { CertletError } from '../../../lib/errors.js'
 import { ownCommand } from '../../../lib/package-root.js'
 import { readTemplate } from '../../../lib/templates.js'
 import { printable, shorten } from '../../../lib/text.js'
 import type { AgentOptions } from './agent.js'
-import { onDisk } from './on-disk.js'
 import { renewCommand } from './renew-command.js'
+import { nodeFile } from './state.js'
 
 const [SERVICE, TIMER] = ['certlet-agent.service', 'certlet-agent.timer']
 const MARK = '# certlet agent enroll keeps the next line up to date. Delete this line to keep a command of your own.'
-/** The command that certlet wrote, or that of the shipped unit. Any other is the operator's. */
+/** Matches the command that certlet wrote, or that of the shipped unit. Any other command is left as it is. */
 const OWN_COMMAND = new RegExp(`^(${MARK}\nExecStart=.*|ExecStart=/usr/bin/env certlet agent renew)$`, 'm')
-const OTHER_WAY = 'Or pass --no-timer, and have something else run certlet agent renew every hour.'
 
 type Options = Pick<AgentOptions, 'file' | 'timeoutMs' | 'force'>
 
@@ -36,7 +35,7 @@ export class RenewalTimer {
   static async inspect({ file, timeoutMs, force }: Options, program: readonly string[] = ownCommand) {
     const files: UnitFile[] = []
     for (const unit of [SERVICE, TIMER]) {
-      const path = onDisk('/etc/systemd/system', unit)
+      const path = nodeFile('/etc/systemd/system', unit)
       const [state, isNew] = [await loadState(unit, timeoutMs), !existsSync(path)]
       // A package has put the unit in another folder.
       if (isNew && state === 'loaded') continue
@@ -47,7 +46,8 @@ export class RenewalTimer {
       })
       if (isNew || text !== found) files.push({ path, text, isNew })
     }
-    for (const { path } of files) refuseUnwritable(path)
+    const unwritable = files.find(({ path }) => !canWrite(dirname(path)))
+    if (unwritable) throw noTimer(`cannot write ${unwritable.path}`, 'Run it as root.')
     const timer = new RenewalTimer(files, await isRunning(timeoutMs), timeoutMs)
     if (timer.needsReload && !force) refuseReloadWithGpus()
     return timer
@@ -65,27 +65,27 @@ export class RenewalTimer {
   async install(): Promise<void> {
     if (this.plan.length === 0) return
     for (const { path, text } of this.files) {
-      mkdirSync(dirname(path), { recursive: true })
+      makeFolder(dirname(path))
       writeDurably(path, text)
     }
     // With --root, systemctl makes the link itself and does not reload systemd.
-    const steps = [['enable', `--root=${onDisk('/')}`, TIMER], ...(this.needsReload ? [['daemon-reload']] : [])]
+    const steps = [['enable', `--root=${nodeFile('/')}`, TIMER], ...(this.needsReload ? [['daemon-reload']] : [])]
     for (const step of [...steps, ['start', TIMER], ['is-active', TIMER]]) {
       const ran = await systemctl(step, this.timeoutMs)
       if (!ran.failed) continue
       throw new CertletError(
         'no-timer',
-        `nothing will renew this node: systemctl ${step[0]} failed: ${complaintOf(ran)}`,
+        `nothing will renew this node: systemctl ${step[0]} failed: ${firstErrorLine(ran)}`,
         `See systemctl status ${TIMER}, then run certlet agent enroll again; it needs no credential now.`,
       )
     }
   }
 
-  /** Takes back a first `install`, on a node that did not enroll after all. */
+  /** Undoes a first `install`, if the enrollment failed. */
   async remove(): Promise<void> {
     if (this.files.filter(({ isNew }) => isNew).length < 2) return
     await systemctl(['stop', TIMER], this.timeoutMs)
-    await systemctl(['disable', `--root=${onDisk('/')}`, TIMER], this.timeoutMs)
+    await systemctl(['disable', `--root=${nodeFile('/')}`, TIMER], this.timeoutMs)
     for (const { path } of this.files) rmSync(path, { force: true })
   }
 }
@@ -93,38 +93,30 @@ export class RenewalTimer {
 const systemctl = (args: string[], timeout: number) =>
   execa('systemctl', args, { stdin: 'ignore', timeout, reject: false })
 
-const complaintOf = ({ stderr, stdout, shortMessage }: Awaited<ReturnType<typeof systemctl>>): string =>
+const firstErrorLine = ({ stderr, stdout, shortMessage }: Awaited<ReturnType<typeof systemctl>>): string =>
   printable(shorten((stderr || stdout || shortMessage || 'no answer').split('\n')[0] ?? ''))
 
 async function loadState(unit: string, timeoutMs: number): Promise<string> {
   const ran = await systemctl(['show', '-p', 'LoadState', unit], timeoutMs)
   const state = /^LoadState=(.+)$/m.exec(ran.stdout ?? '')?.[1]
   if (state === 'loaded' || state === 'not-found') return state
-  const [cause, hint] = state
-    ? [`${unit} is ${printable(state)}`, `Unmask or mend it: systemctl status ${unit}.`]
-    : [`systemd does not answer (${complaintOf(ran)})`, 'Enroll once systemd runs.']
-  throw new CertletError('no-timer', `nothing would renew this node: ${cause}`, `${hint} ${OTHER_WAY}`)
+  if (state) throw noTimer(`${unit} is ${printable(state)}`, `Unmask or repair it: systemctl status ${unit}.`)
+  throw noTimer(`systemd does not answer (${firstErrorLine(ran)})`, 'Enroll once systemd runs.')
+}
+
+function noTimer(cause: string, hint: string): CertletError {
+  const alternative = 'Or pass --no-timer, and have something else run certlet agent renew every hour.'
+  return new CertletError('no-timer', `nothing would renew this node: ${cause}`, `${hint} ${alternative}`)
 }
 
 async function isRunning(timeoutMs: number): Promise<boolean> {
   const answers = await Promise.all(['is-enabled', 'is-active'].map((verb) => systemctl([verb, TIMER], timeoutMs)))
-  // Not the exit status: "enabled-runtime" has 0 too, and ends with the next boot.
+  // The exit status is not enough: it is 0 for "enabled-runtime" too, which ends at the next boot.
   return answers.map(({ stdout }) => stdout).join() === 'enabled,active'
 }
 
-function refuseUnwritable(path: string): void {
-  let folder = dirname(path)
-  while (!existsSync(folder)) folder = dirname(folder)
-  try {
-    accessSync(folder, constants.W_OK)
-  } catch (error) {
-    const { message } = writeFailure(path, error)
-    throw new CertletError('no-timer', `nothing would renew this node: ${message}`, `Run it as root. ${OTHER_WAY}`)
-  }
-}
-
 function refuseReloadWithGpus(): void {
-  if (!existsSync(onDisk('/dev/nvidiactl'))) return
+  if (!existsSync(nodeFile('/dev/nvidiactl'))) return
   throw new CertletError(
     'no-timer',
     `${SERVICE} needs another command, and reloading systemd can detach NVIDIA GPUs from running pods`,

@@ -9,13 +9,13 @@ import { isKubeletSubject } from '../../../lib/x509/subject.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
 import { pinOf, SERVICE_IDENTITY } from '../protocol.js'
 
-/** Whom the agent takes for the service. */
+/** What the agent verifies the service against. */
 export interface Trust {
   /** Kubelet CAs, in PEM. */
   cas: string
-  /** Of kubelet CAs' public keys. */
+  /** Digests of kubelet CAs' public keys. */
   pins: string[]
-  /** In PEM, for a service whose certificate is from elsewhere. */
+  /** Other CAs in PEM, for a service that runs with --tls-cert. */
   tlsCas: string
 }
 
@@ -49,33 +49,33 @@ function readCaFile(path: string): Certificate[] {
   return certificates
 }
 
-/** The service's bundle takes the place of the kubelet CAs and pins. Who trusted neither does not begin to. */
-export function following(trust: Trust, bundle: readonly Certificate[]): Trust {
+/** Replaces the kubelet CAs and pins with the service's bundle. An agent that had neither does not gain them. */
+export function withServiceBundle(trust: Trust, bundle: readonly Certificate[]): Trust {
   return trust.cas || trust.pins.length > 0 ? { ...trust, cas: toPem(bundle), pins: [] } : trust
 }
 
-/** Why the server that sent this chain is not the service; undefined if it is. */
+/** Why the server that sent this chain is not the service, or undefined if it is. */
 export function serviceProblem(chain: Certificate[], host: string, trust: Trust, now: Date): string | undefined {
   const [leaf, ...sent] = chain
   if (!leaf) return 'it sent no certificate'
-  // A pin only picks out an anchor: anyone can send a CA's certificate along.
+  // A pin only selects a trust anchor, and the chain is still verified: anyone can send a CA's certificate.
   const anchors = [...parseCertificates(trust.cas), ...sent.filter((ca) => trust.pins.includes(pinOf(ca)))]
-  const asOwn =
+  const withKubeletCa =
     anchors.length === 0
       ? 'no CA that it sent matches a pin'
       : (trustProblem(chain, anchors, now) ?? lacksIdentity(leaf))
-  const asForeign = (): string | undefined =>
-    trustProblem(chain, parseCertificates(trust.tlsCas), now) ?? isKubelets(leaf)
-  return (asOwn && trust.tlsCas ? asForeign() : asOwn) ?? lacksHost(leaf, host)
+  const withTlsCa = (): string | undefined =>
+    trustProblem(chain, parseCertificates(trust.tlsCas), now) ?? belongsToKubelet(leaf)
+  return (withKubeletCa && trust.tlsCas ? withTlsCa() : withKubeletCa) ?? lacksHost(leaf, host)
 }
 
-function isKubelets({ subject }: Certificate): string | undefined {
+function belongsToKubelet({ subject }: Certificate): string | undefined {
   return isKubeletSubject(subject) ? `its certificate is a kubelet's (${quoted(subject)})` : undefined
 }
 
 function lacksIdentity(leaf: Certificate): string | undefined {
   if (leaf.uris.includes(SERVICE_IDENTITY)) return undefined
-  return isKubelets(leaf) ?? `its certificate lacks the name ${SERVICE_IDENTITY}`
+  return belongsToKubelet(leaf) ?? `its certificate lacks the name ${SERVICE_IDENTITY}`
 }
 
 function lacksHost(leaf: Certificate, host: string): string | undefined {

@@ -1,41 +1,50 @@
 import { resolve } from 'node:path'
 import { Flags, type Interfaces } from '@oclif/core'
 import type { Report } from '../../../core/cli/command.js'
-import { dryRunFlag, parseCountFlag, parseDurationFlag } from '../../../core/cli/flags.js'
+import { dryRunFlag, parseCountFlag, parseDurationFlag, repeatableFlag } from '../../../core/cli/flags.js'
 import { ProgressDisplay } from '../../../core/cli/progress.js'
 import { runReport } from '../../../core/cli/results.js'
-import { connectionFlags, renewFlags, settleFlag, timeoutOf } from '../../../core/cli/run-flags.js'
+import { connectionFlags, renewFlags, settleFlag, settleOf, timeoutOf } from '../../../core/cli/run-flags.js'
 import { parseFolder, parseLine } from '../../../core/folder/config/values.js'
 import type { NodeResult } from '../../../core/rollout/result.js'
 import { DAY } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import type { AgentOptions } from '../agent/agent.js'
 import { parseServer } from '../agent/client.js'
-import type { Given } from '../agent/renew.js'
+import type { Overrides } from '../agent/renew.js'
 import { DEFAULT_STATE_DIR, StateFile } from '../agent/state.js'
 import { parsePin, readCaFiles } from '../agent/trust.js'
-
-export const repeatable = (summary: string, helpValue: string, helpGroup: string) =>
-  Flags.string({ summary, helpValue, helpGroup, multiple: true, multipleNonGreedy: true })
 
 const setting = (summary: string, helpValue: string) => Flags.string({ summary, helpValue, helpGroup: 'NODE' })
 
 export const agentFlags = {
-  server: Flags.string({ summary: 'The enrollment service.', helpValue: 'URL', helpGroup: 'TRUST' }),
-  'ca-file': repeatable('The kubelet CA, which vouches for the service. Repeatable.', 'FILE', 'TRUST'),
-  'ca-pin': repeatable("The same, by the digest of the CA's public key. Repeatable.", 'sha256:HEX', 'TRUST'),
-  'tls-ca-file': repeatable('The CA of a service whose certificate is from elsewhere. Repeatable.', 'FILE', 'TRUST'),
-  'pki-dir': setting("The kubelet's --cert-dir; /var/lib/kubelet/pki at first.", 'FOLDER'),
-  'api-server-pki-dir': setting("A control plane's certificates folder; /etc/kubernetes/pki at first.", 'FOLDER'),
-  'kubelet-port': setting("The kubelet's port; 10250 at first.", 'PORT'),
-  'restart-command': setting('What restarts the kubelet; "systemctl restart kubelet" at first.', 'COMMAND'),
+  server: Flags.string({ summary: "The enrollment service's URL.", helpValue: 'URL', helpGroup: 'TRUST' }),
+  'ca-file': repeatableFlag('Verify the service with this kubelet CA. Repeatable.', 'FILE', 'TRUST'),
+  'ca-pin': repeatableFlag("Like --ca-file, by the digest of the CA's public key. Repeatable.", 'sha256:HEX', 'TRUST'),
+  'tls-ca-file': repeatableFlag(
+    'Verify a service that runs with --tls-cert with this CA. Repeatable.',
+    'FILE',
+    'TRUST',
+  ),
+  'pki-dir': setting("The kubelet's --cert-dir. Default: as enrolled, or /var/lib/kubelet/pki.", 'FOLDER'),
+  'api-server-pki-dir': setting(
+    "A control plane's certificates folder. Default: as enrolled, or /etc/kubernetes/pki.",
+    'FOLDER',
+  ),
+  'kubelet-port': setting("The kubelet's port. Default: as enrolled, or 10250.", 'PORT'),
+  'restart-command': setting(
+    'What restarts the kubelet. Default: as enrolled, or "systemctl restart kubelet".',
+    'COMMAND',
+  ),
   'state-dir': Flags.string({
-    summary: 'Where the agent keeps its file.',
+    summary: 'Where the agent keeps its state.',
+    helpGroup: 'ADVANCED',
     default: DEFAULT_STATE_DIR,
     helpValue: 'FOLDER',
   }),
   'wait-timeout': Flags.string({
-    summary: 'How long to wait for a service that is not up, or is busy.',
+    summary: 'How long to wait for a service that is down or busy.',
+    helpGroup: 'ADVANCED',
     default: '10m',
     helpValue: 'TIME',
   }),
@@ -49,7 +58,7 @@ export const agentFlags = {
 }
 type AgentFlags = Omit<Interfaces.InferredFlags<typeof agentFlags>, 'json'>
 
-export function givenToAgent(flags: AgentFlags): Given {
+export function agentOverrides(flags: AgentFlags): Overrides {
   const { 'ca-file': cas = [], 'ca-pin': pins = [], 'tls-ca-file': tlsCas = [] } = flags
   const { 'pki-dir': pki, 'api-server-pki-dir': apiPki, 'kubelet-port': port, 'restart-command': restart } = flags
   return {
@@ -76,25 +85,25 @@ export async function withAgent(
     restart: !flags['no-restart'],
     force: flags.force === true,
     replaceCa: flags['replace-ca'] === true,
-    readOnly: flags['dry-run'] === true,
+    dryRun: flags['dry-run'] === true,
     timeoutMs: timeoutOf(flags.timeout),
     waitMs: parseDurationFlag('wait-timeout', flags['wait-timeout'], { min: 0, max: DAY }),
-    settleMs: parseDurationFlag('settle', flags.settle, { min: 0, max: DAY }),
+    settleMs: settleOf(flags.settle),
   }
   const progress = await ProgressDisplay.open(flags.verbose === true)
   try {
     const found = await work({ ...options, progress })
-    const result = { ...found, error: found.error && forNode(found.error) }
+    const result = { ...found, error: found.error && withAgentHint(found.error) }
     progress.finish(result.name, result)
-    const report = runReport({ nodes: [result], stopped: undefined, resumable: false }, options.readOnly)
-    return options.readOnly ? report : { ...report, text: '' }
+    const report = runReport({ nodes: [result], stopped: undefined, resumable: false }, options.dryRun)
+    return options.dryRun ? report : { ...report, text: '' }
   } finally {
     progress.close()
   }
 }
 
-/** The install path's hints are written for an operator in a cluster folder. */
-function forNode(error: CertletError): CertletError {
+/** The shared install code writes its hints for an operator in a cluster folder. An agent has only flags. */
+function withAgentHint(error: CertletError): CertletError {
   const hint = error.hint
     .replace('Set restartCommand in certlet.yaml', 'Set --restart-command')
     .replace('that restartCommand', 'that --restart-command')

@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto'
 import { Flags, type Interfaces } from '@oclif/core'
-import { parseDurationFlag } from '../../../core/cli/flags.js'
+import { parseDurationFlag, repeatableFlag } from '../../../core/cli/flags.js'
 import { readPemFile } from '../../../core/folder/pem-file.js'
 import { codeOf, InputError, messageOf } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
@@ -13,13 +13,11 @@ const REGION_HINT = "Give the nodes' region, such as eu-west-1."
 const CERTIFICATE_HINT = 'Give a PEM file with the certificate that the EC2 User Guide lists as "RSA" for each region.'
 
 const helpGroup = 'AWS ATTESTOR'
-const repeatable = (summary: string, helpValue: string) =>
-  Flags.string({ summary, helpValue, helpGroup, multiple: true, multipleNonGreedy: true })
 
 export const awsFlags = {
-  'aws-account': repeatable('Admit instances of this account.', 'ID'),
-  'aws-region': repeatable('Admit instances in this region.', 'REGION'),
-  'aws-certificate': repeatable("AWS's public RSA certificates for those regions.", 'FILE'),
+  'aws-account': repeatableFlag('Admit instances of this account.', 'ID', helpGroup),
+  'aws-region': repeatableFlag('Admit instances in this region.', 'REGION', helpGroup),
+  'aws-certificate': repeatableFlag("AWS's public RSA certificates for those regions.", 'FILE', helpGroup),
   'aws-max-age': Flags.string({
     summary: `Admit an instance for this long after it starts. Default ${DEFAULT_MAX_AGE}.`,
     helpValue: 'DURATION',

@@ -51,7 +51,7 @@ test('a grant must be for this key and name, and lead to its bundle', () => {
   expect(() => verifyGrant(grant, 'node-1', opensslRequest(opensslKey()))).toThrow("not for this node's key")
   expect(() => verifyGrant({ ...grant, name: 'node-2' }, 'node-2', request)).toThrow('not for "node-2"')
   expect(() => verifyGrant({ ...grant, bundle: other.pem }, 'node-1', request)).toThrow('clients would reject')
-  expect(() => verifyGrant({ ...grant, bundle: leaf.pem }, 'node-1', request)).toThrow('no CA')
+  expect(() => verifyGrant({ ...grant, bundle: leaf.pem }, 'node-1', request)).toThrow('not a CA')
   expect(() => verifyGrant({ ...grant, chain: '' }, 'node-1', request)).toThrow('holds 0 certificates')
 })
 

@@ -1,7 +1,7 @@
 import { createHash, X509Certificate } from 'node:crypto'
 import { describe, expect, test, vi } from 'vitest'
 import { EnrollmentClient, parseServer } from '../../../../src/features/enrollment/agent/client.js'
-import { following, parsePin, serviceProblem } from '../../../../src/features/enrollment/agent/trust.js'
+import { parsePin, serviceProblem, withServiceBundle } from '../../../../src/features/enrollment/agent/trust.js'
 import { checkAnswer } from '../../../../src/features/enrollment/protocol.js'
 import { parseCertificates } from '../../../../src/lib/x509/certificate.js'
 import { IDENTITY, newCa, serverPair, standInService } from './stand-in-service.js'
@@ -66,8 +66,8 @@ describe('trust', () => {
 
   test('a bundle replaces CAs and pins, and adds nothing to a trust from elsewhere', () => {
     const bundle = parseCertificates(other.pem)
-    expect(following({ ...byFile, pins: [pin] }, bundle)).toEqual(trusting({ cas: other.pem }))
-    expect(following(byTlsCa, bundle)).toEqual(byTlsCa)
+    expect(withServiceBundle({ ...byFile, pins: [pin] }, bundle)).toEqual(trusting({ cas: other.pem }))
+    expect(withServiceBundle(byTlsCa, bundle)).toEqual(byTlsCa)
   })
 
   test('only plain https URLs and whole pins are taken', () => {
@@ -120,7 +120,7 @@ describe('answers', () => {
       answered.push(JSON.parse(payload).challenge)
       return answers.shift()
     })
-    expect(await client(service, byFile, { waitMs: 100_000 }).ask('check', {}, async () => ({}), checkAnswer)).toEqual(
+    expect(await client(service, byFile, { waitMs: 100_000 }).send('check', {}, async () => ({}), checkAnswer)).toEqual(
       fine,
     )
     expect(answered).toEqual(['c0', 'c1', 'c2'])

@@ -1,25 +1,53 @@
-import { mkdirSync, writeFileSync } from 'node:fs'
-import { join } from 'node:path'
-import { expect, test, vi } from 'vitest'
-import { dieAfterStart } from '../../../support/failing-kubelet.js'
-import { scene } from './scene.js'
+import { expect, test } from 'vitest'
+import { judgeKubelet, nextSetback, renewalPause } from '../../../../src/features/enrollment/agent/kubelet-health.js'
+import { DAY, HOUR } from '../../../../src/lib/duration.js'
 
-vi.setConfig({ testTimeout: 300_000 })
+const now = new Date('2030-01-01')
+const later = (ms) => new Date(now.getTime() + ms)
+const leaf = (serial, daysLeft) => ({
+  serial,
+  der: Buffer.from(serial),
+  notBefore: later((daysLeft - 360) * DAY),
+  notAfter: later(daysLeft * DAY),
+})
+const [installed, earlier, aging] = [leaf('A', 360), leaf('B', 200), leaf('C', 20)]
 
-test('a kubelet that dies soon after each start undoes an enrollment', async () => {
-  const { node, agent, line, serial } = await scene()
-  const own = await serial()
-  dieAfterStart(node)
-  const undone = { exitCode: 1, outcome: 'rolled-back', error: { code: 'did-not-settle' } }
-  expect(await agent.enroll(line, { env: { CERTLET_SETTLE: '5s' } })).toMatchObject(undone)
-  expect(await serial()).toBe(own)
+test.each([
+  ['serves its files', { served: installed }, []],
+  ['is stopped', { listener: '' }, ['note']],
+  ['was left down by a restart', { listener: '', leftDown: true }, ['complaint']],
+  ['is silent', {}, ['complaint']],
+  ['has files that are no pair', { served: installed, broken: true }, ['complaint']],
+  ['serves something else', { served: earlier }, ['complaint']],
+  ['was not restarted on purpose', { served: earlier, awaitingRestart: 'A' }, ['note']],
+  ['has waited until its certificate ages', { served: aging, awaitingRestart: 'A' }, ['complaint']],
+  ['has so waited in a half-done upgrade', { served: aging, awaitingRestart: 'A', newer: 'x' }, ['note', 'problem']],
+])('a kubelet that %s', (_, { served, listener = '127.0.0.1', broken, awaitingRestart, newer, leftDown }, expected) => {
+  const facts = {
+    installed: { chain: [installed], broken },
+    listener: listener || undefined,
+    lastRestart: { leftDown },
+    kubelet: { newerThanProcess: newer },
+  }
+  const health = judgeKubelet(facts, served && { chain: [served] }, { awaitingRestart }, { restart: true }, now)
+  expect(Object.keys(health)).toEqual(expected)
 })
 
-test('a stopped kubelet is a failure once its host has joined', async () => {
-  const { node, agent, enroll } = await scene()
-  await node.stop()
-  expect(await enroll()).toMatchObject({ exitCode: 0, outcome: 'installed' })
-  mkdirSync(join(node.root, 'etc/kubernetes'), { recursive: true })
-  writeFileSync(join(node.root, 'etc/kubernetes/kubelet.conf'), 'kind: Config\n')
-  expect(await agent.renew()).toMatchObject({ exitCode: 1, outcome: 'skipped', error: { code: 'kubelet-down' } })
+test.each([
+  [1, installed, 6 * HOUR],
+  [3, installed, DAY],
+  [50, installed, 7 * DAY],
+  [50, aging, 5 * DAY],
+])('after %i renewals that did not help, the next one waits (%#)', (count, held, rest) => {
+  const state = { setback: { count, at: now.toISOString(), why: '' } }
+  const codes = [rest - 1, rest].map((ms) => renewalPause(state, {}, held, later(ms))?.code)
+  expect(codes).toEqual(['renewal-paused', undefined])
+})
+
+test('a complaint that comes straight back is not met with another restart', () => {
+  const complaining = { complaint: 'it serves something else' }
+  const state = { setback: nextSetback({}, undefined, complaining, now) }
+  expect(renewalPause(state, complaining, installed, later(HOUR)).code).toBe('renewal-paused')
+  expect(renewalPause(state, {}, installed, later(HOUR))).toBeUndefined()
+  expect(nextSetback(state, undefined, {}, now)).toBeUndefined()
 })

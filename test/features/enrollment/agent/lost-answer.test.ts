@@ -34,7 +34,7 @@ test('a plain refusal leaves no key behind', async () => {
 test("the client certificate's key is kept too, for the same name alone", async () => {
   const [dir, serving, client] = [scratch(), await generateKey('p256'), await generateKey('p256')]
   new PendingKeys(dir, 'a').save({ serving, client })
-  const place = { name: 'a', pkiDir: dir, kubeconfigPath: join(dir, 'kubelet.conf') }
-  const { request } = await prepareClient(place, new PendingKeys(dir, 'a').earlier.client)
+  const paths = { name: 'a', pkiDir: dir, kubeconfigPath: join(dir, 'kubelet.conf') }
+  const { request } = await prepareClient(paths, new PendingKeys(dir, 'a').earlier.client)
   expect([isRequestFor(request, client), new PendingKeys(dir, 'b').earlier]).toEqual([true, undefined])
 })

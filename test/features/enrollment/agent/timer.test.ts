@@ -97,7 +97,7 @@ describe('the unit', () => {
     const { put, inspect } = await onNode()
     const program = put('home/ops/certlet')
     chownSync(dirname(program), 1000, 1000)
-    await expect(inspect(program)).rejects.toThrow('another user')
+    await expect(inspect(program)).rejects.toThrow('a user other than root')
   })
 
   test('is not reloaded beside GPUs without --force', async () => {

@@ -18,8 +18,8 @@ export function awsProver(metadataUrl: string, timeoutMs: number): Prover {
       const client = new HttpClient(url, { route: 'direct', timeoutMs, maxBytes: MAX_BYTES })
       try {
         const headers = { 'x-aws-ec2-metadata-token': await sessionToken(client) }
-        const document = await ask(client, { path: `${IDENTITY}/document`, headers })
-        const signature = await ask(client, { path: `${IDENTITY}/signature`, headers })
+        const document = await fetchBody(client, { path: `${IDENTITY}/document`, headers })
+        const signature = await fetchBody(client, { path: `${IDENTITY}/signature`, headers })
         return { document: document.toString('base64'), signature: signature.toString().replace(/\s/g, '') }
       } catch (cause) {
         throw new CertletError(
@@ -38,21 +38,18 @@ export function awsProver(metadataUrl: string, timeoutMs: number): Prover {
 function parseMetadataUrl(text: string): URL {
   const url = URL.canParse(text) ? new URL(text) : undefined
   if (url && ['http:', 'https:'].includes(url.protocol)) return url
-  throw new InputError(
-    'bad-flag',
-    `--aws-metadata-url ${quoted(text)} is not an HTTP URL`,
-    `Give one such as ${AWS_METADATA_URL}.`,
-  )
+  const hint = `Give one such as ${AWS_METADATA_URL}.`
+  throw new InputError('bad-flag', `--aws-metadata-url ${quoted(text)} is not an HTTP URL`, hint)
 }
 
 async function sessionToken(client: HttpClient): Promise<string> {
   const headers = { 'x-aws-ec2-metadata-token-ttl-seconds': '60' }
-  const token = (await ask(client, { method: 'PUT', path: '/latest/api/token', headers })).toString().trim()
+  const token = (await fetchBody(client, { method: 'PUT', path: '/latest/api/token', headers })).toString().trim()
   if (!/^[!-~]+$/.test(token)) throw new Error('its answer is not a session token')
   return token
 }
 
-async function ask(client: HttpClient, request: HttpRequest): Promise<Buffer> {
+async function fetchBody(client: HttpClient, request: HttpRequest): Promise<Buffer> {
   const { status, body } = await client.request({ ...request, headers: { accept: '*/*', ...request.headers } })
   if (status !== 200) throw new Error(`it answered ${request.path} with status ${status}`)
   return body

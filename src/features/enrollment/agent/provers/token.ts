@@ -12,7 +12,7 @@ export function tokenProver(path: string): Prover {
     token = decodeText(readSmallFile(path === '-' ? '/dev/stdin' : path)).trim()
   } catch (error) {
     if (!path.includes('certlet1.')) throw unreadable(path, error)
-    // Not quoted, since it is the secret.
+    // The argument is not quoted, since it is the secret.
     const hint = 'Arguments are visible to every user. Put the token in a file, or pipe it to --token-file -.'
     throw new InputError('bad-token-file', '--token-file takes a file, not the token itself', hint)
   }

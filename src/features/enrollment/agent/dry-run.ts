@@ -1,4 +1,4 @@
-// A dry run only greets the service: any signed request would be recorded there.
+// A dry run only asks the service for a challenge, because the service records every signed request.
 import type { OwnCas } from '../../../core/node/ca-files.js'
 import type { Facts } from '../../../core/node/facts.js'
 import { refuseUnmanageable, refuseUnrestartable } from '../../../core/node/guards.js'
@@ -8,7 +8,7 @@ import { whyNoRestart } from '../../../core/node/restart-options.js'
 import type { NodeResult } from '../../../core/rollout/result.js'
 import type { Agent } from './agent.js'
 import { casOf } from './answers.js'
-import { lookAtKubelet } from './check-in.js'
+import { checkKubelet } from './check-in.js'
 
 export function planCertificate(agent: Agent, facts: Facts, cas: OwnCas, steps: string[], why?: string): NodeResult {
   if (agent.options.restart) refuseUnrestartable(facts)
@@ -20,15 +20,15 @@ export function planCertificate(agent: Agent, facts: Facts, cas: OwnCas, steps: 
 export async function planRenewal(agent: Agent, facts: Facts): Promise<NodeResult> {
   const { name, server, settings } = agent.state
   refuseUnmanageable(facts, settings)
-  // Only a check tells a retired CA from a foreign one.
+  // Without a check, a retired CA cannot be told from a foreign one. So accept every CA that the node has.
   const held = facts.ca.bundle.map(({ fingerprint }) => fingerprint)
   const cas = casOf((await agent.service.getChallenge()).bundle, held)
   agent.refuseForeignCa(facts, cas)
   const [leaf] = facts.installed.chain
   const reason =
-    (await lookAtKubelet(agent, facts)).complaint ??
-    (leaf && isExpiring(leaf, new Date()) ? 'under a third of its life is left' : undefined) ??
-    (leaf?.isSignedBy(cas.bundle[0]) ? undefined : 'it is on another CA')
+    (await checkKubelet(agent, facts)).complaint ??
+    (leaf && isExpiring(leaf, new Date()) ? 'its certificate is in the last third of its life' : undefined) ??
+    (leaf?.isSignedBy(cas.bundle[0]) ? undefined : 'its certificate is from another CA')
   if (reason || agent.options.force) return planCertificate(agent, facts, cas, [`renew at ${server}`], reason)
   const plan = [`ask ${server} whether a renewal is due`, ...agent.caFiles(facts, cas, false).plan]
   return { name, outcome: 'not-started', detail: 'this node sees no reason to renew', plan }
