@@ -1,5 +1,5 @@
 import { openContext } from '../../src/core/context/context.js'
-import { planClientTrust, planClientUntrust } from '../../src/features/trust/objects/plan.js'
+import { planObjectChanges, planObjectRemoval } from '../../src/features/trust/objects/plan.js'
 
 /** The Kubernetes side of `trust apply` and `trust remove`, without the API servers' side. */
 export function clientTrust(dir, kubeconfig, defaults) {
@@ -12,11 +12,11 @@ export function clientTrust(dir, kubeconfig, defaults) {
     for (const step of plan.steps) await step.apply()
     return plan
   }
-  const plan = (run, view, options) => planClientTrust(run, view, { timeoutMs: 60_000, ...defaults, ...options })
+  const plan = (run, view, options) => planObjectChanges(run, view, { timeoutMs: 60_000, ...defaults, ...options })
   return {
     during,
     plan: (options) => during((run, view) => plan(run, view, options)),
     apply: (options) => during((run, view) => plan(run, view, options).then(carryOut), options?.interrupt),
-    remove: () => during((_, view) => planClientUntrust(view, kube).then(carryOut)),
+    remove: () => during((_, view) => planObjectRemoval(view.client, kube.timeoutMs).then(carryOut)),
   }
 }

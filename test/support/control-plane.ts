@@ -41,7 +41,8 @@ const OK = 'HTTP/1.1 200 OK\r\n\r\nok'
 
 /**
  * Gives a sandbox node a static pod: whenever the manifest changes, a new "process" starts with its flags.
- * `answer(text)` says how that one does: "ok", "unready", "rejecting" (kubelets), or "later" to leave the old one.
+ * `answer(text)` says how that one does: "ok", "unready", "crashing", "rejecting" (kubelets), or "later" to leave the
+ * old one. `behave(answer)` changes that for the running one.
  */
 export function runApiServer(node, text = manifestText()) {
   const path = (file) => join(node.root, file)
@@ -54,17 +55,25 @@ export function runApiServer(node, text = manifestText()) {
   const bootTime = Number(/btime (\d+)/.exec(read('proc/stat'))[1])
   const stat = (pid, name, ticks) => `${pid} (${name}) S 1 1 1 0 -1 0 0 0 0 0 0 0 0 0 20 0 12 0 ${ticks} 0 0\n`
   const plane = { starts: 0, answer: (_text) => 'ok', read, write, path, manifest: () => read(MANIFEST) }
-  let running: string | undefined
-  const sync = () => {
-    if (!existsSync(path(MANIFEST)) || plane.manifest() === running) return
+  plane.behave = (answer) => {
+    const isDown = answer === 'unready' || answer === 'crashing'
+    write('run/readyz', isDown ? 'HTTP/1.1 500 Internal Server Error\r\n\r\n' : OK)
+    write('run/proxy', answer === 'rejecting' ? 'HTTP/1.1 503 No\r\n\r\n{"message": "x509: unknown authority"}' : OK)
+  }
+  plane.sync = () => {
+    if (!existsSync(path(MANIFEST)) || plane.manifest() === plane.running) return
     const next = plane.manifest()
     const answer = plane.answer(next)
     if (answer === 'later') return
-    running = next
+    plane.running = next
     rmSync(path(`proc/${900_000 + plane.starts}`), { recursive: true, force: true })
     const pid = 900_000 + ++plane.starts
-    write('run/readyz', answer === 'unready' ? 'HTTP/1.1 500 Internal Server Error\r\n\r\n' : OK)
-    write('run/proxy', answer === 'rejecting' ? 'HTTP/1.1 503 No\r\n\r\n{"message": "x509: unknown authority"}' : OK)
+    plane.behave(answer)
+    if (answer === 'crashing') {
+      const logs = `var/log/pods/kube-system_kube-apiserver-${pid}/kube-apiserver`
+      for (const start of [0, 1, 2]) write(`${logs}/${start}.log`, '2026-01-01T00:00:00Z stderr F bad flag\n')
+      return
+    }
     write(`proc/${pid}/cmdline`, `${parse(next).spec.containers[0].command.join('\0')}\0`)
     write(`proc/${pid}/stat`, stat(pid, 'kube-apiserver', Math.floor(Date.now() / 10) - bootTime * 100))
     write(`proc/${pid}/comm`, 'kube-apiserver\n')
@@ -77,8 +86,8 @@ export function runApiServer(node, text = manifestText()) {
   plane.ageKubelet()
   node.standIn('curl', CURL)
   write(MANIFEST, text)
-  sync()
-  const timer = setInterval(sync, 20)
+  plane.sync()
+  const timer = setInterval(plane.sync, 20)
   onTestFinished(() => clearInterval(timer))
   return plane
 }

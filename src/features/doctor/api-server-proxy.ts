@@ -1,21 +1,21 @@
 import type { KubeClient } from '../../lib/kube/client.js'
-import { ignoreForbiddenOrMissing } from '../../lib/kube/failures.js'
 import { at, listAt, textAt } from '../../lib/kube/json.js'
 import { configMapPath, KUBE_SYSTEM } from '../../lib/kube/object.js'
 import { noProxyMatcher } from '../../lib/net/no-proxy.js'
 import { redacted } from '../../lib/net/proxy.js'
 import { listed, plural, shorten } from '../../lib/text.js'
-import { addressTypesOf, dialledAddresses, flagValues, type KubeletEndpoint, MIRROR_PODS } from '../trust/index.js'
+import { type ApiServerPod, flagValues } from '../trust/index.js'
 import type { Audit } from './audit.js'
+import { addressTypesOf, dialledAddresses, type KubeletEndpoint } from './kubelet-endpoints.js'
 
 const CHECK = 'api-server-proxy'
 const UNKNOWN = Symbol('unknown')
 type Value = string | typeof UNKNOWN
 type Environment = Map<string, Value>
 
-const NAMES = ['HTTPS_PROXY', 'https_proxy', 'NO_PROXY', 'no_proxy']
+const PROXY_VARIABLES = ['HTTPS_PROXY', 'https_proxy', 'NO_PROXY', 'no_proxy']
 
-const SWALLOWS = {
+const PROXIES_KUBELETS = {
   code: CHECK,
   message: 'API servers send their requests for kubelets to a proxy, so logs and metrics fail or pass through it',
   fix:
@@ -31,21 +31,15 @@ const SHOWS_PASSWORD =
 export async function checkApiServerProxy(
   audit: Audit,
   client: KubeClient,
+  pod: ApiServerPod,
   kubelets: readonly KubeletEndpoint[],
 ): Promise<void> {
-  // That the pods may not be read has been noted already.
-  const read = () => client.list(MIRROR_PODS, (item) => item).catch(ignoreForbiddenOrMissing)
-  for (const pod of (await audit.attempt(CHECK, "the API servers' proxy", read))?.value ?? []) {
-    const container = listAt(pod, 'spec', 'containers').find((each) => textAt(each, 'name') === 'kube-apiserver')
-    const node = textAt(pod, 'spec', 'nodeName')
-    if (!container || !node) continue
-    notePasswords(audit, node, container)
-    judge(audit, node, container, await environmentOf(client, container), kubelets)
-  }
+  notePasswords(audit, pod)
+  checkNoProxy(audit, pod, await environmentOf(client, pod.container), kubelets)
 }
 
-function notePasswords(audit: Audit, node: string, container: unknown): void {
-  // kubeadm copies every variable whose name ends so.
+function notePasswords(audit: Audit, { node, container }: ApiServerPod): void {
+  // kubeadm copies every variable whose name ends in _proxy.
   const names = listAt(container, 'env').flatMap((variable) => {
     const [name = '', value = ''] = [textAt(variable, 'name'), textAt(variable, 'value')]
     return /(?<!^no)_proxy$/i.test(name) && /:.*@/s.test(value.replace(/^\w+:\/\/|\$\(\w+\)@/g, '')) ? name : []
@@ -53,38 +47,37 @@ function notePasswords(audit: Audit, node: string, container: unknown): void {
   if (names.length > 0) audit.note(CHECK, 'advice', SHOWS_PASSWORD, node, listed(names))
 }
 
-function judge(
+function checkNoProxy(
   audit: Audit,
-  node: string,
-  container: unknown,
+  { node, commandLine }: ApiServerPod,
   env: Environment,
-  all: readonly KubeletEndpoint[],
+  kubelets: readonly KubeletEndpoint[],
 ): void {
   // Upper case wins, unless it is empty.
   const [proxy, noProxy = ''] = ['HTTPS_PROXY', 'NO_PROXY'].map((name) => env.get(name) || env.get(name.toLowerCase()))
   if (!proxy) return
   const direct = noProxyMatcher(noProxy === UNKNOWN ? '' : noProxy)
-  const preference = addressTypesOf(container)
-  const swallowed = all.flatMap((kubelet) =>
-    dialledAddresses([preference], kubelet)
+  const addressTypes = addressTypesOf(commandLine)
+  const proxied = kubelets.flatMap((kubelet) =>
+    dialledAddresses([addressTypes], kubelet)
       .filter((host) => !direct(host, kubelet.port))
       .map((host) => (host === kubelet.name ? host : `${kubelet.name} at ${host}`)),
   )
-  if (swallowed.length === 0) {
+  if (proxied.length === 0) {
     audit.note(CHECK, 'ok', "API servers' NO_PROXY covers every kubelet", node)
   } else if (proxy === UNKNOWN || noProxy === UNKNOWN) {
     const message = 'whether API servers dial kubelets through a proxy could not be checked'
     const name = proxy === UNKNOWN ? 'HTTPS_PROXY' : 'NO_PROXY'
     audit.note(CHECK, 'unchecked', message, node, `${name} is unknown: it may come from a source that was not read`)
   } else {
-    // An egress selector replaces the dialler and not the choice of a proxy, which is then dialled through it.
-    const selector = flagValues(container, 'egress-selector-config-file').length > 0 ? ', egress selector or not' : ''
-    const which = `${plural(swallowed.length, 'kubelet')} of ${all.length}${selector}: ${listed(swallowed, 5)}`
-    audit.report(SWALLOWS, node, `${shorten(redacted(proxy), 100)} gets ${which}`)
+    // An egress selector does not bypass the proxy: the proxy is then dialled through it.
+    const selector = flagValues(commandLine, 'egress-selector-config-file').length > 0 ? ', egress selector or not' : ''
+    const which = `${plural(proxied.length, 'kubelet')} of ${kubelets.length}${selector}: ${listed(proxied, 5)}`
+    audit.report(PROXIES_KUBELETS, node, `${shorten(redacted(proxy), 100)} gets ${which}`)
   }
 }
 
-/** As the kubelet builds it: envFrom, then env, and the last of a name counts. No Secret is asked for. */
+/** As the kubelet builds it: envFrom, then env, and the last of a name counts. Secrets are not read. */
 async function environmentOf(client: KubeClient, container: unknown): Promise<Environment> {
   const dataOf = async (reference: unknown): Promise<unknown> => {
     const name = textAt(reference, 'name')
@@ -99,7 +92,7 @@ async function environmentOf(client: KubeClient, container: unknown): Promise<En
   }
   for (const source of listAt(container, 'envFrom')) {
     const [prefix = '', data] = [textAt(source, 'prefix'), await dataOf(at(source, 'configMapRef'))]
-    for (const name of NAMES) if (name.startsWith(prefix)) take(name, data, name.slice(prefix.length))
+    for (const name of PROXY_VARIABLES) if (name.startsWith(prefix)) take(name, data, name.slice(prefix.length))
   }
   for (const variable of listAt(container, 'env')) {
     const name = textAt(variable, 'name') ?? ''
@@ -111,11 +104,11 @@ async function environmentOf(client: KubeClient, container: unknown): Promise<En
 }
 
 /** $(NAME) stands for an earlier variable. */
-function expanded(text: string, env: Environment, hasOthers: boolean): Value {
+function expanded(text: string, env: Environment, hasEnvFrom: boolean): Value {
   let known = true
   const value = text.replace(/\$\$|\$\((\w+)\)/g, (whole, name?: string) => {
     if (name === undefined) return '$'
-    const earlier = env.get(name) ?? (hasOthers ? UNKNOWN : whole)
+    const earlier = env.get(name) ?? (hasEnvFrom ? UNKNOWN : whole)
     if (earlier !== UNKNOWN) return earlier
     known = false
     return ''

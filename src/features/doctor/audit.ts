@@ -1,6 +1,6 @@
 import { asCertletError } from '../../lib/errors.js'
 
-/** One of the nodes, files or requests that a remark is about. */
+/** One of the nodes, files or requests that a finding or note is about. */
 export interface Subject {
   name: string
   detail: string | null
@@ -14,7 +14,7 @@ export interface Problem {
 
 export type Finding = Problem & { subjects: Subject[] }
 
-/** What is said besides findings. Only what is `unchecked` changes the exit status. */
+/** A result that is no finding. Only an `unchecked` one changes the exit status. */
 export interface Note {
   check: string
   status: 'ok' | 'absent' | 'unchecked' | 'advice'
@@ -23,17 +23,17 @@ export interface Note {
 }
 
 export const TRUST_APPLY = 'certlet trust apply'
-/** The inventory and the signer, on which the fixes for kubelets rest. */
-const FIRST = /^(node-not|csr|signer|rival|mode)-/
+/** Findings about the inventory and the signer, on which the fixes for kubelets depend. */
+const FIX_FIRST = /^(node-not|csr|signer|rival|mode)-/
 
-/** Collects what the checks have to say. Remarks with one cause and one fix become one, with many subjects. */
+/** Collects the checks' results. Those with the same cause and fix are merged into one with many subjects. */
 export class Audit {
   readonly #findings = new Map<string, Finding>()
   readonly #notes = new Map<string, Note>()
 
-  /** In the order in which to mend them: `trust apply` refuses while a kubelet would fail. */
+  /** In the order in which to fix them: `trust apply` refuses while a kubelet would fail. */
   get findings(): Finding[] {
-    const rank = ({ code, fix }: Finding): number => (FIRST.test(code) ? -1 : Number(fix.startsWith(TRUST_APPLY)))
+    const rank = ({ code, fix }: Finding): number => (FIX_FIRST.test(code) ? -1 : Number(fix.startsWith(TRUST_APPLY)))
     return [...this.#findings.values()].sort((a, b) => rank(a) - rank(b))
   }
 
@@ -42,14 +42,14 @@ export class Audit {
   }
 
   report(problem: Problem, name?: string, detail?: string): void {
-    gather(this.#findings, `${problem.code} ${problem.fix}`, { ...problem, subjects: [] }, name, detail)
+    addSubject(this.#findings, `${problem.code} ${problem.fix}`, { ...problem, subjects: [] }, name, detail)
   }
 
   note(check: string, status: Note['status'], message: string, name?: string, detail?: string): void {
-    gather(this.#notes, `${check} ${status} ${message}`, { check, status, message, subjects: [] }, name, detail)
+    addSubject(this.#notes, `${check} ${status} ${message}`, { check, status, message, subjects: [] }, name, detail)
   }
 
-  /** Undefined, with a note of why, if `read` fails: one question that is refused must not end the audit. */
+  /** Undefined, with a note of why, if `read` fails: one refused request must not end the audit. */
   async attempt<T>(check: string, what: string, read: () => Promise<T>): Promise<{ value: T } | undefined> {
     try {
       return { value: await read() }
@@ -63,14 +63,14 @@ export class Audit {
   }
 }
 
-function gather<T extends { subjects: Subject[] }>(
+function addSubject<T extends { subjects: Subject[] }>(
   all: Map<string, T>,
   key: string,
   fresh: T,
   name: string | undefined,
   detail: string | undefined,
 ): void {
-  const remark = all.get(key) ?? fresh
-  all.set(key, remark)
-  if (name !== undefined) remark.subjects.push({ name, detail: detail ?? null })
+  const entry = all.get(key) ?? fresh
+  all.set(key, entry)
+  if (name !== undefined) entry.subjects.push({ name, detail: detail ?? null })
 }

@@ -1,18 +1,27 @@
+import { includesCa } from '../../core/node/ca-files.js'
 import { messageOf } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
+import type { ApiServerPod } from '../trust/index.js'
 import {
-  addressTypesOf,
   CA_FLAG,
+  commandLineOf,
   findMetricsServer,
-  type KubeletClient,
   kubeadmFlag,
-  MIRROR_PODS,
+  listApiServerPods,
   metricsContainer,
-  readApiServer,
-  USUAL_ORDER,
 } from '../trust/index.js'
+import { checkApiServerProxy } from './api-server-proxy.js'
 import { type Audit, TRUST_APPLY } from './audit.js'
+import { type AddressTypes, addressTypesOf, type KubeletEndpoint, USUAL_ORDER } from './kubelet-endpoints.js'
 import type { TrustAnchors } from './trust-anchors.js'
+
+/** A program that dials kubelets. */
+interface KubeletClient {
+  name: string
+  addressTypes: AddressTypes
+  /** It verifies them, but only with the cluster's CA. */
+  clusterCaOnly: boolean
+}
 
 const API_SERVER_INSECURE = {
   code: 'api-server-insecure',
@@ -44,23 +53,40 @@ const LACKS_KUBELET_CA = {
 
 const REJECTS_KUBELET = {
   code: 'api-server-rejects-kubelet',
-  message: 'the API server rejects a kubelet whose certificate is sound, so it has loaded another CA',
+  message: 'the API server rejects a kubelet whose certificate is valid, so it has loaded another CA',
   fix: TRUST_APPLY,
 }
 
-/** Whether they verify, now and after an upgrade. */
-export async function checkApiServers(audit: Audit, client: KubeClient): Promise<KubeletClient[]> {
+/** Whether the API servers and metrics-server verify kubelets, now and after an upgrade. */
+export async function checkClients(
+  audit: Audit,
+  client: KubeClient,
+  kubelets: readonly KubeletEndpoint[],
+): Promise<KubeletClient[]> {
+  const pods = await checkApiServers(audit, client)
+  await checkUpgrade(audit, client)
+  const metrics = await checkMetricsServer(audit, client)
+  for (const pod of pods) await checkApiServerProxy(audit, client, pod, kubelets)
+  const apiServers = pods.map(({ node, commandLine, clusterCaOnly }) => ({
+    name: `kube-apiserver-${node}`,
+    addressTypes: addressTypesOf(commandLine),
+    clusterCaOnly,
+  }))
+  if (pods.length === 0) apiServers.push({ name: 'the API server', addressTypes: USUAL_ORDER, clusterCaOnly: false })
+  return [...apiServers, ...metrics]
+}
+
+async function checkApiServers(audit: Audit, client: KubeClient): Promise<ApiServerPod[]> {
   const what = 'whether the API server verifies kubelets'
-  const read = await audit.attempt('api-server', what, () => client.list(MIRROR_PODS, readApiServer))
-  const servers = read?.value ?? []
-  if (read && servers.length === 0)
+  const read = await audit.attempt('api-server', what, () => listApiServerPods(client))
+  const pods = read?.value ?? []
+  if (read && pods.length === 0)
     audit.note('api-server', 'unchecked', `${what} could not be checked: it shows no pod, as on a managed cluster`)
-  for (const { node, caFile } of servers) {
+  for (const { node, caFile } of pods) {
     if (caFile) audit.note('api-server', 'ok', 'API servers verify kubelets', node, caFile)
     else audit.report(API_SERVER_INSECURE, node)
   }
-  await checkUpgrade(audit, client)
-  return servers.length > 0 ? servers : [{ name: 'the API server', addressTypes: USUAL_ORDER, clusterCaOnly: false }]
+  return pods
 }
 
 async function checkUpgrade(audit: Audit, client: KubeClient): Promise<void> {
@@ -74,25 +100,31 @@ async function checkUpgrade(audit: Audit, client: KubeClient): Promise<void> {
     audit.report({ ...JOIN_HANGS, fix: fixFor(flag.manager) })
 }
 
-export async function checkMetricsServer(audit: Audit, client: KubeClient): Promise<KubeletClient[]> {
+async function checkMetricsServer(audit: Audit, client: KubeClient): Promise<KubeletClient[]> {
   const read = await audit.attempt('metrics-server', 'metrics-server', () => findMetricsServer(client))
   if (read && !read.value) audit.note('metrics-server', 'absent', 'there is no metrics-server')
   if (!read?.value) return []
   const { namespace, name, insecure, caFile, manager, deployment } = read.value
   if (insecure) audit.report({ ...METRICS_SERVER_INSECURE, fix: fixFor(manager) }, `${namespace}/${name}`)
   else audit.note('metrics-server', 'ok', 'metrics-server verifies kubelets', `${namespace}/${name}`, caFile)
-  return [{ name, addressTypes: addressTypesOf(metricsContainer(deployment)), clusterCaOnly: !insecure && !caFile }]
+  return [
+    {
+      name,
+      addressTypes: addressTypesOf(commandLineOf(metricsContainer(deployment))),
+      clusterCaOnly: !insecure && !caFile,
+    },
+  ]
 }
 
 /** For a cluster in which kubelets serve certificates from the kubelet CA. */
 export function checkTrustInKubeletCa(audit: Audit, clients: readonly KubeletClient[], anchors: TrustAnchors): void {
-  if (anchors.kubeletCas.some((own) => anchors.clusterCas.some(({ der }) => der.equals(own.der)))) return
+  if (anchors.kubeletCas.some((ca) => includesCa(anchors.clusterCas, ca))) return
   for (const { name, clusterCaOnly } of clients) if (clusterCaOnly) audit.report(LACKS_KUBELET_CA, name)
 }
 
-/** The flag does not say which CAs an API server has loaded, so a sound kubelet is asked for through it. */
-export async function checkEndToEnd(audit: Audit, client: KubeClient, node: string): Promise<void> {
-  // A kubelet's "ok" is no JSON and so an error too, as a lack of the right is. Only a complaint about TLS counts.
+/** The flag does not say which CAs an API server has loaded, so this sends it a request for a kubelet that is valid. */
+export async function checkApiServerAccepts(audit: Audit, client: KubeClient, node: string): Promise<void> {
+  // Only a TLS error counts. The client also throws if this is forbidden, and on the kubelet's "ok", which is not JSON.
   const answer = await client.get(`/api/v1/nodes/${node}/proxy/healthz`).catch(messageOf)
   if (typeof answer === 'string' && answer.includes('x509')) audit.report(REJECTS_KUBELET, node, answer)
 }

@@ -3,12 +3,14 @@ import { CONCURRENCY } from '../../core/context/node-connections.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { isExpiring } from '../../core/node/health.js'
 import type { Reply } from '../../core/node/reply.js'
+import type { NodeScript } from '../../core/node/script.js'
 import { inParallel } from '../../core/rollout/limits.js'
 import { DAY, YEAR } from '../../lib/duration.js'
 import { messageOf } from '../../lib/errors.js'
 import { day, plural, shorten } from '../../lib/text.js'
 import { type Certificate, parseCertificates } from '../../lib/x509/certificate.js'
 import type { Audit, Problem } from './audit.js'
+import source from './control-plane-files.sh?raw'
 
 export interface CertificateFile {
   node: string
@@ -18,30 +20,28 @@ export interface CertificateFile {
   status: 'expired' | 'expiring' | 'ok'
 }
 
+export const READ_CERTIFICATES: NodeScript = { entry: 'emit_kubernetes_certificates', uses: ['pem'], sources: [source] }
 const CHECK = 'control-planes'
 const MAX_FILE_TEXT = 1024 * 1024
-// What kubeadm and people leave behind when they renew. Nothing reads it.
-const SET_ASIDE = /^\/etc\/kubernetes\/tmp\/|backup|[._-](?:bak|old|orig)\b/
+// Copies that kubeadm and people leave behind when they renew. Nothing reads them.
+const BACKUP_PATH = /^\/etc\/kubernetes\/tmp\/|backup|[._-](?:bak|old|orig)\b/
 
 /** The expiry of every certificate under /etc/kubernetes. */
-export async function checkControlPlanes(
+export async function checkControlPlaneFiles(
   audit: Audit,
-  context: Context,
+  { connections, progress }: Pick<Context, 'connections' | 'progress'>,
   specs: readonly NodeSpec[],
-  now: Date,
 ): Promise<CertificateFile[]> {
   if (specs.length === 0)
     audit.note(CHECK, 'absent', 'the folder has no control plane, so /etc/kubernetes was not read')
-  context.progress.begin(specs.length)
+  progress.begin(specs.length)
   const replies = await inParallel(specs, CONCURRENCY, async (spec) => {
-    const reply = await context.connections
-      .use(spec, (node) => node.runAgainIfDropped('say_kubernetes_certificates'))
-      .catch(messageOf)
-    context.progress.finish(spec.name)
+    const reply = await connections.use(spec, (node) => node.run(READ_CERTIFICATES)).catch(messageOf)
+    progress.finish(spec.name)
     return { node: spec.name, reply }
   })
   const files = replies.flatMap(({ node, reply }) => {
-    if (typeof reply !== 'string') return judgeFiles(audit, node, reply, now)
+    if (typeof reply !== 'string') return judgeFiles(audit, node, reply)
     audit.note(CHECK, 'unchecked', 'the certificates of control planes could not be checked', node, reply)
     return []
   })
@@ -53,7 +53,7 @@ export async function checkControlPlanes(
   return files
 }
 
-function judgeFiles(audit: Audit, node: string, reply: Reply, now: Date): CertificateFile[] {
+function judgeFiles(audit: Audit, node: string, reply: Reply): CertificateFile[] {
   const unread = (path: string, why: string): void =>
     audit.note(CHECK, 'unchecked', 'files on control planes could not be checked', `${node}:${shorten(path)}`, why)
   for (const path of reply.all('unreadable')) unread(path.trim(), 'not all of it can be read')
@@ -68,10 +68,10 @@ function judgeFiles(audit: Audit, node: string, reply: Reply, now: Date): Certif
       if (certificates.length === 0) throw new Error('its certificate cannot be decoded')
       return certificates.map((certificate) => {
         const { subject, notAfter } = certificate
-        const status = statusOf(certificate, now)
+        const status = statusOf(certificate, new Date())
         if (status !== 'ok') {
           const about = [`${node}:${path}`, `${subject}, ${day(notAfter)}`] as const
-          if (SET_ASIDE.test(path)) audit.note(CHECK, 'advice', 'backups hold old certificates', ...about)
+          if (BACKUP_PATH.test(path)) audit.note(CHECK, 'advice', 'backups hold old certificates', ...about)
           else audit.report(problemOf(path, certificate, status), ...about)
         }
         return { node, path, subject, notAfter, status }
@@ -100,7 +100,7 @@ function problemOf(path: string, { isCa }: Certificate, status: 'expired' | 'exp
   const renew = "kubeadm certs renew all, then restart the control plane's static pods"
   if (isCa)
     return problem('control-plane-ca', 'CAs', `kubeadm cannot renew a CA: replace it by hand, then run ${renew}`)
-  // kubeadm certs renew passes over this file, which should point at the pair that the kubelet renews itself.
+  // kubeadm certs renew skips this file, which should point at the pair that the kubelet renews itself.
   if (path.endsWith('/kubelet.conf'))
     return problem('kubelet-conf', 'certificates in kubelet.conf', 'on each: kubeadm init phase kubelet-finalize all')
   return problem('control-plane-cert', 'certificates', `on each: ${renew}`)

@@ -1,21 +1,21 @@
 import type { KubeOptions } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
 import type { DirectKubeletProbe } from '../../core/context/direct-probe.js'
+import type { NodeConnections } from '../../core/context/node-connections.js'
 import { hasLogin, managerOf } from '../../core/folder/managers.js'
-import type { Manager, NodeSpec } from '../../core/folder/model.js'
+import type { NodeSpec } from '../../core/folder/model.js'
 import { certificateManagerOf, repairHintFor } from '../../core/managers/certificate-manager.js'
-import { Probe, type ServedCertificate } from '../../core/node/probe.js'
+import { KubeletProbe } from '../../core/node/probe.js'
 import type { Progress } from '../../core/rollout/result.js'
 import { KubeClient } from '../../lib/kube/client.js'
 import { loadKubeconfig } from '../../lib/kube/kubeconfig.js'
-import { listKubeletEndpoints } from '../trust/index.js'
-import { checkApiServerProxy } from './api-server-proxy.js'
 import { Audit, type Finding, type Note } from './audit.js'
-import { checkApiServers, checkEndToEnd, checkMetricsServer, checkTrustInKubeletCa } from './clients.js'
-import { type CertificateFile, checkControlPlanes } from './control-plane-files.js'
+import { checkApiServerAccepts, checkClients, checkTrustInKubeletCa } from './clients.js'
+import { type CertificateFile, checkControlPlaneFiles } from './control-plane-files.js'
 import { checkInventory, checkPin, matchNodes } from './inventory.js'
-import { probeKubelets } from './kubelet-probe.js'
-import { judgeKubelets, type KubeletVerdict } from './kubelet-verdicts.js'
+import { listKubeletEndpoints } from './kubelet-endpoints.js'
+import { type KubeletLogins, probeKubelets } from './kubelet-probe.js'
+import { judgeKubelets, type Kubelet } from './kubelet-verdicts.js'
 import { checkLoadedBundles } from './loaded-bundles.js'
 import { checkProxyDrift } from './proxy-drift.js'
 import { checkRenewal } from './renewal.js'
@@ -26,8 +26,7 @@ import { checkUnreachedKubelets } from './unreached-kubelets.js'
 
 export interface Diagnosis {
   judgedAgainst: TrustAnchors['source']
-  /** `managedBy` is there for a Node that the folder has. */
-  nodes: (KubeletVerdict & { managedBy: Manager | undefined })[]
+  nodes: Kubelet[]
   /** How many kubelets showed a certificate. */
   examined: number
   files: CertificateFile[]
@@ -35,74 +34,83 @@ export interface Diagnosis {
   notes: Note[]
 }
 
-/** Reads, and changes nothing. `run` is there only where a cluster folder is. */
+/** The folder's entries, by the name of their Node. */
+type Entries = ReadonlyMap<string, NodeSpec>
+
+/** Changes nothing. `context` is given only in a cluster folder. */
 export async function doctor(
   kube: KubeOptions,
   progress: Progress,
-  outside: DirectKubeletProbe,
+  directProbe: DirectKubeletProbe,
   context?: Context,
 ): Promise<Diagnosis> {
-  const { timeoutMs } = kube
-  const client = new KubeClient(await loadKubeconfig(kube), timeoutMs)
+  const client = new KubeClient(await loadKubeconfig(kube), kube.timeoutMs)
   const audit = new Audit()
   try {
     const endpoints = await listKubeletEndpoints(client)
-    const entries =
-      context && (await checkPin(audit, client, context, kube)) ? matchNodes(context, endpoints) : undefined
+    const isOwnCluster = context !== undefined && (await checkPin(audit, client, context, kube))
+    const entries: Entries = isOwnCluster ? matchNodes(context.folder, endpoints) : new Map()
     const anchors = await findTrustAnchors(audit, client, context?.cas)
-    const clients = [...(await checkApiServers(audit, client)), ...(await checkMetricsServer(audit, client))]
-    await checkApiServerProxy(audit, client, endpoints)
+    const clients = await checkClients(audit, client, endpoints)
     await checkRenewal(audit, client, context?.folder.nodes ?? [])
 
-    const detour = (name: string): Promise<ServedCertificate> | undefined => {
-      const spec = entries?.get(name)
-      return context && spec && hasLogin(spec) ? lookThroughTransport(context, spec) : undefined
+    const addressTypes = clients.map((each) => each.addressTypes)
+    const logins = context && loginsTo(entries, context.connections)
+    const handshakes = await probeKubelets(endpoints, { addressTypes, directProbe, progress, logins })
+    await checkUnreachedKubelets(audit, client, handshakes, kube.timeoutMs)
+    const managerFix = (name: string): string | undefined => {
+      const spec = entries.get(name)
+      const manager = spec && certificateManagerOf(spec)
+      return context && manager && repairHintFor(manager, context.folder.state.get(spec.name))
     }
-    const preferences = clients.map(({ addressTypes: preference }) => preference)
-    const prefersDetour = async (name: string): Promise<boolean> => {
-      const spec = entries?.get(name)
-      return context && spec ? context.connections.isProxied(spec).catch(() => false) : false
-    }
-    const looks = await probeKubelets(endpoints, {
-      preferences,
-      directProbe: outside,
-      progress,
-      probeByLogin: detour,
-      prefersLogin: prefersDetour,
-    })
-    await checkUnreachedKubelets(audit, client, looks, timeoutMs)
-    const ownFix = (name: string): string | undefined => {
-      const spec = entries?.get(name)
-      const steward = spec && certificateManagerOf(spec)
-      return context && steward && repairHintFor(steward, context.folder.state.get(spec.name))
-    }
-    const nodes = judgeKubelets(audit, looks, anchors, new Date(), ownFix).map((verdict) => {
-      const spec = entries?.get(verdict.name)
+    const nodes = judgeKubelets(audit, handshakes, anchors, managerFix).map((verdict) => {
+      const spec = entries.get(verdict.name)
       return { ...verdict, managedBy: spec && managerOf(spec) }
     })
-    const signed = await checkSigner(audit, client, nodes, context)
-    if (context && entries) checkInventory(audit, context, endpoints, entries, signed)
+    const servedBySigner = await checkSigner(audit, client, nodes, context)
+    if (isOwnCluster) checkInventory(audit, context, endpoints, entries, servedBySigner)
     if (nodes.some(({ served }) => served?.signer === 'kubelet-ca')) checkTrustInKubeletCa(audit, clients, anchors)
-    const sound = nodes.find(({ status }) => status === 'ok')
-    if (sound) await checkEndToEnd(audit, client, sound.name)
+    const valid = nodes.find(({ status }) => status === 'ok')
+    if (valid) await checkApiServerAccepts(audit, client, valid.name)
 
-    const labelled = new Set(endpoints.filter(({ node }) => node?.controlPlane).map(({ name }) => entries?.get(name)))
-    const controlPlanes =
-      context?.folder.nodes.filter((spec) => spec.role === 'control-plane' || labelled.has(spec)) ?? []
-    const files = context ? await checkControlPlanes(audit, context, controlPlanes, new Date()) : []
-    if (context) checkSecrets(audit, context.folder)
-    if (context) await checkLoadedBundles(audit, context, controlPlanes)
-    if (context) await checkProxyDrift(audit, context, kube)
-    if (!context)
-      audit.note('folder', 'absent', 'no cluster folder, so the inventory and /etc/kubernetes were not checked')
-
-    const examined = looks.filter(({ served: seen }) => seen).length
+    const labelled = new Set(endpoints.filter(({ node }) => node?.controlPlane).map(({ name }) => entries.get(name)))
+    const files = await checkFolder(audit, context, kube, labelled)
+    const examined = handshakes.filter(({ served }) => served).length
     return { judgedAgainst: anchors.source, nodes, examined, files, findings: audit.findings, notes: audit.notes }
   } finally {
     client.close()
   }
 }
 
-function lookThroughTransport(context: Context, spec: NodeSpec): Promise<ServedCertificate> {
-  return context.connections.use(spec, async (node) => new Probe(node, await node.inspect()).look())
+function loginsTo(entries: Entries, connections: NodeConnections): KubeletLogins {
+  return {
+    probe(name) {
+      const spec = entries.get(name)
+      if (!spec || !hasLogin(spec)) return undefined
+      return connections.use(spec, async (node) => new KubeletProbe(node, await node.inspect()).handshake())
+    },
+    async isProxied(name) {
+      const spec = entries.get(name)
+      return spec !== undefined && connections.isProxied(spec).catch(() => false)
+    },
+  }
+}
+
+/** The checks that need a cluster folder. `labelled` are the entries whose Nodes have the control plane's label. */
+async function checkFolder(
+  audit: Audit,
+  context: Context | undefined,
+  kube: KubeOptions,
+  labelled: ReadonlySet<NodeSpec | undefined>,
+): Promise<CertificateFile[]> {
+  if (!context) {
+    audit.note('folder', 'absent', 'no cluster folder, so the inventory and /etc/kubernetes were not checked')
+    return []
+  }
+  const controlPlanes = context.folder.nodes.filter((spec) => spec.role === 'control-plane' || labelled.has(spec))
+  const files = await checkControlPlaneFiles(audit, context, controlPlanes)
+  checkSecrets(audit, context.folder)
+  await checkLoadedBundles(audit, context, controlPlanes)
+  await checkProxyDrift(audit, context, kube)
+  return files
 }

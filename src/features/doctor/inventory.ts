@@ -3,13 +3,14 @@ import type { Context } from '../../core/context/context.js'
 import { openOwnCluster } from '../../core/context/own-cluster.js'
 import { findAliases } from '../../core/folder/aliases.js'
 import { readClusterRecord } from '../../core/folder/cluster-record.js'
+import type { ClusterFolder } from '../../core/folder/folder.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { whyCannotRenew } from '../../core/managers/cannot-renew.js'
 import { neverHadCertificate } from '../../core/managers/certificate-manager.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { clusterUid } from '../../lib/kube/cluster.js'
-import type { KubeletEndpoint } from '../trust/index.js'
 import type { Audit } from './audit.js'
+import type { KubeletEndpoint } from './kubelet-endpoints.js'
 
 const NOT_RECORDED = {
   code: 'node-not-recorded',
@@ -23,10 +24,7 @@ const NOT_IN_CLUSTER = {
   fix: 'unless it has yet to join: certlet node remove NAME',
 }
 
-/**
- * Whether the folder may be compared with this cluster. Refuses a pinned folder another cluster's kubeconfig, but not a
- * user who may not ask which cluster this is.
- */
+/** Whether the folder may be compared with this cluster. Throws only if its pin shows that this is another cluster. */
 export async function checkPin(
   audit: Audit,
   client: KubeClient,
@@ -49,30 +47,30 @@ export async function checkPin(
 }
 
 /** Each Node's entry, by the Node's name. */
-export function matchNodes(context: Context, endpoints: readonly KubeletEndpoint[]): Map<string, NodeSpec> {
+export function matchNodes(folder: ClusterFolder, endpoints: readonly KubeletEndpoint[]): Map<string, NodeSpec> {
   const nodes = endpoints.flatMap(({ node }) => node ?? [])
-  const entries = findAliases(context.folder.nodes, nodes, (spec) => context.folder.addressesOf(spec))
+  const entries = findAliases(folder.nodes, nodes, (spec) => folder.addressesOf(spec))
   for (const { name } of nodes) {
-    const spec = context.folder.find(name)
+    const spec = folder.find(name)
     if (spec) entries.set(name, spec)
   }
   return entries
 }
 
-/** Compares the folder with the cluster. A Node that a signer serves, as an autoscaled one, need not be recorded. */
+/** Compares the folder with the cluster. A Node that a signer serves, such as an autoscaled one, need not be recorded. */
 export function checkInventory(
   audit: Audit,
   context: Context,
   endpoints: readonly KubeletEndpoint[],
   entries: ReadonlyMap<string, NodeSpec>,
-  signed: ReadonlySet<string>,
+  servedBySigner: ReadonlySet<string>,
 ): void {
   const nodes = endpoints.flatMap(({ node }) => node ?? [])
   const present = new Set(entries.values())
   const absent = context.folder.nodes.filter((spec) => !present.has(spec))
   const unknown = nodes.filter(({ name, windows }) => !windows && !entries.has(name))
   for (const { name } of unknown) {
-    if (signed.has(name)) audit.note('inventory', 'ok', 'the signer serves Nodes that this folder lacks', name)
+    if (servedBySigner.has(name)) audit.note('inventory', 'ok', 'the signer serves Nodes that this folder lacks', name)
     else audit.report(NOT_RECORDED, name)
   }
   for (const spec of absent) {

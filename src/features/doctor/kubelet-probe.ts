@@ -6,7 +6,7 @@ import { loginCircuitBreaker } from '../../core/rollout/login-circuit-breaker.js
 import type { Progress } from '../../core/rollout/result.js'
 import { messageOf } from '../../lib/errors.js'
 import type { Chain } from '../../lib/x509/certificate.js'
-import { type AddressTypes, dialledAddresses, type KubeletEndpoint } from '../trust/index.js'
+import { type AddressTypes, dialledAddresses, type KubeletEndpoint } from './kubelet-endpoints.js'
 
 export interface KubeletHandshake {
   name: string
@@ -14,67 +14,67 @@ export interface KubeletHandshake {
   /** The first is the API server's choice. */
   dialled: string[]
   served?: { chain: Chain; route: Route | 'proxy' }
-  /** Why nothing was seen. */
+  /** Why there is no `served`. */
   failure?: string
 }
 
-export interface ProbeOptions {
-  preferences: readonly AddressTypes[]
-  directProbe: DirectKubeletProbe
-  progress: Progress
-  /** Another way to a Node's kubelet, if there is one. */
-  probeByLogin(name: string): Promise<ServedCertificate> | undefined
-  /** Whether that is the likelier way. */
-  prefersLogin(name: string): Promise<boolean>
+/** Reaches a kubelet through a login to its node. */
+export interface KubeletLogins {
+  /** Undefined for a Node that has no login. */
+  probe(name: string): Promise<ServedCertificate> | undefined
+  /** Whether the login goes through a proxy, in which case a direct handshake is unlikely to work. */
+  isProxied(name: string): Promise<boolean>
 }
 
-// A handshake costs far less than a login, and behind a firewall that drops packets each is nothing but a wait.
-const DIAL_LANES = 4 * CONCURRENCY
+interface ProbeOptions {
+  addressTypes: readonly AddressTypes[]
+  directProbe: DirectKubeletProbe
+  progress: Progress
+  logins: KubeletLogins | undefined
+}
 
+type Probe = (kubelet: KubeletHandshake) => Promise<KubeletHandshake['served']>
+
+// A handshake costs far less than a login, and behind a firewall that drops packets it only waits.
+const DIAL_CONCURRENCY = 4 * CONCURRENCY
+
+/** Tries a direct handshake with each kubelet and a login to its node, the likelier one first. */
 export async function probeKubelets(
   endpoints: readonly KubeletEndpoint[],
-  examiner: ProbeOptions,
+  { addressTypes, directProbe, progress, logins }: ProbeOptions,
 ): Promise<KubeletHandshake[]> {
-  const { preferences, directProbe: outside, progress } = examiner
-  const cases = await inParallel(endpoints, CONCURRENCY, async (endpoint) => {
-    const look: KubeletHandshake = {
-      name: endpoint.name,
-      port: endpoint.port,
-      dialled: dialledAddresses(preferences, endpoint),
-    }
-    const detourFirst = !outside.hasProxy && (await examiner.prefersLogin(look.name))
-    return { look, detourFirst, label: endpoint.node?.name ?? 'a Node' }
+  const targets = await inParallel(endpoints, CONCURRENCY, async (endpoint) => {
+    const { name, port, node } = endpoint
+    const kubelet: KubeletHandshake = { name, port, dialled: dialledAddresses(addressTypes, endpoint) }
+    const loginFirst = !directProbe.hasProxy && (await logins?.isProxied(name))
+    return { kubelet, loginFirst, label: node?.name ?? 'a Node' }
   })
-  async function attempt(
-    among: typeof cases,
-    lanes: number,
-    way: (look: KubeletHandshake) => Promise<KubeletHandshake['served']>,
-  ) {
-    const unseen = among.filter(({ look }) => !look.served)
-    if (unseen.length === 0) return
-    progress.begin(unseen.length)
-    await inParallel(unseen, lanes, async ({ look, label }) => {
+  async function probeRemaining(group: typeof targets, concurrency: number, probe: Probe): Promise<void> {
+    const remaining = group.filter(({ kubelet }) => !kubelet.served)
+    if (remaining.length === 0) return
+    progress.begin(remaining.length)
+    await inParallel(remaining, concurrency, async ({ kubelet, label }) => {
       progress.step(label, 'handshake')
-      const seen = await way(look).catch((error: unknown) => {
-        look.failure = [look.failure, messageOf(error).trim()].filter(Boolean).join('; ')
+      const served = await probe(kubelet).catch((error: unknown) => {
+        kubelet.failure = [kubelet.failure, messageOf(error).trim()].filter(Boolean).join('; ')
       })
-      if (seen) look.served = seen
+      if (served) kubelet.served = served
       progress.finish(label)
     })
   }
-  const logins = loginCircuitBreaker()
-  const detour = ({ name }: KubeletHandshake): Promise<KubeletHandshake['served']> =>
-    logins(() => examiner.probeByLogin(name)).catch((error: unknown) => {
+  const unlessLoginsFail = loginCircuitBreaker()
+  const byLogin: Probe = ({ name }) =>
+    unlessLoginsFail(() => logins?.probe(name)).catch((error: unknown) => {
       throw new Error(`through its transport: ${messageOf(error)}`)
     })
-  const handshake = async ({ dialled: [address], port }: KubeletHandshake): Promise<KubeletHandshake['served']> => {
+  const directly: Probe = async ({ dialled: [address], port }) => {
     if (address === undefined) throw new Error('its Node has no address of a type that clients dial')
-    return outside.handshake(address, port)
+    return directProbe.handshake(address, port)
   }
-  const early = cases.filter(({ detourFirst }) => detourFirst)
-  const late = cases.filter(({ detourFirst }) => !detourFirst)
-  await attempt(early, CONCURRENCY, detour)
-  await attempt(cases, DIAL_LANES, handshake)
-  await attempt(late, CONCURRENCY, detour)
-  return cases.map(({ look }) => look)
+  const early = targets.filter(({ loginFirst }) => loginFirst)
+  const late = targets.filter(({ loginFirst }) => !loginFirst)
+  await probeRemaining(early, CONCURRENCY, byLogin)
+  await probeRemaining(targets, DIAL_CONCURRENCY, directly)
+  await probeRemaining(late, CONCURRENCY, byLogin)
+  return targets.map(({ kubelet }) => kubelet)
 }

@@ -19,17 +19,17 @@ const TRUSTS_REPLACED = {
 /** A request through a load balancer shows one API server at most, so each is read on its own node. */
 export async function checkLoadedBundles(
   audit: Audit,
-  context: Context,
+  { connections, progress, cas }: Pick<Context, 'connections' | 'progress' | 'cas'>,
   controlPlanes: readonly NodeSpec[],
 ): Promise<void> {
-  context.progress.begin(controlPlanes.length)
-  for (const [name, report] of await readControlPlanes(context, controlPlanes)) {
-    context.progress.finish(name)
-    // A control plane that cannot be read is reported with its certificates.
-    if (typeof report === 'string' || !report.server?.isBundle) continue
-    const { trusted = [], loaded } = report.server
+  progress.begin(controlPlanes.length)
+  for (const { name, ca: held, server } of await readControlPlanes(connections, controlPlanes)) {
+    progress.finish(name)
+    // A control plane that cannot be read is reported by checkControlPlaneFiles.
+    if (!held || !server?.isBundle) continue
+    const { trusted = [], loaded } = server
     if (trusted.length === 0 || !loaded) audit.report(LACKS_BUNDLE, name)
-    const replaced = trusted.find((ca) => !context.cas.everHad(ca) && isReplaced(ca, report.ca.replaced))
+    const replaced = trusted.find((ca) => !cas.everHad(ca) && isReplaced(ca, held.replaced))
     if (replaced) audit.report(TRUSTS_REPLACED, name, replaced.subject)
   }
 }

@@ -32,7 +32,7 @@ export async function checkProxyDrift(audit: Audit, context: Context, kube: Kube
     if (status === 'drift') audit.report(settings.proxy ? DRIFT : LEFTOVER, name, reasons)
     if (detail) audit.note(CHECK, 'unchecked', 'the proxy settings of nodes could not be checked', name, detail)
   }
-  const sound = survey.nodes.filter(({ status }) => status === 'ok').length
-  if (settings.proxy && sound > 0)
-    audit.note(CHECK, 'ok', `the proxy settings are as wanted on ${plural(sound, 'node')}`)
+  const matching = survey.nodes.filter(({ status }) => status === 'ok').length
+  if (settings.proxy && matching > 0)
+    audit.note(CHECK, 'ok', `the proxy settings are as wanted on ${plural(matching, 'node')}`)
 }

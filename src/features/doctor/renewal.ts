@@ -10,7 +10,7 @@ const APPROVER = /csr-approver|serving-cert-approver|rubber-stamp|machine-approv
 const RENEWER = new RegExp(`certlet|${APPROVER.source}`)
 const DEPLOYMENTS = '/apis/apps/v1/deployments'
 
-/** Only ever advice: a CI job or another machine's timer cannot be seen from here. */
+/** Never a finding: a CI job or another machine's timer cannot be seen from here. */
 export async function checkRenewal(audit: Audit, client: KubeClient, recorded: readonly NodeSpec[]): Promise<void> {
   if (recorded.length > 0 && !recorded.some(isManagedByCertlet)) {
     return audit.note('renewal', 'ok', 'every node of the folder is set to renew its own certificate')
@@ -20,10 +20,11 @@ export async function checkRenewal(audit: Audit, client: KubeClient, recorded: r
     listWorkloads(client, 'Deployment', DEPLOYMENTS, ['spec']).catch(() => []),
   ])
   const found = [...workloads.flat(), ...(existsSync(TIMER) ? ['certlet-rotate.timer on this machine'] : [])]
-  for (const name of found) audit.note('renewal', 'ok', 'something looks set to renew kubelet certificates', name)
+  for (const name of found)
+    audit.note('renewal', 'ok', 'a timer or workload appears to renew kubelet certificates', name)
   if (found.length > 0) return
-  const advice = 'unless something out of sight does, run certlet certs rotate --if-needed daily (docs/fleets.md)'
-  audit.note('renewal', 'advice', `nothing was seen that renews kubelet certificates: ${advice}`)
+  const advice = 'unless something else does, run certlet certs rotate --if-needed daily (docs/fleets.md)'
+  audit.note('renewal', 'advice', `nothing was found that renews kubelet certificates: ${advice}`)
 }
 
 /** The Deployments of known approvers of serving CSRs. */

@@ -22,7 +22,7 @@ const MARKS: Record<Note['status'], string> = {
 
 export function doctorReport(diagnosis: Diagnosis, verbose: boolean): Report {
   const { nodes, files, findings, notes, examined } = diagnosis
-  const remark = (mark: string, message: string, subjects: Subject[]): string[] => [
+  const entry = (mark: string, message: string, subjects: Subject[]): string[] => [
     `${mark} ${printable(message)}`,
     ...subjectLines(subjects, verbose ? Number.POSITIVE_INFINITY : MAX_SUBJECTS),
   ]
@@ -32,10 +32,10 @@ export function doctorReport(diagnosis: Diagnosis, verbose: boolean): Report {
     files.length > 0 ? filesText(files, verbose) : '',
     notes
       .toSorted((a, b) => statuses.indexOf(a.status) - statuses.indexOf(b.status))
-      .flatMap(({ status, message, subjects }) => remark(MARKS[status], message, subjects))
+      .flatMap(({ status, message, subjects }) => entry(MARKS[status], message, subjects))
       .join('\n'),
     ...findings.map(({ code, message, subjects, fix }) =>
-      [...remark(colour.red('✖'), `${message} [${code}]`, subjects), `  ${colour.bold('Fix:')} ${printable(fix)}`].join(
+      [...entry(colour.red('✖'), `${message} [${code}]`, subjects), `  ${colour.bold('Fix:')} ${printable(fix)}`].join(
         '\n',
       ),
     ),

@@ -1,7 +1,6 @@
-// Kubelets with serverTLSBootstrap, their requests, and whoever answers them.
+// Checks kubelets with serverTLSBootstrap, their CSRs, and the signer or approver that handles those.
 
 import type { Context } from '../../core/context/context.js'
-import type { Manager } from '../../core/folder/model.js'
 import {
   isByCertlet,
   latestByNode,
@@ -12,10 +11,8 @@ import {
 import { leasesElsewhere, leasesIn, type SignerLease } from '../../core/managers/signer-leases.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import type { Audit } from './audit.js'
-import type { KubeletVerdict } from './kubelet-verdicts.js'
+import type { Kubelet } from './kubelet-verdicts.js'
 import { listApprovers } from './renewal.js'
-
-type Kubelet = KubeletVerdict & { managedBy: Manager | undefined }
 
 const CHECK = 'signer'
 const START = 'start it: certlet serve signer, or the Deployment of certlet manifests'
@@ -48,7 +45,7 @@ const OTHER_CA = {
 }
 const MODE_DIFFERS = { code: 'mode-differs', message: 'kubelets do not get their certificates as their entries say' }
 
-/** Returns the Nodes whose kubelets ask for their certificates while certlet's signer is in use. */
+/** Returns the Nodes whose kubelets request their certificates, if certlet's signer is in use. */
 export async function checkSigner(
   audit: Audit,
   client: KubeClient,
@@ -58,45 +55,48 @@ export async function checkSigner(
   const read = await audit.attempt('csrs', 'pending serving CSRs', () => listServingRequests(client))
   const requests = read?.value ?? []
   const latest = latestByNode(requests)
-  const asking = kubelets.filter(({ name, served }) => (served ? served.requested : latest.has(name)))
-  checkModes(audit, kubelets, new Set(asking))
+  const requesting = kubelets.filter(({ name, served }) => (served ? served.requested : latest.has(name)))
+  checkModes(audit, kubelets, new Set(requesting))
 
-  const concerned = asking.length > 0 || requests.length > 0 || kubelets.some(({ managedBy }) => managedBy === 'signer')
-  const listing = () => leasesIn(client)
+  const isRelevant =
+    requesting.length > 0 || requests.length > 0 || kubelets.some(({ managedBy }) => managedBy === 'signer')
+  const listLeases = () => leasesIn(client)
   // Without such kubelets, a user who may not list Leases has missed nothing.
-  const here = concerned
-    ? (await audit.attempt(CHECK, 'whether a signer runs', listing))?.value
-    : await listing().catch(() => undefined)
+  const here = isRelevant
+    ? (await audit.attempt(CHECK, 'whether a signer runs', listLeases))?.value
+    : await listLeases().catch(() => undefined)
   const elsewhere = context ? await leasesElsewhere(context) : []
   const leases = [...(here ?? []), ...(elsewhere ?? [])]
   const live = leases.filter((lease) => lease.live)
-  const dependent = asking.filter(({ managedBy, served }) => managedBy === 'signer' || served?.signer === 'kubelet-ca')
+  const dependent = requesting.filter(
+    ({ managedBy, served }) => managedBy === 'signer' || served?.signer === 'kubelet-ca',
+  )
   const inUse = live.length > 0 || dependent.length > 0 || requests.some(isByCertlet)
 
   if (read) checkRequests(audit, requests, latest, inUse)
   for (const lease of live) checkLease(audit, lease, context)
-  const others = concerned || inUse ? await listApprovers(client).catch(() => []) : []
-  if (inUse) checkRivals(audit, requests, others)
-  const orphans = inUse || others.length === 0 ? asking : []
+  const approvers = isRelevant || inUse ? await listApprovers(client).catch(() => []) : []
+  if (inUse) checkRivals(audit, requests, approvers)
+  const needSigner = inUse || approvers.length === 0 ? requesting : []
   if (here && live.length === 0) {
-    // The isolated overlay has its Lease in another cluster, so only a dead Lease or a request that waits is proof.
+    // The isolated overlay has its Lease in another cluster, so only an expired Lease or a pending CSR is proof.
     const absent = (leases.length > 0 && elsewhere !== undefined) || requests.some(({ state }) => state === 'pending')
     const unseen = 'kubelets have serverTLSBootstrap on, and no signer was seen. Unless one runs outside this cluster'
-    for (const { name } of orphans) {
+    for (const { name } of needSigner) {
       if (absent) audit.report(NO_SIGNER, name)
       else audit.note(CHECK, 'advice', `${unseen}, ${START}`, name)
     }
   }
-  return new Set(inUse ? asking.map(({ name }) => name) : [])
+  return new Set(inUse ? requesting.map(({ name }) => name) : [])
 }
 
-function checkModes(audit: Audit, kubelets: readonly Kubelet[], asking: ReadonlySet<Kubelet>): void {
+function checkModes(audit: Audit, kubelets: readonly Kubelet[], requesting: ReadonlySet<Kubelet>): void {
   const fix = 'certlet node edit NAME --managed-by signer, or --managed-by certlet'
   for (const kubelet of kubelets) {
     const { name, managedBy, served } = kubelet
     if (managedBy === 'signer' && served && !served.requested)
       audit.report({ ...MODE_DIFFERS, fix }, name, 'managed by signer, but it serves a certificate from its files')
-    else if (managedBy && managedBy !== 'signer' && asking.has(kubelet))
+    else if (managedBy && managedBy !== 'signer' && requesting.has(kubelet))
       audit.report(
         { ...MODE_DIFFERS, fix },
         name,

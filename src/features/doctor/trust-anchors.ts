@@ -1,4 +1,4 @@
-import { among, clientBundle, type OwnCas } from '../../core/node/ca-files.js'
+import { clientBundle, includesCa, type OwnCas } from '../../core/node/ca-files.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { KUBE_SYSTEM } from '../../lib/kube/object.js'
 import type { Certificate, Chain } from '../../lib/x509/certificate.js'
@@ -41,13 +41,17 @@ export async function findTrustAnchors(
   const read = await audit.attempt('bundle', PUBLISHED, () => readCas(client, BUNDLE_CONFIGMAP, BUNDLE_KEY))
   const published = read?.value ?? []
   if (read && published.length === 0) audit.note('bundle', 'absent', `no kubelet CA is published in ${PUBLISHED}`)
-  if (own && published.length > 0 && !published.some(({ der }) => der.equals(own[0].der))) audit.report(BUNDLE_STALE)
+  if (own && published.length > 0 && !includesCa(published, own[0])) audit.report(BUNDLE_STALE)
 
   const clusterCas = await readClusterCas(client)
-  // With --with-cluster-ca the cluster's CA is published too, and is no kubelet CA for that.
-  const apart = published.filter((ca) => !among(clusterCas, ca))
-  const known = { clusterCas, kubeletCas: [...(own ?? []), ...(apart.length > 0 ? apart : published)], certain: true }
-  if (cas && published.length > 0 && cas.clusterCas.some((ca) => !among(published, ca)))
+  // With --with-cluster-ca the cluster's CA is published too, but that does not make it a kubelet CA.
+  const kubeletOnly = published.filter((ca) => !includesCa(clusterCas, ca))
+  const known = {
+    clusterCas,
+    kubeletCas: [...(own ?? []), ...(kubeletOnly.length > 0 ? kubeletOnly : published)],
+    certain: true,
+  }
+  if (cas && published.length > 0 && cas.clusterCas.some((ca) => !includesCa(published, ca)))
     audit.report(CLUSTER_CA_MISSING)
   if (cas) return { ...known, source: 'folder', trusted: clientBundle(cas) }
   if (published.length > 0) return { ...known, source: 'configmap', trusted: published }

@@ -1,4 +1,4 @@
-// The cluster's own CA. kube-controller-manager signs with it whatever a signer only approves.
+// The cluster's own CA. It signs kubelets' certificates where a signer only approves their requests.
 import type { KubeClient } from '../../lib/kube/client.js'
 import { ignoreForbiddenOrMissing } from '../../lib/kube/failures.js'
 import { type ConfigMap, configMapPath, KUBE_SYSTEM } from '../../lib/kube/object.js'
@@ -15,7 +15,7 @@ export async function readCas(client: KubeClient, name: string, key: string): Pr
 export const publishedClusterCas = (client: KubeClient): Promise<Certificate[]> =>
   readCas(client, 'kube-root-ca.crt', 'ca.crt')
 
-/** Good enough to recognise it by, but not to trust: behind a proxy such as Rancher's, the kubeconfig has the proxy's CA. */
+/** Only for recognising the CA, never for trusting it: behind a proxy such as Rancher's, the kubeconfig has the proxy's CA. */
 export async function readClusterCas(client: KubeClient): Promise<Certificate[]> {
   const published = await publishedClusterCas(client).catch(ignoreForbiddenOrMissing)
   return published?.length ? published : parseCertificates(client.config.tls.ca ?? '')

@@ -1,7 +1,8 @@
-// The settings of `trust apply`, in the terms of the tools that own a cluster's objects. Pure.
+// The settings of `trust apply`, written for the other tools that may manage a cluster's objects.
 import { posix } from 'node:path'
 import { stringify } from 'yaml'
 import { KUBE_SYSTEM } from '../../lib/kube/object.js'
+import { CA_FLAG } from './container.js'
 import {
   BUNDLE_ANNOTATION,
   BUNDLE_FILE,
@@ -11,7 +12,7 @@ import {
   MOUNT,
   VOLUME,
 } from './metrics-server/tls-settings.js'
-import { bundleVolume, CA_FLAG } from './objects/cluster-configuration.js'
+import { bundleVolume } from './objects/cluster-configuration.js'
 
 const MOUNTED_FOLDERS = ['/etc/kubernetes/pki', '/etc/kubernetes/ssl']
 
@@ -28,7 +29,7 @@ export function kubeadmSettings(flagPath: string, version: 'v1beta3' | 'v1beta4'
   return { apiVersion: `kubeadm.k8s.io/${version}`, kind: 'ClusterConfiguration', apiServer }
 }
 
-/** With kubelet_rotate_server_certificates on, Kubespray sets the same flag to the cluster's CA, further down. */
+/** With kubelet_rotate_server_certificates on, Kubespray overrides this flag with the cluster's CA. */
 export function kubespraySettings(flagPath: string): object {
   return {
     kubelet_rotate_server_certificates: false,
@@ -48,9 +49,8 @@ export function helmValues(digest: string): object {
 }
 
 export function mergePatch(
-  name: string,
-  namespace: string,
-  container: Omit<Container, 'volumeMounts'>,
+  { name, namespace }: { name: string; namespace: string },
+  container: Container,
   digest: string,
 ): object {
   const spec = { containers: [{ ...container, volumeMounts: [MOUNT] }], volumes: [VOLUME] }
@@ -63,7 +63,7 @@ export function kustomization(digest: string): object {
   const name = 'metrics-server'
   const path = '/spec/template/spec/containers/0/args/-'
   const flags = [`--${INSECURE_FLAG}=false`, CA_ARG].map((value) => ({ op: 'add', path, value }))
-  const patches = [mergePatch(name, KUBE_SYSTEM, { name }, digest), flags]
+  const patches = [mergePatch({ name, namespace: KUBE_SYSTEM }, { name }, digest), flags]
   return { patches: patches.map((patch) => ({ target: { kind: 'Deployment', name }, patch: asYaml(patch) })) }
 }
 

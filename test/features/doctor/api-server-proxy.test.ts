@@ -1,7 +1,8 @@
 import { expect, test } from 'vitest'
 import { checkApiServerProxy } from '../../../src/features/doctor/api-server-proxy.js'
 import { Audit } from '../../../src/features/doctor/audit.js'
-import { listKubeletEndpoints } from '../../../src/features/trust/endpoints.js'
+import { listKubeletEndpoints } from '../../../src/features/doctor/kubelet-endpoints.js'
+import { listApiServerPods } from '../../../src/features/trust/api-server/mirror-pods.js'
 import { KubeClient } from '../../../src/lib/kube/client.js'
 import { loadKubeconfig } from '../../../src/lib/kube/kubeconfig.js'
 import { nodeObject, startApiServer } from '../../support/api-server.js'
@@ -26,7 +27,8 @@ async function check(variables, { flags = [BY_IP], envFrom } = {}) {
   })
   const client = new KubeClient(await loadKubeconfig({ kubeconfig: api.kubeconfig() }), 30_000)
   const audit = new Audit()
-  await checkApiServerProxy(audit, client, await listKubeletEndpoints(client)).finally(() => client.close())
+  const [[found], kubelets] = await Promise.all([listApiServerPods(client), listKubeletEndpoints(client)])
+  await checkApiServerProxy(audit, client, found, kubelets).finally(() => client.close())
   return { findings: audit.findings, notes: audit.notes }
 }
 

@@ -10,6 +10,7 @@ import { expect, onTestFinished, test, vi } from 'vitest'
 import { stringify } from 'yaml'
 import { LOOPBACK_NAMES } from '../../../src/core/node/san-policy.js'
 import { composeScript } from '../../../src/core/node/script.js'
+import { READ_CERTIFICATES } from '../../../src/features/doctor/control-plane-files.js'
 import { probeKubelets } from '../../../src/features/doctor/kubelet-probe.js'
 import { DAY } from '../../../src/lib/duration.js'
 import { CertletError } from '../../../src/lib/errors.js'
@@ -294,7 +295,7 @@ test('no key leaves a control plane, however it shares a file with a certificate
     'admin.conf': `client-certificate-data: "${base64(good + key)}"\nclient-key-data: ${base64(key)}\n`,
     'json.conf': JSON.stringify({ 'certificate-authority-data': base64(good), 'client-key-data': base64(key) }),
   })
-  const input = composeScript('say_kubernetes_certificates', { mark: 'MARK', pki_dir: '/none' })
+  const input = composeScript(READ_CERTIFICATES, { mark: 'MARK', pki_dir: '/none' })
   const { stdout } = await execa('sh', { input, env: { CERTLET_SANDBOX_ROOT: root } })
   const parts = stdout.split(good)
   expect(parts).toHaveLength(6)
@@ -307,7 +308,7 @@ function rejectKubelet(api, name) {
   api.intercept = (request) => (request.path.endsWith(`/nodes/${name}/proxy/healthz`) ? rejection : intercept(request))
 }
 
-test('an API server that has the flag but rejects a sound kubelet is a finding', async () => {
+test('an API server that has the flag but rejects a valid kubelet is a finding', async () => {
   const { api, doctor } = await audited(await nodesServing({ a: good }))
   rejectKubelet(api, 'a')
   expect(findingsOf(await doctor())).toEqual({ 'api-server-rejects-kubelet': ['a'] })
@@ -344,15 +345,14 @@ test('gives up on logins only if none of a full round reached a node', async () 
   const progress = { begin() {}, step() {}, finish() {} }
   const logins = async (up, code = 'unreachable') => {
     // The success comes after every failure that is under way.
-    const detour = vi.fn((name) => (name === up ? turn({}) : Promise.reject(new CertletError(code, '', ''))))
+    const probe = vi.fn((name) => (name === up ? turn({}) : Promise.reject(new CertletError(code, '', ''))))
     await probeKubelets(endpoints, {
-      preferences: [],
+      addressTypes: [],
       directProbe: {},
       progress,
-      probeByLogin: detour,
-      prefersLogin: () => false,
+      logins: { probe, isProxied: () => false },
     })
-    return detour.mock.calls.length
+    return probe.mock.calls.length
   }
   for (const code of ['unreachable', 'proxy-unreachable', 'login-refused', 'sudo-denied'])
     expect(await logins(undefined, code), code).toBeLessThan(64)

@@ -1,36 +1,17 @@
-import { cpSync, existsSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { openContext } from '../../../src/core/context/context.js'
 import { applyTrust } from '../../../src/features/trust/apply.js'
 import { findOutdatedClients } from '../../../src/features/trust/outdated-clients.js'
-import { clusterPki, nodeObject, startApiServer } from '../../support/api-server.js'
+import { clusterPki, nodeObject } from '../../support/api-server.js'
 import { cli, snapshot } from '../../support/cli.js'
-import { cluster } from '../../support/cluster.js'
-import { BUNDLE, MANIFEST, manifestText, runApiServer } from '../../support/control-plane.js'
+import { BUNDLE, MANIFEST, manifestText } from '../../support/control-plane.js'
 import { CA_EXTENSIONS, opensslCertificate } from '../../support/openssl.js'
+import { CONTROL_PLANE, FLAG } from '../../support/other-ca.js'
 import { inContext } from '../../support/signed-nodes.js'
+import { controlPlanes, outcomes, verifying } from './scene.js'
 
-const FLAG = '--kubelet-certificate-authority'
-const CONTROL_PLANE = { 'node-role.kubernetes.io/control-plane': '' }
-const verifying = (text) => text.includes(`${FLAG}=/${BUNDLE}`)
-const outcomes = ({ apiServers }) => apiServers.map(({ outcome }) => outcome)
-
-async function controlPlanes(count = 1, text = manifestText()) {
-  const { nodes, certlet, join, box } = await cluster(count)
-  await Promise.all(nodes.map((node) => join(node, '--role control-plane')))
-  const objects = nodes.map(({ name, address }) => nodeObject(name, { InternalIP: address }, CONTROL_PLANE))
-  const api = await startApiServer({ nodes: objects })
-  const planes = nodes.map((node) => runApiServer(node, text))
-  const kubeconfig = api.kubeconfig()
-  return {
-    ...{ api, box, certlet, kubeconfig, planes, node: nodes[0], plane: planes[0] },
-    trust: (line) => certlet.json(`trust ${line} --kubeconfig ${kubeconfig}`),
-    recorded: () => existsSync(`${certlet.dir}/state/trust.json`),
-  }
-}
-
-test('a dry run shows the diff and writes nothing; then apply, apply again, and remove', async () => {
-  const { trust, plane, certlet, recorded } = await controlPlanes()
+test('a dry run shows the diff and writes nothing; then apply, apply again, and remove, which an unrecorded control plane leaves undone', async () => {
+  const { trust, plane, certlet, api, recorded } = await controlPlanes()
   const files = () => snapshot(plane.path('etc'))
   const [before, folder] = [files(), snapshot(certlet.dir)]
   expect((await trust('apply --dry-run')).apiServers[0].diff).toContain(`\n+    - ${FLAG}=/${BUNDLE}\n`)
@@ -43,7 +24,10 @@ test('a dry run shows the diff and writes nothing; then apply, apply again, and 
   expect((await certlet.json('node remove node-1 --restore')).nodes[0].error.code).toBe('api-server-verifies')
 
   rmSync(`${certlet.dir}/pki/kubelet-ca.key`)
-  expect(await trust('remove')).toMatchObject({ exitCode: 0, errors: [] })
+  api.nodes.push(nodeObject('cp-2', { InternalIP: '127.0.0.9' }, CONTROL_PLANE))
+  expect(await trust('remove')).toMatchObject({ exitCode: 1, errors: [{ code: 'control-plane-not-recorded' }] })
+  expect([files(), recorded()]).toEqual([before, true])
+  expect(await trust('remove --force')).toMatchObject({ exitCode: 0, errors: [] })
   expect([files(), recorded()]).toEqual([before, false])
 })
 
@@ -72,46 +56,6 @@ test('a control plane that cannot be changed stops the run before any is', async
   expect([planes[0].starts, recorded()]).toEqual([1, false])
 })
 
-test('a failed proof is undone, and the next control plane is left alone', async () => {
-  const { trust, planes, recorded } = await controlPlanes(2)
-  for (const plane of planes) plane.answer = (text) => (verifying(text) ? 'rejecting' : 'ok')
-  const { error } = await trust('apply')
-  expect(error.message).toMatch(/cannot reach the kubelet of node-.: x509.*the earlier API server is back/)
-  expect(planes.map((plane) => plane.manifest())).toEqual([manifestText(), manifestText()])
-  expect([planes.map(({ starts }) => starts).sort(), recorded()]).toEqual([[1, 3], false])
-})
-
-test('the node puts back an API server that is never ready, with the operator gone', async () => {
-  const { certlet, kubeconfig, plane } = await controlPlanes()
-  const before = snapshot(plane.path('etc'))
-  const running = certlet.run(`trust apply --api-server-timeout 5s --kubeconfig ${kubeconfig}`)
-  plane.answer = (text) => (verifying(text) && running.kill('SIGKILL') ? 'unready' : 'ok')
-  await running
-  await vi.waitFor(() => expect([plane.starts, snapshot(plane.path('etc'))]).toEqual([3, before]), 60_000)
-})
-
-test('an API server that does not keep its process while it settles is put back', async () => {
-  const { trust, plane, node } = await controlPlanes()
-  // The proof's request comes first, and the watch has begun by the time that it first sleeps.
-  node.standIn(
-    'sleep',
-    `[ ! -e "$CERTLET_SANDBOX_ROOT/run/proven" ] || rm -rf "$CERTLET_SANDBOX_ROOT/proc/900002"\nreal "$@"`,
-  )
-  node.standIn(
-    'curl',
-    `for url; do :; done\ncase $url in */proxy/*) : >"$CERTLET_SANDBOX_ROOT/run/proven" ;; esac\nprintf 'HTTP/1.1 200 OK'`,
-  )
-  expect([(await trust('apply --settle 5s')).error.code, plane.manifest()]).toEqual(['did-not-settle', manifestText()])
-})
-
-test('a kubelet that does not replace the pod is restarted once', async () => {
-  const { trust, plane, node } = await controlPlanes()
-  const { restarts } = node
-  plane.answer = () => (node.restarts > restarts ? 'ok' : 'later')
-  const result = await trust('apply')
-  expect([outcomes(result), node.restarts]).toEqual([['changed'], restarts + 1])
-})
-
 test('a CA that was trusted is kept, and its flag comes back without the folder or the API', async () => {
   const text = manifestText(`${FLAG}=/etc/kubernetes/pki/ca.crt`)
   const { trust, plane, certlet, api } = await controlPlanes(1, text)
@@ -130,11 +74,9 @@ test('a CA that was trusted is kept, and its flag comes back without the folder 
 })
 
 test('an API server lags behind a changed bundle until it is restarted', async () => {
-  const { trust, plane, certlet, kubeconfig, box } = await controlPlanes()
+  const { trust, plane, certlet, api, box } = await controlPlanes()
   vi.stubEnv('HOME', box.home)
-  const progress = { begin() {}, step() {}, finish() {}, warn() {} }
-  const kube = { kubeconfig, timeoutMs: 30_000 }
-  const lag = () => openContext({ dir: certlet.dir, timeoutMs: 30_000, progress, kube }, findOutdatedClients)
+  const lag = () => inContext(certlet, api, findOutdatedClients)
   await trust('apply')
   const { pem } = opensslCertificate({ subject: '/CN=next', extensions: CA_EXTENSIONS })
   writeFileSync(`${certlet.dir}/pki/kubelet-ca.crt`, certlet.read('pki/kubelet-ca.crt') + pem)

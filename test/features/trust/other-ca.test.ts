@@ -54,6 +54,18 @@ test('trust apply, then certs rotate, rejects no kubelet at any moment; nor does
   expect([await stop(), await verdicts()]).toEqual([['ok'], ['ok', 'ok']])
 })
 
+test('a CA rotation keeps another CA while kubelets need it, and does not take the clients for outdated', async () => {
+  const { certlet, nodes, kube, plane, loaded, ca, api } = await underOtherCa()
+  const published = () => api.objects['/api/v1/namespaces/kube-system/configmaps/kubelet-ca'].data['kubelet-ca.crt']
+  await certlet.ok(`trust apply ${kube}`)
+  const stop = keepDialling(nodes, loaded)
+  await certlet.ok(`pki rotate node-2 ${kube}`)
+  const bundle = certlet.read('pki/kubelet-ca.crt')
+  for (const pem of [...bundle.split(/(?<=END CERTIFICATE-----\n)/), ca.pem])
+    expect([loaded(), published()]).toEqual([expect.stringContaining(pem), expect.stringContaining(pem)])
+  expect([plane.starts, await stop()]).toEqual([3, ['ok']])
+})
+
 test("metrics-server's own CA holds a rotation back too, and is kept while kubelets need it", async () => {
   const { certlet, kube, api, ca } = await underOtherCa([])
   const volumeMounts = [{ name: 'corp', mountPath: '/ca' }]

@@ -1,13 +1,16 @@
-import type { Change, Commitment } from '../../../core/node/change.js'
+// The changes to an API server's files, as transactions. Their steps on the node are in change.sh.
+import { posix } from 'node:path'
+import type { Change, Failure } from '../../../core/node/apply-change.js'
 import type { Facts } from '../../../core/node/facts.js'
 import { halfDoneUpgrade } from '../../../core/node/guards.js'
-import { type RemoteNode, wasDropped } from '../../../core/node/remote-node.js'
-import { lastLine, type Reply } from '../../../core/node/reply.js'
-import { nodeTemplate } from '../../../core/node/script.js'
-import type { Watched } from '../../../core/node/unit-watch.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { lastLine } from '../../../core/node/reply.js'
+import type { Shell } from '../../../core/node/script.js'
+import { type FileChange, type Transaction, unrecorded } from '../../../core/node/transaction.js'
 import { formatDuration, MINUTE, SECOND } from '../../../lib/duration.js'
-import { asCertletError, CertletError, codeOf } from '../../../lib/errors.js'
+import { CertletError } from '../../../lib/errors.js'
 import { toPem } from '../../../lib/x509/certificate.js'
+import steps from './change.sh?raw'
 import type { DesiredFiles } from './desired-files.js'
 import {
   type ApiServer,
@@ -15,145 +18,155 @@ import {
   inspectApiServer,
   proveApiServer,
   READ_LOGS,
-  stepsFor,
+  timeoutsFor,
 } from './inspect.js'
-import { hostAndPort, MANIFEST, MANIFEST_BACKUP } from './manifest.js'
+import inspect from './inspect.sh?raw'
+import { hostAndPort, MANIFEST, MANIFEST_BACKUP, type Manifest } from './manifest.js'
 
-export interface RestartOptions {
-  /** The longest wait for the new API server. */
+export const API_SERVER_TIMEOUT_MS = 4 * MINUTE
+/** After the old process's grace period, the kubelet has so long to start the new one before it is restarted. */
+const REPLACEMENT_SECONDS = 20
+/** The longest wait for a kubelet that has just started. */
+const KUBELET_STARTUP_MS = MINUTE
+
+/** A control plane as it was read, with a connection to it. */
+export interface Target {
+  node: RemoteNode
+  facts: Facts
+  server: ApiServer
+  /** The longest wait for an API server to start. */
   timeoutMs: number
-  /** For how long it must then keep its process. */
-  settleMs?: number
-  /** The Node whose kubelet it must reach. Without one, being ready is proof enough. */
-  proofNode: string | undefined
-  /** The change stays if the API server was down before and still is. */
-  repairing: boolean
+  /** The Node whose kubelet the API server must reach. Without one, it need only be ready. */
+  proofNode?: string | undefined
 }
 
-/** After the old process's grace period, how long the kubelet has to start the new one before it is restarted. */
-const KUBELET_PATIENCE_SECONDS = 20
-const ADOPTION_MS = MINUTE
-/** The script stops with these before it touches the manifest. */
-const REFUSALS = ['busy', 'manifest-changed', 'newer-format', 'cannot-write']
-
-export async function dropBackups(node: RemoteNode): Promise<void> {
-  await node.runAgainIfDropped('conclude_api_server', {}, 2)
+const SHELL: Shell = {
+  uses: ['ca-places', 'kubelet', 'restart'],
+  sources: [inspect, steps],
+  errors: {
+    'manifest-changed': () => ["something else changed the API server's manifest meanwhile", 'Run this again.'],
+  },
 }
 
-function stuck(trouble: CertletError | undefined): CertletError {
-  const cause = `the earlier manifest could not be put back, and is kept as ${MANIFEST_BACKUP}`
-  const hint = 'Repair the disk, then run this again: it puts that manifest back first.'
-  return new CertletError('api-server-stuck', trouble ? `${trouble.message}; ${cause}` : cause, hint)
+const bundleBackupOf = ({ bundlePath }: ApiServer): string => `${posix.dirname(bundlePath)}/.kubelet-ca.crt.old`
+const replacedFlagFileOf = ({ settings }: RemoteNode): string => `${settings.pkiDir}/certlet/api-server-flag`
+
+/** Writes the files, and so restarts the API server. With `keepIfStillDown`, they stay if it was down before too. */
+export function restartChange(target: Target, desired: DesiredFiles, keepIfStillDown: boolean): Change<void> {
+  const { node, server } = target
+  const { manifest, bundle, replacedFlag } = desired
+  const files: FileChange[] = []
+  if (toPem(bundle) !== toPem(server.bundle))
+    files.push({ write: server.bundlePath, content: toPem(bundle), backup: bundleBackupOf(server), mode: 0o644 })
+  files.push({ write: MANIFEST, content: manifest.text, backup: MANIFEST_BACKUP })
+  const flagFile = replacedFlagFileOf(node)
+  if (replacedFlag !== server.replacedFlag)
+    files.push(replacedFlag ? { write: flagFile, content: `${replacedFlag}\n` } : { remove: flagFile })
+  return changeBetween(target, server.manifest, manifest, {
+    values: { keep_if_still_down: keepIfStillDown },
+    expect: [['save_first_api_server'], ['expect_manifest', server.manifest.text]],
+    files,
+    activate: [['await_new_api_server', manifest.caFile]],
+    replacesUnfinished: true,
+  })
 }
 
-/** Gives a control plane's API server another manifest and bundle, and so restarts it. */
-export class ApiServerChange implements Change<void> {
-  readonly plan = [`edit ${MANIFEST}`, 'wait for the new API server']
-  readonly mark = 'api-server'
-  /** From its first missed readiness check to the new one's first good one. Unknown after a dropped connection. */
-  awayMs: number | undefined
-  kubeletRestarted = false
-
-  constructor(
-    private readonly node: RemoteNode,
-    private readonly facts: Facts,
-    private readonly before: ApiServer,
-    private readonly wish: DesiredFiles,
-    private readonly restart: RestartOptions,
-  ) {}
-
-  get watched(): Watched {
-    return { node: this.node, units: ['kube-apiserver', ...(this.kubeletRestarted ? ['kubelet'] : [])] }
+/** Ends the change that an earlier run left unfinished: confirms it if it is proven, or else goes back to `earlier`. */
+export function resumedChange(target: Target, earlier: Manifest, isDown: boolean): Change<void> {
+  const { node, server } = target
+  const change = changeBetween(target, earlier, server.manifest, {
+    expect: [['expect_manifest', server.manifest.text, earlier.text]],
+    files: [],
+    resumes: server.unfinished,
+    ...(!server.unfinished && describeUnrecorded(node, server, earlier)),
+  })
+  if (!isDown) return change
+  return {
+    ...change,
+    prove: () => Promise.reject(new CertletError('api-server-down', 'the API server is down', READ_LOGS)),
+    // It is no worse off if the earlier manifest does not start either, and the caller may yet repair it.
+    proveReverted: async (report) => (report.values.has('revert_trouble') ? undefined : change.proveReverted(report)),
   }
+}
 
-  async commit(): Promise<Commitment> {
-    let reply: Reply
-    try {
-      reply = await this.#switch(this.before, this.wish)
-    } catch (error) {
-      if (REFUSALS.includes(codeOf(error) ?? '')) throw error
-      const cause = asCertletError(error)
-      const found = wasDropped(error) ? await this.#findOut(cause).catch(() => undefined) : undefined
-      return found ?? { state: 'unknown', cause }
-    }
-    const result = reply.text('result')
-    if (result === 'restarted') return { state: 'live' }
-    if (result === 'stuck')
-      return { state: 'unknown', cause: stuck(this.wish.isBackup ? undefined : this.#trouble(reply)) }
-    return result === 'kept' ? { state: 'staged' } : { state: 'reverted', cause: this.#trouble(reply) }
+/** certlet's first release left the backups of an unfinished change, but no record of it. */
+function describeUnrecorded(node: RemoteNode, server: ApiServer, earlier: Manifest): Partial<Transaction> {
+  const { manifest, bundlePath } = server
+  const wasRemoval = earlier.caFile === bundlePath && manifest.caFile !== bundlePath
+  const created = earlier.caFile === bundlePath ? [] : [replacedFlagFileOf(node)]
+  return {
+    resumes: unrecorded(earlier.text === manifest.text ? 'reverting' : 'applied', { created }),
+    files: [
+      { write: bundlePath, content: '', backup: bundleBackupOf(server) },
+      { write: MANIFEST, content: '', backup: MANIFEST_BACKUP },
+      ...created.map((write) => ({ write, content: '' })),
+    ],
+    beforeRevert: [['save_failed_api_server'], ['rewrite_replaced_flag', wasRemoval ? manifest.caFile : '']],
   }
+}
 
-  prove(): Promise<void> {
-    return proveApiServer(this.node, this.wish.manifest, this.restart.proofNode)
-  }
+/** Deletes the backups of an unfinished change without using them. Nothing restarts. */
+export function discardBackupsChange(target: Target): Change<void> {
+  const { manifest } = target.server
+  return changeBetween(target, manifest, manifest, { files: [], reactivate: [], replacesUnfinished: true })
+}
 
-  async undo(): Promise<void> {
-    // A backup is what going back leads to, and there is nothing behind it.
-    if (this.wish.isBackup) return
-    const reply = await this.#switch(this.wish, { ...this.before, isBackup: true })
-    if (reply.text('result') === 'stuck') throw stuck(undefined)
+function changeBetween(
+  { node, facts, server, timeoutMs, proofNode }: Target,
+  before: Manifest,
+  after: Manifest,
+  transaction: Pick<Transaction, 'files'> & Partial<Transaction>,
+): Change<void> {
+  return {
+    node,
+    plan: [`edit ${MANIFEST}`, 'wait for the new API server'],
+    mark: 'api-server',
+    transaction: {
+      kind: 'api-server',
+      shell: SHELL,
+      conflict: 'manifest-changed',
+      parameters: {
+        ...connectionParameters(after),
+        manifest_backup: MANIFEST_BACKUP,
+        kubelet_address: hostAndPort(facts.listener ?? '127.0.0.1', node.settings.kubeletPort),
+        kubelet_startup_seconds: KUBELET_STARTUP_MS / SECOND,
+        may_restart_kubelet: !facts.installed.broken && !facts.kubelet.startProblem && !halfDoneUpgrade(facts),
+        replacement_seconds: before.graceSeconds + REPLACEMENT_SECONDS,
+        api_timeout: Math.ceil(timeoutMs / SECOND),
+      },
+      beforeRevert: [['save_failed_api_server']],
+      reactivate: [['await_earlier_api_server', before.caFile]],
+      cleanUp: [['remove_stale_backups', bundleBackupOf(server)]],
+      watch: ['kube-apiserver'],
+      // Both the change and its revert may wait for the kubelet, restart it, and wait for an API server.
+      timeouts: 2 * timeoutsFor(node, KUBELET_STARTUP_MS + timeoutMs),
+      ...transaction,
+    },
+    prove: () => proveApiServer(node, after, proofNode),
+    async proveReverted() {
+      const now = await inspectApiServer(node, node.options.timeoutMs)
+      if (now?.manifest.text !== before.text || now.running?.caFile !== before.caFile)
+        throw new CertletError('api-server-down', 'the earlier API server is not running', READ_LOGS)
+      await proveApiServer(node, before)
+    },
+    explain: (failure) => explain(failure, timeoutMs),
+    stuck: ({ path, backup, cause }) =>
+      new CertletError(
+        'api-server-stuck',
+        `${cause.message}; the earlier ${path} could not be put back, and is kept as ${backup}`,
+        'Repair the disk, then run this again: it puts that file back first.',
+      ),
   }
+}
 
-  conclude(): Promise<void> {
-    return dropBackups(this.node)
+function explain({ trouble, output }: Failure, timeoutMs: number): CertletError {
+  const within = `within ${formatDuration(timeoutMs)}`
+  if (trouble === 'not-replaced') {
+    const hint = "Read the kubelet's log on that node, or allow more time with --api-server-timeout."
+    return new CertletError('api-server-not-replaced', `the kubelet started no new API server ${within}`, hint)
   }
-
-  async proveUndone(): Promise<void> {
-    const { manifest } = this.before
-    const now = await inspectApiServer(this.node, this.node.options.timeoutMs)
-    const back = now?.manifest.text === manifest.text && now.running?.caFile === manifest.caFile
-    if (!back) throw new CertletError('api-server-down', 'the earlier API server does not run', READ_LOGS)
-    await proveApiServer(this.node, manifest, undefined)
-  }
-
-  /** The script may wait for the kubelet, then for the new API server, then for the old one. */
-  get #longestMs(): number {
-    return ADOPTION_MS + 2 * (this.restart.timeoutMs + this.node.options.timeoutMs)
-  }
-
-  async #switch(from: DesiredFiles, to: DesiredFiles): Promise<Reply> {
-    const { node, facts } = this
-    const mayRestartKubelet = !facts.installed.broken && !facts.kubelet.startProblem && !halfDoneUpgrade(facts)
-    const parameters = {
-      ...connectionParameters(to.manifest),
-      readme: nodeTemplate('README'),
-      expected: from.manifest.text,
-      wanted: to.manifest.text,
-      wanted_flag: to.manifest.caFile,
-      replaced_flag: to.replacedFlag,
-      bundle: toPem(to.bundle) === toPem(from.bundle) ? '' : toPem(to.bundle),
-      kubelet_address: hostAndPort(facts.listener ?? '127.0.0.1', node.settings.kubeletPort),
-      restart_command: mayRestartKubelet ? node.settings.restartCommand : '',
-      patience: from.manifest.graceSeconds + KUBELET_PATIENCE_SECONDS,
-      api_timeout: Math.ceil(this.restart.timeoutMs / SECOND),
-      lease_seconds: Math.ceil((this.#longestMs + node.options.leaseMs) / SECOND),
-      repairing: this.restart.repairing,
-    }
-    const script = to.isBackup ? 'restore_api_server' : 'switch_api_server'
-    const reply = await node.run(script, parameters, stepsFor(node, this.#longestMs))
-    const away = reply.text('away') ?? ''
-    if (/^\d{1,6}$/.test(away)) this.awayMs = Number(away) * SECOND
-    this.kubeletRestarted ||= reply.has('kubelet-restarted')
-    return reply
-  }
-
-  /** The script goes on without its connection, so its end is waited for. */
-  async #findOut(cause: CertletError): Promise<Commitment> {
-    await this.node.reconnect()
-    const now = await inspectApiServer(this.node, this.#longestMs)
-    return now?.manifest.text === this.wish.manifest.text ? { state: 'live' } : { state: 'reverted', cause }
-  }
-
-  #trouble(reply: Reply): CertletError {
-    const within = `within ${formatDuration(this.restart.timeoutMs)}`
-    const trouble = reply.text('trouble')
-    if (trouble === 'not-replaced') {
-      const hint = "Read the kubelet's log on that node, or allow more time with --api-server-timeout."
-      return new CertletError('api-server-not-replaced', `the kubelet started no new API server ${within}`, hint)
-    }
-    // Each line of a container's log begins with a time, a stream and a tag.
-    const said = lastLine((reply.text('last-words') ?? '').replace(/^\S+ std\w+ \w /gm, ''))
-    const what = trouble === 'crashing' ? 'keeps exiting' : `was not ready ${within}`
-    return new CertletError('api-server-failed', `the new API server ${what}${said && `: ${said}`}`, READ_LOGS)
-  }
+  // Each line of a container's log begins with a time, a stream and a tag.
+  const logged = lastLine(output.replace(/^\S+ std\w+ \w /gm, ''))
+  const what = trouble === 'crashing' ? 'keeps exiting' : `was not ready ${within}`
+  return new CertletError('api-server-failed', `the new API server ${what}${logged && `: ${logged}`}`, READ_LOGS)
 }

@@ -1,26 +1,23 @@
-import { createHash } from 'node:crypto'
-import { among, clientBundle, type OwnCas, sameTrust } from '../../../core/node/ca-files.js'
+import { clientBundle, includesCa, type OwnCas, sameTrust } from '../../../core/node/ca-files.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { sha256Hex } from '../../../lib/digest.js'
 import { quoted } from '../../../lib/text.js'
 import { type Certificate, toPem } from '../../../lib/x509/certificate.js'
+import { CA_FLAG } from '../container.js'
+import { CLOCK_SLACK_SECONDS } from '../verifiers/control-planes.js'
 import { editManifest } from './edit-manifest.js'
 import { type ApiServer, connectionParameters, readCaFile } from './inspect.js'
-import { CA_FLAG, Manifest, unusualManifest } from './manifest.js'
+import { unusualManifest } from './manifest.js'
 
 /** What an API server's files should hold. */
 export interface DesiredFiles extends Pick<ApiServer, 'manifest' | 'bundle' | 'replacedFlag'> {
-  /** The CAs of the file that the manifest names, where that is not the bundle. */
+  /** The CAs in the file that the manifest names, where that is not the bundle. */
   trusted?: Certificate[]
-  /** The node has these files as its backups. */
-  isBackup?: boolean
 }
 
-// A process's start is known only to the second, and so is the boot that it is counted from.
-export const CLOCK_SLACK_SECONDS = 2
+const digestOf = (bundle: readonly Certificate[]): string => sha256Hex(toPem(bundle))
 
-const digestOf = (bundle: readonly Certificate[]): string => createHash('sha256').update(toPem(bundle)).digest('hex')
-
-function namesOwnFile({ settings }: RemoteNode, { manifest, bundlePath }: ApiServer): boolean {
+function namesCertletBundle({ settings }: RemoteNode, { manifest, bundlePath }: ApiServer): boolean {
   return [bundlePath, `${settings.pkiDir}/kubelet-ca.crt`].includes(manifest.caFile)
 }
 
@@ -31,31 +28,32 @@ export async function filesToVerify(
   cas: OwnCas,
 ): Promise<DesiredFiles | undefined> {
   const { manifest, bundlePath } = server
+  // Refuses a manifest that does not say how to reach this API server.
   connectionParameters(manifest)
-  if (manifest.onHost(bundlePath) !== bundlePath) {
+  if (manifest.hostPathOf(bundlePath) !== bundlePath) {
     throw unusualManifest(`it does not mount the folder of ${quoted(bundlePath)}; see the setting apiServerPkiDir`)
   }
   const bundle = clientBundle(cas)
-  for (const ca of [...server.bundle, ...(await trustedElsewhere(node, server))]) {
-    if (!cas.everHad(ca) && !among(bundle, ca) && !among(cas.withdrawn ?? [], ca)) bundle.push(ca)
+  for (const ca of [...server.bundle, ...(await casOfOtherFile(node, server))]) {
+    if (!cas.everHad(ca) && !includesCa(bundle, ca) && !includesCa(cas.withdrawn ?? [], ca)) bundle.push(ca)
   }
   // A CA rotation reorders the bundle, which is no reason for a restart.
   if (hasLoadedBundle(server, sameTrust(server.bundle, bundle) ? server.bundle : bundle)) return undefined
   const digest = digestOf(bundle)
   // The same annotation again would restart nothing.
   const annotation = manifest.digest === digest ? `${digest}.again` : digest
-  const replacedFlag = namesOwnFile(node, server) ? server.replacedFlag : manifest.caFile
+  const replacedFlag = namesCertletBundle(node, server) ? server.replacedFlag : manifest.caFile
   return { manifest: editManifest(manifest, bundlePath, annotation), bundle, replacedFlag }
 }
 
-async function trustedElsewhere(node: RemoteNode, { manifest, bundlePath }: ApiServer): Promise<Certificate[]> {
+async function casOfOtherFile(node: RemoteNode, { manifest, bundlePath }: ApiServer): Promise<Certificate[]> {
   if (manifest.caFile === '' || manifest.caFile === bundlePath) return []
   const trusted = await readCaFile(node, manifest, manifest.caFile)
   if (trusted.length > 0) return trusted
-  throw unusualManifest(`its ${CA_FLAG} is ${quoted(manifest.caFile)}, where the node has no certificate to keep`)
+  throw unusualManifest(`its --${CA_FLAG} is ${quoted(manifest.caFile)}, but the node has no certificate in that file`)
 }
 
-/** kubeadm writes the flag without the annotation, so a process that is younger than the file is proof too. */
+/** kubeadm writes the flag without the annotation. Then a process that is younger than the file has loaded it. */
 export function hasLoadedBundle(server: ApiServer, bundle: readonly Certificate[]): boolean {
   const { manifest, bundlePath, running, bundleWrittenAt } = server
   if (manifest.caFile !== bundlePath || running?.caFile !== bundlePath) return false
@@ -70,29 +68,10 @@ export async function filesBeforeTrust(
   server: ApiServer,
   cas: OwnCas,
 ): Promise<DesiredFiles | undefined> {
-  if (!namesOwnFile(node, server)) return undefined
+  if (!namesCertletBundle(node, server)) return undefined
   connectionParameters(server.manifest)
   const kept = server.replacedFlag ? await readCaFile(node, server.manifest, server.replacedFlag) : []
-  const bundle = server.bundle.filter((ca) => cas.everHad(ca) || !among([...kept, ...cas.clusterCas], ca))
+  const bundle = server.bundle.filter((ca) => cas.everHad(ca) || !includesCa([...kept, ...cas.clusterCas], ca))
   const manifest = editManifest(server.manifest, server.replacedFlag, '')
   return { manifest, bundle, replacedFlag: '', trusted: kept }
-}
-
-/** Undefined where there is no backup, or where the manifest has since changed in more than certlet's own lines. */
-export function wishToRestore({
-  manifest,
-  backup,
-  bundle,
-  bundlePath,
-  replacedFlag,
-}: ApiServer): DesiredFiles | undefined {
-  if (backup === undefined || backup === manifest.text) return undefined
-  try {
-    const earlier = new Manifest(backup)
-    if (editManifest(manifest, '', '').text !== editManifest(earlier, '', '').text) return undefined
-    const replaced = manifest.caFile === bundlePath ? replacedFlag : manifest.caFile
-    return { manifest: earlier, bundle, replacedFlag: earlier.caFile === bundlePath ? replaced : '', isBackup: true }
-  } catch {
-    return undefined
-  }
 }

@@ -1,27 +1,28 @@
 import { isDeepStrictEqual } from 'node:util'
 import { isMap, isNode, isScalar, type Pair } from 'yaml'
-import { CA_FLAG, CLIENT_FLAG, DIGEST_ANNOTATION, Manifest, unusualManifest } from './manifest.js'
+import { CA_FLAG } from '../container.js'
+import { CLIENT_FLAG, DIGEST_ANNOTATION, Manifest, unusualManifest } from './manifest.js'
 
 /** Where a node of the document lies in the text, and the whole lines that hold it. */
-interface Place {
+interface Span {
   start: number
   end: number
   lineStart: number
   lineEnd: number
   /** What precedes it on its first line. */
-  lead: string
+  prefix: string
 }
 
 const ANNOTATIONS = ['metadata', 'annotations']
 
 /**
- * Sets the CA file and the digest, or with empty ones takes them out. Only their own lines change, so that taking them
- * out gives the earlier text again.
+ * Sets the CA flag and the digest annotation; an empty value removes them. No other line changes, so removing them
+ * gives the earlier text again.
  */
 export function editManifest(before: Manifest, caFile: string, digest: string): Manifest {
   const after = new Manifest(withDigest(new Manifest(withCaFile(before, caFile)), digest))
   const exact = after.caFile === caFile && (after.digest ?? '') === digest
-  if (!exact || !isDeepStrictEqual(remainder(before), remainder(after))) throw notLineByLine()
+  if (!exact || !isDeepStrictEqual(withoutEditedParts(before), withoutEditedParts(after))) throw notLineByLine()
   return after
 }
 
@@ -32,16 +33,16 @@ function withCaFile(manifest: Manifest, caFile: string): string {
   const present = manifest.find(CA_FLAG)
   if ((present?.value ?? '') === caFile) return text
   const neighbour = present ?? manifest.find(CLIENT_FLAG)
-  if (!neighbour) throw unusualManifest(`it has no ${CLIENT_FLAG}`)
-  const place = placeOf(text, document.getIn(neighbour.path, true))
-  if (!/^ *- +$/.test(place.lead)) throw notLineByLine()
-  const flag = `${CA_FLAG}=${caFile}`
+  if (!neighbour) throw unusualManifest(`it has no --${CLIENT_FLAG}`)
+  const span = spanOf(text, document.getIn(neighbour.path, true))
+  if (!/^ *- +$/.test(span.prefix)) throw notLineByLine()
+  const flag = `--${CA_FLAG}=${caFile}`
   const plain = /^[\w./=@+-]+$/.test(flag)
-  const word = plain ? flag : JSON.stringify(flag)
-  if (!present) return splice(text, place.lineStart, place.lineStart, `${place.lead}${word}${newlineOf(text)}`)
-  if (caFile === '') return splice(text, place.lineStart, place.lineEnd, '')
-  const quote = (plain && /^["']/.exec(text.slice(place.start))?.[0]) || ''
-  return splice(text, place.start, place.end, `${quote}${word}${quote}`)
+  const scalar = plain ? flag : JSON.stringify(flag)
+  if (!present) return splice(text, span.lineStart, span.lineStart, `${span.prefix}${scalar}${newlineOf(text)}`)
+  if (caFile === '') return splice(text, span.lineStart, span.lineEnd, '')
+  const quote = (plain && /^["']/.exec(text.slice(span.start))?.[0]) || ''
+  return splice(text, span.start, span.end, `${quote}${scalar}${quote}`)
 }
 
 function withDigest({ text, document, digest: present = '' }: Manifest, digest: string): string {
@@ -49,22 +50,21 @@ function withDigest({ text, document, digest: present = '' }: Manifest, digest: 
   const newline = newlineOf(text)
   const line = `${DIGEST_ANNOTATION}: "${digest}"${newline}`
   const metadata = pairsOf(document.get('metadata'))
-  const holder = pairNamed(metadata, 'annotations')
-  if (!holder) {
-    const { lineStart, lead } = placeOf(text, metadata[0]?.key)
-    return splice(text, lineStart, lineStart, `${lead}annotations:${newline}${lead}  ${line}`)
+  const annotationsPair = pairNamed(metadata, 'annotations')
+  if (!annotationsPair) {
+    const { lineStart, prefix } = spanOf(text, metadata[0]?.key)
+    return splice(text, lineStart, lineStart, `${prefix}annotations:${newline}${prefix}  ${line}`)
   }
-  const annotations = pairsOf(holder.value)
+  const annotations = pairsOf(annotationsPair.value)
   const own = pairNamed(annotations, DIGEST_ANNOTATION)
-  const { lineStart, lead } = placeOf(text, (own ?? annotations[0])?.key)
-  if (!own) return splice(text, lineStart, lineStart, `${lead}${line}`)
-  const { lineEnd } = placeOf(text, own.value)
-  if (digest !== '') return splice(text, lineStart, lineEnd, `${lead}${line}`)
-  return splice(text, annotations.length > 1 ? lineStart : placeOf(text, holder.key).lineStart, lineEnd, '')
+  const { lineStart, prefix } = spanOf(text, (own ?? annotations[0])?.key)
+  if (!own) return splice(text, lineStart, lineStart, `${prefix}${line}`)
+  const { lineEnd } = spanOf(text, own.value)
+  if (digest !== '') return splice(text, lineStart, lineEnd, `${prefix}${line}`)
+  return splice(text, annotations.length > 1 ? lineStart : spanOf(text, annotationsPair.key).lineStart, lineEnd, '')
 }
 
-/** The pod without what an edit may change. */
-function remainder(manifest: Manifest): unknown {
+function withoutEditedParts(manifest: Manifest): unknown {
   const document = manifest.document.clone()
   const flag = manifest.find(CA_FLAG)
   if (flag) document.deleteIn(flag.path)
@@ -85,12 +85,12 @@ function pairNamed(pairs: readonly Pair[], name: string): Pair | undefined {
   return pairs.find(({ key }) => isScalar(key) && key.value === name)
 }
 
-function placeOf(text: string, node: unknown): Place {
+function spanOf(text: string, node: unknown): Span {
   if (!isNode(node) || !node.range) throw notLineByLine()
   const [start, end] = node.range
   const lineStart = text.lastIndexOf('\n', start) + 1
   const lineEnd = text.indexOf('\n', end - 1) + 1 || text.length
-  return { start, end, lineStart, lineEnd, lead: text.slice(lineStart, start) }
+  return { start, end, lineStart, lineEnd, prefix: text.slice(lineStart, start) }
 }
 
 const newlineOf = (text: string): string => (text.includes('\r\n') ? '\r\n' : '\n')

@@ -5,11 +5,12 @@ import { parseYamlDocument } from '../../../lib/bounded-yaml.js'
 import { CertletError } from '../../../lib/errors.js'
 import { at, listAt, textAt } from '../../../lib/kube/json.js'
 import { quoted } from '../../../lib/text.js'
+import { CA_FLAG, findMount } from '../container.js'
 
 export const MANIFEST = '/etc/kubernetes/manifests/kube-apiserver.yaml'
+/** Beside the manifests folder, not in it: the kubelet runs what it finds there. */
 export const MANIFEST_BACKUP = '/etc/kubernetes/.kube-apiserver.certlet-old'
-export const CA_FLAG = '--kubelet-certificate-authority'
-export const CLIENT_FLAG = '--kubelet-client-certificate'
+export const CLIENT_FLAG = 'kubelet-client-certificate'
 /** The API server reads its CA file only at start, and a change to an annotation restarts a static pod. */
 export const DIGEST_ANNOTATION = 'certlet/kubelet-ca-sha256'
 
@@ -50,12 +51,13 @@ export class Manifest {
   }
 
   /** Where in the document a flag is, and its value. */
-  find(flag: string): { path: (string | number)[]; value: string } | undefined {
+  find(name: string): { path: (string | number)[]; value: string } | undefined {
+    const flag = `--${name}`
     const found = ['command', 'args'].flatMap((list) =>
-      listAt(this.#container, list).flatMap((word, index) => {
-        if (word === flag) throw unusualManifest(`${flag} and its value are not joined by "="`)
-        if (typeof word !== 'string' || !word.startsWith(`${flag}=`)) return []
-        return { path: ['spec', 'containers', this.#index, list, index], value: word.slice(flag.length + 1) }
+      listAt(this.#container, list).flatMap((argument, index) => {
+        if (argument === flag) throw unusualManifest(`${flag} and its value are not joined by "="`)
+        if (typeof argument !== 'string' || !argument.startsWith(`${flag}=`)) return []
+        return { path: ['spec', 'containers', this.#index, list, index], value: argument.slice(flag.length + 1) }
       }),
     )
     if (found.length > 1) throw unusualManifest(`it has ${flag} more than once`)
@@ -76,31 +78,26 @@ export class Manifest {
     return typeof seconds === 'number' && seconds >= 0 ? Math.ceil(seconds) : DEFAULT_GRACE_SECONDS
   }
 
-  /** Where the node itself reaches this API server, and no other. */
+  /** The address at which the node reaches this API server, bypassing any load balancer. */
   get address(): string {
-    const bound = this.find('--bind-address')?.value ?? ''
+    const bound = this.find('bind-address')?.value ?? ''
     const host = ['', '0.0.0.0', '::'].includes(bound) ? '127.0.0.1' : bound
-    return hostAndPort(host, this.find('--secure-port')?.value ?? '6443')
+    return hostAndPort(host, this.find('secure-port')?.value ?? '6443')
   }
 
   /** The node's file that a flag names. */
-  fileOf(flag: string): string {
+  hostFileOf(flag: string): string {
     const value = this.find(flag)?.value
-    const file = value && this.onHost(value)
+    const file = value && this.hostPathOf(value)
     if (file) return file
-    throw unusualManifest(value ? `${flag} names a file outside the folders that it mounts` : `it has no ${flag}`)
+    throw unusualManifest(value ? `--${flag} names a file outside the folders that it mounts` : `it has no --${flag}`)
   }
 
   /** The node's path for one inside the container, if a hostPath volume leads there. */
-  onHost(path: string): string | undefined {
-    const [mount] = listAt(this.#container, 'volumeMounts')
-      .map((item) => ({ item, folder: posix.resolve('/', textAt(item, 'mountPath') ?? '') }))
-      .filter(({ folder }) => `${path}/`.startsWith(`${folder}/`))
-      .sort((a, b) => b.folder.length - a.folder.length)
-    if (!mount) return undefined
-    const volume = listAt(this.pod, 'spec', 'volumes').find((item) => at(item, 'name') === at(mount.item, 'name'))
+  hostPathOf(path: string): string | undefined {
+    const { volume, file } = findMount(at(this.pod, 'spec'), this.#container, path)
     const source = textAt(volume, 'hostPath', 'path')
-    return source && posix.join(source, textAt(mount.item, 'subPath') ?? '', path.slice(mount.folder.length))
+    return source && posix.join(source, file)
   }
 }
 

@@ -1,24 +1,49 @@
+// What the Kubernetes API shows of the API servers: the mirror pods of their static pods.
+import { setTimeout as sleep } from 'node:timers/promises'
+import { MINUTE, SECOND } from '../../../lib/duration.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
 import { listAt, textAt } from '../../../lib/kube/json.js'
-import { type AddressTypes, addressTypesOf, flagValues } from '../endpoints.js'
-import { CA_FLAG } from '../objects/cluster-configuration.js'
+import { CA_FLAG, commandLineOf, flagValue } from '../container.js'
+import { DIGEST_ANNOTATION } from './manifest.js'
 
-export const MIRROR_PODS = '/api/v1/namespaces/kube-system/pods?labelSelector=component%3Dkube-apiserver'
-
-export function readApiServer(
-  pod: unknown,
-): (KubeletClient & { node: string; caFile: string | undefined }) | undefined {
-  const container = listAt(pod, 'spec', 'containers').find((each) => textAt(each, 'name') === 'kube-apiserver')
-  const node = textAt(pod, 'spec', 'nodeName')
-  if (!container || !node) return undefined
-  const caFile = flagValues(container, CA_FLAG).at(-1)
-  const clusterCaOnly = !!caFile && caFile === flagValues(container, 'client-ca-file').at(-1)
-  return { name: `kube-apiserver-${node}`, node, caFile, clusterCaOnly, addressTypes: addressTypesOf(container) }
+export interface ApiServerPod {
+  node: string
+  container: unknown
+  commandLine: string[]
+  /** Undefined if it verifies no kubelet. */
+  caFile: string | undefined
+  /** It verifies kubelets, but only with the cluster's CA. */
+  clusterCaOnly: boolean
 }
 
-/** A program that dials kubelets. */
-export interface KubeletClient {
-  name: string
-  addressTypes: AddressTypes
-  /** It verifies them, but by the cluster's own CA. */
-  clusterCaOnly: boolean
+const PODS = '/api/v1/namespaces/kube-system/pods'
+// A kubelet that fails to replace a mirror pod tries again at the pod's next sync, a minute and some jitter later.
+const REPLACEMENT_TIMEOUT_MS = 2 * MINUTE
+
+export function listApiServerPods(client: KubeClient): Promise<ApiServerPod[]> {
+  return client.list(`${PODS}?labelSelector=component%3Dkube-apiserver`, (pod) => {
+    const container = listAt(pod, 'spec', 'containers').find((each) => textAt(each, 'name') === 'kube-apiserver')
+    const node = textAt(pod, 'spec', 'nodeName')
+    if (!container || !node) return undefined
+    const commandLine = commandLineOf(container)
+    const caFile = flagValue(commandLine, CA_FLAG)
+    const clusterCaOnly = caFile !== undefined && caFile === flagValue(commandLine, 'client-ca-file')
+    return { node, container, commandLine, caFile, clusterCaOnly }
+  })
+}
+
+/** Waits until each Node's mirror pod has this digest annotation, so that a `doctor` straight after sees the change. */
+export async function awaitMirrorPods(
+  client: KubeClient,
+  expected: readonly { node: string; digest: string | undefined }[],
+  interrupt: AbortSignal,
+): Promise<void> {
+  const deadline = Date.now() + REPLACEMENT_TIMEOUT_MS
+  for (const { node, digest } of expected) {
+    while (Date.now() < deadline && !interrupt.aborted) {
+      const pod = await client.get(`${PODS}/kube-apiserver-${node}`).catch(() => undefined)
+      if (!pod || textAt(pod, 'metadata', 'annotations', DIGEST_ANNOTATION) === digest) break
+      await sleep(SECOND / 2)
+    }
+  }
 }

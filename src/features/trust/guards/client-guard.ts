@@ -2,24 +2,17 @@ import type { Context } from '../../../core/context/context.js'
 import { knownCas, readCaHistory } from '../../../core/folder/ca-rotation.js'
 import { readChain } from '../../../core/folder/ca-store.js'
 import { readTrustRecord } from '../../../core/folder/trust-record.js'
-import { among, clientBundle, foreignCa } from '../../../core/node/ca-files.js'
+import { clientBundle, foreignCa, includesCa } from '../../../core/node/ca-files.js'
 import type { Facts } from '../../../core/node/facts.js'
-import { lookIfListening } from '../../../core/node/probe.js'
+import { handshakeIfListening } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { CertletError } from '../../../lib/errors.js'
-import { listed, printable, quoted } from '../../../lib/text.js'
+import { listed, quoted } from '../../../lib/text.js'
 import { isKubeletSelfSigned } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { isSignedByAny } from '../cluster-ca.js'
-import {
-  accepts,
-  acceptsIssuers,
-  apiServerVerifiers,
-  controlPlanesOf,
-  readControlPlanes,
-  type Verifier,
-  type Verifiers,
-} from '../verifiers/control-planes.js'
+import { apiServerVerifiers, controlPlanesOf, readControlPlanes } from '../verifiers/control-planes.js'
+import { accepts, acceptsIssuers, type Verifier, type Verifiers } from '../verifiers/verifier.js'
 import { refuseOlderCheckout } from './older-checkout.js'
 
 type Certificates = readonly Certificate[]
@@ -60,13 +53,13 @@ export class ClientGuard {
     if (!leaf || leaf.notAfter < new Date()) return []
     const { issuer = cas.bundle[0] } = options
     const issuers = [issuer, ...intermediates]
-    if (leaf.isSignedBy(issuer) && (folder.settings.vault || sent.every((ca) => among(issuers, ca)))) return []
+    if (leaf.isSignedBy(issuer) && (folder.settings.vault || sent.every((ca) => includesCa(issuers, ca)))) return []
     const earlierCas = knownCas(history).map(({ certificate }) => certificate)
     const fromOwnCa = isSignedByAny(served, [issuer, ...clientBundle(cas), ...earlierCas])
     // A CA rotation updates the clients itself, and trust apply has already given them this folder's CA.
     if (fromOwnCa ? history.rotation : isKubeletSelfSigned(leaf) && readTrustRecord(folder.dir)) return []
 
-    const { known, unknown: unseen } = await this.#findVerifiers(node)
+    const { known, unknown } = await this.#findVerifiers(node)
     const acceptsNext = (trusted: Certificates): boolean => acceptsIssuers(trusted, issuers)
     const { rejecting, uncertain } = clientsAtRisk(known, served, acceptsNext)
     const origin = `its certificate is from ${quoted(leaf.issuer)}`
@@ -79,7 +72,7 @@ export class ClientGuard {
       throw new CertletError('client-would-reject', cause, trustFirst)
     }
     // A certificate from another real CA suggests that some client verifies it, so unread clients count too.
-    const doubts = fromOwnCa || isKubeletSelfSigned(leaf) ? uncertain : [...uncertain, ...unseen]
+    const doubts = fromOwnCa || isKubeletSelfSigned(leaf) ? uncertain : [...uncertain, ...unknown]
     if (doubts.length > 0 && !options.force) {
       const cause = `${origin}, and clients may trust only that CA: ${listed(doubts, 3)}`
       const hint = `${trustFirst}. If you know that they accept this folder's CA, or verify nothing, pass --force.`
@@ -98,7 +91,7 @@ export class ClientGuard {
     const served = await this.#servedChain(node, facts, facts.kubelet.serverTlsBootstrap)
     const [leaf, ...sent] = served
     const sameCa = this.context.cas.bundle.some((ca) => leaf?.isSignedBy(ca) && chain[0]?.isSignedBy(ca))
-    if (!leaf || (sameCa && sent.every((ca) => among(chain, ca)))) return []
+    if (!leaf || (sameCa && sent.every((ca) => includesCa(chain, ca)))) return []
     const { known } = await this.#findVerifiers(node)
     const { rejecting } = clientsAtRisk(known, served, (trusted) => accepts(trusted, chain))
     if (rejecting.length === 0) return []
@@ -110,7 +103,7 @@ export class ClientGuard {
 
   async #servedChain(node: RemoteNode, facts: Facts, mayIgnoreFiles = false): Promise<Certificates> {
     const mayDiffer = mayIgnoreFiles || this.context.folder.state.get(node.spec.name).awaitingRestart !== undefined
-    return (mayDiffer ? await lookIfListening(node, facts) : undefined)?.chain ?? facts.installed.chain
+    return (mayDiffer ? await handshakeIfListening(node, facts) : undefined)?.chain ?? facts.installed.chain
   }
 
   #findVerifiers(connected: RemoteNode): Promise<Verifiers> {
@@ -122,20 +115,14 @@ export class ClientGuard {
 const readFolderFiles = (dir: string) => ({ history: readCaHistory(dir), intermediates: readChain(dir) })
 
 /** Logs in to the control planes, and asks the Kubernetes API about the other clients if it is available. */
-async function findVerifiers(context: Context, connected: RemoteNode): Promise<Verifiers> {
+async function findVerifiers({ folder, connections, cluster }: Context, connected: RemoteNode): Promise<Verifiers> {
   const { spec } = connected
-  const others = controlPlanesOf(context).filter(({ name }) => name !== spec.name)
-  const reports = await readControlPlanes(
-    context,
-    spec.role === 'control-plane' ? [spec, ...others] : others,
-    connected,
-  )
-  const { api } = context.cluster
-  if (!api)
-    return reports.size > 0 ? apiServerVerifiers(reports) : { known: [], unknown: ['no control plane is recorded'] }
-  const { clusterVerifiers } = await import('../verifiers/in-cluster.js')
-  const { known, unknown: unseen } = await clusterVerifiers(context, api, reports)
-  return { known, unknown: unseen.map(printable) }
+  const others = controlPlanesOf(folder).filter(({ name }) => name !== spec.name)
+  const specs = spec.role === 'control-plane' ? [spec, ...others] : others
+  const reports = await readControlPlanes(connections, specs, connected)
+  const { api } = cluster
+  if (api) return (await import('../verifiers/in-cluster.js')).clusterVerifiers(cluster, api, reports)
+  return reports.length > 0 ? apiServerVerifiers(reports) : { known: [], unknown: ['no control plane is recorded'] }
 }
 
 /** Of the clients that accept `served`: those that would reject the next certificate, and those that might. */

@@ -1,40 +1,59 @@
+// Keeps an outdated checkout of the cluster folder from undoing what a newer one did.
 import type { Context } from '../../../core/context/context.js'
+import { folderBehind } from '../../../core/folder/folder-behind.js'
 import { hasLogin } from '../../../core/folder/managers.js'
-import { type OwnCas, refuseBehind, refuseForeignCa } from '../../../core/node/ca-files.js'
-import { asCertletError, CertletError } from '../../../lib/errors.js'
-import { type ControlPlaneReports, controlPlanesOf, readControlPlanes } from '../verifiers/control-planes.js'
+import { includesCa, type OwnCas, refuseBehind } from '../../../core/node/ca-files.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import { WITH_CLUSTER_CA } from '../cluster-ca.js'
+import { onNode } from '../errors.js'
+import {
+  apiServerVerifiers,
+  type ControlPlaneReport,
+  controlPlanesOf,
+  readControlPlanes,
+} from '../verifiers/control-planes.js'
 
-/** How many workers are asked in a folder that has no control plane to ask. */
-const SAMPLE = 3
+/** How many workers are read in a folder that has no control plane with a login. */
+const WORKER_SAMPLE = 3
 
-/** For work that reaches beyond one node: the folder's stage, ConfigMaps, the signer's Secret. */
-export async function refuseOlderCheckout(context: Context, refuse = refuseBehind): Promise<ControlPlaneReports> {
-  const controlPlanes = controlPlanesOf(context).filter(hasLogin)
-  const specs = controlPlanes.length > 0 ? controlPlanes : context.folder.nodes.filter(hasLogin).slice(0, SAMPLE)
-  const reports = await readControlPlanes(context, specs)
-  refuseIfAnyNodeDisagrees(reports, context.cas, refuse)
+/** For changes that no single node can refuse: the stage of a CA rotation, ConfigMaps, the signer's Secret. */
+export async function refuseOlderCheckout(
+  { folder, connections, cas }: Pick<Context, 'folder' | 'connections' | 'cas'>,
+  refuse = refuseBehind,
+): Promise<ControlPlaneReport[]> {
+  const controlPlanes = controlPlanesOf(folder).filter(hasLogin)
+  const specs = controlPlanes.length > 0 ? controlPlanes : folder.nodes.filter(hasLogin).slice(0, WORKER_SAMPLE)
+  const reports = await readControlPlanes(connections, specs)
+  checkNodeCas(reports, cas, refuse)
   return reports
 }
 
-/** For a folder that records `trust apply`: a CA rotation applies it again, which would undo a `trust remove`. */
-export function refuseRemovedTrust(reports: ControlPlaneReports): void {
-  const servers = [...reports.values()].flatMap((report) => (typeof report === 'string' ? [] : (report.server ?? [])))
-  if (servers.length === 0 || servers.some(({ isBundle }) => isBundle)) return
-  throw new CertletError(
-    'folder-behind',
-    'this checkout records trust apply, and no API server verifies kubelets with the bundle',
-    'Bring this checkout up to date (git pull). Otherwise first run certlet trust apply, or certlet trust remove.',
-  )
-}
-
-/** A node that is away holds nothing up. */
-export function refuseIfAnyNodeDisagrees(reports: ControlPlaneReports, cas: OwnCas, refuse = refuseForeignCa): void {
-  for (const [name, report] of reports) {
+/** Runs `refuse` on the CA files of each node that could be read. */
+export function checkNodeCas(reports: readonly ControlPlaneReport[], cas: OwnCas, refuse: typeof refuseBehind): void {
+  for (const { name, ca } of reports) {
     try {
-      if (typeof report !== 'string') refuse(report.ca, cas)
-    } catch (cause) {
-      const { code, message, hint } = asCertletError(cause)
-      throw new CertletError(code, `${name}: ${message}`, hint, { cause })
+      if (ca) refuse(ca, cas)
+    } catch (error) {
+      throw onNode(name, error)
     }
   }
+}
+
+/** A CA rotation repeats the `trust apply` that the folder records, which would undo a later `trust remove`. */
+export function refuseRemovedTrust(reports: readonly ControlPlaneReport[]): void {
+  const servers = reports.flatMap(({ server }) => server ?? [])
+  if (servers.length === 0 || servers.some(({ isBundle }) => isBundle)) return
+  const cause = 'this checkout records trust apply, but no API server verifies kubelets with the bundle'
+  throw folderBehind(cause, 'Otherwise first run certlet trust apply, or certlet trust remove.')
+}
+
+/** The folder records the cluster's CA only once every API server has it. If none has it now, it was withdrawn since. */
+export function refuseWithdrawnClusterCa(
+  reports: readonly ControlPlaneReport[],
+  clusterCas: readonly Certificate[],
+): void {
+  const servers = apiServerVerifiers(reports).known.filter(({ trusted }) => trusted.length > 0)
+  if (servers.length === 0 || clusterCas.every((ca) => servers.some(({ trusted }) => includesCa(trusted, ca)))) return
+  const cause = "the API servers no longer trust the cluster's CA, and this checkout would put it back"
+  throw folderBehind(cause, `To trust it again: ${WITH_CLUSTER_CA}`)
 }

@@ -1,75 +1,79 @@
-// `trust remove` gives clients their earlier CA file again, which may not cover what kubelets serve by now.
-
-import type { ClusterApi } from '../../../core/context/cluster-api.js'
 import type { Context } from '../../../core/context/context.js'
 import { CONCURRENCY } from '../../../core/context/node-connections.js'
 import { readChain } from '../../../core/folder/ca-store.js'
 import { hasLogin } from '../../../core/folder/managers.js'
-import { lookIfListening } from '../../../core/node/probe.js'
+import { handshakeIfListening } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { inParallel } from '../../../core/rollout/limits.js'
+import { namesOf } from '../../../lib/collections.js'
 import { CertletError, messageOf } from '../../../lib/errors.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
 import { listed, printable, quoted } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import type { ControlPlaneNode } from '../api-server/control-planes.js'
-import { describeMetricsServer, withoutCertlet } from '../metrics-server/change.js'
-import { findMetricsServer, flagsOf } from '../metrics-server/find.js'
-import { accepts, acceptsIssuers } from '../verifiers/control-planes.js'
+import type { ControlPlaneNode } from '../api-server/survey.js'
+import { withoutCertlet } from '../metrics-server/change.js'
+import { findMetricsServer, readMetricsServer } from '../metrics-server/find.js'
 import { metricsVerifier } from '../verifiers/in-cluster.js'
+import { accepts, acceptsIssuers } from '../verifiers/verifier.js'
 
-interface Narrowing {
-  client: string
+/** A client that goes back to its earlier CA file. */
+interface RevertedClient {
+  /** The subject of "would reject". */
+  description: string
   now: readonly Certificate[]
   earlier: readonly Certificate[]
 }
 
-const WAY_OUT =
+const HINT =
   "First put those nodes' earlier certificates back: certlet certs rollback --force NAME. Or add pki/kubelet-ca.crt to " +
-  "the CA file that it goes back to, but never to the cluster's ca.crt: the kubelet CA could then sign an administrator's " +
-  'login. With --force, logs, exec or metrics stop working for them.'
+  "the CA file that the client goes back to, but never to the cluster's ca.crt: the kubelet CA could then sign an " +
+  "administrator's login. With --force, logs, exec or metrics stop working for those nodes."
 
-export async function refuseUnsafeRemoval(context: Context, planes: readonly ControlPlaneNode[]): Promise<void> {
-  // An API server that is down has nothing to lose.
-  const narrowings = planes.flatMap(({ spec, server, desired: wish, ready }): Narrowing[] => {
-    if (!ready || !wish?.manifest.caFile) return []
-    const client = `the API server of ${spec.name}, with ${quoted(wish.manifest.caFile)},`
-    return [{ client, now: server.bundle, earlier: wish.trusted ?? [] }]
+/** `trust remove` gives clients their earlier CA file again, which may not cover what the kubelets serve by now. */
+export async function refuseUnsafeRemoval(context: Context, controlPlanes: readonly ControlPlaneNode[]): Promise<void> {
+  const { folder, connections, cluster, cas } = context
+  // An API server that is down accepts no kubelet now, so it loses nothing.
+  const clients = controlPlanes.flatMap(({ spec, server, desired, ready }): RevertedClient[] => {
+    if (!ready || !desired?.manifest.caFile) return []
+    const description = `the API server of ${spec.name}, with ${quoted(desired.manifest.caFile)},`
+    return [{ description, now: server.bundle, earlier: desired.trusted ?? [] }]
   })
-  // Going back must work on a broken cluster too; the step that edits metrics-server reports what cannot be read.
-  if (context.cluster.api) narrowings.push(...(await ofMetricsServer(context.cluster.api).catch(() => [])))
-  if (narrowings.length === 0) return
-  const chains = await inParallel(context.folder.nodes, CONCURRENCY, async (spec) => ({
+  // A removal must work on a broken cluster too. The step that edits metrics-server reports what cannot be read.
+  if (cluster.api) clients.push(...(await revertedMetricsServer(cluster.api.client).catch(() => [])))
+  if (clients.length === 0) return
+  const kubelets = await inParallel(folder.nodes, CONCURRENCY, async (spec) => ({
     name: spec.name,
-    chain: hasLogin(spec) ? await context.connections.use(spec, servedChain).catch(() => undefined) : undefined,
+    chain: hasLogin(spec) ? await connections.use(spec, servedChain).catch(() => undefined) : undefined,
   }))
-  const issuers = [context.cas.bundle[0], ...readChain(context.folder.dir)]
-  for (const { client, now, earlier } of narrowings) {
-    // A node that cannot be read is taken to have a certificate of this folder's.
-    const lost = chains.filter(({ chain }) =>
+  const issuers = [cas.bundle[0], ...readChain(folder.dir)]
+  for (const { description, now, earlier } of clients) {
+    // A node that cannot be read is taken to have a certificate from this folder's CA.
+    const rejected = kubelets.filter(({ chain }) =>
       chain ? accepts(now, chain) && !accepts(earlier, chain) : !acceptsIssuers(earlier, issuers),
     )
-    if (lost.length === 0) continue
-    const cause = `${client} would reject the kubelets of ${listed(lost.map(({ name }) => name))}`
-    throw new CertletError('client-would-reject', cause, WAY_OUT)
+    if (rejected.length === 0) continue
+    const cause = `${description} would reject the kubelets of ${listed(namesOf(rejected))}`
+    throw new CertletError('client-would-reject', cause, HINT)
   }
 }
 
 async function servedChain(node: RemoteNode): Promise<readonly Certificate[]> {
   const facts = await node.inspect()
-  const served = facts.kubelet.serverTlsBootstrap ? await lookIfListening(node, facts) : undefined
+  const served = facts.kubelet.serverTlsBootstrap ? await handshakeIfListening(node, facts) : undefined
   return served?.chain ?? facts.installed.chain
 }
 
-async function ofMetricsServer({ client }: ClusterApi): Promise<Narrowing[]> {
+async function revertedMetricsServer(client: KubeClient): Promise<RevertedClient[]> {
   const server = await findMetricsServer(client)
-  const now = server && !server.manager && (await metricsVerifier(client, server))
-  if (!server || !now) return []
-  const deployment = withoutCertlet(server.deployment)
-  const name = `${describeMetricsServer(server)}, with its earlier flags,`
-  return metricsVerifier(client, { ...server, deployment, ...flagsOf(deployment) }).then(
-    (found) => (found ? [{ client: name, now: now.trusted, earlier: found.trusted }] : []),
-    (error: unknown) => [
-      { client: `${name} may not trust this CA (${printable(messageOf(error))}), and`, now: now.trusted, earlier: [] },
-    ],
-  )
+  const current = server && !server.manager && (await metricsVerifier(client, server))
+  if (!server || !current) return []
+  const reverted = readMetricsServer(withoutCertlet(server.deployment))
+  const name = `${server.title}, with its earlier flags,`
+  try {
+    const earlier = await metricsVerifier(client, reverted)
+    return earlier ? [{ description: name, now: current.trusted, earlier: earlier.trusted }] : []
+  } catch (error) {
+    const description = `${name} may not trust this CA (${printable(messageOf(error))}), and`
+    return [{ description, now: current.trusted, earlier: [] }]
+  }
 }

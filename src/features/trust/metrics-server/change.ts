@@ -9,7 +9,6 @@ import { bundleDigest } from '../objects/bundle-configmap.js'
 import { asYaml, helmValues, mergePatch } from '../snippets.js'
 import type { MetricsServer } from './find.js'
 import {
-  BUNDLE_ANNOTATION,
   CA_ARG,
   type Container,
   type Deployment,
@@ -21,55 +20,50 @@ import {
 } from './tls-settings.js'
 import { awaitFreshMetrics, awaitRollout, type WaitOptions } from './wait.js'
 
-/** `fallback` is there while a change is unproven, so that a run that is killed leaves the next one to prove or undo it. */
+/** `fallback` is set while a change is unproven, so that the run after a killed one can prove or revert it. */
 const Before = z.object({ original: TlsSettings, fallback: z.optional(TlsSettings) })
 type Before = z.infer<typeof Before>
 
-export const describeMetricsServer = ({ namespace, name }: MetricsServer): string =>
-  `metrics-server (${namespace}/${name})`
-export const podBundleDigest = ({ deployment }: MetricsServer) =>
-  deployment.spec.template.metadata.annotations?.[BUNDLE_ANNOTATION]
-
 interface State {
-  wiring: TlsSettings
+  settings: TlsSettings
   before: Before | undefined
 }
 
-function editSettings(change: (now: State, container: Container) => State): Edit<Deployment> {
+function editSettings(change: (current: State, container: Container) => State): Edit<Deployment> {
   return (deployment) => {
     const container = deployment && metricsContainer(deployment)
     if (!deployment || !container) return deployment
-    const now = { wiring: readTlsSettings(deployment, container), before: readBefore(deployment, Before) }
-    const { wiring, before } = change(now, container)
-    if (wiring !== now.wiring) writeTlsSettings(deployment, container, wiring)
-    if (before !== now.before) writeBefore(deployment, before)
+    const current = { settings: readTlsSettings(deployment, container), before: readBefore(deployment, Before) }
+    const { settings, before } = change(current, container)
+    if (settings !== current.settings) writeTlsSettings(deployment, container, settings)
+    if (before !== current.before) writeBefore(deployment, before)
     return deployment
   }
 }
 
 const verify = (digest: string) =>
-  editSettings((now, container) => {
-    const wiring = verifyingSettings(now.wiring, container, digest)
-    if (isDeepStrictEqual(wiring, now.wiring)) return now
-    return {
-      wiring,
-      before: { original: now.before?.original ?? now.wiring, fallback: now.before?.fallback ?? now.wiring },
-    }
+  editSettings((current, container) => {
+    const settings = verifyingSettings(current.settings, container, digest)
+    if (isDeepStrictEqual(settings, current.settings)) return current
+    const { original = current.settings, fallback = current.settings } = current.before ?? {}
+    return { settings, before: { original, fallback } }
   })
 
-const confirm = editSettings(({ wiring, before }) => ({ wiring, before: before && { original: before.original } }))
+const confirm = editSettings(({ settings, before }) => ({ settings, before: before && { original: before.original } }))
 
-const fallBack = editSettings((now) => {
-  if (!now.before?.fallback) return now
-  const { original, fallback } = now.before
-  return { wiring: fallback, before: isDeepStrictEqual(original, fallback) ? undefined : { original } }
+const fallBack = editSettings((current) => {
+  if (!current.before?.fallback) return current
+  const { original, fallback } = current.before
+  return { settings: fallback, before: isDeepStrictEqual(original, fallback) ? undefined : { original } }
 })
 
-/** Flags that someone has chosen since are theirs. */
-const restore = editSettings((now) => {
-  if (!now.before) return now
-  const { words } = now.wiring.words.some(({ word }) => word === CA_ARG) ? now.before.original : now.wiring
-  return { wiring: { ...now.before.original, words }, before: undefined }
+/** Keeps the flags if someone has replaced certlet's since. */
+const restore = editSettings((current) => {
+  if (!current.before) return current
+  const { words } = current.settings.words.some(({ word }) => word === CA_ARG)
+    ? current.before.original
+    : current.settings
+  return { settings: { ...current.before.original, words }, before: undefined }
 })
 
 export const withoutCertlet = (deployment: Deployment): Deployment => restore(structuredClone(deployment)) ?? deployment
@@ -80,21 +74,21 @@ export async function planMetricsServer(
   bundlePem: string,
   wait: WaitOptions,
 ): Promise<ClusterPlan> {
-  const { manager, whyNotEditable: obstacle, path, deployment } = server
+  const { manager, whyNotEditable, path, deployment } = server
   const digest = bundleDigest(bundlePem)
-  if (manager || obstacle) {
-    if (!server.insecure && server.caFile !== undefined && podBundleDigest(server) === digest) return nothing()
-    const reason = manager ? `${manager} would revert it` : obstacle
-    return nothing(`${describeMetricsServer(server)} is not changed, because ${reason}. ${adviceFor(server, digest)}`)
+  if (manager || whyNotEditable) {
+    if (!server.insecure && server.caFile !== undefined && server.podDigest === digest) return nothing()
+    const reason = manager ? `${manager} would revert it` : whyNotEditable
+    return nothing(`${server.title} is not changed, because ${reason}. ${adviceFor(server, digest)}`)
   }
   const apply = async (): Promise<void> => {
     await client.edit(path, verify(digest))
-    const missing =
+    const problem =
       deployment.spec.replicas === 0
         ? undefined
         : ((await awaitRollout(client, server, wait)) ?? (await awaitFreshMetrics(client, server, wait)))
-    if (missing === undefined) return client.edit(path, confirm)
-    const cause = `${describeMetricsServer(server)} was told to verify kubelets, and ${missing}`
+    if (problem === undefined) return client.edit(path, confirm)
+    const cause = `${server.title} was set to verify kubelets, but ${problem}`
     await client.edit(path, fallBack).catch((error) => {
       const failed = `${cause}; it could not be put back: ${messageOf(error)}`
       throw new CertletError('metrics-server-not-restored', failed, 'Run the command again, or certlet trust remove.')
@@ -104,7 +98,7 @@ export async function planMetricsServer(
   }
   const unproven = readBefore(deployment, Before)?.fallback !== undefined
   const edit: Edit<Deployment> = (found) => confirm(verify(digest)(found))
-  const title = `${unproven ? 'finish making' : 'make'} ${describeMetricsServer(server)} verify kubelets`
+  const title = `${unproven ? 'finish making' : 'make'} ${server.title} verify kubelets`
   return planEdit(client, { title, path, current: deployment, edit, apply })
 }
 
@@ -112,47 +106,33 @@ export async function planMetricsServerUndo(
   client: KubeClient,
   server: MetricsServer,
   wait: WaitOptions,
-): Promise<ClusterPlan & { after: Deployment }> {
+): Promise<ClusterPlan> {
   const { manager, path, deployment } = server
-  if (manager) return { ...nothing(), after: deployment }
+  if (manager) return nothing()
   const apply = async (): Promise<void> => {
     await client.edit(path, restore)
-    // Going back must work on a broken cluster too, so pods that never come are no failure.
+    // A removal must work on a broken cluster too, so pods that never become ready are no failure.
     if (deployment.status?.availableReplicas) await awaitRollout(client, server, wait)
   }
-  const plan = await planEdit(client, {
-    title: `put ${describeMetricsServer(server)} back`,
-    path,
-    current: deployment,
-    edit: restore,
-    apply,
-  })
-  return { ...plan, after: withoutCertlet(deployment) }
+  return planEdit(client, { title: `put ${server.title} back`, path, current: deployment, edit: restore, apply })
 }
 
-/** What to do about a metrics-server that certlet leaves alone. */
-export function adviceFor(
-  { deployment, manager, whyNotEditable: obstacle, name, namespace }: MetricsServer,
-  digest: string,
-): string {
+/** What the operator must change in a metrics-server that certlet leaves alone. */
+function adviceFor(server: MetricsServer, digest: string): string {
+  const { deployment, manager } = server
   const values = asYaml(helmValues(digest)).trimEnd()
   if (manager === 'Kubespray')
     return `Kubespray cannot give it a CA: set metrics_server_enabled: false, and install its chart with these values:\n${values}`
   if (manager === 'Helm' || deployment.metadata.labels?.['helm.sh/chart'] !== undefined)
     return `Add these to the values of its chart:\n${values}`
+  const patch = (container: Container): string => asYaml(mergePatch(server, container, digest)).trimEnd()
   const copy = structuredClone(deployment)
   const container = metricsContainer(copy)
-  if (obstacle || !container) {
-    const patch = asYaml(mergePatch(name, namespace, { name: container?.name ?? name }, digest)).trimEnd()
-    return `Replace its insecure flag with ${CA_ARG}, and patch it with:\n${patch}`
+  if (server.whyNotEditable || !container) {
+    const name = container?.name ?? server.name
+    return `Replace its insecure flag with ${CA_ARG}, and patch it with:\n${patch({ name })}`
   }
   writeTlsSettings(copy, container, verifyingSettings(readTlsSettings(copy, container), container, digest))
-  const { command, args } = container
-  const patch = mergePatch(
-    name,
-    namespace,
-    { name: container.name, ...(command && { command }), ...(args && { args }) },
-    digest,
-  )
-  return `Patch its manifest at the source with:\n${asYaml(patch).trimEnd()}`
+  const { name, command, args } = container
+  return `Patch its manifest at the source with:\n${patch({ name, ...(command && { command }), ...(args && { args }) })}`
 }

@@ -2,25 +2,29 @@ import { MINUTE, parseDuration } from '../../../lib/duration.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { at, textAt } from '../../../lib/kube/json.js'
 import { managerOf } from '../../../lib/kube/object.js'
-import { CA_FLAG } from '../objects/cluster-configuration.js'
+import { CA_FLAG, commandLineOf, flagName, flagValue } from '../container.js'
 import { kubeadmFlag } from '../objects/kubeadm-config.js'
-import { type Deployment, flagName, INSECURE_FLAG, metricsContainer } from './tls-settings.js'
+import { BUNDLE_ANNOTATION, type Deployment, INSECURE_FLAG, metricsContainer } from './tls-settings.js'
 
 export interface MetricsServer {
   namespace: string
   name: string
+  /** For messages. */
+  title: string
+  path: string
+  deployment: Deployment
   /** It verifies no kubelet. */
   insecure: boolean
-  /** Its --kubelet-certificate-authority. Without one it trusts the cluster's own CA. */
+  /** Its --kubelet-certificate-authority. Without one it trusts the cluster's CA. */
   caFile: string | undefined
+  /** The digest of the bundle that its pods start with. */
+  podDigest: string | undefined
+  nodeSelector: string | undefined
+  resolutionMs: number
   /** The tool that would revert an edit, such as "Helm" or "Argo CD". */
   manager: string | undefined
   /** Why its flags cannot be edited safely, whoever manages it. */
   whyNotEditable: string | undefined
-  nodeSelector: string | undefined
-  resolutionMs: number
-  path: string
-  deployment: Deployment
 }
 
 const API_SERVICE = '/apis/apiregistration.k8s.io/v1/apiservices/v1beta1.metrics.k8s.io'
@@ -29,34 +33,30 @@ const PLAIN_HTTP_FLAG = 'deprecated-kubelet-completely-insecure'
 
 export async function findMetricsServer(client: KubeClient): Promise<MetricsServer | undefined> {
   const deployment = (await findByApiService(client)) ?? (await findByLabel(client))
-  if (!deployment) return undefined
+  return deployment && readMetricsServer(deployment, await findManager(client, deployment))
+}
+
+export function readMetricsServer(deployment: Deployment, manager?: string): MetricsServer {
   const { namespace = '', name = '' } = deployment.metadata
-  const { words, inShell, plainHttp, insecure, caFile } = flagsOf(deployment)
+  const given = commandLineOf(metricsContainer(deployment))
+  const inShell = given.includes('-c') || given.some((argument) => /\s--kubelet/.test(argument))
+  const split = inShell ? given.flatMap((script) => script.replace(/["';]/g, '').split(/\s+/)) : given
+  const commandLine = split.map((argument) => argument.replace(/^-l(?==|$)/, '--node-selector'))
+  const plainHttp = isOn(commandLine, PLAIN_HTTP_FLAG)
   return {
     namespace,
     name,
-    insecure,
-    caFile,
-    manager: await managerOfServer(client, deployment),
-    whyNotEditable: obstacleOf(deployment, { inShell, plainHttp }),
-    nodeSelector: flagValue(
-      words.map((word) => word.replace(/^-l(?==|$)/, '--node-selector')),
-      'node-selector',
-    ),
-    resolutionMs: parseDuration(flagValue(words, 'metric-resolution') ?? '') ?? MINUTE,
+    title: `metrics-server (${namespace}/${name})`,
     path: `/apis/apps/v1/namespaces/${namespace}/deployments/${name}`,
     deployment,
+    insecure: plainHttp || isOn(commandLine, INSECURE_FLAG),
+    caFile: flagValue(commandLine, CA_FLAG),
+    podDigest: deployment.spec.template.metadata?.annotations?.[BUNDLE_ANNOTATION],
+    nodeSelector: flagValue(commandLine, 'node-selector'),
+    resolutionMs: parseDuration(flagValue(commandLine, 'metric-resolution') ?? '') ?? MINUTE,
+    manager,
+    whyNotEditable: whyNotEditable(deployment, { inShell, plainHttp }),
   }
-}
-
-export function flagsOf(deployment: Deployment) {
-  const container = metricsContainer(deployment)
-  const given = [...(container?.command ?? []), ...(container?.args ?? [])]
-  const inShell = given.includes('-c') || given.some((word) => /\s--kubelet/.test(word))
-  const words = inShell ? given.flatMap((word) => word.replace(/["';]/g, '').split(/\s+/)) : given
-  const plainHttp = isOn(words, PLAIN_HTTP_FLAG)
-  const insecure = plainHttp || isOn(words, INSECURE_FLAG)
-  return { words, inShell, plainHttp, insecure, caFile: flagValue(words, CA_FLAG) }
 }
 
 export function isRolledOut({ metadata, spec: { replicas = 1 }, status = {} }: Deployment): boolean {
@@ -86,7 +86,7 @@ async function findByLabel(client: KubeClient): Promise<Deployment | undefined> 
   return undefined
 }
 
-/** Those that run come first. Another program, such as an adapter for Prometheus, may serve the same API. */
+/** Most replicas first. Leaves out other programs that serve the metrics API, such as an adapter for Prometheus. */
 async function listCandidates(client: KubeClient, path: string): Promise<Deployment[]> {
   const found = await client.list(path, (item) =>
     metricsContainer(item as Deployment) ? (item as Deployment) : undefined,
@@ -95,27 +95,20 @@ async function listCandidates(client: KubeClient, path: string): Promise<Deploym
 }
 
 /** Kubespray's manifest carries the addon manager's label. */
-async function managerOfServer(client: KubeClient, deployment: Deployment): Promise<string | undefined> {
+async function findManager(client: KubeClient, deployment: Deployment): Promise<string | undefined> {
   const manager = managerOf(deployment)
   if (manager !== 'the addon manager') return manager
   const kubeadm = await kubeadmFlag(client).catch(() => undefined)
   return kubeadm?.present && kubeadm.manager === 'Kubespray' ? 'Kubespray' : manager
 }
 
-function obstacleOf({ spec }: Deployment, flags: { inShell: boolean; plainHttp: boolean }): string | undefined {
+function whyNotEditable({ spec }: Deployment, flags: { inShell: boolean; plainHttp: boolean }): string | undefined {
   if (flags.inShell) return 'a shell script starts it'
   if (flags.plainHttp) return `it speaks plain HTTP to kubelets (--${PLAIN_HTTP_FLAG})`
   return spec.paused ? 'its rollout is paused' : undefined
 }
 
-function isOn(words: readonly string[], flag: string): boolean {
-  const word = words.findLast((each) => flagName(each) === flag)
-  return word !== undefined && !/=(?:0|f|false)$/i.test(word)
-}
-
-function flagValue(words: readonly string[], flag: string): string | undefined {
-  const index = words.findLastIndex((each) => flagName(each) === flag)
-  const word = words[index]
-  if (word === undefined) return undefined
-  return (word.includes('=') ? word.slice(word.indexOf('=') + 1) : words[index + 1]) || undefined
+function isOn(commandLine: readonly string[], flag: string): boolean {
+  const last = commandLine.findLast((argument) => flagName(argument) === flag)
+  return last !== undefined && !/=(?:0|f|false)$/i.test(last)
 }

@@ -1,8 +1,9 @@
-// The parts of metrics-server's Deployment that decide whom it trusts. Pure.
+// The parts of metrics-server's Deployment that decide which CAs it trusts.
 import * as z from 'zod/mini'
+import { textAt } from '../../../lib/kube/json.js'
 import { annotate, type KubeObject, type Metadata } from '../../../lib/kube/object.js'
+import { CA_FLAG, flagName } from '../container.js'
 import { BUNDLE_CONFIGMAP, BUNDLE_KEY } from '../objects/bundle-configmap.js'
-import { CA_FLAG } from '../objects/cluster-configuration.js'
 
 const Named = z.looseObject({ name: z.string() })
 type Named = z.infer<typeof Named>
@@ -25,6 +26,7 @@ export interface Deployment extends KubeObject {
 }
 
 const LISTS = ['command', 'args'] as const
+/** Stored in an annotation. `words` are the TLS flags and their values, each with its place in `command` or `args`. */
 export const TlsSettings = z.object({
   words: z.array(z.object({ list: z.enum(LISTS), index: z.number(), word: z.string() })),
   volume: z.optional(Named),
@@ -35,15 +37,15 @@ export type TlsSettings = z.infer<typeof TlsSettings>
 
 /** metrics-server reads its CA file once. This annotation of its pods restarts it for a new bundle. */
 export const BUNDLE_ANNOTATION = 'certlet/bundle'
-const NAME = 'certlet-kubelet-ca'
-const FOLDER = '/etc/certlet'
-export const BUNDLE_FILE = `${FOLDER}/${BUNDLE_KEY}`
+const VOLUME_NAME = 'certlet-kubelet-ca'
+const MOUNT_PATH = '/etc/certlet'
+export const BUNDLE_FILE = `${MOUNT_PATH}/${BUNDLE_KEY}`
 export const CA_ARG = `--${CA_FLAG}=${BUNDLE_FILE}`
-export const VOLUME = { name: NAME, configMap: { name: BUNDLE_CONFIGMAP } }
-export const MOUNT = { name: NAME, mountPath: FOLDER, readOnly: true }
+export const VOLUME = { name: VOLUME_NAME, configMap: { name: BUNDLE_CONFIGMAP } }
+export const MOUNT = { name: VOLUME_NAME, mountPath: MOUNT_PATH, readOnly: true }
 export const INSECURE_FLAG = 'kubelet-insecure-tls'
 
-/** By its image or command first: an addon-resizer beside it is often called metrics-server-nanny. */
+/** Goes by image or command before name, because an addon-resizer sidecar is often named metrics-server-nanny. */
 export function metricsContainer({ spec }: Deployment): Container | undefined {
   const { containers } = spec.template.spec
   const runsIt = ({ image = '', command = [] }: Container): boolean =>
@@ -51,15 +53,12 @@ export function metricsContainer({ spec }: Deployment): Container | undefined {
   return containers.find(runsIt) ?? containers.find(({ name }) => name === 'metrics-server')
 }
 
-/** Kubernetes' flag parser takes underscores for dashes. */
-export const flagName = (word: string): string | undefined => /^--([\w-]+)(?:=|$)/.exec(word)?.[1]?.replaceAll('_', '-')
-
 function tlsArguments(container: Container): TlsSettings['words'] {
   const all = LISTS.flatMap((list) => (container[list] ?? []).map((word, index) => ({ list, index, word })))
   return all.filter(({ word }, position) => {
     const previous = all[position - 1]?.word ?? ''
-    const owner = previous.includes('=') ? undefined : flagName(previous)
-    if (owner === CA_FLAG || (owner === INSECURE_FLAG && /^(?:true|false)$/.test(word))) return true
+    const previousFlag = previous.includes('=') ? undefined : flagName(previous)
+    if (previousFlag === CA_FLAG || (previousFlag === INSECURE_FLAG && /^(?:true|false)$/.test(word))) return true
     return flagName(word) === CA_FLAG || flagName(word) === INSECURE_FLAG
   })
 }
@@ -67,19 +66,24 @@ function tlsArguments(container: Container): TlsSettings['words'] {
 export function readTlsSettings({ spec: { template } }: Deployment, container: Container): TlsSettings {
   return {
     words: tlsArguments(container),
-    volume: template.spec.volumes?.find(({ name }) => name === NAME),
-    mount: container.volumeMounts?.find(({ name }) => name === NAME),
+    volume: template.spec.volumes?.find(({ name }) => name === VOLUME_NAME),
+    mount: container.volumeMounts?.find(({ name }) => name === VOLUME_NAME),
     digest: template.metadata.annotations?.[BUNDLE_ANNOTATION],
   }
 }
 
-/** The CA flag takes the place of the first flag that goes. A volume that is there has the API server's defaults. */
-export function verifyingSettings(now: TlsSettings, container: Container, digest: string): TlsSettings {
-  const place = now.words[0] ?? { list: 'args', index: container.args?.length ?? 0 }
-  return { words: [{ ...place, word: CA_ARG }], volume: now.volume ?? VOLUME, mount: now.mount ?? MOUNT, digest }
+/** The CA flag replaces the first TLS flag. An existing volume is kept, since the API server has added defaults to it. */
+export function verifyingSettings(current: TlsSettings, container: Container, digest: string): TlsSettings {
+  const place = current.words[0] ?? { list: 'args', index: container.args?.length ?? 0 }
+  return {
+    words: [{ ...place, word: CA_ARG }],
+    volume: current.volume ?? VOLUME,
+    mount: current.mount ?? MOUNT,
+    digest,
+  }
 }
 
-/** Leaves all else as it is, so that going back does not also undo an upgrade made since. */
+/** Touches nothing else, so that a revert does not also undo an upgrade made since. */
 export function writeTlsSettings(
   { spec: { template } }: Deployment,
   container: Container,
@@ -92,17 +96,21 @@ export function writeTlsSettings(
     for (const each of settings.words) if (each.list === list) words.splice(each.index, 0, each.word)
     setList(container, list, words)
   }
-  setList(template.spec, 'volumes', replaced(template.spec.volumes, settings.volume))
-  setList(container, 'volumeMounts', replaced(container.volumeMounts, settings.mount))
+  setList(template.spec, 'volumes', withOwnEntry(template.spec.volumes, settings.volume))
+  setList(container, 'volumeMounts', withOwnEntry(container.volumeMounts, settings.mount))
   annotate(template.metadata, BUNDLE_ANNOTATION, settings.digest)
 }
 
-function replaced(list: Named[] = [], item: Named | undefined): Named[] {
-  const index = list.findIndex(({ name }) => name === NAME)
+function withOwnEntry(list: Named[] = [], item: Named | undefined): Named[] {
+  const index = list.findIndex(({ name }) => name === VOLUME_NAME)
   return list.toSpliced(index < 0 ? list.length : index, 1, ...(item ? [item] : []))
 }
 
 function setList<K extends string, T>(holder: { [key in NoInfer<K>]?: T[] }, key: K, list: T[]): void {
   if (list.length > 0) holder[key] = list
   else delete holder[key]
+}
+
+export function mountsBundle({ spec }: Deployment): boolean {
+  return spec.template.spec.volumes?.some((volume) => textAt(volume, 'configMap', 'name') === BUNDLE_CONFIGMAP) === true
 }

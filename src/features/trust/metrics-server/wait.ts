@@ -12,13 +12,13 @@ export interface WaitOptions {
   interrupt?: AbortSignal | undefined
 }
 
-/** Undefined once the thing has happened, and until then what is missing. */
-type Check = () => Promise<string | undefined>
+/** What is still missing, or undefined once the wait is over. */
+type Problem = string | undefined
 
-/** A new pod needs two scrapes before it has a rate to report. */
+/** How many scrapes to allow for. A new pod needs two before it has a rate to report. */
 const SCRAPES = 4
 
-export function awaitRollout(client: KubeClient, server: MetricsServer, wait: WaitOptions): ReturnType<Check> {
+export function awaitRollout(client: KubeClient, server: MetricsServer, wait: WaitOptions): Promise<Problem> {
   return poll(server, wait, async () => {
     const deployment = await client.find<Deployment>(server.path)
     return deployment && isRolledOut(deployment) ? undefined : 'its new pods did not become ready'
@@ -29,7 +29,7 @@ export function awaitRollout(client: KubeClient, server: MetricsServer, wait: Wa
  * Call this after the rollout. A sample is fresh if it is later than the first one seen of its node:
  * both times are from that node's clock, so no two clocks are compared.
  */
-export function awaitFreshMetrics(client: KubeClient, server: MetricsServer, wait: WaitOptions): ReturnType<Check> {
+export function awaitFreshMetrics(client: KubeClient, server: MetricsServer, wait: WaitOptions): Promise<Problem> {
   let first: Map<string, number> | undefined
   let waiting: string[] | undefined
   return poll(server, wait, async () => {
@@ -39,7 +39,7 @@ export function awaitFreshMetrics(client: KubeClient, server: MetricsServer, wai
     if (typeof samples === 'string') return samples
     const baseline = first ?? samples
     const stale = waiting.filter((name) => (samples.get(name) ?? 0) <= (baseline.get(name) ?? 0))
-    // A Node that is no longer Ready is not waited for. Listing them is dear, so only once others have answered.
+    // A Node that is no longer Ready is not waited for. Listing Nodes is costly, so do it only once some have reported.
     const ready =
       stale.length > 0 && stale.length < waiting.length && new Set(await readyNodes(client, server.nodeSelector))
     first = baseline
@@ -51,8 +51,8 @@ export function awaitFreshMetrics(client: KubeClient, server: MetricsServer, wai
 async function poll(
   { resolutionMs }: MetricsServer,
   { timeoutMs, interrupt }: WaitOptions,
-  check: Check,
-): ReturnType<Check> {
+  check: () => Promise<Problem>,
+): Promise<Problem> {
   const allowed = timeoutMs + SCRAPES * resolutionMs
   const deadline = Date.now() + allowed
   for (;;) {

@@ -1,4 +1,4 @@
-// What certlet replaced in an object is kept on that object, so that `trust remove` works from any folder.
+// An annotation on each edited object records what certlet replaced, so that `trust remove` works from any folder.
 import type { ZodMiniType } from 'zod/mini'
 import { annotate, type KubeObject } from '../../../lib/kube/object.js'
 import { readStored } from '../../../lib/kube/stored.js'

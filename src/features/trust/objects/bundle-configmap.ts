@@ -1,5 +1,5 @@
-import { createHash } from 'node:crypto'
 import * as z from 'zod/mini'
+import { sha256Hex } from '../../../lib/digest.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { ApiError } from '../../../lib/kube/failures.js'
 import { textAt } from '../../../lib/kube/json.js'
@@ -13,12 +13,10 @@ export const BUNDLE_KEY = 'kubelet-ca.crt'
 
 const Before = z.object({ created: z.boolean(), bundle: z.optional(z.string()) })
 
-/** Of the set of certificates: their order means nothing to a client, and must not restart one. */
+/** Ignores the order of the certificates, which means nothing to a client and must not restart one. */
 export function bundleDigest(pem: string): string {
   const certificates = new Set(decodePem('CERTIFICATE', pem).map((der) => der.toString('base64')))
-  return `sha256:${createHash('sha256')
-    .update([...certificates].sort().join('\n'))
-    .digest('hex')}`
+  return `sha256:${sha256Hex([...certificates].sort().join('\n'))}`
 }
 
 export async function isPublished(client: KubeClient, namespace: string, bundlePem: string): Promise<boolean> {
@@ -33,17 +31,17 @@ function holds(map: ConfigMap | undefined, bundlePem: string): boolean {
   }
 }
 
-/** kube-system, the given one, and wherever else a copy has certlet's annotation. */
-export async function bundleNamespaces(client: KubeClient, also: string | undefined): Promise<string[]> {
-  const ours = (item: unknown) =>
+/** kube-system, `extra`, and every namespace whose copy of the ConfigMap has certlet's annotation. */
+export async function bundleNamespaces(client: KubeClient, extra: string | undefined): Promise<string[]> {
+  const annotatedNamespace = (item: unknown) =>
     textAt(item, 'metadata', 'annotations', BEFORE_ANNOTATION) && textAt(item, 'metadata', 'namespace')
   const copies = await client
-    .list(`/api/v1/configmaps?fieldSelector=metadata.name%3D${BUNDLE_CONFIGMAP}`, ours)
+    .list(`/api/v1/configmaps?fieldSelector=metadata.name%3D${BUNDLE_CONFIGMAP}`, annotatedNamespace)
     .catch((error) => {
       if (error instanceof ApiError && error.status === 403) return []
       throw error
     })
-  return [...new Set([KUBE_SYSTEM, also ?? KUBE_SYSTEM, ...copies])]
+  return [...new Set([KUBE_SYSTEM, extra ?? KUBE_SYSTEM, ...copies])]
 }
 
 export async function planPublish(client: KubeClient, namespace: string, bundlePem: string): Promise<ClusterPlan> {
@@ -53,7 +51,7 @@ export async function planPublish(client: KubeClient, namespace: string, bundleP
   const manager = current && managerOf(current)
   if (manager) {
     if (holds(current, bundlePem)) return nothing()
-    return nothing(`${name} is left to ${manager}. Give it this as ${BUNDLE_KEY}:\n${bundlePem.trimEnd()}`)
+    return nothing(`${name} is managed by ${manager}. Give it this as ${BUNDLE_KEY}:\n${bundlePem.trimEnd()}`)
   }
   const edit = (found: ConfigMap | undefined): ConfigMap => {
     const map = found ?? newConfigMap(namespace, BUNDLE_CONFIGMAP)

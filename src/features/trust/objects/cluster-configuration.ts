@@ -2,15 +2,15 @@ import { type Document, isCollection } from 'yaml'
 import { parseYamlDocument } from '../../../lib/bounded-yaml.js'
 import { CertletError } from '../../../lib/errors.js'
 import { at, listAt, textAt } from '../../../lib/kube/json.js'
+import { CA_FLAG } from '../container.js'
 
-export const CA_FLAG = 'kubelet-certificate-authority'
 const VOLUME = 'certlet-kubelet-ca'
 const ARGS = ['apiServer', 'extraArgs']
 const VOLUMES = ['apiServer', 'extraVolumes']
 
 /**
- * A file, not its folder, which could hide another mount or show the API server more than it needs. A control plane that
- * joins lacks the file, and its API server would not start; with the empty one that the kubelet makes, it does.
+ * Mounts the file alone, since its folder could hide another mount or show the API server more than it needs. A joining
+ * control plane lacks the file, so the kubelet must create an empty one, or the API server would not start.
  */
 export function bundleVolume(path: string): object {
   return { hostPath: path, mountPath: path, name: VOLUME, pathType: 'FileOrCreate', readOnly: true }
@@ -27,11 +27,12 @@ export class ClusterConfiguration {
     const whole = this.#document.errors.length === 0 ? this.#plain : undefined
     const version = /^kubeadm\.k8s\.io\/v1beta([234])$/.exec(textAt(whole, 'apiVersion') ?? '')?.[1]
     this.#argsAreMap = version !== '4'
-    const fits = (path: string[], list: boolean): boolean => {
+    const hasShape = (path: string[], list: boolean): boolean => {
       const value = at(whole, ...path)
       return value === undefined || value === null || (typeof value === 'object' && Array.isArray(value) === list)
     }
-    if (version && fits(['apiServer'], false) && fits(ARGS, !this.#argsAreMap) && fits(VOLUMES, true)) return
+    if (version && hasShape(['apiServer'], false) && hasShape(ARGS, !this.#argsAreMap) && hasShape(VOLUMES, true))
+      return
     throw new CertletError(
       'bad-kubeadm-config',
       'kube-system/kubeadm-config holds no valid ClusterConfiguration of v1beta2, v1beta3 or v1beta4',
@@ -43,13 +44,9 @@ export class ClusterConfiguration {
     return this.#document.toJS()
   }
 
-  get certificatesDir(): string {
-    return textAt(this.#plain, 'certificatesDir') ?? '/etc/kubernetes/pki'
-  }
-
-  /** Kubespray leaves no mark but its own place for certificates. */
+  /** Kubespray can be recognised only by its certificates folder. */
   get fromKubespray(): boolean {
-    return this.certificatesDir === '/etc/kubernetes/ssl'
+    return textAt(this.#plain, 'certificatesDir') === '/etc/kubernetes/ssl'
   }
 
   get flag(): string | undefined {
@@ -60,7 +57,7 @@ export class ClusterConfiguration {
   setFlag(value: string | undefined): void {
     const key = this.#argsAreMap ? CA_FLAG : this.#indexOf(ARGS, CA_FLAG)
     if (value === undefined) this.#remove(ARGS, key)
-    else if (this.#argsAreMap) this.#grow(ARGS, {}).setIn([...ARGS, key], value)
+    else if (this.#argsAreMap) this.#ensureCollection(ARGS, {}).setIn([...ARGS, key], value)
     else if (key === -1) this.#append(ARGS, { name: CA_FLAG, value })
     else this.#document.setIn([...ARGS, key, 'value'], value)
   }
@@ -92,12 +89,12 @@ export class ClusterConfiguration {
   }
 
   #append(list: string[], item: object): void {
-    this.#grow(list, []).addIn(list, this.#document.createNode(item))
+    this.#ensureCollection(list, []).addIn(list, this.#document.createNode(item))
   }
 
-  /** Makes sure of a collection to add to. kubeadm writes an empty one as `{}`, which would stay on one line. */
-  #grow(path: string[], empty: object): Document {
-    if (path.length > 1) this.#grow(path.slice(0, -1), {})
+  /** Replaces an empty collection too: kubeadm writes one as `{}`, and additions would stay on that line. */
+  #ensureCollection(path: string[], empty: object): Document {
+    if (path.length > 1) this.#ensureCollection(path.slice(0, -1), {})
     const node = this.#document.getIn(path)
     if (!isCollection(node) || node.items.length === 0) this.#document.setIn(path, this.#document.createNode(empty))
     return this.#document

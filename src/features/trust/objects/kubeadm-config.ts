@@ -5,9 +5,10 @@ import type { KubeClient } from '../../../lib/kube/client.js'
 import { type ConfigMap, configMapPath, KUBE_SYSTEM, managerOf } from '../../../lib/kube/object.js'
 import { type ClusterPlan, joinPlans, nothing, planEdit } from '../../../lib/kube/plan.js'
 import { printable } from '../../../lib/text.js'
+import { CA_FLAG } from '../container.js'
 import { asYaml, kubeadmSettings, kubespraySettings } from '../snippets.js'
 import { readBefore, writeBefore } from './before-annotation.js'
-import { CA_FLAG, ClusterConfiguration } from './cluster-configuration.js'
+import { ClusterConfiguration } from './cluster-configuration.js'
 
 const PATH = configMapPath(KUBE_SYSTEM, 'kubeadm-config')
 const KEY = 'ClusterConfiguration'
@@ -19,18 +20,18 @@ export type KubeadmFlag =
 
 const configurationOf = (map: ConfigMap): ClusterConfiguration => new ClusterConfiguration(map.data?.[KEY])
 
-function describe(map: ConfigMap | undefined): KubeadmFlag {
+function readFlag(map: ConfigMap | undefined): KubeadmFlag {
   if (!map) return { present: false }
   const configuration = configurationOf(map)
   const { flag, fromKubespray } = configuration
-  // Kubespray's template gives a volume no type, and it joins control planes from its own configuration.
+  // Kubespray cannot give a volume a type, and does not use this ConfigMap to join control planes.
   const lacksVolume = !!flag && !fromKubespray && !configuration.creates(flag)
   return { present: true, value: flag, manager: fromKubespray ? 'Kubespray' : managerOf(map), lacksVolume }
 }
 
 /** What the API server's --kubelet-certificate-authority will be after an upgrade. */
 export async function kubeadmFlag(client: KubeClient): Promise<KubeadmFlag> {
-  return describe(await client.find<ConfigMap>(PATH))
+  return readFlag(await client.find<ConfigMap>(PATH))
 }
 
 export async function planKubeadm(client: KubeClient, flagPath: string): Promise<ClusterPlan> {
@@ -38,7 +39,7 @@ export async function planKubeadm(client: KubeClient, flagPath: string): Promise
   const flag = `--${CA_FLAG}=${printable(flagPath)}`
   let found: KubeadmFlag
   try {
-    found = describe(current)
+    found = readFlag(current)
   } catch (error) {
     return nothing(`${asCertletError(error).message}. Add ${flag} to it by hand, or an upgrade will drop the flag.`)
   }
@@ -50,8 +51,8 @@ export async function planKubeadm(client: KubeClient, flagPath: string): Promise
   if (hasFlag && !found.lacksVolume) return nothing()
   if (found.manager) {
     const settings = found.manager === 'Kubespray' ? kubespraySettings(flagPath) : kubeadmSettings(flagPath, 'v1beta4')
-    const harm = hasFlag ? "a new control plane's API server will not start" : 'an upgrade will drop the flag'
-    const cause = `kubeadm's ClusterConfiguration is left to ${found.manager}, so ${harm}`
+    const consequence = hasFlag ? "a new control plane's API server will not start" : 'an upgrade will drop the flag'
+    const cause = `kubeadm's ClusterConfiguration is managed by ${found.manager}, so ${consequence}`
     return nothing(`${cause} unless you give it:\n${asYaml(settings).trimEnd()}`)
   }
   const edit = (map: ConfigMap | undefined): ConfigMap | undefined => {
@@ -75,13 +76,9 @@ export async function planKubeadmUndo(client: KubeClient): Promise<ClusterPlan> 
     if (!map || !before) return map
     const configuration = configurationOf(map)
     writeBefore(map, undefined)
-    // A value that someone has chosen since is theirs.
-    return rewritten(
-      map,
-      configuration,
-      configuration.flag === before.set ? before.flag : configuration.flag,
-      undefined,
-    )
+    // Keep a value that someone else has set since.
+    const flag = configuration.flag === before.set ? before.flag : configuration.flag
+    return rewritten(map, configuration, flag, undefined)
   }
   const title = "take the flag out of kubeadm's ClusterConfiguration"
   const plan = await planEdit(client, { title, path: PATH, current, edit })

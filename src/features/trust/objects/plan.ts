@@ -1,32 +1,20 @@
-// The Kubernetes objects behind `trust apply` and `trust remove`. Planning only reads.
-
+// The changes that `trust apply` and `trust remove` make through the Kubernetes API. Planning only reads.
 import type { ClusterApi } from '../../../core/context/cluster-api.js'
 import type { Context } from '../../../core/context/context.js'
-import { textAt } from '../../../lib/kube/json.js'
-import { type ClusterPlan, joinPlans, nothing } from '../../../lib/kube/plan.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
+import { type ClusterPlan, type ClusterStep, joinPlans, nothing } from '../../../lib/kube/plan.js'
 import { printable } from '../../../lib/text.js'
 import { planInventoryConfigMap, planInventoryConfigMapRemoval } from '../../signer/index.js'
-import {
-  describeMetricsServer,
-  planMetricsServer,
-  planMetricsServerUndo,
-  podBundleDigest,
-} from '../metrics-server/change.js'
-import { findMetricsServer, isRolledOut } from '../metrics-server/find.js'
-import { BUNDLE_ANNOTATION, type Deployment } from '../metrics-server/tls-settings.js'
-import {
-  BUNDLE_CONFIGMAP,
-  bundleDigest,
-  bundleNamespaces,
-  isPublished,
-  planPublish,
-  planUnpublish,
-} from './bundle-configmap.js'
+import { interruptedError } from '../errors.js'
+import { planMetricsServer, planMetricsServerUndo, withoutCertlet } from '../metrics-server/change.js'
+import { findMetricsServer } from '../metrics-server/find.js'
+import { mountsBundle } from '../metrics-server/tls-settings.js'
+import { BUNDLE_CONFIGMAP, bundleNamespaces, planPublish, planUnpublish } from './bundle-configmap.js'
 import { planKubeadm, planKubeadmUndo } from './kubeadm-config.js'
 
-export type { ClusterPlan, ClusterStep } from '../../../lib/kube/plan.js'
+export type StepResult = Pick<ClusterStep, 'title' | 'diff'>
 
-export interface ClientTrust {
+interface TrustSettings {
   bundlePem: string
   /** The value of the API server's --kubelet-certificate-authority. */
   flagPath: string
@@ -34,62 +22,55 @@ export interface ClientTrust {
   timeoutMs: number
 }
 
-/** No steps once all is in place. */
-export async function planClientTrust(context: Context, view: ClusterApi, trust: ClientTrust): Promise<ClusterPlan> {
-  const { client } = view
+/** Has no steps once everything is in place. */
+export async function planObjectChanges(context: Context, api: ClusterApi, trust: TrustSettings): Promise<ClusterPlan> {
+  const { client } = api
   const { bundlePem, flagPath, timeoutMs } = trust
   const server = await findMetricsServer(client)
   const plans: ClusterPlan[] = []
-  let bundleComes = true
+  let serverGetsBundle = true
   for (const namespace of await bundleNamespaces(client, server?.namespace)) {
     const plan = await planPublish(client, namespace, bundlePem)
-    if (namespace === server?.namespace) bundleComes = plan.notices.length === 0
+    if (namespace === server?.namespace) serverGetsBundle = plan.notices.length === 0
     plans.push(plan)
   }
-  plans.push(await planInventoryConfigMap(context, view), await planKubeadm(client, flagPath))
-  if (server && !bundleComes)
-    plans.push(nothing(`${describeMetricsServer(server)} is not changed until that ConfigMap has the bundle.`))
-  else if (server)
+  plans.push(await planInventoryConfigMap(context, api), await planKubeadm(client, flagPath))
+  if (server && serverGetsBundle)
     plans.push(await planMetricsServer(client, server, bundlePem, { timeoutMs, interrupt: context.interrupt }))
-  return shown(plans)
+  else if (server) plans.push(nothing(`${server.title} is not changed until that ConfigMap has the bundle.`))
+  return joinPrintable(plans)
 }
 
-export async function planClientUntrust({ client }: ClusterApi, options: { timeoutMs: number }): Promise<ClusterPlan> {
+export async function planObjectRemoval(client: KubeClient, timeoutMs: number): Promise<ClusterPlan> {
   const server = await findMetricsServer(client)
-  const undo = server && (await planMetricsServerUndo(client, server, options))
-  const plans = [undo ?? nothing(), await planKubeadmUndo(client), await planInventoryConfigMapRemoval(client)]
+  const plans = server ? [await planMetricsServerUndo(client, server, { timeoutMs })] : []
+  plans.push(await planKubeadmUndo(client), await planInventoryConfigMapRemoval(client))
+  const staysMounted = server && mountsBundle(server.manager ? server.deployment : withoutCertlet(server.deployment))
   for (const namespace of await bundleNamespaces(client, server?.namespace)) {
-    if (undo && namespace === server.namespace && mountsBundle(undo.after)) {
-      const cause = `${describeMetricsServer(server)} still mounts the ConfigMap ${namespace}/${BUNDLE_CONFIGMAP}, so that stays`
+    if (staysMounted && namespace === server.namespace) {
+      const cause = `${server.title} still mounts the ConfigMap ${namespace}/${BUNDLE_CONFIGMAP}, so that stays`
       plans.push(nothing(`${cause}. Take the volume and the CA flag out of its manifest, and run this again.`))
     } else plans.push(await planUnpublish(client, namespace))
   }
-  return shown(plans)
+  return joinPrintable(plans)
 }
 
-/** Says so if metrics-server verifies kubelets, and not with this bundle. */
-export async function whyMetricsServerIsOutdated(
-  { client }: ClusterApi,
-  bundlePem: string,
-): Promise<string | undefined> {
-  const server = await findMetricsServer(client)
-  if (!server || server.insecure) return undefined
-  const digest = bundleDigest(bundlePem)
-  const lag = (reason: string): string =>
-    printable(`${describeMetricsServer(server)} has not loaded the bundle: ${reason}`)
-  if (server.caFile === undefined) return lag("it trusts only the cluster's own CA")
-  if (mountsBundle(server.deployment) && !(await isPublished(client, server.namespace, bundlePem)))
-    return lag(`the ConfigMap ${server.namespace}/${BUNDLE_CONFIGMAP} holds another`)
-  if (podBundleDigest(server) !== digest) return lag(`its pods lack the annotation ${BUNDLE_ANNOTATION}: ${digest}`)
-  return isRolledOut(server.deployment) ? undefined : lag('its rollout is not finished')
+/** Applies the steps in order. A dry run only lists them. */
+export async function applySteps(
+  { progress, dryRun, interrupt }: Pick<Context, 'progress' | 'dryRun' | 'interrupt'>,
+  steps: readonly ClusterStep[],
+): Promise<StepResult[]> {
+  progress.begin(steps.length)
+  for (const step of dryRun ? [] : steps) {
+    if (interrupt.aborted) throw interruptedError()
+    progress.step('cluster', step.title)
+    await step.apply().finally(() => progress.finish('cluster'))
+  }
+  return steps.map(({ title, diff }) => ({ title, diff }))
 }
 
-function mountsBundle({ spec }: Deployment): boolean {
-  return spec.template.spec.volumes?.some((volume) => textAt(volume, 'configMap', 'name') === BUNDLE_CONFIGMAP) === true
-}
-
-/** Notices quote the cluster's objects. */
-function shown(plans: readonly ClusterPlan[]): ClusterPlan {
+/** Notices quote text from the cluster's objects. */
+function joinPrintable(plans: readonly ClusterPlan[]): ClusterPlan {
   const { steps, notices } = joinPlans(plans)
   return { steps, notices: notices.map((notice) => notice.split('\n').map(printable).join('\n')) }
 }

@@ -1,68 +1,78 @@
-// The clients that verify kubelets now, whoever set them up.
-
-import type { Context } from '../../../core/context/context.js'
-import { CONCURRENCY } from '../../../core/context/node-connections.js'
+// Reads, through a login to each control plane, which CAs its API server trusts for kubelets.
+import { CONCURRENCY, type NodeConnections } from '../../../core/context/node-connections.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { hasLogin, whyNoLogin } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
+import { readCaRecords } from '../../../core/node/ca-records.js'
+import type { CaFacts } from '../../../core/node/facts.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { inParallel } from '../../../core/rollout/limits.js'
 import { messageOf } from '../../../lib/errors.js'
 import { quoted } from '../../../lib/text.js'
-import { isSameCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import { trustProblem } from '../../../lib/x509/verify.js'
-import { type ControlPlaneTrust, inspectKubeletTrust } from '../api-server/kubelet-trust.js'
+import { inspectScript } from '../api-server/script.js'
+import type { Verifiers } from './verifier.js'
 
-export interface Verifier {
+/** A node gives a process's start only to the second, and counts it from a boot time that is as coarse. */
+export const CLOCK_SLACK_SECONDS = 2
+
+export interface ControlPlaneReport {
   name: string
-  trusted: readonly Certificate[]
-  /** False if it may be running with an earlier list. */
-  loaded: boolean
+  /** Why the node could not be read. The other fields are then absent. */
+  failure?: string
+  ca?: Pick<CaFacts, 'bundle' | 'apiBundle' | 'replaced' | 'history'>
+  /** Absent on a node that has no API server. */
+  server?: {
+    /** Its --kubelet-certificate-authority; empty if it verifies nothing. */
+    caFile: string
+    /** That file is the bundle that certlet maintains. */
+    isBundle: boolean
+    /** Undefined if the file was not found. */
+    trusted: Certificate[] | undefined
+    /** False if the file was written after the process read it. */
+    loaded: boolean
+  }
 }
 
-export interface Verifiers {
-  known: Verifier[]
-  /** Why there may be others. */
-  unknown: string[]
-}
+export const controlPlanesOf = ({ nodes }: ClusterFolder): NodeSpec[] =>
+  nodes.filter(({ role }) => role === 'control-plane')
 
-/** What each control plane said, or why it said nothing. */
-export type ControlPlaneReports = Map<string, ControlPlaneTrust | string>
-
-export const accepts = (trusted: readonly Certificate[], chain: readonly Certificate[]): boolean =>
-  trustProblem(chain, trusted, new Date()) === undefined
-
-/** The same for a certificate that is yet to be issued. `issuers` are its CA, and what is sent after it. */
-export function acceptsIssuers(trusted: readonly Certificate[], issuers: readonly Certificate[]): boolean {
-  const valid = trusted.filter(({ notAfter }) => notAfter > new Date())
-  return issuers.some((issuer) => valid.some((ca) => isSameCa(ca, issuer) || issuer.isSignedBy(ca)))
-}
-
-export const controlPlanesOf = ({ folder }: Context): NodeSpec[] =>
-  folder.nodes.filter(({ role }) => role === 'control-plane')
-
-/** `open` is used in place of a second login to that node. */
-export async function readControlPlanes(
-  context: Context,
+/** `connected` is used in place of a second login to that node. */
+export function readControlPlanes(
+  connections: NodeConnections,
   specs: readonly NodeSpec[],
-  open?: RemoteNode,
-): Promise<ControlPlaneReports> {
-  const ask = (spec: NodeSpec): Promise<ControlPlaneTrust | string> | string => {
-    if (spec.name === open?.spec.name) return inspectKubeletTrust(open).catch(messageOf)
-    return hasLogin(spec) ? context.connections.use(spec, inspectKubeletTrust).catch(messageOf) : whyNoLogin(spec)
-  }
-  return new Map(await inParallel(specs, CONCURRENCY, async (spec) => [spec.name, await ask(spec)] as const))
+  connected?: RemoteNode,
+): Promise<ControlPlaneReport[]> {
+  return inParallel(specs, CONCURRENCY, async (spec) => {
+    const { name } = spec
+    const isConnected = name === connected?.spec.name
+    if (!isConnected && !hasLogin(spec)) return { name, failure: whyNoLogin(spec) }
+    const reading = isConnected ? readControlPlane(connected) : connections.use(spec, readControlPlane)
+    return reading.catch((error: unknown) => ({ name, failure: messageOf(error) }))
+  })
 }
 
-export function apiServerVerifiers(reports: ControlPlaneReports): Verifiers {
-  const found: Verifiers = { known: [], unknown: [] }
-  for (const [node, report] of reports) {
+async function readControlPlane(node: RemoteNode): Promise<ControlPlaneReport> {
+  const { name } = node.spec
+  const reply = await node.run(inspectScript('inspect_kubelet_trust'))
+  const bundles = { bundle: reply.certificates('ca-bundle'), apiBundle: reply.certificates('api-bundle') }
+  const ca = { ...readCaRecords(reply), ...bundles }
+  const caFile = reply.text('ca-file')
+  if (caFile === undefined) return { name, ca }
+  const trusted = reply.has('trusted') ? reply.certificates('trusted') : undefined
+  const outdated = Number(reply.text('written')) > Number(reply.text('started')) + CLOCK_SLACK_SECONDS
+  return { name, ca, server: { caFile, isBundle: reply.has('is-bundle'), trusted, loaded: !outdated } }
+}
+
+export function apiServerVerifiers(reports: readonly ControlPlaneReport[]): Verifiers {
+  const { known, unknown }: Verifiers = { known: [], unknown: [] }
+  for (const { name: node, failure, server } of reports) {
     const name = `the API server of ${node}`
-    if (typeof report === 'string') found.unknown.push(`${name} could not be read (${report})`)
-    if (typeof report === 'string' || !report.server?.caFile) continue
-    const { caFile, trusted, loaded } = report.server
-    if (trusted) found.known.push({ name, trusted, loaded })
-    else found.unknown.push(`${name} verifies with ${quoted(caFile)}, which was not found`)
+    if (failure !== undefined) unknown.push(`${name} could not be read (${failure})`)
+    if (!server?.caFile) continue
+    const { caFile, trusted, loaded } = server
+    if (trusted) known.push({ name, trusted, loaded })
+    else unknown.push(`${name} verifies with ${quoted(caFile)}, which was not found`)
   }
-  return found
+  return { known, unknown }
 }

@@ -1,17 +1,16 @@
-// CAs that are not this folder's, and that clients trust already.
-
-import type { ClusterApi } from '../../../core/context/cluster-api.js'
-import type { Context } from '../../../core/context/context.js'
-import { among, isReplaced, type OwnCas } from '../../../core/node/ca-files.js'
+// CAs that are not this folder's, but that clients already trust for kubelets.
+import { includesCa, isReplaced, type OwnCas } from '../../../core/node/ca-files.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { readClusterCas } from '../cluster-ca.js'
 import type { Readiness } from '../guards/kubelet-readiness.js'
 import { findMetricsServer } from '../metrics-server/find.js'
-import { accepts, apiServerVerifiers, type ControlPlaneReports } from './control-planes.js'
+import { apiServerVerifiers, type ControlPlaneReport } from './control-planes.js'
 import { metricsVerifier } from './in-cluster.js'
+import { accepts } from './verifier.js'
 
-export interface OtherCas {
-  /** A kubelet may rest on any of these. */
+interface OtherCas {
+  /** A kubelet may go on serving a certificate from any of these. */
   usable: Certificate[]
   ofMetricsServer: Certificate[]
   /** Those that `--replace-ca` replaced. */
@@ -19,36 +18,33 @@ export interface OtherCas {
 }
 
 export async function findOtherCas(
-  context: Context,
-  { client }: ClusterApi,
-  reports: ControlPlaneReports,
+  client: KubeClient,
+  cas: OwnCas,
+  reports: readonly ControlPlaneReport[],
 ): Promise<OtherCas> {
-  const { cas } = context
   const server = await findMetricsServer(client)
   const metrics = server && (await metricsVerifier(client, server).catch(() => undefined))
-  // Trusting the cluster's CA has a price, so metrics-server's default does not pass it on to the API servers.
+  // metrics-server trusts the cluster's CA by default. That weakens verification, so the API servers do not inherit it.
   const clusterCas = metrics ? await readClusterCas(client) : []
-  const ofMetricsServer = metrics?.trusted.filter((ca) => !among(clusterCas, ca)) ?? []
+  const ofMetricsServer = metrics?.trusted.filter((ca) => !includesCa(clusterCas, ca)) ?? []
   const all = [...apiServerVerifiers(reports).known.flatMap(({ trusted }) => trusted), ...ofMetricsServer]
   const others = [...new Map(all.map((ca) => [ca.fingerprint, ca])).values()].filter(
-    (ca) => !cas.everHad(ca) && !among([...cas.clusterCas, ...(cas.withdrawn ?? [])], ca),
+    (ca) => !cas.everHad(ca) && !includesCa([...cas.clusterCas, ...(cas.withdrawn ?? [])], ca),
   )
-  const held = [...reports.values()].flatMap((report) => (typeof report === 'string' ? [] : report.ca))
-  const setAside = held.flatMap(({ replaced }) => replaced)
-  // The bundle of an API server that does not verify yet may hold one too.
-  const replaced = [...others, ...held.flatMap(({ apiBundle }) => apiBundle)].filter(
-    (ca) => !cas.everHad(ca) && isReplaced(ca, setAside),
-  )
-  return { usable: others.filter((ca) => !cas.compromised || !among(replaced, ca)), ofMetricsServer, replaced }
+  const setAside = reports.flatMap(({ ca }) => ca?.replaced ?? [])
+  // The bundle of an API server that does not verify yet may hold a replaced CA too.
+  const inBundles = reports.flatMap(({ ca }) => ca?.apiBundle ?? [])
+  const replaced = [...others, ...inBundles].filter((ca) => !cas.everHad(ca) && isReplaced(ca, setAside))
+  return { usable: others.filter((ca) => !cas.compromised || !includesCa(replaced, ca)), ofMetricsServer, replaced }
 }
 
-/** Every client gets the other CAs that kubelets still need, and loses the replaced ones that none does. */
+/** Every client gets the other CAs that kubelets still need, and loses the replaced ones that no kubelet needs. */
 export function withOtherCas(cas: OwnCas, others: OtherCas, { failing, onOtherCas }: Readiness): OwnCas {
-  // A Node that was not seen to pass may need any of them, so nobody loses one.
-  const inDoubt = failing.length > 0
+  // A Node that did not pass the check may need any of them, so then no client loses one.
+  const keepAll = failing.length > 0
   const stillNeeded = others.usable.filter(
-    (ca) => onOtherCas.some(({ chain }) => accepts([ca], chain)) || (inDoubt && among(others.ofMetricsServer, ca)),
+    (ca) => onOtherCas.some(({ chain }) => accepts([ca], chain)) || (keepAll && includesCa(others.ofMetricsServer, ca)),
   )
-  const dropped = others.replaced.filter((ca) => !among(inDoubt ? others.usable : stillNeeded, ca))
+  const dropped = others.replaced.filter((ca) => !includesCa(keepAll ? others.usable : stillNeeded, ca))
   return { ...cas, stillNeeded, withdrawn: [...(cas.withdrawn ?? []), ...dropped] }
 }

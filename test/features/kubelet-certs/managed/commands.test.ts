@@ -64,7 +64,7 @@ test('status, doctor and trust judge an enrolled node by its handshake', async (
   const readiness = () =>
     clientTrust(certlet.dir, api.kubeconfig()).during((run, view) => {
       Object.assign(run.progress, { begin() {}, step() {}, finish() {} })
-      return checkKubelets(run, view)
+      return checkKubelets(run, view, { cas: run.cas, otherCas: [], replaceCa: false })
     })
   expect(await readiness()).toMatchObject({ passing: [{ node: 'node-1' }], failing: [] })
 

@@ -2,7 +2,7 @@ import { beforeAll, describe, expect, test } from 'vitest'
 import { parse } from 'yaml'
 import { findMetricsServer } from '../../../src/features/trust/metrics-server/find.js'
 import { kubeadmFlag } from '../../../src/features/trust/objects/kubeadm-config.js'
-import { whyMetricsServerIsOutdated } from '../../../src/features/trust/objects/plan.js'
+import { whyMetricsServerIsOutdated } from '../../../src/features/trust/outdated-clients.js'
 import { failure, startApiServer } from '../../support/api-server.js'
 import { cli } from '../../support/cli.js'
 import { clientTrust } from '../../support/client-trust.js'
@@ -54,7 +54,7 @@ async function scene({ server = metricsServer(), kubeadm = configuration('v1beta
     objects,
     deployment: () => objects()[path],
     kubeadm: () => parse(api.objects[KUBEADM].data.ClusterConfiguration),
-    lag: (pem) => trust.during((_, view) => whyMetricsServerIsOutdated(view, pem)),
+    lag: (pem) => trust.during((_, view) => whyMetricsServerIsOutdated(view.client, pem)),
     found: () => trust.during((_, view) => findMetricsServer(view.client)),
   })
 }

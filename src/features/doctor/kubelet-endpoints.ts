@@ -2,6 +2,7 @@ import type { KubeClient } from '../../lib/kube/client.js'
 import { at, listAt, textAt } from '../../lib/kube/json.js'
 import { type KubeNode, readNode } from '../../lib/kube/nodes.js'
 import { normalizeName } from '../../lib/x509/names.js'
+import { flagValues } from '../trust/index.js'
 
 /** Where a Node says that its kubelet is. */
 export interface KubeletEndpoint {
@@ -40,16 +41,7 @@ export function dialledAddresses(clients: readonly AddressTypes[], { addresses }
   return [...new Set(clients.flatMap((order) => order.flatMap((type) => addresses.get(type) ?? []).slice(0, 1)))]
 }
 
-/** Every value that a container's command line gives a flag, in either spelling. */
-export function flagValues(container: unknown, flag: string): string[] {
-  const words = [...listAt(container, 'command'), ...listAt(container, 'args')].map(String)
-  return words.flatMap((word, index) => {
-    if (word === `--${flag}`) return words[index + 1] ?? ''
-    return word.startsWith(`--${flag}=`) ? word.slice(flag.length + 3) : []
-  })
-}
-
-export function addressTypesOf(container: unknown): AddressTypes {
-  const given = flagValues(container, 'kubelet-preferred-address-types').flatMap((value) => value.split(','))
+export function addressTypesOf(commandLine: readonly string[]): AddressTypes {
+  const given = flagValues(commandLine, 'kubelet-preferred-address-types').flatMap((value) => value.split(','))
   return given.length > 0 ? given : BUILT_IN_ORDER
 }

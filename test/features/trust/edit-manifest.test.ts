@@ -49,6 +49,6 @@ test.each([
 
 test('a path leads to the host through the deepest mount, and only a whole folder name matches', () => {
   const manifest = new Manifest(plain.replace('      path: /etc/kubernetes/pki', '      path: /srv/pki/'))
-  expect(manifest.onHost('/etc/kubernetes/pki/ca.crt')).toBe('/srv/pki/ca.crt')
-  expect(manifest.onHost('/etc/kubernetes/pki2/ca.crt')).toBeUndefined()
+  expect(manifest.hostPathOf('/etc/kubernetes/pki/ca.crt')).toBe('/srv/pki/ca.crt')
+  expect(manifest.hostPathOf('/etc/kubernetes/pki2/ca.crt')).toBeUndefined()
 })

@@ -1,14 +1,14 @@
 # The certificates under /etc/kubernetes. Nothing here writes.
 
 # A kubeconfig's fields are decoded here, because the one for a certificate may hold its key too.
-embedded_in() {
+print_embedded_certificates() {
   grep -Eo "certificate(-authority)?-data\"?: *[\"']?[A-Za-z0-9+/=]+" "$1" | while read -r field; do
     from_base64 "${field##*[!A-Za-z0-9+/=]}"
     echo
   done
 }
 
-say_kubernetes_certificates() {
+emit_kubernetes_certificates() {
   top=$root/etc/kubernetes
   [ -d "$top" ] || return 0
   # Files under 1 MiB, which is 2048 blocks.
@@ -19,7 +19,7 @@ say_kubernetes_certificates() {
       emit unreadable "${file#"$root"}"
     elif grep -Eq -e '-BEGIN CERTIFICATE-|certificate(-authority)?-data"?: *.?[A-Za-z0-9]' "$file"; then
       emit file "${file#"$root"}$newline"
-      { cat "$file" && echo && embedded_in "$file"; } | only_certificates
+      { cat "$file" && echo && print_embedded_certificates "$file"; } | only_certificates
     fi
   done
 }

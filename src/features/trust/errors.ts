@@ -1,0 +1,10 @@
+import { asCertletError, CertletError } from '../../lib/errors.js'
+
+/** The same error, naming the node that it is about. */
+export function onNode(name: string, error: unknown): CertletError {
+  const { code, message, hint, cause } = asCertletError(error)
+  return new CertletError(code, `${name}: ${message}`, hint.replace(/\bNAME\b/g, name), { cause })
+}
+
+export const interruptedError = (): CertletError =>
+  new CertletError('interrupted', 'stopped by an interrupt', 'Run the command again to finish.')
