@@ -50,7 +50,13 @@ section end'*)
     }
     ;;
 esac
-sleep() { case $1 in 0.*) command sleep 0.01 ;; *) command sleep "$1" ;; esac }
+# The sleep that holds a sealing key must be the program itself, or it would keep the connection open.
+case $fault_script in
+  *'
+offer_sealing_key
+'*) ;;
+  *) sleep() { case $1 in 0.*) command sleep 0.01 ;; *) command sleep "$1" ;; esac } ;;
+esac
 
 # The scripts that prove and watch a change are a step each. Every script begins with umask.
 umask() {
