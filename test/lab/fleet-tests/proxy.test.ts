@@ -244,7 +244,7 @@ describe.concurrent('the proxy on a node', () => {
     inTurn('the node goes back by itself when the connection drops and the kubelet fails to restart', async () => {
       const restartCommand = `if grep -q :bad@ ${ENV_FILE}; then ${DROP}; exit 1; fi; systemctl restart kubelet`
       const other = await open(node, { settings: { restartCommand } })
-      expect(await other.apply(bad)).toMatchObject({ state: 'undone', error: { code: 'connection-lost' } })
+      expect(await other.apply(bad)).toMatchObject({ state: 'undone', error: { code: 'restart-failed' } })
       await expectGood()
     })
 

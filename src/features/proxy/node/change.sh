@@ -16,7 +16,9 @@ prepare_proxy() {
   # A backup without a record may hold an earlier password.
   for path in $paths; do
     find_backup "$path"
-    rm -f "$backup" "$draft" "$legacy_record" || fail cannot-write "${env_file%/*}"
+    for leftover in "$backup" "$draft" "$legacy_record"; do
+      ! path_exists "$leftover" || rm -f "$leftover" || fail cannot-write "${path%/*}"
+    done
   done
   # The agent keeps its state in the same folder, and would make it private too.
   case " $*" in *" ${env_file%/*}/"*)

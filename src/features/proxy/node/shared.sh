@@ -84,7 +84,15 @@ with_timeout() {
   shift
   "$@" </dev/null &
   job=$!
-  (sleep "$seconds" && kill "$job") >/dev/null 2>&1 &
+  # It ends with the job, so that it does not hold the connection open if this script is killed.
+  (
+    while [ "$seconds" -gt 0 ]; do
+      sleep 1
+      kill -0 "$job" || exit
+      seconds=$((seconds - 1))
+    done
+    kill "$job"
+  ) >/dev/null 2>&1 &
   watchdog=$!
   # A caught signal ends a wait early.
   until wait "$job"; job_status=$?; ! kill -0 "$job" 2>/dev/null; do :; done
