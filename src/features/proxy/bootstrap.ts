@@ -10,11 +10,10 @@ import { type InstallOptions, ProxyInstaller } from './installer.js'
 import { planNoProxy } from './no-proxy/no-proxy.js'
 import type { NodeNetwork } from './node/facts.js'
 
+type Work = Job['work']
+
 /** Returns a wrapper that extends the work on a node's certificate with its proxy. */
-export async function withProxy(
-  context: Context,
-  options: InstallOptions,
-): Promise<(work: Job['work']) => Job['work']> {
+export async function withProxy(context: Context, options: InstallOptions): Promise<(work: Work) => Work> {
   if (!context.folder.settings.proxy) {
     const hint = 'Run certlet proxy set --https-proxy URL first, or leave out --with-proxy.'
     throw new InputError('no-proxy-set', 'this folder has no proxy to give the node', hint)
@@ -29,10 +28,8 @@ export async function withProxy(
     try {
       // The node is in the folder now, so this NO_PROXY is the one that later runs work out.
       await installer.refreshNoProxy()
-      return mergeResults(
-        certificate,
-        await installer.execute(node, task, await installer.planAgain(node, task, checked)),
-      )
+      const plan = await installer.planAgain(node, task, checked)
+      return mergeResults(certificate, await installer.execute(node, task, plan))
     } catch (error) {
       const cause =
         error instanceof NotStarted ? new CertletError('interrupted', 'it was interrupted', 'Run this again.') : error
@@ -41,10 +38,8 @@ export async function withProxy(
   }
 }
 
-function mergeResults(
-  certificate: NodeResult,
-  { outcome, restarted = [], detail, error, plan }: NodeResult,
-): NodeResult {
+function mergeResults(certificate: NodeResult, proxy: NodeResult): NodeResult {
+  const { outcome, restarted = [], detail, error, plan } = proxy
   // "skipped" must still mean that nothing was done.
   const onlyProxyChanged = certificate.outcome === 'skipped' && outcome !== 'skipped'
   return {

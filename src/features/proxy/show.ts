@@ -30,7 +30,7 @@ export interface ProxyStatus {
   config: ProxyConfig | undefined
   /** The part of NO_PROXY that all nodes have. */
   noProxy: string[]
-  /** Set if the credentials could not be read, and so were not compared: why. */
+  /** Why the credentials could not be read. They are then not compared. */
   notCompared: string | undefined
   warnings: string[]
   nodes: NodeProxyStatus[]
@@ -72,14 +72,8 @@ export async function readProxyStatus(
   const nodes = await inParallel(specs, CONCURRENCY, async (spec): Promise<NodeProxyStatus> => {
     const unread = { name: spec.name, units: [], drift: [] }
     try {
-      if (!hasLogin(spec))
-        return {
-          ...unread,
-          status: 'skipped',
-          detail: whyNoLogin(spec),
-          error: enrolledNodeError(context.folder, spec),
-        }
-      return { name: spec.name, ...(await logins(() => context.connections.use(spec, examine))) }
+      if (hasLogin(spec)) return { name: spec.name, ...(await logins(() => context.connections.use(spec, examine))) }
+      return { ...unread, status: 'skipped', detail: whyNoLogin(spec), error: enrolledNodeError(context.folder, spec) }
     } catch (thrown) {
       const error = asCertletError(thrown)
       return { ...unread, status: 'unreachable', detail: error.message, error }

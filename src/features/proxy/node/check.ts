@@ -5,7 +5,7 @@ import { badReply } from '../../../core/node/reply.js'
 import { SECOND } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import { hostPort } from '../../../lib/net/dial.js'
-import { type ProxyServer, proxyText } from '../../../lib/net/proxy.js'
+import { type ProxyServer, portOf, proxyText } from '../../../lib/net/proxy.js'
 import { quoted } from '../../../lib/text.js'
 import source from './check.sh?raw'
 import { refuseExposedPassword, secretIfNeeded } from './credentials.js'
@@ -69,8 +69,9 @@ async function requestStatus(
   const target = hostPort(upstream.host, upstream.port)
   const isTls = url.protocol === 'https:'
   const host = url.hostname.replace(/^\[|\]$/g, '')
-  const port = Number(url.port || (isTls ? 443 : 80))
+  const port = portOf(url)
   const login = credentials && Buffer.from(`${credentials.user}:${credentials.password}`).toString('base64')
+  const authorization = login ? [`Proxy-Authorization: Basic ${login}`] : []
   // The script's echo adds the last line feed.
   const request = (...lines: string[]): string => `${lines.join('\r\n')}\r\n\r`
   const reply = await node.run(
@@ -82,14 +83,7 @@ async function requestStatus(
       proxy_address: hostPort(host, port),
       tls_name: isIP(host) ? `-verify_ip ${host}` : `-verify_hostname ${host} -servername ${host}`,
       ca_text: desired.ca ?? '',
-      request: secretIfNeeded(
-        desired,
-        request(
-          `${requestLine} HTTP/1.1`,
-          `Host: ${target}`,
-          ...(login ? [`Proxy-Authorization: Basic ${login}`] : []),
-        ),
-      ),
+      request: secretIfNeeded(desired, request(`${requestLine} HTTP/1.1`, `Host: ${target}`, ...authorization)),
       proxy_url: secretIfNeeded(desired, proxyText(proxy)),
       tunnel_url: requestLine.startsWith('CONNECT') && !isTls ? `https://${target}/v2/` : '',
       is_public: upstream.host === PUBLIC_REGISTRY,
@@ -106,22 +100,16 @@ function refuseFailure(status: string, { url, credentials }: ProxyServer, target
   const proxy = `the proxy ${url.host}`
   if (status === '401' || status === '407') {
     const cause = credentials ? 'refused the user name or password' : 'requires a user name and password'
-    throw new CertletError(
-      'proxy-credentials',
-      `the proxy ${cause} (${url.host} answered ${status})`,
-      'Give the right ones: see certlet proxy set --help.',
-    )
+    const message = `the proxy ${cause} (${url.host} answered ${status})`
+    throw new CertletError('proxy-credentials', message, 'Give the right ones: see certlet proxy set --help.')
   }
   if (/^2\d\d$/.test(status)) return
   const otherRegistry = 'If the nodes pull from elsewhere, name that registry with --check-host.'
   if (/^5\d\d$|^slow$/.test(status)) {
     const cause =
       status === 'slow' ? `answers, but did not reach ${target} in time` : `answered ${status} when asked for ${target}`
-    throw new CertletError(
-      'proxy-upstream',
-      `${proxy} ${cause}`,
-      `Check the proxy's own connection to it. ${otherRegistry}`,
-    )
+    const hint = `Check the proxy's own connection to it. ${otherRegistry}`
+    throw new CertletError('proxy-upstream', `${proxy} ${cause}`, hint)
   }
   if (/^\d{3}$/.test(status)) {
     const hint = `Allow that on the proxy for this node. ${otherRegistry}`
@@ -129,11 +117,8 @@ function refuseFailure(status: string, { url, credentials }: ProxyServer, target
   }
   if (status === 'intercepts') {
     const message = `through ${proxy}, ${target} has a certificate that the node would not trust`
-    throw new CertletError(
-      'proxy-refused',
-      message,
-      `Give the proxy's CA: certlet proxy set --ca-file FILE. ${otherRegistry}`,
-    )
+    const hint = `Give the proxy's CA: certlet proxy set --ca-file FILE. ${otherRegistry}`
+    throw new CertletError('proxy-refused', message, hint)
   }
   if (status === 'no-tool') {
     const tools = url.protocol === 'https:' ? 'openssl' : 'bash or nc'
