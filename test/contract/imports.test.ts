@@ -9,7 +9,7 @@ const LAYERS = ['commands/', 'src/features/', 'src/core/', 'src/lib/']
 
 const files = ['commands', 'src'].flatMap((top) =>
   readdirSync(join(root, top), { recursive: true })
-    .filter((path) => path.endsWith('.ts'))
+    .filter((path) => path.endsWith('.ts') && !path.endsWith('.d.ts'))
     .map((path) => join(top, path)),
 )
 

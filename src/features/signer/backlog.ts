@@ -1,7 +1,7 @@
 // Runs jobs a few at a time, and retries those that are not done. It knows nothing of certificates.
 import { setImmediate as yieldToEventLoop } from 'node:timers/promises'
 import { SECOND } from '../../lib/duration.js'
-import { jittered, pause } from '../../lib/kube/pause.js'
+import { jittered, pause } from '../../lib/poll.js'
 
 /** `not-yet`: nothing is wrong, but the job must wait. */
 export type AttemptResult = 'done' | 'not-yet' | 'failed'

@@ -8,7 +8,7 @@ import { ApiError, ignoreForbiddenOrMissing } from '../../lib/kube/failures.js'
 import { type Informer, startInformer } from '../../lib/kube/informer.js'
 import { textAt } from '../../lib/kube/json.js'
 import { type KubeNode, readNode } from '../../lib/kube/nodes.js'
-import { jittered, pause } from '../../lib/kube/pause.js'
+import { jittered, pause } from '../../lib/poll.js'
 import { normalizeName } from '../../lib/x509/names.js'
 import { NodeClaims } from './node-claims.js'
 

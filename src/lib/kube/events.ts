@@ -1,7 +1,7 @@
 import { SECOND } from '../duration.js'
+import { pause } from '../poll.js'
 import type { KubeClient } from './client.js'
 import type { KubeObject } from './object.js'
-import { pause } from './pause.js'
 
 export interface EventDetails {
   type: 'Normal' | 'Warning'

@@ -1,10 +1,10 @@
 import { formatDuration, MINUTE, SECOND } from '../duration.js'
 import { codeOf, messageOf } from '../errors.js'
+import { jittered, pause } from '../poll.js'
 import type { KubeClient } from './client.js'
 import { ApiError, notKubernetes, requestFailed } from './failures.js'
 import { type Handlers, InformerCache } from './informer-cache.js'
 import { at, textAt } from './json.js'
-import { jittered, pause } from './pause.js'
 
 /** A copy of a collection that is kept current. */
 export interface Informer<T> {

@@ -1,8 +1,8 @@
 // Leader election with client-go's rules and timing: a Lease of 15 s, renewed every 2 s, given up after 10 s.
 import { SECOND } from '../duration.js'
+import { jittered, pause } from '../poll.js'
 import type { KubeClient } from './client.js'
 import { type Candidate, LeaseLock } from './lease-lock.js'
-import { jittered, pause } from './pause.js'
 
 export interface ElectionOptions extends Candidate {
   /** Called when a request fails or `work` throws. */
