@@ -47,7 +47,7 @@ export async function reach(host, { endpoint = {}, timeoutMs = 30_000, settings 
     inspect,
     plan,
     drift: async (desired, credentials?) => findDrift(node, await inspect(), desired, credentials),
-    check: async (desired, upstream) => checkProxy(node, await inspect(), desired, upstream),
+    check: async (desired, upstream) => checkProxy(node, desired, upstream),
     async apply(desired, { force = false, settle = async () => false } = {}) {
       const { change, ...planned } = await plan(desired, force)
       return { ...planned, ...(change ? await applyChange(change, { step() {}, settle }) : { state: 'unchanged' }) }

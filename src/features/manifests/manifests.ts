@@ -1,7 +1,7 @@
-import { existsSync, mkdirSync, readFileSync, statSync } from 'node:fs'
+import { existsSync, readFileSync, statSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { type Document, parseDocument, Scalar, stringify } from 'yaml'
-import { writeDurably, writeFailure } from '../../core/folder/storage/durable.js'
+import { makeFolder, writeDurably } from '../../core/folder/storage/durable.js'
 import { unreadable } from '../../core/folder/storage/read-errors.js'
 import { InputError } from '../../lib/errors.js'
 import { readTemplate } from '../../lib/templates.js'
@@ -105,13 +105,8 @@ export function writeManifests(folder: string, files: Manifests['files'], force:
     throw new InputError('file-exists', cause, 'Name another folder, or replace those files with --force.')
   }
   for (const [path, wanted] of differing) {
-    const target = join(folder, path)
-    try {
-      mkdirSync(dirname(target), { recursive: true })
-    } catch (error) {
-      throw writeFailure(printable(target), error)
-    }
-    writeDurably(target, wanted)
+    makeFolder(dirname(join(folder, path)))
+    writeDurably(join(folder, path), wanted)
   }
   return differing.map(([path]) => path).sort()
 }

@@ -1,5 +1,5 @@
 import { type ClusterFolder, pathIn } from '../../core/folder/folder.js'
-import type { CredentialsSource } from '../../core/folder/model.js'
+import type { ProxySettings } from '../../core/folder/model.js'
 import { readSmallFile } from '../../core/folder/pem-file.js'
 import { codeOf, InputError, messageOf } from '../../lib/errors.js'
 import { printable } from '../../lib/text.js'
@@ -8,29 +8,15 @@ import { toPem } from '../../lib/x509/certificate.js'
 import { readCertificatesAndKeys } from '../../lib/x509/file-formats.js'
 import { holdsPemKey } from '../../lib/x509/keys.js'
 
-/** The folder's proxy settings, with the CA read. The URLs have no credentials, and a scheme without one goes direct. */
-export interface ProxyConfig {
-  https?: URL
-  http?: URL
-  noProxy: string[]
-  caFile?: string
-  /** As PEM. */
-  ca?: string
-  source?: CredentialsSource
+export interface ProxyConfig extends ProxySettings {
+  /** The certificates of caFile, as PEM. */
+  ca: string | undefined
 }
 
 /** Undefined if no proxy is set. */
-export function readProxyConfig(folder: ClusterFolder): ProxyConfig | undefined {
-  if (!folder.settings.proxy) return undefined
-  const { httpsProxy, httpProxy, noProxy, caFile, credentials } = folder.settings.proxy
+export function readProxyConfig({ dir, settings: { proxy } }: ClusterFolder): ProxyConfig | undefined {
   const ifMissing = 'Restore it from git, or run: certlet proxy set --ca-file FILE'
-  return {
-    ...(httpsProxy && { https: new URL(httpsProxy) }),
-    ...(httpProxy && { http: new URL(httpProxy) }),
-    noProxy,
-    ...(caFile && { caFile, ca: toPem(readProxyCa(pathIn(folder.dir, caFile), ifMissing)) }),
-    ...(credentials && { source: credentials }),
-  }
+  return proxy && { ...proxy, ca: proxy.caFile && toPem(readProxyCa(pathIn(dir, proxy.caFile), ifMissing)) }
 }
 
 /** The certificates of a PEM, DER or PKCS#7 file, each once. `ifMissing` is the hint for a file that is not there. */

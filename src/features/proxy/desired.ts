@@ -31,8 +31,10 @@ export async function planProxies(
   how: { remember: boolean },
 ): Promise<DesiredProxies> {
   if (!config) return NO_PROXIES
-  const noProxy = await planNoProxy(context, [...config.noProxy, ...(config.http ? [METADATA_SERVICE] : [])], how)
-  const [https, http] = [config.https, config.http].map((url) => url && { url, credentials })
+  const noProxy = await planNoProxy(context, [...config.noProxy, ...(config.httpProxy ? [METADATA_SERVICE] : [])], how)
+  const [https, http] = [config.httpsProxy, config.httpProxy].map((url) =>
+    url ? { url: new URL(url), credentials } : undefined,
+  )
   return {
     sharedNoProxy: noProxy.shared,
     warnings: noProxy.warnings,
@@ -43,23 +45,19 @@ export async function planProxies(
 /** The credentials for a command that reaches nodes. In a fresh clone, the nodes show which proxy they are for. */
 export function readCredentials(
   context: Context,
-  config: ProxyConfig | undefined,
   how: Pick<CredentialsOptions, 'kube' | 'prompter'>,
 ): Promise<Credentials | undefined> {
   return proxyCredentials(context.folder, {
     ...how,
     timeoutMs: context.timeoutMs,
     isOwnCluster: context.cluster.api !== undefined,
-    isInUse: ({ user }) => someNodeHasUser(context, user, [config?.https, config?.http]),
+    isInUse: ({ user }) => someNodeHasUser(context, user),
   })
 }
 
 /** The password is not sent, so it may be newer than the one on the nodes. */
-async function someNodeHasUser(
-  { folder, connections, progress }: Context,
-  user: string,
-  urls: readonly (URL | undefined)[],
-): Promise<boolean> {
+async function someNodeHasUser({ folder, connections, progress }: Context, user: string): Promise<boolean> {
+  const urls = [folder.settings.proxy?.httpsProxy, folder.settings.proxy?.httpProxy]
   const rank = ({ name }: NodeSpec): number => (folder.state.get(name).hasProxy ? 0 : 1)
   const likely = folder.nodes.filter(hasLogin).sort((a, b) => rank(a) - rank(b))
   for (const spec of likely.slice(0, MAX_NODES_ASKED)) {

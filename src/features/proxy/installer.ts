@@ -40,7 +40,7 @@ export class ProxyInstaller {
   /** Changes no node. */
   static async open(context: Context, options: InstallOptions): Promise<ProxyInstaller> {
     const config = readProxyConfig(context.folder)
-    const credentials = await readCredentials(context, config, { kube: context.kube, prompter: context.prompter })
+    const credentials = await readCredentials(context, { kube: context.kube, prompter: context.prompter })
     const installer = new ProxyInstaller(context, options, config, credentials)
     await installer.refreshNoProxy()
     for (const warning of installer.#proxies.warnings) context.progress.warn(warning)
@@ -84,16 +84,16 @@ export class ProxyInstaller {
   /** Changes nothing. Throws if a guard refuses, or if the proxy would not serve the node. */
   async planAndCheck(node: RemoteNode, task: NodeTask): Promise<NodePlan> {
     const plan = await this.plan(node, task)
-    const { facts, desired, change } = plan
+    const { desired, change } = plan
     const { upstream, force } = this.options
     if (!desired || !upstream || plan.resumes) return plan
     task.step('checking the proxy')
     const [https, http] = [desired.https, desired.http].map((proxy) => proxy && { url: proxy.url })
     const checks = {
-      withCredentials: () => checkProxy(node, facts, desired, upstream),
+      withCredentials: () => checkProxy(node, desired, upstream),
       // Any answer to an anonymous request shows that the proxy is reachable.
       anonymously: () =>
-        checkProxy(node, facts, { ...desired, https, http }, upstream).catch(
+        checkProxy(node, { ...desired, https, http }, upstream).catch(
           (error) => proxyAnswered(error) || Promise.reject(error),
         ),
     }

@@ -14,7 +14,7 @@ const NONE = 'none'
 
 /** It leaves out the password, and the NO_PROXY entries that certlet works out. */
 function digestOf(config: ProxyConfig | undefined): string {
-  return config ? shortDigest([config.https?.origin, config.http?.origin, config.noProxy.toSorted(), config.ca]) : NONE
+  return config ? shortDigest([config.httpsProxy, config.httpProxy, config.noProxy.toSorted(), config.ca]) : NONE
 }
 
 const hasEnvFile = ({ files }: ProxyFacts): boolean => files.get(ENV_FILE)?.owner === 'certlet'

@@ -15,12 +15,12 @@ import { type ProxyConfig, readProxyConfig } from './config.js'
 import { planProxies, readCredentials } from './desired.js'
 import { enrolledNodeError } from './enrolled.js'
 import { type Drift, findDrift } from './node/diff.js'
-import { inspectProxy, type UnitProxy } from './node/facts.js'
+import { inspectProxy, type UnitFacts } from './node/facts.js'
 
 export interface NodeProxyStatus {
   name: string
   status: 'ok' | 'drift' | 'unreachable' | 'skipped'
-  units: UnitProxy[]
+  units: UnitFacts[]
   drift: Drift[]
   detail?: string | undefined
   error?: CertletError | undefined
@@ -55,7 +55,7 @@ export async function readProxyStatus(
   const { progress } = context
   const config = readProxyConfig(context.folder)
   const found =
-    config && specs.some(hasLogin) ? await readCredentials(context, config, { kube }).catch(asCertletError) : undefined
+    config && specs.some(hasLogin) ? await readCredentials(context, { kube }).catch(asCertletError) : undefined
   const [credentials, notCompared] = found instanceof CertletError ? [undefined, found.message] : [found, undefined]
   const proxies = await planProxies(context, config, credentials, { remember: false })
 
@@ -63,7 +63,7 @@ export async function readProxyStatus(
     const exposed = credentials !== undefined && !node.transport.privateInput
     const facts = await inspectProxy(node)
     const desired = proxies.of(node.spec, facts.network)
-    const unknown = config?.source && (exposed || notCompared) ? 'unknown' : undefined
+    const unknown = config?.credentials && (exposed || notCompared) ? 'unknown' : undefined
     const drift = await findDrift(node, facts, desired, unknown)
     const detail = exposed ? NO_PRIVATE_INPUT : undefined
     return { status: drift.length > 0 ? 'drift' : 'ok', units: facts.units, drift, detail }
@@ -81,7 +81,7 @@ export async function readProxyStatus(
       progress.finish(spec.name)
     }
   })
-  const overridden = config?.source && process.env[CREDENTIALS_VARIABLE]
+  const overridden = config?.credentials && process.env[CREDENTIALS_VARIABLE]
   const warnings = [
     ...proxies.warnings,
     ...(overridden ? [`${CREDENTIALS_VARIABLE} overrides the recorded credentials`] : []),

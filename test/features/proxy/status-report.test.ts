@@ -15,7 +15,7 @@ test('5,000 nodes fit on a screen, and the JSON has them all', () => {
     const error = new CertletError('unreachable', `no answer from ${name}`, 'Check NAME.')
     return { name, status: 'unreachable', units: [], drift: [], error }
   })
-  const config = { https: new URL('http://proxy.test:3128'), noProxy: [] }
+  const config = { httpsProxy: 'http://proxy.test:3128', noProxy: [] }
   const status = { config, noProxy, warnings: [], nodes, ...NOT_ASKED }
   const { text, json, failed } = statusReport(status, false)
   expect(text.split('\n').length).toBeLessThan(24)

@@ -10,7 +10,7 @@ import type { Coverage } from '../../../core/rollout/result.js'
 import { groupBy } from '../../../lib/collections.js'
 import { listed, printable, shorten } from '../../../lib/text.js'
 import type { ProxyConfig } from '../config.js'
-import type { UnitProxy } from '../node/facts.js'
+import type { UnitFacts } from '../node/facts.js'
 import type { NodeProxyStatus, ProxyStatus } from '../show.js'
 
 const MAX_GROUPS = 12
@@ -27,11 +27,11 @@ const MARKS: Record<NodeProxyStatus['status'], string> = {
 export function statusReport(report: ProxyStatus & Coverage, verbose: boolean): Report {
   const { config, noProxy, notCompared, warnings, nodes } = report
   const settings = config && {
-    httpsProxy: config.https?.origin ?? null,
-    httpProxy: config.http?.origin ?? null,
+    httpsProxy: config.httpsProxy ?? null,
+    httpProxy: config.httpProxy ?? null,
     noProxy,
     caFile: config.caFile ?? null,
-    credentials: config.source ?? null,
+    credentials: config.credentials ?? null,
   }
   const allWarnings = notCompared ? [...warnings, `the credentials were not compared: ${notCompared}`] : warnings
   const paragraphs = [
@@ -43,7 +43,8 @@ export function statusReport(report: ProxyStatus & Coverage, verbose: boolean): 
   return {
     json: {
       settings: settings ?? null,
-      credentialsCompared: config?.source !== undefined && !notCompared && nodes.some(({ units }) => units.length > 0),
+      credentialsCompared:
+        config?.credentials !== undefined && !notCompared && nodes.some(({ units }) => units.length > 0),
       warnings: allWarnings,
       nodes: nodes.map(nodeJson),
       ...coverageJson(report),
@@ -57,20 +58,24 @@ export function statusReport(report: ProxyStatus & Coverage, verbose: boolean): 
 }
 
 function nodeJson({ name, status, units, drift, detail, error }: NodeProxyStatus): object {
-  const unitJson = ({ unit, state, managed, running, foreign }: UnitProxy): object => {
-    const { httpsProxy = null, httpProxy = null, noProxy = null } = running
+  const unitJson = ({ unit, state, managed, running, foreign }: UnitFacts): object => {
+    const [httpsProxy, httpProxy, noProxy] = [
+      running.httpsProxy || null,
+      running.httpProxy || null,
+      running.noProxy || null,
+    ]
     return { unit, state, managed, httpsProxy, httpProxy, noProxy, foreign }
   }
   return { name, status, units: units.map(unitJson), drift, detail: detail ?? null, error: errorJson(error, name) }
 }
 
 function settingsText(config: ProxyConfig, noProxy: string[], verbose: boolean): string {
-  const { https, http, source, caFile } = config
+  const { httpsProxy, httpProxy, credentials, caFile } = config
   return fields([
-    ['HTTPS_PROXY', https?.origin ?? 'none'],
-    ['HTTP_PROXY', http?.origin ?? 'none'],
+    ['HTTPS_PROXY', httpsProxy ?? 'none'],
+    ['HTTP_PROXY', httpProxy ?? 'none'],
     ['NO_PROXY', `${listed(noProxy, verbose ? noProxy.length : MAX_ENTRIES)}; and each node's own names`],
-    ['Credentials', source ? `from ${describeSource(source)}` : 'none'],
+    ['Credentials', credentials ? `from ${describeSource(credentials)}` : 'none'],
     ['CA', caFile ?? 'none'],
   ])
 }
@@ -122,7 +127,7 @@ function nodeLines({ name, units, drift, detail, error }: NodeProxyStatus, verbo
   ].map((line) => `  ${printable(line)}`)
 }
 
-function runsWith({ state, running: { httpsProxy, httpProxy } }: UnitProxy): string {
+function runsWith({ state, running: { httpsProxy, httpProxy } }: UnitFacts): string {
   if (state !== 'running') return state
   if (httpsProxy && httpsProxy === httpProxy) return `runs with ${shorten(httpsProxy)}`
   const each = [httpsProxy && `${shorten(httpsProxy)} for HTTPS`, httpProxy && `${shorten(httpProxy)} for HTTP`]

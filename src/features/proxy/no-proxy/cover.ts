@@ -1,8 +1,8 @@
-import { contains, parseRange, type Range } from './ranges.js'
+import { contains, parseRange, parseRanges } from './ranges.js'
 
 /** Returns a test of whether `list` already covers an entry, by Go's rules. An entry is a host, a range or a domain. */
 export function coveredBy(list: readonly string[]): (entry: string) => boolean {
-  const ranges: Range[] = list.filter((entry) => entry.includes('/')).flatMap((entry) => parseRange(entry) ?? [])
+  const ranges = parseRanges(list.filter((entry) => entry.includes('/')))
   const entries = new Set(list.map((entry) => entry.toLowerCase().replace(/^\*\./, '.')))
   return (entry) => {
     if (entries.has(entry) || entries.has('*')) return true

@@ -8,7 +8,7 @@ import { listAt, textAt } from '../../../lib/kube/json.js'
 import { configMapPath, KUBE_SYSTEM } from '../../../lib/kube/object.js'
 import { isCidr, normalizeName } from '../../../lib/x509/names.js'
 import { type NetworkRecord, readNetworkRecord, writeNetworkRecord } from './network-record.js'
-import { formatRange, isNodePodRange, parseRange } from './ranges.js'
+import { formatRange, isNodePodRange, parseRanges } from './ranges.js'
 
 export type Networks = Omit<NetworkRecord, 'uid'>
 
@@ -95,10 +95,7 @@ async function nodePodRanges(client: KubeClient): Promise<string[]> {
 }
 
 function parseCidrs(values: readonly unknown[]): string[] {
-  const ranges = values
-    .map((value) => String(value).trim())
-    .filter(isCidr)
-    .flatMap((text) => parseRange(text) ?? [])
+  const ranges = parseRanges(values.map((value) => String(value).trim()).filter(isCidr))
   return [
     ...new Set(ranges.map((range) => formatRange(range) + (range.hostBits === 0 ? `/${range.width}` : ''))),
   ].sort()

@@ -10,7 +10,7 @@ import { type Fitted, fitToLimit, MAX_BYTES } from './fit.js'
 import { claimedEntries, domainEntries, givenEntries, hostEntry, ownAddresses } from './hosts.js'
 import { mayBeDomain } from './names.js'
 import { API_PORT, findNetworks, type Networks } from './networks.js'
-import { contains, formatRange, mergeRanges, parseRange } from './ranges.js'
+import { contains, formatRange, mergeRanges, parseRange, parseRanges } from './ranges.js'
 
 export interface NoProxyPlan {
   warnings: string[]
@@ -51,8 +51,7 @@ export async function planNoProxy(
   }
 }
 
-const mergeCidrs = (ranges: readonly string[]): string[] =>
-  mergeRanges(ranges.flatMap((text) => parseRange(text) ?? [])).map(formatRange)
+const mergeCidrs = (ranges: readonly string[]): string[] => mergeRanges(parseRanges(ranges)).map(formatRange)
 
 function clusterEntries({ endpoints, domain = 'cluster.local', serviceRanges, podRanges }: Networks): string[] {
   return [
@@ -111,8 +110,8 @@ function unknownRangeWarnings(networks: Networks, configured: readonly string[],
   ]
   if (unknown.length === 0) return []
   // No warning if the operator gave a range other than the nodes' own, or one large enough for pods and Services too.
-  const addresses = nodes.flatMap((entry) => parseRange(entry) ?? [])
-  const given = configured.flatMap((entry) => parseRange(entry) ?? []).filter(({ hostBits: free }) => free > 0)
+  const addresses = parseRanges(nodes)
+  const given = parseRanges(configured).filter(({ hostBits: free }) => free > 0)
   if (given.some((range) => range.width - range.hostBits <= 12 || !addresses.some((each) => contains(range, each))))
     return []
   const other = networks.nodes.length === 0 ? 'Give --kubeconfig once, or add' : 'Add'

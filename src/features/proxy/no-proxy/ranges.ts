@@ -18,6 +18,9 @@ export function parseRange(text: string): Range | undefined {
   return enclosing({ width: address.includes(':') ? 128 : 32, first, hostBits: 0 }, hostBits)
 }
 
+/** Skips the texts that are neither. */
+export const parseRanges = (texts: readonly string[]): Range[] => texts.flatMap((text) => parseRange(text) ?? [])
+
 export function formatRange({ width, first, hostBits }: Range): string {
   const address = addressFromBytes(Buffer.from(first.toString(16).padStart(width / 4, '0'), 'hex'))
   return hostBits === 0 ? address : `${address}/${width - hostBits}`
@@ -28,11 +31,8 @@ export function enclosing({ width, first }: Range, hostBits: number): Range {
 }
 
 export function contains(outer: Range, inner: Range): boolean {
-  return (
-    outer.width === inner.width &&
-    outer.hostBits >= inner.hostBits &&
-    enclosing(inner, outer.hostBits).first === outer.first
-  )
+  if (outer.width !== inner.width || outer.hostBits < inner.hostBits) return false
+  return enclosing(inner, outer.hostBits).first === outer.first
 }
 
 /** The smallest range that contains both. */
@@ -44,9 +44,8 @@ export function spanning(a: Range, b: Range): Range {
 /** The same addresses in the fewest ranges, in order. */
 export function mergeRanges(ranges: readonly Range[]): Range[] {
   const result: Range[] = []
-  for (let range of ranges.toSorted(
-    (a, b) => a.width - b.width || Number(a.first - b.first) || b.hostBits - a.hostBits,
-  )) {
+  const sorted = ranges.toSorted((a, b) => a.width - b.width || Number(a.first - b.first) || b.hostBits - a.hostBits)
+  for (let range of sorted) {
     let last = result.at(-1)
     if (last && contains(last, range)) continue
     while (last?.hostBits === range.hostBits && contains(enclosing(last, last.hostBits + 1), range)) {
@@ -59,23 +58,14 @@ export function mergeRanges(ranges: readonly Range[]): Range[] {
   return result
 }
 
-const parsed = (...texts: string[]): Range[] => texts.flatMap((text) => parseRange(text) ?? [])
-const PRIVATE = parsed('10.0.0.0/8', '172.16.0.0/12', '192.168.0.0/16', '100.64.0.0/10', '198.18.0.0/15', 'fc00::/7')
+const PRIVATE = parseRanges('10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 198.18.0.0/15 fc00::/7'.split(' '))
 // This host, loopback, link-local (where clouds keep their metadata service) and multicast.
-const NEVER_A_NODE = parsed(
-  '0.0.0.0/8',
-  '127.0.0.0/8',
-  '169.254.0.0/16',
-  '224.0.0.0/4',
-  '::/127',
-  'fe80::/10',
-  'ff00::/8',
-)
+const RESERVED = parseRanges('0.0.0.0/8 127.0.0.0/8 169.254.0.0/16 224.0.0.0/4 ::/127 fe80::/10 ff00::/8'.split(' '))
 
 /** The private address block that contains the range, if any. */
 export const privateBlockOf = (range: Range): Range | undefined => PRIVATE.find((block) => contains(block, range))
 
-export const canBeNode = (address: Range): boolean => !NEVER_A_NODE.some((block) => contains(block, address))
+export const canBeNode = (address: Range): boolean => !RESERVED.some((block) => contains(block, address))
 
 /** Whether a range could be one Node's podCIDR: private, and at most a /20 or a /64. */
 export function isNodePodRange(text: string): boolean {

@@ -1,4 +1,5 @@
 // Replaces entries with fewer, wider ones, in small steps, until they fit or no step is left.
+import { groupBy } from '../../../lib/collections.js'
 import { sizeOf } from './cover.js'
 import { mayWidenTo } from './names.js'
 import { contains, enclosing, formatRange, privateBlockOf, type Range, spanning } from './ranges.js'
@@ -12,8 +13,8 @@ export interface Item {
 export type RangeItem = Item & { range: Range }
 
 interface Step<T> {
-  /** Items with the same key may be joined into one. */
-  groupOf(item: T): string | bigint | undefined
+  /** Items with the same key may be joined into one. An item with an empty key stays as it is. */
+  groupOf(item: T): string
   join(group: readonly T[]): T | undefined
 }
 
@@ -60,8 +61,8 @@ function rangeStep([v4, v6]: readonly [number, number], isPrivate: boolean): Ste
       const block = privateBlockOf(range)
       const free = Math.min(range.width === 32 ? 32 - v4 : 128 - v6, block?.hostBits ?? range.width)
       const outer = enclosing(range, free)
-      if (isPrivate !== !!block || !contains(outer, range)) return undefined
-      return range.width === 32 ? outer.first : `${outer.first}`
+      if (isPrivate !== !!block || !contains(outer, range)) return ''
+      return `${range.width} ${outer.first}`
     },
     join(group) {
       const range = group.map((item) => item.range).reduce(spanning)
@@ -71,9 +72,9 @@ function rangeStep([v4, v6]: readonly [number, number], isPrivate: boolean): Ste
 }
 
 function domainStep(depth: number): Step<Item> {
-  const groupOf = ({ entry }: Item): string | undefined => {
+  const groupOf = ({ entry }: Item): string => {
     const labels = entry.split('.')
-    return labels.length > depth ? labels.slice(-depth).join('.') : undefined
+    return labels.length > depth ? labels.slice(-depth).join('.') : ''
   }
   return {
     groupOf,
@@ -93,8 +94,8 @@ function widen<T extends Item>(exact: readonly T[], steps: readonly Step<T>[], r
   let size = sizeOfItems(exact)
   for (const step of steps) {
     if (size <= room) break
-    const candidates = groupsOf(items, step).flatMap((group) => {
-      const joined = group.length > 1 ? step.join(group) : undefined
+    const candidates = [...groupBy([...items], step.groupOf)].flatMap(([key, group]) => {
+      const joined = key && group.length > 1 ? step.join(group) : undefined
       return joined ? [{ group, joined, saving: sizeOfItems(group) - sizeOfItems([joined]) }] : []
     })
     candidates.sort((a, b) => b.saving - a.saving || (a.joined.entry < b.joined.entry ? -1 : 1))
@@ -106,13 +107,4 @@ function widen<T extends Item>(exact: readonly T[], steps: readonly Step<T>[], r
     }
   }
   return [...items]
-}
-
-function groupsOf<T>(items: Iterable<T>, step: Step<T>): T[][] {
-  const groups = new Map<string | bigint, T[]>()
-  for (const item of items) {
-    const key = step.groupOf(item)
-    if (key !== undefined && !groups.get(key)?.push(item)) groups.set(key, [item])
-  }
-  return [...groups.values()]
 }

@@ -9,9 +9,7 @@ import { type ProxyServer, portOf, proxyText } from '../../../lib/net/proxy.js'
 import { quoted } from '../../../lib/text.js'
 import source from './check.sh?raw'
 import { refuseExposedPassword, secretIfNeeded } from './credentials.js'
-import type { ProxyFacts } from './facts.js'
 import type { DesiredProxy } from './files.js'
-import { refuseWithoutUnits } from './guards.js'
 import { proxyScript } from './script.js'
 
 const CHECK_PROXY = proxyScript('check_proxy', source)
@@ -39,14 +37,8 @@ const PUBLIC_REGISTRY = 'registry.k8s.io'
  * Asks each proxy, from the node, for `upstream`. Throws proxy-credentials, proxy-unreachable, proxy-refused,
  * proxy-upstream or proxy-unchecked. A script does it, because guest agents and some SSH servers cannot forward ports.
  */
-export async function checkProxy(
-  node: RemoteNode,
-  facts: ProxyFacts,
-  desired: DesiredProxy,
-  upstream: Upstream,
-): Promise<void> {
+export async function checkProxy(node: RemoteNode, desired: DesiredProxy, upstream: Upstream): Promise<void> {
   refuseExposedPassword(node, desired)
-  refuseWithoutUnits(facts)
   const { https, http } = desired
   const target = hostPort(upstream.host, upstream.port)
   if (https) refuseFailure(await requestStatus(node, desired, https, `CONNECT ${target}`, upstream), https, target)

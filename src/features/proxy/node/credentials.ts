@@ -47,7 +47,8 @@ export async function compareCredentials(
 }
 
 /** Whether the node's environment file has this user, with any password, at the proxies for HTTPS and HTTP. */
-export async function hasUser(node: RemoteNode, user: string, urls: readonly (URL | undefined)[]): Promise<boolean> {
-  const users = urls.map((url) => (url ? proxyText({ url, credentials: { user, password: '' } }) : '')).join(' ')
+export async function hasUser(node: RemoteNode, user: string, urls: readonly (string | undefined)[]): Promise<boolean> {
+  const credentials = { user, password: '' }
+  const users = urls.map((url) => (url ? proxyText({ url: new URL(url), credentials }) : '')).join(' ')
   return (await node.run(COMPARE_USER, { ...LAYOUT, desired_users: users })).has('same')
 }

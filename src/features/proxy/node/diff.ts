@@ -1,7 +1,7 @@
 // Compares a node's files and running units with the proxy that it should have.
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { compareCredentials } from './credentials.js'
-import type { ForeignSetting, ProxyFacts, UnitFacts } from './facts.js'
+import type { ProxyFacts, UnitFacts } from './facts.js'
 import {
   CA_FILE,
   type DesiredProxy,
@@ -12,6 +12,7 @@ import {
   type ProxyVariables,
   variablesOf,
 } from './files.js'
+import { conflictsOf, unmanageableError } from './guards.js'
 
 export interface Drift {
   /** A unit, or "files" for the files that the units share. */
@@ -27,10 +28,6 @@ export interface ProxyDiff {
   /** Units whose drop-in systemd has not loaded. */
   unloaded: string[]
 }
-
-/** Someone else's SSL_CERT_DIR is a conflict only if certlet sets one too. */
-export const conflictsOf = ({ foreignSettings }: UnitFacts, desired: DesiredProxy): ForeignSetting[] =>
-  foreignSettings.filter(({ sets }) => sets === 'proxy' || desired.ca)
 
 /** With credentials 'unknown', everything else is compared. */
 export async function diffProxy(
@@ -69,7 +66,7 @@ function diffToRemoval({ files, units }: ProxyFacts): ProxyDiff {
   }
 }
 
-const withoutLogin = (text = ''): string => text.replace(/(?<=:\/\/).*@/g, '')
+const withoutLogin = (text: string): string => text.replace(/(?<=:\/\/).*@/g, '')
 const comparable = (fileText = ''): string => withoutLogin(fileText.replace(/^#.*\n?/gm, '').trim())
 
 function differenceOf(unit: UnitFacts, desired: ProxyVariables, hasCredentials: boolean): string | undefined {
@@ -77,7 +74,7 @@ function differenceOf(unit: UnitFacts, desired: ProxyVariables, hasCredentials: 
   if (!running.httpsProxy && !running.httpProxy) return 'runs with no proxy'
   if (withoutLogin(running.httpsProxy) !== withoutLogin(desired.httpsProxy)) return 'runs with another HTTPS_PROXY'
   if (withoutLogin(running.httpProxy) !== withoutLogin(desired.httpProxy)) return 'runs with another HTTP_PROXY'
-  if ((running.noProxy ?? '') !== desired.noProxy) return 'runs with another NO_PROXY'
+  if (running.noProxy !== desired.noProxy) return 'runs with another NO_PROXY'
   if (caDigest !== desired.caDigest) return caDigest ? 'runs with another proxy CA' : "runs without the proxy's CA"
   return hasCredentials ? undefined : 'runs with other credentials'
 }
@@ -89,8 +86,8 @@ export async function findDrift(
   desired: DesiredProxy | undefined,
   credentials?: 'unknown',
 ): Promise<Drift[]> {
-  const unmanageable = desired && whyUnmanageable(facts)
-  if (unmanageable) return [{ unit: 'kubelet', reason: unmanageable }]
+  const unmanageable = desired && unmanageableError(facts)
+  if (unmanageable) return [{ unit: 'kubelet', reason: unmanageable.message }]
   const diff = await diffProxy(node, facts, desired, credentials)
   const fileDrift = (path: string): string | undefined => {
     if (diff.removals.includes(path)) return `${path} is still there`
@@ -112,10 +109,4 @@ export async function findDrift(
     ...facts.units.map((one) => ({ unit: one.unit, reason: unitDrift(one) })),
     { unit: 'files', reason: fileDrift(ENV_FILE) ?? fileDrift(CA_FILE) ?? backups },
   ].filter((drift): drift is Drift => drift.reason !== undefined)
-}
-
-function whyUnmanageable({ hasSystemd, units, kubelet: { distribution } }: ProxyFacts): string | undefined {
-  if (!hasSystemd) return 'the node has no systemd'
-  if (distribution) return `${distribution} runs it, and takes its proxy from its own files`
-  return units.every(({ state }) => state === 'absent') ? 'there is no such unit' : undefined
 }

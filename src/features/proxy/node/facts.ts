@@ -33,17 +33,6 @@ export interface NodeNetwork {
   clusterDomain: string | undefined
 }
 
-export interface UnitProxy {
-  unit: string
-  state: 'absent' | 'stopped' | 'running'
-  /** Whether it has certlet's drop-in. */
-  managed: boolean
-  /** Redacted on the node. */
-  running: { httpsProxy?: string; httpProxy?: string; noProxy?: string }
-  /** Other people's files that set proxy variables for it. */
-  foreign: string[]
-}
-
 /** Someone else's file that sets a variable which certlet sets too. */
 export interface ForeignSetting {
   file: string
@@ -52,7 +41,15 @@ export interface ForeignSetting {
   wins: boolean
 }
 
-export interface UnitFacts extends UnitProxy {
+export interface UnitFacts {
+  unit: string
+  state: 'absent' | 'stopped' | 'running'
+  /** Whether it has certlet's drop-in. */
+  managed: boolean
+  /** The process's variables, redacted on the node; empty where unset. */
+  running: { httpsProxy: string; httpProxy: string; noProxy: string }
+  /** Other people's files that set proxy variables for it. */
+  foreign: string[]
   pid: number
   foreignSettings: ForeignSetting[]
   dropInLoaded: boolean
@@ -150,21 +147,14 @@ function readUnit(unit: string, reply: Reply, dropIn: ProxyFile | undefined): Un
   const pid = Number(/^\d{1,10}$/.exec(property('MainPID'))?.[0] ?? 0)
   const isAbsent = ['', 'not-found', 'masked'].includes(property('LoadState'))
   const foreignSettings = reply.all('foreign').flatMap(readForeignSetting)
-  const running: UnitProxy['running'] = {}
-  for (const [key, name] of [
-    ['httpsProxy', 'HTTPS_PROXY'],
-    ['httpProxy', 'HTTP_PROXY'],
-    ['noProxy', 'NO_PROXY'],
-  ] as const) {
-    const value = variables.get(name) || variables.get(name.toLowerCase())
-    if (value) running[key] = printable(value)
-  }
+  // As in Go, the upper-case variable wins unless it is empty.
+  const variable = (name: string) => printable(variables.get(name) || variables.get(name.toLowerCase()) || '')
   const foreign = foreignSettings.filter(({ sets }) => sets === 'proxy').map(({ file }) => file)
   return {
     unit,
     state: isAbsent ? 'absent' : pid ? 'running' : 'stopped',
     managed: dropIn?.owner === 'certlet',
-    running,
+    running: { httpsProxy: variable('HTTPS_PROXY'), httpProxy: variable('HTTP_PROXY'), noProxy: variable('NO_PROXY') },
     foreign: [...new Set(dropIn?.owner === 'other' ? [...foreign, dropInOf(unit)] : foreign)],
     pid,
     foreignSettings,

@@ -2,8 +2,7 @@ import type { NodeSettings } from '../../../core/folder/model.js'
 import { samePath } from '../../../core/node/guards.js'
 import { CertletError } from '../../../lib/errors.js'
 import { listed, plural, printable } from '../../../lib/text.js'
-import { conflictsOf } from './diff.js'
-import type { ProxyFacts, UnitFacts } from './facts.js'
+import type { ForeignSetting, ProxyFacts, UnitFacts } from './facts.js'
 import { type DesiredProxy, FORMAT } from './files.js'
 
 export function refuseNewerFormat({ files }: ProxyFacts): void {
@@ -14,23 +13,26 @@ export function refuseNewerFormat({ files }: ProxyFacts): void {
   }
 }
 
-export function refuseWithoutUnits({ hasSystemd, units, kubelet: { distribution } }: ProxyFacts): void {
+/** Set if certlet cannot give this node's units a proxy at all. */
+export function unmanageableError({ hasSystemd, units, kubelet }: ProxyFacts): CertletError | undefined {
+  const { distribution } = kubelet
   if (distribution) {
     const message = `${distribution} runs this node's kubelet and runtime itself, so they would not get the proxy`
-    throw new CertletError(
-      'managed-by-distribution',
-      message,
-      `Set it in ${distribution}'s own files, and leave the node out.`,
-    )
+    const hint = `Set it in ${distribution}'s own files, and leave the node out.`
+    return new CertletError('managed-by-distribution', message, hint)
   }
   if (!hasSystemd) {
     const hint = "Set the proxy in the files of this node's own init system, and leave the node out of proxy apply."
-    throw new CertletError('no-systemd', 'the node has no systemd, through which certlet sets a proxy', hint)
+    return new CertletError('no-systemd', 'the node has no systemd, through which certlet sets a proxy', hint)
   }
-  if (units.some(({ state }) => state !== 'absent')) return
+  if (units.some(({ state }) => state !== 'absent')) return undefined
   const message = 'the node has no unit named containerd, crio, docker or kubelet'
-  throw new CertletError('no-units', message, 'Install them first.')
+  return new CertletError('no-units', message, 'Install them first.')
 }
+
+/** Someone else's SSL_CERT_DIR is a conflict only if certlet sets one too. */
+export const conflictsOf = ({ foreignSettings }: UnitFacts, desired: DesiredProxy): ForeignSetting[] =>
+  foreignSettings.filter(({ sets }) => sets === 'proxy' || desired.ca)
 
 /** Refuses the conflicts with other people's files that --force does not override. */
 export function refuseConflicts(facts: ProxyFacts, desired: DesiredProxy, writes: readonly string[]): void {

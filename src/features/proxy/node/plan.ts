@@ -10,9 +10,9 @@ import {
   refuseBrokenPair,
   refuseConflicts,
   refuseNewerFormat,
-  refuseWithoutUnits,
   reloadRisks,
   restartRisks,
+  unmanageableError,
 } from './guards.js'
 import { UnfinishedProxyChange } from './unfinished.js'
 
@@ -37,7 +37,8 @@ export async function planProxyChange(
     return { change: new UnfinishedProxyChange(node, facts), resumes: true, restarts: [], warnings: [] }
   if (desired) {
     refuseExposedPassword(node, desired)
-    refuseWithoutUnits(facts)
+    const unmanageable = unmanageableError(facts)
+    if (unmanageable) throw unmanageable
     // The first release left backups without a record. One may be the only way to bring the kubelet back.
     if (facts.hasLeftovers && facts.kubeletDown) throw facts.kubeletDown
   }
