@@ -31,7 +31,6 @@ import {
   nothingToEncrypt,
   reasonToWithhold,
   recordKeySharing,
-  restrictKeyMode,
   storeKey,
   withScaffoldedFolder,
 } from './key-storage.js'
@@ -140,8 +139,7 @@ export async function importCa(source: CaSource, options: ImportCaOptions): Prom
       encrypted,
       clusterCa,
       keyOnControlPlanes: folder.settings.caKeyOnControlPlanes,
-      nodes: folder.nodes.length,
-      notices: [...notices, ...restrictKeyMode(dir)],
+      notices,
     }
   })
 }

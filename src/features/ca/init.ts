@@ -37,13 +37,12 @@ import {
   openIfPresent,
   reasonToWithhold,
   recordKeySharing,
-  restrictKeyMode,
   storeKey,
   WITHHOLD_REASONS,
   withScaffoldedFolder,
 } from './key-storage.js'
 
-export interface InitOptions {
+interface InitOptions {
   dir: string
   keyType?: KeyType | undefined
   lifetimeMs?: number | undefined
@@ -98,8 +97,7 @@ export async function initPki(options: InitOptions): Promise<InitResult> {
       ...ca,
       encrypted: ca.encrypted || willEncrypt,
       keyOnControlPlanes: sharesKey(folder, ca.encrypted || willEncrypt),
-      notices: [...(clusterCa ? [CLUSTER_CA_WARNING] : []), ...ca.notices, ...sharing, ...restrictKeyMode(dir)],
-      nodes: folder.nodes.length,
+      notices: [...(clusterCa ? [CLUSTER_CA_WARNING] : []), ...ca.notices, ...sharing],
     }
   })
 }

@@ -36,8 +36,14 @@ export function reasonToWithhold(ca: Certificate, clusterCa: boolean, encrypted:
 export const openIfPresent = (dir: string): ClusterFolder | undefined =>
   existsSync(join(dir, CONFIG)) ? ClusterFolder.open(dir) : undefined
 
-/** Creates what the folder lacks, and runs `work` under its lock. Prompt for passphrases before calling this. */
-export function withScaffoldedFolder<T>(dir: string, work: (folder: ClusterFolder) => Promise<T>): Promise<T> {
+/**
+ * Creates what the folder lacks, and runs `work` under its lock. Prompt for passphrases before calling this.
+ * Afterwards it restricts the key's mode, and counts the nodes.
+ */
+export function withScaffoldedFolder<T extends { notices: string[] }>(
+  dir: string,
+  work: (folder: ClusterFolder) => Promise<T>,
+): Promise<T & { nodes: number }> {
   // A damaged certlet.yaml is refused before anything is created.
   openIfPresent(dir)
   try {
@@ -46,9 +52,11 @@ export function withScaffoldedFolder<T>(dir: string, work: (folder: ClusterFolde
     const message = printable(`cannot make the cluster folder: ${messageOf(cause)}`)
     throw new InputError('bad-folder', message, 'Give --dir a folder that you can write to.', { cause })
   }
-  return withFolderLock(dir, () => {
+  return withFolderLock(dir, async () => {
     scaffoldFolder(dir)
-    return work(ClusterFolder.open(dir))
+    const folder = ClusterFolder.open(dir)
+    const result = await work(folder)
+    return { ...result, notices: [...result.notices, ...restrictKeyMode(dir)], nodes: folder.nodes.length }
   })
 }
 
@@ -94,7 +102,7 @@ export async function recordKeySharing(
 }
 
 /** A key that was copied or came from git is often readable by everyone. */
-export function restrictKeyMode(dir: string): string[] {
+function restrictKeyMode(dir: string): string[] {
   try {
     if ((statSync(caKeyPath(dir)).mode & 0o077) === 0) return []
     chmodSync(caKeyPath(dir), 0o600)

@@ -41,20 +41,25 @@ export async function pushCa(context: Context, options: PushOptions): Promise<Pu
   const { dir, settings } = context.folder
   const location = chooseLocation(context, options)
   const [ca] = context.cas.bundle
-  if (options.action === 'forget') return { ...location, ca, ...(await forget(context, location)) }
+  if (options.action === 'forget') {
+    if (!readCaSecretLocations(dir).some((each) => isSameLocation(each, location)))
+      return { ...location, ca, outcome: 'absent', notices: [] }
+    if (!context.dryRun) await recordCaSecretLocation(dir, location, false)
+    const notices = ['The Secret stays as it is, and pki rotate will not update it.']
+    return { ...location, ca, outcome: 'forgotten', notices }
+  }
   if (options.action === 'push' && settings.vault) {
     const hint = `Give the signer Vault itself: certlet serve signer --vault ${settings.vault.mount}/${settings.vault.role}`
     throw new InputError('key-in-vault', 'the CA key is in Vault, so there is none to push', hint)
   }
   if (!location.infra)
     context.cluster.use(await openOwnCluster(context, { ...options.kube, timeoutMs: context.timeoutMs }))
-  const work = options.action === 'push' ? writeSecret : deleteSecret
-  const pushed = await withSecretCluster(context, location, async (client) => ({
-    ...(await work(context, client, location, options)),
+  const result = await withSecretCluster(context, location, async (client) => ({
+    ...(await editSecret(context, client, location, options)),
     server: client.config.server.origin,
   }))
   if (!context.dryRun) await recordCaSecretLocation(dir, location, options.action === 'push')
-  return { ...location, ca, ...pushed }
+  return { ...location, ca, ...result }
 }
 
 /** The recorded location fills in what the flags leave out. */
@@ -81,65 +86,39 @@ function chooseLocation({ folder, infra: infraCluster }: Context, { namespace, n
 
 type Outcome = Pick<PushResult, 'outcome' | 'notices'>
 
-async function forget({ folder, dryRun }: Context, location: CaSecretLocation): Promise<Outcome> {
-  if (!readCaSecretLocations(folder.dir).some((each) => isSameLocation(each, location)))
-    return { outcome: 'absent', notices: [] }
-  if (!dryRun) await recordCaSecretLocation(folder.dir, location, false)
-  return { outcome: 'forgotten', notices: ['The Secret stays as it is, and pki rotate will not update it.'] }
-}
-
-async function writeSecret(
+/** Writes the Secret, or deletes it. */
+async function editSecret(
   context: Context,
   client: KubeClient,
   location: CaSecretLocation,
-  options: PushOptions,
+  { action, caKeyFile, force }: PushOptions,
 ): Promise<Outcome> {
-  const { folder } = context
+  const { folder, dryRun } = context
   const cluster = context.cluster.api
-  const ca = await readSigningCa(folder.dir, options.caKeyFile, context.prompter)
+  const ca = action === 'push' ? await readSigningCa(folder.dir, caKeyFile, context.prompter) : undefined
   const result: Outcome = { outcome: 'unchanged', notices: [] }
   const edit = (current: Secret | undefined): Secret | undefined => {
-    refuseForeignSecret(context, location, current, options)
-    const wanted = withCa(folder.dir, location, ca, structuredClone(current), cluster?.uid)
-    result.outcome = !current ? 'created' : isDeepStrictEqual(current, wanted) ? 'unchanged' : 'updated'
-    return context.dryRun ? current : wanted
+    if (current && !force) refuseForeignSecret(context, location, current)
+    const wanted = ca && withCa(folder.dir, location, ca, structuredClone(current), cluster?.uid)
+    if (!wanted) result.outcome = current ? 'deleted' : 'absent'
+    else result.outcome = !current ? 'created' : isDeepStrictEqual(current, wanted) ? 'unchanged' : 'updated'
+    return dryRun ? current : wanted
   }
   await client.edit(secretPath(location), edit).catch((error: unknown) => {
-    if (!(error instanceof ApiError) || error.status !== 404) throw error
+    if (!ca || !(error instanceof ApiError) || error.status !== 404) throw error
     const hint = `Apply the signer's manifests first, or run: kubectl create namespace ${location.namespace}`
     throw new InputError('no-namespace', `${client.config.server.origin} has no namespace ${location.namespace}`, hint)
   })
-  if (cluster && !context.dryRun) await pinCluster(folder, cluster)
-  if (result.outcome === 'created') {
+  if (ca && cluster && !dryRun) await pinCluster(folder, cluster)
+  if (result.outcome === 'created')
     result.notices.push(`Whoever may read Secrets or start pods in ${location.namespace} can sign for any kubelet.`)
-  }
-  if (ca.passphrase !== undefined) result.notices.push('In the Secret the key has no passphrase.')
+  if (result.outcome === 'deleted') result.notices.push('A signer that uses it stops signing.')
+  if (ca?.passphrase !== undefined) result.notices.push('In the Secret the key has no passphrase.')
   return result
 }
 
-async function deleteSecret(
-  context: Context,
-  client: KubeClient,
-  location: CaSecretLocation,
-  options: PushOptions,
-): Promise<Outcome> {
-  let found = false
-  await client.edit<Secret>(secretPath(location), (current) => {
-    refuseForeignSecret(context, location, current, options)
-    found = current !== undefined
-    return context.dryRun ? current : undefined
-  })
-  if (!found) return { outcome: 'absent', notices: [] }
-  return { outcome: 'deleted', notices: ['A signer that uses it stops signing.'] }
-}
-
-function refuseForeignSecret(
-  context: Context,
-  location: CaSecretLocation,
-  secret: Secret | undefined,
-  { force }: PushOptions,
-): void {
-  if (force || !secret || !Object.values(secret.data ?? {}).some(Boolean) || holdsOwnCa(context, secret)) return
+function refuseForeignSecret(context: Context, location: CaSecretLocation, secret: Secret): void {
+  if (!Object.values(secret.data ?? {}).some(Boolean) || holdsOwnCa(context, secret)) return
   const [ca] = heldCertificates(secret)
   const what = ca ? `"${ca.subject}" (${ca.fingerprint.slice(0, 16)}…), which this folder never had` : 'something else'
   const hint = 'Choose another with --name. Or save a copy of it, as its key may be the only one, and add --force.'

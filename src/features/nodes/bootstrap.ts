@@ -125,7 +125,10 @@ function notForBootstrap(spec: NodeSpec, known: NodeSpec | undefined): InputErro
 }
 
 /** Two first bootstraps that run at once can both claim a name, since neither node is recorded yet. */
-async function sharesSanWithOtherNode({ folder, sans }: Context, spec: NodeSpec): Promise<boolean> {
+async function sharesSanWithOtherNode(
+  { folder, sans }: Pick<Context, 'folder' | 'sans'>,
+  spec: NodeSpec,
+): Promise<boolean> {
   await sans.refresh()
   const { address, sans: issued = [] } = folder.state.get(spec.name)
   const given = givenNames(spec, [address])

@@ -1,6 +1,7 @@
 import { openSigner } from '../../core/authority/signer.js'
 import type { Context } from '../../core/context/context.js'
 import { checkNode } from '../../core/folder/config/schema.js'
+import type { ClusterFolder } from '../../core/folder/folder.js'
 import {
   hasLogin,
   isManagedByCertlet,
@@ -85,7 +86,7 @@ export async function editEntry(
       await removeCaKey(context, node, caKeyFile).catch(failLate('it still holds the CA key', REMOVE_SECRETS))
   }
   const renamed = changes.some(({ field }) => field === 'target' || field === 'extraSans')
-  const notices = managerNotices(context, before, node)
+  const notices = managerNotices(folder, before, node)
   if (renamed && !isManagedByCertlet(node))
     notices.push(`Its certificate gets the new names ${certificateManagerOf(node)?.nextRenewal}.`)
   if (renamed && usesSigner(node) && !context.cluster.api)
@@ -102,7 +103,7 @@ function refuseSharedHostKey(nodes: readonly NodeSpec[], { name, hostKey }: Node
   throw new InputError('shared-host-key', `that is the host key of ${owner.name}`, hint)
 }
 
-function managerNotices({ folder }: Context, before: NodeSpec, node: NodeSpec): string[] {
+function managerNotices(folder: ClusterFolder, before: NodeSpec, node: NodeSpec): string[] {
   if (usesSigner(node)) return []
   const manager = certificateManagerOf(node)
   const state = folder.state.get(node.name)

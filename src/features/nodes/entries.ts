@@ -5,12 +5,15 @@ import type { ClusterFolder } from '../../core/folder/folder.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 
 /** A node's entry: the given fields, then the recorded ones, then the defaults. */
-export function entryFor(folder: ClusterFolder | undefined, name: string, given: Partial<NodeSpec>): NodeSpec {
-  return checkNode({ name, ...folder?.find(name), ...given })
+export function entryFor(folder: ClusterFolder, name: string, given: Partial<NodeSpec>): NodeSpec {
+  return checkNode({ name, ...folder.find(name), ...given })
 }
 
 /** Adds or replaces the entry. Its target is checked again under the lock, as other runs may have added nodes. */
-export function recordNode({ folder, connections }: Context, spec: NodeSpec): Promise<void> {
+export function recordNode(
+  { folder, connections }: Pick<Context, 'folder' | 'connections'>,
+  spec: NodeSpec,
+): Promise<void> {
   return folder.editNodes(async (nodes) => {
     await connections.refuseSharedTargets([spec], nodes)
     const known = nodes.some(({ name }) => name === spec.name)

@@ -7,6 +7,7 @@ import {
   pinCluster,
 } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
+import type { NodeConnections } from '../../core/context/node-connections.js'
 import { openOwnCluster } from '../../core/context/own-cluster.js'
 import { readClusterRecord } from '../../core/folder/cluster-record.js'
 import { refuseLossyRewrite } from '../../core/folder/config/config-file.js'
@@ -113,7 +114,7 @@ async function planChanges(context: Context, source: Inventory, options: ImportO
   for (const name of pruned) byName.delete(name)
   for (const { node } of plan.planned) byName.set(node.name, node)
   const nodes = [...byName.values()]
-  await refuseSharedTargets(context, plan.planned, nodes)
+  await refuseSharedTargets(context.connections, plan.planned, nodes)
 
   const caKeyNodes = namesOf(
     nodes.filter((node) => (hasLogin(node) ? getsCaKey(context, node) : folder.state.get(node.name).holdsCaKey)),
@@ -162,7 +163,11 @@ function refuseUnrelatedCluster(folder: ClusterFolder, api: ClusterApi, source: 
 }
 
 /** Adds the line of the source to the error. */
-async function refuseSharedTargets({ connections }: Context, planned: PlannedNode[], all: NodeSpec[]): Promise<void> {
+async function refuseSharedTargets(
+  connections: NodeConnections,
+  planned: PlannedNode[],
+  all: NodeSpec[],
+): Promise<void> {
   const imported = planned.map(({ node }) => node)
   await connections.refuseSharedTargets(imported, all).catch((error: unknown) => {
     if (!(error instanceof InputError) || error.code !== 'shared-target') throw error

@@ -1,6 +1,7 @@
 import type { Context } from '../../core/context/context.js'
 import { CONCURRENCY } from '../../core/context/node-connections.js'
 import { checkNode } from '../../core/folder/config/schema.js'
+import type { ClusterFolder } from '../../core/folder/folder.js'
 import { recordLeftSecrets } from '../../core/folder/left-secrets.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { inParallel } from '../../core/rollout/limits.js'
@@ -39,7 +40,7 @@ export async function removeSecrets(context: Context, options: RemoveSecretsOpti
     const plan = [options.wiped ? 'mark it as wiped' : `take ${describeSecrets(machine.holder)} back`]
     const result: NodeResult = dryRun
       ? { name, outcome: 'not-started', plan }
-      : await (options.wiped ? markWiped(context, machine) : retry(context, machine, { ...options, restarts }))
+      : await (options.wiped ? markWiped(context.folder, machine) : retry(context, machine, { ...options, restarts }))
     progress.finish(name, result)
     return result
   })
@@ -55,11 +56,11 @@ function selectMachines(all: readonly LeftoverSecrets[], names: readonly string[
   throw new InputError('unknown-node', `no machine named ${quoted(unknown)} has leftover secrets`, hint)
 }
 
-async function markWiped(context: Context, { why, holder }: LeftoverSecrets): Promise<NodeResult> {
+async function markWiped(folder: ClusterFolder, { why, holder }: LeftoverSecrets): Promise<NodeResult> {
   const { name } = holder.node
-  if (why === 'demoted') await recordCaKeyRemoved(context.folder, holder)
-  else await recordLeftSecrets(context.folder.dir, [withNoSecrets(holder)])
-  if (why === 'deleted') await forgetNodes(context, [name])
+  if (why === 'demoted') await recordCaKeyRemoved(folder, holder)
+  else await recordLeftSecrets(folder.dir, [withNoSecrets(holder)])
+  if (why === 'deleted') await forgetNodes({ folder }, [name])
   return { name, outcome: 'changed', detail: 'it is marked as wiped' }
 }
 

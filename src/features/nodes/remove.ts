@@ -1,6 +1,7 @@
 import type { KubeOptions } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
 import { refuseLossyRewrite } from '../../core/folder/config/config-file.js'
+import type { ClusterFolder } from '../../core/folder/folder.js'
 import { holdsSecrets, recordLeftSecrets, type SecretHolder } from '../../core/folder/left-secrets.js'
 import { hasLogin, manageByCertletCommand, managerOf, whyNoLogin } from '../../core/folder/managers.js'
 import type { Manager, NodeSpec } from '../../core/folder/model.js'
@@ -38,7 +39,7 @@ const RENEWAL_AFTER_REMOVAL: Record<Manager, string> = {
 
 export async function removeNodes(context: Context, options: RemoveOptions): Promise<RemoveReport> {
   const { folder } = context
-  if (isRetry(context, options))
+  if (isRetry(folder, options))
     return { ...(await removeSecrets(context, { ...options, login: {}, wiped: false })), removed: [] }
   refuseLossyRewrite(folder.dir)
   const plan = new RolloutPlan(context, 'node remove --restore', options, { force: options.force })
@@ -69,7 +70,7 @@ export async function removeNodes(context: Context, options: RemoveOptions): Pro
 }
 
 /** Removing a machine a second time is the obvious way to retry the removal of its secrets. */
-function isRetry({ folder }: Context, { names, restore }: RemoveOptions): boolean {
+function isRetry(folder: ClusterFolder, { names, restore }: RemoveOptions): boolean {
   if (restore || names.length === 0 || names.some((name) => folder.find(name))) return false
   const withLeftovers = new Set(findLeftoverSecrets(folder).map(({ holder }) => holder.node.name))
   return names.every((name) => withLeftovers.has(name))
@@ -104,5 +105,3 @@ function planRemoval(holder: SecretHolder): NodeResult {
   const step = hasLogin(holder.node) ? `take ${secrets} back` : `record that it may still hold ${secrets}`
   return { name: holder.node.name, outcome: 'not-started', plan: [...(secrets ? [step] : []), 'forget the node'] }
 }
-
-export { forgetNodes }

@@ -40,7 +40,7 @@ const importInto = async (dir, options) =>
 test('once Vault signs, a node gives up the CA key only if the folder has a copy', () => {
   const [[held], [later]] = [ca, other].map(({ pem }) => parseCertificates(pem))
   const planned = (dir, bundle) => {
-    const cas = { bundle, clusterCas: [], everHad: () => true, isBehind: () => false, placeOfKey: () => undefined }
+    const cas = { bundle, clusterCas: [], everHad: () => true, isBehind: () => false, keyStatusOf: () => undefined }
     const facts = { hasKey: true, publicKey: held.publicKey, bundle: [held], apiBundle: bundle }
     const run = { folder: { dir, settings: { vault: {} } }, cas }
     return planCaFiles(run, { spec: { role: 'control-plane' } }, facts, undefined)

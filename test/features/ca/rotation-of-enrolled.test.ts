@@ -56,7 +56,7 @@ test('--compromised says what an enrolled node needs, and that repairs it', asyn
 test('a node whose certificate has expired is sent to enroll again, since it may not renew', () => {
   const advice = (notAfter) => {
     const folder = { state: { get: () => ({ enrollment: { current: { issuer: 'old', notAfter } } }) } }
-    return renewalInstructions({ folder }, [{ name: 'a', managedBy: 'agent' }], { fingerprint: 'new' }, false).join()
+    return renewalInstructions(folder, [{ name: 'a', managedBy: 'agent' }], { fingerprint: 'new' }, false).join()
   }
   expect(advice('2001-01-01T00:00:00Z')).toMatch(/token create.*agent enroll/)
   expect(advice('2999-01-01T00:00:00Z')).toContain('agent renew --ca-file')

@@ -2,7 +2,7 @@
 import { afterEach, expect, test, vi } from 'vitest'
 import { NodeStateStore } from '../../../src/core/folder/node-state.js'
 import { revokeTokens } from '../../../src/features/enrollment/tokens.js'
-import { forgetNodes } from '../../../src/features/nodes/remove.js'
+import { forgetNodes } from '../../../src/features/nodes/entries.js'
 import { generateKey } from '../../../src/lib/x509/keys.js'
 import { initialised } from '../../support/cli.js'
 import { openRoutes, openRoutesOnCopy, refused } from '../../support/enrollment-routes.js'

@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { afterEach, expect, test, vi } from 'vitest'
 import { RecordWriter } from '../../../src/features/enrollment/service/records.js'
 import { SLOT_TIMEOUT_MS } from '../../../src/features/enrollment/service/renewal-slots.js'
-import { forgetNodes } from '../../../src/features/nodes/remove.js'
+import { forgetNodes } from '../../../src/features/nodes/entries.js'
 import { initialised } from '../../support/cli.js'
 import {
   claiming,

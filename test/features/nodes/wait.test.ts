@@ -23,7 +23,7 @@ function waiter({ box, certlet }) {
   return ({ heard = () => {}, infra, ...options } = {}) => {
     const progress = { begin() {}, step() {}, finish() {}, warn: heard }
     const run = { dir: certlet.dir, timeoutMs: 30_000, dryRun: true, progress, infra }
-    const defaults = { name: 'node-1', given: {}, sentinel: SENTINEL, waitMs: 100_000 }
+    const defaults = { name: 'node-1', given: {}, sentinel: SENTINEL, waitMs: 30_000 }
     return openContext(run, (opened) => waitForNode(opened, { ...defaults, ...options }))
   }
 }
@@ -31,12 +31,12 @@ function waiter({ box, certlet }) {
 const saying = (child, text) =>
   new Promise((resolve) => child.stderr.on('data', (chunk) => String(chunk).includes(text) && resolve()))
 
-test('follows a machine through its boot, and a dropped connection', async () => {
+test('follows a machine through its boot, and a reboot', async () => {
   const scene = await cluster()
   const { node } = scene
   await node.sshdDown()
   const causes = []
-  const stages = [() => node.sshdUp(), () => node.dropAtCommand(1, 'before'), () => finish(node)]
+  const stages = [() => node.sshdUp(), () => node.sshdDown(), () => node.sshdUp().then(() => finish(node))]
   const heard = (cause) => stages[causes.push(cause) - 1]()
   expect(await waiter(scene)({ heard })).toMatchObject({ name: 'node-1', check: 'ssh' })
   expect(causes).toEqual(['cannot reach', 'does not exist', 'was lost'].map((text) => expect.stringContaining(text)))

@@ -34,7 +34,7 @@ export async function abortRotation(context: Context, options: ReissueOptions): 
     await steps.widenTrust()
     if (steps.stopped) return steps.report()
     // No cross-certificate leads from the new CA to the old one.
-    if (!options.force) refuseUntilNodesHaveCa(context, rotation.from.certificate)
+    if (!options.force) refuseUntilNodesHaveCa(context.folder, rotation.from.certificate)
     if (!options.force) await refuseOutdatedClients(context)
     rotation = await store.enter(rotation, 'reverting')
   }

@@ -1,16 +1,21 @@
 // The clients that verify kubelets: the API servers and metrics-server.
+
 import type { Context } from '../../../core/context/context.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { readTrustRecord } from '../../../core/folder/trust-record.js'
 import { CertletError, InputError } from '../../../lib/errors.js'
 import { listed } from '../../../lib/text.js'
 import { findOutdatedClients, findOutdatedUnmanagedClients } from '../../trust/index.js'
 
 /** True once `trust apply` has run. */
-export const managesClients = ({ folder }: Context): boolean => readTrustRecord(folder.dir) !== undefined
+export const managesClients = ({ dir }: ClusterFolder): boolean => readTrustRecord(dir) !== undefined
 
 /** Pass CertletError once something has changed: the missing API is then a failure, not bad input. */
-export function requireClusterApi(context: Context, Failure: typeof CertletError = InputError): void {
-  if (context.cluster.api || !managesClients(context)) return
+export function requireClusterApi(
+  context: Pick<Context, 'folder' | 'cluster'>,
+  Failure: typeof CertletError = InputError,
+): void {
+  if (context.cluster.api || !managesClients(context.folder)) return
   throw new Failure(
     'no-kubeconfig',
     'trust apply has run, so the API servers need the new bundle, but the Kubernetes API is not available',
@@ -20,7 +25,7 @@ export function requireClusterApi(context: Context, Failure: typeof CertletError
 
 export async function outdatedClients(context: Context): Promise<string[]> {
   requireClusterApi(context)
-  return managesClients(context) ? findOutdatedClients(context) : findOutdatedUnmanagedClients(context)
+  return managesClients(context.folder) ? findOutdatedClients(context) : findOutdatedUnmanagedClients(context)
 }
 
 export async function refuseOutdatedClients(context: Context): Promise<void> {

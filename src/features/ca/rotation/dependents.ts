@@ -86,7 +86,7 @@ export async function refuseWhileNeeded(
   if (dependent.length > 0) {
     const { rotation } = readCaHistory(folder.dir)
     const overlap = !rotation || hasOverlap(rotation) || isAborting(rotation)
-    const hints = renewalInstructions(context, dependent, context.cas.bundle[0], overlap)
+    const hints = renewalInstructions(folder, dependent, context.cas.bundle[0], overlap)
     if (dependent.some(isManagedByCertlet)) hints.push(`Give them new certificates, with a restart: ${command}`)
     const cause = `${ca.subject} is still needed by ${listed(namesOf(dependent), 20)}`
     throw new CertletError('ca-still-needed', cause, hints.join(' '))

@@ -10,12 +10,15 @@ import {
   readSigningKey,
   type SigningKey,
 } from '../../../core/folder/ca-store.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { keepCaKeysOutOfGit, keepOutOfGit } from '../../../core/folder/git-guard.js'
 import { PASSPHRASE_VARIABLE } from '../../../core/folder/passphrase.js'
 import { scaffoldFolder } from '../../../core/folder/scaffold.js'
 import { writeDurably } from '../../../core/folder/storage/durable.js'
 import { InputError } from '../../../lib/errors.js'
 import { printable } from '../../../lib/text.js'
+import type { Prompter } from '../../../lib/transport/prompt-clock.js'
+import { isSelfIssued } from '../../../lib/x509/ca-identity.js'
 import { type Certificate, matchesKey } from '../../../lib/x509/certificate.js'
 import { crossSign, makeCa } from '../../../lib/x509/issue.js'
 import { describeKey, generateKey, KEY_TYPES, type KeyType } from '../../../lib/x509/keys.js'
@@ -41,24 +44,25 @@ export async function makeNewCa(
   options: NewCaOptions,
 ): Promise<{ rotation: Rotation; saveKey(): void }> {
   const { dir } = context.folder
+  const { newKeyFile } = options
   const [old, ...rest] = context.cas.bundle
-  const subordinate = !old.subjectDer.equals(old.issuerDer)
-  refuseUnintended(context, old, subordinate, options)
+  refuseUnintended(context.folder, old, options)
   const guardKeys = (readOnly: boolean): void => {
     keepCaKeysOutOfGit(dir, { readOnly })
-    if (options.newKeyFile) keepOutOfGit(dir, options.newKeyFile, 'the new CA key', { readOnly })
+    if (newKeyFile) keepOutOfGit(dir, newKeyFile, 'the new CA key', { readOnly })
   }
   guardKeys(true)
   const problem = caProblem(dir, old)
   if (problem && problem.code !== 'ca-expired') throw problem
   const oldKey = await readOldKey(context, old, options, options.compromised || problem !== undefined)
 
-  const canCrossSign = oldKey !== undefined && old.pathLength !== 0 && !subordinate
+  const canCrossSign = oldKey !== undefined && old.pathLength !== 0 && isSelfIssued(old)
   const overlapping = canCrossSign ? 'cross-signed' : 'bundle-first'
   const path: RotationPath = options.compromised ? 'compromised' : problem ? 'expired' : overlapping
 
   const past = [...context.cas.bundle, ...knownCas(history).map(({ certificate }) => certificate)]
-  const given = await readGivenKey(context, options.newKeyFile, past)
+  const given =
+    newKeyFile && existsSync(newKeyFile) ? await readGivenKey(dir, newKeyFile, past, context.prompter) : undefined
   const key = given ?? (await generateKey(options.keyType ?? keyTypeLike(old)))
   const certificate = makeCa(key, { name: unusedCaName(past), lifetimeMs: options.lifetimeMs })
   // Starting over drops both CAs of the rotation under way. A root above the old CA goes too, or its certificates stay valid.
@@ -72,7 +76,7 @@ export async function makeNewCa(
     path,
     began: new Date().toISOString(),
     from: { certificate: old, key: oldKey ? (options.caKeyFile ? 'elsewhere' : 'folder') : 'lost' },
-    to: { certificate, key: options.newKeyFile ? 'elsewhere' : 'folder' },
+    to: { certificate, key: newKeyFile ? 'elsewhere' : 'folder' },
     fromChain,
     toChain: oldKey && path === 'cross-signed' ? [crossSign({ certificate: old, key: oldKey.key }, certificate)] : [],
     others: rest.filter((ca) => !isDropped(ca)),
@@ -81,20 +85,20 @@ export async function makeNewCa(
   const saveKey = (): void => {
     scaffoldFolder(dir)
     guardKeys(false)
-    if (!given) writeDurably(options.newKeyFile ?? draftKeyPath(dir), keyFileText(key, passphrase), 0o600)
+    if (!given) writeDurably(newKeyFile ?? draftKeyPath(dir), keyFileText(key, passphrase), 0o600)
   }
   return { rotation, saveKey }
 }
 
-function refuseUnintended(context: Context, old: Certificate, subordinate: boolean, options: NewCaOptions): void {
-  if (context.folder.settings.vault) {
+function refuseUnintended({ settings }: ClusterFolder, old: Certificate, options: NewCaOptions): void {
+  if (settings.vault) {
     throw new InputError(
       'ca-in-vault',
       'Vault holds the CA, and pki rotate would make a self-signed one on this machine',
       'Rotate the issuer in Vault, as docs/vault.md describes.',
     )
   }
-  if (subordinate && !options.selfSigned) {
+  if (!isSelfIssued(old) && !options.selfSigned) {
     throw new InputError(
       'ca-not-self-signed',
       `the CA was signed by ${old.issuer}, and pki rotate would make a self-signed one`,
@@ -112,7 +116,7 @@ function refuseUnintended(context: Context, old: Certificate, subordinate: boole
 
 /** Unless `optional`, a missing key is refused: a fresh clone is a likelier cause than a loss. */
 async function readOldKey(
-  context: Context,
+  context: Pick<Context, 'folder' | 'prompter'>,
   old: Certificate,
   { caKeyFile, lostKey }: NewCaOptions,
   optional: boolean,
@@ -127,13 +131,8 @@ async function readOldKey(
   }
 }
 
-async function readGivenKey(
-  context: Context,
-  file: string | undefined,
-  past: Certificate[],
-): Promise<KeyObject | undefined> {
-  if (file === undefined || !existsSync(file)) return undefined
-  const { key } = await readCaKey(context.folder.dir, file, context.prompter)
+async function readGivenKey(dir: string, file: string, past: Certificate[], prompter?: Prompter): Promise<KeyObject> {
+  const { key } = await readCaKey(dir, file, prompter)
   const owner = past.find((ca) => matchesKey(ca, key))
   if (!owner) return key
   const cause = `${printable(file)} holds the key of ${owner.subject}, and a new CA needs a new key`

@@ -65,7 +65,7 @@ async function continueRotation(
   }
   refuseNoRestart(rotation, options)
   const clientsReady = rotation.stage === 'waiting' && options.clientsReady
-  if (clientsReady) refuseUntilNodesHaveCa(context, rotation.to.certificate)
+  if (clientsReady) refuseUntilNodesHaveCa(context.folder, rotation.to.certificate)
   if (clientsReady) await refuseOutdatedClients(context)
   if (context.dryRun) return preview(steps, clientsReady ? { ...rotation, stage: 'reissuing' } : rotation, options)
   if (rotation.stage === 'retiring') return retire(steps, rotation)
@@ -96,7 +96,7 @@ async function continueRotation(
     ? []
     : (await findDependents(context, rotation.from.certificate, context.folder.nodes.filter(usesSigner))).dependent
   notices.push(
-    ...renewalInstructions(context, [...stillToRenew, ...signed], rotation.to.certificate, hasOverlap(rotation)),
+    ...renewalInstructions(context.folder, [...stillToRenew, ...signed], rotation.to.certificate, hasOverlap(rotation)),
   )
   if (steps.stopped && !hasOverlap(rotation)) notices.push(CLIENTS_UNCHANGED)
   if (steps.stopped) return steps.report()
@@ -163,7 +163,7 @@ async function preview(
   notices.push(
     ...unreachable.map(({ spec, error }) => `${spec.name} cannot be checked: ${error.message}`),
     ...refused.sort(),
-    ...renewalInstructions(context, dependent, to.certificate, hasOverlap(rotation)),
+    ...renewalInstructions(context.folder, dependent, to.certificate, hasOverlap(rotation)),
   )
   const failed = refused.length > 0 || unreachable.some(({ spec }) => isManagedByCertlet(spec))
   return { ...steps.plan(rotation, ...first), failed }

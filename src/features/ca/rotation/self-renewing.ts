@@ -1,5 +1,7 @@
 // Nodes that an agent or the signer renews. A CA rotation does not reissue to them; it reports them and waits.
+
 import type { Context } from '../../../core/context/context.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { certificateManagerOf, neverHadCertificate } from '../../../core/managers/certificate-manager.js'
@@ -10,7 +12,7 @@ import { listed } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 
 /** Judges by the folder's records. They list no issuer for a node that has yet to enroll, and nothing for the signer's. */
-export function isStillToRenew({ folder, cas }: Context, spec: NodeSpec): boolean {
+export function isStillToRenew({ folder, cas }: Pick<Context, 'folder' | 'cas'>, spec: NodeSpec): boolean {
   const [manager, state] = [certificateManagerOf(spec), folder.state.get(spec.name)]
   if (!manager || usesSigner(spec) || neverHadCertificate(spec, state)) return false
   const issuers = manager.issuers(state)
@@ -19,7 +21,7 @@ export function isStillToRenew({ folder, cas }: Context, spec: NodeSpec): boolea
 
 /** How the self-renewing nodes among `specs` get a certificate from `ca`. `overlap`: the CA that they trust is still valid. */
 export function renewalInstructions(
-  { folder }: Context,
+  folder: ClusterFolder,
   specs: readonly NodeSpec[],
   ca: Certificate,
   overlap: boolean,
@@ -42,7 +44,7 @@ export function renewalInstructions(
 }
 
 /** A node that does not trust a CA could not renew once that CA signs. */
-export function refuseUntilNodesHaveCa({ folder }: Context, ca: Certificate): void {
+export function refuseUntilNodesHaveCa(folder: ClusterFolder, ca: Certificate): void {
   folder.state.refresh()
   const lacking = folder.nodes.filter((spec) => certificateManagerOf(spec)?.lacksCa(folder.state.get(spec.name), ca))
   const manager = lacking[0] && certificateManagerOf(lacking[0])

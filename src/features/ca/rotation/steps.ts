@@ -64,7 +64,7 @@ export class RotationSteps {
     await this.store.repairFiles()
     if (this.options.replaceCa) return
     const reports = await refuseOlderCheckout(this.context, refuseForeignCa)
-    if (managesClients(this.context)) refuseRemovedTrust(reports)
+    if (managesClients(this.context.folder)) refuseRemovedTrust(reports)
   }
 
   /** Distributes a bundle that has gained a CA. That cannot break a client, so an unreachable node does not stop it. */
@@ -87,7 +87,7 @@ export class RotationSteps {
 
   /** Restarts only clients that lack the bundle. `force` only reports failing Nodes and unreachable control planes. */
   async updateClients({ force }: { force: boolean }): Promise<void> {
-    if (!managesClients(this.context)) return
+    if (!managesClients(this.context.folder)) return
     requireClusterApi(this.context, CertletError)
     const { apiServers, notices } = await applyTrust(this.context, { force, settleMs: this.options.settleMs })
     const restarted = apiServers.filter(({ outcome }) => outcome === 'changed')
@@ -123,7 +123,7 @@ export class RotationSteps {
 
   /** The report of a dry run that would continue from this stage. */
   plan(rotation: Rotation, ...firstSteps: string[]): RotationReport {
-    return { ...this.report(), plan: [...firstSteps, ...plannedSteps(rotation, managesClients(this.context))] }
+    return { ...this.report(), plan: [...firstSteps, ...plannedSteps(rotation, managesClients(this.context.folder))] }
   }
 
   async #distributeBundle(): Promise<boolean> {

@@ -22,7 +22,7 @@ const position = ({ rotation }: CaHistory): string => `${rotation?.to.certificat
 export class CaRotationStore {
   history: CaHistory
 
-  constructor(private readonly context: Context) {
+  constructor(private readonly context: Pick<Context, 'folder' | 'cas' | 'dryRun'>) {
     this.history = readCaHistory(context.folder.dir)
     const { fingerprint } = context.cas.bundle[0]
     if (this.history.rotation && !knownCas(this.history).some((ca) => ca.certificate.fingerprint === fingerprint)) {

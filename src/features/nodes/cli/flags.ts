@@ -22,13 +22,17 @@ export const loginFlags = {
   bastion: rare('A jump host.', '[USER@]HOST[:PORT]'),
   'bastion-user': rare('The user on the jump host.', 'USER'),
   'bastion-port': rare("The jump host's SSH port.", 'PORT'),
-  via: Flags.option({ options: VIAS })({ summary: 'How to reach the node. Default: ssh.', helpGroup: 'NODE' }),
+  via: Flags.option({ options: VIAS })({ summary: 'How to reach the node. For a new node, ssh.', helpGroup: 'NODE' }),
 }
 
 export const nodeFlags = {
-  target: common('The host to connect to. Default: NAME. For qga a socket, for kubevirt NAMESPACE/VMI.', 'HOST', 't'),
+  target: common(
+    'The host to connect to. For a new node, NAME. With qga a socket, with kubevirt NAMESPACE/VMI.',
+    'HOST',
+    't',
+  ),
   ...loginFlags,
-  role: common('worker (the default), or control-plane, which gets the CA key.', 'ROLE'),
+  role: common('worker, or control-plane, which gets the CA key. A new node is a worker.', 'ROLE'),
   'extra-sans': Flags.string({
     summary: 'More names and addresses for the certificate, comma-separated or repeated. Replaces the recorded list.',
     aliases: ['kubelet-api-extra-sans'],
@@ -43,7 +47,7 @@ export const nodeFlags = {
     'COMMAND',
   ),
   'managed-by': Flags.option({ options: MANAGERS })({
-    summary: "Who renews the node's certificate. Default: certlet.",
+    summary: "Who renews the node's certificate. For a new node, certlet.",
     helpGroup: 'NODE',
   }),
 }

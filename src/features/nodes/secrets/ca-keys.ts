@@ -8,6 +8,7 @@ import { caKeyPath, inspectCaKey, keyFileText } from '../../../core/folder/ca-st
 import { caKeyFiles, keepOutOfGit } from '../../../core/folder/git-guard.js'
 import { PASSPHRASE_VARIABLE } from '../../../core/folder/passphrase.js'
 import { writeDurably } from '../../../core/folder/storage/durable.js'
+import type { OwnCas } from '../../../core/node/ca-files.js'
 import {
   CA_KEY_DRAFT,
   CA_KEY_FILE,
@@ -24,6 +25,8 @@ import { isEncryptedKey, parsePrivateKey } from '../../../lib/x509/keys.js'
 import { isSameKey } from '../../../lib/x509/public-key.js'
 import { mayKeepCaKey } from './records.js'
 
+type FolderAndCas = Pick<Context, 'folder' | 'cas'>
+
 export interface OtherCopies {
   caKeyFile: string | undefined
   /** Recorded nodes whose copies are removed in the same run. */
@@ -31,7 +34,7 @@ export interface OtherCopies {
 }
 
 /** The CA keys on a node, except a kubelet-ca.key of a CA that this folder never had: another folder manages that. */
-export async function findCaKeys({ cas }: Context, node: RemoteNode): Promise<CaKeyFile[]> {
+export async function findCaKeys(cas: OwnCas, node: RemoteNode): Promise<CaKeyFile[]> {
   return (await listCaKeys(node)).flatMap((file) => {
     if (file.name !== CA_KEY_FILE) return file
     // Without openssl on the node, assume that the key belongs to the certificate beside it.
@@ -45,7 +48,7 @@ export async function findCaKeys({ cas }: Context, node: RemoteNode): Promise<Ca
 
 /** A key with no other known copy is first saved in pki/. Returns a notice for each, whose subject is the node. */
 export async function removeCaKeys(
-  context: Context,
+  context: FolderAndCas,
   node: RemoteNode,
   files: readonly CaKeyFile[],
   copies: OtherCopies,
@@ -56,14 +59,14 @@ export async function removeCaKeys(
   await deleteCaKeys(node, files.filter(isExpendable))
   const notices: string[] = []
   for (const file of lastCopies) {
-    const path = await saveKey(context, node, file)
+    const path = await saveKey(context.folder.dir, node, file)
     await deleteCaKeys(node, [file])
     notices.push(`had the only known copy of ${file.name}, which is now in ${path}; delete it if you do not need it`)
   }
   return notices
 }
 
-function hasOtherCopy({ folder, cas }: Context, holder: string, key: KeyObject, copies: OtherCopies): boolean {
+function hasOtherCopy({ folder, cas }: FolderAndCas, holder: string, key: KeyObject, copies: OtherCopies): boolean {
   const { caKeyFile, leaving = [] } = copies
   const [signing] = cas.bundle
   const holdsIt = (path: string): boolean => {
@@ -84,17 +87,17 @@ function hasOtherCopy({ folder, cas }: Context, holder: string, key: KeyObject, 
   return staying.some((spec) => mayKeepCaKey(folder, spec) && folder.state.get(spec.name).holdsCaKey)
 }
 
-async function saveKey({ folder }: Context, node: RemoteNode, { name, certificates }: CaKeyFile): Promise<string> {
+async function saveKey(dir: string, node: RemoteNode, { name, certificates }: CaKeyFile): Promise<string> {
   const text = `${(await fetchCaKey(node, name)).text?.trim()}\n`
   if (!text.includes('PRIVATE KEY-----\n')) {
     const cause = `${node.settings.pkiDir}/${name} holds no key in PEM, so it cannot be saved`
     throw new CertletError('bad-ca-key', cause, 'Check that file on the node, and delete it.')
   }
   // Named by its content, so that it replaces no other key.
-  const path = `${caKeyPath(folder.dir)}.saved-${sha256Hex(text).slice(0, 16)}`
+  const path = `${caKeyPath(dir)}.saved-${sha256Hex(text).slice(0, 16)}`
   const passphrase = process.env[PASSPHRASE_VARIABLE]
   const stored = passphrase && !isEncryptedKey(text) ? keyFileText(parsePrivateKey(text), passphrase) : text
-  keepOutOfGit(folder.dir, path, 'a CA key')
+  keepOutOfGit(dir, path, 'a CA key')
   writeDurably(path, stored + toPem(certificates), 0o600)
-  return relative(folder.dir, path)
+  return relative(dir, path)
 }

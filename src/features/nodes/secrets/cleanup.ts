@@ -33,7 +33,7 @@ interface MachineOptions extends CleanupOptions {
   searchPassword?: boolean
 }
 
-export interface Cleanup {
+interface Cleanup {
   /** The machine, with the secrets that it may still hold. */
   remaining: SecretHolder
   /** Set if any remain. */
@@ -56,7 +56,7 @@ export async function removeSecretsFrom(
     error ??= asCertletError(thrown)
   }
   const removeKeys = async (node: RemoteNode): Promise<void> => {
-    const files = await findCaKeys(context, node)
+    const files = await findCaKeys(context.cas, node)
     if (files.length === 0 && remaining.caKeys.length > 0 && options.mustFindKey)
       throw new CertletError('no-ca-key', `there is no CA key in ${node.settings.pkiDir}`, 'See --pki-dir.')
     if (files.length > 0 && remaining.caKeys.length === 0) remaining.caKeys = trustedKeyIds(folder.dir)
