@@ -1,5 +1,5 @@
 # Puts the CA's files in place, or takes them away.
-# Uses: lock ca-places
+# Uses: lock ca-facts
 
 # replace_file FILE UMASK TEXT, in one step.
 replace_file() {

@@ -1,5 +1,5 @@
 # Finds and removes copies of CA keys. It needs no store and no lock, so it works on a full disk.
-# Uses: ca-places
+# Uses: ca-facts
 
 # The key in use, those that were set aside, and the draft of an interrupted write.
 list_ca_keys() {

@@ -48,16 +48,30 @@ read_first_word() {
   [ -n "$word" ]
 }
 
-# Certificates only: people do keep a key in the same file.
+# A filter that passes whole certificate blocks only. A key may share a file, or even a line, with a certificate.
+only_certificates() {
+  block=
+  while read -r line || [ -n "$line" ]; do
+    line=${line%"${line##*[![:space:]]}"}
+    case $line in
+    *'-----BEGIN CERTIFICATE-----') block='-----BEGIN CERTIFICATE-----'$newline ;;
+    '-----END CERTIFICATE-----'*)
+      [ -z "$block" ] || printf '%s%s\n' "$block" '-----END CERTIFICATE-----'
+      block=
+      ;;
+    *[!A-Za-z0-9+/=]*) block= ;;
+    *) [ -z "$block" ] || block=$block$line$newline ;;
+    esac
+  done
+}
+
+from_base64() { printf '%s\n' "$1" | if has_command base64; then base64 -d; else openssl base64 -d -A; fi; }
+
+# emit_certificates SECTION FILE
 emit_certificates() {
   [ -f "$2" ] || return 0
   section "$1"
-  inside=
-  while IFS= read -r line || [ -n "$line" ]; do
-    case $line in *'-BEGIN CERTIFICATE-'*) inside=1 ;; *'-BEGIN '*) inside= ;; esac
-    [ -z "$inside" ] || printf '%s\n' "$line"
-    case $line in *'-END '*) inside= ;; esac
-  done <"$2"
+  only_certificates <"$2"
 }
 
 emit_public_key() {

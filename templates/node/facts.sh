@@ -1,5 +1,5 @@
 # Reads the node. Nothing here writes.
-# Uses: store kubelet
+# Uses: lock listener generations kubelet
 
 emit_addresses() {
   section ip
@@ -12,7 +12,8 @@ emit_addresses() {
   cat "$root/proc/net/if_inet6" 2>/dev/null
 }
 
-# The first server in the kubelet's kubeconfig, which may be YAML or JSON. Call emit_kubelet_settings first.
+# The first server in the kubelet's kubeconfig. `certs status` needs it, so it is a search that starts no process.
+# kubeconfig.sh, which parses the file, runs awk. Call emit_kubelet_settings first.
 emit_api_endpoint() {
   find_kubeconfig
   [ -f "$root$resolved" ] || return 0
@@ -24,7 +25,8 @@ emit_api_endpoint() {
   done <"$root$resolved"
 }
 
-# A generation is written in the order key, certificate, "previous". One that still looks so needs no openssl.
+# A generation is written in the order key, certificate, "previous". If the file times still show that order,
+# the pair matches, and openssl need not run.
 pair_is_untouched() {
   pair_is_linked && [ -e "$store/current/previous" ] &&
     [ ! "$pki/kubelet.key" -nt "$pki/kubelet.crt" ] && [ ! "$pki/kubelet.crt" -nt "$store/current/previous" ]
@@ -52,5 +54,3 @@ inspect_basics() {
 }
 
 emit_listener() { if find_listener; then emit listener "$bound"; fi; }
-
-say_outline() { inspect_basics; }

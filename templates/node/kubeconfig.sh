@@ -1,5 +1,23 @@
 # Reads a kubeconfig of the kubelet's. Nothing here writes, and no key, token or password is printed.
-# Uses: pem
+# Uses: kubelet
+
+# emit_file LABEL PATH. Fails if there is nothing to read.
+emit_file() {
+  emit "$1 path" "$2"
+  if [ "$root$2" -ef "$pki/kubelet.crt" ] || [ "$root$2" -ef "$pki/kubelet.key" ]; then section "$1 serving-pair"; fi
+  if [ -f "$root$2" ] && [ -s "$root$2" ]; then
+    [ -r "$root$2" ]
+    return
+  fi
+  if [ -f "$root$2" ]; then emit "$1 fault" empty; elif [ -d "$root$2" ]; then emit "$1 fault" folder; else emit_if_missing "$@"; fi
+  return 1
+}
+
+emit_if_missing() {
+  emit "$1 path" "$2"
+  [ ! -e "$root$2" ] || return 0
+  if [ -L "$root$2" ]; then emit "$1 fault" dangling; else emit "$1 fault" missing; fi
+}
 
 # Prints "line" before each line of the file, with a number in place of every word but a few keys. Equal words get equal
 # numbers, so the YAML keeps its shape and its references. Lines that begin with a key say what its number stands for.
@@ -59,8 +77,8 @@ emit_embedded() {
 emit_referenced() {
   emit_file "$1" "$3" || return 0
   case $2 in
-    client-certificate) certificate_file=$3 && emit_certificates_in "$1" "$3" ;;
-    certificate-authority) emit_certificates_in "$1" "$3" ;;
+    client-certificate) certificate_file=$3 && emit_certificates "$1 certificates" "$root$3" ;;
+    certificate-authority) emit_certificates "$1 certificates" "$root$3" ;;
     # The kubelet writes its own pair as one file, and the usual node is spared a run of openssl.
     client-key) [ "$3" = "$certificate_file" ] || emit_public_key "$1 public-key" "$root$3" ;;
   esac

@@ -1,36 +1,13 @@
-# Reads what a kubelet needs only when it starts, and so runs on without. Nothing here writes.
-# Uses: kubelet kubeconfig
+# Reads the files that a kubelet needs only at its start. It runs on without them, and fails at its next restart. Nothing here writes.
+# Uses: kubeconfig
 
-# emit_file LABEL PATH. Fails if there is nothing to read.
-emit_file() {
-  emit "$1 path" "$2"
-  if [ "$root$2" -ef "$pki/kubelet.crt" ] || [ "$root$2" -ef "$pki/kubelet.key" ]; then section "$1 serving-pair"; fi
-  if [ -f "$root$2" ] && [ -s "$root$2" ]; then
-    [ -r "$root$2" ]
-    return
-  fi
-  if [ -f "$root$2" ]; then emit "$1 fault" empty; elif [ -d "$root$2" ]; then emit "$1 fault" folder; else emit_if_missing "$@"; fi
-  return 1
-}
-
-emit_if_missing() {
-  emit "$1 path" "$2"
-  [ ! -e "$root$2" ] || return 0
-  if [ -L "$root$2" ]; then emit "$1 fault" dangling; else emit "$1 fault" missing; fi
-}
-
-emit_certificates_in() {
-  section "$1 certificates"
-  only_certificates <"$root$2"
-}
-
-# emit_named KEY VALUE [FOLDER]. Every value that a setting is given is looked at; which one counts is decided elsewhere.
+# emit_named KEY VALUE [FOLDER]. It reports on every value of a setting; kubelet-settings.ts decides which one counts.
 emit_named() {
   case $1:$2 in
     containerRuntimeEndpoint:unix:///*) emit_if_missing "$1 $2" "${2#unix://}" ;;
     clientCAFile:?*)
       resolve_path "$2" ${3+"$3"}
-      ! emit_file "$1 $2" "$resolved" || emit_certificates_in "$1 $2" "$resolved"
+      ! emit_file "$1 $2" "$resolved" || emit_certificates "$1 $2 certificates" "$root$resolved"
       ;;
   esac
 }
@@ -68,6 +45,6 @@ END
   [ -z "$resolved" ] || emit_kubeconfig bootstrap "$resolved"
   find_flag 'cert[-_]dir'
   file=${resolved:-/var/lib/kubelet/pki}/kubelet-client-current.pem
-  ! emit_file renewed "$file" || emit_certificates_in renewed "$file"
+  ! emit_file renewed "$file" || emit_certificates 'renewed certificates' "$root$file"
   if read_file "$root/proc/swaps"; then emit swaps "${text#*"$newline"}"; fi
 }

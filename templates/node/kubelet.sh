@@ -20,7 +20,7 @@ find_kubelet() {
   without_unit=1
 }
 
-# By the name of a process or a unit.
+# emit_distribution_of NAME, of a process or a unit.
 emit_distribution_of() {
   case $1 in
     k3s*) emit distribution k3s ;;
@@ -94,7 +94,7 @@ emit_if_replaced() {
   esac
 }
 
-# With no process to ask, certlet's flag in KUBELET_EXTRA_ARGS is what the next one will go by.
+# For a stopped kubelet: certlet's flag in KUBELET_EXTRA_ARGS, with which it will start.
 emit_own_flag() {
   for file in /etc/default/kubelet /etc/sysconfig/kubelet; do
     read_file "$root$file" || continue
@@ -103,16 +103,18 @@ emit_own_flag() {
   done
 }
 
+# Sets $pid, and $arguments to the process's command line, a word a line.
+find_kubelet_arguments() {
+  arguments=
+  find_kubelet
+  [ -z "$pid" ] || arguments=$(tr '\0' '\n' <"$root/proc/$pid/cmdline") 2>/dev/null
+}
+
 # The flags and the configuration, which a status needs too.
 emit_kubelet_settings() {
-  arguments='' configs='' without_unit=''
-  find_kubelet
-  if [ -n "$pid" ]; then
-    arguments=$(tr '\0' '\n' <"$root/proc/$pid/cmdline") 2>/dev/null
-    emit arguments "$arguments"
-  else
-    emit_own_flag
-  fi
+  configs='' without_unit=''
+  find_kubelet_arguments
+  if [ -n "$pid" ]; then emit arguments "$arguments"; else emit_own_flag; fi
   find_flag config
   config=${resolved:-/var/lib/kubelet/config.yaml}
   emit_config "$config"

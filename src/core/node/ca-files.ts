@@ -28,7 +28,7 @@ export interface OwnCas {
   isBehind(onNode: HeldCas): boolean
   /** The node's `history` once it has this bundle. */
   historyAfter?(onNode: HeldCas): string
-  /** Of a CA that has been through `pki rotate`. */
+  /** What `pki rotate` recorded about a CA's key. */
   keyStatusOf(ca: Certificate): KnownCa['key'] | undefined
 }
 
@@ -55,7 +55,7 @@ export function clientBundle({
 
 const hasOwnName = ({ subject }: Certificate): boolean => subject.replace(/@\d+$/, '') === `CN=${CA_NAME}`
 
-/** For a CA that is not this folder's: whether `--replace-ca` set it aside, or it is an earlier folder's by its name. */
+/** Whether a CA of another folder is an earlier kubelet CA: `--replace-ca` set it aside, or it has certlet's name. */
 export const isReplaced = (ca: Certificate, setAside: readonly Certificate[]): boolean =>
   includesCa(setAside, ca) || hasOwnName(ca)
 
@@ -93,11 +93,11 @@ export function ownerOfHeldKey(facts: CaFacts, cas: OwnCas): Certificate | undef
   return candidates.find((ca) => (!publicKey || matchesKey(ca, publicKey)) && cas.everHad(ca))
 }
 
-const NOTHING = { aside: '', remove_key: false, bundle: '', ca_key: '', api_bundle_text: '', ca_history: '' }
+const NO_CHANGE = { aside: '', remove_key: false, bundle: '', ca_key: '', api_bundle_text: '', ca_history: '' }
 
 const sameCertificates = (a: readonly Certificate[], b: readonly Certificate[]): boolean => toPem(a) === toPem(b)
 
-/** Which CA signs, and so comes first, is nothing to an API server. */
+/** Compares without regard to order: an API server does not care which CA signs. */
 export function sameTrust(a: readonly Certificate[], b: readonly Certificate[]): boolean {
   const [these, those] = [a, b].map((list) => list.map(({ fingerprint }) => fingerprint).sort())
   return String(these) === String(those)
@@ -107,16 +107,16 @@ export function sameTrust(a: readonly Certificate[], b: readonly Certificate[]):
 export class CaFiles {
   readonly plan: string[] = []
   readonly warnings: string[] = []
-  readonly #parameters = { ...NOTHING }
+  readonly #parameters = { ...NO_CHANGE }
 
   constructor(facts: CaFacts, { cas, controlPlane, key, keepKey = false }: DesiredCaFiles) {
     const held = ownerOfHeldKey(facts, cas)
     const inPlace = key !== undefined && held !== undefined && held.fingerprint === cas.bundle[0].fingerprint
     const stays = keepKey && cas.bundle.some(({ fingerprint }) => fingerprint === held?.fingerprint)
-    const place = held && cas.keyStatusOf(held)
+    const keyStatus = held && cas.keyStatusOf(held)
     // A key of unknown origin, or of an earlier CA, may be the only copy, unless a rotation has seen another.
-    const mayBeLast = place === 'lost' || (place === undefined && key !== undefined)
-    const aside = (facts.hasKey && !inPlace && !stays && mayBeLast) || foreignCa(facts, cas) !== undefined
+    const mayBeOnlyCopy = keyStatus === 'lost' || (keyStatus === undefined && key !== undefined)
+    const aside = (facts.hasKey && !inPlace && !stays && mayBeOnlyCopy) || foreignCa(facts, cas) !== undefined
     if (aside) {
       this.#parameters.aside = `replaced-${Math.floor(Date.now() / 1000)}`
       this.plan.push(`keep the other CA aside, as kubelet-ca.*.${this.#parameters.aside}`)
@@ -146,7 +146,7 @@ export class CaFiles {
     const apiBundle = facts.apiBundle.length === 0 ? clientBundle(cas) : [...cas.bundle]
     const others = facts.apiBundle.filter((ca) => !cas.everHad(ca))
     const isSetAside = (ca: Certificate): boolean => includesCa(facts.replaced, ca) || includesCa(facts.bundle, ca)
-    // Its name alone is reason enough only after a theft: here nothing shows whether a kubelet needs it.
+    // A CA is dropped for its name alone only after a theft, since nothing here shows whether a kubelet needs it.
     const replaced = others.filter((ca) => isSetAside(ca) || (cas.compromised && hasOwnName(ca)))
     // Other nodes may still serve certificates of a CA that the API server trusts already.
     const [kept] = facts.apiServerVerifies && !cas.compromised ? replaced : []

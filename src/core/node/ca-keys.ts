@@ -1,8 +1,6 @@
-// The copies of CA keys that lie on a node.
+// The copies of CA keys that are on a node.
 import type { KeyObject } from 'node:crypto'
-import { CertletError } from '../../lib/errors.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
-import { readPublicKey } from './public-key.js'
 import type { RemoteNode } from './remote-node.js'
 
 export const CA_KEY_FILE = 'kubelet-ca.key'
@@ -13,7 +11,7 @@ export interface CaKeyFile {
   name: string
   /** Null if openssl could not read the key; undefined on a node without openssl. */
   publicKey: KeyObject | null | undefined
-  /** Those in the file beside it. */
+  /** The certificates in the matching .crt file. */
   certificates: Certificate[]
 }
 
@@ -25,20 +23,14 @@ export async function listCaKeys(node: RemoteNode): Promise<CaKeyFile[]> {
     .filter((name) => name === CA_KEY_FILE || name === CA_KEY_DRAFT || SET_ASIDE.test(name))
     .map((name) => ({
       name,
-      publicKey: readPublicKey(reply, `${name} public-key`),
+      publicKey: reply.publicKey(`${name} public-key`),
       certificates: reply.certificates(`${name} certificates`),
     }))
 }
 
 /** The key's text is undefined if there is no such file. The reply also has the node's certificates. */
 export async function fetchCaKey(node: RemoteNode, name = CA_KEY_FILE) {
-  if (!node.transport.privateInput) {
-    throw new CertletError(
-      'no-private-input',
-      'this way of reaching the node would expose the CA key',
-      'Reach the node over SSH.',
-    )
-  }
+  node.requirePrivateInput('the CA key', 'Reach the node over SSH.')
   const { OneTimeKey } = await import('./seal.js')
   const key = await OneTimeKey.generate()
   const reply = await node.run({ entry: 'read_ca_key', uses: ['ca-copy'] }, { peer_key: key.publicPem, key_file: name })

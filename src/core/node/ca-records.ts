@@ -1,5 +1,5 @@
-import { type Certificate, parseCertificates } from '../../lib/x509/certificate.js'
-import type { Reply } from './reply.js'
+import type { Certificate } from '../../lib/x509/certificate.js'
+import { certificatesIn, type Reply } from './reply.js'
 
 /** What a node remembers of earlier CAs. */
 export interface CaRecords {
@@ -12,12 +12,6 @@ export interface CaRecords {
 }
 
 export function readCaRecords(reply: Reply): CaRecords {
-  const replaced = reply.all('replaced-ca').flatMap((pem) => {
-    try {
-      return parseCertificates(pem)
-    } catch {
-      return []
-    }
-  })
+  const replaced = reply.all('replaced-ca').flatMap((pem) => certificatesIn(pem))
   return { replaced, history: reply.text('ca-history') ?? '', keyTakenBack: reply.has('ca-key-taken-back') }
 }

@@ -13,7 +13,7 @@ export interface ExpectedNames {
   complete?: boolean
 }
 
-/** What is left out is not compared. */
+/** A field that is undefined is not compared. */
 export interface Profile {
   issuer: Certificate
   keyType?: KeyType | undefined

@@ -6,11 +6,11 @@ import { fromKernelHex, type InterfaceAddress, readAddresses } from './addresses
 import { type CaRecords, readCaRecords } from './ca-records.js'
 import { keyMismatch } from './cipher-suites.js'
 import { type KubeletFacts, type KubeletNeeds, readKubelet, readNeeds } from './kubelet.js'
+import { KubeletSettings } from './kubelet-settings.js'
 import { type LastRestart, readLastRestart } from './last-restart.js'
-import { readPublicKey } from './public-key.js'
 import type { Reply } from './reply.js'
 
-/** A certificate and its key, as they lie on a node. */
+/** A certificate and its key, as a node's files hold them. */
 export interface Pair {
   chain: Certificate[]
   /** The key is missing, or is another certificate's: no kubelet starts on it. */
@@ -26,7 +26,7 @@ export interface BasicFacts {
   apiEndpoint: string | undefined
   installed: Pair
   kubelet: KubeletNeeds
-  /** Where on the node the kubelet's port is open, if it is. Only the full facts look. */
+  /** The address on the node at which the kubelet's port is open, if it is. Only the full facts have it. */
   listener: string | undefined
   hasOpenssl: boolean
 }
@@ -57,8 +57,8 @@ export interface History extends Facts {
   original: Pair | undefined
 }
 
-export function readBasicFacts(reply: Reply): BasicFacts {
-  const installed = readPair(reply, 'installed', 'public-key')
+export function readBasicFacts(reply: Reply, kubelet = readNeeds(new KubeletSettings(reply))): BasicFacts {
+  const installed = readPair(reply, 'installed', 'public-key', kubelet)
   const endpoint = /^["']?https?:\/\/(\[[^\]]+\]|[^:/"']+)/.exec(reply.text('api-endpoint') ?? '')?.[1]
   const bound = fromKernelHex(reply.text('listener') ?? '')
   const everywhere = bound === undefined || bound === '::' || bound === '0.0.0.0'
@@ -66,7 +66,7 @@ export function readBasicFacts(reply: Reply): BasicFacts {
     addresses: readAddresses(reply),
     apiEndpoint: normalizeName(endpoint ?? ''),
     installed: { ...installed, broken: installed.broken || reply.has('key-missing') },
-    kubelet: readNeeds(reply),
+    kubelet,
     listener: reply.has('listener') ? (everywhere ? '127.0.0.1' : bound) : undefined,
     hasOpenssl: reply.has('has-openssl'),
   }
@@ -75,16 +75,17 @@ export function readBasicFacts(reply: Reply): BasicFacts {
 /** The node read its clock at some moment between `askedAt` and now. */
 export function readFacts(reply: Reply, askedAt: number): Facts {
   const clock = Number.parseInt(reply.text('clock') ?? '', 10) * SECOND
+  const kubelet = readKubelet(reply)
   return {
-    ...readBasicFacts(reply),
-    kubelet: readKubelet(reply),
+    ...readBasicFacts(reply, kubelet),
+    kubelet,
     ca: {
-      ...readCaRecords(reply),
       bundle: reply.certificates('ca-bundle'),
       apiBundle: reply.certificates('api-bundle'),
       apiServerVerifies: reply.has('api-server-verifies'),
       hasKey: reply.has('has-ca-key'),
-      publicKey: readPublicKey(reply, 'ca-public-key'),
+      publicKey: reply.publicKey('ca-public-key'),
+      ...readCaRecords(reply),
     },
     current: reply.generation('current'),
     lastRestart: readLastRestart(reply),
@@ -94,17 +95,19 @@ export function readFacts(reply: Reply, askedAt: number): Facts {
 
 export function readHistory(reply: Reply, askedAt: number): History {
   const generation = reply.generation('previous')
+  const facts = readFacts(reply, askedAt)
+  const pair = (name: string): Pair => readPair(reply, `${name}-chain`, `${name}-public-key`, facts.kubelet)
   return {
-    ...readFacts(reply, askedAt),
-    previous: generation ? { generation, ...readPair(reply, 'previous-chain', 'previous-public-key') } : undefined,
-    original: reply.has('original-chain') ? readPair(reply, 'original-chain', 'original-public-key') : undefined,
+    ...facts,
+    previous: generation ? { generation, ...pair('previous') } : undefined,
+    original: reply.has('original-chain') ? pair('original') : undefined,
   }
 }
 
-function readPair(reply: Reply, chainSection: string, keySection: string): Pair {
+function readPair(reply: Reply, chainSection: string, keySection: string, { requiredKey }: KubeletNeeds): Pair {
   const chain = reply.certificates(chainSection)
-  const key = readPublicKey(reply, keySection)
+  const key = reply.publicKey(keySection)
   const [leaf] = chain
   if (!leaf || key === null || (key !== undefined && !matchesKey(leaf, key))) return { chain, broken: true }
-  return { chain, broken: false, unusable: keyMismatch(readNeeds(reply).requiredKey, leaf) }
+  return { chain, broken: false, unusable: keyMismatch(requiredKey, leaf) }
 }

@@ -19,7 +19,7 @@ export function refuseUnmanageable(facts: Facts, settings: NodeSettings): void {
   )
 }
 
-/** Refuses to restart a running kubelet that would not come back. Undoing the change would not help, nor does --force. */
+/** Refuses to restart a running kubelet that would not come back. A revert would not help, so --force does not override this. */
 export function refuseUnrestartable({ kubelet, listener }: Pick<Facts, 'kubelet' | 'listener'>): void {
   if (!listener || !kubelet.startProblem) return
   const { code, cause, hint } = kubelet.startProblem
@@ -85,7 +85,7 @@ export function refuseUnableToRequest(facts: Facts, settings: NodeSettings): voi
   if (!distribution && (certFile ?? keyFile) !== undefined) {
     throw new CertletError(
       'cert-file-set',
-      `the kubelet is given its pair by name (${quoted(certFile ?? keyFile ?? '')}), so it would ask for none`,
+      `the kubelet is configured with a certificate file (${quoted(certFile ?? keyFile ?? '')}), so it would not request one`,
       'Remove tlsCertFile and tlsPrivateKeyFile from its configuration and its flags, and restart it.',
     )
   }
@@ -93,7 +93,7 @@ export function refuseUnableToRequest(facts: Facts, settings: NodeSettings): voi
   if (facts.kubelet.requiredKey !== 'RSA' || facts.kubelet.serverTlsBootstrap) return
   throw new CertletError(
     'rsa-only-suites',
-    "the kubelet's tlsCipherSuites need an RSA key, and it asks a signer with a P-256 key, which would end TLS 1.2",
+    "the kubelet's tlsCipherSuites need an RSA key, but it requests certificates for a P-256 key, so TLS 1.2 would stop working",
     'Add an ECDSA suite, such as TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, and restart it. Or leave it managed by certlet.',
   )
 }
@@ -107,7 +107,7 @@ export function samePath(a: string, b: string): boolean {
   return posix.resolve('/', a) === posix.resolve('/', b)
 }
 
-/** A warning about the node's clock. Only an API server judges dates, so only its clock can be a refusal. */
+/** A warning about the node's clock. Only an API server checks a certificate's dates, so only a control plane is refused. */
 export function checkClock({ clockSkewMs }: Facts, role: Role, backdateMs: number): string | undefined {
   if (Math.abs(clockSkewMs) < CLOCK_WARNING_MS && -clockSkewMs < backdateMs) return undefined
   const problem = `the node's clock is ${formatDuration(clockSkewMs)} ${clockSkewMs < 0 ? 'behind' : 'ahead of'} this machine's`
@@ -119,7 +119,7 @@ export function checkClock({ clockSkewMs }: Facts, role: Role, backdateMs: numbe
   )
 }
 
-/** Why a restart now would be more than a certificate change. */
+/** Why a restart now would also activate another change, such as a new binary. */
 export function halfDoneUpgrade({ kubelet, listener }: Facts): string | undefined {
   if (!listener || kubelet.newerThanProcess === undefined) return undefined
   return `${kubelet.newerThanProcess} changed after the kubelet started, so an upgrade may be half done`

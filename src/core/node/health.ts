@@ -6,7 +6,7 @@ import type { Pair } from './facts.js'
 import type { ServedCertificate } from './probe.js'
 import { servesChain } from './probe.js'
 
-/** In the order in which they apply. */
+/** Where several apply, the first counts. */
 export const STATUSES = [
   'not-enrolled',
   'unreachable',
@@ -31,7 +31,7 @@ export interface Expected extends ExpectedNames {
   trusted: readonly Certificate[]
   profile?: Profile | undefined
   now: Date
-  /** The kubelet asks for its certificates. */
+  /** The kubelet requests its own certificates (serverTLSBootstrap). */
   renewsItself?: boolean
 }
 
@@ -63,7 +63,7 @@ export function isExpiring({ notBefore, notAfter }: Certificate, now: Date): boo
   return notAfter.getTime() - now.getTime() < (notAfter.getTime() - notBefore.getTime()) / 3
 }
 
-/** A kubelet that asks for its certificates does so at 70–90% of the life of the one it has. */
+/** With serverTLSBootstrap, a kubelet requests a new certificate at 70–90% of the present one's life. */
 export function isPastRenewal({ notBefore, notAfter }: Certificate, now: Date): boolean {
   return notAfter.getTime() - now.getTime() < (notAfter.getTime() - notBefore.getTime()) / 10
 }

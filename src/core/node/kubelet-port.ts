@@ -8,12 +8,12 @@ import { type Chain, certificateFromDer } from '../../lib/x509/certificate.js'
 // A firewall that drops packets must not cost every node a whole timeout.
 const DIAL_MS = 2 * SECOND
 
-/** Directly, whatever proxy the environment names. */
+/** Dials directly, whatever proxy the environment names. */
 export function dialKubelet(host: string, port: number, timeoutMs: number): Promise<Socket> {
   return dial(host, port, Math.min(timeoutMs, DIAL_MS))
 }
 
-/** What a fresh handshake shows. Closes the stream. */
+/** The chain that a fresh handshake shows. Closes the stream. */
 export async function kubeletChain(stream: Duplex, timeoutMs: number): Promise<Chain> {
   const [leaf, ...rest] = (await servedChain(stream, timeoutMs)).map((der) => certificateFromDer(der))
   if (!leaf) throw new Error('it sent no certificate')

@@ -2,8 +2,8 @@ import { parseYamlDocument } from '../../lib/bounded-yaml.js'
 import type { Reply } from './reply.js'
 
 const MAX_YAML_SIZE = 256 * 1024
-const MAX_REMEMBERED = 32
-// A fleet's files are mostly the same, and parsing thousands of them would show.
+const MAX_CACHED = 32
+// A fleet's files are mostly the same, and parsing thousands of them is slow. The result depends on the text alone.
 const parsed = new Map<string, Yaml>()
 
 export type Mapping = Record<string, unknown>
@@ -37,7 +37,7 @@ export class KubeletSettings {
     }
     const paths = reply.all('config-path')
     const files = reply.all('config').map((text, index) => ({ path: paths[index] ?? '', ...readYaml(text) }))
-    this.files = [...files.slice(0, 1), ...files.slice(1).sort(asWalked)]
+    this.files = [...files.slice(0, 1), ...files.slice(1).sort(inWalkOrder)]
   }
 
   flag(name: string): string | undefined {
@@ -70,14 +70,14 @@ export function mapping(value: unknown): Mapping | undefined {
 }
 
 // The kubelet sorts each folder by itself, so "a/z.conf" comes before "a.conf".
-function asWalked(a: ConfigFile, b: ConfigFile): number {
+function inWalkOrder(a: ConfigFile, b: ConfigFile): number {
   return Buffer.compare(Buffer.from(a.path.replaceAll('/', '\0')), Buffer.from(b.path.replaceAll('/', '\0')))
 }
 
 export function readYaml(text: string): Yaml {
   if (text.length > MAX_YAML_SIZE || text.includes('\0')) return {}
   const yaml = parsed.get(text) ?? parseAsKubelet(text)
-  if (parsed.size >= MAX_REMEMBERED) parsed.clear()
+  if (parsed.size >= MAX_CACHED) parsed.clear()
   parsed.set(text, yaml)
   return yaml
 }

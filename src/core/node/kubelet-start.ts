@@ -30,7 +30,7 @@ export interface StartFacts {
 export function readStart(reply: Reply, settings: KubeletSettings, newer: readonly string[]): StartFacts {
   const at = (Number.parseInt(reply.text('clock') ?? '', 10) * SECOND || Date.now()) + MARGIN_MS
   const login = readLogin(reply.about('kubeconfig'), at)
-  // Behind a wrapper or in a container, nobody knows which files must exist.
+  // Behind a wrapper or in a container, it is unknown which files must exist.
   const isKubelet = reply.has('version') && reply.has('kubeconfig path')
   const fault = isKubelet ? fileFault(reply, settings, newer) : undefined
   return {
@@ -67,7 +67,7 @@ function loginProblem(
   const expired = login.expired ? { code: 'kubelet-login-expired', cause: login.expired, hint: RENEW_LOGIN } : undefined
   const renews = isTrue(settings.text('rotate-certificates', 'rotateCertificates'))
   const renewed = reply.about('renewed')
-  // One that renews its login reads that file first, and exits if it is there and damaged.
+  // A kubelet that renews its login reads that file first, and exits if it is there and damaged.
   const damaged = isKnown && renews && (renewed.text('fault') === 'empty' || renewed.text('certificates') === '')
   if (damaged) return unusable(faultOf(renewed) ?? '')
   if (reply.has('bootstrap path')) {

@@ -19,7 +19,7 @@ export interface KubeletFacts extends KubeletNeeds, StartFacts {
   /** A distribution that manages the serving certificate itself. */
   distribution: string | undefined
   serverTlsBootstrap: boolean
-  /** Whether a flag says so or says not, which may be certlet's. */
+  /** Whether a flag sets that, either way. The flag may be certlet's. */
   hasBootstrapFlag: boolean
   certFile: string | undefined
   keyFile: string | undefined
@@ -38,8 +38,7 @@ const TICKS_PER_SECOND = 100
 // The boot time and file times are whole seconds.
 const ROUNDING_SECONDS = 2
 
-export function readNeeds(reply: Reply): KubeletNeeds {
-  const settings = new KubeletSettings(reply)
+export function readNeeds(settings: KubeletSettings): KubeletNeeds {
   return {
     nodeIps: (settings.flag('node-ip') ?? '').split(',').flatMap((text) => normalizeName(text) ?? []),
     requiredKey: requiredKeyOf(settings),
@@ -51,7 +50,7 @@ export function readKubelet(reply: Reply): KubeletFacts {
   const version = /^Kubernetes (v[\w.+-]{1,60})$/.exec(reply.text('version') ?? '')?.[1]
   const running = reply.has('version')
   return {
-    ...readNeeds(reply),
+    ...readNeeds(settings),
     ...readStart(reply, settings, newerFiles(reply)),
     version,
     distribution: reply.text('distribution'),

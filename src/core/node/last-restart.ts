@@ -3,7 +3,7 @@ import type { Reply } from './reply.js'
 
 /** What the node's store knows of certlet's last restart of the kubelet, from whichever checkout. */
 export interface LastRestart {
-  /** Nobody has seen the kubelet stay up since, or systemd has just had to start it again. */
+  /** No run has watched the kubelet stay up since that restart, or it has just crashed. */
   unsettled: boolean
   /** The kubelet did not stay up, and the node undid the change by itself. */
   undone: boolean
@@ -11,7 +11,7 @@ export interface LastRestart {
   leftDown: boolean
   /** The kubelet is down on a host that has joined a cluster, or on which it has served. */
   downOnJoined: boolean
-  /** After a restart that did not hold, or was not seen to: the generation on which the kubelet last stayed up. */
+  /** The generation on which the kubelet last stayed up. Set only after a restart that failed or was not watched. */
   lastGood: string
 }
 

@@ -27,15 +27,15 @@ export class KubeletProbe {
 
   constructor(
     private readonly node: RemoteNode,
-    private readonly outline: Pick<BasicFacts, 'listener' | 'hasOpenssl' | 'addresses' | 'installed'>,
+    private readonly facts: Pick<BasicFacts, 'listener' | 'hasOpenssl' | 'addresses' | 'installed'>,
   ) {
     const { transport } = node
-    this.#listener = outline.listener ?? '127.0.0.1'
-    this.#forwarded = !isOwnAddress(transport.address ?? transport.host, outline.addresses)
+    this.#listener = facts.listener ?? '127.0.0.1'
+    this.#forwarded = !isOwnAddress(transport.address ?? transport.host, facts.addresses)
     // Behind a bastion, the same address may be another machine on the operator's network.
     if (transport.direct) this.#routes.push('direct')
     if (transport.tunnel) this.#routes.push('tunnel')
-    if (outline.hasOpenssl) this.#routes.push('node')
+    if (facts.hasOpenssl) this.#routes.push('node')
   }
 
   /** Stops dialling the node's address, once that has been seen to lead elsewhere. Says whether a route is left. */
@@ -51,13 +51,12 @@ export class KubeletProbe {
       const cause = 'the node has no openssl, and nothing else can see what its kubelet serves'
       throw new CertletError('no-handshake', cause, 'Install openssl on the node.')
     }
-    const seen = await this.#lookBy(this.#routes, timeoutMs)
+    const seen = await this.#tryRoutes(this.#routes, timeoutMs)
     const [leaf] = seen.chain
-    if (seen.route !== 'direct' || !this.#forwarded || this.outline.installed.chain[0]?.der.equals(leaf.der))
-      return seen
+    if (seen.route !== 'direct' || !this.#forwarded || this.facts.installed.chain[0]?.der.equals(leaf.der)) return seen
     // A gateway that forwards SSH may have a kubelet of its own. Only a route through the login can tell.
-    const inside = await this.#lookBy(this.#routes.slice(1), timeoutMs).catch((error: unknown) => {
-      if (this.outline.hasOpenssl) throw error
+    const inside = await this.#tryRoutes(this.#routes.slice(1), timeoutMs).catch((error: unknown) => {
+      if (this.facts.hasOpenssl) throw error
       return seen
     })
     if (inside.chain[0].der.equals(leaf.der)) return seen
@@ -65,14 +64,14 @@ export class KubeletProbe {
     return inside
   }
 
-  async #lookBy(routes: readonly Route[], timeoutMs: number): Promise<ServedCertificate> {
+  async #tryRoutes(routes: readonly Route[], timeoutMs: number): Promise<ServedCertificate> {
     const failures: string[] = []
     for (const route of routes) {
       let opened = false
       try {
         const stream = route === 'node' ? undefined : await this.#open(route, timeoutMs)
         opened = route === 'direct' && !this.#forwarded
-        const [leaf, ...rest] = stream ? await kubeletChain(stream, timeoutMs) : await this.#ask(timeoutMs)
+        const [leaf, ...rest] = stream ? await kubeletChain(stream, timeoutMs) : await this.#handshakeOnNode(timeoutMs)
         if (leaf) return { chain: [leaf, ...rest], route }
         failures.push(`${route}: no certificate`)
       } catch (error) {
@@ -94,19 +93,19 @@ export class KubeletProbe {
     return dialKubelet(transport.address ?? transport.host, settings.kubeletPort, timeoutMs)
   }
 
-  async #ask(timeoutMs: number): Promise<Certificate[]> {
+  async #handshakeOnNode(timeoutMs: number): Promise<Certificate[]> {
     const host = isIPv6(this.#listener) ? `[${this.#listener}]` : this.#listener
     const parameters = { listener: `${host}:${this.node.settings.kubeletPort}`, timeout: Math.ceil(timeoutMs / SECOND) }
-    return (await this.node.run({ entry: 'ask', uses: ['ask'] }, parameters)).certificates('handshake')
+    return (await this.node.run({ entry: 'handshake', uses: ['handshake'] }, parameters)).certificates('handshake')
   }
 }
 
 /** What the kubelet serves, if it serves anything. */
 export async function handshakeIfListening(
   node: RemoteNode,
-  outline: BasicFacts,
+  facts: BasicFacts,
 ): Promise<ServedCertificate | undefined> {
-  return outline.listener ? new KubeletProbe(node, outline).handshake().catch(() => undefined) : undefined
+  return facts.listener ? new KubeletProbe(node, facts).handshake().catch(() => undefined) : undefined
 }
 
 export async function awaitHandshake(probe: KubeletProbe, timeoutMs: number): Promise<ServedCertificate> {

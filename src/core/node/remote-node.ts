@@ -9,7 +9,7 @@ import { makeRequest } from '../../lib/x509/request.js'
 import type { NodeSettings, NodeSpec } from '../folder/model.js'
 import { keyTypeFor } from './cipher-suites.js'
 import { type BasicFacts, type Facts, type History, readBasicFacts, readFacts, readHistory } from './facts.js'
-import { whileAnswering } from './keepalive.js'
+import { withKeepalive } from './keepalive.js'
 import { type Reply, readReply, ScriptCutShort, ScriptError } from './reply.js'
 import {
   composeScript,
@@ -59,7 +59,7 @@ const KEY_OPTIONS: Record<KeyType, string> = {
   rsa4096: '-newkey rsa:4096',
 }
 
-/** A node at the end of an open line. */
+/** An open connection to a node, which runs scripts on it. */
 export class RemoteNode {
   /** Whether a reply has shown a node that has no openssl, and whose sudo records what it is sent. */
   #recordsInput = false
@@ -71,8 +71,8 @@ export class RemoteNode {
     public transport: Transport,
   ) {}
 
-  static async open(spec: NodeSpec, settings: NodeSettings, line: ConnectionOptions): Promise<RemoteNode> {
-    return new RemoteNode(spec, settings, line, await line.connect())
+  static async open(spec: NodeSpec, settings: NodeSettings, options: ConnectionOptions): Promise<RemoteNode> {
+    return new RemoteNode(spec, settings, options, await options.connect())
   }
 
   async reconnect(): Promise<void> {
@@ -151,7 +151,7 @@ export class RemoteNode {
       ...parameters,
     })
     const running = this.transport.run(text, timeouts * (timeoutMs + GRACE_MS))
-    const result = await (timeouts > 1 ? whileAnswering(this.transport, running, timeoutMs) : running)
+    const result = await (timeouts > 1 ? withKeepalive(this.transport, running, timeoutMs) : running)
     const reply = readReply(result, mark, script.errors)
     this.#recordsInput ||= reply.has('input-recorded')
     return reply

@@ -1,3 +1,4 @@
+import { createPublicKey, type KeyObject } from 'node:crypto'
 import { CertletError } from '../../lib/errors.js'
 import { quoted, shorten } from '../../lib/text.js'
 import type { RunResult } from '../../lib/transport/transport.js'
@@ -5,7 +6,7 @@ import { type Certificate, parseCertificates } from '../../lib/x509/certificate.
 
 const MAX_CERTIFICATES_TEXT = 256 * 1024
 
-/** What a node script printed, by section. All of it is the node's word. */
+/** What a node script printed, by section. None of it is trusted. */
 export class Reply {
   readonly #sections = new Map<string, string[]>()
 
@@ -15,7 +16,7 @@ export class Reply {
     mark: string,
     readonly stderr = '',
   ) {
-    // Whatever comes before the first mark is the login's noise.
+    // Whatever comes before the first mark is from the login, such as a banner.
     for (const part of stdout.split(`\n${mark} `).slice(1)) {
       const end = `${part}\n`.indexOf('\n')
       const name = part.slice(0, end)
@@ -50,11 +51,21 @@ export class Reply {
     return certificatesIn(this.text(name) ?? '')
   }
 
+  /** Null if openssl could not read the key; undefined if it was not asked. */
+  publicKey(name: string): KeyObject | null | undefined {
+    const pem = this.text(name)
+    try {
+      return pem === undefined ? undefined : createPublicKey(pem)
+    } catch {
+      return null
+    }
+  }
+
   /** A generation's name, which goes back into a script; empty for none. */
   generation(name: string): string {
     const text = this.text(name) ?? ''
     if (/^(gen-[A-Za-z0-9-]{1,64})?$/.test(text)) return text
-    throw badReply(`${quoted(text)} is no generation`)
+    throw badReply(`${quoted(text)} is not a generation's name`)
   }
 }
 
@@ -70,7 +81,7 @@ export function certificatesIn(text: string): Certificate[] {
 export function badReply(why: string): CertletError {
   return new CertletError(
     'bad-reply',
-    `the node's reply makes no sense: ${why}`,
+    `the node's reply cannot be understood: ${why}`,
     'Check that the target is a Linux machine where this user can run sh.',
   )
 }

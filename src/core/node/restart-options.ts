@@ -4,7 +4,7 @@ import { mustRun } from './last-restart.js'
 
 export interface RestartOptions {
   restart: boolean
-  /** Restart even in a half-done upgrade, and overrule what another checkout issued. */
+  /** Restart even in a half-done upgrade, and replace what another checkout issued. */
   force: boolean
 }
 
@@ -13,7 +13,7 @@ export interface RenewOptions extends RestartOptions {
   replaceCa: boolean
 }
 
-/** What holds back a restart that the operator did want. */
+/** What prevents a restart that the operator asked for. */
 export function restartObstacle(facts: Facts, { restart, force }: RestartOptions): string | undefined {
   return restart && !force ? halfDoneUpgrade(facts) : undefined
 }

@@ -7,11 +7,11 @@ import { type InterfaceAddress, isOwnAddress } from './addresses.js'
 
 export interface NameSources {
   spec: NodeSpec
-  /** The host that the target stands for, and the address that it led to. */
+  /** The host name behind the target, and the address at which the node was reached. */
   reached: readonly (string | undefined)[]
-  /** Claims: the addresses of its interfaces. */
+  /** The addresses of its interfaces, as the node claims them. */
   interfaces: readonly InterfaceAddress[]
-  /** Claims that clients dial: its Node's addresses. */
+  /** Its Node's addresses, which clients dial. They too are the node's claim. */
   dialled: readonly string[]
   apiEndpoints: readonly string[]
   /** The cluster's Service ranges, where they are known. */
@@ -21,7 +21,7 @@ export interface NameSources {
   holderOf(name: string): string | undefined
   /** Whether the operator gave this name to another node too. */
   isShared?(name: string): boolean
-  /** Why a claim that no rule keeps out is still not believed. */
+  /** A further reason to refuse a claim that every rule here admits. */
   doubt?(name: string): string | undefined
 }
 
@@ -32,10 +32,10 @@ export interface LeftOut {
 
 export interface NameChoice {
   names: string[]
-  /** Those of `names` that are the operator's word. */
+  /** Those of `names` that the operator gave. */
   given: string[]
   leftOut: LeftOut[]
-  /** What clients dial, and a rule keeps out. */
+  /** Names that clients dial, but that a rule keeps out. */
   withheld: LeftOut[]
 }
 
@@ -75,7 +75,7 @@ export function chooseNames(sources: NameSources): NameChoice {
   const refused = new Map<string, string>()
   for (const { name, found } of claims) {
     if (given.includes(name) || taken.has(name)) continue
-    const reason = objection(name, found, sources, services)
+    const reason = refusalReason(name, found, sources, services)
     if (reason === undefined) taken.add(name)
     else if (!refused.has(name)) refused.set(name, reason)
   }
@@ -108,7 +108,7 @@ export function refuseWithheld({ withheld: [first] }: NameChoice): void {
   )
 }
 
-function objection(
+function refusalReason(
   name: string,
   found: InterfaceAddress | undefined,
   sources: NameSources,
@@ -123,7 +123,7 @@ function objection(
   if (listedIn(settings.admit, name)) return undefined
   if (inRange(name, '169.254.0.0/16') || inRange(name, 'fe80::/10')) return 'link-local'
   if (name.startsWith('127.') && isAddress(name)) return 'loopback'
-  const onInterface = found && interfaceObjection(found, settings)
+  const onInterface = found && interfaceRefusalReason(found, settings)
   if (onInterface) return onInterface
   if (services.has(name) || sources.serviceRanges.some((range) => inRange(name, range))) return 'a Service address'
   if (SERVICE_NAME.test(name)) return 'a Service name'
@@ -131,7 +131,7 @@ function objection(
   return sources.doubt?.(name)
 }
 
-function interfaceObjection({ device, temporary }: InterfaceAddress, settings: SanSettings): string | undefined {
+function interfaceRefusalReason({ device, temporary }: InterfaceAddress, settings: SanSettings): string | undefined {
   if (temporary) return 'a temporary IPv6 address'
   if (device === undefined) return 'on an unknown interface'
   const named = (globs: readonly string[]): boolean => globs.some((glob) => matchesGlob(device, glob))

@@ -20,7 +20,7 @@ export interface NodeScript extends Shell {
 
 export type Parameters = Record<string, string | number | boolean | Secret>
 
-const API_SERVER = ['lock', 'ca-places', 'api-server']
+const API_SERVER = ['lock', 'ca-facts', 'api-server']
 const API_SERVER_SWITCH = [...API_SERVER, 'store', 'kubelet', 'restart', 'ca-files', 'api-server-switch']
 const PROXY_SWITCH = ['restart', 'watch', 'proxy-state', 'proxy-restart', 'proxy-switch']
 

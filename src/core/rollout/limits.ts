@@ -1,3 +1,5 @@
+import pMap from 'p-map'
+
 /** A number of nodes, or a share of those in the run. */
 export type WindowSize = { nodes: number } | { percent: number }
 
@@ -8,17 +10,11 @@ export function windowOf(size: WindowSize, total: number): number {
   return Math.min(Math.max(wanted, 1), MAX_WINDOW)
 }
 
-/** Runs `work` on every item in order, so many at a time. `work` must not throw. */
-export async function inParallel<Item, Result>(
+/** Starts `work` on the items in order, so many at a time. `work` must not throw. */
+export function inParallel<Item, Result>(
   items: readonly Item[],
-  lanes: number,
+  concurrency: number,
   work: (item: Item) => Promise<Result>,
 ): Promise<Result[]> {
-  const results: Result[] = []
-  const queue = items.entries()
-  const lane = async (): Promise<void> => {
-    for (const [index, item] of queue) results[index] = await work(item)
-  }
-  await Promise.all(Array.from({ length: Math.min(lanes, items.length) }, lane))
-  return results
+  return pMap(items, work, { concurrency })
 }

@@ -1,18 +1,18 @@
 import { codeOf } from '../../lib/errors.js'
 import { CONCURRENCY } from '../context/node-connections.js'
 
-/** Undefined from `login` means that it tried none. */
+/** `login` returns undefined if it tried no login. */
 export type Logins = <T>(login: () => T | Promise<T>) => Promise<T>
 
 /**
  * Where SSH is blocked each login takes a whole timeout, and where the key is refused each counts towards a ban.
- * So these stop, if a full round of them has failed and none has worked.
+ * So logins stop once a full round of them has failed and none has worked.
  */
 export function loginCircuitBreaker(): Logins {
   const underWay = new Set<Promise<unknown>>()
   let failures = 0
   let worked = false
-  const hopeless = (): boolean => !worked && failures >= CONCURRENCY
+  const isOpen = (): boolean => !worked && failures >= CONCURRENCY
   async function counted<T>(login: () => T | Promise<T>): Promise<T> {
     try {
       const result = await login()
@@ -26,8 +26,8 @@ export function loginCircuitBreaker(): Logins {
   }
   return async (login) => {
     // A refusal comes much sooner than a success.
-    if (hopeless()) await Promise.allSettled(underWay)
-    if (hopeless()) throw new Error(`no login was tried, as the first ${CONCURRENCY} all failed`)
+    if (isOpen()) await Promise.allSettled(underWay)
+    if (isOpen()) throw new Error(`no login was tried, as the first ${CONCURRENCY} all failed`)
     const attempt = counted(login)
     underWay.add(attempt)
     return attempt.finally(() => underWay.delete(attempt))

@@ -25,7 +25,7 @@ const VERDICTS: Record<Applied<unknown>['state'], Verdict> = {
 
 const CUT_SHORT = new CertletError(
   'not-watched',
-  'the interrupt came before the end of --settle, so it is not proven to stay up',
+  'interrupted before the end of --settle, so the node is not proven to stay up',
   'To finish, run the command again, with --resume if it has that flag.',
 )
 
@@ -35,7 +35,7 @@ export class NotStarted extends Error {}
 export class NodeTask {
   verdict: Verdict = 'untouched'
   readonly warnings: string[] = []
-  /** Set if the node's pods did not recover. Going back would only restart the kubelet once more. */
+  /** Set if the node's pods did not recover. A revert would only restart the kubelet once more. */
   podError: CertletError | undefined
   /** Set if the node was not watched to the end of its settling time. */
   cutShort: CertletError | undefined
@@ -56,7 +56,7 @@ export class NodeTask {
     this.context.progress.step(this.name, doing)
   }
 
-  /** Waits for a place in the window. If the run stops first, the node's work ends here. */
+  /** Waits for a slot in the window. If the run stops first, the node's work ends here. */
   async waitForSlot(): Promise<void> {
     this.step('waiting')
     if (!(await this.slot.take())) throw new NotStarted()
@@ -76,8 +76,8 @@ export class NodeTask {
     }
     const applied = await ('transaction' in change ? applyChange(change, options) : applyOldChange(change, options))
     if (applied.state === 'proven' && applied.cutShort) this.cutShort = CUT_SHORT
-    const noWorse = change.wasDown && applied.state !== 'proven'
-    this.verdict = this.podError ? 'in-doubt' : noWorse ? 'untouched' : VERDICTS[applied.state]
+    const isNoWorse = change.wasDown && applied.state !== 'proven'
+    this.verdict = this.podError ? 'in-doubt' : isNoWorse ? 'untouched' : VERDICTS[applied.state]
     return applied
   }
 
@@ -95,7 +95,7 @@ export class NodeTask {
     if (!this.podError) this.verdict = 'proven'
   }
 
-  /** The same for a caller that can mend a kubelet which does not stay up. */
+  /** The same, but it returns false if the kubelet does not stay up. */
   kubeletStaysUp(node: RemoteNode): Promise<boolean> {
     return this.watchAgain({ node, units: ['kubelet'] }).then(
       () => true,
@@ -124,13 +124,13 @@ export class NodeTask {
     if (!pods || !this.#mustWait) return false
     const { readyTimeoutMs: timeoutMs } = this.waits
     const signal = this.slot.unneeded
-    const trouble = await pods
+    const unready = await pods
       .recovered({ timeoutMs, signal, step: (doing) => this.step(doing) })
-      .then((unready) => listed(unready, 5), messageOf)
-    if (trouble) {
+      .then((names) => listed(names, 5), messageOf)
+    if (unready) {
       this.podError = new CertletError(
         'pods-not-ready',
-        `pods were not seen Ready again within ${formatDuration(timeoutMs)}: ${trouble}`,
+        `pods were not seen Ready again within ${formatDuration(timeoutMs)}: ${unready}`,
         'See why with kubectl describe pod, then go on with --resume.',
       )
     }

@@ -11,17 +11,17 @@ export interface PlanOptions extends Selection {
   resume: boolean
   /** Which of the chosen nodes take part. By default, those with a login. */
   includes?: (spec: NodeSpec) => boolean
-  /** Whether a resumed run goes to its finished nodes too, for work that leaves a finished node alone. */
+  /** Whether a resumed run includes its finished nodes. Only for work that skips a node which needs nothing. */
   includeFinished?: boolean
 }
 
-/** The flag of a run that may pass nodes over, and so is no substitute for one that does them all. */
+/** A run with this flag may skip nodes, so it does not finish an interrupted run that has none. */
 const SELECTIVE = 'if-needed'
 
 /** The nodes of one rollout, new or resumed, and its entry in the journal. */
 export class RolloutPlan<Flag extends string = string> {
   readonly specs: readonly NodeSpec[]
-  /** Chosen nodes that are no part of the rollout, or of the journal. */
+  /** Chosen nodes that take no part in the rollout. The journal does not list them. */
   readonly excluded: readonly NodeSpec[]
   /** Nodes that the interrupted run had finished. */
   readonly finished: NodeResult[] = []
@@ -33,16 +33,16 @@ export class RolloutPlan<Flag extends string = string> {
   constructor(
     { folder, progress }: Context,
     private readonly command: string,
-    choice: PlanOptions,
+    options: PlanOptions,
     flags: Record<Flag, boolean>,
   ) {
     this.#journal = new Journal(folder.dir)
     this.flags = { ...flags }
-    const selected = selectNodes(folder, choice)
-    const { includes = hasLogin } = choice
+    const selected = selectNodes(folder, options)
+    const { includes = hasLogin } = options
     this.specs = selected.filter(includes)
     this.excluded = selected.filter((spec) => !includes(spec))
-    if (!choice.resume || this.specs.length === 0) return
+    if (!options.resume || this.specs.length === 0) return
 
     const chosen = new Map(this.specs.map((spec) => [spec.name, spec]))
     const entry = this.#findResumable(chosen)
@@ -53,13 +53,13 @@ export class RolloutPlan<Flag extends string = string> {
 
     const planned = entry.nodes.flatMap((name) => chosen.get(name) ?? [])
     this.specs = planned
-    if (choice.includeFinished) return
+    if (options.includeFinished) return
     this.specs = planned.filter(({ name }) => entry.pending.has(name))
     const detail = 'finished already, or taken over by a later run'
     this.finished = planned.flatMap(({ name }) => (entry.pending.has(name) ? [] : { name, outcome: 'skipped', detail }))
   }
 
-  /** Until this is called, as in a dry run it never is, nothing is written. */
+  /** Writes the run into the journal. A dry run does not call it. */
   async open(): Promise<void> {
     if (this.specs.length === 0 && !this.#entry) return
     if (this.#entry) return this.#journal.takeOver(this.#entry)
@@ -104,7 +104,11 @@ export class RolloutPlan<Flag extends string = string> {
       )
     }
     if (entry.owner && isRunningHere(entry.owner)) {
-      throw new InputError('still-running', `that run is still going, as process ${entry.owner.pid}`, 'Let it finish.')
+      throw new InputError(
+        'still-running',
+        `that run is still running, as process ${entry.owner.pid}`,
+        'Let it finish.',
+      )
     }
     return entry
   }

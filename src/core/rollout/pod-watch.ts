@@ -24,9 +24,9 @@ interface Pod {
   since: number
 }
 
-const POLL = SECOND
-/** Even the look at the deadline gets this long for its answer. */
-const LAST_LOOK = 5 * SECOND
+const POLL_MS = SECOND
+/** Even the last request, at the deadline, gets this long for its answer. */
+const LAST_REQUEST_MS = 5 * SECOND
 
 /**
  * Notes which pods of a node are Ready. Call it before the kubelet restarts.
@@ -37,7 +37,7 @@ export async function watchPods(
   nodeName: string,
   restartedAfter = Number.POSITIVE_INFINITY,
 ): Promise<PodWatch> {
-  // Version 0 is served from the API server's cache, which has an index by node. Without it, each look may read
+  // Version 0 is served from the API server's cache, which has an index by node. Without it, each request may read
   // every pod of the cluster from etcd.
   const path = `/api/v1/pods?fieldSelector=${encodeURIComponent(`spec.nodeName=${nodeName}`)}&resourceVersion=0`
   const livePods = (options?: CallOptions): Promise<Pod[]> => client.list(path, livePod, options)
@@ -49,21 +49,21 @@ export async function watchPods(
     const deadline = Date.now() + timeoutMs
     while (wereReady.size > 0 && !signal?.aborted) {
       try {
-        const pods = await livePods({ signal, timeoutMs: Math.max(deadline - Date.now(), LAST_LOOK) })
+        const pods = await livePods({ signal, timeoutMs: Math.max(deadline - Date.now(), LAST_REQUEST_MS) })
         const late = pods.filter(({ uid, ready }) => wereReady.has(uid) && !ready).map(({ name }) => name)
         if (late.length === 0 || Date.now() >= deadline) return late
         step(`waiting for ${plural(late.length, 'pod')}`)
       } catch (error) {
         if (!signal?.aborted && Date.now() >= deadline) throw error
       }
-      await sleep(Math.max(0, Math.min(POLL, deadline - Date.now())), undefined, { signal }).catch(() => undefined)
+      await sleep(Math.max(0, Math.min(POLL_MS, deadline - Date.now())), undefined, { signal }).catch(() => undefined)
     }
     return []
   }
   return { recovered }
 }
 
-/** Undefined for a pod that is finished or on its way out, which will never be Ready again. */
+/** Undefined for a pod that is finished or terminating, which will never be Ready again. */
 function livePod(item: unknown): Pod | undefined {
   const phase = textAt(item, 'status', 'phase')
   if (phase === 'Succeeded' || phase === 'Failed' || at(item, 'metadata', 'deletionTimestamp')) return undefined

@@ -10,7 +10,7 @@ import type { StopReason } from './window.js'
 export type Outcome =
   'rotated' | 'installed' | 'changed' | 'skipped' | 'rolled-back' | 'undone' | 'failed' | 'not-started'
 
-/** Of a certificate, what is reported. The certificates themselves would add up over thousands of nodes. */
+/** What is reported of a certificate. Whole certificates would take too much memory for thousands of nodes. */
 export interface CertificateSummary {
   serial: string
   notAfter: Date
@@ -32,27 +32,27 @@ export interface NodeResult {
   leftOut?: readonly LeftOut[]
   /** The units that a change of the proxy restarted. */
   restarted?: string[]
-  /** How the proxy fared, beside the certificate. */
+  /** The outcome of the proxy's change, where the command also changed the certificate. */
   proxy?: { outcome: Outcome; restarted: string[]; detail?: string | undefined }
 }
 
 export interface RunReport {
   nodes: NodeResult[]
   stopped: StopReason | undefined
-  /** Whether the journal has it. */
+  /** Whether the run is in the journal. */
   resumable: boolean
-  /** Of a run that is meant to leave every kubelet of the cluster in order. */
+  /** Set for a run that should reach every kubelet of the cluster. */
   coverage?: Coverage | undefined
 }
 
-/** Where a run says what it is doing. */
+/** Shows what a run is doing. */
 export interface Progress {
   begin(total: number): void
   step(name: string, doing: string): void
   /** Without a result for a node that the command reports in its own way. */
   finish(name: string, result?: NodeResult): void
   warn(text: string): void
-  /** For what went wrong beside the work on nodes. The command goes on, and exits 1. */
+  /** For an error that belongs to no node. The command goes on, and exits 1. */
   fail(error: CertletError): void
 }
 

@@ -30,11 +30,11 @@ export interface Job {
   /** False where nothing restarts, and so nothing can be proven first. */
   canary?: boolean
   anyMachine?: boolean
-  /** What is said of a node that is skipped because the agenda passes it over. */
+  /** The detail for a node that the plan excludes. */
   skipReason?(spec: NodeSpec): string
-  /** Why the job is not done if this node is passed over. */
+  /** The error for an excluded node, if the job is incomplete without it. */
   skipError?(spec: NodeSpec): CertletError | undefined
-  /** What is said of a node whose login fails, if that is no failure of the job. */
+  /** The detail for a node targetse login fails, if that only skips the node. */
   skipIfLoginFails?(spec: NodeSpec, error: CertletError): string | undefined
 }
 
@@ -44,26 +44,30 @@ export interface Job {
  */
 export async function rollOut(
   context: Context,
-  who: RolloutPlan | NodeSpec,
+  target: RolloutPlan | NodeSpec,
   options: RolloutOptions,
   job: Job,
 ): Promise<RunReport> {
   const { progress, interrupt, dryRun } = context
-  const specs = who instanceof RolloutPlan ? who.specs : [who]
-  const plan = who instanceof RolloutPlan ? who : undefined
-  const window = windowOf(options.maxUnavailable, specs.length)
-  const gate = new RolloutWindow(specs.length, { window, maxFailures: options.maxFailures, canary: job.canary ?? true })
-  const line = {
+  const specs = target instanceof RolloutPlan ? target.specs : [target]
+  const plan = target instanceof RolloutPlan ? target : undefined
+  const size = windowOf(options.maxUnavailable, specs.length)
+  const window = new RolloutWindow(specs.length, {
+    window: size,
+    maxFailures: options.maxFailures,
+    canary: job.canary ?? true,
+  })
+  const connection = {
     anyMachine: job.anyMachine ?? false,
     holdMs: options.settleMs && options.settleMs + options.readyTimeoutMs,
   }
-  if (interrupt.aborted) gate.stop('interrupted')
-  interrupt.addEventListener('abort', () => gate.stop('interrupted'))
+  if (interrupt.aborted) window.stop('interrupted')
+  interrupt.addEventListener('abort', () => window.stop('interrupted'))
   if (!dryRun) await plan?.open()
-  if (!context.cluster.api && options.settleMs > 0 && specs.length > window) progress.warn(NO_POD_WAIT)
-  const passedOver = plan?.excluded ?? []
-  progress.begin(specs.length + passedOver.length)
-  const skipped = passedOver.map((spec): NodeResult => {
+  if (!context.cluster.api && options.settleMs > 0 && specs.length > size) progress.warn(NO_POD_WAIT)
+  const excluded = plan?.excluded ?? []
+  progress.begin(specs.length + excluded.length)
+  const skipped = excluded.map((spec): NodeResult => {
     const detail = (job.skipReason ?? whyNoLogin)(spec)
     const error = job.skipError?.(spec)
     const result: NodeResult = { name: spec.name, outcome: 'skipped', detail, error, ...(dryRun && { plan: [] }) }
@@ -71,28 +75,28 @@ export async function rollOut(
     return result
   })
 
-  const nodes = await inParallel(specs, Math.max(window, CONCURRENCY), async (spec): Promise<NodeResult> => {
+  const nodes = await inParallel(specs, Math.max(size, CONCURRENCY), async (spec): Promise<NodeResult> => {
     const { name } = spec
-    if (gate.stopped) return { name, outcome: 'not-started' }
-    const slot = gate.enter()
+    if (window.stopped) return { name, outcome: 'not-started' }
+    const slot = window.enter()
     const task = new NodeTask(context, name, slot, options, plan)
     let reached = false
     const work = (node: RemoteNode): Promise<NodeResult> => {
       reached = true
       return job.work(node, task)
     }
-    const result = await context.connections.use(spec, work, line).catch((error: unknown): NodeResult => {
+    const result = await context.connections.use(spec, work, connection).catch((error: unknown): NodeResult => {
       if (error instanceof NotStarted) return { name, outcome: 'not-started' }
       const detail = reached ? undefined : job.skipIfLoginFails?.(spec, asCertletError(error))
       if (detail) return { name, outcome: 'skipped', detail }
       return { name, outcome: 'failed', error: asCertletError(error) }
     })
     // Two windows at once would take twice as many nodes away.
-    if (result.error?.code === 'busy') gate.stop('busy')
+    if (result.error?.code === 'busy') window.stop('busy')
     // Each further try brings the account closer to being locked.
-    if (result.error?.code === 'proxy-credentials') gate.stop('credentials')
+    if (result.error?.code === 'proxy-credentials') window.stop('credentials')
     // A stop cuts the wait for pods short, so such a node is left for a resumed run to prove and wait for.
-    const unsettled = gate.stopped && task.verdict === 'proven' && options.settleMs > 0
+    const unsettled = window.stopped && task.verdict === 'proven' && options.settleMs > 0
     slot.leave(task.verdict)
     if (!dryRun && !unsettled && !result.error && result.outcome !== 'not-started') {
       await plan?.noteDone(name).catch((error: unknown) => task.warnings.push(`not journalled: ${messageOf(error)}`))
@@ -109,7 +113,7 @@ export async function rollOut(
   })
   return {
     nodes: [...(plan?.finished ?? []), ...nodes, ...skipped],
-    stopped: gate.stopped,
+    stopped: window.stopped,
     resumable: plan !== undefined,
   }
 }

@@ -23,7 +23,7 @@ export function findNode(folder: ClusterFolder, typed: string): NodeSpec {
   throw new InputError('unknown-node', `there is no node ${quoted(typed)}`, guess + SEE_LIST)
 }
 
-/** In the order named. A choice that comes to nothing is refused, so that a slip does not pass for success. */
+/** In the order named. An empty selection is refused, so that a typo does not pass for success. */
 export function selectNodes(folder: ClusterFolder, { names, role }: Selection): NodeSpec[] {
   if (folder.nodes.length === 0 && names.length === 0) {
     const hint = 'Add some with certlet node bootstrap NAME, or certlet node import FILE.'

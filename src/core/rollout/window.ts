@@ -1,8 +1,8 @@
 import { setMaxListeners } from 'node:events'
 
 /**
- * How a node's work ended, as far as the others care. `untouched` covers a node that was skipped, unreachable or
- * refused. `stranded` is a failure that could not be shown to be undone.
+ * How a node's work ended, for the failure budget. `untouched` covers a node that was skipped, unreachable or
+ * refused. `in-doubt` is a failure whose revert could not be proven.
  */
 export type Verdict = 'proven' | 'untouched' | 'failed' | 'in-doubt'
 
@@ -14,10 +14,10 @@ export interface Limits {
 }
 
 export interface Slot {
-  /** Waits for a place in the window. False if the run has stopped. */
+  /** Waits for a slot in the window. False if the run has stopped. */
   take(): Promise<boolean>
   leave(verdict: Verdict): void
-  /** Aborted once no node is waiting for a place, so that none need be kept. */
+  /** Aborted once no node is waiting for a slot, so that holding one protects nothing. */
   readonly unneeded: AbortSignal
 }
 
@@ -28,38 +28,38 @@ interface Entrant {
   inside: boolean
 }
 
-/** Decides who may change next. Nodes connect and look ahead of their turn, but change only inside the window. */
+/** Decides who may change next. Nodes may connect and read facts early, but change only while they hold a slot. */
 export class RolloutWindow {
   stopped: StopReason | undefined
-  readonly #outside: Entrant[] = []
+  readonly #waiting: Entrant[] = []
   readonly #unneeded = new AbortController()
-  #toCome: number
+  #notYetEntered: number
   #inside = 0
   #failures = 0
-  #open: boolean
+  #canaryPassed: boolean
 
   constructor(
     total: number,
     private readonly limits: Limits,
   ) {
-    this.#toCome = total
-    this.#open = !limits.canary
+    this.#notYetEntered = total
+    this.#canaryPassed = !limits.canary
     setMaxListeners(0, this.#unneeded.signal)
   }
 
   enter(): Slot {
-    const ticket: Entrant = { inside: false }
-    this.#outside.push(ticket)
-    this.#toCome--
+    const entrant: Entrant = { inside: false }
+    this.#waiting.push(entrant)
+    this.#notYetEntered--
     return {
       unneeded: this.#unneeded.signal,
       take: () =>
         new Promise((resolve) => {
-          if (ticket.inside) return resolve(true)
-          ticket.admit = resolve
+          if (entrant.inside) return resolve(true)
+          entrant.admit = resolve
           this.#advance()
         }),
-      leave: (verdict) => this.#leave(ticket, verdict),
+      leave: (verdict) => this.#leave(entrant, verdict),
     }
   }
 
@@ -68,11 +68,11 @@ export class RolloutWindow {
     this.#advance()
   }
 
-  #leave(ticket: Entrant, verdict: Verdict): void {
-    if (ticket.inside) this.#inside--
-    else this.#outside.splice(this.#outside.indexOf(ticket), 1)
-    if (verdict === 'proven') this.#open = true
-    // A stranded node failed twice: going forward, and going back.
+  #leave(entrant: Entrant, verdict: Verdict): void {
+    if (entrant.inside) this.#inside--
+    else this.#waiting.splice(this.#waiting.indexOf(entrant), 1)
+    if (verdict === 'proven') this.#canaryPassed = true
+    // A node in doubt has failed twice: in the change, and in the revert.
     this.#failures += verdict === 'in-doubt' ? 2 : verdict === 'failed' ? 1 : 0
     if (this.#failures > this.limits.maxFailures) this.stopped ??= 'failures'
     this.#advance()
@@ -80,20 +80,20 @@ export class RolloutWindow {
 
   #advance(): void {
     if (this.stopped) {
-      for (const ticket of this.#outside) ticket.admit?.(false)
+      for (const entrant of this.#waiting) entrant.admit?.(false)
     } else {
-      const places = this.#open ? this.limits.window : 1
-      while (this.#inside < places) {
+      const slots = this.#canaryPassed ? this.limits.window : 1
+      while (this.#inside < slots) {
         // One at a time, the order is the inventory's. In a wider window a slow login holds nobody up.
-        const index = places === 1 ? 0 : this.#outside.findIndex(({ admit }) => admit)
-        const ticket = this.#outside[index]
-        if (!ticket?.admit) break
-        this.#outside.splice(index, 1)
+        const index = slots === 1 ? 0 : this.#waiting.findIndex(({ admit }) => admit)
+        const entrant = this.#waiting[index]
+        if (!entrant?.admit) break
+        this.#waiting.splice(index, 1)
         this.#inside++
-        ticket.inside = true
-        ticket.admit(true)
+        entrant.inside = true
+        entrant.admit(true)
       }
     }
-    if (this.stopped || this.#toCome + this.#outside.length === 0) this.#unneeded.abort()
+    if (this.stopped || this.#notYetEntered + this.#waiting.length === 0) this.#unneeded.abort()
   }
 }

@@ -49,7 +49,7 @@ test('a reply ignores login noise and other marks, and must have ended', () => {
   const read = (stdout) => readReply({ stdout, stderr: '', exitCode: 0 }, 'MARK')
   const reply = read('Welcome\nOTHER error\nbusy\nMARK result\nrestarted\nMARK current\n../../etc\nMARK end\n')
   expect([reply.text('result'), reply.has('error')]).toEqual(['restarted', false])
-  expect(() => reply.generation('current')).toThrow('is no generation')
+  expect(() => reply.generation('current')).toThrow('is not a generation')
   expect(() => read('\nMARK result\nrestarted')).toThrow('ended early')
   expect(() => read('\nMARK error\nconstructor\nMARK end\n')).toThrow('unknown error')
 })

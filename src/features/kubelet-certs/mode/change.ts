@@ -45,7 +45,7 @@ export interface Mode {
 const REQUESTED_FILES = ['kubelet-server-current.pem', 'kubelet-server-updated.pem', 'kubelet-server.crt']
 
 const SHELL: Shell = {
-  uses: ['kubelet', 'pem', 'restart'],
+  uses: ['kubelet', 'restart'],
   sources: [changeShell],
   errors: {
     'kubelet-changed': () => ['the kubelet was restarted, or its flags were changed, meanwhile', 'Run this again.'],

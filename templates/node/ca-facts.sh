@@ -1,4 +1,4 @@
-# Where the CA's files are on a node.
+# Finds and reads the CA's files on a node.
 
 manifest=$root/etc/kubernetes/manifests/kube-apiserver.yaml
 
