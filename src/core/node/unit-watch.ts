@@ -14,7 +14,7 @@ export interface Watched {
   instances?: string | undefined
 }
 
-export const WATCH_UNITS: NodeScript = { entry: 'watch_units', uses: ['watch'] }
+const WATCH_UNITS: NodeScript = { entry: 'watch_units', uses: ['watch'] }
 
 /** The longest that one command watches, and so the longest that an interrupt waits. */
 const SLICE_SECONDS = 15

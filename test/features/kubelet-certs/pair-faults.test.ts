@@ -1,6 +1,8 @@
 import { X509Certificate } from 'node:crypto'
-import { describe } from 'vitest'
-import { cluster, installed, pairMatches, serial } from '../../support/cluster.js'
+import { readFileSync } from 'node:fs'
+import { describe, expect, test } from 'vitest'
+import { cluster, installed, onNode, outcomes, pairMatches, serial } from '../../support/cluster.js'
+import { put } from '../../support/kubelet-files.js'
 import { opensslCertificate } from '../../support/openssl.js'
 import { testUnderFaults } from '../../support/transaction-faults.js'
 
@@ -25,7 +27,7 @@ async function pairScene({ joined }) {
 
 const failures = {
   'a restart that fails'({ node }) {
-    node.standIn('systemctl', failRestartUnlessUnchanged(node))
+    node.standIn('systemctl', failRestartIf(node, 'changed'))
     return () => node.standIn('systemctl', 'real "$@"')
   },
   'a proof that fails'({ node, isNew }) {
@@ -34,13 +36,33 @@ const failures = {
   },
 }
 
-/** Stops the kubelet and fails, unless the node holds its present certificate. */
-function failRestartUnlessUnchanged(node) {
-  const [, firstLine, secondLine] = installed(node).toString().split('\n')
-  const unchanged = `grep -qF '${firstLine}' ${node.pkiDir}/kubelet.crt && grep -qF '${secondLine}' ${node.pkiDir}/kubelet.crt`
-  return `[ "$1" != restart ] || { ${unchanged}; } || { real stop kubelet; exit 1; }\nreal "$@"`
+/** A systemctl whose restart stops the kubelet and fails, if the node's certificate is "changed", or "unchanged". */
+function failRestartIf(node, condition) {
+  put(node, 'present.crt', readFileSync(onNode(node, 'kubelet.crt')))
+  const holds = `${condition === 'changed' ? '!' : ''} cmp -s ${node.root}/present.crt ${onNode(node, 'kubelet.crt')}`
+  return `if [ "$1" = restart ] && ${holds}; then real stop kubelet; exit 1; fi\nreal "$@"`
 }
 
 describe('a rotation', () => testUnderFaults(() => pairScene({ joined: true }), failures))
 describe('a first bootstrap, which turns plain files into links', () =>
   testUnderFaults(() => pairScene({ joined: false })))
+
+test('a connection that drops during a revert does not put the node in doubt, or stop the rollout', async () => {
+  const { nodes, certlet } = await cluster(2, { joined: true })
+  const before = await serial(nodes[0])
+  nodes[0].keepOldPair()
+  // The key, the apply, the revert.
+  nodes[0].dropAtCommand(3)
+  const result = await certlet.json('certs rotate node-1 node-2')
+  expect([outcomes(result), result.nodes[0].error.code]).toEqual([['rolled-back', 'rotated'], 'not-proven'])
+  expect([installed(nodes[0]).serialNumber, nodes[0].restarts]).toEqual([before, 3])
+})
+
+test('a kubelet that cannot be restarted on its earlier pair keeps the new one, on which it ran', async () => {
+  const { node, certlet, isNew } = await pairScene({ joined: true })
+  failures['a proof that fails']({ node, isNew })
+  node.standIn('systemctl', failRestartIf(node, 'unchanged'))
+  const { nodes } = await certlet.json('certs rotate')
+  expect(nodes[0].error).toMatchObject({ code: 'undo-unproven', message: expect.stringContaining('keeps the new one') })
+  expect([isNew({ cert: installed(node).toString() }), await serial(node)]).toEqual([true, expect.any(String)])
+})
