@@ -20,7 +20,7 @@ archive_ca_file() {
 
 sync_ca_files() {
   # Taking the key back must work where there is no store and no room for one.
-  if [ -d "$store" ]; then begin_change; fi
+  if [ -d "$store" ]; then lock_node && respect_lease; fi
   find_api_bundle
   if [ -n "$aside" ]; then
     archive_ca_file kubelet-ca.key "$ca_key"

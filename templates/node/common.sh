@@ -1,5 +1,5 @@
-# What every node script shares. src/core/node/script.ts joins these fragments and sets their parameters.
-# A fleet pays for every process that a script starts, so small files are read with the shell's own `read`.
+# What every node script shares. src/core/node/script.ts joins the files and sets their parameters.
+# Starting processes is most of a script's cost, so small files are read with the shell's own `read`.
 
 # Set by sandbox nodes alone, whose whole file system is one folder.
 root=${CERTLET_SANDBOX_ROOT-}
@@ -89,10 +89,10 @@ write_verified() {
   read_file "$1" && [ "$text" = "$3" ]
 }
 
-# A sync that takes no file names flushes everything, which also serves.
+# A sync that takes no file names flushes everything, which works too.
 sync_files() { sync "$@" 2>/dev/null || sync; }
 
-# Sets $now, in seconds, from a clock that nobody sets where there is one.
+# Sets $now, in seconds. It is the uptime if the system has one, because that never jumps.
 read_clock() {
   if read_first_word /proc/uptime; then now=${word%.*}; else now=$(date +%s); fi
 }

@@ -1,4 +1,4 @@
-# Uses: facts kubelet-start ca-facts
+# Uses: facts last-restart kubelet-start ca-facts
 
 # Everything that a decision about this node needs.
 inspect() {

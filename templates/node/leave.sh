@@ -15,7 +15,8 @@ remove_store() {
 # Turns the links back into plain files with the same content, and removes what certlet put here.
 leave() {
   if [ -d "$store" ]; then
-    begin_change
+    lock_node
+    respect_lease
     leftovers=copy
     for file in kubelet.key kubelet.crt; do
       is_linked "$file" || continue

@@ -3,9 +3,9 @@
 
 read_first_word /proc/sys/kernel/random/boot_id
 boot=${word%%-*}
-self=$$ alone=
+self=$$ is_watchdog=
 
-# identify_process PID [ROOT] sets $process to a name for a live process that no later one will share, and $command and $parent.
+# identify_process PID [ROOT] sets $process to a unique name for a live process, and $command and $parent.
 identify_process() {
   process='' command='' parent=''
   if [ -z "${2-}" ] && [ ! -e /proc/self/stat ]; then
@@ -36,7 +36,7 @@ await_lock() {
 }
 
 # The lock is a link: it appears with its owner in one step, and needs no free block on the disk.
-lock() {
+take_lock() {
   identify_process "$self"
   me=$process
   for _ in 1 2 3 4 5 6 7 8 9 10; do
@@ -46,7 +46,7 @@ lock() {
     fi
     # The last holder removes a store that has no other use.
     [ -d "$store" ] || mkdir -p "$store"
-    # With no inode left, a change must still be undone. The log is the one file that can be spared.
+    # With no inode left, a change must still be reverted. Only the log can be deleted to free one.
     [ -L "$store/lock" ] || rm -f "$store/restart.log" 2>/dev/null
     await_lock
   done
@@ -96,7 +96,7 @@ respect_lease() {
   fail busy "$lease_owner"
 }
 
-# It has an end too, because an SSH server can take hours to notice a silent link.
+# A lease also expires, because an SSH server can take hours to notice a silent link.
 take_lease() {
   find_session
   [ -n "$session" ] || return 0
@@ -107,7 +107,7 @@ take_lease() {
 # Under logind's KillUserProcesses=yes, all that a login started ends with it, whatever signals it catches. In a scope
 # of its own this shell is no part of the login. systemd moves it a moment after it has answered.
 detach_from_login() {
-  [ -z "$root$alone" ] && [ -d /run/systemd/system ] && has_command busctl || return 0
+  [ -z "$root$is_watchdog" ] && [ -d /run/systemd/system ] && has_command busctl || return 0
   scope=certlet-$mark.scope
   busctl --timeout=5 call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager \
     StartTransientUnit 'ssa(sv)a(sa(sv))' "$scope" fail 1 PIDs au 1 "$self" 0 >/dev/null 2>&1 || return 0
@@ -118,33 +118,20 @@ detach_from_login() {
   done
 }
 
-# From here the script runs to its end even if the connection drops. The signals are caught, not ignored, so that
-# what the restart command starts does not inherit a deaf ear.
+# From here the script runs to its end even if the connection drops. The signals are caught, not ignored, because the
+# restart command's processes would inherit an ignored signal.
 lock_node() {
   trap : HUP INT PIPE TERM
   trap unlock_node EXIT
-  holding='' leftovers='' restarted_kubelet='' last_good=''
+  holding='' leftovers=''
   check_format
   detach_from_login
-  lock
+  take_lock
 }
 
-begin_change() {
-  lock_node
-  # The node's own undo is too late once another change has restarted the kubelet.
-  [ -z "$alone" ] || owns_restart_record || exit
-  respect_lease
-}
-
-finish_change() { unlock_node; }
-
-# $leftovers holds names inside the store that the script itself chose, so none has a space.
+# One rm removes the lock and $leftovers. Those are names in the store that the script chose, so none has a space.
 unlock_node() {
   [ -n "$holding" ] && cd "$store" 2>/dev/null || return 0
-  # With no settling to come, a kubelet that is back has settled.
-  if [ -n "$restarted_kubelet" ] && [ -n "$socket" ] && [ -z "$alone" ] && [ "${settle_seconds:-0}" = 0 ]; then
-    leftovers="$leftovers restart"
-  fi
   # shellcheck disable=SC2086
   rm -rf $leftovers lock
 }

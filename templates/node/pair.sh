@@ -95,7 +95,8 @@ finish_pair() {
     '' | reverted)
       find_current
       leftovers="$leftovers kubelet.key kubelet.crt"
-      [ -z "$pair_is_new" ] || [ "$current" = "$generation" ] || leftovers="$leftovers $generation"
+      # A pair that the kubelet started on stays: an enrollment service may know the node by no other key.
+      [ -z "$pair_is_new" ] || [ -n "$activated" ] || [ "$current" = "$generation" ] || leftovers="$leftovers $generation"
       ;;
   esac
 }

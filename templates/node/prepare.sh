@@ -1,4 +1,4 @@
-# Uses: inspect
+# Uses: inspect store
 
 # Reads the facts, and makes a key in a new generation that nothing uses yet.
 prepare() {

@@ -1,4 +1,4 @@
-# Uses: store
+# Uses: last-restart
 
 # Restarts the kubelet, and waits for a new socket on its port. Call find_listener first. On failure, sets $trouble.
 restart_kubelet() {

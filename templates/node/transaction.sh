@@ -70,7 +70,7 @@ open_transaction() {
   [ -s "$store/format" ] || make_store
   lock_node
   trap close_transaction EXIT
-  state='' is_recorded='' is_refused=1 trouble='' unit='' output='' log='' stuck=''
+  state='' is_recorded='' is_refused=1 trouble='' unit='' output='' log='' stuck='' restarted_kubelet='' last_good=''
   read_record "$kind"
   # The lease must not keep a run from ending its own transaction.
   [ "$recorded_id" = "$id" ] && [ -z "$resuming" ] || respect_lease
@@ -85,6 +85,10 @@ open_transaction() {
 close_transaction() {
   for_each_file finish
   eval "$clean_up"
+  # With no settling time to come, a kubelet that is back has settled.
+  if [ -n "$restarted_kubelet" ] && [ -n "$socket" ] && [ -z "$is_watchdog" ] && [ "$settle_seconds" = 0 ]; then
+    leftovers="$leftovers restart"
+  fi
   unlock_node
   # The record of a revert stays until the operator has seen it.
   case $state:$is_refused:$acknowledged in confirmed:* | :* | reverted:1:* | reverted:*:1) remove_unused_store '' ;; esac
@@ -207,7 +211,7 @@ revert_if_unsettled() {
       [ "$now" -lt "$settled_at" ] || { owns_restart_record && rm -f "$store/restart"; exit; }
     done
     await_operator
-    self=$(exec sh -c 'echo $PPID') alone=1
+    self=$(exec sh -c 'echo $PPID') is_watchdog=1
     open_transaction
     is_refused=
     is_watch_needed || exit

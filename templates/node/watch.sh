@@ -1,5 +1,5 @@
 # Watches what a change restarted. Under Restart=always, a unit that keeps dying looks well most of the time.
-# Uses: store
+# Uses: last-restart
 
 # find_host_process NAME sets $host_pid. A process in another network namespace is some pod's, not this node's.
 find_host_process() {
@@ -13,8 +13,8 @@ find_host_process() {
   return 1
 }
 
-# Sets $instance to a name for a unit's process that no later one will share; empty if it has none.
-# The kubelet goes by its listening socket, which needs no systemd and so suits any restart command.
+# find_instance UNIT sets $instance to a unique name for its process; empty if it has none.
+# The kubelet is known by its listening socket, which needs no systemd and so suits any restart command.
 find_instance() {
   instance=
   case $1 in
@@ -51,7 +51,7 @@ find_exited() {
   return 1
 }
 
-# The operator's watch, for $seconds of the settling time. $is_last if that ends with them.
+# The operator's watch, for $seconds of the settling time. $is_last is set if no more follow.
 watch_units() {
   # shellcheck disable=SC2086
   [ -n "$instances" ] || find_instances $units
@@ -64,43 +64,7 @@ watch_units() {
     sleep 1
     seconds=$((seconds - 1))
   done
-  # So that a later run knows whose doing it is, if this one gets no further.
+  # If this run ends here, a later one must know that certlet's restart is the cause.
   [ "$exited" != kubelet ] || read_restart_record || record_restart unsettled
   emit exited "$exited"
-}
-
-# undo_if_unsettled FUNCTION UNIT…: the node's own watch, which outlives this script. Call it last, once the kubelet is
-# back. If a unit exits within $settle_seconds and the operator does not act, FUNCTION runs as a change of its own.
-undo_if_unsettled() {
-  [ "${settle_seconds:-0}" -gt 0 ] && owns_restart_record || return 0
-  undo=$1
-  shift
-  find_instances "$@"
-  (
-    # SIGTERM does end it: a kubelet that stops for a shutdown has not failed.
-    trap - EXIT TERM
-    trap : HUP PIPE
-    read_clock
-    settled_at=$((now + settle_seconds))
-    while owns_restart_record && ! find_exited; do
-      sleep 1
-      read_clock
-      [ "$now" -lt "$settled_at" ] || { owns_restart_record && rm -f "$store/restart"; exit; }
-    done
-    await_old_operator
-    self=$(exec sh -c 'echo $PPID') alone=1 undoing=1
-    "$undo"
-    [ -z "$socket" ] || record_restart undone
-  ) </dev/null >/dev/null 2>&1 &
-}
-
-# An operator who is there sees the same, and undoes the change with a proof. Its own proof may take it a timeout.
-await_old_operator() {
-  read_clock
-  given_up_at=$((now + 2 * timeout))
-  while owns_restart_record || exit; do
-    [ "$now" -lt "$given_up_at" ] && { [ -z "$session" ] || is_alive "$session"; } || return 0
-    sleep 1
-    read_clock
-  done
 }

@@ -1,5 +1,7 @@
+import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { decodeLeniently, decodeText, shellQuote } from '../../src/lib/text.js'
+import { decodeLeniently, decodeText, printable, shellQuote } from '../../src/lib/text.js'
+import { seeded } from '../support/arbitraries.js'
 
 const TEXT = 'name: Jürgen 鍵🔑\n# end\n'
 const utf16le = (text) => Buffer.from(text, 'utf16le')
@@ -30,4 +32,11 @@ test('a NUL anywhere in a shell word is refused', () => {
 
 test('bytes of another encoding are marked, not guessed', () => {
   expect(decodeText(Buffer.from('Jürgen', 'latin1'))).toBe('J\uFFFDrgen')
+})
+
+test('printable text holds no control character', () => {
+  fc.assert(
+    fc.property(fc.string({ unit: 'binary' }), (any) => !/[\p{Cc}\p{Cf}]/u.test(printable(any))),
+    seeded(300),
+  )
 })

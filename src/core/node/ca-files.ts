@@ -180,4 +180,3 @@ export class CaFiles {
     )
   }
 }
-export { includesCa as among }

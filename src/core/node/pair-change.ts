@@ -1,13 +1,12 @@
 import { CertletError } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'
 import { type Certificate, toPem } from '../../lib/x509/certificate.js'
-import { type Change, restartFailure, type StuckFile } from './apply-change.js'
+import type { Change, StuckFile } from './apply-change.js'
 import type { Facts } from './facts.js'
 import { refuseUnrestartable } from './guards.js'
 import { mustRun, READ_THE_LOG } from './last-restart.js'
 import { awaitHandshake, KubeletProbe, type ServedCertificate, servesChain } from './probe.js'
 import type { RemoteNode } from './remote-node.js'
-import type { Reply } from './reply.js'
 import type { Transaction, TransactionReport } from './transaction.js'
 
 /** The pair that a node is to serve. */
@@ -112,15 +111,9 @@ export class PairChange implements Change<ServedCertificate> {
   }
 }
 
-export function restartTrouble(reply: Reply, timeoutMs: number): CertletError {
-  const failure = { trouble: reply.text('trouble') ?? '', unit: '', output: reply.text('restart-log') ?? '' }
-  return restartFailure(failure, timeoutMs)
-}
-
 export function restartPlan(facts: Facts, restart: boolean): string[] {
   if (!facts.listener) {
     return [restart && mustRun(facts) ? 'start the kubelet, and prove what it serves' : 'leave the kubelet stopped']
   }
   return [restart ? 'restart the kubelet, and prove what it serves' : 'leave the kubelet on its present certificate']
 }
-export { servesChain as shows } from './probe.js'

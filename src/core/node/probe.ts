@@ -44,8 +44,6 @@ export class KubeletProbe {
     return this.#routes.length > 0
   }
 
-  look = (): Promise<ServedCertificate> => this.handshake()
-
   async handshake(timeoutMs = this.node.options.timeoutMs): Promise<ServedCertificate> {
     if (this.#routes.length === 0) {
       const cause = 'the node has no openssl, and nothing else can see what its kubelet serves'
@@ -130,4 +128,3 @@ export function servesChain(sighting: ServedCertificate, chain: readonly Certifi
     wanted.subject === wanted.issuer || sighting.chain.some(({ der }) => der.equals(wanted.der))
   return leaf !== undefined && sighting.chain[0].der.equals(leaf.der) && rest.every(sent)
 }
-export { handshakeIfListening as lookIfListening, KubeletProbe as Probe }

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { hostname } from 'node:os'
 import type { Duplex } from 'node:stream'
 import { SECOND } from '../../lib/duration.js'
-import { asCertletError, CertletError, codeOf } from '../../lib/errors.js'
+import { asCertletError, CertletError } from '../../lib/errors.js'
 import type { Transport } from '../../lib/transport/transport.js'
 import { generateKey, type KeyType, keyToPem } from '../../lib/x509/keys.js'
 import { makeRequest } from '../../lib/x509/request.js'
@@ -11,14 +11,7 @@ import { keyTypeFor } from './cipher-suites.js'
 import { type BasicFacts, type Facts, type History, readBasicFacts, readFacts, readHistory } from './facts.js'
 import { withKeepalive } from './keepalive.js'
 import { type Reply, readReply, ScriptCutShort, ScriptError } from './reply.js'
-import {
-  composeScript,
-  type NodeScript,
-  nodeTemplate,
-  type Parameters,
-  type ScriptName,
-  scriptNamed,
-} from './script.js'
+import { composeScript, type NodeScript, nodeTemplate, type Parameters } from './script.js'
 import { splitSecrets } from './secret.js'
 
 export interface ConnectionOptions {
@@ -75,17 +68,11 @@ export class RemoteNode {
     return new RemoteNode(spec, settings, options, await options.connect())
   }
 
-  async reconnect(): Promise<void> {
-    await this.transport.close()
-    this.transport = await this.options.connect()
-  }
-
   /**
    * Runs a script, which may take so many `timeouts`. A parameter that is a `Secret` travels sealed.
    * If the connection drops or the script is killed, the script is sent once more.
    */
-  async run(script: NodeScript | ScriptName, parameters: Parameters = {}, timeouts = 1): Promise<Reply> {
-    if (typeof script === 'string') return this.#sealAndSend(scriptNamed(script), parameters, timeouts)
+  run(script: NodeScript, parameters: Parameters = {}, timeouts = 1): Promise<Reply> {
     return this.#retrying((repeated) => {
       if (!repeated) return this.#sealAndSend(script, { ...parameters, repeated }, timeouts)
       // The first run goes on without its connection, and may hold the node's lock for all its time.
@@ -109,7 +96,10 @@ export class RemoteNode {
       first = error
     }
     try {
-      if (!(first instanceof ScriptCutShort)) await this.reconnect()
+      if (!(first instanceof ScriptCutShort)) {
+        await this.transport.close()
+        this.transport = await this.options.connect()
+      }
       return await attempt(true)
     } catch (error) {
       if (error instanceof ScriptError) error.repeated = true
@@ -155,21 +145,6 @@ export class RemoteNode {
     const reply = readReply(result, mark, script.errors)
     this.#recordsInput ||= reply.has('input-recorded')
     return reply
-  }
-
-  /** For work that does no harm if it is done twice, and so can follow a dropped connection with a new one. */
-  async againIfDropped<T>(work: () => Promise<T>): Promise<T> {
-    try {
-      return await work()
-    } catch (error) {
-      if (!wasDropped(error)) throw error
-      await this.reconnect()
-      return work()
-    }
-  }
-
-  runAgainIfDropped(script: ScriptName, parameters: Parameters = {}, steps = 1): Promise<Reply> {
-    return this.againIfDropped(() => this.run(script, parameters, steps))
   }
 
   async basicFacts(): Promise<BasicFacts> {
@@ -232,21 +207,7 @@ export class RemoteNode {
   }
 }
 
-/** Waits for a change that is under way on the node, for at most `steps` timeouts. */
-export async function onceIdle<T>(steps: number, read: () => Promise<T>): Promise<T> {
-  try {
-    return await read()
-  } catch (error) {
-    if (steps > 1 && codeOf(error) === 'busy') return onceIdle(steps - 1, read)
-    throw error
-  }
-}
-
 /** Whether a script's reply was lost, to a dropped connection or to the script's death. */
 export function isCutOff(error: unknown): error is CertletError {
-  return error instanceof ScriptCutShort || wasDropped(error)
-}
-
-export function wasDropped(error: unknown): boolean {
-  return error instanceof CertletError && error.code === 'connection-lost'
+  return error instanceof ScriptCutShort || (error instanceof CertletError && error.code === 'connection-lost')
 }

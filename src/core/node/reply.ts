@@ -131,16 +131,6 @@ const FAILURES: ErrorTexts = {
   ],
   busy: (owner) => [`another run is working on this node (${owner})`, 'Let it finish, then run this again.'],
   'changed-meanwhile': () => ["another run changed the node's pair meanwhile", 'Run this again.'],
-  'manifest-changed': () => ["something else changed the API server's manifest meanwhile", 'Run this again.'],
-  'proxy-changed': () => ['a unit was restarted, or its proxy files were changed, meanwhile', 'Run this again.'],
-  'proxy-stuck': (file, said) => [
-    `the proxy setting did not take, and ${file} could not be put back${said}`,
-    'Repair the disk, then run this again.',
-  ],
-  'odd-shell': () => [
-    "the node's sh has no echo or [ of its own, so a proxy's password would show in its list of processes",
-    'Make sh a shell that has them built in, as dash, bash and the usual BusyBox do.',
-  ],
   'newer-format': (format) => [
     `the node's files have format ${quoted(format)}, from a newer certlet`,
     'Upgrade certlet on this machine.',

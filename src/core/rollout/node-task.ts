@@ -2,8 +2,7 @@ import { formatDuration } from '../../lib/duration.js'
 import { CertletError, codeOf, messageOf } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
 import type { Context } from '../context/context.js'
-import { type Applied, type ApplyOptions, applyChange, type Change } from '../node/apply-change.js'
-import { applyChange as applyOldChange, type Change as OldChange } from '../node/change.js'
+import { type Applied, applyChange, type Change } from '../node/apply-change.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { type Watched, watchUnits } from '../node/unit-watch.js'
 import type { RolloutPlan } from './plan.js'
@@ -62,19 +61,16 @@ export class NodeTask {
     if (!(await this.slot.take())) throw new NotStarted()
   }
 
-  takeTurn = (): Promise<void> => this.waitForSlot()
-
-  async apply<Proof>(change: Change<Proof> | OldChange<Proof>): Promise<Applied<Proof>> {
+  async apply<Proof>(change: Change<Proof>): Promise<Applied<Proof>> {
     await this.waitForSlot()
     const pods = await this.#watchPods()
     await this.plan?.noteSwitching(this.name, change.mark)
-    const options: ApplyOptions = {
+    const applied = await applyChange(change, {
       step: (doing) => this.step(doing),
       settleMs: this.waits.settleMs,
       interrupt: this.context.interrupt,
       settle: () => this.#awaitPods(pods),
-    }
-    const applied = await ('transaction' in change ? applyChange(change, options) : applyOldChange(change, options))
+    })
     if (applied.state === 'proven' && applied.cutShort) this.cutShort = CUT_SHORT
     const isNoWorse = change.wasDown && applied.state !== 'proven'
     this.verdict = this.podError ? 'in-doubt' : isNoWorse ? 'untouched' : VERDICTS[applied.state]

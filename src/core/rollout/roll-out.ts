@@ -117,4 +117,3 @@ export async function rollOut(
     resumable: plan !== undefined,
   }
 }
-export { SINGLE_NODE as ALONE }

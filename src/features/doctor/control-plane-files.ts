@@ -20,7 +20,7 @@ export interface CertificateFile {
   status: 'expired' | 'expiring' | 'ok'
 }
 
-export const READ_CERTIFICATES: NodeScript = { entry: 'emit_kubernetes_certificates', uses: ['pem'], sources: [source] }
+export const READ_CERTIFICATES: NodeScript = { entry: 'emit_kubernetes_certificates', sources: [source] }
 const CHECK = 'control-planes'
 const MAX_FILE_TEXT = 1024 * 1024
 // Copies that kubeadm and people leave behind when they renew. Nothing reads them.

@@ -6,6 +6,7 @@ import { formatDuration, SECOND } from '../../lib/duration.js'
 import { asCertletError, CertletError, InputError } from '../../lib/errors.js'
 import { VIAS, type Via } from '../../lib/transport/transport.js'
 import { entryFor } from './entries.js'
+import sentinelShell from './sentinel.sh?raw'
 
 export const CHECKS = ['ssh', 'guest-agent', 'none'] as const
 export type Check = (typeof CHECKS)[number] | 'local'
@@ -93,7 +94,8 @@ async function poll(context: Context, spec: NodeSpec, { sentinel, waitMs, anyMac
   // One login serves all checks, as firewalls count connections. A guest agent takes one client, so it is released.
   async function findSentinel(node: RemoteNode): Promise<CertletError | undefined> {
     do {
-      if ((await node.run('look_for_sentinel', { sentinel })).has('found')) return undefined
+      if ((await node.run({ entry: 'look_for_sentinel', sources: [sentinelShell] }, { sentinel })).has('found'))
+        return undefined
     } while (spec.via !== 'qga' && (await pause(absent)))
     return absent
   }

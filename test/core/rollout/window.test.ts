@@ -31,7 +31,7 @@ test('in any order of events: one at a time until a proof, never past the window
         await pause()
         seen.inside--
         seen.proven ||= fate === 'proven'
-        seen.failures += { failed: 1, stranded: 2 }[fate] ?? 0
+        seen.failures += { failed: 1, 'in-doubt': 2 }[fate] ?? 0
       }
       turn.leave(admitted ? fate : 'untouched')
       return admitted || fate === 'unreachable'

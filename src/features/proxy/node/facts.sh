@@ -162,7 +162,7 @@ emit_gpu() {
 inspect_proxy() {
   require_builtins
   carriage_return=$(printf '\r')
-  say_outline
+  inspect_basics
   emit_listener
   emit_kubelet
   find_current
