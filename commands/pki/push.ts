@@ -3,7 +3,7 @@ import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags, signerClusterFlags } from '../../src/core/cli/kube-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
-import { pushCa, pushReport } from '../../src/features/ca/index.js'
+import { pushCa } from '../../src/features/ca/index.js'
 
 export default class PkiPush extends CertletCommand {
   static override summary = 'Put the signing CA and its key into a Secret, for a signer that runs in a pod.'
@@ -46,7 +46,6 @@ export default class PkiPush extends CertletCommand {
     const { namespace, name, kubeconfig, context, force, 'ca-key-file': caKeyFile } = flags
     const action = flags.delete ? 'delete' : flags.forget ? 'forget' : 'push'
     const options = { action, namespace, name, kube: { kubeconfig, context }, caKeyFile, force } as const
-    const result = await withContext(flags, (context) => pushCa(context, options), { askCluster: false })
-    return pushReport(result, flags['dry-run'] === true)
+    return withContext(flags, (context) => pushCa(context, options), { askCluster: false })
   }
 }

@@ -18,7 +18,7 @@ import type { Prompter } from '../../lib/transport/prompt-clock.js'
 import { type Certificate, matchesKey } from '../../lib/x509/certificate.js'
 import { readCertificatesAndKeys } from '../../lib/x509/file-formats.js'
 import type { CertificatesAndKeys } from '../../lib/x509/pkcs12.js'
-import { openIfPresent } from './key-storage.js'
+import { openIfPresent } from './update-files.js'
 
 const IMPORT_VARIABLE = 'CERTLET_IMPORT_PASSPHRASE'
 const MAX_ITEMS = 100
@@ -45,11 +45,8 @@ export async function readCaFiles(paths: readonly string[], prompter: Prompter |
 
 async function readFile(path: string, prompter: Prompter | undefined): Promise<CaSource> {
   if (looksLikeKey(path)) {
-    throw new InputError(
-      'bad-ca-file',
-      'pki import takes paths, not the text of a key',
-      'Pipe it in, and give - as the path.',
-    )
+    const hint = 'Pipe it in, and give - as the path.'
+    throw new InputError('bad-ca-file', 'pki import takes paths, not the text of a key', hint)
   }
   const what = printable(shorten(path))
   const open = (passphrase: string): CaSource => {

@@ -1,11 +1,9 @@
-import type { KeyObject } from 'node:crypto'
-import { existsSync, readFileSync, rmSync } from 'node:fs'
+import { existsSync } from 'node:fs'
+import type { KubeOptions } from '../../core/context/cluster-api.js'
 import { readCaHistory } from '../../core/folder/ca-rotation.js'
 import {
   caCertificatePath,
-  caChainPath,
   caKeyPath,
-  caRequestPath,
   inspectCaKey,
   keyFileText,
   readBundle,
@@ -14,56 +12,44 @@ import {
 } from '../../core/folder/ca-store.js'
 import { hideFromGit, keepCaKeysOutOfGit, refuseTracked } from '../../core/folder/git-guard.js'
 import { PASSPHRASE_VARIABLE } from '../../core/folder/passphrase.js'
-import { writeDurably } from '../../core/folder/storage/durable.js'
-import { CertletError, InputError } from '../../lib/errors.js'
+import { InputError } from '../../lib/errors.js'
 import { loadKubeconfig } from '../../lib/kube/kubeconfig.js'
 import { listed, printable, quoted } from '../../lib/text.js'
-import type { Prompter } from '../../lib/transport/prompt-clock.js'
 import { hasClusterCaName, isSameCa, isSelfIssued, issuerChainOf } from '../../lib/x509/ca-identity.js'
 import { type Certificate, matchesKey, parseCertificates, toPem } from '../../lib/x509/certificate.js'
 import { forbiddenName } from '../../lib/x509/constraints.js'
 import { isSameKey } from '../../lib/x509/public-key.js'
 import { chooseCa, singleKey } from './choose-ca.js'
 import { type CaSource, readCaFiles } from './import-source.js'
+import type { InitResult } from './init.js'
 import {
   askNewPassphrase,
+  type CaFileOptions,
   CLUSTER_CA_WARNING,
   nothingToEncrypt,
   reasonToWithhold,
-  recordKeySharing,
-  storeKey,
-  withScaffoldedFolder,
-} from './key-storage.js'
+  snapshotCaFiles,
+  updateCaFiles,
+} from './update-files.js'
 
-interface ImportCaOptions {
-  dir: string
-  /** A key that is kept elsewhere. It is never copied into the folder. */
-  keyFile: string | undefined
-  /** By default, a key that comes encrypted stays encrypted. */
-  encrypt?: boolean | undefined
-  keyOnControlPlanes: boolean | undefined
-  kube: { kubeconfig?: string | undefined; context?: string | undefined }
-  prompter: Prompter | undefined
+/** Without `encrypt`, a key that comes encrypted stays encrypted. */
+interface ImportCaOptions extends CaFileOptions {
+  kube: Omit<KubeOptions, 'timeoutMs'>
 }
 
-export interface ImportedCa {
+export interface ImportedCa extends Omit<InitResult, 'created'> {
   certificate: Certificate
   /** The intermediates that kubelets send with their certificates. */
   chain: Certificate[]
   outcome: 'imported' | 'renewed' | 'updated' | 'unchanged'
-  hasKey: boolean
-  encrypted: boolean
   clusterCa: boolean
-  keyOnControlPlanes: boolean
-  nodes: number
-  notices: string[]
 }
 
 /** Never replaces a CA or a key with a different one. Every check and every prompt comes before the first write. */
 export async function importCa(source: CaSource, options: ImportCaOptions): Promise<ImportedCa> {
   const { dir, keyFile, encrypt = false, prompter } = options
   if (source.passphrase === undefined) refuseTracked(source.keyFiles.map((path) => ({ path, what: 'the CA key' })))
-  const before = caFilesSnapshot(dir)
+  const snapshot = snapshotCaFiles(dir)
   const [current, ...alsoTrusted] = existsSync(caCertificatePath(dir)) ? readBundle(dir) : []
   const imported = singleKey(source.keys)
   const given = keyFile ? undefined : imported
@@ -100,9 +86,7 @@ export async function importCa(source: CaSource, options: ImportCaOptions): Prom
   if (encrypt && !toStore) throw nothingToEncrypt()
   if (toStore) keepCaKeysOutOfGit(dir, { readOnly: true })
   const passphrase = toStore && (await choosePassphrase(source, options))
-  const keyText = toStore && keyFileText(toStore, passphrase)
   const encrypted = passphrase !== undefined || (stored?.encrypted ?? external?.passphrase !== undefined)
-  const reason = reasonToWithhold(certificate, clusterCa, encrypted)
 
   const notices = [...(clusterCa ? [CLUSTER_CA_WARNING] : []), ...certificateNotices(source, certificate, issuers)]
   if (passphrase !== undefined && !encrypt) {
@@ -119,29 +103,27 @@ export async function importCa(source: CaSource, options: ImportCaOptions): Prom
   if (!given && !stored) notices.push('The key is not in this folder. To sign, give it with --ca-key-file.')
   if (renewed) notices.push('Give clients the new pki/kubelet-ca.crt, and run certs rotate so that nodes have it too.')
 
-  return withScaffoldedFolder(dir, async (folder) => {
-    if (caFilesSnapshot(dir) !== before)
-      throw new CertletError('changed-meanwhile', 'another run changed the CA meanwhile', 'Run this again.')
-    hideFromGit(dir, source.keyFiles)
-    notices.push(...(await recordKeySharing(folder, reason, options.keyOnControlPlanes)))
-    if (folder.settings.vault) notices.push('Vault still signs while certlet.yaml has the vault setting.')
-    // The certificate comes last. Until it is there no command signs, and this one can be run again.
-    if (keyText) storeKey(dir, keyText)
-    if (chain.length === 0) rmSync(caChainPath(dir), { force: true })
-    else if (toPem(chain) !== toPem(oldChain)) writeDurably(caChainPath(dir), toPem(chain))
-    if (!current || renewed) writeDurably(caCertificatePath(dir), toPem([certificate, ...alsoTrusted]))
-    rmSync(caRequestPath(dir), { force: true })
-    return {
-      certificate,
-      chain,
-      outcome: !current ? 'imported' : renewed ? 'renewed' : caFilesSnapshot(dir) === before ? 'unchanged' : 'updated',
-      hasKey: Boolean(given ?? stored ?? external),
-      encrypted,
-      clusterCa,
-      keyOnControlPlanes: folder.settings.caKeyOnControlPlanes,
-      notices,
-    }
+  const { folder, notices: folderNotices } = await updateCaFiles(options, snapshot, {
+    keyText: toStore && keyFileText(toStore, passphrase),
+    chain: chain.length > 0 && toPem(chain) === toPem(oldChain) ? undefined : chain,
+    bundle: !current || renewed ? [certificate, ...alsoTrusted] : undefined,
+    request: null,
+    withhold: reasonToWithhold({ isClusterCa: clusterCa, isSubordinate: !isSelfIssued(certificate), encrypted }),
   })
+  hideFromGit(dir, source.keyFiles)
+  if (folder.settings.vault) notices.push('Vault still signs while certlet.yaml has the vault setting.')
+  const ifSameCertificate = snapshotCaFiles(dir) === snapshot ? 'unchanged' : 'updated'
+  return {
+    certificate,
+    chain,
+    outcome: !current ? 'imported' : renewed ? 'renewed' : ifSameCertificate,
+    hasKey: Boolean(given ?? stored ?? external),
+    encrypted,
+    clusterCa,
+    keyOnControlPlanes: folder.settings.caKeyOnControlPlanes,
+    nodes: folder.nodes.length,
+    notices: [...notices, ...folderNotices],
+  }
 }
 
 async function choosePassphrase(source: CaSource, { encrypt, prompter }: ImportCaOptions): Promise<string | undefined> {
@@ -150,30 +132,18 @@ async function choosePassphrase(source: CaSource, { encrypt, prompter }: ImportC
   return encrypt || process.env[PASSPHRASE_VARIABLE] ? askNewPassphrase(prompter) : source.passphrase
 }
 
-function caFilesSnapshot(dir: string): string {
-  const paths = [caCertificatePath(dir), caChainPath(dir), caKeyPath(dir)]
-  return paths.map((path) => (existsSync(path) ? readFileSync(path, 'hex') : '')).join()
-}
-
 /** The folder's key. An encrypted one is opened only if the private half is needed, or its file lacks the public half. */
-async function storedKey(
-  { dir, prompter }: ImportCaOptions,
-  needPrivate: boolean,
-): Promise<{ key: KeyObject; encrypted: boolean } | undefined> {
+async function storedKey({ dir, prompter }: ImportCaOptions, needPrivate: boolean) {
   if (!existsSync(caKeyPath(dir))) return undefined
-  let inspected: ReturnType<typeof inspectCaKey>
   try {
-    inspected = inspectCaKey(dir, undefined)
+    const { key, encrypted } = inspectCaKey(dir, undefined)
+    if (key && !(encrypted && needPrivate)) return { key, encrypted }
   } catch (error) {
     if (!(error instanceof InputError)) throw error
     throw new InputError(error.code, error.message, 'Move that file aside, and run this again.', { cause: error })
   }
-  const { encrypted } = inspected
-  const key =
-    encrypted && (needPrivate || !inspected.key)
-      ? (await readCaFiles([caKeyPath(dir)], prompter)).keys[0]
-      : inspected.key
-  return key && { key, encrypted }
+  const [key] = (await readCaFiles([caKeyPath(dir)], prompter)).keys
+  return key && { key, encrypted: true }
 }
 
 /** Connects to nothing. A kubeconfig that cannot be read is an error only if a flag named it. */

@@ -1,7 +1,6 @@
 export { backUp } from './backup/backup.js'
 export { restoreBackup } from './backup/restore.js'
 export { askBackupPassphrase, caLifetimeFlag, keyOnControlPlanesFlag, parseCaLifetime } from './cli/flags.js'
-export { pushReport } from './cli/push-report.js'
 export { caJson, importCaReport, initReport } from './cli/reports.js'
 export { rotationReport } from './cli/rotation-report.js'
 export { EXPORT_FORMATS, exportBundle, formatOfFile } from './export.js'

@@ -10,7 +10,7 @@ import { scaffoldFolder } from '../../core/folder/scaffold.js'
 import { makeFolder, writeDurably } from '../../core/folder/storage/durable.js'
 import { printable } from '../../lib/text.js'
 import type { InitResult } from './init.js'
-import { openIfPresent } from './key-storage.js'
+import { openIfPresent } from './update-files.js'
 
 /** Makes a role of Vault's PKI engine the folder's issuer. A CA that the folder has is kept, so it must be Vault's. */
 export async function initWithVault(dir: string, mountAndRole: string): Promise<InitResult> {

@@ -1,4 +1,6 @@
 import { isDeepStrictEqual } from 'node:util'
+import type { Report } from '../../core/cli/command.js'
+import { successText } from '../../core/cli/messages.js'
 import { type KubeOptions, pinCluster } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
 import { openOwnCluster } from '../../core/context/own-cluster.js'
@@ -11,13 +13,12 @@ import {
 import { readSigningCa } from '../../core/folder/ca-store.js'
 import { withSecretCluster } from '../../core/managers/signer-leases.js'
 import { InputError } from '../../lib/errors.js'
-import type { KubeClient } from '../../lib/kube/client.js'
 import { ApiError } from '../../lib/kube/failures.js'
 import { parseKubeName } from '../../lib/kube/names.js'
 import type { Secret } from '../../lib/kube/secret.js'
 import { listed } from '../../lib/text.js'
-import type { Certificate } from '../../lib/x509/certificate.js'
 import { describeSecret, heldCertificates, holdsOwnCa, secretPath, withCa } from '../signer/index.js'
+import { caJson } from './cli/reports.js'
 
 interface PushOptions {
   action: 'push' | 'delete' | 'forget'
@@ -28,38 +29,35 @@ interface PushOptions {
   force: boolean
 }
 
-export interface PushResult extends CaSecretLocation {
-  outcome: 'created' | 'updated' | 'unchanged' | 'deleted' | 'absent' | 'forgotten'
-  ca: Certificate
+/** By outcome. */
+const HEADLINES = {
+  created: ['Wrote the CA and its key to', 'Would write the CA and its key to'],
+  updated: ['Updated', 'Would update'],
+  unchanged: ['The CA is already in', 'The CA is already in'],
+  deleted: ['Deleted', 'Would delete'],
+  forgotten: ['Forgot', 'Would forget'],
+  absent: ['Nothing is left of', 'Nothing is left of'],
+} satisfies Record<string, [done: string, planned: string]>
+
+interface Outcome {
+  outcome: keyof typeof HEADLINES
   /** The API server that holds the Secret. */
   server?: string
   notices: string[]
 }
 
 /** Writes the signing CA and its key to a Secret, or deletes or forgets that Secret. */
-export async function pushCa(context: Context, options: PushOptions): Promise<PushResult> {
-  const { dir, settings } = context.folder
+export async function pushCa(context: Context, options: PushOptions): Promise<Report> {
+  const { dryRun } = context
   const location = chooseLocation(context, options)
-  const [ca] = context.cas.bundle
-  if (options.action === 'forget') {
-    if (!readCaSecretLocations(dir).some((each) => isSameLocation(each, location)))
-      return { ...location, ca, outcome: 'absent', notices: [] }
-    if (!context.dryRun) await recordCaSecretLocation(dir, location, false)
-    const notices = ['The Secret stays as it is, and pki rotate will not update it.']
-    return { ...location, ca, outcome: 'forgotten', notices }
+  const { outcome, server, notices } = await (options.action === 'forget' ? forget : update)(context, location, options)
+  const where = `${describeSecret(location)}${server ? ` at ${server}` : ''}`
+  const [done, planned] = HEADLINES[outcome]
+  const headline = dryRun ? `${planned} ${where}` : successText(`${done} ${where}`)
+  return {
+    json: { ...location, outcome, notices, server: server ?? null, ca: caJson(context.cas.bundle[0]), dryRun },
+    text: [headline, ...notices.map((notice) => `  ${notice}`)].join('\n'),
   }
-  if (options.action === 'push' && settings.vault) {
-    const hint = `Give the signer Vault itself: certlet serve signer --vault ${settings.vault.mount}/${settings.vault.role}`
-    throw new InputError('key-in-vault', 'the CA key is in Vault, so there is none to push', hint)
-  }
-  if (!location.infra)
-    context.cluster.use(await openOwnCluster(context, { ...options.kube, timeoutMs: context.timeoutMs }))
-  const result = await withSecretCluster(context, location, async (client) => ({
-    ...(await editSecret(context, client, location, options)),
-    server: client.config.server.origin,
-  }))
-  if (!context.dryRun) await recordCaSecretLocation(dir, location, options.action === 'push')
-  return { ...location, ca, ...result }
 }
 
 /** The recorded location fills in what the flags leave out. */
@@ -84,32 +82,43 @@ function chooseLocation({ folder, infra: infraCluster }: Context, { namespace, n
   return { namespace: namespace ?? 'certlet-system', name: name ?? 'certlet-ca', infra }
 }
 
-type Outcome = Pick<PushResult, 'outcome' | 'notices'>
+async function forget({ folder, dryRun }: Context, location: CaSecretLocation): Promise<Outcome> {
+  if (!readCaSecretLocations(folder.dir).some((each) => isSameLocation(each, location)))
+    return { outcome: 'absent', notices: [] }
+  if (!dryRun) await recordCaSecretLocation(folder.dir, location, false)
+  return { outcome: 'forgotten', notices: ['The Secret stays as it is, and pki rotate will not update it.'] }
+}
 
 /** Writes the Secret, or deletes it. */
-async function editSecret(
-  context: Context,
-  client: KubeClient,
-  location: CaSecretLocation,
-  { action, caKeyFile, force }: PushOptions,
-): Promise<Outcome> {
-  const { folder, dryRun } = context
+async function update(context: Context, location: CaSecretLocation, options: PushOptions): Promise<Outcome> {
+  const { folder, dryRun, timeoutMs } = context
+  const { vault } = folder.settings
+  const isPush = options.action === 'push'
+  if (isPush && vault) {
+    const hint = `Give the signer Vault itself: certlet serve signer --vault ${vault.mount}/${vault.role}`
+    throw new InputError('key-in-vault', 'the CA key is in Vault, so there is none to push', hint)
+  }
+  if (!location.infra) context.cluster.use(await openOwnCluster(context, { ...options.kube, timeoutMs }))
   const cluster = context.cluster.api
-  const ca = action === 'push' ? await readSigningCa(folder.dir, caKeyFile, context.prompter) : undefined
+  const ca = isPush ? await readSigningCa(folder.dir, options.caKeyFile, context.prompter) : undefined
   const result: Outcome = { outcome: 'unchanged', notices: [] }
   const edit = (current: Secret | undefined): Secret | undefined => {
-    if (current && !force) refuseForeignSecret(context, location, current)
+    if (current && !options.force) refuseForeignSecret(context, location, current)
     const wanted = ca && withCa(folder.dir, location, ca, structuredClone(current), cluster?.uid)
     if (!wanted) result.outcome = current ? 'deleted' : 'absent'
     else result.outcome = !current ? 'created' : isDeepStrictEqual(current, wanted) ? 'unchanged' : 'updated'
     return dryRun ? current : wanted
   }
-  await client.edit(secretPath(location), edit).catch((error: unknown) => {
-    if (!ca || !(error instanceof ApiError) || error.status !== 404) throw error
-    const hint = `Apply the signer's manifests first, or run: kubectl create namespace ${location.namespace}`
-    throw new InputError('no-namespace', `${client.config.server.origin} has no namespace ${location.namespace}`, hint)
+  await withSecretCluster(context, location, (client) => {
+    result.server = client.config.server.origin
+    return client.edit(secretPath(location), edit).catch((error: unknown) => {
+      if (!isPush || !(error instanceof ApiError) || error.status !== 404) throw error
+      const hint = `Apply the signer's manifests first, or run: kubectl create namespace ${location.namespace}`
+      throw new InputError('no-namespace', `${result.server} has no namespace ${location.namespace}`, hint)
+    })
   })
-  if (ca && cluster && !dryRun) await pinCluster(folder, cluster)
+  if (isPush && cluster && !dryRun) await pinCluster(folder, cluster)
+  if (!dryRun) await recordCaSecretLocation(folder.dir, location, isPush)
   if (result.outcome === 'created')
     result.notices.push(`Whoever may read Secrets or start pods in ${location.namespace} can sign for any kubelet.`)
   if (result.outcome === 'deleted') result.notices.push('A signer that uses it stops signing.')

@@ -31,7 +31,9 @@ async function scene() {
   const during = (work, options = {}) =>
     openContext({ dir, timeoutMs: 20_000, kube, progress: { warn() {} }, ...options }, work)
   const push = (options = {}, infra = undefined) =>
-    during((run) => pushCa(run, { action: 'push', kube, force: false, ...options }), { infra, kube: undefined })
+    during((run) => pushCa(run, { action: 'push', kube, force: false, ...options }), { infra, kube: undefined }).then(
+      ({ json }) => json,
+    )
   /** As a rotation leaves the folder once the new CA signs. */
   const succeed = () => {
     const key = newKey()

@@ -36,12 +36,13 @@ const schema = z.object({
   files: z.array(z.object({ path: z.string(), base64: z.literal('') })).check(z.maxLength(MAX_FILES)),
 })
 
-/** Writes a temporary file beside `path`, and reads it back, since it may replace a good backup. The caller commits it. */
+/** Writes a temporary file beside `path`, and reads it back, since it may replace a good backup. Then renames it. */
 export async function writeArchive(
   path: string,
   { createdAt, contents }: { createdAt: string; contents: Contents },
   passphrase: string,
-): Promise<PendingFile> {
+  beforeRename: () => void,
+): Promise<void> {
   const digests = new Map<string, string>()
   function* hashed(name: string, chunks: Iterable<Buffer>): Generator<Buffer> {
     const hash = createHash('sha256')
@@ -51,18 +52,19 @@ export async function writeArchive(
     }
     digests.set(name, hash.digest('hex'))
   }
-  const files = [...contents].map(([name, file]): [string, Iterable<Buffer>] => [name, hashed(name, chunksOf(file))])
+  const files = new Map([...contents].map(([name, file]) => [name, hashed(name, chunksOf(file))]))
   const encrypted = await encrypt(writeDocument(createdAt, files), passphrase)
   const draft = new PendingFile(path, 0o600)
   try {
     for await (const chunk of encrypted) draft.write(chunk)
     draft.sync()
     const readBack = await openArchive(draft.path, passphrase).catch(() => undefined)
-    if (isDeepStrictEqual(readBack?.digests, digests)) return draft
-    throw new CertletError('write-failed', `${printable(path)} does not read back`, 'Try another disk.')
-  } catch (error) {
+    if (!isDeepStrictEqual(readBack?.digests, digests))
+      throw new CertletError('write-failed', `${printable(path)} does not read back`, 'Try another disk.')
+    beforeRename()
+    draft.commit()
+  } finally {
     draft.discard()
-    throw error
   }
 }
 
@@ -71,7 +73,8 @@ export async function openArchive(path: string, passphrase: string): Promise<Arc
   const where = printable(path)
   const noBackup = () => new InputError('bad-backup', `${where} opens, but holds no certlet backup`, OTHER_COPY)
   const plain = await decrypter(path, passphrase)
-  const [files, digests]: [Files, Archive['digests']] = [new Map(), new Map()]
+  const files: Files = new Map()
+  const digests = new Map<string, string>()
   let inMemory = 0
   const document = await readDocument(plain(), (name) => {
     const hash = createHash('sha256')
@@ -97,13 +100,13 @@ export async function openArchive(path: string, passphrase: string): Promise<Arc
   const { data } = z.safeParse(schema, document)
   if (!data || data.files.length !== digests.size) throw noBackup()
   const invalid = [...digests.keys()].find((name) => !isBackedUp(name) || parentsOf(name).some((up) => digests.has(up)))
-  if (invalid === undefined)
-    return { createdAt: data.createdAt, digests, files, stream: (sinkFor) => readDocument(plain(), sinkFor) }
-  throw new InputError(
-    'bad-backup',
-    `${where} holds ${quoted(invalid)}, which is no file of a cluster folder`,
-    OTHER_COPY,
-  )
+  if (invalid !== undefined)
+    throw new InputError(
+      'bad-backup',
+      `${where} holds ${quoted(invalid)}, which is no file of a cluster folder`,
+      OTHER_COPY,
+    )
+  return { createdAt: data.createdAt, digests, files, stream: (sinkFor) => readDocument(plain(), sinkFor) }
 }
 
 const parentsOf = (path: string): string[] => [...path.matchAll(/\//g)].map(({ index }) => path.slice(0, index))

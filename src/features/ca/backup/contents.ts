@@ -1,6 +1,7 @@
 import { closeSync, existsSync, openSync, readdirSync, readFileSync, readSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import { CONFIG } from '../../../core/folder/config/config-file.js'
+import { CREDENTIALS } from '../../../core/folder/credentials.js'
 import { STATE } from '../../../core/folder/storage/append-log.js'
 import { unreadable } from '../../../core/folder/storage/read-errors.js'
 import { PROXY_FILES } from '../../../core/proxy/store.js'
@@ -35,8 +36,9 @@ export function isBackedUp(path: string): boolean {
   return FOLDERS.includes(top) && rest.length <= MAX_DEPTH && rest.every(isPlain)
 }
 
-/** Records grow without limit, so a large one is streamed. */
-export const isStreamed = (path: string, size: number): boolean => path.startsWith(`${STATE}/`) && size > 2 ** 20
+/** Records grow without limit, so a large one is streamed. Not the credentials, which a restore merges in memory. */
+export const isStreamed = (path: string, size: number): boolean =>
+  path.startsWith(`${STATE}/`) && path !== CREDENTIALS && size > 2 ** 20
 
 /**
  * Links are followed: a key that is kept elsewhere belongs in the backup. The caller holds the folder's lock, and

@@ -19,21 +19,16 @@ import { parseCertificates } from '../../../lib/x509/certificate.js'
 import { withPlainCertificates } from '../../../lib/x509/trusted-pem.js'
 import { preserveSecretRecords } from '../../nodes/index.js'
 import { type Archive, openArchive } from './archive.js'
-import type { BackupOptions, BackupSummary } from './backup.js'
+import { type BackupOptions, caKeyStatus } from './backup.js'
+import type { Sink } from './document.js'
 import { readHeader } from './encryption.js'
-import { caKeyStatus } from './keys.js'
-
-interface Plan {
-  restored: string[]
-  /** Records that were not restored, since the folder's may be newer. */
-  kept: string[]
-}
 
 const BUNDLE = 'pki/kubelet-ca.crt'
+const isSecret = (path: string, bytes?: Buffer) => path === STORED_LOGINS || bytes?.includes('PRIVATE KEY')
 const isState = (path: string): boolean => path.startsWith(`${STATE}/`)
 
 /** Adds what the folder lacks. Nothing in pki/ is ever replaced, and records only with --force. */
-export async function restoreBackup(options: BackupOptions & { dryRun: boolean }): Promise<BackupSummary & Plan> {
+export async function restoreBackup(options: BackupOptions & { dryRun: boolean }) {
   const { dir, file, force } = options
   readHeader(file)
   const archive = await openArchive(file, await options.passphrase())
@@ -42,9 +37,8 @@ export async function restoreBackup(options: BackupOptions & { dryRun: boolean }
   if (!certificate) throw new InputError('bad-backup', `${printable(file)} holds no CA`, 'Use another backup.')
   let plan = await planRestore(dir, archive, force)
   const { hasKey, notices } = caKeyStatus(files, certificate)
-  const secrets = plan.restored.filter((path) => path === STORED_LOGINS || files.get(path)?.includes('PRIVATE KEY'))
-  const secretFiles = secrets.map((path) => ({ path: join(dir, path), what: 'a secret from the backup' }))
-  refuseTracked(secretFiles)
+  const secrets = plan.restored.filter((path) => isSecret(path, files.get(path))).map((path) => join(dir, path))
+  refuseTracked(secrets.map((path) => ({ path, what: 'a secret from the backup' })))
   if (!options.dryRun) {
     makeFolder(dir)
     const restore = async (): Promise<void> => {
@@ -56,10 +50,7 @@ export async function restoreBackup(options: BackupOptions & { dryRun: boolean }
     const secretNotices = await withFolderLock(dir, () => preserveSecretRecords(dir, restore))
     notices.push(...secretNotices)
     // The folder's .gitignore matches keys by name, and a backup may hold a key under any name.
-    hideFromGit(
-      dir,
-      secretFiles.map(({ path }) => path),
-    )
+    hideFromGit(dir, secrets)
   }
   if (plan.kept.length > 0) {
     const kept = printable(listed(plan.kept))
@@ -74,19 +65,19 @@ async function revokeRestoredTokens(dir: string): Promise<string[]> {
   return nodes === '' ? [] : [`The tokens of ${nodes} were revoked, as they may have been used since the backup.`]
 }
 
-async function planRestore(dir: string, { files, digests }: Archive, force: boolean): Promise<Plan> {
-  const [missing, differing]: [string[], string[]] = [[], []]
+/** `kept` are the records that are not restored, since the folder's may be newer. */
+async function planRestore(dir: string, { files, digests }: Archive, force: boolean) {
+  const missing: string[] = []
+  const differing: string[] = []
   for (const [path, digest] of digests) {
     if (!existsSync(join(dir, path))) missing.push(path)
     else if (!(await hasContent(join(dir, path), digest, files.get(path)))) differing.push(path)
   }
   const inPki = differing.filter((path) => path.startsWith('pki/'))
   if (inPki.length > 0) {
-    throw new InputError(
-      'different-ca',
-      printable(`the backup differs from this folder in ${listed(inPki)}, and a CA is never overwritten`),
-      'Restore into an empty folder with --dir. If the file here is damaged, move it aside first.',
-    )
+    const cause = printable(`the backup differs from this folder in ${listed(inPki)}, and a CA is never overwritten`)
+    const hint = 'Restore into an empty folder with --dir. If the file here is damaged, move it aside first.'
+    throw new InputError('different-ca', cause, hint)
   }
   if (force) return { restored: [...missing, ...differing], kept: [] }
   // The files of state/ belong together: one that the folder has since deleted must not come back among newer ones.
@@ -124,45 +115,32 @@ async function hasContent(path: string, digest: string, bytes: Buffer | undefine
 
 /** Writes the files at `paths`. The caller holds the folder's lock. */
 async function unpack(dir: string, archive: Archive, paths: readonly string[]): Promise<void> {
-  const put = (path: string, bytes = archive.files.get(path)): void => {
-    if (!bytes || !paths.includes(path)) return
-    const isPublic = (!path.startsWith('pki/') || path.endsWith('.crt')) && !bytes.includes('PRIVATE KEY')
+  const write = (path: string): void => {
+    const bytes = archive.files.get(path)
+    if (!bytes) return
+    const isPublic = (!path.startsWith('pki/') || path.endsWith('.crt')) && !isSecret(path, bytes)
     makeFolder(dirname(join(dir, path)))
     const merged = path === CREDENTIALS ? mergeCredentials(join(dir, path), bytes) : bytes
-    writeDurably(join(dir, path), merged, isPublic && path !== STORED_LOGINS ? 0o644 : 0o600)
+    writeDurably(join(dir, path), merged, isPublic ? 0o644 : 0o600)
   }
   // The scaffold would put an empty certlet.yaml there, and must make git ignore the key before the key is written.
-  put(CONFIG)
+  if (paths.includes(CONFIG)) write(CONFIG)
   scaffoldFolder(dir)
   if (paths.some((path) => PROXY_FILES.includes(path))) makeProxyFolder(dir)
   if (paths.includes(LEDGER)) await new Ledger(dir).keepCopy()
-  for (const path of paths) if (path !== CONFIG) put(path)
-  const streamed = paths.filter((path) => !archive.files.has(path))
-  if (streamed.length > 0) await writeStreamed(dir, archive, streamed, put)
-}
+  for (const path of paths) if (path !== CONFIG) write(path)
 
-async function writeStreamed(
-  dir: string,
-  archive: Archive,
-  paths: string[],
-  put: (path: string, bytes: Buffer) => void,
-) {
+  const streamed = paths.filter((path) => !archive.files.has(path))
+  if (streamed.length === 0) return
   let draft: PendingFile | undefined
-  try {
-    await archive.stream((path) => {
-      if (!paths.includes(path)) return undefined
-      const chunks: Buffer[] = []
-      // Merging it with the folder's copy needs all of it in memory.
-      if (path === CREDENTIALS)
-        return { write: (bytes) => chunks.push(bytes), end: () => put(path, Buffer.concat(chunks)) }
-      makeFolder(dirname(join(dir, path)))
-      // Only a log is known to hold no secret.
-      draft = new PendingFile(join(dir, path), path.endsWith('.jsonl') ? 0o644 : 0o600)
-      return { write: (bytes) => draft?.write(bytes), end: () => draft?.commit() }
-    })
-  } finally {
-    draft?.discard()
+  const openFile = (path: string): Sink | undefined => {
+    if (!streamed.includes(path)) return undefined
+    makeFolder(dirname(join(dir, path)))
+    // Only a log is known to hold no secret.
+    draft = new PendingFile(join(dir, path), path.endsWith('.jsonl') ? 0o644 : 0o600)
+    return { write: (bytes) => draft?.write(bytes), end: () => draft?.commit() }
   }
+  await archive.stream(openFile).finally(() => draft?.discard())
 }
 
 /** Not even --force may bring back a token that the folder knows to be used or revoked. */
