@@ -33,7 +33,7 @@ export interface Reply {
   headers?: Record<string, string | number>
 }
 
-/** A client loses the response if the connection closes while it is sending. So this much of an oversized body is read. */
+/** How much of an oversized body is read. A client that is cut off while sending would lose the response. */
 const MAX_DISCARDED = 1024 * 1024
 
 export const jsonReply = (document: object, status = 200): Reply => ({ status, body: `${JSON.stringify(document)}\n` })

@@ -34,7 +34,7 @@ export function errorFields(error: unknown): Fields {
     : { code, message, hint }
 }
 
-/** Any client can cause a warning, so warnings and errors are rate-limited by event. `flush` logs how many were dropped. */
+/** Any client can cause a warning, so warnings and errors are rate-limited by event. `flush` logs the drops. */
 export function rateLimitedLog(log: Log, { perSecond = 10, burst = 1000 } = {}): { log: Log; flush(): void } {
   const budget = new RateLimit(perSecond, burst)
   const dropped = new Map<string, number>()

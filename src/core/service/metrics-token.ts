@@ -1,22 +1,19 @@
-import { createHash, timingSafeEqual } from 'node:crypto'
 import { existsSync } from 'node:fs'
+import { secretsEqual } from '../../lib/digest.js'
 import { codeOf, InputError, messageOf } from '../../lib/errors.js'
 import { readPemFile } from '../folder/pem-file.js'
 import { cachedUntilChanged } from './file-stamp.js'
 import { errorFields, type Log } from './log.js'
 import type { Authorize } from './router.js'
 
-/** Digests have equal lengths, which a constant-time comparison needs. */
-const digest = (text: string): Buffer => createHash('sha256').update(text).digest()
-
 /** Admits a client that sends the token now in the file. With no file, or an unusable one, it admits nobody. */
 export function tokenFileAuthorizer(path: string | undefined, log: Log, { optional = false } = {}): Authorize {
   if (path === undefined) return async (bearer) => (bearer === undefined ? 'unauthenticated' : 'forbidden')
-  const expected = cachedUntilChanged([path], () => digest(readToken(path)))
+  const expected = cachedUntilChanged([path], () => readToken(path))
   if (!optional || existsSync(path)) expected()
   return async (bearer) => {
     try {
-      return bearer !== undefined && timingSafeEqual(digest(bearer), expected()) ? 'allowed' : 'unauthenticated'
+      return bearer !== undefined && secretsEqual(bearer, expected()) ? 'allowed' : 'unauthenticated'
     } catch (error) {
       log('error', 'metrics-token-unusable', errorFields(error))
       return 'forbidden'

@@ -104,7 +104,7 @@ function serviceLog(stream: NodeJS.WriteStream) {
   }
 }
 
-/** The handlers are never removed, as a supervisor may signal both the process and its group. Shutdown has a time limit. */
+/** The handlers stay, as a supervisor may signal both the process and its group. Shutdown has its own time limit. */
 function nextSignal(): Promise<string> {
   return new Promise((resolve) => {
     for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, resolve)

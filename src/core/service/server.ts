@@ -26,7 +26,6 @@ interface ServerOptions extends Endpoints {
 }
 
 interface RunningServer {
-  url: string
   port: number
   /** Takes no more requests, and resolves once those in flight are answered or `stopMs` has passed. */
   close(): Promise<void>
@@ -88,7 +87,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
     await waitUntil(() => connections.size === 0, SECOND)
     connections.destroyAll()
   }
-  return { url: urlOf({ ...options.listen, port }), port, close }
+  return { port, close }
 }
 
 function limitedServer(pair: KeyPair, limits: Limits): Server {

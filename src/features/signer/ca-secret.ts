@@ -11,7 +11,7 @@ import { asCertletError, codeOf } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { annotate } from '../../lib/kube/object.js'
 import { type Secret, secretsPath, secretText } from '../../lib/kube/secret.js'
-import { type Certificate, parseCertificates, toPem } from '../../lib/x509/certificate.js'
+import { type Certificate, parseCertificatesOrNone, toPem } from '../../lib/x509/certificate.js'
 import { keyToPem } from '../../lib/x509/keys.js'
 
 /** The UID of kube-system in the cluster whose kubelets this CA is for. */
@@ -28,17 +28,12 @@ export const pushCommand = ({ namespace, name, infra }: CaSecretLocation): strin
 /** The signing CA, then its chain. */
 const certificatesOf = (dir: string, ca = readBundle(dir)[0]): string => toPem([ca, ...readChain(dir)])
 
-export function heldCertificates(secret: Secret | undefined): Certificate[] {
-  try {
-    return parseCertificates(secretText(secret, 'tls.crt'))
-  } catch {
-    return []
-  }
-}
+export const heldCertificates = (secret: Secret | undefined): Certificate[] =>
+  parseCertificatesOrNone(secretText(secret, 'tls.crt'))
 
-export function holdsOwnCa(context: Context, secret: Secret): boolean {
+export function holdsOwnCa({ cas }: Pick<Context, 'cas'>, secret: Secret): boolean {
   const [ca] = heldCertificates(secret)
-  return ca !== undefined && context.cas.everHad(ca)
+  return ca !== undefined && cas.everHad(ca)
 }
 
 export function withCa(
@@ -59,15 +54,12 @@ export function withCa(
   const uid = readClusterRecord(dir)?.uid ?? cluster
   if (uid !== undefined) annotate(secret.metadata, CLUSTER_ANNOTATION, uid)
   recordProgressOnSecret(secret, { bundle: readBundle(dir), rotation: readCaHistory(dir).rotation })
-  // kubectl apply keeps a copy of the earlier key there.
+  // kubectl apply keeps a copy of the earlier key in this annotation.
   annotate(secret.metadata, 'kubectl.kubernetes.io/last-applied-configuration', undefined)
   const base64 = (text: string): string => Buffer.from(text).toString('base64')
   const pair = { 'tls.crt': base64(certificatesOf(dir, ca.certificate)), 'tls.key': base64(keyToPem(ca.key)) }
   return { ...secret, data: { ...secret.data, ...pair } }
 }
-
-const isCurrent = ({ folder }: Context, secret: Secret | undefined): boolean =>
-  toPem(heldCertificates(secret)) === certificatesOf(folder.dir)
 
 /** Updates each recorded Secret to the signing CA. Returns notices, for failures too. */
 export async function refreshCaSecret(context: Context, caKeyFile: string | undefined): Promise<string[]> {
@@ -89,13 +81,13 @@ export async function refreshCaSecret(context: Context, caKeyFile: string | unde
 
 async function refresh(context: Context, client: KubeClient, location: CaSecretLocation, keyFile: string | undefined) {
   const { dir, settings } = context.folder
-  // The operator did not name this cluster for the key, so it replaces only a CA that the folder once had.
+  // The operator did not name this cluster for the key, so replace only a CA that the folder once had.
   const own = (secret: Secret | undefined): Secret => {
     if (secret && holdsOwnCa(context, secret)) return secret
     throw new Error(secret ? 'it holds a CA that this folder never had' : 'there is no such Secret')
   }
   const found = await client.find<Secret>(secretPath(location))
-  if (isCurrent(context, found)) return false
+  if (toPem(heldCertificates(found)) === certificatesOf(dir)) return false
   own(found)
   if (settings.vault) throw new Error('the key is in Vault')
   if (context.dryRun) return true
@@ -108,7 +100,7 @@ async function refresh(context: Context, client: KubeClient, location: CaSecretL
   return true
 }
 
-/** Set if a signer may still be using another CA than the folder. */
+/** Why a signer may still be using another CA than the folder's, or undefined. */
 export async function caSecretLag(context: Context): Promise<string | undefined> {
   for (const location of readCaSecretLocations(context.folder.dir)) {
     try {

@@ -3,7 +3,7 @@ import type { Signing } from '../../core/service/own-certificate.js'
 import { formatDuration, MINUTE } from '../../lib/duration.js'
 import { CertletError } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'
-import { type Certificate, type Chain, matchesKey, parseCertificates } from '../../lib/x509/certificate.js'
+import { type Certificate, type Chain, matchesKey, parseCertificatesOrNone } from '../../lib/x509/certificate.js'
 import { REPLACE_CA } from '../../lib/x509/issue.js'
 import { NODES_GROUP, nodeUser } from '../../lib/x509/subject.js'
 import type { Grant } from './policy.js'
@@ -12,13 +12,8 @@ import type { Grant } from './policy.js'
 const EARLIEST_RENEWAL = 0.7
 
 /** Reads a CSR's `status.certificate`, which is PEM in base64. Undefined if it is not a certificate. */
-export function leafIn(field: string): Certificate | undefined {
-  try {
-    return parseCertificates(Buffer.from(field, 'base64').toString())[0]
-  } catch {
-    return undefined
-  }
-}
+export const leafIn = (field: string): Certificate | undefined =>
+  parseCertificatesOrNone(Buffer.from(field, 'base64').toString())[0]
 
 function hasSubject(leaf: Certificate, node: string): boolean {
   const parts = leaf.subject.split(', ')
@@ -43,7 +38,7 @@ export function matchesGrant(
   )
 }
 
-/** If a new certificate differs from the request or is already due, the kubelet files another CSR at once, in a loop. */
+/** If a new certificate differs from the request or is already due, the kubelet files another CSR at once. */
 function refuseRenewalLoop(leaf: Certificate, { node, request, lifetimeMs }: Grant, ca: Certificate): void {
   const refusal = (fault: string, hint: string) =>
     new CertletError('certificate-unfit', `the kubelet would ask again at once, as its certificate ${fault}`, hint)

@@ -1,4 +1,4 @@
-// Whether a node may have a name. A request gets all its names or is denied: a kubelet that lacks one asks again at once.
+// Whether a node may have a name. A request gets all its names or none: a kubelet that lacks one asks again at once.
 import type { NodeSpec } from '../../core/folder/model.js'
 import { chooseNames } from '../../core/node/san-policy.js'
 import { inRange, isAddress } from '../../lib/x509/names.js'

@@ -1,6 +1,5 @@
 import { errorFields, type Log } from '../../core/service/log.js'
-import type { Signing } from '../../core/service/own-certificate.js'
-import { type IssuedPair, issueOwnCertificate, RenewingPair } from '../../core/service/own-certificate.js'
+import { type IssuedPair, issueOwnCertificate, RenewingPair, type Signing } from '../../core/service/own-certificate.js'
 import type { KeyPair } from '../../core/service/server-certificate.js'
 import { DAY, MINUTE } from '../../lib/duration.js'
 import { selfSigned } from '../../lib/x509/issue.js'

@@ -91,14 +91,11 @@ export async function openReplica(options: SignerOptions, { names, log, metrics 
       leaseFailures.add(error)
       log('warn', 'lease-failed', errorFields(error))
     }
-    election = startLeaderElection(
-      infra,
-      { namespace, name: LEASE, identity, annotations, onError },
-      async (signal) => {
-        log('info', 'leading', { identity })
-        await started.run(signal).finally(() => log('info', 'not-leading', { identity }))
-      },
-    )
+    const lease = { namespace, name: LEASE, identity, annotations, onError }
+    election = startLeaderElection(infra, lease, async (signal) => {
+      log('info', 'leading', { identity })
+      await started.run(signal).finally(() => log('info', 'not-leading', { identity }))
+    })
   }
 
   return {

@@ -115,6 +115,15 @@ export function holdsCertificates(pem: string): boolean {
   return orFalse(() => parseCertificates(pem).length > 0)
 }
 
+/** For text from an untrusted source, where a damaged certificate counts as none. */
+export function parseCertificatesOrNone(pem: string): Certificate[] {
+  try {
+    return parseCertificates(pem)
+  } catch {
+    return []
+  }
+}
+
 export function toPem(certificates: readonly Certificate[]): string {
   return certificates.map(({ pem }) => pem).join('')
 }

@@ -34,9 +34,10 @@ async function started(options = {}) {
     ...options,
   })
   onTestFinished(service.close)
-  const call = (path, more) => ask(service.url + path, { ca: own.pem, ...more })
+  const url = `https://127.0.0.1:${service.port}`
+  const call = (path, more) => ask(url + path, { ca: own.pem, ...more })
   const dial = () => connect({ host: '127.0.0.1', port: service.port, ca: own.pem })
-  return { ...service, logs, call, dial }
+  return { ...service, url, logs, call, dial }
 }
 
 /** All that a socket receives until the other side ends it. */

@@ -33,6 +33,7 @@ export interface AgentOptions extends RestartOptions {
   progress: Progress
 }
 
+type AgentWork = (agent: Agent, facts: Facts) => Promise<NodeResult>
 type CheckFields = Pick<CheckPayload, 'certificate' | 'complaint' | 'failure'>
 
 /** One run of the agent: this machine as a node, its client for the service, and its state. */
@@ -51,31 +52,27 @@ export class Agent {
     this.service = new EnrollmentClient(state.server, state.trust, route, { timeoutMs, waitMs, warn })
   }
 
-  static async open(state: AgentState, route: Route, options: AgentOptions): Promise<Agent> {
-    const { timeoutMs, settleMs } = options
+  /** Reads this node's facts, and runs `work`. A failure becomes the node's result; only an InputError is thrown. */
+  static async run(state: AgentState, route: Route, options: AgentOptions, work: AgentWork): Promise<NodeResult> {
+    const { timeoutMs, settleMs, restart, dryRun } = options
     const { name } = state
     // No sudo: the agent reads the key itself, so it must be root already.
     const spec: NodeSpec = { name, target: name, via: 'local', sudo: false, role: 'worker', extraSans: [] }
     const connect = () => openLocal(spec, undefined, new SudoPassword(undefined))
     const connection = { connect, timeoutMs, leaseMs: settleMs + 6 * timeoutMs }
-    return new Agent(await RemoteNode.open(spec, state.settings, connection), state, route, options)
-  }
-
-  /** Turns a failure of `work` into this node's result. Only an InputError is thrown. */
-  async attempt(work: () => Promise<NodeResult>): Promise<NodeResult> {
-    const { name } = this.state
-    this.step('reading facts')
-    const result = await work().catch((error: unknown): NodeResult => {
+    const agent = new Agent(await RemoteNode.open(spec, state.settings, connection), state, route, options)
+    let result: NodeResult
+    try {
+      agent.step('reading facts')
+      const facts = await agent.node.inspect()
+      result = await work(agent, facts)
+      // A valid certificate is not a success if the host has joined a cluster and its kubelet is down.
+      if (restart && !dryRun && !result.proof) result.error ??= kubeletDownError(facts)
+    } catch (error) {
       if (error instanceof InputError) throw error
-      return { name, outcome: 'failed', error: asCertletError(error) }
-    })
-    return { ...result, warnings: [...new Set(this.warnings)] }
-  }
-
-  /** A valid certificate is not a success if the host has joined a cluster and its kubelet is down. */
-  failIfKubeletDown(result: NodeResult, facts: Facts): NodeResult {
-    const { restart, dryRun } = this.options
-    return result.error || result.proof || !restart || dryRun ? result : { ...result, error: kubeletDownError(facts) }
+      result = { name, outcome: 'failed', error: asCertletError(error) }
+    }
+    return { ...result, warnings: [...new Set(agent.warnings)] }
   }
 
   step(doing: string): void {

@@ -15,8 +15,7 @@ import { joinCluster } from './join.js'
 import { storedPairs } from './keys.js'
 import { PendingKeys } from './pending-keys.js'
 import { type Overrides, renewIfDue } from './renew.js'
-import type { AgentState, StateFile } from './state.js'
-import { proxyToRemember, routeToService } from './state.js'
+import { type AgentState, proxyToRemember, routeToService, type StateFile } from './state.js'
 import { RenewalTimer } from './timer.js'
 
 interface EnrollOptions extends Overrides {
@@ -29,8 +28,14 @@ interface EnrollOptions extends Overrides {
   timer: boolean
 }
 
+interface NodeEnrollment extends EnrollOptions {
+  /** Whether the agent's state has this node's name already. */
+  known: boolean
+  /** A failure to read the credential matters only if the node turns out to need one. */
+  proverOpened: Promise<Prover | undefined>
+}
+
 export async function enroll(given: EnrollOptions, options: AgentOptions): Promise<NodeResult> {
-  const { kubeconfigPath } = given
   // Check the flags before reading a token, and before the lock creates the state folder.
   serviceOf(given, options.file)
   const proverOpened = given.openProver()
@@ -48,36 +53,41 @@ export async function enroll(given: EnrollOptions, options: AgentOptions): Promi
     const known = before?.name === name
     const route = routeToService({ server, proxy: before?.proxy }, options.file)
     const state = { ...(known && before), server, name, settings, trust, proxy: proxyToRemember(route) }
-    const agent = await Agent.open(state, route, options)
-    return agent.attempt(async () => {
-      const facts = await agent.node.inspect()
-      refuseUnmanageable(facts, settings)
-      const timer = given.timer ? await RenewalTimer.inspect(options) : undefined
-      const paths = kubeconfigPath ? { name, kubeconfigPath, pkiDir: settings.pkiDir } : undefined
-      const pending = new PendingKeys(options.file.dir, name)
-      const client = paths && (await prepareClient(paths, pending.earlier?.client))
-      const certify = async (): Promise<NodeResult> => {
-        if (options.dryRun && known && !client && storedPairs(settings.pkiDir, name).length > 0) {
-          return planRenewal(agent, facts)
-        }
-        const checked = known && !options.dryRun ? await checkInIfEnrolled(agent, facts) : undefined
-        if (checked && !client) {
-          pending.forget()
-          await timer?.install()
-          const kept = await renewIfDue(agent, checked, false)
-          const startedTimer = kept.outcome === 'skipped' && timer?.plan.length
-          return startedTimer ? { ...kept, outcome: 'changed', detail: 'its timer was started' } : kept
-        }
-        const credential = await proverOpened
-        if (!credential)
-          throw noCredential(client ? '--client-cert needs one' : `the service does not know ${name} by its key`)
-        return enrollWithCredential(agent, { facts, prover: credential, client, checked, timer, pending })
-      }
-      const result = await certify()
-      result.plan?.push(...(timer?.plan ?? []))
-      return agent.failIfKubeletDown(paths && !facts.listener ? await joinCluster(agent, paths, result) : result, facts)
-    })
+    return Agent.run(state, route, options, (agent, facts) =>
+      enrollNode(agent, facts, { ...given, known, proverOpened }),
+    )
   })
+}
+
+async function enrollNode(agent: Agent, facts: Facts, given: NodeEnrollment): Promise<NodeResult> {
+  const { kubeconfigPath, known } = given
+  const { options } = agent
+  const { name, settings } = agent.state
+  refuseUnmanageable(facts, settings)
+  const timer = given.timer ? await RenewalTimer.inspect(options) : undefined
+  const paths = kubeconfigPath ? { name, kubeconfigPath, pkiDir: settings.pkiDir } : undefined
+  const pending = new PendingKeys(options.file.dir, name)
+  const client = paths && (await prepareClient(paths, pending.earlier?.client))
+
+  async function ensureCertificate(): Promise<NodeResult> {
+    if (options.dryRun && known && !client && storedPairs(settings.pkiDir, name).length > 0)
+      return planRenewal(agent, facts)
+    const checked = known && !options.dryRun ? await checkInIfEnrolled(agent, facts) : undefined
+    if (checked && !client) {
+      pending.forget()
+      await timer?.install()
+      const renewed = await renewIfDue(agent, checked, false)
+      const startedTimer = renewed.outcome === 'skipped' && timer?.plan.length
+      return startedTimer ? { ...renewed, outcome: 'changed', detail: 'its timer was started' } : renewed
+    }
+    const prover = await given.proverOpened
+    if (!prover) throw noCredential(client ? '--client-cert needs one' : `the service does not know ${name} by its key`)
+    return enrollWithCredential(agent, { facts, prover, client, checked, timer, pending })
+  }
+
+  const result = await ensureCertificate()
+  result.plan?.push(...(timer?.plan ?? []))
+  return paths && !facts.listener ? joinCluster(agent, paths, result) : result
 }
 
 /** From the flags, or else from the state of an enrolled node. */
@@ -85,11 +95,7 @@ function serviceOf(given: Overrides, file: StateFile): Pick<AgentState, 'server'
   const { server = file.read()?.server, trust = file.read()?.trust } = given
   if (!server) throw new InputError('usage', 'no enrollment service is given', 'Give its URL with --server.')
   if (trust) return { server, trust }
-  throw new InputError(
-    'usage',
-    'there is no CA to verify the service with',
-    'Give --ca-file, --ca-pin or --tls-ca-file.',
-  )
+  throw new InputError('usage', 'no CA is given for the service', 'Give --ca-file, --ca-pin or --tls-ca-file.')
 }
 
 function noCredential(need?: string): InputError {

@@ -50,7 +50,7 @@ export async function enrollWithCredential(agent: Agent, enrollment: Enrollment)
     keyType,
     formerCas,
     presentKey: checked?.pair.key,
-    // The timer comes first, as the switch continues even if this process dies. Without it, the certificate is still useful.
+    // The timer comes first, as the switch continues even if this process dies. A timer's failure does not stop it.
     async beforeInstall() {
       await timer?.install().catch((error: unknown) => {
         timerFailure = asCertletError(error)

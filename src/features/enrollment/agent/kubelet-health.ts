@@ -46,7 +46,7 @@ export function judgeKubelet(
   return problem ? { note, problem } : { note }
 }
 
-/** The record of a renewal that failed. One that fixed a complaint is recorded too, as the cause may come back each time. */
+/** Records a renewal that failed. One that fixed a complaint is recorded too, as the cause may keep coming back. */
 export function nextSetback(
   { setback }: AgentState,
   failure: string | undefined,
@@ -58,7 +58,7 @@ export function nextSetback(
   return { count: (setback?.count ?? 0) + 1, at: now.toISOString(), why: shorten(why), mended: failure === undefined }
 }
 
-/** Backs off after renewals that did not help, since each restarts the kubelet. The pause is shorter close to expiry. */
+/** Backs off after renewals that did not help, since each restarts the kubelet. It waits less close to expiry. */
 export function renewalPause(
   { setback }: AgentState,
   { complaint }: KubeletHealth,

@@ -13,7 +13,7 @@ interface EnrollmentKeys {
   client: KeyObject | undefined
 }
 
-/** The keys of an enrollment that got no response. The credential may be spent on them, and then works for no others. */
+/** The keys of an enrollment that got no response. The credential may be spent on them, and work for no others. */
 export class PendingKeys {
   /** The keys that an earlier run left. */
   readonly earlier: EnrollmentKeys | undefined

@@ -14,8 +14,7 @@ import { planRenewal } from './dry-run.js'
 import { signingWith } from './keys.js'
 import { nextSetback, renewalPause } from './kubelet-health.js'
 import { type CertificateOrder, obtainCertificate } from './obtain.js'
-import type { AgentState } from './state.js'
-import { proxyToRemember, routeToService } from './state.js'
+import { type AgentState, proxyToRemember, routeToService } from './state.js'
 import type { Trust } from './trust.js'
 
 /** Values from the flags, which replace those in the agent's state. */
@@ -41,12 +40,9 @@ export async function renew(given: Overrides, options: AgentOptions): Promise<No
     const route = routeToService({ ...state, server }, options.file)
     // A node that enrolled without a proxy must not adopt one that happens to be set in an operator's shell.
     const proxy = state.proxy && (proxyToRemember(route) ?? state.proxy)
-    const agent = await Agent.open({ ...state, server, trust, settings, proxy }, route, options)
-    return agent.attempt(async () => {
-      const facts = await agent.node.inspect()
-      if (options.dryRun) return planRenewal(agent, facts)
-      return agent.failIfKubeletDown(await renewIfDue(agent, await checkIn(agent, facts), options.force), facts)
-    })
+    return Agent.run({ ...state, server, trust, settings, proxy }, route, options, async (agent, facts) =>
+      options.dryRun ? planRenewal(agent, facts) : renewIfDue(agent, await checkIn(agent, facts), options.force),
+    )
   })
 }
 

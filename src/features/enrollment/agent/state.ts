@@ -28,7 +28,7 @@ const schema = z.object({
   proxy: z.optional(z.string().check(z.refine((text) => URL.canParse(text)))),
   /** The serial of a certificate that was installed without a restart on purpose. */
   awaitingRestart: z.optional(z.string()),
-  /** How many renewals in a row did not help, and the last one. If it `mended` a complaint, it counts only if that returns. */
+  /** The renewals in a row that did not help. If the last `mended` a complaint, it counts only once that returns. */
   setback: z.optional(
     z.object({ count: z.int(), at: z.iso.datetime(), why: z.string(), mended: z.optional(z.boolean()) }),
   ),

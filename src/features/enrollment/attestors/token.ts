@@ -1,7 +1,6 @@
-import { timingSafeEqual } from 'node:crypto'
 import { CredentialLog } from '../../../core/folder/credentials.js'
 import { Refusal } from '../../../core/service/http.js'
-import { sha256Hex } from '../../../lib/digest.js'
+import { secretsEqual, sha256Hex } from '../../../lib/digest.js'
 import { parseToken } from '../protocol.js'
 import type { Attestor } from './attestor.js'
 
@@ -19,7 +18,7 @@ export function tokenAttestor(dir: string): Attestor {
       const presented = parseToken(evidence.token ?? '')
       const token = presented && credentials.refresh().token(presented.id)
       // Only the holder of the secret learns more than this.
-      if (!token || !equalInConstantTime(sha256Hex(presented.secret), token.hash))
+      if (!token || !secretsEqual(sha256Hex(presented.secret), token.hash))
         throw refusal('credential-unknown', 'the service does not know this token')
       if (token.node !== name) throw refusal('wrong-node', `token ${token.id} is for ${token.node}, not for ${name}`)
       const status = credentials.statusOf(token)
@@ -30,9 +29,4 @@ export function tokenAttestor(dir: string): Attestor {
     },
     describe: () => ({}),
   }
-}
-
-function equalInConstantTime(one: string, other: string): boolean {
-  const [a, b] = [Buffer.from(one), Buffer.from(other)]
-  return a.length === b.length && timingSafeEqual(a, b)
 }

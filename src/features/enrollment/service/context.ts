@@ -35,20 +35,6 @@ export interface EnrollmentOptions {
   log: Log
 }
 
-/** The fields of a request's line in the log. Its handler fills them in as it learns them. */
-export interface AuditFields {
-  node?: string
-  attestor?: string
-  subject?: string
-  outcome?: 'issued' | 'confirmed' | 'checked'
-  serial?: string
-  names?: string[]
-  clientCertificate?: boolean
-  due?: string | undefined
-  complaint?: string | undefined
-  failure?: string | undefined
-}
-
 /** The state that the service's routes share. */
 export class EnrollmentContext {
   readonly challenges = new Challenges()

@@ -4,52 +4,38 @@ import { checkNode } from '../../../core/folder/config/schema.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { hasLogin } from '../../../core/folder/managers.js'
 import type { NodeSpec, NodeState } from '../../../core/folder/model.js'
-import { Refusal, type RouteRequest } from '../../../core/service/http.js'
+import { Refusal } from '../../../core/service/http.js'
 import type { Snapshot } from '../../../core/service/live-folder.js'
 import { isRequestFor, requestedKey } from '../../../lib/x509/request.js'
 import type { Attestor, Identity } from '../attestors/attestor.js'
-import { type EnrollPayload, enrollPayload, type Grant, statement } from '../protocol.js'
-import { type AuditFields, type EnrollmentContext, issueGrant, seenAddress } from './context.js'
+import type { EnrollPayload, Grant } from '../protocol.js'
+import { type EnrollmentContext, issueGrant, seenAddress } from './context.js'
 import { changedMeanwhile, type OneTimeUse } from './records.js'
-import { checkServingRequest, hashOfKey, readMessage, refusing } from './requests.js'
+import { checkServingRequest, hashOfKey, refusing, type SignedRequest } from './requests.js'
 
-/** An applicant whose evidence has been accepted. */
-interface Applicant {
-  payload: EnrollPayload
-  identity: Identity
-  source: string
-}
+type EnrollRequest = SignedRequest<EnrollPayload>
 
 /** Gives a node its first certificate. Every refusal comes before anything is recorded, or a credential is used up. */
-export async function handleEnroll(
-  context: EnrollmentContext,
-  { body, source }: RouteRequest,
-  audit: AuditFields,
-): Promise<Grant> {
-  const { payload, text, evidence } = readMessage(enrollPayload, body)
+export async function handleEnroll(context: EnrollmentContext, signed: EnrollRequest): Promise<Grant> {
+  const { payload, statement, evidence, source, audit } = signed
   const { name } = payload
-  Object.assign(audit, { node: name, attestor: payload.attestor })
+  audit.attestor = payload.attestor
   const attestor = findAttestor(context.options.attestors, payload.attestor)
   const entry = (await context.refresh()).folder.find(name)
-  const identity = await attestor.attest({ name, entry, evidence, statement: statement('enroll', text), source })
+  const identity = await attestor.attest({ name, entry, evidence, statement, source })
   if (attestor.challenged) context.challenges.redeem(payload.challenge)
   audit.subject = identity.subject
   // The lock comes after the attestation, so that an unknown client cannot keep the node waiting.
   return context.withNodeLock(name, (snapshot) => {
     context.records.refuseSpent(snapshot.folder, name, oneTimeUseOf(identity, payload))
     if (!isDeepStrictEqual(snapshot.folder.find(name), entry)) throw changedMeanwhile(name)
-    return admit(context, snapshot, { payload, identity, source }, audit)
+    return admit(context, snapshot, signed, identity)
   })
 }
 
-function admit(
-  context: EnrollmentContext,
-  snapshot: Snapshot,
-  applicant: Applicant,
-  audit: AuditFields,
-): Promise<Grant> {
+function admit(context: EnrollmentContext, snapshot: Snapshot, signed: EnrollRequest, identity: Identity) {
   const { folder } = snapshot
-  const { payload, identity, source } = applicant
+  const { payload, source, audit } = signed
   const { name, request, clientRequest, claims } = payload
   const { names, records } = context
   const { clients } = context.options

@@ -31,7 +31,7 @@ interface QueuedUpdate extends RecordUpdate {
   refuse(error: unknown): void
 }
 
-/** Writes to the folder in batches. Updates that arrive during one write share the next, with one lock and one sync per file. */
+/** Writes to the folder in batches. Updates that arrive during one write share the next lock and sync. */
 export class RecordWriter {
   readonly #credentials: Enrollments['credentials']
   #next: { batch: QueuedUpdate[]; written: Promise<void> } | undefined
@@ -48,7 +48,7 @@ export class RecordWriter {
     if (once && this.#isSpent(folder, node, once)) throw this.#spentRefusal(node, once.id)
   }
 
-  /** A response may be lost, so the same keys may repeat the request until the node confirms, is replaced or is removed. */
+  /** A response may be lost, so the same keys may ask again until the node confirms, is replaced or is removed. */
   #isSpent({ state }: ClusterFolder, node: string, { id, keys }: OneTimeUse): boolean {
     if (!this.#credentials.endingOf(id)) return false
     const use = this.#credentials.repeatableUse(id)
@@ -92,13 +92,17 @@ export class RecordWriter {
     this.#credentials.refresh()
     folder.state.refresh()
     const spending = new Set<string>()
-    return batch.filter(({ node, add, once, by, refuse }) => {
-      if (once && (this.#isSpent(folder, node, once) || spending.has(once.id)))
-        refuse(this.#spentRefusal(node, once.id))
-      else if (!folder.find(node) === !add || (by && this.#credentials.endingOf(renewalCredentialId(by))))
-        refuse(changedMeanwhile(node))
-      else return once === undefined || spending.add(once.id)
-      return false
+    const refusalOf = ({ node, add, once, by }: RecordUpdate): Refusal | undefined => {
+      if (once && (this.#isSpent(folder, node, once) || spending.has(once.id))) return this.#spentRefusal(node, once.id)
+      const entryChanged = folder.find(node) ? add !== undefined : add === undefined
+      if (entryChanged || (by && this.#credentials.endingOf(renewalCredentialId(by)))) return changedMeanwhile(node)
+      if (once) spending.add(once.id)
+      return undefined
+    }
+    return batch.filter((update) => {
+      const refusal = refusalOf(update)
+      if (refusal) update.refuse(refusal)
+      return !refusal
     })
   }
 

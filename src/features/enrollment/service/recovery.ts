@@ -3,7 +3,7 @@ import { type CredentialLog, renewalCredentialId } from '../../../core/folder/cr
 import type { Enrollment, IssuedToAgent } from '../../../core/folder/model.js'
 import type { Snapshot } from '../../../core/service/live-folder.js'
 import { SECOND } from '../../../lib/duration.js'
-import { type Certificate, parseCertificates } from '../../../lib/x509/certificate.js'
+import { type Certificate, parseCertificatesOrNone } from '../../../lib/x509/certificate.js'
 import { backdating, commonName } from '../../../lib/x509/issue.js'
 import { nodeUser } from '../../../lib/x509/subject.js'
 import { hashOfKey } from './requests.js'
@@ -19,7 +19,7 @@ export function recoverEnrollment(
   pem: string,
   holdsKey: (hash: string) => boolean,
 ): (Enrollment & { current: IssuedToAgent; provenAt: string }) | undefined {
-  const leaf = readLeaf(pem)
+  const [leaf] = parseCertificatesOrNone(pem)
   const issuer = leaf && bundle.find((ca) => leaf.isSignedBy(ca))
   if (!leaf || !issuer || !isFor(leaf, node) || folder.find(node)?.managedBy !== 'agent') return undefined
   const key = hashOfKey(leaf.publicKey)
@@ -41,14 +41,6 @@ export function recoverEnrollment(
     current: { key, serial, sans: [...sans], issuedAt, notAfter: notAfter.toISOString(), issuer: issuer.fingerprint },
     // The end of that second, so that no other certificate of the same second counts as later.
     provenAt: new Date(issued + SECOND).toISOString(),
-  }
-}
-
-function readLeaf(pem: string): Certificate | undefined {
-  try {
-    return parseCertificates(pem)[0]
-  } catch {
-    return undefined
   }
 }
 

@@ -1,30 +1,14 @@
 import { isDeepStrictEqual } from 'node:util'
 import type { Enrollment, IssuedToAgent, NodeSpec, NodeState } from '../../../core/folder/model.js'
-import { Refusal, type RouteRequest } from '../../../core/service/http.js'
+import { Refusal } from '../../../core/service/http.js'
 import type { Snapshot } from '../../../core/service/live-folder.js'
-import {
-  type CheckAnswer,
-  type CheckPayload,
-  checkPayload,
-  type Grant,
-  type RenewPayload,
-  renewPayload,
-  type SignedRoute,
-  statement,
-} from '../protocol.js'
-import { type AuditFields, type EnrollmentContext, issueGrant, seenAddress } from './context.js'
+import type { CheckAnswer, CheckPayload, Grant, RenewPayload } from '../protocol.js'
+import { type EnrollmentContext, issueGrant, seenAddress } from './context.js'
 import { isUnwanted, renewAfter, renewalReason } from './due.js'
 import type { NodeNames } from './names.js'
 import { recoverEnrollment } from './recovery.js'
 import { SLOT_TIMEOUT_MS } from './renewal-slots.js'
-import {
-  checkServingRequest,
-  hashOfKey,
-  type Message,
-  presentedKeyHash,
-  readMessage,
-  verifiedKeyHash,
-} from './requests.js'
+import { checkServingRequest, hashOfKey, hasValidSignature, presentedKeyHash, type SignedRequest } from './requests.js'
 
 /** An enrolled node that has proved that it holds its key. */
 interface Caller {
@@ -38,24 +22,12 @@ interface Caller {
 }
 
 /** Tells an enrolled node whether to renew, and records which certificate and CAs it has installed. */
-export async function handleCheck(
-  context: EnrollmentContext,
-  { body, source }: RouteRequest,
-  audit: AuditFields,
-): Promise<CheckAnswer> {
-  const message = readMessage(checkPayload, body)
-  const { name, holds, complaint, failure } = message.payload
-  audit.node = name
+export function handleCheck(context: EnrollmentContext, signed: SignedRequest<CheckPayload>): Promise<CheckAnswer> {
+  const { payload, source, audit } = signed
+  const { name, holds, complaint, failure } = payload
   return context.withNodeLock(name, async (snapshot) => {
-    await recoverLostRecord(context, snapshot, message)
-    const { spec, before, enrollment, confirms, choice } = authenticate(
-      context,
-      snapshot,
-      'check',
-      message,
-      source,
-      audit,
-    )
+    await recoverLostRecord(context, snapshot, signed)
+    const { spec, before, enrollment, confirms, choice } = authenticate(context, snapshot, signed)
     const { current, pending } = enrollment
     const address = before.address !== undefined && choice.claimed.has(before.address) ? before.address : undefined
     const state: NodeState = {
@@ -88,17 +60,11 @@ export async function handleCheck(
   })
 }
 
-export async function handleRenew(
-  context: EnrollmentContext,
-  { body, source }: RouteRequest,
-  audit: AuditFields,
-): Promise<Grant> {
-  const message = readMessage(renewPayload, body)
-  const { name, request } = message.payload
+export function handleRenew(context: EnrollmentContext, signed: SignedRequest<RenewPayload>): Promise<Grant> {
+  const { name, request } = signed.payload
   const { names, records } = context
-  audit.node = name
   return context.withNodeLock(name, (snapshot) => {
-    const { spec, before, enrollment, choice } = authenticate(context, snapshot, 'renew', message, source, audit)
+    const { spec, before, enrollment, choice } = authenticate(context, snapshot, signed)
     const key = checkServingRequest(request, name, choice.names)
     if (keysOf(before).includes(hashOfKey(key)))
       throw new Refusal(400, 'key-reused', 'a renewal needs a new key', 'Make a new key for the request.')
@@ -111,7 +77,7 @@ export async function handleRenew(
       const state = { enrollment: { ...enrollment, pending: issued }, sans }
       const takeOver = spec.managedBy !== 'agent'
       await records.commit({ node: name, takeOver, by: enrollment.current, issued, state })
-      Object.assign(audit, { outcome: 'issued', serial: issued.serial, names: issued.sans })
+      Object.assign(signed.audit, { outcome: 'issued', serial: issued.serial, names: issued.sans })
       return grant
     }
     return names.withReserved(name, choice.names, issue).catch((error: unknown) => {
@@ -122,15 +88,11 @@ export async function handleRenew(
 }
 
 /** Records a certificate whose record the folder has lost, and revokes the keys that the folder knew instead. */
-async function recoverLostRecord(
-  context: EnrollmentContext,
-  snapshot: Snapshot,
-  { payload, text, evidence }: Message<CheckPayload>,
-): Promise<void> {
-  const { name, certificate } = payload
-  const before = snapshot.folder.state.get(name)
-  if (certificate === undefined || keysOf(before).includes(presentedKeyHash(evidence))) return
-  const holdsKey = (hash: string): boolean => verifiedKeyHash(statement('check', text), evidence, [hash]) !== undefined
+async function recoverLostRecord(context: EnrollmentContext, snapshot: Snapshot, signed: SignedRequest<CheckPayload>) {
+  const { name, certificate } = signed.payload
+  const key = presentedKeyHash(signed.evidence)
+  if (certificate === undefined || keysOf(snapshot.folder.state.get(name)).includes(key)) return
+  const holdsKey = (hash: string): boolean => hash === key && hasValidSignature(signed)
   const { credentials } = context.enrollments
   const enrollment = recoverEnrollment(snapshot, credentials, name, certificate, holdsKey)
   if (!enrollment) return
@@ -143,35 +105,29 @@ async function recoverLostRecord(
 function authenticate(
   context: EnrollmentContext,
   { folder }: Snapshot,
-  route: SignedRoute,
-  { payload, text, evidence }: Message<CheckPayload | RenewPayload>,
-  source: string,
-  audit: AuditFields,
+  signed: SignedRequest<RenewPayload | CheckPayload>,
 ): Caller {
+  const { payload, source, audit } = signed
   const { name, challenge, claims } = payload
-  const enrollAgain = `Enroll it again. For a new token, run: certlet token create ${name}`
+  const hint = `Enroll it again. For a new token, run: certlet token create ${name}`
   const spec = folder.find(name)
   const before = spec ? folder.state.get(name) : {}
-  const key = verifiedKeyHash(statement(route, text), evidence, keysOf(before))
+  const key = presentedKeyHash(signed.evidence)
+  const isProven = keysOf(before).includes(key) && hasValidSignature(signed)
   const { pending, ...rest } = before.enrollment ?? { subject: '', names: [] }
-  const confirms = key !== undefined && key === pending?.key
+  const confirms = key === pending?.key
   const current = confirms ? pending : rest.current
   // Every unknown client gets the same answer, so that none learns which nodes exist.
-  if (!spec || key === undefined || !current || context.records.isRevoked(current))
-    throw new Refusal(403, 'not-enrolled', `${name} is not enrolled with this key, or was removed`, enrollAgain)
+  if (!spec || !isProven || !current || context.records.isRevoked(current))
+    throw new Refusal(403, 'not-enrolled', `${name} is not enrolled with this key, or was removed`, hint)
   context.challenges.redeem(challenge)
   audit.subject = rest.subject
   if (rest.current && spec.managedBy !== 'agent') {
-    const hint = 'Stop its timer, or set its "managedBy" in certlet.yaml to agent.'
-    throw new Refusal(403, 'not-managed-by-agent', `${name} is no longer managed by its agent`, hint)
+    const remedy = 'Stop its timer, or set its "managedBy" in certlet.yaml to agent.'
+    throw new Refusal(403, 'not-managed-by-agent', `${name} is no longer managed by its agent`, remedy)
   }
   if (Date.parse(current.notAfter) <= Date.now())
-    throw new Refusal(
-      403,
-      'certificate-expired',
-      `the certificate of ${name} expired at ${current.notAfter}`,
-      enrollAgain,
-    )
+    throw new Refusal(403, 'certificate-expired', `the certificate of ${name} expired at ${current.notAfter}`, hint)
   const provenAt = rest.provenAt ?? current.issuedAt
   const choice = context.names.choose(folder, { spec, attested: rest.names, claims, source })
   const given = [...choice.given, ...(rest.given ?? []).filter((each) => isUnwanted(each, current, choice))]

@@ -70,7 +70,7 @@ export class RecordRepair {
   }
 }
 
-/** Restores an entry only if the node's enrollment was lost too. Otherwise the operator changed certlet.yaml on purpose. */
+/** Restores an entry only if the node's enrollment was lost too. Otherwise the operator changed it on purpose. */
 async function restoreEntries(folder: ClusterFolder, lost: readonly EnrollmentCopy[]): Promise<void> {
   const wanted = new Map<string, NodeSpec>()
   for (const { node, entry } of lost) {

@@ -1,7 +1,7 @@
-// Reads and checks what a client has sent: the message, its CSRs and its signature.
+// Reads and checks what a client has sent: the request, its CSRs and its signature.
 import { createPublicKey, type KeyObject, verify } from 'node:crypto'
 import type * as z from 'zod/mini'
-import { Refusal } from '../../../core/service/http.js'
+import { Refusal, type RouteRequest } from '../../../core/service/http.js'
 import { sha256Hex } from '../../../lib/digest.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { parseJson } from '../../../lib/parse-json.js'
@@ -12,23 +12,43 @@ import { normalizeName } from '../../../lib/x509/names.js'
 import { keyInfoOf } from '../../../lib/x509/public-key.js'
 import { type CertificateRequest, readRequest } from '../../../lib/x509/request.js'
 import { NODES_GROUP, nodeUser } from '../../../lib/x509/subject.js'
-import { type Evidence, envelope } from '../protocol.js'
+import { type Evidence, envelope, type SignedRoute, statement } from '../protocol.js'
 
-export interface Message<T> {
-  /** Its `name` is normalised. */
-  payload: T
-  /** The payload as it was sent and signed. */
-  text: string
-  evidence: Evidence
+/** The fields of a request's line in the log. Its handler fills them in as it learns them. */
+export interface AuditFields {
+  node?: string
+  attestor?: string
+  subject?: string
+  outcome?: 'issued' | 'confirmed' | 'checked'
+  serial?: string
+  names?: string[]
+  clientCertificate?: boolean
+  due?: string | undefined
+  complaint?: string | undefined
+  failure?: string | undefined
 }
 
-export function readMessage<T extends { name: string }>(schema: z.ZodMiniType<T>, body: unknown): Message<T> {
+export interface SignedRequest<Payload> {
+  /** Its `name` is normalised. */
+  payload: Payload
+  /** What the client must have signed. */
+  statement: Buffer
+  evidence: Evidence
+  source: string
+  audit: AuditFields
+}
+
+export function readSignedRequest<Payload extends { name: string }>(
+  route: SignedRoute,
+  schema: z.ZodMiniType<Payload>,
+  { body, source }: RouteRequest,
+): SignedRequest<Payload> {
   const { payload: text, evidence } = validate(envelope, body, 'the body')
   const payload = validate(schema, parseJson(text), 'the payload')
   const name = normalizeName(payload.name)
   // The name is not quoted, as it may be a token in the wrong field.
   if (name === undefined) throw new Refusal(400, 'bad-name', 'the name is not a DNS name', "Check the node's name.")
-  return { payload: { ...payload, name }, text, evidence }
+  return { payload: { ...payload, name }, statement: statement(route, text), evidence, source, audit: { node: name } }
 }
 
 function validate<T>(schema: z.ZodMiniType<T>, value: unknown, what: string): T {
@@ -66,7 +86,7 @@ export function checkServingRequest(pem: string, node: string, granted: readonly
   throw new Refusal(403, 'name-not-granted', message, hint)
 }
 
-/** Returns the CSR's key. Kubernetes copies the subject into the certificate, so only this check binds it to the node. */
+/** Returns the CSR's key. Kubernetes copies the subject into the certificate, so only this binds it to the node. */
 export function checkClientRequest(pem: string, node: string): KeyObject {
   const hint = 'Let "certlet agent enroll --client-cert" make the request.'
   const refusal = (cause: string) =>
@@ -91,13 +111,9 @@ export const hashOfKey = (key: KeyObject): string => sha256Hex(der.encode(keyInf
 /** The hash of the key that the client says it signed with. */
 export const presentedKeyHash = ({ publicKey = '' }: Evidence): string => sha256Hex(Buffer.from(publicKey, 'base64'))
 
-/** The hash of the key that signed, if it is one of `known`. An unknown key is never parsed. */
-export function verifiedKeyHash(statement: Buffer, evidence: Evidence, known: readonly unknown[]): string | undefined {
-  const hash = presentedKeyHash(evidence)
-  if (!known.includes(hash)) return undefined
-  const key = Buffer.from(evidence.publicKey ?? '', 'base64')
-  const signature = Buffer.from(evidence.signature ?? '', 'base64')
-  return verify('sha256', statement, createPublicKey({ key, format: 'der', type: 'spki' }), signature)
-    ? hash
-    : undefined
+/** Call it only once the presented key's hash is known, so that an unknown key is never parsed. */
+export function hasValidSignature({ statement, evidence }: SignedRequest<unknown>): boolean {
+  const spki = Buffer.from(evidence.publicKey ?? '', 'base64')
+  const key = createPublicKey({ key: spki, format: 'der', type: 'spki' })
+  return verify('sha256', statement, key, Buffer.from(evidence.signature ?? '', 'base64'))
 }

@@ -1,16 +1,25 @@
 import type { Registry } from 'prom-client'
-import { Refusal, type Route, type RouteRequest } from '../../../core/service/http.js'
+import type { ZodMiniType } from 'zod/mini'
+import { Refusal, type Route } from '../../../core/service/http.js'
 import type { LiveFolder } from '../../../core/service/live-folder.js'
 import { Metrics, type NodeExpiry } from '../../../core/service/metrics.js'
 import type { Service } from '../../../core/service/serve.js'
 import { formatDuration } from '../../../lib/duration.js'
 import { asCertletError } from '../../../lib/errors.js'
-import { type ChallengeAnswer, ROUTES, type SignedRoute } from '../protocol.js'
-import { type AuditFields, EnrollmentContext, type EnrollmentOptions } from './context.js'
+import {
+  type ChallengeAnswer,
+  checkPayload,
+  enrollPayload,
+  ROUTES,
+  renewPayload,
+  type SignedRoute,
+} from '../protocol.js'
+import { EnrollmentContext, type EnrollmentOptions } from './context.js'
 import { handleEnroll } from './enroll.js'
 import { handleCheck, handleRenew } from './renewal.js'
+import { type AuditFields, readSignedRequest, type SignedRequest } from './requests.js'
 
-type Handler = (context: EnrollmentContext, request: RouteRequest, audit: AuditFields) => Promise<object>
+type Handler<Payload> = (context: EnrollmentContext, request: SignedRequest<Payload>) => Promise<object>
 
 /** The enrollment service's routes, with their audit log and metrics. */
 export async function openEnrollment(
@@ -35,11 +44,17 @@ export async function openEnrollment(
   metrics.nodeExpiryGauge('When the certificate that a node confirmed, or was given, expires.', () => expiries(live))
 
   /** Logs and counts each request once. */
-  function audited(route: SignedRoute, handle: Handler): Route {
+  function audited<Payload extends { name: string }>(
+    route: SignedRoute,
+    schema: ZodMiniType<Payload>,
+    handle: Handler<Payload>,
+  ): Route {
     return async (request) => {
-      const audit: AuditFields = {}
+      let audit: AuditFields = {}
       try {
-        const answer = await handle(context, request, audit)
+        const signed = readSignedRequest(route, schema, request)
+        audit = signed.audit
+        const answer = await handle(context, signed)
         decisions.inc({ route, outcome: audit.outcome ?? '', code: '' })
         log(audit.failure ? 'warn' : 'info', 'decision', { route, source: request.source, ...audit })
         return answer
@@ -60,9 +75,9 @@ export async function openEnrollment(
         const { folder, bundlePem } = await live.current()
         return { challenge: context.challenges.make(), keyType: folder.settings.keyType, bundle: bundlePem }
       },
-      [ROUTES.enroll]: audited('enroll', handleEnroll),
-      [ROUTES.check]: audited('check', handleCheck),
-      [ROUTES.renew]: audited('renew', handleRenew),
+      [ROUTES.enroll]: audited('enroll', enrollPayload, handleEnroll),
+      [ROUTES.check]: audited('check', checkPayload, handleCheck),
+      [ROUTES.renew]: audited('renew', renewPayload, handleRenew),
     },
     describe: () => ({
       attestors: Object.fromEntries(attestors.map((attestor) => [attestor.name, attestor.describe()])),

@@ -17,11 +17,12 @@ export interface Merged {
 
 const SETTINGS = 'the settings'
 
+export const isPlainWorker = ({ role, extraSans, managedBy }: Entry): boolean =>
+  role === 'worker' && extraSans.length === 0 && managedBy === 'certlet'
+
 /** Undefined for a plain worker, so that the folder need not remember thousands of those. */
-function digestOfEntry({ role, extraSans, managedBy }: Entry): string | undefined {
-  const isPlain = role === 'worker' && extraSans.length === 0 && managedBy === 'certlet'
-  return isPlain ? undefined : shortDigest([role, extraSans.toSorted(), managedBy])
-}
+const digestOfEntry = (entry: Entry): string | undefined =>
+  isPlainWorker(entry) ? undefined : shortDigest([entry.role, entry.extraSans.toSorted(), entry.managedBy])
 
 const digestOfSettings = ({ sans, certificateLifetimeMs }: StoredInventory): string =>
   shortDigest([sans.exclude, sans.admit, sans.excludeInterfaces, sans.admitInterfaces, certificateLifetimeMs])

@@ -23,7 +23,7 @@ import {
   type StoredNode,
   writeInventory,
 } from './format.js'
-import { type Merged, mergeInventory, rememberWritten } from './merge.js'
+import { isPlainWorker, type Merged, mergeInventory, rememberWritten } from './merge.js'
 
 /** A rotation must not hang at its end if the API server has gone down meanwhile. */
 const MAX_WAIT_MS = 4 * SECOND
@@ -37,7 +37,7 @@ function entriesOf(folder: ClusterFolder, api: ClusterApi): StoredNode[] {
   const realNames = new Map([...aliases].map(([real, { name }]) => [name, real]))
   return folder.nodes.map((spec) => ({
     name: spec.name,
-    // Used only to rebuild a lost folder. Older signers would grant that Node the entry's names, so theirs omit it.
+    // Only for rebuilding a lost folder. Not for a signer's node: an older signer would grant that Node these names.
     nodeName: usesSigner(spec) ? undefined : realNames.get(spec.name),
     role: spec.role,
     extraSans: spec.extraSans,
@@ -117,6 +117,7 @@ export async function planInventoryConfigMap(
 async function isUsedBySigner(client: KubeClient, map: ConfigMap): Promise<boolean> {
   // Searched as text, so that a damaged ConfigMap can still be removed.
   if (Object.values(map.data ?? {}).some((text) => text.includes('"managedBy":"signer"'))) return true
+  // Loaded late, since every rotation loads this file.
   const { leasesIn } = await import('../../../core/managers/signer-leases.js')
   return (await leasesIn(client).catch(() => undefined))?.some(({ live }) => live) ?? true
 }
@@ -199,8 +200,7 @@ export async function fillFromInventoryConfigMap(
     // An alias rests on an address that the Node claims, so trust it only if the login goes to the entry's own address.
     if (entry.name !== name && (entry.managedBy !== 'certlet' || !entry.names.includes(fields.target))) continue
     const { role, extraSans, managedBy } = entry
-    if (role === 'worker' && extraSans.length === 0 && managedBy === 'certlet' && !api.nodes.get(name)?.controlPlane)
-      continue
+    if (isPlainWorker(entry) && !api.nodes.get(name)?.controlPlane) continue
     Object.assign(fields, { role, extraSans }, managedBy !== 'certlet' && { managedBy })
     filled.push(name)
   }

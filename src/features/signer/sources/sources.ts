@@ -1,15 +1,15 @@
-import { accessSync, constants, existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { LiveVault } from '../../../core/authority/vault/live.js'
 import { readBundle } from '../../../core/folder/ca-store.js'
 import { ClusterFolder } from '../../../core/folder/folder.js'
 import type { LedgerEntry, VaultSettings } from '../../../core/folder/model.js'
 import { STATE } from '../../../core/folder/storage/append-log.js'
+import { canWrite } from '../../../core/folder/storage/durable.js'
 import { LiveFolder } from '../../../core/service/live-folder.js'
 import type { Log } from '../../../core/service/log.js'
 import type { Signing } from '../../../core/service/own-certificate.js'
 import { SECOND, YEAR } from '../../../lib/duration.js'
-import { CertletError, codeOf, InputError } from '../../../lib/errors.js'
+import { CertletError, InputError } from '../../../lib/errors.js'
 import { day, printable } from '../../../lib/text.js'
 import { REPLACE_CA } from '../../../lib/x509/issue.js'
 import type { SignerOptions } from '../flags.js'
@@ -34,7 +34,10 @@ export async function openSources(
 ): Promise<Sources> {
   const { tenant, dir } = options
   const folder = dir === undefined ? undefined : ClusterFolder.open(dir)
-  if (folder && options.ca.from !== 'approve-only') refuseReadOnly(folder.dir)
+  if (folder && options.ca.from !== 'approve-only' && ![folder.dir, join(folder.dir, STATE)].every(canWrite)) {
+    const cause = `the ledger in ${printable(folder.dir)} cannot be written`
+    throw new InputError('read-only-folder', cause, 'Let this user write there, or run with no folder and --ca-secret.')
+  }
   const ca = await openCa()
   const inventory = folder ? folderInventory(folder) : configMapInventory(tenant, log)
   const ledger = folder && { record: (entry: LedgerEntry) => folder.ledger.record(entry) }
@@ -78,13 +81,4 @@ async function openVault(vault: VaultSettings, dir: string | undefined, lifetime
   const profile = { keyType: 'p256', certificateLifetimeMs: lifetimeMs } as const
   const live = await LiveVault.open(vault, profile, (issuer) => (dir === undefined ? [issuer] : readBundle(dir)))
   return { current: () => live.check().then(() => live.signer) }
-}
-
-function refuseReadOnly(dir: string): void {
-  try {
-    for (const path of [dir, join(dir, STATE)].filter(existsSync)) accessSync(path, constants.W_OK)
-  } catch (error) {
-    const cause = `the ledger in ${printable(dir)} cannot be written (${codeOf(error)})`
-    throw new InputError('read-only-folder', cause, 'Let this user write there, or run with no folder and --ca-secret.')
-  }
 }

@@ -4,12 +4,8 @@ import { join } from 'node:path'
 import { expect, test, vi } from 'vitest'
 import { certificatesIn, dial } from '../../../support/ca-rotation.js'
 import { snapshot } from '../../../support/cli.js'
-import { startEnrollment } from '../../../support/service.js'
-import { scene } from './scene.js'
+import { scene, serviceOn } from './scene.js'
 import { lossyRelay } from './stand-in-service.js'
-
-// Each test starts the CLI up to a dozen times.
-vi.setConfig({ testTimeout: 300_000 })
 
 test('a node enrolls once, renews on demand, follows a move, and is told when it was removed', async () => {
   const { node, certlet, service, agent, enroll, tokenFile, ca, onNode, state, serial } = await scene()
@@ -31,13 +27,15 @@ test('a node enrolls once, renews on demand, follows a move, and is told when it
   }
   expect([snapshot(node.pkiDir), state(), node.restarts]).toEqual(before)
 
-  expect((await agent.renew('--force --restart-command false')).outcome).toBe('rolled-back')
+  const mistyped = await agent.renew('--force --restart-command false')
+  expect([mistyped.outcome, mistyped.error.hint]).toEqual(['rolled-back', expect.stringContaining('--restart-command')])
+  expect(mistyped.error.hint).not.toContain('certlet.yaml')
   const key = onNode('kubelet.key')
   expect(await agent.renew('--force')).toMatchObject({ exitCode: 0, outcome: 'rotated', serial: await serial() })
   expect(onNode('kubelet.key')).not.toBe(key)
 
   await service.stop()
-  const moved = await startEnrollment(certlet)
+  const moved = await serviceOn(certlet)
   expect((await agent.renew(['--server', moved.url, '--ca-pin', moved.pins[0]])).exitCode).toBe(0)
 
   await certlet.ok('node remove node-1')

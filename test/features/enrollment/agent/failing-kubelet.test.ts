@@ -1,10 +1,8 @@
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { expect, test, vi } from 'vitest'
+import { expect, test } from 'vitest'
 import { dieAfterStart } from '../../../support/failing-kubelet.js'
 import { scene } from './scene.js'
-
-vi.setConfig({ testTimeout: 300_000 })
 
 test('a kubelet that dies soon after each start undoes an enrollment', async () => {
   const { node, agent, line, serial } = await scene()

@@ -1,6 +1,6 @@
 import { existsSync, readdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
-import { expect, test, vi } from 'vitest'
+import { expect, test } from 'vitest'
 import { prepareClient } from '../../../../src/features/enrollment/agent/client-credentials.js'
 import { PendingKeys } from '../../../../src/features/enrollment/agent/pending-keys.js'
 import { generateKey } from '../../../../src/lib/x509/keys.js'
@@ -8,8 +8,6 @@ import { isRequestFor } from '../../../../src/lib/x509/request.js'
 import { scratch } from '../../../support/cli.js'
 import { scene } from './scene.js'
 import { lossyRelay } from './stand-in-service.js'
-
-vi.setConfig({ testTimeout: 300_000 })
 
 test("an enrollment whose answers are lost succeeds in a second run, and by that run's own retry", async () => {
   const { service, agent, tokenFile, ca, serial } = await scene()

@@ -1,10 +1,9 @@
 import { cpSync } from 'node:fs'
 import { expect, test } from 'vitest'
 import { cli } from '../../../support/cli.js'
-import { startEnrollment } from '../../../support/service.js'
-import { scene } from './scene.js'
+import { scene, serviceOn } from './scene.js'
 
-test('a service that missed pki rotate --abort cannot bring the abandoned CA back', { timeout: 300_000 }, async () => {
+test('a service that missed pki rotate --abort cannot bring the abandoned CA back', async () => {
   const { certlet, agent, enroll, ca, onNode, state, serial } = await scene()
   await enroll()
   await certlet.ok('pki rotate')
@@ -17,7 +16,7 @@ test('a service that missed pki rotate --abort cannot bring the abandoned CA bac
   await agent.renew()
   const before = [ca(), state(), await serial()]
 
-  const { url } = await startEnrollment(older)
+  const { url } = await serviceOn(older)
   expect(await agent.renew(['--server', url])).toMatchObject({ exitCode: 1, error: { code: 'folder-behind' } })
   expect([onNode('kubelet-ca.crt'), state(), await serial()]).toEqual(before)
 })

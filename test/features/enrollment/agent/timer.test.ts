@@ -13,7 +13,7 @@ const SHIPPED = readTemplate('systemd/certlet-agent.service')
 const commandOn = (node) => /^ExecStart=(.*)/m.exec(readFileSync(join(node.root, SERVICE), 'utf8'))[1]
 const runsOn = (node) => ['enabled', 'active'].every((is) => existsSync(`${node.root}/run/certlet-agent.timer.${is}`))
 
-test('enrolling succeeds only once the timer runs', { timeout: 300_000 }, async () => {
+test('enrolling succeeds only once the timer runs', async () => {
   const { node, agent, enroll, serial } = await scene()
   const untouched = snapshot(node.pkiDir)
   node.standIn('systemctl', 'case $* in *certlet-agent*) echo "not booted with systemd" >&2; exit 1 ;; esac; real "$@"')
