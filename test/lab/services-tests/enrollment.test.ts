@@ -120,7 +120,7 @@ test('it renews by itself when its certificate has aged', async () => {
   const brief = await nextRenewal()
   setLifetime('365d')
   const aged = await nextRenewal()
-  expect(aged.detail).toContain('age of renewal')
+  expect(aged.detail).toContain('renewal age')
   expect(aged.serial).not.toBe(brief.serial)
   expect(await verdictOn(newcomer)).toBe('ok')
 })
