@@ -21,11 +21,7 @@ export const agentFlags = {
   server: Flags.string({ summary: "The enrollment service's URL.", helpValue: 'URL', helpGroup: 'TRUST' }),
   'ca-file': repeatableFlag('Verify the service with this kubelet CA. Repeatable.', 'FILE', 'TRUST'),
   'ca-pin': repeatableFlag("Like --ca-file, by the digest of the CA's public key. Repeatable.", 'sha256:HEX', 'TRUST'),
-  'tls-ca-file': repeatableFlag(
-    'Verify a service that runs with --tls-cert with this CA. Repeatable.',
-    'FILE',
-    'TRUST',
-  ),
+  'tls-ca-file': repeatableFlag('The CA of a service that runs with --tls-cert. Repeatable.', 'FILE', 'TRUST'),
   'pki-dir': setting("The kubelet's --cert-dir. Default: as enrolled, or /var/lib/kubelet/pki.", 'FOLDER'),
   'api-server-pki-dir': setting(
     "A control plane's certificates folder. Default: as enrolled, or /etc/kubernetes/pki.",
@@ -49,7 +45,11 @@ export const agentFlags = {
     helpValue: 'TIME',
   }),
   'no-restart': renewFlags['no-restart'],
-  force: renewFlags.force,
+  force: Flags.boolean({
+    summary: 'Restart a half-upgraded kubelet, and reload systemd even on a node with GPUs.',
+    exclusive: ['no-restart'],
+    helpGroup: 'ADVANCED',
+  }),
   'replace-ca': renewFlags['replace-ca'],
   verbose: renewFlags.verbose,
   settle: settleFlag,
