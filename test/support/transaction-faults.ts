@@ -22,7 +22,8 @@ const until = (condition) => vi.waitUntil(condition, { timeout: 120_000, interva
  * Declares the tests for one kind of change. `makeScene` runs inside each test, and returns:
  * - `node`, `certlet`, and `line`, a command line that makes the change on that node;
  * - `observe()`, which gives `{ files, running }`. Each is "old" or "new", or else says what is wrong. `running` is
- *   what the service was started with.
+ *   what the service was started with;
+ * - optionally `atEveryStep()`, which checks what must hold even in the middle of the change.
  * Each of `failures` makes the new files fail in one way, given the scene, and returns a function that ends the failure.
  * Give one that the node notices and one that only the proof does, so that both reverts are struck. Neither should need a timeout.
  */
@@ -108,8 +109,14 @@ async function runStruck(scene, failure, { fault, step, errorCode }) {
   const repair = await failure?.(scene)
   faults.strike(fault, step)
   const running = certlet.run(`${line} --json`)
-  if (fault === 'connection') await faults.atStep(faults.dropConnection)
-  if (fault === 'certlet') await faults.atStep(() => running.kill('SIGKILL') && running)
+  if (fault === 'connection' || fault === 'certlet') {
+    await faults.atStep(async () => {
+      scene.atEveryStep?.()
+      if (fault === 'connection') return faults.dropConnection()
+      running.kill('SIGKILL')
+      await running
+    })
+  }
   const result = await running
   await faults.scriptsEnded()
   const state = await observe()

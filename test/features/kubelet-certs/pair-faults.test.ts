@@ -15,6 +15,8 @@ async function pairScene({ joined }) {
   return {
     ...{ node, certlet, line: joined ? 'certs rotate' : line(node) },
     isNew: (pair) => new X509Certificate(pair.cert).serialNumber !== old,
+    // A kubelet may restart at any moment.
+    atEveryStep: () => expect(pairMatches(node)).toBe(true),
     async observe() {
       const served = await serial(node)
       return {

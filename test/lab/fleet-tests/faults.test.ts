@@ -77,7 +77,7 @@ const debris = (node) =>
     ls -A ${PKI} | grep -vxE 'certlet|kubelet(-ca)?[.]crt|kubelet[.]key' || :
     [ -d ${STORE} ] || exit 0
     cd ${STORE}
-    ls -A | grep -vxE 'README|format|current|served|lease|restart[.]log|gen-.*' || :
+    ls -A | grep -vxE 'README|format|current|served|lease|restart[.]log|transaction-kubelet|gen-.*' || :
     [ -s format ] && [ -e current ] && [ -L ../kubelet.crt ] || echo 'an unused store'
     for file in gen-*/kubelet.crt gen-*/kubelet.key; do grep -qs -e '-END ' "$file" || echo "$file"; done
     for folder in gen-*; do [ -e "$folder/kubelet.crt" ] || echo "$folder"; done`)
@@ -106,7 +106,9 @@ describe('a kubelet or a link that fails', () => {
       await refuseNewPairs(node, `nft 'table ip cut { ${drop('input', 'dport')}; ${drop('output', 'sport')}; }'`)
       const { exitCode, nodes } = await certlet.json(`certs rotate --timeout ${TIMEOUT}`)
       expect(nodes).toMatchObject([{ outcome: 'failed', error: { code: 'timeout' } }])
-      expect(nodes[0].error.message).toBe(`the node did not answer within ${TIMEOUT}, during the commit`)
+      expect(nodes[0].error.message).toBe(
+        `the node did not answer within ${TIMEOUT}, while the change was being applied`,
+      )
       expect(exitCode).toBe(1)
       await expectUndoneAlone(node, before)
     },
@@ -142,7 +144,7 @@ describe('a kubelet or a link that fails', () => {
     const { node, certlet, before } = await managed()
     await refuseNewPairs(node, `kill "$(cut -d' ' -f2 ${STORE}/lease | cut -d: -f1)"`)
     const { nodes } = await certlet.json(`certs rotate --timeout ${TIMEOUT}`)
-    expect(nodes).toMatchObject([{ outcome: 'rolled-back', error: { code: 'connection-lost' } }])
+    expect(nodes).toMatchObject([{ outcome: 'rolled-back', error: { code: 'kubelet-not-back' } }])
     await expectPair(node, before)
   })
 
@@ -193,55 +195,6 @@ describe('at every step', () => {
         expect(await serial(node)).not.toBe(before)
         await certlet.ok('certs status')
       }
-    },
-  )
-
-  /** Makes a node run `action` after the nth call of mv, ln or sync, for the n that is in /run/countdown. */
-  async function interruptSteps(node, action) {
-    await node.sh('mkdir /run/real; cp /usr/bin/mv /usr/bin/ln /usr/bin/sync /run/real/; echo 0 >/run/countdown')
-    for (const tool of ['mv', 'ln', 'sync']) {
-      await install(
-        node,
-        `/usr/bin/${tool}`,
-        `/run/real/${tool} "$@" || exit
-        read -r left </run/countdown
-        echo $((left - 1)) >/run/countdown
-        [ "$left" != 1 ] || { ${action}; }`,
-      )
-    }
-  }
-
-  test.concurrent.for(['first', 'later'])(
-    'a script killed in a %s commit leaves a pair and a lock to take over',
-    async (commit) => {
-      const node = nextHost()
-      await eventually(node.served, 'the kubelet')
-      await node.sh(`cp -a ${PKI} /run/pki`)
-      const check = `[ "$(openssl x509 -noout -pubkey -in ${PKI}/kubelet.crt)" = "$(openssl pkey -pubout -in ${PKI}/kubelet.key)" ]`
-      await interruptSteps(node, `kill -9 $PPID; ${check} && [ -L ${STORE}/lock ] && echo sound >/run/killed`)
-      const certlet = await initialised()
-      const first = commit === 'first'
-      if (!first) await certlet.ok(`node bootstrap ${node.name}`)
-      const command = first ? `node bootstrap ${node.name}` : 'certs rotate'
-      // The last step is the switch itself, which certlet finds, and takes back as unproven.
-      let [step, switched] = [0, false]
-      while (!switched) {
-        const when = `after step ${++step} of ${command}`
-        if (first) await node.sh(`rm -rf ${PKI}; cp -a /run/pki ${PKI}; systemctl restart kubelet`)
-        const before = await eventually(() => serial(node), 'the kubelet')
-        await node.sh(`: >/run/killed; echo ${step} >/run/countdown`)
-        const { exitCode, nodes } = await certlet.json(command)
-        expect({ exitCode, ...nodes[0] }, when).toMatchObject({ exitCode: 1, outcome: 'rolled-back' })
-        expect(await node.sh('cat /run/killed'), when).toBe('sound')
-        await expectPair(node, before, when)
-        switched = nodes[0].error.code === 'not-proven'
-        // A first bootstrap that fails takes the lock over by itself, to remove all that it made.
-        if (first) expect(await node.sh(`ls -AF ${PKI}`), when).toBe('kubelet.crt\nkubelet.key')
-        else expect(await isLocked(node), when).toBe(!switched)
-        expect((await certlet.ok(command)).nodes, when).toMatchObject([{ outcome: 'rotated' }])
-        expect(await debris(node), when).toBe('')
-      }
-      expect(step).toBeGreaterThan(first ? 8 : 3)
     },
   )
 
