@@ -62,11 +62,7 @@ export default class NodeImport extends CertletCommand {
     const options = { defaults, prune: flags.prune === true, caKeyFile: flags['ca-key-file'], ...waits }
     const source =
       args.file === undefined ? undefined : await readInventory(args.file, { format: flags.format, defaults })
-    const kube = { kubeconfig: flags.kubeconfig, context: flags.context }
-    const work = (context: Context) =>
-      source
-        ? importFile(context, source, options)
-        : importCluster(context, { ...kube, timeoutMs: context.timeoutMs }, options)
+    const work = (context: Context) => (source ? importFile(context, source, options) : importCluster(context, options))
     return importReport(await withContext(flags, work, { askCluster: false }), defaults, flags['dry-run'] === true)
   }
 }

@@ -40,7 +40,6 @@ export default class NodeRemove extends CertletCommand {
       restore: flags.restore === true || flags.resume === true,
       force: flags.force === true,
       caKeyFile: flags['ca-key-file'],
-      kube: { kubeconfig: flags.kubeconfig, context: flags.context },
       ...selectionOf(argv, flags, { all: false }),
       ...rolloutOptions(flags),
     }

@@ -43,9 +43,9 @@ export default class PkiPush extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(PkiPush)
-    const { namespace, name, kubeconfig, context, force, 'ca-key-file': caKeyFile } = flags
+    const { namespace, name, force, 'ca-key-file': caKeyFile } = flags
     const action = flags.delete ? 'delete' : flags.forget ? 'forget' : 'push'
-    const options = { action, namespace, name, kube: { kubeconfig, context }, caKeyFile, force } as const
+    const options = { action, namespace, name, caKeyFile, force } as const
     return withContext(flags, (context) => pushCa(context, options), { askCluster: false })
   }
 }

@@ -5,8 +5,6 @@ import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { kubeletProxyFlag } from '../../src/core/cli/proxy-flags.js'
 import { connectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
-import type { Context } from '../../src/core/context/context.js'
-import { openOwnCluster } from '../../src/core/context/own-cluster.js'
 import { readBundle } from '../../src/core/folder/ca-store.js'
 import { ClusterFolder } from '../../src/core/folder/folder.js'
 import { readTrustRecord } from '../../src/core/folder/trust-record.js'
@@ -15,7 +13,6 @@ import {
   apiServerTimeoutFlag,
   connectAndApplyTrust,
   parseApiServerTimeout,
-  type TrustReport,
   trustJson,
   trustSnippets,
   trustText,
@@ -65,11 +62,7 @@ export default class TrustApply extends CertletCommand {
       settleMs: settleOf(flags.settle),
       apiServerTimeoutMs: parseApiServerTimeout(flags['api-server-timeout']),
     }
-    const work = async (context: Context): Promise<TrustReport> => {
-      const kube = { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs: context.timeoutMs }
-      return connectAndApplyTrust(context, () => openOwnCluster(context, kube), options)
-    }
-    const report = await withContext(flags, work, { askCluster: false })
+    const report = await withContext(flags, (context) => connectAndApplyTrust(context, options), { askCluster: false })
     const dryRun = flags['dry-run'] === true
     const { firstExpiry: first } = report
     const closing = [

@@ -5,7 +5,7 @@ import { planObjectChanges, planObjectRemoval } from '../../src/features/trust/o
 export function clientTrust(dir, kubeconfig, defaults) {
   const kube = { kubeconfig, timeoutMs: 60_000 }
   const during = (work, interrupt = new AbortController().signal) =>
-    openContext({ dir, timeoutMs: 60_000, kube, interrupt, progress: { warn() {} } }, (run) =>
+    openContext({ dir, timeoutMs: 60_000, kube, askCluster: true, interrupt, progress: { warn() {} } }, (run) =>
       work(run, run.cluster.api),
     )
   const carryOut = async (plan) => {

@@ -95,5 +95,5 @@ export function putLease(api, caPem, age = 0) {
 export function inContext({ dir }, api, work, options = {}) {
   const kube = { kubeconfig: api.kubeconfig(), timeoutMs: 60_000 }
   const interrupt = new AbortController().signal
-  return openContext({ dir, timeoutMs: 60_000, kube, interrupt, progress: QUIET, ...options }, work)
+  return openContext({ dir, timeoutMs: 60_000, kube, askCluster: true, interrupt, progress: QUIET, ...options }, work)
 }

@@ -39,7 +39,6 @@ export async function withContext<T>(
   }
   for (const signal of SIGNALS) process.on(signal, onSignal)
   const prompter = terminalPrompter((ask) => progress.aside(ask))
-  const kube = { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs }
   const options = {
     dir: flags.dir,
     timeoutMs,
@@ -47,8 +46,8 @@ export async function withContext<T>(
     dryRun,
     prompter: prompter && answers ? answers.forNextRun(prompter) : prompter,
     progress,
-    kube: askCluster ? kube : undefined,
-    secretsFrom: kube,
+    kube: { kubeconfig: flags.kubeconfig, context: flags.context, timeoutMs },
+    askCluster,
     infra: infraOf(flags),
     interrupt: interrupt.signal,
   }

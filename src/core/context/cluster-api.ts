@@ -1,5 +1,4 @@
 import { isDeepStrictEqual } from 'node:util'
-import { SECOND } from '../../lib/duration.js'
 import { InputError } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import type { KubeNode } from '../../lib/kube/nodes.js'
@@ -20,22 +19,9 @@ export interface ClusterApi extends ClusterRecord {
   nodes: Map<string, KubeNode>
   /** Nodes left out of `nodes`, because no certificate can hold their names. */
   misnamed: string[]
-  close(): void
 }
 
 type Folder = Pick<ClusterFolder, 'dir'>
-
-/** How long a job that can do without the API waits for its first answer. */
-const FIRST_ANSWER_MS = 4 * SECOND
-
-export async function openClusterApi(folder: Folder, options: KubeOptions): Promise<ClusterApi> {
-  return open(readClusterRecord(folder.dir), options, options.timeoutMs)
-}
-
-/** For jobs that can do without the API. */
-export async function openClusterApiBriefly(folder: Folder, options: KubeOptions): Promise<ClusterApi> {
-  return open(readClusterRecord(folder.dir), options, Math.min(options.timeoutMs, FIRST_ANSWER_MS))
-}
 
 /** True if a flag chose the cluster, and not KUBECONFIG or ~/.kube/config. */
 export const isNamed = ({ kubeconfig, context }: Omit<KubeOptions, 'timeoutMs'>): boolean =>
@@ -52,14 +38,19 @@ export function pinCluster(folder: Folder, view: ClusterApi): Promise<void> {
   })
 }
 
-async function open(pinned: ClusterRecord | undefined, options: KubeOptions, briefMs: number): Promise<ClusterApi> {
+export async function openClusterApi(
+  folder: Folder,
+  options: KubeOptions,
+  firstAnswerMs = Number.POSITIVE_INFINITY,
+): Promise<ClusterApi> {
+  const pinned = readClusterRecord(folder.dir)
   const [{ loadKubeconfig }, { KubeClient }, ask] = await Promise.all([
     import('../../lib/kube/kubeconfig.js'),
     import('../../lib/kube/client.js'),
     import('../../lib/kube/cluster.js'),
   ])
   const client = new KubeClient(await loadKubeconfig(options), options.timeoutMs)
-  const brief = { timeoutMs: briefMs }
+  const brief = { timeoutMs: Math.min(options.timeoutMs, firstAnswerMs) }
   const findRanges = async (): Promise<string[]> => {
     // The recorded ranges stand in for those that this login may not read, so that certificates do not depend on the user.
     const recorded = pinned?.serviceRanges ?? []
@@ -73,7 +64,7 @@ async function open(pinned: ClusterRecord | undefined, options: KubeOptions, bri
     refuseOtherCluster(pinned, uid, client)
     const serviceRanges = await findRanges()
     const { nodes, misnamed } = await ask.listNodes(client)
-    return { client, uid, nodes, misnamed, serviceRanges, apiEndpoint: client.config.host, close: () => client.close() }
+    return { client, uid, nodes, misnamed, serviceRanges, apiEndpoint: client.config.host }
   } catch (error) {
     client.close()
     throw error

@@ -14,8 +14,7 @@ export interface Context {
   readonly timeoutMs: number
   /** Nothing is written, anywhere. */
   readonly dryRun: boolean
-  /** Absent for a command that never asks Kubernetes. */
-  readonly kube?: KubeOptions | undefined
+  readonly kube: KubeOptions
   readonly infra?: InfraCluster | undefined
   /** Absent without a terminal. */
   readonly prompter: Prompter | undefined
@@ -30,8 +29,10 @@ export interface Context {
   readonly sans: SanPlanner
 }
 
-export interface ContextOptions extends ConnectOptions, Pick<Context, 'kube' | 'interrupt'> {
+export interface ContextOptions extends ConnectOptions, Pick<Context, 'interrupt'> {
   dir: string
+  /** False for a command that needs no API, or connects by itself. */
+  askCluster: boolean
   prompter: Prompter | undefined
 }
 
@@ -43,10 +44,10 @@ export async function openContext<T>(options: ContextOptions, work: (context: Co
   for (const caution of caWarnings(folder.dir, cas.bundle[0], folder.settings.certificateLifetimeMs))
     progress.warn(caution)
   const connections = new NodeConnections(folder, options)
-  const cluster = new ClusterView({ folder, connections, progress, dryRun })
+  const cluster = new ClusterView(folder, connections, options)
   const services = { folder, cas, connections, cluster, sans: new SanPlanner(folder, cas, cluster) }
   try {
-    if (kube) await cluster.connect(kube)
+    if (options.askCluster) await cluster.tryConnect()
     if (cluster.error) progress.warn(`going on without Kubernetes: ${cluster.error.message}. ${cluster.error.hint}`)
     return await work({ timeoutMs, dryRun, kube, infra, prompter, progress, interrupt, ...services })
   } finally {

@@ -17,8 +17,7 @@ export interface ConnectOptions extends Omit<ConnectorOptions, 'readOnly' | 'sto
   progress: Progress
   /** For handshakes with kubelets that certlet does not log in to. No proof of a change goes through it. */
   kubeletProxy?: ProxyChoice | undefined
-  /** The cluster that holds a proxy's credentials, if the settings keep them in a Secret. */
-  secretsFrom?: KubeOptions | undefined
+  kube: KubeOptions
 }
 
 /** How many nodes are read at the same time. */

@@ -6,7 +6,7 @@ import type { ClusterFolder } from '../folder/folder.js'
 /** Adds the folder's sshProxy setting, and lets SSH use the credentials of `proxy set` at the nodes' own proxy. */
 export function withFolderProxy(
   folder: ClusterFolder,
-  options: ConnectorOptions & { secretsFrom?: KubeOptions | undefined },
+  options: ConnectorOptions & { kube?: KubeOptions },
 ): ConnectorOptions {
   const { sshProxy } = folder.settings
   return {
@@ -16,7 +16,7 @@ export function withFolderProxy(
       const { httpsProxy, httpProxy } = folder.settings.proxy ?? {}
       if (![httpsProxy, httpProxy].some((own) => own && isSameProxy(new URL(own), url))) return undefined
       const { proxyCredentials } = await import('./credentials.js')
-      return proxyCredentials(folder, { timeoutMs: options.timeoutMs, kube: options.secretsFrom })
+      return proxyCredentials(folder, { timeoutMs: options.timeoutMs, kube: options.kube })
     },
   }
 }

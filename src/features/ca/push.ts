@@ -1,9 +1,8 @@
 import { isDeepStrictEqual } from 'node:util'
 import type { Report } from '../../core/cli/command.js'
 import { successText } from '../../core/cli/messages.js'
-import { type KubeOptions, pinCluster } from '../../core/context/cluster-api.js'
+import { pinCluster } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
-import { openOwnCluster } from '../../core/context/own-cluster.js'
 import {
   type CaSecretLocation,
   isSameLocation,
@@ -24,7 +23,6 @@ interface PushOptions {
   action: 'push' | 'delete' | 'forget'
   namespace?: string | undefined
   name?: string | undefined
-  kube: Omit<KubeOptions, 'timeoutMs'>
   caKeyFile?: string | undefined
   force: boolean
 }
@@ -91,14 +89,14 @@ async function forget({ folder, dryRun }: Context, location: CaSecretLocation): 
 
 /** Writes the Secret, or deletes it. */
 async function update(context: Context, location: CaSecretLocation, options: PushOptions): Promise<Outcome> {
-  const { folder, dryRun, timeoutMs } = context
+  const { folder, dryRun } = context
   const { vault } = folder.settings
   const isPush = options.action === 'push'
   if (isPush && vault) {
     const hint = `Give the signer Vault itself: certlet serve signer --vault ${vault.mount}/${vault.role}`
     throw new InputError('key-in-vault', 'the CA key is in Vault, so there is none to push', hint)
   }
-  if (!location.infra) context.cluster.use(await openOwnCluster(context, { ...options.kube, timeoutMs }))
+  if (!location.infra) await context.cluster.connect()
   const cluster = context.cluster.api
   const ca = isPush ? await readSigningCa(folder.dir, options.caKeyFile, context.prompter) : undefined
   const result: Outcome = { outcome: 'unchanged', notices: [] }

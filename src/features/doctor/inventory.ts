@@ -1,6 +1,5 @@
 import { isNamed, type KubeOptions, refuseOtherCluster } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
-import { openOwnCluster } from '../../core/context/own-cluster.js'
 import { findAliases } from '../../core/folder/aliases.js'
 import { readClusterRecord } from '../../core/folder/cluster-record.js'
 import type { ClusterFolder } from '../../core/folder/folder.js'
@@ -35,10 +34,8 @@ export async function checkPin(
   const what = "whether this is the folder's cluster"
   if (!pinned) {
     if (isNamed(kube) || context.folder.nodes.length === 0) return true
-    const proven = await audit.attempt('pin', `${what}, which --context would say,`, () =>
-      openOwnCluster(context, kube),
-    )
-    proven?.value.close()
+    const proven = await audit.attempt('pin', `${what}, which --context would say,`, () => context.cluster.connect())
+    context.cluster.close()
     return proven !== undefined
   }
   const uid = await audit.attempt('pin', what, () => clusterUid(client, {}))

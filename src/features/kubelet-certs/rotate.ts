@@ -2,7 +2,6 @@ import type { Context } from '../../core/context/context.js'
 import { hasLogin, isManagedByCertlet, managerOf, usesSigner } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { certificateManagerOf } from '../../core/managers/certificate-manager.js'
-import type { StatusResult } from '../../core/managers/node-status.js'
 import type { RenewOptions } from '../../core/node/restart-options.js'
 import { selectsAll } from '../../core/rollout/coverage.js'
 import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
@@ -12,8 +11,9 @@ import { CertletError } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
 import { refreshInventoryConfigMap } from '../signer/index.js'
 import { renewalWork } from './renewal-work.js'
-import { status } from './status.js'
-import { checkUnrecordedNodes, type Unrecorded } from './unrecorded.js'
+import type { NodeStatus, StatusResult } from './status/report.js'
+import { SignerNodeStatus } from './status/signer-nodes.js'
+import { status } from './status/status.js'
 
 export interface RotateOptions extends RenewOptions, RolloutOptions, PlanOptions {
   ifNeeded: boolean
@@ -53,7 +53,7 @@ export async function rotate(context: Context, given: RotateOptions): Promise<Ru
   })
   await refreshInventoryConfigMap(context, { force })
   if (!selectsAll(given) || report.stopped) return report
-  const { signed, unknownNodes, clusterError } = await checkUnrecordedNodes(context)
+  const { signed, unknownNodes, clusterError } = await new SignerNodeStatus(context).checkUnrecorded()
   if (ifNeeded) await checkSelfRenewing(context, plan.specs, signed)
   // A plain rotation needs no API. A timer's run must report that it has lost it.
   return { ...report, coverage: { unknownNodes, unseenNodes: [], clusterError: ifNeeded ? clusterError : undefined } }
@@ -63,7 +63,7 @@ export async function rotate(context: Context, given: RotateOptions): Promise<Ru
 async function checkSelfRenewing(
   context: Context,
   served: readonly NodeSpec[],
-  unrecorded: Unrecorded['signed'],
+  unrecorded: readonly NodeStatus[],
 ): Promise<void> {
   const done = new Set(served)
   const names = context.folder.nodes

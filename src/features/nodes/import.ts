@@ -1,14 +1,7 @@
 import { isDeepStrictEqual } from 'node:util'
-import {
-  type ClusterApi,
-  isNamed,
-  type KubeOptions,
-  openClusterApi,
-  pinCluster,
-} from '../../core/context/cluster-api.js'
+import { type ClusterApi, isNamed, pinCluster } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
 import type { NodeConnections } from '../../core/context/node-connections.js'
-import { openOwnCluster } from '../../core/context/own-cluster.js'
 import { readClusterRecord } from '../../core/folder/cluster-record.js'
 import { refuseLossyRewrite } from '../../core/folder/config/config-file.js'
 import { revokeCredentialsOf } from '../../core/folder/credentials.js'
@@ -19,7 +12,7 @@ import type { NodeSpec } from '../../core/folder/model.js'
 import { namesOf } from '../../lib/collections.js'
 import { InputError } from '../../lib/errors.js'
 import { listed, printable, quoted } from '../../lib/text.js'
-import { checkUnrecordedNodes, getsCaKey } from '../kubelet-certs/index.js'
+import { getsCaKey, SignerNodeStatus } from '../kubelet-certs/index.js'
 import {
   connectAndRefreshInventoryConfigMap,
   fillFromInventoryConfigMap,
@@ -50,22 +43,17 @@ export interface ImportReport extends ImportPlan {
 }
 
 export function importFile(context: Context, source: Inventory, options: ImportOptions): Promise<ImportReport> {
-  return importNodes(context, source, options, (pruned) => connectAndRefreshInventoryConfigMap(context, {}, pruned))
+  return importNodes(context, source, options, (pruned) => connectAndRefreshInventoryConfigMap(context, pruned))
 }
 
-export async function importCluster(
-  context: Context,
-  kube: KubeOptions,
-  options: ImportOptions,
-): Promise<ImportReport> {
+export async function importCluster(context: Context, options: ImportOptions): Promise<ImportReport> {
   const { folder } = context
   // A folder with no nodes accepts any cluster, and is pinned to it below.
-  const api = await (folder.nodes.length === 0 ? openClusterApi(folder, kube) : openOwnCluster(context, kube))
-  context.cluster.use(api)
+  const api = await context.cluster.connect({ anyCluster: folder.nodes.length === 0 })
   const { context: kubeContext, server } = api.client.config
   const cluster = { context: kubeContext, server: server.origin + server.pathname.replace(/\/$/, '') }
   const file = `context ${quoted(kubeContext)} at ${cluster.server}`
-  if (isNamed(kube)) refuseUnrelatedCluster(folder, api, file)
+  if (isNamed(context.kube)) refuseUnrelatedCluster(folder, api, file)
   const found = new KubeNodes()
   for (const node of api.nodes.values()) found.add(node, { file })
   const source = found.inventory()
@@ -142,7 +130,7 @@ async function updateState(folder: ClusterFolder, planned: readonly PlannedNode[
 
 /** A kubelet that gets its certificate from the signer would ignore one that certlet installed. */
 async function markSignerNodes(context: Context, source: Inventory): Promise<void> {
-  const { signed, unseenNodes } = await checkUnrecordedNodes(context)
+  const { signed, unseenNodes } = await new SignerNodeStatus(context).checkUnrecorded()
   const names = new Set([...namesOf(signed), ...unseenNodes])
   for (const { name, fields } of source.nodes) if (names.has(name)) fields.managedBy = 'signer'
   if (names.size > 0) source.notices.push(`the signer serves ${listed([...names])}, and continues to`)

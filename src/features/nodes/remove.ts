@@ -1,4 +1,3 @@
-import type { KubeOptions } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
 import { refuseLossyRewrite } from '../../core/folder/config/config-file.js'
 import type { ClusterFolder } from '../../core/folder/folder.js'
@@ -24,7 +23,6 @@ interface RemoveOptions extends RolloutOptions, PlanOptions {
   force: boolean
   caKeyFile: string | undefined
   /** For the signer's inventory ConfigMap. */
-  kube?: Omit<KubeOptions, 'timeoutMs'>
 }
 
 export interface RemoveReport extends RunReport {
@@ -65,7 +63,7 @@ export async function removeNodes(context: Context, options: RemoveOptions): Pro
     await recordLeftSecrets(folder.dir, restored.map(withNoSecrets))
     await forgetNodes(context, removed)
   }
-  await connectAndRefreshInventoryConfigMap(context, options.kube, removed)
+  await connectAndRefreshInventoryConfigMap(context, removed)
   return { ...report, removed }
 }
 

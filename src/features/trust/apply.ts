@@ -120,22 +120,17 @@ export async function applyTrust(context: Context, options: TrustOptions = {}): 
 }
 
 /** If the API does not answer, a failed change may have left the only API server down. That is reverted first. */
-export async function connectAndApplyTrust(
-  context: Context,
-  connect: () => Promise<ClusterApi>,
-  options: TrustOptions,
-): Promise<TrustReport> {
+export async function connectAndApplyTrust(context: Context, options: TrustOptions): Promise<TrustReport> {
   const { apiServerTimeoutMs: timeoutMs = API_SERVER_TIMEOUT_MS } = options
-  const api = await connect().catch(async (error: unknown) => {
+  await context.cluster.connect().catch(async (error: unknown) => {
     if (error instanceof InputError) throw error
     const { controlPlanes } = await surveyControlPlanes(context, undefined, timeoutMs)
     const down = controlPlanes.filter(({ ready }) => !ready)
     const notices = await endUnfinishedChanges(context, down, { timeoutMs, settleMs: 0 })
     for (const notice of notices) context.progress.warn(notice)
     if (notices.length === 0 || context.dryRun) throw error
-    return connect()
+    return context.cluster.connect()
   })
-  context.cluster.use(api)
   return applyTrust(context, options)
 }
 

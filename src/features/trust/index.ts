@@ -1,5 +1,5 @@
 export { type ApiServerPod, listApiServerPods } from './api-server/mirror-pods.js'
-export { applyTrust, connectAndApplyTrust, type TrustReport } from './apply.js'
+export { applyTrust, connectAndApplyTrust } from './apply.js'
 export { trustSnippets } from './cli/print.js'
 export { apiServerTimeoutFlag, parseApiServerTimeout, trustJson, trustText } from './cli/report.js'
 export { isSignedByAny, readCas, readClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'

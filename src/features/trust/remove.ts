@@ -22,7 +22,7 @@ export async function removeTrust(
   options: Pick<TrustOptions, 'force' | 'apiServerTimeoutMs' | 'settleMs'> = {},
 ): Promise<RemovalReport> {
   const { apiServerTimeoutMs: timeoutMs = API_SERVER_TIMEOUT_MS, settleMs = 0 } = options
-  const { folder, cluster, cas, kube, dryRun } = context
+  const { folder, cluster, cas, dryRun } = context
   const recorded = readTrustRecord(folder.dir)
   const restart = { timeoutMs, settleMs, keepIfStillDown: true }
   const survey = await recoverAndSurvey(context, (node, server) => filesBeforeTrust(node, server, cas), restart)
@@ -53,7 +53,7 @@ export async function removeTrust(
   const changed = survey.notices.length > 0 || controlPlanes.some(({ desired }) => desired)
   if (!apiWasUp && (recorded || changed)) {
     // The flag may have been what kept the API server from starting.
-    if (kube && changed && !dryRun) await cluster.connect(kube)
+    if (changed && !dryRun) await cluster.tryConnect()
     await revertObjects().catch(noteError)
   }
   const unrecorded = unrecordedControlPlanes(context)

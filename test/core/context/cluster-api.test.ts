@@ -2,7 +2,7 @@ import { readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest'
 import { openClusterApi, pinCluster } from '../../../src/core/context/cluster-api.js'
-import { openOwnClusterIfAny } from '../../../src/core/context/own-cluster.js'
+import { ClusterView } from '../../../src/core/context/cluster-view.js'
 import { readClusterRecord } from '../../../src/core/folder/cluster-record.js'
 import { failure, nodeObject, startApiServer } from '../../support/api-server.js'
 import { scratch } from '../../support/cli.js'
@@ -10,9 +10,15 @@ import { scratch } from '../../support/cli.js'
 const timeoutMs = 60_000
 afterEach(() => vi.unstubAllEnvs())
 
+async function tryConnect(folder, kube) {
+  const view = new ClusterView(folder, undefined, { kube })
+  await view.tryConnect()
+  return view.api ?? view.error
+}
+
 async function viewOf(api, folder = { dir: scratch() }) {
   const view = await openClusterApi(folder, { kubeconfig: api.kubeconfig(), timeoutMs })
-  view.close()
+  view.client.close()
   return view
 }
 
@@ -71,16 +77,16 @@ test.each([
     return reply
   }
   const api = await startApiServer({ intercept })
-  const answer = await openOwnClusterIfAny({ folder: { dir: scratch() } }, { kubeconfig: api.kubeconfig(), timeoutMs })
+  const answer = await tryConnect({ dir: scratch() }, { kubeconfig: api.kubeconfig(), timeoutMs })
   expect(answer.message).toMatch(cause)
 })
 
 test('no kubeconfig is no news, and a bad one stops the job only if a flag named it', async () => {
-  const run = { folder: await pinnedTo(await startApiServer()) }
+  const folder = await pinnedTo(await startApiServer())
   const kubeconfig = join(scratch(), 'config')
   vi.stubEnv('KUBECONFIG', kubeconfig)
-  expect(await openOwnClusterIfAny(run, { timeoutMs })).toBeUndefined()
+  expect(await tryConnect(folder, { timeoutMs })).toBeUndefined()
   writeFileSync(kubeconfig, '[')
-  expect((await openOwnClusterIfAny(run, { timeoutMs })).message).toMatch(/bad YAML/)
-  await expect(openOwnClusterIfAny(run, { kubeconfig, timeoutMs })).rejects.toMatchObject({ exitCode: 2 })
+  expect((await tryConnect(folder, { timeoutMs })).message).toMatch(/bad YAML/)
+  await expect(tryConnect(folder, { kubeconfig, timeoutMs })).rejects.toMatchObject({ exitCode: 2 })
 })

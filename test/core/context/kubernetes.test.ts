@@ -17,7 +17,7 @@ async function withApi(count = 1, { joined = true } = {}) {
   const claim = (index, address) => api.nodes[index].status.addresses.push({ type: 'ExternalIP', address })
   const pin = async () => {
     const view = await openClusterApi(made.certlet, { kubeconfig, timeoutMs: 60_000 })
-    await pinCluster(made.certlet, view).finally(view.close)
+    await pinCluster(made.certlet, view).finally(() => view.client.close())
   }
   return { ...made, api, claim, pin, flag: `--kubeconfig ${kubeconfig}`, env: { KUBECONFIG: kubeconfig } }
 }

@@ -29,11 +29,13 @@ async function scene() {
   cpSync(fresh, dir, { recursive: true })
   const kube = { kubeconfig: api.kubeconfig(), timeoutMs: 20_000 }
   const during = (work, options = {}) =>
-    openContext({ dir, timeoutMs: 20_000, kube, progress: { warn() {} }, ...options }, work)
-  const push = (options = {}, infra = undefined) =>
-    during((run) => pushCa(run, { action: 'push', kube, force: false, ...options }), { infra, kube: undefined }).then(
-      ({ json }) => json,
-    )
+    openContext({ dir, timeoutMs: 20_000, kube, askCluster: true, progress: { warn() {} }, ...options }, work)
+  const push = ({ kube: named = kube, ...options } = {}, infra = undefined) =>
+    during((run) => pushCa(run, { action: 'push', force: false, ...options }), {
+      kube: named,
+      infra,
+      askCluster: false,
+    }).then(({ json }) => json)
   /** As a rotation leaves the folder once the new CA signs. */
   const succeed = () => {
     const key = newKey()

@@ -30,7 +30,7 @@ function folder(nodes = NODES) {
 
 function plan(dir, { kubeconfig, extra = [], remember = true, byShell = false } = {}) {
   const kube = kubeconfig || byShell ? { kubeconfig, timeoutMs: 30_000 } : undefined
-  const options = { dir, kube, timeoutMs: 30_000, progress: { warn() {} } }
+  const options = { dir, kube, askCluster: kube !== undefined, timeoutMs: 30_000, progress: { warn() {} } }
   return openContext(options, (run) => planNoProxy(run, extra, { remember }))
 }
 

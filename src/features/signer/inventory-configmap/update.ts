@@ -1,5 +1,5 @@
 // Keeps the inventory ConfigMap in step with the folder. A signer in a pod reads it, and it outlives a lost folder.
-import { type ClusterApi, type KubeOptions, pinCluster } from '../../../core/context/cluster-api.js'
+import { type ClusterApi, pinCluster } from '../../../core/context/cluster-api.js'
 import type { Context } from '../../../core/context/context.js'
 import { findAliases } from '../../../core/folder/aliases.js'
 import { readCaSecretLocations } from '../../../core/folder/ca-secret-locations.js'
@@ -167,13 +167,11 @@ export async function refreshInventoryConfigMap(context: UpdateContext, options:
 /** For a command that has changed the inventory, and may not have connected to the cluster yet. Never throws. */
 export async function connectAndRefreshInventoryConfigMap(
   context: UpdateContext,
-  kube: Omit<KubeOptions, 'timeoutMs'> = {},
   removed: readonly string[] = [],
 ): Promise<void> {
   const { folder } = context
   if (context.dryRun || !readClusterRecord(folder.dir)) return
-  const brief = { ...kube, timeoutMs: Math.min(context.timeoutMs, MAX_WAIT_MS) }
-  if (!context.cluster.api) await context.cluster.connect(brief).catch(() => {})
+  if (!context.cluster.api) await context.cluster.tryConnect(Math.min(context.timeoutMs, MAX_WAIT_MS)).catch(() => {})
   if (context.cluster.api) return refreshInventoryConfigMap(context, { removed })
   reportStale(context, `${INVENTORY_CONFIGMAP} was not updated, because the cluster could not be reached`, false)
 }

@@ -8,7 +8,6 @@ import type { NodeSpec } from '../../../core/folder/model.js'
 import type { CertificateManager } from '../../../core/managers/certificate-manager.js'
 import { certificateManagerOf, repairHintFor } from '../../../core/managers/certificate-manager.js'
 import { fetchChainDirectly } from '../../../core/managers/direct-handshake.js'
-import { expectedFromOutside } from '../../../core/managers/enrolled-nodes.js'
 import { fetchSignerNodeChain, unrecordedSignerNodes } from '../../../core/managers/signer-nodes.js'
 import { clientBundle, type OwnCas, refuseForeignCa } from '../../../core/node/ca-files.js'
 import type { Expected } from '../../../core/node/health.js'
@@ -145,7 +144,7 @@ async function judgeWithoutLogin(
   trusted: readonly Certificate[],
 ): Promise<Verdict> {
   const chain = await (usesSigner(spec) ? fetchSignerNodeChain : fetchChainDirectly)(context, spec)
-  const why = whyRejected(chain, { ...expectedFromOutside(context, spec), trusted }, kubeNode)
+  const why = whyRejected(chain, { ...context.sans.expectedOf(spec), trusted }, kubeNode)
   if (why !== undefined || isSignedByAny(chain, trusted)) return { chain, why }
   // It passes only by an intermediate, which may be the cross-certificate of a rotation that this checkout lacks.
   const isUnknown = usesSigner(spec) || manager.whyStale(context.folder.state.get(spec.name), chain[0]) !== undefined

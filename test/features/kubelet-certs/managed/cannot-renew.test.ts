@@ -2,7 +2,7 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { doctor } from '../../../../src/features/doctor/doctor.js'
-import { status } from '../../../../src/features/kubelet-certs/status.js'
+import { status } from '../../../../src/features/kubelet-certs/status/status.js'
 import { startApiServer } from '../../../support/api-server.js'
 import { initialised } from '../../../support/cli.js'
 import { cluster } from '../../../support/cluster.js'
@@ -42,7 +42,7 @@ test("a signer's node that is recorded under an alias is not ok, and is told wha
   ])
   const kube = { kubeconfig: api.kubeconfig(), timeoutMs: 60_000 }
   const { findings } = await inContext(certlet, api, (run) => doctor(kube, QUIET, run.connections.probe, run), {
-    kube: undefined,
+    askCluster: false,
   })
   expect(findings).toContainEqual(expect.objectContaining({ code: 'cannot-renew' }))
 })

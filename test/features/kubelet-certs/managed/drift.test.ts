@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest'
 import { ClusterFolder } from '../../../../src/core/folder/folder.js'
-import { status } from '../../../../src/features/kubelet-certs/status.js'
+import { status } from '../../../../src/features/kubelet-certs/status/status.js'
 import { startApiServer } from '../../../support/api-server.js'
 import { initialised } from '../../../support/cli.js'
 import { enrolledCluster } from '../../../support/enrolled.js'

@@ -5,8 +5,8 @@ import { beforeEach, expect, test, vi } from 'vitest'
 import { refuseWhileNeeded } from '../../../../src/features/ca/rotation/dependents.js'
 import { finishRotation } from '../../../../src/features/ca/rotation/finish.js'
 import { doctor } from '../../../../src/features/doctor/doctor.js'
-import { statusText } from '../../../../src/features/kubelet-certs/cli/statuses.js'
-import { status } from '../../../../src/features/kubelet-certs/status.js'
+import { statusText } from '../../../../src/features/kubelet-certs/status/output.js'
+import { status } from '../../../../src/features/kubelet-certs/status/status.js'
 import { clusterPki, failure, startApiServer } from '../../../support/api-server.js'
 import { cli, initialised, scratch } from '../../../support/cli.js'
 import { CA_EXTENSIONS, opensslCertificate } from '../../../support/openssl.js'
@@ -185,5 +185,5 @@ test('before a CA goes, Nodes that the folder lacks are checked unless it is kno
   }
 
   await recordSigned(certlet, [await kubeletNode('a')])
-  expect(await check({ kube: undefined })).toBe('no-kubeconfig')
+  expect(await check({ askCluster: false })).toBe('no-kubeconfig')
 })

@@ -1,25 +1,19 @@
-import { asCertletError, CertletError } from '../../lib/errors.js'
-import type { Certificate } from '../../lib/x509/certificate.js'
-import type { Context } from '../context/context.js'
-import type { NodeSpec, NodeState } from '../folder/model.js'
-import { keyTypeFor } from '../node/cipher-suites.js'
-import { type Expected, judgeChain } from '../node/health.js'
-import { summarise } from '../rollout/result.js'
-import { whyCannotRenew } from './cannot-renew.js'
-import type { CertificateManager } from './certificate-manager.js'
-import { neverHadCertificate } from './certificate-manager.js'
-import { fetchChainDirectly } from './direct-handshake.js'
-import { enrollmentStateOf } from './enrollment-state.js'
-import type { StatusResult } from './node-status.js'
-
-/** Without a login the node's interfaces are unknown, so only the names from the folder and the Node are expected. */
-export function expectedFromOutside(context: Context, spec: NodeSpec): Expected {
-  return context.sans.expectedOf(spec)
-}
+import type { Context } from '../../../core/context/context.js'
+import type { NodeSpec, NodeState } from '../../../core/folder/model.js'
+import { whyCannotRenew } from '../../../core/managers/cannot-renew.js'
+import { agentManager, neverHadCertificate } from '../../../core/managers/certificate-manager.js'
+import { fetchChainDirectly } from '../../../core/managers/direct-handshake.js'
+import { enrollmentStateOf } from '../../../core/managers/enrollment-state.js'
+import { keyTypeFor } from '../../../core/node/cipher-suites.js'
+import { type Expected, judgeChain } from '../../../core/node/health.js'
+import { summarise } from '../../../core/rollout/result.js'
+import { asCertletError, CertletError } from '../../../lib/errors.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import type { StatusResult } from './report.js'
 
 /** Accepts names that may be the node's own addresses, and an RSA key, which its cipher suites may need. */
 function expectedOfEnrolled(context: Context, spec: NodeSpec, leaf: Certificate, { enrollment }: NodeState): Expected {
-  const expected = expectedFromOutside(context, spec)
+  const expected = context.sans.expectedOf(spec)
   const { keyType, certificateLifetimeMs: lifetimeMs } = context.folder.settings
   const algorithm = leaf.publicKey.asymmetricKeyType === 'rsa' ? 'RSA' : 'ECDSA'
   const own = leaf.sans.filter((name) => !enrollment?.given?.includes(name))
@@ -31,13 +25,9 @@ function expectedOfEnrolled(context: Context, spec: NodeSpec, leaf: Certificate,
   }
 }
 
-export async function checkEnrolledNode(
-  context: Context,
-  spec: NodeSpec,
-  manager: CertificateManager,
-): Promise<StatusResult> {
+export async function checkEnrolledNode(context: Context, spec: NodeSpec): Promise<StatusResult> {
   const state = enrollmentStateOf(context, spec.name)
-  const notEnrolled = manager.notEnrolled(state)
+  const notEnrolled = agentManager.notEnrolled(state)
   if (notEnrolled && neverHadCertificate(spec, state)) return notEnrolled
   const chain = await fetchChainDirectly(context, spec).catch(asCertletError)
   if (chain instanceof CertletError) return notEnrolled ?? handshakeFailure(context, spec, chain)
@@ -45,11 +35,15 @@ export async function checkEnrolledNode(
   if (notEnrolled) return { ...notEnrolled, certificate }
   const obstacle = whyCannotRenew(context, spec)
   if (obstacle) return { status: 'not-enrolled', ...obstacle, certificate }
-  const detail = manager.whyStale(state, chain[0])
+  const detail = agentManager.whyStale(state, chain[0])
   if (detail !== undefined) return { status: 'stale', detail, certificate }
   const health = judgeChain(chain, expectedOfEnrolled(context, spec, chain[0], state))
-  const needsNewCa = health.status === 'untrusted' && manager.lacksCa(state, context.cas.bundle[0])
-  return { ...health, certificate, remedy: manager.reenrollHint(state) ?? (needsNewCa ? manager.newCaHint : undefined) }
+  const needsNewCa = health.status === 'untrusted' && agentManager.lacksCa(state, context.cas.bundle[0])
+  return {
+    ...health,
+    certificate,
+    remedy: agentManager.reenrollHint(state) ?? (needsNewCa ? agentManager.newCaHint : undefined),
+  }
 }
 
 export async function handshakeFailure(
@@ -66,7 +60,7 @@ export async function handshakeFailure(
 async function askApiServer(context: Context, name: string): Promise<string | undefined> {
   const node = context.cluster.node(name)
   if (!context.cluster.api || !node) return undefined
-  const { checkKubeletHealth, isCertificateRejected } = await import('../../lib/kube/kubelet-health.js')
+  const { checkKubeletHealth, isCertificateRejected } = await import('../../../lib/kube/kubelet-health.js')
   const failure = await checkKubeletHealth(context.cluster.api.client, node.name, context.timeoutMs)
   if (!failure) return 'though the API server reaches it'
   return isCertificateRejected(failure) ? 'and the API server rejects its certificate' : undefined

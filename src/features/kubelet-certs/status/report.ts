@@ -1,7 +1,7 @@
-import type { CertletError } from '../../lib/errors.js'
-import type { Manager } from '../folder/model.js'
-import type { Health } from '../node/health.js'
-import type { CertificateSummary } from '../rollout/result.js'
+import type { Manager } from '../../../core/folder/model.js'
+import type { Health } from '../../../core/node/health.js'
+import type { CertificateSummary, Coverage } from '../../../core/rollout/result.js'
+import type { CertletError } from '../../../lib/errors.js'
 
 export interface NodeStatus extends Health {
   name: string
@@ -18,3 +18,8 @@ export interface NodeStatus extends Health {
 }
 
 export type StatusResult = Omit<NodeStatus, 'name' | 'managedBy' | 'recorded'>
+
+export interface StatusReport extends Coverage {
+  nodes: NodeStatus[]
+  caNotAfter: Date
+}

@@ -1,34 +1,44 @@
-import type { Context } from '../../core/context/context.js'
-import type { NodeSpec } from '../../core/folder/model.js'
-import { whyCannotRenew } from '../../core/managers/cannot-renew.js'
-import { handshakeFailure } from '../../core/managers/enrolled-nodes.js'
-import type { StatusResult } from '../../core/managers/node-status.js'
+import type { Context } from '../../../core/context/context.js'
+import type { NodeSpec } from '../../../core/folder/model.js'
+import { whyCannotRenew } from '../../../core/managers/cannot-renew.js'
 import {
   latestByNode,
   listServingRequests,
   type ServingRequest,
   whyNotIssued,
-} from '../../core/managers/serving-requests.js'
+} from '../../../core/managers/serving-requests.js'
 import {
   expectedOfSignerNode,
   fetchSignerNodeChain,
   hasNoCertificate,
   MANUAL_RENEWAL_HINT,
   modeMismatch,
+  unrecordedNodes,
+  unrecordedSignerNodes,
   wasRequested,
-} from '../../core/managers/signer-nodes.js'
-import { judgeChain } from '../../core/node/health.js'
-import { summarise } from '../../core/rollout/result.js'
-import { SECOND } from '../../lib/duration.js'
-import { asCertletError, CertletError, messageOf } from '../../lib/errors.js'
-import { at } from '../../lib/kube/json.js'
-import { nodePath } from '../../lib/kube/nodes.js'
-import type { Chain } from '../../lib/x509/certificate.js'
-import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from '../trust/index.js'
+} from '../../../core/managers/signer-nodes.js'
+import { judgeChain } from '../../../core/node/health.js'
+import { COVERAGE_UNKNOWN } from '../../../core/rollout/coverage.js'
+import { mapNodes } from '../../../core/rollout/each-node.js'
+import { type Coverage, summarise } from '../../../core/rollout/result.js'
+import { namesOf } from '../../../lib/collections.js'
+import { SECOND } from '../../../lib/duration.js'
+import { asCertletError, CertletError, messageOf } from '../../../lib/errors.js'
+import { at } from '../../../lib/kube/json.js'
+import { nodePath } from '../../../lib/kube/nodes.js'
+import type { Chain } from '../../../lib/x509/certificate.js'
+import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from '../../trust/index.js'
+import { handshakeFailure } from './enrolled-nodes.js'
+import type { NodeStatus, StatusResult } from './report.js'
 
 const PROXY_MS = 4 * SECOND
 const SEE_SIGNER = 'see whether the signer runs, and what it says: certlet doctor'
 const ALLOW = "fix the cause of the denial, in the signer's policy or with certlet node edit; the kubelet asks again"
+
+export interface Unrecorded extends Coverage {
+  /** The Nodes that the folder lacks and a signer serves. */
+  signed: NodeStatus[]
+}
 
 /** The status of nodes that use the signer. Their CSRs are read once, and only if needed. */
 export class SignerNodeStatus {
@@ -53,18 +63,30 @@ export class SignerNodeStatus {
       .catch(() => false)
   }
 
-  /** For a Node that the folder lacks. "unseen" means that it uses a signer, and only the API server reaches it. */
-  async checkUnrecorded(spec: NodeSpec): Promise<StatusResult | 'unseen' | 'unknown'> {
+  /** Sorts the cluster's Nodes that the folder lacks into those that a signer serves, and the rest. */
+  async checkUnrecorded(): Promise<Unrecorded> {
+    const { cluster, progress } = this.context
+    if (!cluster.api) return { ...COVERAGE_UNKNOWN, clusterError: cluster.error, signed: [] }
+    const specs = await unrecordedSignerNodes(this.context)
+    const results = await mapNodes(progress, specs, (spec) => this.#checkUnrecorded(spec))
+    const signed = results.filter((result) => typeof result === 'object')
+    const unseenNodes = namesOf(specs).filter((_, index) => results[index] === 'unseen')
+    const explained = new Set([...namesOf(signed), ...unseenNodes])
+    const unknown = namesOf(unrecordedNodes(this.context)).filter((name) => !explained.has(name))
+    // No certificate can hold a misnamed Node's name, so clients that verify will never accept it.
+    return { signed, unseenNodes, unknownNodes: [...unknown, ...cluster.api.misnamed], clusterError: undefined }
+  }
+
+  /** "unseen" means that the Node uses a signer, and only the API server reaches it. */
+  async #checkUnrecorded(spec: NodeSpec): Promise<NodeStatus | 'unseen' | 'unknown'> {
     const chain = await fetchSignerNodeChain(this.context, spec).catch(asCertletError)
     if (chain instanceof CertletError) {
       if (await this.#hasServerTlsBootstrap(spec)) return 'unseen'
       if (!(await this.#latestRequest(spec))) return 'unknown'
     } else if (!wasRequested(chain[0])) return 'unknown'
     const found = await this.#judge(spec, chain)
-    return {
-      ...found,
-      remedy: found.remedy ?? (found.certificate && found.status !== 'ok' ? MANUAL_RENEWAL_HINT : undefined),
-    }
+    const remedy = found.remedy ?? (found.certificate && found.status !== 'ok' ? MANUAL_RENEWAL_HINT : undefined)
+    return { name: spec.name, managedBy: 'signer', recorded: false, ...found, remedy }
   }
 
   async #judge(spec: NodeSpec, chain: Chain | CertletError): Promise<StatusResult> {

@@ -1,11 +1,11 @@
 import { SECOND } from '../../../lib/duration.js'
-import type { StatusReport } from '../status.js'
+import type { StatusReport } from './report.js'
 
 const seconds = (date: Date): number => Math.floor(date.getTime() / SECOND)
 
 /** A status in the text format that node_exporter's textfile collector reads. */
 export async function prometheusText(report: StatusReport): Promise<string> {
-  const { Gauge, Registry } = await import('prom-client')
+  const { Gauge, Registry } = (await import('prom-client')).default
   const { nodes, unknownNodes, unseenNodes, clusterError, caNotAfter } = report
   const registry = new Registry()
   const gauge = (name: string, help: string, ...labelNames: string[]) =>

@@ -4,12 +4,11 @@ import { certificateJson, errorJson, hintFor, tally } from '../../../core/cli/re
 import { table } from '../../../core/cli/table.js'
 import { isManagedByCertlet } from '../../../core/folder/managers.js'
 import { certificateManagerOf } from '../../../core/managers/certificate-manager.js'
-import type { NodeStatus } from '../../../core/managers/node-status.js'
 import type { Status } from '../../../core/node/health.js'
 import { groupBy } from '../../../lib/collections.js'
 import { formatDuration } from '../../../lib/duration.js'
 import { day, listed, printable } from '../../../lib/text.js'
-import type { StatusReport } from '../status.js'
+import type { NodeStatus, StatusReport } from './report.js'
 
 const SCREENFUL = 20
 const FIXED_BY_ROTATION: readonly Status[] = ['stale', 'expired', 'untrusted', 'san-drift', 'expiring', 'drift']
