@@ -5,6 +5,7 @@ import type { CertificateSummary, NodeResult, Outcome, RunReport } from '../roll
 import { stderrColour as colour } from './colour.js'
 import type { Report } from './command.js'
 import { coverageJson, coverageLines } from './coverage.js'
+import { DRY_RUN } from './messages.js'
 
 const PROOFS = {
   direct: 'a direct handshake',
@@ -113,7 +114,7 @@ function planLines(nodes: readonly NodeResult[]): string[] {
     const why = detail ? ` (${detail})` : ''
     return plan.length === 0 ? [`${name}: nothing to do${why}`] : [`${name}${why}:`, ...plan.map((step) => `  ${step}`)]
   })
-  return [...lines, 'This was a dry run: nothing was changed.']
+  return [...lines, DRY_RUN]
 }
 
 /** "5 nodes: 4 ok, 1 stale". */
