@@ -27,6 +27,15 @@ export function codeOf(error: unknown): string | undefined {
   return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined
 }
 
+/** What `read` returns, or `fallback` if it throws. For where the cause of a failure makes no difference. */
+export function tryOr<T, F>(fallback: F, read: () => T): T | F {
+  try {
+    return read()
+  } catch {
+    return fallback
+  }
+}
+
 export function asCertletError(error: unknown): CertletError {
   if (error instanceof CertletError) return error
   return new CertletError('unexpected', messageOf(error), 'Run again with DEBUG=certlet for the stack trace.', {

@@ -9,65 +9,46 @@ const VERSION = 1
 
 const FORWARD_STAGES = ['publishing', 'waiting', 'reissuing', 'overlap', 'retiring'] as const
 const ABORT_STAGES = ['republishing', 'reverting', 'withdrawing'] as const
-export type RotationStage = (typeof FORWARD_STAGES | typeof ABORT_STAGES)[number]
 
-/** How clients get from one CA to the other. On the last two paths the old CA is dropped at once. */
-const PATHS = ['cross-signed', 'bundle-first', 'expired', 'compromised'] as const
-export type RotationPath = (typeof PATHS)[number]
-
-/** Where a CA's key was last seen. If it is `lost`, a node may hold the only copy. */
-const KEY_LOCATIONS = ['folder', 'elsewhere', 'lost'] as const
-
-export interface KnownCa {
-  certificate: Certificate
-  key: (typeof KEY_LOCATIONS)[number]
-}
-
-export interface Rotation {
-  stage: RotationStage
-  path: RotationPath
-  /** ISO 8601. */
-  began: string
-  from: KnownCa
-  to: KnownCa
-  /** What is sent after a leaf of the old CA, and after one of the new. */
-  fromChain: Certificate[]
-  toChain: Certificate[]
-  /** The CAs in the bundle that are not part of the rotation. */
-  others: Certificate[]
-}
-
-export interface CaHistory {
-  /** The CAs of past rotations. */
-  earlier: KnownCa[]
-  rotation?: Rotation | undefined
-  /** How the last rotation ended. */
-  ended?: 'finished' | 'aborted' | undefined
-}
-
-const pem = z.string().check(z.refine((text) => text === '' || holdsCertificates(text)))
-const certificates = z.pipe(pem, z.transform(parseCertificates))
-const certificate = z.pipe(
-  z.string().check(z.refine(holdsCertificates)),
-  z.transform((text) => parseCertificates(text)[0] as Certificate),
-)
-const knownCa = z.object({ certificate, key: z.enum(KEY_LOCATIONS) })
-const schema = z.object({
-  earlier: z.array(knownCa),
-  rotation: z.optional(
-    z.object({
-      stage: z.enum([...FORWARD_STAGES, ...ABORT_STAGES]),
-      path: z.enum(PATHS),
-      began: z.iso.datetime({ offset: true }),
-      from: knownCa,
-      to: knownCa,
-      fromChain: certificates,
-      toChain: certificates,
-      others: certificates,
-    }),
-  ),
-  ended: z.optional(z.enum(['finished', 'aborted'])),
+const holdsPem = z.string().check(z.refine(holdsCertificates))
+const certificate = z.codec(holdsPem, z.custom<Certificate>(), {
+  decode: (text) => parseCertificates(text)[0] as Certificate,
+  encode: ({ pem }) => pem,
 })
+const certificates = z.codec(z.union([z.literal(''), holdsPem]), z.custom<Certificate[]>(), {
+  decode: parseCertificates,
+  encode: toPem,
+})
+
+/** `key` is where the CA's key was last seen. If it is `lost`, a node may hold the only copy. */
+const knownCa = z.object({ certificate, key: z.enum(['folder', 'elsewhere', 'lost']) })
+export type KnownCa = z.infer<typeof knownCa>
+
+const rotation = z.object({
+  stage: z.enum([...FORWARD_STAGES, ...ABORT_STAGES]),
+  /** How clients get from one CA to the other. On the last two paths the old CA is dropped at once. */
+  path: z.enum(['cross-signed', 'bundle-first', 'expired', 'compromised']),
+  began: z.iso.datetime({ offset: true }),
+  from: knownCa,
+  to: knownCa,
+  /** What is sent after a leaf of the old CA, and after one of the new. */
+  fromChain: certificates,
+  toChain: certificates,
+  /** The CAs in the bundle that are not part of the rotation. */
+  others: certificates,
+})
+export type Rotation = z.infer<typeof rotation>
+export type RotationStage = Rotation['stage']
+export type RotationPath = Rotation['path']
+
+const schema = z.object({
+  rotation: z.optional(rotation),
+  /** How the last rotation ended. */
+  ended: z.optional(z.enum(['finished', 'aborted'])),
+  /** The CAs of past rotations. */
+  earlier: z.array(knownCa),
+})
+export type CaHistory = z.infer<typeof schema>
 
 export const isAborting = ({ stage }: Rotation): boolean => ABORT_STAGES.some((back) => back === stage)
 export const hasOverlap = ({ path }: Rotation): boolean => path === 'cross-signed' || path === 'bundle-first'
@@ -80,24 +61,10 @@ export function knownCas({ earlier, rotation }: CaHistory): KnownCa[] {
 
 export function readCaHistory(dir: string): CaHistory {
   const repair = 'Restore it from git or from a backup.'
-  const { earlier = [], rotation, ended } = readStateFile(join(dir, CA_ROTATION), VERSION, schema, repair) ?? {}
-  return { earlier, rotation, ended }
+  return readStateFile(join(dir, CA_ROTATION), VERSION, schema, repair) ?? { earlier: [] }
 }
 
 /** The caller holds the folder's lock. */
-export function writeCaHistory(dir: string, { earlier, rotation, ended }: CaHistory): void {
-  const stored = ({ certificate, key }: KnownCa): object => ({ certificate: certificate.pem, key })
-  const document = {
-    rotation: rotation && {
-      ...rotation,
-      from: stored(rotation.from),
-      to: stored(rotation.to),
-      fromChain: toPem(rotation.fromChain),
-      toChain: toPem(rotation.toChain),
-      others: toPem(rotation.others),
-    },
-    ended,
-    earlier: earlier.map(stored),
-  }
-  writeStateFile(join(dir, CA_ROTATION), VERSION, document)
+export function writeCaHistory(dir: string, history: CaHistory): void {
+  writeStateFile(join(dir, CA_ROTATION), VERSION, z.encode(schema, history))
 }

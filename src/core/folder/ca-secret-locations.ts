@@ -5,26 +5,18 @@ import { withFolderLock } from './lock/folder-lock.js'
 import { STATE } from './storage/append-log.js'
 import { readStateFile, writeStateFile } from './storage/state-file.js'
 
-/** A Secret to which `pki push` wrote the CA. */
-export interface CaSecretLocation {
-  namespace: string
-  name: string
-  /** Whether it is in KubeVirt's infrastructure cluster, not in the folder's own. */
-  infra: boolean
-}
-
-export const SECRET_RECORD = `${STATE}/ca-secrets.json`
+const SECRET_RECORD = `${STATE}/ca-secrets.json`
 const VERSION = 1
 
-const schema = z.object({
-  secrets: z.array(
-    z.object({
-      namespace: z.string().check(z.refine(isNamespace)),
-      name: z.string().check(z.refine(isObjectName)),
-      infra: z.boolean(),
-    }),
-  ),
+/** A Secret to which `pki push` wrote the CA. */
+const location = z.object({
+  namespace: z.string().check(z.refine(isNamespace)),
+  name: z.string().check(z.refine(isObjectName)),
+  /** Whether it is in KubeVirt's infrastructure cluster, not in the folder's own. */
+  infra: z.boolean(),
 })
+export type CaSecretLocation = z.infer<typeof location>
+const schema = z.object({ secrets: z.array(location) })
 
 export const isSameLocation = (a: CaSecretLocation, b: CaSecretLocation): boolean =>
   a.namespace === b.namespace && a.name === b.name && a.infra === b.infra

@@ -1,7 +1,7 @@
 import type { KeyObject } from 'node:crypto'
 import { existsSync, statSync } from 'node:fs'
 import { join, resolve } from 'node:path'
-import { codeOf, InputError, messageOf } from '../../lib/errors.js'
+import { codeOf, InputError, messageOf, tryOr } from '../../lib/errors.js'
 import { day, printable } from '../../lib/text.js'
 import type { Prompter } from '../../lib/transport/prompt-clock.js'
 import { type Certificate, type Chain, matchesKey, parseCertificates } from '../../lib/x509/certificate.js'
@@ -100,10 +100,7 @@ export async function readCaKey(dir: string, keyFile: string | undefined, prompt
     withKeyText(dir, keyFile, (text) => checkCaKeyType(parsePrivateKey(text, passphrase)))
   if (!withKeyText(dir, keyFile, isEncryptedKey)) return { key: read() }
   const what = `the CA key ${printable(keyFile || caKeyPath(dir))}`
-  return unlock(prompter, what, (passphrase) => ({
-    key: read(passphrase),
-    passphrase,
-  }))
+  return unlock(prompter, what, (passphrase) => ({ key: read(passphrase), passphrase }))
 }
 
 /** Never asks for a passphrase. For an encrypted key, `key` is the public key if the file includes it. */
@@ -118,13 +115,7 @@ export function inspectCaKey(
   )
 }
 
-export function holdsEncryptedKey(path: string): boolean {
-  try {
-    return isEncryptedKey(readPemFile(path))
-  } catch {
-    return false
-  }
-}
+export const holdsEncryptedKey = (path: string): boolean => tryOr(false, () => isEncryptedKey(readPemFile(path)))
 
 /** The contents of a key file. */
 export function keyFileText(key: KeyObject, passphrase?: string): string {

@@ -5,7 +5,6 @@ import type { IssuedToAgent, NodeState } from './model.js'
 import { NodeStateStore } from './node-state.js'
 import { AppendLog, STATE, timestamp } from './storage/append-log.js'
 import { LocalLog } from './storage/local-log.js'
-import type { LogReader } from './storage/log-reader.js'
 
 export const CREDENTIALS = `${STATE}/credentials.jsonl`
 
@@ -14,11 +13,9 @@ const record = z.discriminatedUnion('event', [
   z.object({ event: z.literal('created'), ...common, hash: z.string(), expiresAt: timestamp }),
   z.object({ event: z.enum(['used', 'revoked']), ...common, keys: z.optional(z.string()) }),
 ])
-const FORMAT = { version: 1, record }
 type CredentialEvent = z.infer<typeof record>
 type EndEvent = Exclude<CredentialEvent, { event: 'created' }>
 
-const keyOf = ({ event, id, at }: CredentialEvent): string => `${event} ${id} ${at}`
 const removalOf = (node: string): string => `node:${node}`
 
 export interface Token {
@@ -42,19 +39,17 @@ export type TokenStatus = Ending | 'expired' | 'valid'
 export class CredentialLog {
   private readonly log: AppendLog<CredentialEvent>
   private readonly local: LocalLog<CredentialEvent>
-  private readonly reader: LogReader<CredentialEvent>
   private readonly created = new Map<string, Token>()
   /** The latest use and the latest revocation, by the credential's ID. */
   private readonly endings = { used: new Map<string, EndEvent>(), revoked: new Map<string, EndEvent>() }
-  private readonly inFolderLog = new Map<string, CredentialEvent>()
-  private readonly inLocalLog = new Map<string, CredentialEvent>()
-  /** The uses and revocations that only one of the two logs has. */
-  private readonly unmatched = new Map<string, CredentialEvent>()
+  /** Every use and revocation that either log has had, and the keys of those that each has now. */
+  private readonly allEndings = new Map<string, EndEvent>()
+  private readonly inFolderLog = new Set<string>()
+  private readonly inLocalLog = new Set<string>()
 
   constructor(private readonly dir: string) {
-    this.log = new AppendLog(dir, CREDENTIALS, FORMAT)
-    this.local = new LocalLog(dir, 'credentials.jsonl', FORMAT)
-    this.reader = this.log.reader()
+    this.log = new AppendLog(dir, CREDENTIALS, record)
+    this.local = new LocalLog(dir, 'credentials.jsonl', record)
   }
 
   /** Reads the entries added since the last call. Uses and revocations stay known even if the file is set back. */
@@ -62,14 +57,13 @@ export class CredentialLog {
     const restart = (): void => {
       this.created.clear()
       this.inFolderLog.clear()
-      for (const [key, entry] of this.inLocalLog) this.unmatched.set(key, entry)
     }
-    for (const entry of this.reader.next(restart)) this.apply(entry, this.inFolderLog, this.inLocalLog)
-    for (const entry of this.local.next()) this.apply(entry, this.inLocalLog, this.inFolderLog)
+    for (const entry of this.log.next(restart)) this.apply(entry, this.inFolderLog)
+    for (const entry of this.local.next()) this.apply(entry, this.inLocalLog)
     return this
   }
 
-  private apply(entry: CredentialEvent, own: Map<string, CredentialEvent>, other: Map<string, CredentialEvent>): void {
+  private apply(entry: CredentialEvent, inLog: Set<string>): void {
     const { id, node, at } = entry
     if (entry.event === 'created') {
       this.created.set(id, { id, node, hash: entry.hash, createdAt: at, expiresAt: entry.expiresAt })
@@ -77,21 +71,22 @@ export class CredentialLog {
     }
     const known = this.endings[entry.event].get(id)
     if (!known || Date.parse(at) > Date.parse(known.at)) this.endings[entry.event].set(id, entry)
-    const key = keyOf(entry)
-    own.set(key, entry)
-    if (other.has(key)) this.unmatched.delete(key)
-    else this.unmatched.set(key, entry)
+    const key = `${entry.event} ${id} ${at}`
+    this.allEndings.set(key, entry)
+    inLog.add(key)
   }
 
   get logsDiffer(): boolean {
-    return this.unmatched.size > 0
+    return Math.min(this.inFolderLog.size, this.inLocalLog.size) < this.allEndings.size
   }
 
   /** Adds to each log the uses and revocations that it lacks. The caller holds the folder's lock. */
   async alignLogs(): Promise<void> {
-    const entries = [...this.refresh().unmatched.values()]
-    const lost = entries.filter((entry) => !this.inFolderLog.has(keyOf(entry)))
-    await this.local.append(entries.filter((entry) => !this.inLocalLog.has(keyOf(entry))))
+    if (!this.refresh().logsDiffer) return
+    const missingFrom = (inLog: Set<string>) =>
+      [...this.allEndings].flatMap(([key, end]) => (inLog.has(key) ? [] : end))
+    const lost = missingFrom(this.inFolderLog)
+    await this.local.append(missingFrom(this.inLocalLog))
     if (lost.length > 0) await this.log.append(lost)
     this.refresh()
   }

@@ -1,6 +1,5 @@
 import * as z from 'zod/mini'
-import type { NodeSpec, NodeState } from './model.js'
-import { enrollment } from './node-state.js'
+import { type NodeSpec, nodeStateFields } from './model.js'
 import { LocalLog } from './storage/local-log.js'
 
 const SPARE_LINES = 500
@@ -10,10 +9,9 @@ const record = z.object({
   node: z.string(),
   /** Validated when it is used. */
   entry: z.optional(z.custom<NodeSpec>()),
-  memory: z.object({ enrollment: z.optional(enrollment), sans: z.optional(z.array(z.string())) }),
+  memory: z.partial(z.object({ enrollment: nodeStateFields.enrollment, sans: nodeStateFields.sans })),
 })
-
-export type EnrollmentCopy = Omit<z.infer<typeof record>, 'memory'> & { memory: Pick<NodeState, 'enrollment' | 'sans'> }
+export type EnrollmentCopy = z.infer<typeof record>
 
 /** A local copy of each node's last enrollment record, for when git or a restore sets the folder's records back. */
 export class EnrollmentCopies {
@@ -21,7 +19,7 @@ export class EnrollmentCopies {
   readonly #latest = new Map<string, EnrollmentCopy>()
 
   constructor(dir: string) {
-    this.#log = new LocalLog<EnrollmentCopy>(dir, 'enrollments.jsonl', { version: 1, record })
+    this.#log = new LocalLog(dir, 'enrollments.jsonl', record)
   }
 
   refresh(): this {

@@ -1,12 +1,11 @@
 import { homedir } from 'node:os'
-import { join, resolve } from 'node:path'
+import { resolve } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import { InputError } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'
-import type { Endpoint } from '../../lib/transport/transport.js'
-import { isGuestAgent } from '../../lib/transport/transport.js'
+import { type Endpoint, isGuestAgent } from '../../lib/transport/transport.js'
 import { isAddress, normalizeName } from '../../lib/x509/names.js'
-import { CONFIG, type Config, parseConfig, readConfigText, writeConfigText } from './config/config-file.js'
+import { type Config, parseConfig, readConfig, writeConfigText } from './config/config-file.js'
 import { withNodes } from './config/node-list.js'
 import { checkNode } from './config/schema.js'
 import { type SettingEdit, withSettings } from './config/setting-edit.js'
@@ -39,8 +38,7 @@ export class ClusterFolder {
 
   /** Reads certlet.yaml, and writes nothing. */
   static open(dir: string): ClusterFolder {
-    const path = resolve(dir, CONFIG)
-    return new ClusterFolder(resolve(dir), parseConfig(path, readConfigText(path).text))
+    return new ClusterFolder(resolve(dir), readConfig(dir))
   }
 
   private constructor(
@@ -55,15 +53,10 @@ export class ClusterFolder {
     this.atStart = new Map(this.byName)
   }
 
-  /**
-   * Returns this folder if certlet.yaml is unchanged. Otherwise returns a new one that shares its node state and
-   * ledger.
-   */
+  /** This folder if certlet.yaml is unchanged, or else a new one that shares its node state and ledger. */
   reread(): ClusterFolder {
-    const path = join(this.dir, CONFIG)
-    const { text } = readConfigText(path)
-    if (text !== this.config.source.text) return new ClusterFolder(this.dir, parseConfig(path, text), this)
-    return this.list === this.config.nodes ? this : new ClusterFolder(this.dir, this.config, this)
+    const config = readConfig(this.dir, this.config)
+    return this.list === config.nodes ? this : new ClusterFolder(this.dir, config, this)
   }
 
   /** Read at first use. A long-running service keeps and refreshes its own. */
@@ -121,17 +114,15 @@ export class ClusterFolder {
 
   /** `edit` runs under the lock, and receives the list that is now on disk. If it throws, nothing is written. */
   editNodes(edit: (nodes: readonly NodeSpec[]) => NodeSpec[] | Promise<NodeSpec[]>): Promise<void> {
-    const path = join(this.dir, CONFIG)
     return withFolderLock(this.dir, async () => {
-      const { text, lineEnd } = readConfigText(path)
-      if (text !== this.config.source.text) this.config = parseConfig(path, text)
-      const config = this.config
+      const config = readConfig(this.dir, this.config)
+      this.config = config
       this.setNodes(config.nodes)
       // Pass copies, so that a node that is edited in place is still seen as changed.
       const copies = config.nodes.map((node) => ({ ...node, extraSans: [...node.extraSans] }))
       const nodes = this.checked(await edit(copies))
       if (isDeepStrictEqual(nodes, config.nodes)) return
-      writeConfigText(path, withNodes(config, nodes), lineEnd)
+      writeConfigText(config.source.path, withNodes(config, nodes))
       this.setNodes(nodes)
     })
   }
@@ -148,16 +139,15 @@ export class ClusterFolder {
 
   /** The settings and nodes that `edits` would lead to. */
   preview(edits: readonly SettingEdit[]): Pick<Config, 'settings' | 'nodes'> {
-    return parseConfig(join(this.dir, CONFIG), withSettings(this.config.source, edits))
+    return parseConfig(this.config.source.path, withSettings(this.config.source, edits))
   }
 
   editSettings(edits: readonly SettingEdit[]): Promise<void> {
-    const path = join(this.dir, CONFIG)
     return withFolderLock(this.dir, () => {
-      const { text, lineEnd } = readConfigText(path)
-      const edited = withSettings(parseConfig(path, text).source, edits)
-      const config = parseConfig(path, edited)
-      if (edited !== text) writeConfigText(path, edited, lineEnd)
+      const { source } = readConfig(this.dir, this.config)
+      const edited = withSettings(source, edits)
+      const config = parseConfig(source.path, edited)
+      if (edited !== source.text) writeConfigText(source.path, edited)
       this.config = config
       this.setNodes(config.nodes)
     })

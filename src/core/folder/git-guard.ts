@@ -1,12 +1,12 @@
 // Keeps the secrets that certlet writes or reads out of git.
 import { existsSync, readdirSync, realpathSync, statSync } from 'node:fs'
 import { basename, dirname, join, relative, resolve, sep } from 'node:path'
-import { InputError } from '../../lib/errors.js'
+import { InputError, tryOr } from '../../lib/errors.js'
 import { matchesGlob, printable, shellQuote } from '../../lib/text.js'
 import { caKeyPath } from './ca-store.js'
 import { excludeFileOf, type GitStatus, gitStatuses, repositoryOf } from './git.js'
 import { addIgnoreRules, appendLines, textOf } from './scaffold.js'
-import { followLinks, makeFolder, writeFailure } from './storage/durable.js'
+import { followLinks, makeFolder } from './storage/durable.js'
 
 interface SecretFile {
   path: string
@@ -42,15 +42,12 @@ export function caKeyFiles(dir: string): string[] {
 export function refuseTracked(files: readonly SecretFile[], excused = (_: SecretFile) => false): void {
   const tracked = withGitStatus(files).find((file) => file.status === 'tracked' && !excused(file))
   if (!tracked) return
+  const untrack = `git -C ${shellQuote(dirname(tracked.real))} rm --cached -- ${shellQuote(basename(tracked.real))}`
   throw new InputError(
     'secret-in-git',
     `git tracks ${printable(tracked.real)}, so a commit would hold ${tracked.what}`,
-    `Run: ${untrackCommand(tracked.real)}. What was committed already stays in the history, so replace that secret.`,
+    `Run: ${printable(untrack)}. What was committed already stays in the history, so replace that secret.`,
   )
-}
-
-function untrackCommand(path: string): string {
-  return printable(`git -C ${shellQuote(dirname(path))} rm --cached -- ${shellQuote(basename(path))}`)
 }
 
 /** Adds the git status and the real path. Drops what is not a plain file and cannot become one. */
@@ -97,23 +94,18 @@ function addRules(file: string, base: string, path: string, again: boolean): voi
   const literal = (text: string): string => text.replace(/[\\*?[ ]/g, '\\$&').replace(/[\r\n]/g, '?')
   const folder = literal(join('/', relative(base, dirname(path)), '/'))
   const rules = [`${folder}${literal(basename(path))}`, `${folder}.${literal(basename(path))}.*.tmp`]
-  try {
-    const [text, block] = [`\n${textOf(file)}`, `\n${rules.join('\n')}\n`]
-    if (again ? text.endsWith(block) : text.includes(block)) return
-    makeFolder(dirname(file))
-    appendLines(file, ['# certlet: a secret', ...rules])
-  } catch (error) {
-    throw writeFailure(file, error)
-  }
+  const text = `\n${textOf(file)}`
+  const block = `\n${rules.join('\n')}\n`
+  if (again ? text.endsWith(block) : text.includes(block)) return
+  makeFolder(dirname(file))
+  appendLines(file, ['# certlet: a secret', ...rules])
 }
 
 /** Empty for a pipe, a device or an invalid path. The code that opens it reports the problem. */
 function realPathOf(path: string): string[] {
-  try {
+  return tryOr([], () => {
     if (statSync(path, { throwIfNoEntry: false })?.isFile() === false) return []
     const followed = followLinks(resolve(path))
     return [existsSync(dirname(followed)) ? join(realpathSync(dirname(followed)), basename(followed)) : followed]
-  } catch {
-    return []
-  }
+  })
 }

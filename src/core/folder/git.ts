@@ -1,7 +1,10 @@
 // Asks git about files. Git is started only for files inside a repository.
+
 import { spawnSync } from 'node:child_process'
 import { existsSync, readFileSync } from 'node:fs'
 import { dirname, join, relative, resolve } from 'node:path'
+import { groupBy } from '../../lib/collections.js'
+import { tryOr } from '../../lib/errors.js'
 
 /** `untracked`: "git add -A" would take it. `unknown`: git cannot be asked, and its index does not name the file. */
 export type GitStatus = 'ignored' | 'untracked' | 'tracked' | 'unknown' | 'no-repository'
@@ -19,10 +22,8 @@ export function repositoryOf(path: string): string | undefined {
 /** The paths are absolute and free of links. The files need not exist. */
 export function gitStatuses(paths: readonly string[]): Map<string, GitStatus> {
   const statuses = new Map<string, GitStatus>(paths.map((path) => [path, 'no-repository']))
-  const tops = paths.map(repositoryOf)
-  for (const top of new Set(tops)) {
-    if (top === undefined) continue
-    const inside = paths.filter((_, index) => tops[index] === top)
+  for (const [top, inside] of groupBy(paths, (path) => repositoryOf(path) ?? '')) {
+    if (top === '') continue
     // check-ignore never reports a tracked file, so if all files are ignored this is the only call.
     const ignored = git(top, ['check-ignore', '--stdin', '-z'], inside.join('\0'))?.split('\0')
     for (const path of inside) {
@@ -53,9 +54,5 @@ function git(top: string, args: readonly string[], input = ''): string | undefin
 
 /** Git's default index format stores each path in full, followed by a NUL. */
 function isInIndex(top: string, path: string): boolean {
-  try {
-    return readFileSync(join(top, '.git/index')).includes(`${relative(top, path)}\0`)
-  } catch {
-    return false
-  }
+  return tryOr(false, () => readFileSync(join(top, '.git/index')).includes(`${relative(top, path)}\0`))
 }

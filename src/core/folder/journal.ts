@@ -5,17 +5,17 @@ import { AppendLog, STATE } from './storage/append-log.js'
 
 export const JOURNAL = `${STATE}/journal.jsonl`
 
+/** `at` is in ISO 8601. */
+const planSchema = z.object({
+  command: z.string(),
+  at: z.string(),
+  options: z.record(z.string(), z.boolean()),
+  nodes: z.array(z.string()),
+})
 const record = z.object({
   run: z.string(),
-  /** The first lines of a run: its command and its nodes. */
-  plan: z.optional(
-    z.object({
-      command: z.string(),
-      at: z.string(),
-      options: z.record(z.string(), z.boolean()),
-      nodes: z.array(z.string()),
-    }),
-  ),
+  /** In the first lines of a run. */
+  plan: z.optional(planSchema),
   /** The process that began the run, or resumed it. */
   owner: z.optional(OWNER),
   node: z.optional(z.string()),
@@ -25,14 +25,9 @@ const record = z.object({
 })
 type Line = z.infer<typeof record>
 
-export interface JournalRun {
+export interface JournalRun extends z.infer<typeof planSchema> {
   id: string
-  command: string
-  /** ISO 8601. */
-  at: string
-  options: Record<string, boolean>
   owner?: Owner | undefined
-  nodes: string[]
   /** The nodes that are neither finished nor part of a later run of the same command. */
   pending: Set<string>
   /** The generation that each pending node was being switched to, if it got so far. */
@@ -47,7 +42,7 @@ export class Journal {
   private readonly log: AppendLog<Line>
 
   constructor(dir: string) {
-    this.log = new AppendLog<Line>(dir, JOURNAL, { version: 1, record })
+    this.log = new AppendLog(dir, JOURNAL, record)
   }
 
   /**
@@ -89,16 +84,16 @@ export class Journal {
 
   private runs(): JournalRun[] {
     const runs = new Map<string, JournalRun>()
-    for (const { run: id, plan, owner, node = '', switching, done } of this.log.reader().next()) {
+    this.log.rewind()
+    for (const { run: id, plan, owner, node = '', switching, done } of this.log.next()) {
       if (plan && !runs.has(id)) runs.set(id, { ...plan, id, nodes: [], pending: new Set(), switching: new Map() })
       const run = runs.get(id)
-      for (const name of plan?.nodes ?? []) {
-        run?.nodes.push(name)
-        run?.pending.add(name)
-      }
-      if (run && owner) run.owner = owner
-      if (switching !== undefined) run?.switching.set(node, switching)
-      if (done) run?.pending.delete(node)
+      if (!run) continue
+      run.nodes.push(...(plan?.nodes ?? []))
+      for (const name of plan?.nodes ?? []) run.pending.add(name)
+      if (owner) run.owner = owner
+      if (switching !== undefined) run.switching.set(node, switching)
+      if (done) run.pending.delete(node)
     }
     return [...runs.values()]
   }

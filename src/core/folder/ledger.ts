@@ -1,24 +1,14 @@
 import { randomBytes } from 'node:crypto'
 import { createReadStream, existsSync, readdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
-import * as z from 'zod/mini'
 import { DAY } from '../../lib/duration.js'
+import { tryOr } from '../../lib/errors.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
 import { withFolderLock } from './lock/folder-lock.js'
-import type { LedgerEntry } from './model.js'
+import { type LedgerEntry, ledgerEntrySchema } from './model.js'
 import { AppendLog, STATE } from './storage/append-log.js'
 import { PendingFile } from './storage/durable.js'
 import { LogReader } from './storage/log-reader.js'
-
-const record = z.object({
-  node: z.string(),
-  serial: z.string(),
-  sans: z.array(z.string()),
-  issuedAt: z.string(),
-  notAfter: z.string(),
-  issuer: z.string(),
-})
-const FORMAT = { version: 1, record }
 
 export const LEDGER = `${STATE}/ledger.jsonl`
 const MAX_LIVE_BYTES = 8 * 2 ** 20
@@ -38,37 +28,50 @@ export function ledgerEntry(node: string, sans: string[], leaf: Certificate, iss
  */
 export class Ledger {
   private readonly log: AppendLog<LedgerEntry>
-  private readonly liveReader: LogReader<LedgerEntry>
   private readonly firstByIssuer = new Map<string, LedgerEntry>()
   private serials: Set<string> | undefined
-  private archiving = false
-  private failedAtBytes = 0
+  /** Infinite while the file is being archived, and raised after a failure. */
+  private archiveAboveBytes = MAX_LIVE_BYTES
 
   constructor(private readonly dir: string) {
-    this.log = new AppendLog(dir, LEDGER, FORMAT)
-    this.liveReader = this.log.reader()
+    this.log = new AppendLog(dir, LEDGER, ledgerEntrySchema)
   }
 
   async record(...entries: LedgerEntry[]): Promise<void> {
     if (entries.length === 0) return
     await this.log.append(entries)
-    if (this.archiving || this.liveBytes() <= MAX_LIVE_BYTES + this.failedAtBytes) return
-    this.archiving = true
-    await this.archive().finally(() => {
-      this.archiving = false
-    })
+    if (this.liveBytes() <= this.archiveAboveBytes) return
+    this.archiveAboveBytes = Number.POSITIVE_INFINITY
+    try {
+      await this.archive()
+      this.archiveAboveBytes = MAX_LIVE_BYTES
+    } catch {
+      // The entry is saved, so a damaged line or a full disk must not fail its certificate. A later entry tries again.
+      this.archiveAboveBytes = this.liveBytes() + MAX_LIVE_BYTES
+    }
   }
 
-  /** The archives, then the live file. After a git merge that need not be the order of issue. */
-  entries(): Iterable<LedgerEntry> {
-    return { [Symbol.iterator]: () => this.readAll() }
+  /**
+   * Yields each entry once. It can be in several files: kept for its CA, or brought back by a merge or a restore. After
+   * a git merge, the order need not be that of issue.
+   */
+  *entries(): Generator<LedgerEntry> {
+    const fileOf = new Map<string, string>()
+    for (const path of this.files()) {
+      for (const entry of new LogReader(path, ledgerEntrySchema).next()) {
+        const key = `${entry.serial} ${entry.issuedAt}`
+        if ((fileOf.get(key) ?? path) !== path) continue
+        fileOf.set(key, path)
+        yield entry
+      }
+    }
   }
 
   /** Skips the archives that are older than the certificate, with a day's allowance for clocks. */
   has({ serial, notBefore }: Pick<Certificate, 'serial' | 'notBefore'>): boolean {
     const oldest = join(this.dir, STATE, archiveStem(new Date(notBefore.getTime() - DAY)))
     const holds = (path: string): boolean => {
-      for (const entry of new LogReader(path, FORMAT).next()) if (entry.serial === serial) return true
+      for (const entry of new LogReader(path, ledgerEntrySchema).next()) if (entry.serial === serial) return true
       return false
     }
     // The live file first, as another process may archive it meanwhile.
@@ -77,49 +80,38 @@ export class Ledger {
 
   /** For one command's many lookups: reads the ledger once, and misses what is recorded after that. */
   hadSerial(serial: string): boolean {
-    this.serials ??= new Set(Array.from(this.readAll(), (entry) => entry.serial))
+    this.serials ??= new Set(Array.from(this.entries(), (entry) => entry.serial))
     return this.serials.has(serial)
   }
 
   count(): number {
     let count = 0
-    for (const _ of this.readAll()) count++
+    for (const _ of this.entries()) count++
     return count
   }
 
   /** The fingerprint of every CA that ever signed here. Reads no archive, and only new lines on a repeated call. */
   issuers(): Set<string> {
-    for (const entry of this.liveReader.next(() => this.firstByIssuer.clear()))
+    for (const entry of this.log.next(() => this.firstByIssuer.clear()))
       if (!this.firstByIssuer.has(entry.issuer)) this.firstByIssuer.set(entry.issuer, entry)
     return new Set(this.firstByIssuer.keys())
   }
 
   /** Archives the live file before a restore replaces it. A damaged file is not kept: the restore is its repair. */
   async keepCopy(): Promise<void> {
-    try {
-      if (this.issuers().size === 0) return
-    } catch {
-      return
-    }
-    await this.copyToArchive()
+    if (tryOr(0, () => this.issuers().size) > 0) await this.copyToArchive()
   }
 
-  private async archive(): Promise<void> {
-    try {
-      // Do the long read before taking the lock.
+  private archive(): Promise<void> {
+    // Do the long read before taking the lock.
+    this.issuers()
+    return withFolderLock(this.dir, async () => {
+      if (this.liveBytes() <= MAX_LIVE_BYTES) return
       this.issuers()
-      await withFolderLock(this.dir, async () => {
-        if (this.liveBytes() <= MAX_LIVE_BYTES) return
-        this.issuers()
-        const kept = [...this.firstByIssuer.values()]
-        await this.copyToArchive()
-        await this.log.rewrite(() => kept)
-      })
-      this.failedAtBytes = 0
-    } catch {
-      // The entry is saved, so a damaged line or a full disk must not fail its certificate. A later entry tries again.
-      this.failedAtBytes = this.liveBytes()
-    }
+      const kept = [...this.firstByIssuer.values()]
+      await this.copyToArchive()
+      await this.log.rewrite(() => kept)
+    })
   }
 
   private async copyToArchive(): Promise<void> {
@@ -133,21 +125,11 @@ export class Ledger {
     }
   }
 
-  /** Yields each entry once. It can be in several files: kept for its CA, or brought back by a merge or a restore. */
-  private *readAll(): Generator<LedgerEntry> {
+  private *files(): Generator<string> {
     const archives = this.archives()
-    const fileOf = new Map<string, string>()
-    function* unseen(path: string): Generator<LedgerEntry> {
-      for (const entry of new LogReader(path, FORMAT).next()) {
-        const key = `${entry.serial} ${entry.issuedAt}`
-        if ((fileOf.get(key) ?? path) !== path) continue
-        fileOf.set(key, path)
-        yield entry
-      }
-    }
-    for (const path of [...archives, this.log.path]) yield* unseen(path)
+    yield* [...archives, this.log.path]
     // Another process may have archived the live file meanwhile.
-    for (const path of this.archives()) if (!archives.includes(path)) yield* unseen(path)
+    yield* this.archives().filter((path) => !archives.includes(path))
   }
 
   private archives(): string[] {

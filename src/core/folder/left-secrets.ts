@@ -1,7 +1,7 @@
 // Machines that were removed from the folder, and may still hold one of its secrets.
 import { join } from 'node:path'
 import * as z from 'zod/mini'
-import { checkNode } from './config/schema.js'
+import { nodeSchema } from './config/schema.js'
 import { withFolderLock } from './lock/folder-lock.js'
 import type { NodeSpec } from './model.js'
 import { STATE } from './storage/append-log.js'
@@ -11,35 +11,17 @@ const LEFT_SECRETS = `${STATE}/left-secrets.json`
 const VERSION = 1
 
 /** A machine, and what it may hold. */
-export interface SecretHolder {
+const machine = z.object({
   /** Its former entry, for logging in. */
-  node: NodeSpec
-  pin?: string | undefined
-  address?: string | undefined
+  node: nodeSchema,
+  pin: z.optional(z.string()),
+  address: z.optional(z.string()),
   /** The key identifiers of the CAs whose key it may hold. */
-  caKeys: string[]
-  proxyPassword: boolean
-}
-
-function isNode(value: unknown): boolean {
-  try {
-    return checkNode(value as NodeSpec).name !== ''
-  } catch {
-    return false
-  }
-}
-
-const schema = z.object({
-  machines: z.array(
-    z.object({
-      node: z.pipe(z.custom<NodeSpec>(isNode), z.transform<NodeSpec, NodeSpec>(checkNode)),
-      pin: z.optional(z.string()),
-      address: z.optional(z.string()),
-      caKeys: z.array(z.string()),
-      proxyPassword: z.boolean(),
-    }),
-  ),
+  caKeys: z.array(z.string()),
+  proxyPassword: z.boolean(),
 })
+export type SecretHolder = z.infer<typeof machine>
+const schema = z.object({ machines: z.array(machine) })
 
 export const holdsSecrets = ({ caKeys, proxyPassword }: SecretHolder): boolean => caKeys.length > 0 || proxyPassword
 

@@ -1,3 +1,4 @@
+import * as z from 'zod/mini'
 import type { Endpoint } from '../../lib/transport/transport.js'
 import type { KeyType } from '../../lib/x509/keys.js'
 
@@ -78,67 +79,73 @@ export interface NodeSpec extends Endpoint, Partial<NodeSettings> {
   hostKey?: string | undefined
 }
 
-/** A certificate that the enrollment service issued. */
-export interface IssuedToAgent extends Omit<LedgerEntry, 'node'> {
-  /** SHA-256 of its key's SPKI, in hex. */
-  key: string
+/** Keeps the fields that it does not know, so that one which a later release adds survives compaction by this one. */
+const extensible = <Shape extends z.core.$ZodShape>(shape: Shape) => z.looseObject(shape) as z.ZodMiniObject<Shape>
+const strings = z.array(z.string())
+
+const certificateFields = {
+  serial: z.string(),
+  sans: strings,
+  /** ISO 8601, both. */
+  issuedAt: z.string(),
+  notAfter: z.string(),
+  /** The issuing CA's fingerprint. */
+  issuer: z.string(),
 }
 
-export interface Enrollment {
+export const ledgerEntrySchema = z.object({ node: z.string(), ...certificateFields })
+export type LedgerEntry = z.infer<typeof ledgerEntrySchema>
+
+/** A certificate that the enrollment service issued. `key` is the SHA-256 of its key's SPKI, in hex. */
+const issuedToAgent = extensible({ key: z.string(), ...certificateFields })
+export type IssuedToAgent = z.infer<typeof issuedToAgent>
+
+const enrollment = extensible({
   /** Who enrolled, as its attestor names it. */
-  subject: string
+  subject: z.string(),
   /** The names that its attestor vouched for. */
-  names: string[]
+  names: strings,
   /** The certificate that the agent has confirmed as installed. */
-  current?: IssuedToAgent | undefined
+  current: z.optional(issuedToAgent),
   /** A later certificate, which the agent may or may not have installed. */
-  pending?: IssuedToAgent | undefined
+  pending: z.optional(issuedToAgent),
   /** The serial issued to `subject`, if this enrollment is to replace an earlier one. */
-  replacement?: string | undefined
+  replacement: z.optional(z.string()),
   /** Who was last given a client certificate for this name. */
-  joinedBy?: string | undefined
+  joinedBy: z.optional(z.string()),
   /** The fingerprints of the CAs that the agent last reported holding. */
-  holds?: string[] | undefined
+  holds: z.optional(strings),
   /** The SANs that came from the operator's configuration, so that a removed one can be noticed without a login. */
-  given?: string[] | undefined
+  given: z.optional(strings),
   /** When it enrolled. After a lost record: when the certificate by which it was recognised was issued. */
-  provenAt?: string | undefined
-}
+  provenAt: z.optional(z.string()),
+})
+export type Enrollment = z.infer<typeof enrollment>
 
 /** What the folder records of a node besides its entry in certlet.yaml. */
-export interface NodeState {
+export const nodeStateFields = {
   /** The transport's identity at first contact. */
-  pin?: string | undefined
+  pin: z.string(),
   /** The target at the last contact, and the address to which it resolved. */
-  target?: string | undefined
-  address?: string | undefined
+  target: z.string(),
+  address: z.string(),
   /** The addresses and names of its Node, as last seen. The kubelet reports them, so they are not trusted. */
-  nodeAddresses?: string[] | undefined
+  nodeAddresses: strings,
   /** Whether the node may hold the CA key, so that the key is removed even after a change of role. */
-  holdsCaKey?: boolean | undefined
+  holdsCaKey: z.boolean(),
   /** The kubelet's running version when its certificate was issued. */
-  kubeletVersion?: string | undefined
+  kubeletVersion: z.string(),
   /** The SANs of the certificate now on the node. */
-  sans?: string[] | undefined
+  sans: strings,
   /** The serial of a certificate that was installed without a restart on purpose. */
-  awaitingRestart?: string | undefined
+  awaitingRestart: z.string(),
   /** Whether the node may have certlet's proxy files, so that they are looked for even after proxy unset. */
-  hasProxy?: boolean | undefined
+  hasProxy: z.boolean(),
   /** A digest of the proxy settings that this folder last saw on it. */
-  proxySettings?: string | undefined
+  proxySettings: z.string(),
   /** A digest of its entry as last seen in the inventory ConfigMap, if the entry was not a default one. */
-  mirrored?: string | undefined
+  mirrored: z.string(),
   /** Without it, no agent can renew under this name. */
-  enrollment?: Enrollment | undefined
+  enrollment,
 }
-
-export interface LedgerEntry {
-  node: string
-  serial: string
-  sans: string[]
-  /** ISO 8601, both. */
-  issuedAt: string
-  notAfter: string
-  /** The issuing CA's fingerprint. */
-  issuer: string
-}
+export type NodeState = Partial<z.infer<z.ZodMiniObject<typeof nodeStateFields>>>

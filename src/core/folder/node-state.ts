@@ -1,87 +1,50 @@
 import { isDeepStrictEqual } from 'node:util'
 import * as z from 'zod/mini'
 import { holdsFolderLock } from './lock/folder-lock.js'
-import type { NodeState } from './model.js'
+import { type NodeState, nodeStateFields } from './model.js'
 import { AppendLog, STATE, timestamp } from './storage/append-log.js'
-import type { LogReader } from './storage/log-reader.js'
 
-const issued = z.looseObject({
-  key: z.string(),
-  serial: z.string(),
-  sans: z.array(z.string()),
-  issuedAt: z.string(),
-  notAfter: z.string(),
-  issuer: z.string(),
-})
-export const enrollment = z.looseObject({
-  subject: z.string(),
-  names: z.array(z.string()),
-  current: z.optional(issued),
-  pending: z.optional(issued),
-  replacement: z.optional(z.string()),
-  joinedBy: z.optional(z.string()),
-  holds: z.optional(z.array(z.string())),
-  given: z.optional(z.array(z.string())),
-  provenAt: z.optional(z.string()),
-})
-// Loose, so that a field which a later release adds survives compaction by this one.
-const fields = z.looseObject({
-  pin: z.nullish(z.string()),
-  target: z.nullish(z.string()),
-  address: z.nullish(z.string()),
-  nodeAddresses: z.nullish(z.array(z.string())),
-  holdsCaKey: z.nullish(z.boolean()),
-  kubeletVersion: z.nullish(z.string()),
-  sans: z.nullish(z.array(z.string())),
-  awaitingRestart: z.nullish(z.string()),
-  hasProxy: z.nullish(z.boolean()),
-  proxySettings: z.nullish(z.string()),
-  mirrored: z.nullish(z.string()),
-  enrollment: z.nullish(enrollment),
-} satisfies Record<keyof NodeState, unknown>)
-const record = z.object({
-  at: timestamp,
-  node: z.string(),
-  set: fields,
-})
+const nullableFields = Object.entries(nodeStateFields).map(([field, schema]) => [field, z.nullish(schema)] as const)
 
 /** A null in `set` clears the field. For each field the latest `at` wins, in whatever order git leaves the lines. */
-interface Change {
-  at: string
-  node: string
-  set: Record<string, unknown>
-}
+const schema = z.object({
+  at: timestamp,
+  node: z.string(),
+  // Loose, so that a field which a later release adds survives compaction by this one.
+  set: z.looseObject(Object.fromEntries(nullableFields)) as z.ZodMiniType<Record<string, unknown>>,
+})
+type Change = z.infer<typeof schema>
 
 const SPARE_LINES = 500
 
 /** The recorded state of each node. The file is read at first use. */
 export class NodeStateStore {
   private readonly log: AppendLog<Change>
-  private reader: LogReader<Change> | undefined
+  private isLoaded = false
   private readonly nodes = new Map<string, Map<string, { at: number; value: unknown }>>()
   private fieldCount = 0
   private readonly unsaved = new Map<Change[], Promise<void>>()
   private readonly watchers: ((name: string) => void)[] = []
 
   constructor(private readonly dir: string) {
-    this.log = new AppendLog<Change>(dir, `${STATE}/nodes.jsonl`, { version: 1, record })
+    this.log = new AppendLog(dir, `${STATE}/nodes.jsonl`, schema)
   }
 
   get(name: string): NodeState {
-    if (!this.reader) this.refresh()
+    if (!this.isLoaded) this.refresh()
     const known = [...(this.nodes.get(name) ?? [])].filter(([, { value }]) => value !== null)
     return Object.fromEntries(known.map(([field, { value }]) => [field, Array.isArray(value) ? [...value] : value]))
   }
 
   /** When a field was last set or cleared, in milliseconds since 1970; 0 if never. */
   changedAt(name: string, field: keyof NodeState): number {
-    if (!this.reader) this.refresh()
+    if (!this.isLoaded) this.refresh()
     return this.nodes.get(name)?.get(field)?.at ?? 0
   }
 
   /** Every recorded name, whether or not certlet.yaml still has it. */
   names(): string[] {
-    if (!this.reader) this.refresh()
+    if (!this.isLoaded) this.refresh()
     return [...this.nodes.keys()]
   }
 
@@ -89,15 +52,14 @@ export class NodeStateStore {
    * An undefined in `patch` clears that field. Durable once it resolves. `anew` also writes unchanged values, so that
    * in a git merge they override a colleague's earlier change.
    */
-  async update(name: string, patch: NodeState, { anew = false } = {}): Promise<void> {
-    this.refresh()
-    await this.save(this.changesFor(name, Object.entries(patch), anew))
+  update(name: string, patch: NodeState, { anew = false } = {}): Promise<void> {
+    return this.updateAll(new Map([[name, patch]]), { anew })
   }
 
   /** `update` for many nodes, in one write. */
-  async updateAll(patches: ReadonlyMap<string, NodeState>): Promise<void> {
+  async updateAll(patches: ReadonlyMap<string, NodeState>, { anew = false } = {}): Promise<void> {
     this.refresh()
-    await this.save([...patches].flatMap(([name, patch]) => this.changesFor(name, Object.entries(patch))))
+    await this.save([...patches].flatMap(([name, patch]) => this.changesFor(name, Object.entries(patch), anew)))
   }
 
   /** Calls `watcher` for each node whose state may have changed, by an update or by a `refresh`. */
@@ -113,16 +75,16 @@ export class NodeStateStore {
 
   /** Picks up what other processes wrote. */
   refresh(): void {
-    if (!this.reader) this.restart()
-    const reader = this.reader ?? this.log.reader()
-    // Stays unset if the read fails, so that no later call answers from half of the file.
-    this.reader = undefined
-    for (const change of reader.next(() => this.restart())) this.apply(change)
-    this.reader = reader
+    if (!this.isLoaded) this.restart()
+    // Stays false if the read fails, so that no later call answers from half of the file.
+    this.isLoaded = false
+    for (const change of this.log.next(() => this.restart())) this.apply(change)
+    this.isLoaded = true
   }
 
   private restart(): void {
     for (const watcher of this.watchers) for (const name of this.nodes.keys()) watcher(name)
+    this.log.rewind()
     this.nodes.clear()
     this.fieldCount = 0
     for (const changes of this.unsaved.keys()) for (const change of changes) this.apply(change)
@@ -162,7 +124,7 @@ export class NodeStateStore {
     try {
       await written
     } catch (error) {
-      this.reader = undefined
+      this.isLoaded = false
       throw error
     } finally {
       this.unsaved.delete(changes)
@@ -171,7 +133,7 @@ export class NodeStateStore {
   }
 
   private needsCompaction(): boolean {
-    return (this.reader?.lines ?? 0) > 2 * this.fieldCount + SPARE_LINES
+    return this.log.lines > 2 * this.fieldCount + SPARE_LINES
   }
 
   /** Keeps each field's time, and cleared fields too: a git merge may bring back the lines that they overrule. */

@@ -7,7 +7,7 @@ import { configSchema, help, VERSION } from './config/schema.js'
 import { JOURNAL } from './journal.js'
 import { LOCK } from './lock/lock-file.js'
 import { STATE } from './storage/append-log.js'
-import { makeFolder, writeDurably, writeFailure } from './storage/durable.js'
+import { makeFolder, writeDurably } from './storage/durable.js'
 import { unreadable } from './storage/read-errors.js'
 
 const SCHEMA = 'certlet.schema.json'
@@ -41,15 +41,11 @@ const ATTRIBUTES = [`${STATE}/*.jsonl merge=union`]
 
 /** Adds the files that a cluster folder lacks. Call it before writing a key, so that git ignores the key. */
 export function scaffoldFolder(dir: string): void {
-  try {
-    makeFolder(join(dir, STATE))
-    addIgnoreRules(dir)
-    addLines(join(dir, '.gitattributes'), '# certlet: a merge keeps the log lines of both sides', ATTRIBUTES)
-    refreshSchema(dir)
-    if (!existsSync(join(dir, CONFIG))) writeDurably(join(dir, CONFIG), STARTER)
-  } catch (error) {
-    throw writeFailure(dir, error)
-  }
+  makeFolder(join(dir, STATE))
+  addIgnoreRules(dir)
+  addLines(join(dir, '.gitattributes'), '# certlet: a merge keeps the log lines of both sides', ATTRIBUTES)
+  refreshSchema(dir)
+  if (!existsSync(join(dir, CONFIG))) writeDurably(join(dir, CONFIG), STARTER)
 }
 
 export function addIgnoreRules(dir: string): void {
@@ -72,11 +68,8 @@ export function textOf(path: string): string {
 }
 
 export function addLines(path: string, heading: string, wanted: readonly string[]): void {
-  const present = new Set(
-    textOf(path)
-      .split('\n')
-      .map((line) => line.trimEnd()),
-  )
+  const lines = textOf(path).split('\n')
+  const present = new Set(lines.map((line) => line.trimEnd()))
   const missing = wanted.filter((line) => !present.has(line))
   if (missing.length === 0) return
   appendLines(path, present.has(heading) ? missing : [heading, ...missing])
@@ -84,7 +77,8 @@ export function addLines(path: string, heading: string, wanted: readonly string[
 
 export function appendLines(path: string, lines: readonly string[]): void {
   const text = textOf(path)
-  const gap = text === '' || text.endsWith('\n\n') ? '' : text.endsWith('\n') ? '\n' : '\n\n'
+  const lineEnd = text.endsWith('\n') ? '' : '\n'
+  const gap = text === '' || text.endsWith('\n\n') ? '' : `${lineEnd}\n`
   // Keep the existing bytes, which need not be UTF-8. Only UTF-16 is converted, because git cannot read it.
   const own = existsSync(path) ? readFileSync(path) : Buffer.of()
   const kept = own.includes(0) ? Buffer.from(text) : own

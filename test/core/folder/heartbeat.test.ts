@@ -1,9 +1,8 @@
 import { mkdirSync, readdirSync, readFileSync, rmSync, statSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, expect, test, vi } from 'vitest'
-import { acquire, acquireForLong } from '../../../src/core/folder/lock/lock-file.js'
+import { acquire, holdServiceLock } from '../../../src/core/folder/lock/lock-file.js'
 import { thisProcess } from '../../../src/core/folder/lock/owner.js'
-import { holdServiceLock } from '../../../src/core/folder/lock/service-lock.js'
 import { scratch } from './support.js'
 
 const SERVICE = '.certlet.enrollment.lock.tmp'
@@ -16,7 +15,7 @@ function leftBy(owner, lock) {
   return dir
 }
 
-afterEach(() => vi.useRealTimers())
+afterEach(() => vi.useRealTimers().restoreAllMocks())
 
 test.each([
   [SERVICE, (dir) => holdServiceLock(dir, 'enrollment', 20)],
@@ -46,14 +45,18 @@ test.each([
 
 test('a service beats, and learns that its lock was taken', async () => {
   vi.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] })
-  const [lock, onLost] = [join(scratch(), SERVICE), vi.fn()]
-  await acquireForLong(lock, { refusal: () => new Error('held'), onLost })
+  const exit = vi.spyOn(process, 'exit').mockReturnValue(undefined)
+  const stderr = vi.spyOn(process.stderr, 'write').mockReturnValue(true)
+  const dir = scratch()
+  await holdServiceLock(dir, 'enrollment')
+  const lock = join(dir, SERVICE)
   const file = join(lock, readdirSync(lock)[0])
   expect(JSON.parse(readFileSync(file, 'utf8')).beats).toBe(true)
   utimesSync(file, 1, 1)
   vi.advanceTimersToNextTimer()
-  expect([statSync(file).mtimeMs > 1000, onLost.mock.calls.length]).toEqual([true, 0])
+  expect([statSync(file).mtimeMs > 1000, exit.mock.calls.length]).toEqual([true, 0])
   rmSync(file)
   vi.advanceTimersToNextTimer()
-  expect(onLost).toHaveBeenCalledOnce()
+  expect(exit).toHaveBeenCalledExactlyOnceWith(1)
+  expect(stderr).toHaveBeenCalledWith(expect.stringContaining('its lock is gone'))
 })

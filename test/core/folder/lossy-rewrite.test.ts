@@ -47,6 +47,24 @@ test.each([
   expect(readFileSync(join(dir, 'certlet.yaml'), 'utf8')).toContain(comment)
 })
 
+test.each([
+  ['identity', 'nodes:\n  - {name: a, identity: ~/.ssh/jürgen}'],
+  ['user', 'nodes:\n  - {name: a, user: jürgen}'],
+  ['target', 'nodes:\n  - {name: a, via: qga, target: /run/ü.qga}'],
+  ['pkiDir', 'settings:\n  pkiDir: /srv/schlüssel'],
+  ['restartCommand', 'settings:\n  restartCommand: /opt/ü/restart'],
+  ['admitInterfaces', 'settings:\n  sans: {admitInterfaces: [brücke]}'],
+  ['caFile', 'settings:\n  proxy: {httpsProxy: "http://p:1", caFile: ü.crt}'],
+])('a Latin-1 value of %s is refused by line and name, and is read as UTF-8', (key, yaml) => {
+  const dir = scratch()
+  const openAs = (encoding) => {
+    writeFileSync(join(dir, 'certlet.yaml'), `version: 1\n${yaml}\n`, encoding)
+    return ClusterFolder.open(dir)
+  }
+  expect(() => openAs('latin1')).toThrow(new RegExp(`certlet.yaml, line 3: ${key} ".*" is not UTF-8`))
+  expect(JSON.stringify([openAs('utf8').nodes, openAs('utf8').settings])).toContain('ü')
+})
+
 test('damaged UTF-16 is not rewritten', async () => {
   const dir = scratch()
   writeFileSync(join(dir, 'certlet.yaml'), Buffer.from(`\uFEFF${NODES}# half of a pair: \uD83D\n`, 'utf16le'))

@@ -7,8 +7,9 @@ import { decodeText, lineAt, quoted } from '../../../lib/text.js'
 import type { NodeSpec, Settings } from '../model.js'
 import { writeDurably } from '../storage/durable.js'
 import { refuseNewerFormat, unreadable } from '../storage/read-errors.js'
-import { configSchema, KEYS, toNode, toSettings, VERSION } from './schema.js'
+import { configSchema, KEYS, toSettings, VERSION } from './schema.js'
 import { explain } from './schema-errors.js'
+import { SAVE_AS_UTF8 } from './values.js'
 import { YamlSource } from './yaml-source.js'
 
 export const CONFIG = 'certlet.yaml'
@@ -20,14 +21,19 @@ export interface Config {
   source: YamlSource
 }
 
-/** The text with "\n" line endings, and the line ending to write it back with. */
-export function readConfigText(path: string): { text: string; lineEnd: string } {
+/** Returns `known` if the file still has its text. */
+export function readConfig(dir: string, known?: Config): Config {
+  const path = resolve(dir, CONFIG)
+  const text = readConfigText(path)
+  return text === known?.source.text ? known : parseConfig(path, text)
+}
+
+function readConfigText(path: string): string {
   try {
     const stats = statSync(path)
     if (!stats.isFile()) throw new Error('it is not a file')
     refuseOversize(path, stats.size)
-    const bytes = readFileSync(path)
-    return { text: decodeText(bytes), lineEnd: bytes.includes('\r\n') ? '\r\n' : '\n' }
+    return decodeText(readFileSync(path))
   } catch (error) {
     if (error instanceof InputError) throw error
     if (!['ENOENT', 'ENOTDIR'].includes(codeOf(error) ?? '')) throw unreadable(path, error)
@@ -43,16 +49,16 @@ export function readConfigText(path: string): { text: string; lineEnd: string } 
 export function refuseLossyRewrite(dir: string): void {
   const path = resolve(dir, CONFIG)
   if (!existsSync(path) || isUtf8(readFileSync(path))) return
-  const { text } = readConfigText(path)
+  const text = readConfigText(path)
   const lost = text.indexOf('\uFFFD')
   if (lost < 0) return
   const cause = `${path}, line ${lineAt(text, lost)}: this is not UTF-8, and writing the file would lose it`
-  throw new InputError('bad-config', cause, 'Save the file as UTF-8. From Latin-1: iconv -f WINDOWS-1252 -t UTF-8')
+  throw new InputError('bad-config', cause, SAVE_AS_UTF8)
 }
 
-/** `text` has "\n" line endings. The caller holds the folder's lock. */
-export function writeConfigText(path: string, text: string, lineEnd: string): void {
-  const saved = text.replaceAll('\n', lineEnd)
+/** `text` has "\n" line endings, and the file keeps its own. The caller holds the folder's lock. */
+export function writeConfigText(path: string, text: string): void {
+  const saved = readFileSync(path).includes('\r\n') ? text.replaceAll('\n', '\r\n') : text
   refuseLossyRewrite(dirname(path))
   refuseOversize(path, Buffer.byteLength(saved))
   if (hasTooManyEntries(saved))
@@ -77,7 +83,7 @@ export function parseConfig(path: string, text: string): Config {
     const { path: keyPath, error } = explain(result.error.issues, KEYS)
     throw source.refusal(source.offsetOf(keyPath), error.message, error.hint)
   }
-  const nodes = (result.data.nodes ?? []).map(toNode)
+  const nodes = result.data.nodes ?? []
   refuseDuplicates(source, nodes)
   return { settings: toSettings(result.data.settings), nodes, source }
 }

@@ -46,14 +46,10 @@ function badValue(issue: z.core.$ZodIssue, key: string): InputError {
   const expected = /port$/i.test(key) ? 'port' : issue.code === 'invalid_type' ? issue.expected : ''
   const [kind, hint] = EXPECTED[expected] ?? ['something else', 'See docs/configuration.md.']
   const subject = typeof issue.path.at(-1) === 'number' ? `an item of ${key}` : key || 'the file'
+  const cause = `${subject} must be ${kind}`
+  if (!issue.path.includes('proxy')) return new InputError('bad-value', `${cause}, not ${shown(issue.input)}`, hint)
   // The value may be a password, so it is not quoted.
-  if (issue.path.includes('proxy'))
-    return new InputError(
-      'bad-value',
-      `${subject} must be ${kind}`,
-      'Let certlet proxy set write it, or see docs/proxy-settings.md.',
-    )
-  return new InputError('bad-value', `${subject} must be ${kind}, not ${shown(issue.input)}`, hint)
+  return new InputError('bad-value', cause, 'Let certlet proxy set write it, or see docs/proxy-settings.md.')
 }
 
 function shown(value: unknown): string {

@@ -38,12 +38,10 @@ type Check<T> = (text: string, what: string) => T
 const text = <T>(what: string, check: Check<T>) => checked(z.string(), (value) => check(value, what))
 const optional = <T extends z.ZodMiniType>(schema: T, about: string, choices?: readonly string[]) =>
   described(z.optional(schema), about, choices)
-const choice = <T extends string>(what: string, choices: readonly T[], about: string) =>
-  optional(
-    checked(z.string(), (value) => values.parseChoice(value, what, choices)),
-    about,
-    choices,
-  )
+const choice = <T extends string>(what: string, choices: readonly T[], about: string) => {
+  const parse: Check<T> = (value) => values.parseChoice(value, what, choices)
+  return optional(text(what, parse), about, choices)
+}
 const port = (about: string) => optional(z.int().check(z.gte(1), z.lte(65535)), about)
 const list = (what: string, check: Check<string>, about: string) => optional(z.array(text(what, check)), about)
 
@@ -118,19 +116,20 @@ const nodeFields = z.strictObject({
   ...nodeSettings,
 })
 
-/** The valid forms of a target depend on `via`. */
-function withCheckedTarget(written: z.output<typeof nodeFields>): z.output<typeof nodeFields> {
-  const { name, via = 'ssh', target } = written
-  if (target === undefined && !isGuestAgent(via)) return written
-  return { ...written, target: values.parseTargetFor(via, target ?? name, 'target') }
+function toNode({ managedBy = 'certlet', ...written }: z.output<typeof nodeFields>): NodeSpec {
+  const node: NodeSpec = { target: written.name, role: 'worker', via: 'ssh', extraSans: [], ...written }
+  // The valid forms of a target depend on `via`.
+  if (written.target !== undefined || isGuestAgent(node.via))
+    node.target = values.parseTargetFor(node.via, node.target, 'target')
+  return managedBy === 'certlet' ? node : { ...node, managedBy }
 }
 
-const node = checked(nodeFields, withCheckedTarget, ['target'])
+export const nodeSchema = checked(nodeFields, toNode, ['target'])
 
 export const configSchema = z.strictObject({
   version: described(z.literal(VERSION), 'The format of this file.'),
   settings: optional(z.nullable(settings), 'For the whole cluster.'),
-  nodes: optional(z.nullable(z.array(node)), 'The nodes that certlet serves.'),
+  nodes: optional(z.nullable(z.array(nodeSchema)), 'The nodes that certlet serves.'),
 })
 
 /** In the order in which they are written. */
@@ -175,22 +174,10 @@ export function toSettings(written: z.output<typeof settings> | null | undefined
   }
 }
 
-export function toNode(written: z.output<typeof node>): NodeSpec {
-  const { managedBy = 'certlet', ...rest } = written
-  return {
-    target: written.name,
-    role: 'worker',
-    via: 'ssh',
-    extraSans: [],
-    ...rest,
-    ...(managedBy !== 'certlet' && { managedBy }),
-  }
-}
-
 /** Applies the file's checks to a node built from flags. Returns the node as it would be read from the file. */
 export function checkNode(spec: Pick<NodeSpec, 'name'> & Partial<NodeSpec>): NodeSpec {
   const given = Object.fromEntries(Object.entries(spec).filter(([, value]) => value !== undefined))
-  const result = node.safeParse(given, { reportInput: true })
-  if (result.success) return toNode(result.data)
+  const result = nodeSchema.safeParse(given, { reportInput: true })
+  if (result.success) return result.data
   throw explain(result.error.issues, KEYS, 'nodes').error
 }

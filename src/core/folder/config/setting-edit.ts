@@ -1,8 +1,7 @@
 // Changes settings in the text of certlet.yaml. With the usual layout, every other byte stays.
 import { isDeepStrictEqual } from 'node:util'
 import { type Document, isMap, isNode, isScalar, isSeq, parseDocument, stringify, type YAMLSeq } from 'yaml'
-import { STYLE } from './node-entry.js'
-import { AS_TYPED, lineEnd, lineStart, pairOf, startOf, type YamlSource } from './yaml-source.js'
+import { AS_TYPED, lineEnd, lineStart, pairOf, STYLE, startOf, type YamlSource } from './yaml-source.js'
 
 /** `path` begins under `settings`, and all but its last key must exist. An undefined `value` removes the key. */
 export interface SettingEdit {

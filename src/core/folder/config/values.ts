@@ -13,10 +13,14 @@ const HOST = /^\w[\w.-]{0,252}$/
 const USER = /^[\p{L}\p{N}_][\p{L}\p{N}_.-]{0,127}(?:[@\\][\p{L}\p{N}_][\p{L}\p{N}_.-]{0,127})?$/u
 const INSTANCE = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\/[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/
 const LONGEST_SOCKET_PATH = 107
-const CONTROL = /[\p{Cc}\p{Zl}\p{Zp}]/u
+// U+FFFD is what a byte that is not UTF-8 has been decoded to.
+const NOT_IN_A_LINE = /[\p{Cc}\p{Zl}\p{Zp}\uFFFD]/u
+export const SAVE_AS_UTF8 = 'Save the file as UTF-8. From Latin-1: iconv -f WINDOWS-1252 -t UTF-8'
 
 function badValue(what: string, text: string, cause: string, hint: string): InputError {
-  return new InputError('bad-value', `${what} ${quoted(text)} ${cause}`, hint)
+  const value = `${what} ${quoted(text)}`
+  if (text.includes('\uFFFD')) return new InputError('bad-value', `${value} is not UTF-8`, SAVE_AS_UTF8)
+  return new InputError('bad-value', `${value} ${cause}`, hint)
 }
 
 export function parseChoice<T extends string>(text: string, what: string, choices: readonly T[]): T {
@@ -89,7 +93,7 @@ export function parseBastion(text: string, what: string): string {
 
 export function parseLine(text: string, what: string): string {
   const line = text.trim()
-  if (line !== '' && line.length <= 4096 && !CONTROL.test(line)) return line
+  if (line !== '' && line.length <= 4096 && !NOT_IN_A_LINE.test(line)) return line
   throw badValue(what, text, 'is not one line of text', 'Use 1 to 4096 characters, with no control characters.')
 }
 
@@ -113,7 +117,7 @@ export function parseSanRule(text: string, what: string): string {
 }
 
 export function parseInterfaceGlob(text: string, what: string): string {
-  if (/^[^\s/\p{Cc}]{1,64}$/u.test(text.trim())) return text.trim()
+  if (/^[^\s/\p{Cc}\uFFFD]{1,64}$/u.test(text.trim())) return text.trim()
   throw badValue(what, text, 'is not an interface name', 'Give a name such as eth1, or a pattern such as "wg*".')
 }
 

@@ -10,6 +10,8 @@ import { CONFLICT_MARKER, mergeConflict } from '../storage/read-errors.js'
  * takes quadratic time, so `toData` does that instead.
  */
 export const AS_TYPED = { schema: 'failsafe', uniqueKeys: false, prettyErrors: false } as const
+/** For writing it back. */
+export const STYLE = { lineWidth: 0, flowCollectionPadding: false, verifyAliasOrder: false } as const
 
 const MAX_VALUES = 3_000_000
 const MAX_DEPTH = 20

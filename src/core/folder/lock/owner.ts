@@ -2,7 +2,7 @@ import { spawnSync } from 'node:child_process'
 import { readFileSync, readlinkSync } from 'node:fs'
 import { hostname } from 'node:os'
 import * as z from 'zod/mini'
-import { codeOf } from '../../../lib/errors.js'
+import { codeOf, tryOr } from '../../../lib/errors.js'
 
 /** Identifies a process uniquely. A PID alone is reused, and means nothing on another machine or in a container. */
 export const OWNER = z.object({
@@ -21,7 +21,7 @@ export function thisProcess(): Owner {
   self ??= {
     host: hostname(),
     boot: LINUX ? readProc('sys/kernel/random/boot_id') : output('/usr/sbin/sysctl', '-n', 'kern.bootsessionuuid'),
-    pidNamespace: orEmpty(() => readlinkSync('/proc/self/ns/pid')),
+    pidNamespace: tryOr('', () => readlinkSync('/proc/self/ns/pid')),
     pid: process.pid,
     started: inspect(process.pid).started,
   }
@@ -64,17 +64,9 @@ function inspect(pid: number): { state: string; started: string } {
 }
 
 function readProc(path: string): string {
-  return orEmpty(() => readFileSync(`/proc/${path}`, 'utf8').trim())
+  return tryOr('', () => readFileSync(`/proc/${path}`, 'utf8').trim())
 }
 
 function output(program: string, ...args: string[]): string {
-  return orEmpty(() => spawnSync(program, args, { encoding: 'utf8', env: { LC_ALL: 'C', TZ: 'UTC' } }).stdout.trim())
-}
-
-function orEmpty(read: () => string): string {
-  try {
-    return read()
-  } catch {
-    return ''
-  }
+  return tryOr('', () => spawnSync(program, args, { encoding: 'utf8', env: { LC_ALL: 'C', TZ: 'UTC' } }).stdout.trim())
 }

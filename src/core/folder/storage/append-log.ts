@@ -5,28 +5,23 @@ import * as z from 'zod/mini'
 import { CertletError } from '../../../lib/errors.js'
 import { holdsFolderLock, withFlatLock, withFolderLock } from '../lock/folder-lock.js'
 import { makeFolder, syncFolder, writeDurably, writeFailure } from './durable.js'
-import { type LogFormat, LogReader, MAX_LINE_BYTES, NEWLINE, parseJsonLine } from './log-reader.js'
+import { LOG_VERSION, LogReader, MAX_LINE_BYTES, NEWLINE, parseJsonLine } from './log-reader.js'
 
 export const STATE = 'state'
 export const timestamp = z.string().check(z.refine((text) => Number.isFinite(Date.parse(text))))
 const sync = promisify(fs.fdatasync)
 
 /** A JSON-lines file. An append costs the same however long the file is, and git merges it by union. */
-export class AppendLog<T extends object> {
-  readonly path: string
+export class AppendLog<T extends object> extends LogReader<T> {
   private batch: { lines: string[]; written: Promise<void> } | undefined
 
   /** `file` is absolute, or relative to the cluster folder `dir`, whose lock guards it. */
   constructor(
     private readonly dir: string,
     file: string,
-    private readonly format: LogFormat<T>,
+    schema: z.ZodMiniType<T>,
   ) {
-    this.path = resolve(dir, file)
-  }
-
-  reader(): LogReader<T> {
-    return new LogReader(this.path, this.format)
+    super(resolve(dir, file), schema)
   }
 
   /** Durable once it resolves. Records that arrive while one write is under way share the next, and its fsync. */
@@ -61,7 +56,7 @@ export class AppendLog<T extends object> {
   }
 
   private serialize(records: readonly T[]): string {
-    const lines = records.map((record) => `${JSON.stringify({ version: this.format.version, ...record })}\n`)
+    const lines = records.map((record) => `${JSON.stringify({ version: LOG_VERSION, ...record })}\n`)
     if (lines.some((line) => Buffer.byteLength(line) >= MAX_LINE_BYTES))
       throw new CertletError('record-too-large', `a record for ${this.path} exceeds 1 MiB`, 'Give the node fewer SANs.')
     return lines.join('')

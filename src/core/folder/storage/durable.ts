@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import * as fs from 'node:fs'
 import { basename, dirname, join, resolve } from 'node:path'
-import { CertletError, codeOf, messageOf } from '../../../lib/errors.js'
+import { CertletError, codeOf, messageOf, tryOr } from '../../../lib/errors.js'
 
 const FULL = ['the disk is full', 'Free some space there, and run the command again.']
 const DENIED = ['permission denied', 'Run certlet as the owner of the folder, or change its permissions.']
@@ -18,6 +18,15 @@ export function writeFailure(path: string, error: unknown): CertletError {
   const [cause = messageOf(error), hint = 'Check the path and its disk, and run the command again.'] =
     CAUSES[codeOf(error) ?? ''] ?? []
   return new CertletError('write-failed', `cannot write ${path}: ${cause}`, hint, { cause: error })
+}
+
+/** Runs `write`, and turns its failure into an error that names `path`. */
+function writing<T>(path: string, write: () => T): T {
+  try {
+    return write()
+  } catch (error) {
+    throw writeFailure(path, error)
+  }
 }
 
 /**
@@ -42,11 +51,7 @@ export class PendingFile {
     mode = 0o644,
     like = name,
   ) {
-    try {
-      this.target = followLinks(name)
-    } catch (error) {
-      throw writeFailure(name, error)
-    }
+    this.target = writing(name, () => followLinks(name))
     this.path = join(dirname(this.target), `.${basename(this.target)}.${randomBytes(6).toString('hex')}.tmp`)
     this.attempt(() => {
       const replaced = fs.statSync(like, { throwIfNoEntry: false })
@@ -54,7 +59,8 @@ export class PendingFile {
       this.descriptor = file
       if ((mode & 0o077) === 0) fs.fchmodSync(file, mode)
       else if (replaced) fs.fchmodSync(file, replaced.mode & 0o777)
-      if (replaced && process.getuid?.() === 0) keepOwner(file, replaced)
+      // Best effort, so that running under sudo does not change a file's owner. NFS and user namespaces may refuse it.
+      if (replaced && process.getuid?.() === 0) tryOr(undefined, () => fs.fchownSync(file, replaced.uid, replaced.gid))
     })
   }
 
@@ -104,22 +110,10 @@ export class PendingFile {
   }
 }
 
-function keepOwner(file: number, { uid, gid }: fs.Stats): void {
-  try {
-    fs.fchownSync(file, uid, gid)
-  } catch {
-    // Best effort, so that running under sudo does not change a file's owner. NFS and user namespaces may refuse it.
-  }
-}
-
 /** Creates a folder and its parents if they are missing. Git keeps no empty folder, so a fresh clone may lack one. */
 export function makeFolder(path: string): void {
-  try {
-    const created = fs.mkdirSync(path, { recursive: true })
-    if (created) syncFolder(dirname(created))
-  } catch (error) {
-    throw writeFailure(path, error)
-  }
+  const created = writing(path, () => fs.mkdirSync(path, { recursive: true }))
+  if (created) writing(path, () => syncFolder(dirname(created)))
 }
 
 /** Whether this user may write to the path, or create it. */
@@ -134,11 +128,7 @@ export function canWrite(path: string): boolean {
 }
 
 export function removeIfPresent(path: string): void {
-  try {
-    fs.rmSync(path, { force: true })
-  } catch (error) {
-    throw writeFailure(path, error)
-  }
+  writing(path, () => fs.rmSync(path, { force: true }))
 }
 
 export function followLinks(path: string): string {

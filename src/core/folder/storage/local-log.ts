@@ -1,9 +1,10 @@
 import { existsSync, readFileSync, realpathSync, statSync } from 'node:fs'
 import { join, relative, resolve } from 'node:path'
+import type * as z from 'zod/mini'
+import { tryOr } from '../../../lib/errors.js'
 import { repositoryOf } from '../git.js'
 import { AppendLog, STATE } from './append-log.js'
 import { canWrite, makeFolder, writeDurably } from './durable.js'
-import type { LogFormat, LogReader } from './log-reader.js'
 
 const OUTSIDE_GIT = '.certlet.local'
 
@@ -12,19 +13,19 @@ const OUTSIDE_GIT = '.certlet.local'
  * `git clean -x` leaves it. Without a writable .git, it is in a folder that git ignores.
  */
 export class LocalLog<T extends object> {
-  readonly #readers = new Map<string, LogReader<T>>()
+  readonly #byFolder = new Map<string, AppendLog<T>>()
 
   constructor(
     private readonly dir: string,
     private readonly name: string,
-    private readonly format: LogFormat<T>,
+    private readonly schema: z.ZodMiniType<T>,
   ) {
     for (const folder of [join(dir, OUTSIDE_GIT), folderInGit(dir)]) if (folder) this.#open(folder)
   }
 
   /** The records that were added since the last call. One may come twice, and in any order. */
   *next(): Generator<T> {
-    for (const reader of this.#readers.values()) yield* reader.next()
+    for (const log of this.#byFolder.values()) yield* log.next()
   }
 
   async append(records: readonly T[]): Promise<void> {
@@ -34,7 +35,7 @@ export class LocalLog<T extends object> {
   /** Replaces the file if more than `limit` lines have been read from it. The caller holds the folder's lock. */
   async compact(limit: number, survivors: () => readonly T[]): Promise<void> {
     const log = this.#forWriting()
-    if ((this.#readers.get(log.path)?.lines ?? 0) > limit) await log.rewrite(survivors)
+    if (log.lines > limit) await log.rewrite(survivors)
   }
 
   /** Chosen for each write, because `git init` may be run while a service is running. */
@@ -48,15 +49,15 @@ export class LocalLog<T extends object> {
   }
 
   #open(folder: string): AppendLog<T> {
-    const log = new AppendLog(this.dir, resolve(folder, this.name), this.format)
-    if (!this.#readers.has(log.path)) this.#readers.set(log.path, log.reader())
+    const log = this.#byFolder.get(folder) ?? new AppendLog(this.dir, resolve(folder, this.name), this.schema)
+    this.#byFolder.set(folder, log)
     return log
   }
 }
 
 /** One repository may hold several cluster folders. This does not run git, which a service's machine may lack. */
 function folderInGit(dir: string): string | undefined {
-  try {
+  return tryOr(undefined, () => {
     const folder = realpathSync(dir)
     const top = repositoryOf(join(folder, STATE))
     if (top === undefined) return undefined
@@ -65,7 +66,5 @@ function folderInGit(dir: string): string | undefined {
     const named = statSync(git).isFile() ? /^gitdir: (.+)/.exec(readFileSync(git, 'utf8'))?.[1] : git
     const gitDir = named && resolve(top, named)
     return gitDir && existsSync(join(gitDir, 'HEAD')) ? join(gitDir, 'certlet', relative(top, folder)) : undefined
-  } catch {
-    return undefined
-  }
+  })
 }

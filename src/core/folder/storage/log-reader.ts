@@ -1,4 +1,5 @@
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs'
+import type * as z from 'zod/mini'
 import { codeOf, InputError } from '../../../lib/errors.js'
 import { parseJson } from '../../../lib/parse-json.js'
 import { quoted } from '../../../lib/text.js'
@@ -6,13 +7,8 @@ import { CONFLICT_MARKER, mergeConflict, refuseNewerFormat, unreadable } from '.
 
 export const MAX_LINE_BYTES = 1024 * 1024
 export const NEWLINE = 0x0a
-
-export interface LogFormat<T> {
-  /** Written on every line, as a git merge may mix lines from different releases. */
-  version: number
-  /** A zod schema for a line without its version. */
-  record: { safeParse(value: unknown): { success: true; data: T } | { success: false } }
-}
+/** Written on every line, as a git merge may mix lines from different releases. */
+export const LOG_VERSION = 1
 
 /** `trim` also removes a byte-order mark, which JSON does not allow. */
 export const parseJsonLine = (line: string): unknown => parseJson(line.trim())
@@ -25,10 +21,16 @@ export class LogReader<T> {
   private inode = 0
   private lastLine: Buffer = Buffer.alloc(0)
 
+  /** `schema` is for a line without its version. */
   constructor(
-    private readonly path: string,
-    private readonly format: LogFormat<T>,
+    readonly path: string,
+    private readonly schema: z.ZodMiniType<T>,
   ) {}
+
+  /** Makes `next` begin again at the first line. */
+  rewind(): void {
+    this.offset = this.lines = 0
+  }
 
   /** If the file was replaced, by compaction or by git, calls `onRestart` and begins again at its first line. */
   *next(onRestart?: () => void): Generator<T> {
@@ -36,7 +38,7 @@ export class LogReader<T> {
     try {
       const { ino, size } = file === undefined ? { ino: 0, size: 0 } : fstatSync(file)
       if (this.offset > 0 && (file === undefined || ino !== this.inode || !this.endsAsBefore(file))) {
-        this.offset = this.lines = 0
+        this.rewind()
         onRestart?.()
       }
       this.inode = ino
@@ -75,8 +77,8 @@ export class LogReader<T> {
     if (value === undefined && CONFLICT_MARKER.test(text))
       throw mergeConflict(this.where(), 'Delete the marker lines, and keep the lines of both sides.')
     if (typeof value === 'object' && value !== null && 'version' in value) {
-      refuseNewerFormat(this.where(), value.version, this.format.version)
-      const result = this.format.record.safeParse(value)
+      refuseNewerFormat(this.where(), value.version, LOG_VERSION)
+      const result = this.schema.safeParse(value)
       if (result.success) return result.data
     }
     throw this.damaged(`${quoted(text)} is not a record`)
