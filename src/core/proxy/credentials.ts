@@ -1,6 +1,6 @@
 // Reads the proxy's credentials from their source: the folder's store, a variable, a file or a Secret.
 import { asCertletError, codeOf, InputError } from '../../lib/errors.js'
-import { type Secret, secretsPath, secretText } from '../../lib/kube/secret.js'
+import { type Secret, secretsPath, secretText } from '../../lib/kube/object.js'
 import { type Credentials, parseProxy } from '../../lib/net/proxy.js'
 import { decodeText, printable } from '../../lib/text.js'
 import type { Prompter } from '../../lib/transport/prompt-clock.js'

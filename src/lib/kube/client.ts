@@ -4,29 +4,25 @@ import { SECOND } from '../duration.js'
 import { CertletError, codeOf } from '../errors.js'
 import type { HttpRequest, HttpResponse } from '../net/http.js'
 import { parseJson } from '../parse-json.js'
-import { type ApiCall, ApiError, notKubernetes, requestFailed, statusError } from './failures.js'
+import { type ApiCall, hasStatus, notKubernetes, requestFailed, statusError } from './failures.js'
 import { at, listAt, textAt } from './json.js'
 import type { Kubeconfig } from './kubeconfig.js'
 import { Login } from './login.js'
 import type { Edit, KubeObject } from './object.js'
 
 export type CallOptions = Pick<HttpRequest, 'timeoutMs' | 'signal' | 'headers'>
-type Transform<T> = (item: unknown, page: unknown) => T | undefined
 type Preconditions = Partial<Record<'uid' | 'resourceVersion', string | undefined>>
-
-interface Snapshot<T> {
-  items: T[]
-  version: string | undefined
-}
 
 // A Node is tens of kilobytes, so only one page is held in memory.
 const PAGE_SIZE = 250
 const MAX_PAGES = 10_000
-const MAX_LIST_STARTS = 3
+const MAX_LIST_RESTARTS = 2
 const MAX_WAITS = 10
 const RESTART_PAUSE_MS = 3 * SECOND
 const MAX_CONFLICTS = 10
 const FIELD_MANAGER = '?fieldManager=certlet'
+
+export const withQuery = (path: string, query: string): string => `${path}${path.includes('?') ? '&' : '?'}${query}`
 
 export class KubeClient {
   readonly #login: Login
@@ -44,14 +40,11 @@ export class KubeClient {
 
   /** Undefined if there is no such object. The API server has validated it, so its shape is not checked. */
   async find<T extends KubeObject>(path: string, options: CallOptions = {}): Promise<T | undefined> {
-    try {
-      const found = await this.get(path, options)
-      if (textAt(found, 'metadata', 'name') !== undefined) return found as T
-    } catch (error) {
-      if (error instanceof ApiError && error.status === 404) return undefined
-      throw error
-    }
-    throw notKubernetes(this.call('get', path))
+    const found = await this.get(path, options).catch((error: unknown) => {
+      if (!hasStatus(error, 404)) throw error
+    })
+    if (found && textAt(found, 'metadata', 'name') === undefined) throw notKubernetes(this.call('get', path))
+    return found as T | undefined
   }
 
   /** Creates, updates or deletes an object. After a conflict, `edit` is called again with the newer object. */
@@ -61,14 +54,21 @@ export class KubeClient {
       const wanted = edit(structuredClone(current))
       if (isDeepStrictEqual(current, wanted)) return
       try {
-        await this.#write(path, current, wanted, options)
+        await this.write(path, current, wanted, options)
         return
       } catch (error) {
-        const conflicted = error instanceof ApiError && (error.status === 409 || (error.status === 404 && current))
+        const conflicted = hasStatus(error, 409) || (current && hasStatus(error, 404))
         if (!conflicted || conflicts === MAX_CONFLICTS) throw error
         await sleep(Math.random() * 50 * conflicts)
       }
     }
+  }
+
+  /** Creates, updates or deletes an object once. Fails with a 409 if it is no longer `current`. */
+  write(path: string, current: KubeObject | undefined, json: unknown, options: CallOptions): Promise<unknown> {
+    if (!current) return this.create(path.slice(0, path.lastIndexOf('/')), json, options)
+    if (json) return this.update(path, json, options)
+    return this.delete(path, { resourceVersion: current.metadata.resourceVersion }, options)
   }
 
   /** Returns the object as the API server stored it. */
@@ -91,19 +91,30 @@ export class KubeClient {
   }
 
   /** A list, with the resourceVersion to start a watch from. */
-  async snapshot<T>(path: string, transform: Transform<T>, options: CallOptions = {}): Promise<Snapshot<T>> {
-    for (let starts = 1; ; starts++) {
-      try {
-        return await this.#pages(path, transform, options)
-      } catch (error) {
-        // 410: the snapshot behind the pages has expired. Continuing from a newer one could miss an item.
-        if (!(error instanceof ApiError) || error.status !== 410 || starts === MAX_LIST_STARTS) throw error
+  async snapshot<T>(path: string, transform: (item: unknown, page: unknown) => T | undefined, options: CallOptions) {
+    const first = withQuery(path, `limit=${PAGE_SIZE}`)
+    const readPages = async () => {
+      const items: T[] = []
+      for (let pages = 0, next = first; pages < MAX_PAGES; pages++) {
+        const page = await this.#call('list', { path: next, ...options })
+        // Read as an empty list, an answer without items would get every node pruned.
+        if (at(page, 'items') !== null && !Array.isArray(at(page, 'items'))) break
+        for (const item of listAt(page, 'items')) {
+          const value = transform(item, page)
+          if (value !== undefined) items.push(value)
+        }
+        const token = textAt(page, 'metadata', 'continue')
+        if (token === undefined) return { items, version: textAt(page, 'metadata', 'resourceVersion') }
+        next = `${first}&continue=${encodeURIComponent(token)}`
       }
+      throw notKubernetes(this.call('list', path))
     }
+    // 410: the snapshot behind the pages has expired. Continuing from a newer one could miss an item.
+    return retryOn(410, MAX_LIST_RESTARTS, readPages)
   }
 
   /** The events of one watch. `path` includes the query. An ERROR event is thrown as an ApiError. */
-  async *watch(path: string, options: CallOptions): AsyncGenerator<unknown> {
+  async *watch(path: string, options: CallOptions): AsyncGenerator<{ type: string; object: unknown }> {
     const call = this.call('watch', path)
     const { lines } = await this.#send(call, { path, stream: true, ...options })
     if (!lines) throw notKubernetes(call)
@@ -113,7 +124,7 @@ export class KubeClient {
         const [type, object] = [textAt(event, 'type'), at(event, 'object')]
         if (type === undefined) throw notKubernetes(call)
         if (type === 'ERROR') throw statusError(call, Number(at(object, 'code') ?? 500), object)
-        yield event
+        yield { type, object }
       }
     } catch (error) {
       throw error instanceof CertletError ? error : requestFailed(call, error)
@@ -126,31 +137,6 @@ export class KubeClient {
 
   close(): void {
     this.#login.close()
-  }
-
-  #write(path: string, current: KubeObject | undefined, json: unknown, options: CallOptions): Promise<unknown> {
-    if (!current) return this.create(path.slice(0, path.lastIndexOf('/')), json, options)
-    if (json) return this.update(path, json, options)
-    return this.delete(path, { resourceVersion: current.metadata.resourceVersion }, options)
-  }
-
-  async #pages<T>(path: string, transform: Transform<T>, options: CallOptions): Promise<Snapshot<T>> {
-    const first = `${path}${path.includes('?') ? '&' : '?'}limit=${PAGE_SIZE}`
-    const kept: T[] = []
-    let next = first
-    for (let pages = 0; pages < MAX_PAGES; pages++) {
-      const page = await this.#call('list', { path: next, ...options })
-      // Read as an empty list, an answer without items would get every node pruned.
-      if (at(page, 'items') !== null && !Array.isArray(at(page, 'items'))) break
-      for (const item of listAt(page, 'items')) {
-        const value = transform(item, page)
-        if (value !== undefined) kept.push(value)
-      }
-      const token = textAt(page, 'metadata', 'continue')
-      if (token === undefined) return { items: kept, version: textAt(page, 'metadata', 'resourceVersion') }
-      next = `${first}&continue=${encodeURIComponent(token)}`
-    }
-    throw notKubernetes(this.call('list', path))
   }
 
   async #call(verb: string, request: HttpRequest): Promise<unknown> {
@@ -204,4 +190,15 @@ function retryAfter({ verb }: ApiCall, { status, headers }: HttpResponse): numbe
   if (status === 429) return (seconds ?? 1) * SECOND
   const repeatable = status === 503 || (status >= 500 && (verb === 'get' || verb === 'list'))
   return repeatable && seconds !== undefined ? seconds * SECOND : undefined
+}
+
+/** Runs `attempt` again, up to `retries` times, while the API server answers with `status`. */
+export async function retryOn<T>(status: number, retries: number, attempt: (retry: number) => Promise<T>): Promise<T> {
+  for (let retry = 0; ; retry++) {
+    try {
+      return await attempt(retry)
+    } catch (error) {
+      if (!hasStatus(error, status) || retry === retries) throw error
+    }
+  }
 }

@@ -1,8 +1,10 @@
+import { parseYamlValue } from '../bounded-yaml.js'
 import { isAddress, isCidr, normalizeName } from '../x509/names.js'
 import type { CallOptions, KubeClient } from './client.js'
 import { ignoreForbiddenOrMissing, notKubernetes } from './failures.js'
 import { listAt, textAt } from './json.js'
 import { type KubeNode, readNode } from './nodes.js'
+import { type ConfigMap, configMapPath } from './object.js'
 
 /** A cluster has no name of its own. The UID of kube-system lasts as long as it does. */
 export async function clusterUid(client: KubeClient, options: CallOptions): Promise<string> {
@@ -10,6 +12,14 @@ export async function clusterUid(client: KubeClient, options: CallOptions): Prom
   const uid = textAt(await client.get(path, options), 'metadata', 'uid')
   if (uid === undefined || !/^[!-~]{1,128}$/.test(uid)) throw notKubernetes(client.call('get', path))
   return uid
+}
+
+/** What kubeadm publishes for joining nodes: the API server's URL, and its CA in PEM. Other clusters have neither. */
+export async function readClusterInfo(client: KubeClient): Promise<Record<'server' | 'ca', string | undefined>> {
+  const published = await client.find<ConfigMap>(configMapPath('kube-public', 'cluster-info'))
+  const [first] = listAt(parseYamlValue(published?.data?.kubeconfig ?? ''), 'clusters')
+  const ca = textAt(first, 'cluster', 'certificate-authority-data')
+  return { server: textAt(first, 'cluster', 'server'), ca: ca && Buffer.from(ca, 'base64').toString() }
 }
 
 /** Kubernetes allows a few names that no certificate can hold, such as "42". Those are returned as `misnamed`. */
@@ -24,14 +34,11 @@ export async function listNodes(client: KubeClient): Promise<{ nodes: Map<string
   }
 }
 
-/** Handles a failed read, and throws unless the read is to count as empty. */
-type OnError = (error: unknown) => undefined
-
 /** Empty if the cluster has no ServiceCIDR objects, or this user may not list them. Before 1.33 they are beta. */
 export async function serviceCidrs(
   client: KubeClient,
   options: CallOptions,
-  onError: OnError = ignoreForbiddenOrMissing,
+  onError = ignoreForbiddenOrMissing,
 ): Promise<string[]> {
   const list = (version: string) =>
     client
@@ -45,7 +52,7 @@ export async function serviceCidrs(
 export async function apiServiceRanges(
   client: KubeClient,
   options: CallOptions,
-  onError: OnError = ignoreForbiddenOrMissing,
+  onError = ignoreForbiddenOrMissing,
 ): Promise<string[]> {
   const service = await client.get('/api/v1/namespaces/default/services/kubernetes', options).catch(onError)
   const given = [textAt(service, 'spec', 'clusterIP'), ...listAt(service, 'spec', 'clusterIPs')]

@@ -3,8 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { formatDuration } from '../duration.js'
 import { CertletError } from '../errors.js'
 import { printable, shorten } from '../text.js'
-import type { CallOptions, KubeClient } from './client.js'
-import { ApiError } from './failures.js'
+import { type CallOptions, type KubeClient, retryOn } from './client.js'
 import type { KubeObject } from './object.js'
 
 export const CSR_GROUP = 'certificates.k8s.io'
@@ -77,20 +76,11 @@ export async function writeDecision(
 }
 
 /** Does nothing if somebody else has approved or denied the request meanwhile. */
-export async function approveCsr(
-  client: KubeClient,
-  csr: Csr,
-  why: { reason: string; message: string },
-): Promise<void> {
-  for (let current = csr, conflicts = 0; !conditionOf(current, 'Approved', 'Denied'); conflicts++) {
-    try {
-      await writeDecision(client, current, { type: 'Approved', ...why })
-      return
-    } catch (error) {
-      if (!(error instanceof ApiError) || error.status !== 409 || conflicts === MAX_CONFLICTS) throw error
-      current = await readAgain(client, csr)
-    }
-  }
+export function approveCsr(client: KubeClient, csr: Csr, why: { reason: string; message: string }): Promise<void> {
+  return retryOn(409, MAX_CONFLICTS, async (retry) => {
+    const current = retry === 0 ? csr : await readAgain(client, csr)
+    if (!conditionOf(current, 'Approved', 'Denied')) await writeDecision(client, current, { type: 'Approved', ...why })
+  })
 }
 
 /** Polls until the request is signed, and returns the certificate in PEM. */

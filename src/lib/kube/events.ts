@@ -9,7 +9,7 @@ export interface EventDetails {
   message: string
 }
 
-export interface EventSource {
+interface EventSource {
   component: string
   instance: string
   /** Called when an Event cannot be written. It is not retried. */
@@ -70,10 +70,10 @@ export class EventRecorder {
   }
 }
 
-function eventOf({ apiVersion, kind, metadata }: KubeObject, details: EventDetails, source: EventSource): KubeObject {
+function eventOf({ apiVersion, kind, metadata }: KubeObject, details: EventDetails, source: EventSource) {
   const { name, namespace, uid } = metadata
   const now = new Date().toISOString().replace(/\.\d+/, '')
-  const event = {
+  return {
     apiVersion: 'v1',
     kind: 'Event',
     // The Events of an object that has no namespace belong in "default".
@@ -89,7 +89,6 @@ function eventOf({ apiVersion, kind, metadata }: KubeObject, details: EventDetai
     lastTimestamp: now,
     count: 1,
   }
-  return event
 }
 
 /** Cuts only between characters. */

@@ -19,6 +19,9 @@ export class ApiError extends CertletError {
   }
 }
 
+export const hasStatus = (error: unknown, ...statuses: number[]): boolean =>
+  error instanceof ApiError && statuses.includes(error.status)
+
 export interface ApiCall {
   verb: string
   path: string
@@ -71,6 +74,6 @@ export function statusError(call: ApiCall, status: number, body: unknown): ApiEr
 
 /** For a `catch`. Other failures are rethrown, because they do not show that the object is absent. */
 export function ignoreForbiddenOrMissing(error: unknown): undefined {
-  if (error instanceof ApiError && (error.status === 403 || error.status === 404)) return undefined
+  if (hasStatus(error, 403, 404)) return undefined
   throw error
 }

@@ -1,21 +1,21 @@
 import { formatDuration, MINUTE, SECOND } from '../duration.js'
 import { codeOf, messageOf } from '../errors.js'
 import { jittered, pause } from '../poll.js'
-import type { KubeClient } from './client.js'
-import { ApiError, notKubernetes, requestFailed } from './failures.js'
-import { type Handlers, InformerCache } from './informer-cache.js'
-import { at, textAt } from './json.js'
+import { type KubeClient, withQuery } from './client.js'
+import { ApiError, hasStatus, notKubernetes, requestFailed } from './failures.js'
+import { textAt } from './json.js'
 
-/** A copy of a collection that is kept current. */
-export interface Informer<T> {
-  /** By name, or by namespace/name. */
-  readonly items: ReadonlyMap<string, T>
-  /** Resolves after the first list. It never rejects, and stays pending if `close` comes first. */
-  readonly synced: Promise<void>
-  /** Why the items may be out of date: there has been no list yet, or no contact for too long. */
-  staleReason(): string | undefined
-  close(): void
+interface Handlers<T> {
+  /** What to store for an object. If it returns undefined or throws, the object counts as absent. */
+  keep(item: unknown): T | undefined
+  /** Called for the first list too, and only once `items` shows the change. */
+  onChange?(key: string, now: T | undefined, before: T | undefined): void
+  /** Called for a failed request, which is retried, and when another handler throws. */
+  onError?(error: unknown): void
 }
+
+/** Without a value, the item is removed. */
+type Entry<T> = { key: string; version?: string | undefined; value?: T }
 
 const TIMING = {
   /** The server is asked to end each watch after this time. One that lasts `graceMs` longer is a dead connection. */
@@ -31,21 +31,22 @@ const MAX_RETRY_AFTER_MS = MINUTE
 /** After this many short watches with no event, list again: their resourceVersion may be the cause. */
 const WATCHES_PER_LIST = 5
 
+const versionOf = (item: unknown) => textAt(item, 'metadata', 'resourceVersion')
+const keyOf = (item: unknown): string =>
+  [textAt(item, 'metadata', 'namespace'), textAt(item, 'metadata', 'name')].filter(Boolean).join('/')
+
 /** `path` names a collection, and may have a query with selectors. */
-export function startInformer<T>(
-  client: KubeClient,
-  path: string,
-  handlers: Handlers<T>,
-  timing: Partial<typeof TIMING> = {},
-): Informer<T> {
-  return new ListWatch(client, path, handlers, { ...TIMING, ...timing })
+export function startInformer<T>(client: KubeClient, path: string, handlers: Handlers<T>, timing = {}): Informer<T> {
+  return new Informer(client, path, handlers, { ...TIMING, ...timing })
 }
 
-/** One list, then watches that each resume where the last one ended. */
-class ListWatch<T> implements Informer<T> {
-  readonly items: ReadonlyMap<string, T>
+/** A copy of a collection that is kept current: one list, then watches that each resume where the last one ended. */
+export class Informer<T> {
+  /** By name, or by namespace/name. */
+  readonly items = new Map<string, T>()
+  /** Resolves after the first list. It never rejects, and stays pending if `close` comes first. */
   readonly synced: Promise<void>
-  readonly #cache: InformerCache<T>
+  readonly #itemVersions = new Map<string, string | undefined>()
   readonly #closed = new AbortController()
   #watching: AbortController | undefined
   /** Undefined when a list is due. */
@@ -60,11 +61,10 @@ class ListWatch<T> implements Informer<T> {
     private readonly handlers: Handlers<T>,
     private readonly timing: typeof TIMING,
   ) {
-    this.#cache = new InformerCache(handlers)
-    this.items = this.#cache.values
     this.synced = new Promise((resolve) => void this.#run(resolve))
   }
 
+  /** Why the items may be out of date: there has been no list yet, or no contact for too long. */
   staleReason(): string | undefined {
     const cause = this.#failure ? `: ${this.#failure}` : ''
     if (this.#currentAt === undefined) return `the API server has not sent a first list${cause}`
@@ -82,7 +82,9 @@ class ListWatch<T> implements Informer<T> {
     const { briefMs, firstPauseMs, longestPauseMs } = this.timing
     for (let retries = 0, idleWatches = 0; !signal.aborted; ) {
       const resumed = this.#version !== undefined
-      let [began, from, retryAfterMs] = [Number.POSITIVE_INFINITY, this.#version, 0]
+      let from = this.#version
+      let began = Number.POSITIVE_INFINITY
+      let retryAfterMs = 0
       try {
         from ??= await this.#list()
         listed()
@@ -100,24 +102,26 @@ class ListWatch<T> implements Informer<T> {
         if (resumed && this.#version === undefined) retries = 0
         if (error instanceof ApiError) retryAfterMs = Math.min(error.retryAfterMs, MAX_RETRY_AFTER_MS)
       }
-      idleWatches = this.#version === from ? idleWatches + 1 : 0
-      if (idleWatches >= WATCHES_PER_LIST) [this.#version, idleWatches] = [undefined, 0]
+      if (this.#version !== from) idleWatches = 0
+      else if (++idleWatches % WATCHES_PER_LIST === 0) this.#version = undefined
       if (performance.now() - began >= longestPauseMs) retries = 0
       await pause(jittered(Math.max(retryAfterMs, Math.min(firstPauseMs * 2 ** retries++, longestPauseMs))), signal)
     }
   }
 
+  /** Replaces all items, and then reports each difference. */
   async #list(): Promise<string> {
-    const { client, path } = this
     const { signal } = this.#closed
-    const { items, version } = await client.snapshot(path, (item, page) => this.#cache.entryOf(withKind(item, page)), {
-      signal,
-    })
+    const read = (item: unknown, page: unknown) => this.#entryOf(withKind(item, page))
+    const { items, version } = await this.client.snapshot(this.path, read, { signal })
     signal.throwIfAborted()
-    if (version === undefined) throw notKubernetes(client.call('list', path))
+    if (version === undefined) throw notKubernetes(this.client.call('list', this.path))
     this.#version = version
     this.#markCurrent()
-    this.#cache.replace(items)
+    const present = new Set(items.map(({ key }) => key))
+    const gone = [...this.items.keys()].filter((key) => !present.has(key)).map((key) => ({ key }))
+    const changed = items.filter(({ key, version }) => !this.items.has(key) || this.#itemVersions.get(key) !== version)
+    this.#store([...gone, ...changed])
     return version
   }
 
@@ -125,16 +129,18 @@ class ListWatch<T> implements Informer<T> {
     this.#closed.signal.throwIfAborted()
     const seconds = Math.ceil(jittered(this.timing.watchMs) / SECOND)
     const query = `watch=1&allowWatchBookmarks=true&timeoutSeconds=${seconds}&resourceVersion=${encodeURIComponent(from)}`
-    const path = `${this.path}${this.path.includes('?') ? '&' : '?'}${query}`
+    const path = withQuery(this.path, query)
     const watching = new AbortController()
     this.#watching = watching
     const timer = setTimeout(() => watching.abort(), seconds * SECOND + this.timing.graceMs)
     try {
-      for await (const event of this.client.watch(path, { signal: watching.signal })) {
+      for await (const { type, object } of this.client.watch(path, { signal: watching.signal })) {
         watching.signal.throwIfAborted()
-        this.#version = textAt(event, 'object', 'metadata', 'resourceVersion') ?? this.#version
+        this.#version = versionOf(object) ?? this.#version
         this.#markCurrent()
-        this.#cache.apply(textAt(event, 'type'), at(event, 'object'))
+        const removed = { key: keyOf(object) }
+        if (type === 'DELETED') this.#store([removed])
+        if (type === 'ADDED' || type === 'MODIFIED') this.#store([this.#entryOf(object) ?? removed])
       }
     } catch (error) {
       if (!watching.signal.aborted) throw error
@@ -144,18 +150,47 @@ class ListWatch<T> implements Informer<T> {
     }
   }
 
+  #entryOf(item: unknown): Entry<T> | undefined {
+    const value = this.#guarded(() => this.handlers.keep(item))
+    return value === undefined ? undefined : { key: keyOf(item), version: versionOf(item), value }
+  }
+
+  #store(entries: readonly Entry<T>[]): void {
+    const changes = entries.map((entry) => ({ ...entry, before: this.items.get(entry.key) }))
+    for (const { key, version, value } of entries) {
+      if (value === undefined) {
+        this.items.delete(key)
+        this.#itemVersions.delete(key)
+      } else {
+        this.items.set(key, value)
+        this.#itemVersions.set(key, version)
+      }
+    }
+    for (const { key, value, before } of changes) {
+      if (value !== undefined || before !== undefined) this.#guarded(() => this.handlers.onChange?.(key, value, before))
+    }
+  }
+
+  #guarded<R>(handler: () => R): R | undefined {
+    try {
+      return handler()
+    } catch (error) {
+      this.handlers.onError?.(error)
+      return undefined
+    }
+  }
+
   #markCurrent(): void {
     this.#currentAt = performance.now()
     this.#failure = undefined
   }
 
   #failed(error: unknown): void {
-    const status = error instanceof ApiError ? error.status : undefined
     const oversized = error instanceof Error && codeOf(error.cause) === 'EMSGSIZE'
     // Only a new list recovers from these. 410: the version has expired. 504: it is too new, as after an etcd restore.
-    if (status === 410 || status === 504 || oversized) this.#version = undefined
+    if (hasStatus(error, 410, 504) || oversized) this.#version = undefined
     this.#failure = messageOf(error)
-    if (status !== 410) this.handlers.onError?.(error)
+    if (!hasStatus(error, 410)) this.handlers.onError?.(error)
   }
 }
 

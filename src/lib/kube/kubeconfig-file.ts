@@ -20,13 +20,6 @@ const fileSchema = z.object({
 
 export type KubeconfigFile = z.infer<typeof fileSchema> & { path: string }
 
-/** A cluster, context or user. `where` names it in errors, and its relative paths start from `dir`. */
-export interface Entry<T> {
-  value: T
-  where: string
-  dir: string
-}
-
 /** `cause` must not quote the file: any line of it can be a secret. */
 export function badKubeconfig(where: string, cause: string, hint = CHECK): InputError {
   return new InputError('bad-kubeconfig', `${printable(where)}: ${cause}`, hint)

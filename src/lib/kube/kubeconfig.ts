@@ -1,8 +1,8 @@
 import { dirname, resolve } from 'node:path'
 import * as z from 'zod/mini'
 import { InputError } from '../errors.js'
-import type { TlsOptions } from '../net/connector.js'
 import { hostOf } from '../net/dial.js'
+import type { TlsOptions } from '../net/handshake.js'
 import { parseProxy } from '../net/proxy.js'
 import { type Route, routeFromEnvironment } from '../net/route.js'
 import { listed, printable, quoted } from '../text.js'
@@ -10,13 +10,12 @@ import { normalizeName } from '../x509/names.js'
 import { type ExecPlugin, execSchema } from './exec-plugin.js'
 import {
   badKubeconfig,
-  type Entry,
   type KubeconfigFile,
   optionalText,
+  readConfigFile,
   readKubeconfigFile,
   validate,
 } from './kubeconfig-file.js'
-import { impersonation, pemOf, type User, userSchema } from './kubeconfig-user.js'
 import { kubeconfigPaths } from './locate.js'
 
 /** One context of a kubeconfig, with the files that it names read. */
@@ -45,6 +44,32 @@ const clusterSchema = z.object({
   'proxy-url': optionalText,
   extensions: z.nullish(z.array(z.object({ name: z.string(), extension: z.optional(z.unknown()) }))),
 })
+const userSchema = z.object({
+  'client-certificate': optionalText,
+  'client-certificate-data': optionalText,
+  'client-key': optionalText,
+  'client-key-data': optionalText,
+  token: optionalText,
+  tokenFile: optionalText,
+  username: optionalText,
+  password: optionalText,
+  exec: z.optional(z.unknown()),
+  'auth-provider': z.optional(z.unknown()),
+  as: optionalText,
+  'as-uid': optionalText,
+  'as-groups': z.nullish(z.array(z.string())),
+  'as-user-extra': z.nullish(z.record(z.string(), z.array(z.string()))),
+})
+
+type Cluster = z.infer<typeof clusterSchema>
+type User = z.infer<typeof userSchema>
+
+/** A cluster, context or user. `where` names it in errors, and its relative paths start from `dir`. */
+interface Entry<T> {
+  value: T
+  where: string
+  dir: string
+}
 
 export async function loadKubeconfig(
   choice: { kubeconfig?: string | undefined; context?: string | undefined },
@@ -106,8 +131,6 @@ function chooseAContext(files: readonly KubeconfigFile[]): string | undefined {
   return names.size > 0 ? `Choose one with --context: ${listed([...names])}` : undefined
 }
 
-type Cluster = z.infer<typeof clusterSchema>
-
 async function serverOf(cluster: Entry<Cluster>): Promise<Pick<Kubeconfig, 'server' | 'host' | 'tls'>> {
   const { value, where } = cluster
   const url = value.server.includes('://') ? value.server : `https://${value.server}`
@@ -141,4 +164,38 @@ function pluginOf({ value, where, dir }: Entry<User>, cluster: Cluster, tls: Tls
   }
   const command = exec.command.includes('/') ? resolve(dir, exec.command) : exec.command
   return { ...exec, command, cluster: exec.provideClusterInfo ? info : undefined }
+}
+
+/** The headers that ask to act as another user. */
+function impersonation({ value, where }: Entry<User>): Record<string, string[]> {
+  const headers: Record<string, string[]> = {
+    'impersonate-user': value.as ? [value.as] : [],
+    'impersonate-uid': value['as-uid'] ? [value['as-uid']] : [],
+    'impersonate-group': value['as-groups'] ?? [],
+  }
+  for (const [key, values] of Object.entries(value['as-user-extra'] ?? {}))
+    headers[`impersonate-extra-${encodeURIComponent(key)}`] = values
+  const set = Object.entries(headers).filter(([, values]) => values.length > 0)
+  if (set.length > 0 && !value.as) throw badKubeconfig(where, 'as-uid, as-groups and as-user-extra need "as"')
+  // Node writes headers in Latin-1, and the API server reads UTF-8.
+  const asBytes = (text: string): string => Buffer.from(text).toString('latin1')
+  return Object.fromEntries(set.map(([name, values]) => [name, values.map(asBytes)]))
+}
+
+/** The PEM text that an entry gives as a path in FIELD, or in base64 in FIELD-data. */
+async function pemOf<Field extends string>(
+  { value, where, dir }: Entry<Partial<Record<NoInfer<Field | `${Field}-data`>, string | null | undefined>>>,
+  field: Field,
+): Promise<string | undefined> {
+  const [path, data] = [value[field], value[`${field}-data`]]
+  if (path && data) throw badKubeconfig(where, `both ${field} and ${field}-data are set`, 'Keep one.')
+  if (!path && !data) return undefined
+  // The path is not shown: it may be the key itself, pasted into the wrong field.
+  const pem = path
+    ? await readConfigFile(resolve(dir, path), `the ${field} of ${printable(where)}`)
+    : Buffer.from(data ?? '', 'base64').toString()
+  if (pem.includes('-----BEGIN ')) return pem
+  const hint = 'If the file came from "kubectl config view", run that again with --raw.'
+  if (data) throw badKubeconfig(where, `${field}-data is not PEM in base64`, hint)
+  throw badKubeconfig(where, `${field} is not a PEM file`)
 }

@@ -1,10 +1,28 @@
 // Leader election with client-go's rules and timing: a Lease of 15 s, renewed every 2 s, given up after 10 s.
+import { isDeepStrictEqual } from 'node:util'
 import { SECOND } from '../duration.js'
 import { jittered, pause } from '../poll.js'
 import type { KubeClient } from './client.js'
-import { type Candidate, LeaseLock } from './lease-lock.js'
+import { hasStatus } from './failures.js'
+import { type KubeObject, leasePath } from './object.js'
 
-export interface ElectionOptions extends Candidate {
+interface Lease extends KubeObject {
+  spec?: {
+    holderIdentity?: string
+    leaseDurationSeconds?: number
+    acquireTime?: string
+    renewTime?: string
+    leaseTransitions?: number
+  }
+}
+
+interface Candidate {
+  namespace: string
+  name: string
+  /** No two running processes may share it. */
+  identity: string
+  /** Written with each renewal. They replace all annotations under certlet.io/. */
+  annotations(): Record<string, string>
   /** Called when a request fails or `work` throws. */
   onError?(error: unknown): void
   durationMs?: number | undefined
@@ -13,13 +31,14 @@ export interface ElectionOptions extends Candidate {
 type Work = (signal: AbortSignal) => Promise<void>
 
 /** Runs `work` whenever this process holds the Lease, never twice at once. If it ends by itself, the Lease is released. */
-export function startLeaderElection(client: KubeClient, options: ElectionOptions, work: Work): LeaderElection {
+export function startLeaderElection(client: KubeClient, options: Candidate, work: Work): LeaderElection {
   return new LeaderElection(client, options, work)
 }
 
 export class LeaderElection {
-  readonly #lock: LeaseLock
+  readonly #path: string
   readonly #durationMs: number
+  readonly #limit: { timeoutMs: number }
   readonly #stopped = new AbortController()
   readonly #running: Promise<void>
   #term: AbortController | undefined
@@ -27,14 +46,17 @@ export class LeaderElection {
   #safeUntil = 0
   /** True after a failed write too, which may have taken the Lease before its answer was lost. */
   #mayHold = false
+  /** The last record that was seen, and when it was first seen. */
+  #seen: { spec: Lease['spec']; at: number } | undefined
 
   constructor(
-    client: KubeClient,
-    private readonly options: ElectionOptions,
+    private readonly client: KubeClient,
+    private readonly options: Candidate,
     private readonly work: Work,
   ) {
+    this.#path = leasePath(options.namespace, options.name)
     this.#durationMs = options.durationMs ?? 15 * SECOND
-    this.#lock = new LeaseLock(client, options, this.#durationMs)
+    this.#limit = { timeoutMs: Math.max(this.#durationMs / 4, 2 * SECOND) }
     this.#running = this.#campaign()
   }
 
@@ -52,7 +74,8 @@ export class LeaderElection {
   async #campaign(): Promise<void> {
     const { signal } = this.#stopped
     while (!signal.aborted) {
-      const leads = (await this.#tryAcquire()) === 'held' && performance.now() < this.#safeUntil && !signal.aborted
+      await this.#tryAcquire()
+      const leads = performance.now() < this.#safeUntil && !signal.aborted
       if (leads) await this.#lead()
       // A former leader pauses longer, so that another candidate gets a turn.
       await pause(jittered(this.#durationMs / (leads ? 5 : 20)), signal)
@@ -80,31 +103,68 @@ export class LeaderElection {
     while (!ended.aborted) {
       const deadline = setTimeout(() => term.abort(), this.#safeUntil - performance.now())
       await pause((this.#durationMs * 2) / 15, ended)
-      if (!ended.aborted && (await this.#tryAcquire()) === 'taken') term.abort()
+      if (!ended.aborted) await this.#tryAcquire()
       clearTimeout(deadline)
       if (performance.now() >= this.#safeUntil) return term.abort()
     }
   }
 
-  async #tryAcquire(): Promise<'held' | 'taken' | 'unknown'> {
+  /** Takes or renews the Lease, and sets #safeUntil. A failed request leaves that as it was. */
+  async #tryAcquire(): Promise<void> {
     // Other candidates time the Lease from when they see the write, which is later than this.
     const began = performance.now()
     try {
-      const outcome = await this.#lock.tryAcquire()
-      if (outcome === 'conflict') return 'unknown'
-      this.#mayHold = outcome === 'held'
-      this.#safeUntil = outcome === 'held' ? began + (this.#durationMs * 2) / 3 : 0
-      return outcome
+      const found = await this.client.find<Lease>(this.#path, this.#limit)
+      const mayTake = !this.#isHeldByOther(found)
+      if (mayTake) await this.client.write(this.#path, found, this.#claimed(found), this.#limit)
+      this.#mayHold = mayTake
+      this.#safeUntil = mayTake ? began + (this.#durationMs * 2) / 3 : 0
     } catch (error) {
+      if (hasStatus(error, 409)) return
       this.#mayHold = true
       this.options.onError?.(error)
-      return 'unknown'
     }
   }
 
+  #claimed(found: Lease | undefined): Lease {
+    const { namespace, name, identity, annotations } = this.options
+    const lease = found ?? { apiVersion: 'coordination.k8s.io/v1', kind: 'Lease', metadata: { namespace, name } }
+    const renewTime = microTime()
+    const leaseTransitions = found ? (found.spec?.leaseTransitions ?? 0) + 1 : 0
+    const acquired = found?.spec?.holderIdentity === identity ? {} : { acquireTime: renewTime, leaseTransitions }
+    const leaseDurationSeconds = Math.ceil(this.#durationMs / SECOND)
+    return rewritten(lease, { ...acquired, holderIdentity: identity, leaseDurationSeconds, renewTime }, annotations())
+  }
+
+  /**
+   * Clocks differ, so the times in a Lease are never compared with the local one. A deleted Lease counts until it
+   * would have expired, because its holder may still be working.
+   */
+  #isHeldByOther(found: Lease | undefined): boolean {
+    if (found && !isDeepStrictEqual(found.spec, this.#seen?.spec))
+      this.#seen = { spec: found.spec, at: performance.now() }
+    if (!this.#seen) return false
+    const { holderIdentity: holder, leaseDurationSeconds: seconds = this.#durationMs / SECOND } = this.#seen.spec ?? {}
+    return Boolean(holder) && holder !== this.options.identity && performance.now() < this.#seen.at + seconds * SECOND
+  }
+
+  /** Does nothing if another candidate holds the Lease. */
   async #release(): Promise<void> {
+    this.#safeUntil = 0
     if (!this.#mayHold) return
     this.#mayHold = false
-    await this.#lock.release().catch((error: unknown) => this.options.onError?.(error))
+    const free = { holderIdentity: '', leaseDurationSeconds: 1, renewTime: microTime() }
+    const release = (lease: Lease | undefined) =>
+      lease?.spec?.holderIdentity === this.options.identity ? rewritten(lease, free, {}) : lease
+    await this.client.edit(this.#path, release, this.#limit).catch((error: unknown) => this.options.onError?.(error))
   }
+}
+
+/** Kubernetes takes a MicroTime only with all six digits. */
+const microTime = (): string => new Date().toISOString().replace('Z', '000Z')
+
+function rewritten(lease: Lease, spec: Lease['spec'], own: Record<string, string>): Lease {
+  const foreign = Object.entries(lease.metadata.annotations ?? {}).filter(([key]) => !key.startsWith('certlet.io/'))
+  const annotations = { ...Object.fromEntries(foreign), ...own }
+  return { ...lease, metadata: { ...lease.metadata, annotations }, spec: { ...lease.spec, ...spec } }
 }

@@ -1,3 +1,4 @@
+import { decodeLeniently } from '../text.js'
 import { at, listAt, textAt } from './json.js'
 
 export interface Metadata {
@@ -21,14 +22,25 @@ export interface ConfigMap extends KubeObject {
   data?: Record<string, string>
 }
 
+/** The values of `data` are base64. */
+export interface Secret extends KubeObject {
+  type?: string
+  data?: Record<string, string>
+}
+
 /** Gets a copy of an object, which it may change, and returns the desired object. Undefined means no object. */
 export type Edit<T> = (current: T | undefined) => T | undefined
 
 export const KUBE_SYSTEM = 'kube-system'
 
-export function configMapPath(namespace: string, name: string): string {
-  return `/api/v1/namespaces/${namespace}/configmaps/${name}`
-}
+export const configMapPath = (namespace: string, name: string) => `/api/v1/namespaces/${namespace}/configmaps/${name}`
+export const secretsPath = (namespace: string) => `/api/v1/namespaces/${namespace}/secrets`
+export const leasePath = (namespace: string, name: string) =>
+  `/apis/coordination.k8s.io/v1/namespaces/${namespace}/leases/${name}`
+
+/** Empty if there is no such key. */
+export const secretText = (secret: Secret | undefined, key: string): string =>
+  decodeLeniently(Buffer.from(secret?.data?.[key] ?? '', 'base64'))
 
 export function newConfigMap(namespace: string, name: string): ConfigMap {
   return { apiVersion: 'v1', kind: 'ConfigMap', metadata: { name, namespace } }

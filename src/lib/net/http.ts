@@ -1,15 +1,19 @@
+import type { Socket } from 'node:net'
 import { createInterface } from 'node:readline'
 import type { Readable } from 'node:stream'
 import { gunzipSync } from 'node:zlib'
-import type { Client, Dispatcher } from 'undici'
+import type { Client } from 'undici'
 import { codeOf } from '../errors.js'
-import { type HttpConnector, httpConnector, type TlsOptions } from './connector.js'
-import { withTimeout } from './dial.js'
+import { dial, hostOf, withTimeout } from './dial.js'
 import { systemError, withSystemCode } from './failures.js'
+import { type StartTls, type TlsOptions, tlsClient } from './handshake.js'
+import { portOf } from './proxy.js'
+import { basicAuthorization, isHttpProxy, ProxyClient } from './proxy-client.js'
 import type { Route } from './route.js'
 
 const MAX_BODY_BYTES = 64 * 1024 * 1024
 const MAX_LINE_BYTES = 16 * 1024 * 1024
+const TCP_KEEPALIVE_MS = 1000
 
 export interface HttpOptions {
   /** Required, and never read from the environment here, so that no client is proxied by accident. */
@@ -45,7 +49,10 @@ export interface HttpResponse {
 
 /** A client for one server. It keeps connections open, and never follows a redirect. */
 export class HttpClient {
-  readonly #connector: HttpConnector
+  readonly #tunnelling: ProxyClient | undefined
+  /** As in Go, a proxy forwards plain HTTP, because many allow no CONNECT to port 80. */
+  readonly #forwarding: ProxyClient | undefined
+  readonly #startTls: StartTls | undefined
   // undici's Pool would open a second connection for a request that follows another at once.
   readonly #connections = new Set<Client>()
 
@@ -54,7 +61,11 @@ export class HttpClient {
     private readonly base: URL,
     private readonly options: HttpOptions,
   ) {
-    this.#connector = httpConnector(base, options.route, options.tls)
+    const { route, tls } = options
+    if (base.protocol === 'https:') this.#startTls = tlsClient(hostOf(base), tls)
+    if (route === 'direct') return
+    if (base.protocol === 'http:' && isHttpProxy(route.proxy)) this.#forwarding = new ProxyClient(route.proxy)
+    else this.#tunnelling = new ProxyClient(route.proxy)
   }
 
   /**
@@ -62,7 +73,7 @@ export class HttpClient {
    * that is too large. A proxy's own failure is a ProxyError.
    */
   request(request: HttpRequest): Promise<HttpResponse> {
-    return this.#connector.send(() => this.#send(request))
+    return this.#forwarding?.forward(this.base, () => this.#send(request)) ?? this.#send(request)
   }
 
   /** Ends all connections. A later request opens a new one. */
@@ -76,7 +87,7 @@ export class HttpClient {
     for (;;) {
       signal?.throwIfAborted()
       const [reused] = this.#idleConnections()
-      const connection = reused ?? createClient(this.base.origin, () => this.#connector.open(timeoutMs))
+      const connection = reused ?? createClient(this.base.origin, () => this.#dial(timeoutMs))
       this.#connections.add(connection)
       try {
         return await withTimeout(this.#exchange(connection, request), timeoutMs)
@@ -91,16 +102,27 @@ export class HttpClient {
     }
   }
 
+  async #dial(timeoutMs: number): Promise<Socket> {
+    // The proxy's time limit ends before the request's, so that the error names a silent proxy and not the server.
+    const proxyMs = Math.floor(timeoutMs * 0.9)
+    if (this.#forwarding) return this.#forwarding.dial(proxyMs)
+    const [host, port] = [hostOf(this.base), portOf(this.base)]
+    const socket = await (this.#tunnelling?.tunnel(host, port, proxyMs) ?? dial(host, port, timeoutMs))
+    // TCP keepalives find a dead connection while it is idle, and keep a firewall from forgetting a live one.
+    socket.setKeepAlive(true, TCP_KEEPALIVE_MS)
+    return this.#startTls?.(socket, timeoutMs) ?? socket
+  }
+
   async #exchange(connection: Client, request: HttpRequest): Promise<HttpResponse> {
     const { method = 'GET', path, json, signal, stream } = request
     const response = await connection.request({
       method,
-      path: this.#connector.pathPrefix + this.base.pathname.replace(/\/+$/, '') + path,
+      path: (this.#forwarding ? this.base.origin : '') + this.base.pathname.replace(/\/+$/, '') + path,
       headers: {
         accept: 'application/json',
         'accept-encoding': stream ? 'identity' : 'gzip',
         ...(json !== undefined && { 'content-type': 'application/json' }),
-        ...this.#connector.headers,
+        ...(this.#forwarding && basicAuthorization(this.#forwarding.proxy)),
         ...request.headers,
       },
       body: JSON.stringify(json),
@@ -109,7 +131,8 @@ export class HttpClient {
       reset: false,
     })
     const status = response.statusCode
-    const headers = firstValues(response)
+    const headers: HttpResponse['headers'] = {}
+    for (const [name, values] of Object.entries(response.headers)) headers[name] = [values].flat()[0]
     if (stream && status === 200) return { status, headers, body: Buffer.alloc(0), lines: linesOf(response.body) }
     const { maxBytes = MAX_BODY_BYTES } = this.options
     return { status, headers, body: await readBody(response.body, headers['content-encoding'], maxBytes) }
@@ -126,12 +149,6 @@ export class HttpClient {
     this.#connections.delete(connection)
     void connection.destroy()
   }
-}
-
-function firstValues({ headers }: Dispatcher.ResponseData): HttpResponse['headers'] {
-  return Object.fromEntries(
-    Object.entries(headers).map(([name, value]) => [name, Array.isArray(value) ? value[0] : value]),
-  )
 }
 
 async function readBody(body: Readable, encoding: string | undefined, maxBytes: number): Promise<Buffer> {

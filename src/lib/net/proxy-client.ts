@@ -1,15 +1,18 @@
 import { once } from 'node:events'
 import { isIP, type Socket } from 'node:net'
-import { createSecureContext, type SecureContext } from 'node:tls'
 import { domainToASCII } from 'node:url'
 import { InputError } from '../errors.js'
 import { dial, hostOf, hostPort, withoutBrackets, withTimeout } from './dial.js'
 import { noAnswerWithin, withSystemCode } from './failures.js'
-import { startTls } from './handshake.js'
+import { type StartTls, tlsClient } from './handshake.js'
 import { type ProxyServer, portOf } from './proxy.js'
 import { failureOfStatus, ProxyError, proxyUnreachable, targetUnreachable } from './proxy-failures.js'
 import { withLoginBackoff } from './proxy-login.js'
-import { systemRoots } from './system-roots.js'
+
+interface ResponseHead {
+  status: number
+  headers: Record<string, string | undefined>
+}
 
 export const isHttpProxy = ({ url }: ProxyServer): boolean => url.protocol.startsWith('http')
 
@@ -21,8 +24,7 @@ export function basicAuthorization({ credentials }: ProxyServer): Record<string,
 
 /** Opens connections to one proxy, and through it. A failure is a ProxyError. */
 export class ProxyClient {
-  /** Kept, because the system's roots take longer to parse than a handshake takes. */
-  #secureContext: SecureContext | undefined
+  #startTls: StartTls | undefined
 
   constructor(readonly proxy: ProxyServer) {}
 
@@ -33,8 +35,8 @@ export class ProxyClient {
     try {
       socket = await dial(hostOf(url), portOf(url), timeoutMs)
       if (url.protocol !== 'https:') return socket
-      this.#secureContext ??= createSecureContext({ ca: systemRoots(), allowPartialTrustChain: true })
-      socket = startTls(socket, hostOf(url), this.#secureContext, true)
+      this.#startTls ??= tlsClient(hostOf(url))
+      socket = await this.#startTls(socket, timeoutMs)
       await withTimeout(once(socket, 'secureConnect'), timeoutMs)
       return socket
     } catch (error) {
@@ -59,6 +61,21 @@ export class ProxyClient {
       }
     })
   }
+
+  /** Runs a request that the proxy forwards to `server`. Throws if the response comes from the proxy itself. */
+  forward<T extends ResponseHead>(server: URL, request: () => Promise<T>): Promise<T> {
+    return withLoginBackoff(this.proxy, async () => {
+      const response = await request()
+      if (!isFromProxy(response)) return response
+      throw failureOfStatus(this.proxy, `${server.hostname}:${portOf(server)}`, response.status)
+    })
+  }
+}
+
+/** Only 407 is certain; tinyproxy sends 401. But a proxy's errors are web pages, and an API's are not. */
+function isFromProxy({ status, headers }: ResponseHead): boolean {
+  const isPage = headers['content-type']?.startsWith('text/html') === true
+  return status === 407 || (isPage && (status === 401 || status === 403 || status >= 500))
 }
 
 async function httpConnect(socket: Socket, proxy: ProxyServer, host: string, port: number, timeoutMs: number) {
@@ -76,11 +93,8 @@ async function httpConnect(socket: Socket, proxy: ProxyServer, host: string, por
 /** Some proxies end their lines with LF alone. Go and curl accept that, and undici's parser does not. */
 function acceptBareLineFeeds(socket: Socket): void {
   const received: string = socket.read()?.toString('latin1') ?? ''
-  if (received)
-    socket.unshift(
-      received.replace(/^[^\r]*?\n\n/, (head) => head.replaceAll('\n', '\r\n')),
-      'latin1',
-    )
+  const corrected = received.replace(/^[^\r]*?\n\n/, (head) => head.replaceAll('\n', '\r\n'))
+  if (corrected) socket.unshift(corrected, 'latin1')
 }
 
 /** The host goes into the request unescaped, so it must be a plain name or address. */

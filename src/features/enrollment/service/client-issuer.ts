@@ -8,8 +8,7 @@ import { Refusal } from '../../../core/service/http.js'
 import { SECOND } from '../../../lib/duration.js'
 import { asCertletError, CertletError, InputError } from '../../../lib/errors.js'
 import { KubeClient } from '../../../lib/kube/client.js'
-import { clusterUid } from '../../../lib/kube/cluster.js'
-import { readClusterInfo } from '../../../lib/kube/cluster-info.js'
+import { clusterUid, readClusterInfo } from '../../../lib/kube/cluster.js'
 import {
   approveCsr,
   awaitCertificate,
