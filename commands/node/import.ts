@@ -58,8 +58,8 @@ export default class NodeImport extends CertletCommand {
     const defaults = givenFields(flags, flags.dir)
     // Checked separately, so that a bad flag is not blamed on a line of the file.
     checkNode({ name: 'node', ...defaults })
-    const waits = { settleMs: settleOf(flags.settle), readyTimeoutMs: 0 }
-    const options = { defaults, prune: flags.prune === true, caKeyFile: flags['ca-key-file'], ...waits }
+    const settleMs = settleOf(flags.settle)
+    const options = { defaults, prune: flags.prune === true, caKeyFile: flags['ca-key-file'], settleMs }
     const source =
       args.file === undefined ? undefined : await readInventory(args.file, { format: flags.format, defaults })
     const work = (context: Context) => (source ? importFile(context, source, options) : importCluster(context, options))

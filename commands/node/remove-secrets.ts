@@ -46,7 +46,6 @@ export default class NodeRemoveSecrets extends CertletCommand {
       wiped: flags.wiped === true,
       caKeyFile: flags['ca-key-file'],
       settleMs: settleOf(flags.settle),
-      readyTimeoutMs: 0,
     }
     const done = await withContext(flags, (context) => removeSecrets(context, options), { askCluster: false })
     const report = runReport(done, flags['dry-run'] === true)

@@ -18,7 +18,7 @@ import { asCertletError, type CertletError } from '../../lib/errors.js'
 import { day } from '../../lib/text.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
 import { caJson } from './cli/reports.js'
-import { type RotationStatus, rotationStatus } from './rotation/describe.js'
+import { rotationStatus } from './rotation/describe.js'
 
 const KEY_STATUSES = {
   matches: 'here, and matches',
@@ -83,7 +83,15 @@ function validity({ notBefore, notAfter }: Certificate): string {
   return `${day(notBefore)} to ${day(notAfter)} (${left < 0 ? `expired ${time} ago` : `${time} left`})`
 }
 
-function rotationRows({ from, to, path, began, stage, detail, next }: RotationStatus): [string, Cell][] {
+function rotationRows({
+  from,
+  to,
+  path,
+  began,
+  stage,
+  detail,
+  next,
+}: ReturnType<typeof rotationStatus>): [string, Cell][] {
   return [
     ['Rotation', `from ${from} to ${to}, ${path}, since ${day(new Date(began))}`],
     ['Stage', `${stage}: ${detail}`],

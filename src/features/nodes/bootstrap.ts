@@ -14,8 +14,8 @@ import { HandOver, lookInTurn, Renewal, turnToFiles } from '../kubelet-certs/ind
 import { loadProxyBootstrap, type Upstream } from '../proxy/index.js'
 import { ensureInventoryConfigMap, refreshInventoryConfigMap } from '../signer/index.js'
 import { entryFor, recordNode } from './entries.js'
-import { cleanUpRemoved, leftoverNotice, NO_WAITS } from './secrets/cleanup.js'
-import { secretsOn, secretsToRemove } from './secrets/records.js'
+import { cleanUp } from './secrets/cleanup.js'
+import { secretsOn } from './secrets/records.js'
 
 interface BootstrapOptions extends RenewOptions {
   name: string
@@ -140,12 +140,11 @@ async function cleanUpReplacedMachine(context: Context, node: NodeSpec, state: N
   const { folder } = context
   // An import or an edit may have given the entry the new machine's target already.
   const { target = node.target } = state
-  const holders = secretsOn(folder, [{ ...node, target }], () => state).filter(holdsSecrets)
-  await recordLeftSecrets(folder.dir, holders)
-  for (const { holder } of secretsToRemove(folder, holders).filter(({ holder }) => holdsSecrets(holder))) {
-    const notices = folder.nodes.some((each) => each.target === target && each.port === node.port)
-      ? [leftoverNotice(holder, 'a recorded node has its target')]
-      : (await cleanUpRemoved(context, [holder], { caKeyFile: undefined, ...NO_WAITS, named: true })).get(node.name)
-    for (const notice of notices ?? []) context.progress.warn(`the machine that was ${node.name} ${notice}`)
-  }
+  const removed = secretsOn(folder, [{ ...node, target }], () => state).filter(holdsSecrets)
+  await recordLeftSecrets(folder.dir, removed)
+  const isTaken = folder.nodes.some((each) => each.target === target && each.port === node.port)
+  const reasonToSkip = () => (isTaken ? 'a recorded node has its target' : undefined)
+  const notices = await cleanUp(context, { removed, reasonToSkip }, { caKeyFile: undefined })
+  for (const notice of notices.get(node.name) ?? [])
+    context.progress.warn(`the machine that was ${node.name} ${notice}`)
 }

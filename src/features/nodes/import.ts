@@ -6,13 +6,13 @@ import { readClusterRecord } from '../../core/folder/cluster-record.js'
 import { refuseLossyRewrite } from '../../core/folder/config/config-file.js'
 import { revokeCredentialsOf } from '../../core/folder/credentials.js'
 import type { ClusterFolder } from '../../core/folder/folder.js'
-import { holdsSecrets, recordLeftSecrets } from '../../core/folder/left-secrets.js'
+import { holdsSecrets, recordLeftSecrets, type SecretHolder } from '../../core/folder/left-secrets.js'
 import { hasLogin } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { namesOf } from '../../lib/collections.js'
 import { InputError } from '../../lib/errors.js'
 import { listed, printable, quoted } from '../../lib/text.js'
-import { getsCaKey, SignerNodeStatus } from '../kubelet-certs/index.js'
+import { getsCaKey, refuseLosingLastKey, SignerNodeStatus } from '../kubelet-certs/index.js'
 import {
   connectAndRefreshInventoryConfigMap,
   fillFromInventoryConfigMap,
@@ -22,9 +22,11 @@ import { KubeNodes } from './inventory/kube-nodes.js'
 import { type Fields, type Inventory, where } from './inventory/model.js'
 import { type ImportPlan, type PlannedNode, planImport } from './inventory/plan.js'
 import { refuseEmpty } from './inventory/read.js'
-import { cleanUpAfterImport, type PruneOptions, planPruning } from './prune.js'
+import { type CleanupOptions, cleanUp } from './secrets/cleanup.js'
+import { describeSecrets, secretsOn } from './secrets/records.js'
 
-interface ImportOptions extends PruneOptions {
+interface ImportOptions extends CleanupOptions {
+  prune: boolean
   /** For fields that neither the source nor the recorded entry gives. */
   defaults: Fields
 }
@@ -33,8 +35,6 @@ export interface ImportReport extends ImportPlan {
   pruned: string[]
   /** Every node that has the CA key, or will get it with its next certificate. */
   caKeyNodes: string[]
-  /** Recorded nodes whose Node has another address than their target. */
-  keptTargets: { name: string; target: string; internalIp: string }[]
   notices: string[]
   /** By name, for each pruned or demoted node that had or might have had a secret. */
   secretNotices: Map<string, string[]>
@@ -85,34 +85,56 @@ async function importNodes(
       if (folder.nodes !== seen) plan = await planChanges(context, source, options)
       return plan.nodes
     })
-    await recordLeftSecrets(folder.dir, plan.pruning.pruned.filter(holdsSecrets))
+    await recordLeftSecrets(folder.dir, plan.removed.filter(holdsSecrets))
     await updateState(folder, plan.report.planned, plan.report.pruned)
   }
   await updateCluster(plan.report.pruned)
-  return { ...plan.report, secretNotices: await cleanUpAfterImport(context, plan.pruning, options) }
+  return { ...plan.report, secretNotices: await removeSecrets(context, plan, options) }
 }
 
 async function planChanges(context: Context, source: Inventory, options: ImportOptions) {
   const { folder } = context
   const addressesOf = (node: NodeSpec): string[] => folder.addressesOf(node)
   const plan = planImport(folder.nodes, source, options.defaults, folder.dir, addressesOf, options.prune)
-  const pruning = await planPruning(context, plan, options)
-  const pruned = pruning.pruned.map(({ node }) => node.name)
+  const holdsKey = ({ name }: NodeSpec): boolean => folder.state.get(name).holdsCaKey === true
+  const absent = options.prune ? plan.absent : []
+  const demoted = plan.planned
+    .filter(({ node, before }) => before?.role === 'control-plane' && node.role === 'worker' && holdsKey(node))
+    .map(({ node }) => node)
+  await refuseLosingLastKey(context, [...absent.filter(holdsKey), ...demoted], options.caKeyFile)
+  const pruned = namesOf(absent)
   const byName = new Map(folder.nodes.map((node) => [node.name, node]))
   for (const name of pruned) byName.delete(name)
   for (const { node } of plan.planned) byName.set(node.name, node)
   const nodes = [...byName.values()]
   await refuseSharedTargets(context.connections, plan.planned, nodes)
 
-  const caKeyNodes = namesOf(
-    nodes.filter((node) => (hasLogin(node) ? getsCaKey(context, node) : folder.state.get(node.name).holdsCaKey)),
-  )
+  const caKeyNodes = namesOf(nodes.filter((node) => (hasLogin(node) ? getsCaKey(context, node) : holdsKey(node))))
   const keptTargets = plan.planned.flatMap(({ node: { name, target }, listed }) => {
     const internalIp = listed.addresses && listed.fields.target
-    const agrees = internalIp === target || internalIp === folder.state.get(name).address
-    return internalIp === undefined || agrees ? [] : [{ name, target, internalIp }]
+    if (internalIp === undefined || internalIp === target || internalIp === folder.state.get(name).address) return []
+    return `${name} keeps its target ${target}, although its Node has ${internalIp}. To use that: certlet node edit ${name} --target ${internalIp}`
   })
-  return { nodes, pruning, report: { ...plan, pruned, caKeyNodes, keptTargets, notices: source.notices } }
+  return {
+    nodes,
+    removed: secretsOn(folder, absent),
+    demoted: secretsOn(folder, demoted).map((holder) => ({ ...holder, proxyPassword: false })),
+    report: { ...plan, pruned, caKeyNodes, notices: [...source.notices, ...keptTargets] },
+  }
+}
+
+function removeSecrets(
+  context: Context,
+  { removed, demoted }: Record<'removed' | 'demoted', SecretHolder[]>,
+  options: ImportOptions,
+) {
+  if (context.dryRun) {
+    const holders = [...removed, ...demoted].filter(holdsSecrets)
+    return new Map(holders.map((holder) => [holder.node.name, [`would give up ${describeSecrets(holder)}`]]))
+  }
+  // Without a pin another machine may answer, so finding no secret there would prove nothing.
+  const reasonToSkip = ({ pin }: SecretHolder) => (pin === undefined ? 'its identity was never pinned' : undefined)
+  return cleanUp(context, { removed, demoted, reasonToSkip }, options)
 }
 
 async function updateState(folder: ClusterFolder, planned: readonly PlannedNode[], pruned: string[]): Promise<void> {

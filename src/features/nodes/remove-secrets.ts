@@ -1,17 +1,17 @@
+import pMap from 'p-map'
 import type { Context } from '../../core/context/context.js'
 import { CONCURRENCY } from '../../core/context/node-connections.js'
 import { checkNode } from '../../core/folder/config/schema.js'
 import type { ClusterFolder } from '../../core/folder/folder.js'
 import { recordLeftSecrets } from '../../core/folder/left-secrets.js'
 import type { NodeSpec } from '../../core/folder/model.js'
-import { inParallel } from '../../core/rollout/limits.js'
 import type { NodeResult, RunReport } from '../../core/rollout/result.js'
 import { CertletError, InputError } from '../../lib/errors.js'
 import { type SerialQueue, serialQueue } from '../../lib/serial-queue.js'
 import { listed, quoted } from '../../lib/text.js'
 import { refuseLosingLastKey } from '../kubelet-certs/index.js'
 import { forgetNodes } from './entries.js'
-import { type CleanupOptions, recordCaKeyRemoved, removeCaKeyFrom, removeSecretsFrom } from './secrets/cleanup.js'
+import { type CleanupOptions, recordCaKeyRemoved, removeSecretsFrom } from './secrets/cleanup.js'
 import { describeSecrets, findLeftoverSecrets, type LeftoverSecrets, withNoSecrets } from './secrets/records.js'
 
 interface RemoveSecretsOptions extends CleanupOptions {
@@ -35,7 +35,7 @@ export async function removeSecrets(context: Context, options: RemoveSecretsOpti
   if (!options.wiped && demoted.length > 0) await refuseLosingLastKey(context, demoted, options.caKeyFile)
   progress.begin(machines.length)
   const restarts = serialQueue()
-  const nodes = await inParallel(machines, CONCURRENCY, async (machine) => {
+  const removeFrom = async (machine: LeftoverSecrets & { login: NodeSpec }): Promise<NodeResult> => {
     const { name } = machine.holder.node
     const plan = [options.wiped ? 'mark it as wiped' : `take ${describeSecrets(machine.holder)} back`]
     const result: NodeResult = dryRun
@@ -43,7 +43,8 @@ export async function removeSecrets(context: Context, options: RemoveSecretsOpti
       : await (options.wiped ? markWiped(context.folder, machine) : retry(context, machine, { ...options, restarts }))
     progress.finish(name, result)
     return result
-  })
+  }
+  const nodes = await pMap(machines, removeFrom, { concurrency: CONCURRENCY })
   return { nodes, stopped: undefined, resumable: false }
 }
 
@@ -70,18 +71,15 @@ async function retry(
   options: RemoveSecretsOptions & { restarts: SerialQueue },
 ): Promise<NodeResult> {
   const { name } = login
-  const tryAt = (target: string) => {
-    const machine = { ...holder, node: { ...login, target } }
-    if (why === 'demoted') return removeCaKeyFrom(context, machine, options.caKeyFile)
-    return removeSecretsFrom(context, machine, { ...options, mustFindKey: why === 'deleted' && !options.login.pkiDir })
-  }
+  const mustFindKey = why === 'deleted' && !options.login.pkiDir
+  const tryAt = (target: string) =>
+    removeSecretsFrom(context, { holder, why }, { ...options, login: { ...login, target }, mustFindKey })
   let cleanup = await tryAt(login.target)
   // Only the target and the last address of a deleted entry are known. The pin shows whether either is that machine.
   if (cleanup.error?.code === 'unreachable' && why === 'deleted' && holder.address && !options.login.target)
     cleanup = await tryAt(holder.address)
   const { remaining, error } = cleanup
   const warnings = cleanup.notices.map((notice) => `it ${notice}`)
-  if (why !== 'demoted') await recordLeftSecrets(context.folder.dir, [{ ...remaining, node: holder.node }])
   if (why === 'deleted' && !error) await forgetNodes(context, [name])
   if (!error) return { name, outcome: 'changed', detail: `it no longer holds ${describeSecrets(holder)}`, warnings }
   const message = `it may still hold ${describeSecrets(remaining)}: ${error.message}`

@@ -15,7 +15,7 @@ import { ClientGuard } from '../trust/index.js'
 import { forgetNodes } from './entries.js'
 import { removeSecrets } from './remove-secrets.js'
 import { restoreNode } from './restore.js'
-import { cleanUpRemoved } from './secrets/cleanup.js'
+import { cleanUp } from './secrets/cleanup.js'
 import { describeSecrets, findLeftoverSecrets, secretsOn, withNoSecrets } from './secrets/records.js'
 
 interface RemoveOptions extends RolloutOptions, PlanOptions {
@@ -89,7 +89,8 @@ async function forgetAndCleanUp(
   const nodes = holders.map(({ node }) => node)
   await recordLeftSecrets(context.folder.dir, holders.filter(holdsSecrets))
   await forgetNodes(context, namesOf(nodes))
-  const notices = await cleanUpRemoved(context, holders, { ...options, named: true })
+  const alsoSearch = ({ node }: SecretHolder): boolean => node.role === 'control-plane'
+  const notices = await cleanUp(context, { removed: holders, alsoSearch }, options)
   return nodes.map((node) => {
     const warnings = (notices.get(node.name) ?? []).map((notice) => `it ${notice}`)
     for (const warning of warnings) context.progress.warn(`${node.name}: ${warning}`)

@@ -48,18 +48,16 @@ export async function restoreNode(
     ? await returnTo(context, node, task, facts, { ...to, description, force, along, clientGuard })
     : await keepPair(context, node, task, along)
   if (result.error) return result
-  const proxy = await removeProxy(context, node, task, force)
+  // Once the node is forgotten, no command could remove the proxy's password from it.
+  const mayHaveProxy = context.folder.settings.proxy || context.folder.state.get(node.spec.name).hasProxy
+  const proxy = mayHaveProxy ? await (await loadProxyRemoval()).removeProxy(context, node, task, force) : undefined
   if (context.dryRun)
     return { ...result, plan: [...(result.plan ?? []), ...(proxy?.plan ?? []), "remove certlet's files and the CA's"] }
   if (proxy?.error) return { ...proxy, outcome: 'failed' }
   const notices = await removeCaKeys(context, node, await findCaKeys(context.cas, node), copies)
   task.warnings.push(...notices.map((notice) => `it ${notice}`))
-  await removeFiles(
-    context.cas,
-    node,
-    facts,
-    mode !== undefined && !mode.bootstrapUnpinned && isFromOwnCa(mode.requested),
-  )
+  const removeRequested = mode !== undefined && !mode.bootstrapUnpinned && isFromOwnCa(mode.requested)
+  await removeFiles(context.cas, node, facts, removeRequested)
   const own = facts.listener ? 'it has a pair of its own again' : 'the kubelet will start on a pair of its own'
   const detail = mode?.bootstrapUnpinned ? 'its own configuration has serverTLSBootstrap on' : own
   return { ...result, detail: result.detail ?? detail, restarted: proxy?.restarted ?? [] }
@@ -68,17 +66,6 @@ export async function restoreNode(
 function wouldBeRejected(cause: string): CertletError {
   const hint = 'Run certlet trust remove first, or pass --force for a node that is leaving the cluster.'
   return new CertletError('api-server-verifies', `${cause}, and would reject a self-signed one`, hint)
-}
-
-/** Once the node is forgotten, no command could remove the proxy's password from it. */
-async function removeProxy(
-  context: Context,
-  node: RemoteNode,
-  task: NodeTask,
-  force: boolean,
-): Promise<NodeResult | undefined> {
-  if (!context.folder.settings.proxy && !context.folder.state.get(node.spec.name).hasProxy) return undefined
-  return (await loadProxyRemoval()).removeProxy(context, node, task, force)
 }
 
 async function keepPair(
@@ -105,11 +92,10 @@ async function removeFiles(cas: OwnCas, node: RemoteNode, { ca }: History, remov
   // An API server that is started with the file cannot start without it.
   const inUse = ca.apiServerVerifies
   const touchApiBundle = !inUse && others.length < ca.apiBundle.length
-  const parameters = {
+  await removeStore(node, {
     remove_bundle: !inUse && ca.bundle.every((certificate) => cas.everHad(certificate)),
     remove_api_bundle: touchApiBundle,
     remove_requested: removeRequested,
     api_bundle_text: touchApiBundle ? toPem(others) : '',
-  }
-  await removeStore(node, parameters)
+  })
 }

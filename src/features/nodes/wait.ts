@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { hintFor } from '../../core/cli/results.js'
 import type { Context } from '../../core/context/context.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
@@ -9,7 +10,7 @@ import { entryFor } from './entries.js'
 import sentinelShell from './sentinel.sh?raw'
 
 export const CHECKS = ['ssh', 'guest-agent', 'none'] as const
-export type Check = (typeof CHECKS)[number] | 'local'
+type Check = (typeof CHECKS)[number] | 'local'
 
 export interface WaitOptions {
   name: string
@@ -23,12 +24,6 @@ export interface WaitOptions {
   anyMachine: boolean
 }
 
-export interface WaitResult {
-  name: string
-  check: Check
-  waitedMs: number
-}
-
 const CHECK_BY_VIA: Record<Via, Check> = {
   ssh: 'ssh',
   openssh: 'ssh',
@@ -40,11 +35,12 @@ const CHECK_BY_VIA: Record<Via, Check> = {
 /** A machine that is still booting can cause these. Any other failure, such as a wrong host key, ends the wait. */
 const BOOT_ERRORS = new Set(['unreachable', 'connection-lost', 'timeout', 'login-refused', 'no-shell'])
 
+const CHECK_SENTINEL = { entry: 'check_sentinel', sources: [sentinelShell] }
 const FIRST_PAUSE_MS = 200
 const LONGEST_PAUSE_MS = 5 * SECOND
 
 /** Returns once the sentinel file exists on the node. Writes nothing, there or here. */
-export async function waitForNode(context: Context, options: WaitOptions): Promise<WaitResult> {
+export async function waitForNode(context: Context, options: WaitOptions) {
   const { name, given } = options
   const spec = entryFor(context.folder, name, given)
   const check = chooseCheck(name, spec.via, options.check)
@@ -52,7 +48,8 @@ export async function waitForNode(context: Context, options: WaitOptions): Promi
   // Otherwise the sentinel could be another node's.
   await context.connections.refuseSharedTargets([spec])
   const began = performance.now()
-  await poll(context, spec, options)
+  const error = await poll(context, spec, options)
+  if (error) throw Object.assign(error, { message: `${name}: ${error.message}`, hint: hintFor(error, name) })
   context.progress.finish(name)
   return { name, check, waitedMs: Math.round(performance.now() - began) }
 }
@@ -68,7 +65,8 @@ function chooseCheck(name: string, via: Via, asked: Check | undefined): Check {
   )
 }
 
-async function poll(context: Context, spec: NodeSpec, { sentinel, waitMs, anyMachine }: WaitOptions): Promise<void> {
+/** Returns why the wait failed, if it did. */
+async function poll(context: Context, spec: NodeSpec, { sentinel, waitMs, anyMachine }: WaitOptions) {
   const { progress } = context
   const deadline = performance.now() + waitMs
   const absent = new CertletError(
@@ -94,25 +92,16 @@ async function poll(context: Context, spec: NodeSpec, { sentinel, waitMs, anyMac
   // One login serves all checks, as firewalls count connections. A guest agent takes one client, so it is released.
   async function findSentinel(node: RemoteNode): Promise<CertletError | undefined> {
     do {
-      if ((await node.run({ entry: 'look_for_sentinel', sources: [sentinelShell] }, { sentinel })).has('found'))
-        return undefined
+      if ((await node.run(CHECK_SENTINEL, { sentinel })).has('found')) return undefined
     } while (spec.via !== 'qga' && (await pause(absent)))
     return absent
   }
 
   for (;;) {
     const cause = await context.connections.use(spec, findSentinel, { anyMachine, again: true }).catch(asCertletError)
-    if (cause === undefined) return
-    if (cause !== absent && !BOOT_ERRORS.has(cause.code)) throw withNodeName(spec.name, cause)
+    if (cause === undefined || (cause !== absent && !BOOT_ERRORS.has(cause.code))) return cause
     if (await pause(cause)) continue
     const message = `not ready${waitMs > 0 ? ` after ${formatDuration(waitMs)}` : ''}: ${cause.message}`
-    throw withNodeName(
-      spec.name,
-      new CertletError('wait-timeout', message, `${cause.hint} To wait longer: --wait-timeout`),
-    )
+    return new CertletError('wait-timeout', message, `${cause.hint} To wait longer: --wait-timeout`)
   }
-}
-
-function withNodeName(name: string, error: CertletError): CertletError {
-  return Object.assign(error, { message: `${name}: ${error.message}`, hint: error.hint.replace(/\bNAME\b/g, name) })
 }

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { renewalInstructions } from '../../../src/features/ca/rotation/self-renewing.js'
+import { renewalInstructions } from '../../../src/features/ca/rotation/dependents.js'
 import { createToken } from '../../../src/features/enrollment/tokens.js'
 import { dial, stageOf } from '../../support/ca-rotation.js'
 import { outcomes } from '../../support/cluster.js'

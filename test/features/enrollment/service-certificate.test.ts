@@ -7,7 +7,7 @@ import { caCertificatePath, caKeyPath, keptKeyPath, keyFileText } from '../../..
 import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { scaffoldFolder } from '../../../src/core/folder/scaffold.js'
 import { LiveFolder } from '../../../src/core/service/live-folder.js'
-import { arrangeFiles } from '../../../src/features/ca/rotation/files.js'
+import { arrangeFiles } from '../../../src/features/ca/rotation/store.js'
 import { SERVICE_IDENTITY } from '../../../src/features/enrollment/protocol.js'
 import { enrollmentCertificate } from '../../../src/features/enrollment/service/certificate.js'
 import { DAY, HOUR } from '../../../src/lib/duration.js'

@@ -1,10 +1,13 @@
-// The clients that verify kubelets: the API servers and metrics-server.
-
+// Besides the nodes, these must follow a rotation: the API servers, metrics-server and the signer.
 import type { Context } from '../../../core/context/context.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { readTrustRecord } from '../../../core/folder/trust-record.js'
-import { CertletError, InputError } from '../../../lib/errors.js'
-import { listed } from '../../../lib/text.js'
+import { allLeases } from '../../../core/managers/signer-leases.js'
+import { SECOND } from '../../../lib/duration.js'
+import { asCertletError, CertletError, InputError } from '../../../lib/errors.js'
+import { pollUntil } from '../../../lib/poll.js'
+import { listed, printable } from '../../../lib/text.js'
+import { caSecretLag } from '../../signer/index.js'
 import { findOutdatedClients, findOutdatedUnmanagedClients } from '../../trust/index.js'
 
 /** True once `trust apply` has run. */
@@ -33,4 +36,22 @@ export async function refuseOutdatedClients(context: Context): Promise<void> {
   if (outdated.length === 0) return
   const cause = `not every client has loaded the bundle: ${listed(outdated)}`
   throw new CertletError('clients-lag', cause, 'Run certlet trust apply, and then this again.')
+}
+
+/** Why a signer may still issue from another CA than the one that signs now. Waits up to `timeoutMs` for it to reload. */
+export async function signerLag(context: Context, timeoutMs = 0): Promise<CertletError | undefined> {
+  const lag = (cause: string, hint = '') =>
+    new CertletError('signer-lags', cause, `${hint} Then run this again.`.trim())
+  const secret = await caSecretLag(context)
+  if (secret) return lag(`the signer may still use another CA: ${secret}`)
+  const [signing] = context.cas.bundle
+  const findOutdated = async () =>
+    (await allLeases(context)).find(({ live, ca }) => live && ca && ca !== signing.fingerprint)
+  const polling = { timeoutMs, intervalMs: SECOND / 2, signal: context.interrupt }
+  const lease = await pollUntil(findOutdated, (found) => !found, polling).catch(asCertletError)
+  if (lease instanceof CertletError)
+    return lag(`the signer may still use another CA: its Lease could not be read: ${lease.message}`, lease.hint)
+  if (!lease) return undefined
+  const cause = `the signer with the Lease ${printable(lease.name)} does not sign with ${signing.subject}`
+  return lag(cause, 'Update its folder, or its Secret with certlet pki push.')
 }

@@ -1,40 +1,33 @@
-// Which nodes still depend on a CA that is to be dropped.
+// Which nodes still depend on a CA, and how those that an agent or the signer renews get off it.
 import type { Context } from '../../../core/context/context.js'
-import { CONCURRENCY } from '../../../core/context/node-connections.js'
 import { hasOverlap, isAborting, readCaHistory } from '../../../core/folder/ca-rotation.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { isManagedByCertlet, usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { certificateManagerOf, neverHadCertificate } from '../../../core/managers/certificate-manager.js'
 import { fetchChainDirectly, refuseIntercepted } from '../../../core/managers/direct-handshake.js'
 import { knowsOfSigner } from '../../../core/managers/signer-leases.js'
-import { servedIfAny, unrecordedSignerNodes } from '../../../core/managers/signer-nodes.js'
+import { MANUAL_RENEWAL_HINT, servedIfAny, unrecordedSignerNodes } from '../../../core/managers/signer-nodes.js'
 import type { Facts } from '../../../core/node/facts.js'
 import { KubeletProbe } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
-import { inParallel } from '../../../core/rollout/limits.js'
-import { namesOf } from '../../../lib/collections.js'
+import { mapNodes } from '../../../core/rollout/each-node.js'
+import { groupBy, namesOf } from '../../../lib/collections.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { listed } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
-import { renewalInstructions } from './self-renewing.js'
-
-interface Dependents {
-  /** They serve a certificate that needs the CA, or would after a restart. */
-  dependent: NodeSpec[]
-  unreachable: { spec: NodeSpec; error: CertletError }[]
-}
 
 /**
- * Checks these nodes, and every Node that a signer may serve. Only a handshake or a file shows that a node does not
- * need the CA. The folder's records can show only that it does.
+ * Finds the nodes that serve a certificate that needs the CA, or would after a restart. It also checks every Node that
+ * a signer may serve. Only a handshake or a file clears a node; the folder's records can only count against it.
  */
 export async function findDependents(
   context: Context,
   ca: Certificate,
   nodes = context.folder.nodes,
   onDependent?: (node: RemoteNode, facts: Facts) => void,
-): Promise<Dependents> {
+) {
   const { folder, connections, progress } = context
   const now = new Date()
   const otherCas = context.cas.bundle.filter(({ fingerprint }) => fingerprint !== ca.fingerprint)
@@ -62,12 +55,10 @@ export async function findDependents(
   }
   folder.state.refresh()
   const specs = [...nodes, ...(await unrecordedSignerNodes(context, { evenInDoubt: true }))]
-  progress.begin(specs.length)
-  const found = await inParallel(specs, CONCURRENCY, async (spec) => {
-    const answer = await check(spec).catch(asCertletError)
-    progress.finish(spec.name)
-    return { spec, answer }
-  })
+  const found = await mapNodes(progress, specs, async (spec) => ({
+    spec,
+    answer: await check(spec).catch(asCertletError),
+  }))
   return {
     dependent: found.filter(({ answer }) => answer === true).map(({ spec }) => spec),
     unreachable: found.flatMap(({ spec, answer }) => (answer instanceof CertletError ? { spec, error: answer } : [])),
@@ -113,5 +104,50 @@ export async function refuseWhileNeeded(
     first.error.code.startsWith('proxy-')
       ? first.error.hint
       : `Bring them back${openPort}, or remove those that are gone for good with certlet node remove.${orForce}`,
+  )
+}
+
+/** Judges by the folder's records. They list no issuer for a node that has yet to enroll, and nothing for the signer's. */
+export function isStillToRenew({ folder, cas }: Pick<Context, 'folder' | 'cas'>, spec: NodeSpec): boolean {
+  const [manager, state] = [certificateManagerOf(spec), folder.state.get(spec.name)]
+  if (!manager || usesSigner(spec) || neverHadCertificate(spec, state)) return false
+  const issuers = manager.issuers(state)
+  return issuers.length === 0 || issuers.some((issuer) => issuer !== cas.bundle[0].fingerprint)
+}
+
+/** How the self-renewing nodes among `specs` get a certificate from `ca`. `overlap`: the CA that they trust is still valid. */
+export function renewalInstructions(
+  folder: ClusterFolder,
+  specs: readonly NodeSpec[],
+  ca: Certificate,
+  overlap: boolean,
+): string[] {
+  const instructionFor = (spec: NodeSpec): string => {
+    const [manager, state] = [certificateManagerOf(spec), folder.state.get(spec.name)]
+    if (!manager) return ''
+    const usual = `Each does so ${manager.nextRenewal}.`
+    if (usesSigner(spec))
+      return `${usual} Sooner, ${folder.find(spec.name) ? `${manager.replaceHint}; or ` : ''}${MANUAL_RENEWAL_HINT}.`
+    if (manager.notEnrolled(state)) return `Nothing renews them until you run, ${manager.setupHint}.`
+    const rescue = manager.reenrollHint(state) ?? (!overlap && manager.lacksCa(state, ca) && manager.newCaHint)
+    if (rescue) return `They cannot renew by themselves: ${rescue}.`
+    // A node that has had a certificate from this CA may see no reason to renew.
+    return manager.issuers(state).includes(ca.fingerprint) ? `Run, ${manager.replaceHint}.` : usual
+  }
+  return [...groupBy(specs, instructionFor)].flatMap(([instruction, nodes]) =>
+    instruction ? `Still to renew: ${listed(namesOf(nodes), 20)}. ${instruction}` : [],
+  )
+}
+
+/** A node that does not trust a CA could not renew once that CA signs. */
+export function refuseUntilNodesHaveCa(folder: ClusterFolder, ca: Certificate): void {
+  folder.state.refresh()
+  const lacking = folder.nodes.filter((spec) => certificateManagerOf(spec)?.lacksCa(folder.state.get(spec.name), ca))
+  const manager = lacking[0] && certificateManagerOf(lacking[0])
+  if (!manager) return
+  throw new CertletError(
+    'nodes-lag',
+    `${ca.subject} has yet to reach ${listed(namesOf(lacking), 20)}, which could not renew once it signs`,
+    `Each fetches it ${manager.nextRenewal}; then run this again. Remove those that are gone with certlet node remove.`,
   )
 }

@@ -5,18 +5,7 @@ import { keptKeyPath } from '../../../core/folder/ca-store.js'
 import { InputError } from '../../../lib/errors.js'
 import { day } from '../../../lib/text.js'
 
-export interface RotationStatus {
-  stage: RotationStage
-  path: Rotation['path']
-  began: string
-  from: string
-  to: string
-  /** What the stage means. */
-  detail: string
-  /** The command that continues the rotation. */
-  next: string
-}
-
+/** What each stage means, and the flag that continues from it. */
 const STAGES: Record<RotationStage, [detail: string, flag: string]> = {
   publishing: ['the bundle of both CAs is being distributed, and the old CA still signs', ''],
   waiting: ['the bundle is distributed, and the old CA signs until every client has it', ' --clients-ready'],
@@ -38,7 +27,7 @@ export function noRotation(hint = 'Begin one with: certlet pki rotate'): InputEr
   return new InputError('no-rotation', 'no CA rotation is under way', hint)
 }
 
-export function rotationStatus({ stage, path, began, from, to }: Rotation): RotationStatus {
+export function rotationStatus({ stage, path, began, from, to }: Rotation) {
   const [detail, flag] = STAGES[stage]
   const next = `certlet pki rotate${flag}`
   return { stage, path, began, from: from.certificate.subject, to: to.certificate.subject, detail, next }

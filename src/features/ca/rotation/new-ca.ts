@@ -23,7 +23,7 @@ import { type Certificate, matchesKey } from '../../../lib/x509/certificate.js'
 import { crossSign, makeCa } from '../../../lib/x509/issue.js'
 import { describeKey, generateKey, KEY_TYPES, type KeyType } from '../../../lib/x509/keys.js'
 import { unusedCaName } from '../choose-ca.js'
-import { draftKeyPath } from './files.js'
+import { draftKeyPath } from './store.js'
 
 export interface NewCaOptions {
   caKeyFile: string | undefined

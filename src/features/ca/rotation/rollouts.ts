@@ -13,7 +13,7 @@ import { type RolloutOptions, rollOut, SINGLE_NODE } from '../../../core/rollout
 import type { Selection } from '../../../core/rollout/select.js'
 import { type CertletError, InputError } from '../../../lib/errors.js'
 import { excuseFor, renewalWork } from '../../kubelet-certs/index.js'
-import { isStillToRenew } from './self-renewing.js'
+import { isStillToRenew } from './dependents.js'
 
 export type ReissueOptions = RenewOptions & RolloutOptions & Selection
 

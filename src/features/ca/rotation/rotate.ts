@@ -10,12 +10,17 @@ import { InputError, messageOf } from '../../../lib/errors.js'
 import { day, listed, printable } from '../../../lib/text.js'
 import { describeKey } from '../../../lib/x509/keys.js'
 import { outdatedClients, refuseOutdatedClients, requireClusterApi } from './clients.js'
-import { findDependents, refuseWhileNeeded } from './dependents.js'
+import {
+  findDependents,
+  isStillToRenew,
+  refuseUntilNodesHaveCa,
+  refuseWhileNeeded,
+  renewalInstructions,
+} from './dependents.js'
 import { keyLocationNotices, noRotation, outageWarning, rotationStatus, whyNoCrossCertificate } from './describe.js'
-import { retire } from './finish.js'
+import { retire } from './end.js'
 import { makeNewCa, type NewCaOptions } from './new-ca.js'
 import type { ReissueOptions } from './rollouts.js'
-import { isStillToRenew, refuseUntilNodesHaveCa, renewalInstructions } from './self-renewing.js'
 import { type RotationReport, RotationSteps } from './steps.js'
 
 interface CaRotateOptions extends ReissueOptions, NewCaOptions {

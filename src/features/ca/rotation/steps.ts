@@ -3,30 +3,14 @@ import { hasOverlap, type Rotation } from '../../../core/folder/ca-rotation.js'
 import { refuseForeignCa } from '../../../core/node/ca-files.js'
 import type { RunReport } from '../../../core/rollout/result.js'
 import { CertletError } from '../../../lib/errors.js'
-import type { Certificate } from '../../../lib/x509/certificate.js'
 import { refreshCaSecret } from '../../signer/index.js'
 import { applyTrust, refuseOlderCheckout, refuseRemovedTrust } from '../../trust/index.js'
-import { managesClients, outdatedClients, requireClusterApi } from './clients.js'
-import { plannedSteps, type RotationStatus, rotationStatus } from './describe.js'
+import { managesClients, outdatedClients, requireClusterApi, signerLag } from './clients.js'
+import { plannedSteps, rotationStatus } from './describe.js'
 import { distributeBundle, NO_NODES, type ReissueOptions, reissue } from './rollouts.js'
-import { signerLag } from './signer.js'
 import { CaRotationStore } from './store.js'
 
-export interface RotationReport {
-  /** Undefined once the rotation has ended. */
-  status: RotationStatus | undefined
-  ended: 'finished' | 'aborted' | undefined
-  /** The CA that signs now. */
-  ca: Certificate
-  /** The rollout of certificates if there was one, or else that of the bundle. */
-  rollout: RunReport
-  /** Those that were restarted. `awayMs` is null if the downtime could not be measured. */
-  apiServers: { name: string; awayMs: number | null }[]
-  notices: string[]
-  /** In a dry run, what would be done. */
-  plan?: string[]
-  failed: boolean
-}
+export type RotationReport = ReturnType<RotationSteps['report']> & { plan?: string[] }
 
 const succeeded = ({ nodes, stopped }: RunReport): boolean =>
   stopped === undefined && nodes.every(({ error, outcome }) => !error && outcome !== 'not-started')
@@ -35,11 +19,13 @@ const succeeded = ({ nodes, stopped }: RunReport): boolean =>
 export class RotationSteps {
   readonly store: CaRotationStore
   readonly notices: string[] = []
-  readonly #apiServers: RotationReport['apiServers'] = []
+  /** Those that were restarted. `awayMs` is null if the downtime could not be measured. */
+  readonly #apiServers: { name: string; awayMs: number | null }[] = []
+  /** The rollout of certificates if there was one, or else that of the bundle. */
   #rollout = NO_NODES
   #reissued = false
-  #clientsOutdated = false
-  #signerOutdated = false
+  /** Whether a client or the signer has yet to follow. */
+  #outdated = false
 
   constructor(
     readonly context: Context,
@@ -81,8 +67,8 @@ export class RotationSteps {
     this.notices.push(...(await refreshCaSecret(this.context, this.options.caKeyFile)))
     const outdated = await outdatedClients(this.context)
     this.notices.push(...outdated)
-    this.#clientsOutdated = outdated.length > 0
-    return distributed && !this.#clientsOutdated
+    this.#outdated ||= outdated.length > 0
+    return distributed && outdated.length === 0
   }
 
   /** Restarts only clients that lack the bundle. `force` only reports failing Nodes and unreachable control planes. */
@@ -100,13 +86,13 @@ export class RotationSteps {
     this.notices.push(...(await refreshCaSecret(this.context, caKeyFile)))
     const lag = await signerLag(this.context, this.context.timeoutMs)
     if (lag) this.notices.push(`${lag.message}. ${lag.hint}`)
-    this.#signerOutdated = lag !== undefined
+    this.#outdated ||= lag !== undefined
     this.#rollout = await reissue(this.context, { ...this.options, caKeyFile }, lag)
     this.#reissued = true
     return !lag && succeeded(this.#rollout) && this.#rollout.nodes.length === this.context.folder.nodes.length
   }
 
-  report(): RotationReport {
+  report() {
     const { rotation, ended } = this.store.history
     const unfinished = this.interrupted && rotation !== undefined
     return {
@@ -117,7 +103,7 @@ export class RotationSteps {
       rollout: { ...this.#rollout, resumable: false },
       apiServers: this.#apiServers,
       notices: this.notices,
-      failed: !succeeded(this.#rollout) || this.#clientsOutdated || this.#signerOutdated || unfinished,
+      failed: !succeeded(this.#rollout) || this.#outdated || unfinished,
     }
   }
 

@@ -1,20 +1,33 @@
+import { existsSync, readFileSync, renameSync, rmSync } from 'node:fs'
+import { dirname } from 'node:path'
 import type { Context } from '../../../core/context/context.js'
 import {
   CA_ROTATION,
   type CaHistory,
+  hasOverlap,
+  isAborting,
+  type KnownCa,
   knownCas,
   type Rotation,
   type RotationStage,
   readCaHistory,
   writeCaHistory,
 } from '../../../core/folder/ca-rotation.js'
-import { checkCaKey, keptKeyPath, readBundle } from '../../../core/folder/ca-store.js'
+import {
+  caCertificatePath,
+  caChainPath,
+  caKeyPath,
+  checkCaKey,
+  inspectCaKey,
+  keptKeyPath,
+  readBundle,
+} from '../../../core/folder/ca-store.js'
 import { keepCaKeysOutOfGit } from '../../../core/folder/git-guard.js'
 import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
+import { syncFolder, writeDurably, writeFailure } from '../../../core/folder/storage/durable.js'
 import { CertletError, codeOf, InputError } from '../../../lib/errors.js'
 import { printable } from '../../../lib/text.js'
-import type { Certificate } from '../../../lib/x509/certificate.js'
-import { arrangeFiles } from './files.js'
+import { type Certificate, matchesKey, toPem } from '../../../lib/x509/certificate.js'
 
 const position = ({ rotation }: CaHistory): string => `${rotation?.to.certificate.fingerprint} ${rotation?.stage}`
 
@@ -86,4 +99,67 @@ export class CaRotationStore {
     this.history = history
     this.context.cas.reload()
   }
+}
+
+/** In each stage: the CA that signs, and the one that is trusted beside it. */
+const ROLES: Record<RotationStage, { signs: 'from' | 'to'; alsoTrusted?: 'from' | 'to' }> = {
+  publishing: { signs: 'from', alsoTrusted: 'to' },
+  waiting: { signs: 'from', alsoTrusted: 'to' },
+  reissuing: { signs: 'to', alsoTrusted: 'from' },
+  overlap: { signs: 'to', alsoTrusted: 'from' },
+  retiring: { signs: 'to' },
+  republishing: { signs: 'to', alsoTrusted: 'from' },
+  reverting: { signs: 'from', alsoTrusted: 'to' },
+  withdrawing: { signs: 'from' },
+}
+
+/** Where a new key is kept until the rotation is recorded. A key that a killed run left here has signed nothing. */
+export const draftKeyPath = (dir: string): string => `${caKeyPath(dir)}.draft`
+
+/** Brings pki/ to a stage. If interrupted it can be run again, and meanwhile no certificate is issued without its chain. */
+export function arrangeFiles(dir: string, rotation: Rotation): void {
+  const { signs, alsoTrusted } = ROLES[rotation.stage]
+  const signer = rotation[signs]
+  // Without an overlap, the old CA is dropped as soon as the new one signs.
+  const second =
+    alsoTrusted && (hasOverlap(rotation) || isAborting(rotation)) ? [rotation[alsoTrusted].certificate] : []
+  const bundle = [signer.certificate, ...second, ...rotation.others]
+  const crossCertificates = second.length > 0 ? rotation.toChain : []
+  const chain = signs === 'from' ? rotation.fromChain : crossCertificates
+  claimDraftKey(dir, rotation.to.certificate)
+  const [current] = readBundle(dir)
+  if (current.fingerprint !== signer.certificate.fingerprint) swapKeys(dir, current, signer)
+  if (chain.length > 0) writeIfChanged(caChainPath(dir), toPem(chain))
+  writeIfChanged(caCertificatePath(dir), toPem(bundle))
+  if (chain.length === 0) rmSync(caChainPath(dir), { force: true })
+}
+
+function claimDraftKey(dir: string, ca: Certificate): void {
+  const draft = draftKeyPath(dir)
+  const key = existsSync(draft) ? inspectCaKey(dir, draft).key : undefined
+  if (key && matchesKey(ca, key)) move(draft, keptKeyPath(dir, ca))
+}
+
+/** Keys are only ever renamed, and never over another file. */
+function swapKeys(dir: string, current: Certificate, next: KnownCa): void {
+  const [inUse, waiting] = [caKeyPath(dir), keptKeyPath(dir, next.certificate)]
+  let aside = keptKeyPath(dir, current)
+  // A run that was interrupted before it wrote the bundle has swapped them already.
+  if (!existsSync(waiting) && (next.key === 'folder' || existsSync(aside))) return
+  while (existsSync(aside)) aside += '~'
+  if (existsSync(inUse)) move(inUse, aside)
+  if (existsSync(waiting)) move(waiting, inUse)
+}
+
+function move(from: string, to: string): void {
+  try {
+    renameSync(from, to)
+    syncFolder(dirname(to))
+  } catch (error) {
+    throw writeFailure(to, error)
+  }
+}
+
+function writeIfChanged(path: string, text: string): void {
+  if (!existsSync(path) || readFileSync(path, 'utf8') !== text) writeDurably(path, text)
 }

@@ -72,11 +72,6 @@ function warningsOf(report: ImportReport, defaults: Fields): string[] {
     ...(moved.length > 0
       ? [`the target of ${listed(moved)} changed; another machine there needs certlet node bootstrap NAME --replace`]
       : []),
-    ...report.keptTargets.map(
-      ({ name, target, internalIp }) =>
-        `${name} keeps its target ${target}, although its Node has ${internalIp}. ` +
-        `To use that: certlet node edit ${name} --target ${internalIp}`,
-    ),
     ...promoted.map(
       (name) =>
         `${name} was a worker, and its Node's label makes it a control plane. ` +

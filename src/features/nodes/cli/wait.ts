@@ -5,7 +5,7 @@ import { DAY } from '../../../lib/duration.js'
 import { InputError } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
 import type { AnswerCache } from '../../../lib/transport/answer-cache.js'
-import { type WaitOptions, type WaitResult, waitForNode } from '../wait.js'
+import { type WaitOptions, waitForNode } from '../wait.js'
 
 const SENTINEL = '/run/cluster-api/bootstrap-success.complete'
 const WAIT_TIMEOUT = '20m'
@@ -35,7 +35,7 @@ export async function waitWithFlags(
   flags: WaitFlags,
   node: Omit<WaitOptions, 'sentinel' | 'waitMs'>,
   answers?: AnswerCache,
-): Promise<WaitResult & { sentinel: string }> {
+) {
   const sentinel = parseSentinel(flags.sentinel ?? SENTINEL)
   const waitMs = parseDurationFlag('wait-timeout', flags['wait-timeout'] ?? WAIT_TIMEOUT, { min: 0, max: DAY })
   const options = { ...node, sentinel, waitMs }

@@ -1,4 +1,5 @@
 // Every command that removes secrets from a machine does so through this file.
+import pMap from 'p-map'
 import type { Context } from '../../../core/context/context.js'
 import { CONCURRENCY } from '../../../core/context/node-connections.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
@@ -9,47 +10,46 @@ import {
   recordLeftSecrets,
   type SecretHolder,
 } from '../../../core/folder/left-secrets.js'
+import type { NodeSpec } from '../../../core/folder/model.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
-import { inParallel } from '../../../core/rollout/limits.js'
 import type { Waits } from '../../../core/rollout/node-task.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { type SerialQueue, serialQueue } from '../../../lib/serial-queue.js'
 import { loadProxyRemoval } from '../../proxy/index.js'
 import { findCaKeys, removeCaKeys } from './ca-keys.js'
-import { describeSecrets, mayHoldUnrecorded, REMOVE_SECRETS, secretsToRemove, trustedKeyIds } from './records.js'
+import {
+  describeSecrets,
+  type LeftoverSecrets,
+  mayHoldUnrecorded,
+  REMOVE_SECRETS,
+  secretsToRemove,
+  trustedKeyIds,
+} from './records.js'
 
-export interface CleanupOptions extends Waits {
+export interface CleanupOptions extends Partial<Waits> {
   caKeyFile: string | undefined
 }
 
-export const NO_WAITS: Waits = { settleMs: 0, readyTimeoutMs: 0 }
-
 interface MachineOptions extends CleanupOptions {
-  /** Removing the proxy's password restarts the kubelet, so machines take turns. */
-  restarts: SerialQueue
+  /** In place of the recorded one. */
+  login?: NodeSpec
+  /** Removing the proxy's password restarts the kubelet, so machines that are cleaned up together take turns. */
+  restarts?: SerialQueue
   /** Set if the machine's pkiDir is a guess, so that finding no key there proves nothing. */
   mustFindKey?: boolean
   /** Search for the proxy's password even if no record lists it. */
   searchPassword?: boolean
 }
 
-interface Cleanup {
-  /** The machine, with the secrets that it may still hold. */
-  remaining: SecretHolder
-  /** Set if any remain. */
-  error: CertletError | undefined
-  /** Sentences without their subject, which is the machine. */
-  notices: string[]
-}
-
-/** Never throws. Searches for CA keys even if none is recorded, since no record lists backups of replaced keys. */
-export async function removeSecretsFrom(
-  context: Context,
-  holder: SecretHolder,
-  options: MachineOptions,
-): Promise<Cleanup> {
+/**
+ * Removes what it can, and records what remains. `error` is set only if something does. Each notice is a sentence
+ * without its subject, the machine. It searches for CA keys even if none is recorded, as no record lists replaced keys.
+ */
+export async function removeSecretsFrom(context: Context, { holder, why }: LeftoverSecrets, options: MachineOptions) {
   const { folder } = context
-  const remaining = { ...holder }
+  const { login = holder.node, restarts = serialQueue(), settleMs = 0, readyTimeoutMs = 0 } = options
+  // A demoted node stays in the folder, and so keeps its proxy settings.
+  const remaining = { ...holder, proxyPassword: holder.proxyPassword && why !== 'demoted' }
   const notices: string[] = []
   let error: CertletError | undefined
   const keepFirstError = (thrown: unknown): void => {
@@ -67,7 +67,7 @@ export async function removeSecretsFrom(
     const { holdsProxyPassword, takeProxyPasswordBack } = await loadProxyRemoval()
     remaining.proxyPassword = await holdsProxyPassword(node)
     if (!remaining.proxyPassword) return
-    const steps = await options.restarts(() => takeProxyPasswordBack(context, node, options))
+    const steps = await restarts(() => takeProxyPasswordBack(context, node, { settleMs, readyTimeoutMs }))
     if (steps.length > 0) notices.push('no longer has its proxy settings, as they held the password')
     remaining.proxyPassword = false
   }
@@ -79,21 +79,13 @@ export async function removeSecretsFrom(
     if (remaining.proxyPassword || options.searchPassword) await removePassword(node)
   }
   if (context.interrupt.aborted) error = new CertletError('interrupted', 'the run was stopped', 'Run this again.')
-  else
-    await context.connections.use(holder.node, work, { state: holder, holdMs: options.settleMs }).catch(keepFirstError)
+  else await context.connections.use(login, work, { state: holder, holdMs: settleMs }).catch(keepFirstError)
+  if (why === 'demoted') {
+    if (!holdsSecrets(remaining)) await recordCaKeyRemoved(folder, holder)
+  } else if (why === 'deleted' || describeSecrets(remaining) !== describeSecrets(holder)) {
+    await recordLeftSecrets(folder.dir, [remaining])
+  }
   return { remaining, notices, error: holdsSecrets(remaining) ? error : undefined }
-}
-
-/** For a node that stays in the folder, and so keeps its proxy settings. */
-export async function removeCaKeyFrom(
-  context: Context,
-  holder: SecretHolder,
-  caKeyFile: string | undefined,
-): Promise<Cleanup> {
-  const options = { caKeyFile, ...NO_WAITS, restarts: serialQueue() }
-  const cleanup = await removeSecretsFrom(context, { ...holder, proxyPassword: false }, options)
-  if (!cleanup.error) await recordCaKeyRemoved(context.folder, holder)
-  return cleanup
 }
 
 export async function recordCaKeyRemoved(folder: ClusterFolder, holder: SecretHolder): Promise<void> {
@@ -106,42 +98,38 @@ export async function recordCaKeyRemoved(folder: ClusterFolder, holder: SecretHo
   )
 }
 
-/**
- * For machines that have just left the folder, and whose secrets the caller has recorded: any that cannot be removed
- * stay recorded. Returns notices by name, for each machine that had or might have had a secret.
- *
- * `named` is for machines that the operator named. Only those are tried without a pin, when another machine may answer.
- */
-export async function cleanUpRemoved(
-  context: Context,
-  holders: readonly SecretHolder[],
-  options: CleanupOptions & { named: boolean },
-): Promise<Map<string, string[]>> {
-  const { folder } = context
-  const isSuspect = (holder: SecretHolder): boolean =>
-    mayHoldUnrecorded(folder, holder) || (options.named && holder.node.role === 'control-plane')
-  const machines = secretsToRemove(folder, holders).filter(
-    ({ holder, inFolder }) => holdsSecrets(holder) || (!inFolder && isSuspect(holder)),
-  )
+interface Departures {
+  /** Machines that have just left the folder. The caller has recorded their secrets. */
+  removed: readonly SecretHolder[]
+  demoted?: readonly SecretHolder[]
+  /** Search a removed machine although no record or pin suggests that it has a secret. */
+  alsoSearch?(holder: SecretHolder): boolean
+  /** Why not to log in to a machine that has one. */
+  reasonToSkip?(holder: SecretHolder): string | undefined
+}
+
+/** Returns notices by name, for each machine that had or might have had a secret. */
+export async function cleanUp(context: Context, departures: Departures, options: CleanupOptions) {
+  const { folder, progress } = context
+  const { removed, demoted = [], alsoSearch, reasonToSkip } = departures
+  const isSuspect = (holder: SecretHolder) => mayHoldUnrecorded(folder, holder) || alsoSearch?.(holder)
+  const machines = [
+    ...secretsToRemove(folder, removed)
+      .filter(({ holder, inFolder }) => holdsSecrets(holder) || (!inFolder && isSuspect(holder)))
+      .map((machine) => ({ ...machine, why: 'forgotten' as const })),
+    ...demoted.map((holder) => ({ holder, inFolder: true, why: 'demoted' as const })),
+  ]
   const restarts = serialQueue()
-  const cleanUp = async (holder: SecretHolder, inFolder: boolean): Promise<string[]> => {
-    if (!options.named && holder.pin === undefined && holdsSecrets(holder))
-      return [leftoverNotice(holder, 'its identity was never pinned')]
-    const searchPassword = !inFolder && folder.settings.proxy?.credentials !== undefined
-    const { remaining, error, notices } = await removeSecretsFrom(context, holder, {
-      ...options,
-      restarts,
-      searchPassword,
-    })
-    if (describeSecrets(remaining) !== describeSecrets(holder)) await recordLeftSecrets(folder.dir, [remaining])
-    return error ? [...notices, leftoverNotice(remaining, error.message)] : notices
+  const noticesOf = async (machine: LeftoverSecrets & { inFolder: boolean }): Promise<string[]> => {
+    const reason = holdsSecrets(machine.holder) && reasonToSkip?.(machine.holder)
+    if (reason) return [leftoverNotice(machine.holder, reason)]
+    const searchPassword = !machine.inFolder && folder.settings.proxy?.credentials !== undefined
+    const result = await removeSecretsFrom(context, machine, { ...options, restarts, searchPassword })
+    progress.finish(machine.holder.node.name)
+    return result.error ? [...result.notices, leftoverNotice(result.remaining, result.error.message)] : result.notices
   }
-  const notices = await inParallel(machines, CONCURRENCY, async ({ holder, inFolder }): Promise<[string, string[]]> => {
-    const texts = await cleanUp(holder, inFolder)
-    context.progress.finish(holder.node.name)
-    return [holder.node.name, texts]
-  })
-  return new Map(notices)
+  const notices = await pMap(machines, noticesOf, { concurrency: CONCURRENCY })
+  return new Map(machines.map(({ holder }, index) => [holder.node.name, notices[index] ?? []]))
 }
 
 export function leftoverNotice(holder: SecretHolder, why: string): string {

@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs'
 import { expect, test } from 'vitest'
-import { signerLag } from '../../../../src/features/ca/rotation/signer.js'
+import { signerLag } from '../../../../src/features/ca/rotation/clients.js'
 import { failure, startApiServer } from '../../../support/api-server.js'
 import { initialised } from '../../../support/cli.js'
 import { cluster } from '../../../support/cluster.js'
