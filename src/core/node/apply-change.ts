@@ -37,17 +37,18 @@ export interface Change<Proof> {
   stuck(file: StuckFile): CertletError
 }
 
-export type Applied<Proof> = { report?: TransactionReport } & (
-  | /** With `cutShort`, an interrupt came before the end of the settling time, and the backups stay. */
-  { state: 'proven'; proof: Proof; cutShort?: boolean }
+type Outcome<Proof> =
+  /** With `cutShort`, an interrupt came before the end of the settling time, and the backups stay. */
+  | { state: 'proven'; proof: Proof; cutShort?: boolean }
   /** On the disk, and in effect from the next start. */
   | { state: 'staged' }
   /** Reverted, and the earlier state is proven. */
   | { state: 'undone'; error: CertletError }
   | { state: 'unsure'; error: CertletError }
-)
 
-export interface ApplyOptions {
+export type Applied<Proof> = Outcome<Proof> & { report?: TransactionReport }
+
+interface ApplyOptions {
   step(doing: string): void
   /** For how long the restarted units must keep their processes. */
   settleMs?: number
@@ -135,7 +136,7 @@ export async function applyChange<Proof>(change: Change<Proof>, options: ApplyOp
 
 const isReverted = ({ state }: TransactionReport): boolean => state === 'reverted' || state === 'reverting'
 
-/** A script refuses only before it changes anything. But one that was sent twice may be refused because of its twin. */
+/** A script refuses only before it changes anything. But one that was sent twice may be refused because of its own first run. */
 function mayHaveApplied(error: unknown, { worksOnFullDisk = false }: Transaction): boolean {
   if (error instanceof ScriptError) return error.repeated && (error.code === 'busy' || worksOnFullDisk)
   return isCutOff(error) || (error instanceof CertletError && ['timeout', 'bad-reply'].includes(error.code))
@@ -155,29 +156,22 @@ function revertUnproven(cause: CertletError, error: unknown): CertletError {
 
 function explainRevert(change: Change<unknown>, { values, output }: TransactionReport, settleMs: number): CertletError {
   const failure = { trouble: values.get('cause') ?? '', unit: values.get('cause_unit') ?? '', output }
-  switch (failure.trouble) {
-    case 'exited':
-      return didNotSettle(failure.unit, settleMs)
-    case 'interrupted':
-      return new CertletError('not-proven', 'the change was interrupted on the node', 'Run this again.')
-    case 'cannot-write':
-      return new CertletError('cannot-write', 'a file could not be written', 'Check df and mount on the node.')
-    default:
-      return change.explain?.(failure) ?? restartFailure(failure, change.node.options.timeoutMs)
-  }
+  if (failure.trouble === 'exited') return didNotSettle(failure.unit, settleMs)
+  if (failure.trouble === 'interrupted')
+    return new CertletError('not-proven', 'the change was interrupted on the node', 'Run this again.')
+  if (failure.trouble === 'cannot-write')
+    return new CertletError('cannot-write', 'a file could not be written', 'Check df and mount on the node.')
+  return change.explain?.(failure) ?? explainRestart(failure, change.node.options.timeoutMs)
 }
 
 /** Why restart_kubelet failed. */
-export function restartFailure({ trouble, output }: Failure, timeoutMs: number): CertletError {
+function explainRestart({ trouble, output }: Failure, timeoutMs: number): CertletError {
   const within = `within ${formatDuration(timeoutMs)}`
+  const printed = output && `: ${lastLine(output)}`
   const fixCommand = 'Set restartCommand in certlet.yaml to what restarts the kubelet on this node.'
   switch (trouble) {
     case 'restart-failed':
-      return new CertletError(
-        'restart-failed',
-        `the restart command failed${output && `: ${lastLine(output)}`}`,
-        fixCommand,
-      )
+      return new CertletError('restart-failed', `the restart command failed${printed}`, fixCommand)
     case 'restart-hung':
       return new CertletError('restart-failed', `the restart command did not end ${within}`, READ_THE_LOG)
     case 'not-restarted':

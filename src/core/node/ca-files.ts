@@ -8,7 +8,7 @@ import type { CaFacts } from './facts.js'
 import type { RemoteNode } from './remote-node.js'
 import { Secret } from './secret.js'
 
-export type HeldCas = Pick<CaFacts, 'bundle' | 'history'>
+type HeldCas = Pick<CaFacts, 'bundle' | 'history'>
 
 /** The CAs of this cluster folder. */
 export interface OwnCas {

@@ -7,19 +7,17 @@ import type { ServedCertificate } from './probe.js'
 import { servesChain } from './probe.js'
 
 /** Where several apply, the first counts. */
-export const STATUSES = [
-  'not-enrolled',
-  'unreachable',
-  'not-serving',
-  'stale',
-  'expired',
-  'untrusted',
-  'san-drift',
-  'expiring',
-  'drift',
-  'ok',
-] as const
-export type Status = (typeof STATUSES)[number]
+export type Status =
+  | 'not-enrolled'
+  | 'unreachable'
+  | 'not-serving'
+  | 'stale'
+  | 'expired'
+  | 'untrusted'
+  | 'san-drift'
+  | 'expiring'
+  | 'drift'
+  | 'ok'
 
 export interface Health {
   status: Status

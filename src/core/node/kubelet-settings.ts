@@ -9,13 +9,13 @@ const parsed = new Map<string, Yaml>()
 export type Mapping = Record<string, unknown>
 
 /** Neither field is set for a file that is too large to judge, or in UTF-16. */
-export interface Yaml {
+interface Yaml {
   value?: Mapping
   /** Why the kubelet could not read it. */
   fault?: string
 }
 
-export interface ConfigFile extends Yaml {
+interface ConfigFile extends Yaml {
   path: string
 }
 

@@ -13,7 +13,7 @@ const RENEW_LOGIN =
   'then run this again.'
 const REPAIR = 'Repair that file on the node, then run this again.'
 
-export interface StartProblem {
+interface StartProblem {
   code: string
   cause: string
   hint: string

@@ -5,7 +5,7 @@ import type { Change, StuckFile } from './apply-change.js'
 import type { Facts } from './facts.js'
 import { refuseUnrestartable } from './guards.js'
 import { mustRun, READ_THE_LOG } from './last-restart.js'
-import { awaitHandshake, KubeletProbe, type ServedCertificate, servesChain } from './probe.js'
+import { KubeletProbe, type ServedCertificate, servesChain } from './probe.js'
 import type { RemoteNode } from './remote-node.js'
 import type { Transaction, TransactionReport } from './transaction.js'
 
@@ -67,7 +67,7 @@ export class PairChange implements Change<ServedCertificate> {
   }
 
   async prove(): Promise<ServedCertificate> {
-    const served = await this.#awaitHandshake()
+    const served = await this.#probe.awaitHandshake()
     if (servesChain(served, this.destination.generation ? this.destination.chain : await this.#installed()))
       return served
     const [leaf] = served.chain
@@ -86,12 +86,12 @@ export class PairChange implements Change<ServedCertificate> {
       const cause = 'the kubelet could not be restarted on the earlier pair, so the node keeps the new one'
       throw new CertletError('not-proven', cause, READ_THE_LOG)
     }
-    // The kubelet was never told of the change.
+    // The kubelet was never restarted.
     if (!values.has('fallback') || values.get('staged')) return
-    let served = await this.#awaitHandshake()
+    let served = await this.#probe.awaitHandshake()
     const installed = await this.#installed()
     if (!servesChain(served, installed) && served.route === 'direct' && this.#probe.avoidDirect()) {
-      served = await this.#awaitHandshake()
+      served = await this.#probe.awaitHandshake()
     }
     if (servesChain(served, installed)) return
     throw new CertletError('not-proven', 'the kubelet does not serve the pair that is in its files', READ_THE_LOG)
@@ -104,10 +104,6 @@ export class PairChange implements Change<ServedCertificate> {
 
   async #installed(): Promise<Certificate[]> {
     return (await this.node.basicFacts()).installed.chain
-  }
-
-  #awaitHandshake(): Promise<ServedCertificate> {
-    return awaitHandshake(this.#probe, this.node.options.timeoutMs)
   }
 }
 

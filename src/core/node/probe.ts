@@ -1,8 +1,8 @@
 import { isIPv6 } from 'node:net'
 import type { Duplex } from 'node:stream'
-import { setTimeout as sleep } from 'node:timers/promises'
 import { SECOND } from '../../lib/duration.js'
 import { CertletError, codeOf, messageOf } from '../../lib/errors.js'
+import { retryUntil } from '../../lib/poll.js'
 import type { Certificate, Chain } from '../../lib/x509/certificate.js'
 import { isOwnAddress } from './addresses.js'
 import type { BasicFacts } from './facts.js'
@@ -62,6 +62,12 @@ export class KubeletProbe {
     return inside
   }
 
+  /** For a kubelet that has just started: tries until a handshake works, for one timeout. */
+  awaitHandshake(): Promise<ServedCertificate> {
+    const { timeoutMs } = this.node.options
+    return retryUntil((remainingMs) => this.handshake(remainingMs), { timeoutMs, intervalMs: RETRY_MS })
+  }
+
   async #tryRoutes(routes: readonly Route[], timeoutMs: number): Promise<ServedCertificate> {
     const failures: string[] = []
     for (const route of routes) {
@@ -106,25 +112,15 @@ export async function handshakeIfListening(
   return facts.listener ? new KubeletProbe(node, facts).handshake().catch(() => undefined) : undefined
 }
 
-export async function awaitHandshake(probe: KubeletProbe, timeoutMs: number): Promise<ServedCertificate> {
-  const deadline = Date.now() + timeoutMs
-  for (;;) {
-    try {
-      return await probe.handshake(Math.max(deadline - Date.now(), RETRY_MS))
-    } catch (error) {
-      if (Date.now() + 2 * RETRY_MS >= deadline) throw error
-      await sleep(RETRY_MS)
-    }
-  }
-}
-
 /**
  * The same leaf means the same names and serial. The rest is compared only for presence: TLS libraries add a root
  * that they know, or drop one.
  */
-export function servesChain(sighting: ServedCertificate, chain: readonly Certificate[]): boolean {
+export function servesChain(served: ServedCertificate, chain: readonly Certificate[]): boolean {
   const [leaf, ...rest] = chain
   const sent = (wanted: Certificate): boolean =>
-    wanted.subject === wanted.issuer || sighting.chain.some(({ der }) => der.equals(wanted.der))
-  return leaf !== undefined && sighting.chain[0].der.equals(leaf.der) && rest.every(sent)
+    wanted.subject === wanted.issuer || served.chain.some(({ der }) => der.equals(wanted.der))
+  return leaf !== undefined && served.chain[0].der.equals(leaf.der) && rest.every(sent)
 }
+
+export const awaitHandshake = (probe: KubeletProbe, _timeoutMs: number) => probe.awaitHandshake()

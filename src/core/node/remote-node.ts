@@ -14,11 +14,11 @@ import { type Reply, readReply, ScriptCutShort, ScriptError } from './reply.js'
 import { composeScript, type NodeScript, nodeTemplate, type Parameters } from './script.js'
 import { splitSecrets } from './secret.js'
 
-export interface ConnectionOptions {
+interface ConnectionOptions {
   connect(): Promise<Transport>
   /** The longest wait for one step. */
   timeoutMs: number
-  /** For how long after a change this run may want other runs kept off the node. */
+  /** For how long after a change this run keeps other runs off the node, at most. */
   leaseMs: number
 }
 
@@ -32,7 +32,7 @@ export interface Prepared {
 
 const RUN = randomUUID()
 const OPERATOR = `process ${process.pid} on ${hostname()}`
-// A script that gives up by itself explains more than a timeout would.
+// Lets a script report its own timeout, which says more than the transport's would.
 const GRACE_MS = 2 * SECOND
 
 const INSPECT_BASICS: NodeScript = { entry: 'inspect_basics', uses: ['facts'] }
@@ -171,7 +171,7 @@ export class RemoteNode {
   }
 
   async #prepare(keyType: KeyType): Promise<Prepared> {
-    // Asked first, so that a node which cannot be served is left as it was.
+    // Asked first, so that a node that cannot get a key is left as it was.
     if (!this.transport.privateInput) this.requireKeyDelivery(await this.basicFacts())
     const askedAt = Date.now()
     const stamp = new Date(askedAt).toISOString().replace(/[-:]|\.\d+/g, '')

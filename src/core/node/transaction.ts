@@ -15,7 +15,7 @@ interface BackedUp {
   backup?: string
 }
 
-export interface FileWrite extends BackedUp {
+interface FileWrite extends BackedUp {
   write: string
   /** A `Secret` must end in a line feed, and hold no backslash. */
   content: string | Buffer | Secret
@@ -30,7 +30,7 @@ export interface FileWrite extends BackedUp {
 export type FileChange = FileWrite | ({ remove: string } & BackedUp) | { pair: string }
 
 const STATES = ['preparing', 'applying', 'applied', 'confirming', 'confirmed', 'reverting', 'reverted'] as const
-export type TransactionState = (typeof STATES)[number]
+type TransactionState = (typeof STATES)[number]
 
 export interface Transaction {
   /** Names the node's record. A node has one transaction of each kind at a time. */
@@ -109,7 +109,7 @@ export function unrecorded(state: 'applied' | 'reverting', { created = [] as rea
 /** One transaction on one node. Each verb is idempotent, so `RemoteNode.run` may send it twice. */
 export class TransactionClient {
   readonly #parameters: Parameters
-  /** Secrets and keys, which travel with the apply alone. */
+  /** Secrets travel with the apply alone. */
   readonly #secrets: Parameters = {}
 
   constructor(
@@ -195,7 +195,8 @@ export class TransactionClient {
     const reply = await this.node.run(script, { ...this.#parameters, ...parameters }, timeouts + 1)
     const [state, values] = [readState(reply), readValues(reply)]
     // On a full disk, the operator remembers for the node.
-    if (reply.has('unrecorded')) Object.assign(this.#parameters, { assumed_state: state, values: valueLines(values) })
+    this.#parameters.assumed_state = reply.has('unrecorded') ? state : ''
+    if (reply.has('unrecorded')) this.#parameters.values = valueLines(values)
     const [path, backup = ''] = reply.all('stuck')[0]?.split('\n') ?? []
     const stuck = path === undefined ? undefined : { path, backup, stderr: reply.stderr }
     return { state, values, output: reply.text('output') ?? '', stuck }

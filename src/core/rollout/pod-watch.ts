@@ -5,7 +5,7 @@ import { at, listAt, textAt } from '../../lib/kube/json.js'
 import { plural, printable } from '../../lib/text.js'
 import type { ClusterApi } from '../context/cluster-api.js'
 
-export interface RecoveryOptions {
+interface RecoveryOptions {
   timeoutMs: number
   signal?: AbortSignal | undefined
   step(text: string): void

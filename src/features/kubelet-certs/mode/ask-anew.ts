@@ -1,4 +1,4 @@
-// A signer's node in a rollout: certlet keeps its CA files, and has its kubelet ask for the certificate.
+// A signer's node in a rollout: certlet keeps its CA files, and has its kubelet request the certificate.
 
 import type { Context } from '../../../core/context/context.js'
 import { knownCas, readCaHistory } from '../../../core/folder/ca-rotation.js'
@@ -8,6 +8,7 @@ import { refuseAlias } from '../../../core/managers/cannot-renew.js'
 import { signerManager } from '../../../core/managers/certificate-manager.js'
 import { expectedOfSignerNode } from '../../../core/managers/signer-nodes.js'
 import { refuseForeignCa } from '../../../core/node/ca-files.js'
+import type { Facts } from '../../../core/node/facts.js'
 import { judgeChain } from '../../../core/node/health.js'
 import { handshakeIfListening } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
@@ -19,15 +20,15 @@ import type { Certificate, Chain } from '../../../lib/x509/certificate.js'
 import type { ClientGuard } from '../../trust/index.js'
 import { planCaFiles, refuseResendingKey, syncCaFiles } from '../ca-sync.js'
 import { rememberMachine } from '../record.js'
-import { askAnew } from './to-signer.js'
+import { inspectInSlot, RequestingKubelet } from './to-signer.js'
 
-export interface Asking extends RenewOptions {
+export interface SignerRenewal extends RenewOptions {
   keyPem: string | undefined
   ifNeeded: boolean
   clientGuard: ClientGuard
   /** In a CA rotation: the CA that the new certificate must be from. */
   issuer: Certificate | undefined
-  /** Why asking would be in vain, if it would. */
+  /** Why the signer would not answer, if that is known. */
   obstacle: CertletError | undefined
 }
 
@@ -35,35 +36,49 @@ export async function serveSigned(
   context: Context,
   node: RemoteNode,
   task: NodeTask,
-  asking: Asking,
+  options: SignerRenewal,
 ): Promise<NodeResult> {
   const { name } = node.spec
   const { dryRun } = context
   task.step('looking')
   const facts = await node.inspect()
-  if (!asking.replaceCa) refuseForeignCa(facts.ca, context.cas)
-  if (!asking.force) refuseResendingKey(context, node, facts.ca)
-  const files = dryRun ? planCaFiles(context, node, facts.ca, asking.keyPem).plan : []
+  if (!options.replaceCa) refuseForeignCa(facts.ca, context.cas)
+  if (!options.force) refuseResendingKey(context, node, facts.ca)
+  const files = dryRun ? planCaFiles(context, node, facts.ca, options.keyPem).plan : []
   if (!dryRun) {
     // First, so that a control plane has the key of the CA that signs whatever the signer does.
     await rememberMachine(context, node, facts)
-    task.warnings.push(...(await syncCaFiles(context, node, facts.ca, asking.keyPem)))
+    task.warnings.push(...(await syncCaFiles(context, node, facts.ca, options.keyPem)))
   }
   const served = (await handshakeIfListening(node, facts))?.chain
-  const detail = whyNot(context, node.spec, served, asking)
-  if (detail === undefined && asking.obstacle) throw asking.obstacle
-  if (detail === undefined) refuseAlias(context, name, facts.kubelet.nodeName)
-  if (detail === undefined)
-    task.warnings.push(...(await asking.clientGuard.checkNewIssuer(node, facts, { ...asking, changesMode: true })))
+  const detail = whySkipped(context, node.spec, served, options)
   const result: NodeResult =
     detail === undefined
-      ? await askAnew(context, node, task, { ...(asking.issuer && { issuer: asking.issuer }), force: asking.force })
+      ? await requestCertificate(context, node, task, facts, options)
       : { name, outcome: 'skipped', detail, certificate: served && summarise(served[0]) }
   return dryRun ? { ...result, plan: [...files, ...(result.plan ?? [])] } : result
 }
 
-function whyNot(context: Context, spec: NodeSpec, served: Chain | undefined, asking: Asking): string | undefined {
-  const { issuer, ifNeeded, restart } = asking
+async function requestCertificate(
+  context: Context,
+  node: RemoteNode,
+  task: NodeTask,
+  facts: Facts,
+  options: SignerRenewal,
+): Promise<NodeResult> {
+  if (options.obstacle) throw options.obstacle
+  refuseAlias(context, node.spec.name, facts.kubelet.nodeName)
+  task.warnings.push(...(await options.clientGuard.checkNewIssuer(node, facts, { ...options, changesMode: true })))
+  return new RequestingKubelet(context, node, task, await inspectInSlot(context, node, task), options).renew()
+}
+
+function whySkipped(
+  context: Context,
+  spec: NodeSpec,
+  served: Chain | undefined,
+  options: SignerRenewal,
+): string | undefined {
+  const { issuer, ifNeeded, restart } = options
   if (issuer) {
     if (!served) return 'it serves no certificate now'
     if (served[0].isSignedBy(issuer)) return 'it has a certificate of the CA that signs'

@@ -3,13 +3,7 @@ import { posix } from 'node:path'
 import type { Change, Failure, StuckFile } from '../../../core/node/apply-change.js'
 import { refuseUnrestartable } from '../../../core/node/guards.js'
 import { mustRun, READ_THE_LOG } from '../../../core/node/last-restart.js'
-import {
-  awaitHandshake,
-  handshakeIfListening,
-  KubeletProbe,
-  type ServedCertificate,
-  servesChain,
-} from '../../../core/node/probe.js'
+import { handshakeIfListening, KubeletProbe, type ServedCertificate, servesChain } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { certificatesIn } from '../../../core/node/reply.js'
 import type { Shell } from '../../../core/node/script.js'
@@ -29,16 +23,16 @@ import { pinnedIn } from './extra-args.js'
 import { inspectMode, type ModeFacts } from './facts.js'
 
 /** How a kubelet is to get its certificate. */
-export interface Mode {
-  /** Whether it asks Kubernetes, or reads kubelet.crt. */
+interface Mode {
+  /** Whether it requests a certificate from Kubernetes, or reads kubelet.crt. */
   bootstrap: boolean
   /** What its flag file is to hold. */
   text: string | undefined
   restart: boolean
-  /** The CAs of which one must have signed what it gets. */
+  /** One of these CAs must have signed the certificate that it gets. */
   trusted?: readonly Certificate[]
-  /** Throws if this will not do. */
-  judge?(sighting: ServedCertificate): void
+  /** Throws if the certificate is not acceptable. */
+  check?(served: ServedCertificate): void
 }
 
 /** With serverTLSBootstrap, a kubelet that finds one of these serves it and asks for nothing. */
@@ -52,7 +46,7 @@ const SHELL: Shell = {
   },
 }
 
-/** Moves a kubelet to or from serverTLSBootstrap. One that is to ask gets no earlier answer to fall back on. */
+/** Moves a kubelet to or from serverTLSBootstrap. To make it request a certificate, its earlier one is removed. */
 export class ModeChange implements Change<ServedCertificate> {
   readonly plan: string[] = []
   readonly mark: string
@@ -60,7 +54,7 @@ export class ModeChange implements Change<ServedCertificate> {
   readonly transaction: Transaction
   readonly #probe: KubeletProbe
   readonly #restart: boolean
-  readonly #asks: boolean
+  readonly #requests: boolean
   #before: ServedCertificate | undefined
 
   constructor(
@@ -74,12 +68,12 @@ export class ModeChange implements Change<ServedCertificate> {
     this.wasDown = !listener
     this.#probe = new KubeletProbe(node, facts)
     this.#restart = mode.restart && mustRun(facts)
-    this.#asks = mode.bootstrap && (mode.restart || !kubelet.serverTlsBootstrap)
+    this.#requests = mode.bootstrap && (mode.restart || !kubelet.serverTlsBootstrap)
     const edits = mode.text !== flagFile.text
     const pinned = edits ? pinnedIn(mode.text) : undefined
     const flag = pinned === undefined ? undefined : `--rotate-server-certificates=${pinned}`
     if (edits) this.plan.push(`${flag ? `put ${flag} into` : "take certlet's flag out of"} ${flagFile.path}`)
-    const wait = this.#asks ? 'wait for its CSR to be signed, ' : ''
+    const wait = this.#requests ? 'wait for its CSR to be signed, ' : ''
     if (this.#restart) this.plan.push(`restart the kubelet, ${wait}and prove what it serves`)
     else if (!listener) this.plan.push('leave the kubelet stopped')
     this.transaction = this.#describe(edits, flag)
@@ -90,7 +84,7 @@ export class ModeChange implements Change<ServedCertificate> {
     const expect: ShellCall[] = [['expect_kubelet_socket', socket]]
     const files: FileChange[] = []
     const check: ShellCall[] = flag ? [['check_flag', flag]] : []
-    if (this.#asks) {
+    if (this.#requests) {
       files.push(...REQUESTED_FILES.map((name) => ({ remove: `${this.node.settings.pkiDir}/${name}` })))
       check.push(['await_certificate'], ['check_issuer', toPem(this.mode.trusted ?? [])])
     }
@@ -128,11 +122,11 @@ export class ModeChange implements Change<ServedCertificate> {
   }
 
   async prove(): Promise<ServedCertificate> {
-    const sighting = await awaitHandshake(this.#probe, this.node.options.timeoutMs)
+    const served = await this.#probe.awaitHandshake()
     const { requested, installed } = await inspectMode(this.node)
-    const [leaf] = sighting.chain
-    const isStale = this.#asks && this.facts.requested[0]?.der.equals(leaf.der)
-    if (isStale || !servesChain(sighting, this.mode.bootstrap ? requested : installed.chain)) {
+    const [leaf] = served.chain
+    const isStale = this.#requests && this.facts.requested[0]?.der.equals(leaf.der)
+    if (isStale || !servesChain(served, this.mode.bootstrap ? requested : installed.chain)) {
       const wanted = this.mode.bootstrap ? 'one that the kubelet has just asked for' : 'the one in kubelet.crt'
       throw new CertletError(
         'not-proven',
@@ -140,8 +134,8 @@ export class ModeChange implements Change<ServedCertificate> {
         "Check that this port of the target leads to this node's kubelet, and that restartCommand restarts it.",
       )
     }
-    this.mode.judge?.(sighting)
-    return sighting
+    this.mode.check?.(served)
+    return served
   }
 
   async proveReverted(): Promise<void> {
@@ -152,9 +146,9 @@ export class ModeChange implements Change<ServedCertificate> {
     if (!this.#restart) return
     // A kubelet that was still waiting for its first certificate has nothing to show.
     if (!this.#before && serverTlsBootstrap && now.listener) return
-    const sighting = await awaitHandshake(this.#probe, this.node.options.timeoutMs)
+    const served = await this.#probe.awaitHandshake()
     const inFiles = serverTlsBootstrap ? now.requested : now.installed.chain
-    if (servesChain(sighting, inFiles) || servesChain(sighting, this.#before?.chain ?? [])) return
+    if (servesChain(served, inFiles) || servesChain(served, this.#before?.chain ?? [])) return
     throw new CertletError('not-proven', 'the kubelet does not serve what it did before', READ_THE_LOG)
   }
 
@@ -204,7 +198,7 @@ export function otherIssuer(leaf: Certificate | undefined): CertletError {
   return new CertletError(
     'other-issuer',
     `the kubelet was given a certificate from another CA (${quoted(leaf?.issuer ?? 'unknown')})`,
-    'Give the signer this CA (certlet pki push), and look for a rival approver (certlet doctor). ' +
+    'Give the signer this CA (certlet pki push), and look for another approver (certlet doctor). ' +
       'For --approve-only, first run: certlet trust apply --with-cluster-ca',
   )
 }

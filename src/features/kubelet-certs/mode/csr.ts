@@ -1,9 +1,9 @@
-import type { Context } from '../../../core/context/context.js'
 import type { ServingRequest } from '../../../core/managers/serving-requests.js'
 import { MINUTE } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
 
-const VERDICTS: Record<ServingRequest['state'], [code: string, hint: string]> = {
+const ERRORS: Record<ServingRequest['state'], [code: string, hint: string]> = {
   pending: ['csr-unanswered', 'Nothing answered: is certlet serve signer running? Start it, and run this again.'],
   denied: [
     'csr-refused',
@@ -13,16 +13,15 @@ const VERDICTS: Record<ServingRequest['state'], [code: string, hint: string]> = 
   issued: ['no-certificate', 'Raise --timeout.'],
 }
 
-/** Why a kubelet got no certificate, where Kubernetes can say. `since` is when it was restarted. */
-export async function explainSilence(
-  { cluster: { api: cluster } }: Context,
+/** Adds to a "no-certificate" error what became of the node's CSR. `since` is when the kubelet was restarted. */
+export async function explainByCsr(
+  client: KubeClient,
   nodeName: string,
   since: number,
   error: CertletError,
 ): Promise<CertletError> {
-  if (!cluster || error.code !== 'no-certificate') return error
   const { whyNotIssued, latestByNode, listServingRequests } = await import('../../../core/managers/serving-requests.js')
-  const requests = await listServingRequests(cluster.client).catch(() => undefined)
+  const requests = await listServingRequests(client).catch(() => undefined)
   if (!requests) return error
   const request = latestByNode(requests).get(nodeName)
   // The two clocks may differ a little.
@@ -30,6 +29,6 @@ export async function explainSilence(
     const hint = "Read the kubelet's log on the node: it must reach the API server."
     return new CertletError(error.code, `${error.message}: it filed no CSR`, hint)
   }
-  const [code, hint] = VERDICTS[request.state]
+  const [code, hint] = ERRORS[request.state]
   return new CertletError(code, `${error.message}: ${whyNotIssued(request) ?? 'its CSR was signed too late'}`, hint)
 }

@@ -1,10 +1,10 @@
 // The one flag that certlet puts into KUBELET_EXTRA_ARGS. A flag wins over config.yaml and its drop-ins, this variable
-// comes last on the command line, and kubeadm never writes its file. A file is undefined where there is none.
+// comes last on the command line, and kubeadm never writes its file. An undefined text stands for no file.
 
 const NAME = 'KUBELET_EXTRA_ARGS'
 const FLAG = '--rotate-server-certificates'
 
-/** Each says how much is certlet's, so that exactly that much can be taken out. */
+/** Each comment says what certlet added, so that exactly that can be removed. */
 const MARKS = {
   flag: `# certlet added the last ${FLAG} below. See: certlet node edit --help\n`,
   line: `# certlet added the next line. See: certlet node edit --help\n`,

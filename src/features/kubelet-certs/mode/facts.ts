@@ -16,7 +16,7 @@ const RPM = '/etc/sysconfig/kubelet'
 const MAX_FLAG_FILE_BYTES = 32 * 1024
 
 /** The file that holds KUBELET_EXTRA_ARGS, or would. */
-export interface FlagFile {
+interface FlagFile {
   path: string
   /** One character a byte. Undefined if there is no file. */
   text: string | undefined
@@ -74,7 +74,7 @@ function readFlagFile(reply: Reply): FlagFile {
     return { path, realPath: reply.text(`${path} target`) || path, dump, text: fromDump(dump) }
   }
   const known = listed.filter((path) => path === DEB || path === RPM)
-  // The last one wins. Where the unit cannot be read, the packages' habits decide.
+  // The last one wins. Where the unit cannot be read, the distribution's usual file counts.
   const files = (known.length > 0 ? known : reply.has('rpm') ? [DEB, RPM] : [RPM, DEB]).map(read)
   const file =
     files.findLast(({ text }) => setsExtraArgs(text)) ??

@@ -20,33 +20,33 @@ import { rememberMachine } from '../record.js'
 import { Renewal } from '../renew.js'
 import type { ModeFacts } from './facts.js'
 import { turnToFiles } from './to-files.js'
-import { lookInTurn, turnToSigner } from './to-signer.js'
+import { inspectInSlot, RequestingKubelet } from './to-signer.js'
 
 export interface MoveOptions extends RenewOptions, RolloutOptions, PlanOptions {
   to: 'signer' | 'certlet'
 }
 
-const NO_MIRROR =
-  'without a kubeconfig, a signer in a pod is not told of these nodes, and a failure has no reason; see --kubeconfig'
+const NO_KUBECONFIG =
+  'without a kubeconfig, a signer in a pod is not told of these nodes, and a failure cannot be explained; see --kubeconfig'
 
 /** Moves running nodes to or from serverTLSBootstrap. An entry changes only once its node has. */
 export async function move(context: Context, given: MoveOptions): Promise<RunReport> {
   const { to } = given
-  const agenda = new RolloutPlan(context, `node edit --managed-by ${to}`, given, {
+  const plan = new RolloutPlan(context, `node edit --managed-by ${to}`, given, {
     force: given.force,
     'replace-ca': given.replaceCa,
   })
-  const options = { ...given, force: agenda.flags.force, replaceCa: agenda.flags['replace-ca'] }
-  const [unreached] = agenda.excluded
-  if (unreached && agenda.specs.length + agenda.finished.length === 0) {
-    const message = `${unreached.name} cannot be moved: ${whyNoLogin(unreached)}`
-    throw new InputError('not-managed', message, `First take it back: ${manageByCertletCommand(unreached.name)}`)
+  const options = { ...given, force: plan.flags.force, replaceCa: plan.flags['replace-ca'] }
+  const [excluded] = plan.excluded
+  if (excluded && plan.specs.length + plan.finished.length === 0) {
+    const message = `${excluded.name} cannot be moved: ${whyNoLogin(excluded)}`
+    throw new InputError('not-managed', message, `First take it back: ${manageByCertletCommand(excluded.name)}`)
   }
-  await context.connections.refuseSharedTargets(agenda.specs)
-  const work = await (to === 'signer' ? signerWork(context, agenda.specs, options) : filesWork(context, options))
-  const passOver = (spec: NodeSpec): string =>
+  await context.connections.refuseSharedTargets(plan.specs)
+  const work = await (to === 'signer' ? signerWork(context, plan.specs, options) : filesWork(context, options))
+  const skipReason = (spec: NodeSpec): string =>
     `${whyNoLogin(spec)}; to take it back: ${manageByCertletCommand(spec.name)}`
-  const report = await rollOut(context, agenda, options, { work, skipReason: passOver })
+  const report = await rollOut(context, plan, options, { work, skipReason })
   await refreshInventoryConfigMap(context)
   return report
 }
@@ -63,9 +63,9 @@ async function signerWork(context: Context, specs: readonly NodeSpec[], options:
   const isNew = ({ name }: NodeSpec): boolean => options.replaceCa || context.folder.state.get(name).pin === undefined
   const handOver = await HandOver.open(context, specs.filter(isNew), options)
   if (context.cluster.api) await ensureInventoryConfigMap(context)
-  else context.progress.warn(NO_MIRROR)
+  else context.progress.warn(NO_KUBECONFIG)
   return async (node, task) =>
-    handOver.finish(node, task, await lookInTurn(context, node, task), () =>
+    handOver.finish(node, task, await inspectInSlot(context, node, task), () =>
       recordManager(context, node.spec.name, 'signer'),
     )
 }
@@ -76,7 +76,7 @@ async function filesWork(context: Context, options: RenewOptions): Promise<Job['
     record: ({ name }) => recordManager(context, name, 'certlet'),
   })
   return async (node, task) => {
-    const facts = await lookInTurn(context, node, task)
+    const facts = await inspectInSlot(context, node, task)
     if (usesSigner(node.spec) || facts.kubelet.serverTlsBootstrap || facts.pinned)
       return turnToFiles(renewal, node, task, facts, options)
     const plan = context.dryRun ? { plan: [] } : {}
@@ -84,13 +84,13 @@ async function filesWork(context: Context, options: RenewOptions): Promise<Job['
   }
 }
 
-/** Whether a node that is recorded as certlet's has a kubelet that ignores kubelet.crt. One out of reach has not. */
+/** Whether a node that is recorded as certlet's has a kubelet that ignores kubelet.crt. False if it cannot be reached. */
 export async function hasStrayed(context: Context, spec: NodeSpec): Promise<boolean> {
   if (!hasLogin(spec)) return false
   return context.connections
     .use(spec, async (node) => (await node.inspect()).kubelet.serverTlsBootstrap)
     .catch((error: unknown) => {
-      context.progress.warn(`${spec.name}: its kubelet was not looked at: ${asCertletError(error).message}`)
+      context.progress.warn(`${spec.name}: its kubelet could not be checked: ${asCertletError(error).message}`)
       return false
     })
     .finally(() => context.progress.finish(spec.name))
@@ -120,7 +120,7 @@ export class HandOver {
     refuseAlias(context, name, facts.kubelet.nodeName)
     if (!options.replaceCa) refuseForeignCa(facts.ca, context.cas)
     task.warnings.push(...(await this.clientGuard.checkNewIssuer(node, facts, { ...options, changesMode: true })))
-    const { problem, ...result } = await turnToSigner(context, node, task, facts, { force: options.force, recorded })
+    const { problem, ...result } = await new RequestingKubelet(context, node, task, facts, options).turnOn(recorded)
     const error = problem ?? kubeletDownError(facts)
     if (result.plan)
       return {

@@ -33,7 +33,7 @@ export async function turnToFiles(
   return renewal.renewAlong(mode, node, task)
 }
 
-/** For a kubelet that a move to the signer left down, on a node that could not undo that, as after a reboot. */
+/** The change back to kubelet.crt, for a kubelet that a move to the signer left down. A reboot ends the node's own watch. */
 export async function undoingMove(node: RemoteNode, facts: Facts): Promise<Change<ServedCertificate> | undefined> {
   const { leftDown, unsettled } = facts.lastRestart
   if (!leftDown || !unsettled || !facts.kubelet.serverTlsBootstrap) return undefined
