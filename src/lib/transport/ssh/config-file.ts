@@ -1,11 +1,14 @@
-import { resolve } from 'node:path'
+import { readdirSync } from 'node:fs'
+import { join, resolve } from 'node:path'
+import { minimatch } from 'minimatch'
 import { InputError } from '../../errors.js'
 import { printable, quoted } from '../../text.js'
 import { homeOf } from '../system-names.js'
 import { readSshFile } from './files.js'
-import { escapeGlob, glob } from './glob.js'
 
 const MAX_INCLUDE_DEPTH = 16
+/** Turns off what minimatch has and glob(3) has not. */
+const GLOB_3 = { nobrace: true, nocomment: true, noext: true, noglobstar: true, nonegate: true }
 
 /** What only the system's ssh acts on, and may need in order to log in. */
 export const OPENSSH_ONLY = ['CanonicalDomains', 'BindAddress', 'BindInterface', 'KnownHostsCommand', 'PKCS11Provider']
@@ -84,9 +87,30 @@ function wordsOf(keyword: string, value: string): string[] | undefined {
   return words
 }
 
+const escapeGlob = (path: string): string => path.replace(/[\\*?[]/g, '\\$&')
+
 function includedBy(word: string, home: string): string[] {
   const pattern = word.replace(/^~([^/]*)|\$\{(\w+)\}/g, (whole, user = '', variable?: string) =>
     escapeGlob((variable ? process.env[variable] : homeOf(user, home)) ?? whole),
   )
   return glob(resolve(escapeGlob(home), '.ssh', pattern))
+}
+
+/** The paths that an absolute pattern stands for, as glob(3) finds and sorts them. They need not exist. */
+function glob(pattern: string): string[] {
+  let paths = ['/']
+  for (const part of pattern.split('/')) {
+    const matches = (name: string) => minimatch(name, part, GLOB_3) && (part.startsWith('.') || !name.startsWith('.'))
+    const namesIn = (folder: string) => (/[\\*?[]/.test(part) ? list(folder).filter(matches) : [part])
+    paths = paths.flatMap((folder) => namesIn(folder).map((name) => join(folder, name)))
+  }
+  return paths.sort()
+}
+
+function list(folder: string): string[] {
+  try {
+    return readdirSync(folder)
+  } catch {
+    return []
+  }
 }
