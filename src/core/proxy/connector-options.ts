@@ -1,5 +1,5 @@
-import type { ConnectorOptions } from '../../lib/transport/connector.js'
 import { isSameProxy, parseProxyChoice } from '../../lib/transport/proxy/choice.js'
+import type { ConnectorOptions } from '../../lib/transport/transport.js'
 import type { KubeOptions } from '../context/cluster-api.js'
 import type { ClusterFolder } from '../folder/folder.js'
 

@@ -29,6 +29,15 @@ export function connectionLost(): CertletError {
   )
 }
 
+/** Has `close` called when `signal` aborts. If it has aborted already, calls it at once and throws. */
+export function closeOnAbort(signal: AbortSignal, close: () => void): void {
+  if (signal.aborted) {
+    close()
+    throw connectionLost()
+  }
+  signal.addEventListener('abort', close)
+}
+
 export function timedOut(timeoutMs: number): CertletError {
   return new CertletError(
     'timeout',

@@ -6,8 +6,8 @@ import { spawnDetached } from './child.js'
 import { timedOut, tunnelRefused } from './failures.js'
 import { refuseOtherMachine } from './pin.js'
 import { RootShell } from './root-shell.js'
+import { localUser } from './ssh/files.js'
 import type { SudoPassword } from './sudo.js'
-import { localUser } from './system-names.js'
 import type { Endpoint, Transport } from './transport.js'
 
 /** The machine that certlet runs on, as a node. */

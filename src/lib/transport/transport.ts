@@ -1,4 +1,7 @@
 import type { Duplex } from 'node:stream'
+import type { Prompter } from './prompt-clock.js'
+import type { ProxyChoice } from './proxy/choice.js'
+import type { StoredCredentials } from './proxy/dialer.js'
 
 export const VIAS = ['ssh', 'openssh', 'local', 'qga', 'kubevirt'] as const
 export type Via = (typeof VIAS)[number]
@@ -51,17 +54,24 @@ export interface Transport {
   close(): Promise<void>
 }
 
+/** A transport that closes when the signal that it was opened with aborts. */
+export type OpenTransport = Omit<Transport, 'close'>
+
 /** The cluster that runs KubeVirt's virtual machines, as opposed to the one whose nodes they are. */
 export interface InfraCluster {
   kubeconfig: string | undefined
   context: string | undefined
 }
 
-/** The options that the transports read. */
-export interface TransportOptions {
+export interface ConnectorOptions {
   infra?: InfraCluster | undefined
   timeoutMs: number
   acceptNewHostKey: boolean
   /** Leaves known_hosts unwritten, for a dry run. */
   readOnly: boolean
+  /** Absent without a terminal. */
+  prompter?: Prompter | undefined
+  /** Without it SSH is direct, whatever HTTPS_PROXY says. */
+  sshProxy?: ProxyChoice | undefined
+  storedCredentials?: StoredCredentials | undefined
 }

@@ -100,19 +100,19 @@ test.each([
   ['Port 70000\n', /"70000" is not a valid port/],
   ['ProxyJump jump\n', /more than 8 jumps/],
   ['ProxyCommand nc %h %p\n', /has a ProxyCommand/],
-])('refuses %j', (config, message) => {
-  expect(() => routeTo({ target: 'n1' }, new SshConfig(home({ config })))).toThrow(message)
+])('refuses %j', async (config, message) => {
+  await expect(async () => routeTo({ target: 'n1' }, new SshConfig(home({ config })))).rejects.toThrow(message)
 })
 
-test('a chain of jumps is followed, and a bastion takes its place', () => {
+test('a chain of jumps is followed, and a bastion takes its place', async () => {
   const config = new SshConfig(
     home({ config: 'Host n1\n ProxyJump b,u@c:2\nHost b\n ProxyJump a\nHost ?\n User cfg\n' }),
   )
   const hops = (route) => (route ? [...hops(route.jump), `${route.settings.user}@${route.settings.host}`] : [])
-  const way = (fields) => hops(routeTo({ target: 'n1', user: 'ops', ...fields }, config))
-  expect(way({})).toEqual(['cfg@a', 'cfg@b', 'u@c', 'ops@n1'])
-  expect(way({ bastion: 'gate' })).toEqual(['ops@gate', 'ops@n1'])
-  expect(way({ bastion: 'me@gate', bastionUser: 'flag' })).toEqual(['flag@gate', 'ops@n1'])
+  const way = async (fields) => hops(await routeTo({ target: 'n1', user: 'ops', ...fields }, config))
+  expect(await way({})).toEqual(['cfg@a', 'cfg@b', 'u@c', 'ops@n1'])
+  expect(await way({ bastion: 'gate' })).toEqual(['ops@gate', 'ops@n1'])
+  expect(await way({ bastion: 'me@gate', bastionUser: 'flag' })).toEqual(['flag@gate', 'ops@n1'])
 })
 
 test.each([

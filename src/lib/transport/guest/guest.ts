@@ -3,9 +3,8 @@ import { codeOf } from '../../errors.js'
 import { asGroup } from '../command.js'
 import { connectionLost } from '../failures.js'
 import { refuseOtherMachine } from '../pin.js'
-import type { RunResult, Transport } from '../transport.js'
-import { Deadline } from './exec.js'
-import { guestUnreachable, noShell } from './failures.js'
+import type { OpenTransport, RunResult } from '../transport.js'
+import { Deadline, guestUnreachable, noShell } from './agent.js'
 
 /** An agent is started by init, whose PATH may be bare or missing. virt-probe allows no quote in this. */
 export const WIDEN_PATH = `PATH=\${PATH:+$PATH:}/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin; export PATH`
@@ -22,36 +21,31 @@ export interface GuestChannel {
   readonly privateInput: boolean
   /** Runs `input` as a script. */
   shell(input: string, deadline: Deadline): Promise<RunResult>
-  close(): void
 }
 
-/** Checks the guest's identity, and wraps the channel as a transport. Closes the channel on failure. */
-export async function openGuest(channel: GuestChannel, pin: string | undefined, timeoutMs: number): Promise<Transport> {
-  try {
-    const identity = await identify(channel, pin, timeoutMs)
-    refuseOtherMachine(channel.target, identity, pin)
-    return {
-      host: '',
-      address: undefined,
-      direct: false,
-      identity,
-      privateInput: channel.privateInput,
-      run: (script, limitMs) => run(channel, script, limitMs),
-      close: async () => channel.close(),
-    }
-  } catch (error) {
-    channel.close()
-    if (codeOf(error) !== 'connection-lost') throw error
-    throw guestUnreachable(channel.target, 'the channel closed')
-  }
-}
-
-/** A node that was pinned over SSH is known by the host key in its files, so it can move to a guest agent. */
-async function identify(channel: GuestChannel, pin: string | undefined, timeoutMs: number): Promise<string> {
-  const { stdout, stderr } = await run(channel, IDENTIFY, timeoutMs)
+/** Checks the guest's identity, and wraps the channel as a transport. */
+export async function openGuest(
+  channel: GuestChannel,
+  pin: string | undefined,
+  timeoutMs: number,
+): Promise<OpenTransport> {
+  const { target, privateInput } = channel
+  const { stdout, stderr } = await run(channel, IDENTIFY, timeoutMs).catch((error: unknown) => {
+    throw codeOf(error) === 'connection-lost' ? guestUnreachable(target, 'the channel closed') : error
+  })
   const [machine = '', ...hostKeys] = stdout.split('\n')
-  if (!machine.startsWith('machine ')) throw noShell(channel.target, stderr)
-  return pin && hostKeys.includes(pin) ? pin : machine.slice(0, MAX_IDENTITY_LENGTH)
+  if (!machine.startsWith('machine ')) throw noShell(target, stderr)
+  // A node that was pinned over SSH is known by the host key in its files, so it can move to a guest agent.
+  const identity = pin && hostKeys.includes(pin) ? pin : machine.slice(0, MAX_IDENTITY_LENGTH)
+  refuseOtherMachine(target, identity, pin)
+  return {
+    host: '',
+    address: undefined,
+    direct: false,
+    identity,
+    privateInput,
+    run: (script, limitMs) => run(channel, script, limitMs),
+  }
 }
 
 async function run(channel: GuestChannel, script: string, timeoutMs: number): Promise<RunResult> {

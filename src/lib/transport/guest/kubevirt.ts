@@ -1,34 +1,36 @@
+import { randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { SECOND } from '../../duration.js'
-import { codeOf } from '../../errors.js'
+import { CertletError, codeOf } from '../../errors.js'
 import { noAnswerWithin } from '../../net/failures.js'
 import { connectionLost, lastLines, timedOut } from '../failures.js'
-import type { RunResult, Transport, TransportOptions } from '../transport.js'
-import { type AgentRequest, Deadline, type GuestAgent, guestExec, SHELL } from './exec.js'
-import { agentRefusal, guestUnreachable } from './failures.js'
-import { type GuestChannel, openGuest } from './guest.js'
-import { Kubectl } from './kubectl.js'
-import { findLauncher, type Launcher } from './launcher.js'
-import { MAX_ARGUMENT_BYTES, packScript } from './script-arguments.js'
+import type { ConnectorOptions, OpenTransport, RunResult } from '../transport.js'
+import { agentRefusal, Deadline, type GuestAgent, guestExec, guestUnreachable, SHELL } from './agent.js'
+import { type GuestChannel, openGuest, WIDEN_PATH } from './guest.js'
+import { findLauncher, type Kubectl, kubectlIn, type Launcher } from './launcher.js'
 
 const SESSION_URI = 'qemu+unix:///session?socket=/var/run/libvirt/virtqemud-sock'
 const NO_VIRSH =
   /executable file.* not found|no such file|virsh: (command )?not found|failed to connect to the hypervisor/i
 const MIGRATION_PAUSE_MS = 500
+// Linux takes 128 KiB in one argument. All of them travel in a URL, of which an API server takes 1 MiB.
+const MAX_ARGUMENT_BYTES = 96 * 1024
+const MAX_SCRIPT_BYTES = 256 * 1024
 
 /** A KubeVirt guest, `target` being NAMESPACE/VMI. */
 export async function openKubeVirt(
   target: string,
   pin: string | undefined,
-  { infra, timeoutMs }: TransportOptions,
-): Promise<Transport> {
-  const [namespace = '', vmi = ''] = target.split('/')
+  { infra, timeoutMs }: ConnectorOptions,
+  signal: AbortSignal,
+): Promise<OpenTransport> {
+  const [namespace = ''] = target.split('/')
+  const kubectl = kubectlIn(infra, namespace, signal)
   const deadline = new Deadline(timeoutMs)
   try {
     for (;;) {
-      const kubectl = new Kubectl(infra, namespace)
-      const launcher = await findLauncher(kubectl, target, vmi, deadline)
-      const channel = new LauncherChannel(target, `${namespace}_${vmi}`, kubectl, launcher)
+      const launcher = await findLauncher(kubectl, target, deadline)
+      const channel = new LauncherChannel(target, target.replace('/', '_'), kubectl, launcher)
       try {
         return await openGuest(channel, pin, deadline.left())
       } catch (error) {
@@ -72,16 +74,12 @@ class LauncherChannel implements GuestChannel, GuestAgent {
     }
   }
 
-  async send(request: AgentRequest, deadline: Deadline): Promise<string> {
+  async send(request: object, deadline: Deadline): Promise<string> {
     const uri = this.launcher.asRoot ? [] : ['-c', SESSION_URI]
     const command = ['qemu-agent-command', '--timeout', secondsOf(deadline), this.domain]
     const answer = await this.#exec(['virsh', ...uri, ...command, ...asArguments(request)], deadline)
     this.#tool = 'virsh'
     return answer
-  }
-
-  close(): void {
-    this.kubectl.close()
   }
 
   #probe(args: readonly string[], deadline: Deadline): Promise<string> {
@@ -91,7 +89,7 @@ class LauncherChannel implements GuestChannel, GuestAgent {
 
   async #exec(command: readonly string[], deadline: Deadline): Promise<string> {
     const exec = ['exec', this.launcher.pod, '-c', 'compute', '--', ...command]
-    const { exitCode, stdout, stderr } = await this.kubectl.run(exec, deadline)
+    const { exitCode, stdout, stderr } = await this.kubectl(exec, deadline)
     if (exitCode === 0) return stdout
     const message = stderr.replace(/^command terminated with exit code.*/m, '')
     const refusal = agentRefusal(this.target, message)
@@ -107,7 +105,42 @@ function secondsOf(deadline: Deadline): string {
 }
 
 /** virsh joins its arguments with spaces, so a long request may be cut between two strings. */
-function asArguments(request: AgentRequest): string[] {
+function asArguments(request: object): string[] {
   const json = JSON.stringify(request)
   return json.length <= MAX_ARGUMENT_BYTES ? [json] : json.split(/(?<=",)(?=")/)
+}
+
+/**
+ * A script as a shell's arguments, for a channel that has no standard input and may drop all but standard output.
+ * None holds a double quote or a backslash, since virt-probe puts them into JSON as they are.
+ */
+function packScript(script: string) {
+  const bytes = Buffer.from(script)
+  if (bytes.length > MAX_SCRIPT_BYTES) {
+    throw new CertletError(
+      'script-too-large',
+      `a command for the node passes ${MAX_SCRIPT_BYTES / 1024} KiB, the most that goes through KubeVirt`,
+      'Make the CA bundle or the file concerned smaller, or reach this node another way.',
+    )
+  }
+  const encoded = bytes.toString('base64')
+  const pieces = Array.from({ length: Math.ceil(encoded.length / MAX_ARGUMENT_BYTES) }, (_, n) =>
+    encoded.slice(n * MAX_ARGUMENT_BYTES, (n + 1) * MAX_ARGUMENT_BYTES),
+  )
+  const mark = randomUUID()
+  // With no globbing and an empty IFS, an expansion needs no quotes.
+  const runner = [
+    `${WIDEN_PATH}; set -f; IFS=; exec 3>&1`,
+    `errors=$({ printf %s $@ | base64 -d | ${SHELL} -s >&3 3>&-; } 2>&1)`,
+    `printf %s ${mark} $? ${mark} $errors ${mark}`,
+  ].join('; ')
+  return {
+    args: ['-c', runner, 'certlet', ...pieces],
+    unpack(output: string): RunResult {
+      const [stdout = '', status = '', stderr = '', end] = output.split(mark)
+      // virt-probe reports a killed process as a success, so only the closing mark shows that the shell ended.
+      if (end === undefined || !/^\d+$/.test(status)) throw connectionLost()
+      return { exitCode: Number(status), stdout, stderr }
+    },
+  }
 }

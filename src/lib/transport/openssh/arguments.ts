@@ -2,15 +2,10 @@ import { CertletError } from '../../errors.js'
 import { shellQuote } from '../../text.js'
 import { runChild, spawnDetached } from '../child.js'
 import { lastLines } from '../failures.js'
-import { type HostKeySettings, type HostRequest, hostKeyPolicy, unlessNone } from '../ssh/config.js'
-import { localUser } from '../system-names.js'
+import { type HostRequest, hostKeyPolicy, unlessNone } from '../ssh/config.js'
+import { localUser } from '../ssh/files.js'
 
-export interface OpenSshSettings extends HostKeySettings {
-  user: string
-  proxyCommand: string | undefined
-  proxyJump: string | undefined
-  hostKeyAlgorithms: string[]
-}
+export type OpenSshSettings = Awaited<ReturnType<typeof resolveWithSsh>>
 
 export function optionArguments(options: Record<string, string | number>): string[] {
   return Object.entries(options).flatMap(([name, value]) => ['-o', `${name}=${value}`])
@@ -35,7 +30,7 @@ export function bastionArguments(bastion: HostRequest): string[] {
 }
 
 /** A host's settings, as `ssh -G` resolves them. It dials nothing. */
-export async function resolveWithSsh(args: string[], timeoutMs: number): Promise<OpenSshSettings> {
+export async function resolveWithSsh(args: string[], timeoutMs: number) {
   const { exitCode, stdout, stderr } = await runChild(spawnDetached('ssh', ['-G', '-T', ...args]), timeoutMs)
   if (exitCode !== 0) {
     throw new CertletError('bad-ssh-config', `ssh -G failed: ${lastLines(stderr)}`, 'Correct ~/.ssh/config.')
@@ -50,6 +45,7 @@ export async function resolveWithSsh(args: string[], timeoutMs: number): Promise
       .filter(unlessNone)
   return {
     ...hostKeyPolicy(values),
+    args,
     host: text('hostname'),
     port: Number(text('port')),
     user: text('user'),

@@ -2,13 +2,13 @@ import { isIP } from 'node:net'
 import { CertletError } from '../../errors.js'
 import { hostPort } from '../../net/dial.js'
 import { printable } from '../../text.js'
-import { connectionLost, lastLines, unreachable } from '../failures.js'
+import { closeOnAbort, lastLines, unreachable } from '../failures.js'
 import { refuseOtherMachine } from '../pin.js'
-import { LoginBackoff, LoginDropped } from '../ssh/backoff.js'
-import { bastionOf } from '../ssh/route.js'
-import { logInWithin, rootShell, type SshServices } from '../ssh/services.js'
+import { isProxy, proxyTo } from '../proxy/choice.js'
+import { bastionOf, hopsOf, type SshRoute } from '../ssh/route.js'
+import { backOff, dialByProxy, LoginDropped, loginWithin, rootShell, type SshServices } from '../ssh/services.js'
 import { algorithmsOf, keyTypeOf } from '../ssh/wire.js'
-import type { Endpoint, Transport } from '../transport.js'
+import type { Endpoint, OpenTransport } from '../transport.js'
 import {
   bastionArguments,
   hostArguments,
@@ -18,35 +18,31 @@ import {
   withUser,
 } from './arguments.js'
 import { Askpass } from './askpass.js'
-import { startThrough, tunnelThrough } from './channels.js'
 import { Master } from './master.js'
-import { type Hops, hopsTo } from './proxy-socket.js'
+import { routeWithSsh, serveProxySocket } from './proxy-socket.js'
 
-/** How ssh is to reach a node. With `hops`, the first of them lies behind a proxy. */
+/** How ssh is to reach a node. */
 interface LoginPlan {
-  args: string[]
   settings: OpenSshSettings
-  hops: Hops | undefined
+  /** The route, and its first host, if that lies behind a proxy. */
+  proxied?: { route: SshRoute<OpenSshSettings>; first: OpenSshSettings }
 }
 
 /** The system's ssh. */
 export class OpenSsh {
   private readonly askpass: Askpass
-  private readonly masters = new Set<Master>()
 
   constructor(private readonly services: SshServices) {
     this.askpass = new Askpass(services)
   }
 
-  async connect(endpoint: Endpoint, pin: string | undefined): Promise<Transport> {
+  async connect(endpoint: Endpoint, pin: string | undefined, signal: AbortSignal): Promise<OpenTransport> {
     const plan = await this.planLogin(endpoint)
     const { host, user, proxyCommand, proxyJump } = plan.settings
-    const direct = !plan.hops && !proxyCommand && !proxyJump
-    const { master, identity } = await logInWithin(this.services, plan.settings, (signal) =>
-      this.logIn(plan, pin, signal),
-    )
+    const direct = !plan.proxied && !proxyCommand && !proxyJump
+    const { master, identity } = await loginWithin(this.services, plan.settings, this.logIn(plan, pin, signal))
     const dialled = [...master.log.matchAll(/^Authenticated to .* \(\[(.+)\]:\d+\)/gm)].at(-1)?.[1]
-    const shell = rootShell(this.services, endpoint, user, async (commandLine) => startThrough(master, commandLine))
+    const shell = rootShell(this.services, endpoint, user, async (commandLine) => master.run(commandLine))
     return {
       host,
       address: [host, direct ? dialled : undefined].find((address) => address && isIP(address)),
@@ -54,59 +50,50 @@ export class OpenSsh {
       identity,
       privateInput: true,
       run: (script, timeoutMs) => shell.run(script, timeoutMs),
-      tunnel: (to, toPort, timeoutMs) => tunnelThrough(master, host, to, toPort, timeoutMs),
-      close: async () => this.end(master),
+      tunnel: (to, toPort, timeoutMs) => master.tunnel(host, to, toPort, timeoutMs),
     }
-  }
-
-  close(): void {
-    for (const master of this.masters) this.end(master)
   }
 
   private async planLogin(endpoint: Endpoint): Promise<LoginPlan> {
-    const { options, proxy } = this.services
+    const { sshProxy, timeoutMs } = this.services.options
+    const node = { ...endpoint, host: endpoint.target }
     const named = bastionOf(endpoint)
-    const bastions = named ? [await withUser({ ...named, identity: endpoint.identity }, options.timeoutMs)] : []
-    const login = hostArguments({ ...endpoint, host: endpoint.target })
-    const args = [...bastions.flatMap(bastionArguments), ...login]
-    const settings = await resolveWithSsh(args, options.timeoutMs)
-    const hops = proxy.isChosen ? await hopsTo(endpoint.target, settings, bastions, options.timeoutMs) : undefined
-    const proxied = hops && proxy.covers(hops.first.host, hops.first.port)
-    return proxied ? { args: login, settings, hops } : { args, settings, hops: undefined }
-  }
-
-  private async throughProxy(master: Master, hops: Hops): Promise<string[]> {
-    const { options, proxy } = this.services
-    try {
-      const socket = await proxy.dial(hops.first.host, hops.first.port, options.timeoutMs)
-      return socket ? await master.useProxySocket(socket, hops) : []
-    } catch (error) {
-      this.end(master)
-      throw error
+    const bastion = named && (await withUser({ ...named, identity: endpoint.identity }, timeoutMs))
+    if (isProxy(sshProxy)) {
+      const route = await routeWithSsh(node, bastion, timeoutMs)
+      const first = hopsOf(route).at(-1)
+      // A ProxyCommand decides by itself how to reach its host.
+      if (first && !first.proxyCommand && proxyTo(sshProxy, first.host, first.port))
+        return { settings: route.settings, proxied: { route, first } }
+      if (!bastion) return { settings: route.settings }
     }
+    const args = [...(bastion ? bastionArguments(bastion) : []), ...hostArguments(node)]
+    return { settings: await resolveWithSsh(args, timeoutMs) }
   }
 
   /** ssh accepts only known host keys. For another key, certlet verifies it and starts ssh again with that key trusted. */
-  private async logIn({ args, settings, hops }: LoginPlan, pin: string | undefined, signal: AbortSignal) {
+  private async logIn({ settings, proxied }: LoginPlan, pin: string | undefined, signal: AbortSignal) {
     const { hostKeys, clock } = this.services
-    const backoff = new LoginBackoff(hostPort(settings.host, settings.port), signal)
     const keysOnly = clock.prompter ? {} : { PasswordAuthentication: 'no', KbdInteractiveAuthentication: 'no' }
-    let trustedKey = pin
-    for (;;) {
-      if (signal.aborted) throw connectionLost()
+    for (let trustedKey = pin, retries = 0; ; ) {
+      signal.throwIfAborted()
+      const proxySocket = proxied && (await dialByProxy(this.services, proxied.first))
       const master = new Master()
-      this.masters.add(master)
-      signal.addEventListener('abort', () => this.end(master))
+      const close = () => {
+        master.close()
+        proxySocket?.destroy()
+      }
+      closeOnAbort(signal, close)
       const options = optionArguments({ ...(keysOnly as Record<string, string>), ...preferring(trustedKey, settings) })
-      const proxyOptions = hops ? await this.throughProxy(master, hops) : []
-      const connected = await master.start([...options, ...proxyOptions, ...args], trustedKey, this.askpass)
+      if (proxySocket) options.push(...(await serveProxySocket(proxySocket, proxied.route, master.folder)))
+      const connected = await master.start([...options, ...settings.args], trustedKey, this.askpass)
       const shown = master.hostKey()
       if (connected && shown) {
         if (shown.certified) refuseOtherMachine(settings.host, shown.key, pin)
         else hostKeys.check(settings, shown.key, pin)
         return { master, identity: shown.key }
       }
-      this.end(master)
+      close()
       if (shown && /^Host key verification failed/m.test(master.log)) {
         await hostKeys.verify(settings, shown.key, pin, 'openssh')
         if (trustedKey === shown.key) throw failureOf(master.log, settings)
@@ -115,13 +102,9 @@ export class OpenSsh {
         if (shown) refuseOtherMachine(settings.host, shown.key, pin)
         const failure = failureOf(master.log, settings)
         if (!(failure instanceof LoginDropped)) throw failure
-        await backoff.wait(failure)
+        await backOff(failure, retries++, settings, signal)
       }
     }
-  }
-
-  private end(master: Master): void {
-    if (this.masters.delete(master)) master.close()
   }
 }
 
@@ -136,11 +119,8 @@ function preferring(key: string | undefined, { hostKeyAlgorithms }: OpenSshSetti
 function failureOf(log: string, { host, port, user }: OpenSshSettings): Error {
   const logged = (pattern: RegExp) => lastLines(log.split('\n').findLast((text) => pattern.test(text)) ?? '')
   if (logged(/Bad configuration option: knownhostscommand/i)) {
-    return new CertletError(
-      'old-openssh',
-      "the system's ssh is older than OpenSSH 8.5",
-      'Upgrade it, or use --via ssh.',
-    )
+    const hint = 'Upgrade it, or use --via ssh.'
+    return new CertletError('old-openssh', "the system's ssh is older than OpenSSH 8.5", hint)
   }
   const refusal = logged(/Permission denied \(|Too many authentication failures/)
   if (refusal) {

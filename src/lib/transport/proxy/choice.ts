@@ -1,12 +1,13 @@
+import { CertletError } from '../../errors.js'
 import { hostPort } from '../../net/dial.js'
 import { noProxyMatcher } from '../../net/no-proxy.js'
-import { type Credentials, type ProxyServer, parseProxy, portOf, variableIn } from '../../net/proxy.js'
+import { type ProxyServer, parseProxy, portOf, variableIn } from '../../net/proxy.js'
 import { proxyFor } from '../../net/route.js'
 
 /** What the operator asked for. With "env", HTTPS_PROXY and NO_PROXY decide for each host. */
 export type ProxyChoice = ProxyServer | 'env' | 'none'
 
-const PROXY_VARIABLES = ['CERTLET_SSH_PROXY', 'HTTPS_PROXY', 'HTTP_PROXY']
+export const isProxy = (choice: ProxyChoice | undefined) => choice !== undefined && choice !== 'none'
 
 export function parseProxyChoice(text: string, what: string): ProxyChoice {
   const keyword = text.trim().toLowerCase()
@@ -15,7 +16,7 @@ export function parseProxyChoice(text: string, what: string): ProxyChoice {
 
 /** Undefined for a direct connection. Loopback is always direct: through a proxy, it would be the proxy's own machine. */
 export function proxyTo(choice: ProxyChoice | undefined, host: string, port: number): ProxyServer | undefined {
-  if (choice === undefined || choice === 'none') return undefined
+  if (!isProxy(choice)) return undefined
   if (choice !== 'env') return noProxyMatcher('')(host, port) ? undefined : choice
   const target = `https://${hostPort(host, port)}`
   return URL.canParse(target) ? proxyFor(new URL(target)) : undefined
@@ -23,20 +24,15 @@ export function proxyTo(choice: ProxyChoice | undefined, host: string, port: num
 
 export const isSameProxy = (a: URL, b: URL): boolean => a.hostname === b.hostname && portOf(a) === portOf(b)
 
-/** Only from a variable that names the same proxy. */
-export function credentialsInEnvironment(url: URL): Credentials | undefined {
-  for (const name of PROXY_VARIABLES) {
-    const named = proxyIn(name)
-    if (named?.credentials?.password && isSameProxy(named.url, url)) return named.credentials
+/** Explains an unreachable host when only one of HTTPS_PROXY and "env" is set, as often happens under cron or sudo. */
+export function suggestProxy(choice: ProxyChoice | undefined, error: unknown): unknown {
+  if (!(error instanceof CertletError) || error.code !== 'unreachable') return error
+  const variable = variableIn(process.env, 'HTTPS_PROXY')
+  if (choice === 'env' && !variable) {
+    const message = `${error.message} (dialled directly, as HTTPS_PROXY is not set)`
+    return new CertletError(error.code, message, error.hint, { cause: error })
   }
-  return undefined
-}
-
-function proxyIn(name: string): ProxyServer | undefined {
-  try {
-    return parseProxy(variableIn(process.env, name)?.value ?? '', name)
-  } catch {
-    // This is only a search for a password. The client that uses the variable reports that it is invalid.
-    return undefined
-  }
+  if (choice !== undefined || !variable) return error
+  const hint = `${error.hint} SSH follows ${variable.name} only with: --ssh-proxy env`
+  return new CertletError(error.code, error.message, hint, { cause: error })
 }

@@ -1,12 +1,6 @@
-import ssh2, {
-  type AnyAuthMethod,
-  type AuthenticationType,
-  type IdentityCallback,
-  type ParsedKey,
-  type SignCallback,
-  type SigningRequestOptions,
-} from 'ssh2'
-import type { LoginKey } from './login-key.js'
+import ssh2, { type AnyAuthMethod, type AuthenticationType, type ParsedKey, type SignCallback } from 'ssh2'
+import type { HostSettings } from './config.js'
+import { type LoginKey, loginRefused } from './keyring.js'
 
 /** Offers keys to one host in turn, over as many connections as its MaxAuthTries makes necessary. */
 export class Authentication {
@@ -14,9 +8,11 @@ export class Authentication {
   private firstOfConnection = 0
   private offering = false
 
+  /** `notes` collects the reasons why keys cannot be used. */
   constructor(
-    private readonly username: string,
+    readonly settings: HostSettings,
     private readonly keys: readonly LoginKey[],
+    readonly notes: Set<string>,
   ) {}
 
   /** The key that the server was offered last. */
@@ -29,8 +25,8 @@ export class Authentication {
     if (this.offering) this.next++
     this.offering = true
     if (allowed && !allowed.includes('publickey')) this.next = Math.max(this.next, this.keys.length)
-    const { username, current } = this
-    if (current) return { type: 'agent', username, agent: new OneKeyAgent(current) }
+    const username = this.settings.user
+    if (this.current) return { type: 'agent', username, agent: new OneKeyAgent(this.current) }
     // Some servers need no key. "none" goes last, because it costs all the others a round trip.
     return this.next === this.keys.length ? { type: 'none', username } : false
   }
@@ -38,14 +34,11 @@ export class Authentication {
   /** Prepares for a new connection. True if the old one ruled out a key, so that trying again is progress. */
   resume(tooManyFailures: boolean): boolean {
     if (this.offering && tooManyFailures) this.next++
+    if (this.next > this.keys.length) throw loginRefused(this.settings, this.notes)
     const progressed = this.next > this.firstOfConnection
     this.firstOfConnection = this.next
     this.offering = false
     return progressed
-  }
-
-  get exhausted(): boolean {
-    return this.next > this.keys.length
   }
 }
 
@@ -55,11 +48,16 @@ class OneKeyAgent extends ssh2.BaseAgent<ParsedKey> {
     super()
   }
 
-  getIdentities(callback: IdentityCallback<ParsedKey>): void {
+  getIdentities(callback: ssh2.IdentityCallback<ParsedKey>): void {
     settle(this.key.publicKey(), (error, key) => callback(error, key && [key]))
   }
 
-  sign(_key: ParsedKey, data: Buffer, options: SigningRequestOptions | SignCallback, callback?: SignCallback): void {
+  sign(
+    _key: ParsedKey,
+    data: Buffer,
+    options: ssh2.SigningRequestOptions | SignCallback,
+    callback?: SignCallback,
+  ): void {
     if (typeof options === 'function') settle(this.key.sign(data, {}), options)
     else if (callback) settle(this.key.sign(data, options), callback)
   }

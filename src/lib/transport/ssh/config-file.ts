@@ -3,8 +3,7 @@ import { join, resolve } from 'node:path'
 import { minimatch } from 'minimatch'
 import { InputError } from '../../errors.js'
 import { printable, quoted } from '../../text.js'
-import { homeOf } from '../system-names.js'
-import { readSshFile } from './files.js'
+import { homeOf, readSshFile } from './files.js'
 
 const MAX_INCLUDE_DEPTH = 16
 /** Turns off what minimatch has and glob(3) has not. */

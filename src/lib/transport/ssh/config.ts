@@ -3,9 +3,9 @@ import { homedir, hostname } from 'node:os'
 import { join } from 'node:path'
 import { InputError } from '../../errors.js'
 import { quoted } from '../../text.js'
-import { homeOf, localUser, portNumber } from '../system-names.js'
 import { readBlocks } from './config-file.js'
 import { ConfigRules, resolvedHost, type Values } from './config-rules.js'
+import { homeOf, localUser, portNumber } from './files.js'
 
 const DEFAULT_KEYS = ['id_ed25519', 'id_ecdsa', 'id_rsa', 'id_ed25519_sk', 'id_ecdsa_sk']
 
@@ -31,19 +31,7 @@ export interface HostKeySettings {
   hashesNames: boolean
 }
 
-export interface HostSettings extends HostKeySettings {
-  user: string
-  /** The key given on the command line. */
-  identity: string | undefined
-  identityFiles: string[]
-  identitiesOnly: boolean
-  certificateFiles: string[]
-  agent: string | undefined
-  proxyJump: string | undefined
-  proxyCommand: string | undefined
-  /** This host's settings that only the system's ssh supports. */
-  skipped: string[]
-}
+export type HostSettings = ReturnType<SshConfig['resolve']>
 
 /** ~/.ssh/config, read once. */
 export class SshConfig {
@@ -54,7 +42,7 @@ export class SshConfig {
     this.rules = new ConfigRules(readBlocks(join(home, '.ssh', 'config'), home), this.localUser)
   }
 
-  resolve(request: HostRequest): HostSettings {
+  resolve(request: HostRequest) {
     const values: Values = new Map()
     if (request.user !== undefined) values.set('user', [request.user])
     if (request.port !== undefined) values.set('port', [String(request.port)])
@@ -78,6 +66,7 @@ export class SshConfig {
       user,
       userKnownHosts: paths('userknownhostsfile', ['~/.ssh/known_hosts', '~/.ssh/known_hosts2']),
       globalKnownHosts: paths('globalknownhostsfile', ['/etc/ssh/ssh_known_hosts', '/etc/ssh/ssh_known_hosts2']),
+      /** The key given on the command line. */
       identity: request.identity,
       identityFiles: paths('identityfile', request.identity ? [] : DEFAULT_KEYS.map((name) => `~/.ssh/${name}`)),
       identitiesOnly: isOn(values, 'identitiesonly'),
@@ -85,6 +74,7 @@ export class SshConfig {
       agent: agentVariable ? process.env[agentVariable] || undefined : agent && expand(agent),
       proxyJump: jump && expand(jump).replace(/(?<=:)[a-z][\w-]*(?=,|$)/g, portNumber),
       proxyCommand: unlessNone(values.get('proxycommand')?.[0]),
+      /** This host's settings that only the system's ssh supports. */
       skipped,
     }
   }
@@ -121,11 +111,8 @@ export function hostKeyPolicy(values: Values) {
 export function parsePort(text: string, host: string): number {
   const port = Number(text)
   if (/^\d+$/.test(text) && port >= 1 && port <= 65_535) return port
-  throw new InputError(
-    'bad-ssh-port',
-    `${quoted(text)} is not a valid port, for ${quoted(host)}`,
-    'Give one from 1 to 65535.',
-  )
+  const cause = `${quoted(text)} is not a valid port, for ${quoted(host)}`
+  throw new InputError('bad-ssh-port', cause, 'Give one from 1 to 65535.')
 }
 
 export function unlessNone(value: string | undefined): string | undefined {

@@ -1,21 +1,60 @@
 import { constants } from 'node:os'
 import type { Duplex } from 'node:stream'
-import ssh2, { type ClientChannel, type ConnectConfig } from 'ssh2'
+import ssh2, { type Algorithms, type ClientChannel, type ServerHostKeyAlgorithm } from 'ssh2'
+import { CertletError, codeOf } from '../../errors.js'
+import { hostPort } from '../../net/dial.js'
 import type { Command } from '../command.js'
-import { connectionLost, noForwarding, tunnelRefused } from '../failures.js'
+import { connectionLost, lastLines, noForwarding, tunnelRefused } from '../failures.js'
+import type { Authentication } from './authentication.js'
+import type { HostSettings } from './config.js'
+import { loginRefused } from './keyring.js'
+import { LoginDropped } from './services.js'
+import { algorithmsOf, keyLine } from './wire.js'
 
 const OPEN_CONNECT_FAILED = 2
+const KEEPALIVE_MS = 15_000
+
+// Strong ones only. The large Diffie-Hellman groups are slow and go last; the rest cost about the same.
+const ALGORITHMS: Algorithms = {
+  kex: [
+    'curve25519-sha256',
+    'curve25519-sha256@libssh.org',
+    'ecdh-sha2-nistp256',
+    'ecdh-sha2-nistp384',
+    'ecdh-sha2-nistp521',
+    'diffie-hellman-group14-sha256',
+    'diffie-hellman-group16-sha512',
+    'diffie-hellman-group-exchange-sha256',
+  ],
+  cipher: [
+    'aes128-gcm@openssh.com',
+    'aes256-gcm@openssh.com',
+    'aes128-ctr',
+    'aes256-ctr',
+    'chacha20-poly1305@openssh.com',
+  ],
+  hmac: ['hmac-sha2-256-etm@openssh.com', 'hmac-sha2-512-etm@openssh.com', 'hmac-sha2-256', 'hmac-sha2-512'],
+  compress: ['none'],
+}
+
+interface Handshake {
+  hostKeyTypes: string[]
+  /** Throws unless the host key is trusted. */
+  verify(key: string): Promise<void>
+  /** Keepalives that may go unanswered before the connection counts as dead. */
+  maxMissedKeepalives: number
+}
 
 /** One ssh2 client, and the stream under it. */
 export class Connection {
-  readonly client = new ssh2.Client()
+  private readonly client = new ssh2.Client()
   /** The host key, once it has been verified. */
   identity = ''
   alive = true
 
   constructor(
     private readonly stream: Duplex,
-    readonly host: string,
+    private readonly host: string,
     readonly address: string | undefined,
   ) {
     this.client.on('error', (error) => {
@@ -25,8 +64,44 @@ export class Connection {
     this.client.on('close', () => this.close())
   }
 
-  begin(config: ConnectConfig): void {
-    this.client.connect({ ...config, sock: this.stream })
+  logIn(authentication: Authentication, { hostKeyTypes, verify, maxMissedKeepalives }: Handshake): Promise<void> {
+    const { settings, notes } = authentication
+    return new Promise((resolve, reject) => {
+      const fail = (error: unknown) => {
+        reject(error)
+        this.close()
+      }
+      this.client.once('ready', resolve)
+      this.client.once('close', () => fail(new LoginDropped('the connection closed')))
+      this.client.on('error', (error) => {
+        if (codeOf(error) === 'cancelled') fail(error)
+        else if (error.level === 'agent') notes.add(error.message)
+        else if (error.level === 'handshake') fail(handshakeFailed(settings, error))
+        else fail(new LoginDropped(lastLines(error.message)))
+      })
+      this.client.connect({
+        sock: this.stream,
+        username: settings.user,
+        algorithms: { ...ALGORITHMS, serverHostKey: hostKeyTypes.flatMap(algorithmsOf) as ServerHostKeyAlgorithm[] },
+        readyTimeout: 0,
+        keepaliveInterval: KEEPALIVE_MS,
+        keepaliveCountMax: maxMissedKeepalives,
+        authHandler: (allowed: ssh2.AuthenticationType[] | null, _partial: boolean, next: ssh2.NextAuthHandler) => {
+          const method = this.alive && authentication.offer(allowed)
+          if (method) next(method)
+          else fail(loginRefused(settings, notes))
+        },
+        hostVerifier: (blob: Buffer, answer: (trusted: boolean) => void) => {
+          const key = keyLine(blob)
+          if (this.identity) return answer(key === this.identity)
+          const trust = () => {
+            this.identity = key
+            if (this.alive) answer(true)
+          }
+          verify(key).then(trust).catch(fail)
+        },
+      })
+    })
   }
 
   start(commandLine: string): Promise<Command> {
@@ -83,4 +158,12 @@ function commandOn(channel: ClientChannel): Command {
     })
   })
   return { stdin: channel, stdout: channel, stderr: channel.stderr, exited, abandon: () => channel.destroy() }
+}
+
+function handshakeFailed({ host, port }: HostSettings, error: Error): CertletError {
+  return new CertletError(
+    'ssh-handshake',
+    `no SSH session with ${lastLines(hostPort(host, port))}: ${lastLines(error.message)}`,
+    "The system's ssh knows more algorithms: try --via openssh.",
+  )
 }

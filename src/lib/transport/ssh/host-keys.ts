@@ -1,19 +1,20 @@
 import { CertletError, codeOf } from '../../errors.js'
+import { memoize } from '../../memoize.js'
 import { printable, shellQuote } from '../../text.js'
 import { describeIdentity, refuseOtherMachine } from '../pin.js'
 import type { Prompter } from '../prompt-clock.js'
-import type { TransportOptions } from '../transport.js'
+import type { ConnectorOptions } from '../transport.js'
 import type { HostKeySettings } from './config.js'
 import { KnownHosts, type KnownHostsEntry } from './known-hosts.js'
 import { HOST_KEY_TYPES, keyTypeOf } from './wire.js'
 
 /** Decides whether a host's key is trusted, from known_hosts, the pin, and the operator. */
 export class HostKeys {
-  private readonly files = new Map<string, KnownHosts>()
-  private readonly answers = new Map<string, Promise<void>>()
+  private readonly file = memoize((path: string) => new KnownHosts(path))
+  private readonly acceptOnce = memoize((_nameAndKey: string, accept: () => Promise<void>) => accept())
 
   constructor(
-    private readonly options: Pick<TransportOptions, 'acceptNewHostKey' | 'readOnly'>,
+    private readonly options: Pick<ConnectorOptions, 'acceptNewHostKey' | 'readOnly'>,
     private readonly prompter: Prompter | undefined,
   ) {}
 
@@ -39,10 +40,7 @@ export class HostKeys {
         "Use the system's ssh, with --via openssh.",
       )
     }
-    const question = `${name} ${key}`
-    const answer = this.answers.get(question) ?? this.acceptNewKey(settings, key)
-    this.answers.set(question, answer)
-    await answer
+    await this.acceptOnce(`${name} ${key}`, () => this.acceptNewKey(settings, key))
   }
 
   /** Whether the key is trusted already. Throws if it is revoked, or not the one on record. */
@@ -74,11 +72,8 @@ export class HostKeys {
     const name = nameOf(settings)
     const shown = describeIdentity(key)
     const question = `${name} is not in known_hosts. Its host key is ${shown}.\nTrust it?`
-    if (
-      !this.options.acceptNewHostKey &&
-      !settings.acceptsNewKeys &&
-      !(await this.prompter?.confirm(question, 'lasting'))
-    ) {
+    const acceptsAny = this.options.acceptNewHostKey || settings.acceptsNewKeys
+    if (!acceptsAny && !(await this.prompter?.confirm(question, 'lasting'))) {
       throw new CertletError(
         'unknown-host-key',
         `the host key of ${printable(name)} is not in known_hosts: ${shown}`,
@@ -99,12 +94,6 @@ export class HostKeys {
 
   private filesOf({ userKnownHosts, globalKnownHosts }: HostKeySettings): KnownHosts[] {
     return [...userKnownHosts, ...globalKnownHosts].map((path) => this.file(path))
-  }
-
-  private file(path: string): KnownHosts {
-    const file = this.files.get(path) ?? new KnownHosts(path)
-    this.files.set(path, file)
-    return file
   }
 }
 

@@ -4,50 +4,60 @@ import { printable, quoted } from '../../text.js'
 import type { Endpoint } from '../transport.js'
 import { type HostRequest, type HostSettings, parsePort, type SshConfig } from './config.js'
 
-export const MAX_JUMPS = 8
+const MAX_JUMPS = 8
 
 /** A host, and the one from which it is dialled. */
-export interface SshRoute {
-  settings: HostSettings
-  jump: SshRoute | undefined
+export interface SshRoute<Settings = HostSettings> {
+  settings: Settings
+  jump: SshRoute<Settings> | undefined
 }
 
-export function routeTo(endpoint: Endpoint, config: SshConfig): SshRoute {
+/** The node first, and last the host that this machine dials. */
+export const hopsOf = <Settings>({ settings, jump }: SshRoute<Settings>): Settings[] => [
+  settings,
+  ...(jump ? hopsOf(jump) : []),
+]
+
+/** Follows ProxyJump from a node. A bastion takes the place of the node's own. */
+export function followJumps<Settings extends { proxyJump: string | undefined }>(
+  node: HostRequest,
+  bastion: HostRequest | undefined,
+  resolve: (host: HostRequest) => Settings | Promise<Settings>,
+): Promise<SshRoute<Settings>> {
   // The last of `jumps` is the nearest to the host. Only the first may have a ProxyJump of its own.
-  const through = (request: HostRequest, jumps: HostRequest[], depth: number): SshRoute => {
-    if (depth > MAX_JUMPS) throw tooManyJumps(endpoint.target)
-    const settings = config.resolve({ ...request, identity: endpoint.identity })
-    if (jumps.length === 0 && settings.proxyCommand) {
-      throw new CertletError(
-        'needs-openssh',
-        `~/.ssh/config has a ProxyCommand for ${quoted(request.host)}, which the built-in SSH client does not run`,
-        "Use the system's ssh, with --via openssh.",
-      )
+  const through = async (host: HostRequest, jumps: HostRequest[], depth: number): Promise<SshRoute<Settings>> => {
+    if (depth > MAX_JUMPS) {
+      const hint = 'A jump host must not match its own ProxyJump: give it "ProxyJump none" in ~/.ssh/config.'
+      throw new InputError('jump-loop', `the route to ${quoted(node.host)} has more than ${MAX_JUMPS} jumps`, hint)
     }
+    const settings = await resolve(host)
     const chain = jumps.length > 0 ? jumps : (settings.proxyJump?.split(',').map(parseJump) ?? [])
     const nearest = chain.at(-1)
-    return { settings, jump: nearest && through(nearest, chain.slice(0, -1), depth + 1) }
+    return { settings, jump: nearest && (await through(nearest, chain.slice(0, -1), depth + 1)) }
   }
-  const bastion = bastionOf(endpoint)
-  return through({ ...endpoint, host: endpoint.target }, bastion ? [bastion] : [], 0)
+  return through(node, bastion ? [bastion] : [], 0)
+}
+
+/** The built-in client's route to a node. */
+export async function routeTo(endpoint: Endpoint, config: SshConfig): Promise<SshRoute> {
+  const resolve = (host: HostRequest) => config.resolve({ ...host, identity: endpoint.identity })
+  const route = await followJumps({ ...endpoint, host: endpoint.target }, bastionOf(endpoint), resolve)
+  const first = hopsOf(route).at(-1)
+  if (!first?.proxyCommand) return route
+  throw new CertletError(
+    'needs-openssh',
+    `~/.ssh/config has a ProxyCommand for ${quoted(first.host)}, which the built-in SSH client does not run`,
+    "Use the system's ssh, with --via openssh.",
+  )
 }
 
 /** Adds to a failure the setting that the built-in client skipped, which the login may have needed. */
 export function explainSkipped(error: unknown, route: SshRoute): unknown {
-  const skippedOn = ({ settings, jump }: SshRoute): string[] => [...settings.skipped, ...(jump ? skippedOn(jump) : [])]
-  const [skipped] = skippedOn(route)
+  const [skipped] = hopsOf(route).flatMap((settings) => settings.skipped)
   if (!skipped || !(error instanceof CertletError) || error instanceof InputError) return error
   const message = `${error.message}; the built-in SSH client skipped a ${printable(skipped)} in ~/.ssh/config`
   const hint = `If the login needs that, use the system's ssh, with --via openssh. ${error.hint}`
   return new CertletError(error.code, message, hint, { cause: error.cause })
-}
-
-export function tooManyJumps(host: string): InputError {
-  return new InputError(
-    'jump-loop',
-    `the route to ${quoted(host)} has more than ${MAX_JUMPS} jumps`,
-    'A jump host must not match its own ProxyJump: give it "ProxyJump none" in ~/.ssh/config.',
-  )
 }
 
 export function bastionOf({ bastion, bastionUser, bastionPort, user }: Endpoint): HostRequest | undefined {

@@ -1,15 +1,15 @@
 import { isIP } from 'node:net'
 import { codeOf, messageOf } from '../../errors.js'
 import { dial, hostPort, withTimeout } from '../../net/dial.js'
-import { connectionLost, lastLines, timedOut, unreachable } from '../failures.js'
-import type { Endpoint, Transport } from '../transport.js'
-import { LoginDropped } from './backoff.js'
+import { closeOnAbort, lastLines, timedOut, unreachable } from '../failures.js'
+import { proxyTo } from '../proxy/choice.js'
+import type { Endpoint, OpenTransport } from '../transport.js'
+import { Authentication } from './authentication.js'
 import type { SshConfig } from './config.js'
 import { Connection } from './connection.js'
 import { Keyring } from './keyring.js'
-import { logIn } from './login.js'
 import { explainSkipped, routeTo, type SshRoute } from './route.js'
-import { logInWithin, rootShell, type SshServices } from './services.js'
+import { backOff, dialByProxy, LoginDropped, loginWithin, rootShell, type SshServices } from './services.js'
 
 // A dead jump host must be detected so that it is dialled again. A node need not be: every wait for it has a timeout.
 const JUMP_MISSED_KEEPALIVES = 3
@@ -19,8 +19,6 @@ const NODE_MISSED_KEEPALIVES = Number.MAX_SAFE_INTEGER
 export class BuiltInSsh {
   private readonly keyring: Keyring
   private readonly jumps = new Map<string, Promise<Connection>>()
-  private readonly connections = new Set<Connection>()
-  private closed = false
 
   constructor(
     private readonly services: SshServices,
@@ -29,65 +27,64 @@ export class BuiltInSsh {
     this.keyring = new Keyring(services.clock.prompter, services.options.timeoutMs)
   }
 
-  async connect(endpoint: Endpoint, pin: string | undefined): Promise<Transport> {
-    const route = routeTo(endpoint, this.config)
+  async connect(endpoint: Endpoint, pin: string | undefined, signal: AbortSignal): Promise<OpenTransport> {
+    const route = await routeTo(endpoint, this.config)
     const { host, port, user } = route.settings
-    const connection = await this.logInTo(route, pin, NODE_MISSED_KEEPALIVES).catch((error: unknown) => {
+    const connection = await this.reach(route, pin, NODE_MISSED_KEEPALIVES, signal).catch((error: unknown) => {
       throw explainSkipped(error, route)
     })
     const shell = rootShell(this.services, endpoint, user, (commandLine) => connection.start(commandLine))
     return {
       host,
       address: connection.address,
-      direct: !route.jump && !this.services.proxy.covers(host, port),
+      direct: !route.jump && !proxyTo(this.services.options.sshProxy, host, port),
       identity: connection.identity,
       privateInput: true,
       run: (script, timeoutMs) => shell.run(script, timeoutMs),
       tunnel: (to, port, timeoutMs) => withTimeout(connection.forward(to, port), timeoutMs, () => timedOut(timeoutMs)),
-      close: async () => connection.close(),
     }
   }
 
-  close(): void {
-    this.closed = true
-    for (const connection of this.connections) connection.close()
-  }
-
-  private async logInTo(route: SshRoute, pin: string | undefined, maxMissedKeepalives: number): Promise<Connection> {
+  private async reach(route: SshRoute, pin: string | undefined, maxMissedKeepalives: number, signal: AbortSignal) {
     // Connect to the jump host first, so that the error names it if it is down.
     if (route.jump) await this.jumpHost(route.jump)
-    const { settings } = route
-    const { hostKeys } = this.services
-    return logInWithin(this.services, settings, (signal) => {
-      const open = () => this.openTracked(route, signal)
-      return logIn({ settings, pin, hostKeys, keyring: this.keyring, maxMissedKeepalives, open, signal })
-    })
+    return loginWithin(this.services, route.settings, this.logIn(route, pin, maxMissedKeepalives, signal))
   }
 
-  /** Opens a connection that closes when `signal` aborts or this client closes. */
-  private async openTracked(route: SshRoute, signal: AbortSignal): Promise<Connection> {
-    signal.throwIfAborted()
-    const connection = await this.open(route)
-    const close = () => connection.close()
-    this.connections.add(connection)
-    signal.addEventListener('abort', close)
-    connection.client.once('close', () => {
-      this.connections.delete(connection)
-      signal.removeEventListener('abort', close)
-    })
-    if (!signal.aborted && !this.closed) return connection
-    close()
-    throw connectionLost()
+  /** Connects, again if necessary, until the host has accepted a key or refused them all. */
+  private async logIn(route: SshRoute, pin: string | undefined, maxMissedKeepalives: number, signal: AbortSignal) {
+    const { settings } = route
+    const { hostKeys } = this.services
+    const notes = new Set<string>()
+    const authentication = new Authentication(settings, await this.keyring.keysFor(settings, notes), notes)
+    const verify = (key: string) => hostKeys.verify(settings, key, pin, 'ssh')
+    for (let retries = 0; ; ) {
+      signal.throwIfAborted()
+      const hostKeyTypes = hostKeys.preferredTypes(settings, pin)
+      try {
+        const connection = await this.open(route)
+        closeOnAbort(signal, () => connection.close())
+        await connection.logIn(authentication, { hostKeyTypes, verify, maxMissedKeepalives })
+        if (authentication.current) this.keyring.accepted.add(authentication.current)
+        return connection
+      } catch (error) {
+        // The search for a key that did not match may turn up a hashed line with another type of key.
+        const prefersAnother = hostKeys.preferredTypes(settings, pin)[0] !== hostKeyTypes[0]
+        if (codeOf(error) === 'host-key-changed' && prefersAnother) continue
+        if (!(error instanceof LoginDropped)) throw error
+        const progressed = authentication.resume(/too many auth/i.test(error.message))
+        if (!progressed) await backOff(error, retries++, settings, signal)
+      }
+    }
   }
 
   private async open({ settings: { host, port }, jump }: SshRoute): Promise<Connection> {
-    const { options, proxy } = this.services
     // Behind a proxy or jump host, the socket's peer is not the node, and the name is resolved elsewhere.
     const literal = isIP(host) ? host : undefined
     if (!jump) {
-      const tunnel = await proxy.dial(host, port, options.timeoutMs)
+      const tunnel = await dialByProxy(this.services, { host, port })
       if (tunnel) return new Connection(tunnel, host, literal)
-      const socket = await dial(host, port, options.timeoutMs).catch((error: unknown) => {
+      const socket = await dial(host, port, this.services.options.timeoutMs).catch((error: unknown) => {
         if (codeOf(error) === 'ECONNRESET') throw new LoginDropped('the connection was reset')
         throw unreachable(hostPort(host, port), lastLines(messageOf(error)), error)
       })
@@ -103,17 +100,20 @@ export class BuiltInSsh {
   /** The one connection to a jump host that all nodes behind it share. */
   private async jumpHost(route: SshRoute): Promise<Connection> {
     const label = JSON.stringify(route)
-    const reused = this.jumps.has(label)
-    const services = this.jumps.get(label) ?? this.logInTo(route, undefined, JUMP_MISSED_KEEPALIVES)
-    this.jumps.set(label, services)
-    const forget = () => this.jumps.get(label) === services && this.jumps.delete(label)
-    const connection = await services.catch((error: unknown) => {
+    const earlier = this.jumps.get(label)
+    if (earlier) {
+      const connection = await earlier
+      if (connection.alive) return connection
+      if (this.jumps.get(label) !== earlier) return this.jumpHost(route)
+    }
+    const lifetime = this.services.newLifetime()
+    const login = this.reach(route, undefined, JUMP_MISSED_KEEPALIVES, lifetime.signal)
+    this.jumps.set(label, login)
+    return login.catch((error: unknown) => {
+      lifetime.abort()
       // A refused login is not retried: repeating it for every node could get the operator banned.
-      if (['unreachable', 'proxy-unreachable'].includes(codeOf(error) ?? '')) forget()
+      if (['unreachable', 'proxy-unreachable'].includes(codeOf(error) ?? '')) this.jumps.delete(label)
       throw error
     })
-    if (connection.alive || !reused) return connection
-    forget()
-    return this.jumpHost(route)
   }
 }
