@@ -1,11 +1,11 @@
 // A kubelet's request for its serving certificate.
 import { createPrivateKey, generateKeyPairSync } from 'node:crypto'
-import { EXTENSION_REQUEST } from '../../src/lib/x509/csr-contents.js'
 import * as der from '../../src/lib/x509/der.js'
 import { EXTENSION, NAME_TAG } from '../../src/lib/x509/extensions.js'
 import { addressToBytes, isAddress } from '../../src/lib/x509/names.js'
 import { encodePem } from '../../src/lib/x509/pem.js'
 import { keyInfoOf } from '../../src/lib/x509/public-key.js'
+import { EXTENSION_REQUEST } from '../../src/lib/x509/request.js'
 import { signDer } from '../../src/lib/x509/signature.js'
 import { subjectOf } from '../../src/lib/x509/subject.js'
 

@@ -2,7 +2,7 @@
 import { randomUUID, X509Certificate } from 'node:crypto'
 import { Registry } from 'prom-client'
 import { onTestFinished, vi } from 'vitest'
-import { localAuthority } from '../../src/core/authority/local.js'
+import { localAuthority } from '../../src/core/authority/authority.js'
 import { startController } from '../../src/features/signer/controller.js'
 import { buildInventory } from '../../src/features/signer/sources/inventory.js'
 import { DAY } from '../../src/lib/duration.js'

@@ -1,18 +1,9 @@
 import type { Prompter } from '../../lib/transport/prompt-clock.js'
-import type { Certificate } from '../../lib/x509/certificate.js'
 import { keyToPem } from '../../lib/x509/keys.js'
 import { readBundle, readChain, readSigningCa } from '../folder/ca-store.js'
 import type { ClusterFolder } from '../folder/folder.js'
-import type { Authority } from './authority.js'
-import { localAuthority } from './local.js'
-
-/** The authority of a cluster folder, with its CA. */
-export interface Signer {
-  authority: Authority
-  certificate: Certificate
-  /** The CA key for control planes. Undefined if they are not to have it. */
-  keyPem: string | undefined
-}
+import type { Signer } from './authority.js'
+import { localAuthority } from './authority.js'
 
 /** Fails, with nothing changed, if the folder cannot sign now. */
 export async function openSigner(
@@ -21,9 +12,8 @@ export async function openSigner(
   prompter?: Prompter,
 ): Promise<Signer> {
   if (folder.settings.vault) {
-    const { VaultEngine } = await import('./vault/engine.js')
-    const engine = await VaultEngine.open(folder.settings.vault, folder.settings)
-    return { authority: engine.authority(readBundle(folder.dir)), certificate: engine.chain[0], keyPem: undefined }
+    const { openVault } = await import('./vault/engine.js')
+    return openVault(folder.settings.vault, folder.settings, () => readBundle(folder.dir))
   }
   const chain = readChain(folder.dir)
   const ca = await readSigningCa(folder.dir, keyFile, prompter)

@@ -2,7 +2,7 @@ import { closeSync, fstatSync, openSync, readSync } from 'node:fs'
 import { isatty } from 'node:tty'
 import { codeOf } from '../../lib/errors.js'
 import { decodeText } from '../../lib/text.js'
-import { withPlainCertificates } from '../../lib/x509/trusted-pem.js'
+import { withPlainCertificates } from '../../lib/x509/pem.js'
 
 const MAX_BYTES = 1024 * 1024
 

@@ -183,16 +183,15 @@ async function encryptStoredKey({ dir, prompter }: InitOptions): Promise<string 
 export async function initWithVault(dir: string, mountAndRole: string): Promise<InitResult> {
   const vault = parseMountAndRole(mountAndRole)
   const settings = openIfPresent(dir)?.settings ?? toSettings(undefined)
-  const { VaultEngine } = await import('../../core/authority/vault/engine.js')
-  const engine = await VaultEngine.open(vault, settings)
+  const { openVault, refuseOtherCa } = await import('../../core/authority/vault/engine.js')
   // Trust only the issuer: with a company's root in the bundle, any server of that company could pass for a kubelet.
-  const [certificate] = engine.chain
+  const { certificate } = await openVault(vault, settings, (issuer) => [issuer])
   const path = caCertificatePath(dir)
   makeFolder(dirname(path))
   return withFolderLock(dir, async () => {
     const created = !existsSync(path)
     if (created) refuseLossyRewrite(dir)
-    else engine.refuseOtherCa(readBundle(dir))
+    else refuseOtherCa(vault, certificate, readBundle(dir))
     scaffoldFolder(dir)
     // The certificate comes first, so that a plain pki init after a crash makes no CA of its own.
     if (created) writeDurably(path, certificate.pem)

@@ -1,4 +1,5 @@
-import { openSigner, type Signer } from '../../core/authority/signer.js'
+import type { Signer } from '../../core/authority/authority.js'
+import { openSigner } from '../../core/authority/signer.js'
 import type { Context } from '../../core/context/context.js'
 import { ledgerEntry } from '../../core/folder/ledger.js'
 import type { NodeSpec } from '../../core/folder/model.js'

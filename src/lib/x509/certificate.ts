@@ -1,33 +1,14 @@
 import type { KeyObject } from 'node:crypto'
 import { sha256Hex } from '../digest.js'
-import { CertletError, messageOf } from '../errors.js'
+import { CertletError, messageOf, tryOr } from '../errors.js'
 import * as der from './der.js'
-import { type Extensions, readExtensions } from './extensions.js'
+import { readExtensions } from './extensions.js'
 import { decodePem, encodePem } from './pem.js'
 import { importPublicKey, isSameKey } from './public-key.js'
 import { isSignedBy, parseSigned, type Signed } from './signature.js'
 import { describeSubject } from './subject.js'
 
-export interface Certificate extends Readonly<Extensions> {
-  readonly pem: string
-  readonly der: Buffer
-  readonly version: number
-  /** Upper-case hex, as openssl prints it. */
-  readonly serial: string
-  /** SHA-256, lower-case hex, no colons. */
-  readonly fingerprint: string
-  /** Such as "O=system:nodes, CN=system:node:a"; safe to print. */
-  readonly subject: string
-  readonly issuer: string
-  readonly subjectDer: Buffer
-  readonly issuerDer: Buffer
-  readonly notBefore: Date
-  readonly notAfter: Date
-  /** Decoded at first use, which throws if the key is damaged. */
-  readonly publicKey: KeyObject
-  /** Checks only the signature. */
-  isSignedBy(issuer: Certificate): boolean
-}
+export interface Certificate extends Readonly<ReturnType<typeof read>> {}
 
 /** One certificate or more: a leaf followed by its issuers, or a bundle whose first CA signs. */
 export type Chain = [Certificate, ...Certificate[]]
@@ -43,17 +24,19 @@ class CertificateMethods {
     this.#keyInfo = keyInfo
   }
 
+  /** Decoded at first use, which throws if the key is damaged. */
   get publicKey(): KeyObject {
     this.#publicKey ??= orCorrupt(() => importPublicKey(der.required(this.#keyInfo)))
     return this.#publicKey
   }
 
-  isSignedBy(parent: Certificate): boolean {
-    return orFalse(() => isSignedBy(this.#signed, parent.publicKey))
+  /** Checks only the signature. */
+  isSignedBy(parent: { publicKey: KeyObject }): boolean {
+    return tryOr(false, () => isSignedBy(this.#signed, parent.publicKey))
   }
 }
 
-function read(bytes: Buffer): Certificate {
+function read(bytes: Buffer) {
   const signed = parseSigned(bytes)
   const fields = der.itemsOf(signed.body)
   const versioned = der.isTagged(fields[0], 0)
@@ -64,16 +47,16 @@ function read(bytes: Buffer): Certificate {
   const [notBefore, notAfter] = der.itemsOf(validity)
   const extensions = optional.find((field) => der.isTagged(field, 3))
   const fromExtensions = readExtensions(extensions ? der.itemsOf(der.itemsOf(extensions)[0]) : [])
+  const serialHex = der.bytesOf(serial, der.Type.INTEGER).toString('hex')
   return Object.assign(new CertificateMethods(signed, keyInfo), fromExtensions, {
     der: bytes,
     pem: encodePem('CERTIFICATE', bytes),
     version: versioned ? der.numberOf(der.itemsOf(fields[0])[0]) + 1 : 1,
-    serial: der
-      .bytesOf(serial, der.Type.INTEGER)
-      .toString('hex')
-      .replace(/^00(?=.)/, '')
-      .toUpperCase(),
+    /** Upper-case hex, as openssl prints it. */
+    serial: serialHex.replace(/^00(?=.)/, '').toUpperCase(),
+    /** SHA-256, lower-case hex, no colons. */
     fingerprint: sha256Hex(bytes),
+    /** Such as "O=system:nodes, CN=system:node:a"; safe to print. */
     subject: describeSubject(der.required(subject)),
     issuer: describeSubject(der.required(issuer)),
     subjectDer: der.encode(der.required(subject)),
@@ -92,15 +75,6 @@ function orCorrupt<T>(work: () => T): T {
   }
 }
 
-/** For checks that must fail, not throw, on damaged input. */
-function orFalse(check: () => boolean): boolean {
-  try {
-    return check()
-  } catch {
-    return false
-  }
-}
-
 export function certificateFromDer(bytes: Uint8Array): Certificate {
   return orCorrupt(() => read(Buffer.from(bytes)))
 }
@@ -112,7 +86,7 @@ export function parseCertificates(pem: string): Certificate[] {
 
 /** Whether the text holds at least one certificate, and no corrupt one. */
 export function holdsCertificates(pem: string): boolean {
-  return orFalse(() => parseCertificates(pem).length > 0)
+  return tryOr(false, () => parseCertificates(pem).length > 0)
 }
 
 /** For text from an untrusted source, where a damaged certificate counts as none. */
@@ -129,5 +103,5 @@ export function toPem(certificates: readonly Certificate[]): string {
 }
 
 export function matchesKey(certificate: Certificate, privateKey: KeyObject): boolean {
-  return orFalse(() => isSameKey(certificate.publicKey, privateKey))
+  return tryOr(false, () => isSameKey(certificate.publicKey, privateKey))
 }

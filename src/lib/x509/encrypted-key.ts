@@ -3,7 +3,7 @@ import * as der from './der.js'
 import { decodePem, encodePem } from './pem.js'
 
 export const PBES2 = '1.2.840.113549.1.5.13'
-export const PBKDF2 = '1.2.840.113549.1.5.12'
+const PBKDF2 = '1.2.840.113549.1.5.12'
 const HMAC_SHA256 = '1.2.840.113549.2.9'
 const AES_256_CBC = '2.16.840.1.101.3.4.1.42'
 // OWASP's figure for PBKDF2 with SHA-256. Node's key export is fixed at 2,048, and node-forge's is twenty times slower.

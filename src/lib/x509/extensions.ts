@@ -17,23 +17,6 @@ export const SERVER_AUTH = '1.3.6.1.5.5.7.3.1'
 export const ANY_USAGE = '2.5.29.37.0'
 const UNDERSTOOD = new Set(Object.values(EXTENSION))
 
-export interface Extensions {
-  /** Normalised. An entry that no client could match is left out. */
-  sans: string[]
-  /** The URI SANs, as written. */
-  uris: string[]
-  isCa: boolean
-  pathLength: number | undefined
-  keyId: Buffer | undefined
-  /** Whether its key usage, if it has one, allows signing certificates. */
-  signsCertificates: boolean
-  /** Whether its extended key usage, if it has one, allows server authentication. */
-  servesTls: boolean
-  nameConstraints: der.Element | undefined
-  /** The OID of a critical extension that certlet does not know. */
-  unknownCritical: string | undefined
-}
-
 const isTrue = (element: der.Element | undefined): boolean =>
   der.is(element, der.Type.BOOLEAN) && der.bytesOf(element)[0] === 0xff
 
@@ -49,11 +32,7 @@ function readSan(name: der.Element): string | undefined {
   return der.isTagged(name, NAME_TAG.address) ? addressFromBytes(der.bytesOf(name)) : dnsNameOf(name)
 }
 
-function readUri(name: der.Element): string[] {
-  return der.isTagged(name, NAME_TAG.uri) ? [der.bytesOf(name).toString('latin1')] : []
-}
-
-export function readExtensions(list: readonly der.Element[]): Extensions {
+export function readExtensions(list: readonly der.Element[]) {
   const values = new Map<string, Buffer>()
   let unknownCritical: string | undefined
   for (const fields of list.map(der.itemsOf)) {
@@ -71,15 +50,21 @@ export function readExtensions(list: readonly der.Element[]): Extensions {
   const usage = read(EXTENSION.keyUsage, der.bitsOf)?.[0]
   const purposes = read(EXTENSION.extendedKeyUsage, der.itemsOf)?.map(der.oidOf)
   const altNames = read(EXTENSION.altNames, der.itemsOf) ?? []
+  const uris = altNames.filter((name) => der.isTagged(name, NAME_TAG.uri))
   return {
+    /** Normalised. An entry that no client could match is left out. */
     sans: [...new Set(altNames.flatMap((name) => readSan(name) ?? []))],
-    uris: altNames.flatMap(readUri),
+    /** The URI SANs, as written. */
+    uris: uris.map((name) => der.bytesOf(name).toString('latin1')),
     isCa: isTrue(constraints[0]),
     pathLength: limit && der.numberOf(limit),
     keyId: read(EXTENSION.subjectKeyId, der.bytesOf),
+    /** Whether its key usage, if it has one, allows signing certificates. */
     signsCertificates: usage === undefined || (usage & KEY_USAGE.keyCertSign) !== 0,
+    /** Whether its extended key usage, if it has one, allows server authentication. */
     servesTls: purposes === undefined || purposes.includes(SERVER_AUTH) || purposes.includes(ANY_USAGE),
     nameConstraints: read(EXTENSION.nameConstraints, (value) => value),
+    /** The OID of a critical extension that certlet does not know. */
     unknownCritical,
   }
 }

@@ -3,10 +3,8 @@ import { decodeLeniently, NOT_TEXT } from '../text.js'
 import { type Certificate, certificateFromDer, parseCertificates } from './certificate.js'
 import * as der from './der.js'
 import { parsePrivateKey } from './keys.js'
-import { decryptKey } from './pbe.js'
-import { decodePem } from './pem.js'
-import { type CertificatesAndKeys, readPkcs12 } from './pkcs12.js'
-import { withPlainCertificates } from './trusted-pem.js'
+import { decodePem, withPlainCertificates } from './pem.js'
+import { type CertificatesAndKeys, decryptKey, readPkcs12 } from './pkcs12.js'
 
 const SEQUENCE_BYTE = 0x30
 const KEY_START = /-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----/g
@@ -34,9 +32,7 @@ function fromPem(text: string, passphrase: string): CertificatesAndKeys {
   const fromPkcs7 = decodePem('PKCS7', text).flatMap((bytes) => pkcs7Certificates(der.decodeBer(bytes)))
   const certificates = [...parseCertificates(text), ...fromPkcs7]
   if (certificates.length === 0 && text.includes('BEGIN TRUSTED CERTIFICATE'))
-    throw new Error(
-      'its certificate is marked as not trusted for servers; to drop the mark, run: openssl x509 -in FILE',
-    )
+    throw new Error('its certificate is marked as not trusted for servers; to drop that, run: openssl x509 -in FILE')
   const keys = [...text.matchAll(KEY_START)].map(({ 0: start, index }) => {
     const last = start.replace('BEGIN', 'END')
     const end = text.indexOf(last, index)
@@ -44,11 +40,8 @@ function fromPem(text: string, passphrase: string): CertificatesAndKeys {
     return parsePrivateKey(text.slice(index, end + last.length), passphrase)
   })
   if (certificates.length + keys.length > 0) return { certificates, keys }
-  throw new Error(
-    text.includes('CERTIFICATE REQUEST-')
-      ? 'it is a certificate request, not a certificate'
-      : 'it holds no certificate and no private key',
-  )
+  if (text.includes('CERTIFICATE REQUEST-')) throw new Error('it is a certificate request, not a certificate')
+  throw new Error('it holds no certificate and no private key')
 }
 
 function fromBinary(bytes: Buffer, passphrase: string): CertificatesAndKeys {
@@ -56,7 +49,9 @@ function fromBinary(bytes: Buffer, passphrase: string): CertificatesAndKeys {
   const [first, second] = der.itemsOf(whole)
   if (der.is(first, der.Type.OID)) return { certificates: pkcs7Certificates(whole), keys: [] }
   if (der.is(first, der.Type.INTEGER)) {
-    return der.numberOf(first) === 3 ? readPkcs12(whole, passphrase) : { certificates: [], keys: [plainKey(bytes)] }
+    return der.numberOf(first) === 3
+      ? readPkcs12(whole, passphrase)
+      : { certificates: [], keys: [plainKey(bytes, second)] }
   }
   if (der.is(second, der.Type.OCTETSTRING))
     return { certificates: [], keys: [decryptKey(whole, { utf8: passphrase, utf16: passphrase })] }
@@ -70,9 +65,10 @@ function pkcs7Certificates(contentInfo: der.Element): Certificate[] {
   return der.itemsOf(list).map((certificate) => certificateFromDer(der.encode(certificate)))
 }
 
-function plainKey(key: Buffer): KeyObject {
-  const [, second] = der.itemsOf(der.decodeBer(key))
-  const type = der.is(second, der.Type.SEQUENCE) ? 'pkcs8' : der.is(second, der.Type.INTEGER) ? 'pkcs1' : 'sec1'
+/** The three formats differ in their second field. */
+function plainKey(key: Buffer, second: der.Element | undefined): KeyObject {
+  const withoutAlgorithm = der.is(second, der.Type.INTEGER) ? 'pkcs1' : 'sec1'
+  const type = der.is(second, der.Type.SEQUENCE) ? 'pkcs8' : withoutAlgorithm
   try {
     return createPrivateKey({ key, format: 'der', type })
   } catch (cause) {

@@ -1,9 +1,14 @@
 import { shorten } from '../text.js'
 import type { Certificate } from './certificate.js'
-import { forbiddenName } from './constraints.js'
+import * as der from './der.js'
+import { NAME_TAG } from './extensions.js'
+import { addressToBytes, isAddress } from './names.js'
 
 // Go's limit. It bounds the time spent on a chain that is built to branch.
 const MAX_SIGNATURE_CHECKS = 100
+/** The tags of the two lists in a CA's name constraints. */
+const PERMITTED = 0
+const EXCLUDED = 1
 
 const nameOf = (certificate: Certificate): string => `"${shorten(certificate.subject, 100)}"`
 const formatTime = (date: Date): string => date.toISOString().replace('.000', '')
@@ -75,4 +80,32 @@ function issuerProblem(ca: Certificate, isRoot: boolean, intermediates: number, 
   } catch {
     return `the name constraints of the CA ${nameOf(ca)} are corrupt`
   }
+}
+
+function subtrees(constraints: der.Element, list: number, kind: number): Buffer[] {
+  const lists = der.itemsOf(constraints).filter((field) => der.isTagged(field, list))
+  const bases = lists.flatMap(der.itemsOf).map((subtree) => der.itemsOf(subtree)[0])
+  return bases.filter((base) => der.isTagged(base, kind)).map((base) => der.bytesOf(base))
+}
+
+/** An address subtree is an address followed by its mask. */
+function covers(subtree: Buffer, name: string): boolean {
+  if (!isAddress(name)) {
+    const domain = subtree.toString('latin1').toLowerCase()
+    return domain === '' || name === domain || name.endsWith(domain.startsWith('.') ? domain : `.${domain}`)
+  }
+  const address = addressToBytes(name)
+  if (subtree.length !== 2 * address.length) return false
+  return address.every((byte, at) => ((byte ^ subtree.readUInt8(at)) & subtree.readUInt8(address.length + at)) === 0)
+}
+
+/** The first of `names` that the CA's name constraints forbid. One such name makes a certificate invalid. */
+export function forbiddenName({ nameConstraints }: Certificate, names: readonly string[]): string | undefined {
+  if (!nameConstraints) return undefined
+  return names.find((name) => {
+    const kind = isAddress(name) ? NAME_TAG.address : NAME_TAG.dns
+    const within = (subtree: Buffer): boolean => covers(subtree, name)
+    const permitted = subtrees(nameConstraints, PERMITTED, kind)
+    return subtrees(nameConstraints, EXCLUDED, kind).some(within) || (permitted.length > 0 && !permitted.some(within))
+  })
 }

@@ -1,6 +1,6 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto'
 import { expect, test } from 'vitest'
-import { localAuthority } from '../../../src/core/authority/local.js'
+import { localAuthority } from '../../../src/core/authority/authority.js'
 import { DAY } from '../../../src/lib/duration.js'
 import { parseCertificates } from '../../../src/lib/x509/certificate.js'
 import { makeCa } from '../../../src/lib/x509/issue.js'

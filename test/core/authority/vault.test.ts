@@ -7,7 +7,7 @@ import { json } from 'node:stream/consumers'
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest'
 import { checkIssued } from '../../../src/core/authority/vault/check.js'
 import { VaultClient } from '../../../src/core/authority/vault/client.js'
-import { VaultEngine } from '../../../src/core/authority/vault/engine.js'
+import { openVault } from '../../../src/core/authority/vault/engine.js'
 import { readVaultAccess } from '../../../src/core/authority/vault/environment.js'
 import { parseConfig } from '../../../src/core/folder/config/config-file.js'
 import { DAY } from '../../../src/lib/duration.js'
@@ -89,7 +89,7 @@ function stubEnv(variables) {
   for (const [name, value] of Object.entries(variables)) vi.stubEnv(name, value)
 }
 
-const open = () => VaultEngine.open({ mount: 'pki', role: 'a' }, { keyType: 'p256', certificateLifetimeMs: DAY })
+const open = () => openVault({ mount: 'pki', role: 'a' }, { keyType: 'p256', certificateLifetimeMs: DAY }, () => [])
 
 test.each([400, 401, 403])(
   'a login refused with %i is not repeated when a service opens Vault anew',

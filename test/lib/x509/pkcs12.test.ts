@@ -1,7 +1,8 @@
 import { createPrivateKey } from 'node:crypto'
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { expect, test } from 'vitest'
+import forge from 'node-forge'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import * as der from '../../../src/lib/x509/der.js'
 import { readCertificatesAndKeys } from '../../../src/lib/x509/file-formats.js'
 import { holdsPemKey } from '../../../src/lib/x509/keys.js'
@@ -38,6 +39,18 @@ test.each([
 ])('%s is refused as unsupported, not as a wrong password', (_, make) => {
   expect(() => readCertificatesAndKeys(make(), PASSWORD)).toThrow('does not support')
 })
+
+test.each(['hmacWithSHA1', 'hmacWithSHA256', 'hmacWithSHA384', 'hmacWithSHA512'])(
+  "PBKDF2 with %s does not run on node-forge's slow HMAC",
+  (prf) => {
+    const hmac = vi.spyOn(forge.hmac, 'create')
+    onTestFinished(() => hmac.mockRestore())
+    const [key] = readCertificatesAndKeys(pkcs8(`-v2 aes256 -v2prf ${prf}`), PASSWORD).keys
+    expect(key.equals(createPrivateKey(pair.key))).toBe(true)
+    expect(readCertificatesAndKeys(pkcs12('-certpbe AES-256-CBC'), PASSWORD).certificates).toHaveLength(1)
+    expect(hmac).not.toHaveBeenCalled()
+  },
+)
 
 /** Sets the last integer in the file, which is its iteration count, without the cost of deriving such a key. */
 function withIterations(bytes, count) {

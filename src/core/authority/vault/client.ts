@@ -1,17 +1,26 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import * as z from 'zod/mini'
 import { SECOND } from '../../../lib/duration.js'
-import { CertletError, codeOf } from '../../../lib/errors.js'
+import { CertletError, codeOf, messageOf } from '../../../lib/errors.js'
 import { HttpClient, type HttpRequest, type HttpResponse } from '../../../lib/net/http.js'
+import { failureOnRoute, ProxyError } from '../../../lib/net/proxy-failures.js'
+import { describeRoute, type Route, withBypassHint, withInterceptionHint } from '../../../lib/net/route.js'
 import { parseJson } from '../../../lib/parse-json.js'
+import { printable, shorten } from '../../../lib/text.js'
 import { type AppRole, isLoopback, routeToVault, type VaultAccess } from './environment.js'
-import { errorText, isTransient, requestFailed, type VaultResponse, VaultUnavailable } from './failures.js'
 
 const TIMEOUT = 30 * SECOND
 const RETRIES = 3
 const MAX_PAUSE = 10 * SECOND
 /** Only these statuses mean that the credentials are wrong. */
 const WRONG_LOGIN = [400, 401, 403]
+
+export interface VaultResponse {
+  status: number
+  body: unknown
+  /** Vault's error message, safe to print. */
+  reason: string
+}
 
 const loggedIn = z.object({ auth: z.object({ client_token: z.string() }) })
 
@@ -89,7 +98,7 @@ export class VaultClient {
     const body = parseJson(response.body)
     const reason =
       errorText(body, [token, typeof login === 'string' ? login : login.secretId]) ?? `HTTP status ${status}`
-    if (isTransient(status)) throw new VaultUnavailable(address, routeToVault(address), { status, body, reason })
+    if (isTransient(status)) throw unavailable(address, { status, body, reason })
     return { status, body, reason }
   }
 
@@ -124,4 +133,49 @@ export class VaultClient {
       }
     }
   }
+}
+
+/** A replica that is behind, a rate limit, or a failure of Vault or of a load balancer in front of it. */
+const isTransient = (status: number): boolean => status === 412 || status === 429 || status >= 500
+
+/** A failure of Vault itself, and not of the request or the credentials. Its `cause` is the answer. */
+function unavailable(address: URL, answer: VaultResponse): CertletError {
+  const { status, reason } = answer
+  if (status === 503 && /sealed/i.test(reason))
+    return new CertletError('vault-sealed', `Vault at ${address.origin} is sealed`, 'Run: vault operator unseal')
+  const state = { 429: 'is busy', 500: 'failed' }[status] ?? 'is down'
+  const message = `Vault at ${address.origin}${describeRoute(routeToVault(address))} ${state}: ${reason}`
+  const hint = status === 429 ? "Try again, or raise Vault's rate limit quota." : 'Run: vault status'
+  return new CertletError('vault-unreachable', message, hint, { cause: answer })
+}
+
+const failure = z.object({ errors: z.array(z.string()).check(z.minLength(1)) })
+
+/** Only Vault's own list of errors is repeated: a proxy's error page may echo the request. */
+function errorText(body: unknown, secrets: (string | undefined)[]): string | undefined {
+  let text = z.safeParse(failure, body).data?.errors.join('; ')
+  for (const secret of secrets) if (secret) text = text?.replaceAll(secret, '…')
+  return text && printable(shorten(text.replace(/^\d+ errors? occurred:\s+\* /, '').replace(/\s+/g, ' '), 300).trim())
+}
+
+export function requestFailed({ origin }: URL, route: Route, ownCa: boolean, cause: unknown): CertletError {
+  const cannot = `cannot reach Vault at ${origin}`
+  if (cause instanceof ProxyError) return failureOnRoute(cannot, route, cause)
+  const code = codeOf(cause) ?? ''
+  const message = `${cannot}${describeRoute(route)}: ${printable(shorten(messageOf(cause).trim()))}`
+  const error = (name: string, hint: string): CertletError => new CertletError(name, message, hint, { cause })
+  // A TLS alert means that the server rejected the client.
+  if (/ALERT_.*(CERTIFICATE|UNKNOWN_CA|HANDSHAKE_FAILURE)/.test(code)) {
+    const hint = 'Set VAULT_CLIENT_CERT and VAULT_CLIENT_KEY to a client certificate that Vault accepts.'
+    return error('vault-client-certificate', hint)
+  }
+  if (code === 'ERR_TLS_CERT_ALTNAME_INVALID') {
+    return error('vault-untrusted', "Put a name from Vault's certificate in VAULT_ADDR, or in VAULT_TLS_SERVER_NAME.")
+  }
+  if (/CERT|SIGNATURE|ISSUER/.test(code)) {
+    const trustHint = `add its CA to ${ownCa ? 'VAULT_CACERT' : "the system's roots"}`
+    const hint = "Set VAULT_CACERT to the CA of Vault's own certificate."
+    return error('vault-untrusted', withInterceptionHint(hint, route, trustHint))
+  }
+  return error('vault-unreachable', withBypassHint('Check VAULT_ADDR, and that Vault is running.', route))
 }

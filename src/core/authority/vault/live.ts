@@ -2,18 +2,14 @@ import { SECOND } from '../../../lib/duration.js'
 import { codeOf } from '../../../lib/errors.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import type { VaultSettings } from '../../folder/model.js'
-import type { Authority } from '../authority.js'
-import type { Signer } from '../signer.js'
-import { VaultEngine } from './engine.js'
-import type { RoleRequirements } from './role.js'
+import type { Authority, Signer } from '../authority.js'
+import type { RoleRequirements } from './check.js'
+import { type BundleFor, openVault } from './engine.js'
 
 const CHECK_EVERY = 10 * SECOND
 const RECHECK_AFTER = 3 * SECOND
 /** These failures affect every request. Any other may be caused by one node's key or names. */
 const OUTAGE = /^(vault-(?!refused|certificate)|proxy-)/
-
-/** The CAs that clients trust now. */
-type Bundle = (issuer: Certificate) => readonly Certificate[]
 
 /**
  * A Vault role for a long-running service, which outlives outages, tokens and issuers. The role is checked
@@ -27,18 +23,14 @@ export class LiveVault {
   #nextCheckAt = performance.now() + CHECK_EVERY
   #failing = false
 
-  static async open(vault: VaultSettings, requirements: RoleRequirements, bundle: Bundle): Promise<LiveVault> {
-    const readRole = async (probe: boolean): Promise<RoleState> => {
-      const engine = await VaultEngine.open(vault, requirements, { probe })
-      const [issuer] = engine.chain
-      return { issuer, authority: engine.authority(bundle(issuer)) }
-    }
+  static async open(vault: VaultSettings, needs: RoleRequirements, bundleFor: BundleFor): Promise<LiveVault> {
+    const readRole = (probe: boolean) => openVault(vault, needs, bundleFor, probe)
     return new LiveVault(readRole, await readRole(true))
   }
 
   private constructor(
-    private readonly readRole: (probe: boolean) => Promise<RoleState>,
-    { issuer, authority }: RoleState,
+    private readonly readRole: (probe: boolean) => Promise<Signer>,
+    { certificate: issuer, authority }: Signer,
   ) {
     this.#authority = authority
     this.signer = this.#signerFor(issuer)
@@ -54,7 +46,7 @@ export class LiveVault {
     this.#nextCheckAt = Number.POSITIVE_INFINITY
     try {
       // The probe is a failed request in Vault's audit log, so it is made only after a failure.
-      const { issuer, authority } = await this.readRole(this.#failing)
+      const { certificate: issuer, authority } = await this.readRole(this.#failing)
       this.#authority = authority
       if (issuer.fingerprint !== this.signer.certificate.fingerprint) this.signer = this.#signerFor(issuer)
       this.#failing = false
@@ -83,9 +75,4 @@ export class LiveVault {
     }
     throw error
   }
-}
-
-interface RoleState {
-  issuer: Certificate
-  authority: Authority
 }

@@ -1,5 +1,5 @@
 import type { Authority } from '../../../core/authority/authority.js'
-import { localAuthority } from '../../../core/authority/local.js'
+import { localAuthority } from '../../../core/authority/authority.js'
 import type { Rotation } from '../../../core/folder/ca-rotation.js'
 import type { LedgerEntry } from '../../../core/folder/model.js'
 import type { LiveFolder, Snapshot } from '../../../core/service/live-folder.js'

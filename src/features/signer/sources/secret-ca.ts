@@ -1,4 +1,4 @@
-import { localAuthority } from '../../../core/authority/local.js'
+import { localAuthority } from '../../../core/authority/authority.js'
 import type { CaSecretLocation } from '../../../core/folder/ca-secret-locations.js'
 import { checkCaKeyType } from '../../../core/folder/ca-store.js'
 import { errorFields, type Log } from '../../../core/service/log.js'
