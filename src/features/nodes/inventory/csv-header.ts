@@ -1,8 +1,8 @@
 import { quoted } from '../../../lib/text.js'
 import { isAddress } from '../../../lib/x509/names.js'
 import { SECTION } from './ansible/ini.js'
-import { linesOf } from './lines.js'
 import { refusal, type SourceLocation } from './model.js'
+import { linesOf } from './source.js'
 
 const COLUMNS = ['name', 'target', 'role', 'user', 'port', 'extraSans'] as const
 export type Column = (typeof COLUMNS)[number]
@@ -50,36 +50,41 @@ const namesHosts = (title: string): boolean =>
 export function findHeader(text: string, file: string): Header | undefined {
   let best: (Header & { score: number }) | undefined
   let singleColumn: Header | undefined
-  let [seen, statements] = [0, 0]
+  let seen = 0
+  let statements = 0
   for (const [row, line] of linesOf(text, file)) {
     if (++seen > TITLE_LINES) break
     // A lone "node" or "ip" is a header only on the first line, and not in an INI file. Otherwise it is a host.
-    if (
-      /^\s*[^\s#]/.test(row) &&
-      ++statements === 1 &&
-      !OTHER_SYNTAX.test(row.slice(0, 80)) &&
-      namesHosts(normalizeTitle(row))
-    )
+    const isFirst = /^\s*[^\s#]/.test(row) && ++statements === 1
+    if (isFirst && !OTHER_SYNTAX.test(row.slice(0, 80)) && namesHosts(normalizeTitle(row)))
       singleColumn = { line, delimiter: ',' }
     if (row.length > 65_536) continue
     if (SECTION.test(row.trim()) || /^[^#]*=/.test(row)) singleColumn = undefined
     if (OTHER_SYNTAX.test(row)) continue
     for (const delimiter of DELIMITERS) {
-      const typed = row.split(delimiter)
-      if (typed.some((cell) => isAddress(cell.trim()))) continue
-      const cells = typed.map(normalizeTitle)
-      const has = (column: Column) => cells.some((title) => isTitleOf(column, title))
-      const named = cells.length > 1 ? has('name') || has('target') : /^["']?(?:name|target|hostname)\b/i.test(row)
-      const known = COLUMNS.filter(has).length
-      const score =
-        named && known > 0 ? known + (cells.length > 1 ? 0.5 : 0) + (cells.filter(Boolean).length > 1 ? 0.25 : 0) : 0
+      const score = scoreOf(row, delimiter)
       if (score > (best?.score ?? 0)) best = { line, delimiter, score }
     }
   }
   return best ?? singleColumn
 }
 
-export function columnsOf(header: readonly string[], place: SourceLocation): Map<Column, number> {
+/** The number of known columns. Among equals, several cells beat one, and filled cells beat empty ones. */
+function scoreOf(row: string, delimiter: string): number {
+  const typed = row.split(delimiter)
+  if (typed.some((cell) => isAddress(cell.trim()))) return 0
+  const cells = typed.map(normalizeTitle)
+  const has = (column: Column) => cells.some((title) => isTitleOf(column, title))
+  const named = cells.length > 1 ? has('name') || has('target') : /^["']?(?:name|target|hostname)\b/i.test(row)
+  const known = COLUMNS.filter(has).length
+  if (!named || known === 0) return 0
+  return known + (cells.length > 1 ? 0.5 : 0) + (cells.filter(Boolean).length > 1 ? 0.25 : 0)
+}
+
+export type Table = ReturnType<typeof tableOf>
+
+/** The index of each known column, and the indexes of the others. */
+export function tableOf(header: readonly string[], place: SourceLocation) {
   const titles = header.map(normalizeTitle)
   // Beside a VM, its "Host" is the hypervisor.
   const cells = titles.some((title) => /^vm(?:name)?$/.test(title))
@@ -97,7 +102,8 @@ export function columnsOf(header: readonly string[], place: SourceLocation): Map
       throw refusal(place, `there are two ${column} columns`, `Title the right one "${column}", and rename the other.`)
     if (index !== undefined) columns.set(column, index)
   }
-  return columns
+  const read = new Set(columns.values())
+  return { header, columns, unread: [...header.keys()].filter((index) => !read.has(index)) }
 }
 
 /** Beside the first title, the second may also mean the hypervisor, or a port of the switch. */

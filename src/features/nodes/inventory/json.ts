@@ -1,4 +1,5 @@
 import { refusal, type SourceLocation, tooLarge } from './model.js'
+import type { OnObject } from './yaml.js'
 
 const MAX_DEPTH = 100
 const MAX_VALUES = 10_000_000
@@ -8,16 +9,19 @@ const MAX_CONTAINERS = 5_000_000
  * Parses the documents of a JSON text. The objects in a top-level "items" or array go to `onItem` one at a time, and
  * become null in the document. So a list of Nodes is never in memory all at once.
  */
-export function parseJsonDocuments(
-  text: string,
-  file: string,
-  onItem: (item: unknown, place: SourceLocation) => void,
-): unknown[] {
+export function parseJsonDocuments(text: string, file: string, onItem: OnObject): unknown[] {
   const documents: unknown[] = []
   let withoutItems: string[] = []
   // Counts the lists and objects in memory at once. An item's are dropped with it.
-  let [containers, outsideItem] = [0, 0]
-  let [line, depth, values, itemDepth, from, documentLine, itemLine, keyStart] = [1, 0, 0, -1, 0, 1, 1, 0]
+  let containers = 0
+  let item = { line: 1, containersOutside: 0 }
+  let itemDepth = -1
+  let documentLine = 1
+  let line = 1
+  let depth = 0
+  let values = 0
+  let from = 0
+  let keyStart = 0
   for (let index = 0; index < text.length; index++) {
     const character = text[index]
     if (character === ' ') continue
@@ -29,7 +33,8 @@ export function parseJsonDocuments(
       if (depth === 0) documentLine = line
       if (depth === itemDepth && character === '{') {
         withoutItems.push(text.slice(from, index))
-        ;[from, itemLine, outsideItem] = [index, line, containers]
+        from = index
+        item = { line, containersOutside: containers }
       }
       if (character === '[' && (depth === 0 || (depth === 1 && text.startsWith('"items"', keyStart))))
         itemDepth = depth + 1
@@ -45,9 +50,9 @@ export function parseJsonDocuments(
         documents.push(parsePiece(withoutItems.join('') + piece, { file, line: documentLine }))
         withoutItems = []
       } else {
-        onItem(parsePiece(piece, { file, line: itemLine }), { file, line: itemLine })
-        containers = outsideItem
-        withoutItems.push(`null${'\n'.repeat(line - itemLine)}`)
+        onItem(parsePiece(piece, { file, line: item.line }), { file, line: item.line })
+        containers = item.containersOutside
+        withoutItems.push(`null${'\n'.repeat(line - item.line)}`)
       }
     } else if (character === ',' && ++values > MAX_VALUES)
       throw tooLarge({ file }, 'it has more than 10,000,000 values')
@@ -73,6 +78,5 @@ function parsePiece(piece: string, { file, line = 1 }: SourceLocation): unknown 
   }
 }
 
-function notJson(place: SourceLocation) {
-  return refusal(place, 'bad JSON', 'Export the file again, or name its format with --format.')
-}
+const notJson = (place: SourceLocation) =>
+  refusal(place, 'bad JSON', 'Export the file again, or name its format with --format.')

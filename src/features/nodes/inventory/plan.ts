@@ -3,10 +3,12 @@ import { isAbsolute, relative } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import { type AddressesOf, findAliases } from '../../../core/folder/aliases.js'
 import { checkNode, NODE_KEYS } from '../../../core/folder/config/schema.js'
-import type { NodeSpec } from '../../../core/folder/model.js'
-import { atPlace, type Fields, type Inventory, type ListedNode } from './model.js'
-import { findMovedSans } from './moved-sans.js'
-import { sharedLogins } from './shared-login.js'
+import { hasLogin } from '../../../core/folder/managers.js'
+import type { NodeSpec, Role } from '../../../core/folder/model.js'
+import { isAddress } from '../../../lib/x509/names.js'
+import { atPlace, type Fields, type Inventory, type ListedNode, refusal } from './model.js'
+
+const LOGIN = ['via', 'user', 'port', 'identity', 'sudo', 'bastion', 'bastionUser', 'bastionPort'] as const
 
 export interface PlannedNode {
   node: NodeSpec
@@ -78,4 +80,54 @@ function entryOf(listed: ListedNode, before: NodeSpec | undefined, defaults: Fie
 function fromFolder(path: string, dir: string): string {
   const inside = isAbsolute(path) ? relative(dir, path) : path
   return inside === '' || inside.startsWith('..') ? path : inside
+}
+
+/** A Node's addresses are not trusted, so they take no SAN from another node. */
+function namesOf({ name, fields, addresses }: ListedNode): string[] {
+  return addresses ? [] : [name, ...(fields.target === undefined ? [] : [fields.target]), ...(fields.extraSans ?? [])]
+}
+
+const isHeldBy = ({ name, target, extraSans }: NodeSpec, san: string): boolean =>
+  san === name || san === target || extraSans.includes(san)
+
+/**
+ * The extra SANs that each recorded node gives up, because the source now gives them to another node. An import removes
+ * no others. One that several nodes have is shared on purpose, and stays.
+ */
+function findMovedSans(recorded: readonly NodeSpec[], source: readonly ListedNode[]): Map<string, string[]> {
+  const holders = new Map<string, NodeSpec | undefined>()
+  for (const node of recorded) for (const san of node.extraSans) holders.set(san, holders.has(san) ? undefined : node)
+  const known = new Map(recorded.map((node) => [node.name, node]))
+  const listed = new Map(source.map((node) => [node.name, node]))
+  const moved = new Map<string, string[]>()
+  for (const node of source) {
+    const before = known.get(node.name)
+    for (const san of namesOf(node)) {
+      const holder = holders.get(san)
+      if (!holder || (before && isHeldBy(before, san))) continue
+      const now = listed.get(holder.name)
+      if (now && !namesOf(now).includes(san)) moved.set(holder.name, [...(moved.get(holder.name) ?? []), san])
+      else if (!now && (isAddress(san) || san === node.fields.target)) throw stillHeld(node, san, holder)
+    }
+  }
+  return moved
+}
+
+function stillHeld({ name, place }: ListedNode, san: string, holder: NodeSpec): Error {
+  const cause = `${name} has ${san}, which is an extra SAN of ${holder.name}, and this source does not list ${holder.name}`
+  const hint = `List both nodes, or add --prune if ${holder.name} is gone, or first: certlet node edit ${holder.name} --extra-sans LIST`
+  return refusal(place, cause, hint)
+}
+
+/** The login for a new Node, which has none: the settings that all recorded nodes share, or all those of its role. */
+function sharedLogins(recorded: readonly NodeSpec[]): Record<Role, Fields> {
+  const bySsh = recorded.filter((node) => hasLogin(node) && (node.via === 'ssh' || node.via === 'openssh'))
+  const forRole = (role: Role): Fields => ({ ...agreed(bySsh), ...agreed(bySsh.filter((node) => node.role === role)) })
+  return { worker: forRole('worker'), 'control-plane': forRole('control-plane') }
+}
+
+function agreed([first, ...rest]: readonly NodeSpec[]): Fields {
+  const isShared = (field: (typeof LOGIN)[number]): boolean =>
+    first?.[field] !== undefined && rest.every((node) => isDeepStrictEqual(node[field], first[field]))
+  return Object.fromEntries(LOGIN.filter(isShared).map((field) => [field, first?.[field]]))
 }

@@ -3,37 +3,24 @@ import { CONFLICT_MARKER } from '../../../core/folder/storage/read-errors.js'
 import { InputError } from '../../../lib/errors.js'
 import { lineAt, listed, NOT_TEXT, printable } from '../../../lib/text.js'
 import { parseIni, SECTION } from './ansible/ini.js'
-import { type AnsibleOptions, ansibleNodes } from './ansible/nodes.js'
+import { ansibleNodes } from './ansible/nodes.js'
 import { parseTree } from './ansible/tree.js'
 import { readCsv } from './csv.js'
 import { findHeader } from './csv-header.js'
-import { isMapping } from './data.js'
+import { readHosts } from './hosts.js'
 import { parseJsonDocuments } from './json.js'
-import { KubeNodes } from './kube-nodes.js'
-import { isKubectlTable, readKubectlTable } from './kubectl-table.js'
-import { parseKubectlYaml } from './kubectl-yaml.js'
-import { statementsOf } from './lines.js'
-import { readHosts } from './list.js'
-import { type Fields, type Format, type Inventory, refusal, type SourceLocation } from './model.js'
-import { readSource, STANDARD_INPUT } from './source.js'
-import { parseYaml } from './yaml.js'
-
-interface ReadOptions {
-  /** Detected if left out. */
-  format?: Format | undefined
-  /** The values of the flags. */
-  defaults?: Fields
-}
+import { isKubectlTable, KubeNodes, readKubectlTable } from './kube-nodes.js'
+import { type Format, type Inventory, type ReadOptions, refusal, type SourceLocation } from './model.js'
+import { readSource, statementsOf } from './source.js'
+import { isMapping, parseKubectlYaml, parseYaml } from './yaml.js'
 
 /** `path` is a file, or "-" for standard input. */
 export async function readInventory(path: string, options: ReadOptions = {}): Promise<Inventory> {
-  const text = await readSource(path)
-  if (path === '-') return parseInventory(text, STANDARD_INPUT, options)
-  return parseInventory(text, printable(path), { ...options, dir: dirname(path) })
+  const file = path === '-' ? 'standard input' : printable(path)
+  return parseInventory(await readSource(path, file), file, path === '-' ? options : { ...options, dir: dirname(path) })
 }
 
-/** `dir` is where Ansible's host_vars and group_vars are looked for. */
-export function parseInventory(text: string, file: string, options: ReadOptions & AnsibleOptions = {}): Inventory {
+export function parseInventory(text: string, file: string, options: ReadOptions = {}): Inventory {
   refuseUnreadable(text, file)
   const readers: Record<Format, () => Inventory> = {
     ini: () => ansibleNodes(parseIni(text, file), options),
@@ -77,20 +64,20 @@ function refuseUnreadable(text: string, file: string): void {
   throw refusal({ file, line }, 'a merge conflict is not resolved', 'Keep the right lines, and delete the markers.')
 }
 
-function readYaml(text: string, file: string, options: AnsibleOptions): Inventory {
+function readYaml(text: string, file: string, options: ReadOptions): Inventory {
   const kube = new KubeNodes()
   if (!/^(?:apiVersion|kind): +\S/m.test(text)) return readDocuments(parseYaml(text, file), file, kube, options)
   parseKubectlYaml(text, file, (object, place) => kube.addObject(object, place))
   return kube.inventory()
 }
 
-function readJson(text: string, file: string, options: AnsibleOptions): Inventory {
+function readJson(text: string, file: string, options: ReadOptions): Inventory {
   const kube = new KubeNodes()
   const documents = parseJsonDocuments(text, file, (item, place) => kube.addObject(item, place))
   return readDocuments(documents, file, kube, options)
 }
 
-function readDocuments(documents: unknown[], file: string, kube: KubeNodes, options: AnsibleOptions): Inventory {
+function readDocuments(documents: unknown[], file: string, kube: KubeNodes, options: ReadOptions): Inventory {
   const values = documents.flat().filter((value) => value !== null)
   if (values.length > 0 && values.every((value) => typeof value === 'string'))
     return readHosts(values.map((host): [string, SourceLocation] => [host, { file }]))

@@ -1,5 +1,5 @@
 import { quoted } from '../../../../lib/text.js'
-import { HostPatterns } from '../host-pattern.js'
+import { HostPatterns } from '../hosts.js'
 import { refusal, refuseTooManyHosts, type SourceLocation, tooLarge, where } from '../model.js'
 import { type Scope, VARIABLE_NAMES, type Variable, type Variables } from './variables.js'
 
@@ -24,7 +24,7 @@ export interface Host {
   /** Only the variables that certlet reads. */
   variables: Variables
   /** Every variable from each listing of the host, for templates. */
-  allVariables: Scope[]
+  scopes: Scope[]
 }
 
 /** An Ansible inventory, whatever its syntax. */
@@ -48,18 +48,12 @@ export class Groups {
     const takesPort = port !== undefined && !variables.some(({ name }) => name === 'ansible_port')
     const settings = takesPort ? [...variables, { name: 'ansible_port', value: port, place }] : variables
     for (const name of hosts) {
-      const host: Host = this.hosts.get(name) ?? {
-        name,
-        place,
-        groups: new Set(),
-        variables: new Map(),
-        allVariables: [],
-      }
+      const host: Host = this.hosts.get(name) ?? { name, place, groups: new Set(), variables: new Map(), scopes: [] }
       refuseTooManyHosts(this.hosts.set(name, host).size, place)
       if (group.name !== 'all' && group.name !== 'ungrouped') host.groups.add(group)
       this.#spend(settings.length, place)
       for (const variable of settings) setOnHost(host, variable)
-      if (all) host.allVariables.push(all)
+      if (all) host.scopes.push(all)
     }
   }
 

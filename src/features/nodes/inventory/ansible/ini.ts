@@ -1,6 +1,6 @@
 import { quoted } from '../../../../lib/text.js'
-import { statementsOf, withoutComment } from '../lines.js'
 import { refusal, type SourceLocation } from '../model.js'
+import { statementsOf, withoutComment } from '../source.js'
 import { type Group, Groups } from './groups.js'
 import { isWanted, type Variable } from './variables.js'
 import { splitWords } from './words.js'

@@ -4,26 +4,13 @@ import { parseBastion, parseLine, parseUser } from '../../../../core/folder/conf
 import { quoted } from '../../../../lib/text.js'
 import { parseSanList } from '../../../../lib/x509/names.js'
 import { parseHost, parsePort, parseSwitch } from '../fields.js'
-import { atPlace, type Fields, refusal, type SourceLocation, where } from '../model.js'
+import { atPlace, type Fields, type ReadOptions, refusal, type SourceLocation, where } from '../model.js'
 import { destinationOptionIn, jumpIn, MENTIONS_JUMP } from './jump.js'
 import { textOf, Unresolved } from './templates.js'
 import { type Scope, VARIABLE_NAMES, type Variable } from './variables.js'
 
-interface LoginContext {
-  /** The inventory's folder. */
-  dir: string | undefined
-  /** The values of the flags. They replace a value that only Ansible can evaluate. */
-  defaults: Fields
-  notices: Set<string>
-}
-
-const FLAGS: Partial<Record<keyof Fields, string>> = {
-  user: '--user',
-  port: '--port',
-  identity: '--identity',
-  sudo: '--sudo',
-  bastion: '--bastion',
-}
+/** The fields for which a flag of the same name can stand in. */
+const FLAGS: readonly (keyof Fields)[] = ['user', 'port', 'identity', 'sudo', 'bastion']
 
 /** Dialled directly, the address of a host behind a jump host may be another machine's. A flag can give the route. */
 export function refuseDirectDial(place: SourceLocation, cause: string, { via = 'ssh', bastion }: Fields): void {
@@ -37,7 +24,8 @@ export class Login {
   constructor(
     private readonly host: string,
     private readonly variables: Scope,
-    private readonly context: LoginContext,
+    private readonly options: ReadOptions & { defaults: Fields },
+    private readonly notices: Set<string>,
   ) {}
 
   /** Without a collection's prefix, as in ansible.builtin.local. */
@@ -58,7 +46,7 @@ export class Login {
     const path = this.#read('identity', VARIABLE_NAMES.identity, parseLine)
     if (path === undefined || path.startsWith('~')) return path
     // Ansible reads a relative path from where it is run, which is often the inventory's folder.
-    const beside = resolve(this.context.dir ?? '.', path)
+    const beside = resolve(this.options.dir ?? '.', path)
     return existsSync(beside) && !existsSync(path) ? beside : resolve(path)
   }
 
@@ -75,26 +63,27 @@ export class Login {
   /** Null if the host's ssh arguments override the inventory's bastion with none. */
   get bastion(): string | null | undefined {
     const mentionsJump = (text: unknown) => typeof text === 'string' && MENTIONS_JUMP.test(text)
-    const variable = VARIABLE_NAMES.sshArguments
-      .map((name) => this.variables.get(name))
-      .find(
-        (each) => typeof each?.value === 'string' && (mentionsJump(each.value) || mentionsJump(this.#resolve(each))),
-      )
+    const variable = this.#sshArguments.find((each) => mentionsJump(each.value) || mentionsJump(this.#resolve(each)))
     const text = variable && this.#text('bastion', variable)
     if (!variable || text === undefined) return undefined
     const jump = jumpIn(text)
     if (jump) return atPlace(variable.place, () => parseBastion(jump, 'the jump host'))
     if (jump === undefined) {
       const cause = `the proxy in ${variable.name} is more than one plain jump host`
-      refuseDirectDial(variable.place, cause, this.context.defaults)
+      refuseDirectDial(variable.place, cause, this.options.defaults)
     }
     return null
   }
 
+  get #sshArguments(): Variable[] {
+    const variables = VARIABLE_NAMES.sshArguments.flatMap((name) => this.variables.get(name) ?? [])
+    return variables.filter(({ value }) => typeof value === 'string')
+  }
+
   #refuseOtherDestination(): void {
-    const { defaults } = this.context
-    for (const variable of VARIABLE_NAMES.sshArguments.flatMap((name) => this.variables.get(name) ?? [])) {
-      const option = typeof variable.value === 'string' ? destinationOptionIn(variable.value) : undefined
+    const { defaults } = this.options
+    for (const variable of this.#sshArguments) {
+      const option = destinationOptionIn(String(variable.value))
       const isPort = /^-o?p/i.test(option ?? '')
       if (option === undefined || defaults.via === 'openssh' || (isPort ? defaults.port : defaults.bastion)) continue
       const hint = isPort
@@ -114,7 +103,7 @@ export class Login {
   }
 
   #resolve(variable: Variable): string | Unresolved | undefined {
-    return textOf(variable, { host: this.host, dir: this.context.dir, variables: this.variables })
+    return textOf(variable, this.host, this.variables, this.options.dir)
   }
 
   #text(field: keyof Fields, variable: Variable): string | undefined {
@@ -122,12 +111,12 @@ export class Login {
     if (typeof text === 'string' && text.includes('\uFFFD'))
       throw refusal(variable.place, `${variable.name} of ${quoted(this.host)} is not UTF-8`, 'Save the file as UTF-8.')
     if (!(text instanceof Unresolved)) return text
-    const flag = FLAGS[field]
-    if (!flag || this.context.defaults[field] === undefined) {
+    const flag = FLAGS.includes(field) && `--${field}`
+    if (!flag || this.options.defaults[field] === undefined) {
       const hint = flag ? `${text.remedy}, or give ${flag} in its place.` : `${text.remedy}.`
       throw refusal(variable.place, `${variable.name} of ${quoted(this.host)} ${text.cause}`, hint)
     }
-    this.context.notices.add(`${where(variable.place)}: ${variable.name} ${text.cause}, so ${flag} stands in for it`)
+    this.notices.add(`${where(variable.place)}: ${variable.name} ${text.cause}, so ${flag} stands in for it`)
     return undefined
   }
 }

@@ -2,18 +2,11 @@ import { join } from 'node:path'
 import { parseTarget } from '../../../../core/folder/config/values.js'
 import { listed, printable, quoted, shorten } from '../../../../lib/text.js'
 import { normalizeName, parseName } from '../../../../lib/x509/names.js'
-import { atPlace, type Fields, type Inventory } from '../model.js'
-import { NodeSet } from '../node-set.js'
+import { atPlace, type Fields, type Inventory, NodeSet, type ReadOptions } from '../model.js'
 import type { Group, Groups, Host } from './groups.js'
 import { Login, refuseDirectDial } from './login.js'
 import { type InferredRole, inferRoles, knownGroup } from './roles.js'
-import { layered, type Scope } from './variables.js'
-import { VarsFolder } from './vars-folder.js'
-
-export interface AnsibleOptions {
-  dir?: string
-  defaults?: Fields
-}
+import { layered, type Scope, VarsFolder } from './variables.js'
 
 interface InventoryHost {
   host: Host
@@ -21,13 +14,15 @@ interface InventoryHost {
   login: Login
 }
 
+type WhyNot = Omit<Inventory['passedOver'][number], 'name'>
+
 const NOT_NODE_REASONS: Partial<Record<InferredRole, string>> = {
   bastion: 'a bastion',
   etcd: 'etcd only',
   support: 'in no Kubernetes group',
 }
 
-export function ansibleNodes(groups: Groups, { dir, defaults = {} }: AnsibleOptions): Inventory {
+export function ansibleNodes(groups: Groups, { dir, defaults = {} }: ReadOptions): Inventory {
   groups.refuseCycles()
   const notices = new Set(groups.notices)
   const folder = (name: string) => (dir === undefined || groups.complete ? undefined : new VarsFolder(join(dir, name)))
@@ -42,7 +37,7 @@ export function ansibleNodes(groups: Groups, { dir, defaults = {} }: AnsibleOpti
     }),
   )
   const entries = hosts.map(({ host, ancestors }, index): InventoryHost => {
-    const login = new Login(host.name, variablesOf(host, ancestors, groupVars, hostVars), { dir, defaults, notices })
+    const login = new Login(host.name, variablesOf(host, ancestors, groupVars, hostVars), { dir, defaults }, notices)
     return { host, role: roles[index] ?? 'unplaced', login }
   })
 
@@ -52,8 +47,7 @@ export function ansibleNodes(groups: Groups, { dir, defaults = {} }: AnsibleOpti
   const passedOver: Inventory['passedOver'] = []
   for (const entry of entries) {
     const { name: typed, place } = entry.host
-    const why =
-      namesNodes && entry.role === 'unplaced' ? outsideCluster(entry) : whyNotANode(entry, entries.length === 1)
+    const why = namesNodes && entry.role === 'unplaced' ? outsideCluster(entry) : whyNotANode(entry, entries.length)
     if (why) passedOver.push({ name: normalizeName(typed) ?? printable(shorten(typed)), ...why })
     else found.add({ name: atPlace(place, () => parseName(typed, 'host')), place, fields: fieldsOf(entry, bastionOf) })
   }
@@ -66,7 +60,7 @@ export function ansibleNodes(groups: Groups, { dir, defaults = {} }: AnsibleOpti
     notices.add('hosts in no Kubernetes group were passed over. To import a group, make it a child of kube_node')
   const encrypted = [groupVars, hostVars].flatMap((each) => each?.encrypted ?? [])
   if (encrypted.length > 0) notices.add(`encrypted with Ansible Vault, and not read: ${listed(encrypted)}`)
-  return { nodes: found.nodes, passedOver, notices: [...notices] }
+  return found.inventory({ passedOver, notices: [...notices] })
 }
 
 /** Ansible's order: groups in the file, group_vars, the host in the file, host_vars. */
@@ -74,7 +68,7 @@ function variablesOf(host: Host, ancestors: Group[], groupVars?: VarsFolder, hos
   const layers = [
     ...ancestors.map(({ variables }) => (variables.size > 0 ? variables : undefined)),
     ...ancestors.map(({ name }) => groupVars?.of(name)),
-    ...host.allVariables,
+    ...host.scopes,
     host.variables,
     hostVars?.of(host.name),
   ]
@@ -82,24 +76,18 @@ function variablesOf(host: Host, ancestors: Group[], groupVars?: VarsFolder, hos
 }
 
 /** It may still be a node, in a group such as "gpu", so it is not pruned if it is recorded. */
-function outsideCluster({ host }: InventoryHost): { reason: string; mayBeNode: boolean } {
-  const groups = listed(
-    [...host.groups].map(({ name }) => printable(shorten(name, 40))),
-    3,
-  )
-  return { reason: groups === '' ? 'in no group' : `in no Kubernetes group: ${groups}`, mayBeNode: true }
+function outsideCluster({ host }: InventoryHost): WhyNot {
+  const names = [...host.groups].map(({ name }) => printable(shorten(name, 40)))
+  return { reason: names.length === 0 ? 'in no group' : `in no Kubernetes group: ${listed(names, 3)}`, mayBeNode: true }
 }
 
-function whyNotANode(
-  { role, login }: InventoryHost,
-  alone: boolean,
-): { reason: string; mayBeNode?: boolean } | undefined {
+function whyNotANode({ role, login }: InventoryHost, hostCount: number): WhyNot | undefined {
   const reason = NOT_NODE_REASONS[role]
   if (reason) return { reason }
   const { connection = 'ssh' } = login
   if (connection === 'winrm' || connection === 'psrp') return { reason: 'Windows' }
   if (connection === 'local')
-    return !alone && role === 'unplaced' ? { reason: 'the machine that runs Ansible' } : undefined
+    return hostCount > 1 && role === 'unplaced' ? { reason: 'the machine that runs Ansible' } : undefined
   if (/ssh|^smart$|^paramiko$/.test(connection)) return undefined
   return { reason: `reached by ${printable(shorten(connection, 40))}`, mayBeNode: true }
 }

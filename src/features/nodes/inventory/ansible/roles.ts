@@ -1,20 +1,5 @@
 // Infers the role of hosts from the usual names of their groups.
 
-/**
- * A 'distro-server' is a control plane in the terms of k3s, RKE2 or k0s. Other servers and controllers are 'member'.
- */
-type Kind =
-  | 'control-plane'
-  | 'distro-server'
-  | 'worker'
-  | 'node'
-  | 'cluster'
-  | 'member'
-  | 'bastion'
-  | 'etcd'
-  | 'support'
-  | 'replica'
-
 /** A 'node' has no stated role. An 'unplaced' host is in no recognised group. */
 export type InferredRole = 'control-plane' | 'worker' | 'node' | 'bastion' | 'etcd' | 'support' | 'unplaced'
 
@@ -26,8 +11,11 @@ const named = (words: string) => new RegExp(`^(?:${PRODUCT}_?)?(?:${words})s?(?:
 /** Such as k8s_gpu_workers or prod_k8s_masters. */
 const qualifiedBy = (words: string) => new RegExp(`(?:^|(?<!no[nt]?)_)${PRODUCT}_(?:\\w+_)?(?:${words})s?(?:_nodes?)?$`)
 
-/** Whole names only: a group such as db_master must not get its hosts the CA key. */
-const KINDS: readonly (readonly [Kind, RegExp])[] = [
+/**
+ * Whole names only: a group such as db_master must not get its hosts the CA key. A 'distro-server' is a control plane
+ * in the terms of k3s, RKE2 or k0s. Other servers and controllers are 'member'.
+ */
+const KINDS = [
   ['control-plane', named('control_?plane|master|cp')],
   ['distro-server', DISTRO_SERVER],
   ['worker', named('worker|minion|agent|slave')],
@@ -40,11 +28,11 @@ const KINDS: readonly (readonly [Kind, RegExp])[] = [
   ['bastion', named('bastion|jump(?:_?(?:host|box))?')],
   ['etcd', named('etcd')],
   ['support', named('lb|load_?balancer|haproxy|nfs|proxmox|gfs_cluster')],
-]
+] as const
 const NOT_NODES = ['bastion', 'etcd', 'support'] as const
 
 interface KnownGroup {
-  kind: Kind
+  kind: (typeof KINDS)[number][0]
   /** Whether the name itself says that it is about Kubernetes. */
   explicit: boolean
   /** Whether it is a child of a group other than "all". */

@@ -2,8 +2,8 @@
 import { isIP } from 'node:net'
 import { resolve } from 'node:path'
 import { quoted } from '../../../../lib/text.js'
-import { ENCRYPTED, isMapping } from '../data.js'
 import { refusal } from '../model.js'
+import { ENCRYPTED, isMapping } from '../yaml.js'
 import type { Scope, Variable } from './variables.js'
 
 const MAX_LENGTH = 4096
@@ -22,15 +22,8 @@ export class Unresolved {
 const template = (why: string, remedy?: string) => new Unresolved(`is an unresolved {{ template }}: ${why}`, remedy)
 const NOT_PLAIN = template('it needs more than plain variables')
 
-interface TemplateContext {
-  host: string
-  /** The inventory's folder. */
-  dir: string | undefined
-  variables: Scope
-}
-
-/** A variable as text; undefined if it is empty. */
-export function textOf(variable: Variable, { host, dir, variables }: TemplateContext): string | Unresolved | undefined {
+/** A variable as text; undefined if it is empty. `dir` is the inventory's folder. */
+export function textOf(variable: Variable, host: string, scope: Scope, dir?: string): string | Unresolved | undefined {
   let references = 0
 
   const lookUp = (name: string): string | Unresolved => {
@@ -39,7 +32,7 @@ export function textOf(variable: Variable, { host, dir, variables }: TemplateCon
     if (name === 'inventory_dir' && dir !== undefined) return resolve(dir)
     if (++references > MAX_REFERENCES) return template('it refers to itself, or to more than 50 variables')
     if (SECRET.test(name)) return template('it names a variable that may hold a secret')
-    const other = variables.get(name)
+    const other = scope.get(name)
     if (!other && name === 'ansible_host') return host
     if (!other || other.value === null)
       return template('it names a variable that is not set', 'Set that in the inventory, group_vars or host_vars')

@@ -1,6 +1,7 @@
 // Ansible's YAML inventory, and the JSON of "ansible-inventory --list", which has lists where the other has mappings.
-import { type Entry, entriesOf, isMapping } from '../data.js'
+
 import { refusal, type SourceLocation, where } from '../model.js'
+import { type Entry, entriesOf, isMapping } from '../yaml.js'
 import { type Group, Groups, refuseDeepGroups, setOnHost } from './groups.js'
 import { isWanted, scopeOf, variablesIn } from './variables.js'
 
@@ -33,15 +34,9 @@ function readGroup(groups: Groups, group: Group, body: unknown, place: SourceLoc
     if (key === 'vars') {
       for (const variable of variablesIn(value, within(line))) group.variables.set(variable.name, variable)
     } else if (key === 'hosts') {
-      for (const [pattern, variables, ownLine = line] of membersOf(value, within(line))) {
+      for (const [pattern, own, ownLine = line] of membersOf(value, within(line))) {
         const hostPlace = within(ownLine)
-        groups.addHosts(
-          pattern,
-          group,
-          variablesIn(variables, hostPlace, isWanted),
-          hostPlace,
-          scopeOf(variables, hostPlace),
-        )
+        groups.addHosts(pattern, group, variablesIn(own, hostPlace, isWanted), hostPlace, scopeOf(own, hostPlace))
       }
     } else if (key === 'children') {
       for (const [name, inner, ownLine = line] of membersOf(value, within(line))) {
@@ -70,6 +65,6 @@ function readMeta(groups: Groups, hostvars: unknown, file: string): void {
     if (!host) continue
     for (const variable of variablesIn(variables, { file, line }, isWanted)) setOnHost(host, variable)
     const all = scopeOf(variables, { file, line })
-    if (all) host.allVariables.push(all)
+    if (all) host.scopes.push(all)
   }
 }
