@@ -29,7 +29,8 @@ const lab = (name, options) => ({
 
 export default defineConfig({
   test: {
-    maxWorkers: 2,
+    // The local tests spend most of their time waiting for sandbox nodes, so more workers than cores is faster.
+    maxWorkers: process.env.LAB ? 2 : 6,
     projects: [
       {
         test: {

@@ -12,7 +12,8 @@ export async function cluster(count = 1, { joined = false } = {}) {
   const certlet = await initialised({ env: { HOME: box.home } })
   const line = (node, flags = '') => `node bootstrap ${node.name} --kubelet-port ${node.kubeletPort} ${flags}`.trim()
   const join = (node, flags) => certlet.ok(line(node, flags))
-  if (joined) await Promise.all(box.nodes.map((node) => join(node)))
+  // One at a time, as each concurrent command needs a worker process of its own.
+  if (joined) for (const node of box.nodes) await join(node)
   return { box, nodes: box.nodes, node: box.nodes[0], certlet, line, join }
 }
 

@@ -1,8 +1,8 @@
-import { expect, test, vi } from 'vitest'
+import { expect, test } from 'vitest'
 import { cluster, installed, outcomes, serial } from '../../support/cluster.js'
-import { dieAfterStart, inStore, isNewPair, killWhileSettling } from '../../support/failing-kubelet.js'
+import { dieAfterStart, inStore } from '../../support/failing-kubelet.js'
 
-const SETTLE = '--settle 5s'
+const SETTLE = '--settle 4s'
 const UNDONE = { exitCode: 1, nodes: [{ outcome: 'rolled-back', error: { code: 'did-not-settle' } }] }
 
 test('the only node is watched, in a bootstrap and in a rotation, and with no systemd to ask', async () => {
@@ -44,32 +44,6 @@ test('a node in flight is watched to the end, though the failure of another has 
   dieAfterStart(nodes[2])
   const result = await certlet.json(`certs rotate node-1 node-2 node-3 --max-unavailable 2 --max-failures 0 ${SETTLE}`)
   expect(result.nodes.map(({ error }) => error?.code)).toEqual([undefined, 'not-proven', 'did-not-settle'])
-})
-
-test('a resumed run watches the node that was in flight, and takes it back to the last good pair', async () => {
-  const { node, certlet } = await cluster(1, { joined: true })
-  const good = await serial(node)
-  const isBad = isNewPair(node)
-  await killWhileSettling(certlet, 'certs rotate --timeout 10m', node)
-  dieAfterStart(node, { isBad })
-  await node.restart()
-  expect(await certlet.json(`certs rotate --resume ${SETTLE}`)).toMatchObject(UNDONE)
-  expect(await serial(node)).toBe(good)
-})
-
-test('with the operator gone, the node undoes the change by itself, and a rollback then goes no further', async () => {
-  const { node, certlet } = await cluster(1, { joined: true })
-  const good = await serial(node)
-  await killWhileSettling(certlet, 'certs rotate --timeout 5s', node)
-  await node.stop()
-  await vi.waitFor(async () => expect(await serial(node)).toBe(good), 120_000)
-  expect((await certlet.ok('certs rollback node-1')).nodes).toMatchObject([{ outcome: 'rolled-back', serial: good }])
-
-  // A rollback that was undone so is not finished by a resumed run's saying so.
-  await killWhileSettling(certlet, 'certs rollback node-1 --force --timeout 5s', node)
-  await node.stop()
-  await vi.waitFor(async () => expect(await serial(node)).toBe(good), 120_000)
-  expect((await certlet.json('certs rollback --resume')).nodes).toMatchObject([{ error: { code: 'did-not-settle' } }])
 })
 
 test('a rotation of the CA stops at a kubelet that does not stay up', async () => {

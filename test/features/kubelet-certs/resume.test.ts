@@ -103,13 +103,17 @@ test("a timer's run does not cancel an unfinished rotation, and each choice of n
   expect((await certlet.ok('certs rotate --resume')).nodes).toMatchObject([{ name: 'node-2', outcome: 'rotated' }])
 })
 
-test('a live run is not resumed; once stopped, the node that it left unsettled is proven again first', async () => {
+test('a live run is not resumed; Ctrl-C starts no other node, and a resumed run proves the unsettled one', async () => {
   const { nodes, certlet } = await cluster(2, { joined: true })
-  const running = certlet.run('certs rotate node-1 node-2 --settle 1h')
-  await vi.waitFor(() => expect(nodes[0].restarts).toBe(2), 60_000)
+  const running = certlet.run('certs rotate node-1 node-2 --settle 1h --json')
+  const isRotated = async () =>
+    expect([nodes[0].restarts, await serial(nodes[0])]).toEqual([2, installed(nodes[0]).serialNumber])
+  await vi.waitFor(isRotated, 60_000)
   expect(await certlet.json('certs rotate --resume')).toMatchObject({ exitCode: 2, error: { code: 'still-running' } })
   running.kill('SIGINT')
-  await running
+  const { exitCode, stdout } = await running
+  expect([exitCode, outcomes(JSON.parse(stdout)), nodes[1].restarts]).toEqual([1, ['rotated', 'not-started'], 1])
+  expect(JSON.parse(stdout).nodes[0]).toMatchObject({ proof: null, error: { code: 'not-watched' } })
   expect(outcomes(await certlet.ok('certs rotate --resume'))).toEqual(['rotated', 'rotated'])
   expect(nodes.map(({ restarts }) => restarts)).toEqual([2, 2])
 })

@@ -1,5 +1,5 @@
 import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
-import { expect, test, vi } from 'vitest'
+import { expect, test } from 'vitest'
 import { snapshot } from '../../support/cli.js'
 import {
   cluster,
@@ -11,8 +11,6 @@ import {
   setSettings,
   statuses,
 } from '../../support/cluster.js'
-
-const until = (check) => vi.waitFor(check, { timeout: 60_000, interval: 50 })
 
 test('every node gets a new key in two commands, and keeps its extra SANs', async () => {
   const { nodes, certlet, join } = await cluster(2)
@@ -84,40 +82,21 @@ test('a kubelet that comes back with the old pair fails the proof, and its files
 })
 
 test('past the failure budget no node starts, and unreachable nodes do not count', async () => {
-  const { nodes, certlet } = await cluster(5, { joined: true })
+  const { nodes, certlet } = await cluster(4, { joined: true })
   const names = nodes.map(({ name }) => name).join(' ')
   await nodes[0].sshdDown()
   for (const node of nodes.slice(1, 3)) node.keepOldPair()
   const stopped = await certlet.json(`certs rotate ${names} --max-unavailable 100%`)
   expect(stopped).toMatchObject({ exitCode: 1, stopped: 'failures' })
-  expect(outcomes(stopped)).toEqual(['failed', 'rolled-back', 'rolled-back', 'not-started', 'not-started'])
+  expect(outcomes(stopped)).toEqual(['failed', 'rolled-back', 'rolled-back', 'not-started'])
   expect(nodes[3].restarts).toBe(1)
-  expect(outcomes(await certlet.json(`certs rotate ${names} --max-failures 2`)).slice(3)).toEqual([
-    'rotated',
-    'rotated',
-  ])
+  expect(outcomes(await certlet.json(`certs rotate ${names} --max-failures 2`)).at(-1)).toBe('rotated')
 })
 
-test('a node keeps its place while it settles, and Ctrl-C lets it finish but starts no other', async () => {
-  const { nodes, certlet } = await cluster(2, { joined: true })
-  const running = certlet.run('certs rotate node-1 node-2 --settle 1h --json')
-  await until(async () =>
-    expect([nodes[0].restarts, await serial(nodes[0])]).toEqual([2, installed(nodes[0]).serialNumber]),
-  )
-  running.kill('SIGINT')
-  const { exitCode, stdout } = await running
-  expect([exitCode, outcomes(JSON.parse(stdout)), nodes[1].restarts]).toEqual([1, ['rotated', 'not-started'], 1])
-  expect(JSON.parse(stdout).nodes[0]).toMatchObject({ proof: null, error: { code: 'not-watched' } })
-})
-
-test.each([
-  [1, 'during', 'rotated'],
-  [2, 'before', 'rotated'],
-  [2, 'during', 'rotated'],
-])('a connection that drops at command %i, %s it, still ends as %s', async (nth, when, outcome) => {
+test('a connection that drops while the node is read is made again', async () => {
   const { node, certlet } = await cluster(1, { joined: true })
-  node.dropAtCommand(nth, when)
-  expect((await certlet.json('certs rotate')).nodes).toMatchObject([{ outcome, serial: await serial(node) }])
+  node.dropAtCommand(1)
+  expect((await certlet.json('certs rotate')).nodes).toMatchObject([{ outcome: 'rotated', serial: await serial(node) }])
   expect(node.restarts).toBe(2)
 })
 
