@@ -4,7 +4,8 @@ import { configMapPath, KUBE_SYSTEM } from '../../lib/kube/object.js'
 import { noProxyMatcher } from '../../lib/net/no-proxy.js'
 import { redacted } from '../../lib/net/proxy.js'
 import { listed, plural, shorten } from '../../lib/text.js'
-import { type ApiServerPod, flagValues } from '../trust/index.js'
+import type { ApiServerPod } from '../trust/index.js'
+import { flagValues } from '../trust/index.js'
 import type { Audit } from './audit.js'
 import { addressTypesOf, dialledAddresses, type KubeletEndpoint } from './kubelet-endpoints.js'
 
@@ -15,28 +16,9 @@ type Environment = Map<string, Value>
 
 const PROXY_VARIABLES = ['HTTPS_PROXY', 'https_proxy', 'NO_PROXY', 'no_proxy']
 
-const PROXIES_KUBELETS = {
-  code: CHECK,
-  message: 'API servers send their requests for kubelets to a proxy, so logs and metrics fail or pass through it',
-  fix:
-    "on each: add the nodes' range (or domain, where names are dialled) to NO_PROXY in " +
-    '/etc/kubernetes/manifests/kube-apiserver.yaml, or take its proxy variables out. ' +
-    'Do the same in the shell that runs kubeadm upgrade, which copies them',
-}
 const SHOWS_PASSWORD =
   "API servers have a proxy's credentials in their pod, for all who may read pods in kube-system. " +
   'Take them out of kube-apiserver.yaml and of the manifests beside it, and change the password'
-
-/** Kubelets are dialled by HTTPS, and the API server's client for them follows its environment by Go's rules. */
-export async function checkApiServerProxy(
-  audit: Audit,
-  client: KubeClient,
-  pod: ApiServerPod,
-  kubelets: readonly KubeletEndpoint[],
-): Promise<void> {
-  notePasswords(audit, pod)
-  checkNoProxy(audit, pod, await environmentOf(client, pod.container), kubelets)
-}
 
 function notePasswords(audit: Audit, { node, container }: ApiServerPod): void {
   // kubeadm copies every variable whose name ends in _proxy.
@@ -47,12 +29,11 @@ function notePasswords(audit: Audit, { node, container }: ApiServerPod): void {
   if (names.length > 0) audit.note(CHECK, 'advice', SHOWS_PASSWORD, node, listed(names))
 }
 
-function checkNoProxy(
-  audit: Audit,
-  { node, commandLine }: ApiServerPod,
-  env: Environment,
-  kubelets: readonly KubeletEndpoint[],
-): void {
+/** Kubelets are dialled by HTTPS, and the API server's client for them follows its environment by Go's rules. */
+export async function checkApiServerProxy(audit: Audit, pod: ApiServerPod, kubelets: readonly KubeletEndpoint[]) {
+  const { node, container, commandLine } = pod
+  notePasswords(audit, pod)
+  const env = await environmentOf(audit.client, container)
   // Upper case wins, unless it is empty.
   const [proxy, noProxy = ''] = ['HTTPS_PROXY', 'NO_PROXY'].map((name) => env.get(name) || env.get(name.toLowerCase()))
   if (!proxy) return
@@ -73,7 +54,7 @@ function checkNoProxy(
     // An egress selector does not bypass the proxy: the proxy is then dialled through it.
     const selector = flagValues(commandLine, 'egress-selector-config-file').length > 0 ? ', egress selector or not' : ''
     const which = `${plural(proxied.length, 'kubelet')} of ${kubelets.length}${selector}: ${listed(proxied, 5)}`
-    audit.report(PROXIES_KUBELETS, node, `${shorten(redacted(proxy), 100)} gets ${which}`)
+    audit.report(CHECK, node, `${shorten(redacted(proxy), 100)} gets ${which}`)
   }
 }
 

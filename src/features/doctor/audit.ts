@@ -1,15 +1,10 @@
 import { asCertletError } from '../../lib/errors.js'
-
+import type { KubeClient } from '../../lib/kube/client.js'
+import { type FindingCode, type Problem, problemFor, TRUST_APPLY } from './findings.js'
 /** One of the nodes, files or requests that a finding or note is about. */
 export interface Subject {
   name: string
   detail: string | null
-}
-
-export interface Problem {
-  code: string
-  message: string
-  fix: string
 }
 
 export type Finding = Problem & { subjects: Subject[] }
@@ -22,14 +17,15 @@ export interface Note {
   subjects: Subject[]
 }
 
-export const TRUST_APPLY = 'certlet trust apply'
 /** Findings about the inventory and the signer, on which the fixes for kubelets depend. */
 const FIX_FIRST = /^(node-not|csr|signer|rival|mode)-/
 
-/** Collects the checks' results. Those with the same cause and fix are merged into one with many subjects. */
+/** The audit of one cluster. Results with the same cause and fix are merged into one with many subjects. */
 export class Audit {
   readonly #findings = new Map<string, Finding>()
   readonly #notes = new Map<string, Note>()
+
+  constructor(readonly client: KubeClient) {}
 
   /** In the order in which to fix them: `trust apply` refuses while a kubelet would fail. */
   get findings(): Finding[] {
@@ -41,36 +37,27 @@ export class Audit {
     return [...this.#notes.values()]
   }
 
-  report(problem: Problem, name?: string, detail?: string): void {
-    addSubject(this.#findings, `${problem.code} ${problem.fix}`, { ...problem, subjects: [] }, name, detail)
+  report(what: FindingCode | Problem, name?: string, detail?: string): void {
+    const problem = typeof what === 'string' ? problemFor(what) : what
+    const key = `${problem.code} ${problem.fix}`
+    if (!this.#findings.has(key)) this.#findings.set(key, { ...problem, subjects: [] })
+    if (name !== undefined) this.#findings.get(key)?.subjects.push({ name, detail: detail ?? null })
   }
 
   note(check: string, status: Note['status'], message: string, name?: string, detail?: string): void {
-    addSubject(this.#notes, `${check} ${status} ${message}`, { check, status, message, subjects: [] }, name, detail)
+    const key = `${check} ${status} ${message}`
+    if (!this.#notes.has(key)) this.#notes.set(key, { check, status, message, subjects: [] })
+    if (name !== undefined) this.#notes.get(key)?.subjects.push({ name, detail: detail ?? null })
   }
 
-  /** Undefined, with a note of why, if `read` fails: one refused request must not end the audit. */
-  async attempt<T>(check: string, what: string, read: () => Promise<T>): Promise<{ value: T } | undefined> {
-    try {
-      return { value: await read() }
-    } catch (error) {
+  /** Undefined, with a note of why, if `work` fails: one refused request must not end the audit. */
+  attempt<T>(check: string, what: string, work: Promise<T>): Promise<T | undefined> {
+    return work.catch((error: unknown) => {
       const { code, message } = asCertletError(error)
       // The API server's own explanation of a 403 is long, and says the same each time.
       const why = code === 'api-forbidden' ? message.replace(/^cannot (.*?) at http.*/s, 'forbidden to $1') : message
       this.note(check, 'unchecked', `${what} could not be checked: ${why}`)
       return undefined
-    }
+    })
   }
-}
-
-function addSubject<T extends { subjects: Subject[] }>(
-  all: Map<string, T>,
-  key: string,
-  fresh: T,
-  name: string | undefined,
-  detail: string | undefined,
-): void {
-  const entry = all.get(key) ?? fresh
-  all.set(key, entry)
-  if (name !== undefined) entry.subjects.push({ name, detail: detail ?? null })
 }

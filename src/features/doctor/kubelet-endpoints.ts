@@ -1,3 +1,4 @@
+import type { NodeSpec } from '../../core/folder/model.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { at, listAt, textAt } from '../../lib/kube/json.js'
 import { type KubeNode, readNode } from '../../lib/kube/nodes.js'
@@ -9,6 +10,8 @@ export interface KubeletEndpoint {
   name: string
   /** Undefined if no certificate can hold its name. */
   node: KubeNode | undefined
+  /** The folder's entry for it, if there is one. */
+  spec?: NodeSpec | undefined
   port: number
   /** The first address of each type. */
   addresses: Map<string, string>

@@ -1,80 +1,102 @@
-import type { DirectKubeletProbe } from '../../core/context/direct-probe.js'
-import { CONCURRENCY } from '../../core/context/node-connections.js'
-import type { Route, ServedCertificate } from '../../core/node/probe.js'
-import { inParallel } from '../../core/rollout/limits.js'
+import pMap from 'p-map'
+import { type DirectKubeletProbe, MAY_INTERCEPT } from '../../core/context/direct-probe.js'
+import { CONCURRENCY, type NodeConnections } from '../../core/context/node-connections.js'
+import { hasLogin } from '../../core/folder/managers.js'
+import { KubeletProbe, type Route } from '../../core/node/probe.js'
+import type { RemoteNode } from '../../core/node/remote-node.js'
 import { loginCircuitBreaker } from '../../core/rollout/login-circuit-breaker.js'
 import type { Progress } from '../../core/rollout/result.js'
 import { messageOf } from '../../lib/errors.js'
+import { checkKubeletHealth, isCertificateRejected } from '../../lib/kube/kubelet-health.js'
 import type { Chain } from '../../lib/x509/certificate.js'
+import type { Audit } from './audit.js'
 import { type AddressTypes, dialledAddresses, type KubeletEndpoint } from './kubelet-endpoints.js'
 
-export interface KubeletHandshake {
-  name: string
-  port: number
-  /** The first is the API server's choice. */
+export interface ProbedKubelet extends KubeletEndpoint {
+  /** The addresses that clients dial. The first is the API server's choice. */
   dialled: string[]
   served?: { chain: Chain; route: Route | 'proxy' }
   /** Why there is no `served`. */
   failure?: string
 }
 
-/** Reaches a kubelet through a login to its node. */
-export interface KubeletLogins {
-  /** Undefined for a Node that has no login. */
-  probe(name: string): Promise<ServedCertificate> | undefined
-  /** Whether the login goes through a proxy, in which case a direct handshake is unlikely to work. */
-  isProxied(name: string): Promise<boolean>
-}
-
 interface ProbeOptions {
-  addressTypes: readonly AddressTypes[]
   directProbe: DirectKubeletProbe
   progress: Progress
-  logins: KubeletLogins | undefined
+  /** Absent without a cluster folder. */
+  connections: NodeConnections | undefined
 }
 
-type Probe = (kubelet: KubeletHandshake) => Promise<KubeletHandshake['served']>
+type Probe = (kubelet: ProbedKubelet) => Promise<ProbedKubelet['served']>
 
 // A handshake costs far less than a login, and behind a firewall that drops packets it only waits.
 const DIAL_CONCURRENCY = 4 * CONCURRENCY
+const PROXY_HINT =
+  'To see their certificates from behind a proxy: --kubelet-proxy, or --ssh-proxy for those with a login in the cluster folder'
 
 /** Tries a direct handshake with each kubelet and a login to its node, the likelier one first. */
 export async function probeKubelets(
   endpoints: readonly KubeletEndpoint[],
-  { addressTypes, directProbe, progress, logins }: ProbeOptions,
-): Promise<KubeletHandshake[]> {
-  const targets = await inParallel(endpoints, CONCURRENCY, async (endpoint) => {
-    const { name, port, node } = endpoint
-    const kubelet: KubeletHandshake = { name, port, dialled: dialledAddresses(addressTypes, endpoint) }
-    const loginFirst = !directProbe.hasProxy && (await logins?.isProxied(name))
-    return { kubelet, loginFirst, label: node?.name ?? 'a Node' }
-  })
-  async function probeRemaining(group: typeof targets, concurrency: number, probe: Probe): Promise<void> {
-    const remaining = group.filter(({ kubelet }) => !kubelet.served)
-    if (remaining.length === 0) return
-    progress.begin(remaining.length)
-    await inParallel(remaining, concurrency, async ({ kubelet, label }) => {
+  clients: readonly AddressTypes[],
+  { directProbe, progress, connections }: ProbeOptions,
+): Promise<ProbedKubelet[]> {
+  async function probeRemaining(kubelets: ProbedKubelet[], concurrency: number, probe: Probe): Promise<void> {
+    const remaining = kubelets.filter(({ served }) => !served)
+    if (remaining.length > 0) progress.begin(remaining.length)
+    const probeOne = async (kubelet: ProbedKubelet): Promise<void> => {
+      const label = kubelet.node?.name ?? 'a Node'
       progress.step(label, 'handshake')
       const served = await probe(kubelet).catch((error: unknown) => {
         kubelet.failure = [kubelet.failure, messageOf(error).trim()].filter(Boolean).join('; ')
       })
       if (served) kubelet.served = served
       progress.finish(label)
-    })
+    }
+    await pMap(remaining, probeOne, { concurrency })
   }
   const unlessLoginsFail = loginCircuitBreaker()
-  const byLogin: Probe = ({ name }) =>
-    unlessLoginsFail(() => logins?.probe(name)).catch((error: unknown) => {
-      throw new Error(`through its transport: ${messageOf(error)}`)
-    })
+  const handshakeFromNode = async (node: RemoteNode) => new KubeletProbe(node, await node.inspect()).handshake()
+  const byLogin: Probe = ({ spec }) =>
+    unlessLoginsFail(() => (spec && hasLogin(spec) ? connections?.use(spec, handshakeFromNode) : undefined)).catch(
+      (error: unknown) => Promise.reject(new Error(`through its transport: ${messageOf(error)}`)),
+    )
   const directly: Probe = async ({ dialled: [address], port }) => {
     if (address === undefined) throw new Error('its Node has no address of a type that clients dial')
     return directProbe.handshake(address, port)
   }
-  const early = targets.filter(({ loginFirst }) => loginFirst)
-  const late = targets.filter(({ loginFirst }) => !loginFirst)
+  // If the login needs a proxy, a direct handshake is unlikely to work without one.
+  const prefersLogin = async ({ spec }: ProbedKubelet) =>
+    !directProbe.hasProxy && spec && connections?.isProxied(spec).catch(() => false)
+
+  const kubelets = endpoints.map((endpoint) => ({ ...endpoint, dialled: dialledAddresses(clients, endpoint) }))
+  const loginFirst = await pMap(kubelets, prefersLogin, { concurrency: CONCURRENCY })
+  const early = kubelets.filter((_, index) => loginFirst[index])
+  const late = kubelets.filter((_, index) => !loginFirst[index])
   await probeRemaining(early, CONCURRENCY, byLogin)
-  await probeRemaining(targets, DIAL_CONCURRENCY, directly)
+  await probeRemaining(kubelets, DIAL_CONCURRENCY, directly)
   await probeRemaining(late, CONCURRENCY, byLogin)
-  return targets.map(({ kubelet }) => kubelet)
+  return kubelets
+}
+
+/** Notes the kubelets that were seen only through a proxy, and asks the API server about those not seen at all. */
+export async function checkUnreachedKubelets(audit: Audit, kubelets: readonly ProbedKubelet[], timeoutMs: number) {
+  for (const { name, served } of kubelets)
+    if (served?.route === 'proxy') audit.note('kubelet-proxy', 'advice', MAY_INTERCEPT, name)
+  const verifies =
+    audit.notes.some(({ check, status }) => check === 'api-server' && status === 'ok') &&
+    !audit.findings.some(({ code }) => code === 'api-server-insecure')
+  const reached = `kubelets that this machine cannot reach answer the API server${verifies ? ', which verifies them' : ''}`
+  // An API server that reaches no kubelet either would cost a wait for each.
+  const unlessAllFail = loginCircuitBreaker()
+  const ask = ({ name }: ProbedKubelet) =>
+    unlessAllFail(async () => {
+      const failure = await checkKubeletHealth(audit.client, name, timeoutMs)
+      if (failure && !isCertificateRejected(failure)) throw failure
+      return { name, failure }
+    }).catch(() => [])
+  const unreached = kubelets.filter(({ served }) => !served)
+  for (const { name, failure } of (await pMap(unreached, ask, { concurrency: CONCURRENCY })).flat()) {
+    if (failure) audit.report('kubelet-rejected', name, failure.message)
+    else audit.note('kubelets-via-api', 'advice', `${reached}. ${PROXY_HINT}`, name)
+  }
 }

@@ -6,30 +6,18 @@ import { readProxyStatus } from '../proxy/index.js'
 import type { Audit } from './audit.js'
 
 const CHECK = 'proxy'
-const DRIFT = {
-  code: 'proxy-drift',
-  message: "nodes do not run with this folder's proxy settings",
-  fix: 'certlet proxy apply',
-}
-const LEFTOVER = {
-  code: 'proxy-leftover',
-  message: 'no proxy is set, but nodes still have the one that certlet gave them',
-  fix: 'certlet proxy apply',
-}
 
 /** Logs in to every node if a proxy is set, and otherwise only to those that were given one. */
 export async function checkProxyDrift(audit: Audit, context: Context, kube: KubeOptions): Promise<void> {
-  const { settings, nodes, state: memory } = context.folder
-  const specs = settings.proxy ? nodes : nodes.filter(({ name }) => memory.get(name).hasProxy)
+  const { settings, nodes, state } = context.folder
+  const specs = settings.proxy ? nodes : nodes.filter(({ name }) => state.get(name).hasProxy)
   if (specs.length === 0) return
-  const read = () => readProxyStatus(context, specs, kube, loginCircuitBreaker())
-  const survey = (await audit.attempt(CHECK, "the nodes' proxy settings", read))?.value
-  if (!survey) return
+  const survey = await readProxyStatus(context, specs, kube, loginCircuitBreaker())
   if (survey.notCompared)
     audit.note(CHECK, 'unchecked', `the proxy's credentials were not compared: ${survey.notCompared}`)
   for (const { name, status, drift, detail } of survey.nodes) {
     const reasons = drift.map(({ unit, reason }) => `${unit}: ${reason}`).join('; ')
-    if (status === 'drift') audit.report(settings.proxy ? DRIFT : LEFTOVER, name, reasons)
+    if (status === 'drift') audit.report(settings.proxy ? 'proxy-drift' : 'proxy-leftover', name, reasons)
     if (detail) audit.note(CHECK, 'unchecked', 'the proxy settings of nodes could not be checked', name, detail)
   }
   const matching = survey.nodes.filter(({ status }) => status === 'ok').length

@@ -6,18 +6,19 @@ import { at, listAt, textAt } from '../../lib/kube/json.js'
 import type { Audit } from './audit.js'
 
 const TIMER = '/etc/systemd/system/timers.target.wants/certlet-rotate.timer'
-const APPROVER = /csr-approver|serving-cert-approver|rubber-stamp|machine-approver/
+/** The names and images of known approvers of serving CSRs. */
+export const APPROVER = /csr-approver|serving-cert-approver|rubber-stamp|machine-approver/
 const RENEWER = new RegExp(`certlet|${APPROVER.source}`)
-const DEPLOYMENTS = '/apis/apps/v1/deployments'
+const WORKLOAD_PATHS = { CronJob: '/apis/batch/v1/cronjobs', Deployment: '/apis/apps/v1/deployments' }
 
 /** Never a finding: a CI job or another machine's timer cannot be seen from here. */
-export async function checkRenewal(audit: Audit, client: KubeClient, recorded: readonly NodeSpec[]): Promise<void> {
+export async function checkRenewal(audit: Audit, recorded: readonly NodeSpec[]): Promise<void> {
   if (recorded.length > 0 && !recorded.some(isManagedByCertlet)) {
     return audit.note('renewal', 'ok', 'every node of the folder is set to renew its own certificate')
   }
   const workloads = await Promise.all([
-    listWorkloads(client, 'CronJob', '/apis/batch/v1/cronjobs', ['spec', 'jobTemplate', 'spec']).catch(() => []),
-    listWorkloads(client, 'Deployment', DEPLOYMENTS, ['spec']).catch(() => []),
+    listWorkloads(audit.client, 'CronJob', RENEWER),
+    listWorkloads(audit.client, 'Deployment', RENEWER),
   ])
   const found = [...workloads.flat(), ...(existsSync(TIMER) ? ['certlet-rotate.timer on this machine'] : [])]
   for (const name of found)
@@ -27,23 +28,15 @@ export async function checkRenewal(audit: Audit, client: KubeClient, recorded: r
   audit.note('renewal', 'advice', `nothing was found that renews kubelet certificates: ${advice}`)
 }
 
-/** The Deployments of known approvers of serving CSRs. */
-export const listApprovers = (client: KubeClient): Promise<string[]> =>
-  listWorkloads(client, 'Deployment', DEPLOYMENTS, ['spec'], APPROVER)
-
-function listWorkloads(
-  client: KubeClient,
-  kind: string,
-  path: string,
-  toSpec: string[],
-  known = RENEWER,
-): Promise<string[]> {
-  return client.list(path, (item) => {
+/** The active workloads whose name or image matches. None, if they cannot be listed. */
+export function listWorkloads(client: KubeClient, kind: 'CronJob' | 'Deployment', pattern: RegExp): Promise<string[]> {
+  const describe = (item: unknown): string | undefined => {
     if (at(item, 'spec', 'suspend') === true || at(item, 'spec', 'replicas') === 0) return undefined
     const name = textAt(item, 'metadata', 'name')
-    const images = listAt(item, ...toSpec, 'template', 'spec', 'containers').map((each) => textAt(each, 'image'))
-    return known.test([name, ...images].join(' '))
-      ? `${kind} ${textAt(item, 'metadata', 'namespace')}/${name}`
-      : undefined
-  })
+    const owner = kind === 'CronJob' ? at(item, 'spec', 'jobTemplate') : item
+    const images = listAt(owner, 'spec', 'template', 'spec', 'containers').map((each) => textAt(each, 'image'))
+    if (!pattern.test([name, ...images].join(' '))) return undefined
+    return `${kind} ${textAt(item, 'metadata', 'namespace')}/${name}`
+  }
+  return client.list(WORKLOAD_PATHS[kind], describe).catch(() => [])
 }

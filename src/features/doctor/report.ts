@@ -2,12 +2,13 @@ import { stdoutColour as colour } from '../../core/cli/colour.js'
 import type { Report } from '../../core/cli/command.js'
 import { certificateJson, tally } from '../../core/cli/results.js'
 import { type Cell, table } from '../../core/cli/table.js'
-import { groupBy } from '../../lib/collections.js'
+import { managerOf } from '../../core/folder/managers.js'
+import { groupBy, namesOf } from '../../lib/collections.js'
 import { day, listed, plural, printable, shorten } from '../../lib/text.js'
-import type { Note, Subject } from './audit.js'
-import type { CertificateFile } from './control-plane-files.js'
+import type { Finding, Note, Subject } from './audit.js'
+import type { CertificateFile } from './control-planes.js'
 import type { Diagnosis } from './doctor.js'
-import type { KubeletVerdict } from './kubelet-verdicts.js'
+import type { Kubelet } from './kubelet-verdicts.js'
 
 const MAX_NODE_ROWS = 20
 const MAX_FILE_ROWS = 60
@@ -22,23 +23,20 @@ const MARKS: Record<Note['status'], string> = {
 
 export function doctorReport(diagnosis: Diagnosis, verbose: boolean): Report {
   const { nodes, files, findings, notes, examined } = diagnosis
-  const entry = (mark: string, message: string, subjects: Subject[]): string[] => [
-    `${mark} ${printable(message)}`,
-    ...subjectLines(subjects, verbose ? Number.POSITIVE_INFINITY : MAX_SUBJECTS),
-  ]
+  const limit = verbose ? Number.POSITIVE_INFINITY : MAX_SUBJECTS
+  const entry = (mark: string, message: string, subjects: Subject[]): string =>
+    [`${mark} ${printable(message)}`, ...subjectLines(subjects, limit)].join('\n')
+  const findingText = ({ code, message, subjects, fix }: Finding): string =>
+    `${entry(colour.red('✖'), `${message} [${code}]`, subjects)}\n  ${colour.bold('Fix:')} ${printable(fix)}`
   const statuses = Object.keys(MARKS)
   const paragraphs = [
     nodes.length > 0 ? nodesText(nodes, verbose) : '',
     files.length > 0 ? filesText(files, verbose) : '',
     notes
       .toSorted((a, b) => statuses.indexOf(a.status) - statuses.indexOf(b.status))
-      .flatMap(({ status, message, subjects }) => entry(MARKS[status], message, subjects))
+      .map(({ status, message, subjects }) => entry(MARKS[status], message, subjects))
       .join('\n'),
-    ...findings.map(({ code, message, subjects, fix }) =>
-      [...entry(colour.red('✖'), `${message} [${code}]`, subjects), `  ${colour.bold('Fix:')} ${printable(fix)}`].join(
-        '\n',
-      ),
-    ),
+    ...findings.map(findingText),
     conclusion(diagnosis),
   ]
   return {
@@ -48,10 +46,18 @@ export function doctorReport(diagnosis: Diagnosis, verbose: boolean): Report {
   }
 }
 
-function nodeJson({ name, managedBy, status, detail, dialled, port, served }: Diagnosis['nodes'][number]): object {
-  const { signer = null, issuer = null, route = null, missing = [], certificate } = served ?? {}
-  const facts = { signer, issuer, ...certificateJson(certificate), dialled, port, missing, proof: route }
-  return { name, managedBy: managedBy ?? null, status, ...facts, detail: detail ?? null }
+function nodeJson({ name, spec, status, signer, served, dialled, port, missing, detail }: Kubelet): object {
+  const leaf = served?.chain[0]
+  const certificate = { signer: signer ?? null, issuer: leaf?.issuer ?? null, ...certificateJson(leaf) }
+  const handshake = { dialled, port, missing, proof: served?.route ?? null }
+  return {
+    name,
+    managedBy: spec ? managerOf(spec) : null,
+    status,
+    ...certificate,
+    ...handshake,
+    detail: detail ?? null,
+  }
 }
 
 const statusCell = (text: string): Cell => ({
@@ -59,23 +65,15 @@ const statusCell = (text: string): Cell => ({
   paint: text === 'ok' ? colour.green : text === 'expiring' || text === 'unchecked' ? colour.yellow : colour.red,
 })
 
-function nodesText(nodes: readonly KubeletVerdict[], verbose: boolean): string {
+function nodesText(nodes: readonly Kubelet[], verbose: boolean): string {
   if (!verbose && nodes.length > MAX_NODE_ROWS)
     return `${tally(nodes.map(({ status }) => status))}. --verbose lists them.`
-  const rows = nodes.map(({ name, status, dialled, served }) => {
-    if (!served) return [name, statusCell(status), '-', '-', '-']
-    const { signer, issuer, certificate, missing } = served
-    const names =
-      missing.length > 0 || dialled.length === 0
-        ? `lack ${missing.join(', ') || 'an address to match'}`
-        : `cover ${dialled.join(', ')}`
-    return [
-      name,
-      statusCell(status),
-      signer === 'other' ? shorten(issuer, 50) : SIGNERS[signer],
-      day(certificate.notAfter),
-      names,
-    ]
+  const rows = nodes.map(({ name, status, dialled, served, signer, missing }) => {
+    if (!served || !signer) return [name, statusCell(status), '-', '-', '-']
+    const [{ issuer, notAfter }] = served.chain
+    const isCovered = missing.length === 0 && dialled.length > 0
+    const names = isCovered ? `cover ${dialled.join(', ')}` : `lack ${missing.join(', ') || 'an address to match'}`
+    return [name, statusCell(status), signer === 'other' ? shorten(issuer, 50) : SIGNERS[signer], day(notAfter), names]
   })
   return table(['NODE', 'STATUS', 'SIGNED BY', 'EXPIRES', 'SANS'], rows)
 }
@@ -83,23 +81,19 @@ function nodesText(nodes: readonly KubeletVerdict[], verbose: boolean): string {
 function filesText(files: readonly CertificateFile[], verbose: boolean): string {
   if (!verbose && files.length > MAX_FILE_ROWS)
     return `${plural(files.length, 'certificate')} on control planes. --verbose lists them.`
-  const rows = files.map(({ node, path, subject, notAfter, status }) => [
-    node,
-    statusCell(status),
-    day(notAfter),
-    path.replace('/etc/kubernetes/', ''),
-    shorten(subject, 50),
-  ])
+  const rows = files.map(({ node, path, subject, notAfter, status }) => {
+    const shortPath = path.replace('/etc/kubernetes/', '')
+    return [node, statusCell(status), day(notAfter), shortPath, shorten(subject, 50)]
+  })
   return table(['NODE', 'STATUS', 'EXPIRES', 'IN /etc/kubernetes', 'SUBJECT'], rows)
 }
 
 /** One line for the subjects that share a detail. */
 function subjectLines(subjects: readonly Subject[], limit: number): string[] {
   const groups = [...groupBy(subjects, ({ detail }) => detail ?? '')]
-  const lines = groups.slice(0, limit).map(([detail, group]) => {
-    const names = group.map(({ name }) => name)
-    return `  ${printable(listed(names, limit) + (detail && `: ${shorten(detail, 400)}`))}`
-  })
+  const line = ([detail, group]: [string, Subject[]]): string =>
+    `  ${printable(listed(namesOf(group), limit) + (detail && `: ${shorten(detail, 400)}`))}`
+  const lines = groups.slice(0, limit).map(line)
   const rest = groups.slice(limit).reduce((sum, [, group]) => sum + group.length, 0)
   return rest > 0 ? [...lines, `  and ${rest} more`] : lines
 }

@@ -3,19 +3,10 @@ import { certificateFilesWithKey, holdsEncryptedKey } from '../../core/folder/ca
 import type { ClusterFolder } from '../../core/folder/folder.js'
 import { withGitStatus } from '../../core/folder/git-guard.js'
 import { secretFilesOf } from '../../core/folder/secret-files.js'
-import { describeSecrets, findLeftoverSecrets, type LeftoverSecrets, REMOVE_SECRETS } from '../nodes/index.js'
+import { describeSecrets, findLeftoverSecrets, type LeftoverSecrets } from '../nodes/index.js'
 import type { Audit } from './audit.js'
+import { problemFor } from './findings.js'
 
-const LEFT = {
-  code: 'secret-left',
-  message: 'machines may hold a secret that is no longer theirs',
-  fix: `${REMOVE_SECRETS} (for a machine whose disk is gone: ${REMOVE_SECRETS} NAME --wiped)`,
-}
-const IN_GIT = {
-  code: 'secret-in-git',
-  message: 'files with a secret are in git, or git add would take them',
-  fix: 'git rm --cached FILE, and list it in .gitignore; replace a secret that was committed',
-}
 const WHY: Record<LeftoverSecrets['why'], string> = {
   forgotten: 'the folder has forgotten it',
   deleted: 'its entry was deleted from certlet.yaml',
@@ -25,15 +16,12 @@ const WHY: Record<LeftoverSecrets['why'], string> = {
 /** Reads the folder alone. */
 export function checkSecrets(audit: Audit, folder: ClusterFolder): void {
   for (const { holder, why } of findLeftoverSecrets(folder))
-    audit.report(LEFT, holder.node.name, `${describeSecrets(holder)}; ${WHY[why]}`)
+    audit.report('secret-left', holder.node.name, `${describeSecrets(holder)}; ${WHY[why]}`)
   for (const { path, status } of withGitStatus(secretFilesOf(folder).map((path) => ({ path })))) {
     if ((status === 'tracked' || status === 'untracked') && !holdsEncryptedKey(path))
-      audit.report(IN_GIT, relative(folder.dir, path), status)
+      audit.report('secret-in-git', relative(folder.dir, path), status)
   }
+  const keyInCertificateFile = problemFor('secret-in-git', 'move the key out of that file')
   for (const path of certificateFilesWithKey(folder.dir))
-    audit.report(
-      { ...IN_GIT, fix: 'move the key out of that file' },
-      relative(folder.dir, path),
-      'it holds a private key',
-    )
+    audit.report(keyInCertificateFile, relative(folder.dir, path), 'it holds a private key')
 }

@@ -1,9 +1,8 @@
 import { clientBundle, includesCa, type OwnCas } from '../../core/node/ca-files.js'
-import type { KubeClient } from '../../lib/kube/client.js'
-import { KUBE_SYSTEM } from '../../lib/kube/object.js'
 import type { Certificate, Chain } from '../../lib/x509/certificate.js'
-import { BUNDLE_CONFIGMAP, BUNDLE_KEY, readCas, readClusterCas } from '../trust/index.js'
-import { type Audit, TRUST_APPLY } from './audit.js'
+import { readClusterCas, readPublishedBundle } from '../trust/index.js'
+import type { Audit } from './audit.js'
+import { PUBLISHED } from './findings.js'
 
 export type IssuerKind = 'self-signed' | 'cluster-ca' | 'kubelet-ca' | 'other'
 
@@ -17,42 +16,22 @@ export interface TrustAnchors {
   certain: boolean
 }
 
-const PUBLISHED = `the ConfigMap ${KUBE_SYSTEM}/${BUNDLE_CONFIGMAP}`
 const MAX_CHAIN = 10
 
-const BUNDLE_STALE = {
-  code: 'bundle-stale',
-  message: `${PUBLISHED} lacks the CA that this folder signs with`,
-  fix: `git pull, in case this checkout is behind; else ${TRUST_APPLY}`,
-}
+export async function findTrustAnchors(audit: Audit, cas: OwnCas | undefined): Promise<TrustAnchors> {
+  const read = await audit.attempt('bundle', PUBLISHED, readPublishedBundle(audit.client))
+  const published = read ?? []
+  if (read?.length === 0) audit.note('bundle', 'absent', `no kubelet CA is published in ${PUBLISHED}`)
+  if (cas && published.length > 0) {
+    if (!includesCa(published, cas.bundle[0])) audit.report('bundle-stale')
+    if (cas.clusterCas.some((ca) => !includesCa(published, ca))) audit.report('bundle-lacks-cluster-ca')
+  }
 
-const CLUSTER_CA_MISSING = {
-  code: 'bundle-lacks-cluster-ca',
-  message: `${PUBLISHED} lacks the cluster's CA, which this folder has clients trust`,
-  fix: TRUST_APPLY,
-}
-
-export async function findTrustAnchors(
-  audit: Audit,
-  client: KubeClient,
-  cas: OwnCas | undefined,
-): Promise<TrustAnchors> {
-  const own = cas?.bundle
-  const read = await audit.attempt('bundle', PUBLISHED, () => readCas(client, BUNDLE_CONFIGMAP, BUNDLE_KEY))
-  const published = read?.value ?? []
-  if (read && published.length === 0) audit.note('bundle', 'absent', `no kubelet CA is published in ${PUBLISHED}`)
-  if (own && published.length > 0 && !includesCa(published, own[0])) audit.report(BUNDLE_STALE)
-
-  const clusterCas = await readClusterCas(client)
+  const clusterCas = await readClusterCas(audit.client)
   // With --with-cluster-ca the cluster's CA is published too, but that does not make it a kubelet CA.
   const kubeletOnly = published.filter((ca) => !includesCa(clusterCas, ca))
-  const known = {
-    clusterCas,
-    kubeletCas: [...(own ?? []), ...(kubeletOnly.length > 0 ? kubeletOnly : published)],
-    certain: true,
-  }
-  if (cas && published.length > 0 && cas.clusterCas.some((ca) => !includesCa(published, ca)))
-    audit.report(CLUSTER_CA_MISSING)
+  const kubeletCas = [...(cas?.bundle ?? []), ...(kubeletOnly.length > 0 ? kubeletOnly : published)]
+  const known = { clusterCas, kubeletCas, certain: true }
   if (cas) return { ...known, source: 'folder', trusted: clientBundle(cas) }
   if (published.length > 0) return { ...known, source: 'configmap', trusted: published }
   return { ...known, source: 'cluster-ca', trusted: clusterCas, certain: read !== undefined && clusterCas.length > 0 }

@@ -8,11 +8,10 @@ import { printable } from '../../lib/text.js'
 import { toPem } from '../../lib/x509/certificate.js'
 import { filesToVerify, hasLoadedBundle } from './api-server/desired-files.js'
 import { surveyControlPlanes } from './api-server/survey.js'
-import { readCas } from './cluster-ca.js'
 import { unrecordedControlPlanes } from './guards/kubelet-readiness.js'
 import { findMetricsServer, isRolledOut } from './metrics-server/find.js'
 import { BUNDLE_ANNOTATION, mountsBundle } from './metrics-server/tls-settings.js'
-import { BUNDLE_CONFIGMAP, BUNDLE_KEY, bundleDigest, isPublished } from './objects/bundle-configmap.js'
+import { BUNDLE_CONFIGMAP, bundleDigest, isPublished, readPublishedBundle } from './objects/bundle-configmap.js'
 import { apiServerVerifiers, controlPlanesOf, readControlPlanes } from './verifiers/control-planes.js'
 import { acceptsIssuers } from './verifiers/verifier.js'
 
@@ -39,7 +38,7 @@ export async function findOutdatedClients(context: Context): Promise<string[]> {
 
 async function checkMetricsServer(client: KubeClient, cas: OwnCas): Promise<string | undefined> {
   // `trust apply` publishes other CAs too, for as long as kubelets need them.
-  const published = await readCas(client, BUNDLE_CONFIGMAP, BUNDLE_KEY).catch(() => [])
+  const published = await readPublishedBundle(client).catch(() => [])
   const stillNeeded = published.filter((ca) => !cas.everHad(ca))
   return whyMetricsServerIsOutdated(client, toPem(clientBundle({ ...cas, stillNeeded }))).catch(
     (error: unknown) => `metrics-server could not be checked: ${messageOf(error)}`,

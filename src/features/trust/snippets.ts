@@ -1,7 +1,7 @@
 // The settings of `trust apply`, written for the other tools that may manage a cluster's objects.
 import { posix } from 'node:path'
 import { stringify } from 'yaml'
-import { KUBE_SYSTEM } from '../../lib/kube/object.js'
+import { KUBE_SYSTEM, newConfigMap } from '../../lib/kube/object.js'
 import { CA_FLAG } from './container.js'
 import {
   BUNDLE_ANNOTATION,
@@ -12,16 +12,12 @@ import {
   MOUNT,
   VOLUME,
 } from './metrics-server/tls-settings.js'
+import { BUNDLE_CONFIGMAP, BUNDLE_KEY, bundleDigest } from './objects/bundle-configmap.js'
 import { bundleVolume } from './objects/cluster-configuration.js'
 
 const MOUNTED_FOLDERS = ['/etc/kubernetes/pki', '/etc/kubernetes/ssl']
 
 export const asYaml = (value: object): string => stringify(value, { lineWidth: 0, aliasDuplicateObjects: false })
-
-function volumesFor(flagPath: string): object[] | undefined {
-  const mounted = MOUNTED_FOLDERS.some((folder) => posix.normalize(flagPath).startsWith(`${folder}/`))
-  return mounted ? undefined : [bundleVolume(flagPath)]
-}
 
 export function kubeadmSettings(flagPath: string, version: 'v1beta3' | 'v1beta4'): object {
   const extraArgs = version === 'v1beta3' ? { [CA_FLAG]: flagPath } : [{ name: CA_FLAG, value: flagPath }]
@@ -31,10 +27,11 @@ export function kubeadmSettings(flagPath: string, version: 'v1beta3' | 'v1beta4'
 
 /** With kubelet_rotate_server_certificates on, Kubespray overrides this flag with the cluster's CA. */
 export function kubespraySettings(flagPath: string): object {
+  const isMounted = MOUNTED_FOLDERS.some((folder) => posix.normalize(flagPath).startsWith(`${folder}/`))
   return {
     kubelet_rotate_server_certificates: false,
     kube_kubeadm_apiserver_extra_args: { [CA_FLAG]: flagPath },
-    apiserver_extra_volumes: volumesFor(flagPath),
+    apiserver_extra_volumes: isMounted ? undefined : [bundleVolume(flagPath)],
   }
 }
 
@@ -59,7 +56,7 @@ export function mergePatch(
 }
 
 /** A merge would replace the whole list of arguments, so the two flags are appended by a JSON patch. */
-export function kustomization(digest: string): object {
+function kustomization(digest: string): object {
   const name = 'metrics-server'
   const path = '/spec/template/spec/containers/0/args/-'
   const flags = [`--${INSECURE_FLAG}=false`, CA_ARG].map((value) => ({ op: 'add', path, value }))
@@ -67,7 +64,7 @@ export function kustomization(digest: string): object {
   return { patches: patches.map((patch) => ({ target: { kind: 'Deployment', name }, patch: asYaml(patch) })) }
 }
 
-export function scrapeConfig(): object {
+function scrapeConfig(): object {
   const job = {
     job_name: 'kubelet',
     scheme: 'https',
@@ -76,4 +73,26 @@ export function scrapeConfig(): object {
     tls_config: { ca_file: BUNDLE_FILE },
   }
   return { scrape_configs: [job] }
+}
+
+/** For `trust apply --print`. The text is one stream of YAML documents. Each field of the JSON is one of them, ready to be written to a file. */
+export function trustSnippets(bundlePem: string, flagPath: string): { json: object; text: string } {
+  const digest = bundleDigest(bundlePem)
+  const configMap = { ...newConfigMap(KUBE_SYSTEM, BUNDLE_CONFIGMAP), data: { [BUNDLE_KEY]: bundlePem } }
+  const snippets: [field: string, heading: string, value: object][] = [
+    ['configMap', 'The bundle. Each namespace whose pods mount it needs a copy.', configMap],
+    ['helm', 'Helm values for the metrics-server chart. Add to the lists that you have.', helmValues(digest)],
+    ['kustomize', "For a kustomization.yaml that has metrics-server's manifest.", kustomization(digest)],
+    ['kubeadm', 'kubeadm 1.31 and later.', kubeadmSettings(flagPath, 'v1beta4')],
+    ['kubeadmV1beta3', 'kubeadm up to 1.30.', kubeadmSettings(flagPath, 'v1beta3')],
+    ['kubespray', "Kubespray's group_vars/k8s_cluster/k8s-cluster.yml.", kubespraySettings(flagPath)],
+    ['prometheus', `Prometheus, with the ConfigMap mounted at ${MOUNT.mountPath}.`, scrapeConfig()],
+  ]
+  return {
+    json: Object.fromEntries(snippets.map(([field, , value]) => [field, asYaml(value)])),
+    text: snippets
+      .map(([, heading, value]) => `# ${heading}\n${asYaml(value)}`)
+      .join('---\n')
+      .trimEnd(),
+  }
 }

@@ -26,9 +26,9 @@ async function check(variables, { flags = [BY_IP], envFrom } = {}) {
     },
   })
   const client = new KubeClient(await loadKubeconfig({ kubeconfig: api.kubeconfig() }), 30_000)
-  const audit = new Audit()
+  const audit = new Audit(client)
   const [[found], kubelets] = await Promise.all([listApiServerPods(client), listKubeletEndpoints(client)])
-  await checkApiServerProxy(audit, client, found, kubelets).finally(() => client.close())
+  await checkApiServerProxy(audit, found, kubelets).finally(() => client.close())
   return { findings: audit.findings, notes: audit.notes }
 }
 

@@ -8,9 +8,10 @@ import { createServer } from 'node:tls'
 import { execa } from 'execa'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { stringify } from 'yaml'
+import { checkNode } from '../../../src/core/folder/config/schema.js'
 import { LOOPBACK_NAMES } from '../../../src/core/node/san-policy.js'
 import { composeScript } from '../../../src/core/node/script.js'
-import { READ_CERTIFICATES } from '../../../src/features/doctor/control-plane-files.js'
+import { READ_CERTIFICATES } from '../../../src/features/doctor/control-planes.js'
 import { probeKubelets } from '../../../src/features/doctor/kubelet-probe.js'
 import { DAY } from '../../../src/lib/duration.js'
 import { CertletError } from '../../../src/lib/errors.js'
@@ -341,18 +342,17 @@ test('marks what it saw through --kubelet-proxy, and asks the API server about w
 })
 
 test('gives up on logins only if none of a full round reached a node', async () => {
-  const endpoints = Array.from({ length: 200 }, (_, n) => ({ name: `n${n}`, port: 1, addresses: new Map() }))
+  const endpoints = Array.from({ length: 200 }, (_, n) => ({
+    spec: checkNode({ name: `n${n}` }),
+    addresses: new Map(),
+  }))
   const progress = { begin() {}, step() {}, finish() {} }
   const logins = async (up, code = 'unreachable') => {
     // The success comes after every failure that is under way.
-    const probe = vi.fn((name) => (name === up ? turn({}) : Promise.reject(new CertletError(code, '', ''))))
-    await probeKubelets(endpoints, {
-      addressTypes: [],
-      directProbe: {},
-      progress,
-      logins: { probe, isProxied: () => false },
-    })
-    return probe.mock.calls.length
+    const use = vi.fn(({ name }) => (name === up ? turn({}) : Promise.reject(new CertletError(code, '', ''))))
+    const connections = { use, isProxied: async () => false }
+    await probeKubelets(endpoints, [], { directProbe: {}, progress, connections })
+    return use.mock.calls.length
   }
   for (const code of ['unreachable', 'proxy-unreachable', 'login-refused', 'sudo-denied'])
     expect(await logins(undefined, code), code).toBeLessThan(64)

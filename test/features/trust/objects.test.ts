@@ -268,7 +268,7 @@ describe("kubeadm's ClusterConfiguration", () => {
     const original = it.objects()
     await it.apply()
     expect(it.kubeadm().apiServer).toEqual({ extraArgs, extraVolumes })
-    expect(await it.during((_, view) => kubeadmFlag(view.client))).toMatchObject({ present: true, value: FLAG_PATH })
+    expect(await it.during((_, view) => kubeadmFlag(view.client))).toMatchObject({ value: FLAG_PATH })
     await it.remove()
     expect(it.objects()).toEqual(original)
   })

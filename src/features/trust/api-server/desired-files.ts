@@ -7,7 +7,7 @@ import { CA_FLAG } from '../container.js'
 import { CLOCK_SLACK_SECONDS } from '../verifiers/control-planes.js'
 import { editManifest } from './edit-manifest.js'
 import { type ApiServer, connectionParameters, readCaFile } from './inspect.js'
-import { unusualManifest } from './manifest.js'
+import { MANIFEST, Manifest, unusualManifest } from './manifest.js'
 
 /** What an API server's files should hold. */
 export interface DesiredFiles extends Pick<ApiServer, 'manifest' | 'bundle' | 'replacedFlag'> {
@@ -33,8 +33,12 @@ export async function filesToVerify(
   if (manifest.hostPathOf(bundlePath) !== bundlePath) {
     throw unusualManifest(`it does not mount the folder of ${quoted(bundlePath)}; see the setting apiServerPkiDir`)
   }
+  const namesOtherFile = manifest.caFile !== '' && manifest.caFile !== bundlePath
+  const inOtherFile = namesOtherFile ? await readCaFile(node, manifest, manifest.caFile) : []
+  if (namesOtherFile && inOtherFile.length === 0)
+    throw unusualManifest(`its --${CA_FLAG} is ${quoted(manifest.caFile)}, but that file holds no certificate`)
   const bundle = clientBundle(cas)
-  for (const ca of [...server.bundle, ...(await casOfOtherFile(node, server))]) {
+  for (const ca of [...server.bundle, ...inOtherFile]) {
     if (!cas.everHad(ca) && !includesCa(bundle, ca) && !includesCa(cas.withdrawn ?? [], ca)) bundle.push(ca)
   }
   // A CA rotation reorders the bundle, which is no reason for a restart.
@@ -44,13 +48,6 @@ export async function filesToVerify(
   const annotation = manifest.digest === digest ? `${digest}.again` : digest
   const replacedFlag = namesCertletBundle(node, server) ? server.replacedFlag : manifest.caFile
   return { manifest: editManifest(manifest, bundlePath, annotation), bundle, replacedFlag }
-}
-
-async function casOfOtherFile(node: RemoteNode, { manifest, bundlePath }: ApiServer): Promise<Certificate[]> {
-  if (manifest.caFile === '' || manifest.caFile === bundlePath) return []
-  const trusted = await readCaFile(node, manifest, manifest.caFile)
-  if (trusted.length > 0) return trusted
-  throw unusualManifest(`its --${CA_FLAG} is ${quoted(manifest.caFile)}, but the node has no certificate in that file`)
 }
 
 /** kubeadm writes the flag without the annotation. Then a process that is younger than the file has loaded it. */
@@ -74,4 +71,31 @@ export async function filesBeforeTrust(
   const bundle = server.bundle.filter((ca) => cas.everHad(ca) || !includesCa([...kept, ...cas.clusterCas], ca))
   const manifest = editManifest(server.manifest, server.replacedFlag, '')
   return { manifest, bundle, replacedFlag: '', trusted: kept }
+}
+
+/**
+ * The manifest from before an unfinished change. Undefined if that change was proven, or if more than certlet's own
+ * lines have changed since, as in an upgrade.
+ */
+export function manifestToRestore({ manifest, backup, unfinished }: ApiServer): Manifest | undefined {
+  if (unfinished?.state === 'confirming') return undefined
+  if (backup === undefined) return manifest
+  try {
+    const earlier = new Manifest(backup)
+    return editManifest(manifest, '', '').text === editManifest(earlier, '', '').text ? earlier : undefined
+  } catch {
+    return undefined
+  }
+}
+
+export async function diffOf(name: string, server: ApiServer, desired: DesiredFiles): Promise<string> {
+  const { createPatch, FILE_HEADERS_ONLY: headerOptions } = await import('diff')
+  const patch = (path: string, before: string, after: string): string =>
+    before === after
+      ? ''
+      : createPatch(`${name}:${path}`, before, after, undefined, undefined, { context: 2, headerOptions })
+  const lines = (bundle: readonly Certificate[]): string =>
+    bundle.map(({ subject, fingerprint }) => `${subject} (SHA-256 ${fingerprint})\n`).join('')
+  const bundlePatch = patch(server.bundlePath, lines(server.bundle), lines(desired.bundle))
+  return bundlePatch + patch(MANIFEST, server.manifest.text, desired.manifest.text)
 }

@@ -1,14 +1,14 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { lastLine } from '../../../core/node/reply.js'
-import type { Parameters } from '../../../core/node/script.js'
+import type { NodeScript, Parameters } from '../../../core/node/script.js'
 import { readUnfinished, type Unfinished } from '../../../core/node/transaction.js'
 import { SECOND } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
+import { pollUntil } from '../../../lib/poll.js'
 import { listed } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
+import source from './inspect.sh?raw'
 import { CLIENT_FLAG, MANIFEST_BACKUP, Manifest, unusualManifest } from './manifest.js'
-import { inspectScript } from './script.js'
 
 /** A control plane's API server: its files, and the process that runs now. */
 export interface ApiServer {
@@ -31,6 +31,8 @@ export const READ_LOGS = "Read the API server's log in /var/log/pods on that nod
 const MAX_MANIFEST_BYTES = 256 * 1024
 /** As in https_get. */
 const REQUEST_TIMEOUT_MS = 10 * SECOND
+
+const inspectScript = (entry: string): NodeScript => ({ entry, uses: ['transaction', 'ca-facts'], sources: [source] })
 
 /** Undefined on a node that has no manifest for one. Waits up to `lockTimeoutMs` for a change that is under way. */
 export async function inspectApiServer(node: RemoteNode, lockTimeoutMs: number): Promise<ApiServer | undefined> {
@@ -91,17 +93,15 @@ export async function whyRequestFails(node: RemoteNode, manifest: Manifest, path
 /** Proves that this API server reaches the kubelet of `proofNode`, or without one that it is ready. */
 export async function proveApiServer(node: RemoteNode, manifest: Manifest, proofNode?: string): Promise<void> {
   const path = proofNode ? `/api/v1/nodes/${proofNode}/proxy/healthz` : '/readyz'
-  const deadline = Date.now() + node.options.timeoutMs
-  for (;;) {
-    const why = await whyRequestFails(node, manifest, path)
-    if (why === undefined) return
+  const why = await pollUntil(
+    () => whyRequestFails(node, manifest, path),
     // An API server that has just started may not have loaded its RBAC rules yet. A rejected certificate is final.
-    if (why.includes('x509') || Date.now() > deadline) {
-      const failed = proofNode ? `cannot reach the kubelet of ${proofNode}` : 'is not ready'
-      throw new CertletError('api-server-unproven', `the API server ${failed}: ${why}`, READ_LOGS)
-    }
-    await sleep(SECOND)
-  }
+    (why) => why === undefined || why.includes('x509'),
+    { timeoutMs: node.options.timeoutMs, intervalMs: SECOND },
+  )
+  if (why === undefined) return
+  const failed = proofNode ? `cannot reach the kubelet of ${proofNode}` : 'is not ready'
+  throw new CertletError('api-server-unproven', `the API server ${failed}: ${why}`, READ_LOGS)
 }
 
 /** How many of the node's timeouts to allow a script that may wait for so long. */

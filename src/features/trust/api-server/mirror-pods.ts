@@ -1,8 +1,8 @@
 // What the Kubernetes API shows of the API servers: the mirror pods of their static pods.
-import { setTimeout as sleep } from 'node:timers/promises'
 import { MINUTE, SECOND } from '../../../lib/duration.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { listAt, textAt } from '../../../lib/kube/json.js'
+import { pollUntil } from '../../../lib/poll.js'
 import { CA_FLAG, commandLineOf, flagValue } from '../container.js'
 import { DIGEST_ANNOTATION } from './manifest.js'
 
@@ -32,18 +32,11 @@ export function listApiServerPods(client: KubeClient): Promise<ApiServerPod[]> {
   })
 }
 
-/** Waits until each Node's mirror pod has this digest annotation, so that a `doctor` straight after sees the change. */
-export async function awaitMirrorPods(
-  client: KubeClient,
-  expected: readonly { node: string; digest: string | undefined }[],
-  interrupt: AbortSignal,
-): Promise<void> {
-  const deadline = Date.now() + REPLACEMENT_TIMEOUT_MS
-  for (const { node, digest } of expected) {
-    while (Date.now() < deadline && !interrupt.aborted) {
-      const pod = await client.get(`${PODS}/kube-apiserver-${node}`).catch(() => undefined)
-      if (!pod || textAt(pod, 'metadata', 'annotations', DIGEST_ANNOTATION) === digest) break
-      await sleep(SECOND / 2)
-    }
-  }
+/** Waits until a Node's mirror pod has this digest annotation, so that a `doctor` straight after sees the change. */
+export function awaitMirrorPod(client: KubeClient, node: string, digest: string | undefined, signal: AbortSignal) {
+  return pollUntil(
+    () => client.get(`${PODS}/kube-apiserver-${node}`).catch(() => undefined),
+    (pod) => !pod || textAt(pod, 'metadata', 'annotations', DIGEST_ANNOTATION) === digest,
+    { timeoutMs: REPLACEMENT_TIMEOUT_MS, intervalMs: SECOND / 2, signal },
+  )
 }

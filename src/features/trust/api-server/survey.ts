@@ -1,12 +1,11 @@
 import type { Context } from '../../../core/context/context.js'
-import { CONCURRENCY } from '../../../core/context/node-connections.js'
 import { hasLogin, manageByCertletCommand, whyNoLogin } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { neverHadCertificate } from '../../../core/managers/certificate-manager.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
-import { inParallel } from '../../../core/rollout/limits.js'
+import { mapNodes } from '../../../core/rollout/each-node.js'
 import { CertletError } from '../../../lib/errors.js'
-import { onNode } from '../errors.js'
+import { withNodeName } from '../errors.js'
 import { controlPlanesOf } from '../verifiers/control-planes.js'
 import type { DesiredFiles } from './desired-files.js'
 import { type ApiServer, inspectApiServer, whyRequestFails } from './inspect.js'
@@ -50,18 +49,12 @@ export async function surveyControlPlanes(
     return [{ spec, server, desired, ready: (await whyRequestFails(node, server.manifest, '/readyz')) === undefined }]
   }
 
-  const specs = recorded.filter(hasLogin)
-  progress.begin(specs.length)
-  const found = await inParallel(specs, CONCURRENCY, async (spec) => {
-    try {
-      return await connections.use(spec, read)
-    } catch (error) {
-      failures.push(onNode(spec.name, error))
+  const found = await mapNodes(progress, recorded.filter(hasLogin), (spec) =>
+    connections.use(spec, read).catch((error: unknown) => {
+      failures.push(withNodeName(spec.name, error))
       return []
-    } finally {
-      progress.finish(spec.name)
-    }
-  })
+    }),
+  )
   return { controlPlanes: found.flat().sort((a, b) => Number(a.ready) - Number(b.ready)), failures }
 }
 

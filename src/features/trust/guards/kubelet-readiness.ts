@@ -1,19 +1,21 @@
 import type { ClusterApi } from '../../../core/context/cluster-api.js'
 import type { Context } from '../../../core/context/context.js'
-import { CONCURRENCY } from '../../../core/context/node-connections.js'
 import type { SanPlanner } from '../../../core/context/san-planner.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
-import type { CertificateManager } from '../../../core/managers/certificate-manager.js'
-import { certificateManagerOf, repairHintFor } from '../../../core/managers/certificate-manager.js'
+import {
+  type CertificateManager,
+  certificateManagerOf,
+  repairHintFor,
+} from '../../../core/managers/certificate-manager.js'
 import { fetchChainDirectly } from '../../../core/managers/direct-handshake.js'
 import { fetchSignerNodeChain, unrecordedSignerNodes } from '../../../core/managers/signer-nodes.js'
 import { clientBundle, type OwnCas, refuseForeignCa } from '../../../core/node/ca-files.js'
 import type { Expected } from '../../../core/node/health.js'
 import { KubeletProbe, servesChain } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
-import { inParallel } from '../../../core/rollout/limits.js'
+import { mapNodes } from '../../../core/rollout/each-node.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import type { KubeNode } from '../../../lib/kube/nodes.js'
 import { listed, plural } from '../../../lib/text.js'
@@ -89,20 +91,18 @@ export async function checkKubelets(context: Context, api: ClusterApi, options: 
     return { node, why: "the cluster's CA signed its certificate", fix: `${trustClusterCa} Otherwise: ${fix}` }
   }
 
-  progress.begin(api.nodes.size)
-  const results = await inParallel([...api.nodes.values()], CONCURRENCY, async (kubeNode) => {
+  const targets = [...api.nodes.values()].map((kubeNode) => {
+    const spec = recorded.get(kubeNode.name) ?? unrecorded.get(kubeNode.name)
+    return { name: spec?.name ?? kubeNode.name, spec, kubeNode }
+  })
+  const results = await mapNodes(progress, targets, async ({ spec, kubeNode }) => {
     const node = kubeNode.name
-    const spec = recorded.get(node) ?? unrecorded.get(node)
     if (kubeNode.windows) return { node, why: 'it runs Windows', fix: UNSUPPORTED }
     if (!spec) return { node, why: 'it is not in certlet.yaml', fix: IMPORT }
-    try {
-      return await check(spec, kubeNode)
-    } catch (error) {
+    return check(spec, kubeNode).catch((error: unknown) => {
       const { message, hint } = asCertletError(error)
       return { node, why: `it could not be checked: ${message}`, fix: hint.replace(/\bNAME\b/g, 'NODE') }
-    } finally {
-      progress.finish(spec.name)
-    }
+    })
   })
   const misnamed = api.misnamed.map((node) => ({ node, why: 'no certificate can hold its name', fix: UNSUPPORTED }))
   return {

@@ -2,16 +2,9 @@
 import type { Context } from '../../../core/context/context.js'
 import { folderBehind } from '../../../core/folder/folder-behind.js'
 import { hasLogin } from '../../../core/folder/managers.js'
-import { includesCa, type OwnCas, refuseBehind } from '../../../core/node/ca-files.js'
-import type { Certificate } from '../../../lib/x509/certificate.js'
-import { WITH_CLUSTER_CA } from '../cluster-ca.js'
-import { onNode } from '../errors.js'
-import {
-  apiServerVerifiers,
-  type ControlPlaneReport,
-  controlPlanesOf,
-  readControlPlanes,
-} from '../verifiers/control-planes.js'
+import { type OwnCas, refuseBehind } from '../../../core/node/ca-files.js'
+import { withNodeName } from '../errors.js'
+import { type ControlPlaneReport, controlPlanesOf, readControlPlanes } from '../verifiers/control-planes.js'
 
 /** How many workers are read in a folder that has no control plane with a login. */
 const WORKER_SAMPLE = 3
@@ -34,7 +27,7 @@ export function checkNodeCas(reports: readonly ControlPlaneReport[], cas: OwnCas
     try {
       if (ca) refuse(ca, cas)
     } catch (error) {
-      throw onNode(name, error)
+      throw withNodeName(name, error)
     }
   }
 }
@@ -45,15 +38,4 @@ export function refuseRemovedTrust(reports: readonly ControlPlaneReport[]): void
   if (servers.length === 0 || servers.some(({ isBundle }) => isBundle)) return
   const cause = 'this checkout records trust apply, but no API server verifies kubelets with the bundle'
   throw folderBehind(cause, 'Otherwise first run certlet trust apply, or certlet trust remove.')
-}
-
-/** The folder records the cluster's CA only once every API server has it. If none has it now, it was withdrawn since. */
-export function refuseWithdrawnClusterCa(
-  reports: readonly ControlPlaneReport[],
-  clusterCas: readonly Certificate[],
-): void {
-  const servers = apiServerVerifiers(reports).known.filter(({ trusted }) => trusted.length > 0)
-  if (servers.length === 0 || clusterCas.every((ca) => servers.some(({ trusted }) => includesCa(trusted, ca)))) return
-  const cause = "the API servers no longer trust the cluster's CA, and this checkout would put it back"
-  throw folderBehind(cause, `To trust it again: ${WITH_CLUSTER_CA}`)
 }

@@ -1,10 +1,9 @@
 import type { Context } from '../../../core/context/context.js'
-import { CONCURRENCY } from '../../../core/context/node-connections.js'
 import { readChain } from '../../../core/folder/ca-store.js'
 import { hasLogin } from '../../../core/folder/managers.js'
 import { handshakeIfListening } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
-import { inParallel } from '../../../core/rollout/limits.js'
+import { mapNodes } from '../../../core/rollout/each-node.js'
 import { namesOf } from '../../../lib/collections.js'
 import { CertletError, messageOf } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
@@ -31,7 +30,7 @@ const HINT =
 
 /** `trust remove` gives clients their earlier CA file again, which may not cover what the kubelets serve by now. */
 export async function refuseUnsafeRemoval(context: Context, controlPlanes: readonly ControlPlaneNode[]): Promise<void> {
-  const { folder, connections, cluster, cas } = context
+  const { folder, connections, cluster, cas, progress } = context
   // An API server that is down accepts no kubelet now, so it loses nothing.
   const clients = controlPlanes.flatMap(({ spec, server, desired, ready }): RevertedClient[] => {
     if (!ready || !desired?.manifest.caFile) return []
@@ -41,7 +40,7 @@ export async function refuseUnsafeRemoval(context: Context, controlPlanes: reado
   // A removal must work on a broken cluster too. The step that edits metrics-server reports what cannot be read.
   if (cluster.api) clients.push(...(await revertedMetricsServer(cluster.api.client).catch(() => [])))
   if (clients.length === 0) return
-  const kubelets = await inParallel(folder.nodes, CONCURRENCY, async (spec) => ({
+  const kubelets = await mapNodes(progress, folder.nodes, async (spec) => ({
     name: spec.name,
     chain: hasLogin(spec) ? await connections.use(spec, servedChain).catch(() => undefined) : undefined,
   }))

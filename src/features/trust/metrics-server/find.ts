@@ -6,26 +6,7 @@ import { CA_FLAG, commandLineOf, flagName, flagValue } from '../container.js'
 import { kubeadmFlag } from '../objects/kubeadm-config.js'
 import { BUNDLE_ANNOTATION, type Deployment, INSECURE_FLAG, metricsContainer } from './tls-settings.js'
 
-export interface MetricsServer {
-  namespace: string
-  name: string
-  /** For messages. */
-  title: string
-  path: string
-  deployment: Deployment
-  /** It verifies no kubelet. */
-  insecure: boolean
-  /** Its --kubelet-certificate-authority. Without one it trusts the cluster's CA. */
-  caFile: string | undefined
-  /** The digest of the bundle that its pods start with. */
-  podDigest: string | undefined
-  nodeSelector: string | undefined
-  resolutionMs: number
-  /** The tool that would revert an edit, such as "Helm" or "Argo CD". */
-  manager: string | undefined
-  /** Why its flags cannot be edited safely, whoever manages it. */
-  whyNotEditable: string | undefined
-}
+export type MetricsServer = ReturnType<typeof readMetricsServer>
 
 const API_SERVICE = '/apis/apiregistration.k8s.io/v1/apiservices/v1beta1.metrics.k8s.io'
 const USUAL_LABELS = ['k8s-app', 'app.kubernetes.io/name', 'app']
@@ -36,7 +17,8 @@ export async function findMetricsServer(client: KubeClient): Promise<MetricsServ
   return deployment && readMetricsServer(deployment, await findManager(client, deployment))
 }
 
-export function readMetricsServer(deployment: Deployment, manager?: string): MetricsServer {
+/** `manager` is the tool that would revert an edit, such as "Helm" or "Argo CD". */
+export function readMetricsServer(deployment: Deployment, manager?: string) {
   const { namespace = '', name = '' } = deployment.metadata
   const given = commandLineOf(metricsContainer(deployment))
   const inShell = given.includes('-c') || given.some((argument) => /\s--kubelet/.test(argument))
@@ -49,8 +31,12 @@ export function readMetricsServer(deployment: Deployment, manager?: string): Met
     title: `metrics-server (${namespace}/${name})`,
     path: `/apis/apps/v1/namespaces/${namespace}/deployments/${name}`,
     deployment,
+    commandLine,
+    /** It verifies no kubelet. */
     insecure: plainHttp || isOn(commandLine, INSECURE_FLAG),
+    /** Without one it trusts the cluster's CA. */
     caFile: flagValue(commandLine, CA_FLAG),
+    /** The digest of the bundle that its pods start with. */
     podDigest: deployment.spec.template.metadata?.annotations?.[BUNDLE_ANNOTATION],
     nodeSelector: flagValue(commandLine, 'node-selector'),
     resolutionMs: parseDuration(flagValue(commandLine, 'metric-resolution') ?? '') ?? MINUTE,
@@ -99,7 +85,7 @@ async function findManager(client: KubeClient, deployment: Deployment): Promise<
   const manager = managerOf(deployment)
   if (manager !== 'the addon manager') return manager
   const kubeadm = await kubeadmFlag(client).catch(() => undefined)
-  return kubeadm?.present && kubeadm.manager === 'Kubespray' ? 'Kubespray' : manager
+  return kubeadm?.manager === 'Kubespray' ? 'Kubespray' : manager
 }
 
 function whyNotEditable({ spec }: Deployment, flags: { inShell: boolean; plainHttp: boolean }): string | undefined {

@@ -1,8 +1,9 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import { formatDuration, SECOND } from '../../../lib/duration.js'
 import { messageOf } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
-import { at, listAt, textAt } from '../../../lib/kube/json.js'
+import { textAt } from '../../../lib/kube/json.js'
+import { isReady } from '../../../lib/kube/nodes.js'
+import { pollUntil } from '../../../lib/poll.js'
 import { listed, printable } from '../../../lib/text.js'
 import { isRolledOut, type MetricsServer } from './find.js'
 import type { Deployment } from './tls-settings.js'
@@ -48,29 +49,21 @@ export function awaitFreshMetrics(client: KubeClient, server: MetricsServer, wai
   })
 }
 
-async function poll(
-  { resolutionMs }: MetricsServer,
-  { timeoutMs, interrupt }: WaitOptions,
-  check: () => Promise<Problem>,
-): Promise<Problem> {
-  const allowed = timeoutMs + SCRAPES * resolutionMs
-  const deadline = Date.now() + allowed
-  for (;;) {
-    const missing = await check().catch(messageOf)
-    if (missing === undefined) return undefined
-    if (interrupt?.aborted) return 'the wait for it was interrupted'
-    if (Date.now() >= deadline) return `after ${formatDuration(allowed)}, ${missing}`
-    await sleep(Math.min(resolutionMs, 2 * SECOND))
-  }
+async function poll({ resolutionMs }: MetricsServer, wait: WaitOptions, check: () => Promise<Problem>) {
+  const timeoutMs = wait.timeoutMs + SCRAPES * resolutionMs
+  const polling = { timeoutMs, intervalMs: Math.min(resolutionMs, 2 * SECOND), signal: wait.interrupt }
+  const problem = await pollUntil(
+    () => check().catch(messageOf),
+    (found) => found === undefined,
+    polling,
+  )
+  if (problem === undefined) return undefined
+  return wait.interrupt?.aborted ? 'the wait for it was interrupted' : `after ${formatDuration(timeoutMs)}, ${problem}`
 }
 
 function readyNodes(client: KubeClient, selector: string | undefined): Promise<string[]> {
   const query = selector === undefined ? '' : `?labelSelector=${encodeURIComponent(selector)}`
-  const isReady = (condition: unknown): boolean =>
-    at(condition, 'type') === 'Ready' && at(condition, 'status') === 'True'
-  return client.list(`/api/v1/nodes${query}`, (node) =>
-    listAt(node, 'status', 'conditions').some(isReady) ? textAt(node, 'metadata', 'name') : undefined,
-  )
+  return client.list(`/api/v1/nodes${query}`, (node) => (isReady(node) ? textAt(node, 'metadata', 'name') : undefined))
 }
 
 async function sampleTimes(client: KubeClient): Promise<Map<string, number>> {

@@ -1,11 +1,12 @@
 import * as z from 'zod/mini'
 import { sha256Hex } from '../../../lib/digest.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
-import { ApiError } from '../../../lib/kube/failures.js'
+import { ignoreForbiddenOrMissing } from '../../../lib/kube/failures.js'
 import { textAt } from '../../../lib/kube/json.js'
 import { type ConfigMap, configMapPath, KUBE_SYSTEM, managerOf, newConfigMap } from '../../../lib/kube/object.js'
 import { type ClusterPlan, nothing, planEdit } from '../../../lib/kube/plan.js'
 import { decodePem } from '../../../lib/x509/pem.js'
+import { readCas } from '../cluster-ca.js'
 import { BEFORE_ANNOTATION, readBefore, writeBefore } from './before-annotation.js'
 
 export const BUNDLE_CONFIGMAP = 'kubelet-ca'
@@ -18,6 +19,8 @@ export function bundleDigest(pem: string): string {
   const certificates = new Set(decodePem('CERTIFICATE', pem).map((der) => der.toString('base64')))
   return `sha256:${sha256Hex([...certificates].sort().join('\n'))}`
 }
+
+export const readPublishedBundle = (client: KubeClient) => readCas(client, BUNDLE_CONFIGMAP, BUNDLE_KEY)
 
 export async function isPublished(client: KubeClient, namespace: string, bundlePem: string): Promise<boolean> {
   return holds(await client.find<ConfigMap>(configMapPath(namespace, BUNDLE_CONFIGMAP)), bundlePem)
@@ -37,11 +40,8 @@ export async function bundleNamespaces(client: KubeClient, extra: string | undef
     textAt(item, 'metadata', 'annotations', BEFORE_ANNOTATION) && textAt(item, 'metadata', 'namespace')
   const copies = await client
     .list(`/api/v1/configmaps?fieldSelector=metadata.name%3D${BUNDLE_CONFIGMAP}`, annotatedNamespace)
-    .catch((error) => {
-      if (error instanceof ApiError && error.status === 403) return []
-      throw error
-    })
-  return [...new Set([KUBE_SYSTEM, extra ?? KUBE_SYSTEM, ...copies])]
+    .catch(ignoreForbiddenOrMissing)
+  return [...new Set([KUBE_SYSTEM, extra ?? KUBE_SYSTEM, ...(copies ?? [])])]
 }
 
 export async function planPublish(client: KubeClient, namespace: string, bundlePem: string): Promise<ClusterPlan> {

@@ -14,39 +14,33 @@ const PATH = configMapPath(KUBE_SYSTEM, 'kubeadm-config')
 const KEY = 'ClusterConfiguration'
 const Before = z.object({ flag: z.optional(z.string()), set: z.string() })
 
-/** With `lacksVolume`, nothing creates the flag's file on a control plane that joins. */
-export type KubeadmFlag =
-  { present: false } | { present: true; value: string | undefined; manager: string | undefined; lacksVolume: boolean }
-
 const configurationOf = (map: ConfigMap): ClusterConfiguration => new ClusterConfiguration(map.data?.[KEY])
 
-function readFlag(map: ConfigMap | undefined): KubeadmFlag {
-  if (!map) return { present: false }
+function readFlag(map: ConfigMap) {
   const configuration = configurationOf(map)
   const { flag, fromKubespray } = configuration
-  // Kubespray cannot give a volume a type, and does not use this ConfigMap to join control planes.
+  // Nothing creates the flag's file on a joining control plane. Kubespray cannot, and joins without this ConfigMap.
   const lacksVolume = !!flag && !fromKubespray && !configuration.creates(flag)
-  return { present: true, value: flag, manager: fromKubespray ? 'Kubespray' : managerOf(map), lacksVolume }
+  return { value: flag, manager: fromKubespray ? 'Kubespray' : managerOf(map), lacksVolume }
 }
 
-/** What the API server's --kubelet-certificate-authority will be after an upgrade. */
-export async function kubeadmFlag(client: KubeClient): Promise<KubeadmFlag> {
-  return readFlag(await client.find<ConfigMap>(PATH))
+/** What the API server's --kubelet-certificate-authority will be after an upgrade. Undefined without kubeadm-config. */
+export async function kubeadmFlag(client: KubeClient) {
+  const map = await client.find<ConfigMap>(PATH)
+  return map && readFlag(map)
 }
 
 export async function planKubeadm(client: KubeClient, flagPath: string): Promise<ClusterPlan> {
   const current = await client.find<ConfigMap>(PATH)
   const flag = `--${CA_FLAG}=${printable(flagPath)}`
-  let found: KubeadmFlag
+  const missing = `there is no ConfigMap ${KUBE_SYSTEM}/kubeadm-config`
+  if (!current) return nothing(`${missing}. Give ${flag} to whatever writes the API server's manifest.`)
+  let found: ReturnType<typeof readFlag>
   try {
     found = readFlag(current)
   } catch (error) {
     return nothing(`${asCertletError(error).message}. Add ${flag} to it by hand, or an upgrade will drop the flag.`)
   }
-  if (!found.present)
-    return nothing(
-      `there is no ConfigMap ${KUBE_SYSTEM}/kubeadm-config. Give ${flag} to whatever writes the API server's manifest.`,
-    )
   const hasFlag = found.value === flagPath
   if (hasFlag && !found.lacksVolume) return nothing()
   if (found.manager) {
@@ -60,7 +54,9 @@ export async function planKubeadm(client: KubeClient, flagPath: string): Promise
     const configuration = configurationOf(map)
     const before = readBefore(map, Before) ?? { flag: configuration.flag }
     writeBefore(map, { flag: before.flag, set: flagPath })
-    return rewritten(map, configuration, flagPath, flagPath)
+    configuration.setFlag(flagPath)
+    configuration.setMounted(flagPath)
+    return withConfiguration(map, configuration)
   }
   return planEdit(client, { title: "record the flag in kubeadm's ClusterConfiguration", path: PATH, current, edit })
 }
@@ -77,21 +73,15 @@ export async function planKubeadmUndo(client: KubeClient): Promise<ClusterPlan> 
     const configuration = configurationOf(map)
     writeBefore(map, undefined)
     // Keep a value that someone else has set since.
-    const flag = configuration.flag === before.set ? before.flag : configuration.flag
-    return rewritten(map, configuration, flag, undefined)
+    if (configuration.flag === before.set) configuration.setFlag(before.flag)
+    configuration.setMounted(undefined)
+    return withConfiguration(map, configuration)
   }
   const title = "take the flag out of kubeadm's ClusterConfiguration"
   const plan = await planEdit(client, { title, path: PATH, current, edit })
   return found && found.flag === found.set ? joinPlans([plan, foreign]) : plan
 }
 
-function rewritten(
-  map: ConfigMap,
-  configuration: ClusterConfiguration,
-  flag: string | undefined,
-  mounted: string | undefined,
-): ConfigMap {
-  configuration.setFlag(flag)
-  configuration.setMounted(mounted)
+function withConfiguration(map: ConfigMap, configuration: ClusterConfiguration): ConfigMap {
   return { ...map, data: { ...map.data, [KEY]: configuration.toString() } }
 }

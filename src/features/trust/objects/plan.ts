@@ -1,4 +1,5 @@
 // The changes that `trust apply` and `trust remove` make through the Kubernetes API. Planning only reads.
+
 import type { ClusterApi } from '../../../core/context/cluster-api.js'
 import type { Context } from '../../../core/context/context.js'
 import type { KubeClient } from '../../../lib/kube/client.js'

@@ -1,4 +1,6 @@
 // Reads, through a login to each control plane, which CAs its API server trusts for kubelets.
+
+import pMap from 'p-map'
 import { CONCURRENCY, type NodeConnections } from '../../../core/context/node-connections.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { hasLogin, whyNoLogin } from '../../../core/folder/managers.js'
@@ -6,11 +8,10 @@ import type { NodeSpec } from '../../../core/folder/model.js'
 import { readCaRecords } from '../../../core/node/ca-records.js'
 import type { CaFacts } from '../../../core/node/facts.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
-import { inParallel } from '../../../core/rollout/limits.js'
 import { messageOf } from '../../../lib/errors.js'
 import { quoted } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import { inspectScript } from '../api-server/script.js'
+import source from '../api-server/inspect.sh?raw'
 import type { Verifiers } from './verifier.js'
 
 /** A node gives a process's start only to the second, and counts it from a boot time that is as coarse. */
@@ -38,23 +39,20 @@ export const controlPlanesOf = ({ nodes }: ClusterFolder): NodeSpec[] =>
   nodes.filter(({ role }) => role === 'control-plane')
 
 /** `connected` is used in place of a second login to that node. */
-export function readControlPlanes(
-  connections: NodeConnections,
-  specs: readonly NodeSpec[],
-  connected?: RemoteNode,
-): Promise<ControlPlaneReport[]> {
-  return inParallel(specs, CONCURRENCY, async (spec) => {
+export function readControlPlanes(connections: NodeConnections, specs: readonly NodeSpec[], connected?: RemoteNode) {
+  async function read(spec: NodeSpec): Promise<ControlPlaneReport> {
     const { name } = spec
     const isConnected = name === connected?.spec.name
     if (!isConnected && !hasLogin(spec)) return { name, failure: whyNoLogin(spec) }
     const reading = isConnected ? readControlPlane(connected) : connections.use(spec, readControlPlane)
     return reading.catch((error: unknown) => ({ name, failure: messageOf(error) }))
-  })
+  }
+  return pMap(specs, read, { concurrency: CONCURRENCY })
 }
 
-async function readControlPlane(node: RemoteNode): Promise<ControlPlaneReport> {
+export async function readControlPlane(node: RemoteNode): Promise<ControlPlaneReport> {
   const { name } = node.spec
-  const reply = await node.run(inspectScript('inspect_kubelet_trust'))
+  const reply = await node.run({ entry: 'inspect_kubelet_trust', uses: ['watch', 'ca-facts'], sources: [source] })
   const bundles = { bundle: reply.certificates('ca-bundle'), apiBundle: reply.certificates('api-bundle') }
   const ca = { ...readCaRecords(reply), ...bundles }
   const caFile = reply.text('ca-file')

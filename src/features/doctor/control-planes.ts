@@ -1,16 +1,19 @@
 import type { Context } from '../../core/context/context.js'
-import { CONCURRENCY } from '../../core/context/node-connections.js'
-import type { NodeSpec } from '../../core/folder/model.js'
+import { isReplaced, type OwnCas } from '../../core/node/ca-files.js'
 import { isExpiring } from '../../core/node/health.js'
+import type { RemoteNode } from '../../core/node/remote-node.js'
 import type { Reply } from '../../core/node/reply.js'
 import type { NodeScript } from '../../core/node/script.js'
-import { inParallel } from '../../core/rollout/limits.js'
+import { mapNodes } from '../../core/rollout/each-node.js'
 import { DAY, YEAR } from '../../lib/duration.js'
 import { messageOf } from '../../lib/errors.js'
 import { day, plural, shorten } from '../../lib/text.js'
 import { type Certificate, parseCertificates } from '../../lib/x509/certificate.js'
-import type { Audit, Problem } from './audit.js'
-import source from './control-plane-files.sh?raw'
+import { type ControlPlaneReport, readControlPlane } from '../trust/index.js'
+import type { Audit } from './audit.js'
+import source from './control-planes.sh?raw'
+import type { Problem } from './findings.js'
+import type { Kubelet } from './kubelet-verdicts.js'
 
 export interface CertificateFile {
   node: string
@@ -26,31 +29,48 @@ const MAX_FILE_TEXT = 1024 * 1024
 // Copies that kubeadm and people leave behind when they renew. Nothing reads them.
 const BACKUP_PATH = /^\/etc\/kubernetes\/tmp\/|backup|[._-](?:bak|old|orig)\b/
 
-/** The expiry of every certificate under /etc/kubernetes. */
-export async function checkControlPlaneFiles(
+/** Logs in to each node that is recorded or labelled as a control plane. Returns the certificates in /etc/kubernetes. */
+export async function checkControlPlanes(
   audit: Audit,
-  { connections, progress }: Pick<Context, 'connections' | 'progress'>,
-  specs: readonly NodeSpec[],
+  context: Context,
+  kubelets: Kubelet[],
 ): Promise<CertificateFile[]> {
+  const { folder, connections, progress, cas } = context
+  const labelled = new Set(kubelets.filter(({ node }) => node?.controlPlane).map(({ spec }) => spec))
+  const specs = folder.nodes.filter((spec) => spec.role === 'control-plane' || labelled.has(spec))
   if (specs.length === 0)
     audit.note(CHECK, 'absent', 'the folder has no control plane, so /etc/kubernetes was not read')
-  progress.begin(specs.length)
-  const replies = await inParallel(specs, CONCURRENCY, async (spec) => {
-    const reply = await connections.use(spec, (node) => node.run(READ_CERTIFICATES)).catch(messageOf)
-    progress.finish(spec.name)
-    return { node: spec.name, reply }
+  const read = async (node: RemoteNode) => ({
+    reply: await node.run(READ_CERTIFICATES),
+    // A request through a load balancer shows one API server at most, so each is read on its own node.
+    trust: await readControlPlane(node).catch(() => undefined),
   })
-  const files = replies.flatMap(({ node, reply }) => {
-    if (typeof reply !== 'string') return judgeFiles(audit, node, reply)
-    audit.note(CHECK, 'unchecked', 'the certificates of control planes could not be checked', node, reply)
-    return []
+  const results = await mapNodes(progress, specs, async (spec) => ({
+    name: spec.name,
+    found: await connections.use(spec, read).catch(messageOf),
+  }))
+  const files = results.flatMap(({ name, found }) => {
+    if (typeof found === 'string') {
+      audit.note(CHECK, 'unchecked', 'the certificates of control planes could not be checked', name, found)
+      return []
+    }
+    if (found.trust) checkLoadedBundle(audit, found.trust, cas)
+    return judgeFiles(audit, name, found.reply)
   })
-  const [first] = files.filter(({ status }) => status === 'ok').sort((a, b) => +a.notAfter - +b.notAfter)
+  const [first] = files.toSorted((a, b) => +a.notAfter - +b.notAfter)
   if (first && files.every(({ status }) => status === 'ok')) {
     const count = plural(files.length, 'certificate')
     audit.note(CHECK, 'ok', `${count} under /etc/kubernetes; the first expires on ${day(first.notAfter)}`)
   }
   return files
+}
+
+function checkLoadedBundle(audit: Audit, { name, ca: held, server }: ControlPlaneReport, cas: OwnCas): void {
+  if (!server?.isBundle) return
+  const { trusted = [], loaded } = server
+  if (trusted.length === 0 || !loaded) audit.report('api-server-lacks-bundle', name)
+  const replaced = trusted.find((ca) => !cas.everHad(ca) && isReplaced(ca, held?.replaced ?? []))
+  if (replaced) audit.report('api-server-trusts-replaced-ca', name, replaced.subject)
 }
 
 function judgeFiles(audit: Audit, node: string, reply: Reply): CertificateFile[] {
