@@ -90,8 +90,11 @@ close_transaction() {
     leftovers="$leftovers restart"
   fi
   unlock_node
-  # The record of a revert stays until the operator has seen it.
-  case $state:$is_refused:$acknowledged in confirmed:* | :* | reverted:1:* | reverted:*:1) remove_unused_store '' ;; esac
+  case $state in
+    '' | confirmed) remove_unused_store '' ;;
+    # The record of a revert stays until the operator has seen it.
+    reverted) [ -z "$is_refused$acknowledged" ] || remove_unused_store '' ;;
+  esac
 }
 
 # For a disk that refuses a write, once the node is as it was.
@@ -105,13 +108,24 @@ refuse_write() {
 stage_transaction() {
   [ -n "$replaces_unfinished" ] || [ "$recorded_state" = confirming ] || ! is_unfinished "$record" || fail "$conflict"
   eval "$expect" || fail "$conflict"
-  # The transaction that this one replaces counts as confirmed, unless it could not be reverted.
-  case $recorded_state in reverting | reverted | confirmed) ;; *) remove_backups "$recorded_files" ;; esac
+  # The transaction that this one replaces counts as confirmed. One that stopped halfway keeps its backups.
+  case $recorded_state in preparing | applied | confirming) remove_backups "$recorded_files" ;; esac
   to_sync=
   write_record preparing || [ -n "$works_on_full_disk" ] || refuse_write "$pki_dir/certlet"
   for_each_file stage || refuse_write "$file_folder"
   set_state applying || refuse_write "$pki_dir/certlet"
   sync_listed "$to_sync${is_recorded:+$record$newline}$store"
+}
+
+mark_applied() {
+  [ -n "$staged" ] || save activated 1
+  if [ -n "$staged" ] || [ "$settle_seconds" = 0 ]; then
+    set_state applied
+  else
+    save_instances
+    set_state applied
+    revert_if_unsettled
+  fi
 }
 
 run_transaction() {
@@ -123,10 +137,7 @@ run_transaction() {
     set_state reverting
     restore_files && refuse_write "$unwritable"
   elif [ -n "$staged" ] || { eval "$activate" && eval "$check"; }; then
-    [ -n "$staged" ] || save activated 1
-    [ -n "$staged" ] || [ "$settle_seconds" = 0 ] || save_instances
-    set_state applied
-    [ -n "$staged" ] || [ "$settle_seconds" = 0 ] || revert_if_unsettled
+    mark_applied
   else
     save cause "${trouble:-failed}"
     save cause_unit "$unit"
@@ -168,8 +179,11 @@ save_instances() {
   save instances "$instances"
 }
 
-emit_transaction() {
+# The reply comes last, so that a verb whose script dies while it cleans up is sent again.
+end_verb() {
   is_refused=
+  trap - EXIT
+  close_transaction
   emit state "$state"
   emit values "$values"
   emit output "$output"
@@ -237,7 +251,7 @@ transaction_apply() {
     applied) leased_to_another || take_lease ;;
     confirming) confirm_transaction ;;
   esac
-  emit_transaction
+  end_verb
 }
 
 transaction_revert() {
@@ -247,7 +261,7 @@ transaction_revert() {
     reverted) ;;
     *) leased_to_another || take_lease; revert_transaction ;;
   esac
-  emit_transaction
+  end_verb
 }
 
 transaction_confirm() {
@@ -257,7 +271,7 @@ transaction_confirm() {
     '') files='' state=confirmed ;;
     applied | confirming) confirm_transaction ;;
   esac
-  emit_transaction
+  end_verb
 }
 
 # transaction_status KIND, for a script that reads facts. It changes nothing.

@@ -217,6 +217,15 @@ describe('a later run', () => {
     expect([files(), starts()]).toEqual([OLD, ['bad', 'old a']])
   })
 
+  test('that replaces a change which stopped halfway can still bring back a file which that one removed', async () => {
+    const { client, apply, files } = await appScene()
+    const removal = { files: [{ remove: '/etc/app/gone.conf' }], replacesUnfinished: true }
+    // The script dies in its activation, and so does the one that is sent to revert it.
+    const dying = client({ ...removal, activate: [['eval', 'kill -9 $$']], beforeRevert: [['eval', 'kill -9 $$']] })
+    await expect(dying.apply(0)).rejects.toMatchObject({ code: 'bad-reply' })
+    expect([(await apply(removal, failingProof)).state, files()]).toEqual(['undone', OLD])
+  })
+
   test('deletes the backups that a confirm could not, and does not revert to them', async () => {
     const { node, apply, resume, files } = await appScene()
     const prove = async () => node.standIn('rm', 'case $* in *gone.conf.certlet-old*) exit 1 ;; esac\nreal "$@"')
