@@ -1,10 +1,11 @@
+import pMap from 'p-map'
 import { asCertletError, type CertletError, messageOf } from '../../lib/errors.js'
 import type { Context } from '../context/context.js'
 import { CONCURRENCY } from '../context/node-connections.js'
 import { whyNoLogin } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
 import type { RemoteNode } from '../node/remote-node.js'
-import { inParallel, type WindowSize, windowOf } from './limits.js'
+import { type WindowSize, windowOf } from './limits.js'
 import { NodeTask, NotStarted, type Waits } from './node-task.js'
 import { RolloutPlan } from './plan.js'
 import type { NodeResult, RunReport } from './result.js'
@@ -75,42 +76,46 @@ export async function rollOut(
     return result
   })
 
-  const nodes = await inParallel(specs, Math.max(size, CONCURRENCY), async (spec): Promise<NodeResult> => {
-    const { name } = spec
-    if (window.stopped) return { name, outcome: 'not-started' }
-    const slot = window.enter()
-    const task = new NodeTask(context, name, slot, options, plan)
-    let reached = false
-    const work = (node: RemoteNode): Promise<NodeResult> => {
-      reached = true
-      return job.work(node, task)
-    }
-    const result = await context.connections.use(spec, work, connection).catch((error: unknown): NodeResult => {
-      if (error instanceof NotStarted) return { name, outcome: 'not-started' }
-      const detail = reached ? undefined : job.skipIfLoginFails?.(spec, asCertletError(error))
-      if (detail) return { name, outcome: 'skipped', detail }
-      return { name, outcome: 'failed', error: asCertletError(error) }
-    })
-    // Two windows at once would take twice as many nodes away.
-    if (result.error?.code === 'busy') window.stop('busy')
-    // Each further try brings the account closer to being locked.
-    if (result.error?.code === 'proxy-credentials') window.stop('credentials')
-    // A stop cuts the wait for pods short, so such a node is left for a resumed run to prove and wait for.
-    const unsettled = window.stopped && task.verdict === 'proven' && options.settleMs > 0
-    slot.leave(task.verdict)
-    if (!dryRun && !unsettled && !result.error && result.outcome !== 'not-started') {
-      await plan?.noteDone(name).catch((error: unknown) => task.warnings.push(`not journalled: ${messageOf(error)}`))
-    }
-    const { leftOut, ...kept } = {
-      ...result,
-      ...(task.cutShort && { proof: undefined }),
-      error: result.error ?? task.podError ?? task.cutShort,
-      warnings: task.warnings,
-    }
-    // A node can have thousands of addresses left out, and they are only ever shown here.
-    progress.finish(name, { ...kept, leftOut: leftOut ?? [] })
-    return kept
-  })
+  const nodes = await pMap(
+    specs,
+    async (spec): Promise<NodeResult> => {
+      const { name } = spec
+      if (window.stopped) return { name, outcome: 'not-started' }
+      const slot = window.enter()
+      const task = new NodeTask(context, name, slot, options, plan)
+      let reached = false
+      const work = (node: RemoteNode): Promise<NodeResult> => {
+        reached = true
+        return job.work(node, task)
+      }
+      const result = await context.connections.use(spec, work, connection).catch((error: unknown): NodeResult => {
+        if (error instanceof NotStarted) return { name, outcome: 'not-started' }
+        const detail = reached ? undefined : job.skipIfLoginFails?.(spec, asCertletError(error))
+        if (detail) return { name, outcome: 'skipped', detail }
+        return { name, outcome: 'failed', error: asCertletError(error) }
+      })
+      // Two windows at once would take twice as many nodes away.
+      if (result.error?.code === 'busy') window.stop('busy')
+      // Each further try brings the account closer to being locked.
+      if (result.error?.code === 'proxy-credentials') window.stop('credentials')
+      // A stop cuts the wait for pods short, so such a node is left for a resumed run to prove and wait for.
+      const unsettled = window.stopped && task.verdict === 'proven' && options.settleMs > 0
+      slot.leave(task.verdict)
+      if (!dryRun && !unsettled && !result.error && result.outcome !== 'not-started') {
+        await plan?.noteDone(name).catch((error: unknown) => task.warnings.push(`not journalled: ${messageOf(error)}`))
+      }
+      const { leftOut, ...kept } = {
+        ...result,
+        ...(task.cutShort && { proof: undefined }),
+        error: result.error ?? task.podError ?? task.cutShort,
+        warnings: task.warnings,
+      }
+      // A node can have thousands of addresses left out, and they are only ever shown here.
+      progress.finish(name, { ...kept, leftOut: leftOut ?? [] })
+      return kept
+    },
+    { concurrency: Math.max(size, CONCURRENCY) },
+  )
   return {
     nodes: [...(plan?.finished ?? []), ...nodes, ...skipped],
     stopped: window.stopped,

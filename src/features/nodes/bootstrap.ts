@@ -10,7 +10,7 @@ import type { RunReport } from '../../core/rollout/result.js'
 import { type Job, rollOut, SINGLE_NODE } from '../../core/rollout/roll-out.js'
 import { CertletError, InputError } from '../../lib/errors.js'
 import { revokeAgent } from '../enrollment/index.js'
-import { HandOver, lookInTurn, Renewal, turnToFiles } from '../kubelet-certs/index.js'
+import { HandOver, inspectInSlot, Renewal, turnToFiles } from '../kubelet-certs/index.js'
 import { loadProxyBootstrap, type Upstream } from '../proxy/index.js'
 import { ensureInventoryConfigMap, refreshInventoryConfigMap } from '../signer/index.js'
 import { entryFor, recordNode } from './entries.js'
@@ -70,7 +70,7 @@ async function bootstrapWithPair(
     record: () => recordWithLogin(context, spec),
   })
   const work: Job['work'] = async (node, task) => {
-    const facts = given.managedBy === 'certlet' ? await lookInTurn(context, node, task) : undefined
+    const facts = given.managedBy === 'certlet' ? await inspectInSlot(context, node, task) : undefined
     return facts && (facts.kubelet.serverTlsBootstrap || (known && usesSigner(known)))
       ? turnToFiles(renewal, node, task, facts, options)
       : renewal.renew(node, task)
@@ -93,7 +93,7 @@ async function bootstrapForSigner(
   const { folder } = context
   const handOver = await HandOver.open(context, [spec], options)
   const report = await run(async (node, task) => {
-    const facts = await lookInTurn(context, node, task)
+    const facts = await inspectInSlot(context, node, task)
     if (facts.listener && !facts.kubelet.serverTlsBootstrap) {
       const first = folder.find(spec.name) ? 'Run' : 'Bootstrap it without --managed-by, then run'
       const hint = `${first}: certlet node edit NAME --managed-by signer`

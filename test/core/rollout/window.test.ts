@@ -1,6 +1,7 @@
 import fc from 'fast-check'
+import pMap from 'p-map'
 import { expect, test } from 'vitest'
-import { inParallel, windowOf } from '../../../src/core/rollout/limits.js'
+import { windowOf } from '../../../src/core/rollout/limits.js'
 import { RolloutWindow } from '../../../src/core/rollout/window.js'
 import { seeded } from '../../support/arbitraries.js'
 
@@ -21,21 +22,25 @@ test('in any order of events: one at a time until a proof, never past the window
     const gate = new RolloutWindow(fates.length, { window, maxFailures, canary: true })
     const pause = () => scheduler.schedule(Promise.resolve())
     const seen = { inside: 0, failures: 0, proven: false, left: 0 }
-    const all = inParallel(fates, 8, async (fate) => {
-      const turn = gate.enter()
-      await pause()
-      const admitted = fate !== 'unreachable' && (await turn.take())
-      if (admitted) {
-        expect(++seen.inside).toBeLessThanOrEqual(seen.proven ? window : 1)
-        expect(seen.failures).toBeLessThanOrEqual(maxFailures)
+    const all = pMap(
+      fates,
+      async (fate) => {
+        const turn = gate.enter()
         await pause()
-        seen.inside--
-        seen.proven ||= fate === 'proven'
-        seen.failures += { failed: 1, 'in-doubt': 2 }[fate] ?? 0
-      }
-      turn.leave(admitted ? fate : 'untouched')
-      return admitted || fate === 'unreachable'
-    })
+        const admitted = fate !== 'unreachable' && (await turn.take())
+        if (admitted) {
+          expect(++seen.inside).toBeLessThanOrEqual(seen.proven ? window : 1)
+          expect(seen.failures).toBeLessThanOrEqual(maxFailures)
+          await pause()
+          seen.inside--
+          seen.proven ||= fate === 'proven'
+          seen.failures += { failed: 1, 'in-doubt': 2 }[fate] ?? 0
+        }
+        turn.leave(admitted ? fate : 'untouched')
+        return admitted || fate === 'unreachable'
+      },
+      { concurrency: 8 },
+    )
     const started = await scheduler.waitFor(all)
     expect(gate.stopped).toBe(seen.failures > maxFailures ? 'failures' : undefined)
     if (!gate.stopped) expect(started).not.toContain(false)
