@@ -4,7 +4,7 @@ import { messageOf } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { apiServiceRanges, readClusterInfo, serviceCidrs } from '../../lib/kube/cluster.js'
 import { ApiError, ignoreForbiddenOrMissing } from '../../lib/kube/failures.js'
-import { type Informer, startInformer } from '../../lib/kube/informer.js'
+import { Informer } from '../../lib/kube/informer.js'
 import { textAt } from '../../lib/kube/json.js'
 import { type KubeNode, readNode } from '../../lib/kube/nodes.js'
 import { jittered, pause } from '../../lib/poll.js'
@@ -24,7 +24,7 @@ export class ClusterWatch {
     private readonly client: KubeClient,
     private readonly log: Log,
   ) {
-    this.#nodes = startInformer(client, '/api/v1/nodes', {
+    this.#nodes = new Informer(client, '/api/v1/nodes', {
       keep: (item) => (normalizeName(textAt(item, 'metadata', 'name') ?? '') ? readNode(item) : undefined),
       onChange: (name, node) => {
         this.claims.set(name, node, this.#sequence)

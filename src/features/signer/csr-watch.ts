@@ -1,7 +1,7 @@
 import { errorFields, type Log } from '../../core/service/log.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { CSRS, type Csr, conditionOf, KUBELET_SERVING_SIGNER } from '../../lib/kube/csr.js'
-import { type Informer, startInformer } from '../../lib/kube/informer.js'
+import { Informer } from '../../lib/kube/informer.js'
 import { shorten } from '../../lib/text.js'
 import { leafIn } from './certificate.js'
 import type { NodeClaims } from './node-claims.js'
@@ -36,7 +36,7 @@ export class CsrWatch {
     log: Log,
     onChange: (name: string, now?: CsrSummary, before?: CsrSummary) => void,
   ) {
-    this.informer = startInformer(client, PATH, {
+    this.informer = new Informer(client, PATH, {
       keep: (item) => this.#summarise(item as Csr),
       onChange: (name, now, before) => {
         if (!now) this.#evict(name)

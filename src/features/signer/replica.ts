@@ -7,7 +7,7 @@ import { Metrics } from '../../core/service/metrics.js'
 import { readiness } from '../../core/service/readiness.js'
 import type { Service, ServiceParts } from '../../core/service/serve.js'
 import { SECOND } from '../../lib/duration.js'
-import { type LeaderElection, startLeaderElection } from '../../lib/kube/leader-election.js'
+import { LeaderElection } from '../../lib/kube/leader-election.js'
 import { pause } from '../../lib/poll.js'
 import { type Controller, startController } from './controller.js'
 import type { SignerOptions } from './flags.js'
@@ -92,7 +92,7 @@ export async function openReplica(options: SignerOptions, { names, log, metrics 
       log('warn', 'lease-failed', errorFields(error))
     }
     const lease = { namespace, name: LEASE, identity, annotations, onError }
-    election = startLeaderElection(infra, lease, async (signal) => {
+    election = new LeaderElection(infra, lease, async (signal) => {
       log('info', 'leading', { identity })
       await started.run(signal).finally(() => log('info', 'not-leading', { identity }))
     })

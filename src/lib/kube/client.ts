@@ -149,17 +149,18 @@ export class KubeClient {
   /** Sends a request again after a 401 or a Retry-After, even if it is a write. */
   async #send(call: ApiCall, request: HttpRequest): Promise<HttpResponse> {
     const deadline = Date.now() + (request.timeoutMs ?? this.timeoutMs)
-    let mayRenew = this.#login.renewable
+    // Only these can give a different credential at a second login.
+    let mayRenew = Boolean(this.config.plugin || this.config.tokenFile)
     let stopping = false
     for (let waits = 0; ; ) {
-      const identity = await this.#login.session()
+      const session = await this.#login.session()
       const wait = async (pauseMs: number, failure: CertletError): Promise<void> => {
         if (waits++ === MAX_WAITS || Date.now() + pauseMs >= deadline) throw failure
         await sleep(pauseMs, undefined, { signal: request.signal })
       }
       let response: HttpResponse
       try {
-        response = await identity.http.request({ ...request, headers: { ...identity.headers, ...request.headers } })
+        response = await session.http.request({ ...request, headers: { ...session.headers, ...request.headers } })
       } catch (error) {
         // After a stopping API server's 503, connections are refused until it has restarted.
         if (!stopping || codeOf(error) !== 'ECONNREFUSED') throw requestFailed(call, error)
@@ -170,16 +171,14 @@ export class KubeClient {
       if (status >= 200 && status < 300) return response
       if (status === 401 && mayRenew) {
         mayRenew = false
-        identity.expires = 0
+        session.expires = 0
         continue
       }
-      const retryAfterMs = retryAfter(call, response)
-      const failure = Object.assign(statusError(call, status, parseJson(response.body)), {
-        retryAfterMs: retryAfterMs ?? 0,
-      })
-      if (retryAfterMs === undefined) throw failure
+      const failure = statusError(call, status, parseJson(response.body))
+      failure.retryAfterMs = retryAfter(call, response)
+      if (failure.retryAfterMs === undefined) throw failure
       stopping ||= status === 503
-      await wait(retryAfterMs, failure)
+      await wait(failure.retryAfterMs, failure)
     }
   }
 }

@@ -7,7 +7,7 @@ import { textAt } from './json.js'
 /** An error status from the API server. */
 export class ApiError extends CertletError {
   /** From the Retry-After header. */
-  retryAfterMs = 0
+  retryAfterMs: number | undefined
 
   constructor(
     readonly status: number,

@@ -17,7 +17,7 @@ interface Handlers<T> {
 /** Without a value, the item is removed. */
 type Entry<T> = { key: string; version?: string | undefined; value?: T }
 
-const TIMING = {
+export const TIMING = {
   /** The server is asked to end each watch after this time. One that lasts `graceMs` longer is a dead connection. */
   watchMs: 20 * SECOND,
   graceMs: 5 * SECOND,
@@ -35,11 +35,6 @@ const versionOf = (item: unknown) => textAt(item, 'metadata', 'resourceVersion')
 const keyOf = (item: unknown): string =>
   [textAt(item, 'metadata', 'namespace'), textAt(item, 'metadata', 'name')].filter(Boolean).join('/')
 
-/** `path` names a collection, and may have a query with selectors. */
-export function startInformer<T>(client: KubeClient, path: string, handlers: Handlers<T>, timing = {}): Informer<T> {
-  return new Informer(client, path, handlers, { ...TIMING, ...timing })
-}
-
 /** A copy of a collection that is kept current: one list, then watches that each resume where the last one ended. */
 export class Informer<T> {
   /** By name, or by namespace/name. */
@@ -55,11 +50,12 @@ export class Informer<T> {
   #currentAt: number | undefined
   #failure: string | undefined
 
+  /** `path` names a collection, and may have a query with selectors. */
   constructor(
     private readonly client: KubeClient,
     private readonly path: string,
     private readonly handlers: Handlers<T>,
-    private readonly timing: typeof TIMING,
+    private readonly timing = TIMING,
   ) {
     this.synced = new Promise((resolve) => void this.#run(resolve))
   }
@@ -100,7 +96,7 @@ export class Informer<T> {
         this.#failed(error)
         // A 410 after an outage means that the server is back, so the list need not wait.
         if (resumed && this.#version === undefined) retries = 0
-        if (error instanceof ApiError) retryAfterMs = Math.min(error.retryAfterMs, MAX_RETRY_AFTER_MS)
+        if (error instanceof ApiError) retryAfterMs = Math.min(error.retryAfterMs ?? 0, MAX_RETRY_AFTER_MS)
       }
       if (this.#version !== from) idleWatches = 0
       else if (++idleWatches % WATCHES_PER_LIST === 0) this.#version = undefined

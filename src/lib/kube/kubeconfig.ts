@@ -7,7 +7,6 @@ import { parseProxy } from '../net/proxy.js'
 import { type Route, routeFromEnvironment } from '../net/route.js'
 import { listed, printable, quoted } from '../text.js'
 import { normalizeName } from '../x509/names.js'
-import { type ExecPlugin, execSchema } from './exec-plugin.js'
 import {
   badKubeconfig,
   type KubeconfigFile,
@@ -60,7 +59,17 @@ const userSchema = z.object({
   'as-groups': z.nullish(z.array(z.string())),
   'as-user-extra': z.nullish(z.record(z.string(), z.array(z.string()))),
 })
+const execSchema = z.object({
+  apiVersion: z.enum(['client.authentication.k8s.io/v1', 'client.authentication.k8s.io/v1beta1']),
+  command: z.string().check(z.regex(/^[^\0]+$/)),
+  args: z.nullish(z.array(z.string().check(z.regex(/^[^\0]*$/)))),
+  env: z.nullish(z.array(z.object({ name: z.string(), value: z.string().check(z.regex(/^[^\0]*$/)) }))),
+  installHint: z.nullish(z.string()),
+  provideClusterInfo: z.nullish(z.boolean()),
+  interactiveMode: z.nullish(z.enum(['Never', 'IfAvailable', 'Always'])),
+})
 
+export type ExecPlugin = z.infer<typeof execSchema> & { cluster: object | undefined }
 type Cluster = z.infer<typeof clusterSchema>
 type User = z.infer<typeof userSchema>
 

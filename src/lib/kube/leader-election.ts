@@ -28,13 +28,7 @@ interface Candidate {
   durationMs?: number | undefined
 }
 
-type Work = (signal: AbortSignal) => Promise<void>
-
 /** Runs `work` whenever this process holds the Lease, never twice at once. If it ends by itself, the Lease is released. */
-export function startLeaderElection(client: KubeClient, options: Candidate, work: Work): LeaderElection {
-  return new LeaderElection(client, options, work)
-}
-
 export class LeaderElection {
   readonly #path: string
   readonly #durationMs: number
@@ -52,7 +46,7 @@ export class LeaderElection {
   constructor(
     private readonly client: KubeClient,
     private readonly options: Candidate,
-    private readonly work: Work,
+    private readonly work: (signal: AbortSignal) => Promise<void>,
   ) {
     this.#path = leasePath(options.namespace, options.name)
     this.#durationMs = options.durationMs ?? 15 * SECOND

@@ -1,7 +1,8 @@
 import type { X509Certificate } from 'node:crypto'
 import { isIP, type Socket } from 'node:net'
 import type { Duplex } from 'node:stream'
-import { connect, createSecureContext, type SecureContext, type TLSSocket } from 'node:tls'
+import { connect, createSecureContext, type TLSSocket } from 'node:tls'
+import { memoize } from '../memoize.js'
 import { withTimeout } from './dial.js'
 import { systemError } from './failures.js'
 import { systemRoots } from './system-roots.js'
@@ -20,7 +21,8 @@ export interface TlsOptions {
 
 export type StartTls = (socket: Socket, timeoutMs: number) => Promise<Socket>
 
-let contextWithoutCas: SecureContext | undefined
+// An empty list of CAs saves parsing the system's roots.
+const contextWithoutCas = memoize(() => createSecureContext({ ca: [] }))
 
 /** Starts TLS on sockets to one server. Keep the result: the system's roots take longer to parse than a handshake. */
 export function tlsClient(host: string, options: TlsOptions = {}): StartTls {
@@ -46,10 +48,8 @@ export function tlsClient(host: string, options: TlsOptions = {}): StartTls {
 
 /** The DER certificates that a TLS server sends in a fresh handshake, leaf first and unverified. Closes the stream. */
 export async function servedChain(stream: Duplex, timeoutMs: number): Promise<Buffer[]> {
-  // An empty list of CAs saves parsing the system's roots.
-  contextWithoutCas ??= createSecureContext({ ca: [] })
   // No SNI: a kubelet shows a reloaded certificate to SNI clients only, and the API server dials by IP.
-  const tls = connect({ socket: stream, secureContext: contextWithoutCas, rejectUnauthorized: false })
+  const tls = connect({ socket: stream, secureContext: contextWithoutCas(), rejectUnauthorized: false })
   stream.on('error', (error) => tls.destroy(error))
   try {
     const chain = await peerChain(tls, timeoutMs)

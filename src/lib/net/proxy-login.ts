@@ -1,6 +1,8 @@
 // A company's directory locks an account after a few wrong passwords. So a password that a proxy has refused is not
 // sent again for a while. This state is process-wide on purpose: it must hold for every client and every retry loop.
+
 import { MINUTE, SECOND } from '../duration.js'
+import { memoize } from '../memoize.js'
 import { withTimeout } from './dial.js'
 import { type ProxyServer, proxyText } from './proxy.js'
 import { ProxyError } from './proxy-failures.js'
@@ -18,13 +20,12 @@ const MAX_BACKOFF_MS = 30 * MINUTE
 /** A longer trial is waiting for its own target, which should not delay the others. */
 const TRIAL_MS = 5 * SECOND
 
-const logins = new Map<string, LoginState>()
+const loginState = memoize((_proxy: string): LoginState => ({ accepted: false }))
 
 /** Runs `attempt`, which sends the proxy's password. After a recent refusal, throws that refusal instead. */
 export async function withLoginBackoff<T>(proxy: ProxyServer, attempt: () => Promise<T>): Promise<T> {
   if (!proxy.credentials) return attempt()
-  const login = logins.get(proxyText(proxy)) ?? { accepted: false }
-  logins.set(proxyText(proxy), login)
+  const login = loginState(proxyText(proxy))
   if (login.trial) await login.trial
   const { refusal } = login
   if (refusal && performance.now() - refusal.at < refusal.backoffMs) throw refusal.error

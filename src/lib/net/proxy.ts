@@ -1,4 +1,4 @@
-import { InputError } from '../errors.js'
+import { InputError, tryOr } from '../errors.js'
 
 /** Plain, never percent-encoded. */
 export interface Credentials {
@@ -65,13 +65,7 @@ function partsOf(text: string): { scheme: string; login: string | undefined; add
 }
 
 /** Text that is not valid percent-encoding is taken literally. */
-function decoded(text: string): string {
-  try {
-    return decodeURIComponent(text)
-  } catch {
-    return text
-  }
-}
+const decoded = (text: string): string => tryOr(text, () => decodeURIComponent(text))
 
 function encoded(text: string): string {
   return text.replace(/[^A-Za-z0-9._~-]+/g, (run) =>

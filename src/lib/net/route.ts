@@ -25,11 +25,6 @@ export function routeFromEnvironment(target: URL, env: NodeJS.ProcessEnv = proce
   return { proxy: parseProxy(variable.value, variable.name), source: variable.name, bypassHint }
 }
 
-export function proxyFor(target: URL, env: NodeJS.ProcessEnv = process.env): ProxyServer | undefined {
-  const route = routeFromEnvironment(target, env)
-  return route === 'direct' ? undefined : route.proxy
-}
-
 /** Follows a server's address in a message. Empty for a direct connection. */
 export function describeRoute(route: Route): string {
   if (route === 'direct') return ''

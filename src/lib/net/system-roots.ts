@@ -1,8 +1,10 @@
 // The CAs that this machine trusts. Node.js has a list of its own, which lacks a company's CA and keeps one that the
 // administrator has removed. So this reads the same paths as Go's crypto/x509, like kubectl and vault.
+
 import { readdirSync, readFileSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import tls from 'node:tls'
+import { tryOr } from '../errors.js'
 
 /** Only the first that exists is read. */
 const BUNDLES = [
@@ -30,8 +32,8 @@ export function systemRoots({ SSL_CERT_FILE, SSL_CERT_DIR, NODE_EXTRA_CA_CERTS }
 /** Skips a path that is not a file, cannot be read or holds no certificate. */
 export function certificatesIn(paths: readonly (string | undefined)[]): string[] {
   return paths.flatMap((path) => {
-    const text = path && isSmallFile(path) ? attempt(() => readFileSync(path, 'latin1')) : undefined
-    return text?.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? []
+    const text = path && isSmallFile(path) ? tryOr('', () => readFileSync(path, 'latin1')) : ''
+    return text.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? []
   })
 }
 
@@ -41,18 +43,9 @@ function keychainRoots(): string[] {
   return (process.platform === 'darwin' && getCACertificates?.('system')) || []
 }
 
-const filesIn = (folder: string): string[] =>
-  attempt(() => readdirSync(folder))?.map((name) => join(folder, name)) ?? []
+const filesIn = (folder: string): string[] => tryOr([], () => readdirSync(folder).map((name) => join(folder, name)))
 
 function isSmallFile(path: string): boolean {
-  const found = attempt(() => statSync(path))
+  const found = tryOr(undefined, () => statSync(path))
   return found?.isFile() === true && found.size <= MAX_FILE_BYTES
-}
-
-function attempt<T>(read: () => T): T | undefined {
-  try {
-    return read()
-  } catch {
-    return undefined
-  }
 }

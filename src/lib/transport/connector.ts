@@ -6,7 +6,7 @@ import { connectionLost } from './failures.js'
 import { PromptClock } from './prompt-clock.js'
 import { isProxy, proxyTo, suggestProxy } from './proxy/choice.js'
 import { ProxyDialer } from './proxy/dialer.js'
-import { SudoPassword } from './sudo.js'
+import { SudoPassword } from './root-shell.js'
 import type { ConnectorOptions, Endpoint, OpenTransport, Transport } from './transport.js'
 
 export type Connector = ReturnType<typeof createConnector>

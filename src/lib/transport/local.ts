@@ -3,11 +3,9 @@ import { hostname } from 'node:os'
 import { codeOf } from '../errors.js'
 import { dial } from '../net/dial.js'
 import { spawnDetached } from './child.js'
-import { timedOut, tunnelRefused } from './failures.js'
-import { refuseOtherMachine } from './pin.js'
-import { RootShell } from './root-shell.js'
+import { refuseOtherMachine, timedOut, tunnelRefused } from './failures.js'
+import { rootShell, type SudoPassword } from './root-shell.js'
 import { localUser } from './ssh/files.js'
-import type { SudoPassword } from './sudo.js'
 import type { Endpoint, Transport } from './transport.js'
 
 /** The machine that certlet runs on, as a node. */
@@ -16,7 +14,6 @@ export async function openLocal(endpoint: Endpoint, pin: string | undefined, sud
   refuseOtherMachine('this machine', identity, pin)
   const needsSudo = process.getuid?.() !== 0 && endpoint.sudo !== false
   const start = async (commandLine: string) => spawnDetached('sh', ['-c', `exec ${commandLine}`])
-  const shell = new RootShell(start, localUser(), needsSudo ? sudo : undefined)
   return {
     host: '127.0.0.1',
     address: '127.0.0.1',
@@ -24,7 +21,7 @@ export async function openLocal(endpoint: Endpoint, pin: string | undefined, sud
     identity,
     privateInput: true,
     sessionPid: process.pid,
-    run: (script, timeoutMs) => shell.run(script, timeoutMs),
+    run: rootShell(start, localUser(), needsSudo ? sudo : undefined),
     tunnel: (host, port, timeoutMs) =>
       dial(host, port, timeoutMs).catch((error: unknown) => {
         throw codeOf(error) === 'ETIMEDOUT' ? timedOut(timeoutMs) : tunnelRefused('this machine', host, port)

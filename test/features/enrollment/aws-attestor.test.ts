@@ -4,7 +4,7 @@ import { expect, onTestFinished, test, vi } from 'vitest'
 import { awsProver } from '../../../src/features/enrollment/agent/provers/aws.js'
 import { awsAttestor } from '../../../src/features/enrollment/attestors/aws.js'
 import { awsOptions } from '../../../src/features/enrollment/cli/aws-flags.js'
-import { proxyFor } from '../../../src/lib/net/route.js'
+import { routeFromEnvironment } from '../../../src/lib/net/route.js'
 import { spec, thrown } from '../../core/folder/support.js'
 import {
   ACCOUNT,
@@ -57,7 +57,7 @@ test('the prover goes round any proxy, whose machine would answer with its own i
   for (const name of ['HTTP_PROXY', 'HTTPS_PROXY']) vi.stubEnv(name, proxy.url)
   // Leads to the stand-in on loopback, but is not spelled as loopback, which would be direct by any rule.
   const url = (await metadataService(young)).replace('127.0.0.1', '0.0.0.0')
-  expect(proxyFor(new URL(url))).toBeDefined()
+  expect(routeFromEnvironment(new URL(url)).proxy).toBeDefined()
   expect(await awsProver(url, 60_000).prove(Buffer.alloc(0))).toHaveProperty('document', evidenceOf(young).document)
   expect(proxy.seen).toEqual([])
 })

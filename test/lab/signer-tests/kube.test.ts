@@ -5,9 +5,9 @@ import { reviewAuthorizer } from '../../../src/features/signer/metrics-auth.js'
 import { KubeClient } from '../../../src/lib/kube/client.js'
 import { CSRS, createCsr } from '../../../src/lib/kube/csr.js'
 import { EventRecorder } from '../../../src/lib/kube/events.js'
-import { startInformer } from '../../../src/lib/kube/informer.js'
+import { Informer } from '../../../src/lib/kube/informer.js'
 import { loadKubeconfig } from '../../../src/lib/kube/kubeconfig.js'
-import { startLeaderElection } from '../../../src/lib/kube/leader-election.js'
+import { LeaderElection } from '../../../src/lib/kube/leader-election.js'
 import { leasePath } from '../../../src/lib/kube/object.js'
 import { soon } from '../../lib/kube/support.js'
 import { opensslKey, opensslRequest } from '../../support/openssl.js'
@@ -44,7 +44,7 @@ afterAll(() => {
 
 test('follows one Secret with rights to no other, by one list and a watch', async () => {
   const lists = vi.spyOn(limited, 'snapshot')
-  const follower = startInformer(limited, `${SECRETS}?fieldSelector=metadata.name%3D${NAME}`, {
+  const follower = new Informer(limited, `${SECRETS}?fieldSelector=metadata.name%3D${NAME}`, {
     keep: (item) => item.data,
   })
   onTestFinished(() => follower.close())
@@ -59,7 +59,7 @@ test('follows one Secret with rights to no other, by one list and a watch', asyn
 test('a released Lease passes to the other candidate', async () => {
   const stand = (identity) => {
     const options = { namespace: 'default', name: NAME, identity, annotations: () => ({ 'certlet.io/ca': identity }) }
-    const leadership = startLeaderElection(admin, options, (signal) => once(signal, 'abort'))
+    const leadership = new LeaderElection(admin, options, (signal) => once(signal, 'abort'))
     onTestFinished(() => leadership.stop())
     return leadership
   }
@@ -79,7 +79,7 @@ test('kubectl describe shows an Event about a CSR that came from a list', async 
   const request = opensslRequest(opensslKey())
   await createCsr(admin, NAME, { request, signerName: 'example.com/kube-test', usages: ['server auth'] })
   onTestFinished(() => admin.delete(`${CSRS}/${NAME}`, {}))
-  const follower = startInformer(admin, `${CSRS}?fieldSelector=spec.signerName%3Dexample.com/kube-test`, {
+  const follower = new Informer(admin, `${CSRS}?fieldSelector=spec.signerName%3Dexample.com/kube-test`, {
     keep: (csr) => csr,
   })
   await follower.synced

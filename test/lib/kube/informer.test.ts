@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
-import { startInformer } from '../../../src/lib/kube/informer.js'
+import { Informer, TIMING } from '../../../src/lib/kube/informer.js'
 import { failure, startApiServer, TOKEN } from '../../support/api-server.js'
 import { connect, soon } from './support.js'
 
@@ -16,7 +16,7 @@ async function startWatching({ query = '', timing = {}, count = 1, handlers = {}
   const tokenFile = join(api.dir, 'token')
   writeFileSync(tokenFile, TOKEN)
   const [changes, errors] = [[], []]
-  const informer = startInformer(
+  const informer = new Informer(
     await connect(api.kubeconfig({ user: { tokenFile } })),
     SECRETS + query,
     {
@@ -25,7 +25,7 @@ async function startWatching({ query = '', timing = {}, count = 1, handlers = {}
       onError: (error) => errors.push(error.message),
       ...handlers,
     },
-    { firstPauseMs: 2, longestPauseMs: 20, ...timing },
+    { ...TIMING, firstPauseMs: 2, longestPauseMs: 20, ...timing },
   )
   onTestFinished(() => informer.close())
   const watching = () => soon(() => expect(api.watches.size).toBe(1))

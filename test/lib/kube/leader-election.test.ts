@@ -3,7 +3,7 @@ import { once } from 'node:events'
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
 import { KubeClient } from '../../../src/lib/kube/client.js'
 import { ApiError } from '../../../src/lib/kube/failures.js'
-import { startLeaderElection } from '../../../src/lib/kube/leader-election.js'
+import { LeaderElection } from '../../../src/lib/kube/leader-election.js'
 import { replaceSleep } from './support.js'
 
 const fakeSleep = (milliseconds, _value, { signal } = {}) =>
@@ -34,7 +34,7 @@ function candidate(identity, { windDown = 0, annotations = {}, fails = false } =
   const client = Object.assign(new KubeClient({}, 0), { find, create: write, update: write })
   const onError = (error) => own.errors.push(error.message)
   const options = { namespace: 'ns', name: 'signer', identity, annotations: () => annotations, onError }
-  const leadership = startLeaderElection(client, options, async (signal) => {
+  const leadership = new LeaderElection(client, options, async (signal) => {
     store.log.push(`${identity} begins`)
     if (fails) throw new Error('broken')
     await once(signal, 'abort')

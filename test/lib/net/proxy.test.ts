@@ -2,7 +2,7 @@ import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
 import { noProxyMatcher } from '../../../src/lib/net/no-proxy.js'
 import { parseProxy, proxyText, redacted } from '../../../src/lib/net/proxy.js'
-import { proxyFor } from '../../../src/lib/net/route.js'
+import { routeFromEnvironment } from '../../../src/lib/net/route.js'
 
 const seeded = { seed: 7, numRuns: 300 }
 const awkward = fc.string({ unit: fc.constantFrom(...'@:%/\\$"\' #?[]\n41aé😀') })
@@ -30,7 +30,9 @@ describe('a proxy URL', () => {
     `http://me:${'s3cret'.repeat(2000)}@proxy`,
   ])('is refused without a quote (%#)', (text) => {
     const refusal = { exitCode: 2, message: expect.stringMatching(/^https_proxy (?!.*s3cret)/) }
-    expect(() => proxyFor(new URL('https://a.test'), { https_proxy: text })).toThrow(expect.objectContaining(refusal))
+    expect(() => routeFromEnvironment(new URL('https://a.test'), { https_proxy: text })).toThrow(
+      expect.objectContaining(refusal),
+    )
   })
 
   test('keeps any credentials, for certlet and for another reader', () => {
@@ -60,7 +62,7 @@ test.each([
   ['https', { HTTPS_PROXY: 'no good', no_proxy: 'a.test:443' }, undefined],
   ['https', { HTTPS_PROXY: 'upper', NO_PROXY: 'b.test', no_proxy: 'a.test' }, 'upper'],
 ])('%s with %j goes through %s', (scheme, env, host) => {
-  expect(proxyFor(new URL(`${scheme}://a.test`), env)?.url.host).toBe(host)
+  expect(routeFromEnvironment(new URL(`${scheme}://a.test`), env).proxy?.url.host).toBe(host)
 })
 
 test.each([

@@ -9,7 +9,7 @@ import { routeToVault } from '../../../src/core/authority/vault/environment.js'
 import { EnrollmentClient } from '../../../src/features/enrollment/agent/client.js'
 import { awaitNode } from '../../../src/features/enrollment/agent/join.js'
 import { inClusterConfig } from '../../../src/lib/kube/in-cluster.js'
-import { startInformer } from '../../../src/lib/kube/informer.js'
+import { Informer, TIMING } from '../../../src/lib/kube/informer.js'
 import { loadKubeconfig } from '../../../src/lib/kube/kubeconfig.js'
 import { proxyText } from '../../../src/lib/net/proxy.js'
 import { routeFromEnvironment } from '../../../src/lib/net/route.js'
@@ -54,7 +54,7 @@ describe('Kubernetes', () => {
   test('is read and watched through HTTPS_PROXY, and never sees its password', async () => {
     const { api, proxy, server, kubeconfig } = await scene()
     vi.stubEnv('HTTPS_PROXY', proxy.right)
-    const nodes = startInformer(await connect(kubeconfig()), NODES, { keep: (node) => node })
+    const nodes = new Informer(await connect(kubeconfig()), NODES, { keep: (node) => node })
     onTestFinished(() => nodes.close())
     await nodes.synced
     api.nodes.push(nodeObject('late'))
@@ -100,7 +100,7 @@ describe('Kubernetes', () => {
     const clients = await Promise.all([1, 2, 3].map(() => connect(kubeconfig())))
     const errors = []
     const handlers = { keep: (node) => node, onError: (error) => errors.push(error) }
-    const watches = clients.map((client) => startInformer(client, NODES, handlers, { firstPauseMs: 1 }))
+    const watches = clients.map((client) => new Informer(client, NODES, handlers, { ...TIMING, firstPauseMs: 1 }))
     await soon(() => expect(errors.length).toBeGreaterThan(12))
     for (const watch of watches) watch.close()
     expect(proxy.refused).toHaveLength(1)

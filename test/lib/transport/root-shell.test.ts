@@ -4,8 +4,7 @@ import { afterEach, expect, test, vi } from 'vitest'
 import { spawnDetached } from '../../../src/lib/transport/child.js'
 import { createConnector } from '../../../src/lib/transport/connector.js'
 import { PromptClock } from '../../../src/lib/transport/prompt-clock.js'
-import { RootShell } from '../../../src/lib/transport/root-shell.js'
-import { SudoPassword } from '../../../src/lib/transport/sudo.js'
+import { rootShell, SudoPassword } from '../../../src/lib/transport/root-shell.js'
 import { scratch } from '../../support/cli.js'
 
 const LONG = 60_000
@@ -20,7 +19,7 @@ function shellWith(sudoScript, password = new SudoPassword(undefined)) {
     lines.push(line)
     return spawnDetached('sh', ['-c', line], { PATH: `${dir}:${process.env.PATH}` })
   }
-  return { lines, shell: new RootShell(start, 'ops', sudoScript ? password : undefined) }
+  return { lines, shell: { run: rootShell(start, 'ops', sudoScript ? password : undefined) } }
 }
 
 const NEEDS_PASSWORD = `[ "$1" != -n ] || { echo 'sudo: Ein Passwort ist notwendig' >&2; exit 1; }; prompt=$3; shift 3`

@@ -11,7 +11,7 @@ import { asCertletError, CertletError, InputError, messageOf } from '../../../li
 import type { Route } from '../../../lib/net/route.js'
 import { quoted } from '../../../lib/text.js'
 import { openLocal } from '../../../lib/transport/local.js'
-import { SudoPassword } from '../../../lib/transport/sudo.js'
+import { SudoPassword } from '../../../lib/transport/root-shell.js'
 import { isSameCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { type CheckAnswer, type CheckPayload, type Claims, checkAnswer, MAX_CLAIMS } from '../protocol.js'

@@ -1,7 +1,7 @@
 import { errorFields, type Log } from '../../../core/service/log.js'
 import { CertletError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
-import { startInformer } from '../../../lib/kube/informer.js'
+import { Informer } from '../../../lib/kube/informer.js'
 import type { KubeObject } from '../../../lib/kube/object.js'
 
 /** An input that others change while the signer runs: its CA, or its inventory. */
@@ -33,7 +33,7 @@ export function watchedSource<Watched extends KubeObject, T>(
 ): Source<T> {
   // With this selector, a role that names only this object allows the list and the watch.
   const selected = path.replace(/\/([^/]+)$/, '?fieldSelector=metadata.name%3D$1')
-  const informer = startInformer<Watched>(client, selected, {
+  const informer = new Informer<Watched>(client, selected, {
     keep: (item) => (path.endsWith(`/${(item as Watched).metadata.name}`) ? (item as Watched) : undefined),
     onChange: (_key, object) => onChange(object),
     onError: (error) => log('warn', 'watch-failed', errorFields(error)),

@@ -1,8 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import { codeOf } from '../../errors.js'
 import { asGroup } from '../command.js'
-import { connectionLost } from '../failures.js'
-import { refuseOtherMachine } from '../pin.js'
+import { connectionLost, refuseOtherMachine } from '../failures.js'
 import type { OpenTransport, RunResult } from '../transport.js'
 import { Deadline, guestUnreachable, noShell } from './agent.js'
 

@@ -2,7 +2,7 @@
 import { statSync } from 'node:fs'
 import { resolve } from 'node:path'
 import * as z from 'zod/mini'
-import { CertletError, codeOf, InputError } from '../../errors.js'
+import { CertletError, codeOf, InputError, tryOr } from '../../errors.js'
 import { parseJson } from '../../parse-json.js'
 import { quoted } from '../../text.js'
 import { runChild, spawnDetached } from '../child.js'
@@ -11,15 +11,7 @@ import type { InfraCluster, RunResult } from '../transport.js'
 import { type Deadline, guestUnreachable } from './agent.js'
 
 export type Kubectl = (args: readonly string[], deadline: Deadline) => Promise<RunResult>
-
-/** The pod in which a virtual machine runs now. */
-export interface Launcher {
-  pod: string
-  /** Whether libvirt runs there as root. */
-  asRoot: boolean
-  /** Whether the machine may leave this pod at any moment. */
-  migrating: boolean
-}
+export type Launcher = Awaited<ReturnType<typeof findLauncher>>
 
 const WRONG_CLUSTER = /doesn't have a resource type|context .*(does not exist|was not found)|loading config/
 
@@ -49,7 +41,8 @@ const pods = z.object({
   ),
 })
 
-export async function findLauncher(kubectl: Kubectl, target: string, deadline: Deadline): Promise<Launcher> {
+/** The pod in which a virtual machine runs now. */
+export async function findLauncher(kubectl: Kubectl, target: string, deadline: Deadline) {
   const [, vmi = ''] = target.split('/')
   const missing = (reason: string) =>
     guestUnreachable(target, reason, 'Check --target and --infra-kubeconfig, and that the virtual machine is running.')
@@ -71,7 +64,9 @@ export async function findLauncher(kubectl: Kubectl, target: string, deadline: D
   const migration = status.migrationState
   return {
     pod: current.metadata.name,
+    /** Whether libvirt runs there as root. */
     asRoot: !status.runtimeUser,
+    /** Whether the machine may leave this pod at any moment. */
     migrating: migration !== undefined && !migration.completed && !migration.failed,
   }
 }
@@ -105,19 +100,11 @@ function kubeconfigOf(infra: InfraCluster | undefined): string {
     'CERTLET_INFRA_KUBECONFIG. KUBECONFIG is never used for it.'
   if (!infra?.kubeconfig) throw new InputError('no-infra-kubeconfig', '--via kubevirt needs --infra-kubeconfig', hint)
   const file = resolve(infra.kubeconfig)
-  if (isFileWithContent(file)) return file
+  const stats = tryOr(undefined, () => statSync(file))
+  if (stats?.isFile() && stats.size > 0) return file
   // Text with a line break is not quoted: it may be the file's contents, with its credentials.
   const what = /\n/.test(infra.kubeconfig) ? '' : ` ${quoted(file)}`
   throw new InputError('no-infra-kubeconfig', `--infra-kubeconfig${what} is not a file, or is empty`, hint)
-}
-
-function isFileWithContent(path: string): boolean {
-  try {
-    const stats = statSync(path)
-    return stats.isFile() && stats.size > 0
-  } catch {
-    return false
-  }
 }
 
 /** Throws for the errors that a retry would not fix. */

@@ -2,11 +2,11 @@ import { isIP } from 'node:net'
 import { CertletError } from '../../errors.js'
 import { hostPort } from '../../net/dial.js'
 import { printable } from '../../text.js'
-import { closeOnAbort, lastLines, unreachable } from '../failures.js'
-import { refuseOtherMachine } from '../pin.js'
+import { closeOnAbort, lastLines, refuseOtherMachine, unreachable } from '../failures.js'
 import { isProxy, proxyTo } from '../proxy/choice.js'
+import { rootShell } from '../root-shell.js'
 import { bastionOf, hopsOf, type SshRoute } from '../ssh/route.js'
-import { backOff, dialByProxy, LoginDropped, loginWithin, rootShell, type SshServices } from '../ssh/services.js'
+import { backOff, dialByProxy, LoginDropped, loginWithin, type SshServices, sudoFor } from '../ssh/services.js'
 import { algorithmsOf, keyTypeOf } from '../ssh/wire.js'
 import type { Endpoint, OpenTransport } from '../transport.js'
 import {
@@ -42,14 +42,13 @@ export class OpenSsh {
     const direct = !plan.proxied && !proxyCommand && !proxyJump
     const { master, identity } = await loginWithin(this.services, plan.settings, this.logIn(plan, pin, signal))
     const dialled = [...master.log.matchAll(/^Authenticated to .* \(\[(.+)\]:\d+\)/gm)].at(-1)?.[1]
-    const shell = rootShell(this.services, endpoint, user, async (commandLine) => master.run(commandLine))
     return {
       host,
       address: [host, direct ? dialled : undefined].find((address) => address && isIP(address)),
       direct,
       identity,
       privateInput: true,
-      run: (script, timeoutMs) => shell.run(script, timeoutMs),
+      run: rootShell(async (line) => master.run(line), user, sudoFor(this.services, endpoint, user)),
       tunnel: (to, toPort, timeoutMs) => master.tunnel(host, to, toPort, timeoutMs),
     }
   }

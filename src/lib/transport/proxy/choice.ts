@@ -2,7 +2,7 @@ import { CertletError } from '../../errors.js'
 import { hostPort } from '../../net/dial.js'
 import { noProxyMatcher } from '../../net/no-proxy.js'
 import { type ProxyServer, parseProxy, portOf, variableIn } from '../../net/proxy.js'
-import { proxyFor } from '../../net/route.js'
+import { routeFromEnvironment } from '../../net/route.js'
 
 /** What the operator asked for. With "env", HTTPS_PROXY and NO_PROXY decide for each host. */
 export type ProxyChoice = ProxyServer | 'env' | 'none'
@@ -19,7 +19,8 @@ export function proxyTo(choice: ProxyChoice | undefined, host: string, port: num
   if (!isProxy(choice)) return undefined
   if (choice !== 'env') return noProxyMatcher('')(host, port) ? undefined : choice
   const target = `https://${hostPort(host, port)}`
-  return URL.canParse(target) ? proxyFor(new URL(target)) : undefined
+  const route = URL.canParse(target) ? routeFromEnvironment(new URL(target)) : 'direct'
+  return route === 'direct' ? undefined : route.proxy
 }
 
 export const isSameProxy = (a: URL, b: URL): boolean => a.hostname === b.hostname && portOf(a) === portOf(b)

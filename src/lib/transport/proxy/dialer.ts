@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net'
-import { asCertletError, CertletError, codeOf } from '../../errors.js'
+import { asCertletError, CertletError, codeOf, tryOr } from '../../errors.js'
 import { memoize } from '../../memoize.js'
 import { type Credentials, type ProxyServer, parseProxy, proxyText, variableIn } from '../../net/proxy.js'
 import { ProxyClient } from '../../net/proxy-client.js'
@@ -46,12 +46,9 @@ const ifSameUser = (given?: Credentials, found?: Credentials) =>
 /** Only from a variable that names the same proxy. */
 function credentialsInEnvironment(url: URL): Credentials | undefined {
   for (const name of PROXY_VARIABLES) {
-    try {
-      const named = parseProxy(variableIn(process.env, name)?.value ?? '', name)
-      if (named.credentials?.password && isSameProxy(named.url, url)) return named.credentials
-    } catch {
-      // This is only a search for a password. The client that uses the variable reports that it is invalid.
-    }
+    // This is only a search for a password. The client that uses the variable reports that it is invalid.
+    const named = tryOr(undefined, () => parseProxy(variableIn(process.env, name)?.value ?? '', name))
+    if (named?.credentials?.password && isSameProxy(named.url, url)) return named.credentials
   }
   return undefined
 }

@@ -1,7 +1,7 @@
 import { readdirSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { minimatch } from 'minimatch'
-import { InputError } from '../../errors.js'
+import { InputError, tryOr } from '../../errors.js'
 import { printable, quoted } from '../../text.js'
 import { homeOf, readSshFile } from './files.js'
 
@@ -100,16 +100,9 @@ function glob(pattern: string): string[] {
   let paths = ['/']
   for (const part of pattern.split('/')) {
     const matches = (name: string) => minimatch(name, part, GLOB_3) && (part.startsWith('.') || !name.startsWith('.'))
-    const namesIn = (folder: string) => (/[\\*?[]/.test(part) ? list(folder).filter(matches) : [part])
+    const namesIn = (folder: string) =>
+      /[\\*?[]/.test(part) ? tryOr([], () => readdirSync(folder).filter(matches)) : [part]
     paths = paths.flatMap((folder) => namesIn(folder).map((name) => join(folder, name)))
   }
   return paths.sort()
-}
-
-function list(folder: string): string[] {
-  try {
-    return readdirSync(folder)
-  } catch {
-    return []
-  }
 }

@@ -2,7 +2,7 @@
 
 import { readFileSync, statSync } from 'node:fs'
 import { userInfo } from 'node:os'
-import { CertletError, codeOf, messageOf } from '../../errors.js'
+import { CertletError, codeOf, messageOf, tryOr } from '../../errors.js'
 import { decodeText, printable } from '../../text.js'
 
 const SIZE_LIMIT = 32 * 1024 * 1024
@@ -27,11 +27,7 @@ const linesOf = (path: string): string[] => (readSshFile(path) ?? '').split('\n'
 
 /** The operator's login name. A container's user often has none. */
 export function localUser(): string {
-  try {
-    return userInfo().username
-  } catch {
-    return process.env.USER ?? process.env.LOGNAME ?? String(process.getuid?.())
-  }
+  return tryOr(process.env.USER ?? process.env.LOGNAME ?? String(process.getuid?.()), () => userInfo().username)
 }
 
 /** For "~" and "~USER". */

@@ -1,7 +1,7 @@
 import { CertletError, codeOf } from '../../errors.js'
 import { memoize } from '../../memoize.js'
 import { printable, shellQuote } from '../../text.js'
-import { describeIdentity, refuseOtherMachine } from '../pin.js'
+import { describeIdentity, refuseOtherMachine } from '../failures.js'
 import type { Prompter } from '../prompt-clock.js'
 import type { ConnectorOptions } from '../transport.js'
 import type { HostKeySettings } from './config.js'

@@ -4,13 +4,11 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { CertletError } from '../../errors.js'
 import { hostPort } from '../../net/dial.js'
 import { noAnswerWithin } from '../../net/failures.js'
-import type { StartCommand } from '../command.js'
 import { unreachable } from '../failures.js'
 import type { PromptClock } from '../prompt-clock.js'
 import { proxyTo } from '../proxy/choice.js'
 import type { ProxyDialer } from '../proxy/dialer.js'
-import { RootShell } from '../root-shell.js'
-import type { SudoPassword } from '../sudo.js'
+import type { SudoPassword } from '../root-shell.js'
 import type { ConnectorOptions, Endpoint } from '../transport.js'
 import type { HostKeys } from './host-keys.js'
 
@@ -51,9 +49,8 @@ export function loginWithin<T>(
   return clock.within(login, timeoutMs, () => unreachable(hostPort(host, port), noAnswerWithin(timeoutMs)))
 }
 
-export function rootShell({ sudo }: SshServices, endpoint: Endpoint, user: string, start: StartCommand): RootShell {
-  return new RootShell(start, user, (endpoint.sudo ?? user !== 'root') ? sudo : undefined)
-}
+export const sudoFor = ({ sudo }: SshServices, endpoint: Endpoint, user: string) =>
+  (endpoint.sudo ?? user !== 'root') ? sudo : undefined
 
 /** Undefined if the host is to be dialled directly. */
 export async function dialByProxy(

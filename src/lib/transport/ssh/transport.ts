@@ -3,13 +3,14 @@ import { codeOf, messageOf } from '../../errors.js'
 import { dial, hostPort, withTimeout } from '../../net/dial.js'
 import { closeOnAbort, lastLines, timedOut, unreachable } from '../failures.js'
 import { proxyTo } from '../proxy/choice.js'
+import { rootShell } from '../root-shell.js'
 import type { Endpoint, OpenTransport } from '../transport.js'
 import { Authentication } from './authentication.js'
 import type { SshConfig } from './config.js'
 import { Connection } from './connection.js'
 import { Keyring } from './keyring.js'
 import { explainSkipped, routeTo, type SshRoute } from './route.js'
-import { backOff, dialByProxy, LoginDropped, loginWithin, rootShell, type SshServices } from './services.js'
+import { backOff, dialByProxy, LoginDropped, loginWithin, type SshServices, sudoFor } from './services.js'
 
 // A dead jump host must be detected so that it is dialled again. A node need not be: every wait for it has a timeout.
 const JUMP_MISSED_KEEPALIVES = 3
@@ -33,14 +34,13 @@ export class BuiltInSsh {
     const connection = await this.reach(route, pin, NODE_MISSED_KEEPALIVES, signal).catch((error: unknown) => {
       throw explainSkipped(error, route)
     })
-    const shell = rootShell(this.services, endpoint, user, (commandLine) => connection.start(commandLine))
     return {
       host,
       address: connection.address,
       direct: !route.jump && !proxyTo(this.services.options.sshProxy, host, port),
       identity: connection.identity,
       privateInput: true,
-      run: (script, timeoutMs) => shell.run(script, timeoutMs),
+      run: rootShell((line) => connection.start(line), user, sudoFor(this.services, endpoint, user)),
       tunnel: (to, port, timeoutMs) => withTimeout(connection.forward(to, port), timeoutMs, () => timedOut(timeoutMs)),
     }
   }
