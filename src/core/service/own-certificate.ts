@@ -20,7 +20,7 @@ export interface Signing {
   record?(entry: LedgerEntry): Promise<void>
 }
 
-export interface ServiceIdentity {
+interface ServiceIdentity {
   /** The common name, and the name in the ledger. It contains a space, so no node can have it. */
   name: string
   /** The URI SAN. */

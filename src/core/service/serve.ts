@@ -12,7 +12,7 @@ import type { KeyPair } from './server-certificate.js'
 import { certificateFromFiles } from './server-certificate.js'
 
 /** What one `serve` command provides. */
-export interface ServiceDefinition {
+interface ServiceDefinition {
   /** The word after "serve". */
   name: string
   /** The names for its certificate if the flags give none. Without these, a name is required. */

@@ -1,4 +1,4 @@
-export type Reason =
+type Reason =
   | 'CertletNotANode'
   | 'CertletBadRequest'
   | 'CertletWrongSubject'
