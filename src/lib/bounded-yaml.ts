@@ -1,7 +1,6 @@
 // Parses YAML within limits. The library has none, and uses hundreds of bytes of memory for each token.
 import {
   Composer,
-  type CST,
   type Document,
   type DocumentOptions,
   Lexer,
@@ -38,39 +37,33 @@ export function unquotedCause(error: YAMLError): string {
   return error instanceof YamlLimitError ? error.message : `bad YAML (${error.code.toLowerCase().replaceAll('_', ' ')})`
 }
 
+/** The most tokens in all, and from one "name" key to the next. */
+type TokenLimits = { total: number; inEntry?: number }
+
 /** Returns every document, and at least one. Throws a YamlLimitError past a limit. */
-export function composeYaml(
-  text: string,
-  options: YamlOptions,
-  maxTokens: number,
-  maxTokensInEntry = maxTokens,
-): Document.Parsed[] {
+export function composeYaml(text: string, options: YamlOptions, limits: TokenLimits): Document.Parsed[] {
   const { stackTraceLimit } = Error
   // The parser makes an Error for each stray comma, and its stack trace would cost far more than the token.
   Error.stackTraceLimit = 0
   try {
-    return [...new Composer(options).compose(tokensOf(text, options, maxTokens, maxTokensInEntry), true, text.length)]
+    return [...new Composer(options).compose(tokensOf(text, options, limits), true, text.length)]
   } finally {
     Error.stackTraceLimit = stackTraceLimit
   }
 }
 
 /** The parser is fed by hand, so that a limit stops it before the stack or the memory runs out. */
-function* tokensOf(
-  text: string,
-  { lineCounter }: YamlOptions,
-  maxTokens: number,
-  maxTokensInEntry: number,
-): Generator<CST.Token> {
+function* tokensOf(text: string, { lineCounter }: YamlOptions, { total, inEntry = total }: TokenLimits) {
   const parser = new Parser(lineCounter?.addNewLine)
   lineCounter?.addNewLine(0)
-  let [count, entryStart] = [0, 0]
+  let count = 0
+  let entryStart = 0
   for (const lexeme of new Lexer().lex(text)) {
     if (lexeme.length > MAX_VALUE_LENGTH)
       throw new YamlLimitError(parser.offset, 'size', 'a value is larger than 2 MiB')
     yield* parser.next(lexeme)
     if (NAME_KEYS.has(lexeme)) entryStart = count
-    if (++count > maxTokens || count - entryStart > maxTokensInEntry)
+    if (++count > total || count - entryStart > inEntry)
       throw new YamlLimitError(parser.offset, 'size', 'the YAML has too many values')
     if (parser.stack.length > MAX_DEPTH)
       throw new YamlLimitError(parser.offset, 'depth', 'values are nested more than 100 deep')
@@ -82,16 +75,15 @@ function* tokensOf(
 export function parseYamlDocument(text: string, options: YamlOptions = {}): Document.Parsed {
   let documents: Document.Parsed[]
   try {
-    documents = composeYaml(text, options, tokenLimit(text), BASE_TOKENS)
+    documents = composeYaml(text, options, { total: tokenLimit(text), inEntry: BASE_TOKENS })
   } catch (error) {
     if (!(error instanceof YamlLimitError)) throw error
     return Object.assign(parseYamlDocument('', options), { errors: [error] })
   }
   const [first, second] = documents as [Document.Parsed, Document.Parsed?]
-  if (second)
-    first.errors.push(
-      new YAMLParseError([second.range[0], second.range[1]], 'MULTIPLE_DOCS', 'a second document begins'),
-    )
+  const start = second?.range[0]
+  if (start !== undefined)
+    first.errors.push(new YAMLParseError([start, start], 'MULTIPLE_DOCS', 'a second document begins'))
   return first
 }
 

@@ -7,9 +7,8 @@ import { printable } from '../../lib/text.js'
 import { holdsEncryptedKey } from '../folder/ca-store.js'
 import { CONFIG } from '../folder/config/config-file.js'
 import { ClusterFolder } from '../folder/folder.js'
-import { caKeyFiles, hideFromGit, refuseTracked } from '../folder/git-guard.js'
+import { caKeyFiles, hideFromGit, refuseTracked, secretFilesOf } from '../folder/git-guard.js'
 import { addIgnoreRules, textOf } from '../folder/scaffold.js'
-import { secretFilesOf } from '../folder/secret-files.js'
 
 type Flags = Record<string, unknown>
 

@@ -1,10 +1,7 @@
 import * as z from 'zod/mini'
-import { EnrollmentCopies } from './enrollment-copies.js'
 import { withFolderLock } from './lock/folder-lock.js'
 import type { IssuedToAgent, NodeState } from './model.js'
-import { NodeStateStore } from './node-state.js'
-import { AppendLog, STATE, timestamp } from './storage/append-log.js'
-import { LocalLog } from './storage/local-log.js'
+import { AppendLog, LocalLog, STATE, timestamp } from './storage/append-log.js'
 
 export const CREDENTIALS = `${STATE}/credentials.jsonl`
 
@@ -16,7 +13,8 @@ const record = z.discriminatedUnion('event', [
 type CredentialEvent = z.infer<typeof record>
 type EndEvent = Exclude<CredentialEvent, { event: 'created' }>
 
-const removalOf = (node: string): string => `node:${node}`
+/** The credential ID under which a node's removal is recorded. */
+export const removalOf = (node: string): string => `node:${node}`
 
 export interface Token {
   id: string
@@ -153,21 +151,3 @@ export const renewalCredentialId = ({ serial }: Pick<IssuedToAgent, 'serial'>): 
 
 export const renewalCredentialIds = ({ enrollment }: NodeState): string[] =>
   [enrollment?.current, enrollment?.pending].flatMap((issued) => (issued ? renewalCredentialId(issued) : []))
-
-/**
- * Call this before nodes are forgotten, so that a later node of the same name does not accept their tokens or keys.
- * With `stays`, a node remains in the folder and only stops using its agent.
- */
-export function revokeCredentialsOf(dir: string, names: readonly string[], { stays = false } = {}): Promise<void> {
-  return withFolderLock(dir, async () => {
-    const [nodes, credentials, memory] = [new Set(names), new CredentialLog(dir), new NodeStateStore(dir)]
-    const copies = new EnrollmentCopies(dir).refresh()
-    await credentials.revoke(({ node }) => nodes.has(node))
-    const ended = names.flatMap((node) => {
-      const ids = new Set([memory.get(node), copies.get(node)?.memory ?? {}].flatMap(renewalCredentialIds))
-      const wasKnown = ids.size > 0 || memory.get(node).pin !== undefined
-      return [...ids, ...(wasKnown && !stays ? [removalOf(node)] : [])].map((id) => ({ id, node }))
-    })
-    await credentials.end('revoked', ended)
-  })
-}

@@ -1,9 +1,59 @@
 import { isDeepStrictEqual } from 'node:util'
+import * as z from 'zod/mini'
 import type { Certificate } from '../../lib/x509/certificate.js'
-import { CredentialLog, renewalCredentialIds } from './credentials.js'
-import { EnrollmentCopies, type EnrollmentCopy } from './enrollment-copies.js'
-import type { NodeState } from './model.js'
-import type { NodeStateStore } from './node-state.js'
+import { CredentialLog, removalOf, renewalCredentialIds } from './credentials.js'
+import { withFolderLock } from './lock/folder-lock.js'
+import { type NodeSpec, type NodeState, nodeStateFields } from './model.js'
+import { NodeStateStore } from './node-state.js'
+import { LocalLog } from './storage/append-log.js'
+
+const SPARE_LINES = 500
+
+const record = z.object({
+  at: z.iso.datetime(),
+  node: z.string(),
+  /** Validated when it is used. */
+  entry: z.optional(z.custom<NodeSpec>()),
+  memory: z.partial(z.object({ enrollment: nodeStateFields.enrollment, sans: nodeStateFields.sans })),
+})
+export type EnrollmentCopy = z.infer<typeof record>
+
+/** A local copy of each node's last enrollment record, for when git or a restore sets the folder's records back. */
+export class EnrollmentCopies {
+  readonly #log: LocalLog<EnrollmentCopy>
+  readonly #latest = new Map<string, EnrollmentCopy>()
+
+  constructor(dir: string) {
+    this.#log = new LocalLog(dir, 'enrollments.jsonl', record)
+  }
+
+  refresh(): this {
+    for (const copy of this.#log.next()) {
+      if (copy.at >= (this.#latest.get(copy.node)?.at ?? '')) this.#latest.set(copy.node, copy)
+    }
+    return this
+  }
+
+  get nodes(): Iterable<string> {
+    return this.#latest.keys()
+  }
+
+  get(node: string): EnrollmentCopy | undefined {
+    return this.#latest.get(node)
+  }
+
+  /** The caller holds the folder's lock. `after` is the time of the folder's record that each copy follows. */
+  async save(copies: readonly (Omit<EnrollmentCopy, 'at'> & { after: number })[]): Promise<void> {
+    if (copies.length === 0) return
+    const dated = copies.map(({ node, entry, memory: { enrollment, sans }, after }) => {
+      const at = Math.max(Date.now(), after + 1, Date.parse(this.get(node)?.at ?? '') + 1 || 0)
+      return { at: new Date(at).toISOString(), node, entry, memory: { enrollment, sans } }
+    })
+    await this.#log.append(dated)
+    this.refresh()
+    await this.#log.compact(2 * this.#latest.size + SPARE_LINES, () => [...this.#latest.values()])
+  }
+}
 
 /** Detects where git or a restore has set back the folder's records of enrolled nodes. */
 export class Enrollments {
@@ -50,3 +100,22 @@ export class Enrollments {
 
 /** The value as it would be read back from JSON. */
 const asStored = (value: object | undefined): unknown => value && JSON.parse(JSON.stringify(value))
+
+/**
+ * Call this before nodes are forgotten, so that a later node of the same name does not accept their tokens or keys.
+ * With `stays`, a node remains in the folder and only stops using its agent.
+ */
+export function revokeCredentialsOf(dir: string, names: readonly string[], { stays = false } = {}): Promise<void> {
+  return withFolderLock(dir, async () => {
+    const nodes = new Set(names)
+    const memory = new NodeStateStore(dir)
+    const { credentials, copies } = new Enrollments(dir, memory)
+    await credentials.revoke(({ node }) => nodes.has(node))
+    const ended = names.flatMap((node) => {
+      const ids = new Set([memory.get(node), copies.get(node)?.memory ?? {}].flatMap(renewalCredentialIds))
+      const wasKnown = ids.size > 0 || memory.get(node).pin !== undefined
+      return [...ids, ...(wasKnown && !stays ? [removalOf(node)] : [])].map((id) => ({ id, node }))
+    })
+    await credentials.end('revoked', ended)
+  })
+}

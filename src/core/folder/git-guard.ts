@@ -4,6 +4,7 @@ import { basename, dirname, join, relative, resolve, sep } from 'node:path'
 import { InputError, tryOr } from '../../lib/errors.js'
 import { matchesGlob, printable, shellQuote } from '../../lib/text.js'
 import { caKeyPath } from './ca-store.js'
+import { type ClusterFolder, pathIn } from './folder.js'
 import { excludeFileOf, type GitStatus, gitStatuses, repositoryOf } from './git.js'
 import { addIgnoreRules, appendLines, textOf } from './scaffold.js'
 import { followLinks, makeFolder } from './storage/durable.js'
@@ -108,4 +109,13 @@ function realPathOf(path: string): string[] {
     const followed = followLinks(resolve(path))
     return [existsSync(dirname(followed)) ? join(realpathSync(dirname(followed)), basename(followed)) : followed]
   })
+}
+
+/** The secret files that the folder holds, or that certlet.yaml names. */
+export function secretFilesOf({ dir, nodes, settings }: ClusterFolder): string[] {
+  const source = settings.proxy?.credentials
+  const named = [...nodes.map(({ identity }) => identity), source && 'file' in source ? source.file : undefined]
+  // To OpenSSH, a public key as an identity selects a key in the agent.
+  const paths = named.flatMap((path) => (path === undefined || path.endsWith('.pub') ? [] : pathIn(dir, path)))
+  return [...new Set([...caKeyFiles(dir), ...paths])].filter(existsSync)
 }

@@ -32,9 +32,6 @@ export const whyNotManagedByCertlet = (node: Managed): string =>
 export const manageByCertletCommand = (name: string): string => `certlet node edit ${name} --managed-by certlet`
 
 export function noLoginError(node: Managed): CertletError {
-  return new CertletError(
-    'not-managed',
-    whyNoLogin(node),
-    `To have certlet log in again: ${manageByCertletCommand('NAME')}`,
-  )
+  const hint = `To have certlet log in again: ${manageByCertletCommand('NAME')}`
+  return new CertletError('not-managed', whyNoLogin(node), hint)
 }

@@ -1,4 +1,4 @@
-import { revokeCredentialsOf } from '../../core/folder/credentials.js'
+import { revokeCredentialsOf } from '../../core/folder/enrollments.js'
 import type { ClusterFolder } from '../../core/folder/folder.js'
 
 /** Revokes the key of the node's agent, and the node's unused tokens. */

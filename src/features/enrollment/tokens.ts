@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import { checkNode } from '../../core/folder/config/schema.js'
-import { CredentialLog, revokeCredentialsOf, type Token, type TokenStatus } from '../../core/folder/credentials.js'
+import { CredentialLog, type Token, type TokenStatus } from '../../core/folder/credentials.js'
+import { revokeCredentialsOf } from '../../core/folder/enrollments.js'
 import { ClusterFolder } from '../../core/folder/folder.js'
 import { withFolderLock } from '../../core/folder/lock/folder-lock.js'
 import type { NodeSpec } from '../../core/folder/model.js'

@@ -1,6 +1,6 @@
 import type { Context } from '../../core/context/context.js'
 import { checkNode } from '../../core/folder/config/schema.js'
-import { revokeCredentialsOf } from '../../core/folder/credentials.js'
+import { revokeCredentialsOf } from '../../core/folder/enrollments.js'
 import type { ClusterFolder } from '../../core/folder/folder.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 

@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync, rmdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, describe, expect, test, vi } from 'vitest'
-import { revokeCredentialsOf } from '../../../src/core/folder/credentials.js'
+import { revokeCredentialsOf } from '../../../src/core/folder/enrollments.js'
 import { Refusal } from '../../../src/core/service/http.js'
 import { Challenges } from '../../../src/features/enrollment/service/challenges.js'
 import { renewalReason } from '../../../src/features/enrollment/service/due.js'

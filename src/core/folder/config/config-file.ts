@@ -110,7 +110,7 @@ function refuseDuplicates(source: YamlSource, nodes: readonly NodeSpec[]): void 
   for (const [index, { name }] of nodes.entries()) {
     const first = seen.get(name)
     if (first !== undefined) {
-      const cause = `node ${quoted(name)} is already on line ${source.lineAt(offsetOf(first))}`
+      const cause = `node ${quoted(name)} is already on line ${lineAt(source.text, offsetOf(first))}`
       throw source.refusal(offsetOf(index), cause, 'Remove one of the two, or rename it. Case does not count.')
     }
     seen.set(name, index)

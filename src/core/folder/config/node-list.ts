@@ -6,7 +6,7 @@ import { tryOr } from '../../../lib/errors.js'
 import { normalizeName } from '../../../lib/x509/names.js'
 import type { NodeSpec } from '../model.js'
 import { type Config, parseConfig } from './config-file.js'
-import { NODE_KEYS } from './schema.js'
+import { NODE_KEYS, nodeDefaults } from './schema.js'
 import { AS_TYPED, lineEnd, lineStart, pairOf, STYLE, startOf, YamlSource } from './yaml-source.js'
 
 /** After "|" or ">", an indented line that looks like a comment may be part of the value. */
@@ -110,7 +110,7 @@ const yaml11 = new Document(null, { version: '1.1' })
 
 /** The value to write for this key. Undefined if it is the default. */
 function valueToWrite(node: NodeSpec, key: keyof NodeSpec): unknown {
-  const defaults: Partial<NodeSpec> = { target: node.name, role: 'worker', via: 'ssh', extraSans: [] }
+  const defaults: Partial<NodeSpec> = nodeDefaults(node.name)
   return isDeepStrictEqual(node[key], defaults[key]) ? undefined : node[key]
 }
 

@@ -1,4 +1,5 @@
 import * as z from 'zod/mini'
+import { withoutUndefined } from '../../../lib/collections.js'
 import { YEAR } from '../../../lib/duration.js'
 import { InputError } from '../../../lib/errors.js'
 import { isGuestAgent, VIAS } from '../../../lib/transport/transport.js'
@@ -116,8 +117,12 @@ const nodeFields = z.strictObject({
   ...nodeSettings,
 })
 
+export function nodeDefaults(name: string): Omit<NodeSpec, 'name'> {
+  return { target: name, role: 'worker', via: 'ssh', extraSans: [] }
+}
+
 function toNode({ managedBy = 'certlet', ...written }: z.output<typeof nodeFields>): NodeSpec {
-  const node: NodeSpec = { target: written.name, role: 'worker', via: 'ssh', extraSans: [], ...written }
+  const node: NodeSpec = { ...nodeDefaults(written.name), ...written }
   // The valid forms of a target depend on `via`.
   if (written.target !== undefined || isGuestAgent(node.via))
     node.target = values.parseTargetFor(node.via, node.target, 'target')
@@ -149,15 +154,10 @@ export const KEYS = new Map<string, readonly string[]>([
 function toProxy({ httpsProxy, httpProxy, noProxy = [], caFile, credentials }: z.output<typeof proxy>): ProxySettings {
   if (!httpsProxy && !httpProxy)
     throw new InputError('bad-value', 'proxy has no URL', 'Add httpsProxy or httpProxy, or remove the section.')
-  return {
-    ...(httpsProxy && { httpsProxy }),
-    ...(httpProxy && { httpProxy }),
-    noProxy,
-    ...(caFile && { caFile }),
-    ...(credentials && { credentials }),
-  }
+  return withoutUndefined({ httpsProxy, httpProxy, noProxy, caFile, credentials })
 }
 
+/** Fills in the defaults. */
 export function toSettings(written: z.output<typeof settings> | null | undefined): Settings {
   const { certificateLifetime = YEAR, sans, ...rest } = written ?? {}
   return {
@@ -169,6 +169,7 @@ export function toSettings(written: z.output<typeof settings> | null | undefined
     kubeletPort: 10250,
     restartCommand: 'systemctl restart kubelet',
     ...rest,
+    // If Vault signs, the folder has no CA key.
     ...(rest.vault && { caKeyOnControlPlanes: false }),
     sans: { exclude: [], admit: [], excludeInterfaces: [], admitInterfaces: [], ...sans },
   }
@@ -176,8 +177,7 @@ export function toSettings(written: z.output<typeof settings> | null | undefined
 
 /** Applies the file's checks to a node built from flags. Returns the node as it would be read from the file. */
 export function checkNode(spec: Pick<NodeSpec, 'name'> & Partial<NodeSpec>): NodeSpec {
-  const given = Object.fromEntries(Object.entries(spec).filter(([, value]) => value !== undefined))
-  const result = nodeSchema.safeParse(given, { reportInput: true })
+  const result = nodeSchema.safeParse(withoutUndefined(spec), { reportInput: true })
   if (result.success) return result.data
   throw explain(result.error.issues, KEYS, 'nodes').error
 }

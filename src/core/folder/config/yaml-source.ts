@@ -1,5 +1,6 @@
 import { type Document, isAlias, isMap, isNode, isScalar, isSeq, type YAMLMap } from 'yaml'
 import { parseYamlDocument, YamlLimitError } from '../../../lib/bounded-yaml.js'
+import { withoutUndefined } from '../../../lib/collections.js'
 import { InputError } from '../../../lib/errors.js'
 import { lineAt, printable, quoted, shorten } from '../../../lib/text.js'
 import { credentialsInUrl } from '../../proxy/values.js'
@@ -87,8 +88,7 @@ export class YamlSource {
         if (key === '<<' && typeof value === 'object') merged.push(...[value].flat())
         else data[key] = typeof value === 'string' ? typing(key, value) : value
       }
-      const entries = Object.entries(Object.assign(Object.create(null), ...merged.reverse(), data))
-      return Object.fromEntries(entries.filter(([, value]) => value !== undefined))
+      return withoutUndefined(Object.assign(Object.create(null), ...merged.reverse(), data))
     }
 
     return convert(this.document.contents, '', 0)
@@ -106,12 +106,8 @@ export class YamlSource {
     return offset
   }
 
-  lineAt(offset: number): number {
-    return lineAt(this.text, offset)
-  }
-
   where(offset: number): string {
-    return `${this.path}, line ${this.lineAt(offset)}`
+    return `${this.path}, line ${lineAt(this.text, offset)}`
   }
 
   refusal(offset: number, cause: string, hint: string): InputError {
@@ -130,7 +126,4 @@ export const pairOf = (map: unknown, name: PropertyKey | undefined) =>
 
 export const lineStart = (text: string, offset: number): number => text.lastIndexOf('\n', offset - 1) + 1
 export const lineEnd = (text: string, offset: number): number => text.indexOf('\n', offset) + 1 || text.length
-
-export function startOf(node: unknown): number {
-  return (isNode(node) && node.range?.[0]) || 0
-}
+export const startOf = (node: unknown): number => (isNode(node) && node.range?.[0]) || 0

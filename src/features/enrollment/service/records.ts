@@ -1,5 +1,6 @@
-import { renewalCredentialId, renewalCredentialIds, revokeCredentialsOf } from '../../../core/folder/credentials.js'
+import { renewalCredentialId, renewalCredentialIds } from '../../../core/folder/credentials.js'
 import type { Enrollments } from '../../../core/folder/enrollments.js'
+import { revokeCredentialsOf } from '../../../core/folder/enrollments.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import type { IssuedToAgent, NodeSpec, NodeState } from '../../../core/folder/model.js'

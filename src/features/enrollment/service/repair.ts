@@ -1,6 +1,5 @@
 import { renewalCredentialIds } from '../../../core/folder/credentials.js'
-import type { EnrollmentCopy } from '../../../core/folder/enrollment-copies.js'
-import type { Enrollments } from '../../../core/folder/enrollments.js'
+import type { EnrollmentCopy, Enrollments } from '../../../core/folder/enrollments.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import type { NodeSpec } from '../../../core/folder/model.js'

@@ -1,6 +1,7 @@
 import { CsvError, parse } from 'csv-parse/sync'
 import { parseRole, parseUser } from '../../../core/folder/config/values.js'
 import type { Role } from '../../../core/folder/model.js'
+import { withoutUndefined } from '../../../lib/collections.js'
 import { listed, printable, quoted, shorten } from '../../../lib/text.js'
 import { isAddress, parseName, parseSanList } from '../../../lib/x509/names.js'
 import { type Column, findHeader, normalizeTitle, type Table, tableOf } from './csv-header.js'
@@ -134,7 +135,7 @@ function nodeOf(table: Table, cells: readonly string[], place: SourceLocation): 
   }
   const name = read('name', (text, what) => parseName(notADate(text, what), what)) ?? read('target', parseName)
   if (name === undefined) throw refusal(place, 'the row has neither a name nor a target', 'Fill in one of the two.')
-  return { name, place, fields: Object.fromEntries(Object.entries(all).filter(([, value]) => value !== undefined)) }
+  return { name, place, fields: withoutUndefined(all) }
 }
 
 /** An unread column may be the one that the table lacks, or hold a gateway's address or a database's role. */

@@ -2,7 +2,7 @@
 import { isAbsolute, relative } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import { type AddressesOf, findAliases } from '../../../core/folder/aliases.js'
-import { checkNode, NODE_KEYS } from '../../../core/folder/config/schema.js'
+import { checkNode, NODE_KEYS, nodeDefaults } from '../../../core/folder/config/schema.js'
 import { hasLogin } from '../../../core/folder/managers.js'
 import type { NodeSpec, Role } from '../../../core/folder/model.js'
 import { isAddress } from '../../../lib/x509/names.js'
@@ -62,7 +62,7 @@ export function planImport(
 /** The source's values come first, then the recorded entry's, then the flags'. */
 function entryOf(listed: ListedNode, before: NodeSpec | undefined, defaults: Fields, dir: string): NodeSpec {
   const { name, fields, addresses } = listed
-  const node: NodeSpec = { name, target: name, role: 'worker', via: 'ssh', extraSans: [], ...before, ...fields }
+  const node: NodeSpec = { name, ...nodeDefaults(name), ...before, ...fields }
   node.extraSans = [...new Set([...(before?.extraSans ?? []), ...node.extraSans])]
   // A kubelet sets its Node's addresses, so it could direct certlet, and the CA key, to another machine.
   if (addresses && before) node.target = before.target

@@ -25,7 +25,7 @@ export function entriesOf(mapping: Mapping): Entry[] {
 
 // The parser uses hundreds of bytes for each token, so YAML has lower limits than the other formats.
 export const MAX_YAML_LENGTH = 8 * 1024 * 1024
-const MAX_TOKENS = 2_000_000
+const TOKEN_LIMITS = { total: 2_000_000 }
 const MAX_VALUES = 3_000_000
 const AS_JSON = 'Give it as JSON: ansible-inventory -i FILE --list | certlet node import -'
 
@@ -36,11 +36,13 @@ export function parseYaml(text: string, file: string, lineOf = (line: number) =>
   const locationOf = (offset: number): SourceLocation => ({ file, line: lineOf(counter.linePos(offset).line) })
   const convert = converter(locationOf)
   try {
-    return composeYaml(text, { ...AS_TYPED, lineCounter: counter }, MAX_TOKENS).map(({ errors: [error], contents }) => {
-      if (!error) return convert(contents)
-      const hint = 'Indent with spaces, line up the keys of an entry, and put values with ": " or "{{" in quotes.'
-      throw refusal(locationOf(error.pos[0]), unquotedCause(error), hint)
-    })
+    return composeYaml(text, { ...AS_TYPED, lineCounter: counter }, TOKEN_LIMITS).map(
+      ({ errors: [error], contents }) => {
+        if (!error) return convert(contents)
+        const hint = 'Indent with spaces, line up the keys of an entry, and put values with ": " or "{{" in quotes.'
+        throw refusal(locationOf(error.pos[0]), unquotedCause(error), hint)
+      },
+    )
   } catch (error) {
     if (!(error instanceof YamlLimitError)) throw error
     throw tooLarge(locationOf(error.pos[0]), error.message, error.limit === 'depth' ? 'Remove the nesting.' : AS_JSON)

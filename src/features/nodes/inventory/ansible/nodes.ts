@@ -1,5 +1,6 @@
 import { join } from 'node:path'
 import { parseTarget } from '../../../../core/folder/config/values.js'
+import { withoutUndefined } from '../../../../lib/collections.js'
 import { listed, printable, quoted, shorten } from '../../../../lib/text.js'
 import { normalizeName, parseName } from '../../../../lib/x509/names.js'
 import { atPlace, type Fields, type Inventory, NodeSet, type ReadOptions } from '../model.js'
@@ -113,10 +114,8 @@ function fieldsOf({ host, role, login }: InventoryHost, bastionOf: (host: Host) 
   if (role === 'control-plane' || role === 'worker') fields.role = role
   // Root needs no sudo, and may have none.
   if (fields.user !== 'root') fields.sudo = login.sudo
-  if (login.connection === 'local') Object.assign(fields, { via: 'local', user: undefined, port: undefined })
-  else {
-    const { identity, bastion = bastionOf(host) } = login
-    Object.assign(fields, { identity, bastion: bastion ?? undefined })
-  }
-  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined))
+  if (login.connection === 'local')
+    return withoutUndefined({ ...fields, via: 'local', user: undefined, port: undefined })
+  const { identity, bastion = bastionOf(host) } = login
+  return withoutUndefined({ ...fields, identity, bastion: bastion ?? undefined })
 }
