@@ -4,7 +4,6 @@ import { CertletCommand, type Report } from '../src/core/cli/command.js'
 import { warningLine } from '../src/core/cli/error.js'
 import {
   makeManifests,
-  manifestSettings,
   missingSettings,
   OVERLAYS,
   SERVICES,
@@ -73,7 +72,7 @@ export default class Manifests extends CertletCommand {
     const { flags } = await this.parse(Manifests)
     const { overlay, service } = flags
     const output = flags.output === '-' ? undefined : flags.output
-    const { files, objects } = makeManifests(manifestSettings(flags))
+    const { files, objects } = makeManifests(flags)
     const written = output === undefined ? [] : writeManifests(output, files, flags.force)
     const notices = missingSettings(flags)
     const json = { overlay, service, output: output ?? null, written, objects, notices }

@@ -49,8 +49,12 @@ export async function reach(host, { endpoint = {}, timeoutMs = 30_000, settings 
     drift: async (desired, credentials?) => findDrift(node, await inspect(), desired, credentials),
     check: async (desired, upstream) => checkProxy(node, desired, upstream),
     async apply(desired, { force = false, settle = async () => false } = {}) {
-      const { change, ...planned } = await plan(desired, force)
-      return { ...planned, ...(change ? await applyChange(change, { step() {}, settle }) : { state: 'unchanged' }) }
+      const { change, restarts, warnings } = await plan(desired, force)
+      return {
+        restarts,
+        warnings,
+        ...(change ? await applyChange(change, { step() {}, settle }) : { state: 'unchanged' }),
+      }
     },
     close: () => connector.close(),
   }

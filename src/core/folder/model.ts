@@ -43,13 +43,13 @@ export type CredentialsSource = { env: string } | { file: string } | { secret: s
 
 /** The nodes' egress proxy, which certlet itself never uses. It has at least one URL, and no URL holds credentials. */
 export interface ProxySettings {
-  httpsProxy?: string
-  httpProxy?: string
+  httpsProxy?: string | undefined
+  httpProxy?: string | undefined
   /** In addition to the entries that certlet derives from the cluster. */
   noProxy: string[]
   /** Absolute, from ~ or from the folder. */
-  caFile?: string
-  credentials?: CredentialsSource
+  caFile?: string | undefined
+  credentials?: CredentialsSource | undefined
 }
 
 export interface Settings extends NodeSettings {

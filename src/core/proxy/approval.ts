@@ -5,7 +5,6 @@ import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import * as z from 'zod/mini'
 import { InputError } from '../../lib/errors.js'
-import type { Credentials } from '../../lib/net/proxy.js'
 import { printable } from '../../lib/text.js'
 import type { CredentialsSource, ProxySettings } from '../folder/model.js'
 import { removeIfPresent } from '../folder/storage/durable.js'
@@ -46,13 +45,16 @@ export function writeApproval(dir: string, proxy: ProxySettings): void {
   writeStateFile(join(dir, APPROVAL), VERSION, { source: proxy.credentials, proxies: originsOf(proxy) }, MODE)
 }
 
+/** Whether nodes already have this user at these proxies. Asked only in a checkout that has approved none. */
+export type IsInUse = (proxy: ProxySettings, user: string) => Promise<boolean>
+
 /** The first of these that exists decides: the proxies that the source names, the approval, what the nodes use. */
 export async function refuseOtherProxy(
   dir: string,
   proxy: ProxySettings,
   source: CredentialsSource,
   login: SourcedLogin,
-  isInUse?: (login: Credentials) => Promise<boolean>,
+  isInUse?: IsInUse,
 ): Promise<void> {
   const origins = originsOf(proxy)
   const wanted = origins.join(' and ')
@@ -70,7 +72,7 @@ export async function refuseOtherProxy(
     if (origins.every((origin) => login.proxies?.includes(origin))) return
     throw refusal(`name another proxy than ${wanted}`, `${nameTheProxy}.`)
   }
-  if (isApproved(dir, proxy) ?? (await isInUse?.(login))) return
+  if (isApproved(dir, proxy) ?? (await isInUse?.(proxy, login.user))) return
   throw refusal(
     `have not been approved for ${wanted} in this checkout`,
     `run certlet proxy set --keep-credentials. Or, as in CI, ${nameTheProxy}.`,

@@ -10,7 +10,7 @@ import { type ClusterFolder, pathIn } from '../folder/folder.js'
 import { refuseTracked } from '../folder/git-guard.js'
 import type { CredentialsSource, ProxySettings } from '../folder/model.js'
 import { readSmallFile } from '../folder/pem-file.js'
-import { refuseOtherOrigin, refuseOtherProxy } from './approval.js'
+import { type IsInUse, refuseOtherOrigin, refuseOtherProxy } from './approval.js'
 import { checkLogin, parseLogin, parseSourcedLogin, type SourcedLogin, withoutBlankLines } from './login.js'
 import { hostsOf, isStored, loginFor, readLogins, STORED_LOGINS } from './store.js'
 
@@ -23,8 +23,7 @@ export interface CredentialsOptions {
   timeoutMs: number
   /** Whether this run has verified that the kubeconfig is for this folder's cluster. A dry run does not record that. */
   isOwnCluster?: boolean
-  /** Whether nodes already have this user at these proxies. Asked only in a checkout that has approved none. */
-  isInUse?: ((login: Credentials) => Promise<boolean>) | undefined
+  isInUse?: IsInUse
 }
 
 /** Undefined if the settings name none. Throws if they cannot be read, or are not approved for this proxy. */

@@ -5,11 +5,15 @@ import { KUBE_SYSTEM } from '../../lib/kube/object.js'
 import { quoted } from '../../lib/text.js'
 import { parseSanList } from '../../lib/x509/names.js'
 import { parseSuffixes } from '../signer/index.js'
-import { LOCAL_IMAGE, type ManifestSettings, type OVERLAYS, OWN_NAMESPACE } from './manifests.js'
+
+export const OVERLAYS = ['default', 'isolated'] as const
+export const SERVICES = ['signer', 'enrollment'] as const
+export const OWN_NAMESPACE = 'certlet-system'
+export const LOCAL_IMAGE = 'localhost/certlet'
 
 export type ManifestFlags = {
   overlay: (typeof OVERLAYS)[number]
-  service: ManifestSettings['service']
+  service: (typeof SERVICES)[number]
   namespace?: string | undefined
   image?: string | undefined
   'allow-cidr'?: string[] | undefined
@@ -23,8 +27,8 @@ export type ManifestFlags = {
 const IMAGE =
   /^(?=.{1,500}$)(([\w.-]+|\[[\da-f:]+\])(:\d+)?\/)?[a-z\d]([a-z\d._/-]*[a-z\d])?(:\w[\w.-]{0,127})?(@\w+:[\da-f]{32,})?$/
 
-/** Refuses the flags that the pod would refuse when it starts. */
-export function manifestSettings(flags: ManifestFlags): ManifestSettings {
+/** Returns the pod's further arguments. It refuses the flags that the pod would refuse when it starts. */
+export function checkFlags(flags: ManifestFlags): string[] {
   const { service, overlay, namespace, image } = flags
   if (service !== 'signer')
     refuseUnusedFlags(flags, ['allow-dns-suffix', 'approve-only', 'tenant-rbac'], '--service signer')
@@ -32,25 +36,18 @@ export function manifestSettings(flags: ManifestFlags): ManifestSettings {
   if (flags.output === '') throw new InputError('bad-output', '--output is empty', 'Name a folder.')
   if (namespace !== undefined) parseKubeName('namespace', namespace)
   if (overlay === 'isolated' && namespace === KUBE_SYSTEM) {
-    throw new InputError(
-      'bad-flag',
-      `the isolated overlay puts nothing in ${KUBE_SYSTEM}`,
-      "Name the tenant's namespace.",
-    )
+    const hint = "Name the tenant's namespace."
+    throw new InputError('bad-flag', `the isolated overlay puts nothing in ${KUBE_SYSTEM}`, hint)
   }
   if (image !== undefined && !IMAGE.test(image)) {
     const hint = 'Give one such as registry.example.com/certlet:0.1.0.'
     throw new InputError('bad-flag', `--image ${quoted(image)} is not the name of an image`, hint)
   }
-  const args = [
+  return [
     ...parseCidrs('allow-cidr', flags['allow-cidr']).map((cidr) => `--allow-cidr=${cidr}`),
     ...parseSuffixes(flags['allow-dns-suffix']).map((suffix) => `--allow-dns-suffix=${suffix}`),
     ...parseSanList(flags.san ?? [], '--san').map((name) => `--san=${name}`),
   ]
-  const approveOnly = flags['approve-only']
-  // The pod's flags are allowed here, so that one command line works both with and without --tenant-rbac.
-  if (flags['tenant-rbac']) return { service, overlay: 'tenant', approveOnly, args: [] }
-  return { service, overlay, namespace, image, approveOnly, args }
 }
 
 /** These are notices, not errors: the user's own kustomization may supply the settings. */

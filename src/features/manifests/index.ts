@@ -1,2 +1,2 @@
-export { manifestSettings, missingSettings } from './flags.js'
-export { makeManifests, OVERLAYS, SERVICES, toStream, writeManifests } from './manifests.js'
+export { missingSettings, OVERLAYS, SERVICES } from './flags.js'
+export { makeManifests, toStream, writeManifests } from './manifests.js'

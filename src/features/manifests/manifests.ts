@@ -6,32 +6,17 @@ import { unreadable } from '../../core/folder/storage/read-errors.js'
 import { InputError } from '../../lib/errors.js'
 import { readTemplate } from '../../lib/templates.js'
 import { decodeText, listed, printable } from '../../lib/text.js'
+import { checkFlags, LOCAL_IMAGE, type ManifestFlags, OWN_NAMESPACE } from './flags.js'
 import { KUSTOMIZATION, kustomize, type Manifest } from './kustomize.js'
 
-export const OVERLAYS = ['default', 'isolated'] as const
-export const SERVICES = ['signer', 'enrollment'] as const
-export const OWN_NAMESPACE = 'certlet-system'
-export const LOCAL_IMAGE = 'localhost/certlet'
-
-export interface ManifestSettings {
-  service: (typeof SERVICES)[number]
-  /** "tenant" is what an isolated signer needs in the cluster that it serves. */
-  overlay: (typeof OVERLAYS)[number] | 'tenant'
-  namespace?: string | undefined
-  image?: string | undefined
-  approveOnly?: boolean | undefined
-  /** More flags for the service, each as --flag=value. */
-  args: readonly string[]
-}
-
-export interface Manifests {
-  /** By path. kustomize builds `objects` from these files alone. */
-  files: Map<string, string>
-  objects: Manifest[]
-}
-
-export function makeManifests(settings: ManifestSettings): Manifests {
-  const [customized, files] = [customizedFiles(settings), new Map<string, string>()]
+/** `files` are by path, and kustomize builds `objects` from them alone. */
+export function makeManifests(flags: ManifestFlags): { files: Map<string, string>; objects: Manifest[] } {
+  const args = checkFlags(flags)
+  // The pod's flags are allowed with --tenant-rbac, so that one command line works both with and without it.
+  const customized = flags['tenant-rbac']
+    ? customizedFiles({ ...flags, namespace: undefined, image: undefined }, 'tenant', [])
+    : customizedFiles(flags, flags.overlay, args)
+  const files = new Map<string, string>()
   const read = (path: string): string => {
     const text = customized.get(path) ?? template(path)
     files.set(path, text)
@@ -51,14 +36,8 @@ const template = (path: string): string => readTemplate(`kubernetes/${path}`)
 const quotedScalar = (value: string): Scalar => Object.assign(new Scalar(value), { type: Scalar.QUOTE_DOUBLE })
 
 /** The files that differ from the templates. The bases never do. */
-function customizedFiles({
-  service,
-  overlay,
-  namespace,
-  image,
-  approveOnly,
-  args,
-}: ManifestSettings): Map<string, string> {
+function customizedFiles(flags: ManifestFlags, overlay: string, args: readonly string[]): Map<string, string> {
+  const { service, namespace, image } = flags
   const folder = `${service}/${overlay}`
   const edited = new Map<string, Document>()
   const edit = (name: string): Document => {
@@ -78,7 +57,7 @@ function customizedFiles({
       kustomization.addIn(['patches'], { target: { kind }, patch })
   }
   if (image !== undefined) kustomization.set('images', [{ name: LOCAL_IMAGE, newName: quotedScalar(image) }])
-  if (approveOnly) kustomization.set('components', ['../approve-only'])
+  if (flags['approve-only']) kustomization.set('components', ['../approve-only'])
 
   const { apiVersion, kind } = kustomization.toJS()
   const files = new Map([[KUSTOMIZATION, stringify({ apiVersion, kind, resources: [folder] })]])
@@ -97,7 +76,7 @@ function customizedFiles({
 }
 
 /** Checks every file before it writes any. Returns the files that it created or changed. */
-export function writeManifests(folder: string, files: Manifests['files'], force: boolean): string[] {
+export function writeManifests(folder: string, files: Map<string, string>, force: boolean): string[] {
   const differing = [...files].filter(([path, wanted]) => readExisting(join(folder, path)) !== wanted)
   const changed = differing.map(([path]) => join(folder, path)).filter(existsSync)
   if (changed.length > 0 && !force) {

@@ -8,7 +8,6 @@ import { asCertletError, CertletError, InputError } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
 import { type InstallOptions, ProxyInstaller } from './installer.js'
 import { planNoProxy } from './no-proxy/no-proxy.js'
-import type { NodeNetwork } from './node/facts.js'
 
 type Work = Job['work']
 
@@ -18,7 +17,8 @@ export async function withProxy(context: Context, options: InstallOptions): Prom
     const hint = 'Run certlet proxy set --https-proxy URL first, or leave out --with-proxy.'
     throw new InputError('no-proxy-set', 'this folder has no proxy to give the node', hint)
   }
-  const installer = await ProxyInstaller.open(context, options)
+  const installer = new ProxyInstaller(context, options)
+  await installer.load()
   return (work) => async (node, task) => {
     // The check comes first, so that a wrong password leaves the certificate unchanged too.
     const checked = await installer.planAndCheck(node, task)
@@ -27,7 +27,7 @@ export async function withProxy(context: Context, options: InstallOptions): Prom
     if (context.dryRun) return mergeResults(certificate, await installer.execute(node, task, checked))
     try {
       // The node is in the folder now, so this NO_PROXY is the one that later runs work out.
-      await installer.refreshNoProxy()
+      await installer.load()
       const plan = await installer.planAgain(node, task, checked)
       return mergeResults(certificate, await installer.execute(node, task, plan))
     } catch (error) {
@@ -51,8 +51,6 @@ function mergeResults(certificate: NodeResult, proxy: NodeResult): NodeResult {
   }
 }
 
-const UNKNOWN_NETWORK: NodeNetwork = { hostname: '', addresses: [], apiEndpoint: undefined, clusterDomain: undefined }
-
 /** Call it before a bootstrap, and its result afterwards: that warns of the nodes which now need `proxy apply`. */
 export async function prepareProxyAdvice(context: Context, spec: NodeSpec, givenProxy: boolean): Promise<() => void> {
   const { folder, dryRun, progress } = context
@@ -65,7 +63,9 @@ export async function prepareProxyAdvice(context: Context, spec: NodeSpec, given
     if (!dryRun && !folder.find(name)) return
     if (isNew && !givenProxy)
       progress.warn(`this folder has a proxy. To give it to ${name}: certlet proxy apply ${name}`)
-    const lacking = noProxy ? noProxy.of(spec, UNKNOWN_NETWORK).filter((entry) => !noProxy.shared.includes(entry)) : []
+    const lacking = noProxy
+      ? noProxy.of(spec, { addresses: [] }).filter((entry) => !noProxy.shared.includes(entry))
+      : []
     if (lacking.length > 0)
       progress.warn(`the other nodes' NO_PROXY lacks ${listed(lacking, 5)}. To add it: certlet proxy apply`)
   }

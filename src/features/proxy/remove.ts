@@ -6,7 +6,7 @@ import type { NodeResult } from '../../core/rollout/result.js'
 import { RolloutWindow } from '../../core/rollout/window.js'
 import { asCertletError, CertletError } from '../../lib/errors.js'
 import { ProxyInstaller } from './installer.js'
-import { inspectProxy } from './node/facts.js'
+import { hasCredentials, inspectProxy } from './node/facts.js'
 import { ENV_FILE } from './node/files.js'
 import { planProxyChange } from './node/plan.js'
 import { recordSettingsDigest } from './settings-digest.js'
@@ -18,15 +18,14 @@ export async function removeProxy(
   task: NodeTask,
   force: boolean,
 ): Promise<NodeResult | undefined> {
-  const installer = ProxyInstaller.forRemoval(context, force)
+  const installer = new ProxyInstaller(context, { force, restart: true })
   const plan = await installer.plan(node, task)
   return plan.change && installer.execute(node, task, plan)
 }
 
 export async function holdsProxyPassword(node: RemoteNode): Promise<boolean> {
   const { files, hasLeftovers, units } = await inspectProxy(node)
-  const variables = units.flatMap(({ fromCertlet, running }) => (fromCertlet ? Object.values(running) : []))
-  return hasLeftovers || [files.get(ENV_FILE)?.text ?? '', ...variables].some((text) => text.includes('@'))
+  return hasLeftovers || [files.get(ENV_FILE), ...units.filter(({ fromCertlet }) => fromCertlet)].some(hasCredentials)
 }
 
 /**
@@ -47,7 +46,7 @@ export async function takeProxyPasswordBack(context: Context, node: RemoteNode, 
     if ('error' in applied) throw applied.error
     if (task.cutShort) throw task.cutShort
     if (resumes) return takeProxyPasswordBack(context, node, waits)
-    await recordSettingsDigest(node, facts, undefined)
+    await recordSettingsDigest(node, facts)
   }
   if (!refusal) return [...(change?.plan ?? [])]
   const message = `its running units keep the proxy's password until they restart: ${refusal.message}`

@@ -2,13 +2,12 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { parseAllDocuments } from 'yaml'
-import { manifestSettings } from '../../../src/features/manifests/flags.js'
 import { makeManifests, toStream, writeManifests } from '../../../src/features/manifests/manifests.js'
 import { infraPermissions, tenantPermissions } from '../../../src/features/signer/permissions.js'
 import { listTemplates } from '../../../src/lib/templates.js'
 import { cli, scratch, snapshot } from '../../support/cli.js'
 
-const made = (flags = {}) => makeManifests(manifestSettings({ overlay: 'default', service: 'signer', ...flags }))
+const made = (flags = {}) => makeManifests({ overlay: 'default', service: 'signer', ...flags })
 const objectsIn = (yaml) => parseAllDocuments(yaml, { version: '1.1' }).map((document) => document.toJS())
 const printed = (flags = {}) => objectsIn(toStream(made(flags).objects))
 const podOf = (objects) => objects.find(({ kind }) => kind === 'Deployment').spec.template.spec

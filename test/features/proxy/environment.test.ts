@@ -63,7 +63,7 @@ test('a value that would break a unit, or add a variable to it, is refused befor
         ['a\nLD_PRELOAD=b', 'NO_PROXY cannot hold "\\x0a"'],
         ['a'.repeat(128 * 1024), 'NO_PROXY cannot be longer than 120 KiB'],
       ]) {
-        const desired = { https: { url: new URL('http://proxy.example:3128') }, noProxy: [entry] }
+        const desired = { httpsProxy: 'http://proxy.example:3128', noProxy: [entry] }
         await expect(planProxyChange(node, facts, desired, { force: true })).rejects.toThrow(message)
       }
     }),

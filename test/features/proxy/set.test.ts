@@ -6,7 +6,7 @@ import { afterEach, expect, test, vi } from 'vitest'
 import { writeClusterRecord } from '../../../src/core/folder/cluster-record.js'
 import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { proxyCredentials } from '../../../src/core/proxy/credentials.js'
-import { readProxyConfig } from '../../../src/features/proxy/config.js'
+import { readFolderCa } from '../../../src/features/proxy/settings/ca.js'
 import { setProxy, unsetProxy } from '../../../src/features/proxy/settings/set.js'
 import { folderWith, read } from '../../core/folder/support.js'
 import { base64, startApiServer } from '../../support/api-server.js'
@@ -166,10 +166,10 @@ test('the CA may be DER or a bundle, and is a copy', async () => {
   const der = file(new X509Certificate(ca.pem).raw)
   await setProxy(dir, { httpsProxy, caFile: der })
   rmSync(der)
-  expect(readProxyConfig(ClusterFolder.open(dir)).ca).toBe(ca.pem)
+  expect(readFolderCa(ClusterFolder.open(dir))).toBe(ca.pem)
   const second = opensslCertificate({ subject: '/CN=Second', key: ca.key, extensions: CA_EXTENSIONS })
   await setProxy(dir, { caFile: file(`# ours\n${ca.pem}${second.pem}${ca.pem}`) })
-  expect(readProxyConfig(ClusterFolder.open(dir)).ca).toBe(ca.pem + second.pem)
+  expect(readFolderCa(ClusterFolder.open(dir))).toBe(ca.pem + second.pem)
 })
 
 test("unset takes certlet's own files and leaves the operator's", async () => {

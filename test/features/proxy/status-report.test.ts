@@ -8,15 +8,15 @@ test('5,000 nodes fit on a screen, and the JSON has them all', () => {
   const nodes = Array.from({ length: 5000 }, (_, index) => {
     const name = `node-${index}`
     const running = { httpsProxy: 'http://***@proxy.test:3128', noProxy: name }
-    const units = [{ unit: 'kubelet', state: 'running', managed: true, running, foreign: [] }]
+    const units = [{ unit: 'kubelet', exists: true, pid: 1, managed: true, running, foreign: [] }]
     if (index % 100 === 1)
       return { name, status: 'drift', units, drift: [{ unit: 'kubelet', reason: 'is \x1b[2Jodd' }] }
     if (index % 100 !== 2) return { name, status: 'ok', units, drift: [] }
     const error = new CertletError('unreachable', `no answer from ${name}`, 'Check NAME.')
     return { name, status: 'unreachable', units: [], drift: [], error }
   })
-  const config = { httpsProxy: 'http://proxy.test:3128', noProxy: [] }
-  const status = { config, noProxy, warnings: [], nodes, ...NOT_ASKED }
+  const fleet = { settings: { httpsProxy: 'http://proxy.test:3128' }, noProxy: { shared: noProxy, warnings: [] } }
+  const status = { fleet, nodes, ...NOT_ASKED }
   const { text, json, failed } = statusReport(status, false)
   expect(text.split('\n').length).toBeLessThan(24)
   expect(text).toContain('5000 nodes: 4900 ok, 50 drift, 50 unreachable')

@@ -14,7 +14,8 @@ const ENCODED = 's3cr3t%40%3A%25%24%22%5C%20%27x'
 const URL_TEXT = 'http://proxy.example:3128'
 
 const proxyWith = (password?, more = {}, url = URL_TEXT) => ({
-  https: { url: new URL(url), credentials: password && { user: 'ann', password } },
+  httpsProxy: url,
+  credentials: password && { user: 'ann', password },
   noProxy: ['localhost', '*.corp', '10.0.0.0/8'],
   ...more,
 })
@@ -53,13 +54,13 @@ describe.concurrent('the proxy on a node', () => {
       expect((await client.inspect()).units).toMatchObject([
         {
           unit: 'containerd',
-          state: 'running',
+          pid: expect.toSatisfy((pid) => pid > 0),
           managed: true,
           running: { httpsProxy: 'http://***@proxy.example:3128' },
         },
-        { unit: 'crio', state: 'stopped', managed: true },
-        { unit: 'docker', state: 'absent', managed: false },
-        { unit: 'kubelet', state: 'running', managed: true, foreign: [] },
+        { unit: 'crio', exists: true, pid: 0, managed: true },
+        { unit: 'docker', exists: false, managed: false },
+        { unit: 'kubelet', pid: expect.toSatisfy((pid) => pid > 0), managed: true, foreign: [] },
       ])
       expect(await client.apply(desired)).toMatchObject({ state: 'unchanged', restarts: [] })
 

@@ -1,13 +1,12 @@
 import { expect, test } from 'vitest'
 import { parseAllDocuments } from 'yaml'
-import { manifestSettings } from '../../../src/features/manifests/flags.js'
 import { makeManifests, toStream, writeManifests } from '../../../src/features/manifests/manifests.js'
 import { scratch } from '../../support/cli.js'
 import { eventually } from '../hosts.js'
 import { apply, kubectl } from '../kubernetes.js'
 import { feed } from './deployments.js'
 
-const made = (flags) => makeManifests(manifestSettings({ overlay: 'default', service: 'signer', ...flags }))
+const made = (flags) => makeManifests({ overlay: 'default', service: 'signer', ...flags })
 
 function byName(yaml) {
   const objects = parseAllDocuments(yaml, { version: '1.1' }).map((document) => document.toJS())

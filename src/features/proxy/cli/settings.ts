@@ -28,25 +28,19 @@ export abstract class PasswordSafeCommand extends CertletCommand {
 
 function sourceText(source: CredentialsSource | undefined): string {
   if (!source) return 'none'
-  return 'file' in source && source.file === STORED_LOGINS
-    ? `${source.file}, which git ignores`
-    : describeSource(source)
+  if ('file' in source && source.file === STORED_LOGINS) return `${source.file}, which git ignores`
+  return describeSource(source)
 }
 
 export function settingsReport(done: string, result: SettingsChange, dryRun: boolean, next?: string): Report {
   const { proxy, sshProxy, changed, removed, notices } = result
-  const rows: [string, string][] = proxy
-    ? [
-        ['HTTPS', proxy.httpsProxy ?? 'direct'],
-        ['HTTP', proxy.httpProxy ?? 'direct'],
-        [
-          'No proxy',
-          [...(proxy.noProxy.length > 0 ? [listed(proxy.noProxy)] : []), "the cluster's own"].join(', and '),
-        ],
-        ['CA', proxy.caFile ?? 'none'],
-        ['Credentials', sourceText(proxy.credentials)],
-      ]
-    : []
+  const rows: [string, string][] = []
+  if (proxy) {
+    const ownEntries = proxy.noProxy.length > 0 ? `${listed(proxy.noProxy)}, and ` : ''
+    rows.push(['HTTPS', proxy.httpsProxy ?? 'direct'], ['HTTP', proxy.httpProxy ?? 'direct'])
+    rows.push(['No proxy', `${ownEntries}the cluster's own`])
+    rows.push(['CA', proxy.caFile ?? 'none'], ['Credentials', sourceText(proxy.credentials)])
+  }
   if (sshProxy) rows.push(["certlet's SSH", sshProxy === 'env' ? 'by HTTPS_PROXY and NO_PROXY' : sshProxy])
   if (removed.length > 0) rows.push([dryRun ? 'Would delete' : 'Deleted', removed.join(', ')])
   return {

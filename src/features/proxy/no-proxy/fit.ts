@@ -1,10 +1,26 @@
-// Shortens the shared NO_PROXY list to its size limit.
-import { sizeOf, uncovered } from './cover.js'
-import { formatRange, mergeRanges, parseRange, privateBlockOf } from './ranges.js'
-import { type Item, type RangeItem, sizeOfItems, widenNames, widenRanges } from './widen.js'
+// Shortens the shared NO_PROXY list to its size limit: entries are replaced by fewer, wider ones, and then dropped.
+import { groupBy } from '../../../lib/collections.js'
+import {
+  contains,
+  enclosing,
+  formatRange,
+  mergeRanges,
+  parseRange,
+  parseRanges,
+  privateBlockOf,
+  type Range,
+  sizeOf,
+  spanning,
+  uncovered,
+} from './entries.js'
+import { mayWidenTo, NAMES_FOR_A_DOMAIN } from './hosts.js'
 
 /** The limit of the part that all nodes share. Linux allows 128 KiB, but every process that inherits it parses it. */
 export const MAX_BYTES = 4096
+/** The prefix lengths of each step of widening. Public ranges take only the first four steps. */
+const IPV4_PREFIXES = [30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8]
+const IPV6_PREFIXES = [120, 112, 96, 64, 62, 60, 58, 56, 52, 48, 48, 48]
+const PUBLIC_STEPS = 4
 
 export interface Fitted {
   entries: string[]
@@ -14,6 +30,16 @@ export interface Fitted {
   dropped: string[]
 }
 
+interface Item {
+  entry: string
+  /** How many of the original entries it replaces. */
+  count: number
+  range?: Range
+}
+
+/** Gives an item's key in one step of widening. Items with the same key may be joined; an empty key joins nothing. */
+type Step = (item: Item) => string
+
 /** Only `others` are widened or dropped. `kept` stays as it is, even if it alone exceeds the limit. */
 export function fitToLimit(kept: readonly string[], others: readonly string[], limit = MAX_BYTES): Fitted {
   const wanted = uncovered(kept, others)
@@ -21,13 +47,8 @@ export function fitToLimit(kept: readonly string[], others: readonly string[], l
   // Keep plain addresses while they fit: curl before 7.86 and wget read no CIDR.
   if (sizeOf(wanted) <= room) return { entries: [...kept, ...wanted].sort(), widened: [], dropped: [] }
 
-  const parsed = wanted.map((entry) => ({ entry, range: parseRange(entry) }))
-  const names = parsed.flatMap(({ entry, range }) => (range ? [] : { entry, count: 1 }))
-  const ranges = mergeRanges(parsed.flatMap(({ range }) => range ?? [])).map((range) => ({
-    entry: formatRange(range),
-    count: 1,
-    range,
-  }))
+  const names = wanted.filter((entry) => !parseRange(entry)).map((entry) => ({ entry, count: 1 }))
+  const ranges = mergeRanges(parseRanges(wanted)).map((range) => ({ entry: formatRange(range), count: 1, range }))
   const items = widenBoth(ranges, names, room)
   const chosen = keepWhatFits(items, room)
   const entries = [...kept, ...chosen.map(({ entry }) => entry)].sort()
@@ -38,8 +59,10 @@ export function fitToLimit(kept: readonly string[], others: readonly string[], l
   }
 }
 
+const sizeOfItems = (items: readonly Item[]): number => sizeOf(items.map(({ entry }) => entry))
+
 /** Addresses and names get half of the room each. Room that one kind does not need goes to the other. */
-function widenBoth(exactRanges: readonly RangeItem[], exactNames: readonly Item[], room: number): (Item | RangeItem)[] {
+function widenBoth(exactRanges: Item[], exactNames: Item[], room: number): Item[] {
   const half = room / 2
   const names = widenNames(exactNames, room - Math.min(sizeOfItems(exactRanges), half))
   const left = room - sizeOfItems(names)
@@ -51,9 +74,9 @@ function widenBoth(exactRanges: readonly RangeItem[], exactNames: readonly Item[
 }
 
 /** Prefers domains, then private addresses, then public ones, then single names: Kubernetes dials by address. */
-function keepWhatFits(items: readonly (Item | RangeItem)[], room: number): Item[] {
-  const rankOf = (item: Item | RangeItem): number => {
-    if (!('range' in item)) return item.count > 1 ? 0 : 3
+function keepWhatFits(items: readonly Item[], room: number): Item[] {
+  const rankOf = (item: Item): number => {
+    if (!item.range) return item.count > 1 ? 0 : 3
     return privateBlockOf(item.range) ? 1 : 2
   }
   let size = 0
@@ -64,4 +87,62 @@ function keepWhatFits(items: readonly (Item | RangeItem)[], room: number): Item[
       size += sizeOf([entry])
       return size <= room
     })
+}
+
+/** Private ranges are widened first, and never beyond their private block. */
+function widenRanges(items: Item[], room: number): Item[] {
+  const stepOf = (index: number, isPrivate: boolean): Step => {
+    return ({ range }) => {
+      const block = range && privateBlockOf(range)
+      if (!range || isPrivate !== (block !== undefined)) return ''
+      const prefix = (range.width === 32 ? IPV4_PREFIXES : IPV6_PREFIXES)[index] ?? range.width
+      const outer = enclosing(range, Math.min(range.width - prefix, block?.hostBits ?? range.width))
+      return contains(outer, range) ? `${range.width} ${outer.first}` : ''
+    }
+  }
+  const privateSteps = IPV4_PREFIXES.map((_, index) => stepOf(index, true))
+  const publicSteps = Array.from({ length: PUBLIC_STEPS }, (_, index) => stepOf(index, false))
+  return widen(items, [...privateSteps, ...publicSteps], room)
+}
+
+/** The longest domains are tried first. Names that are bound to a port give a domain that is bound to it too. */
+function widenNames(items: Item[], room: number): Item[] {
+  const steps: Step[] = []
+  const deepest = items.reduce((most, { entry }) => Math.max(most, entry.split('.').length), 0)
+  for (let depth = deepest - 1; depth >= 2; depth--) {
+    steps.push(({ entry }) => (entry.split('.').length > depth ? entry.split('.').slice(-depth).join('.') : ''))
+  }
+  return widen(items, steps, room)
+}
+
+/** One item in place of a group: the smallest range around it, or the domain that is its key. */
+function join(key: string, group: readonly Item[]): Item | undefined {
+  const count = group.reduce((sum, item) => sum + item.count, 0)
+  const ranges = group.flatMap(({ range }) => range ?? [])
+  if (ranges.length > 0) {
+    const range = ranges.reduce(spanning)
+    return { entry: formatRange(range), count, range }
+  }
+  return count >= NAMES_FOR_A_DOMAIN && mayWidenTo(key.replace(/:\d+$/, '')) ? { entry: `.${key}`, count } : undefined
+}
+
+/** Within a step, the groups that save most are joined first, and only as many as are needed. */
+function widen(exact: Item[], steps: Step[], room: number): Item[] {
+  const items = new Set(exact)
+  let size = sizeOfItems(exact)
+  for (const step of steps) {
+    if (size <= room) break
+    const candidates = [...groupBy([...items], step)].flatMap(([key, group]) => {
+      const joined = key && group.length > 1 ? join(key, group) : undefined
+      return joined ? [{ group, joined, saving: sizeOfItems(group) - sizeOfItems([joined]) }] : []
+    })
+    candidates.sort((a, b) => b.saving - a.saving || (a.joined.entry < b.joined.entry ? -1 : 1))
+    for (const { group, joined, saving } of candidates) {
+      if (size <= room) break
+      for (const item of group) items.delete(item)
+      items.add(joined)
+      size -= saving
+    }
+  }
+  return [...items]
 }

@@ -4,13 +4,52 @@ import type { InterfaceAddress } from '../../../core/node/addresses.js'
 import { chooseNames } from '../../../core/node/san-policy.js'
 import { isGuestAgent } from '../../../lib/transport/transport.js'
 import { isAddress, normalizeName } from '../../../lib/x509/names.js'
-import { isBroad, mayBeBroad, mayBeDomain, mayWidenTo } from './names.js'
-import { canBeNode, parseRange } from './ranges.js'
-import { NAMES_FOR_A_DOMAIN } from './widen.js'
+import { canBeNode, parseRange } from './entries.js'
 
+/** More names than a single Node may claim, so that no Node can add a domain to every list. */
+export const NAMES_FOR_A_DOMAIN = 8
 const MAX_CLAIMED_ADDRESSES = 16
 const MAX_CLAIMED_NAMES = NAMES_FOR_A_DOMAIN / 2
 const MAX_OWN_ADDRESSES = 32
+
+// In NO_PROXY a name also covers every name below it: a node called "io" would send registry.k8s.io direct.
+const COMMON_TOP_LEVEL = /^(?:[a-z]{2}|com|net|org|edu|gov|mil|int|biz|info|app|dev|cloud|tech|xyz|goog|google|aws)$/
+// A top-level domain is letters alone, and none has one of these words in it.
+const MAYBE_TOP_LEVEL = /^(?!.*(?:master|worker|node|control|kube|\bserver))[a-z]+$|^xn--[^.]*$/
+const COUNTRY_SECOND_LEVEL = /^(?:[a-z]{2}|com|net|org|edu|gov|gob|mil|ltd|plc)\.[a-z]{2}$/
+
+/** Clouds, hosters, wildcard DNS and registries: unrelated machines have names there too. */
+const SHARED_DOMAINS = [
+  ...['amazonaws.com', 'amazonaws.com.cn', 'cloudfront.net', 'ecr.aws', 'on.aws', 'azure.com', 'cloudapp.net'],
+  ...['windows.net', 'azurecr.io', 'microsoft.com', 'google.com', 'googleapis.com', 'googleusercontent.com'],
+  ...['oraclecloud.com', 'aliyuncs.com', 'appdomain.cloud', 'digitalocean.com', 'linode.com', 'linodeusercontent.com'],
+  ...['vultrusercontent.com', 'your-server.de', 'ovh.net', 'ovh.ca', 'scw.cloud', 'contaboserver.net', 'ts.net'],
+  ...['nip.io', 'sslip.io', 'xip.io', 'duckdns.org', 'dyndns.org', 'ddns.net', 'cloudflare.com', 'github.com'],
+  ...['githubusercontent.com', 'github.io', 'gitlab.com', 'docker.io', 'docker.com', 'k8s.io', 'gcr.io', 'ghcr.io'],
+  ...['quay.io', 'pkg.dev', 'nvcr.io', 'redhat.com', 'redhat.io', 'suse.com'],
+]
+
+const isShared = (name: string): boolean =>
+  SHARED_DOMAINS.some((domain) => name.endsWith(domain) && (name.at(-domain.length - 1) ?? '.') === '.')
+
+/** Whether the name certainly covers much of the internet. */
+function isBroad(name: string): boolean {
+  return COMMON_TOP_LEVEL.test(name) || COUNTRY_SECOND_LEVEL.test(name) || SHARED_DOMAINS.includes(name)
+}
+
+function mayBeBroad(name: string): boolean {
+  return isBroad(name) || MAYBE_TOP_LEVEL.test(name)
+}
+
+/** Whether a domain may replace the node names below it. */
+export function mayWidenTo(domain: string): boolean {
+  return domain.includes('.') && !isBroad(domain) && !isShared(domain)
+}
+
+/** A name such as corp.example.com may be one machine, or a domain that contains the registry. */
+export function mayBeDomain(name: string): boolean {
+  return name.includes('.') || mayBeBroad(name)
+}
 
 /** A name that could cover unrelated hosts is bound to `port`, at which no registry listens. */
 export function hostEntry(host: string, port: number, needsPort: (name: string) => boolean = isBroad): string[] {

@@ -1,16 +1,40 @@
+// The cluster's networks. The folder records them, so that NO_PROXY does not depend on who works it out.
+import { join } from 'node:path'
+import { isDeepStrictEqual } from 'node:util'
+import * as z from 'zod/mini'
 import { type ClusterApi, pinCluster } from '../../../core/context/cluster-api.js'
 import { readClusterRecord } from '../../../core/folder/cluster-record.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
+import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
+import { STATE } from '../../../core/folder/storage/append-log.js'
+import { readStateFile, writeStateFile } from '../../../core/folder/storage/state-file.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { serviceCidrs } from '../../../lib/kube/cluster.js'
 import { ignoreForbiddenOrMissing } from '../../../lib/kube/failures.js'
 import { listAt, textAt } from '../../../lib/kube/json.js'
 import { configMapPath, KUBE_SYSTEM } from '../../../lib/kube/object.js'
 import { isCidr, normalizeName } from '../../../lib/x509/names.js'
-import { type NetworkRecord, readNetworkRecord, writeNetworkRecord } from './network-record.js'
-import { formatRange, isNodePodRange, parseRanges } from './ranges.js'
+import { formatRange, isNodePodRange, parseRanges } from './entries.js'
 
-export type Networks = Omit<NetworkRecord, 'uid'>
+const NETWORK_RECORD = `${STATE}/networks.json`
+const VERSION = 1
+
+const host = z.string().check(z.refine((text) => normalizeName(text) === text))
+const ranges = z.array(z.string().check(z.refine(isCidr)))
+
+const schema = z.object({
+  /** The UID of the kube-system namespace. */
+  uid: z.string(),
+  endpoints: z.array(z.object({ host, port: z.int() })),
+  domain: z.optional(host),
+  serviceRanges: ranges,
+  podRanges: ranges,
+  /** The Nodes' own pod ranges, if the cluster's pod CIDR is unknown. A Node may claim any. */
+  podShares: ranges,
+  nodes: z.array(z.object({ name: host, controlPlane: z.boolean(), addresses: z.array(host) })),
+})
+
+export type Networks = Omit<z.infer<typeof schema>, 'uid'>
 
 const NO_NETWORKS: Networks = { endpoints: [], serviceRanges: [], podRanges: [], podShares: [], nodes: [] }
 export const API_PORT = 6443
@@ -25,17 +49,19 @@ export async function findNetworks(
   remember: boolean,
 ): Promise<Networks> {
   const pinned = readClusterRecord(folder.dir)
-  const record = readNetworkRecord(folder.dir)
+  const path = join(folder.dir, NETWORK_RECORD)
+  const repair = 'Restore it from git, or delete it and run: certlet proxy apply --kubeconfig FILE'
+  const record = readStateFile(path, VERSION, schema, repair)
   const uid = (cluster ?? pinned)?.uid ?? record?.uid
   const serviceRanges = (cluster ?? pinned)?.serviceRanges ?? []
   // A cluster that was rebuilt has another UID.
   const before = record && record.uid === uid ? record : { ...NO_NETWORKS, serviceRanges }
   if (!cluster) return before
-  const networks = await readNetworks(cluster, before)
-  if (remember) {
-    if (!pinned) await pinCluster(folder, cluster)
-    await writeNetworkRecord(folder.dir, { uid: cluster.uid, ...networks })
-  }
+  const networks = { uid: cluster.uid, ...(await readNetworks(cluster, before)) }
+  if (!remember) return networks
+  if (!pinned) await pinCluster(folder, cluster)
+  if (!isDeepStrictEqual(record, networks))
+    await withFolderLock(folder.dir, () => writeStateFile(path, VERSION, networks))
   return networks
 }
 
@@ -96,9 +122,8 @@ async function nodePodRanges(client: KubeClient): Promise<string[]> {
 
 function parseCidrs(values: readonly unknown[]): string[] {
   const ranges = parseRanges(values.map((value) => String(value).trim()).filter(isCidr))
-  return [
-    ...new Set(ranges.map((range) => formatRange(range) + (range.hostBits === 0 ? `/${range.width}` : ''))),
-  ].sort()
+  const cidrs = ranges.map((range) => formatRange(range) + (range.hostBits === 0 ? `/${range.width}` : ''))
+  return [...new Set(cidrs)].sort()
 }
 
 function parseEndpoint(text: string | undefined): Networks['endpoints'] {

@@ -4,13 +4,15 @@ import type { NodeSpec } from '../../../core/folder/model.js'
 import { LOOPBACK_NAMES } from '../../../core/node/san-policy.js'
 import { listed, plural } from '../../../lib/text.js'
 import { normalizeName } from '../../../lib/x509/names.js'
-import type { NodeNetwork } from '../node/facts.js'
-import { coveredBy, sizeOf, uncovered } from './cover.js'
+import type { ProxyFacts } from '../node/facts.js'
+import { contains, coveredBy, formatRange, mergeRanges, parseRange, parseRanges, sizeOf, uncovered } from './entries.js'
 import { type Fitted, fitToLimit, MAX_BYTES } from './fit.js'
-import { claimedEntries, domainEntries, givenEntries, hostEntry, ownAddresses } from './hosts.js'
-import { mayBeDomain } from './names.js'
+import { claimedEntries, domainEntries, givenEntries, hostEntry, mayBeDomain, ownAddresses } from './hosts.js'
 import { API_PORT, findNetworks, type Networks } from './networks.js'
-import { contains, formatRange, mergeRanges, parseRange, parseRanges } from './ranges.js'
+
+/** What a node reports of itself. */
+type NodeNetwork = Pick<ProxyFacts, 'addresses'> &
+  Partial<Pick<ProxyFacts, 'hostname' | 'apiEndpoint' | 'clusterDomain'>>
 
 export interface NoProxyPlan {
   warnings: string[]
@@ -28,8 +30,6 @@ export async function planNoProxy(
   extra: readonly string[],
   how: { remember: boolean },
 ): Promise<NoProxyPlan> {
-  // curl honours "*" only if it is the whole list.
-  if (extra.includes('*')) return { warnings: [], shared: ['*'], of: () => ['*'] }
   const networks = await findNetworks(folder, cluster.api, how.remember)
   const { controlPlanes, workers } = nodeEntries(folder, networks)
   const configured = [...new Set(extra)].filter((entry) => !LOOPBACK_NAMES.includes(entry))
@@ -37,11 +37,9 @@ export async function planNoProxy(
   const fitted = fitToLimit(kept, [...workers, ...mergeCidrs(networks.podShares)], MAX_BYTES - sizeOf(LOOPBACK_NAMES))
   const shared = [...LOOPBACK_NAMES, ...fitted.entries]
   const covered = coveredBy(shared)
+  const allNodes = [...controlPlanes, ...workers]
   return {
-    warnings: [
-      ...unknownRangeWarnings(networks, configured, [...controlPlanes, ...workers]),
-      ...sizeWarnings(fitted, shared),
-    ],
+    warnings: [...unknownRangeWarnings(networks, configured, allNodes), ...sizeWarnings(fitted, shared)],
     shared,
     of(spec, own) {
       const missing = new Set(ownEntries(folder, networks, spec, own).filter((entry) => !covered(entry)))
@@ -89,9 +87,9 @@ function claimsOf(folder: ClusterFolder, node: { name: string; addresses: readon
 /** Entries for this node's own list alone, so they may use what the node reports. */
 function ownEntries(folder: ClusterFolder, { endpoints }: Networks, spec: NodeSpec, own: NodeNetwork): string[] {
   const port = folder.settingsOf(spec).kubeletPort
-  const [hostname, endpoint, domain] = [own.hostname, own.apiEndpoint, own.clusterDomain].map((text) =>
-    normalizeName(text ?? ''),
-  )
+  const hostname = normalizeName(own.hostname ?? '')
+  const endpoint = normalizeName(own.apiEndpoint ?? '')
+  const domain = normalizeName(own.clusterDomain ?? '')
   const apiPort = endpoints.find(({ host }) => host === endpoint)?.port ?? API_PORT
   return [
     ...givenEntries(spec, folder.state.get(spec.name).address, port),
@@ -111,7 +109,7 @@ function unknownRangeWarnings(networks: Networks, configured: readonly string[],
   if (unknown.length === 0) return []
   // No warning if the operator gave a range other than the nodes' own, or one large enough for pods and Services too.
   const addresses = parseRanges(nodes)
-  const given = parseRanges(configured).filter(({ hostBits: free }) => free > 0)
+  const given = parseRanges(configured).filter(({ hostBits }) => hostBits > 0)
   if (given.some((range) => range.width - range.hostBits <= 12 || !addresses.some((each) => contains(range, each))))
     return []
   const other = networks.nodes.length === 0 ? 'Give --kubeconfig once, or add' : 'Add'
@@ -122,7 +120,8 @@ function unknownRangeWarnings(networks: Networks, configured: readonly string[],
 }
 
 function sizeWarnings({ widened, dropped }: Fitted, shared: readonly string[]): string[] {
-  const reason = `to keep NO_PROXY within ${MAX_BYTES / 1024} KiB`
+  const limit = `${MAX_BYTES / 1024} KiB`
+  const reason = `to keep NO_PROXY within ${limit}`
   const fix = `Add the nodes' own ranges and domains, as CIDR,.DOMAIN, to the list of: ${FIX}`
   const warnings: string[] = []
   if (widened.length > 0)
@@ -132,8 +131,6 @@ function sizeWarnings({ widened, dropped }: Fitted, shared: readonly string[]): 
     warnings.push(`${reason}, it leaves out ${what}, so other nodes will reach them through the proxy. ${fix}`)
   }
   if (sizeOf(shared) > MAX_BYTES)
-    warnings.push(
-      `your entries and those of the control planes already exceed ${MAX_BYTES / 1024} KiB in NO_PROXY. ${fix}`,
-    )
+    warnings.push(`your entries and those of the control planes already exceed ${limit} in NO_PROXY. ${fix}`)
   return warnings
 }

@@ -171,6 +171,7 @@ reactivate_proxy() {
       again="$again ${entry%:*}:$main_pid"
     fi
   done
+  save restarted "$again"
   for entry in $again; do
     unit=${entry%:*}
     restart_unit "${entry#*:}" || not_back=${not_back:-$unit}

@@ -5,14 +5,13 @@ import { badReply } from '../../../core/node/reply.js'
 import { SECOND } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import { hostPort } from '../../../lib/net/dial.js'
-import { type ProxyServer, portOf, proxyText } from '../../../lib/net/proxy.js'
+import { portOf, proxyText } from '../../../lib/net/proxy.js'
 import { quoted } from '../../../lib/text.js'
 import source from './check.sh?raw'
-import { refuseExposedPassword, secretIfNeeded } from './credentials.js'
 import type { DesiredProxy } from './files.js'
-import { proxyScript } from './script.js'
+import { proxyShell, refuseExposedPassword, secretIfNeeded } from './script.js'
 
-const CHECK_PROXY = proxyScript('check_proxy', source)
+const CHECK_PROXY = { entry: 'check_proxy', ...proxyShell(source) }
 const MAX_WAIT_SECONDS = 10
 
 const NO_ANSWER = new Map([
@@ -39,25 +38,28 @@ const PUBLIC_REGISTRY = 'registry.k8s.io'
  */
 export async function checkProxy(node: RemoteNode, desired: DesiredProxy, upstream: Upstream): Promise<void> {
   refuseExposedPassword(node, desired)
-  const { https, http } = desired
-  const target = hostPort(upstream.host, upstream.port)
-  if (https) refuseFailure(await requestStatus(node, desired, https, `CONNECT ${target}`, upstream), https, target)
-  if (!http || (https && proxyText(http) === proxyText(https))) return
+  const { httpsProxy, httpProxy } = desired
+  if (httpsProxy) {
+    const target = hostPort(upstream.host, upstream.port)
+    const status = await requestStatus(node, desired, new URL(httpsProxy), `CONNECT ${target}`, upstream)
+    refuseFailure(status, desired, new URL(httpsProxy), target)
+  }
+  if (!httpProxy || httpProxy === httpsProxy) return
   // A proxy for plain HTTP need not allow CONNECT. A registry need not serve plain HTTP, so only a refusal fails.
   const plain = { ...upstream, port: upstream.port === 443 ? 80 : upstream.port }
-  const url = `http://${hostPort(plain.host, plain.port)}/`
-  const status = await requestStatus(node, desired, http, `HEAD ${url}`, plain)
-  if (!/^(?!40[137])\d{3}$|^slow$/.test(status)) refuseFailure(status, http, url)
+  const target = `http://${hostPort(plain.host, plain.port)}/`
+  const status = await requestStatus(node, desired, new URL(httpProxy), `HEAD ${target}`, plain)
+  if (!/^(?!40[137])\d{3}$|^slow$/.test(status)) refuseFailure(status, desired, new URL(httpProxy), target)
 }
 
 async function requestStatus(
   node: RemoteNode,
   desired: DesiredProxy,
-  proxy: ProxyServer,
+  url: URL,
   requestLine: string,
   upstream: Upstream,
 ): Promise<string> {
-  const { url, credentials } = proxy
+  const { credentials } = desired
   const target = hostPort(upstream.host, upstream.port)
   const isTls = url.protocol === 'https:'
   const host = url.hostname.replace(/^\[|\]$/g, '')
@@ -66,29 +68,25 @@ async function requestStatus(
   const authorization = login ? [`Proxy-Authorization: Basic ${login}`] : []
   // The script's echo adds the last line feed.
   const request = (...lines: string[]): string => `${lines.join('\r\n')}\r\n\r`
-  const reply = await node.run(
-    CHECK_PROXY,
-    {
-      tools: isTls ? 'openssl' : 'bash nc',
-      proxy_host: host,
-      proxy_port: port,
-      proxy_address: hostPort(host, port),
-      tls_name: isIP(host) ? `-verify_ip ${host}` : `-verify_hostname ${host} -servername ${host}`,
-      ca_text: desired.ca ?? '',
-      request: secretIfNeeded(desired, request(`${requestLine} HTTP/1.1`, `Host: ${target}`, ...authorization)),
-      proxy_url: secretIfNeeded(desired, proxyText(proxy)),
-      tunnel_url: requestLine.startsWith('CONNECT') && !isTls ? `https://${target}/v2/` : '',
-      is_public: upstream.host === PUBLIC_REGISTRY,
-      options_request: request('OPTIONS * HTTP/1.1', `Host: ${url.host}`, 'Max-Forwards: 0'),
-      // Two requests fit into one timeout, and there are three at most.
-      wait_seconds: Math.min(Math.max(Math.floor(node.options.timeoutMs / SECOND / 2), 1), MAX_WAIT_SECONDS),
-    },
-    2,
-  )
-  return reply.text('status') ?? ''
+  const parameters = {
+    tools: isTls ? 'openssl' : 'bash nc',
+    proxy_host: host,
+    proxy_port: port,
+    proxy_address: hostPort(host, port),
+    tls_name: isIP(host) ? `-verify_ip ${host}` : `-verify_hostname ${host} -servername ${host}`,
+    ca_text: desired.ca ?? '',
+    request: secretIfNeeded(desired, request(`${requestLine} HTTP/1.1`, `Host: ${target}`, ...authorization)),
+    proxy_url: secretIfNeeded(desired, proxyText({ url, credentials })),
+    tunnel_url: requestLine.startsWith('CONNECT') && !isTls ? `https://${target}/v2/` : '',
+    is_public: upstream.host === PUBLIC_REGISTRY,
+    options_request: request('OPTIONS * HTTP/1.1', `Host: ${url.host}`, 'Max-Forwards: 0'),
+    // Two requests fit into one timeout, and there are three at most.
+    wait_seconds: Math.min(Math.max(Math.floor(node.options.timeoutMs / SECOND / 2), 1), MAX_WAIT_SECONDS),
+  }
+  return (await node.run(CHECK_PROXY, parameters, 2)).text('status') ?? ''
 }
 
-function refuseFailure(status: string, { url, credentials }: ProxyServer, target: string): void {
+function refuseFailure(status: string, { credentials }: DesiredProxy, url: URL, target: string): void {
   const proxy = `the proxy ${url.host}`
   if (status === '401' || status === '407') {
     const cause = credentials ? 'refused the user name or password' : 'requires a user name and password'

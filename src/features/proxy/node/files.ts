@@ -1,13 +1,14 @@
 // The files that give a node's units a proxy: their paths and their contents.
 import { randomUUID } from 'node:crypto'
 import { posix } from 'node:path'
+import type { ProxySettings } from '../../../core/folder/model.js'
 import { sha256Hex } from '../../../lib/digest.js'
 import { CertletError } from '../../../lib/errors.js'
-import { type ProxyServer, proxyText } from '../../../lib/net/proxy.js'
+import { type Credentials, proxyText } from '../../../lib/net/proxy.js'
 import { quoted } from '../../../lib/text.js'
 
 /** In the order in which they are restarted. */
-export const UNITS = ['containerd', 'crio', 'docker', 'kubelet'] as const
+export const UNITS = ['containerd', 'crio', 'docker', 'kubelet']
 export const FORMAT = 1
 export const ENV_FILE = '/etc/certlet/proxy.env'
 export const CA_FOLDER = '/etc/certlet/proxy-ca'
@@ -19,14 +20,17 @@ export const PATHS = [CA_FILE, ENV_FILE, ...UNITS.map(dropInOf)]
 /** The last line of a file whose folder certlet created, and so removes again. */
 export const FOLDER_MARKER = '# certlet made this folder.'
 
-export const folderOf = (path: string): string => posix.dirname(path)
-
 /** The CA's backup lies outside its folder, because Go trusts every file in there. */
 export const backupOf = (path: string): string =>
-  `${folderOf(path === CA_FILE ? CA_FOLDER : path)}/.${posix.basename(path)}.certlet-old`
+  `${posix.dirname(path === CA_FILE ? CA_FOLDER : path)}/.${posix.basename(path)}.certlet-old`
 
 /** The parameters that every proxy script gets. */
-export const LAYOUT = { env_file: ENV_FILE, paths: PATHS.join(' '), units: UNITS.join(' ') }
+export const LAYOUT = {
+  env_file: ENV_FILE,
+  paths: PATHS.join(' '),
+  units: UNITS.join(' '),
+  folder_marker: FOLDER_MARKER,
+}
 
 // SSL_CERT_DIR replaces Go's two default folders, so they are listed too. Go reads the system's bundle file either way.
 export const CERT_DIRS = `${CA_FOLDER}:/etc/ssl/certs:/etc/pki/tls/certs`
@@ -34,30 +38,18 @@ export const CERT_DIRS = `${CA_FOLDER}:/etc/ssl/certs:/etc/pki/tls/certs`
 const MAX_VALUE_LENGTH = 120 * 1024
 
 /** The proxy that one node should have. Where it is optional, undefined means that certlet's files should be gone. */
-export interface DesiredProxy {
-  https?: ProxyServer | undefined
-  http?: ProxyServer | undefined
-  noProxy: string[]
+export interface DesiredProxy extends Pick<ProxySettings, 'httpsProxy' | 'httpProxy' | 'noProxy'> {
+  credentials?: Credentials | undefined
+  /** As PEM. */
   ca?: string | undefined
 }
 
-/** The values of a unit's variables; empty where unset. The URLs may hold credentials. */
-export interface ProxyVariables {
-  httpsProxy: string
-  httpProxy: string
-  noProxy: string
-  /** Shows which CA a process started with. */
-  caDigest: string
-}
+/** A proxy variable's value. It is a secret if there are credentials. */
+export const proxyUrl = (origin: string | undefined, credentials: Credentials | undefined): string =>
+  origin ? proxyText({ url: new URL(origin), credentials }) : ''
 
-export function variablesOf({ https, http, noProxy, ca }: DesiredProxy): ProxyVariables {
-  return {
-    httpsProxy: https ? proxyText(https) : '',
-    httpProxy: http ? proxyText(http) : '',
-    noProxy: noProxy.join(','),
-    caDigest: ca ? sha256Hex(ca.trim()) : '',
-  }
-}
+/** Shows which CA a process started with. */
+export const caDigestOf = ({ ca }: DesiredProxy): string => (ca ? sha256Hex(ca.trim()) : '')
 
 /** The content of one of PATHS. */
 export function fileText(path: string, desired: DesiredProxy): string {
@@ -72,9 +64,13 @@ const heading = (suffix = ''): string =>
   `# Written by certlet (proxy format ${FORMAT}${suffix}). "certlet proxy apply" overwrites it.\n`
 
 function assignments(desired: DesiredProxy): string {
-  const { httpsProxy, httpProxy, noProxy, caDigest } = variablesOf(desired)
+  const caDigest = caDigestOf(desired)
   // Empty variables are written too, so that no other file supplies them.
-  const proxies = Object.entries({ HTTPS_PROXY: httpsProxy, HTTP_PROXY: httpProxy, NO_PROXY: noProxy })
+  const proxies = Object.entries({
+    HTTPS_PROXY: proxyUrl(desired.httpsProxy, desired.credentials),
+    HTTP_PROXY: proxyUrl(desired.httpProxy, desired.credentials),
+    NO_PROXY: desired.noProxy.join(','),
+  })
   return [
     ...proxies.flatMap(([name, value]) => [assign(name, value), assign(name.toLowerCase(), value)]),
     assign('CERTLET_PROXY', String(FORMAT)),

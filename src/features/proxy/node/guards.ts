@@ -25,7 +25,7 @@ export function unmanageableError({ hasSystemd, units, kubelet }: ProxyFacts): C
     const hint = "Set the proxy in the files of this node's own init system, and leave the node out of proxy apply."
     return new CertletError('no-systemd', 'the node has no systemd, through which certlet sets a proxy', hint)
   }
-  if (units.some(({ state }) => state !== 'absent')) return undefined
+  if (units.some(({ exists }) => exists)) return undefined
   const message = 'the node has no unit named containerd, crio, docker or kubelet'
   return new CertletError('no-units', message, 'Install them first.')
 }
@@ -61,26 +61,24 @@ export function foreignSettingRisks({ units }: ProxyFacts, desired: DesiredProxy
 }
 
 /** The side effects that restarting these units could have. */
-export function restartRisks(facts: ProxyFacts, restarts: readonly UnitFacts[]): CertletError[] {
-  return restarts.flatMap((one) => {
-    const leader = restarts.find(({ unit }) => one.restartsWith.includes(unit))
-    return [containerLoss(facts, one, leader?.unit), halfDoneUpgrade(facts, one)].filter((risk) => risk !== undefined)
-  })
+export function restartRisks(facts: ProxyFacts, restarts: readonly string[]): CertletError[] {
+  return facts.units
+    .filter(({ unit }) => restarts.includes(unit))
+    .flatMap((one) => [containerLoss(facts, one, restarts), halfDoneUpgrade(facts, one)])
+    .filter((risk) => risk !== undefined)
 }
 
 /** The side effects that a daemon-reload could have. A node that has not joined has no pods to harm. */
 export function reloadRisks({ gpu, units, listener, apiEndpoint, docker }: ProxyFacts): CertletError[] {
-  if (gpu === undefined || !units.some(({ state }) => state === 'running')) return []
+  if (gpu === undefined || !units.some(({ pid }) => pid > 0)) return []
   if (!listener && apiEndpoint === undefined && !docker.containers) return []
   const message = `systemctl daemon-reload can detach GPUs from running pods, and the node has ${printable(gpu)}`
   return [new CertletError('reload-detaches-gpus', message, 'Drain the node, and pass --force.')]
 }
 
-function containerLoss(
-  { docker }: ProxyFacts,
-  { unit, killMode }: UnitFacts,
-  leader?: string,
-): CertletError | undefined {
+function containerLoss({ docker }: ProxyFacts, one: UnitFacts, restarts: readonly string[]): CertletError | undefined {
+  const { unit, killMode } = one
+  const leader = restarts.find((other) => one.restartsWith.includes(other))
   const restart = leader ? `restarting ${leader} restarts ${unit}, which` : `restarting ${unit}`
   const risk = (cause: string, fix: string): CertletError =>
     new CertletError('restart-kills-containers', `${restart} ${cause}`, `${fix} Or drain the node, and pass --force.`)
@@ -115,9 +113,6 @@ export function readsPair({ kubelet }: ProxyFacts, { pkiDir }: NodeSettings): bo
 /** Such a kubelet would not start again, even after a revert. */
 export function refuseBrokenPair(facts: ProxyFacts, settings: NodeSettings): void {
   if (!facts.listener || !readsPair(facts, settings) || !facts.installed.broken) return
-  throw new CertletError(
-    'broken-pair',
-    `the kubelet would not start again: ${settings.pkiDir} holds no certificate with its key`,
-    'First run: certlet certs rotate NAME',
-  )
+  const message = `the kubelet would not start again: ${settings.pkiDir} holds no certificate with its key`
+  throw new CertletError('broken-pair', message, 'First run: certlet certs rotate NAME')
 }

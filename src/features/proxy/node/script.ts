@@ -1,5 +1,11 @@
-import type { NodeScript, Shell } from '../../../core/node/script.js'
+// How the proxy's scripts, and its password, are sent to a node.
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import type { Shell } from '../../../core/node/script.js'
+import { Secret } from '../../../core/node/secret.js'
+import type { DesiredProxy } from './files.js'
 import shared from './shared.sh?raw'
+
+const PASSWORD = "the proxy's password"
 
 /** The functions of `source`, with those of shared.sh and the node templates in `uses`. */
 export const proxyShell = (source: string, uses: string[] = []): Shell => ({
@@ -17,7 +23,10 @@ export const proxyShell = (source: string, uses: string[] = []): Shell => ({
   },
 })
 
-export const proxyScript = (entry: string, source: string, uses?: string[]): NodeScript => ({
-  entry,
-  ...proxyShell(source, uses),
-})
+export const secretIfNeeded = ({ credentials }: DesiredProxy, text: string): Secret | string =>
+  credentials ? new Secret(text, PASSWORD) : text
+
+export function refuseExposedPassword(node: RemoteNode, { credentials }: DesiredProxy): void {
+  const hint = 'Reach the node over SSH or with --via qga, or let the proxy admit its address without a password.'
+  if (credentials) node.requirePrivateInput(PASSWORD, hint)
+}

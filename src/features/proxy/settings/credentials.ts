@@ -99,10 +99,7 @@ function fileSource(dir: string, typed: string, notices: string[]): CredentialsS
     throw usage('--credentials-file names no file', hint)
   }
   if (isStored(dir, { file: path }))
-    throw usage(
-      '--credentials-file names the file in which certlet stores credentials',
-      'Name another, or use --username.',
-    )
+    throw usage("--credentials-file names certlet's own file of credentials", 'Name another, or use --username.')
   if (mode & 0o044) notices.push(`Other users can read ${path}. Run chmod 600 on it.`)
   const inFolder = relative(dir, path)
   const inHome = relative(homedir(), path)

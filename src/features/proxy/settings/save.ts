@@ -11,11 +11,11 @@ import { refreshSchema } from '../../../core/folder/scaffold.js'
 import { removeIfPresent } from '../../../core/folder/storage/durable.js'
 import { isApproved, writeApproval } from '../../../core/proxy/approval.js'
 import * as store from '../../../core/proxy/store.js'
-import { InputError } from '../../../lib/errors.js'
+import { codeOf, InputError } from '../../../lib/errors.js'
 
 export interface NewSettings extends Pick<Settings, 'proxy' | 'sshProxy'> {
-  /** A login to store. `earlier` is what the file holds now. */
-  login?: { wanted: store.StoredLogin; earlier: store.StoredLogin[] } | undefined
+  /** A login to store. */
+  login?: store.StoredLogin | undefined
   caCopy?: string | undefined
   /** Whether the operator approves sending the credentials to these proxies. */
   approve?: boolean
@@ -28,8 +28,6 @@ export interface SettingsChange extends Pick<Settings, 'proxy' | 'sshProxy'> {
   removed: string[]
   notices: string[]
 }
-
-const PARTS = ['httpsProxy', 'httpProxy', 'noProxy', 'caFile', 'credentials'] as const
 
 /** `decide` gets the folder as it is once the lock is held, and may add to `notices`. */
 export function saveSettings(
@@ -44,45 +42,53 @@ export function saveSettings(
   return dryRun ? work() : withFolderLock(folder.dir, work)
 }
 
-async function save(
-  folder: ClusterFolder,
-  wanted: NewSettings,
-  dryRun: boolean,
-): Promise<Omit<SettingsChange, 'notices'>> {
-  const { dir } = folder
+async function save(folder: ClusterFolder, wanted: NewSettings, dryRun: boolean) {
+  const { dir, settings } = folder
   const { proxy, sshProxy, login, caCopy } = wanted
-  const [before, after] = [toYamlFields(folder.settings.proxy), toYamlFields(proxy)]
-  const parts = PARTS.filter((part) => !isDeepStrictEqual(before[part], after[part]))
+  const before = toYamlFields(settings.proxy)
+  const after = toYamlFields(proxy)
+  const parts = Object.keys(after).filter((part) => !isDeepStrictEqual(before[part], after[part]))
+  const changed = new Set(parts)
   const edits: SettingEdit[] = []
-  if (sshProxy !== folder.settings.sshProxy) edits.push({ path: ['sshProxy'], value: sshProxy })
-  const changed = new Set([...parts, ...edits.flatMap(({ path }) => path)])
-  if (folder.settings.proxy && proxy)
-    edits.push(...parts.map((part) => ({ path: ['proxy', part], value: after[part] })))
-  else if (parts.length > 0) edits.push({ path: ['proxy'], value: proxy && after })
-  if (edits.length > 0) refuseLossyRewrite(dir)
-  if (edits.length > 0) refuseSideEffects(folder, edits, wanted)
-  const newCa = caCopy !== undefined && caCopy !== store.readCaCopy(dir)
-  if (newCa) changed.add('caFile')
-  if (login && !isDeepStrictEqual(login.earlier, [login.wanted])) changed.add('credentials')
-  const approved = proxy && wanted.approve && !isApproved(dir, proxy) ? proxy : undefined
-  if (approved && parts.length === 0) changed.add('credentials')
-  const removed = store.unusedFiles(dir, proxy)
-
-  if (login) refuseTracked([{ path: join(dir, store.STORED_LOGINS), what: "the proxy's password" }])
-  // certlet.yaml must never refer to a missing file: new files are written before it changes, old ones removed after.
-  if (!dryRun) {
-    const others = login?.earlier.filter(({ hosts }) => !isDeepStrictEqual(hosts, login.wanted.hosts)) ?? []
-    if (proxy || sshProxy) refreshSchema(dir)
-    if (login) store.writeLogins(dir, [login.wanted, ...others])
-    if (newCa) store.writeCaCopy(dir, caCopy)
-    if (edits.length > 0) await folder.editSettings(edits)
-    if (approved) writeApproval(dir, approved)
-    if (!proxy?.credentials) removeIfPresent(join(dir, store.APPROVAL))
-    if (login && others.length > 0) store.writeLogins(dir, [login.wanted])
-    // proxy/.gitignore stays: a colleague's clone may still hold a password that it hides.
-    for (const path of removed) removeIfPresent(join(dir, path))
+  if (sshProxy !== settings.sshProxy) {
+    edits.push({ path: ['sshProxy'], value: sshProxy })
+    changed.add('sshProxy')
   }
-  return { proxy, sshProxy, changed: [...changed], removed }
+  if (settings.proxy && proxy) edits.push(...parts.map((part) => ({ path: ['proxy', part], value: after[part] })))
+  else if (parts.length > 0) edits.push({ path: ['proxy'], value: proxy && after })
+  if (edits.length > 0) refuseSideEffects(folder, edits, wanted)
+  const isNewCa = caCopy !== undefined && caCopy !== store.readCaCopy(dir)
+  if (isNewCa) changed.add('caFile')
+  const logins = login ? readableLogins(dir) : []
+  if (login && !isDeepStrictEqual(logins, [login])) changed.add('credentials')
+  const isNewApproval = proxy && wanted.approve && !isApproved(dir, proxy)
+  if (isNewApproval && parts.length === 0) changed.add('credentials')
+  if (login) refuseTracked([{ path: join(dir, store.STORED_LOGINS), what: "the proxy's password" }])
+  const result = { proxy, sshProxy, changed: [...changed], removed: store.unusedFiles(dir, proxy) }
+  if (dryRun) return result
+
+  // certlet.yaml must never refer to a missing file: new files are written before it changes, old ones removed after.
+  const otherLogins = logins.filter(({ hosts }) => !isDeepStrictEqual(hosts, login?.hosts))
+  if (proxy || sshProxy) refreshSchema(dir)
+  if (login) store.writeLogins(dir, [login, ...otherLogins])
+  if (isNewCa) store.writeCaCopy(dir, caCopy)
+  if (edits.length > 0) await folder.editSettings(edits)
+  if (isNewApproval) writeApproval(dir, proxy)
+  if (!proxy?.credentials) removeIfPresent(join(dir, store.APPROVAL))
+  if (login && otherLogins.length > 0) store.writeLogins(dir, [login])
+  // proxy/.gitignore stays: a colleague's clone may still hold a password that it hides.
+  for (const path of result.removed) removeIfPresent(join(dir, path))
+  return result
+}
+
+/** A damaged file counts as empty, because storing a new login is the way to repair it. */
+function readableLogins(dir: string): store.StoredLogin[] {
+  try {
+    return store.readLogins(dir)
+  } catch (error) {
+    if (codeOf(error) === 'bad-state') return []
+    throw error
+  }
 }
 
 function toYamlFields(proxy: ProxySettings | undefined): Record<string, unknown> {
@@ -92,6 +98,7 @@ function toYamlFields(proxy: ProxySettings | undefined): Record<string, unknown>
 
 /** Through a YAML anchor or merge key, an edit may change more than was asked, or less. */
 function refuseSideEffects(folder: ClusterFolder, edits: SettingEdit[], { proxy, sshProxy }: NewSettings): void {
+  refuseLossyRewrite(folder.dir)
   const plain = (value: object): unknown => JSON.parse(JSON.stringify(value))
   const expected = { settings: { ...folder.settings, proxy, sshProxy }, nodes: folder.nodes }
   let cause: unknown
@@ -102,7 +109,6 @@ function refuseSideEffects(folder: ClusterFolder, edits: SettingEdit[], { proxy,
     cause = error
   }
   const hint = 'Edit certlet.yaml by hand, or write the values out without "&", "*" and "<<".'
-  throw new InputError('bad-config', 'the proxy settings in certlet.yaml are tied to others by an anchor', hint, {
-    cause,
-  })
+  const message = 'the proxy settings in certlet.yaml are tied to others by an anchor'
+  throw new InputError('bad-config', message, hint, { cause })
 }

@@ -1,29 +1,15 @@
+// `proxy set` and `proxy unset`: decides what the folder will hold, and where the credentials may go. No node is touched.
 import { ClusterFolder } from '../../../core/folder/folder.js'
 import type { ProxySettings } from '../../../core/folder/model.js'
-import { checkLogin } from '../../../core/proxy/login.js'
-import { parseNoProxy } from '../../../core/proxy/no-proxy.js'
-import { hostsOf, loginFor, readLogins, STORED_LOGINS } from '../../../core/proxy/store.js'
-import { isNone, parseSshProxy } from '../../../core/proxy/values.js'
+import { isApproved } from '../../../core/proxy/approval.js'
+import { CREDENTIALS_VARIABLE } from '../../../core/proxy/credentials.js'
+import { hostsOf, isStored, loginFor, readLogins, type StoredLogin } from '../../../core/proxy/store.js'
+import { describeSource } from '../../../core/proxy/values.js'
 import { InputError } from '../../../lib/errors.js'
-import { parseCaFlag } from './ca.js'
-import { askLogin, type CredentialsRequest, parseSourceFlags, refuseTwoSources, spaceNotices } from './credentials.js'
-import { applyEdits, mergeProxy, type ProxyEdits } from './merge.js'
-import { type SettingsChange, saveSettings } from './save.js'
-import { credentialsInUrls, parseUrlFlag } from './urls.js'
+import { listed, printable } from '../../../lib/text.js'
+import { mergeProxy, type ProxyEdits, type ProxyRequest, readEdits } from './flags.js'
+import { type NewSettings, type SettingsChange, saveSettings } from './save.js'
 
-/** The flags as typed. A missing one keeps its setting, and "none" clears it. */
-export interface ProxyRequest extends CredentialsRequest {
-  httpsProxy?: string | undefined
-  httpProxy?: string | undefined
-  noProxy?: string[] | undefined
-  caFile?: string | undefined
-  sshProxy?: string | undefined
-  dryRun?: boolean | undefined
-}
-
-const STORED = { file: STORED_LOGINS }
-
-/** Records a proxy in the folder. No node is touched. */
 export async function setProxy(dir: string, request: ProxyRequest): Promise<SettingsChange> {
   const folder = ClusterFolder.open(dir)
   const notices: string[] = []
@@ -31,7 +17,7 @@ export async function setProxy(dir: string, request: ProxyRequest): Promise<Sett
   return saveSettings(folder, { dryRun: request.dryRun, notices }, (current) => applyEdits(current, edits, notices))
 }
 
-/** Removes the nodes' proxy from the folder, and with `all` the one for SSH too. No node is touched. */
+/** With `all`, it removes the proxy for SSH too. */
 export function unsetProxy(dir: string, { all, dryRun }: { all: boolean; dryRun: boolean }): Promise<SettingsChange> {
   const notices: string[] = []
   return saveSettings(ClusterFolder.open(dir), { dryRun, notices }, ({ settings }) => {
@@ -41,58 +27,67 @@ export function unsetProxy(dir: string, { all, dryRun }: { all: boolean; dryRun:
   })
 }
 
-/** It may wait for a person, a pipe or a cluster, so it runs before the lock is taken. */
-async function readEdits(folder: ClusterFolder, request: ProxyRequest, notices: string[]): Promise<ProxyEdits> {
-  const { caFile, sshProxy, noProxy } = request
-  const https = parseUrlFlag(request.httpsProxy, '--https-proxy', notices)
-  const http = parseUrlFlag(request.httpProxy, '--http-proxy', notices)
-  const typed = credentialsInUrls(https, http)
-  refuseTwoSources(request, typed)
-  const edits: ProxyEdits = {
-    https,
-    http,
-    noProxy: noProxy && parseNoProxyFlag(noProxy),
-    ca: caFile === undefined ? undefined : parseCaFlag(folder.dir, caFile, notices),
-    ssh: sshProxy === undefined ? undefined : isNone(sshProxy) ? {} : { proxy: parseSshProxy(sshProxy, '--ssh-proxy') },
-    credentials: request.noCredentials ? {} : undefined,
-    keepCredentials: Boolean(request.keepCredentials),
+function applyEdits({ dir, settings }: ClusterFolder, edits: ProxyEdits, notices: string[]): NewSettings {
+  const before = settings.proxy
+  const proxy = mergeProxy(before, edits)
+  const sshProxy = 'sshProxy' in edits ? edits.sshProxy : settings.sshProxy
+  if (!proxy || proxy === before) return { proxy, sshProxy }
+  notices.push(...otherSchemeNotices(before, proxy, edits))
+  const dropped = before?.noProxy.filter((entry) => !proxy.noProxy.includes(entry)) ?? []
+  if (dropped.length > 0) notices.push(`--no-proxy replaces the list, which loses ${listed(dropped)}.`)
+  const result = { proxy, sshProxy, caCopy: edits.caCopy }
+  if (!proxy.credentials) return result
+  if (process.env[CREDENTIALS_VARIABLE])
+    notices.push(`${CREDENTIALS_VARIABLE} is set, and overrides the recorded credentials.`)
+  // Only a flag approves a proxy: certlet.yaml may hold someone else's edit.
+  if (edits.proxy.credentials)
+    return { ...result, login: edits.login && { hosts: hostsOf(proxy), ...edits.login }, approve: true }
+  return { ...result, ...keepCredentials(dir, before, proxy, edits, notices) }
+}
+
+/** The recorded credentials follow to a new host only with --keep-credentials. */
+function keepCredentials(
+  dir: string,
+  before: ProxySettings | undefined,
+  proxy: ProxySettings,
+  { keepCredentials: isAsked }: ProxyEdits,
+  notices: string[],
+): { approve: boolean; login?: StoredLogin } {
+  const hosts = hostsOf(proxy)
+  const oldHosts = hostsOf(before ?? {})
+  const newHosts = hosts.filter((host) => !oldHosts.includes(host)).join(' and ')
+  const approve = isAsked || (!newHosts && before !== undefined && isApproved(dir, before) === true)
+  if (proxy.credentials && !isStored(dir, proxy.credentials)) {
+    if (isAsked || !newHosts) return { approve }
+    throw hostChanged(`the credentials in ${describeSource(proxy.credentials)} are not for ${newHosts}`)
   }
-  const source = await parseSourceFlags(folder.dir, request, notices)
-  if (source) return { ...edits, credentials: { source } }
-  if (!typed && request.username === undefined && !request.passwordStdin) return edits
-
-  // Check the rest first, so that nobody types a password for a command that is then refused.
-  const proxy = mergeProxy(folder.settings.proxy, { ...edits, credentials: { source: STORED } })
-  if (typed) refuseOtherHost(proxy, edits)
-  const user = request.username?.trim() ?? typed?.user ?? storedUser(folder.dir, proxy, edits)
-  const login = typed?.password ? checkLogin(typed, 'the URL') : await askLogin(user, request)
-  notices.push(...spaceNotices(login))
-  return { ...edits, credentials: { source: STORED, login } }
+  const logins = readLogins(dir)
+  if (loginFor(logins, hosts)) return { approve }
+  const login = loginFor(logins, oldHosts) ?? logins[0]
+  if (login && isAsked) return { approve, login: { ...login, hosts } }
+  if (login && newHosts)
+    throw hostChanged(`the stored credentials are for ${login.hosts.join(' and ')}, not for ${newHosts}`)
+  notices.push(`This folder holds no credentials for ${hosts.join(' and ')}. --username stores them.`)
+  return { approve }
 }
 
-function parseNoProxyFlag(lists: string[]): string[] {
-  const entries = parseNoProxy(lists, '--no-proxy')
-  if (entries.length > 0 && !entries.includes('none')) return entries
-  if (entries.length === 1) return []
-  throw new InputError(
-    'bad-value',
-    '--no-proxy needs entries, or "none" alone',
-    'Give the whole list, as a.com,10.0.0.0/8.',
-  )
+function hostChanged(cause: string): InputError {
+  const hint = 'Add --keep-credentials to send them there, --username USER to give new ones, or --no-credentials.'
+  return new InputError('proxy-host-changed', printable(cause), hint)
 }
 
-function refuseOtherHost(proxy: ProxySettings | undefined, { https, http }: ProxyEdits): void {
-  if (hostsOf(proxy ?? {}).length < 2 || (https?.credentials && http?.credentials)) return
-  const cause = 'the credentials in one URL would also be sent to the other proxy, which is another host'
-  throw new InputError('proxy-host-changed', cause, 'If they are good for both, give them with --username.')
-}
-
-/** The user for a password that is given alone. The stored login must cover each host that was not typed with it. */
-function storedUser(dir: string, proxy: ProxySettings | undefined, { https, http }: ProxyEdits): string {
-  const typed = hostsOf({ httpsProxy: https?.url, httpProxy: http?.url })
-  const others = hostsOf(proxy ?? {}).filter((host) => !typed.includes(host))
-  const login = loginFor(readLogins(dir), others)
-  if (login) return login.user
-  const cause = `this folder holds no user for that password${others.length > 0 ? ` at ${others.join(' and ')}` : ''}`
-  throw new InputError('usage', cause, 'Add --username USER.')
+/** When only one of the two URLs is given, says what happens to the other scheme's traffic. */
+function otherSchemeNotices(before: ProxySettings | undefined, after: ProxySettings, { proxy }: ProxyEdits): string[] {
+  const isHttps = 'httpsProxy' in proxy
+  if (isHttps === 'httpProxy' in proxy) return []
+  if (!before && !isHttps)
+    return ['Images are pulled over HTTPS, so that uses this proxy too. To send it direct: --https-proxy none']
+  const given = isHttps ? 'httpsProxy' : 'httpProxy'
+  const other = isHttps
+    ? { name: 'Plain HTTP', flag: '--http-proxy', url: after.httpProxy }
+    : { name: 'HTTPS', flag: '--https-proxy', url: after.httpsProxy }
+  if (before?.[given] === after[given]) return []
+  if (!other.url) return [`${other.name} goes direct. To send it through a proxy too, add ${other.flag}.`]
+  if (other.url !== before?.[given]) return []
+  return [`${other.name} still goes through ${other.url}. To change that, add ${other.flag}.`]
 }
