@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { NOT_ASKED } from '../../../src/features/kubelet-certs/unrecorded.js'
+import { COVERAGE_UNKNOWN } from '../../../src/core/rollout/coverage.js'
 import { statusReport } from '../../../src/features/proxy/cli/status-report.js'
 import { CertletError } from '../../../src/lib/errors.js'
 
@@ -16,7 +16,7 @@ test('5,000 nodes fit on a screen, and the JSON has them all', () => {
     return { name, status: 'unreachable', units: [], drift: [], error }
   })
   const fleet = { settings: { httpsProxy: 'http://proxy.test:3128' }, noProxy: { shared: noProxy, warnings: [] } }
-  const status = { fleet, nodes, ...NOT_ASKED }
+  const status = { fleet, nodes, ...COVERAGE_UNKNOWN }
   const { text, json, failed } = statusReport(status, false)
   expect(text.split('\n').length).toBeLessThan(24)
   expect(text).toContain('5000 nodes: 4900 ok, 50 drift, 50 unreachable')
