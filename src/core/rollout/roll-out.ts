@@ -35,7 +35,7 @@ export interface Job {
   skipReason?(spec: NodeSpec): string
   /** The error for an excluded node, if the job is incomplete without it. */
   skipError?(spec: NodeSpec): CertletError | undefined
-  /** The detail for a node targetse login fails, if that only skips the node. */
+  /** The detail for a node whose login fails, if that only skips the node. */
   skipIfLoginFails?(spec: NodeSpec, error: CertletError): string | undefined
 }
 
@@ -53,11 +53,8 @@ export async function rollOut(
   const specs = target instanceof RolloutPlan ? target.specs : [target]
   const plan = target instanceof RolloutPlan ? target : undefined
   const size = windowOf(options.maxUnavailable, specs.length)
-  const window = new RolloutWindow(specs.length, {
-    window: size,
-    maxFailures: options.maxFailures,
-    canary: job.canary ?? true,
-  })
+  const limits = { window: size, maxFailures: options.maxFailures, canary: job.canary ?? true }
+  const window = new RolloutWindow(specs.length, limits)
   const connection = {
     anyMachine: job.anyMachine ?? false,
     holdMs: options.settleMs && options.settleMs + options.readyTimeoutMs,
@@ -76,46 +73,44 @@ export async function rollOut(
     return result
   })
 
-  const nodes = await pMap(
-    specs,
-    async (spec): Promise<NodeResult> => {
-      const { name } = spec
-      if (window.stopped) return { name, outcome: 'not-started' }
-      const slot = window.enter()
-      const task = new NodeTask(context, name, slot, options, plan)
-      let reached = false
-      const work = (node: RemoteNode): Promise<NodeResult> => {
-        reached = true
-        return job.work(node, task)
-      }
-      const result = await context.connections.use(spec, work, connection).catch((error: unknown): NodeResult => {
-        if (error instanceof NotStarted) return { name, outcome: 'not-started' }
-        const detail = reached ? undefined : job.skipIfLoginFails?.(spec, asCertletError(error))
-        if (detail) return { name, outcome: 'skipped', detail }
-        return { name, outcome: 'failed', error: asCertletError(error) }
-      })
-      // Two windows at once would take twice as many nodes away.
-      if (result.error?.code === 'busy') window.stop('busy')
-      // Each further try brings the account closer to being locked.
-      if (result.error?.code === 'proxy-credentials') window.stop('credentials')
-      // A stop cuts the wait for pods short, so such a node is left for a resumed run to prove and wait for.
-      const unsettled = window.stopped && task.verdict === 'proven' && options.settleMs > 0
-      slot.leave(task.verdict)
-      if (!dryRun && !unsettled && !result.error && result.outcome !== 'not-started') {
-        await plan?.noteDone(name).catch((error: unknown) => task.warnings.push(`not journalled: ${messageOf(error)}`))
-      }
-      const { leftOut, ...kept } = {
-        ...result,
-        ...(task.cutShort && { proof: undefined }),
-        error: result.error ?? task.podError ?? task.cutShort,
-        warnings: task.warnings,
-      }
-      // A node can have thousands of addresses left out, and they are only ever shown here.
-      progress.finish(name, { ...kept, leftOut: leftOut ?? [] })
-      return kept
-    },
-    { concurrency: Math.max(size, CONCURRENCY) },
-  )
+  async function rollOutTo(spec: NodeSpec): Promise<NodeResult> {
+    const { name } = spec
+    if (window.stopped) return { name, outcome: 'not-started' }
+    const slot = window.enter()
+    const task = new NodeTask(context, name, slot, options, plan)
+    let reached = false
+    const work = (node: RemoteNode): Promise<NodeResult> => {
+      reached = true
+      return job.work(node, task)
+    }
+    const result = await context.connections.use(spec, work, connection).catch((error: unknown): NodeResult => {
+      if (error instanceof NotStarted) return { name, outcome: 'not-started' }
+      const detail = reached ? undefined : job.skipIfLoginFails?.(spec, asCertletError(error))
+      if (detail) return { name, outcome: 'skipped', detail }
+      return { name, outcome: 'failed', error: asCertletError(error) }
+    })
+    // Two windows at once would take twice as many nodes away.
+    if (result.error?.code === 'busy') window.stop('busy')
+    // Each further try brings the account closer to being locked.
+    if (result.error?.code === 'proxy-credentials') window.stop('credentials')
+    // A stop cuts the wait for pods short, so such a node is left for a resumed run to prove and wait for.
+    const unsettled = window.stopped && task.verdict === 'proven' && options.settleMs > 0
+    slot.leave(task.verdict)
+    if (!dryRun && !unsettled && !result.error && result.outcome !== 'not-started') {
+      await plan?.noteDone(name).catch((error: unknown) => task.warnings.push(`not journalled: ${messageOf(error)}`))
+    }
+    const { leftOut, ...kept } = {
+      ...result,
+      ...(task.cutShort && { proof: undefined }),
+      error: result.error ?? task.podError ?? task.cutShort,
+      warnings: task.warnings,
+    }
+    // A node can have thousands of addresses left out, and they are only ever shown here.
+    progress.finish(name, { ...kept, leftOut: leftOut ?? [] })
+    return kept
+  }
+
+  const nodes = await pMap(specs, rollOutTo, { concurrency: Math.max(size, CONCURRENCY) })
   return {
     nodes: [...(plan?.finished ?? []), ...nodes, ...skipped],
     stopped: window.stopped,

@@ -32,11 +32,12 @@ export async function renewalWork(
     obstacle,
   }
   return async (node, task) => {
-    if (usesSigner(node.spec)) return (await import('./mode/ask-anew.js')).serveSigned(context, node, task, asking)
+    if (usesSigner(node.spec))
+      return (await import('./mode/signer-renewal.js')).renewThroughSigner(context, node, task, asking)
     if (!renewal) throw noLoginError(node.spec)
     return renewal.renew(node, task).catch(async (error: unknown) => {
       if (codeOf(error) !== 'server-tls-bootstrap' || !options.restart) throw error
-      const mode = await (await import('./mode/to-files.js')).undoingMove(node, await node.inspect())
+      const mode = await (await import('./mode/to-files.js')).planUndoOfMove(node, await node.inspect())
       if (!mode) throw error
       return renewal.renewAlong(mode, node, task)
     })

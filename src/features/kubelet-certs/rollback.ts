@@ -12,7 +12,7 @@ import type { NodeResult, RunReport } from '../../core/rollout/result.js'
 import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
 import { CertletError, InputError } from '../../lib/errors.js'
 import { ClientGuard } from '../trust/index.js'
-import { undoingMove } from './mode/to-files.js'
+import { planUndoOfMove } from './mode/to-files.js'
 import { rememberPair } from './record.js'
 import { returnTo } from './return-to.js'
 
@@ -49,7 +49,7 @@ async function rollBackNode(
 ): Promise<NodeResult> {
   if (!context.dryRun) await task.waitForSlot()
   const facts = await node.history()
-  const along = await undoingMove(node, facts)
+  const along = await planUndoOfMove(node, facts)
   if (!along) refuseOtherFiles(facts, node.settings)
   // An interrupted run may have gone back already, and a second step would be one too far.
   const there = facts.current !== '' && facts.current === task.interrupted

@@ -10,7 +10,7 @@ import type { RunReport } from '../../core/rollout/result.js'
 import { type Job, rollOut, SINGLE_NODE } from '../../core/rollout/roll-out.js'
 import { CertletError, InputError } from '../../lib/errors.js'
 import { revokeAgent } from '../enrollment/index.js'
-import { HandOver, inspectInSlot, Renewal, turnToFiles } from '../kubelet-certs/index.js'
+import { inspectInSlot, Renewal, SignerHandover, turnToFiles } from '../kubelet-certs/index.js'
 import { loadProxyBootstrap, type Upstream } from '../proxy/index.js'
 import { ensureInventoryConfigMap, refreshInventoryConfigMap } from '../signer/index.js'
 import { entryFor, recordNode } from './entries.js'
@@ -91,7 +91,7 @@ async function bootstrapForSigner(
   run: RunOnNode,
 ): Promise<RunReport> {
   const { folder } = context
-  const handOver = await HandOver.open(context, [spec], options)
+  const handOver = await SignerHandover.open(context, [spec], options)
   const report = await run(async (node, task) => {
     const facts = await inspectInSlot(context, node, task)
     if (facts.listener && !facts.kubelet.serverTlsBootstrap) {

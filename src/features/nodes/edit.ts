@@ -19,19 +19,19 @@ import { namesOf } from '../../lib/collections.js'
 import { asCertletError, CertletError, InputError } from '../../lib/errors.js'
 import { revokeAgent } from '../enrollment/index.js'
 import {
+  type ChangeManagerOptions,
+  changeManager,
   getsCaKey,
-  hasStrayed,
-  type MoveOptions,
-  move,
   refuseLosingLastKey,
   syncCaFiles,
+  usesBootstrapUnrecorded,
 } from '../kubelet-certs/index.js'
 import { refreshInventoryConfigMap } from '../signer/index.js'
 import { recordNode } from './entries.js'
 import { removeSecretsFrom } from './secrets/cleanup.js'
 import { REMOVE_SECRETS, secretsOn } from './secrets/records.js'
 
-interface EditOptions extends Omit<MoveOptions, 'to'> {
+interface EditOptions extends Omit<ChangeManagerOptions, 'to'> {
   /** An undefined value removes the field from the entry. */
   given: Partial<NodeSpec>
 }
@@ -78,7 +78,7 @@ export async function editNodes(context: Context, options: EditOptions): Promise
   // The entry comes first, since the move may need the new target, and the signer the new names.
   const edited = name !== undefined && hasFields ? (await editEntry(context, name, fields, caKeyFile)).changes : []
   const before = selectNodes(folder, options)
-  const moved = await move(context, { ...options, to })
+  const moved = await changeManager(context, { ...options, to })
   const current = (spec: NodeSpec): NodeSpec => folder.find(spec.name) ?? spec
   const planned = new Set(namesOf(moved.nodes.filter(({ plan }) => plan?.length)))
   const changes = before.flatMap((spec) => {
@@ -88,8 +88,10 @@ export async function editNodes(context: Context, options: EditOptions): Promise
   return { nodes: before.map(current), changes: [...edited, ...changes], needsRotation: false, notices: [], moved }
 }
 
-async function mustMove(context: Context, spec: NodeSpec, to: MoveOptions['to']): Promise<boolean> {
-  return to === 'signer' || usesSigner(spec) || (isManagedByCertlet(spec) && (await hasStrayed(context, spec)))
+async function mustMove(context: Context, spec: NodeSpec, to: ChangeManagerOptions['to']): Promise<boolean> {
+  return (
+    to === 'signer' || usesSigner(spec) || (isManagedByCertlet(spec) && (await usesBootstrapUnrecorded(context, spec)))
+  )
 }
 
 /** Logs in to the node only to install or remove the CA key. An undefined value in `given` removes the field. */

@@ -12,7 +12,7 @@ import type { NodeTask } from '../../core/rollout/node-task.js'
 import { type NodeResult, resultOf } from '../../core/rollout/result.js'
 import { CertletError } from '../../lib/errors.js'
 import { type Certificate, toPem } from '../../lib/x509/certificate.js'
-import { inspectMode, removeStore, returnTo, unpinning } from '../kubelet-certs/index.js'
+import { inspectMode, planFlagRemoval, removeStore, returnTo } from '../kubelet-certs/index.js'
 import { loadProxyRemoval } from '../proxy/index.js'
 import type { ClientGuard } from '../trust/index.js'
 import { findCaKeys, type OtherCopies, removeCaKeys } from './secrets/ca-keys.js'
@@ -43,7 +43,7 @@ export async function restoreNode(
   // Only these nodes can have certlet's serverTLSBootstrap flag, so the others save a round trip.
   const mayBePinned = usesSigner(node.spec) || facts.kubelet.hasBootstrapFlag || facts.kubelet.serverTlsBootstrap
   const mode = mayBePinned ? await inspectMode(node) : undefined
-  const along = mode && unpinning(node, mode, newPair)
+  const along = mode && planFlagRemoval(node, mode, newPair)
   const result = newPair
     ? await returnTo(context, node, task, facts, { ...to, description, force, along, clientGuard })
     : await keepPair(context, node, task, along)

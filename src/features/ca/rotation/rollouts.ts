@@ -12,7 +12,7 @@ import type { NodeResult, RunReport } from '../../../core/rollout/result.js'
 import { type RolloutOptions, rollOut, SINGLE_NODE } from '../../../core/rollout/roll-out.js'
 import type { Selection } from '../../../core/rollout/select.js'
 import { type CertletError, InputError } from '../../../lib/errors.js'
-import { excuseFor, renewalWork } from '../../kubelet-certs/index.js'
+import { renewalWork, skipSignerNodeWithoutLogin } from '../../kubelet-certs/index.js'
 import { isStillToRenew } from './dependents.js'
 
 export type ReissueOptions = RenewOptions & RolloutOptions & Selection
@@ -57,7 +57,7 @@ export async function distributeBundle(context: Context, replaceCa: boolean): Pr
   return rollOut(context, plan, SINGLE_NODE, {
     work,
     skipReason: passOver,
-    skipIfLoginFails: excuseFor(context),
+    skipIfLoginFails: skipSignerNodeWithoutLogin(context),
     canary: false,
   })
 }
@@ -74,7 +74,7 @@ export async function reissue(context: Context, options: ReissueOptions, signerL
   return rollOut(context, plan, options, {
     work,
     skipReason: passOver,
-    skipIfLoginFails: excuseFor(context),
+    skipIfLoginFails: skipSignerNodeWithoutLogin(context),
     canary: options.restart,
   })
 }

@@ -22,7 +22,7 @@ import type { ModeFacts } from './facts.js'
 import { turnToFiles } from './to-files.js'
 import { inspectInSlot, RequestingKubelet } from './to-signer.js'
 
-export interface MoveOptions extends RenewOptions, RolloutOptions, PlanOptions {
+export interface ChangeManagerOptions extends RenewOptions, RolloutOptions, PlanOptions {
   to: 'signer' | 'certlet'
 }
 
@@ -30,7 +30,7 @@ const NO_KUBECONFIG =
   'without a kubeconfig, a signer in a pod is not told of these nodes, and a failure cannot be explained; see --kubeconfig'
 
 /** Moves running nodes to or from serverTLSBootstrap. An entry changes only once its node has. */
-export async function move(context: Context, given: MoveOptions): Promise<RunReport> {
+export async function changeManager(context: Context, given: ChangeManagerOptions): Promise<RunReport> {
   const { to } = given
   const plan = new RolloutPlan(context, `node edit --managed-by ${to}`, given, {
     force: given.force,
@@ -51,7 +51,7 @@ export async function move(context: Context, given: MoveOptions): Promise<RunRep
   return report
 }
 
-function recordManager(context: Context, name: string, managedBy: MoveOptions['to']): Promise<void> {
+function recordManager(context: Context, name: string, managedBy: ChangeManagerOptions['to']): Promise<void> {
   return context.folder.editNodes((nodes) =>
     nodes.map((node) =>
       node.name === name && managerOf(node) !== managedBy ? checkNode({ ...node, managedBy }) : node,
@@ -61,7 +61,7 @@ function recordManager(context: Context, name: string, managedBy: MoveOptions['t
 
 async function signerWork(context: Context, specs: readonly NodeSpec[], options: RenewOptions): Promise<Job['work']> {
   const isNew = ({ name }: NodeSpec): boolean => options.replaceCa || context.folder.state.get(name).pin === undefined
-  const handOver = await HandOver.open(context, specs.filter(isNew), options)
+  const handOver = await SignerHandover.open(context, specs.filter(isNew), options)
   if (context.cluster.api) await ensureInventoryConfigMap(context)
   else context.progress.warn(NO_KUBECONFIG)
   return async (node, task) =>
@@ -85,7 +85,7 @@ async function filesWork(context: Context, options: RenewOptions): Promise<Job['
 }
 
 /** Whether a node that is recorded as certlet's has a kubelet that ignores kubelet.crt. False if it cannot be reached. */
-export async function hasStrayed(context: Context, spec: NodeSpec): Promise<boolean> {
+export async function usesBootstrapUnrecorded(context: Context, spec: NodeSpec): Promise<boolean> {
   if (!hasLogin(spec)) return false
   return context.connections
     .use(spec, async (node) => (await node.inspect()).kubelet.serverTlsBootstrap)
@@ -97,7 +97,7 @@ export async function hasStrayed(context: Context, spec: NodeSpec): Promise<bool
 }
 
 /** Hands nodes to the signer. Those that are new to the folder get their CA files too. */
-export class HandOver {
+export class SignerHandover {
   private constructor(
     private readonly context: Context,
     private readonly newcomers: ReadonlySet<string>,
@@ -106,10 +106,10 @@ export class HandOver {
     private readonly clientGuard = new ClientGuard(context),
   ) {}
 
-  static async open(context: Context, newcomers: readonly NodeSpec[], options: RenewOptions): Promise<HandOver> {
+  static async open(context: Context, newcomers: readonly NodeSpec[], options: RenewOptions): Promise<SignerHandover> {
     const needsKey = newcomers.some((spec) => getsCaKey(context, spec))
     const signer = needsKey ? await openSigner(context.folder, options.caKeyFile, context.prompter) : undefined
-    return new HandOver(context, new Set(newcomers.map(({ name }) => name)), signer?.keyPem, options)
+    return new SignerHandover(context, new Set(newcomers.map(({ name }) => name)), signer?.keyPem, options)
   }
 
   async finish(node: RemoteNode, task: NodeTask, facts: ModeFacts, record: () => Promise<void>): Promise<NodeResult> {

@@ -34,7 +34,7 @@ export async function turnToFiles(
 }
 
 /** The change back to kubelet.crt, for a kubelet that a move to the signer left down. A reboot ends the node's own watch. */
-export async function undoingMove(node: RemoteNode, facts: Facts): Promise<Change<ServedCertificate> | undefined> {
+export async function planUndoOfMove(node: RemoteNode, facts: Facts): Promise<Change<ServedCertificate> | undefined> {
   const { leftDown, unsettled } = facts.lastRestart
   if (!leftDown || !unsettled || !facts.kubelet.serverTlsBootstrap) return undefined
   const mode = await inspectMode(node)
@@ -43,7 +43,11 @@ export async function undoingMove(node: RemoteNode, facts: Facts): Promise<Chang
 }
 
 /** Takes certlet's flag out, so that the kubelet's own configuration decides again. Undefined if there is none. */
-export function unpinning(node: RemoteNode, facts: ModeFacts, newPair: boolean): Change<ServedCertificate> | undefined {
+export function planFlagRemoval(
+  node: RemoteNode,
+  facts: ModeFacts,
+  newPair: boolean,
+): Change<ServedCertificate> | undefined {
   const { flagFile, kubelet, bootstrapUnpinned: bootstrap } = facts
   const text = unpin(flagFile.text)
   if (text === flagFile.text && !kubelet.serverTlsBootstrap) return undefined

@@ -32,7 +32,7 @@ export interface SignerRenewal extends RenewOptions {
   obstacle: CertletError | undefined
 }
 
-export async function serveSigned(
+export async function renewThroughSigner(
   context: Context,
   node: RemoteNode,
   task: NodeTask,
@@ -92,7 +92,9 @@ function whySkipped(
 }
 
 /** A signer's node needs no login, unless it is known as a control plane that may hold the CA key. */
-export function excuseFor({ folder }: Context): (spec: NodeSpec, error: CertletError) => string | undefined {
+export function skipSignerNodeWithoutLogin({
+  folder,
+}: Context): (spec: NodeSpec, error: CertletError) => string | undefined {
   return (spec, { message }) => {
     const { pin, holdsCaKey } = folder.state.get(spec.name)
     const needed = holdsCaKey || (spec.role === 'control-plane' && pin !== undefined)
