@@ -1,5 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs'
-import { expect, test } from 'vitest'
+import { expect, test, vi } from 'vitest'
+import { applyTrust } from '../../../src/features/trust/apply.js'
+import { findOutdatedClients } from '../../../src/features/trust/outdated-clients.js'
 import { nodeObject } from '../../support/api-server.js'
 import { keepDialling } from '../../support/ca-rotation.js'
 import { initialised, snapshot } from '../../support/cli.js'
@@ -7,9 +9,20 @@ import { cluster, outcomes } from '../../support/cluster.js'
 import { BUNDLE, manifestText, runApiServer } from '../../support/control-plane.js'
 import { metricsServer } from '../../support/metrics-server.js'
 import { FLAG, OTHER_FILE, underOtherCa } from '../../support/other-ca.js'
+import { inContext } from '../../support/signed-nodes.js'
 
 const codes = ({ nodes }) => nodes.map(({ error }) => error?.code)
 const REJECT = 'client-would-reject'
+
+/** It rolls out at once, and has a newer sample of every Node at each request. */
+function runMetricsServer(api, server) {
+  const status = { replicas: 1, updatedReplicas: 1, availableReplicas: 1 }
+  api.objects['/apis/apps/v1/namespaces/kube-system/deployments/metrics-server'] = { ...server, status }
+  let clock = 0
+  const sample = ({ metadata }) => ({ metadata, timestamp: new Date(++clock * 1000) })
+  api.intercept = ({ path }) =>
+    path.includes('metrics.k8s.io/') ? { body: { items: api.nodes.map(sample) } } : undefined
+}
 
 test('no way of issuing moves a kubelet off the only CA that the API server trusts', async () => {
   const { certlet, nodes, line, kube, record } = await underOtherCa()
@@ -55,15 +68,18 @@ test('trust apply, then certs rotate, rejects no kubelet at any moment; nor does
 })
 
 test('a CA rotation keeps another CA while kubelets need it, and does not take the clients for outdated', async () => {
-  const { certlet, nodes, kube, plane, loaded, ca, api } = await underOtherCa()
+  const { certlet, box, nodes, kube, plane, loaded, ca, api } = await underOtherCa()
   const published = () => api.objects['/api/v1/namespaces/kube-system/configmaps/kubelet-ca'].data['kubelet-ca.crt']
-  await certlet.ok(`trust apply ${kube}`)
+  runMetricsServer(api, metricsServer())
+  vi.stubEnv('HOME', box.home)
+  // As a rotation does, check the clients with the Context that has just updated them.
+  const updateAndCheck = (context) => applyTrust(context).then(() => findOutdatedClients(context))
+  expect(await inContext(certlet, api, updateAndCheck)).toEqual([])
   const stop = keepDialling(nodes, loaded)
   await certlet.ok(`pki rotate node-2 ${kube}`)
-  const bundle = certlet.read('pki/kubelet-ca.crt')
-  for (const pem of [...bundle.split(/(?<=END CERTIFICATE-----\n)/), ca.pem])
-    expect([loaded(), published()]).toEqual([expect.stringContaining(pem), expect.stringContaining(pem)])
-  expect([plane.starts, await stop()]).toEqual([3, ['ok']])
+  for (const pem of [loaded(), published()])
+    expect([pem.match(/BEGIN/g).length, pem.endsWith(ca.pem)]).toEqual([3, true])
+  expect([await inContext(certlet, api, updateAndCheck), plane.starts, await stop()]).toEqual([[], 3, ['ok']])
 })
 
 test("metrics-server's own CA holds a rotation back too, and is kept while kubelets need it", async () => {
@@ -75,13 +91,7 @@ test("metrics-server's own CA holds a rotation back too, and is kept while kubel
   ]
   const maps = '/api/v1/namespaces/kube-system/configmaps'
   api.objects[`${maps}/corp`] = { metadata: { name: 'corp' }, data: { k: ca.pem } }
-  const status = { replicas: 1, updatedReplicas: 1, availableReplicas: 1 }
-  api.objects['/apis/apps/v1/namespaces/kube-system/deployments/metrics-server'] = { ...server, status }
-
-  let clock = 0
-  const sample = ({ metadata }) => ({ metadata, timestamp: new Date(++clock * 1000) })
-  api.intercept = ({ path }) =>
-    path.includes('metrics.k8s.io/') ? { body: { items: api.nodes.map(sample) } } : undefined
+  runMetricsServer(api, server)
 
   const refused = await certlet.json(`certs rotate node-2 ${kube}`)
   expect(refused.nodes[0].error).toMatchObject({ code: REJECT, message: expect.stringContaining('metrics-server') })

@@ -98,7 +98,7 @@ test("the flag survives kubeadm's regeneration of the manifest", async () => {
   expect(await verdictOn(worker)).toBe('ok')
 })
 
-test('a plain kubeadm join of a control plane completes; its API server is seen to lack the bundle, and is mended', async () => {
+test('a plain kubeadm join of a control plane completes; its API server is seen to lack the bundle, and is repaired', async () => {
   await joinControlPlane(second)
   expect(await verdictOn(worker, second)).toContain('x509')
   await certlet.ok('node import --from-cluster')
