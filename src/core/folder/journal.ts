@@ -53,7 +53,8 @@ export class Journal {
     plan: Pick<JournalRun, 'command' | 'options' | 'nodes'>,
     replaces: (earlier: JournalRun) => boolean,
   ): Promise<JournalRun> {
-    const [id, at] = [randomUUID().slice(0, 8), new Date().toISOString()]
+    const id = randomUUID().slice(0, 8)
+    const at = new Date().toISOString()
     const run = { ...plan, id, at, owner: thisProcess(), pending: new Set(plan.nodes), switching: new Map() }
     await this.log.rewrite(() => {
       const earlier = this.runs()

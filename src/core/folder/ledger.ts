@@ -18,7 +18,8 @@ const archiveStem = (time: Date): string => `ledger-${time.toISOString().replace
 export const isLedgerArchive = (path: string): boolean => /^state\/ledger-\d{8}T\d{6}Z-[\da-f]{6}\.jsonl$/.test(path)
 
 export function ledgerEntry(node: string, sans: string[], leaf: Certificate, issuer: Certificate): LedgerEntry {
-  const [issuedAt, notAfter] = [new Date().toISOString(), leaf.notAfter.toISOString()]
+  const issuedAt = new Date().toISOString()
+  const notAfter = leaf.notAfter.toISOString()
   return { node, serial: leaf.serial, sans, issuedAt, notAfter, issuer: issuer.fingerprint }
 }
 

@@ -25,24 +25,23 @@ export function entriesOf(mapping: Mapping): Entry[] {
 
 // The parser uses hundreds of bytes for each token, so YAML has lower limits than the other formats.
 export const MAX_YAML_LENGTH = 8 * 1024 * 1024
-const TOKEN_LIMITS = { total: 2_000_000 }
+const MAX_TOKENS = 2_000_000
 const MAX_VALUES = 3_000_000
 const AS_JSON = 'Give it as JSON: ansible-inventory -i FILE --list | certlet node import -'
 
-/** The documents as plain data, in which every scalar but null is text. `lineOf` maps an excerpt's lines to the file's. */
+/** The documents as plain data; every scalar but null is text. `lineOf` maps an excerpt's lines to the file's. */
 export function parseYaml(text: string, file: string, lineOf = (line: number) => line): unknown[] {
   if (text.length > MAX_YAML_LENGTH) throw tooLarge({ file }, 'the YAML exceeds the limit of 8 MiB', AS_JSON)
   const counter = new LineCounter()
   const locationOf = (offset: number): SourceLocation => ({ file, line: lineOf(counter.linePos(offset).line) })
   const convert = converter(locationOf)
   try {
-    return composeYaml(text, { ...AS_TYPED, lineCounter: counter }, TOKEN_LIMITS).map(
-      ({ errors: [error], contents }) => {
-        if (!error) return convert(contents)
-        const hint = 'Indent with spaces, line up the keys of an entry, and put values with ": " or "{{" in quotes.'
-        throw refusal(locationOf(error.pos[0]), unquotedCause(error), hint)
-      },
-    )
+    const documents = composeYaml(text, { ...AS_TYPED, lineCounter: counter }, { total: MAX_TOKENS })
+    return documents.map(({ errors: [error], contents }) => {
+      if (!error) return convert(contents)
+      const hint = 'Indent with spaces, line up the keys of an entry, and put values with ": " or "{{" in quotes.'
+      throw refusal(locationOf(error.pos[0]), unquotedCause(error), hint)
+    })
   } catch (error) {
     if (!(error instanceof YamlLimitError)) throw error
     throw tooLarge(locationOf(error.pos[0]), error.message, error.limit === 'depth' ? 'Remove the nesting.' : AS_JSON)
@@ -90,6 +89,7 @@ function withMerges(entries: Entry[]): Entry[] {
   if (own.length === entries.length) return entries
   const keys = new Set(own.map(([key]) => key))
   const sources = entries.flatMap(([key, value]) => (key === '<<' ? [value].flat().filter(isMapping) : []))
+  // The first source that has a key wins.
   const merged = sources.flatMap(entriesOf).filter(([key]) => !keys.has(key) && keys.add(key))
   return [...merged, ...own]
 }
@@ -102,7 +102,7 @@ const BULK =
 const newPiece = () => ({ rows: [] as string[], lines: [] as number[], length: 0 })
 type Piece = ReturnType<typeof newPiece>
 
-/** Splits kubectl's YAML into documents and items, and parses one at a time: 5,000 Nodes at once would take gigabytes. */
+/** Splits kubectl's YAML into documents and items, and parses each alone: 5,000 Nodes at once would take gigabytes. */
 export function parseKubectlYaml(text: string, file: string, onObject: OnObject): void {
   const flush = (piece: Piece | undefined): void => {
     if (!piece?.rows.length) return
