@@ -16,8 +16,8 @@ export async function applyProxy(context: Context, options: ApplyOptions): Promi
   // A resumed run revisits finished nodes, because the settings or the password may have changed since.
   const plan = new RolloutPlan(context, 'proxy apply', { ...options, includeFinished: true }, { force: options.force })
   await context.connections.refuseSharedTargets(plan.specs)
-  const installer = new ProxyInstaller(context, { upstream: options.upstream, force: plan.flags.force, restart: true })
-  await installer.load()
+  const { upstream } = options
+  const installer = await ProxyInstaller.open(context, { upstream, force: plan.flags.force, restart: true })
   const { proxy } = context.folder.settings
   if (!proxy) context.progress.warn('no proxy is set, so this removes the proxy files that certlet wrote')
   const report = await rollOut(context, plan, options, {

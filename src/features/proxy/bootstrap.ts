@@ -17,8 +17,7 @@ export async function withProxy(context: Context, options: InstallOptions): Prom
     const hint = 'Run certlet proxy set --https-proxy URL first, or leave out --with-proxy.'
     throw new InputError('no-proxy-set', 'this folder has no proxy to give the node', hint)
   }
-  const installer = new ProxyInstaller(context, options)
-  await installer.load()
+  const installer = await ProxyInstaller.open(context, options)
   return (work) => async (node, task) => {
     // The check comes first, so that a wrong password leaves the certificate unchanged too.
     const checked = await installer.planAndCheck(node, task)
@@ -63,9 +62,8 @@ export async function prepareProxyAdvice(context: Context, spec: NodeSpec, given
     if (!dryRun && !folder.find(name)) return
     if (isNew && !givenProxy)
       progress.warn(`this folder has a proxy. To give it to ${name}: certlet proxy apply ${name}`)
-    const lacking = noProxy
-      ? noProxy.of(spec, { addresses: [] }).filter((entry) => !noProxy.shared.includes(entry))
-      : []
+    if (!noProxy) return
+    const lacking = noProxy.of(spec, { addresses: [] }).filter((entry) => !noProxy.shared.includes(entry))
     if (lacking.length > 0)
       progress.warn(`the other nodes' NO_PROXY lacks ${listed(lacking, 5)}. To add it: certlet proxy apply`)
   }

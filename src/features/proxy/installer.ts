@@ -1,5 +1,5 @@
 import type { Context } from '../../core/context/context.js'
-import { awaitHandshake, handshakeIfListening, KubeletProbe, servesChain } from '../../core/node/probe.js'
+import { handshakeIfListening, KubeletProbe, servesChain } from '../../core/node/probe.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import type { RestartOptions } from '../../core/node/restart-options.js'
 import { INTERRUPTED } from '../../core/rollout/interrupted.js'
@@ -20,16 +20,27 @@ export interface InstallOptions extends RestartOptions {
   upstream?: Upstream
 }
 
-/** Gives nodes the folder's proxy settings. Until `load` is called, it removes certlet's files instead. */
+/** Gives nodes the folder's proxy settings. With none set, it removes certlet's files. */
 export class ProxyInstaller {
   readonly #guard = new CredentialsGuard()
   #credentials: Credentials | undefined
   #fleet: FleetProxy | undefined
 
-  constructor(
+  private constructor(
     private readonly context: Context,
     private readonly options: InstallOptions,
   ) {}
+
+  static async open(context: Context, options: InstallOptions): Promise<ProxyInstaller> {
+    const installer = new ProxyInstaller(context, options)
+    await installer.load()
+    return installer
+  }
+
+  /** For a node that leaves the folder: removes certlet's files, whatever the settings are. */
+  static forRemoval(context: Context, force: boolean): ProxyInstaller {
+    return new ProxyInstaller(context, { force, restart: true })
+  }
 
   /** Reads the settings, and works out NO_PROXY from the nodes that are in the folder now. Changes no node. */
   async load(): Promise<void> {
@@ -142,7 +153,7 @@ async function finishInterrupted(context: Context, node: RemoteNode, task: NodeT
   const { name } = node.spec
   const facts = await node.inspect()
   if (!facts.listener) return { name, outcome: 'installed', detail: INTERRUPTED }
-  await awaitHandshake(new KubeletProbe(node, facts), node.options.timeoutMs)
+  await new KubeletProbe(node, facts).awaitHandshake()
   await task.watchAgain({ node, units: ['kubelet'] })
   await recordServedCertificate(context, node)
   return { name, outcome: 'changed', detail: INTERRUPTED }

@@ -18,7 +18,7 @@ export async function removeProxy(
   task: NodeTask,
   force: boolean,
 ): Promise<NodeResult | undefined> {
-  const installer = new ProxyInstaller(context, { force, restart: true })
+  const installer = ProxyInstaller.forRemoval(context, force)
   const plan = await installer.plan(node, task)
   return plan.change && installer.execute(node, task, plan)
 }

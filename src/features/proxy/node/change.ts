@@ -1,7 +1,7 @@
 // A change of the proxy as a transaction, and its proofs.
 import { posix } from 'node:path'
 import type { Change, Failure } from '../../../core/node/apply-change.js'
-import { awaitHandshake, KubeletProbe, type ServedCertificate, servesChain } from '../../../core/node/probe.js'
+import { KubeletProbe, type ServedCertificate, servesChain } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { lastLine } from '../../../core/node/reply.js'
 import {
@@ -37,7 +37,7 @@ export function proxyChange(
 
   async function proveServing(): Promise<void> {
     if (!servedBefore) return
-    const served = await awaitHandshake(probe, node.options.timeoutMs)
+    const served = await probe.awaitHandshake()
     // A certificate that the kubelet requests itself, or keeps elsewhere, may be a new one.
     if (!readsPair(before, node.settings)) return
     if (servesChain(served, servedBefore.chain) || servesChain(served, before.installed.chain)) return
@@ -120,7 +120,7 @@ export function resumedChange(node: RemoteNode, before: ProxyFacts): Change<void
     },
     async proveReverted(report) {
       const now = await inspectReverted(node, restarts, report)
-      if (serving) await awaitHandshake(new KubeletProbe(node, now), node.options.timeoutMs)
+      if (serving) await new KubeletProbe(node, now).awaitHandshake()
     },
   }
 }
