@@ -3,6 +3,8 @@ import { join } from 'node:path'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { readMembership } from '../../../src/core/node/membership.js'
+import { KubeletProbe } from '../../../src/core/node/probe.js'
+import { dial } from '../../../src/lib/net/dial.js'
 import { seeded } from '../../support/arbitraries.js'
 import { snapshot } from '../../support/cli.js'
 import { kubeconfigOf, put } from '../../support/kubelet-files.js'
@@ -41,6 +43,17 @@ test('a reply with an unknown error, or with a path for a generation, is refused
   await expect(remote.run(script('fail constructor'))).rejects.toThrow('unknown error')
   const reply = await remote.run(script('emit current ../../etc'))
   expect(() => reply.generation('current')).toThrow('is not a generation')
+})
+
+test('a proof through the SSH tunnel, on a node without openssl, reconnects too', async () => {
+  const node = await sandboxNode()
+  const remote = await connectTo(node)
+  const facts = { ...(await remote.inspect()), hasOpenssl: false }
+  const working = { ...remote.transport, tunnel: (_host, port) => dial('127.0.0.1', port, 30_000) }
+  remote.transport = { ...working, tunnel: () => Promise.reject(connectionLost()) }
+  remote.options.connect = async () => working
+  const { route, chain } = await new KubeletProbe(remote, facts).handshake()
+  expect([route, chain[0].der]).toEqual(['tunnel', (await node.served()).raw])
 })
 
 test("another CA's key is still set aside when the script that replaces it is sent twice", async () => {
