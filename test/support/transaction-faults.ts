@@ -9,6 +9,7 @@ const STAND_IN = readFileSync(new URL('transaction-faults.sh', import.meta.url),
 const SEED = process.env.CERTLET_FAULT_SEED ?? '1'
 const IS_EXHAUSTIVE = process.env.CERTLET_FAULTS === 'all'
 const MAX_STEPS = 120
+const IN_DOUBT = /undo-unproven|stuck|backup-left|bad-reply|connection-lost|timeout|unexpected/
 const FAULTS = {
   script: 'the script is killed',
   connection: 'the connection drops',
@@ -130,7 +131,8 @@ async function runStruck(scene, failure, { fault, step, errorCode }) {
     if (failure) expect(result.exitCode, story).toBe(1)
     // A lost connection changes nothing about the outcome, and no single fault leaves a node in doubt.
     if (fault === 'connection') expect(errorCodeOf(result), story).toBe(errorCode)
-    else expect([undefined, errorCode, 'not-proven', 'cannot-write'], story).toContain(errorCodeOf(result))
+    else if (failure) expect(errorCodeOf(result), story).not.toMatch(IN_DOUBT)
+    else expect([undefined, 'not-proven', 'cannot-write'], story).toContain(errorCodeOf(result))
   }
 
   faults.strike('none', 0)

@@ -122,5 +122,3 @@ export function servesChain(served: ServedCertificate, chain: readonly Certifica
     wanted.subject === wanted.issuer || served.chain.some(({ der }) => der.equals(wanted.der))
   return leaf !== undefined && served.chain[0].der.equals(leaf.der) && rest.every(sent)
 }
-
-export const awaitHandshake = (probe: KubeletProbe, _timeoutMs: number) => probe.awaitHandshake()

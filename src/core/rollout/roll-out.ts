@@ -5,11 +5,10 @@ import { CONCURRENCY } from '../context/node-connections.js'
 import { whyNoLogin } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
 import type { RemoteNode } from '../node/remote-node.js'
-import { type WindowSize, windowOf } from './limits.js'
 import { NodeTask, NotStarted, type Waits } from './node-task.js'
 import { RolloutPlan } from './plan.js'
 import type { NodeResult, RunReport } from './result.js'
-import { RolloutWindow } from './window.js'
+import { RolloutWindow, type WindowSize, windowOf } from './window.js'
 
 export interface RolloutOptions extends Waits {
   maxUnavailable: WindowSize

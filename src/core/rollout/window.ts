@@ -1,12 +1,22 @@
 import { setMaxListeners } from 'node:events'
 
+/** A number of nodes, or a share of those in the run. */
+export type WindowSize = { nodes: number } | { percent: number }
+
+export const MAX_WINDOW = 64
+
+export function windowOf(size: WindowSize, total: number): number {
+  const wanted = 'nodes' in size ? size.nodes : Math.floor((total * size.percent) / 100)
+  return Math.min(Math.max(wanted, 1), MAX_WINDOW)
+}
+
 /**
  * How a node's work ended, for the failure budget. `untouched` covers a node that was skipped, unreachable or
  * refused. `in-doubt` is a failure whose revert could not be proven.
  */
 export type Verdict = 'proven' | 'untouched' | 'failed' | 'in-doubt'
 
-export interface Limits {
+interface Limits {
   window: number
   maxFailures: number
   /** Whether to go one at a time until a node is proven. */

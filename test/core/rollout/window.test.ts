@@ -1,8 +1,7 @@
 import fc from 'fast-check'
 import pMap from 'p-map'
 import { expect, test } from 'vitest'
-import { windowOf } from '../../../src/core/rollout/limits.js'
-import { RolloutWindow } from '../../../src/core/rollout/window.js'
+import { RolloutWindow, windowOf } from '../../../src/core/rollout/window.js'
 import { seeded } from '../../support/arbitraries.js'
 
 test.each([
