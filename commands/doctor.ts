@@ -12,7 +12,7 @@ import { DirectKubeletProbe } from '../src/core/context/direct-probe.js'
 import { CONFIG } from '../src/core/folder/config/config-file.js'
 import { type Diagnosis, doctor, doctorReport } from '../src/features/doctor/index.js'
 import { PromptClock } from '../src/lib/transport/prompt-clock.js'
-import { ProxyDialer } from '../src/lib/transport/proxy/dialer.js'
+import { ProxyDialer } from '../src/lib/transport/proxy.js'
 
 export default class Doctor extends CertletCommand {
   static override summary = "Audit a cluster's kubelet TLS, from a kubeconfig alone."

@@ -7,7 +7,7 @@ import { readTemplate } from '../../src/lib/templates.js'
 /** certlet starts its small helpers as `node -e SOURCE -- ARGS`. Here it is that node too, for those sources alone. */
 async function isHelper(source) {
   const { RELAY } = await import('../../src/lib/transport/openssh/askpass.js')
-  const { PIPE } = await import('../../src/lib/transport/openssh/proxy-socket.js')
+  const { PIPE } = await import('../../src/lib/transport/openssh/arguments.js')
   return [RELAY, PIPE, readTemplate('sandbox/spawner.cjs')].includes(source)
 }
 

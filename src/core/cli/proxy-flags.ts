@@ -1,6 +1,6 @@
 import { type Command, Flags } from '@oclif/core'
 import { proxyText } from '../../lib/net/proxy.js'
-import { type ProxyChoice, parseProxyChoice } from '../../lib/transport/proxy/choice.js'
+import { type ProxyChoice, parseProxyChoice } from '../../lib/transport/proxy.js'
 
 const VARIABLES = { 'ssh-proxy': 'CERTLET_SSH_PROXY', 'kubelet-proxy': 'CERTLET_KUBELET_PROXY' }
 type Name = keyof typeof VARIABLES

@@ -1,7 +1,7 @@
 import { codeOf, InputError } from '../../lib/errors.js'
 import type { Connector } from '../../lib/transport/connector.js'
 import { createConnector } from '../../lib/transport/connector.js'
-import type { ProxyChoice } from '../../lib/transport/proxy/choice.js'
+import type { ProxyChoice } from '../../lib/transport/proxy.js'
 import type { ConnectorOptions, Transport } from '../../lib/transport/transport.js'
 import type { ClusterFolder } from '../folder/folder.js'
 import { hasLogin, noLoginError } from '../folder/managers.js'

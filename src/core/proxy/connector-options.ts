@@ -1,4 +1,4 @@
-import { isSameProxy, parseProxyChoice } from '../../lib/transport/proxy/choice.js'
+import { isSameProxy, parseProxyChoice } from '../../lib/transport/proxy.js'
 import type { ConnectorOptions } from '../../lib/transport/transport.js'
 import type { KubeOptions } from '../context/cluster-api.js'
 import type { ClusterFolder } from '../folder/folder.js'

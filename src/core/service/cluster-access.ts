@@ -1,7 +1,7 @@
 import { SECOND } from '../../lib/duration.js'
 import { InputError } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
-import { missingPermissions, type Permission } from '../../lib/kube/permissions.js'
+import { missingPermissions, type Permission } from '../../lib/kube/cluster.js'
 import { quoted } from '../../lib/text.js'
 import { isNamed } from '../context/cluster-api.js'
 import { readClusterRecord } from '../folder/cluster-record.js'

@@ -1,6 +1,6 @@
 import { includesCa } from '../../core/node/ca-files.js'
 import { asCertletError } from '../../lib/errors.js'
-import { isCertificateRejected } from '../../lib/kube/kubelet-health.js'
+import { isCertificateRejected } from '../../lib/kube/cluster.js'
 import { nodePath } from '../../lib/kube/nodes.js'
 import { CA_FLAG, findMetricsServer, kubeadmFlag, listApiServerPods } from '../trust/index.js'
 import { checkApiServerProxy } from './api-server-proxy.js'

@@ -1,9 +1,9 @@
 import { checkPermissions, permissionsTo } from '../../core/service/cluster-access.js'
 import { InputError } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
+import type { Permission } from '../../lib/kube/cluster.js'
 import { CSR_GROUP, KUBELET_SERVING_SIGNER } from '../../lib/kube/csr.js'
 import { KUBE_SYSTEM } from '../../lib/kube/object.js'
-import type { Permission } from '../../lib/kube/permissions.js'
 import { INVENTORY_NAME } from './inventory-configmap/format.js'
 
 export const LEASE = 'certlet-signer'

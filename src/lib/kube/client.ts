@@ -48,20 +48,15 @@ export class KubeClient {
   }
 
   /** Creates, updates or deletes an object. After a conflict, `edit` is called again with the newer object. */
-  async edit<T extends KubeObject>(path: string, edit: Edit<T>, options: CallOptions = {}): Promise<void> {
-    for (let conflicts = 0; ; conflicts++) {
-      const current = await this.find<T>(path, options)
+  edit<T extends KubeObject>(path: string, edit: Edit<T>, options: CallOptions = {}): Promise<void> {
+    let current: T | undefined
+    const isConflict = (error: unknown) => hasStatus(error, 409) || (hasStatus(error, 404) && current !== undefined)
+    return retryIf(isConflict, MAX_CONFLICTS, async (conflicts) => {
+      if (conflicts > 1) await sleep(Math.random() * 50 * (conflicts - 1))
+      current = await this.find<T>(path, options)
       const wanted = edit(structuredClone(current))
-      if (isDeepStrictEqual(current, wanted)) return
-      try {
-        await this.write(path, current, wanted, options)
-        return
-      } catch (error) {
-        const conflicted = hasStatus(error, 409) || (current && hasStatus(error, 404))
-        if (!conflicted || conflicts === MAX_CONFLICTS) throw error
-        await sleep(Math.random() * 50 * conflicts)
-      }
-    }
+      if (!isDeepStrictEqual(current, wanted)) await this.write(path, current, wanted, options)
+    })
   }
 
   /** Creates, updates or deletes an object once. Fails with a 409 if it is no longer `current`. */
@@ -110,7 +105,7 @@ export class KubeClient {
       throw notKubernetes(this.call('list', path))
     }
     // 410: the snapshot behind the pages has expired. Continuing from a newer one could miss an item.
-    return retryOn(410, MAX_LIST_RESTARTS, readPages)
+    return retryIf((error) => hasStatus(error, 410), MAX_LIST_RESTARTS, readPages)
   }
 
   /** The events of one watch. `path` includes the query. An ERROR event is thrown as an ApiError. */
@@ -191,13 +186,17 @@ function retryAfter({ verb }: ApiCall, { status, headers }: HttpResponse): numbe
   return repeatable && seconds !== undefined ? seconds * SECOND : undefined
 }
 
-/** Runs `attempt` again, up to `retries` times, while the API server answers with `status`. */
-export async function retryOn<T>(status: number, retries: number, attempt: (retry: number) => Promise<T>): Promise<T> {
+/** Runs `attempt` again, up to `limit` times, while `mayRetry` accepts its error. */
+export async function retryIf<T>(
+  mayRetry: (error: unknown) => boolean,
+  limit: number,
+  attempt: (retry: number) => Promise<T>,
+): Promise<T> {
   for (let retry = 0; ; retry++) {
     try {
       return await attempt(retry)
     } catch (error) {
-      if (!hasStatus(error, status) || retry === retries) throw error
+      if (!mayRetry(error) || retry === limit) throw error
     }
   }
 }

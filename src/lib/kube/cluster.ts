@@ -1,10 +1,16 @@
+// The questions that certlet asks an API server about its cluster.
+
 import { parseYamlValue } from '../bounded-yaml.js'
+import { SECOND } from '../duration.js'
+import { asCertletError, type CertletError } from '../errors.js'
 import { isAddress, isCidr, normalizeName } from '../x509/names.js'
 import type { CallOptions, KubeClient } from './client.js'
-import { ignoreForbiddenOrMissing, notKubernetes } from './failures.js'
-import { listAt, textAt } from './json.js'
-import { type KubeNode, readNode } from './nodes.js'
+import { ApiError, ignoreForbiddenOrMissing, notKubernetes } from './failures.js'
+import { at, listAt, textAt } from './json.js'
+import { type KubeNode, nodePath, readNode } from './nodes.js'
 import { type ConfigMap, configMapPath } from './object.js'
+
+const HEALTH_ANSWER_MS = 4 * SECOND
 
 /** A cluster has no name of its own. The UID of kube-system lasts as long as it does. */
 export async function clusterUid(client: KubeClient, options: CallOptions): Promise<string> {
@@ -58,4 +64,45 @@ export async function apiServiceRanges(
   const given = [textAt(service, 'spec', 'clusterIP'), ...listAt(service, 'spec', 'clusterIPs')]
   const addresses = given.flatMap((text) => normalizeName(typeof text === 'string' ? text : '') ?? []).filter(isAddress)
   return [...new Set(addresses)].map((address) => `${address}/${address.includes(':') ? 128 : 32}`)
+}
+
+/** Calls a kubelet's /healthz through the API server. Returns the failure, or undefined if the kubelet answered. */
+export async function checkKubeletHealth(client: KubeClient, node: string, timeoutMs: number) {
+  const failure: CertletError | undefined = await client
+    .get(`${nodePath(node)}/proxy/healthz`, { timeoutMs: Math.min(timeoutMs, HEALTH_ANSWER_MS) })
+    .then(() => undefined, asCertletError)
+  // A kubelet's "ok" is not JSON, so its success arrives as an error without an HTTP status.
+  return failure?.code === 'api-failed' && !(failure instanceof ApiError) ? undefined : failure
+}
+
+/** Whether a health check failed because the API server rejects the kubelet's certificate. */
+export function isCertificateRejected(failure: CertletError): boolean {
+  return failure instanceof ApiError && failure.message.includes('x509')
+}
+
+/** One action that RBAC can allow. */
+export interface Permission {
+  verb: string
+  group?: string
+  resource: string
+  subresource?: string
+  namespace?: string
+  name?: string
+}
+
+/** The permissions that the client's user lacks, such as "get configmaps kube-public/cluster-info". */
+export async function missingPermissions(client: KubeClient, permissions: readonly Permission[]): Promise<string[]> {
+  const slashed = (...parts: (string | undefined)[]): string => parts.filter(Boolean).join('/')
+  const missing: string[] = []
+  for (const permission of permissions) {
+    const review = await client.create('/apis/authorization.k8s.io/v1/selfsubjectaccessreviews', {
+      apiVersion: 'authorization.k8s.io/v1',
+      kind: 'SelfSubjectAccessReview',
+      spec: { resourceAttributes: permission },
+    })
+    if (at(review, 'status', 'allowed') === true) continue
+    const { verb, resource, subresource, namespace, name } = permission
+    missing.push(`${verb} ${slashed(resource, subresource)} ${slashed(namespace, name)}`.trim())
+  }
+  return missing
 }

@@ -1,9 +1,11 @@
 // Kubernetes' CertificateSigningRequest objects.
+
 import { setTimeout as sleep } from 'node:timers/promises'
 import { formatDuration } from '../duration.js'
 import { CertletError } from '../errors.js'
 import { printable, shorten } from '../text.js'
-import { type CallOptions, type KubeClient, retryOn } from './client.js'
+import { type CallOptions, type KubeClient, retryIf } from './client.js'
+import { hasStatus } from './failures.js'
 import type { KubeObject } from './object.js'
 
 export const CSR_GROUP = 'certificates.k8s.io'
@@ -46,13 +48,9 @@ export function conditionOf(csr: Csr, ...types: ('Approved' | 'Denied' | 'Failed
 
 /** `spec.request` is PEM. */
 export async function createCsr(client: KubeClient, name: string, spec: Csr['spec']): Promise<Csr> {
-  const csr: Csr = {
-    apiVersion: `${CSR_GROUP}/v1`,
-    kind: 'CertificateSigningRequest',
-    metadata: { name },
-    spec: { ...spec, request: Buffer.from(spec.request).toString('base64') },
-  }
-  return (await client.create(CSRS, csr)) as Csr
+  const request = Buffer.from(spec.request).toString('base64')
+  const type = { apiVersion: `${CSR_GROUP}/v1`, kind: 'CertificateSigningRequest' }
+  return (await client.create(CSRS, { ...type, metadata: { name }, spec: { ...spec, request } })) as Csr
 }
 
 /** Fails with a 409 if the request has changed since it was read. */
@@ -77,7 +75,8 @@ export async function writeDecision(
 
 /** Does nothing if somebody else has approved or denied the request meanwhile. */
 export function approveCsr(client: KubeClient, csr: Csr, why: { reason: string; message: string }): Promise<void> {
-  return retryOn(409, MAX_CONFLICTS, async (retry) => {
+  const isConflict = (error: unknown) => hasStatus(error, 409)
+  return retryIf(isConflict, MAX_CONFLICTS, async (retry) => {
     const current = retry === 0 ? csr : await readAgain(client, csr)
     if (!conditionOf(current, 'Approved', 'Denied')) await writeDecision(client, current, { type: 'Approved', ...why })
   })

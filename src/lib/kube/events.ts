@@ -27,7 +27,7 @@ const CLOSE_MS = SECOND
 /** Writes core/v1 Events in the background, warnings first. It is rate-limited, and drops some under load. */
 export class EventRecorder {
   readonly #queued = { Warning: [] as KubeObject[], Normal: [] as KubeObject[] }
-  readonly #closing = new AbortController()
+  #closing = false
   readonly #closed = new AbortController()
   #sending: Promise<void> | undefined
   /** When the rate limit allows a whole burst again. */
@@ -40,7 +40,7 @@ export class EventRecorder {
 
   /** `kubectl describe` finds the Event by the kind, name and uid of `about`. */
   record(about: KubeObject, details: EventDetails): void {
-    if (this.#closing.signal.aborted) return
+    if (this.#closing) return
     const queue = this.#queued[details.type]
     if (queue.push(eventOf(about, details, this.source)) > MAX_QUEUED) queue.shift()
     this.#sending ??= this.#send()
@@ -48,7 +48,7 @@ export class EventRecorder {
 
   /** Sends queued Events for up to a second, and drops the rest. */
   async close(): Promise<void> {
-    this.#closing.abort()
+    this.#closing = true
     const timer = setTimeout(() => this.#closed.abort(), CLOSE_MS)
     await this.#sending
     clearTimeout(timer)

@@ -6,6 +6,9 @@ import type { KubeClient } from './client.js'
 import { hasStatus } from './failures.js'
 import { type KubeObject, leasePath } from './object.js'
 
+const LEASE_MS = 15 * SECOND
+const CALL_LIMIT = { timeoutMs: LEASE_MS / 4 }
+
 interface Lease extends KubeObject {
   spec?: {
     holderIdentity?: string
@@ -25,14 +28,11 @@ interface Candidate {
   annotations(): Record<string, string>
   /** Called when a request fails or `work` throws. */
   onError?(error: unknown): void
-  durationMs?: number | undefined
 }
 
 /** Runs `work` whenever this process holds the Lease, never twice at once. If it ends by itself, the Lease is released. */
 export class LeaderElection {
   readonly #path: string
-  readonly #durationMs: number
-  readonly #limit: { timeoutMs: number }
   readonly #stopped = new AbortController()
   readonly #running: Promise<void>
   #term: AbortController | undefined
@@ -49,8 +49,6 @@ export class LeaderElection {
     private readonly work: (signal: AbortSignal) => Promise<void>,
   ) {
     this.#path = leasePath(options.namespace, options.name)
-    this.#durationMs = options.durationMs ?? 15 * SECOND
-    this.#limit = { timeoutMs: Math.max(this.#durationMs / 4, 2 * SECOND) }
     this.#running = this.#campaign()
   }
 
@@ -72,13 +70,14 @@ export class LeaderElection {
       const leads = performance.now() < this.#safeUntil && !signal.aborted
       if (leads) await this.#lead()
       // A former leader pauses longer, so that another candidate gets a turn.
-      await pause(jittered(this.#durationMs / (leads ? 5 : 20)), signal)
+      await pause(jittered(LEASE_MS / (leads ? 5 : 20)), signal)
     }
     await this.#release()
   }
 
   async #lead(): Promise<void> {
-    const [term, ended] = [new AbortController(), new AbortController()]
+    const term = new AbortController()
+    const ended = new AbortController()
     this.#term = term
     const renewing = this.#renew(term, ended.signal)
     try {
@@ -96,7 +95,7 @@ export class LeaderElection {
   async #renew(term: AbortController, ended: AbortSignal): Promise<void> {
     while (!ended.aborted) {
       const deadline = setTimeout(() => term.abort(), this.#safeUntil - performance.now())
-      await pause((this.#durationMs * 2) / 15, ended)
+      await pause(2 * SECOND, ended)
       if (!ended.aborted) await this.#tryAcquire()
       clearTimeout(deadline)
       if (performance.now() >= this.#safeUntil) return term.abort()
@@ -108,11 +107,11 @@ export class LeaderElection {
     // Other candidates time the Lease from when they see the write, which is later than this.
     const began = performance.now()
     try {
-      const found = await this.client.find<Lease>(this.#path, this.#limit)
+      const found = await this.client.find<Lease>(this.#path, CALL_LIMIT)
       const mayTake = !this.#isHeldByOther(found)
-      if (mayTake) await this.client.write(this.#path, found, this.#claimed(found), this.#limit)
+      if (mayTake) await this.client.write(this.#path, found, this.#claimed(found), CALL_LIMIT)
       this.#mayHold = mayTake
-      this.#safeUntil = mayTake ? began + (this.#durationMs * 2) / 3 : 0
+      this.#safeUntil = mayTake ? began + 10 * SECOND : 0
     } catch (error) {
       if (hasStatus(error, 409)) return
       this.#mayHold = true
@@ -126,7 +125,7 @@ export class LeaderElection {
     const renewTime = microTime()
     const leaseTransitions = found ? (found.spec?.leaseTransitions ?? 0) + 1 : 0
     const acquired = found?.spec?.holderIdentity === identity ? {} : { acquireTime: renewTime, leaseTransitions }
-    const leaseDurationSeconds = Math.ceil(this.#durationMs / SECOND)
+    const leaseDurationSeconds = LEASE_MS / SECOND
     return rewritten(lease, { ...acquired, holderIdentity: identity, leaseDurationSeconds, renewTime }, annotations())
   }
 
@@ -138,7 +137,7 @@ export class LeaderElection {
     if (found && !isDeepStrictEqual(found.spec, this.#seen?.spec))
       this.#seen = { spec: found.spec, at: performance.now() }
     if (!this.#seen) return false
-    const { holderIdentity: holder, leaseDurationSeconds: seconds = this.#durationMs / SECOND } = this.#seen.spec ?? {}
+    const { holderIdentity: holder, leaseDurationSeconds: seconds = LEASE_MS / SECOND } = this.#seen.spec ?? {}
     return Boolean(holder) && holder !== this.options.identity && performance.now() < this.#seen.at + seconds * SECOND
   }
 
@@ -150,7 +149,7 @@ export class LeaderElection {
     const free = { holderIdentity: '', leaseDurationSeconds: 1, renewTime: microTime() }
     const release = (lease: Lease | undefined) =>
       lease?.spec?.holderIdentity === this.options.identity ? rewritten(lease, free, {}) : lease
-    await this.client.edit(this.#path, release, this.#limit).catch((error: unknown) => this.options.onError?.(error))
+    await this.client.edit(this.#path, release, CALL_LIMIT).catch((error: unknown) => this.options.onError?.(error))
   }
 }
 

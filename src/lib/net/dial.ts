@@ -1,3 +1,4 @@
+import { once } from 'node:events'
 import { connect, type Socket } from 'node:net'
 import { timedOut } from './failures.js'
 
@@ -12,19 +13,15 @@ export const hostPort = (host: string, port: number): string => `${host.includes
 export async function dial(host: string, port: number, timeoutMs: number): Promise<Socket> {
   // Nagle's algorithm would delay each small packet of a handshake by 40 ms.
   const socket = connect({ host, port, noDelay: true })
-  const connected = new Promise<Socket>((resolve, reject) => {
-    socket.once('connect', () => resolve(socket))
-    // The listener stays, so that an error before the caller reads the socket does not end the process.
-    socket.on('error', (error) => {
-      // A name with several addresses fails with one error each, and no message of its own.
-      if (error instanceof AggregateError) error.message = error.errors.map(({ message }) => message).join('; ')
-      reject(error)
-    })
-  })
+  // An error before the caller reads the socket must not end the process.
+  socket.on('error', () => undefined)
   try {
-    return await withTimeout(connected, timeoutMs)
+    await withTimeout(once(socket, 'connect'), timeoutMs)
+    return socket
   } catch (error) {
     socket.destroy()
+    // A name with several addresses fails with one error each, and no message of its own.
+    if (error instanceof AggregateError) error.message = error.errors.map(({ message }) => message).join('; ')
     throw error
   }
 }

@@ -2,12 +2,10 @@ import { CertletError, messageOf } from '../errors.js'
 import type { ProxyServer } from './proxy.js'
 import { describeRoute, type Route, withBypassHint } from './route.js'
 
-export type ProxyFailure = 'proxy-unreachable' | 'proxy-credentials' | 'proxy-refused' | 'proxy-upstream'
-
 /** `problem` leaves out the proxy's address, so that a caller can also say where the proxy was set. */
 export class ProxyError extends CertletError {
   constructor(
-    override readonly code: ProxyFailure,
+    override readonly code: 'proxy-unreachable' | 'proxy-credentials' | 'proxy-refused' | 'proxy-upstream',
     { url }: ProxyServer,
     readonly problem: string,
     hint: string,

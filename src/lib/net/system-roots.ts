@@ -25,7 +25,8 @@ export function systemRoots({ SSL_CERT_FILE, SSL_CERT_DIR, NODE_EXTRA_CA_CERTS }
   const found = certificatesIn([bundle, ...folders.flatMap(filesIn)])
   const isChosen = Boolean(SSL_CERT_FILE || SSL_CERT_DIR)
   // A slim container has no roots at all.
-  const others = isChosen ? [] : found.length > 0 ? keychainRoots() : [...tls.rootCertificates, ...keychainRoots()]
+  const builtIn = found.length > 0 ? [] : tls.rootCertificates
+  const others = isChosen ? [] : [...builtIn, ...keychainRoots()]
   return [...new Set([...found, ...others, ...certificatesIn([NODE_EXTRA_CA_CERTS])])]
 }
 

@@ -17,9 +17,6 @@ export interface Command {
   abandon(): void
 }
 
-/** Hands a command line to the login shell, which may be sh, fish or csh. */
-export type StartCommand = (commandLine: string) => Promise<Command>
-
 /** Wraps a script for `sh -s`. A shell reads a whole group before it runs any of it, so a truncated script does nothing. */
 export function asGroup(...commands: string[]): string {
   return `{ ${commands.join('\n')}\n} </dev/null\n`

@@ -4,8 +4,7 @@ import { memoize } from '../memoize.js'
 import { hostPort } from '../net/dial.js'
 import { connectionLost } from './failures.js'
 import { PromptClock } from './prompt-clock.js'
-import { isProxy, proxyTo, suggestProxy } from './proxy/choice.js'
-import { ProxyDialer } from './proxy/dialer.js'
+import { isProxy, ProxyDialer, proxyTo, suggestProxy } from './proxy.js'
 import { SudoPassword } from './root-shell.js'
 import type { ConnectorOptions, Endpoint, OpenTransport, Transport } from './transport.js'
 
@@ -62,11 +61,11 @@ export function createConnector(options: ConnectorOptions) {
       const lifetime = newLifetime()
       try {
         const opened = await open(endpoint, pin, lifetime.signal)
-        if (closed) throw connectionLost()
+        lifetime.signal.throwIfAborted()
         return { ...opened, close: async () => lifetime.abort() }
       } catch (error) {
         lifetime.abort()
-        throw error
+        throw closed ? connectionLost() : error
       }
     },
 

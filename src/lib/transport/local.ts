@@ -10,7 +10,9 @@ import type { Endpoint, Transport } from './transport.js'
 
 /** The machine that certlet runs on, as a node. */
 export async function openLocal(endpoint: Endpoint, pin: string | undefined, sudo: SudoPassword): Promise<Transport> {
-  const identity = await machineIdentity()
+  const id = await readFile('/etc/machine-id', 'utf8').catch(() => '')
+  // Both are needed: clones of one image often share a machine ID, and unrelated machines a host name.
+  const identity = `machine ${id.trim() || 'unknown'} ${hostname()}`
   refuseOtherMachine('this machine', identity, pin)
   const needsSudo = process.getuid?.() !== 0 && endpoint.sudo !== false
   const start = async (commandLine: string) => spawnDetached('sh', ['-c', `exec ${commandLine}`])
@@ -28,10 +30,4 @@ export async function openLocal(endpoint: Endpoint, pin: string | undefined, sud
       }),
     close: async () => {},
   }
-}
-
-// Both are needed: clones of one image often share a machine ID, and unrelated machines a host name.
-async function machineIdentity(): Promise<string> {
-  const id = await readFile('/etc/machine-id', 'utf8').catch(() => '')
-  return `machine ${id.trim() || 'unknown'} ${hostname()}`
 }

@@ -28,13 +28,9 @@ export class PromptClock {
   /** Like withTimeout, but time at any node's prompt does not count: one answer often serves many nodes. */
   async within<T>(work: Promise<T>, timeoutMs: number, failure: () => Error): Promise<T> {
     const deadline = this.now() + timeoutMs
-    const late = new Error('late')
+    const ended = Promise.allSettled([work]).then(() => true)
     do {
-      try {
-        return await withTimeout(work, Math.max(deadline - this.now(), 10), () => late)
-      } catch (error) {
-        if (error !== late) throw error
-      }
+      if (await withTimeout(ended, Math.max(deadline - this.now(), 10)).catch(() => false)) return work
     } while (this.pauses > 0 || this.now() < deadline)
     throw failure()
   }

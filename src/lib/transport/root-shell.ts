@@ -2,10 +2,10 @@ import type { Readable } from 'node:stream'
 import { CertletError } from '../errors.js'
 import { secretVariable } from '../secret-variables.js'
 import { printable } from '../text.js'
-import { asGroup, type Command, runCommand, type StartCommand } from './command.js'
+import { asGroup, type Command, runCommand } from './command.js'
 import { lastLines } from './failures.js'
 import type { Prompter } from './prompt-clock.js'
-import type { RunResult, Transport } from './transport.js'
+import type { RunResult } from './transport.js'
 
 const MAX_REJECTIONS = 3
 const STARTED = 'certlet-started\n'
@@ -17,15 +17,17 @@ const AS_USER = 'sh -s'
 const WITH_SUDO = 'sudo -n sh -s'
 const WITH_PASSWORD = `env LC_ALL=C sudo -S -p ${PROMPT} sh -c 'echo ${READY}; exec sh -s'`
 
+type Feed = (command: Command) => void
+
 const started = ({ stdout }: RunResult): boolean => stdout.includes(STARTED)
 
-/** Runs scripts as root on one node. Without `sudo`, they run as the user. */
-export function rootShell(start: StartCommand, user: string, sudo: SudoPassword | undefined): Transport['run'] {
+/** Runs scripts as root on one node, or without `sudo` as the user. `start` hands a line to the login shell. */
+export function rootShell(start: (line: string) => Promise<Command>, user: string, sudo: SudoPassword | undefined) {
   /** The error of `sudo -n`, once sudo has turned out to need a password. */
   let refusal: string | undefined
 
   async function send(input: string, timeoutMs: number): Promise<RunResult> {
-    const run = (line: string, feed: (command: Command) => void) => runCommand(start(line), feed, timeoutMs)
+    const run = (line: string, feed: Feed) => runCommand(start(line), feed, timeoutMs)
     if (!sudo) return run(AS_USER, ({ stdin }) => stdin.end(input))
     if (refusal === undefined) {
       const result = await run(WITH_SUDO, ({ stdin }) => stdin.end(input))
@@ -37,7 +39,7 @@ export function rootShell(start: StartCommand, user: string, sudo: SudoPassword 
     return sudo.send(input, user, refusal, (feed) => run(WITH_PASSWORD, feed))
   }
 
-  return async (script, timeoutMs) => {
+  return async (script: string, timeoutMs: number): Promise<RunResult> => {
     const result = await send(asGroup("printf 'certlet-%s\\n' started", script), timeoutMs)
     if (started(result)) return { ...result, stdout: result.stdout.replace(STARTED, '') }
     throw (sudo && sudoRefusal(result, user)) ?? noShell(result, user)
@@ -53,12 +55,7 @@ export class SudoPassword {
   constructor(private readonly prompter: Prompter | undefined) {}
 
   /** Sends the password only after sudo's prompt, and `input` only once a root shell has started. */
-  async send(
-    input: string,
-    user: string,
-    refusal: string,
-    run: (feed: (command: Command) => void) => Promise<RunResult>,
-  ) {
+  async send(input: string, user: string, refusal: string, run: (feed: Feed) => Promise<RunResult>) {
     const password = await this.get(user, refusal)
     let prompts = 0
     let ready = false

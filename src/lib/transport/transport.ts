@@ -1,7 +1,6 @@
 import type { Duplex } from 'node:stream'
 import type { Prompter } from './prompt-clock.js'
-import type { ProxyChoice } from './proxy/choice.js'
-import type { StoredCredentials } from './proxy/dialer.js'
+import type { ProxyChoice, StoredCredentials } from './proxy.js'
 
 export const VIAS = ['ssh', 'openssh', 'local', 'qga', 'kubevirt'] as const
 export type Via = (typeof VIAS)[number]

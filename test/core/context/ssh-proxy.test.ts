@@ -9,7 +9,7 @@ import { fetchChainDirectly } from '../../../src/core/managers/direct-handshake.
 import { fetchSignerNodeChain } from '../../../src/core/managers/signer-nodes.js'
 import { status } from '../../../src/features/kubelet-certs/status/status.js'
 import { waitForNode } from '../../../src/features/nodes/wait.js'
-import { parseProxyChoice } from '../../../src/lib/transport/proxy/choice.js'
+import { parseProxyChoice } from '../../../src/lib/transport/proxy.js'
 import { scratch } from '../../support/cli.js'
 import { cluster, setSettings } from '../../support/cluster.js'
 import { opensslCertificate } from '../../support/openssl.js'

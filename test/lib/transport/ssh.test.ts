@@ -112,3 +112,18 @@ test('a silent command times out, and a dropped one is a lost connection', async
   const dropped = await (await serve({ exec: (_channel, client) => client.end() }))()
   for (const _ of [1, 2]) await expect(dropped.run(':', LONG)).rejects.toMatchObject({ code: 'connection-lost' })
 })
+
+test('closing the connector ends a login that is under way, and refuses later ones', async () => {
+  const server = createServer()
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  onTestFinished(() => void server.close())
+  const connector = createConnector({ timeoutMs: LONG, acceptNewHostKey: false, readOnly: false })
+  const endpoint = { via: 'ssh', target: '127.0.0.1', port: server.address().port, identity: userKey.path }
+  const failure = connector.connect(endpoint, undefined).catch((error) => error)
+  const [socket] = await once(server, 'connection')
+  const closed = new Promise((resolve) => socket.resume().on('error', resolve).on('close', resolve))
+  await connector.close()
+  await closed
+  expect(await failure).toMatchObject({ code: 'connection-lost' })
+  await expect(connector.connect(endpoint, undefined)).rejects.toMatchObject({ code: 'connection-lost' })
+})

@@ -8,6 +8,7 @@ import { Refusal } from '../../../core/service/http.js'
 import { SECOND } from '../../../lib/duration.js'
 import { asCertletError, CertletError, InputError } from '../../../lib/errors.js'
 import { KubeClient } from '../../../lib/kube/client.js'
+import type { Permission } from '../../../lib/kube/cluster.js'
 import { clusterUid, readClusterInfo } from '../../../lib/kube/cluster.js'
 import {
   approveCsr,
@@ -20,7 +21,6 @@ import {
 import { loadKubeconfig } from '../../../lib/kube/kubeconfig.js'
 import { clientCertificateProblem, isApiServerUrl } from '../../../lib/kube/node-identity.js'
 import { isReady, nodePath } from '../../../lib/kube/nodes.js'
-import type { Permission } from '../../../lib/kube/permissions.js'
 import { parseCertificates, toPem } from '../../../lib/x509/certificate.js'
 import type { ClientGrant } from '../protocol.js'
 import { checkClientRequest } from './requests.js'

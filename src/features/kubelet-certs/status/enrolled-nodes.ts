@@ -60,7 +60,7 @@ export async function handshakeFailure(
 async function askApiServer(context: Context, name: string): Promise<string | undefined> {
   const node = context.cluster.node(name)
   if (!context.cluster.api || !node) return undefined
-  const { checkKubeletHealth, isCertificateRejected } = await import('../../../lib/kube/kubelet-health.js')
+  const { checkKubeletHealth, isCertificateRejected } = await import('../../../lib/kube/cluster.js')
   const failure = await checkKubeletHealth(context.cluster.api.client, node.name, context.timeoutMs)
   if (!failure) return 'though the API server reaches it'
   return isCertificateRejected(failure) ? 'and the API server rejects its certificate' : undefined

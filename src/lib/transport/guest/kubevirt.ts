@@ -17,6 +17,8 @@ const MIGRATION_PAUSE_MS = 500
 const MAX_ARGUMENT_BYTES = 96 * 1024
 const MAX_SCRIPT_BYTES = 256 * 1024
 
+const secondsOf = (deadline: Deadline): string => String(Math.ceil(deadline.left() / SECOND))
+
 /** A KubeVirt guest, `target` being NAMESPACE/VMI. */
 export async function openKubeVirt(
   target: string,
@@ -30,7 +32,7 @@ export async function openKubeVirt(
   try {
     for (;;) {
       const launcher = await findLauncher(kubectl, target, deadline)
-      const channel = new LauncherChannel(target, target.replace('/', '_'), kubectl, launcher)
+      const channel = new LauncherChannel(target, kubectl, launcher)
       try {
         return await openGuest(channel, pin, deadline.left())
       } catch (error) {
@@ -54,17 +56,14 @@ class LauncherChannel implements GuestChannel, GuestAgent {
 
   constructor(
     readonly target: string,
-    private readonly domain: string,
     private readonly kubectl: Kubectl,
     private readonly launcher: Launcher,
   ) {}
 
   async shell(input: string, deadline: Deadline): Promise<RunResult> {
-    const { args, unpack } = packScript(input)
-    if (this.#tool === 'virt-probe') return unpack(await this.#probe(args, deadline))
+    if (this.#tool === 'virt-probe') return runAsArguments(input, (args) => this.#probe(args, deadline))
     try {
-      const { stdout } = await guestExec(this, { arg: args }, deadline)
-      return unpack(stdout)
+      return await runAsArguments(input, async (arg) => (await guestExec(this, { arg }, deadline)).stdout)
     } catch (error) {
       // Only the first command is sent again: a later one may have started.
       if (this.#tool || !NO_VIRSH.test(this.lastError)) throw error
@@ -76,14 +75,14 @@ class LauncherChannel implements GuestChannel, GuestAgent {
 
   async send(request: object, deadline: Deadline): Promise<string> {
     const uri = this.launcher.asRoot ? [] : ['-c', SESSION_URI]
-    const command = ['qemu-agent-command', '--timeout', secondsOf(deadline), this.domain]
+    const command = ['qemu-agent-command', '--timeout', secondsOf(deadline), this.launcher.domain]
     const answer = await this.#exec(['virsh', ...uri, ...command, ...asArguments(request)], deadline)
     this.#tool = 'virsh'
     return answer
   }
 
   #probe(args: readonly string[], deadline: Deadline): Promise<string> {
-    const flags = ['--domainName', this.domain, '--timeoutSeconds', secondsOf(deadline), '--command', SHELL]
+    const flags = ['--domainName', this.launcher.domain, '--timeoutSeconds', secondsOf(deadline), '--command', SHELL]
     return this.#exec(['virt-probe', ...flags, '--', ...args], deadline)
   }
 
@@ -100,10 +99,6 @@ class LauncherChannel implements GuestChannel, GuestAgent {
   }
 }
 
-function secondsOf(deadline: Deadline): string {
-  return String(Math.ceil(deadline.left() / SECOND))
-}
-
 /** virsh joins its arguments with spaces, so a long request may be cut between two strings. */
 function asArguments(request: object): string[] {
   const json = JSON.stringify(request)
@@ -111,10 +106,10 @@ function asArguments(request: object): string[] {
 }
 
 /**
- * A script as a shell's arguments, for a channel that has no standard input and may drop all but standard output.
+ * Runs a script as a shell's arguments, for a channel that has no standard input and may drop all but standard output.
  * None holds a double quote or a backslash, since virt-probe puts them into JSON as they are.
  */
-function packScript(script: string) {
+async function runAsArguments(script: string, shell: (args: string[]) => Promise<string>): Promise<RunResult> {
   const bytes = Buffer.from(script)
   if (bytes.length > MAX_SCRIPT_BYTES) {
     throw new CertletError(
@@ -123,10 +118,7 @@ function packScript(script: string) {
       'Make the CA bundle or the file concerned smaller, or reach this node another way.',
     )
   }
-  const encoded = bytes.toString('base64')
-  const pieces = Array.from({ length: Math.ceil(encoded.length / MAX_ARGUMENT_BYTES) }, (_, n) =>
-    encoded.slice(n * MAX_ARGUMENT_BYTES, (n + 1) * MAX_ARGUMENT_BYTES),
-  )
+  const pieces = bytes.toString('base64').match(new RegExp(`.{1,${MAX_ARGUMENT_BYTES}}`, 'g')) ?? []
   const mark = randomUUID()
   // With no globbing and an empty IFS, an expansion needs no quotes.
   const runner = [
@@ -134,13 +126,9 @@ function packScript(script: string) {
     `errors=$({ printf %s $@ | base64 -d | ${SHELL} -s >&3 3>&-; } 2>&1)`,
     `printf %s ${mark} $? ${mark} $errors ${mark}`,
   ].join('; ')
-  return {
-    args: ['-c', runner, 'certlet', ...pieces],
-    unpack(output: string): RunResult {
-      const [stdout = '', status = '', stderr = '', end] = output.split(mark)
-      // virt-probe reports a killed process as a success, so only the closing mark shows that the shell ended.
-      if (end === undefined || !/^\d+$/.test(status)) throw connectionLost()
-      return { exitCode: Number(status), stdout, stderr }
-    },
-  }
+  const output = await shell(['-c', runner, 'certlet', ...pieces])
+  const [stdout = '', status = '', stderr = '', end] = output.split(mark)
+  // virt-probe reports a killed process as a success, so only the closing mark shows that the shell ended.
+  if (end === undefined || !/^\d+$/.test(status)) throw connectionLost()
+  return { exitCode: Number(status), stdout, stderr }
 }

@@ -43,7 +43,7 @@ const pods = z.object({
 
 /** The pod in which a virtual machine runs now. */
 export async function findLauncher(kubectl: Kubectl, target: string, deadline: Deadline) {
-  const [, vmi = ''] = target.split('/')
+  const [namespace, vmi = ''] = target.split('/')
   const missing = (reason: string) =>
     guestUnreachable(target, reason, 'Check --target and --infra-kubeconfig, and that the virtual machine is running.')
   const get = async <T>(shape: z.ZodMiniType<T>, ...what: string[]): Promise<T> => {
@@ -64,6 +64,7 @@ export async function findLauncher(kubectl: Kubectl, target: string, deadline: D
   const migration = status.migrationState
   return {
     pod: current.metadata.name,
+    domain: `${namespace}_${vmi}`,
     /** Whether libvirt runs there as root. */
     asRoot: !status.runtimeUser,
     /** Whether the machine may leave this pod at any moment. */

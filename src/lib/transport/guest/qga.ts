@@ -2,7 +2,7 @@ import { randomInt } from 'node:crypto'
 import { once } from 'node:events'
 import { connect, type Socket } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { codeOf, messageOf } from '../../errors.js'
+import { CertletError, codeOf, messageOf } from '../../errors.js'
 import { memoize } from '../../memoize.js'
 import { noAnswerWithin } from '../../net/failures.js'
 import { serialQueue } from '../../serial-queue.js'
@@ -19,11 +19,13 @@ const MAX_LINE_BYTES = 1.5 * OUTPUT_LIMIT
 const FIRST_SYNC_MS = 1000
 const LINGER_MS = 1000
 const BUSY_PAUSE_MS = 100
+const MAY_BE_BUSY = `${START_THE_AGENT} The socket serves one client at a time: libvirt or another run may hold it.`
 
-const DIAL_FAILURES: Record<string, [reason: string, hint: string]> = {
+const OPEN_FAILURES: Record<string, [reason: string, hint: string]> = {
   ENOENT: ['there is no such socket', 'Run certlet on the hypervisor, with the guest running; or correct --target.'],
   ECONNREFUSED: ['nothing listens there', START_THE_AGENT],
   EACCES: ['permission denied', 'Run certlet as a user who may write to that socket.'],
+  'connection-lost': ['the channel closed', START_THE_AGENT],
 }
 
 /**
@@ -69,16 +71,14 @@ class AgentSocket {
   readonly open = memoize(async (timeoutMs: number) => {
     const deadline = new Deadline(timeoutMs)
     try {
-      this.#socket = await dialSocket(this.path, deadline)
-      this.#socket.setEncoding('latin1').on('data', (text: string) => this.#receive(text))
-      this.#socket.on('error', () => this.close()).on('close', () => this.close())
+      await this.#dial(deadline)
       await this.#synchronise(deadline)
     } catch (error) {
       this.close()
-      if (codeOf(error) === 'connection-lost') throw guestUnreachable(this.path, 'the channel closed')
-      if (codeOf(error) !== 'timeout') throw error
-      const hint = `${START_THE_AGENT} The socket serves one client at a time: libvirt or another run may hold it.`
-      throw guestUnreachable(this.path, noAnswerWithin(timeoutMs), hint)
+      if (codeOf(error) === 'timeout') throw guestUnreachable(this.path, noAnswerWithin(timeoutMs), MAY_BE_BUSY)
+      const known = OPEN_FAILURES[codeOf(error) ?? '']
+      if (known) throw guestUnreachable(this.path, ...known)
+      throw error instanceof CertletError ? error : guestUnreachable(this.path, lastLines(messageOf(error)))
     }
   })
 
@@ -100,6 +100,20 @@ class AgentSocket {
     // Closing on an unread answer resets the connection, and an agent that listens on the socket itself then exits.
     this.#socket?.end().unref()
     setTimeout(() => this.#socket?.destroy(), LINGER_MS).unref()
+  }
+
+  /** A Unix socket answers at once. EAGAIN means that other clients fill its queue. */
+  async #dial(deadline: Deadline): Promise<void> {
+    const socket = connect({ path: this.path })
+    try {
+      await once(socket, 'connect')
+    } catch (error) {
+      if (codeOf(error) !== 'EAGAIN') throw error
+      await sleep(Math.min(BUSY_PAUSE_MS, deadline.left()))
+      return this.#dial(deadline)
+    }
+    this.#socket = socket.setEncoding('latin1').on('data', (text: string) => this.#receive(text))
+    socket.on('error', () => this.close()).on('close', () => this.close())
   }
 
   /** Repeats the request, because anything sent before the agent has started may be lost. */
@@ -138,26 +152,5 @@ class AgentSocket {
       else this.#waiter?.line(line)
     }
     if (this.#partial.length > MAX_LINE_BYTES) this.close(tooMuchOutput())
-  }
-}
-
-async function dialSocket(path: string, deadline: Deadline): Promise<Socket> {
-  for (;;) {
-    const leftMs = deadline.left()
-    const socket = connect({ path })
-    try {
-      await deadline.within(leftMs, once(socket, 'connect'))
-      return socket
-    } catch (error) {
-      socket.destroy()
-      const code = codeOf(error) ?? ''
-      if (code === 'timeout') throw error
-      // EAGAIN: other clients fill the socket's queue.
-      if (code !== 'EAGAIN') {
-        const [reason, hint] = DIAL_FAILURES[code] ?? [lastLines(messageOf(error))]
-        throw guestUnreachable(path, reason, hint)
-      }
-      await sleep(BUSY_PAUSE_MS)
-    }
   }
 }

@@ -1,6 +1,6 @@
 import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
-import { createServer, type Server, type Socket } from 'node:net'
+import { createServer, type Server } from 'node:net'
 import { join } from 'node:path'
 import { secretVariable } from '../../secret-variables.js'
 import { shellQuote } from '../../text.js'
@@ -26,25 +26,22 @@ export class Askpass {
     const command = [process.execPath, '-e', RELAY, '--', path].map(shellQuote).join(' ')
     writeFileSync(program, `#!/bin/sh\nexec ${command} "$1"\n`, { mode: 0o700 })
     const asked: Answers = new Map()
-    const server = createServer({ allowHalfOpen: true }, (socket) => this.serve(socket.unref(), asked)).unref()
+    const server = createServer({ allowHalfOpen: true }, (socket) => {
+      const chunks: Buffer[] = []
+      socket.unref().on('error', () => {})
+      socket.on('data', (chunk: Buffer) => chunks.push(chunk))
+      socket.on('end', async () => {
+        const answer = await this.answer(Buffer.concat(chunks).toString(), asked).catch(() => undefined)
+        socket.end(answer === undefined ? '' : `${answer}\n`)
+      })
+    }).unref()
     await once(server.listen(path), 'listening')
     return { env: { SSH_ASKPASS: program, SSH_ASKPASS_REQUIRE: 'force' }, server }
   }
 
-  private serve(socket: Socket, asked: Answers): void {
-    let request = ''
-    socket.on('error', () => {})
-    socket.setEncoding('utf8').on('data', (text: string) => {
-      request += text
-    })
-    socket.on('end', async () => {
-      const [asker = '', kind = '', ...lines] = request.split('\n')
-      const answer = await this.answer(asker, kind, lines.join('\n').trim(), asked).catch(() => undefined)
-      socket.end(answer === undefined ? '' : `${answer}\n`)
-    })
-  }
-
-  private async answer(asker: string, kind: string, question: string, asked: Answers) {
+  private async answer(request: string, asked: Answers) {
+    const [asker = '', kind = '', ...lines] = request.split('\n')
+    const question = lines.join('\n').trim()
     const { options, clock } = this.services
     // A notice, such as that a FIDO key waits to be touched.
     if (kind === 'none') return undefined

@@ -40,23 +40,36 @@ export class Master {
   async start(args: string[], trustedKey: string | undefined, askpass: Askpass): Promise<boolean> {
     writeFileSync(join(this.folder, 'known-hosts'), KNOWN_HOSTS_COMMAND)
     writeFileSync(join(this.folder, 'trusted'), trustedKey ?? '')
+    const connected = `${basename(this.folder)}-connected`
+    const options = optionArguments({
+      ControlPath: join(this.folder, 'control'),
+      ControlPersist: 'no',
+      // ssh runs this once the socket is listening.
+      PermitLocalCommand: 'yes',
+      LocalCommand: `echo ${connected}`,
+      KnownHostsCommand: `/bin/sh ${join(this.folder, 'known-hosts')} %I %H %K`,
+      StrictHostKeyChecking: 'yes',
+      NoHostAuthenticationForLocalhost: 'no',
+      CheckHostIP: 'no',
+      UpdateHostKeys: 'no',
+      ClearAllForwardings: 'yes',
+      ForwardAgent: 'no',
+      ForwardX11: 'no',
+      RemoteCommand: 'none',
+      ServerAliveInterval: 15,
+      ServerAliveCountMax: 1000,
+      LogLevel: 'VERBOSE',
+    })
     const { env, server } = await askpass.listen(this.folder)
-    try {
-      if (this.closed) return false
-      const connected = `${basename(this.folder)}-connected`
-      const sshArgs = ['-M', '-N', ...this.options(connected), ...args]
-      const child = spawnDetached('sh', ['-c', SUPERVISED, 'sh', this.folder, ...sshArgs], env)
-      this.child = child
-      return await new Promise((resolve, reject) => {
-        child.stdout.on('data', (chunk: Buffer) => {
-          this.log = (this.log + chunk.toString()).slice(-LOG_LIMIT)
-          if (this.log.includes(connected)) resolve(true)
-        })
-        child.exited.then(() => resolve(false), reject)
+    return new Promise<boolean>((resolve, reject) => {
+      if (this.closed) return resolve(false)
+      this.child = spawnDetached('sh', ['-c', SUPERVISED, 'sh', this.folder, '-M', '-N', ...options, ...args], env)
+      this.child.stdout.on('data', (chunk: Buffer) => {
+        this.log = (this.log + chunk.toString()).slice(-LOG_LIMIT)
+        if (this.log.includes(connected)) resolve(true)
       })
-    } finally {
-      server.close()
-    }
+      this.child.exited.then(() => resolve(false), reject)
+    }).finally(() => server.close())
   }
 
   /** The key that the host showed, and whether that came as a certificate. */
@@ -129,27 +142,5 @@ export class Master {
 
   private async isAlive(): Promise<boolean> {
     return (await this.client('-O', 'check', 'node').exited) === 0
-  }
-
-  private options(connected: string): string[] {
-    return optionArguments({
-      ControlPath: join(this.folder, 'control'),
-      ControlPersist: 'no',
-      // ssh runs this once the socket is listening.
-      PermitLocalCommand: 'yes',
-      LocalCommand: `echo ${connected}`,
-      KnownHostsCommand: `/bin/sh ${join(this.folder, 'known-hosts')} %I %H %K`,
-      StrictHostKeyChecking: 'yes',
-      NoHostAuthenticationForLocalhost: 'no',
-      CheckHostIP: 'no',
-      UpdateHostKeys: 'no',
-      ClearAllForwardings: 'yes',
-      ForwardAgent: 'no',
-      ForwardX11: 'no',
-      RemoteCommand: 'none',
-      ServerAliveInterval: 15,
-      ServerAliveCountMax: 1000,
-      LogLevel: 'VERBOSE',
-    })
   }
 }

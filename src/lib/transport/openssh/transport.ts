@@ -3,30 +3,13 @@ import { CertletError } from '../../errors.js'
 import { hostPort } from '../../net/dial.js'
 import { printable } from '../../text.js'
 import { closeOnAbort, lastLines, refuseOtherMachine, unreachable } from '../failures.js'
-import { isProxy, proxyTo } from '../proxy/choice.js'
 import { rootShell } from '../root-shell.js'
-import { bastionOf, hopsOf, type SshRoute } from '../ssh/route.js'
 import { backOff, dialByProxy, LoginDropped, loginWithin, type SshServices, sudoFor } from '../ssh/services.js'
 import { algorithmsOf, keyTypeOf } from '../ssh/wire.js'
 import type { Endpoint, OpenTransport } from '../transport.js'
-import {
-  bastionArguments,
-  hostArguments,
-  type OpenSshSettings,
-  optionArguments,
-  resolveWithSsh,
-  withUser,
-} from './arguments.js'
+import { type LoginPlan, type OpenSshSettings, optionArguments, planLogin, serveProxySocket } from './arguments.js'
 import { Askpass } from './askpass.js'
 import { Master } from './master.js'
-import { routeWithSsh, serveProxySocket } from './proxy-socket.js'
-
-/** How ssh is to reach a node. */
-interface LoginPlan {
-  settings: OpenSshSettings
-  /** The route, and its first host, if that lies behind a proxy. */
-  proxied?: { route: SshRoute<OpenSshSettings>; first: OpenSshSettings }
-}
 
 /** The system's ssh. */
 export class OpenSsh {
@@ -37,7 +20,7 @@ export class OpenSsh {
   }
 
   async connect(endpoint: Endpoint, pin: string | undefined, signal: AbortSignal): Promise<OpenTransport> {
-    const plan = await this.planLogin(endpoint)
+    const plan = await planLogin(endpoint, this.services.options)
     const { host, user, proxyCommand, proxyJump } = plan.settings
     const direct = !plan.proxied && !proxyCommand && !proxyJump
     const { master, identity } = await loginWithin(this.services, plan.settings, this.logIn(plan, pin, signal))
@@ -51,23 +34,6 @@ export class OpenSsh {
       run: rootShell(async (line) => master.run(line), user, sudoFor(this.services, endpoint, user)),
       tunnel: (to, toPort, timeoutMs) => master.tunnel(host, to, toPort, timeoutMs),
     }
-  }
-
-  private async planLogin(endpoint: Endpoint): Promise<LoginPlan> {
-    const { sshProxy, timeoutMs } = this.services.options
-    const node = { ...endpoint, host: endpoint.target }
-    const named = bastionOf(endpoint)
-    const bastion = named && (await withUser({ ...named, identity: endpoint.identity }, timeoutMs))
-    if (isProxy(sshProxy)) {
-      const route = await routeWithSsh(node, bastion, timeoutMs)
-      const first = hopsOf(route).at(-1)
-      // A ProxyCommand decides by itself how to reach its host.
-      if (first && !first.proxyCommand && proxyTo(sshProxy, first.host, first.port))
-        return { settings: route.settings, proxied: { route, first } }
-      if (!bastion) return { settings: route.settings }
-    }
-    const args = [...(bastion ? bastionArguments(bastion) : []), ...hostArguments(node)]
-    return { settings: await resolveWithSsh(args, timeoutMs) }
   }
 
   /** ssh accepts only known host keys. For another key, certlet verifies it and starts ssh again with that key trusted. */

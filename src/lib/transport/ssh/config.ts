@@ -24,18 +24,6 @@ export interface HostRequest {
   fallbackUser?: string | undefined
 }
 
-/** What decides whether a host key is trusted. */
-export interface HostKeySettings {
-  host: string
-  port: number
-  hostKeyAlias: string | undefined
-  /** New keys go into the first. */
-  userKnownHosts: string[]
-  globalKnownHosts: string[]
-  acceptsNewKeys: boolean
-  hashesNames: boolean
-}
-
 export type HostSettings = ReturnType<SshConfig['resolve']>
 
 /** ~/.ssh/config, read once and applied as ssh does: the first value wins. It runs no command. */
@@ -81,6 +69,7 @@ export class SshConfig {
       host,
       port,
       user,
+      /** New keys go into the first. */
       userKnownHosts: paths('userknownhostsfile', ['~/.ssh/known_hosts', '~/.ssh/known_hosts2']),
       globalKnownHosts: paths('globalknownhostsfile', ['/etc/ssh/ssh_known_hosts', '/etc/ssh/ssh_known_hosts2']),
       /** The key given on the command line. */

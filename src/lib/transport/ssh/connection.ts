@@ -1,7 +1,7 @@
 import { constants } from 'node:os'
 import type { Duplex } from 'node:stream'
 import ssh2, { type Algorithms, type ClientChannel, type ServerHostKeyAlgorithm } from 'ssh2'
-import { CertletError, codeOf } from '../../errors.js'
+import { CertletError, codeOf, tryOr } from '../../errors.js'
 import { hostPort } from '../../net/dial.js'
 import type { Command } from '../command.js'
 import { connectionLost, lastLines, noForwarding, tunnelRefused } from '../failures.js'
@@ -106,9 +106,7 @@ export class Connection {
 
   start(commandLine: string): Promise<Command> {
     return this.request((resolve, reject) => {
-      this.client.exec(commandLine, (error, channel) =>
-        error ? reject(connectionLost()) : resolve(commandOn(channel)),
-      )
+      this.client.exec(commandLine, (error, channel) => (error ? reject(error) : resolve(commandOn(channel))))
     })
   }
 
@@ -116,7 +114,7 @@ export class Connection {
     return this.request((resolve, reject) => {
       this.client.forwardOut('127.0.0.1', 0, host, port, (error, channel) => {
         if (!error) resolve(channel)
-        else if (!('reason' in error) || typeof error.reason !== 'number') reject(connectionLost())
+        else if (!('reason' in error) || typeof error.reason !== 'number') reject(error)
         else if (error.reason === OPEN_CONNECT_FAILED) reject(tunnelRefused(this.host, host, port))
         else reject(noForwarding(this.host))
       })
@@ -127,25 +125,17 @@ export class Connection {
   close(): void {
     if (!this.alive) return
     this.alive = false
-    try {
-      this.client.end()
-    } catch {
-      // After a protocol error, ssh2 can send nothing more.
-    }
+    // After a protocol error, ssh2 can send nothing more.
+    tryOr(undefined, () => this.client.end())
     this.stream.resume().destroy()
     // A jump host's channel closes only when the far side agrees, and ssh2 fails what is pending only on this event.
     if ('eof' in this.stream) setImmediate(() => this.stream.emit('close'))
   }
 
+  /** Any other error of ssh2's, thrown or passed on, means that the connection has ended. */
   private request<T>(send: (resolve: (result: T) => void, reject: (error: Error) => void) => void): Promise<T> {
-    return new Promise((resolve, reject) => {
-      try {
-        if (this.alive) send(resolve, reject)
-        else reject(connectionLost())
-      } catch {
-        reject(connectionLost())
-      }
-    })
+    if (!this.alive) return Promise.reject(connectionLost())
+    return new Promise(send).catch((error) => Promise.reject(error instanceof CertletError ? error : connectionLost()))
   }
 }
 

@@ -4,9 +4,12 @@ import { printable, shellQuote } from '../../text.js'
 import { describeIdentity, refuseOtherMachine } from '../failures.js'
 import type { Prompter } from '../prompt-clock.js'
 import type { ConnectorOptions } from '../transport.js'
-import type { HostKeySettings } from './config.js'
+import type { HostSettings, hostKeyPolicy } from './config.js'
 import { KnownHosts, type KnownHostsEntry } from './known-hosts.js'
 import { HOST_KEY_TYPES, keyTypeOf } from './wire.js'
+
+type HostKeySettings = Pick<HostSettings, 'host' | 'port' | 'userKnownHosts' | 'globalKnownHosts'> &
+  ReturnType<typeof hostKeyPolicy>
 
 /** Decides whether a host's key is trusted, from known_hosts, the pin, and the operator. */
 export class HostKeys {

@@ -1,5 +1,6 @@
 import { createPrivateKey, createPublicKey, type KeyObject, sign } from 'node:crypto'
 import ssh2 from 'ssh2'
+import { tryOr } from '../../errors.js'
 import { keyLine, readFields, writeFields } from './wire.js'
 
 const OPENSSH_KEY = /-----BEGIN OPENSSH PRIVATE KEY-----([^-]+)-----END/
@@ -25,14 +26,12 @@ export function publicKeyIn(text: string): string | undefined {
 
 /** Undefined if the passphrase is wrong, or the text is no private key. */
 export function readPrivateKey(text: string, passphrase: string | undefined): KeyObject | undefined {
-  try {
+  return tryOr(undefined, () => {
     // node:crypto reads PKCS#1, SEC 1 and PKCS#8. ssh2 reads OpenSSH's and PuTTY's own formats.
     if (!/OPENSSH PRIVATE KEY|^PuTTY/.test(text)) return createPrivateKey({ key: text, passphrase: passphrase ?? '' })
     const [parsed] = [ssh2.utils.parseKey(text, passphrase)].flat()
     return !parsed || parsed instanceof Error ? undefined : createPrivateKey(parsed.getPrivatePEM())
-  } catch {
-    return undefined
-  }
+  })
 }
 
 export function publicKeyOf(key: KeyObject): string | undefined {

@@ -7,10 +7,6 @@ export function isLiteral(pattern: string): boolean {
 
 /** OpenSSH's pattern lists: one pattern must match, and none of those that begin with "!". */
 export function matchesList(patterns: readonly string[], text: string): boolean {
-  let matched = false
-  for (const pattern of patterns) {
-    if (!pattern.startsWith('!')) matched ||= matchesGlob(text, pattern)
-    else if (matchesGlob(text, pattern.slice(1))) return false
-  }
-  return matched
+  const matching = patterns.filter((pattern) => matchesGlob(text, pattern.replace(/^!/, '')))
+  return matching.length > 0 && !matching.some((pattern) => pattern.startsWith('!'))
 }
