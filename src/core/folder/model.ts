@@ -1,6 +1,5 @@
 import * as z from 'zod/mini'
 import type { Endpoint } from '../../lib/transport/transport.js'
-import type { KeyType } from '../../lib/x509/keys.js'
 
 export const ROLES = ['worker', 'control-plane'] as const
 export type Role = (typeof ROLES)[number]
@@ -50,21 +49,6 @@ export interface ProxySettings {
   /** Absolute, from ~ or from the folder. */
   caFile?: string | undefined
   credentials?: CredentialsSource | undefined
-}
-
-export interface Settings extends NodeSettings {
-  /** `certificateLifetime` in the file. Default 365d. */
-  certificateLifetimeMs: number
-  /** The type of the nodes' keys. Default p256. */
-  keyType: KeyType
-  /** Default true. */
-  caKeyOnControlPlanes: boolean
-  sans: SanSettings
-  /** If set, Vault signs and the folder has no CA key. */
-  vault?: VaultSettings | undefined
-  /** For certlet's own SSH connections: a URL without credentials, or "env". */
-  sshProxy?: string | undefined
-  proxy?: ProxySettings | undefined
 }
 
 /** One entry of `nodes` in certlet.yaml. `identity` is as written there: it may be relative, or begin with "~". */

@@ -9,7 +9,8 @@ import { type Certificate, type Chain, matchesKey } from '../../../lib/x509/cert
 import { SERVER_AUTH } from '../../../lib/x509/extensions.js'
 import type { CertificateProfile } from '../../../lib/x509/issue.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
-import type { Settings, VaultSettings } from '../../folder/model.js'
+import type { Settings } from '../../folder/config/schema.js'
+import type { VaultSettings } from '../../folder/model.js'
 
 /** The fields of a Vault PKI role that certlet reads. */
 export const roleSchema = z.object({

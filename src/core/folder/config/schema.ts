@@ -3,11 +3,11 @@ import { withoutUndefined } from '../../../lib/collections.js'
 import { YEAR } from '../../../lib/duration.js'
 import { InputError } from '../../../lib/errors.js'
 import { isGuestAgent, VIAS } from '../../../lib/transport/transport.js'
-import { KEY_TYPES } from '../../../lib/x509/keys.js'
+import { KEY_TYPES, type KeyType } from '../../../lib/x509/keys.js'
 import { parseName, parseSanList } from '../../../lib/x509/names.js'
 import { parseNoProxy } from '../../proxy/no-proxy.js'
 import * as proxyValues from '../../proxy/values.js'
-import { MANAGERS, type NodeSpec, type ProxySettings, ROLES, type Settings } from '../model.js'
+import { MANAGERS, type NodeSpec, type ProxySettings, ROLES } from '../model.js'
 import { explain } from './schema-errors.js'
 import * as values from './values.js'
 
@@ -157,12 +157,14 @@ function toProxy({ httpsProxy, httpProxy, noProxy = [], caFile, credentials }: z
   return withoutUndefined({ httpsProxy, httpProxy, noProxy, caFile, credentials })
 }
 
+export type Settings = ReturnType<typeof toSettings>
+
 /** Fills in the defaults. */
-export function toSettings(written: z.output<typeof settings> | null | undefined): Settings {
+export function toSettings(written: z.output<typeof settings> | null | undefined) {
   const { certificateLifetime = YEAR, sans, ...rest } = written ?? {}
   return {
     certificateLifetimeMs: certificateLifetime,
-    keyType: 'p256',
+    keyType: 'p256' as KeyType,
     caKeyOnControlPlanes: true,
     pkiDir: '/var/lib/kubelet/pki',
     apiServerPkiDir: '/etc/kubernetes/pki',

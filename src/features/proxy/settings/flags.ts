@@ -1,7 +1,9 @@
 // Reads the flags of `proxy set`. That may wait for a person, a pipe or a cluster, so the folder is not locked yet.
+
 import { isDeepStrictEqual } from 'node:util'
+import type { Settings } from '../../../core/folder/config/schema.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
-import type { ProxySettings, Settings } from '../../../core/folder/model.js'
+import type { ProxySettings } from '../../../core/folder/model.js'
 import { checkLogin } from '../../../core/proxy/login.js'
 import { parseNoProxy } from '../../../core/proxy/no-proxy.js'
 import { hostsOf, loginFor, readLogins, STORED_CA, STORED_LOGINS } from '../../../core/proxy/store.js'

@@ -1,12 +1,14 @@
 // Writes proxy settings to the folder: certlet.yaml, the stored login, the copy of the CA and the approval.
+
 import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import { refuseLossyRewrite } from '../../../core/folder/config/config-file.js'
+import type { Settings } from '../../../core/folder/config/schema.js'
 import type { SettingEdit } from '../../../core/folder/config/setting-edit.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { refuseTracked } from '../../../core/folder/git-guard.js'
 import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
-import type { ProxySettings, Settings } from '../../../core/folder/model.js'
+import type { ProxySettings } from '../../../core/folder/model.js'
 import { refreshSchema } from '../../../core/folder/scaffold.js'
 import { removeIfPresent } from '../../../core/folder/storage/durable.js'
 import { isApproved, writeApproval } from '../../../core/proxy/approval.js'
