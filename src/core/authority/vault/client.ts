@@ -31,8 +31,8 @@ export class VaultClient {
   #token: Promise<string> | undefined
 
   /**
-   * Returns the same client while the settings are the same. That is process-wide on purpose: a service keeps its token,
-   * and never repeats a refused login.
+   * Returns the same client while the settings are the same. That is process-wide on purpose: a service keeps its
+   * token, and never repeats a refused login.
    */
   static for(access: VaultAccess): VaultClient {
     if (!VaultClient.#latest || JSON.stringify(VaultClient.#latest.access) !== JSON.stringify(access)) {

@@ -27,7 +27,7 @@ interface Holder extends Owner {
   heartbeat: string | undefined
 }
 
-/** Resolves to the function that releases the lock. `timeoutMs` is for each owner, so a moving queue never times out. */
+/** Resolves to a function that releases the lock. `timeoutMs` is per owner, so a moving queue never times out. */
 export function acquire(dir: string, timeoutMs: number, silenceMs = HEARTBEAT_TIMEOUT): Promise<() => void> {
   const lock = join(dir, LOCK)
   const heldFor = unchangedTimer()
