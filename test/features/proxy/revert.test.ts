@@ -1,11 +1,8 @@
-// What the proxy's own steps do in a revert. faults.test.ts interrupts the transaction itself.
-import { linkSync, renameSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test, vi } from 'vitest'
 import { snapshot } from '../../support/cli.js'
-import { outcomes, serial } from '../../support/cluster.js'
+import { serial } from '../../support/cluster.js'
 import { dieAfterStart, killWhileSettling } from '../../support/failing-kubelet.js'
-import { put } from '../../support/kubelet-files.js'
 import { behindProxy, failKubeletRestart, PASSWORD, passwordOf, proxyCaFile } from '../../support/proxied-cluster.js'
 
 const NEXT = 'the-next'
@@ -84,34 +81,4 @@ test('the only node is watched, and gets its proxy CA back if its kubelet keeps 
   })
   expect([files(), await serial(node)]).toEqual([before, expect.any(String)])
   expect(node.environment('kubelet')).toHaveProperty('CERTLET_PROXY_CA')
-})
-
-test("an earlier version's record of an unfinished change is proven, or else reverted", async () => {
-  const { certlet, node, set } = await behindProxy(1, { runtime: false })
-  await set()
-  await certlet.ok(`proxy set --ca-file ${proxyCaFile()}`)
-  await certlet.ok('proxy apply')
-  const files = () => snapshot(join(node.root, 'etc'))
-  const before = files()
-  const at = (name) => join(node.root, 'etc/certlet', name)
-  const [envFile, caFile] = ['/etc/certlet/proxy.env', '/etc/certlet/proxy-ca/proxy-ca.crt']
-  const leaveRecord = (...paths) => {
-    linkSync(at('proxy.env'), at('.proxy.env.certlet-old'))
-    put(node, 'etc/certlet/.proxy.certlet-unproven', ['1', 'kubelet:1', '1', '', ...paths, ''].join('\n'))
-  }
-  leaveRecord(envFile, '', '')
-  await certlet.ok('proxy apply')
-  expect([files(), node.restarts]).toEqual([before, 1])
-
-  // A change that removed the CA and created a drop-in, and whose revert had begun.
-  const dropIn = '/etc/systemd/system/crio.service.d/zz-certlet-proxy.conf'
-  leaveRecord(`${envFile} ${dropIn}`, caFile, dropIn, 'reverting')
-  put(node, dropIn, '# certlet made this folder.\n')
-  rmSync(at('proxy.env'))
-  put(node, envFile, '# Written by certlet (proxy format 1).\n')
-  renameSync(at('proxy-ca/proxy-ca.crt'), at('.proxy-ca.crt.certlet-old'))
-  rmSync(at('proxy-ca'), { recursive: true })
-  await node.stop()
-  expect(outcomes(await certlet.json('proxy apply'))).toEqual(['rolled-back'])
-  expect([files(), passwordOf(node, 'kubelet'), await serial(node)]).toEqual([before, PASSWORD, expect.any(String)])
 })

@@ -4,7 +4,7 @@
 expect_unchanged() {
   require_builtins
   find_headings
-  [ "$headings" = "$1" ] && [ ! -s "$legacy_record" ] || return 1
+  [ "$headings" = "$1" ] || return 1
   for entry in $restarts; do
     find_main_pid "${entry%:*}"
     [ "$main_pid" = "${entry#*:}" ] || return 1
@@ -16,7 +16,7 @@ prepare_proxy() {
   # A backup without a record may hold an earlier password.
   for path in $paths; do
     find_backup "$path"
-    for leftover in "$backup" "$draft" "$legacy_record"; do
+    for leftover in "$backup" "$draft"; do
       ! path_exists "$leftover" || rm -f "$leftover" || fail cannot-write "${path%/*}"
     done
   done
@@ -37,7 +37,6 @@ clean_up_proxy() {
   # A restart may print the password, and the log is not private.
   leftovers="$leftovers restart.log"
   in_list "$state" 'confirmed reverted' || return 0
-  [ -z "$resuming" ] || rm -f "$legacy_record" || fail cannot-write "${env_file%/*}"
   for folder in $own_folders; do rmdir "$root$folder" 2>/dev/null; done
 }
 

@@ -4,19 +4,14 @@ import type { Change, Failure } from '../../../core/node/apply-change.js'
 import { KubeletProbe, type ServedCertificate, servesChain } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { lastLine } from '../../../core/node/reply.js'
-import {
-  type FileChange,
-  type Transaction,
-  type TransactionReport,
-  unrecorded,
-} from '../../../core/node/transaction.js'
+import type { FileChange, Transaction, TransactionReport, Unfinished } from '../../../core/node/transaction.js'
 import { formatDuration } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
 import source from './change.sh?raw'
 import { findDrift, type ProxyDiff } from './diff.js'
 import { inspectProxy, type ProxyFacts } from './facts.js'
-import { backupOf, type DesiredProxy, ENV_FILE, FOLDER_MARKER, fileText, LAYOUT, PATHS, UNITS } from './files.js'
+import { backupOf, type DesiredProxy, ENV_FILE, FOLDER_MARKER, fileText, LAYOUT, UNITS } from './files.js'
 import { readsPair } from './guards.js'
 import { proxyShell, secretIfNeeded } from './script.js'
 
@@ -97,18 +92,21 @@ export function proxyChange(
 }
 
 /** Resumes the transaction that an earlier run left open. Its settings are unknown, so its units alone prove it. */
-export function resumedChange(node: RemoteNode, before: ProxyFacts): Change<void> {
-  const { unfinished, legacyRecord = '' } = before
-  const open = unfinished
-    ? { resumes: unfinished, files: [], values: Object.fromEntries(unfinished.values) }
-    : fromLegacyRecord(legacyRecord)
-  const restarts = UNITS.filter((unit) => open.values.restarts?.includes(`${unit}:`))
-  const serving = Boolean(open.values.serving)
+export function resumedChange(node: RemoteNode, before: ProxyFacts, resumes: Unfinished): Change<void> {
+  const values = Object.fromEntries(resumes.values)
+  const restarts = UNITS.filter((unit) => values.restarts?.includes(`${unit}:`))
+  const serving = Boolean(values.serving)
   return {
     ...withErrors(node),
     mark: 'proxy-recovery',
     plan: ['prove the change that an interrupted run left, or else undo it'],
-    transaction: { ...proxyTransaction(before, restarts, serving), ...open, beforeRevert: [['prepare_late_revert']] },
+    transaction: {
+      ...proxyTransaction(before, restarts, serving),
+      resumes,
+      files: [],
+      values,
+      beforeRevert: [['prepare_late_revert']],
+    },
     async prove() {
       const now = await inspectProxy(node)
       const isDown = (unit: string): boolean =>
@@ -122,22 +120,6 @@ export function resumedChange(node: RemoteNode, before: ProxyFacts): Change<void
       const now = await inspectReverted(node, restarts, report)
       if (serving) await new KubeletProbe(node, now).awaitHandshake()
     },
-  }
-}
-
-/**
- * Reads /etc/certlet/.proxy.certlet-unproven, which earlier versions kept. Its lines are: the format, the units as
- * UNIT:PID, whether the kubelet served, whether systemd reloads, the written, removed and created paths, and perhaps
- * "reverting".
- */
-function fromLegacyRecord(text: string) {
-  const [, restarts = '', serving = '', reload = '', written, removed, created, ...rest] = text.split('\n')
-  const pathsIn = (line = ''): string[] => PATHS.filter((path) => line.split(' ').includes(path))
-  const writes = pathsIn(written).map((path) => ({ write: path, content: '', backup: backupOf(path) }))
-  return {
-    resumes: unrecorded(rest.includes('reverting') ? 'reverting' : 'applied', { created: pathsIn(created) }),
-    files: [...writes, ...pathsIn(removed).map(removalOf)],
-    values: { restarts, serving, reload },
   }
 }
 

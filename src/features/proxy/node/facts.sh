@@ -172,7 +172,6 @@ inspect_proxy() {
   for path in $paths; do emit_proxy_file "$path"; done
   case $(ls -ld "$root$env_file" 2>/dev/null) in -???------*) section private ;; esac
   emit_gpu
-  if read_file "$legacy_record"; then emit legacy-record "$text"; fi
   transaction_status proxy
   find_headings
   emit headings "$headings"

@@ -57,10 +57,8 @@ export async function inspectProxy(node: RemoteNode) {
     /** The folders that certlet created or would create, and so removes once they are empty. */
     ownFolders: PATHS.map((path) => posix.dirname(path)).filter((folder) => ownFolders.includes(folder)),
     /** Whether an interrupted run left drafts, backups or an open transaction. */
-    hasLeftovers: reply.has('leftovers') || reply.has('legacy-record') || unfinished !== undefined,
+    hasLeftovers: reply.has('leftovers') || unfinished !== undefined,
     unfinished,
-    /** An earlier version's record of an unfinished change. */
-    legacyRecord: reply.text('legacy-record'),
     /** A file that shows an NVIDIA GPU. */
     gpu: reply.text('gpu'),
     /** The digest of the settings that any checkout last applied. */

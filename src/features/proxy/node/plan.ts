@@ -27,8 +27,15 @@ export async function planProxyChange(
   { force, restart = true }: { force: boolean; restart?: boolean },
 ): Promise<ProxyPlan> {
   guards.refuseNewerFormat(facts)
-  if (facts.unfinished || facts.legacyRecord)
-    return { facts, desired, change: resumedChange(node, facts), resumes: true, restarts: [], warnings: [] }
+  if (facts.unfinished)
+    return {
+      facts,
+      desired,
+      change: resumedChange(node, facts, facts.unfinished),
+      resumes: true,
+      restarts: [],
+      warnings: [],
+    }
   if (desired) {
     refuseExposedPassword(node, desired)
     const unmanageable = guards.unmanageableError(facts)

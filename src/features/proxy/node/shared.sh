@@ -1,9 +1,6 @@
 # What the proxy's scripts share. A password is given only to `echo` and `[`, or sent through a pipe: not every shell has
 # printf built in, and a here-document may be a file in /tmp.
 
-# Earlier versions kept their record of an unfinished change here.
-legacy_record=$root/etc/certlet/.proxy.certlet-unproven
-
 require_builtins() {
   [ "$(command -v echo)" = echo ] && [ "$(command -v [)" = '[' ] || fail odd-shell
 }
