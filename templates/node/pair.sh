@@ -90,10 +90,11 @@ guard_pair() {
 restore_pair() { link_generation "$fallback"; }
 
 finish_pair() {
+  find_current
   case $state in
-    applied) prune_generations ;;
+    # certlet's first release changes the pair and leaves the record as it is.
+    applied) [ "$current" != "$generation" ] || prune_generations ;;
     '' | reverted)
-      find_current
       leftovers="$leftovers kubelet.key kubelet.crt"
       # A pair that the kubelet started on stays: an enrollment service may know the node by no other key.
       [ -z "$pair_is_new" ] || [ -n "$activated" ] || [ "$current" = "$generation" ] || leftovers="$leftovers $generation"

@@ -1,5 +1,5 @@
 import { X509Certificate } from 'node:crypto'
-import { readFileSync } from 'node:fs'
+import { cpSync, readFileSync, realpathSync, rmSync, symlinkSync } from 'node:fs'
 import { describe, expect, test } from 'vitest'
 import { cluster, installed, onNode, outcomes, pairMatches, serial } from '../../support/cluster.js'
 import { put } from '../../support/kubelet-files.js'
@@ -67,4 +67,20 @@ test('a kubelet that cannot be restarted on its earlier pair keeps the new one, 
   const { nodes } = await certlet.json('certs rotate')
   expect(nodes[0].error).toMatchObject({ code: 'undo-unproven', message: expect.stringContaining('keeps the new one') })
   expect([isNew({ cert: installed(node).toString() }), await serial(node)]).toEqual([true, expect.any(String)])
+})
+
+test('a refused revert keeps the pair that the first release, which writes no record, installed meanwhile', async () => {
+  const { node, certlet } = await pairScene({ joined: true })
+  const current = onNode(node, 'certlet/current')
+  node.keepOldPair()
+  let commands = 0
+  node.sshd.prependListener('command', () => {
+    // The key, the apply, the revert.
+    if (++commands !== 3) return
+    cpSync(realpathSync(current), onNode(node, 'certlet/gen-other'), { recursive: true })
+    rmSync(current)
+    symlinkSync('gen-other', current)
+  })
+  const { nodes } = await certlet.json('certs rotate')
+  expect([nodes[0].error.message, pairMatches(node)]).toEqual([expect.stringContaining('another run changed'), true])
 })
