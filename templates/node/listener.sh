@@ -6,8 +6,8 @@ find_listener() {
     [ -r "$root/proc/net/$table" ] || continue
     # To list an empty table, the kernel walks all of its buckets.
     if [ "$table" = tcp6 ] && read_first_word "$root/proc/net/sockstat6" && [ "$rest" = 'inuse 0' ]; then continue; fi
-    while read -r _ address _ state _ _ _ _ _ inode _; do
-      case $state:$address in
+    while read -r _ address _ tcp_state _ _ _ _ _ inode _; do
+      case $tcp_state:$address in
         0A:*:"$port_hex") socket=$inode bound=${address%:*} && return 0 ;;
         0A:* | st:*) ;;
         *) break ;;
