@@ -168,6 +168,8 @@ revert_transaction() {
 
 confirm_transaction() {
   set_state confirming
+  # After a power cut, the record must not ask for a revert whose backups are gone.
+  [ -z "$is_recorded" ] || sync_files "$record"
   remove_backups "$files" || fail cannot-write "$file_folder"
   set_state confirmed
 }

@@ -9,6 +9,7 @@ import { controlPlanes, failWhenVerifying, outcomes, verifying } from './scene.j
 
 const BACKUP = 'etc/kubernetes/.kube-apiserver.certlet-old'
 const BUNDLE_BACKUP = 'etc/kubernetes/pki/.kubelet-ca.crt.old'
+const RECORD = 'var/lib/kubelet/pki/certlet/transaction-api-server'
 const REPLACED_FLAG = 'var/lib/kubelet/pki/certlet/api-server-flag'
 
 /** Makes the API follow the control plane's API server down, as in a cluster that has only one. */
@@ -70,6 +71,27 @@ describe('after a revert that the disk refused', () => {
   })
 })
 
+test('a revert does not overwrite a manifest that was edited after the change', async () => {
+  const { plane, trust } = await controlPlanes()
+  plane.answer = (text) => {
+    if (!verifying(text)) return 'ok'
+    plane.write(MANIFEST, text.replace('owner: platform', 'owner: upgraded'))
+    return 'rejecting'
+  }
+  expect((await trust('apply')).error.message).toContain("something else changed the API server's manifest")
+  expect([plane.manifest(), plane.read(BACKUP)]).toEqual([expect.stringContaining('owner: upgraded'), manifestText()])
+})
+
+test('a change whose backups the first release has deleted is not half reverted', async () => {
+  const { plane, trust } = await controlPlanes()
+  rmSync(plane.path(BUNDLE))
+  await trust('apply')
+  plane.write(RECORD, plane.read(RECORD).replace('1 confirmed ', '1 applied   '))
+  plane.behave('rejecting')
+  await trust('apply')
+  expect([verifying(plane.manifest()), existsSync(plane.path(BUNDLE))]).toEqual([true, true])
+})
+
 describe('a change that the first release left unfinished, with backups and no record,', () => {
   /** The files of a finished `trust apply`, with the backups put back beside them. */
   async function leftUnfinished(answer) {
@@ -80,7 +102,7 @@ describe('a change that the first release left unfinished, with backups and no r
     const before = snapshot(plane.path('etc'))
     await trust('apply')
     expect(plane.read(BUNDLE)).toBe(certlet.read('pki/kubelet-ca.crt') + extra)
-    rmSync(plane.path('var/lib/kubelet/pki/certlet/transaction-api-server'), { force: true })
+    rmSync(plane.path(RECORD), { force: true })
     plane.write(BACKUP, manifestText())
     plane.write(BUNDLE_BACKUP, extra)
     plane.behave(answer)

@@ -58,7 +58,7 @@ export function restartChange(target: Target, desired: DesiredFiles, keepIfStill
   const files: FileChange[] = []
   if (toPem(bundle) !== toPem(server.bundle))
     files.push({ write: server.bundlePath, content: toPem(bundle), backup: bundleBackupOf(server), mode: 0o644 })
-  files.push({ write: MANIFEST, content: manifest.text, backup: MANIFEST_BACKUP })
+  files.push({ write: MANIFEST, content: manifest.text, backup: MANIFEST_BACKUP, keepIfEdited: true })
   // Last, because files are restored in this order too: if the manifest cannot be, this one must still match it.
   const flagFile = replacedFlagFileOf(node)
   if (replacedFlag !== server.replacedFlag)

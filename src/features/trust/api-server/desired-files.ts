@@ -79,7 +79,8 @@ export async function filesBeforeTrust(
  */
 export function manifestToRestore({ manifest, backup, unfinished }: ApiServer): Manifest | undefined {
   if (unfinished?.state === 'confirming') return undefined
-  if (backup === undefined) return manifest
+  // The first release deletes the backup of a change that it has proven, and leaves the record.
+  if (backup === undefined) return ['applying', 'applied'].includes(unfinished?.state ?? '') ? undefined : manifest
   try {
     const earlier = new Manifest(backup)
     return editManifest(manifest, '', '').text === editManifest(earlier, '', '').text ? earlier : undefined
