@@ -156,12 +156,12 @@ export class TransactionClient {
   }
 
   revert(): Promise<TransactionReport> {
-    return this.#send('transaction_revert')
+    return this.#end('transaction_revert')
   }
 
   /** Deletes the backups. The report says `reverted` if the node has reverted by itself meanwhile. */
   confirm(): Promise<TransactionReport> {
-    return this.#send('transaction_confirm')
+    return this.#end('transaction_confirm')
   }
 
   /** Lets the node remove the record of a revert, along with a store that holds nothing else. */
@@ -186,6 +186,12 @@ export class TransactionClient {
     parameters[`umask_${number}`] = mode === undefined ? '' : mode === 0o600 ? '077' : '022'
     parameters[`keep_date_${number}`] = keepDate
     parameters[`keep_if_edited_${number}`] = keepIfEdited
+  }
+
+  /** The node's own watch may be reverting already, and holds the lock for as long as that takes. */
+  #end(entry: string): Promise<TransactionReport> {
+    const waitMs = Math.max(this.transaction.timeouts, 1) * this.node.options.timeoutMs
+    return this.#send(entry, { lock_timeout: Math.ceil(waitMs / SECOND) })
   }
 
   async #send(entry: string, parameters: Parameters = {}): Promise<TransactionReport> {

@@ -305,3 +305,16 @@ test('a node that has reverted by itself is not reported as changed', async () =
     OLD,
   ])
 })
+
+test("a revert waits for the node's own, even if that takes more than one timeout", async () => {
+  const { node, client, files, path } = await appScene()
+  // Only a script that waits for the lock sleeps, and that lets the first revert end.
+  node.standIn('sleep', `touch ${path('waited')}\nreal "$@"`)
+  const slowly =
+    'touch "$root/reverting"; while [ -d "$root" ] && [ ! -e "$root/waited" ]; do command -p sleep 0.05; done'
+  const transaction = client({ reactivate: [['eval', slowly]], parameters: { timeout: 0 } })
+  await transaction.apply(0)
+  const first = transaction.revert()
+  await vi.waitUntil(() => existsSync(path('reverting')), 60_000)
+  expect([(await transaction.revert()).state, (await first).state, files()]).toEqual(['reverted', 'reverted', OLD])
+})
