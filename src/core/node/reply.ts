@@ -107,7 +107,8 @@ export class ScriptCutShort extends CertletError {}
 
 const FAILURES: ErrorTexts = {
   'cannot-write': (folder, said) => [
-    `cannot write in ${folder}${said}`,
+    // The reason alone: the command's own path may be random, and equal failures are printed once.
+    `cannot write in ${folder}${said.replace(/\(.*: /, '(')}`,
     /denied|not permitted/i.test(said)
       ? BE_ROOT
       : 'The disk may be full or read-only: check df and mount on the node, then run this again.',

@@ -38,6 +38,12 @@ test("neither a login's banner nor a file's content can pass for part of a reply
   expect([reply.has('error'), reply.text('file')]).toEqual([false, 'OTHER error\nbusy\nOTHER end'])
 })
 
+test('a write that fails reads the same on every node, whatever file it was', async () => {
+  const remote = await connectTo(await sandboxNode())
+  const failing = script(`echo "mkdir: cannot create 'gen-$mark': Read-only file system" >&2; fail cannot-write /pki`)
+  await expect(remote.run(failing)).rejects.toThrow('cannot write in /pki (Read-only file system)')
+})
+
 test('a reply with an unknown error, or with a path for a generation, is refused', async () => {
   const remote = await connectTo(await sandboxNode())
   await expect(remote.run(script('fail constructor'))).rejects.toThrow('unknown error')
