@@ -21,7 +21,7 @@ export function writeFailure(path: string, error: unknown): CertletError {
 }
 
 /** Runs `write`, and turns its failure into an error that names `path`. */
-function writing<T>(path: string, write: () => T): T {
+export function writing<T>(path: string, write: () => T): T {
   try {
     return write()
   } catch (error) {

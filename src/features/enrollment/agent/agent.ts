@@ -1,4 +1,5 @@
 import type { KeyObject } from 'node:crypto'
+import { createPublicKey, sign } from 'node:crypto'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import type { InterfaceAddress } from '../../../core/node/addresses.js'
 import { CaFiles, foreignCa, type OwnCas } from '../../../core/node/ca-files.js'
@@ -14,10 +15,19 @@ import { openLocal } from '../../../lib/transport/local.js'
 import { SudoPassword } from '../../../lib/transport/root-shell.js'
 import { isSameCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import { type CheckAnswer, type CheckPayload, type Claims, checkAnswer, MAX_CLAIMS } from '../protocol.js'
+import type { Evidence } from '../protocol.js'
+import {
+  type CheckAnswer,
+  type CheckPayload,
+  type Claims,
+  checkAnswer,
+  type Grant,
+  grant,
+  MAX_CLAIMS,
+  type RenewPayload,
+} from '../protocol.js'
 import { MAX_CERTIFICATES } from './answers.js'
 import { EnrollmentClient } from './client.js'
-import { signingWith } from './keys.js'
 import type { AgentState, StateFile } from './state.js'
 import { withServiceBundle } from './trust.js'
 
@@ -137,6 +147,10 @@ export class Agent {
     return this.service.send('check', fields, signingWith(key), checkAnswer, waitMs)
   }
 
+  renew(key: KeyObject, fields: Pick<RenewPayload, 'request' | 'claims'>): Promise<Grant> {
+    return this.service.send('renew', { name: this.state.name, ...fields }, signingWith(key), grant)
+  }
+
   /** Reports the outcome to the service. A failure is only a warning, as the next run reports again. */
   async report(key: KeyObject, facts: Facts, extra: CheckFields = {}): Promise<CheckAnswer | undefined> {
     this.step('reporting')
@@ -171,4 +185,9 @@ const isPerPodOrService = ({ address, device }: InterfaceAddress): boolean =>
 export function claimsOf({ addresses, kubelet, apiEndpoint }: Facts): Claims {
   const interfaces = [...addresses.filter((item) => !isPerPodOrService(item)), ...addresses.filter(isPerPodOrService)]
   return { interfaces: interfaces.slice(0, MAX_CLAIMS), dialled: kubelet.nodeIps.slice(0, MAX_CLAIMS), apiEndpoint }
+}
+
+function signingWith(key: KeyObject): (statement: Buffer) => Promise<Evidence> {
+  const publicKey = createPublicKey(key).export({ format: 'der', type: 'spki' }).toString('base64')
+  return async (statement) => ({ publicKey, signature: sign('sha256', statement, key).toString('base64') })
 }

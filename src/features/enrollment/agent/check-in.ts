@@ -1,12 +1,17 @@
+import type { KeyObject } from 'node:crypto'
+import { readdirSync } from 'node:fs'
+import { join } from 'node:path'
+import { readPemFile } from '../../../core/folder/pem-file.js'
 import type { Facts } from '../../../core/node/facts.js'
-import { handshakeIfListening } from '../../../core/node/probe.js'
-import { watchUnits } from '../../../core/node/unit-watch.js'
-import { CertletError, codeOf } from '../../../lib/errors.js'
+import { CertletError, tryOr } from '../../../lib/errors.js'
+import { type Certificate, matchesKey, parseCertificates } from '../../../lib/x509/certificate.js'
+import { parsePrivateKey } from '../../../lib/x509/keys.js'
+import { isKubeletSubject } from '../../../lib/x509/subject.js'
 import type { CheckAnswer } from '../protocol.js'
 import type { Agent } from './agent.js'
 import { ServiceError } from './client.js'
-import { type StoredPair, storedPairs } from './keys.js'
-import { judgeKubelet, type KubeletHealth } from './kubelet-health.js'
+import { checkKubelet, type KubeletHealth } from './kubelet-health.js'
+import { nodeFile } from './state.js'
 
 const ENROLL_AGAIN =
   'Enroll it again with certlet agent enroll. For a new token, run in the cluster folder: certlet token create NAME'
@@ -21,23 +26,6 @@ export interface CheckInResult {
   /** The pair by which the service knows the node. */
   pair: StoredPair
   answer: CheckAnswer
-}
-
-export async function checkKubelet(agent: Agent, facts: Facts): Promise<KubeletHealth> {
-  const served = await handshakeIfListening(agent.node, facts)
-  if (served && !(await staysUp(agent, facts))) return { complaint: 'the kubelet does not stay up' }
-  return judgeKubelet(facts, served, agent.state, agent.options, new Date())
-}
-
-/** If an agent was killed after it restarted the kubelet, nobody has watched that restart. */
-async function staysUp(agent: Agent, { lastRestart }: Facts): Promise<boolean> {
-  const { node, options } = agent
-  if (!lastRestart.unsettled || options.dryRun) return true
-  agent.step('settling')
-  return watchUnits({ node, units: ['kubelet'] }, options.settleMs).catch((error: unknown) => {
-    if (codeOf(error) !== 'did-not-settle') throw error
-    return false
-  })
 }
 
 /** Proves to the service who this node is, and asks whether it should renew. */
@@ -62,4 +50,35 @@ export async function checkIn(agent: Agent, facts: Facts): Promise<CheckInResult
     }
   }
   throw first ?? new NotEnrolledError('no-key', `${settings.pkiDir} holds no enrolled key`, ENROLL_AGAIN)
+}
+
+interface StoredPair {
+  leaf: Certificate
+  key: KeyObject
+}
+
+export const keyIn = (folder: string): KeyObject => parsePrivateKey(readPemFile(join(folder, 'kubelet.key')))
+
+/**
+ * The pairs by which the service may know this node: the installed one, then the earlier ones, newest first.
+ * After an undone change, the service may know a pair that is not the installed one.
+ */
+export function storedPairs(pkiDir: string, name: string): StoredPair[] {
+  const store = nodeFile(pkiDir, 'certlet')
+  const generations = tryOr([], () => readdirSync(store)).filter((entry) => entry.startsWith('gen-'))
+  const earlier = generations.flatMap((entry) => pairIn(join(store, entry)))
+  earlier.sort((a, b) => b.leaf.notBefore.getTime() - a.leaf.notBefore.getTime())
+  const pairs = [...pairIn(nodeFile(pkiDir)), ...earlier].filter(
+    ({ leaf }) => isKubeletSubject(leaf.subject) && leaf.sans.includes(name),
+  )
+  return [...new Map(pairs.map((pair) => [pair.leaf.fingerprint, pair])).values()]
+}
+
+/** Skips what is missing or damaged, since another pair may still work. */
+function pairIn(folder: string): StoredPair[] {
+  return tryOr([], () => {
+    const [leaf] = parseCertificates(readPemFile(join(folder, 'kubelet.crt')))
+    const key = keyIn(folder)
+    return leaf && matchesKey(leaf, key) ? [{ leaf, key }] : []
+  })
 }

@@ -1,9 +1,10 @@
 // The kubelet's credentials for the API server, laid out as its own client-certificate rotation expects them.
+
 import type { KeyObject } from 'node:crypto'
 import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs'
 import { dirname, join, resolve } from 'node:path'
 import { stringify } from 'yaml'
-import { syncFolder, writeDurably, writeFailure } from '../../../core/folder/storage/durable.js'
+import { syncFolder, writeDurably, writing } from '../../../core/folder/storage/durable.js'
 import { CertletError } from '../../../lib/errors.js'
 import { clientCertificateProblem, isApiServerUrl } from '../../../lib/kube/node-identity.js'
 import { quoted } from '../../../lib/text.js'
@@ -11,6 +12,7 @@ import { parseCertificates, toPem } from '../../../lib/x509/certificate.js'
 import { generateKey, keyToPem } from '../../../lib/x509/keys.js'
 import { makeNodeRequest } from '../../../lib/x509/request.js'
 import type { ClientGrant } from '../protocol.js'
+import { badAnswer } from './answers.js'
 
 export interface ClientPaths {
   name: string
@@ -18,22 +20,17 @@ export interface ClientPaths {
   pkiDir: string
 }
 
-export interface PendingClient {
-  key: KeyObject
-  /** A CSR in PEM. */
-  request: string
-  install(grant: ClientGrant): Promise<void>
-}
+export type PendingClient = NonNullable<Awaited<ReturnType<typeof prepareClient>>>
 
-/** Undefined if the kubelet has credentials already. They are never replaced. */
-export async function prepareClient(paths: ClientPaths, earlier?: KeyObject): Promise<PendingClient | undefined> {
+/** A key, its CSR, and how to install the answer. Undefined if the kubelet has credentials: they are never replaced. */
+export async function prepareClient(paths: ClientPaths, earlier?: KeyObject) {
   if (hasCredentials(paths)) return undefined
   const key = earlier ?? (await generateKey('p256'))
-  return {
-    key,
-    request: makeNodeRequest(key, paths.name),
-    install: async (grant) => store(paths, key, verifyClientGrant(grant, paths.name, key)),
+  const install = async (grant: ClientGrant | undefined): Promise<void> => {
+    if (!grant) throw badAnswer('it holds no client certificate')
+    store(paths, key, verifyClientGrant(grant, paths.name, key))
   }
+  return { key, request: makeNodeRequest(key, paths.name), install }
 }
 
 const pairPath = (pkiDir: string, qualifier = 'current'): string => resolve(pkiDir, `kubelet-client-${qualifier}.pem`)
@@ -66,25 +63,19 @@ function store(paths: ClientPaths, key: KeyObject, grant: ClientGrant): void {
   const dated = pairPath(pkiDir, new Date().toISOString().slice(0, 19).replace(/\D/g, '-'))
   writeIfMissing(join(dirname(kubeconfigPath), 'pki', 'ca.crt'), grant.clusterCa, 0o644)
   writeIfMissing(kubeconfigPath, kubeconfigText(grant, current), 0o600)
-  try {
+  writing(current, () => {
     mkdirSync(pkiDir, { recursive: true, mode: 0o755 })
     writeDurably(dated, grant.certificate + keyToPem(key), 0o600)
     // Only a dangling link can be here.
     rmSync(current, { force: true })
     symlinkSync(dated, current)
     syncFolder(pkiDir)
-  } catch (error) {
-    throw writeFailure(current, error)
-  }
+  })
 }
 
 function writeIfMissing(path: string, text: string, mode: number): void {
   if (existsSync(path)) return
-  try {
-    mkdirSync(dirname(path), { recursive: true, mode: 0o755 })
-  } catch (error) {
-    throw writeFailure(path, error)
-  }
+  writing(path, () => mkdirSync(dirname(path), { recursive: true, mode: 0o755 }))
   writeDurably(path, text, mode)
 }
 

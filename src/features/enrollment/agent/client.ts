@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import * as z from 'zod/mini'
+import { Refusal } from '../../../core/service/http.js'
 import { formatDuration, SECOND } from '../../../lib/duration.js'
 import { CertletError, codeOf, InputError, messageOf } from '../../../lib/errors.js'
 import { hostOf } from '../../../lib/net/dial.js'
@@ -7,16 +7,10 @@ import { HttpClient, type HttpResponse } from '../../../lib/net/http.js'
 import { failureOnRoute, ProxyError } from '../../../lib/net/proxy-failures.js'
 import { describeRoute, type Route, withBypassHint, withInterceptionHint } from '../../../lib/net/route.js'
 import { parseJson } from '../../../lib/parse-json.js'
+import { jittered, pause } from '../../../lib/poll.js'
 import { printable, shorten } from '../../../lib/text.js'
 import { certificateFromDer } from '../../../lib/x509/certificate.js'
-import {
-  type ChallengeAnswer,
-  challengeAnswer,
-  type Evidence,
-  ROUTES,
-  type SignedRoute,
-  statement,
-} from '../protocol.js'
+import { challengeAnswer, type Evidence, ROUTES, type SignedRoute, statement } from '../protocol.js'
 import { badAnswer } from './answers.js'
 import { serviceProblem, type Trust } from './trust.js'
 
@@ -30,17 +24,7 @@ const refusal = z.object({
 })
 
 /** The service refused a request, or could not be reached (status 0). */
-export class ServiceError extends CertletError {
-  constructor(
-    readonly status: number,
-    code: string,
-    message: string,
-    hint: string,
-    readonly retryAfterMs = 0,
-  ) {
-    super(code, message, hint)
-  }
-
+export class ServiceError extends Refusal {
   get isTransient(): boolean {
     // A service that restarts forgets its challenges.
     return this.status === 0 || TRANSIENT_STATUSES.includes(this.status) || this.code === 'bad-challenge'
@@ -92,7 +76,7 @@ export class EnrollmentClient {
   }
 
   /** Sends nothing about the node. The answer also has the CA bundle and the key type. */
-  getChallenge(): Promise<ChallengeAnswer> {
+  getChallenge() {
     return this.#withRetries(() => this.#post(ROUTES.challenge, {}, challengeAnswer), this.options.waitMs)
   }
 
@@ -123,7 +107,7 @@ export class EnrollmentClient {
         if (lastCode !== error.code) this.options.warn(`${error.message}; trying for up to ${formatDuration(leftMs)}`)
         lastCode = error.code
         // Jitter, so that nodes that were refused together do not retry together.
-        await sleep(Math.min(Math.max(pauseMs, error.retryAfterMs) * (1 + Math.random() / 2), leftMs))
+        await pause(Math.min(jittered(Math.max(pauseMs, error.retryAfterMs ?? 0)), leftMs))
       }
     }
   }

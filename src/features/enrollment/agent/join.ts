@@ -2,7 +2,6 @@
 
 import { existsSync, rmSync } from 'node:fs'
 import { dirname, join, resolve } from 'node:path'
-import { setTimeout as sleep } from 'node:timers/promises'
 import { execa } from 'execa'
 import { refuseUnmanageable } from '../../../core/node/guards.js'
 import { PairChange } from '../../../core/node/pair-change.js'
@@ -13,6 +12,7 @@ import { KubeClient } from '../../../lib/kube/client.js'
 import { loadKubeconfig } from '../../../lib/kube/kubeconfig.js'
 import { nodePath } from '../../../lib/kube/nodes.js'
 import { withBypassHint } from '../../../lib/net/route.js'
+import { pollUntil } from '../../../lib/poll.js'
 import { printable, shorten } from '../../../lib/text.js'
 import type { Agent } from './agent.js'
 import type { ClientPaths } from './client-credentials.js'
@@ -88,25 +88,15 @@ function lastErrorLine(stderr: string): string {
 /** Waits, with the node's own credentials, until its Node exists. Becoming Ready depends on the network plugin. */
 export async function awaitNode({ name, kubeconfigPath }: ClientPaths, timeoutMs: number): Promise<void> {
   const client = new KubeClient(await loadKubeconfig({ kubeconfig: kubeconfigPath }), timeoutMs)
-  const deadline = Date.now() + timeoutMs
   let cause = 'there is no such Node'
-  try {
-    do {
-      try {
-        if (await client.find(nodePath(name))) return
-      } catch (error) {
-        // The kubelet has its own route to the API server, so a proxy's refusal does not mean that it failed.
-        if (error instanceof CertletError && /^proxy-(credentials|refused)$/.test(error.code)) {
-          const message = `${name} is enrolled and its kubelet started, but ${error.message}`
-          throw new CertletError(error.code, message, error.hint)
-        }
-        cause = messageOf(error)
-      }
-      await sleep(RETRY_MS)
-    } while (Date.now() < deadline)
-  } finally {
-    client.close()
-  }
+  const findNode = () =>
+    client.find(nodePath(name)).catch((error: unknown) => {
+      cause = messageOf(error)
+      // The kubelet has its own route to the API server, so a proxy's refusal does not mean that it failed.
+      if (error instanceof CertletError && /^proxy-(credentials|refused)$/.test(error.code))
+        throw new CertletError(error.code, `${name} is enrolled and its kubelet started, but ${cause}`, error.hint)
+    })
+  if (await pollUntil(findNode, Boolean, { timeoutMs, intervalMs: RETRY_MS }).finally(() => client.close())) return
   const message = `${name} is enrolled, but its kubelet did not register within ${formatDuration(timeoutMs)}: ${cause}`
   const hint = `${withBypassHint('', client.config.route)} Read the kubelet's log: journalctl -u kubelet`.trim()
   throw new CertletError('join-failed', message, hint)

@@ -1,13 +1,15 @@
 import type { Facts } from '../../../core/node/facts.js'
 import { isExpiring } from '../../../core/node/health.js'
 import type { ServedCertificate } from '../../../core/node/probe.js'
-import { servesChain } from '../../../core/node/probe.js'
+import { handshakeIfListening, servesChain } from '../../../core/node/probe.js'
 import { type RestartOptions, restartObstacle } from '../../../core/node/restart-options.js'
+import { watchUnits } from '../../../core/node/unit-watch.js'
 import { DAY, HOUR } from '../../../lib/duration.js'
-import { CertletError } from '../../../lib/errors.js'
+import { CertletError, codeOf } from '../../../lib/errors.js'
 import { shorten } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { overdueRestart } from '../../kubelet-certs/index.js'
+import type { Agent } from './agent.js'
 import type { AgentState } from './state.js'
 
 const FIRST_PAUSE_MS = 6 * HOUR
@@ -21,6 +23,23 @@ export interface KubeletHealth {
   note?: string
   /** A problem that a renewal would not fix. */
   problem?: CertletError
+}
+
+export async function checkKubelet(agent: Agent, facts: Facts): Promise<KubeletHealth> {
+  const served = await handshakeIfListening(agent.node, facts)
+  if (served && !(await staysUp(agent, facts))) return { complaint: 'the kubelet does not stay up' }
+  return judgeKubelet(facts, served, agent.state, agent.options, new Date())
+}
+
+/** If an agent was killed after it restarted the kubelet, nobody has watched that restart. */
+async function staysUp(agent: Agent, { lastRestart }: Facts): Promise<boolean> {
+  const { node, options } = agent
+  if (!lastRestart.unsettled || options.dryRun) return true
+  agent.step('settling')
+  return watchUnits({ node, units: ['kubelet'] }, options.settleMs).catch((error: unknown) => {
+    if (codeOf(error) !== 'did-not-settle') throw error
+    return false
+  })
 }
 
 export function judgeKubelet(

@@ -1,40 +1,32 @@
 import type { OwnCas } from '../../../core/node/ca-files.js'
 import { keyTypeFor } from '../../../core/node/cipher-suites.js'
 import { settingsDrift } from '../../../core/node/drift.js'
+import type { Facts } from '../../../core/node/facts.js'
 import { refuseUnmanageable } from '../../../core/node/guards.js'
+import { isExpiring } from '../../../core/node/health.js'
 import { type NodeResult, summarise } from '../../../core/rollout/result.js'
 import { HOUR } from '../../../lib/duration.js'
-import { codeOf, InputError } from '../../../lib/errors.js'
+import { codeOf } from '../../../lib/errors.js'
 import { day, shorten } from '../../../lib/text.js'
-import { grant } from '../protocol.js'
 import { Agent, type AgentOptions, withAgentLock, withBundle } from './agent.js'
 import { casOf } from './answers.js'
 import { type CheckInResult, checkIn } from './check-in.js'
-import { planRenewal } from './dry-run.js'
-import { signingWith } from './keys.js'
-import { nextSetback, renewalPause } from './kubelet-health.js'
-import { type CertificateOrder, obtainCertificate } from './obtain.js'
+import { checkKubelet, nextSetback, renewalPause } from './kubelet-health.js'
+import { installGrant, planCertificate, requestCertificate } from './obtain.js'
 import { type AgentState, proxyToRemember, routeToService } from './state.js'
-import type { Trust } from './trust.js'
 
 /** Values from the flags, which replace those in the agent's state. */
 export interface Overrides {
   server: string | undefined
-  trust: Trust | undefined
+  trust: AgentState['trust'] | undefined
   settings: Partial<AgentState['settings']>
 }
 
 export async function renew(given: Overrides, options: AgentOptions): Promise<NodeResult> {
-  const remembered = (): AgentState => {
-    const state = options.file.read()
-    if (state) return state
-    const hint = 'Run certlet agent enroll first, or give its --state-dir.'
-    throw new InputError('not-enrolled', `this node has not enrolled: there is no ${options.file.path}`, hint)
-  }
   // Check before the lock creates the state folder.
-  remembered()
+  options.file.readEnrolled()
   return withAgentLock(options, async () => {
-    const state = remembered()
+    const state = options.file.readEnrolled()
     const { server = state.server, trust = state.trust } = given
     const settings = { ...state.settings, ...given.settings }
     const route = routeToService({ ...state, server }, options.file)
@@ -74,17 +66,14 @@ export async function renewIfDue(agent: Agent, checked: CheckInResult, force: bo
   const paused = force ? undefined : renewalPause(agent.state, health, pair.leaf, new Date())
   if (paused) return { ...unchanged, detail: reason, error: paused }
 
-  const order: CertificateOrder = {
-    keyType: (await agent.service.getChallenge()).keyType,
-    formerCas: answer.formerCas,
-    presentKey: pair.key,
-    request: (request, claims) => agent.service.send('renew', { name, request, claims }, signingWith(pair.key), grant),
-  }
-  const { result, stillDue } = await obtainCertificate(agent, order).catch((error: unknown) => {
+  const { keyType } = await agent.service.getChallenge()
+  const request = () => requestCertificate(agent, keyType, (fields) => agent.renew(pair.key, fields))
+  const granted = await request().catch((error: unknown) => {
     // The response was lost, and the retry found that key already certified. Start again with a new key.
-    if (codeOf(error) === 'key-reused') return obtainCertificate(agent, order)
+    if (codeOf(error) === 'key-reused') return request()
     throw error
   })
+  const { result, stillDue } = await installGrant(agent, granted, { checked })
   // Go back to the earlier settings: a mistyped one would make every later renewal fail too.
   if (result.outcome === 'undone' && remembered) agent.remember({ settings: remembered })
   if (stillDue !== undefined)
@@ -100,4 +89,21 @@ function driftOf({ facts, pair, answer }: CheckInResult, { bundle: [issuer] }: O
   const keyType = keyTypeFor(facts.kubelet.requiredKey, answer.profile.keyType)
   const drift = settingsDrift(pair.leaf, { issuer, keyType, lifetimeMs: answer.profile.lifetimeMs })
   return drift && `its certificate ${drift}`
+}
+
+export async function planRenewal(agent: Agent, facts: Facts): Promise<NodeResult> {
+  const { name, server, settings } = agent.state
+  refuseUnmanageable(facts, settings)
+  // Without a check, a retired CA cannot be told from a foreign one. So accept every CA that the node has.
+  const held = facts.ca.bundle.map(({ fingerprint }) => fingerprint)
+  const cas = casOf((await agent.service.getChallenge()).bundle, held)
+  agent.refuseForeignCa(facts, cas)
+  const [leaf] = facts.installed.chain
+  const reason =
+    (await checkKubelet(agent, facts)).complaint ??
+    (leaf && isExpiring(leaf, new Date()) ? 'its certificate is in the last third of its life' : undefined) ??
+    (leaf?.isSignedBy(cas.bundle[0]) ? undefined : 'its certificate is from another CA')
+  if (reason || agent.options.force) return planCertificate(agent, facts, cas, [`renew at ${server}`], reason)
+  const plan = [`ask ${server} whether a renewal is due`, ...agent.caFiles(facts, cas, false).plan]
+  return { name, outcome: 'not-started', detail: 'this node sees no reason to renew', plan }
 }

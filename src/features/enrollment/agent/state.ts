@@ -5,7 +5,7 @@ import * as z from 'zod/mini'
 import { acquire } from '../../../core/folder/lock/lock-file.js'
 import { writeFailure } from '../../../core/folder/storage/durable.js'
 import { readStateFile, writeStateFile } from '../../../core/folder/storage/state-file.js'
-import { CertletError, codeOf } from '../../../lib/errors.js'
+import { CertletError, codeOf, InputError } from '../../../lib/errors.js'
 import { proxyText, variableIn } from '../../../lib/net/proxy.js'
 import { type Route, routeFromEnvironment } from '../../../lib/net/route.js'
 
@@ -21,6 +21,7 @@ const schema = z.object({
     kubeletPort: z.int(),
     restartCommand: z.string(),
   }),
+  /** What verifies the service: kubelet CAs in PEM, digests of their keys, and CAs in PEM for its --tls-cert. */
   trust: z.object({ cas: z.string(), pins: z.array(z.string()), tlsCas: z.string() }),
   /** The fingerprints of the CAs that the service has removed from this node. */
   droppedCas: z.optional(z.array(z.string())),
@@ -45,6 +46,13 @@ export class StateFile {
 
   read(): AgentState | undefined {
     return readStateFile(this.path, VERSION, schema, 'Delete it, and run certlet agent enroll with a new credential.')
+  }
+
+  readEnrolled(): AgentState {
+    const state = this.read()
+    if (state) return state
+    const hint = 'Run certlet agent enroll first, or give its --state-dir.'
+    throw new InputError('not-enrolled', `this node has not enrolled: there is no ${this.path}`, hint)
   }
 
   /** Undefined removes the file. */

@@ -8,16 +8,9 @@ import { type Certificate, parseCertificates, toPem } from '../../../lib/x509/ce
 import { isKubeletSubject } from '../../../lib/x509/subject.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
 import { pinOf, SERVICE_IDENTITY } from '../protocol.js'
+import type { AgentState } from './state.js'
 
-/** What the agent verifies the service against. */
-export interface Trust {
-  /** Kubelet CAs, in PEM. */
-  cas: string
-  /** Digests of kubelet CAs' public keys. */
-  pins: string[]
-  /** Other CAs in PEM, for a service that runs with --tls-cert. */
-  tlsCas: string
-}
+export type Trust = AgentState['trust']
 
 export function parsePin(text: string): string {
   const hex = /^sha256:([0-9a-f]{64})$/.exec(text.trim().toLowerCase())?.[1]
@@ -26,9 +19,7 @@ export function parsePin(text: string): string {
   throw new InputError('bad-flag', `--ca-pin ${quoted(text)} is not a pin`, hint)
 }
 
-export function readCaFiles(paths: readonly string[]): string {
-  return toPem(paths.flatMap(readCaFile))
-}
+export const readCaFiles = (paths: readonly string[]): string => toPem(paths.flatMap(readCaFile))
 
 function readCaFile(path: string): Certificate[] {
   let text: string
@@ -37,16 +28,14 @@ function readCaFile(path: string): Certificate[] {
   } catch (error) {
     throw unreadable(path, error)
   }
-  const refusal = (why: string): InputError =>
-    new InputError('bad-ca-file', `${path}: ${why}`, "Give the CA's certificate in PEM, such as pki/kubelet-ca.crt.")
-  let certificates: Certificate[]
   try {
-    certificates = parseCertificates(text)
+    const certificates = parseCertificates(text)
+    if (certificates.length === 0) throw new Error('it holds no certificate')
+    return certificates
   } catch (error) {
-    throw refusal(messageOf(error))
+    const hint = "Give the CA's certificate in PEM, such as pki/kubelet-ca.crt."
+    throw new InputError('bad-ca-file', `${path}: ${messageOf(error)}`, hint)
   }
-  if (certificates.length === 0) throw refusal('it holds no certificate')
-  return certificates
 }
 
 /** Replaces the kubelet CAs and pins with the service's bundle. An agent that had neither does not gain them. */

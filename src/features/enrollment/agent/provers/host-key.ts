@@ -27,16 +27,11 @@ export async function hostKeyProver(paths: string[], sshDir = SSH_DIR): Promise<
   }
 }
 
-interface HostKey {
-  line: string
-  key: KeyObject
-}
-
 /** A key that cannot be used, such as an old DSA key, is skipped unless it is the only one. */
-async function keysIn(dir: string): Promise<HostKey[]> {
+async function keysIn(dir: string) {
   const files = (await readdir(dir).catch(() => [])).filter((file) => /^ssh_host_.+_key$/.test(file)).sort()
   let failure: unknown = new InputError('no-host-key', `there is no SSH host key in ${printable(dir)}`, HINT)
-  const keys: HostKey[] = []
+  const keys = []
   for (const file of files) {
     try {
       keys.push(readHostKey(join(dir, file)))
@@ -48,7 +43,7 @@ async function keysIn(dir: string): Promise<HostKey[]> {
   return keys
 }
 
-function readHostKey(path: string): HostKey {
+function readHostKey(path: string): { line: string; key: KeyObject } {
   const unusable = (reason: string) => new InputError('bad-host-key', `the host key ${printable(path)} ${reason}`, HINT)
   let text: string
   try {
