@@ -31,7 +31,6 @@ export const sansOf = ({ chain }) =>
 export const trustingAttestor = {
   name: 'aws',
   challenged: true,
-  describe: () => ({}),
   attest: ({ evidence: { id, target } }) => ({ subject: id, once: id, names: target ? [target] : [], target }),
 }
 

@@ -28,9 +28,9 @@ export function inventoryOf(entries = {}, { apiEndpoints = [], ...sans } = {}) {
 export function newSigning(lifetimeMs = 30 * DAY) {
   const key = newKey()
   const ca = { key, certificate: makeCa(key) }
-  const ledger = []
-  const record = async (entry) => void ledger.push(entry)
-  return { ca, ledger, authority: localAuthority(ca), certificate: ca.certificate, lifetimeMs, record }
+  const recorded = []
+  const ledger = { record: async (entry) => void recorded.push(entry) }
+  return { ca, recorded, authority: localAuthority(ca), certificate: ca.certificate, lifetimeMs, ledger }
 }
 
 /** A cluster with the Nodes n1, n2 and n10. */

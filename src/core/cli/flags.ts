@@ -22,6 +22,9 @@ export const caKeyFileFlag = Flags.string({
   helpValue: 'FILE',
 })
 
+export const textFlag = (summary: string, helpValue: string, helpGroup?: string) =>
+  Flags.string({ summary, helpValue, ...(helpGroup && { helpGroup }) })
+
 /** A flag that takes one value each time it is given. */
 export const repeatableFlag = (summary: string, helpValue: string, helpGroup: string) =>
   Flags.string({ summary, helpValue, helpGroup, multiple: true, multipleNonGreedy: true })

@@ -17,6 +17,8 @@ export class Refusal extends CertletError {
   }
 }
 
+export const forbidden = (code: string, message: string, hint: string) => new Refusal(403, code, message, hint)
+
 export interface RouteRequest {
   /** Parsed JSON, not yet validated. */
   body: unknown

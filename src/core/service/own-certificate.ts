@@ -5,8 +5,8 @@ import { type Certificate, toPem } from '../../lib/x509/certificate.js'
 import { generateKey, keyToPem } from '../../lib/x509/keys.js'
 import { makeRequest } from '../../lib/x509/request.js'
 import type { Authority } from '../authority/authority.js'
+import type { ClusterFolder } from '../folder/folder.js'
 import { ledgerEntry } from '../folder/ledger.js'
-import type { LedgerEntry } from '../folder/model.js'
 import { errorFields, type Log } from './log.js'
 import type { KeyPair } from './server-certificate.js'
 
@@ -16,8 +16,8 @@ export interface Signing {
   /** The CA that signs. */
   certificate: Certificate
   lifetimeMs: number
-  /** Writes to the ledger. Absent without a cluster folder. */
-  record?(entry: LedgerEntry): Promise<void>
+  /** Absent without a cluster folder. */
+  ledger?: ClusterFolder['ledger'] | undefined
 }
 
 interface ServiceIdentity {
@@ -40,7 +40,7 @@ export async function issueOwnCertificate(
   const chain = await authority.issue({ nodeName: name, request: makeRequest(key), names, lifetimeMs, identity })
   const [leaf] = chain
   const now = Date.now()
-  await signing.record?.(ledgerEntry(name, [...leaf.sans, ...leaf.uris], leaf, ca))
+  await signing.ledger?.record(ledgerEntry(name, [...leaf.sans, ...leaf.uris], leaf, ca))
   const sent = new Map([...chain, ...cas].map((each) => [each.fingerprint, each]))
   const renewAt = now + Math.max(SECOND, (leaf.notAfter.getTime() - now) / 2)
   return { pair: { key: keyToPem(key), cert: toPem([...sent.values()]) }, leaf, renewAt }

@@ -1,5 +1,3 @@
-// The protocol between an agent and the enrollment service. Both sides ignore fields that they do not know.
-import type { KeyObject } from 'node:crypto'
 import * as z from 'zod/mini'
 import { sha256Hex } from '../../lib/digest.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
@@ -20,9 +18,6 @@ export const SERVICE_IDENTITY = 'urn:certlet:enrollment'
 /** How an agent that has no CA file identifies a CA: by the digest of its public key. */
 export const pinOf = ({ publicKey }: Certificate): string =>
   `sha256:${sha256Hex(publicKey.export({ format: 'der', type: 'spki' }))}`
-
-/** The hash with which an SSH host key signs a statement. Ed25519 has its own built in. */
-export const hashForHostKey = (key: KeyObject): string | null => (key.asymmetricKeyType === 'ed25519' ? null : 'sha512')
 
 export const ATTESTORS = ['token', 'host-key', 'aws'] as const
 export type AttestorName = (typeof ATTESTORS)[number]

@@ -22,18 +22,15 @@ type TokenSummary = Omit<Token, 'hash'> & { status: TokenStatus }
 
 /** The secret has 256 random bits, so a slow hash would add nothing. */
 export function mintToken(node: string, ttlMs: number): { text: string; token: Token } {
-  const [id, secret, now] = [randomBytes(6).toString('hex'), randomBytes(32).toString('hex'), Date.now()]
-  const [createdAt, expiresAt] = [new Date(now).toISOString(), new Date(now + ttlMs).toISOString()]
-  return {
-    text: `certlet1.${id}.${secret}.${node}`,
-    token: { id, node, hash: sha256Hex(secret), createdAt, expiresAt },
-  }
+  const id = randomBytes(6).toString('hex')
+  const secret = randomBytes(32).toString('hex')
+  const now = Date.now()
+  const validity = { createdAt: new Date(now).toISOString(), expiresAt: new Date(now + ttlMs).toISOString() }
+  return { text: `certlet1.${id}.${secret}.${node}`, token: { id, node, hash: sha256Hex(secret), ...validity } }
 }
 
-export async function createToken(
-  dir: string,
-  { name, ttlMs, given }: TokenOrder,
-): Promise<TokenSummary & { token: string; recorded: boolean }> {
+/** `recorded` tells whether the node was added to the folder. */
+export async function createToken(dir: string, { name, ttlMs, given }: TokenOrder) {
   const folder = ClusterFolder.open(dir)
   const spec = checkNode({ name, ...given, managedBy: 'agent' })
   const credentials = new CredentialLog(folder.dir).refresh()
@@ -107,4 +104,10 @@ export async function revokeTokens(dir: string, chosen: readonly string[]): Prom
 
 function summarise({ id, node, createdAt, expiresAt }: Token, status: TokenStatus): TokenSummary {
   return { id, node, status, createdAt, expiresAt }
+}
+
+/** Revokes the key of the node's agent, and the node's unused tokens. */
+export async function revokeAgent(folder: ClusterFolder, name: string): Promise<void> {
+  await revokeCredentialsOf(folder.dir, [name], { stays: true })
+  await folder.state.update(name, { enrollment: undefined })
 }

@@ -67,6 +67,6 @@ export async function issueCertificate(grant: Grant, signing: Signing): Promise<
   const chain = await signing.authority.issue(order)
   const [leaf] = chain
   refuseRenewalLoop(leaf, grant, signing.certificate)
-  await signing.record?.(ledgerEntry(node, names, leaf, signing.certificate))
+  await signing.ledger?.record(ledgerEntry(node, names, leaf, signing.certificate))
   return chain
 }

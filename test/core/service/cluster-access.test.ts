@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { writeClusterRecord } from '../../../src/core/folder/cluster-record.js'
-import { openClientIssuer } from '../../../src/features/enrollment/service/client-issuer.js'
+import { ClientIssuer } from '../../../src/features/enrollment/service/client-issuer.js'
 import { signerOptions } from '../../../src/features/signer/flags.js'
 import { startApiServer } from '../../support/api-server.js'
 import { initialised } from '../../support/cli.js'
@@ -11,7 +11,7 @@ test("a service takes the shell's cluster only if the folder is pinned", async (
   await certlet.ok('token create n1')
   vi.stubEnv('KUBECONFIG', api.kubeconfig())
   onTestFinished(() => void vi.unstubAllEnvs())
-  for (const open of [() => signerOptions({ dir }), () => openClientIssuer({ dir }, { timeoutMs: 60_000 })]) {
+  for (const open of [() => signerOptions({ dir }), () => ClientIssuer.open(dir, { timeoutMs: 60_000 })]) {
     await expect(open()).rejects.toMatchObject({ code: 'cluster-not-pinned', exitCode: 2 })
   }
   await signerOptions({ dir, kubeconfig: api.kubeconfig() })

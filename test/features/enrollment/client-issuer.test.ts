@@ -1,7 +1,7 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto'
 import { expect, onTestFinished, test } from 'vitest'
 import { writeClusterRecord } from '../../../src/core/folder/cluster-record.js'
-import { openClientIssuer } from '../../../src/features/enrollment/service/client-issuer.js'
+import { ClientIssuer } from '../../../src/features/enrollment/service/client-issuer.js'
 import {
   base64,
   clusterPki,
@@ -21,8 +21,8 @@ const node = (status) => ({ metadata: { name: 'a' }, status: { conditions: [{ ty
 const csrCalls = (api) => api.requests.filter(({ path }) => path.includes('certificatesigningrequests'))
 
 async function open(api, options = {}, dir = scratch()) {
-  const issuer = await openClientIssuer({ dir }, { kubeconfig: api.kubeconfig(), timeoutMs: 30_000, ...options })
-  onTestFinished(() => issuer.close())
+  const issuer = await ClientIssuer.open(dir, { kubeconfig: api.kubeconfig(), timeoutMs: 30_000, ...options })
+  onTestFinished(() => issuer.client.close())
   return issuer
 }
 

@@ -224,7 +224,7 @@ describe('renewal', () => {
     expect(due).toBeUndefined()
     expect((await desk.check(a, { complaint: 'it serves another' })).due).toBe('it serves another')
     const certificate = desk.folder().state.get('a').enrollment.current
-    expect(renewalReason({ certificate, signingCa: { fingerprint: 'other' } })).toContain('another CA')
+    expect(renewalReason(certificate, { fingerprint: 'other' })).toContain('another CA')
     later(163 * DAY)
     expect((await desk.check(a)).due).toBeUndefined()
     later(39 * DAY)

@@ -26,7 +26,7 @@ test('writes the certificate, then the approval, with one audit line and one led
   expect(issued.subject).toBe('O=system:nodes\nCN=system:node:n1')
   expect(issued.subjectAltName).toBe('DNS:n1, IP Address:10.0.0.1, DNS:*.n1.example.org')
   expect(lifeOf(issued)).toBe(11 * MINUTE)
-  expect(signing.ledger).toMatchObject([{ node: 'n1', serial: issued.serialNumber }])
+  expect(signing.recorded).toMatchObject([{ node: 'n1', serial: issued.serialNumber }])
   await until(() => expect(one.logged('decision')).toMatchObject([{ csr: 'a', serial: issued.serialNumber }]))
   expect(await one.metrics()).toContain('decisions_total{outcome="issued",reason="CertletApproved"} 1')
   file('b', 'n1', N1, { expirationSeconds: 400 * 86_400 })
@@ -94,7 +94,7 @@ test("finishes a dead leader's CSR, and approves no other certificate", async ()
   left('expired', signing.ca, { now: new Date(Date.now() - 2 * DAY) })
   await start({ graceMs: 0 })
   expect(await decided('ours')).toMatchObject(APPROVED)
-  expect([writes('ours'), signing.ledger]).toEqual([['approval'], []])
+  expect([writes('ours'), signing.recorded]).toEqual([['approval'], []])
   for (const name of ['other-ca', 'other-key', 'other-node', 'more-names', 'fewer-names', 'expired']) {
     expect(await decided(name), name).toMatchObject(denied('CertletForeignCertificate'))
   }
@@ -186,7 +186,7 @@ test('outlasts a stale inventory, a CA that is away and failed writes, and signs
   const one = await start({ inventory: once('stale', inventoryOf()), signing: once('vault-away', signing) })
   expect(await decided('a')).toMatchObject(APPROVED)
   expect(one.logged('csr-failed').map(({ code }) => code)).toEqual(['stale', 'vault-away', 'api-failed'])
-  expect(signing.ledger).toHaveLength(1)
+  expect(signing.recorded).toHaveLength(1)
 })
 
 test('an approval whose answer is lost still has its audit line', async () => {
@@ -210,7 +210,7 @@ test('a flood from one node, and a CSR that always fails, keep no other node wai
   file('last', 'n2', ['n2'])
   await start()
   expect(await decided('last')).toMatchObject(APPROVED)
-  expect(signing.ledger.findLastIndex(({ node }) => node === 'n2')).toBeLessThan(20)
+  expect(signing.recorded.findLastIndex(({ node }) => node === 'n2')).toBeLessThan(20)
 })
 
 test('a CSR too large to keep is read when its turn comes', async () => {
@@ -250,7 +250,7 @@ test.each([
   file('a', 'n1', ['N1'])
   const one = await start()
   await until(() => expect(one.logged('csr-failed')[0]?.message).toContain(fault))
-  expect([writes('a'), signing.ledger]).toEqual([[], []])
+  expect([writes('a'), signing.recorded]).toEqual([[], []])
 })
 
 test('a long name and capitals stay as the kubelet wrote them, so it does not ask again', async () => {

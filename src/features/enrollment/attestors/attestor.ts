@@ -34,7 +34,7 @@ export interface Attestor {
   /** Changes nothing. Throws a Refusal unless the evidence shows that the applicant may have the name. */
   attest(request: AttestationRequest): Identity | Promise<Identity>
   /** For /configz. */
-  describe(): Record<string, unknown>
+  readonly settings?: object
 }
 
 /** The agent's side of an attestor. */

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path'
 import { Flags, type Interfaces } from '@oclif/core'
 import type { Report } from '../../../core/cli/command.js'
-import { dryRunFlag, parseCountFlag, parseDurationFlag, repeatableFlag } from '../../../core/cli/flags.js'
+import { dryRunFlag, parseCountFlag, parseDurationFlag, repeatableFlag, textFlag } from '../../../core/cli/flags.js'
 import { ProgressDisplay } from '../../../core/cli/progress.js'
 import { runReport } from '../../../core/cli/results.js'
 import { connectionFlags, renewFlags, settleFlag, settleOf, timeoutOf } from '../../../core/cli/run-flags.js'
@@ -15,10 +15,10 @@ import type { Overrides } from '../agent/renew.js'
 import { DEFAULT_STATE_DIR, StateFile } from '../agent/state.js'
 import { parsePin, readCaFiles } from '../agent/trust.js'
 
-const setting = (summary: string, helpValue: string) => Flags.string({ summary, helpValue, helpGroup: 'NODE' })
+const setting = (summary: string, helpValue: string) => textFlag(summary, helpValue, 'NODE')
 
 export const agentFlags = {
-  server: Flags.string({ summary: "The enrollment service's URL.", helpValue: 'URL', helpGroup: 'TRUST' }),
+  server: textFlag("The enrollment service's URL.", 'URL', 'TRUST'),
   'ca-file': repeatableFlag('Verify the service with this kubelet CA. Repeatable.', 'FILE', 'TRUST'),
   'ca-pin': repeatableFlag("Like --ca-file, by the digest of the CA's public key. Repeatable.", 'sha256:HEX', 'TRUST'),
   'tls-ca-file': repeatableFlag('The CA of a service that runs with --tls-cert. Repeatable.', 'FILE', 'TRUST'),

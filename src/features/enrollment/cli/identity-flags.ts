@@ -1,28 +1,20 @@
 import { Flags, type Interfaces } from '@oclif/core'
-import { repeatableFlag } from '../../../core/cli/flags.js'
+import { repeatableFlag, textFlag } from '../../../core/cli/flags.js'
 import { InputError } from '../../../lib/errors.js'
-import { AWS_METADATA_URL, awsProver } from '../agent/provers/aws.js'
-import { tokenProver } from '../agent/provers/token.js'
 import type { Prover } from '../attestors/attestor.js'
+import { AWS_METADATA_URL, awsProver } from '../attestors/aws.js'
+import { tokenProver } from '../attestors/token.js'
 import { ATTESTORS } from '../protocol.js'
 
 const helpGroup = 'IDENTITY'
 const ATTESTOR_OF_FLAG = { 'token-file': 'token', 'host-key': 'host-key', 'aws-metadata-url': 'aws' } as const
 
 export const identityFlags = {
-  name: Flags.string({
-    summary: "The node's name. Default: the token's, or the host name.",
-    helpValue: 'NAME',
-    helpGroup,
-  }),
+  name: textFlag("The node's name. Default: the token's, or the host name.", 'NAME', helpGroup),
   attestor: Flags.option({ options: ATTESTORS })({ summary: 'How the node proves who it is.', helpGroup }),
-  'token-file': Flags.string({ summary: 'A one-time token; - is standard input.', helpValue: 'FILE', helpGroup }),
+  'token-file': textFlag('A one-time token; - is standard input.', 'FILE', helpGroup),
   'host-key': repeatableFlag('A private SSH host key, if not those in /etc/ssh. Repeatable.', 'FILE', helpGroup),
-  'aws-metadata-url': Flags.string({
-    summary: "EC2's metadata service, if not the usual.",
-    helpValue: 'URL',
-    helpGroup,
-  }),
+  'aws-metadata-url': textFlag("EC2's metadata service, if not the usual.", 'URL', helpGroup),
 }
 
 /** Undefined if the flags give no credential. */
@@ -37,7 +29,7 @@ export async function openProver(
   if (attestor === 'aws') return awsProver(flags['aws-metadata-url'] ?? AWS_METADATA_URL, timeoutMs)
   if (attestor === 'host-key') {
     // It loads ssh2, which is large.
-    const { hostKeyProver } = await import('../agent/provers/host-key.js')
+    const { hostKeyProver } = await import('../attestors/host-key.js')
     return hostKeyProver(flags['host-key'] ?? [])
   }
   if (flags['token-file'] !== undefined) return tokenProver(flags['token-file'])

@@ -14,7 +14,7 @@ import { awsAttestor } from '../attestors/aws.js'
 import { tokenAttestor } from '../attestors/token.js'
 import { ATTESTORS, type AttestorName, pinOf } from '../protocol.js'
 import { enrollmentCertificate } from '../service/certificate.js'
-import { openClientIssuer } from '../service/client-issuer.js'
+import { ClientIssuer } from '../service/client-issuer.js'
 import { openEnrollment } from '../service/routes.js'
 import { awsFlags, awsOptions } from './aws-flags.js'
 
@@ -67,10 +67,10 @@ export async function openEnrollmentService(flags: EnrollmentFlags, parts: Servi
   const live = await LiveFolder.open(flags.dir, keySource)
   process.once('exit', await holdServiceLock(live.dir, 'enrollment'))
   const attestors = await Promise.all([...new Set(flags.attestor)].map((name) => openAttestor(name, live, flags)))
-  const { folder, bundle } = await live.current()
+  const { bundle } = await live.current()
   const { kubeconfig, context, 'api-server': apiServer } = flags
   const clients = flags['client-cert']
-    ? await openClientIssuer(folder, { kubeconfig, context, apiServer, timeoutMs: KUBE_TIMEOUT_MS })
+    ? await ClientIssuer.open(live.dir, { kubeconfig, context, apiServer, timeoutMs: KUBE_TIMEOUT_MS })
     : undefined
   return {
     ...(await openEnrollment({ live, attestors, ...policy, clients, log, metrics })),

@@ -1,7 +1,5 @@
-import type { Authority } from '../../../core/authority/authority.js'
 import { localAuthority } from '../../../core/authority/authority.js'
 import type { Rotation } from '../../../core/folder/ca-rotation.js'
-import type { LedgerEntry } from '../../../core/folder/model.js'
 import type { LiveFolder, Snapshot } from '../../../core/service/live-folder.js'
 import { errorFields, type Log } from '../../../core/service/log.js'
 import { type IssuedPair, issueOwnCertificate, RenewingPair } from '../../../core/service/own-certificate.js'
@@ -17,15 +15,14 @@ export function enrollmentCertificate(live: LiveFolder, names: readonly string[]
 
   async function issue(snapshot: Snapshot): Promise<IssuedPair> {
     const { settings, ledger } = snapshot.folder
-    const { authority, certificate } = await chooseSigner(snapshot)
+    const signer = await chooseSigner(snapshot)
     // A Vault role need not allow more than the nodes' lifetime.
     const lifetimeMs = settings.vault ? Math.min(DAY, settings.certificateLifetimeMs) : DAY
-    const signing = { authority, certificate, lifetimeMs, record: (entry: LedgerEntry) => ledger.record(entry) }
     // The service sends the CAs too, for an agent that has only a pin.
-    return issueOwnCertificate(signing, service, [certificate, ...snapshot.bundle])
+    return issueOwnCertificate({ ...signer, lifetimeMs, ledger }, service, [signer.certificate, ...snapshot.bundle])
   }
 
-  async function chooseSigner(snapshot: Snapshot): Promise<{ authority: Authority; certificate: Certificate }> {
+  async function chooseSigner(snapshot: Snapshot) {
     const [certificate, chain] = moreWidelyTrustedCa(snapshot.rotation) ?? []
     if (!certificate || certificate.notAfter <= new Date()) return snapshot.signer
     try {

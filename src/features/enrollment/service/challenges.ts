@@ -1,5 +1,5 @@
 import { createHmac, randomBytes, timingSafeEqual } from 'node:crypto'
-import { Refusal } from '../../../core/service/http.js'
+import { forbidden } from '../../../core/service/http.js'
 import { MINUTE } from '../../../lib/duration.js'
 
 const LIFETIME_MS = 2 * MINUTE
@@ -42,6 +42,4 @@ export class Challenges {
   }
 }
 
-function refusal(problem: string): Refusal {
-  return new Refusal(403, 'bad-challenge', `the challenge ${problem}`, 'Run the command again.')
-}
+const refusal = (problem: string) => forbidden('bad-challenge', `the challenge ${problem}`, 'Run the command again.')

@@ -47,19 +47,7 @@ export class EnrollmentContext {
   readonly #queues = new Map<string, Promise<unknown>>()
   readonly #formerCas = new WeakMap<Snapshot, string[]>()
 
-  static async open(options: EnrollmentOptions): Promise<EnrollmentContext> {
-    const { folder } = await options.live.current()
-    const context = new EnrollmentContext(options, folder)
-    await context.refresh()
-    // A restart of the service must not free the slots of renewals that have not been confirmed.
-    for (const { name } of folder.nodes) {
-      const { current, pending } = folder.state.get(name).enrollment ?? {}
-      if (current && pending) context.slots.restore(name, Date.parse(pending.issuedAt))
-    }
-    return context
-  }
-
-  private constructor(
+  constructor(
     readonly options: EnrollmentOptions,
     folder: ClusterFolder,
   ) {

@@ -1,20 +1,9 @@
 import { createHash } from 'node:crypto'
 import type { IssuedToAgent } from '../../../core/folder/model.js'
+import type { NameChoice } from '../../../core/node/san-policy.js'
 import { listed } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import { type NodeNames, UNVERIFIED } from './names.js'
-
-interface RenewalFacts {
-  certificate: IssuedToAgent
-  signingCa: Certificate
-  choice: NodeNames
-  /** The address from which the node has connected now. */
-  source: string
-  /** The address at which the node was seen before, if it still claims it. */
-  address: string | undefined
-  complaint: string | undefined
-  now: Date
-}
+import { UNVERIFIED } from './names.js'
 
 /** After 45% to 55% of the lifetime, depending on the serial, so that nodes that enrolled together renew apart. */
 export function renewAfter({ serial, issuedAt, notAfter }: IssuedToAgent, signingCa: Certificate): Date {
@@ -25,19 +14,21 @@ export function renewAfter({ serial, issuedAt, notAfter }: IssuedToAgent, signin
   return new Date(start + (end - start) * (0.45 + 0.1 * jitter))
 }
 
-/** Why a node should renew now, if it should. */
-export function renewalReason(facts: RenewalFacts): string | undefined {
-  const { certificate, signingCa, complaint, now } = facts
+/** Why a node should renew now, if it should. `drift` is from `nameDrift`. */
+export function renewalReason(certificate: IssuedToAgent, signingCa: Certificate, drift?: string): string | undefined {
   if (certificate.issuer !== signingCa.fingerprint) return 'its certificate is from another CA than the current one'
-  const aged = now >= renewAfter(certificate, signingCa) ? 'its certificate has reached its renewal age' : undefined
-  return nameDrift(facts) ?? aged ?? (complaint || undefined)
+  const isAged = new Date() >= renewAfter(certificate, signingCa)
+  return drift ?? (isAged ? 'its certificate has reached its renewal age' : undefined)
 }
 
-/** A node with several addresses may connect from each in turn. That must not count, or it would renew for ever. */
-function nameDrift({ certificate, choice, source, address }: RenewalFacts): string | undefined {
+/**
+ * The node connects from `source` now. It was seen before at `address`, which it still claims.
+ * A node with several addresses may connect from each in turn. That must not count, or it would renew for ever.
+ */
+export function nameDrift(certificate: IssuedToAgent, choice: NameChoice, source: string, address: string | undefined) {
   const { sans } = certificate
-  const { names, given, withheld, claimed } = choice
-  const stayed = address !== undefined && claimed.has(address) && sans.includes(address)
+  const { names, given, withheld } = choice
+  const stayed = address !== undefined && sans.includes(address)
   const missing = [...names, ...withheld.map(({ name }) => name)].filter(
     (name) => !sans.includes(name) && !(stayed && name === source && !given.includes(name)),
   )
@@ -47,7 +38,7 @@ function nameDrift({ certificate, choice, source, address }: RenewalFacts): stri
 }
 
 /** A name that the service merely cannot verify this time may stay in the certificate. */
-export const isUnwanted = (name: string, { sans }: IssuedToAgent, { names, leftOut }: NodeNames): boolean =>
+export const isUnwanted = (name: string, { sans }: IssuedToAgent, { names, leftOut }: NameChoice): boolean =>
   sans.includes(name) &&
   !names.includes(name) &&
   !leftOut.some((each) => each.name === name && each.reason === UNVERIFIED)

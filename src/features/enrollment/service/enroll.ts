@@ -4,7 +4,7 @@ import { checkNode } from '../../../core/folder/config/schema.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { hasLogin } from '../../../core/folder/managers.js'
 import type { NodeSpec, NodeState } from '../../../core/folder/model.js'
-import { Refusal } from '../../../core/service/http.js'
+import { forbidden, Refusal } from '../../../core/service/http.js'
 import type { Snapshot } from '../../../core/service/live-folder.js'
 import { isRequestFor, requestedKey } from '../../../lib/x509/request.js'
 import type { Attestor, Identity } from '../attestors/attestor.js'
@@ -36,18 +36,18 @@ export async function handleEnroll(context: EnrollmentContext, signed: EnrollReq
 function admit(context: EnrollmentContext, snapshot: Snapshot, signed: EnrollRequest, identity: Identity) {
   const { folder } = snapshot
   const { payload, source, audit } = signed
-  const { name, request, clientRequest, claims } = payload
+  const { name, request, clientRequest } = payload
   const { names, records } = context
   const { clients } = context.options
   const entry = folder.find(name)
   const spec = entry ?? newNode(name, identity)
   if (!entry) names.refuseTaken(folder, spec)
-  const choice = names.choose(folder, { spec, attested: identity.names, claims, source })
+  const choice = names.choose(folder, spec, identity.names, signed)
   const key = checkServingRequest(request, name, choice.names)
   names.refuseWithheld(folder, name, choice)
   if (clientRequest !== undefined && !clients) {
     const hint = 'Start the service with --client-cert, or enroll without it.'
-    throw new Refusal(403, 'client-cert-off', 'the service gives no client certificates', hint)
+    throw forbidden('client-cert-off', 'the service gives no client certificates', hint)
   }
   if (clientRequest !== undefined && isRequestFor(clientRequest, key))
     throw new Refusal(400, 'key-reused', 'both requests have the same key', 'Make a key for each.')
@@ -90,7 +90,7 @@ function findAttestor(attestors: readonly Attestor[], name: string): Attestor {
   const attestor = attestors.find((each) => each.name === name)
   if (attestor) return attestor
   const hint = `Use one that it accepts: ${attestors.map((each) => each.name).join(', ')}.`
-  throw new Refusal(403, 'attestor-off', `the service does not accept the attestor ${name}`, hint)
+  throw forbidden('attestor-off', `the service does not accept the attestor ${name}`, hint)
 }
 
 function oneTimeUseOf(
@@ -107,20 +107,20 @@ function refuseWithoutToken({ enrollments }: EnrollmentContext, folder: ClusterF
   const { name } = entry
   if (enrollments.isBackFromRemoval(name)) {
     const hint = `Enroll it with a token: certlet token create ${name}`
-    throw new Refusal(403, 'node-removed', `${name} was removed, and its entry is from before the removal`, hint)
+    throw forbidden('node-removed', `${name} was removed, and its entry is from before the removal`, hint)
   }
   // Enrolling ends certlet's login to the node, so the node would keep the key.
   if (folder.state.get(name).holdsCaKey && hasLogin(entry)) {
     const cause = `${name} holds the CA key, and certlet could not take that back once the node is enrolled`
     const hint = `Hand it over first, in the service's folder: certlet node edit ${name} --managed-by agent`
-    throw new Refusal(403, 'holds-ca-key', cause, hint)
+    throw forbidden('holds-ca-key', cause, hint)
   }
 }
 
 function newNode(name: string, { target }: Identity): NodeSpec {
   if (target === undefined) {
     const hint = `Record it in the service's folder: certlet token create ${name}`
-    throw new Refusal(403, 'unknown-node', `there is no node ${name}`, hint)
+    throw forbidden('unknown-node', `there is no node ${name}`, hint)
   }
   return refusing(400, () => checkNode({ name, target, managedBy: 'agent' }))
 }

@@ -5,26 +5,16 @@ import type { ClusterFolder } from '../../../core/folder/folder.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { chooseNames, givenNames, type NameChoice } from '../../../core/node/san-policy.js'
 import { cachedUntilChanged } from '../../../core/service/file-stamp.js'
-import { Refusal } from '../../../core/service/http.js'
+import { forbidden, Refusal } from '../../../core/service/http.js'
 import { quoted } from '../../../lib/text.js'
 import { inRange, isAddress, normalizeName, normalizeSan } from '../../../lib/x509/names.js'
 import type { Claims } from '../protocol.js'
+import type { SignedRequest } from './requests.js'
 import { refusing } from './requests.js'
 
 export const UNVERIFIED = 'the node did not connect from it, and neither --allow-cidr nor sans.admit covers it'
 
-interface NameRequest {
-  spec: NodeSpec
-  /** The names that its attestor has verified. */
-  attested: readonly string[]
-  claims: Claims
-  source: string
-}
-
-export interface NodeNames extends NameChoice {
-  /** Every name that the node claims, granted or not. */
-  claimed: Set<string>
-}
+type ClaimingRequest = SignedRequest<{ claims: Claims }>
 
 /** Decides which names a node gets. Its index is updated node by node, so that a request never reads all nodes. */
 export class NamePolicy {
@@ -43,7 +33,9 @@ export class NamePolicy {
     this.#owners(folder)
   }
 
-  choose(folder: ClusterFolder, { spec, attested, claims, source }: NameRequest): NodeNames {
+  /** `attested` are the names that the node's attestor has verified. `claimed` are all that it claims, granted or not. */
+  choose(folder: ClusterFolder, spec: NodeSpec, attested: readonly string[], { payload, source }: ClaimingRequest) {
+    const { claims } = payload
     const interfaces = claims.interfaces.flatMap(({ address, device, temporary }) => {
       const name = normalizeName(address)
       return name !== undefined && isAddress(name) ? [{ address: name, device, temporary }] : []
@@ -89,7 +81,7 @@ export class NamePolicy {
       `If it is this node's, add it with: certlet node edit ${node} --extra-sans ${first.name}, or cover it with ` +
       "the service's --allow-cidr or with sans.admit. If it no longer is, put it in sans.exclude."
     const message = `clients dial ${node} at ${first.name}, which is left out: ${first.reason}`
-    throw new Refusal(403, 'dialled-name-withheld', message, owner === undefined ? admit : releaseHint(owner))
+    throw forbidden('dialled-name-withheld', message, owner === undefined ? admit : releaseHint(owner))
   }
 
   /** Keeps other nodes from getting the names until `work` has recorded them, or has failed. */

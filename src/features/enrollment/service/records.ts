@@ -4,7 +4,7 @@ import { revokeCredentialsOf } from '../../../core/folder/enrollments.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import type { IssuedToAgent, NodeSpec, NodeState } from '../../../core/folder/model.js'
-import { Refusal } from '../../../core/service/http.js'
+import { forbidden, Refusal } from '../../../core/service/http.js'
 import type { LiveFolder } from '../../../core/service/live-folder.js'
 
 export interface OneTimeUse {
@@ -109,13 +109,7 @@ export class RecordWriter {
 
   /** In this order, a failure never wastes a credential, and never leaves a replaced key able to renew. */
   async #write(folder: ClusterFolder, updates: readonly RecordUpdate[]): Promise<void> {
-    await folder.ledger.record(
-      ...updates.flatMap(({ node, issued }) => {
-        if (!issued) return []
-        const { key: _, ...certificate } = issued
-        return [{ node, ...certificate }]
-      }),
-    )
+    await folder.ledger.record(...updates.flatMap(({ node, issued }) => (issued ? toLedgerEntry(node, issued) : [])))
     const spent = updates.flatMap(({ node, once }) => (once ? { id: once.id, node, keys: once.keys().join() } : []))
     await this.#credentials.end('used', spent)
     const replaced = updates.flatMap(({ node, state }) => {
@@ -131,9 +125,11 @@ export class RecordWriter {
   #spentRefusal(node: string, once: string): Refusal {
     const ending = this.#credentials.endingOf(once) ?? 'used'
     const message = `this credential works only once, and has been ${ending}`
-    return new Refusal(403, `credential-${ending}`, message, `Enroll with a new token: certlet token create ${node}`)
+    return forbidden(`credential-${ending}`, message, `Enroll with a new token: certlet token create ${node}`)
   }
 }
+
+const toLedgerEntry = (node: string, { key: _, ...certificate }: IssuedToAgent) => ({ node, ...certificate })
 
 /** Returns the updates that may proceed. If certlet.yaml cannot be written, only those that change it fail. */
 async function editInventory(folder: ClusterFolder, batch: QueuedUpdate[]): Promise<QueuedUpdate[]> {

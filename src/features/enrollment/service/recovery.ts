@@ -1,47 +1,57 @@
 // A folder that is restored or cloned on another machine has no local copies, and knows nothing of later renewals.
+
 import { type CredentialLog, renewalCredentialId } from '../../../core/folder/credentials.js'
-import type { Enrollment, IssuedToAgent } from '../../../core/folder/model.js'
+import type { Enrollment } from '../../../core/folder/model.js'
 import type { Snapshot } from '../../../core/service/live-folder.js'
 import { SECOND } from '../../../lib/duration.js'
 import { type Certificate, parseCertificatesOrNone } from '../../../lib/x509/certificate.js'
 import { backdating, commonName } from '../../../lib/x509/issue.js'
 import { nodeUser } from '../../../lib/x509/subject.js'
-import { hashOfKey } from './requests.js'
+import type { CheckPayload } from '../protocol.js'
+import type { EnrollmentContext } from './context.js'
+import { hashOfKey, hasValidSignature, keysOf, presentedKeyHash, type SignedRequest } from './requests.js'
+
+type CheckRequest = SignedRequest<CheckPayload>
 
 /**
- * Rebuilds a node's enrollment from its certificate. The folder's CA must have issued that to this node, and the folder
- * must know of neither it nor anything later. A later certificate wins, so a node displaces a thief of its earlier key.
+ * Rebuilds a node's enrollment from its certificate, and revokes the keys that the folder knew instead. The folder's
+ * CA must have issued it to this node, and the folder must know of neither it nor anything later. A later certificate
+ * wins, so a node displaces a thief of its earlier key.
  */
-export function recoverEnrollment(
-  { folder, bundle }: Snapshot,
-  credentials: CredentialLog,
-  node: string,
-  pem: string,
-  holdsKey: (hash: string) => boolean,
-): (Enrollment & { current: IssuedToAgent; provenAt: string }) | undefined {
-  const [leaf] = parseCertificatesOrNone(pem)
+export async function recoverLostRecord(context: EnrollmentContext, snapshot: Snapshot, signed: CheckRequest) {
+  const { folder, bundle } = snapshot
+  const { name, certificate } = signed.payload
+  const { credentials } = context.enrollments
+  const before = folder.state.get(name)
+  const key = presentedKeyHash(signed.evidence)
+  if (certificate === undefined || keysOf(before).includes(key)) return
+  const [leaf] = parseCertificatesOrNone(certificate)
   const issuer = leaf && bundle.find((ca) => leaf.isSignedBy(ca))
-  if (!leaf || !issuer || !isFor(leaf, node) || folder.find(node)?.managedBy !== 'agent') return undefined
-  const key = hashOfKey(leaf.publicKey)
-  if (!holdsKey(key) || credentials.endingOf(renewalCredentialId(leaf))) return undefined
+  if (!leaf || !issuer || !isFor(leaf, name) || folder.find(name)?.managedBy !== 'agent') return
+  if (hashOfKey(leaf.publicKey) !== key || !hasValidSignature(signed)) return
+  if (credentials.endingOf(renewalCredentialId(leaf))) return
 
-  const known = folder.state.get(node).enrollment
+  const known = before.enrollment
   // Vault backdates by only seconds, so notBefore is close enough to the time of issue.
   const issued = leaf.notBefore.getTime() + (folder.settings.vault ? 0 : backdatingOf(leaf))
-  const since = known ? lastProof(known) : lastToken(credentials, node)
-  if (!(issued > Math.max(since, credentials.removedAt(node)))) return undefined
-  if (folder.ledger.has(leaf)) return undefined
+  const since = known ? lastProof(known) : lastToken(credentials, name)
+  if (!(issued > Math.max(since, credentials.removedAt(name))) || folder.ledger.has(leaf)) return
 
+  const { serial } = leaf
+  const sans = [...leaf.sans]
   const issuedAt = new Date(issued).toISOString()
-  const { serial, sans, notAfter } = leaf
-  return {
+  const current = { key, serial, sans, issuedAt, notAfter: leaf.notAfter.toISOString(), issuer: issuer.fingerprint }
+  const enrollment = {
     subject: known?.subject ?? `certificate:${serial}`,
     names: known?.names ?? [],
     ...(known?.joinedBy && { joinedBy: known.joinedBy }),
-    current: { key, serial, sans: [...sans], issuedAt, notAfter: notAfter.toISOString(), issuer: issuer.fingerprint },
+    current,
     // The end of that second, so that no other certificate of the same second counts as later.
     provenAt: new Date(issued + SECOND).toISOString(),
   }
+  // An earlier token may be the one that the node enrolled with, and the record of its use is lost too.
+  await credentials.revoke(({ node, createdAt }) => node === name && createdAt < enrollment.provenAt)
+  await context.records.commit({ node: name, by: current, issued: current, state: { enrollment, sans } })
 }
 
 const isFor = ({ subject, sans, isCa }: Certificate, node: string): boolean =>

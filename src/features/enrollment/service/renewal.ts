@@ -1,25 +1,22 @@
 import { isDeepStrictEqual } from 'node:util'
-import type { Enrollment, IssuedToAgent, NodeSpec, NodeState } from '../../../core/folder/model.js'
-import { Refusal } from '../../../core/service/http.js'
+import type { Enrollment, NodeState } from '../../../core/folder/model.js'
+import { forbidden, Refusal } from '../../../core/service/http.js'
 import type { Snapshot } from '../../../core/service/live-folder.js'
 import type { CheckAnswer, CheckPayload, Grant, RenewPayload } from '../protocol.js'
 import { type EnrollmentContext, issueGrant, seenAddress } from './context.js'
-import { isUnwanted, renewAfter, renewalReason } from './due.js'
-import type { NodeNames } from './names.js'
-import { recoverEnrollment } from './recovery.js'
+import { isUnwanted, nameDrift, renewAfter, renewalReason } from './due.js'
+import { recoverLostRecord } from './recovery.js'
 import { SLOT_TIMEOUT_MS } from './renewal-slots.js'
-import { checkServingRequest, hashOfKey, hasValidSignature, presentedKeyHash, type SignedRequest } from './requests.js'
+import {
+  checkServingRequest,
+  hashOfKey,
+  hasValidSignature,
+  keysOf,
+  presentedKeyHash,
+  type SignedRequest,
+} from './requests.js'
 
-/** An enrolled node that has proved that it holds its key. */
-interface Caller {
-  spec: NodeSpec
-  before: NodeState
-  /** `current` is the certificate of the key that signed the request. */
-  enrollment: Enrollment & { current: IssuedToAgent }
-  /** Whether that certificate was pending until now. */
-  confirms: boolean
-  choice: NodeNames
-}
+type KeyedRequest = SignedRequest<RenewPayload | CheckPayload>
 
 /** Tells an enrolled node whether to renew, and records which certificate and CAs it has installed. */
 export function handleCheck(context: EnrollmentContext, signed: SignedRequest<CheckPayload>): Promise<CheckAnswer> {
@@ -44,8 +41,8 @@ export function handleCheck(context: EnrollmentContext, signed: SignedRequest<Ch
       await context.records.commit({ node: name, takeOver: spec.managedBy !== 'agent', by: current, state })
     if (confirms && !complaint && !failure) context.slots.settle(name)
     const signingCa = snapshot.signer.certificate
-    const now = new Date()
-    const due = renewalReason({ certificate: current, signingCa, choice, source, address, complaint, now })
+    const due =
+      renewalReason(current, signingCa, nameDrift(current, choice, source, address)) ?? (complaint || undefined)
     const { keyType, certificateLifetimeMs: lifetimeMs } = snapshot.folder.settings
     const outcome = confirms && !wasRolledBack ? 'confirmed' : 'checked'
     Object.assign(audit, { outcome, serial: current.serial, names: current.sans, due, complaint, failure })
@@ -87,28 +84,12 @@ export function handleRenew(context: EnrollmentContext, signed: SignedRequest<Re
   })
 }
 
-/** Records a certificate whose record the folder has lost, and revokes the keys that the folder knew instead. */
-async function recoverLostRecord(context: EnrollmentContext, snapshot: Snapshot, signed: SignedRequest<CheckPayload>) {
-  const { name, certificate } = signed.payload
-  const key = presentedKeyHash(signed.evidence)
-  if (certificate === undefined || keysOf(snapshot.folder.state.get(name)).includes(key)) return
-  const holdsKey = (hash: string): boolean => hash === key && hasValidSignature(signed)
-  const { credentials } = context.enrollments
-  const enrollment = recoverEnrollment(snapshot, credentials, name, certificate, holdsKey)
-  if (!enrollment) return
-  // An earlier token may be the one that the node enrolled with, and the record of its use is lost too.
-  await credentials.revoke(({ node, createdAt }) => node === name && createdAt < enrollment.provenAt)
-  const { current } = enrollment
-  await context.records.commit({ node: name, by: current, issued: current, state: { enrollment, sans: current.sans } })
-}
-
-function authenticate(
-  context: EnrollmentContext,
-  { folder }: Snapshot,
-  signed: SignedRequest<RenewPayload | CheckPayload>,
-): Caller {
-  const { payload, source, audit } = signed
-  const { name, challenge, claims } = payload
+/**
+ * Throws unless an enrolled node has proved that it holds its key. In the returned enrollment, `current` is that key's
+ * certificate. `confirms` tells whether it was pending until now.
+ */
+function authenticate(context: EnrollmentContext, { folder }: Snapshot, signed: KeyedRequest) {
+  const { name, challenge } = signed.payload
   const hint = `Enroll it again. For a new token, run: certlet token create ${name}`
   const spec = folder.find(name)
   const before = spec ? folder.state.get(name) : {}
@@ -119,17 +100,17 @@ function authenticate(
   const current = confirms ? pending : rest.current
   // Every unknown client gets the same answer, so that none learns which nodes exist.
   if (!spec || !isProven || !current || context.records.isRevoked(current))
-    throw new Refusal(403, 'not-enrolled', `${name} is not enrolled with this key, or was removed`, hint)
+    throw forbidden('not-enrolled', `${name} is not enrolled with this key, or was removed`, hint)
   context.challenges.redeem(challenge)
-  audit.subject = rest.subject
+  signed.audit.subject = rest.subject
   if (rest.current && spec.managedBy !== 'agent') {
     const remedy = 'Stop its timer, or set its "managedBy" in certlet.yaml to agent.'
-    throw new Refusal(403, 'not-managed-by-agent', `${name} is no longer managed by its agent`, remedy)
+    throw forbidden('not-managed-by-agent', `${name} is no longer managed by its agent`, remedy)
   }
   if (Date.parse(current.notAfter) <= Date.now())
-    throw new Refusal(403, 'certificate-expired', `the certificate of ${name} expired at ${current.notAfter}`, hint)
+    throw forbidden('certificate-expired', `the certificate of ${name} expired at ${current.notAfter}`, hint)
   const provenAt = rest.provenAt ?? current.issuedAt
-  const choice = context.names.choose(folder, { spec, attested: rest.names, claims, source })
+  const choice = context.names.choose(folder, spec, rest.names, signed)
   const given = [...choice.given, ...(rest.given ?? []).filter((each) => isUnwanted(each, current, choice))]
   const enrollment = { ...rest, provenAt, given, current, ...(pending && !confirms && { pending }) }
   return { spec, before, enrollment, confirms, choice }
@@ -141,5 +122,3 @@ function refuseWhileReplaced(name: string, { pending, replacement }: Enrollment)
   const hint = 'If that fails, this key may renew again after ten minutes.'
   throw new Refusal(409, 'being-replaced', `${name} has just enrolled with another key`, hint)
 }
-
-const keysOf = ({ enrollment }: NodeState): unknown[] => [enrollment?.current?.key, enrollment?.pending?.key]

@@ -1,7 +1,10 @@
 // Reads and checks what a client has sent: the request, its CSRs and its signature.
+
 import { createPublicKey, type KeyObject, verify } from 'node:crypto'
 import type * as z from 'zod/mini'
-import { Refusal, type RouteRequest } from '../../../core/service/http.js'
+import type { NodeState } from '../../../core/folder/model.js'
+import { forbidden, Refusal, type RouteRequest } from '../../../core/service/http.js'
+import type { Fields } from '../../../core/service/log.js'
 import { sha256Hex } from '../../../lib/digest.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { parseJson } from '../../../lib/parse-json.js'
@@ -14,20 +17,6 @@ import { type CertificateRequest, readRequest } from '../../../lib/x509/request.
 import { NODES_GROUP, nodeUser } from '../../../lib/x509/subject.js'
 import { type Evidence, envelope, type SignedRoute, statement } from '../protocol.js'
 
-/** The fields of a request's line in the log. Its handler fills them in as it learns them. */
-export interface AuditFields {
-  node?: string
-  attestor?: string
-  subject?: string
-  outcome?: 'issued' | 'confirmed' | 'checked'
-  serial?: string
-  names?: string[]
-  clientCertificate?: boolean
-  due?: string | undefined
-  complaint?: string | undefined
-  failure?: string | undefined
-}
-
 export interface SignedRequest<Payload> {
   /** Its `name` is normalised. */
   payload: Payload
@@ -35,7 +24,8 @@ export interface SignedRequest<Payload> {
   statement: Buffer
   evidence: Evidence
   source: string
-  audit: AuditFields
+  /** The fields of the request's line in the log. Its handler fills them in as it learns them. */
+  audit: Fields
 }
 
 export function readSignedRequest<Payload extends { name: string }>(
@@ -72,7 +62,7 @@ export function refusing<T>(status: number, work: () => T): T {
 export function checkServingRequest(pem: string, node: string, granted: readonly string[]): KeyObject {
   const request = refusing(400, () => readRequest(pem))
   const hint = 'Send a request that asks for nothing: the service chooses the names.'
-  if (request.asksForCa) throw new Refusal(403, 'ca-requested', 'the request asks to be a CA', hint)
+  if (request.asksForCa) throw forbidden('ca-requested', 'the request asks to be a CA', hint)
   const own = nodeUser(node)
   const subject = request.commonName?.toLowerCase() ?? ''
   const others = [
@@ -83,7 +73,7 @@ export function checkServingRequest(pem: string, node: string, granted: readonly
   ]
   if (others.length === 0) return request.publicKey
   const message = `the request asks for ${printable(shorten(listed(others, 5)))}, which ${node} is not granted`
-  throw new Refusal(403, 'name-not-granted', message, hint)
+  throw forbidden('name-not-granted', message, hint)
 }
 
 /** Returns the CSR's key. Kubernetes copies the subject into the certificate, so only this binds it to the node. */
@@ -117,3 +107,6 @@ export function hasValidSignature({ statement, evidence }: SignedRequest<unknown
   const key = createPublicKey({ key: spki, format: 'der', type: 'spki' })
   return verify('sha256', statement, key, Buffer.from(evidence.signature ?? '', 'base64'))
 }
+
+/** The hashes of the keys by which the folder knows a node. */
+export const keysOf = ({ enrollment }: NodeState): unknown[] => [enrollment?.current?.key, enrollment?.pending?.key]

@@ -2,6 +2,7 @@ import type { Registry } from 'prom-client'
 import type { ZodMiniType } from 'zod/mini'
 import { Refusal, type Route } from '../../../core/service/http.js'
 import type { LiveFolder } from '../../../core/service/live-folder.js'
+import type { Fields } from '../../../core/service/log.js'
 import { Metrics, type NodeExpiry } from '../../../core/service/metrics.js'
 import type { Service } from '../../../core/service/serve.js'
 import { formatDuration } from '../../../lib/duration.js'
@@ -17,16 +18,21 @@ import {
 import { EnrollmentContext, type EnrollmentOptions } from './context.js'
 import { handleEnroll } from './enroll.js'
 import { handleCheck, handleRenew } from './renewal.js'
-import { type AuditFields, readSignedRequest, type SignedRequest } from './requests.js'
-
-type Handler<Payload> = (context: EnrollmentContext, request: SignedRequest<Payload>) => Promise<object>
+import { readSignedRequest, type SignedRequest } from './requests.js'
 
 /** The enrollment service's routes, with their audit log and metrics. */
 export async function openEnrollment(
   options: EnrollmentOptions & { metrics: Registry },
 ): Promise<Pick<Service, 'routes' | 'describe'>> {
   const { live, attestors, maxRenewals, settleMs, allowCidrs, clients, log } = options
-  const context = await EnrollmentContext.open(options)
+  const { folder } = await live.current()
+  const context = new EnrollmentContext(options, folder)
+  await context.refresh()
+  // A restart of the service must not free the slots of renewals that have not been confirmed.
+  for (const { name } of folder.nodes) {
+    const { current, pending } = folder.state.get(name).enrollment ?? {}
+    if (current && pending) context.slots.restore(name, Date.parse(pending.issuedAt))
+  }
   const metrics = new Metrics(options.metrics, 'enrollment')
   const decisions = metrics.counter(
     'decisions_total',
@@ -47,15 +53,15 @@ export async function openEnrollment(
   function audited<Payload extends { name: string }>(
     route: SignedRoute,
     schema: ZodMiniType<Payload>,
-    handle: Handler<Payload>,
+    handle: (context: EnrollmentContext, request: SignedRequest<Payload>) => Promise<object>,
   ): Route {
     return async (request) => {
-      let audit: AuditFields = {}
+      let audit: Fields = {}
       try {
         const signed = readSignedRequest(route, schema, request)
         audit = signed.audit
         const answer = await handle(context, signed)
-        decisions.inc({ route, outcome: audit.outcome ?? '', code: '' })
+        decisions.inc({ route, outcome: String(audit.outcome), code: '' })
         log(audit.failure ? 'warn' : 'info', 'decision', { route, source: request.source, ...audit })
         return answer
       } catch (error) {
@@ -80,7 +86,7 @@ export async function openEnrollment(
       [ROUTES.renew]: audited('renew', renewPayload, handleRenew),
     },
     describe: () => ({
-      attestors: Object.fromEntries(attestors.map((attestor) => [attestor.name, attestor.describe()])),
+      attestors: Object.fromEntries(attestors.map((attestor) => [attestor.name, attestor.settings ?? {}])),
       maxRenewals,
       settle: formatDuration(settleMs),
       allowCidrs,
