@@ -5,7 +5,6 @@ import type { KubeNode } from '../../lib/kube/nodes.js'
 import type { Certificate, Chain } from '../../lib/x509/certificate.js'
 import { nodeUser } from '../../lib/x509/subject.js'
 import type { Context } from '../context/context.js'
-import { usesSigner } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
 import type { Expected } from '../node/health.js'
 import { KubeletProbe, type ServedCertificate } from '../node/probe.js'
@@ -71,7 +70,7 @@ export function expectedOfSignerNode(context: Context, spec: NodeSpec, leaf: Cer
   const names = [...expected.choice.names.filter((name) => wanted.includes(name)), ...held]
   return {
     ...expected,
-    trusted: trustedFor(context, spec),
+    trusted: signerNodeCas(context),
     choice: { ...expected.choice, names },
     // A Node that this folder lacks may have extra SANs from another.
     complete: Boolean(wasRequested(leaf) && context.folder.find(spec.name) && context.sans.nodeAddresses(spec.name)),
@@ -117,7 +116,5 @@ export async function unrecordedSignerNodes(context: Context, { evenInDoubt = fa
 export const MANUAL_RENEWAL_HINT =
   "on the node: delete kubelet-server-current.pem in the kubelet's pki folder, and restart the kubelet"
 
-/** The CAs that may have signed this node's certificate. After `trust apply --with-cluster-ca`, a signer's has one more. */
-export function trustedFor({ cas }: Context, spec: Pick<NodeSpec, 'managedBy'>): readonly Certificate[] {
-  return usesSigner(spec) ? [...cas.bundle, ...cas.clusterCas] : cas.bundle
-}
+/** The CAs that may sign for a signer's node. `trust apply --with-cluster-ca` adds the cluster's. */
+export const signerNodeCas = ({ cas }: Context): Certificate[] => [...cas.bundle, ...cas.clusterCas]

@@ -1,12 +1,11 @@
 import type { Context } from '../../core/context/context.js'
 import { checkCaKey, readSigningKey } from '../../core/folder/ca-store.js'
-import { folderBehind } from '../../core/folder/folder-behind.js'
 import { hasLogin } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
-import { CaFiles, type DesiredCaFiles, ownerOfHeldKey } from '../../core/node/ca-files.js'
+import { CaFiles, type DesiredCaFiles, includesCa, ownerOfHeldKey } from '../../core/node/ca-files.js'
 import type { CaFacts } from '../../core/node/facts.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
-import { asCertletError, codeOf, InputError } from '../../lib/errors.js'
+import { asCertletError, codeOf, InputError, tryOr } from '../../lib/errors.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
 
 /** Only the recorded role counts, so that a node cannot claim the key. */
@@ -14,25 +13,11 @@ export function getsCaKey(context: Context, { role }: NodeSpec): boolean {
   return role === 'control-plane' && context.folder.settings.caKeyOnControlPlanes
 }
 
-/** The checkout that removes the key records that. One that still lists the node as a holder is outdated. */
-export function refuseResendingKey(context: Context, { spec, transport }: RemoteNode, { keyTakenBack }: CaFacts): void {
-  const { holdsCaKey, pin } = context.folder.state.get(spec.name)
-  if (!keyTakenBack || !holdsCaKey || pin !== transport.identity || !getsCaKey(context, spec)) return
-  throw folderBehind(
-    'another checkout has taken the CA key back from it, and this one would send it again',
-    'If it is to have the key: certlet certs rotate NAME --force',
-  )
-}
-
 function hasCopyOfKey({ folder, cas }: Context, ca: Certificate): boolean {
   // Unless Vault signs, the signer has opened the first CA's key, and a rotation accounts for those that it replaces.
   const signs = ca.fingerprint === cas.bundle[0].fingerprint
   if (!folder.settings.vault && (signs || cas.keyStatusOf(ca) !== undefined)) return true
-  try {
-    return checkCaKey(folder.dir, undefined, ca) === 'matches'
-  } catch {
-    return false
-  }
+  return tryOr(false, () => checkCaKey(folder.dir, undefined, ca) === 'matches')
 }
 
 /** The CA whose key the node holds, if no other copy of that is known. */
@@ -87,7 +72,7 @@ export async function syncCaFiles(
   const files = planCaFiles(context, node, facts, keyPem)
   await files.apply(node)
   const kept = withheld ? ownerOfHeldKey(facts, context.cas) : lastCopyOn(context, facts)
-  const stays = context.cas.bundle.some(({ fingerprint }) => fingerprint === kept?.fingerprint)
+  const stays = kept && includesCa(context.cas.bundle, kept)
   if (!holdsKey) await state.update(node.spec.name, { holdsCaKey: stays || undefined })
   return files.warnings
 }
@@ -115,11 +100,7 @@ export async function refuseLosingLastKey(
       const hint = `Give the passphrase in CERTLET_PASSPHRASE. If it is lost, move the encrypted key aside and run: certlet pki import --from-node ${last.name}`
       throw new InputError('last-ca-key', message, hint, { cause })
     }
-    throw new InputError(
-      'last-ca-key',
-      `${last.name} may hold the only copy of the CA key`,
-      `Show that there is another with --ca-key-file, or copy kubelet-ca.key from that node into pki/ first.`,
-      { cause },
-    )
+    const hint = 'Show that there is another with --ca-key-file, or copy kubelet-ca.key from that node into pki/ first.'
+    throw new InputError('last-ca-key', `${last.name} may hold the only copy of the CA key`, hint, { cause })
   }
 }

@@ -5,67 +5,70 @@ import { certificateManagerOf } from '../../core/managers/certificate-manager.js
 import type { RenewOptions } from '../../core/node/restart-options.js'
 import { selectsAll } from '../../core/rollout/coverage.js'
 import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
-import type { RunReport } from '../../core/rollout/result.js'
+import type { NodeResult, RunReport } from '../../core/rollout/result.js'
 import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
-import { CertletError } from '../../lib/errors.js'
+import { CertletError, codeOf } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
 import { refreshInventoryConfigMap } from '../signer/index.js'
-import { renewalWork } from './renewal-work.js'
+import { renewPair, renewPairWithMode } from './renew.js'
+import { type Renewal, renewalWork } from './renewal.js'
 import type { NodeStatus, StatusResult } from './status/report.js'
 import { SignerNodeStatus } from './status/signer-nodes.js'
 import { status } from './status/status.js'
 
-export interface RotateOptions extends RenewOptions, RolloutOptions, PlanOptions {
+interface RotateOptions extends RenewOptions, RolloutOptions, PlanOptions {
   ifNeeded: boolean
   /** Also restart the kubelets that use the signer, so that they send a new CSR. */
   includeSigner?: boolean
 }
 
-const passOver = (spec: NodeSpec): string =>
+const skipReason = (spec: NodeSpec): string =>
   `its ${managerOf(spec)} renews it; to do so now, ${certificateManagerOf(spec)?.replaceHint.replace(/\bNAME\b/, spec.name)}`
 
 export async function rotate(context: Context, given: RotateOptions): Promise<RunReport> {
   // A resumed run takes the flag from the journal.
-  const takes = given.includeSigner || given.resume ? hasLogin : isManagedByCertlet
-  const plan = new RolloutPlan(
-    context,
-    'certs rotate',
-    { ...given, includes: takes },
-    {
-      'include-signer': given.includeSigner === true,
-      'if-needed': given.ifNeeded,
-      'no-restart': !given.restart,
-      force: given.force,
-      'replace-ca': given.replaceCa,
-    },
-  )
+  const includes = given.includeSigner || given.resume ? hasLogin : isManagedByCertlet
+  const flags = {
+    'include-signer': given.includeSigner === true,
+    'if-needed': given.ifNeeded,
+    'no-restart': !given.restart,
+    force: given.force,
+    'replace-ca': given.replaceCa,
+  }
+  const plan = new RolloutPlan(context, 'certs rotate', { ...given, includes }, flags)
   const { 'if-needed': ifNeeded, 'no-restart': noRestart, force, 'replace-ca': replaceCa } = plan.flags
   await context.connections.refuseSharedTargets(plan.specs)
   const onlyIfNeeded = ifNeeded ? { onUpgrade: true, leaveInstalled: !force } : undefined
-  const work = await renewalWork(context, plan, { ...given, restart: !noRestart, force, replaceCa }, { onlyIfNeeded })
-  const report = await rollOut(context, plan, given, {
-    work: async (node, task) =>
-      usesSigner(node.spec) && !plan.flags['include-signer']
-        ? { name: node.spec.name, outcome: 'skipped', detail: passOver(node.spec) }
-        : work(node, task),
-    skipReason: passOver,
-    canary: !noRestart,
+  const options = { ...given, restart: !noRestart, force, replaceCa, onlyIfNeeded }
+  const work = await renewalWork(context, plan.specs, options, async (renewal) => {
+    const { spec } = renewal.node
+    if (!usesSigner(spec) || plan.flags['include-signer']) return renewNode(renewal)
+    return { name: spec.name, outcome: 'skipped', detail: skipReason(spec) }
   })
+  const report = await rollOut(context, plan, given, { work, skipReason, canary: !noRestart })
   await refreshInventoryConfigMap(context, { force })
   if (!selectsAll(given) || report.stopped) return report
   const { signed, unknownNodes, clusterError } = await new SignerNodeStatus(context).checkUnrecorded()
-  if (ifNeeded) await checkSelfRenewing(context, plan.specs, signed)
+  if (ifNeeded) await checkSelfRenewing(context, plan, signed)
   // A plain rotation needs no API. A timer's run must report that it has lost it.
   return { ...report, coverage: { unknownNodes, unseenNodes: [], clusterError: ifNeeded ? clusterError : undefined } }
 }
 
+/** Renews a node in the way that its entry calls for. */
+export async function renewNode(renewal: Renewal): Promise<NodeResult> {
+  const { node, options } = renewal
+  if (usesSigner(node.spec)) return (await import('./mode/signer-renewal.js')).renewThroughSigner(renewal)
+  return renewPair(renewal).catch(async (error: unknown) => {
+    if (codeOf(error) !== 'server-tls-bootstrap' || !options.restart) throw error
+    const mode = await (await import('./mode/to-files.js')).planUndoOfMove(node, await node.inspect())
+    if (!mode) throw error
+    return renewPairWithMode(renewal, mode)
+  })
+}
+
 /** A timer's run is the only check that many clusters get, so it also checks the nodes that an agent or the signer renews. */
-async function checkSelfRenewing(
-  context: Context,
-  served: readonly NodeSpec[],
-  unrecorded: readonly NodeStatus[],
-): Promise<void> {
-  const done = new Set(served)
+async function checkSelfRenewing(context: Context, plan: RolloutPlan, unrecorded: NodeStatus[]): Promise<void> {
+  const done = new Set(plan.specs)
   const names = context.folder.nodes
     .filter((spec) => !done.has(spec) && !isManagedByCertlet(spec))
     .map(({ name }) => name)

@@ -6,11 +6,18 @@ import { hasLogin, managerOf, usesSigner, whyNoLogin } from '../../core/folder/m
 import type { NodeSpec, NodeState } from '../../core/folder/model.js'
 import type { RenewOptions } from '../../core/node/restart-options.js'
 import { givenNames } from '../../core/node/san-policy.js'
-import type { RunReport } from '../../core/rollout/result.js'
+import type { NodeResult, RunReport } from '../../core/rollout/result.js'
 import { type Job, rollOut, SINGLE_NODE } from '../../core/rollout/roll-out.js'
 import { CertletError, InputError } from '../../lib/errors.js'
 import { revokeAgent } from '../enrollment/index.js'
-import { inspectInSlot, Renewal, SignerHandover, turnToFiles } from '../kubelet-certs/index.js'
+import {
+  inspectInSlot,
+  type Renewal,
+  renewalWork,
+  renewPair,
+  turnToFiles,
+  turnToSigner,
+} from '../kubelet-certs/index.js'
 import { loadProxyBootstrap, type Upstream } from '../proxy/index.js'
 import { ensureInventoryConfigMap, refreshInventoryConfigMap } from '../signer/index.js'
 import { entryFor, recordNode } from './entries.js'
@@ -28,8 +35,6 @@ interface BootstrapOptions extends RenewOptions {
   proxyCheck?: Upstream | undefined
 }
 
-type RunOnNode = (work: Job['work']) => Promise<RunReport>
-
 export async function bootstrap(context: Context, options: BootstrapOptions): Promise<RunReport> {
   const { folder } = context
   const { name, settleMs, proxyCheck: upstream } = options
@@ -41,78 +46,52 @@ export async function bootstrap(context: Context, options: BootstrapOptions): Pr
   const proxy = upstream || folder.settings.proxy ? await loadProxyBootstrap() : undefined
   const addProxy = upstream && (await proxy?.withProxy(context, { ...options, upstream }))
   const adviseOnProxy = await proxy?.prepareProxyAdvice(context, spec, upstream !== undefined)
-  const run: RunOnNode = (work) =>
-    rollOut(
-      context,
-      spec,
-      { ...SINGLE_NODE, settleMs },
-      { work: addProxy?.(work) ?? work, anyMachine: options.replace },
-    )
   const before = folder.state.get(name)
-  const report = await (usesSigner(spec) ? bootstrapForSigner : bootstrapWithPair)(context, spec, options, run)
+  const work = await bootstrapWork(context, spec, options)
+  const job = { work: addProxy?.(work) ?? work, anyMachine: options.replace }
+  const run = (): Promise<RunReport> => rollOut(context, spec, { ...SINGLE_NODE, settleMs }, job)
+  let report = await run()
+  const isRecorded = folder.find(name) !== undefined
+  if (usesSigner(spec)) {
+    await (context.cluster.api && isRecorded ? ensureInventoryConfigMap : refreshInventoryConfigMap)(context)
+  } else if (!context.dryRun) {
+    if (!isRecorded) context.progress.warn(`${name} was not recorded; fix the error and run node bootstrap again`)
+    await refreshInventoryConfigMap(context)
+    if (isRecorded && !known && (await sharesSanWithOtherNode(context, spec))) report = await run()
+  }
   if (before.pin !== undefined && before.pin !== folder.state.get(name).pin)
     await cleanUpReplacedMachine(context, known ?? spec, before)
   adviseOnProxy?.()
   return report
 }
 
-async function bootstrapWithPair(
-  context: Context,
-  spec: NodeSpec,
-  options: BootstrapOptions,
-  run: RunOnNode,
-): Promise<RunReport> {
+function bootstrapWork(context: Context, spec: NodeSpec, options: BootstrapOptions): Promise<Job['work']> {
+  const { folder } = context
   const { name, given, replace } = options
-  const known = context.folder.find(name)
+  const known = folder.find(name)
   const sameNames = known?.target === spec.target && known.extraSans.every((san) => spec.extraSans.includes(san))
-  const renewal = await Renewal.open(context, options, {
-    onlyIfNeeded: sameNames && !replace ? { onUpgrade: false, leaveInstalled: !options.restart } : undefined,
-    record: () => recordWithLogin(context, spec),
-  })
-  const work: Job['work'] = async (node, task) => {
-    const facts = given.managedBy === 'certlet' ? await inspectInSlot(context, node, task) : undefined
-    return facts && (facts.kubelet.serverTlsBootstrap || (known && usesSigner(known)))
-      ? turnToFiles(renewal, node, task, facts, options)
-      : renewal.renew(node, task)
+  const onlyIfNeeded = sameNames && !replace ? { onUpgrade: false, leaveInstalled: !options.restart } : undefined
+  const record = async (): Promise<void> => {
+    const hadAgent = !hasLogin(folder.find(name) ?? spec)
+    await recordNode(context, spec)
+    if (hadAgent) await revokeAgent(folder, name)
+    if (replace && usesSigner(spec)) await folder.state.update(name, { sans: undefined })
   }
-  const report = await run(work)
-  if (context.dryRun) return report
-  const isRecorded = context.folder.find(name) !== undefined
-  if (!isRecorded) context.progress.warn(`${name} was not recorded; fix the error and run node bootstrap again`)
-  await refreshInventoryConfigMap(context)
-  return isRecorded && !known && (await sharesSanWithOtherNode(context, spec)) ? run(work) : report
+  return renewalWork(context, [spec], { ...options, onlyIfNeeded, record }, async (renewal) => {
+    if (usesSigner(spec)) return bootstrapForSigner(renewal, known)
+    const facts = given.managedBy === 'certlet' ? await inspectInSlot(renewal) : undefined
+    const leavesSigner = facts && (facts.kubelet.serverTlsBootstrap || (known && usesSigner(known)))
+    return leavesSigner ? turnToFiles(renewal, facts) : renewPair(renewal)
+  })
 }
 
 /** Restarts nothing. The signer learns a node's names from its entry, so a running kubelet is recorded before it moves. */
-async function bootstrapForSigner(
-  context: Context,
-  spec: NodeSpec,
-  options: BootstrapOptions,
-  run: RunOnNode,
-): Promise<RunReport> {
-  const { folder } = context
-  const handOver = await SignerHandover.open(context, [spec], options)
-  const report = await run(async (node, task) => {
-    const facts = await inspectInSlot(context, node, task)
-    if (facts.listener && !facts.kubelet.serverTlsBootstrap) {
-      const first = folder.find(spec.name) ? 'Run' : 'Bootstrap it without --managed-by, then run'
-      const hint = `${first}: certlet node edit NAME --managed-by signer`
-      throw new CertletError('not-asking', 'the kubelet is running with serverTLSBootstrap off', hint)
-    }
-    return handOver.finish(node, task, facts, async () => {
-      await recordWithLogin(context, spec)
-      if (options.replace) await folder.state.update(spec.name, { sans: undefined })
-    })
-  })
-  await (context.cluster.api && folder.find(spec.name) ? ensureInventoryConfigMap : refreshInventoryConfigMap)(context)
-  return report
-}
-
-/** An agent that managed the node until now may no longer renew. */
-async function recordWithLogin(context: Context, spec: NodeSpec): Promise<void> {
-  const known = context.folder.find(spec.name)
-  await recordNode(context, spec)
-  if (known && !hasLogin(known)) await revokeAgent(context.folder, spec.name)
+async function bootstrapForSigner(renewal: Renewal, known: NodeSpec | undefined): Promise<NodeResult> {
+  const facts = await inspectInSlot(renewal)
+  if (!facts.listener || facts.kubelet.serverTlsBootstrap) return turnToSigner(renewal, facts, true)
+  const first = known ? 'Run' : 'Bootstrap it without --managed-by, then run'
+  const hint = `${first}: certlet node edit NAME --managed-by signer`
+  throw new CertletError('not-asking', 'the kubelet is running with serverTLSBootstrap off', hint)
 }
 
 function notForBootstrap(spec: NodeSpec, known: NodeSpec | undefined): InputError {
@@ -125,10 +104,7 @@ function notForBootstrap(spec: NodeSpec, known: NodeSpec | undefined): InputErro
 }
 
 /** Two first bootstraps that run at once can both claim a name, since neither node is recorded yet. */
-async function sharesSanWithOtherNode(
-  { folder, sans }: Pick<Context, 'folder' | 'sans'>,
-  spec: NodeSpec,
-): Promise<boolean> {
+async function sharesSanWithOtherNode({ folder, sans }: Context, spec: NodeSpec): Promise<boolean> {
   await sans.refresh()
   const { address, sans: issued = [] } = folder.state.get(spec.name)
   const given = givenNames(spec, [address])

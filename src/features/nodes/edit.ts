@@ -24,7 +24,6 @@ import {
   getsCaKey,
   refuseLosingLastKey,
   syncCaFiles,
-  usesBootstrapUnrecorded,
 } from '../kubelet-certs/index.js'
 import { refreshInventoryConfigMap } from '../signer/index.js'
 import { recordNode } from './entries.js'
@@ -88,10 +87,15 @@ export async function editNodes(context: Context, options: EditOptions): Promise
   return { nodes: before.map(current), changes: [...edited, ...changes], needsRotation: false, notices: [], moved }
 }
 
+/** A node that is recorded as certlet's must move too if its kubelet has serverTLSBootstrap on. */
 async function mustMove(context: Context, spec: NodeSpec, to: ChangeManagerOptions['to']): Promise<boolean> {
-  return (
-    to === 'signer' || usesSigner(spec) || (isManagedByCertlet(spec) && (await usesBootstrapUnrecorded(context, spec)))
-  )
+  if (to === 'signer' || usesSigner(spec)) return true
+  if (!hasLogin(spec)) return false
+  const facts = await context.connections.use(spec, (node) => node.inspect()).catch(asCertletError)
+  context.progress.finish(spec.name)
+  if (!(facts instanceof CertletError)) return facts.kubelet.serverTlsBootstrap
+  context.progress.warn(`${spec.name}: its kubelet could not be checked: ${facts.message}`)
+  return false
 }
 
 /** Logs in to the node only to install or remove the CA key. An undefined value in `given` removes the field. */

@@ -1,18 +1,16 @@
 import type { Context } from '../../core/context/context.js'
 import { usesSigner } from '../../core/folder/managers.js'
 import { readTrustRecord } from '../../core/folder/trust-record.js'
-import type { Change } from '../../core/node/apply-change.js'
 import type { OwnCas } from '../../core/node/ca-files.js'
 import type { History } from '../../core/node/facts.js'
 import { refuseHalfDoneUpgrade } from '../../core/node/guards.js'
 import type { Destination } from '../../core/node/pair-change.js'
-import type { ServedCertificate } from '../../core/node/probe.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import type { NodeTask } from '../../core/rollout/node-task.js'
 import { type NodeResult, resultOf } from '../../core/rollout/result.js'
 import { CertletError } from '../../lib/errors.js'
 import { type Certificate, toPem } from '../../lib/x509/certificate.js'
-import { inspectMode, planFlagRemoval, removeStore, returnTo } from '../kubelet-certs/index.js'
+import { inspectMode, type KubeletChange, planFlagRemoval, removeStore, returnToPair } from '../kubelet-certs/index.js'
 import { loadProxyRemoval } from '../proxy/index.js'
 import type { ClientGuard } from '../trust/index.js'
 import { findCaKeys, type OtherCopies, removeCaKeys } from './secrets/ca-keys.js'
@@ -42,11 +40,11 @@ export async function restoreNode(
   const newPair = facts.current !== '' || isFromOwnCa(facts.installed.chain) || facts.lastRestart.leftDown
   // Only these nodes can have certlet's serverTLSBootstrap flag, so the others save a round trip.
   const mayBePinned = usesSigner(node.spec) || facts.kubelet.hasBootstrapFlag || facts.kubelet.serverTlsBootstrap
-  const mode = mayBePinned ? await inspectMode(node) : undefined
-  const along = mode && planFlagRemoval(node, mode, newPair)
+  const modeFacts = mayBePinned ? await inspectMode(node) : undefined
+  const mode = modeFacts && planFlagRemoval(node, modeFacts, newPair)
   const result = newPair
-    ? await returnTo(context, node, task, facts, { ...to, description, force, along, clientGuard })
-    : await keepPair(context, node, task, along)
+    ? await returnToPair(context, node, task, facts, { ...to, description, force, mode, clientGuard })
+    : await keepPair(context, node, task, mode)
   if (result.error) return result
   // Once the node is forgotten, no command could remove the proxy's password from it.
   const mayHaveProxy = context.folder.settings.proxy || context.folder.state.get(node.spec.name).hasProxy
@@ -56,10 +54,10 @@ export async function restoreNode(
   if (proxy?.error) return { ...proxy, outcome: 'failed' }
   const notices = await removeCaKeys(context, node, await findCaKeys(context.cas, node), copies)
   task.warnings.push(...notices.map((notice) => `it ${notice}`))
-  const removeRequested = mode !== undefined && !mode.bootstrapUnpinned && isFromOwnCa(mode.requested)
+  const removeRequested = modeFacts?.bootstrapUnpinned === false && isFromOwnCa(modeFacts.requested)
   await removeFiles(context.cas, node, facts, removeRequested)
   const own = facts.listener ? 'it has a pair of its own again' : 'the kubelet will start on a pair of its own'
-  const detail = mode?.bootstrapUnpinned ? 'its own configuration has serverTLSBootstrap on' : own
+  const detail = modeFacts?.bootstrapUnpinned ? 'its own configuration has serverTLSBootstrap on' : own
   return { ...result, detail: result.detail ?? detail, restarted: proxy?.restarted ?? [] }
 }
 
@@ -68,12 +66,7 @@ function wouldBeRejected(cause: string): CertletError {
   return new CertletError('api-server-verifies', `${cause}, and would reject a self-signed one`, hint)
 }
 
-async function keepPair(
-  context: Context,
-  node: RemoteNode,
-  task: NodeTask,
-  mode: Change<ServedCertificate> | undefined,
-): Promise<NodeResult> {
+async function keepPair(context: Context, node: RemoteNode, task: NodeTask, mode?: KubeletChange): Promise<NodeResult> {
   const { name } = node.spec
   if (!mode) return { name, outcome: 'skipped', detail: 'it has a pair of its own already' }
   if (context.dryRun) return { name, outcome: 'not-started', plan: [...mode.plan] }

@@ -6,8 +6,7 @@ import { day } from '../../../lib/text.js'
 import { refuseOutdatedClients, requireClusterApi, signerLag } from './clients.js'
 import { refuseUntilNodesHaveCa, refuseWhileNeeded } from './dependents.js'
 import { isBeforeReissue, keyLocationNotices, noRotation, rotationStatus } from './describe.js'
-import type { ReissueOptions } from './rollouts.js'
-import { type RotationReport, RotationSteps } from './steps.js'
+import { type ReissueOptions, type RotationReport, RotationSteps } from './steps.js'
 
 /** Retires the old CA, once nothing that certlet can check depends on it. It needs no key. */
 export async function finishRotation(context: Context, options: ReissueOptions): Promise<RotationReport> {

@@ -20,8 +20,7 @@ import {
 import { keyLocationNotices, noRotation, outageWarning, rotationStatus, whyNoCrossCertificate } from './describe.js'
 import { retire } from './end.js'
 import { makeNewCa, type NewCaOptions } from './new-ca.js'
-import type { ReissueOptions } from './rollouts.js'
-import { type RotationReport, RotationSteps } from './steps.js'
+import { type ReissueOptions, type RotationReport, RotationSteps } from './steps.js'
 
 interface CaRotateOptions extends ReissueOptions, NewCaOptions {
   /** The operator confirms that the clients which certlet cannot check have the bundle. */

@@ -1,14 +1,57 @@
 import type { Context } from '../../../core/context/context.js'
 import { hasOverlap, type Rotation } from '../../../core/folder/ca-rotation.js'
-import { refuseForeignCa } from '../../../core/node/ca-files.js'
-import type { RunReport } from '../../../core/rollout/result.js'
-import { CertletError } from '../../../lib/errors.js'
+import type { ClusterFolder } from '../../../core/folder/folder.js'
+import { Journal, type JournalRun } from '../../../core/folder/journal.js'
+import { isRunningHere } from '../../../core/folder/lock/owner.js'
+import { usesSigner } from '../../../core/folder/managers.js'
+import type { NodeSpec } from '../../../core/folder/model.js'
+import { CaFiles, refuseForeignCa } from '../../../core/node/ca-files.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import type { RenewOptions } from '../../../core/node/restart-options.js'
+import { RolloutPlan } from '../../../core/rollout/plan.js'
+import type { NodeResult, RunReport } from '../../../core/rollout/result.js'
+import { type RolloutOptions, rollOut, SINGLE_NODE } from '../../../core/rollout/roll-out.js'
+import type { Selection } from '../../../core/rollout/select.js'
+import { CertletError, InputError } from '../../../lib/errors.js'
+import { renewalWork, renewNode } from '../../kubelet-certs/index.js'
 import { refreshCaSecret } from '../../signer/index.js'
 import { applyTrust, refuseOlderCheckout, refuseRemovedTrust } from '../../trust/index.js'
 import { managesClients, outdatedClients, requireClusterApi, signerLag } from './clients.js'
+import { isStillToRenew } from './dependents.js'
 import { plannedSteps, rotationStatus } from './describe.js'
-import { distributeBundle, NO_NODES, type ReissueOptions, reissue } from './rollouts.js'
 import { CaRotationStore } from './store.js'
+
+export type ReissueOptions = RenewOptions & RolloutOptions & Selection
+
+const NO_NODES: RunReport = { nodes: [], stopped: undefined, resumable: false }
+
+/** Checks every selected node again, as any may have been rolled back. From the last run it takes the interrupted nodes. */
+class StagePlan extends RolloutPlan {
+  readonly #last: JournalRun | undefined
+
+  constructor(context: Context, command: string, { names, role }: Selection) {
+    super(context, command, { names, role, resume: false }, {})
+    this.#last = new Journal(context.folder.dir).runsOf(command).at(-1)
+    const { owner, pending } = this.#last ?? {}
+    if (owner && pending?.size && owner.pid !== process.pid && isRunningHere(owner))
+      throw new InputError('still-running', `pki rotate is still running, as process ${owner.pid}`, 'Let it finish.')
+  }
+
+  override get startedAt(): number | undefined {
+    return this.#last && Date.parse(this.#last.at)
+  }
+
+  override interrupted(name: string): string | undefined {
+    return this.#last?.pending.has(name) ? this.#last.switching.get(name) : undefined
+  }
+}
+
+/** A signer's node needs no login, unless it is known as a control plane that may hold the CA key. */
+function whyLoginIsOptional(folder: ClusterFolder, spec: NodeSpec, error: CertletError): string | undefined {
+  const { pin, holdsCaKey } = folder.state.get(spec.name)
+  if (!usesSigner(spec) || holdsCaKey || (spec.role === 'control-plane' && pin !== undefined)) return undefined
+  return `its signer renews it, and its login does not work: ${error.message}`
+}
 
 export type RotationReport = ReturnType<RotationSteps['report']> & { plan?: string[] }
 
@@ -87,7 +130,7 @@ export class RotationSteps {
     const lag = await signerLag(this.context, this.context.timeoutMs)
     if (lag) this.notices.push(`${lag.message}. ${lag.hint}`)
     this.#outdated ||= lag !== undefined
-    this.#rollout = await reissue(this.context, { ...this.options, caKeyFile }, lag)
+    this.#rollout = await this.#renewNodes(caKeyFile, lag)
     this.#reissued = true
     return !lag && succeeded(this.#rollout) && this.#rollout.nodes.length === this.context.folder.nodes.length
   }
@@ -112,8 +155,40 @@ export class RotationSteps {
     return { ...this.report(), plan: [...firstSteps, ...plannedSteps(rotation, managesClients(this.context.folder))] }
   }
 
+  /** Issues from the signing CA to each selected node that is not on it. */
+  async #renewNodes(caKeyFile: string | undefined, signerLag: CertletError | undefined): Promise<RunReport> {
+    const { context, options } = this
+    if (context.folder.nodes.length === 0) return NO_NODES
+    const [issuer] = context.cas.bundle
+    const plan = new StagePlan(context, `pki rotate: leaves of ${issuer.fingerprint.slice(0, 16)}`, options)
+    const onlyIfNeeded = { onUpgrade: false, leaveInstalled: !options.restart, issuer }
+    return rollOut(context, plan, options, {
+      work: await renewalWork(context, plan.specs, { ...options, caKeyFile, onlyIfNeeded, signerLag }, renewNode),
+      skipReason: (spec) => `its agent ${isStillToRenew(context, spec) ? 'is still to renew it' : 'renews it'}`,
+      skipIfLoginFails: (spec, error) => whyLoginIsOptional(context.folder, spec, error),
+      canary: options.restart,
+    })
+  }
+
+  /** Gives every node the folder's bundle. It needs no key, and restarts nothing. */
   async #distributeBundle(): Promise<boolean> {
-    const rollout = await distributeBundle(this.context, this.options.replaceCa)
+    const { context } = this
+    const { folder, cas } = context
+    if (folder.nodes.length === 0) return true
+    const work = async (node: RemoteNode): Promise<NodeResult> => {
+      const { name, role } = node.spec
+      const { ca } = await node.inspect()
+      if (!this.options.replaceCa) refuseForeignCa(ca, cas)
+      const files = new CaFiles(ca, { cas, controlPlane: role === 'control-plane', key: undefined, keepKey: true })
+      await files.apply(node)
+      return { name, outcome: files.plan.length > 0 ? 'installed' : 'skipped', detail: 'it has the CA bundle' }
+    }
+    const rollout = await rollOut(context, new StagePlan(context, 'pki rotate: bundle', { names: [] }), SINGLE_NODE, {
+      work,
+      skipReason: () => 'its agent fetches the CA bundle',
+      skipIfLoginFails: (spec, error) => whyLoginIsOptional(folder, spec, error),
+      canary: false,
+    })
     if (!this.#reissued || !succeeded(rollout)) this.#rollout = rollout
     return succeeded(rollout)
   }

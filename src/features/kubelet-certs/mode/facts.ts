@@ -8,6 +8,7 @@ import { SECOND } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { ENV_FILE as PROXY_FILE } from '../../proxy/index.js'
+import type { Renewal } from '../renewal.js'
 import { isExported, isUnclosed, pinnedIn, setsExtraArgs, unpin } from './extra-args.js'
 import factsShell from './facts.sh?raw'
 
@@ -60,6 +61,14 @@ export async function inspectMode(node: RemoteNode): Promise<ModeFacts> {
   }
 }
 
+/** Reads facts after getting a rollout slot; earlier facts may be stale. */
+export async function inspectInSlot({ context, node, task }: Renewal): Promise<ModeFacts> {
+  if (!context.dryRun) await task.waitForSlot()
+  task.step('looking')
+  return inspectMode(node)
+}
+
+/** Decodes the output of `od -b`. Undefined for any other text. */
 function fromDump(dump: string): string | undefined {
   if (!/^\d*(\s|$)/.test(dump)) return undefined
   const bytes = dump.split('\n').flatMap((line) => line.trim().split(/\s+/).slice(1))

@@ -1,40 +1,33 @@
-// From serverTLSBootstrap back to kubelet.crt.
-import type { Change } from '../../../core/node/apply-change.js'
 import type { Facts } from '../../../core/node/facts.js'
 import { refuseHalfDoneUpgrade } from '../../../core/node/guards.js'
-import type { ServedCertificate } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
-import type { RestartOptions } from '../../../core/node/restart-options.js'
-import type { NodeTask } from '../../../core/rollout/node-task.js'
 import type { NodeResult } from '../../../core/rollout/result.js'
-import type { Renewal } from '../renew.js'
+import { renewPair, renewPairWithMode } from '../renew.js'
+import type { Renewal } from '../renewal.js'
+import type { KubeletChange } from '../switch-pair.js'
 import { confirmInterruptedMove, ModeChange } from './change.js'
 import { pin, unpin } from './extra-args.js'
 import { inspectMode, type ModeFacts } from './facts.js'
 
 /** Gives the node a fresh pair, and leaves its kubelet reading that, now and after upgrades. */
-export async function turnToFiles(
-  renewal: Renewal,
-  node: RemoteNode,
-  task: NodeTask,
-  facts: ModeFacts,
-  { restart, force }: RestartOptions,
-): Promise<NodeResult> {
+export async function turnToFiles(renewal: Renewal, facts: ModeFacts): Promise<NodeResult> {
+  const { node } = renewal
+  const { restart, force } = renewal.options
   const { flagFile, kubelet, pinned } = facts
   // A run that was killed got this far, or the kubelet's installer did.
   if (!kubelet.serverTlsBootstrap && (pinned === false || flagFile.obstacle)) {
-    const result = await renewal.renew(node, task)
+    const result = await renewPair(renewal)
     if (!result.error && !result.plan) await confirmInterruptedMove(node, facts)
     return result
   }
   if (flagFile.obstacle) throw flagFile.obstacle
   if (restart && !force) refuseHalfDoneUpgrade(facts)
   const mode = new ModeChange(node, facts, { bootstrap: false, text: pin(flagFile.text, false), restart })
-  return renewal.renewAlong(mode, node, task)
+  return renewPairWithMode(renewal, mode)
 }
 
 /** The change back to kubelet.crt, for a kubelet that a move to the signer left down. A reboot ends the node's own watch. */
-export async function planUndoOfMove(node: RemoteNode, facts: Facts): Promise<Change<ServedCertificate> | undefined> {
+export async function planUndoOfMove(node: RemoteNode, facts: Facts): Promise<KubeletChange | undefined> {
   const { leftDown, unsettled } = facts.lastRestart
   if (!leftDown || !unsettled || !facts.kubelet.serverTlsBootstrap) return undefined
   const mode = await inspectMode(node)
@@ -43,11 +36,7 @@ export async function planUndoOfMove(node: RemoteNode, facts: Facts): Promise<Ch
 }
 
 /** Takes certlet's flag out, so that the kubelet's own configuration decides again. Undefined if there is none. */
-export function planFlagRemoval(
-  node: RemoteNode,
-  facts: ModeFacts,
-  newPair: boolean,
-): Change<ServedCertificate> | undefined {
+export function planFlagRemoval(node: RemoteNode, facts: ModeFacts, newPair: boolean): KubeletChange | undefined {
   const { flagFile, kubelet, bootstrapUnpinned: bootstrap } = facts
   const text = unpin(flagFile.text)
   if (text === flagFile.text && !kubelet.serverTlsBootstrap) return undefined

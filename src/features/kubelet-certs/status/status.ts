@@ -11,7 +11,7 @@ import { mapNodes } from '../../../core/rollout/each-node.js'
 import { summarise } from '../../../core/rollout/result.js'
 import { type Selection, selectNodes } from '../../../core/rollout/select.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
-import { newerCertificate } from '../newer-certificate.js'
+import { outdatedCheckoutError } from '../guards.js'
 import { checkEnrolledNode } from './enrolled-nodes.js'
 import type { NodeStatus, StatusReport, StatusResult } from './report.js'
 import { SignerNodeStatus } from './signer-nodes.js'
@@ -56,7 +56,7 @@ function judge(context: Context, node: RemoteNode, basicFacts: BasicFacts, serve
   const { chain, broken } = basicFacts.installed
   const { awaitingRestart } = context.folder.state.get(node.spec.name)
   const waiting = health.status === 'stale' && !broken && awaitingRestart === chain[0]?.serial
-  const behind = health.status !== 'ok' && newerCertificate(context, node.spec, chain[0], expected)
+  const behind = health.status !== 'ok' && outdatedCheckoutError(context, node.spec, chain[0], expected)
   return {
     ...health,
     ...(waiting && { waiting, detail: WAITING }),
