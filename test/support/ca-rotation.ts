@@ -44,14 +44,23 @@ export function dial({ kubeletPort: port }, ca) {
   })
 }
 
-/** Dials every kubelet every 50 ms. The returned function stops that, and resolves to the distinct results. */
+/**
+ * Dials each kubelet whenever its process or the trusted CAs change, as nothing else can change the result.
+ * The returned function stops that, and resolves to the distinct results.
+ */
 export function keepDialling(nodes, trusted) {
   const seen = new Set()
   let isRunning = true
   const loops = nodes.map(async (node) => {
-    while (isRunning) {
-      const [result] = await Promise.all([dial(node, trusted()), sleep(50)])
-      if (result !== 'away') seen.add(result)
+    let dialled = ''
+    for (; isRunning; await sleep(40)) {
+      const ca = trusted()
+      const state = readFileSync(join(node.root, 'run/kubelet.pid'), 'utf8') + ca
+      if (state === dialled) continue
+      const result = await dial(node, ca)
+      if (result === 'away') continue
+      seen.add(result)
+      dialled = state
     }
   })
   const stop = async () => {

@@ -10,10 +10,9 @@ export const entry = fileURLToPath(new URL('../../bin/run.js', import.meta.url))
 /** Node, OpenSSL, bin/run.js or a module's top level reads these, so a warm worker would miss them. */
 const READ_AT_START = /^(NODE_.*|OPENSSL_.*|SSL_CERT_.*|DEBUG|(NO|FORCE)_COLOR|KUBERNETES_SERVICE_HOST)$/
 
-/** A service ends its process. A command that runs on a node holds that node's lease until its process ends. */
+/** A service ends its process, which would waste a warm worker. */
 const suitsWorker = (args, env, options) =>
   !['serve', 'demo'].includes(args[0]) &&
-  !env.CERTLET_SANDBOX_ROOT &&
   Object.keys(options).length === 0 &&
   !Object.keys(env).some((name) => READ_AT_START.test(name))
 
@@ -44,7 +43,7 @@ export function snapshot(dir) {
  * A command line is an array, or a string that is split at spaces. HOME is a scratch folder, or in a lab the lab's.
  *
  * Commands run in a warm worker process. They start bin/run.js instead if `executable` is set, in a lab, for a service,
- * on a node, when given execa's options (such as `input`), and when given a variable that is read only at start.
+ * when given execa's options (such as `input`), and when given a variable that is read only at start.
  * `executable` may also be the path of another build's bin/run.js.
  */
 export function cli({ dir = scratch(), env: shared = {}, executable = undefined } = {}) {

@@ -1,7 +1,7 @@
 import { fork } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
 import { once } from 'node:events'
-import { existsSync, readFileSync } from 'node:fs'
+import { existsSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { PassThrough } from 'node:stream'
 
@@ -24,6 +24,7 @@ export function runInWorker(args, { cwd, env }) {
 
   const result = Promise.all([exitOf(worker), stdout.text, stderr.text]).then(([exit, stdout, stderr]) => {
     isRunning = false
+    if (env.CERTLET_SANDBOX_ROOT && !exit.hasExited) endLease(env.CERTLET_SANDBOX_ROOT, worker.pid)
     if (worker.connected && worker.killed) worker.disconnect()
     else if (worker.connected && !exit.hasExited) idle.push(worker)
     const { exitCode, signal } = exit
@@ -40,6 +41,12 @@ function endJournalOwners(dir) {
   const owners = idle.filter(({ pid }) => journal.includes(`"pid":${pid},`))
   idle = idle.filter((worker) => !owners.includes(worker))
   return owners.map((worker) => worker.kill('SIGKILL') && once(worker, 'exit'))
+}
+
+/** A command that runs on a node holds that node's lease for as long as its process lives, and a worker lives on. */
+function endLease(root, pid) {
+  const path = join(root, 'var/lib/kubelet/pki/certlet/lease')
+  if (existsSync(path) && readFileSync(path, 'utf8').includes(` ${pid}:`)) rmSync(path)
 }
 
 function startWorker() {

@@ -1,4 +1,5 @@
 import { spawnSync } from 'node:child_process'
+import { generateKeyPairSync } from 'node:crypto'
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
@@ -49,6 +50,14 @@ const KEY_COMMANDS = {
 /** A private key in PEM; RSA comes as PKCS#1. */
 export const opensslKey = (type = 'p256') => openssl(KEY_COMMANDS[type])
 
+/** Where the key itself is not under test, this spares a process. */
+const quickKey = () =>
+  generateKeyPairSync('ec', {
+    namedCurve: 'P-256',
+    publicKeyEncoding: { type: 'spki', format: 'pem' },
+    privateKeyEncoding: { type: 'pkcs8', format: 'pem' },
+  }).privateKey
+
 export function opensslRequest(key, subject = '/CN=test', options = []) {
   const config = '[req]\ndistinguished_name=dn\nstring_mask=default\n[dn]\n'
   return openssl(['req', '-new', '-config', 'config', '-key', 'key', '-subj', subject, ...options], { key, config })
@@ -56,8 +65,8 @@ export function opensslRequest(key, subject = '/CN=test', options = []) {
 
 export const CA_EXTENSIONS = ['basicConstraints=critical,CA:TRUE', 'keyUsage=critical,digitalSignature,keyCertSign']
 
-/** `{ pem, key }`, made by openssl alone: self-signed unless an `issuer` of the same shape is given. */
-export function opensslCertificate({ subject, issuer, key = opensslKey(), days = 30, extensions = [], options = [] }) {
+/** `{ pem, key }`, signed by openssl: self-signed unless an `issuer` of the same shape is given. */
+export function opensslCertificate({ subject, issuer, key = quickKey(), days = 30, extensions = [], options = [] }) {
   const files = { key, request: opensslRequest(key, subject), extensions: extensions.join('\n') }
   const signer = issuer ? ['-CA', 'ca', '-CAkey', 'cakey'] : ['-signkey', 'key']
   const args = ['x509', '-req', '-in', 'request', '-days', String(days), ...signer, ...options]
