@@ -62,17 +62,22 @@ export async function signerCluster() {
         log: (level, event, fields) => lines.push({ level, event, ...fields }),
         ...options,
       })
-      onTestFinished(() => signer.close().then(() => client.close()))
-      const working = leads ? signer.run(leading.signal) : undefined
-      return {
-        signer,
-        logged: (event) => lines.filter((line) => line.event === event),
-        metrics: () => metrics.metrics(),
-        async stepDown() {
-          leading.abort()
-          await working
-        },
+      let working = Promise.resolve()
+      const lead = () => {
+        working = signer.run(leading.signal)
       }
+      async function stepDown() {
+        leading.abort()
+        await working
+      }
+      onTestFinished(async () => {
+        await stepDown()
+        await signer.close()
+        client.close()
+      })
+      if (leads) lead()
+      const logged = (event) => lines.filter((line) => line.event === event)
+      return { signer, logged, metrics: () => metrics.metrics(), lead, stepDown }
     },
   }
 }

@@ -23,18 +23,15 @@ import { stampOf } from './file-stamp.js'
 /** After a failed load, wait this long, so that a broken folder or Vault is not tried at every request. */
 const RETRY_MS = SECOND
 
-/** The CA that signs, and the CAs that the cluster trusts. */
-interface Pki {
+export interface Snapshot {
+  /** Every snapshot's folder has the same `state` and `ledger`. */
+  folder: ClusterFolder
   /** Its `keyPem` is never set: a service hands the CA key to nobody. */
   signer: Signer
+  /** The CAs that the cluster trusts. */
   bundle: Chain
   bundlePem: string
   rotation: Rotation | undefined
-}
-
-export interface Snapshot extends Pki {
-  /** Every snapshot's folder has the same `state` and `ledger`. */
-  folder: ClusterFolder
 }
 
 export interface KeySource {
@@ -106,7 +103,7 @@ export class LiveFolder {
     const sameIssuer = !this.#vault || this.#vault.signer === before?.snapshot.signer
     const samePki = before?.pkiStamp === pkiStamp && sameIssuer
     if (samePki && before.snapshot.folder === folder) return before.snapshot
-    const pki: Pki = samePki
+    const pki = samePki
       ? before.snapshot
       : { signer: await this.#signer(folder, bundle[0], chain, prompter), bundle, bundlePem, rotation }
     for (const known of this.#issuers.keys()) {

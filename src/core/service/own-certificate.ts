@@ -29,11 +29,7 @@ interface ServiceIdentity {
 }
 
 /** Makes a key and has it certified. The service sends the certificate's chain, and then `cas`. */
-export async function issueOwnCertificate(
-  signing: Signing,
-  service: ServiceIdentity,
-  cas: readonly Certificate[] = [],
-): Promise<IssuedPair> {
+export async function issueOwnCertificate(signing: Signing, service: ServiceIdentity, cas: Certificate[] = []) {
   const { authority, certificate: ca, lifetimeMs } = signing
   const { name, identity, names } = service
   const key = await generateKey('p256')
@@ -43,14 +39,12 @@ export async function issueOwnCertificate(
   await signing.ledger?.record(ledgerEntry(name, [...leaf.sans, ...leaf.uris], leaf, ca))
   const sent = new Map([...chain, ...cas].map((each) => [each.fingerprint, each]))
   const renewAt = now + Math.max(SECOND, (leaf.notAfter.getTime() - now) / 2)
-  return { pair: { key: keyToPem(key), cert: toPem([...sent.values()]) }, leaf, renewAt }
+  return { key: keyToPem(key), cert: toPem([...sent.values()]), leaf, renewAt }
 }
 
 const RETRY_MS = 10 * SECOND
 
-export interface IssuedPair {
-  pair: KeyPair
-  leaf: Certificate
+export interface IssuedPair extends KeyPair {
   renewAt: number
 }
 
@@ -64,9 +58,9 @@ export class RenewingPair {
   /** Waits for a new pair if `signer` has changed. A pair that is only due is renewed in the background. */
   async current(signer: unknown, issue: () => Promise<IssuedPair>): Promise<KeyPair> {
     const last = this.#attempt
-    if (!last || last.signer !== signer) return (await this.#renew(signer, issue)).pair
+    if (!last || last.signer !== signer) return this.#renew(signer, issue)
     if (Date.now() >= last.retryAt) this.#renew(signer, issue)
-    return (this.#issued ?? (await last.done)).pair
+    return this.#issued ?? last.done
   }
 
   #renew(signer: unknown, issue: () => Promise<IssuedPair>): Promise<IssuedPair> {

@@ -1,16 +1,16 @@
 import { once } from 'node:events'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { createServer, type Server } from 'node:https'
-import { setTimeout as sleep } from 'node:timers/promises'
 import { SECOND } from '../../lib/duration.js'
 import { codeOf, InputError, messageOf } from '../../lib/errors.js'
+import { pollUntil } from '../../lib/poll.js'
 import { Connections, IdleTimeout, sourceOf } from './connections.js'
 import { send } from './http.js'
 import { LIMITS, type Limits } from './limits.js'
 import { errorFields } from './log.js'
 import { Metrics } from './metrics.js'
 import { type Endpoints, Router } from './router.js'
-import { type KeyPair, ServerCertificate, tlsOptions } from './server-certificate.js'
+import { type KeyPair, tlsOptions } from './server-certificate.js'
 
 export interface Listen {
   host: string
@@ -25,24 +25,17 @@ interface ServerOptions extends Endpoints {
   limits?: Partial<Limits>
 }
 
-interface RunningServer {
-  port: number
-  /** Takes no more requests, and resolves once those in flight are answered or `stopMs` has passed. */
-  close(): Promise<void>
-}
-
 const CERTIFICATE_POLL_MS = 250
 
 export const urlOf = ({ host, port }: Listen): string => `https://${host.includes(':') ? `[${host}]` : host}:${port}`
 
 /** An HTTPS server for JSON routes, with health, metrics and limits. It knows nothing of what the routes do. */
-export async function startServer(options: ServerOptions): Promise<RunningServer> {
+export async function startServer(options: ServerOptions) {
   const { log, certificate } = options
   const limits = { ...LIMITS, ...options.limits }
-  const first = await certificate()
-  const server = limitedServer(first, limits)
-  const own = new ServerCertificate(first, certificate, (tls) => server.setSecureContext(tls), log)
-  const ready = () => (own.leaf.notAfter < new Date() ? 'its certificate has expired' : options.ready())
+  let pair = await certificate()
+  const server = limitedServer(pair, limits)
+  const ready = () => (pair.leaf.notAfter < new Date() ? 'its certificate has expired' : options.ready())
   const config = () => ({ ...options.config(), limits })
   const router = new Router({ ...options, ready, config }, limits)
   const metrics = new Metrics(options.metrics, 'service')
@@ -54,8 +47,26 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
     log('warn', 'connection-dropped', { source, reason })
   })
   metrics.gauge('connections', 'Open connections.', () => connections.size)
-  const expiry = () => own.leaf.notAfter.getTime() / SECOND
+  const expiry = () => pair.leaf.notAfter.getTime() / SECOND
   metrics.gauge('certificate_expiry_timestamp_seconds', "When the service's own certificate expires.", expiry)
+
+  let lastFailure: string | undefined
+  /** While the certificate's source fails, the server keeps the last good one. */
+  async function refreshCertificate(): Promise<void> {
+    try {
+      const next = await certificate()
+      if (next.cert !== pair.cert) {
+        server.setSecureContext(tlsOptions(next))
+        pair = next
+        const { serial, issuer, notAfter } = next.leaf
+        log('info', 'certificate-changed', { serial, issuer, notAfter })
+      }
+      lastFailure = undefined
+    } catch (error) {
+      if (messageOf(error) !== lastFailure) log('error', 'certificate-kept', errorFields(error))
+      lastFailure = messageOf(error)
+    }
+  }
 
   let inFlight = 0
   async function handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -63,7 +74,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
     const [began, path] = [performance.now(), router.pathOf(request)]
     const reply = await router.answer(request, path, sourceOf(request.socket))
     // The response may hold a new CA bundle, and the client will verify its next handshake against that.
-    if (request.method === 'POST' && reply.status === 200) await own.refresh()
+    if (request.method === 'POST' && reply.status === 200) await refreshCertificate()
     send(response, reply, router.stopping || !request.complete)
     requests.inc({ path: path ?? 'other', status: reply.status })
     durations.observe({ path: path ?? 'other' }, (performance.now() - began) / SECOND)
@@ -75,8 +86,9 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
 
   const port = await listen(server, options.listen)
   server.on('error', (error) => log('error', 'accept-failed', errorFields(error)))
-  const poll = setInterval(() => own.refresh(), CERTIFICATE_POLL_MS)
+  const poll = setInterval(refreshCertificate, CERTIFICATE_POLL_MS)
 
+  /** Takes no more requests, and resolves once those in flight are answered or `stopMs` has passed. */
   async function close(): Promise<void> {
     router.stopping = true
     clearInterval(poll)
@@ -122,7 +134,5 @@ async function listen(server: Server, wanted: Listen): Promise<number> {
   return typeof address === 'object' && address ? address.port : wanted.port
 }
 
-async function waitUntil(isDone: () => boolean, timeoutMs: number): Promise<void> {
-  const deadline = performance.now() + timeoutMs
-  while (!isDone() && performance.now() < deadline) await sleep(10)
-}
+const waitUntil = (isDone: () => boolean, timeoutMs: number) =>
+  pollUntil(async () => isDone(), Boolean, { timeoutMs, intervalMs: 10 })

@@ -21,11 +21,7 @@ function hasSubject(leaf: Certificate, node: string): boolean {
 }
 
 /** Whether this CA issued the certificate for this request, and it holds only names that would be granted now. */
-export function matchesGrant(
-  leaf: Certificate,
-  { node, request, names }: Grant,
-  { certificate: ca }: Signing,
-): boolean {
+export function matchesGrant(leaf: Certificate, { node, request, names }: Grant, ca: Certificate): boolean {
   return (
     leaf.isSignedBy(ca) &&
     matchesKey(leaf, request.publicKey) &&

@@ -14,7 +14,7 @@ import { NodeClaims } from './node-claims.js'
 /** Keeps track of the cluster's Nodes and reserved names. */
 export class ClusterWatch {
   readonly claims = new NodeClaims()
-  reserved: ReservedNames | undefined
+  reserved: Awaited<ReturnType<typeof readReserved>> | undefined
   readonly #nodes: Informer<KubeNode>
   readonly #closed = new AbortController()
   #failure = 'the API server has not answered yet'
@@ -71,16 +71,11 @@ export class ClusterWatch {
   }
 }
 
-/** Addresses and names that belong to the cluster, and to no node. */
-interface ReservedNames {
-  serviceRanges: string[]
-  apiEndpoints: string[]
-  /** The resources that this user may not read. */
-  forbidden: string[]
-}
-
-/** Throws in an outage, which must not look like a cluster with no Services. */
-async function readReserved(client: KubeClient, signal: AbortSignal): Promise<ReservedNames> {
+/**
+ * The addresses and names that belong to the cluster and to no node, and the resources that this user may not read.
+ * Throws in an outage, which must not look like a cluster with no Services.
+ */
+async function readReserved(client: KubeClient, signal: AbortSignal) {
   const forbidden = new Set<string>()
   const noteForbidden = (what: string) => (error: unknown) => {
     if (error instanceof ApiError && error.status === 403) forbidden.add(what)

@@ -33,7 +33,6 @@ export type Controller = ReturnType<typeof startController>
 
 export function startController(options: ControllerOptions) {
   const { client, policy, signing, lifetimeMs, graceMs = 15 * SECOND, log } = options
-  const closed = new AbortController()
   const cluster = new ClusterWatch(client, log)
   const { claims } = cluster
   const csrs = new CsrWatch(client, claims, log, onCsrChange)
@@ -50,7 +49,6 @@ export function startController(options: ControllerOptions) {
 
   /** Set while this replica leads. */
   let leading: { backlog: Backlog; context: SignerContext } | undefined
-  let running: Promise<void> | undefined
   const reportedRivals = new WeakSet<CsrSummary>()
 
   function onCsrChange(name: string, now?: CsrSummary, before?: CsrSummary): void {
@@ -85,9 +83,8 @@ export function startController(options: ControllerOptions) {
     }
   }
 
-  async function runAfter(earlier: Promise<void> | undefined, leaseLost: AbortSignal): Promise<void> {
-    await earlier
-    const signal = AbortSignal.any([leaseLost, closed.signal])
+  /** Call it while this replica leads. It ends once `signal` has aborted and no write is in flight. */
+  async function run(signal: AbortSignal): Promise<void> {
     setMaxListeners(0, signal)
     const backlog = new Backlog(() => staleReason() === undefined)
     leading = { backlog, context: { client, csrs, claims, audit, facts, signing, graceMs, signal } }
@@ -98,25 +95,19 @@ export function startController(options: ControllerOptions) {
 
   return {
     staleReason,
-    /** Call it while this replica leads. It ends once `signal` has aborted and no write is in flight. */
-    run(signal: AbortSignal): Promise<void> {
-      running = runAfter(running, signal)
-      return running
-    },
+    run,
     describe: () => ({
       signerName: KUBELET_SERVING_SIGNER,
       approveOnly: !signing,
-      allowCidrs: policy.allowCidrs,
-      dnsSuffixes: policy.dnsSuffixes,
+      ...policy,
       serviceRanges: cluster.reserved?.serviceRanges,
       apiEndpoints: cluster.reserved?.apiEndpoints,
       concurrency: SIGNING_CONCURRENCY,
     }),
+    /** Call it once `run` has ended. */
     async close(): Promise<void> {
-      closed.abort()
       csrs.informer.close()
       cluster.close()
-      await running
       await events.close()
     },
   }

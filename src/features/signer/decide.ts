@@ -89,14 +89,16 @@ export class CsrJob implements Job {
     if (!existing) return this.#signThenApprove(csr, grant, signing)
     // A leader died between its two writes. A CSR's certificate cannot be replaced, so approve this one or deny.
     const leaf = leafIn(existing)
-    return leaf && matchesGrant(leaf, grant, signing) ? this.#approve(csr, grant, leaf) : this.#deny(csr, FOREIGN)
+    if (leaf && matchesGrant(leaf, grant, signing.certificate)) return this.#approve(csr, grant, leaf)
+    return this.#deny(csr, FOREIGN)
   }
 
   /** If the approval came first, kube-controller-manager would sign with the cluster's CA. */
   async #signThenApprove(csr: Csr, grant: Grant, signing: Signing): Promise<AttemptResult> {
     const { client, signal } = this.context
     const earlier = this.#unwritten
-    const chain = earlier && matchesGrant(earlier[0], grant, signing) ? earlier : await issueCertificate(grant, signing)
+    const isReusable = earlier && matchesGrant(earlier[0], grant, signing.certificate)
+    const chain = isReusable ? earlier : await issueCertificate(grant, signing)
     this.#unwritten = chain
     const written = await writeCertificate(client, csr, toPem(chain), { signal })
     this.#unwritten = undefined
@@ -137,12 +139,8 @@ export class CsrJob implements Job {
     const { client, audit, signal } = this.context
     const { outcome, reason, message } = decision
     this.#sent = decision
-    await writeDecision(
-      client,
-      csr,
-      { type: outcome === 'denied' ? 'Denied' : 'Approved', reason, message },
-      { signal },
-    )
+    const type = outcome === 'denied' ? 'Denied' : 'Approved'
+    await writeDecision(client, csr, { type, reason, message }, { signal })
     audit.decided(csr, decision)
     return 'done'
   }

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { Flags, type Interfaces } from '@oclif/core'
-import { parseDurationFlag } from '../../core/cli/flags.js'
+import { parseDurationFlag, textFlag } from '../../core/cli/flags.js'
 import { kubeFlags, signerClusterFlags } from '../../core/cli/kube-flags.js'
 import { terminalPrompter } from '../../core/cli/prompt.js'
 import { CONFIG } from '../../core/folder/config/config-file.js'
@@ -33,10 +33,7 @@ export const signerFlags = {
     helpValue: 'DOMAIN',
     multiple: true,
   }),
-  lifetime: Flags.string({
-    summary: "How long a certificate lasts. Default: the folder's certificateLifetime.",
-    helpValue: 'TIME',
-  }),
+  lifetime: textFlag("How long a certificate lasts. Default: the folder's certificateLifetime.", 'TIME'),
   'ca-secret': Flags.string({
     summary: 'Sign with the CA in this Secret, which "pki push" writes.',
     helpValue: 'NAME',
@@ -64,10 +61,7 @@ export const signerFlags = {
     helpValue: 'NAME',
   }),
   ...serveFlags,
-  listen: Flags.string({
-    summary: 'Where to serve health and metrics. Without it no port is opened.',
-    helpValue: 'HOST:PORT',
-  }),
+  listen: textFlag('Where to serve health and metrics. Without it no port is opened.', 'HOST:PORT'),
   'metrics-auth': Flags.option({ options: ['kubernetes', 'token', 'none'] as const })({
     summary:
       'How clients of /metrics and /configz are checked; none admits nobody. Default: kubernetes, or token with a token file.',
@@ -149,12 +143,10 @@ function caOf(flags: SignerFlags, dir: string | undefined): CaChoice {
 
 /** The pod's service account is used only if a flag asks for it, as it may belong to another cluster. */
 async function clientsOf(flags: SignerFlags): Promise<Pick<SignerOptions, 'tenant' | 'infra'>> {
-  const infraChoice = { kubeconfig: flags['infra-kubeconfig'], context: flags['infra-context'] }
-  const tenant = new KubeClient(
-    await (flags['in-cluster'] ? inClusterConfig() : loadKubeconfig(flags)),
-    KUBE_TIMEOUT_MS,
-  )
-  if (!flags['infra-in-cluster'] && infraChoice.kubeconfig === undefined) return { tenant, infra: tenant }
-  const config = await (flags['infra-in-cluster'] ? inClusterConfig() : loadKubeconfig(infraChoice))
-  return { tenant, infra: new KubeClient(config, KUBE_TIMEOUT_MS) }
+  const connect = async (inCluster: boolean, choice: Parameters<typeof loadKubeconfig>[0]) =>
+    new KubeClient(await (inCluster ? inClusterConfig() : loadKubeconfig(choice)), KUBE_TIMEOUT_MS)
+  const { 'infra-in-cluster': infraInCluster, 'infra-kubeconfig': kubeconfig, 'infra-context': context } = flags
+  const tenant = await connect(flags['in-cluster'], flags)
+  if (!infraInCluster && kubeconfig === undefined) return { tenant, infra: tenant }
+  return { tenant, infra: await connect(infraInCluster, { kubeconfig, context }) }
 }

@@ -1,6 +1,5 @@
 import { errorFields, type Log } from '../../core/service/log.js'
 import { type IssuedPair, issueOwnCertificate, RenewingPair, type Signing } from '../../core/service/own-certificate.js'
-import type { KeyPair } from '../../core/service/server-certificate.js'
 import { DAY, MINUTE } from '../../lib/duration.js'
 import { selfSigned } from '../../lib/x509/issue.js'
 import { generateKey, keyToPem } from '../../lib/x509/keys.js'
@@ -17,7 +16,7 @@ export function signerCertificate(signing: (() => Promise<Signing>) | undefined,
     if (last && last.leaf.notAfter.getTime() > renewAt) return { ...last, renewAt }
     const key = await generateKey('p256')
     const leaf = selfSigned(key, names)
-    last = { pair: { key: keyToPem(key), cert: leaf.pem }, leaf, renewAt }
+    last = { key: keyToPem(key), cert: leaf.pem, leaf, renewAt }
     return last
   }
   const fromCa = async (ca: Signing): Promise<IssuedPair> => {
@@ -29,7 +28,7 @@ export function signerCertificate(signing: (() => Promise<Signing>) | undefined,
       return withoutCa()
     }
   }
-  return async (): Promise<KeyPair> => {
+  return async () => {
     const ca = await signing?.().catch(() => undefined)
     return pair.current(ca?.certificate.fingerprint, () => (ca ? fromCa(ca) : withoutCa()))
   }

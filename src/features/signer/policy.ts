@@ -26,14 +26,6 @@ export interface Grant {
   lifetimeMs: number
 }
 
-interface ParsedCsr {
-  node: string
-  spec: Csr['spec']
-  request: CertificateRequest
-}
-
-type Check = (csr: ParsedCsr, facts: PolicyFacts) => Denial | undefined
-
 const MAX_NAMES = 100
 const NEEDED_USAGES = ['digital signature', 'server auth']
 const USAGES = [...NEEDED_USAGES, 'key encipherment']
@@ -49,50 +41,35 @@ export function nodeOf(username = ''): string | undefined {
   return name !== undefined && normalizeName(name) === name ? name : undefined
 }
 
-const subjectIsRequester: Check = ({ node, request: { commonName = '' } }) =>
-  commonName === nodeUser(node)
-    ? undefined
-    : deny('CertletWrongSubject', `its common name is ${quoted(commonName)}, but ${nodeUser(node)} filed it`)
+function checkSubject(node: string, { commonName = '', organisations }: CertificateRequest): Denial | undefined {
+  if (commonName !== nodeUser(node))
+    return deny('CertletWrongSubject', `its common name is ${quoted(commonName)}, but ${nodeUser(node)} filed it`)
+  if (organisations.length === 1 && organisations[0] === NODES_GROUP) return undefined
+  const stated = quoted(organisations.join(', '))
+  return deny('CertletWrongSubject', `its organisation is ${stated}, not ${NODES_GROUP} alone`)
+}
 
-const organisationIsNodes: Check = ({ request: { organisations } }) =>
-  organisations.length === 1 && organisations[0] === NODES_GROUP
-    ? undefined
-    : deny('CertletWrongSubject', `its organisation is ${quoted(organisations.join(', '))}, not ${NODES_GROUP} alone`)
-
-const usagesAreForServer: Check = ({ spec: { usages = [] }, request }) => {
-  if (request.asksForCa) return deny('CertletWrongUsage', 'it asks to be a CA')
+function checkUsages({ usages = [] }: Csr['spec'], { asksForCa }: CertificateRequest): Denial | undefined {
+  if (asksForCa) return deny('CertletWrongUsage', 'it asks to be a CA')
   const extra = usages.find((usage) => !USAGES.includes(usage))
   if (extra !== undefined) return deny('CertletWrongUsage', `the usage ${quoted(extra)} is not for a server`)
   const missing = NEEDED_USAGES.find((usage) => !usages.includes(usage))
   return missing === undefined ? undefined : deny('CertletWrongUsage', `it lacks the usage ${quoted(missing)}`)
 }
 
-const lifetimeIsAllowed: Check = ({ spec: { expirationSeconds = 0 } }, { approveOnly, lifetimeMs }) => {
-  if (!approveOnly || expirationSeconds * SECOND <= lifetimeMs) return undefined
-  const [requested, limit] = [expirationSeconds * SECOND, lifetimeMs].map(formatDuration)
+function checkLifetime({ expirationSeconds = 0 }: Csr['spec'], facts: PolicyFacts): Denial | undefined {
+  if (!facts.approveOnly || expirationSeconds * SECOND <= facts.lifetimeMs) return undefined
+  const [requested, limit] = [expirationSeconds * SECOND, facts.lifetimeMs].map(formatDuration)
   return deny('CertletLifetimeTooLong', `it asks for ${requested}, and the longest lifetime is ${limit}`)
 }
 
-const namesAreHosts: Check = ({ request: { sans, otherNames } }) => {
-  if (otherNames.length > 0) {
+function checkNameForms({ sans, otherNames }: CertificateRequest): Denial | undefined {
+  if (otherNames.length > 0)
     return deny('CertletBadName', `not a DNS name or an address in its plain form: ${listed(otherNames, 3)}`)
-  }
   if (sans.length === 0) return deny('CertletBadName', 'it asks for no name')
-  return sans.length > MAX_NAMES
-    ? deny('CertletBadName', `it asks for ${sans.length} names, and the limit is ${MAX_NAMES}`)
-    : undefined
+  if (sans.length <= MAX_NAMES) return undefined
+  return deny('CertletBadName', `it asks for ${sans.length} names, and the limit is ${MAX_NAMES}`)
 }
-
-const namesBelongToNode: Check = ({ node, request }, facts) => checkNames(node, request.sans, facts)
-
-const CHECKS = [
-  subjectIsRequester,
-  organisationIsNodes,
-  usagesAreForServer,
-  lifetimeIsAllowed,
-  namesAreHosts,
-  namesBelongToNode,
-]
 
 /** Reading a request checks its signature and the strength of its key. */
 function read(pem: string): CertificateRequest | Denial {
@@ -112,10 +89,13 @@ export function evaluateCsr(spec: Csr['spec'], facts: PolicyFacts): Grant | Deni
   const pem = Buffer.from(spec.request ?? '', 'base64').toString()
   const request = read(pem)
   if ('reason' in request) return request
-  for (const check of CHECKS) {
-    const denial = check({ node, spec, request }, facts)
-    if (denial) return denial
-  }
+  const denial =
+    checkSubject(node, request) ??
+    checkUsages(spec, request) ??
+    checkLifetime(spec, facts) ??
+    checkNameForms(request) ??
+    checkNames(node, request.sans, facts)
+  if (denial) return denial
   const extraSans = facts.approveOnly ? [] : (facts.inventory.nodes.get(node)?.extraSans ?? [])
   const lifetimeMs = Math.min(facts.lifetimeMs, (spec.expirationSeconds ?? Infinity) * SECOND)
   return { node, request, pem, names: [...new Set([...request.sans, ...extraSans])], lifetimeMs }

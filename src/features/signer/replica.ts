@@ -1,7 +1,9 @@
 // One replica of the signer: its start-up, its readiness, and the leader election.
+
 import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
 import { hostname } from 'node:os'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { errorFields } from '../../core/service/log.js'
 import { Metrics } from '../../core/service/metrics.js'
 import { readiness } from '../../core/service/readiness.js'
@@ -14,11 +16,12 @@ import type { SignerOptions } from './flags.js'
 import { reviewAuthorizer } from './metrics-auth.js'
 import { signerCertificate } from './own-certificate.js'
 import { LEASE } from './permissions.js'
-import { apiUnreachable } from './sources/source.js'
-import { openSources } from './sources/sources.js'
+import { apiUnreachable, openSources } from './sources/sources.js'
 import { checkAccess, checkSources, StartupChecks } from './startup-checks.js'
 
 const STALE_VIEW = 'its view of the cluster is not current'
+/** How long start-up waits for the checks, so that a refusal comes before any port is opened. */
+const FIRST_ATTEMPT_MS = 10 * SECOND
 /** For this long after the start, waiting for the first lists is not logged as an error. A failed request still is. */
 const FIRST_LISTS_MS = 30 * SECOND
 /** Longer than an attempt at the Lease plus the pause after it. */
@@ -29,25 +32,24 @@ const MAX_LEASE_FAILURES = 3
 export async function openReplica(options: SignerOptions, { names, log, metrics }: ServiceParts): Promise<Service> {
   const { tenant, infra, namespace, dir, ca, policy, lifetimeMs } = options
   const identity = `${hostname()}_${randomBytes(4).toString('hex')}`
-  const closed = new AbortController()
   let uid: string | undefined
   let controller: Controller | undefined
   let election: LeaderElection | undefined
   let fingerprint: string | undefined
   const sources = await openSources(options, log, () => uid)
   const close = async (): Promise<void> => {
-    closed.abort()
     await election?.stop()
     await controller?.close()
-    sources.close()
+    for (const informer of sources.informers) informer.close()
     for (const client of new Set([tenant, infra])) client.close()
   }
   const check = async (): Promise<void> => {
     uid = await checkAccess(options)
     await checkSources(options, sources)
   }
-  const startup = new StartupChecks(check, closed.signal, log)
-  await startup.firstAttempt.catch(async (error: unknown) => {
+  const startup = new StartupChecks(check, log)
+  const firstAttempt = startup.attempt()
+  await Promise.race([firstAttempt, sleep(FIRST_ATTEMPT_MS, undefined, { ref: false })]).catch(async (error) => {
     await close()
     throw error
   })
@@ -76,15 +78,16 @@ export async function openReplica(options: SignerOptions, { names, log, metrics 
     log,
     (problem) => problem === STALE_VIEW && performance.now() < firstListsDue,
   )
-  const annotations = (): Record<string, string> =>
-    sources.signing ? (fingerprint ? { 'certlet.io/ca': fingerprint } : {}) : { 'certlet.io/approve-only': 'true' }
+  const annotations = (): Record<string, string> => {
+    if (!sources.signing) return { 'certlet.io/approve-only': 'true' }
+    return fingerprint ? { 'certlet.io/ca': fingerprint } : {}
+  }
   const isLeader = (): boolean => election?.isLeader() === true
   new Metrics(metrics, 'signer').gauge('leader', 'Whether this replica holds the Lease.', () => Number(isLeader()))
 
   async function joinElection(): Promise<void> {
-    const { inventory, signing } = sources
     firstListsDue = performance.now() + FIRST_LISTS_MS
-    const started = startController({ client: tenant, policy, inventory, signing, lifetimeMs, log, metrics })
+    const started = startController({ ...sources, client: tenant, policy, lifetimeMs, log, metrics })
     controller = started
     await readCa().catch(() => {})
     const onError = (error: unknown): void => {
@@ -116,7 +119,7 @@ export async function openReplica(options: SignerOptions, { names, log, metrics 
     }),
     async run(stop: AbortSignal): Promise<void> {
       try {
-        await Promise.race([startup.done, stop.aborted || once(stop, 'abort')])
+        await Promise.race([firstAttempt.then(() => startup.retry(stop)), stop.aborted || once(stop, 'abort')])
         if (!stop.aborted) await joinElection()
         // Polling keeps the log and the Lease's CA annotation up to date, even if nobody asks /readyz.
         while (!stop.aborted) {

@@ -1,5 +1,5 @@
 // The checks that need Kubernetes, and that a replica must pass before it decides anything.
-import { once } from 'node:events'
+
 import { refuseOtherCluster } from '../../core/context/cluster-api.js'
 import { readClusterRecord } from '../../core/folder/cluster-record.js'
 import { errorFields, type Log } from '../../core/service/log.js'
@@ -11,49 +11,43 @@ import type { SignerOptions } from './flags.js'
 import { INVENTORY_CONFIGMAP } from './inventory-configmap/format.js'
 import { infraPermissions, refuseMissingPermissions, tenantPermissions } from './permissions.js'
 import { hasPolicy } from './policy.js'
-import { apiUnreachable } from './sources/source.js'
 import type { Sources } from './sources/sources.js'
+import { apiUnreachable } from './sources/sources.js'
 
-/** How long start-up waits for the checks, so that a refusal comes before any port is opened. */
-const FIRST_ATTEMPT_MS = 10 * SECOND
 /** An API server that has just restarted refuses everybody until it has loaded its roles. */
 const REFUSALS_AFTER_OUTAGE = 5
 
 const isRefusal = (error: CertletError): boolean => error instanceof InputError || error.code === 'api-unauthorized'
 
-/** Repeats `check` until it passes or refuses. An API server that is down causes neither. */
+/** The checks are repeated until they pass or refuse. An API server that is down causes neither. */
 export class StartupChecks {
   /** Why the checks have not passed yet. */
   problem: CertletError | undefined = apiUnreachable('Kubernetes has not answered yet')
-  /** Resolves once the checks have passed, or `signal` has aborted. Rejects with the refusal. */
-  readonly done: Promise<unknown>
-  /** Like `done`, but it also resolves if the API server is down. */
-  readonly firstAttempt: Promise<unknown>
+  #refusalsLeft = 1
 
-  constructor(check: () => Promise<void>, signal: AbortSignal, log: Log) {
-    let onOutage = (): void => {}
-    const outage = new Promise<void>((resolve) => {
-      onOutage = resolve
-      setTimeout(resolve, FIRST_ATTEMPT_MS).unref()
-    })
-    this.done = Promise.race([this.#run(check, signal, log, onOutage), once(signal, 'abort')])
-    this.firstAttempt = Promise.race([this.done, outage])
+  constructor(
+    private readonly check: () => Promise<void>,
+    private readonly log: Log,
+  ) {}
+
+  /** Throws only a refusal. */
+  async attempt(): Promise<void> {
+    try {
+      await this.check()
+      this.problem = undefined
+    } catch (thrown) {
+      const error = asCertletError(thrown)
+      if (!isRefusal(error)) this.#refusalsLeft = REFUSALS_AFTER_OUTAGE
+      else if (--this.#refusalsLeft === 0) throw new InputError(error.code, error.message, error.hint, { cause: error })
+      if (error.message !== this.problem?.message) this.log('warn', 'waiting-for-kubernetes', errorFields(error))
+      this.problem = error
+    }
   }
 
-  async #run(check: () => Promise<void>, signal: AbortSignal, log: Log, onOutage: () => void): Promise<void> {
-    for (let refusalsLeft = 1; !signal.aborted; await pause(SECOND, signal)) {
-      try {
-        await check()
-        this.problem = undefined
-        return
-      } catch (thrown) {
-        const error = asCertletError(thrown)
-        if (!isRefusal(error)) refusalsLeft = REFUSALS_AFTER_OUTAGE
-        else if (--refusalsLeft === 0) throw new InputError(error.code, error.message, error.hint, { cause: error })
-        if (error.message !== this.problem?.message) log('warn', 'waiting-for-kubernetes', errorFields(error))
-        this.problem = error
-        onOutage()
-      }
+  async retry(signal: AbortSignal): Promise<void> {
+    while (this.problem && !signal.aborted) {
+      await pause(SECOND, signal)
+      if (!signal.aborted) await this.attempt()
     }
   }
 }
@@ -67,13 +61,8 @@ export async function checkAccess(options: SignerOptions): Promise<string | unde
     return undefined
   })
   if (uid !== undefined) refuseOtherCluster(pinned, uid, tenant)
-  const signs = ca.from !== 'approve-only'
-  const inTenant = tenantPermissions({
-    signs,
-    inventoryConfigMap: dir === undefined,
-    reviews,
-    pin: pinned !== undefined,
-  })
+  const uses = { signs: ca.from !== 'approve-only', inventoryConfigMap: !dir, reviews, pin: pinned !== undefined }
+  const inTenant = tenantPermissions(uses)
   const inInfra = infraPermissions(namespace, ca.from === 'secret' ? ca.name : undefined)
   await refuseMissingPermissions(tenant, infra === tenant ? [...inTenant, ...inInfra] : inTenant)
   if (infra !== tenant) await refuseMissingPermissions(infra, inInfra)
@@ -83,7 +72,7 @@ export async function checkAccess(options: SignerOptions): Promise<string | unde
 
 /** A missing or damaged Secret or ConfigMap is no reason to exit: the operator can repair it while the signer waits. */
 export async function checkSources({ policy, dir }: SignerOptions, sources: Sources): Promise<void> {
-  await sources.synced
+  await Promise.all(sources.informers.map(({ synced }) => synced))
   await sources.signing?.().catch((error: unknown) => {
     if (codeOf(error) === 'other-cluster') throw error
   })

@@ -12,6 +12,7 @@ import { tokenFileAuthorizer } from '../../../src/core/service/metrics-token.js'
 import { parseListen, serviceNames } from '../../../src/core/service/serve-flags.js'
 import { startServer } from '../../../src/core/service/server.js'
 import { certificateFromFiles } from '../../../src/core/service/server-certificate.js'
+import { parseCertificates } from '../../../src/lib/x509/certificate.js'
 import { scratch } from '../../support/cli.js'
 import { ask, verifiedCertificate } from '../../support/https.js'
 import { opensslCertificate } from '../../support/openssl.js'
@@ -24,7 +25,7 @@ async function started(options = {}) {
   const logs = []
   const service = await startServer({
     listen: { host: '127.0.0.1', port: 0 },
-    certificate: async () => ({ key: own.key, cert: own.pem }),
+    certificate: async () => ({ key: own.key, cert: own.pem, leaf: parseCertificates(own.pem)[0] }),
     routes: { '/echo': async (call) => call },
     ready: () => undefined,
     metrics: new Registry(),

@@ -234,7 +234,7 @@ test('a standby writes nothing, knows the expiries, and drops one with its Node'
   api.nodes.shift()
   await until(async () => expect(await second.metrics()).not.toContain('node="n1"'))
   expect(writes('b')).toEqual([])
-  void second.signer.run(new AbortController().signal)
+  second.lead()
   expect(await decided('b')).toMatchObject(APPROVED)
 })
 

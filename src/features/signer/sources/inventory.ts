@@ -1,26 +1,21 @@
 // The nodes and names that the operator has recorded, read from the cluster folder or from the inventory ConfigMap.
+
 import { join } from 'node:path'
 import { NameIndex } from '../../../core/context/san-owners.js'
 import { CLUSTER_RECORD, readClusterRecord } from '../../../core/folder/cluster-record.js'
 import { CONFIG } from '../../../core/folder/config/config-file.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
-import type { Role, SanSettings } from '../../../core/folder/model.js'
+import type { SanSettings } from '../../../core/folder/model.js'
 import { STATE } from '../../../core/folder/storage/append-log.js'
 import { givenNames } from '../../../core/node/san-policy.js'
 import { cachedUntilChanged } from '../../../core/service/file-stamp.js'
 import { errorFields, type Log } from '../../../core/service/log.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
-import type { KubeClient } from '../../../lib/kube/client.js'
 import type { ConfigMap } from '../../../lib/kube/object.js'
+import type { StoredInventory, StoredNode } from '../inventory-configmap/format.js'
 import { INVENTORY_CONFIGMAP, INVENTORY_PATH, readInventory } from '../inventory-configmap/format.js'
-import { type Source, watchedSource } from './source.js'
 
-interface InventoryEntry {
-  name: string
-  /** The names that the operator gave it: its name, its target and its extra SANs. */
-  names: readonly string[]
-  extraSans: readonly string[]
-  role: Role
+interface InventoryEntry extends Pick<StoredNode, 'name' | 'names' | 'extraSans' | 'role'> {
   /** The names in the certificate that the folder last issued to it. */
   issuedNames?: readonly string[] | undefined
 }
@@ -38,7 +33,7 @@ export interface Inventory {
 
 export function buildInventory(
   entries: readonly InventoryEntry[],
-  { sans, certificateLifetimeMs: lifetimeMs }: { sans: SanSettings; certificateLifetimeMs?: number | undefined },
+  { sans, certificateLifetimeMs: lifetimeMs }: Omit<StoredInventory, 'nodes'>,
   apiEndpoints: readonly string[] = [],
 ): Inventory {
   const owners = new NameIndex()
@@ -48,7 +43,7 @@ export function buildInventory(
 }
 
 /** Follows a folder that other processes change. It needs no CA key. */
-export function folderInventory(first: ClusterFolder): Source<Inventory> {
+export function folderInventory(first: ClusterFolder): () => Promise<Inventory> {
   let folder = first
   const files = [CONFIG, CLUSTER_RECORD, `${STATE}/nodes.jsonl`].map((path) => join(folder.dir, path))
   const current = cachedUntilChanged(files, () => {
@@ -62,33 +57,31 @@ export function folderInventory(first: ClusterFolder): Source<Inventory> {
     const endpoint = readClusterRecord(folder.dir)?.apiEndpoint
     return buildInventory(entries, folder.settings, endpoint ? [endpoint] : [])
   })
-  return { current: async () => current() }
+  return async () => current()
 }
 
 /** Follows the inventory ConfigMap. With no ConfigMap, the inventory is empty. */
-export function configMapInventory(client: KubeClient, log: Log): Source<Inventory> {
-  let latest = inventoryOrError(undefined)
-  return watchedSource<ConfigMap, Inventory>(client, log, {
-    path: INVENTORY_PATH,
-    what: INVENTORY_CONFIGMAP,
-    onChange(map) {
-      latest = inventoryOrError(map)
-      if (latest instanceof CertletError) log('error', 'inventory-unusable', errorFields(latest))
-      else log('info', 'inventory-loaded', { nodes: latest.nodes.size })
-    },
-    current() {
-      // No fallback to the last good version: the damaged one may have given a name to another node.
-      if (latest instanceof CertletError) throw latest
-      return latest
-    },
-  })
-}
-
-function inventoryOrError(map: ConfigMap | undefined): Inventory | CertletError {
-  try {
-    const { nodes, ...settings } = readInventory(map)
-    return buildInventory(nodes, settings)
-  } catch (error) {
-    return asCertletError(error)
+export function configMapInventory(log: Log) {
+  const inventoryIn = (map: ConfigMap | undefined): Inventory => {
+    const stored = readInventory(map)
+    return buildInventory(stored.nodes, stored)
   }
+  let latest: Inventory | CertletError = inventoryIn(undefined)
+
+  function onChange(map: ConfigMap | undefined): void {
+    try {
+      latest = inventoryIn(map)
+      log('info', 'inventory-loaded', { nodes: latest.nodes.size })
+    } catch (error) {
+      latest = asCertletError(error)
+      log('error', 'inventory-unusable', errorFields(latest))
+    }
+  }
+
+  function current(): Inventory {
+    // No fallback to the last good version: the damaged one may have given a name to another node.
+    if (latest instanceof CertletError) throw latest
+    return latest
+  }
+  return { path: INVENTORY_PATH, what: INVENTORY_CONFIGMAP, onChange, current }
 }

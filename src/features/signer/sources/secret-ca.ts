@@ -4,24 +4,17 @@ import { checkCaKeyType } from '../../../core/folder/ca-store.js'
 import { errorFields, type Log } from '../../../core/service/log.js'
 import type { Signing } from '../../../core/service/own-certificate.js'
 import { CertletError, InputError, messageOf } from '../../../lib/errors.js'
-import type { KubeClient } from '../../../lib/kube/client.js'
 import { type Secret, secretText } from '../../../lib/kube/object.js'
 import { day, printable, shorten } from '../../../lib/text.js'
 import { matchesKey, parseCertificates } from '../../../lib/x509/certificate.js'
 import { parsePrivateKey } from '../../../lib/x509/keys.js'
 import { CLUSTER_ANNOTATION, describeSecret, pushCommand, secretPath } from '../ca-secret.js'
-import { type Source, watchedSource } from './source.js'
 
 export type Ca = Pick<Signing, 'authority' | 'certificate'>
 
 /** Follows the CA in a Secret. `tenantUid` gives the UID of the cluster that is served, once that is known. */
-export function secretCa(
-  client: KubeClient,
-  location: CaSecretLocation,
-  tenantUid: () => string | undefined,
-  log: Log,
-): Source<Ca> {
-  const [what, hint] = [describeSecret(location), `Run: ${pushCommand(location)}`]
+export function secretCa(location: CaSecretLocation, tenantUid: () => string | undefined, log: Log) {
+  const what = describeSecret(location)
   // Outside a pod, the signer and "pki push" default to different namespaces. Suggest that first, not a second push.
   const elsewhere = `If it is in another namespace, give the signer that --namespace. If not, run: ${pushCommand(location)}`
   const absent = new CertletError('no-ca-secret', `${what} does not exist`, elsewhere)
@@ -42,11 +35,10 @@ export function secretCa(
       const { fingerprint, subject, notAfter } = lastGood.ca.certificate
       log('info', 'ca-loaded', { ca: fingerprint, subject, notAfter })
     } catch (cause) {
+      const hint = `Run: ${pushCommand(location)}`
       problem = new CertletError('bad-ca-secret', `cannot use ${what}: ${messageOf(cause)}`, hint, { cause })
-      log('error', lastGood ? 'ca-kept' : 'ca-unusable', {
-        ca: lastGood?.ca.certificate.fingerprint,
-        ...errorFields(problem),
-      })
+      const kept = lastGood?.ca.certificate.fingerprint
+      log('error', kept ? 'ca-kept' : 'ca-unusable', { ca: kept, ...errorFields(problem) })
     }
   }
 
@@ -55,7 +47,7 @@ export function secretCa(
     refuseOtherClustersCa(location, lastGood.secret, tenantUid())
     return lastGood.ca
   }
-  return watchedSource(client, log, { path: secretPath(location), what, onChange, current })
+  return { path: secretPath(location), what, onChange, current }
 }
 
 function refuseOtherClustersCa(location: CaSecretLocation, { metadata }: Secret, uid: string | undefined): void {
