@@ -1,6 +1,7 @@
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { onTestFinished } from 'vitest'
+import { setProxy } from '../../src/features/proxy/settings/set.js'
 import { scratch } from './cli.js'
 import { cluster } from './cluster.js'
 import { CA_EXTENSIONS, opensslCertificate } from './openssl.js'
@@ -19,10 +20,13 @@ export async function behindProxy(count, { imported = true, runtime = true, ...r
   const entries = nodes.map(({ name, kubeletPort }) => `  - { name: ${name}, kubeletPort: ${kubeletPort} }\n`)
   const edit = (change) => writeFileSync(join(certlet.dir, 'certlet.yaml'), change(certlet.read('certlet.yaml')))
   if (imported) edit((text) => text.replace(/^nodes:.*\n/m, `nodes:\n${entries.join('')}`))
-  const set = () =>
-    certlet.ok(`proxy set --https-proxy ${proxy.url} --username ops --password-stdin`, {}, { input: PASSWORD })
+  const set = () => storePassword(certlet, PASSWORD, { httpsProxy: proxy.url })
   return { ...scene, proxy, credentials, edit, set }
 }
+
+/** As `proxy set --password-stdin`, which would need a process of its own. */
+export const storePassword = ({ dir }, password, settings = {}) =>
+  setProxy(dir, { username: 'ops', ...settings, prompter: { secret: async () => password } })
 
 export const passwordOf = (node, unit) => decodeURIComponent(new URL(node.environment(unit).HTTPS_PROXY).password)
 

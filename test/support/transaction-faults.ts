@@ -1,5 +1,6 @@
 // Strikes a command at the steps of its transaction, and checks what the node and the report say afterwards.
-// By default each fault meets each scenario at one step, chosen by CERTLET_FAULT_SEED. CERTLET_FAULTS=all tries every step.
+// By default each fault meets one scenario of a change at one step, both chosen by CERTLET_FAULT_SEED.
+// With CERTLET_FAULTS=each, as in CI, it meets every scenario. With CERTLET_FAULTS=all, it does so at every step.
 import { createHash } from 'node:crypto'
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
@@ -8,6 +9,7 @@ import { describe, expect, test, vi } from 'vitest'
 const STAND_IN = readFileSync(new URL('transaction-faults.sh', import.meta.url), 'utf8')
 const SEED = process.env.CERTLET_FAULT_SEED ?? '1'
 const IS_EXHAUSTIVE = process.env.CERTLET_FAULTS === 'all'
+const IS_EVERY_SCENARIO = IS_EXHAUSTIVE || process.env.CERTLET_FAULTS === 'each'
 const MAX_STEPS = 120
 const IN_DOUBT = /undo-unproven|stuck|backup-left|bad-reply|connection-lost|timeout|unexpected/
 const FAULTS = {
@@ -17,6 +19,7 @@ const FAULTS = {
   disk: 'the disk fills',
 }
 
+const seededBy = (text) => createHash('sha256').update(`${SEED} ${text}`).digest().readUInt32BE()
 const until = (condition) => vi.waitUntil(condition, { timeout: 120_000, interval: 10 })
 
 /**
@@ -29,11 +32,17 @@ const until = (condition) => vi.waitUntil(condition, { timeout: 120_000, interva
  * Give one that the node notices and one that only the proof does, so that both reverts are struck. Neither should need a timeout.
  */
 export function testUnderFaults(makeScene, failures = {}) {
-  for (const [scenario, failure] of [['a change that works', undefined], ...Object.entries(failures)]) {
+  const scenarios = [['a change that works', undefined], ...Object.entries(failures)]
+  const offset = seededBy(Object.keys(failures).join())
+  for (const [position, [scenario, failure]] of scenarios.entries()) {
+    // The faults are dealt out in turn, so that every scenario gets at least one.
+    const faults = Object.entries(FAULTS).filter(
+      (_, turn, all) => IS_EVERY_SCENARIO || (turn + offset + position) % Math.min(scenarios.length, all.length) === 0,
+    )
     describe(scenario, () => {
       let undisturbed: ReturnType<typeof runUndisturbed> | undefined
-      for (const [fault, title] of Object.entries(FAULTS)) {
-        const seeded = createHash('sha256').update(`${SEED} ${scenario} ${fault}`).digest().readUInt32BE()
+      for (const [fault, title] of faults) {
+        const seeded = seededBy(`${scenario} ${fault}`)
         for (const index of IS_EXHAUSTIVE ? Array(MAX_STEPS).keys() : [seeded]) {
           test(`${title} at ${IS_EXHAUSTIVE ? `step ${index + 1}` : `a step of seed ${SEED}`}`, async ({ skip }) => {
             undisturbed ??= runUndisturbed(await makeScene(), failure)

@@ -4,7 +4,7 @@ import { expect } from 'vitest'
 import { snapshot } from '../../support/cli.js'
 import { serial } from '../../support/cluster.js'
 import { opensslCertificate } from '../../support/openssl.js'
-import { behindProxy, failKubeletRestart } from '../../support/proxied-cluster.js'
+import { behindProxy, failKubeletRestart, storePassword } from '../../support/proxied-cluster.js'
 import { testUnderFaults } from '../../support/transaction-faults.js'
 
 const NEXT = 'the-next'
@@ -20,7 +20,7 @@ async function newPassword() {
   await node.start()
   node.addRuntime('containerd')
   credentials.password = NEXT
-  await certlet.ok('proxy set --password-stdin', {}, { input: NEXT })
+  await storePassword(certlet, NEXT)
   const envText = () => readFileSync(join(node.root, 'etc/certlet/proxy.env'), 'utf8')
   const oldText = envText()
   const dropIn = join(node.root, 'etc/systemd/system/containerd.service.d/zz-certlet-proxy.conf')

@@ -3,7 +3,14 @@ import { expect, test, vi } from 'vitest'
 import { snapshot } from '../../support/cli.js'
 import { serial } from '../../support/cluster.js'
 import { dieAfterStart, killWhileSettling } from '../../support/failing-kubelet.js'
-import { behindProxy, failKubeletRestart, PASSWORD, passwordOf, proxyCaFile } from '../../support/proxied-cluster.js'
+import {
+  behindProxy,
+  failKubeletRestart,
+  PASSWORD,
+  passwordOf,
+  proxyCaFile,
+  storePassword,
+} from '../../support/proxied-cluster.js'
 
 const NEXT = 'the-next'
 
@@ -14,7 +21,7 @@ async function aboutToChange() {
   await set()
   await certlet.ok('proxy apply')
   credentials.password = NEXT
-  await certlet.ok('proxy set --password-stdin', {}, { input: NEXT })
+  await storePassword(certlet, NEXT)
   const files = () => snapshot(join(node.root, 'etc/certlet'))
   const before = files()
   return {
