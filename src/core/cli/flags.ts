@@ -15,6 +15,8 @@ export function parseDurationFlag(name: string, text: string, { min = 1, max = N
     : refusal('is too long', `Give at most ${formatDuration(max)}.`)
 }
 
+export const connectionFlag = Flags.custom({ helpGroup: 'CONNECTION' })
+
 export const caKeyFileFlag = Flags.string({
   summary: 'Read the CA key from this file, not from the cluster folder.',
   env: 'CERTLET_CA_KEY_FILE',

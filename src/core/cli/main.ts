@@ -1,11 +1,11 @@
 import { userInfo } from 'node:os'
+import type { Command } from '@oclif/core'
 import { Config, type Interfaces, run } from '@oclif/core'
 import { codeOf, InputError, messageOf } from '../../lib/errors.js'
 import { packageRoot } from '../../lib/package-root.js'
 import { didYouMean } from '../../lib/suggest.js'
 import { quoted } from '../../lib/text.js'
 import { showError } from './error.js'
-import { arrangeHelp } from './help.js'
 import { redactSecrets } from './redact.js'
 
 /** Runs one command line, and sets the exit status. The single executable passes the commands that it holds. */
@@ -55,4 +55,23 @@ function unknownCommand(id: string, config: Config): InputError {
   const sameVerb = known.filter((each) => each.endsWith(` ${typed.split(' ')[0]}`))
   const guess = sameVerb.length > 0 ? `Did you mean ${sameVerb.join(' or ')}? ` : didYouMean(typed, known)
   return new InputError('unknown-command', `there is no command ${quoted(typed)}`, `${guess}See certlet --help.`)
+}
+
+/** The last groups of flags, in order. A command's ungrouped flags come first, then its own groups. */
+const SHARED_GROUPS = ['ROLLOUT', 'KUBERNETES', 'CONNECTION', 'ADVANCED', 'GLOBAL']
+
+/** Orders a command's flags for its help, and keeps all but the required ones out of the usage line. */
+function arrangeHelp(command: Command.Loadable): void {
+  const rank = ({ helpGroup = '' }: Command.Flag.Cached): number => SHARED_GROUPS.indexOf(helpGroup)
+  // oclif aligns a group only if it begins with the flags that have a short form.
+  const flags = Object.values(command.flags).sort((a, b) => rank(a) - rank(b) || Number(!a.char) - Number(!b.char))
+  command.flags = Object.fromEntries(flags.map((flag) => [flag.name, flag]))
+  const args = Object.values(command.args).map(({ name, required }) => {
+    const word = `${name.toUpperCase()}${command.strict === false ? '...' : ''}`
+    return required ? word : `[${word}]`
+  })
+  const required = flags.flatMap((flag) =>
+    flag.required && flag.type === 'option' ? `--${flag.name} ${flag.helpValue}` : [],
+  )
+  command.usage = ['<%= command.id %>', ...args, ...required, '[FLAGS]'].join(' ')
 }

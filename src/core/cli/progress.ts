@@ -1,18 +1,14 @@
+import type { createLogUpdate } from 'log-update'
 import { formatDuration } from '../../lib/duration.js'
 import type { CertletError } from '../../lib/errors.js'
-import { printable } from '../../lib/text.js'
+import { listed, printable } from '../../lib/text.js'
 import type { NodeResult, Progress } from '../rollout/result.js'
 import { stderrColour as colour } from './colour.js'
 import { errorLines, warningLine } from './error.js'
-import { Repeats } from './repeats.js'
 import { failureText, hintFor, successLines, verboseLines } from './results.js'
 
 /** The part of the screen that is redrawn. */
-interface Footer {
-  (text: string): void
-  clear(): void
-  done(): void
-}
+type Footer = ReturnType<typeof createLogUpdate>
 
 const SPINNER = '⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏'
 const FRAME_MS = 100
@@ -141,3 +137,29 @@ export class ProgressDisplay implements Progress {
     return `${bar} ${this.#finished}/${this.#total}${failed}${estimate}`
   }
 }
+
+/** Finds the messages that many nodes share, so that each is printed once. */
+class Repeats {
+  readonly #nodes = new Map<string, string[]>()
+
+  /** False if an earlier node had the same message, but for its own name and address. */
+  isFirst(node: string, message: string): boolean {
+    const words = message.split(/([\s"(),;]+)/)
+    const key = words.map((word) => (word.split(':')[0] === node || ADDRESS.test(word) ? '' : word)).join('')
+    if (this.#nodes.get(key)?.push(node)) return false
+    this.#nodes.set(key, [node])
+    return true
+  }
+
+  /** One line for each message that was held back. */
+  takeLines(noun: string): string[] {
+    const lines = [...this.#nodes.values()].flatMap(([first, ...others]) =>
+      others.length > 0 ? `${listed(others, others.length)}: the same ${noun} as ${first}` : [],
+    )
+    this.#nodes.clear()
+    return lines
+  }
+}
+
+/** An IP address or a host name with a number in it, with or without a user and a port. */
+const ADDRESS = /^(?=.*\d)(\S+@)?(\[?[\da-f]*:[\da-f:]+\]?|[\w-]+(\.[\w-]+)+|[\w-]+(?=:\d))(:\d+)?[:.]?$/i

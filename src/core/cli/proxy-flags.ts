@@ -1,25 +1,24 @@
-import { type Command, Flags } from '@oclif/core'
+import type { Command } from '@oclif/core'
 import { proxyText } from '../../lib/net/proxy.js'
 import { type ProxyChoice, parseProxyChoice } from '../../lib/transport/proxy.js'
+import { connectionFlag } from './flags.js'
 
 const VARIABLES = { 'ssh-proxy': 'CERTLET_SSH_PROXY', 'kubelet-proxy': 'CERTLET_KUBELET_PROXY' }
 type Name = keyof typeof VARIABLES
 
 export type ProxyFlags = { [name in Name]?: string | undefined }
 
-export const sshProxyFlag = Flags.string({
+export const sshProxyFlag = connectionFlag({
   summary: 'Send SSH through this HTTP proxy. "env" follows HTTPS_PROXY and NO_PROXY; "none" overrides the setting.',
   env: VARIABLES['ssh-proxy'],
   helpValue: 'URL|env|none',
-  helpGroup: 'CONNECTION',
 })
 
 /** For the commands that check kubelets without logging in. */
-export const kubeletProxyFlag = Flags.string({
+export const kubeletProxyFlag = connectionFlag({
   summary: 'Connect to kubelets through this HTTP proxy. "env" follows HTTPS_PROXY and NO_PROXY.',
   env: VARIABLES['kubelet-proxy'],
   helpValue: 'URL|env',
-  helpGroup: 'CONNECTION',
 })
 
 export function proxyChoice(flags: ProxyFlags, name: Name): ProxyChoice | undefined {

@@ -52,8 +52,8 @@ export function verboseLines({ certificate, leftOut = [] }: NodeResult): string[
   return [...names, ...omitted].map((line) => colour.dim(`  ${printable(line)}`))
 }
 
-const markOf = (outcome: Outcome): string =>
-  outcome === 'skipped' ? colour.dim('–') : outcome === 'installed' ? colour.yellow('●') : colour.green('✔')
+const MARKS: Partial<Record<Outcome, string>> = { skipped: colour.dim('–'), installed: colour.yellow('●') }
+const markOf = (outcome: Outcome): string => MARKS[outcome] ?? colour.green('✔')
 
 function describe({ outcome, certificate, proof, detail, restarted = [] }: NodeResult): string {
   const facts = [
@@ -87,18 +87,15 @@ function certificateFields({ certificate, proof, proxy }: NodeResult): object {
 /** `fieldsOf` gives the JSON fields that depend on what the run changes. */
 export function runReport(report: RunReport, dryRun: boolean, fieldsOf = certificateFields): Report {
   const { nodes, stopped, coverage } = report
-  const json = nodes.map((node) => {
-    const { name, outcome, detail = null, warnings = [], error, plan } = node
-    return {
-      name,
-      outcome: jsonOutcome(outcome),
-      ...fieldsOf(node),
-      detail,
-      warnings,
-      error: errorJson(error, name),
-      plan,
-    }
-  })
+  const json = nodes.map((node) => ({
+    name: node.name,
+    outcome: jsonOutcome(node.outcome),
+    ...fieldsOf(node),
+    detail: node.detail ?? null,
+    warnings: node.warnings ?? [],
+    error: errorJson(node.error, node.name),
+    plan: node.plan,
+  }))
   const lines = dryRun ? planLines(nodes) : summaryLines(report)
   const gaps = coverage ? coverageLines(coverage) : []
   return {
@@ -130,11 +127,9 @@ function summaryLines({ nodes, stopped, resumable }: RunReport): string[] {
   for (const [code, group] of groupBy(failures, ({ error }) => error?.code ?? '')) {
     lines.push(`  ${code}: ${listed(namesOf(group), 20)}`)
   }
-  if (stopped && nodes.some(({ outcome }) => outcome === 'not-started')) {
-    lines.push(STOPS[stopped])
-  }
-  if (resumable && (failures.length > 0 || nodes.some(({ outcome }) => outcome === 'not-started'))) {
+  const hasUnstarted = nodes.some(({ outcome }) => outcome === 'not-started')
+  if (stopped && hasUnstarted) lines.push(STOPS[stopped])
+  if (resumable && (failures.length > 0 || hasUnstarted))
     lines.push('To continue with the remaining nodes, run the command again with --resume.')
-  }
   return lines
 }

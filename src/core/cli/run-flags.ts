@@ -7,40 +7,30 @@ import type { RenewOptions } from '../node/restart-options.js'
 import type { PlanOptions } from '../rollout/plan.js'
 import type { RolloutOptions } from '../rollout/roll-out.js'
 import { MAX_WINDOW } from '../rollout/window.js'
-import { caKeyFileFlag, parseCountFlag, parseDurationFlag } from './flags.js'
+import { caKeyFileFlag, connectionFlag, parseCountFlag, parseDurationFlag } from './flags.js'
 import { sshProxyFlag } from './proxy-flags.js'
 
 /** For every command that reaches a node. */
 export const connectionFlags = {
-  timeout: Flags.string({
-    summary: 'The longest wait for one step on one node.',
-    default: '30s',
-    helpValue: 'TIME',
-    helpGroup: 'CONNECTION',
-  }),
+  timeout: connectionFlag({ summary: 'The longest wait for one step on one node.', default: '30s', helpValue: 'TIME' }),
   'accept-new-host-key': Flags.boolean({
     summary: 'Trust a host that known_hosts does not list. A changed key is still refused.',
     helpGroup: 'CONNECTION',
   }),
   'ssh-proxy': sshProxyFlag,
-  'infra-kubeconfig': Flags.string({
+  'infra-kubeconfig': connectionFlag({
     summary: 'For nodes reached via kubevirt: the kubeconfig of the cluster that runs their virtual machines.',
     env: 'CERTLET_INFRA_KUBECONFIG',
-    helpGroup: 'CONNECTION',
     helpValue: 'FILE',
   }),
-  'infra-context': Flags.string({
+  'infra-context': connectionFlag({
     summary: 'A context of --infra-kubeconfig, if not its current one.',
     env: 'CERTLET_INFRA_CONTEXT',
-    helpGroup: 'CONNECTION',
     helpValue: 'NAME',
   }),
 }
 
-export interface InfraFlags {
-  'infra-kubeconfig'?: string | undefined
-  'infra-context'?: string | undefined
-}
+export type InfraFlags = { [name in 'infra-kubeconfig' | 'infra-context']?: string | undefined }
 
 export function infraOf(flags: InfraFlags): InfraCluster {
   return { kubeconfig: flags['infra-kubeconfig'], context: flags['infra-context'] }
@@ -66,12 +56,13 @@ export function selectionOf(
   return { names: argv.map(String), role: flags.role === undefined ? undefined : parseRole(flags.role), resume }
 }
 
-export const settleFlag = Flags.string({
+const rolloutFlag = Flags.custom({ helpGroup: 'ROLLOUT' })
+
+export const settleFlag = rolloutFlag({
   summary: 'How long a restarted service must stay up, or the change is undone. 0 skips the wait.',
   default: '15s',
   env: 'CERTLET_SETTLE',
   helpValue: 'TIME',
-  helpGroup: 'ROLLOUT',
 })
 
 export const settleOf = (text: string): number => parseDurationFlag('settle', text, { min: 0, max: DAY })
@@ -82,23 +73,20 @@ export const rolloutFlags = {
     summary: 'Continue the last unfinished run, and skip the nodes that it finished.',
     helpGroup: 'ROLLOUT',
   }),
-  'ready-timeout': Flags.string({
+  'ready-timeout': rolloutFlag({
     summary: "With a kubeconfig, how long to wait after --settle for a node's pods to be Ready again.",
     default: '5m',
     helpValue: 'TIME',
-    helpGroup: 'ROLLOUT',
   }),
-  'max-unavailable': Flags.string({
+  'max-unavailable': rolloutFlag({
     summary: `How many nodes may change at once: a number or a percentage, at most ${MAX_WINDOW} nodes.`,
     default: '10%',
     helpValue: 'N|P%',
-    helpGroup: 'ROLLOUT',
   }),
-  'max-failures': Flags.string({
+  'max-failures': rolloutFlag({
     summary: 'Stop once the change has failed on more nodes than this. Unreachable nodes do not count.',
     default: '1',
     helpValue: 'N',
-    helpGroup: 'ROLLOUT',
   }),
   settle: settleFlag,
 }

@@ -21,14 +21,12 @@ export interface ClusterApi extends ClusterRecord {
   misnamed: string[]
 }
 
-type Folder = Pick<ClusterFolder, 'dir'>
-
 /** True if a flag chose the cluster, and not KUBECONFIG or ~/.kube/config. */
 export const isNamed = ({ kubeconfig, context }: Omit<KubeOptions, 'timeoutMs'>): boolean =>
   kubeconfig !== undefined || context !== undefined
 
 /** Pins the folder to the cluster, so that another cluster's kubeconfig is refused from now on. */
-export function pinCluster(folder: Folder, view: ClusterApi): Promise<void> {
+export function pinCluster(folder: ClusterFolder, view: ClusterApi): Promise<void> {
   const { uid, apiEndpoint, serviceRanges } = view
   return withFolderLock(folder.dir, () => {
     const pinned = readClusterRecord(folder.dir)
@@ -39,7 +37,7 @@ export function pinCluster(folder: Folder, view: ClusterApi): Promise<void> {
 }
 
 export async function openClusterApi(
-  folder: Folder,
+  folder: ClusterFolder,
   options: KubeOptions,
   firstAnswerMs = Number.POSITIVE_INFINITY,
 ): Promise<ClusterApi> {

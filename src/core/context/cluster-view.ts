@@ -9,7 +9,8 @@ import { readClusterRecord } from '../folder/cluster-record.js'
 import type { ClusterFolder } from '../folder/folder.js'
 import { hasLogin } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
-import { readMembership } from '../node/membership.js'
+import { readClusterCas } from '../node/kubelet-start.js'
+import type { RemoteNode } from '../node/remote-node.js'
 import { type ClusterApi, isNamed, openClusterApi, pinCluster } from './cluster-api.js'
 import type { ConnectOptions, NodeConnections } from './node-connections.js'
 
@@ -137,4 +138,14 @@ function likeliestMembers({ nodes, state }: ClusterFolder): NodeSpec[] {
 /** Clusters can share a CA and their nodes' names, but not a running machine. */
 function hasNodeOf({ nodes }: ClusterApi, name: string, bootId: string | undefined): boolean {
   return bootId === undefined ? nodes.has(name) : [...nodes.values()].some((node) => node.bootId === bootId)
+}
+
+export async function readMembership(node: RemoteNode) {
+  const reply = await node.run({ entry: 'inspect_membership', uses: ['membership'] })
+  return {
+    /** The CAs by which its kubelet verifies the API server. Empty on a machine that has not joined. */
+    clusterCas: readClusterCas(reply.about('kubeconfig')),
+    /** New at each boot, and published by the kubelet in its Node. */
+    bootId: reply.text('boot-id'),
+  }
 }

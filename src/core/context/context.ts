@@ -1,27 +1,23 @@
 import type { Prompter } from '../../lib/transport/prompt-clock.js'
-import type { InfraCluster } from '../../lib/transport/transport.js'
 import { caWarnings } from '../folder/ca-store.js'
 import { ClusterFolder } from '../folder/folder.js'
-import type { Progress } from '../rollout/result.js'
-import type { KubeOptions } from './cluster-api.js'
 import { ClusterView } from './cluster-view.js'
 import { type ConnectOptions, NodeConnections } from './node-connections.js'
 import { type FolderCas, ownCas } from './own-cas.js'
 import { SanPlanner } from './san-planner.js'
 
-/** What every operation is given: the common flags, the terminal, and the services that hold one command's state. */
-export interface Context {
-  readonly timeoutMs: number
-  /** Nothing is written, anywhere. */
-  readonly dryRun: boolean
-  readonly kube: KubeOptions
-  readonly infra?: InfraCluster | undefined
+interface ContextOptions extends ConnectOptions {
+  dir: string
+  /** False for a command that needs no API, or connects by itself. */
+  askCluster: boolean
   /** Absent without a terminal. */
-  readonly prompter: Prompter | undefined
-  readonly progress: Progress
+  prompter: Prompter | undefined
   /** Aborted by Ctrl-C. */
-  readonly interrupt: AbortSignal
+  interrupt: AbortSignal
+}
 
+/** What every operation is given: the common flags, the terminal, and the services that hold one command's state. */
+export interface Context extends Readonly<ContextOptions> {
   readonly folder: ClusterFolder
   readonly cas: FolderCas
   readonly connections: NodeConnections
@@ -29,27 +25,20 @@ export interface Context {
   readonly sans: SanPlanner
 }
 
-export interface ContextOptions extends ConnectOptions, Pick<Context, 'interrupt'> {
-  dir: string
-  /** False for a command that needs no API, or connects by itself. */
-  askCluster: boolean
-  prompter: Prompter | undefined
-}
-
 /** Opens the folder and the cluster for as long as `work` takes. */
 export async function openContext<T>(options: ContextOptions, work: (context: Context) => Promise<T>): Promise<T> {
-  const { timeoutMs, dryRun, kube, infra, prompter, progress, interrupt } = options
+  const { progress } = options
   const folder = ClusterFolder.open(options.dir)
   const cas = ownCas(folder)
   for (const caution of caWarnings(folder.dir, cas.bundle[0], folder.settings.certificateLifetimeMs))
     progress.warn(caution)
   const connections = new NodeConnections(folder, options)
   const cluster = new ClusterView(folder, connections, options)
-  const services = { folder, cas, connections, cluster, sans: new SanPlanner(folder, cas, cluster) }
+  const sans = new SanPlanner(folder, cas, cluster)
   try {
     if (options.askCluster) await cluster.tryConnect()
     if (cluster.error) progress.warn(`going on without Kubernetes: ${cluster.error.message}. ${cluster.error.hint}`)
-    return await work({ timeoutMs, dryRun, kube, infra, prompter, progress, interrupt, ...services })
+    return await work({ ...options, folder, cas, connections, cluster, sans })
   } finally {
     cluster.close()
     await connections.close()

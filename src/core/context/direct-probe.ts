@@ -4,7 +4,7 @@ import { CertletError, codeOf } from '../../lib/errors.js'
 import type { ProxyDialer } from '../../lib/transport/proxy.js'
 import { type ProxyChoice, proxyTo } from '../../lib/transport/proxy.js'
 import type { Chain } from '../../lib/x509/certificate.js'
-import { dialKubelet, kubeletChain } from '../node/kubelet-port.js'
+import { dialKubelet, kubeletChain } from '../node/probe.js'
 
 const PROXY_MS = 5 * SECOND
 const HANDSHAKE_MS = 10 * SECOND

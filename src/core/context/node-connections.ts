@@ -13,6 +13,7 @@ import type { KubeOptions } from './cluster-api.js'
 import { DirectKubeletProbe } from './direct-probe.js'
 
 export interface ConnectOptions extends Omit<ConnectorOptions, 'readOnly' | 'storedCredentials'> {
+  /** Nothing is written, anywhere. */
   dryRun: boolean
   progress: Progress
   /** For handshakes with kubelets that certlet does not log in to. No proof of a change goes through it. */

@@ -54,14 +54,11 @@ function fromRoutes(localRoutes: string, routeTable: string): InterfaceAddress[]
     .filter(({ bits, range }) => bits > 0 && /^\d/.test(range))
     .sort((a, b) => b.bits - a.bits)
   const addresses = [...new Set(localRoutes.match(/\d+\.\d+\.\d+\.\d+/g))]
-  return addresses.flatMap((text) =>
-    entry(text, undefined, false).map((found) => ({
-      ...found,
-      device: found.address.startsWith('127.')
-        ? 'lo'
-        : subnets.find(({ range }) => inRange(found.address, range))?.device,
-    })),
-  )
+  const deviceOf = (address: string): string | undefined =>
+    address.startsWith('127.') ? 'lo' : subnets.find(({ range }) => inRange(address, range))?.device
+  return addresses
+    .flatMap((text) => entry(text, undefined, false))
+    .map((found) => ({ ...found, device: deviceOf(found.address) }))
 }
 
 function fromInet6(table: string): InterfaceAddress[] {

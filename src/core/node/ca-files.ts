@@ -45,11 +45,8 @@ export const includesCa = (list: readonly Certificate[], ca: Certificate): boole
   list.some(({ fingerprint }) => fingerprint === ca.fingerprint)
 
 /** What the API servers and metrics-server are given. */
-export function clientBundle({
-  bundle,
-  clusterCas,
-  stillNeeded = [],
-}: Pick<OwnCas, 'clusterCas' | 'stillNeeded'> & { bundle: readonly Certificate[] }): Certificate[] {
+export function clientBundle(cas: Pick<OwnCas, 'bundle' | 'clusterCas' | 'stillNeeded'>): Certificate[] {
+  const { bundle, clusterCas, stillNeeded = [] } = cas
   return [...new Map([...bundle, ...clusterCas, ...stillNeeded].map((ca) => [ca.fingerprint, ca])).values()]
 }
 
@@ -93,10 +90,6 @@ export function ownerOfHeldKey(facts: CaFacts, cas: OwnCas): Certificate | undef
   return candidates.find((ca) => (!publicKey || matchesKey(ca, publicKey)) && cas.everHad(ca))
 }
 
-const NO_CHANGE = { aside: '', remove_key: false, bundle: '', ca_key: '', api_bundle_text: '', ca_history: '' }
-
-const sameCertificates = (a: readonly Certificate[], b: readonly Certificate[]): boolean => toPem(a) === toPem(b)
-
 /** Compares without regard to order: an API server does not care which CA signs. */
 export function sameTrust(a: readonly Certificate[], b: readonly Certificate[]): boolean {
   const [these, those] = [a, b].map((list) => list.map(({ fingerprint }) => fingerprint).sort())
@@ -107,7 +100,7 @@ export function sameTrust(a: readonly Certificate[], b: readonly Certificate[]):
 export class CaFiles {
   readonly plan: string[] = []
   readonly warnings: string[] = []
-  readonly #parameters = { ...NO_CHANGE }
+  readonly #parameters = { aside: '', remove_key: false, bundle: '', ca_key: '', api_bundle_text: '', ca_history: '' }
 
   constructor(facts: CaFacts, { cas, controlPlane, key, keepKey = false }: DesiredCaFiles) {
     const held = ownerOfHeldKey(facts, cas)
@@ -121,7 +114,7 @@ export class CaFiles {
       this.#parameters.aside = `replaced-${Math.floor(Date.now() / 1000)}`
       this.plan.push(`keep the other CA aside, as kubelet-ca.*.${this.#parameters.aside}`)
     }
-    if (aside || !sameCertificates(facts.bundle, cas.bundle)) {
+    if (aside || toPem(facts.bundle) !== toPem(cas.bundle)) {
       this.#parameters.bundle = toPem(cas.bundle)
       this.plan.push('install the CA certificate')
     }

@@ -1,29 +1,22 @@
-// The copies of CA keys that are on a node.
-import type { KeyObject } from 'node:crypto'
-import type { Certificate } from '../../lib/x509/certificate.js'
 import type { RemoteNode } from './remote-node.js'
 
 export const CA_KEY_FILE = 'kubelet-ca.key'
 export const CA_KEY_DRAFT = `.${CA_KEY_FILE}.new`
 const SET_ASIDE = /^kubelet-ca\.key\.replaced-\d+$/
 
-export interface CaKeyFile {
-  name: string
-  /** Null if openssl could not read the key; undefined on a node without openssl. */
-  publicKey: KeyObject | null | undefined
-  /** The certificates in the matching .crt file. */
-  certificates: Certificate[]
-}
+export type CaKeyFile = Awaited<ReturnType<typeof listCaKeys>>[number]
 
 /** Only files with names that certlet gives. */
-export async function listCaKeys(node: RemoteNode): Promise<CaKeyFile[]> {
+export async function listCaKeys(node: RemoteNode) {
   const reply = await node.run({ entry: 'list_ca_keys', uses: ['ca-keys'] })
   return reply
     .all('file')
     .filter((name) => name === CA_KEY_FILE || name === CA_KEY_DRAFT || SET_ASIDE.test(name))
     .map((name) => ({
       name,
+      /** Null if openssl could not read the key; undefined on a node without openssl. */
       publicKey: reply.publicKey(`${name} public-key`),
+      /** The certificates in the matching .crt file. */
       certificates: reply.certificates(`${name} certificates`),
     }))
 }

@@ -1,4 +1,5 @@
 // How a certificate differs from the one that would be issued now.
+import { namesOf } from '../../lib/collections.js'
 import { formatDuration, MINUTE } from '../../lib/duration.js'
 import { listed } from '../../lib/text.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
@@ -25,13 +26,11 @@ const SLACK_MS = 2 * MINUTE
 
 export function nameDrift(leaf: Certificate, expected: ExpectedNames): string | undefined {
   const { choice, complete } = expected
-  const missing = wantedNames(choice).filter((name) => !leaf.sans.includes(name))
+  const missing = [...choice.names, ...namesOf(choice.withheld)].filter((name) => !leaf.sans.includes(name))
   if (missing.length > 0) return `lacks ${listed(missing, 5)}`
   const surplus = complete ? surplusNames(leaf, choice) : []
   return nameOfAnotherNode(leaf, expected) ?? (surplus.length > 0 ? `still holds ${listed(surplus, 5)}` : undefined)
 }
-
-const wantedNames = ({ names, withheld }: NameChoice): string[] => [...names, ...withheld.map(({ name }) => name)]
 
 export const surplusNames = ({ sans }: Certificate, { names }: NameChoice): string[] =>
   sans.filter((name) => !names.includes(name))
@@ -45,16 +44,10 @@ export function profileDrift(leaf: Certificate, profile: Profile): string | unde
   return leaf.isSignedBy(profile.issuer) ? settingsDrift(leaf, profile) : 'is from a CA that no longer signs'
 }
 
-export function settingsDrift(leaf: Certificate, profile: Profile): string | undefined {
-  return keyDrift(leaf, profile) ?? lifetimeDrift(leaf, profile)
-}
-
-function keyDrift({ publicKey }: Certificate, { keyType }: Profile): string | undefined {
-  if (keyType === undefined || describeKey(publicKey) === describeKeyType(keyType)) return undefined
-  return `has an ${describeKey(publicKey)} key, not ${describeKeyType(keyType)}`
-}
-
-function lifetimeDrift({ notBefore, notAfter }: Certificate, { issuer, lifetimeMs }: Profile): string | undefined {
+export function settingsDrift({ publicKey, notBefore, notAfter }: Certificate, profile: Profile): string | undefined {
+  const { issuer, keyType, lifetimeMs } = profile
+  if (keyType !== undefined && describeKey(publicKey) !== describeKeyType(keyType))
+    return `has an ${describeKey(publicKey)} key, not ${describeKeyType(keyType)}`
   if (lifetimeMs === undefined) return undefined
   const span = notAfter.getTime() - notBefore.getTime()
   const endsWithCa = notAfter.getTime() > issuer.notAfter.getTime() - SLACK_MS

@@ -1,14 +1,13 @@
-import type { KeyObject } from 'node:crypto'
 import { SECOND } from '../../lib/duration.js'
 import { type Certificate, matchesKey } from '../../lib/x509/certificate.js'
 import { normalizeName } from '../../lib/x509/names.js'
-import { fromKernelHex, type InterfaceAddress, readAddresses } from './addresses.js'
-import { type CaRecords, readCaRecords } from './ca-records.js'
+import { fromKernelHex, readAddresses } from './addresses.js'
 import { keyMismatch } from './cipher-suites.js'
-import { type KubeletFacts, type KubeletNeeds, readKubelet, readNeeds } from './kubelet.js'
+import { type KubeletNeeds, readKubelet, readNeeds } from './kubelet.js'
 import { KubeletSettings } from './kubelet-settings.js'
-import { type LastRestart, readLastRestart } from './last-restart.js'
+import { readLastRestart } from './last-restart.js'
 import type { Reply } from './reply.js'
+import { certificatesIn } from './reply.js'
 
 /** A certificate and its key, as a node's files hold them. */
 export interface Pair {
@@ -20,80 +19,66 @@ export interface Pair {
 }
 
 /** What a status needs of a node. */
-export interface BasicFacts {
-  addresses: InterfaceAddress[]
-  /** The host of the API server that its kubelet talks to. */
-  apiEndpoint: string | undefined
-  installed: Pair
-  kubelet: KubeletNeeds
-  /** The address on the node at which the kubelet's port is open, if it is. Only the full facts have it. */
-  listener: string | undefined
-  hasOpenssl: boolean
-}
-
-export interface CaFacts extends CaRecords {
-  bundle: Certificate[]
-  /** In the API server's certificates folder. */
-  apiBundle: Certificate[]
-  apiServerVerifies: boolean
-  hasKey: boolean
-  /** Null if openssl could not read the key; undefined on a node without openssl. */
-  publicKey: KeyObject | null | undefined
-}
-
+export type BasicFacts = ReturnType<typeof readBasicFacts>
 /** What a change needs. */
-export interface Facts extends BasicFacts {
-  kubelet: KubeletFacts
-  ca: CaFacts
-  /** The generation in use; empty while the pair is plain files, or absent. */
-  current: string
-  lastRestart: LastRestart
-  /** Positive when the node's clock is ahead of the operator's. */
-  clockSkewMs: number
-}
+export type Facts = ReturnType<typeof readFacts>
+export type CaFacts = ReturnType<typeof readCaFacts>
+/** What a rollback needs. */
+export type History = ReturnType<typeof readHistory>
 
-export interface History extends Facts {
-  previous: (Pair & { generation: string }) | undefined
-  original: Pair | undefined
-}
-
-export function readBasicFacts(reply: Reply, kubelet = readNeeds(new KubeletSettings(reply))): BasicFacts {
+export function readBasicFacts(reply: Reply, kubelet = readNeeds(new KubeletSettings(reply))) {
   const installed = readPair(reply, 'installed', 'public-key', kubelet)
+  if (reply.has('key-missing')) installed.broken = true
   const endpoint = /^["']?https?:\/\/(\[[^\]]+\]|[^:/"']+)/.exec(reply.text('api-endpoint') ?? '')?.[1]
   const bound = fromKernelHex(reply.text('listener') ?? '')
-  const everywhere = bound === undefined || bound === '::' || bound === '0.0.0.0'
+  const address = bound === undefined || bound === '::' || bound === '0.0.0.0' ? '127.0.0.1' : bound
   return {
     addresses: readAddresses(reply),
+    /** The host of the API server that its kubelet talks to. */
     apiEndpoint: normalizeName(endpoint ?? ''),
-    installed: { ...installed, broken: installed.broken || reply.has('key-missing') },
+    installed,
     kubelet,
-    listener: reply.has('listener') ? (everywhere ? '127.0.0.1' : bound) : undefined,
+    /** The address on the node at which the kubelet's port is open, if it is. Only the full facts have it. */
+    listener: reply.has('listener') ? address : undefined,
     hasOpenssl: reply.has('has-openssl'),
   }
 }
 
 /** The node read its clock at some moment between `askedAt` and now. */
-export function readFacts(reply: Reply, askedAt: number): Facts {
+export function readFacts(reply: Reply, askedAt: number) {
   const clock = Number.parseInt(reply.text('clock') ?? '', 10) * SECOND
   const kubelet = readKubelet(reply)
   return {
     ...readBasicFacts(reply, kubelet),
     kubelet,
-    ca: {
-      bundle: reply.certificates('ca-bundle'),
-      apiBundle: reply.certificates('api-bundle'),
-      apiServerVerifies: reply.has('api-server-verifies'),
-      hasKey: reply.has('has-ca-key'),
-      publicKey: reply.publicKey('ca-public-key'),
-      ...readCaRecords(reply),
-    },
+    ca: readCaFacts(reply),
+    /** The generation in use; empty while the pair is plain files, or absent. */
     current: reply.generation('current'),
     lastRestart: readLastRestart(reply),
+    /** Positive when the node's clock is ahead of the operator's. */
     clockSkewMs: Number.isFinite(clock) ? clock - Math.min(Math.max(clock, askedAt - SECOND), Date.now()) : 0,
   }
 }
 
-export function readHistory(reply: Reply, askedAt: number): History {
+export function readCaFacts(reply: Reply) {
+  return {
+    bundle: reply.certificates('ca-bundle'),
+    /** In the API server's certificates folder. */
+    apiBundle: reply.certificates('api-bundle'),
+    apiServerVerifies: reply.has('api-server-verifies'),
+    hasKey: reply.has('has-ca-key'),
+    /** Null if openssl could not read the key; undefined on a node without openssl. */
+    publicKey: reply.publicKey('ca-public-key'),
+    /** The CAs that `--replace-ca` set aside. */
+    replaced: reply.all('replaced-ca').flatMap((pem) => certificatesIn(pem)),
+    /** How far CA rotations had come when its bundle was last written; empty if none has reached it. */
+    history: reply.text('ca-history') ?? '',
+    /** It had the CA key, and certlet took that back. */
+    keyTakenBack: reply.has('ca-key-taken-back'),
+  }
+}
+
+export function readHistory(reply: Reply, askedAt: number) {
   const generation = reply.generation('previous')
   const facts = readFacts(reply, askedAt)
   const pair = (name: string): Pair => readPair(reply, `${name}-chain`, `${name}-public-key`, facts.kubelet)

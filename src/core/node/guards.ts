@@ -7,6 +7,8 @@ import type { Facts } from './facts.js'
 
 const CLOCK_WARNING_MS = MINUTE
 
+type RunningKubelet = Pick<Facts, 'kubelet' | 'listener'>
+
 /** Refuses a kubelet that would not read a new pair, or would lose its login by one. */
 export function refuseUnmanageable(facts: Facts, settings: NodeSettings): void {
   refuseOtherFiles(facts, settings)
@@ -20,7 +22,7 @@ export function refuseUnmanageable(facts: Facts, settings: NodeSettings): void {
 }
 
 /** Refuses to restart a running kubelet that would not come back. A revert would not help, so --force does not override this. */
-export function refuseUnrestartable({ kubelet, listener }: Pick<Facts, 'kubelet' | 'listener'>): void {
+export function refuseUnrestartable({ kubelet, listener }: RunningKubelet): void {
   if (!listener || !kubelet.startProblem) return
   const { code, cause, hint } = kubelet.startProblem
   throw new CertletError(code, `the kubelet would not come back from a restart: ${cause}`, hint)
@@ -66,10 +68,7 @@ export function refuseOtherFiles(facts: Facts, settings: NodeSettings): void {
   refuseOtherPort(facts, settings)
 }
 
-export function refuseOtherPort(
-  { kubelet, listener }: Pick<Facts, 'kubelet' | 'listener'>,
-  { kubeletPort }: NodeSettings,
-): void {
+export function refuseOtherPort({ kubelet, listener }: RunningKubelet, { kubeletPort }: NodeSettings): void {
   if (!listener && kubelet.port !== undefined && kubelet.port !== kubeletPort) {
     throw new CertletError(
       'port-elsewhere',

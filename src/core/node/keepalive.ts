@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises'
 import { SECOND } from '../../lib/duration.js'
 import { codeOf } from '../../lib/errors.js'
 import type { Transport } from '../../lib/transport/transport.js'
@@ -10,21 +11,15 @@ const SHORTEST_PAUSE_MS = 2 * SECOND
  * so an empty command is sent now and then, and the wait ends if that gets no answer within one timeout.
  */
 export function withKeepalive<T>(transport: Transport, running: Promise<T>, timeoutMs: number): Promise<T> {
-  let timer: NodeJS.Timeout | undefined
-  let waiting = true
-  const silence = new Promise<never>((_, reject) => {
-    const schedule = (): void => {
-      if (waiting) timer = setTimeout(ping, Math.max(timeoutMs / 3, SHORTEST_PAUSE_MS))
+  const finished = new AbortController()
+  async function pingUntilSilent(): Promise<never> {
+    for (;;) {
+      await sleep(Math.max(timeoutMs / 3, SHORTEST_PAUSE_MS), undefined, { signal: finished.signal })
+      // A refusal, as from a server that allows one session at a time, is an answer too.
+      await transport.run(':', timeoutMs).catch((error: unknown) => {
+        if (codeOf(error) === 'timeout') throw error
+      })
     }
-    // A refusal, as from a server that allows one session at a time, is an answer too.
-    const ping = (): Promise<void> =>
-      transport
-        .run(':', timeoutMs)
-        .then(schedule, (error) => (codeOf(error) === 'timeout' ? reject(error) : schedule()))
-    schedule()
-  })
-  return Promise.race([running, silence]).finally(() => {
-    waiting = false
-    clearTimeout(timer)
-  })
+  }
+  return Promise.race([running, pingUntilSilent()]).finally(() => finished.abort())
 }

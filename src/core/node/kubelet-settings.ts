@@ -1,4 +1,6 @@
 import { parseYamlDocument } from '../../lib/bounded-yaml.js'
+import { tryOr } from '../../lib/errors.js'
+import { at } from '../../lib/kube/json.js'
 import type { Reply } from './reply.js'
 
 const MAX_YAML_SIZE = 256 * 1024
@@ -46,9 +48,7 @@ export class KubeletSettings {
 
   /** `key` is a path with dots. */
   inFiles(key: string): unknown {
-    const values = this.files.map(({ value }) =>
-      key.split('.').reduce<unknown>((at, part) => mapping(at)?.[part], value),
-    )
+    const values = this.files.map(({ value }) => at(value, ...key.split('.')))
     return values.findLast((value) => value !== undefined) ?? undefined
   }
 
@@ -101,10 +101,8 @@ function parse(text: string): Yaml {
   })
   const error = document.errors.find(({ code }) => code !== 'MULTIPLE_DOCS')
   if (error) return { fault: `is not valid YAML (line ${text.slice(0, error.pos[0]).split('\n').length})` }
-  try {
+  return tryOr({ fault: 'is not valid YAML' }, () => {
     const value = mapping(document.toJS())
     return value ? { value } : { fault: 'holds no settings' }
-  } catch {
-    return { fault: 'is not valid YAML' }
-  }
+  })
 }

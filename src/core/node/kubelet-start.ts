@@ -1,8 +1,8 @@
 // Whether a kubelet that runs now would start again. The rules are those of Kubernetes 1.34.
 import { MINUTE, SECOND } from '../../lib/duration.js'
-import { printable } from '../../lib/text.js'
-import { expiryOf, faultOf, type KubeletLogin, readLogin } from './kubelet-login.js'
-import { isTrue, type KubeletSettings } from './kubelet-settings.js'
+import { day, printable, shorten } from '../../lib/text.js'
+import { type Certificate, matchesKey } from '../../lib/x509/certificate.js'
+import { isTrue, type KubeletSettings, type Mapping, mapping, readYaml } from './kubelet-settings.js'
 import type { Reply } from './reply.js'
 
 // A login must last through the restart, and through the one that would undo it.
@@ -19,30 +19,25 @@ interface StartProblem {
   hint: string
 }
 
-export interface StartFacts {
-  /** Why it would not come back from a restart. */
-  startProblem: StartProblem | undefined
-  /** Set if it logs in with the pair that it serves. */
-  sharedLogin: { kubeconfig: string; file: string } | undefined
-}
-
 /** `newer` are the files that changed after the process started. */
-export function readStart(reply: Reply, settings: KubeletSettings, newer: readonly string[]): StartFacts {
+export function readStart(reply: Reply, settings: KubeletSettings, newer: readonly string[]) {
   const at = (Number.parseInt(reply.text('clock') ?? '', 10) * SECOND || Date.now()) + MARGIN_MS
   const login = readLogin(reply.about('kubeconfig'), at)
   // Behind a wrapper or in a container, it is unknown which files must exist.
   const isKubelet = reply.has('version') && reply.has('kubeconfig path')
   const fault = isKubelet ? fileFault(reply, settings, newer) : undefined
   return {
+    /** Why it would not come back from a restart. */
     startProblem:
       (fault ? unusable(fault) : undefined) ??
       loginProblem(reply, settings, login, at) ??
       (isKubelet ? machineProblem(reply, settings) : undefined),
+    /** Set if it logs in with the pair that it serves. */
     sharedLogin: login.servingFile ? { kubeconfig: login.path, file: login.servingFile } : undefined,
   }
 }
 
-const unusable = (cause: string): StartProblem => ({ code: 'kubelet-would-not-start', cause, hint: REPAIR })
+const unusable = (cause: string, hint = REPAIR): StartProblem => ({ code: 'kubelet-would-not-start', cause, hint })
 
 function fileFault(reply: Reply, settings: KubeletSettings, newer: readonly string[]): string | undefined {
   const inUse = settings.files.slice(settings.flag('config') ? 0 : 1)
@@ -84,13 +79,98 @@ function loginProblem(
 }
 
 function machineProblem(reply: Reply, settings: KubeletSettings): StartProblem | undefined {
-  const code = 'kubelet-would-not-start'
   if (reply.text('swaps') && isTrue(settings.text('fail-swap-on', 'failSwapOn') ?? true)) {
     const hint = 'Run swapoff -a on the node, or set failSwapOn: false in its configuration.'
-    return { code, cause: 'swap is on, and so is its failSwapOn', hint }
+    return unusable('swap is on, and so is its failSwapOn', hint)
   }
   const endpoint = settings.text('container-runtime-endpoint', 'containerRuntimeEndpoint')
   const socket = faultOf(reply.about(`containerRuntimeEndpoint ${endpoint}`))
   if (!socket) return undefined
-  return { code, cause: `its container runtime's socket ${socket}`, hint: 'Start the runtime, then run this again.' }
+  return unusable(`its container runtime's socket ${socket}`, 'Start the runtime, then run this again.')
+}
+
+const FAULTS = new Map([
+  ['missing', 'is missing'],
+  ['dangling', 'is a link to nothing'],
+  ['empty', 'is empty'],
+  ['folder', 'is a folder'],
+  ['not-executable', 'is not executable'],
+])
+
+type KubeletLogin = ReturnType<typeof readLogin>
+
+const pathOf = (file: Reply): string => printable(shorten(file.text('path') ?? ''))
+
+/** What is wrong with a file that the node reported on. The text begins with its path. */
+function faultOf(file: Reply): string | undefined {
+  const fault = file.text('certificates') === '' ? 'holds no certificate' : FAULTS.get(file.text('fault') ?? '')
+  return fault && `${pathOf(file)} ${fault}`
+}
+
+/** The kubelet gives up on a chain of which any part has expired. */
+function expiryOf(file: Reply, at: number): Date | undefined {
+  return file.certificates('certificates').find(({ notAfter }) => notAfter.getTime() <= at)?.notAfter
+}
+
+/** The CAs by which the kubelet verifies its API server. */
+export function readClusterCas(file: Reply): Certificate[] {
+  const { cluster, about } = readKubeconfig(file)
+  const fields = ['certificate-authority-data', 'certificate-authority']
+  return fields.flatMap((field) => about(cluster?.[field]).certificates('certificates'))
+}
+
+/** The entries of the current context. Their values are masked; `about` gives what the node reported on one. */
+function readKubeconfig(file: Reply) {
+  const { value = {}, fault: syntax } = file.has('masked') ? readYaml(file.all('masked').join('')) : {}
+  const current = value['current-context']
+  const context = entry(value, 'context', current)
+  const [user, cluster] = ['user', 'cluster'].map((kind) => entry(value, kind, context?.[kind]))
+  // A value that spans lines is known by its first word.
+  const about = (id: unknown): Reply => file.about(String(id).split(/\s/, 1)[0] ?? '')
+  return { syntax, current, context, user, cluster, about }
+}
+
+/** Judges a kubeconfig, as templates/node/kubeconfig.sh reports it. */
+function readLogin(file: Reply, at: number) {
+  const path = pathOf(file)
+  const { syntax, current, context, user, cluster, about } = readKubeconfig(file)
+  const embedded = about(user?.['client-certificate-data'])
+  const [named, key] = [about(user?.['client-certificate']), about(user?.['client-key'])]
+  const [broken] = [named, key, about(cluster?.['certificate-authority'])].flatMap((one) => faultOf(one) ?? [])
+  const lacksData = (owner: Mapping | undefined, field: string): string | undefined =>
+    about(owner?.[field]).text('certificates') === '' ? `has no certificate in ${field}` : undefined
+  const fault =
+    syntax ??
+    (current && !context ? 'lacks its current context' : undefined) ??
+    (context && !cluster?.server ? 'names no server' : undefined) ??
+    lacksData(user, 'client-certificate-data') ??
+    lacksData(cluster, 'certificate-authority-data') ??
+    (broken && `names a file that cannot be used: ${broken}`)
+  const end = expiryOf(embedded, at) ?? expiryOf(named, at)
+  const which = named.has('path') ? `names a client certificate, ${pathOf(named)},` : 'embeds a client certificate'
+  const [leaf] = (named.has('path') ? named : embedded).certificates('certificates')
+  const publicKey = (key.has('path') ? key : about(user?.['client-key-data'])).publicKey('public-key')
+  const mismatch = leaf && publicKey !== undefined && !(publicKey && matchesKey(leaf, publicKey))
+  const serving = [named, key].find((one) => one.has('serving-pair'))
+  return {
+    path,
+    /** Why the kubelet could not load it. */
+    fault: faultOf(file) ?? (fault && `${path} ${fault}`),
+    /** A message that names the expired certificate. */
+    expired: end && `${path} ${which} that expired on ${day(end)}`,
+    /** A message, if the key does not match the certificate. */
+    mismatch: mismatch ? `${path} has a client key that is not its certificate's` : undefined,
+    /** It logs in by a token or a plugin. */
+    lacksCertificate: user !== undefined && !user['client-certificate'] && !user['client-certificate-data'],
+    /** The file that it names, if that is kubelet.crt or kubelet.key. */
+    servingFile: serving && pathOf(serving),
+  }
+}
+
+/** The entry with this name; without a name, the only entry. */
+function entry(kubeconfig: Mapping, kind: string, name: unknown): Mapping | undefined {
+  const list = kubeconfig[`${kind}s`]
+  const entries = Array.isArray(list) ? list.map(mapping) : []
+  const found = name ? entries.find((one) => one?.name === name) : entries.length === 1 ? entries[0] : undefined
+  return mapping(found?.[kind])
 }

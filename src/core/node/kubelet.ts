@@ -1,36 +1,14 @@
 import { normalizeName } from '../../lib/x509/names.js'
-import { type KeyAlgorithm, requiredKeyOf } from './cipher-suites.js'
+import { requiredKeyOf } from './cipher-suites.js'
 import { isTrue, KubeletSettings } from './kubelet-settings.js'
-import { readStart, type StartFacts } from './kubelet-start.js'
+import { readStart } from './kubelet-start.js'
 import type { Reply } from './reply.js'
 
 /** What its flags and configuration ask of a kubelet's certificate. */
-export interface KubeletNeeds {
-  /** From --node-ip: what its Node tells clients to dial. */
-  nodeIps: string[]
-  /** Set if its cipher suites allow only one kind of key. */
-  requiredKey: KeyAlgorithm | undefined
-}
+export type KubeletNeeds = ReturnType<typeof readNeeds>
 
 /** How a node's kubelet runs, or would run. */
-export interface KubeletFacts extends KubeletNeeds, StartFacts {
-  /** Of the running process. */
-  version: string | undefined
-  /** A distribution that manages the serving certificate itself. */
-  distribution: string | undefined
-  serverTlsBootstrap: boolean
-  /** Whether a flag sets that, either way. The flag may be certlet's. */
-  hasBootstrapFlag: boolean
-  certFile: string | undefined
-  keyFile: string | undefined
-  /** Known only while it runs, like the port. */
-  certDir: string | undefined
-  port: number | undefined
-  /** The name that it registers. */
-  nodeName: string | undefined
-  /** What changed on the disk after the process started. */
-  newerThanProcess: string | undefined
-}
+export type KubeletFacts = ReturnType<typeof readKubelet>
 
 const BOOTSTRAP_FLAG = 'rotate-server-certificates'
 const DEFAULT_PORT = 10250
@@ -38,29 +16,37 @@ const TICKS_PER_SECOND = 100
 // The boot time and file times are whole seconds.
 const ROUNDING_SECONDS = 2
 
-export function readNeeds(settings: KubeletSettings): KubeletNeeds {
+export function readNeeds(settings: KubeletSettings) {
   return {
+    /** From --node-ip: what its Node tells clients to dial. */
     nodeIps: (settings.flag('node-ip') ?? '').split(',').flatMap((text) => normalizeName(text) ?? []),
+    /** Set if its cipher suites allow only one kind of key. */
     requiredKey: requiredKeyOf(settings),
   }
 }
 
-export function readKubelet(reply: Reply): KubeletFacts {
+export function readKubelet(reply: Reply) {
   const settings = new KubeletSettings(reply)
   const version = /^Kubernetes (v[\w.+-]{1,60})$/.exec(reply.text('version') ?? '')?.[1]
   const running = reply.has('version')
   return {
     ...readNeeds(settings),
     ...readStart(reply, settings, newerFiles(reply)),
+    /** Of the running process. */
     version,
+    /** A distribution that manages the serving certificate itself. */
     distribution: reply.text('distribution'),
     serverTlsBootstrap: isTrue(settings.text(BOOTSTRAP_FLAG, 'serverTLSBootstrap')),
+    /** Whether a flag sets that, either way. The flag may be certlet's. */
     hasBootstrapFlag: settings.flag(BOOTSTRAP_FLAG) !== undefined,
     certFile: settings.text('tls-cert-file', 'tlsCertFile'),
     keyFile: settings.text('tls-private-key-file', 'tlsPrivateKeyFile'),
+    /** Known only while it runs, like the port. */
     certDir: settings.flag('cert-dir') ?? (running ? '/var/lib/kubelet/pki' : undefined),
     port: running ? Number(settings.text('port', 'port')) || DEFAULT_PORT : undefined,
+    /** The name that it registers. */
     nodeName: running ? normalizeName(settings.flag('hostname-override') ?? reply.text('hostname') ?? '') : undefined,
+    /** What changed on the disk after the process started. */
     newerThanProcess: newerThanProcess(reply),
   }
 }

@@ -2,18 +2,7 @@ import { CertletError } from '../../lib/errors.js'
 import type { Reply } from './reply.js'
 
 /** What the node's store knows of certlet's last restart of the kubelet, from whichever checkout. */
-export interface LastRestart {
-  /** No run has watched the kubelet stay up since that restart, or it has just crashed. */
-  unsettled: boolean
-  /** The kubelet did not stay up, and the node undid the change by itself. */
-  undone: boolean
-  /** The kubelet is down, and that restart may be why. */
-  leftDown: boolean
-  /** The kubelet is down on a host that has joined a cluster, or on which it has served. */
-  downOnJoined: boolean
-  /** The generation on which the kubelet last stayed up. Set only after a restart that failed or was not watched. */
-  lastGood: string
-}
+export type LastRestart = ReturnType<typeof readLastRestart>
 
 interface KubeletState {
   listener: string | undefined
@@ -22,12 +11,17 @@ interface KubeletState {
 
 export const READ_THE_LOG = "Read the kubelet's log on the node: journalctl -u kubelet"
 
-export function readLastRestart(reply: Reply): LastRestart {
+export function readLastRestart(reply: Reply) {
   return {
+    /** No run has watched the kubelet stay up since that restart, or it has just crashed. */
     unsettled: reply.has('unsettled'),
+    /** The kubelet did not stay up, and the node undid the change by itself. */
     undone: reply.has('undone'),
+    /** The kubelet is down, and that restart may be why. */
     leftDown: reply.has('left-down'),
+    /** The kubelet is down on a host that has joined a cluster, or on which it has served. */
     downOnJoined: reply.has('joined'),
+    /** The generation on which the kubelet last stayed up. Set only after a restart that failed or was not watched. */
     lastGood: reply.generation('last-good'),
   }
 }

@@ -1,12 +1,14 @@
-import { isIPv6 } from 'node:net'
+import type { Socket } from 'node:net'
 import type { Duplex } from 'node:stream'
 import { SECOND } from '../../lib/duration.js'
 import { CertletError, codeOf, messageOf } from '../../lib/errors.js'
+import { dial, hostPort } from '../../lib/net/dial.js'
+import { servedChain } from '../../lib/net/handshake.js'
 import { retryUntil } from '../../lib/poll.js'
 import type { Certificate, Chain } from '../../lib/x509/certificate.js'
+import { certificateFromDer } from '../../lib/x509/certificate.js'
 import { isOwnAddress } from './addresses.js'
 import type { BasicFacts } from './facts.js'
-import { dialKubelet, kubeletChain } from './kubelet-port.js'
 import type { RemoteNode } from './remote-node.js'
 
 const RETRY_MS = 200
@@ -98,8 +100,8 @@ export class KubeletProbe {
   }
 
   async #handshakeOnNode(timeoutMs: number): Promise<Certificate[]> {
-    const host = isIPv6(this.#listener) ? `[${this.#listener}]` : this.#listener
-    const parameters = { listener: `${host}:${this.node.settings.kubeletPort}`, timeout: Math.ceil(timeoutMs / SECOND) }
+    const listener = hostPort(this.#listener, this.node.settings.kubeletPort)
+    const parameters = { listener, timeout: Math.ceil(timeoutMs / SECOND) }
     return (await this.node.run({ entry: 'handshake', uses: ['handshake'] }, parameters)).certificates('handshake')
   }
 }
@@ -121,4 +123,19 @@ export function servesChain(served: ServedCertificate, chain: readonly Certifica
   const sent = (wanted: Certificate): boolean =>
     wanted.subject === wanted.issuer || served.chain.some(({ der }) => der.equals(wanted.der))
   return leaf !== undefined && served.chain[0].der.equals(leaf.der) && rest.every(sent)
+}
+
+// A firewall that drops packets must not cost every node a whole timeout.
+const DIAL_MS = 2 * SECOND
+
+/** Dials directly, whatever proxy the environment names. */
+export function dialKubelet(host: string, port: number, timeoutMs: number): Promise<Socket> {
+  return dial(host, port, Math.min(timeoutMs, DIAL_MS))
+}
+
+/** The chain that a fresh handshake shows. Closes the stream. */
+export async function kubeletChain(stream: Duplex, timeoutMs: number): Promise<Chain> {
+  const [leaf, ...rest] = (await servedChain(stream, timeoutMs)).map((der) => certificateFromDer(der))
+  if (!leaf) throw new Error('it sent no certificate')
+  return [leaf, ...rest]
 }

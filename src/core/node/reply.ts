@@ -1,5 +1,5 @@
 import { createPublicKey, type KeyObject } from 'node:crypto'
-import { CertletError } from '../../lib/errors.js'
+import { CertletError, tryOr } from '../../lib/errors.js'
 import { quoted, shorten } from '../../lib/text.js'
 import type { RunResult } from '../../lib/transport/transport.js'
 import { type Certificate, parseCertificates } from '../../lib/x509/certificate.js'
@@ -54,11 +54,7 @@ export class Reply {
   /** Null if openssl could not read the key; undefined if it was not asked. */
   publicKey(name: string): KeyObject | null | undefined {
     const pem = this.text(name)
-    try {
-      return pem === undefined ? undefined : createPublicKey(pem)
-    } catch {
-      return null
-    }
+    return pem === undefined ? undefined : tryOr(null, () => createPublicKey(pem))
   }
 
   /** A generation's name, which goes back into a script; empty for none. */
@@ -71,11 +67,7 @@ export class Reply {
 
 /** A file that is missing, damaged or absurdly large holds no certificates. */
 export function certificatesIn(text: string): Certificate[] {
-  try {
-    return text.length > MAX_CERTIFICATES_TEXT ? [] : parseCertificates(text)
-  } catch {
-    return []
-  }
+  return text.length > MAX_CERTIFICATES_TEXT ? [] : tryOr([], () => parseCertificates(text))
 }
 
 export function badReply(why: string): CertletError {

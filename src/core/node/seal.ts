@@ -27,18 +27,14 @@ const { pbe } = forge as unknown as {
 
 /** The operator's side of one sealed message. */
 export class OneTimeKey {
-  readonly #key: KeyObject
-
-  private constructor(key: KeyObject) {
-    this.#key = key
-  }
+  private constructor(private readonly key: KeyObject) {}
 
   static async generate(): Promise<OneTimeKey> {
     return new OneTimeKey(await generateKey('p256'))
   }
 
   get publicPem(): string {
-    return createPublicKey(this.#key).export({ type: 'spki', format: 'pem' }).toString()
+    return createPublicKey(this.key).export({ type: 'spki', format: 'pem' }).toString()
   }
 
   /** Seals to the key that the node offers in its reply. The result is base64, in the short lines that openssl reads. */
@@ -78,7 +74,7 @@ export class OneTimeKey {
   #agree(reply: Reply): Buffer {
     try {
       const publicKey = createPublicKey(reply.text('sealing-key') ?? '')
-      return diffieHellman({ privateKey: this.#key, publicKey })
+      return diffieHellman({ privateKey: this.key, publicKey })
     } catch {
       throw badReply('its one-time key is no P-256 key')
     }

@@ -73,7 +73,8 @@ export class NodeTask {
     })
     if (applied.state === 'proven' && applied.cutShort) this.cutShort = CUT_SHORT
     const isNoWorse = change.wasDown && applied.state !== 'proven'
-    this.verdict = this.podError ? 'in-doubt' : isNoWorse ? 'untouched' : VERDICTS[applied.state]
+    this.verdict = isNoWorse ? 'untouched' : VERDICTS[applied.state]
+    if (this.podError) this.verdict = 'in-doubt'
     return applied
   }
 

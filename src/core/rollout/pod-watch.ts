@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import { SECOND } from '../../lib/duration.js'
 import type { CallOptions } from '../../lib/kube/client.js'
 import { at, listAt, textAt } from '../../lib/kube/json.js'
+import { pause } from '../../lib/poll.js'
 import { plural, printable } from '../../lib/text.js'
 import type { ClusterApi } from '../context/cluster-api.js'
 
@@ -11,18 +11,7 @@ interface RecoveryOptions {
   step(text: string): void
 }
 
-export interface PodWatch {
-  /** Waits until the pods that were Ready are Ready again. Returns, as namespace/name, those that are not in time. */
-  recovered(options: RecoveryOptions): Promise<string[]>
-}
-
-interface Pod {
-  uid: string
-  name: string
-  ready: boolean
-  /** When its readiness last changed, in milliseconds. */
-  since: number
-}
+export type PodWatch = Awaited<ReturnType<typeof watchPods>>
 
 const POLL_MS = SECOND
 /** Even the last request, at the deadline, gets this long for its answer. */
@@ -36,15 +25,16 @@ export async function watchPods(
   { client }: Pick<ClusterApi, 'client'>,
   nodeName: string,
   restartedAfter = Number.POSITIVE_INFINITY,
-): Promise<PodWatch> {
+) {
   // Version 0 is served from the API server's cache, which has an index by node. Without it, each request may read
   // every pod of the cluster from etcd.
   const path = `/api/v1/pods?fieldSelector=${encodeURIComponent(`spec.nodeName=${nodeName}`)}&resourceVersion=0`
-  const livePods = (options?: CallOptions): Promise<Pod[]> => client.list(path, livePod, options)
+  const livePods = (options?: CallOptions) => client.list(path, livePod, options)
   const wereReady = new Set(
     (await livePods()).filter(({ ready, since }) => ready || since >= restartedAfter).map(({ uid }) => uid),
   )
 
+  /** Waits until the pods that were Ready are Ready again. Returns, as namespace/name, those that are not in time. */
   async function recovered({ timeoutMs, signal, step }: RecoveryOptions): Promise<string[]> {
     const deadline = Date.now() + timeoutMs
     while (wereReady.size > 0 && !signal?.aborted) {
@@ -56,7 +46,7 @@ export async function watchPods(
       } catch (error) {
         if (!signal?.aborted && Date.now() >= deadline) throw error
       }
-      await sleep(Math.max(0, Math.min(POLL_MS, deadline - Date.now())), undefined, { signal }).catch(() => undefined)
+      await pause(Math.max(0, Math.min(POLL_MS, deadline - Date.now())), signal)
     }
     return []
   }
@@ -64,11 +54,12 @@ export async function watchPods(
 }
 
 /** Undefined for a pod that is finished or terminating, which will never be Ready again. */
-function livePod(item: unknown): Pod | undefined {
+function livePod(item: unknown) {
   const phase = textAt(item, 'status', 'phase')
   if (phase === 'Succeeded' || phase === 'Failed' || at(item, 'metadata', 'deletionTimestamp')) return undefined
   const [uid = '', namespace, name] = ['uid', 'namespace', 'name'].map((key) => textAt(item, 'metadata', key))
   const condition = listAt(item, 'status', 'conditions').find((entry) => at(entry, 'type') === 'Ready')
+  // When its readiness last changed, in milliseconds.
   const since = Date.parse(textAt(condition, 'lastTransitionTime') ?? '')
   return { uid, since, name: printable(`${namespace}/${name}`), ready: at(condition, 'status') === 'True' }
 }

@@ -11,11 +11,7 @@ export type Outcome =
   'rotated' | 'installed' | 'changed' | 'skipped' | 'rolled-back' | 'undone' | 'failed' | 'not-started'
 
 /** What is reported of a certificate. Whole certificates would take too much memory for thousands of nodes. */
-export interface CertificateSummary {
-  serial: string
-  notAfter: Date
-  sans: readonly string[]
-}
+export type CertificateSummary = Pick<Certificate, 'serial' | 'notAfter' | 'sans'>
 
 export interface NodeResult {
   name: string

@@ -58,8 +58,6 @@ export async function rollOut(
     anyMachine: job.anyMachine ?? false,
     holdMs: options.settleMs && options.settleMs + options.readyTimeoutMs,
   }
-  if (interrupt.aborted) window.stop('interrupted')
-  interrupt.addEventListener('abort', () => window.stop('interrupted'))
   if (!dryRun) await plan?.open()
   if (!context.cluster.api && options.settleMs > 0 && specs.length > size) progress.warn(NO_POD_WAIT)
   const excluded = plan?.excluded ?? []
@@ -109,7 +107,11 @@ export async function rollOut(
     return kept
   }
 
+  const stop = (): void => window.stop('interrupted')
+  if (interrupt.aborted) stop()
+  interrupt.addEventListener('abort', stop)
   const nodes = await pMap(specs, rollOutTo, { concurrency: Math.max(size, CONCURRENCY) })
+  interrupt.removeEventListener('abort', stop)
   return {
     nodes: [...(plan?.finished ?? []), ...nodes, ...skipped],
     stopped: window.stopped,

@@ -1,3 +1,4 @@
+import { namesOf } from '../../lib/collections.js'
 import { InputError } from '../../lib/errors.js'
 import { didYouMean } from '../../lib/suggest.js'
 import { matchesGlob, quoted } from '../../lib/text.js'
@@ -16,10 +17,7 @@ const SEE_LIST = 'See certlet node list.'
 export function findNode(folder: ClusterFolder, typed: string): NodeSpec {
   const node = folder.find(typed)
   if (node) return node
-  const guess = didYouMean(
-    typed,
-    folder.nodes.map(({ name }) => name),
-  )
+  const guess = didYouMean(typed, namesOf(folder.nodes))
   throw new InputError('unknown-node', `there is no node ${quoted(typed)}`, guess + SEE_LIST)
 }
 

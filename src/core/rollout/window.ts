@@ -16,6 +16,9 @@ export function windowOf(size: WindowSize, total: number): number {
  */
 export type Verdict = 'proven' | 'untouched' | 'failed' | 'in-doubt'
 
+// A node in doubt has failed twice: in the change, and in the revert.
+const FAILURES: Record<Verdict, number> = { proven: 0, untouched: 0, failed: 1, 'in-doubt': 2 }
+
 interface Limits {
   window: number
   maxFailures: number
@@ -23,13 +26,7 @@ interface Limits {
   canary: boolean
 }
 
-export interface Slot {
-  /** Waits for a slot in the window. False if the run has stopped. */
-  take(): Promise<boolean>
-  leave(verdict: Verdict): void
-  /** Aborted once no node is waiting for a slot, so that holding one protects nothing. */
-  readonly unneeded: AbortSignal
-}
+export type Slot = ReturnType<RolloutWindow['enter']>
 
 export type StopReason = 'failures' | 'interrupted' | 'busy' | 'credentials'
 
@@ -57,19 +54,21 @@ export class RolloutWindow {
     setMaxListeners(0, this.#unneeded.signal)
   }
 
-  enter(): Slot {
+  enter() {
     const entrant: Entrant = { inside: false }
     this.#waiting.push(entrant)
     this.#notYetEntered--
     return {
+      /** Aborted once no node is waiting for a slot, so that holding one protects nothing. */
       unneeded: this.#unneeded.signal,
+      /** Waits for a slot in the window. False if the run has stopped. */
       take: () =>
-        new Promise((resolve) => {
+        new Promise<boolean>((resolve) => {
           if (entrant.inside) return resolve(true)
           entrant.admit = resolve
           this.#advance()
         }),
-      leave: (verdict) => this.#leave(entrant, verdict),
+      leave: (verdict: Verdict) => this.#leave(entrant, verdict),
     }
   }
 
@@ -82,8 +81,7 @@ export class RolloutWindow {
     if (entrant.inside) this.#inside--
     else this.#waiting.splice(this.#waiting.indexOf(entrant), 1)
     if (verdict === 'proven') this.#canaryPassed = true
-    // A node in doubt has failed twice: in the change, and in the revert.
-    this.#failures += verdict === 'in-doubt' ? 2 : verdict === 'failed' ? 1 : 0
+    this.#failures += FAILURES[verdict]
     if (this.#failures > this.limits.maxFailures) this.stopped ??= 'failures'
     this.#advance()
   }

@@ -7,7 +7,7 @@ import { listed, plural, shorten } from '../../lib/text.js'
 import type { ApiServerPod } from '../trust/index.js'
 import { flagValues } from '../trust/index.js'
 import type { Audit } from './audit.js'
-import { addressTypesOf, dialledAddresses, type KubeletEndpoint } from './kubelet-endpoints.js'
+import { addressTypesOf, dialledAddresses, type KubeletEndpoint } from './kubelet-probe.js'
 
 const CHECK = 'api-server-proxy'
 const UNKNOWN = Symbol('unknown')

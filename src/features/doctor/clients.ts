@@ -5,10 +5,9 @@ import { nodePath } from '../../lib/kube/nodes.js'
 import { CA_FLAG, findMetricsServer, kubeadmFlag, listApiServerPods } from '../trust/index.js'
 import { checkApiServerProxy } from './api-server-proxy.js'
 import type { Audit } from './audit.js'
-import { problemFor, TRUST_APPLY } from './findings.js'
-import { type AddressTypes, addressTypesOf, type KubeletEndpoint, USUAL_ORDER } from './kubelet-endpoints.js'
-import type { Kubelet } from './kubelet-verdicts.js'
-import type { TrustAnchors } from './trust-anchors.js'
+import { problemFor, TRUST_APPLY } from './audit.js'
+import { type AddressTypes, addressTypesOf, type KubeletEndpoint, USUAL_ORDER } from './kubelet-probe.js'
+import type { Kubelet, TrustAnchors } from './kubelet-verdicts.js'
 
 /** A program that dials kubelets. */
 interface KubeletClient {

@@ -10,9 +10,8 @@ import { messageOf } from '../../lib/errors.js'
 import { day, plural, shorten } from '../../lib/text.js'
 import { type Certificate, parseCertificates } from '../../lib/x509/certificate.js'
 import { type ControlPlaneReport, readControlPlane } from '../trust/index.js'
-import type { Audit } from './audit.js'
+import type { Audit, Problem } from './audit.js'
 import source from './control-planes.sh?raw'
-import type { Problem } from './findings.js'
 import type { Kubelet } from './kubelet-verdicts.js'
 
 export interface CertificateFile {

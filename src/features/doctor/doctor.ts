@@ -4,27 +4,15 @@ import type { DirectKubeletProbe } from '../../core/context/direct-probe.js'
 import type { Progress } from '../../core/rollout/result.js'
 import { KubeClient } from '../../lib/kube/client.js'
 import { loadKubeconfig } from '../../lib/kube/kubeconfig.js'
-import { Audit, type Finding, type Note } from './audit.js'
+import { Audit } from './audit.js'
 import { checkClients, checkClientsAccept } from './clients.js'
 import { type CertificateFile, checkControlPlanes } from './control-planes.js'
-import { attachEntries, checkInventory, checkPin } from './inventory.js'
-import { listKubeletEndpoints } from './kubelet-endpoints.js'
-import { checkUnreachedKubelets, probeKubelets } from './kubelet-probe.js'
-import { judgeKubelets, type Kubelet } from './kubelet-verdicts.js'
-import { checkProxyDrift } from './proxy-drift.js'
-import { checkRenewal } from './renewal.js'
-import { checkSecrets } from './secrets.js'
-import { checkSigner } from './signer.js'
-import { findTrustAnchors, type TrustAnchors } from './trust-anchors.js'
-export interface Diagnosis {
-  judgedAgainst: TrustAnchors['source']
-  nodes: Kubelet[]
-  /** How many kubelets showed a certificate. */
-  examined: number
-  files: CertificateFile[]
-  findings: Finding[]
-  notes: Note[]
-}
+import { attachEntries, checkInventory, checkPin, checkProxyDrift, checkSecrets } from './inventory.js'
+import { checkUnreachedKubelets, listKubeletEndpoints, probeKubelets } from './kubelet-probe.js'
+import { findTrustAnchors, judgeKubelets } from './kubelet-verdicts.js'
+import { checkRenewal, checkSigner } from './signer.js'
+
+export type Diagnosis = Awaited<ReturnType<typeof doctor>>
 
 /** Changes nothing. `context` is given only in a cluster folder. */
 export async function doctor(
@@ -32,11 +20,11 @@ export async function doctor(
   progress: Progress,
   directProbe: DirectKubeletProbe,
   context?: Context,
-): Promise<Diagnosis> {
+) {
   const audit = new Audit(new KubeClient(await loadKubeconfig(kube), kube.timeoutMs))
   try {
     const endpoints = await listKubeletEndpoints(audit.client)
-    const isOwnCluster = context !== undefined && (await checkPin(audit, context, kube))
+    const isOwnCluster = context !== undefined && (await checkPin(audit, context))
     if (isOwnCluster) attachEntries(endpoints, context.folder)
     const anchors = await findTrustAnchors(audit, context?.cas)
     const clients = await checkClients(audit, endpoints)
@@ -54,8 +42,9 @@ export async function doctor(
     if (context) {
       files = await checkControlPlanes(audit, context, nodes)
       checkSecrets(audit, context.folder)
-      await audit.attempt('proxy', "the nodes' proxy settings", checkProxyDrift(audit, context, kube))
+      await audit.attempt('proxy', "the nodes' proxy settings", checkProxyDrift(audit, context))
     } else audit.note('folder', 'absent', 'no cluster folder, so the inventory and /etc/kubernetes were not checked')
+    // How many kubelets showed a certificate.
     const examined = nodes.filter(({ served }) => served).length
     return { judgedAgainst: anchors.source, nodes, examined, files, findings: audit.findings, notes: audit.notes }
   } finally {

@@ -1,17 +1,26 @@
-import { isNamed, type KubeOptions, refuseOtherCluster } from '../../core/context/cluster-api.js'
+// The checks that need a cluster folder: its pin, its inventory, its secrets and its proxy settings.
+
+import { relative } from 'node:path'
+import { isNamed, refuseOtherCluster } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
 import { findAliases } from '../../core/folder/aliases.js'
+import { certificateFilesWithKey, holdsEncryptedKey } from '../../core/folder/ca-store.js'
 import { readClusterRecord } from '../../core/folder/cluster-record.js'
 import type { ClusterFolder } from '../../core/folder/folder.js'
+import { secretFilesOf, withGitStatus } from '../../core/folder/git-guard.js'
 import { whyCannotRenew } from '../../core/managers/cannot-renew.js'
 import { neverHadCertificate } from '../../core/managers/certificate-manager.js'
+import { loginCircuitBreaker } from '../../core/rollout/login-circuit-breaker.js'
 import { clusterUid } from '../../lib/kube/cluster.js'
+import { plural } from '../../lib/text.js'
+import { describeSecrets, findLeftoverSecrets, type LeftoverSecrets } from '../nodes/index.js'
+import { readProxyStatus } from '../proxy/index.js'
 import type { Audit } from './audit.js'
-import { problemFor } from './findings.js'
-import type { KubeletEndpoint } from './kubelet-endpoints.js'
+import { problemFor } from './audit.js'
+import type { KubeletEndpoint } from './kubelet-probe.js'
 import type { Kubelet } from './kubelet-verdicts.js'
 /** Whether the folder may be compared with this cluster. Throws only if its pin shows that this is another cluster. */
-export async function checkPin(audit: Audit, context: Context, kube: KubeOptions): Promise<boolean> {
+export async function checkPin(audit: Audit, context: Context): Promise<boolean> {
   const pinned = readClusterRecord(context.folder.dir)
   const what = "whether this is the folder's cluster"
   if (pinned) {
@@ -19,7 +28,7 @@ export async function checkPin(audit: Audit, context: Context, kube: KubeOptions
     if (uid !== undefined) refuseOtherCluster(pinned, uid, audit.client)
     return true
   }
-  if (isNamed(kube) || context.folder.nodes.length === 0) return true
+  if (isNamed(context.kube) || context.folder.nodes.length === 0) return true
   const proven = await audit.attempt('pin', `${what}, which --context would say,`, context.cluster.connect())
   context.cluster.close()
   return proven !== undefined
@@ -55,4 +64,41 @@ export function checkInventory(audit: Audit, context: Context, kubelets: Kubelet
   }
   if (unrecorded.length + absent.length === 0)
     audit.note('inventory', 'ok', 'the folder and the cluster have the same nodes')
+}
+
+const WHY: Record<LeftoverSecrets['why'], string> = {
+  forgotten: 'the folder has forgotten it',
+  deleted: 'its entry was deleted from certlet.yaml',
+  demoted: 'its entry does not call for that',
+}
+
+/** Reads the folder alone. */
+export function checkSecrets(audit: Audit, folder: ClusterFolder): void {
+  for (const { holder, why } of findLeftoverSecrets(folder))
+    audit.report('secret-left', holder.node.name, `${describeSecrets(holder)}; ${WHY[why]}`)
+  for (const { path, status } of withGitStatus(secretFilesOf(folder).map((path) => ({ path })))) {
+    if ((status === 'tracked' || status === 'untracked') && !holdsEncryptedKey(path))
+      audit.report('secret-in-git', relative(folder.dir, path), status)
+  }
+  const keyInCertificateFile = problemFor('secret-in-git', 'move the key out of that file')
+  for (const path of certificateFilesWithKey(folder.dir))
+    audit.report(keyInCertificateFile, relative(folder.dir, path), 'it holds a private key')
+}
+
+/** Logs in to every node if a proxy is set, and otherwise only to those that were given one. */
+export async function checkProxyDrift(audit: Audit, context: Context): Promise<void> {
+  const { settings, nodes, state } = context.folder
+  const specs = settings.proxy ? nodes : nodes.filter(({ name }) => state.get(name).hasProxy)
+  if (specs.length === 0) return
+  const survey = await readProxyStatus(context, specs, context.kube, loginCircuitBreaker())
+  if (survey.notCompared)
+    audit.note('proxy', 'unchecked', `the proxy's credentials were not compared: ${survey.notCompared}`)
+  for (const { name, status, drift, detail } of survey.nodes) {
+    const reasons = drift.map(({ unit, reason }) => `${unit}: ${reason}`).join('; ')
+    if (status === 'drift') audit.report(settings.proxy ? 'proxy-drift' : 'proxy-leftover', name, reasons)
+    if (detail) audit.note('proxy', 'unchecked', 'the proxy settings of nodes could not be checked', name, detail)
+  }
+  const matching = survey.nodes.filter(({ status }) => status === 'ok').length
+  if (settings.proxy && matching > 0)
+    audit.note('proxy', 'ok', `the proxy settings are as wanted on ${plural(matching, 'node')}`)
 }

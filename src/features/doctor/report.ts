@@ -50,20 +50,12 @@ function nodeJson({ name, spec, status, signer, served, dialled, port, missing, 
   const leaf = served?.chain[0]
   const certificate = { signer: signer ?? null, issuer: leaf?.issuer ?? null, ...certificateJson(leaf) }
   const handshake = { dialled, port, missing, proof: served?.route ?? null }
-  return {
-    name,
-    managedBy: spec ? managerOf(spec) : null,
-    status,
-    ...certificate,
-    ...handshake,
-    detail: detail ?? null,
-  }
+  const managedBy = spec ? managerOf(spec) : null
+  return { name, managedBy, status, ...certificate, ...handshake, detail: detail ?? null }
 }
 
-const statusCell = (text: string): Cell => ({
-  text,
-  paint: text === 'ok' ? colour.green : text === 'expiring' || text === 'unchecked' ? colour.yellow : colour.red,
-})
+const PAINTS: Record<string, typeof colour> = { ok: colour.green, expiring: colour.yellow, unchecked: colour.yellow }
+const statusCell = (text: string): Cell => ({ text, paint: PAINTS[text] ?? colour.red })
 
 function nodesText(nodes: readonly Kubelet[], verbose: boolean): string {
   if (!verbose && nodes.length > MAX_NODE_ROWS)

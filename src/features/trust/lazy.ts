@@ -1,2 +1,2 @@
 // Loaded on demand, because few rotations need it and start-up is most of a small command's time.
-export const loadNewControlPlane = () => import('./api-server/new-control-plane.js')
+export const loadNewControlPlane = () => import('./api-server/update.js')

@@ -12,8 +12,7 @@ import { unrecordedControlPlanes } from './guards/kubelet-readiness.js'
 import { findMetricsServer, isRolledOut } from './metrics-server/find.js'
 import { BUNDLE_ANNOTATION, mountsBundle } from './metrics-server/tls-settings.js'
 import { BUNDLE_CONFIGMAP, bundleDigest, isPublished, readPublishedBundle } from './objects/bundle-configmap.js'
-import { apiServerVerifiers, controlPlanesOf, readControlPlanes } from './verifiers/control-planes.js'
-import { acceptsIssuers } from './verifiers/verifier.js'
+import { acceptsIssuers, apiServerVerifiers, controlPlanesOf, readControlPlanes } from './verifiers/control-planes.js'
 
 const OR_APPLY = 'or run certlet trust apply'
 

@@ -13,11 +13,18 @@ import {
   VOLUME,
 } from './metrics-server/tls-settings.js'
 import { BUNDLE_CONFIGMAP, BUNDLE_KEY, bundleDigest } from './objects/bundle-configmap.js'
-import { bundleVolume } from './objects/cluster-configuration.js'
 
 const MOUNTED_FOLDERS = ['/etc/kubernetes/pki', '/etc/kubernetes/ssl']
 
 export const asYaml = (value: object): string => stringify(value, { lineWidth: 0, aliasDuplicateObjects: false })
+
+/**
+ * Mounts the file alone, since its folder could hide another mount or show the API server more than it needs. A joining
+ * control plane lacks the file, so the kubelet must create an empty one, or the API server would not start.
+ */
+export function bundleVolume(path: string): object {
+  return { hostPath: path, mountPath: path, name: VOLUME.name, pathType: 'FileOrCreate', readOnly: true }
+}
 
 export function kubeadmSettings(flagPath: string, version: 'v1beta3' | 'v1beta4'): object {
   const extraArgs = version === 'v1beta3' ? { [CA_FLAG]: flagPath } : [{ name: CA_FLAG, value: flagPath }]

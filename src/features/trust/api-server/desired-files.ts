@@ -1,6 +1,7 @@
 import { clientBundle, includesCa, type OwnCas, sameTrust } from '../../../core/node/ca-files.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { sha256Hex } from '../../../lib/digest.js'
+import { tryOr } from '../../../lib/errors.js'
 import { quoted } from '../../../lib/text.js'
 import { type Certificate, toPem } from '../../../lib/x509/certificate.js'
 import { CA_FLAG } from '../container.js'
@@ -81,12 +82,10 @@ export function manifestToRestore({ manifest, backup, unfinished }: ApiServer): 
   if (unfinished?.state === 'confirming') return undefined
   // The first release deletes the backup of a change that it has proven, and leaves the record.
   if (backup === undefined) return ['applying', 'applied'].includes(unfinished?.state ?? '') ? undefined : manifest
-  try {
+  return tryOr(undefined, () => {
     const earlier = new Manifest(backup)
     return editManifest(manifest, '', '').text === editManifest(earlier, '', '').text ? earlier : undefined
-  } catch {
-    return undefined
-  }
+  })
 }
 
 export async function diffOf(name: string, server: ApiServer, desired: DesiredFiles): Promise<string> {

@@ -3,16 +3,6 @@ import { isMap, isNode, isScalar, type Pair } from 'yaml'
 import { CA_FLAG } from '../container.js'
 import { CLIENT_FLAG, DIGEST_ANNOTATION, Manifest, unusualManifest } from './manifest.js'
 
-/** Where a node of the document lies in the text, and the whole lines that hold it. */
-interface Span {
-  start: number
-  end: number
-  lineStart: number
-  lineEnd: number
-  /** What precedes it on its first line. */
-  prefix: string
-}
-
 const ANNOTATIONS = ['metadata', 'annotations']
 
 /**
@@ -85,7 +75,8 @@ function pairNamed(pairs: readonly Pair[], name: string): Pair | undefined {
   return pairs.find(({ key }) => isScalar(key) && key.value === name)
 }
 
-function spanOf(text: string, node: unknown): Span {
+/** Where a node lies in the text, the whole lines that hold it, and what precedes it on its first line. */
+function spanOf(text: string, node: unknown) {
   if (!isNode(node) || !node.range) throw notLineByLine()
   const [start, end] = node.range
   const lineStart = text.lastIndexOf('\n', start) + 1

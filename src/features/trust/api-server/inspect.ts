@@ -1,7 +1,7 @@
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { lastLine } from '../../../core/node/reply.js'
 import type { NodeScript, Parameters } from '../../../core/node/script.js'
-import { readUnfinished, type Unfinished } from '../../../core/node/transaction.js'
+import { readUnfinished } from '../../../core/node/transaction.js'
 import { SECOND } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import { pollUntil } from '../../../lib/poll.js'
@@ -11,21 +11,7 @@ import source from './inspect.sh?raw'
 import { CLIENT_FLAG, MANIFEST_BACKUP, Manifest, unusualManifest } from './manifest.js'
 
 /** A control plane's API server: its files, and the process that runs now. */
-export interface ApiServer {
-  manifest: Manifest
-  /** Where certlet keeps the bundle for it. */
-  bundlePath: string
-  bundle: Certificate[]
-  /** In seconds by the node's clock, as `startedAt` is. */
-  bundleWrittenAt: number
-  /** The CA file that the manifest named before certlet's; empty for none. */
-  replacedFlag: string
-  /** A change that was neither confirmed nor reverted. */
-  unfinished: Unfinished | undefined
-  /** The manifest from before such a change. certlet's first release left only this, and no record. */
-  backup: string | undefined
-  running: { caFile: string; startedAt: number } | undefined
-}
+export type ApiServer = NonNullable<Awaited<ReturnType<typeof inspectApiServer>>>
 
 export const READ_LOGS = "Read the API server's log in /var/log/pods on that node, and the kubelet's."
 const MAX_MANIFEST_BYTES = 256 * 1024
@@ -35,7 +21,7 @@ const REQUEST_TIMEOUT_MS = 10 * SECOND
 const inspectScript = (entry: string): NodeScript => ({ entry, uses: ['transaction', 'ca-facts'], sources: [source] })
 
 /** Undefined on a node that has no manifest for one. Waits up to `lockTimeoutMs` for a change that is under way. */
-export async function inspectApiServer(node: RemoteNode, lockTimeoutMs: number): Promise<ApiServer | undefined> {
+export async function inspectApiServer(node: RemoteNode, lockTimeoutMs: number) {
   const parameters = {
     manifest_backup: MANIFEST_BACKUP,
     max_bytes: MAX_MANIFEST_BYTES,
@@ -54,11 +40,16 @@ export async function inspectApiServer(node: RemoteNode, lockTimeoutMs: number):
     throw new CertletError('no-client', 'the node has no HTTPS client', 'Install curl or openssl on it.')
   return {
     manifest: new Manifest(text),
+    /** Where certlet keeps the bundle for it. */
     bundlePath: reply.text('bundle-path') ?? '',
     bundle: reply.certificates('bundle'),
+    /** In seconds by the node's clock, as `startedAt` is. */
     bundleWrittenAt: Number(reply.text('bundle-written')),
+    /** The CA file that the manifest named before certlet's; empty for none. */
     replacedFlag: reply.text('replaced-flag') ?? '',
+    /** A change that was neither confirmed nor reverted. */
     unfinished: readUnfinished(reply),
+    /** The manifest from before such a change. certlet's first release left only this, and no record. */
     backup: reply.all('backup-manifest')[0],
     running: reply.has('started')
       ? { caFile: reply.text('running-flag') ?? '', startedAt: Number(reply.text('started')) }

@@ -20,21 +20,14 @@ export interface ControlPlaneNode {
   desired: DesiredFiles | undefined
 }
 
-export interface Survey {
-  /** Those whose API server is down come first: restarting them takes nothing away. */
-  controlPlanes: ControlPlaneNode[]
-  /** One for each control plane that cannot be read or edited. */
-  failures: CertletError[]
-}
-
 export type FilePlanner = (node: RemoteNode, server: ApiServer) => Promise<DesiredFiles | undefined>
 
-/** Reads every recorded control plane, and changes none. One that has not joined yet is left out. */
+/** Reads every recorded control plane that has joined. `failures` has one error for each that cannot be read or edited. */
 export async function surveyControlPlanes(
   { folder, cluster, connections, progress, timeoutMs }: Context,
   planFiles?: FilePlanner,
   lockTimeoutMs = timeoutMs,
-): Promise<Survey> {
+) {
   const recorded = controlPlanesOf(folder)
   const hasJoined = (spec: NodeSpec): boolean =>
     cluster.node(spec.name) !== undefined || !neverHadCertificate(spec, folder.state.get(spec.name))
@@ -55,6 +48,7 @@ export async function surveyControlPlanes(
       return []
     }),
   )
+  // Those whose API server is down come first: restarting them takes nothing away.
   return { controlPlanes: found.flat().sort((a, b) => Number(a.ready) - Number(b.ready)), failures }
 }
 

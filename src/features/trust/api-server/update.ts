@@ -1,5 +1,6 @@
 import type { Context } from '../../../core/context/context.js'
 import type { Applied, Change } from '../../../core/node/apply-change.js'
+import type { CaFacts, Facts } from '../../../core/node/facts.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { NodeTask } from '../../../core/rollout/node-task.js'
 import type { NodeResult } from '../../../core/rollout/result.js'
@@ -8,10 +9,10 @@ import { formatDuration, SECOND } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import { interruptedError, withNodeName } from '../errors.js'
 import { API_SERVER_TIMEOUT_MS, discardBackupsChange, restartChange, resumedChange, type Target } from './change.js'
-import { diffOf, manifestToRestore } from './desired-files.js'
-import { proveApiServer } from './inspect.js'
+import { diffOf, filesToVerify, manifestToRestore } from './desired-files.js'
+import { inspectApiServer, proveApiServer } from './inspect.js'
 import { MANIFEST } from './manifest.js'
-import { type ControlPlaneNode, type FilePlanner, type Survey, surveyControlPlanes } from './survey.js'
+import { type ControlPlaneNode, type FilePlanner, surveyControlPlanes } from './survey.js'
 export interface RestartOptions {
   /** The longest wait for one API server, or for metrics-server, to come back. */
   apiServerTimeoutMs?: number
@@ -45,7 +46,7 @@ export class ApiServerUpdater {
   }
 
   /** Surveys the control planes once their unfinished changes are ended. With `onError`, it goes on if that fails. */
-  async survey(planFiles: FilePlanner, onError?: (error: unknown) => void): Promise<Survey> {
+  async survey(planFiles: FilePlanner, onError?: (error: unknown) => void) {
     const first = await surveyControlPlanes(this.context, planFiles, this.timeoutMs)
     if (!first.controlPlanes.some(hasUnfinishedChange)) return first
     await this.endUnfinishedChanges(first.controlPlanes).catch(onError)
@@ -135,16 +136,43 @@ export class ApiServerUpdater {
 const hasUnfinishedChange = ({ server }: ControlPlaneNode): boolean =>
   server.unfinished !== undefined || server.backup !== undefined
 
-export function awayMsOf({ report }: Applied<void>): number | undefined {
+function awayMsOf({ report }: Applied<void>): number | undefined {
   const seconds = report?.values.get('away_seconds') ?? ''
   return /^\d{1,6}$/.test(seconds) ? Number(seconds) * SECOND : undefined
 }
 
-export function failureOf(applied: Applied<void>): CertletError | undefined {
+function failureOf(applied: Applied<void>): CertletError | undefined {
   if (applied.state !== 'undone' && applied.state !== 'unsure') return undefined
   const { code, message, hint } = applied.error
   if (applied.state === 'undone') return new CertletError(code, `${message}; the earlier API server is back`, hint)
   if (code === 'api-server-stuck' || code === 'backup-left') return applied.error
   const check = `Check that node now: ${MANIFEST}, and the API server's log in /var/log/pods. Then run this again.`
   return new CertletError(code, message, check)
+}
+
+/**
+ * A control plane that joined by kubeadm alone has started on an empty bundle, and rejects every kubelet.
+ * This gives its API server the bundle and restarts it. Returns the node's CA files as they are afterwards.
+ */
+export async function fillEmptyBundle(
+  { cas, folder, cluster }: Pick<Context, 'cas' | 'folder' | 'cluster'>,
+  node: RemoteNode,
+  facts: Facts,
+  task: NodeTask,
+): Promise<CaFacts> {
+  const { name } = node.spec
+  const server = await inspectApiServer(node, API_SERVER_TIMEOUT_MS)
+  const desired = server?.running && (await filesToVerify(node, server, cas))
+  if (!server || !desired) return facts.ca
+  await task.waitForSlot()
+  // A kubelet that still serves its earlier certificate would prove nothing.
+  const proofNode = folder.state.get(name).awaitingRestart === undefined ? cluster.node(name)?.name : undefined
+  const target = { node, facts: await node.inspect(), server, timeoutMs: API_SERVER_TIMEOUT_MS, proofNode }
+  const applied = await task.apply(restartChange(target, desired, true))
+  const failure = failureOf(applied)
+  if (failure) throw failure
+  const awayMs = awayMsOf(applied)
+  const away = awayMs === undefined ? '' : `, and was away for ${formatDuration(awayMs)}`
+  task.warnings.push(`its API server lacked the bundle, so it was restarted${away}`)
+  return { ...facts.ca, apiBundle: desired.bundle }
 }

@@ -1,5 +1,6 @@
 import { Flags } from '@oclif/core'
 import { parseDurationFlag } from '../../../core/cli/flags.js'
+import { DRY_RUN } from '../../../core/cli/messages.js'
 import { formatDuration, HOUR, SECOND } from '../../../lib/duration.js'
 import { printable } from '../../../lib/text.js'
 import type { TrustReport } from '../apply.js'
@@ -35,7 +36,7 @@ export function trustText({ apiServers, steps, notices }: TrustReport, dryRun: b
     return `${name}: API server restarted${awayMs === undefined ? '' : `, away for ${formatDuration(awayMs)}`}`
   })
   const cluster = steps.map(({ title, diff }) => (dryRun ? `cluster: ${title}\n${diff}` : `cluster: ${title}: done`))
-  const end = dryRun ? ['This was a dry run: nothing was changed.'] : closing
+  const end = dryRun ? [DRY_RUN] : closing
   return [...servers, ...cluster, ...notices, ...end]
     .flatMap((text) => text.split(/\r?\n/))
     .map(printable)

@@ -1,8 +1,10 @@
 import type { Context } from '../../../core/context/context.js'
 import { knownCas, readCaHistory } from '../../../core/folder/ca-rotation.js'
 import { readChain } from '../../../core/folder/ca-store.js'
+import { folderBehind } from '../../../core/folder/folder-behind.js'
+import { hasLogin } from '../../../core/folder/managers.js'
 import { readTrustRecord } from '../../../core/folder/trust-record.js'
-import { clientBundle, foreignCa, includesCa } from '../../../core/node/ca-files.js'
+import { clientBundle, foreignCa, includesCa, type OwnCas, refuseBehind } from '../../../core/node/ca-files.js'
 import type { Facts } from '../../../core/node/facts.js'
 import { handshakeIfListening } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
@@ -11,9 +13,17 @@ import { listed, quoted } from '../../../lib/text.js'
 import { isKubeletSelfSigned } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { isSignedByAny } from '../cluster-ca.js'
-import { apiServerVerifiers, controlPlanesOf, readControlPlanes } from '../verifiers/control-planes.js'
-import { accepts, acceptsIssuers, type Verifier, type Verifiers } from '../verifiers/verifier.js'
-import { refuseOlderCheckout } from './older-checkout.js'
+import { withNodeName } from '../errors.js'
+import {
+  accepts,
+  acceptsIssuers,
+  apiServerVerifiers,
+  type ControlPlaneReport,
+  controlPlanesOf,
+  readControlPlanes,
+  type Verifier,
+  type Verifiers,
+} from '../verifiers/control-planes.js'
 
 type Certificates = readonly Certificate[]
 
@@ -139,4 +149,38 @@ function clientsAtRisk(
     rejecting: accepting.filter(({ trusted }) => !acceptsNext(trusted)).map(({ name }) => name),
     uncertain: accepting.filter(isUncertain).map(({ name }) => `${name} may not have loaded its current CA file`),
   }
+}
+
+/** How many workers are read in a folder that has no control plane with a login. */
+const WORKER_SAMPLE = 3
+
+/** Keeps an outdated checkout from undoing what no single node guards: a CA rotation's stage, ConfigMaps, the signer's Secret. */
+export async function refuseOlderCheckout(
+  { folder, connections, cas }: Pick<Context, 'folder' | 'connections' | 'cas'>,
+  refuse = refuseBehind,
+): Promise<ControlPlaneReport[]> {
+  const controlPlanes = controlPlanesOf(folder).filter(hasLogin)
+  const specs = controlPlanes.length > 0 ? controlPlanes : folder.nodes.filter(hasLogin).slice(0, WORKER_SAMPLE)
+  const reports = await readControlPlanes(connections, specs)
+  checkNodeCas(reports, cas, refuse)
+  return reports
+}
+
+/** Runs `refuse` on the CA files of each node that could be read. */
+export function checkNodeCas(reports: readonly ControlPlaneReport[], cas: OwnCas, refuse: typeof refuseBehind): void {
+  for (const { name, ca } of reports) {
+    try {
+      if (ca) refuse(ca, cas)
+    } catch (error) {
+      throw withNodeName(name, error)
+    }
+  }
+}
+
+/** A CA rotation repeats the `trust apply` that the folder records, which would undo a later `trust remove`. */
+export function refuseRemovedTrust(reports: readonly ControlPlaneReport[]): void {
+  const servers = reports.flatMap(({ server }) => server ?? [])
+  if (servers.length === 0 || servers.some(({ isBundle }) => isBundle)) return
+  const cause = 'this checkout records trust apply, but no API server verifies kubelets with the bundle'
+  throw folderBehind(cause, 'Otherwise first run certlet trust apply, or certlet trust remove.')
 }

@@ -4,11 +4,7 @@ import type { SanPlanner } from '../../../core/context/san-planner.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
-import {
-  type CertificateManager,
-  certificateManagerOf,
-  repairHintFor,
-} from '../../../core/managers/certificate-manager.js'
+import { certificateManagerOf, repairHintFor } from '../../../core/managers/certificate-manager.js'
 import { fetchChainDirectly } from '../../../core/managers/direct-handshake.js'
 import { fetchSignerNodeChain, unrecordedSignerNodes } from '../../../core/managers/signer-nodes.js'
 import { clientBundle, type OwnCas, refuseForeignCa } from '../../../core/node/ca-files.js'
@@ -22,7 +18,7 @@ import { listed, plural } from '../../../lib/text.js'
 import type { Certificate, Chain } from '../../../lib/x509/certificate.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
 import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from '../cluster-ca.js'
-import { accepts } from '../verifiers/verifier.js'
+import { accepts } from '../verifiers/control-planes.js'
 
 export interface Expiry {
   node: string
@@ -36,13 +32,7 @@ interface FailingNode {
 }
 
 /** Whether a verifying client would accept the cluster's kubelets. */
-export interface Readiness {
-  /** The Nodes that it would accept, by earliest expiry. */
-  passing: Expiry[]
-  failing: FailingNode[]
-  /** Those of `passing` that only one of the other CAs vouches for. */
-  onOtherCas: { node: string; chain: Chain }[]
-}
+type Readiness = Awaited<ReturnType<typeof checkKubelets>>
 
 interface ReadinessOptions {
   cas: OwnCas
@@ -52,30 +42,23 @@ interface ReadinessOptions {
   replaceCa: boolean
 }
 
-/** What a kubelet serves, and why a client would reject it. */
-interface Verdict {
-  chain: Chain
-  why: string | undefined
-}
-
 const IMPORT = 'Record it: certlet node import --from-cluster.'
 const ROTATE = 'Give it a certificate: certlet certs rotate --if-needed.'
 const UNSUPPORTED = 'certlet cannot give it a certificate.'
 const MAX_NAMED = 50
 
-export async function checkKubelets(context: Context, api: ClusterApi, options: ReadinessOptions): Promise<Readiness> {
+export async function checkKubelets(context: Context, api: ClusterApi, options: ReadinessOptions) {
   const { progress } = context
   const trusted = clientBundle(options.cas)
   const recorded = specsByNode(context)
   const unrecorded = new Map((await unrecordedSignerNodes(context)).map((spec) => [spec.name, spec]))
-  const onOtherCas: Readiness['onOtherCas'] = []
+  const onOtherCas: { node: string; chain: Chain }[] = []
   let clusterCas: Promise<Certificate[]> | undefined
 
   async function check(spec: NodeSpec, kubeNode: KubeNode): Promise<Expiry | FailingNode> {
     const node = kubeNode.name
-    const manager = certificateManagerOf(spec)
-    const { chain, why } = await (manager
-      ? judgeWithoutLogin(context, spec, manager, kubeNode, trusted)
+    const { chain, why } = await (certificateManagerOf(spec)
+      ? judgeWithoutLogin(context, spec, kubeNode, trusted)
       : context.connections.use(spec, (remote) => judgeByLogin(context.sans, remote, kubeNode, options)))
     const expiry = { node, notAfter: chain[0].notAfter }
     if (why === undefined) return expiry
@@ -106,8 +89,10 @@ export async function checkKubelets(context: Context, api: ClusterApi, options: 
   })
   const misnamed = api.misnamed.map((node) => ({ node, why: 'no certificate can hold its name', fix: UNSUPPORTED }))
   return {
+    /** The Nodes that it would accept, by earliest expiry. */
     passing: results.filter((result) => 'notAfter' in result).sort((a, b) => +a.notAfter - +b.notAfter),
     failing: [...misnamed, ...results.filter((result) => 'why' in result)],
+    /** Those of `passing` that only one of the other CAs vouches for. */
     onOtherCas,
   }
 }
@@ -118,12 +103,9 @@ function fixFor(folder: ClusterFolder, spec: NodeSpec): string {
   return manager ? `Give it a certificate, ${repairHintFor(manager, folder.state.get(spec.name))}.` : ROTATE
 }
 
-async function judgeByLogin(
-  sans: SanPlanner,
-  node: RemoteNode,
-  kubeNode: KubeNode,
-  { cas, replaceCa }: ReadinessOptions,
-): Promise<Verdict> {
+/** What a kubelet serves, and why a client would reject it. */
+async function judgeByLogin(sans: SanPlanner, node: RemoteNode, kubeNode: KubeNode, options: ReadinessOptions) {
+  const { cas, replaceCa } = options
   const facts = await node.inspect()
   // From a checkout older than a CA rotation, every kubelet would pass by its cross-certificate.
   if (!replaceCa) refuseForeignCa(facts.ca, cas)
@@ -136,18 +118,13 @@ async function judgeByLogin(
   return { chain: served.chain, why: later && `after its next restart, ${later}` }
 }
 
-async function judgeWithoutLogin(
-  context: Context,
-  spec: NodeSpec,
-  manager: CertificateManager,
-  kubeNode: KubeNode,
-  trusted: readonly Certificate[],
-): Promise<Verdict> {
+async function judgeWithoutLogin(context: Context, spec: NodeSpec, kubeNode: KubeNode, trusted: Certificate[]) {
   const chain = await (usesSigner(spec) ? fetchSignerNodeChain : fetchChainDirectly)(context, spec)
   const why = whyRejected(chain, { ...context.sans.expectedOf(spec), trusted }, kubeNode)
   if (why !== undefined || isSignedByAny(chain, trusted)) return { chain, why }
   // It passes only by an intermediate, which may be the cross-certificate of a rotation that this checkout lacks.
-  const isUnknown = usesSigner(spec) || manager.whyStale(context.folder.state.get(spec.name), chain[0]) !== undefined
+  const state = context.folder.state.get(spec.name)
+  const isUnknown = usesSigner(spec) || certificateManagerOf(spec)?.whyStale(state, chain[0]) !== undefined
   if (!isUnknown) return { chain, why: undefined }
   return { chain, why: 'its certificate is from a CA that this folder lacks; is the checkout up to date?' }
 }

@@ -1,13 +1,18 @@
 import { isDeepStrictEqual } from 'node:util'
 import * as z from 'zod/mini'
+import { formatDuration, SECOND } from '../../../lib/duration.js'
 import { CertletError, messageOf } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
+import { textAt } from '../../../lib/kube/json.js'
+import { isReady } from '../../../lib/kube/nodes.js'
 import type { Edit } from '../../../lib/kube/object.js'
-import { type ClusterPlan, nothing, planEdit } from '../../../lib/kube/plan.js'
+import { nothing, planEdit } from '../../../lib/kube/plan.js'
+import { type Polling, pollUntil } from '../../../lib/poll.js'
+import { listed, printable } from '../../../lib/text.js'
 import { readBefore, writeBefore } from '../objects/before-annotation.js'
-import { bundleDigest } from '../objects/bundle-configmap.js'
 import { asYaml, helmValues, mergePatch } from '../snippets.js'
 import type { MetricsServer } from './find.js'
+import { isRolledOut } from './find.js'
 import {
   CA_ARG,
   type Container,
@@ -18,7 +23,6 @@ import {
   verifyingSettings,
   writeTlsSettings,
 } from './tls-settings.js'
-import { awaitFreshMetrics, awaitRollout, type WaitOptions } from './wait.js'
 
 /** `fallback` is set while a change is unproven, so that the run after a killed one can prove or revert it. */
 const Before = z.object({ original: TlsSettings, fallback: z.optional(TlsSettings) })
@@ -68,14 +72,8 @@ const restore = editSettings((current) => {
 
 export const withoutCertlet = (deployment: Deployment): Deployment => restore(structuredClone(deployment)) ?? deployment
 
-export async function planMetricsServer(
-  client: KubeClient,
-  server: MetricsServer,
-  bundlePem: string,
-  wait: WaitOptions,
-): Promise<ClusterPlan> {
+export async function planMetricsServer(client: KubeClient, server: MetricsServer, digest: string, wait: WaitOptions) {
   const { manager, whyNotEditable, path, deployment } = server
-  const digest = bundleDigest(bundlePem)
   if (manager || whyNotEditable) {
     if (!server.insecure && server.caFile !== undefined && server.podDigest === digest) return nothing()
     const reason = manager ? `${manager} would revert it` : whyNotEditable
@@ -102,11 +100,7 @@ export async function planMetricsServer(
   return planEdit(client, { title, path, current: deployment, edit, apply })
 }
 
-export async function planMetricsServerUndo(
-  client: KubeClient,
-  server: MetricsServer,
-  wait: WaitOptions,
-): Promise<ClusterPlan> {
+export async function planMetricsServerUndo(client: KubeClient, server: MetricsServer, wait: WaitOptions) {
   const { manager, path, deployment } = server
   if (manager) return nothing()
   const apply = async (): Promise<void> => {
@@ -135,4 +129,67 @@ function adviceFor(server: MetricsServer, digest: string): string {
   writeTlsSettings(copy, container, verifyingSettings(readTlsSettings(copy, container), container, digest))
   const { name, command, args } = container
   return `Patch its manifest at the source with:\n${patch({ name, ...(command && { command }), ...(args && { args }) })}`
+}
+
+type WaitOptions = Pick<Polling, 'timeoutMs' | 'signal'>
+
+/** What is still missing, or undefined once the wait is over. */
+type Problem = string | undefined
+
+/** How many scrapes to allow for. A new pod needs two before it has a rate to report. */
+const SCRAPES = 4
+
+function awaitRollout(client: KubeClient, server: MetricsServer, wait: WaitOptions): Promise<Problem> {
+  return poll(server, wait, async () => {
+    const deployment = await client.find<Deployment>(server.path)
+    return deployment && isRolledOut(deployment) ? undefined : 'its new pods did not become ready'
+  })
+}
+
+/**
+ * Call this after the rollout. A sample is fresh if it is later than the first one seen of its node:
+ * both times are from that node's clock, so no two clocks are compared.
+ */
+function awaitFreshMetrics(client: KubeClient, server: MetricsServer, wait: WaitOptions): Promise<Problem> {
+  let first: Map<string, number> | undefined
+  let waiting: string[] | undefined
+  return poll(server, wait, async () => {
+    waiting ??= await readyNodes(client, server.nodeSelector)
+    const missing = (): string => `it has no fresh metrics from ${listed((waiting ?? []).map(printable))}`
+    const samples = await sampleTimes(client).catch((error) => `${missing()} (${messageOf(error)})`)
+    if (typeof samples === 'string') return samples
+    const baseline = first ?? samples
+    const stale = waiting.filter((name) => (samples.get(name) ?? 0) <= (baseline.get(name) ?? 0))
+    // A Node that is no longer Ready is not waited for. Listing Nodes is costly, so do it only once some have reported.
+    const ready =
+      stale.length > 0 && stale.length < waiting.length && new Set(await readyNodes(client, server.nodeSelector))
+    first = baseline
+    waiting = ready ? stale.filter((name) => ready.has(name)) : stale
+    return waiting.length === 0 ? undefined : missing()
+  })
+}
+
+async function poll({ resolutionMs }: MetricsServer, wait: WaitOptions, check: () => Promise<Problem>) {
+  const timeoutMs = wait.timeoutMs + SCRAPES * resolutionMs
+  const polling = { timeoutMs, intervalMs: Math.min(resolutionMs, 2 * SECOND), signal: wait.signal }
+  const problem = await pollUntil(
+    () => check().catch(messageOf),
+    (found) => found === undefined,
+    polling,
+  )
+  if (problem === undefined) return undefined
+  return wait.signal?.aborted ? 'the wait for it was interrupted' : `after ${formatDuration(timeoutMs)}, ${problem}`
+}
+
+function readyNodes(client: KubeClient, selector: string | undefined): Promise<string[]> {
+  const query = selector === undefined ? '' : `?labelSelector=${encodeURIComponent(selector)}`
+  return client.list(`/api/v1/nodes${query}`, (node) => (isReady(node) ? textAt(node, 'metadata', 'name') : undefined))
+}
+
+async function sampleTimes(client: KubeClient): Promise<Map<string, number>> {
+  const read = (item: unknown): [string, number] => [
+    textAt(item, 'metadata', 'name') ?? '',
+    Date.parse(textAt(item, 'timestamp') ?? '') || 0,
+  ]
+  return new Map(await client.list('/apis/metrics.k8s.io/v1beta1/nodes', read))
 }

@@ -84,11 +84,8 @@ export function verifyingSettings(current: TlsSettings, container: Container, di
 }
 
 /** Touches nothing else, so that a revert does not also undo an upgrade made since. */
-export function writeTlsSettings(
-  { spec: { template } }: Deployment,
-  container: Container,
-  settings: TlsSettings,
-): void {
+export function writeTlsSettings(deployment: Deployment, container: Container, settings: TlsSettings): void {
+  const { template } = deployment.spec
   const old = tlsArguments(container)
   for (const list of LISTS) {
     const words = container[list] ?? []

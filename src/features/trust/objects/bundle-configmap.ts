@@ -1,5 +1,6 @@
 import * as z from 'zod/mini'
 import { sha256Hex } from '../../../lib/digest.js'
+import { tryOr } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { ignoreForbiddenOrMissing } from '../../../lib/kube/failures.js'
 import { textAt } from '../../../lib/kube/json.js'
@@ -27,11 +28,7 @@ export async function isPublished(client: KubeClient, namespace: string, bundleP
 }
 
 function holds(map: ConfigMap | undefined, bundlePem: string): boolean {
-  try {
-    return bundleDigest(map?.data?.[BUNDLE_KEY] ?? '') === bundleDigest(bundlePem)
-  } catch {
-    return false
-  }
+  return tryOr(false, () => bundleDigest(map?.data?.[BUNDLE_KEY] ?? '') === bundleDigest(bundlePem))
 }
 
 /** kube-system, `extra`, and every namespace whose copy of the ConfigMap has certlet's annotation. */

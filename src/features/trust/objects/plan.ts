@@ -10,7 +10,7 @@ import { interruptedError } from '../errors.js'
 import { planMetricsServer, planMetricsServerUndo, withoutCertlet } from '../metrics-server/change.js'
 import { findMetricsServer } from '../metrics-server/find.js'
 import { mountsBundle } from '../metrics-server/tls-settings.js'
-import { BUNDLE_CONFIGMAP, bundleNamespaces, planPublish, planUnpublish } from './bundle-configmap.js'
+import { BUNDLE_CONFIGMAP, bundleDigest, bundleNamespaces, planPublish, planUnpublish } from './bundle-configmap.js'
 import { planKubeadm, planKubeadmUndo } from './kubeadm-config.js'
 
 export type StepResult = Pick<ClusterStep, 'title' | 'diff'>
@@ -27,6 +27,7 @@ interface TrustSettings {
 export async function planObjectChanges(context: Context, api: ClusterApi, trust: TrustSettings): Promise<ClusterPlan> {
   const { client } = api
   const { bundlePem, flagPath, timeoutMs } = trust
+  const wait = { timeoutMs, signal: context.interrupt }
   const server = await findMetricsServer(client)
   const plans: ClusterPlan[] = []
   let serverGetsBundle = true
@@ -36,8 +37,7 @@ export async function planObjectChanges(context: Context, api: ClusterApi, trust
     plans.push(plan)
   }
   plans.push(await planInventoryConfigMap(context, api), await planKubeadm(client, flagPath))
-  if (server && serverGetsBundle)
-    plans.push(await planMetricsServer(client, server, bundlePem, { timeoutMs, interrupt: context.interrupt }))
+  if (server && serverGetsBundle) plans.push(await planMetricsServer(client, server, bundleDigest(bundlePem), wait))
   else if (server) plans.push(nothing(`${server.title} is not changed until that ConfigMap has the bundle.`))
   return joinPrintable(plans)
 }

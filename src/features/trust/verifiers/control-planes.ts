@@ -1,18 +1,42 @@
-// Reads, through a login to each control plane, which CAs its API server trusts for kubelets.
+// The clients that verify kubelets, and the CAs that they trust. API servers are read through a login to their node.
 
 import pMap from 'p-map'
 import { CONCURRENCY, type NodeConnections } from '../../../core/context/node-connections.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { hasLogin, whyNoLogin } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
-import { readCaRecords } from '../../../core/node/ca-records.js'
 import type { CaFacts } from '../../../core/node/facts.js'
+import { readCaFacts } from '../../../core/node/facts.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { messageOf } from '../../../lib/errors.js'
 import { quoted } from '../../../lib/text.js'
+import { isSameCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
+import { trustProblem } from '../../../lib/x509/verify.js'
 import source from '../api-server/inspect.sh?raw'
-import type { Verifiers } from './verifier.js'
+
+/** An API server or metrics-server that verifies kubelets now, whoever set it up. */
+export interface Verifier {
+  name: string
+  trusted: readonly Certificate[]
+  /** False if it may be running with an earlier version of its CA file. */
+  loaded: boolean
+}
+
+export interface Verifiers {
+  known: Verifier[]
+  /** A reason for each client that may verify kubelets, but could not be read. */
+  unknown: string[]
+}
+
+export const accepts = (trusted: readonly Certificate[], chain: readonly Certificate[]): boolean =>
+  trustProblem(chain, trusted, new Date()) === undefined
+
+/** Like `accepts`, for a certificate that is yet to be issued. `issuers` are its CA and that CA's chain. */
+export function acceptsIssuers(trusted: readonly Certificate[], issuers: readonly Certificate[]): boolean {
+  const valid = trusted.filter(({ notAfter }) => notAfter > new Date())
+  return issuers.some((issuer) => valid.some((ca) => isSameCa(ca, issuer) || issuer.isSignedBy(ca)))
+}
 
 /** A node gives a process's start only to the second, and counts it from a boot time that is as coarse. */
 export const CLOCK_SLACK_SECONDS = 2
@@ -53,8 +77,7 @@ export function readControlPlanes(connections: NodeConnections, specs: readonly 
 export async function readControlPlane(node: RemoteNode): Promise<ControlPlaneReport> {
   const { name } = node.spec
   const reply = await node.run({ entry: 'inspect_kubelet_trust', uses: ['watch', 'ca-facts'], sources: [source] })
-  const bundles = { bundle: reply.certificates('ca-bundle'), apiBundle: reply.certificates('api-bundle') }
-  const ca = { ...readCaRecords(reply), ...bundles }
+  const ca = readCaFacts(reply)
   const caFile = reply.text('ca-file')
   if (caFile === undefined) return { name, ca }
   const trusted = reply.has('trusted') ? reply.certificates('trusted') : undefined

@@ -1,21 +1,52 @@
 // What the Kubernetes API shows of the clients that verify kubelets.
 import type { ClusterApi } from '../../../core/context/cluster-api.js'
 import type { ClusterView } from '../../../core/context/cluster-view.js'
+import { MINUTE, SECOND } from '../../../lib/duration.js'
 import { messageOf } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { ignoreForbiddenOrMissing } from '../../../lib/kube/failures.js'
 import { at, listAt, textAt } from '../../../lib/kube/json.js'
 import { type ConfigMap, configMapPath, type Secret, secretsPath, secretText } from '../../../lib/kube/object.js'
+import { pollUntil } from '../../../lib/poll.js'
 import { printable, quoted } from '../../../lib/text.js'
 import { parseCertificates } from '../../../lib/x509/certificate.js'
-import { listApiServerPods } from '../api-server/mirror-pods.js'
+import { DIGEST_ANNOTATION } from '../api-server/manifest.js'
 import { readClusterCas } from '../cluster-ca.js'
-import { findMount } from '../container.js'
+import { CA_FLAG, commandLineOf, findMount, flagValue } from '../container.js'
 import { findMetricsServer, isRolledOut, type MetricsServer } from '../metrics-server/find.js'
 import { metricsContainer } from '../metrics-server/tls-settings.js'
 import { BUNDLE_CONFIGMAP, bundleDigest } from '../objects/bundle-configmap.js'
+import type { Verifier, Verifiers } from './control-planes.js'
 import { apiServerVerifiers, type ControlPlaneReport } from './control-planes.js'
-import type { Verifier, Verifiers } from './verifier.js'
+
+export type ApiServerPod = Awaited<ReturnType<typeof listApiServerPods>>[number]
+
+const PODS = '/api/v1/namespaces/kube-system/pods'
+// A kubelet that fails to replace a mirror pod tries again at the pod's next sync, a minute and some jitter later.
+const REPLACEMENT_TIMEOUT_MS = 2 * MINUTE
+
+/** The mirror pods of the API servers' static pods. */
+export function listApiServerPods(client: KubeClient) {
+  return client.list(`${PODS}?labelSelector=component%3Dkube-apiserver`, (pod) => {
+    const container = listAt(pod, 'spec', 'containers').find((each) => textAt(each, 'name') === 'kube-apiserver')
+    const node = textAt(pod, 'spec', 'nodeName')
+    if (!container || !node) return undefined
+    const commandLine = commandLineOf(container)
+    // Undefined if it verifies no kubelet.
+    const caFile = flagValue(commandLine, CA_FLAG)
+    const clusterCaOnly = caFile !== undefined && caFile === flagValue(commandLine, 'client-ca-file')
+    return { node, container, commandLine, caFile, clusterCaOnly }
+  })
+}
+
+/** Waits until a Node's mirror pod has this digest annotation, so that a `doctor` straight after sees the change. */
+export function awaitMirrorPod(client: KubeClient, node: string, digest: string | undefined, signal: AbortSignal) {
+  return pollUntil(
+    () => client.get(`${PODS}/kube-apiserver-${node}`).catch(() => undefined),
+    (pod) => !pod || textAt(pod, 'metadata', 'annotations', DIGEST_ANNOTATION) === digest,
+    { timeoutMs: REPLACEMENT_TIMEOUT_MS, intervalMs: SECOND / 2, signal },
+  )
+}
 
 const SERVICE_ACCOUNT_CA = /^(?:\/var)?\/run\/secrets\/kubernetes\.io\/serviceaccount\/ca\.crt$/
 
