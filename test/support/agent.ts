@@ -28,7 +28,7 @@ export function agentOn(node, { executable } = {}) {
     enroll,
     renew: command('renew'),
     /** The running process. */
-    start: (verb, flags = [], options = {}) => certlet.run(line(verb, flags), node.env, options),
+    start: (verb, flags = [], options = {}) => certlet.start(line(verb, flags), node.env, options),
     enrollWithToken(url, caFile, token, flags = []) {
       const tokenFile = join(scratch(), 'token')
       writeFileSync(tokenFile, token, { mode: 0o600 })

@@ -42,23 +42,30 @@ export function snapshot(dir) {
  * The built CLI, in a cluster folder of its own and with none of the caller's settings.
  * A command line is an array, or a string that is split at spaces. HOME is a scratch folder, or in a lab the lab's.
  *
- * Commands run in a warm worker process. They start bin/run.js instead if `executable` is set, in a lab, for a service,
- * when given execa's options (such as `input`), and when given a variable that is read only at start.
- * `executable` may also be the path of another build's bin/run.js.
+ * `run`, `json` and `ok` use a warm worker process. They start the executable instead in a lab, for a service, when given
+ * execa's options (such as `input`) or a variable that is read only at start, and always if `executable` names one.
  */
 export function cli({ dir = scratch(), env: shared = {}, executable = undefined } = {}) {
   const { PATH, LAB, TMPDIR } = process.env
   const base = { PATH, LAB, TMPDIR, HOME: LAB ? process.env.HOME : scratch(), CERTLET_SETTLE: '0', ...shared }
   const words = (line) => (Array.isArray(line) ? line : line.split(' '))
 
-  /** The running command; await it for exitCode, stdout and stderr. `options` are execa's. */
+  /** Starts the real executable. Use it for a command that the test will kill. `options` are execa's. */
+  const start = (line, env = {}, options = {}) =>
+    execa(process.execPath, [executable ?? entry, ...words(line)], {
+      cwd: dir,
+      env: { ...base, ...env },
+      extendEnv: false,
+      reject: false,
+      ...('input' in options ? {} : { stdin: 'ignore' }),
+      ...options,
+    })
+
+  /** The running command; await it for exitCode, stdout and stderr. */
   const run = (line, variables = {}, options = {}) => {
-    const env = { ...base, ...variables }
-    const args = words(line)
-    if (!executable && !LAB && suitsWorker(args, env, options)) return runInWorker(args, { cwd: dir, env })
-    const stdin = 'input' in options ? {} : { stdin: 'ignore' }
-    const settings = { cwd: dir, env, extendEnv: false, reject: false, ...stdin, ...options }
-    return execa(process.execPath, [typeof executable === 'string' ? executable : entry, ...args], settings)
+    const [args, env] = [words(line), { ...base, ...variables }]
+    const inWorker = !executable && !LAB && suitsWorker(args, env, options)
+    return inWorker ? runInWorker(args, { cwd: dir, env }) : start(args, variables, options)
   }
 
   /** The --json document's fields, with exitCode and stderr beside them. */
@@ -75,7 +82,7 @@ export function cli({ dir = scratch(), env: shared = {}, executable = undefined 
   }
 
   const read = (path) => readFileSync(join(dir, path), 'utf8')
-  return { dir, env: base, run, json, ok, read }
+  return { dir, env: base, start, run, json, ok, read }
 }
 
 /** The same, after `pki init`. */

@@ -42,7 +42,7 @@ export function isNewPair(node) {
 /** Runs a command until the node's commit has ended, and kills it there, while the node settles. */
 export async function killWhileSettling(certlet, line, node) {
   const { restarts } = node
-  const running = certlet.run(`${line} --settle 1h`)
+  const running = certlet.start(`${line} --settle 1h`)
   await vi.waitFor(() => expect([node.restarts, inStore(node, 'lock')]).toEqual([restarts + 1, false]), 60_000)
   running.kill('SIGKILL')
   await running

@@ -118,7 +118,7 @@ async function runStruck(scene, failure, { fault, step, errorCode }) {
   const faults = injectFaults(node)
   const repair = await failure?.(scene)
   faults.strike(fault, step)
-  const running = certlet.run(`${line} --json`)
+  const running = (fault === 'certlet' ? certlet.start : certlet.run)(`${line} --json`)
   if (fault === 'connection' || fault === 'certlet') {
     await faults.atStep(async () => {
       scene.atEveryStep?.()

@@ -8,7 +8,7 @@ import { outcomes, statuses } from '../../support/cluster.js'
 
 /** Kills certlet at the first command that it sends to the node in this stage. */
 async function killIn(stage, certlet, line, node) {
-  const running = certlet.run(line)
+  const running = certlet.start(line)
   const watch = () => stageOf(certlet) === stage && running.kill('SIGKILL')
   node.sshd.on('command', watch)
   const { signal } = await running
@@ -20,7 +20,7 @@ async function killAtRestart(certlet, line, node) {
   const [held, released] = ['held', 'released'].map((name) => join(node.root, name))
   const hold = `[ "$1" != restart ] || { : >${held}; until [ -e ${released} ]; do sleep 0.05; done; }`
   node.standIn('systemctl', `${hold}\nreal "$@"`)
-  const running = certlet.run(line)
+  const running = certlet.start(line)
   await vi.waitFor(() => expect(existsSync(held)).toBe(true), 60_000)
   running.kill('SIGKILL')
   await running

@@ -84,7 +84,7 @@ test('with no answer the node goes back by itself, though certlet was killed', a
   // On a slow machine a short timeout ends the run before the kubelet has asked.
   for (const seconds of [3, 9, 20]) {
     let ended = false
-    const running = certlet.run(`${TO_SIGNER} --timeout ${seconds}s`)
+    const running = certlet.start(`${TO_SIGNER} --timeout ${seconds}s`)
     void running.then(() => (ended = true))
     await eventually(() => ended || signer.requests > 0, 'the request')
     running.kill('SIGKILL')

@@ -13,7 +13,7 @@ async function holdAtRestart(certlet, line, node) {
     'systemctl',
     `[ "$1" != restart ] || { : >${held}; until [ -e ${released} ]; do sleep 0.05; done; }\nreal "$@"`,
   )
-  const running = certlet.run(line)
+  const running = certlet.start(line)
   await vi.waitFor(() => expect(existsSync(held)).toBe(true), 60_000)
   return async () => {
     running.kill('SIGKILL')
@@ -105,7 +105,7 @@ test("a timer's run does not cancel an unfinished rotation, and each choice of n
 
 test('a live run is not resumed; Ctrl-C starts no other node, and a resumed run proves the unsettled one', async () => {
   const { nodes, certlet } = await cluster(2, { joined: true })
-  const running = certlet.run('certs rotate node-1 node-2 --settle 1h --json')
+  const running = certlet.start('certs rotate node-1 node-2 --settle 1h --json')
   const isRotated = async () =>
     expect([nodes[0].restarts, await serial(nodes[0])]).toEqual([2, installed(nodes[0]).serialNumber])
   await vi.waitFor(isRotated, 60_000)

@@ -174,7 +174,7 @@ test('a killed run resumes without restarting the node that was in flight', asyn
     'systemctl',
     `[ "$1" != restart ] || { : >${held}; until [ -e ${released} ]; do sleep 0.05; done; }\nreal "$@"`,
   )
-  const running = certlet.run('proxy apply')
+  const running = certlet.start('proxy apply')
   await vi.waitUntil(() => existsSync(held), 60_000)
   running.kill('SIGKILL')
   await running

@@ -31,7 +31,7 @@ test('an API server that keeps exiting, or never appears, is put back with the r
 test('the node puts back an API server that is never ready, with the operator gone', async () => {
   const { certlet, kubeconfig, plane } = await controlPlanes()
   const before = snapshot(plane.path('etc'))
-  const running = certlet.run(`trust apply --api-server-timeout 1s --kubeconfig ${kubeconfig}`)
+  const running = certlet.start(`trust apply --api-server-timeout 1s --kubeconfig ${kubeconfig}`)
   plane.answer = (text) => (verifying(text) && running.kill('SIGKILL') ? 'unready' : 'ok')
   await running
   await vi.waitFor(() => expect([plane.starts, snapshot(plane.path('etc'))]).toEqual([3, before]), 60_000)
