@@ -4,9 +4,6 @@ import type { Manager, NodeSpec } from './model.js'
 
 type Managed = Pick<NodeSpec, 'managedBy'>
 
-/** A manager other than certlet. */
-export type OtherManager = Exclude<Manager, 'certlet'>
-
 export const managerOf = ({ managedBy = 'certlet' }: Managed): Manager => managedBy
 
 /** Without a login, certlet can only make a TLS handshake with the node's kubelet. */
@@ -17,11 +14,6 @@ export const usesSigner = (node: Managed): boolean => managerOf(node) === 'signe
 
 /** Whether certlet replaces kubelet.crt and kubelet.key. */
 export const isManagedByCertlet = (node: Managed): boolean => managerOf(node) === 'certlet'
-
-export function otherManagerOf(node: Managed): OtherManager | undefined {
-  const manager = managerOf(node)
-  return manager === 'certlet' ? undefined : manager
-}
 
 export const whyNoLogin = (node: Managed): string =>
   `it is managed by its ${managerOf(node)}, so certlet does not log in to it`

@@ -1,11 +1,10 @@
 import { CertletError } from '../../lib/errors.js'
 import type { Context } from '../context/context.js'
-import { managerOf, usesSigner } from '../folder/managers.js'
+import { hasLogin, usesSigner } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
-import { agentManager } from './certificate-manager.js'
-import { enrollmentStateOf } from './enrollment-state.js'
+import { enrollmentStateOf, REENROLL_HINT } from './certificate-manager.js'
 
-export interface RenewalObstacle {
+interface RenewalObstacle {
   detail: string
   remedy: string
 }
@@ -27,10 +26,9 @@ export function whyCannotRenew(
 ): RenewalObstacle | undefined {
   const { name } = spec
   if (usesSigner(spec)) return nodeName && nodeName !== name ? underAlias(name, nodeName) : undefined
-  const record = managerOf(spec) === 'agent' ? enrollmentStateOf(context, name) : undefined
-  const remedy = record?.isRevoked ? agentManager.reenrollHint(record) : undefined
+  if (hasLogin(spec) || !context.folder.enrollments.isRevoked(enrollmentStateOf(context, name))) return undefined
   const detail = 'it cannot renew: its key was revoked, for example by node remove, and its entry is older than that'
-  return remedy === undefined ? undefined : { detail, remedy }
+  return { detail, remedy: REENROLL_HINT }
 }
 
 /** The signer would deny a node that is recorded under an alias. `ownName` is the running kubelet's node name. */

@@ -1,10 +1,9 @@
 import type { Certificate } from '../../lib/x509/certificate.js'
-import { type OtherManager, otherManagerOf } from '../folder/managers.js'
+import type { Context } from '../context/context.js'
+import { hasLogin, managerOf } from '../folder/managers.js'
 import type { NodeSpec, NodeState } from '../folder/model.js'
-import type { Health } from '../node/health.js'
-import type { EnrollmentState } from './enrollment-state.js'
 
-/** What commands need to know of an agent or the signer, which renew a node in certlet's place. */
+/** What commands tell the operator about an agent or the signer, which renew a node in certlet's place. */
 export interface CertificateManager {
   /** Completes the sentence "it renews …". */
   nextRenewal: string
@@ -12,84 +11,66 @@ export interface CertificateManager {
   repairHint: string
   /** How the operator replaces a good certificate. */
   replaceHint: string
-  /** What to do when the CA that the node trusts was dropped with no overlap. */
-  newCaHint: string
-  /** What to do for a node that has not enrolled yet. */
-  setupHint: string
-  /** What to do for a node that can no longer renew. Undefined while it can. */
-  reenrollHint(state: EnrollmentState): string | undefined
-  notEnrolled(state: NodeState): Health | undefined
-  /** Set if the kubelet should be serving another certificate. */
-  whyStale(state: NodeState, served: Certificate): string | undefined
-  /** The fingerprints of the CAs that signed the certificates which the node may have. */
-  issuers(state: NodeState): string[]
-  /** True if the node does not trust this CA, and so could not renew once it signs. */
-  lacksCa(state: NodeState, ca: Certificate): boolean
 }
 
-const issuers = ({ enrollment }: NodeState): string[] =>
-  [enrollment?.current, enrollment?.pending].flatMap((issued) => issued?.issuer ?? [])
-
-/** For an enrolled node. certlet knows only what the enrollment service recorded. */
 export const agentManager: CertificateManager = {
   nextRenewal: 'at the next "certlet agent renew" there',
   repairHint: 'on the node: certlet agent renew',
   replaceHint: 'on the node: certlet agent renew --force',
-  newCaHint: 'copy pki/kubelet-ca.crt to the node, and run there: certlet agent renew --ca-file kubelet-ca.crt',
-  setupHint: 'on the node: certlet agent enroll',
-  issuers,
-
-  reenrollHint({ enrollment, isRevoked }) {
-    const held = [enrollment?.current, enrollment?.pending].flatMap((issued) => issued ?? [])
-    const hasExpired = held.length > 0 && held.every(({ notAfter }) => Date.parse(notAfter) <= Date.now())
-    if (!hasExpired && !isRevoked) return undefined
-    return 'copy a new token (certlet token create NAME) and pki/kubelet-ca.crt to the node, and run there: certlet agent enroll --server URL --ca-file kubelet-ca.crt --token-file FILE'
-  },
-
-  notEnrolled: ({ enrollment }) =>
-    enrollment ? undefined : { status: 'not-enrolled', detail: 'it has not enrolled yet' },
-
-  whyStale({ enrollment }, { serial }) {
-    const { current, pending } = enrollment ?? {}
-    if (serial === (current ?? pending)?.serial) return undefined
-    if (serial === pending?.serial) return 'its agent has not yet confirmed this certificate'
-    return current ? 'its agent confirmed another certificate' : 'its agent was given another certificate'
-  },
-
-  // An agent verifies the service by the CAs that it holds, and gets the bundle with each certificate.
-  lacksCa: (state, { fingerprint }) =>
-    state.enrollment !== undefined && !(state.enrollment.holds ?? issuers(state)).includes(fingerprint),
 }
 
-const ROTATE_HINT = 'from this folder: certlet certs rotate --include-signer NAME'
-
-/** For a kubelet with serverTLSBootstrap. The folder has no record of its certificate: a signer in a pod keeps none. */
 export const signerManager: CertificateManager = {
   nextRenewal: 'when its kubelet next asks the signer, at 70–90% of the life of its certificate',
-  repairHint: ROTATE_HINT,
-  replaceHint: ROTATE_HINT,
-  newCaHint: ROTATE_HINT,
-  setupHint: 'where it can reach the cluster: certlet serve signer',
-  reenrollHint: () => undefined,
-  notEnrolled: () => undefined,
-  whyStale: () => undefined,
-  issuers: () => [],
-  // The kubelet sends its CSR to the API server, which needs no kubelet CA.
-  lacksCa: () => false,
+  repairHint: 'from this folder: certlet certs rotate --include-signer NAME',
+  replaceHint: 'from this folder: certlet certs rotate --include-signer NAME',
 }
-
-const MANAGERS: Record<OtherManager, CertificateManager> = { agent: agentManager, signer: signerManager }
 
 /** Undefined for a node whose certificate certlet replaces. */
 export function certificateManagerOf(spec: Pick<NodeSpec, 'managedBy'>): CertificateManager | undefined {
-  const manager = otherManagerOf(spec)
-  return manager && MANAGERS[manager]
+  return { certlet: undefined, agent: agentManager, signer: signerManager }[managerOf(spec)]
 }
 
-/** True if the node never enrolled, and certlet never logged in to it. */
-export function neverHadCertificate(spec: NodeSpec, state: NodeState): boolean {
-  return certificateManagerOf(spec)?.notEnrolled(state) !== undefined && state.pin === undefined
+export function repairHintFor(manager: CertificateManager, state: NodeState): string {
+  if (manager !== agentManager) return manager.repairHint
+  return state.enrollment ? (reenrollHint(state) ?? manager.repairHint) : ENROLL_HINT
 }
 
-export const repairHintFor = (manager: CertificateManager, state: EnrollmentState): string =>
-  manager.notEnrolled(state) ? manager.setupHint : (manager.reenrollHint(state) ?? manager.repairHint)
+export const ENROLL_HINT = 'on the node: certlet agent enroll'
+/** For an agent whose CA was dropped with no overlap. */
+export const NEW_CA_HINT =
+  'copy pki/kubelet-ca.crt to the node, and run there: certlet agent renew --ca-file kubelet-ca.crt'
+export const REENROLL_HINT =
+  'copy a new token (certlet token create NAME) and pki/kubelet-ca.crt to the node, and run there: certlet agent enroll --server URL --ca-file kubelet-ca.crt --token-file FILE'
+
+/** A node's state as the enrollment service sees it, even after git or a restore has reverted the folder. */
+export function enrollmentStateOf({ folder, cas }: Pick<Context, 'folder' | 'cas'>, name: string): NodeState {
+  return { ...folder.state.get(name), ...folder.enrollments.lost(name, cas.bundle)?.memory }
+}
+
+/** True of an agent's node that never enrolled, and that certlet never logged in to. */
+export const neverHadCertificate = (spec: NodeSpec, { enrollment, pin }: NodeState): boolean =>
+  !hasLogin(spec) && !enrollment && pin === undefined
+
+const issuedToAgent = ({ enrollment }: NodeState) =>
+  [enrollment?.current, enrollment?.pending].filter((issued) => issued !== undefined)
+
+/** The fingerprints of the CAs that signed the certificates which an agent may have. */
+export const agentIssuers = (state: NodeState): string[] => issuedToAgent(state).flatMap(({ issuer }) => issuer ?? [])
+
+/** Set if all of an agent's certificates have expired, so that it can no longer renew. */
+export function reenrollHint(state: NodeState): string | undefined {
+  const held = issuedToAgent(state)
+  return held.length > 0 && held.every(({ notAfter }) => Date.parse(notAfter) <= Date.now()) ? REENROLL_HINT : undefined
+}
+
+/** An agent verifies the service by the CAs that it got with its certificate, so it could not renew once `ca` signs. */
+export const agentLacksCa = (state: NodeState, ca: Certificate): boolean =>
+  state.enrollment !== undefined && !(state.enrollment.holds ?? agentIssuers(state)).includes(ca.fingerprint)
+
+/** Set if an agent's kubelet should be serving another certificate. */
+export function whyStale({ enrollment }: NodeState, { serial }: Certificate): string | undefined {
+  const { current, pending } = enrollment ?? {}
+  if (serial === (current ?? pending)?.serial) return undefined
+  if (serial === pending?.serial) return 'its agent has not yet confirmed this certificate'
+  return current ? 'its agent confirmed another certificate' : 'its agent was given another certificate'
+}

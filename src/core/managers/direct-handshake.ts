@@ -28,13 +28,6 @@ export function refuseIntercepted(context: Context, [leaf]: readonly Certificate
   )
 }
 
-function fromProxy(context: Context, spec: NodeSpec, chain: Chain): Chain {
-  context.progress.warn(MAY_INTERCEPT)
-  // A kubelet that uses the signer may have a certificate from the cluster's CA.
-  if (!usesSigner(spec)) refuseIntercepted(context, chain)
-  return chain
-}
-
 /** The chain that a kubelet serves, with no login to its node. The error's code is "port-closed" if every address refused. */
 export async function fetchChainDirectly(context: Context, spec: NodeSpec): Promise<Chain> {
   const { kubeletPort } = context.folder.settingsOf(spec)
@@ -44,7 +37,11 @@ export async function fetchChainDirectly(context: Context, spec: NodeSpec): Prom
     const seen = await context.connections.probe
       .handshake(host, kubeletPort)
       .catch((error: unknown) => void failures.push({ host, error }))
-    if (seen) return seen.route === 'proxy' ? fromProxy(context, spec, seen.chain) : seen.chain
+    if (!seen) continue
+    if (seen.route === 'proxy') context.progress.warn(MAY_INTERCEPT)
+    // A kubelet that uses the signer may have a certificate from the cluster's CA.
+    if (seen.route === 'proxy' && !usesSigner(spec)) refuseIntercepted(context, seen.chain)
+    return seen.chain
   }
   const causes = failures.map(({ host, error }) => `${host}: ${messageOf(error).trim()}`)
   throw new CertletError(

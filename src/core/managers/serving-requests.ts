@@ -45,12 +45,12 @@ export const isByCertlet = ({ reason }: ServingRequest): boolean => reason?.star
 export function latestByNode(requests: readonly ServingRequest[]): Map<string, ServingRequest> {
   const rank = ({ created, state }: ServingRequest): string => `${created} ${Number(state === 'issued')}`
   const inOrder = requests.toSorted((a, b) => Number(rank(a) > rank(b)) - Number(rank(a) < rank(b)))
-  return new Map(
-    inOrder.flatMap((each) => {
-      const node = nodeOfUser(each.user)
-      return node === undefined ? [] : [[node, each]]
-    }),
-  )
+  const latest = new Map<string, ServingRequest>()
+  for (const request of inOrder) {
+    const node = nodeOfUser(request.user)
+    if (node !== undefined) latest.set(node, request)
+  }
+  return latest
 }
 
 export const whyDenied = ({ reason, message }: ServingRequest): string =>

@@ -25,7 +25,6 @@ export function chooseCa(
   given: readonly Certificate[],
   key: KeyObject | undefined,
   current: Certificate | undefined,
-  now = new Date(),
 ): Certificate {
   const [first] = given
   if (!first && !current) {
@@ -36,7 +35,7 @@ export function chooseCa(
     )
   }
   // Refuse a certificate that is no CA before asking for its key.
-  if (first && !given.some(({ isCa }) => isCa)) requireUsable(first, now)
+  if (first && !given.some(({ isCa }) => isCa)) requireUsable(first)
   if (!key) {
     const hint =
       'Give its key too, in the same file or a second one; or with --ca-key-file, to keep it out of the folder.'
@@ -54,11 +53,11 @@ export function chooseCa(
   }
   const candidates = current ? matching.filter((each) => isSameCa(each, current)) : matching
   if (current && candidates.length === 0) throw differentCa(current)
-  const usable = candidates.filter((each) => !whyUnusable(each, now))
+  const usable = candidates.filter((each) => !whyUnusable(each))
   const [best = anyMatch] = (usable.length > 0 ? usable : candidates).sort((a, b) => +b.notAfter - +a.notAfter)
   if (current && best.isCa && best.notBefore < current.notBefore && best.notAfter <= current.notAfter)
-    return requireUsable(current, now)
-  return requireUsable(best, now)
+    return requireUsable(current)
+  return requireUsable(best)
 }
 
 /** OpenSSL confuses two CAs of one name if the older has no key identifier. */
@@ -76,23 +75,24 @@ function differentCa(current: Certificate): InputError {
   )
 }
 
-function requireUsable(certificate: Certificate, now: Date): Certificate {
-  const problem = whyUnusable(certificate, now)
-  if (!problem) return certificate
-  const [code, cause, hint] = problem
-  throw new InputError(code, `${quoted(certificate.subject)} ${cause}`, hint)
+function requireUsable(certificate: Certificate): Certificate {
+  const problem = whyUnusable(certificate)
+  if (problem) throw problem
+  return certificate
 }
 
-function whyUnusable(ca: Certificate, now: Date): [code: string, cause: string, hint: string] | undefined {
+function whyUnusable(ca: Certificate): InputError | undefined {
+  const now = new Date()
+  const error = (code: string, why: string, hint: string) => new InputError(code, `${quoted(ca.subject)} ${why}`, hint)
   const reissue = 'It needs basicConstraints CA:TRUE, keyCertSign, and serverAuth if it has an extended key usage.'
-  if (!ca.isCa || !ca.signsCertificates) return ['not-a-ca', 'is not a CA that may sign certificates', reissue]
-  if (!ca.servesTls) return ['not-a-ca', 'may not sign certificates for servers', reissue]
+  if (!ca.isCa || !ca.signsCertificates) return error('not-a-ca', 'is not a CA that may sign certificates', reissue)
+  if (!ca.servesTls) return error('not-a-ca', 'may not sign certificates for servers', reissue)
   if (ca.unknownCritical !== undefined) {
-    const cause = `has the critical extension ${quoted(ca.unknownCritical)}, which certlet does not know`
-    return ['bad-ca', cause, 'Have it signed again without that extension.']
+    const why = `has the critical extension ${quoted(ca.unknownCritical)}, which certlet does not know`
+    return error('bad-ca', why, 'Have it signed again without that extension.')
   }
-  if (now > ca.notAfter) return ['ca-expired', `expired on ${day(ca.notAfter)}`, 'Have it renewed, and import that.']
-  if (now < ca.notBefore)
-    return ['ca-not-yet-valid', `is not valid until ${ca.notBefore.toISOString()}`, "Check this machine's clock."]
-  return undefined
+  if (now > ca.notAfter)
+    return error('ca-expired', `expired on ${day(ca.notAfter)}`, 'Have it renewed, and import that.')
+  if (now >= ca.notBefore) return undefined
+  return error('ca-not-yet-valid', `is not valid until ${ca.notBefore.toISOString()}`, "Check this machine's clock.")
 }

@@ -11,17 +11,15 @@ import { isAgeFile, refuseBadOutput } from './output-file.js'
 export const EXPORT_FORMATS = ['pem', 'pkcs12', 'configmap'] as const
 type ExportFormat = (typeof EXPORT_FORMATS)[number]
 
-interface ConfigMapOptions {
-  name?: string | undefined
-  namespace?: string | undefined
-  key?: string | undefined
-}
-
-interface ExportOptions extends ConfigMapOptions {
+interface ExportOptions {
   dir: string
   format: ExportFormat
   output?: string | undefined
   force: boolean
+  /** These three are the ConfigMap's. */
+  name?: string | undefined
+  namespace?: string | undefined
+  key?: string | undefined
 }
 
 export function formatOfFile(path = ''): ExportFormat {
@@ -58,7 +56,7 @@ function checkConfigMapFlags(options: ExportOptions): void {
   }
 }
 
-function configMapOf(pem: string, options: ConfigMapOptions): string {
+function configMapOf(pem: string, options: ExportOptions): string {
   const { name = 'kubelet-ca', namespace = 'kube-system', key = 'kubelet-ca.crt' } = options
   const configMap = { apiVersion: 'v1', kind: 'ConfigMap', metadata: { name, namespace }, data: { [key]: pem } }
   // kubectl reads YAML 1.1, in which a name such as "no" must be quoted.

@@ -114,7 +114,12 @@ async function planExistingCa(options: InitOptions): Promise<Plan> {
 async function planNewCa(options: InitOptions): Promise<Plan> {
   const { dir, keyType, lifetimeMs, csr, encrypt } = options
   const folder = openIfPresent(dir)
-  if (folder?.settings.vault) throw vaultCertificateMissing(dir, folder.settings.vault)
+  if (folder?.settings.vault) {
+    const { mount, role } = folder.settings.vault
+    const cause = `Vault signs for this folder, and ${printable(caCertificatePath(dir))} is missing`
+    const hint = `Restore it from git, or fetch it again: certlet pki init --vault ${mount}/${role}`
+    throw new InputError('no-ca', cause, hint)
+  }
   if (!csr) refusePendingCaRequest(dir)
   const known = await existingKey(options)
   keepCaKeysOutOfGit(dir, { readOnly: true })
@@ -145,15 +150,6 @@ async function planNewCa(options: InitOptions): Promise<Plan> {
   if (csr) return { ...ca, notices, update: { ...update, chain: [], request: makeCaRequest(key, name) } }
   const certificate = makeCa(key, { name, lifetimeMs })
   return { ...ca, certificate, notices, update: { ...update, chain: [], bundle: [certificate] } }
-}
-
-function vaultCertificateMissing(dir: string, { mount, role }: { mount: string; role: string }): InputError {
-  const cause = `Vault signs for this folder, and ${printable(caCertificatePath(dir))} is missing`
-  return new InputError(
-    'no-ca',
-    cause,
-    `Restore it from git, or fetch it again: certlet pki init --vault ${mount}/${role}`,
-  )
 }
 
 async function existingKey({ dir, keyFile, prompter }: InitOptions): Promise<SigningKey | undefined> {

@@ -83,15 +83,8 @@ function validity({ notBefore, notAfter }: Certificate): string {
   return `${day(notBefore)} to ${day(notAfter)} (${left < 0 ? `expired ${time} ago` : `${time} left`})`
 }
 
-function rotationRows({
-  from,
-  to,
-  path,
-  began,
-  stage,
-  detail,
-  next,
-}: ReturnType<typeof rotationStatus>): [string, Cell][] {
+function rotationRows(status: ReturnType<typeof rotationStatus>): [string, Cell][] {
+  const { from, to, path, began, stage, detail, next } = status
   return [
     ['Rotation', `from ${from} to ${to}, ${path}, since ${day(new Date(began))}`],
     ['Stage', `${stage}: ${detail}`],

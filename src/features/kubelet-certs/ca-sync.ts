@@ -14,7 +14,7 @@ export function getsCaKey(context: Context, { role }: NodeSpec): boolean {
 }
 
 function hasCopyOfKey({ folder, cas }: Context, ca: Certificate): boolean {
-  // Unless Vault signs, the signer has opened the first CA's key, and a rotation accounts for those that it replaces.
+  // Unless Vault signs, this run has opened the signing CA's key. A rotation records where the other keys are.
   const signs = ca.fingerprint === cas.bundle[0].fingerprint
   if (!folder.settings.vault && (signs || cas.keyStatusOf(ca) !== undefined)) return true
   return tryOr(false, () => checkCaKey(folder.dir, undefined, ca) === 'matches')
@@ -34,7 +34,7 @@ function isKeyWithheld(context: Context, node: RemoteNode, keyPem: string | unde
 export function planCaFiles(context: Context, node: RemoteNode, facts: CaFacts, keyPem: string | undefined): CaFiles {
   const withheld = isKeyWithheld(context, node, keyPem)
   const key = getsCaKey(context, node.spec) && !withheld ? keyPem : undefined
-  // A key that came over a safer transport stays.
+  // A key that was sent earlier, over a safer transport, stays on the node.
   const desired = { cas: context.cas, controlPlane: node.spec.role === 'control-plane', key, keepKey: withheld }
   const files =
     key === undefined && lastCopyOn(context, facts) ? keepingLastCopy(facts, desired) : new CaFiles(facts, desired)

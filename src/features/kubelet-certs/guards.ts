@@ -84,7 +84,7 @@ export function outdatedCheckoutError(
   )
 }
 
-/** How the certificate differs in ways that this checkout did not cause. It removed any recorded name by itself. */
+/** A difference that this checkout did not cause. A name that it has recorded is one that it removed on purpose. */
 function unexplainedDifference({ state }: ClusterFolder, spec: NodeSpec, leaf: Certificate, expected: Expected) {
   const { choice, profile } = expected
   const { sans: lastSeen = [] } = state.get(spec.name)

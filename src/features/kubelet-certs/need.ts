@@ -19,9 +19,9 @@ export interface Need {
 export interface NeedPolicy {
   /** Whether a new kubelet version alone calls for a new certificate. */
   onUpgrade: boolean
-  /** Whether a certificate that was installed without a restart on purpose may go on waiting for one. */
+  /** Whether to skip a node that was updated with --no-restart. */
   leaveInstalled: boolean
-  /** Given, a certificate from any other CA calls for a new one, even if that CA is trusted. */
+  /** In a CA rotation: a certificate from any other CA calls for a new one, even if that CA is trusted. */
   issuer?: Certificate | undefined
   /** Why the kubelet cannot be restarted now. */
   obstacle?: string | undefined
@@ -47,27 +47,24 @@ export function judgeNeed(
       : { renew: true, reason: 'its kubelet was not serving before' }
   }
   const { status, detail } = judgeServed(served, facts.installed, expected)
-  const deliberate = status === 'stale' && installedIsFine && state.awaitingRestart === leaf.serial
-  if (deliberate && policy.obstacle !== undefined) {
+  const awaitsRestart = status === 'stale' && installedIsFine && state.awaitingRestart === leaf.serial
+  if (awaitsRestart && policy.obstacle !== undefined) {
     const problem = overdueRestart(served, policy.obstacle, expected.now)
     return { renew: false, reason: `a new certificate is waiting, but ${policy.obstacle}`, problem }
   }
-  if (deliberate && policy.leaveInstalled && !isExpiring(served.chain[0], expected.now)) {
+  if (awaitsRestart && policy.leaveInstalled && !isExpiring(served.chain[0], expected.now)) {
     return { renew: false, reason: 'a new certificate is waiting for the next restart' }
   }
   const [ca] = expected.trusted
   if (status === 'expiring' && ca && served.chain[0].notAfter >= ca.notAfter) {
-    const problem = new CertletError(
-      'ca-expiring',
-      `its certificate ends with the CA, on ${day(ca.notAfter)}`,
-      REPLACE_CA,
-    )
+    const cause = `its certificate ends with the CA, on ${day(ca.notAfter)}`
+    const problem = new CertletError('ca-expiring', cause, REPLACE_CA)
     return { renew: false, reason: 'a new certificate would last no longer', problem }
   }
   if (status !== 'ok') return { renew: true, reason: describePrevious(status, detail, served.chain[0]) }
-  const [then, now] = [state.kubeletVersion, facts.kubelet.version]
-  return policy.onUpgrade && then && now && then !== now
-    ? { renew: true, reason: `its kubelet changed version from ${then} to ${now}` }
+  const [before, now] = [state.kubeletVersion, facts.kubelet.version]
+  return policy.onUpgrade && before && now && before !== now
+    ? { renew: true, reason: `its kubelet changed version from ${before} to ${now}` }
     : { renew: false, reason: 'its certificate is up to date' }
 }
 

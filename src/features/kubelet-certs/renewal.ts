@@ -26,15 +26,19 @@ export interface RenewalOptions extends RenewOptions {
   signerLag?: CertletError | undefined
 }
 
-/** One node's renewal: by a pair from certlet, or by a CSR to the signer. */
-export interface Renewal {
+/** One node in a rollout that changes what kubelets serve. All nodes of the rollout share the guard. */
+export interface KubeletJob {
   context: Context
   node: RemoteNode
   task: NodeTask
+  clientGuard: ClientGuard
+}
+
+/** One node's renewal: by a pair from certlet, or by a CSR to the signer. */
+export interface Renewal extends KubeletJob {
   options: RenewalOptions
   /** Undefined if no node of the rollout needs the CA key. */
   signer: Signer | undefined
-  clientGuard: ClientGuard
 }
 
 /** Makes the work of a rollout. It opens the CA key only if one of `specs` gets a pair, or the key itself. */
@@ -74,10 +78,8 @@ export async function reserveNames({ context, node }: Renewal, names: readonly s
   await context.folder.state.update(name, { sans, pin })
 }
 
-type Machine = Pick<Renewal, 'context' | 'node'>
-
 /** Records the machine's identity and addresses, and `changes`. Its version and names are only filled in if missing. */
-export async function recordMachine({ context, node }: Machine, facts: Facts, changes: NodeState = {}): Promise<void> {
+export async function recordMachine({ context, node }: KubeletJob, facts: Facts, changes?: NodeState): Promise<void> {
   const { name, target } = node.spec
   const { kubeletVersion = facts.kubelet.version, sans = facts.installed.chain[0]?.sans } =
     context.folder.state.get(name)
@@ -87,11 +89,11 @@ export async function recordMachine({ context, node }: Machine, facts: Facts, ch
 }
 
 /** Until a new pair is served, the node holds the old one's names too. */
-export function recordPair(machine: Machine, facts: Facts, leaf: Certificate, isServed: boolean): Promise<void> {
-  const { name } = machine.node.spec
-  const { owners } = machine.context.sans
+export function recordPair(job: KubeletJob, facts: Facts, leaf: Certificate, isServed: boolean): Promise<void> {
+  const { name } = job.node.spec
+  const { owners } = job.context.sans
   const sans = [...new Set([...(isServed || !facts.listener ? [] : owners.of(name)), ...leaf.sans])]
   owners.set(name, sans)
   const awaitingRestart = isServed ? undefined : leaf.serial
-  return recordMachine(machine, facts, { sans, kubeletVersion: facts.kubelet.version, awaitingRestart })
+  return recordMachine(job, facts, { sans, kubeletVersion: facts.kubelet.version, awaitingRestart })
 }

@@ -5,15 +5,13 @@ import { nameOfAnotherNode } from '../../core/node/drift.js'
 import { refuseOtherFiles } from '../../core/node/guards.js'
 import { judgeChain } from '../../core/node/health.js'
 import { kubeletDownError, READ_THE_LOG } from '../../core/node/last-restart.js'
-import type { RemoteNode } from '../../core/node/remote-node.js'
-import type { NodeTask } from '../../core/rollout/node-task.js'
 import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
 import type { NodeResult, RunReport } from '../../core/rollout/result.js'
 import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
 import { CertletError, InputError } from '../../lib/errors.js'
 import { ClientGuard } from '../trust/index.js'
 import { planUndoOfMove } from './mode/to-files.js'
-import { recordPair } from './renewal.js'
+import { type KubeletJob, recordPair } from './renewal.js'
 import { returnToPair } from './switch-pair.js'
 
 interface RollbackOptions extends RolloutOptions, PlanOptions {
@@ -32,19 +30,14 @@ export function rollback(context: Context, options: RollbackOptions): Promise<Ru
   }
   const clientGuard = new ClientGuard(context)
   return rollOut(context, plan, options, {
-    work: (node, task) => rollBackNode(context, node, task, clientGuard, plan.flags.force),
+    work: (node, task) => rollBackNode({ context, node, task, clientGuard }, plan.flags.force),
     skipReason: (spec) =>
       `${whyNotManagedByCertlet(spec)}; for a new certificate, ${certificateManagerOf(spec)?.replaceHint}`,
   })
 }
 
-async function rollBackNode(
-  context: Context,
-  node: RemoteNode,
-  task: NodeTask,
-  clientGuard: ClientGuard,
-  force: boolean,
-): Promise<NodeResult> {
+async function rollBackNode(job: KubeletJob, force: boolean): Promise<NodeResult> {
+  const { context, node, task } = job
   if (!context.dryRun) await task.waitForSlot()
   const facts = await node.history()
   const mode = await planUndoOfMove(node, facts)
@@ -80,10 +73,8 @@ async function rollBackNode(
     task.warnings.push('the node had gone back already; to go one pair further, run this again')
   }
   const description = `go back to the certificate with serial ${leaf.serial}`
-  const to = { ...pair, description, mode, clientGuard, force: force || rescues }
-  const result = await returnToPair(context, node, task, facts, to)
+  const result = await returnToPair(job, facts, { ...pair, description, mode, force: force || rescues })
   // The names of a certificate that this folder did not sign are not trusted, so they are not recorded.
-  if (!result.error && !result.plan && signedHere)
-    await recordPair({ context, node }, facts, leaf, result.outcome === 'rolled-back')
+  if (!result.error && !result.plan && signedHere) await recordPair(job, facts, leaf, result.outcome === 'rolled-back')
   return { ...result, error: result.error ?? kubeletDownError(facts) }
 }

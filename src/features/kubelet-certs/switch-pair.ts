@@ -1,6 +1,5 @@
 // Switches a kubelet to a new pair, or back to an earlier one.
 
-import type { Context } from '../../core/context/context.js'
 import type { Applied, Change } from '../../core/node/apply-change.js'
 import type { Facts } from '../../core/node/facts.js'
 import { halfDoneUpgrade } from '../../core/node/guards.js'
@@ -9,11 +8,10 @@ import type { ServedCertificate } from '../../core/node/probe.js'
 import type { Prepared, RemoteNode } from '../../core/node/remote-node.js'
 import type { Parameters } from '../../core/node/script.js'
 import { INTERRUPTED, proveInterrupted } from '../../core/rollout/interrupted.js'
-import type { NodeTask } from '../../core/rollout/node-task.js'
 import { type NodeResult, resultOf, summarise } from '../../core/rollout/result.js'
 import { CertletError } from '../../lib/errors.js'
 import type { Chain } from '../../lib/x509/certificate.js'
-import type { ClientGuard } from '../trust/index.js'
+import type { KubeletJob } from './renewal.js'
 
 interface NewPair extends Pick<Prepared, 'facts' | 'generation'> {
   key: string | undefined
@@ -50,21 +48,15 @@ interface EarlierPair extends Destination {
   /** The first step of the plan. */
   description: string
   force: boolean
-  clientGuard: ClientGuard
   /** A change of mode, whose restart serves both. */
   mode?: KubeletChange | undefined
 }
 
 /** Takes a node back to a pair that it already has. The outcome is `rolled-back` only if that is what happened. */
-export async function returnToPair(
-  context: Context,
-  node: RemoteNode,
-  task: NodeTask,
-  facts: Facts,
-  to: EarlierPair,
-): Promise<NodeResult> {
+export async function returnToPair(job: KubeletJob, facts: Facts, to: EarlierPair): Promise<NodeResult> {
+  const { context, node, task, clientGuard } = job
   const { name } = node.spec
-  task.warnings.push(...(await to.clientGuard.checkEarlierPair(node, facts, to)))
+  task.warnings.push(...(await clientGuard.checkEarlierPair(node, facts, to)))
   const halfDone = to.force ? undefined : halfDoneUpgrade(facts)
   const pair = new PairChange(node, facts, to, !halfDone && !to.mode)
   const change = to.mode ? pairAndMode(pair, to.mode) : pair

@@ -11,8 +11,9 @@ import {
   usesSigner,
 } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
-import { certificateManagerOf } from '../../core/managers/certificate-manager.js'
+import { certificateManagerOf, ENROLL_HINT } from '../../core/managers/certificate-manager.js'
 import { refuseForeignCa } from '../../core/node/ca-files.js'
+import type { RemoteNode } from '../../core/node/remote-node.js'
 import type { RunReport } from '../../core/rollout/result.js'
 import { findNode, selectNodes } from '../../core/rollout/select.js'
 import { namesOf } from '../../lib/collections.js'
@@ -62,20 +63,20 @@ export function involvesSigner(dir: string, options: EditOptions): boolean {
 export async function editNodes(context: Context, options: EditOptions): Promise<EditReport> {
   const { folder } = context
   refuseLossyRewrite(folder.dir)
-  const { given, caKeyFile } = options
-  const { managedBy, ...fields } = given
+  const { managedBy, ...fields } = options.given
   const to = managedBy === 'agent' ? undefined : managedBy
   const name = singleName(options)
   const hasFields = Object.keys(fields).length > 0
   if (name !== undefined && !(to && (await mustMove(context, { ...findNode(folder, name), ...fields }, to))))
-    return editEntry(context, name, given, caKeyFile)
+    return editEntry(context, name, options)
   if (!to || (name === undefined && hasFields)) {
     const cause = 'only --managed-by signer and --managed-by certlet take several nodes, with no other change'
     throw new InputError('usage', cause, 'Name one node.')
   }
 
   // The entry comes first, since the move may need the new target, and the signer the new names.
-  const edited = name !== undefined && hasFields ? (await editEntry(context, name, fields, caKeyFile)).changes : []
+  const edited =
+    name !== undefined && hasFields ? (await editEntry(context, name, { ...options, given: fields })).changes : []
   const before = selectNodes(folder, options)
   const moved = await changeManager(context, { ...options, to })
   const current = (spec: NodeSpec): NodeSpec => folder.find(spec.name) ?? spec
@@ -98,13 +99,8 @@ async function mustMove(context: Context, spec: NodeSpec, to: ChangeManagerOptio
   return false
 }
 
-/** Logs in to the node only to install or remove the CA key. An undefined value in `given` removes the field. */
-async function editEntry(
-  context: Context,
-  name: string,
-  given: Partial<NodeSpec>,
-  caKeyFile: string | undefined,
-): Promise<EditReport> {
+/** Logs in to the node only to install or remove the CA key. */
+async function editEntry(context: Context, name: string, { given, caKeyFile }: EditOptions): Promise<EditReport> {
   const { folder } = context
   const before = findNode(folder, name)
   const node = checkNode({ ...before, ...given })
@@ -173,26 +169,22 @@ function refuseSharedHostKey(nodes: readonly NodeSpec[], { name, hostKey }: Node
 }
 
 function managerNotices(folder: ClusterFolder, before: NodeSpec, node: NodeSpec): string[] {
-  if (usesSigner(node)) return []
-  const manager = certificateManagerOf(node)
-  const state = folder.state.get(node.name)
+  const { enrollment, holdsCaKey } = folder.state.get(node.name)
   if (hasLogin(before))
-    return manager?.notEnrolled(state) ? [`Nothing renews its certificate until you run, ${manager.setupHint}`] : []
-  if (manager) return state.holdsCaKey ? [`It may still hold the CA key: ${REMOVE_SECRETS} ${node.name}`] : []
-  return [
-    `Its ${managerOf(before)} is refused from now on, so turn that off. Then: certlet node bootstrap ${node.name}`,
-  ]
+    return hasLogin(node) || enrollment ? [] : [`Nothing renews its certificate until you run, ${ENROLL_HINT}`]
+  if (!hasLogin(node)) return holdsCaKey ? [`It may still hold the CA key: ${REMOVE_SECRETS} ${node.name}`] : []
+  if (usesSigner(node)) return []
+  return [`Its agent is refused from now on, so turn that off. Then: certlet node bootstrap ${node.name}`]
 }
 
 async function installCaFiles(context: Context, spec: NodeSpec, keyPem: string | undefined): Promise<void> {
-  const { progress } = context
-  await context.connections
-    .use(spec, async (node) => {
-      const { ca } = await node.inspect()
-      refuseForeignCa(ca, context.cas)
-      for (const warning of await syncCaFiles(context, node, ca, keyPem)) progress.warn(`${spec.name}: ${warning}`)
-    })
-    .finally(() => progress.finish(spec.name))
+  const install = async (node: RemoteNode): Promise<string[]> => {
+    const { ca } = await node.inspect()
+    refuseForeignCa(ca, context.cas)
+    return syncCaFiles(context, node, ca, keyPem)
+  }
+  const warnings = await context.connections.use(spec, install).finally(() => context.progress.finish(spec.name))
+  for (const warning of warnings) context.progress.warn(`${spec.name}: ${warning}`)
 }
 
 async function removeCaKey(context: Context, spec: NodeSpec, caKeyFile: string | undefined): Promise<void> {

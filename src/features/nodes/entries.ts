@@ -10,10 +10,7 @@ export function entryFor(folder: ClusterFolder, name: string, given: Partial<Nod
 }
 
 /** Adds or replaces the entry. Its target is checked again under the lock, as other runs may have added nodes. */
-export function recordNode(
-  { folder, connections }: Pick<Context, 'folder' | 'connections'>,
-  spec: NodeSpec,
-): Promise<void> {
+export function recordNode({ folder, connections }: Context, spec: NodeSpec): Promise<void> {
   return folder.editNodes(async (nodes) => {
     await connections.refuseSharedTargets([spec], nodes)
     const known = nodes.some(({ name }) => name === spec.name)

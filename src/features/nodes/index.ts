@@ -1,7 +1,6 @@
 export { bootstrap } from './bootstrap.js'
 export { givenFields, inNodeGroup, loginFlags, nodeFlags } from './cli/flags.js'
-export { importReport } from './cli/import-report.js'
-export { editReport, nodeJson, nodeTable, removeReport } from './cli/reports.js'
+export { editReport, importReport, nodeJson, nodeTable, removeReport } from './cli/reports.js'
 export { waitFlags, waitWithFlags } from './cli/wait.js'
 export { editNodes, involvesSigner } from './edit.js'
 export { readHostKey } from './host-key.js'

@@ -6,7 +6,7 @@ import { hasLogin, manageByCertletCommand, managerOf, whyNoLogin } from '../../c
 import type { Manager, NodeSpec } from '../../core/folder/model.js'
 import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
 import type { NodeResult, RunReport } from '../../core/rollout/result.js'
-import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
+import { type Job, type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
 import { namesOf } from '../../lib/collections.js'
 import { InputError } from '../../lib/errors.js'
 import { refuseLosingLastKey } from '../kubelet-certs/index.js'
@@ -22,7 +22,6 @@ interface RemoveOptions extends RolloutOptions, PlanOptions {
   restore: boolean
   force: boolean
   caKeyFile: string | undefined
-  /** For the signer's inventory ConfigMap. */
 }
 
 export interface RemoveReport extends RunReport {
@@ -48,16 +47,15 @@ export async function removeNodes(context: Context, options: RemoveOptions): Pro
   if (!force) await refuseLosingLastKey(context, specs, options.caKeyFile)
   const holders = secretsOn(folder, specs)
   const clientGuard = new ClientGuard(context)
-  const restoring = { force, clientGuard, caKeyFile: options.caKeyFile, leaving: namesOf(specs) }
+  const copies = { caKeyFile: options.caKeyFile, leaving: namesOf(specs) }
+  const work: Job['work'] = (node, task) => restoreNode({ context, node, task, clientGuard }, force, copies)
   const report = options.restore
-    ? await rollOut(context, plan, options, { work: (node, task) => restoreNode(context, node, task, restoring) })
+    ? await rollOut(context, plan, options, { work })
     : { nodes: await forgetAndCleanUp(context, holders, options), stopped: undefined, resumable: false }
   if (context.dryRun) return { ...report, removed: [] }
-  const removed = namesOf(
-    report.nodes.filter(
-      ({ error, outcome }) => (!error || error.code === 'pods-not-ready') && outcome !== 'not-started',
-    ),
-  )
+  const isDone = ({ error, outcome }: NodeResult) =>
+    outcome !== 'not-started' && (!error || error.code === 'pods-not-ready')
+  const removed = namesOf(report.nodes.filter(isDone))
   if (options.restore) {
     const restored = holders.filter((holder) => holdsSecrets(holder) && removed.includes(holder.node.name))
     await recordLeftSecrets(folder.dir, restored.map(withNoSecrets))

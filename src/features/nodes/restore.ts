@@ -1,4 +1,3 @@
-import type { Context } from '../../core/context/context.js'
 import { usesSigner } from '../../core/folder/managers.js'
 import { readTrustRecord } from '../../core/folder/trust-record.js'
 import type { OwnCas } from '../../core/node/ca-files.js'
@@ -6,27 +5,23 @@ import type { History } from '../../core/node/facts.js'
 import { refuseHalfDoneUpgrade } from '../../core/node/guards.js'
 import type { Destination } from '../../core/node/pair-change.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
-import type { NodeTask } from '../../core/rollout/node-task.js'
 import { type NodeResult, resultOf } from '../../core/rollout/result.js'
 import { CertletError } from '../../lib/errors.js'
 import { type Certificate, toPem } from '../../lib/x509/certificate.js'
-import { inspectMode, type KubeletChange, planFlagRemoval, removeStore, returnToPair } from '../kubelet-certs/index.js'
+import {
+  inspectMode,
+  type KubeletChange,
+  type KubeletJob,
+  planFlagRemoval,
+  removeStore,
+  returnToPair,
+} from '../kubelet-certs/index.js'
 import { loadProxyRemoval } from '../proxy/index.js'
-import type { ClientGuard } from '../trust/index.js'
 import { findCaKeys, type OtherCopies, removeCaKeys } from './secrets/ca-keys.js'
 
-interface RestoreOptions extends OtherCopies {
-  force: boolean
-  clientGuard: ClientGuard
-}
-
 /** Returns a node to its state before certlet: its own certificate and key, in plain files. */
-export async function restoreNode(
-  context: Context,
-  node: RemoteNode,
-  task: NodeTask,
-  { force, clientGuard, ...copies }: RestoreOptions,
-): Promise<NodeResult> {
+export async function restoreNode(job: KubeletJob, force: boolean, copies: OtherCopies): Promise<NodeResult> {
+  const { context, node, task } = job
   if (!force && readTrustRecord(context.folder.dir)) throw wouldBeRejected('the API servers verify kubelets')
   if (!context.dryRun) await task.waitForSlot()
   const facts = await node.history()
@@ -39,12 +34,12 @@ export async function restoreNode(
     : 'let the kubelet sign a pair of its own'
   const newPair = facts.current !== '' || isFromOwnCa(facts.installed.chain) || facts.lastRestart.leftDown
   // Only these nodes can have certlet's serverTLSBootstrap flag, so the others save a round trip.
-  const mayBePinned = usesSigner(node.spec) || facts.kubelet.hasBootstrapFlag || facts.kubelet.serverTlsBootstrap
-  const modeFacts = mayBePinned ? await inspectMode(node) : undefined
+  const mayHaveFlag = usesSigner(node.spec) || facts.kubelet.hasBootstrapFlag || facts.kubelet.serverTlsBootstrap
+  const modeFacts = mayHaveFlag ? await inspectMode(node) : undefined
   const mode = modeFacts && planFlagRemoval(node, modeFacts, newPair)
   const result = newPair
-    ? await returnToPair(context, node, task, facts, { ...to, description, force, mode, clientGuard })
-    : await keepPair(context, node, task, mode)
+    ? await returnToPair(job, facts, { ...to, description, force, mode })
+    : await keepPair(job, mode)
   if (result.error) return result
   // Once the node is forgotten, no command could remove the proxy's password from it.
   const mayHaveProxy = context.folder.settings.proxy || context.folder.state.get(node.spec.name).hasProxy
@@ -54,10 +49,10 @@ export async function restoreNode(
   if (proxy?.error) return { ...proxy, outcome: 'failed' }
   const notices = await removeCaKeys(context, node, await findCaKeys(context.cas, node), copies)
   task.warnings.push(...notices.map((notice) => `it ${notice}`))
-  const removeRequested = modeFacts?.bootstrapUnpinned === false && isFromOwnCa(modeFacts.requested)
+  const removeRequested = modeFacts?.bootstrapByConfig === false && isFromOwnCa(modeFacts.requested)
   await removeFiles(context.cas, node, facts, removeRequested)
   const own = facts.listener ? 'it has a pair of its own again' : 'the kubelet will start on a pair of its own'
-  const detail = modeFacts?.bootstrapUnpinned ? 'its own configuration has serverTLSBootstrap on' : own
+  const detail = modeFacts?.bootstrapByConfig ? 'its own configuration has serverTLSBootstrap on' : own
   return { ...result, detail: result.detail ?? detail, restarted: proxy?.restarted ?? [] }
 }
 
@@ -66,7 +61,7 @@ function wouldBeRejected(cause: string): CertletError {
   return new CertletError('api-server-verifies', `${cause}, and would reject a self-signed one`, hint)
 }
 
-async function keepPair(context: Context, node: RemoteNode, task: NodeTask, mode?: KubeletChange): Promise<NodeResult> {
+async function keepPair({ context, node, task }: KubeletJob, mode: KubeletChange | undefined): Promise<NodeResult> {
   const { name } = node.spec
   if (!mode) return { name, outcome: 'skipped', detail: 'it has a pair of its own already' }
   if (context.dryRun) return { name, outcome: 'not-started', plan: [...mode.plan] }

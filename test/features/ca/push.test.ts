@@ -3,7 +3,7 @@ import { appendFileSync, cpSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { beforeAll, expect, test } from 'vitest'
 import { openContext } from '../../../src/core/context/context.js'
-import { readCaSecretLocations, SECRET_RECORD } from '../../../src/core/folder/ca-secret-locations.js'
+import { readCaSecretLocations } from '../../../src/core/folder/ca-secret-locations.js'
 import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { readContents } from '../../../src/features/ca/backup/contents.js'
 import { pushCa } from '../../../src/features/ca/push.js'
@@ -67,7 +67,7 @@ test('a dry run writes nothing, a push writes the pair, and neither shows the ke
   for (const secret of [held(api, 'tls.key').split('\n')[1], api.objects[SECRET].data['tls.key']]) {
     expect(JSON.stringify([planned.stdout, planned.stderr, pushed, snapshot(join(dir, 'state'))])).not.toContain(secret)
   }
-  expect(readContents(dir).has(SECRET_RECORD)).toBe(true)
+  expect(readContents(dir).has('state/ca-secrets.json')).toBe(true)
   expect((await push()).outcome).toBe('unchanged')
   const other = { kubeconfig: (await startApiServer()).kubeconfig(), timeoutMs: 20_000 }
   await expect(push({ kube: other })).rejects.toMatchObject({ code: 'other-cluster' })
@@ -127,6 +127,6 @@ test('what cannot be pushed is refused, with the next step', async () => {
   await expect(push()).rejects.toMatchObject({ code: 'no-namespace' })
   await ClusterFolder.open(dir).setSetting('vault', { mount: 'pki', role: 'kubelet' })
   await expect(push()).rejects.toMatchObject({ code: 'key-in-vault' })
-  appendFileSync(join(dir, SECRET_RECORD), '{"version": 2}')
+  appendFileSync(join(dir, 'state/ca-secrets.json'), '{"version": 2}')
   await expect(push()).rejects.toMatchObject({ code: 'newer-format' })
 })

@@ -1,7 +1,12 @@
 import { execFileSync } from 'node:child_process'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { isUnclosed, pin, pinnedIn, unpin } from '../../../src/features/kubelet-certs/mode/extra-args.js'
+import {
+  addOwnFlag,
+  isUnclosed,
+  readOwnFlag,
+  removeOwnFlag,
+} from '../../../src/features/kubelet-certs/mode/extra-args.js'
 
 const ON = '--rotate-server-certificates=true'
 const seeded = { seed: 6, numRuns: 300 }
@@ -45,7 +50,7 @@ test('a shell finds the words that were there, and then the flag', () => {
     execFileSync('sh', { input: all.map(read).join(''), encoding: 'utf8' })
       .split('\n')
       .slice(0, -1)
-  expect(words(texts.map((text) => pin(text, true)))).toEqual(words(texts).map((own) => `${own} ${ON}`.trim()))
+  expect(words(texts.map((text) => addOwnFlag(text, true)))).toEqual(words(texts).map((own) => `${own} ${ON}`.trim()))
 })
 
 test('any file comes back byte for byte, after any number of moves', () => {
@@ -59,8 +64,8 @@ test('any file comes back byte for byte, after any number of moves', () => {
   fc.assert(
     fc.property(anyFile, fc.array(fc.boolean(), { minLength: 1, maxLength: 3 }), (text, moves) => {
       fc.pre(!isUnclosed(text))
-      const moved = moves.reduce(pin, text)
-      expect([pinnedIn(text), pinnedIn(moved), unpin(moved)]).toEqual([undefined, moves.at(-1), text])
+      const moved = moves.reduce(addOwnFlag, text)
+      expect([readOwnFlag(text), readOwnFlag(moved), removeOwnFlag(moved)]).toEqual([undefined, moves.at(-1), text])
     }),
     { ...seeded, numRuns: 1000 },
   )
@@ -71,24 +76,24 @@ test.each([
   ['--a="1" --b=\'2\n', `--a="1" --b='2\\ ${ON}\n`],
   [' "--a=1"\n', ` "--a=1 ${ON}"\n`],
 ])('%j, which only systemd reads so, gets the flag at its end', (before, after) => {
-  expect(pin(`KUBELET_EXTRA_ARGS=${before}`, true).replace(/^#.*\n/, '')).toBe(`KUBELET_EXTRA_ARGS=${after}`)
+  expect(addOwnFlag(`KUBELET_EXTRA_ARGS=${before}`, true).replace(/^#.*\n/, '')).toBe(`KUBELET_EXTRA_ARGS=${after}`)
 })
 
 test('what people change afterwards stays', () => {
-  expect(unpin(pin('KUBELET_EXTRA_ARGS="--v=2"\n', true).replace('true"', 'true --x"'))).toBe(
+  expect(removeOwnFlag(addOwnFlag('KUBELET_EXTRA_ARGS="--v=2"\n', true).replace('true"', 'true --x"'))).toBe(
     'KUBELET_EXTRA_ARGS="--v=2 --x"\n',
   )
-  expect(unpin(pin(undefined, false).replace('=false', '=false --x'))).toBe('KUBELET_EXTRA_ARGS= --x\n')
-  expect(unpin(`${pin(undefined, false)}A=1\n`)).toBe('A=1\n')
-  expect(pinnedIn(`${pin(undefined, true)}KUBELET_EXTRA_ARGS=--v=2\n`)).toBeUndefined()
+  expect(removeOwnFlag(addOwnFlag(undefined, false).replace('=false', '=false --x'))).toBe('KUBELET_EXTRA_ARGS= --x\n')
+  expect(removeOwnFlag(`${addOwnFlag(undefined, false)}A=1\n`)).toBe('A=1\n')
+  expect(readOwnFlag(`${addOwnFlag(undefined, true)}KUBELET_EXTRA_ARGS=--v=2\n`)).toBeUndefined()
 })
 
 test.each([undefined, 'A=1\n', 'KUBELET_EXTRA_ARGS=\n', 'KUBELET_EXTRA_ARGS="--v=2"\n'])(
   'the flag in %j is still known once an editor has saved the file with CRLF',
   (text) => {
     const crlf = (lines) => lines?.replaceAll('\n', '\r\n')
-    const saved = crlf(pin(text, true))
-    expect([pinnedIn(saved), unpin(pin(saved, false))]).toEqual([true, crlf(text)])
+    const saved = crlf(addOwnFlag(text, true))
+    expect([readOwnFlag(saved), removeOwnFlag(addOwnFlag(saved, false))]).toEqual([true, crlf(text)])
   },
 )
 

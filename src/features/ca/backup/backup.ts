@@ -5,7 +5,7 @@ import { caCertificatePath, caKeyPath, caRequestPath, readBundle } from '../../.
 import { ClusterFolder } from '../../../core/folder/folder.js'
 import { keepOutOfGit } from '../../../core/folder/git-guard.js'
 import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
-import { asCertletError, InputError } from '../../../lib/errors.js'
+import { InputError, messageOf, tryOr } from '../../../lib/errors.js'
 import { decodeLeniently, printable } from '../../../lib/text.js'
 import { type Certificate, matchesKey } from '../../../lib/x509/certificate.js'
 import { appendedPublicKey } from '../../../lib/x509/encrypted-key.js'
@@ -64,10 +64,8 @@ export function caKeyStatus(files: Files, certificate: Certificate): { hasKey: b
   const problem = keyProblem(files.get(KEY), certificate)
   if (problem) return { hasKey: false, notices: [`The CA key is not in the backup: ${problem}.`] }
   const encrypted = isEncryptedKey(decodeLeniently(files.get(KEY) ?? Buffer.of()))
-  return {
-    hasKey: true,
-    notices: encrypted ? ['The CA key in the backup is still encrypted with its own passphrase.'] : [],
-  }
+  const notices = encrypted ? ['The CA key in the backup is still encrypted with its own passphrase.'] : []
+  return { hasKey: true, notices }
 }
 
 function keyProblem(bytes: Buffer | undefined, certificate: Certificate): string | undefined {
@@ -101,15 +99,12 @@ function newCaKeyProblem(dir: string, files: Files): string | undefined {
 /** A backup may be replaced only by one that has all of its keys. */
 async function refuseLosingKeys(file: string, files: Files, passphrase: string): Promise<void> {
   const hint = 'Name another file, or delete that one if you are sure that it is not needed.'
-  let earlier: Files
-  try {
-    earlier = (await openArchive(file, passphrase)).files
-  } catch (cause) {
-    const message = `${printable(file)} may hold the only copy of a CA key: ${asCertletError(cause).message}`
+  const earlier = await openArchive(file, passphrase).catch((cause: unknown) => {
+    const message = `${printable(file)} may hold the only copy of a CA key: ${messageOf(cause)}`
     throw new InputError('bad-output', message, hint, { cause })
-  }
+  })
   const kept = keyFiles(files).map(([, bytes]) => ({ bytes, key: keyOf(bytes) }))
-  for (const [path, bytes] of keyFiles(earlier)) {
+  for (const [path, bytes] of keyFiles(earlier.files)) {
     const key = keyOf(bytes)
     if (kept.some((each) => each.bytes.equals(bytes) || (key && each.key && isSameKey(key, each.key)))) continue
     throw new InputError('bad-output', printable(`${file} holds a key, ${path}, that the new backup would lack`), hint)
@@ -121,9 +116,5 @@ const keyFiles = (files: Files) => [...files].filter(([path, bytes]) => path.sta
 /** For an encrypted key, returns the public half. */
 function keyOf(bytes: Buffer): KeyObject | undefined {
   const text = decodeLeniently(bytes)
-  try {
-    return isEncryptedKey(text) ? appendedPublicKey(text) : parsePrivateKey(text)
-  } catch {
-    return undefined
-  }
+  return tryOr(undefined, () => (isEncryptedKey(text) ? appendedPublicKey(text) : parsePrivateKey(text)))
 }

@@ -12,7 +12,7 @@ import { STATE } from '../../../core/folder/storage/append-log.js'
 import { makeFolder, PendingFile, writeDurably } from '../../../core/folder/storage/durable.js'
 import { unreadable } from '../../../core/folder/storage/read-errors.js'
 import { makeProxyFolder, PROXY_FILES, refersTo, STORED_LOGINS } from '../../../core/proxy/store.js'
-import { InputError } from '../../../lib/errors.js'
+import { InputError, tryOr } from '../../../lib/errors.js'
 import { parseJson } from '../../../lib/parse-json.js'
 import { decodeLeniently, listed, printable } from '../../../lib/text.js'
 import { parseCertificates } from '../../../lib/x509/certificate.js'
@@ -89,13 +89,8 @@ async function planRestore(dir: string, { files, digests }: Archive, force: bool
 
 /** A password must not come back after `proxy unset`. */
 function isDroppedProxyFile(dir: string, path: string): boolean {
-  if (!PROXY_FILES.includes(path)) return false
-  try {
-    return !refersTo(dir, ClusterFolder.open(dir).settings.proxy, path)
-  } catch {
-    // A damaged certlet.yaml must not prevent a restore.
-    return false
-  }
+  // A damaged certlet.yaml must not prevent a restore.
+  return PROXY_FILES.includes(path) && tryOr(false, () => !refersTo(dir, ClusterFolder.open(dir).settings.proxy, path))
 }
 
 /** git may have changed the line ends of a text file. */

@@ -1,11 +1,15 @@
+import { stdoutColour as colour } from '../../../core/cli/colour.js'
 import type { Report } from '../../../core/cli/command.js'
-import { successText } from '../../../core/cli/messages.js'
+import { DRY_RUN, nextLine, noticeLine, successText } from '../../../core/cli/messages.js'
+import { runReport } from '../../../core/cli/results.js'
 import { caCertificatePath, caRequestPath } from '../../../core/folder/ca-store.js'
-import { day, shellQuote } from '../../../lib/text.js'
+import { formatDuration } from '../../../lib/duration.js'
+import { day, printable, shellQuote } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { describeKey } from '../../../lib/x509/keys.js'
 import type { ImportedCa } from '../import.js'
 import type { InitResult } from '../init.js'
+import type { RotationReport } from '../rotation/steps.js'
 
 const BOOTSTRAP = 'node bootstrap NAME --target ADDRESS'
 const IMPORT_VERBS = { imported: 'Imported', renewed: 'Renewed', updated: 'Updated the files of', unchanged: 'Kept' }
@@ -48,4 +52,28 @@ function caReport<T extends { notices: string[] }>(dir: string, verb: string, ca
 
 function commandIn(dir: string, step: string): string {
   return `certlet ${step}${dir === '.' ? '' : ` --dir ${/^[\w./-]+$/.test(dir) ? dir : shellQuote(dir)}`}`
+}
+
+export function rotationReport(report: RotationReport, dryRun: boolean): Report {
+  const { status = null, ended = null, ca, rollout, apiServers, notices, plan, failed } = report
+  const nodes = runReport(rollout, false)
+  const summary = status
+    ? `The rotation to ${status.to} is at "${status.stage}": ${status.detail}.`
+    : `The rotation is ${ended}. The CA is ${ca.subject}, valid until ${day(ca.notAfter)}.`
+  const lines = plan
+    ? [...plan, ...notices.map(noticeLine), DRY_RUN]
+    : [
+        ...(rollout.nodes.length > 0 ? [nodes.text] : []),
+        ...apiServers.flatMap(({ name, awayMs }) =>
+          awayMs === null ? [] : `The API server on ${name} was down for ${formatDuration(awayMs)}.`,
+        ),
+        `${failed ? colour.red('✖') : colour.green('✔')} ${printable(summary)}`,
+        ...notices.map(noticeLine),
+        ...(status ? [nextLine(status.next)] : []),
+      ]
+  return {
+    json: { ...nodes.json, dryRun, ca: caJson(ca), rotation: status, ended, apiServers, notices, plan },
+    text: lines.join('\n'),
+    failed,
+  }
 }

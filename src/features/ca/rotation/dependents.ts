@@ -2,9 +2,18 @@
 import type { Context } from '../../../core/context/context.js'
 import { hasOverlap, isAborting, readCaHistory } from '../../../core/folder/ca-rotation.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
-import { isManagedByCertlet, usesSigner } from '../../../core/folder/managers.js'
+import { hasLogin, isManagedByCertlet, usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
-import { certificateManagerOf, neverHadCertificate } from '../../../core/managers/certificate-manager.js'
+import {
+  agentIssuers,
+  agentLacksCa,
+  agentManager,
+  certificateManagerOf,
+  ENROLL_HINT,
+  NEW_CA_HINT,
+  neverHadCertificate,
+  reenrollHint,
+} from '../../../core/managers/certificate-manager.js'
 import { fetchChainDirectly, refuseIntercepted } from '../../../core/managers/direct-handshake.js'
 import { knowsOfSigner } from '../../../core/managers/signer-leases.js'
 import { MANUAL_RENEWAL_HINT, servedIfAny, unrecordedSignerNodes } from '../../../core/managers/signer-nodes.js'
@@ -42,8 +51,7 @@ export async function findDependents(
     return isDependent
   }
   const check = async (spec: NodeSpec): Promise<boolean> => {
-    const manager = certificateManagerOf(spec)
-    if (!manager) return connections.use(spec, checkByLogin)
+    if (isManagedByCertlet(spec)) return connections.use(spec, checkByLogin)
     if (usesSigner(spec)) {
       const chain = await servedIfAny(context, spec)
       if (connections.probe.hasProxy) refuseIntercepted(context, chain)
@@ -51,7 +59,7 @@ export async function findDependents(
     }
     const state = folder.state.get(spec.name)
     if (neverHadCertificate(spec, state)) return false
-    return manager.issuers(state).includes(ca.fingerprint) || needsCa(await fetchChainDirectly(context, spec))
+    return agentIssuers(state).includes(ca.fingerprint) || needsCa(await fetchChainDirectly(context, spec))
   }
   folder.state.refresh()
   const specs = [...nodes, ...(await unrecordedSignerNodes(context, { evenInDoubt: true }))]
@@ -109,9 +117,9 @@ export async function refuseWhileNeeded(
 
 /** Judges by the folder's records. They list no issuer for a node that has yet to enroll, and nothing for the signer's. */
 export function isStillToRenew({ folder, cas }: Pick<Context, 'folder' | 'cas'>, spec: NodeSpec): boolean {
-  const [manager, state] = [certificateManagerOf(spec), folder.state.get(spec.name)]
-  if (!manager || usesSigner(spec) || neverHadCertificate(spec, state)) return false
-  const issuers = manager.issuers(state)
+  const state = folder.state.get(spec.name)
+  if (hasLogin(spec) || neverHadCertificate(spec, state)) return false
+  const issuers = agentIssuers(state)
   return issuers.length === 0 || issuers.some((issuer) => issuer !== cas.bundle[0].fingerprint)
 }
 
@@ -128,11 +136,11 @@ export function renewalInstructions(
     const usual = `Each does so ${manager.nextRenewal}.`
     if (usesSigner(spec))
       return `${usual} Sooner, ${folder.find(spec.name) ? `${manager.replaceHint}; or ` : ''}${MANUAL_RENEWAL_HINT}.`
-    if (manager.notEnrolled(state)) return `Nothing renews them until you run, ${manager.setupHint}.`
-    const rescue = manager.reenrollHint(state) ?? (!overlap && manager.lacksCa(state, ca) && manager.newCaHint)
+    if (!state.enrollment) return `Nothing renews them until you run, ${ENROLL_HINT}.`
+    const rescue = reenrollHint(state) ?? (!overlap && agentLacksCa(state, ca) && NEW_CA_HINT)
     if (rescue) return `They cannot renew by themselves: ${rescue}.`
     // A node that has had a certificate from this CA may see no reason to renew.
-    return manager.issuers(state).includes(ca.fingerprint) ? `Run, ${manager.replaceHint}.` : usual
+    return agentIssuers(state).includes(ca.fingerprint) ? `Run, ${manager.replaceHint}.` : usual
   }
   return [...groupBy(specs, instructionFor)].flatMap(([instruction, nodes]) =>
     instruction ? `Still to renew: ${listed(namesOf(nodes), 20)}. ${instruction}` : [],
@@ -142,12 +150,11 @@ export function renewalInstructions(
 /** A node that does not trust a CA could not renew once that CA signs. */
 export function refuseUntilNodesHaveCa(folder: ClusterFolder, ca: Certificate): void {
   folder.state.refresh()
-  const lacking = folder.nodes.filter((spec) => certificateManagerOf(spec)?.lacksCa(folder.state.get(spec.name), ca))
-  const manager = lacking[0] && certificateManagerOf(lacking[0])
-  if (!manager) return
+  const lacking = folder.nodes.filter((spec) => !hasLogin(spec) && agentLacksCa(folder.state.get(spec.name), ca))
+  if (lacking.length === 0) return
   throw new CertletError(
     'nodes-lag',
     `${ca.subject} has yet to reach ${listed(namesOf(lacking), 20)}, which could not renew once it signs`,
-    `Each fetches it ${manager.nextRenewal}; then run this again. Remove those that are gone with certlet node remove.`,
+    `Each fetches it ${agentManager.nextRenewal}; then run this again. Remove those that are gone with certlet node remove.`,
   )
 }

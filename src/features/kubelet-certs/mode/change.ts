@@ -19,14 +19,14 @@ import { CertletError } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
 import { type Certificate, toPem } from '../../../lib/x509/certificate.js'
 import changeShell from './change.sh?raw'
-import { pinnedIn } from './extra-args.js'
+import { readOwnFlag } from './extra-args.js'
 import { inspectMode, type ModeFacts } from './facts.js'
 
 /** How a kubelet is to get its certificate. */
 interface Mode {
-  /** Whether it requests a certificate from Kubernetes, or reads kubelet.crt. */
+  /** True if it requests a certificate from Kubernetes, false if it reads kubelet.crt. */
   bootstrap: boolean
-  /** What its flag file is to hold. */
+  /** The new text of its flag file. Undefined removes the file. */
   text: string | undefined
   restart: boolean
   /** One of these CAs must have signed the certificate that it gets. */
@@ -70,16 +70,16 @@ export class ModeChange implements Change<ServedCertificate> {
     this.#restart = mode.restart && mustRun(facts)
     this.#requests = mode.bootstrap && (mode.restart || !kubelet.serverTlsBootstrap)
     const edits = mode.text !== flagFile.text
-    const pinned = edits ? pinnedIn(mode.text) : undefined
-    const flag = pinned === undefined ? undefined : `--rotate-server-certificates=${pinned}`
+    const flagValue = edits ? readOwnFlag(mode.text) : undefined
+    const flag = flagValue === undefined ? undefined : `--rotate-server-certificates=${flagValue}`
     if (edits) this.plan.push(`${flag ? `put ${flag} into` : "take certlet's flag out of"} ${flagFile.path}`)
     const wait = this.#requests ? 'wait for its CSR to be signed, ' : ''
     if (this.#restart) this.plan.push(`restart the kubelet, ${wait}and prove what it serves`)
     else if (!listener) this.plan.push('leave the kubelet stopped')
-    this.transaction = this.#describe(edits, flag)
+    this.transaction = this.#transactionFor(edits, flag)
   }
 
-  #describe(edits: boolean, flag: string | undefined): Transaction {
+  #transactionFor(edits: boolean, flag: string | undefined): Transaction {
     const { flagFile, socket } = this.facts
     const expect: ShellCall[] = [['expect_kubelet_socket', socket]]
     const files: FileChange[] = []
@@ -100,7 +100,7 @@ export class ModeChange implements Change<ServedCertificate> {
       files,
       ...(this.#restart && { activate: [['restart_in_new_mode']], check, reactivate: [['restart_in_earlier_mode']] }),
       watch: ['kubelet'],
-      // The restart, the wait for a certificate, and the restart that takes it back.
+      // The restart, the wait for a certificate, and the restart of a revert.
       timeouts: 3,
       replacesUnfinished: true,
     }
@@ -112,7 +112,7 @@ export class ModeChange implements Change<ServedCertificate> {
     const backup = `${posix.dirname(flagFile.realPath)}/.kubelet.certlet-old-${randomUUID()}`
     const content = bytesOf(this.mode.text)
     if (!content) return { remove: flagFile.realPath, backup }
-    // Where the running kubelet is as the file says already, the edit must not look like half an upgrade.
+    // If the kubelet already runs in this mode, a newer file must not look like a half-done upgrade.
     const keepDate = !this.#restart && this.mode.bootstrap === kubelet.serverTlsBootstrap
     return { write: flagFile.realPath, content, backup, keepDate, keepIfEdited: true }
   }
@@ -144,7 +144,7 @@ export class ModeChange implements Change<ServedCertificate> {
     if (now.flagFile.text !== this.facts.flagFile.text)
       throw new CertletError('not-proven', `${now.flagFile.path} is not as it was`, READ_THE_LOG)
     if (!this.#restart) return
-    // A kubelet that was still waiting for its first certificate has nothing to show.
+    // A kubelet that was still waiting for its first certificate serves none.
     if (!this.#before && serverTlsBootstrap && now.listener) return
     const served = await this.#probe.awaitHandshake()
     const inFiles = serverTlsBootstrap ? now.requested : now.installed.chain

@@ -22,11 +22,11 @@ const STATEMENT = new RegExp(
 const OWN_FLAG = new RegExp(String.raw`(?:\\ | )?${FLAG}=(true|false)`, 'g')
 
 interface Assignment {
-  /** Of its first line. */
+  /** The offset of its first line. */
   start: number
   valueStart: number
   valueEnd: number
-  /** Of its last line, after the line break. */
+  /** The offset after its last line break. */
   end: number
   ending: 'empty' | 'quoted' | 'bare' | 'unclosed'
   exported: boolean
@@ -47,7 +47,7 @@ function assignments(text: string): Assignment[] {
 
 export const setsExtraArgs = (text: string | undefined): boolean => assignments(text ?? '').length > 0
 
-/** Whether its value has no end, so that nothing can be put there. */
+/** Whether the value lacks its closing quote, so that no flag can be appended. */
 export const isUnclosed = (text: string | undefined): boolean => assignments(text ?? '').at(-1)?.ending === 'unclosed'
 
 /** Whether the line that would get the flag begins with `export`, which a shell reads and systemd skips. */
@@ -66,15 +66,15 @@ function findOwn(text: string) {
   return undefined
 }
 
-/** What certlet's flag says, if the file has it and no later line replaces it. */
-export function pinnedIn(text: string | undefined): boolean | undefined {
+/** The value of certlet's flag, if the file has it and no later line replaces it. */
+export function readOwnFlag(text: string | undefined): boolean | undefined {
   const { flag, below } = findOwn(text ?? '') ?? {}
   const isInEffect = below?.start === assignments(text ?? '').at(-1)?.start
   return flag && isInEffect ? flag[1] === 'true' : undefined
 }
 
 /** The file as it was before certlet, with whatever people have changed in it since. */
-export function unpin(text: string | undefined): string | undefined {
+export function removeOwnFlag(text: string | undefined): string | undefined {
   const own = text === undefined ? undefined : findOwn(text)
   if (text === undefined || !own) return text
   const { kind, markStart, markEnd, below, flag } = own
@@ -88,8 +88,8 @@ export function unpin(text: string | undefined): string | undefined {
   return kind === 'file' && rest === '' ? undefined : rest
 }
 
-export function pin(original: string | undefined, serverTlsBootstrap: boolean): string {
-  const text = unpin(original)
+export function addOwnFlag(original: string | undefined, serverTlsBootstrap: boolean): string {
+  const text = removeOwnFlag(original)
   const flag = `${FLAG}=${serverTlsBootstrap}`
   const last = assignments(text ?? '').at(-1)
   // At the top, because the last line may lack its end or be continued.

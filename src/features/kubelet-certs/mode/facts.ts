@@ -9,7 +9,7 @@ import { CertletError } from '../../../lib/errors.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { ENV_FILE as PROXY_FILE } from '../../proxy/index.js'
 import type { Renewal } from '../renewal.js'
-import { isExported, isUnclosed, pinnedIn, setsExtraArgs, unpin } from './extra-args.js'
+import { isExported, isUnclosed, readOwnFlag, removeOwnFlag, setsExtraArgs } from './extra-args.js'
 import factsShell from './facts.sh?raw'
 
 const DEB = '/etc/default/kubelet'
@@ -19,9 +19,9 @@ const MAX_FLAG_FILE_BYTES = 32 * 1024
 /** The file that holds KUBELET_EXTRA_ARGS, or would. */
 interface FlagFile {
   path: string
-  /** One character a byte. Undefined if there is no file. */
+  /** Decoded as Latin-1, so that every byte survives an edit. Undefined if there is no file. */
   text: string | undefined
-  /** Where it leads, if it is a symbolic link. */
+  /** The target, if it is a symbolic link. */
   realPath: string
   /** Why a flag cannot be put there. */
   obstacle: CertletError | undefined
@@ -29,13 +29,13 @@ interface FlagFile {
 
 export interface ModeFacts extends Facts {
   flagFile: FlagFile
-  /** What certlet's flag in that file says. */
-  pinned: boolean | undefined
+  /** The value of certlet's flag in that file, if it has one. */
+  ownFlag: boolean | undefined
   /** Whether serverTLSBootstrap would be on without that flag. */
-  bootstrapUnpinned: boolean
+  bootstrapByConfig: boolean
   /** From kubelet-server-current.pem, which outlives the setting. */
   requested: Certificate[]
-  /** Names the running kubelet's listening socket, and so changes with a restart. */
+  /** Identifies the kubelet's listening socket, and so changes with a restart. */
   socket: string
   /** The last change of the pair or the mode, if no run has confirmed it. */
   unconfirmed: Unfinished | undefined
@@ -53,8 +53,8 @@ export async function inspectMode(node: RemoteNode): Promise<ModeFacts> {
   return {
     ...readFacts(reply, askedAt),
     flagFile,
-    pinned: pinnedIn(flagFile.text),
-    bootstrapUnpinned: bootstrapByFiles(reply, unpin(flagFile.text) ?? ''),
+    ownFlag: readOwnFlag(flagFile.text),
+    bootstrapByConfig: bootstrapByFiles(reply, removeOwnFlag(flagFile.text) ?? ''),
     requested: reply.certificates('requested'),
     socket: reply.text('socket') ?? '',
     unconfirmed: readUnfinished(reply),
@@ -110,15 +110,10 @@ function readFlagFile(reply: Reply): FlagFile {
     return refusal(cause, 'Delete the line; or, for its flags to take effect, delete "export" and restart the kubelet.')
   }
   const inherited = (reply.text('inherited') ?? '').replace(/--rotate-server-certificates=\w+/, '').trim()
-  if (
-    !setsExtraArgs(file.text) &&
-    (inherited !== '' || /KUBELET_EXTRA_ARGS=[^"'\s]|KUBELET_EXTRA_ARGS=["' ]+-/.test(unit))
-  ) {
-    const cause = `KUBELET_EXTRA_ARGS is set outside ${file.path}, and a line there would replace it`
-    return refusal(
-      cause,
-      `Move it from the unit's drop-in (systemctl cat kubelet) to ${file.path}, and restart the kubelet.`,
-    )
+  const isSetElsewhere = inherited !== '' || /KUBELET_EXTRA_ARGS=[^"'\s]|KUBELET_EXTRA_ARGS=["' ]+-/.test(unit)
+  if (isSetElsewhere && !setsExtraArgs(file.text)) {
+    const hint = `Move it from the unit's drop-in (systemctl cat kubelet) to ${file.path}, and restart the kubelet.`
+    return refusal(`KUBELET_EXTRA_ARGS is set outside ${file.path}, and a line there would replace it`, hint)
   }
   return { ...file, obstacle: undefined }
 }

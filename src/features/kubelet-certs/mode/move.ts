@@ -71,7 +71,7 @@ function filesWork(context: Context, specs: readonly NodeSpec[], options: Renewa
   return renewalWork(context, moved, { ...options, onlyIfNeeded }, async (renewal) => {
     const { spec } = renewal.node
     const facts = await inspectInSlot(renewal)
-    if (usesSigner(spec) || facts.kubelet.serverTlsBootstrap || facts.pinned) return turnToFiles(renewal, facts)
+    if (usesSigner(spec) || facts.kubelet.serverTlsBootstrap || facts.ownFlag) return turnToFiles(renewal, facts)
     const plan = context.dryRun ? { plan: [] } : {}
     return { name: spec.name, outcome: 'skipped', detail: 'certlet manages it already', ...plan }
   })

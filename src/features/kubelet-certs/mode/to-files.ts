@@ -6,23 +6,23 @@ import { renewPair, renewPairWithMode } from '../renew.js'
 import type { Renewal } from '../renewal.js'
 import type { KubeletChange } from '../switch-pair.js'
 import { confirmInterruptedMove, ModeChange } from './change.js'
-import { pin, unpin } from './extra-args.js'
+import { addOwnFlag, removeOwnFlag } from './extra-args.js'
 import { inspectMode, type ModeFacts } from './facts.js'
 
 /** Gives the node a fresh pair, and leaves its kubelet reading that, now and after upgrades. */
 export async function turnToFiles(renewal: Renewal, facts: ModeFacts): Promise<NodeResult> {
   const { node } = renewal
   const { restart, force } = renewal.options
-  const { flagFile, kubelet, pinned } = facts
-  // A run that was killed got this far, or the kubelet's installer did.
-  if (!kubelet.serverTlsBootstrap && (pinned === false || flagFile.obstacle)) {
+  const { flagFile, kubelet, ownFlag } = facts
+  // The mode is off already: a killed run turned it off, or the kubelet's installer did.
+  if (!kubelet.serverTlsBootstrap && (ownFlag === false || flagFile.obstacle)) {
     const result = await renewPair(renewal)
     if (!result.error && !result.plan) await confirmInterruptedMove(node, facts)
     return result
   }
   if (flagFile.obstacle) throw flagFile.obstacle
   if (restart && !force) refuseHalfDoneUpgrade(facts)
-  const mode = new ModeChange(node, facts, { bootstrap: false, text: pin(flagFile.text, false), restart })
+  const mode = new ModeChange(node, facts, { bootstrap: false, text: addOwnFlag(flagFile.text, false), restart })
   return renewPairWithMode(renewal, mode)
 }
 
@@ -31,14 +31,14 @@ export async function planUndoOfMove(node: RemoteNode, facts: Facts): Promise<Ku
   const { leftDown, unsettled } = facts.lastRestart
   if (!leftDown || !unsettled || !facts.kubelet.serverTlsBootstrap) return undefined
   const mode = await inspectMode(node)
-  if (!mode.pinned) return undefined
-  return new ModeChange(node, mode, { bootstrap: false, text: pin(mode.flagFile.text, false), restart: true })
+  if (!mode.ownFlag) return undefined
+  return new ModeChange(node, mode, { bootstrap: false, text: addOwnFlag(mode.flagFile.text, false), restart: true })
 }
 
 /** Takes certlet's flag out, so that the kubelet's own configuration decides again. Undefined if there is none. */
 export function planFlagRemoval(node: RemoteNode, facts: ModeFacts, newPair: boolean): KubeletChange | undefined {
-  const { flagFile, kubelet, bootstrapUnpinned: bootstrap } = facts
-  const text = unpin(flagFile.text)
+  const { flagFile, kubelet, bootstrapByConfig: bootstrap } = facts
+  const text = removeOwnFlag(flagFile.text)
   if (text === flagFile.text && !kubelet.serverTlsBootstrap) return undefined
   const restart = bootstrap !== kubelet.serverTlsBootstrap || (newPair && !bootstrap)
   return new ModeChange(node, facts, { bootstrap, text, restart })

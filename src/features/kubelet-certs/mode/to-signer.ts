@@ -8,7 +8,7 @@ import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { syncCaFiles } from '../ca-sync.js'
 import { type Renewal, recordMachine } from '../renewal.js'
 import { confirmInterruptedMove, ModeChange } from './change.js'
-import { pin } from './extra-args.js'
+import { addOwnFlag } from './extra-args.js'
 import type { ModeFacts } from './facts.js'
 import { checkRequested, guardRequest, restartToRequest } from './request.js'
 
@@ -45,14 +45,14 @@ async function turnOn(renewal: Renewal, facts: ModeFacts, isRecorded: boolean): 
   const kept = kubelet.serverTlsBootstrap && !lastRestart.leftDown && (await keepRunning(renewal, facts, isRecorded))
   if (kept) return kept
   if (flagFile.obstacle) throw flagFile.obstacle
-  return restartToRequest(renewal, facts, pin(flagFile.text, true), 'changed')
+  return restartToRequest(renewal, facts, addOwnFlag(flagFile.text, true), 'changed')
 }
 
 /** For a kubelet that has serverTLSBootstrap on already. Undefined if it must restart anyway. */
 async function keepRunning(renewal: Renewal, facts: ModeFacts, isRecorded: boolean): Promise<Handover | undefined> {
   const { context, node, task } = renewal
   // A node that was removed and is recorded again looks unfinished too, so no run is said to have been interrupted.
-  const isUnfinished = facts.pinned && facts.listener && (!isRecorded || facts.lastRestart.unsettled)
+  const isUnfinished = facts.ownFlag && facts.listener && (!isRecorded || facts.lastRestart.unsettled)
   let proof: ServedCertificate | undefined
   let problem: CertletError | undefined
   try {
@@ -66,7 +66,7 @@ async function keepRunning(renewal: Renewal, facts: ModeFacts, isRecorded: boole
     else problem = new CertletError(code, message, 'Have it ask again: certlet certs rotate --include-signer NAME')
   }
   if (isUnfinished && !context.dryRun) await task.watchAgain({ node, units: ['kubelet'] })
-  const result = await pinFlag(renewal, facts, isRecorded, proof)
+  const result = await writeFlagOnly(renewal, facts, isRecorded, proof)
   return { ...result, detail: 'its kubelet has serverTLSBootstrap on already', problem }
 }
 
@@ -79,7 +79,7 @@ async function proveRunning(renewal: Renewal, facts: ModeFacts): Promise<ServedC
 }
 
 /** The flag goes in even with no restart, or an upgrade would bring back the cluster's setting. */
-async function pinFlag(
+async function writeFlagOnly(
   renewal: Renewal,
   facts: ModeFacts,
   isRecorded: boolean,
@@ -89,7 +89,7 @@ async function pinFlag(
   const { name } = node.spec
   const { text, obstacle } = facts.flagFile
   if (obstacle) task.warnings.push(`an upgrade may turn serverTLSBootstrap off: ${obstacle.message}`)
-  const wanted = obstacle ? text : pin(text, true)
+  const wanted = obstacle ? text : addOwnFlag(text, true)
   const change =
     wanted === text ? undefined : new ModeChange(node, facts, { bootstrap: true, text: wanted, restart: false })
   if (context.dryRun) return { name, outcome: 'not-started', plan: change?.plan ?? [] }

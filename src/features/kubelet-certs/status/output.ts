@@ -2,10 +2,9 @@ import { stdoutColour as colour } from '../../../core/cli/colour.js'
 import { coverageLines } from '../../../core/cli/coverage.js'
 import { certificateJson, errorJson, hintFor, tally } from '../../../core/cli/results.js'
 import { table } from '../../../core/cli/table.js'
-import { isManagedByCertlet } from '../../../core/folder/managers.js'
-import { certificateManagerOf } from '../../../core/managers/certificate-manager.js'
+import { certificateManagerOf, ENROLL_HINT } from '../../../core/managers/certificate-manager.js'
 import type { Status } from '../../../core/node/health.js'
-import { groupBy } from '../../../lib/collections.js'
+import { groupBy, namesOf } from '../../../lib/collections.js'
 import { formatDuration, SECOND } from '../../../lib/duration.js'
 import { day, listed, printable } from '../../../lib/text.js'
 import type { NodeStatus, StatusReport } from './report.js'
@@ -37,27 +36,24 @@ export function statusText({ nodes, ...coverage }: StatusReport, verbose: boolea
   const advice = [...groupBy(nodes, ({ error }) => error?.code ?? '').values()].flatMap(([first]) =>
     first?.error ? [printable(`${first.name}: ${hintFor(first.error, first.name)}`)] : [],
   )
-  if (
-    nodes.some(
-      (node) => isManagedByCertlet(node) && !node.waiting && !node.remedy && FIXED_BY_ROTATION.includes(node.status),
-    )
-  )
-    advice.push('To fix the certificates: certlet certs rotate --if-needed')
-  advice.push(...managerAdvice(nodes), ...coverageLines(coverage))
+  advice.push(...repairAdvice(nodes), ...coverageLines(coverage))
   if (nodes.length > SCREENFUL) advice.unshift(tally(nodes.map(({ status }) => status)))
   return [table(header, rows), ...(advice.length > 0 ? ['', ...advice] : [])].join('\n')
 }
 
-function managerAdvice(nodes: readonly NodeStatus[]): string[] {
-  const remedy = ({ managedBy, status, remedy: special }: NodeStatus): string => {
-    if (special) return special
-    const manager = certificateManagerOf({ managedBy })
-    return (
-      (status === 'not-enrolled' ? manager?.setupHint : FIXED_BY_ROTATION.includes(status) && manager?.repairHint) || ''
-    )
-  }
-  const names = (group: readonly NodeStatus[]): string[] => group.map(({ name }) => name)
-  return [...groupBy(nodes, remedy)].flatMap(([how, group]) => (how ? `For ${listed(names(group), 20)}, ${how}` : []))
+/** How to repair a node that `certs rotate --if-needed` would not. */
+function specialRemedy(node: NodeStatus): string | undefined {
+  if (node.remedy) return node.remedy
+  if (node.status === 'not-enrolled') return ENROLL_HINT
+  return FIXED_BY_ROTATION.includes(node.status) ? certificateManagerOf(node)?.repairHint : undefined
+}
+
+function repairAdvice(nodes: readonly NodeStatus[]): string[] {
+  const needsRotation = (node: NodeStatus) => FIXED_BY_ROTATION.includes(node.status) && !node.waiting
+  return [...groupBy(nodes, (node) => specialRemedy(node) ?? '')].flatMap(([remedy, group]) => {
+    if (remedy) return `For ${listed(namesOf(group), 20)}, ${remedy}`
+    return group.some(needsRotation) ? 'To fix the certificates: certlet certs rotate --if-needed' : []
+  })
 }
 
 function expiry(notAfter: Date): string {

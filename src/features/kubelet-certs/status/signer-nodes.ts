@@ -31,11 +31,12 @@ import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from '../../trust/inde
 import { handshakeFailure } from './enrolled-nodes.js'
 import type { NodeStatus, StatusResult } from './report.js'
 
-const PROXY_MS = 4 * SECOND
+const CONFIGZ_TIMEOUT_MS = 4 * SECOND
 const SEE_SIGNER = 'see whether the signer runs, and what it says: certlet doctor'
-const ALLOW = "fix the cause of the denial, in the signer's policy or with certlet node edit; the kubelet asks again"
+const FIX_DENIAL =
+  "fix the cause of the denial, in the signer's policy or with certlet node edit; the kubelet asks again"
 
-export interface Unrecorded extends Coverage {
+interface Unrecorded extends Coverage {
   /** The Nodes that the folder lacks and a signer serves. */
   signed: NodeStatus[]
 }
@@ -92,7 +93,7 @@ export class SignerNodeStatus {
   async #judge(spec: NodeSpec, chain: Chain | CertletError): Promise<StatusResult> {
     const request = await this.#latestRequest(spec)
     const notIssued = whyNotIssued(request)
-    const remedy = notIssued && (request?.state === 'denied' ? ALLOW : SEE_SIGNER)
+    const remedy = notIssued && (request?.state === 'denied' ? FIX_DENIAL : SEE_SIGNER)
     const detailed = (detail: string | undefined): string => [detail, notIssued].filter(Boolean).join('; ')
     if (chain instanceof CertletError) {
       if (hasNoCertificate(chain))
@@ -119,7 +120,7 @@ export class SignerNodeStatus {
   }
 
   async #hasServerTlsBootstrap({ name }: NodeSpec): Promise<boolean> {
-    const timeoutMs = Math.min(this.context.timeoutMs, PROXY_MS)
+    const timeoutMs = Math.min(this.context.timeoutMs, CONFIGZ_TIMEOUT_MS)
     const config = await this.context.cluster.api?.client
       .get(`${nodePath(name)}/proxy/configz`, { timeoutMs })
       .catch(() => {})

@@ -44,8 +44,8 @@ async function checkByLogin(context: Context, node: RemoteNode): Promise<StatusR
     return judge(context, node, basicFacts, seen)
   const facts = await node.inspect()
   if (!facts.listener) return { status: 'not-serving', detail: `nothing listens on port ${node.settings.kubeletPort}` }
-  const bound = facts.listener !== '127.0.0.1' && seen instanceof CertletError
-  const served = bound ? await new KubeletProbe(node, facts).handshake().catch(asCertletError) : seen
+  const isBoundToAddress = facts.listener !== '127.0.0.1' && seen instanceof CertletError
+  const served = isBoundToAddress ? await new KubeletProbe(node, facts).handshake().catch(asCertletError) : seen
   const found = served instanceof CertletError ? failure('not-serving', served) : judge(context, node, facts, served)
   return facts.kubelet.serverTlsBootstrap && found.status !== 'ok' ? { ...found, ...modeMismatch('on') } : found
 }
@@ -56,11 +56,11 @@ function judge(context: Context, node: RemoteNode, basicFacts: BasicFacts, serve
   const { chain, broken } = basicFacts.installed
   const { awaitingRestart } = context.folder.state.get(node.spec.name)
   const waiting = health.status === 'stale' && !broken && awaitingRestart === chain[0]?.serial
-  const behind = health.status !== 'ok' && outdatedCheckoutError(context, node.spec, chain[0], expected)
+  const outdated = health.status !== 'ok' && outdatedCheckoutError(context, node.spec, chain[0], expected)
   return {
     ...health,
     ...(waiting && { waiting, detail: WAITING }),
-    ...(behind && { remedy: `another checkout issued the certificate. ${behind.hint}` }),
+    ...(outdated && { remedy: `another checkout issued the certificate. ${outdated.hint}` }),
     certificate: summarise(served.chain[0]),
   }
 }

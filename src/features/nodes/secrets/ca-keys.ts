@@ -19,7 +19,7 @@ import {
 } from '../../../core/node/ca-keys.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { sha256Hex } from '../../../lib/digest.js'
-import { CertletError } from '../../../lib/errors.js'
+import { CertletError, tryOr } from '../../../lib/errors.js'
 import { matchesKey, toPem } from '../../../lib/x509/certificate.js'
 import { isEncryptedKey, parsePrivateKey } from '../../../lib/x509/keys.js'
 import { isSameKey } from '../../../lib/x509/public-key.js'
@@ -70,16 +70,13 @@ function hasOtherCopy({ folder, cas }: FolderAndCas, holder: string, key: KeyObj
   const { caKeyFile, leaving = [] } = copies
   const [signing] = cas.bundle
   const holdsIt = (path: string): boolean => {
-    try {
-      const publicKey = inspectCaKey(folder.dir, path).key
-      // A key that openssl encrypted hides its public half. If it is the signing key, this run has already opened it.
-      if (publicKey === undefined) return matchesKey(signing, key) && [caKeyFile, caKeyPath(folder.dir)].includes(path)
-      return isSameKey(publicKey, key)
-    } catch {
-      return false
-    }
+    const publicKey = inspectCaKey(folder.dir, path).key
+    if (publicKey) return isSameKey(publicKey, key)
+    // A key that openssl encrypted hides its public half. If it is the signing key, this run has already opened it.
+    return matchesKey(signing, key) && [caKeyFile, caKeyPath(folder.dir)].includes(path)
   }
-  if ([...caKeyFiles(folder.dir), ...(caKeyFile ? [caKeyFile] : [])].some(holdsIt)) return true
+  const paths = [...caKeyFiles(folder.dir), ...(caKeyFile ? [caKeyFile] : [])]
+  if (paths.some((path) => tryOr(false, () => holdsIt(path)))) return true
   // A rotation records where it last saw the keys of its CAs.
   if (!matchesKey(signing, key))
     return knownCas(readCaHistory(folder.dir)).some((ca) => ca.key !== 'lost' && matchesKey(ca.certificate, key))

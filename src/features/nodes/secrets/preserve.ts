@@ -7,6 +7,7 @@ import {
   recordLeftSecrets,
   type SecretHolder,
 } from '../../../core/folder/left-secrets.js'
+import { tryOr } from '../../../lib/errors.js'
 import { leftoverNotice } from './cleanup.js'
 import { deletedByHand, describeSecrets, secretsOn, secretsToRemove } from './records.js'
 
@@ -28,18 +29,11 @@ export async function preserveSecretRecords(dir: string, restore: () => Promise<
 
 /** Ignores records that are missing or damaged, since a restore is how those are repaired. */
 function readHolders(dir: string): SecretHolder[] {
-  const orNone = (read: () => SecretHolder[]): SecretHolder[] => {
-    try {
-      return read()
-    } catch {
-      return []
-    }
-  }
-  const current = orNone(() => {
+  const current = tryOr([], () => {
     const folder = ClusterFolder.open(dir)
     const deleted = secretsToRemove(folder, deletedByHand(folder)).map(({ holder }) => holder)
     return [...secretsOn(folder, folder.nodes), ...deleted].filter(holdsSecrets)
   })
-  const removed = orNone(() => readLeftSecrets(dir))
+  const removed = tryOr([], () => readLeftSecrets(dir))
   return [...current, ...removed.filter((each) => !current.some((other) => isSameMachine(each, other)))]
 }

@@ -4,7 +4,7 @@ import type { SanPlanner } from '../../../core/context/san-planner.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
-import { certificateManagerOf, repairHintFor } from '../../../core/managers/certificate-manager.js'
+import { certificateManagerOf, repairHintFor, whyStale } from '../../../core/managers/certificate-manager.js'
 import { fetchChainDirectly } from '../../../core/managers/direct-handshake.js'
 import { fetchSignerNodeChain, unrecordedSignerNodes } from '../../../core/managers/signer-nodes.js'
 import { clientBundle, type OwnCas, refuseForeignCa } from '../../../core/node/ca-files.js'
@@ -124,7 +124,7 @@ async function judgeWithoutLogin(context: Context, spec: NodeSpec, kubeNode: Kub
   if (why !== undefined || isSignedByAny(chain, trusted)) return { chain, why }
   // It passes only by an intermediate, which may be the cross-certificate of a rotation that this checkout lacks.
   const state = context.folder.state.get(spec.name)
-  const isUnknown = usesSigner(spec) || certificateManagerOf(spec)?.whyStale(state, chain[0]) !== undefined
+  const isUnknown = usesSigner(spec) || whyStale(state, chain[0]) !== undefined
   if (!isUnknown) return { chain, why: undefined }
   return { chain, why: 'its certificate is from a CA that this folder lacks; is the checkout up to date?' }
 }
