@@ -97,7 +97,7 @@ test('a remembered Secret follows the CA, but the key goes to no Secret that is 
   const [ours, pem] = [api.objects[SECRET], succeed()]
   expect(await during(caSecretLag)).toContain('does not hold the CA that signs now')
   expect(await refresh({ dryRun: true })).toEqual([expect.stringContaining('would get')])
-  expect(await during(caSecretLag, { kube: undefined })).toContain('could not be read')
+  expect(await during(caSecretLag, { askCluster: false })).toContain('could not be read')
   for (const secret of [foreign(), undefined]) {
     api.objects[SECRET] = structuredClone(secret)
     expect(await refresh()).toEqual([expect.stringContaining('was not updated')])
