@@ -1,11 +1,10 @@
 import type { Context } from '../../core/context/context.js'
-import { checkCaKey, readSigningKey } from '../../core/folder/ca-store.js'
-import { hasLogin } from '../../core/folder/managers.js'
+import { checkCaKey } from '../../core/folder/ca-store.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { CaFiles, type DesiredCaFiles, includesCa, ownerOfHeldKey } from '../../core/node/ca-files.js'
 import type { CaFacts } from '../../core/node/facts.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
-import { asCertletError, codeOf, InputError, tryOr } from '../../lib/errors.js'
+import { tryOr } from '../../lib/errors.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
 
 /** Only the recorded role counts, so that a node cannot claim the key. */
@@ -75,32 +74,4 @@ export async function syncCaFiles(
   const stays = kept && includesCa(context.cas.bundle, kept)
   if (!holdsKey) await state.update(node.spec.name, { holdsCaKey: stays || undefined })
   return files.warnings
-}
-
-/** Refuses to take the CA key from these nodes if no other copy is known. */
-export async function refuseLosingLastKey(
-  context: Context,
-  from: readonly NodeSpec[],
-  keyFile: string | undefined,
-): Promise<void> {
-  const { dir, nodes, state } = context.folder
-  // A node without a login got no key at the last CA rotation, so its copy may be of another CA.
-  const holders = nodes.filter(
-    (spec) => state.get(spec.name).holdsCaKey && (hasLogin(spec) || from.some(({ name }) => name === spec.name)),
-  )
-  const [last] = holders
-  const [ca] = context.cas.bundle
-  if (!last || holders.some(({ name }) => !from.some((spec) => spec.name === name))) return
-  try {
-    // An encrypted key counts as a copy only if its passphrase is known.
-    await readSigningKey(dir, keyFile, ca, context.prompter)
-  } catch (cause) {
-    if (codeOf(cause) === 'wrong-passphrase' || codeOf(cause) === 'passphrase-needed') {
-      const message = `${last.name} may hold the only usable copy of the CA key: ${asCertletError(cause).message}`
-      const hint = `Give the passphrase in CERTLET_PASSPHRASE. If it is lost, move the encrypted key aside and run: certlet pki import --from-node ${last.name}`
-      throw new InputError('last-ca-key', message, hint, { cause })
-    }
-    const hint = 'Show that there is another with --ca-key-file, or copy kubelet-ca.key from that node into pki/ first.'
-    throw new InputError('last-ca-key', `${last.name} may hold the only copy of the CA key`, hint, { cause })
-  }
 }

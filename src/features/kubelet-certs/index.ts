@@ -1,4 +1,4 @@
-export { getsCaKey, refuseLosingLastKey, syncCaFiles } from './ca-sync.js'
+export { getsCaKey, syncCaFiles } from './ca-sync.js'
 export { inspectInSlot, inspectMode } from './mode/facts.js'
 export { type ChangeManagerOptions, changeManager } from './mode/move.js'
 export { planFlagRemoval, turnToFiles } from './mode/to-files.js'

@@ -19,15 +19,10 @@ import { findNode, selectNodes } from '../../core/rollout/select.js'
 import { namesOf } from '../../lib/collections.js'
 import { asCertletError, CertletError, InputError } from '../../lib/errors.js'
 import { revokeAgent } from '../enrollment/index.js'
-import {
-  type ChangeManagerOptions,
-  changeManager,
-  getsCaKey,
-  refuseLosingLastKey,
-  syncCaFiles,
-} from '../kubelet-certs/index.js'
+import { type ChangeManagerOptions, changeManager, getsCaKey, syncCaFiles } from '../kubelet-certs/index.js'
 import { refreshInventoryConfigMap } from '../signer/index.js'
 import { recordNode } from './entries.js'
+import { refuseLosingLastKey } from './secrets/ca-keys.js'
 import { removeSecretsFrom } from './secrets/cleanup.js'
 import { REMOVE_SECRETS, secretsOn } from './secrets/records.js'
 

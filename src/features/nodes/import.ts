@@ -12,7 +12,7 @@ import type { NodeSpec } from '../../core/folder/model.js'
 import { namesOf } from '../../lib/collections.js'
 import { InputError } from '../../lib/errors.js'
 import { listed, printable, quoted } from '../../lib/text.js'
-import { getsCaKey, refuseLosingLastKey, SignerNodeStatus } from '../kubelet-certs/index.js'
+import { getsCaKey, SignerNodeStatus } from '../kubelet-certs/index.js'
 import {
   connectAndRefreshInventoryConfigMap,
   fillFromInventoryConfigMap,
@@ -22,6 +22,7 @@ import { KubeNodes } from './inventory/kube-nodes.js'
 import { type Fields, type Inventory, where } from './inventory/model.js'
 import { type ImportPlan, type PlannedNode, planImport } from './inventory/plan.js'
 import { refuseEmpty } from './inventory/read.js'
+import { refuseLosingLastKey } from './secrets/ca-keys.js'
 import { type CleanupOptions, cleanUp } from './secrets/cleanup.js'
 import { describeSecrets, secretsOn } from './secrets/records.js'
 

@@ -3,15 +3,14 @@ import type { Context } from '../../core/context/context.js'
 import { CONCURRENCY } from '../../core/context/node-connections.js'
 import { checkNode } from '../../core/folder/config/schema.js'
 import type { ClusterFolder } from '../../core/folder/folder.js'
-import { recordLeftSecrets } from '../../core/folder/left-secrets.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import type { NodeResult, RunReport } from '../../core/rollout/result.js'
 import { CertletError, InputError } from '../../lib/errors.js'
 import { type SerialQueue, serialQueue } from '../../lib/serial-queue.js'
 import { listed, quoted } from '../../lib/text.js'
-import { refuseLosingLastKey } from '../kubelet-certs/index.js'
 import { forgetNodes } from './entries.js'
-import { type CleanupOptions, recordCaKeyRemoved, removeSecretsFrom } from './secrets/cleanup.js'
+import { refuseLosingLastKey } from './secrets/ca-keys.js'
+import { type CleanupOptions, recordRemaining, removeSecretsFrom } from './secrets/cleanup.js'
 import { describeSecrets, findLeftoverSecrets, type LeftoverSecrets, withNoSecrets } from './secrets/records.js'
 
 interface RemoveSecretsOptions extends CleanupOptions {
@@ -57,11 +56,10 @@ function selectMachines(all: readonly LeftoverSecrets[], names: readonly string[
   throw new InputError('unknown-node', `no machine named ${quoted(unknown)} has leftover secrets`, hint)
 }
 
-async function markWiped(folder: ClusterFolder, { why, holder }: LeftoverSecrets): Promise<NodeResult> {
-  const { name } = holder.node
-  if (why === 'demoted') await recordCaKeyRemoved(folder, holder)
-  else await recordLeftSecrets(folder.dir, [withNoSecrets(holder)])
-  if (why === 'deleted') await forgetNodes({ folder }, [name])
+async function markWiped(folder: ClusterFolder, machine: LeftoverSecrets): Promise<NodeResult> {
+  const { name } = machine.holder.node
+  await recordRemaining(folder, machine, withNoSecrets(machine.holder))
+  if (machine.why === 'deleted') await forgetNodes({ folder }, [name])
   return { name, outcome: 'changed', detail: 'it is marked as wiped' }
 }
 

@@ -4,8 +4,10 @@ import type { KeyObject } from 'node:crypto'
 import { relative } from 'node:path'
 import type { Context } from '../../../core/context/context.js'
 import { knownCas, readCaHistory } from '../../../core/folder/ca-rotation.js'
-import { caKeyPath, inspectCaKey, keyFileText } from '../../../core/folder/ca-store.js'
+import { caKeyPath, inspectCaKey, keyFileText, readSigningKey } from '../../../core/folder/ca-store.js'
 import { caKeyFiles, keepOutOfGit } from '../../../core/folder/git-guard.js'
+import { hasLogin } from '../../../core/folder/managers.js'
+import type { NodeSpec } from '../../../core/folder/model.js'
 import { PASSPHRASE_VARIABLE } from '../../../core/folder/passphrase.js'
 import { writeDurably } from '../../../core/folder/storage/durable.js'
 import type { OwnCas } from '../../../core/node/ca-files.js'
@@ -19,7 +21,7 @@ import {
 } from '../../../core/node/ca-keys.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { sha256Hex } from '../../../lib/digest.js'
-import { CertletError, tryOr } from '../../../lib/errors.js'
+import { asCertletError, CertletError, codeOf, InputError, tryOr } from '../../../lib/errors.js'
 import { matchesKey, toPem } from '../../../lib/x509/certificate.js'
 import { isEncryptedKey, parsePrivateKey } from '../../../lib/x509/keys.js'
 import { isSameKey } from '../../../lib/x509/public-key.js'
@@ -97,4 +99,32 @@ async function saveKey(dir: string, node: RemoteNode, { name, certificates }: Ca
   keepOutOfGit(dir, path, 'a CA key')
   writeDurably(path, stored + toPem(certificates), 0o600)
   return relative(dir, path)
+}
+
+/** Refuses to take the CA key from these nodes if no other copy is known. */
+export async function refuseLosingLastKey(
+  context: Context,
+  from: readonly NodeSpec[],
+  keyFile: string | undefined,
+): Promise<void> {
+  const { dir, nodes, state } = context.folder
+  // A node without a login got no key at the last CA rotation, so its copy may be of another CA.
+  const holders = nodes.filter(
+    (spec) => state.get(spec.name).holdsCaKey && (hasLogin(spec) || from.some(({ name }) => name === spec.name)),
+  )
+  const [last] = holders
+  const [ca] = context.cas.bundle
+  if (!last || holders.some(({ name }) => !from.some((spec) => spec.name === name))) return
+  try {
+    // An encrypted key counts as a copy only if its passphrase is known.
+    await readSigningKey(dir, keyFile, ca, context.prompter)
+  } catch (cause) {
+    if (codeOf(cause) === 'wrong-passphrase' || codeOf(cause) === 'passphrase-needed') {
+      const message = `${last.name} may hold the only usable copy of the CA key: ${asCertletError(cause).message}`
+      const hint = `Give the passphrase in CERTLET_PASSPHRASE. If it is lost, move the encrypted key aside and run: certlet pki import --from-node ${last.name}`
+      throw new InputError('last-ca-key', message, hint, { cause })
+    }
+    const hint = 'Show that there is another with --ca-key-file, or copy kubelet-ca.key from that node into pki/ first.'
+    throw new InputError('last-ca-key', `${last.name} may hold the only copy of the CA key`, hint, { cause })
+  }
 }

@@ -80,22 +80,23 @@ export async function removeSecretsFrom(context: Context, { holder, why }: Lefto
   }
   if (context.interrupt.aborted) error = new CertletError('interrupted', 'the run was stopped', 'Run this again.')
   else await context.connections.use(login, work, { state: holder, holdMs: settleMs }).catch(keepFirstError)
-  if (why === 'demoted') {
-    if (!holdsSecrets(remaining)) await recordCaKeyRemoved(folder, holder)
-  } else if (why === 'deleted' || describeSecrets(remaining) !== describeSecrets(holder)) {
-    await recordLeftSecrets(folder.dir, [remaining])
-  }
+  await recordRemaining(folder, { holder, why }, remaining)
   return { remaining, notices, error: holdsSecrets(remaining) ? error : undefined }
 }
 
-export async function recordCaKeyRemoved(folder: ClusterFolder, holder: SecretHolder): Promise<void> {
-  await folder.state.update(holder.node.name, { holdsCaKey: undefined })
-  // An earlier removal of the same machine may have recorded the key too.
-  const earlier = readLeftSecrets(folder.dir).filter((each) => isSameMachine(each, holder))
-  await recordLeftSecrets(
-    folder.dir,
-    earlier.map((each) => ({ ...each, caKeys: [] })),
-  )
+/** Records what a machine still holds after a cleanup. */
+export async function recordRemaining(folder: ClusterFolder, machine: LeftoverSecrets, remaining: SecretHolder) {
+  const { holder, why } = machine
+  if (why !== 'demoted') {
+    const isUnrecorded = why === 'deleted' || describeSecrets(remaining) !== describeSecrets(holder)
+    if (isUnrecorded) await recordLeftSecrets(folder.dir, [remaining])
+  } else if (!holdsSecrets(remaining)) {
+    await folder.state.update(holder.node.name, { holdsCaKey: undefined })
+    // An earlier removal of the same machine may have recorded the key too.
+    const earlier = readLeftSecrets(folder.dir).filter((each) => isSameMachine(each, holder))
+    const withoutKeys = earlier.map((each) => ({ ...each, caKeys: [] }))
+    await recordLeftSecrets(folder.dir, withoutKeys)
+  }
 }
 
 interface Departures {
