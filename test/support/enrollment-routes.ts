@@ -5,6 +5,7 @@ import { Registry } from 'prom-client'
 import { expect } from 'vitest'
 import { ClusterFolder } from '../../src/core/folder/folder.js'
 import { LiveFolder } from '../../src/core/service/live-folder.js'
+import { Metrics } from '../../src/core/service/metrics.js'
 import { tokenAttestor } from '../../src/features/enrollment/attestors/token.js'
 import { ROUTES, statement } from '../../src/features/enrollment/protocol.js'
 import { openEnrollment } from '../../src/features/enrollment/service/routes.js'
@@ -47,12 +48,13 @@ export function openRoutesOnCopy(template, options) {
 /** The service's decisions on a folder, with no network between. */
 export async function openRoutes(dir, options = {}) {
   const [logs, metrics] = [[], new Registry()]
-  const { routes } = await openEnrollment({
+  const settings = {
     live: await LiveFolder.open(dir),
     attestors: [tokenAttestor(dir), trustingAttestor],
-    ...{ maxRenewals: 10, settleMs: 0, allowCidrs: [], clients: undefined, metrics, ...options },
+    ...{ maxRenewals: 10, settleMs: 0, allowCidrs: [], clients: undefined, ...options },
     log: (level, event, fields) => logs.push({ level, event, ...fields }),
-  })
+  }
+  const { routes } = await openEnrollment(settings, new Metrics(metrics, 'enrollment'))
   const call = (route, body, source = SOURCE) => routes[ROUTES[route]]({ body, source })
   const challenge = async () => (await call('challenge', {})).challenge
   const token = async (name, given = {}) => (await createToken(dir, { name, ttlMs: HOUR, given })).token

@@ -1,8 +1,10 @@
 // The signer's loop, in this process, against the stand-in API server.
+
 import { randomUUID, X509Certificate } from 'node:crypto'
 import { Registry } from 'prom-client'
 import { onTestFinished, vi } from 'vitest'
 import { localAuthority } from '../../src/core/authority/authority.js'
+import { Metrics } from '../../src/core/service/metrics.js'
 import { startController } from '../../src/features/signer/controller.js'
 import { buildInventory } from '../../src/features/signer/sources/inventory.js'
 import { DAY } from '../../src/lib/duration.js'
@@ -58,7 +60,8 @@ export async function signerCluster() {
       const client = new KubeClient(await loadKubeconfig({ kubeconfig: api.kubeconfig() }), 20_000)
       const [lines, metrics, leading, inventory] = [[], new Registry(), new AbortController(), inventoryOf()]
       const signer = startController({
-        ...{ client, metrics, policy: POLICY, inventory: async () => inventory, signing: async () => signing },
+        ...{ client, policy: POLICY, inventory: async () => inventory, signing: async () => signing },
+        metrics: new Metrics(metrics, 'signer'),
         log: (level, event, fields) => lines.push({ level, event, ...fields }),
         ...options,
       })

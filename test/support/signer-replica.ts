@@ -1,6 +1,8 @@
 // A replica of the signer in this process, against the stand-in API server.
+
 import { Registry } from 'prom-client'
 import { onTestFinished } from 'vitest'
+import { Metrics } from '../../src/core/service/metrics.js'
 import { signerOptions } from '../../src/features/signer/flags.js'
 import { openReplica } from '../../src/features/signer/replica.js'
 import { until } from './signer-loop.js'
@@ -12,7 +14,7 @@ export async function startReplica(api, flags = {}) {
   const given = { dir: '.', kubeconfig: api.kubeconfig(), 'allow-cidr': ['10.0.0.0/8'], ...flags }
   const [lines, stop] = [[], new AbortController()]
   const log = (level, event, fields) => lines.push({ level, event, ...fields })
-  const parts = { names: ['127.0.0.1'], metrics: new Registry(), log }
+  const parts = { names: ['127.0.0.1'], metrics: new Metrics(new Registry(), 'signer'), log }
   const replica = await openReplica(await signerOptions(given), parts)
   const ended = replica.run(stop.signal)
   const settled = ended.catch(() => {})

@@ -2,7 +2,7 @@ import type { Server } from 'node:https'
 import type { Socket } from 'node:net'
 import { codeOf } from '../../lib/errors.js'
 import { normalizeName } from '../../lib/x509/names.js'
-import { type Limits, type RateLimit, sourceRateLimit } from './limits.js'
+import { type Limits, sourceRateLimit } from './limits.js'
 
 /** The client's address, without a zone. An IPv4 client of an IPv6 socket gets its IPv4 form. */
 export function sourceOf({ remoteAddress = '' }: Socket): string {
@@ -10,54 +10,37 @@ export function sourceOf({ remoteAddress = '' }: Socket): string {
   return normalizeName(remoteAddress.replace(/%.*/, '')) ?? remoteAddress
 }
 
-/** Limits a server's open connections. It drops a connection before the TLS handshake, which is the costly part. */
-export class Connections {
-  readonly #sockets = new Set<Socket>()
-  readonly #bySource = new Map<string, number>()
-  readonly #rate: RateLimit | undefined
-
-  constructor(
-    server: Server,
-    private readonly limits: Limits,
-    private readonly dropped: (reason: string, source: string | undefined) => void,
-  ) {
-    // Twice the request rate, so that a busy client gets a 429 before its connections are dropped.
-    this.#rate = sourceRateLimit(2 * limits.ratePerSource)
-    server.maxConnections = limits.connections
-    server.on('drop', (peer) => dropped('too-many-connections', peer?.remoteAddress))
-    server.on('connection', (socket: Socket) => this.#admit(socket))
-    server.prependListener('tlsClientError', (error, socket) => {
-      // A TCP health check closes without a handshake, and is not worth a warning.
-      if (codeOf(error) !== 'ECONNRESET') dropped(codeOf(error) ?? 'handshake-failed', sourceOf(socket) || undefined)
-      socket.destroy()
-    })
-  }
-
-  get size(): number {
-    return this.#sockets.size
-  }
-
-  destroyAll(): void {
-    for (const socket of this.#sockets) socket.destroy()
-  }
-
-  #admit(socket: Socket): void {
+/** Drops a connection past a limit before the TLS handshake, which is the costly part. Returns the open ones. */
+export function limitConnections(server: Server, limits: Limits, dropped: (reason: string, source?: string) => void) {
+  const sockets = new Set<Socket>()
+  const bySource = new Map<string, number>()
+  // Twice the request rate, so that a busy client gets a 429 before its connections are dropped.
+  const rate = sourceRateLimit(2 * limits.ratePerSource)
+  server.maxConnections = limits.connections
+  server.on('drop', (peer) => dropped('too-many-connections', peer?.remoteAddress))
+  server.prependListener('tlsClientError', (error, socket) => {
+    // A TCP health check closes without a handshake, and is not worth a warning.
+    if (codeOf(error) !== 'ECONNRESET') dropped(codeOf(error) ?? 'handshake-failed', sourceOf(socket) || undefined)
+    socket.destroy()
+  })
+  server.on('connection', (socket: Socket) => {
     const source = sourceOf(socket)
-    const open = this.#bySource.get(source) ?? 0
-    if (this.#rate && (open >= this.limits.connectionsPerSource || this.#rate.take(source) > 0)) {
-      this.dropped('too-many-from-source', source)
+    const open = bySource.get(source) ?? 0
+    if (rate && (open >= limits.connectionsPerSource || rate.take(source) > 0)) {
+      dropped('too-many-from-source', source)
       socket.destroy()
       return
     }
-    this.#sockets.add(socket)
-    this.#bySource.set(source, open + 1)
+    sockets.add(socket)
+    bySource.set(source, open + 1)
     socket.once('close', () => {
-      this.#sockets.delete(socket)
-      const left = (this.#bySource.get(source) ?? 1) - 1
-      if (left > 0) this.#bySource.set(source, left)
-      else this.#bySource.delete(source)
+      sockets.delete(socket)
+      const left = (bySource.get(source) ?? 1) - 1
+      if (left > 0) bySource.set(source, left)
+      else bySource.delete(source)
     })
-  }
+  })
+  return sockets
 }
 
 /**

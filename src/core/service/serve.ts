@@ -2,18 +2,18 @@ import { collectDefaultMetrics, Registry } from 'prom-client'
 import { SECOND } from '../../lib/duration.js'
 import type { Report } from '../cli/command.js'
 import { parseCountFlag } from '../cli/flags.js'
+import { certificateFromFiles, type KeyPair } from './certificate.js'
 import { LIMITS } from './limits.js'
 import { jsonLog, type Log, rateLimitedLog } from './log.js'
+import { Metrics } from './metrics.js'
 import { tokenFileAuthorizer } from './metrics-token.js'
 import type { Authorize, Endpoints } from './router.js'
 import { parseListen, type ServeFlags, serviceNames } from './serve-flags.js'
 import { startServer, urlOf } from './server.js'
-import type { KeyPair } from './server-certificate.js'
-import { certificateFromFiles } from './server-certificate.js'
 
 /** What one `serve` command provides. */
 interface ServiceDefinition {
-  /** The word after "serve". */
+  /** The word after "serve", and after "certlet_" in its metrics. */
   name: string
   /** The names for its certificate if the flags give none. Without these, a name is required. */
   defaultNames?: string[]
@@ -25,7 +25,7 @@ export interface ServiceParts {
   /** For the service's own certificate. */
   names: string[]
   log: Log
-  metrics: Registry
+  metrics: Metrics
 }
 
 export interface Service extends Pick<Endpoints, 'routes' | 'ready'> {
@@ -58,7 +58,7 @@ export async function serve(
   const metrics = new Registry()
   collectDefaultMetrics({ register: metrics, eventLoopMonitoringPrecision: 100 })
 
-  const service = await open({ names, log, metrics })
+  const service = await open({ names, log, metrics: new Metrics(metrics, name) })
   const { dir, routes, ready, authorize = byToken, startupFields } = service
   const config = () => ({ dir, listen, names, tlsCert, metricsToken: tokenFile, [name]: service.describe() })
   const endpoints = { routes, ready, metrics, config, authorize, log }

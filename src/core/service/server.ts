@@ -4,13 +4,13 @@ import { createServer, type Server } from 'node:https'
 import { SECOND } from '../../lib/duration.js'
 import { codeOf, InputError, messageOf } from '../../lib/errors.js'
 import { pollUntil } from '../../lib/poll.js'
-import { Connections, IdleTimeout, sourceOf } from './connections.js'
+import { type KeyPair, tlsOptions } from './certificate.js'
+import { IdleTimeout, limitConnections, sourceOf } from './connections.js'
 import { send } from './http.js'
 import { LIMITS, type Limits } from './limits.js'
 import { errorFields } from './log.js'
 import { Metrics } from './metrics.js'
 import { type Endpoints, Router } from './router.js'
-import { type KeyPair, tlsOptions } from './server-certificate.js'
 
 export interface Listen {
   host: string
@@ -42,7 +42,7 @@ export async function startServer(options: ServerOptions) {
   const requests = metrics.counter('requests_total', 'Answered requests.', 'path', 'status')
   const durations = metrics.histogram('request_duration_seconds', 'Time to answer.', 'path')
   const drops = metrics.counter('dropped_connections_total', 'Connections past a limit, or with a failed handshake.')
-  const connections = new Connections(server, limits, (reason, source) => {
+  const connections = limitConnections(server, limits, (reason, source) => {
     drops.inc()
     log('warn', 'connection-dropped', { source, reason })
   })
@@ -97,7 +97,7 @@ export async function startServer(options: ServerOptions) {
     if (inFlight > 0) log('warn', 'requests-abandoned', { count: inFlight })
     // Give the last responses time to reach their clients.
     await waitUntil(() => connections.size === 0, SECOND)
-    connections.destroyAll()
+    for (const socket of connections) socket.destroy()
   }
   return { port, close }
 }

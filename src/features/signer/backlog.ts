@@ -27,7 +27,6 @@ const READY_POLL_MS = 100
 export class Backlog {
   /** By owner. The first owner is next. */
   readonly #queues = new Map<string, Set<QueuedJob>>()
-  readonly #timers = new Set<NodeJS.Timeout>()
   readonly #idleWorkers: (() => void)[] = []
   #failuresInARow = 0
 
@@ -45,7 +44,6 @@ export class Backlog {
       for (const wake of this.#idleWorkers.splice(0)) wake()
     })
     await Promise.all(Array.from({ length: SIGNING_CONCURRENCY }, () => this.#work(signal)))
-    for (const timer of this.#timers) clearTimeout(timer)
   }
 
   async #work(signal: AbortSignal): Promise<void> {
@@ -79,11 +77,8 @@ export class Backlog {
       return
     }
     const delayMs = jittered(Math.min(FIRST_RETRY_MS * 2 ** attempts, MAX_RETRY_MS[result]))
-    const timer = setTimeout(() => {
-      this.#timers.delete(timer)
-      this.add(job, attempts + 1)
-    }, delayMs)
-    this.#timers.add(timer)
+    // After `run` has ended, nothing takes the job, and the timer must not keep the process alive.
+    setTimeout(() => this.add(job, attempts + 1), delayMs).unref()
     // In an outage, a long backlog must not hit the API server all at once.
     if (result === 'failed') await pause(Math.min(10 * this.#failuresInARow++, MAX_WORKER_PAUSE_MS), signal)
   }

@@ -1,5 +1,5 @@
 import { ledgerEntry } from '../../core/folder/ledger.js'
-import type { Signing } from '../../core/service/own-certificate.js'
+import type { Signing } from '../../core/service/certificate.js'
 import { formatDuration, MINUTE } from '../../lib/duration.js'
 import { CertletError } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'

@@ -1,9 +1,8 @@
 // Decides the cluster's kubelet-serving CSRs. Every replica watches, so that a standby can take over at once.
 import { setMaxListeners } from 'node:events'
 import { hostname } from 'node:os'
-import type { Registry } from 'prom-client'
 import { errorFields, type Log } from '../../core/service/log.js'
-import { Metrics } from '../../core/service/metrics.js'
+import type { Metrics } from '../../core/service/metrics.js'
 import { SECOND, YEAR } from '../../lib/duration.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { KUBELET_SERVING_SIGNER } from '../../lib/kube/csr.js'
@@ -26,13 +25,13 @@ interface ControllerOptions extends Pick<Sources, 'inventory' | 'signing'> {
   /** How long a request waits for its Node to show an address. A kubelet reports its status every 10 s. */
   graceMs?: number
   log: Log
-  metrics: Registry
+  metrics: Metrics
 }
 
 export type Controller = ReturnType<typeof startController>
 
 export function startController(options: ControllerOptions) {
-  const { client, policy, signing, lifetimeMs, graceMs = 15 * SECOND, log } = options
+  const { client, policy, signing, lifetimeMs, graceMs = 15 * SECOND, log, metrics } = options
   const cluster = new ClusterWatch(client, log)
   const { claims } = cluster
   const csrs = new CsrWatch(client, claims, log, onCsrChange)
@@ -41,7 +40,6 @@ export function startController(options: ControllerOptions) {
     instance: hostname(),
     onError: (error) => log('warn', 'event-failed', errorFields(error)),
   })
-  const metrics = new Metrics(options.metrics, 'signer')
   const audit = createAudit(log, metrics, events)
   const countPending = () => [...csrs.informer.items.values()].filter(({ pending }) => pending).length
   metrics.gauge('backlog', 'CSRs that nobody has decided.', countPending)

@@ -1,5 +1,5 @@
 // Decides one CSR. Each write names the resource version that was evaluated, so of two replicas only one succeeds.
-import type { Signing } from '../../core/service/own-certificate.js'
+import type { Signing } from '../../core/service/certificate.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { type Csr, csrPath, writeCertificate, writeDecision } from '../../lib/kube/csr.js'
 import { ApiError } from '../../lib/kube/failures.js'
@@ -9,7 +9,7 @@ import type { Audit, Decision } from './audit.js'
 import type { AttemptResult, Job } from './backlog.js'
 import { issueCertificate, leafIn, matchesGrant } from './certificate.js'
 import { type CsrWatch, decisionOf, isPending } from './csr-watch.js'
-import { type Denial, deny } from './denial.js'
+import { type Denial, deny } from './names.js'
 import type { NodeClaims } from './node-claims.js'
 import { evaluateCsr, type Grant, nodeOf, type PolicyFacts } from './policy.js'
 

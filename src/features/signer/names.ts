@@ -2,9 +2,28 @@
 import type { NodeSpec } from '../../core/folder/model.js'
 import { chooseNames } from '../../core/node/san-policy.js'
 import { inRange, isAddress } from '../../lib/x509/names.js'
-import { type Denial, deny } from './denial.js'
 import type { NodeClaims } from './node-claims.js'
 import type { Inventory } from './sources/inventory.js'
+
+type Reason =
+  | 'CertletNotANode'
+  | 'CertletBadRequest'
+  | 'CertletWrongSubject'
+  | 'CertletWrongUsage'
+  | 'CertletLifetimeTooLong'
+  | 'CertletBadName'
+  | 'CertletNameOfAnotherNode'
+  | 'CertletReservedName'
+  | 'CertletNameNotAllowed'
+  | 'CertletNameNotOnNode'
+  | 'CertletForeignCertificate'
+
+export interface Denial {
+  reason: Reason
+  message: string
+}
+
+export const deny = (reason: Reason, message: string): Denial => ({ reason, message })
 
 export interface SignerPolicy {
   allowCidrs: readonly string[]

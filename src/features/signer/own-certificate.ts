@@ -1,5 +1,5 @@
+import { type IssuedPair, issueOwnCertificate, RenewingPair, type Signing } from '../../core/service/certificate.js'
 import { errorFields, type Log } from '../../core/service/log.js'
-import { type IssuedPair, issueOwnCertificate, RenewingPair, type Signing } from '../../core/service/own-certificate.js'
 import { DAY, MINUTE } from '../../lib/duration.js'
 import { selfSigned } from '../../lib/x509/issue.js'
 import { generateKey, keyToPem } from '../../lib/x509/keys.js'

@@ -6,8 +6,7 @@ import { listed, printable, quoted, shorten } from '../../lib/text.js'
 import { normalizeName } from '../../lib/x509/names.js'
 import { type CertificateRequest, readRequest } from '../../lib/x509/request.js'
 import { NODES_GROUP, nodeOfUser, nodeUser } from '../../lib/x509/subject.js'
-import { type Denial, deny } from './denial.js'
-import { checkNames, type NameFacts, type SignerPolicy } from './names.js'
+import { checkNames, type Denial, deny, type NameFacts, type SignerPolicy } from './names.js'
 import type { Inventory } from './sources/inventory.js'
 
 export interface PolicyFacts extends NameFacts {

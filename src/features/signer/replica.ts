@@ -5,7 +5,6 @@ import { once } from 'node:events'
 import { hostname } from 'node:os'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { errorFields } from '../../core/service/log.js'
-import { Metrics } from '../../core/service/metrics.js'
 import { readiness } from '../../core/service/readiness.js'
 import type { Service, ServiceParts } from '../../core/service/serve.js'
 import { SECOND } from '../../lib/duration.js'
@@ -15,9 +14,8 @@ import { type Controller, startController } from './controller.js'
 import type { SignerOptions } from './flags.js'
 import { reviewAuthorizer } from './metrics-auth.js'
 import { signerCertificate } from './own-certificate.js'
-import { LEASE } from './permissions.js'
 import { apiUnreachable, openSources } from './sources/sources.js'
-import { checkAccess, checkSources, StartupChecks } from './startup-checks.js'
+import { checkAccess, checkSources, LEASE, StartupChecks } from './startup-checks.js'
 
 const STALE_VIEW = 'its view of the cluster is not current'
 /** How long start-up waits for the checks, so that a refusal comes before any port is opened. */
@@ -61,7 +59,9 @@ export async function openReplica(options: SignerOptions, { names, log, metrics 
     })
     fingerprint = signing?.certificate.fingerprint
   }
-  const leaseFailures = new LeaseFailures()
+  // The leader election reports only failures, so a run of them counts as over after a quiet period.
+  let leaseFailures: { count: number; last?: unknown; overAt: number } = { count: 0, overAt: 0 }
+  const recentLeaseFailures = (): number => (performance.now() < leaseFailures.overAt ? leaseFailures.count : 0)
   const checkView = (): void => {
     const stale = controller ? controller.staleReason() : 'it is starting'
     if (stale !== undefined) throw apiUnreachable(stale)
@@ -70,7 +70,8 @@ export async function openReplica(options: SignerOptions, { names, log, metrics 
   const ready = readiness(
     {
       'it waits for Kubernetes': () => startup.problem && Promise.reject(startup.problem),
-      'it cannot reach the Lease': () => leaseFailures.check(),
+      'it cannot reach the Lease': () =>
+        recentLeaseFailures() >= MAX_LEASE_FAILURES && Promise.reject(leaseFailures.last),
       'it has no inventory to go by': sources.inventory,
       'it cannot sign': readCa,
       [STALE_VIEW]: checkView,
@@ -83,7 +84,7 @@ export async function openReplica(options: SignerOptions, { names, log, metrics 
     return fingerprint ? { 'certlet.io/ca': fingerprint } : {}
   }
   const isLeader = (): boolean => election?.isLeader() === true
-  new Metrics(metrics, 'signer').gauge('leader', 'Whether this replica holds the Lease.', () => Number(isLeader()))
+  metrics.gauge('leader', 'Whether this replica holds the Lease.', () => Number(isLeader()))
 
   async function joinElection(): Promise<void> {
     firstListsDue = performance.now() + FIRST_LISTS_MS
@@ -91,7 +92,7 @@ export async function openReplica(options: SignerOptions, { names, log, metrics 
     controller = started
     await readCa().catch(() => {})
     const onError = (error: unknown): void => {
-      leaseFailures.add(error)
+      leaseFailures = { count: recentLeaseFailures() + 1, last: error, overAt: performance.now() + LEASE_QUIET_MS }
       log('warn', 'lease-failed', errorFields(error))
     }
     const lease = { namespace, name: LEASE, identity, annotations, onError }
@@ -130,22 +131,5 @@ export async function openReplica(options: SignerOptions, { names, log, metrics 
         await close()
       }
     },
-  }
-}
-
-/** The leader election reports only failures, so a run of them counts as over after a quiet period. */
-class LeaseFailures {
-  #count = 0
-  #lastError: unknown
-  #overAt = 0
-
-  add(error: unknown): void {
-    this.#count = performance.now() < this.#overAt ? this.#count + 1 : 1
-    this.#lastError = error
-    this.#overAt = performance.now() + LEASE_QUIET_MS
-  }
-
-  check(): void {
-    if (this.#count >= MAX_LEASE_FAILURES && performance.now() < this.#overAt) throw this.#lastError
   }
 }

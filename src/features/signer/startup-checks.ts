@@ -2,18 +2,21 @@
 
 import { refuseOtherCluster } from '../../core/context/cluster-api.js'
 import { readClusterRecord } from '../../core/folder/cluster-record.js'
+import { checkPermissions, permissionsTo } from '../../core/service/cluster-access.js'
 import { errorFields, type Log } from '../../core/service/log.js'
 import { SECOND } from '../../lib/duration.js'
 import { asCertletError, type CertletError, codeOf, InputError } from '../../lib/errors.js'
-import { clusterUid } from '../../lib/kube/cluster.js'
+import type { KubeClient } from '../../lib/kube/client.js'
+import { clusterUid, type Permission } from '../../lib/kube/cluster.js'
+import { CSR_GROUP, KUBELET_SERVING_SIGNER } from '../../lib/kube/csr.js'
+import { KUBE_SYSTEM } from '../../lib/kube/object.js'
 import { pause } from '../../lib/poll.js'
 import type { SignerOptions } from './flags.js'
-import { INVENTORY_CONFIGMAP } from './inventory-configmap/format.js'
-import { infraPermissions, refuseMissingPermissions, tenantPermissions } from './permissions.js'
+import { INVENTORY_CONFIGMAP, INVENTORY_NAME } from './inventory-configmap/format.js'
 import { hasPolicy } from './policy.js'
-import type { Sources } from './sources/sources.js'
-import { apiUnreachable } from './sources/sources.js'
+import { apiUnreachable, type Sources } from './sources/sources.js'
 
+export const LEASE = 'certlet-signer'
 /** An API server that has just restarted refuses everybody until it has loaded its roles. */
 const REFUSALS_AFTER_OUTAGE = 5
 
@@ -84,4 +87,46 @@ export async function checkSources({ policy, dir }: SignerOptions, sources: Sour
     `there is no policy: no --allow-cidr, no --allow-dns-suffix, and no node in ${inventory}`,
     "Give --allow-cidr the nodes' network, or record them: certlet node import --from-cluster",
   )
+}
+
+/** What the signer needs in the cluster whose kubelets it serves. */
+export function tenantPermissions(
+  uses: Record<'signs' | 'inventoryConfigMap' | 'reviews' | 'pin', boolean>,
+): Permission[] {
+  const csrs = { group: CSR_GROUP, resource: 'certificatesigningrequests' }
+  const signer = { group: CSR_GROUP, resource: 'signers', name: KUBELET_SERVING_SIGNER }
+  const reviews = [
+    ...permissionsTo('create', { group: 'authentication.k8s.io', resource: 'tokenreviews' }),
+    ...permissionsTo('create', { group: 'authorization.k8s.io', resource: 'subjectaccessreviews' }),
+  ]
+  return [
+    ...permissionsTo('get list watch', csrs),
+    ...permissionsTo('update', { ...csrs, subresource: 'approval' }),
+    ...permissionsTo('approve', signer),
+    ...(uses.signs
+      ? [...permissionsTo('update', { ...csrs, subresource: 'status' }), ...permissionsTo('sign', signer)]
+      : []),
+    ...permissionsTo('list watch', { resource: 'nodes' }),
+    ...permissionsTo('create', { resource: 'events', namespace: 'default' }),
+    ...(uses.inventoryConfigMap
+      ? permissionsTo('list watch', { resource: 'configmaps', namespace: KUBE_SYSTEM, name: INVENTORY_NAME })
+      : []),
+    ...(uses.reviews ? reviews : []),
+    ...(uses.pin ? permissionsTo('get', { resource: 'namespaces', namespace: KUBE_SYSTEM, name: KUBE_SYSTEM }) : []),
+  ]
+}
+
+/** What it needs in the cluster that holds the Lease and the Secret. */
+export function infraPermissions(namespace: string, secret: string | undefined): Permission[] {
+  const leases = { group: 'coordination.k8s.io', resource: 'leases', namespace }
+  return [
+    ...permissionsTo('get update', { ...leases, name: LEASE }),
+    ...permissionsTo('create', leases),
+    ...(secret === undefined ? [] : permissionsTo('list watch', { resource: 'secrets', namespace, name: secret })),
+  ]
+}
+
+async function refuseMissingPermissions(client: KubeClient, needed: readonly Permission[]): Promise<void> {
+  const cause = await checkPermissions(client, needed)
+  if (cause) throw new InputError('missing-rights', cause, 'Grant these rights; "certlet manifests" prints the roles.')
 }

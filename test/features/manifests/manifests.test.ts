@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { parseAllDocuments } from 'yaml'
 import { makeManifests, toStream, writeManifests } from '../../../src/features/manifests/manifests.js'
-import { infraPermissions, tenantPermissions } from '../../../src/features/signer/permissions.js'
+import { infraPermissions, tenantPermissions } from '../../../src/features/signer/startup-checks.js'
 import { listTemplates } from '../../../src/lib/templates.js'
 import { cli, scratch, snapshot } from '../../support/cli.js'
 

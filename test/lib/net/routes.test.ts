@@ -191,7 +191,7 @@ describe('Vault', () => {
 describe('the agent', () => {
   const greet = (server, HTTPS_PROXY, warn) => {
     const route = routeFromEnvironment(new URL(server), { HTTPS_PROXY })
-    const patience = { timeoutMs: 60_000, waitMs: 200_000, warn }
+    const patience = { timeoutMs: 60_000, waitMs: 200_000, progress: { warn } }
     return new EnrollmentClient(server, { cas: ca.pem, pins: [], tlsCas: '' }, route, patience).getChallenge()
   }
 

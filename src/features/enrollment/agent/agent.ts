@@ -1,5 +1,4 @@
-import type { KeyObject } from 'node:crypto'
-import { createPublicKey, sign } from 'node:crypto'
+import { createPublicKey, type KeyObject, sign } from 'node:crypto'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import type { InterfaceAddress } from '../../../core/node/addresses.js'
 import { CaFiles, foreignCa, type OwnCas } from '../../../core/node/ca-files.js'
@@ -7,40 +6,35 @@ import type { Facts } from '../../../core/node/facts.js'
 import { kubeletDownError } from '../../../core/node/last-restart.js'
 import { RemoteNode } from '../../../core/node/remote-node.js'
 import type { RestartOptions } from '../../../core/node/restart-options.js'
-import type { NodeResult, Progress } from '../../../core/rollout/result.js'
+import type { NodeResult } from '../../../core/rollout/result.js'
 import { asCertletError, CertletError, InputError, messageOf } from '../../../lib/errors.js'
 import type { Route } from '../../../lib/net/route.js'
 import { quoted } from '../../../lib/text.js'
 import { openLocal } from '../../../lib/transport/local.js'
 import { SudoPassword } from '../../../lib/transport/root-shell.js'
 import { isSameCa } from '../../../lib/x509/ca-identity.js'
-import type { Certificate } from '../../../lib/x509/certificate.js'
-import type { Evidence } from '../protocol.js'
 import {
   type CheckAnswer,
   type CheckPayload,
   type Claims,
   checkAnswer,
+  type Evidence,
   type Grant,
   grant,
   MAX_CLAIMS,
   type RenewPayload,
 } from '../protocol.js'
 import { MAX_CERTIFICATES } from './answers.js'
-import { EnrollmentClient } from './client.js'
+import { type ClientOptions, EnrollmentClient } from './client.js'
 import type { AgentState, StateFile } from './state.js'
 import { withServiceBundle } from './trust.js'
 
-export interface AgentOptions extends RestartOptions {
+export interface AgentOptions extends RestartOptions, ClientOptions {
   file: StateFile
   replaceCa: boolean
   dryRun: boolean
-  timeoutMs: number
-  /** How long to wait for a service that is down or busy. */
-  waitMs: number
   /** How long a restarted kubelet must stay up before the agent reports success. */
   settleMs: number
-  progress: Progress
 }
 
 type AgentWork = (agent: Agent, facts: Facts) => Promise<NodeResult>
@@ -57,9 +51,7 @@ export class Agent {
     route: Route,
     readonly options: AgentOptions,
   ) {
-    const { timeoutMs, waitMs, progress } = options
-    const warn = (text: string) => progress.warn(text)
-    this.service = new EnrollmentClient(state.server, state.trust, route, { timeoutMs, waitMs, warn })
+    this.service = new EnrollmentClient(state.server, state.trust, route, options)
   }
 
   /** Reads this node's facts, and runs `work`. A failure becomes the node's result; only an InputError is thrown. */
@@ -123,8 +115,8 @@ export class Agent {
     return new CaFiles({ ...ca, hasKey: false }, { cas, controlPlane, key: undefined })
   }
 
-  /** Returns whether anything changed. */
-  async syncCaFiles(facts: Facts, cas: OwnCas, controlPlane: boolean): Promise<boolean> {
+  /** Returns the facts as they are afterwards, or undefined if nothing changed. */
+  async syncCaFiles(facts: Facts, cas: OwnCas, controlPlane: boolean): Promise<Facts | undefined> {
     const files = this.caFiles(facts, cas, controlPlane)
     const removed = facts.ca.bundle.filter((held) => !cas.bundle.some((own) => isSameCa(own, held)))
     const dropped = new Set([...(this.state.droppedCas ?? []), ...removed.map(({ fingerprint }) => fingerprint)])
@@ -132,7 +124,7 @@ export class Agent {
     this.remember({ droppedCas: dropped.size > 0 ? [...dropped] : undefined })
     await files.apply(this.node)
     this.warnings.push(...files.warnings)
-    return files.plan.length > 0
+    return files.plan.length > 0 ? { ...facts, ca: { ...facts.ca, bundle: [...cas.bundle] } } : undefined
   }
 
   check(key: KeyObject, facts: Facts, extra: CheckFields, waitMs?: number): Promise<CheckAnswer> {
@@ -162,17 +154,9 @@ export class Agent {
   }
 }
 
-/** The facts as they are once `bundle` is installed. */
-export const withBundle = (facts: Facts, bundle: readonly Certificate[]): Facts => ({
-  ...facts,
-  ca: { ...facts.ca, bundle: [...bundle] },
-})
-
 /** Only one agent may run on a node at a time, except for dry runs. */
-export async function withAgentLock<T>(
-  { file, dryRun, waitMs, timeoutMs }: AgentOptions,
-  work: () => Promise<T>,
-): Promise<T> {
+export async function withAgentLock<T>(options: AgentOptions, work: () => Promise<T>): Promise<T> {
+  const { file, dryRun, waitMs, timeoutMs } = options
   const release = dryRun ? undefined : await file.lock(Math.max(waitMs, timeoutMs))
   return work().finally(release)
 }

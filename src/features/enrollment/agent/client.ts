@@ -1,4 +1,5 @@
 import * as z from 'zod/mini'
+import type { Progress } from '../../../core/rollout/result.js'
 import { Refusal } from '../../../core/service/http.js'
 import { formatDuration, SECOND } from '../../../lib/duration.js'
 import { CertletError, codeOf, InputError, messageOf } from '../../../lib/errors.js'
@@ -31,12 +32,12 @@ export class ServiceError extends Refusal {
   }
 }
 
-interface ClientOptions {
+export interface ClientOptions {
   /** For one request. */
   timeoutMs: number
   /** How long to retry a service that is down or busy. */
   waitMs: number
-  warn(text: string): void
+  progress: Progress
 }
 
 export function parseServer(text: string): string {
@@ -96,6 +97,7 @@ export class EnrollmentClient {
   }
 
   async #withRetries<T>(attempt: () => Promise<T>, waitMs: number): Promise<T> {
+    const { progress } = this.options
     const deadline = performance.now() + waitMs
     let lastCode: string | undefined
     for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(2 * pauseMs, MAX_PAUSE_MS)) {
@@ -104,7 +106,7 @@ export class EnrollmentClient {
       } catch (error) {
         const leftMs = deadline - performance.now()
         if (!(error instanceof ServiceError) || !error.isTransient || leftMs <= 0) throw error
-        if (lastCode !== error.code) this.options.warn(`${error.message}; trying for up to ${formatDuration(leftMs)}`)
+        if (lastCode !== error.code) progress.warn(`${error.message}; trying for up to ${formatDuration(leftMs)}`)
         lastCode = error.code
         // Jitter, so that nodes that were refused together do not retry together.
         await pause(Math.min(jittered(Math.max(pauseMs, error.retryAfterMs ?? 0)), leftMs))

@@ -19,9 +19,8 @@ import { ServiceError } from './client.js'
 import { prepareClient } from './client-credentials.js'
 import { joinCluster } from './join.js'
 import { type Installation, installGrant, planCertificate, requestCertificate } from './obtain.js'
-import { PendingKeys } from './pending-keys.js'
 import { type Overrides, planRenewal, renewIfDue } from './renew.js'
-import { type AgentState, proxyToRemember, routeToService, type StateFile } from './state.js'
+import { type AgentState, PendingKeys, proxyToRemember, routeToService, type StateFile } from './state.js'
 import { RenewalTimer } from './timer.js'
 
 interface EnrollOptions extends Overrides {

@@ -1,7 +1,6 @@
 import type { Facts } from '../../../core/node/facts.js'
 import { isExpiring } from '../../../core/node/health.js'
-import type { ServedCertificate } from '../../../core/node/probe.js'
-import { handshakeIfListening, servesChain } from '../../../core/node/probe.js'
+import { handshakeIfListening, type ServedCertificate, servesChain } from '../../../core/node/probe.js'
 import { type RestartOptions, restartObstacle } from '../../../core/node/restart-options.js'
 import { watchUnits } from '../../../core/node/unit-watch.js'
 import { DAY, HOUR } from '../../../lib/duration.js'

@@ -12,10 +12,9 @@ import { type KeyType, keyToPem, parsePrivateKey } from '../../../lib/x509/keys.
 import { makeRequest, requestedKey } from '../../../lib/x509/request.js'
 import { installPair } from '../../kubelet-certs/index.js'
 import type { Claims, Grant } from '../protocol.js'
-import { type Agent, claimsOf, withBundle } from './agent.js'
+import { type Agent, claimsOf } from './agent.js'
 import { casOf, verifyGrant } from './answers.js'
-import type { CheckInResult } from './check-in.js'
-import { keyIn } from './check-in.js'
+import { type CheckInResult, keyIn } from './check-in.js'
 import type { PendingClient } from './client-credentials.js'
 import { nodeFile } from './state.js'
 import type { RenewalTimer } from './timer.js'
@@ -103,13 +102,13 @@ export async function installGrant(
   }
 
   // A failure from here on is reported, but must not hide what the kubelet now serves.
-  const failed = (error: unknown): void => {
+  const failed = (error: unknown): undefined => {
     result.error ??= asCertletError(error)
   }
   await client?.install(grant.client).catch(failed)
   const cas = casOf(grant.bundle, checked?.answer.formerCas)
   const synced = await agent.syncCaFiles(facts, cas, grant.controlPlane).catch(failed)
-  const answer = await agent.report(key, synced ? withBundle(facts, cas.bundle) : facts)
+  const answer = await agent.report(key, synced ?? facts)
   result.error ??= timerFailure
   return { result, stillDue: answer?.due }
 }

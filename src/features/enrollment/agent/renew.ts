@@ -8,7 +8,7 @@ import { type NodeResult, summarise } from '../../../core/rollout/result.js'
 import { HOUR } from '../../../lib/duration.js'
 import { codeOf } from '../../../lib/errors.js'
 import { day, shorten } from '../../../lib/text.js'
-import { Agent, type AgentOptions, withAgentLock, withBundle } from './agent.js'
+import { Agent, type AgentOptions, withAgentLock } from './agent.js'
 import { casOf } from './answers.js'
 import { type CheckInResult, checkIn } from './check-in.js'
 import { checkKubelet, nextSetback, renewalPause } from './kubelet-health.js'
@@ -49,7 +49,7 @@ export async function renewIfDue(agent: Agent, checked: CheckInResult, force: bo
   agent.trustBundle(cas)
   refuseUnmanageable(facts, agent.node.settings)
   const changed = await agent.syncCaFiles(facts, cas, answer.controlPlane)
-  if (changed) await agent.report(pair.key, withBundle(facts, cas.bundle), health)
+  if (changed) await agent.report(pair.key, changed, health)
 
   const [leaf] = facts.installed.chain
   const unchanged: NodeResult = { name, outcome: changed ? 'changed' : 'skipped', certificate: leaf && summarise(leaf) }

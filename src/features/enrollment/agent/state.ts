@@ -1,15 +1,18 @@
+import type { KeyObject } from 'node:crypto'
 import { mkdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import * as z from 'zod/mini'
 import { acquire } from '../../../core/folder/lock/lock-file.js'
-import { writeFailure } from '../../../core/folder/storage/durable.js'
+import { removeIfPresent, writeFailure } from '../../../core/folder/storage/durable.js'
 import { readStateFile, writeStateFile } from '../../../core/folder/storage/state-file.js'
 import { CertletError, codeOf, InputError } from '../../../lib/errors.js'
 import { proxyText, variableIn } from '../../../lib/net/proxy.js'
 import { type Route, routeFromEnvironment } from '../../../lib/net/route.js'
+import { keyToPem, parsePrivateKey } from '../../../lib/x509/keys.js'
 
 const VERSION = 1
+const PENDING_VERSION = 1
 export const DEFAULT_STATE_DIR = '/etc/certlet'
 
 const schema = z.object({
@@ -93,3 +96,42 @@ export function proxyToRemember(route: Route): AgentState['proxy'] {
 
 /** A path on this node. As in the node scripts, a sandbox node's whole file system is under one folder. */
 export const nodeFile = (...parts: string[]): string => join(process.env.CERTLET_SANDBOX_ROOT ?? '/', ...parts)
+
+const pendingSchema = z.object({ name: z.string(), serving: z.string(), client: z.optional(z.string()) })
+
+interface EnrollmentKeys {
+  serving: KeyObject
+  client: KeyObject | undefined
+}
+
+/** The keys of an enrollment that got no response. The credential may be spent on them, and work for no others. */
+export class PendingKeys {
+  /** The keys that an earlier run left. */
+  readonly earlier: EnrollmentKeys | undefined
+  private readonly path: string
+
+  constructor(
+    stateDir: string,
+    private readonly name: string,
+  ) {
+    this.path = join(stateDir, 'enrolling.json')
+    const found = readStateFile(
+      this.path,
+      PENDING_VERSION,
+      pendingSchema,
+      'Delete it, and enroll with a new credential.',
+    )
+    if (found?.name !== name) return
+    const client = found.client === undefined ? undefined : parsePrivateKey(found.client)
+    this.earlier = { serving: parsePrivateKey(found.serving), client }
+  }
+
+  save({ serving, client = this.earlier?.client }: EnrollmentKeys): void {
+    const fields = { name: this.name, serving: keyToPem(serving), client: client && keyToPem(client) }
+    writeStateFile(this.path, PENDING_VERSION, fields, 0o600)
+  }
+
+  forget(): void {
+    removeIfPresent(this.path)
+  }
+}

@@ -73,7 +73,7 @@ export async function openEnrollmentService(flags: EnrollmentFlags, parts: Servi
     ? await ClientIssuer.open(live.dir, { kubeconfig, context, apiServer, timeoutMs: KUBE_TIMEOUT_MS })
     : undefined
   return {
-    ...(await openEnrollment({ live, attestors, ...policy, clients, log, metrics })),
+    ...(await openEnrollment({ live, attestors, ...policy, clients, log }, metrics)),
     dir: live.dir,
     certificate: enrollmentCertificate(live, names, log),
     ready: readiness({ 'the cluster folder cannot sign': () => live.checkSigning() }, log),

@@ -7,8 +7,7 @@ import { Refusal } from '../../../core/service/http.js'
 import { SECOND } from '../../../lib/duration.js'
 import { asCertletError, CertletError, InputError } from '../../../lib/errors.js'
 import { KubeClient } from '../../../lib/kube/client.js'
-import type { Permission } from '../../../lib/kube/cluster.js'
-import { clusterUid, readClusterInfo } from '../../../lib/kube/cluster.js'
+import { clusterUid, type Permission, readClusterInfo } from '../../../lib/kube/cluster.js'
 import {
   approveCsr,
   awaitCertificate,

@@ -9,8 +9,7 @@ import { forbidden, Refusal } from '../../../core/service/http.js'
 import { quoted } from '../../../lib/text.js'
 import { inRange, isAddress, normalizeName, normalizeSan } from '../../../lib/x509/names.js'
 import type { Claims } from '../protocol.js'
-import type { SignedRequest } from './requests.js'
-import { refusing } from './requests.js'
+import { refusing, type SignedRequest } from './requests.js'
 
 export const UNVERIFIED = 'the node did not connect from it, and neither --allow-cidr nor sans.admit covers it'
 

@@ -1,6 +1,5 @@
 import { renewalCredentialId, renewalCredentialIds } from '../../../core/folder/credentials.js'
-import type { Enrollments } from '../../../core/folder/enrollments.js'
-import { revokeCredentialsOf } from '../../../core/folder/enrollments.js'
+import { type Enrollments, revokeCredentialsOf } from '../../../core/folder/enrollments.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import type { IssuedToAgent, NodeSpec, NodeState } from '../../../core/folder/model.js'

@@ -1,10 +1,8 @@
-import type { Registry } from 'prom-client'
 import type { ZodMiniType } from 'zod/mini'
 import { Refusal, type Route } from '../../../core/service/http.js'
 import type { LiveFolder } from '../../../core/service/live-folder.js'
 import type { Fields } from '../../../core/service/log.js'
-import { Metrics, type NodeExpiry } from '../../../core/service/metrics.js'
-import type { Service } from '../../../core/service/serve.js'
+import type { Metrics, NodeExpiry } from '../../../core/service/metrics.js'
 import { formatDuration } from '../../../lib/duration.js'
 import { asCertletError } from '../../../lib/errors.js'
 import {
@@ -21,9 +19,7 @@ import { handleCheck, handleRenew } from './renewal.js'
 import { readSignedRequest, type SignedRequest } from './requests.js'
 
 /** The enrollment service's routes, with their audit log and metrics. */
-export async function openEnrollment(
-  options: EnrollmentOptions & { metrics: Registry },
-): Promise<Pick<Service, 'routes' | 'describe'>> {
+export async function openEnrollment(options: EnrollmentOptions, metrics: Metrics) {
   const { live, attestors, maxRenewals, settleMs, allowCidrs, clients, log } = options
   const { folder } = await live.current()
   const context = new EnrollmentContext(options, folder)
@@ -33,7 +29,6 @@ export async function openEnrollment(
     const { current, pending } = folder.state.get(name).enrollment ?? {}
     if (current && pending) context.slots.restore(name, Date.parse(pending.issuedAt))
   }
-  const metrics = new Metrics(options.metrics, 'enrollment')
   const decisions = metrics.counter(
     'decisions_total',
     'Decisions of the enrollment service.',

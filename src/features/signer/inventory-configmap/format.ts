@@ -1,6 +1,6 @@
 // The inventory ConfigMap: a copy of the folder's nodes. It is all that a signer in a pod knows of who owns which name.
 import * as z from 'zod/mini'
-import { MANAGERS, type Manager, ROLES, type Role, type SanSettings } from '../../../core/folder/model.js'
+import { MANAGERS, ROLES, type SanSettings } from '../../../core/folder/model.js'
 import { CertletError } from '../../../lib/errors.js'
 import { type ConfigMap, configMapPath, KUBE_SYSTEM } from '../../../lib/kube/object.js'
 import { readStored } from '../../../lib/kube/stored.js'
@@ -14,15 +14,11 @@ const KEY = 'nodes.json'
 const VERSION = 2
 const MAX_BYTES = 1024 * 1024 - KEY.length
 
-export interface StoredNode {
-  name: string
-  role: Role
-  extraSans: string[]
+type NodeLine = z.infer<ReturnType<typeof schema>>['nodes'][number]
+
+export interface StoredNode extends Omit<NodeLine, 'targets'> {
   /** The names that the operator gave it: its name, its target and its extra SANs. */
   names: string[]
-  managedBy: Manager
-  /** The name of its Node, if the entry seems to be an alias. This rests on an address that the Node claims. */
-  nodeName?: string | undefined
 }
 
 export interface StoredInventory {
@@ -39,6 +35,7 @@ function schema() {
   const globs = z.array(z.string())
   const node = z.object({
     name,
+    /** The name of its Node, if the entry seems to be an alias. This rests on an address that the Node claims. */
     nodeName: z.optional(name),
     role: z._default(z.enum(ROLES), 'worker'),
     targets: z._default(z.array(name), []),

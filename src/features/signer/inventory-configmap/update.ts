@@ -83,11 +83,8 @@ class InventoryUpdate {
 
   /** A missing ConfigMap is created only if `create` is set. */
   async apply(create: boolean, options?: CallOptions): Promise<void> {
-    await this.api.client.edit<ConfigMap>(
-      INVENTORY_PATH,
-      (map) => (map || create ? this.edit(map) : undefined),
-      options,
-    )
+    const edit = (map: ConfigMap | undefined) => (map || create ? this.edit(map) : undefined)
+    await this.api.client.edit(INVENTORY_PATH, edit, options)
     if (!this.#merged) return
     await rememberWritten(this.context.folder, this.#merged)
     const { newer } = this.#merged
@@ -126,12 +123,8 @@ export async function planInventoryConfigMapRemoval(client: KubeClient): Promise
   const current = await client.find<ConfigMap>(INVENTORY_PATH)
   if (current && (await isUsedBySigner(client, current)))
     return nothing(`${INVENTORY_CONFIGMAP} stays, since a signer reads it`)
-  return planEdit(client, {
-    title: `delete ${INVENTORY_CONFIGMAP}`,
-    path: INVENTORY_PATH,
-    current,
-    edit: () => undefined,
-  })
+  const title = `delete ${INVENTORY_CONFIGMAP}`
+  return planEdit(client, { title, path: INVENTORY_PATH, current, edit: () => undefined })
 }
 
 /** Creates or updates the ConfigMap, and pins the cluster. Call it before a node is handed to a signer. */

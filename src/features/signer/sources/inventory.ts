@@ -12,8 +12,13 @@ import { cachedUntilChanged } from '../../../core/service/file-stamp.js'
 import { errorFields, type Log } from '../../../core/service/log.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import type { ConfigMap } from '../../../lib/kube/object.js'
-import type { StoredInventory, StoredNode } from '../inventory-configmap/format.js'
-import { INVENTORY_CONFIGMAP, INVENTORY_PATH, readInventory } from '../inventory-configmap/format.js'
+import {
+  INVENTORY_CONFIGMAP,
+  INVENTORY_PATH,
+  readInventory,
+  type StoredInventory,
+  type StoredNode,
+} from '../inventory-configmap/format.js'
 
 interface InventoryEntry extends Pick<StoredNode, 'name' | 'names' | 'extraSans' | 'role'> {
   /** The names in the certificate that the folder last issued to it. */

@@ -21,7 +21,7 @@ const byTlsCa = trusting({ tlsCas: corporate.pem })
 
 const greeting = { body: { challenge: 'c', keyType: 'p256', bundle: ca.pem } }
 const client = ({ url }, trust = byFile, patience = {}) =>
-  new EnrollmentClient(url, trust, 'direct', { timeoutMs: 60_000, waitMs: 0, warn: () => {}, ...patience })
+  new EnrollmentClient(url, trust, 'direct', { timeoutMs: 60_000, waitMs: 0, progress: { warn() {} }, ...patience })
 
 describe('trust', () => {
   test.each([
@@ -107,7 +107,7 @@ describe('answers', () => {
       code: 'service-unreachable',
     })
     const warn = vi.fn().mockImplementationOnce(service.start)
-    expect(await client(service, byFile, { waitMs: 100_000, warn }).getChallenge()).toEqual(greeting.body)
+    expect(await client(service, byFile, { waitMs: 100_000, progress: { warn } }).getChallenge()).toEqual(greeting.body)
     expect(warn).toHaveBeenCalledWith(expect.stringContaining('ECONNREFUSED'))
   })
 

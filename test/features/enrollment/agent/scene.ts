@@ -3,6 +3,7 @@ import { join } from 'node:path'
 import { Registry } from 'prom-client'
 import { onTestFinished } from 'vitest'
 import { LiveFolder } from '../../../../src/core/service/live-folder.js'
+import { Metrics } from '../../../../src/core/service/metrics.js'
 import { startServer } from '../../../../src/core/service/server.js'
 import { tokenAttestor } from '../../../../src/features/enrollment/attestors/token.js'
 import { pinOf } from '../../../../src/features/enrollment/protocol.js'
@@ -17,7 +18,7 @@ export async function serviceOn({ dir }) {
   const [live, logs, metrics] = [await LiveFolder.open(dir), [], new Registry()]
   const log = (level, event, fields) => logs.push({ level, event, ...fields })
   const policy = { attestors: [tokenAttestor(dir)], maxRenewals: 3, settleMs: 0, allowCidrs: [] }
-  const { routes } = await openEnrollment({ live, ...policy, log, metrics })
+  const { routes } = await openEnrollment({ live, ...policy, log }, new Metrics(metrics, 'enrollment'))
   const [listen, certificate] = [{ host: '127.0.0.1', port: 0 }, enrollmentCertificate(live, ['127.0.0.1'], log)]
   const { port, close } = await startServer({ listen, certificate, routes, log, metrics })
   onTestFinished(close)

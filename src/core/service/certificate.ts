@@ -1,14 +1,33 @@
-// A service's own TLS certificate, from the CA that it signs with.
+// A service's own TLS certificate: from the CA that it signs with, or from --tls-cert.
 
+import { createSecureContext, type SecureContextOptions } from 'node:tls'
 import { SECOND } from '../../lib/duration.js'
-import { type Certificate, toPem } from '../../lib/x509/certificate.js'
-import { generateKey, keyToPem } from '../../lib/x509/keys.js'
+import { InputError, messageOf } from '../../lib/errors.js'
+import { day, printable } from '../../lib/text.js'
+import { type Certificate, matchesKey, parseCertificates, toPem } from '../../lib/x509/certificate.js'
+import { generateKey, keyToPem, parsePrivateKey } from '../../lib/x509/keys.js'
 import { makeRequest } from '../../lib/x509/request.js'
 import type { Authority } from '../authority/authority.js'
+import { looksLikeKey } from '../folder/ca-store.js'
 import type { ClusterFolder } from '../folder/folder.js'
 import { ledgerEntry } from '../folder/ledger.js'
+import { readPemFile } from '../folder/pem-file.js'
+import { cachedUntilChanged } from './file-stamp.js'
 import { errorFields, type Log } from './log.js'
-import type { KeyPair } from './server-certificate.js'
+
+const RETRY_MS = 10 * SECOND
+const HINT = 'Give --tls-cert a valid certificate in PEM, followed by its chain, and --tls-key its unencrypted key.'
+
+export interface KeyPair {
+  /** Both in PEM. `cert` holds the leaf, followed by the rest of the chain. */
+  key: string
+  cert: string
+  leaf: Certificate
+}
+
+export interface IssuedPair extends KeyPair {
+  renewAt: number
+}
 
 /** What a service needs to issue certificates. */
 export interface Signing {
@@ -28,6 +47,8 @@ interface ServiceIdentity {
   names: readonly string[]
 }
 
+export const tlsOptions = ({ key, cert }: KeyPair): SecureContextOptions => ({ key, cert, minVersion: 'TLSv1.2' })
+
 /** Makes a key and has it certified. The service sends the certificate's chain, and then `cas`. */
 export async function issueOwnCertificate(signing: Signing, service: ServiceIdentity, cas: Certificate[] = []) {
   const { authority, certificate: ca, lifetimeMs } = signing
@@ -40,12 +61,6 @@ export async function issueOwnCertificate(signing: Signing, service: ServiceIden
   const sent = new Map([...chain, ...cas].map((each) => [each.fingerprint, each]))
   const renewAt = now + Math.max(SECOND, (leaf.notAfter.getTime() - now) / 2)
   return { key: keyToPem(key), cert: toPem([...sent.values()]), leaf, renewAt }
-}
-
-const RETRY_MS = 10 * SECOND
-
-export interface IssuedPair extends KeyPair {
-  renewAt: number
 }
 
 /** Holds a service's own pair, and renews it in time. */
@@ -82,4 +97,30 @@ export class RenewingPair {
     )
     return attempt.done
   }
+}
+
+/** Reads --tls-cert and --tls-key, and again when they change. Throws while they are not a usable pair. */
+export function certificateFromFiles(certFile: string, keyFile: string): () => Promise<KeyPair> {
+  if (looksLikeKey(keyFile)) throw new InputError('bad-tls', '--tls-key takes the path of a key, not the key', HINT)
+  const read = cachedUntilChanged([certFile, keyFile], () => {
+    try {
+      return readPair(certFile, keyFile)
+    } catch (cause) {
+      const message = printable(`cannot serve ${certFile} with ${keyFile}: ${messageOf(cause)}`)
+      throw new InputError('bad-tls', message, HINT, { cause })
+    }
+  })
+  return async () => read()
+}
+
+function readPair(certFile: string, keyFile: string): KeyPair {
+  const [leaf, ...chain] = parseCertificates(readPemFile(certFile))
+  if (!leaf) throw new Error('there is no certificate in PEM')
+  const key = parsePrivateKey(readPemFile(keyFile))
+  if (!matchesKey(leaf, key)) throw new Error('the key does not match the first certificate')
+  if (leaf.notAfter < new Date()) throw new Error(`the certificate expired on ${day(leaf.notAfter)}`)
+  const pair = { key: keyToPem(key), cert: toPem([leaf, ...chain]), leaf }
+  // Throws if OpenSSL rejects the pair, as it does a short key.
+  createSecureContext(tlsOptions(pair))
+  return pair
 }
