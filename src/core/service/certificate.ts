@@ -16,7 +16,6 @@ import { cachedUntilChanged } from './file-stamp.js'
 import { errorFields, type Log } from './log.js'
 
 const RETRY_MS = 10 * SECOND
-const HINT = 'Give --tls-cert a valid certificate in PEM, followed by its chain, and --tls-key its unencrypted key.'
 
 export interface KeyPair {
   /** Both in PEM. `cert` holds the leaf, followed by the rest of the chain. */
@@ -98,6 +97,8 @@ export class RenewingPair {
     return attempt.done
   }
 }
+
+const HINT = 'Give --tls-cert a valid certificate in PEM, followed by its chain, and --tls-key its unencrypted key.'
 
 /** Reads --tls-cert and --tls-key, and again when they change. Throws while they are not a usable pair. */
 export function certificateFromFiles(certFile: string, keyFile: string): () => Promise<KeyPair> {

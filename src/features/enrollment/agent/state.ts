@@ -115,12 +115,8 @@ export class PendingKeys {
     private readonly name: string,
   ) {
     this.path = join(stateDir, 'enrolling.json')
-    const found = readStateFile(
-      this.path,
-      PENDING_VERSION,
-      pendingSchema,
-      'Delete it, and enroll with a new credential.',
-    )
+    const remedy = 'Delete it, and enroll with a new credential.'
+    const found = readStateFile(this.path, PENDING_VERSION, pendingSchema, remedy)
     if (found?.name !== name) return
     const client = found.client === undefined ? undefined : parsePrivateKey(found.client)
     this.earlier = { serving: parsePrivateKey(found.serving), client }

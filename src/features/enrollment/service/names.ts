@@ -32,7 +32,7 @@ export class NamePolicy {
     this.#owners(folder)
   }
 
-  /** `attested` are the names that the node's attestor has verified. `claimed` are all that it claims, granted or not. */
+  /** Its attestor has verified the `attested` names. The result's `claimed` has all that it claims, granted or not. */
   choose(folder: ClusterFolder, spec: NodeSpec, attested: readonly string[], { payload, source }: ClaimingRequest) {
     const { claims } = payload
     const interfaces = claims.interfaces.flatMap(({ address, device, temporary }) => {
