@@ -8,6 +8,9 @@ import { quoted } from '../../lib/text.js'
 import { showError } from './error.js'
 import { redactSecrets } from './redact.js'
 
+/** The last groups of flags, in order. A command's ungrouped flags come first, then its own groups. */
+const SHARED_GROUPS = ['ROLLOUT', 'KUBERNETES', 'CONNECTION', 'ADVANCED', 'GLOBAL']
+
 /** Runs one command line, and sets the exit status. The single executable passes the commands that it holds. */
 export async function main(argv: string[], embedded?: Interfaces.Options): Promise<void> {
   // A reader that goes away, as `head` does, must not stop a rollout halfway.
@@ -56,9 +59,6 @@ function unknownCommand(id: string, config: Config): InputError {
   const guess = sameVerb.length > 0 ? `Did you mean ${sameVerb.join(' or ')}? ` : didYouMean(typed, known)
   return new InputError('unknown-command', `there is no command ${quoted(typed)}`, `${guess}See certlet --help.`)
 }
-
-/** The last groups of flags, in order. A command's ungrouped flags come first, then its own groups. */
-const SHARED_GROUPS = ['ROLLOUT', 'KUBERNETES', 'CONNECTION', 'ADVANCED', 'GLOBAL']
 
 /** Orders a command's flags for its help, and keeps all but the required ones out of the usage line. */
 function arrangeHelp(command: Command.Loadable): void {

@@ -14,6 +14,8 @@ const SPINNER = '⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏'
 const FRAME_MS = 100
 const MAX_ROWS = 8
 const BAR_WIDTH = 24
+/** An IP address or a host name with a number in it, with or without a user and a port. */
+const ADDRESS = /^(?=.*\d)(\S+@)?(\[?[\da-f]*:[\da-f:]+\]?|[\w-]+(\.[\w-]+)+|[\w-]+(?=:\d))(:\d+)?[:.]?$/i
 
 /** On stderr: a line for each finished node, with a failure that many share printed once, and on a terminal what the others are doing. */
 export class ProgressDisplay implements Progress {
@@ -160,6 +162,3 @@ class Repeats {
     return lines
   }
 }
-
-/** An IP address or a host name with a number in it, with or without a user and a port. */
-const ADDRESS = /^(?=.*\d)(\S+@)?(\[?[\da-f]*:[\da-f:]+\]?|[\w-]+(\.[\w-]+)+|[\w-]+(?=:\d))(:\d+)?[:.]?$/i

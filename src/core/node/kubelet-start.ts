@@ -12,6 +12,13 @@ const RENEW_LOGIN =
   '(on a kubeadm control plane: kubeadm init phase kubelet-finalize all), or write a new one (kubeadm kubeconfig user), ' +
   'then run this again.'
 const REPAIR = 'Repair that file on the node, then run this again.'
+const FAULTS = new Map([
+  ['missing', 'is missing'],
+  ['dangling', 'is a link to nothing'],
+  ['empty', 'is empty'],
+  ['folder', 'is a folder'],
+  ['not-executable', 'is not executable'],
+])
 
 interface StartProblem {
   code: string
@@ -88,14 +95,6 @@ function machineProblem(reply: Reply, settings: KubeletSettings): StartProblem |
   if (!socket) return undefined
   return unusable(`its container runtime's socket ${socket}`, 'Start the runtime, then run this again.')
 }
-
-const FAULTS = new Map([
-  ['missing', 'is missing'],
-  ['dangling', 'is a link to nothing'],
-  ['empty', 'is empty'],
-  ['folder', 'is a folder'],
-  ['not-executable', 'is not executable'],
-])
 
 type KubeletLogin = ReturnType<typeof readLogin>
 

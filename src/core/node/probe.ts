@@ -12,6 +12,8 @@ import type { BasicFacts } from './facts.js'
 import type { RemoteNode } from './remote-node.js'
 
 const RETRY_MS = 200
+// A firewall that drops packets must not cost every node a whole timeout.
+const DIAL_MS = 2 * SECOND
 
 export type Route = 'direct' | 'tunnel' | 'node'
 
@@ -124,9 +126,6 @@ export function servesChain(served: ServedCertificate, chain: readonly Certifica
     wanted.subject === wanted.issuer || served.chain.some(({ der }) => der.equals(wanted.der))
   return leaf !== undefined && served.chain[0].der.equals(leaf.der) && rest.every(sent)
 }
-
-// A firewall that drops packets must not cost every node a whole timeout.
-const DIAL_MS = 2 * SECOND
 
 /** Dials directly, whatever proxy the environment names. */
 export function dialKubelet(host: string, port: number, timeoutMs: number): Promise<Socket> {

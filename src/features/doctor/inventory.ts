@@ -19,6 +19,13 @@ import type { Audit } from './audit.js'
 import { problemFor } from './audit.js'
 import type { KubeletEndpoint } from './kubelet-probe.js'
 import type { Kubelet } from './kubelet-verdicts.js'
+
+const WHY_LEFT: Record<LeftoverSecrets['why'], string> = {
+  forgotten: 'the folder has forgotten it',
+  deleted: 'its entry was deleted from certlet.yaml',
+  demoted: 'its entry does not call for that',
+}
+
 /** Whether the folder may be compared with this cluster. Throws only if its pin shows that this is another cluster. */
 export async function checkPin(audit: Audit, context: Context): Promise<boolean> {
   const pinned = readClusterRecord(context.folder.dir)
@@ -66,16 +73,10 @@ export function checkInventory(audit: Audit, context: Context, kubelets: Kubelet
     audit.note('inventory', 'ok', 'the folder and the cluster have the same nodes')
 }
 
-const WHY: Record<LeftoverSecrets['why'], string> = {
-  forgotten: 'the folder has forgotten it',
-  deleted: 'its entry was deleted from certlet.yaml',
-  demoted: 'its entry does not call for that',
-}
-
 /** Reads the folder alone. */
 export function checkSecrets(audit: Audit, folder: ClusterFolder): void {
   for (const { holder, why } of findLeftoverSecrets(folder))
-    audit.report('secret-left', holder.node.name, `${describeSecrets(holder)}; ${WHY[why]}`)
+    audit.report('secret-left', holder.node.name, `${describeSecrets(holder)}; ${WHY_LEFT[why]}`)
   for (const { path, status } of withGitStatus(secretFilesOf(folder).map((path) => ({ path })))) {
     if ((status === 'tracked' || status === 'untracked') && !holdsEncryptedKey(path))
       audit.report('secret-in-git', relative(folder.dir, path), status)

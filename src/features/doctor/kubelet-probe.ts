@@ -36,6 +36,10 @@ export type AddressTypes = readonly string[]
 export const USUAL_ORDER: AddressTypes = ['InternalIP', 'ExternalIP', 'Hostname']
 const BUILT_IN_ORDER: AddressTypes = ['Hostname', 'InternalDNS', 'InternalIP', 'ExternalDNS', 'ExternalIP']
 const DEFAULT_PORT = 10250
+// A handshake costs far less than a login, and behind a firewall that drops packets it only waits.
+const DIAL_CONCURRENCY = 4 * CONCURRENCY
+const PROXY_HINT =
+  'To see their certificates from behind a proxy: --kubelet-proxy, or --ssh-proxy for those with a login in the cluster folder'
 
 export function listKubeletEndpoints(client: KubeClient): Promise<KubeletEndpoint[]> {
   return client.list('/api/v1/nodes', (item) => {
@@ -72,11 +76,6 @@ export interface ProbedKubelet extends KubeletEndpoint {
 /** Without a cluster folder there are no `connections`. */
 type ProbeOptions = { directProbe: DirectKubeletProbe; progress: Progress; connections: NodeConnections | undefined }
 type Probe = (kubelet: ProbedKubelet) => Promise<ProbedKubelet['served']>
-
-// A handshake costs far less than a login, and behind a firewall that drops packets it only waits.
-const DIAL_CONCURRENCY = 4 * CONCURRENCY
-const PROXY_HINT =
-  'To see their certificates from behind a proxy: --kubelet-proxy, or --ssh-proxy for those with a login in the cluster folder'
 
 /** Tries a direct handshake with each kubelet and a login to its node, the likelier one first. */
 export async function probeKubelets(

@@ -13,6 +13,20 @@ import type { Audit } from './audit.js'
 import { PUBLISHED } from './audit.js'
 import type { ProbedKubelet } from './kubelet-probe.js'
 
+type IssuerKind = 'self-signed' | 'cluster-ca' | 'kubelet-ca' | 'other'
+
+/** The CAs that are known, and which of them kubelets are judged against. */
+export interface TrustAnchors {
+  source: 'folder' | 'configmap' | 'cluster-ca'
+  trusted: readonly Certificate[]
+  kubeletCas: readonly Certificate[]
+  clusterCas: readonly Certificate[]
+  /** False if a CA that could not be read may be the right one. */
+  certain: boolean
+}
+
+const MAX_CHAIN = 10
+
 const FAULTS = {
   expired: 'kubelets serve expired certificates',
   'self-signed': 'kubelets serve self-signed certificates, which no client can verify',
@@ -109,20 +123,6 @@ function judgeChain(chain: Chain, signer: IssuerKind, missing: string[], anchors
 function covers({ sans }: Certificate, address: string): boolean {
   return sans.includes(address) || (!isAddress(address) && sans.includes(address.replace(/^[^.]+\./, '*.')))
 }
-
-type IssuerKind = 'self-signed' | 'cluster-ca' | 'kubelet-ca' | 'other'
-
-/** The CAs that are known, and which of them kubelets are judged against. */
-export interface TrustAnchors {
-  source: 'folder' | 'configmap' | 'cluster-ca'
-  trusted: readonly Certificate[]
-  kubeletCas: readonly Certificate[]
-  clusterCas: readonly Certificate[]
-  /** False if a CA that could not be read may be the right one. */
-  certain: boolean
-}
-
-const MAX_CHAIN = 10
 
 export async function findTrustAnchors(audit: Audit, cas: OwnCas | undefined): Promise<TrustAnchors> {
   const read = await audit.attempt('bundle', PUBLISHED, readPublishedBundle(audit.client))

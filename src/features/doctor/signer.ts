@@ -21,6 +21,11 @@ import { problemFor, START_SIGNER } from './audit.js'
 import type { Kubelet } from './kubelet-verdicts.js'
 
 const CHECK = 'signer'
+const TIMER = '/etc/systemd/system/timers.target.wants/certlet-rotate.timer'
+/** The names and images of known approvers of serving CSRs. */
+const APPROVER = /csr-approver|serving-cert-approver|rubber-stamp|machine-approver/
+const RENEWER = new RegExp(`certlet|${APPROVER.source}`)
+const WORKLOAD_PATHS = { CronJob: '/apis/batch/v1/cronjobs', Deployment: '/apis/apps/v1/deployments' }
 
 const isSignerNode = ({ spec }: Kubelet): boolean => spec !== undefined && usesSigner(spec)
 
@@ -97,12 +102,6 @@ function checkRivals(audit: Audit, requests: readonly ServingRequest[], deployme
       audit.report('rival-approver', request.name, `decided with the reason ${request.reason ?? '(none)'}`)
   }
 }
-
-const TIMER = '/etc/systemd/system/timers.target.wants/certlet-rotate.timer'
-/** The names and images of known approvers of serving CSRs. */
-const APPROVER = /csr-approver|serving-cert-approver|rubber-stamp|machine-approver/
-const RENEWER = new RegExp(`certlet|${APPROVER.source}`)
-const WORKLOAD_PATHS = { CronJob: '/apis/batch/v1/cronjobs', Deployment: '/apis/apps/v1/deployments' }
 
 /** Never a finding: a CI job or another machine's timer cannot be seen from here. */
 export async function checkRenewal(audit: Audit, recorded: readonly NodeSpec[]): Promise<void> {

@@ -142,7 +142,7 @@ async function noApiServerVerifies(context: Context): Promise<boolean> {
   return failures.length === 0 && controlPlanes.every(({ server }) => server.manifest.caFile !== server.bundlePath)
 }
 
-/** The CAs that clients are to trust (the folder's, and others while kubelets need them), and which kubelets would pass. */
+/** The CAs for clients to trust: the folder's, and others while kubelets need them. Also checks every kubelet. */
 async function chooseCas(context: Context, api: ClusterApi, { withClusterCa, replaceCa = false }: TrustOptions) {
   const { client } = api
   const cas = withClusterCa === undefined ? context.cas : await setClusterCas(context.cas, client, withClusterCa)

@@ -85,7 +85,7 @@ interface RevertedClient {
   earlier: readonly Certificate[]
 }
 
-const HINT =
+const REJECTION_HINT =
   "First put those nodes' earlier certificates back: certlet certs rollback --force NAME. Or add pki/kubelet-ca.crt to " +
   "the CA file that the client goes back to, but never to the cluster's ca.crt: the kubelet CA could then sign an " +
   "administrator's login. With --force, logs, exec or metrics stop working for those nodes."
@@ -114,7 +114,7 @@ async function refuseUnsafeRemoval(context: Context, controlPlanes: readonly Con
     )
     if (rejected.length === 0) continue
     const cause = `${description} would reject the kubelets of ${listed(namesOf(rejected))}`
-    throw new CertletError('client-would-reject', cause, HINT)
+    throw new CertletError('client-would-reject', cause, REJECTION_HINT)
   }
 }
 

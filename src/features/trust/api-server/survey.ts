@@ -22,7 +22,7 @@ export interface ControlPlaneNode {
 
 export type FilePlanner = (node: RemoteNode, server: ApiServer) => Promise<DesiredFiles | undefined>
 
-/** Reads every recorded control plane that has joined. `failures` has one error for each that cannot be read or edited. */
+/** Reads every recorded control plane that has joined. Each that cannot be read or edited is in `failures`. */
 export async function surveyControlPlanes(
   { folder, cluster, connections, progress, timeoutMs }: Context,
   planFiles?: FilePlanner,

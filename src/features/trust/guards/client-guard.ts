@@ -25,6 +25,9 @@ import {
   type Verifiers,
 } from '../verifiers/control-planes.js'
 
+/** How many workers are read in a folder that has no control plane with a login. */
+const WORKER_SAMPLE = 3
+
 type Certificates = readonly Certificate[]
 
 interface NewIssuerOptions {
@@ -151,10 +154,7 @@ function clientsAtRisk(
   }
 }
 
-/** How many workers are read in a folder that has no control plane with a login. */
-const WORKER_SAMPLE = 3
-
-/** Keeps an outdated checkout from undoing what no single node guards: a CA rotation's stage, ConfigMaps, the signer's Secret. */
+/** Refuses an outdated checkout, for changes that no single node can refuse: a rotation's stage, ConfigMaps, Secrets. */
 export async function refuseOlderCheckout(
   { folder, connections, cas }: Pick<Context, 'folder' | 'connections' | 'cas'>,
   refuse = refuseBehind,

@@ -33,6 +33,14 @@ interface State {
   before: Before | undefined
 }
 
+type WaitOptions = Pick<Polling, 'timeoutMs' | 'signal'>
+
+/** What is still missing, or undefined once the wait is over. */
+type Problem = string | undefined
+
+/** How many scrapes to allow for. A new pod needs two before it has a rate to report. */
+const SCRAPES = 4
+
 function editSettings(change: (current: State, container: Container) => State): Edit<Deployment> {
   return (deployment) => {
     const container = deployment && metricsContainer(deployment)
@@ -130,14 +138,6 @@ function adviceFor(server: MetricsServer, digest: string): string {
   const { name, command, args } = container
   return `Patch its manifest at the source with:\n${patch({ name, ...(command && { command }), ...(args && { args }) })}`
 }
-
-type WaitOptions = Pick<Polling, 'timeoutMs' | 'signal'>
-
-/** What is still missing, or undefined once the wait is over. */
-type Problem = string | undefined
-
-/** How many scrapes to allow for. A new pod needs two before it has a rate to report. */
-const SCRAPES = 4
 
 function awaitRollout(client: KubeClient, server: MetricsServer, wait: WaitOptions): Promise<Problem> {
   return poll(server, wait, async () => {

@@ -24,6 +24,7 @@ export type ApiServerPod = Awaited<ReturnType<typeof listApiServerPods>>[number]
 const PODS = '/api/v1/namespaces/kube-system/pods'
 // A kubelet that fails to replace a mirror pod tries again at the pod's next sync, a minute and some jitter later.
 const REPLACEMENT_TIMEOUT_MS = 2 * MINUTE
+const SERVICE_ACCOUNT_CA = /^(?:\/var)?\/run\/secrets\/kubernetes\.io\/serviceaccount\/ca\.crt$/
 
 /** The mirror pods of the API servers' static pods. */
 export function listApiServerPods(client: KubeClient) {
@@ -47,8 +48,6 @@ export function awaitMirrorPod(client: KubeClient, node: string, digest: string 
     { timeoutMs: REPLACEMENT_TIMEOUT_MS, intervalMs: SECOND / 2, signal },
   )
 }
-
-const SERVICE_ACCOUNT_CA = /^(?:\/var)?\/run\/secrets\/kubernetes\.io\/serviceaccount\/ca\.crt$/
 
 /** The API servers in `reports`, those that only a mirror pod shows, and metrics-server. */
 export async function clusterVerifiers(
