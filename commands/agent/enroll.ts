@@ -25,12 +25,16 @@ export default class AgentEnroll extends CertletCommand {
   static override flags = {
     ...agentFlags,
     ...identityFlags,
-    'client-cert': Flags.boolean({ summary: "Also get the kubelet's client certificate and kubeconfig." }),
     'no-timer': Flags.boolean({ summary: 'Install no systemd timer; run "agent renew" hourly yourself.' }),
+    'client-cert': Flags.boolean({
+      summary: "Also get the kubelet's client certificate and kubeconfig.",
+      helpGroup: 'JOIN',
+    }),
     'kubelet-kubeconfig': Flags.string({
       summary: 'Where --client-cert puts the kubeconfig.',
       default: '/etc/kubernetes/kubelet.conf',
       helpValue: 'FILE',
+      helpGroup: 'JOIN',
     }),
   }
 

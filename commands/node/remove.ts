@@ -11,7 +11,7 @@ export default class NodeRemove extends CertletCommand {
   static override description =
     'A removed node keeps its certificate, which stays valid until it expires. A dead node can be removed too: ' +
     'the secrets that it may hold stay recorded, for node remove-secrets. ' +
-    "With --restore the node also goes back to a self-signed certificate, and certlet's files are deleted from it."
+    "With --restore the node also goes back to its original certificate, or a self-signed one, and certlet's files are deleted from it."
   static override examples = [
     '<%= config.bin %> node remove worker-3',
     '<%= config.bin %> node remove worker-1 worker-2 --restore',
@@ -21,7 +21,7 @@ export default class NodeRemove extends CertletCommand {
     name: Args.string({ ignoreStdin: true, description: 'The nodes to remove.' }),
   }
   static override flags = {
-    restore: Flags.boolean({ summary: 'Put a self-signed certificate back on the node, as before certlet.' }),
+    restore: Flags.boolean({ summary: 'Put back the certificate that the node had before certlet.' }),
     force: Flags.boolean({
       summary:
         'Remove the node even if it holds the only copy of the CA key, which is then saved in pki/. With --restore, also skip the checks of upgrades and clients.',

@@ -18,7 +18,9 @@ export default class PkiExport extends CertletCommand {
     '<%= config.bin %> pki export --format configmap --namespace monitoring | kubectl apply -f -',
   ]
   static override flags = {
-    format: Flags.option({ options: EXPORT_FORMATS })({ summary: "Default: by the file's extension, or else pem." }),
+    format: Flags.option({ options: EXPORT_FORMATS })({
+      summary: "What to write. Default: by the file's extension, or else pem.",
+    }),
     output: Flags.string({ char: 'o', summary: 'Write to this file, not to stdout.', helpValue: 'FILE' }),
     force: Flags.boolean({ summary: 'Replace a file that holds something else.' }),
     name: configMapFlag("The ConfigMap's name. Default: kubelet-ca."),

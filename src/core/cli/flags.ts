@@ -28,8 +28,8 @@ export const textFlag = (summary: string, helpValue: string, helpGroup?: string)
   Flags.string({ summary, helpValue, ...(helpGroup && { helpGroup }) })
 
 /** A flag that takes one value each time it is given. */
-export const repeatableFlag = (summary: string, helpValue: string, helpGroup: string) =>
-  Flags.string({ summary, helpValue, helpGroup, multiple: true, multipleNonGreedy: true })
+export const repeatableFlag = (summary: string, helpValue: string, helpGroup?: string) =>
+  Flags.string({ summary, helpValue, ...(helpGroup && { helpGroup }), multiple: true, multipleNonGreedy: true })
 
 export const dryRunFlag = Flags.boolean({ summary: 'Show what would be done, and change nothing.' })
 

@@ -37,28 +37,36 @@ export const signerFlags = {
   'ca-secret': Flags.string({
     summary: 'Sign with the CA in this Secret, which "pki push" writes.',
     helpValue: 'NAME',
+    helpGroup: 'SIGNING',
     exclusive: ['vault', 'approve-only'],
   }),
   vault: Flags.string({
     summary: "Sign with this role of Vault's PKI engine.",
     helpValue: 'MOUNT/ROLE',
+    helpGroup: 'SIGNING',
     exclusive: ['approve-only'],
   }),
-  'approve-only': Flags.boolean({ summary: 'Approve and deny, and leave signing to kube-controller-manager.' }),
+  'approve-only': Flags.boolean({
+    summary: 'Approve and deny, and leave signing to kube-controller-manager.',
+    helpGroup: 'SIGNING',
+  }),
   ...kubeFlags,
   'in-cluster': Flags.boolean({
     summary: "Serve the cluster that this pod runs in, as the pod's service account.",
+    helpGroup: 'KUBERNETES',
     exclusive: ['kubeconfig', 'context', 'infra-in-cluster'],
   }),
   ...signerClusterFlags,
   'infra-in-cluster': Flags.boolean({
     summary: 'Keep the Lease and the Secret in the cluster that this pod runs in.',
+    helpGroup: 'KUBERNETES',
     exclusive: ['infra-kubeconfig'],
   }),
   namespace: Flags.string({
     char: 'n',
     summary: "The namespace of the Lease and the Secret. Default: the pod's own, or kube-system.",
     helpValue: 'NAME',
+    helpGroup: 'KUBERNETES',
   }),
   ...serveFlags,
   listen: textFlag('Where to serve health and metrics. Without it no port is opened.', 'HOST:PORT'),

@@ -18,8 +18,8 @@ import { parsePin, readCaFiles } from '../agent/trust.js'
 const setting = (summary: string, helpValue: string) => textFlag(summary, helpValue, 'NODE')
 
 export const agentFlags = {
-  server: textFlag("The enrollment service's URL.", 'URL', 'TRUST'),
-  'ca-file': repeatableFlag('Verify the service with this kubelet CA. Repeatable.', 'FILE', 'TRUST'),
+  server: textFlag("The enrollment service's URL.", 'URL'),
+  'ca-file': repeatableFlag('Verify the service with this kubelet CA. Repeatable.', 'FILE'),
   'ca-pin': repeatableFlag("Like --ca-file, by the digest of the CA's public key. Repeatable.", 'sha256:HEX', 'TRUST'),
   'tls-ca-file': repeatableFlag('The CA of a service that runs with --tls-cert. Repeatable.', 'FILE', 'TRUST'),
   'pki-dir': setting("The kubelet's --cert-dir. Default: as enrolled, or /var/lib/kubelet/pki.", 'FOLDER'),

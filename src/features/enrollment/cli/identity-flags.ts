@@ -12,7 +12,7 @@ const ATTESTOR_OF_FLAG = { 'token-file': 'token', 'host-key': 'host-key', 'aws-m
 export const identityFlags = {
   name: textFlag("The node's name. Default: the token's, or the host name.", 'NAME', helpGroup),
   attestor: Flags.option({ options: ATTESTORS })({ summary: 'How the node proves who it is.', helpGroup }),
-  'token-file': textFlag('A one-time token; - is standard input.', 'FILE', helpGroup),
+  'token-file': textFlag('A one-time token; - is standard input.', 'FILE'),
   'host-key': repeatableFlag('A private SSH host key, if not those in /etc/ssh. Repeatable.', 'FILE', helpGroup),
   'aws-metadata-url': textFlag("EC2's metadata service, if not the usual.", 'URL', helpGroup),
 }
