@@ -50,8 +50,10 @@ function joinTemplates(names: readonly string[], included = new Set<string>()): 
 }
 
 /** True becomes 1, and false nothing. */
-export const shellText = (value: Parameters[string]): string =>
-  value === true ? '1' : value === false ? '' : String(value)
+export function shellText(value: Parameters[string]): string {
+  if (typeof value === 'boolean') return value ? '1' : ''
+  return String(value)
+}
 
 export function assignments(parameters: Parameters): string {
   return Object.entries(parameters)

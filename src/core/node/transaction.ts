@@ -199,7 +199,8 @@ export class TransactionClient {
     const script = { ...shell, entry, uses: ['transaction', ...(shell.uses ?? [])] }
     // One more timeout, for the lock.
     const reply = await this.node.run(script, { ...this.#parameters, ...parameters }, timeouts + 1)
-    const [state, values] = [readState(reply), readValues(reply)]
+    const state = readState(reply)
+    const values = readValues(reply)
     // On a full disk, the operator remembers for the node.
     this.#parameters.assumed_state = reply.has('unrecorded') ? state : ''
     if (reply.has('unrecorded')) this.#parameters.values = valueLines(values)

@@ -71,7 +71,8 @@ export async function startServer(options: ServerOptions) {
   let inFlight = 0
   async function handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
     inFlight++
-    const [began, path] = [performance.now(), router.pathOf(request)]
+    const began = performance.now()
+    const path = router.pathOf(request)
     const reply = await router.answer(request, path, sourceOf(request.socket))
     // The response may hold a new CA bundle, and the client will verify its next handshake against that.
     if (request.method === 'POST' && reply.status === 200) await refreshCertificate()

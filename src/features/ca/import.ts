@@ -82,7 +82,8 @@ export async function importCa(source: CaSource, options: ImportCaOptions): Prom
   const chain = keepsChain ? oldChain : issuers.filter((each) => !isSelfIssued(each))
   const clusterCa = hasClusterCaName(certificate) || (await isKubeconfigCa(certificate, options))
 
-  const toStore = encrypt ? (given ?? stored?.key) : stored ? undefined : given
+  const newKey = stored ? undefined : given
+  const toStore = encrypt ? (given ?? stored?.key) : newKey
   if (encrypt && !toStore) throw nothingToEncrypt()
   if (toStore) keepCaKeysOutOfGit(dir, { readOnly: true })
   const passphrase = toStore && (await choosePassphrase(source, options))
@@ -113,10 +114,11 @@ export async function importCa(source: CaSource, options: ImportCaOptions): Prom
   hideFromGit(dir, source.keyFiles)
   if (folder.settings.vault) notices.push('Vault still signs while certlet.yaml has the vault setting.')
   const ifSameCertificate = snapshotCaFiles(dir) === snapshot ? 'unchanged' : 'updated'
+  const ifExisting = renewed ? 'renewed' : ifSameCertificate
   return {
     certificate,
     chain,
-    outcome: !current ? 'imported' : renewed ? 'renewed' : ifSameCertificate,
+    outcome: current ? ifExisting : 'imported',
     hasKey: Boolean(given ?? stored ?? external),
     encrypted,
     clusterCa,

@@ -104,7 +104,8 @@ async function update(context: Context, location: CaSecretLocation, options: Pus
     if (current && !options.force) refuseForeignSecret(context, location, current)
     const wanted = ca && withCa(folder.dir, location, ca, structuredClone(current), cluster?.uid)
     if (!wanted) result.outcome = current ? 'deleted' : 'absent'
-    else result.outcome = !current ? 'created' : isDeepStrictEqual(current, wanted) ? 'unchanged' : 'updated'
+    else if (!current) result.outcome = 'created'
+    else result.outcome = isDeepStrictEqual(current, wanted) ? 'unchanged' : 'updated'
     return dryRun ? current : wanted
   }
   await withSecretCluster(context, location, (client) => {

@@ -64,7 +64,9 @@ function applyPatch(object: Manifest, { op, path, value }: Operation): void {
   const key = steps.pop() ?? ''
   const parent = at(object, ...steps)
   if (Array.isArray(parent)) {
-    parent.splice(key === '-' ? parent.length : Number(key), op === 'add' ? 0 : 1, ...(op === 'remove' ? [] : [value]))
+    const index = key === '-' ? parent.length : Number(key)
+    if (op !== 'add') parent.splice(index, 1)
+    if (op !== 'remove') parent.splice(index, 0, value)
   } else if (op === 'remove') Reflect.deleteProperty(parent as object, key)
   else Reflect.set(parent as object, key, value)
 }

@@ -62,7 +62,9 @@ export class CsrWatch {
   #summarise(csr: Csr): CsrSummary | undefined {
     if (csr.spec?.signerName !== KUBELET_SERVING_SIGNER) return undefined
     const { name = '', uid } = csr.metadata
-    const [pending, decision, node] = [isPending(csr), decisionOf(csr), nodeOf(csr.spec.username)]
+    const pending = isPending(csr)
+    const decision = decisionOf(csr)
+    const node = nodeOf(csr.spec.username)
     this.#evict(name)
     if (pending) this.#cache(name, csr)
     const byCertlet = decision?.reason?.startsWith('Certlet') === true

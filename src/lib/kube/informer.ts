@@ -98,10 +98,12 @@ export class Informer<T> {
         if (resumed && this.#version === undefined) retries = 0
         if (error instanceof ApiError) retryAfterMs = Math.min(error.retryAfterMs ?? 0, MAX_RETRY_AFTER_MS)
       }
-      if (this.#version !== from) idleWatches = 0
-      else if (++idleWatches % WATCHES_PER_LIST === 0) this.#version = undefined
+      idleWatches = this.#version === from ? idleWatches + 1 : 0
+      if (idleWatches > 0 && idleWatches % WATCHES_PER_LIST === 0) this.#version = undefined
       if (performance.now() - began >= longestPauseMs) retries = 0
-      await pause(jittered(Math.max(retryAfterMs, Math.min(firstPauseMs * 2 ** retries++, longestPauseMs))), signal)
+      const backoffMs = Math.min(firstPauseMs * 2 ** retries, longestPauseMs)
+      retries++
+      await pause(jittered(Math.max(retryAfterMs, backoffMs)), signal)
     }
   }
 

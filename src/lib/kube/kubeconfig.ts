@@ -105,7 +105,8 @@ export async function loadKubeconfig(
     const hint = 'Use an exec plugin in its place, such as kubelogin for OIDC, or a token.'
     throw badKubeconfig(user.where, 'auth-provider is not supported', hint)
   }
-  const [cert, key] = [await pemOf(user, 'client-certificate'), await pemOf(user, 'client-key')]
+  const cert = await pemOf(user, 'client-certificate')
+  const key = await pemOf(user, 'client-key')
   if (cert && !key) throw badKubeconfig(user.where, 'there is a client certificate, but no client-key')
   const { token, tokenFile, username, password } = user.value
   return {

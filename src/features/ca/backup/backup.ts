@@ -33,7 +33,8 @@ export async function backUp(options: BackupOptions & { withoutKey?: boolean }) 
   refuseBadOutput(file, dir, force)
   keepOutOfGit(dir, file, 'the backup', { readOnly: true })
   const withSnapshot = async <T>(use: (contents: Contents, certificate: Certificate) => Promise<T> | T): Promise<T> => {
-    const [[certificate], contents] = await withFolderLock(dir, () => [readBundle(dir), readContents(dir)] as const)
+    const read = () => ({ certificate: readBundle(dir)[0], contents: readContents(dir) })
+    const { certificate, contents } = await withFolderLock(dir, read)
     try {
       if (!withoutKey) refuseMissingKey(dir, inMemoryFiles(contents), certificate)
       return await use(contents, certificate)

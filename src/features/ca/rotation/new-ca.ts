@@ -58,7 +58,8 @@ export async function makeNewCa(
 
   const canCrossSign = oldKey !== undefined && old.pathLength !== 0 && isSelfIssued(old)
   const overlapping = canCrossSign ? 'cross-signed' : 'bundle-first'
-  const path: RotationPath = options.compromised ? 'compromised' : problem ? 'expired' : overlapping
+  let path: RotationPath = problem ? 'expired' : overlapping
+  if (options.compromised) path = 'compromised'
 
   const past = [...context.cas.bundle, ...knownCas(history).map(({ certificate }) => certificate)]
   const given =
@@ -71,11 +72,12 @@ export async function makeNewCa(
     knownCas(history).some((known) => known.certificate.fingerprint === ca.fingerprint) ||
     [old, ...fromChain].some((below) => below.isSignedBy(ca))
 
+  const oldKeyPlace = options.caKeyFile ? 'elsewhere' : 'folder'
   const rotation: Rotation = {
     stage: path === overlapping ? 'publishing' : 'reissuing',
     path,
     began: new Date().toISOString(),
-    from: { certificate: old, key: oldKey ? (options.caKeyFile ? 'elsewhere' : 'folder') : 'lost' },
+    from: { certificate: old, key: oldKey ? oldKeyPlace : 'lost' },
     to: { certificate, key: newKeyFile ? 'elsewhere' : 'folder' },
     fromChain,
     toChain: oldKey && path === 'cross-signed' ? [crossSign({ certificate: old, key: oldKey.key }, certificate)] : [],

@@ -37,12 +37,18 @@ function assignments(text: string): Assignment[] {
     const [whole, head = '', name, quoted = '', bare = '', rest = ''] = match
     if (name !== NAME) return []
     const valueStart = match.index + head.length
-    const closed = /["']$/.test(quoted)
-    const ending = /^\s*["'\\]/.test(rest) ? 'unclosed' : bare ? 'bare' : closed ? 'quoted' : quoted ? 'bare' : 'empty'
+    const ending = endingOf(quoted, bare, rest)
     const valueEnd = valueStart + quoted.length + bare.length
     const exported = head.includes('export')
     return { start: match.index, valueStart, valueEnd, end: match.index + whole.length, ending, exported }
   })
+}
+
+function endingOf(quoted: string, bare: string, rest: string): Assignment['ending'] {
+  if (/^\s*["'\\]/.test(rest)) return 'unclosed'
+  if (bare) return 'bare'
+  if (!quoted) return 'empty'
+  return /["']$/.test(quoted) ? 'quoted' : 'bare'
 }
 
 export const setsExtraArgs = (text: string | undefined): boolean => assignments(text ?? '').length > 0

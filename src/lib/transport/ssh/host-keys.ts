@@ -25,7 +25,10 @@ export class HostKeys {
   preferredTypes(settings: HostKeySettings, pin: string | undefined): string[] {
     const entries = this.filesOf(settings).flatMap((file) => file.indexedEntries(nameOf(settings)))
     const known = entries.filter(({ marker }) => !marker).map(({ key }) => keyTypeOf(key))
-    const rank = (type: string) => (pin && type === keyTypeOf(pin) ? 0 : known.includes(type) ? 1 : 2)
+    const rank = (type: string): number => {
+      if (pin && type === keyTypeOf(pin)) return 0
+      return known.includes(type) ? 1 : 2
+    }
     return HOST_KEY_TYPES.toSorted((a, b) => rank(a) - rank(b))
   }
 
