@@ -1,8 +1,18 @@
-import { mkdtempSync, readdirSync, readFileSync, readlinkSync, rmSync } from 'node:fs'
+import {
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { execa } from 'execa'
+import { onTestFinished, TestRunner } from 'vitest'
 import { runInWorker } from './command-pool.js'
 
 export const entry = fileURLToPath(new URL('../../bin/run.js', import.meta.url))
@@ -85,9 +95,34 @@ export function cli({ dir = scratch(), env: shared = {}, executable = undefined 
   return { dir, env: base, start, run, json, ok, read }
 }
 
+/** What `pki init` has written in earlier tests. Each is lent to one folder at a time, so a test's CAs all differ. */
+const idleTemplates = []
+
 /** The same, after `pki init`. */
 export async function initialised(options) {
   const certlet = cli(options)
-  await certlet.ok('pki init')
+  const isPlain = !process.env.LAB && !options?.dir && Object.keys(options?.env ?? {}).every((name) => name === 'HOME')
+  const canShare = isPlain && TestRunner.getCurrentTest() !== undefined
+  const template = canShare ? idleTemplates.pop() : undefined
+  if (template) writeFolder(certlet.dir, template)
+  else await certlet.ok('pki init')
+  if (canShare) {
+    const entries = template ?? readFolder(certlet.dir)
+    onTestFinished(() => void idleTemplates.push(entries))
+  }
   return certlet
+}
+
+function readFolder(dir) {
+  return readdirSync(dir, { recursive: true }).map((path) => {
+    const stats = statSync(join(dir, path))
+    return { path, mode: stats.mode, content: stats.isFile() ? readFileSync(join(dir, path)) : undefined }
+  })
+}
+
+function writeFolder(dir, entries) {
+  for (const { path, mode, content } of entries) {
+    if (content) writeFileSync(join(dir, path), content, { mode })
+    else mkdirSync(join(dir, path), { mode })
+  }
 }
