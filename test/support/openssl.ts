@@ -1,5 +1,5 @@
 import { spawnSync } from 'node:child_process'
-import { generateKeyPairSync } from 'node:crypto'
+import { createPublicKey, generateKeyPairSync } from 'node:crypto'
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
@@ -65,11 +65,27 @@ export function opensslRequest(key, subject = '/CN=test', options = []) {
 
 export const CA_EXTENSIONS = ['basicConstraints=critical,CA:TRUE', 'keyUsage=critical,digitalSignature,keyCertSign']
 
+/** One CSR for each subject, which spares a process. It gives only the name; the key is passed beside it. */
+const requests = new Map()
+
 /** `{ pem, key }`, signed by openssl: self-signed unless an `issuer` of the same shape is given. */
 export function opensslCertificate({ subject, issuer, key = quickKey(), days = 30, extensions = [], options = [] }) {
-  const files = { key, request: opensslRequest(key, subject), extensions: extensions.join('\n') }
+  if (!requests.has(subject)) requests.set(subject, opensslRequest(key, subject))
+  const publicKey = createPublicKey(key).export({ type: 'spki', format: 'pem' })
+  const files = { key, publicKey, request: requests.get(subject), extensions: extensions.join('\n') }
   const signer = issuer ? ['-CA', 'ca', '-CAkey', 'cakey'] : ['-signkey', 'key']
-  const args = ['x509', '-req', '-in', 'request', '-days', String(days), ...signer, ...options]
+  const args = [
+    'x509',
+    '-req',
+    '-in',
+    'request',
+    '-force_pubkey',
+    'publicKey',
+    '-days',
+    String(days),
+    ...signer,
+    ...options,
+  ]
   if (extensions.length > 0) args.push('-extfile', 'extensions')
   return { pem: openssl(args, issuer ? { ...files, ca: issuer.pem, cakey: issuer.key } : files), key }
 }
