@@ -50,7 +50,7 @@ export function refuseBadOutput(path: string, dir: string, force: boolean, conte
     throw refusal(
       'bad-output',
       "is among the cluster folder's own files",
-      'Name a file outside pki/, state/ and proxy/.',
+      'Name a file other than certlet.yaml, and outside pki/, state/ and proxy/.',
     )
   if (!found) return
   const bytes = found.size <= LARGEST_KEY_FILE ? readFileSync(path) : undefined

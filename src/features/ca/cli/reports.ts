@@ -58,7 +58,7 @@ export function rotationReport(report: RotationReport, dryRun: boolean): Report 
   const { status = null, ended = null, ca, rollout, apiServers, notices, plan, failed } = report
   const nodes = runReport(rollout, false)
   const summary = status
-    ? `The rotation to ${status.to} is at "${status.stage}": ${status.detail}.`
+    ? `The rotation to ${status.to} is at the stage "${status.stage}": ${status.detail}.`
     : `The rotation is ${ended}. The CA is ${ca.subject}, valid until ${day(ca.notAfter)}.`
   const lines = plan
     ? [...plan, ...notices.map(noticeLine), DRY_RUN]

@@ -142,7 +142,7 @@ function refuseNoRestart(rotation: Rotation, { restart }: CaRotateOptions): void
 function describeNewCa({ to, path }: Rotation, { newKeyFile }: CaRotateOptions): string {
   const { publicKey, notAfter } = to.certificate
   const place = newKeyFile ? printable(newKeyFile) : 'pki/'
-  return `make a new CA (${describeKey(publicKey)}, until ${day(notAfter)}) with its key in ${place}; the path is ${path}`
+  return `make a new CA (${describeKey(publicKey)}, until ${day(notAfter)}) with its key in ${place}; the rotation takes the "${path}" path`
 }
 
 async function preview(
@@ -163,7 +163,7 @@ async function preview(
   }
   const { from, to } = rotation
   const { dependent, unreachable } = await findDependents(context, from.certificate, context.folder.nodes, checkGuards)
-  if (dependent.length > 0) notices.push(`On the old CA: ${listed(namesOf(dependent), 20)}.`)
+  if (dependent.length > 0) notices.push(`These nodes still depend on the old CA: ${listed(namesOf(dependent), 20)}.`)
   notices.push(
     ...unreachable.map(({ spec, error }) => `${spec.name} cannot be checked: ${error.message}`),
     ...refused.sort(),

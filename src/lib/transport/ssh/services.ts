@@ -67,7 +67,7 @@ export async function dialByProxy(
 function withSshHint(error: CertletError, port: number): CertletError {
   const { code, message, hint } = error
   const hints: Record<string, string> = {
-    'proxy-upstream': `${hint} If the address is wrong, give another with --target.`,
+    'proxy-upstream': `${hint} If the address is wrong, give another --target to node bootstrap or node edit.`,
     'proxy-refused': `Most proxies allow CONNECT to port 443 alone. Ask for port ${port}: in squid's SSL_ports and Safe_ports, or as a ConnectPort of tinyproxy.`,
     'proxy-credentials': /wants a user name/.test(message) ? CREDENTIALS : WRONG_CREDENTIALS,
   }

@@ -109,9 +109,9 @@ test.each([
 })
 
 test.each([
-  ['[servers]\na\n[agents]\nb', [/no group was recognised/, /were passed over/]],
+  ['[servers]\na\n[agents]\nb', [/no group was recognised/, /were skipped/]],
   ['[prod_masters]\na\n[prod_workers]\nb', [/no group was recognised/]],
-  ['[masters]\na\n[db]\nb', [/were passed over.*child of kube_node/]],
+  ['[masters]\na\n[db]\nb', [/were skipped.*child of kube_node/]],
   ['[k3s_server]\na\n[agents]\nb', []],
   ['a ansible_user=ops', []],
 ])('the warnings about the groups in %j', (text, warnings) => {

@@ -58,7 +58,7 @@ export function ansibleNodes(groups: Groups, { dir, defaults = {} }: ReadOptions
       'no group was recognised as the control plane. If one is, make it a child of a group named kube_control_plane',
     )
   if (namesNodes && roles.includes('unplaced'))
-    notices.add('hosts in no Kubernetes group were passed over. To import a group, make it a child of kube_node')
+    notices.add('hosts in no Kubernetes group were skipped. To import a group, make it a child of kube_node')
   const encrypted = [groupVars, hostVars].flatMap((each) => each?.encrypted ?? [])
   if (encrypted.length > 0) notices.add(`encrypted with Ansible Vault, and not read: ${listed(encrypted)}`)
   return found.inventory({ passedOver, notices: [...notices] })
