@@ -60,13 +60,14 @@ export abstract class CertletCommand extends Command {
       .replace(/\s*\n\s*/g, ' ')
     if (error instanceof InputError) throw Object.assign(error, { message })
     if (!(error instanceof Errors.CLIError)) throw error
-    const [, stray, scheme] = /^Nonexistent flags?: (--[a-z-]+(?=[\s,=]|$)|-[a-z])(=https?:\/\/)?/i.exec(message) ?? []
+    const [, unknownFlag, scheme] =
+      /^Nonexistent flags?: (--[a-z-]+(?=[\s,=]|$)|-[a-z])(=https?:\/\/)?/i.exec(message) ?? []
     const flags = Object.keys({ ...this.ctor.baseFlags, ...this.ctor.flags }).map((name) => `--${name}`)
     const help = `See certlet ${this.id?.replaceAll(':', ' ')} --help.`
     // The parser quotes whatever it could not place, and that may be a secret.
     let cause = message.charAt(0).toLowerCase() + message.slice(1)
-    if (stray) cause = `nonexistent flag: ${stray}${scheme ? `${scheme}***` : ''}`
+    if (unknownFlag) cause = `nonexistent flag: ${unknownFlag}${scheme ? `${scheme}***` : ''}`
     else if (/^(Nonexistent|Unexpected)/.test(message)) cause = UNEXPECTED_ARGUMENT
-    throw new InputError('usage', cause, (stray ? didYouMean(stray, flags) : '') + help, { cause: error })
+    throw new InputError('usage', cause, (unknownFlag ? didYouMean(unknownFlag, flags) : '') + help, { cause: error })
   }
 }

@@ -1,3 +1,4 @@
+import { namesOf } from '../../lib/collections.js'
 import { codeOf, InputError } from '../../lib/errors.js'
 import type { Connector } from '../../lib/transport/connector.js'
 import { createConnector } from '../../lib/transport/connector.js'
@@ -81,7 +82,7 @@ export class NodeConnections {
 
   /** Two entries for one machine would overwrite each other's certificate for ever. */
   async refuseSharedTargets(chosen: readonly NodeSpec[], among = this.folder.nodes): Promise<void> {
-    const names = new Set(chosen.map(({ name }) => name))
+    const names = new Set(namesOf(chosen))
     const seen = new Map<string, string>()
     for (const spec of [...chosen, ...among.filter(({ name }) => !names.has(name))].filter(hasLogin)) {
       const destination = await this.#connector.destination(this.folder.endpointOf(spec))

@@ -1,3 +1,4 @@
+import { namesOf } from '../../lib/collections.js'
 import type { NodeSpec } from './model.js'
 
 /** A recorded node's target, and the address at which it was last reached. */
@@ -12,13 +13,13 @@ export function findAliases(
   nodes: readonly { name: string; internalIp?: string | undefined }[],
   addressesOf: AddressesOf,
 ): Map<string, NodeSpec> {
-  const known = new Set(recorded.map(({ name }) => name))
+  const known = new Set(namesOf(recorded))
   const unknown = nodes.filter(({ name, internalIp }) => internalIp && !known.has(name))
   if (unknown.length === 0) return new Map()
   const owners = unambiguousMap(
     recorded.flatMap((node) => addressesOf(node).map((address) => [address, node] as const)),
   )
-  const named = new Set(nodes.map(({ name }) => name))
+  const named = new Set(namesOf(nodes))
   const claims = unknown.flatMap(({ name, internalIp }) => {
     const owner = owners.get(internalIp ?? '')
     return owner && !named.has(owner.name) ? [[owner, name] as const] : []

@@ -49,17 +49,17 @@ export class NodeStateStore {
   }
 
   /**
-   * An undefined in `patch` clears that field. Durable once it resolves. `anew` also writes unchanged values, so that
+   * An undefined in `patch` clears that field. Durable once it resolves. `restamp` also writes unchanged values, so that
    * in a git merge they override a colleague's earlier change.
    */
-  update(name: string, patch: NodeState, { anew = false } = {}): Promise<void> {
-    return this.updateAll(new Map([[name, patch]]), { anew })
+  update(name: string, patch: NodeState, { restamp = false } = {}): Promise<void> {
+    return this.updateAll(new Map([[name, patch]]), { restamp })
   }
 
   /** `update` for many nodes, in one write. */
-  async updateAll(patches: ReadonlyMap<string, NodeState>, { anew = false } = {}): Promise<void> {
+  async updateAll(patches: ReadonlyMap<string, NodeState>, { restamp = false } = {}): Promise<void> {
     this.refresh()
-    await this.save([...patches].flatMap(([name, patch]) => this.changesFor(name, Object.entries(patch), anew)))
+    await this.save([...patches].flatMap(([name, patch]) => this.changesFor(name, Object.entries(patch), restamp)))
   }
 
   /** Calls `watcher` for each node whose state may have changed, by an update or by a `refresh`. */
@@ -90,11 +90,11 @@ export class NodeStateStore {
     for (const changes of this.unsaved.keys()) for (const change of changes) this.apply(change)
   }
 
-  private changesFor(node: string, patch: [string, unknown][], anew = false): Change[] {
+  private changesFor(node: string, patch: [string, unknown][], restamp = false): Change[] {
     const known = this.nodes.get(node)
     const differing = patch
       .map(([field, value]) => [field, Array.isArray(value) ? [...value] : (value ?? null)] as const)
-      .filter(([field, value]) => anew || !isDeepStrictEqual(value, known?.get(field)?.value ?? null))
+      .filter(([field, value]) => restamp || !isDeepStrictEqual(value, known?.get(field)?.value ?? null))
     if (differing.length === 0) return []
     // Later than what it replaces, even if a colleague's clock runs ahead of ours.
     const at = Math.max(Date.now(), ...differing.map(([field]) => (known?.get(field)?.at ?? 0) + 1))

@@ -1,6 +1,7 @@
 import { CertletError, codeOf, messageOf } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'
 import type { Certificate, Chain } from '../../lib/x509/certificate.js'
+import { isSignedByAny } from '../../lib/x509/certificate.js'
 import { isAddress, normalizeName } from '../../lib/x509/names.js'
 import type { Context } from '../context/context.js'
 import { MAY_INTERCEPT } from '../context/direct-probe.js'
@@ -20,7 +21,7 @@ function hostsOf(context: Context, spec: NodeSpec): string[] {
 
 /** Otherwise an intercepting proxy's certificate would be judged as the node's. */
 export function refuseIntercepted(context: Context, [leaf]: readonly Certificate[]): void {
-  if (!leaf || context.cas.bundle.some((ca) => leaf.isSignedBy(ca))) return
+  if (!leaf || isSignedByAny([leaf], context.cas.bundle)) return
   throw new CertletError(
     'proxy-intercepts',
     `the certificate that came through the proxy is from ${quoted(leaf.issuer)}, none of this folder's CAs`,

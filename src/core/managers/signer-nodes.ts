@@ -3,6 +3,7 @@
 import { asCertletError, CertletError } from '../../lib/errors.js'
 import type { KubeNode } from '../../lib/kube/nodes.js'
 import type { Certificate, Chain } from '../../lib/x509/certificate.js'
+import { isSignedByAny } from '../../lib/x509/certificate.js'
 import { nodeUser } from '../../lib/x509/subject.js'
 import type { Context } from '../context/context.js'
 import type { NodeSpec } from '../folder/model.js'
@@ -64,7 +65,7 @@ export function servedIfAny(context: Context, spec: NodeSpec): Promise<Certifica
 /** A kubelet asks for its Node's addresses. The signer adds the extra SANs, unless it only approves. */
 export function expectedOfSignerNode(context: Context, spec: NodeSpec, leaf: Certificate): Expected {
   const expected = context.sans.expectedOf(spec)
-  const onlyApproved = !context.cas.bundle.some((ca) => leaf.isSignedBy(ca))
+  const onlyApproved = !isSignedByAny([leaf], context.cas.bundle)
   const wanted = [...(context.sans.nodeAddresses(spec.name) ?? []), ...(onlyApproved ? [] : spec.extraSans)]
   const held = leaf.sans.filter((name) => name === spec.name || wanted.includes(name))
   const names = [...expected.choice.names.filter((name) => wanted.includes(name)), ...held]

@@ -1,3 +1,4 @@
+import { namesOf } from '../../lib/collections.js'
 import type { RemoteNode } from './remote-node.js'
 
 export const CA_KEY_FILE = 'kubelet-ca.key'
@@ -32,5 +33,5 @@ export async function fetchCaKey(node: RemoteNode, name = CA_KEY_FILE) {
 
 export async function deleteCaKeys(node: RemoteNode, files: readonly CaKeyFile[]): Promise<void> {
   if (files.length > 0)
-    await node.run({ entry: 'remove_ca_keys', uses: ['ca-keys'] }, { files: files.map(({ name }) => name).join(' ') })
+    await node.run({ entry: 'remove_ca_keys', uses: ['ca-keys'] }, { files: namesOf(files).join(' ') })
 }

@@ -7,9 +7,6 @@ import type { Reply } from './reply.js'
 /** What its flags and configuration ask of a kubelet's certificate. */
 export type KubeletNeeds = ReturnType<typeof readNeeds>
 
-/** How a node's kubelet runs, or would run. */
-export type KubeletFacts = ReturnType<typeof readKubelet>
-
 const BOOTSTRAP_FLAG = 'rotate-server-certificates'
 const DEFAULT_PORT = 10250
 const TICKS_PER_SECOND = 100

@@ -46,7 +46,7 @@ export function didNotSettle(reportedUnit: string, settleMs: number): CertletErr
   const log = unit === 'kube-apiserver' ? 'see /var/log/pods' : `journalctl -u ${unit}`
   return new CertletError(
     'did-not-settle',
-    `${unit} exited or was started anew within ${formatDuration(settleMs)} of its restart`,
+    `${unit} exited or was restarted within ${formatDuration(settleMs)} of its restart`,
     `Read its log on the node: ${log}`,
   )
 }

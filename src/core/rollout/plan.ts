@@ -1,3 +1,4 @@
+import { namesOf } from '../../lib/collections.js'
 import { InputError } from '../../lib/errors.js'
 import type { Context } from '../context/context.js'
 import { Journal, type JournalRun } from '../folder/journal.js'
@@ -63,7 +64,7 @@ export class RolloutPlan<Flag extends string = string> {
   async open(): Promise<void> {
     if (this.specs.length === 0 && !this.#entry) return
     if (this.#entry) return this.#journal.takeOver(this.#entry)
-    const plan = { command: this.command, options: this.flags, nodes: this.specs.map(({ name }) => name) }
+    const plan = { command: this.command, options: this.flags, nodes: namesOf(this.specs) }
     this.#entry = await this.#journal.begin(plan, (earlier) => !this.#selective || earlier.options[SELECTIVE] === true)
   }
 

@@ -67,7 +67,7 @@ export async function syncCaFiles(
   const withheld = isKeyWithheld(context, node, keyPem)
   const holdsKey = getsCaKey(context, node.spec) && keyPem !== undefined && !withheld
   // Recorded before the key is sent and cleared after it is removed, so that no holder is ever missing from the record.
-  if (holdsKey) await state.update(node.spec.name, { holdsCaKey: true }, { anew: !facts.hasKey })
+  if (holdsKey) await state.update(node.spec.name, { holdsCaKey: true }, { restamp: !facts.hasKey })
   const files = planCaFiles(context, node, facts, keyPem)
   await files.apply(node)
   const kept = withheld ? ownerOfHeldKey(facts, context.cas) : lastCopyOn(context, facts)

@@ -12,6 +12,7 @@ import { LOOPBACK_NAMES, type NameChoice, refuseWithheld } from '../../core/node
 import { CertletError } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
+import { isSignedByAny } from '../../lib/x509/certificate.js'
 import { backdating } from '../../lib/x509/issue.js'
 import { NODES_GROUP } from '../../lib/x509/subject.js'
 import { type Renewal, refuseOtherCaFiles } from './renewal.js'
@@ -51,7 +52,7 @@ function otherNodeName({ kubelet: { nodeName } }: Facts, { names }: NameChoice):
 /** Warns of lost names on a node that was removed and recorded again, or whose certificate another tool issued. */
 function forgottenNames({ cas }: Context, { installed }: Facts, { names }: NameChoice): string | undefined {
   const [leaf] = installed.chain
-  if (!leaf || !cas.bundle.some((ca) => leaf.isSignedBy(ca))) return undefined
+  if (!leaf || !isSignedByAny([leaf], cas.bundle)) return undefined
   const dropped = leaf.sans.filter((name) => !names.includes(name))
   return dropped.length > 0 ? `its earlier certificate also had ${listed(dropped)}; see --extra-sans` : undefined
 }
@@ -99,6 +100,6 @@ function isFromAnotherCheckout(context: Context, leaf: Certificate): boolean {
   // Another tool may have used the same CA, and a signer in a pod keeps no ledger.
   const isByCertlet =
     leaf.subject.includes(`O=${NODES_GROUP}`) && LOOPBACK_NAMES.every((name) => leaf.sans.includes(name))
-  const isOurs = isByCertlet && context.cas.bundle.some((ca) => leaf.isSignedBy(ca))
+  const isOurs = isByCertlet && isSignedByAny([leaf], context.cas.bundle)
   return isOurs && !context.folder.ledger.hadSerial(leaf.serial)
 }

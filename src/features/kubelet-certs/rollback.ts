@@ -9,6 +9,7 @@ import { type PlanOptions, RolloutPlan } from '../../core/rollout/plan.js'
 import type { NodeResult, RunReport } from '../../core/rollout/result.js'
 import { type RolloutOptions, rollOut } from '../../core/rollout/roll-out.js'
 import { CertletError, InputError } from '../../lib/errors.js'
+import { isSignedByAny } from '../../lib/x509/certificate.js'
 import { ClientGuard } from '../trust/index.js'
 import { planUndoOfMove } from './mode/to-files.js'
 import { type KubeletJob, recordPair } from './renewal.js'
@@ -60,7 +61,7 @@ async function rollBackNode(job: KubeletJob, force: boolean): Promise<NodeResult
   const { status, detail } = judgeChain([leaf, ...rest], expected)
   const signedHere = status !== 'expired' && status !== 'untrusted'
   // After an aborted CA rotation, a certificate of the abandoned CA still verifies by its cross-certificate.
-  const abandoned = context.cas.bundle.some((ca) => leaf.isSignedBy(ca)) ? undefined : 'is from a CA that was given up'
+  const abandoned = isSignedByAny([leaf], context.cas.bundle) ? undefined : 'is from a CA that was given up'
   const objection = signedHere ? (abandoned ?? nameOfAnotherNode(leaf, expected)) : `is ${status} (${detail})`
   // A kubelet that runs on a poor certificate is better than one that does not run.
   const rescues = facts.lastRestart.leftDown && pair.generation === facts.lastRestart.lastGood

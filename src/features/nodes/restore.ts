@@ -7,7 +7,7 @@ import type { Destination } from '../../core/node/pair-change.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import { type NodeResult, resultOf } from '../../core/rollout/result.js'
 import { CertletError } from '../../lib/errors.js'
-import { type Certificate, toPem } from '../../lib/x509/certificate.js'
+import { type Certificate, isSignedByAny, toPem } from '../../lib/x509/certificate.js'
 import {
   inspectMode,
   type KubeletChange,
@@ -27,7 +27,7 @@ export async function restoreNode(job: KubeletJob, force: boolean, copies: Other
   const facts = await node.history()
   if (!force && facts.ca.apiServerVerifies) throw wouldBeRejected("this node's API server verifies kubelets")
   if (!force) refuseHalfDoneUpgrade(facts)
-  const isFromOwnCa = ([leaf]: readonly Certificate[]): boolean => context.cas.bundle.some((ca) => leaf?.isSignedBy(ca))
+  const isFromOwnCa = (chain: readonly Certificate[]): boolean => isSignedByAny(chain, context.cas.bundle)
   const to = originalPair(facts, isFromOwnCa)
   const description = to.generation
     ? 'go back to the pair that the node had before'

@@ -117,7 +117,7 @@ export class ProxyInstaller {
     // Recorded first, so that doctor checks this node even if the run is killed. A resumed change may be another
     // checkout's, and its settings must not count as seen by this one.
     if (!resumes)
-      await folder.state.update(name, { hasProxy: true, proxySettings: facts.settingsDigest }, { anew: true })
+      await folder.state.update(name, { hasProxy: true, proxySettings: facts.settingsDigest }, { restamp: true })
     const applied = await task.apply(change)
     const isDone = !('error' in applied) && !task.cutShort
     if (resumes && isDone) return this.install(node, task)

@@ -20,6 +20,3 @@ export async function readClusterCas(client: KubeClient): Promise<Certificate[]>
   const published = await publishedClusterCas(client).catch(ignoreForbiddenOrMissing)
   return published?.length ? published : parseCertificates(client.config.tls.ca ?? '')
 }
-
-export const isSignedByAny = ([leaf]: readonly Certificate[], cas: readonly Certificate[]): boolean =>
-  cas.some((ca) => leaf?.isSignedBy(ca))

@@ -1,6 +1,6 @@
 export { applyTrust, connectAndApplyTrust } from './apply.js'
 export { apiServerTimeoutFlag, parseApiServerTimeout, trustJson, trustText } from './cli/report.js'
-export { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
+export { readClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
 export { CA_FLAG, flagValues } from './container.js'
 export { ClientGuard, refuseOlderCheckout, refuseRemovedTrust } from './guards/client-guard.js'
 export { loadNewControlPlane } from './lazy.js'

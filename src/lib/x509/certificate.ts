@@ -105,3 +105,6 @@ export function toPem(certificates: readonly Certificate[]): string {
 export function matchesKey(certificate: Certificate, privateKey: KeyObject): boolean {
   return tryOr(false, () => isSameKey(certificate.publicKey, privateKey))
 }
+
+export const isSignedByAny = ([leaf]: readonly Certificate[], cas: readonly Certificate[]): boolean =>
+  cas.some((ca) => leaf?.isSignedBy(ca))

@@ -51,5 +51,5 @@ test('a rotation of the CA stops at a kubelet that does not stay up', async () =
   const good = await serial(node)
   dieAfterStart(node)
   const { exitCode, stderr } = await certlet.run('pki rotate --settle 3s')
-  expect([exitCode, stderr, await serial(node)]).toEqual([1, expect.stringContaining('was started anew'), good])
+  expect([exitCode, stderr, await serial(node)]).toEqual([1, expect.stringContaining('was restarted'), good])
 })

@@ -2,6 +2,7 @@
 
 import { isDeepStrictEqual } from 'node:util'
 import { Document, isMap, isNode, isScalar, isSeq, parseDocument, Scalar, type YAMLMap } from 'yaml'
+import { namesOf } from '../../../lib/collections.js'
 import { tryOr } from '../../../lib/errors.js'
 import { normalizeName } from '../../../lib/x509/names.js'
 import type { NodeSpec } from '../model.js'
@@ -22,7 +23,7 @@ interface Layout {
 
 export function withNodes({ source, nodes: before }: Config, after: readonly NodeSpec[]): string {
   const { head, indent, entries, tail } = layoutOf(source)
-  const staying = new Set(after.map(({ name }) => name))
+  const staying = new Set(namesOf(after))
   const kept = new Map<string, { node: NodeSpec; lead: string; body: string }>()
   // The comment above a removed node may be the heading of a group, so it moves to the next node.
   let lead = ''

@@ -5,6 +5,7 @@ import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import type { IssuedToAgent, NodeSpec, NodeState } from '../../../core/folder/model.js'
 import { forbidden, Refusal } from '../../../core/service/http.js'
 import type { LiveFolder } from '../../../core/service/live-folder.js'
+import { namesOf } from '../../../lib/collections.js'
 
 export interface OneTimeUse {
   /** The credential's ID. */
@@ -138,9 +139,9 @@ async function editInventory(folder: ClusterFolder, batch: QueuedUpdate[]): Prom
   const edited = new Set(editing.map(({ node }) => node))
   try {
     // An entry that was deleted by hand leaves its key behind.
-    const stale = added.map(({ name }) => name).filter((name) => folder.state.get(name).enrollment)
+    const stale = namesOf(added).filter((name) => folder.state.get(name).enrollment)
     if (stale.length > 0) await revokeCredentialsOf(folder.dir, stale, { stays: true })
-    if (added.length > 0) await folder.state.forget(added.map(({ name }) => name))
+    if (added.length > 0) await folder.state.forget(namesOf(added))
     await folder.editNodes((nodes) => [
       ...nodes.map((node): NodeSpec => (edited.has(node.name) ? { ...node, managedBy: 'agent' } : node)),
       ...added,

@@ -13,6 +13,7 @@ import { type NodeResult, type Outcome, resultOf } from '../../../core/rollout/r
 import { MINUTE } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import { listed } from '../../../lib/text.js'
+import { isSignedByAny } from '../../../lib/x509/certificate.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
 import type { Renewal } from '../renewal.js'
 import { ModeChange, otherIssuer } from './change.js'
@@ -84,7 +85,7 @@ export function checkRequested(renewal: Renewal, facts: Facts, { chain }: Served
     throw new CertletError('untrusted', `the kubelet's certificate does not verify: ${problem}`, otherIssuer(leaf).hint)
   const lacking = (names: readonly string[]): string[] => [...new Set(names)].filter((san) => !leaf.sans.includes(san))
   // kube-controller-manager signs what was asked for, and a kubelet asks for its Node's addresses alone.
-  const byCluster = context.cas.clusterCas.some((ca) => leaf.isSignedBy(ca))
+  const byCluster = isSignedByAny([leaf], context.cas.clusterCas)
   const addresses = [
     ...(context.cluster.node(name)?.addresses ?? []),
     ...facts.kubelet.nodeIps.filter((ip) => !/^(::|0\.0\.0\.0)$/.test(ip)),

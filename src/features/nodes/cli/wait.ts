@@ -30,7 +30,7 @@ type WaitFlags = Parameters<typeof withContext>[0] & {
   'wait-timeout'?: string | undefined
 }
 
-/** Uses its own read-only Context: Ctrl-C ends it at once, and a bootstrap after it reads the folder and cluster anew. */
+/** Uses its own read-only Context: Ctrl-C ends it at once, and a bootstrap after it reads the folder and cluster again. */
 export async function waitWithFlags(
   flags: WaitFlags,
   node: Omit<WaitOptions, 'sentinel' | 'waitMs'>,

@@ -12,7 +12,7 @@ import { CertletError } from '../../../lib/errors.js'
 import { listed, quoted } from '../../../lib/text.js'
 import { isKubeletSelfSigned } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import { isSignedByAny } from '../cluster-ca.js'
+import { isSignedByAny } from '../../../lib/x509/certificate.js'
 import { withNodeName } from '../errors.js'
 import {
   accepts,

@@ -16,8 +16,9 @@ import { asCertletError, CertletError } from '../../../lib/errors.js'
 import type { KubeNode } from '../../../lib/kube/nodes.js'
 import { listed, plural } from '../../../lib/text.js'
 import type { Certificate, Chain } from '../../../lib/x509/certificate.js'
+import { isSignedByAny } from '../../../lib/x509/certificate.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
-import { isSignedByAny, readClusterCas, WITH_CLUSTER_CA } from '../cluster-ca.js'
+import { readClusterCas, WITH_CLUSTER_CA } from '../cluster-ca.js'
 import { accepts } from '../verifiers/control-planes.js'
 
 export interface Expiry {

@@ -1,4 +1,4 @@
-// `kubeadm upgrade` writes the API server's manifest anew, and keeps only the flags of its ClusterConfiguration.
+// `kubeadm upgrade` regenerates the API server's manifest, and keeps only the flags of its ClusterConfiguration.
 
 import { type Document, isCollection } from 'yaml'
 import * as z from 'zod/mini'
