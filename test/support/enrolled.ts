@@ -8,10 +8,13 @@ export async function enrolledCluster(count = 1) {
   const scene = await cluster(count)
   const { certlet, node } = scene
   const bundle = join(certlet.dir, 'pki/kubelet-ca.crt')
-  const [{ url }, { token }] = await Promise.all([startEnrollment(certlet), certlet.ok(`token create ${node.name}`)])
+  const [{ url, logs }, { token }] = await Promise.all([
+    startEnrollment(certlet),
+    certlet.ok(`token create ${node.name}`),
+  ])
   await certlet.ok(`node edit ${node.name} --target 127.0.0.1 --kubelet-port ${node.kubeletPort}`)
   const agent = agentOn(node)
   const enrolled = await agent.enrollWithToken(url, bundle, token)
   if (enrolled.exitCode !== 0) throw new Error(`agent enroll failed: ${enrolled.stderr}`)
-  return { ...scene, agent, bundle }
+  return { ...scene, agent, bundle, logs }
 }

@@ -2,8 +2,7 @@ import type { Prompter } from '../../lib/transport/prompt-clock.js'
 import { keyToPem } from '../../lib/x509/keys.js'
 import { readBundle, readChain, readSigningCa } from '../folder/ca-store.js'
 import type { ClusterFolder } from '../folder/folder.js'
-import type { Signer } from './authority.js'
-import { localAuthority } from './authority.js'
+import { localAuthority, type Signer } from './authority.js'
 
 /** Fails, with nothing changed, if the folder cannot sign now. */
 export async function openSigner(

@@ -1,6 +1,5 @@
 import { userInfo } from 'node:os'
-import type { Command } from '@oclif/core'
-import { Config, type Interfaces, run } from '@oclif/core'
+import { type Command, Config, type Interfaces, run } from '@oclif/core'
 import { codeOf, InputError, messageOf } from '../../lib/errors.js'
 import { packageRoot } from '../../lib/package-root.js'
 import { didYouMean } from '../../lib/suggest.js'

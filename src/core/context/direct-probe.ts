@@ -1,8 +1,7 @@
 import type { Socket } from 'node:net'
 import { SECOND } from '../../lib/duration.js'
 import { CertletError, codeOf } from '../../lib/errors.js'
-import type { ProxyDialer } from '../../lib/transport/proxy.js'
-import { type ProxyChoice, proxyTo } from '../../lib/transport/proxy.js'
+import { type ProxyChoice, type ProxyDialer, proxyTo } from '../../lib/transport/proxy.js'
 import type { Chain } from '../../lib/x509/certificate.js'
 import { dialKubelet, kubeletChain } from '../node/probe.js'
 

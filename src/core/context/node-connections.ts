@@ -1,7 +1,6 @@
 import { namesOf } from '../../lib/collections.js'
 import { codeOf, InputError } from '../../lib/errors.js'
-import type { Connector } from '../../lib/transport/connector.js'
-import { createConnector } from '../../lib/transport/connector.js'
+import { type Connector, createConnector } from '../../lib/transport/connector.js'
 import type { ProxyChoice } from '../../lib/transport/proxy.js'
 import type { ConnectorOptions, Transport } from '../../lib/transport/transport.js'
 import type { ClusterFolder } from '../folder/folder.js'

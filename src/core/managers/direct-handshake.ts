@@ -1,7 +1,6 @@
 import { CertletError, codeOf, messageOf } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'
-import type { Certificate, Chain } from '../../lib/x509/certificate.js'
-import { isSignedByAny } from '../../lib/x509/certificate.js'
+import { type Certificate, type Chain, isSignedByAny } from '../../lib/x509/certificate.js'
 import { isAddress, normalizeName } from '../../lib/x509/names.js'
 import type { Context } from '../context/context.js'
 import { MAY_INTERCEPT } from '../context/direct-probe.js'

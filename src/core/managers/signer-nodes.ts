@@ -2,8 +2,7 @@
 
 import { asCertletError, CertletError } from '../../lib/errors.js'
 import type { KubeNode } from '../../lib/kube/nodes.js'
-import type { Certificate, Chain } from '../../lib/x509/certificate.js'
-import { isSignedByAny } from '../../lib/x509/certificate.js'
+import { type Certificate, type Chain, isSignedByAny } from '../../lib/x509/certificate.js'
 import { nodeUser } from '../../lib/x509/subject.js'
 import type { Context } from '../context/context.js'
 import type { NodeSpec } from '../folder/model.js'

@@ -6,8 +6,7 @@ import { keyMismatch } from './cipher-suites.js'
 import { type KubeletNeeds, readKubelet, readNeeds } from './kubelet.js'
 import { KubeletSettings } from './kubelet-settings.js'
 import { readLastRestart } from './last-restart.js'
-import type { Reply } from './reply.js'
-import { certificatesIn } from './reply.js'
+import { certificatesIn, type Reply } from './reply.js'
 
 /** A certificate and its key, as a node's files hold them. */
 export interface Pair {

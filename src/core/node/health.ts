@@ -3,8 +3,7 @@ import type { Certificate, Chain } from '../../lib/x509/certificate.js'
 import { trustProblem } from '../../lib/x509/verify.js'
 import { type ExpectedNames, nameDrift, type Profile, profileDrift } from './drift.js'
 import type { Pair } from './facts.js'
-import type { ServedCertificate } from './probe.js'
-import { servesChain } from './probe.js'
+import { type ServedCertificate, servesChain } from './probe.js'
 
 /** Where several apply, the first counts. */
 export type Status =

@@ -1,4 +1,4 @@
-import { expect, test } from 'vitest'
+import { expect, test, vi } from 'vitest'
 import { renewalInstructions } from '../../../src/features/ca/rotation/dependents.js'
 import { createToken } from '../../../src/features/enrollment/tokens.js'
 import { dial, stageOf } from '../../support/ca-rotation.js'
@@ -44,10 +44,12 @@ test('without a cross-certificate the agent must hold the new CA first, and an a
 })
 
 test('--compromised says what an enrolled node needs, and that repairs it', async () => {
-  const { certlet, node, agent, bundle } = await enrolledCluster()
+  const { certlet, node, agent, bundle, logs } = await enrolledCluster()
   const { notices } = await certlet.ok('pki rotate --compromised')
   expect([notices, stageOf(certlet)]).toEqual([[expect.stringMatching(/node-1.*agent renew --ca-file/)], 'reissuing'])
   expect((await certlet.run('certs status')).stdout).toMatch(/For node-1, .*agent renew --ca-file/)
+  // The service checks the folder once a second.
+  await vi.waitUntil(() => logs.some(({ event }) => event === 'certificate-changed'), { timeout: 60_000 })
   expect((await agent.renew(['--ca-file', bundle])).outcome).toBe('rotated')
   expect((await certlet.ok('pki rotate --finish')).ended).toBe('finished')
   expect(await dial(node, certlet.read(BUNDLE))).toBe('ok')

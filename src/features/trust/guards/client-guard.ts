@@ -11,8 +11,7 @@ import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { CertletError } from '../../../lib/errors.js'
 import { listed, quoted } from '../../../lib/text.js'
 import { isKubeletSelfSigned } from '../../../lib/x509/ca-identity.js'
-import type { Certificate } from '../../../lib/x509/certificate.js'
-import { isSignedByAny } from '../../../lib/x509/certificate.js'
+import { type Certificate, isSignedByAny } from '../../../lib/x509/certificate.js'
 import { withNodeName } from '../errors.js'
 import {
   accepts,

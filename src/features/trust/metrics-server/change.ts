@@ -11,8 +11,7 @@ import { type Polling, pollUntil } from '../../../lib/poll.js'
 import { listed, printable } from '../../../lib/text.js'
 import { readBefore, writeBefore } from '../objects/before-annotation.js'
 import { asYaml, helmValues, mergePatch } from '../snippets.js'
-import type { MetricsServer } from './find.js'
-import { isRolledOut } from './find.js'
+import { isRolledOut, type MetricsServer } from './find.js'
 import {
   CA_ARG,
   type Container,

@@ -16,8 +16,7 @@ import { CA_FLAG, commandLineOf, findMount, flagValue } from '../container.js'
 import { findMetricsServer, isRolledOut, type MetricsServer } from '../metrics-server/find.js'
 import { metricsContainer } from '../metrics-server/tls-settings.js'
 import { BUNDLE_CONFIGMAP, bundleDigest } from '../objects/bundle-configmap.js'
-import type { Verifier, Verifiers } from './control-planes.js'
-import { apiServerVerifiers, type ControlPlaneReport } from './control-planes.js'
+import { apiServerVerifiers, type ControlPlaneReport, type Verifier, type Verifiers } from './control-planes.js'
 
 export type ApiServerPod = Awaited<ReturnType<typeof listApiServerPods>>[number]
 
