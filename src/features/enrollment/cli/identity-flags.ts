@@ -32,6 +32,7 @@ export async function openProver(
     const { hostKeyProver } = await import('../attestors/host-key.js')
     return hostKeyProver(flags['host-key'] ?? [])
   }
+  attestor satisfies 'token' | undefined
   if (flags['token-file'] !== undefined) return tokenProver(flags['token-file'])
   if (attestor) throw new InputError('usage', 'no credential is given', 'Give --token-file.')
   return undefined

@@ -84,6 +84,7 @@ export async function openEnrollmentService(flags: EnrollmentFlags, parts: Servi
 async function openAttestor(name: AttestorName, live: LiveFolder, flags: EnrollmentFlags): Promise<Attestor> {
   if (name === 'token') return tokenAttestor(live.dir)
   if (name === 'aws') return awsAttestor(awsOptions(flags))
+  name satisfies 'host-key'
   // It loads ssh2, which is large.
   const { hostKeyAttestor } = await import('../attestors/host-key.js')
   return hostKeyAttestor(live)
