@@ -1,5 +1,6 @@
-import { accessSync, constants, existsSync, rmSync, statfsSync, writeFileSync } from 'node:fs'
+import { accessSync, constants, existsSync, readFileSync, rmSync, statfsSync, writeFileSync } from 'node:fs'
 import { defineConfig } from 'vitest/config'
+import { BaseSequencer } from 'vitest/node'
 
 // A developer's own proxy must not steer the tests, whose workers inherit this environment.
 for (const name of Object.keys(process.env)) {
@@ -21,6 +22,16 @@ function isUsableForScratch(folder) {
   }
 }
 
+/** Starts the files that mostly wait for a failing kubelet first, so that none of them is left to run alone at the end. */
+class WaitingFilesFirst extends BaseSequencer {
+  async sort(files) {
+    const waits = ({ moduleId }) =>
+      /support\/(failing-kubelet|transaction-faults|proxied-cluster)/.test(readFileSync(moduleId, 'utf8'))
+    return (await super.sort(files)).toSorted((one, other) => waits(other) - waits(one))
+  }
+}
+
+const globalSetup = ['test/support/commands/build.js']
 const setupFiles = ['test/support/setup.ts']
 
 const lab = (name, options) => ({
@@ -31,6 +42,7 @@ export default defineConfig({
   test: {
     // The local tests spend most of their time waiting for sandbox nodes, so more workers than cores is faster.
     maxWorkers: process.env.LAB ? 2 : 6,
+    sequence: process.env.LAB ? {} : { sequencer: WaitingFilesFirst },
     projects: [
       {
         test: {
@@ -38,6 +50,9 @@ export default defineConfig({
           setupFiles,
           // Files share a process, its loaded modules and its command workers. setup.ts cleans up between them.
           isolate: false,
+          globalSetup,
+          // Both cut the CPU time of garbage collection.
+          execArgv: ['--single-threaded-gc', '--min-semi-space-size=16'],
           env: !process.env.TMPDIR && isUsableForScratch('/dev/shm') ? { TMPDIR: '/dev/shm' } : {},
           include: ['test/**/*.test.ts'],
           exclude: ['test/lab/**', 'test/upgrade/**'],
@@ -45,7 +60,7 @@ export default defineConfig({
           hookTimeout: 300_000,
         },
       },
-      { test: { name: 'upgrade', setupFiles, include: ['test/upgrade/*.test.ts'], testTimeout: 300_000 } },
+      { test: { name: 'upgrade', setupFiles, globalSetup, include: ['test/upgrade/*.test.ts'], testTimeout: 300_000 } },
       lab('fleet', { testTimeout: 180_000 }),
       lab('scale', { testTimeout: 300_000 }),
       lab('cluster', { testTimeout: 600_000 }),

@@ -33,10 +33,10 @@ const embedding = {
 }
 
 /** Writes all of certlet as the one CommonJS script that Node can embed, and returns the files that went into it. */
-export async function bundle(outfile) {
+export async function bundle(outfile, entry = 'scripts/binary/entry.js') {
   const { metafile } = await build({
     ...bundleOptions,
-    entryPoints: ['scripts/binary/entry.js'],
+    entryPoints: [entry],
     outfile,
     format: 'cjs',
     plugins: [...bundleOptions.plugins, embedding],

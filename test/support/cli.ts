@@ -13,18 +13,20 @@ import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { execa } from 'execa'
 import { onTestFinished, TestRunner } from 'vitest'
-import { runInWorker } from './command-pool.js'
+import { runInWorker } from './commands/pool.js'
 
 export const entry = fileURLToPath(new URL('../../bin/run.js', import.meta.url))
+
+const quickEntry = fileURLToPath(new URL('commands/load.cjs', import.meta.url))
 
 /** Node, OpenSSL, bin/run.js or a module's top level reads these, so a warm worker would miss them. */
 const READ_AT_START = /^(NODE_.*|OPENSSL_.*|SSL_CERT_.*|DEBUG|(NO|FORCE)_COLOR|KUBERNETES_SERVICE_HOST)$/
 
+const isReadAtStart = (env) => Object.keys(env).some((name) => READ_AT_START.test(name))
+
 /** A service ends its process, which would waste a warm worker. */
 const suitsWorker = (args, env, options) =>
-  !['serve', 'demo'].includes(args[0]) &&
-  Object.keys(options).length === 0 &&
-  !Object.keys(env).some((name) => READ_AT_START.test(name))
+  !['serve', 'demo'].includes(args[0]) && Object.keys(options).length === 0 && !isReadAtStart(env)
 
 const scratches = []
 
@@ -52,17 +54,20 @@ export function snapshot(dir) {
  * The built CLI, in a cluster folder of its own and with none of the caller's settings.
  * A command line is an array, or a string that is split at spaces. HOME is a scratch folder, or in a lab the lab's.
  *
- * `run`, `json` and `ok` use a warm worker process. They start the executable instead in a lab, for a service, when given
- * execa's options (such as `input`) or a variable that is read only at start, and always if `executable` names one.
+ * `run`, `json` and `ok` use a warm worker process; a service, or a command with execa's options (such as `input`), gets
+ * a process of its own. Both load a precompiled bundle of the source. The real bin/run.js runs in a lab, and when given
+ * a variable that is read only at start. `executable` names a bin/run.js to run every command with.
  */
 export function cli({ dir = scratch(), env: shared = {}, executable = undefined } = {}) {
   const { PATH, LAB, TMPDIR } = process.env
   const base = { PATH, LAB, TMPDIR, HOME: LAB ? process.env.HOME : scratch(), CERTLET_SETTLE: '0', ...shared }
   const words = (line) => (Array.isArray(line) ? line : line.split(' '))
 
-  /** Starts the real executable. Use it for a command that the test will kill. `options` are execa's. */
+  const programFor = (env) => executable ?? (LAB || isReadAtStart(env) ? entry : quickEntry)
+
+  /** Starts a process of its own. Use it for a command that the test will kill. `options` are execa's. */
   const start = (line, env = {}, options = {}) =>
-    execa(process.execPath, [executable ?? entry, ...words(line)], {
+    execa(process.execPath, [programFor({ ...base, ...env }), ...words(line)], {
       cwd: dir,
       env: { ...base, ...env },
       extendEnv: false,

@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { stripVTControlCharacters } from 'node:util'
 import { expect, test } from 'vitest'
-import { cli, initialised, snapshot } from '../../support/cli.js'
+import { cli, entry, initialised, snapshot } from '../../support/cli.js'
 
 async function withNodes() {
   const certlet = await initialised()
@@ -72,7 +72,7 @@ test('the folder comes from --dir or CERTLET_DIR, and outside one the error says
 })
 
 test('the version, help and completion need no folder', async () => {
-  const certlet = cli({ env: { SHELL: '/bin/bash' } })
+  const certlet = cli({ executable: entry, env: { SHELL: '/bin/bash' } })
   expect((await certlet.run('--version')).stdout).toMatch(/^certlet\/\d+\.\d+\.\d+ /)
   expect((await certlet.run('node bootstrap --help')).stdout).toMatch(/--extra-sans[\s\S]*EXAMPLES/)
   await certlet.run('autocomplete --refresh-cache')

@@ -2,11 +2,11 @@ import { readdirSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import { execa } from 'execa'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { cli, scratch } from '../../support/cli.js'
+import { cli, entry, scratch } from '../../support/cli.js'
 
 /** The demo, with a HOME, a working folder and a temporary folder that must all stay empty. */
 function demo(args = [], env = {}) {
-  const certlet = cli({ env: { TMPDIR: scratch(), ...env } })
+  const certlet = cli({ executable: entry, env: { TMPDIR: scratch(), ...env } })
   const running = certlet.run(['demo', ...args])
   onTestFinished(() => void running.kill())
   const output = { text: '' }

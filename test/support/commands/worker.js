@@ -1,10 +1,11 @@
-// A process that runs command lines of the built CLI one after another, and so loads Node and the modules only once.
+// A process that runs command lines one after another, and so loads Node and the modules only once.
 // Each command has the process to itself: its variables, working directory, signals and output are the real ones.
 import { setFlagsFromString } from 'node:v8'
-import { main } from '../../dist/main.js'
+import { load } from './load.cjs'
 
 const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP']
 const DERIVES_KEYS = /^pki (backup|restore|export|import)/
+const { run } = load()
 const [endMark] = process.argv.slice(2)
 
 process.on('message', async ({ args, cwd, env }) => {
@@ -17,7 +18,7 @@ process.on('message', async ({ args, cwd, env }) => {
   // A command is over when the event loop is empty, as for the executable. So whatever it leaves open hangs its test.
   process.channel.unref()
   process.once('beforeExit', finish)
-  await main(args)
+  await run(args)
 })
 
 function finish() {

@@ -51,7 +51,7 @@ function endLease(root, pid) {
 
 function startWorker() {
   const options = { env: {}, execArgv: [], stdio: ['ignore', 'pipe', 'pipe', 'ipc'] }
-  return fork(new URL('command-worker.js', import.meta.url), [END_MARK], options)
+  return fork(new URL('worker.js', import.meta.url), [END_MARK], options)
 }
 
 async function exitOf(worker) {
