@@ -31,8 +31,20 @@ class WaitingFilesFirst extends BaseSequencer {
   }
 }
 
-const globalSetup = ['test/support/commands/build.js']
+const SLOW = 'test/**/*.slow.test.ts'
 const setupFiles = ['test/support/setup.ts']
+
+const local = {
+  globalSetup: ['test/support/commands/build.js'],
+  setupFiles,
+  // Files share a process, its loaded modules and its command workers. setup.ts cleans up between them.
+  isolate: false,
+  // Both cut the CPU time of garbage collection.
+  execArgv: ['--single-threaded-gc', '--min-semi-space-size=16'],
+  env: !process.env.TMPDIR && isUsableForScratch('/dev/shm') ? { TMPDIR: '/dev/shm' } : {},
+  testTimeout: 300_000,
+  hookTimeout: 300_000,
+}
 
 const lab = (name, options) => ({
   test: { name, setupFiles, include: [`test/lab/${name}-tests/**/*.test.ts`], hookTimeout: 300_000, ...options },
@@ -44,23 +56,8 @@ export default defineConfig({
     maxWorkers: process.env.LAB ? 2 : 6,
     sequence: process.env.LAB ? {} : { sequencer: WaitingFilesFirst },
     projects: [
-      {
-        test: {
-          name: 'local',
-          setupFiles,
-          // Files share a process, its loaded modules and its command workers. setup.ts cleans up between them.
-          isolate: false,
-          globalSetup,
-          // Both cut the CPU time of garbage collection.
-          execArgv: ['--single-threaded-gc', '--min-semi-space-size=16'],
-          env: !process.env.TMPDIR && isUsableForScratch('/dev/shm') ? { TMPDIR: '/dev/shm' } : {},
-          include: ['test/**/*.test.ts'],
-          exclude: ['test/lab/**', 'test/upgrade/**'],
-          testTimeout: 300_000,
-          hookTimeout: 300_000,
-        },
-      },
-      { test: { name: 'upgrade', setupFiles, globalSetup, include: ['test/upgrade/*.test.ts'], testTimeout: 300_000 } },
+      { test: { ...local, name: 'local', include: ['test/**/*.test.ts'], exclude: ['test/lab/**', SLOW] } },
+      { test: { ...local, name: 'slow', include: [SLOW] } },
       lab('fleet', { testTimeout: 180_000 }),
       lab('scale', { testTimeout: 300_000 }),
       lab('cluster', { testTimeout: 600_000 }),

@@ -1,38 +1,19 @@
-import { createHash } from 'node:crypto'
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { Decrypter } from 'age-encryption'
 import { expect, test } from 'vitest'
 import { ClusterFolder } from '../../../src/core/folder/folder.js'
 import { Ledger } from '../../../src/core/folder/ledger.js'
 import { backUp } from '../../../src/features/ca/backup/backup.js'
-import { readStart } from '../../../src/features/ca/output-file.js'
 import { encryptKey } from '../../../src/lib/x509/encrypted-key.js'
 import { parsePrivateKey } from '../../../src/lib/x509/keys.js'
 import { initialised, scratch } from '../../support/cli.js'
 import { entry, fillLedger } from '../../support/ledger.js'
 import { opensslKey } from '../../support/openssl.js'
-import { BACKUP_ENV, backupOf, fileEntry, PASSPHRASE, quickBackUp, restore } from './backups.js'
+import { BACKUP_ENV, backupOf, digest, fileEntry, PASSPHRASE, quickBackUp, restore } from './backups.js'
 
 const MIB = 2 ** 20
 const [KEY, LEDGER] = ['pki/kubelet-ca.key', 'state/ledger.jsonl']
-const digest = (dir, path) =>
-  createHash('sha256')
-    .update(readFileSync(join(dir, path)))
-    .digest('hex')
-
-test('the commands back up and restore a ledger past 128 MiB within a small heap, at the full work factor', async () => {
-  const [certlet, file, target] = [await initialised(), join(scratch(), 'backup.age'), scratch()]
-  const small = { NODE_OPTIONS: '--max-old-space-size=100' }
-  const both = { ...BACKUP_ENV, CERTLET_PASSPHRASE: 'of the key' }
-  fillLedger(certlet.dir, 129 * MIB)
-  expect((await certlet.ok(`pki backup ${file}`, { ...small, ...both })).files).toContain(LEDGER)
-  expect(readStart(file, 80).toString()).toMatch(/^age-encryption.org\/v1\n-> scrypt \S+ 18\n/)
-  await certlet.ok(`pki restore ${file} --dir ${target}`, { ...small, CERTLET_PASSPHRASE: PASSPHRASE })
-  for (const path of [KEY, LEDGER]) expect(digest(target, path)).toBe(digest(certlet.dir, path))
-  expect(statSync(join(target, LEDGER)).mode & 0o777).toBe(0o644)
-})
-
 const backupOfPaths = (dir, paths) => backupOf(paths.map((path) => fileEntry(path, readFileSync(join(dir, path)))))
 
 test('a backup that was written in one piece opens whole, or not at all', async () => {

@@ -1,5 +1,7 @@
 // Backups with a low scrypt work factor. At the real one, each write and each read takes most of a second.
-import { writeFileSync } from 'node:fs'
+
+import { createHash } from 'node:crypto'
+import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { Encrypter } from 'age-encryption'
 import { vi } from 'vitest'
@@ -38,3 +40,8 @@ export function quickBackUp(dir, file, options = {}) {
 
 export const restore = (file, dir, options = {}) =>
   restoreBackup({ file, dir, force: false, dryRun: false, passphrase, ...options })
+
+export const digest = (dir, path) =>
+  createHash('sha256')
+    .update(readFileSync(join(dir, path)))
+    .digest('hex')

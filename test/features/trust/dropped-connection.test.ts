@@ -1,24 +1,7 @@
 import { existsSync } from 'node:fs'
 import { expect, test, vi } from 'vitest'
-import { manifestText } from '../../support/control-plane.js'
-import { injectFaults, testUnderFaults } from '../../support/transaction-faults.js'
-import { controlPlanes, failWhenVerifying, outcomes, verifying } from './scene.js'
-
-async function makeScene() {
-  const scene = await controlPlanes()
-  const { plane, kubeconfig } = scene
-  const ageOf = (text) => (text === manifestText() ? 'old' : verifying(text) ? 'new' : text)
-  const observe = () => {
-    plane.sync()
-    return { files: ageOf(plane.manifest()), running: ageOf(plane.running) }
-  }
-  return { ...scene, line: `trust apply --kubeconfig ${kubeconfig}`, observe }
-}
-
-testUnderFaults(makeScene, {
-  'an API server that keeps exiting': ({ plane }) => failWhenVerifying(plane, 'crashing'),
-  'an API server that rejects the kubelet': ({ plane }) => failWhenVerifying(plane, 'rejecting'),
-})
+import { injectFaults } from '../../support/transaction-faults.js'
+import { controlPlanes, outcomes, verifying } from './scene.js'
 
 test('a connection that drops during the proof is made again', async () => {
   const { trust, node, plane } = await controlPlanes()
