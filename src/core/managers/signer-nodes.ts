@@ -3,7 +3,7 @@
 import { asCertletError, CertletError } from '../../lib/errors.js'
 import type { KubeNode } from '../../lib/kube/nodes.js'
 import { type Certificate, type Chain, isSignedByAny } from '../../lib/x509/certificate.js'
-import { nodeUser } from '../../lib/x509/subject.js'
+import { NODES_GROUP, nodeUser } from '../../lib/x509/subject.js'
 import type { Context } from '../context/context.js'
 import type { NodeSpec } from '../folder/model.js'
 import type { Expected } from '../node/health.js'
@@ -16,7 +16,7 @@ import { knowsOfSigner, leasesIn } from './signer-leases.js'
 
 /** True if it came from a kubelet's CSR: certlet's own have the loopback names, and a self-signed one has no O. */
 export function wasRequested({ subject, sans }: Certificate): boolean {
-  return subject.includes('O=system:nodes') && !LOOPBACK_NAMES.every((name) => sans.includes(name))
+  return subject.includes(`O=${NODES_GROUP}`) && !LOOPBACK_NAMES.every((name) => sans.includes(name))
 }
 
 /** For a kubelet whose mode differs from its entry, as after an interrupted `node edit`. A rotation does not fix that. */
