@@ -100,10 +100,12 @@ export async function applyTrust(context: Context, options: TrustOptions = {}): 
   }
   const steps = await applySteps(context, objects.steps)
   if (options.withClusterCa && !dryRun) await writeTrustRecord(folder.dir, { flagPath, clusterCas: cas.clusterCas })
-  await pMap(restarted ? controlPlanes : [], ({ spec, desired }) => {
-    const node = cluster.node(spec.name)
-    return node && desired && awaitMirrorPod(api.client, node.name, desired.manifest.digest, context.interrupt)
-  })
+  if (restarted) {
+    await pMap(controlPlanes, ({ spec, desired }) => {
+      const node = cluster.node(spec.name)
+      return node && desired && awaitMirrorPod(api.client, node.name, desired.manifest.digest, context.interrupt)
+    })
+  }
   if (onOtherCas.length > 0) {
     const names = listed(onOtherCas.map(({ node }) => node))
     const rotate = `certlet certs rotate${options.replaceCa ? ' --replace-ca' : ''}`

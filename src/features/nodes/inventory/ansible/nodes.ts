@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import { parseTarget } from '../../../../core/folder/config/values.js'
-import { withoutUndefined } from '../../../../lib/collections.js'
+import { namesOf, withoutUndefined } from '../../../../lib/collections.js'
 import { listed, printable, quoted, shorten } from '../../../../lib/text.js'
 import { normalizeName, parseName } from '../../../../lib/x509/names.js'
 import { atPlace, type Fields, type Inventory, NodeSet, type ReadOptions } from '../model.js'
@@ -28,8 +28,9 @@ export function ansibleNodes(groups: Groups, { dir, defaults = {} }: ReadOptions
   const notices = new Set(groups.notices)
   const folder = (name: string) => (dir === undefined || groups.complete ? undefined : new VarsFolder(join(dir, name)))
   const [groupVars, hostVars] = [folder('group_vars'), folder('host_vars')]
-  const namesOf = (parents: Set<Group>) => [...parents].map(({ name }) => name)
-  const known = new Map([...groups.byName].map(([name, { parents }]) => [name, knownGroup(name, namesOf(parents))]))
+  const known = new Map(
+    [...groups.byName].map(([name, { parents }]) => [name, knownGroup(name, namesOf([...parents]))]),
+  )
   const hosts = [...groups.hosts.values()].map((host) => ({ host, ancestors: groups.groupsOf(host) }))
   const roles = inferRoles(
     hosts.map(({ host, ancestors }) => {
