@@ -1,0 +1,98 @@
+// kubeadm's certificates, as one node holds and uses them. The names are those of `kubeadm certs check-expiration`.
+import type { Facts } from '../../core/node/facts.js'
+import type { CertletError } from '../../lib/errors.js'
+import type { Certificate, Chain } from '../../lib/x509/certificate.js'
+
+export type CaName = 'ca' | 'etcd-ca' | 'front-proxy-ca'
+
+export type ComponentName = 'kube-apiserver' | 'etcd' | 'kube-controller-manager' | 'kube-scheduler' | 'kubelet'
+
+export type LeafName =
+  | 'apiserver'
+  | 'apiserver-etcd-client'
+  | 'apiserver-kubelet-client'
+  | 'front-proxy-client'
+  | 'etcd-server'
+  | 'etcd-peer'
+  | 'etcd-healthcheck-client'
+  | 'admin.conf'
+  | 'super-admin.conf'
+  | 'controller-manager.conf'
+  | 'scheduler.conf'
+  | 'kubelet.conf'
+
+export interface CaFile {
+  name: CaName
+  path: string
+  certificates: Chain
+  /** Undefined for an external CA, and on a worker. */
+  key: { path: string; matches: boolean } | undefined
+}
+
+/** Paths are the host's own, not a container's. A kubelet's rotated login has one path for both. */
+export type Storage =
+  | { kind: 'files'; certificatePath: string; keyPath: string }
+  | { kind: 'embedded'; kubeconfig: string }
+
+export interface Leaf {
+  name: LeafName
+  /** The kubeconfig, or else the certificate's file. */
+  path: string
+  storage: Storage
+  /** Empty if there is a `problem`. */
+  chain: Certificate[]
+  /** Why the certificate cannot be read. */
+  problem: string | undefined
+  /** Undefined on a node without openssl. */
+  keyMatches: boolean | undefined
+  /** The CA that its peers verify it with. */
+  ca: CaName
+  /** Undefined if no process reads it, as for `admin.conf`. */
+  usedBy: ComponentName | undefined
+  /** For a kubeconfig: the URL of its API server. */
+  server: string | undefined
+  /** For a serving certificate: what a fresh handshake showed, if anything. */
+  served: Certificate | undefined
+  /** The running process still holds an earlier certificate. */
+  isStale: boolean
+  /** Only for the kubelet's login. */
+  rotatesItself: boolean
+  /** By the node's clock. */
+  modifiedAt: Date | undefined
+}
+
+export interface Component {
+  name: Exclude<ComponentName, 'kubelet'>
+  runsAs: { manifest: string } | { unit: string }
+  /** Undefined if it is not running. */
+  pid: number | undefined
+  /** HOST:PORT of its TLS listener, as dialled on the node. For etcd, the one for clients. */
+  address: string
+  /** Only for etcd. */
+  peerAddress: string | undefined
+  /** Its flags, without dashes: the running process's, or else the manifest's. No secret is among them. */
+  flags: ReadonlyMap<string, string>
+}
+
+export interface NodePki {
+  facts: Facts
+  /** A worker has only `ca`: the one by which its kubelet verifies the API server. */
+  cas: CaFile[]
+  /** Empty on a machine that has not joined. Two leaves may share their files, as Kubespray's etcd does. */
+  leaves: Leaf[]
+  /** Empty on a worker. */
+  components: Component[]
+  /** The API server's in-memory certificate, if it answers. */
+  loopback: Certificate | undefined
+  /** What the kubelet serves, if it does. */
+  kubeletServing: Certificate | undefined
+  /** What forbids a change, such as a second manifest for one static pod. */
+  faults: CertletError[]
+}
+
+/** A certificate to put in place of a leaf. Its key lies on the node. */
+export interface Replacement {
+  leaf: Leaf
+  chain: Chain
+  keyPath: string
+}
