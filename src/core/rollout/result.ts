@@ -8,7 +8,7 @@ import type { StopReason } from './window.js'
 
 /** `rolled-back` is a rollback that was asked for, and `undone` a change that failed. JSON calls both `rolled-back`. */
 export type Outcome =
-  'rotated' | 'installed' | 'changed' | 'skipped' | 'rolled-back' | 'undone' | 'failed' | 'not-started'
+  'rotated' | 'renewed' | 'installed' | 'changed' | 'skipped' | 'rolled-back' | 'undone' | 'failed' | 'not-started'
 
 /** What is reported of a certificate. Whole certificates would take too much memory for thousands of nodes. */
 export type CertificateSummary = Pick<Certificate, 'serial' | 'notAfter' | 'sans'>
@@ -21,12 +21,14 @@ export interface NodeResult {
   error?: CertletError | undefined
   warnings?: string[]
   certificate?: CertificateSummary | undefined
+  /** For a change of several certificates. */
+  certificates?: { name: string; notAfter: Date }[]
   /** How the handshake that proved it was made. */
   proof?: Route | undefined
   /** In a dry run, what would be done. */
   plan?: string[]
   leftOut?: readonly LeftOut[]
-  /** The units that a change of the proxy restarted. */
+  /** The units or static pods that the change restarted. */
   restarted?: string[]
   /** The outcome of the proxy's change, where the command also changed the certificate. */
   proxy?: { outcome: Outcome; restarted: string[]; detail?: string | undefined }

@@ -40,16 +40,16 @@ export interface Job {
 
 /**
  * Takes nodes through a job: a canary, then a sliding window, until done or past the failure budget.
- * A single node, given as it is, leaves nothing in the journal.
+ * Nodes that are given without a plan leave nothing in the journal.
  */
 export async function rollOut(
   context: Context,
-  target: RolloutPlan | NodeSpec,
+  target: RolloutPlan | NodeSpec | NodeSpec[],
   options: RolloutOptions,
   job: Job,
 ): Promise<RunReport> {
   const { progress, interrupt, dryRun } = context
-  const specs = target instanceof RolloutPlan ? target.specs : [target]
+  const specs = target instanceof RolloutPlan ? target.specs : [target].flat()
   const plan = target instanceof RolloutPlan ? target : undefined
   const size = windowOf(options.maxUnavailable, specs.length)
   const limits = { window: size, maxFailures: options.maxFailures, canary: job.canary ?? true }
