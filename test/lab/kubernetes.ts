@@ -48,11 +48,12 @@ export async function reset(node: Host): Promise<void> {
   await kubectl('delete', 'node', node.name)
 }
 
-/** The same for a second control plane, whose static pods end first. */
+/** The same for a second control plane, which first leaves etcd and ends its static pods. */
 export async function resetControlPlane(node: Host): Promise<void> {
-  await node.sh('rm /etc/kubernetes/manifests/*.yaml')
-  const running = () => node.sh('pgrep --ns $$ --nslist net ^kube- || [ $? = 1 ]')
+  await node.sh('kubeadm reset phase remove-etcd-member; rm /etc/kubernetes/manifests/*.yaml')
+  const running = () => node.sh('pgrep --ns $$ --nslist net "^(kube-|etcd)" || [ $? = 1 ]')
   await eventually(async () => (await running()) === '', `the static pods of ${node.name} to end`, SLOW)
+  await node.sh('rm -rf /var/lib/etcd/lab')
   await reset(node)
 }
 
