@@ -41,7 +41,7 @@ export interface Target {
 }
 
 const SHELL: Shell = {
-  uses: ['ca-facts', 'kubelet', 'restart'],
+  uses: ['ca-facts', 'https', 'kubelet', 'restart'],
   sources: [inspect, steps],
   errors: {
     'manifest-changed': () => ["something else changed the API server's manifest meanwhile", 'Run this again.'],

@@ -23,18 +23,7 @@ find_start_time() {
   started=$(($(sed -n 's/^btime //p' "$root/proc/stat") + ${20:-0} / 100))
 }
 
-# https_get HOST:PORT PATH, with the API server's client certificate for kubelets, which may also use nodes/proxy.
-# Sets $response to the whole response, and succeeds on status 200. The peer is this machine, and is not verified.
-https_get() {
-  if has_command curl; then
-    response=$(curl -q -gisk --http1.1 --noproxy '*' -m 10 --cert "$root$client_cert" --key "$root$client_key" "https://$1$2")
-  else
-    response=$(printf 'GET %s HTTP/1.0\r\nHost: %s\r\n\r\n' "$2" "$1" |
-      timeout 10 openssl s_client -quiet -connect "$1" -cert "$root$client_cert" -key "$root$client_key" 2>/dev/null)
-  fi
-  case $response in HTTP/1.?' 200'*) ;; *) return 1 ;; esac
-}
-
+# The login is the API server's client certificate for kubelets, which may also use nodes/proxy.
 query_api_server() {
   if https_get "$api_address" "$path"; then section ok; fi
   emit response "$response"
@@ -76,7 +65,7 @@ inspect_api_server() {
     emit running-flag "$api_ca_file"
     emit started "$started"
   fi
-  if has_command curl || { has_command openssl && has_command timeout; }; then section can-fetch; fi
+  if has_https_client; then section can-fetch; fi
 }
 
 read_ca_file() { emit_certificates certificates "$root$ca_file"; }

@@ -1,5 +1,5 @@
+import { REQUEST_TIMEOUT_MS, readResponse, whyRefused } from '../../../core/node/https.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
-import { lastLine } from '../../../core/node/reply.js'
 import type { NodeScript, Parameters } from '../../../core/node/script.js'
 import { readUnfinished } from '../../../core/node/transaction.js'
 import { SECOND } from '../../../lib/duration.js'
@@ -15,10 +15,12 @@ export type ApiServer = NonNullable<Awaited<ReturnType<typeof inspectApiServer>>
 
 export const READ_LOGS = "Read the API server's log in /var/log/pods on that node, and the kubelet's."
 const MAX_MANIFEST_BYTES = 256 * 1024
-/** As in https_get. */
-const REQUEST_TIMEOUT_MS = 10 * SECOND
 
-const inspectScript = (entry: string): NodeScript => ({ entry, uses: ['transaction', 'ca-facts'], sources: [source] })
+const inspectScript = (entry: string): NodeScript => ({
+  entry,
+  uses: ['transaction', 'ca-facts', 'https'],
+  sources: [source],
+})
 
 /** Undefined on a node that has no manifest for one. Waits up to `lockTimeoutMs` for a change that is under way. */
 export async function inspectApiServer(node: RemoteNode, lockTimeoutMs: number) {
@@ -76,9 +78,7 @@ export function connectionParameters(manifest: Manifest): Parameters {
 export async function whyRequestFails(node: RemoteNode, manifest: Manifest, path: string): Promise<string | undefined> {
   const parameters = { ...connectionParameters(manifest), path }
   const reply = await node.run(inspectScript('query_api_server'), parameters, timeoutsFor(node, REQUEST_TIMEOUT_MS))
-  if (reply.has('ok')) return undefined
-  const response = reply.text('response') ?? ''
-  return lastLine(/"message": ?"((?:[^"\\]|\\.)*)/.exec(response)?.[1] ?? response) || 'no answer'
+  return reply.has('ok') ? undefined : whyRefused(readResponse(reply.text('response')))
 }
 
 /** Proves that this API server reaches the kubelet of `proofNode`, or without one that it is ready. */
