@@ -44,7 +44,8 @@ const OFFER_SEALING_KEY: NodeScript = { entry: 'offer_sealing_key', uses: ['seal
 
 const curve = (name: string): string =>
   `-newkey ec -pkeyopt ec_paramgen_curve:${name} -pkeyopt ec_param_enc:named_curve`
-const KEY_OPTIONS: Record<KeyType, string> = {
+/** For `openssl req`. */
+export const KEY_OPTIONS: Record<KeyType, string> = {
   p256: curve('prime256v1'),
   p384: curve('secp384r1'),
   rsa2048: '-newkey rsa:2048',

@@ -14,6 +14,7 @@ export const EXTENSION = {
 export const KEY_USAGE = { digitalSignature: 0x80, keyEncipherment: 0x20, keyCertSign: 0x04, crlSign: 0x02 }
 export const NAME_TAG = { dns: 2, uri: 6, address: 7 }
 export const SERVER_AUTH = '1.3.6.1.5.5.7.3.1'
+export const CLIENT_AUTH = '1.3.6.1.5.5.7.3.2'
 export const ANY_USAGE = '2.5.29.37.0'
 const UNDERSTOOD = new Set(Object.values(EXTENSION))
 
@@ -28,7 +29,8 @@ export function dnsNameOf(name: der.Element): string | undefined {
   return normalizeSan(text) === text && !isAddress(text) ? text : undefined
 }
 
-function readSan(name: der.Element): string | undefined {
+/** Normalised. Undefined unless it is a DNS name or an address that a client could match. */
+export function readSan(name: der.Element): string | undefined {
   return der.isTagged(name, NAME_TAG.address) ? addressFromBytes(der.bytesOf(name)) : dnsNameOf(name)
 }
 

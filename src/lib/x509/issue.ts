@@ -4,11 +4,21 @@ import { HOUR, SECOND, YEAR } from '../duration.js'
 import { CertletError } from '../errors.js'
 import { day, quoted } from '../text.js'
 import { type Certificate, certificateFromDer } from './certificate.js'
+import {
+  altName,
+  type CertificateContents,
+  critical,
+  extendedKeyUsage,
+  extension,
+  keyUsage,
+  leafKeyUsage,
+  notCa,
+} from './contents.js'
 import * as der from './der.js'
 import { EXTENSION, KEY_USAGE, NAME_TAG, SERVER_AUTH } from './extensions.js'
-import { addressToBytes, isAddress, normalizeSan } from './names.js'
+import { normalizeSan } from './names.js'
 import { keyIdOf, keyInfoOf } from './public-key.js'
-import { signDer } from './signature.js'
+import { prepareToSign, signWith, type Unsigned } from './signature.js'
 import { NODES_GROUP, nodeUser, subjectOf } from './subject.js'
 
 export const CA_NAME = 'kubelet-ca'
@@ -37,10 +47,7 @@ export interface CertificateProfile {
   verbatim?: { spellings: readonly string[] } | undefined
 }
 
-interface CertificateFields {
-  subject: der.Element
-  key: KeyObject
-  extensions: der.Element[]
+interface CertificateFields extends CertificateContents {
   lifetimeMs: number
   now: Date
 }
@@ -81,11 +88,25 @@ export function issueLeaf(ca: Issuer, order: CertificateProfile & { publicKey: K
   const { publicKey: key, now = new Date() } = order
   const { notAfter } = ca.certificate
   if (notAfter <= now) throw new CertletError('ca-expired', `the CA expired on ${day(notAfter)}`, REPLACE_CA)
-  const lifetimeMs = Math.min(order.lifetimeMs, notAfter.getTime() - now.getTime())
+  const lifetimeMs = lifetimeUnder(ca.certificate, order.lifetimeMs, now)
   const name = commonNameOf(order)
   const subject = order.identity ? subjectOf(['CN', name]) : subjectOf(['O', NODES_GROUP], ['CN', name])
   return buildCertificate({ subject, key, extensions: serverExtensions(key, order), lifetimeMs, now }, ca)
 }
+
+/** A certificate for a CA whose key is elsewhere to sign. It never outlives that CA, which must still be valid. */
+export function draftLeaf(
+  ca: Certificate,
+  contents: CertificateContents,
+  lifetimeMs: number,
+  now = new Date(),
+): Unsigned {
+  const fields = { ...contents, lifetimeMs: lifetimeUnder(ca, lifetimeMs, now), now }
+  return draftCertificate(fields, { certificate: ca, key: ca.publicKey })
+}
+
+const lifetimeUnder = (ca: Certificate, lifetimeMs: number, now: Date): number =>
+  Math.min(lifetimeMs, ca.notAfter.getTime() - now.getTime())
 
 /** A certificate like the one that a kubelet makes for itself when it is given none. */
 export function selfSigned(key: KeyObject, names: readonly string[], now = new Date()): Certificate {
@@ -116,31 +137,14 @@ function serverExtensions(
   })
   const uris = identity ? [der.tagged(NAME_TAG.uri, Buffer.from(identity))] : []
   return [
-    critical(EXTENSION.basicConstraints, der.sequence()),
-    keyUsage(KEY_USAGE.digitalSignature | (key.asymmetricKeyType === 'rsa' ? KEY_USAGE.keyEncipherment : 0)),
+    notCa(),
+    leafKeyUsage(key),
     serverAuthOnly(),
     extension(EXTENSION.altNames, der.sequence(...[...new Set(sans)].map(altName), ...uris)),
   ]
 }
 
-function altName(name: string): der.Element {
-  return isAddress(name)
-    ? der.tagged(NAME_TAG.address, addressToBytes(name))
-    : der.tagged(NAME_TAG.dns, Buffer.from(name))
-}
-
-function extension(oid: string, value: der.Element, ...flags: der.Element[]): der.Element {
-  return der.sequence(der.oid(oid), ...flags, der.octets(der.encode(value)))
-}
-
-const critical = (oid: string, value: der.Element): der.Element => extension(oid, value, der.TRUE)
-
-const serverAuthOnly = (): der.Element => extension(EXTENSION.extendedKeyUsage, der.sequence(der.oid(SERVER_AUTH)))
-
-function keyUsage(flags: number): der.Element {
-  const trailingZeros = Math.log2(flags & -flags)
-  return critical(EXTENSION.keyUsage, der.bits(Buffer.of(flags), trailingZeros))
-}
+const serverAuthOnly = (): der.Element => extendedKeyUsage(SERVER_AUTH)
 
 /** Positive and always 16 bytes long, with 126 random bits. */
 function randomSerial(): Buffer {
@@ -149,8 +153,13 @@ function randomSerial(): Buffer {
   return serial
 }
 
-/** Builds every certificate that certlet signs. Without `ca`, it is self-signed. */
-function buildCertificate({ subject, key, extensions, lifetimeMs, now }: CertificateFields, ca?: Issuer): Certificate {
+/** Without `ca`, it is self-signed. */
+function buildCertificate(fields: CertificateFields, ca?: Issuer): Certificate {
+  return certificateFromDer(signWith(ca?.key ?? fields.key, draftCertificate(fields, ca)))
+}
+
+/** Every certificate that certlet issues is put together here. The CA's public key is enough for that. */
+function draftCertificate({ subject, key, extensions, lifetimeMs, now }: CertificateFields, ca?: Issuer): Unsigned {
   const keyInfo = keyInfoOf(key)
   const keyId = keyIdOf(keyInfo)
   // Strict verifiers require an authority key identifier, even when an imported CA has no key identifier itself.
@@ -173,5 +182,5 @@ function buildCertificate({ subject, key, extensions, lifetimeMs, now }: Certifi
       keyInfo,
       der.tagged(3, [der.sequence(...extensions, ...identifiers)]),
     )
-  return certificateFromDer(signDer(ca?.key ?? key, body))
+  return prepareToSign(ca?.key ?? key, body)
 }

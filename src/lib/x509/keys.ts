@@ -20,6 +20,14 @@ export async function generateKey(type: KeyType): Promise<KeyObject> {
   return createPrivateKey(privateKey)
 }
 
+/** The key's own type, or the nearest one that certlet makes. */
+export function nearestKeyType(key: KeyObject): KeyType {
+  const { modulusLength, namedCurve } = key.asymmetricKeyDetails ?? {}
+  if (modulusLength === undefined) return namedCurve === 'secp384r1' || namedCurve === 'secp521r1' ? 'p384' : 'p256'
+  if (modulusLength > 3072) return 'rsa4096'
+  return modulusLength > 2048 ? 'rsa3072' : 'rsa2048'
+}
+
 /** PKCS#8. */
 export function keyToPem(key: KeyObject): string {
   return key.export({ type: 'pkcs8', format: 'pem' }).toString()

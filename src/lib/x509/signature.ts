@@ -47,14 +47,31 @@ export function canSign(key: KeyObject): boolean {
   return schemeFor(key) !== undefined
 }
 
-/** `build` receives the algorithm, because a certificate repeats it inside the signed part. */
-export function signDer(key: KeyObject, build: (algorithm: der.Element) => der.Element): Buffer {
+/** A certificate or a request that lacks only its signature. */
+export interface Unsigned {
+  /** The bytes to sign. */
+  body: Buffer
+  /** As openssl names it. Null for Ed25519, which takes none. */
+  hash: string | null
+  /** The whole object, in DER. The signature is not checked. */
+  withSignature(signature: Buffer): Buffer
+}
+
+/** `key` may be the signer's public key. `build` receives the algorithm, because a certificate repeats it in its body. */
+export function prepareToSign(key: KeyObject, build: (algorithm: der.Element) => der.Element): Unsigned {
   const scheme = schemeFor(key)
   if (!scheme) throw new Error(`cannot sign with a key of type ${describeKey(key)}`)
   const algorithm = der.sequence(der.oid(scheme.oid), ...(scheme.keyType === 'rsa' ? [der.NULL] : []))
   const body = build(algorithm)
-  return der.encode(der.sequence(body, algorithm, der.bits(sign(scheme.hash, der.encode(body), key))))
+  const withSignature = (signature: Buffer) => der.encode(der.sequence(body, algorithm, der.bits(signature)))
+  return { body: der.encode(body), hash: scheme.hash, withSignature }
 }
+
+export const signWith = (key: KeyObject, { body, hash, withSignature }: Unsigned): Buffer =>
+  withSignature(sign(hash, body, key))
+
+export const signDer = (key: KeyObject, build: (algorithm: der.Element) => der.Element): Buffer =>
+  signWith(key, prepareToSign(key, build))
 
 export function parseSigned(bytes: Buffer): Signed {
   const envelope = der.decode(bytes)

@@ -23,19 +23,36 @@ export function subjectOf(...parts: [attribute: keyof typeof ATTRIBUTES, value: 
   )
 }
 
+/** Who a client certificate is to the API server. */
+export interface Identity {
+  user: string
+  groups: readonly string[]
+}
+
+export const nodeIdentity = (name: string): Identity => ({ user: nodeUser(name), groups: [NODES_GROUP] })
+
+/** Of several common names, Go takes the last. The texts are not safe to print. */
+export function identityOf({ subjectDer }: { subjectDer: Buffer }): Identity {
+  const attributes = attributesOf(der.decode(subjectDer))
+  const all = (wanted: string) => attributes.filter(({ oid }) => oid === wanted).map(({ text }) => text)
+  return { user: all(ATTRIBUTES.CN).at(-1) ?? '', groups: all(ATTRIBUTES.O) }
+}
+
 /** "O=system:nodes, CN=system:node:a", safe to print. For people only: names are compared by their bytes. */
 export function describeSubject(subject: der.Element): string {
-  const parts = der.itemsOf(subject).flatMap(der.itemsOf).map(describeAttribute)
+  const parts = attributesOf(subject).map(({ oid, text }) => `${LABELS.get(oid) ?? oid}=${text}`)
   return printable(parts.join(', '))
 }
 
-function describeAttribute(attribute: der.Element): string {
+const attributesOf = (subject: der.Element) => der.itemsOf(subject).flatMap(der.itemsOf).map(readAttribute)
+
+function readAttribute(attribute: der.Element): { oid: string; text: string } {
   const [id, value] = der.itemsOf(attribute)
   const oid = der.oidOf(id)
   const bytes = der.bytesOf(value)
   // node-forge has already decoded a BMPString.
   const text = der.is(value, der.Type.BMPSTRING)
-    ? value?.value
+    ? String(value?.value)
     : bytes.toString(der.is(value, der.Type.UTF8) ? 'utf8' : 'latin1')
-  return `${LABELS.get(oid) ?? oid}=${text}`
+  return { oid, text }
 }

@@ -1,0 +1,60 @@
+// A certificate is public. Only a signature shows that a host holds its key.
+import { randomUUID, verify } from 'node:crypto'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import type { NodeScript } from '../../../core/node/script.js'
+import { CertletError, tryOr } from '../../../lib/errors.js'
+import { printable, quoted } from '../../../lib/text.js'
+import { type Certificate, isSignedByAny } from '../../../lib/x509/certificate.js'
+import { identityOf, NODES_GROUP, nodeOfUser } from '../../../lib/x509/subject.js'
+import type { Leaf, NodePki } from '../model.js'
+import { noOpenssl } from './authority.js'
+import earlierKeySource from './earlier-key.sh?raw'
+import { signatureIn } from './signing-queue.js'
+
+const PROVE_KEYS: NodeScript = { entry: 'prove_keys', uses: ['kubeconfig'], sources: [earlierKeySource] }
+
+export const keyFileOf = ({ storage }: Leaf): string =>
+  storage.kind === 'files' ? storage.keyPath : storage.kubeconfig
+
+/** The leaves whose keys the host cannot sign with. */
+export async function withoutEarlierKey(node: RemoteNode, leaves: readonly Leaf[]): Promise<Leaf[]> {
+  if (leaves.length === 0) return []
+  // Its first words keep the signature from serving as anything else, such as a certificate request.
+  const challenge = `certlet proof of possession ${randomUUID()}`
+  const keys = leaves.map((leaf, id) => `${id} ${leaf.storage.kind} ${keyFileOf(leaf)}`).join('\n')
+  const reply = await node.run(PROVE_KEYS, { challenge, keys })
+  const signed = Buffer.from(`${challenge}\n`)
+  const isProof = (text: string, { chain: [earlier] }: Leaf): boolean =>
+    earlier !== undefined && tryOr(false, () => verify('sha256', signed, earlier.publicKey, signatureIn(text)))
+  return leaves.filter((leaf, id) => !reply.all(`proof ${id}`).some((text) => isProof(text, leaf)))
+}
+
+/** The Node that a login is for, if one of these CAs signed it. It may have expired. */
+export function nodeOfLogin({ chain }: Leaf, clusterCas: readonly Certificate[]): string | undefined {
+  if (!chain[0] || !isSignedByAny(chain, clusterCas)) return undefined
+  const { user, groups } = identityOf(chain[0])
+  return groups.includes(NODES_GROUP) ? nodeOfUser(user) : undefined
+}
+
+/** A Node's address is its kubelet's own claim. The host there must hold the key of that Node's login, expired or not. */
+export async function requireEarlierLogin(
+  node: RemoteNode,
+  pki: NodePki,
+  nodeName: string,
+  clusterCas: readonly Certificate[],
+): Promise<void> {
+  const refusal = (reason: string) =>
+    new CertletError(
+      'not-that-node',
+      `the host at the address of the Node ${quoted(nodeName)} cannot show that it is that Node: ${reason}`,
+      "Check the Node's addresses. If the host is right, record it in a cluster folder, and run this there.",
+    )
+  const login = pki.leaves.find(({ name }) => name === 'kubelet.conf')
+  if (!login?.chain[0]) throw refusal("it has no kubelet's login that can be read")
+  if (!isSignedByAny(login.chain, clusterCas)) throw refusal("this cluster's CA did not sign its kubelet's login")
+  if (nodeOfLogin(login, clusterCas) !== nodeName)
+    throw refusal(`its kubelet logs in as ${quoted(login.chain[0].subject)}`)
+  if (!pki.facts.hasOpenssl) throw noOpenssl()
+  const [unproven] = await withoutEarlierKey(node, [login])
+  if (unproven) throw refusal(`${printable(keyFileOf(login))} does not hold the key of that login`)
+}
