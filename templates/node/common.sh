@@ -65,7 +65,8 @@ only_certificates() {
   done
 }
 
-from_base64() { printf '%s\n' "$1" | if has_command base64; then base64 -d; else openssl base64 -d -A; fi; }
+# Not every shell has printf built in, and the text may be a key.
+from_base64() { echo "$1" | if has_command base64; then base64 -d; else openssl base64 -d -A; fi; }
 
 # emit_certificates SECTION FILE
 emit_certificates() {

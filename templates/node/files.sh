@@ -1,5 +1,5 @@
 # The files of a transaction. A list has a line for each: its type, path, backup and draft, with tabs between.
-# Each type has five functions: stage, switch, guard, restore and finish. pair.sh adds the type "pair".
+# Each type has five functions: stage, switch, guard, restore and finish. pair.sh and group.sh add further types.
 # A backup is a second link to the file or the file renamed, so restoring it needs no free space.
 
 tab='	'
@@ -11,6 +11,7 @@ next_file() {
   file_type=${file_entry%%"$tab"*} file_entry=${file_entry#*"$tab"}
   file_path=${file_entry%%"$tab"*} file_entry=${file_entry#*"$tab"}
   file_backup=${file_entry%%"$tab"*} file_draft=${file_entry#*"$tab"} file_folder=${file_path%/*}
+  case $file_type in replace | link) locate_member ;; esac
 }
 
 # for_each_file STEP calls STEP_TYPE for each of $files, until one fails.
@@ -22,20 +23,27 @@ for_each_file() {
 remove_backups() {
   file_list=$1 file_number=0
   while next_file; do
-    [ -z "$file_backup" ] || rm -f "$root$file_backup" "$root$file_draft" || return 1
+    case $file_type in
+      replace | link) remove_work_folders ;;
+      write | remove) rm -f "$root$file_backup" "$root$file_draft" ;;
+    esac || return 1
   done
 }
 
-# Syncs the files in a list that has one a line.
-sync_listed() {
+# with_listed LIST COMMAND… runs the command with further arguments from a list that has one a line.
+with_listed() {
+  listed=$1
+  shift
   set -f
   IFS=$newline
   # shellcheck disable=SC2086
-  set -- $1
+  set -- "$@" $listed
   unset IFS
   set +f
-  sync_files "$@"
+  "$@"
 }
+
+sync_listed() { with_listed "$1" sync_files; }
 
 # file_has PATH FORMAT: whether the file holds exactly what printf makes of FORMAT.
 # shellcheck disable=SC2059

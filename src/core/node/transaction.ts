@@ -26,8 +26,24 @@ interface FileWrite extends BackedUp {
   keepIfEdited?: boolean
 }
 
+/** The calls of `by` write the new content to `$draft`, on the node. `to` is the link's target. */
+export type GroupMember = { replace: string; by: readonly ShellCall[] } | { link: string; to: string }
+
+/** Files that only work together, such as a certificate and its key. The transaction's shell must use group.sh. */
+export interface FileGroup {
+  /** One word. The value `kept` names the groups that a revert did not restore. */
+  group: string
+  members: readonly GroupMember[]
+  /** From then on, by the node's clock, the earlier files are of no use, and a revert leaves the new ones. */
+  restoreUntil?: Date | undefined
+}
+
 /** `pair` names a generation; see pair.sh. */
-export type FileChange = FileWrite | ({ remove: string } & BackedUp) | { pair: string }
+type SingleFile = FileWrite | ({ remove: string } & BackedUp) | { pair: string }
+export type FileChange = SingleFile | FileGroup
+
+/** One line of the node's record. */
+type FileEntry = SingleFile | (GroupMember & Omit<FileGroup, 'members'>)
 
 const STATES = ['preparing', 'applying', 'applied', 'confirming', 'confirmed', 'reverting', 'reverted'] as const
 type TransactionState = (typeof STATES)[number]
@@ -116,7 +132,8 @@ export class TransactionClient {
     private readonly node: RemoteNode,
     private readonly transaction: Transaction,
   ) {
-    const { kind, conflict, files, activate = [], reactivate = activate, resumes } = transaction
+    const { kind, conflict, activate = [], reactivate = activate, resumes } = transaction
+    const files = transaction.files.flatMap(entriesOf)
     const { timeoutMs, leaseMs } = node.options
     const created = files.flatMap((file, index) =>
       'write' in file && resumes?.created?.includes(file.write) ? [index + 1] : [],
@@ -127,7 +144,7 @@ export class TransactionClient {
       kind,
       id: resumes?.id ?? randomUUID(),
       conflict,
-      files: files.map(fileEntry).join(''),
+      files: files.map(recordLine).join(''),
       values: valueLines(Object.entries({ ...transaction.values, staged, created: created.join(' ') })),
       expect: commandOf(transaction.expect),
       activate: commandOf(activate),
@@ -147,7 +164,11 @@ export class TransactionClient {
       readme: nodeTemplate('README'),
     }
     if (resumes) return
-    for (const [index, file] of files.entries()) if ('write' in file) this.#addWrite(file, index + 1)
+    for (const [index, file] of files.entries()) {
+      if ('write' in file) this.#addWrite(file, index + 1)
+      if ('replace' in file) this.#parameters[`content_${index + 1}`] = commandOf(file.by)
+      if ('link' in file) this.#parameters[`content_${index + 1}`] = file.to
+    }
   }
 
   /** With `settleSeconds`, the node goes on to watch its units, and reverts if the operator is gone. */
@@ -227,12 +248,23 @@ function valueLines(values: Iterable<[string, string | number | boolean]>): stri
   return [...values].map(([name, value]) => `${name} ${oneField(shellText(value))}\n`).join('')
 }
 
-function fileEntry(file: FileChange): string {
-  if ('pair' in file) return `pair\t${file.pair}\t\t\n`
+function entriesOf(file: FileChange): FileEntry[] {
+  if (!('group' in file)) return [file]
+  const { members, ...group } = file
+  return members.map((member) => ({ ...member, ...group }))
+}
+
+const recordLine = (file: FileEntry): string => `${recordFields(file).map(oneField).join('\t')}\n`
+
+function recordFields(file: FileEntry): string[] {
+  if ('pair' in file) return ['pair', file.pair, '', '']
+  if ('group' in file) {
+    const until = file.restoreUntil ? String(Math.floor(file.restoreUntil.getTime() / SECOND)) : ''
+    return [...('link' in file ? ['link', file.link] : ['replace', file.replace]), file.group, until]
+  }
   const [type, path] = 'write' in file ? ['write', file.write] : ['remove', file.remove]
   const backup = file.backup ?? path.replace(/[^/]+$/, '.$&.certlet-old')
-  const draft = `${backup.replace(/[-.]old[^/]*$/, '')}-new`
-  return `${[type, path, backup, draft].map(oneField).join('\t')}\n`
+  return [type, path, backup, `${backup.replace(/[-.]old[^/]*$/, '')}-new`]
 }
 
 /** Paths and values may come from the node's replies, and must not add a line or a field to the record. */
@@ -241,7 +273,7 @@ function oneField(text: string): string {
   return text
 }
 
-function commandOf(calls: readonly ShellCall[] = []): string {
+export function commandOf(calls: readonly ShellCall[] = []): string {
   return calls.map(([name, ...args]) => [name, ...args.map((arg) => shellQuote(String(arg)))].join(' ')).join(' && ')
 }
 
