@@ -1,9 +1,16 @@
 // A RemoteNode whose scripts run on a sandbox node without SSH, and without the CLI.
+import { existsSync } from 'node:fs'
+import { join } from 'node:path'
 import { execa } from 'execa'
 import { onTestFinished } from 'vitest'
 import { RemoteNode } from '../../src/core/node/remote-node.js'
 import { CertletError } from '../../src/lib/errors.js'
 import { startSandbox } from './sandbox.js'
+
+/** The POSIX shells that this machine has. */
+export const SHELLS = [['sh'], ['bash', '--posix'], ['busybox', 'sh']].filter(([name]) =>
+  process.env.PATH.split(':').some((folder) => existsSync(join(folder, name))),
+)
 
 export const connectionLost = () => new CertletError('connection-lost', 'the connection was lost', '')
 

@@ -10,7 +10,7 @@ import { CertletError } from '../../../src/lib/errors.js'
 import { seeded } from '../../support/arbitraries.js'
 import { snapshot } from '../../support/cli.js'
 import { put } from '../../support/kubelet-files.js'
-import { connectionLost, connectTo, sandboxNode } from '../../support/local-node.js'
+import { connectionLost, connectTo, SHELLS, sandboxNode } from '../../support/local-node.js'
 import { injectFaults } from '../../support/transaction-faults.js'
 
 const RECORD = 'var/lib/kubelet/pki/certlet/transaction-app'
@@ -70,10 +70,6 @@ async function appScene(connection = {}) {
     starts: () => readFileSync(path('starts'), 'utf8').split('\n').slice(0, -1),
   }
 }
-
-const SHELLS = [['sh'], ['bash', '--posix'], ['busybox', 'sh']].filter(([name]) =>
-  process.env.PATH.split(':').some((folder) => existsSync(join(folder, name))),
-)
 
 describe.for(SHELLS.map((shell) => ({ shell })))('in $shell', ({ shell }) => {
   test('a proven change keeps its backups until the confirm, and then leaves only its files', async () => {

@@ -1,7 +1,13 @@
 // The files of the transaction that puts replacements in the place of a node's leaves.
 import { posix } from 'node:path'
 import type { NodeScript } from '../../../core/node/script.js'
-import { commandOf, type FileGroup, type GroupMember, type ShellCall, type Transaction } from '../../../core/node/transaction.js'
+import {
+  commandOf,
+  type FileGroup,
+  type GroupMember,
+  type ShellCall,
+  type Transaction,
+} from '../../../core/node/transaction.js'
 import { namesOf } from '../../../lib/collections.js'
 import { tryOr } from '../../../lib/errors.js'
 import { toPem } from '../../../lib/x509/certificate.js'
