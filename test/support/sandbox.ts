@@ -21,13 +21,13 @@ import { newSshKey } from '../../src/features/demo/ssh-key.js'
 const idleSpawners = []
 
 /** Nodes node-1, node-2… with self-signed kubelets. With HOME=box.home, only --kubelet-port needs to be given. */
-export async function startSandbox(count = 1) {
+export async function startSandbox(count = 1, { controlPlanes = 0 } = {}) {
   const spawner = idleSpawners.pop() ?? new Spawner()
-  const sandbox = await Sandbox.start(count, spawner)
-  const { home, folder } = sandbox
+  const sandbox = await Sandbox.start(count, { spawner, controlPlanes })
+  const { home, folder, cluster } = sandbox
   let closed: Promise<void> | undefined
   const close = () => (closed ??= sandbox.close().then(() => void idleSpawners.push(spawner)))
-  return { home, folder, nodes: sandbox.nodes.map((node) => new TestNode(node, folder)), close }
+  return { home, folder, cluster, nodes: sandbox.nodes.map((node) => new TestNode(node, folder)), close }
 }
 
 /** A sandbox node, and the faults that a test can give it. */

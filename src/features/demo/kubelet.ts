@@ -2,6 +2,7 @@ import { createPrivateKey, X509Certificate } from 'node:crypto'
 import { lstatSync, readFileSync } from 'node:fs'
 import type { Socket } from 'node:net'
 import { createSecureContext, type SecureContext, TLSSocket } from 'node:tls'
+import { tryOr } from '../../lib/errors.js'
 import { selfSigned } from '../../lib/x509/issue.js'
 import { generateKey, keyToPem } from '../../lib/x509/keys.js'
 import { Listener } from './listener.js'
@@ -12,10 +13,28 @@ export const PKI_DIR = 'var/lib/kubelet/pki'
 const CERT = `${PKI_DIR}/kubelet.crt`
 const KEY = `${PKI_DIR}/kubelet.key`
 const HEALTHY = 'HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok'
+const UNAUTHORIZED = 'HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\nConnection: close\r\n\r\n'
 
-interface Pair {
+export interface Pair {
   cert: string
   key: string
+}
+
+/** What a kubelet does only in a cluster. */
+interface ClusterRole {
+  /** Returns whether the kubelet has a login that it can start with. */
+  readLogin(): boolean
+  startStaticPods(): Promise<void>
+  accepts(client: string | undefined): boolean
+}
+
+export const isMatching = ({ cert, key }: Pair): boolean =>
+  tryOr(false, () => new X509Certificate(cert).checkPrivateKey(createPrivateKey(key)))
+
+/** The PEM of the certificate that a client has shown. */
+export function clientOf(socket: TLSSocket): string | undefined {
+  const { raw } = socket.getPeerCertificate()
+  return raw && new X509Certificate(raw).toString()
 }
 
 /** A stand-in for the kubelet. Like the real one, it reads its pair once at start, and exits if that is unusable. */
@@ -25,6 +44,7 @@ export class Kubelet {
   /** Decides at each start which pair is served. If it returns none, the kubelet exits. */
   choosePair = (onDisk: Pair | undefined): Pair | undefined => onDisk
   running: { pid: number; pair: Pair; context?: SecureContext } | undefined
+  cluster: ClusterRole | undefined
   private lastPid = 1000
   private queue: Promise<unknown> = Promise.resolve()
 
@@ -56,10 +76,11 @@ export class Kubelet {
   private async launch(): Promise<void> {
     if (this.running) return
     const pair = this.choosePair(await this.loadPair())
-    if (!pair) return
+    if (!pair || this.cluster?.readLogin() === false) return
     await this.listener.open()
     this.running = { pid: ++this.lastPid, pair }
     this.machine.addKubelet(this.running.pid, this.args, this.listener.port, this.units.environment('kubelet'))
+    await this.cluster?.startStaticPods()
   }
 
   private async halt(): Promise<void> {
@@ -74,7 +95,7 @@ export class Kubelet {
       if (![certFile, keyFile].some((file) => lstatSync(file, { throwIfNoEntry: false })))
         return await this.writeSelfSignedPair()
       const pair = { cert: readFileSync(certFile, 'utf8'), key: readFileSync(keyFile, 'utf8') }
-      return new X509Certificate(pair.cert).checkPrivateKey(createPrivateKey(pair.key)) ? pair : undefined
+      return isMatching(pair) ? pair : undefined
     } catch {
       return undefined
     }
@@ -94,8 +115,9 @@ export class Kubelet {
       socket.destroy()
       return
     }
-    const tls = new TLSSocket(socket, { isServer: true, secureContext })
-    tls.on('error', () => tls.destroy()).once('data', () => tls.end(HEALTHY))
+    const tls = new TLSSocket(socket, { isServer: true, secureContext, requestCert: this.cluster !== undefined })
+    const answer = () => (this.cluster?.accepts(clientOf(tls)) === false ? UNAUTHORIZED : HEALTHY)
+    tls.on('error', () => tls.destroy()).once('data', () => tls.end(answer()))
   }
 
   /** Made at the first handshake, to keep idle nodes small. OpenSSL refuses some pairs, such as a weak key's. */

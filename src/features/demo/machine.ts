@@ -20,6 +20,8 @@ interface InterfaceAddress {
 export class Machine {
   /** In seconds. An hour back leaves room for files that are older than the kubelet's process. */
   readonly bootTime = Math.floor(Date.now() / 1000) - 3600
+  /** How many seconds ago a process that is added now seems to have started. */
+  processAge = 0
 
   constructor(
     readonly root: string,
@@ -69,15 +71,17 @@ export class Machine {
 
   /** Adds a process to /proc, as the unit's main process. */
   addProcess(unit: string, pid: number, argv: readonly string[], environment: Record<string, string>): void {
-    const startTicks = Math.floor(Date.now() / 10) - this.bootTime * 100
+    const startTicks = Math.floor(Date.now() / 10) - (this.bootTime + this.processAge) * 100
     const joined = (items: readonly string[]): string => items.map((item) => `${item}\0`).join('')
     const variables = Object.entries(environment).map(([name, value]) => `${name}=${value}`)
     this.write(`proc/${pid}/cmdline`, joined(argv))
     if (variables.length > 0) this.write(`proc/${pid}/environ`, joined(variables), 0o400)
-    this.write(`proc/${pid}/comm`, `${unit}\n`)
+    // The kernel keeps 15 characters of a process's name.
+    const name = unit.slice(0, 15)
+    this.write(`proc/${pid}/comm`, `${name}\n`)
     this.write(
       `proc/${pid}/stat`,
-      `${pid} (${unit}) S 1 ${pid} ${pid} 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 12 0 ${startTicks}${' 0'.repeat(30)}\n`,
+      `${pid} (${name}) S 1 ${pid} ${pid} 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 12 0 ${startTicks}${' 0'.repeat(30)}\n`,
     )
     if (unit === 'kubelet') symlinkSync(this.path(KUBELET_BINARY), this.path(`proc/${pid}/exe`))
     this.write(`run/${unit}.pid`, `${pid}\n`)

@@ -28,6 +28,8 @@ export class SandboxNode {
   readonly env: Record<string, string>
   /** How often a command has restarted the kubelet. */
   restarts = 0
+  /** Ends one of a control plane's processes. */
+  kill = async (_pid: number): Promise<void> => {}
 
   constructor(index: number, shared: SandboxResources) {
     this.name = `node-${index + 1}`
@@ -56,6 +58,7 @@ export class SandboxNode {
 
   async systemctl(verb: string, unit: string): Promise<void> {
     if (verb === 'daemon-reload') return this.units.reload()
+    if (verb === 'kill') return this.kill(Number(unit))
     if (unit !== 'kubelet') return this.units.restartRuntime(unit)
     if (verb === 'restart') this.restarts++
     if (verb === 'restart' || verb === 'start' || verb === 'stop') await this.kubelet[verb]()

@@ -1,0 +1,102 @@
+import { randomUUID } from 'node:crypto'
+import { configMapPath, KUBE_SYSTEM, type KubeObject } from '../../../lib/kube/object.js'
+import { isAccepted, SERVICE_ADDRESS } from './certificates.js'
+import { PKI, toYaml } from './files.js'
+import { failure, type Reply, type Request } from './http.js'
+import type { Member } from './member.js'
+
+export const KUBEADM_CONFIG = configMapPath(KUBE_SYSTEM, 'kubeadm-config')
+const NODE = /^\/api\/v1\/nodes\/([^/]+)(\/proxy\/)?/
+const LEASE = /^\/apis\/coordination\.k8s\.io\/v1\/namespaces\/[^/]+\/leases\/([^/]+)$/
+const NOT_FOUND = failure(404, 'the server could not find the requested resource')
+
+/** The objects that a cluster's API servers share. Nodes and Leases follow from what runs. */
+export class ClusterObjects {
+  /** By path. They can be read and replaced. */
+  readonly stored = new Map<string, KubeObject>()
+  private version = 0
+
+  constructor(private readonly members: readonly Member[]) {}
+
+  install(endpoint: string): void {
+    const ClusterConfiguration = toYaml({
+      apiServer: {},
+      apiVersion: 'kubeadm.k8s.io/v1beta4',
+      certificatesDir: PKI,
+      controlPlaneEndpoint: new URL(endpoint).host,
+      kind: 'ClusterConfiguration',
+      kubernetesVersion: 'v1.34.3',
+      networking: { dnsDomain: 'cluster.local', serviceSubnet: '10.96.0.0/16' },
+    })
+    const add = (path: string, fields: object) =>
+      this.save(path, { metadata: { name: path.replace(/.*\//, ''), uid: randomUUID() }, ...fields })
+    add(KUBEADM_CONFIG, { apiVersion: 'v1', kind: 'ConfigMap', data: { ClusterConfiguration } })
+    add(`/api/v1/namespaces/${KUBE_SYSTEM}`, {})
+    add('/api/v1/namespaces/default/services/kubernetes', { spec: { clusterIPs: [SERVICE_ADDRESS] } })
+  }
+
+  /** `via` is the control plane whose API server was asked. */
+  answer(request: Request, via: Member): Reply {
+    const { method, path } = request
+    if (method === 'PUT') return this.replace(path, JSON.parse(request.body))
+    if (method !== 'GET') return failure(405, 'a sandbox cluster cannot do that')
+    if (path === '/api/v1/pods') return [200, { metadata: {}, items: [] }]
+    if (path === '/api/v1/nodes') return [200, { metadata: {}, items: this.members.map(nodeOf) }]
+    const [, name, isProxied] = NODE.exec(path) ?? []
+    const member = this.members.find((each) => each.name === name)
+    if (member && isProxied) return proxyToKubelet(via, member)
+    const found = this.stored.get(path) ?? (member ? nodeOf(member) : this.lease(LEASE.exec(path)?.[1]))
+    return found ? [200, found] : NOT_FOUND
+  }
+
+  private replace(path: string, object: KubeObject): Reply {
+    const version = this.stored.get(path)?.metadata.resourceVersion
+    if (version === undefined) return NOT_FOUND
+    if (object.metadata.resourceVersion !== version) return failure(409, 'the object has been modified')
+    return [200, this.save(path, object)]
+  }
+
+  private save(path: string, object: KubeObject): KubeObject {
+    object.metadata.resourceVersion = String(++this.version)
+    this.stored.set(path, object)
+    return object
+  }
+
+  /** A kubelet's, the scheduler's or the controller manager's. */
+  private lease(name: string | undefined): object | undefined {
+    const candidates = this.members.flatMap((member) => {
+      if (member.name === name) return [{ holder: name, isLoggedIn: member.isLoggedIn }]
+      const { scheduler, controllerManager } = member.controlPlane ?? {}
+      const pod = [scheduler, controllerManager].find((each) => each && each.name === name)
+      return pod ? [{ holder: `${member.name}_${pod.pid}`, isLoggedIn: isAccepted(pod.login, member.cas.ca) }] : []
+    })
+    const lease = candidates.find(({ isLoggedIn }) => isLoggedIn) ?? candidates[0]
+    return lease && { metadata: { name }, spec: { holderIdentity: lease.holder, renewTime: lastSeen(lease) } }
+  }
+}
+
+/** With the microseconds that Kubernetes gives. */
+function lastSeen({ isLoggedIn }: { isLoggedIn: boolean }): string {
+  return new Date(isLoggedIn ? Date.now() : 0).toISOString().replace('Z', '000Z')
+}
+
+function nodeOf(member: Member): object {
+  const { name, address, controlPlane, isLoggedIn, node } = member
+  const labels = { 'kubernetes.io/os': 'linux', ...(controlPlane && { 'node-role.kubernetes.io/control-plane': '' }) }
+  const status = {
+    addresses: [
+      { type: 'InternalIP', address },
+      { type: 'Hostname', address: name },
+    ],
+    conditions: [{ type: 'Ready', status: isLoggedIn ? 'True' : 'Unknown', lastHeartbeatTime: lastSeen(member) }],
+    daemonEndpoints: { kubeletEndpoint: { Port: node.kubeletPort } },
+    nodeInfo: { kubeletVersion: 'v1.34.3' },
+  }
+  return { metadata: { name, labels }, status }
+}
+
+function proxyToKubelet(via: Member, { node, cas }: Member): Reply {
+  if (!node.kubelet.running) return failure(503, 'error trying to reach service: connect: connection refused')
+  const client = via.controlPlane?.apiServer.pair('apiserver-kubelet-client')
+  return isAccepted(client?.cert, cas.ca) ? [200, 'ok'] : [401, 'Unauthorized']
+}
