@@ -2,6 +2,7 @@ import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { loginFlags } from '../../src/core/cli/login-flags.js'
 import { connectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import type { Context } from '../../src/core/context/context.js'
@@ -12,7 +13,6 @@ import {
   importCluster,
   importFile,
   importReport,
-  loginFlags,
   readInventory,
 } from '../../src/features/nodes/index.js'
 import { InputError } from '../../src/lib/errors.js'

@@ -1,10 +1,11 @@
 import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
+import { loginFlags } from '../../src/core/cli/login-flags.js'
 import { runReport } from '../../src/core/cli/results.js'
 import { connectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
-import { givenFields, loginFlags, nodeFlags, removeSecrets } from '../../src/features/nodes/index.js'
+import { givenFields, nodeFlags, removeSecrets } from '../../src/features/nodes/index.js'
 import { InputError } from '../../src/lib/errors.js'
 
 export default class NodeRemoveSecrets extends CertletCommand {

@@ -1,7 +1,8 @@
 import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { loginFlags } from '../../src/core/cli/login-flags.js'
 import { connectionFlags } from '../../src/core/cli/run-flags.js'
-import { CHECKS, givenFields, loginFlags, nodeFlags, waitFlags, waitWithFlags } from '../../src/features/nodes/index.js'
+import { CHECKS, givenFields, nodeFlags, waitFlags, waitWithFlags } from '../../src/features/nodes/index.js'
 import { parseName } from '../../src/lib/x509/names.js'
 
 export default class NodeWait extends CertletCommand {

@@ -2,6 +2,7 @@ import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { caKeyFileFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
+import { loginFlags } from '../../src/core/cli/login-flags.js'
 import { terminalPrompter } from '../../src/core/cli/prompt.js'
 import { proxyChoice } from '../../src/core/cli/proxy-flags.js'
 import { connectionFlags, infraOf, timeoutOf } from '../../src/core/cli/run-flags.js'
@@ -12,7 +13,7 @@ import {
   readCaFiles,
   readCaFromNode,
 } from '../../src/features/ca/index.js'
-import { givenFields, inNodeGroup, loginFlags, nodeFlags } from '../../src/features/nodes/index.js'
+import { givenFields, inNodeGroup, nodeFlags } from '../../src/features/nodes/index.js'
 import { InputError } from '../../src/lib/errors.js'
 import { parseName } from '../../src/lib/x509/names.js'
 

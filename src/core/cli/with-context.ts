@@ -5,7 +5,7 @@ import { terminalPrompter } from './prompt.js'
 import { type ProxyFlags, proxyChoice } from './proxy-flags.js'
 import { type InfraFlags, infraOf, timeoutOf } from './run-flags.js'
 
-interface RunFlags extends InfraFlags, ProxyFlags {
+export interface RunFlags extends InfraFlags, ProxyFlags {
   dir: string
   timeout: string
   'accept-new-host-key'?: boolean
@@ -15,6 +15,10 @@ interface RunFlags extends InfraFlags, ProxyFlags {
   context?: string | undefined
 }
 
+interface RunOptions extends Partial<Pick<Context, 'askCluster' | 'folder'>> {
+  answers?: AnswerCache | undefined
+}
+
 const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
 const INTERRUPTED = 130
 
@@ -22,7 +26,7 @@ const INTERRUPTED = 130
 export async function withContext<T>(
   flags: RunFlags,
   work: (context: Context) => Promise<T>,
-  { askCluster = true, answers }: { askCluster?: boolean; answers?: AnswerCache | undefined } = {},
+  { askCluster = true, answers, folder }: RunOptions = {},
 ): Promise<T> {
   const timeoutMs = timeoutOf(flags.timeout)
   const dryRun = flags['dry-run'] === true
@@ -41,6 +45,7 @@ export async function withContext<T>(
   const prompter = terminalPrompter((ask) => progress.aside(ask))
   const options = {
     dir: flags.dir,
+    folder,
     timeoutMs,
     acceptNewHostKey: flags['accept-new-host-key'] === true,
     dryRun,

@@ -76,6 +76,11 @@ export class ClusterView {
     })
   }
 
+  /** For a command that has reached the API in a way of its own. */
+  adopt(api: ClusterApi): void {
+    this.#set(api)
+  }
+
   /** The Node of a folder's entry, if the API was asked and has one. */
   node(name: string): KubeNode | undefined {
     if (!this.api) return undefined

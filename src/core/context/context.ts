@@ -8,6 +8,8 @@ import { SanPlanner } from './san-planner.js'
 
 interface ContextOptions extends ConnectOptions {
   dir: string
+  /** For a command that opens the folder itself, or has none. It then needs no kubelet CA. */
+  folder?: ClusterFolder | undefined
   /** False for a command that needs no API, or connects by itself. */
   askCluster: boolean
   /** Absent without a terminal. */
@@ -28,10 +30,10 @@ export interface Context extends Readonly<ContextOptions> {
 /** Opens the folder and the cluster for as long as `work` takes. */
 export async function openContext<T>(options: ContextOptions, work: (context: Context) => Promise<T>): Promise<T> {
   const { progress } = options
-  const folder = ClusterFolder.open(options.dir)
+  const folder = options.folder ?? ClusterFolder.open(options.dir)
   const cas = ownCas(folder)
-  for (const caution of caWarnings(folder.dir, cas.bundle[0], folder.settings.certificateLifetimeMs))
-    progress.warn(caution)
+  const cautions = options.folder ? [] : caWarnings(folder.dir, cas.bundle[0], folder.settings.certificateLifetimeMs)
+  for (const caution of cautions) progress.warn(caution)
   const connections = new NodeConnections(folder, options)
   const cluster = new ClusterView(folder, connections, options)
   const sans = new SanPlanner(folder, cas, cluster)

@@ -5,7 +5,7 @@ import type { ProxyChoice } from '../../lib/transport/proxy.js'
 import type { ConnectorOptions, Transport } from '../../lib/transport/transport.js'
 import type { ClusterFolder } from '../folder/folder.js'
 import { hasLogin, noLoginError } from '../folder/managers.js'
-import type { NodeSpec } from '../folder/model.js'
+import type { NodeSpec, NodeState } from '../folder/model.js'
 import { RemoteNode } from '../node/remote-node.js'
 import { withFolderProxy } from '../proxy/connector-options.js'
 import type { Progress } from '../rollout/result.js'
@@ -26,11 +26,23 @@ export const CONCURRENCY = 32
 
 const NO_ACCESS: readonly unknown[] = ['unreachable', 'proxy-unreachable', 'login-refused']
 
+interface LoginOptions {
+  /** Skips the check of the pinned identity. */
+  anyMachine?: boolean
+  /** For how much longer than usual a change keeps other runs off the node. */
+  holdMs?: number
+  /** A command that only reads does not dial an unreachable node twice, unless it asks again. */
+  again?: boolean
+  /** For a node that is no longer in the folder. */
+  state?: NodeState
+}
+
 /** One command's connections to nodes. They share bastions, keys and passwords. */
 export class NodeConnections {
   readonly probe: DirectKubeletProbe
   readonly #connector: Connector
   readonly #unreachable = new Map<string, unknown>()
+  readonly #held = new Map<string, RemoteNode>()
 
   constructor(
     private readonly folder: ClusterFolder,
@@ -40,16 +52,33 @@ export class NodeConnections {
     this.probe = new DirectKubeletProbe(options.kubeletProxy, this.#connector.proxies, options.timeoutMs)
   }
 
-  /**
-   * Connects to a node for as long as `work` takes. `anyMachine` skips the check of the pinned identity.
-   * A command that only reads does not dial an unreachable node twice, unless it asks `again`.
-   * `state` is for a node that is no longer in the folder.
-   */
-  async use<T>(
+  /** Connects to a node for as long as `work` takes, unless its connection is held. */
+  async use<T>(spec: NodeSpec, work: (node: RemoteNode) => Promise<T>, options: LoginOptions = {}): Promise<T> {
+    const held = this.#held.get(spec.name)
+    if (held) return work(held)
+    const node = await this.open(spec, options)
+    try {
+      return await work(node)
+    } finally {
+      await node.transport.close()
+    }
+  }
+
+  /** Has `use` share this connection, until `release`. */
+  hold(node: RemoteNode): void {
+    this.#held.set(node.spec.name, node)
+  }
+
+  async release(node: RemoteNode): Promise<void> {
+    if (this.#held.get(node.spec.name) === node) this.#held.delete(node.spec.name)
+    await node.transport.close()
+  }
+
+  /** A new connection, which lasts until `release` or the end of the command. */
+  async open(
     spec: NodeSpec,
-    work: (node: RemoteNode) => Promise<T>,
-    { anyMachine = false, holdMs = 0, again = false, state = this.folder.state.get(spec.name) } = {},
-  ): Promise<T> {
+    { anyMachine = false, holdMs = 0, again = false, state = this.folder.state.get(spec.name) }: LoginOptions = {},
+  ): Promise<RemoteNode> {
     if (!hasLogin(spec)) throw noLoginError(spec)
     if (!again && this.#unreachable.has(spec.name)) throw this.#unreachable.get(spec.name)
     const { timeoutMs, progress, dryRun } = this.options
@@ -62,17 +91,12 @@ export class NodeConnections {
     progress.step(spec.name, 'connecting')
     // Long enough for the restart, two proofs and an undo.
     const leaseMs = holdMs + 6 * timeoutMs
-    const node = await RemoteNode.open(spec, this.folder.settingsOf(spec), { connect, timeoutMs, leaseMs }).catch(
+    return RemoteNode.open(spec, this.folder.settingsOf(spec), { connect, timeoutMs, leaseMs }).catch(
       (error: unknown) => {
         if (dryRun && NO_ACCESS.includes(codeOf(error))) this.#unreachable.set(spec.name, error)
         throw error
       },
     )
-    try {
-      return await work(node)
-    } finally {
-      await node.transport.close()
-    }
   }
 
   isProxied(spec: NodeSpec): Promise<boolean> {

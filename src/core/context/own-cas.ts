@@ -1,5 +1,5 @@
 import { isSameCa } from '../../lib/x509/ca-identity.js'
-import type { Certificate } from '../../lib/x509/certificate.js'
+import type { Certificate, Chain } from '../../lib/x509/certificate.js'
 import { type Checkout, isAheadOf, progressAfter } from '../folder/ca-progress.js'
 import { type CaHistory, isAborting, type KnownCa, knownCas, readCaHistory } from '../folder/ca-rotation.js'
 import { readBundle } from '../folder/ca-store.js'
@@ -12,37 +12,41 @@ export interface FolderCas extends OwnCas {
   reload(): void
 }
 
-/** The folder's CAs. Their history is read only when a node's CA files are checked. */
+/** The folder's CAs. They are read at first use, and their history only when a node's CA files are checked. */
 export function ownCas(folder: ClusterFolder): FolderCas {
-  let bundle = readBundle(folder.dir)
+  let cas: Chain | undefined
   let clusterCas: readonly Certificate[] | undefined
   let past: CaHistory | undefined
   let issuers: Set<string> | undefined
+  const bundle = (): Chain => {
+    cas ??= readBundle(folder.dir)
+    return cas
+  }
   const history = (): CaHistory => {
     past ??= readCaHistory(folder.dir)
     return past
   }
-  const checkout = (): Checkout => ({ bundle, rotation: history().rotation })
+  const checkout = (): Checkout => ({ bundle: bundle(), rotation: history().rotation })
   const recorded = ({ fingerprint }: Certificate): KnownCa | undefined =>
     knownCas(history()).find(({ certificate }) => certificate.fingerprint === fingerprint)
   const everUsed = (ca: Certificate): boolean => {
-    if (includesCa(bundle, ca) || recorded(ca)) return true
+    if (includesCa(bundle(), ca) || recorded(ca)) return true
     issuers ??= folder.ledger.issuers()
     return issuers.has(ca.fingerprint)
   }
   // The same name and key, renewed by its issuer.
-  const everHad = (ca: Certificate): boolean => bundle.some((own) => isSameCa(own, ca)) || everUsed(ca)
+  const everHad = (ca: Certificate): boolean => bundle().some((own) => isSameCa(own, ca)) || everUsed(ca)
   const isLaterRenewal = (ca: Certificate): boolean => {
-    const same = bundle.filter((own) => isSameCa(own, ca))
+    const same = bundle().filter((own) => isSameCa(own, ca))
     return same.length > 0 && same.every((own) => ca.notBefore > own.notBefore) && !everUsed(ca)
   }
   return {
     reload() {
-      bundle = readBundle(folder.dir)
+      cas = readBundle(folder.dir)
       clusterCas = past = issuers = undefined
     },
     get bundle() {
-      return bundle
+      return bundle()
     },
     get clusterCas() {
       clusterCas ??= readTrustRecord(folder.dir)?.clusterCas ?? []
@@ -59,10 +63,10 @@ export function ownCas(folder: ClusterFolder): FolderCas {
       const { rotation } = history()
       if (!rotation || isAborting(rotation)) return false
       const [from, to] = [rotation.from.certificate, rotation.to.certificate]
-      return includesCa(bundle, from) && includesCa(onNode.bundle, to) && !includesCa(onNode.bundle, from)
+      return includesCa(bundle(), from) && includesCa(onNode.bundle, to) && !includesCa(onNode.bundle, from)
     },
     historyAfter(onNode) {
-      const leaving = onNode.bundle.filter((ca) => !includesCa(bundle, ca) && everHad(ca))
+      const leaving = onNode.bundle.filter((ca) => !includesCa(bundle(), ca) && everHad(ca))
       return progressAfter(onNode.history, checkout(), leaving)
     },
     keyStatusOf: (ca) => recorded(ca)?.key,

@@ -5,15 +5,17 @@ import { InputError } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'
 import { type Endpoint, isGuestAgent } from '../../lib/transport/transport.js'
 import { isAddress, normalizeName } from '../../lib/x509/names.js'
-import { type Config, parseConfig, readConfig, writeConfigText } from './config/config-file.js'
+import { CONFIG, type Config, parseConfig, readConfig, writeConfigText } from './config/config-file.js'
 import { withNodes } from './config/node-list.js'
-import { checkNode, type Settings } from './config/schema.js'
+import { checkNode, type Settings, VERSION } from './config/schema.js'
 import { type SettingEdit, withSettings } from './config/setting-edit.js'
 import { Enrollments } from './enrollments.js'
 import { Ledger } from './ledger.js'
 import { withFolderLock } from './lock/folder-lock.js'
 import type { NodeSettings, NodeSpec } from './model.js'
 import { NodeStateStore } from './node-state.js'
+
+const NO_DIR = '/nonexistent'
 
 /** Resolves a path from certlet.yaml, which is absolute, begins with ~, or is relative to the folder. */
 export const pathIn = (dir: string, path: string): string => resolve(dir, path.replace(/^~(?=\/|$)/, homedir))
@@ -41,6 +43,11 @@ export class ClusterFolder {
     return new ClusterFolder(resolve(dir), readConfig(dir))
   }
 
+  /** For a command that can do without a folder: the default settings, no nodes and no state. Only for reading. */
+  static none(): ClusterFolder {
+    return new ClusterFolder(NO_DIR, parseConfig(CONFIG, `version: ${VERSION}\n`))
+  }
+
   private constructor(
     readonly dir: string,
     /** The file as it was last parsed. */
@@ -63,6 +70,10 @@ export class ClusterFolder {
   get enrollments(): Enrollments {
     this.#enrollments ??= new Enrollments(this.dir, this.state)
     return this.#enrollments
+  }
+
+  get exists(): boolean {
+    return this.dir !== NO_DIR
   }
 
   get settings(): Settings {

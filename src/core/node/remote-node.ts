@@ -57,9 +57,13 @@ export const KEY_OPTIONS: Record<KeyType, string> = {
 export class RemoteNode {
   /** Whether a reply has shown a node that has no openssl, and whose sudo records what it is sent. */
   #recordsInput = false
+  #reconnecting: Promise<void> | undefined
+  /** Runs first on each later connection, to restore what ended with the earlier one. */
+  afterReconnect: NodeScript | undefined
 
   private constructor(
-    readonly spec: NodeSpec,
+    /** Its name may change once, for a host that was given by its address alone. */
+    public spec: NodeSpec,
     readonly settings: NodeSettings,
     readonly options: ConnectionOptions,
     public transport: Transport,
@@ -76,10 +80,8 @@ export class RemoteNode {
   run(script: NodeScript, parameters: Parameters = {}, timeouts = 1): Promise<Reply> {
     return this.#retrying((repeated) => {
       if (!repeated) return this.#sealAndSend(script, { ...parameters, repeated }, timeouts)
-      // The first run goes on without its connection, and may hold the node's lock for all its time.
-      const lockTimeout = Math.ceil((timeouts * this.options.timeoutMs) / SECOND)
-      return this.#sealAndSend(script, { lock_timeout: lockTimeout, ...parameters, repeated }, 2 * timeouts)
-    })
+      return this.#sealAndSend(script, { ...this.#lockWait(timeouts), ...parameters, repeated }, 2 * timeouts)
+    }, timeouts)
   }
 
   /** Opens a TCP connection from the node's side, if the transport can. */
@@ -87,8 +89,30 @@ export class RemoteNode {
     return this.#retrying(async () => this.transport.tunnel?.(host, port, timeoutMs))
   }
 
+  /** A script goes on without its connection, and may hold the node's lock for all its time. */
+  #lockWait(timeouts: number): Parameters {
+    return { lock_timeout: Math.ceil((timeouts * this.options.timeoutMs) / SECOND) }
+  }
+
+  /** Scripts that were cut off together share one new connection. */
+  async #replace(lost: Transport, timeouts: number): Promise<void> {
+    const reconnect = async (): Promise<void> => {
+      await lost.close()
+      this.transport = await this.options.connect()
+      if (this.afterReconnect)
+        await this.#send(this.afterReconnect, this.#lockWait(timeouts), 2 * timeouts, randomUUID())
+    }
+    if (this.transport === lost) {
+      this.#reconnecting ??= reconnect().finally(() => {
+        this.#reconnecting = undefined
+      })
+    }
+    await this.#reconnecting
+  }
+
   /** The one place that reconnects. */
-  async #retrying<T>(attempt: (repeated: boolean) => Promise<T>): Promise<T> {
+  async #retrying<T>(attempt: (repeated: boolean) => Promise<T>, timeouts = 1): Promise<T> {
+    const { transport } = this
     let first: CertletError
     try {
       return await attempt(false)
@@ -97,10 +121,7 @@ export class RemoteNode {
       first = error
     }
     try {
-      if (!(first instanceof ScriptCutShort)) {
-        await this.transport.close()
-        this.transport = await this.options.connect()
-      }
+      if (!(first instanceof ScriptCutShort)) await this.#replace(transport, timeouts)
       return await attempt(true)
     } catch (error) {
       if (error instanceof ScriptError) error.repeated = true

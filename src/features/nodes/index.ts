@@ -1,5 +1,5 @@
 export { bootstrap } from './bootstrap.js'
-export { givenFields, inNodeGroup, loginFlags, nodeFlags } from './cli/flags.js'
+export { givenFields, inNodeGroup, nodeFlags } from './cli/flags.js'
 export { editReport, importReport, nodeJson, nodeTable, removeReport } from './cli/reports.js'
 export { waitFlags, waitWithFlags } from './cli/wait.js'
 export { editNodes, involvesSigner } from './edit.js'

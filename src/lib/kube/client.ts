@@ -13,6 +13,12 @@ import type { Edit, KubeObject } from './object.js'
 export type CallOptions = Pick<HttpRequest, 'timeoutMs' | 'signal' | 'headers'>
 type Preconditions = Partial<Record<'uid' | 'resourceVersion', string | undefined>>
 
+/** Sends the requests from another machine, with that machine's credentials. */
+export interface Relay {
+  request(request: HttpRequest): Promise<HttpResponse>
+  pageSize: number
+}
+
 // A Node is tens of kilobytes, so only one page is held in memory.
 const PAGE_SIZE = 250
 const MAX_PAGES = 10_000
@@ -25,13 +31,17 @@ const FIELD_MANAGER = '?fieldManager=certlet'
 export const withQuery = (path: string, query: string): string => `${path}${path.includes('?') ? '&' : '?'}${query}`
 
 export class KubeClient {
-  readonly #login: Login
+  readonly #login: Pick<Login, 'session' | 'close'>
+  readonly #pageSize: number
 
   constructor(
     readonly config: Kubeconfig,
     private readonly timeoutMs: number,
+    private readonly relay?: Relay,
   ) {
-    this.#login = new Login(config, timeoutMs)
+    const session = relay && { http: relay, headers: {}, expires: Number.POSITIVE_INFINITY }
+    this.#login = session ? { session: async () => session, close() {} } : new Login(config, timeoutMs)
+    this.#pageSize = relay?.pageSize ?? PAGE_SIZE
   }
 
   get(path: string, options: CallOptions = {}): Promise<unknown> {
@@ -87,7 +97,7 @@ export class KubeClient {
 
   /** A list, with the resourceVersion to start a watch from. */
   async snapshot<T>(path: string, transform: (item: unknown, page: unknown) => T | undefined, options: CallOptions) {
-    const first = withQuery(path, `limit=${PAGE_SIZE}`)
+    const first = withQuery(path, `limit=${this.#pageSize}`)
     const readPages = async () => {
       const items: T[] = []
       for (let pages = 0, next = first; pages < MAX_PAGES; pages++) {
@@ -157,6 +167,7 @@ export class KubeClient {
       try {
         response = await session.http.request({ ...request, headers: { ...session.headers, ...request.headers } })
       } catch (error) {
+        if (this.relay) throw error
         // After a stopping API server's 503, connections are refused until it has restarted.
         if (!stopping || codeOf(error) !== 'ECONNREFUSED') throw requestFailed(call, error)
         await wait(RESTART_PAUSE_MS, requestFailed(call, error))

@@ -23,7 +23,7 @@ const INTERACTIVE_TIMEOUT_MS = 5 * MINUTE
 
 /** The connections and headers for one credential. */
 interface Session {
-  http: HttpClient
+  http: Pick<HttpClient, 'request'>
   headers: Record<string, string | string[]>
   expires: number
 }
