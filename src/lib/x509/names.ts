@@ -116,6 +116,15 @@ export function isCidr(text: string): boolean {
   return parseRange(text) !== undefined
 }
 
+/** The address that follows a range's network address. Undefined if the range is malformed. */
+export function firstAddressOf(cidr: string): string | undefined {
+  const [base, prefix] = parseRange(cidr) ?? []
+  if (!base) return undefined
+  const family = base.kind() === 'ipv6' ? ipaddr.IPv6 : ipaddr.IPv4
+  const bytes = family.networkAddressFromCIDR(`${base}/${prefix}`).toByteArray()
+  return addressFromBytes(Buffer.from(bytes.with(-1, (bytes.at(-1) ?? 0) | 1)))
+}
+
 // Parsed once, because thousands of addresses are checked against a few ranges.
 const ranges = new Map<string, Range | undefined>()
 
