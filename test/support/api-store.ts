@@ -132,6 +132,7 @@ export function stored(api, history, { method, path, query, body }, page) {
   if (Object.entries(expected).some(([field, value]) => found.metadata[field] !== value))
     return failure(409, 'the object has been modified')
   if (method === 'DELETE') return save(key, undefined)
+  if (query.has('dryRun')) return { body }
   if (!part) return save(key, { ...body, metadata: { ...body.metadata } })
   const problem = csrProblem(part, found.status ?? {}, body.status ?? {})
   if (problem) return failure(422, problem)

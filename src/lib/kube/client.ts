@@ -26,7 +26,7 @@ const MAX_LIST_RESTARTS = 2
 const MAX_WAITS = 10
 const RESTART_PAUSE_MS = 3 * SECOND
 const MAX_CONFLICTS = 10
-const FIELD_MANAGER = '?fieldManager=certlet'
+const FIELD_MANAGER = 'fieldManager=certlet'
 
 export const withQuery = (path: string, query: string): string => `${path}${path.includes('?') ? '&' : '?'}${query}`
 
@@ -78,12 +78,12 @@ export class KubeClient {
 
   /** Returns the object as the API server stored it. */
   create(collection: string, json: unknown, options: CallOptions = {}): Promise<unknown> {
-    return this.#call('create', { method: 'POST', path: collection + FIELD_MANAGER, json, ...options })
+    return this.#call('create', { method: 'POST', path: withQuery(collection, FIELD_MANAGER), json, ...options })
   }
 
   /** Replaces an object or a subresource. Fails with a 409 if it has changed since it was read. */
   update(path: string, json: unknown, options: CallOptions = {}): Promise<unknown> {
-    return this.#call('update', { method: 'PUT', path: path + FIELD_MANAGER, json, ...options })
+    return this.#call('update', { method: 'PUT', path: withQuery(path, FIELD_MANAGER), json, ...options })
   }
 
   delete(path: string, preconditions: Preconditions, options: CallOptions = {}): Promise<unknown> {

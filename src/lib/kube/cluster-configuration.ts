@@ -21,7 +21,7 @@ export class ClusterConfiguration {
   protected readonly version: string
 
   constructor(private readonly map: ConfigMap) {
-    this.document = parseYamlDocument(map.data?.[CLUSTER_CONFIGURATION] ?? '')
+    this.document = parseYamlDocument(map.data?.[CLUSTER_CONFIGURATION] ?? '', { merge: true })
     const apiVersion = this.document.errors.length === 0 ? textAt(this.plain, 'apiVersion') : undefined
     const version = /^kubeadm\.k8s\.io\/(v1beta[234])$/.exec(apiVersion ?? '')?.[1]
     if (!version) throw badKubeadmConfig()

@@ -10,6 +10,7 @@ import { at, listAt, textAt } from './json.js'
 import { type KubeNode, nodePath, readNode } from './nodes.js'
 import { type ConfigMap, configMapPath } from './object.js'
 
+export const API_PORT = 6443
 const HEALTH_ANSWER_MS = 4 * SECOND
 
 /** A cluster has no name of its own. The UID of kube-system lasts as long as it does. */
@@ -26,6 +27,13 @@ export async function readClusterInfo(client: KubeClient): Promise<Record<'serve
   const [first] = listAt(parseYamlValue(published?.data?.kubeconfig ?? ''), 'clusters')
   const ca = textAt(first, 'cluster', 'certificate-authority-data')
   return { server: textAt(first, 'cluster', 'server'), ca: ca && Buffer.from(ca, 'base64').toString() }
+}
+
+/** An API server's URL, or HOST[:PORT]. Empty if the text is neither. */
+export function parseEndpoint(text: string | undefined): { host: string; port: number }[] {
+  const [, scheme, written = '', port] = /^(https:\/\/)?(\[.*\]|[^:/]+)(?::(\d{1,5}))?(?:\/|$)/.exec(text ?? '') ?? []
+  const host = normalizeName(written) ?? normalizeName(text ?? '')
+  return host === undefined ? [] : [{ host, port: Number(port ?? (scheme ? 443 : API_PORT)) }]
 }
 
 /** Kubernetes allows a few names that no certificate can hold, such as "42". Those are returned as `misnamed`. */

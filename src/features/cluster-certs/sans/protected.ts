@@ -1,5 +1,6 @@
 // The names by which the cluster reaches its own API servers.
 import { InputError } from '../../../lib/errors.js'
+import { parseEndpoint } from '../../../lib/kube/cluster.js'
 import { printable } from '../../../lib/text.js'
 import { firstAddressOf, normalizeName } from '../../../lib/x509/names.js'
 import type { ControlPlane } from '../issue/authority.js'
@@ -14,11 +15,7 @@ export interface ProtectedName {
 
 const SERVICE_NAME = /^kubernetes(\.default(\.svc(\..+)?)?)?$/
 
-/** The host of a URL, or of HOST[:PORT]. */
-export function hostOf(endpoint = ''): string | undefined {
-  const bare = endpoint.replace(/^https?:\/\/|\/.*/g, '')
-  return normalizeName(bare) ?? normalizeName(bare.replace(/:\d+$/, ''))
-}
+export const hostOf = (endpoint: string | undefined): string | undefined => parseEndpoint(endpoint)[0]?.host
 
 /** `ranges` is one CIDR, or two with a comma between. */
 export function serviceAddresses(ranges = ''): ProtectedName[] {

@@ -9,7 +9,7 @@ import { withFolderLock } from '../../../core/folder/lock/folder-lock.js'
 import { STATE } from '../../../core/folder/storage/append-log.js'
 import { readStateFile, writeStateFile } from '../../../core/folder/storage/state-file.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
-import { serviceCidrs } from '../../../lib/kube/cluster.js'
+import { parseEndpoint, serviceCidrs } from '../../../lib/kube/cluster.js'
 import { ignoreForbiddenOrMissing } from '../../../lib/kube/failures.js'
 import { listAt, textAt } from '../../../lib/kube/json.js'
 import { configMapPath, KUBE_SYSTEM } from '../../../lib/kube/object.js'
@@ -37,7 +37,6 @@ const schema = z.object({
 export type Networks = Omit<z.infer<typeof schema>, 'uid'>
 
 const NO_NETWORKS: Networks = { endpoints: [], serviceRanges: [], podRanges: [], podShares: [], nodes: [] }
-export const API_PORT = 6443
 
 /**
  * Reads the cluster's networks from its API, or else from the folder's record. The API is set only if the folder is
@@ -124,10 +123,4 @@ function parseCidrs(values: readonly unknown[]): string[] {
   const ranges = parseRanges(values.map((value) => String(value).trim()).filter(isCidr))
   const cidrs = ranges.map((range) => formatRange(range) + (range.hostBits === 0 ? `/${range.width}` : ''))
   return [...new Set(cidrs)].sort()
-}
-
-function parseEndpoint(text: string | undefined): Networks['endpoints'] {
-  const [, scheme, written = '', port] = /^(https:\/\/)?(\[.*\]|[^:/]+)(?::(\d{1,5}))?(?:\/|$)/.exec(text ?? '') ?? []
-  const host = normalizeName(written) ?? normalizeName(text ?? '')
-  return host === undefined ? [] : [{ host, port: Number(port ?? (scheme ? 443 : API_PORT)) }]
 }

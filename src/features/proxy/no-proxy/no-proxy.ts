@@ -2,13 +2,14 @@ import type { Context } from '../../../core/context/context.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { LOOPBACK_NAMES } from '../../../core/node/san-policy.js'
+import { API_PORT } from '../../../lib/kube/cluster.js'
 import { listed, plural } from '../../../lib/text.js'
 import { normalizeName } from '../../../lib/x509/names.js'
 import type { ProxyFacts } from '../node/facts.js'
 import { contains, coveredBy, formatRange, mergeRanges, parseRange, parseRanges, sizeOf, uncovered } from './entries.js'
 import { type Fitted, fitToLimit, MAX_BYTES } from './fit.js'
 import { claimedEntries, domainEntries, givenEntries, hostEntry, mayBeDomain, ownAddresses } from './hosts.js'
-import { API_PORT, findNetworks, type Networks } from './networks.js'
+import { findNetworks, type Networks } from './networks.js'
 
 /** What a node reports of itself. */
 type NodeNetwork = Pick<ProxyFacts, 'addresses'> &
