@@ -1,17 +1,16 @@
 // A certificate is public. Only a signature shows that a host holds its key.
 import { randomUUID, verify } from 'node:crypto'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
-import type { NodeScript } from '../../../core/node/script.js'
+import { commandOf } from '../../../core/node/transaction.js'
 import { CertletError, tryOr } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
 import { type Certificate, isSignedByAny } from '../../../lib/x509/certificate.js'
 import { identityOf, NODES_GROUP, nodeOfUser } from '../../../lib/x509/subject.js'
+import { loginArguments } from '../login.js'
 import type { Leaf, NodePki } from '../model.js'
 import { noOpenssl } from './authority.js'
 import earlierKeySource from './earlier-key.sh?raw'
 import { signatureIn } from './signing-queue.js'
-
-const PROVE_KEYS: NodeScript = { entry: 'prove_keys', uses: ['kubeconfig'], sources: [earlierKeySource] }
 
 export const keyFileOf = ({ storage }: Leaf): string =>
   storage.kind === 'files' ? storage.keyPath : storage.kubeconfig
@@ -21,12 +20,15 @@ export async function withoutEarlierKey(node: RemoteNode, leaves: readonly Leaf[
   if (leaves.length === 0) return []
   // Its first words keep the signature from serving as anything else, such as a certificate request.
   const challenge = `certlet proof of possession ${randomUUID()}`
-  const keys = leaves.map((leaf, id) => `${id} ${leaf.storage.kind} ${keyFileOf(leaf)}`).join('\n')
-  const reply = await node.run(PROVE_KEYS, { challenge, keys })
-  const signed = Buffer.from(`${challenge}\n`)
-  const isProof = (text: string, { chain: [earlier] }: Leaf): boolean =>
-    earlier !== undefined && tryOr(false, () => verify('sha256', signed, earlier.publicKey, signatureIn(text)))
-  return leaves.filter((leaf, id) => !reply.all(`proof ${id}`).some((text) => isProof(text, leaf)))
+  const entry = commandOf(leaves.map((leaf, id) => ['prove_key', id, ...loginArguments(leaf)]))
+  const reply = await node.run({ entry, uses: ['login'], sources: [earlierKeySource] }, { challenge })
+  const isProven = ({ chain: [earlier] }: Leaf, id: number): boolean => {
+    const signature = signatureIn(reply.text(`proof ${id}`) ?? '')
+    return (
+      !!earlier && tryOr(false, () => verify('sha256', Buffer.from(`${challenge}\n`), earlier.publicKey, signature))
+    )
+  }
+  return leaves.filter((leaf, id) => !isProven(leaf, id))
 }
 
 /** The Node that a login is for, if one of these CAs signed it. It may have expired. */
