@@ -1,17 +1,5 @@
 # Watches what a change restarted. Under Restart=always, a unit that keeps dying looks well most of the time.
-# Uses: last-restart
-
-# find_host_process NAME sets $host_pid. A process in another network namespace is some pod's, not this node's.
-find_host_process() {
-  host_pid=
-  for folder in "$root"/proc/[0-9]*; do
-    read_first_word "$folder/comm" && [ "$word" = "$1" ] || continue
-    [ -n "$root" ] || [ "$folder/ns/net" -ef /proc/self/ns/net ] || continue
-    host_pid=${folder##*/}
-    return 0
-  done
-  return 1
-}
+# Uses: last-restart process
 
 # find_instance UNIT sets $instance to a unique name for its process; empty if it has none.
 # The kubelet is known by its listening socket, which needs no systemd and so suits any restart command.

@@ -14,15 +14,6 @@ find_api_server() {
   return 0
 }
 
-# Sets $started to the time at which a process began, in seconds since 1970.
-find_start_time() {
-  started=
-  read_first_word "$root/proc/$1/stat" || return 1
-  # shellcheck disable=SC2086
-  set -- ${rest##*) }
-  started=$(($(sed -n 's/^btime //p' "$root/proc/stat") + ${20:-0} / 100))
-}
-
 # The login is the API server's client certificate for kubelets, which may also use nodes/proxy.
 query_api_server() {
   if https_get "$api_address" "$path"; then section ok; fi
