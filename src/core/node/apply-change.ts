@@ -13,6 +13,8 @@ export interface Failure {
   trouble: string
   unit: string
   output: string
+  /** What the shell functions have saved. */
+  values: TransactionReport['values']
 }
 
 export type StuckFile = NonNullable<TransactionReport['stuck']> & { cause: CertletError }
@@ -26,6 +28,8 @@ export interface Change<Proof> {
   readonly mark: string
   /** The kubelet was down beforehand, so a failure takes nothing more from the cluster. */
   readonly wasDown?: boolean | undefined
+  /** The command that shows the node's state, for hints. By default `certlet certs status NAME`. */
+  readonly statusCommand?: string
   readonly transaction: Transaction
   /** Takes a baseline for the proofs. It may refuse the change. */
   beforeApply?(): Promise<void>
@@ -61,6 +65,7 @@ interface ApplyOptions {
 export async function applyChange<Proof>(change: Change<Proof>, options: ApplyOptions): Promise<Applied<Proof>> {
   const client = new TransactionClient(change.node, change.transaction)
   const { settleMs = 0 } = options
+  const { statusCommand = 'certlet certs status NAME' } = change
   options.step('installing')
   await change.beforeApply?.()
   let report: TransactionReport
@@ -68,7 +73,7 @@ export async function applyChange<Proof>(change: Change<Proof>, options: ApplyOp
     report = await client.apply(Math.floor(settleMs / SECOND))
   } catch (error) {
     if (!mayHaveApplied(error, change.transaction)) throw error
-    return { state: 'unsure', error: outcomeUnknown(asCertletError(error)) }
+    return { state: 'unsure', error: outcomeUnknown(asCertletError(error), statusCommand) }
   }
   if (isReverted(report)) return afterRevert(report)
   if (report.values.get('staged')) return confirm({ state: 'staged', report })
@@ -88,7 +93,7 @@ export async function applyChange<Proof>(change: Change<Proof>, options: ApplyOp
     options.step('undoing')
     return client.revert().then(
       (reverted) => afterRevert(reverted, cause),
-      (error: unknown) => ({ state: 'unsure', error: revertUnproven(cause, error), report }),
+      (error: unknown) => ({ state: 'unsure', error: revertUnproven(cause, error, statusCommand), report }),
     )
   }
   return confirm({ state: 'proven', proof, report })
@@ -126,7 +131,7 @@ export async function applyChange<Proof>(change: Change<Proof>, options: ApplyOp
       // What dies after each start may do so on the earlier files too, and then the next node must not be tried.
       if (cause.code === 'did-not-settle') await watch(values.get('instances'))
     } catch (error) {
-      return { state: 'unsure', error: revertUnproven(cause, error), report: reverted }
+      return { state: 'unsure', error: revertUnproven(cause, error, statusCommand), report: reverted }
     }
     // If this fails, only a record is left behind.
     if (client.needsConfirm) await client.acknowledgeRevert().catch(() => {})
@@ -142,20 +147,19 @@ function mayHaveApplied(error: unknown, { worksOnFullDisk = false }: Transaction
   return isCutOff(error) || (error instanceof CertletError && ['timeout', 'bad-reply'].includes(error.code))
 }
 
-function outcomeUnknown({ code, message }: CertletError): CertletError {
-  const hint =
-    'The node finishes or reverts the change by itself. To see which: certlet certs status NAME, or run this again.'
+function outcomeUnknown({ code, message }: CertletError, statusCommand: string): CertletError {
+  const hint = `The node finishes or reverts the change by itself. To see which: ${statusCommand}, or run this again.`
   return new CertletError(code, `${message}, while the change was being applied`, hint)
 }
 
-function revertUnproven(cause: CertletError, error: unknown): CertletError {
+function revertUnproven(cause: CertletError, error: unknown, statusCommand: string): CertletError {
   const message = `${cause.message}; the revert could not be proven either: ${messageOf(error)}`
-  const hint = "Check this node now: run certlet certs status NAME, and read the kubelet's log there."
+  const hint = `Check this node now: run ${statusCommand}, and read the kubelet's log there.`
   return new CertletError('undo-unproven', message, hint, { cause: error })
 }
 
 function explainRevert(change: Change<unknown>, { values, output }: TransactionReport, settleMs: number): CertletError {
-  const failure = { trouble: values.get('cause') ?? '', unit: values.get('cause_unit') ?? '', output }
+  const failure = { trouble: values.get('cause') ?? '', unit: values.get('cause_unit') ?? '', output, values }
   if (failure.trouble === 'exited') return didNotSettle(failure.unit, settleMs)
   if (failure.trouble === 'interrupted')
     return new CertletError('not-proven', 'the change was interrupted on the node', 'Run this again.')

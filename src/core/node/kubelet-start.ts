@@ -33,12 +33,13 @@ export function readStart(reply: Reply, settings: KubeletSettings, newer: readon
   // Behind a wrapper or in a container, it is unknown which files must exist.
   const isKubelet = reply.has('version') && reply.has('kubeconfig path')
   const fault = isKubelet ? fileFault(reply, settings, newer) : undefined
+  const inFiles = fault ? unusable(fault) : undefined
+  const inMachine = isKubelet ? machineProblem(reply, settings) : undefined
   return {
     /** Why it would not come back from a restart. */
-    startProblem:
-      (fault ? unusable(fault) : undefined) ??
-      loginProblem(reply, settings, login, at) ??
-      (isKubelet ? machineProblem(reply, settings) : undefined),
+    startProblem: inFiles ?? loginProblem(reply, settings, login, at) ?? inMachine,
+    /** The same, once it has a new login. */
+    startProblemBesidesLogin: inFiles ?? inMachine,
     /** Set if it logs in with the pair that it serves. */
     sharedLogin: login.servingFile ? { kubeconfig: login.path, file: login.servingFile } : undefined,
   }

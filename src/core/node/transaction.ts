@@ -239,7 +239,7 @@ function readState(reply: Reply): TransactionState {
 }
 
 /** Of two lines with one name, the later counts. */
-function readValues(reply: Reply): Map<string, string> {
+export function readValues(reply: Reply): Map<string, string> {
   const lines = reply.all('values')[0]?.matchAll(/^([a-z_]+) (.*)$/gm) ?? []
   return new Map([...lines].map(([, name = '', value = '']) => [name, value]))
 }

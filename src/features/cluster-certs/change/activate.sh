@@ -1,0 +1,136 @@
+# The steps of the transaction. A probe that passed before the change is in $required, and must pass after it.
+
+first_processes='' has_ended_back_off='' forced_to_reload='' is_baseline='' lacks_peers=''
+
+take_baseline() {
+  required='' restarted=''
+  save_kubelet_socket
+  for pod in $to_restart; do find_component "$pod" && first_processes="$first_processes $pod=$host_pid"; done
+  save first_processes "$first_processes"
+  is_baseline=1
+  run_probes before "$before_probes"
+  is_baseline=
+  for probe in $before_probes; do in_list "$probe" "$failed" || required="$required $probe"; done
+  save required "$required"
+}
+
+# Prints those of its arguments that are required.
+only_required() { for probe; do ! in_list "$probe" "$required" || printf ' %s' "$probe"; done; }
+
+start_clock() {
+  read_clock
+  activated_at=$now restarted_at=$now
+}
+
+# await_probes before|after NAMES SECONDS repeats those that fail, for so long or else until a restart has had its time.
+# One that failed before the change too is waited for only in a repair. Fails if a required one still fails.
+await_probes() {
+  read_clock
+  probes_deadline=$((now + $3)) last_restart=$restarted_at brief_deadline=$((now + 2)) failed=$2
+  while run_probes "$1" "$failed" && [ -n "$failed" ]; do
+    read_clock
+    restart_unreloaded
+    end_long_back_off
+    [ "$restarted_at" = "$last_restart" ] || probes_deadline=$((restarted_at + start_seconds))
+    [ "$now" -lt "$probes_deadline" ] && is_worth_waiting || break
+    pause 0.1
+  done
+  trouble='' log=''
+  has_no_required_failure
+}
+
+is_worth_waiting() {
+  if [ -n "$is_repair" ] && in_list healthy_etcd "$failed" && etcd_lacks_peers; then
+    lacks_peers=1
+    return 1
+  fi
+  # shellcheck disable=SC2086
+  [ -n "$is_repair$(only_required $failed)" ] || [ "$now" -lt "$brief_deadline" ]
+}
+
+has_no_required_failure() {
+  [ -z "$lacks_peers" ] || return 0
+  for probe in $failed; do
+    in_list "$probe" "$required" || continue
+    # A back-off that may not be ended says nothing against the new files, and a revert would only lengthen it.
+    case $may_restart_kubelet:$tab$failures in :*"${tab}running_${probe#*_} "*) continue ;; esac
+    trouble=probe-failed
+    return 1
+  done
+}
+
+# The certificates are proven before anything is restarted, so that a revert seldom has to restart it again.
+prove_new_files() {
+  start_clock
+  # shellcheck disable=SC2086
+  await_probes after "$(only_required $certificate_probes)" "$((reload_seconds + 5))" || { save failures "$failures" && return 1; }
+}
+
+restart_processes() {
+  was_pod_down=
+  ! is_pod_down || was_pod_down=$may_restart_kubelet
+  for component in $to_restart; do
+    [ "$component" = kubelet ] || restart_component "$component"
+  done
+  if in_list kubelet "$to_restart" || [ -n "$was_pod_down" ]; then restart_kubelet_now; fi
+}
+
+# prove_node NAMES
+prove_node() {
+  await_probes after "$1" "$start_seconds"
+  set -- $?
+  save failures "$failures"
+  if [ -n "$is_repair" ] && [ -n "$etcd_peer_address" ] && find_etcd_members; then
+    find_missing_peers
+    save missing_peers "$missing_peers"
+    save lacks_peers "$lacks_peers"
+  fi
+  return "$1"
+}
+
+# What prove_new_files has left.
+prove_the_rest() {
+  rest_probes=
+  for probe in $after_probes; do
+    in_list "$probe" "$certificate_probes" && in_list "$probe" "$required" || rest_probes="$rest_probes $probe"
+  done
+  prove_node "$rest_probes"
+}
+
+# Once this has ended on every control plane of a repair, an etcd member that does not answer is not one of them.
+await_own_etcd() {
+  until [ -z "$etcd_peer_address" ] || find_etcd_members; do
+    read_clock
+    [ $((now - restarted_at)) -lt "$timeout" ] || return 0
+    pause 0.2
+  done
+}
+
+# After a revert. A process that has run all along never saw the change, and needs a restart only for a file that was kept.
+activate_earlier_files() {
+  start_clock
+  forced_to_reload='' has_ended_back_off='' is_repair=''
+  for pod in scheduler controller; do
+    in_list "$pod" "$to_restart" || continue
+    if [ -n "$kept" ] || { find_component "$pod" && ! in_list "$pod=$host_pid" "$first_processes"; }; then restart_component "$pod"; fi
+  done
+  if in_list kubelet.conf "$kept" && in_list kubelet "$to_restart"; then
+    restart_kubelet_now || return
+  elif in_list kubelet "$to_restart"; then
+    restart_kubelet_again || return
+  fi
+  # shellcheck disable=SC2086
+  await_probes before "$(only_required $before_probes)" "$start_seconds" || { save revert_failures "$failures" && return 1; }
+}
+
+# The proof as a script of its own. It holds the lock, since it may restart something.
+prove_certificates() {
+  values='' is_recorded=''
+  lock_node
+  start_clock
+  prove_node "$after_probes" || save cause "$trouble"
+  [ -z "${restarted_kubelet-}" ] || [ -z "$socket" ] || leftovers=restart
+  trap - EXIT
+  unlock_node
+  emit values "$values"
+}

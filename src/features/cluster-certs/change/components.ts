@@ -1,0 +1,72 @@
+// A node's processes, as the shell in this folder knows them.
+
+import type { Parameters } from '../../../core/node/script.js'
+import { commandOf } from '../../../core/node/transaction.js'
+import { loginArguments } from '../login.js'
+import type { Component, ComponentName, Leaf, LeafName, NodePki } from '../model.js'
+
+/** One word for each, which can be part of a shell variable's name. */
+export const SHELL_NAMES: Record<ComponentName, string> = {
+  'kube-apiserver': 'api',
+  etcd: 'etcd',
+  'kube-controller-manager': 'controller',
+  'kube-scheduler': 'scheduler',
+  kubelet: 'kubelet',
+}
+
+/** The flag whose value tells a component from another process of its name, such as a second etcd for events. */
+const OWN_FLAGS: Record<Component['name'], string> = {
+  'kube-apiserver': 'tls-cert-file',
+  etcd: 'cert-file',
+  'kube-controller-manager': 'kubeconfig',
+  'kube-scheduler': 'kubeconfig',
+}
+
+/** From SIGTERM to SIGKILL. An API server closes its port at once, and would then wait a minute for its watches. */
+const GRACE_SECONDS: Record<Component['name'], number> = {
+  'kube-apiserver': 2,
+  etcd: 15,
+  'kube-controller-manager': 5,
+  'kube-scheduler': 5,
+}
+
+/** The kernel keeps so much of a process's name. */
+const PROCESS_NAME_LENGTH = 15
+
+export const isStaticPod = ({ runsAs }: Component): boolean => 'manifest' in runsAs
+
+export const componentOf = ({ components }: NodePki, name: ComponentName | undefined): Component | undefined =>
+  components.find((component) => component.name === name)
+
+/** The first of these that the node has. */
+export function leafOf({ leaves }: NodePki, ...names: LeafName[]): Leaf | undefined {
+  return names.flatMap((name) => leaves.filter((leaf) => leaf.name === name))[0]
+}
+
+export const loginWords = (leaf: Leaf | undefined): string[] => (leaf ? loginArguments(leaf) : ['none', '', ''])
+
+export const etcdClientOf = (pki: NodePki): Leaf | undefined =>
+  leafOf(pki, 'etcd-healthcheck-client', 'apiserver-etcd-client', 'etcd-peer')
+
+/** For restart.sh. */
+export function processParameters({ components }: NodePki): Parameters {
+  const staticPods = components.filter(isStaticPod).map(({ name }) => SHELL_NAMES[name])
+  const entries = components.flatMap(({ name, runsAs, flags }) => [
+    [`process_${SHELL_NAMES[name]}`, name.slice(0, PROCESS_NAME_LENGTH)],
+    [`argument_${SHELL_NAMES[name]}`, flags.get(OWN_FLAGS[name]) ?? ''],
+    [`unit_${SHELL_NAMES[name]}`, 'unit' in runsAs ? runsAs.unit : ''],
+    [`grace_${SHELL_NAMES[name]}`, GRACE_SECONDS[name]],
+  ])
+  return { static_pods: staticPods.join(' '), ...Object.fromEntries(entries) }
+}
+
+/** For etcd.sh. */
+export function etcdParameters(pki: NodePki): Parameters {
+  const useLogin = (leaf: Leaf | undefined): string => commandOf([['use_login', ...loginWords(leaf)]])
+  return {
+    etcd_peer_address: componentOf(pki, 'etcd')?.peerAddress ?? '',
+    etcd_ca: pki.cas.find(({ name }) => name === 'etcd-ca')?.path ?? '',
+    etcd_peer_login: useLogin(leafOf(pki, 'etcd-peer')),
+    etcd_client_login: useLogin(etcdClientOf(pki)),
+  }
+}

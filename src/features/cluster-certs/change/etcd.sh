@@ -1,0 +1,54 @@
+# The other members of this node's etcd. Nothing here writes.
+
+# Sets $etcd_members to a line for each voting member. The peer port answers this without a quorum.
+find_etcd_members() {
+  etcd_members=$(eval "$etcd_peer_login" && https_get "$etcd_peer_address" /members &&
+    echo "$response" | tr '{' '\n' | grep '"peerURLs"' | grep -v '"isLearner": *true')
+  [ -n "$etcd_members" ] && etcd_size=$(echo "$etcd_members" | grep -c '')
+}
+
+# failing_members peer|client PATH LOGIN prints the address of each member that does not answer there.
+failing_members() (
+  eval "$3"
+  for member in $(echo "$etcd_members" | sed -n -e "s|.*\"$1URLs\": *\\[\"https://\\([^\"/]*\\).*|\\1|p" -e t -e 's/.*/unknown/p'); do
+    https_get "$member" "$2" || echo "$member" &
+  done
+  wait
+)
+
+# Sets $missing_peers to those that are down, or whose certificate does not verify. Call find_etcd_members first.
+find_missing_peers() {
+  missing_peers=$(https_ca=$etcd_ca && failing_members peer /version "$etcd_peer_login" | tr '\n' ' ')
+}
+
+# Sets $etcd_healthy to a number. Call find_etcd_members first.
+count_healthy_members() {
+  etcd_healthy=$((etcd_size - $(failing_members client /health "$etcd_client_login" | grep -c '')))
+}
+
+is_quorum() { [ $((2 * $1)) -gt "$etcd_size" ]; }
+
+# A single member has no quorum to keep: its restart is the only way to a new certificate.
+etcd_can_restart() {
+  find_etcd_members || return 1
+  [ "$etcd_size" -gt 1 ] || return 0
+  count_healthy_members
+  is_quorum $((etcd_healthy - 1))
+}
+
+# Whether no wait would give etcd a quorum.
+etcd_lacks_peers() {
+  find_etcd_members || return 1
+  find_missing_peers
+  # shellcheck disable=SC2086
+  set -- $missing_peers
+  ! is_quorum $((etcd_size - $#))
+}
+
+read_health() {
+  api_answer=$(eval "$api_probe" && echo ready)
+  emit api "$api_answer"
+  [ -n "$etcd_peer_address" ] && find_etcd_members || return 0
+  count_healthy_members
+  emit etcd "$etcd_size $etcd_healthy"
+}

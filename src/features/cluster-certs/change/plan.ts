@@ -1,0 +1,107 @@
+// Decides what a change restarts, and refuses one whose restart would not come back.
+
+import type { Facts } from '../../../core/node/facts.js'
+import { halfDoneUpgrade, refuseHalfDoneUpgrade, refuseUnrestartable } from '../../../core/node/guards.js'
+import { mustRun, READ_THE_LOG } from '../../../core/node/last-restart.js'
+import { CertletError } from '../../../lib/errors.js'
+import { storageAfter } from '../files/kubelet-login.js'
+import type { ComponentName, Leaf, LeafName, NodePki, Replacement } from '../model.js'
+import { componentOf, isStaticPod, leafOf } from './components.js'
+
+export interface RestartChoices {
+  /** For the loopback certificate, which the API server makes at its start. */
+  restartApiServer?: boolean | undefined
+  /** Restart the kubelet even in a half-done upgrade. */
+  force?: boolean | undefined
+}
+
+export interface Activation {
+  /** Those that are replaced or stale. */
+  leaves: LeafName[]
+  restarts: ComponentName[]
+  /** Whether the kubelet may be restarted to end the back-off of a static pod. */
+  mayRestartKubelet: boolean
+  /** Something is expired or down, so what failed before the change is waited for too. */
+  isRepair: boolean
+}
+
+/** They read their login at their start only. */
+const READ_ONCE: readonly ComponentName[] = ['kube-scheduler', 'kube-controller-manager']
+
+const fileOf = ({ storage }: Leaf): string => (storage.kind === 'files' ? storage.certificatePath : storage.kubeconfig)
+
+/** Leaves that share their files have one replacement. */
+const replacementOf = (leaf: Leaf, replacements: readonly Replacement[]): Replacement | undefined =>
+  replacements.find((replacement) => fileOf(replacement.leaf) === fileOf(leaf))
+
+/** The node as it will be. */
+export function withReplacements(pki: NodePki, replacements: readonly Replacement[]): NodePki {
+  const leaves = pki.leaves.map((leaf) => {
+    const replacement = replacementOf(leaf, replacements)
+    return replacement ? { ...leaf, chain: replacement.chain, storage: storageAfter(pki, leaf) } : leaf
+  })
+  return { ...pki, leaves }
+}
+
+export function planActivation(
+  pki: NodePki,
+  replacements: readonly Replacement[],
+  choices: RestartChoices,
+): Activation {
+  const now = Date.now() + pki.facts.clockSkewMs
+  const isUnusable = ({ chain, keyMatches }: Leaf): boolean =>
+    chain.length === 0 || keyMatches === false || chain.some(({ notAfter }) => notAfter.getTime() <= now)
+  const leaves = pki.leaves.filter((leaf) => leaf.isStale || replacementOf(leaf, replacements))
+  const login = leafOf(pki, 'kubelet.conf')
+  const isLoginNew = login !== undefined && replacementOf(login, replacements) !== undefined
+  const repairsLogin = isLoginNew && isUnusable(login)
+  const facts = isLoginNew ? withWorkingLogin(pki.facts) : pki.facts
+  // A kubelet that is down with a valid login was stopped on purpose.
+  const runsKubelet = mustRun(facts) || repairsLogin
+
+  const restarts = READ_ONCE.filter((name) => componentOf(pki, name) && leaves.some(({ usedBy }) => usedBy === name))
+  if (choices.restartApiServer && componentOf(pki, 'kube-apiserver')) restarts.unshift('kube-apiserver')
+  const pods = pki.components.filter(isStaticPod)
+  const isPodDown = pods.some(({ pid }) => pid === undefined)
+  if (!runsKubelet && (isPodDown || pods.some(({ name }) => restarts.includes(name)))) throw kubeletIsStopped()
+  if (runsKubelet && login && leaves.includes(login)) {
+    refuseUnrestartable(facts)
+    refuseBrokenPair(facts)
+    // A kubelet whose login has expired is of no use as it runs.
+    if (!choices.force && !repairsLogin) refuseHalfDoneUpgrade(facts)
+    restarts.push('kubelet')
+  }
+  return {
+    leaves: leaves.map(({ name }) => name),
+    restarts,
+    mayRestartKubelet: restarts.includes('kubelet') || (runsKubelet && wouldRestartCleanly(facts, choices)),
+    isRepair: isPodDown || leaves.some(isUnusable),
+  }
+}
+
+function withWorkingLogin(facts: Facts): Facts {
+  return { ...facts, kubelet: { ...facts.kubelet, startProblem: facts.kubelet.startProblemBesidesLogin } }
+}
+
+function wouldRestartCleanly(facts: Facts, { force }: RestartChoices): boolean {
+  return !facts.kubelet.startProblem && !hasBrokenPair(facts) && (force || !halfDoneUpgrade(facts))
+}
+
+/** With neither file, a kubelet signs a pair of its own. */
+function hasBrokenPair({ installed, kubelet }: Facts): boolean {
+  return installed.broken && installed.chain.length > 0 && !kubelet.serverTlsBootstrap && !kubelet.certFile
+}
+
+function refuseBrokenPair(facts: Facts): void {
+  if (!facts.listener || !hasBrokenPair(facts)) return
+  throw new CertletError(
+    'kubelet-would-not-start',
+    'the kubelet would not come back from a restart: kubelet.key is not the key of kubelet.crt',
+    'Delete both files, and the kubelet signs a pair of its own; or run: certlet certs rotate NAME. Then run this again.',
+  )
+}
+
+function kubeletIsStopped(): CertletError {
+  const hint = `Start it with: systemctl start kubelet. Then run this again. ${READ_THE_LOG}`
+  return new CertletError('kubelet-down', 'the kubelet is not running, so nothing would start the static pods', hint)
+}

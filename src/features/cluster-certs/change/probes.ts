@@ -1,0 +1,147 @@
+// Chooses what proves a change. The functions that these probes call are in probes.sh.
+import type { ShellCall } from '../../../core/node/transaction.js'
+import { hostPort } from '../../../lib/net/dial.js'
+import { isAddress } from '../../../lib/x509/names.js'
+import type { Component, ComponentName, Leaf, LeafName, NodePki } from '../model.js'
+import { componentOf, etcdClientOf, isStaticPod, leafOf, loginWords, SHELL_NAMES } from './components.js'
+
+export interface Probe {
+  /** Lower-case letters and underscores. The shell acts on the prefixes serves_, running_ and healthy_. */
+  name: string
+  /** A noun phrase, for messages. */
+  what: string
+  /** `handshake` and `login` hold as soon as the files are in place; the others need the restarts. */
+  kind: 'handshake' | 'login' | 'request' | 'health'
+  calls: ShellCall[]
+}
+
+/** What a change touches. */
+export interface Scope {
+  leaves: readonly LeafName[]
+  restarts: readonly ComponentName[]
+  /** The API server's new names. */
+  names: readonly string[]
+  kubeletPort: number
+}
+
+const NODE_USER = /(?:^|, )CN=system:node:([a-z0-9.-]+)(?:$|, )/
+
+export function probesFor(pki: NodePki, scope: Scope): Probe[] {
+  const leaves = pki.leaves.filter(({ name }) => scope.leaves.includes(name))
+  return [
+    ...leaves.flatMap((leaf) => [...handshakeProbe(pki, leaf, scope), ...loginProbe(pki, leaf, scope)]),
+    ...(scope.leaves.includes('apiserver-kubelet-client') ? kubeletRequestProbe(pki) : []),
+    ...pki.components.flatMap((component) => healthProbes(pki, component)),
+    ...(scope.restarts.includes('kubelet') ? kubeletProbe(pki) : []),
+  ]
+}
+
+export const apiReadyCall = (pki: NodePki, { address }: Component): ShellCall => [
+  'api_is_ready',
+  address,
+  ...loginWords(leafOf(pki, 'apiserver-kubelet-client', 'admin.conf')),
+]
+
+const shellNameOf = ({ name }: Leaf): string => name.replace(/[.-]/g, '_')
+
+const useLogin = (leaf: Leaf | undefined): ShellCall => ['use_login', ...loginWords(leaf)]
+
+function handshakeProbe(pki: NodePki, leaf: Leaf, { names }: Scope): Probe[] {
+  const addresses: Partial<Record<LeafName, string | undefined>> = {
+    apiserver: componentOf(pki, 'kube-apiserver')?.address,
+    'etcd-server': componentOf(pki, 'etcd')?.address,
+    'etcd-peer': componentOf(pki, 'etcd')?.peerAddress,
+  }
+  const address = addresses[leaf.name]
+  if (!address || leaf.storage.kind !== 'files') return []
+  const call: ShellCall = ['serves', leaf.storage.certificatePath, address]
+  // A client that dials an address sends no name, and so gets the certificate of the first handshake.
+  const sent = leaf.name === 'apiserver' ? names.filter((name) => !isAddress(name)) : []
+  const calls = [call, ...sent.map((name): ShellCall => [...call, name.replace('*', 'any')])]
+  return [{ name: `serves_${shellNameOf(leaf)}`, what: `the handshake with ${leaf.name}`, kind: 'handshake', calls }]
+}
+
+function loginProbe(pki: NodePki, leaf: Leaf, scope: Scope): Probe[] {
+  const request = requestWith(pki, leaf, scope)
+  if (!request) return []
+  const calls = [useLogin(leaf), request]
+  return [{ name: `login_${shellNameOf(leaf)}`, what: `the login with ${leaf.name}`, kind: 'login', calls }]
+}
+
+/** A request that the leaf's peer answers only after a login. None needs etcd's quorum. */
+function requestWith(pki: NodePki, leaf: Leaf, { kubeletPort }: Scope): ShellCall | undefined {
+  const api = componentOf(pki, 'kube-apiserver')
+  const etcd = componentOf(pki, 'etcd')
+  const firstOf = (flag: string): string | undefined => api?.flags.get(flag)?.split(',')[0]
+  const get = (address: string | undefined, path: string): ShellCall | undefined =>
+    address ? ['answers', address, path] : undefined
+  switch (leaf.name) {
+    case 'apiserver':
+    case 'etcd-server':
+      return undefined
+    case 'etcd-peer':
+      return get(etcd?.peerAddress, '/version')
+    case 'etcd-healthcheck-client':
+    case 'apiserver-etcd-client':
+      return get(etcd?.address ?? addressOf(firstOf('etcd-servers')), '/version')
+    case 'apiserver-kubelet-client':
+      return get(hostPort(pki.facts.listener ?? '127.0.0.1', kubeletPort), '/healthz')
+    case 'front-proxy-client': {
+      const header = `${firstOf('requestheader-username-headers') ?? 'X-Remote-User'}: certlet`
+      return api && ['answers_with', header, api.address, '/api']
+    }
+    default:
+      return get(apiAddressOf(pki, leaf), '/api')
+  }
+}
+
+/** A control plane's own API server, since the endpoint may lead to another that is not renewed yet. */
+function apiAddressOf(pki: NodePki, { server }: Leaf): string | undefined {
+  return componentOf(pki, 'kube-apiserver')?.address ?? addressOf(server)
+}
+
+function addressOf(text: string | undefined): string | undefined {
+  const url = text && URL.canParse(text) ? new URL(text) : undefined
+  return url?.protocol === 'https:' ? `${url.hostname}:${url.port || 443}` : undefined
+}
+
+function nodeNameOf(pki: NodePki): string | undefined {
+  return NODE_USER.exec(leafOf(pki, 'kubelet.conf')?.chain[0]?.subject ?? '')?.[1]
+}
+
+function kubeletRequestProbe(pki: NodePki): Probe[] {
+  const api = componentOf(pki, 'kube-apiserver')
+  const nodeName = nodeNameOf(pki)
+  if (!api || !nodeName) return []
+  const login = useLogin(leafOf(pki, 'apiserver-kubelet-client'))
+  const calls: ShellCall[] = [login, ['api_reaches_kubelet', api.address, nodeName]]
+  return [{ name: 'request_kubelet', what: 'a request through the API server to the kubelet', kind: 'request', calls }]
+}
+
+function kubeletProbe(pki: NodePki): Probe[] {
+  const login = leafOf(pki, 'kubelet.conf')
+  const address = login && apiAddressOf(pki, login)
+  const nodeName = nodeNameOf(pki)
+  if (!address || !nodeName) return []
+  const calls: ShellCall[] = [useLogin(login), ['kubelet_reaches_api', address, nodeName]]
+  return [{ name: 'healthy_kubelet', what: "the kubelet's contact with the API", kind: 'health', calls }]
+}
+
+function healthProbes(pki: NodePki, component: Component): Probe[] {
+  const { name } = component
+  const word = SHELL_NAMES[name]
+  const healthy: Probe = {
+    name: `healthy_${word}`,
+    what: `the health check of ${name}`,
+    kind: 'health',
+    calls: healthCalls(pki, component),
+  }
+  if (!isStaticPod(component)) return [healthy]
+  return [{ name: `running_${word}`, what: name, kind: 'health', calls: [['is_running', word]] }, healthy]
+}
+
+function healthCalls(pki: NodePki, component: Component): ShellCall[] {
+  if (component.name === 'kube-apiserver') return [apiReadyCall(pki, component)]
+  if (component.name === 'etcd') return [useLogin(etcdClientOf(pki)), ['answers', component.address, '/health']]
+  return [useLogin(undefined), ['answers', component.address, '/healthz']]
+}

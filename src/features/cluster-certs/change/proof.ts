@@ -1,0 +1,86 @@
+// What a node reports of its probes, as a proof or as an error.
+import { CertletError } from '../../../lib/errors.js'
+import { listed, printable, shorten } from '../../../lib/text.js'
+import { normalizeName } from '../../../lib/x509/names.js'
+import type { ComponentName } from '../model.js'
+import { SHELL_NAMES } from './components.js'
+import type { Probe } from './probes.js'
+
+export interface Proof {
+  restarted: ComponentName[]
+  /** A sentence for each check that failed, but not because of the change: it had failed before too. */
+  unproven: string[]
+  /** After a repair: the hosts of the etcd members that are down, or whose certificate is still expired. */
+  missingPeers: string[]
+  /** Set if the new files are in place and stay, but the node does not work yet. Its code may be `no-quorum`. */
+  error: CertletError | undefined
+}
+
+type Values = ReadonlyMap<string, string>
+
+interface FailedProbe {
+  probe: Probe
+  why: string
+}
+
+export const READ_THE_LOGS = "Read the logs on that node: the static pods' in /var/log/pods, and journalctl -u kubelet."
+
+export const wordsOf = (text: string | undefined): string[] => text?.split(' ').filter(Boolean) ?? []
+
+export const componentsIn = (words: readonly string[]): ComponentName[] =>
+  (Object.keys(SHELL_NAMES) as ComponentName[]).filter((name) => words.includes(SHELL_NAMES[name]))
+
+/** In the order of the probes. A process that is not running is reported once. */
+function readFailures(text: string | undefined, probes: readonly Probe[]): FailedProbe[] {
+  const entries = (text ?? '').split('\t').map((entry) => /^(\S*) ?(.*)/.exec(entry) ?? [])
+  const reasons = new Map(entries.map(([, name, why = '']) => [name, why]))
+  return probes
+    .filter(({ name }) => reasons.has(name))
+    .filter(({ name }) => !(name.startsWith('healthy_') && reasons.has(name.replace('healthy_', 'running_'))))
+    .map((probe) => ({ probe, why: printable(shorten(reasons.get(probe.name) ?? '')) }))
+}
+
+function describe({ probe, why }: FailedProbe): string {
+  return probe.name.startsWith('running_') ? `${probe.what} is not running` : `${probe.what} failed (${why})`
+}
+
+export function readProof(values: Values, probes: readonly Probe[]): Proof {
+  const failures = readFailures(values.get('failures'), probes)
+  const required = wordsOf(values.get('required'))
+  const missingPeers = wordsOf(values.get('missing_peers')).flatMap((address) => hostOf(address) ?? [])
+  const proof = { restarted: componentsIn(wordsOf(values.get('restarted'))), missingPeers }
+  if (values.get('lacks_peers')) return { ...proof, unproven: [], error: noQuorum(missingPeers) }
+  const isNeeded = ({ probe }: FailedProbe): boolean =>
+    required.includes(probe.name) || (Boolean(values.get('is_repair')) && ['health', 'handshake'].includes(probe.kind))
+  const needed = failures.filter(isNeeded)
+  if (needed.length > 0) return { ...proof, unproven: [], error: stillDown(needed) }
+  return { ...proof, unproven: failures.map((one) => `${describe(one)}, and did so before too`), error: undefined }
+}
+
+const hostOf = (address: string): string | undefined => normalizeName(address.replace(/^\[|\]?:\d+$/g, ''))
+
+/** The error for probes that passed before the change. */
+export function notProven(values: Values, probes: readonly Probe[], from = 'failures'): CertletError {
+  const required = wordsOf(values.get('required'))
+  const failures = readFailures(values.get(from), probes).filter(({ probe }) => required.includes(probe.name))
+  const what = listed(failures.map(describe), 3) || 'a check failed'
+  if (!values.get('etcd_not_restarted')) return new CertletError('not-proven', what, READ_THE_LOGS)
+  return new CertletError(
+    'not-proven',
+    `${what}; etcd was not restarted, because its quorum could be lost`,
+    "Bring etcd's other members back, then run this again.",
+  )
+}
+
+function noQuorum(hosts: readonly string[]): CertletError {
+  return new CertletError(
+    'no-quorum',
+    `etcd has no quorum without the members at ${listed(hosts)}, which are down or expired`,
+    `Run this again, and name those control planes too: ${hosts.map((host) => `--control-plane ${host}`).join(' ')}`,
+  )
+}
+
+function stillDown(failures: readonly FailedProbe[]): CertletError {
+  const message = `the certificates are in place, but ${listed(failures.map(describe), 3)}`
+  return new CertletError('still-down', message, `${READ_THE_LOGS} Then run this again.`)
+}

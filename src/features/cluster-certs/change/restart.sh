@@ -1,0 +1,68 @@
+# Restarts a control plane's processes, which are known here as api, etcd, scheduler and controller.
+
+# find_component COMPONENT sets $host_pid, for a static pod.
+find_component() { eval "find_host_process \"\$process_$1\" \"\$argument_$1\""; }
+
+is_pod_down() {
+  for pod in $static_pods; do find_component "$pod" || return 0; done
+  return 1
+}
+
+note_restart() {
+  in_list "$1" "$restarted" || save restarted "$restarted $1"
+  read_clock
+  restarted_at=$now
+}
+
+signal_process() { "${root:+$root/bin/}kill" "-$1" "$2" 2>/dev/null; }
+
+# await_exit PID SECONDS
+await_exit() {
+  read_clock
+  exit_deadline=$((now + $2))
+  while identify_process "$1" "$root"; do
+    [ "$now" -le "$exit_deadline" ] || return 1
+    pause 0.05
+    read_clock
+  done
+}
+
+# Ends a static pod's process, which the kubelet starts again; or restarts a unit.
+# With SIGTERM a scheduler gives up its leadership, so that the next one need not wait for that to run out.
+restart_component() {
+  note_restart "$1"
+  eval "component_unit=\$unit_$1 grace_seconds=\$grace_$1"
+  if [ -n "$component_unit" ]; then
+    # etcd's unit is not started before it has a quorum.
+    systemctl --no-block restart "$component_unit" >/dev/null 2>&1
+  elif find_component "$1"; then
+    signal_process TERM "$host_pid"
+    await_exit "$host_pid" "$grace_seconds" || { signal_process KILL "$host_pid" && await_exit "$host_pid" 5; }
+  fi
+}
+
+restart_kubelet_now() {
+  find_listener
+  note_restart kubelet
+  restart_kubelet
+}
+
+# A kubelet starts a container at once the first time, then after 10 s, 20 s and up to 5 minutes. Only its own restart
+# ends that back-off. Since that makes pods unready for a moment, a short back-off is waited for.
+end_long_back_off() {
+  [ -n "$may_restart_kubelet" ] && [ -z "$has_ended_back_off" ] && [ $((now - restarted_at)) -ge "$back_off_seconds" ] || return 0
+  is_pod_down || return 0
+  has_ended_back_off=1
+  restart_kubelet_now
+}
+
+# Restarts a server that still shows an earlier certificate.
+restart_unreloaded() {
+  [ $((now - activated_at)) -ge "$reload_seconds" ] || return 0
+  for server in api etcd; do
+    echo "$failures" | tr '\t' '\n' | grep -q "^serves_${server}[a-z_]* it shows another" || continue
+    ! in_list "$server" "$forced_to_reload" || continue
+    forced_to_reload="$forced_to_reload $server"
+    if [ "$server" = api ] || etcd_can_restart; then restart_component "$server"; else save etcd_not_restarted 1; fi
+  done
+}
