@@ -25,13 +25,16 @@ export interface Activation {
   isRepair: boolean
 }
 
+/** A replacement that need not be issued yet. */
+type Order = Pick<Replacement, 'leaf'>
+
 /** They read their login at their start only. */
 const READ_ONCE: readonly ComponentName[] = ['kube-scheduler', 'kube-controller-manager']
 
 const fileOf = ({ storage }: Leaf): string => (storage.kind === 'files' ? storage.certificatePath : storage.kubeconfig)
 
 /** Leaves that share their files have one replacement. */
-const replacementOf = (leaf: Leaf, replacements: readonly Replacement[]): Replacement | undefined =>
+const replacementOf = <Item extends Order>(leaf: Leaf, replacements: readonly Item[]): Item | undefined =>
   replacements.find((replacement) => fileOf(replacement.leaf) === fileOf(leaf))
 
 /** The node as it will be. */
@@ -43,11 +46,7 @@ export function withReplacements(pki: NodePki, replacements: readonly Replacemen
   return { ...pki, leaves }
 }
 
-export function planActivation(
-  pki: NodePki,
-  replacements: readonly Replacement[],
-  choices: RestartChoices,
-): Activation {
+export function planActivation(pki: NodePki, replacements: readonly Order[], choices: RestartChoices): Activation {
   const now = Date.now() + pki.facts.clockSkewMs
   const isUnusable = ({ chain, keyMatches }: Leaf): boolean =>
     chain.length === 0 || keyMatches === false || chain.some(({ notAfter }) => notAfter.getTime() <= now)
