@@ -17,7 +17,7 @@ export const makeClient = (issuer, subject, options = {}) =>
   opensslCertificate({ subject, issuer, extensions: ['extendedKeyUsage=clientAuth'], ...options })
 
 /** `leaves` maps a name to `{ pem, key }`, with any fields of the leaf. A kubeconfig embeds them, after another user's key. */
-export async function folderNode(name, { ca, caKey = undefined, leaves = {}, facts = {}, shell = ['sh'] }) {
+export async function folderNode(name, { ca, caKey = undefined, leaves = {}, facts = {} }) {
   const root = mkdtempSync(join(tmpdir(), 'certlet-issue-'))
   onTestFinished(() => rmSync(root, { recursive: true, force: true }))
   const write = (path, text) => {
@@ -55,6 +55,6 @@ export async function folderNode(name, { ca, caKey = undefined, leaves = {}, fac
     return result
   }
   const env = { PATH: process.env.PATH, CERTLET_SANDBOX_ROOT: root }
-  const node = await connectTo({ name, env, kubeletPort: 10250 }, { intercept, shell })
+  const node = await connectTo({ name, env, kubeletPort: 10250 }, { intercept })
   return { node, pki, root, write, scripts }
 }

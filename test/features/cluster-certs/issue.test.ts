@@ -80,6 +80,12 @@ describe("a control plane's certificates", () => {
     )
   })
 
+  test('a name that the CA forbids is refused', async () => {
+    const constrained = makeCa({ key: ca.key, extensions: [...CA_EXTENSIONS, 'nameConstraints=excluded;DNS:lan'] })
+    const host = await controlPlane({ ca: constrained })
+    await expect(issue(host, [host], { order: { names: ['a.lan'] } })).rejects.toThrow('forbid a.lan')
+  })
+
   test('an RSA intermediate signs, stays in the chain, and is not outlived', async () => {
     const issuer = makeCa({ subject: '/CN=middle', issuer: ca, days: 10, key: opensslKey('rsa2048') })
     const leaf = makeClient(issuer, '/CN=front-proxy-client')
@@ -228,5 +234,6 @@ describe('signing', () => {
     await expect(sign(authority, 'a')).rejects.toThrow('cp1 is down')
     members.push(await controlPlane())
     expect(verifyClient(await sign(authority, 'a'))).toContain('OK')
+    expect(members.map(({ scripts }) => scripts.count)).toEqual([0, 1, 1])
   })
 })

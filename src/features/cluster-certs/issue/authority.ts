@@ -18,7 +18,7 @@ export interface ControlPlane {
   pki: NodePki
 }
 
-interface KeyHolder {
+export interface KeyHolder {
   node: RemoteNode
   keyPath: string
 }
@@ -26,6 +26,8 @@ interface KeyHolder {
 /** Signs with kubeadm's CA keys, on the control planes that hold them. */
 export class ControlPlaneAuthority {
   readonly #queueOf = memoize((node: RemoteNode) => new SigningQueue(node))
+  /** Asked last from then on: one that hangs would cost every worker a timeout. */
+  readonly #failed = new Set<RemoteNode>()
 
   /** `members` is read at each use, so it may grow. */
   constructor(private readonly members: readonly ControlPlane[]) {}
@@ -75,21 +77,22 @@ export class ControlPlaneAuthority {
     ca: Certificate,
     contents: CertificateContents,
     lifetimeMs: number,
-    onlyOn?: ControlPlane,
+    onlyOn?: KeyHolder,
   ): Promise<Certificate> {
-    let failure: unknown = this.whyCannotSign(ca)
-    if (failure) throw failure
+    const refusal = this.whyCannotSign(ca)
+    if (refusal) throw refusal
     this.refuseWrongClocks(lifetimeMs)
     const draft = draftLeaf(ca, contents, lifetimeMs)
-    const holders = onlyOn ? [keyHolder(onlyOn, ca)].flatMap((one) => one ?? []) : this.#holdersOf(ca)
-    for (const holder of holders) {
+    let failure: unknown
+    for (const holder of onlyOn ? [onlyOn] : this.#holdersOf(ca)) {
       try {
         return await this.#sign(draft, ca, holder)
       } catch (error) {
+        this.#failed.add(holder.node)
         failure ??= error
       }
     }
-    throw failure ?? new Error('the control plane that was to sign does not hold the key')
+    throw failure
   }
 
   async #sign(draft: Unsigned, ca: Certificate, { node, keyPath }: KeyHolder): Promise<Certificate> {
@@ -104,7 +107,9 @@ export class ControlPlaneAuthority {
   }
 
   #holdersOf(ca: Certificate): KeyHolder[] {
-    return this.members.flatMap((member) => keyHolder(member, ca) ?? [])
+    const hasFailed = ({ node }: KeyHolder) => Number(this.#failed.has(node))
+    const holders = this.members.flatMap((member) => keyHolder(member, ca) ?? [])
+    return holders.sort((one, other) => hasFailed(one) - hasFailed(other))
   }
 
   #signingFilesOf(ca: Certificate) {

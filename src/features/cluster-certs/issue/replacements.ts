@@ -7,6 +7,7 @@ import type { Certificate } from '../../../lib/x509/certificate.js'
 import { type CertificateContents, clientContents, copiedContents } from '../../../lib/x509/contents.js'
 import { type KeyType, nearestKeyType } from '../../../lib/x509/keys.js'
 import { nodeIdentity } from '../../../lib/x509/subject.js'
+import { forbiddenName } from '../../../lib/x509/verify.js'
 import type { Leaf, LeafName, NodePki, Replacement } from '../model.js'
 import { type ControlPlaneAuthority, keyHolder, refuseClockAhead } from './authority.js'
 import { requireEarlierLogin, withoutEarlierKey } from './earlier-key.js'
@@ -54,7 +55,7 @@ export async function issueReplacements(
   const drafts = onePerFile(orders).map((order) => draftOf(order, issuerFor(pki, order.leaf, authority), nodeName))
   if (isClaim) await requireEarlierLogin(node, pki, requireName(nodeName), authority.clusterCas)
   // A node that says it holds a CA key signs for itself alone. Otherwise that word would spare it the proof.
-  const signerOf = ({ ca }: Draft) => (keyHolder({ node, pki }, ca) ? { node, pki } : undefined)
+  const signerOf = ({ ca }: Draft) => keyHolder({ node, pki }, ca)
   await requireEarlierKeys(
     node,
     drafts.filter((draft) => draft.name !== 'kubelet.conf' && !signerOf(draft)),
@@ -88,10 +89,18 @@ function draftOf(order: LeafOrder, ca: Certificate, nodeName: string | undefined
     const identity = nodeIdentity(requireName(nodeName))
     return { ...common, keyType: 'p256', intermediates: [], contents: (key) => clientContents(identity, key) }
   }
+  refuseForbiddenNames(ca, names ?? [])
   const earlier = earlierCertificate(leaf)
   const keyType = nearestKeyType(earlier.publicKey)
   const intermediates = leaf.chain.slice(1)
   return { ...common, keyType, intermediates, contents: (key) => copiedContents(earlier, key, names) }
+}
+
+function refuseForbiddenNames(ca: Certificate, names: readonly string[]): void {
+  const forbidden = forbiddenName(ca, names)
+  if (forbidden === undefined) return
+  const message = `the CA's name constraints forbid ${forbidden}, so clients would reject the certificate`
+  throw new CertletError('name-not-permitted', message, 'Choose a name that the CA permits.')
 }
 
 function requireName(nodeName: string | undefined): string {
