@@ -1,14 +1,13 @@
 // kubeadm's certificates, with its subjects, names and usages. The keys are P-256, which is quick to make.
-import { type KeyObject, randomBytes, X509Certificate } from 'node:crypto'
+import { type KeyObject, X509Certificate } from 'node:crypto'
 import { DAY, YEAR } from '../../../lib/duration.js'
 import { certificateFromDer } from '../../../lib/x509/certificate.js'
+import { altName, extension, leafKeyUsage, notCa } from '../../../lib/x509/contents.js'
 import * as der from '../../../lib/x509/der.js'
-import { EXTENSION, NAME_TAG, SERVER_AUTH } from '../../../lib/x509/extensions.js'
-import { type Issuer, makeCa, selfSigned } from '../../../lib/x509/issue.js'
+import { CLIENT_AUTH, EXTENSION, SERVER_AUTH } from '../../../lib/x509/extensions.js'
+import { draftLeaf, type Issuer, makeCa, selfSigned } from '../../../lib/x509/issue.js'
 import { generateKey, keyToPem } from '../../../lib/x509/keys.js'
-import { addressToBytes, isAddress } from '../../../lib/x509/names.js'
-import { keyInfoOf } from '../../../lib/x509/public-key.js'
-import { signDer } from '../../../lib/x509/signature.js'
+import { signWith } from '../../../lib/x509/signature.js'
 import { NODES_GROUP, nodeUser, subjectOf } from '../../../lib/x509/subject.js'
 import type { Pair } from '../kubelet.js'
 import { LOOPBACK } from '../listener.js'
@@ -16,7 +15,6 @@ import { LOOPBACK } from '../listener.js'
 export const ADMINS = 'kubeadm:cluster-admins'
 export const MASTERS = 'system:masters'
 export const SERVICE_ADDRESS = '10.96.0.1'
-export const CLIENT_AUTH = '1.3.6.1.5.5.7.3.2'
 const SERVICE_NAMES = ['', '.default', '.default.svc', '.default.svc.cluster.local'].map((end) => `kubernetes${end}`)
 
 /** By their files' names. */
@@ -74,39 +72,27 @@ export type LeafName = keyof ReturnType<typeof profilesOf>
 /** A pair that lasts a year, of which `daysLeft` remain. */
 export async function issuePair(cas: Cas, profile: Profile, daysLeft: number): Promise<Pair> {
   const key = await generateKey('p256')
-  return { cert: sign(cas[profile.ca], key, profile, Date.now() + daysLeft * DAY), key: keyToPem(key) }
+  const { user, group } = profile
+  const ca = cas[profile.ca]
+  const subject = group ? subjectOf(['O', group], ['CN', user]) : subjectOf(['CN', user])
+  const contents = { subject, key, extensions: extensionsOf(key, profile) }
+  const unsigned = draftLeaf(ca.certificate, contents, YEAR, issuedAt(daysLeft))
+  return { cert: certificateFromDer(signWith(ca.key, unsigned)).pem, key: keyToPem(key) }
 }
 
 /** What a process makes for itself at its start. */
 export async function selfSignedPair(name: string, daysLeft = 365): Promise<Pair> {
   const key = await generateKey('p256')
-  return { cert: selfSigned(key, [name], new Date(Date.now() + daysLeft * DAY - YEAR)).pem, key: keyToPem(key) }
+  return { cert: selfSigned(key, [name], issuedAt(daysLeft)).pem, key: keyToPem(key) }
 }
 
-function sign(ca: Issuer, key: KeyObject, { user, group, usages, sans }: Profile, end: number): string {
-  const extension = (oid: string, value: der.Element, ...flags: der.Element[]) =>
-    der.sequence(der.oid(oid), ...flags, der.octets(der.encode(value)))
-  const altName = (name: string) =>
-    isAddress(name) ? der.tagged(NAME_TAG.address, addressToBytes(name)) : der.tagged(NAME_TAG.dns, Buffer.from(name))
-  const extensions = [
-    extension(EXTENSION.keyUsage, der.bits(Buffer.of(0xa0), 5), der.TRUE),
-    extension(EXTENSION.extendedKeyUsage, der.sequence(...usages.map(der.oid))),
-    extension(EXTENSION.basicConstraints, der.sequence(), der.TRUE),
-    ...(sans ? [extension(EXTENSION.altNames, der.sequence(...sans.map(altName)))] : []),
-  ]
-  const body = (algorithm: der.Element) =>
-    der.sequence(
-      der.tagged(0, [der.unsigned(Buffer.of(2))]),
-      der.unsigned(Buffer.concat([Buffer.of(1), randomBytes(7)])),
-      algorithm,
-      der.decode(ca.certificate.subjectDer),
-      der.sequence(der.time(new Date(end - YEAR)), der.time(new Date(end))),
-      group ? subjectOf(['O', group], ['CN', user]) : subjectOf(['CN', user]),
-      keyInfoOf(key),
-      der.tagged(3, [der.sequence(...extensions)]),
-    )
-  return certificateFromDer(signDer(ca.key, body)).pem
+function extensionsOf(key: KeyObject, { usages, sans }: Profile): der.Element[] {
+  const names = sans ? [extension(EXTENSION.altNames, der.sequence(...sans.map(altName)))] : []
+  const purposes = extension(EXTENSION.extendedKeyUsage, der.sequence(...usages.map(der.oid)))
+  return [notCa(), leafKeyUsage(key), purposes, ...names]
 }
+
+const issuedAt = (daysLeft: number): Date => new Date(Date.now() + daysLeft * DAY - YEAR)
 
 export const hasExpired = (pem: string): boolean => Date.parse(new X509Certificate(pem).validTo) < Date.now()
 
