@@ -1,4 +1,4 @@
-# Reads a kubeconfig of the kubelet's. Nothing here writes, and no key, token or password is printed.
+# Reads a kubeconfig. Nothing here writes, and no key, token or password is printed.
 # Uses: kubelet
 
 # emit_file LABEL PATH. Fails if there is nothing to read.
@@ -39,7 +39,7 @@ function id_of(word) { if (!(word in ids)) ids[word] = "w" (++count); return ids
     if (is_key && word ~ /^(current-context|(context|cluster|user)s?|name|server|(client-certificate|client-key|certificate-authority)(-data)?)$/) {
       out = out word
       if (word ~ /-data$/) in_data = word
-      if (word !~ /^(client-certificate|client-key|certificate-authority)$/) continue
+      if (word !~ /^(server|client-certificate|client-key|certificate-authority)$/) continue
       match(rest, /^["\047]?[ \t]*:[ \t]*/)
       out = out substr(rest, 1, RLENGTH)
       rest = substr(rest, RLENGTH + 1)
@@ -84,14 +84,17 @@ emit_referenced() {
   esac
 }
 
-# emit_kubeconfig LABEL PATH
+# emit_kubeconfig LABEL PATH. Leaves the output of $masking in $masked.
 emit_kubeconfig() {
+  masked=
   emit_file "$1" "$2" && has_command awk && masked=$(awk "$masking" <"$root$2") || return 0
   certificate_file=
   while read -r field id value; do
     case $field in
       line | '') ;;
       *-data) ! { has_command base64 || has_command openssl; } || emit_embedded "$1 $id" "$field" "$value" ;;
+      # A URL with a user or a query may hold a password.
+      server) case $value in *[@?]*) ;; http*://*) emit "$1 $id url" "$value" ;; esac ;;
       *) resolve_path "$value" "${2%/*}" && emit_referenced "$1 $id" "$field" "$resolved" ;;
     esac
   done <<END

@@ -1,12 +1,14 @@
 # Finds this node's processes. Nothing here writes.
 
+# is_host_process FOLDER, in /proc. A process in another network namespace is some pod's, not this node's.
+is_host_process() { [ -n "$root" ] || [ "$1/ns/net" -ef /proc/self/ns/net ]; }
+
 # find_host_process NAME [TEXT] sets $host_pid, to a process that has this text in its command line.
-# A process in another network namespace is some pod's, not this node's.
 find_host_process() {
   host_pid=
   for folder in "$root"/proc/[0-9]*; do
     read_first_word "$folder/comm" && [ "$word" = "$1" ] || continue
-    [ -n "$root" ] || [ "$folder/ns/net" -ef /proc/self/ns/net ] || continue
+    is_host_process "$folder" || continue
     [ -z "${2-}" ] || { tr '\0' ' ' <"$folder/cmdline" | grep -qF -e "$2"; } 2>/dev/null || continue
     host_pid=${folder##*/}
     return 0

@@ -1,8 +1,9 @@
 // Whether a kubelet that runs now would start again. The rules are those of Kubernetes 1.34.
 import { MINUTE, SECOND } from '../../lib/duration.js'
-import { day, printable, shorten } from '../../lib/text.js'
-import { type Certificate, matchesKey } from '../../lib/x509/certificate.js'
-import { isTrue, type KubeletSettings, type Mapping, mapping, readYaml } from './kubelet-settings.js'
+import { day, printable } from '../../lib/text.js'
+import { matchesKey } from '../../lib/x509/certificate.js'
+import { faultOf, pathOf, readKubeconfig } from './kubeconfig.js'
+import { isTrue, type KubeletSettings, type Mapping } from './kubelet-settings.js'
 import type { Reply } from './reply.js'
 
 // A login must last through the restart, and through the one that would undo it.
@@ -12,13 +13,6 @@ const RENEW_LOGIN =
   '(on a kubeadm control plane: kubeadm init phase kubelet-finalize all), or write a new one (kubeadm kubeconfig user), ' +
   'then run this again.'
 const REPAIR = 'Repair that file on the node, then run this again.'
-const FAULTS = new Map([
-  ['missing', 'is missing'],
-  ['dangling', 'is a link to nothing'],
-  ['empty', 'is empty'],
-  ['folder', 'is a folder'],
-  ['not-executable', 'is not executable'],
-])
 
 interface StartProblem {
   code: string
@@ -99,35 +93,9 @@ function machineProblem(reply: Reply, settings: KubeletSettings): StartProblem |
 
 type KubeletLogin = ReturnType<typeof readLogin>
 
-const pathOf = (file: Reply): string => printable(shorten(file.text('path') ?? ''))
-
-/** What is wrong with a file that the node reported on. The text begins with its path. */
-function faultOf(file: Reply): string | undefined {
-  const fault = file.text('certificates') === '' ? 'holds no certificate' : FAULTS.get(file.text('fault') ?? '')
-  return fault && `${pathOf(file)} ${fault}`
-}
-
 /** The kubelet gives up on a chain of which any part has expired. */
 function expiryOf(file: Reply, at: number): Date | undefined {
   return file.certificates('certificates').find(({ notAfter }) => notAfter.getTime() <= at)?.notAfter
-}
-
-/** The CAs by which the kubelet verifies its API server. */
-export function readClusterCas(file: Reply): Certificate[] {
-  const { cluster, about } = readKubeconfig(file)
-  const fields = ['certificate-authority-data', 'certificate-authority']
-  return fields.flatMap((field) => about(cluster?.[field]).certificates('certificates'))
-}
-
-/** The entries of the current context. Their values are masked; `about` gives what the node reported on one. */
-function readKubeconfig(file: Reply) {
-  const { value = {}, fault: syntax } = file.has('masked') ? readYaml(file.all('masked').join('')) : {}
-  const current = value['current-context']
-  const context = entry(value, 'context', current)
-  const [user, cluster] = ['user', 'cluster'].map((kind) => entry(value, kind, context?.[kind]))
-  // A value that spans lines is known by its first word.
-  const about = (id: unknown): Reply => file.about(String(id).split(/\s/, 1)[0] ?? '')
-  return { syntax, current, context, user, cluster, about }
 }
 
 /** Judges a kubeconfig, as templates/node/kubeconfig.sh reports it. */
@@ -165,12 +133,4 @@ function readLogin(file: Reply, at: number) {
     /** The file that it names, if that is kubelet.crt or kubelet.key. */
     servingFile: serving && pathOf(serving),
   }
-}
-
-/** The entry with this name; without a name, the only entry. */
-function entry(kubeconfig: Mapping, kind: string, name: unknown): Mapping | undefined {
-  const list = kubeconfig[`${kind}s`]
-  const entries = Array.isArray(list) ? list.map(mapping) : []
-  const found = name ? entries.find((one) => one?.name === name) : entries.length === 1 ? entries[0] : undefined
-  return mapping(found?.[kind])
 }

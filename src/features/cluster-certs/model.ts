@@ -25,14 +25,13 @@ export interface CaFile {
   name: CaName
   path: string
   certificates: Chain
-  /** Undefined for an external CA, and on a worker. */
+  /** Undefined for an external CA, and on a worker. If it matches, it is the first certificate's. */
   key: { path: string; matches: boolean } | undefined
 }
 
 /** Paths are the host's own, not a container's. A kubelet's rotated login has one path for both. */
 export type Storage =
-  | { kind: 'files'; certificatePath: string; keyPath: string }
-  | { kind: 'embedded'; kubeconfig: string }
+  { kind: 'files'; certificatePath: string; keyPath: string } | { kind: 'embedded'; kubeconfig: string }
 
 export interface Leaf {
   name: LeafName
@@ -51,7 +50,7 @@ export interface Leaf {
   usedBy: ComponentName | undefined
   /** For a kubeconfig: the URL of its API server. */
   server: string | undefined
-  /** For a serving certificate: what a fresh handshake showed, if anything. */
+  /** For a serving certificate: what a fresh handshake showed. For a stale login: the one in use, if known. */
   served: Certificate | undefined
   /** The running process still holds an earlier certificate. */
   isStale: boolean
@@ -78,6 +77,8 @@ export interface NodePki {
   facts: Facts
   /** A worker has only `ca`: the one by which its kubelet verifies the API server. */
   cas: CaFile[]
+  /** The CAs whose files should be there, and cannot be read. On a control plane, each is among the `faults` too. */
+  unreadableCas: { name: CaName; path: string; problem: string }[]
   /** Empty on a machine that has not joined. Two leaves may share their files, as Kubespray's etcd does. */
   leaves: Leaf[]
   /** Empty on a worker. */

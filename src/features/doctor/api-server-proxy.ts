@@ -1,10 +1,11 @@
 import type { KubeClient } from '../../lib/kube/client.js'
+import { flagValues } from '../../lib/kube/container.js'
 import { at, listAt, textAt } from '../../lib/kube/json.js'
 import { configMapPath, KUBE_SYSTEM } from '../../lib/kube/object.js'
 import { noProxyMatcher } from '../../lib/net/no-proxy.js'
 import { redacted } from '../../lib/net/proxy.js'
 import { listed, plural, shorten } from '../../lib/text.js'
-import { type ApiServerPod, flagValues } from '../trust/index.js'
+import type { ApiServerPod } from '../trust/index.js'
 import type { Audit } from './audit.js'
 import { addressTypesOf, dialledAddresses, type KubeletEndpoint } from './kubelet-probe.js'
 

@@ -10,11 +10,11 @@ import type { Progress } from '../../core/rollout/result.js'
 import { messageOf } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { checkKubeletHealth, isCertificateRejected } from '../../lib/kube/cluster.js'
+import { flagValues } from '../../lib/kube/container.js'
 import { at, listAt, textAt } from '../../lib/kube/json.js'
 import { type KubeNode, readNode } from '../../lib/kube/nodes.js'
 import type { Chain } from '../../lib/x509/certificate.js'
 import { normalizeName } from '../../lib/x509/names.js'
-import { flagValues } from '../trust/index.js'
 import type { Audit } from './audit.js'
 
 /** Where a Node says that its kubelet is. */

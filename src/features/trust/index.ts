@@ -1,7 +1,7 @@
 export { applyTrust, connectAndApplyTrust } from './apply.js'
+export { CA_FLAG } from './ca-flag.js'
 export { apiServerTimeoutFlag, parseApiServerTimeout, trustJson, trustText } from './cli/report.js'
 export { readClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
-export { CA_FLAG, flagValues } from './container.js'
 export { ClientGuard, refuseOlderCheckout, refuseRemovedTrust } from './guards/client-guard.js'
 export { loadNewControlPlane } from './lazy.js'
 export { findMetricsServer } from './metrics-server/find.js'

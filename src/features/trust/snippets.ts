@@ -2,7 +2,7 @@
 import { posix } from 'node:path'
 import { stringify } from 'yaml'
 import { KUBE_SYSTEM, newConfigMap } from '../../lib/kube/object.js'
-import { CA_FLAG } from './container.js'
+import { CA_FLAG } from './ca-flag.js'
 import {
   BUNDLE_ANNOTATION,
   BUNDLE_FILE,

@@ -7,7 +7,8 @@ export const MAX_TIMER_MS = 2 ** 31 - 1
 
 export const withoutBrackets = (host: string): string => host.replace(/^\[|\]$/g, '')
 export const hostOf = (url: URL): string => withoutBrackets(url.hostname)
-export const hostPort = (host: string, port: number): string => `${host.includes(':') ? `[${host}]` : host}:${port}`
+export const hostPort = (host: string, port: number | string): string =>
+  `${host.includes(':') ? `[${host}]` : host}:${port}`
 
 /** Opens a TCP connection. A failure keeps the system's `code`; a timeout is ETIMEDOUT. */
 export async function dial(host: string, port: number, timeoutMs: number): Promise<Socket> {

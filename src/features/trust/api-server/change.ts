@@ -9,6 +9,7 @@ import type { Shell } from '../../../core/node/script.js'
 import { type FileChange, type Transaction, unrecorded } from '../../../core/node/transaction.js'
 import { formatDuration, MINUTE, SECOND } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
+import { hostPort } from '../../../lib/net/dial.js'
 import { toPem } from '../../../lib/x509/certificate.js'
 import steps from './change.sh?raw'
 import type { DesiredFiles } from './desired-files.js'
@@ -21,7 +22,7 @@ import {
   timeoutsFor,
 } from './inspect.js'
 import inspect from './inspect.sh?raw'
-import { hostAndPort, MANIFEST, MANIFEST_BACKUP, type Manifest } from './manifest.js'
+import { MANIFEST, MANIFEST_BACKUP, type Manifest } from './manifest.js'
 
 export const API_SERVER_TIMEOUT_MS = 4 * MINUTE
 /** After the old process's grace period, the kubelet has so long to start the new one before it is restarted. */
@@ -129,7 +130,7 @@ function changeBetween(
       parameters: {
         ...connectionParameters(after),
         manifest_backup: MANIFEST_BACKUP,
-        kubelet_address: hostAndPort(facts.listener ?? '127.0.0.1', node.settings.kubeletPort),
+        kubelet_address: hostPort(facts.listener ?? '127.0.0.1', node.settings.kubeletPort),
         kubelet_startup_seconds: KUBELET_STARTUP_MS / SECOND,
         may_restart_kubelet: !facts.installed.broken && !facts.kubelet.startProblem && !halfDoneUpgrade(facts),
         replacement_seconds: before.graceSeconds + REPLACEMENT_SECONDS,

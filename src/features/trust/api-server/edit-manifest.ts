@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util'
 import { isMap, isNode, isScalar, type Pair } from 'yaml'
-import { CA_FLAG } from '../container.js'
+import { CA_FLAG } from '../ca-flag.js'
 import { CLIENT_FLAG, DIGEST_ANNOTATION, Manifest, unusualManifest } from './manifest.js'
 
 const ANNOTATIONS = ['metadata', 'annotations']

@@ -1,11 +1,11 @@
 import { REQUEST_TIMEOUT_MS, readResponse, whyRefused } from '../../../core/node/https.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { NodeScript, Parameters } from '../../../core/node/script.js'
+import { MAX_MANIFEST_BYTES, rivalManifests } from '../../../core/node/static-pods.js'
 import { readUnfinished } from '../../../core/node/transaction.js'
 import { SECOND } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import { pollUntil } from '../../../lib/poll.js'
-import { listed } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import source from './inspect.sh?raw'
 import { CLIENT_FLAG, MANIFEST_BACKUP, Manifest, unusualManifest } from './manifest.js'
@@ -14,7 +14,6 @@ import { CLIENT_FLAG, MANIFEST_BACKUP, Manifest, unusualManifest } from './manif
 export type ApiServer = NonNullable<Awaited<ReturnType<typeof inspectApiServer>>>
 
 export const READ_LOGS = "Read the API server's log in /var/log/pods on that node, and the kubelet's."
-const MAX_MANIFEST_BYTES = 256 * 1024
 
 const inspectScript = (entry: string): NodeScript => ({
   entry,
@@ -33,11 +32,7 @@ export async function inspectApiServer(node: RemoteNode, lockTimeoutMs: number) 
   if (reply.has('odd-manifest')) throw unusualManifest('it is a symbolic link, or larger than 256 KiB')
   const [text] = reply.all('manifest')
   if (text === undefined) return undefined
-  if (reply.has('rival')) {
-    const cause = `the kubelet may run ${listed(reply.all('rival'))} in place of kube-apiserver.yaml`
-    const hint = 'Move it out of the manifests folder. If it was the one in use, the API server restarts.'
-    throw new CertletError('rival-manifest', cause, hint)
-  }
+  if (reply.has('rival')) throw rivalManifests(reply.all('rival'), 'kube-apiserver.yaml')
   if (!reply.has('can-fetch'))
     throw new CertletError('no-client', 'the node has no HTTPS client', 'Install curl or openssl on it.')
   return {

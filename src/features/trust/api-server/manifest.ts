@@ -1,11 +1,12 @@
-import { isIPv6 } from 'node:net'
 import { posix } from 'node:path'
 import type { Document } from 'yaml'
+import { localAddress } from '../../../core/node/static-pods.js'
 import { parseYamlDocument } from '../../../lib/bounded-yaml.js'
 import { CertletError } from '../../../lib/errors.js'
+import { hostPathOf } from '../../../lib/kube/container.js'
 import { at, listAt, textAt } from '../../../lib/kube/json.js'
 import { quoted } from '../../../lib/text.js'
-import { CA_FLAG, findMount } from '../container.js'
+import { CA_FLAG } from '../ca-flag.js'
 
 export const MANIFEST = '/etc/kubernetes/manifests/kube-apiserver.yaml'
 /** Beside the manifests folder, not in it: the kubelet runs what it finds there. */
@@ -80,9 +81,7 @@ export class Manifest {
 
   /** The address at which the node reaches this API server, bypassing any load balancer. */
   get address(): string {
-    const bound = this.find('bind-address')?.value ?? ''
-    const host = ['', '0.0.0.0', '::'].includes(bound) ? '127.0.0.1' : bound
-    return hostAndPort(host, this.find('secure-port')?.value ?? '6443')
+    return localAddress(this.find('bind-address')?.value ?? '', this.find('secure-port')?.value ?? '6443')
   }
 
   /** The node's file that a flag names. */
@@ -95,12 +94,6 @@ export class Manifest {
 
   /** The node's path for one inside the container, if a hostPath volume leads there. */
   hostPathOf(path: string): string | undefined {
-    const { volume, file } = findMount(at(this.pod, 'spec'), this.#container, path)
-    const source = textAt(volume, 'hostPath', 'path')
-    return source && posix.join(source, file)
+    return hostPathOf(at(this.pod, 'spec'), this.#container, path)
   }
-}
-
-export function hostAndPort(host: string, port: string | number): string {
-  return `${isIPv6(host) ? `[${host}]` : host}:${port}`
 }

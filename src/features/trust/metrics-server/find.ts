@@ -1,8 +1,9 @@
 import { MINUTE, parseDuration } from '../../../lib/duration.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
+import { commandLineOf, flagName, flagValue } from '../../../lib/kube/container.js'
 import { at, textAt } from '../../../lib/kube/json.js'
 import { managerOf } from '../../../lib/kube/object.js'
-import { CA_FLAG, commandLineOf, flagName, flagValue } from '../container.js'
+import { CA_FLAG } from '../ca-flag.js'
 import { kubeadmFlag } from '../objects/kubeadm-config.js'
 import { BUNDLE_ANNOTATION, type Deployment, INSECURE_FLAG, metricsContainer } from './tls-settings.js'
 

@@ -1,8 +1,9 @@
 // The parts of metrics-server's Deployment that decide which CAs it trusts.
 import * as z from 'zod/mini'
+import { flagName } from '../../../lib/kube/container.js'
 import { textAt } from '../../../lib/kube/json.js'
 import { annotate, type KubeObject, type Metadata } from '../../../lib/kube/object.js'
-import { CA_FLAG, flagName } from '../container.js'
+import { CA_FLAG } from '../ca-flag.js'
 import { BUNDLE_CONFIGMAP, BUNDLE_KEY } from '../objects/bundle-configmap.js'
 
 const Named = z.looseObject({ name: z.string() })

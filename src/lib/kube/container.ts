@@ -1,9 +1,6 @@
 // Reads a container in a pod's spec, which is unvalidated JSON.
 import { posix } from 'node:path'
-import { at, listAt, textAt } from '../../lib/kube/json.js'
-
-/** The flag by which the API server and metrics-server are told whom to trust for kubelets. */
-export const CA_FLAG = 'kubelet-certificate-authority'
+import { at, listAt, textAt } from './json.js'
 
 export const commandLineOf = (container: unknown): string[] =>
   [...listAt(container, 'command'), ...listAt(container, 'args')].map(String)
@@ -35,4 +32,11 @@ export function findMount(podSpec: unknown, container: unknown, path: string): {
     volume: listAt(podSpec, 'volumes').find((volume) => at(volume, 'name') === at(mount.item, 'name')),
     file: posix.join('.', textAt(mount.item, 'subPath') ?? '', path.slice(mount.folder.length)),
   }
+}
+
+/** The node's path for one inside the container, if a hostPath volume leads there. */
+export function hostPathOf(podSpec: unknown, container: unknown, path: string): string | undefined {
+  const { volume, file } = findMount(podSpec, container, path)
+  const source = textAt(volume, 'hostPath', 'path')
+  return source && posix.join(source, file)
 }

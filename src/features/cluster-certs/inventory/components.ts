@@ -1,0 +1,92 @@
+// How each component of a control plane runs, from what components.sh reports.
+import { posix } from 'node:path'
+import type { Reply } from '../../../core/node/reply.js'
+import { localAddress } from '../../../core/node/static-pods.js'
+import { commandLineOf, hostPathOf } from '../../../lib/kube/container.js'
+import type { Component } from '../model.js'
+import { type Flags, readFlags, tlsAddressIn } from './flags.js'
+import { findStaticPod, readManifests, type StaticPod } from './manifests.js'
+import { dateIn } from './reported.js'
+
+type Name = Component['name']
+
+export interface FoundComponent extends Component {
+  /** By the node's clock. */
+  startedAt: Date | undefined
+  pod: StaticPod | undefined
+}
+
+interface Process {
+  pid: number
+  program: string
+  startedAt: Date | undefined
+  flags: Flags
+  cgroup: string
+}
+
+const NAMES: Name[] = ['kube-apiserver', 'etcd', 'kube-controller-manager', 'kube-scheduler']
+const DEFAULT_PORTS = { 'kube-apiserver': 6443, etcd: 2379, 'kube-controller-manager': 10257, 'kube-scheduler': 10259 }
+
+export function readComponents(reply: Reply): FoundComponent[] {
+  const manifests = readManifests(reply)
+  const processes = reply.all('process').flatMap((pid) => readProcess(pid, reply.about(pid)) ?? [])
+  return NAMES.flatMap((name) => {
+    const pod = findStaticPod(manifests, name)
+    const declared = pod ? readFlags(commandLineOf(pod.container)) : unitFlags(name, reply.about('unit'))
+    // Without a manifest, a process in a pod is some workload on the host's network.
+    const candidates = processes.filter(({ program, cgroup }) => program === name && (pod || !/kubepods/.test(cgroup)))
+    const running = closestProcess(candidates, declared)
+    const flags = running?.flags ?? declared
+    if (!flags) return []
+    const runsAs = pod ? { manifest: pod.path } : { unit: unitOf(running) ?? name }
+    return { name, runsAs, pid: running?.pid, ...addressesOf(name, flags), flags, startedAt: running?.startedAt, pod }
+  })
+}
+
+/** The host's path of the file that a flag names. */
+export function fileOf(component: FoundComponent | undefined, flag: string): string | undefined {
+  const value = component?.flags.get(flag)
+  if (!value) return undefined
+  const path = posix.resolve('/', value)
+  return hostPathOf(component?.pod?.spec, component?.pod?.container, path) ?? path
+}
+
+const commandLineIn = (reply: Reply): string[] => (reply.text('arguments') ?? '').split('\n')
+
+const flagsIn = (reply: Reply): Flags => readFlags(commandLineIn(reply), reply.text('environment'))
+
+function readProcess(pid: string, reply: Reply): Process | undefined {
+  if (!/^[1-9]\d{0,9}$/.test(pid)) return undefined
+  return {
+    pid: Number(pid),
+    program: posix.basename(commandLineIn(reply)[0] ?? ''),
+    startedAt: dateIn(reply, 'started'),
+    flags: flagsIn(reply),
+    cgroup: reply.text('cgroup') ?? '',
+  }
+}
+
+/** A distribution's package of etcd leaves a unit without TLS, which is no part of the cluster. */
+function unitFlags(name: Name, unit: Reply): Flags | undefined {
+  const flags = flagsIn(unit)
+  return name === 'etcd' && flags.has('cert-file') ? flags : undefined
+}
+
+/** A node may run a second etcd or scheduler. The cluster's own has the flags that it was declared with, or is the older. */
+function closestProcess(processes: readonly Process[], declared: Flags = new Map()): Process | undefined {
+  const likeness = ({ flags }: Process): number =>
+    [...declared].filter(([key, value]) => flags.get(key) === value).length
+  return processes.toSorted((a, b) => likeness(b) - likeness(a) || Number(a.startedAt) - Number(b.startedAt))[0]
+}
+
+function unitOf(running: Process | undefined): string | undefined {
+  return /\/system\.slice\/(?:.*\/)?(\w[\w@.:-]*)\.service$/m.exec(running?.cgroup ?? '')?.[1]
+}
+
+function addressesOf(name: Name, flags: Flags): Pick<Component, 'address' | 'peerAddress'> {
+  const address = localAddress(flags.get('bind-address') ?? '', flags.get('secure-port') ?? DEFAULT_PORTS[name])
+  return {
+    address: tlsAddressIn(flags.get('listen-client-urls')) ?? address,
+    peerAddress: tlsAddressIn(flags.get('listen-peer-urls')),
+  }
+}

@@ -1,0 +1,102 @@
+// Reads a node's certificates. A worker takes one script. A control plane takes a second, for the files that the first has shown.
+import type { Role } from '../../../core/folder/model.js'
+import { type Facts, readFacts } from '../../../core/node/facts.js'
+import { handshakeIfListening } from '../../../core/node/probe.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import type { Reply } from '../../../core/node/reply.js'
+import type { NodeScript, Parameters } from '../../../core/node/script.js'
+import { MAX_MANIFEST_BYTES } from '../../../core/node/static-pods.js'
+import { CertletError } from '../../../lib/errors.js'
+import type { Leaf, NodePki } from '../model.js'
+import { readCas, readKubeletCa } from './cas.js'
+import { type FoundComponent, readComponents } from './components.js'
+import componentsSource from './components.sh?raw'
+import filesSource from './files.sh?raw'
+import { type Layout, layoutOf } from './layout.js'
+import { readPair } from './leaves.js'
+import { readComponentLogin, readKubeletLogin } from './logins.js'
+import { isMissing } from './reported.js'
+
+const WORKER: NodeScript = { entry: 'inspect_kubelet_login', uses: ['inspect', 'process'], sources: [filesSource] }
+const CONTROL_PLANE: NodeScript = { ...WORKER, entry: 'inspect_components', sources: [filesSource, componentsSource] }
+const FILES: NodeScript = { entry: 'inspect_files', uses: ['kubeconfig', 'handshake'], sources: [filesSource] }
+
+const LOOPBACK_NAME = 'apiserver-loopback-client'
+/** An etcd that starts without a quorum opens its client port, and answers nothing there. */
+const HANDSHAKE_SECONDS = 3
+
+export async function inspectPki(node: RemoteNode, role: Role): Promise<NodePki> {
+  const askedAt = Date.now()
+  const reply = await node.run(role === 'control-plane' ? CONTROL_PLANE : WORKER, { max_bytes: MAX_MANIFEST_BYTES })
+  const facts = readFacts(reply, askedAt)
+  const login = readKubeletLogin(reply, clockOf(facts))
+  const logins = login ? [login] : []
+  const kubelet = { facts, kubeletServing: (await handshakeIfListening(node, facts))?.chain[0] }
+  if (role === 'control-plane') {
+    const found = await inspectControlPlane(node, readComponents(reply), facts)
+    return { ...kubelet, ...found, leaves: [...found.leaves, ...logins] }
+  }
+  const cas = readKubeletCa(reply.about('kubelet-login'))
+  return { ...kubelet, ...cas, leaves: logins, components: [], loopback: undefined, faults: [] }
+}
+
+async function inspectControlPlane(node: RemoteNode, components: FoundComponent[], facts: Facts) {
+  const addresses = facts.addresses.map(({ address }) => address)
+  const layout = layoutOf(components, node.settings.apiServerPkiDir, addresses)
+  const reply = await node.run(FILES, { ...fileParameters(layout), ...handshakeParameters(components) })
+  const leaves = readLeaves(reply, layout, components, clockOf(facts))
+  const { cas, unreadableCas } = readCas(
+    reply,
+    layout.cas,
+    leaves.map(({ ca }) => ca),
+  )
+  const restore = 'Restore it from a backup, or copy it from another control plane.'
+  return {
+    cas,
+    unreadableCas,
+    leaves,
+    components: components.map(({ pod, startedAt, ...component }) => component),
+    loopback: reply.certificates('served loopback').find(({ sans }) => sans.includes(LOOPBACK_NAME)),
+    faults: [
+      ...components.flatMap(({ pod }) => pod?.fault ?? []),
+      ...unreadableCas.map(({ problem }) => new CertletError('unreadable-ca', problem, restore)),
+    ],
+  }
+}
+
+function readLeaves(reply: Reply, layout: Layout, components: readonly FoundComponent[], now: Date): Leaf[] {
+  const pairs = layout.pairs
+    .filter(({ path, isRequired }) => isRequired || !isMissing(reply.about(`certificate ${path}`)))
+    .map((location) => readPair(reply, location))
+  const logins = layout.kubeconfigs
+    .filter(({ path, isRequired }) => isRequired || !isMissing(reply.about(`kubeconfig ${path}`)))
+    .flatMap((location) => {
+      const startedAt = components.find(({ name }) => name === location.usedBy)?.startedAt
+      return readComponentLogin(reply, location, { startedAt, now }) ?? []
+    })
+  return [...pairs, ...logins]
+}
+
+function fileParameters({ cas, pairs, kubeconfigs }: Layout): Parameters {
+  const lines = (paths: (string | undefined)[]): string => [...new Set(paths)].join('\n').replaceAll('\0', '')
+  return {
+    certificate_files: lines([...cas.flatMap((ca) => [ca.path, ...ca.otherPaths]), ...pairs.map(({ path }) => path)]),
+    key_files: lines([...cas.flatMap(({ keyPaths }) => keyPaths), ...pairs.map(({ keyPath }) => keyPath)]),
+    kubeconfigs: lines(kubeconfigs.map(({ path }) => path)),
+    mounted_kubeconfigs: lines(kubeconfigs.map(({ mountedPath }) => mountedPath)),
+  }
+}
+
+/** The port of a process that is down is not dialled: whatever answers there is something else. */
+function handshakeParameters(components: readonly FoundComponent[]): Parameters {
+  const [api, etcd] = ['kube-apiserver', 'etcd'].map((name) => components.find((one) => one.name === name && one.pid))
+  return {
+    api_address: api?.address ?? '',
+    etcd_address: etcd?.address ?? '',
+    etcd_peer_address: etcd?.peerAddress ?? '',
+    loopback_name: LOOPBACK_NAME,
+    handshake_seconds: HANDSHAKE_SECONDS,
+  }
+}
+
+const clockOf = ({ clockSkewMs }: Facts): Date => new Date(Date.now() + clockSkewMs)

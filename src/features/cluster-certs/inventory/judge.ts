@@ -1,0 +1,90 @@
+// The one verdict on a certificate, for status, doctor and renew.
+import { isPastRenewal } from '../../../core/node/health.js'
+import { YEAR } from '../../../lib/duration.js'
+import { day, printable, quoted } from '../../../lib/text.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import type { CaFile, Leaf, LeafName, NodePki } from '../model.js'
+import { caOf, isDue, issuerOf } from './life.js'
+
+/** Where several apply, the first counts. */
+export type PkiStatus =
+  'unreadable' | 'expired' | 'key-mismatch' | 'untrusted' | 'stale' | 'not-serving' | 'expiring' | 'unchecked' | 'ok'
+
+export interface Verdict {
+  status: PkiStatus
+  detail?: string
+}
+
+const OK: Verdict = { status: 'ok' }
+const SERVING: readonly LeafName[] = ['apiserver', 'etcd-server', 'etcd-peer']
+
+export function statusOf(pki: NodePki, leaf: Leaf, now: Date): Verdict {
+  const [certificate] = leaf.chain
+  if (!certificate) return { status: 'unreadable', detail: leaf.problem ?? 'it holds no certificate' }
+  const dates = judgeDates(certificate, now, caOf(pki, leaf))
+  if (dates.status === 'expired') return dates
+  if (leaf.keyMatches === false) return { status: 'key-mismatch', detail: keyProblem(leaf) }
+  const distrust = whyUntrusted(leaf.chain, certificate, caOf(pki, leaf), now)
+  if (distrust) return { status: 'untrusted', detail: distrust }
+  if (leaf.isStale) return staleVerdict(leaf.usedBy ?? 'a process', leaf.served, now)
+  const silence = whyNotServed(pki, leaf)
+  if (silence) return { status: 'not-serving', detail: silence }
+  const isLeftToKubelet = leaf.rotatesItself && pki.facts.listener !== undefined
+  const life = isLeftToKubelet ? judgeSelfRenewing(certificate, now) : dates
+  if (life.status !== 'ok' || leaf.keyMatches) return life
+  return { status: 'unchecked', detail: 'the node has no openssl, so only the dates and the issuer were checked' }
+}
+
+/** By its dates alone. A CA lasts ten years, and is not expiring before its last. */
+export function judgeDates(certificate: Certificate, now: Date, ca?: CaFile): Verdict {
+  const { notBefore, notAfter, isCa, issuer, subject } = certificate
+  if (notAfter < now) return { status: 'expired', detail: `since ${day(notAfter)}` }
+  if (notBefore > now) return { status: 'untrusted', detail: `it is not valid until ${notBefore.toISOString()}` }
+  const hasYearsLeft = (isCa || issuer === subject) && notAfter.getTime() - now.getTime() > YEAR
+  if (hasYearsLeft || !isDue(certificate, ca, now)) return OK
+  return { status: 'expiring', detail: 'under a third of its life is left' }
+}
+
+/** For a valid certificate that a running kubelet replaces by itself. */
+export function judgeSelfRenewing(certificate: Certificate, now: Date): Verdict {
+  return isPastRenewal(certificate, now)
+    ? { status: 'expiring', detail: 'its kubelet should have renewed it by now' }
+    : OK
+}
+
+export function staleVerdict(process: string, held: Certificate | undefined, now: Date): Verdict {
+  if (!held) return { status: 'stale', detail: `it was written after ${process} started` }
+  const ends = held.notAfter < now ? 'expired' : 'expires'
+  return {
+    status: 'stale',
+    detail: `${process} still uses another certificate, which ${ends} on ${day(held.notAfter)}`,
+  }
+}
+
+function keyProblem({ storage }: Leaf): string {
+  const key = storage.kind === 'files' ? `the key in ${printable(storage.keyPath)}` : 'its key'
+  return `${key} is missing, damaged, or another certificate's`
+}
+
+function whyUntrusted(
+  chain: readonly Certificate[],
+  leaf: Certificate,
+  ca: CaFile | undefined,
+  now: Date,
+): string | undefined {
+  if (!ca) return 'its CA cannot be read'
+  const issuer = issuerOf(chain, ca.certificates)
+  if (!issuer) return `the CA in ${printable(ca.path)} did not sign it`
+  const path = leaf.isSignedBy(issuer) ? [issuer] : [...chain.slice(1), issuer]
+  const expired = path.find(({ notAfter }) => notAfter < now)
+  if (expired) return `its CA ${quoted(expired.subject)} expired on ${day(expired.notAfter)}`
+  return leaf.notBefore > now ? judgeDates(leaf, now).detail : undefined
+}
+
+function whyNotServed({ components, facts }: NodePki, { name, usedBy, served }: Leaf): string | undefined {
+  if (!SERVING.includes(name) || served) return undefined
+  const component = components.find((one) => one.name === usedBy)
+  if (!component?.pid) return `${usedBy} is not running`
+  const address = name === 'etcd-peer' ? component.peerAddress : component.address
+  return address && facts.hasOpenssl ? `${usedBy} completes no handshake on ${printable(address)}` : undefined
+}

@@ -1,0 +1,31 @@
+// A certificate's issuer and its life.
+import { YEAR } from '../../../lib/duration.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import type { CaFile, Leaf, NodePki } from '../model.js'
+
+export const caOf = ({ cas }: Pick<NodePki, 'cas'>, leaf: Pick<Leaf, 'ca'>): CaFile | undefined =>
+  cas.find(({ name }) => name === leaf.ca)
+
+/** The CA that signed a leaf, itself or through the intermediates that follow it. Only signatures count. */
+export function issuerOf(
+  [leaf, ...rest]: readonly Certificate[],
+  cas: readonly Certificate[],
+): Certificate | undefined {
+  if (!leaf) return undefined
+  // A bundle may hold one CA twice, with an old and a new end date.
+  const [direct] = cas.filter((ca) => leaf.isSignedBy(ca)).sort((a, b) => b.notAfter.getTime() - a.notAfter.getTime())
+  const [next] = rest
+  return direct ?? (next?.isCa && leaf.isSignedBy(next) ? issuerOf(rest, cas) : undefined)
+}
+
+/** In milliseconds. Older versions of kubeadm give each leaf a year from now, but the start date of its CA. */
+export function lifeOf({ notBefore, notAfter }: Certificate, ca: CaFile | undefined): number {
+  const life = notAfter.getTime() - notBefore.getTime()
+  const startsWithCa = ca?.certificates.some((one) => one.notBefore.getTime() === notBefore.getTime())
+  return startsWithCa ? Math.min(life, YEAR) : life
+}
+
+/** Whether it is in the last third of its life, or past it. */
+export function isDue(certificate: Certificate, ca: CaFile | undefined, now: Date): boolean {
+  return certificate.notAfter.getTime() - now.getTime() < lifeOf(certificate, ca) / 3
+}
