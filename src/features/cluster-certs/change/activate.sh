@@ -36,11 +36,13 @@ await_probes() {
     pause 0.1
   done
   trouble='' log=''
+  save "failures_$1" "$failures"
   has_no_required_failure
 }
 
 is_worth_waiting() {
-  if [ -n "$is_repair" ] && in_list healthy_etcd "$failed" && etcd_lacks_peers; then
+  [ -z "${kubelet_stays_down-}" ] || return 1
+  if [ -n "$is_repair" ] && in_list healthy_etcd "$failed" && ! in_list serves_etcd_peer "$failed" && etcd_lacks_peers; then
     lacks_peers=1
     return 1
   fi
@@ -54,7 +56,7 @@ has_no_required_failure() {
     in_list "$probe" "$required" || continue
     # A back-off that may not be ended says nothing against the new files, and a revert would only lengthen it.
     case $may_restart_kubelet:$tab$failures in :*"${tab}running_${probe#*_} "*) continue ;; esac
-    trouble=probe-failed
+    trouble='probe-failed'
     return 1
   done
 }
@@ -63,23 +65,32 @@ has_no_required_failure() {
 prove_new_files() {
   start_clock
   # shellcheck disable=SC2086
-  await_probes after "$(only_required $certificate_probes)" "$((reload_seconds + 5))" || { save failures "$failures" && return 1; }
+  await_probes after "$(only_required $certificate_probes)" "$((2 * reload_seconds))"
 }
 
 restart_processes() {
   was_pod_down=
   ! is_pod_down || was_pod_down=$may_restart_kubelet
-  for component in $to_restart; do
-    [ "$component" = kubelet ] || restart_component "$component"
+  if in_list api "$to_restart"; then
+    restart_component api || return
+    # A controller manager that starts while its API server is away exits, and meets the back-off.
+    await_probes after "$(only_required healthy_api)" "$start_seconds" || return
+  fi
+  for component in scheduler controller; do
+    ! in_list "$component" "$to_restart" || restart_component "$component" || return
   done
-  if in_list kubelet "$to_restart" || [ -n "$was_pod_down" ]; then restart_kubelet_now; fi
+  in_list kubelet "$to_restart" || [ -n "$was_pod_down" ] || return 0
+  restart_kubelet_now && return
+  # A kubelet that was down before is not down because of this change.
+  was_kubelet_down && save kubelet_stays_down 1
 }
+
+was_kubelet_down() { [ -z "${socket_before#*:}" ]; }
 
 # prove_node NAMES
 prove_node() {
   await_probes after "$1" "$start_seconds"
   set -- $?
-  save failures "$failures"
   if [ -n "$is_repair" ] && [ -n "$etcd_peer_address" ] && find_etcd_members; then
     find_missing_peers
     save missing_peers "$missing_peers"
@@ -99,28 +110,39 @@ prove_the_rest() {
 
 # Once this has ended on every control plane of a repair, an etcd member that does not answer is not one of them.
 await_own_etcd() {
-  until [ -z "$etcd_peer_address" ] || find_etcd_members; do
+  until [ -z "$etcd_peer_address" ] || [ -n "${kubelet_stays_down-}" ] || find_etcd_members; do
     read_clock
     [ $((now - restarted_at)) -lt "$timeout" ] || return 0
     pause 0.2
   done
 }
 
-# After a revert. A process that has run all along never saw the change, and needs a restart only for a file that was kept.
+# holds_other_login LEAF IS_FIRST: whether a process holds another login than the revert has left in the file.
+holds_other_login() {
+  in_list "$1" "$replaced" || return 1
+  if in_list "$1" "$kept"; then [ -n "$2" ]; else [ -z "$2" ]; fi
+}
+
 activate_earlier_files() {
   start_clock
   forced_to_reload='' has_ended_back_off='' is_repair=''
-  for pod in scheduler controller; do
-    in_list "$pod" "$to_restart" || continue
-    if [ -n "$kept" ] || { find_component "$pod" && ! in_list "$pod=$host_pid" "$first_processes"; }; then restart_component "$pod"; fi
+  for entry in scheduler:scheduler.conf controller:controller-manager.conf; do
+    find_component "${entry%:*}" || continue
+    is_first=
+    ! in_list "${entry%:*}=$host_pid" "$first_processes" || is_first=1
+    ! holds_other_login "${entry#*:}" "$is_first" || restart_component "${entry%:*}" || return
   done
-  if in_list kubelet.conf "$kept" && in_list kubelet "$to_restart"; then
-    restart_kubelet_now || return
-  elif in_list kubelet "$to_restart"; then
-    restart_kubelet_again || return
-  fi
+  if in_list kubelet "$to_restart"; then reactivate_kubelet || return; fi
   # shellcheck disable=SC2086
-  await_probes before "$(only_required $before_probes)" "$start_seconds" || { save revert_failures "$failures" && return 1; }
+  await_probes before "$(only_required $before_probes)" "$start_seconds"
+}
+
+reactivate_kubelet() {
+  if in_list kubelet.conf "$kept"; then
+    restart_kubelet_now || was_kubelet_down
+  else
+    was_kubelet_down || restart_kubelet_again
+  fi
 }
 
 # The proof as a script of its own. It holds the lock, since it may restart something.

@@ -11,7 +11,7 @@ import type { NodePki, Replacement } from '../model.js'
 import { etcdParameters, processParameters, SHELL_NAMES } from './components.js'
 import { planActivation, type RestartChoices, withReplacements } from './plan.js'
 import { type Probe, probesFor } from './probes.js'
-import { notProven, type Proof, READ_THE_LOGS, readProof } from './proof.js'
+import { notEnded, notProven, type Proof, READ_THE_LOGS, readProof } from './proof.js'
 import { CHANGE_SHELL, KIND } from './shell.js'
 
 export interface ChangeOptions extends RestartChoices {
@@ -48,6 +48,7 @@ export function certificatesChange(
       probed: leaves.join(' '),
       to_restart: restarts.map((name) => SHELL_NAMES[name]).join(' '),
       may_restart_kubelet: mayRestartKubelet,
+      leaves_kubelet_stopped: leaves.includes('kubelet.conf') && !restarts.includes('kubelet'),
       is_repair: isRepair || together !== undefined,
     },
     expect: [...files.expect, ['take_baseline']],
@@ -112,20 +113,31 @@ export function changeOf(
       shell: CHANGE_SHELL,
     },
     async prove({ values: earlier }) {
-      const recorded = ['required', 'restarted', 'is_repair', 'may_restart_kubelet']
+      const recorded = [
+        'required',
+        'restarted',
+        'is_repair',
+        'may_restart_kubelet',
+        'kubelet_stays_down',
+        'leaves_kubelet_stopped',
+      ]
       const known = recorded.map((name) => [name, earlier.get(name) ?? ''] as const)
       const script = { ...CHANGE_SHELL, entry: 'prove_certificates' }
       const reply = await node.run(script, { ...parameters, ...Object.fromEntries(known) }, timeouts)
       const values = new Map([...known, ...readValues(reply)])
-      if (values.has('cause')) throw notProven(values, probes.after)
+      if (values.has('cause')) throw notProven(values, probes.after, 'after')
       return readProof(values, probes.after)
     },
     async proveReverted({ values }) {
       const trouble = values.get('revert_trouble')
-      if (trouble === 'probe-failed') throw notProven(values, probes.before, 'revert_failures')
+      if (trouble === 'probe-failed') throw notProven(values, probes.before, 'before')
+      if (trouble === 'not-ended') throw notEnded(values.get('revert_unit') ?? '')
       if (trouble) throw new CertletError('kubelet-not-back', 'the kubelet did not come back', READ_THE_LOGS)
     },
-    explain: ({ trouble, values }) => (trouble === 'probe-failed' ? notProven(values, probes.after) : undefined),
+    explain({ trouble, unit, values }) {
+      if (trouble === 'not-ended') return notEnded(unit)
+      return trouble === 'probe-failed' ? notProven(values, probes.after, 'after') : undefined
+    },
     stuck: ({ path, backup, cause }) =>
       new CertletError(
         'certificates-stuck',

@@ -30,6 +30,8 @@ const GRACE_SECONDS: Record<Component['name'], number> = {
   'kube-scheduler': 5,
 }
 
+const MAX_DRAIN_SECONDS = 120
+
 /** The kernel keeps so much of a process's name. */
 const PROCESS_NAME_LENGTH = 15
 
@@ -55,9 +57,16 @@ export function processParameters({ components }: NodePki): Parameters {
     [`process_${SHELL_NAMES[name]}`, name.slice(0, PROCESS_NAME_LENGTH)],
     [`argument_${SHELL_NAMES[name]}`, flags.get(OWN_FLAGS[name]) ?? ''],
     [`unit_${SHELL_NAMES[name]}`, 'unit' in runsAs ? runsAs.unit : ''],
-    [`grace_${SHELL_NAMES[name]}`, GRACE_SECONDS[name]],
+    [`grace_${SHELL_NAMES[name]}`, GRACE_SECONDS[name] + drainSeconds(flags)],
   ])
   return { static_pods: staticPods.join(' '), ...Object.fromEntries(entries) }
+}
+
+/** An API server with this flag serves on for a while, so that its load balancer can notice. */
+function drainSeconds(flags: Component['flags']): number {
+  const [, minutes = 0, seconds = 0] =
+    /^(?:(\d{1,2})m)?(?:(\d{1,3})s)?$/.exec(flags.get('shutdown-delay-duration') ?? '') ?? []
+  return Math.min(60 * Number(minutes) + Number(seconds), MAX_DRAIN_SECONDS)
 }
 
 /** For etcd.sh. */

@@ -33,7 +33,8 @@ etcd_can_restart() {
   find_etcd_members || return 1
   [ "$etcd_size" -gt 1 ] || return 0
   count_healthy_members
-  is_quorum $((etcd_healthy - 1))
+  # An expired cluster may have none to lose.
+  is_quorum $((etcd_healthy - 1)) || { [ -n "$is_repair" ] && [ "$etcd_healthy" = 0 ]; }
 }
 
 # Whether no wait would give etcd a quorum.

@@ -45,24 +45,31 @@ function describe({ probe, why }: FailedProbe): string {
 }
 
 export function readProof(values: Values, probes: readonly Probe[]): Proof {
-  const failures = readFailures(values.get('failures'), probes)
+  const failures = readFailures(values.get('failures_after'), probes)
   const required = wordsOf(values.get('required'))
   const missingPeers = wordsOf(values.get('missing_peers')).flatMap((address) => hostOf(address) ?? [])
   const proof = { restarted: componentsIn(wordsOf(values.get('restarted'))), missingPeers }
   if (values.get('lacks_peers')) return { ...proof, unproven: [], error: noQuorum(missingPeers) }
   const isNeeded = ({ probe }: FailedProbe): boolean =>
-    required.includes(probe.name) || (Boolean(values.get('is_repair')) && ['health', 'handshake'].includes(probe.kind))
+    required.includes(probe.name) ||
+    probe.name.startsWith('running_') ||
+    (Boolean(values.get('is_repair')) && ['health', 'handshake'].includes(probe.kind))
   const needed = failures.filter(isNeeded)
   if (needed.length > 0) return { ...proof, unproven: [], error: stillDown(needed) }
-  return { ...proof, unproven: failures.map((one) => `${describe(one)}, and did so before too`), error: undefined }
+  const unproven = failures.map((one) => `${describe(one)}, and did so before too`)
+  if (values.get('leaves_kubelet_stopped'))
+    unproven.push('the kubelet is stopped, and will use its new login when it starts')
+  return { ...proof, unproven, error: undefined }
 }
 
 const hostOf = (address: string): string | undefined => normalizeName(address.replace(/^\[|\]?:\d+$/g, ''))
 
 /** The error for probes that passed before the change. */
-export function notProven(values: Values, probes: readonly Probe[], from = 'failures'): CertletError {
+export function notProven(values: Values, probes: readonly Probe[], when: 'before' | 'after'): CertletError {
   const required = wordsOf(values.get('required'))
-  const failures = readFailures(values.get(from), probes).filter(({ probe }) => required.includes(probe.name))
+  const failures = readFailures(values.get(`failures_${when}`), probes).filter(({ probe }) =>
+    required.includes(probe.name),
+  )
   const what = listed(failures.map(describe), 3) || 'a check failed'
   if (!values.get('etcd_not_restarted')) return new CertletError('not-proven', what, READ_THE_LOGS)
   return new CertletError(
@@ -70,6 +77,12 @@ export function notProven(values: Values, probes: readonly Probe[], from = 'fail
     `${what}; etcd was not restarted, because its quorum could be lost`,
     "Bring etcd's other members back, then run this again.",
   )
+}
+
+export function notEnded(word: string): CertletError {
+  const [name = 'a process'] = componentsIn([word])
+  const hint = 'See why root may not end it there: AppArmor and SELinux log what they deny in dmesg or ausearch -m avc.'
+  return new CertletError('restart-failed', `${name} could not be restarted`, hint)
 }
 
 function noQuorum(hosts: readonly string[]): CertletError {

@@ -33,12 +33,17 @@ restart_component() {
   note_restart "$1"
   eval "component_unit=\$unit_$1 grace_seconds=\$grace_$1"
   if [ -n "$component_unit" ]; then
-    # etcd's unit is not started before it has a quorum.
-    systemctl --no-block restart "$component_unit" >/dev/null 2>&1
-  elif find_component "$1"; then
+    # The start of etcd's unit would block until there is a quorum.
+    systemctl --no-block restart "$component_unit" >/dev/null 2>&1 && return
+  else
+    find_component "$1" || return 0
     signal_process TERM "$host_pid"
-    await_exit "$host_pid" "$grace_seconds" || { signal_process KILL "$host_pid" && await_exit "$host_pid" 5; }
+    await_exit "$host_pid" "$grace_seconds" && return
+    signal_process KILL "$host_pid"
+    await_exit "$host_pid" "$timeout" && return
   fi
+  trouble='not-ended' unit=$1
+  return 1
 }
 
 restart_kubelet_now() {
