@@ -11,6 +11,7 @@ export interface KubeNode {
   internalIp: string | undefined
   addresses: string[]
   bootId?: string | undefined
+  kubeletPort?: number | undefined
 }
 
 const MAX_ADDRESSES = 100
@@ -35,6 +36,7 @@ export function readNode(item: unknown): KubeNode {
     if (at(entry, 'type') === 'InternalIP' && isAddress(address)) internalIp ??= address
     if (addresses.add(address).size === MAX_ADDRESSES) break
   }
+  const port = Number(at(item, 'status', 'daemonEndpoints', 'kubeletEndpoint', 'Port'))
   return {
     name: parseName(name, 'the Node name'),
     controlPlane: CONTROL_PLANE_LABELS.some((label) => at(labels, label) !== undefined),
@@ -42,6 +44,7 @@ export function readNode(item: unknown): KubeNode {
     internalIp,
     addresses: [...addresses],
     bootId: textAt(item, 'status', 'nodeInfo', 'bootID'),
+    kubeletPort: Number.isInteger(port) && port > 0 && port < 65_536 ? port : undefined,
   }
 }
 

@@ -1,0 +1,111 @@
+// The Kubernetes API as the control planes see it. It needs no kubeconfig, no route and no new credential.
+import { gunzipSync } from 'node:zlib'
+import { type NodeResponse, REQUEST_TIMEOUT_MS, readResponse } from '../../../core/node/https.js'
+import type { NodeScript } from '../../../core/node/script.js'
+import { SECOND } from '../../../lib/duration.js'
+import { asCertletError, CertletError } from '../../../lib/errors.js'
+import { KubeClient, type Relay } from '../../../lib/kube/client.js'
+import type { HttpRequest, HttpResponse } from '../../../lib/net/http.js'
+import { serialQueue } from '../../../lib/serial-queue.js'
+import { day, listed, printable } from '../../../lib/text.js'
+import { loginArguments } from '../login.js'
+import source from './api.sh?raw'
+import { apiAddressOf, leafOf, type Member } from './member.js'
+
+const MAX_RESPONSE_BYTES = 64 * 1024 * 1024
+/** So many Nodes fit in a script's output, even on a node that cannot compress them. */
+const PAGE_SIZE = 50
+
+const REQUEST: NodeScript = {
+  entry: 'request_api',
+  uses: ['login'],
+  sources: [source],
+  errors: {
+    'no-https-client': () => ['it has neither curl nor openssl', 'Install openssl on it.'],
+    'no-login-key': (path) => [`${printable(path)} has no key for its certificate`, 'Run: certlet cluster renew'],
+  },
+}
+
+/** The arguments of `use_login`. */
+export type NodeLogin = [kind: string, first: string, second: string]
+
+/** One request to a control plane's own API server. Throws if there is no answer. */
+export async function requestOn(
+  { node, pki }: Pick<Member, 'node' | 'pki'>,
+  [kind, first, second]: NodeLogin,
+  { method = 'GET', path, json, headers, timeoutMs = REQUEST_TIMEOUT_MS }: HttpRequest,
+): Promise<NodeResponse> {
+  const reply = await node.run(REQUEST, {
+    login_kind: kind,
+    login_first: first,
+    login_second: second,
+    address: apiAddressOf(pki) ?? '',
+    method,
+    path,
+    body: json === undefined ? '' : JSON.stringify(json),
+    content_type: String(headers?.['content-type'] ?? 'application/json'),
+    seconds: Math.ceil(Math.min(timeoutMs, node.options.timeoutMs) / SECOND),
+  })
+  const compressed = reply.text('compressed-response')
+  const unpacked = compressed && gunzipSync(Buffer.from(compressed, 'base64'), { maxOutputLength: MAX_RESPONSE_BYTES })
+  const response = readResponse(unpacked?.toString() ?? reply.text('response'))
+  if (response) return response
+  throw new Error('its API server does not answer')
+}
+
+async function requestAsAdmin(member: Member, request: HttpRequest): Promise<NodeResponse> {
+  const admin = leafOf(member.pki, 'admin.conf')
+  const [certificate] = admin?.chain ?? []
+  if (!admin || !certificate) throw new Error('it has no readable admin.conf')
+  if (certificate.notAfter < new Date()) throw new Error(`its admin.conf expired on ${day(certificate.notAfter)}`)
+  const response = await requestOn(member, loginArguments(admin), request)
+  if (response.status === 401) throw new Error('its API server rejects admin.conf')
+  return response
+}
+
+/** Tries each control plane, beginning with the one that answered last. */
+class ControlPlaneRelay implements Relay {
+  readonly pageSize = PAGE_SIZE
+  // An SSH server allows ten sessions on a connection, and a change of that control plane needs some of them.
+  readonly #queue = serialQueue()
+  #preferred: Member | undefined
+
+  constructor(private readonly members: readonly Member[]) {}
+
+  request(request: HttpRequest): Promise<HttpResponse> {
+    return this.#queue(() => this.#send(request))
+  }
+
+  async #send(request: HttpRequest): Promise<HttpResponse> {
+    const failures: string[] = []
+    for (const member of new Set([...(this.#preferred ? [this.#preferred] : []), ...this.members])) {
+      request.signal?.throwIfAborted()
+      try {
+        const { status, body } = await requestAsAdmin(member, request)
+        this.#preferred = member
+        return { status, headers: {}, body: Buffer.from(body) }
+      } catch (error) {
+        failures.push(`${member.spec.name}: ${asCertletError(error).message}`)
+      }
+    }
+    throw new CertletError(
+      'api-unreachable',
+      `the Kubernetes API cannot be reached (${listed(failures, 3) || 'no control plane answers'})`,
+      'If certificates have expired, certlet cluster renew repairs them. Otherwise see why the API server and etcd are down.',
+    )
+  }
+}
+
+/** It follows later changes of `members`. A write may be sent twice, so it needs a precondition or must be idempotent. */
+export function controlPlaneClient(members: readonly Member[], timeoutMs: number): KubeClient {
+  const server = new URL('https://control-plane')
+  const config = {
+    context: 'admin.conf',
+    server,
+    host: server.host,
+    route: 'direct',
+    tls: {},
+    impersonation: {},
+  } as const
+  return new KubeClient(config, timeoutMs, new ControlPlaneRelay(members))
+}

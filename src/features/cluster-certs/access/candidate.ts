@@ -1,0 +1,92 @@
+import type { NodeSpec } from '../../../core/folder/model.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { asCertletError, CertletError } from '../../../lib/errors.js'
+import { inspectPki } from '../inventory/inspect.js'
+import { nodeOfLogin, requireEarlierLogin } from '../issue/earlier-key.js'
+import type { NodePki } from '../model.js'
+import type { Target } from './discover.js'
+import type { ClusterContext } from './flags.js'
+import { describeHost, type Host, Lease } from './lease.js'
+import { casOf, leafOf, type Member, refuseOtherKind } from './member.js'
+
+/** A host on its way to being a member. After a step has failed the others do nothing, and `asMember` throws. */
+export class Candidate {
+  #node: RemoteNode | undefined
+  #lease: Lease | undefined
+  #host: Host | undefined
+  #pki: NodePki | undefined
+  #error: CertletError | undefined
+
+  /** `learned` is for one that the cluster's Nodes led to. */
+  constructor(
+    private readonly context: ClusterContext,
+    readonly spec: NodeSpec,
+    private readonly learned?: Target,
+  ) {}
+
+  /** By host key, which does not depend on how a host was named. */
+  static compare(one: Candidate, other: Candidate): number {
+    return (one.#node?.transport.identity ?? '').localeCompare(other.#node?.transport.identity ?? '', 'en')
+  }
+
+  get isClaim(): boolean {
+    return this.learned?.isClaim === true
+  }
+
+  async connect(): Promise<void> {
+    this.#node = await this.context.connections.open(this.spec).catch((error: unknown) => this.#fail(error))
+  }
+
+  /** Throws if another run has the node. */
+  async lock(): Promise<void> {
+    await this.#step(async (node) => {
+      this.#lease = new Lease(node)
+      this.#host = await this.#lease.take()
+    })
+    if (this.#error?.code !== 'busy') return
+    throw new CertletError('busy', `${this.spec.name}: ${this.#error.message}`, this.#error.hint)
+  }
+
+  async inspect(members: readonly Member[]): Promise<void> {
+    await this.#step(async (node) => {
+      this.context.progress.step(this.spec.name, 'reading')
+      const [pki, host] = await Promise.all([inspectPki(node, 'control-plane'), this.#host ?? describeHost(node)])
+      const clusterCas = members.flatMap((member) => casOf(member.pki, 'ca'))
+      if (this.learned?.isClaim) await requireEarlierLogin(node, pki, this.learned.nodeName, clusterCas)
+      this.#pki = pki
+      this.#host = host
+    })
+    this.context.progress.finish(this.spec.name)
+  }
+
+  asMember(purpose: { toChange: boolean }): Member {
+    const [node, pki] = [this.#node, this.#pki]
+    if (!node || !pki) throw this.#error
+    refuseOtherKind(this.spec.name, pki, purpose)
+    const isRecorded = this.context.folder.find(this.spec.name) !== undefined
+    const login = leafOf(pki, 'kubelet.conf')
+    const reported = pki.facts.kubelet.nodeName ?? this.#host?.hostname
+    const nodeName =
+      this.learned?.nodeName ??
+      (login && nodeOfLogin(login, casOf(pki, 'ca'))) ??
+      (isRecorded ? undefined : reported) ??
+      this.spec.name
+    if (!isRecorded) node.spec = { ...this.spec, name: nodeName }
+    return { spec: node.spec, node, pki, nodeName, unfinishedSince: this.#host?.unfinishedSince }
+  }
+
+  async close(): Promise<void> {
+    await this.#lease?.release()
+    if (this.#node) await this.context.connections.release(this.#node)
+    this.#node = undefined
+  }
+
+  async #step(work: (node: RemoteNode) => Promise<void>): Promise<void> {
+    if (this.#node && !this.#error) await work(this.#node).catch((error: unknown) => this.#fail(error))
+  }
+
+  #fail(error: unknown): undefined {
+    this.#error = asCertletError(error)
+    return undefined
+  }
+}

@@ -1,0 +1,63 @@
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import type { Reply } from '../../../core/node/reply.js'
+import type { NodeScript } from '../../../core/node/script.js'
+import { SECOND } from '../../../lib/duration.js'
+import { normalizeName } from '../../../lib/x509/names.js'
+import source from './lease.sh?raw'
+
+const script = (entry: string): NodeScript => ({ entry, uses: ['lock', 'store'], sources: [source] })
+
+export type Host = ReturnType<typeof readHost>
+
+function readHost(reply: Reply) {
+  const seconds = reply.text('unfinished-since') ?? ''
+  return {
+    hostname: normalizeName(reply.text('hostname') ?? ''),
+    unfinishedSince: /^\d{1,11}$/.test(seconds) ? new Date(Number(seconds) * SECOND) : undefined,
+  }
+}
+
+export async function describeHost(node: RemoteNode): Promise<Host> {
+  return readHost(await node.run(script('describe_host')))
+}
+
+/** Keeps other runs off a node until `release`, or until its connection ends. */
+export class Lease {
+  #timer: NodeJS.Timeout | undefined
+  #renewal: Promise<unknown> | undefined
+
+  constructor(private readonly node: RemoteNode) {}
+
+  async take(): Promise<Host> {
+    const { node } = this
+    const reply = await node.run(script('lease_and_describe_host'))
+    node.afterReconnect = script('keep_lease')
+    this.#timer = setInterval(() => this.#renew(), node.options.leaseMs / 3).unref()
+    return readHost(reply)
+  }
+
+  async release(): Promise<void> {
+    if (!this.#timer) return
+    clearInterval(this.#timer)
+    this.#timer = undefined
+    await this.#renewal
+    this.node.afterReconnect = undefined
+    // If this fails, the lease ends with the connection.
+    await this.node.run(script('release_lease')).catch(() => {})
+  }
+
+  /** A failure needs no report: if another run has taken the lease, the node refuses this one's next change. */
+  #renew(): void {
+    this.#renewal ??= this.node
+      .run(script('keep_lease'))
+      .catch(() => {})
+      .finally(() => {
+        this.#renewal = undefined
+      })
+  }
+}
+
+export const markStarted = (node: RemoteNode, keepEarlier: boolean): Promise<unknown> =>
+  node.run(script('mark_started'), { keep_earlier: keepEarlier })
+
+export const markFinished = (node: RemoteNode): Promise<unknown> => node.run(script('mark_finished'))

@@ -1,0 +1,83 @@
+// What makes a host one of this cluster's control planes.
+import type { NodeSpec } from '../../../core/folder/model.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { type CertletError, InputError } from '../../../lib/errors.js'
+import { isSameCa } from '../../../lib/x509/ca-identity.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import type { CaName, LeafName, NodePki } from '../model.js'
+
+export interface Member {
+  readonly spec: NodeSpec
+  readonly node: RemoteNode
+  /** As last read; see `ControlPlanes.refresh`. */
+  pki: NodePki
+  readonly nodeName: string
+  /** When a renewal began that has not finished, by the node's clock. */
+  readonly unfinishedSince: Date | undefined
+}
+
+/** A control plane that cannot be used: it did not answer, refused the login, or is not what it should be. */
+export interface Unreachable {
+  spec: NodeSpec
+  error: CertletError
+}
+
+const KUBEADM_LOGINS: readonly LeafName[] = ['admin.conf', 'controller-manager.conf', 'scheduler.conf']
+
+export const leafOf = ({ leaves }: NodePki, name: LeafName) => leaves.find((leaf) => leaf.name === name)
+
+export const casOf = ({ cas }: NodePki, name: CaName): Certificate[] =>
+  cas.find((ca) => ca.name === name)?.certificates ?? []
+
+/** HOST:PORT, as dialled on the node. Every member has one. */
+export const apiAddressOf = ({ components }: NodePki): string | undefined =>
+  components.find(({ name }) => name === 'kube-apiserver')?.address
+
+export function refuseOtherKind(name: string, pki: NodePki, { toChange }: { toChange: boolean }): void {
+  const { distribution } = pki.facts.kubelet
+  const notKubeadm = (why: string, hint: string): InputError =>
+    new InputError('not-kubeadm', `${name} is not a control plane of kubeadm's: ${why}`, hint)
+  const useOwnTool = 'Renew its certificates with the tool that set it up.'
+  if (distribution) throw notKubeadm(`${distribution} manages it`, useOwnTool)
+  if (apiAddressOf(pki) === undefined) {
+    const hint =
+      'Name a control plane, or correct its role with certlet node edit. ' +
+      'If kube-apiserver.yaml was moved out of /etc/kubernetes/manifests, put it back.'
+    throw new InputError('not-a-control-plane', `${name} is not a control plane: it has no API server`, hint)
+  }
+  if (!KUBEADM_LOGINS.some((login) => leafOf(pki, login)))
+    throw notKubeadm(`it has none of ${KUBEADM_LOGINS.join(', ')}`, useOwnTool)
+  if (casOf(pki, 'ca').length === 0) {
+    const hint = 'Restore ca.crt from a backup, or from another node of the cluster.'
+    throw new InputError('no-cluster-ca', `${name} has no readable certificate of the cluster's CA`, hint)
+  }
+  if (toChange && !pki.facts.hasOpenssl)
+    throw new InputError(
+      'no-openssl',
+      `${name} has no openssl, which makes and signs the keys`,
+      'Install openssl on it.',
+    )
+}
+
+type Identified = Pick<Member, 'spec' | 'pki' | 'nodeName'>
+
+/** Refuses a host that cannot stand beside the control planes that are known already. */
+export function refuseConflict(added: Identified, members: readonly Identified[]): void {
+  for (const member of members) {
+    const both = `${describe(member.spec)} and ${describe(added.spec)}`
+    const differing = added.pki.cas.find(({ name, certificates }) => {
+      const others = casOf(member.pki, name)
+      return others.length > 0 && !others.some((other) => certificates.some((own) => isSameCa(own, other)))
+    })
+    if (differing) {
+      const cause = `${both} belong to different clusters: they do not share their ${differing.name}`
+      throw new InputError('other-cluster', cause, 'Name the control planes of one cluster at a time.')
+    }
+    if (member.nodeName === added.nodeName || member.spec.name === added.spec.name) {
+      const hint = 'Name each machine once. For one that is in the cluster folder, give its name there.'
+      throw new InputError('shared-target', `${both} are both the node ${added.nodeName}`, hint)
+    }
+  }
+}
+
+const describe = ({ name, target }: NodeSpec): string => (name.includes(target) ? name : `${name} (${target})`)

@@ -1,0 +1,55 @@
+import type { NodeSpec, Role } from '../../../core/folder/model.js'
+import type { Selection } from '../../../core/rollout/select.js'
+import { InputError } from '../../../lib/errors.js'
+import { didYouMean } from '../../../lib/suggest.js'
+import { matchesGlob, quoted } from '../../../lib/text.js'
+import type { Discovery } from './discover.js'
+import type { Member, Unreachable } from './member.js'
+
+type Known = { spec: NodeSpec; nodeName?: string } | { name: string; role: Role }
+
+export interface Targets extends Omit<Discovery, 'apiError'> {
+  members: Member[]
+  unreachable: Unreachable[]
+}
+
+const SEE_STATUS = 'certlet cluster status lists the nodes.'
+
+const namesOfNode = (node: Known): string[] =>
+  'spec' in node ? [node.spec.name, node.nodeName ?? node.spec.name] : [node.name]
+
+function isNamedBy(typed: string, node: Known): boolean {
+  // A host that was given by its address can be chosen by it.
+  if ('spec' in node && node.spec.role === 'control-plane' && node.spec.target === typed) return true
+  return namesOfNode(node).some((name) => matchesGlob(name, typed.toLowerCase()))
+}
+
+/** For before the cluster answers, when a name that matches nothing is not yet an error. */
+export function isSelected({ names, role }: Selection, node: Known): boolean {
+  if (role !== undefined && role !== ('spec' in node ? node.spec : node).role) return false
+  return names.length === 0 || names.some((typed) => isNamedBy(typed, node))
+}
+
+/** Applies names, globs and a role to all that is known. An empty selection is refused, so that a typo does not pass. */
+export function selectTargets(
+  { members, unreachable }: Pick<Targets, 'members' | 'unreachable'>,
+  { workers, unseen, apiError }: Discovery,
+  selection: Selection,
+): Targets {
+  const all: Known[] = [...members, ...unreachable, ...workers, ...unseen]
+  const refusal = (code: string, cause: string, guess = ''): InputError =>
+    apiError
+      ? new InputError(code, `${cause} among those known without the cluster: ${apiError.message}`, apiError.hint)
+      : new InputError(code, cause, guess + SEE_STATUS)
+  const unknown = selection.names.find((typed) => !all.some((node) => isNamedBy(typed, node)))
+  if (unknown !== undefined)
+    throw refusal('unknown-node', `no node matches ${quoted(unknown)}`, didYouMean(unknown, all.flatMap(namesOfNode)))
+  const isChosen = (node: Known): boolean => isSelected(selection, node)
+  if (!all.some(isChosen)) throw refusal('no-nodes', `no chosen node has the role ${selection.role}`)
+  return {
+    members: members.filter(isChosen),
+    unreachable: unreachable.filter(isChosen),
+    workers: workers.filter(isChosen),
+    unseen: unseen.filter(isChosen),
+  }
+}
