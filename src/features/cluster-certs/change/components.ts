@@ -53,7 +53,8 @@ export const etcdClientOf = (pki: NodePki): Leaf | undefined =>
 /** For restart.sh. */
 export function processParameters({ components }: NodePki): Parameters {
   const staticPods = components.filter(isStaticPod).map(({ name }) => SHELL_NAMES[name])
-  const entries = components.flatMap(({ name, runsAs, flags }) => [
+  const entries = components.flatMap(({ name, pid, runsAs, flags }) => [
+    [`pid_${SHELL_NAMES[name]}`, pid ?? ''],
     [`process_${SHELL_NAMES[name]}`, name.slice(0, PROCESS_NAME_LENGTH)],
     [`argument_${SHELL_NAMES[name]}`, flags.get(OWN_FLAGS[name]) ?? ''],
     [`unit_${SHELL_NAMES[name]}`, 'unit' in runsAs ? runsAs.unit : ''],

@@ -38,8 +38,7 @@ answers_with() { https_header=$1 && answers "$2" "$3"; }
 
 # serves FILE HOST:PORT [NAME]: whether a fresh handshake shows the file's certificate. In the baseline, any will do.
 serves() {
-  # Reading the system's CAs would take most of the time.
-  served=$(SSL_CERT_FILE=/dev/null timeout "$https_seconds" openssl s_client -connect "$2" ${3:+-servername "$3"} </dev/null | only_certificates)
+  served=$(print_handshake "$2" "$https_seconds" ${3:+-servername "$3"} | only_certificates)
   why='no handshake'
   [ -n "$served" ] || return 1
   why="it shows another certificate${3:+ for $3}"

@@ -1,7 +1,11 @@
 # Restarts a control plane's processes, which are known here as api, etcd, scheduler and controller.
 
-# find_component COMPONENT sets $host_pid, for a static pod.
-find_component() { eval "find_host_process \"\$process_$1\" \"\$argument_$1\""; }
+# find_component COMPONENT sets $host_pid, for a static pod. The process that was inspected comes first.
+find_component() {
+  eval "host_pid=\$pid_$1 program=\$process_$1 own_argument=\$argument_$1"
+  identify_process "$host_pid" "$root" && [ "$command" = "$program" ] && return
+  find_host_process "$program" "$own_argument"
+}
 
 is_pod_down() {
   for pod in $static_pods; do find_component "$pod" || return 0; done

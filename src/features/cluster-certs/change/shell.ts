@@ -8,7 +8,7 @@ import restart from './restart.sh?raw'
 export const KIND = 'cluster-certs'
 
 /** Enough to read a control plane's health. */
-export const PROBE_SHELL = { uses: ['login'], sources: [probes, etcd] } satisfies Shell
+export const PROBE_SHELL = { uses: ['login', 'handshake'], sources: [probes, etcd] } satisfies Shell
 
 export const CHANGE_SHELL: Shell = {
   uses: ['transaction', 'restart', ...PROBE_SHELL.uses, ...(FILES_SHELL.uses ?? [])],
