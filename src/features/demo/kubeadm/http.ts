@@ -8,6 +8,7 @@ import { Listener } from '../listener.js'
 export interface Request {
   method: string
   path: string
+  query: URLSearchParams
   headers: IncomingMessage['headers']
   body: string
   /** The client's certificate, not yet verified. */
@@ -29,7 +30,8 @@ export function httpListener(handle: Handler, tls?: TlsOptions): Listener {
   const respond = async (request: IncomingMessage, response: ServerResponse): Promise<void> => {
     const { method = '', url = '', headers, socket } = request
     const client = socket instanceof TLSSocket ? clientOf(socket) : undefined
-    const [status, body] = handle({ method, path: url.replace(/\?.*/, ''), headers, client, body: await text(request) })
+    const { pathname: path, searchParams: query } = new URL(url, 'https://localhost')
+    const [status, body] = handle({ method, path, query, headers, client, body: await text(request) })
     response.statusCode = status
     response.end(typeof body === 'string' ? body : JSON.stringify(body))
   }

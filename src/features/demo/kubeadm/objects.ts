@@ -38,7 +38,7 @@ export class ClusterObjects {
   /** `via` is the control plane whose API server was asked. */
   answer(request: Request, via: Member): Reply {
     const { method, path } = request
-    if (method === 'PUT') return this.replace(path, JSON.parse(request.body))
+    if (method === 'PUT') return this.replace(request)
     if (method !== 'GET') return failure(405, 'a sandbox cluster cannot do that')
     if (path === '/api/v1/pods') return [200, { metadata: {}, items: [] }]
     if (path === '/api/v1/nodes') return [200, { metadata: {}, items: this.members.map(nodeOf) }]
@@ -49,11 +49,12 @@ export class ClusterObjects {
     return found ? [200, found] : NOT_FOUND
   }
 
-  private replace(path: string, object: KubeObject): Reply {
+  private replace({ path, query, body }: Request): Reply {
+    const object: KubeObject = JSON.parse(body)
     const version = this.stored.get(path)?.metadata.resourceVersion
     if (version === undefined) return NOT_FOUND
     if (object.metadata.resourceVersion !== version) return failure(409, 'the object has been modified')
-    return [200, this.save(path, object)]
+    return [200, query.has('dryRun') ? object : this.save(path, object)]
   }
 
   private save(path: string, object: KubeObject): KubeObject {
