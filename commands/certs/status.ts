@@ -11,7 +11,8 @@ import { prometheusText, status, statusJson, statusText } from '../../src/featur
 export default class CertsStatus extends CertletCommand {
   static override summary = 'Check the certificate that each kubelet serves.'
   static override description =
-    'Changes nothing, and needs no CA key. Exits 0 only if every node was checked and is ok.'
+    "Covers only the kubelets' serving certificates. For kubeadm's, whose expiry takes a cluster down, run certlet " +
+    'cluster status. Changes nothing, and needs no CA key. Exits 0 only if every node was checked and is ok.'
   static override examples = [
     '<%= config.bin %> certs status',
     '<%= config.bin %> certs status worker-1 --json',

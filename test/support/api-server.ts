@@ -61,7 +61,7 @@ export function kubeconfigText(cluster, user, name = 'test') {
  * Watches see what is written through the API, and what a test changes in `objects` or `nodes`.
  */
 export async function startApiServer(fields = {}) {
-  const { ca, server: own } = clusterPki()
+  const { ca, server: own } = { ...clusterPki(), ...fields.pki }
   const server = createServer({ cert: own.pem, key: own.key, ca: ca.pem, requestCert: true, rejectUnauthorized: false })
   await once(server.listen(0, '127.0.0.1'), 'listening')
   const api = {

@@ -1,4 +1,5 @@
 import { groupBy, namesOf } from '../../lib/collections.js'
+import { formatDuration } from '../../lib/duration.js'
 import type { CertletError } from '../../lib/errors.js'
 import { day, listed, plural, printable } from '../../lib/text.js'
 import type { CertificateSummary, NodeResult, Outcome, RunReport } from '../rollout/result.js'
@@ -62,6 +63,12 @@ function describe({ outcome, certificate, proof, detail, restarted = [] }: NodeR
     proof && `proven by ${PROOFS[proof]}`,
   ]
   return [[wordsFor(outcome), ...facts].filter(Boolean).join(', '), detail].filter(Boolean).join('; ')
+}
+
+/** "2027-03-01 (in 58d)". */
+export function describeExpiry(notAfter: Date): string {
+  const left = notAfter.getTime() - Date.now()
+  return `${day(notAfter)} (${left < 0 ? `${formatDuration(left)} ago` : `in ${formatDuration(left)}`})`
 }
 
 export function certificateJson(certificate: CertificateSummary | undefined): object {

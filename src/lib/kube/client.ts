@@ -31,6 +31,8 @@ const FIELD_MANAGER = 'fieldManager=certlet'
 export const withQuery = (path: string, query: string): string => `${path}${path.includes('?') ? '&' : '?'}${query}`
 
 export class KubeClient {
+  /** What the API server showed (DER) in the latest handshake. */
+  serverCertificate: Buffer | undefined
   readonly #login: Pick<Login, 'session' | 'close'>
   readonly #pageSize: number
 
@@ -173,6 +175,7 @@ export class KubeClient {
         await wait(RESTART_PAUSE_MS, requestFailed(call, error))
         continue
       }
+      this.serverCertificate = response.serverCertificate ?? this.serverCertificate
       const { status } = response
       if (status >= 200 && status < 300) return response
       if (status === 401 && mayRenew) {

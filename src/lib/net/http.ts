@@ -1,6 +1,7 @@
 import type { Socket } from 'node:net'
 import { createInterface } from 'node:readline'
 import type { Readable } from 'node:stream'
+import { TLSSocket } from 'node:tls'
 import { gunzipSync } from 'node:zlib'
 import type { Client } from 'undici'
 import { codeOf } from '../errors.js'
@@ -45,10 +46,13 @@ export interface HttpResponse {
   body: Buffer
   /** Leaving the loop over them closes the connection. */
   lines?: AsyncIterable<string>
+  /** The server's own certificate (DER) in the latest handshake. */
+  serverCertificate?: Buffer | undefined
 }
 
 /** A client for one server. It keeps connections open, and never follows a redirect. */
 export class HttpClient {
+  #serverCertificate: Buffer | undefined
   readonly #tunnelling: ProxyClient | undefined
   /** As in Go, a proxy forwards plain HTTP, because many allow no CONNECT to port 80. */
   readonly #forwarding: ProxyClient | undefined
@@ -110,7 +114,12 @@ export class HttpClient {
     const socket = await (this.#tunnelling?.tunnel(host, port, proxyMs) ?? dial(host, port, timeoutMs))
     // TCP keepalives find a dead connection while it is idle, and keep a firewall from forgetting a live one.
     socket.setKeepAlive(true, TCP_KEEPALIVE_MS)
-    return this.#startTls?.(socket, timeoutMs) ?? socket
+    const stream = (await this.#startTls?.(socket, timeoutMs)) ?? socket
+    if (stream instanceof TLSSocket)
+      stream.once('secureConnect', () => {
+        this.#serverCertificate = stream.getPeerCertificate().raw
+      })
+    return stream
   }
 
   async #exchange(connection: Client, request: HttpRequest): Promise<HttpResponse> {
@@ -135,7 +144,8 @@ export class HttpClient {
     for (const [name, values] of Object.entries(response.headers)) headers[name] = [values].flat()[0]
     if (stream && status === 200) return { status, headers, body: Buffer.alloc(0), lines: linesOf(response.body) }
     const { maxBytes = MAX_BODY_BYTES } = this.options
-    return { status, headers, body: await readBody(response.body, headers['content-encoding'], maxBytes) }
+    const body = await readBody(response.body, headers['content-encoding'], maxBytes)
+    return { status, headers, body, serverCertificate: this.#serverCertificate }
   }
 
   /** Also forgets the connections that have closed. */

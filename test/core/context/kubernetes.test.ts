@@ -1,9 +1,10 @@
 import { expect, test } from 'vitest'
 import { openClusterApi, pinCluster } from '../../../src/core/context/cluster-api.js'
 import { ClusterFolder } from '../../../src/core/folder/folder.js'
-import { failure, nodeObject, podObject, setReady, startApiServer } from '../../support/api-server.js'
+import { clusterPki, failure, nodeObject, podObject, setReady, startApiServer } from '../../support/api-server.js'
 import { snapshot } from '../../support/cli.js'
 import { cluster, outcomes, serial, statuses } from '../../support/cluster.js'
+import { datedCertificate } from '../../support/dated-certificate.js'
 
 const EXTERNAL = '203.0.113.7'
 
@@ -88,6 +89,18 @@ test('certs status names the Nodes that certlet does not know, and exits 1', asy
   expect(result).toMatchObject({ exitCode: 1, nodes: [{ status: 'ok' }], unknownNodes: ['newcomer'] })
   const { stdout, stderr } = await certlet.run(`certs status ${flag}`)
   expect(stdout + stderr).toContain('newcomer')
+})
+
+test("certs status says what it covers, and warns if the API server's certificate is about to expire", async () => {
+  const { certlet, flag } = await withApi()
+  const calm = await certlet.run(`certs status ${flag}`)
+  expect(calm.stdout).toMatch(/API server's certificate expires on .*\(in 30d\)\.\n.*certlet cluster status$/)
+  expect(calm.stderr).not.toContain('cluster status')
+
+  const server = datedCertificate(clusterPki().ca, { daysLeft: 3 })
+  const ending = await startApiServer({ nodes: [nodeObject('node-1')], pki: { server } })
+  const { stderr } = await certlet.ok(`certs status --kubeconfig ${ending.kubeconfig()}`)
+  expect(stderr).toMatch(/API server's certificate expires on .*certlet cluster status/)
 })
 
 /** Two nodes, each with a pod that is Ready until its kubelet restarts, and then only when `recovers` says so. */

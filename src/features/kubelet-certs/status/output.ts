@@ -1,15 +1,16 @@
 import { stdoutColour as colour } from '../../../core/cli/colour.js'
 import { coverageLines } from '../../../core/cli/coverage.js'
-import { certificateJson, errorJson, hintFor, tally } from '../../../core/cli/results.js'
+import { epochSeconds, openMetrics } from '../../../core/cli/metrics.js'
+import { certificateJson, describeExpiry, errorJson, hintFor, tally } from '../../../core/cli/results.js'
 import { table } from '../../../core/cli/table.js'
 import { certificateManagerOf, ENROLL_HINT } from '../../../core/managers/certificate-manager.js'
 import type { Status } from '../../../core/node/health.js'
 import { groupBy, namesOf } from '../../../lib/collections.js'
-import { formatDuration, SECOND } from '../../../lib/duration.js'
-import { day, listed, printable } from '../../../lib/text.js'
+import { listed, printable } from '../../../lib/text.js'
 import type { NodeStatus, StatusReport } from './report.js'
 
 const SCREENFUL = 20
+const SCOPE = "This covers kubelets' serving certificates only. For all the others: certlet cluster status"
 const FIXED_BY_ROTATION: readonly Status[] = ['stale', 'expired', 'untrusted', 'san-drift', 'expiring', 'drift']
 
 export function statusJson({ name, managedBy, recorded, status, certificate, detail, error }: NodeStatus): object {
@@ -24,11 +25,11 @@ export function statusJson({ name, managedBy, recorded, status, certificate, det
   }
 }
 
-export function statusText({ nodes, ...coverage }: StatusReport, verbose: boolean): string {
+export function statusText({ nodes, apiServerNotAfter, ...coverage }: StatusReport, verbose: boolean): string {
   const rows = nodes.map(({ name, recorded, status, certificate, detail }) => [
     name,
     { text: status, paint: status === 'ok' ? colour.green : status === 'expiring' ? colour.yellow : colour.red },
-    certificate ? expiry(certificate.notAfter) : '-',
+    certificate ? describeExpiry(certificate.notAfter) : '-',
     ...(verbose ? [certificate?.serial ?? '-', certificate?.sans.join(',') ?? '-'] : []),
     detail ?? (recorded ? '' : 'served by the signer, and not recorded'),
   ])
@@ -38,7 +39,8 @@ export function statusText({ nodes, ...coverage }: StatusReport, verbose: boolea
   )
   advice.push(...repairAdvice(nodes), ...coverageLines(coverage))
   if (nodes.length > SCREENFUL) advice.unshift(tally(nodes.map(({ status }) => status)))
-  return [table(header, rows), ...(advice.length > 0 ? ['', ...advice] : [])].join('\n')
+  if (apiServerNotAfter) advice.push(`The API server's certificate expires on ${describeExpiry(apiServerNotAfter)}.`)
+  return [table(header, rows), '', ...advice, SCOPE].join('\n')
 }
 
 /** How to repair a node that `certs rotate --if-needed` would not. */
@@ -56,27 +58,17 @@ function repairAdvice(nodes: readonly NodeStatus[]): string[] {
   })
 }
 
-function expiry(notAfter: Date): string {
-  const left = notAfter.getTime() - Date.now()
-  return `${day(notAfter)} (${left < 0 ? `${formatDuration(left)} ago` : `in ${formatDuration(left)}`})`
-}
-
-const seconds = (date: Date): number => Math.floor(date.getTime() / SECOND)
-
 /** A status in the text format that node_exporter's textfile collector reads. */
 export async function prometheusText(report: StatusReport): Promise<string> {
-  const { Gauge, Registry } = (await import('prom-client')).default
+  const { gauge, text } = await openMetrics('certlet')
   const { nodes, unknownNodes, unseenNodes, clusterError, caNotAfter } = report
-  const registry = new Registry()
-  const gauge = (name: string, help: string, ...labelNames: string[]) =>
-    new Gauge({ name: `certlet_${name}`, help, labelNames, registers: [registry] })
   const ok = gauge('node_ok', "1 if the node's status is ok, else 0.", 'node')
   const state = gauge('node_status', "Always 1; the label holds the node's status.", 'node', 'status')
   const expiry = gauge('certificate_expiry_timestamp_seconds', 'When the served certificate expires.', 'node')
   for (const { name: node, status, certificate } of nodes) {
     ok.set({ node }, Number(status === 'ok'))
     state.set({ node, status }, 1)
-    if (certificate) expiry.set({ node }, seconds(certificate.notAfter))
+    if (certificate) expiry.set({ node }, epochSeconds(certificate.notAfter))
   }
   // Absent, not zero, where the cluster was not asked.
   if (unknownNodes) gauge('unknown_nodes', 'Nodes of the cluster that certlet does not know.').set(unknownNodes.length)
@@ -84,7 +76,7 @@ export async function prometheusText(report: StatusReport): Promise<string> {
   gauge('check_complete', '0 if the API could not be asked, or a kubelet that the folder lacks was not reached.').set(
     Number(complete),
   )
-  gauge('ca_expiry_timestamp_seconds', 'When the kubelet CA expires.').set(seconds(caNotAfter))
-  gauge('last_check_timestamp_seconds', 'When this status was taken.').set(seconds(new Date()))
-  return (await registry.metrics()).trimEnd()
+  gauge('ca_expiry_timestamp_seconds', 'When the kubelet CA expires.').set(epochSeconds(caNotAfter))
+  gauge('last_check_timestamp_seconds', 'When this status was taken.').set(epochSeconds(new Date()))
+  return text()
 }

@@ -22,4 +22,6 @@ export type StatusResult = Omit<NodeStatus, 'name' | 'managedBy' | 'recorded'>
 export interface StatusReport extends Coverage {
   nodes: NodeStatus[]
   caNotAfter: Date
+  /** Of the API server that answered, if one was asked. */
+  apiServerNotAfter: Date | undefined
 }

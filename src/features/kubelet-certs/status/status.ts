@@ -3,20 +3,24 @@ import { hasLogin, managerOf, usesSigner } from '../../../core/folder/managers.j
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { modeMismatch } from '../../../core/managers/signer-nodes.js'
 import type { BasicFacts } from '../../../core/node/facts.js'
-import { type Health, judgeServed } from '../../../core/node/health.js'
+import { type Health, isExpiring, judgeServed } from '../../../core/node/health.js'
 import { KubeletProbe, type ServedCertificate, servesChain } from '../../../core/node/probe.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { COVERAGE_UNKNOWN, selectsAll } from '../../../core/rollout/coverage.js'
 import { mapNodes } from '../../../core/rollout/each-node.js'
 import { summarise } from '../../../core/rollout/result.js'
 import { type Selection, selectNodes } from '../../../core/rollout/select.js'
-import { asCertletError, CertletError } from '../../../lib/errors.js'
+import { DAY } from '../../../lib/duration.js'
+import { asCertletError, CertletError, tryOr } from '../../../lib/errors.js'
+import { day } from '../../../lib/text.js'
+import { certificateFromDer } from '../../../lib/x509/certificate.js'
 import { outdatedCheckoutError } from '../guards.js'
 import { checkEnrolledNode } from './enrolled-nodes.js'
 import type { NodeStatus, StatusReport, StatusResult } from './report.js'
 import { SignerNodeStatus } from './signer-nodes.js'
 
 const WAITING = 'a new certificate is waiting for a restart of the kubelet'
+const WARN_BEFORE_MS = 30 * DAY
 
 export async function status(context: Context, selection: Selection): Promise<StatusReport> {
   const signerNodes = new SignerNodeStatus(context)
@@ -33,7 +37,19 @@ export async function status(context: Context, selection: Selection): Promise<St
     const found = await check(spec).catch((error: unknown) => failure('unreachable', error))
     return { name: spec.name, managedBy: managerOf(spec), recorded: true, ...found }
   })
-  return { nodes: [...recorded, ...signed], ...coverage, caNotAfter: context.cas.bundle[0].notAfter }
+  const caNotAfter = context.cas.bundle[0].notAfter
+  return { nodes: [...recorded, ...signed], ...coverage, caNotAfter, apiServerNotAfter: checkApiServer(context) }
+}
+
+/** kubeadm's certificates usually end together, and the API server has already shown one of them. */
+function checkApiServer({ cluster, progress }: Context): Date | undefined {
+  const der = cluster.api?.client.serverCertificate
+  const certificate = der && tryOr(undefined, () => certificateFromDer(der))
+  if (!certificate) return undefined
+  const { notAfter } = certificate
+  if (notAfter.getTime() - Date.now() < WARN_BEFORE_MS && isExpiring(certificate, new Date()))
+    progress.warn(`the API server's certificate expires on ${day(notAfter)}. Run: certlet cluster status`)
+  return notAfter
 }
 
 async function checkByLogin(context: Context, node: RemoteNode): Promise<StatusResult> {
