@@ -3,6 +3,7 @@ import * as z from 'zod/mini'
 import { InputError } from '../errors.js'
 import { hostOf } from '../net/dial.js'
 import type { TlsOptions } from '../net/handshake.js'
+import type { HttpOptions } from '../net/http.js'
 import { parseProxy } from '../net/proxy.js'
 import { type Route, routeFromEnvironment } from '../net/route.js'
 import { listed, printable, quoted } from '../text.js'
@@ -25,6 +26,8 @@ export interface Kubeconfig {
   host: string
   route: Route
   tls: TlsOptions
+  /** Never from a file. */
+  tunnel?: HttpOptions['tunnel']
   token?: string | undefined
   tokenFile?: string | undefined
   /** "user:password" */

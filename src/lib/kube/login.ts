@@ -76,9 +76,9 @@ export class Login {
 
   /** A connection stays bound to the certificate that opened it. */
   #clientFor({ cert, key }: Credential): HttpClient {
-    const { server, route, tls } = this.config
+    const { server, route, tls, tunnel } = this.config
     try {
-      const options = { route, timeoutMs: this.timeoutMs, tls: cert ? { ...tls, cert, key } : tls }
+      const options = { route, tunnel, timeoutMs: this.timeoutMs, tls: cert ? { ...tls, cert, key } : tls }
       const client = this.#clients.get(cert) ?? new HttpClient(server, options)
       this.#clients.set(cert, client)
       return client

@@ -19,7 +19,7 @@ export interface TlsOptions {
   verify?: ((chain: Buffer[]) => void) | undefined
 }
 
-export type StartTls = (socket: Socket, timeoutMs: number) => Promise<Socket>
+export type StartTls = (socket: Duplex, timeoutMs: number) => Promise<Socket>
 
 // An empty list of CAs saves parsing the system's roots.
 const contextWithoutCas = memoize(() => createSecureContext({ ca: [] }))

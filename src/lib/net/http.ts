@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net'
 import { createInterface } from 'node:readline'
-import type { Readable } from 'node:stream'
+import type { Duplex, Readable } from 'node:stream'
 import { TLSSocket } from 'node:tls'
 import { gunzipSync } from 'node:zlib'
 import type { Client } from 'undici'
@@ -24,6 +24,8 @@ export interface HttpOptions {
   /** The largest body, both compressed and decompressed. */
   maxBytes?: number
   tls?: TlsOptions
+  /** For HTTPS: opens the connection in place of `route`, such as through SSH. */
+  tunnel?: (() => Promise<Duplex>) | undefined
 }
 
 export interface HttpRequest {
@@ -107,6 +109,7 @@ export class HttpClient {
   }
 
   async #dial(timeoutMs: number): Promise<Socket> {
+    if (this.options.tunnel && this.#startTls) return this.#startTls(await this.options.tunnel(), timeoutMs)
     // The proxy's time limit ends before the request's, so that the error names a silent proxy and not the server.
     const proxyMs = Math.floor(timeoutMs * 0.9)
     if (this.#forwarding) return this.#forwarding.dial(proxyMs)

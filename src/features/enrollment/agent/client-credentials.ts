@@ -3,9 +3,9 @@
 import type { KeyObject } from 'node:crypto'
 import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs'
 import { dirname, join, resolve } from 'node:path'
-import { stringify } from 'yaml'
 import { syncFolder, writeDurably, writing } from '../../../core/folder/storage/durable.js'
 import { CertletError } from '../../../lib/errors.js'
+import { kubeconfigText } from '../../../lib/kube/kubeconfig-text.js'
 import { clientCertificateProblem, isApiServerUrl } from '../../../lib/kube/node-identity.js'
 import { quoted } from '../../../lib/text.js'
 import { parseCertificates, toPem } from '../../../lib/x509/certificate.js'
@@ -62,7 +62,7 @@ function store(paths: ClientPaths, key: KeyObject, grant: ClientGrant): void {
   const current = pairPath(pkiDir)
   const dated = pairPath(pkiDir, new Date().toISOString().slice(0, 19).replace(/\D/g, '-'))
   writeIfMissing(join(dirname(kubeconfigPath), 'pki', 'ca.crt'), grant.clusterCa, 0o644)
-  writeIfMissing(kubeconfigPath, kubeconfigText(grant, current), 0o600)
+  writeIfMissing(kubeconfigPath, kubeletKubeconfig(grant, current), 0o600)
   writing(current, () => {
     mkdirSync(pkiDir, { recursive: true, mode: 0o755 })
     writeDurably(dated, grant.certificate + keyToPem(key), 0o600)
@@ -79,15 +79,7 @@ function writeIfMissing(path: string, text: string, mode: number): void {
   writeDurably(path, text, mode)
 }
 
-function kubeconfigText({ server, clusterCa }: ClientGrant, pair: string): string {
-  const cluster = { server, 'certificate-authority-data': Buffer.from(clusterCa).toString('base64') }
-  const config = {
-    apiVersion: 'v1',
-    kind: 'Config',
-    clusters: [{ name: 'default-cluster', cluster }],
-    users: [{ name: 'default-auth', user: { 'client-certificate': pair, 'client-key': pair } }],
-    contexts: [{ name: 'default-context', context: { cluster: 'default-cluster', user: 'default-auth' } }],
-    'current-context': 'default-context',
-  }
-  return stringify(config, { lineWidth: 0 })
+function kubeletKubeconfig({ server, clusterCa }: ClientGrant, pair: string): string {
+  const names = { cluster: 'default-cluster', user: 'default-auth', context: 'default-context' }
+  return kubeconfigText({ names, server, ca: clusterCa, user: { 'client-certificate': pair, 'client-key': pair } })
 }

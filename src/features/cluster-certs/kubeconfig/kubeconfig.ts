@@ -1,0 +1,74 @@
+import { CertletError } from '../../../lib/errors.js'
+import { embedded, kubeconfigText } from '../../../lib/kube/kubeconfig-text.js'
+import { isApiServerUrl } from '../../../lib/kube/node-identity.js'
+import { day } from '../../../lib/text.js'
+import { type Certificate, toPem } from '../../../lib/x509/certificate.js'
+import { clientContents } from '../../../lib/x509/contents.js'
+import { generateKey, keyToPem, nearestKeyType } from '../../../lib/x509/keys.js'
+import { type Identity, identityOf } from '../../../lib/x509/subject.js'
+import { openControlPlanes } from '../access/control-planes.js'
+import type { ClusterContext } from '../access/flags.js'
+import { casOf, leafOf, type Member } from '../access/member.js'
+import { caOf, lifeOf } from '../inventory/life.js'
+import { ControlPlaneAuthority } from '../issue/authority.js'
+import { defaultGrant } from './identity.js'
+import { proveLogin } from './prove.js'
+
+export interface KubeconfigOptions {
+  /** Undefined for the admin. */
+  identity: Identity | undefined
+  lifetimeMs: number | undefined
+}
+
+export interface NewKubeconfig {
+  text: string
+  certificate: Certificate
+  keyPem: string
+}
+
+const CLUSTER_NAME = 'kubernetes'
+const LOOPBACK = /^(localhost|127\.[\d.]+|\[::1\])$/
+
+/** Makes a key on this machine, has a control plane sign for it, and logs in with it. It changes no node. */
+export async function makeKubeconfig(context: ClusterContext, options: KubeconfigOptions): Promise<NewKubeconfig> {
+  const controlPlanes = await openControlPlanes(context, { lock: false })
+  try {
+    const { members } = controlPlanes
+    const source = members.find(({ pki }) => leafOf(pki, 'admin.conf')?.chain[0]) ?? controlPlanes.requireMember()
+    const admin = readAdmin(source)
+    const server = serverOf(source)
+    const grant = defaultGrant(options.identity, admin)
+    const cas = casOf(source.pki, 'ca')
+    const [ca] = cas as [Certificate]
+    const key = await generateKey(admin?.keyType ?? 'p256')
+    const lifetimeMs = options.lifetimeMs ?? grant.lifetimeMs
+    const certificate = await new ControlPlaneAuthority(members).issue(ca, clientContents(grant, key), lifetimeMs)
+    const tls = { ca: toPem(cas), cert: certificate.pem, key: keyToPem(key) }
+    await proveLogin(members, { server: new URL(server), tls, isAdmin: grant.needsBinding }, context.timeoutMs)
+
+    if (certificate.notAfter >= ca.notAfter) context.progress.warn(`it ends with its CA, on ${day(ca.notAfter)}`)
+    if (LOOPBACK.test(new URL(server).hostname) && source.spec.via !== 'local')
+      context.progress.warn(`like admin.conf, it names the server ${server}; to use it off the node, change that`)
+    const names = { cluster: CLUSTER_NAME, user: grant.user, context: `${grant.user}@${CLUSTER_NAME}` }
+    const user = { 'client-certificate-data': embedded(tls.cert), 'client-key-data': embedded(tls.key) }
+    return { text: kubeconfigText({ names, server, ca: tls.ca, user }), certificate, keyPem: tls.key }
+  } finally {
+    await controlPlanes.close()
+  }
+}
+
+function readAdmin({ pki }: Member) {
+  const leaf = leafOf(pki, 'admin.conf')
+  const [certificate] = leaf?.chain ?? []
+  if (!leaf || !certificate) return undefined
+  const lifetimeMs = lifeOf(certificate, caOf(pki, leaf))
+  return { ...identityOf(certificate), lifetimeMs, keyType: nearestKeyType(certificate.publicKey) }
+}
+
+function serverOf({ spec, pki }: Member): string {
+  const servers = (['admin.conf', 'super-admin.conf', 'kubelet.conf'] as const).map((name) => leafOf(pki, name)?.server)
+  const server = servers.find((url) => url !== undefined && isApiServerUrl(url))
+  if (server) return server
+  const hint = 'Write admin.conf anew there, with: kubeadm init phase kubeconfig admin'
+  throw new CertletError('no-server', `no kubeconfig on ${spec.name} names the API server`, hint)
+}
