@@ -26,6 +26,7 @@ export function readKubelet(reply: Reply) {
   const settings = new KubeletSettings(reply)
   const version = /^Kubernetes (v[\w.+-]{1,60})$/.exec(reply.text('version') ?? '')?.[1]
   const running = reply.has('version')
+  const configuredPort = Number(settings.text('port', 'port')) || DEFAULT_PORT
   return {
     ...readNeeds(settings),
     ...readStart(reply, settings, newerFiles(reply)),
@@ -40,7 +41,9 @@ export function readKubelet(reply: Reply) {
     keyFile: settings.text('tls-private-key-file', 'tlsPrivateKeyFile'),
     /** Known only while it runs, like the port. */
     certDir: settings.flag('cert-dir') ?? (running ? '/var/lib/kubelet/pki' : undefined),
-    port: running ? Number(settings.text('port', 'port')) || DEFAULT_PORT : undefined,
+    port: running ? configuredPort : undefined,
+    /** The port that it has, or would have after a start. */
+    configuredPort,
     /** The name that it registers. */
     nodeName: running ? normalizeName(settings.flag('hostname-override') ?? reply.text('hostname') ?? '') : undefined,
     /** What changed on the disk after the process started. */

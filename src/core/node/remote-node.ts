@@ -62,9 +62,9 @@ export class RemoteNode {
   afterReconnect: NodeScript | undefined
 
   private constructor(
-    /** Its name may change once, for a host that was given by its address alone. */
+    /** These two are corrected for a host that no folder describes, once it has been read. */
     public spec: NodeSpec,
-    readonly settings: NodeSettings,
+    public settings: NodeSettings,
     readonly options: ConnectionOptions,
     public transport: Transport,
   ) {}

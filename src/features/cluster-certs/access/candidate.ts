@@ -50,11 +50,11 @@ export class Candidate {
   async inspect(members: readonly Member[]): Promise<void> {
     await this.#step(async (node) => {
       this.context.progress.step(this.spec.name, 'reading')
-      const [pki, host] = await Promise.all([inspectPki(node, 'control-plane'), this.#host ?? describeHost(node)])
+      this.#host ??= await describeHost(node)
+      const pki = await this.#read(node)
       const clusterCas = members.flatMap((member) => casOf(member.pki, 'ca'))
       if (this.learned?.isClaim) await requireEarlierLogin(node, pki, this.learned.nodeName, clusterCas)
       this.#pki = pki
-      this.#host = host
     })
     this.context.progress.finish(this.spec.name)
   }
@@ -63,15 +63,14 @@ export class Candidate {
     const [node, pki] = [this.#node, this.#pki]
     if (!node || !pki) throw this.#error
     refuseOtherKind(this.spec.name, pki, purpose)
-    const isRecorded = this.context.folder.find(this.spec.name) !== undefined
     const login = leafOf(pki, 'kubelet.conf')
     const reported = pki.facts.kubelet.nodeName ?? this.#host?.hostname
     const nodeName =
       this.learned?.nodeName ??
       (login && nodeOfLogin(login, casOf(pki, 'ca'))) ??
-      (isRecorded ? undefined : reported) ??
+      (this.#isRecorded ? undefined : reported) ??
       this.spec.name
-    if (!isRecorded) node.spec = { ...this.spec, name: nodeName }
+    if (!this.#isRecorded) node.spec = { ...this.spec, name: nodeName }
     return { spec: node.spec, node, pki, nodeName, unfinishedSince: this.#host?.unfinishedSince }
   }
 
@@ -79,6 +78,19 @@ export class Candidate {
     await this.#lease?.release()
     if (this.#node) await this.context.connections.release(this.#node)
     this.#node = undefined
+  }
+
+  get #isRecorded(): boolean {
+    return this.context.folder.find(this.spec.name) !== undefined
+  }
+
+  /** Without an entry in a folder, only the host can say which port its kubelet has. */
+  async #read(node: RemoteNode): Promise<NodePki> {
+    const pki = await inspectPki(node, 'control-plane')
+    const kubeletPort = pki.facts.kubelet.configuredPort
+    if (this.#isRecorded || kubeletPort === node.settings.kubeletPort) return pki
+    node.settings = { ...node.settings, kubeletPort }
+    return inspectPki(node, 'control-plane')
   }
 
   async #step(work: (node: RemoteNode) => Promise<void>): Promise<void> {

@@ -70,17 +70,20 @@ export async function sortNodes(context: ClusterContext, { members, unreachable 
   const { folder, cluster, named = [] } = context
   const tried = new Set([...members, ...unreachable].map(({ spec }) => spec.name))
   for (const { nodeName } of members) tried.add(nodeName)
+  const failedTargets = new Set(unreachable.map(({ spec }) => spec.target))
   const recorded = folder.nodes.map((spec) => ({ spec, node: cluster.node(spec.name) }))
   const recordedNodes = new Set(recorded.map(({ node }) => node))
-  const unrecorded = [...(cluster.api?.nodes.values() ?? [])].filter((node) => !recordedNodes.has(node))
-  const isNew = ({ name, internalIp }: KubeNode): boolean =>
-    !tried.has(name) && !unreachable.some(({ spec }) => spec.target === internalIp)
-  const specOf = await learnedLogins(named.find(({ via }) => !isGuestAgent(via)))
+  const isNew = (node: KubeNode): boolean =>
+    !recordedNodes.has(node) && !tried.has(node.name) && !failedTargets.has(node.internalIp ?? '')
+  const unrecorded = [...(cluster.api?.nodes.values() ?? [])].filter(isNew)
+  const models = named.filter(({ via }) => !isGuestAgent(via))
+  const model = models.find(({ target }) => !failedTargets.has(target)) ?? models[0]
+  const specOf = model && (await learnedLogins(model, unrecorded))
   const found = [
     ...recorded
       .filter(({ spec, node }) => !tried.has(spec.name) && !(node && tried.has(node.name)))
       .map(({ spec, node }) => fromEntry(spec, node)),
-    ...unrecorded.filter(isNew).map((node) => fromNode(node, specOf?.(node), folder.exists)),
+    ...unrecorded.map((node) => fromNode(node, specOf?.(node), folder.exists)),
     ...(cluster.api?.misnamed ?? []).map(misnamed),
   ]
   const targets = found.filter((one) => 'spec' in one)

@@ -4,17 +4,30 @@ import type { NodeSpec } from '../../../core/folder/model.js'
 import type { KubeNode } from '../../../lib/kube/nodes.js'
 import type { SshConfig } from '../../../lib/transport/ssh/config.js'
 
-/** Undefined without a control plane to copy. */
-export async function learnedLogins(model: NodeSpec | undefined) {
-  if (!model) return undefined
-  const config = new (await import('../../../lib/transport/ssh/config.js')).SshConfig()
-  return (node: KubeNode): NodeSpec => learnedSpec(config, model, node)
+/** Each search of known_hosts hashes all its lines, so a few Nodes stand for all. */
+const SAMPLE_SIZE = 10
+
+/** Returns a function that gives the entry for one of `nodes`. */
+export async function learnedLogins(model: NodeSpec, nodes: readonly KubeNode[], home?: string) {
+  const [{ SshConfig }, { HostKeys }] = await Promise.all([
+    import('../../../lib/transport/ssh/config.js'),
+    import('../../../lib/transport/ssh/host-keys.js'),
+  ])
+  const config = new SshConfig(home)
+  const hostKeys = new HostKeys({ acceptNewHostKey: false, readOnly: true }, undefined)
+  const isListed = (host: string | undefined): boolean =>
+    host !== undefined && hostKeys.isListed(config.resolve({ host, port: model.port }))
+  const sample = nodes.slice(0, SAMPLE_SIZE)
+  // An operator who logs in by name has no host keys for the addresses.
+  const byName = !sample.some(({ internalIp }) => isListed(internalIp)) && sample.some(({ name }) => isListed(name))
+  return (node: KubeNode): NodeSpec => learnedSpec(config, model, node, byName)
 }
 
 /** A flag comes first, then what ~/.ssh/config has for the node, then what it has for the control plane. */
-export function learnedSpec(config: SshConfig, model: NodeSpec, { name, internalIp, kubeletPort }: KubeNode): NodeSpec {
+function learnedSpec(config: SshConfig, model: NodeSpec, node: KubeNode, byName: boolean): NodeSpec {
+  const { name, internalIp, kubeletPort } = node
   const isAlias = config.resolve({ host: name }).host !== name
-  const target = isAlias ? name : (internalIp ?? name)
+  const target = isAlias || byName ? name : (internalIp ?? name)
   const copied = config.resolve({ ...model, host: model.target })
   const own = config.resolve({ host: target, fallbackUser: copied.user })
   const hasOwnRoute = isAlias || own.proxyJump !== undefined || own.proxyCommand !== undefined

@@ -32,6 +32,11 @@ export class HostKeys {
     return HOST_KEY_TYPES.toSorted((a, b) => rank(a) - rank(b))
   }
 
+  /** Whether known_hosts has a key for the host. */
+  isListed(settings: HostKeySettings): boolean {
+    return this.filesOf(settings).some((file) => file.allEntries(nameOf(settings)).some(({ marker }) => !marker))
+  }
+
   /** Throws unless the key is trusted. `client` says whether a host certificate would have been understood. */
   async verify(settings: HostKeySettings, key: string, pin: string | undefined, client: 'ssh' | 'openssh') {
     if (this.check(settings, key, pin)) return
