@@ -18,6 +18,7 @@ const STOPS = {
   failures: 'Stopped: more nodes failed than --max-failures allows.',
   interrupted: 'Stopped by an interrupt.',
   busy: 'Stopped: another run is working on this cluster.',
+  'control-plane': 'Stopped: a control plane failed, so the remaining nodes were left as they are.',
   credentials: 'Stopped: the proxy refused the credentials, and more tries could lock the account.',
 }
 
@@ -56,13 +57,17 @@ export function verboseLines({ certificate, leftOut = [] }: NodeResult): string[
 const MARKS: Partial<Record<Outcome, string>> = { skipped: colour.dim('–'), installed: colour.yellow('●') }
 const markOf = (outcome: Outcome): string => MARKS[outcome] ?? colour.green('✔')
 
-function describe({ outcome, certificate, proof, detail, restarted = [] }: NodeResult): string {
+function describe({ outcome, certificate, certificates = [], proof, detail, restarted = [] }: NodeResult): string {
+  const [first] = certificate ? [certificate] : certificates.toSorted((a, b) => +a.notAfter - +b.notAfter)
+  const which = certificates.length > 2 ? plural(certificates.length, 'certificate') : namesOf(certificates).join(', ')
   const facts = [
+    first && `valid until ${day(first.notAfter)}`,
     restarted.length > 0 && `restarted ${restarted.join(', ')}`,
-    certificate && `valid until ${day(certificate.notAfter)}`,
     proof && `proven by ${PROOFS[proof]}`,
   ]
-  return [[wordsFor(outcome), ...facts].filter(Boolean).join(', '), detail].filter(Boolean).join('; ')
+  return [[`${wordsFor(outcome)} ${which}`.trim(), ...facts].filter(Boolean).join(', '), detail]
+    .filter(Boolean)
+    .join('; ')
 }
 
 /** "2027-03-01 (in 58d)". */

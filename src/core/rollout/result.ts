@@ -54,6 +54,21 @@ export interface Progress {
   fail(error: CertletError): void
 }
 
+/** Shows the results of nodes that went through no rollout. */
+export function reportOf(progress: Progress, nodes: NodeResult[]): RunReport {
+  for (const result of nodes) progress.finish(result.name, result)
+  return { nodes, stopped: undefined, resumable: false }
+}
+
+/** For a command that makes several rollouts. */
+export function joinReports(...reports: RunReport[]): RunReport {
+  return {
+    nodes: reports.flatMap(({ nodes }) => nodes),
+    stopped: reports.find(({ stopped }) => stopped)?.stopped,
+    resumable: reports.some(({ resumable }) => resumable),
+  }
+}
+
 export function summarise({ serial, notAfter, sans }: Certificate): CertificateSummary {
   return { serial, notAfter, sans }
 }

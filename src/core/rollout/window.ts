@@ -28,7 +28,7 @@ interface Limits {
 
 export type Slot = ReturnType<RolloutWindow['enter']>
 
-export type StopReason = 'failures' | 'interrupted' | 'busy' | 'credentials'
+export type StopReason = 'failures' | 'interrupted' | 'busy' | 'credentials' | 'control-plane'
 
 interface Entrant {
   admit?: (admitted: boolean) => void

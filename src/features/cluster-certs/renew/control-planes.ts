@@ -1,0 +1,135 @@
+// Renews control planes: those that are down together, since one alone has no quorum, and the others one at a time.
+import type { Context } from '../../../core/context/context.js'
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import type { NodeTask } from '../../../core/rollout/node-task.js'
+import { joinReports, type NodeResult, type RunReport, reportOf } from '../../../core/rollout/result.js'
+import { type RolloutOptions, rollOut, SINGLE_NODE } from '../../../core/rollout/roll-out.js'
+import { asCertletError, CertletError } from '../../../lib/errors.js'
+import { markStarted } from '../access/lease.js'
+import type { Member } from '../access/member.js'
+import { withReplacements } from '../change/plan.js'
+import { afterUnfinished, changeCertificates } from '../change/step.js'
+import { discardReplacements } from '../issue/new-keys.js'
+import { issueReplacements } from '../issue/replacements.js'
+import type { Replacement } from '../model.js'
+import {
+  caWarningsOf,
+  hasWork,
+  type NodePlan,
+  type Planner,
+  planNode,
+  plannedResult,
+  refuseUnreplaceable,
+} from './node-plan.js'
+
+export interface Renewal extends Planner, RolloutOptions {
+  resume: boolean
+}
+
+interface Prepared extends NodePlan {
+  member: Member
+  replacements: Replacement[]
+}
+
+/** Every certificate is issued before the first node changes, so one refusal leaves all as they were. */
+export async function renewControlPlanes(
+  context: Context,
+  members: readonly Member[],
+  renewal: Renewal,
+): Promise<RunReport> {
+  const attempts = await Promise.all(members.map((member) => prepare(context, member, renewal).catch(asCertletError)))
+  for (const { spec } of members) context.progress.finish(spec.name)
+  const prepared = attempts.filter((attempt): attempt is Prepared => !(attempt instanceof CertletError))
+  let report: RunReport | undefined
+  try {
+    if (prepared.length === members.length) report = await changeAll(context, prepared, renewal)
+    else report = { ...reportOf(context.progress, members.map(refusedResult)), stopped: 'control-plane' }
+    return report
+  } finally {
+    const unused = prepared.filter(({ member }) => !report?.nodes.some((node) => hasUsedKeys(node, member)))
+    await Promise.all(unused.map(({ member, replacements }) => discardReplacements(member.node, replacements)))
+  }
+
+  function refusedResult({ spec: { name } }: Member, index: number): NodeResult {
+    const error = attempts[index]
+    return error instanceof CertletError ? { name, outcome: 'failed', error } : { name, outcome: 'not-started' }
+  }
+}
+
+/** A transaction deletes the keys that it was given. */
+const hasUsedKeys = ({ name, outcome }: NodeResult, { spec }: Member): boolean =>
+  name === spec.name && outcome !== 'not-started' && outcome !== 'failed'
+
+async function prepare({ dryRun, progress }: Context, member: Member, renewal: Renewal): Promise<Prepared> {
+  const { node, nodeName, spec } = member
+  progress.step(spec.name, 'making keys')
+  if (!dryRun) member.pki = await afterUnfinished(node, member.pki, 'control-plane')
+  const resumedSince = renewal.resume ? member.unfinishedSince : undefined
+  const plan = planNode(member.pki, nodeName, { ...renewal, resumedSince })
+  for (const warning of caWarningsOf(plan)) progress.warn(warning)
+  await refuseUnreplaceable(node, plan)
+  const options = { authority: renewal.authority, nodeName, isClaim: false }
+  const replacements = dryRun ? [] : await issueReplacements(node, member.pki, plan.orders, options)
+  return { ...plan, member, replacements }
+}
+
+async function changeAll(context: Context, prepared: readonly Prepared[], renewal: Renewal): Promise<RunReport> {
+  const { dryRun, progress } = context
+  for (const { member } of prepared.filter(({ choices }) => choices.restartApiServer)) {
+    const outage = 'It is away for about 45 seconds, and so is the API unless another control plane serves it'
+    progress.warn(`${member.spec.name}: its API server must restart, to renew its loopback certificate. ${outage}`)
+  }
+  const toChange = prepared.filter((plan) => !dryRun && hasWork(plan))
+  const others = prepared.filter((plan) => !toChange.includes(plan))
+  const unchanged = others.map((plan) => plannedResult(plan.member.spec.name, plan, dryRun))
+  const skipped = reportOf(progress, unchanged)
+  // A run with --if-needed can simply be repeated, and must not end the record of a full one.
+  if (!renewal.ifNeeded) await Promise.all(toChange.map(({ member }) => markStarted(member.node, renewal.resume)))
+
+  const down = toChange.filter(({ activation }) => activation.isRepair)
+  const repaired = await repairTogether(context, down)
+  const working = toChange.filter((plan) => !down.includes(plan))
+  // The scheduler and the controller manager are proven by their health. Only a kubelet needs time to settle.
+  const settleMs = working.some(({ activation }) => activation.restarts.includes('kubelet')) ? renewal.settleMs : 0
+  const oneAtATime = { ...renewal, settleMs, maxUnavailable: { nodes: 1 }, maxFailures: 0 }
+  const renewed = await rollOut(context, specsOf(working), oneAtATime, {
+    work: (node, task) => change(node, task, working),
+  })
+  const stopped = renewed.stopped === 'failures' ? 'control-plane' : renewed.stopped
+  return joinReports(skipped, repaired, { ...renewed, stopped })
+}
+
+function repairTogether(context: Context, down: readonly Prepared[]): Promise<RunReport> {
+  const allAtOnce = { ...SINGLE_NODE, maxUnavailable: { nodes: down.length }, maxFailures: Number.POSITIVE_INFINITY }
+  const written = new Barrier(down.length)
+  return rollOut(context, specsOf(down), allAtOnce, {
+    canary: false,
+    work: (node, task) => change(node, task, down, () => written.reach(node)).finally(() => void written.reach(node)),
+  })
+}
+
+const specsOf = (plans: readonly Prepared[]) => plans.map(({ member }) => member.spec)
+
+async function change(node: RemoteNode, task: NodeTask, plans: readonly Prepared[], together?: () => Promise<void>) {
+  const { member, pki, replacements, choices } = plans.find((plan) => plan.member.node === node) as Prepared
+  const result = await changeCertificates(node, task, { pki, replacements, outcome: 'renewed', ...choices, together })
+  // The API is reached with this admin.conf. Even an undo keeps a new one if the earlier one had expired.
+  if (result.certificates || together) member.pki = withReplacements(pki, replacements)
+  return result
+}
+
+/** Lets each party wait until all have come. */
+class Barrier {
+  readonly #arrived = new Set<unknown>()
+  #open = (): void => {}
+  readonly #opened = new Promise<void>((resolve) => {
+    this.#open = resolve
+  })
+
+  constructor(private readonly parties: number) {}
+
+  reach(party: unknown): Promise<void> {
+    if (this.#arrived.add(party).size === this.parties) this.#open()
+    return this.#opened
+  }
+}

@@ -1,0 +1,80 @@
+// What a renewal will do on one node. Planning changes nothing, and throws if the node must be refused.
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import type { NodeResult } from '../../../core/rollout/result.js'
+import { formatDuration } from '../../../lib/duration.js'
+import { day, printable } from '../../../lib/text.js'
+import { type Activation, planActivation, type RestartChoices } from '../change/plan.js'
+import { replaceableCheck } from '../files/replacement-files.js'
+import { caOf, isDue } from '../inventory/life.js'
+import type { ControlPlaneAuthority } from '../issue/authority.js'
+import { refuseUnrenewable } from '../issue/renewable.js'
+import type { LeafOrder } from '../issue/replacements.js'
+import type { NodePki } from '../model.js'
+import { ordersFor, type Policy } from './orders.js'
+
+export interface Planner extends Policy {
+  authority: ControlPlaneAuthority
+  force: boolean
+}
+
+export interface NodePlan {
+  pki: NodePki
+  orders: LeafOrder[]
+  choices: RestartChoices
+  activation: Activation
+}
+
+export function planNode(pki: NodePki, nodeName: string, planner: Planner): NodePlan {
+  const { authority, force } = planner
+  const orders = ordersFor(pki, planner)
+  const restartApiServer = pki.loopback !== undefined && isDue(pki.loopback, undefined, new Date())
+  const choices = { restartApiServer, force }
+  const leaves = orders.map(({ leaf }) => leaf)
+  refuseUnrenewable(pki, leaves, authority, nodeName)
+  if (orders.length > 0) authority.refuseWrongClocks(Math.min(...orders.map(({ lifetimeMs }) => lifetimeMs)))
+  const plan = { pki, orders, choices, activation: planActivation(pki, orders, choices) }
+  if (pki.faults[0] && hasWork(plan)) throw pki.faults[0]
+  return plan
+}
+
+export function hasWork({ activation: { leaves, restarts, isRepair } }: NodePlan): boolean {
+  return leaves.length + restarts.length > 0 || isRepair
+}
+
+/** Asks the node whether its files can be edited. */
+export async function refuseUnreplaceable(node: RemoteNode, { orders }: NodePlan): Promise<void> {
+  if (orders.length > 0) await node.run(replaceableCheck(orders.map(({ leaf }) => leaf)))
+}
+
+/** For a dry run, and for a node that needs nothing. */
+export function plannedResult(name: string, plan: NodePlan, dryRun: boolean): NodeResult {
+  if (hasWork(plan)) return { name, outcome: 'not-started', plan: stepsOf(plan) }
+  const isLeftToKubelet = plan.pki.leaves.every(({ rotatesItself }) => rotatesItself)
+  const detail = isLeftToKubelet ? 'its kubelet renews its own login' : 'nothing is due'
+  return { name, outcome: 'skipped', detail, ...(dryRun && { plan: [] }) }
+}
+
+function stepsOf({ orders, activation }: NodePlan): string[] {
+  const renewals = orders.map(({ leaf, names, lifetimeMs }) => {
+    const renewal = `renew ${leaf.name} (${leaf.path}) for ${formatDuration(lifetimeMs)}`
+    return names ? `${renewal}, with the names ${names.join(', ')}` : renewal
+  })
+  const steps = [...renewals, ...activation.restarts.map((name) => `restart ${name}`)]
+  return steps.length > 0 ? steps : ['start what is down, or holds an earlier certificate']
+}
+
+/** A warning for each CA that cuts a new certificate short, or that ends within a third of a due one's life. */
+export function caWarningsOf({ pki, orders }: NodePlan, now = Date.now()): string[] {
+  return pki.leaves.flatMap((leaf) => {
+    const ca = caOf(pki, leaf)
+    const [certificate] = leaf.chain
+    if (!ca || !certificate) return []
+    const end = Math.max(...ca.certificates.map(({ notAfter }) => notAfter.getTime()))
+    const order = orders.find((one) => one.leaf === leaf)
+    const isLimited = order
+      ? end < now + order.lifetimeMs
+      : end <= certificate.notAfter.getTime() && isDue(certificate, ca, new Date(now))
+    if (!isLimited) return []
+    return `the CA in ${printable(ca.path)} ends on ${day(new Date(end))}, and no certificate lasts longer than its CA`
+  })
+}

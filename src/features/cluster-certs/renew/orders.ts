@@ -1,0 +1,55 @@
+// Decides which of a node's certificates are renewed, and for how long.
+import { DAY, MINUTE, YEAR } from '../../../lib/duration.js'
+import { rotatedLoginPath } from '../files/kubelet-login.js'
+import { statusOf } from '../inventory/judge.js'
+import { caOf, isDue, issuerOf, lifeOf } from '../inventory/life.js'
+import type { LeafOrder } from '../issue/replacements.js'
+import type { Leaf, NodePki } from '../model.js'
+import { type SanChange, sansAfter } from '../sans/change.js'
+
+export interface Policy {
+  ifNeeded: boolean
+  /** From --lifetime, or from kubeadm's configuration. */
+  lifetimeMs: number | undefined
+  sans: SanChange | undefined
+  /** For --resume: what was written since then counts as renewed. */
+  resumedSince?: Date | undefined
+}
+
+export function ordersFor(pki: NodePki, policy: Policy, now = new Date()): LeafOrder[] {
+  return pki.leaves.flatMap((leaf) => {
+    const names = policy.sans && sansAfter(policy.sans, leaf)
+    if (!names && !mustRenew(pki, leaf, policy, now)) return []
+    return { leaf, names, lifetimeMs: policy.lifetimeMs ?? usualLifetime(pki, leaf) }
+  })
+}
+
+/** No peer accepts it as it is. */
+export function isUnusable(pki: NodePki, leaf: Leaf, now = new Date()): boolean {
+  return ['unreadable', 'expired', 'key-mismatch', 'untrusted'].includes(statusOf(pki, leaf, now).status)
+}
+
+function mustRenew(pki: NodePki, leaf: Leaf, { ifNeeded, resumedSince }: Policy, now: Date): boolean {
+  const [certificate] = leaf.chain
+  if (!certificate || isUnusable(pki, leaf, now)) return true
+  // The kubelet rotates another file, and reads the embedded login again at each start.
+  if (leaf.storage.kind === 'embedded' && rotatedLoginPath(pki, leaf)) return true
+  if (leaf.rotatesItself) return false
+  const wasResumed = resumedSince && leaf.modifiedAt && leaf.modifiedAt >= resumedSince
+  if (!ifNeeded && !wasResumed) return true
+  return isDue(certificate, caOf(pki, leaf), now) && !endsWithCa(pki, leaf)
+}
+
+/** A new certificate would end on the same day. */
+function endsWithCa(pki: NodePki, leaf: Leaf): boolean {
+  const issuer = issuerOf(leaf.chain, caOf(pki, leaf)?.certificates ?? [])
+  const [certificate] = leaf.chain
+  return !!issuer && !!certificate && issuer.notAfter.getTime() - certificate.notAfter.getTime() < MINUTE
+}
+
+/** kubeadm's year, unless the certificate was made to last longer. Nothing is taken from a kubelet's login. */
+function usualLifetime(pki: NodePki, leaf: Leaf): number {
+  const [certificate] = leaf.chain
+  if (!certificate || leaf.name === 'kubelet.conf') return YEAR
+  return Math.max(YEAR, Math.floor(lifeOf(certificate, caOf(pki, leaf)) / DAY) * DAY)
+}

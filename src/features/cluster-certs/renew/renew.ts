@@ -1,0 +1,135 @@
+// cluster renew: control planes first, then kubeadm's record of the API server's names, then workers.
+import type { Context } from '../../../core/context/context.js'
+import type { PlanOptions } from '../../../core/rollout/plan.js'
+import { joinReports, type NodeResult, type RunReport, reportOf } from '../../../core/rollout/result.js'
+import type { RolloutOptions } from '../../../core/rollout/roll-out.js'
+import { parseDuration, YEAR } from '../../../lib/duration.js'
+import { asCertletError, type CertletError, InputError, tryOr } from '../../../lib/errors.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
+import { ClusterConfiguration, KUBEADM_CONFIG } from '../../../lib/kube/cluster-configuration.js'
+import { textAt } from '../../../lib/kube/json.js'
+import type { ConfigMap } from '../../../lib/kube/object.js'
+import { type ControlPlanes, openControlPlanes } from '../access/control-planes.js'
+import type { Discovery } from '../access/discover.js'
+import type { Member } from '../access/member.js'
+import { isSelected, selectTargets, type Targets } from '../access/select.js'
+import { ControlPlaneAuthority } from '../issue/authority.js'
+import { type Renewal, renewControlPlanes } from './control-planes.js'
+import type { Policy } from './orders.js'
+import { planSanChange, refuseSansWithoutApi } from './sans.js'
+import { renewWorkers } from './workers.js'
+
+export interface RenewOptions extends PlanOptions, RolloutOptions, Policy {
+  force: boolean
+}
+
+export interface RenewReport extends RunReport {
+  /** What failed apart from the nodes, such as the API. */
+  error: CertletError | undefined
+  /** What the operator must know, or still do. */
+  notices: string[]
+}
+
+export async function renewCluster(context: Context, options: RenewOptions): Promise<RenewReport> {
+  const controlPlanes = await openControlPlanes(context, { lock: true })
+  try {
+    const report = await renewAll(context, controlPlanes, options)
+    const isFinished = !report.error && report.nodes.every(({ error, outcome }) => !error && outcome !== 'not-started')
+    if (isFinished && !options.ifNeeded && !context.dryRun) await controlPlanes.markFinished()
+    return { ...report, resumable: !options.ifNeeded && report.nodes.some(({ certificates }) => certificates) }
+  } finally {
+    await controlPlanes.close()
+  }
+}
+
+async function renewAll(context: Context, controlPlanes: ControlPlanes, options: RenewOptions): Promise<RenewReport> {
+  const { members, api } = controlPlanes
+  const renewal = { ...options, authority: new ControlPlaneAuthority(members) }
+  let discovery = await controlPlanes.discover()
+  refuseNothingToResume(members, options)
+  let repaired = joinReports()
+  if (discovery.apiError) {
+    refuseSansWithoutApi(options, discovery.apiError)
+    const chosen = members.filter((member) => isSelected(options, member))
+    repaired = await renewControlPlanes(context, chosen, renewal)
+    if (repaired.nodes.some(({ restarted, error }) => restarted && !error))
+      discovery = await controlPlanes.discover({ waitMs: context.timeoutMs })
+    if (discovery.apiError) return withoutApi(context, repaired, controlPlanes, discovery, options)
+  }
+  try {
+    const lifetimeMs = options.lifetimeMs ?? (await configuredLifetime(api))
+    const rest = await renewRest(context, controlPlanes, discovery, { ...renewal, lifetimeMs }, repaired)
+    return { ...rest, ...joinReports(repaired, rest) }
+  } catch (error) {
+    if (repaired.nodes.length === 0) throw error
+    return { ...repaired, error: asCertletError(error), notices: [] }
+  }
+}
+
+/** With the API answering, and so with every node known. */
+async function renewRest(
+  context: Context,
+  controlPlanes: ControlPlanes,
+  discovery: Discovery,
+  renewal: Renewal & RenewOptions,
+  repaired: RunReport,
+): Promise<RenewReport> {
+  const targets = selectTargets(controlPlanes, discovery, renewal)
+  const sans = await planSanChange(renewal, controlPlanes, discovery)
+  const remaining = targets.members.filter(({ spec }) => !repaired.nodes.some(({ name }) => name === spec.name))
+  const renewed = await renewControlPlanes(context, remaining, renewal)
+  const unreached = reportOf(context.progress, unreachedResults(targets))
+  const notices = sans?.notices ?? []
+  if (context.dryRun && sans?.diff) notices.push(`kubeadm-config would change:\n${sans.diff}`)
+  const isProven = [...repaired.nodes, ...renewed.nodes].every(
+    ({ error, outcome }) => !error && outcome !== 'not-started',
+  )
+  const error =
+    isProven && !context.dryRun ? await sans?.updateKubeadmConfig().then(() => undefined, asCertletError) : undefined
+  const workers = renewed.stopped
+    ? reportOf(context.progress, notStarted(targets.workers))
+    : await renewWorkers(context, targets.workers, renewal)
+  return { ...joinReports(renewed, unreached, workers), error, notices }
+}
+
+/** A login cannot be proven without the API, so workers wait for the next run. */
+function withoutApi(
+  { dryRun, progress }: Context,
+  repaired: RunReport,
+  controlPlanes: ControlPlanes,
+  discovery: Discovery,
+  options: RenewOptions,
+): RenewReport {
+  const isChosen = (node: Parameters<typeof isSelected>[1]): boolean => isSelected(options, node)
+  const unreachable = controlPlanes.unreachable.filter(isChosen)
+  const unreached = reportOf(progress, unreachedResults({ unreachable, unseen: [] }))
+  if (dryRun && repaired.nodes.some(({ plan }) => plan?.length)) {
+    const notices = ['The API does not answer now. Once it does, the other nodes are found and repaired too.']
+    return { ...joinReports(repaired, unreached), error: undefined, notices }
+  }
+  const workers = reportOf(progress, notStarted(discovery.workers.filter(isChosen)))
+  // A control plane's own error says more.
+  const error = repaired.nodes.some((node) => node.error) ? undefined : discovery.apiError
+  return { ...joinReports(repaired, unreached, workers), error, notices: [] }
+}
+
+const notStarted = (workers: Targets['workers']): NodeResult[] =>
+  workers.map(({ spec }) => ({ name: spec.name, outcome: 'not-started' }))
+
+function unreachedResults({ unreachable, unseen }: Pick<Targets, 'unreachable' | 'unseen'>): NodeResult[] {
+  const all = [...unreachable.map(({ spec, error }) => ({ name: spec.name, error })), ...unseen]
+  return all.map(({ name, error }) => ({ name, outcome: 'failed', error }))
+}
+
+function refuseNothingToResume(members: readonly Member[], { resume, ifNeeded }: RenewOptions): void {
+  if (!resume || ifNeeded || members.some(({ unfinishedSince }) => unfinishedSince)) return
+  throw new InputError('nothing-to-resume', 'no control plane has an unfinished renewal', 'Leave out --resume.')
+}
+
+/** kubeadm writes its default of a year into every configuration, so that value is nobody's choice. */
+async function configuredLifetime(api: KubeClient): Promise<number | undefined> {
+  const map = await api.find<ConfigMap>(KUBEADM_CONFIG)
+  const period = map && tryOr(undefined, () => textAt(new ClusterConfiguration(map).plain, 'certificateValidityPeriod'))
+  const lifetimeMs = parseDuration(period ?? '')
+  return lifetimeMs && lifetimeMs !== YEAR ? lifetimeMs : undefined
+}

@@ -1,0 +1,23 @@
+import type { Report } from '../../../core/cli/command.js'
+import { errorLines } from '../../../core/cli/error.js'
+import { errorJson, runReport } from '../../../core/cli/results.js'
+import type { NodeResult } from '../../../core/rollout/result.js'
+import type { RenewReport } from './renew.js'
+
+/** The JSON of a node in a renewal or a rollback. */
+export function certificatesFields({ certificates = [], restarted = [] }: NodeResult): object {
+  return {
+    certificates: certificates.map(({ name, notAfter }) => ({ name, notAfter: notAfter.toISOString() })),
+    restarted,
+  }
+}
+
+export function renewReport(report: RenewReport, dryRun: boolean): Report {
+  const { error, notices } = report
+  const { json, text, failed } = runReport(report, dryRun, certificatesFields)
+  return {
+    json: { ...json, notices, error: errorJson(error, 'NAME') },
+    text: [text, ...(error ? [errorLines(error.message, error.hint)] : []), ...notices].join('\n'),
+    failed: failed || error !== undefined,
+  }
+}
