@@ -91,7 +91,7 @@ export const rolloutFlags = {
   settle: settleFlag,
 }
 
-export function rolloutOptions(flags: Interfaces.InferredFlags<typeof rolloutFlags>): RolloutOptions {
+export function rolloutOptions(flags: Omit<Interfaces.InferredFlags<typeof rolloutFlags>, 'resume'>): RolloutOptions {
   const size = flags['max-unavailable'].trim()
   return {
     maxUnavailable: size.endsWith('%')

@@ -8,6 +8,7 @@ import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { markStarted } from '../access/lease.js'
 import type { Member } from '../access/member.js'
 import { withReplacements } from '../change/plan.js'
+import { oneAtATime } from '../change/rollout.js'
 import { afterUnfinished, changeCertificates } from '../change/step.js'
 import { discardReplacements } from '../issue/new-keys.js'
 import { issueReplacements } from '../issue/replacements.js'
@@ -89,14 +90,8 @@ async function changeAll(context: Context, prepared: readonly Prepared[], renewa
   const down = toChange.filter(({ activation }) => activation.isRepair)
   const repaired = await repairTogether(context, down)
   const working = toChange.filter((plan) => !down.includes(plan))
-  // The scheduler and the controller manager are proven by their health. Only a kubelet needs time to settle.
-  const settleMs = working.some(({ activation }) => activation.restarts.includes('kubelet')) ? renewal.settleMs : 0
-  const oneAtATime = { ...renewal, settleMs, maxUnavailable: { nodes: 1 }, maxFailures: 0 }
-  const renewed = await rollOut(context, specsOf(working), oneAtATime, {
-    work: (node, task) => change(node, task, working),
-  })
-  const stopped = renewed.stopped === 'failures' ? 'control-plane' : renewed.stopped
-  return joinReports(skipped, repaired, { ...renewed, stopped })
+  const renewed = await oneAtATime(context, working, renewal, (node, task) => change(node, task, working))
+  return joinReports(skipped, repaired, renewed)
 }
 
 function repairTogether(context: Context, down: readonly Prepared[]): Promise<RunReport> {

@@ -1,7 +1,7 @@
 // cluster renew: control planes first, then kubeadm's record of the API server's names, then workers.
 import type { Context } from '../../../core/context/context.js'
 import type { PlanOptions } from '../../../core/rollout/plan.js'
-import { joinReports, type NodeResult, type RunReport, reportOf } from '../../../core/rollout/result.js'
+import { joinReports, type RunReport, reportOf } from '../../../core/rollout/result.js'
 import type { RolloutOptions } from '../../../core/rollout/roll-out.js'
 import { parseDuration, YEAR } from '../../../lib/duration.js'
 import { asCertletError, type CertletError, InputError, tryOr } from '../../../lib/errors.js'
@@ -12,7 +12,8 @@ import type { ConfigMap } from '../../../lib/kube/object.js'
 import { type ControlPlanes, openControlPlanes } from '../access/control-planes.js'
 import type { Discovery } from '../access/discover.js'
 import type { Member } from '../access/member.js'
-import { isSelected, selectTargets, type Targets } from '../access/select.js'
+import { isSelected, selectTargets } from '../access/select.js'
+import { notStarted, unreachedResults } from '../change/rollout.js'
 import { ControlPlaneAuthority } from '../issue/authority.js'
 import { type Renewal, renewControlPlanes } from './control-planes.js'
 import type { Policy } from './orders.js'
@@ -111,14 +112,6 @@ function withoutApi(
   // A control plane's own error says more.
   const error = repaired.nodes.some((node) => node.error) ? undefined : discovery.apiError
   return { ...joinReports(repaired, unreached, workers), error, notices: [] }
-}
-
-const notStarted = (workers: Targets['workers']): NodeResult[] =>
-  workers.map(({ spec }) => ({ name: spec.name, outcome: 'not-started' }))
-
-function unreachedResults({ unreachable, unseen }: Pick<Targets, 'unreachable' | 'unseen'>): NodeResult[] {
-  const all = [...unreachable.map(({ spec, error }) => ({ name: spec.name, error })), ...unseen]
-  return all.map(({ name, error }) => ({ name, outcome: 'failed', error }))
 }
 
 function refuseNothingToResume(members: readonly Member[], { resume, ifNeeded }: RenewOptions): void {

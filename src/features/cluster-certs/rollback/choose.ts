@@ -14,7 +14,7 @@ const RENEW = 'For new certificates, run: certlet cluster renew NAME'
 const REMOVE_NAME =
   'To take a name from every API server and from kubeadm-config, use certlet cluster renew --remove-san.'
 
-interface RollbackChoice {
+export interface RollbackChoice {
   replacements: Replacement[]
   warnings: string[]
   /** Names each leaf that cannot go back, with the reason. */
