@@ -8,7 +8,7 @@ print_handshake() {
   SSL_CERT_FILE=/dev/null openssl s_client -connect "$target" -showcerts "$@" </dev/null 2>/dev/null &
   client=$!
   (sleep "$seconds" && kill "$client") >/dev/null 2>&1 &
-  wait "$client"
+  wait "$client" 2>/dev/null
   kill $! 2>/dev/null
 }
 

@@ -2,7 +2,7 @@
 
 # Passes the variables of etcd and etcdctl that hold a name, a path or a URL. Others may hold a password.
 only_etcd_settings() {
-  grep -E '^[[:space:]]*(ETCD_([A-Z_]*_(FILE|URLS|CERT_AUTH)|NAME|INITIAL_CLUSTER)|ETCDCTL_(CERT|KEY)(_FILE)?) *='
+  grep -E '^[[:space:]]*(ETCD_([A-Z_]*_(FILE|URLS|CERT_AUTH)|NAME|INITIAL_CLUSTER)|ETCDCTL_(CERT|KEY)) *='
 }
 
 # emit_process PID
@@ -38,26 +38,9 @@ find_manifests_folder() {
   manifests_folder=${manifests_folder:-/etc/kubernetes/manifests}
 }
 
-# Every file that may be a component's. The values of its environment stay here: kubeadm copies a proxy's password there.
-emit_manifests() {
-  find_manifests_folder
-  [ ! -d "$root$manifests_folder" ] || [ -x "$root$manifests_folder" ] || fail cannot-read "$manifests_folder"
-  for file in "$root${manifests_folder%/}"/*; do
-    [ -f "$file" ] || continue
-    [ -r "$file" ] || fail cannot-read "${file#"$root"}"
-    case ${file##*/} in
-      kube-apiserver.yaml | kube-controller-manager.yaml | kube-scheduler.yaml | etcd.yaml) ;;
-      *) grep -Eq "name\"?: *[\"']?(kube-(apiserver|controller-manager|scheduler)|etcd)" "$file" || continue ;;
-    esac
-    emit manifest "${file#"$root"}"
-    section "manifest ${file#"$root"}"
-    head -c "$max_bytes" "$file" | sed 's/^\([ -]*value:\) *[^|> ].*/\1 hidden/'
-  done
-}
-
 # What etcd will start with, if it is a unit. Later settings override earlier ones.
 emit_etcd_unit() {
-  properties=$(systemctl show etcd -p LoadState -p ExecStart -p Environment -p EnvironmentFiles 2>/dev/null)
+  properties=$(systemctl show -p LoadState -p ExecStart -p Environment -p EnvironmentFiles etcd 2>/dev/null)
   case $properties in *LoadState=loaded*) ;; *) return 0 ;; esac
   section 'unit arguments'
   echo "$properties" | sed -n 's/^ExecStart=.*argv\[\]=\([^;]*\).*/\1/p' | tr -s ' ' '\n'
@@ -68,9 +51,17 @@ emit_etcd_unit() {
   done
 }
 
+# The same settings from the file that --config-file names, with the two sections that hold them.
+read_etcd_config() {
+  emit_file config "$config_file" || return 0
+  section settings
+  grep -E '^ *([a-z-]*-(file|urls|cert-auth|transport-security)|name|initial-cluster) *:' "$root$config_file"
+}
+
 inspect_components() {
   inspect_kubelet_login
   emit_processes
-  emit_manifests
+  find_manifests_folder
+  emit_static_pods "$manifests_folder"
   [ -f "$root$manifests_folder/etcd.yaml" ] || emit_etcd_unit
 }

@@ -1,11 +1,13 @@
 // How each component of a control plane runs, from what components.sh reports.
 import { posix } from 'node:path'
 import type { Reply } from '../../../core/node/reply.js'
-import { localAddress } from '../../../core/node/static-pods.js'
+import { findStaticPod, localAddress, type StaticPod } from '../../../core/node/static-pods.js'
+import { CertletError } from '../../../lib/errors.js'
 import { commandLineOf, hostPathOf } from '../../../lib/kube/container.js'
+import { printable } from '../../../lib/text.js'
 import type { Component } from '../model.js'
 import { type Flags, readFlags, tlsAddressIn } from './flags.js'
-import { findStaticPod, readManifests, type StaticPod } from './manifests.js'
+
 import { dateIn } from './reported.js'
 
 type Name = Component['name']
@@ -28,11 +30,11 @@ const NAMES: Name[] = ['kube-apiserver', 'etcd', 'kube-controller-manager', 'kub
 const DEFAULT_PORTS = { 'kube-apiserver': 6443, etcd: 2379, 'kube-controller-manager': 10257, 'kube-scheduler': 10259 }
 
 export function readComponents(reply: Reply): FoundComponent[] {
-  const manifests = readManifests(reply)
   const processes = reply.all('process').flatMap((pid) => readProcess(pid, reply.about(pid)) ?? [])
   return NAMES.flatMap((name) => {
-    const pod = findStaticPod(manifests, name)
-    const declared = pod ? readFlags(commandLineOf(pod.container)) : unitFlags(name, reply.about('unit'))
+    const pod = findStaticPod(reply, name)
+    const unitFlags = name === 'etcd' && reply.has('unit arguments') ? flagsIn(reply.about('unit')) : undefined
+    const declared = pod ? readFlags(commandLineOf(pod.container)) : unitFlags
     // Without a manifest, a process in a pod is some workload on the host's network.
     const candidates = processes.filter(({ program, cgroup }) => program === name && (pod || !/kubepods/.test(cgroup)))
     const running = closestProcess(candidates, declared)
@@ -42,6 +44,28 @@ export function readComponents(reply: Reply): FoundComponent[] {
     return { name, runsAs, pid: running?.pid, ...addressesOf(name, flags), flags, startedAt: running?.startedAt, pod }
   })
 }
+
+export const withFlags = (component: FoundComponent, flags: Flags): FoundComponent => ({
+  ...component,
+  ...addressesOf(component.name, flags),
+  flags,
+})
+
+/** A distribution's package of etcd leaves a unit without TLS, which has no part in the cluster's PKI. */
+export const isPlainEtcdUnit = ({ name, pod, flags }: FoundComponent): boolean =>
+  name === 'etcd' && !pod && !flags.has('cert-file') && !flags.has('config-file')
+
+/** What forbids a change to a node with this component. */
+export function componentFault(component: FoundComponent): CertletError | undefined {
+  const unread = etcdConfigOf(component)
+  if (!unread) return component.pod?.rivalError ?? component.pod?.damageError
+  const cause = `etcd's certificates are unknown: its configuration file ${printable(unread)} cannot be read`
+  return new CertletError('unreadable-etcd-config', cause, 'Restore that file as YAML, with one setting on a line.')
+}
+
+/** With a configuration file, etcd ignores its other flags and its environment. */
+export const etcdConfigOf = (component: FoundComponent): string | undefined =>
+  component.name === 'etcd' ? fileOf(component, 'config-file') : undefined
 
 /** The host's path of the file that a flag names. */
 export function fileOf(component: FoundComponent | undefined, flag: string): string | undefined {
@@ -64,12 +88,6 @@ function readProcess(pid: string, reply: Reply): Process | undefined {
     flags: flagsIn(reply),
     cgroup: reply.text('cgroup') ?? '',
   }
-}
-
-/** A distribution's package of etcd leaves a unit without TLS, which is no part of the cluster. */
-function unitFlags(name: Name, unit: Reply): Flags | undefined {
-  const flags = flagsIn(unit)
-  return name === 'etcd' && flags.has('cert-file') ? flags : undefined
 }
 
 /** A node may run a second etcd or scheduler. The cluster's own has the flags that it was declared with, or is the older. */

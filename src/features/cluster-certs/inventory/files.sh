@@ -1,5 +1,7 @@
 # Reads certificates, and the public halves of their keys. Nothing here writes, and no private key is printed.
 
+tab='	'
+
 # emit_dates LABEL PATH: when the file was written, and when the link to it was made.
 emit_dates() {
   section "$1 modified"
@@ -14,6 +16,7 @@ emit_login() {
   emit_kubeconfig "$1" "$2"
   [ -n "$masked" ] || return 0
   emit_dates "$1" "$2"
+  case $masked in *"${newline}client-certificate "*) ;; *) return 0 ;; esac
   certificate_file=
   while read -r field id value; do
     case $field in client-certificate | client-key) resolve_path "$value" "${2%/*}" ;; *) continue ;; esac
@@ -46,8 +49,12 @@ emit_key_file() { ! emit_file "key $1" "$1" || emit_public_key "key $1 public-ke
 
 emit_kubeconfig_file() { emit_login "kubeconfig $1" "$1"; }
 
-# emit_mounted_kubeconfig PATH, under /proc/PID/root. A container mounts that one file, and keeps it when the host's is replaced.
-emit_mounted_kubeconfig() { [ ! -f "$root$1" ] || emit_kubeconfig_file "$1"; }
+# A container mounts that one file, and keeps it when the host's is replaced.
+# The argument is its path under /proc/PID/root, a tab, and the host's path.
+emit_mounted_kubeconfig() {
+  mounted=${1%%"$tab"*}
+  [ ! -f "$root$mounted" ] || [ "$root$mounted" -ef "$root${1#*"$tab"}" ] || emit_kubeconfig_file "$mounted"
+}
 
 # for_each_line FUNCTION LINES
 for_each_line() {

@@ -9,16 +9,29 @@ import { MAX_MANIFEST_BYTES } from '../../../core/node/static-pods.js'
 import { CertletError } from '../../../lib/errors.js'
 import type { Leaf, NodePki } from '../model.js'
 import { readCas, readKubeletCa } from './cas.js'
-import { type FoundComponent, readComponents } from './components.js'
+import {
+  componentFault,
+  etcdConfigOf,
+  type FoundComponent,
+  isPlainEtcdUnit,
+  readComponents,
+  withFlags,
+} from './components.js'
 import componentsSource from './components.sh?raw'
 import filesSource from './files.sh?raw'
+import { readEtcdConfig } from './flags.js'
 import { type Layout, layoutOf } from './layout.js'
 import { readPair } from './leaves.js'
 import { readComponentLogin, readKubeletLogin } from './logins.js'
 import { isMissing } from './reported.js'
 
 const WORKER: NodeScript = { entry: 'inspect_kubelet_login', uses: ['inspect', 'process'], sources: [filesSource] }
-const CONTROL_PLANE: NodeScript = { ...WORKER, entry: 'inspect_components', sources: [filesSource, componentsSource] }
+const CONTROL_PLANE: NodeScript = {
+  entry: 'inspect_components',
+  uses: ['inspect', 'process', 'static-pods'],
+  sources: [filesSource, componentsSource],
+}
+const ETCD_CONFIG: NodeScript = { entry: 'read_etcd_config', uses: ['kubeconfig'], sources: [componentsSource] }
 const FILES: NodeScript = { entry: 'inspect_files', uses: ['kubeconfig', 'handshake'], sources: [filesSource] }
 
 const LOOPBACK_NAME = 'apiserver-loopback-client'
@@ -33,11 +46,21 @@ export async function inspectPki(node: RemoteNode, role: Role): Promise<NodePki>
   const logins = login ? [login] : []
   const kubelet = { facts, kubeletServing: (await handshakeIfListening(node, facts))?.chain[0] }
   if (role === 'control-plane') {
-    const found = await inspectControlPlane(node, readComponents(reply), facts)
+    const found = await inspectControlPlane(node, await findComponents(node, reply), facts)
     return { ...kubelet, ...found, leaves: [...found.leaves, ...logins] }
   }
   const cas = readKubeletCa(reply.about('kubelet-login'))
   return { ...kubelet, ...cas, leaves: logins, components: [], loopback: undefined, faults: [] }
+}
+
+async function findComponents(node: RemoteNode, reply: Reply): Promise<FoundComponent[]> {
+  const components: FoundComponent[] = []
+  for (const component of readComponents(reply)) {
+    const file = etcdConfigOf(component)
+    const config = file && (await node.run(ETCD_CONFIG, { config_file: file })).all('settings').join('')
+    components.push(config ? withFlags(component, readEtcdConfig(config)) : component)
+  }
+  return components.filter((component) => !isPlainEtcdUnit(component))
 }
 
 async function inspectControlPlane(node: RemoteNode, components: FoundComponent[], facts: Facts) {
@@ -58,7 +81,7 @@ async function inspectControlPlane(node: RemoteNode, components: FoundComponent[
     components: components.map(({ pod, startedAt, ...component }) => component),
     loopback: reply.certificates('served loopback').find(({ sans }) => sans.includes(LOOPBACK_NAME)),
     faults: [
-      ...components.flatMap(({ pod }) => pod?.fault ?? []),
+      ...components.flatMap((component) => componentFault(component) ?? []),
       ...unreadableCas.map(({ problem }) => new CertletError('unreadable-ca', problem, restore)),
     ],
   }
@@ -83,7 +106,7 @@ function fileParameters({ cas, pairs, kubeconfigs }: Layout): Parameters {
     certificate_files: lines([...cas.flatMap((ca) => [ca.path, ...ca.otherPaths]), ...pairs.map(({ path }) => path)]),
     key_files: lines([...cas.flatMap(({ keyPaths }) => keyPaths), ...pairs.map(({ keyPath }) => keyPath)]),
     kubeconfigs: lines(kubeconfigs.map(({ path }) => path)),
-    mounted_kubeconfigs: lines(kubeconfigs.map(({ mountedPath }) => mountedPath)),
+    mounted_kubeconfigs: lines(kubeconfigs.map(({ path, mountedPath }) => mountedPath && `${mountedPath}\t${path}`)),
   }
 }
 

@@ -32,7 +32,8 @@ export function statusOf(pki: NodePki, leaf: Leaf, now: Date): Verdict {
   const isLeftToKubelet = leaf.rotatesItself && pki.facts.listener !== undefined
   const life = isLeftToKubelet ? judgeSelfRenewing(certificate, now) : dates
   if (life.status !== 'ok' || leaf.keyMatches) return life
-  return { status: 'unchecked', detail: 'the node has no openssl, so only the dates and the issuer were checked' }
+  const why = pki.facts.hasOpenssl ? 'its key cannot be read' : 'the node has no openssl'
+  return { status: 'unchecked', detail: `${why}, so only its dates and its issuer were checked` }
 }
 
 /** By its dates alone. A CA lasts ten years, and is not expiring before its last. */

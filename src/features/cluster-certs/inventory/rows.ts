@@ -53,11 +53,12 @@ function leafRows(pki: NodePki, now: Date): Row[] {
   }))
 }
 
-function loopbackRows({ loopback }: NodePki, now: Date): Row[] {
-  if (!loopback) return []
-  return [
-    { name: 'apiserver-loopback', kind: 'loopback', path: '', certificate: loopback, ...judgeDates(loopback, now) },
-  ]
+function loopbackRows({ loopback, leaves }: NodePki, now: Date): Row[] {
+  const row = { name: 'apiserver-loopback', kind: 'loopback', path: '', certificate: loopback } as const
+  if (loopback) return [{ ...row, ...judgeDates(loopback, now) }]
+  // An API server that is down makes a new one at its start.
+  const isServing = leaves.some(({ name, served }) => name === 'apiserver' && served)
+  return isServing ? [{ ...row, status: 'not-serving', detail: 'the API server did not show it in a handshake' }] : []
 }
 
 /** Only its dates, and whether it is served. `certs status` judges its issuer and its names. */

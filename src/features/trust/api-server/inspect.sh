@@ -27,13 +27,7 @@ emit_manifest() {
     read_file "$manifest"
     emit manifest "$text"
   fi
-  # The kubelet runs every file here but dotfiles, whatever its name ends in.
-  for file in "${manifest%/*}"/*; do
-    [ "$file" != "$manifest" ] && [ -f "$file" ] || continue
-    # A load balancer's pod may have a port that is named kube-apiserver.
-    grep -Eq -e '--(etcd-servers|client-ca-file)' "$file" || continue
-    if grep -Eq "name\"?: *[\"']?kube-apiserver([\"',[:space:]]|\$)" "$file"; then emit rival "${file#"$root"}"; fi
-  done
+  emit_static_pods /etc/kubernetes/manifests
 }
 
 require_manifests_folder() { [ ! -d "${manifest%/*}" ] || [ -x "${manifest%/*}" ] || fail cannot-read /etc/kubernetes/manifests; }

@@ -1,7 +1,7 @@
 import { REQUEST_TIMEOUT_MS, readResponse, whyRefused } from '../../../core/node/https.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { NodeScript, Parameters } from '../../../core/node/script.js'
-import { MAX_MANIFEST_BYTES, rivalManifests } from '../../../core/node/static-pods.js'
+import { findStaticPod, MAX_MANIFEST_BYTES } from '../../../core/node/static-pods.js'
 import { readUnfinished } from '../../../core/node/transaction.js'
 import { SECOND } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
@@ -17,7 +17,7 @@ export const READ_LOGS = "Read the API server's log in /var/log/pods on that nod
 
 const inspectScript = (entry: string): NodeScript => ({
   entry,
-  uses: ['transaction', 'ca-facts', 'https'],
+  uses: ['transaction', 'ca-facts', 'https', 'static-pods'],
   sources: [source],
 })
 
@@ -32,7 +32,8 @@ export async function inspectApiServer(node: RemoteNode, lockTimeoutMs: number) 
   if (reply.has('odd-manifest')) throw unusualManifest('it is a symbolic link, or larger than 256 KiB')
   const [text] = reply.all('manifest')
   if (text === undefined) return undefined
-  if (reply.has('rival')) throw rivalManifests(reply.all('rival'), 'kube-apiserver.yaml')
+  const rivalError = findStaticPod(reply, 'kube-apiserver')?.rivalError
+  if (rivalError) throw rivalError
   if (!reply.has('can-fetch'))
     throw new CertletError('no-client', 'the node has no HTTPS client', 'Install curl or openssl on it.')
   return {
