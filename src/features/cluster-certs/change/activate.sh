@@ -26,14 +26,16 @@ start_clock() {
 # One that failed before the change too is waited for only in a repair. Fails if a required one still fails.
 await_probes() {
   read_clock
-  probes_deadline=$((now + $3)) last_restart=$restarted_at brief_deadline=$((now + 2)) failed=$2
+  probes_began=$now probes_deadline=$((now + $3)) failed=$2
   while run_probes "$1" "$failed" && [ -n "$failed" ]; do
     read_clock
+    has_restarted=
     restart_unreloaded
     end_long_back_off
-    [ "$restarted_at" = "$last_restart" ] || probes_deadline=$((restarted_at + start_seconds))
+    [ -z "$has_restarted" ] || probes_deadline=$((now + start_seconds))
     [ "$now" -lt "$probes_deadline" ] && is_worth_waiting || break
-    pause 0.1
+    # Quick polls would take the processor from what is starting.
+    if [ $((now - probes_began)) -le 2 ]; then pause 0.1; else pause 0.5; fi
   done
   trouble='' log=''
   save "failures_$1" "$failures"
@@ -47,7 +49,7 @@ is_worth_waiting() {
     return 1
   fi
   # shellcheck disable=SC2086
-  [ -n "$is_repair$(only_required $failed)" ] || [ "$now" -lt "$brief_deadline" ]
+  [ -n "$is_repair$(only_required $failed)" ] || [ $((now - probes_began)) -lt 2 ]
 }
 
 has_no_required_failure() {

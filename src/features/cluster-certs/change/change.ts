@@ -27,8 +27,8 @@ export interface Probes {
 
 /** A server that has not loaded a new pair by then is restarted. */
 const RELOAD_SECONDS = 5
-/** Outlasts the kubelet's first back-off of 10 s, which it ends up to 8 s late. */
-const BACK_OFF_SECONDS = 20
+/** Outlasts the kubelet's first back-off of 10 s, which it ends up to 15 s late. */
+const BACK_OFF_SECONDS = 30
 
 /** With no replacements, it only puts into effect what is stale, and starts what is down. */
 export function certificatesChange(
@@ -89,7 +89,7 @@ export function changeOf(
   // A process may have to wait out a back-off, and then for etcd or the API server.
   const startSeconds = BACK_OFF_SECONDS + timeoutSeconds
   const parameters = {
-    ...processParameters(pki),
+    ...processParameters(pki, node.settings.kubeletPort),
     ...etcdParameters(pki),
     ...probeParameters(probes),
     reload_seconds: RELOAD_SECONDS,

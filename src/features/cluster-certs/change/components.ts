@@ -1,7 +1,8 @@
 // A node's processes, as the shell in this folder knows them.
 
 import type { Parameters } from '../../../core/node/script.js'
-import { commandOf } from '../../../core/node/transaction.js'
+import { commandOf, type ShellCall } from '../../../core/node/transaction.js'
+import { hostPort } from '../../../lib/net/dial.js'
 import { loginArguments } from '../login.js'
 import type { Component, ComponentName, Leaf, LeafName, NodePki } from '../model.js'
 
@@ -47,11 +48,19 @@ export function leafOf({ leaves }: NodePki, ...names: LeafName[]): Leaf | undefi
 
 export const loginWords = (leaf: Leaf | undefined): string[] => (leaf ? loginArguments(leaf) : ['none', '', ''])
 
+export const useLogin = (leaf: Leaf | undefined): ShellCall => ['use_login', ...loginWords(leaf)]
+
+const loginCommand = (leaf: Leaf | undefined): string => commandOf([useLogin(leaf)])
+
+export const kubeletAddressOf = ({ facts }: NodePki, port: number): string =>
+  hostPort(facts.listener ?? '127.0.0.1', port)
+
 export const etcdClientOf = (pki: NodePki): Leaf | undefined =>
   leafOf(pki, 'etcd-healthcheck-client', 'apiserver-etcd-client', 'etcd-peer')
 
 /** For restart.sh. */
-export function processParameters({ components }: NodePki): Parameters {
+export function processParameters(pki: NodePki, kubeletPort: number): Parameters {
+  const { components } = pki
   const staticPods = components.filter(isStaticPod).map(({ name }) => SHELL_NAMES[name])
   const entries = components.flatMap(({ name, pid, runsAs, flags }) => [
     [`pid_${SHELL_NAMES[name]}`, pid ?? ''],
@@ -60,7 +69,12 @@ export function processParameters({ components }: NodePki): Parameters {
     [`unit_${SHELL_NAMES[name]}`, 'unit' in runsAs ? runsAs.unit : ''],
     [`grace_${SHELL_NAMES[name]}`, GRACE_SECONDS[name] + drainSeconds(flags)],
   ])
-  return { static_pods: staticPods.join(' '), ...Object.fromEntries(entries) }
+  return {
+    ...Object.fromEntries(entries),
+    static_pods: staticPods.join(' '),
+    kubelet_address: kubeletAddressOf(pki, kubeletPort),
+    kubelet_login: loginCommand(leafOf(pki, 'apiserver-kubelet-client')),
+  }
 }
 
 /** An API server with this flag serves on for a while, so that its load balancer can notice. */
@@ -72,11 +86,10 @@ function drainSeconds(flags: Component['flags']): number {
 
 /** For etcd.sh. */
 export function etcdParameters(pki: NodePki): Parameters {
-  const useLogin = (leaf: Leaf | undefined): string => commandOf([['use_login', ...loginWords(leaf)]])
   return {
     etcd_peer_address: componentOf(pki, 'etcd')?.peerAddress ?? '',
     etcd_ca: pki.cas.find(({ name }) => name === 'etcd-ca')?.path ?? '',
-    etcd_peer_login: useLogin(leafOf(pki, 'etcd-peer')),
-    etcd_client_login: useLogin(etcdClientOf(pki)),
+    etcd_peer_login: loginCommand(leafOf(pki, 'etcd-peer')),
+    etcd_client_login: loginCommand(etcdClientOf(pki)),
   }
 }

@@ -1,9 +1,17 @@
 // Chooses what proves a change. The functions that these probes call are in probes.sh.
 import type { ShellCall } from '../../../core/node/transaction.js'
-import { hostPort } from '../../../lib/net/dial.js'
 import { isAddress } from '../../../lib/x509/names.js'
 import type { Component, ComponentName, Leaf, LeafName, NodePki } from '../model.js'
-import { componentOf, etcdClientOf, isStaticPod, leafOf, loginWords, SHELL_NAMES } from './components.js'
+import {
+  componentOf,
+  etcdClientOf,
+  isStaticPod,
+  kubeletAddressOf,
+  leafOf,
+  loginWords,
+  SHELL_NAMES,
+  useLogin,
+} from './components.js'
 
 export interface Probe {
   /** Lower-case letters and underscores. The shell acts on the prefixes serves_, running_ and healthy_. */
@@ -44,8 +52,6 @@ export const apiReadyCall = (pki: NodePki, { address }: Component): ShellCall =>
 
 const shellNameOf = ({ name }: Leaf): string => name.replace(/[.-]/g, '_')
 
-const useLogin = (leaf: Leaf | undefined): ShellCall => ['use_login', ...loginWords(leaf)]
-
 function handshakeProbe(pki: NodePki, leaf: Leaf, { names }: Scope): Probe[] {
   const addresses: Partial<Record<LeafName, string | undefined>> = {
     apiserver: componentOf(pki, 'kube-apiserver')?.address,
@@ -85,7 +91,7 @@ function requestWith(pki: NodePki, leaf: Leaf, { kubeletPort }: Scope): ShellCal
     case 'apiserver-etcd-client':
       return get(etcd?.address ?? addressOf(firstOf('etcd-servers')), '/version')
     case 'apiserver-kubelet-client':
-      return get(hostPort(pki.facts.listener ?? '127.0.0.1', kubeletPort), '/healthz')
+      return get(kubeletAddressOf(pki, kubeletPort), '/healthz')
     case 'front-proxy-client': {
       const header = `${firstOf('requestheader-username-headers') ?? 'X-Remote-User'}: certlet`
       return api && ['answers_with', header, api.address, '/api']

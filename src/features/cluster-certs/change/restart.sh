@@ -15,7 +15,7 @@ is_pod_down() {
 note_restart() {
   in_list "$1" "$restarted" || save restarted "$restarted $1"
   read_clock
-  restarted_at=$now
+  restarted_at=$now has_restarted=1
 }
 
 signal_process() { "${root:+$root/bin/}kill" "-$1" "$2" 2>/dev/null; }
@@ -57,13 +57,21 @@ restart_kubelet_now() {
 }
 
 # A kubelet starts a container at once the first time, then after 10 s, 20 s and up to 5 minutes. Only its own restart
-# ends that back-off. Since that makes pods unready for a moment, a short back-off is waited for.
+# ends that back-off. Since that makes pods unready for a moment, the first back-off is waited for.
 end_long_back_off() {
-  [ -n "$may_restart_kubelet" ] && [ -z "$has_ended_back_off" ] && [ $((now - restarted_at)) -ge "$back_off_seconds" ] || return 0
+  [ -n "$may_restart_kubelet" ] && [ -z "$has_ended_back_off" ] || return 0
+  case $failed in *' running_'*) ;; *) return 0 ;; esac
+  waited=$((now - restarted_at))
+  [ "$waited" -ge "$back_off_seconds" ] || { [ "$waited" -ge 3 ] && reports_long_back_off; } || return 0
   is_pod_down || return 0
   has_ended_back_off=1
   restart_kubelet_now
 }
+
+reports_long_back_off() (
+  eval "$kubelet_login" && https_get "$kubelet_address" /pods && echo "$response" |
+    grep -Eq 'back-off ([2-5]0s|[0-9]m[0-9]+s) restarting failed container=(etcd|kube-(apiserver|controller-manager|scheduler)) '
+)
 
 # Restarts a server that still shows an earlier certificate.
 restart_unreloaded() {

@@ -65,7 +65,7 @@ test('a back-off that may not be ended keeps the new login, and is an error', as
 
 test('a process that cannot be ended is no success', async () => {
   const { cp } = await kubeadmCluster()
-  cp.standIn('kill', 'exit 1')
+  cp.write('bin/kill', '#!/bin/sh\nexit 1\n')
   const { state, error } = await renew(cp, ['scheduler.conf'], { parameters: { grace_scheduler: 0, timeout: 0 } })
   expect([state, error.message]).toEqual(['undone', 'kube-scheduler could not be restarted'])
 })
