@@ -1,7 +1,9 @@
-# One request to this node's API server. It needs templates/node/login.sh.
+# One request to this node's API server. It needs login.sh and process.sh of templates/node.
 
 request_api() {
   has_https_client || fail no-https-client
+  # While the API server is down, any user of the node can open its port.
+  find_host_process kube-apiserver || fail api-not-running
   use_login "$login_kind" "$login_first" "$login_second" || fail no-login-key "$login_first"
   # The API server indents its answers to curl, which doubles their size.
   https_header='User-Agent: certlet' https_seconds=$seconds

@@ -1,16 +1,18 @@
 // The Kubernetes API as the control planes see it. It needs no kubeconfig, no route and no new credential.
 import { gunzipSync } from 'node:zlib'
 import { type NodeResponse, REQUEST_TIMEOUT_MS, readResponse } from '../../../core/node/https.js'
+import type { Reply } from '../../../core/node/reply.js'
 import type { NodeScript } from '../../../core/node/script.js'
 import { SECOND } from '../../../lib/duration.js'
-import { asCertletError, CertletError } from '../../../lib/errors.js'
+import { CertletError, messageOf } from '../../../lib/errors.js'
 import { KubeClient, type Relay } from '../../../lib/kube/client.js'
 import type { HttpRequest, HttpResponse } from '../../../lib/net/http.js'
 import { serialQueue } from '../../../lib/serial-queue.js'
 import { day, listed, printable } from '../../../lib/text.js'
 import { loginArguments } from '../login.js'
+import type { Leaf, NodePki } from '../model.js'
 import source from './api.sh?raw'
-import { apiAddressOf, leafOf, type Member } from './member.js'
+import { apiServerOf, leafOf, type Member } from './member.js'
 
 const MAX_RESPONSE_BYTES = 64 * 1024 * 1024
 /** So many Nodes fit in a script's output, even on a node that cannot compress them. */
@@ -18,49 +20,48 @@ const PAGE_SIZE = 50
 
 const REQUEST: NodeScript = {
   entry: 'request_api',
-  uses: ['login'],
+  uses: ['login', 'process'],
   sources: [source],
   errors: {
     'no-https-client': () => ['it has neither curl nor openssl', 'Install openssl on it.'],
+    'api-not-running': () => ['its API server is not running', 'See why in its log, in /var/log/pods.'],
     'no-login-key': (path) => [`${printable(path)} has no key for its certificate`, 'Run: certlet cluster renew'],
   },
 }
 
-/** The arguments of `use_login`. */
-export type NodeLogin = [kind: string, first: string, second: string]
-
-/** One request to a control plane's own API server. Throws if there is no answer. */
-export async function requestOn(
-  { node, pki }: Pick<Member, 'node' | 'pki'>,
-  [kind, first, second]: NodeLogin,
-  { method = 'GET', path, json, headers, timeoutMs = REQUEST_TIMEOUT_MS }: HttpRequest,
-): Promise<NodeResponse> {
+/** One request to a control plane's own API server, with its admin.conf. Throws if there is no answer. */
+async function requestOn({ node, pki }: Member, request: HttpRequest): Promise<NodeResponse> {
+  const { method = 'GET', path, json, headers, timeoutMs = REQUEST_TIMEOUT_MS } = request
+  const [kind, first, second] = loginArguments(usableAdmin(pki))
   const reply = await node.run(REQUEST, {
     login_kind: kind,
     login_first: first,
     login_second: second,
-    address: apiAddressOf(pki) ?? '',
+    address: apiServerOf(pki)?.address ?? '',
     method,
     path,
     body: json === undefined ? '' : JSON.stringify(json),
     content_type: String(headers?.['content-type'] ?? 'application/json'),
     seconds: Math.ceil(Math.min(timeoutMs, node.options.timeoutMs) / SECOND),
   })
-  const compressed = reply.text('compressed-response')
-  const unpacked = compressed && gunzipSync(Buffer.from(compressed, 'base64'), { maxOutputLength: MAX_RESPONSE_BYTES })
-  const response = readResponse(unpacked?.toString() ?? reply.text('response'))
-  if (response) return response
-  throw new Error('its API server does not answer')
+  const response = readResponse(responseText(reply))
+  if (!response) throw new Error('its API server does not answer')
+  if (response.status === 401) throw new Error('its API server rejects admin.conf')
+  return response
 }
 
-async function requestAsAdmin(member: Member, request: HttpRequest): Promise<NodeResponse> {
-  const admin = leafOf(member.pki, 'admin.conf')
+function usableAdmin(pki: NodePki): Leaf {
+  const admin = leafOf(pki, 'admin.conf')
   const [certificate] = admin?.chain ?? []
   if (!admin || !certificate) throw new Error('it has no readable admin.conf')
   if (certificate.notAfter < new Date()) throw new Error(`its admin.conf expired on ${day(certificate.notAfter)}`)
-  const response = await requestOn(member, loginArguments(admin), request)
-  if (response.status === 401) throw new Error('its API server rejects admin.conf')
-  return response
+  return admin
+}
+
+function responseText(reply: Reply): string | undefined {
+  const compressed = reply.text('compressed-response')
+  if (compressed === undefined) return reply.text('response')
+  return gunzipSync(Buffer.from(compressed, 'base64'), { maxOutputLength: MAX_RESPONSE_BYTES }).toString()
 }
 
 /** Tries each control plane, beginning with the one that answered last. */
@@ -78,16 +79,21 @@ class ControlPlaneRelay implements Relay {
 
   async #send(request: HttpRequest): Promise<HttpResponse> {
     const failures: string[] = []
+    let answer: HttpResponse | undefined
     for (const member of new Set([...(this.#preferred ? [this.#preferred] : []), ...this.members])) {
       request.signal?.throwIfAborted()
       try {
-        const { status, body } = await requestAsAdmin(member, request)
+        const { status, body } = await requestOn(member, request)
+        answer = { status, headers: {}, body: Buffer.from(body) }
+        // Its own etcd member may be the only one that is cut off.
+        if (status >= 500) continue
         this.#preferred = member
-        return { status, headers: {}, body: Buffer.from(body) }
+        break
       } catch (error) {
-        failures.push(`${member.spec.name}: ${asCertletError(error).message}`)
+        failures.push(`${member.spec.name}: ${messageOf(error)}`)
       }
     }
+    if (answer) return answer
     throw new CertletError(
       'api-unreachable',
       `the Kubernetes API cannot be reached (${listed(failures, 3) || 'no control plane answers'})`,

@@ -47,6 +47,10 @@ export class Candidate {
     throw new CertletError('busy', `${this.spec.name}: ${this.#error.message}`, this.#error.hint)
   }
 
+  async renewLease(): Promise<void> {
+    await this.#lease?.renew()
+  }
+
   async inspect(members: readonly Member[]): Promise<void> {
     await this.#step(async (node) => {
       this.context.progress.step(this.spec.name, 'reading')

@@ -6,7 +6,7 @@ import { controlPlaneClient } from './api.js'
 import { Candidate } from './candidate.js'
 import { askCluster, type Discovery, sortNodes } from './discover.js'
 import type { ClusterContext } from './flags.js'
-import { markFinished, markStarted } from './lease.js'
+import { markFinished } from './lease.js'
 import { type Member, refuseConflict, type Unreachable } from './member.js'
 import { NAME_A_CONTROL_PLANE } from './named.js'
 
@@ -80,11 +80,6 @@ export class ControlPlanes {
     return { ...rest, apiError }
   }
 
-  /** Records on each member that a renewal is under way. A resumed one keeps its first time. */
-  async markStarted({ resume = false } = {}): Promise<void> {
-    await Promise.all(this.members.map(({ node }) => markStarted(node, resume)))
-  }
-
   async markFinished(): Promise<void> {
     await Promise.all(this.members.map(({ node }) => markFinished(node)))
   }
@@ -111,17 +106,24 @@ export class ControlPlanes {
     const toLock = toChange && !this.context.dryRun ? candidates.toSorted(Candidate.compare) : []
     for (const candidate of toLock) await candidate.lock()
     await Promise.all(candidates.map((candidate) => candidate.inspect(members)))
-    for (const candidate of candidates) {
-      try {
-        const member = candidate.asMember({ toChange })
-        refuseConflict(member, members)
-        members.push(member)
-        this.context.connections.hold(member.node)
-      } catch (error) {
-        if (this.#endsRun(candidate, error)) throw error
-        this.unreachable.push({ spec: candidate.spec, error: asCertletError(error) })
-        await candidate.close()
-      }
+    const refused = candidates.filter((candidate) => !this.#admit(candidate))
+    if (refused.length === 0) return
+    await Promise.all(refused.map((candidate) => candidate.close()))
+    // The address of an outdated Node may lead to a member's machine, whose lease has then ended too.
+    await Promise.all(this.#candidates.map((candidate) => candidate.renewLease()))
+  }
+
+  #admit(candidate: Candidate): boolean {
+    try {
+      const member = candidate.asMember({ toChange: this.toChange })
+      refuseConflict(member, this.members)
+      this.members.push(member)
+      this.context.connections.hold(member.node)
+      return true
+    } catch (error) {
+      if (this.#endsRun(candidate, error)) throw error
+      this.unreachable.push({ spec: candidate.spec, error: asCertletError(error) })
+      return false
     }
   }
 

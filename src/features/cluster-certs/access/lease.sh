@@ -25,7 +25,7 @@ keep_lease() {
 }
 
 release_lease() {
-  read_first_word "$store/lease" && [ "$word" = "$run" ] || return 0
+  if read_first_word "$store/lease"; then [ "$word" = "$run" ] || return 0; fi
   rm -f "$store/lease"
   remove_unused_store ''
 }
@@ -47,4 +47,6 @@ mark_started() {
   mkdir -p "$store" && write_verified "$renewal_record" 022 "1 $(date +%s)$newline" || fail cannot-write "$pki_dir/certlet"
 }
 
-mark_finished() { rm -f "$renewal_record" || fail cannot-write "$pki_dir/certlet"; }
+mark_finished() {
+  rm -f "$renewal_record" || fail cannot-write "$pki_dir/certlet"
+}

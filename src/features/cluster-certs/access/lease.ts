@@ -7,6 +7,9 @@ import source from './lease.sh?raw'
 
 const script = (entry: string): NodeScript => ({ entry, uses: ['lock', 'store'], sources: [source] })
 
+/** A renewal is also how a connection that was lost while idle gets noticed. */
+const LONGEST_PAUSE_MS = 10 * SECOND
+
 export type Host = ReturnType<typeof readHost>
 
 function readHost(reply: Reply) {
@@ -32,7 +35,7 @@ export class Lease {
     const { node } = this
     const reply = await node.run(script('lease_and_describe_host'))
     node.afterReconnect = script('keep_lease')
-    this.#timer = setInterval(() => this.#renew(), node.options.leaseMs / 3).unref()
+    this.#timer = setInterval(() => this.renew(), Math.min(node.options.leaseMs / 3, LONGEST_PAUSE_MS)).unref()
     return readHost(reply)
   }
 
@@ -47,16 +50,19 @@ export class Lease {
   }
 
   /** A failure needs no report: if another run has taken the lease, the node refuses this one's next change. */
-  #renew(): void {
+  async renew(): Promise<void> {
+    if (!this.#timer) return
     this.#renewal ??= this.node
       .run(script('keep_lease'))
       .catch(() => {})
       .finally(() => {
         this.#renewal = undefined
       })
+    await this.#renewal
   }
 }
 
+/** Records that a renewal is under way. A resumed one keeps the earlier time. */
 export const markStarted = (node: RemoteNode, keepEarlier: boolean): Promise<unknown> =>
   node.run(script('mark_started'), { keep_earlier: keepEarlier })
 

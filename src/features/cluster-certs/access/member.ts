@@ -29,9 +29,8 @@ export const leafOf = ({ leaves }: NodePki, name: LeafName) => leaves.find((leaf
 export const casOf = ({ cas }: NodePki, name: CaName): Certificate[] =>
   cas.find((ca) => ca.name === name)?.certificates ?? []
 
-/** HOST:PORT, as dialled on the node. Every member has one. */
-export const apiAddressOf = ({ components }: NodePki): string | undefined =>
-  components.find(({ name }) => name === 'kube-apiserver')?.address
+/** Every member has one. */
+export const apiServerOf = ({ components }: NodePki) => components.find(({ name }) => name === 'kube-apiserver')
 
 export function refuseOtherKind(name: string, pki: NodePki, { toChange }: { toChange: boolean }): void {
   const { distribution } = pki.facts.kubelet
@@ -39,7 +38,7 @@ export function refuseOtherKind(name: string, pki: NodePki, { toChange }: { toCh
     new InputError('not-kubeadm', `${name} is not a control plane of kubeadm's: ${why}`, hint)
   const useOwnTool = 'Renew its certificates with the tool that set it up.'
   if (distribution) throw notKubeadm(`${distribution} manages it`, useOwnTool)
-  if (apiAddressOf(pki) === undefined) {
+  if (!apiServerOf(pki)) {
     const hint =
       'Name a control plane, or correct its role with certlet node edit. ' +
       'If kube-apiserver.yaml was moved out of /etc/kubernetes/manifests, put it back.'
@@ -64,20 +63,21 @@ type Identified = Pick<Member, 'spec' | 'pki' | 'nodeName'>
 /** Refuses a host that cannot stand beside the control planes that are known already. */
 export function refuseConflict(added: Identified, members: readonly Identified[]): void {
   for (const member of members) {
-    const both = `${describe(member.spec)} and ${describe(added.spec)}`
     const differing = added.pki.cas.find(({ name, certificates }) => {
       const others = casOf(member.pki, name)
       return others.length > 0 && !others.some((other) => certificates.some((own) => isSameCa(own, other)))
     })
     if (differing) {
-      const cause = `${both} belong to different clusters: they do not share their ${differing.name}`
+      const cause = `${member.spec.name} and ${added.spec.name} are in different clusters: their ${differing.name} differs`
       throw new InputError('other-cluster', cause, 'Name the control planes of one cluster at a time.')
     }
     if (member.nodeName === added.nodeName || member.spec.name === added.spec.name) {
       const hint = 'Name each machine once. For one that is in the cluster folder, give its name there.'
-      throw new InputError('shared-target', `${both} are both the node ${added.nodeName}`, hint)
+      throw new InputError(
+        'shared-target',
+        `${member.spec.target} and ${added.spec.target} both lead to the node ${added.nodeName}`,
+        hint,
+      )
     }
   }
 }
-
-const describe = ({ name, target }: NodeSpec): string => (name.includes(target) ? name : `${name} (${target})`)

@@ -12,7 +12,7 @@ import { casOf, leafOf, type Member } from '../access/member.js'
 import { caOf, lifeOf } from '../inventory/life.js'
 import { ControlPlaneAuthority } from '../issue/authority.js'
 import { defaultGrant } from './identity.js'
-import { proveLogin } from './prove.js'
+import { proveLogin, runningApiServers } from './prove.js'
 
 export interface KubeconfigOptions {
   /** Undefined for the admin. */
@@ -35,6 +35,7 @@ export async function makeKubeconfig(context: ClusterContext, options: Kubeconfi
   try {
     const { members } = controlPlanes
     const source = members.find(({ pki }) => leafOf(pki, 'admin.conf')?.chain[0]) ?? controlPlanes.requireMember()
+    const running = runningApiServers(members)
     const admin = readAdmin(source)
     const server = serverOf(source)
     const grant = defaultGrant(options.identity, admin)
@@ -44,7 +45,7 @@ export async function makeKubeconfig(context: ClusterContext, options: Kubeconfi
     const lifetimeMs = options.lifetimeMs ?? grant.lifetimeMs
     const certificate = await new ControlPlaneAuthority(members).issue(ca, clientContents(grant, key), lifetimeMs)
     const tls = { ca: toPem(cas), cert: certificate.pem, key: keyToPem(key) }
-    await proveLogin(members, { server: new URL(server), tls, isAdmin: grant.needsBinding }, context.timeoutMs)
+    await proveLogin(running, { server: new URL(server), tls, isAdmin: grant.needsBinding }, context.timeoutMs)
 
     if (certificate.notAfter >= ca.notAfter) context.progress.warn(`it ends with its CA, on ${day(ca.notAfter)}`)
     if (LOOPBACK.test(new URL(server).hostname) && source.spec.via !== 'local')

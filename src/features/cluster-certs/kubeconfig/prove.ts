@@ -1,4 +1,5 @@
 // Logs in with a new kubeconfig. TLS starts on this machine, so the key does not leave it.
+import type { Duplex } from 'node:stream'
 import { asCertletError, CertletError, codeOf } from '../../../lib/errors.js'
 import { KubeClient } from '../../../lib/kube/client.js'
 import { missingPermissions } from '../../../lib/kube/cluster.js'
@@ -6,8 +7,9 @@ import { hasStatus } from '../../../lib/kube/failures.js'
 import type { Kubeconfig } from '../../../lib/kube/kubeconfig.js'
 import { hostOf } from '../../../lib/net/dial.js'
 import type { TlsOptions } from '../../../lib/net/handshake.js'
+import { portOf } from '../../../lib/net/proxy.js'
 import { routeFromEnvironment } from '../../../lib/net/route.js'
-import { apiAddressOf, type Member } from '../access/member.js'
+import { apiServerOf, type Member } from '../access/member.js'
 import { ADMINS } from './identity.js'
 
 export interface NewLogin {
@@ -19,31 +21,41 @@ export interface NewLogin {
 
 const EVERYTHING = { verb: '*', group: '*', resource: '*' }
 
+const RENEW_FIRST = 'See certlet cluster status. If certificates have expired, run certlet cluster renew first.'
+const ALLOW_FORWARDING = 'Allow TCP forwarding in its sshd, or run this on a control plane with --via local.'
+
+class NoTunnel extends Error {}
+
+/** The control planes that can take a login. Throws if there is none, so that nothing is signed in vain. */
+export function runningApiServers(members: readonly Member[]): Member[] {
+  const running = members.filter(({ pki }) => apiServerOf(pki)?.pid !== undefined)
+  if (running.length > 0) return running
+  throw new CertletError('api-unreachable', 'no API server is running, so a kubeconfig cannot be proven', RENEW_FIRST)
+}
+
 /** Through each control plane's connection in turn. Directly, only if a connection cannot carry another. */
 export async function proveLogin(members: readonly Member[], login: NewLogin, timeoutMs: number): Promise<void> {
   const failures: CertletError[] = []
-  let lacksTunnel = false
   for (const member of members) {
-    const local = new URL(`https://${apiAddressOf(member.pki)}`)
-    const open = () => member.node.tunnel(hostOf(local), Number(local.port || 443), timeoutMs)
-    const tunnel = async () => (await open()) ?? Promise.reject(new NoTunnel())
-    const failure = await logIn(login, timeoutMs, tunnel)
+    const failure = await logIn(login, timeoutMs, () => tunnelTo(member, timeoutMs))
     if (!failure) return
     failures.push(failure)
-    lacksTunnel ||= failure.cause instanceof NoTunnel || codeOf(failure.cause) === 'tunnel-refused'
   }
-  const failure = lacksTunnel ? await logIn(login, timeoutMs) : failures[0]
+  const failure = failures.find(({ cause }) => !(cause instanceof NoTunnel)) ?? (await logIn(login, timeoutMs))
   if (!failure) return
-  const forwarding =
-    'If the API server is up, allow TCP forwarding in sshd, or run this on a control plane with --via local.'
-  throw new CertletError(
-    'login-failed',
-    `no kubeconfig was printed, since a login with it failed: ${failure.message}`,
-    `See certlet cluster status. If certificates have expired, run certlet cluster renew first.${lacksTunnel ? ` ${forwarding}` : ''}`,
-  )
+  const lacksRoute = !failures.includes(failure) && failure.code === 'api-unreachable'
+  const hint = lacksRoute ? `The control plane forwards no connection either. ${ALLOW_FORWARDING}` : RENEW_FIRST
+  throw new CertletError('login-failed', `the new kubeconfig could not log in: ${failure.message}`, hint)
 }
 
-class NoTunnel extends Error {}
+async function tunnelTo({ node, pki }: Member, timeoutMs: number): Promise<Duplex> {
+  const url = new URL(`https://${apiServerOf(pki)?.address}`)
+  const stream = await node
+    .tunnel(hostOf(url), portOf(url), timeoutMs)
+    .catch((error: unknown) => (codeOf(error) === 'tunnel-refused' ? undefined : Promise.reject(error)))
+  if (!stream) throw new NoTunnel()
+  return stream
+}
 
 /** Returns why the login failed. Throws if it worked, and lacks its rights. */
 async function logIn({ server, tls, isAdmin }: NewLogin, timeoutMs: number, tunnel?: Kubeconfig['tunnel']) {
