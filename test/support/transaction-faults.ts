@@ -27,7 +27,8 @@ const until = (condition) => vi.waitUntil(condition, { timeout: 120_000, interva
  * - `node`, `certlet`, and `line`, a command line that makes the change on that node;
  * - `observe()`, which gives `{ files, running }`. Each is "old" or "new", or else says what is wrong. `running` is
  *   what the service was started with;
- * - optionally `atEveryStep()`, which checks what must hold even in the middle of the change.
+ * - optionally `atEveryStep()`, which checks what must hold even in the middle of the change; `afterRun()`, for what
+ *   must hold whenever certlet has ended by itself; and `isOneWay`, if the old files must never be put back.
  * Each of `failures` makes the new files fail in one way, given the scene, and returns a function that ends the failure.
  * Give one that the node notices and one that only the proof does, so that both reverts are struck. Neither should need a timeout.
  */
@@ -136,7 +137,9 @@ async function runStruck(scene, failure, { fault, step, errorCode }) {
   if (fault === 'certlet') {
     expect([both('old'), both('new')], story).toContainEqual(state)
   } else {
-    expect(state, story).toEqual(both(result.exitCode === 0 ? 'new' : 'old'))
+    const isKept = scene.isOneWay && faults.steps().some((one) => one.startsWith('mv '))
+    expect(state, story).toEqual(both(result.exitCode === 0 || isKept ? 'new' : 'old'))
+    scene.afterRun?.(story)
     if (failure) expect(result.exitCode, story).toBe(1)
     // A lost connection changes nothing about the outcome, and no single fault leaves a node in doubt.
     if (fault === 'connection') expect(errorCodeOf(result), story).toBe(errorCode)
@@ -150,6 +153,7 @@ async function runStruck(scene, failure, { fault, step, errorCode }) {
   if (fault === 'certlet' && failure && state.files === 'new') await certlet.run(line)
   const again = await certlet.run(`${line} --json`)
   expect([again.exitCode, await observe()], `${story}\nand then: ${again.stdout}`).toEqual([0, both('new')])
+  scene.afterRun?.(story)
   const leftovers = ['etc', 'var']
     .flatMap((folder) => readdirSync(join(node.root, folder), { recursive: true }))
     .filter((path) => /certlet-(old|new)|certlet\/lock/.test(path))
