@@ -8,10 +8,7 @@ import type { Reply } from './reply.js'
 
 // A login must last through the restart, and through the one that would undo it.
 const MARGIN_MS = MINUTE
-const RENEW_LOGIN =
-  'Point its client-certificate and client-key at a valid pair, usually /var/lib/kubelet/pki/kubelet-client-current.pem ' +
-  '(on a kubeadm control plane: kubeadm init phase kubelet-finalize all), or write a new one (kubeadm kubeconfig user), ' +
-  'then run this again.'
+const RENEW_LOGIN = 'Give it a new login with certlet cluster renew NAME, then run this again.'
 const REPAIR = 'Repair that file on the node, then run this again.'
 
 interface StartProblem {

@@ -1,5 +1,6 @@
 # The steps of the transaction. A probe that passed before the change is in $required, and must pass after it.
 
+afterwards_seconds=3
 first_processes='' has_ended_back_off='' forced_to_reload='' is_baseline='' lacks_peers=''
 
 take_baseline() {
@@ -23,10 +24,10 @@ start_clock() {
 }
 
 # await_probes before|after NAMES SECONDS repeats those that fail, for so long or else until a restart has had its time.
-# One that failed before the change too is waited for only in a repair. Fails if a required one still fails.
+# It fails if a required one still does. A repair also waits for those that the cluster cannot run without.
 await_probes() {
   read_clock
-  probes_began=$now probes_deadline=$((now + $3)) failed=$2
+  probes_began=$now needed_at=$now probes_deadline=$((now + $3)) failed=$2
   while run_probes "$1" "$failed" && [ -n "$failed" ]; do
     read_clock
     has_restarted=
@@ -48,8 +49,11 @@ is_worth_waiting() {
     lacks_peers=1
     return 1
   fi
-  # shellcheck disable=SC2086
-  [ -n "$is_repair$(only_required $failed)" ] || [ $((now - probes_began)) -lt 2 ]
+  for probe in $failed; do
+    ! in_list "$probe" "$required ${is_repair:+$vital_probes}" || needed_at=$now
+  done
+  # The others get a moment more: they may depend on what has just come up.
+  [ $((now - needed_at)) -lt "$afterwards_seconds" ]
 }
 
 has_no_required_failure() {

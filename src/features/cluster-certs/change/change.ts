@@ -10,7 +10,7 @@ import { replacementFiles } from '../files/replacement-files.js'
 import type { NodePki, Replacement } from '../model.js'
 import { etcdParameters, processParameters, SHELL_NAMES } from './components.js'
 import { planActivation, type RestartChoices, withReplacements } from './plan.js'
-import { type Probe, probesFor } from './probes.js'
+import { isVital, type Probe, probesFor } from './probes.js'
 import { notEnded, notProven, type Proof, READ_THE_LOGS, readProof } from './proof.js'
 import { CHANGE_SHELL, KIND } from './shell.js'
 
@@ -156,6 +156,7 @@ function probeParameters({ before, after }: Probes): Parameters {
   const certificates = after.filter(({ kind }) => kind === 'handshake' || kind === 'login')
   return {
     ...Object.fromEntries([...commands('before', before), ...commands('after', after)]),
+    vital_probes: namesOf(after.filter(isVital)).join(' '),
     certificate_probes: namesOf(certificates).join(' '),
   }
 }

@@ -44,6 +44,12 @@ export function probesFor(pki: NodePki, scope: Scope): Probe[] {
   ]
 }
 
+/** These may fail for good in a cluster that works: one that has no front proxy, or does not reach its kubelets. */
+const NOT_VITAL = ['login_front_proxy_client', 'login_apiserver_kubelet_client', 'request_kubelet']
+
+/** Whether a repair has failed if this probe does. */
+export const isVital = ({ name }: Probe): boolean => !NOT_VITAL.includes(name)
+
 export const apiReadyCall = (pki: NodePki, { address }: Component): ShellCall => [
   'api_is_ready',
   address,

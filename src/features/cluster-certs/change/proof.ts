@@ -4,7 +4,7 @@ import { listed, printable, shorten } from '../../../lib/text.js'
 import { normalizeName } from '../../../lib/x509/names.js'
 import type { ComponentName } from '../model.js'
 import { SHELL_NAMES } from './components.js'
-import type { Probe } from './probes.js'
+import { isVital, type Probe } from './probes.js'
 
 export interface Proof {
   restarted: ComponentName[]
@@ -53,7 +53,7 @@ export function readProof(values: Values, probes: readonly Probe[]): Proof {
   const isNeeded = ({ probe }: FailedProbe): boolean =>
     required.includes(probe.name) ||
     probe.name.startsWith('running_') ||
-    (Boolean(values.get('is_repair')) && ['health', 'handshake'].includes(probe.kind))
+    (Boolean(values.get('is_repair')) && isVital(probe))
   const needed = failures.filter(isNeeded)
   if (needed.length > 0) return { ...proof, unproven: [], error: stillDown(needed) }
   const unproven = failures.map((one) => `${describe(one)}, and did so before too`)

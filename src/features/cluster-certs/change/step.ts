@@ -3,9 +3,12 @@ import type { Role } from '../../../core/folder/model.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { NodeTask } from '../../../core/rollout/node-task.js'
 import type { NodeResult, Outcome } from '../../../core/rollout/result.js'
+import { namesOf } from '../../../lib/collections.js'
+import { listed } from '../../../lib/text.js'
 import { inspectPki } from '../inventory/inspect.js'
 import type { NodePki, Replacement } from '../model.js'
 import { type ChangeOptions, certificatesChange } from './change.js'
+import { wordsOf } from './proof.js'
 import { finishUnfinished } from './unfinished.js'
 
 /** Ends the change that a killed run left, if there is one. Returns the node as it is afterwards. */
@@ -26,6 +29,9 @@ export async function changeCertificates(node: RemoteNode, task: NodeTask, step:
   const { pki, replacements, outcome, ...options } = step
   const { name } = node.spec
   const applied = await task.apply(certificatesChange(node, pki, replacements, options))
+  const kept = pki.leaves.filter((leaf) => wordsOf(applied.report?.values.get('kept')).includes(leaf.name))
+  if (kept.length > 0)
+    task.warnings.push(`not undone, since the earlier ones have expired: ${listed(namesOf(kept), 12)}`)
   if (applied.state === 'undone') return { name, outcome: 'undone', error: applied.error }
   if (applied.state === 'unsure') return { name, outcome: 'failed', error: applied.error }
   const certificates = replacements.map(({ leaf, chain }) => ({ name: leaf.name, notAfter: chain[0].notAfter }))

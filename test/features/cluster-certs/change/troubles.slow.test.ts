@@ -1,5 +1,6 @@
 import { X509Certificate } from 'node:crypto'
 import { utimesSync } from 'node:fs'
+import { execa } from 'execa'
 import { expect, test } from 'vitest'
 import { kubeadmCluster } from '../../../support/kubeadm.js'
 import { apply, NO_WAITS, renew, renewal, startsOf } from './scene.js'
@@ -114,4 +115,27 @@ test('a revert keeps the replacement of an expired login, and restarts its proce
   const { state } = await apply({ ...change, transaction: { ...change.transaction, activate: [['false']] } })
   expect([state, cp.isReady(), cp.apiServer.isReady()]).toEqual(['undone', true, true])
   expect(serialOf(cp.scheduler.login)).toBe(cp.leaf('scheduler.conf').serialNumber)
+})
+
+test('a repair has failed if a new login is rejected, though the expired one was too', async () => {
+  const { cp, expire } = await kubeadmCluster()
+  await expire()
+  cp.apiServer.intercept = ({ path, client }) =>
+    path === '/api' && new X509Certificate(client).subject.includes('scheduler') ? [401, 'no'] : undefined
+  const { proof } = await renew(cp, 'all', { together, parameters: NO_WAITS })
+  expect(proof.error.message).toBe(
+    'the certificates are in place, but the login with scheduler.conf failed (status 401)',
+  )
+})
+
+test('a back-off that the kubelet reports as long is ended without the wait', async () => {
+  const { cp } = await kubeadmCluster()
+  let attempts = 0
+  cp.scheduler.canStart = () => ++attempts > 1
+  const pods =
+    'HTTP/1.1 200 OK\\r\\n\\r\\n{"message":"back-off 1m20s restarting failed container=kube-scheduler pod=a"}'
+  const { stdout: curl } = await execa('sh', ['-c', 'command -v curl'])
+  cp.standIn('curl', `for url; do :; done\ncase $url in */pods) printf '${pods}' ;; *) exec ${curl} "$@" ;; esac`)
+  const { proof } = await renew(cp, ['scheduler.conf'], { parameters: { back_off_seconds: 1000, start_seconds: 20 } })
+  expect([proof.restarted, proof.error]).toEqual([['kube-scheduler', 'kubelet'], undefined])
 })
