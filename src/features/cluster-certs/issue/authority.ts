@@ -127,7 +127,7 @@ export function keyHolder({ node, pki }: ControlPlane, ca: Certificate): KeyHold
   return key && pki.facts.hasOpenssl ? { node, keyPath: key.path } : undefined
 }
 
-/** A node that is a little ahead only sees a certificate end early. */
+/** A clock that is a little ahead only ends a certificate a little early, so a tenth of its life is allowed. */
 export function refuseClockAhead({ facts: { clockSkewMs } }: NodePki, lifetimeMs: number): void {
   if (clockSkewMs < lifetimeMs / 10) return
   throw new CertletError(

@@ -13,6 +13,9 @@ const TOKEN_KEY_FLAGS = [
   'service-account-private-key-file',
 ]
 
+// Without the cluster's configuration, kubeadm would leave out the names in certSANs.
+const WRITE_ANEW = "move it away and have kubeadm init phase write a new one, with the cluster's --config."
+
 export const certificateFileOf = ({ storage }: Leaf): string =>
   storage.kind === 'files' ? storage.certificatePath : storage.kubeconfig
 
@@ -67,7 +70,7 @@ function earlierIssuer(leaf: Leaf, trusted: readonly Certificate[]): Certificate
   throw new CertletError(
     'not-signed-by-ca',
     `${printable(leaf.path)} is not signed by this node's ${leaf.ca}: its issuer is ${quoted(earlier.issuer)}`,
-    'Renew it with whatever issued it, or move it away and have kubeadm init phase write a new one.',
+    `Renew it with whatever issued it, or ${WRITE_ANEW}`,
   )
 }
 
@@ -77,7 +80,7 @@ export function earlierCertificate({ path, problem, chain: [earlier] }: Leaf): C
   throw new CertletError(
     'unrenewable',
     `${printable(path)} cannot be renewed: ${cause}`,
-    'Restore it from a backup, or move it away and have kubeadm init phase write a new one. Then run this again.',
+    `Restore it from a backup, or ${WRITE_ANEW}`,
   )
 }
 

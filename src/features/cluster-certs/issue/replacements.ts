@@ -56,10 +56,8 @@ export async function issueReplacements(
   if (isClaim) await requireEarlierLogin(node, pki, requireName(nodeName), authority.clusterCas)
   // A node that says it holds a CA key signs for itself alone. Otherwise that word would spare it the proof.
   const signerOf = ({ ca }: Draft) => keyHolder({ node, pki }, ca)
-  await requireEarlierKeys(
-    node,
-    drafts.filter((draft) => draft.name !== 'kubelet.conf' && !signerOf(draft)),
-  )
+  const copiedElsewhere = drafts.filter((draft) => draft.name !== 'kubelet.conf' && !signerOf(draft))
+  await requireEarlierKeys(node, copiedElsewhere)
   const keys = await makeKeys(node, drafts)
   try {
     return await Promise.all(
@@ -114,10 +112,8 @@ function requireName(nodeName: string | undefined): string {
 
 /** Without this, a control plane that lacks a CA key could get a copy of any certificate that it has seen. */
 async function requireEarlierKeys(node: RemoteNode, drafts: readonly Draft[]): Promise<void> {
-  const unproven = await withoutEarlierKey(
-    node,
-    drafts.map(({ leaf }) => leaf),
-  )
+  const leaves = drafts.map(({ leaf }) => leaf)
+  const unproven = await withoutEarlierKey(node, leaves)
   if (unproven.length === 0) return
   throw new CertletError(
     'earlier-key-missing',

@@ -47,7 +47,7 @@ function withList(configuration: unknown, certSANs: unknown[]): object {
   })
 }
 
-/** kubeadm reads YAML 1.1, where a plain "on" or "no" is no text. */
+/** kubeadm reads YAML 1.1, where an unquoted "on" or "no" is a boolean. */
 function scalarOf(name: string): Scalar {
   const scalar = new Scalar(name)
   if (stringify(name, { version: '1.1' }) !== `${name}\n`) scalar.type = Scalar.QUOTE_DOUBLE
