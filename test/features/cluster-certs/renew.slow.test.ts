@@ -1,0 +1,71 @@
+// The rules of cluster renew that need several control planes, or several runs.
+import { expect, test } from 'vitest'
+import { parse } from 'yaml'
+import { LOOPBACK_NAME } from '../../../src/features/demo/kubeadm/api-server.js'
+import { selfSignedPair } from '../../../src/features/demo/kubeadm/certificates.js'
+import { KUBEADM_CONFIG } from '../../../src/features/demo/kubeadm/objects.js'
+import { outcomes } from '../../support/cluster.js'
+import { kubeadmCluster } from '../../support/kubeadm.js'
+import { daysLeft, errorsIn, filesOf, startsOf } from './renew-checks.js'
+
+test('restarts an API server whose loopback certificate is running out, and says so', async () => {
+  const { cp, certlet, named } = await kubeadmCluster()
+  cp.apiServer.loopback = await selfSignedPair(LOOPBACK_NAME, 10)
+  const { stderr } = await certlet.ok(`cluster renew ${named} --if-needed`)
+  expect([startsOf(cp), stderr]).toEqual([[2, 1, 1, 1], expect.stringContaining('loopback certificate')])
+})
+
+test('an expired cluster asks for the control planes that a quorum needs, and then comes back whole', async () => {
+  const { cp, nodes, certlet, expire } = await kubeadmCluster({ controlPlanes: 2, workers: 1 })
+  await expire()
+
+  const alone = await certlet.json('cluster renew --control-plane node-1')
+  expect([alone.exitCode, alone.nodes[0].error]).toMatchObject([
+    1,
+    { code: 'no-quorum', hint: expect.stringContaining('--control-plane') },
+  ])
+  expect(daysLeft(cp.leaf('etcd-peer'))).toBe(365)
+
+  await certlet.ok('cluster renew --control-plane node-1 --control-plane node-2 --if-needed')
+  expect([cp.apiServer.isReady(), ...nodes.map((node) => node.isReady())]).toEqual([true, true, true, true])
+
+  const repaired = filesOf(cp)
+  const rollback = await certlet.json('cluster rollback node-1 --control-plane node-1')
+  expect([rollback.exitCode, errorsIn(rollback), filesOf(cp)]).toEqual([
+    1,
+    expect.stringContaining('expired'),
+    repaired,
+  ])
+})
+
+test("changes the API server's names on every control plane and in kubeadm-config, and drops no other", async () => {
+  const { controlPlanes, objects, certlet } = await kubeadmCluster({ controlPlanes: 2 })
+  const namesOf = (node) => node.leaf('apiserver').subjectAltName.split(', ')
+  const expected = controlPlanes.map((node) => [
+    ...namesOf(node).filter((name) => name !== 'DNS:node-2'),
+    'DNS:api.example.com',
+  ])
+
+  const refused = await certlet.json('cluster renew --control-plane node-1 --remove-san 10.96.0.1')
+  expect([refused.exitCode, errorsIn(refused)]).toEqual([2, expect.stringContaining('10.96.0.1')])
+  await certlet.ok('cluster renew --control-plane node-1 --if-needed --add-san API.example.com --remove-san node-2')
+
+  expect(controlPlanes.map(namesOf)).toEqual(expected)
+  expect(parse(objects.get(KUBEADM_CONFIG).data.ClusterConfiguration).apiServer.certSANs).toEqual(['api.example.com'])
+  expect(controlPlanes.flatMap(startsOf)).toEqual(Array(8).fill(1))
+})
+
+test('--resume renews the control plane that failed, and keeps what was renewed', async () => {
+  const { controlPlanes, certlet } = await kubeadmCluster({ controlPlanes: 2 })
+  const serials = () => controlPlanes.map((node) => node.leaf('apiserver').serialNumber)
+  const [, old] = serials()
+  controlPlanes[1].standIn('cp', 'exit 1')
+
+  const first = await certlet.json('cluster renew --control-plane node-1')
+  const [renewed, untouched] = serials()
+  expect([first.exitCode, outcomes(first), untouched]).toEqual([1, ['renewed', 'failed'], old])
+
+  controlPlanes[1].standIn('cp', 'real "$@"')
+  await certlet.ok('cluster renew --control-plane node-1 --resume')
+  expect(serials()).toEqual([renewed, expect.not.stringMatching(old)])
+})
