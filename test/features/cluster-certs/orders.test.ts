@@ -1,20 +1,16 @@
-import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { afterAll, describe, expect, test } from 'vitest'
 import { inspectPki } from '../../../src/features/cluster-certs/inventory/inspect.js'
 import { ordersFor } from '../../../src/features/cluster-certs/renew/orders.js'
 import { DAY, YEAR } from '../../../src/lib/duration.js'
 import { startKubeadmCluster } from '../../support/kubeadm.js'
 import { connectTo } from '../../support/local-node.js'
 
-describe('which certificates a renewal takes', () => {
-  let cluster
-  let pki
-  beforeAll(async () => {
-    cluster = await startKubeadmCluster()
-    await cluster.cp.reissue('etcd-healthcheck-client', { daysLeft: 100 })
-    pki = await inspectPki(await connectTo(cluster.cp), 'control-plane')
-  })
-  afterAll(() => cluster.close())
+const cluster = await startKubeadmCluster()
+afterAll(cluster.close)
+await cluster.cp.reissue('etcd-healthcheck-client', { daysLeft: 100 })
+const pki = await inspectPki(await connectTo(cluster.cp), 'control-plane')
 
+describe('which certificates a renewal takes', () => {
   const inDays = (days) => new Date(Date.now() + days * DAY)
   const names = (policy, now, of = pki) => ordersFor(of, policy, now).map(({ leaf }) => leaf.name)
   const withLeaf = (name, change) => ({
