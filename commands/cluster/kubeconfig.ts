@@ -6,6 +6,7 @@ import {
   makeKubeconfig,
   makeStdoutPrivate,
   parseIdentity,
+  updateReport,
   withCluster,
 } from '../../src/features/cluster-certs/index.js'
 import { MINUTE, YEAR } from '../../src/lib/duration.js'
@@ -18,12 +19,14 @@ export default class ClusterKubeconfig extends CertletCommand {
     'Kubernetes cannot revoke a certificate, so keep the lifetime short.'
   static override examples = [
     '<%= config.bin %> cluster kubeconfig --control-plane ops@cp-1 > admin.kubeconfig',
+    '<%= config.bin %> cluster kubeconfig --control-plane ops@cp-1 --update ~/.kube/config',
     '<%= config.bin %> cluster kubeconfig --as alice --as-group developers --lifetime 12h > alice.kubeconfig',
   ]
   static override flags = {
     as: textFlag('The user, in place of the admin. It has only the rights that RBAC gives it.', 'NAME'),
     'as-group': repeatableFlag('A group of that user; repeat it for several. By default, none.', 'GROUP'),
     lifetime: textFlag("How long it is valid. By default as long as admin.conf's lifetime, or 30d with --as.", 'TIME'),
+    update: textFlag("Replace that user's certificate and key in this kubeconfig, and keep the rest of it.", 'FILE'),
     ...clusterFlags,
   }
 
@@ -31,10 +34,12 @@ export default class ClusterKubeconfig extends CertletCommand {
     const { flags } = await this.parse(ClusterKubeconfig)
     const limits = { min: MINUTE, max: 100 * YEAR }
     const options = {
+      update: flags.update,
       identity: parseIdentity(flags.as, flags['as-group']),
       lifetimeMs: flags.lifetime === undefined ? undefined : parseDurationFlag('lifetime', flags.lifetime, limits),
     }
     const made = await withCluster(flags, (context) => makeKubeconfig(context, options))
+    if (flags.update !== undefined) return updateReport(made, flags.update)
     makeStdoutPrivate()
     return kubeconfigReport(made)
   }

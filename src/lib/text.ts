@@ -37,6 +37,9 @@ export function shellQuote(text: string): string {
   return `'${text.replaceAll("'", `'\\''`)}'`
 }
 
+/** A word of a command that is shown to people: quoted only if a shell would not take it as it is. */
+export const shellWord = (text: string): string => (/^[\w./:=@-]+$/.test(text) ? text : shellQuote(printable(text)))
+
 export const NOT_TEXT = 'it is binary, or UTF-16 without a byte-order mark; save it as UTF-8 text'
 
 /**

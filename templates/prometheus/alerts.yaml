@@ -1,4 +1,4 @@
-# For the metrics of "certlet certs status --output prometheus", taken hourly.
+# For the metrics of "certlet certs status" and "certlet cluster status", with --output prometheus, taken hourly.
 groups:
   - name: certlet
     rules:
@@ -42,3 +42,56 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: certlet has reported no status for three hours.
+  # One alert for each node. The rules above cover the kubelets' serving certificates.
+  - name: certlet-cluster
+    rules:
+      - alert: ClusterCertificateExpiresSoon
+        # Also once it has expired. A short-lived certificate is ok until it is due, and does not count before.
+        expr: >-
+          min by (node) (
+            certlet_cluster_certificate_expiry_timestamp_seconds{kind!="kubelet-serving"}
+            unless ignoring (status) certlet_cluster_certificate_status{status="ok"}
+          ) - time() < 7 * 86400
+        labels: { severity: critical }
+        annotations:
+          summary: "Certificates on {{ or $labels.node `the certlet host` }} have under a week left. Run: certlet cluster status"
+      - alert: ClusterCertificateBroken
+        # Longer than one sample lasts, which may have been taken during a restart.
+        expr: >-
+          count by (node, status) (certlet_cluster_certificate_status{
+            kind!="kubelet-serving", status=~"unreadable|key-mismatch|untrusted|not-serving"
+          })
+        for: 90m
+        labels: { severity: critical }
+        annotations:
+          summary: "Certificates on {{ or $labels.node `the certlet host` }} are {{ $labels.status }}. Run: certlet cluster status"
+      - alert: ClusterCertificateDue
+        expr: >-
+          count by (node, status) (certlet_cluster_certificate_status{
+            kind!~"ca|kubelet-serving", status=~"expiring|stale|unchecked"
+          })
+        for: 26h
+        labels: { severity: warning }
+        annotations:
+          summary: "Certificates on {{ or $labels.node `the certlet host` }} are {{ $labels.status }}. Run: certlet cluster status"
+      - alert: ClusterCaExpiresSoon
+        expr: certlet_cluster_certificate_status{kind="ca", status="expiring"}
+        labels: { severity: warning }
+        annotations:
+          summary: "The cluster's {{ $labels.name }} is in its last year. Plan its replacement."
+      - alert: ClusterCheckIncomplete
+        # Not for the nodes that certlet never logs in to, such as those that run Windows or an agent.
+        expr: >-
+          count(certlet_cluster_node_unseen{reason=~"unreachable|not-in-folder"} or certlet_cluster_nodes_listed == 0)
+        for: 2h
+        labels: { severity: warning }
+        annotations:
+          summary: "certlet cannot see the certificates of every node. Run: certlet cluster status"
+      - alert: ClusterStatusIsOld
+        expr: >-
+          time() - certlet_cluster_last_check_timestamp_seconds > 3 * 3600
+          or absent(certlet_cluster_last_check_timestamp_seconds)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: certlet has reported no cluster status for three hours.

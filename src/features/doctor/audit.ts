@@ -5,6 +5,8 @@ import { REMOVE_SECRETS } from '../nodes/index.js'
 import { BUNDLE_CONFIGMAP, CA_FLAG } from '../trust/index.js'
 
 export const TRUST_APPLY = 'certlet trust apply'
+/** The check whose note says that the API could not be used at all. */
+export const API_CHECK = 'api'
 export const START_SIGNER = 'start it: certlet serve signer, or the Deployment of certlet manifests'
 export const PUBLISHED = `the ConfigMap ${KUBE_SYSTEM}/${BUNDLE_CONFIGMAP}`
 
@@ -119,12 +121,10 @@ export interface Note {
 /** Findings about the inventory and the signer, on which the fixes for kubelets depend. */
 const FIX_FIRST = /^(node-not|csr|signer|rival|mode)-/
 
-/** The audit of one cluster. Results with the same cause and fix are merged into one with many subjects. */
-export class Audit {
+/** Results with the same cause and fix are merged into one with many subjects. */
+export class AuditResults {
   readonly #findings = new Map<string, Finding>()
   readonly #notes = new Map<string, Note>()
-
-  constructor(readonly client: KubeClient) {}
 
   /** In the order in which to fix them: `trust apply` refuses while a kubelet would fail. */
   get findings(): Finding[] {
@@ -158,5 +158,12 @@ export class Audit {
       this.note(check, 'unchecked', `${what} could not be checked: ${why}`)
       return undefined
     })
+  }
+}
+
+/** The audit of a cluster whose API answers. */
+export class Audit extends AuditResults {
+  constructor(readonly client: KubeClient) {
+    super()
   }
 }

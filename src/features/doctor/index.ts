@@ -1,2 +1,2 @@
-export { type Diagnosis, doctor } from './doctor.js'
-export { doctorReport } from './report.js'
+export { doctor } from './doctor.js'
+export { type Diagnosis, doctorReport } from './report.js'

@@ -15,7 +15,7 @@ import { clusterUid } from '../../lib/kube/cluster.js'
 import { plural } from '../../lib/text.js'
 import { describeSecrets, findLeftoverSecrets, type LeftoverSecrets } from '../nodes/index.js'
 import { readProxyStatus } from '../proxy/index.js'
-import { type Audit, problemFor } from './audit.js'
+import { type Audit, type AuditResults, problemFor } from './audit.js'
 import type { KubeletEndpoint } from './kubelet-probe.js'
 import type { Kubelet } from './kubelet-verdicts.js'
 
@@ -73,7 +73,7 @@ export function checkInventory(audit: Audit, context: Context, kubelets: Kubelet
 }
 
 /** Reads the folder alone. */
-export function checkSecrets(audit: Audit, folder: ClusterFolder): void {
+export function checkSecrets(audit: AuditResults, folder: ClusterFolder): void {
   for (const { holder, why } of findLeftoverSecrets(folder))
     audit.report('secret-left', holder.node.name, `${describeSecrets(holder)}; ${WHY_LEFT[why]}`)
   for (const { path, status } of withGitStatus(secretFilesOf(folder).map((path) => ({ path })))) {

@@ -1,14 +1,24 @@
 import { stdoutColour as colour } from '../../core/cli/colour.js'
 import type { Report } from '../../core/cli/command.js'
+import { nextLine } from '../../core/cli/messages.js'
 import { certificateJson, tally } from '../../core/cli/results.js'
 import { type Cell, table } from '../../core/cli/table.js'
 import { managerOf } from '../../core/folder/managers.js'
 import { groupBy, namesOf } from '../../lib/collections.js'
 import { day, listed, plural, printable, shorten } from '../../lib/text.js'
-import type { Finding, Note, Subject } from './audit.js'
-import type { CertificateFile } from './control-planes.js'
-import type { Diagnosis } from './doctor.js'
-import type { Kubelet } from './kubelet-verdicts.js'
+import { API_CHECK, type Finding, type Note, type Subject } from './audit.js'
+import type { CertificateFile } from './cluster-certificates.js'
+import type { Kubelet, TrustAnchors } from './kubelet-verdicts.js'
+
+export interface Diagnosis {
+  judgedAgainst: TrustAnchors['source']
+  nodes: Kubelet[]
+  /** How many kubelets showed a certificate. */
+  examined: number
+  files: CertificateFile[]
+  findings: Finding[]
+  notes: Note[]
+}
 
 const MAX_NODE_ROWS = 20
 const MAX_FILE_ROWS = 60
@@ -72,10 +82,10 @@ function nodesText(nodes: readonly Kubelet[], verbose: boolean): string {
 
 function filesText(files: readonly CertificateFile[], verbose: boolean): string {
   if (!verbose && files.length > MAX_FILE_ROWS)
-    return `${plural(files.length, 'certificate')} on control planes. --verbose lists them.`
+    return `${plural(files.length, 'certificate')} on the nodes. --verbose lists them.`
   const rows = files.map(({ node, path, subject, notAfter, status }) => {
     const shortPath = path.replace('/etc/kubernetes/', '')
-    return [node, statusCell(status), day(notAfter), shortPath, shorten(subject, 50)]
+    return [node ?? 'this machine', statusCell(status), day(notAfter), shortPath, shorten(subject, 50)]
   })
   return table(['NODE', 'STATUS', 'EXPIRES', 'IN /etc/kubernetes', 'SUBJECT'], rows)
 }
@@ -94,6 +104,10 @@ const isPartial = (notes: readonly Note[]): boolean => notes.some(({ status }) =
 
 function conclusion({ findings, notes, examined, nodes }: Diagnosis): string {
   const found = findings.length === 0 ? 'No findings' : plural(findings.length, 'finding')
+  if (notes.some(({ check }) => check === API_CHECK)) {
+    const summary = `${found} in the certificates. Without the API, the rest was not audited.`
+    return findings[0] ? `${summary}\n${nextLine(findings[0].fix)}` : summary
+  }
   const count = `${examined} of ${plural(nodes.length, 'kubelet')} examined`
   if (examined > 0 && !isPartial(notes)) return `${found}. ${count}.`
   if (examined > 0)

@@ -196,7 +196,7 @@ function impersonation({ value, where }: Entry<User>): Record<string, string[]> 
 }
 
 /** The PEM text that an entry gives as a path in FIELD, or in base64 in FIELD-data. */
-async function pemOf<Field extends string>(
+export async function pemOf<Field extends string>(
   { value, where, dir }: Entry<Partial<Record<NoInfer<Field | `${Field}-data`>, string | null | undefined>>>,
   field: Field,
 ): Promise<string | undefined> {

@@ -1,25 +1,18 @@
-import { createPrivateKey, createPublicKey } from 'node:crypto'
 import { once } from 'node:events'
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { createServer as createTcpServer } from 'node:net'
 import { dirname, join } from 'node:path'
 import { setImmediate as turn } from 'node:timers/promises'
 import { createServer } from 'node:tls'
-import { execa } from 'execa'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { stringify } from 'yaml'
 import { checkNode } from '../../../src/core/folder/config/schema.js'
-import { LOOPBACK_NAMES } from '../../../src/core/node/san-policy.js'
-import { composeScript } from '../../../src/core/node/script.js'
-import { READ_CERTIFICATES } from '../../../src/features/doctor/control-planes.js'
 import { probeKubelets } from '../../../src/features/doctor/kubelet-probe.js'
-import { DAY } from '../../../src/lib/duration.js'
 import { CertletError } from '../../../src/lib/errors.js'
-import { parseCertificates } from '../../../src/lib/x509/certificate.js'
-import { issueLeaf } from '../../../src/lib/x509/issue.js'
 import { base64, clusterPki, failure, nodeObject, startApiServer } from '../../support/api-server.js'
-import { cli, scratch, snapshot } from '../../support/cli.js'
+import { cli, snapshot } from '../../support/cli.js'
 import { cluster } from '../../support/cluster.js'
+import { datedCertificate } from '../../support/dated-certificate.js'
 import { CA_EXTENSIONS, opensslCertificate, opensslKey } from '../../support/openssl.js'
 import { startProxy } from '../../support/proxy.js'
 
@@ -39,12 +32,7 @@ const leaf = (issuer, { sans = 'IP:127.0.0.1', days = 30 } = {}) =>
   opensslCertificate({ subject: '/CN=node', issuer, key, days, extensions: [`subjectAltName=${sans}`] }).pem
 const good = leaf(kubeletCa)
 
-/** With 20 of its 100 days left; openssl cannot date a certificate back. */
-function ageing(ca) {
-  const issuer = { certificate: parseCertificates(ca.pem)[0], key: createPrivateKey(ca.key) }
-  const order = { nodeName: 'node', publicKey: createPublicKey(key), names: LOOPBACK_NAMES, lifetimeMs: 100 * DAY }
-  return issueLeaf(issuer, { ...order, now: new Date(Date.now() - 80 * DAY) }).pem
-}
+const ageing = (ca) => datedCertificate(ca, { daysLeft: 20, keyPem: key }).pem
 
 function nodeAt(name, port, addresses = { InternalIP: '127.0.0.1' }) {
   const node = nodeObject(name, addresses)
@@ -276,31 +264,12 @@ test('a folder adds the inventory, a way round a closed port, and the files of c
     'control-plane-cert-expiring': ['node-1:/etc/kubernetes/admin.conf'],
     'control-plane-cert-expired': ['node-1:/etc/kubernetes/pki/apiserver.crt'],
   })
-  expect(report.findings.at(-2).fix).toContain('kubeadm certs renew')
   expect(checksThatAre('unchecked', report)).toEqual(['kubelets', 'control-planes'])
   expect([snapshot(certlet.dir), snapshot(join(nodes[0].root, 'etc')), snapshot(nodes[0].pkiDir)]).toEqual(before)
 
   const pin = { version: 1, uid: `not-${api.uid}`, apiEndpoint: 'api.example.com', serviceRanges: [] }
   writeFileSync(join(certlet.dir, 'state/cluster.json'), JSON.stringify(pin))
   expect(await doctor()).toMatchObject({ exitCode: 2, error: { code: 'other-cluster' } })
-})
-
-test('no key leaves a control plane, however it shares a file with a certificate', async () => {
-  const root = scratch()
-  writeKubernetesFiles(root, {
-    'both.pem': key + good + key,
-    'glued.pem': good.trimEnd() + key,
-    'windows.pem': `\ufeff${(good + key).replaceAll('\n', '\r\n')}`,
-    'cut.pem': good.slice(0, 93) + key,
-    'one-line.json': JSON.stringify({ good, key }),
-    'admin.conf': `client-certificate-data: "${base64(good + key)}"\nclient-key-data: ${base64(key)}\n`,
-    'json.conf': JSON.stringify({ 'certificate-authority-data': base64(good), 'client-key-data': base64(key) }),
-  })
-  const input = composeScript(READ_CERTIFICATES, { mark: 'MARK', pki_dir: '/none' })
-  const { stdout } = await execa('sh', { input, env: { CERTLET_SANDBOX_ROOT: root } })
-  const parts = stdout.split(good)
-  expect(parts).toHaveLength(6)
-  expect(parts.join('').replace(/^(MARK \w+|\/etc\/kubernetes\/[\w.-]+)$|\n/gm, '')).toBe('')
 })
 
 function rejectKubelet(api, name) {

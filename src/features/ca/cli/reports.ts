@@ -4,7 +4,7 @@ import { DRY_RUN, nextLine, noticeLine, successText } from '../../../core/cli/me
 import { runReport } from '../../../core/cli/results.js'
 import { caCertificatePath, caRequestPath } from '../../../core/folder/ca-store.js'
 import { formatDuration } from '../../../lib/duration.js'
-import { day, printable, shellQuote } from '../../../lib/text.js'
+import { day, printable, shellWord } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { describeKey } from '../../../lib/x509/keys.js'
 import type { ImportedCa } from '../import.js'
@@ -51,7 +51,7 @@ function caReport<T extends { notices: string[] }>(dir: string, verb: string, ca
 }
 
 function commandIn(dir: string, step: string): string {
-  return `certlet ${step}${dir === '.' ? '' : ` --dir ${/^[\w./-]+$/.test(dir) ? dir : shellQuote(dir)}`}`
+  return `certlet ${step}${dir === '.' ? '' : ` --dir ${shellWord(dir)}`}`
 }
 
 export function rotationReport(report: RotationReport, dryRun: boolean): Report {

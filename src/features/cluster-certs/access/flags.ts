@@ -11,6 +11,7 @@ import { ClusterFolder } from '../../../core/folder/folder.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { InputError } from '../../../lib/errors.js'
 import { NAME_A_CONTROL_PLANE, namedControlPlanes } from './named.js'
+import { accessFlagsOf } from './repeat-flags.js'
 
 /** For every `cluster` command. */
 export const clusterFlags = {
@@ -31,6 +32,8 @@ export interface ClusterFlags extends RunFlags, LoginFlags {
 export interface ClusterContext extends Context {
   /** From --control-plane. */
   readonly named?: readonly NodeSpec[]
+  /** For the commands that this one suggests; see `accessFlagsOf`. */
+  readonly accessFlags?: string
 }
 
 /** `withContext` for a command that needs no folder. The API is reached through a control plane, not by a kubeconfig. */
@@ -44,7 +47,8 @@ export async function withCluster<T>(flags: ClusterFlags, work: (context: Cluste
   if (typed.length === 0) refuseLoginFlags(flags)
   const folder = hasFolder ? ClusterFolder.open(flags.dir) : ClusterFolder.none()
   const named = namedControlPlanes(folder, typed, givenLogin(flags))
-  return withContext(flags, (context) => work({ ...context, named }), { askCluster: false, folder })
+  const accessFlags = accessFlagsOf(flags)
+  return withContext(flags, (context) => work({ ...context, named, accessFlags }), { askCluster: false, folder })
 }
 
 function refuseLoginFlags(flags: LoginFlags): void {

@@ -37,6 +37,9 @@ function parseName(flag: string, text: string): string {
 export function defaultGrant(asked: Identity | undefined, admin: Grant | undefined): Grant & { needsBinding: boolean } {
   if (asked) return { ...asked, lifetimeMs: 30 * DAY, needsBinding: false }
   if (!admin) return { user: 'kubernetes-admin', groups: [ADMINS], lifetimeMs: YEAR, needsBinding: true }
-  const groups = new Set(admin.groups.map((group) => (group === MASTERS ? ADMINS : group)))
-  return { ...admin, groups: [...groups], needsBinding: admin.groups.includes(MASTERS) }
+  return { ...admin, groups: withoutMasters(admin.groups), needsBinding: admin.groups.includes(MASTERS) }
 }
+
+export const withoutMasters = (groups: readonly string[]): string[] => [
+  ...new Set(groups.map((group) => (group === MASTERS ? ADMINS : group))),
+]

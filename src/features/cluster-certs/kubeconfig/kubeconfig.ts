@@ -13,11 +13,14 @@ import { caOf, lifeOf } from '../inventory/life.js'
 import { ControlPlaneAuthority } from '../issue/authority.js'
 import { defaultGrant } from './identity.js'
 import { proveLogin, runningApiServers } from './prove.js'
+import { prepareUpdate } from './update.js'
 
 export interface KubeconfigOptions {
   /** Undefined for the admin. */
   identity: Identity | undefined
   lifetimeMs: number | undefined
+  /** A kubeconfig whose login of that user is to be replaced. */
+  update?: string | undefined
 }
 
 export interface NewKubeconfig {
@@ -41,6 +44,7 @@ export async function makeKubeconfig(context: ClusterContext, options: Kubeconfi
     const grant = defaultGrant(options.identity, admin)
     const cas = casOf(source.pki, 'ca')
     const [ca] = cas as [Certificate]
+    const update = options.update === undefined ? undefined : await prepareUpdate(options.update, grant.user, cas)
     const key = await generateKey(admin?.keyType ?? 'p256')
     const lifetimeMs = options.lifetimeMs ?? grant.lifetimeMs
     const certificate = await new ControlPlaneAuthority(members).issue(ca, clientContents(grant, key), lifetimeMs)
@@ -48,7 +52,8 @@ export async function makeKubeconfig(context: ClusterContext, options: Kubeconfi
     await proveLogin(running, { server: new URL(server), tls, isAdmin: grant.needsBinding }, context.timeoutMs)
 
     if (certificate.notAfter >= ca.notAfter) context.progress.warn(`it ends with its CA, on ${day(ca.notAfter)}`)
-    if (LOOPBACK.test(new URL(server).hostname) && source.spec.via !== 'local')
+    await update?.({ certificate: tls.cert, key: tls.key })
+    if (!update && LOOPBACK.test(new URL(server).hostname) && source.spec.via !== 'local')
       context.progress.warn(`like admin.conf, it names the server ${server}; to use it off the node, change that`)
     const names = { cluster: CLUSTER_NAME, user: grant.user, context: `${grant.user}@${CLUSTER_NAME}` }
     const user = { 'client-certificate-data': embedded(tls.cert), 'client-key-data': embedded(tls.key) }

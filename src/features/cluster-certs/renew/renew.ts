@@ -15,6 +15,7 @@ import type { Member } from '../access/member.js'
 import { isSelected, selectTargets } from '../access/select.js'
 import { notStarted, unreachedResults } from '../change/rollout.js'
 import { ControlPlaneAuthority } from '../issue/authority.js'
+import { findOldAdminCopies } from '../status/old-admin-copies.js'
 import { type Renewal, renewControlPlanes } from './control-planes.js'
 import type { Policy } from './orders.js'
 import { planSanChange, refuseSansWithoutApi } from './sans.js'
@@ -37,7 +38,9 @@ export async function renewCluster(context: Context, options: RenewOptions): Pro
     const report = await renewAll(context, controlPlanes, options)
     const isFinished = !report.error && report.nodes.every(({ error, outcome }) => !error && outcome !== 'not-started')
     if (isFinished && !options.ifNeeded && !context.dryRun) await controlPlanes.markFinished()
-    return { ...report, resumable: !options.ifNeeded && report.nodes.some(({ certificates }) => certificates) }
+    const hasRenewed = report.nodes.some(({ certificates }) => certificates)
+    const oldCopies = hasRenewed && !context.dryRun ? await findOldAdminCopies(context, controlPlanes.members) : []
+    return { ...report, notices: [...report.notices, ...oldCopies], resumable: !options.ifNeeded && hasRenewed }
   } finally {
     await controlPlanes.close()
   }

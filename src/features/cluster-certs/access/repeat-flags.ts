@@ -1,0 +1,28 @@
+import type { LoginFlags } from '../../../core/cli/login-flags.js'
+import type { RunFlags } from '../../../core/cli/with-context.js'
+import { shellWord } from '../../../lib/text.js'
+
+/** --ssh-proxy is handled apart, since it may hold a password. */
+const REPEATED = [
+  'control-plane',
+  'user',
+  'port',
+  'identity',
+  'bastion',
+  'bastion-user',
+  'bastion-port',
+  'via',
+  'infra-kubeconfig',
+  'infra-context',
+] as const
+
+/** The flags with which another command reaches the same nodes, each after a space. */
+export function accessFlagsOf(flags: RunFlags & LoginFlags & { 'control-plane'?: string[] | undefined }): string {
+  const { dir, sudo, 'ssh-proxy': proxy } = flags
+  const words = REPEATED.flatMap((name) => [flags[name] ?? []].flat().flatMap((value) => [`--${name}`, value]))
+  if (dir !== '.') words.push('--dir', dir)
+  if (sudo !== undefined) words.push(sudo ? '--sudo' : '--no-sudo')
+  if (proxy !== undefined && !proxy.includes('@')) words.push('--ssh-proxy', proxy)
+  if (flags['accept-new-host-key']) words.push('--accept-new-host-key')
+  return words.map((word) => ` ${shellWord(word)}`).join('')
+}

@@ -1,0 +1,82 @@
+// The copies of admin.conf that a renewal leaves behind, and the command that replaces each.
+
+import { certificatesIn } from '../../../core/node/reply.js'
+import type { NodeScript } from '../../../core/node/script.js'
+import { messageOf } from '../../../lib/errors.js'
+import { day, printable, shellQuote, shellWord } from '../../../lib/text.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import { identityOf } from '../../../lib/x509/subject.js'
+import type { ClusterContext } from '../access/flags.js'
+import { casOf, leafOf, type Member } from '../access/member.js'
+import { issuerOf } from '../inventory/life.js'
+import type { LeafName } from '../model.js'
+import source from './old-admin-copies.sh?raw'
+import { readOwnLogins } from './own-kubeconfig.js'
+import { remedyContextOf, updateCommand } from './remedy.js'
+
+const READ_USER_KUBECONFIGS: NodeScript = { entry: 'emit_user_kubeconfigs', sources: [source] }
+const ORIGINALS: readonly LeafName[] = ['admin.conf', 'super-admin.conf']
+/** Takes the original, the copy and its user. The key goes through a private folder, so that it is in no argument. */
+const SET_CREDENTIALS =
+  'cd "$(mktemp -d)" && for f in certificate key; do sed -n "s/.*client-$f-data: //p" "$0" | base64 -d >$f; done && ' +
+  'test -s key && kubectl config set-credentials "$2" --kubeconfig "$1" --embed-certs --client-certificate certificate ' +
+  '--client-key key; rm -f certificate key; rmdir "$PWD"'
+
+/** Printable lines, with each command on one of its own. `members` must have been read after the renewal. Never throws. */
+export async function findOldAdminCopies(context: ClusterContext, members: readonly Member[]): Promise<string[]> {
+  const unread = (what: string) => (error: unknown) => [`${what} could not be checked: ${messageOf(error)}`]
+  const found = await Promise.all([
+    ownCopies(context, members).catch(unread('Your kubeconfig')),
+    ...members.map((member) =>
+      copiesOn(member, members).catch(unread(`The users' kubeconfigs on ${member.spec.name}`)),
+    ),
+  ])
+  return found.flat().map(printable)
+}
+
+/** The member's kubeconfig that has taken the place of this login. One that is itself in use on a member is not old. */
+function successorOf(chain: readonly Certificate[], { pki }: Member, members: readonly Member[]) {
+  const [copy] = chain
+  if (!copy || !issuerOf(chain, casOf(pki, 'ca'))) return undefined
+  if (members.some((one) => one.pki.leaves.some((leaf) => leaf.chain[0]?.fingerprint === copy.fingerprint)))
+    return undefined
+  const isSuccessor = (current: Certificate | undefined): boolean =>
+    current !== undefined &&
+    identityOf(current).user === identityOf(copy).user &&
+    (current.notBefore > copy.notBefore || current.notAfter > copy.notAfter)
+  return ORIGINALS.map((name) => leafOf(pki, name)).find((leaf) => isSuccessor(leaf?.chain[0]))
+}
+
+function describe(place: string, name: LeafName, { notAfter }: Certificate): string {
+  const ends = notAfter < new Date() ? 'expired' : 'expires'
+  return `${place} is an old copy of ${name}, which ${ends} on ${day(notAfter)}. To replace its login:`
+}
+
+async function ownCopies(context: ClusterContext, members: readonly Member[]): Promise<string[]> {
+  const remedies = remedyContextOf(context, members)
+  return (await readOwnLogins(context.kube)).flatMap(({ file, chain }) => {
+    const [successor] = members.flatMap((member) => successorOf(chain, member, members) ?? [])
+    if (!successor || !chain[0]) return []
+    return [describe(file, successor.name, chain[0]), `  ${updateCommand(file, chain[0], remedies)}`]
+  })
+}
+
+async function copiesOn(member: Member, members: readonly Member[]): Promise<string[]> {
+  const reply = await member.node.run(READ_USER_KUBECONFIGS)
+  const withOneContext = reply.all('single-context').map((path) => path.trim())
+  return reply.all('login').flatMap((text) => {
+    const [path = '', user = '?'] = text.split('\n', 2)
+    const chain = certificatesIn(text)
+    const successor = successorOf(chain, member, members)
+    if (!successor || !chain[0]) return []
+    const command = copyCommand(successor.path, path, withOneContext.includes(path) ? undefined : user)
+    return [describe(`On ${member.spec.name}, ${path}`, successor.name, chain[0]), `  ${command}`]
+  })
+}
+
+/** `user` is given for a file that has other contexts too. Both commands keep the file's owner and mode. */
+function copyCommand(original: string, copy: string, user: string | undefined): string {
+  const files = `${shellWord(original)} ${shellWord(copy)}`
+  if (user === undefined) return `sudo cp ${files}`
+  return `sudo sh -c ${shellQuote(SET_CREDENTIALS)} ${files} ${user === '?' ? 'NAME_OF_ITS_USER' : shellWord(user)}`
+}

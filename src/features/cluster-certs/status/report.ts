@@ -1,0 +1,60 @@
+import type { CertletError } from '../../../lib/errors.js'
+import type { Unseen } from '../access/discover.js'
+import type { PkiRow } from '../inventory/rows.js'
+
+/**
+ * One certificate in one place. Beside kubeadm's there is the operator's `kubeconfig`, whose `node` is empty, and any
+ * `other` file under /etc/kubernetes.
+ */
+export interface StatusRow extends Omit<PkiRow, 'kind'> {
+  kind: PkiRow['kind'] | 'kubeconfig' | 'other'
+}
+
+/** A node whose certificates could not be read. */
+export interface UnseenNode {
+  name: string
+  reason: Unseen['reason'] | 'unreachable'
+  error: CertletError
+}
+
+/** What a suggested command depends on. */
+export interface RemedyContext {
+  /** The flags by which this run reached the cluster, each after a space. */
+  accessFlags: string
+  /** The user of `admin.conf`, whom `cluster kubeconfig` takes by default. */
+  adminUser: string | undefined
+  hasFolder: boolean
+}
+
+export interface ClusterStatus extends RemedyContext {
+  /** By expiry. A CA is here once for each node that holds it; see `withEachCaOnce`. */
+  rows: StatusRow[]
+  /** Old copies under /etc/kubernetes, which nothing reads. */
+  backups: StatusRow[]
+  unseen: UnseenNode[]
+  /** Why the Nodes could not be listed, if the choice of nodes depends on that. */
+  clusterError: CertletError | undefined
+  /** What would stand in the way of a renewal. */
+  warnings: string[]
+}
+
+export const isComplete = ({ unseen, clusterError }: ClusterStatus): boolean => unseen.length === 0 && !clusterError
+
+/** The end of what is on disk or of what the process holds, whichever comes first. */
+export function endOf({ certificate, inUse }: StatusRow): Date | undefined {
+  if (certificate && inUse) return new Date(Math.min(+inUse.notAfter, +certificate.notAfter))
+  return (certificate ?? inUse)?.notAfter
+}
+
+/** What has no date comes first, since it could not be read. */
+export const byExpiry = (a: StatusRow, b: StatusRow): number => Number(endOf(a) ?? 0) - Number(endOf(b) ?? 0)
+
+/** Of the copies of a CA, keeps the first for each status. */
+export function withEachCaOnce(rows: readonly StatusRow[]): StatusRow[] {
+  const seen = new Set<string>()
+  return rows.filter(({ name, certificate, status }) => {
+    if (!certificate?.isCa) return true
+    const key = `${name} ${certificate.fingerprint} ${status}`
+    return !seen.has(key) && seen.add(key)
+  })
+}

@@ -1,0 +1,126 @@
+import { selectsAll } from '../../../core/rollout/coverage.js'
+import { mapNodes } from '../../../core/rollout/each-node.js'
+import { loginCircuitBreaker } from '../../../core/rollout/login-circuit-breaker.js'
+import type { Selection } from '../../../core/rollout/select.js'
+import { asCertletError, CertletError } from '../../../lib/errors.js'
+import { day, quoted } from '../../../lib/text.js'
+import { isSameCa } from '../../../lib/x509/ca-identity.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import { type ControlPlanes, openControlPlanes } from '../access/control-planes.js'
+import type { Target } from '../access/discover.js'
+import type { ClusterContext } from '../access/flags.js'
+import { casOf, leafOf, type Member, type Unreachable } from '../access/member.js'
+import { selectTargets } from '../access/select.js'
+import { inspectPki } from '../inventory/inspect.js'
+import { caOf } from '../inventory/life.js'
+import { rowsOf } from '../inventory/rows.js'
+import { nodeOfLogin } from '../issue/earlier-key.js'
+import type { NodePki } from '../model.js'
+import { isBackup, readOtherFiles } from './other-files.js'
+import { ownKubeconfigRows } from './own-kubeconfig.js'
+import { remedyContextOf } from './remedy.js'
+import { byExpiry, type ClusterStatus, type StatusRow, type UnseenNode } from './report.js'
+
+/** What was read of one node, and why that is not all. */
+interface NodeReading {
+  name: string
+  rows: StatusRow[]
+  error?: CertletError
+}
+
+/** The login worked, and the host is no control plane of kubeadm's. */
+export const isOtherKindOfHost = ({ code }: CertletError): boolean =>
+  code === 'not-kubeadm' || code === 'not-a-control-plane'
+
+export async function clusterStatus(context: ClusterContext, selection: Selection): Promise<ClusterStatus> {
+  const controlPlanes = await openControlPlanes(context, { lock: false })
+  try {
+    return await readClusterStatus(context, controlPlanes, selection)
+  } finally {
+    await controlPlanes.close()
+  }
+}
+
+/** The one inventory of `cluster status` and `doctor`. It changes nothing, and works with the API down. */
+export async function readClusterStatus(
+  context: ClusterContext,
+  controlPlanes: ControlPlanes,
+  selection: Selection,
+): Promise<ClusterStatus> {
+  const discovery = await controlPlanes.discover()
+  const targets = selectTargets(controlPlanes, discovery, selection)
+  const [first] = controlPlanes.members
+  const ca = first && caOf(first.pki, { ca: 'ca' })
+  const own = ca && selectsAll(selection) ? await ownKubeconfigRows(context.kube, ca, new Date()) : []
+  const found = await Promise.all([
+    ...targets.members.map(readMember),
+    ...targets.unreachable.map((host) => readUnusable(context, host)),
+    readWorkers(context, targets.workers, ca?.certificates),
+  ])
+  const readings = found.flat()
+  const rows = [...readings.flatMap((reading) => reading.rows), ...own].sort(byExpiry)
+  const mayMatchMore = selection.names.length === 0 || selection.names.some((name) => /[*?]/.test(name))
+  return {
+    ...remedyContextOf(context, controlPlanes.members),
+    rows: rows.filter((row) => !isBackup(row)),
+    backups: rows.filter(isBackup),
+    unseen: [...readings.flatMap(asUnseen), ...targets.unseen],
+    clusterError: mayMatchMore ? discovery.apiError : undefined,
+    warnings: targets.members.flatMap(warningsOf),
+  }
+}
+
+const asUnseen = ({ name, error }: NodeReading): UnseenNode[] => (error ? [{ name, reason: 'unreachable', error }] : [])
+
+async function readMember({ spec: { name }, node, pki }: Member): Promise<NodeReading> {
+  const now = new Date()
+  const rows = rowsOf(name, pki, now)
+  const others = await readOtherFiles(node, rows, name, now).catch(asCertletError)
+  return others instanceof CertletError ? { name, rows, error: others } : { name, rows: [...rows, ...others] }
+}
+
+async function readUnusable({ connections }: ClusterContext, { spec, error }: Unreachable): Promise<NodeReading> {
+  const { name } = spec
+  if (!isOtherKindOfHost(error)) return { name, rows: [], error }
+  return connections
+    .use(spec, async (node) => ({ name, rows: await readOtherFiles(node, [], name, new Date()), error }))
+    .catch((failure: unknown) => ({ name, rows: [], error: asCertletError(failure) }))
+}
+
+function readWorkers(context: ClusterContext, workers: readonly Target[], clusterCas: readonly Certificate[] = []) {
+  const unlessLoginsFail = loginCircuitBreaker()
+  const named = workers.map((target) => ({ ...target, name: target.spec.name }))
+  return mapNodes(context.progress, named, async ({ name, spec, nodeName, isClaim }): Promise<NodeReading> => {
+    const inspect = () => context.connections.use(spec, (node) => inspectPki(node, 'worker'))
+    const pki = await unlessLoginsFail(inspect).catch(asCertletError)
+    if (pki instanceof CertletError) return { name, rows: [], error: pki }
+    const isNode = isClaim || context.cluster.node(name) !== undefined
+    const cause = whyOtherCluster(pki, clusterCas) ?? (isNode ? whyOtherNode(pki, nodeName) : undefined)
+    if (cause === undefined) return { name, rows: rowsOf(name, pki, new Date()) }
+    return { name, rows: [], error: new CertletError('wrong-host', cause, 'Check that its address is right.') }
+  })
+}
+
+function whyOtherCluster(pki: NodePki, clusterCas: readonly Certificate[]): string | undefined {
+  const trusted = casOf(pki, 'ca')
+  if (clusterCas.length === 0 || trusted.length === 0) return undefined
+  const sharesCa = trusted.some((ca) => clusterCas.some((own) => isSameCa(own, ca)))
+  return sharesCa ? undefined : "its kubelet trusts another cluster's CA"
+}
+
+/**
+ * Keeps another machine's certificates from standing in for this Node's. Nothing is granted here, so the name in the
+ * signed login is enough, without the challenge that a renewal sets. A login that is not signed gets a bad status.
+ */
+function whyOtherNode(pki: NodePki, nodeName: string): string | undefined {
+  const login = leafOf(pki, 'kubelet.conf')
+  if (!login) return "it holds no kubelet's login"
+  const owner = nodeOfLogin(login, casOf(pki, 'ca'))
+  return owner === undefined || owner === nodeName ? undefined : `its kubelet logs in as ${quoted(owner)}`
+}
+
+function warningsOf({ spec: { name }, pki, unfinishedSince }: Member): string[] {
+  const faults = pki.faults.map(({ message, hint }) => `${name}: ${message}. ${hint}`)
+  if (!unfinishedSince) return faults
+  return [...faults, `${name}: a renewal of ${day(unfinishedSince)} has not finished. Run it again with --resume.`]
+}

@@ -1,0 +1,93 @@
+// The inventory of `cluster status`, as findings and notes. Its verdicts and its fixes are taken as they are.
+import { hintFor } from '../../core/cli/results.js'
+import { day, plural } from '../../lib/text.js'
+import {
+  type ClusterStatus,
+  isOtherKindOfHost,
+  repairsFor,
+  type StatusRow,
+  type UnseenNode,
+} from '../cluster-certs/index.js'
+import type { AuditResults } from './audit.js'
+
+export interface CertificateFile {
+  /** Null for the operator's kubeconfig. */
+  node: string | null
+  path: string
+  subject: string
+  notAfter: Date
+  status: StatusRow['status']
+}
+
+const CHECK = 'control-planes'
+const PREDICATES: Record<Exclude<StatusRow['status'], 'ok' | 'unchecked'>, string> = {
+  expired: 'have expired',
+  expiring: 'expire soon',
+  stale: 'are not the ones that their processes use',
+  unreadable: 'cannot be read',
+  'key-mismatch': 'do not match their keys',
+  untrusted: 'fail verification',
+  'not-serving': 'are not being served',
+}
+
+/** `withKubelets` is for an audit that could not judge the kubelets' serving certificates itself. */
+export function checkClusterCertificates(
+  audit: AuditResults,
+  status: ClusterStatus,
+  { withKubelets }: { withKubelets: boolean },
+): CertificateFile[] {
+  const rows = status.rows.filter(({ kind }) => withKubelets || kind !== 'kubelet-serving')
+  for (const { row, remedy } of repairsFor(rows, status)) reportRow(audit, row, remedy)
+  for (const row of status.backups.filter((backup) => backup.status !== 'ok'))
+    audit.note(CHECK, 'advice', 'backups hold old certificates', placeOf(row), detailOf(row))
+  for (const node of status.unseen) noteUnseen(audit, node)
+  for (const warning of status.warnings) audit.note(CHECK, 'advice', warning)
+  if (status.clusterError && status.rows.some(({ kind }) => kind === 'leaf'))
+    audit.note(CHECK, 'unchecked', `the control planes cannot list the Nodes: ${status.clusterError.message}`)
+  const first = rows[0]?.certificate
+  if (first && rows.every((row) => row.status === 'ok'))
+    audit.note(CHECK, 'ok', `${plural(rows.length, 'certificate')}; the first expires on ${day(first.notAfter)}`)
+  return [...rows, ...status.backups].flatMap(fileOf)
+}
+
+function reportRow(audit: AuditResults, row: StatusRow, fix: string): void {
+  const { status } = row
+  if (status === 'ok') return
+  const about = [placeOf(row), detailOf(row)] as const
+  const [prefix, what] = categoryOf(row)
+  if (status === 'unchecked') audit.note(CHECK, 'unchecked', 'files on nodes could not be checked', ...about)
+  else audit.report({ code: `${prefix}-${status}`, message: `${what} ${PREDICATES[status]}`, fix }, ...about)
+}
+
+function categoryOf({ kind, name, path, certificate }: StatusRow): [codePrefix: string, what: string] {
+  if (kind === 'kubeconfig') return ['kubeconfig', 'certificates in your kubeconfig']
+  if (kind === 'kubelet-serving') return ['kubelet', "kubelets' serving certificates"]
+  if (name === 'kubelet.conf') return ['kubelet-conf', "kubelets' logins"]
+  if (path.endsWith('/kubelet-ca.crt')) return ['kubelet-ca', 'kubelet CAs on control planes']
+  if (kind === 'ca' || certificate?.isCa) return ['control-plane-ca', "the cluster's CAs"]
+  return ['control-plane-cert', 'certificates on control planes']
+}
+
+const placeOf = ({ node, name, path }: StatusRow): string => [node, path || name].filter(Boolean).join(':')
+
+function detailOf({ certificate, status, detail }: StatusRow): string | undefined {
+  const isByDate = status === 'expired' || status === 'expiring'
+  return isByDate && certificate ? `${certificate.subject}, ${day(certificate.notAfter)}` : detail
+}
+
+/** Where certlet is not meant to log in, or the folder's own findings name the node, the audit is not incomplete. */
+function noteUnseen(audit: AuditResults, { name, reason, error }: UnseenNode): void {
+  if (isOtherKindOfHost(error)) {
+    audit.note(CHECK, 'absent', "control planes are not kubeadm's, so only /etc/kubernetes was read", name)
+  } else if (reason === 'unreachable') {
+    const detail = `${error.message}. ${hintFor(error, name)}`
+    audit.note(CHECK, 'unchecked', 'the certificates of nodes could not be checked', name, detail)
+  } else {
+    audit.note(CHECK, 'advice', "certlet does not log in to some nodes, so their kubelets' logins are unknown", name)
+  }
+}
+
+function fileOf({ node, path, certificate, status }: StatusRow): CertificateFile[] {
+  if (!certificate || path === '') return []
+  return [{ node: node || null, path, subject: certificate.subject, notAfter: certificate.notAfter, status }]
+}

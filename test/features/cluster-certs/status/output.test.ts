@@ -1,0 +1,95 @@
+import { parse } from 'csv-parse/sync'
+import { expect, test } from 'vitest'
+import {
+  clusterStatusCsv,
+  clusterStatusJson,
+  clusterStatusMetrics,
+} from '../../../../src/features/cluster-certs/status/formats.js'
+import { repairsFor } from '../../../../src/features/cluster-certs/status/remedy.js'
+import { clusterStatusText } from '../../../../src/features/cluster-certs/status/text.js'
+import { CertletError } from '../../../../src/lib/errors.js'
+import { row, statusOf } from './rows.js'
+
+const LEAVES = ['apiserver', 'apiserver-kubelet-client', 'etcd-healthcheck-client', 'controller-manager.conf']
+const host = (index) => `ip-10-0-${index}-1.eu-central-1.compute.internal`
+const unreachable = (name) => ({
+  name,
+  reason: 'unreachable',
+  error: new CertletError('unreachable', `cannot connect to ${name}:22: timed out`, 'Check that NAME is up.'),
+})
+
+function fleet(daysLeft) {
+  const planes = ['cp-1', 'cp-2', 'cp-3']
+  const workers = Array.from({ length: 500 }, (_, index) => host(index))
+  return [
+    ...planes.flatMap((node) => LEAVES.map((name) => row(node, name, daysLeft))),
+    ...[...planes, ...workers].map((node) => row(node, 'ca', 3000, { kind: 'ca' })),
+    ...workers.map((node, index) => row(node, 'kubelet.conf', daysLeft + index / 10)),
+  ]
+}
+
+test('503 nodes fit a screen of 80 columns, and the last line is the next step', () => {
+  const odd = row(host(1), 'pki/a/very/long/folder/webhook.crt', 9, { kind: 'other', status: 'key-mismatch' })
+  const unseen = Array.from({ length: 40 }, (_, index) => unreachable(host(600 + index)))
+  const status = statusOf([...fleet(-3), odd], { unseen, accessFlags: ' --control-plane ops@cp-1' })
+  const lines = clusterStatusText(status, false).split('\n')
+  expect(lines.filter((line) => line.length > 80)).toEqual([])
+  expect(lines.length).toBeLessThan(30)
+  expect(lines).toContainEqual(expect.stringMatching(/^apiserver +expired .* cp-1,cp-2,cp-3$/))
+  expect(lines).toContainEqual(expect.stringMatching(/^kubelet.conf +ok .* 4\d\d nodes$/))
+  expect(lines.join(' ')).toMatch(/514 certificates on 503 nodes.*40 nodes could\s+not\s+be\s+read/)
+  expect(lines.at(-1)).toBe('Next: certlet cluster renew --control-plane ops@cp-1')
+})
+
+test('only a complete status says that nothing is due', () => {
+  const rows = [row('cp-1', 'apiserver', 300)]
+  expect(clusterStatusText(statusOf(rows), false)).toMatch(/Nothing is due yet.*\n.*cluster renew --if-needed$/)
+  for (const gap of [{ unseen: [unreachable('w')] }, { clusterError: unreachable('api').error }])
+    expect(clusterStatusText(statusOf(rows, gap), false)).toMatch(/Next: mend what is marked \?.*$/)
+})
+
+test.each([
+  ['apiserver', { status: 'expired' }, 'certlet cluster renew'],
+  ['apiserver', { status: 'expiring' }, 'certlet cluster renew --if-needed'],
+  ['scheduler.conf', { status: 'stale' }, 'certlet cluster renew --if-needed'],
+  ['apiserver', { status: 'not-serving' }, expect.stringContaining('process is down')],
+  ['apiserver', { status: 'untrusted' }, expect.stringContaining('kubeadm certs renew')],
+  ['ca', { status: 'expiring', kind: 'ca' }, expect.stringContaining('by hand')],
+  ['kubelet-serving', { status: 'expired', kind: 'kubelet-serving' }, 'certlet certs rotate --if-needed'],
+  ['pki/kubelet-ca.crt', { status: 'expiring', kind: 'other' }, 'certlet pki rotate'],
+  ['webhook.crt', { status: 'expired', kind: 'other' }, expect.stringContaining('the tool that made it')],
+])('the remedy for %s, %o', (name, fields, remedy) => {
+  expect(repairsFor([row('cp-1', name, 1, fields)], statusOf([]))).toMatchObject([{ remedy }])
+})
+
+test('one command serves an expired node, with its stopped kubelet and what is merely due', () => {
+  const rows = [
+    row('cp-1', 'kubelet-serving', 9, { kind: 'kubelet-serving', status: 'not-serving' }),
+    row('cp-2', 'apiserver', 9, { status: 'expiring' }),
+    row('cp-1', 'kubelet.conf', -1),
+  ]
+  expect(repairsFor(rows, statusOf([])).map(({ remedy }) => remedy)).toEqual(Array(3).fill('certlet cluster renew'))
+})
+
+test('a CA is listed once, and a differing copy of it too', () => {
+  const older = row('w', 'ca', 20, { kind: 'ca', status: 'expiring', certificate: { fingerprint: 'older' } })
+  const { certificates } = clusterStatusJson(statusOf([...fleet(300), older]))
+  expect(certificates.filter(({ name }) => name === 'ca').map(({ node }) => node)).toEqual(['w', 'cp-1'])
+})
+
+test("a node's text stays text in every format", async () => {
+  const hostile = '=cmd|"/c calc"!A1;@SUM(1),\n\x1b[2J} 1\\'
+  const certificate = { subject: '+1', issuer: ' -2', sans: ['@a', 'b'] }
+  const rows = [row('w', hostile, 1, { status: 'stale', path: hostile, detail: hostile, certificate })]
+  const status = statusOf(rows, { unseen: [unreachable(hostile)], warnings: [hostile] })
+  const [csv, metrics] = [clusterStatusCsv(status), await clusterStatusMetrics(status)]
+  for (const text of [csv, metrics, clusterStatusText(status, false), clusterStatusText(status, true)])
+    expect([text.includes('\x1b'), text.includes(',\n')]).toEqual([false, false])
+
+  const [seen, gap] = parse(csv, { columns: true })
+  const name = `'=cmd|"/c calc"!A1;'@SUM(1),\\x0a\\x1b[2J} 1\\`
+  expect(seen).toMatchObject({ name, subject: "'+1", issuer: "' -2", sans: "'@a b", status: 'stale' })
+  expect(gap).toMatchObject({ node: name, status: 'unchecked' })
+  const sample = /^certlet_cluster_\w+(\{(\w+="([^"\\]|\\["\\])*",?)+\})? \d+$/
+  expect(metrics.split('\n').filter((line) => !/^(#|$)/.test(line) && !sample.test(line))).toEqual([])
+})
