@@ -74,7 +74,9 @@ export async function sortNodes(context: ClusterContext, { members, unreachable 
   const recorded = folder.nodes.map((spec) => ({ spec, node: cluster.node(spec.name) }))
   const recordedNodes = new Set(recorded.map(({ node }) => node))
   const isNew = (node: KubeNode): boolean =>
-    !recordedNodes.has(node) && !tried.has(node.name) && !failedTargets.has(node.internalIp ?? '')
+    !recordedNodes.has(node) &&
+    !tried.has(node.name) &&
+    !(node.controlPlane && failedTargets.has(node.internalIp ?? ''))
   const unrecorded = [...(cluster.api?.nodes.values() ?? [])].filter(isNew)
   const models = named.filter(({ via }) => !isGuestAgent(via))
   const model = models.find(({ target }) => !failedTargets.has(target)) ?? models[0]
