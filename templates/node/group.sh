@@ -1,7 +1,7 @@
 # The file types "replace" and "link": members of a group, such as a certificate and its key. Their lines in the list
 # hold the group's name and the time until which it may be restored, in place of a backup and a draft.
 # Drafts and backups have their file's name, in two private folders beside it. So one mv renames all the files of a
-# folder, and a server that reads its pair at each handshake finds it mismatched for microseconds only.
+# folder, and no process is started while a pair is mismatched: etcd reads its pair at each handshake.
 # Uses: transaction
 
 kept='' revert_began='' move_list='' move_folder='' moved_folders='' to_remove=''
