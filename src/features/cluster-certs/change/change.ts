@@ -27,6 +27,8 @@ export interface Probes {
 
 /** A server that has not loaded a new pair by then is restarted. */
 const RELOAD_SECONDS = 5
+/** An API server loses its watch on a file that is missing for a moment, and looks again after a minute. That beats an outage. */
+const API_RELOAD_SECONDS = 65
 /** Outlasts the kubelet's first back-off of 10 s, which it ends up to 15 s late. */
 const BACK_OFF_SECONDS = 30
 
@@ -93,12 +95,13 @@ export function changeOf(
     ...etcdParameters(pki),
     ...probeParameters(probes),
     reload_seconds: RELOAD_SECONDS,
+    api_reload_seconds: Math.min(API_RELOAD_SECONDS, RELOAD_SECONDS + 2 * timeoutSeconds),
     back_off_seconds: BACK_OFF_SECONDS,
     start_seconds: startSeconds,
     restart_command: node.settings.restartCommand,
   }
   // A wait begins anew after each restart that it makes: of the API server, of etcd and of the kubelet.
-  const timeouts = 4 * Math.ceil(startSeconds / timeoutSeconds) + 1
+  const timeouts = 5 * Math.ceil(startSeconds / timeoutSeconds) + 1
   return {
     node,
     plan: [],

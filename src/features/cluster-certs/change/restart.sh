@@ -79,6 +79,10 @@ restart_unreloaded() {
   for server in api etcd; do
     echo "$failures" | tr '\t' '\n' | grep -q "^serves_${server}[a-z_]* it shows another" || continue
     ! in_list "$server" "$forced_to_reload" || continue
+    if [ "$server" = api ] && [ -z "$is_repair" ] && [ $((now - activated_at)) -lt "$api_reload_seconds" ]; then
+      [ "$probes_deadline" -gt $((now + 1)) ] || probes_deadline=$((now + 1))
+      continue
+    fi
     forced_to_reload="$forced_to_reload $server"
     if [ "$server" = api ] || etcd_can_restart; then restart_component "$server"; else save etcd_not_restarted 1; fi
   done

@@ -11,7 +11,9 @@ const together = async () => {}
 test('a server that shows its earlier certificate is restarted', async () => {
   const { cp } = await kubeadmCluster()
   cp.etcd.reloads = cp.apiServer.reloads = false
-  const { proof } = await renew(cp, ['apiserver', 'etcd-server'], { parameters: { reload_seconds: 0 } })
+  const { proof } = await renew(cp, ['apiserver', 'etcd-server'], {
+    parameters: { reload_seconds: 0, api_reload_seconds: 0 },
+  })
   expect([proof.restarted, startsOf(cp)]).toEqual([
     ['kube-apiserver', 'etcd'],
     [2, 2, 1, 1],
@@ -138,4 +140,15 @@ test('a back-off that the kubelet reports as long is ended without the wait', as
   cp.standIn('curl', `for url; do :; done\ncase $url in */pods) printf '${pods}' ;; *) exec ${curl} "$@" ;; esac`)
   const { proof } = await renew(cp, ['scheduler.conf'], { parameters: { back_off_seconds: 1000, start_seconds: 20 } })
   expect([proof.restarted, proof.error]).toEqual([['kube-scheduler', 'kubelet'], undefined])
+})
+
+test('an API server that reloads late is waited for', async () => {
+  const { cp } = await kubeadmCluster()
+  const { serialNumber } = cp.leaf('apiserver')
+  let handshakes = 0
+  Object.defineProperty(cp.apiServer, 'reloads', {
+    get: () => cp.leaf('apiserver')?.serialNumber !== serialNumber && ++handshakes > 5,
+  })
+  const { proof } = await renew(cp, ['apiserver'], { parameters: { reload_seconds: 0 } })
+  expect([proof.restarted, cp.apiServer.starts]).toEqual([[], 1])
 })
