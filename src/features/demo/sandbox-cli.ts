@@ -10,19 +10,29 @@ const PASSED_ON = ['PATH', 'TERM', 'COLORTERM', 'NO_COLOR', 'FORCE_COLOR', 'LANG
 const WRAPPER = `#!/bin/sh
 exec env -u SSH_AUTH_SOCK -u KUBECONFIG -u CERTLET_CA_KEY_FILE CERTLET_SETTLE=0`
 
+interface RunOptions {
+  /** A file descriptor. */
+  stdout: number
+  /** The exit status that the command must have. */
+  status: number
+  signal: AbortSignal
+}
+
 /** Runs certlet with the sandbox's HOME and cluster folder, and none of the real user's settings. */
 export class SandboxCli {
   readonly dir: string
+  readonly caFile: string
   private readonly env: Record<string, string>
 
   constructor(private readonly sandbox: Sandbox) {
     this.dir = join(sandbox.folder, 'cluster')
+    this.caFile = join(this.dir, 'pki', 'kubelet-ca.crt')
     this.env = { HOME: sandbox.home, TMPDIR: sandbox.folder }
     mkdirSync(this.dir)
   }
 
-  /** `stdout` is a file descriptor. The promise settles only after the process has ended. */
-  async run(args: readonly string[], stdout: number, signal: AbortSignal): Promise<void> {
+  /** The promise settles only after the process has ended. */
+  async run(args: readonly string[], { stdout, status, signal }: RunOptions): Promise<void> {
     signal.throwIfAborted()
     const [program, ...entry] = ownCommand
     const child = spawn(program, [...entry, ...args], {
@@ -33,9 +43,9 @@ export class SandboxCli {
       // On SIGTERM a rollout would first finish its nodes, which are about to be deleted.
       killSignal: 'SIGKILL',
     })
-    const status = await new Promise((resolve) => child.on('error', () => {}).on('close', resolve))
+    const actual = await new Promise((resolve) => child.on('error', () => {}).on('close', resolve))
     signal.throwIfAborted()
-    if (status === 0) return
+    if (actual === status) return
     const hint = 'Its own error is above. For a stack trace, run: DEBUG=certlet certlet demo'
     throw new CertletError('demo-failed', `the demo's "certlet ${args.join(' ')}" failed`, hint)
   }
