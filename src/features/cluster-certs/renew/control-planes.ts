@@ -77,7 +77,7 @@ async function prepare({ dryRun, progress }: Context, member: Member, renewal: R
 async function changeAll(context: Context, prepared: readonly Prepared[], renewal: Renewal): Promise<RunReport> {
   const { dryRun, progress } = context
   for (const { member } of prepared.filter(({ choices }) => choices.restartApiServer)) {
-    const outage = 'It is away for about 45 seconds, and so is the API unless another control plane serves it'
+    const outage = 'It is away for about 10 seconds, and so is the API unless another control plane serves it'
     progress.warn(`${member.spec.name}: its API server must restart, to renew its loopback certificate. ${outage}`)
   }
   const toChange = prepared.filter((plan) => !dryRun && hasWork(plan))
