@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { afterAll, afterEach, beforeAll, describe, expect, test, vi } from 'vitest'
 import { openControlPlanes } from '../../../src/features/cluster-certs/access/control-planes.js'
 import { withCluster } from '../../../src/features/cluster-certs/access/flags.js'
-import { Lease, markStarted } from '../../../src/features/cluster-certs/access/lease.js'
+import { Lease, markFinished, markStarted } from '../../../src/features/cluster-certs/access/lease.js'
 import { scratch } from '../../support/cli.js'
 import { kubeadmCluster, startKubeadmCluster } from '../../support/kubeadm.js'
 import { connectionLost, connectTo, sandboxNode } from '../../support/local-node.js'
@@ -126,7 +126,7 @@ test('an expired cluster costs no request, and an unfinished renewal is remember
   })
   await opened(cluster, { dir }, async (controlPlanes) => {
     expect(controlPlanes.members[0].unfinishedSince).toBeInstanceOf(Date)
-    await controlPlanes.markFinished()
+    await markFinished(controlPlanes.members[0].node)
   })
   expect(existsSync(join(cp.pkiDir, 'certlet'))).toBe(false)
 })

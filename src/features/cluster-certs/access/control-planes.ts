@@ -6,7 +6,6 @@ import { controlPlaneClient } from './api.js'
 import { Candidate } from './candidate.js'
 import { askCluster, type Discovery, sortNodes } from './discover.js'
 import type { ClusterContext } from './flags.js'
-import { markFinished } from './lease.js'
 import { type Member, refuseConflict, type Unreachable } from './member.js'
 import { NAME_A_CONTROL_PLANE } from './named.js'
 
@@ -78,10 +77,6 @@ export class ControlPlanes {
     const { controlPlanes, ...rest } = await sortNodes(context, { members, unreachable })
     await this.#add(controlPlanes.map((target) => new Candidate(context, target.spec, target)))
     return { ...rest, apiError }
-  }
-
-  async markFinished(): Promise<void> {
-    await Promise.all(this.members.map(({ node }) => markFinished(node)))
   }
 
   async close(): Promise<void> {

@@ -11,6 +11,7 @@ import { textAt } from '../../../lib/kube/json.js'
 import type { ConfigMap } from '../../../lib/kube/object.js'
 import { type ControlPlanes, openControlPlanes } from '../access/control-planes.js'
 import type { Discovery } from '../access/discover.js'
+import { markFinished } from '../access/lease.js'
 import type { Member } from '../access/member.js'
 import { isSelected, selectTargets } from '../access/select.js'
 import { notStarted, unreachedResults } from '../change/rollout.js'
@@ -36,8 +37,10 @@ export async function renewCluster(context: Context, options: RenewOptions): Pro
   const controlPlanes = await openControlPlanes(context, { lock: true })
   try {
     const report = await renewAll(context, controlPlanes, options)
-    const isFinished = !report.error && report.nodes.every(({ error, outcome }) => !error && outcome !== 'not-started')
-    if (isFinished && !options.ifNeeded && !context.dryRun) await controlPlanes.markFinished()
+    if (!report.error && isDone(report) && !options.ifNeeded && !context.dryRun) {
+      const chosen = controlPlanes.members.filter((member) => isSelected(options, member))
+      await Promise.all(chosen.map(({ node }) => markFinished(node)))
+    }
     const hasRenewed = report.nodes.some(({ certificates }) => certificates)
     const oldCopies = hasRenewed && !context.dryRun ? await findOldAdminCopies(context, controlPlanes.members) : []
     return { ...report, notices: [...report.notices, ...oldCopies], resumable: !options.ifNeeded && hasRenewed }
@@ -45,6 +48,9 @@ export async function renewCluster(context: Context, options: RenewOptions): Pro
     await controlPlanes.close()
   }
 }
+
+const isDone = ({ nodes }: RunReport): boolean =>
+  nodes.every(({ error, outcome }) => !error && outcome !== 'not-started')
 
 async function renewAll(context: Context, controlPlanes: ControlPlanes, options: RenewOptions): Promise<RenewReport> {
   const { members, api } = controlPlanes
@@ -85,9 +91,7 @@ async function renewRest(
   const unreached = reportOf(context.progress, unreachedResults(targets))
   const notices = sans?.notices ?? []
   if (context.dryRun && sans?.diff) notices.push(`kubeadm-config would change:\n${sans.diff}`)
-  const isProven = [...repaired.nodes, ...renewed.nodes].every(
-    ({ error, outcome }) => !error && outcome !== 'not-started',
-  )
+  const isProven = isDone(repaired) && isDone(renewed)
   const error =
     isProven && !context.dryRun ? await sans?.updateKubeadmConfig().then(() => undefined, asCertletError) : undefined
   const workers = renewed.stopped
