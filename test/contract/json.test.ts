@@ -5,6 +5,7 @@ import { agentOn } from '../support/agent.js'
 import { nodeObject, startApiServer } from '../support/api-server.js'
 import { cli } from '../support/cli.js'
 import { runApiServer } from '../support/control-plane.js'
+import { kubeadmCluster } from '../support/kubeadm.js'
 import { startProxy } from '../support/proxy.js'
 import { startSandbox } from '../support/sandbox.js'
 import { startEnrollment } from '../support/service.js'
@@ -108,6 +109,16 @@ test('the JSON fields of real runs are as recorded', async () => {
   await run('pki rotate')
   await run('pki show')
   await run('demo')
+
+  const kubeadm = await kubeadmCluster()
+  const inCluster = async (command, rest = '', status = 0) =>
+    record(command, await kubeadm.certlet.run(`${command} ${kubeadm.named} ${rest} --json`.split(/ +/)), status)
+  await kubeadm.cp.reissue('front-proxy-client', { daysLeft: 10 })
+  await inCluster('cluster status', '', 1)
+  await inCluster('cluster renew', '--if-needed --dry-run')
+  await inCluster('cluster renew', '--if-needed')
+  await inCluster('cluster rollback', 'node-1')
+  await inCluster('cluster kubeconfig')
 
   expectRecorded('json.json', fields)
   const commands = Object.keys(JSON.parse(readFileSync(new URL('commands.json', import.meta.url), 'utf8')))

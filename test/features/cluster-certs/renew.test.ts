@@ -1,5 +1,5 @@
 // cluster renew as its user sees it, on a sandbox cluster.
-import { copyFileSync, readdirSync, readFileSync, rmSync } from 'node:fs'
+import { copyFileSync, mkdirSync, readdirSync, readFileSync, rmSync } from 'node:fs'
 import { describe, expect, test } from 'vitest'
 import { outcomes } from '../../support/cluster.js'
 import { kubeadmCluster } from '../../support/kubeadm.js'
@@ -25,8 +25,10 @@ function recordReplies(node) {
 }
 
 test('renews a control plane with no folder, and restarts only the scheduler and the controller manager', async () => {
-  const { cp, worker, certlet, named } = await kubeadmCluster({ workers: 1 })
+  const { box, cp, worker, certlet, named } = await kubeadmCluster({ workers: 1 })
   await cp.reissue('apiserver', { sans: ['api.example.com', '127.0.0.1', '2001:db8::1'] })
+  mkdirSync(`${box.home}/.kube`)
+  copyFileSync(cp.path('/etc/kubernetes/admin.conf'), `${box.home}/.kube/config`)
   const { 'kubelet.conf': login, ...before } = leavesOf(cp)
   const [workerFiles, replies] = [filesOf(worker), recordReplies(cp)]
 
@@ -49,6 +51,7 @@ test('renews a control plane with no folder, and restarts only the scheduler and
   ])
   expect(cp.scheduler.login).toBe(cp.leaf('scheduler.conf').toString())
   expect([filesOf(worker), worker.restarts, readdirSync(certlet.dir)]).toEqual([workerFiles, 0, []])
+  expect(report.notices.join('\n')).toMatch(/\.kube\/config is an old copy of admin\.conf.*cluster kubeconfig/s)
   expect(replies.text).toContain('BEGIN CERTIFICATE')
   // A key's heading, as it is and in a kubeconfig's base64.
   expect(replies.text).not.toMatch(/PRIVATE KEY|LS0tLS1CRUdJTiBQUklWQVRF/)
