@@ -1,4 +1,5 @@
 // The rules of cluster renew that need several control planes, or several runs.
+import { readdirSync, rmSync } from 'node:fs'
 import { expect, test } from 'vitest'
 import { parse } from 'yaml'
 import { LOOPBACK_NAME } from '../../../src/features/demo/kubeadm/api-server.js'
@@ -68,4 +69,30 @@ test('--resume renews the control plane that failed, and keeps what was renewed'
   controlPlanes[1].standIn('cp', 'real "$@"')
   await certlet.ok('cluster renew --control-plane node-1 --resume')
   expect(serials()).toEqual([renewed, expect.not.stringMatching(old)])
+})
+
+test('with an external etcd it renews all else, and fails only once that login is due', async () => {
+  const { cp, certlet, named } = await kubeadmCluster()
+  // The stand-in goes on serving, as an etcd on another host would.
+  const etcdFiles = readdirSync(cp.path('/etc/kubernetes/pki/etcd')).filter((file) => file !== 'ca.crt')
+  for (const file of etcdFiles) rmSync(cp.path(`/etc/kubernetes/pki/etcd/${file}`))
+  rmSync(cp.path('/etc/kubernetes/manifests/etcd.yaml'))
+  rmSync(cp.path(`/proc/${cp.etcd.pid}`), { recursive: true })
+  const { serialNumber } = cp.leaf('apiserver-etcd-client')
+
+  const { stderr } = await certlet.ok(`cluster renew ${named}`)
+  expect([daysLeft(cp.leaf('apiserver')), cp.leaf('apiserver-etcd-client').serialNumber]).toEqual([365, serialNumber])
+  expect(stderr).toMatch(/apiserver-etcd-client .* is not renewed/)
+
+  await cp.reissue('apiserver-etcd-client', { daysLeft: 20 })
+  const due = await certlet.json(`cluster renew ${named} --if-needed`)
+  expect([due.exitCode, due.nodes[0].error.code]).toEqual([1, 'external-ca'])
+})
+
+test('restarts no scheduler beside an API server that is down for another reason', async () => {
+  const { cp, certlet, named } = await kubeadmCluster()
+  cp.apiServer.intercept = ({ path }) => (path === '/readyz' ? [500, 'not ready'] : undefined)
+  const before = filesOf(cp)
+  const report = await certlet.json(`cluster renew ${named} --timeout 1s`)
+  expect([report.nodes[0].error.code, startsOf(cp), filesOf(cp)]).toEqual(['api-not-ready', [1, 1, 1, 1], before])
 })

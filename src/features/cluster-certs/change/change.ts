@@ -9,6 +9,7 @@ import { CertletError } from '../../../lib/errors.js'
 import { replacementFiles } from '../files/replacement-files.js'
 import type { NodePki, Replacement } from '../model.js'
 import { etcdParameters, processParameters, SHELL_NAMES } from './components.js'
+import { requireReadyApi } from './health.js'
 import { planActivation, type RestartChoices, withReplacements } from './plan.js'
 import { isVital, type Probe, probesFor } from './probes.js'
 import { notEnded, notProven, type Proof, READ_THE_LOGS, readProof } from './proof.js'
@@ -62,6 +63,11 @@ export function certificatesChange(
     ...change,
     plan: [...replacements.map(({ leaf }) => `replace ${leaf.name}`), ...restarts.map((name) => `restart ${name}`)],
     wasDown: isRepair && pki.components.length === 0,
+    async beforeApply() {
+      // A repair, or a new loopback certificate, may be just what the API server lacks.
+      if (isRepair || together || restarts.includes('kube-apiserver')) return
+      if (restarts.some((name) => name !== 'kubelet')) await requireReadyApi(node, pki)
+    },
     async prove(report) {
       await together?.()
       if (!isProvenByApply) return change.prove(report)

@@ -45,11 +45,3 @@ etcd_lacks_peers() {
   set -- $missing_peers
   ! is_quorum $((etcd_size - $#))
 }
-
-read_health() {
-  api_answer=$(eval "$api_probe" && echo ready)
-  emit api "$api_answer"
-  [ -n "$etcd_peer_address" ] && find_etcd_members || return 0
-  count_healthy_members
-  emit etcd "$etcd_size $etcd_healthy"
-}

@@ -1,24 +1,28 @@
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { commandOf } from '../../../core/node/transaction.js'
+import { CertletError } from '../../../lib/errors.js'
+import { pollUntil } from '../../../lib/poll.js'
 import type { NodePki } from '../model.js'
-import { componentOf, etcdParameters } from './components.js'
+import { componentOf } from './components.js'
 import { apiReadyCall } from './probes.js'
+import { READ_THE_LOGS } from './proof.js'
 import { PROBE_SHELL } from './shell.js'
 
-export interface Health {
-  /** Of this control plane's own API server. */
-  isApiReady: boolean
-  /** Voting members. Undefined if the node has no etcd, or that does not answer. Without a quorum, none is healthy. */
-  etcd: { members: number; healthy: number } | undefined
+const POLL_MS = 500
+
+/** Asks this control plane's own API server. */
+export async function isApiReady(node: RemoteNode, pki: NodePki): Promise<boolean> {
+  const api = componentOf(pki, 'kube-apiserver')
+  if (!api) return false
+  const script = { ...PROBE_SHELL, entry: 'emit_api_readiness' }
+  return (await node.run(script, { api_probe: commandOf([apiReadyCall(pki, api)]) })).text('api') === 'ready'
 }
 
-export async function readHealth(node: RemoteNode, pki: NodePki): Promise<Health> {
-  const api = componentOf(pki, 'kube-apiserver')
-  const parameters = { ...etcdParameters(pki), api_probe: commandOf([api ? apiReadyCall(pki, api) : ['false']]) }
-  const reply = await node.run({ ...PROBE_SHELL, entry: 'read_health' }, parameters)
-  const [, members, healthy] = /^(\d{1,3}) (\d{1,3})$/.exec(reply.text('etcd') ?? '') ?? []
-  return {
-    isApiReady: reply.text('api') === 'ready',
-    etcd: members ? { members: Number(members), healthy: Number(healthy) } : undefined,
-  }
+/** A scheduler or a controller manager cannot start without its API server. */
+export async function requireReadyApi(node: RemoteNode, pki: NodePki): Promise<void> {
+  const polling = { timeoutMs: node.options.timeoutMs, intervalMs: POLL_MS }
+  if (await pollUntil(() => isApiReady(node, pki), Boolean, polling)) return
+  const cause =
+    'its API server is not ready, though its certificates are valid, so what is restarted would not come back'
+  throw new CertletError('api-not-ready', cause, `Repair etcd or the API server first. ${READ_THE_LOGS}`)
 }

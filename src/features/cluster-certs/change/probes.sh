@@ -74,3 +74,5 @@ kubelet_reaches_api() {
   why='it has not renewed its Lease since it started'
   [ -n "$renewed" ] && [ "$(date -u -d "$renewed" +%s)" -ge "$started" ]
 }
+
+emit_api_readiness() { emit api "$(eval "$api_probe" && echo ready)"; }

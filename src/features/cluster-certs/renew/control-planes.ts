@@ -7,6 +7,7 @@ import { type RolloutOptions, rollOut, SINGLE_NODE } from '../../../core/rollout
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { markStarted } from '../access/lease.js'
 import type { Member } from '../access/member.js'
+import { isApiReady } from '../change/health.js'
 import { withReplacements } from '../change/plan.js'
 import { oneAtATime } from '../change/rollout.js'
 import { afterUnfinished, changeCertificates } from '../change/step.js'
@@ -16,12 +17,15 @@ import type { Replacement } from '../model.js'
 import {
   caWarningsOf,
   hasWork,
+  leftOutWarning,
   type NodePlan,
   type Planner,
   planNode,
   plannedResult,
   refuseUnreplaceable,
+  withLeftOut,
 } from './node-plan.js'
+import { isUnusable } from './orders.js'
 
 export interface Renewal extends Planner, RolloutOptions {
   resume: boolean
@@ -30,6 +34,8 @@ export interface Renewal extends Planner, RolloutOptions {
 interface Prepared extends NodePlan {
   member: Member
   replacements: Replacement[]
+  /** Its API server or etcd is of no use now, and may need the other control planes to come back. */
+  isDown: boolean
 }
 
 /** Every certificate is issued before the first node changes, so one refusal leaves all as they were. */
@@ -68,10 +74,18 @@ async function prepare({ dryRun, progress }: Context, member: Member, renewal: R
   const resumedSince = renewal.resume ? member.unfinishedSince : undefined
   const plan = planNode(member.pki, nodeName, { ...renewal, resumedSince })
   for (const warning of caWarningsOf(plan)) progress.warn(warning)
+  if (plan.leftOut) progress.warn(`${spec.name}: ${leftOutWarning(plan.leftOut)}`)
   await refuseUnreplaceable(node, plan)
   const options = { authority: renewal.authority, nodeName, isClaim: false }
   const replacements = dryRun ? [] : await issueReplacements(node, member.pki, plan.orders, options)
-  return { ...plan, member, replacements }
+  return { ...plan, member, replacements, isDown: await isDown(node, plan) }
+}
+
+async function isDown(node: RemoteNode, { pki, activation }: NodePlan): Promise<boolean> {
+  if (!activation.isRepair) return false
+  // A process that has run past its certificate's end may still say that it is ready.
+  const vital = pki.leaves.filter(({ usedBy }) => usedBy === 'kube-apiserver' || usedBy === 'etcd')
+  return vital.some((leaf) => isUnusable(pki, leaf)) || !(await isApiReady(node, pki))
 }
 
 async function changeAll(context: Context, prepared: readonly Prepared[], renewal: Renewal): Promise<RunReport> {
@@ -82,14 +96,14 @@ async function changeAll(context: Context, prepared: readonly Prepared[], renewa
   }
   const toChange = prepared.filter((plan) => !dryRun && hasWork(plan))
   const others = prepared.filter((plan) => !toChange.includes(plan))
-  const unchanged = others.map((plan) => plannedResult(plan.member.spec.name, plan, dryRun))
+  const unchanged = others.map((plan) => withLeftOut(plannedResult(plan.member.spec.name, plan, dryRun), plan))
   const skipped = reportOf(progress, unchanged)
   // A run with --if-needed can simply be repeated, and must not end the record of a full one.
   if (!renewal.ifNeeded) await Promise.all(toChange.map(({ member }) => markStarted(member.node, renewal.resume)))
 
-  const down = toChange.filter(({ activation }) => activation.isRepair)
+  const down = toChange.filter((plan) => plan.isDown)
   const repaired = await repairTogether(context, down)
-  const working = toChange.filter((plan) => !down.includes(plan))
+  const working = toChange.filter((plan) => !plan.isDown)
   const renewed = await oneAtATime(context, working, renewal, (node, task) => change(node, task, working))
   return joinReports(skipped, repaired, renewed)
 }
@@ -106,11 +120,12 @@ function repairTogether(context: Context, down: readonly Prepared[]): Promise<Ru
 const specsOf = (plans: readonly Prepared[]) => plans.map(({ member }) => member.spec)
 
 async function change(node: RemoteNode, task: NodeTask, plans: readonly Prepared[], together?: () => Promise<void>) {
-  const { member, pki, replacements, choices } = plans.find((plan) => plan.member.node === node) as Prepared
+  const plan = plans.find(({ member }) => member.node === node) as Prepared
+  const { member, pki, replacements, choices } = plan
   const result = await changeCertificates(node, task, { pki, replacements, outcome: 'renewed', ...choices, together })
   // The API is reached with this admin.conf. Even an undo keeps a new one if the earlier one had expired.
   if (result.certificates || together) member.pki = withReplacements(pki, replacements)
-  return result
+  return withLeftOut(result, plan)
 }
 
 /** Lets each party wait until all have come. */

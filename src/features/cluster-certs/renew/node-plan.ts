@@ -2,14 +2,16 @@
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { NodeResult } from '../../../core/rollout/result.js'
 import { formatDuration } from '../../../lib/duration.js'
+import { CertletError } from '../../../lib/errors.js'
 import { day, printable } from '../../../lib/text.js'
 import { type Activation, planActivation, type RestartChoices } from '../change/plan.js'
 import { replaceableCheck } from '../files/replacement-files.js'
+import { statusOf } from '../inventory/judge.js'
 import { caOf, isDue } from '../inventory/life.js'
 import type { ControlPlaneAuthority } from '../issue/authority.js'
 import { refuseUnrenewable } from '../issue/renewable.js'
 import type { LeafOrder } from '../issue/replacements.js'
-import type { NodePki } from '../model.js'
+import type { Leaf, NodePki } from '../model.js'
 import { ordersFor, type Policy } from './orders.js'
 
 export interface Planner extends Policy {
@@ -22,19 +24,41 @@ export interface NodePlan {
   orders: LeafOrder[]
   choices: RestartChoices
   activation: Activation
+  /** The login to an external etcd, if no control plane can sign it. */
+  leftOut: Leaf | undefined
 }
 
 export function planNode(pki: NodePki, nodeName: string, planner: Planner): NodePlan {
   const { authority, force } = planner
-  const orders = ordersFor(pki, planner)
+  const wanted = ordersFor(pki, planner)
+  const leftOut = wanted.find(({ leaf }) => isSignedByExternalEtcd(pki, leaf, authority))?.leaf
+  const orders = wanted.filter(({ leaf }) => leaf !== leftOut)
   const restartApiServer = pki.loopback !== undefined && isDue(pki.loopback, undefined, new Date())
   const choices = { restartApiServer, force }
   const leaves = orders.map(({ leaf }) => leaf)
   refuseUnrenewable(pki, leaves, authority, nodeName)
   if (orders.length > 0) authority.refuseWrongClocks(Math.min(...orders.map(({ lifetimeMs }) => lifetimeMs)))
-  const plan = { pki, orders, choices, activation: planActivation(pki, orders, choices) }
+  const plan = { pki, orders, choices, leftOut, activation: planActivation(pki, orders, choices) }
   if (pki.faults[0] && hasWork(plan)) throw pki.faults[0]
   return plan
+}
+
+/** An external etcd keeps its CA's key. To refuse the node for that would leave all its other certificates to expire. */
+function isSignedByExternalEtcd(pki: NodePki, leaf: Leaf, authority: ControlPlaneAuthority): boolean {
+  if (leaf.name !== 'apiserver-etcd-client' || pki.components.some(({ name }) => name === 'etcd')) return false
+  return (caOf(pki, leaf)?.certificates ?? []).every((ca) => authority.whyCannotSign(ca) !== undefined)
+}
+
+export function leftOutWarning({ name, path, chain: [certificate] }: Leaf): string {
+  const end = certificate ? `; it ends on ${day(certificate.notAfter)}` : ''
+  return `${name} (${printable(path)}) is not renewed, since no control plane has the key of etcd's CA${end}`
+}
+
+/** Fails a node whose login to an external etcd needs a renewal. */
+export function withLeftOut(result: NodeResult, { pki, leftOut }: NodePlan): NodeResult {
+  if (!leftOut || result.error || statusOf(pki, leftOut, new Date()).status === 'ok') return result
+  const hint = "Renew it where etcd's CA is, and copy the pair here. The API server needs no restart."
+  return { ...result, error: new CertletError('external-ca', leftOutWarning(leftOut), hint) }
 }
 
 export function hasWork({ activation: { leaves, restarts, isRepair } }: NodePlan): boolean {

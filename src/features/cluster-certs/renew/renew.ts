@@ -62,7 +62,7 @@ async function renewAll(context: Context, controlPlanes: ControlPlanes, options:
     refuseSansWithoutApi(options, discovery.apiError)
     const chosen = members.filter((member) => isSelected(options, member))
     repaired = await renewControlPlanes(context, chosen, renewal)
-    if (repaired.nodes.some(({ restarted, error }) => restarted && !error))
+    if (repaired.nodes.some(({ restarted, error }) => restarted && (!error || error.code === 'external-ca')))
       discovery = await controlPlanes.discover({ waitMs: context.timeoutMs })
     if (discovery.apiError) return withoutApi(context, repaired, controlPlanes, discovery, options)
   }

@@ -1,7 +1,6 @@
 import { X509Certificate } from 'node:crypto'
 import { expect, test } from 'vitest'
 import { TransactionClient } from '../../../../src/core/node/transaction.js'
-import { readHealth } from '../../../../src/features/cluster-certs/change/health.js'
 import { finishUnfinished } from '../../../../src/features/cluster-certs/change/unfinished.js'
 import { kubeadmCluster } from '../../../support/kubeadm.js'
 import { inspected, NO_WAITS, renew, renewal, startsOf } from './scene.js'
@@ -40,8 +39,6 @@ test('an etcd that does not reload is not restarted if that would cost the quoru
   const { cp, controlPlanes } = await kubeadmCluster({ controlPlanes: 3 })
   cp.etcd.reloads = false
   await controlPlanes[2].etcd.stop()
-  const { node, pki } = await inspected(cp)
-  expect(await readHealth(node, pki)).toEqual({ isApiReady: true, etcd: { members: 3, healthy: 2 } })
   const { state, error } = await renew(cp, ['etcd-server'], { parameters: NO_WAITS })
   expect([state, cp.etcd.starts]).toEqual(['undone', 1])
   expect(error.message).toMatch(/shows another certificate.*etcd was not restarted/)
