@@ -192,13 +192,15 @@ test("etcd as a unit is found by Kubespray's environment, running or not, and by
   cp.write('/run/etcd.properties', 'EnvironmentFiles=/etc/etcd.env (ignore_errors=no)\n')
   const etcdPaths = ({ leaves }) => leaves.filter(({ name }) => name.startsWith('etcd')).map(({ path }) => path)
 
+  // Kubespray can run a second etcd, for events.
+  machine.addProcess('etcd', 7001, ['etcd'], { ...environment, ETCD_LISTEN_CLIENT_URLS: 'https://127.0.0.1:1' })
+  cp.write('/run/etcd.pid', '0\n')
   const down = await inspect(cp)
   expect(down.problems).toEqual({ 'etcd-server': 'not-serving', 'etcd-peer': 'not-serving' })
+  expect(down.components[1]).toMatchObject({ pid: undefined, address })
   expect(etcdPaths(down)).toEqual([`${ssl}/member-a.pem`, `${ssl}/member-a.pem`, `${ssl}/admin-a.pem`])
   expect(down.cas[1].key).toEqual({ path: `${ssl}/ca-key.pem`, matches: true })
 
-  // Kubespray can run a second etcd, for events.
-  machine.addProcess('etcd', 7001, ['etcd'], { ...environment, ETCD_LISTEN_CLIENT_URLS: 'https://127.0.0.1:1' })
   machine.addProcess('etcd', 7002, ['/usr/local/bin/etcd'], environment)
   const up = await inspect(cp)
   expect(up.problems).toEqual({})
@@ -206,6 +208,7 @@ test("etcd as a unit is found by Kubespray's environment, running or not, and by
   expect(down.said + up.said).not.toContain('hunter2')
 
   for (const pid of [7001, 7002]) machine.removeProcess('etcd', pid)
+  rmSync(cp.path('/etc/etcd.env'))
   machine.addProcess('etcd', 7003, ['etcd', '--config-file', '/etc/etcd.yaml'], {})
   expect((await inspect(cp)).faults).toMatchObject([{ code: 'unreadable-etcd-config' }])
   const pair = (name) => `  cert-file: ${ssl}/${name}.pem # ours\n  key-file: '${ssl}/${name}-key.pem'\n`

@@ -7,7 +7,6 @@ import { commandLineOf, hostPathOf } from '../../../lib/kube/container.js'
 import { printable } from '../../../lib/text.js'
 import type { Component } from '../model.js'
 import { type Flags, readFlags, tlsAddressIn } from './flags.js'
-
 import { dateIn } from './reported.js'
 
 type Name = Component['name']
@@ -35,9 +34,10 @@ export function readComponents(reply: Reply): FoundComponent[] {
     const pod = findStaticPod(reply, name)
     const unitFlags = name === 'etcd' && reply.has('unit arguments') ? flagsIn(reply.about('unit')) : undefined
     const declared = pod ? readFlags(commandLineOf(pod.container)) : unitFlags
-    // Without a manifest, a process in a pod is some workload on the host's network.
-    const candidates = processes.filter(({ program, cgroup }) => program === name && (pod || !/kubepods/.test(cgroup)))
-    const running = closestProcess(candidates, declared)
+    const running = closestProcess(
+      processes.filter((one) => mayBeComponent(one, name, pod, declared)),
+      declared,
+    )
     const flags = running?.flags ?? declared
     if (!flags) return []
     const runsAs = pod ? { manifest: pod.path } : { unit: unitOf(running) ?? name }
@@ -90,7 +90,17 @@ function readProcess(pid: string, reply: Reply): Process | undefined {
   }
 }
 
-/** A node may run a second etcd or scheduler. The cluster's own has the flags that it was declared with, or is the older. */
+/** A node may run a second etcd or scheduler, on another port. It must not be taken for one that is down. */
+function mayBeComponent({ program, cgroup, flags }: Process, name: Name, pod?: StaticPod, declared?: Flags): boolean {
+  if (program !== name) return false
+  // Without a manifest, a process in a pod is some workload on the host's network.
+  if (!pod && cgroup.includes('kubepods')) return false
+  if (!declared || !(pod?.container || declared.has('listen-client-urls'))) return true
+  const portOf = (settings: Flags) => addressesOf(name, settings).address.split(':').at(-1)
+  return portOf(flags) === portOf(declared)
+}
+
+/** The one whose flags are most like those declared; among equals, the oldest. */
 function closestProcess(processes: readonly Process[], declared: Flags = new Map()): Process | undefined {
   const likeness = ({ flags }: Process): number =>
     [...declared].filter(([key, value]) => flags.get(key) === value).length

@@ -39,36 +39,25 @@ export interface Layout {
 const API = 'kube-apiserver'
 const KUBERNETES = '/etc/kubernetes'
 
-/** A leaf, kubeadm's name for its files, and the flags for its certificate and its key. */
-const PAIRS: [LeafRole, string, string, string][] = [
-  [{ name: 'apiserver', ca: 'ca', usedBy: API }, 'apiserver', 'tls-cert-file', 'tls-private-key-file'],
-  [
-    { name: 'apiserver-etcd-client', ca: 'etcd-ca', usedBy: API },
-    'apiserver-etcd-client',
-    'etcd-certfile',
-    'etcd-keyfile',
-  ],
-  [
-    { name: 'apiserver-kubelet-client', ca: 'ca', usedBy: API },
-    'apiserver-kubelet-client',
-    'kubelet-client-certificate',
-    'kubelet-client-key',
-  ],
-  [
-    { name: 'front-proxy-client', ca: 'front-proxy-ca', usedBy: API },
-    'front-proxy-client',
-    'proxy-client-cert-file',
-    'proxy-client-key-file',
-  ],
-  [{ name: 'etcd-server', ca: 'etcd-ca', usedBy: 'etcd' }, 'etcd/server', 'cert-file', 'key-file'],
-  [{ name: 'etcd-peer', ca: 'etcd-ca', usedBy: 'etcd' }, 'etcd/peer', 'peer-cert-file', 'peer-key-file'],
+const PAIRS: (LeafRole & { flags: [certificate: string, key: string] })[] = [
+  { name: 'apiserver', ca: 'ca', usedBy: API, flags: ['tls-cert-file', 'tls-private-key-file'] },
+  { name: 'apiserver-etcd-client', ca: 'etcd-ca', usedBy: API, flags: ['etcd-certfile', 'etcd-keyfile'] },
+  {
+    name: 'apiserver-kubelet-client',
+    ca: 'ca',
+    usedBy: API,
+    flags: ['kubelet-client-certificate', 'kubelet-client-key'],
+  },
+  {
+    name: 'front-proxy-client',
+    ca: 'front-proxy-ca',
+    usedBy: API,
+    flags: ['proxy-client-cert-file', 'proxy-client-key-file'],
+  },
+  { name: 'etcd-server', ca: 'etcd-ca', usedBy: 'etcd', flags: ['cert-file', 'key-file'] },
+  { name: 'etcd-peer', ca: 'etcd-ca', usedBy: 'etcd', flags: ['peer-cert-file', 'peer-key-file'] },
   // Kubespray names this pair in etcd's environment.
-  [
-    { name: 'etcd-healthcheck-client', ca: 'etcd-ca', usedBy: undefined },
-    'etcd/healthcheck-client',
-    'etcdctl-cert',
-    'etcdctl-key',
-  ],
+  { name: 'etcd-healthcheck-client', ca: 'etcd-ca', usedBy: undefined, flags: ['etcdctl-cert', 'etcdctl-key'] },
 ]
 
 const KUBECONFIGS: LeafRole[] = [
@@ -89,7 +78,7 @@ export function layoutOf(
   const clientCa = fileOf(api, 'client-ca-file')
   const folder = clientCa?.endsWith('/ca.crt') ? posix.dirname(clientCa) : defaultFolder
   const hasEtcd = etcd !== undefined || mayUseOwnEtcd(api, ownAddresses)
-  const pairs = PAIRS.filter(([{ name }]) => hasEtcd || !name.startsWith('etcd-'))
+  const pairs = PAIRS.filter(({ name }) => hasEtcd || !name.startsWith('etcd-'))
   return {
     cas: [
       locateCa(
@@ -105,10 +94,10 @@ export function layoutOf(
       ),
       locateCa('front-proxy-ca', [fileOf(api, 'requestheader-client-ca-file')], `${folder}/front-proxy-ca.crt`),
     ],
-    pairs: pairs.map(([role, file, certificateFlag, keyFlag]) => {
+    pairs: pairs.map(({ flags: [certificateFlag, keyFlag], ...role }) => {
       const component = role.usedBy === API ? api : etcd
       const flagged = fileOf(component, certificateFlag)
-      const path = flagged ?? `${folder}/${file}.crt`
+      const path = flagged ?? `${folder}/${role.name.replace(/^etcd-/, 'etcd/')}.crt`
       return {
         ...role,
         path,
