@@ -1,6 +1,6 @@
 // The inventory of `cluster status`, as findings and notes. Its verdicts and its fixes are taken as they are.
 import { hintFor } from '../../core/cli/results.js'
-import { day, plural } from '../../lib/text.js'
+import { day } from '../../lib/text.js'
 import {
   type ClusterStatus,
   isOtherKindOfHost,
@@ -30,13 +30,16 @@ const PREDICATES: Record<Exclude<StatusRow['status'], 'ok' | 'unchecked'>, strin
   'not-serving': 'are not being served',
 }
 
-/** `withKubelets` is for an audit that could not judge the kubelets' serving certificates itself. */
+/** With the API, doctor judges what kubelets serve more closely, and the kubeconfig is known to be accepted. */
+const isSettledByApi = ({ kind, status }: StatusRow): boolean =>
+  kind === 'kubelet-serving' || (kind === 'kubeconfig' && status === 'untrusted')
+
 export function checkClusterCertificates(
   audit: AuditResults,
   status: ClusterStatus,
-  { withKubelets }: { withKubelets: boolean },
+  { hasApi }: { hasApi: boolean },
 ): CertificateFile[] {
-  const rows = status.rows.filter(({ kind }) => withKubelets || kind !== 'kubelet-serving')
+  const rows = status.rows.filter((row) => !(hasApi && isSettledByApi(row)))
   for (const { row, remedy } of repairsFor(rows, status)) reportRow(audit, row, remedy)
   for (const row of status.backups.filter((backup) => backup.status !== 'ok'))
     audit.note(CHECK, 'advice', 'backups hold old certificates', placeOf(row), detailOf(row))
@@ -46,7 +49,7 @@ export function checkClusterCertificates(
     audit.note(CHECK, 'unchecked', `the control planes cannot list the Nodes: ${status.clusterError.message}`)
   const first = rows[0]?.certificate
   if (first && rows.every((row) => row.status === 'ok'))
-    audit.note(CHECK, 'ok', `${plural(rows.length, 'certificate')}; the first expires on ${day(first.notAfter)}`)
+    audit.note(CHECK, 'ok', `the cluster's own certificates are valid; the first expires on ${day(first.notAfter)}`)
   return [...rows, ...status.backups].flatMap(fileOf)
 }
 

@@ -46,7 +46,7 @@ export async function doctor(
 
     const tools = { progress, directProbe, timeoutMs: kube.timeoutMs }
     const { nodes, anchors } = await checkKubelets(audit, endpoints, tools, inFolder, isOwnCluster)
-    const files = survey ? checkClusterCertificates(audit, survey.status, { withKubelets: false }) : []
+    const files = survey ? checkClusterCertificates(audit, survey.status, { hasApi: true }) : []
     if (inFolder) await checkFolder(audit, inFolder, survey)
     else if (survey) audit.note('folder', 'absent', 'no cluster folder, so its inventory was not checked')
     else

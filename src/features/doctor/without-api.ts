@@ -39,7 +39,7 @@ export async function auditWithoutApi(
 export function diagnoseBySurvey(whyNoApi: string, { status }: Survey, context: ClusterContext): Diagnosis {
   const audit = new AuditResults()
   audit.note(API_CHECK, 'unchecked', `the API could not be used: ${whyNoApi}`)
-  const files = checkClusterCertificates(audit, status, { withKubelets: true })
+  const files = checkClusterCertificates(audit, status, { hasApi: false })
   if (context.folder.exists) checkSecrets(audit, context.folder)
   const judgedAgainst = context.folder.exists ? 'folder' : 'cluster-ca'
   return { judgedAgainst, nodes: [], examined: 0, files, findings: audit.findings, notes: audit.notes }

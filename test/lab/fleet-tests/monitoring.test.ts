@@ -2,38 +2,99 @@ import { readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { execa } from 'execa'
 import { expect, test } from 'vitest'
+import { clusterStatusMetrics } from '../../../src/features/cluster-certs/status/formats.js'
+import { DAY } from '../../../src/lib/duration.js'
+import { row, statusOf } from '../../features/cluster-certs/status/rows.js'
 import { entry, initialised, scratch } from '../../support/cli.js'
+import { kubeadmCluster } from '../../support/kubeadm.js'
 import { host } from '../hosts.js'
 
 const templates = new URL('../../../templates', import.meta.url).pathname
 
-test("the metrics unit's command writes what Prometheus accepts, and the sample alerts fire on it", async () => {
-  const [certlet, dir, good, bad] = [await initialised(), scratch(), host(46), host(47)]
-  await certlet.ok('node import -', {}, { input: `${good.name}\n${bad.name}\n` })
-  await certlet.ok(`certs rotate ${good.name}`)
-
-  // The unit's own command line, as systemd would hand it to the shell.
+/** Runs the metrics unit's own command line for `certlet TOPIC status`, as systemd would hand it to the shell. */
+async function runMetricsUnit(topic, env) {
+  const dir = scratch()
   const unit = readFileSync(`${templates}/systemd/certlet-metrics.service`, 'utf8')
-  const script = /^ExecStart=\/bin\/sh -c '(.*)'$/m.exec(unit)[1].replaceAll('$$', '$')
+  const script = new RegExp(`^ExecStart=/bin/sh -c '(certlet ${topic} .*)'$`, 'm').exec(unit)[1].replaceAll('$$', '$')
   symlinkSync(entry, join(dir, 'certlet'))
-  const METRICS = join(dir, 'certlet.prom')
-  await execa('sh', ['-c', script], { env: { METRICS, CERTLET_DIR: certlet.dir, PATH: `${dir}:${process.env.PATH}` } })
-  const metrics = readFileSync(METRICS, 'utf8')
-  await execa('promtool', ['check', 'metrics'], { input: metrics })
-  const expiry = Date.parse((await good.served()).validTo) / 1000
-  expect(metrics).toContain(`certlet_certificate_expiry_timestamp_seconds{node="n46"} ${expiry}\n`)
+  const files = { METRICS: join(dir, 'certs.prom'), CLUSTER_METRICS: join(dir, 'cluster.prom') }
+  await execa('sh', ['-c', script], { env: { ...files, ...env, PATH: `${dir}:${process.env.PATH}` } })
+  return readFileSync(join(dir, `${topic}.prom`), 'utf8')
+}
 
-  const samples = metrics.split('\n').filter((line) => line.startsWith('certlet_'))
-  const series = samples.map((line) => line.split(' ')).map(([name, value]) => ({ series: name, values: `${value}x5` }))
-  const firing =
-    'ALERTS{alertname="KubeletCertificateRejected", alertstate="firing", node="n47", severity="critical", status="untrusted"}'
-  const check = { expr: 'ALERTS{alertstate="firing"}', eval_time: '2m', exp_samples: [{ labels: firing, value: 1 }] }
+/** The alerts that fire once these metrics have stood for so many hours. Prometheus's clock starts at 0. */
+async function expectAlerts(metrics, hours, firing, pattern) {
+  await execa('promtool', ['check', 'metrics'], { input: `${metrics.trimEnd()}\n` })
+  const series = [...metrics.matchAll(/^(certlet_.*) (\d+)$/gm)].map(([, name, value]) => {
+    const start = name.includes('timestamp') ? value - Math.floor(Date.now() / 1000) : value
+    return { series: name, values: `${start}+${name.includes('last_check') ? 120 : 0}x${hours * 30}` }
+  })
+  const expr = `count by (alertname, node, severity) (ALERTS{alertstate="firing", alertname=~"${pattern}"})`
+  const samples = firing.map(([alert, severity, node = '']) => ({
+    labels: `{alertname="${alert}", severity="${severity}", node="${node}"}`.replace(', node=""', ''),
+    value: 1,
+  }))
+  const check = { expr, eval_time: `${hours}h`, exp_samples: samples }
   const suite = {
     rule_files: [`${templates}/prometheus/alerts.yaml`],
-    tests: [{ interval: '1m', input_series: series, promql_expr_test: [check] }],
+    evaluation_interval: '2m',
+    tests: [{ interval: '2m', input_series: series, promql_expr_test: [check] }],
   }
-  writeFileSync(join(dir, 'suite.json'), JSON.stringify(suite))
-  expect((await execa('promtool', ['test', 'rules', join(dir, 'suite.json')])).stdout).toContain('SUCCESS')
+  const file = join(scratch(), 'suite.json')
+  writeFileSync(file, JSON.stringify(suite))
+  expect((await execa('promtool', ['test', 'rules', file])).stdout).toContain('SUCCESS')
+}
+
+const CLUSTER_ALERTS = 'Cluster.*'
+
+test("the metrics unit's command writes what Prometheus accepts, and the sample alerts fire on it", async () => {
+  const [certlet, good, bad] = [await initialised(), host(46), host(47)]
+  await certlet.ok('node import -', {}, { input: `${good.name}\n${bad.name}\n` })
+  await certlet.ok(`certs rotate ${good.name}`)
+  const metrics = await runMetricsUnit('certs', { CERTLET_DIR: certlet.dir })
+  const expiry = Date.parse((await good.served()).validTo) / 1000
+  expect(metrics).toContain(`certlet_certificate_expiry_timestamp_seconds{node="n46"} ${expiry}\n`)
+  const firing = [
+    ['KubeletCertificateRejected', 'critical', 'n47'],
+    ['ClusterStatusIsOld', 'warning'],
+  ]
+  await expectAlerts(metrics, 1, firing, '.*')
+})
+
+test("the unit's second command writes the cluster's metrics, on which an expired control plane alerts", async () => {
+  const { box, cp, certlet, expire } = await kubeadmCluster()
+  await certlet.ok('pki init')
+  await certlet.ok(`node bootstrap ${cp.name} --role control-plane --kubelet-port ${cp.kubeletPort}`)
+  const env = { CERTLET_DIR: certlet.dir, HOME: box.home }
+  await expectAlerts(await runMetricsUnit('cluster', env), 27, [], CLUSTER_ALERTS)
+  await expire()
+  const firing = [
+    ['ClusterCertificateExpiresSoon', 'critical', cp.name],
+    ['ClusterCheckIncomplete', 'warning'],
+  ]
+  await expectAlerts(await runMetricsUnit('cluster', env), 3, firing, CLUSTER_ALERTS)
+})
+
+test('each cluster alert fires for its own cause, and for nothing that is as it should be', async () => {
+  const rows = [
+    row('due', 'apiserver', 100, { status: 'expiring' }),
+    row('stale', 'apiserver', 300, { status: 'stale', inUse: { notAfter: new Date(Date.now() + 3 * DAY) } }),
+    row('broken', 'odd"\\\nname', 300, { status: 'key-mismatch' }),
+    row('ca', 'ca', 200, { kind: 'ca', status: 'expiring' }),
+    row('', 'kubeconfig', -1, { kind: 'kubeconfig' }),
+    row('short-lived', 'kubelet.conf', 2),
+    row('self-signed', 'kubelet-serving', -9, { kind: 'kubelet-serving' }),
+  ]
+  const metrics = await clusterStatusMetrics(statusOf(rows, { unseen: [{ name: 'w', reason: 'windows' }] }))
+  const firing = [
+    ['ClusterCertificateDue', 'warning', 'due'],
+    ['ClusterCertificateDue', 'warning', 'stale'],
+    ['ClusterCertificateExpiresSoon', 'critical', 'stale'],
+    ['ClusterCertificateExpiresSoon', 'critical'],
+    ['ClusterCertificateBroken', 'critical', 'broken'],
+    ['ClusterCaExpiresSoon', 'warning', 'ca'],
+  ]
+  await expectAlerts(metrics, 27, firing, CLUSTER_ALERTS)
 })
 
 test('systemd accepts the units', async () => {

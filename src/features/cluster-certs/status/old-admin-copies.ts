@@ -18,9 +18,9 @@ const READ_USER_KUBECONFIGS: NodeScript = { entry: 'emit_user_kubeconfigs', sour
 const ORIGINALS: readonly LeafName[] = ['admin.conf', 'super-admin.conf']
 /** Takes the original, the copy and its user. The key goes through a private folder, so that it is in no argument. */
 const SET_CREDENTIALS =
-  'cd "$(mktemp -d)" && for f in certificate key; do sed -n "s/.*client-$f-data: //p" "$0" | base64 -d >$f; done && ' +
+  'd=$(mktemp -d) && trap "rm -r $d" EXIT && cd $d && for f in certificate key; do sed -n "s/.*client-$f-data: //p" "$0" | base64 -d >$f; done && ' +
   'test -s key && kubectl config set-credentials "$2" --kubeconfig "$1" --embed-certs --client-certificate certificate ' +
-  '--client-key key; rm -f certificate key; rmdir "$PWD"'
+  '--client-key key'
 
 /** Printable lines, with each command on one of its own. `members` must have been read after the renewal. Never throws. */
 export async function findOldAdminCopies(context: ClusterContext, members: readonly Member[]): Promise<string[]> {

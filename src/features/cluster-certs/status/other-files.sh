@@ -11,8 +11,8 @@ print_embedded_certificates() {
 emit_kubernetes_certificates() {
   top=$root/etc/kubernetes
   [ -d "$top" ] || return 0
-  # Files under 1 MiB, which is 2048 blocks.
-  found=$(find -L "$top" -type f -size -2048) || emit unreadable /etc/kubernetes
+  # Files under 1 MiB, which is 2048 blocks. certlet's own folder holds only pairs that are not in use.
+  found=$(find -L "$top" -path "$top/*/certlet" -prune -o -type f -size -2048 -print) || emit unreadable /etc/kubernetes
   printf '%s\n' "$found" | sort | while IFS= read -r file; do
     [ -f "$file" ] || continue
     if [ ! -r "$file" ]; then

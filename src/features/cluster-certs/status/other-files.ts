@@ -12,7 +12,7 @@ import type { StatusRow } from './report.js'
 export const READ_CERTIFICATES: NodeScript = { entry: 'emit_kubernetes_certificates', sources: [source] }
 const MAX_FILE_TEXT = 1024 * 1024
 // Copies that kubeadm, certlet and people leave behind when they renew. Nothing reads them.
-const BACKUP_PATH = /^\/etc\/kubernetes\/tmp\/|\/certlet\/|\.certlet-|backup|[._-](?:bak|old|orig)\b/
+const BACKUP_PATH = /^\/etc\/kubernetes\/tmp\/|\.certlet-|backup|[._-](?:bak|old|orig)\b/
 
 export const isBackup = ({ kind, path }: StatusRow): boolean => kind === 'other' && BACKUP_PATH.test(path)
 

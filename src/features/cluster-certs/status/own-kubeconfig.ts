@@ -25,13 +25,13 @@ export async function readOwnLogins({ kubeconfig, context }: Partial<KubeOptions
   return loginsOf(files, context)
 }
 
-export const isSignedByCluster = ({ chain }: Pick<Login, 'chain'>, ca: Pick<CaFile, 'certificates'>): boolean =>
+const isSignedByCluster = ({ chain }: Pick<Login, 'chain'>, ca: Pick<CaFile, 'certificates'>): boolean =>
   issuerOf(chain, ca.certificates) !== undefined
 
 /** A file that a flag names must be readable. The shell's is only reported, so that it cannot hide the cluster. */
 export async function ownKubeconfigRows(kube: KubeOptions, ca: CaFile, now: Date): Promise<StatusRow[]> {
   try {
-    const logins = chooseLogins(await readOwnLogins(kube), ca, isNamed(kube))
+    const logins = chooseLogins(await readOwnLogins(kube), ca, kube.context !== undefined)
     return logins.map((login) => rowOf(login, ca, now))
   } catch (error) {
     if (isNamed(kube)) throw error
@@ -39,13 +39,13 @@ export async function ownKubeconfigRows(kube: KubeOptions, ca: CaFile, now: Date
   }
 }
 
-/** The chosen context's login. If that is another cluster's, or a token, then those that this cluster signed. */
+/** The context's login. If no flag chose that, and it is another cluster's or a token, those that this CA signed. */
 function chooseLogins(logins: readonly KubeconfigLogin[], ca: CaFile, isChosen: boolean): KubeconfigLogin[] {
   const current = logins.find(({ isCurrent }) => isCurrent)
   const own = logins.filter((login) => isSignedByCluster(login, ca))
-  if (current && own.includes(current)) return [current]
-  if (current && own.length === 0 && (isChosen || current.problem)) return [current]
-  return own
+  if (current && (isChosen || own.includes(current))) return [current]
+  if (isChosen) return []
+  return current?.problem && own.length === 0 ? [current] : own
 }
 
 function rowOf(login: Login, ca: CaFile, now: Date): StatusRow {

@@ -1,7 +1,7 @@
 import { copyFileSync, mkdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
-import { clusterPki } from '../../../support/api-server.js'
+import { clusterPki, startApiServer } from '../../../support/api-server.js'
 import { snapshot } from '../../../support/cli.js'
 import { datedCertificate } from '../../../support/dated-certificate.js'
 import { kubeadmCluster } from '../../../support/kubeadm.js'
@@ -50,7 +50,10 @@ test("doctor and status agree on a stale file, a worker's login and a file that 
   const problems = ['node-1 webhook.crt expiring', 'node-2 kubelet.conf expiring', 'node-1 apiserver stale']
   expect([status.exitCode, problemsOf(status)]).toEqual([1, problems])
 
-  const diagnosis = await certlet.json(`doctor ${named}`)
+  // The shell's kubeconfig leads to another cluster, whose kubelets must not be mixed in.
+  const KUBECONFIG = (await startApiServer()).kubeconfig()
+  const diagnosis = await certlet.json(`doctor ${named}`, { KUBECONFIG })
+  expect(diagnosis.notes).toContainEqual(expect.objectContaining({ message: expect.stringContaining('another CA') }))
   expect(fixesOf(diagnosis)).toEqual({
     'control-plane-cert-stale': `certlet cluster renew --if-needed ${named}`,
     'kubelet-conf-expiring': `certlet cluster renew --if-needed ${named}`,
