@@ -2,7 +2,7 @@
 import { CertletError, InputError } from '../../lib/errors.js'
 import type { Kubeconfig } from '../../lib/kube/kubeconfig.js'
 import { day, quoted } from '../../lib/text.js'
-import { isSameCa } from '../../lib/x509/ca-identity.js'
+import { sharesCa } from '../../lib/x509/ca-identity.js'
 import { parseCertificatesOrNone } from '../../lib/x509/certificate.js'
 import type { ClusterContext } from '../cluster-certs/index.js'
 import { API_CHECK, AuditResults } from './audit.js'
@@ -49,7 +49,7 @@ export function diagnoseBySurvey(whyNoApi: string, { status }: Survey, context: 
 export function otherClusterError({ context, tls }: Kubeconfig, { clusterCas }: Survey): InputError | undefined {
   const trusted = parseCertificatesOrNone(tls.ca ?? '')
   if (trusted.length === 0 || clusterCas.length === 0) return undefined
-  if (trusted.some((ca) => clusterCas.some((own) => isSameCa(own, ca)))) return undefined
+  if (sharesCa(trusted, clusterCas)) return undefined
   const cause = `context ${quoted(context)} has another CA than the control planes`
   return new InputError('other-cluster', cause, 'Choose their cluster with --kubeconfig or --context.')
 }

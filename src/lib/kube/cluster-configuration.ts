@@ -7,7 +7,7 @@ import { type ConfigMap, configMapPath, KUBE_SYSTEM, managerOf } from './object.
 export const KUBEADM_CONFIG = configMapPath(KUBE_SYSTEM, 'kubeadm-config')
 export const CLUSTER_CONFIGURATION = 'ClusterConfiguration'
 
-export function badKubeadmConfig(): CertletError {
+function badKubeadmConfig(): CertletError {
   return new CertletError(
     'bad-kubeadm-config',
     'kube-system/kubeadm-config holds no valid ClusterConfiguration of v1beta2, v1beta3 or v1beta4',

@@ -34,3 +34,7 @@ export function issuerChainOf(ca: Certificate, pool: readonly Certificate[], now
   }
   return chain
 }
+
+/** Whether two bundles have a CA in common. */
+export const sharesCa = (one: readonly Certificate[], other: readonly Certificate[]): boolean =>
+  one.some((ca) => other.some((each) => isSameCa(ca, each)))

@@ -10,9 +10,10 @@ import type { HttpRequest, HttpResponse } from '../../../lib/net/http.js'
 import { serialQueue } from '../../../lib/serial-queue.js'
 import { day, listed, printable } from '../../../lib/text.js'
 import { loginArguments } from '../login.js'
+import { componentOf, leafOf } from '../lookup.js'
 import type { Leaf, NodePki } from '../model.js'
 import source from './api.sh?raw'
-import { apiServerOf, leafOf, type Member } from './member.js'
+import type { Member } from './member.js'
 
 const MAX_RESPONSE_BYTES = 64 * 1024 * 1024
 /** So many Nodes fit in a script's output, even on a node that cannot compress them. */
@@ -37,7 +38,7 @@ async function requestOn({ node, pki }: Member, request: HttpRequest): Promise<N
     login_kind: kind,
     login_first: first,
     login_second: second,
-    address: apiServerOf(pki)?.address ?? '',
+    address: componentOf(pki, 'kube-apiserver')?.address ?? '',
     method,
     path,
     body: json === undefined ? '' : JSON.stringify(json),

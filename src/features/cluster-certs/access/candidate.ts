@@ -3,11 +3,12 @@ import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { inspectPki } from '../inventory/inspect.js'
 import { nodeOfLogin, requireEarlierLogin } from '../issue/earlier-key.js'
+import { caCertificatesOf, leafOf } from '../lookup.js'
 import type { NodePki } from '../model.js'
 import type { Target } from './discover.js'
 import type { ClusterContext } from './flags.js'
 import { describeHost, type Host, Lease } from './lease.js'
-import { casOf, leafOf, type Member, refuseOtherKind } from './member.js'
+import { type Member, refuseOtherKind } from './member.js'
 
 /** A host on its way to being a member. After a step has failed the others do nothing, and `asMember` throws. */
 export class Candidate {
@@ -56,7 +57,7 @@ export class Candidate {
       this.context.progress.step(this.spec.name, 'reading')
       this.#host ??= await describeHost(node)
       const pki = await this.#read(node)
-      const clusterCas = members.flatMap((member) => casOf(member.pki, 'ca'))
+      const clusterCas = members.flatMap((member) => caCertificatesOf(member.pki, 'ca'))
       if (this.learned?.isClaim) await requireEarlierLogin(node, pki, this.learned.nodeName, clusterCas)
       this.#pki = pki
     })
@@ -71,7 +72,7 @@ export class Candidate {
     const reported = pki.facts.kubelet.nodeName ?? this.#host?.hostname
     const nodeName =
       this.learned?.nodeName ??
-      (login && nodeOfLogin(login, casOf(pki, 'ca'))) ??
+      (login && nodeOfLogin(login, caCertificatesOf(pki, 'ca'))) ??
       (this.#isRecorded ? undefined : reported) ??
       this.spec.name
     if (!this.#isRecorded) node.spec = { ...this.spec, name: nodeName }

@@ -1,7 +1,7 @@
+import { hintFor } from '../../../core/cli/results.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { asCertletError, CertletError, InputError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
-import { inspectPki } from '../inventory/inspect.js'
 import { controlPlaneClient } from './api.js'
 import { Candidate } from './candidate.js'
 import { askCluster, type Discovery, sortNodes } from './discover.js'
@@ -43,7 +43,7 @@ export async function openControlPlanes(context: ClusterContext, options: OpenOp
 export class ControlPlanes {
   readonly members: Member[] = []
   readonly unreachable: Unreachable[] = []
-  /** Logs in by a member's admin.conf, as last read: after renewing that, call `refresh`. */
+  /** Logs in by a member's admin.conf, as its `pki` has it now. */
   readonly api: KubeClient
   readonly #candidates: Candidate[] = []
 
@@ -60,11 +60,7 @@ export class ControlPlanes {
     if (member) return member
     const { spec, error } = this.unreachable[0] as Unreachable
     const message = error.message.startsWith(spec.name) ? error.message : `${spec.name}: ${error.message}`
-    throw new CertletError(error.code, message, error.hint.replace(/\bNAME\b/g, spec.name), { cause: error })
-  }
-
-  async refresh(member: Member): Promise<void> {
-    member.pki = await inspectPki(member.node, 'control-plane')
+    throw new CertletError(error.code, message, hintFor(error, spec.name), { cause: error })
   }
 
   /**

@@ -3,6 +3,7 @@ import type { Reply } from '../../../core/node/reply.js'
 import type { NodeScript } from '../../../core/node/script.js'
 import { SECOND } from '../../../lib/duration.js'
 import { normalizeName } from '../../../lib/x509/names.js'
+import { dateIn } from '../inventory/reported.js'
 import source from './lease.sh?raw'
 
 const script = (entry: string): NodeScript => ({ entry, uses: ['lock', 'store'], sources: [source] })
@@ -13,10 +14,9 @@ const LONGEST_PAUSE_MS = 10 * SECOND
 export type Host = ReturnType<typeof readHost>
 
 function readHost(reply: Reply) {
-  const seconds = reply.text('unfinished-since') ?? ''
   return {
     hostname: normalizeName(reply.text('hostname') ?? ''),
-    unfinishedSince: /^\d{1,11}$/.test(seconds) ? new Date(Number(seconds) * SECOND) : undefined,
+    unfinishedSince: dateIn(reply, 'unfinished-since'),
   }
 }
 

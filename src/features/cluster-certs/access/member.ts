@@ -2,14 +2,14 @@
 import type { NodeSpec } from '../../../core/folder/model.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { type CertletError, InputError } from '../../../lib/errors.js'
-import { isSameCa } from '../../../lib/x509/ca-identity.js'
-import type { Certificate } from '../../../lib/x509/certificate.js'
-import type { CaName, LeafName, NodePki } from '../model.js'
+import { sharesCa } from '../../../lib/x509/ca-identity.js'
+import { caCertificatesOf, componentOf, leafOf } from '../lookup.js'
+import type { LeafName, NodePki } from '../model.js'
 
 export interface Member {
   readonly spec: NodeSpec
   readonly node: RemoteNode
-  /** As last read; see `ControlPlanes.refresh`. */
+  /** As last read, or as a renewal has left it. */
   pki: NodePki
   readonly nodeName: string
   /** When a renewal began that has not finished, by the node's clock. */
@@ -24,21 +24,13 @@ export interface Unreachable {
 
 const KUBEADM_LOGINS: readonly LeafName[] = ['admin.conf', 'controller-manager.conf', 'scheduler.conf']
 
-export const leafOf = ({ leaves }: NodePki, name: LeafName) => leaves.find((leaf) => leaf.name === name)
-
-export const casOf = ({ cas }: NodePki, name: CaName): Certificate[] =>
-  cas.find((ca) => ca.name === name)?.certificates ?? []
-
-/** Every member has one. */
-export const apiServerOf = ({ components }: NodePki) => components.find(({ name }) => name === 'kube-apiserver')
-
 export function refuseOtherKind(name: string, pki: NodePki, { toChange }: { toChange: boolean }): void {
   const { distribution } = pki.facts.kubelet
   const notKubeadm = (why: string, hint: string): InputError =>
     new InputError('not-kubeadm', `${name} is not a control plane of kubeadm's: ${why}`, hint)
   const useOwnTool = 'Renew its certificates with the tool that set it up.'
   if (distribution) throw notKubeadm(`${distribution} manages it`, useOwnTool)
-  if (!apiServerOf(pki)) {
+  if (!componentOf(pki, 'kube-apiserver')) {
     const hint =
       'Name a control plane, or correct its role with certlet node edit. ' +
       'If kube-apiserver.yaml was moved out of /etc/kubernetes/manifests, put it back.'
@@ -46,7 +38,7 @@ export function refuseOtherKind(name: string, pki: NodePki, { toChange }: { toCh
   }
   if (!KUBEADM_LOGINS.some((login) => leafOf(pki, login)))
     throw notKubeadm(`it has none of ${KUBEADM_LOGINS.join(', ')}`, useOwnTool)
-  if (casOf(pki, 'ca').length === 0) {
+  if (caCertificatesOf(pki, 'ca').length === 0) {
     const hint = 'Restore ca.crt from a backup, or from another node of the cluster.'
     throw new InputError('no-cluster-ca', `${name} has no readable certificate of the cluster's CA`, hint)
   }
@@ -64,8 +56,8 @@ type Identified = Pick<Member, 'spec' | 'pki' | 'nodeName'>
 export function refuseConflict(added: Identified, members: readonly Identified[]): void {
   for (const member of members) {
     const differing = added.pki.cas.find(({ name, certificates }) => {
-      const others = casOf(member.pki, name)
-      return others.length > 0 && !others.some((other) => certificates.some((own) => isSameCa(own, other)))
+      const others = caCertificatesOf(member.pki, name)
+      return others.length > 0 && !sharesCa(certificates, others)
     })
     if (differing) {
       const cause = `${member.spec.name} and ${added.spec.name} are in different clusters: their ${differing.name} differs`

@@ -21,7 +21,7 @@ export interface ChangeOptions extends RestartChoices {
 }
 
 /** The probes for the files as they were, and as they will be. */
-export interface Probes {
+interface Probes {
   before: readonly Probe[]
   after: readonly Probe[]
 }

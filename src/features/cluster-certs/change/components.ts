@@ -4,7 +4,8 @@ import type { Parameters } from '../../../core/node/script.js'
 import { commandOf, type ShellCall } from '../../../core/node/transaction.js'
 import { hostPort } from '../../../lib/net/dial.js'
 import { loginArguments } from '../login.js'
-import type { Component, ComponentName, Leaf, LeafName, NodePki } from '../model.js'
+import { caOf, componentOf, leafOf } from '../lookup.js'
+import type { Component, ComponentName, Leaf, NodePki } from '../model.js'
 
 /** One word for each, which can be part of a shell variable's name. */
 export const SHELL_NAMES: Record<ComponentName, string> = {
@@ -37,14 +38,6 @@ const MAX_DRAIN_SECONDS = 120
 const PROCESS_NAME_LENGTH = 15
 
 export const isStaticPod = ({ runsAs }: Component): boolean => 'manifest' in runsAs
-
-export const componentOf = ({ components }: NodePki, name: ComponentName | undefined): Component | undefined =>
-  components.find((component) => component.name === name)
-
-/** The first of these that the node has. */
-export function leafOf({ leaves }: NodePki, ...names: LeafName[]): Leaf | undefined {
-  return names.flatMap((name) => leaves.filter((leaf) => leaf.name === name))[0]
-}
 
 export const loginWords = (leaf: Leaf | undefined): string[] => (leaf ? loginArguments(leaf) : ['none', '', ''])
 
@@ -88,7 +81,7 @@ function drainSeconds(flags: Component['flags']): number {
 export function etcdParameters(pki: NodePki): Parameters {
   return {
     etcd_peer_address: componentOf(pki, 'etcd')?.peerAddress ?? '',
-    etcd_ca: pki.cas.find(({ name }) => name === 'etcd-ca')?.path ?? '',
+    etcd_ca: caOf(pki, 'etcd-ca')?.path ?? '',
     etcd_peer_login: loginCommand(leafOf(pki, 'etcd-peer')),
     etcd_client_login: loginCommand(etcdClientOf(pki)),
   }

@@ -5,8 +5,9 @@ import { halfDoneUpgrade, refuseHalfDoneUpgrade, refuseUnrestartable } from '../
 import { mustRun, READ_THE_LOG } from '../../../core/node/last-restart.js'
 import { CertletError } from '../../../lib/errors.js'
 import { storageAfter } from '../files/kubelet-login.js'
+import { certificateFileOf, componentOf, leafOf } from '../lookup.js'
 import type { ComponentName, Leaf, LeafName, NodePki, Replacement } from '../model.js'
-import { componentOf, isStaticPod, leafOf } from './components.js'
+import { isStaticPod } from './components.js'
 
 export interface RestartChoices {
   /** For the loopback certificate, which the API server makes at its start. */
@@ -31,11 +32,9 @@ type Order = Pick<Replacement, 'leaf'>
 /** They read their login at their start only. */
 const READ_ONCE: readonly ComponentName[] = ['kube-scheduler', 'kube-controller-manager']
 
-const fileOf = ({ storage }: Leaf): string => (storage.kind === 'files' ? storage.certificatePath : storage.kubeconfig)
-
 /** Leaves that share their files have one replacement. */
 const replacementOf = <Item extends Order>(leaf: Leaf, replacements: readonly Item[]): Item | undefined =>
-  replacements.find((replacement) => fileOf(replacement.leaf) === fileOf(leaf))
+  replacements.find((replacement) => certificateFileOf(replacement.leaf) === certificateFileOf(leaf))
 
 /** The node as it will be. */
 export function withReplacements(pki: NodePki, replacements: readonly Replacement[]): NodePki {

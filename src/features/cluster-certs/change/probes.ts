@@ -1,17 +1,9 @@
 // Chooses what proves a change. The functions that these probes call are in probes.sh.
 import type { ShellCall } from '../../../core/node/transaction.js'
 import { isAddress } from '../../../lib/x509/names.js'
+import { componentOf, leafOf } from '../lookup.js'
 import type { Component, ComponentName, Leaf, LeafName, NodePki } from '../model.js'
-import {
-  componentOf,
-  etcdClientOf,
-  isStaticPod,
-  kubeletAddressOf,
-  leafOf,
-  loginWords,
-  SHELL_NAMES,
-  useLogin,
-} from './components.js'
+import { etcdClientOf, isStaticPod, kubeletAddressOf, loginWords, SHELL_NAMES, useLogin } from './components.js'
 
 export interface Probe {
   /** Lower-case letters and underscores. The shell acts on the prefixes serves_, running_ and healthy_. */

@@ -3,11 +3,12 @@ import { isPastRenewal } from '../../../core/node/health.js'
 import { YEAR } from '../../../lib/duration.js'
 import { day, printable, quoted } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
+import { caOf } from '../lookup.js'
 import type { CaFile, Leaf, LeafName, NodePki } from '../model.js'
-import { caOf, isDue, issuerOf } from './life.js'
+import { isDue, issuerOf } from './life.js'
 
 /** Where several apply, the first counts. */
-export type PkiStatus =
+type PkiStatus =
   'unreadable' | 'expired' | 'key-mismatch' | 'untrusted' | 'stale' | 'not-serving' | 'expiring' | 'unchecked' | 'ok'
 
 export interface Verdict {
@@ -21,10 +22,10 @@ const SERVING: readonly LeafName[] = ['apiserver', 'etcd-server', 'etcd-peer']
 export function statusOf(pki: NodePki, leaf: Leaf, now: Date): Verdict {
   const [certificate] = leaf.chain
   if (!certificate) return { status: 'unreadable', detail: leaf.problem ?? 'it holds no certificate' }
-  const dates = judgeDates(certificate, now, caOf(pki, leaf))
+  const dates = judgeDates(certificate, now, caOf(pki, leaf.ca))
   if (dates.status === 'expired') return dates
   if (leaf.keyMatches === false) return { status: 'key-mismatch', detail: keyProblem(leaf) }
-  const distrust = whyUntrusted(leaf.chain, certificate, caOf(pki, leaf), now)
+  const distrust = whyUntrusted(leaf.chain, certificate, caOf(pki, leaf.ca), now)
   if (distrust) return { status: 'untrusted', detail: distrust }
   if (leaf.isStale) return staleVerdict(leaf.usedBy ?? 'a process', leaf.served, now)
   const silence = whyNotServed(pki, leaf)

@@ -1,10 +1,7 @@
 // A certificate's issuer and its life.
 import { YEAR } from '../../../lib/duration.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import type { CaFile, Leaf, NodePki } from '../model.js'
-
-export const caOf = ({ cas }: Pick<NodePki, 'cas'>, leaf: Pick<Leaf, 'ca'>): CaFile | undefined =>
-  cas.find(({ name }) => name === leaf.ca)
+import type { CaFile } from '../model.js'
 
 /** The CA that signed a leaf, itself or through the intermediates that follow it. Only signatures count. */
 export function issuerOf(

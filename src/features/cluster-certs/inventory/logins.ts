@@ -12,7 +12,7 @@ import { dateIn, isMissing } from './reported.js'
 const ROUNDING_MS = 2 * SECOND
 
 /** By the node's clock. */
-export interface Uptime {
+interface Uptime {
   /** Undefined for a process that is not running. */
   startedAt: Date | undefined
   now: Date

@@ -18,7 +18,7 @@ export interface ControlPlane {
   pki: NodePki
 }
 
-export interface KeyHolder {
+interface KeyHolder {
   node: RemoteNode
   keyPath: string
 }

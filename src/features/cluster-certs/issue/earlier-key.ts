@@ -7,13 +7,11 @@ import { printable, quoted } from '../../../lib/text.js'
 import { type Certificate, isSignedByAny } from '../../../lib/x509/certificate.js'
 import { identityOf, NODES_GROUP, nodeOfUser } from '../../../lib/x509/subject.js'
 import { loginArguments } from '../login.js'
+import { keyFileOf, leafOf } from '../lookup.js'
 import type { Leaf, NodePki } from '../model.js'
 import { noOpenssl } from './authority.js'
 import earlierKeySource from './earlier-key.sh?raw'
 import { signatureIn } from './signing-queue.js'
-
-export const keyFileOf = ({ storage }: Leaf): string =>
-  storage.kind === 'files' ? storage.keyPath : storage.kubeconfig
 
 /** The leaves whose keys the host cannot sign with. */
 export async function withoutEarlierKey(node: RemoteNode, leaves: readonly Leaf[]): Promise<Leaf[]> {
@@ -51,7 +49,7 @@ export async function requireEarlierLogin(
       `the host at the address of the Node ${quoted(nodeName)} cannot show that it is that Node: ${reason}`,
       "Check the Node's addresses. If the host is right, record it in a cluster folder, and run this there.",
     )
-  const login = pki.leaves.find(({ name }) => name === 'kubelet.conf')
+  const login = leafOf(pki, 'kubelet.conf')
   if (!login?.chain[0]) throw refusal("it has no kubelet's login that can be read")
   if (!isSignedByAny(login.chain, clusterCas)) throw refusal("this cluster's CA did not sign its kubelet's login")
   if (nodeOfLogin(login, clusterCas) !== nodeName)

@@ -21,7 +21,7 @@ const FOLDER = /^new-[\da-f-]{36}$/
 // Ten RSA-4096 keys can take a small machine a minute.
 const TIMEOUTS = 4
 
-export interface NewKey {
+interface NewKey {
   keyPath: string
   publicKey: KeyObject
 }

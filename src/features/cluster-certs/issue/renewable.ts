@@ -1,11 +1,12 @@
 // What must hold before a key is made. Nothing here asks a node.
 import { CertletError } from '../../../lib/errors.js'
 import { listed, printable, quoted } from '../../../lib/text.js'
-import { isSameCa } from '../../../lib/x509/ca-identity.js'
+import { sharesCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
+import { caCertificatesOf, certificateFileOf, keyFileOf } from '../lookup.js'
 import type { Leaf, NodePki } from '../model.js'
 import { type ControlPlaneAuthority, keyMismatch, noOpenssl } from './authority.js'
-import { keyFileOf, nodeOfLogin } from './earlier-key.js'
+import { nodeOfLogin } from './earlier-key.js'
 
 const TOKEN_KEY_FLAGS = [
   'service-account-key-file',
@@ -15,9 +16,6 @@ const TOKEN_KEY_FLAGS = [
 
 // Without the cluster's configuration, kubeadm would leave out the names in certSANs.
 const WRITE_ANEW = "move it away and have kubeadm init phase write a new one, with the cluster's --config."
-
-export const certificateFileOf = ({ storage }: Leaf): string =>
-  storage.kind === 'files' ? storage.certificatePath : storage.kubeconfig
 
 /** Refuses leaves that cannot be renewed. With `nodeName`, also a kubelet's login that is another Node's. */
 export function refuseUnrenewable(
@@ -52,9 +50,9 @@ function cannotSign(all: readonly { name: string; why: CertletError }[], { code,
 
 /** The CA that is to sign a leaf's replacement. */
 export function issuerFor(pki: NodePki, leaf: Leaf, { clusterCas }: ControlPlaneAuthority): Certificate {
-  const trusted = pki.cas.find(({ name }) => name === leaf.ca)?.certificates ?? []
+  const trusted = caCertificatesOf(pki, leaf.ca)
   if (leaf.name !== 'kubelet.conf') return earlierIssuer(leaf, trusted)
-  if (clusterCas[0] && trusted.some((own) => clusterCas.some((ca) => isSameCa(own, ca)))) return clusterCas[0]
+  if (clusterCas[0] && sharesCa(trusted, clusterCas)) return clusterCas[0]
   throw new CertletError(
     'other-cluster',
     `${printable(leaf.path)} does not trust this cluster's CA, so the node may belong to another cluster`,

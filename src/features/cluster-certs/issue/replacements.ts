@@ -8,11 +8,12 @@ import { type CertificateContents, clientContents, copiedContents } from '../../
 import { type KeyType, nearestKeyType } from '../../../lib/x509/keys.js'
 import { nodeIdentity } from '../../../lib/x509/subject.js'
 import { forbiddenName } from '../../../lib/x509/verify.js'
+import { certificateFileOf } from '../lookup.js'
 import type { Leaf, LeafName, NodePki, Replacement } from '../model.js'
 import { type ControlPlaneAuthority, keyHolder, refuseClockAhead } from './authority.js'
 import { requireEarlierLogin, withoutEarlierKey } from './earlier-key.js'
 import { discardReplacements, makeKeys } from './new-keys.js'
-import { certificateFileOf, earlierCertificate, issuerFor, refuseUnrenewable } from './renewable.js'
+import { earlierCertificate, issuerFor, refuseUnrenewable } from './renewable.js'
 
 export interface LeafOrder {
   leaf: Leaf
@@ -21,7 +22,7 @@ export interface LeafOrder {
   lifetimeMs: number
 }
 
-export interface IssueOptions {
+interface IssueOptions {
   authority: ControlPlaneAuthority
   /** The Node's name. Only a kubelet's login needs it. */
   nodeName: string | undefined

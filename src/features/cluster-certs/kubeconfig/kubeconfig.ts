@@ -8,14 +8,15 @@ import { generateKey, keyToPem, nearestKeyType } from '../../../lib/x509/keys.js
 import { type Identity, identityOf } from '../../../lib/x509/subject.js'
 import { openControlPlanes } from '../access/control-planes.js'
 import type { ClusterContext } from '../access/flags.js'
-import { casOf, leafOf, type Member } from '../access/member.js'
-import { caOf, lifeOf } from '../inventory/life.js'
+import type { Member } from '../access/member.js'
+import { lifeOf } from '../inventory/life.js'
 import { ControlPlaneAuthority } from '../issue/authority.js'
+import { caCertificatesOf, caOf, leafOf } from '../lookup.js'
 import { defaultGrant } from './identity.js'
 import { proveLogin, runningApiServers } from './prove.js'
 import { prepareUpdate } from './update.js'
 
-export interface KubeconfigOptions {
+interface KubeconfigOptions {
   /** Undefined for the admin. */
   identity: Identity | undefined
   lifetimeMs: number | undefined
@@ -42,7 +43,7 @@ export async function makeKubeconfig(context: ClusterContext, options: Kubeconfi
     const admin = readAdmin(source)
     const server = serverOf(source)
     const grant = defaultGrant(options.identity, admin)
-    const cas = casOf(source.pki, 'ca')
+    const cas = caCertificatesOf(source.pki, 'ca')
     const [ca] = cas as [Certificate]
     const update = options.update === undefined ? undefined : await prepareUpdate(options.update, grant.user, cas)
     const key = await generateKey(admin?.keyType ?? 'p256')
@@ -67,7 +68,7 @@ function readAdmin({ pki }: Member) {
   const leaf = leafOf(pki, 'admin.conf')
   const [certificate] = leaf?.chain ?? []
   if (!leaf || !certificate) return undefined
-  const lifetimeMs = lifeOf(certificate, caOf(pki, leaf))
+  const lifetimeMs = lifeOf(certificate, caOf(pki, leaf.ca))
   return { ...identityOf(certificate), lifetimeMs, keyType: nearestKeyType(certificate.publicKey) }
 }
 

@@ -9,10 +9,11 @@ import { hostOf } from '../../../lib/net/dial.js'
 import type { TlsOptions } from '../../../lib/net/handshake.js'
 import { portOf } from '../../../lib/net/proxy.js'
 import { routeFromEnvironment } from '../../../lib/net/route.js'
-import { apiServerOf, type Member } from '../access/member.js'
+import type { Member } from '../access/member.js'
+import { componentOf } from '../lookup.js'
 import { ADMINS } from './identity.js'
 
-export interface NewLogin {
+interface NewLogin {
   server: URL
   tls: TlsOptions
   /** Whether it must have every right. */
@@ -28,7 +29,7 @@ class NoTunnel extends Error {}
 
 /** The control planes that can take a login. Throws if there is none, so that nothing is signed in vain. */
 export function runningApiServers(members: readonly Member[]): Member[] {
-  const running = members.filter(({ pki }) => apiServerOf(pki)?.pid !== undefined)
+  const running = members.filter(({ pki }) => componentOf(pki, 'kube-apiserver')?.pid !== undefined)
   if (running.length > 0) return running
   throw new CertletError('api-unreachable', 'no API server is running, so a kubeconfig cannot be proven', RENEW_FIRST)
 }
@@ -49,7 +50,7 @@ export async function proveLogin(members: readonly Member[], login: NewLogin, ti
 }
 
 async function tunnelTo({ node, pki }: Member, timeoutMs: number): Promise<Duplex> {
-  const url = new URL(`https://${apiServerOf(pki)?.address}`)
+  const url = new URL(`https://${componentOf(pki, 'kube-apiserver')?.address}`)
   const stream = await node
     .tunnel(hostOf(url), portOf(url), timeoutMs)
     .catch((error: unknown) => (codeOf(error) === 'tunnel-refused' ? undefined : Promise.reject(error)))

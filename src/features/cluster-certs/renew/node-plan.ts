@@ -7,10 +7,11 @@ import { day, printable } from '../../../lib/text.js'
 import { type Activation, planActivation, type RestartChoices } from '../change/plan.js'
 import { replaceableCheck } from '../files/replacement-files.js'
 import { statusOf } from '../inventory/judge.js'
-import { caOf, isDue } from '../inventory/life.js'
+import { isDue } from '../inventory/life.js'
 import type { ControlPlaneAuthority } from '../issue/authority.js'
 import { refuseUnrenewable } from '../issue/renewable.js'
 import type { LeafOrder } from '../issue/replacements.js'
+import { caCertificatesOf, caOf, componentOf } from '../lookup.js'
 import type { Leaf, NodePki } from '../model.js'
 import { ordersFor, type Policy } from './orders.js'
 
@@ -45,8 +46,8 @@ export function planNode(pki: NodePki, nodeName: string, planner: Planner): Node
 
 /** An external etcd keeps its CA's key. To refuse the node for that would leave all its other certificates to expire. */
 function isSignedByExternalEtcd(pki: NodePki, leaf: Leaf, authority: ControlPlaneAuthority): boolean {
-  if (leaf.name !== 'apiserver-etcd-client' || pki.components.some(({ name }) => name === 'etcd')) return false
-  return (caOf(pki, leaf)?.certificates ?? []).every((ca) => authority.whyCannotSign(ca) !== undefined)
+  if (leaf.name !== 'apiserver-etcd-client' || componentOf(pki, 'etcd')) return false
+  return caCertificatesOf(pki, leaf.ca).every((ca) => authority.whyCannotSign(ca) !== undefined)
 }
 
 export function leftOutWarning({ name, path, chain: [certificate] }: Leaf): string {
@@ -90,7 +91,7 @@ function stepsOf({ orders, activation }: NodePlan): string[] {
 /** A warning for each CA that cuts a new certificate short, or that ends within a third of a due one's life. */
 export function caWarningsOf({ pki, orders }: NodePlan, now = Date.now()): string[] {
   return pki.leaves.flatMap((leaf) => {
-    const ca = caOf(pki, leaf)
+    const ca = caOf(pki, leaf.ca)
     const [certificate] = leaf.chain
     if (!ca || !certificate) return []
     const end = Math.max(...ca.certificates.map(({ notAfter }) => notAfter.getTime()))

@@ -2,8 +2,9 @@
 import { DAY, MINUTE, YEAR } from '../../../lib/duration.js'
 import { rotatedLoginPath } from '../files/kubelet-login.js'
 import { statusOf } from '../inventory/judge.js'
-import { caOf, isDue, issuerOf, lifeOf } from '../inventory/life.js'
+import { isDue, issuerOf, lifeOf } from '../inventory/life.js'
 import type { LeafOrder } from '../issue/replacements.js'
+import { caCertificatesOf, caOf } from '../lookup.js'
 import type { Leaf, NodePki } from '../model.js'
 import { type SanChange, sansAfter } from '../sans/change.js'
 
@@ -37,12 +38,12 @@ function mustRenew(pki: NodePki, leaf: Leaf, { ifNeeded, resumedSince }: Policy,
   if (leaf.rotatesItself) return false
   const wasResumed = resumedSince && leaf.modifiedAt && leaf.modifiedAt >= resumedSince
   if (!ifNeeded && !wasResumed) return true
-  return isDue(certificate, caOf(pki, leaf), now) && !endsWithCa(pki, leaf)
+  return isDue(certificate, caOf(pki, leaf.ca), now) && !endsWithCa(pki, leaf)
 }
 
 /** A new certificate would end on the same day. */
 function endsWithCa(pki: NodePki, leaf: Leaf): boolean {
-  const issuer = issuerOf(leaf.chain, caOf(pki, leaf)?.certificates ?? [])
+  const issuer = issuerOf(leaf.chain, caCertificatesOf(pki, leaf.ca))
   const [certificate] = leaf.chain
   return !!issuer && !!certificate && issuer.notAfter.getTime() - certificate.notAfter.getTime() < MINUTE
 }
@@ -51,5 +52,5 @@ function endsWithCa(pki: NodePki, leaf: Leaf): boolean {
 function usualLifetime(pki: NodePki, leaf: Leaf): number {
   const [certificate] = leaf.chain
   if (!certificate || leaf.name === 'kubelet.conf') return YEAR
-  return Math.max(YEAR, Math.floor(lifeOf(certificate, caOf(pki, leaf)) / DAY) * DAY)
+  return Math.max(YEAR, Math.floor(lifeOf(certificate, caOf(pki, leaf.ca)) / DAY) * DAY)
 }

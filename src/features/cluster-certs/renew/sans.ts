@@ -1,4 +1,6 @@
 // A change of the API server's names reaches every control plane, or none: a client may be sent to any of them.
+
+import { hintFor } from '../../../core/cli/results.js'
 import type { Selection } from '../../../core/rollout/select.js'
 import { CertletError, InputError } from '../../../lib/errors.js'
 import { listed } from '../../../lib/text.js'
@@ -32,10 +34,10 @@ export async function planSanChange(
     ...unseen.filter(({ role }) => role === 'control-plane'),
   ]
   if (!missing) return planSans(options.sans, members, api)
-  const { code, message, hint } = missing.error
+  const { code, message } = missing.error
   throw new CertletError(
     code,
     `${cause}, and ${missing.name} cannot be used: ${message}`,
-    hint.replace(/\bNAME\b/g, missing.name),
+    hintFor(missing.error, missing.name),
   )
 }

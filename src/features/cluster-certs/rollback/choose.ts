@@ -5,7 +5,8 @@ import { CertletError } from '../../../lib/errors.js'
 import { listed, printable } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import type { PreviousPair } from '../files/previous.js'
-import { caOf, issuerOf } from '../inventory/life.js'
+import { issuerOf } from '../inventory/life.js'
+import { caCertificatesOf } from '../lookup.js'
 import type { NodePki, Replacement } from '../model.js'
 
 // A pair must last through the change that puts it back.
@@ -44,7 +45,7 @@ function objectionTo({ leaf, chain, keyMatches, replacedBy }: PreviousPair, pki:
   if (!earlier || keyMatches === false) return 'the earlier pair is damaged'
   const latest = now.getTime() + Math.max(pki.facts.clockSkewMs, 0) + MARGIN_MS
   if (chain.some(({ notAfter }) => notAfter.getTime() <= latest)) return 'the earlier certificate has expired'
-  if (!issuerOf(chain, caOf(pki, leaf)?.certificates ?? [])) return 'the earlier certificate is from another CA'
+  if (!issuerOf(chain, caCertificatesOf(pki, leaf.ca))) return 'the earlier certificate is from another CA'
   // Nothing shows whether a client uses a name.
   const lost = namesOnlyIn(present ?? leaf.served, earlier)
   return lost && `the earlier certificate lacks ${lost}`

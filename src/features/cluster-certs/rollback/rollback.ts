@@ -10,12 +10,13 @@ import type { Certificate } from '../../../lib/x509/certificate.js'
 import { openControlPlanes } from '../access/control-planes.js'
 import type { Target } from '../access/discover.js'
 import { markFinished } from '../access/lease.js'
-import { casOf, type Member } from '../access/member.js'
+import type { Member } from '../access/member.js'
 import { selectTargets } from '../access/select.js'
 import { notStarted, oneAtATime, unreachedResults } from '../change/rollout.js'
 import { afterUnfinished } from '../change/step.js'
 import { inspectPki } from '../inventory/inspect.js'
 import { requireEarlierLogin } from '../issue/earlier-key.js'
+import { caCertificatesOf } from '../lookup.js'
 import { planRollback, type RollbackPlan, rollBackNode } from './node.js'
 
 interface RollbackOptions extends Selection, RolloutOptions {
@@ -32,7 +33,12 @@ export async function rollBackCluster(context: Context, options: RollbackOptions
     const members = await rollBackMembers(context, targets.members, options)
     const workers = members.stopped
       ? reportOf(context.progress, notStarted(targets.workers))
-      : await rollBackWorkers(context, targets.workers, casOf(controlPlanes.requireMember().pki, 'ca'), options)
+      : await rollBackWorkers(
+          context,
+          targets.workers,
+          caCertificatesOf(controlPlanes.requireMember().pki, 'ca'),
+          options,
+        )
     return joinReports(members, unreached, workers)
   } finally {
     await controlPlanes.close()

@@ -4,6 +4,7 @@ import { parseEndpoint } from '../../../lib/kube/cluster.js'
 import { printable } from '../../../lib/text.js'
 import { firstAddressOf, normalizeName } from '../../../lib/x509/names.js'
 import type { ControlPlane } from '../issue/authority.js'
+import { componentOf, leafOf } from '../lookup.js'
 import type { NodePki } from '../model.js'
 import { changedNames, covers, type SanChange } from './change.js'
 
@@ -24,7 +25,7 @@ export function serviceAddresses(ranges = ''): ProtectedName[] {
 }
 
 function namesUsedBy({ node, pki }: ControlPlane): ProtectedName[] {
-  const flags = pki.components.find(({ name }) => name === 'kube-apiserver')?.flags
+  const flags = componentOf(pki, 'kube-apiserver')?.flags
   const serviceNames = apiServerNames(pki).filter((name) => SERVICE_NAME.test(name))
   return [
     {
@@ -40,8 +41,7 @@ function namesUsedBy({ node, pki }: ControlPlane): ProtectedName[] {
   ]
 }
 
-export const apiServerNames = ({ leaves }: NodePki): string[] =>
-  leaves.find(({ name }) => name === 'apiserver')?.chain[0]?.sans ?? []
+export const apiServerNames = (pki: NodePki): string[] => leafOf(pki, 'apiserver')?.chain[0]?.sans ?? []
 
 /** Refuses to remove a name that the cluster needs, or the only wildcard that covers one. `others` are further such names. */
 export function refuseProtectedSans(

@@ -7,8 +7,9 @@ import { day, printable, shellQuote, shellWord } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { identityOf } from '../../../lib/x509/subject.js'
 import type { ClusterContext } from '../access/flags.js'
-import { casOf, leafOf, type Member } from '../access/member.js'
+import type { Member } from '../access/member.js'
 import { issuerOf } from '../inventory/life.js'
+import { caCertificatesOf, leafOf } from '../lookup.js'
 import type { LeafName } from '../model.js'
 import source from './old-admin-copies.sh?raw'
 import { readOwnLogins } from './own-kubeconfig.js'
@@ -37,7 +38,7 @@ export async function findOldAdminCopies(context: ClusterContext, members: reado
 /** The member's kubeconfig that has taken the place of this login. One that is itself in use on a member is not old. */
 function successorOf(chain: readonly Certificate[], { pki }: Member, members: readonly Member[]) {
   const [copy] = chain
-  if (!copy || !issuerOf(chain, casOf(pki, 'ca'))) return undefined
+  if (!copy || !issuerOf(chain, caCertificatesOf(pki, 'ca'))) return undefined
   if (members.some((one) => one.pki.leaves.some((leaf) => leaf.chain[0]?.fingerprint === copy.fingerprint)))
     return undefined
   const isSuccessor = (current: Certificate | undefined): boolean =>

@@ -3,8 +3,9 @@ import { shellWord } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { identityOf } from '../../../lib/x509/subject.js'
 import type { ClusterContext } from '../access/flags.js'
-import { leafOf, type Member } from '../access/member.js'
+import type { Member } from '../access/member.js'
 import { withoutMasters } from '../kubeconfig/identity.js'
+import { leafOf } from '../lookup.js'
 import type { RemedyContext, StatusRow } from './report.js'
 
 export interface Repair {

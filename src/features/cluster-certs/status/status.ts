@@ -4,17 +4,17 @@ import { loginCircuitBreaker } from '../../../core/rollout/login-circuit-breaker
 import type { Selection } from '../../../core/rollout/select.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { day, quoted } from '../../../lib/text.js'
-import { isSameCa } from '../../../lib/x509/ca-identity.js'
+import { sharesCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { type ControlPlanes, openControlPlanes } from '../access/control-planes.js'
 import type { Target } from '../access/discover.js'
 import type { ClusterContext } from '../access/flags.js'
-import { casOf, leafOf, type Member, type Unreachable } from '../access/member.js'
+import type { Member, Unreachable } from '../access/member.js'
 import { selectTargets } from '../access/select.js'
 import { inspectPki } from '../inventory/inspect.js'
-import { caOf } from '../inventory/life.js'
 import { rowsOf } from '../inventory/rows.js'
 import { nodeOfLogin } from '../issue/earlier-key.js'
+import { caCertificatesOf, caOf, leafOf } from '../lookup.js'
 import type { NodePki } from '../model.js'
 import { isBackup, readOtherFiles } from './other-files.js'
 import { ownKubeconfigRows } from './own-kubeconfig.js'
@@ -50,7 +50,7 @@ export async function readClusterStatus(
   const discovery = await controlPlanes.discover()
   const targets = selectTargets(controlPlanes, discovery, selection)
   const [first] = controlPlanes.members
-  const ca = first && caOf(first.pki, { ca: 'ca' })
+  const ca = first && caOf(first.pki, 'ca')
   const own = ca && selectsAll(selection) ? await ownKubeconfigRows(context.kube, ca, new Date()) : []
   const found = await Promise.all([
     ...targets.members.map(readMember),
@@ -102,10 +102,9 @@ function readWorkers(context: ClusterContext, workers: readonly Target[], cluste
 }
 
 function whyOtherCluster(pki: NodePki, clusterCas: readonly Certificate[]): string | undefined {
-  const trusted = casOf(pki, 'ca')
+  const trusted = caCertificatesOf(pki, 'ca')
   if (clusterCas.length === 0 || trusted.length === 0) return undefined
-  const sharesCa = trusted.some((ca) => clusterCas.some((own) => isSameCa(own, ca)))
-  return sharesCa ? undefined : "its kubelet trusts another cluster's CA"
+  return sharesCa(trusted, clusterCas) ? undefined : "its kubelet trusts another cluster's CA"
 }
 
 /**
@@ -115,7 +114,7 @@ function whyOtherCluster(pki: NodePki, clusterCas: readonly Certificate[]): stri
 function whyOtherNode(pki: NodePki, nodeName: string): string | undefined {
   const login = leafOf(pki, 'kubelet.conf')
   if (!login) return "it holds no kubelet's login"
-  const owner = nodeOfLogin(login, casOf(pki, 'ca'))
+  const owner = nodeOfLogin(login, caCertificatesOf(pki, 'ca'))
   return owner === undefined || owner === nodeName ? undefined : `its kubelet logs in as ${quoted(owner)}`
 }
 
