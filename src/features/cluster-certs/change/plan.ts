@@ -5,6 +5,7 @@ import { halfDoneUpgrade, refuseHalfDoneUpgrade, refuseUnrestartable } from '../
 import { mustRun, READ_THE_LOG } from '../../../core/node/last-restart.js'
 import { CertletError } from '../../../lib/errors.js'
 import { storageAfter } from '../files/kubelet-login.js'
+import { isUnusable } from '../inventory/judge.js'
 import { certificateFileOf, componentOf, leafOf } from '../lookup.js'
 import type { ComponentName, Leaf, LeafName, NodePki, Replacement } from '../model.js'
 import { isStaticPod } from './components.js'
@@ -46,13 +47,11 @@ export function withReplacements(pki: NodePki, replacements: readonly Replacemen
 }
 
 export function planActivation(pki: NodePki, replacements: readonly Order[], choices: RestartChoices): Activation {
-  const now = Date.now() + pki.facts.clockSkewMs
-  const isUnusable = ({ chain, keyMatches }: Leaf): boolean =>
-    chain.length === 0 || keyMatches === false || chain.some(({ notAfter }) => notAfter.getTime() <= now)
+  const now = new Date(Date.now() + pki.facts.clockSkewMs)
   const leaves = pki.leaves.filter((leaf) => leaf.isStale || replacementOf(leaf, replacements))
   const login = leafOf(pki, 'kubelet.conf')
   const isLoginNew = login !== undefined && replacementOf(login, replacements) !== undefined
-  const repairsLogin = isLoginNew && isUnusable(login)
+  const repairsLogin = isLoginNew && isUnusable(pki, login, now)
   const facts = isLoginNew ? withWorkingLogin(pki.facts) : pki.facts
   // A kubelet that is down with a valid login was stopped on purpose.
   const runsKubelet = mustRun(facts) || repairsLogin
@@ -73,7 +72,7 @@ export function planActivation(pki: NodePki, replacements: readonly Order[], cho
     leaves: leaves.map(({ name }) => name),
     restarts,
     mayRestartKubelet: restarts.includes('kubelet') || (runsKubelet && wouldRestartCleanly(facts, choices)),
-    isRepair: isPodDown || leaves.some(isUnusable),
+    isRepair: isPodDown || leaves.some((leaf) => isUnusable(pki, leaf, now)),
   }
 }
 

@@ -37,6 +37,11 @@ export function statusOf(pki: NodePki, leaf: Leaf, now: Date): Verdict {
   return { status: 'unchecked', detail: `${why}, so only its dates and its issuer were checked` }
 }
 
+/** No peer accepts it as it is. */
+export function isUnusable(pki: NodePki, leaf: Leaf, now = new Date()): boolean {
+  return ['unreadable', 'expired', 'key-mismatch', 'untrusted'].includes(statusOf(pki, leaf, now).status)
+}
+
 /** By its dates alone. A CA lasts ten years, and is not expiring before its last. */
 export function judgeDates(certificate: Certificate, now: Date, ca?: CaFile): Verdict {
   const { notBefore, notAfter, isCa, issuer, subject } = certificate

@@ -11,6 +11,7 @@ import { isApiReady } from '../change/health.js'
 import { withReplacements } from '../change/plan.js'
 import { oneAtATime } from '../change/rollout.js'
 import { afterUnfinished, changeCertificates } from '../change/step.js'
+import { isUnusable } from '../inventory/judge.js'
 import { discardReplacements } from '../issue/new-keys.js'
 import { issueReplacements } from '../issue/replacements.js'
 import type { Replacement } from '../model.js'
@@ -25,7 +26,6 @@ import {
   refuseUnreplaceable,
   withLeftOut,
 } from './node-plan.js'
-import { isUnusable } from './orders.js'
 
 export interface Renewal extends Planner, RolloutOptions {
   resume: boolean

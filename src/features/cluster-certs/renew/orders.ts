@@ -1,7 +1,7 @@
 // Decides which of a node's certificates are renewed, and for how long.
 import { DAY, MINUTE, YEAR } from '../../../lib/duration.js'
 import { rotatedLoginPath } from '../files/kubelet-login.js'
-import { statusOf } from '../inventory/judge.js'
+import { isUnusable } from '../inventory/judge.js'
 import { isDue, issuerOf, lifeOf } from '../inventory/life.js'
 import type { LeafOrder } from '../issue/replacements.js'
 import { caCertificatesOf, caOf } from '../lookup.js'
@@ -23,11 +23,6 @@ export function ordersFor(pki: NodePki, policy: Policy, now = new Date()): LeafO
     if (!names && !mustRenew(pki, leaf, policy, now)) return []
     return { leaf, names, lifetimeMs: policy.lifetimeMs ?? usualLifetime(pki, leaf) }
   })
-}
-
-/** No peer accepts it as it is. */
-export function isUnusable(pki: NodePki, leaf: Leaf, now = new Date()): boolean {
-  return ['unreadable', 'expired', 'key-mismatch', 'untrusted'].includes(statusOf(pki, leaf, now).status)
 }
 
 function mustRenew(pki: NodePki, leaf: Leaf, { ifNeeded, resumedSince }: Policy, now: Date): boolean {

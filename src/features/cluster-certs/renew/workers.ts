@@ -10,13 +10,13 @@ import { asCertletError } from '../../../lib/errors.js'
 import type { Target } from '../access/discover.js'
 import { afterUnfinished, changeCertificates } from '../change/step.js'
 import { inspectPki } from '../inventory/inspect.js'
+import { isUnusable } from '../inventory/judge.js'
 import { requireEarlierLogin } from '../issue/earlier-key.js'
 import { discardReplacements } from '../issue/new-keys.js'
 import { issueReplacements } from '../issue/replacements.js'
 import type { NodePki } from '../model.js'
 import type { Renewal } from './control-planes.js'
 import { hasWork, type NodePlan, planNode, plannedResult, refuseUnreplaceable } from './node-plan.js'
-import { isUnusable } from './orders.js'
 
 /** A worker that is `down` is of no use to the cluster now, so its restart takes nothing away. */
 type Need = 'down' | 'working' | NodeResult

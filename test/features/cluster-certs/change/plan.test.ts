@@ -3,14 +3,25 @@ import { planActivation } from '../../../../src/features/cluster-certs/change/pl
 import { DAY } from '../../../../src/lib/duration.js'
 
 const USERS = { apiserver: 'kube-apiserver', 'scheduler.conf': 'kube-scheduler', 'kubelet.conf': 'kubelet' }
+const lasting = (ms) => ({ notBefore: new Date(0), notAfter: new Date(Date.now() + ms) })
 const problem = (code) => ({ code, cause: '', hint: '' })
 
-function plan({ replace = [], stale = [], expired = [], down = [], kubelet = {}, facts = {}, ...choices }) {
+function plan({
+  replace = [],
+  stale = [],
+  expired = [],
+  foreign = [],
+  down = [],
+  kubelet = {},
+  facts = {},
+  ...choices
+}) {
   const leaves = Object.entries(USERS).map(([name, usedBy]) => ({
     name,
     usedBy,
     storage: { kind: 'embedded', kubeconfig: name },
-    chain: [{ notAfter: new Date(Date.now() + (expired.includes(name) ? -DAY : DAY)) }],
+    ca: 'ca',
+    chain: [{ ...lasting(expired.includes(name) ? -DAY : DAY), isSignedBy: () => !foreign.includes(name) }],
     isStale: stale.includes(name),
   }))
   const pid = (name) => (down.includes(name) ? undefined : 1)
@@ -21,6 +32,7 @@ function plan({ replace = [], stale = [], expired = [], down = [], kubelet = {},
   }))
   const listener = pid('kubelet') && '127.0.0.1'
   const pki = {
+    cas: [{ name: 'ca', path: '', certificates: [lasting(DAY)] }],
     leaves,
     components,
     facts: { clockSkewMs: 0, listener, kubelet, installed: {}, lastRestart: {}, ...facts },
@@ -39,6 +51,10 @@ test.each([
   [{ down: ['kube-scheduler'] }, { restarts: [], isRepair: true }],
   [{ replace: ['scheduler.conf'], kubelet: UPGRADING }, { mayRestartKubelet: false }],
   [{ replace: ['scheduler.conf'], kubelet: { startProblem: problem('swap') } }, { mayRestartKubelet: false }],
+  [
+    { replace: LOGIN, foreign: LOGIN },
+    { restarts: ['kubelet'], isRepair: true },
+  ],
   [{ replace: LOGIN, down: ['kubelet'] }, { restarts: [] }],
   [
     { replace: LOGIN, expired: LOGIN, down: ['kubelet'] },
