@@ -79,6 +79,7 @@ export class Machine {
     // The kernel keeps 15 characters of a process's name.
     const name = unit.slice(0, 15)
     this.write(`proc/${pid}/comm`, `${name}\n`)
+    this.write(`proc/${pid}/status`, 'Uid:\t0\t0\t0\t0\n')
     this.write(
       `proc/${pid}/stat`,
       `${pid} (${name}) S 1 ${pid} ${pid} 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 12 0 ${startTicks}${' 0'.repeat(30)}\n`,

@@ -220,6 +220,29 @@ test("etcd as a unit is found by Kubespray's environment, running or not, and by
   expect(configured.said).not.toContain('hunter2')
 })
 
+test("a user's or a pod's process with a component's name does not choose where keys go", async () => {
+  const { cp } = await kubeadmCluster()
+  await Promise.all([cp.scheduler.stop(), cp.etcd.stop()])
+  rmSync(cp.path(`${MANIFESTS}/etcd.yaml`))
+  const start = (pid, uid, cgroup, ...command) => {
+    cp.member.machine.addProcess(command[0], pid, command, {})
+    cp.write(`/proc/${pid}/status`, `Name:\tx\nUid:\t${uid}\t0\t0\t0\n`)
+    cp.write(`/proc/${pid}/cgroup`, `0::${cgroup}\n`)
+  }
+  const port = read(cp, `${MANIFESTS}/kube-scheduler.yaml`).match(/--secure-port=\d+/) ?? []
+  const etcd = ['etcd', '--cert-file=/home/u/etcd.crt']
+  start(7001, 1000, '/system.slice/cron.service', ...etcd)
+  start(7002, 1000, '/user.slice/user@1000.service/system.slice/etcd.service', ...etcd)
+  start(7003, 0, '/kubepods/pod1', 'kube-scheduler', ...port, '--kubeconfig=/var/lib/kubelet/pods/1/volumes/k')
+  const running = ({ components }) => components.map(({ pid }) => pid).filter((pid) => pid > 7000 && pid < 7010)
+  const ignored = await inspect(cp)
+  expect([running(ignored), ignored.leaf('scheduler.conf').path]).toEqual([[], `${ETC}/scheduler.conf`])
+
+  start(7004, 998, '/system.slice/etcd.service', ...etcd)
+  start(7005, 999, '/kubepods/pod2', 'kube-scheduler', ...port, `--kubeconfig=${ETC}/scheduler.conf`)
+  expect(running(await inspect(cp))).toEqual([7004, 7005])
+})
+
 test('without openssl the certificates are listed, and none is called ok', async () => {
   const { cp } = await kubeadmCluster()
   cp.hideOpenssl()

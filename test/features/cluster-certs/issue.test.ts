@@ -148,6 +148,7 @@ describe("a control plane's certificates", () => {
       ['unrenewable', /a CA's own certificate/, { leaves: { 'etcd-peer': ca } }],
       ['shared-key', /also of etcd-peer/, { leaves: { apiserver, 'etcd-peer': { ...admin, fields: sharedKey } } }],
       ['shared-key', /also of service-account tokens/, {}, (pki) => pki.components.push({ flags: tokenFlags })],
+      ['shared-key', /also of ca$/, {}, (pki) => (pki.leaves[0].storage.keyPath = pki.cas[0].key.path)],
     ].map(([code, message, options, edit]) => ({ code, message, options, edit })),
   )('$code is refused before any script runs: $message', async ({ code, message, options, edit }) => {
     const host = await controlPlane(options)

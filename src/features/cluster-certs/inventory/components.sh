@@ -10,6 +10,8 @@ emit_process() {
   find_start_time "$1" || return 0
   emit process "$1"
   emit "$1 started" "$started"
+  # The real user, which a setuid program keeps.
+  while read -r field uid _; do [ "$field" != Uid: ] || emit "$1 uid" "$uid"; done <"$root/proc/$1/status"
   section "$1 arguments"
   tr '\0' '\n' <"$root/proc/$1/cmdline"
   if read_file "$root/proc/$1/cgroup"; then emit "$1 cgroup" "$text"; fi

@@ -7,7 +7,7 @@ import { commandLineOf, hostPathOf } from '../../../lib/kube/container.js'
 import { printable } from '../../../lib/text.js'
 import type { Component } from '../model.js'
 import { type Flags, readFlags, tlsAddressIn } from './flags.js'
-import { dateIn } from './reported.js'
+import { closestProcess, flagsIn, type Process, readProcesses, readsOnlyFilesOf } from './processes.js'
 
 type Name = Component['name']
 
@@ -17,19 +17,11 @@ export interface FoundComponent extends Component {
   pod: StaticPod | undefined
 }
 
-interface Process {
-  pid: number
-  program: string
-  startedAt: Date | undefined
-  flags: Flags
-  cgroup: string
-}
-
 const NAMES: Name[] = ['kube-apiserver', 'etcd', 'kube-controller-manager', 'kube-scheduler']
 const DEFAULT_PORTS = { 'kube-apiserver': 6443, etcd: 2379, 'kube-controller-manager': 10257, 'kube-scheduler': 10259 }
 
 export function readComponents(reply: Reply): FoundComponent[] {
-  const processes = reply.all('process').flatMap((pid) => readProcess(pid, reply.about(pid)) ?? [])
+  const processes = readProcesses(reply)
   return NAMES.flatMap((name) => {
     const pod = findStaticPod(reply, name)
     const unitFlags = name === 'etcd' && reply.has('unit arguments') ? flagsIn(reply.about('unit')) : undefined
@@ -40,7 +32,7 @@ export function readComponents(reply: Reply): FoundComponent[] {
     )
     const flags = running?.flags ?? declared
     if (!flags) return []
-    const runsAs = pod ? { manifest: pod.path } : { unit: unitOf(running) ?? name }
+    const runsAs = pod ? { manifest: pod.path } : { unit: running?.unit ?? name }
     return { name, runsAs, pid: running?.pid, ...addressesOf(name, flags), flags, startedAt: running?.startedAt, pod }
   })
 }
@@ -75,40 +67,16 @@ export function fileOf(component: FoundComponent | undefined, flag: string): str
   return hostPathOf(component?.pod?.spec, component?.pod?.container, path) ?? path
 }
 
-const commandLineIn = (reply: Reply): string[] => (reply.text('arguments') ?? '').split('\n')
-
-const flagsIn = (reply: Reply): Flags => readFlags(commandLineIn(reply), reply.text('environment'))
-
-function readProcess(pid: string, reply: Reply): Process | undefined {
-  if (!/^[1-9]\d{0,9}$/.test(pid)) return undefined
-  return {
-    pid: Number(pid),
-    program: posix.basename(commandLineIn(reply)[0] ?? ''),
-    startedAt: dateIn(reply, 'started'),
-    flags: flagsIn(reply),
-    cgroup: reply.text('cgroup') ?? '',
-  }
-}
-
 /** A node may run a second etcd or scheduler, on another port. It must not be taken for one that is down. */
-function mayBeComponent({ program, cgroup, flags }: Process, name: Name, pod?: StaticPod, declared?: Flags): boolean {
+function mayBeComponent(process: Process, name: Name, pod?: StaticPod, declared?: Flags): boolean {
+  const { program, isInPod, flags } = process
   if (program !== name) return false
   // Without a manifest, a process in a pod is some workload on the host's network.
-  if (!pod && cgroup.includes('kubepods')) return false
+  if (!pod && isInPod) return false
+  if (pod?.container && declared && !readsOnlyFilesOf(process, pod, declared)) return false
   if (!declared || !(pod?.container || declared.has('listen-client-urls'))) return true
   const portOf = (settings: Flags) => addressesOf(name, settings).address.split(':').at(-1)
   return portOf(flags) === portOf(declared)
-}
-
-/** The one whose flags are most like those declared; among equals, the oldest. */
-function closestProcess(processes: readonly Process[], declared: Flags = new Map()): Process | undefined {
-  const likeness = ({ flags }: Process): number =>
-    [...declared].filter(([key, value]) => flags.get(key) === value).length
-  return processes.toSorted((a, b) => likeness(b) - likeness(a) || Number(a.startedAt) - Number(b.startedAt))[0]
-}
-
-function unitOf(running: Process | undefined): string | undefined {
-  return /\/system\.slice\/(?:.*\/)?(\w[\w@.:-]*)\.service$/m.exec(running?.cgroup ?? '')?.[1]
 }
 
 function addressesOf(name: Name, flags: Flags): Pick<Component, 'address' | 'peerAddress'> {

@@ -83,16 +83,23 @@ export function earlierCertificate({ path, problem, chain: [earlier] }: Leaf): C
 }
 
 /** A new key would break whatever else uses the earlier one. */
-function refuseSharedKey({ leaves, components }: NodePki, leaf: Leaf): void {
-  const keyFile = keyFileOf(leaf)
-  const other = leaves.find((one) => keyFileOf(one) === keyFile && certificateFileOf(one) !== certificateFileOf(leaf))
-  const signsTokens = components.some(({ flags }) => TOKEN_KEY_FLAGS.some((flag) => flags.get(flag) === keyFile))
-  if (!other && !signsTokens) return
+function refuseSharedKey(pki: NodePki, leaf: Leaf): void {
+  const other = otherUserOfKey(pki, leaf)
+  if (other === undefined) return
   throw new CertletError(
     'shared-key',
-    `${printable(keyFile)} is the key of ${leaf.name}, and also of ${other?.name ?? 'service-account tokens'}`,
+    `${printable(keyFileOf(leaf))} is the key of ${leaf.name}, and also of ${other}`,
     'Give each a copy of that key in a file of its own, then run this again.',
   )
+}
+
+function otherUserOfKey({ leaves, cas, components }: NodePki, leaf: Leaf): string | undefined {
+  const keyFile = keyFileOf(leaf)
+  const other =
+    leaves.find((one) => keyFileOf(one) === keyFile && certificateFileOf(one) !== certificateFileOf(leaf)) ??
+    cas.find(({ key }) => key?.path === keyFile)
+  const signsTokens = components.some(({ flags }) => TOKEN_KEY_FLAGS.some((flag) => flags.get(flag) === keyFile))
+  return other?.name ?? (signsTokens ? 'service-account tokens' : undefined)
 }
 
 function refuseOtherNode(login: Leaf, nodeName: string, clusterCas: readonly Certificate[]): void {
