@@ -57,10 +57,15 @@ groups:
           summary: "Certificates on {{ or $labels.node `the certlet host` }} have under a week left. Run: certlet cluster status"
       - alert: ClusterCertificateBroken
         # Longer than one sample lasts, which may have been taken during a restart.
+        # A stale login has no expiry: the one that its process holds may end at any time.
         expr: >-
-          count by (node, status) (certlet_cluster_certificate_status{
-            kind!="kubelet-serving", status=~"unreadable|key-mismatch|untrusted|not-serving"
-          })
+          count by (node, status) (
+            certlet_cluster_certificate_status{
+              kind!="kubelet-serving", status=~"unreadable|key-mismatch|untrusted|not-serving"
+            }
+            or certlet_cluster_certificate_status{status="stale"}
+            unless ignoring (status) certlet_cluster_certificate_expiry_timestamp_seconds
+          )
         for: 90m
         labels: { severity: critical }
         annotations:

@@ -17,7 +17,7 @@ export function unreachable(address: string, reason: string, cause?: unknown): C
   return new CertletError(
     'unreachable',
     `cannot reach ${printable(address)}: ${reason}`,
-    'Check that the machine is up and accepts SSH from here. If the address is wrong, give another --target to node bootstrap or node edit.',
+    'Check that the machine is up and accepts SSH from here, at that address and port. For a recorded node, node edit changes them.',
     { cause },
   )
 }

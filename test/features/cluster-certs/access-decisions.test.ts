@@ -6,7 +6,7 @@ import { withCluster } from '../../../src/features/cluster-certs/access/flags.js
 import { learnedLogins } from '../../../src/features/cluster-certs/access/learned-login.js'
 import { refuseConflict, refuseOtherKind } from '../../../src/features/cluster-certs/access/member.js'
 import { namedControlPlanes } from '../../../src/features/cluster-certs/access/named.js'
-import { selectTargets } from '../../../src/features/cluster-certs/access/select.js'
+import { leftOutWarnings, selectTargets } from '../../../src/features/cluster-certs/access/select.js'
 import { makeCa } from '../../../src/lib/x509/issue.js'
 import { generateKey } from '../../../src/lib/x509/keys.js'
 import { scratch } from '../../support/cli.js'
@@ -35,13 +35,22 @@ describe('--control-plane', () => {
     expect(spec.managedBy).toBeUndefined()
   })
 
-  test.each(['', 'ops@', '@cp', 'a,b', '-oProxyCommand=x', 'cp:0', 'cp:x', 'https://cp:6443', '-l@cp', 'a b'])(
-    '%j is refused',
-    (typed) => {
-      const naming = () => namedControlPlanes(ClusterFolder.none(), [typed], {})
-      expect(naming).toThrow(expect.objectContaining({ exitCode: 2 }))
-    },
-  )
+  test.each([
+    '',
+    'ops@',
+    '@cp',
+    'a,b',
+    'ops@a,ops@b',
+    '-oProxyCommand=x',
+    'cp:0',
+    'cp:x',
+    'https://cp:6443',
+    '-l@cp',
+    'a b',
+  ])('%j is refused', (typed) => {
+    const naming = () => namedControlPlanes(ClusterFolder.none(), [typed], {})
+    expect(naming).toThrow(expect.objectContaining({ exitCode: 2 }))
+  })
 
   test('is shown outside a folder, and needed by the login flags', async () => {
     const hint = expect.stringContaining('--control-plane')
@@ -146,6 +155,16 @@ describe('a selection', () => {
     [['ip-1', 'cp-1.example'], undefined, ['cp-1', 'w-1']],
     [['*-2'], 'control-plane', ['cp-2']],
   ])('of %j and the role %s', (names, role, expected) => expect(chosen({ names, role })).toEqual(expected))
+
+  test.each([
+    [['cp-2'], [expect.stringMatching(/^cp-1 is left out.*repeat --control-plane/)]],
+    [['cp-1'], []],
+    [['w-1'], []],
+    [[], []],
+  ])('of %j says if it leaves out the named control plane for another', (names, warnings) => {
+    const members = [at('cp-1', 'control-plane'), at('cp-2', 'control-plane')]
+    expect(leftOutWarnings([{ target: 'cp-1.example' }], members, { names })).toEqual(warnings)
+  })
 
   test('of nothing is refused, and says when the cluster could not be asked', () => {
     expect(() => chosen({ names: ['cp-1', 'w-3'] })).toThrow('no node matches "w-3"')

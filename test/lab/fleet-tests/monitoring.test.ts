@@ -79,6 +79,7 @@ test('each cluster alert fires for its own cause, and for nothing that is as it 
   const rows = [
     row('due', 'apiserver', 100, { status: 'expiring' }),
     row('stale', 'apiserver', 300, { status: 'stale', inUse: { notAfter: new Date(Date.now() + 3 * DAY) } }),
+    row('unrestarted', 'scheduler.conf', 365, { status: 'stale' }),
     row('broken', 'odd"\\\nname', 300, { status: 'key-mismatch' }),
     row('ca', 'ca', 200, { kind: 'ca', status: 'expiring' }),
     row('', 'kubeconfig', -1, { kind: 'kubeconfig' }),
@@ -92,6 +93,8 @@ test('each cluster alert fires for its own cause, and for nothing that is as it 
     ['ClusterCertificateExpiresSoon', 'critical', 'stale'],
     ['ClusterCertificateExpiresSoon', 'critical'],
     ['ClusterCertificateBroken', 'critical', 'broken'],
+    ['ClusterCertificateBroken', 'critical', 'unrestarted'],
+    ['ClusterCertificateDue', 'warning', 'unrestarted'],
     ['ClusterCaExpiresSoon', 'warning', 'ca'],
   ]
   await expectAlerts(metrics, 27, firing, CLUSTER_ALERTS)

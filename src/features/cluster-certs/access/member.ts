@@ -32,7 +32,7 @@ export function refuseOtherKind(name: string, pki: NodePki, { toChange }: { toCh
   if (distribution) throw notKubeadm(`${distribution} manages it`, useOwnTool)
   if (!componentOf(pki, 'kube-apiserver')) {
     const hint =
-      'Name a control plane, or correct its role with certlet node edit. ' +
+      'Name a control plane. In a cluster folder, certlet node edit corrects a role. ' +
       'If kube-apiserver.yaml was moved out of /etc/kubernetes/manifests, put it back.'
     throw new InputError('not-a-control-plane', `${name} is not a control plane: it has no API server`, hint)
   }

@@ -30,7 +30,8 @@ export function namedControlPlanes(
 
 function parseHost(text: string): Pick<Endpoint, 'target' | 'user' | 'port'> {
   const parsed = tryOr(undefined, () => parseJump(text.trim()))
-  if (parsed) return withoutUndefined({ target: parsed.host, user: parsed.user, port: parsed.port })
+  if (parsed && !text.includes(','))
+    return withoutUndefined({ target: parsed.host, user: parsed.user, port: parsed.port })
   const hint = 'Write it like ops@cp-1, 192.0.2.10:2222 or ops@[2001:db8::1]:2222. For several, repeat the flag.'
   throw new InputError('bad-flag', `--control-plane ${quoted(text)} is not [USER@]HOST[:PORT]`, hint)
 }

@@ -1,5 +1,6 @@
 import type { LoginFlags } from '../../../core/cli/login-flags.js'
 import type { RunFlags } from '../../../core/cli/with-context.js'
+import type { NodeSpec } from '../../../core/folder/model.js'
 import { shellWord } from '../../../lib/text.js'
 
 /** --ssh-proxy is handled apart, since it may hold a password. */
@@ -25,4 +26,12 @@ export function accessFlagsOf(flags: RunFlags & LoginFlags & { 'control-plane'?:
   if (proxy !== undefined && !proxy.includes('@')) words.push('--ssh-proxy', proxy)
   if (flags['accept-new-host-key']) words.push('--accept-new-host-key')
   return words.map((word) => ` ${shellWord(word)}`).join('')
+}
+
+/** The flags that give other nodes the login of this one. */
+export function loginFlagsOf({ user, port, identity, bastion, bastionUser, bastionPort }: NodeSpec): string {
+  const login = { user, port, identity, bastion, 'bastion-user': bastionUser, 'bastion-port': bastionPort }
+  return Object.entries(login)
+    .map(([name, value]) => (value === undefined ? '' : ` --${name} ${shellWord(String(value))}`))
+    .join('')
 }

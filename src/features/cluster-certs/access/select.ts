@@ -13,7 +13,8 @@ export interface Targets extends Omit<Discovery, 'apiError'> {
   unreachable: Unreachable[]
 }
 
-const SEE_STATUS = 'certlet cluster status lists the nodes.'
+const SEE_STATUS = 'certlet cluster status lists the nodes. Name none to choose them all.'
+const REPEAT_FLAG = 'To log in to several control planes, repeat --control-plane.'
 
 const namesOfNode = (node: Known): string[] =>
   'spec' in node ? [node.spec.name, node.nodeName ?? node.spec.name] : [node.name]
@@ -42,8 +43,10 @@ export function selectTargets(
       ? new InputError(code, `${cause} among those known without the cluster: ${apiError.message}`, apiError.hint)
       : new InputError(code, cause, guess + SEE_STATUS)
   const unknown = selection.names.find((typed) => !all.some((node) => isNamedBy(typed, node)))
-  if (unknown !== undefined)
-    throw refusal('unknown-node', `no node matches ${quoted(unknown)}`, didYouMean(unknown, all.flatMap(namesOfNode)))
+  if (unknown !== undefined) {
+    const guess = unknown.includes('@') ? `${REPEAT_FLAG} ` : didYouMean(unknown, all.flatMap(namesOfNode))
+    throw refusal('unknown-node', `no node matches ${quoted(unknown)}`, guess)
+  }
   const isChosen = (node: Known): boolean => isSelected(selection, node)
   if (!all.some(isChosen)) throw refusal('no-nodes', `no chosen node has the role ${selection.role}`)
   return {
@@ -52,4 +55,17 @@ export function selectTargets(
     workers: workers.filter(isChosen),
     unseen: unseen.filter(isChosen),
   }
+}
+
+/** `--control-plane cp-1 cp-2 cp-3` logs in to the first, and chooses only the other two. */
+export function leftOutWarnings(
+  named: readonly NodeSpec[],
+  members: readonly Member[],
+  selection: Selection,
+): string[] {
+  const leftOut = members.filter((member) => !isSelected(selection, member))
+  if (leftOut.length === members.length) return []
+  return leftOut
+    .filter(({ spec }) => named.some(({ target }) => target === spec.target))
+    .map(({ spec }) => `${spec.name} is left out, since only the nodes named as arguments are chosen. ${REPEAT_FLAG}`)
 }

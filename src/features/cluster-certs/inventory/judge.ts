@@ -60,7 +60,11 @@ export function judgeSelfRenewing(certificate: Certificate, now: Date): Verdict 
 }
 
 export function staleVerdict(process: string, held: Certificate | undefined, now: Date): Verdict {
-  if (!held) return { status: 'stale', detail: `it was written after ${process} started` }
+  if (!held)
+    return {
+      status: 'stale',
+      detail: `${process} started before it was written, and holds an earlier one that may expire at any time`,
+    }
   const ends = held.notAfter < now ? 'expired' : 'expires'
   return {
     status: 'stale',

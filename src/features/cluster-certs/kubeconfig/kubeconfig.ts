@@ -1,7 +1,7 @@
 import { CertletError } from '../../../lib/errors.js'
 import { embedded, kubeconfigText } from '../../../lib/kube/kubeconfig-text.js'
 import { isApiServerUrl } from '../../../lib/kube/node-identity.js'
-import { day } from '../../../lib/text.js'
+import { day, quoted } from '../../../lib/text.js'
 import { type Certificate, toPem } from '../../../lib/x509/certificate.js'
 import { clientContents } from '../../../lib/x509/contents.js'
 import { generateKey, keyToPem, nearestKeyType } from '../../../lib/x509/keys.js'
@@ -53,6 +53,9 @@ export async function makeKubeconfig(context: ClusterContext, options: Kubeconfi
     await proveLogin(running, { server: new URL(server), tls, isAdmin: grant.needsBinding }, context.timeoutMs)
 
     if (certificate.notAfter >= ca.notAfter) context.progress.warn(`it ends with its CA, on ${day(ca.notAfter)}`)
+    // A comma may be part of a group's name, as in an LDAP name.
+    for (const group of grant.groups.filter((name) => name.includes(',') && !name.includes('=')))
+      context.progress.warn(`${quoted(group)} is one group; for several, repeat --as-group`)
     await update?.({ certificate: tls.cert, key: tls.key })
     if (!update && LOOPBACK.test(new URL(server).hostname) && source.spec.via !== 'local')
       context.progress.warn(`like admin.conf, it names the server ${server}; to use it off the node, change that`)

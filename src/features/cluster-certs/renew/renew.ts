@@ -11,9 +11,10 @@ import { textAt } from '../../../lib/kube/json.js'
 import type { ConfigMap } from '../../../lib/kube/object.js'
 import { type ControlPlanes, openControlPlanes } from '../access/control-planes.js'
 import type { Discovery } from '../access/discover.js'
+import type { ClusterContext } from '../access/flags.js'
 import { markFinished } from '../access/lease.js'
 import type { Member } from '../access/member.js'
-import { isSelected, selectTargets } from '../access/select.js'
+import { isSelected, leftOutWarnings, selectTargets } from '../access/select.js'
 import { notStarted, unreachedResults } from '../change/rollout.js'
 import { ControlPlaneAuthority } from '../issue/authority.js'
 import { findOldAdminCopies } from '../status/old-admin-copies.js'
@@ -33,7 +34,7 @@ export interface RenewReport extends RunReport {
   notices: string[]
 }
 
-export async function renewCluster(context: Context, options: RenewOptions): Promise<RenewReport> {
+export async function renewCluster(context: ClusterContext, options: RenewOptions): Promise<RenewReport> {
   const controlPlanes = await openControlPlanes(context, { lock: true })
   try {
     const report = await renewAll(context, controlPlanes, options)
@@ -43,7 +44,12 @@ export async function renewCluster(context: Context, options: RenewOptions): Pro
     }
     const hasRenewed = report.nodes.some(({ certificates }) => certificates)
     const oldCopies = hasRenewed && !context.dryRun ? await findOldAdminCopies(context, controlPlanes.members) : []
-    return { ...report, notices: [...report.notices, ...oldCopies], resumable: !options.ifNeeded && hasRenewed }
+    const leftOut = leftOutWarnings(context.named ?? [], controlPlanes.members, options)
+    return {
+      ...report,
+      notices: [...report.notices, ...leftOut, ...oldCopies],
+      resumable: !options.ifNeeded && hasRenewed,
+    }
   } finally {
     await controlPlanes.close()
   }
@@ -94,6 +100,7 @@ async function renewRest(
   const isProven = isDone(repaired) && isDone(renewed)
   const error =
     isProven && !context.dryRun ? await sans?.updateKubeadmConfig().then(() => undefined, asCertletError) : undefined
+  if (sans && isProven && !context.dryRun && !error) notices.unshift(sans.summary)
   const workers = renewed.stopped
     ? reportOf(context.progress, notStarted(targets.workers))
     : await renewWorkers(context, targets.workers, renewal)

@@ -14,6 +14,8 @@ import { apiServerNames, hostOf, type ProtectedName, refuseProtectedSans, servic
 export interface SanPlan {
   /** What the operator must know, or still do. */
   notices: string[]
+  /** For when the change is done. */
+  summary: string
   /** Of kubeadm-config. Undefined if that needs no change. */
   diff: string | undefined
   /** Reads kubeadm-config again, and may be called twice. */
@@ -34,7 +36,14 @@ export async function planSans(change: SanChange, members: readonly ControlPlane
   const notices = removalNotices(change, members)
   if (!configuration) notices.push(NO_CONFIG)
   else if (step && configuration.manager) notices.push(managerNotice(configuration.manager))
-  return { notices, diff: step?.diff, updateKubeadmConfig: () => api.edit(KUBEADM_CONFIG, edit) }
+  const summary = `${summaryOf(change)}${step ? ' kubeadm-config was updated.' : ''}`
+  return { notices, summary, diff: step?.diff, updateKubeadmConfig: () => api.edit(KUBEADM_CONFIG, edit) }
+}
+
+function summaryOf({ add, remove }: SanChange): string {
+  const has = add.length > 0 ? [`Every API server's certificate has ${add.join(', ')}.`] : []
+  const lacks = remove.length > 0 ? [`No API server's certificate has ${remove.join(', ')}.`] : []
+  return [...has, ...lacks].join(' ')
 }
 
 async function publishedNames(api: KubeClient, configuration: unknown): Promise<ProtectedName[]> {

@@ -1,9 +1,11 @@
 // What repairs a certificate. `cluster status` and `doctor` both say this.
+import { relative } from 'node:path'
 import { shellWord } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { identityOf } from '../../../lib/x509/subject.js'
 import type { ClusterContext } from '../access/flags.js'
 import type { Member } from '../access/member.js'
+import { loginFlagsOf } from '../access/repeat-flags.js'
 import { withoutMasters } from '../kubeconfig/identity.js'
 import { leafOf } from '../lookup.js'
 import type { RemedyContext, StatusRow } from './report.js'
@@ -18,7 +20,14 @@ export function remedyContextOf(
   members: readonly Member[],
 ): RemedyContext {
   const [admin] = members.flatMap(({ pki }) => leafOf(pki, 'admin.conf')?.chain ?? [])
-  return { accessFlags, adminUser: admin && identityOf(admin).user, hasFolder: folder.exists }
+  const dir = folder.exists ? relative('.', folder.dir) : ''
+  return {
+    accessFlags,
+    adminUser: admin && identityOf(admin).user,
+    dirFlag: dir && ` --dir ${shellWord(dir)}`,
+    loginFlags: members[0] ? loginFlagsOf(members[0].spec) : '',
+    hasFolder: folder.exists,
+  }
 }
 
 export const renewCommand = ({ accessFlags }: RemedyContext, { onlyDue }: { onlyDue: boolean }): string =>
@@ -60,7 +69,7 @@ function otherRemedy(row: StatusRow, context: RemedyContext): string | undefined
   if (kind === 'kubelet-serving') return rotateCommand(context)
   if (kind === 'kubeconfig' && status === 'untrusted') return "choose this cluster's with --kubeconfig or --context"
   if (kind === 'kubeconfig') return updateCommand(path, certificate, context)
-  if (path.endsWith('/kubelet-ca.crt')) return 'certlet pki rotate'
+  if (path.endsWith('/kubelet-ca.crt')) return `certlet pki rotate${context.dirFlag}`
   if (kind === 'other') return 'renew it with the tool that made it, or delete it if nothing reads it'
   if (kind === 'ca' && status === 'key-mismatch') return "restore the CA's key from a backup or another control plane"
   if (kind === 'ca') return 'replace the CA by hand: neither kubeadm nor certlet renews one'
@@ -68,10 +77,10 @@ function otherRemedy(row: StatusRow, context: RemedyContext): string | undefined
   return undefined
 }
 
-const rotateCommand = ({ hasFolder }: RemedyContext): string =>
+const rotateCommand = ({ hasFolder, dirFlag, loginFlags }: RemedyContext): string =>
   hasFolder
-    ? 'certlet certs rotate --if-needed'
-    : 'certlet pki init && certlet node import --from-cluster && certlet certs rotate'
+    ? `certlet certs rotate --if-needed${dirFlag}`
+    : `certlet pki init && certlet node import --from-cluster${loginFlags} && certlet certs rotate`
 
 /** Lower is sooner. Little else can be repaired while the cluster's own certificates are expired. */
 function urgencyOf({ kind, status }: StatusRow): number {

@@ -23,6 +23,10 @@ export interface RemedyContext {
   accessFlags: string
   /** The user of `admin.conf`, whom `cluster kubeconfig` takes by default. */
   adminUser: string | undefined
+  /** For the commands that work on a cluster folder. */
+  dirFlag: string
+  /** For `node import`: the login that worked on a control plane. */
+  loginFlags: string
   hasFolder: boolean
 }
 
@@ -40,13 +44,15 @@ export interface ClusterStatus extends RemedyContext {
 
 export const isComplete = ({ unseen, clusterError }: ClusterStatus): boolean => unseen.length === 0 && !clusterError
 
-/** The end of what is on disk or of what the process holds, whichever comes first. */
-export function endOf({ certificate, inUse }: StatusRow): Date | undefined {
+/** The end of what is on disk or of what the process holds, whichever comes first. Undefined if that is not known. */
+export function endOf({ certificate, inUse, status }: StatusRow): Date | undefined {
+  // No handshake shows the login that a process read at its start. It may end long before the file's.
+  if (status === 'stale' && !inUse) return undefined
   if (certificate && inUse) return new Date(Math.min(+inUse.notAfter, +certificate.notAfter))
   return (certificate ?? inUse)?.notAfter
 }
 
-/** What has no date comes first, since it could not be read. */
+/** What has no date comes first, since it may end at any time. */
 export const byExpiry = (a: StatusRow, b: StatusRow): number => Number(endOf(a) ?? 0) - Number(endOf(b) ?? 0)
 
 /** Of the copies of a CA, keeps the first for each status. */

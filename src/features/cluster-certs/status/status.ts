@@ -10,7 +10,7 @@ import { type ControlPlanes, openControlPlanes } from '../access/control-planes.
 import type { Target } from '../access/discover.js'
 import type { ClusterContext } from '../access/flags.js'
 import type { Member, Unreachable } from '../access/member.js'
-import { selectTargets } from '../access/select.js'
+import { leftOutWarnings, selectTargets } from '../access/select.js'
 import { inspectPki } from '../inventory/inspect.js'
 import { rowsOf } from '../inventory/rows.js'
 import { nodeOfLogin } from '../issue/earlier-key.js'
@@ -66,7 +66,10 @@ export async function readClusterStatus(
     backups: rows.filter(isBackup),
     unseen: [...readings.flatMap(asUnseen), ...targets.unseen],
     clusterError: mayMatchMore ? discovery.apiError : undefined,
-    warnings: targets.members.flatMap(warningsOf),
+    warnings: [
+      ...targets.members.flatMap(warningsOf),
+      ...leftOutWarnings(context.named ?? [], controlPlanes.members, selection),
+    ],
   }
 }
 

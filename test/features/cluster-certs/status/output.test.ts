@@ -5,7 +5,7 @@ import {
   clusterStatusJson,
   clusterStatusMetrics,
 } from '../../../../src/features/cluster-certs/status/formats.js'
-import { repairsFor } from '../../../../src/features/cluster-certs/status/remedy.js'
+import { remedyContextOf, repairsFor } from '../../../../src/features/cluster-certs/status/remedy.js'
 import { clusterStatusText } from '../../../../src/features/cluster-certs/status/text.js'
 import { CertletError } from '../../../../src/lib/errors.js'
 import { row, statusOf } from './rows.js'
@@ -62,6 +62,16 @@ test.each([
   expect(repairsFor([row('cp-1', name, 1, fields)], statusOf([]))).toMatchObject([{ remedy }])
 })
 
+test.each([
+  [{ exists: true, dir: 'my prod' }, "certlet certs rotate --if-needed --dir 'my prod'"],
+  [{ exists: false }, expect.stringContaining('node import --from-cluster --user ops --port 2222 &&')],
+])("the remedy for a kubelet's serving certificate reaches the same nodes, with the folder %o", (folder, remedy) => {
+  const context = remedyContextOf({ folder }, [{ spec: { user: 'ops', port: 2222 }, pki: { leaves: [] } }])
+  expect(repairsFor([row('w', 'kubelet-serving', -1, { kind: 'kubelet-serving' })], context)).toMatchObject([
+    { remedy },
+  ])
+})
+
 test('one command serves an expired node, with its stopped kubelet and what is merely due', () => {
   const rows = [
     row('cp-1', 'kubelet-serving', 9, { kind: 'kubelet-serving', status: 'not-serving' }),
@@ -69,6 +79,14 @@ test('one command serves an expired node, with its stopped kubelet and what is m
     row('cp-1', 'kubelet.conf', -1),
   ]
   expect(repairsFor(rows, statusOf([])).map(({ remedy }) => remedy)).toEqual(Array(3).fill('certlet cluster renew'))
+})
+
+test("a stale login does not show the new file's date as its own", async () => {
+  const status = statusOf([row('cp-1', 'apiserver', 300), row('cp-1', 'scheduler.conf', 365, { status: 'stale' })])
+  expect(clusterStatusText(status, false).split('\n')[1]).toMatch(/^scheduler.conf +stale +- +- +cp-1$/)
+  expect((await clusterStatusMetrics(status)).match(/(?<=expiry_timestamp_seconds\{.*name=")[^"]+/g)).toEqual([
+    'apiserver',
+  ])
 })
 
 test('a CA is listed once, and a differing copy of it too', () => {

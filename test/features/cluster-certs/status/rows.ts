@@ -23,6 +23,8 @@ export const statusOf = (rows, fields = {}) => ({
   unseen: [],
   warnings: [],
   accessFlags: '',
+  dirFlag: '',
+  loginFlags: '',
   hasFolder: true,
   ...fields,
 })
