@@ -1,15 +1,15 @@
 import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
-import { dryRunFlag, parseDurationFlag, repeatableFlag, textFlag } from '../../src/core/cli/flags.js'
+import { dryRunFlag, repeatableFlag, textFlag } from '../../src/core/cli/flags.js'
 import { rolloutFlags, rolloutOptions, selectionOf } from '../../src/core/cli/run-flags.js'
 import {
   clusterFlags,
+  parseLifetime,
   parseSanChange,
   renewCluster,
   renewReport,
   withCluster,
 } from '../../src/features/cluster-certs/index.js'
-import { MINUTE, YEAR } from '../../src/lib/duration.js'
 
 export default class ClusterRenew extends CertletCommand {
   static override summary = "Renew kubeadm's certificates with no outage, or bring an expired cluster back."
@@ -43,12 +43,11 @@ export default class ClusterRenew extends CertletCommand {
 
   protected async report(): Promise<Report> {
     const { argv, flags } = await this.parse(ClusterRenew)
-    const limits = { min: MINUTE, max: 100 * YEAR }
     const options = {
       ...selectionOf(argv, flags),
       ...rolloutOptions(flags),
       ifNeeded: flags['if-needed'] === true,
-      lifetimeMs: flags.lifetime === undefined ? undefined : parseDurationFlag('lifetime', flags.lifetime, limits),
+      lifetimeMs: parseLifetime(flags.lifetime),
       sans: parseSanChange(flags['add-san'], flags['remove-san']),
       force: flags.force === true,
     }
