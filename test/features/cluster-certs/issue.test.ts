@@ -145,6 +145,11 @@ describe("a control plane's certificates", () => {
         /apiserver.crt .* it is empty/,
         { leaves: { apiserver: { pem: '', key: '', fields: { problem: 'it is empty' } } } },
       ],
+      [
+        'unrenewable',
+        /kubelet's login .* it is missing/,
+        { leaves: { 'kubelet.conf': { pem: '', key: '', fields: { problem: 'it is missing' } } } },
+      ],
       ['unrenewable', /a CA's own certificate/, { leaves: { 'etcd-peer': ca } }],
       ['shared-key', /also of etcd-peer/, { leaves: { apiserver, 'etcd-peer': { ...admin, fields: sharedKey } } }],
       ['shared-key', /also of service-account tokens/, {}, (pki) => pki.components.push({ flags: tokenFlags })],

@@ -54,7 +54,8 @@ async function requestOn({ node, pki }: Member, request: HttpRequest): Promise<N
 function usableAdmin(pki: NodePki): Leaf {
   const admin = leafOf(pki, 'admin.conf')
   const [certificate] = admin?.chain ?? []
-  if (!admin || !certificate) throw new Error('it has no readable admin.conf')
+  if (!admin || !certificate)
+    throw new Error('it has no readable admin.conf; kubeadm init phase kubeconfig admin writes one')
   if (certificate.notAfter < new Date()) throw new Error(`its admin.conf expired on ${day(certificate.notAfter)}`)
   return admin
 }

@@ -73,7 +73,7 @@ export function certificatesChange(
       if (!isProvenByApply) return change.prove(report)
       // A proof after the settling time must ask again.
       isProvenByApply = false
-      return readProof(report.values, probes.after)
+      return readProof(report.values, probes.after, node.spec)
     },
   }
 }
@@ -135,7 +135,7 @@ export function changeOf(
       const reply = await node.run(script, { ...parameters, ...Object.fromEntries(known) }, timeouts)
       const values = new Map([...known, ...readValues(reply)])
       if (values.has('cause')) throw notProven(values, probes.after, 'after')
-      return readProof(values, probes.after)
+      return readProof(values, probes.after, node.spec)
     },
     async proveReverted({ values }) {
       const trouble = values.get('revert_trouble')

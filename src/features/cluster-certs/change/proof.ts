@@ -1,6 +1,8 @@
 // What a node reports of its probes, as a proof or as an error.
 import { CertletError } from '../../../lib/errors.js'
-import { listed, printable, shorten } from '../../../lib/text.js'
+import { hostPort } from '../../../lib/net/dial.js'
+import { listed, printable, shellWord, shorten } from '../../../lib/text.js'
+import type { Endpoint } from '../../../lib/transport/transport.js'
 import { normalizeName } from '../../../lib/x509/names.js'
 import type { ComponentName } from '../model.js'
 import { SHELL_NAMES } from './components.js'
@@ -17,6 +19,9 @@ export interface Proof {
 }
 
 type Values = ReadonlyMap<string, string>
+
+/** How certlet reached this node. The other control planes are likely reached the same way. */
+type Login = Pick<Endpoint, 'user' | 'port'>
 
 interface FailedProbe {
   probe: Probe
@@ -44,12 +49,12 @@ function describe({ probe, why }: FailedProbe): string {
   return probe.name.startsWith('running_') ? `${probe.what} is not running` : `${probe.what} failed (${why})`
 }
 
-export function readProof(values: Values, probes: readonly Probe[]): Proof {
+export function readProof(values: Values, probes: readonly Probe[], login: Login): Proof {
   const failures = readFailures(values.get('failures_after'), probes)
   const required = wordsOf(values.get('required'))
   const missingPeers = wordsOf(values.get('missing_peers')).flatMap((address) => hostOf(address) ?? [])
   const proof = { restarted: componentsIn(wordsOf(values.get('restarted'))), missingPeers }
-  if (values.get('lacks_peers')) return { ...proof, unproven: [], error: noQuorum(missingPeers) }
+  if (values.get('lacks_peers')) return { ...proof, unproven: [], error: noQuorum(missingPeers, login) }
   const isNeeded = ({ probe }: FailedProbe): boolean =>
     required.includes(probe.name) ||
     probe.name.startsWith('running_') ||
@@ -85,15 +90,17 @@ export function notEnded(word: string): CertletError {
   return new CertletError('restart-failed', `${name} could not be restarted`, hint)
 }
 
-function noQuorum(hosts: readonly string[]): CertletError {
+function noQuorum(hosts: readonly string[], { user, port }: Login): CertletError {
+  const flagFor = (host: string): string =>
+    `--control-plane ${shellWord((user ? `${user}@` : '') + (port ? hostPort(host, port) : host))}`
   return new CertletError(
     'no-quorum',
     `etcd has no quorum without the members at ${listed(hosts)}, which are down or expired`,
-    `Run this again, and name those control planes too: ${hosts.map((host) => `--control-plane ${host}`).join(' ')}`,
+    `Run this again, and name those control planes too: ${hosts.map(flagFor).join(' ')}`,
   )
 }
 
 function stillDown(failures: readonly FailedProbe[]): CertletError {
-  const message = `the certificates are in place, but ${listed(failures.map(describe), 3)}`
-  return new CertletError('still-down', message, `${READ_THE_LOGS} Then run this again.`)
+  const hint = `If a manifest was moved out of /etc/kubernetes/manifests, put it back. ${READ_THE_LOGS} Then run this again.`
+  return new CertletError('still-down', listed(failures.map(describe), 3), hint)
 }

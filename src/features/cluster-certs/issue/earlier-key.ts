@@ -36,6 +36,12 @@ export function nodeOfLogin({ chain }: Leaf, clusterCas: readonly Certificate[])
   return groups.includes(NODES_GROUP) ? nodeOfUser(user) : undefined
 }
 
+/** kubeadm's own way to a kubelet's kubeconfig. The next renewal replaces the login that it embeds. */
+export const WRITE_LOGIN_ANEW =
+  'give it a new kubelet.conf, and run this again. On a control plane, this prints one: ' +
+  'kubectl -n kube-system get cm kubeadm-config -o jsonpath={.data.ClusterConfiguration} | ' +
+  'kubeadm kubeconfig user --config /dev/stdin --org system:nodes --client-name system:node:NAME'
+
 /** A Node's address is its kubelet's own claim. The host there must hold the key of that Node's login, expired or not. */
 export async function requireEarlierLogin(
   node: RemoteNode,
@@ -47,7 +53,7 @@ export async function requireEarlierLogin(
     new CertletError(
       'not-that-node',
       `the host at the address of the Node ${quoted(nodeName)} cannot show that it is that Node: ${reason}`,
-      "Check the Node's addresses. If the host is right, record it in a cluster folder, and run this there.",
+      `Check the Node's addresses. If the host is right, ${WRITE_LOGIN_ANEW}`,
     )
   const login = leafOf(pki, 'kubelet.conf')
   if (!login?.chain[0]) throw refusal("it has no kubelet's login that can be read")

@@ -6,7 +6,7 @@ import type { Certificate } from '../../../lib/x509/certificate.js'
 import { caCertificatesOf, certificateFileOf, keyFileOf } from '../lookup.js'
 import type { Leaf, NodePki } from '../model.js'
 import { type ControlPlaneAuthority, keyMismatch, noOpenssl } from './authority.js'
-import { nodeOfLogin } from './earlier-key.js'
+import { nodeOfLogin, WRITE_LOGIN_ANEW } from './earlier-key.js'
 
 const TOKEN_KEY_FLAGS = [
   'service-account-key-file',
@@ -52,11 +52,25 @@ function cannotSign(all: readonly { name: string; why: CertletError }[], { code,
 export function issuerFor(pki: NodePki, leaf: Leaf, { clusterCas }: ControlPlaneAuthority): Certificate {
   const trusted = caCertificatesOf(pki, leaf.ca)
   if (leaf.name !== 'kubelet.conf') return earlierIssuer(leaf, trusted)
+  refuseLostKubeconfig(pki, leaf)
   if (clusterCas[0] && sharesCa(trusted, clusterCas)) return clusterCas[0]
   throw new CertletError(
     'other-cluster',
     `${printable(leaf.path)} does not trust this cluster's CA, so the node may belong to another cluster`,
     'Check that it is the right host. To move it to this cluster, run kubeadm reset and kubeadm join there.',
+  )
+}
+
+/** A lost pair can be replaced. Only the kubeconfig says which server and CA the kubelet is to use. */
+function refuseLostKubeconfig({ components }: NodePki, { path, problem, chain, storage }: Leaf): void {
+  if (chain.length > 0 || storage.kind === 'files') return
+  // A control plane must do without the API, which may be down.
+  const onControlPlane =
+    'move away what is left of it, and run there: kubeadm init phase kubeconfig kubelet --node-name NAME'
+  throw new CertletError(
+    'unrenewable',
+    `its kubelet's login cannot be renewed: ${problem ?? `${printable(path)} holds no certificate`}`,
+    `Restore it from a backup, or ${components.length > 0 ? onControlPlane : WRITE_LOGIN_ANEW}`,
   )
 }
 

@@ -49,21 +49,34 @@ export function repairsFor(rows: readonly StatusRow[], context: RemedyContext): 
   const renew = renewCommand(context, { onlyDue: broken.length === 0 })
   const brokenNodes = new Set(broken.map(({ node }) => node))
   // A process is down because of its node's certificates, and the renewal starts it.
-  const remedyOf = (row: StatusRow): string =>
-    row.status === 'not-serving' && brokenNodes.has(row.node) ? renew : (otherRemedy(row, context) ?? renew)
+  const remedyOf = (row: StatusRow): string => {
+    if (row.status !== 'not-serving') return otherRemedy(row, context) ?? renew
+    if (brokenNodes.has(row.node)) return renew
+    if (!waitsForQuorum(rows, row.node)) return "see why the process is down, in its log or the kubelet's"
+    return broken.length > 0 ? renew : 'etcd waits for its other members: run this again, and name every control plane'
+  }
   return rows
     .filter(({ status }) => status !== 'ok')
     .toSorted((a, b) => urgencyOf(a) - urgencyOf(b))
     .map((row) => ({ row, remedy: remedyOf(row) }))
 }
 
-const isBrokenLeaf = ({ kind, status }: StatusRow): boolean =>
-  (kind === 'leaf' || kind === 'loopback') && (status === 'expired' || status === 'key-mismatch')
+/** A renewal replaces it, or says how to. */
+const isLostLogin = ({ name, status }: StatusRow): boolean => name === 'kubelet.conf' && status === 'unreadable'
+
+const isBrokenLeaf = (row: StatusRow): boolean =>
+  isLostLogin(row) || (['leaf', 'loopback'].includes(row.kind) && ['expired', 'key-mismatch'].includes(row.status))
+
+/** An etcd that has started without a quorum answers its peers, but no client. */
+function waitsForQuorum(rows: readonly StatusRow[], node: string): boolean {
+  const statusOf = (name: string) => rows.find((row) => row.node === node && row.name === name)?.status
+  return statusOf('etcd-server') === 'not-serving' && statusOf('etcd-peer') === 'ok'
+}
 
 /** Undefined for what `cluster renew` repairs. */
 function otherRemedy(row: StatusRow, context: RemedyContext): string | undefined {
   const { kind, name, status, path, certificate } = row
-  if (status === 'not-serving') return "see why the process is down, in its log or the kubelet's"
+  if (isLostLogin(row)) return undefined
   if (!certificate) return 'correct the file, or restore it from a backup'
   if (status === 'unchecked') return 'install openssl on the node'
   if (kind === 'kubelet-serving') return rotateCommand(context)

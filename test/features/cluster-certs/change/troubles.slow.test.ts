@@ -125,9 +125,7 @@ test('a repair has failed if a new login is rejected, though the expired one was
   cp.apiServer.intercept = ({ path, client }) =>
     path === '/api' && new X509Certificate(client).subject.includes('scheduler') ? [401, 'no'] : undefined
   const { proof } = await renew(cp, 'all', { together, parameters: NO_WAITS })
-  expect(proof.error.message).toBe(
-    'the certificates are in place, but the login with scheduler.conf failed (status 401)',
-  )
+  expect(proof.error.message).toBe('the login with scheduler.conf failed (status 401)')
 })
 
 test('a back-off that the kubelet reports as long is ended without the wait', async () => {

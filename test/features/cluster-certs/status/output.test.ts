@@ -54,6 +54,7 @@ test.each([
   ['scheduler.conf', { status: 'stale' }, 'certlet cluster renew --if-needed'],
   ['apiserver', { status: 'not-serving' }, expect.stringContaining('process is down')],
   ['apiserver', { status: 'untrusted' }, expect.stringContaining('kubeadm certs renew')],
+  ['kubelet.conf', { status: 'unreadable' }, 'certlet cluster renew'],
   ['ca', { status: 'expiring', kind: 'ca' }, expect.stringContaining('by hand')],
   ['kubelet-serving', { status: 'expired', kind: 'kubelet-serving' }, 'certlet certs rotate --if-needed'],
   ['pki/kubelet-ca.crt', { status: 'expiring', kind: 'other' }, 'certlet pki rotate'],
@@ -87,6 +88,13 @@ test("a stale login does not show the new file's date as its own", async () => {
   expect((await clusterStatusMetrics(status)).match(/(?<=expiry_timestamp_seconds\{.*name=")[^"]+/g)).toEqual([
     'apiserver',
   ])
+})
+
+test('an etcd that answers only its peers leads to the other control planes', () => {
+  const rows = [row('cp-1', 'etcd-server', 300, { status: 'not-serving' }), row('cp-1', 'etcd-peer', 300)]
+  const remedies = (all) => repairsFor(all, statusOf([])).map(({ remedy }) => remedy)
+  expect(remedies(rows)).toEqual([expect.stringContaining('name every control plane')])
+  expect(remedies([...rows, row('cp-2', 'etcd-peer', -1)])).toEqual(Array(2).fill('certlet cluster renew'))
 })
 
 test('a CA is listed once, and a differing copy of it too', () => {
