@@ -1,4 +1,4 @@
-import { codeOf } from '../../lib/errors.js'
+import { CertletError, codeOf } from '../../lib/errors.js'
 import { CONCURRENCY } from '../context/node-connections.js'
 
 /** `login` returns undefined if it tried no login. */
@@ -27,7 +27,10 @@ export function loginCircuitBreaker(): Logins {
   return async (login) => {
     // A refusal comes much sooner than a success.
     if (isOpen()) await Promise.allSettled(underWay)
-    if (isOpen()) throw new Error(`no login was tried, as the first ${CONCURRENCY} all failed`)
+    if (isOpen()) {
+      const hint = 'Repair the login to the first nodes, then run this again.'
+      throw new CertletError('not-tried', `no login was tried, as the first ${CONCURRENCY} all failed`, hint)
+    }
     const attempt = counted(login)
     underWay.add(attempt)
     return attempt.finally(() => underWay.delete(attempt))

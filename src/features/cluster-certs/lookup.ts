@@ -20,3 +20,7 @@ export const certificateFileOf = ({ storage }: Leaf): string =>
 
 export const keyFileOf = ({ storage }: Leaf): string =>
   storage.kind === 'files' ? storage.keyPath : storage.kubeconfig
+
+/** The first control plane is one that the operator chose. One that a Node led to must not add a CA of its own. */
+export const clusterCasOf = ([first]: readonly { pki: NodePki }[]): Certificate[] =>
+  first ? caCertificatesOf(first.pki, 'ca') : []

@@ -5,7 +5,7 @@ import type { Certificate } from '../../lib/x509/certificate.js'
 import {
   type ClusterContext,
   type ClusterStatus,
-  caCertificatesOf,
+  clusterCasOf,
   knownControlPlanes,
   openControlPlanes,
   readClusterStatus,
@@ -33,7 +33,7 @@ export async function surveyCluster(
     const { members, unreachable } = controlPlanes
     const specs = context.folder.exists ? [...members, ...unreachable].map(({ spec }) => spec) : []
     const apiServers = await readControlPlanes(context.connections, specs)
-    return { status, clusterCas: members.flatMap(({ pki }) => caCertificatesOf(pki, 'ca')), apiServers }
+    return { status, clusterCas: clusterCasOf(members), apiServers }
   } finally {
     // The other checks must not see the API through connections that are about to end.
     context.cluster.close()

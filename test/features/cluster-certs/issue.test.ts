@@ -48,6 +48,13 @@ const verifyClient = ({ pem }, issuer = ca) =>
   openssl('verify -x509_strict -purpose sslclient -CAfile ca pem', { ca: issuer.pem, pem })
 const hasNewKeys = ({ root }) => existsSync(`${root}${PKI}/certlet`)
 
+test('a CA that only a later control plane lists vouches for no login', async () => {
+  const later = await controlPlane({ ca: { pem: ca.pem + otherCa.pem } })
+  const host = await worker(makeClient(otherCa, '/O=system:nodes/CN=system:node:w1'))
+  const issued = issue(host, [await controlPlane(), later], { isClaim: true })
+  await expect(issued).rejects.toMatchObject({ code: 'not-that-node' })
+})
+
 describe("a control plane's certificates", () => {
   test('keep subject, names, usages and key type, with new keys that stay on the node', async () => {
     const host = await controlPlane()

@@ -48,3 +48,12 @@ test('an expired certificate stays away, and an added name stays, while the rest
     /apiserver \(.* lacks api\.example\.com\); etcd-healthcheck-client \(.*expired\)/,
   )
 })
+
+test('without the API, a rollback by role fails, since it may have missed nodes', async () => {
+  const { cp, run } = await scene()
+  await run('renew')
+  await run('rollback node-1')
+  await cp.apiServer.stop()
+  expect(await run('rollback node-1')).toMatchObject({ exitCode: 0, nodes: [{ outcome: 'skipped' }] })
+  expect(await run('rollback --role control-plane')).toMatchObject({ exitCode: 1, clusterError: expect.any(String) })
+})

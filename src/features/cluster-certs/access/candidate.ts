@@ -3,7 +3,7 @@ import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { inspectPki } from '../inventory/inspect.js'
 import { nodeOfLogin, requireEarlierLogin } from '../issue/earlier-key.js'
-import { caCertificatesOf, leafOf } from '../lookup.js'
+import { caCertificatesOf, clusterCasOf, leafOf } from '../lookup.js'
 import type { NodePki } from '../model.js'
 import type { Target } from './discover.js'
 import type { ClusterContext } from './flags.js'
@@ -57,7 +57,7 @@ export class Candidate {
       this.context.progress.step(this.spec.name, 'reading')
       this.#host ??= await describeHost(node)
       const pki = await this.#read(node)
-      const clusterCas = members.flatMap((member) => caCertificatesOf(member.pki, 'ca'))
+      const clusterCas = clusterCasOf(members)
       if (this.learned?.isClaim) await requireEarlierLogin(node, pki, this.learned.nodeName, clusterCas)
       this.#pki = pki
     })

@@ -1,6 +1,6 @@
 import type { NodeSpec, Role } from '../../../core/folder/model.js'
 import type { Selection } from '../../../core/rollout/select.js'
-import { InputError } from '../../../lib/errors.js'
+import { type CertletError, InputError } from '../../../lib/errors.js'
 import { didYouMean } from '../../../lib/suggest.js'
 import { matchesGlob, quoted } from '../../../lib/text.js'
 import type { Discovery } from './discover.js'
@@ -29,6 +29,11 @@ function isNamedBy(typed: string, node: Known): boolean {
 export function isSelected({ names, role }: Selection, node: Known): boolean {
   if (role !== undefined && role !== ('spec' in node ? node.spec : node).role) return false
   return names.length === 0 || names.some((typed) => isNamedBy(typed, node))
+}
+
+/** Set if the Nodes could not be listed, and the selection may match some of them. */
+export function whyIncomplete({ apiError }: Discovery, { names }: Selection): CertletError | undefined {
+  return names.length === 0 || names.some((name) => /[*?]/.test(name)) ? apiError : undefined
 }
 
 /** Applies names, globs and a role to all that is known. An empty selection is refused, so that a typo does not pass. */

@@ -10,6 +10,7 @@ import type { CertificateContents } from '../../../lib/x509/contents.js'
 import { backdating, draftLeaf } from '../../../lib/x509/issue.js'
 import { describeKey } from '../../../lib/x509/keys.js'
 import { canSign, type Unsigned } from '../../../lib/x509/signature.js'
+import { clusterCasOf } from '../lookup.js'
 import type { CaFile, NodePki } from '../model.js'
 import { SigningQueue } from './signing-queue.js'
 
@@ -34,7 +35,7 @@ export class ControlPlaneAuthority {
 
   /** The CAs whose client certificates the API servers accept. The first one signs. */
   get clusterCas(): Certificate[] {
-    return this.#filesOf(({ name }) => name === 'ca').flatMap(({ file }) => file.certificates)
+    return clusterCasOf(this.members)
   }
 
   /** Undefined if some control plane can sign with this CA. */
@@ -113,11 +114,9 @@ export class ControlPlaneAuthority {
   }
 
   #signingFilesOf(ca: Certificate) {
-    return this.#filesOf(({ certificates: [first] }) => isSameCa(first, ca))
-  }
-
-  #filesOf(test: (file: CaFile) => boolean) {
-    return this.members.flatMap(({ node, pki }) => pki.cas.filter(test).map((file) => ({ node, pki, file })))
+    return this.members.flatMap(({ node, pki }) =>
+      pki.cas.filter(({ certificates: [first] }) => isSameCa(first, ca)).map((file) => ({ node, pki, file })),
+    )
   }
 }
 

@@ -2,6 +2,7 @@ import type { Report } from '../../../core/cli/command.js'
 import { errorLines } from '../../../core/cli/error.js'
 import { errorJson, runReport } from '../../../core/cli/results.js'
 import type { NodeResult } from '../../../core/rollout/result.js'
+import { printable } from '../../../lib/text.js'
 import type { RenewReport } from './renew.js'
 
 /** The JSON of a node in a renewal or a rollback. */
@@ -15,9 +16,11 @@ export function certificatesFields({ certificates = [], restarted = [] }: NodeRe
 export function renewReport(report: RenewReport, dryRun: boolean): Report {
   const { error, notices } = report
   const { json, text, failed } = runReport(report, dryRun, certificatesFields)
+  // A notice may quote kubeadm-config.
+  const lines = notices.flatMap((notice) => notice.split('\n')).map(printable)
   return {
     json: { ...json, notices, error: errorJson(error, 'NAME') },
-    text: [text, ...(error ? [errorLines(error.message, error.hint)] : []), ...notices].join('\n'),
+    text: [text, ...(error ? [errorLines(error.message, error.hint)] : []), ...lines].join('\n'),
     failed: failed || error !== undefined,
   }
 }

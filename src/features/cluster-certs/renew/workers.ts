@@ -2,6 +2,7 @@
 import type { Context } from '../../../core/context/context.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { mapNodes } from '../../../core/rollout/each-node.js'
+import { type Logins, loginCircuitBreaker } from '../../../core/rollout/login-circuit-breaker.js'
 import type { NodeTask } from '../../../core/rollout/node-task.js'
 import { joinReports, type NodeResult, type RunReport, reportOf } from '../../../core/rollout/result.js'
 import { type RolloutOptions, rollOut } from '../../../core/rollout/roll-out.js'
@@ -14,7 +15,7 @@ import { isUnusable } from '../inventory/judge.js'
 import { requireEarlierLogin } from '../issue/earlier-key.js'
 import { discardReplacements } from '../issue/new-keys.js'
 import { issueReplacements } from '../issue/replacements.js'
-import type { NodePki } from '../model.js'
+import type { Leaf } from '../model.js'
 import type { Renewal } from './control-planes.js'
 import { hasWork, type NodePlan, planNode, plannedResult, refuseUnreplaceable } from './node-plan.js'
 
@@ -25,7 +26,8 @@ export async function renewWorkers(context: Context, workers: readonly Target[],
   const targets = new Map(workers.map((target) => [target.spec.name, target]))
   const targetOf = ({ name }: { name: string }): Target => targets.get(name) as Target
   const specs = workers.map(({ spec }) => spec)
-  const needs = await mapNodes(context.progress, specs, (spec) => survey(context, targetOf(spec), renewal))
+  const logins = loginCircuitBreaker()
+  const needs = await mapNodes(context.progress, specs, (spec) => survey(context, targetOf(spec), renewal, logins))
   const unchanged = needs.filter((need) => typeof need === 'object')
   const roll = (need: Need, options: RolloutOptions, canary: boolean): Promise<RunReport> => {
     const chosen = specs.filter((_, index) => needs[index] === need)
@@ -38,7 +40,8 @@ export async function renewWorkers(context: Context, workers: readonly Target[],
   return joinReports(skipped, repaired, await roll('working', renewal, true))
 }
 
-async function survey({ connections, dryRun, interrupt }: Context, target: Target, renewal: Renewal): Promise<Need> {
+async function survey(context: Context, target: Target, renewal: Renewal, unlessLoginsFail: Logins): Promise<Need> {
+  const { connections, dryRun, interrupt } = context
   const { spec, nodeName, isClaim } = target
   const { name } = spec
   if (interrupt.aborted) return { name, outcome: 'not-started' }
@@ -52,14 +55,14 @@ async function survey({ connections, dryRun, interrupt }: Context, target: Targe
     if (dryRun || !hasWork(plan)) return plannedResult(name, plan, dryRun)
     return isDown(plan) ? 'down' : 'working'
   }
-  return connections
-    .use(spec, read)
-    .catch((error: unknown) => ({ name, outcome: 'failed', error: asCertletError(error) }))
+  const failed = (error: unknown): Need => ({ name, outcome: 'failed', error: asCertletError(error) })
+  // A node that is refused has let certlet log in.
+  return unlessLoginsFail(() => connections.use(spec, (node) => read(node).catch(failed))).catch(failed)
 }
 
 /** A running kubelet may work on its rotated login, although the one in its kubeconfig has expired. */
 function isDown({ pki }: NodePlan): boolean {
-  const isRejected = (leaf: NodePki['leaves'][number]) => leaf.storage.kind === 'files' && isUnusable(pki, leaf)
+  const isRejected = (leaf: Leaf) => leaf.storage.kind === 'files' && isUnusable(pki, leaf)
   return pki.facts.listener === undefined || pki.leaves.some(isRejected)
 }
 

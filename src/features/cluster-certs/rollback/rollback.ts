@@ -11,12 +11,12 @@ import { openControlPlanes } from '../access/control-planes.js'
 import type { Target } from '../access/discover.js'
 import { markFinished } from '../access/lease.js'
 import type { Member } from '../access/member.js'
-import { selectTargets } from '../access/select.js'
+import { selectTargets, whyIncomplete } from '../access/select.js'
 import { notStarted, oneAtATime, unreachedResults } from '../change/rollout.js'
 import { afterUnfinished } from '../change/step.js'
 import { inspectPki } from '../inventory/inspect.js'
 import { requireEarlierLogin } from '../issue/earlier-key.js'
-import { caCertificatesOf } from '../lookup.js'
+import { clusterCasOf } from '../lookup.js'
 import { planRollback, type RollbackPlan, rollBackNode } from './node.js'
 
 interface RollbackOptions extends Selection, RolloutOptions {
@@ -28,18 +28,16 @@ type MemberPlan = RollbackPlan & { member: Member }
 export async function rollBackCluster(context: Context, options: RollbackOptions): Promise<RunReport> {
   const controlPlanes = await openControlPlanes(context, { lock: true })
   try {
-    const targets = selectTargets(controlPlanes, await controlPlanes.discover(), options)
+    const discovery = await controlPlanes.discover()
+    const targets = selectTargets(controlPlanes, discovery, options)
     const unreached = reportOf(context.progress, unreachedResults(targets))
     const members = await rollBackMembers(context, targets.members, options)
     const workers = members.stopped
       ? reportOf(context.progress, notStarted(targets.workers))
-      : await rollBackWorkers(
-          context,
-          targets.workers,
-          caCertificatesOf(controlPlanes.requireMember().pki, 'ca'),
-          options,
-        )
-    return joinReports(members, unreached, workers)
+      : await rollBackWorkers(context, targets.workers, clusterCasOf(controlPlanes.members), options)
+    const report = joinReports(members, unreached, workers)
+    const clusterError = whyIncomplete(discovery, options)
+    return clusterError ? { ...report, coverage: { unknownNodes: undefined, unseenNodes: [], clusterError } } : report
   } finally {
     await controlPlanes.close()
   }

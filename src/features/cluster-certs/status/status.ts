@@ -10,7 +10,7 @@ import { type ControlPlanes, openControlPlanes } from '../access/control-planes.
 import type { Target } from '../access/discover.js'
 import type { ClusterContext } from '../access/flags.js'
 import type { Member, Unreachable } from '../access/member.js'
-import { leftOutWarnings, selectTargets } from '../access/select.js'
+import { leftOutWarnings, selectTargets, whyIncomplete } from '../access/select.js'
 import { inspectPki } from '../inventory/inspect.js'
 import { rowsOf } from '../inventory/rows.js'
 import { nodeOfLogin } from '../issue/earlier-key.js'
@@ -59,13 +59,12 @@ export async function readClusterStatus(
   ])
   const readings = found.flat()
   const rows = [...readings.flatMap((reading) => reading.rows), ...own].sort(byExpiry)
-  const mayMatchMore = selection.names.length === 0 || selection.names.some((name) => /[*?]/.test(name))
   return {
     ...remedyContextOf(context, controlPlanes.members),
     rows: rows.filter((row) => !isBackup(row)),
     backups: rows.filter(isBackup),
     unseen: [...readings.flatMap(asUnseen), ...targets.unseen],
-    clusterError: mayMatchMore ? discovery.apiError : undefined,
+    clusterError: whyIncomplete(discovery, selection),
     warnings: [
       ...targets.members.flatMap(warningsOf),
       ...leftOutWarnings(context.named ?? [], controlPlanes.members, selection),
