@@ -9,6 +9,7 @@ export type KubeletNeeds = ReturnType<typeof readNeeds>
 
 const BOOTSTRAP_FLAG = 'rotate-server-certificates'
 const DEFAULT_PORT = 10250
+export const DEFAULT_CERT_DIR = '/var/lib/kubelet/pki'
 const TICKS_PER_SECOND = 100
 // The boot time and file times are whole seconds.
 const ROUNDING_SECONDS = 2
@@ -40,7 +41,7 @@ export function readKubelet(reply: Reply) {
     certFile: settings.text('tls-cert-file', 'tlsCertFile'),
     keyFile: settings.text('tls-private-key-file', 'tlsPrivateKeyFile'),
     /** Known only while it runs, like the port. */
-    certDir: settings.flag('cert-dir') ?? (running ? '/var/lib/kubelet/pki' : undefined),
+    certDir: settings.flag('cert-dir') ?? (running ? DEFAULT_CERT_DIR : undefined),
     port: running ? configuredPort : undefined,
     /** The port that it has, or would have after a start. */
     configuredPort,

@@ -1,22 +1,22 @@
 // Where a kubelet keeps its login: a dated file with the certificate and the key, and a link to the one in use.
 import { posix } from 'node:path'
+import { DEFAULT_CERT_DIR } from '../../../core/node/kubelet.js'
 import { CertletError } from '../../../lib/errors.js'
 import { quoted } from '../../../lib/text.js'
 import type { Leaf, NodePki, Storage } from '../model.js'
 
-const LINK = 'kubelet-client-current.pem'
-const DEFAULT_CERT_DIR = '/var/lib/kubelet/pki'
+export const LOGIN_LINK = 'kubelet-client-current.pem'
 
 /** The link through which the kubelet will read a new login. Undefined for a pair in files of another name. */
 export function rotatedLoginPath({ facts }: NodePki, { name, storage }: Leaf): string | undefined {
   if (name !== 'kubelet.conf') return undefined
   if (storage.kind === 'files') {
-    const isRotated = storage.certificatePath === storage.keyPath && posix.basename(storage.keyPath) === LINK
+    const isRotated = storage.certificatePath === storage.keyPath && posix.basename(storage.keyPath) === LOGIN_LINK
     return isRotated ? storage.keyPath : undefined
   }
   const folder = facts.kubelet.certDir ?? DEFAULT_CERT_DIR
   // The path goes into the kubeconfig as it is, whatever quotes are around it.
-  if (/^\/[\w./-]*$/.test(folder)) return posix.join(folder, LINK)
+  if (/^\/[\w./-]*$/.test(folder)) return posix.join(folder, LOGIN_LINK)
   throw new CertletError(
     'kubeconfig-not-editable',
     `the kubelet's --cert-dir, ${quoted(folder)}, cannot be written into its kubeconfig`,

@@ -1,8 +1,10 @@
 // The logins that a process reads once, at its start: whether it still holds an earlier one.
 import { posix } from 'node:path'
+import { DEFAULT_CERT_DIR } from '../../../core/node/kubelet.js'
 import { isTrue, KubeletSettings } from '../../../core/node/kubelet-settings.js'
 import type { Reply } from '../../../core/node/reply.js'
 import { SECOND } from '../../../lib/duration.js'
+import { LOGIN_LINK } from '../files/kubelet-login.js'
 import type { Leaf } from '../model.js'
 import type { KubeconfigLocation } from './layout.js'
 import { credentialsIn, readLogin } from './leaves.js'
@@ -41,7 +43,7 @@ export function readKubeletLogin(reply: Reply, now: Date): Leaf | undefined {
   const leaf = readLogin(file, { name: 'kubelet.conf', ca: 'ca', usedBy: 'kubelet' })
   if (!leaf) return undefined
   const settings = new KubeletSettings(reply)
-  const rotatedFile = posix.join(settings.flag('cert-dir') ?? '/var/lib/kubelet/pki', 'kubelet-client-current.pem')
+  const rotatedFile = posix.join(settings.flag('cert-dir') ?? DEFAULT_CERT_DIR, LOGIN_LINK)
   const isRotatedFile = leaf.storage.kind === 'files' && leaf.storage.certificatePath === rotatedFile
   // The kubelet writes a new file and then links to it. A file that is newer than its link was written by another.
   const linkedAt = dateIn(credentialsIn(file).certificate, 'linked')

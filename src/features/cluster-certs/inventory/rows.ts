@@ -1,5 +1,6 @@
 // A node's part of the inventory: one row for each certificate.
 import { posix } from 'node:path'
+import { DEFAULT_CERT_DIR } from '../../../core/node/kubelet.js'
 import { printable } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import type { CaFile, NodePki } from '../model.js'
@@ -63,7 +64,7 @@ function loopbackRows({ loopback, leaves }: NodePki, now: Date): Row[] {
 
 /** Only its dates, and whether it is served. `certs status` judges its issuer and its names. */
 function kubeletServingRows({ facts, kubeletServing: served, leaves }: NodePki, now: Date): Row[] {
-  const { certFile, certDir = '/var/lib/kubelet/pki', serverTlsBootstrap } = facts.kubelet
+  const { certFile, certDir = DEFAULT_CERT_DIR, serverTlsBootstrap } = facts.kubelet
   const path = certFile ?? posix.join(certDir, serverTlsBootstrap ? 'kubelet-server-current.pem' : 'kubelet.crt')
   const [installed] = certFile || serverTlsBootstrap ? [] : facts.installed.chain
   const row = { name: 'kubelet-serving', kind: 'kubelet-serving', path, certificate: installed ?? served } as const
