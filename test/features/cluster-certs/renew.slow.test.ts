@@ -39,6 +39,17 @@ test('an expired cluster asks for the control planes that a quorum needs, and th
   ])
 })
 
+test('a control plane that is refused does not keep an expired worker down', async () => {
+  const { cp, workers, certlet, named, expire } = await kubeadmCluster({ workers: 2 })
+  await expire(workers[0])
+  await workers[1].reissue('kubelet.conf', { daysLeft: 100, isEmbedded: true })
+  rmSync(cp.path('/etc/kubernetes/pki/front-proxy-client.crt'))
+  const report = await certlet.json(`cluster renew ${named}`)
+  const outcomeOf = Object.fromEntries(report.nodes.map(({ name, outcome }) => [name, outcome]))
+  expect(outcomeOf).toEqual({ 'node-1': 'failed', 'node-2': 'renewed', 'node-3': 'not-started' })
+  expect([report.exitCode, workers[0].isReady()]).toEqual([1, true])
+})
+
 test("changes the API server's names on every control plane and in kubeadm-config, and drops no other", async () => {
   const { controlPlanes, objects, certlet } = await kubeadmCluster({ controlPlanes: 2 })
   const namesOf = (node) => node.leaf('apiserver').subjectAltName.split(', ')

@@ -38,7 +38,7 @@ export function nodeOfLogin({ chain }: Leaf, clusterCas: readonly Certificate[])
 
 /** kubeadm's own way to a kubelet's kubeconfig. The next renewal replaces the login that it embeds. */
 export const WRITE_LOGIN_ANEW =
-  'give it a new kubelet.conf, and run this again. On a control plane, this prints one: ' +
+  'give it a new kubelet.conf, restart its kubelet, and run this again. On a control plane, this prints one: ' +
   'kubectl -n kube-system get cm kubeadm-config -o jsonpath={.data.ClusterConfiguration} | ' +
   'kubeadm kubeconfig user --config /dev/stdin --org system:nodes --client-name system:node:NAME'
 

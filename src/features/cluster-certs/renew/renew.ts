@@ -101,9 +101,12 @@ async function renewRest(
   const error =
     isProven && !context.dryRun ? await sans?.updateKubeadmConfig().then(() => undefined, asCertletError) : undefined
   if (sans && isProven && !context.dryRun && !error) notices.unshift(sans.summary)
-  const workers = renewed.stopped
-    ? reportOf(context.progress, notStarted(targets.workers))
-    : await renewWorkers(context, targets.workers, renewal)
+  // One control plane's trouble is no reason to leave a worker down.
+  const onlyDown = renewed.stopped === 'control-plane'
+  const workers =
+    renewed.stopped && !onlyDown
+      ? reportOf(context.progress, notStarted(targets.workers))
+      : await renewWorkers(context, targets.workers, renewal, { onlyDown })
   return { ...joinReports(renewed, unreached, workers), error, notices }
 }
 

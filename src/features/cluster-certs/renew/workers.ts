@@ -22,12 +22,20 @@ import { hasWork, type NodePlan, planNode, plannedResult, refuseUnreplaceable } 
 /** A worker that is `down` is of no use to the cluster now, so its restart takes nothing away. */
 type Need = 'down' | 'working' | NodeResult
 
-export async function renewWorkers(context: Context, workers: readonly Target[], renewal: Renewal): Promise<RunReport> {
+export async function renewWorkers(
+  context: Context,
+  workers: readonly Target[],
+  renewal: Renewal,
+  { onlyDown }: { onlyDown: boolean },
+): Promise<RunReport> {
   const targets = new Map(workers.map((target) => [target.spec.name, target]))
   const targetOf = ({ name }: { name: string }): Target => targets.get(name) as Target
   const specs = workers.map(({ spec }) => spec)
   const logins = loginCircuitBreaker()
-  const needs = await mapNodes(context.progress, specs, (spec) => survey(context, targetOf(spec), renewal, logins))
+  const needs = await mapNodes(context.progress, specs, async (spec): Promise<Need> => {
+    const need = await survey(context, targetOf(spec), renewal, logins)
+    return onlyDown && need !== 'down' ? { name: spec.name, outcome: 'not-started' } : need
+  })
   const unchanged = needs.filter((need) => typeof need === 'object')
   const roll = (need: Need, options: RolloutOptions, canary: boolean): Promise<RunReport> => {
     const chosen = specs.filter((_, index) => needs[index] === need)
