@@ -6,6 +6,7 @@ import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { day, quoted } from '../../../lib/text.js'
 import { sharesCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
+import { identityOf, NODES_GROUP } from '../../../lib/x509/subject.js'
 import { type ControlPlanes, openControlPlanes } from '../access/control-planes.js'
 import type { Target } from '../access/discover.js'
 import type { ClusterContext } from '../access/flags.js'
@@ -67,6 +68,7 @@ export async function readClusterStatus(
     clusterError: whyIncomplete(discovery, selection),
     warnings: [
       ...targets.members.flatMap(warningsOf),
+      ...rows.flatMap(notANodeWarning),
       ...leftOutWarnings(context.named ?? [], controlPlanes.members, selection),
     ],
   }
@@ -118,6 +120,15 @@ function whyOtherNode(pki: NodePki, nodeName: string): string | undefined {
   if (!login) return "it holds no kubelet's login"
   const owner = nodeOfLogin(login, caCertificatesOf(pki, 'ca'))
   return owner === undefined || owner === nodeName ? undefined : `its kubelet logs in as ${quoted(owner)}`
+}
+
+/** A repair by hand often copies admin.conf, and so makes the kubelet an administrator. */
+function notANodeWarning({ node, kind, name, certificate }: StatusRow): string[] {
+  if (kind !== 'leaf' || name !== 'kubelet.conf' || !certificate) return []
+  const { user, groups } = identityOf(certificate)
+  if (groups.includes(NODES_GROUP)) return []
+  const next = 'If kubelet.conf is a copy of admin.conf, certlet cluster renew replaces that login, or says how to.'
+  return [`${node}: its kubelet logs in as ${quoted(user)}, which is not a Node. ${next}`]
 }
 
 function warningsOf({ spec: { name }, pki, unfinishedSince }: Member): string[] {

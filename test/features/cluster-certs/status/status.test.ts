@@ -34,9 +34,11 @@ test('it lists the whole cluster by expiry, and exits 0 only if all is ok and wa
 
   // A host that answers at one Node's address with another's login must not pass for it.
   await workers[1].reissue('kubelet.conf', { user: 'system:node:node-2' })
+  await workers[0].reissue('kubelet.conf', { user: 'kubernetes-admin', group: 'kubeadm:cluster-admins' })
   const second = await certlet.json(`cluster status ${named}`)
   expect(second).toMatchObject({ exitCode: 1, unseen: [{ name: 'node-3', error: { code: 'wrong-host' } }] })
   expect(problemsOf(second)).toEqual([])
+  expect(second.warnings).toEqual([expect.stringMatching(/^node-2: .* "kubernetes-admin", which is not a Node/)])
 })
 
 test("doctor and status agree on a stale file, a worker's login and a file that is not kubeadm's", async () => {
