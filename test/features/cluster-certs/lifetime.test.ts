@@ -6,6 +6,7 @@ test.each([
   ['180d', 180 * DAY],
   ['8760h0m0s', 365 * DAY],
   ['1h30m', 1.5 * HOUR],
+  ['180s', HOUR / 20],
   [undefined, undefined],
 ])('--lifetime %s is taken', (text, expected) => expect(parseLifetime(text)).toBe(expected))
 

@@ -1,5 +1,5 @@
 import { parseDurationFlag } from '../../../core/cli/flags.js'
-import { HOUR, YEAR } from '../../../lib/duration.js'
+import { MINUTE, YEAR } from '../../../lib/duration.js'
 import { InputError } from '../../../lib/errors.js'
 import { quoted } from '../../../lib/text.js'
 
@@ -8,7 +8,7 @@ export function parseLifetime(text: string | undefined): number | undefined {
   if (text === undefined) return undefined
   if (/^[\d.\s]+m\s*$/.test(text)) {
     const cause = `--lifetime ${quoted(text)} is in minutes, not months, and the cluster stops when it ends`
-    throw new InputError('bad-flag', cause, 'Give hours, days or years, such as 180d or 2y.')
+    throw new InputError('bad-flag', cause, 'Give hours, days or years, such as 180d or 2y. If you do mean minutes, give seconds.')
   }
-  return parseDurationFlag('lifetime', text, { min: HOUR, max: 100 * YEAR })
+  return parseDurationFlag('lifetime', text, { min: MINUTE, max: 100 * YEAR })
 }
