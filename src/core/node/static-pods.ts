@@ -71,7 +71,7 @@ function findContainer(spec: unknown, name: string): unknown {
 
 function rivalError({ path }: ManifestFile, rivals: readonly ManifestFile[]): CertletError {
   const cause = `the kubelet may run ${listed(rivals.map((rival) => rival.path))} in place of ${posix.basename(path)}`
-  const hint = 'Move it out of the manifests folder. If it was the one in use, that pod restarts.'
+  const hint = 'Move it out of the manifests folder, on one node at a time. That may stop its pod for some minutes.'
   return new CertletError('rival-manifest', printable(cause), hint)
 }
 
