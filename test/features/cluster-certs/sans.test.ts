@@ -163,7 +163,8 @@ describe('the plan', () => {
 
   test('it changes nothing until asked, and keeps a name that someone adds meanwhile', async () => {
     const { api, certSans, plan } = await cluster('apiServer: {certSANs: [old.lan, only-here.lan]}\n')
-    const { diff, notices, updateKubeadmConfig } = await plan(['new.lan'], ['old.lan'])
+    const { diff, notices, summary, updateKubeadmConfig } = await plan(['new.lan'], ['old.lan'])
+    expect(summary).toMatch(/^Every .* new\.lan\. No .* old\.lan\. kubeadm-config was updated\.$/)
     expect([diff, notices]).toEqual([expect.stringMatching(/^\+.*new\.lan/m), []])
     expect(certSans()).toEqual(['old.lan', 'only-here.lan'])
     api.objects[KUBEADM_CONFIG] = mapOf('apiServer: {certSANs: [old.lan, only-here.lan, theirs.lan]}\n')

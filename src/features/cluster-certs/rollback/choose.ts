@@ -11,7 +11,7 @@ import type { NodePki, Replacement } from '../model.js'
 
 // A pair must last through the change that puts it back.
 const MARGIN_MS = MINUTE
-const RENEW = 'For new certificates, run: certlet cluster renew NAME'
+const RENEW = 'For new certificates, run this with renew in place of rollback.'
 const REMOVE_NAME =
   'To take a name from every API server and from kubeadm-config, use certlet cluster renew --remove-san.'
 
