@@ -137,7 +137,7 @@ async function runStruck(scene, failure, { fault, step, errorCode }) {
   if (fault === 'certlet') {
     expect([both('old'), both('new')], story).toContainEqual(state)
   } else {
-    const isKept = scene.isOneWay && faults.steps().some((one) => one.startsWith('mv '))
+    const isKept = scene.isOneWay && faults.steps().some((one) => /^mv .*certlet-new/.test(one))
     expect(state, story).toEqual(both(result.exitCode === 0 || isKept ? 'new' : 'old'))
     scene.afterRun?.(story)
     if (failure) expect(result.exitCode, story).toBe(1)

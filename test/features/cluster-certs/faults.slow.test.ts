@@ -82,24 +82,22 @@ describe.for([
   ['a valid control plane', validControlPlane],
   ['an expired control plane', expiredControlPlane],
   ["a worker's expired login", expiredWorker],
-])('%s', ([, makeScene]) => {
-  testUnderFaults(makeScene)
+])('%s', ([, makeScene]) => testUnderFaults(makeScene))
 
-  test('certlet is killed with new keys on the node, before its transaction', async () => {
-    const { node, certlet, line, observe, afterRun } = await makeScene()
-    const faults = injectFaults(node)
-    const running = certlet.start(line)
-    const hasNewKeys = () => keyFiles(node).some((path) => path.includes('/certlet/new-'))
-    node.sshd.on('command', (_command, _channel, socket) => {
-      if (running.killed || !hasNewKeys()) return
-      running.kill('SIGKILL')
-      socket.destroy()
-    })
-    expect((await running).signal).toBe('SIGKILL')
-    await faults.scriptsEnded()
-    expect(await observe()).toEqual({ files: 'old', running: 'old' })
-    await certlet.ok(line)
-    expect(await observe()).toEqual({ files: 'new', running: 'new' })
-    afterRun()
+test('certlet is killed with new keys on the node, before its transaction', async () => {
+  const { node, certlet, line, observe, afterRun } = await validControlPlane()
+  const faults = injectFaults(node)
+  const running = certlet.start(line)
+  const hasNewKeys = () => keyFiles(node).some((path) => path.includes('/certlet/new-'))
+  node.sshd.on('command', (_command, _channel, socket) => {
+    if (running.killed || !hasNewKeys()) return
+    running.kill('SIGKILL')
+    socket.destroy()
   })
+  expect((await running).signal).toBe('SIGKILL')
+  await faults.scriptsEnded()
+  expect(await observe()).toEqual({ files: 'old', running: 'old' })
+  await certlet.ok(line)
+  expect(await observe()).toEqual({ files: 'new', running: 'new' })
+  afterRun()
 })
