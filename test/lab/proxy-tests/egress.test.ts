@@ -93,14 +93,14 @@ beforeAll(async () => {
     startPod('bystander', worker),
     certlet.ok('pki init').then(() => certlet.ok('node import --from-cluster')),
   ])
-  await eventually(async () => Object.keys(await containers()).length === 4, 'it and the three static pods to run')
+  await eventually(async () => Object.keys(await containers()).length === 5, 'it and the four static pods to run')
   Object.assign(original, {
     etc: await etc(),
     tasks: await tasks(),
     containers: await containers(),
     log: await podLog('bystander'),
   })
-  expect(original.tasks).toHaveLength(8)
+  expect(original.tasks).toHaveLength(10)
 })
 
 afterEach(async ({ task }) => {
