@@ -65,6 +65,8 @@ export default defineConfig({
       lab('services', { testTimeout: 600_000 }),
       lab('signer', { testTimeout: 600_000 }),
       lab('proxy', { testTimeout: 600_000 }),
+      lab('pki', { testTimeout: 600_000 }),
+      lab('pki-ha', { testTimeout: 900_000 }),
       lab('vm', { testTimeout: 1_200_000 }),
       lab('soak', { testTimeout: 1_200_000 }),
     ],
