@@ -30,6 +30,7 @@ const CHECK_BY_VIA: Record<Via, Check> = {
   local: 'local',
   qga: 'guest-agent',
   kubevirt: 'guest-agent',
+  pod: 'guest-agent',
 }
 
 /** A machine that is still booting can cause these. Any other failure, such as a wrong host key, ends the wait. */

@@ -45,6 +45,8 @@ export function createConnector(options: ConnectorOptions) {
         return (await openssh()).connect(endpoint, pin, signal).catch(withProxyHint)
       case 'local':
         return (await import('./local.js')).openLocal(endpoint, pin, sudo)
+      case 'pod':
+        throw connectionLost()
       case 'qga':
         return (await qga()).connect(endpoint.target, pin, signal)
       case 'kubevirt':
@@ -73,7 +75,7 @@ export function createConnector(options: ConnectorOptions) {
     async destination(endpoint: Endpoint): Promise<string> {
       if (endpoint.via === 'local') return '127.0.0.1:local'
       if (endpoint.via === 'qga') return realpath(endpoint.target).catch(() => endpoint.target)
-      if (endpoint.via === 'kubevirt') return endpoint.target
+      if (endpoint.via === 'kubevirt' || endpoint.via === 'pod') return endpoint.target
       const { host, port } = (await config()).resolve({ ...endpoint, host: endpoint.target })
       return hostPort(host, port)
     },

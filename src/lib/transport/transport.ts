@@ -1,8 +1,9 @@
 import type { Duplex } from 'node:stream'
+import type { KubeClient } from '../kube/client.js'
 import type { Prompter } from './prompt-clock.js'
 import type { ProxyChoice, StoredCredentials } from './proxy.js'
 
-export const VIAS = ['ssh', 'openssh', 'local', 'qga', 'kubevirt'] as const
+export const VIAS = ['ssh', 'openssh', 'local', 'qga', 'kubevirt', 'pod'] as const
 export type Via = (typeof VIAS)[number]
 
 /** Whether the node is reached through its hypervisor. Its target is then not a name of the node. */
@@ -11,7 +12,10 @@ export const isGuestAgent = (via: Via): boolean => via === 'qga' || via === 'kub
 /** How to reach one node. What is left out comes from ~/.ssh/config. */
 export interface Endpoint {
   via: Via
-  /** A host name, an alias in ~/.ssh/config, or an address without brackets. For qga a socket's path, and for kubevirt NAMESPACE/VMI. */
+  /**
+   * A host name, an alias in ~/.ssh/config, or an address without brackets.
+   * For qga a socket's path, for kubevirt NAMESPACE/VMI, and for pod the Node's name.
+   */
   target: string
   user?: string | undefined
   port?: number | undefined
@@ -33,7 +37,7 @@ export interface RunResult {
 
 /** An open connection to one node. Its methods fail with a CertletError, and never wait past their timeout. */
 export interface Transport {
-  /** The name or address that was dialled, after ~/.ssh/config was applied. Empty for a guest agent. */
+  /** The name or address that was dialled, after ~/.ssh/config was applied. Empty for a guest agent or a pod. */
   readonly host: string
   /** The IP address that was dialled, if the operator's machine can know it. */
   readonly address: string | undefined
@@ -62,7 +66,17 @@ export interface InfraCluster {
   context: string | undefined
 }
 
+/** Where node pods are started. The client must stay open until the connector has closed. */
+export interface PodOptions {
+  client: KubeClient
+  namespace: string
+  /** Left out: the cluster's sandbox image. */
+  image?: string | undefined
+}
+
 export interface ConnectorOptions {
+  /** Called once, when the first node is reached by pod. */
+  pod?: (() => Promise<PodOptions>) | undefined
   infra?: InfraCluster | undefined
   timeoutMs: number
   acceptNewHostKey: boolean
