@@ -1,0 +1,13 @@
+/** Node.js 24 is supported until April 2028. */
+export const DEFAULT_IMAGE = 'docker.io/library/node:24.19.0-trixie-slim'
+
+export type Component = 'signer' | 'renewer'
+
+export const SIGNER_NAMESPACE = 'certlet-system'
+export const RENEWER_NAMESPACE = 'certlet-renewer'
+export const CA_SECRET = 'certlet-ca'
+
+export const NAMESPACES: Record<Component, string> = { signer: SIGNER_NAMESPACE, renewer: RENEWER_NAMESPACE }
+
+/** The name of a component's Deployment, ServiceAccount and Lease. */
+export const nameOf = (component: Component): string => `certlet-${component}`
