@@ -9,8 +9,8 @@ const SEED = process.env.CERTLET_FAULT_SEED ?? '1'
 /** Each call is noted as one letter: the first of its program, or of openssl's command. */
 const nth = (letter: string, count: number) => `([^${letter}]*${letter}){${count}}`
 
-// A control plane has eleven certificates, in three folders. One mv switches the files of a folder.
-const [LEAVES, FOLDERS] = [11, 3]
+// A control plane that has joined has ten certificates, in three folders. One mv switches the files of a folder.
+const [LEAVES, FOLDERS] = [10, 3]
 
 /** For each step, a pattern that the calls so far match once it has begun. `pick` chooses a number up to its argument. */
 const PATTERNS = {
