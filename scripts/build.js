@@ -4,6 +4,7 @@ import { Plugin } from '@oclif/core'
 import { build } from 'esbuild'
 import { bundleOptions, commandPaths, NO_TRANSPILING, root } from './bundle-options.js'
 import { licenceNotices } from './licences.js'
+import { podFiles } from './pod-files.js'
 
 process.chdir(root)
 for (const path of ['dist', 'oclif.manifest.json']) rmSync(path, { recursive: true, force: true })
@@ -32,4 +33,5 @@ writeFileSync('dist/THIRD-PARTY-LICENSES.txt', licenceNotices(Object.keys(metafi
 // Without a manifest, oclif imports every command to run one.
 const plugin = new Plugin({ root, type: 'core', ignoreManifest: true, errorOnManifestCreate: true })
 await plugin.load()
+writeFileSync('dist/pod-files.json', JSON.stringify(podFiles(metafile.outputs, plugin)))
 writeFileSync('oclif.manifest.json', JSON.stringify(plugin.manifest))

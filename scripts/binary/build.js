@@ -8,6 +8,7 @@ import { licenceNotices } from '../licences.js'
 import { bundle } from './bundle.js'
 
 const OUTPUT = 'build/certlet'
+const POD_FILES = 'dist/pod-files.json'
 const FUSE = 'NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2'
 
 const within = (folder) => readdirSync(folder, { recursive: true }).map((path) => join(folder, path))
@@ -23,14 +24,15 @@ function run(program, args, options) {
   if (status !== 0) throw new Error(`${[program, ...args].join(' ')} failed: ${error?.message ?? stderr}`)
 }
 
-/** The script, its code cache and the templates, in the form that Node embeds. */
+/** The script, its code cache, the templates and the files for pods, in the form that Node embeds. */
 function makeBlob(work) {
   const templates = within('templates').filter((path) => statSync(path).isFile())
   writeFileSync(join(work, 'templates.json'), JSON.stringify(templates.map((path) => path.slice('templates/'.length))))
+  const files = [...templates, POD_FILES, ...JSON.parse(readFileSync(POD_FILES, 'utf8')).copied]
   const config = {
     main: 'certlet.cjs',
     output: 'blob',
-    assets: { 'templates.json': 'templates.json', ...Object.fromEntries(templates.map((path) => [path, root + path])) },
+    assets: { 'templates.json': 'templates.json', ...Object.fromEntries(files.map((path) => [path, root + path])) },
     useCodeCache: true,
     disableExperimentalSEAWarning: true,
   }

@@ -27,6 +27,15 @@ export type ManifestFlags = {
 const IMAGE =
   /^(?=.{1,500}$)(([\w.-]+|\[[\da-f:]+\])(:\d+)?\/)?[a-z\d]([a-z\d._/-]*[a-z\d])?(:\w[\w.-]{0,127})?(@\w+:[\da-f]{32,})?$/
 
+export function checkImage(image: string, example = 'registry.example.com/library/node:24'): void {
+  if (IMAGE.test(image)) return
+  throw new InputError(
+    'bad-flag',
+    `--image ${quoted(image)} is not the name of an image`,
+    `Give one such as ${example}.`,
+  )
+}
+
 /** Returns the pod's further arguments. It refuses the flags that the pod would refuse when it starts. */
 export function checkFlags(flags: ManifestFlags): string[] {
   const { service, overlay, namespace, image } = flags
@@ -39,10 +48,7 @@ export function checkFlags(flags: ManifestFlags): string[] {
     const hint = "Name the tenant's namespace."
     throw new InputError('bad-flag', `the isolated overlay puts nothing in ${KUBE_SYSTEM}`, hint)
   }
-  if (image !== undefined && !IMAGE.test(image)) {
-    const hint = 'Give one such as registry.example.com/certlet:0.1.0.'
-    throw new InputError('bad-flag', `--image ${quoted(image)} is not the name of an image`, hint)
-  }
+  if (image !== undefined) checkImage(image, 'registry.example.com/certlet:0.1.0')
   return [
     ...parseCidrs('allow-cidr', flags['allow-cidr']).map((cidr) => `--allow-cidr=${cidr}`),
     ...parseSuffixes(flags['allow-dns-suffix']).map((suffix) => `--allow-dns-suffix=${suffix}`),

@@ -1,2 +1,2 @@
-export { missingSettings, OVERLAYS, SERVICES } from './flags.js'
+export { checkImage, missingSettings, OVERLAYS, SERVICES } from './flags.js'
 export { makeManifests, toStream, writeManifests } from './manifests.js'
