@@ -7,8 +7,11 @@ export interface InterfaceAddress {
   device: string | undefined
   /** Privacy addresses, and those that failed or have not passed duplicate detection. */
   temporary: boolean
+  /** The prefix length of its subnet, where the node shows one. */
+  prefix?: number | undefined
 }
 
+const IP_LINE = /^\d+: (\S+)\s+inet6? ([\da-fA-F.:]+)(?:\/(\d{1,3}))?(.*)/
 const IFA_F_TEMPORARY = 0x01
 const IFA_F_DADFAILED = 0x08
 const IFA_F_TENTATIVE = 0x40
@@ -28,15 +31,16 @@ export function isOwnAddress(dialled: string, addresses: readonly InterfaceAddre
   return addresses.some(({ address, device }) => address === wanted && !/^(lo$|kube-ipvs)/.test(device ?? ''))
 }
 
-function entry(text: string, device: string | undefined, temporary: boolean): InterfaceAddress[] {
+function entry(text: string, device: string | undefined, temporary: boolean, prefix?: number): InterfaceAddress[] {
   const address = normalizeName(text)
-  return address !== undefined && isAddress(address) ? [{ address, device, temporary }] : []
+  return address !== undefined && isAddress(address) ? [{ address, device, temporary, prefix }] : []
 }
 
 function fromIp(output: string): InterfaceAddress[] {
   return output.split('\n').flatMap((line) => {
-    const [, device, address = '', flags = ''] = /^\d+: (\S+)\s+inet6? ([\da-fA-F.:]+)(.*)/.exec(line) ?? []
-    return entry(address, device?.replace(/[@:].*/, ''), /\s(temporary|tentative|dadfailed)\b/.test(flags))
+    const [, device, address = '', prefix, flags = ''] = IP_LINE.exec(line) ?? []
+    const temporary = /\s(temporary|tentative|dadfailed)\b/.test(flags)
+    return entry(address, device?.replace(/[@:].*/, ''), temporary, prefix ? Number(prefix) : undefined)
   })
 }
 
@@ -54,18 +58,18 @@ function fromRoutes(localRoutes: string, routeTable: string): InterfaceAddress[]
     .filter(({ bits, range }) => bits > 0 && /^\d/.test(range))
     .sort((a, b) => b.bits - a.bits)
   const addresses = [...new Set(localRoutes.match(/\d+\.\d+\.\d+\.\d+/g))]
-  const deviceOf = (address: string): string | undefined =>
-    address.startsWith('127.') ? 'lo' : subnets.find(({ range }) => inRange(address, range))?.device
-  return addresses
-    .flatMap((text) => entry(text, undefined, false))
-    .map((found) => ({ ...found, device: deviceOf(found.address) }))
+  return addresses.flatMap((address) => {
+    if (address.startsWith('127.')) return entry(address, 'lo', false)
+    const subnet = subnets.find(({ range }) => inRange(address, range))
+    return entry(address, subnet?.device, false, subnet?.bits)
+  })
 }
 
 function fromInet6(table: string): InterfaceAddress[] {
   return table.split('\n').flatMap((line) => {
-    const [hex = '', , , , flags = '', device] = line.trim().split(/\s+/)
+    const [hex = '', , prefix = '', , flags = '', device] = line.trim().split(/\s+/)
     const temporary = (Number.parseInt(flags, 16) & (IFA_F_TEMPORARY | IFA_F_DADFAILED | IFA_F_TENTATIVE)) !== 0
-    return entry(hex.match(/.{4}/g)?.join(':') ?? '', device, temporary)
+    return entry(hex.match(/.{4}/g)?.join(':') ?? '', device, temporary, Number.parseInt(prefix, 16))
   })
 }
 

@@ -6,6 +6,8 @@ import { type ConfigMap, configMapPath, KUBE_SYSTEM, managerOf } from './object.
 
 export const KUBEADM_CONFIG = configMapPath(KUBE_SYSTEM, 'kubeadm-config')
 export const CLUSTER_CONFIGURATION = 'ClusterConfiguration'
+/** Writes YAML as kubeadm does, so that an edit changes no other line. */
+export const KUBEADM_STYLE = { indentSeq: false, lineWidth: 0, flowCollectionPadding: false }
 
 function badKubeadmConfig(): CertletError {
   return new CertletError(
@@ -44,7 +46,7 @@ export class ClusterConfiguration {
   }
 
   toConfigMap(): ConfigMap {
-    const text = this.document.toString({ indentSeq: false, lineWidth: 0, flowCollectionPadding: false })
+    const text = this.document.toString(KUBEADM_STYLE)
     return { ...this.map, data: { ...this.map.data, [CLUSTER_CONFIGURATION]: text } }
   }
 

@@ -9,10 +9,9 @@ import {
   parseRanges,
   privateBlockOf,
   type Range,
-  sizeOf,
   spanning,
-  uncovered,
-} from './entries.js'
+} from '../../../lib/net/ranges.js'
+import { sizeOf, uncovered } from './entries.js'
 import { mayWidenTo, NAMES_FOR_A_DOMAIN } from './hosts.js'
 
 /** The limit of the part that all nodes share. Linux allows 128 KiB, but every process that inherits it parses it. */

@@ -2,9 +2,9 @@
 import type { NodeSpec, SanSettings } from '../../../core/folder/model.js'
 import type { InterfaceAddress } from '../../../core/node/addresses.js'
 import { chooseNames } from '../../../core/node/san-policy.js'
+import { canBeNode, parseRange } from '../../../lib/net/ranges.js'
 import { isGuestAgent } from '../../../lib/transport/transport.js'
 import { isAddress, normalizeName } from '../../../lib/x509/names.js'
-import { canBeNode, parseRange } from './entries.js'
 
 /** More names than a single Node may claim, so that no Node can add a domain to every list. */
 export const NAMES_FOR_A_DOMAIN = 8

@@ -13,8 +13,9 @@ import { parseEndpoint, serviceCidrs } from '../../../lib/kube/cluster.js'
 import { ignoreForbiddenOrMissing } from '../../../lib/kube/failures.js'
 import { listAt, textAt } from '../../../lib/kube/json.js'
 import { configMapPath, KUBE_SYSTEM } from '../../../lib/kube/object.js'
+import { formatCidr, parseRanges } from '../../../lib/net/ranges.js'
 import { isCidr, normalizeName } from '../../../lib/x509/names.js'
-import { formatRange, isNodePodRange, parseRanges } from './entries.js'
+import { isNodePodRange } from './entries.js'
 
 const NETWORK_RECORD = `${STATE}/networks.json`
 const VERSION = 1
@@ -121,6 +122,5 @@ async function nodePodRanges(client: KubeClient): Promise<string[]> {
 
 function parseCidrs(values: readonly unknown[]): string[] {
   const ranges = parseRanges(values.map((value) => String(value).trim()).filter(isCidr))
-  const cidrs = ranges.map((range) => formatRange(range) + (range.hostBits === 0 ? `/${range.width}` : ''))
-  return [...new Set(cidrs)].sort()
+  return [...new Set(ranges.map(formatCidr))].sort()
 }

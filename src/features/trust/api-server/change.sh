@@ -1,6 +1,6 @@
 # The steps of a transaction that gives the API server another manifest. It needs inspect.sh.
 
-known_logs='' gone_at=''
+known_logs='' gone_at='' closed_at=''
 
 # expect_manifest TEXT…: the manifest must be one of these.
 expect_manifest() {
@@ -51,6 +51,14 @@ save_first_api_server() {
   save was_ready "$is_ready"
 }
 
+# end_closed_api_server OLD_PID. An API server that was told to stop closes its port, and then waits out its grace
+# period for clients that watch. Requests in flight get two seconds.
+end_closed_api_server() {
+  [ -n "$end_early" ] && [ -z "$http_status" ] && [ -n "$1" ] && [ "$api_pid" = "$1" ] || { closed_at='' && return; }
+  closed_at=${closed_at:-$now}
+  [ $((now - closed_at)) -le 2 ] || "${root:+$root/bin/}kill" -KILL "$1" 2>/dev/null
+}
+
 # await_api_server CA_FILE OLD_PID SECONDS: waits until another process than OLD_PID has this CA file and is ready. The
 # old one looks healthy for a while, so its answers do not count. If none appears in SECONDS, restarts the kubelet.
 await_api_server() {
@@ -63,6 +71,7 @@ await_api_server() {
     [ -z "$is_new$api_log" ] || appeared=1
     if ! https_get "$api_address" /readyz; then
       gone_at=${gone_at:-$now}
+      end_closed_api_server "$2"
     elif [ -n "$is_new" ]; then
       read_clock
       save away_seconds $((now - ${gone_at:-$now}))

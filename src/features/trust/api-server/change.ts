@@ -39,6 +39,8 @@ export interface Target {
   timeoutMs: number
   /** The Node whose kubelet the API server must reach. Without one, it need only be ready. */
   proofNode?: string | undefined
+  /** Ends the old process soon after it has closed its port, rather than after its grace period. */
+  isNew?: boolean | undefined
 }
 
 const SHELL: Shell = {
@@ -114,7 +116,7 @@ export function discardBackupsChange(target: Target): Change<void> {
 }
 
 function changeBetween(
-  { node, facts, server, timeoutMs, proofNode }: Target,
+  { node, facts, server, timeoutMs, proofNode, isNew = false }: Target,
   before: Manifest,
   after: Manifest,
   transaction: Pick<Transaction, 'files'> & Partial<Transaction>,
@@ -133,6 +135,7 @@ function changeBetween(
         kubelet_address: hostPort(facts.listener ?? '127.0.0.1', node.settings.kubeletPort),
         kubelet_startup_seconds: KUBELET_STARTUP_MS / SECOND,
         may_restart_kubelet: !facts.installed.broken && !facts.kubelet.startProblem && !halfDoneUpgrade(facts),
+        end_early: isNew,
         replacement_seconds: before.graceSeconds + REPLACEMENT_SECONDS,
         api_timeout: Math.ceil(timeoutMs / SECOND),
       },

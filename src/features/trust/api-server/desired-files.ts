@@ -26,7 +26,7 @@ function namesCertletBundle({ settings }: RemoteNode, { manifest, bundlePath }: 
 export async function filesToVerify(
   node: RemoteNode,
   server: ApiServer,
-  cas: OwnCas,
+  cas: Pick<OwnCas, 'bundle' | 'clusterCas' | 'stillNeeded' | 'withdrawn' | 'everHad'>,
 ): Promise<DesiredFiles | undefined> {
   const { manifest, bundlePath } = server
   // Refuses a manifest that does not say how to reach this API server.

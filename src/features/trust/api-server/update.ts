@@ -22,6 +22,8 @@ export interface RestartOptions {
   proofNodeFor?(controlPlane: string): string | undefined
   /** Keep the new files if the API server was down before and still is. */
   keepIfStillDown?: boolean
+  /** The API server has only just joined, so its old process need not wait for its clients to leave. */
+  isNew?: boolean
 }
 
 export interface ApiServerResult {
@@ -112,11 +114,11 @@ export class ApiServerUpdater {
   /** Logs in, and applies one change. The caller reports a change that failed. */
   async #apply({ spec, server }: ControlPlaneNode, plan: (target: Target) => Change<void>): Promise<Applied<void>> {
     const { name } = spec
-    const { settleMs = 0, proofNodeFor } = this.options
+    const { settleMs = 0, proofNodeFor, isNew } = this.options
     let applied: Applied<void> | undefined
     const work = async (node: RemoteNode, task: NodeTask): Promise<NodeResult> => {
       const facts = await node.inspect()
-      const change = plan({ node, facts, server, timeoutMs: this.timeoutMs, proofNode: proofNodeFor?.(name) })
+      const change = plan({ node, facts, server, timeoutMs: this.timeoutMs, proofNode: proofNodeFor?.(name), isNew })
       applied = await task.apply(change)
       if (applied.report?.values.get('kubelet_restarted'))
         task.warnings.push('its kubelet did not replace the API server, and was restarted')

@@ -7,6 +7,7 @@ import type { KubeClient } from '../../../lib/kube/client.js'
 import { commandLineOf, findMount, flagValue } from '../../../lib/kube/container.js'
 import { ignoreForbiddenOrMissing } from '../../../lib/kube/failures.js'
 import { at, listAt, textAt } from '../../../lib/kube/json.js'
+import { isReady } from '../../../lib/kube/nodes.js'
 import { type ConfigMap, configMapPath, type Secret, secretsPath, secretText } from '../../../lib/kube/object.js'
 import { pollUntil } from '../../../lib/poll.js'
 import { printable, quoted } from '../../../lib/text.js'
@@ -36,7 +37,9 @@ export function listApiServerPods(client: KubeClient) {
     // Undefined if it verifies no kubelet.
     const caFile = flagValue(commandLine, CA_FLAG)
     const clusterCaOnly = caFile !== undefined && caFile === flagValue(commandLine, 'client-ca-file')
-    return { node, container, commandLine, caFile, clusterCaOnly }
+    const uid = textAt(pod, 'metadata', 'uid')
+    const digest = textAt(pod, 'metadata', 'annotations', DIGEST_ANNOTATION)
+    return { node, uid, ready: isReady(pod), container, commandLine, caFile, clusterCaOnly, digest }
   })
 }
 
