@@ -1,7 +1,7 @@
 // The objects of the stand-in API server, and the history of their changes that watches are served from.
 import { randomUUID } from 'node:crypto'
 
-const COLLECTION = /\/(configmaps|deployments|secrets|leases|events|certificatesigningrequests)$/
+const COLLECTION = /\/(configmaps|deployments|secrets|leases|events|pods|certificatesigningrequests)$/
 const CSR_PART = /^(.*\/certificatesigningrequests\/[^/]+)\/(status|approval)$/
 
 export const failure = (status, message = 'refused', headers = {}) => ({
@@ -16,10 +16,11 @@ export const collection = ({ objects }, path) =>
   Object.entries(objects).flatMap(([key, item]) => (within(path, key) ? [item] : []))
 
 export function selects(query, item) {
-  const [label, value] = query.get('labelSelector')?.split('=') ?? []
-  const fields = (query.get('fieldSelector')?.split(',') ?? []).map((term) => term.split('='))
+  const terms = (selector) => (query.get(selector)?.split(',') ?? []).map((term) => term.split('='))
+  const labels = item?.metadata?.labels ?? {}
+  const has = ([label, value]) => (value === undefined ? label in labels : labels[label] === value)
   const holds = ([field, wanted]) => field.split('.').reduce((found, key) => found?.[key], item) === wanted
-  return (!label || item.metadata.labels?.[label] === value) && fields.every(holds)
+  return terms('labelSelector').every(has) && terms('fieldSelector').every(holds)
 }
 
 export class History {

@@ -78,7 +78,7 @@ export async function bundleSteps(client: KubeClient, component: Component, bund
   for (const part of bundle.parts) {
     const found = await client.find(configMapPath(namespace, part.name))
     if (holds(found, part)) continue
-    const title = `${found ? 'replace the damaged' : 'store'} certlet's bundle in the ConfigMap ${namespace}/${part.name}`
+    const title = `${found ? 'replace the damaged' : "store certlet's"} bundle in the ConfigMap ${namespace}/${part.name}`
     steps.push({ title, diff: '', apply: () => store(client, component, part) })
   }
   return steps
