@@ -3,7 +3,7 @@ import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { runReport } from '../../src/core/cli/results.js'
-import { connectionFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/core/cli/run-flags.js'
+import { folderConnectionFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import { rollback } from '../../src/features/kubelet-certs/index.js'
 
@@ -25,7 +25,7 @@ export default class CertsRollback extends CertletCommand {
       helpGroup: 'ADVANCED',
     }),
     ...rolloutFlags,
-    ...connectionFlags,
+    ...folderConnectionFlags,
     ...kubeFlags,
     'dry-run': dryRunFlag,
   }

@@ -4,7 +4,7 @@ import { dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { runReport } from '../../src/core/cli/results.js'
 import {
-  connectionFlags,
+  folderConnectionFlags,
   renewFlags,
   renewOptions,
   rolloutFlags,
@@ -39,7 +39,7 @@ export default class CertsRotate extends CertletCommand {
     }),
     ...renewFlags,
     ...rolloutFlags,
-    ...connectionFlags,
+    ...folderConnectionFlags,
     ...kubeFlags,
     'dry-run': dryRunFlag,
   }

@@ -3,7 +3,7 @@ import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { coverageJson } from '../../src/core/cli/coverage.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { kubeletProxyFlag } from '../../src/core/cli/proxy-flags.js'
-import { connectionFlags, roleFlag, selectionOf } from '../../src/core/cli/run-flags.js'
+import { folderConnectionFlags, roleFlag, selectionOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import { hasGaps } from '../../src/core/rollout/coverage.js'
 import { prometheusText, status, statusJson, statusText } from '../../src/features/kubelet-certs/index.js'
@@ -30,7 +30,7 @@ export default class CertsStatus extends CertletCommand {
       exclusive: ['json'],
     }),
     role: roleFlag,
-    ...connectionFlags,
+    ...folderConnectionFlags,
     'kubelet-proxy': kubeletProxyFlag,
     ...kubeFlags,
   }

@@ -67,6 +67,6 @@ export default class NodeBootstrap extends CertletCommand {
       if (advice) context.progress.warn(advice)
       return bootstrap(context, options)
     }
-    return runReport(await withContext(flags, work, { answers }), flags['dry-run'] === true)
+    return runReport(await withContext(flags, work, { answers, allByPod: false }), flags['dry-run'] === true)
   }
 }

@@ -98,7 +98,7 @@ export default class NodeEdit extends CertletCommand {
       given,
     }
     const askCluster = [flags.kubeconfig, flags.context].some(Boolean) || involvesSigner(flags.dir, options)
-    const report = await withContext(flags, (context) => editNodes(context, options), { askCluster })
+    const report = await withContext(flags, (context) => editNodes(context, options), { askCluster, allByPod: false })
     return editReport(report, flags['dry-run'] === true)
   }
 }

@@ -63,6 +63,8 @@ export default class NodeImport extends CertletCommand {
     const source =
       args.file === undefined ? undefined : await readInventory(args.file, { format: flags.format, defaults })
     const work = (context: Context) => (source ? importFile(context, source, options) : importCluster(context, options))
-    return importReport(await withContext(flags, work, { askCluster: false }), defaults, flags['dry-run'] === true)
+    // A node that is pruned has no Node to run a pod, so each is reached as its entry says.
+    const how = { askCluster: false, allByPod: false }
+    return importReport(await withContext(flags, work, how), defaults, flags['dry-run'] === true)
   }
 }

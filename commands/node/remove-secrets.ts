@@ -1,6 +1,7 @@
 import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { loginFlags } from '../../src/core/cli/login-flags.js'
 import { runReport } from '../../src/core/cli/results.js'
 import { connectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
@@ -30,6 +31,7 @@ export default class NodeRemoveSecrets extends CertletCommand {
     'kubelet-port': nodeFlags['kubelet-port'],
     'restart-command': nodeFlags['restart-command'],
     ...connectionFlags,
+    ...kubeFlags,
     settle: settleFlag,
     'ca-key-file': caKeyFileFlag,
     'dry-run': dryRunFlag,

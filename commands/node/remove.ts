@@ -2,7 +2,7 @@ import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { caKeyFileFlag, dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
-import { connectionFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/core/cli/run-flags.js'
+import { folderConnectionFlags, rolloutFlags, rolloutOptions, selectionOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import { removeNodes, removeReport } from '../../src/features/nodes/index.js'
 
@@ -28,7 +28,7 @@ export default class NodeRemove extends CertletCommand {
       helpGroup: 'ADVANCED',
     }),
     ...rolloutFlags,
-    ...connectionFlags,
+    ...folderConnectionFlags,
     ...kubeFlags,
     'ca-key-file': caKeyFileFlag,
     'dry-run': dryRunFlag,

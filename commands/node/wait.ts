@@ -1,5 +1,6 @@
 import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
+import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { loginFlags } from '../../src/core/cli/login-flags.js'
 import { connectionFlags } from '../../src/core/cli/run-flags.js'
 import { CHECKS, givenFields, nodeFlags, waitFlags, waitWithFlags } from '../../src/features/nodes/index.js'
@@ -27,6 +28,7 @@ export default class NodeWait extends CertletCommand {
     target: nodeFlags.target,
     ...loginFlags,
     ...connectionFlags,
+    ...kubeFlags,
   }
 
   protected async report(): Promise<Report> {

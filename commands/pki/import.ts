@@ -5,7 +5,7 @@ import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { loginFlags } from '../../src/core/cli/login-flags.js'
 import { terminalPrompter } from '../../src/core/cli/prompt.js'
 import { proxyChoice } from '../../src/core/cli/proxy-flags.js'
-import { connectionFlags, infraOf, timeoutOf } from '../../src/core/cli/run-flags.js'
+import { connectionFlags, infraOf, podsOf, timeoutOf } from '../../src/core/cli/run-flags.js'
 import {
   importCa,
   importCaReport,
@@ -58,10 +58,14 @@ export default class PkiImport extends CertletCommand {
       throw new InputError('usage', cause, 'See certlet pki import --help.')
     }
     const prompter = terminalPrompter()
+    const kube = { kubeconfig: flags.kubeconfig, context: flags.context }
+    const timeoutMs = timeoutOf(flags.timeout)
     const source = await (from === undefined
       ? readCaFiles(argv.map(String), prompter)
       : readCaFromNode(dir, parseName(from, '--from-node'), login, {
-          timeoutMs: timeoutOf(flags.timeout),
+          timeoutMs,
+          kube: { ...kube, timeoutMs },
+          pods: podsOf(flags),
           infra: infraOf(flags),
           acceptNewHostKey: flags['accept-new-host-key'] === true,
           sshProxy: proxyChoice(flags, 'ssh-proxy'),
@@ -73,7 +77,7 @@ export default class PkiImport extends CertletCommand {
       keyFile: flags['ca-key-file'],
       encrypt: flags.encrypt,
       keyOnControlPlanes: flags['key-on-control-planes'],
-      kube: { kubeconfig: flags.kubeconfig, context: flags.context },
+      kube,
       prompter,
     })
     return importCaReport(dir, imported, from !== undefined)

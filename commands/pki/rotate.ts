@@ -4,7 +4,7 @@ import { dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { kubeletProxyFlag } from '../../src/core/cli/proxy-flags.js'
 import {
-  connectionFlags,
+  folderConnectionFlags,
   renewFlags,
   renewOptions,
   rolloutFlags,
@@ -76,7 +76,7 @@ export default class PkiRotate extends CertletCommand {
     ...renewFlags,
     ...rolloutFlags,
     resume: Flags.boolean({ summary: 'Continue the rotation under way, and never begin one.', helpGroup: 'ROLLOUT' }),
-    ...connectionFlags,
+    ...folderConnectionFlags,
     'kubelet-proxy': kubeletProxyFlag,
     ...kubeFlags,
     'dry-run': dryRunFlag,

@@ -1,7 +1,7 @@
 import { Args, Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
-import { connectionFlags, roleFlag, selectionOf } from '../../src/core/cli/run-flags.js'
+import { folderConnectionFlags, roleFlag, selectionOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import { showProxy, statusReport } from '../../src/features/proxy/index.js'
 import { InputError } from '../../src/lib/errors.js'
@@ -25,7 +25,7 @@ export default class ProxyShow extends CertletCommand {
     }),
     verbose: Flags.boolean({ char: 'v', summary: 'List every node, and the whole of each NO_PROXY.' }),
     role: roleFlag,
-    ...connectionFlags,
+    ...folderConnectionFlags,
     ...kubeFlags,
   }
 

@@ -3,7 +3,7 @@ import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { kubeletProxyFlag } from '../../src/core/cli/proxy-flags.js'
-import { connectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
+import { folderConnectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import { readBundle } from '../../src/core/folder/ca-store.js'
 import { ClusterFolder } from '../../src/core/folder/folder.js'
@@ -46,7 +46,7 @@ export default class TrustApply extends CertletCommand {
     }),
     'api-server-timeout': apiServerTimeoutFlag,
     settle: settleFlag,
-    ...connectionFlags,
+    ...folderConnectionFlags,
     'kubelet-proxy': kubeletProxyFlag,
     ...kubeFlags,
     'dry-run': dryRunFlag,

@@ -3,7 +3,7 @@ import { CertletCommand, type Report } from '../../src/core/cli/command.js'
 import { errorLines } from '../../src/core/cli/error.js'
 import { dryRunFlag } from '../../src/core/cli/flags.js'
 import { kubeFlags } from '../../src/core/cli/kube-flags.js'
-import { connectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
+import { folderConnectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
 import {
   apiServerTimeoutFlag,
@@ -25,7 +25,7 @@ export default class TrustRemove extends CertletCommand {
     }),
     'api-server-timeout': apiServerTimeoutFlag,
     settle: settleFlag,
-    ...connectionFlags,
+    ...folderConnectionFlags,
     ...kubeFlags,
     'dry-run': dryRunFlag,
   }

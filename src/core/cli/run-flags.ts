@@ -2,7 +2,8 @@ import { Flags, type Interfaces } from '@oclif/core'
 import { DAY, HOUR, SECOND } from '../../lib/duration.js'
 import { InputError } from '../../lib/errors.js'
 import type { InfraCluster } from '../../lib/transport/transport.js'
-import { parseRole } from '../folder/config/values.js'
+import type { PodChoice } from '../context/pod-cluster.js'
+import { parseImage, parseRole } from '../folder/config/values.js'
 import type { RenewOptions } from '../node/restart-options.js'
 import type { PlanOptions } from '../rollout/plan.js'
 import type { RolloutOptions } from '../rollout/roll-out.js'
@@ -18,6 +19,10 @@ export const connectionFlags = {
     helpGroup: 'CONNECTION',
   }),
   'ssh-proxy': sshProxyFlag,
+  image: connectionFlag({
+    summary: "For nodes reached via pod: the pods' image, if not the cluster's sandbox image.",
+    helpValue: 'IMAGE',
+  }),
   'infra-kubeconfig': connectionFlag({
     summary: 'For nodes reached via kubevirt: the kubeconfig of the cluster that runs their virtual machines.',
     env: 'CERTLET_INFRA_KUBECONFIG',
@@ -29,6 +34,19 @@ export const connectionFlags = {
     helpValue: 'NAME',
   }),
 }
+
+/** For a command that works on a folder's entries. */
+export const folderConnectionFlags = {
+  via: Flags.option({ options: ['pod'] as const })({
+    summary: 'Reach every node by a pod in this run, whatever certlet.yaml says.',
+    helpGroup: 'CONNECTION',
+  }),
+  ...connectionFlags,
+}
+
+export const podsOf = ({ image }: { image?: string | undefined }): PodChoice => ({
+  image: image === undefined ? undefined : parseImage(image, '--image'),
+})
 
 export type InfraFlags = { [name in 'infra-kubeconfig' | 'infra-context']?: string | undefined }
 

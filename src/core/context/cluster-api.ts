@@ -10,6 +10,8 @@ import { withFolderLock } from '../folder/lock/folder-lock.js'
 export interface KubeOptions {
   kubeconfig?: string | undefined
   context?: string | undefined
+  /** A service's own client, in place of a kubeconfig. No Context closes it. */
+  client?: KubeClient | undefined
   timeoutMs: number
 }
 
@@ -22,8 +24,17 @@ export interface ClusterApi extends ClusterRecord {
 }
 
 /** True if a flag chose the cluster, and not KUBECONFIG or ~/.kube/config. */
-export const isNamed = ({ kubeconfig, context }: Omit<KubeOptions, 'timeoutMs'>): boolean =>
-  kubeconfig !== undefined || context !== undefined
+export const isNamed = ({ kubeconfig, context, client }: Omit<KubeOptions, 'timeoutMs'>): boolean =>
+  kubeconfig !== undefined || context !== undefined || client !== undefined
+
+export async function openClient(options: KubeOptions): Promise<KubeClient> {
+  if (options.client) return options.client
+  const [{ loadKubeconfig }, { KubeClient }] = await Promise.all([
+    import('../../lib/kube/kubeconfig.js'),
+    import('../../lib/kube/client.js'),
+  ])
+  return new KubeClient(await loadKubeconfig(options), options.timeoutMs)
+}
 
 /** Pins the folder to the cluster, so that another cluster's kubeconfig is refused from now on. */
 export function pinCluster(folder: ClusterFolder, view: ClusterApi): Promise<void> {
@@ -42,12 +53,7 @@ export async function openClusterApi(
   firstAnswerMs = Number.POSITIVE_INFINITY,
 ): Promise<ClusterApi> {
   const pinned = readClusterRecord(folder.dir)
-  const [{ loadKubeconfig }, { KubeClient }, ask] = await Promise.all([
-    import('../../lib/kube/kubeconfig.js'),
-    import('../../lib/kube/client.js'),
-    import('../../lib/kube/cluster.js'),
-  ])
-  const client = new KubeClient(await loadKubeconfig(options), options.timeoutMs)
+  const [client, ask] = await Promise.all([openClient(options), import('../../lib/kube/cluster.js')])
   const brief = { timeoutMs: Math.min(options.timeoutMs, firstAnswerMs) }
   const findRanges = async (): Promise<string[]> => {
     // The recorded ranges stand in for those that this login may not read, so that certificates do not depend on the user.
@@ -64,12 +70,12 @@ export async function openClusterApi(
     const { nodes, misnamed } = await ask.listNodes(client)
     return { client, uid, nodes, misnamed, serviceRanges, apiEndpoint: client.config.host }
   } catch (error) {
-    client.close()
+    if (client !== options.client) client.close()
     throw error
   }
 }
 
-export function refuseOtherCluster(pinned: ClusterRecord | undefined, uid: string, { config }: KubeClient): void {
+export function refuseOtherCluster(pinned: { uid: string } | undefined, uid: string, { config }: KubeClient): void {
   if (!pinned || pinned.uid === uid) return
   throw new InputError(
     'other-cluster',

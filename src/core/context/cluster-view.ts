@@ -13,6 +13,7 @@ import { readClusterCas } from '../node/kubeconfig.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { type ClusterApi, isNamed, openClusterApi, pinCluster } from './cluster-api.js'
 import type { ConnectOptions, NodeConnections } from './node-connections.js'
+import { withSshAdvice } from './pod-cluster.js'
 
 /** How long a job that can do without the API waits for its first answer. */
 const FIRST_ANSWER_MS = 4 * SECOND
@@ -54,15 +55,21 @@ export class ClusterView {
       this.#set(api)
       return api
     }
-    if (anyCluster || this.#isKnown) return open()
+    const needsProof = !anyCluster && !this.#isKnown
     try {
-      const api = await this.#prove(open)
-      if (!this.options.dryRun) await pinCluster(this.folder, api)
+      const api = await (needsProof ? this.#prove(open) : open())
+      if (needsProof && !this.options.dryRun) await pinCluster(this.folder, api)
+      this.connections.pods.accept(api.uid)
       return api
     } catch (error) {
-      this.close()
+      if (needsProof) this.close()
       throw error
     }
+  }
+
+  /** For a job that cannot do without pods. A folder with no nodes accepts any cluster. */
+  async connectForPods(): Promise<ClusterApi> {
+    return this.api ?? this.connect({ anyCluster: this.folder.nodes.length === 0 }).catch(withSshAdvice)
   }
 
   /** For a job that must also work with no kubeconfig, or with the API down. */
@@ -101,7 +108,7 @@ export class ClusterView {
   }
 
   #set(state: ClusterApi | CertletError | undefined): void {
-    this.api?.client.close()
+    if (this.api?.client !== this.options.kube.client) this.api?.client.close()
     this.#state = state
     this.#nodeNames = undefined
   }
@@ -114,7 +121,9 @@ export class ClusterView {
     const cas = parseCertificates(tls.ca ?? '')
     let api: ClusterApi | undefined
     let whyUnproven = cas.length === 0 ? 'it names no CA' : 'the folder has no node that certlet logs in to'
-    for (const spec of cas.length === 0 ? [] : likeliestMembers(this.folder)) {
+    // A pod would run in the very cluster that is in doubt.
+    const askable = this.folder.nodes.filter((spec) => hasLogin(spec) && !this.connections.usesPod(spec))
+    for (const spec of cas.length === 0 ? [] : likeliestMembers(askable, this.folder)) {
       const member = await this.connections.use(spec, readMembership).catch(asCertletError)
       this.options.progress.finish(spec.name)
       if (member instanceof CertletError) whyUnproven = `${spec.name}: ${member.message}`
@@ -131,13 +140,10 @@ export class ClusterView {
   }
 }
 
-function likeliestMembers({ nodes, state }: ClusterFolder): NodeSpec[] {
+function likeliestMembers(nodes: readonly NodeSpec[], { state }: ClusterFolder): NodeSpec[] {
   const rank = ({ name, role }: NodeSpec): number =>
     (state.get(name).pin === undefined ? 2 : 0) + (role === 'control-plane' ? 0 : 1)
-  return nodes
-    .filter(hasLogin)
-    .sort((a, b) => rank(a) - rank(b))
-    .slice(0, MAX_ASKED)
+  return nodes.toSorted((a, b) => rank(a) - rank(b)).slice(0, MAX_ASKED)
 }
 
 /** Clusters can share a CA and their nodes' names, but not a running machine. */

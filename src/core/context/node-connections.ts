@@ -2,7 +2,7 @@ import { namesOf } from '../../lib/collections.js'
 import { codeOf, InputError } from '../../lib/errors.js'
 import { type Connector, createConnector } from '../../lib/transport/connector.js'
 import type { ProxyChoice } from '../../lib/transport/proxy.js'
-import type { ConnectorOptions, Transport } from '../../lib/transport/transport.js'
+import type { ConnectorOptions, Endpoint, Transport } from '../../lib/transport/transport.js'
 import type { ClusterFolder } from '../folder/folder.js'
 import { hasLogin, noLoginError } from '../folder/managers.js'
 import type { NodeSpec, NodeState } from '../folder/model.js'
@@ -11,14 +11,19 @@ import { withFolderProxy } from '../proxy/connector-options.js'
 import type { Progress } from '../rollout/result.js'
 import type { KubeOptions } from './cluster-api.js'
 import { DirectKubeletProbe } from './direct-probe.js'
+import { IdlePods } from './idle-pods.js'
+import { type PodChoice, PodCluster } from './pod-cluster.js'
 
-export interface ConnectOptions extends Omit<ConnectorOptions, 'readOnly' | 'storedCredentials'> {
+export interface ConnectOptions extends Omit<ConnectorOptions, 'readOnly' | 'storedCredentials' | 'pod'> {
   /** Nothing is written, anywhere. */
   dryRun: boolean
   progress: Progress
   /** For handshakes with kubelets that certlet does not log in to. No proof of a change goes through it. */
   kubeletProxy?: ProxyChoice | undefined
   kube: KubeOptions
+  pods?: PodChoice | undefined
+  /** Reaches every node by pod, whatever its entry says. */
+  allByPod?: boolean | undefined
 }
 
 /** How many nodes are read at the same time. */
@@ -40,7 +45,9 @@ interface LoginOptions {
 /** One command's connections to nodes. They share bastions, keys and passwords. */
 export class NodeConnections {
   readonly probe: DirectKubeletProbe
+  readonly pods: PodCluster
   readonly #connector: Connector
+  readonly #idlePods = new IdlePods(CONCURRENCY)
   readonly #unreachable = new Map<string, unknown>()
   readonly #held = new Map<string, RemoteNode>()
 
@@ -48,7 +55,9 @@ export class NodeConnections {
     private readonly folder: ClusterFolder,
     private readonly options: ConnectOptions,
   ) {
-    this.#connector = createConnector(withFolderProxy(folder, { ...options, readOnly: options.dryRun }))
+    this.pods = new PodCluster(folder, options.kube, options.pods)
+    const pod = () => this.pods.options()
+    this.#connector = createConnector(withFolderProxy(folder, { ...options, pod, readOnly: options.dryRun }))
     this.probe = new DirectKubeletProbe(options.kubeletProxy, this.#connector.proxies, options.timeoutMs)
   }
 
@@ -83,8 +92,9 @@ export class NodeConnections {
     if (!again && this.#unreachable.has(spec.name)) throw this.#unreachable.get(spec.name)
     const { timeoutMs, progress, dryRun } = this.options
     let pin = anyMachine ? undefined : state.pin
+    const start = (): Promise<Transport> => this.#connector.connect(this.#endpointOf(spec), pin)
     const connect = async (): Promise<Transport> => {
-      const transport = await this.#connector.connect(this.folder.endpointOf(spec), pin)
+      const transport = await (this.usesPod(spec) ? this.#idlePods.lend(spec.name, pin, start) : start())
       pin = transport.identity
       return transport
     }
@@ -99,8 +109,12 @@ export class NodeConnections {
     )
   }
 
+  usesPod({ via }: Pick<NodeSpec, 'via'>): boolean {
+    return via === 'pod' || this.options.allByPod === true
+  }
+
   isProxied(spec: NodeSpec): Promise<boolean> {
-    return this.#connector.isProxied(this.folder.endpointOf(spec))
+    return this.#connector.isProxied(this.#endpointOf(spec))
   }
 
   /** Two entries for one machine would overwrite each other's certificate for ever. */
@@ -118,7 +132,12 @@ export class NodeConnections {
     }
   }
 
-  close(): Promise<void> {
-    return this.#connector.close()
+  async close(): Promise<void> {
+    await this.#connector.close()
+    await this.pods.close()
+  }
+
+  #endpointOf(spec: NodeSpec): Endpoint {
+    return this.folder.endpointOf(this.usesPod(spec) ? { ...spec, via: 'pod' } : spec)
   }
 }

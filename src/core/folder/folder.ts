@@ -22,6 +22,8 @@ export const pathIn = (dir: string, path: string): string => resolve(dir, path.r
 
 /** How to reach a node of the folder `dir`, which need not exist. */
 export function endpointIn(dir: string, node: NodeSpec): Endpoint {
+  // A pod goes to the Node of the entry's name, so that no certificate for one name is made on another Node.
+  if (node.via === 'pod') return { via: 'pod', target: node.name }
   const { via, target, user, port, sudo, bastion, bastionUser, bastionPort } = node
   const identity = node.identity && pathIn(dir, node.identity)
   return { via, target, user, port, identity, sudo, bastion, bastionUser, bastionPort }

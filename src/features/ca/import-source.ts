@@ -1,4 +1,6 @@
 // Reads the CA that pki import is given, from files or from a control plane.
+import type { KubeOptions } from '../../core/context/cluster-api.js'
+import { type PodChoice, PodCluster } from '../../core/context/pod-cluster.js'
 import { looksLikeKey } from '../../core/folder/ca-store.js'
 import { checkNode, toSettings } from '../../core/folder/config/schema.js'
 import { endpointIn } from '../../core/folder/folder.js'
@@ -80,7 +82,7 @@ export async function readCaFromNode(
   dir: string,
   name: string,
   given: Partial<NodeSpec>,
-  options: ConnectorOptions,
+  { kube, pods, ...options }: ConnectorOptions & { kube: KubeOptions; pods: PodChoice },
 ): Promise<CaSource> {
   const folder = openIfPresent(dir)
   const known = folder?.find(name)
@@ -91,13 +93,16 @@ export async function readCaFromNode(
   const spec = checkNode({ name, ...known, ...given })
   const defaults = toSettings(undefined)
   const settings = folder?.settingsOf(spec) ?? { ...defaults, pkiDir: spec.pkiDir ?? defaults.pkiDir }
-  const connector = createConnector(folder ? withFolderProxy(folder, options) : options)
+  const podCluster = new PodCluster(folder, kube, pods)
+  const access = { ...options, pod: () => podCluster.options() }
+  const connector = createConnector(folder ? withFolderProxy(folder, access) : access)
   try {
     const connect = () => connector.connect(endpointIn(dir, spec), known && folder?.state.get(known.name).pin)
     const node = await RemoteNode.open(spec, settings, { connect, timeoutMs: options.timeoutMs, leaseMs: 0 })
     return await fetchCa(node)
   } finally {
     await connector.close()
+    await podCluster.close()
   }
 }
 

@@ -43,6 +43,7 @@ export async function bootstrap(context: Context, options: BootstrapOptions): Pr
   if (!hasLogin(spec)) throw notForBootstrap(spec, known)
   if (!isDeepStrictEqual(spec, known)) refuseLossyRewrite(folder.dir)
   await context.connections.refuseSharedTargets([spec])
+  if (spec.via === 'pod') await context.cluster.connectForPods()
   const proxy = upstream || folder.settings.proxy ? await loadProxyBootstrap() : undefined
   const addProxy = upstream && (await proxy?.withProxy(context, { ...options, upstream }))
   const adviseOnProxy = await proxy?.prepareProxyAdvice(context, spec, upstream !== undefined)

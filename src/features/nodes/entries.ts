@@ -1,3 +1,4 @@
+import { pinCluster } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
 import { checkNode } from '../../core/folder/config/schema.js'
 import { revokeCredentialsOf } from '../../core/folder/enrollments.js'
@@ -10,8 +11,9 @@ export function entryFor(folder: ClusterFolder, name: string, given: Partial<Nod
 }
 
 /** Adds or replaces the entry. Its target is checked again under the lock, as other runs may have added nodes. */
-export function recordNode({ folder, connections }: Context, spec: NodeSpec): Promise<void> {
-  return folder.editNodes(async (nodes) => {
+export async function recordNode({ folder, connections, cluster }: Context, spec: NodeSpec): Promise<void> {
+  if (spec.via === 'pod' && cluster.api) await pinCluster(folder, cluster.api)
+  await folder.editNodes(async (nodes) => {
     await connections.refuseSharedTargets([spec], nodes)
     const known = nodes.some(({ name }) => name === spec.name)
     return known ? nodes.map((node) => (node.name === spec.name ? spec : node)) : [...nodes, spec]

@@ -111,8 +111,8 @@ async function planChanges(context: Context, source: Inventory, options: ImportO
   await refuseSharedTargets(context.connections, plan.planned, nodes)
 
   const caKeyNodes = namesOf(nodes.filter((node) => (hasLogin(node) ? getsCaKey(context, node) : holdsKey(node))))
-  const keptTargets = plan.planned.flatMap(({ node: { name, target }, listed }) => {
-    const internalIp = listed.addresses && listed.fields.target
+  const keptTargets = plan.planned.flatMap(({ node: { name, target, via }, listed }) => {
+    const internalIp = via === 'pod' ? undefined : listed.addresses && listed.fields.target
     if (internalIp === undefined || internalIp === target || internalIp === folder.state.get(name).address) return []
     return `${name} keeps its target ${target}, although its Node has ${internalIp}. To use that: certlet node edit ${name} --target ${internalIp}`
   })

@@ -90,6 +90,8 @@ const settings = z.strictObject({
   sans: optional(sans, "Which of a node's own addresses reach its certificate."),
   vault: optional(vault, 'Has Vault sign, at VAULT_ADDR. Set by certlet pki init --vault.'),
   sshProxy: optional(text('sshProxy', proxyValues.parseSshProxy), "A proxy for certlet's own SSH: a URL, or env."),
+  podImage: optional(text('podImage', values.parseImage), "For via pod. Default: the cluster's sandbox image."),
+  image: optional(text('image', values.parseImage), 'The Node.js image of the signer and the renewer, if a mirror.'),
   proxy: optional(checked(proxy, toProxy), "The nodes' egress proxy. Set by certlet proxy set."),
 })
 

@@ -76,6 +76,14 @@ function parseInstance(text: string, what: string): string {
   throw badValue(what, text, 'is not NAMESPACE/VMI', hint)
 }
 
+const IMAGE =
+  /^(?=.{1,500}$)(([\w.-]+|\[[\da-f:]+\])(:\d+)?\/)?[a-z\d]([a-z\d._/-]*[a-z\d])?(:\w[\w.-]{0,127})?(@\w+:[\da-f]{32,})?$/
+
+export function parseImage(text: string, what: string): string {
+  if (IMAGE.test(text)) return text
+  throw badValue(what, text, 'is not the name of an image', 'Write it like registry.example.com/NAME:TAG.')
+}
+
 export function parseUser(text: string, what: string): string {
   if (USER.test(text.trim())) return text.trim()
   throw badValue(what, text, 'is not a user name', 'Use letters, digits, "_", "." and "-", and do not begin with "-".')

@@ -1,4 +1,5 @@
 import { hintFor } from '../../../core/cli/results.js'
+import { podEntry } from '../../../core/folder/logins.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { asCertletError, CertletError, InputError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
@@ -7,7 +8,7 @@ import { Candidate } from './candidate.js'
 import { askCluster, type Discovery, sortNodes } from './discover.js'
 import type { ClusterContext } from './flags.js'
 import { type Member, refuseConflict, type Unreachable } from './member.js'
-import { NAME_A_CONTROL_PLANE } from './named.js'
+import { NAME_A_CONTROL_PLANE, usableEntries } from './named.js'
 
 interface OpenOptions {
   /** For a change. It also refuses what a command that only reads would list. A dry run takes no lock. */
@@ -16,14 +17,22 @@ interface OpenOptions {
   also?: readonly NodeSpec[]
 }
 
-/** Those that --control-plane names, and the folder's. */
-export function knownControlPlanes({ named = [], folder }: ClusterContext, also: readonly NodeSpec[] = []): NodeSpec[] {
-  return [...new Set([...named, ...folder.nodes.filter(({ role }) => role === 'control-plane'), ...also])]
+/** Those that --control-plane names, and the folder's. Without any, a run by pod begins with the labelled Nodes. */
+export function knownControlPlanes(context: ClusterContext, also: readonly NodeSpec[] = []): NodeSpec[] {
+  const { named = [], folder, cluster } = context
+  const recorded = usableEntries(folder, named).filter(({ role }) => role === 'control-plane')
+  const known = [...new Set([...named, ...recorded, ...also])]
+  if (known.length > 0 || !context.allByPod) return known
+  return [...(cluster.api?.nodes.values() ?? [])].filter(({ controlPlane }) => controlPlane).map(podEntry)
 }
 
 /** Logs in to the known control planes, and reads them. With `lock`, it throws unless at least one can be used. */
 export async function openControlPlanes(context: ClusterContext, options: OpenOptions): Promise<ControlPlanes> {
   const known = knownControlPlanes(context, options.also)
+  if (known.length === 0 && context.allByPod) {
+    const hint = 'Name one with --control-plane NODE. In a hosted cluster, the provider renews these certificates.'
+    throw new InputError('no-control-plane', 'no Node has the label node-role.kubernetes.io/control-plane', hint)
+  }
   if (known.length === 0) {
     const hint = `${NAME_A_CONTROL_PLANE} Or give a node that role: certlet node edit cp-1 --role control-plane`
     throw new InputError('no-control-plane', 'this folder has no node with the role control-plane', hint)
@@ -43,7 +52,7 @@ export async function openControlPlanes(context: ClusterContext, options: OpenOp
 export class ControlPlanes {
   readonly members: Member[] = []
   readonly unreachable: Unreachable[] = []
-  /** Logs in by a member's admin.conf, as its `pki` has it now. */
+  /** Logs in by a member's admin.conf, as its `pki` has it now. With pods, it is the client that starts them. */
   readonly api: KubeClient
   readonly #candidates: Candidate[] = []
 
@@ -51,7 +60,8 @@ export class ControlPlanes {
     private readonly context: ClusterContext,
     private readonly toChange: boolean,
   ) {
-    this.api = controlPlaneClient(this.members, context.timeoutMs)
+    const own = knownControlPlanes(context).every((spec) => context.connections.usesPod(spec)) && context.cluster.api
+    this.api = own ? own.client : controlPlaneClient(this.members, context.timeoutMs)
   }
 
   /** Throws why the first control plane cannot be used, unless one can. */

@@ -1,6 +1,7 @@
 // Finds the nodes that were not named, from the folder and from the cluster's Nodes.
 import { CLUSTER_RECORD, readClusterRecord } from '../../../core/folder/cluster-record.js'
-import { hasLogin, noLoginError } from '../../../core/folder/managers.js'
+import { entriesForNodes, podEntry } from '../../../core/folder/logins.js'
+import { hasLogin, noLoginError, usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec, Role } from '../../../core/folder/model.js'
 import { SECOND } from '../../../lib/duration.js'
 import { asCertletError, CertletError, InputError } from '../../../lib/errors.js'
@@ -13,6 +14,7 @@ import { isGuestAgent } from '../../../lib/transport/transport.js'
 import type { ClusterContext } from './flags.js'
 import { learnedLogins } from './learned-login.js'
 import type { Member, Unreachable } from './member.js'
+import { usableEntries } from './named.js'
 
 /** A node that certlet can log in to. */
 export interface Target {
@@ -67,25 +69,23 @@ interface Tried {
 
 /** Accounts for every entry and every Node, but the control planes that have been tried. */
 export async function sortNodes(context: ClusterContext, { members, unreachable }: Tried) {
-  const { folder, cluster, named = [] } = context
+  const { folder, cluster } = context
   const tried = new Set([...members, ...unreachable].map(({ spec }) => spec.name))
   for (const { nodeName } of members) tried.add(nodeName)
   const failedTargets = new Set(unreachable.map(({ spec }) => spec.target))
-  const recorded = folder.nodes.map((spec) => ({ spec, node: cluster.node(spec.name) }))
+  const recorded = usableEntries(folder, context.named).map((spec) => ({ spec, node: cluster.node(spec.name) }))
   const recordedNodes = new Set(recorded.map(({ node }) => node))
   const isNew = (node: KubeNode): boolean =>
     !recordedNodes.has(node) &&
     !tried.has(node.name) &&
     !(node.controlPlane && failedTargets.has(node.internalIp ?? ''))
   const unrecorded = [...(cluster.api?.nodes.values() ?? [])].filter(isNew)
-  const models = named.filter(({ via }) => !isGuestAgent(via))
-  const model = models.find(({ target }) => !failedTargets.has(target)) ?? models[0]
-  const specOf = model && (await learnedLogins(model, unrecorded))
+  const specOf = await loginsFor(context, unrecorded, failedTargets)
   const found = [
     ...recorded
       .filter(({ spec, node }) => !tried.has(spec.name) && !(node && tried.has(node.name)))
       .map(({ spec, node }) => fromEntry(spec, node)),
-    ...unrecorded.map((node) => fromNode(node, specOf?.(node), folder.exists)),
+    ...unrecorded.map((node) => fromNode(node, specOf(node), folder.exists)),
     ...(cluster.api?.misnamed ?? []).map(misnamed),
   ]
   const targets = found.filter((one) => 'spec' in one)
@@ -94,6 +94,21 @@ export async function sortNodes(context: ClusterContext, { members, unreachable 
     workers: targets.filter(({ spec }) => spec.role === 'worker'),
     unseen: found.filter((one) => 'reason' in one),
   }
+}
+
+/** Returns a function that gives the entry for a Node that the folder lacks, if certlet knows how to reach it. */
+async function loginsFor(
+  { named = [], folder, allByPod }: ClusterContext,
+  nodes: readonly KubeNode[],
+  failedTargets: ReadonlySet<string>,
+): Promise<(node: KubeNode) => NodeSpec | undefined> {
+  if (allByPod) return podEntry
+  const models = named.filter(({ via }) => !isGuestAgent(via))
+  const model = models.find(({ target }) => !failedTargets.has(target)) ?? models[0]
+  if (model) return learnedLogins(model, nodes)
+  // Elsewhere a Node may have been left out of the folder on purpose.
+  const expectsNewNodes = folder.nodes.some((spec) => usesSigner(spec) || spec.via === 'pod')
+  return expectsNewNodes ? entriesForNodes(folder) : () => undefined
 }
 
 const roleOf = (node: KubeNode | undefined): Role => (node?.controlPlane ? 'control-plane' : 'worker')

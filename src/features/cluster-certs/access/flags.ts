@@ -20,7 +20,7 @@ export const clusterFlags = {
     '[USER@]HOST[:PORT]',
   ),
   ...loginFlags,
-  via: { ...loginFlags.via, summary: 'How to reach the nodes. By default, ssh.' },
+  via: { ...loginFlags.via, summary: 'How to reach the nodes. By default, ssh. With pod, a kubeconfig is enough.' },
   ...connectionFlags,
   ...kubeFlags,
 }
@@ -36,19 +36,29 @@ export interface ClusterContext extends Context {
   readonly accessFlags?: string
 }
 
-/** `withContext` for a command that needs no folder. The API is reached through a control plane, not by a kubeconfig. */
+/** `withContext` for a command that needs no folder. Without pods, the API is reached through a control plane. */
 export async function withCluster<T>(flags: ClusterFlags, work: (context: ClusterContext) => Promise<T>): Promise<T> {
   const typed = flags['control-plane'] ?? []
   const hasFolder = existsSync(resolve(flags.dir, CONFIG))
-  if (typed.length === 0 && !hasFolder) {
+  if (typed.length === 0 && !hasFolder && flags.via !== 'pod') {
     const cause = `no control plane is named, and ${resolve(flags.dir)} is not a cluster folder`
-    throw new InputError('no-control-plane', cause, `${NAME_A_CONTROL_PLANE} Or point --dir at a cluster folder.`)
+    throw new InputError(
+      'no-control-plane',
+      cause,
+      `${NAME_A_CONTROL_PLANE} Or give --via pod, or point --dir at a cluster folder.`,
+    )
   }
-  if (typed.length === 0) refuseLoginFlags(flags)
+  if (typed.length === 0) refuseLoginFlags({ ...flags, ...(flags.via === 'pod' && { via: undefined }) })
   const folder = hasFolder ? ClusterFolder.open(flags.dir) : ClusterFolder.none()
   const named = namedControlPlanes(folder, typed, givenLogin(flags))
   const accessFlags = accessFlagsOf(flags)
-  return withContext(flags, (context) => work({ ...context, named, accessFlags }), { askCluster: false, folder })
+  const inCluster = async (context: Context): Promise<T> => {
+    const controlPlanes = typed.length > 0 ? named : folder.nodes.filter(({ role }) => role === 'control-plane')
+    const needsApi = controlPlanes.length > 0 && controlPlanes.every(({ via }) => via === 'pod')
+    if (context.allByPod || needsApi) await context.cluster.connectForPods()
+    return work({ ...context, named, accessFlags })
+  }
+  return withContext(flags, inCluster, { askCluster: false, folder })
 }
 
 function refuseLoginFlags(flags: LoginFlags): void {

@@ -22,10 +22,17 @@ export function namedControlPlanes(
     const given = { ...login, ...place }
     // With a login given, even a node that its agent manages can be reached.
     const { managedBy: _, ...entry } = findEntry(folder, target, given.port) ?? { name: 'control-plane', target }
-    const spec = checkNode({ ...entry, ...given, role: 'control-plane' })
+    const wasByPod = 'via' in entry && entry.via === 'pod'
+    const spec = checkNode({ ...entry, ...(wasByPod && { via: 'ssh', target }), ...given, role: 'control-plane' })
     // Until the host has shown its Node's name, it goes by what was typed.
     return 'role' in entry ? spec : { ...spec, name: text.slice(text.lastIndexOf('@') + 1).trim() }
   })
+}
+
+/** A host that is named for SSH may be in a cluster that is down. Its login then replaces the pods of the folder's entries. */
+export function usableEntries(folder: ClusterFolder, named: readonly NodeSpec[] = []): readonly NodeSpec[] {
+  const hasLoginModel = named.some(({ via }) => via !== 'pod' && !isGuestAgent(via))
+  return hasLoginModel ? folder.nodes.filter(({ via }) => via !== 'pod') : folder.nodes
 }
 
 function parseHost(text: string): Pick<Endpoint, 'target' | 'user' | 'port'> {

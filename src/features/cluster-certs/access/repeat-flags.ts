@@ -13,6 +13,7 @@ const REPEATED = [
   'bastion-user',
   'bastion-port',
   'via',
+  'image',
   'infra-kubeconfig',
   'infra-context',
 ] as const
@@ -21,6 +22,10 @@ const REPEATED = [
 export function accessFlagsOf(flags: RunFlags & LoginFlags & { 'control-plane'?: string[] | undefined }): string {
   const { dir, sudo, 'ssh-proxy': proxy } = flags
   const words = REPEATED.flatMap((name) => [flags[name] ?? []].flat().flatMap((value) => [`--${name}`, value]))
+  const { kubeconfig, context } = flags
+  // They choose the cluster that the pods go to.
+  if (flags.via === 'pod' && kubeconfig !== undefined) words.push('--kubeconfig', kubeconfig)
+  if (flags.via === 'pod' && context !== undefined) words.push('--context', context)
   if (dir !== '.') words.push('--dir', dir)
   if (sudo !== undefined) words.push(sudo ? '--sudo' : '--no-sudo')
   if (proxy !== undefined && !proxy.includes('@')) words.push('--ssh-proxy', proxy)

@@ -3,12 +3,10 @@ import { isAbsolute, relative } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import { type AddressesOf, findAliases } from '../../../core/folder/aliases.js'
 import { checkNode, NODE_KEYS, nodeDefaults } from '../../../core/folder/config/schema.js'
-import { hasLogin } from '../../../core/folder/managers.js'
-import type { NodeSpec, Role } from '../../../core/folder/model.js'
+import { sharedLogins } from '../../../core/folder/logins.js'
+import type { NodeSpec } from '../../../core/folder/model.js'
 import { isAddress } from '../../../lib/x509/names.js'
 import { atPlace, type Fields, type Inventory, type ListedNode, refusal } from './model.js'
-
-const LOGIN = ['via', 'user', 'port', 'identity', 'sudo', 'bastion', 'bastionUser', 'bastionPort'] as const
 
 export interface PlannedNode {
   node: NodeSpec
@@ -42,12 +40,16 @@ export function planImport(
   const planned: PlannedNode[] = []
   for (const listed of source.nodes) {
     const before = known.get(listed.name) ?? aliases.get(listed.name)
-    if (!before && listed.addresses && listed.fields.target === undefined) {
+    const isNewNode = !before && listed.addresses !== undefined
+    const inherited = isNewNode ? logins[listed.fields.role ?? 'worker'] : undefined
+    const entry = entryOf(listed, before, { ...inherited, ...defaults }, dir)
+    if (isNewNode && entry.via === 'pod') {
+      // A target goes into the certificate unchecked, and no login would confirm this one.
+      entry.target = entry.name
+    } else if (isNewNode && listed.fields.target === undefined) {
       passedOver.push({ name: listed.name, reason: 'no InternalIP yet' })
       continue
     }
-    const inherited = !before && listed.addresses ? logins[listed.fields.role ?? 'worker'] : undefined
-    const entry = entryOf(listed, before, { ...inherited, ...defaults }, dir)
     entry.extraSans = entry.extraSans.filter((san) => !moved.get(entry.name)?.includes(san))
     const node = atPlace(listed.place, () => checkNode(entry))
     const changed = NODE_KEYS.filter((field) => before && !isDeepStrictEqual(before[field], node[field]))
@@ -117,17 +119,4 @@ function stillHeld({ name, place }: ListedNode, san: string, holder: NodeSpec): 
   const cause = `${name} has ${san}, which is an extra SAN of ${holder.name}, and this source does not list ${holder.name}`
   const hint = `List both nodes, or add --prune if ${holder.name} is gone, or first: certlet node edit ${holder.name} --extra-sans LIST`
   return refusal(place, cause, hint)
-}
-
-/** The login for a new Node, which has none: the settings that all recorded nodes share, or all those of its role. */
-function sharedLogins(recorded: readonly NodeSpec[]): Record<Role, Fields> {
-  const bySsh = recorded.filter((node) => hasLogin(node) && (node.via === 'ssh' || node.via === 'openssh'))
-  const forRole = (role: Role): Fields => ({ ...agreed(bySsh), ...agreed(bySsh.filter((node) => node.role === role)) })
-  return { worker: forRole('worker'), 'control-plane': forRole('control-plane') }
-}
-
-function agreed([first, ...rest]: readonly NodeSpec[]): Fields {
-  const isShared = (field: (typeof LOGIN)[number]): boolean =>
-    first?.[field] !== undefined && rest.every((node) => isDeepStrictEqual(node[field], first[field]))
-  return Object.fromEntries(LOGIN.filter(isShared).map((field) => [field, first?.[field]]))
 }
