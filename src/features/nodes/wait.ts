@@ -10,7 +10,7 @@ import { entryFor } from './entries.js'
 import sentinelShell from './sentinel.sh?raw'
 
 export const CHECKS = ['ssh', 'guest-agent', 'none'] as const
-type Check = (typeof CHECKS)[number] | 'local'
+type Check = (typeof CHECKS)[number] | 'local' | 'pod'
 
 export interface WaitOptions {
   name: string
@@ -30,7 +30,7 @@ const CHECK_BY_VIA: Record<Via, Check> = {
   local: 'local',
   qga: 'guest-agent',
   kubevirt: 'guest-agent',
-  pod: 'guest-agent',
+  pod: 'pod',
 }
 
 /** A machine that is still booting can cause these. Any other failure, such as a wrong host key, ends the wait. */
