@@ -3,6 +3,7 @@ import * as z from 'zod/mini'
 import { formatDuration, SECOND } from '../../../lib/duration.js'
 import { CertletError, messageOf } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
+import { isRolledOut } from '../../../lib/kube/deployment.js'
 import { textAt } from '../../../lib/kube/json.js'
 import { isReady } from '../../../lib/kube/nodes.js'
 import type { Edit } from '../../../lib/kube/object.js'
@@ -11,7 +12,7 @@ import { type Polling, pollUntil } from '../../../lib/poll.js'
 import { listed, printable } from '../../../lib/text.js'
 import { readBefore, writeBefore } from '../objects/before-annotation.js'
 import { asYaml, helmValues, mergePatch } from '../snippets.js'
-import { isRolledOut, type MetricsServer } from './find.js'
+import type { MetricsServer } from './find.js'
 import {
   CA_ARG,
   type Container,

@@ -46,13 +46,6 @@ export function readMetricsServer(deployment: Deployment, manager?: string) {
   }
 }
 
-export function isRolledOut({ metadata, spec: { replicas = 1 }, status = {} }: Deployment): boolean {
-  const counts = [status.replicas, status.updatedReplicas, status.availableReplicas]
-  return (
-    (status.observedGeneration ?? 0) >= (metadata.generation ?? 0) && counts.every((count = 0) => count === replicas)
-  )
-}
-
 async function findByApiService(client: KubeClient): Promise<Deployment | undefined> {
   const reference = at(await client.find(API_SERVICE), 'spec', 'service')
   const [namespace, name] = [textAt(reference, 'namespace'), textAt(reference, 'name')]

@@ -1,8 +1,9 @@
 // The parts of metrics-server's Deployment that decide which CAs it trusts.
 import * as z from 'zod/mini'
 import { flagName } from '../../../lib/kube/container.js'
+import type { Rollout } from '../../../lib/kube/deployment.js'
 import { textAt } from '../../../lib/kube/json.js'
-import { annotate, type KubeObject, type Metadata } from '../../../lib/kube/object.js'
+import { annotate, type Metadata } from '../../../lib/kube/object.js'
 import { CA_FLAG } from '../ca-flag.js'
 import { BUNDLE_CONFIGMAP, BUNDLE_KEY } from '../objects/bundle-configmap.js'
 
@@ -17,13 +18,12 @@ export interface Container {
   volumeMounts?: Named[]
 }
 
-export interface Deployment extends KubeObject {
+export interface Deployment extends Rollout {
   spec: {
     replicas?: number
     paused?: boolean
     template: { metadata: Metadata; spec: { containers: Container[]; volumes?: Named[] } }
   }
-  status?: { observedGeneration?: number; replicas?: number; updatedReplicas?: number; availableReplicas?: number }
 }
 
 const LISTS = ['command', 'args'] as const
