@@ -40,6 +40,9 @@ export function shellQuote(text: string): string {
 /** A word of a command that is shown to people: quoted only if a shell would not take it as it is. */
 export const shellWord = (text: string): string => (/^[\w./:=@-]+$/.test(text) ? text : shellQuote(printable(text)))
 
+/** A shell script without its comment lines. */
+export const withoutComments = (source: string): string => source.replace(/^[ \t]*#.*\n/gm, '')
+
 export const NOT_TEXT = 'it is binary, or UTF-16 without a byte-order mark; save it as UTF-8 text'
 
 /**

@@ -1,5 +1,5 @@
 import { readTemplate } from '../../lib/templates.js'
-import { shellQuote } from '../../lib/text.js'
+import { shellQuote, withoutComments } from '../../lib/text.js'
 import type { ErrorTexts } from './reply.js'
 import type { Secret } from './secret.js'
 
@@ -19,8 +19,6 @@ export interface NodeScript extends Shell {
 }
 
 export type Parameters = Record<string, string | number | boolean | Secret>
-
-const withoutComments = (source: string): string => source.replace(/^[ \t]*#.*\n/gm, '')
 
 const templates = new Map<string, { text: string; uses: string[] }>()
 

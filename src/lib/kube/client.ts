@@ -88,6 +88,12 @@ export class KubeClient {
     return this.#call('update', { method: 'PUT', path: withQuery(path, FIELD_MANAGER), json, ...options })
   }
 
+  /** Applies a JSON patch or a merge patch. */
+  patch(path: string, kind: 'json' | 'merge', json: unknown, options: CallOptions = {}): Promise<unknown> {
+    const headers = { ...options.headers, 'content-type': `application/${kind}-patch+json` }
+    return this.#call('patch', { method: 'PATCH', path: withQuery(path, FIELD_MANAGER), json, ...options, headers })
+  }
+
   delete(path: string, preconditions: Preconditions, options: CallOptions = {}): Promise<unknown> {
     return this.#call('delete', { method: 'DELETE', path, json: { preconditions }, ...options })
   }

@@ -25,6 +25,8 @@ export function createConnector(options: ConnectorOptions) {
   const ssh = memoize(async () => new (await import('./ssh/transport.js')).BuiltInSsh(await services(), await config()))
   const openssh = memoize(async () => new (await import('./openssh/transport.js')).OpenSsh(await services()))
   const qga = memoize(async () => new (await import('./guest/qga.js')).Qga(options.timeoutMs))
+  const loadPods = async () => new (await import('./pod/transport.js')).NodePods(options.pod, options.timeoutMs)
+  let pods: ReturnType<typeof loadPods> | undefined
 
   /** Aborting it closes all that was opened with its signal. The connector does that at the latest when it closes. */
   function newLifetime(): AbortController {
@@ -46,7 +48,8 @@ export function createConnector(options: ConnectorOptions) {
       case 'local':
         return (await import('./local.js')).openLocal(endpoint, pin, sudo)
       case 'pod':
-        throw connectionLost()
+        pods ??= loadPods()
+        return (await pods).connect(endpoint.target, pin, signal)
       case 'qga':
         return (await qga()).connect(endpoint.target, pin, signal)
       case 'kubevirt':
@@ -64,7 +67,11 @@ export function createConnector(options: ConnectorOptions) {
       try {
         const opened = await open(endpoint, pin, lifetime.signal)
         lifetime.signal.throwIfAborted()
-        return { ...opened, close: async () => lifetime.abort() }
+        const close = async (): Promise<void> => {
+          lifetime.abort()
+          await opened.close?.()
+        }
+        return { ...opened, close }
       } catch (error) {
         lifetime.abort()
         throw closed ? connectionLost() : error
@@ -91,6 +98,7 @@ export function createConnector(options: ConnectorOptions) {
     async close(): Promise<void> {
       closed = true
       for (const lifetime of lifetimes) lifetime.abort()
+      await (await pods)?.close()
     },
   }
 }

@@ -57,8 +57,8 @@ export interface Transport {
   close(): Promise<void>
 }
 
-/** A transport that closes when the signal that it was opened with aborts. */
-export type OpenTransport = Omit<Transport, 'close'>
+/** A transport that closes when the signal that it was opened with aborts. If that takes time, `close` waits for it. */
+export type OpenTransport = Omit<Transport, 'close'> & Partial<Pick<Transport, 'close'>>
 
 /** The cluster that runs KubeVirt's virtual machines, as opposed to the one whose nodes they are. */
 export interface InfraCluster {

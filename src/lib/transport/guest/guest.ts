@@ -2,17 +2,12 @@ import { randomUUID } from 'node:crypto'
 import { codeOf } from '../../errors.js'
 import { asGroup } from '../command.js'
 import { connectionLost, refuseOtherMachine } from '../failures.js'
+import { IDENTIFY, readIdentities } from '../identity.js'
 import type { OpenTransport, RunResult } from '../transport.js'
 import { Deadline, guestUnreachable, noShell } from './agent.js'
 
 /** An agent is started by init, whose PATH may be bare or missing. virt-probe allows no quote in this. */
 export const WIDEN_PATH = `PATH=\${PATH:+$PATH:}/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin; export PATH`
-
-const IDENTIFY = `etc=\${CERTLET_SANDBOX_ROOT-}/etc
-read -r id <"$etc/machine-id"
-echo "machine \${id:-unknown} $(uname -n)"
-for key in "$etc"/ssh/ssh_host_*_key.pub; do read -r type blob _ <"$key" && echo "$type $blob"; done`
-const MAX_IDENTITY_LENGTH = 400
 
 /** Runs a shell through a guest's agent. */
 export interface GuestChannel {
@@ -32,10 +27,10 @@ export async function openGuest(
   const { stdout, stderr } = await run(channel, IDENTIFY, timeoutMs).catch((error: unknown) => {
     throw codeOf(error) === 'connection-lost' ? guestUnreachable(target, 'the channel closed') : error
   })
-  const [machine = '', ...hostKeys] = stdout.split('\n')
-  if (!machine.startsWith('machine ')) throw noShell(target, stderr)
+  const identities = readIdentities(stdout)
+  if (!identities) throw noShell(target, stderr)
   // A node that was pinned over SSH is known by the host key in its files, so it can move to a guest agent.
-  const identity = pin && hostKeys.includes(pin) ? pin : machine.slice(0, MAX_IDENTITY_LENGTH)
+  const identity = pin && identities.hostKeys.includes(pin) ? pin : identities.machine
   refuseOtherMachine(target, identity, pin)
   return {
     host: '',

@@ -1,4 +1,7 @@
-const RBAC = 'rbac.authorization.k8s.io'
+import { CertletError } from '../../errors.js'
+import type { KubeClient } from '../../kube/client.js'
+import { missingPermissions, type Permission } from '../../kube/cluster.js'
+import { RBAC } from './objects.js'
 
 /** What a user needs in the namespace of the node pods, as the rules of a Role. */
 export const POD_NAMESPACE_RULES = [
@@ -10,3 +13,23 @@ export const POD_NAMESPACE_RULES = [
 
 /** What a user needs in the whole cluster, as the rules of a ClusterRole. */
 export const POD_CLUSTER_RULES = [{ apiGroups: [''], resources: ['nodes'], verbs: ['get', 'list'] }]
+
+function permissionsOf(rules: typeof POD_CLUSTER_RULES, scope: Pick<Permission, 'namespace'>): Permission[] {
+  return rules.flatMap(({ apiGroups: [group = ''], resources, verbs }) =>
+    resources.flatMap((resource) => verbs.map((verb) => ({ verb, group, resource, ...scope }))),
+  )
+}
+
+/** Names all missing rights at once. The right to delete is among them, so nothing is made that could not be removed. */
+export async function requireRights(client: KubeClient, namespace: string): Promise<void> {
+  const isAdministrator = (await missingPermissions(client, [{ verb: '*', group: '*', resource: '*' }])).length === 0
+  if (isAdministrator) return
+  const needed = [...permissionsOf(POD_CLUSTER_RULES, {}), ...permissionsOf(POD_NAMESPACE_RULES, { namespace })]
+  const missing = await missingPermissions(client, needed)
+  if (missing.length === 0) return
+  throw new CertletError(
+    'pod-forbidden',
+    `--via pod needs rights that this user lacks: ${missing.join(', ')}`,
+    "Use an administrator's kubeconfig, or grant them. They amount to root on every node.",
+  )
+}
