@@ -3,6 +3,7 @@ import { asCertletError, CertletError, codeOf, InputError } from '../../lib/erro
 import { kubeconfigPaths } from '../../lib/kube/locate.js'
 import type { KubeNode } from '../../lib/kube/nodes.js'
 import { quoted } from '../../lib/text.js'
+import { withSshHint } from '../../lib/transport/pod/failures.js'
 import { matchesKey, parseCertificates } from '../../lib/x509/certificate.js'
 import { findAliases } from '../folder/aliases.js'
 import { readClusterRecord } from '../folder/cluster-record.js'
@@ -13,7 +14,6 @@ import { readClusterCas } from '../node/kubeconfig.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { type ClusterApi, isNamed, openClusterApi, pinCluster } from './cluster-api.js'
 import type { ConnectOptions, NodeConnections } from './node-connections.js'
-import { withSshAdvice } from './pod-cluster.js'
 
 /** How long a job that can do without the API waits for its first answer. */
 const FIRST_ANSWER_MS = 4 * SECOND
@@ -69,7 +69,8 @@ export class ClusterView {
 
   /** For a job that cannot do without pods. A folder with no nodes accepts any cluster. */
   async connectForPods(): Promise<ClusterApi> {
-    return this.api ?? this.connect({ anyCluster: this.folder.nodes.length === 0 }).catch(withSshAdvice)
+    const anyCluster = this.folder.nodes.length === 0
+    return this.api ?? this.connect({ anyCluster }).catch((error: unknown) => Promise.reject(withSshHint(error)))
   }
 
   /** For a job that must also work with no kubeconfig, or with the API down. */

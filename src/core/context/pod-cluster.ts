@@ -1,5 +1,5 @@
 // Decides which cluster the pods of `via: pod` are made in.
-import { asCertletError, CertletError, InputError } from '../../lib/errors.js'
+import { InputError } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import type { PodOptions } from '../../lib/transport/transport.js'
 import { readClusterRecord } from '../folder/cluster-record.js'
@@ -10,16 +10,6 @@ import { isNamed, type KubeOptions, openClient, refuseOtherCluster } from './clu
 export interface PodChoice {
   namespace?: string | undefined
   image?: string | undefined
-}
-
-const NO_API: readonly string[] = ['api-unreachable', 'api-untrusted', 'api-unauthorized']
-
-/** For a `catch`: a pod needs a working API, so the way out is SSH. */
-export function withSshAdvice(failure: unknown): never {
-  const { code, message, hint } = asCertletError(failure)
-  if (!NO_API.includes(code)) throw failure
-  const advice = 'A cluster that is down or has expired needs SSH: certlet cluster renew --control-plane USER@HOST'
-  throw new CertletError(code, `no pod can be started: ${message}`, `${hint} ${advice}`, { cause: failure })
 }
 
 /** The pods have a client of their own, because they must be deleted after every other user of the API has ended. */
@@ -47,7 +37,7 @@ export class PodCluster {
   async options(): Promise<PodOptions> {
     this.#opening ??= this.#open().catch((error: unknown) => {
       this.#opening = undefined
-      return withSshAdvice(error)
+      throw error
     })
     const { namespace = 'kube-system', image = this.folder?.settings.podImage } = this.choice
     return { client: await this.#opening, namespace, image }

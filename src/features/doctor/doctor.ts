@@ -1,5 +1,6 @@
 import { isNamed, type KubeOptions } from '../../core/context/cluster-api.js'
 import type { DirectKubeletProbe } from '../../core/context/direct-probe.js'
+import { podEntry } from '../../core/folder/logins.js'
 import type { Progress } from '../../core/rollout/result.js'
 import { asCertletError, CertletError } from '../../lib/errors.js'
 import { KubeClient } from '../../lib/kube/client.js'
@@ -74,13 +75,24 @@ async function checkKubelets(
   await checkRenewal(audit, context?.folder.nodes ?? [])
 
   const orders = clients.map(({ addressTypes }) => addressTypes)
-  const probed = await probeKubelets(endpoints, orders, { directProbe, progress, connections: context?.connections })
+  const probeOptions = {
+    directProbe,
+    progress,
+    connections: context?.connections,
+    entryFor: context && podEntries(context),
+  }
+  const probed = await probeKubelets(endpoints, orders, probeOptions)
   await checkUnreachedKubelets(audit, probed, timeoutMs)
   const nodes = judgeKubelets(audit, probed, anchors, context?.folder)
   const servedBySigner = await checkSigner(audit, nodes, context)
   if (context && isOwnCluster) checkInventory(audit, context, nodes, servedBySigner)
   await checkClientsAccept(audit, clients, nodes, anchors)
   return { nodes, anchors }
+}
+
+/** A Node needs no entry to be reached by pod. */
+function podEntries({ folder, allByPod }: ClusterContext) {
+  return allByPod || folder.nodes.some(({ via }) => via === 'pod') ? podEntry : undefined
 }
 
 async function checkFolder(audit: Audit, context: ClusterContext, survey: Survey | undefined): Promise<void> {

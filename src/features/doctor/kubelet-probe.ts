@@ -73,15 +73,21 @@ export interface ProbedKubelet extends KubeletEndpoint {
   failure?: string
 }
 
-/** Without a cluster folder there are no `connections`. */
-type ProbeOptions = { directProbe: DirectKubeletProbe; progress: Progress; connections: NodeConnections | undefined }
+interface ProbeOptions {
+  directProbe: DirectKubeletProbe
+  progress: Progress
+  /** Absent if certlet logs in nowhere. */
+  connections: NodeConnections | undefined
+  /** For a Node that the folder lacks. */
+  entryFor?: ((node: KubeNode) => NodeSpec) | undefined
+}
 type Probe = (kubelet: ProbedKubelet) => Promise<ProbedKubelet['served']>
 
 /** Tries a direct handshake with each kubelet and a login to its node, the likelier one first. */
 export async function probeKubelets(
   endpoints: readonly KubeletEndpoint[],
   clients: readonly AddressTypes[],
-  { directProbe, progress, connections }: ProbeOptions,
+  { directProbe, progress, connections, entryFor }: ProbeOptions,
 ): Promise<ProbedKubelet[]> {
   async function probeRemaining(kubelets: ProbedKubelet[], concurrency: number, probe: Probe): Promise<void> {
     const remaining = kubelets.filter(({ served }) => !served)
@@ -99,7 +105,7 @@ export async function probeKubelets(
   }
   const unlessLoginsFail = loginCircuitBreaker()
   const handshakeFromNode = async (node: RemoteNode) => new KubeletProbe(node, await node.inspect()).handshake()
-  const byLogin: Probe = ({ spec }) =>
+  const byLogin: Probe = ({ node, spec = node && entryFor?.(node) }) =>
     unlessLoginsFail(() => (spec && hasLogin(spec) ? connections?.use(spec, handshakeFromNode) : undefined)).catch(
       (error: unknown) => Promise.reject(new Error(`through its transport: ${messageOf(error)}`)),
     )

@@ -1,6 +1,6 @@
 import { parseCidrs, refuseUnusedFlags } from '../../core/service/serve-flags.js'
 import { InputError } from '../../lib/errors.js'
-import { parseKubeName } from '../../lib/kube/names.js'
+import { isImage, parseKubeName } from '../../lib/kube/names.js'
 import { KUBE_SYSTEM } from '../../lib/kube/object.js'
 import { quoted } from '../../lib/text.js'
 import { parseSanList } from '../../lib/x509/names.js'
@@ -24,11 +24,8 @@ export type ManifestFlags = {
   output?: string | undefined
 }
 
-const IMAGE =
-  /^(?=.{1,500}$)(([\w.-]+|\[[\da-f:]+\])(:\d+)?\/)?[a-z\d]([a-z\d._/-]*[a-z\d])?(:\w[\w.-]{0,127})?(@\w+:[\da-f]{32,})?$/
-
 export function checkImage(image: string, example = 'registry.example.com/library/node:24'): void {
-  if (IMAGE.test(image)) return
+  if (isImage(image)) return
   throw new InputError(
     'bad-flag',
     `--image ${quoted(image)} is not the name of an image`,

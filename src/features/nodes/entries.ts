@@ -10,9 +10,17 @@ export function entryFor(folder: ClusterFolder, name: string, given: Partial<Nod
   return checkNode({ name, ...folder.find(name), ...given })
 }
 
+/** Records what later commands need to reach these entries by pod: the cluster, and the image of --image. */
+export async function recordPodAccess({ folder, cluster, pods }: Context, specs: readonly NodeSpec[]): Promise<void> {
+  if (!specs.some(({ via }) => via === 'pod')) return
+  if (cluster.api) await pinCluster(folder, cluster.api)
+  if (pods?.image !== undefined) await folder.setSetting('podImage', pods.image)
+}
+
 /** Adds or replaces the entry. Its target is checked again under the lock, as other runs may have added nodes. */
-export async function recordNode({ folder, connections, cluster }: Context, spec: NodeSpec): Promise<void> {
-  if (spec.via === 'pod' && cluster.api) await pinCluster(folder, cluster.api)
+export async function recordNode(context: Context, spec: NodeSpec): Promise<void> {
+  const { folder, connections } = context
+  await recordPodAccess(context, [spec])
   await folder.editNodes(async (nodes) => {
     await connections.refuseSharedTargets([spec], nodes)
     const known = nodes.some(({ name }) => name === spec.name)

@@ -18,6 +18,7 @@ import {
   fillFromInventoryConfigMap,
   refreshInventoryConfigMap,
 } from '../signer/index.js'
+import { recordPodAccess } from './entries.js'
 import { KubeNodes } from './inventory/kube-nodes.js'
 import { type Fields, type Inventory, where } from './inventory/model.js'
 import { type ImportPlan, type PlannedNode, planImport } from './inventory/plan.js'
@@ -81,6 +82,7 @@ async function importNodes(
   let plan = await planChanges(context, source, options)
   if (!isDeepStrictEqual(plan.nodes, seen)) refuseLossyRewrite(folder.dir)
   if (!context.dryRun) {
+    await recordPodAccess(context, plan.nodes)
     await folder.editNodes(async () => {
       // Another run may have recorded nodes before this one got the lock.
       if (folder.nodes !== seen) plan = await planChanges(context, source, options)

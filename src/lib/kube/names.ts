@@ -16,3 +16,8 @@ export function parseKubeName(kind: keyof typeof RULES, text: string, flag: stri
   if (pattern.test(text)) return text
   throw new InputError('bad-flag', `Kubernetes would refuse --${flag} ${quoted(text)}`, `Use ${allowed}.`)
 }
+
+const IMAGE =
+  /^(?=.{1,500}$)(([\w.-]+|\[[\da-f:]+\])(:\d+)?\/)?[a-z\d]([a-z\d._/-]*[a-z\d])?(:\w[\w.-]{0,127})?(@\w+:[\da-f]{32,})?$/
+
+export const isImage = (text: string): boolean => IMAGE.test(text)

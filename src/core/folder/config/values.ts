@@ -2,6 +2,7 @@
 import { posix } from 'node:path'
 import { parseDuration, SECOND, YEAR } from '../../../lib/duration.js'
 import { InputError } from '../../../lib/errors.js'
+import { isImage } from '../../../lib/kube/names.js'
 import { didYouMean } from '../../../lib/suggest.js'
 import { quoted } from '../../../lib/text.js'
 import type { Via } from '../../../lib/transport/transport.js'
@@ -76,11 +77,8 @@ function parseInstance(text: string, what: string): string {
   throw badValue(what, text, 'is not NAMESPACE/VMI', hint)
 }
 
-const IMAGE =
-  /^(?=.{1,500}$)(([\w.-]+|\[[\da-f:]+\])(:\d+)?\/)?[a-z\d]([a-z\d._/-]*[a-z\d])?(:\w[\w.-]{0,127})?(@\w+:[\da-f]{32,})?$/
-
 export function parseImage(text: string, what: string): string {
-  if (IMAGE.test(text)) return text
+  if (isImage(text)) return text
   throw badValue(what, text, 'is not the name of an image', 'Write it like registry.example.com/NAME:TAG.')
 }
 

@@ -71,7 +71,9 @@ function entryOf(listed: ListedNode, before: NodeSpec | undefined, defaults: Fie
   if (fields.identity !== undefined) node.identity = fromFolder(fields.identity, dir)
   if (node.via === 'local') return node
 
-  const filled: NodeSpec = { ...defaults, ...node, via: node.via === 'ssh' ? (defaults.via ?? 'ssh') : node.via }
+  // A pod goes to the Node of the entry's name, which an entry under an alias lacks.
+  const keepsVia = node.via !== 'ssh' || (defaults.via === 'pod' && node.name !== name)
+  const filled: NodeSpec = { ...defaults, ...node, via: keepsVia ? node.via : (defaults.via ?? 'ssh') }
   // These two would override the user and port in a "bastion" that the source gave.
   if (filled.bastion === undefined || fields.bastion?.includes('@')) delete filled.bastionUser
   if (filled.bastion === undefined || /^(?:[^:]*|.*\]):\d+$/.test(fields.bastion ?? '')) delete filled.bastionPort
