@@ -1,5 +1,5 @@
 import { SECOND } from '../../lib/duration.js'
-import { InputError } from '../../lib/errors.js'
+import { CertletError, InputError } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { missingPermissions, type Permission } from '../../lib/kube/cluster.js'
 import { quoted } from '../../lib/text.js'
@@ -7,6 +7,8 @@ import { isNamed } from '../context/cluster-api.js'
 import { readClusterRecord } from '../folder/cluster-record.js'
 
 export const KUBE_TIMEOUT_MS = 20 * SECOND
+
+export const apiUnreachable = (cause: string) => new CertletError('api-unreachable', cause, 'Check the API server.')
 
 /** A service grants names in its cluster, so it must not use whichever cluster the shell's kubeconfig points at. */
 export function refuseGuessedCluster(dir: string, choice: Parameters<typeof isNamed>[0]): void {
@@ -21,6 +23,18 @@ export function refuseGuessedCluster(dir: string, choice: Parameters<typeof isNa
 /** `verbs` are separated by spaces, as in "get list watch". */
 export const permissionsTo = (verbs: string, target: Omit<Permission, 'verb'>): Permission[] =>
   verbs.split(' ').map((verb) => ({ verb, ...target }))
+
+/** For a leader election. */
+export function leasePermissions(namespace: string, name: string): Permission[] {
+  const leases = { group: 'coordination.k8s.io', resource: 'leases', namespace }
+  return [...permissionsTo('get update', { ...leases, name }), ...permissionsTo('create', leases)]
+}
+
+/** For --metrics-auth kubernetes. */
+export const REVIEW_PERMISSIONS: readonly Permission[] = [
+  ...permissionsTo('create', { group: 'authentication.k8s.io', resource: 'tokenreviews' }),
+  ...permissionsTo('create', { group: 'authorization.k8s.io', resource: 'subjectaccessreviews' }),
+]
 
 /** An error message that lists what the client's user lacks, or undefined if it has every permission. */
 export async function checkPermissions(client: KubeClient, needed: readonly Permission[]): Promise<string | undefined> {

@@ -14,6 +14,8 @@ export interface Endpoints {
   /** Why the service is not ready, or undefined. Anyone may read this. */
   ready(): string | undefined | Promise<string | undefined>
   metrics: Registry
+  /** Lines in Prometheus's text format, which follow those of `metrics`. */
+  moreMetrics?: (() => Promise<string>) | undefined
   config(): object
   /** For /metrics and /configz. */
   authorize: Authorize
@@ -78,7 +80,7 @@ export class Router {
   }
 
   async #builtIn(request: IncomingMessage, path = ''): Promise<Reply> {
-    const { ready, authorize, metrics, config } = this.endpoints
+    const { ready, authorize, metrics, moreMetrics, config } = this.endpoints
     if (path === '/healthz') return jsonReply({ status: 'ok' })
     if (path === '/readyz') {
       const problem = this.stopping ? 'it is stopping' : await ready()
@@ -93,7 +95,8 @@ export class Router {
       throw new Refusal(403, access, `this caller may not read ${path}`, "Ask the service's operator for access.")
     }
     if (path === '/configz') return { status: 200, body: `${JSON.stringify(config(), redacted, 2)}\n` }
-    return { status: 200, body: await metrics.metrics(), headers: { 'content-type': metrics.contentType } }
+    const body = (await metrics.metrics()) + ((await moreMetrics?.()) ?? '')
+    return { status: 200, body, headers: { 'content-type': metrics.contentType } }
   }
 }
 

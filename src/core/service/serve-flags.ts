@@ -2,7 +2,7 @@ import { Flags, type Interfaces } from '@oclif/core'
 import { InputError } from '../../lib/errors.js'
 import { quoted } from '../../lib/text.js'
 import { isCidr, parseName, parseSanList } from '../../lib/x509/names.js'
-import { caKeyFileFlag } from '../cli/flags.js'
+import { caKeyFileFlag, textFlag } from '../cli/flags.js'
 import { LIMITS } from './limits.js'
 import type { Listen } from './server.js'
 
@@ -42,7 +42,20 @@ export const serveFlags = {
   'ca-key-file': caKeyFileFlag,
 }
 
-export type ServeFlags = Omit<Interfaces.InferredFlags<typeof serveFlags>, 'listen'> & { listen: string | undefined }
+/** For a service that works through Kubernetes, and listens only for health checks and metrics. */
+export const controllerServeFlags = {
+  ...serveFlags,
+  listen: textFlag('Where to serve health and metrics. Without it no port is opened.', 'HOST:PORT'),
+  'metrics-auth': Flags.option({ options: ['kubernetes', 'token', 'none'] as const })({
+    summary:
+      'How clients of /metrics and /configz are checked; none admits nobody. Default: kubernetes, or token with a token file.',
+    helpGroup: 'SERVER',
+  }),
+}
+
+export type ServeFlags = Omit<Interfaces.InferredFlags<typeof controllerServeFlags>, 'ca-key-file' | 'metrics-auth'> & {
+  'metrics-auth': string | undefined
+}
 
 const WILDCARD_HOSTS = ['0.0.0.0', '::']
 
@@ -77,4 +90,19 @@ export function refuseUnusedFlags(flags: Record<string, unknown>, names: readonl
   const unused = names.find((name) => flags[name] !== undefined)
   if (unused)
     throw new InputError('usage', `--${unused} does nothing without ${needed}`, `Add ${needed}, or leave it out.`)
+}
+
+/** Whether Kubernetes reviews who may read /metrics. Refuses flags that contradict each other. */
+export function usesReviews(flags: ServeFlags): boolean {
+  if (flags.listen === undefined) {
+    refuseUnusedFlags(flags, ['san', 'tls-cert', 'metrics-token-file', 'metrics-auth'], '--listen')
+  }
+  return metricsAuthOf(flags) === 'kubernetes' && flags.listen !== undefined
+}
+
+function metricsAuthOf({ 'metrics-auth': chosen, 'metrics-token-file': file }: ServeFlags): string {
+  const auth = chosen ?? (file === undefined ? 'kubernetes' : 'token')
+  if ((auth === 'token') === (file !== undefined)) return auth
+  const cause = `--metrics-auth ${auth} ${file === undefined ? 'needs' : 'does not use'} --metrics-token-file`
+  throw new InputError('usage', cause, 'Give --metrics-token-file alone, or with --metrics-auth token.')
 }

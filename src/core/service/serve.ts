@@ -28,7 +28,7 @@ export interface ServiceParts {
   metrics: Metrics
 }
 
-export interface Service extends Pick<Endpoints, 'routes' | 'ready'> {
+export interface Service extends Pick<Endpoints, 'routes' | 'ready' | 'moreMetrics'> {
   dir: string | undefined
   /** Not called if --tls-cert is given. */
   certificate(): Promise<KeyPair>
@@ -43,10 +43,7 @@ export interface Service extends Pick<Endpoints, 'routes' | 'ready'> {
 }
 
 /** Runs a service until it is told to stop. With no --listen it opens no port. */
-export async function serve(
-  flags: ServeFlags & { 'metrics-auth': string | undefined },
-  { name, defaultNames, open }: ServiceDefinition,
-): Promise<Report> {
+export async function serve(flags: ServeFlags, { name, defaultNames, open }: ServiceDefinition): Promise<Report> {
   const { 'tls-cert': tlsCert, 'tls-key': tlsKey, 'metrics-token-file': tokenFile } = flags
   const listen = flags.listen === undefined ? undefined : parseListen(flags.listen)
   const fromFiles = tlsCert !== undefined && tlsKey !== undefined ? certificateFromFiles(tlsCert, tlsKey) : undefined
@@ -59,9 +56,9 @@ export async function serve(
   collectDefaultMetrics({ register: metrics, eventLoopMonitoringPrecision: 100 })
 
   const service = await open({ names, log, metrics: new Metrics(metrics, name) })
-  const { dir, routes, ready, authorize = byToken, startupFields } = service
+  const { dir, routes, ready, moreMetrics, authorize = byToken, startupFields } = service
   const config = () => ({ dir, listen, names, tlsCert, metricsToken: tokenFile, [name]: service.describe() })
-  const endpoints = { routes, ready, metrics, config, authorize, log }
+  const endpoints = { routes, ready, metrics, moreMetrics, config, authorize, log }
   const certificate = fromFiles ?? service.certificate
   const server = listen && (await startServer({ ...endpoints, listen, certificate, limits }))
   const host = names.find((each) => !each.startsWith('*')) ?? listen?.host

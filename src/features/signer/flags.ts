@@ -10,7 +10,7 @@ import { ClusterFolder } from '../../core/folder/folder.js'
 import type { VaultSettings } from '../../core/folder/model.js'
 import { KUBE_TIMEOUT_MS, refuseGuessedCluster } from '../../core/service/cluster-access.js'
 import type { KeySource } from '../../core/service/live-folder.js'
-import { parseCidrs, refuseUnusedFlags, serveFlags } from '../../core/service/serve-flags.js'
+import { controllerServeFlags, parseCidrs, usesReviews } from '../../core/service/serve-flags.js'
 import { MINUTE, YEAR } from '../../lib/duration.js'
 import { InputError } from '../../lib/errors.js'
 import { KubeClient } from '../../lib/kube/client.js'
@@ -68,13 +68,7 @@ export const signerFlags = {
     helpValue: 'NAME',
     helpGroup: 'KUBERNETES',
   }),
-  ...serveFlags,
-  listen: textFlag('Where to serve health and metrics. Without it no port is opened.', 'HOST:PORT'),
-  'metrics-auth': Flags.option({ options: ['kubernetes', 'token', 'none'] as const })({
-    summary:
-      'How clients of /metrics and /configz are checked; none admits nobody. Default: kubernetes, or token with a token file.',
-    helpGroup: 'SERVER',
-  }),
+  ...controllerServeFlags,
 }
 
 type SignerFlags = Interfaces.InferredFlags<typeof signerFlags> & { dir: string }
@@ -102,16 +96,13 @@ export interface SignerOptions {
 
 /** Checks all that can be checked without asking Kubernetes. */
 export async function signerOptions(flags: SignerFlags): Promise<SignerOptions> {
-  if (flags.listen === undefined) {
-    refuseUnusedFlags(flags, ['san', 'tls-cert', 'metrics-token-file', 'metrics-auth'], '--listen')
-  }
+  const reviews = usesReviews(flags)
   const policy = {
     allowCidrs: parseCidrs('allow-cidr', flags['allow-cidr']),
     dnsSuffixes: parseSuffixes(flags['allow-dns-suffix']),
   }
   const limits = { min: MINUTE, max: 100 * YEAR }
   const lifetimeMs = flags.lifetime === undefined ? undefined : parseDurationFlag('lifetime', flags.lifetime, limits)
-  const reviews = metricsAuthOf(flags) === 'kubernetes' && flags.listen !== undefined
   const dir = flags.dir !== '.' || existsSync(join(flags.dir, CONFIG)) ? resolve(flags.dir) : undefined
   const ca = caOf(flags, dir)
   // A folder with no nodes does not belong to a cluster yet.
@@ -130,13 +121,6 @@ export function parseSuffixes(values: readonly string[] = []): string[] {
       if (!isAddress(domain)) return domain
       throw new InputError('bad-flag', `--allow-dns-suffix ${quoted(text)} is an address`, 'Use --allow-cidr.')
     })
-}
-
-function metricsAuthOf({ 'metrics-auth': chosen, 'metrics-token-file': file }: SignerFlags): string {
-  const auth = chosen ?? (file === undefined ? 'kubernetes' : 'token')
-  if ((auth === 'token') === (file !== undefined)) return auth
-  const cause = `--metrics-auth ${auth} ${file === undefined ? 'needs' : 'does not use'} --metrics-token-file`
-  throw new InputError('usage', cause, 'Give --metrics-token-file alone, or with --metrics-auth token.')
 }
 
 function caOf(flags: SignerFlags, dir: string | undefined): CaChoice {

@@ -2,58 +2,24 @@
 
 import { refuseOtherCluster } from '../../core/context/cluster-api.js'
 import { readClusterRecord } from '../../core/folder/cluster-record.js'
-import { checkPermissions, permissionsTo } from '../../core/service/cluster-access.js'
-import { errorFields, type Log } from '../../core/service/log.js'
-import { SECOND } from '../../lib/duration.js'
-import { asCertletError, type CertletError, codeOf, InputError } from '../../lib/errors.js'
+import {
+  apiUnreachable,
+  checkPermissions,
+  leasePermissions,
+  permissionsTo,
+  REVIEW_PERMISSIONS,
+} from '../../core/service/cluster-access.js'
+import { codeOf, InputError } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { clusterUid, type Permission } from '../../lib/kube/cluster.js'
 import { CSR_GROUP, KUBELET_SERVING_SIGNER } from '../../lib/kube/csr.js'
 import { KUBE_SYSTEM } from '../../lib/kube/object.js'
-import { pause } from '../../lib/poll.js'
 import type { SignerOptions } from './flags.js'
 import { INVENTORY_CONFIGMAP, INVENTORY_NAME } from './inventory-configmap/format.js'
 import { hasPolicy } from './policy.js'
-import { apiUnreachable, type Sources } from './sources/sources.js'
+import type { Sources } from './sources/sources.js'
 
 export const LEASE = 'certlet-signer'
-/** An API server that has just restarted refuses everybody until it has loaded its roles. */
-const REFUSALS_AFTER_OUTAGE = 5
-
-const isRefusal = (error: CertletError): boolean => error instanceof InputError || error.code === 'api-unauthorized'
-
-/** The checks are repeated until they pass or refuse. An API server that is down causes neither. */
-export class StartupChecks {
-  /** Why the checks have not passed yet. */
-  problem: CertletError | undefined = apiUnreachable('Kubernetes has not answered yet')
-  #refusalsLeft = 1
-
-  constructor(
-    private readonly check: () => Promise<void>,
-    private readonly log: Log,
-  ) {}
-
-  /** Throws only a refusal. */
-  async attempt(): Promise<void> {
-    try {
-      await this.check()
-      this.problem = undefined
-    } catch (thrown) {
-      const error = asCertletError(thrown)
-      if (!isRefusal(error)) this.#refusalsLeft = REFUSALS_AFTER_OUTAGE
-      else if (--this.#refusalsLeft === 0) throw new InputError(error.code, error.message, error.hint, { cause: error })
-      if (error.message !== this.problem?.message) this.log('warn', 'waiting-for-kubernetes', errorFields(error))
-      this.problem = error
-    }
-  }
-
-  async retry(signal: AbortSignal): Promise<void> {
-    while (this.problem && !signal.aborted) {
-      await pause(SECOND, signal)
-      if (!signal.aborted) await this.attempt()
-    }
-  }
-}
 
 /** Returns the tenant cluster's UID. A user who may not read it is accepted only if no folder has pinned a UID. */
 export async function checkAccess(options: SignerOptions): Promise<string | undefined> {
@@ -95,10 +61,6 @@ export function tenantPermissions(
 ): Permission[] {
   const csrs = { group: CSR_GROUP, resource: 'certificatesigningrequests' }
   const signer = { group: CSR_GROUP, resource: 'signers', name: KUBELET_SERVING_SIGNER }
-  const reviews = [
-    ...permissionsTo('create', { group: 'authentication.k8s.io', resource: 'tokenreviews' }),
-    ...permissionsTo('create', { group: 'authorization.k8s.io', resource: 'subjectaccessreviews' }),
-  ]
   return [
     ...permissionsTo('get list watch', csrs),
     ...permissionsTo('update', { ...csrs, subresource: 'approval' }),
@@ -111,17 +73,15 @@ export function tenantPermissions(
     ...(uses.inventoryConfigMap
       ? permissionsTo('list watch', { resource: 'configmaps', namespace: KUBE_SYSTEM, name: INVENTORY_NAME })
       : []),
-    ...(uses.reviews ? reviews : []),
+    ...(uses.reviews ? REVIEW_PERMISSIONS : []),
     ...(uses.pin ? permissionsTo('get', { resource: 'namespaces', namespace: KUBE_SYSTEM, name: KUBE_SYSTEM }) : []),
   ]
 }
 
 /** What it needs in the cluster that holds the Lease and the Secret. */
 export function infraPermissions(namespace: string, secret: string | undefined): Permission[] {
-  const leases = { group: 'coordination.k8s.io', resource: 'leases', namespace }
   return [
-    ...permissionsTo('get update', { ...leases, name: LEASE }),
-    ...permissionsTo('create', leases),
+    ...leasePermissions(namespace, LEASE),
     ...(secret === undefined ? [] : permissionsTo('list watch', { resource: 'secrets', namespace, name: secret })),
   ]
 }

@@ -19,13 +19,13 @@ interface Lease extends KubeObject {
   }
 }
 
-interface Candidate {
+export interface Candidate {
   namespace: string
   name: string
   /** No two running processes may share it. */
   identity: string
-  /** Written with each renewal. They replace all annotations under certlet.io/. */
-  annotations(): Record<string, string>
+  /** Written with each renewal. They replace all annotations under certlet.io/. At a takeover, `left` has the last holder's. */
+  annotations(left?: Record<string, string>): Record<string, string>
   /** Called when a request fails or `work` throws. */
   onError?(error: unknown): void
 }
@@ -124,9 +124,11 @@ export class LeaderElection {
     const lease = found ?? { apiVersion: 'coordination.k8s.io/v1', kind: 'Lease', metadata: { namespace, name } }
     const renewTime = microTime()
     const leaseTransitions = found ? (found.spec?.leaseTransitions ?? 0) + 1 : 0
-    const acquired = found?.spec?.holderIdentity === identity ? {} : { acquireTime: renewTime, leaseTransitions }
+    const isHeld = found?.spec?.holderIdentity === identity
+    const own = annotations(isHeld ? undefined : found?.metadata.annotations)
+    const acquired = isHeld ? {} : { acquireTime: renewTime, leaseTransitions }
     const leaseDurationSeconds = LEASE_MS / SECOND
-    return rewritten(lease, { ...acquired, holderIdentity: identity, leaseDurationSeconds, renewTime }, annotations())
+    return rewritten(lease, { ...acquired, holderIdentity: identity, leaseDurationSeconds, renewTime }, own)
   }
 
   /**

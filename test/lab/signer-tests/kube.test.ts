@@ -1,7 +1,7 @@
 // Watches, the Lease, Events and reviews, against the real API server.
 import { once } from 'node:events'
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest'
-import { reviewAuthorizer } from '../../../src/features/signer/metrics-auth.js'
+import { reviewAuthorizer } from '../../../src/core/service/metrics-auth.js'
 import { KubeClient } from '../../../src/lib/kube/client.js'
 import { CSRS, createCsr } from '../../../src/lib/kube/csr.js'
 import { EventRecorder } from '../../../src/lib/kube/events.js'

@@ -6,6 +6,7 @@ import type { VaultSettings } from '../../../core/folder/model.js'
 import { STATE } from '../../../core/folder/storage/append-log.js'
 import { canWrite } from '../../../core/folder/storage/durable.js'
 import type { Signing } from '../../../core/service/certificate.js'
+import { apiUnreachable } from '../../../core/service/cluster-access.js'
 import { LiveFolder } from '../../../core/service/live-folder.js'
 import { errorFields, type Log } from '../../../core/service/log.js'
 import { SECOND, YEAR } from '../../../lib/duration.js'
@@ -37,8 +38,6 @@ interface Follower<Watched, T> {
   onChange(object: Watched | undefined): void
   current(): T
 }
-
-export const apiUnreachable = (cause: string) => new CertletError('api-unreachable', cause, 'Check the API server.')
 
 /** Throws for a problem on this machine or in Vault. Does not wait for Kubernetes. */
 export async function openSources(options: SignerOptions, log: Log, tenantUid: () => string | undefined) {

@@ -1,13 +1,12 @@
-import { type IssuedPair, issueOwnCertificate, RenewingPair, type Signing } from '../../core/service/certificate.js'
-import { errorFields, type Log } from '../../core/service/log.js'
 import { DAY, MINUTE } from '../../lib/duration.js'
 import { selfSigned } from '../../lib/x509/issue.js'
 import { generateKey, keyToPem } from '../../lib/x509/keys.js'
+import { type IssuedPair, issueOwnCertificate, RenewingPair, type Signing } from './certificate.js'
+import { errorFields, type Log } from './log.js'
 
-const SERVICE = { name: 'certlet signer', identity: 'urn:certlet:signer' }
-
-/** The signer's own certificate. It is self-signed while no CA can sign, so that /readyz can report why. */
-export function signerCertificate(signing: (() => Promise<Signing>) | undefined, names: string[], log: Log) {
+/** A service's own certificate. It is self-signed while no CA can sign, so that /readyz can report why. */
+export function ownCertificate(service: string, names: string[], log: Log, signing?: () => Promise<Signing>) {
+  const subject = { name: `certlet ${service}`, identity: `urn:certlet:${service}`, names }
   const pair = new RenewingPair(log)
   let last: IssuedPair | undefined
   const withoutCa = async (): Promise<IssuedPair> => {
@@ -21,7 +20,7 @@ export function signerCertificate(signing: (() => Promise<Signing>) | undefined,
   }
   const fromCa = async (ca: Signing): Promise<IssuedPair> => {
     try {
-      last = await issueOwnCertificate({ ...ca, lifetimeMs: Math.min(DAY, ca.lifetimeMs) }, { ...SERVICE, names })
+      last = await issueOwnCertificate({ ...ca, lifetimeMs: Math.min(DAY, ca.lifetimeMs) }, subject)
       return last
     } catch (error) {
       log('warn', 'certificate-not-issued', errorFields(error))

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { reviewAuthorizer } from '../../../src/features/signer/metrics-auth.js'
+import { reviewAuthorizer } from '../../../src/core/service/metrics-auth.js'
 import { connect } from '../../lib/kube/support.js'
 import { failure, startApiServer } from '../../support/api-server.js'
 

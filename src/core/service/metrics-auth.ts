@@ -1,12 +1,12 @@
 // Lets Kubernetes decide who may read /metrics and /configz, as it does for its own components.
 import { createHash } from 'node:crypto'
-import { Refusal } from '../../core/service/http.js'
-import { RateLimit } from '../../core/service/limits.js'
-import { errorFields, type Log } from '../../core/service/log.js'
-import type { Access, Authorize } from '../../core/service/router.js'
 import { SECOND } from '../../lib/duration.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { at, textAt } from '../../lib/kube/json.js'
+import { Refusal } from './http.js'
+import { RateLimit } from './limits.js'
+import { errorFields, type Log } from './log.js'
+import type { Access, Authorize } from './router.js'
 
 const CACHE_MS = 10 * SECOND
 const MAX_CACHED = 256
