@@ -1,6 +1,7 @@
 import { once } from 'node:events'
 import { readFileSync, writeFileSync } from 'node:fs'
 import { expect, onTestFinished, test } from 'vitest'
+import { stockCluster } from '../features/setup/scene.js'
 import { agentOn } from '../support/agent.js'
 import { nodeObject, startApiServer } from '../support/api-server.js'
 import { cli } from '../support/cli.js'
@@ -109,6 +110,9 @@ test('the JSON fields of real runs are as recorded', async () => {
   await run('pki rotate')
   await run('pki show')
   await run('demo')
+
+  const stock = await stockCluster()
+  record('setup', await stock.certlet.run(`setup ${stock.kube} --dry-run --verbose --json`))
 
   const kubeadm = await kubeadmCluster()
   const inCluster = async (command, rest = '', status = 0) =>

@@ -10,6 +10,8 @@ import { includesCa, type OwnCas } from '../node/ca-files.js'
 export interface FolderCas extends OwnCas {
   /** For a command that changes the folder's CAs as it goes. */
   reload(): void
+  /** For a dry run in a folder that has no CA yet: takes this as its CA, in memory only. */
+  assume(ca: Certificate): void
 }
 
 /** The folder's CAs. They are read at first use, and their history only when a node's CA files are checked. */
@@ -44,6 +46,9 @@ export function ownCas(folder: ClusterFolder): FolderCas {
     reload() {
       cas = readBundle(folder.dir)
       clusterCas = past = issuers = undefined
+    },
+    assume(ca) {
+      cas = [ca]
     },
     get bundle() {
       return bundle()

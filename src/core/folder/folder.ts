@@ -145,6 +145,11 @@ export class ClusterFolder {
     return !/^(~|null)?$/i.test(String(this.config.source.document.getIn(['settings', key]) ?? ''))
   }
 
+  /** For a dry run that plans later steps: takes these as the nodes, in memory only. */
+  assumeNodes(nodes: readonly NodeSpec[]): void {
+    this.setNodes(nodes)
+  }
+
   /** Sets a key under `settings`. Writes nothing if the result would be invalid. */
   setSetting(key: string, value: string | number | boolean | object): Promise<void> {
     return this.editSettings([{ path: [key], value }])

@@ -1,6 +1,7 @@
 export { getsCaKey, syncCaFiles } from './ca-sync.js'
 export { inspectInSlot, inspectMode } from './mode/facts.js'
 export { type ChangeManagerOptions, changeManager } from './mode/move.js'
+export { previewSignerMove } from './mode/preview.js'
 export { planFlagRemoval, turnToFiles } from './mode/to-files.js'
 export { turnToSigner } from './mode/to-signer.js'
 export { overdueRestart } from './need.js'

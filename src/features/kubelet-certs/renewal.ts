@@ -22,6 +22,8 @@ export interface RenewalOptions extends RenewOptions {
   onlyIfNeeded?: NeedPolicy | undefined
   /** Writes the node's entry, once its change has succeeded. */
   record?: (spec: NodeSpec) => Promise<void>
+  /** Restart a kubelet that has serverTLSBootstrap on already, if it serves no acceptable certificate. */
+  askAgain?: boolean
   /** Set if the signer is known not to answer a CSR with the right CA. */
   signerLag?: CertletError | undefined
 }

@@ -4,7 +4,7 @@ export { editReport, importReport, nodeJson, nodeTable, removeReport } from './c
 export { waitFlags, waitWithFlags } from './cli/wait.js'
 export { editNodes, involvesSigner } from './edit.js'
 export { readHostKey } from './host-key.js'
-export { importCluster, importFile } from './import.js'
+export { type ImportReport, importCluster, importFile } from './import.js'
 export { FORMATS } from './inventory/model.js'
 export { readInventory } from './inventory/read.js'
 export { removeNodes } from './remove.js'

@@ -15,7 +15,7 @@ export function planText(plan: Plan, verbose: boolean): string {
     ...(verbose ? changes : []).map((change) => `   - ${change}`),
   ])
   const warnings = plan.warnings.map((warning) => `! ${warning}`)
-  return [[`Cluster: ${context} at ${server}`], steps, warnings]
+  return [[`Cluster: ${context} at ${server}`], steps, plan.notes ?? [], warnings]
     .filter((lines) => lines.length > 0)
     .map((lines) => lines.map(printable).join('\n'))
     .join('\n\n')
@@ -25,6 +25,7 @@ export function planJson(plan: Plan): object {
   return {
     cluster: clusterOf(plan),
     steps: plan.steps.map(({ id, title, details, changes = [] }) => ({ id, title, details, changes })),
+    notes: plan.notes ?? [],
     warnings: plan.warnings,
   }
 }

@@ -25,7 +25,9 @@ export interface Plan {
   api: ClusterApi
   /** Only those that would change something. */
   steps: Step[]
-  /** Shown below the steps, such as an outage of the API. */
+  /** Plain lines below the steps. */
+  notes?: string[]
+  /** Shown last, such as an outage of the API. */
   warnings: string[]
   /** The result, once every step is done. */
   done: string
@@ -40,10 +42,11 @@ export async function apiStep(
   context: Context,
   heading: Pick<Step, 'id' | 'title' | 'details'>,
   plan: (api: ClusterApi, context: Context) => Promise<ClusterPlan>,
+  warn = (notice: string): unknown => context.progress.warn(notice),
 ): Promise<Step[]> {
   const { steps, notices } = await plan(await apiOf(context), context)
   if (steps.length === 0) {
-    for (const notice of notices) context.progress.warn(notice)
+    for (const notice of notices) warn(notice)
     return []
   }
   const apply = async (later: Context) => applyPlan(later, await plan(await apiOf(later), later))

@@ -28,6 +28,8 @@ export interface TrustOptions extends Pick<RestartOptions, 'apiServerTimeoutMs' 
   withClusterCa?: boolean | undefined
   /** Go on past Nodes that would fail verification, and past control planes that cannot be changed. */
   force?: boolean
+  /** The Nodes that may fail verification even without `force`. */
+  mayFail?: readonly string[]
 }
 
 export interface TrustReport {
@@ -57,7 +59,8 @@ export async function applyTrust(context: Context, options: TrustOptions = {}): 
   const { cas, readiness } = await chooseCas(context, api, options)
   const { passing, failing, onOtherCas } = readiness
   if (failing.length > 0 && passing.length === 0) throw notReadyError(readiness)
-  if (failing.length > 0) refuseUnlessForced(notReadyError(readiness))
+  const unexpected = failing.filter(({ node }) => !options.mayFail?.includes(node))
+  if (unexpected.length > 0) refuseUnlessForced(notReadyError({ ...readiness, failing: unexpected }))
   const unrecorded = unrecordedControlPlanes(context)
   if (unrecorded.length > 0) {
     const cause = `not recorded as control planes, so their API servers would not verify: ${listed(unrecorded)}`
@@ -129,7 +132,7 @@ export async function connectAndApplyTrust(context: Context, options: TrustOptio
 }
 
 /** kubeadm's ClusterConfiguration has one value for all control planes. */
-function commonFlagPath(controlPlanes: readonly ControlPlaneNode[]): string {
+export function commonFlagPath(controlPlanes: readonly ControlPlaneNode[]): string {
   const [path, other] = new Set(controlPlanes.map(({ server }) => server.bundlePath))
   if (path === undefined) throw noApiServer('no recorded control plane has an API server that certlet can change')
   if (other === undefined) return path

@@ -10,6 +10,7 @@ export { BUNDLE_CONFIGMAP, readPublishedBundle } from './objects/bundle-configma
 export { kubeadmFlag } from './objects/kubeadm-config.js'
 export { hasOwnServerTlsBootstrap, newNodesAskSigner, planKubeletConfig } from './objects/kubelet-config.js'
 export { findOutdatedClients, findOutdatedUnmanagedClients } from './outdated-clients.js'
+export { previewTrust } from './preview.js'
 export { removeTrust } from './remove.js'
 export { trustSnippets } from './snippets.js'
 export { type ControlPlaneReport, readControlPlanes } from './verifiers/control-planes.js'

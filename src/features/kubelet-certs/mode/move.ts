@@ -14,7 +14,11 @@ import { inspectInSlot } from './facts.js'
 import { turnToFiles } from './to-files.js'
 import { turnToSigner } from './to-signer.js'
 
-export interface ChangeManagerOptions extends RenewOptions, RolloutOptions, PlanOptions {
+export interface ChangeManagerOptions
+  extends Pick<RenewalOptions, 'askAgain'>,
+    RenewOptions,
+    RolloutOptions,
+    PlanOptions {
   to: 'signer' | 'certlet'
 }
 

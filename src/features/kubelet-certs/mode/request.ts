@@ -50,7 +50,7 @@ export async function restartToRequest(
   const trusted = issuer ? [issuer] : signerNodeCas(context)
   const check = (served: ServedCertificate): void => checkRequested(renewal, facts, served)
   const change = new ModeChange(node, facts, { bootstrap: true, text, restart: true, trusted, check })
-  if (context.dryRun) return { name, outcome: 'not-started', plan: change.plan }
+  if (context.dryRun) return { name, outcome: 'not-started', plan: change.plan, restarted: ['kubelet'] }
   const restartedAt = Date.now()
   const result = resultOf(name, await task.apply(change), outcome)
   if (result.outcome === 'installed')

@@ -59,7 +59,7 @@ async function keepRunning(renewal: Renewal, facts: ModeFacts, isRecorded: boole
     if (facts.listener) proof = await proveRunning(renewal, facts)
   } catch (error) {
     // A configuration that is newer than the process may not be what it runs with.
-    if (isUnfinished || halfDoneUpgrade(facts)) return undefined
+    if (isUnfinished || halfDoneUpgrade(facts) || renewal.options.askAgain) return undefined
     const { code, message } = asCertletError(error)
     // A kubelet that has no certificate yet may be waiting for the very entry that this run records.
     if (code === 'not-proven') task.warnings.push(`${message} yet; to see when it does: certlet certs status`)

@@ -103,12 +103,8 @@ export class ApiServerUpdater {
   }
 
   warnOfOutage(controlPlanes: readonly ControlPlaneNode[]): void {
-    const [only, second] = controlPlanes.filter(({ ready }) => ready)
-    if (!only?.desired || second) return
-    const away = formatDuration((only.server.manifest.graceSeconds + 15) * SECOND)
-    this.context.progress.warn(
-      `${only.spec.name} has the only running API server: the API will be away for about ${away}. Pods keep running`,
-    )
+    const outage = describeOutage(controlPlanes)
+    if (outage) this.context.progress.warn(outage)
   }
 
   /** Logs in, and applies one change. The caller reports a change that failed. */
@@ -135,7 +131,15 @@ export class ApiServerUpdater {
   }
 }
 
-const hasUnfinishedChange = ({ server }: ControlPlaneNode): boolean =>
+/** Undefined unless the only running API server is to restart. */
+export function describeOutage(controlPlanes: readonly ControlPlaneNode[]): string | undefined {
+  const [only, second] = controlPlanes.filter(({ ready }) => ready)
+  if (!only?.desired || second) return undefined
+  const away = formatDuration((only.server.manifest.graceSeconds + 15) * SECOND)
+  return `${only.spec.name} has the only running API server: the API will be away for about ${away}. Pods keep running`
+}
+
+export const hasUnfinishedChange = ({ server }: ControlPlaneNode): boolean =>
   server.unfinished !== undefined || server.backup !== undefined
 
 function awayMsOf({ report }: Applied<void>): number | undefined {

@@ -1,0 +1,3 @@
+export { askClusterUid, defaultFolder, openFolderOrNone } from './choose-folder.js'
+export { runPlan } from './run-plan.js'
+export { planSetup } from './setup.js'

@@ -1,0 +1,104 @@
+import type { ClusterApi } from '../../core/context/cluster-api.js'
+import type { Context } from '../../core/context/context.js'
+import { isSameLocation, readCaSecretLocations } from '../../core/folder/ca-secret-locations.js'
+import { InputError } from '../../lib/errors.js'
+import type { KubeClient } from '../../lib/kube/client.js'
+import type { Secret } from '../../lib/kube/object.js'
+import { listed } from '../../lib/text.js'
+import { pushCa } from '../ca/index.js'
+import { describeSecret, heldCertificates, holdsOwnCa, secretPath } from '../signer/index.js'
+import { CA_SECRET_LOCATION } from './folder-step.js'
+import { planSigner, planSignerNamespace, readInstalled } from './install/install.js'
+import { DEFAULT_IMAGE, SIGNER_NAMESPACE } from './install/names.js'
+import { findOtherSigner } from './install/other-signer.js'
+import { findAllowedNames } from './join/allowed-names.js'
+import type { KubeletsPlan } from './kubelets-step.js'
+import type { SetupOptions } from './options.js'
+import { apiOf, applyPlan, type Step } from './step.js'
+
+interface SignerPlan {
+  steps: Step[]
+  warnings: string[]
+  /** Whether the CA key goes into the Secret. */
+  pushesKey: boolean
+}
+
+const repositoryOf = (image: string): string => image.replace(/(:[^/]*)?(@.*)?$/, '')
+const union = (...lists: (readonly string[] | undefined)[]): string[] => [
+  ...new Set(lists.flatMap((list) => list ?? [])),
+]
+
+/** A mirror that runs now is kept. The stock image follows this version of certlet. */
+export async function chooseImage({ folder }: Context, client: KubeClient, given: string | undefined): Promise<string> {
+  const running = (await readInstalled(client))?.image
+  const mirror = running && repositoryOf(running) !== repositoryOf(DEFAULT_IMAGE) ? running : undefined
+  return given ?? folder.settings.image ?? mirror ?? DEFAULT_IMAGE
+}
+
+/** The signer's namespace, the CA's Secret and the signer. A signer that setup did not deploy stays as it is. */
+export async function planSignerStep(
+  context: Context,
+  api: ClusterApi,
+  { members }: KubeletsPlan,
+  options: SetupOptions & { image: string },
+): Promise<SignerPlan> {
+  const { client } = api
+  const other = await findOtherSigner(client)
+  if (other) return keepOtherSigner(other.description, options)
+  const pushesKey = await needsPush(context, client)
+  const [installed, found] = [await readInstalled(client), await findAllowedNames(context, api, members)]
+  const wanted = {
+    image: options.image,
+    allowCidrs: union(installed?.allowCidrs, found.allowCidrs, options.allowCidrs),
+    dnsSuffixes: union(installed?.dnsSuffixes, found.dnsSuffixes, options.allowDnsSuffixes),
+  }
+  const plans = [await planSignerNamespace(client), await planSigner(client, wanted)]
+  const changes = plans.flatMap(({ steps }) => steps.map(({ title }) => title))
+  if (pushesKey) changes.push(`write the CA and its key to ${describeSecret(CA_SECRET_LOCATION)}`)
+  if (changes.length === 0) return { steps: [], warnings: [], pushesKey }
+
+  async function apply(later: Context): Promise<string[]> {
+    const { client } = await apiOf(later)
+    await applyPlan(later, await planSignerNamespace(client))
+    if (pushesKey) await push(later, options)
+    // The push connects anew.
+    return applyPlan(later, await planSigner((await apiOf(later)).client, { ...wanted, signal: later.interrupt }))
+  }
+  const allowed = [...wanted.allowCidrs, ...wanted.dnsSuffixes.map((domain) => `*.${domain}`)]
+  const details = [
+    `It runs unprivileged in ${SIGNER_NAMESPACE}, on ${wanted.image}`,
+    allowed.length > 0
+      ? `A new Node may claim its own name, and ${listed(allowed, 50)}`
+      : 'A new Node may claim no address',
+  ]
+  const title = `${installed ? 'Update' : 'Install'} the signer, which issues and renews kubelets' certificates`
+  return { steps: [{ id: 'signer', title, details, changes, apply }], warnings: found.notices, pushesKey }
+}
+
+function keepOtherSigner(description: string, { allowCidrs, allowDnsSuffixes }: SetupOptions): SignerPlan {
+  if (allowCidrs.length + allowDnsSuffixes.length > 0) {
+    const hint = 'Give --allow-cidr and --allow-dns-suffix to that signer, and leave them out here.'
+    throw new InputError('other-signer', `a signer runs already, and setup does not change it: ${description}`, hint)
+  }
+  return { steps: [], warnings: [`A signer runs already, and stays as it is: ${description}.`], pushesKey: false }
+}
+
+const push = (context: Context, { caKeyFile }: SetupOptions) =>
+  pushCa(context, { action: 'push', ...CA_SECRET_LOCATION, caKeyFile, force: false })
+
+/** Also refuses what the push would. */
+async function needsPush(context: Context, client: KubeClient): Promise<boolean> {
+  const { folder, cas } = context
+  if (folder.settings.vault) {
+    const hint = 'Deploy a signer with --vault first, as docs/vault.md says. setup then keeps it, and does the rest.'
+    throw new InputError('key-in-vault', "Vault signs for this folder, and setup's signer has no login to Vault", hint)
+  }
+  const secret = await client.find<Secret>(secretPath(CA_SECRET_LOCATION))
+  const isRecorded = readCaSecretLocations(folder.dir).some((each) => isSameLocation(each, CA_SECRET_LOCATION))
+  if (isRecorded && heldCertificates(secret)[0]?.fingerprint === cas.bundle[0].fingerprint) return false
+  if (secret && !holdsOwnCa(context, secret)) {
+    const cause = `${describeSecret(CA_SECRET_LOCATION)} holds a CA that this folder never had`
+    throw new InputError('foreign-ca', cause, 'This cluster was set up from another folder. Name that one with --dir.')
+  }
+  return true
+}
