@@ -1,7 +1,7 @@
 // The objects of the stand-in API server, and the history of their changes that watches are served from.
 import { randomUUID } from 'node:crypto'
 
-const COLLECTION = /\/(configmaps|deployments|secrets|leases|events|pods|certificatesigningrequests)$/
+const COLLECTION = /\/(configmaps|deployments|secrets|leases|events|pods|serviceaccounts|certificatesigningrequests)$/
 const CSR_PART = /^(.*\/certificatesigningrequests\/[^/]+)\/(status|approval)$/
 
 export const failure = (status, message = 'refused', headers = {}) => ({
@@ -129,6 +129,9 @@ export function stored(api, history, { method, path, query, body }, page) {
   const [, key = path, part] = CSR_PART.exec(path) ?? []
   const found = objects[key]
   if (!found || method === 'GET') return found && { body: found }
+  if (method === 'PATCH')
+    return save(key, { ...found, metadata: { ...found.metadata }, data: patchedData(found, body) })
+  if (method === 'DELETE' && !body) return save(key, undefined)
   const expected = body.preconditions ?? { resourceVersion: body.metadata.resourceVersion }
   if (Object.entries(expected).some(([field, value]) => found.metadata[field] !== value))
     return failure(409, 'the object has been modified')
@@ -143,6 +146,12 @@ export function stored(api, history, { method, path, query, body }, page) {
   if (part === 'approval' && !status.certificate && verdicts(status)[0]?.type === 'Approved')
     Object.assign(status, api.sign(Buffer.from(found.spec.request, 'base64')))
   return save(key, { ...found, metadata: { ...found.metadata }, status })
+}
+
+/** It knows a merge patch of `data`, and a JSON patch that replaces it. */
+function patchedData({ data }, patch) {
+  if (Array.isArray(patch)) return patch[0].value
+  return Object.fromEntries(Object.entries({ ...data, ...patch.data }).filter(([, value]) => value !== null))
 }
 
 const isVerdict = ({ type }) => type === 'Approved' || type === 'Denied'
