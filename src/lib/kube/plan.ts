@@ -19,6 +19,9 @@ export interface ClusterPlan {
 
 export const nothing = (...notices: string[]): ClusterPlan => ({ steps: [], notices })
 
+/** A step that has no diff to show. */
+export const plainStep = (title: string, apply: () => Promise<void>): ClusterStep => ({ title, diff: '', apply })
+
 export function joinPlans(plans: readonly ClusterPlan[]): ClusterPlan {
   return { steps: plans.flatMap(({ steps }) => steps), notices: plans.flatMap(({ notices }) => notices) }
 }

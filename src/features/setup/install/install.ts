@@ -7,7 +7,7 @@ import { type ClusterPlan, nothing } from '../../../lib/kube/plan.js'
 import { printable } from '../../../lib/text.js'
 import { checkImage } from '../../manifests/index.js'
 import { planObjects, refuseMissingRights } from './apply.js'
-import { bundleSteps, ownBundle, pruneSteps } from './bundle.js'
+import { ownBundle, planBundle } from './bundle.js'
 import { hasSetupLabel, isFromSetup, type Manifest, pathOf } from './kinds.js'
 import { type Component, DEFAULT_IMAGE, NAMESPACES } from './names.js'
 import { componentObjects, type Deployment, namespaceObject, runOnStockImage } from './objects.js'
@@ -73,21 +73,20 @@ async function planComponent(
   const { deployment, others } = componentObjects(component)
   refuseDowngrade(await client.find(pathOf(deployment)), component, bundle.version)
   const tolerations = await readTolerations(client)
-  const wanted = runOnStockImage(deployment, component, { image, flags, bundle, tolerations })
+  const { places, store, prune } = await planBundle(client, component, bundle.parts)
+  const wanted = runOnStockImage(deployment, component, { image, flags, parts: places, tolerations })
   wanted.metadata.annotations = { [VERSION]: bundle.version }
 
   // The pods check their rights when they start, so the Deployment comes last.
   const supporting = await planObjects(client, [...first, ...others])
-  const stored = await bundleSteps(client, component, bundle)
   const deployed = await planObjects(client, [wanted])
   const toStore = { verb: 'create', resource: 'configmaps', namespace: NAMESPACES[component] }
-  await refuseMissingRights(client, [...supporting.needs, ...(stored.length > 0 ? [toStore] : []), ...deployed.needs])
+  await refuseMissingRights(client, [...supporting.needs, ...(store.length > 0 ? [toStore] : []), ...deployed.needs])
 
   const mustWait = deployed.steps.length > 0 || (await findProblem(client, component, wanted)) !== undefined
   const wait = mustWait ? [waitStep(client, component, wanted, options)] : []
   // Until the new pods are ready, the earlier ones need their bundle.
-  const pruned = await pruneSteps(client, component, bundle.parts)
-  return { steps: [...supporting.steps, ...stored, ...deployed.steps, ...wait, ...pruned], notices: [] }
+  return { steps: [...supporting.steps, ...store, ...deployed.steps, ...wait, ...prune], notices: [] }
 }
 
 function refuseDowngrade(found: Manifest | undefined, component: Component, own: string): void {

@@ -3,7 +3,7 @@
 import { shortDigest } from '../../../lib/digest.js'
 import { readTemplate } from '../../../lib/templates.js'
 import { makeManifests } from '../../manifests/index.js'
-import type { Bundle } from './bundle.js'
+import type { StoredPart } from './bundle.js'
 import type { Manifest } from './kinds.js'
 import { type Component, labelsOf, NAMESPACES, nameOf } from './names.js'
 import { ON_CONTROL_PLANES, type Toleration } from './placement.js'
@@ -23,7 +23,7 @@ export interface PodSettings {
   image: string
   /** More flags for `certlet serve`. */
   flags: readonly string[]
-  bundle: Bundle
+  parts: readonly StoredPart[]
   tolerations: readonly Toleration[]
 }
 
@@ -77,11 +77,12 @@ export function componentObjects(component: Component): { deployment: Deployment
 }
 
 export function runOnStockImage(template: Deployment, component: Component, settings: PodSettings): Deployment {
-  const { image, flags, bundle, tolerations } = settings
+  const { image, flags, parts, tolerations } = settings
   const deployment = structuredClone(template)
   const pod = deployment.spec.template
   const [container] = pod.spec.containers
-  const digests = bundle.parts.map(({ digest }) => digest).join(',')
+  const digests = parts.map(({ digest }) => digest).join(',')
+  const sources = parts.map(({ name, digest }) => ({ configMap: { name, items: [{ key: digest, path: digest }] } }))
   const start = readTemplate('kubernetes/setup/start.js')
   Object.assign(container, {
     image,
@@ -93,7 +94,7 @@ export function runOnStockImage(template: Deployment, component: Component, sett
     affinity: ON_CONTROL_PLANES,
     tolerations,
     terminationGracePeriodSeconds: GRACE_SECONDS[component],
-    volumes: [{ name: 'bundle', projected: { sources: bundle.parts.map(({ name }) => ({ configMap: { name } })) } }],
+    volumes: [{ name: 'bundle', projected: { sources } }],
   })
   pod.metadata = { labels: labelsOf(component), annotations: { [REVISION]: shortDigest(pod.spec) } }
   // An earlier ReplicaSet could not start again, since its bundle is deleted.

@@ -6,7 +6,7 @@ import type { KubeClient } from '../../../lib/kube/client.js'
 import { isRolledOut, type Rollout } from '../../../lib/kube/deployment.js'
 import { at, listAt, textAt } from '../../../lib/kube/json.js'
 import type { KubeObject } from '../../../lib/kube/object.js'
-import type { ClusterStep } from '../../../lib/kube/plan.js'
+import { type ClusterStep, plainStep } from '../../../lib/kube/plan.js'
 import { type Polling, pollUntil } from '../../../lib/poll.js'
 import { printable, shorten } from '../../../lib/text.js'
 import { deleteObject, pathOf } from './kinds.js'
@@ -105,7 +105,7 @@ export function waitStep(
     )
     if (problem) throw notReady(component, problem, polling)
   }
-  return { title: `wait until the ${component} is ready`, diff: '', apply }
+  return plainStep(`wait until the ${component} is ready`, apply)
 }
 
 function notReady(component: Component, { code, cause }: Problem, polling: Polling): CertletError {

@@ -7,11 +7,11 @@ import type { KubeClient } from '../../../lib/kube/client.js'
 import { CSRS } from '../../../lib/kube/csr.js'
 import { textAt } from '../../../lib/kube/json.js'
 import { leasePath } from '../../../lib/kube/object.js'
-import { type ClusterPlan, type ClusterStep, joinPlans, nothing } from '../../../lib/kube/plan.js'
+import { type ClusterPlan, type ClusterStep, joinPlans, nothing, plainStep } from '../../../lib/kube/plan.js'
 import { retryUntil } from '../../../lib/poll.js'
 import { listed, printable } from '../../../lib/text.js'
 import { refuseMissingRights } from './apply.js'
-import { pruneSteps } from './bundle.js'
+import { planBundle } from './bundle.js'
 import { deleteObject, describeObject, isFromSetup, type Manifest, pathOf, permissionOn } from './kinds.js'
 import { type Component, NAMESPACES, nameOf, SIGNER_NAMESPACE } from './names.js'
 import { othersObjects } from './namespace-contents.js'
@@ -20,8 +20,6 @@ import { findOtherSigner } from './other-signer.js'
 import { describeWait, listPods, pollingOf, type WaitOptions } from './readiness.js'
 
 const EVENTS = '/api/v1/namespaces/default/events'
-
-const step = (title: string, apply: () => Promise<void>): ClusterStep => ({ title, diff: '', apply })
 
 export async function planRenewerRemoval(client: KubeClient, options: WaitOptions = {}): Promise<ClusterPlan> {
   return planRemoval(client, 'renewer', options, [])
@@ -47,14 +45,10 @@ async function planRemoval(client: KubeClient, component: Component, options: Wa
     all.map((object) => permissionOn('delete', object)),
   )
   const remove = (object: Manifest): ClusterStep =>
-    step(`delete ${describeObject(object)}`, () => deleteObject(client, pathOf(object), object.metadata.uid))
+    plainStep(`delete ${describeObject(object)}`, () => deleteObject(client, pathOf(object), object.metadata.uid))
+  const { prune } = await planBundle(client, component, [])
   const stop = deployed.length + supporting.length > 0 ? [stopStep(client, component, options), ...afterStop] : []
-  const steps = [
-    ...deployed.map(remove),
-    ...stop,
-    ...(await pruneSteps(client, component, [])),
-    ...supporting.map(remove),
-  ]
+  const steps = [...deployed.map(remove), ...stop, ...prune, ...supporting.map(remove)]
   const last = await Promise.all(namespace.map((found) => planNamespaceRemoval(client, component, found, options)))
   return joinPlans([{ steps, notices: [] }, ...last])
 }
@@ -75,14 +69,14 @@ async function awaitGone(what: string, hint: string, options: WaitOptions, remai
 function stopStep(client: KubeClient, component: Component, options: WaitOptions): ClusterStep {
   const namespace = NAMESPACES[component]
   const hint = `If its node is down, delete it with kubectl -n ${namespace} delete pod --force. Then run again.`
-  return step(`wait until the ${component} has stopped, and delete its Lease`, async () => {
+  return plainStep(`wait until the ${component} has stopped, and delete its Lease`, async () => {
     await awaitGone(`a pod of the ${component}`, hint, options, async () => (await listPods(client, component)).length)
     await deleteObject(client, leasePath(namespace, nameOf(component)))
   })
 }
 
 function recordsStep(client: KubeClient): ClusterStep {
-  return step("delete the signer's Events, and the CSRs that it decided", async () => {
+  return plainStep("delete the signer's Events, and the CSRs that it decided", async () => {
     const events = await client.list(EVENTS, (event) =>
       textAt(event, 'source', 'component') === nameOf('signer') ? textAt(event, 'metadata', 'name') : undefined,
     )
@@ -110,5 +104,5 @@ async function planNamespaceRemoval(client: KubeClient, component: Component, fo
     const hint = `Kubernetes goes on deleting it. See: kubectl describe namespace ${found.metadata.name}`
     await awaitGone(what, hint, options, () => client.find(path))
   }
-  return { steps: [step(`delete ${what}`, apply)], notices: [] }
+  return { steps: [plainStep(`delete ${what}`, apply)], notices: [] }
 }

@@ -62,13 +62,12 @@ test('an installation is repaired, upgraded and removed, and a second run change
   expect(await all(planSignerNamespace, planSigner, planRenewer)).toEqual([])
 
   const [part] = api.list(`${OWN}/configmaps`)
-  api.objects[`${OWN}/configmaps/earlier`] = { metadata: { ...part.metadata, name: 'earlier' } }
   part.binaryData = {}
   expect(await run(planSigner, { image: 'mirror.example.com/node:24' })).toEqual([
-    `replace the damaged bundle in the ConfigMap certlet-system/${part.metadata.name}`,
+    expect.stringContaining("store certlet's bundle"),
     'update the Deployment certlet-system/certlet-signer',
     'wait until the signer is ready',
-    'delete the ConfigMap certlet-system/earlier',
+    `delete the ConfigMap certlet-system/${part.metadata.name}`,
   ])
 
   const event = (name) => ({ metadata: { name }, source: { component: name } })
