@@ -32,7 +32,8 @@ leave() {
   [ -z "$remove_bundle" ] || rm -f "$pki/kubelet-ca.crt" "$pki"/kubelet-ca.crt.replaced-* || fail cannot-write "$pki_dir"
   if [ -n "$api_bundle_text" ]; then
     replace_file "$api_bundle" 022 "$api_bundle_text"
-  elif [ -n "$remove_api_bundle" ]; then
+  # A control plane that has just joined has the empty file that its kubelet made for the mount.
+  elif [ -n "$remove_api_bundle" ] || { [ -z "$verifying" ] && [ -f "$api_bundle" ] && [ ! -s "$api_bundle" ]; }; then
     rm -f "$api_bundle" || fail cannot-write "$api_dir"
   fi
 }

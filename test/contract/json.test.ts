@@ -58,6 +58,7 @@ test('the JSON fields of real runs are as recorded', async () => {
   await run('certs rotate', '--dry-run')
   await run('certs rotate')
   await run('certs status')
+  await run('certs revoke', '', { status: 1 })
   const daemonEndpoints = { kubeletEndpoint: { Port: box.nodes[0].kubeletPort } }
   const addresses = [{ type: 'ExternalIP', address: '127.0.0.1' }]
   const audited = await startApiServer({

@@ -9,6 +9,14 @@ export { FORMATS } from './inventory/model.js'
 export { readInventory } from './inventory/read.js'
 export { removeNodes } from './remove.js'
 export { removeSecrets } from './remove-secrets.js'
+export {
+  describeRestored,
+  planRestore,
+  type Restore,
+  removeOwnFiles,
+  restoreKubelet,
+  stillRequests,
+} from './restore.js'
 export { preserveSecretRecords } from './secrets/preserve.js'
 export { describeSecrets, findLeftoverSecrets, type LeftoverSecrets, REMOVE_SECRETS } from './secrets/records.js'
 export { CHECKS } from './wait.js'

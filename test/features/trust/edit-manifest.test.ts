@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { parse } from 'yaml'
-import { editManifest } from '../../../src/features/trust/api-server/edit-manifest.js'
+import { editManifest, withoutBundleVolume } from '../../../src/features/trust/api-server/edit-manifest.js'
 import { Manifest } from '../../../src/features/trust/api-server/manifest.js'
 import { seeded } from '../../support/arbitraries.js'
 import { manifestText } from '../../support/control-plane.js'
@@ -25,6 +25,19 @@ test.each([
   expect([...command, ...args].filter((word) => word.startsWith(FLAG))).toEqual([`${FLAG}=/b.crt`])
   expect(metadata.annotations['certlet/kubelet-ca-sha256']).toBe('2')
   expect(edit(edited, earlier, '')).toBe(text)
+})
+
+const MOUNT = '    - mountPath: /etc/kubernetes/pki/kubelet-ca.crt\n      name: certlet-kubelet-ca\n      readOnly: true\n'
+const VOLUME = '  - hostPath:\n      path: /etc/kubernetes/pki/kubelet-ca.crt\n      type: FileOrCreate\n    name: certlet-kubelet-ca\n'
+const mountedFirst = plain.replace('volumeMounts:\n', `$&${MOUNT}`).replace('volumes:\n', `$&${VOLUME}`)
+
+test.each([
+  ['first', mountedFirst, plain],
+  ['last', plain.replace('  hostNetwork', `${MOUNT}$&`) + VOLUME, plain],
+  ['with CRLF', mountedFirst.replaceAll('\n', '\r\n'), plain.replaceAll('\n', '\r\n')],
+  ['nowhere', plain, plain],
+])("the bundle's volume, which kubeadm wrote %s, is taken out to the byte", (_, text, stock) => {
+  expect(withoutBundleVolume(new Manifest(text)).text).toBe(stock)
 })
 
 test('any path stays one word of the command', () => {

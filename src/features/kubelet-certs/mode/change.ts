@@ -19,6 +19,7 @@ import { CertletError } from '../../../lib/errors.js'
 import { printable, quoted } from '../../../lib/text.js'
 import { type Certificate, toPem } from '../../../lib/x509/certificate.js'
 import changeShell from './change.sh?raw'
+import type { ConfigEdit } from './config-file.js'
 import { readOwnFlag } from './extra-args.js'
 import { inspectMode, type ModeFacts } from './facts.js'
 
@@ -28,6 +29,8 @@ interface Mode {
   bootstrap: boolean
   /** The new text of its flag file. Undefined removes the file. */
   text: string | undefined
+  /** Takes serverTLSBootstrap out of its configuration file. */
+  config?: ConfigEdit | undefined
   restart: boolean
   /** One of these CAs must have signed the certificate that it gets. */
   trusted?: readonly Certificate[]
@@ -73,6 +76,7 @@ export class ModeChange implements Change<ServedCertificate> {
     const flagValue = edits ? readOwnFlag(mode.text) : undefined
     const flag = flagValue === undefined ? undefined : `--rotate-server-certificates=${flagValue}`
     if (edits) this.plan.push(`${flag ? `put ${flag} into` : "take certlet's flag out of"} ${flagFile.path}`)
+    if (mode.config) this.plan.push(`take serverTLSBootstrap out of ${printable(mode.config.path)}`)
     const wait = this.#requests ? 'wait for its CSR to be signed, ' : ''
     if (this.#restart) this.plan.push(`restart the kubelet, ${wait}and prove what it serves`)
     else if (!listener) this.plan.push('leave the kubelet stopped')
@@ -81,6 +85,7 @@ export class ModeChange implements Change<ServedCertificate> {
 
   #transactionFor(edits: boolean, flag: string | undefined): Transaction {
     const { flagFile, socket } = this.facts
+    const { config } = this.mode
     const expect: ShellCall[] = [['expect_kubelet_socket', socket]]
     const files: FileChange[] = []
     const check: ShellCall[] = flag ? [['check_flag', flag]] : []
@@ -91,6 +96,10 @@ export class ModeChange implements Change<ServedCertificate> {
     if (edits) {
       expect.push(expectFile(flagFile.realPath, bytesOf(flagFile.text)))
       files.push(this.#flagFileChange())
+    }
+    if (config) {
+      expect.push(expectFile(config.path, config.text))
+      files.push({ write: config.path, content: config.edited, keepDate: this.#keepsDates, keepIfEdited: true })
     }
     return {
       kind: 'kubelet',
@@ -106,15 +115,18 @@ export class ModeChange implements Change<ServedCertificate> {
     }
   }
 
+  /** If the kubelet already runs in this mode, a newer file must not look like a half-done upgrade. */
+  get #keepsDates(): boolean {
+    return !this.#restart && this.mode.bootstrap === this.facts.kubelet.serverTlsBootstrap
+  }
+
   #flagFileChange(): FileChange {
-    const { flagFile, kubelet } = this.facts
+    const { flagFile } = this.facts
     // If a revert fails, this is the only copy of the file as it was. With a name of its own, no later run removes it.
     const backup = `${posix.dirname(flagFile.realPath)}/.kubelet.certlet-old-${randomUUID()}`
     const content = bytesOf(this.mode.text)
     if (!content) return { remove: flagFile.realPath, backup }
-    // If the kubelet already runs in this mode, a newer file must not look like a half-done upgrade.
-    const keepDate = !this.#restart && this.mode.bootstrap === kubelet.serverTlsBootstrap
-    return { write: flagFile.realPath, content, backup, keepDate, keepIfEdited: true }
+    return { write: flagFile.realPath, content, backup, keepDate: this.#keepsDates, keepIfEdited: true }
   }
 
   async beforeApply(): Promise<void> {

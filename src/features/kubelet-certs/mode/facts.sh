@@ -28,5 +28,6 @@ inspect_mode() {
     target=$(readlink -f "$root$file") || fail cannot-read "$file"
     emit "$file target" "${target#"$root"}"
   done
+  if [ -L "$root$config" ] && target=$(readlink -f "$root$config"); then emit config-target "${target#"$root"}"; fi
   if [ -d "$root/etc/sysconfig" ] && [ ! -e "$root/etc/debian_version" ]; then section rpm; fi
 }

@@ -9,6 +9,7 @@ import { CertletError } from '../../../lib/errors.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { ENV_FILE as PROXY_FILE } from '../../proxy/index.js'
 import type { Renewal } from '../renewal.js'
+import { type ConfigFile, findBootstrapConfig } from './config-file.js'
 import { isExported, isUnclosed, readOwnFlag, removeOwnFlag, setsExtraArgs } from './extra-args.js'
 import factsShell from './facts.sh?raw'
 
@@ -33,6 +34,8 @@ export interface ModeFacts extends Facts {
   ownFlag: boolean | undefined
   /** Whether serverTLSBootstrap would be on without that flag. */
   bootstrapByConfig: boolean
+  /** Set if it is the configuration file alone that would turn it on. */
+  bootstrapConfig: ConfigFile | undefined
   /** From kubelet-server-current.pem, which outlives the setting. */
   requested: Certificate[]
   /** Identifies the kubelet's listening socket, and so changes with a restart. */
@@ -50,11 +53,13 @@ export async function inspectMode(node: RemoteNode): Promise<ModeFacts> {
   const lockTimeout = Math.ceil((TIMEOUTS * node.options.timeoutMs) / SECOND)
   const reply = await node.run(INSPECT_MODE, { max_bytes: MAX_FLAG_FILE_BYTES, lock_timeout: lockTimeout }, TIMEOUTS)
   const flagFile = readFlagFile(reply)
+  const otherFlags = removeOwnFlag(flagFile.text) ?? ''
   return {
     ...readFacts(reply, askedAt),
     flagFile,
     ownFlag: readOwnFlag(flagFile.text),
-    bootstrapByConfig: bootstrapByFiles(reply, removeOwnFlag(flagFile.text) ?? ''),
+    bootstrapByConfig: bootstrapByFiles(reply, otherFlags),
+    bootstrapConfig: findBootstrapConfig(reply, otherFlags),
     requested: reply.certificates('requested'),
     socket: reply.text('socket') ?? '',
     unconfirmed: readUnfinished(reply),

@@ -6,6 +6,7 @@ import { renewPair, renewPairWithMode } from '../renew.js'
 import type { Renewal } from '../renewal.js'
 import type { KubeletChange } from '../switch-pair.js'
 import { confirmInterruptedMove, ModeChange } from './change.js'
+import type { ConfigEdit } from './config-file.js'
 import { addOwnFlag, removeOwnFlag } from './extra-args.js'
 import { inspectMode, type ModeFacts } from './facts.js'
 
@@ -35,11 +36,20 @@ export async function planUndoOfMove(node: RemoteNode, facts: Facts): Promise<Ku
   return new ModeChange(node, mode, { bootstrap: false, text: addOwnFlag(mode.flagFile.text, false), restart: true })
 }
 
-/** Takes certlet's flag out, so that the kubelet's own configuration decides again. Undefined if there is none. */
-export function planFlagRemoval(node: RemoteNode, facts: ModeFacts, newPair: boolean): KubeletChange | undefined {
-  const { flagFile, kubelet, bootstrapByConfig: bootstrap } = facts
+/**
+ * Takes certlet's flag out, so that the kubelet's own configuration decides again; with `config`, that turns
+ * serverTLSBootstrap off. Undefined if there is nothing to take out.
+ */
+export function planFlagRemoval(
+  node: RemoteNode,
+  facts: ModeFacts,
+  newPair: boolean,
+  config?: ConfigEdit,
+): KubeletChange | undefined {
+  const { flagFile, kubelet } = facts
   const text = removeOwnFlag(flagFile.text)
-  if (text === flagFile.text && !kubelet.serverTlsBootstrap) return undefined
+  if (text === flagFile.text && !config && !kubelet.serverTlsBootstrap) return undefined
+  const bootstrap = facts.bootstrapByConfig && !config
   const restart = bootstrap !== kubelet.serverTlsBootstrap || (newPair && !bootstrap)
-  return new ModeChange(node, facts, { bootstrap, text, restart })
+  return new ModeChange(node, facts, { bootstrap, text, config, restart })
 }

@@ -6,7 +6,7 @@ import { quoted } from '../../../lib/text.js'
 import { type Certificate, toPem } from '../../../lib/x509/certificate.js'
 import { CA_FLAG } from '../ca-flag.js'
 import { CLOCK_SLACK_SECONDS } from '../verifiers/control-planes.js'
-import { editManifest } from './edit-manifest.js'
+import { editManifest, withoutBundleVolume } from './edit-manifest.js'
 import { type ApiServer, connectionParameters, readCaFile } from './inspect.js'
 import { MANIFEST, Manifest, unusualManifest } from './manifest.js'
 
@@ -70,7 +70,7 @@ export async function filesBeforeTrust(
   connectionParameters(server.manifest)
   const kept = server.replacedFlag ? await readCaFile(node, server.manifest, server.replacedFlag) : []
   const bundle = server.bundle.filter((ca) => cas.everHad(ca) || !includesCa([...kept, ...cas.clusterCas], ca))
-  const manifest = editManifest(server.manifest, server.replacedFlag, '')
+  const manifest = withoutBundleVolume(editManifest(server.manifest, server.replacedFlag, ''))
   return { manifest, bundle, replacedFlag: '', trusted: kept }
 }
 
@@ -84,7 +84,8 @@ export function manifestToRestore({ manifest, backup, unfinished }: ApiServer): 
   if (backup === undefined) return ['applying', 'applied'].includes(unfinished?.state ?? '') ? undefined : manifest
   return tryOr(undefined, () => {
     const earlier = new Manifest(backup)
-    return editManifest(manifest, '', '').text === editManifest(earlier, '', '').text ? earlier : undefined
+    const withoutOwnLines = (each: Manifest): string => withoutBundleVolume(editManifest(each, '', '')).text
+    return withoutOwnLines(manifest) === withoutOwnLines(earlier) ? earlier : undefined
   })
 }
 

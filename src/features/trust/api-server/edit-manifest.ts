@@ -1,6 +1,8 @@
 import { isDeepStrictEqual } from 'node:util'
 import { isMap, isNode, isScalar, type Pair } from 'yaml'
+import { at, listAt } from '../../../lib/kube/json.js'
 import { CA_FLAG } from '../ca-flag.js'
+import { VOLUME } from '../metrics-server/tls-settings.js'
 import { CLIENT_FLAG, DIGEST_ANNOTATION, Manifest, unusualManifest } from './manifest.js'
 
 const ANNOTATIONS = ['metadata', 'annotations']
@@ -13,6 +15,23 @@ export function editManifest(before: Manifest, caFile: string, digest: string): 
   const after = new Manifest(withDigest(new Manifest(withCaFile(before, caFile)), digest))
   const exact = after.caFile === caFile && (after.digest ?? '') === digest
   if (!exact || !isDeepStrictEqual(withoutEditedParts(before), withoutEditedParts(after))) throw notLineByLine()
+  return after
+}
+
+/** Takes out the bundle's volume, which kubeadm writes from its ClusterConfiguration at a join or an upgrade. */
+export function withoutBundleVolume(before: Manifest): Manifest {
+  const expected = before.document.clone()
+  let { text } = before
+  // The volumes follow the containers or precede them, so each list is looked up in the text as it is by then.
+  for (const list of [before.mountsPath, ['spec', 'volumes']]) {
+    const index = listAt(before.pod, ...list.map(String)).findIndex((item) => at(item, 'name') === VOLUME.name)
+    if (index === -1) continue
+    const { lineStart, lineEnd } = spanOf(text, new Manifest(text).document.getIn([...list, index], true))
+    text = splice(text, lineStart, lineEnd, '')
+    expected.deleteIn([...list, index])
+  }
+  const after = new Manifest(text)
+  if (!isDeepStrictEqual(after.pod, expected.toJS())) throw notLineByLine()
   return after
 }
 

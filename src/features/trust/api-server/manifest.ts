@@ -70,6 +70,10 @@ export class Manifest {
     return this.find(CA_FLAG)?.value ?? ''
   }
 
+  get mountsPath(): (string | number)[] {
+    return ['spec', 'containers', this.#index, 'volumeMounts']
+  }
+
   get digest(): string | undefined {
     return textAt(this.pod, 'metadata', 'annotations', DIGEST_ANNOTATION)
   }
