@@ -34,7 +34,10 @@ const credentialsOf = (node: string): Credential[] => [
       "Only replacing kubeadm's CA ends it, and certlet cannot do that yet.",
       "Move the pods away, change the Secrets that they used, and block the machine's way to the API servers.",
     ],
-    commands: [`kubectl drain ${node} --ignore-daemonsets --delete-emptydir-data`, `kubectl delete node ${node}`],
+    commands: [
+      `kubectl drain ${node} --ignore-daemonsets --delete-emptydir-data --skip-wait-for-delete-timeout 60`,
+      `kubectl delete node ${node}`,
+    ],
   },
   {
     id: 'kubeconfig',

@@ -27,8 +27,10 @@ test.each([
   expect(edit(edited, earlier, '')).toBe(text)
 })
 
-const MOUNT = '    - mountPath: /etc/kubernetes/pki/kubelet-ca.crt\n      name: certlet-kubelet-ca\n      readOnly: true\n'
-const VOLUME = '  - hostPath:\n      path: /etc/kubernetes/pki/kubelet-ca.crt\n      type: FileOrCreate\n    name: certlet-kubelet-ca\n'
+const MOUNT =
+  '    - mountPath: /etc/kubernetes/pki/kubelet-ca.crt\n      name: certlet-kubelet-ca\n      readOnly: true\n'
+const VOLUME =
+  '  - hostPath:\n      path: /etc/kubernetes/pki/kubelet-ca.crt\n      type: FileOrCreate\n    name: certlet-kubelet-ca\n'
 const mountedFirst = plain.replace('volumeMounts:\n', `$&${MOUNT}`).replace('volumes:\n', `$&${VOLUME}`)
 
 test.each([
