@@ -70,6 +70,18 @@ export function testsThroughTheApi(certlet) {
     expect(await namesAfter(`${IMPORT} --prune`)).toEqual(['n1', 'n2', 'n3'])
   })
 
+  test('a rotation by pod outlasts the restart of the kubelet, uses no SSH, and leaves no object', async () => {
+    const worker = nodes[1]
+    const logins = () => worker.sh('grep -c Accepted /var/log/sshd.log')
+    const [before, loginsBefore] = [await worker.served(), await logins()]
+    const result = await certlet.ok('certs rotate n2 --via pod', { KUBECONFIG: process.env.KUBECONFIG })
+    expect(result.nodes).toMatchObject([{ outcome: 'rotated' }])
+    expect((await worker.served()).serialNumber).not.toBe(before.serialNumber)
+    expect(await logins()).toBe(loginsBefore)
+    const objects = () => kubectl('get', 'pods,secrets,serviceaccounts,roles,rolebindings', '-n=kube-system', '-o=name')
+    await expect.poll(objects, { timeout: 20_000, interval: 500 }).not.toContain('certlet')
+  })
+
   test('a Service with a slow probe keeps two of its three endpoints through a default certs rotate', async () => {
     const env = { KUBECONFIG: kubeconfigs['a token'], CERTLET_SETTLE: undefined }
     await certlet.ok(IMPORT, env)
