@@ -5,13 +5,16 @@ import { kubeFlags } from '../../src/core/cli/kube-flags.js'
 import { kubeletProxyFlag } from '../../src/core/cli/proxy-flags.js'
 import { folderConnectionFlags, settleFlag, settleOf } from '../../src/core/cli/run-flags.js'
 import { withContext } from '../../src/core/cli/with-context.js'
+import type { Context } from '../../src/core/context/context.js'
 import { readBundle } from '../../src/core/folder/ca-store.js'
 import { ClusterFolder } from '../../src/core/folder/folder.js'
+import { isManagedByCertlet } from '../../src/core/folder/managers.js'
 import { readTrustRecord } from '../../src/core/folder/trust-record.js'
 import { clientBundle } from '../../src/core/node/ca-files.js'
 import {
   apiServerTimeoutFlag,
   connectAndApplyTrust,
+  newNodesAskSigner,
   parseApiServerTimeout,
   trustJson,
   trustSnippets,
@@ -19,6 +22,15 @@ import {
 } from '../../src/features/trust/index.js'
 import { day } from '../../src/lib/text.js'
 import { toPem } from '../../src/lib/x509/certificate.js'
+
+/** Empty after `setup`, where the signer serves every node. */
+async function nextSteps({ cluster: { api }, folder }: Context): Promise<string[]> {
+  const isAutomatic = api && (await newNodesAskSigner(api.client).catch(() => false))
+  return [
+    ...(folder.nodes.some(isManagedByCertlet) ? ['Renew in time: certlet certs rotate --if-needed'] : []),
+    ...(isAutomatic ? [] : ['Every future node needs a certificate before it joins: certlet node bootstrap NAME']),
+  ]
+}
 
 export default class TrustApply extends CertletCommand {
   static override summary = 'Make the API servers and metrics-server verify kubelets.'
@@ -62,13 +74,16 @@ export default class TrustApply extends CertletCommand {
       settleMs: settleOf(flags.settle),
       apiServerTimeoutMs: parseApiServerTimeout(flags['api-server-timeout']),
     }
-    const report = await withContext(flags, (context) => connectAndApplyTrust(context, options), { askCluster: false })
+    const apply = async (context: Context) => ({
+      report: await connectAndApplyTrust(context, options),
+      advice: await nextSteps(context),
+    })
+    const { report, advice } = await withContext(flags, apply, { askCluster: false })
     const dryRun = flags['dry-run'] === true
     const { firstExpiry: first } = report
     const closing = [
       ...(first ? [`The first certificate expires on ${day(first.notAfter)} (${first.node}).`] : []),
-      'Renew in time: certlet certs rotate --if-needed',
-      'Every future node needs a certificate before it joins: certlet node bootstrap NAME',
+      ...advice,
     ]
     return {
       json: { ...trustJson(report, dryRun), firstExpiry: first ?? null },

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util'
 import type { KubeNode } from '../../lib/kube/nodes.js'
 import type { Endpoint } from '../../lib/transport/transport.js'
 import { nodeDefaults } from './config/schema.js'
-import { hasLogin } from './managers.js'
+import { hasLogin, usesSigner } from './managers.js'
 import type { NodeSpec, Role } from './model.js'
 
 const LOGIN = ['via', 'user', 'port', 'identity', 'sudo', 'bastion', 'bastionUser', 'bastionPort'] as const
@@ -39,6 +39,8 @@ export function podEntry(node: FoundNode): NodeSpec {
  * target is the Node's own claim, so send it no secret.
  */
 export function entriesForNodes({ nodes }: { nodes: readonly NodeSpec[] }): (node: FoundNode) => NodeSpec | undefined {
+  // Without a signer or pods, a Node may have been left out of the folder on purpose.
+  if (!nodes.some((spec) => usesSigner(spec) || spec.via === 'pod')) return () => undefined
   const logins = sharedLogins(nodes)
   return (node) => {
     const login = logins[roleOf(node)]

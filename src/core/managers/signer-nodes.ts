@@ -5,6 +5,7 @@ import type { KubeNode } from '../../lib/kube/nodes.js'
 import { type Certificate, type Chain, isSignedByAny } from '../../lib/x509/certificate.js'
 import { NODES_GROUP, nodeUser } from '../../lib/x509/subject.js'
 import type { Context } from '../context/context.js'
+import { entriesForNodes, podEntry } from '../folder/logins.js'
 import type { NodeSpec } from '../folder/model.js'
 import type { Expected } from '../node/health.js'
 import { KubeletProbe, type ServedCertificate } from '../node/probe.js'
@@ -32,8 +33,9 @@ export function modeMismatch(serverTlsBootstrap: 'on' | 'off'): { detail: string
 export async function fetchSignerNodeChain(context: Context, spec: NodeSpec): Promise<Chain> {
   const handshake = async (node: RemoteNode): Promise<ServedCertificate> =>
     new KubeletProbe(node, await node.inspect()).handshake()
-  const logIn = async () =>
-    context.folder.find(spec.name) && (await context.connections.use(spec, handshake).catch(asCertletError))
+  // A Node that the folder lacks is logged in to only where its port may be out of reach.
+  const mayLogIn = context.folder.find(spec.name) || spec.via === 'pod' || spec.bastion
+  const logIn = async () => (mayLogIn ? context.connections.use(spec, handshake).catch(asCertletError) : undefined)
   // Where SSH needs a proxy, a direct dial would only run out its time.
   const first = (await context.connections.isProxied(spec)) ? await logIn() : undefined
   if (first && !(first instanceof CertletError)) return first.chain
@@ -81,7 +83,7 @@ export function expectedOfSignerNode(context: Context, spec: NodeSpec, leaf: Cer
 }
 
 /** The cluster's Linux Nodes that the folder lacks. */
-export function unrecordedNodes(context: Context): KubeNode[] {
+export function unrecordedNodes(context: Pick<Context, 'folder' | 'cluster'>): KubeNode[] {
   const known = new Set(context.folder.nodes.map(({ name }) => context.cluster.node(name)))
   return [...(context.cluster.api?.nodes.values() ?? [])].filter((node) => !node.windows && !known.has(node))
 }
@@ -102,12 +104,9 @@ async function hasSigner(context: Context): Promise<boolean | undefined> {
 export async function unrecordedSignerNodes(context: Context, { evenInDoubt = false } = {}): Promise<NodeSpec[]> {
   const nodes = unrecordedNodes(context)
   if (nodes.length === 0 || !((await hasSigner(context)) ?? evenInDoubt)) return []
-  return nodes.map(({ name, controlPlane }) => ({
-    name,
-    target: name,
-    role: controlPlane ? 'control-plane' : 'worker',
-    via: 'ssh',
-    extraSans: [],
+  const entryFor = entriesForNodes(context.folder)
+  return nodes.map(({ kubeletPort: _, ...node }) => ({
+    ...(entryFor(node) ?? { ...podEntry(node), via: 'ssh' }),
     managedBy: 'signer',
   }))
 }

@@ -34,6 +34,10 @@ const FINDINGS = {
   'control-plane-join-hangs': [
     "kubeadm's ClusterConfiguration names the bundle and does not create it, so a new API server would not start",
   ],
+  'new-nodes-not-served': [
+    'the ConfigMap kubelet-config has lost serverTLSBootstrap, so a Node that joins will have no logs or exec',
+    'certlet setup',
+  ],
   'bundle-lacks-cluster-ca': [`${PUBLISHED} lacks the cluster's CA, which this folder has clients trust`],
   'bundle-stale': [
     `${PUBLISHED} lacks the CA that this folder signs with`,
@@ -54,7 +58,7 @@ const FINDINGS = {
   ],
   'csr-denied': [
     'requests for kubelet serving certificates were denied',
-    "if the names are the node's own, allow them: certlet node edit NAME --extra-sans, or the signer's --allow-cidr or --allow-dns-suffix",
+    "if the names are the node's own, allow them: run certlet setup again; or for a signer of your own, certlet node edit NAME --extra-sans, or its --allow-cidr or --allow-dns-suffix",
   ],
   'rival-approver': [
     "something besides certlet's signer decides serving CSRs, so its policy is bypassed and the cluster's CA may sign",

@@ -46,12 +46,12 @@ export async function planSignerStep(
   const other = await findOtherSigner(client)
   if (other) return keepOtherSigner(other.description, options)
   const pushesKey = await needsPush(context, client)
-  const [installed, found] = [await readInstalled(client), await findAllowedNames(context, api, members)]
-  const wanted = {
-    image: options.image,
-    allowCidrs: union(installed?.allowCidrs, found.allowCidrs, options.allowCidrs),
-    dnsSuffixes: union(installed?.dnsSuffixes, found.dnsSuffixes, options.allowDnsSuffixes),
-  }
+  const installed = await readInstalled(client)
+  const { notices, ...names } = await findAllowedNames(context, api, members, {
+    allowCidrs: union(installed?.allowCidrs, options.allowCidrs),
+    dnsSuffixes: union(installed?.dnsSuffixes, options.allowDnsSuffixes),
+  })
+  const wanted = { image: options.image, ...names }
   const plans = [await planSignerNamespace(client), await planSigner(client, wanted)]
   const changes = plans.flatMap(({ steps }) => steps.map(({ title }) => title))
   if (pushesKey) changes.push(`write the CA and its key to ${describeSecret(CA_SECRET_LOCATION)}`)
@@ -72,7 +72,7 @@ export async function planSignerStep(
       : 'A new Node may claim no address',
   ]
   const title = `${installed ? 'Update' : 'Install'} the signer, which issues and renews kubelets' certificates`
-  return { steps: [{ id: 'signer', title, details, changes, apply }], warnings: found.notices, pushesKey }
+  return { steps: [{ id: 'signer', title, details, changes, apply }], warnings: notices, pushesKey }
 }
 
 function keepOtherSigner(description: string, { allowCidrs, allowDnsSuffixes }: SetupOptions): SignerPlan {

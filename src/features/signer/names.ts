@@ -1,7 +1,7 @@
 // Whether a node may have a name. A request gets all its names or none: a kubelet that lacks one asks again at once.
 import type { NodeSpec } from '../../core/folder/model.js'
 import { chooseNames } from '../../core/node/san-policy.js'
-import { inRange, isAddress } from '../../lib/x509/names.js'
+import { inDomain, inRange, isAddress } from '../../lib/x509/names.js'
 import type { NodeClaims } from './node-claims.js'
 import type { Inventory } from './sources/inventory.js'
 
@@ -90,7 +90,7 @@ const isAllowed: Check = (node, name, { policy }) => {
   const address = isAddress(name)
   const allowed = address
     ? policy.allowCidrs.some((range) => inRange(name, range))
-    : policy.dnsSuffixes.some((suffix) => `.${name}`.endsWith(`.${suffix.toLowerCase().replace(/^\.|\.$/g, '')}`))
+    : policy.dnsSuffixes.some((suffix) => inDomain(name, suffix))
   if (allowed || name === node) return undefined
   const flag = address ? '--allow-cidr' : '--allow-dns-suffix'
   return deny('CertletNameNotAllowed', `${name} is neither in the inventory's entry of ${node} nor within ${flag}`)

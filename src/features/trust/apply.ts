@@ -150,7 +150,7 @@ async function chooseCas(context: Context, api: ClusterApi, { withClusterCa, rep
   const { client } = api
   const cas = withClusterCa === undefined ? context.cas : await setClusterCas(context.cas, client, withClusterCa)
   const { clusterCas, withdrawn = [] } = cas
-  const reports = await readControlPlanes(context.connections, controlPlanesOf(context.folder))
+  const reports = await readControlPlanes(context.connections, controlPlanesOf(context))
   const ofApiServers = apiServerVerifiers(reports).known.flatMap(({ trusted }) => trusted)
   // Not even --force passes these: it would hand a withdrawn CA to every client.
   if (!replaceCa) checkNodeCas(reports, cas, refuseForeignCa)

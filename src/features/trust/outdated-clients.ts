@@ -72,7 +72,7 @@ export async function findOutdatedUnmanagedClients(context: Context): Promise<st
   // An API server with a CA file of its own accepts the new CA only while kubelets send the cross-certificate.
   const [from, to] = [rotation.from.certificate, rotation.to.certificate]
   const [outgoing, incoming] = isAborting(rotation) ? [to, from] : [from, to]
-  const { known } = apiServerVerifiers(await readControlPlanes(connections, controlPlanesOf(folder)))
+  const { known } = apiServerVerifiers(await readControlPlanes(connections, controlPlanesOf(context)))
   const withOwnFile = known
     .filter(({ trusted }) => includesCa(trusted, outgoing))
     .filter(({ trusted }) => !includesCa(cas.bundle, outgoing) || !acceptsIssuers(trusted, [incoming]))

@@ -101,6 +101,10 @@ export function isAddress(name: string): boolean {
   return canonicalAddress(name) !== undefined
 }
 
+/** Whether a normalised name is this domain, or is below it. */
+export const inDomain = (name: string, domain: string): boolean =>
+  `.${name}`.endsWith(`.${domain.toLowerCase().replace(/^\.|\.$/g, '')}`)
+
 type Range = [ipaddr.IPv4 | ipaddr.IPv6, number]
 
 function parseRange(text: string): Range | undefined {

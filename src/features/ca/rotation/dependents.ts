@@ -27,6 +27,8 @@ import { listed } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
 
+const RECORD_FIRST = 'record it with certlet node import --from-cluster, and run certlet pki rotate again'
+
 /**
  * Finds the nodes that serve a certificate that needs the CA, or would after a restart. It also checks every Node that
  * a signer may serve. Only a handshake or a file clears a node; the folder's records can only count against it.
@@ -134,8 +136,8 @@ export function renewalInstructions(
     const [manager, state] = [certificateManagerOf(spec), folder.state.get(spec.name)]
     if (!manager) return ''
     const usual = `Each does so ${manager.nextRenewal}.`
-    if (usesSigner(spec))
-      return `${usual} Sooner, ${folder.find(spec.name) ? `${manager.replaceHint}; or ` : ''}${MANUAL_RENEWAL_HINT}.`
+    const sooner = folder.find(spec.name) ? manager.replaceHint : RECORD_FIRST
+    if (usesSigner(spec)) return `${usual} Sooner, ${sooner}; or ${MANUAL_RENEWAL_HINT}.`
     if (!state.enrollment) return `Nothing renews them until you run, ${ENROLL_HINT}.`
     const rescue = reenrollHint(state) ?? (!overlap && agentLacksCa(state, ca) && NEW_CA_HINT)
     if (rescue) return `They cannot renew by themselves: ${rescue}.`

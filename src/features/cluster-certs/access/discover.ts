@@ -1,7 +1,7 @@
 // Finds the nodes that were not named, from the folder and from the cluster's Nodes.
 import { CLUSTER_RECORD, readClusterRecord } from '../../../core/folder/cluster-record.js'
 import { entriesForNodes, podEntry } from '../../../core/folder/logins.js'
-import { hasLogin, noLoginError, usesSigner } from '../../../core/folder/managers.js'
+import { hasLogin, noLoginError } from '../../../core/folder/managers.js'
 import type { NodeSpec, Role } from '../../../core/folder/model.js'
 import { SECOND } from '../../../lib/duration.js'
 import { asCertletError, CertletError, InputError } from '../../../lib/errors.js'
@@ -105,10 +105,7 @@ async function loginsFor(
   if (allByPod) return podEntry
   const models = named.filter(({ via }) => !isGuestAgent(via))
   const model = models.find(({ target }) => !failedTargets.has(target)) ?? models[0]
-  if (model) return learnedLogins(model, nodes)
-  // Elsewhere a Node may have been left out of the folder on purpose.
-  const expectsNewNodes = folder.nodes.some((spec) => usesSigner(spec) || spec.via === 'pod')
-  return expectsNewNodes ? entriesForNodes(folder) : () => undefined
+  return model ? learnedLogins(model, nodes) : entriesForNodes(folder)
 }
 
 const roleOf = (node: KubeNode | undefined): Role => (node?.controlPlane ? 'control-plane' : 'worker')

@@ -4,6 +4,7 @@ import type { Context } from '../../../core/context/context.js'
 import { hasLogin } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { mapNodes } from '../../../core/rollout/each-node.js'
+import { messageOf } from '../../../lib/errors.js'
 import { listed } from '../../../lib/text.js'
 import { inRange, isAddress } from '../../../lib/x509/names.js'
 import { findNetworks } from '../../proxy/index.js'
@@ -13,16 +14,18 @@ import { defaultAllowedCidrs, type NodeAddresses, primaryAddresses } from './sub
 export interface AllowedNames {
   allowCidrs: string[]
   dnsSuffixes: string[]
-  /** What a new node will be denied, although an existing one has its like. */
-  notices: string[]
 }
 
-/** Changes nothing. It logs in to the control planes, and to the workers that are outside their subnets. */
+/**
+ * Adds to `given` what the Nodes need besides. It logs in only to nodes that are outside the subnets known so far,
+ * control planes first. `notices` say what a new node will be denied, although an existing one has its like.
+ */
 export async function findAllowedNames(
   context: Context,
   api: ClusterApi,
   specs: readonly NodeSpec[],
-): Promise<AllowedNames> {
+  given: AllowedNames,
+): Promise<AllowedNames & { notices: string[] }> {
   const { serviceRanges, podRanges, podShares } = await findNetworks(context.folder, api, false)
   const reserved = [...serviceRanges, ...podRanges, ...podShares]
   const kubeNodes = [...api.nodes.values()].filter(({ windows }) => !windows)
@@ -31,25 +34,36 @@ export async function findAllowedNames(
 
   async function readInterfaces(node: NodeAddresses): Promise<void> {
     const spec = logins.get(node.name)
-    if (spec) node.interfaces = (await context.connections.use(spec, (remote) => remote.inspect())).addresses
+    if (!spec) return
+    try {
+      node.interfaces = (await context.connections.use(spec, (remote) => remote.inspect())).addresses
+    } catch (error) {
+      context.progress.warn(`the subnet of ${node.name} could not be read, and may be wider: ${messageOf(error)}`)
+    }
   }
 
-  const controlPlanes = nodes.filter(({ controlPlane }) => controlPlane)
-  await mapNodes(context.progress, controlPlanes, readInterfaces)
-  const known = defaultAllowedCidrs(controlPlanes, reserved).cidrs
-  const isKnown = (address: string): boolean => known.some((cidr) => inRange(address, cidr))
-  const outside = nodes.filter((node) => !node.controlPlane && !primaryAddresses(node).every(isKnown))
-  await mapNodes(context.progress, outside, readInterfaces)
+  const read: NodeAddresses[] = []
+  for (const controlPlane of [true, false]) {
+    const known = [...given.allowCidrs, ...defaultAllowedCidrs(read, reserved, given.allowCidrs).cidrs]
+    const isKnown = (address: string): boolean => known.some((cidr) => inRange(address, cidr))
+    const group = nodes.filter((node) => node.controlPlane === controlPlane)
+    const outside = group.filter((node) => !primaryAddresses(node).every(isKnown))
+    await mapNodes(context.progress, outside, readInterfaces)
+    read.push(...group)
+  }
 
-  const addresses = defaultAllowedCidrs(nodes, reserved)
-  const names = defaultDnsSuffixes(kubeNodes)
-  const notices = noticesFor([...addresses.single, ...names.single])
-  return { allowCidrs: addresses.cidrs, dnsSuffixes: names.suffixes, notices }
+  const addresses = defaultAllowedCidrs(nodes, reserved, given.allowCidrs)
+  const names = defaultDnsSuffixes(kubeNodes, given.dnsSuffixes)
+  return {
+    allowCidrs: [...given.allowCidrs, ...addresses.cidrs],
+    dnsSuffixes: [...given.dnsSuffixes, ...names.suffixes],
+    notices: noticesFor([...addresses.single, ...names.single]),
+  }
 }
 
 function noticesFor(single: readonly string[]): string[] {
   const notice = (names: readonly string[], what: string, flag: string): string[] =>
-    names.length === 0 ? [] : [`a new node is denied ${what} like ${listed(names, 3)}. To allow it, pass ${flag}.`]
+    names.length === 0 ? [] : [`A new Node with ${what} like ${listed(names, 3)} is denied, unless you pass ${flag}.`]
   const dnsNames = single.filter((name) => !isAddress(name))
   return [
     ...notice(single.filter(isAddress), 'an address', '--allow-cidr RANGE'),

@@ -32,19 +32,25 @@ export function primaryAddresses({ internalIp, addresses }: NodeAddresses): stri
 
 /**
  * The ranges that hold every address of these nodes, and those of their future neighbours. `reserved` are the Service
- * and pod ranges. The addresses in `single` are allowed without their neighbours.
+ * and pod ranges, and what `allowed` holds is left out. The addresses in `single` are allowed without their neighbours.
  */
-export function defaultAllowedCidrs(nodes: readonly NodeAddresses[], reserved: readonly string[]) {
+export function defaultAllowedCidrs(
+  nodes: readonly NodeAddresses[],
+  reserved: readonly string[],
+  allowed: readonly string[] = [],
+) {
   const avoided = mergeRanges(parseRanges(reserved))
   const subnets: Range[] = []
-  const isCovered = (address: Range): boolean => subnets.some((subnet) => contains(subnet, address))
+  const given = parseRanges(allowed)
+  const isCovered = (address: Range): boolean =>
+    [given, subnets].some((ranges) => ranges.some((range) => contains(range, address)))
   // Control planes are believed first, and no node can widen a subnet that is known already.
   for (const node of nodes.toSorted((a, b) => +b.controlPlane - +a.controlPlane || a.name.localeCompare(b.name))) {
     for (const text of primaryAddresses(node)) {
       const address = parseRange(text)
       if (!address || !canBeNode(address) || isCovered(address)) continue
       const prefix = node.interfaces.find((each) => each.address === text)?.prefix
-      const subnet = widestClearOf([...avoided, ...subnets], address, hostBitsOf(address, prefix))
+      const subnet = widestClearOf([...avoided, ...given, ...subnets], address, hostBitsOf(address, prefix))
       if (subnet.hostBits > 0) subnets.push(subnet)
     }
   }

@@ -22,13 +22,13 @@ export interface ControlPlaneNode {
 
 export type FilePlanner = (node: RemoteNode, server: ApiServer) => Promise<DesiredFiles | undefined>
 
-/** Reads every recorded control plane that has joined. Each that cannot be read or edited is in `failures`. */
+/** Reads every known control plane that has joined. Each that cannot be read or edited is in `failures`. */
 export async function surveyControlPlanes(
   { folder, cluster, connections, progress, timeoutMs }: Context,
   planFiles?: FilePlanner,
   lockTimeoutMs = timeoutMs,
 ) {
-  const recorded = controlPlanesOf(folder)
+  const recorded = controlPlanesOf({ folder, cluster })
   const hasJoined = (spec: NodeSpec): boolean =>
     cluster.node(spec.name) !== undefined || !neverHadCertificate(spec, folder.state.get(spec.name))
   const failures = recorded.filter((spec) => !hasLogin(spec) && hasJoined(spec)).map(noLogin)

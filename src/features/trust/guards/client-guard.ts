@@ -129,7 +129,7 @@ const readFolderFiles = (dir: string) => ({ history: readCaHistory(dir), interme
 /** Logs in to the control planes, and asks the Kubernetes API about the other clients if it is available. */
 async function findVerifiers({ folder, connections, cluster }: Context, connected: RemoteNode): Promise<Verifiers> {
   const { spec } = connected
-  const others = controlPlanesOf(folder).filter(({ name }) => name !== spec.name)
+  const others = controlPlanesOf({ folder, cluster }).filter(({ name }) => name !== spec.name)
   const specs = spec.role === 'control-plane' ? [spec, ...others] : others
   const reports = await readControlPlanes(connections, specs, connected)
   const { api } = cluster
@@ -155,10 +155,10 @@ function clientsAtRisk(
 
 /** Refuses an outdated checkout, for changes that no single node can refuse: a rotation's stage, ConfigMaps, Secrets. */
 export async function refuseOlderCheckout(
-  { folder, connections, cas }: Pick<Context, 'folder' | 'connections' | 'cas'>,
+  { folder, cluster, connections, cas }: Pick<Context, 'folder' | 'cluster' | 'connections' | 'cas'>,
   refuse = refuseBehind,
 ): Promise<ControlPlaneReport[]> {
-  const controlPlanes = controlPlanesOf(folder).filter(hasLogin)
+  const controlPlanes = controlPlanesOf({ folder, cluster }).filter(hasLogin)
   const specs = controlPlanes.length > 0 ? controlPlanes : folder.nodes.filter(hasLogin).slice(0, WORKER_SAMPLE)
   const reports = await readControlPlanes(connections, specs)
   checkNodeCas(reports, cas, refuse)

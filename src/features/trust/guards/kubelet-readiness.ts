@@ -18,7 +18,7 @@ import { listed, plural } from '../../../lib/text.js'
 import { type Certificate, type Chain, isSignedByAny } from '../../../lib/x509/certificate.js'
 import { trustProblem } from '../../../lib/x509/verify.js'
 import { readClusterCas, WITH_CLUSTER_CA } from '../cluster-ca.js'
-import { accepts } from '../verifiers/control-planes.js'
+import { accepts, controlPlanesOf } from '../verifiers/control-planes.js'
 
 export interface Expiry {
   node: string
@@ -153,10 +153,10 @@ function specsByNode({ folder, cluster }: Pick<Context, 'folder' | 'cluster'>): 
   return new Map(folder.nodes.map((spec) => [cluster.node(spec.name)?.name, spec]))
 }
 
-/** Control plane Nodes that the folder lacks or has as workers, so that certlet would miss their API servers. */
+/** Control plane Nodes that the folder has as workers, or lacks and has no login for, so that certlet would miss their API servers. */
 export function unrecordedControlPlanes(context: Pick<Context, 'folder' | 'cluster'>): string[] {
-  const specs = specsByNode(context)
+  const known = new Set(controlPlanesOf(context).map(({ name }) => context.cluster.node(name)?.name))
   return [...(context.cluster.api?.nodes.values() ?? [])]
-    .filter(({ name, controlPlane }) => controlPlane && specs.get(name)?.role !== 'control-plane')
+    .filter(({ name, controlPlane }) => controlPlane && !known.has(name))
     .map(({ name }) => name)
 }

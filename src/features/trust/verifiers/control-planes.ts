@@ -1,10 +1,12 @@
 // The clients that verify kubelets, and the CAs that they trust. API servers are read through a login to their node.
 
 import pMap from 'p-map'
+import type { Context } from '../../../core/context/context.js'
 import { CONCURRENCY, type NodeConnections } from '../../../core/context/node-connections.js'
-import type { ClusterFolder } from '../../../core/folder/folder.js'
+import { entriesForNodes } from '../../../core/folder/logins.js'
 import { hasLogin, whyNoLogin } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
+import { unrecordedNodes } from '../../../core/managers/signer-nodes.js'
 import { type CaFacts, readCaFacts } from '../../../core/node/facts.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { messageOf } from '../../../lib/errors.js'
@@ -58,8 +60,14 @@ export interface ControlPlaneReport {
   }
 }
 
-export const controlPlanesOf = ({ nodes }: ClusterFolder): NodeSpec[] =>
-  nodes.filter(({ role }) => role === 'control-plane')
+/** The folder's, and those that have joined since, if its login serves for them. They are sent no secret. */
+export function controlPlanesOf(context: Pick<Context, 'folder' | 'cluster'>): NodeSpec[] {
+  const { folder } = context
+  const joined = unrecordedNodes(context).filter(({ controlPlane }) => controlPlane)
+  const entryFor = entriesForNodes(folder)
+  const entries = [...folder.nodes, ...joined.flatMap((node) => entryFor(node) ?? [])]
+  return entries.filter(({ role }) => role === 'control-plane')
+}
 
 /** `connected` is used in place of a second login to that node. */
 export function readControlPlanes(connections: NodeConnections, specs: readonly NodeSpec[], connected?: RemoteNode) {
