@@ -23,7 +23,7 @@ async function scene(pods: Record<string, { flags: string[]; annotations?: objec
   api.objects[PUBLISHED] = { metadata: { name: 'kubelet-ca', namespace: 'kube-system' }, data }
   for (const [nodeName, pod] of Object.entries(pods).filter(([, pod]) => pod)) {
     const name = `kube-apiserver-${nodeName}`
-    const metadata = { name, uid: name, labels: { component: 'kube-apiserver' }, annotations: pod.annotations }
+    const metadata = { name, labels: { component: 'kube-apiserver' }, annotations: pod.annotations }
     const containers = [{ name: 'kube-apiserver', command: ['kube-apiserver', ...pod.flags] }]
     api.objects[`${SYSTEM}/pods/${name}`] = { metadata, spec: { nodeName, containers }, status: ready() }
   }

@@ -12,12 +12,12 @@ import type { Certificate } from '../../../lib/x509/certificate.js'
 import { BUNDLE_CONFIGMAP, readPublishedBundle } from '../objects/bundle-configmap.js'
 import { listApiServerPods } from '../verifiers/in-cluster.js'
 import { filesToVerify } from './desired-files.js'
-import { inspectApiServer, READ_LOGS, whyRequestFails } from './inspect.js'
+import { inspectApiServer, proveApiServer, READ_LOGS, whyRequestFails } from './inspect.js'
 import { ApiServerUpdater } from './update.js'
 
 export interface NewControlPlane {
   node: KubeNode
-  /** Changes when its API server's manifest is written anew, as by another join or an upgrade. */
+  /** Changes with each start of its API server, as after another join or an upgrade. */
   id: string
 }
 
@@ -38,7 +38,7 @@ export async function findNewControlPlanes(client: KubeClient): Promise<NewContr
     // A mirror pod can appear a minute after its Node.
     const pod = pods.find((each) => each.node === node.name)
     if (!node.controlPlane || (pod && (pod.caFile === undefined || pod.digest !== undefined))) return []
-    return { node, id: `${node.name}/${pod?.uid ?? node.bootId}` }
+    return { node, id: `${node.name}/${pod?.instance ?? node.bootId}` }
   })
   return found.length > 0 && (await readPublishedBundle(client)).length > 0 ? found : []
 }
@@ -76,10 +76,10 @@ async function complete(context: Context, node: RemoteNode): Promise<'changed' |
     { timeoutMs: FIRST_START_MS, intervalMs: SECOND, signal: context.interrupt },
   )
   if (whyNotReady) throw new CertletError('api-server-down', `its API server is not ready: ${whyNotReady}`, READ_LOGS)
-  // The proof uses another node's kubelet, since the signer may yet deny this one.
   const other = await otherReadyControlPlane(client, spec.name)
-  const updater = new ApiServerUpdater(context, { proofNodeFor: () => other, isNew: true })
-  await updater.update({ spec, server, desired, ready: true })
+  await new ApiServerUpdater(context, { isNew: true }).update({ spec, server, desired, ready: true })
+  // If this fails nothing is reverted, as an empty bundle is no better. The signer may yet deny this node's own kubelet.
+  await proveApiServer(node, server.manifest, other)
   return 'changed'
 }
 

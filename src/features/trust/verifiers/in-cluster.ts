@@ -38,9 +38,9 @@ export function listApiServerPods(client: KubeClient) {
     // Undefined if it verifies no kubelet.
     const caFile = flagValue(commandLine, CA_FLAG)
     const clusterCaOnly = caFile !== undefined && caFile === flagValue(commandLine, 'client-ca-file')
-    const uid = textAt(pod, 'metadata', 'uid')
+    const instance = textAt(pod, 'status', 'containerStatuses', '0', 'containerID')
     const digest = textAt(pod, 'metadata', 'annotations', DIGEST_ANNOTATION)
-    return { node, uid, ready: isReady(pod), container, commandLine, caFile, clusterCaOnly, digest }
+    return { node, instance, ready: isReady(pod), container, commandLine, caFile, clusterCaOnly, digest }
   })
 }
 
