@@ -11,15 +11,19 @@ import { checkClients, checkClientsAccept } from './clients.js'
 import { checkClusterCertificates } from './cluster-certificates.js'
 import { checkLoadedBundle, type Survey, surveyCluster } from './control-planes.js'
 import { attachEntries, checkInventory, checkPin, checkProxyDrift, checkSecrets } from './inventory.js'
-import { checkUnreachedKubelets, type KubeletEndpoint, listKubeletEndpoints, probeKubelets } from './kubelet-probe.js'
+import {
+  checkUnreachedKubelets,
+  type KubeletEndpoint,
+  listKubeletEndpoints,
+  type ProbeOptions,
+  probeKubelets,
+} from './kubelet-probe.js'
 import { findTrustAnchors, judgeKubelets } from './kubelet-verdicts.js'
 import type { Diagnosis } from './report.js'
 import { checkRenewal, checkSigner } from './signer.js'
 import { auditWithoutApi, diagnoseBySurvey, otherClusterError } from './without-api.js'
 
-interface Tools {
-  progress: Progress
-  directProbe: DirectKubeletProbe
+interface Tools extends ProbeOptions {
   timeoutMs: number
 }
 
@@ -45,7 +49,8 @@ export async function doctor(
     if (mismatch && isNamed(kube)) throw mismatch
     if (mismatch && survey) return diagnoseBySurvey(mismatch.message, survey, context)
 
-    const tools = { progress, directProbe, timeoutMs: kube.timeoutMs }
+    const logins = { connections: context?.connections, entryFor: context && podEntries(context) }
+    const tools = { progress, directProbe, ...logins, timeoutMs: kube.timeoutMs }
     const { nodes, anchors } = await checkKubelets(audit, endpoints, tools, inFolder, isOwnCluster)
     const files = survey ? checkClusterCertificates(audit, survey.status, { hasApi: true }) : []
     if (inFolder) await checkFolder(audit, inFolder, survey)
@@ -66,7 +71,7 @@ export async function doctor(
 async function checkKubelets(
   audit: Audit,
   endpoints: KubeletEndpoint[],
-  { progress, directProbe, timeoutMs }: Tools,
+  tools: Tools,
   context: ClusterContext | undefined,
   isOwnCluster: boolean,
 ) {
@@ -75,14 +80,8 @@ async function checkKubelets(
   await checkRenewal(audit, context?.folder.nodes ?? [])
 
   const orders = clients.map(({ addressTypes }) => addressTypes)
-  const probeOptions = {
-    directProbe,
-    progress,
-    connections: context?.connections,
-    entryFor: context && podEntries(context),
-  }
-  const probed = await probeKubelets(endpoints, orders, probeOptions)
-  await checkUnreachedKubelets(audit, probed, timeoutMs)
+  const probed = await probeKubelets(endpoints, orders, tools)
+  await checkUnreachedKubelets(audit, probed, tools.timeoutMs)
   const nodes = judgeKubelets(audit, probed, anchors, context?.folder)
   const servedBySigner = await checkSigner(audit, nodes, context)
   if (context && isOwnCluster) checkInventory(audit, context, nodes, servedBySigner)

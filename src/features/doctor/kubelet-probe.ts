@@ -73,7 +73,7 @@ export interface ProbedKubelet extends KubeletEndpoint {
   failure?: string
 }
 
-interface ProbeOptions {
+export interface ProbeOptions {
   directProbe: DirectKubeletProbe
   progress: Progress
   /** Absent if certlet logs in nowhere. */

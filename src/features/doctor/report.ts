@@ -113,7 +113,7 @@ function conclusion({ findings, notes, examined, nodes }: Diagnosis): string {
   if (examined > 0)
     return `The audit is incomplete: what is marked ? could not be checked. ${found} in the rest. ${count}.`
   const advice =
-    "Run this where the kubelets' port is open, or in a cluster folder, which also tries SSH. Behind a proxy, add --kubelet-proxy or --ssh-proxy."
+    "Run this where the kubelets' port is open, with --via pod, or in a cluster folder, which also tries SSH. Behind a proxy, add --kubelet-proxy or --ssh-proxy."
   const next = nodes.length > 0 ? advice : 'The cluster has no Nodes.'
   return `${found}, ${findings.length === 0 ? 'but' : 'and'} no kubelet could be examined. ${next}`
 }

@@ -34,7 +34,8 @@ export function accessFlagsOf(flags: RunFlags & LoginFlags & { 'control-plane'?:
 }
 
 /** The flags that give other nodes the login of this one. */
-export function loginFlagsOf({ user, port, identity, bastion, bastionUser, bastionPort }: NodeSpec): string {
+export function loginFlagsOf({ via, user, port, identity, bastion, bastionUser, bastionPort }: NodeSpec): string {
+  if (via === 'pod') return ' --via pod'
   const login = { user, port, identity, bastion, 'bastion-user': bastionUser, 'bastion-port': bastionPort }
   return Object.entries(login)
     .map(([name, value]) => (value === undefined ? '' : ` --${name} ${shellWord(String(value))}`))
