@@ -22,13 +22,18 @@ export interface SignerLease {
   approveOnly: boolean
 }
 
+/** Whether a Lease has a holder that still renews it. */
+export function isLive(lease: unknown): boolean {
+  const renewed = Date.parse(textAt(lease, 'spec', 'renewTime') ?? '')
+  const ends = renewed + Number(at(lease, 'spec', 'leaseDurationSeconds')) * SECOND + CLOCK_SLACK_MS
+  return Boolean(textAt(lease, 'spec', 'holderIdentity')) && ends > Date.now()
+}
+
 function readLease(item: unknown): SignerLease {
-  const renewed = Date.parse(textAt(item, 'spec', 'renewTime') ?? '')
-  const ends = renewed + Number(at(item, 'spec', 'leaseDurationSeconds')) * SECOND + CLOCK_SLACK_MS
   const annotation = (key: string): string | undefined => textAt(item, 'metadata', 'annotations', `certlet.io/${key}`)
   return {
     name: `${textAt(item, 'metadata', 'namespace')}/${NAME}`,
-    live: Boolean(textAt(item, 'spec', 'holderIdentity')) && ends > Date.now(),
+    live: isLive(item),
     ca: annotation('ca'),
     approveOnly: annotation('approve-only') === 'true',
   }

@@ -61,6 +61,10 @@ export function isExpiring({ notBefore, notAfter }: Certificate, now: Date): boo
 }
 
 /** With serverTLSBootstrap, a kubelet requests a new certificate at 70–90% of the present one's life. */
-export function isPastRenewal({ notBefore, notAfter }: Certificate, now: Date): boolean {
-  return notAfter.getTime() - now.getTime() < (notAfter.getTime() - notBefore.getTime()) / 10
+export function renewedBy({ notBefore, notAfter }: Certificate): Date {
+  return new Date(notAfter.getTime() - (notAfter.getTime() - notBefore.getTime()) / 10)
+}
+
+export function isPastRenewal(certificate: Certificate, now: Date): boolean {
+  return now > renewedBy(certificate)
 }

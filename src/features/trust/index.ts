@@ -1,3 +1,4 @@
+export { completeNewControlPlanes, findNewControlPlanes } from './api-server/joined.js'
 export { applyTrust, connectAndApplyTrust } from './apply.js'
 export { CA_FLAG } from './ca-flag.js'
 export { apiServerTimeoutFlag, parseApiServerTimeout, trustJson, trustText } from './cli/report.js'

@@ -10,7 +10,7 @@ import { replacementFiles } from '../files/replacement-files.js'
 import type { NodePki, Replacement } from '../model.js'
 import { etcdParameters, processParameters, SHELL_NAMES } from './components.js'
 import { requireReadyApi } from './health.js'
-import { planActivation, type RestartChoices, withReplacements } from './plan.js'
+import { planActivation, type RestartChoices, type Unattended, withReplacements } from './plan.js'
 import { isVital, type Probe, probesFor } from './probes.js'
 import { notEnded, notProven, type Proof, READ_THE_LOGS, readProof } from './proof.js'
 import { CHANGE_SHELL, KIND } from './shell.js'
@@ -44,7 +44,7 @@ export function certificatesChange(
   const scope = { leaves, restarts, names: addedNames(replacements), kubeletPort: node.settings.kubeletPort }
   const probes = { before: probesFor(pki, scope), after: probesFor(withReplacements(pki, replacements), scope) }
   const files = replacementFiles(pki, replacements)
-  const change = changeOf(node, pki, probes, {
+  const change = changeOf({ node, pki, unattended: choices.unattended }, probes, {
     ...files,
     values: {
       ...files.values,
@@ -86,10 +86,15 @@ function addedNames(replacements: readonly Replacement[]): string[] {
   return chain?.[0].sans.filter((name) => !leaf?.chain[0]?.sans.includes(name)) ?? []
 }
 
+interface ChangedNode {
+  node: RemoteNode
+  pki: NodePki
+  unattended: Unattended | undefined
+}
+
 /** What a new change and the end of an unfinished one share. */
 export function changeOf(
-  node: RemoteNode,
-  pki: NodePki,
+  { node, pki, unattended }: ChangedNode,
   probes: Probes,
   transaction: Pick<Transaction, 'files'> & Partial<Transaction>,
 ): Change<Proof> {
@@ -104,6 +109,8 @@ export function changeOf(
     api_reload_seconds: Math.min(API_RELOAD_SECONDS, RELOAD_SECONDS + 2 * timeoutSeconds),
     back_off_seconds: BACK_OFF_SECONDS,
     start_seconds: startSeconds,
+    is_unattended: unattended !== undefined,
+    has_other_api: unattended?.hasOtherApiServer === true,
     restart_command: node.settings.restartCommand,
   }
   // A wait begins anew after each restart that it makes: of the API server, of etcd and of the kubelet.
@@ -129,6 +136,7 @@ export function changeOf(
         'may_restart_kubelet',
         'kubelet_stays_down',
         'leaves_kubelet_stopped',
+        'not_reloaded',
       ]
       const known = recorded.map((name) => [name, earlier.get(name) ?? ''] as const)
       const script = { ...CHANGE_SHELL, entry: 'prove_certificates' }

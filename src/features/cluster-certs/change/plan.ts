@@ -10,7 +10,13 @@ import { certificateFileOf, componentOf, leafOf } from '../lookup.js'
 import type { ComponentName, Leaf, LeafName, NodePki, Replacement } from '../model.js'
 import { isStaticPod } from './components.js'
 
+/** For a run that nobody watches. It restarts neither the cluster's only API server nor its only etcd member. */
+export interface Unattended {
+  hasOtherApiServer: boolean
+}
+
 export interface RestartChoices {
+  unattended?: Unattended | undefined
   /** For the loopback certificate, which the API server makes at its start. */
   restartApiServer?: boolean | undefined
   /** Restart the kubelet even in a half-done upgrade. */

@@ -55,6 +55,10 @@ export function readProof(values: Values, probes: readonly Probe[], login: Login
   const missingPeers = wordsOf(values.get('missing_peers')).flatMap((address) => hostOf(address) ?? [])
   const proof = { restarted: componentsIn(wordsOf(values.get('restarted'))), missingPeers }
   if (values.get('lacks_peers')) return { ...proof, unproven: [], error: noQuorum(missingPeers, login) }
+  const unreloaded = wordsOf(values.get('not_reloaded')).filter((server) =>
+    failures.some(({ probe }) => probe.name.startsWith(`serves_${server}`)),
+  )
+  if (unreloaded.length > 0) return { ...proof, unproven: [], error: restartNeeded(componentsIn(unreloaded)) }
   const isNeeded = ({ probe }: FailedProbe): boolean =>
     required.includes(probe.name) ||
     probe.name.startsWith('running_') ||
@@ -88,6 +92,14 @@ export function notEnded(word: string): CertletError {
   const [name = 'a process'] = componentsIn([word])
   const hint = 'See why root may not end it there: AppArmor and SELinux log what they deny in dmesg or ausearch -m avc.'
   return new CertletError('restart-failed', `${name} could not be restarted`, hint)
+}
+
+function restartNeeded(servers: readonly ComponentName[]): CertletError {
+  return new CertletError(
+    'restart-needed',
+    `${listed(servers)} did not load the new certificate, and a restart would take the cluster's API down`,
+    'Choose a time for about 10 seconds without the API, and run: certlet cluster renew --if-needed',
+  )
 }
 
 function noQuorum(hosts: readonly string[], { user, port }: Login): CertletError {

@@ -79,11 +79,38 @@ restart_unreloaded() {
   for server in api etcd; do
     echo "$failures" | tr '\t' '\n' | grep -q "^serves_${server}[a-z_]* it shows another" || continue
     ! in_list "$server" "$forced_to_reload" || continue
-    if [ "$server" = api ] && [ -z "$is_repair" ] && [ $((now - activated_at)) -lt "$api_reload_seconds" ]; then
+    if [ "$server" = api ] && may_api_still_reload; then
       [ "$probes_deadline" -gt $((now + 1)) ] || probes_deadline=$((now + 1))
       continue
     fi
     forced_to_reload="$forced_to_reload $server"
-    if [ "$server" = api ] || etcd_can_restart; then restart_component "$server"; else save etcd_not_restarted 1; fi
+    if is_spared "$server"; then
+      leave_unreloaded "$server"
+    elif [ "$server" = api ] || etcd_can_restart; then
+      restart_component "$server"
+    else
+      save etcd_not_restarted 1
+    fi
   done
+}
+
+# A repair does not wait for that, unless it may not restart the API server.
+may_api_still_reload() {
+  [ $((now - activated_at)) -lt "$api_reload_seconds" ] && { [ -z "$is_repair" ] || is_spared api; }
+}
+
+# is_spared api|etcd: whether this run is unattended, and the cluster has no other such server.
+is_spared() {
+  [ -n "$is_unattended" ] || return 1
+  if [ "$1" = api ]; then [ -z "$has_other_api" ]; else find_etcd_members && [ "$etcd_size" -eq 1 ]; fi
+}
+
+# The server keeps its earlier certificate until an operator restarts it. A revert would let all the others expire too.
+leave_unreloaded() {
+  still_required=
+  for probe in $required; do
+    case $probe in "serves_$1"*) ;; *) still_required="$still_required $probe" ;; esac
+  done
+  save required "$still_required"
+  save not_reloaded "${not_reloaded-} $1"
 }

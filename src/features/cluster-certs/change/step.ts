@@ -8,12 +8,18 @@ import { listed } from '../../../lib/text.js'
 import { inspectPki } from '../inventory/inspect.js'
 import type { NodePki, Replacement } from '../model.js'
 import { type ChangeOptions, certificatesChange } from './change.js'
+import type { Unattended } from './plan.js'
 import { wordsOf } from './proof.js'
 import { finishUnfinished } from './unfinished.js'
 
 /** Ends the change that a killed run left, if there is one. Returns the node as it is afterwards. */
-export async function afterUnfinished(node: RemoteNode, pki: NodePki, role: Role): Promise<NodePki> {
-  const applied = await finishUnfinished(node, pki)
+export async function afterUnfinished(
+  node: RemoteNode,
+  pki: NodePki,
+  role: Role,
+  unattended?: Unattended,
+): Promise<NodePki> {
+  const applied = await finishUnfinished(node, pki, unattended)
   if (applied?.state === 'unsure') throw applied.error
   return applied ? inspectPki(node, role) : pki
 }

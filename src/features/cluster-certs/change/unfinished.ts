@@ -5,6 +5,7 @@ import { readUnfinished } from '../../../core/node/transaction.js'
 import { replacementFiles } from '../files/replacement-files.js'
 import type { NodePki } from '../model.js'
 import { changeOf } from './change.js'
+import type { Unattended } from './plan.js'
 import { probesFor } from './probes.js'
 import { componentsIn, type Proof, wordsOf } from './proof.js'
 import { KIND } from './shell.js'
@@ -15,7 +16,11 @@ const READ_RECORD: NodeScript = { entry: `transaction_status ${KIND}`, uses: ['t
  * Ends the transaction of a run that was killed: confirms it if it is proven, or else reverts it. Undefined if there is
  * none. Otherwise `pki` is out of date.
  */
-export async function finishUnfinished(node: RemoteNode, pki: NodePki): Promise<Applied<Proof> | undefined> {
+export async function finishUnfinished(
+  node: RemoteNode,
+  pki: NodePki,
+  unattended?: Unattended,
+): Promise<Applied<Proof> | undefined> {
   const resumes = readUnfinished(await node.run(READ_RECORD))
   if (!resumes) return undefined
   const probed = wordsOf(resumes.values.get('probed'))
@@ -27,6 +32,6 @@ export async function finishUnfinished(node: RemoteNode, pki: NodePki): Promise<
   })
   // Where the earlier kubeconfigs kept their logins is no longer known.
   const before = after.filter(({ kind, name }) => kind !== 'login' && name !== 'healthy_kubelet')
-  const change = changeOf(node, pki, { before, after }, { ...replacementFiles(pki, []), resumes })
+  const change = changeOf({ node, pki, unattended }, { before, after }, { ...replacementFiles(pki, []), resumes })
   return applyChange(change, { step() {} })
 }

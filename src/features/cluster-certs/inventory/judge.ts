@@ -1,11 +1,11 @@
 // The one verdict on a certificate, for status, doctor and renew.
-import { isPastRenewal } from '../../../core/node/health.js'
+import { renewedBy } from '../../../core/node/health.js'
 import { YEAR } from '../../../lib/duration.js'
 import { day, printable, quoted } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { caOf } from '../lookup.js'
 import type { CaFile, Leaf, LeafName, NodePki } from '../model.js'
-import { isDue, issuerOf } from './life.js'
+import { dueDateOf, issuerOf } from './life.js'
 
 /** Where several apply, the first counts. */
 type PkiStatus =
@@ -14,9 +14,10 @@ type PkiStatus =
 export interface Verdict {
   status: PkiStatus
   detail?: string
+  /** If it is ok: when its dates will make it `expiring`. */
+  okUntil?: Date
 }
 
-const OK: Verdict = { status: 'ok' }
 const SERVING: readonly LeafName[] = ['apiserver', 'etcd-server', 'etcd-peer']
 
 export function statusOf(pki: NodePki, leaf: Leaf, now: Date): Verdict {
@@ -47,16 +48,17 @@ export function judgeDates(certificate: Certificate, now: Date, ca?: CaFile): Ve
   const { notBefore, notAfter, isCa, issuer, subject } = certificate
   if (notAfter < now) return { status: 'expired', detail: `since ${day(notAfter)}` }
   if (notBefore > now) return { status: 'untrusted', detail: `it is not valid until ${notBefore.toISOString()}` }
-  const hasYearsLeft = (isCa || issuer === subject) && notAfter.getTime() - now.getTime() > YEAR
-  if (hasYearsLeft || !isDue(certificate, ca, now)) return OK
+  const lastYear = isCa || issuer === subject ? notAfter.getTime() - YEAR : 0
+  const okUntil = new Date(Math.max(dueDateOf(certificate, ca).getTime(), lastYear))
+  if (now <= okUntil) return { status: 'ok', okUntil }
   return { status: 'expiring', detail: 'under a third of its life is left' }
 }
 
 /** For a valid certificate that a running kubelet replaces by itself. */
 export function judgeSelfRenewing(certificate: Certificate, now: Date): Verdict {
-  return isPastRenewal(certificate, now)
-    ? { status: 'expiring', detail: 'its kubelet should have renewed it by now' }
-    : OK
+  const okUntil = renewedBy(certificate)
+  if (now <= okUntil) return { status: 'ok', okUntil }
+  return { status: 'expiring', detail: 'its kubelet should have renewed it by now' }
 }
 
 export function staleVerdict(process: string, held: Certificate | undefined, now: Date): Verdict {

@@ -22,7 +22,11 @@ export function lifeOf({ notBefore, notAfter }: Certificate, ca: CaFile | undefi
   return startsWithCa ? Math.min(life, YEAR) : life
 }
 
-/** Whether it is in the last third of its life, or past it. */
-export function isDue(certificate: Certificate, ca: CaFile | undefined, now: Date): boolean {
-  return certificate.notAfter.getTime() - now.getTime() < lifeOf(certificate, ca) / 3
+/** When the last third of its life begins. */
+export function dueDateOf(certificate: Certificate, ca: CaFile | undefined): Date {
+  return new Date(certificate.notAfter.getTime() - lifeOf(certificate, ca) / 3)
 }
+
+/** Whether it is in the last third of its life, or past it. */
+export const isDue = (certificate: Certificate, ca: CaFile | undefined, now: Date): boolean =>
+  now > dueDateOf(certificate, ca)

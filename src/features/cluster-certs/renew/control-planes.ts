@@ -8,7 +8,7 @@ import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { markStarted } from '../access/lease.js'
 import type { Member } from '../access/member.js'
 import { isApiReady } from '../change/health.js'
-import { withReplacements } from '../change/plan.js'
+import { type Unattended, withReplacements } from '../change/plan.js'
 import { oneAtATime } from '../change/rollout.js'
 import { afterUnfinished, changeCertificates } from '../change/step.js'
 import { isUnusable } from '../inventory/judge.js'
@@ -29,6 +29,8 @@ import {
 
 export interface Renewal extends Planner, RolloutOptions {
   resume: boolean
+  /** For an unattended run: all control planes, also those that it leaves as they are. */
+  unattendedAmong?: readonly Member[] | undefined
 }
 
 interface Prepared extends NodePlan {
@@ -70,15 +72,23 @@ const hasUsedKeys = ({ name, outcome }: NodeResult, { spec }: Member): boolean =
 async function prepare({ dryRun, progress }: Context, member: Member, renewal: Renewal): Promise<Prepared> {
   const { node, nodeName, spec } = member
   progress.step(spec.name, 'making keys')
-  if (!dryRun) member.pki = await afterUnfinished(node, member.pki, 'control-plane')
+  const unattended = await unattendedFor(member, renewal)
+  if (!dryRun) member.pki = await afterUnfinished(node, member.pki, 'control-plane', unattended)
   const resumedSince = renewal.resume ? member.unfinishedSince : undefined
-  const plan = planNode(member.pki, nodeName, { ...renewal, resumedSince })
+  const plan = planNode(member.pki, nodeName, { ...renewal, resumedSince, unattended })
   for (const warning of caWarningsOf(plan)) progress.warn(warning)
   if (plan.leftOut) progress.warn(`${spec.name}: ${leftOutWarning(plan.leftOut)}`)
   await refuseUnreplaceable(node, plan)
   const options = { authority: renewal.authority, nodeName, isClaim: false }
   const replacements = dryRun ? [] : await issueReplacements(node, member.pki, plan.orders, options)
   return { ...plan, member, replacements, isDown: await isDown(node, plan) }
+}
+
+async function unattendedFor(member: Member, { unattendedAmong }: Renewal): Promise<Unattended | undefined> {
+  if (!unattendedAmong) return undefined
+  const others = unattendedAmong.filter((other) => other !== member)
+  const ready = await Promise.all(others.map(({ node, pki }) => isApiReady(node, pki).catch(() => false)))
+  return { hasOtherApiServer: ready.includes(true) }
 }
 
 async function isDown(node: RemoteNode, { pki, activation }: NodePlan): Promise<boolean> {

@@ -4,7 +4,7 @@ import type { NodeResult } from '../../../core/rollout/result.js'
 import { formatDuration } from '../../../lib/duration.js'
 import { CertletError } from '../../../lib/errors.js'
 import { day, printable } from '../../../lib/text.js'
-import { type Activation, planActivation, type RestartChoices } from '../change/plan.js'
+import { type Activation, planActivation, type RestartChoices, type Unattended } from '../change/plan.js'
 import { replaceableCheck } from '../files/replacement-files.js'
 import { statusOf } from '../inventory/judge.js'
 import { isDue } from '../inventory/life.js'
@@ -18,6 +18,7 @@ import { ordersFor, type Policy } from './orders.js'
 export interface Planner extends Policy {
   authority: ControlPlaneAuthority
   force: boolean
+  unattended?: Unattended | undefined
 }
 
 export interface NodePlan {
@@ -30,12 +31,12 @@ export interface NodePlan {
 }
 
 export function planNode(pki: NodePki, nodeName: string, planner: Planner): NodePlan {
-  const { authority, force } = planner
+  const { authority, force, unattended } = planner
   const wanted = ordersFor(pki, planner)
   const leftOut = wanted.find(({ leaf }) => isSignedByExternalEtcd(pki, leaf, authority))?.leaf
   const orders = wanted.filter(({ leaf }) => leaf !== leftOut)
-  const restartApiServer = pki.loopback !== undefined && isDue(pki.loopback, undefined, new Date())
-  const choices = { restartApiServer, force }
+  const isLoopbackDue = pki.loopback !== undefined && isDue(pki.loopback, undefined, new Date())
+  const choices = { restartApiServer: isLoopbackDue && (unattended?.hasOtherApiServer ?? true), force, unattended }
   const leaves = orders.map(({ leaf }) => leaf)
   refuseUnrenewable(pki, leaves, authority, nodeName)
   if (orders.length > 0) authority.refuseWrongClocks(Math.min(...orders.map(({ lifetimeMs }) => lifetimeMs)))

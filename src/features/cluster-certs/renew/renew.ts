@@ -25,6 +25,8 @@ import { renewWorkers } from './workers.js'
 
 export interface RenewOptions extends PlanOptions, RolloutOptions, Policy {
   force: boolean
+  /** Nobody watches this run, so it restarts neither the only API server nor the only etcd member. */
+  isUnattended?: boolean
 }
 
 export interface RenewReport extends RunReport {
@@ -60,7 +62,8 @@ const isDone = ({ nodes }: RunReport): boolean =>
 
 async function renewAll(context: Context, controlPlanes: ControlPlanes, options: RenewOptions): Promise<RenewReport> {
   const { members, api } = controlPlanes
-  const renewal = { ...options, authority: new ControlPlaneAuthority(members) }
+  const unattendedAmong = options.isUnattended ? members : undefined
+  const renewal = { ...options, unattendedAmong, authority: new ControlPlaneAuthority(members) }
   let discovery = await controlPlanes.discover()
   refuseNothingToResume(members, options)
   let repaired = joinReports()

@@ -55,12 +55,18 @@ export function endOf({ certificate, inUse, status }: StatusRow): Date | undefin
 /** What has no date comes first, since it may end at any time. */
 export const byExpiry = (a: StatusRow, b: StatusRow): number => Number(endOf(a) ?? 0) - Number(endOf(b) ?? 0)
 
-/** Of the copies of a CA, keeps the first for each status. */
-export function withEachCaOnce(rows: readonly StatusRow[]): StatusRow[] {
+/** The same for copies of a CA that have one status. Undefined for any other certificate. */
+export const caKeyOf = ({ name, certificate, status }: StatusRow): string | undefined =>
+  certificate?.isCa ? `${name} ${certificate.fingerprint} ${status}` : undefined
+
+/** Keeps the first item with each key, and all that have none. */
+export function withEachKeyOnce<T>(items: readonly T[], keyOf: (item: T) => string | undefined): T[] {
   const seen = new Set<string>()
-  return rows.filter(({ name, certificate, status }) => {
-    if (!certificate?.isCa) return true
-    const key = `${name} ${certificate.fingerprint} ${status}`
-    return !seen.has(key) && seen.add(key)
+  return items.filter((item) => {
+    const key = keyOf(item)
+    return key === undefined || (!seen.has(key) && seen.add(key))
   })
 }
+
+/** Of the copies of a CA, keeps the first for each status. */
+export const withEachCaOnce = (rows: readonly StatusRow[]): StatusRow[] => withEachKeyOnce(rows, caKeyOf)

@@ -20,12 +20,15 @@ function permissionsOf(rules: typeof POD_CLUSTER_RULES, scope: Pick<Permission, 
   )
 }
 
+export function podPermissions(namespace: string): Permission[] {
+  return [...permissionsOf(POD_CLUSTER_RULES, {}), ...permissionsOf(POD_NAMESPACE_RULES, { namespace })]
+}
+
 /** Names all missing rights at once. The right to delete is among them, so nothing is made that could not be removed. */
 export async function requireRights(client: KubeClient, namespace: string): Promise<void> {
   const isAdministrator = (await missingPermissions(client, [{ verb: '*', group: '*', resource: '*' }])).length === 0
   if (isAdministrator) return
-  const needed = [...permissionsOf(POD_CLUSTER_RULES, {}), ...permissionsOf(POD_NAMESPACE_RULES, { namespace })]
-  const missing = await missingPermissions(client, needed)
+  const missing = await missingPermissions(client, podPermissions(namespace))
   if (missing.length === 0) return
   throw new CertletError(
     'pod-forbidden',

@@ -1,10 +1,7 @@
 import { parse } from 'csv-parse/sync'
 import { expect, test } from 'vitest'
-import {
-  clusterStatusCsv,
-  clusterStatusJson,
-  clusterStatusMetrics,
-} from '../../../../src/features/cluster-certs/status/formats.js'
+import { clusterStatusCsv, clusterStatusJson } from '../../../../src/features/cluster-certs/status/formats.js'
+import { clusterStatusMetrics } from '../../../../src/features/cluster-certs/status/metrics.js'
 import { remedyContextOf, repairsFor } from '../../../../src/features/cluster-certs/status/remedy.js'
 import { clusterStatusText } from '../../../../src/features/cluster-certs/status/text.js'
 import { CertletError } from '../../../../src/lib/errors.js'

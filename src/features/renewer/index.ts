@@ -1,0 +1,3 @@
+export { renewerFlags, renewerOptions } from './flags.js'
+export { RENEWER_LEASE, type RenewerLease, renewerLeasesIn } from './lease.js'
+export { openRenewer } from './replica.js'

@@ -1,0 +1,72 @@
+// The annotations of the renewer's Lease. They tell doctor how it fares, and the next leader what to finish.
+import { isLive } from '../../core/managers/signer-leases.js'
+import { CertletError } from '../../lib/errors.js'
+import type { KubeClient } from '../../lib/kube/client.js'
+import { textAt } from '../../lib/kube/json.js'
+import { day, listed, shorten } from '../../lib/text.js'
+import type { Renewer } from './renewer.js'
+import { needsAttention } from './schedule.js'
+
+export const RENEWER_LEASE = 'certlet-renewer'
+
+const PREFIX = 'certlet.io/'
+const VERSION = '1'
+const MAX_TEXT = 1000
+const MAX_UNFINISHED = 200
+/** A certificate that is not ok in fewer reads may be in the middle of its renewal. */
+const READS_UNTIL_OVERDUE = 4
+
+export interface RenewerLease {
+  /** NAMESPACE/NAME */
+  name: string
+  live: boolean
+  lastRun: string | undefined
+  /** In a row, on the node that has failed longest. */
+  failures: number
+  error: string | undefined
+  /** The certificates that the renewer could not put right. */
+  overdue: string | undefined
+}
+
+export function annotationsOf(renewer: Renewer): Record<string, string> {
+  const [failure] = renewer.failures()
+  const nodes = renewer.nodes.all()
+  const unfinished = nodes.filter(({ isUnfinished }) => isUnfinished).map(({ name }) => name)
+  const overdue = nodes
+    .filter(({ badReads, readFailure }) => badReads >= READS_UNTIL_OVERDUE && !readFailure)
+    .flatMap(({ samples }) => samples.filter(needsAttention))
+    .map(({ node, name, status, end }) => `${name} on ${node} is ${status}${end ? ` (it ends on ${day(end)})` : ''}`)
+  const values = {
+    version: VERSION,
+    'last-run': renewer.lastRun?.toISOString(),
+    failures: failure && String(failure.count),
+    error: failure && shorten(`${failure.name}: ${failure.error.message}. ${failure.error.hint}`, MAX_TEXT),
+    overdue: shorten(listed(overdue, 5), MAX_TEXT),
+    unfinished: unfinished.slice(0, MAX_UNFINISHED).join(','),
+  }
+  return Object.fromEntries(Object.entries(values).flatMap(([key, value]) => (value ? [[PREFIX + key, value]] : [])))
+}
+
+/** The nodes on which an earlier leader's renewal did not end well. */
+export function unfinishedIn(annotations: Record<string, string>): string[] {
+  return annotations[`${PREFIX}version`] === VERSION ? (annotations[`${PREFIX}unfinished`]?.split(',') ?? []) : []
+}
+
+function readLease(item: unknown): RenewerLease {
+  const annotation = (key: string): string | undefined => textAt(item, 'metadata', 'annotations', PREFIX + key)
+  if ((annotation('version') ?? VERSION) !== VERSION) {
+    throw new CertletError('newer-format', "a newer certlet wrote the renewer's Lease", 'Upgrade certlet.')
+  }
+  return {
+    name: `${textAt(item, 'metadata', 'namespace')}/${RENEWER_LEASE}`,
+    live: isLive(item),
+    lastRun: annotation('last-run'),
+    failures: Number(annotation('failures') ?? 0),
+    error: annotation('error'),
+    overdue: annotation('overdue'),
+  }
+}
+
+export function renewerLeasesIn(client: KubeClient): Promise<RenewerLease[]> {
+  return client.list(`/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name%3D${RENEWER_LEASE}`, readLease)
+}
