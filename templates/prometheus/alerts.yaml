@@ -1,4 +1,5 @@
-# For the metrics of "certlet certs status" and "certlet cluster status", with --output prometheus, taken hourly.
+# For the metrics of "certlet certs status" and "certlet cluster status", with --output prometheus, taken hourly,
+# and for those of the renewer.
 groups:
   - name: certlet
     rules:
@@ -37,12 +38,15 @@ groups:
         annotations:
           summary: "certlet cannot see all of the cluster. Run: certlet certs status"
       - alert: CertletStatusIsOld
-        expr: time() - certlet_last_check_timestamp_seconds > 3 * 3600 or absent(certlet_last_check_timestamp_seconds)
+        # The renewer needs no "certs status" beside it.
+        expr: >-
+          time() - certlet_last_check_timestamp_seconds > 3 * 3600
+          or absent(certlet_last_check_timestamp_seconds) unless on () certlet_renewer_leader
         for: 15m
         labels: { severity: warning }
         annotations:
           summary: certlet has reported no status for three hours.
-  # One alert for each node. The rules above cover the kubelets' serving certificates.
+  # One alert for each node. The rules above and below cover the kubelets' serving certificates.
   - name: certlet-cluster
     rules:
       - alert: ClusterCertificateExpiresSoon
@@ -100,3 +104,37 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: certlet has reported no cluster status for three hours.
+  - name: certlet-renewer
+    rules:
+      - alert: RenewerStopped
+        # After a day with no replica, ClusterStatusIsOld goes on.
+        expr: count(last_over_time(certlet_renewer_leader[1d])) unless on () certlet_renewer_leader == 1
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "Nothing renews kubeadm's certificates. Run: certlet doctor"
+      - alert: RenewerFailing
+        expr: max(certlet_renewer_consecutive_failures) >= 3
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The renewer keeps failing. Run: certlet doctor"
+      - alert: ApiServerNeedsRestart
+        expr: >-
+          count by (node) (
+            certlet_cluster_certificate_status{kind="loopback", status=~"expiring|expired"}
+            or certlet_cluster_certificate_status{name=~"apiserver|etcd-server|etcd-peer", status="stale"}
+          ) and on () certlet_renewer_leader == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "The renewer does not restart the only API server or etcd, on {{ $labels.node }}. Run: certlet cluster renew --if-needed"
+      - alert: KubeletCertificateNotRenewed
+        # A kubelet asks the signer before the last tenth of its certificate's life.
+        expr: >-
+          count by (node) (certlet_cluster_certificate_status{kind="kubelet-serving", status!="ok"})
+          and on () certlet_renewer_leader == 1
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "The serving certificate of {{ $labels.node }} is overdue, or is not served. Run: certlet doctor"

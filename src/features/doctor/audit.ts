@@ -73,6 +73,20 @@ const FINDINGS = {
     'kubelets do not get their certificates as their entries say',
     'certlet node edit NAME --managed-by signer, or --managed-by certlet',
   ],
+  'new-nodes-self-sign': [
+    "kubeadm's kubelet-config lacks serverTLSBootstrap, so a node that joins or is upgraded signs its own certificate",
+    'certlet setup',
+  ],
+
+  'renewer-stopped': [
+    "the renewer is not running, so kubeadm's certificates will expire",
+    'see why with kubectl -n certlet-renewer describe pods, or run: certlet setup. If it is gone on purpose, delete its Lease',
+  ],
+  'renewer-failing': ['the renewer keeps failing', 'remove the cause; it tries again within an hour'],
+  'renewer-needs-operator': [
+    'certificates need attention that the renewer cannot give',
+    'certlet cluster status --via pod names the remedy for each',
+  ],
 
   'node-not-recorded': ['the cluster has Nodes that this folder lacks', 'certlet node import --from-cluster'],
   'node-not-in-cluster': [

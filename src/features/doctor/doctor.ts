@@ -19,8 +19,9 @@ import {
   probeKubelets,
 } from './kubelet-probe.js'
 import { findTrustAnchors, judgeKubelets } from './kubelet-verdicts.js'
+import { checkClusterRenewal, checkKubeletRenewal } from './renewal.js'
 import type { Diagnosis } from './report.js'
-import { checkRenewal, checkSigner } from './signer.js'
+import { checkSigner } from './signer.js'
 import { auditWithoutApi, diagnoseBySurvey, otherClusterError } from './without-api.js'
 
 interface Tools extends ProbeOptions {
@@ -77,7 +78,8 @@ async function checkKubelets(
 ) {
   const anchors = await findTrustAnchors(audit, context?.cas)
   const clients = await checkClients(audit, endpoints)
-  await checkRenewal(audit, context?.folder.nodes ?? [])
+  await checkKubeletRenewal(audit, context?.folder.nodes ?? [])
+  await checkClusterRenewal(audit)
 
   const orders = clients.map(({ addressTypes }) => addressTypes)
   const probed = await probeKubelets(endpoints, orders, tools)

@@ -23,12 +23,13 @@ export class Joins {
   constructor(
     private readonly operations: JoinOperations,
     private readonly log: Log,
+    private readonly pollMs = POLL_MS,
   ) {}
 
   async run(stop: AbortSignal): Promise<void> {
     while (!stop.aborted) {
       await this.completePending(stop)
-      await pause(POLL_MS, stop)
+      await pause(this.pollMs, stop)
     }
   }
 

@@ -14,7 +14,6 @@ const LOOK_MS = 10 * SECOND
 
 export class Renewer {
   readonly nodes = new NodeRecords()
-  readonly #joins: Joins
   /** When it last knew that it had missed nothing. */
   checkedAt = new Date(0)
   lastRun: Date | undefined
@@ -26,16 +25,15 @@ export class Renewer {
     private readonly operations: Operations,
     private readonly log: Log,
     private readonly countRenewal: (outcome: string) => void,
-  ) {
-    this.#joins = new Joins(operations, log)
-  }
+    private readonly joins = new Joins(operations, log),
+  ) {}
 
   /** After `stop`, the node in progress finishes first. */
   async lead(stop: AbortSignal): Promise<void> {
     const renew = async (): Promise<void> => {
       while (!stop.aborted) await pause(await this.step(stop), stop)
     }
-    await Promise.all([renew(), this.#joins.run(stop)])
+    await Promise.all([renew(), this.joins.run(stop)])
   }
 
   /** Does what is due now, and returns how long to sleep. */
@@ -50,7 +48,7 @@ export class Renewer {
 
   /** The longest-lasting first. */
   failures(): Failure[] {
-    return [...this.nodes.failures(), ...this.#joins.failures()].sort((a, b) => b.count - a.count)
+    return [...this.nodes.failures(), ...this.joins.failures()].sort((a, b) => b.count - a.count)
   }
 
   async #lookForChanges(stop: AbortSignal): Promise<void> {
@@ -65,7 +63,7 @@ export class Renewer {
 
   async #run(names: readonly string[], stop: AbortSignal): Promise<void> {
     // A run holds the control planes that it knows of, and a new one must not wait for that.
-    await this.#joins.completePending(stop)
+    await this.joins.completePending(stop)
     const began = Date.now()
     const work = async (nodes: NodeOperations): Promise<void> => {
       await this.#read(nodes, names)

@@ -1,5 +1,7 @@
 import { afterAll, describe, expect, test } from 'vitest'
 import { inspectPki } from '../../../src/features/cluster-certs/inventory/inspect.js'
+import { rowsOf } from '../../../src/features/cluster-certs/inventory/rows.js'
+import { planNode } from '../../../src/features/cluster-certs/renew/node-plan.js'
 import { ordersFor } from '../../../src/features/cluster-certs/renew/orders.js'
 import { DAY, YEAR } from '../../../src/lib/duration.js'
 import { startKubeadmCluster } from '../../support/kubeadm.js'
@@ -75,4 +77,24 @@ describe('which certificates a renewal takes', () => {
     expect(lifetimeOf(lasting(1000))).toBe(1000 * DAY)
     expect(lifetimeOf(lasting(1000), DAY)).toBe(DAY)
   })
+})
+
+test('each certificate is ok until the date that its row gives, and no longer', () => {
+  const rows = rowsOf('cp', pki, new Date()).filter(({ status, kind }) => status === 'ok' && kind !== 'ca')
+  expect(rows.length).toBeGreaterThan(10)
+  for (const { name, okUntil } of rows) {
+    const statusAt = (time) => rowsOf('cp', pki, new Date(time)).find((row) => row.name === name).status
+    expect([name, statusAt(+okUntil), statusAt(+okUntil + 1)]).toEqual([name, 'ok', 'expiring'])
+  }
+})
+
+test.each([
+  [undefined, ['kube-apiserver']],
+  [{ hasOtherApiServer: true }, ['kube-apiserver']],
+  [{ hasOtherApiServer: false }, []],
+])('a loopback certificate that is due, with unattended %j, restarts %j', (unattended, restarts) => {
+  const loopback = { notBefore: new Date(Date.now() - YEAR), notAfter: new Date(Date.now() + DAY) }
+  const leaves = pki.leaves.filter(({ name }) => name !== 'etcd-healthcheck-client')
+  const { activation } = planNode({ ...pki, leaves, loopback }, 'cp', { ifNeeded: true, unattended })
+  expect(activation.restarts).toEqual(restarts)
 })

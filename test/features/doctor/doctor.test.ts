@@ -8,9 +8,10 @@ import { expect, onTestFinished, test, vi } from 'vitest'
 import { stringify } from 'yaml'
 import { checkNode } from '../../../src/core/folder/config/schema.js'
 import { probeKubelets } from '../../../src/features/doctor/kubelet-probe.js'
+import { localTimers } from '../../../src/features/doctor/renewal.js'
 import { CertletError } from '../../../src/lib/errors.js'
 import { base64, clusterPki, failure, nodeObject, startApiServer } from '../../support/api-server.js'
-import { cli, snapshot } from '../../support/cli.js'
+import { cli, scratch, snapshot } from '../../support/cli.js'
 import { cluster } from '../../support/cluster.js'
 import { datedCertificate } from '../../support/dated-certificate.js'
 import { CA_EXTENSIONS, opensslCertificate, opensslKey } from '../../support/openssl.js'
@@ -100,10 +101,67 @@ test('a cluster that verifies has no findings, and nothing is written', async ()
   const { certlet, doctor } = await audited(await nodesServing({ a: good }))
   const report = await doctor()
   expect(report).toMatchObject({ exitCode: 0, judgedAgainst: 'configmap', examined: 1, findings: [] })
-  expect(checksThatAre('advice', report)).toEqual(['renewal'])
+  expect(checksThatAre('advice', report)).toEqual(['renewal', 'cluster-renewal'])
   expect(checksThatAre('absent', report)).toEqual(['metrics-server', 'folder'])
   expect(checksThatAre('unchecked', report)).toEqual([])
   expect(snapshot(certlet.dir)).toEqual({})
+})
+
+test('a renewer is judged by its Lease', async () => {
+  const LEASES = '/apis/coordination.k8s.io/v1/leases'
+  const metadata = { namespace: 'certlet-renewer', name: 'certlet-renewer' }
+  const containers = [{ image: 'node:24' }]
+  const deployments = [{ metadata, spec: { template: { spec: { containers } } } }]
+  const { doctor, routes } = await audited(await nodesServing({ a: good }), { [DEPLOYMENTS]: deployments })
+  const lease = (values, renewTime = new Date().toISOString()) => {
+    const annotations = Object.fromEntries(Object.entries(values).map(([name, value]) => [`certlet.io/${name}`, value]))
+    return [
+      { metadata: { ...metadata, annotations }, spec: { holderIdentity: 'a', leaseDurationSeconds: 15, renewTime } },
+    ]
+  }
+  const kubeletConfig = (isOn) => {
+    const kubelet = `kind: KubeletConfiguration\nserverTLSBootstrap: ${isOn}\n`
+    routes[`${SYSTEM}/configmaps/kubelet-config`] = { metadata: { name: 'kubelet-config' }, data: { kubelet } }
+  }
+  kubeletConfig(false)
+  routes[LEASES] = lease({})
+  expect(findingsOf(await doctor())).toEqual({ 'new-nodes-self-sign': [] })
+  kubeletConfig(true)
+  const cases = [
+    [lease({ version: '1' }), [], ['ok']],
+    [lease({ failures: '2', error: 'busy' }), [], ['advice']],
+    [lease({ failures: '3', error: 'busy', overdue: 'loopback' }), ['renewer-failing', 'renewer-needs-operator'], []],
+    [lease({}, '2020-01-01T00:00:00Z'), ['renewer-stopped'], []],
+    [[], ['renewer-stopped'], []],
+    [lease({ version: '2' }), [], ['unchecked']],
+  ]
+  for (const [leases, findings, notes] of cases) {
+    routes[LEASES] = leases
+    const report = await doctor()
+    const own = report.notes.filter(({ check }) => check === 'cluster-renewal').map(({ status }) => status)
+    expect([Object.keys(findingsOf(report)), own]).toEqual([findings, notes])
+  }
+})
+
+test("a CronJob or an enabled timer that renews kubeadm's certificates counts", async () => {
+  const containers = [{ image: 'registry.example/certlet', args: ['cluster', 'renew', '--if-needed'] }]
+  const job = {
+    metadata: { namespace: 'ops', name: 'pki' },
+    spec: { jobTemplate: { spec: { template: { spec: { containers } } } } },
+  }
+  const { doctor } = await audited(await nodesServing({ a: good }), { [CRONJOBS]: [job] })
+  expect(checksThatAre('ok', await doctor())).toContain('cluster-renewal')
+
+  const units = scratch()
+  mkdirSync(join(units, 'timers.target.wants'))
+  const line = 'ExecStart=/usr/bin/env certlet cluster renew --if-needed'
+  const services = { pki: `[Service]\r\n${line}\r\n`, comment: `# ${line}`, other: 'ExecStart=certlet cluster status' }
+  for (const [name, text] of Object.entries(services)) {
+    writeFileSync(join(units, `${name}.service`), text)
+    writeFileSync(join(units, 'timers.target.wants', `${name}.timer`), '')
+  }
+  writeFileSync(join(units, 'disabled.service'), line)
+  expect(localTimers(units)).toEqual(['pki.timer'])
 })
 
 test('each kubelet gets a signer, and one finding at most', async () => {

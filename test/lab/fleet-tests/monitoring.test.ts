@@ -100,6 +100,29 @@ test('each cluster alert fires for its own cause, and for nothing that is as it 
   await expectAlerts(metrics, 27, firing, CLUSTER_ALERTS)
 })
 
+test("each of the renewer's alerts fires for its own cause, and none beside a renewer that is well", async () => {
+  const gauge = (name, value) =>
+    `# HELP certlet_renewer_${name} A gauge.\n# TYPE certlet_renewer_${name} gauge\ncertlet_renewer_${name} ${value}`
+  const scraped = async (rows, leader, failures) =>
+    [gauge('leader', leader), gauge('consecutive_failures', failures), await clusterStatusMetrics(statusOf(rows))].join(
+      '\n',
+    )
+  const serving = { kind: 'kubelet-serving' }
+  const well = [row('cp', 'apiserver', 300), row('w', 'kubelet-serving', 2, serving)]
+  await expectAlerts(await scraped(well, 1, 2), 4, [], '.*')
+  await expectAlerts(await scraped(well, 0, 0), 1, [['RenewerStopped', 'critical']], '.*')
+  const unwell = [
+    row('cp', 'apiserver-loopback', 100, { kind: 'loopback', status: 'expiring' }),
+    row('w', 'kubelet-serving', 20, { ...serving, status: 'expiring' }),
+  ]
+  const firing = [
+    ['RenewerFailing', 'warning'],
+    ['ApiServerNeedsRestart', 'warning', 'cp'],
+    ['KubeletCertificateNotRenewed', 'critical', 'w'],
+  ]
+  await expectAlerts(await scraped(unwell, 1, 3), 1, firing, '.*')
+})
+
 test('systemd accepts the units', async () => {
   const units = readdirSync(`${templates}/systemd`).map((name) => `${templates}/systemd/${name}`)
   const { stderr } = await execa('systemd-analyze', ['verify', '--man=no', ...units])

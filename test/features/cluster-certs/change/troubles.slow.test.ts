@@ -20,6 +20,31 @@ test('a server that shows its earlier certificate is restarted', async () => {
   ])
 })
 
+test('unattended, the only API server and etcd member are not restarted, and the rest is renewed', async () => {
+  const { cp } = await kubeadmCluster()
+  cp.etcd.reloads = cp.apiServer.reloads = false
+  const parameters = { reload_seconds: 0, api_reload_seconds: 0 }
+  const unattended = { hasOtherApiServer: false }
+  const { state, proof } = await renew(cp, ['apiserver', 'etcd-server', 'scheduler.conf'], { parameters, unattended })
+  expect([state, proof.error.code, startsOf(cp)]).toEqual(['proven', 'restart-needed', [1, 1, 2, 1]])
+  expect(proof.error.message).toMatch(/^kube-apiserver.* etcd did not load/)
+  expect(serialOf(cp.scheduler.login)).toBe(cp.leaf('scheduler.conf').serialNumber)
+  // The operator's run, which the error asks for.
+  const attended = await renew(cp, [], { parameters })
+  expect([attended.proof.error, startsOf(cp)]).toEqual([undefined, [2, 2, 2, 1]])
+})
+
+test('unattended, one server of three is restarted', async () => {
+  const { cp } = await kubeadmCluster({ controlPlanes: 3 })
+  cp.etcd.reloads = cp.apiServer.reloads = false
+  const parameters = { reload_seconds: 0, api_reload_seconds: 0 }
+  const { proof } = await renew(cp, ['apiserver', 'etcd-server'], {
+    parameters,
+    unattended: { hasOtherApiServer: true },
+  })
+  expect([proof.error, startsOf(cp)]).toEqual([undefined, [2, 2, 1, 1]])
+})
+
 test('the request that makes the API server load its kubelet client pair is sent by certlet', async () => {
   const { cp } = await kubeadmCluster()
   const requests = []
