@@ -34,10 +34,6 @@ const FINDINGS = {
   'control-plane-join-hangs': [
     "kubeadm's ClusterConfiguration names the bundle and does not create it, so a new API server would not start",
   ],
-  'new-nodes-not-served': [
-    'the ConfigMap kubelet-config has lost serverTLSBootstrap, so a Node that joins will have no logs or exec',
-    'certlet setup',
-  ],
   'bundle-lacks-cluster-ca': [`${PUBLISHED} lacks the cluster's CA, which this folder has clients trust`],
   'bundle-stale': [
     `${PUBLISHED} lacks the CA that this folder signs with`,

@@ -2,7 +2,7 @@ import { includesCa } from '../../core/node/ca-files.js'
 import { asCertletError } from '../../lib/errors.js'
 import { isCertificateRejected } from '../../lib/kube/cluster.js'
 import { nodePath } from '../../lib/kube/nodes.js'
-import { CA_FLAG, findMetricsServer, kubeadmFlag, listApiServerPods, lostServerTlsBootstrap } from '../trust/index.js'
+import { CA_FLAG, findMetricsServer, kubeadmFlag, listApiServerPods } from '../trust/index.js'
 import { checkApiServerProxy } from './api-server-proxy.js'
 import { type Audit, problemFor, TRUST_APPLY } from './audit.js'
 import { type AddressTypes, addressTypesOf, type KubeletEndpoint, USUAL_ORDER } from './kubelet-probe.js'
@@ -37,7 +37,6 @@ export async function checkClients(audit: Audit, kubelets: readonly KubeletEndpo
 }
 
 async function checkUpgrade(audit: Audit): Promise<void> {
-  if (await lostServerTlsBootstrap(audit.client)) audit.report('new-nodes-not-served')
   const flag = await kubeadmFlag(audit.client)
   if (!flag) return audit.note('upgrade', 'absent', 'there is no kubeadm-config to say what an upgrade keeps')
   if (flag.value) audit.note('upgrade', 'ok', `kubeadm upgrade keeps --${CA_FLAG}`)

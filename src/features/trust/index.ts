@@ -10,7 +10,6 @@ export { BUNDLE_CONFIGMAP, readPublishedBundle } from './objects/bundle-configma
 export { kubeadmFlag } from './objects/kubeadm-config.js'
 export {
   hasOwnServerTlsBootstrap,
-  lostServerTlsBootstrap,
   newNodesAskSigner,
   planKubeletConfig,
 } from './objects/kubelet-config.js'

@@ -2,7 +2,7 @@ import { expect, onTestFinished, test } from 'vitest'
 import { parse } from 'yaml'
 import {
   hasOwnServerTlsBootstrap,
-  lostServerTlsBootstrap,
+  newNodesAskSigner,
   planKubeletConfig,
 } from '../../../src/features/trust/objects/kubelet-config.js'
 import { KubeClient } from '../../../src/lib/kube/client.js'
@@ -59,12 +59,12 @@ test('a run that was killed between its steps is finished, in either direction',
 
 test('a setting that an upgrade has dropped is noticed, and set again', async () => {
   const { api, server, path, turn } = await scene(STOCK)
-  const seen = [await lostServerTlsBootstrap(api.client)]
+  const seen = [await newNodesAskSigner(api.client)]
   await turn(true)
   server.objects[path].data.kubelet = STOCK
-  seen.push(await lostServerTlsBootstrap(api.client))
+  seen.push(await newNodesAskSigner(api.client))
   await turn(true)
-  expect([...seen, await lostServerTlsBootstrap(api.client)]).toEqual([false, true, false])
+  expect([...seen, await newNodesAskSigner(api.client)]).toEqual([false, false, true])
 })
 
 test.each(['true', 'yes'])("the cluster's own serverTLSBootstrap: %s stays", async (value) => {

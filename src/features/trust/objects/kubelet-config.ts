@@ -5,7 +5,6 @@ import { parseYamlDocument } from '../../../lib/bounded-yaml.js'
 import { CertletError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { KUBEADM_STYLE } from '../../../lib/kube/cluster-configuration.js'
-import { ignoreForbiddenOrMissing } from '../../../lib/kube/failures.js'
 import { type ConfigMap, configMapPath, KUBE_SYSTEM, managerOf, newConfigMap } from '../../../lib/kube/object.js'
 import { type ClusterPlan, joinPlans, nothing, planEdit } from '../../../lib/kube/plan.js'
 import { readStored } from '../../../lib/kube/stored.js'
@@ -30,20 +29,15 @@ export function planKubeletConfig({ client }: Api, on: boolean): Promise<Cluster
   return on ? planTurnOn(client) : planPutBack(client)
 }
 
-export async function newNodesAskSigner(client: KubeClient): Promise<boolean> {
+/** Undefined if the cluster has no such ConfigMap. */
+export async function newNodesAskSigner(client: KubeClient): Promise<boolean | undefined> {
   const map = await findKubeletConfig(client)
-  return map !== undefined && isOn(map)
-}
-
-/** Whether certlet turned serverTLSBootstrap on, and something has turned it off, as `kubeadm upgrade --config` can. */
-export async function lostServerTlsBootstrap(client: KubeClient): Promise<boolean> {
-  const record = await client.find(RECORD_PATH).catch(ignoreForbiddenOrMissing)
-  return record !== undefined && !(await newNodesAskSigner(client))
+  return map && isOn(map)
 }
 
 /** Whether serverTLSBootstrap is on for nodes that join, and certlet did not turn it on. */
 export async function hasOwnServerTlsBootstrap({ client }: Api): Promise<boolean> {
-  return (await newNodesAskSigner(client)) && !(await client.find(RECORD_PATH))
+  return (await newNodesAskSigner(client)) === true && !(await client.find(RECORD_PATH))
 }
 
 async function planTurnOn(client: KubeClient): Promise<ClusterPlan> {
