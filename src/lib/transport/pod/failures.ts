@@ -2,7 +2,6 @@
 import { CertletError, codeOf, messageOf } from '../../errors.js'
 import { hasStatus } from '../../kube/failures.js'
 import { at, listAt, textAt } from '../../kube/json.js'
-import { readNode } from '../../kube/nodes.js'
 import { printable, shorten } from '../../text.js'
 import { lastLines } from '../failures.js'
 
@@ -13,17 +12,6 @@ const START_FAILURE = /^(CreateContainer|RunContainer)/
 
 export function podUnreachable(node: string, reason: string, hint = NEEDS_SSH): CertletError {
   return new CertletError('unreachable', `cannot reach ${printable(node)} by pod: ${reason}`, hint)
-}
-
-/** A Node that is not Ready for another reason, such as a missing network plugin, still runs this pod. */
-export function refuseUnusableNode(name: string, node: unknown): void {
-  if (node === undefined) {
-    const hint = 'Check the name with: kubectl get nodes. A machine that has not joined needs SSH: use --via ssh.'
-    throw podUnreachable(name, 'the cluster has no such Node', hint)
-  }
-  if (readNode(node).windows) throw podUnreachable(name, 'it runs Windows', 'certlet manages Linux nodes only.')
-  const ready = listAt(node, 'status', 'conditions').find((each) => at(each, 'type') === 'Ready')
-  if (at(ready, 'status') === 'Unknown') throw podUnreachable(name, 'it is NotReady, and its kubelet does not report')
 }
 
 export function withSshHint(error: unknown): unknown {

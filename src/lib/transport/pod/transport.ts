@@ -1,19 +1,23 @@
 import { codeOf } from '../../errors.js'
+import type { KubeClient } from '../../kube/client.js'
 import { hasStatus } from '../../kube/failures.js'
-import { nodePath } from '../../kube/nodes.js'
 import { noAnswerWithin } from '../../net/failures.js'
 import { closeOnAbort, connectionLost, lastLines, refuseOtherMachine } from '../failures.js'
 import { IDENTIFY, readIdentities } from '../identity.js'
-import type { PodOptions, Transport } from '../transport.js'
+import type { PodOptions, RunResult, Transport } from '../transport.js'
 import { removeAbandoned } from './clean-up.js'
 import { newConnectionId, PodConnection } from './connection.js'
-import { asRefusal, podUnreachable, refuseUnusableNode, withSshHint } from './failures.js'
+import { asRefusal, podUnreachable, withSshHint } from './failures.js'
 import { sandboxImages } from './image.js'
+import { isKubeletAlive, readUsableNode } from './node-health.js'
 import { collectionPath, nodePod } from './objects.js'
 import { requireRights } from './rights.js'
 
 // The variable is the loop's process ID.
 const GREETING = `echo "$CERTLET_SESSION $(command -v openssl)"\n${IDENTIFY}`
+
+/** After an API server's restart, a kubelet can take a minute to watch for pods again. */
+const START_TIMEOUTS = 3
 
 type Prepared = PodOptions & { imageFor(node: unknown): Promise<string> }
 
@@ -31,8 +35,7 @@ export class NodePods {
   async connect(name: string, pin: string | undefined, signal: AbortSignal): Promise<Transport> {
     try {
       const { client, namespace, imageFor } = await this.#prepareOnce(name)
-      const node = await client.find(nodePath(name))
-      refuseUnusableNode(name, node)
+      const node = await readUsableNode(client, name)
       const image = await imageFor(node)
       await this.#requireAdmission({ client, namespace }, node, image)
       if (signal.aborted) throw connectionLost()
@@ -40,7 +43,8 @@ export class NodePods {
       this.#connections.add(connection)
       closeOnAbort(signal, () => void this.#close(connection))
       await connection.start(node, image)
-      return await this.#greet(connection, name, pin)
+      const greeting = await this.#awaitGreeting(client, connection, name)
+      return this.#asTransport(connection, greeting, name, pin)
     } catch (error) {
       throw withSshHint(error)
     }
@@ -86,10 +90,19 @@ export class NodePods {
     this.#admitted = true
   }
 
-  async #greet(connection: PodConnection, name: string, pin: string | undefined): Promise<Transport> {
-    const { stdout, stderr } = await connection.channel.run(GREETING, this.timeoutMs).catch((error: unknown) => {
-      throw codeOf(error) === 'timeout' ? podUnreachable(name, `its pod gave ${noAnswerWithin(this.timeoutMs)}`) : error
-    })
+  async #awaitGreeting(client: KubeClient, connection: PodConnection, name: string): Promise<RunResult> {
+    for (let waits = 1; ; waits++) {
+      try {
+        return await connection.channel.run(GREETING, this.timeoutMs)
+      } catch (error) {
+        if (codeOf(error) !== 'timeout') throw error
+        if (waits === START_TIMEOUTS || (await isKubeletAlive(client, name)) === false)
+          throw podUnreachable(name, `its pod gave ${noAnswerWithin(waits * this.timeoutMs)}`)
+      }
+    }
+  }
+
+  #asTransport(connection: PodConnection, { stdout, stderr }: RunResult, name: string, pin?: string): Transport {
     const [, session, openssl, rest = ''] = /^(\d{1,9}) (.*)\n([\s\S]*)/.exec(stdout) ?? []
     const identities = readIdentities(rest)
     if (!identities) throw podUnreachable(name, `its shell failed: ${lastLines(stderr)}`, 'Use --via ssh.')

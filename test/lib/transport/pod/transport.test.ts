@@ -2,6 +2,7 @@ import { execFileSync } from 'node:child_process'
 import { readFileSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
+import { leasePath } from '../../../../src/lib/kube/object.js'
 import { failure } from '../../../support/api-server.js'
 import { scratch } from '../../../support/cli.js'
 import { failureOf, soon } from '../../kube/support.js'
@@ -123,6 +124,17 @@ describe('a refusal', () => {
     const { message, hint } = await failureOf(cluster.open())
     expect(`${message} ${hint}`).toMatch(text)
     expect(created(cluster.api)).toEqual([])
+  })
+
+  test.each([
+    ['is NotReady, but renews its Lease, gets three timeouts', silent, 0, 'within 0.06s'],
+    ['is Ready, but has a stale Lease, gets one', {}, 60_000, 'within 0.02s'],
+  ])('a Node that %s', async (_, status, ageMs, text) => {
+    const { open, api } = await podCluster({ kubelet() {}, timeoutMs: 20 })
+    Object.assign(api.nodes[0].status, status)
+    const spec = { renewTime: new Date(Date.now() - ageMs).toISOString() }
+    api.objects[leasePath('kube-node-lease', 'n1')] = { metadata: { name: 'n1' }, spec }
+    expect((await failureOf(open())).message).toContain(text)
   })
 
   const inState = (state) => ({ containerStatuses: [{ state }] })
