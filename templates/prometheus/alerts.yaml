@@ -56,6 +56,8 @@ groups:
             certlet_cluster_certificate_expiry_timestamp_seconds{kind!="kubelet-serving"}
             unless ignoring (status) certlet_cluster_certificate_status{status="ok"}
           ) - time() < 7 * 86400
+        # The renewer needs a minute or two for one that has just come due.
+        for: 5m
         labels: { severity: critical }
         annotations:
           summary: "Certificates on {{ or $labels.node `the certlet host` }} have under a week left. Run: certlet cluster status"

@@ -1,11 +1,13 @@
 // The annotations of the renewer's Lease. They tell doctor how it fares, and the next leader what to finish.
 import { isLive } from '../../core/managers/signer-leases.js'
+import { DAY } from '../../lib/duration.js'
 import { CertletError } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { textAt } from '../../lib/kube/json.js'
 import { day, listed, shorten } from '../../lib/text.js'
+import type { Sample } from '../cluster-certs/index.js'
 import type { Renewer } from './renewer.js'
-import { needsAttention } from './schedule.js'
+import { type KnownNode, needsAttention } from './schedule.js'
 
 export const RENEWER_LEASE = 'certlet-renewer'
 
@@ -13,12 +15,15 @@ const PREFIX = 'certlet.io/'
 const VERSION = '1'
 const MAX_TEXT = 1000
 const MAX_UNFINISHED = 200
-/** A certificate that is not ok in fewer reads may be in the middle of its renewal. */
-const READS_UNTIL_OVERDUE = 4
+/** About eight minutes. Until then, a certificate may be waiting for its repair. */
+const READS_UNTIL_OVERDUE = 6
+/** Control planes are read daily. */
+const LONGEST_SILENCE_MS = 2 * DAY
 
 export interface RenewerLease {
   /** NAMESPACE/NAME */
   name: string
+  /** A replica holds it, and has not stopped working. */
   live: boolean
   lastRun: string | undefined
   /** In a row, on the node that has failed longest. */
@@ -28,13 +33,17 @@ export interface RenewerLease {
   overdue: string | undefined
 }
 
+function overdueOn({ samples, badReads, controlPlane }: KnownNode): Sample[] {
+  const cas = controlPlane ? samples.filter(({ kind, status }) => kind === 'ca' && status !== 'ok') : []
+  return [...new Set([...(badReads >= READS_UNTIL_OVERDUE ? samples.filter(needsAttention) : []), ...cas])]
+}
+
 export function annotationsOf(renewer: Renewer): Record<string, string> {
   const [failure] = renewer.failures()
   const nodes = renewer.nodes.all()
   const unfinished = nodes.filter(({ isUnfinished }) => isUnfinished).map(({ name }) => name)
   const overdue = nodes
-    .filter(({ badReads, readFailure }) => badReads >= READS_UNTIL_OVERDUE && !readFailure)
-    .flatMap(({ samples }) => samples.filter(needsAttention))
+    .flatMap(overdueOn)
     .map(({ node, name, status, end }) => `${name} on ${node} is ${status}${end ? ` (it ends on ${day(end)})` : ''}`)
   const values = {
     version: VERSION,
@@ -57,9 +66,11 @@ function readLease(item: unknown): RenewerLease {
   if ((annotation('version') ?? VERSION) !== VERSION) {
     throw new CertletError('newer-format', "a newer certlet wrote the renewer's Lease", 'Upgrade certlet.')
   }
+  const activeAt = Date.parse(annotation('last-run') ?? textAt(item, 'spec', 'acquireTime') ?? '')
+  const isStuck = Date.now() - activeAt > LONGEST_SILENCE_MS
   return {
     name: `${textAt(item, 'metadata', 'namespace')}/${RENEWER_LEASE}`,
-    live: isLive(item),
+    live: isLive(item) && !isStuck,
     lastRun: annotation('last-run'),
     failures: Number(annotation('failures') ?? 0),
     error: annotation('error'),

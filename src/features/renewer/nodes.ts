@@ -7,7 +7,8 @@ import { type KnownNode, needsAttention } from './schedule.js'
 export interface NodeFacts {
   uid: string | undefined
   controlPlane: boolean
-  windows: boolean
+  /** Why certlet never reads it. */
+  unsupported: 'windows' | 'misnamed' | undefined
   /** Its kubelet has stopped reporting. */
   isSilent: boolean
 }
@@ -26,8 +27,7 @@ interface NodeRecord extends KnownNode, NodeFacts {
 
 const NEVER_READ = { samples: [], readAt: undefined, badReads: 0, attempts: 0, attemptedAt: 0, changedAt: 0 }
 
-/** A pod starts only on a Linux Node whose kubelet runs. */
-const isReachable = ({ isSilent, windows }: NodeFacts): boolean => !isSilent && !windows
+const isReachable = ({ isSilent, unsupported }: NodeFacts): boolean => !isSilent && !unsupported
 
 export function failedAgain(earlier: Failure | undefined, name: string, error: CertletError): Failure {
   return { name, error, count: (earlier?.count ?? 0) + 1 }
@@ -106,8 +106,8 @@ export class NodeRecords {
 
 const isUnwellLeaf = (sample: Sample): boolean => ['leaf', 'loopback'].includes(sample.kind) && needsAttention(sample)
 
-function whyUnseen({ windows, isSilent, readFailure, readAt }: NodeRecord): string | undefined {
-  if (windows) return 'windows'
+function whyUnseen({ unsupported, isSilent, readFailure, readAt }: NodeRecord): string | undefined {
+  if (unsupported) return unsupported
   if (isSilent || readFailure) return 'unreachable'
   return readAt === undefined ? 'not-read-yet' : undefined
 }

@@ -87,16 +87,20 @@ function addGauges(metrics: Metrics, renewer: Renewer, candidacy: Candidacy): vo
   )
 }
 
+function factsOf(item: unknown): NodeFacts {
+  const uid = textAt(item, 'metadata', 'uid')
+  const isSilent = listAt(item, 'status', 'conditions').some(
+    (each) => at(each, 'type') === 'Ready' && at(each, 'status') === 'Unknown',
+  )
+  if (!normalizeName(textAt(item, 'metadata', 'name') ?? ''))
+    return { uid, isSilent, controlPlane: false, unsupported: 'misnamed' }
+  const { controlPlane, windows } = readNode(item)
+  return { uid, isSilent, controlPlane, unsupported: windows ? 'windows' : undefined }
+}
+
 function watchNodes(client: KubeClient, records: NodeRecords, log: Log): Informer<NodeFacts> {
   return new Informer(client, '/api/v1/nodes', {
-    keep(item) {
-      if (!normalizeName(textAt(item, 'metadata', 'name') ?? '')) return undefined
-      const { controlPlane, windows } = readNode(item)
-      const isSilent = listAt(item, 'status', 'conditions').some(
-        (each) => at(each, 'type') === 'Ready' && at(each, 'status') === 'Unknown',
-      )
-      return { uid: textAt(item, 'metadata', 'uid'), controlPlane, windows, isSilent }
-    },
+    keep: factsOf,
     onChange: (name, facts) => records.update(name, facts),
     onError: (error) => log('warn', 'watch-failed', { resource: 'nodes', ...errorFields(error) }),
   })

@@ -74,7 +74,7 @@ export function nextReadOf(node: KnownNode): number {
   return Math.min(...times.filter((time) => time > readAt))
 }
 
-/** When to wake, and which nodes to read then. Control planes go first, and never wait behind a batch of workers. */
+/** When to wake, and which nodes to read then. Control planes go first, also in the pause between batches of workers. */
 export function nextRun(nodes: readonly KnownNode[], now: number, workersNotBefore: number): Run {
   const queue = nodes.map((node) => ({ node, at: nextReadOf(node) })).sort((a, b) => a.at - b.at)
   const runOf = (controlPlane: boolean, earliest: number): Run => {

@@ -132,6 +132,7 @@ test('a renewer is judged by its Lease', async () => {
     [lease({ failures: '2', error: 'busy' }), [], ['advice']],
     [lease({ failures: '3', error: 'busy', overdue: 'loopback' }), ['renewer-failing', 'renewer-needs-operator'], []],
     [lease({}, '2020-01-01T00:00:00Z'), ['renewer-stopped'], []],
+    [lease({ 'last-run': '2020-01-01T00:00:00Z' }), ['renewer-stopped'], []],
     [[], ['renewer-stopped'], []],
     [lease({ version: '2' }), [], ['unchecked']],
   ]

@@ -11,7 +11,7 @@ afterEach(() => void vi.useRealTimers())
 const ignore = () => {}
 const { signal } = new AbortController()
 const refusal = new CertletError('refused', 'it is refused', 'Mend it.')
-const facts = (name) => ({ uid: name, controlPlane: name.startsWith('cp'), windows: false, isSilent: false })
+const facts = (name) => ({ uid: name, controlPlane: name.startsWith('cp'), isSilent: false })
 
 /** Nodes with one certificate each. Like cluster renew, a renewal changes no node if one of them is refused. */
 function simulated(names, lifetime, kind = 'leaf') {
@@ -20,7 +20,7 @@ function simulated(names, lifetime, kind = 'leaf') {
   const rowOf = (node) => {
     const [notAfter, okUntil] = [0, lifetime / 3].map((before) => new Date(ends.get(node) - before))
     const verdict = okUntil < Date.now() ? { status: 'expiring' } : { status: 'ok', okUntil }
-    return { node, name: 'apiserver', kind, path: '/a.crt', certificate: { notAfter }, ...verdict }
+    return { node, name: 'apiserver', kind, path: '/a.crt', certificate: { notAfter, isCa: kind === 'ca' }, ...verdict }
   }
   const nodes = {
     async read(chosen) {
@@ -113,9 +113,19 @@ test('the next leader finishes a renewal, though its certificates look new', asy
 
 test('a serving certificate that the signer leaves is reported, and not renewed here', async () => {
   const { cluster, renewer } = simulated(['w1'], HOUR, 'kubelet-serving')
-  await runFor(renewer, 45 * MINUTE)
+  await runFor(renewer, 50 * MINUTE)
   expect(cluster.renewed).toEqual([])
   expect(annotationsOf(renewer)['certlet.io/overdue']).toMatch(/on w1 is expiring/)
+})
+
+test('a CA that is due is reported at once, and causes no further reads', async () => {
+  const { cluster, renewer } = simulated(['cp1'], 365 * DAY, 'ca')
+  cluster.ends.set('cp1', Date.now() + 30 * DAY)
+  await runFor(renewer, HOUR)
+  expect([cluster.reads, annotationsOf(renewer)['certlet.io/overdue']]).toEqual([
+    ['cp1'],
+    expect.stringContaining('expiring'),
+  ])
 })
 
 test('a node that cannot be read keeps its dates, and is judged by them', async () => {
