@@ -1,7 +1,7 @@
 // cluster renew: control planes first, then kubeadm's record of the API server's names, then workers.
 import type { Context } from '../../../core/context/context.js'
 import type { PlanOptions } from '../../../core/rollout/plan.js'
-import { joinReports, type RunReport, reportOf } from '../../../core/rollout/result.js'
+import { joinReports, type NodeResult, type RunReport, reportOf } from '../../../core/rollout/result.js'
 import type { RolloutOptions } from '../../../core/rollout/roll-out.js'
 import { parseDuration, YEAR } from '../../../lib/duration.js'
 import { asCertletError, type CertletError, InputError, tryOr } from '../../../lib/errors.js'
@@ -60,6 +60,10 @@ export async function renewCluster(context: ClusterContext, options: RenewOption
 const isDone = ({ nodes }: RunReport): boolean =>
   nodes.every(({ error, outcome }) => !error && outcome !== 'not-started')
 
+/** A login to an external etcd that is left out does not keep the rest of a control plane from being renewed. */
+const hasNewNames = ({ error, outcome }: NodeResult): boolean =>
+  ['renewed', 'changed', 'skipped'].includes(outcome) && (!error || error.code === 'external-ca')
+
 async function renewAll(context: Context, controlPlanes: ControlPlanes, options: RenewOptions): Promise<RenewReport> {
   const { members, api } = controlPlanes
   const unattendedAmong = options.isUnattended ? members : undefined
@@ -100,7 +104,7 @@ async function renewRest(
   const unreached = reportOf(context.progress, unreachedResults(targets))
   const notices = sans?.notices ?? []
   if (context.dryRun && sans?.diff) notices.push(`kubeadm-config would change:\n${sans.diff}`)
-  const isProven = isDone(repaired) && isDone(renewed)
+  const isProven = [...repaired.nodes, ...renewed.nodes].every(hasNewNames)
   const error =
     isProven && !context.dryRun ? await sans?.updateKubeadmConfig().then(() => undefined, asCertletError) : undefined
   if (sans && isProven && !context.dryRun && !error) notices.unshift(sans.summary)

@@ -1,17 +1,18 @@
 # The logins in ~/.kube/config of the node's users. Nothing here writes, and no key is printed.
 
-# Prints "USER CERTIFICATE" for each login. The name is known only in the form that kubectl and kubeadm write.
+# Prints "USER CERTIFICATE" for each login, and "+ KEY" for each key. The name is known only in the form that kubectl and kubeadm write.
 # shellcheck disable=SC2016
 kubeconfig_logins='
 { sub(/\r$/, ""); servers += gsub(/server"?:/, "&") }
 /^- / { name = "?" }
 /^- name: [A-Za-z0-9][^ ]*$/ { name = $3 }
 {
-  while (match($0, /client-certificate-data"?: *["\047]?[A-Za-z0-9+\/=]+/)) {
+  while (match($0, /client-(certificate|key)-data"?: *["\047]?[A-Za-z0-9+\/=]+/)) {
     data = substr($0, RSTART, RLENGTH)
     $0 = substr($0, RSTART + RLENGTH)
+    owner = data ~ /^client-key/ ? "+" : name
     sub(/.*[^A-Za-z0-9+\/=]/, "", data)
-    print (name == "" ? "?" : name), data
+    print (owner == "" ? "?" : owner), data
   }
 }
 /^- name:|^  name:|"name":/ { names++ }
@@ -32,6 +33,9 @@ emit_logins() {
   awk "$kubeconfig_logins" <"$root$1" | while read -r user data; do
     if [ "$user" = - ]; then
       [ "$data" = several ] || emit single-context "$1"
+    elif [ "$user" = + ]; then
+      emit public-key "$1$newline"
+      from_base64 "$data" 2>/dev/null | openssl pkey -passin pass: -pubout 2>/dev/null
     else
       emit login "$1$newline$user$newline"
       from_base64 "$data" 2>/dev/null | only_certificates

@@ -1,10 +1,11 @@
 // The copies of admin.conf that a renewal leaves behind, and the command that replaces each.
 
-import { certificatesIn } from '../../../core/node/reply.js'
+import { createPublicKey } from 'node:crypto'
+import { certificatesIn, type Reply } from '../../../core/node/reply.js'
 import type { NodeScript } from '../../../core/node/script.js'
-import { messageOf } from '../../../lib/errors.js'
+import { messageOf, tryOr } from '../../../lib/errors.js'
 import { day, printable, shellQuote, shellWord } from '../../../lib/text.js'
-import type { Certificate } from '../../../lib/x509/certificate.js'
+import { type Certificate, matchesKey } from '../../../lib/x509/certificate.js'
 import { identityOf } from '../../../lib/x509/subject.js'
 import type { ClusterContext } from '../access/flags.js'
 import type { Member } from '../access/member.js'
@@ -69,10 +70,16 @@ async function copiesOn(member: Member, members: readonly Member[]): Promise<str
     const [path = '', user = '?'] = text.split('\n', 2)
     const chain = certificatesIn(text)
     const successor = successorOf(chain, member, members)
-    if (!successor || !chain[0]) return []
+    // Anyone can paste a certificate into a file. Only its key shows that this user was an administrator already.
+    if (!successor || !chain[0] || !holdsKey(reply, path, chain[0])) return []
     const command = copyCommand(successor.path, path, withOneContext.includes(path) ? undefined : user)
     return [describe(`On ${member.spec.name}, ${path}`, successor.name, chain[0]), `  ${command}`]
   })
+}
+
+function holdsKey(reply: Reply, path: string, certificate: Certificate): boolean {
+  const keys = reply.all('public-key').filter((text) => text.startsWith(`${path}\n`))
+  return keys.some((text) => tryOr(false, () => matchesKey(certificate, createPublicKey(text.slice(path.length + 1)))))
 }
 
 /** `user` is given for a file that has other contexts too. Both commands keep the file's owner and mode. */

@@ -35,7 +35,12 @@ test('the old copies of admin.conf are named, and the command replaces only that
   const { cp, certlet, named } = await kubeadmCluster()
   const old = readFileSync(cp.path(ADMIN_CONF), 'utf8')
   await cp.reissue('admin.conf', { daysLeft: 364 })
-  const homes = { root: old, 'home/a b': merged(old), 'home/new': readFileSync(cp.path(ADMIN_CONF), 'utf8') }
+  const homes = {
+    root: old,
+    'home/a b': merged(old),
+    'home/new': readFileSync(cp.path(ADMIN_CONF), 'utf8'),
+    'home/other-key': old.replace(/(client-key-data: ).*/, `$1${base64(clusterPki().client.key)}`),
+  }
   for (const [home, text] of Object.entries(homes)) {
     mkdirSync(cp.path(`/${home}/.kube`), { recursive: true })
     cp.write(`/${home}/.kube/config`, text)
