@@ -1,7 +1,8 @@
 // The objects of the stand-in API server, and the history of their changes that watches are served from.
 import { randomUUID } from 'node:crypto'
 
-const COLLECTION = /\/(configmaps|deployments|secrets|leases|events|pods|serviceaccounts|certificatesigningrequests)$/
+const COLLECTION =
+  /\/(configmaps|deployments|secrets|leases|events|pods|replicasets|serviceaccounts|certificatesigningrequests)$/
 const CSR_PART = /^(.*\/certificatesigningrequests\/[^/]+)\/(status|approval)$/
 
 export const failure = (status, message = 'refused', headers = {}) => ({

@@ -10,7 +10,7 @@ import { type ClusterStep, plainStep } from '../../../lib/kube/plan.js'
 import { type Polling, pollUntil } from '../../../lib/poll.js'
 import { printable, shorten } from '../../../lib/text.js'
 import { deleteObject, pathOf } from './kinds.js'
-import { type Component, NAMESPACES, nameOf, selectorOf } from './names.js'
+import { type Component, NAMESPACES, selectorOf } from './names.js'
 import { type Deployment, REVISION } from './objects.js'
 
 /** Long enough to pull the image over a slow link. */
@@ -27,7 +27,7 @@ export interface WaitOptions {
 export interface Problem {
   cause: string
   /** Set if waiting will not help. */
-  code?: 'image-pull-failed' | 'pod-failed'
+  code?: 'image-pull-failed' | 'pod-failed' | 'pod-refused'
 }
 
 export const pollingOf = ({ signal, timeoutMs = TIMEOUT_MS }: WaitOptions): Polling => ({
@@ -68,21 +68,32 @@ export function podProblem(pod: unknown): Problem | undefined {
   }
 }
 
+const revisionOf = (podOrTemplate: unknown) => textAt(podOrTemplate, 'metadata', 'annotations', REVISION)
+
 /** The pods of `wanted`, without those of an earlier version and those that are being deleted. */
 async function currentPods(client: KubeClient, component: Component, wanted: Deployment): Promise<KubeObject[]> {
-  const revision = wanted.spec.template.metadata.annotations?.[REVISION]
   return (await listPods(client, component)).filter(
-    ({ metadata }) => metadata.annotations?.[REVISION] === revision && !at(metadata, 'deletionTimestamp'),
+    (pod) => revisionOf(pod) === revisionOf(wanted.spec.template) && !at(pod, 'metadata', 'deletionTimestamp'),
   )
+}
+
+/** A quota's or an admission policy's refusal. The Deployment's own condition may be about an earlier version. */
+async function findRefusal(client: KubeClient, component: Component, wanted: Deployment): Promise<Problem | undefined> {
+  const path = `/apis/apps/v1/namespaces/${NAMESPACES[component]}/replicasets?${selectorOf(component)}`
+  const [message] = await client.list(path, (set) =>
+    revisionOf(at(set, 'spec', 'template')) === revisionOf(wanted.spec.template)
+      ? textAt(conditionOf(set, 'ReplicaFailure', 'True'), 'message')
+      : undefined,
+  )
+  return message === undefined ? undefined : { code: 'pod-refused', cause: `its pods are refused: ${oneLine(message)}` }
 }
 
 export async function findProblem(client: KubeClient, component: Component, wanted: Deployment) {
   const deployment = await client.find<Rollout>(pathOf(wanted))
   if (deployment && isRolledOut(deployment)) return undefined
   const problems = (await currentPods(client, component, wanted)).flatMap((pod) => podProblem(pod) ?? [])
-  const refusal = textAt(conditionOf(deployment, 'ReplicaFailure', 'True'), 'message')
-  const noPod: Problem = { cause: refusal ? `its pods are refused: ${oneLine(refusal)}` : 'its pods have not started' }
-  return problems.find(({ code }) => code) ?? problems[0] ?? noPod
+  const noPod: Problem = { cause: 'its pods have not started' }
+  return problems.find(({ code }) => code) ?? (await findRefusal(client, component, wanted)) ?? problems[0] ?? noPod
 }
 
 export function waitStep(
@@ -112,7 +123,7 @@ function notReady(component: Component, { code, cause }: Problem, polling: Polli
   const hint =
     code === 'image-pull-failed'
       ? 'Name a mirror of that image with --image, or load it on the control planes. Then run again.'
-      : `Repair it, and run again. See: kubectl -n ${NAMESPACES[component]} describe pod ${nameOf(component)}`
+      : `Repair it, and run again. See: kubectl -n ${NAMESPACES[component]} describe replicasets,pods`
   const state = code ? 'does not start' : `is not ready ${describeWait(polling)}`
   return new CertletError(code ?? 'pod-not-ready', `the ${component} ${state}: ${cause}`, hint)
 }

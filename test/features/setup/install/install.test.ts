@@ -9,6 +9,7 @@ import {
 import { pathOf } from '../../../../src/features/setup/install/kinds.js'
 import { DEFAULT_IMAGE } from '../../../../src/features/setup/install/names.js'
 import { findOtherSigner } from '../../../../src/features/setup/install/other-signer.js'
+import { findProblem } from '../../../../src/features/setup/install/readiness.js'
 import { planRenewerRemoval, planSignerRemoval } from '../../../../src/features/setup/install/uninstall.js'
 import { KubeClient } from '../../../../src/lib/kube/client.js'
 import { CSRS } from '../../../../src/lib/kube/csr.js'
@@ -94,6 +95,21 @@ test('a pull failure is named, and the earlier bundle stays for the pods that st
     hint: expect.stringContaining('--image'),
   })
   expect(api.objects).toHaveProperty([`${OWN}/configmaps/earlier`])
+})
+
+test("an admission policy's refusal is named, unless it was of an earlier version", async () => {
+  const { api, client, run } = await start()
+  await run(planSigner)
+  const deployment = Object.assign(api.objects[SIGNER], { status: {} })
+  const status = { conditions: [{ type: 'ReplicaFailure', status: 'True', message: 'registry not allowed' }] }
+  const set = { metadata: { name: 'set', labels: deployment.metadata.labels }, spec: {}, status }
+  api.objects['/apis/apps/v1/namespaces/certlet-system/replicasets/set'] = set
+  expect(await findProblem(client, 'signer', deployment)).toEqual({ cause: 'its pods have not started' })
+  set.spec = deployment.spec
+  expect(await findProblem(client, 'signer', deployment)).toEqual({
+    code: 'pod-refused',
+    cause: 'its pods are refused: registry not allowed',
+  })
 })
 
 test("a namespace stays if it holds somebody else's object, or if somebody else made it", async () => {
