@@ -22,3 +22,14 @@ export function metricsServer({ namespace = 'kube-system', labels = {}, annotati
 }
 
 export const serverIn = (deployment) => deployment.spec.template.spec.containers.at(-1)
+
+/** It rolls out at once, and has a newer sample of every Node at each request. */
+export function runMetricsServer(api, server) {
+  const status = { replicas: 1, updatedReplicas: 1, availableReplicas: 1 }
+  api.objects['/apis/apps/v1/namespaces/kube-system/deployments/metrics-server'] = { ...server, status }
+  let clock = 0
+  const sample = ({ metadata }) => ({ metadata, timestamp: new Date(++clock * 1000) })
+  const { intercept } = api
+  api.intercept = (request) =>
+    request.path.includes('metrics.k8s.io/') ? { body: { items: api.nodes.map(sample) } } : intercept(request)
+}

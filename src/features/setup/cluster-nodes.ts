@@ -2,6 +2,8 @@ import type { ClusterApi } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { InputError } from '../../lib/errors.js'
+import { textAt } from '../../lib/kube/json.js'
+import { isSilent } from '../../lib/kube/nodes.js'
 import { listed, matchesGlob, quoted, shellWord } from '../../lib/text.js'
 
 export interface UnverifiableNode {
@@ -58,5 +60,21 @@ export function refuseUnverifiable(nodes: readonly UnverifiableNode[]): void {
     'nodes-not-ready',
     `nothing was changed, as verification would fail for ${describeUnverifiable(nodes)}`,
     `To go on without logs, exec and metrics there, give each a flag or use a pattern: --skip-node ${shellWord(first.name)}`,
+  )
+}
+
+/** A kubelet that does not reach the API server can request no certificate. A Node that only lacks a network plugin can. */
+export async function refuseSilentNodes({ client }: ClusterApi, names: readonly string[]): Promise<void> {
+  if (names.length === 0) return
+  const wanted = new Set(names)
+  const silent = await client.list('/api/v1/nodes', (node) => {
+    const name = textAt(node, 'metadata', 'name') ?? ''
+    return wanted.has(name) && isSilent(node) ? name : undefined
+  })
+  if (silent.length === 0) return
+  throw new InputError(
+    'nodes-not-ready',
+    `nothing was changed, as the kubelet does not report on ${listed(silent)}`,
+    'Bring each back, or delete its Node. To leave out a worker: --skip-node NAME',
   )
 }

@@ -1,14 +1,15 @@
 import type { ClusterApi } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
-import { hasLogin, isManagedByCertlet } from '../../core/folder/managers.js'
+import { hasLogin, isManagedByCertlet, usesSigner } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
+import type { NodeResult } from '../../core/rollout/result.js'
 import { windowOf } from '../../core/rollout/window.js'
 import { namesOf } from '../../lib/collections.js'
 import { InputError } from '../../lib/errors.js'
 import { listed, plural } from '../../lib/text.js'
 import { changeManager, previewSignerMove, status } from '../kubelet-certs/index.js'
-import { sortNodes, type UnverifiableNode } from './cluster-nodes.js'
-import type { SetupOptions } from './options.js'
+import { refuseSilentNodes, sortNodes, type UnverifiableNode } from './cluster-nodes.js'
+import type { ResolvedOptions } from './options.js'
 import { apiOf, requireComplete, type Step } from './step.js'
 
 export interface KubeletsPlan {
@@ -22,63 +23,88 @@ export interface KubeletsPlan {
   unverifiable: UnverifiableNode[]
   /** Whether a client verifies kubelets with another CA, and so must get this one first. */
   trustFirst: boolean
+  warnings: string[]
 }
 
-const moveOptions = ({ caKeyFile, force }: SetupOptions) => ({
-  caKeyFile,
-  force,
-  restart: true,
-  replaceCa: false,
-  askAgain: true,
-})
+function moveOptions({ cas }: Context, { caKeyFile, force, otherSigner }: ResolvedOptions) {
+  // Another signer may only approve. setup's own signs with this CA, whatever else the clients trust.
+  const onlyIfNeeded = { onUpgrade: false, leaveInstalled: false, issuer: otherSigner ? undefined : cas.bundle[0] }
+  return { caKeyFile, force, restart: true, replaceCa: false, askAgain: true, onlyIfNeeded }
+}
 
-/** Logs in to each node that is to move to the signer, and refuses if one cannot. */
-export async function planKubelets(context: Context, api: ClusterApi, options: SetupOptions): Promise<KubeletsPlan> {
+/** Logs in to each node that may have to move to the signer, and refuses if one cannot. */
+export async function planKubelets(context: Context, api: ClusterApi, options: ResolvedOptions): Promise<KubeletsPlan> {
   const { members, skipped, unverifiable } = sortNodes(context, api, options.skipNodes)
-  const unhealthy = await findUnhealthy(
-    context,
-    members.filter((spec) => !isManagedByCertlet(spec)),
-  )
-  const mayNeedMove = ({ name, ...spec }: NodeSpec): boolean =>
-    isManagedByCertlet(spec) || (hasLogin(spec) && (unhealthy.get(name) ?? 'unreachable') !== 'unreachable')
-  const { nodes, trustFirst } = await previewSignerMove(context, members.filter(mayNeedMove), moveOptions(options))
-  const failed = namesOf(nodes.filter(({ error }) => error))
-  if (failed.length > 0) {
-    const hint = 'Fix that, and run this again. To leave out a worker: --skip-node NAME'
-    throw new InputError('nodes-not-ready', `nothing was changed, as ${listed(failed)} cannot be set up`, hint)
+  const unhealthy = await findUnhealthy(context, members)
+  // Only a visit records that a control plane holds the CA key, and a new folder must know that.
+  const mustVisit = new Set(namesOf(members.filter(({ role }) => role === 'control-plane' && !context.folder.exists)))
+  const mayNeedMove = (spec: NodeSpec): boolean => {
+    const state = unhealthy.get(spec.name)
+    if (!usesSigner(spec) || mustVisit.has(spec.name)) return hasLogin(spec)
+    return state === undefined ? dropsClusterCa(context, options) : state !== 'unreachable'
   }
+  const candidates = members.filter(mayNeedMove)
+  await refuseSilentNodes(api, namesOf(candidates))
+  const preview = await previewSignerMove(context, candidates, moveOptions(context, options))
+  refuseFailures(
+    preview.nodes,
+    members.some((spec) => context.connections.usesPod(spec)),
+  )
 
-  const changing = nodes.filter(({ plan }) => plan?.length)
+  const changing = preview.nodes.filter(({ name, plan }) => plan?.length || mustVisit.has(name))
   const names = new Set(namesOf(changing))
   for (const [name, state] of unhealthy)
     if (!names.has(name)) unverifiable.push({ name, why: `its status is ${state}; see certlet certs status` })
-  const restarts = changing.filter(({ restarted }) => restarted?.length).length
-  const step: Step = {
-    id: 'kubelets',
-    title: `Have ${plural(names.size, 'kubelet')} get ${names.size === 1 ? 'its certificate' : 'their certificates'} from the signer`,
-    details: describeRestarts(restarts, windowOf(options.maxUnavailable, names.size)),
-    changes: changing.map(({ name, plan = [] }) => `${name}: ${plan.join('; ')}`),
-    apply: (later) => move(later, [...names], options),
+  const rival = `Another CA answers the certificate requests of ${listed(preview.servedByOthers, 3)}. Stop any other approver first.`
+  return {
+    steps: changing.length > 0 ? [moveStep(changing, options)] : [],
+    members,
+    moving: members.filter(({ name }) => names.has(name)),
+    skipped,
+    unverifiable,
+    trustFirst: preview.trustFirst,
+    warnings: preview.servedByOthers.length > 0 && !options.otherSigner ? [rival] : [],
   }
-  const moving = members.filter(({ name }) => names.has(name))
-  return { steps: names.size > 0 ? [step] : [], members, moving, skipped, unverifiable, trustFirst }
+}
+
+/** Once setup's signer serves every kubelet, no client needs `trust apply --with-cluster-ca`. */
+export const dropsClusterCa = ({ cas }: Context, { otherSigner }: ResolvedOptions): boolean =>
+  cas.clusterCas.length > 0 && !otherSigner
+
+/** The preview has shown each node's own error. */
+function refuseFailures(nodes: readonly NodeResult[], usesPods: boolean): void {
+  const failed = namesOf(nodes.filter(({ error }) => error))
+  if (failed.length === 0) return
+  const byPod = failed.length === nodes.length && !usesPods ? ' To do without SSH, add --via pod.' : ''
+  const hint = `Fix that, and run this again.${byPod} To leave out a worker: --skip-node NAME`
+  throw new InputError('nodes-not-ready', `nothing was changed, as ${listed(failed)} cannot be set up`, hint)
 }
 
 /** A node that renews by itself is judged by a handshake, so a second run logs in to few. */
 async function findUnhealthy(context: Context, specs: readonly NodeSpec[]): Promise<Map<string, string>> {
-  const nodes = specs.length > 0 ? (await status(context, { names: namesOf(specs) })).nodes : []
+  const names = namesOf(specs.filter((spec) => !isManagedByCertlet(spec)))
+  const nodes = names.length > 0 ? (await status(context, { names })).nodes : []
   return new Map(nodes.filter((node) => node.status !== 'ok').map((node) => [node.name, node.status]))
 }
 
-function describeRestarts(restarts: number, window: number): string[] {
-  if (restarts === 0) return ['No kubelet restarts.']
-  const how = restarts === 1 ? '1 kubelet restarts' : `${restarts} kubelets restart once, ${window} at a time`
-  return [`${how}. Pods keep running; open "logs -f" and "exec" streams are cut.`]
+function moveStep(nodes: readonly NodeResult[], options: ResolvedOptions): Step {
+  const restarts = nodes.filter(({ restarted }) => restarted?.length).length
+  return {
+    id: 'kubelets',
+    title: `Move ${plural(nodes.length, 'kubelet')} to the signer`,
+    details: [describeRestarts(restarts, windowOf(options.maxUnavailable, nodes.length))],
+    changes: nodes.map(({ name, plan = [] }) => `${name}: ${plan.join('; ') || 'record what it holds'}`),
+    async apply(context) {
+      await apiOf(context)
+      const move = { ...options, ...moveOptions(context, options), names: namesOf(nodes), resume: false }
+      requireComplete(await changeManager(context, { ...move, to: 'signer' }))
+      return []
+    },
+  }
 }
 
-async function move(context: Context, names: string[], options: SetupOptions): Promise<undefined> {
-  await apiOf(context)
-  requireComplete(
-    await changeManager(context, { ...options, ...moveOptions(options), to: 'signer', names, resume: false }),
-  )
+function describeRestarts(restarts: number, window: number): string {
+  if (restarts === 0) return 'No kubelet restarts.'
+  const how = restarts === 1 ? '1 kubelet restarts' : `${restarts} kubelets restart once, ${window} at a time`
+  return `${how}. Pods keep running; open "logs -f" and "exec" streams are cut.`
 }

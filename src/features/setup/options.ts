@@ -1,5 +1,6 @@
 import type { NodeSpec } from '../../core/folder/model.js'
 import type { RolloutOptions } from '../../core/rollout/roll-out.js'
+import type { OtherSigner } from './install/other-signer.js'
 
 export interface SetupOptions extends RolloutOptions {
   /** The login for nodes whose entry gives none. */
@@ -14,4 +15,11 @@ export interface SetupOptions extends RolloutOptions {
   image: string | undefined
   allowCidrs: string[]
   allowDnsSuffixes: string[]
+}
+
+/** The options, completed by what the cluster runs now. */
+export interface ResolvedOptions extends SetupOptions {
+  image: string
+  /** A signer that setup did not deploy, and leaves as it is. */
+  otherSigner: OtherSigner | undefined
 }

@@ -54,7 +54,11 @@ async function confirm(): Promise<void> {
     throw new InputError('confirmation-needed', cause, 'To carry out this plan, add --yes.')
   }
   if (!(await prompter.confirm('Go ahead?')))
-    throw new CertletError('cancelled', 'nothing was changed', 'To carry out this plan, run this again and answer y.')
+    throw new CertletError(
+      'cancelled',
+      'cancelled, so nothing was changed',
+      'To carry out this plan, run this again and answer y.',
+    )
 }
 
 async function runStep(context: Context, step: Step): Promise<string[]> {

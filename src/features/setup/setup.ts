@@ -10,6 +10,7 @@ import { planKubeletConfig } from '../trust/index.js'
 import { keepSafeLines, planCaKey } from './ca-key.js'
 import { planRenewer } from './install/install.js'
 import { RENEWER_NAMESPACE } from './install/names.js'
+import { findOtherSigner } from './install/other-signer.js'
 import { type KubeletsPlan, planKubelets } from './kubelets-step.js'
 import type { SetupOptions } from './options.js'
 import { planRecords } from './records.js'
@@ -24,13 +25,14 @@ export async function planSetup(context: Context, options: SetupOptions): Promis
   const records = await planRecords(context, options)
   const api = await apiOf(context)
   const image = await chooseImage(context, api.client, options.image)
+  const resolved = { ...options, image, otherSigner: await findOtherSigner(api.client) }
   // These need no login, so a missing right is named at once.
   const joinWarnings: string[] = []
   const kubeletConfig = await planKubeletConfigStep(context, (notice) => joinWarnings.push(notice))
   const renewer = await planRenewerStep(context, api, image)
-  const kubelets = await planKubelets(context, api, options)
-  const signer = await planSignerStep(context, api, kubelets, { ...options, image })
-  const trust = await planTrust(context, api, kubelets, options)
+  const kubelets = await planKubelets(context, api, resolved)
+  const signer = await planSignerStep(context, api, kubelets, resolved)
+  const trust = await planTrust(context, api, kubelets, resolved)
   const caKey = await planCaKey(context, { ...signer, ...kubelets }, options)
   return {
     api,
@@ -46,7 +48,13 @@ export async function planSetup(context: Context, options: SetupOptions): Promis
       ...renewer,
     ],
     notes: caKey,
-    warnings: [...trust.warnings, ...signer.warnings, ...joinWarnings, ...agentWarnings(kubelets)],
+    warnings: [
+      ...trust.warnings,
+      ...kubelets.warnings,
+      ...signer.warnings,
+      ...joinWarnings,
+      ...agentWarnings(kubelets),
+    ],
     done: 'The API servers verify kubelets, and certificates now renew by themselves.',
     nothingToDo: 'This cluster is set up already.',
     closing: keepSafeLines(context, options),

@@ -10,10 +10,9 @@ import { describeSecret, heldCertificates, holdsOwnCa, secretPath } from '../sig
 import { CA_SECRET_LOCATION } from './folder-step.js'
 import { planSigner, planSignerNamespace, readInstalled } from './install/install.js'
 import { DEFAULT_IMAGE, SIGNER_NAMESPACE } from './install/names.js'
-import { findOtherSigner } from './install/other-signer.js'
 import { findAllowedNames } from './join/allowed-names.js'
 import type { KubeletsPlan } from './kubelets-step.js'
-import type { SetupOptions } from './options.js'
+import type { ResolvedOptions, SetupOptions } from './options.js'
 import { apiOf, applyPlan, type Step } from './step.js'
 
 interface SignerPlan {
@@ -40,11 +39,10 @@ export async function planSignerStep(
   context: Context,
   api: ClusterApi,
   { members }: KubeletsPlan,
-  options: SetupOptions & { image: string },
+  options: ResolvedOptions,
 ): Promise<SignerPlan> {
   const { client } = api
-  const other = await findOtherSigner(client)
-  if (other) return keepOtherSigner(other.description, options)
+  if (options.otherSigner) return keepOtherSigner(options.otherSigner.description, options)
   const pushesKey = await needsPush(context, client)
   const installed = await readInstalled(client)
   const { notices, ...names } = await findAllowedNames(context, api, members, {

@@ -3,9 +3,11 @@ import type { Context } from '../../core/context/context.js'
 import { listed } from '../../lib/text.js'
 import { applyTrust, connectAndApplyTrust, previewTrust } from '../trust/index.js'
 import { describeUnverifiable, refuseUnverifiable } from './cluster-nodes.js'
-import type { KubeletsPlan } from './kubelets-step.js'
-import type { SetupOptions } from './options.js'
+import { dropsClusterCa, type KubeletsPlan } from './kubelets-step.js'
+import type { ResolvedOptions } from './options.js'
 import type { Step } from './step.js'
+
+type TrustPreview = Awaited<ReturnType<typeof previewTrust>>
 
 interface TrustPlan {
   /** To run before the kubelets move, and after. */
@@ -14,50 +16,62 @@ interface TrustPlan {
   warnings: string[]
 }
 
-const sentence = (text: string): string => `${text.replace(/\.$/, '')}.`
+const DROP_CLUSTER_CA = "Each API server restarts, to stop accepting kubelet certificates from the cluster's CA."
 
 /** `trust apply`. Where a client verifies with another CA it also runs first, so that no kubelet is ever rejected. */
 export async function planTrust(
   context: Context,
   api: ClusterApi,
-  { skipped, unverifiable, trustFirst }: KubeletsPlan,
-  { settleMs, apiServerTimeoutMs }: SetupOptions,
+  kubelets: KubeletsPlan,
+  options: ResolvedOptions,
 ): Promise<TrustPlan> {
-  const { isNeeded, restarts, outage, verifiesAlready, changes, notices } = await previewTrust(context, api)
-  if (isNeeded || trustFirst) refuseUnverifiable(unverifiable)
-  const warnings = [
-    ...(outage ? [sentence(outage)] : []),
-    ...(skipped.length > 0
-      ? [`Left out: ${listed(skipped)}. Logs, exec and metrics fail there without a certificate.`]
-      : []),
-    ...(unverifiable.length > 0 ? [`Left as it is: ${describeUnverifiable(unverifiable)}.`] : []),
-    ...notices.flatMap((notice) => notice.split('\n')),
-  ]
-  const common = { settleMs, apiServerTimeoutMs, mayFail: skipped }
-  const step = (id: string, title: string, details: string[], withClusterCa: boolean | undefined): Step => {
-    const apply = async (later: Context) => {
-      const report = await connectAndApplyTrust(later, { ...common, withClusterCa })
-      // Those of the first run ask for what the next steps do.
-      return id === 'trust' ? report.notices : []
-    }
-    return { id, title, details, changes, apply }
-  }
-  const restarting = restarts.length > 0 ? [`The API server restarts on ${listed(restarts)}, one at a time.`] : []
-  if (!trustFirst) {
-    const title = 'Have the API servers verify kubelets'
-    return { before: [], after: isNeeded ? [step('trust', title, restarting, undefined)] : [], warnings }
-  }
+  const { trustFirst, skipped, unverifiable } = kubelets
+  const preview = await previewTrust(context, api)
+  // If metrics-server alone verifies, it is by default with the cluster's CA. The API servers must accept that meanwhile.
+  const addsClusterCa = trustFirst && !preview.verifiesAlready
+  const endsClusterCa = addsClusterCa || dropsClusterCa(context, options)
+  const warnings = warningsOf(preview, kubelets)
+  if (!preview.isNeeded && !trustFirst && !endsClusterCa) return { before: [], after: [], warnings }
+  refuseUnverifiable(unverifiable)
 
-  // metrics-server alone verifies, by default with the cluster's CA. The API servers must accept that meanwhile.
-  const withClusterCa = verifiesAlready ? undefined : true
-  // A dry run, for its refusals.
-  await applyTrust(context, { ...common, withClusterCa })
-  const again = withClusterCa ? ['The API servers restart once more.'] : []
-  return {
-    before: [step('trust-first', 'Have the clients that verify kubelets trust this CA too', restarting, withClusterCa)],
-    after: [
-      step('trust', 'Take the earlier CA from the clients that no longer need it', again, withClusterCa && false),
-    ],
-    warnings,
+  const { settleMs, apiServerTimeoutMs } = options
+  const common = { settleMs, apiServerTimeoutMs, mayFail: skipped }
+  const [first, last] = [
+    { ...common, ...(addsClusterCa && { withClusterCa: true }) },
+    { ...common, ...(endsClusterCa && { withClusterCa: false }) },
+  ]
+  const { restarts, changes } = preview
+  const restarting =
+    restarts.length > 0
+      ? [`The API server restarts on ${listed(restarts)}${restarts.length > 1 ? ', one at a time' : ''}.`]
+      : []
+  const verify: Step = {
+    id: 'trust',
+    title: 'Have the API servers verify kubelets',
+    details: [...(trustFirst ? [] : restarting), ...(endsClusterCa ? [DROP_CLUSTER_CA] : [])],
+    changes,
+    apply: async (later) => (await connectAndApplyTrust(later, last)).notices,
   }
+  if (!trustFirst) return { before: [], after: [verify], warnings }
+
+  // A dry run, for its refusals.
+  await applyTrust(context, first)
+  const trustBoth: Step = {
+    id: 'trust-first',
+    title: 'Have the clients that verify kubelets trust this CA too',
+    details: restarting,
+    changes,
+    // Its notices ask for what the next steps do.
+    apply: (later) => connectAndApplyTrust(later, first).then(() => []),
+  }
+  const title = 'Take the earlier CA from the clients that no longer need it'
+  return { before: [trustBoth], after: [{ ...verify, title, changes: [] }], warnings }
+}
+
+function warningsOf({ outage, notices }: TrustPreview, { skipped, unverifiable }: KubeletsPlan): string[] {
+  const warnings = outage ? [`${outage}.`] : []
+  if (skipped.length > 0)
+    warnings.push(`Left out: ${listed(skipped)}. Logs, exec and metrics fail there without a certificate.`)
+  if (unverifiable.length > 0) warnings.push(`Left as it is: ${describeUnverifiable(unverifiable)}.`)
+  return [...warnings, ...notices.flatMap((notice) => notice.split('\n'))]
 }

@@ -48,10 +48,15 @@ export function readNode(item: unknown): KubeNode {
   }
 }
 
-export function isReady(node: unknown): boolean {
+function hasReadyStatus(node: unknown, status: string): boolean {
   return listAt(node, 'status', 'conditions').some(
-    (each) => at(each, 'type') === 'Ready' && at(each, 'status') === 'True',
+    (each) => at(each, 'type') === 'Ready' && at(each, 'status') === status,
   )
 }
+
+export const isReady = (node: unknown): boolean => hasReadyStatus(node, 'True')
+
+/** Its kubelet has stopped reporting. */
+export const isSilent = (node: unknown): boolean => hasReadyStatus(node, 'Unknown')
 
 export const nodePath = (name: string): string => `/api/v1/nodes/${encodeURIComponent(name)}`

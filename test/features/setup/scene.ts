@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs'
+import { existsSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { nodeObject, startApiServer } from '../../support/api-server.js'
 import { snapshot } from '../../support/cli.js'
@@ -35,6 +35,8 @@ export async function stockCluster(...apiServerFlags) {
   const api = await stockApi()
   const signer = requestsFrom(node, certlet.dir)
   const plane = runApiServer(node, manifestText(...apiServerFlags))
+  // An API server is not changed under a kubelet that has just started, and setup has just restarted it.
+  node.sshd.on('command', () => node.restarts > 0 && existsSync(signer.current) && plane.ageKubelet())
   const kube = `--kubeconfig ${api.kubeconfig()}`
   return {
     ...{ api, box, certlet, kube, node, plane, signer },

@@ -4,7 +4,9 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { nodeObject } from '../../support/api-server.js'
 import { dial } from '../../support/ca-rotation.js'
+import { initialised } from '../../support/cli.js'
 import { BUNDLE } from '../../support/control-plane.js'
+import { metricsServer, RESOLUTION, runMetricsServer } from '../../support/metrics-server.js'
 import { CA_EXTENSIONS, opensslCertificate } from '../../support/openssl.js'
 import { FLAG, OTHER_FILE } from '../../support/other-ca.js'
 import { putLease } from '../../support/signed-nodes.js'
@@ -28,7 +30,8 @@ const REFUSALS = {
   ],
   "another folder's Secret": [
     'foreign-ca',
-    ({ api }) => Object.assign(api.objects, { [SECRET]: { metadata: {}, data: { 'tls.crt': 'eA==' } } }),
+    ({ api }) =>
+      Object.assign(api.objects, { [SECRET]: { metadata: { name: 'certlet-ca' }, data: { 'tls.crt': 'eA==' } } }),
   ],
   Vault: [
     'key-in-vault',
@@ -54,6 +57,14 @@ test.each(Object.keys(REFUSALS))('%s is refused before any change', async (name)
   const refused = await scene.setup('--yes')
   expect(refused.error?.code, refused.stderr).toBe(code)
   expect(scene.state()).toEqual(before)
+})
+
+test('a worker whose kubelet does not report is refused before any login', async () => {
+  const { api, node, setup } = await stockCluster()
+  const { metadata, status } = nodeObject('gone', { InternalIP: '127.0.0.2' })
+  api.nodes.push({ metadata, status: { ...status, conditions: [{ type: 'Ready', status: 'Unknown' }] } })
+  expect((await setup('--yes')).error.message).toContain('does not report on gone')
+  expect(node.commands).toBe(0)
 })
 
 test('--skip-node takes a worker, and no control plane or unknown name', async () => {
@@ -91,12 +102,38 @@ test('an API server that verifies with another CA gets this one before the kubel
   writeFileSync(join(node.pkiDir, 'kubelet.crt'), pem)
   writeFileSync(join(node.pkiDir, 'kubelet.key'), key)
   await node.restart()
+  plane.ageKubelet()
   plane.write(OTHER_FILE, ca.pem)
   const restartsSeen = []
   plane.answer = () => restartsSeen.push(node.restarts) && 'ok'
   const done = await setup('--yes')
   expect([done.exitCode, idsOf(done)], done.stderr).toEqual([0, expect.arrayContaining(['trust-first'])])
   expect(restartsSeen).toEqual([0])
+  expect(await dial(node, plane.read(BUNDLE))).toBe('ok')
+})
+
+test("a kubelet that the cluster's CA signs for moves, and that CA is trusted only meanwhile", async () => {
+  const { api, certlet, node, plane, setup, signer } = await stockCluster()
+  const clusterCa = await initialised()
+  const data = { 'ca.crt': clusterCa.read('pki/kubelet-ca.crt') }
+  api.objects['/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt'] = {
+    metadata: { name: 'kube-root-ca.crt' },
+    data,
+  }
+  const server = metricsServer({ args: [RESOLUTION] })
+  runMetricsServer(api, { ...server, spec: { ...server.spec, replicas: 1 } })
+  signer.dir = clusterCa.dir
+  await node.setConfig('serverTLSBootstrap: true')
+  plane.ageKubelet()
+
+  // The other approver still wins.
+  const lost = await setup('--yes --api-server-timeout 20s')
+  expect([lost.error?.code, lost.stderr]).toEqual(['nodes-failed', expect.stringContaining('Stop any other approver')])
+  expect(await dial(node, plane.read(BUNDLE))).toBe('ok')
+  signer.dir = certlet.dir
+  const done = await setup('--yes')
+  expect([done.exitCode, idsOf(done)], done.stderr).toEqual([0, ['kubelets', 'trust', 'renewer']])
+  expect(plane.read(BUNDLE)).toBe(certlet.read('pki/kubelet-ca.crt'))
   expect(await dial(node, plane.read(BUNDLE))).toBe('ok')
 })
 

@@ -7,22 +7,12 @@ import { keepDialling } from '../../support/ca-rotation.js'
 import { initialised, snapshot } from '../../support/cli.js'
 import { cluster, outcomes } from '../../support/cluster.js'
 import { BUNDLE, manifestText, runApiServer } from '../../support/control-plane.js'
-import { metricsServer } from '../../support/metrics-server.js'
+import { metricsServer, runMetricsServer } from '../../support/metrics-server.js'
 import { FLAG, OTHER_FILE, underOtherCa } from '../../support/other-ca.js'
 import { inContext } from '../../support/signed-nodes.js'
 
 const codes = ({ nodes }) => nodes.map(({ error }) => error?.code)
 const REJECT = 'client-would-reject'
-
-/** It rolls out at once, and has a newer sample of every Node at each request. */
-function runMetricsServer(api, server) {
-  const status = { replicas: 1, updatedReplicas: 1, availableReplicas: 1 }
-  api.objects['/apis/apps/v1/namespaces/kube-system/deployments/metrics-server'] = { ...server, status }
-  let clock = 0
-  const sample = ({ metadata }) => ({ metadata, timestamp: new Date(++clock * 1000) })
-  api.intercept = ({ path }) =>
-    path.includes('metrics.k8s.io/') ? { body: { items: api.nodes.map(sample) } } : undefined
-}
 
 test('no way of issuing moves a kubelet off the only CA that the API server trusts', async () => {
   const { certlet, nodes, line, kube, record } = await underOtherCa()

@@ -15,7 +15,7 @@ import { turnToFiles } from './to-files.js'
 import { turnToSigner } from './to-signer.js'
 
 export interface ChangeManagerOptions
-  extends Pick<RenewalOptions, 'askAgain'>,
+  extends Pick<RenewalOptions, 'askAgain' | 'onlyIfNeeded'>,
     RenewOptions,
     RolloutOptions,
     PlanOptions {

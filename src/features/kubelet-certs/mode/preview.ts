@@ -2,7 +2,8 @@ import type { Context } from '../../../core/context/context.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import type { NodeResult } from '../../../core/rollout/result.js'
 import { type Job, rollOut, SINGLE_NODE } from '../../../core/rollout/roll-out.js'
-import { codeOf } from '../../../lib/errors.js'
+import { CertletError, codeOf } from '../../../lib/errors.js'
+import { isSignedByAny } from '../../../lib/x509/certificate.js'
 import { ClientGuard } from '../../trust/index.js'
 import type { RenewalOptions } from '../renewal.js'
 import { inspectMode } from './facts.js'
@@ -21,19 +22,34 @@ class TrustFirstGuard extends ClientGuard {
   }
 }
 
+interface MovePreview {
+  nodes: NodeResult[]
+  trustFirst: boolean
+  /** The nodes whose kubelet requests its certificates already, and got its last from another CA. */
+  servedByOthers: string[]
+}
+
 /** A dry run of the move to the signer, for a caller that will run `trust apply` too. It needs no CA key. */
 export async function previewSignerMove(
   context: Context,
   specs: NodeSpec[],
   options: RenewalOptions,
-): Promise<{ nodes: NodeResult[]; trustFirst: boolean }> {
+): Promise<MovePreview> {
   await context.connections.refuseSharedTargets(specs)
   const clientGuard = new TrustFirstGuard(context)
+  const servedByOthers: string[] = []
   const work: Job['work'] = async (node, task) => {
     task.step('looking')
     const renewal = { context: { ...context, dryRun: true }, node, task, options, signer: undefined, clientGuard }
-    return turnToSigner(renewal, await inspectMode(node), false)
+    const facts = await inspectMode(node)
+    const { kubelet, requested, listener } = facts
+    const result = await turnToSigner(renewal, facts, false)
+    if (!listener)
+      throw new CertletError('kubelet-down', 'its kubelet is not running', 'Start it with: systemctl start kubelet')
+    if (kubelet.serverTlsBootstrap && requested.length > 0 && !isSignedByAny(requested, context.cas.bundle))
+      servedByOthers.push(node.spec.name)
+    return result
   }
   const { nodes } = await rollOut(context, specs, { ...SINGLE_NODE, maxFailures: specs.length }, { work })
-  return { nodes, trustFirst: clientGuard.trustFirst }
+  return { nodes, trustFirst: clientGuard.trustFirst, servedByOthers }
 }
