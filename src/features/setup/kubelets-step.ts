@@ -36,22 +36,21 @@ function moveOptions({ cas }: Context, { caKeyFile, force, otherSigner }: Resolv
 export async function planKubelets(context: Context, api: ClusterApi, options: ResolvedOptions): Promise<KubeletsPlan> {
   const { members, skipped, unverifiable } = sortNodes(context, api, options.skipNodes)
   const unhealthy = await findUnhealthy(context, members)
-  // Only a visit records that a control plane holds the CA key, and a new folder must know that.
-  const mustVisit = new Set(namesOf(members.filter(({ role }) => role === 'control-plane' && !context.folder.exists)))
-  const mayNeedMove = (spec: NodeSpec): boolean => {
-    const state = unhealthy.get(spec.name)
-    if (!usesSigner(spec) || mustVisit.has(spec.name)) return hasLogin(spec)
-    return state === undefined ? dropsClusterCa(context, options) : state !== 'unreachable'
-  }
-  const candidates = members.filter(mayNeedMove)
+  const mayMove = new Set(
+    namesOf(members.filter((spec) => mayNeedMove(context, spec, unhealthy.get(spec.name), options))),
+  )
+  // A new folder must learn which control planes hold the CA key, and only a move records that.
+  const candidates = members.filter(
+    (spec) => mayMove.has(spec.name) || (!context.folder.exists && spec.role === 'control-plane' && hasLogin(spec)),
+  )
   await refuseSilentNodes(api, namesOf(candidates))
   const preview = await previewSignerMove(context, candidates, moveOptions(context, options))
-  refuseFailures(
-    preview.nodes,
-    members.some((spec) => context.connections.usesPod(spec)),
-  )
+  const usesPods = members.some((spec) => context.connections.usesPod(spec))
+  refuseFailures(preview.nodes, usesPods)
 
-  const changing = preview.nodes.filter(({ name, plan }) => plan?.length || mustVisit.has(name))
+  const changing = preview.nodes.filter(({ name, plan }) =>
+    mayMove.has(name) ? plan?.length : preview.keyHolders.includes(name),
+  )
   const names = new Set(namesOf(changing))
   for (const [name, state] of unhealthy)
     if (!names.has(name)) unverifiable.push({ name, why: `its status is ${state}; see certlet certs status` })
@@ -65,6 +64,12 @@ export async function planKubelets(context: Context, api: ClusterApi, options: R
     trustFirst: preview.trustFirst,
     warnings: preview.servedByOthers.length > 0 && !options.otherSigner ? [rival] : [],
   }
+}
+
+/** `problem` is the status of a node that renews by itself and is not ok. */
+function mayNeedMove(context: Context, spec: NodeSpec, problem: string | undefined, options: ResolvedOptions): boolean {
+  if (!usesSigner(spec)) return hasLogin(spec)
+  return problem === undefined ? dropsClusterCa(context, options) : problem !== 'unreachable'
 }
 
 /** Once setup's signer serves every kubelet, no client needs `trust apply --with-cluster-ca`. */

@@ -47,7 +47,7 @@ export async function planTrust(
       : []
   const verify: Step = {
     id: 'trust',
-    title: 'Have the API servers verify kubelets',
+    title: restarts.length > 0 ? 'Have the API servers verify kubelets' : 'Check verification, and update its records',
     details: [...(trustFirst ? [] : restarting), ...(endsClusterCa ? [DROP_CLUSTER_CA] : [])],
     changes,
     apply: async (later) => (await connectAndApplyTrust(later, last)).notices,

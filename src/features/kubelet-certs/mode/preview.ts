@@ -27,6 +27,8 @@ interface MovePreview {
   trustFirst: boolean
   /** The nodes whose kubelet requests its certificates already, and got its last from another CA. */
   servedByOthers: string[]
+  /** The nodes that hold a CA key. */
+  keyHolders: string[]
 }
 
 /** A dry run of the move to the signer, for a caller that will run `trust apply` too. It needs no CA key. */
@@ -38,6 +40,7 @@ export async function previewSignerMove(
   await context.connections.refuseSharedTargets(specs)
   const clientGuard = new TrustFirstGuard(context)
   const servedByOthers: string[] = []
+  const keyHolders: string[] = []
   const work: Job['work'] = async (node, task) => {
     task.step('looking')
     const renewal = { context: { ...context, dryRun: true }, node, task, options, signer: undefined, clientGuard }
@@ -48,8 +51,9 @@ export async function previewSignerMove(
       throw new CertletError('kubelet-down', 'its kubelet is not running', 'Start it with: systemctl start kubelet')
     if (kubelet.serverTlsBootstrap && requested.length > 0 && !isSignedByAny(requested, context.cas.bundle))
       servedByOthers.push(node.spec.name)
+    if (facts.ca.hasKey) keyHolders.push(node.spec.name)
     return result
   }
   const { nodes } = await rollOut(context, specs, { ...SINGLE_NODE, maxFailures: specs.length }, { work })
-  return { nodes, trustFirst: clientGuard.trustFirst, servedByOthers }
+  return { nodes, trustFirst: clientGuard.trustFirst, servedByOthers, keyHolders }
 }
