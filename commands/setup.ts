@@ -8,7 +8,7 @@ import { checkNode } from '../src/core/folder/config/schema.js'
 import { parseCidrs } from '../src/core/service/serve-flags.js'
 import { checkImage } from '../src/features/manifests/index.js'
 import { givenFields } from '../src/features/nodes/index.js'
-import { askClusterUid, defaultFolder, openFolderOrNone, planSetup, runPlan } from '../src/features/setup/index.js'
+import { askClusterUid, defaultFolder, openFolderOrNone, planSetup, planUndo, runPlan } from '../src/features/setup/index.js'
 import { parseSuffixes } from '../src/features/signer/index.js'
 import { apiServerTimeoutFlag, parseApiServerTimeout } from '../src/features/trust/index.js'
 
@@ -24,9 +24,14 @@ export default class Setup extends CertletCommand {
     '<%= config.bin %> setup --via pod',
     '<%= config.bin %> setup --user ops --dry-run',
     '<%= config.bin %> setup --via pod --dir production --image mirror.example.com/node:24 --yes',
+    '<%= config.bin %> setup --undo',
   ]
   static override flags = {
     yes: Flags.boolean({ char: 'y', summary: 'Carry out the plan without asking.' }),
+    undo: Flags.boolean({
+      summary: 'Take the cluster back to stock. The cluster folder and its CA stay.',
+      exclusive: ['image', 'allow-cidr', 'allow-dns-suffix'],
+    }),
     'dry-run': dryRunFlag,
     verbose: Flags.boolean({ char: 'v', summary: 'Show each change in the plan.' }),
     ...loginFlags,
@@ -42,7 +47,7 @@ export default class Setup extends CertletCommand {
     ...paceFlags,
     'api-server-timeout': apiServerTimeoutFlag,
     'ca-key-file': caKeyFileFlag,
-    force: Flags.boolean({ summary: 'Restart a kubelet even if an upgrade looks half done.', helpGroup: 'ADVANCED' }),
+    force: Flags.boolean({ summary: 'Restart a kubelet even if an upgrade looks half done. With --undo, also go on if a client would reject kubelets.', helpGroup: 'ADVANCED' }),
   }
 
   protected async report(): Promise<Report> {
@@ -63,10 +68,11 @@ export default class Setup extends CertletCommand {
     const kube = { kubeconfig, context, timeoutMs: timeoutOf(flags.timeout) }
     const dir = metadata.flags.dir?.setFromDefault ? await defaultFolder(() => askClusterUid(kube)) : flags.dir
     const options = { ...given, login: givenFields(flags, dir) }
+    const plan = flags.undo ? planUndo : planSetup
     // Here --image is not the image of the pods that reach nodes.
     return runPlan(
       { ...flags, dir, image: undefined },
-      { openFolder: () => openFolderOrNone(dir), plan: (planning) => planSetup(planning, options) },
+      { openFolder: () => openFolderOrNone(dir), plan: (planning) => plan(planning, options) },
     )
   }
 }

@@ -108,7 +108,7 @@ function moveStep(nodes: readonly NodeResult[], options: ResolvedOptions): Step 
   }
 }
 
-function describeRestarts(restarts: number, window: number): string {
+export function describeRestarts(restarts: number, window: number): string {
   if (restarts === 0) return 'No kubelet restarts.'
   const how = restarts === 1 ? '1 kubelet restarts' : `${restarts} kubelets restart once, ${window} at a time`
   return `${how}. Pods keep running; open "logs -f" and "exec" streams are cut.`

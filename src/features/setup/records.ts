@@ -25,7 +25,7 @@ export async function planRecords(context: Context, options: SetupOptions): Prom
   return steps
 }
 
-const importNodes = (context: Context, { login, caKeyFile, settleMs }: SetupOptions): Promise<ImportReport> =>
+export const importNodes = (context: Context, { login, caKeyFile, settleMs }: SetupOptions): Promise<ImportReport> =>
   importCluster(context, { defaults: login, prune: false, caKeyFile, settleMs })
 
 const changedBy = ({ planned }: ImportReport): NodeSpec[] =>

@@ -61,7 +61,7 @@ export async function planSetup(context: Context, options: SetupOptions): Promis
   }
 }
 
-function refuseCaRotation({ folder }: Context): void {
+export function refuseCaRotation({ folder }: Context): void {
   if (!readCaHistory(folder.dir).rotation) return
   const hint = 'End that first, with certlet pki rotate --finish or --abort.'
   throw new InputError('rotation-under-way', 'the kubelet CA is being replaced', hint)

@@ -12,7 +12,7 @@ import { listed, printable, quoted } from '../../lib/text.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
 import { filesBeforeTrust } from './api-server/desired-files.js'
 import type { ControlPlaneNode, FilePlanner } from './api-server/survey.js'
-import { ApiServerUpdater } from './api-server/update.js'
+import { ApiServerUpdater, describeOutage } from './api-server/update.js'
 import type { TrustOptions, TrustReport } from './apply.js'
 import { unrecordedControlPlanes } from './guards/kubelet-readiness.js'
 import { withoutCertlet } from './metrics-server/change.js'
@@ -24,10 +24,17 @@ import { metricsVerifier } from './verifiers/in-cluster.js'
 interface RemovalReport extends TrustReport {
   /** What could not be put back. The rest was. */
   errors: CertletError[]
+  /** Set if the only API server restarts. */
+  outage: string | undefined
+}
+
+interface RemovalOptions extends TrustOptions {
+  /** The caller tells of an outage itself. */
+  showsOutage?: boolean
 }
 
 /** Puts back what `applyTrust` changed, as far as it can be reached. It needs neither the CA key nor the folder's record. */
-export async function removeTrust(context: Context, options: TrustOptions = {}): Promise<RemovalReport> {
+export async function removeTrust(context: Context, options: RemovalOptions = {}): Promise<RemovalReport> {
   const { folder, cluster, cas, dryRun } = context
   const recorded = readTrustRecord(folder.dir)
   const errors: CertletError[] = []
@@ -38,7 +45,8 @@ export async function removeTrust(context: Context, options: TrustOptions = {}):
   if (!options.force) await refuseUnsafeRemoval(context, controlPlanes)
   errors.push(...failures)
 
-  const report: RemovalReport = { apiServers: [], steps: [], notices: [...updater.notices], errors }
+  const outage = describeOutage(controlPlanes)
+  const report: RemovalReport = { apiServers: [], steps: [], notices: [...updater.notices], errors, outage }
   const revertObjects = async (): Promise<void> => {
     if (!cluster.api) {
       const cause = "without the API, kubeadm's ClusterConfiguration and metrics-server were not put back"
@@ -49,7 +57,7 @@ export async function removeTrust(context: Context, options: TrustOptions = {}):
     report.steps = await applySteps(context, steps)
   }
   const revertApiServers = async (): Promise<void> => {
-    updater.warnOfOutage(controlPlanes)
+    if (!options.showsOutage) updater.warnOfOutage(controlPlanes)
     for (const controlPlane of controlPlanes) {
       report.apiServers.push(await updater.update(controlPlane))
       const caFile = controlPlane.desired?.manifest.caFile

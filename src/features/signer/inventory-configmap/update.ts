@@ -123,6 +123,12 @@ export async function planInventoryConfigMapRemoval(client: KubeClient): Promise
   const current = await client.find<ConfigMap>(INVENTORY_PATH)
   if (current && (await isUsedBySigner(client, current)))
     return nothing(`${INVENTORY_CONFIGMAP} stays, since a signer reads it`)
+  return planInventoryConfigMapDeletion(client)
+}
+
+/** For a caller that removes the signer too. */
+export async function planInventoryConfigMapDeletion(client: KubeClient): Promise<ClusterPlan> {
+  const current = await client.find<ConfigMap>(INVENTORY_PATH)
   const title = `delete ${INVENTORY_CONFIGMAP}`
   return planEdit(client, { title, path: INVENTORY_PATH, current, edit: () => undefined })
 }

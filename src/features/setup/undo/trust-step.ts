@@ -1,0 +1,54 @@
+import type { Context } from '../../../core/context/context.js'
+import { readTrustRecord } from '../../../core/folder/trust-record.js'
+import { namesOf } from '../../../lib/collections.js'
+import { asCertletError, codeOf, InputError } from '../../../lib/errors.js'
+import type { KubeClient } from '../../../lib/kube/client.js'
+import { listed } from '../../../lib/text.js'
+import { INVENTORY_CONFIGMAP } from '../../signer/index.js'
+import { findMetricsServer, mountsBundle, removeTrust } from '../../trust/index.js'
+import type { SetupOptions } from '../options.js'
+import { apiOf, type Step } from '../step.js'
+
+const OTHER_CLIENTS = 'Any other client that verifies kubelets with this CA, such as Prometheus, must stop doing so first.'
+const EARLIER_CA_HINT =
+  'It verified with that CA before setup, so first give the kubelets certificates from it, and run this again. ' +
+  'With --force, logs, exec or metrics stop working until they have one.'
+
+/** `trust remove`. */
+export async function planTrustUndo(context: Context, options: SetupOptions): Promise<{ steps: Step[]; warnings: string[] }> {
+  if (!options.force) await refuseManagedMetricsServer((await apiOf(context)).client)
+  const { apiServers, steps, notices, outage } = await remove(context, options).catch((error: unknown) => {
+    if (codeOf(error) !== 'client-would-reject') throw error
+    throw new InputError('client-would-reject', asCertletError(error).message, EARLIER_CA_HINT)
+  })
+  const restarting = namesOf(apiServers.filter(({ outcome }) => outcome !== 'skipped'))
+  const isNeeded = restarting.length + steps.length + notices.length > 0 || readTrustRecord(context.folder.dir)
+  if (!isNeeded) return { steps: [], warnings: [] }
+  const step: Step = {
+    id: 'trust',
+    title: 'Have the API servers and metrics-server stop verifying kubelets with this CA',
+    details: restarting.length > 0 ? [`The API server restarts on ${listed(restarting)}, one at a time.`] : [],
+    changes: steps.map(({ title }) => title),
+    apply: async (later) => (await remove(later, options)).notices,
+  }
+  return { steps: [step], warnings: [...(outage ? [`${outage}.`] : []), ...notices, OTHER_CLIENTS] }
+}
+
+/** Throws unless everything was put back, since no kubelet may lose its certificate while a client verifies it. */
+async function remove(context: Context, { force, settleMs, apiServerTimeoutMs }: SetupOptions) {
+  await apiOf(context)
+  const report = await removeTrust(context, { force, settleMs, apiServerTimeoutMs, showsOutage: context.dryRun })
+  const [first, ...others] = report.errors
+  for (const error of others) context.progress.fail(error)
+  if (first) throw first
+  // That ConfigMap goes later, with the signer.
+  return { ...report, notices: report.notices.filter((notice) => !notice.startsWith(INVENTORY_CONFIGMAP)) }
+}
+
+async function refuseManagedMetricsServer(client: KubeClient): Promise<void> {
+  const server = await findMetricsServer(client)
+  if (!server?.manager || !mountsBundle(server.deployment)) return
+  const cause = `${server.title} verifies kubelets with this CA, and is managed by ${server.manager}`
+  const hint = 'There, replace its CA flag and that volume with --kubelet-insecure-tls. Then run this again.'
+  throw new InputError('client-would-reject', cause, hint)
+}
