@@ -8,7 +8,14 @@ import { checkNode } from '../src/core/folder/config/schema.js'
 import { parseCidrs } from '../src/core/service/serve-flags.js'
 import { checkImage } from '../src/features/manifests/index.js'
 import { givenFields } from '../src/features/nodes/index.js'
-import { askClusterUid, defaultFolder, openFolderOrNone, planSetup, planUndo, runPlan } from '../src/features/setup/index.js'
+import {
+  askClusterUid,
+  defaultFolder,
+  openFolderOrNone,
+  planSetup,
+  planUndo,
+  runPlan,
+} from '../src/features/setup/index.js'
 import { parseSuffixes } from '../src/features/signer/index.js'
 import { apiServerTimeoutFlag, parseApiServerTimeout } from '../src/features/trust/index.js'
 
@@ -47,7 +54,11 @@ export default class Setup extends CertletCommand {
     ...paceFlags,
     'api-server-timeout': apiServerTimeoutFlag,
     'ca-key-file': caKeyFileFlag,
-    force: Flags.boolean({ summary: 'Restart a kubelet even if an upgrade looks half done. With --undo, also go on if a client would reject kubelets.', helpGroup: 'ADVANCED' }),
+    force: Flags.boolean({
+      summary:
+        'Restart a kubelet even if an upgrade looks half done. With --undo, also go on if a client would reject kubelets.',
+      helpGroup: 'ADVANCED',
+    }),
   }
 
   protected async report(): Promise<Report> {

@@ -8,11 +8,13 @@ export {
   withCa,
 } from './ca-secret.js'
 export { parseSuffixes, signerFlags, signerOptions } from './flags.js'
+export { INVENTORY_CONFIGMAP } from './inventory-configmap/format.js'
 export {
   connectAndRefreshInventoryConfigMap,
   ensureInventoryConfigMap,
   fillFromInventoryConfigMap,
   planInventoryConfigMap,
+  planInventoryConfigMapDeletion,
   planInventoryConfigMapRemoval,
   refreshInventoryConfigMap,
 } from './inventory-configmap/update.js'

@@ -6,6 +6,7 @@ export { readClusterCas, WITH_CLUSTER_CA } from './cluster-ca.js'
 export { ClientGuard, refuseOlderCheckout, refuseRemovedTrust } from './guards/client-guard.js'
 export { loadNewControlPlane } from './lazy.js'
 export { findMetricsServer } from './metrics-server/find.js'
+export { mountsBundle } from './metrics-server/tls-settings.js'
 export { BUNDLE_CONFIGMAP, readPublishedBundle } from './objects/bundle-configmap.js'
 export { kubeadmFlag } from './objects/kubeadm-config.js'
 export {

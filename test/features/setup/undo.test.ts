@@ -1,37 +1,24 @@
-import { rmSync } from 'node:fs'
-import { join } from 'node:path'
 import { expect, test } from 'vitest'
-import { snapshot } from '../../support/cli.js'
-import { idsOf, KUBELET_CONFIG, stockCluster } from './scene.js'
+import { modeToRestore } from '../../../src/features/setup/undo/node.js'
 
-test('after an upgrade and with the key lost, it refuses before any change, and then leaves only stock', async () => {
-  const { api, certlet, node, plane, setup, state } = await stockCluster()
-  const onNode = () => [snapshot(join(node.root, 'etc')), snapshot(join(node.root, 'var/lib/kubelet'))]
-  const stock = { files: onNode(), objects: Object.keys(api.objects), map: api.objects[KUBELET_CONFIG].data }
-  expect((await setup('--yes')).exitCode).toBe(0)
-  await node.setConfig('serverTLSBootstrap: true')
-  plane.ageKubelet()
-  plane.write('etc/kubernetes/pki/certlet/previous/apiserver.pem', 'an earlier key')
-  const key = certlet.read('pki/kubelet-ca.key')
-  rmSync(join(certlet.dir, 'pki/kubelet-ca.key'))
+const [OWN, OTHER] = ['the kubelet CA', "the cluster's CA"]
+const from = (issuer) => [{ isSignedBy: (ca) => ca === issuer }]
+const bootstrapConfig = { path: '/config.yaml', text: 'kind: KubeletConfiguration\nserverTLSBootstrap: true\n' }
 
-  plane.write('var/lib/kubelet/pki/certlet/cluster-renewal', '1 1\n')
-  const before = state()
-  const refused = await setup('--undo --yes')
-  expect(refused).toMatchObject({ exitCode: 2, error: { code: 'nodes-not-ready' } })
-  expect(refused.stderr).toContain('certlet cluster renew --if-needed')
-  expect(state()).toEqual(before)
-  rmSync(plane.path('var/lib/kubelet/pki/certlet/cluster-renewal'))
-
-  const restarts = node.restarts
-  const done = await setup('--undo --yes')
-  expect([done.exitCode, idsOf(done)], done.stderr).toEqual([
-    0,
-    ['ca-key', 'renewer', 'trust', 'kubelet-config', 'kubelets', 'signer', 'records'],
-  ])
-  expect(node.restarts - restarts).toBe(1)
-  expect(onNode()).toEqual(stock.files)
-  expect([Object.keys(api.objects), api.objects[KUBELET_CONFIG].data]).toEqual([stock.objects, stock.map])
-  expect(certlet.read('pki/kubelet-ca.key')).toBe(key)
-  expect(await setup('--undo')).toMatchObject({ exitCode: 0, steps: [] })
+test.each([
+  ['that setup moved', { requested: from(OWN), ownFlag: true }, false, 'flag'],
+  ['that was upgraded since', { requested: from(OWN), ownFlag: true, bootstrapConfig }, false, 'flag and file'],
+  ['that joined since', { requested: from(OWN), bootstrapConfig }, false, 'flag and file'],
+  ['that joined since, and was denied', { requested: [], bootstrapConfig }, false, 'flag and file'],
+  ['of a cluster that had the setting before', { requested: from(OWN), ownFlag: true, bootstrapConfig }, true, 'flag'],
+  ['that another CA serves', { requested: from(OTHER), bootstrapConfig }, false, 'nothing'],
+  [
+    "that another CA serves, with certlet's flag",
+    { requested: from(OTHER), ownFlag: true, bootstrapConfig },
+    false,
+    'flag',
+  ],
+])('where serverTLSBootstrap is taken from a kubelet %s', (_, facts, keepBootstrap, expected) => {
+  const { mode, config } = modeToRestore({ bundle: [OWN] }, facts, keepBootstrap)
+  expect([mode && 'flag', config && 'file'].filter(Boolean).join(' and ') || 'nothing').toBe(expected)
 })

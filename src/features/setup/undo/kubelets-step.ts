@@ -3,8 +3,8 @@ import { checkNode } from '../../../core/folder/config/schema.js'
 import { hasLogin, usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec, NodeState } from '../../../core/folder/model.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
-import type { NodeTask } from '../../../core/rollout/node-task.js'
 import { mapNodes } from '../../../core/rollout/each-node.js'
+import type { NodeTask } from '../../../core/rollout/node-task.js'
 import { rollOut } from '../../../core/rollout/roll-out.js'
 import { windowOf } from '../../../core/rollout/window.js'
 import { namesOf } from '../../../lib/collections.js'
@@ -51,9 +51,18 @@ export async function planKubeletsUndo(context: Context, setup: SetupOptions): P
   ].flat()
   const warnings = [
     left,
-    warning(namesOf(folder.nodes.filter(({ name }) => !cluster.node(name))), 'No longer Nodes, so left to certlet node remove'),
-    warning(namesOf(nodes.filter((node) => node.stillRequests)), 'These keep their own serverTLSBootstrap, so approve their CSRs from now on'),
-    warning(namesOf(members.filter(({ name }) => folder.state.get(name).hasProxy)), 'These keep their proxy; see certlet proxy unset'),
+    warning(
+      namesOf(folder.nodes.filter(({ name }) => !cluster.node(name))),
+      'No longer Nodes, so left to certlet node remove',
+    ),
+    warning(
+      namesOf(nodes.filter((node) => node.stillRequests)),
+      'These keep their own serverTLSBootstrap, so approve their CSRs from now on',
+    ),
+    warning(
+      namesOf(members.filter(({ name }) => folder.state.get(name).hasProxy)),
+      'These keep their proxy; see certlet proxy unset',
+    ),
   ].flat()
   const isStale = (spec: NodeSpec): boolean => usesSigner(spec) || folder.state.get(spec.name).sans !== undefined
   const needsRecord = changing.length > 0 || members.filter(hasLogin).some(isStale)
@@ -61,9 +70,14 @@ export async function planKubeletsUndo(context: Context, setup: SetupOptions): P
   return { steps: changing.length > 0 ? [step] : [], records, warnings, isPartial: left.length > 0 }
 }
 
-const warning = (names: readonly string[], text: string): string[] => (names.length > 0 ? [`${text}: ${listed(names)}.`] : [])
+const warning = (names: readonly string[], text: string): string[] =>
+  names.length > 0 ? [`${text}: ${listed(names)}.`] : []
 
-async function readNodes({ cas, connections, progress }: Context, specs: readonly NodeSpec[], options: NodeUndoOptions) {
+async function readNodes(
+  { cas, connections, progress }: Context,
+  specs: readonly NodeSpec[],
+  options: NodeUndoOptions,
+) {
   const failed: string[] = []
   const nodes = await mapNodes(progress, specs, async (spec) => {
     const { name } = spec
@@ -78,14 +92,22 @@ async function readNodes({ cas, connections, progress }: Context, specs: readonl
   })
   if (failed.length === 0) return nodes.flat()
   const hint = 'Fix that, and run this again. To leave out a worker: --skip-node NAME'
-  throw new InputError('nodes-not-ready', `nothing was changed, as ${listed(failed.sort())} cannot go back to stock`, hint)
+  throw new InputError(
+    'nodes-not-ready',
+    `nothing was changed, as ${listed(failed.sort())} cannot go back to stock`,
+    hint,
+  )
 }
 
 async function loginMembers(context: Context, { skipNodes }: SetupOptions): Promise<NodeSpec[]> {
   return sortNodes(context, await apiOf(context), skipNodes).members.filter(hasLogin)
 }
 
-async function undoNodes(context: Context, unchanged: ReadonlySet<string>, options: SetupOptions & NodeUndoOptions): Promise<undefined> {
+async function undoNodes(
+  context: Context,
+  unchanged: ReadonlySet<string>,
+  options: SetupOptions & NodeUndoOptions,
+): Promise<undefined> {
   // A Node that joined after the plan was made may still have been told to ask the signer.
   await importNodes(context, options)
   const specs = (await loginMembers(context, options)).filter(({ name }) => !unchanged.has(name))
@@ -100,7 +122,9 @@ function recordStep(options: SetupOptions): Step {
     const { folder } = context
     const names = new Set(namesOf(await loginMembers(context, options)))
     await folder.editNodes((nodes) =>
-      nodes.map((spec) => (names.has(spec.name) && usesSigner(spec) ? checkNode({ ...spec, managedBy: undefined }) : spec)),
+      nodes.map((spec) =>
+        names.has(spec.name) && usesSigner(spec) ? checkNode({ ...spec, managedBy: undefined }) : spec,
+      ),
     )
     await folder.state.updateAll(new Map([...names].map((name) => [name, withoutCertificate(folder.state.get(name))])))
   }

@@ -53,7 +53,7 @@ export async function planNodeUndo(cas: OwnCas, node: RemoteNode, options: NodeU
 }
 
 /** A kubelet whose requests someone else signs is not certlet's to change. */
-function modeToRestore(cas: OwnCas, mode: ModeFacts, keepBootstrap: boolean): Omit<Restore, 'facts'> {
+export function modeToRestore(cas: OwnCas, mode: ModeFacts, keepBootstrap: boolean): Omit<Restore, 'facts'> {
   const { requested, bootstrapConfig, ownFlag } = mode
   const isServedByOthers = requested.length > 0 && !isSignedByAny(requested, cas.bundle)
   if (isServedByOthers && ownFlag === undefined) return { mode: undefined }

@@ -9,7 +9,13 @@ import { type Secret, secretText } from '../../../lib/kube/object.js'
 import { type ClusterPlan, joinPlans } from '../../../lib/kube/plan.js'
 import { parsePrivateKey } from '../../../lib/x509/keys.js'
 import { importCa, pushCa } from '../../ca/index.js'
-import { describeSecret, heldCertificates, holdsOwnCa, planInventoryConfigMapDeletion, secretPath } from '../../signer/index.js'
+import {
+  describeSecret,
+  heldCertificates,
+  holdsOwnCa,
+  planInventoryConfigMapDeletion,
+  secretPath,
+} from '../../signer/index.js'
 import { CA_SECRET_LOCATION } from '../folder-step.js'
 import { findOtherSigner } from '../install/other-signer.js'
 import { planSignerRemoval } from '../install/uninstall.js'
@@ -35,7 +41,11 @@ export async function planKeyCopy(context: Context, { caKeyFile }: SetupOptions)
     return []
   }
   keepCaKeysOutOfGit(dir, { readOnly: true })
-  const source = { certificates: heldCertificates(secret), keys: [parsePrivateKey(secretText(secret, 'tls.key'))], keyFiles: [] }
+  const source = {
+    certificates: heldCertificates(secret),
+    keys: [parsePrivateKey(secretText(secret, 'tls.key'))],
+    keyFiles: [],
+  }
   const step: Step = {
     id: 'ca-key',
     title: `Copy the CA key from ${SECRET} to the folder`,

@@ -9,13 +9,17 @@ import { findMetricsServer, mountsBundle, removeTrust } from '../../trust/index.
 import type { SetupOptions } from '../options.js'
 import { apiOf, type Step } from '../step.js'
 
-const OTHER_CLIENTS = 'Any other client that verifies kubelets with this CA, such as Prometheus, must stop doing so first.'
+const OTHER_CLIENTS =
+  'Any other client that verifies kubelets with this CA, such as Prometheus, must stop doing so first.'
 const EARLIER_CA_HINT =
   'It verified with that CA before setup, so first give the kubelets certificates from it, and run this again. ' +
   'With --force, logs, exec or metrics stop working until they have one.'
 
 /** `trust remove`. */
-export async function planTrustUndo(context: Context, options: SetupOptions): Promise<{ steps: Step[]; warnings: string[] }> {
+export async function planTrustUndo(
+  context: Context,
+  options: SetupOptions,
+): Promise<{ steps: Step[]; warnings: string[] }> {
   if (!options.force) await refuseManagedMetricsServer((await apiOf(context)).client)
   const { apiServers, steps, notices, outage } = await remove(context, options).catch((error: unknown) => {
     if (codeOf(error) !== 'client-would-reject') throw error

@@ -20,7 +20,8 @@ const RESULTS = {
   done: 'This cluster is back to stock: no API server verifies kubelets with the kubelet CA, and certlet renews nothing.',
   nothingToDo: 'There is nothing to undo.',
 }
-const RENEW_YOURSELF = "Renew kubeadm's certificates yourself from now on. For their dates: kubeadm certs check-expiration"
+const RENEW_YOURSELF =
+  "Renew kubeadm's certificates yourself from now on. For their dates: kubeadm certs check-expiration"
 
 /**
  * From any stage back to stock. It only reads, and refuses all that can be refused. The order keeps every kubelet
@@ -63,7 +64,8 @@ export async function planUndo(context: Context, options: SetupOptions): Promise
 /** Without the CA, certlet cannot tell its own files on a node from anybody else's. */
 async function refuseUnknownCa(client: KubeClient): Promise<void> {
   if ((await readPublishedBundle(client)).length === 0) return
-  const hint = 'Name the cluster folder with --dir. If it is lost, first run: certlet pki import --from-node CONTROL_PLANE'
+  const hint =
+    'Name the cluster folder with --dir. If it is lost, first run: certlet pki import --from-node CONTROL_PLANE'
   throw new InputError('no-cluster-folder', 'this cluster has a kubelet CA, but no Secret holds it', hint)
 }
 
