@@ -1,8 +1,12 @@
 import type { Context } from '../../../core/context/context.js'
 import { readTrustRecord } from '../../../core/folder/trust-record.js'
 import { namesOf } from '../../../lib/collections.js'
+import { MINUTE, SECOND } from '../../../lib/duration.js'
 import { asCertletError, codeOf, InputError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
+import { textAt } from '../../../lib/kube/json.js'
+import { isReady } from '../../../lib/kube/nodes.js'
+import { pollUntil } from '../../../lib/poll.js'
 import { listed } from '../../../lib/text.js'
 import { INVENTORY_CONFIGMAP } from '../../signer/index.js'
 import { findMetricsServer, mountsBundle, removeTrust } from '../../trust/index.js'
@@ -33,7 +37,7 @@ export async function planTrustUndo(
     title: 'Have the API servers and metrics-server stop verifying kubelets with this CA',
     details: restarting.length > 0 ? [`The API server restarts on ${listed(restarting)}, one at a time.`] : [],
     changes: steps.map(({ title }) => title),
-    apply: async (later) => (await remove(later, options)).notices,
+    apply: (later) => removeAndAwaitNodes(later, options),
   }
   return { steps: [step], warnings: [...(outage ? [`${outage}.`] : []), ...notices, OTHER_CLIENTS] }
 }
@@ -47,6 +51,22 @@ async function remove(context: Context, { force, settleMs, apiServerTimeoutMs }:
   if (first) throw first
   // That ConfigMap goes later, with the signer.
   return { ...report, notices: report.notices.filter((notice) => !notice.startsWith(INVENTORY_CONFIGMAP)) }
+}
+
+/** A kubelet that lost its API server for a while can count as NotReady, and the next steps could not reach it by pod. */
+async function removeAndAwaitNodes(context: Context, options: SetupOptions): Promise<string[]> {
+  const readyNodes = async (): Promise<string[]> =>
+    (await apiOf(context)).client.list('/api/v1/nodes', (node) =>
+      isReady(node) ? textAt(node, 'metadata', 'name') : undefined,
+    )
+  const before = await readyNodes()
+  const { notices } = await remove(context, options)
+  await pollUntil(
+    async () => new Set(await readyNodes().catch(() => [])),
+    (ready) => before.every((name) => ready.has(name)),
+    { timeoutMs: MINUTE, intervalMs: 2 * SECOND, signal: context.interrupt },
+  )
+  return notices
 }
 
 async function refuseManagedMetricsServer(client: KubeClient): Promise<void> {
