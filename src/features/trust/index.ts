@@ -8,12 +8,8 @@ export { loadNewControlPlane } from './lazy.js'
 export { findMetricsServer } from './metrics-server/find.js'
 export { mountsBundle } from './metrics-server/tls-settings.js'
 export { BUNDLE_CONFIGMAP, readPublishedBundle } from './objects/bundle-configmap.js'
-export { kubeadmFlag } from './objects/kubeadm-config.js'
-export {
-  hasOwnServerTlsBootstrap,
-  newNodesAskSigner,
-  planKubeletConfig,
-} from './objects/kubelet-config.js'
+export { FOREIGN_FLAG, kubeadmFlag } from './objects/kubeadm-config.js'
+export { hasOwnServerTlsBootstrap, newNodesAskSigner, planKubeletConfig } from './objects/kubelet-config.js'
 export { findOutdatedClients, findOutdatedUnmanagedClients } from './outdated-clients.js'
 export { previewTrust } from './preview.js'
 export { removeTrust } from './remove.js'

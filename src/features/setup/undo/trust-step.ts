@@ -9,7 +9,7 @@ import { isReady } from '../../../lib/kube/nodes.js'
 import { pollUntil } from '../../../lib/poll.js'
 import { listed } from '../../../lib/text.js'
 import { INVENTORY_CONFIGMAP } from '../../signer/index.js'
-import { findMetricsServer, mountsBundle, removeTrust } from '../../trust/index.js'
+import { FOREIGN_FLAG, findMetricsServer, mountsBundle, removeTrust } from '../../trust/index.js'
 import type { SetupOptions } from '../options.js'
 import { apiOf, type Step } from '../step.js'
 
@@ -29,6 +29,10 @@ export async function planTrustUndo(
     if (codeOf(error) !== 'client-would-reject') throw error
     throw new InputError('client-would-reject', asCertletError(error).message, EARLIER_CA_HINT)
   })
+  if (!options.force && notices.some((notice) => notice.startsWith(FOREIGN_FLAG))) {
+    const hint = 'Take it out at its source, and run this again. Otherwise an upgrade would name a file that is gone.'
+    throw new InputError('flag-would-return', FOREIGN_FLAG, hint)
+  }
   const restarting = namesOf(apiServers.filter(({ outcome }) => outcome !== 'skipped'))
   const isNeeded = restarting.length + steps.length + notices.length > 0 || readTrustRecord(context.folder.dir)
   if (!isNeeded) return { steps: [], warnings: [] }

@@ -12,6 +12,7 @@ import type { SetupOptions } from '../options.js'
 import { planRecords } from '../records.js'
 import { refuseCaRotation } from '../setup.js'
 import { apiStep, type Plan, type Step } from '../step.js'
+import { planEventsRemoval } from './events-step.js'
 import { planKubeletsUndo } from './kubelets-step.js'
 import { findCaSecret, planKeyCopy, planSignerUndo } from './signer-step.js'
 import { planTrustUndo } from './trust-step.js'
@@ -55,7 +56,7 @@ export async function planUndo(context: Context, options: SetupOptions): Promise
   return {
     ...shown,
     ...(kubelets.isPartial && { done: 'The rest of this cluster is back to stock; the plan names what was left.' }),
-    steps: [...records, ...keyCopy, ...removals],
+    steps: [...records, ...keyCopy, ...removals, ...(await planEventsRemoval(context))],
     warnings,
     closing: [RENEW_YOURSELF, folderStays],
   }

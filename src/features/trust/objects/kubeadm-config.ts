@@ -17,6 +17,8 @@ const ARGS = ['apiServer', 'extraArgs']
 const VOLUMES = ['apiServer', 'extraVolumes']
 const Before = z.object({ flag: z.optional(z.string()), set: z.string() })
 
+export const FOREIGN_FLAG = `kubeadm's ClusterConfiguration has a --${CA_FLAG} that certlet did not put there`
+
 function readFlag(map: ConfigMap) {
   const configuration = new FlagConfiguration(map)
   const { flag, fromKubespray, manager } = configuration
@@ -70,8 +72,7 @@ export async function planKubeadm(client: KubeClient, flagPath: string): Promise
 export async function planKubeadmUndo(client: KubeClient): Promise<ClusterPlan> {
   const current = await client.find<ConfigMap>(KUBEADM_CONFIG)
   const found = current && readBefore(current, Before)
-  const cause = `kubeadm's ClusterConfiguration has a --${CA_FLAG} that certlet did not put there`
-  const foreign = nothing(`${cause}. Take it out at its source, or the next upgrade brings it back.`)
+  const foreign = nothing(`${FOREIGN_FLAG}. Take it out at its source, or the next upgrade brings it back.`)
   if (current && !found)
     return /\/kubelet-ca[^/\s]*\.crt/.test(current.data?.[CLUSTER_CONFIGURATION] ?? '') ? foreign : nothing()
   const edit = (map: ConfigMap | undefined): ConfigMap | undefined => {
