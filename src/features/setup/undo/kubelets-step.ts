@@ -40,7 +40,7 @@ export async function planKubeletsUndo(context: Context, setup: SetupOptions): P
   const step: Step = {
     id: 'kubelets',
     title: `Put ${plural(changing.length, 'node')} back on the kubelet's own certificate, and remove certlet's files`,
-    details: describeRestarts(restarts, windowOf(setup.maxUnavailable, changing.length)),
+    details: [describeRestarts(restarts, windowOf(setup.maxUnavailable, changing.length))],
     changes: changing.map(({ name, changes }) => `${name}: ${changes.join('; ')}`),
     apply: (later) => undoNodes(later, unchanged, options),
   }
