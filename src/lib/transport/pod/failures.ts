@@ -16,7 +16,7 @@ export function podUnreachable(node: string, reason: string, hint = NEEDS_SSH): 
 
 export function withSshHint(error: unknown): unknown {
   if (!(error instanceof CertletError) || !API_FAILURES.includes(codeOf(error))) return error
-  const hint = `${error.hint} A cluster that is down or has expired cannot start a pod, and needs SSH: use --via ssh.`
+  const hint = `${error.hint} A cluster that is down or has expired cannot start a pod, and needs SSH: certlet cluster renew --control-plane USER@HOST`
   return new CertletError(error.code, error.message, hint, { cause: error })
 }
 
