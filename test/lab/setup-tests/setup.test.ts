@@ -149,15 +149,18 @@ test('doctor is content; it reports a stopped renewer, which setup starts again'
   expect(await kubectl('get', 'deployment/certlet-renewer', ...RENEWER, ready)).toBe('1')
 })
 
-/** The operator's last acts. From here on, serving certificates last two minutes and kubeadm's four. */
-async function shortenLifetimes(nodes: Host[]): Promise<void> {
+/**
+ * The operator's last acts. kubeadm dates its certificates back, so these are soon due with almost three minutes left:
+ * enough to wait for the lock of a killed renewer.
+ */
+async function shortenLifetimes(nodes: Host[], planes: Host[]): Promise<void> {
   const config = parseDocument(certlet.read('certlet.yaml'))
   config.set('settings', { ...config.toJS().settings, certificateLifetime: '2m' })
   writeFileSync(`${certlet.dir}/certlet.yaml`, config.toString())
   await certlet.ok('setup --yes')
   await Promise.all(nodes.map(askAgain))
-  await setValidityPeriod('4m0s')
-  await certlet.ok('cluster renew')
+  await setValidityPeriod('3m30s')
+  await Promise.all(planes.map((node) => node.sh('kubeadm certs renew all')))
 }
 
 test('with no operator, every certificate is renewed twice and no request fails, though the renewer is killed', async () => {
@@ -167,14 +170,14 @@ test('with no operator, every certificate is renewed twice and no request fails,
     await setValidityPeriod('8760h0m0s')
     await certlet.ok('cluster renew')
   }, 3 * MINUTE)
-  await shortenLifetimes(nodes)
+  await shortenLifetimes(nodes, planes)
   const processes = () => Promise.all([serverPids(planes), ...workers.map((node) => pidsOf(node, 'kubelet'))])
   const [leaves, pids, short] = await Promise.all([Promise.all(planes.map(leavesOf)), processes(), leafDigests(planes)])
 
   async function controlPlanesRenewTwice() {
-    await renewalOf('some', planes, short, 3.5 * MINUTE)
+    await renewalOf('some', planes, short, 2 * MINUTE)
     await killRenewer(planes)
-    const once = await renewalOf('every', planes, short, 1.5 * MINUTE)
+    const once = await renewalOf('every', planes, short, 2.5 * MINUTE)
     for (const node of planes) expect(+(await leavesOf(node)).apiserver.notAfter).toBeLessThan(Date.now() + 4 * MINUTE)
     // The second renewal gives a year again, so that the cluster outlives its renewer.
     await setValidityPeriod('8760h0m0s')
