@@ -38,13 +38,14 @@ export function renewalOf(share: 'some' | 'every', planes: Host[], before: strin
   return eventually(renewed, `${share} certificate of kubeadm's to be renewed`, timeoutMs, 500)
 }
 
-/** Kills the renewer with no time to finish, and deletes its pod. */
+/** Kills the leading renewer with no time to finish, and deletes its pod. */
 export async function killRenewer(planes: Host[]): Promise<void> {
-  const { items } = JSON.parse(await kubectl('get', 'pods', ...RENEWER, '--output=json'))
-  const { metadata, spec, status } = items.find((pod) => pod.spec.serviceAccountName === 'certlet-renewer')
+  const holder = await kubectl('get', 'lease/certlet-renewer', ...RENEWER, '--output=jsonpath={.spec.holderIdentity}')
+  const [pod] = holder.split('_')
+  const { spec, status } = JSON.parse(await kubectl('get', 'pod', pod, ...RENEWER, '--output=json'))
   const container = status.containerStatuses[0].containerID.replace('containerd://', '')
   await planes.find(({ name }) => name === spec.nodeName).sh(`ctr -n k8s.io tasks kill --signal KILL ${container}`)
-  await kubectl('delete', 'pod', metadata.name, ...RENEWER, '--now', '--wait=false')
+  await kubectl('delete', 'pod', pod, ...RENEWER, '--now', '--wait=false')
 }
 
 /** Shakes hands with a kubelet each second until it has shown three certificates. Returns those that had expired. */

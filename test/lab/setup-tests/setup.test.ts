@@ -94,7 +94,7 @@ beforeAll(async () => {
 
 afterEach(async ({ task }) => {
   if (task.result?.state !== 'fail') return
-  const logs = 'tail -v -n 40 /var/log/pods/certlet-*/*/*.log 2>&1 | cut -c -500'
+  const logs = 'for log in /var/log/pods/certlet-*/*/*.log; do grep -sv api-unreachable $log | tail -n 30; done'
   for (const node of [plane, newPlane]) console.error(await node.sh(logs))
 })
 
@@ -139,14 +139,15 @@ test('doctor is content; it reports a stopped renewer, which setup starts again'
   const healthy = await certlet.json('doctor')
   expect.soft([healthy.exitCode, healthy.findings], healthy.stderr).toEqual([0, []])
 
-  const scale = (count: number) => kubectl('scale', 'deployment/certlet-renewer', ...RENEWER, `--replicas=${count}`)
-  onTestFinished(() => scale(1))
-  await scale(0)
+  const renewer = ['deployment/certlet-renewer', ...RENEWER]
+  const count = (field: string) => kubectl('get', ...renewer, `--output=jsonpath={${field}}`)
+  const replicas = await count('.spec.replicas')
+  onTestFinished(() => kubectl('scale', ...renewer, `--replicas=${replicas}`))
+  await kubectl('scale', ...renewer, '--replicas=0')
   const codes = async () => (await findings()).map(({ code }) => code)
   await expect.poll(codes, { timeout: 2 * MINUTE, interval: 3000 }).toContain('renewer-stopped')
   await certlet.ok('setup --yes')
-  const ready = '--output=jsonpath={.status.readyReplicas}'
-  expect(await kubectl('get', 'deployment/certlet-renewer', ...RENEWER, ready)).toBe('1')
+  expect(await count('.status.readyReplicas')).toBe(replicas)
 })
 
 /**
