@@ -1,8 +1,9 @@
 import { rmSync, utimesSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
-import { snapshot } from '../../support/cli.js'
-import { idsOf, KUBELET_CONFIG, stockCluster } from './scene.js'
+import { cli, snapshot } from '../../support/cli.js'
+import { metricsServer, runMetricsServer } from '../../support/metrics-server.js'
+import { idsOf, KUBELET_CONFIG, stockApi, stockCluster } from './scene.js'
 
 test('after an upgrade and with the key lost, it refuses before any change, and then leaves only stock', async () => {
   const { api, certlet, node, plane, setup, state } = await stockCluster()
@@ -26,6 +27,17 @@ test('after an upgrade and with the key lost, it refuses before any change, and 
   expect(state()).toEqual(before)
   rmSync(plane.path('var/lib/kubelet/pki/certlet/cluster-renewal'))
 
+  const SERVER = '/apis/apps/v1/namespaces/kube-system/deployments/metrics-server'
+  const server = metricsServer({
+    labels: { 'app.kubernetes.io/managed-by': 'Helm' },
+    args: ['--kubelet-certificate-authority=/ca/kubelet-ca.crt'],
+    volumeMounts: [{ name: 'ca', mountPath: '/ca' }],
+  })
+  server.spec.template.spec.volumes = [{ name: 'ca', configMap: { name: 'kubelet-ca' } }]
+  runMetricsServer(api, server)
+  expect(await setup('--undo --yes')).toMatchObject({ exitCode: 2, error: { code: 'client-would-reject' } })
+  delete api.objects[SERVER]
+
   const restarts = node.restarts
   const done = await setup('--undo --yes')
   expect(done.error, done.stderr).toBeUndefined()
@@ -38,4 +50,15 @@ test('after an upgrade and with the key lost, it refuses before any change, and 
   expect([Object.keys(api.objects), api.objects[KUBELET_CONFIG].data]).toEqual([stock.objects, stock.map])
   expect(certlet.read('pki/kubelet-ca.key')).toBe(key)
   expect(await setup('--undo')).toMatchObject({ exitCode: 0, steps: [] })
+})
+
+test("with no folder and no CA, it removes what is left in the shell's cluster, and makes no folder", async () => {
+  const api = await stockApi()
+  const inventory = '/api/v1/namespaces/kube-system/configmaps/certlet-nodes'
+  api.objects[inventory] = { metadata: { name: 'certlet-nodes', namespace: 'kube-system' }, data: {} }
+  const certlet = cli({ env: { KUBECONFIG: api.kubeconfig() } })
+  const done = await certlet.json('setup --undo --yes')
+  expect(done.error, done.stderr).toBeUndefined()
+  expect([idsOf(done), api.objects[inventory], snapshot(certlet.dir)]).toEqual([['signer'], undefined, {}])
+  expect(done.warnings).toEqual([expect.stringContaining('no node was read')])
 })

@@ -1,7 +1,6 @@
 import type { Context } from '../../../core/context/context.js'
-import { checkNode } from '../../../core/folder/config/schema.js'
 import { hasLogin, usesSigner } from '../../../core/folder/managers.js'
-import type { NodeSpec, NodeState } from '../../../core/folder/model.js'
+import type { NodeSpec } from '../../../core/folder/model.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { mapNodes } from '../../../core/rollout/each-node.js'
 import type { NodeTask } from '../../../core/rollout/node-task.js'
@@ -17,6 +16,7 @@ import type { SetupOptions } from '../options.js'
 import { importNodes } from '../records.js'
 import { apiOf, requireComplete, type Step } from '../step.js'
 import { type NodeUndoOptions, planNodeUndo, undoNode } from './node.js'
+import { loginMembers, recordStep } from './record-step.js'
 
 interface KubeletsUndo {
   steps: Step[]
@@ -49,21 +49,15 @@ export async function planKubeletsUndo(context: Context, setup: SetupOptions): P
     warning(namesOf(members.filter((spec) => !hasLogin(spec))), 'Left as they are, since agents manage them'),
     unverifiable.length > 0 ? [`Left as it is: ${describeUnverifiable(unverifiable)}.`] : [],
   ].flat()
+  const gone = folder.nodes.filter(({ name }) => !cluster.node(name))
+  const requesting = nodes.filter((node) => node.stillRequests)
+  const proxied = members.filter(({ name }) => folder.state.get(name).hasProxy)
   const warnings = [
-    left,
-    warning(
-      namesOf(folder.nodes.filter(({ name }) => !cluster.node(name))),
-      'No longer Nodes, so left to certlet node remove',
-    ),
-    warning(
-      namesOf(nodes.filter((node) => node.stillRequests)),
-      'These keep their own serverTLSBootstrap, so approve their CSRs from now on',
-    ),
-    warning(
-      namesOf(members.filter(({ name }) => folder.state.get(name).hasProxy)),
-      'These keep their proxy; see certlet proxy unset',
-    ),
-  ].flat()
+    ...left,
+    ...warning(namesOf(gone), 'No longer Nodes, so left to certlet node remove'),
+    ...warning(namesOf(requesting), 'These keep their own serverTLSBootstrap, so approve their CSRs from now on'),
+    ...warning(namesOf(proxied), 'These keep their proxy; see certlet proxy unset'),
+  ]
   const isStale = (spec: NodeSpec): boolean => usesSigner(spec) || folder.state.get(spec.name).sans !== undefined
   const needsRecord = changing.length > 0 || members.filter(hasLogin).some(isStale)
   const records = needsRecord ? [recordStep(setup)] : []
@@ -99,10 +93,6 @@ async function readNodes(
   )
 }
 
-async function loginMembers(context: Context, { skipNodes }: SetupOptions): Promise<NodeSpec[]> {
-  return sortNodes(context, await apiOf(context), skipNodes).members.filter(hasLogin)
-}
-
 async function undoNodes(
   context: Context,
   unchanged: ReadonlySet<string>,
@@ -114,25 +104,4 @@ async function undoNodes(
   const clientGuard = new ClientGuard(context)
   const job = { work: (node: RemoteNode, task: NodeTask) => undoNode({ context, node, task, clientGuard }, options) }
   requireComplete(await rollOut(context, specs, options, job))
-}
-
-/** The entries stay, as they hold the logins. Each is then as after an import, so that `setup` can start afresh. */
-function recordStep(options: SetupOptions): Step {
-  async function apply(context: Context): Promise<undefined> {
-    const { folder } = context
-    const names = new Set(namesOf(await loginMembers(context, options)))
-    await folder.editNodes((nodes) =>
-      nodes.map((spec) =>
-        names.has(spec.name) && usesSigner(spec) ? checkNode({ ...spec, managedBy: undefined }) : spec,
-      ),
-    )
-    await folder.state.updateAll(new Map([...names].map((name) => [name, withoutCertificate(folder.state.get(name))])))
-  }
-  return { id: 'records', title: "Record in the folder that the nodes have nothing of certlet's", details: [], apply }
-}
-
-/** A node that keeps its proxy keeps its pin, without which the proxy's password could not be taken back. */
-function withoutCertificate({ hasProxy, pin }: NodeState): NodeState {
-  const certificate = { sans: undefined, kubeletVersion: undefined, awaitingRestart: undefined }
-  return { ...certificate, holdsCaKey: undefined, mirrored: undefined, pin: hasProxy ? pin : undefined }
 }

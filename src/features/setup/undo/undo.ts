@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs'
 import { resolve } from 'node:path'
+import { type ClusterApi, refuseOtherCluster } from '../../../core/context/cluster-api.js'
 import type { Context } from '../../../core/context/context.js'
 import { caCertificatePath } from '../../../core/folder/ca-store.js'
 import { refuseLossyRewrite } from '../../../core/folder/config/config-file.js'
@@ -44,7 +45,8 @@ export async function planUndo(context: Context, options: SetupOptions): Promise
   const shown = { ...RESULTS, api: cluster.api ?? api }
   if (!knowsCa) {
     const warnings = ['There is no cluster folder here, so no node was read. If you have one, give it with --dir.']
-    return { ...shown, steps: [...renewer, ...kubeletConfig, ...signer], warnings, closing: [] }
+    const steps = [...renewer, ...kubeletConfig, ...signer].map((step) => inCluster(api, step))
+    return { ...shown, steps, warnings, closing: [] }
   }
 
   const kubelets = await planKubeletsUndo(context, options)
@@ -60,6 +62,16 @@ export async function planUndo(context: Context, options: SetupOptions): Promise
     warnings,
     closing: [RENEW_YOURSELF, folderStays],
   }
+}
+
+/** With no folder to pin the cluster, the step itself checks that the kubeconfig still leads to the planned one. */
+function inCluster(planned: ClusterApi, step: Step): Step {
+  async function apply(context: Context) {
+    const { uid, client } = await context.cluster.connect({ anyCluster: true })
+    refuseOtherCluster(planned, uid, client)
+    return step.apply(context)
+  }
+  return { ...step, apply }
 }
 
 /** Without the CA, certlet cannot tell its own files on a node from anybody else's. */
