@@ -1,5 +1,6 @@
 import { Flags } from '@oclif/core'
 import { CertletCommand, type Report } from '../src/core/cli/command.js'
+import { askClusterUid } from '../src/core/cli/default-dir.js'
 import { caKeyFileFlag, dryRunFlag, repeatableFlag, textFlag } from '../src/core/cli/flags.js'
 import { kubeFlags } from '../src/core/cli/kube-flags.js'
 import { loginFlags } from '../src/core/cli/login-flags.js'
@@ -8,14 +9,7 @@ import { checkNode } from '../src/core/folder/config/schema.js'
 import { parseCidrs } from '../src/core/service/serve-flags.js'
 import { checkImage } from '../src/features/manifests/index.js'
 import { givenFields } from '../src/features/nodes/index.js'
-import {
-  askClusterUid,
-  defaultFolder,
-  openFolderOrNone,
-  planSetup,
-  planUndo,
-  runPlan,
-} from '../src/features/setup/index.js'
+import { defaultFolder, openFolderOrNone, planSetup, planUndo, runPlan } from '../src/features/setup/index.js'
 import { parseSuffixes } from '../src/features/signer/index.js'
 import { apiServerTimeoutFlag, parseApiServerTimeout } from '../src/features/trust/index.js'
 

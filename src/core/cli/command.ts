@@ -1,3 +1,6 @@
+import { existsSync } from 'node:fs'
+import { homedir } from 'node:os'
+import { join } from 'node:path'
 import { Command, Errors, Flags, type Interfaces } from '@oclif/core'
 import { InputError } from '../../lib/errors.js'
 import { didYouMean } from '../../lib/suggest.js'
@@ -17,6 +20,9 @@ export interface Report {
 export const UNEXPECTED_ARGUMENT = 'an argument belongs to no flag; it is not shown, as it may be a password'
 
 type Output = Record<string, unknown>
+
+/** These make a folder, need none, or run unattended, so they never take the one that setup made in ~/.certlet. */
+const OWN_FOLDER_RULE = /^(setup|demo|pki:(init|import|restore)|(serve|agent):.*)$/
 
 export abstract class CertletCommand extends Command {
   static override baseFlags = {
@@ -41,7 +47,16 @@ export abstract class CertletCommand extends Command {
     this.#hideSecrets = guardSecretFlags(this.ctor, parsed.flags)
     for (const text of passwordWarnings(this.ctor, parsed.flags as ProxyFlags))
       process.stderr.write(`${warningLine(text)}\n`)
+    if (parsed.metadata.flags.dir?.setFromDefault) await this.#findFolder(parsed.flags)
     return parsed
+  }
+
+  async #findFolder(flags: Output): Promise<void> {
+    // --control-plane may name another cluster than the kubeconfig does, or one whose API is down.
+    if (OWN_FOLDER_RULE.test(this.id ?? '') || flags['control-plane'] || !existsSync(join(homedir(), '.certlet')))
+      return
+    const { defaultDir } = await import('./default-dir.js')
+    flags.dir = await defaultDir(flags)
   }
 
   async run(): Promise<void> {

@@ -1,4 +1,4 @@
-export { askClusterUid, defaultFolder, openFolderOrNone } from './choose-folder.js'
+export { defaultFolder, openFolderOrNone } from './choose-folder.js'
 export { runPlan } from './run-plan.js'
 export { planSetup } from './setup.js'
 export { planUndo } from './undo/undo.js'

@@ -1,8 +1,11 @@
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { expect, test } from 'vitest'
+import { askClusterUid } from '../../../src/core/cli/default-dir.js'
+import { homeFolderOf } from '../../../src/core/folder/home-folder.js'
 import { defaultFolder } from '../../../src/features/setup/choose-folder.js'
-import { scratch } from '../../support/cli.js'
+import { startApiServer } from '../../support/api-server.js'
+import { cli, scratch } from '../../support/cli.js'
 
 function put(dir, file) {
   mkdirSync(dirname(join(dir, file)), { recursive: true })
@@ -32,4 +35,26 @@ test('even an empty home gets a folder of its own, one for each cluster, which a
   expect(await choose(home, home, 'b')).not.toBe(dir)
   put(dir, 'certlet.yaml')
   expect(await choose(scratch(), home)).toBe(dir)
+})
+
+test("later commands take the folder of the kubeconfig's cluster, and no other", async () => {
+  const api = await startApiServer()
+  const kube = { KUBECONFIG: api.kubeconfig() }
+  const certlet = cli()
+  const uid = await askClusterUid({ kubeconfig: kube.KUBECONFIG, timeoutMs: 30_000 })
+  const folderOf = (cluster) => homeFolderOf(certlet.env.HOME, cluster)
+  const shown = async (flags = '', env = kube) => {
+    const { error, stderr } = await certlet.json(`pki show${flags}`, env)
+    return { result: error?.code ?? 'found', stderr }
+  }
+  await certlet.ok(`pki init --dir ${folderOf('another')}`)
+  expect((await shown()).result).toBe('no-ca')
+
+  await certlet.ok(`pki init --dir ${folderOf(uid)}`)
+  expect(await shown()).toMatchObject({ result: 'found', stderr: expect.stringContaining(folderOf(uid)) })
+  expect((await shown(' --dir .')).result).toBe('no-ca')
+  expect(await shown('', {})).toMatchObject({ result: 'no-ca', stderr: expect.stringContaining('~/.certlet') })
+
+  await certlet.ok('pki init', kube)
+  expect(await shown()).toMatchObject({ result: 'found', stderr: '' })
 })
