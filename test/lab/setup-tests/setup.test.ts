@@ -28,7 +28,11 @@ const CA = 'pki/kubelet-ca.crt'
 const certlet = cli({ env: { KUBECONFIG: process.env.KUBECONFIG, HOME: scratch(), CERTLET_SETTLE: undefined } })
 let stock: { objects: Record<string, object>; hosts: object[] }
 
-const stateOf = async (node: Host) => ({ paths: await paths(node), ...(await settings(node)) })
+/** The same for each host of a role. Only `kubeadm init` writes super-admin.conf. */
+async function stateOf(node: Host) {
+  const common = (await paths(node)).filter((path) => !path.endsWith('/super-admin.conf'))
+  return { paths: common, ...(await settings(node)) }
+}
 
 async function members() {
   const names = (await kubectl('get', 'nodes', '--output=name')).split('\n')

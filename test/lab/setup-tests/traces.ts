@@ -1,4 +1,5 @@
 // What a cluster and its hosts hold, to show that a command changed nothing or left nothing.
+import { existsSync } from 'node:fs'
 import { execa } from 'execa'
 import { parse } from 'yaml'
 import type { Host } from '../hosts.js'
@@ -36,12 +37,15 @@ function findWritten({ name }: Host, ...action: string[]) {
   return execa('find', ['etc', 'var/lib', 'usr/bin', ...pruned, ...action], { cwd })
 }
 
+/** A folder of the machine's own counts as written once a file has come and gone in it. */
+const isStockFolder = (line: string) => line.startsWith('d ') && existsSync(`/${line.slice(2)}`)
+
 /** The type and path of each such file. A date in a name is left out, so that two hosts can be compared. */
 export async function paths(node: Host): Promise<string[]> {
   const { stdout } = await findWritten(node, '-printf', '%y %p\\n')
   const inRun = await node.sh("find /run -maxdepth 2 -iname '*certlet*'")
   const lines = `${stdout}\n${inRun}`.replaceAll(/\d{4}(-\d\d){5}/g, 'DATE').split('\n')
-  return [...new Set(lines.filter(Boolean))].sort()
+  return [...new Set(lines.filter((line) => line && !isStockFolder(line)))].sort()
 }
 
 export async function digests(node: Host): Promise<string[]> {
