@@ -52,7 +52,8 @@ export async function fetchSignerNodeChain(context: Context, spec: NodeSpec): Pr
 }
 
 /** A kubelet with serverTLSBootstrap breaks off every handshake until it has a certificate. */
-export const hasNoCertificate = ({ message }: CertletError): boolean => /alert internal error/i.test(message)
+export const hasNoCertificate = ({ message }: Pick<CertletError, 'message'>): boolean =>
+  /alert internal error/i.test(message)
 
 /** Empty for a kubelet that has no certificate yet, and for a machine that was never reached and has not joined. */
 export function servedIfAny(context: Context, spec: NodeSpec): Promise<Certificate[]> {

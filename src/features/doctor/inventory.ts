@@ -58,7 +58,8 @@ export function checkInventory(audit: Audit, context: Context, kubelets: Kubelet
   const unrecorded = kubelets.filter(({ node, spec }) => node && !node.windows && !spec)
   for (const kubelet of unrecorded) {
     if (!bySigner.has(kubelet)) audit.report('node-not-recorded', kubelet.name)
-    else audit.note('inventory', 'ok', 'the signer serves Nodes that this folder lacks', kubelet.name)
+    else if (kubelet.served)
+      audit.note('inventory', 'ok', 'the signer serves Nodes that this folder lacks', kubelet.name)
   }
   for (const spec of absent) {
     if (!neverHadCertificate(spec, folder.state.get(spec.name))) audit.report('node-not-in-cluster', spec.name)

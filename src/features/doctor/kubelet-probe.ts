@@ -3,6 +3,7 @@ import { type DirectKubeletProbe, MAY_INTERCEPT } from '../../core/context/direc
 import { CONCURRENCY, type NodeConnections } from '../../core/context/node-connections.js'
 import { hasLogin } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
+import { hasNoCertificate } from '../../core/managers/signer-nodes.js'
 import { KubeletProbe, type Route } from '../../core/node/probe.js'
 import type { RemoteNode } from '../../core/node/remote-node.js'
 import { loginCircuitBreaker } from '../../core/rollout/login-circuit-breaker.js'
@@ -96,7 +97,9 @@ export async function probeKubelets(
       const label = kubelet.node?.name ?? 'a Node'
       progress.step(label, 'handshake')
       const served = await probe(kubelet).catch((error: unknown) => {
-        kubelet.failure = [kubelet.failure, messageOf(error).trim()].filter(Boolean).join('; ')
+        const message = messageOf(error).trim()
+        const cause = hasNoCertificate({ message }) ? 'its kubelet has no certificate yet' : message
+        kubelet.failure = [kubelet.failure, cause].filter(Boolean).join('; ')
       })
       if (served) kubelet.served = served
       progress.finish(label)

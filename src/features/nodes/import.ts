@@ -158,7 +158,7 @@ async function markSignerNodes(context: Context, source: Inventory): Promise<voi
   const { signed, unseenNodes } = await new SignerNodeStatus(context).checkUnrecorded()
   const names = new Set([...namesOf(signed), ...unseenNodes])
   for (const { name, fields } of source.nodes) if (names.has(name)) fields.managedBy = 'signer'
-  if (names.size > 0) source.notices.push(`the signer serves ${listed([...names])}, and continues to`)
+  if (names.size > 0) source.notices.push(`recorded as managed by the signer: ${listed([...names])}`)
 }
 
 /** Even an explicit --kubeconfig or --context can name the wrong cluster. */

@@ -8,7 +8,7 @@ import { InputError } from '../../lib/errors.js'
 import { listed } from '../../lib/text.js'
 import { planKubeletConfig } from '../trust/index.js'
 import { keepSafeLines, planCaKey } from './ca-key.js'
-import { planRenewer } from './install/install.js'
+import { planRenewer, readInstalled } from './install/install.js'
 import { RENEWER_NAMESPACE } from './install/names.js'
 import { findOtherSigner } from './install/other-signer.js'
 import { type KubeletsPlan, planKubelets } from './kubelets-step.js'
@@ -79,8 +79,9 @@ function planKubeletConfigStep(context: Context, warn: (notice: string) => unkno
   return apiStep(context, { id: 'kubelet-config', title, details }, (api) => planKubeletConfig(api, true), warn)
 }
 
-function planRenewerStep(context: Context, { nodes }: ClusterApi, image: string): Promise<Step[]> {
-  const title = "Install the renewer, which renews kubeadm's certificates"
+async function planRenewerStep(context: Context, { client, nodes }: ClusterApi, image: string): Promise<Step[]> {
+  const verb = (await readInstalled(client, 'renewer')) ? 'Update' : 'Install'
+  const title = `${verb} the renewer, which renews kubeadm's certificates`
   const details = [`It runs in ${RENEWER_NAMESPACE}, and may start privileged pods on any node.`]
   if ([...nodes.values()].filter(({ controlPlane }) => controlPlane).length === 1)
     details.push('It never restarts the only API server; it alerts when that is due.')

@@ -52,6 +52,8 @@ export function repairsFor(rows: readonly StatusRow[], context: RemedyContext): 
   const remedyOf = (row: StatusRow): string => {
     if (row.status !== 'not-serving') return otherRemedy(row, context) ?? renew
     if (brokenNodes.has(row.node)) return renew
+    if (row.kind === 'kubelet-serving')
+      return `see whether the kubelet is down, or was denied a certificate: certlet doctor${context.accessFlags}`
     if (!waitsForQuorum(rows, row.node)) return "see why the process is down, in its log or the kubelet's"
     return broken.length > 0 ? renew : 'etcd waits for its other members: run this again, and name every control plane'
   }

@@ -109,7 +109,7 @@ function nextSteps(report: ClusterStatus, repairs: readonly Repair[]): string[] 
   const soonest = report.rows.find(({ kind, name }) => kind === 'leaf' && name !== 'kubelet.conf')?.certificate
   if (!soonest) return ['Nothing is due.']
   return [
-    `Nothing is due yet. Before ${day(soonest.notAfter)}, run:`,
+    `Nothing is due yet. Unless the renewer of certlet setup is installed, run this before ${day(soonest.notAfter)}:`,
     `  ${printable(renewCommand(report, { onlyDue: true }))}`,
   ]
 }

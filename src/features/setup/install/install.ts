@@ -53,9 +53,9 @@ export function planRenewer(client: KubeClient, options: InstallOptions & { podI
   return planComponent(client, 'renewer', { ...options, flags }, [namespaceObject('renewer')])
 }
 
-/** What the signer of an earlier `setup` runs with. */
-export async function readInstalled(client: KubeClient) {
-  const found = await client.find<Deployment>(pathOf(componentObjects('signer').deployment))
+/** What the signer or the renewer of an earlier `setup` runs with. */
+export async function readInstalled(client: KubeClient, component: Component = 'signer') {
+  const found = await client.find<Deployment>(pathOf(componentObjects(component).deployment))
   if (!found || !isFromSetup(found)) return undefined
   const [{ image, args }] = found.spec.template.spec.containers
   return { image, allowCidrs: flagValues(args, 'allow-cidr'), dnsSuffixes: flagValues(args, 'allow-dns-suffix') }

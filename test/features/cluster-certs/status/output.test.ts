@@ -54,6 +54,7 @@ test.each([
   ['kubelet.conf', { status: 'unreadable' }, 'certlet cluster renew'],
   ['ca', { status: 'expiring', kind: 'ca' }, expect.stringContaining('by hand')],
   ['kubelet-serving', { status: 'expired', kind: 'kubelet-serving' }, 'certlet certs rotate --if-needed'],
+  ['kubelet-serving', { status: 'not-serving', kind: 'kubelet-serving' }, expect.stringContaining('certlet doctor')],
   ['pki/kubelet-ca.crt', { status: 'expiring', kind: 'other' }, 'certlet pki rotate'],
   ['webhook.crt', { status: 'expired', kind: 'other' }, expect.stringContaining('the tool that made it')],
 ])('the remedy for %s, %o', (name, fields, remedy) => {

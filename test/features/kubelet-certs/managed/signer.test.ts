@@ -139,6 +139,17 @@ test('doctor names rivals, denials, a dead signer, another CA and a mode that di
   })
 })
 
+test('doctor does not say that the signer serves a Node which it has denied', async () => {
+  const { api, certlet } = await scene({ a: {} })
+  api.nodes.push((await kubeletNode('denied')).node)
+  putLease(api, ca.pem)
+  putRequest(api, 'csr-1', 'denied', DENIAL)
+  const { notes } = await inContext(certlet, api, (run) => doctor(run.kube, QUIET, run.connections.probe, run))
+  expect(notes.filter(({ subjects }) => subjects.some(({ name }) => name === 'denied'))).toMatchObject([
+    { status: 'unchecked', subjects: [{ detail: expect.stringContaining('no certificate yet') }] },
+  ])
+})
+
 test('a CA rotation does without logins, and ends only once the Secret and every kubelet have left the old CA', async () => {
   const { api, certlet, kubelets, stranger } = await scene({ a: {} }, {}, await initialised())
   const flag = `--kubeconfig ${api.kubeconfig()}`
