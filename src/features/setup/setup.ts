@@ -85,8 +85,8 @@ async function planRenewerStep(context: Context, { client, nodes }: ClusterApi, 
   const details = [`It runs in ${RENEWER_NAMESPACE}, and may start privileged pods on any node.`]
   if ([...nodes.values()].filter(({ controlPlane }) => controlPlane).length === 1)
     details.push('It never restarts the only API server; it alerts when that is due.')
-  return apiStep(context, { id: 'renewer', title, details }, ({ client }, { interrupt: signal }) =>
-    planRenewer(client, { image, podImage: context.folder.settings.podImage, signal }),
+  return apiStep(context, { id: 'renewer', title, details }, ({ client }, { interrupt: signal, dryRun }) =>
+    planRenewer(client, { image, podImage: context.folder.settings.podImage, signal, awaitsControlPlane: !dryRun }),
   )
 }
 

@@ -20,6 +20,8 @@ const VERSION = 'certlet.io/version'
 export interface InstallOptions extends WaitOptions {
   /** A Node.js image. */
   image?: string | undefined
+  /** For a step that follows an API server's restart, after which its Node can be NotReady for a few seconds. */
+  awaitsControlPlane?: boolean
 }
 
 export interface SignerSettings {
@@ -72,7 +74,7 @@ async function planComponent(
   const bundle = ownBundle()
   const { deployment, others } = componentObjects(component)
   refuseDowngrade(await client.find(pathOf(deployment)), component, bundle.version)
-  const tolerations = await readTolerations(client)
+  const tolerations = await readTolerations(client, options.awaitsControlPlane)
   const { places, store, prune } = await planBundle(client, component, bundle.parts)
   const wanted = runOnStockImage(deployment, component, { image, flags, parts: places, tolerations })
   wanted.metadata.annotations = { [VERSION]: bundle.version }

@@ -36,10 +36,11 @@ export function tolerationsFor(controlPlanes: readonly unknown[]): Toleration[] 
     .map((key) => ({ key, operator: 'Exists' }))
 }
 
-/** Refuses if no control plane would take a pod. */
-export async function readTolerations(client: KubeClient): Promise<Toleration[]> {
+/** Refuses if no control plane would take a pod, unless the caller will wait for one. */
+export async function readTolerations(client: KubeClient, willWait = false): Promise<Toleration[]> {
   const nodes = await client.list(`/api/v1/nodes?labelSelector=${encodeURIComponent(CONTROL_PLANE)}`, (node) => node)
-  if (nodes.some((node) => isReady(node) && at(node, 'spec', 'unschedulable') !== true)) return tolerationsFor(nodes)
+  if (willWait || nodes.some((node) => isReady(node) && at(node, 'spec', 'unschedulable') !== true))
+    return tolerationsFor(nodes)
   const [problem, hint] =
     nodes.length === 0
       ? [`no Node has the label ${CONTROL_PLANE}`, 'Label the control planes, as kubeadm does.']

@@ -154,6 +154,14 @@ const RENEWER = '/apis/apps/v1/namespaces/certlet-renewer/deployments/certlet-re
 const newer = { metadata: { name: 'certlet-renewer', annotations: { 'certlet.io/version': '10.0.0' } } }
 const namespace = { kind: 'Namespace', metadata: { name: 'certlet-renewer' } }
 
+test("after an API server's restart, a control plane that is not Ready yet is waited for", async () => {
+  const { api, client } = await start()
+  for (const node of api.nodes) node.status.conditions = [{ type: 'Ready', status: 'Unknown' }]
+  await expect(planRenewer(client, {})).rejects.toMatchObject({ code: 'no-control-plane' })
+  const { steps } = await planRenewer(client, { awaitsControlPlane: true })
+  expect(steps.map(({ title }) => title)).toContain('wait until the renewer is ready')
+})
+
 test.each([
   [{ nodes: [] }, 'no Node has the label'],
   [{ nodes: [readyControlPlane('cp-1', { unschedulable: true })] }, 'cordoned'],
