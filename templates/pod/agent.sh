@@ -2,7 +2,7 @@
 # A node pod's loop. It runs the scripts that appear in one Secret, and writes their replies to another.
 # src/lib/transport/pod/agent.ts sets the parameters and adds node/https.sh.
 
-account=$1 work=$2 root=''
+account=$1 work=$2/certlet root=''
 newline='
 '
 objects=/api/v1/namespaces/$namespace
@@ -152,7 +152,8 @@ remove_objects() {
 for program in base64 gzip mkfifo; do has_command "$program" || give_up "the node has no $program"; done
 has_https_client || give_up 'the node has neither curl nor openssl'
 find_servers
-mkfifo "$work/events" || exit
+# It will hold the token and the replies, and some runtimes let any user of the node into a pod's /dev/shm.
+mkdir -m 700 "$work" && mkfifo "$work/events" || exit
 read_clock
 heartbeat='' heard_at=$now give_up_at=$((now + first_contact_seconds))
 while :; do

@@ -54,7 +54,7 @@ const FINDINGS = {
   ],
   'csr-denied': [
     'requests for kubelet serving certificates were denied',
-    "if the names are the node's own, allow them: run certlet setup again; or for a signer of your own, certlet node edit NAME --extra-sans, or its --allow-cidr or --allow-dns-suffix",
+    "if the names are the node's own, allow them: certlet setup --dry-run names the flag to add; or for a signer of your own, certlet node edit NAME --extra-sans, or its --allow-cidr or --allow-dns-suffix",
   ],
   'rival-approver': [
     "something besides certlet's signer decides serving CSRs, so its policy is bypassed and the cluster's CA may sign",

@@ -46,14 +46,17 @@ export async function checkClusterRenewal(audit: Audit): Promise<void> {
   if (deployments.length === 0 && !seen?.length) return checkTimers(audit)
   const leases = await audit.attempt(CHECK, 'whether the renewer runs', reading)
   if (!leases) return
-  const live = leases.filter((lease) => lease.live)
-  for (const lease of live) checkRenewer(audit, lease)
-  if (live.length === 0) {
-    const stopped = deployments.length > 0 ? deployments : leases.map(({ name }) => `Lease ${name}`)
-    for (const name of stopped) audit.report('renewer-stopped', name)
-  }
+  for (const lease of leases.filter(({ live }) => live)) checkRenewer(audit, lease)
+  for (const name of findStopped(deployments, leases)) audit.report('renewer-stopped', name)
   if (deployments.length > 0 && (await newNodesAskSigner(client).catch(() => undefined)) === false)
     audit.report('new-nodes-self-sign')
+}
+
+/** Any user with a namespace can make a Lease, so only the one in a Deployment's own namespace speaks for it. */
+function findStopped(deployments: readonly string[], leases: readonly RenewerLease[]): string[] {
+  const running = leases.filter(({ live }) => live).map(({ name }) => `Deployment ${name}`)
+  if (deployments.length > 0) return deployments.filter((name) => !running.includes(name))
+  return running.length > 0 ? [] : leases.map(({ name }) => `Lease ${name}`)
 }
 
 function checkRenewer(audit: Audit, { name, lastRun, failures, error, overdue }: RenewerLease): void {

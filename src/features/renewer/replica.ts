@@ -12,8 +12,8 @@ import type { Service, ServiceParts } from '../../core/service/serve.js'
 import { StartupChecks } from '../../core/service/startup-checks.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { Informer } from '../../lib/kube/informer.js'
-import { at, listAt, textAt } from '../../lib/kube/json.js'
-import { readNode } from '../../lib/kube/nodes.js'
+import { textAt } from '../../lib/kube/json.js'
+import { isSilent, readNode } from '../../lib/kube/nodes.js'
 import { normalizeName } from '../../lib/x509/names.js'
 import { clusterMetrics } from '../cluster-certs/index.js'
 import type { RenewerOptions } from './flags.js'
@@ -88,14 +88,11 @@ function addGauges(metrics: Metrics, renewer: Renewer, candidacy: Candidacy): vo
 }
 
 function factsOf(item: unknown): NodeFacts {
-  const uid = textAt(item, 'metadata', 'uid')
-  const isSilent = listAt(item, 'status', 'conditions').some(
-    (each) => at(each, 'type') === 'Ready' && at(each, 'status') === 'Unknown',
-  )
+  const facts = { uid: textAt(item, 'metadata', 'uid'), isSilent: isSilent(item) }
   if (!normalizeName(textAt(item, 'metadata', 'name') ?? ''))
-    return { uid, isSilent, controlPlane: false, unsupported: 'misnamed' }
+    return { ...facts, controlPlane: false, unsupported: 'misnamed' }
   const { controlPlane, windows } = readNode(item)
-  return { uid, isSilent, controlPlane, unsupported: windows ? 'windows' : undefined }
+  return { ...facts, controlPlane, unsupported: windows ? 'windows' : undefined }
 }
 
 function watchNodes(client: KubeClient, records: NodeRecords, log: Log): Informer<NodeFacts> {

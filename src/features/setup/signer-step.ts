@@ -10,7 +10,7 @@ import { describeSecret, heldCertificates, holdsOwnCa, secretPath } from '../sig
 import { CA_SECRET_LOCATION } from './folder-step.js'
 import { planSigner, planSignerNamespace, readInstalled } from './install/install.js'
 import { DEFAULT_IMAGE, SIGNER_NAMESPACE } from './install/names.js'
-import { findAllowedNames } from './join/allowed-names.js'
+import { findAllowedNames, onlyGiven } from './join/allowed-names.js'
 import type { KubeletsPlan } from './kubelets-step.js'
 import type { ResolvedOptions, SetupOptions } from './options.js'
 import { apiOf, applyPlan, type Step } from './step.js'
@@ -29,7 +29,8 @@ const union = (...lists: (readonly string[] | undefined)[]): string[] => [
 
 /** A mirror that runs now is kept. The stock image follows this version of certlet. */
 export async function chooseImage({ folder }: Context, client: KubeClient, given: string | undefined): Promise<string> {
-  const running = (await readInstalled(client))?.image
+  // Not the signer's: whoever may edit that Deployment must not choose what runs with the renewer's rights.
+  const running = (await readInstalled(client, 'renewer'))?.image
   const mirror = running && repositoryOf(running) !== repositoryOf(DEFAULT_IMAGE) ? running : undefined
   return given ?? folder.settings.image ?? mirror ?? DEFAULT_IMAGE
 }
@@ -45,15 +46,17 @@ export async function planSignerStep(
   if (options.otherSigner) return keepOtherSigner(options.otherSigner.description, options)
   const pushesKey = await needsPush(context, client)
   const installed = await readInstalled(client)
-  const { notices, ...names } = await findAllowedNames(context, api, members, {
+  const given = {
     allowCidrs: union(installed?.allowCidrs, options.allowCidrs),
     dnsSuffixes: union(installed?.dnsSuffixes, options.allowDnsSuffixes),
-  })
+  }
+  const found = await findAllowedNames(context, api, members, given)
+  const { notices, ...names } = installed ? onlyGiven(given, found) : found
   const wanted = { image: options.image, ...names }
   const plans = [await planSignerNamespace(client), await planSigner(client, wanted)]
   const changes = plans.flatMap(({ steps }) => steps.map(({ title }) => title))
   if (pushesKey) changes.push(`write the CA and its key to ${describeSecret(CA_SECRET_LOCATION)}`)
-  if (changes.length === 0) return { steps: [], warnings: [], pushesKey }
+  if (changes.length === 0) return { steps: [], warnings: notices, pushesKey }
 
   async function apply(later: Context): Promise<string[]> {
     const { client } = await apiOf(later)

@@ -15,7 +15,10 @@ export interface KubeNode {
 }
 
 const MAX_ADDRESSES = 100
-const CONTROL_PLANE_LABELS = ['node-role.kubernetes.io/control-plane', 'node-role.kubernetes.io/master']
+/** The admission plugin NodeRestriction keeps a kubelet from giving its Node this label. */
+export const CONTROL_PLANE_LABEL = 'node-role.kubernetes.io/control-plane'
+export const CONTROL_PLANE_NODES = `/api/v1/nodes?labelSelector=${encodeURIComponent(CONTROL_PLANE_LABEL)}`
+const CONTROL_PLANE_LABELS = [CONTROL_PLANE_LABEL, 'node-role.kubernetes.io/master']
 
 export function readNode(item: unknown): KubeNode {
   // The items of a list from the API server have no kind of their own.

@@ -134,6 +134,7 @@ test('a renewer is judged by its Lease', async () => {
     [lease({}, '2020-01-01T00:00:00Z'), ['renewer-stopped'], []],
     [lease({ 'last-run': '2020-01-01T00:00:00Z' }), ['renewer-stopped'], []],
     [[], ['renewer-stopped'], []],
+    [[{ ...lease({})[0], metadata: { ...metadata, namespace: 'tenant' } }], ['renewer-stopped'], ['ok']],
     [lease({ version: '2' }), [], ['unchecked']],
   ]
   for (const [leases, findings, notes] of cases) {

@@ -174,3 +174,17 @@ test('a new control plane is tried until it is complete, with pauses, and again 
   cluster.joining = [{ id: 'b', node: { name: 'cp2' } }]
   expect(await triesAfterPolls(9)).toEqual([6, 0])
 })
+
+test('the pauses hold although each failed attempt restarts the API server', async () => {
+  const { cluster, operations } = simulated([], DAY)
+  const joins = new Joins(operations, ignore)
+  cluster.refused.add('cp2')
+  for (let poll = 0; poll < 19; poll++) {
+    cluster.joining = poll % 2 === 0 ? [{ id: `start-${poll}`, node: { name: 'cp2' } }] : []
+    await joins.completePending(signal)
+  }
+  expect([cluster.completed.length, joins.failures()[0].count]).toEqual([4, 4])
+  cluster.joining = []
+  await joins.completePending(signal)
+  expect(joins.failures()).toEqual([])
+})

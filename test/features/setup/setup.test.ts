@@ -30,4 +30,12 @@ test('it changes nothing without consent, then does all with one restart, and th
   expect(again).toMatchObject({ exitCode: 0, steps: [] })
   expect(again.warnings).toContainEqual(expect.stringContaining('win-1 (it runs Windows)'))
   expect(state()).toEqual(after)
+
+  // What a Node lists from now on allows nothing more. The scene's aged kubelet looks half upgraded, hence --force.
+  api.nodes.pop()
+  api.nodes[0].status.addresses.push({ type: 'ExternalIP', address: '203.0.113.9' })
+  const claimed = await setup('--dry-run --force')
+  expect(claimed.error, claimed.stderr).toBeUndefined()
+  expect(claimed.warnings).toContainEqual(expect.stringContaining('add --allow-cidr 203.0.113.9/32'))
+  expect(idsOf(claimed)).not.toContain('signer')
 })

@@ -34,7 +34,7 @@ import type { NodeStatus, StatusResult } from './report.js'
 const CONFIGZ_TIMEOUT_MS = 4 * SECOND
 const SEE_SIGNER = 'see whether the signer runs, and what it says: certlet doctor'
 const FIX_DENIAL =
-  "allow the names if they are the node's own: run certlet setup again, or for a signer of your own, use certlet node edit or its flags"
+  "allow the names if they are the node's own: certlet setup --dry-run names the flag to add; or for a signer of your own, use certlet node edit or its flags"
 
 interface Unrecorded extends Coverage {
   /** The Nodes that the folder lacks and a signer serves. */

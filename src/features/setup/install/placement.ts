@@ -3,19 +3,21 @@
 import { InputError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { at, listAt, textAt } from '../../../lib/kube/json.js'
-import { isReady } from '../../../lib/kube/nodes.js'
+import { CONTROL_PLANE_LABEL, CONTROL_PLANE_NODES, isReady } from '../../../lib/kube/nodes.js'
 
-/** The admission plugin NodeRestriction keeps a kubelet from giving its Node this label. */
-const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane'
 /** kubeadm 1.24 also sets the second. */
-const USUAL_TAINTS = [CONTROL_PLANE, 'node-role.kubernetes.io/master', 'node.cloudprovider.kubernetes.io/uninitialized']
+const USUAL_TAINTS = [
+  CONTROL_PLANE_LABEL,
+  'node-role.kubernetes.io/master',
+  'node.cloudprovider.kubernetes.io/uninitialized',
+]
 /** Kubernetes sets these on a node that is cordoned or unwell. */
 const PASSING_TAINT = /^node\.(cloudprovider\.)?kubernetes\.io\//
 
 export const ON_CONTROL_PLANES = {
   nodeAffinity: {
     requiredDuringSchedulingIgnoredDuringExecution: {
-      nodeSelectorTerms: [{ matchExpressions: [{ key: CONTROL_PLANE, operator: 'Exists' }] }],
+      nodeSelectorTerms: [{ matchExpressions: [{ key: CONTROL_PLANE_LABEL, operator: 'Exists' }] }],
     },
   },
 }
@@ -38,12 +40,12 @@ export function tolerationsFor(controlPlanes: readonly unknown[]): Toleration[] 
 
 /** Refuses if no control plane would take a pod, unless the caller will wait for one. */
 export async function readTolerations(client: KubeClient, willWait = false): Promise<Toleration[]> {
-  const nodes = await client.list(`/api/v1/nodes?labelSelector=${encodeURIComponent(CONTROL_PLANE)}`, (node) => node)
+  const nodes = await client.list(CONTROL_PLANE_NODES, (node) => node)
   if (willWait || nodes.some((node) => isReady(node) && at(node, 'spec', 'unschedulable') !== true))
     return tolerationsFor(nodes)
   const [problem, hint] =
     nodes.length === 0
-      ? [`no Node has the label ${CONTROL_PLANE}`, 'Label the control planes, as kubeadm does.']
+      ? [`no Node has the label ${CONTROL_PLANE_LABEL}`, 'Label the control planes, as kubeadm does.']
       : ['each one is cordoned or not Ready', 'Uncordon or repair one; kubectl get nodes shows their state.']
   throw new InputError('no-control-plane', `the signer and the renewer run on control planes, and ${problem}`, hint)
 }

@@ -61,6 +61,15 @@ export async function findAllowedNames(
   }
 }
 
+/** Once a signer runs, only a flag allows more. Otherwise a stolen node would get whatever it lists at the next run. */
+export function onlyGiven(given: AllowedNames, found: AllowedNames): AllowedNames & { notices: string[] } {
+  const flagsFor = (key: keyof AllowedNames, flag: string): string[] =>
+    found[key].filter((each) => !given[key].includes(each)).map((each) => `${flag} ${each}`)
+  const flags = [...flagsFor('allowCidrs', '--allow-cidr'), ...flagsFor('dnsSuffixes', '--allow-dns-suffix')]
+  const notice = `Some Nodes list names that the signer does not allow. If those are their own, add ${listed(flags)}.`
+  return { ...given, notices: flags.length > 0 ? [notice] : [] }
+}
+
 function noticesFor(single: readonly string[]): string[] {
   const notice = (names: readonly string[], what: string, flag: string): string[] =>
     names.length === 0 ? [] : [`A new Node with ${what} like ${listed(names, 3)} is denied, unless you pass ${flag}.`]

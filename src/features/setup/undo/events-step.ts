@@ -3,15 +3,15 @@ import type { Context } from '../../../core/context/context.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { textAt } from '../../../lib/kube/json.js'
 import { KUBE_SYSTEM } from '../../../lib/kube/object.js'
+import { isConnectionName } from '../../../lib/transport/pod/objects.js'
 import { deleteObject } from '../install/kinds.js'
 import { apiOf, type Step } from '../step.js'
 
 const EVENTS = `/api/v1/namespaces/${KUBE_SYSTEM}/events`
-const NODE_POD = /^certlet-node-[0-9a-f]{12}$/
 
 const listNodePodEvents = (client: KubeClient): Promise<string[]> =>
   client.list(EVENTS, (event) =>
-    NODE_POD.test(textAt(event, 'involvedObject', 'name') ?? '') ? textAt(event, 'metadata', 'name') : undefined,
+    isConnectionName(textAt(event, 'involvedObject', 'name') ?? '') ? textAt(event, 'metadata', 'name') : undefined,
   )
 
 /** Kubelets write Events about the pods that reach nodes. This must come after the last step that starts one. */

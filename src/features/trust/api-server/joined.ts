@@ -6,7 +6,7 @@ import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { MINUTE, SECOND } from '../../../lib/duration.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
-import { isReady, type KubeNode, readNode } from '../../../lib/kube/nodes.js'
+import { CONTROL_PLANE_NODES, isReady, type KubeNode, readNode } from '../../../lib/kube/nodes.js'
 import { pollUntil } from '../../../lib/poll.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { BUNDLE_CONFIGMAP, readPublishedBundle } from '../objects/bundle-configmap.js'
@@ -27,13 +27,12 @@ export interface CompletedControlPlane {
   error?: CertletError
 }
 
-// kubeadm sets this label when a join has nothing left to write, and a kubelet cannot set it.
-const CONTROL_PLANES = '/api/v1/nodes?labelSelector=node-role.kubernetes.io%2Fcontrol-plane'
 const FIRST_START_MS = MINUTE
 
 /** The control planes whose API servers may lack the bundle, as far as the API shows. Only a login can tell. */
 export async function findNewControlPlanes(client: KubeClient): Promise<NewControlPlane[]> {
-  const [nodes, pods] = await Promise.all([client.list(CONTROL_PLANES, readNode), listApiServerPods(client)])
+  // kubeadm sets the label when a join has nothing left to write.
+  const [nodes, pods] = await Promise.all([client.list(CONTROL_PLANE_NODES, readNode), listApiServerPods(client)])
   const found = nodes.flatMap((node) => {
     // A mirror pod can appear a minute after its Node.
     const pod = pods.find((each) => each.node === node.name)
@@ -95,7 +94,7 @@ async function publishedCas(client: KubeClient) {
 
 /** A control plane whose API server stays while that of `name` restarts. */
 async function otherReadyControlPlane(client: KubeClient, name: string): Promise<string> {
-  const ready = await client.list(CONTROL_PLANES, (item) => (isReady(item) ? readNode(item).name : undefined))
+  const ready = await client.list(CONTROL_PLANE_NODES, (item) => (isReady(item) ? readNode(item).name : undefined))
   const pods = await listApiServerPods(client)
   const other = pods.find((pod) => pod.node !== name && pod.ready && ready.includes(pod.node))
   if (other) return other.node

@@ -1,5 +1,5 @@
 // Removes a connection's objects: this run's when it closes, and those that a killed run has left.
-import { readlinkSync } from 'node:fs'
+import { readFileSync, readlinkSync } from 'node:fs'
 import { hostname } from 'node:os'
 import { shortDigest } from '../../digest.js'
 import { MINUTE, SECOND } from '../../duration.js'
@@ -12,6 +12,7 @@ import {
   type ConnectionId,
   collectionPath,
   HOLDER_ANNOTATION,
+  isConnectionName,
   objectPaths,
   POD_DEADLINE_MS,
 } from './objects.js'
@@ -20,8 +21,11 @@ const DELETE_TIMEOUT_MS = 5 * SECOND
 /** A pod that does not run after this time never will, or has ended. */
 const START_MS = 10 * MINUTE
 
-/** Process IDs compare only within one machine and PID namespace. */
-const thisMachine = (): string => shortDigest([hostname(), tryOr('', () => readlinkSync('/proc/self/ns/pid'))])
+/** Process IDs compare only within one boot and PID namespace. Two hosts can share their name and that namespace's number. */
+function thisMachine(): string {
+  const bootId = tryOr('', () => readFileSync('/proc/sys/kernel/random/boot_id', 'utf8'))
+  return shortDigest([hostname(), bootId, tryOr('', () => readlinkSync('/proc/self/ns/pid'))])
+}
 
 export const thisHolder = (): string => `${thisMachine()}/${process.pid}`
 
@@ -62,6 +66,7 @@ export async function removeAbandoned(client: KubeClient, namespace: string): Pr
   )
   for (const account of accounts) {
     const name = nameOf(account)
+    if (!isConnectionName(name)) continue
     if (isAbandoned(account, running.has(name), Date.now())) await removeConnection(client, { namespace, name })
   }
 }

@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto'
 import { SECOND } from '../../duration.js'
 import type { CertletError } from '../../errors.js'
 import type { KubeClient } from '../../kube/client.js'
@@ -10,15 +9,18 @@ import { connectionLost } from '../failures.js'
 import { Channel } from './channel.js'
 import { removeConnection, thisHolder } from './clean-up.js'
 import { asRefusal, podFailure, podUnreachable } from './failures.js'
-import { type ConnectionId, channelObjects, collectionPath, nodePod, outputName, serviceAccount } from './objects.js'
+import {
+  type ConnectionId,
+  channelObjects,
+  collectionPath,
+  newConnectionId,
+  nodePod,
+  outputName,
+  serviceAccount,
+} from './objects.js'
 
 // A reply waits for the watch, so that must be back soon after the API server is.
 const WATCH_TIMING = { ...TIMING, longestPauseMs: SECOND }
-
-export const newConnectionId = (namespace: string): ConnectionId => ({
-  namespace,
-  name: `certlet-node-${randomBytes(6).toString('hex')}`,
-})
 
 /** One pod on one node, from the creation of its objects to their removal. */
 export class PodConnection {

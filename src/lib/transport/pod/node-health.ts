@@ -1,8 +1,8 @@
 // Whether a Node's kubelet can be expected to start a pod.
 import { SECOND } from '../../duration.js'
 import type { KubeClient } from '../../kube/client.js'
-import { at, listAt, textAt } from '../../kube/json.js'
-import { nodePath, readNode } from '../../kube/nodes.js'
+import { textAt } from '../../kube/json.js'
+import { isSilent, nodePath, readNode } from '../../kube/nodes.js'
 import { leasePath } from '../../kube/object.js'
 import { podUnreachable } from './failures.js'
 
@@ -24,9 +24,8 @@ export async function readUsableNode(client: KubeClient, name: string): Promise<
     throw podUnreachable(name, 'the cluster has no such Node', hint)
   }
   if (readNode(node).windows) throw podUnreachable(name, 'it runs Windows', 'certlet manages Linux nodes only.')
-  const ready = listAt(node, 'status', 'conditions').find((each) => at(each, 'type') === 'Ready')
   // After an API server's restart, the controller manager can take a live kubelet for silent.
-  if (at(ready, 'status') === 'Unknown' && !(await isKubeletAlive(client, name)))
+  if (isSilent(node) && !(await isKubeletAlive(client, name)))
     throw podUnreachable(name, 'it is NotReady, and its kubelet does not report')
   return node
 }

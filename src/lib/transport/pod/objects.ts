@@ -1,4 +1,5 @@
 // The objects of one connection. Its ServiceAccount owns the others, so deleting that one is enough.
+import { randomBytes } from 'node:crypto'
 import { HOUR, SECOND } from '../../duration.js'
 import { at, listAt, textAt } from '../../kube/json.js'
 import { agentCommand } from './agent.js'
@@ -18,6 +19,13 @@ export interface ConnectionId {
   namespace: string
   name: string
 }
+
+export const newConnectionId = (namespace: string): ConnectionId => ({
+  namespace,
+  name: `certlet-node-${randomBytes(6).toString('hex')}`,
+})
+
+export const isConnectionName = (name: string): boolean => /^certlet-node-[0-9a-f]{12}$/.test(name)
 
 export const inputName = ({ name }: ConnectionId): string => `${name}-in`
 export const outputName = ({ name }: ConnectionId): string => `${name}-out`

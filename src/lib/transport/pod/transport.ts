@@ -6,11 +6,11 @@ import { closeOnAbort, connectionLost, lastLines, refuseOtherMachine } from '../
 import { IDENTIFY, readIdentities } from '../identity.js'
 import type { PodOptions, RunResult, Transport } from '../transport.js'
 import { removeAbandoned } from './clean-up.js'
-import { newConnectionId, PodConnection } from './connection.js'
+import { PodConnection } from './connection.js'
 import { asRefusal, podUnreachable, withSshHint } from './failures.js'
 import { sandboxImages } from './image.js'
 import { isKubeletAlive, readUsableNode } from './node-health.js'
-import { collectionPath, nodePod } from './objects.js'
+import { collectionPath, newConnectionId, nodePod } from './objects.js'
 import { requireRights } from './rights.js'
 
 // The variable is the loop's process ID.

@@ -11,6 +11,7 @@ import { DEFAULT_IMAGE } from '../../../../src/features/setup/install/names.js'
 import { findOtherSigner } from '../../../../src/features/setup/install/other-signer.js'
 import { findProblem } from '../../../../src/features/setup/install/readiness.js'
 import { planRenewerRemoval, planSignerRemoval } from '../../../../src/features/setup/install/uninstall.js'
+import { chooseImage } from '../../../../src/features/setup/signer-step.js'
 import { KubeClient } from '../../../../src/lib/kube/client.js'
 import { CSRS } from '../../../../src/lib/kube/csr.js'
 import { loadKubeconfig } from '../../../../src/lib/kube/kubeconfig.js'
@@ -70,6 +71,12 @@ test('an installation is repaired, upgraded and removed, and a second run change
     'wait until the signer is ready',
     `delete the ConfigMap certlet-system/${part.metadata.name}`,
   ])
+
+  // The signer's Deployment alone names the mirror, and has no say in what the renewer runs on.
+  const nextImage = () => chooseImage({ folder: { settings: {} } }, client, undefined)
+  expect(await nextImage()).toBe(DEFAULT_IMAGE)
+  await run(planRenewer, { image: 'mirror.example.com/node:24' })
+  expect(await nextImage()).toBe('mirror.example.com/node:24')
 
   const event = (name) => ({ metadata: { name }, source: { component: name } })
   const others = {

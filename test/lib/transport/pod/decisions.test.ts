@@ -5,7 +5,7 @@ import { HOUR, MINUTE } from '../../../../src/lib/duration.js'
 import { OUTPUT_LIMIT } from '../../../../src/lib/transport/command.js'
 import { PART_BYTES } from '../../../../src/lib/transport/pod/agent.js'
 import { isAbandoned, thisHolder } from '../../../../src/lib/transport/pod/clean-up.js'
-import { kubeadmSandboxImage, sandboxImageAmong } from '../../../../src/lib/transport/pod/image.js'
+import { kubeadmSandboxImage, repositoryToPull, sandboxImageAmong } from '../../../../src/lib/transport/pod/image.js'
 import { channelObjects, nodePod, programFolders, serviceAccount } from '../../../../src/lib/transport/pod/objects.js'
 import { ReplyParts } from '../../../../src/lib/transport/pod/replies.js'
 import { POD_NAMESPACE_RULES } from '../../../../src/lib/transport/pod/rights.js'
@@ -53,6 +53,16 @@ test("a pod's Role names only its own objects, with rights that its creator has"
     const held = POD_NAMESPACE_RULES.find((rule) => rule.resources.includes(resources[0]))
     expect(held.verbs).toEqual(expect.arrayContaining(verbs))
   }
+})
+
+test.each([
+  ['mirror.example.com/k8s', 'mirror.example.com/k8s'],
+  ['hub', 'hub'],
+  ['mirror.example.com/k', 'registry.k8s.io'],
+  ['other.example.com', 'registry.k8s.io'],
+])("with kubeadm's repository %s, a node may pull from %s", (repository, expected) => {
+  const images = ['mirror.example.com/k8s/kube-apiserver:v1.34.0', 'docker.io/hub/etcd:3.6.4-0']
+  expect(repositoryToPull(images, repository)).toBe(expected)
 })
 
 const endedHere = () => thisHolder().replace(/\d+$/, spawnSync('true').pid)

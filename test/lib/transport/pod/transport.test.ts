@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process'
-import { readFileSync, symlinkSync } from 'node:fs'
+import { readFileSync, statSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
 import { leasePath } from '../../../../src/lib/kube/object.js'
@@ -8,7 +8,7 @@ import { scratch } from '../../../support/cli.js'
 import { failureOf, soon } from '../../kube/support.js'
 import { LONG, podCluster } from './support.js'
 
-const TOOLS = 'base64 gzip mkfifo head dd tr sed rm sleep uname date cat'
+const TOOLS = 'mkdir base64 gzip mkfifo head dd tr sed rm sleep uname date cat'
 
 /** A PATH that has only these programs, and those that every node has. */
 function pathWith(programs) {
@@ -46,6 +46,7 @@ describe('a connection', () => {
   test('runs scripts side by side, and joins a reply of several parts', async () => {
     const { open, loops, api, pathOf } = await podCluster()
     const line = await open()
+    expect(statSync(join(loops[0].root, 'certlet')).mode & 0o777).toBe(0o700)
     const pipe = join(loops[0].root, 'pipe')
     execFileSync('mkfifo', [pipe])
     const [read] = await Promise.all([
