@@ -41,10 +41,7 @@ export async function planTrust(
     { ...common, ...(endsClusterCa && { withClusterCa: false }) },
   ]
   const { restarts, changes } = preview
-  const restarting =
-    restarts.length > 0
-      ? [`The API server restarts on ${listed(restarts)}${restarts.length > 1 ? ', one at a time' : ''}.`]
-      : []
+  const restarting = describeApiRestarts(restarts)
   const verify: Step = {
     id: 'trust',
     title: restarts.length > 0 ? 'Have the API servers verify kubelets' : 'Check verification, and update its records',
@@ -66,6 +63,11 @@ export async function planTrust(
   }
   const title = 'Take the earlier CA from the clients that no longer need it'
   return { before: [trustBoth], after: [{ ...verify, title, changes: [] }], warnings }
+}
+
+export function describeApiRestarts(names: readonly string[]): string[] {
+  if (names.length === 0) return []
+  return [`The API server restarts on ${listed(names)}${names.length > 1 ? ', one at a time' : ''}.`]
 }
 
 function warningsOf({ outage, notices }: TrustPreview, { skipped, unverifiable }: KubeletsPlan): string[] {

@@ -7,11 +7,11 @@ import type { KubeClient } from '../../../lib/kube/client.js'
 import { textAt } from '../../../lib/kube/json.js'
 import { isReady } from '../../../lib/kube/nodes.js'
 import { pollUntil } from '../../../lib/poll.js'
-import { listed } from '../../../lib/text.js'
 import { INVENTORY_CONFIGMAP } from '../../signer/index.js'
 import { FOREIGN_FLAG, findMetricsServer, mountsBundle, removeTrust } from '../../trust/index.js'
 import type { SetupOptions } from '../options.js'
 import { apiOf, type Step } from '../step.js'
+import { describeApiRestarts } from '../trust-steps.js'
 
 const OTHER_CLIENTS =
   'Any other client that verifies kubelets with this CA, such as Prometheus, must stop doing so first.'
@@ -39,7 +39,7 @@ export async function planTrustUndo(
   const step: Step = {
     id: 'trust',
     title: 'Have the API servers and metrics-server stop verifying kubelets with this CA',
-    details: restarting.length > 0 ? [`The API server restarts on ${listed(restarting)}, one at a time.`] : [],
+    details: describeApiRestarts(restarting),
     changes: steps.map(({ title }) => title),
     apply: (later) => removeAndAwaitNodes(later, options),
   }
