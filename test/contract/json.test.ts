@@ -103,6 +103,7 @@ test('the JSON fields of real runs are as recorded', async () => {
   await run('node remove', 'node-2')
 
   await serve('serve signer', `--kubeconfig ${api.kubeconfig()} --allow-cidr 192.0.2.0/24`)
+  await serve('serve renewer', `--kubeconfig ${api.kubeconfig()}`)
   await run('pki push', `--kubeconfig ${api.kubeconfig()} --namespace kube-system`)
   await run('pki push', '--forget')
   await run('manifests', '--output deploy')

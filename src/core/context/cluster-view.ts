@@ -109,7 +109,7 @@ export class ClusterView {
   }
 
   #set(state: ClusterApi | CertletError | undefined): void {
-    if (this.api?.client !== this.options.kube.client) this.api?.client.close()
+    if (this.api && this.api.client !== this.options.kube.client) this.api.client.close()
     this.#state = state
     this.#nodeNames = undefined
   }

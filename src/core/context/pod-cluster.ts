@@ -45,7 +45,7 @@ export class PodCluster {
 
   async close(): Promise<void> {
     const client = await this.#opening?.catch(() => undefined)
-    if (client !== this.kube.client) client?.close()
+    if (client && client !== this.kube.client) client.close()
   }
 
   async #open(): Promise<KubeClient> {

@@ -57,7 +57,8 @@ test('--compromised says what an enrolled node needs, and that repairs it', asyn
 
 test('a node whose certificate has expired is sent to enroll again, since it may not renew', () => {
   const advice = (notAfter) => {
-    const folder = { state: { get: () => ({ enrollment: { current: { issuer: 'old', notAfter } } }) } }
+    const state = { get: () => ({ enrollment: { current: { issuer: 'old', notAfter } } }) }
+    const folder = { state, find: (name) => ({ name }) }
     return renewalInstructions(folder, [{ name: 'a', managedBy: 'agent' }], { fingerprint: 'new' }, false).join()
   }
   expect(advice('2001-01-01T00:00:00Z')).toMatch(/token create.*agent enroll/)

@@ -1,4 +1,4 @@
-// certlet's own code, as ConfigMaps that templates/kubernetes/setup/start.js checks and unpacks.
+// certlet's own code, as ConfigMaps that templates/pod/start-service.js checks and unpacks.
 
 import { randomBytes } from 'node:crypto'
 import { brotliCompressSync, brotliDecompressSync, constants } from 'node:zlib'

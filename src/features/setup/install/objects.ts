@@ -83,7 +83,7 @@ export function runOnStockImage(template: Deployment, component: Component, sett
   const [container] = pod.spec.containers
   const digests = parts.map(({ digest }) => digest).join(',')
   const sources = parts.map(({ name, digest }) => ({ configMap: { name, items: [{ key: digest, path: digest }] } }))
-  const start = readTemplate('kubernetes/setup/start.js')
+  const start = readTemplate('pod/start-service.js')
   Object.assign(container, {
     image,
     command: ['node', '--input-type=module', '--eval', start, '--', PARTS, UNPACKED, digests],

@@ -11,7 +11,7 @@ async function start(parts, stored, ...args) {
   const [source, target] = [scratch(), join(scratch(), 'certlet')]
   for (const [index, { digest }] of parts.entries()) writeFileSync(join(source, digest), stored[index])
   const digests = parts.map(({ digest }) => digest).join(',')
-  const command = ['--input-type=module', '--eval', readTemplate('kubernetes/setup/start.js'), '--']
+  const command = ['--input-type=module', '--eval', readTemplate('pod/start-service.js'), '--']
   const result = await execa(process.execPath, [...command, source, target, digests, ...args], { reject: false })
   return { ...result, unpacked: existsSync(target) }
 }
