@@ -71,10 +71,11 @@ export function testsThroughTheApi(certlet) {
   })
 
   test('a rotation by pod outlasts the restart of the kubelet, uses no SSH, and leaves no object', async () => {
-    const worker = nodes[1]
+    const [worker, env] = [nodes[1], { KUBECONFIG: process.env.KUBECONFIG }]
+    await certlet.ok(IMPORT, env)
     const logins = () => worker.sh('grep -c Accepted /var/log/sshd.log')
     const [before, loginsBefore] = [await worker.served(), await logins()]
-    const result = await certlet.ok('certs rotate n2 --via pod', { KUBECONFIG: process.env.KUBECONFIG })
+    const result = await certlet.ok('certs rotate n2 --via pod', env)
     expect(result.nodes).toMatchObject([{ outcome: 'rotated' }])
     expect((await worker.served()).serialNumber).not.toBe(before.serialNumber)
     expect(await logins()).toBe(loginsBefore)
