@@ -11,10 +11,12 @@ import { jittered, pause } from '../../lib/poll.js'
 import { normalizeName } from '../../lib/x509/names.js'
 import { NodeClaims } from './node-claims.js'
 
+type Reserved = Awaited<ReturnType<typeof readReserved>>
+
 /** Keeps track of the cluster's Nodes and reserved names. */
 export class ClusterWatch {
   readonly claims = new NodeClaims()
-  reserved: Awaited<ReturnType<typeof readReserved>> | undefined
+  reserved: Reserved | undefined
   readonly #nodes: Informer<KubeNode>
   readonly #closed = new AbortController()
   #failure = 'the API server has not answered yet'
@@ -57,7 +59,7 @@ export class ClusterWatch {
           const message = 'without these resources, the signer may grant a node a Service address or an API endpoint'
           this.log('warn', 'cannot-read', { resources: forbidden, message })
         }
-        this.reserved = reserved
+        this.reserved = withEarlierReserved(reserved, this.reserved)
         failures = 0
       } catch (error) {
         if (signal.aborted) return
@@ -68,6 +70,16 @@ export class ClusterWatch {
       await pause(jittered(failures > 0 ? Math.min(50 * 2 ** failures, 5 * SECOND) : MINUTE), signal)
       if (this.#nodes.staleReason() === undefined) this.claims.forgetAbsent()
     }
+  }
+}
+
+/** An API server that has just started answers 403 until it has read its roles. That must not free a reserved name. */
+export function withEarlierReserved(read: Reserved, earlier: Reserved | undefined): Reserved {
+  if (!earlier || read.forbidden.length === 0) return read
+  return {
+    ...read,
+    serviceRanges: [...new Set([...earlier.serviceRanges, ...read.serviceRanges])],
+    apiEndpoints: [...new Set([...earlier.apiEndpoints, ...read.apiEndpoints])],
   }
 }
 
