@@ -133,9 +133,7 @@ test('trust remove puts back what was there, without the CA key', async () => {
   expect(removed.errors).toMatchObject([{ code: 'control-plane-not-recorded', message: expect.stringMatching(/n3/) }])
   expect((await certlet.ok('trust remove --force')).notices).toContainEqual(expect.stringMatching(/not recorded.*n3/))
   expect([await kubeadmConfig(), recorded()]).toEqual([original.config, false])
-  // kubeadm wrote the bundle's volume into the manifest, and takes it out in the same way.
-  expect(await manifestOf(first)).not.toContain(FLAG)
-  await regenerateManifest()
+  // The bundle's volume, which kubeadm wrote into the manifest, is gone too.
   expect(await manifestOf(first)).toBe(original.manifest)
   await certlet.ok('node remove n2 --restore')
   await eventually(async () => (await verdictOn(worker)) === 'ok', 'a self-signed kubelet to be accepted')
