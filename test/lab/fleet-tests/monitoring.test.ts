@@ -15,7 +15,7 @@ const templates = new URL('../../../templates', import.meta.url).pathname
 async function runMetricsUnit(topic, env) {
   const dir = scratch()
   const unit = readFileSync(`${templates}/systemd/certlet-metrics.service`, 'utf8')
-  const script = new RegExp(`^ExecStart=/bin/sh -c '(certlet ${topic} .*)'$`, 'm').exec(unit)[1].replaceAll('$$', '$')
+  const script = new RegExp(`^ExecStart=-?/bin/sh -c '(certlet ${topic} .*)'$`, 'm').exec(unit)[1].replaceAll('$$', '$')
   symlinkSync(entry, join(dir, 'certlet'))
   const files = { METRICS: join(dir, 'certs.prom'), CLUSTER_METRICS: join(dir, 'cluster.prom') }
   await execa('sh', ['-c', script], { env: { ...files, ...env, PATH: `${dir}:${process.env.PATH}` } })

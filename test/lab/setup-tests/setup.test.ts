@@ -1,6 +1,8 @@
 import { X509Certificate } from 'node:crypto'
 import { readdirSync, writeFileSync } from 'node:fs'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
+import { isDeepStrictEqual } from 'node:util'
 import { execa } from 'execa'
 import { afterEach, beforeAll, expect, onTestFinished, test } from 'vitest'
 import { parseDocument } from 'yaml'
@@ -41,13 +43,28 @@ async function members() {
   return { nodes, planes: nodes.filter(isPlane), workers: nodes.filter((node) => !isPlane(node)) }
 }
 
+const symmetricDifference = (before: string[], after: string[]) => [
+  ...before.filter((line) => !after.includes(line)).map((line) => `- ${line}`),
+  ...after.filter((line) => !before.includes(line)).map((line) => `+ ${line}`),
+]
+
 /** Runs a command, which changes no object and no file, and restarts nothing. */
 async function changesNothing(line: string) {
   const ofHost = (node: Host) => Promise.all([paths(node), digests(node), pidsOf(node, 'kube|etcd')])
-  const state = () => Promise.all([snapshot(certlet.dir), objects(), ...hosts.map(ofHost)])
-  const before = await state()
+  const state = async () => {
+    const parts = await Promise.all([snapshot(certlet.dir), objects(), ...hosts.map(ofHost)])
+    return parts.flatMap((part, index) => Object.entries(part).map((entry) => `${index} ${JSON.stringify(entry)}`))
+  }
+  // A kubelet's first Lease, a restarted scheduler and the garbage collector all come late.
+  const steadyState = async () => {
+    const first = await state()
+    await sleep(5000)
+    return !/certlet-node-[\da-f]/.test(first.join()) && isDeepStrictEqual(first, await state()) && first
+  }
+  const before = await eventually(steadyState, 'the cluster to be steady', 2 * MINUTE, 1000)
   const report = await certlet.ok(line)
-  await expect.poll(state, { timeout: 20_000, interval: 1000 }).toEqual(before)
+  const changes = async () => symmetricDifference(before, await state())
+  await expect.poll(changes, { timeout: 20_000, interval: 1000 }).toEqual([])
   return report
 }
 
@@ -93,6 +110,7 @@ beforeAll(async () => {
   await expectWorking(plane)
   await startPod('on-n2', worker)
   await kubectl('wait', '--for=condition=Ready', '--namespace=kube-system', 'pod', '--all')
+  await kubectl('wait', '--for=create', '--namespace=kube-node-lease', `lease/${worker.name}`)
   stock = { objects: await objects(), hosts: await Promise.all([plane, worker].map(stateOf)) }
 })
 
