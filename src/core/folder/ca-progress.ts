@@ -4,7 +4,8 @@ import { annotate, type KubeObject } from '../../lib/kube/object.js'
 import { readStored } from '../../lib/kube/stored.js'
 import { isSameCa } from '../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
-import type { Rotation, RotationStage } from './ca-rotation.js'
+import type { RotationStage } from '../ca-rotation/stages.js'
+import type { Rotation } from './ca-rotation.js'
 import { folderBehind } from './folder-behind.js'
 
 const VERSION = 1

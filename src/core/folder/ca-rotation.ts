@@ -1,14 +1,12 @@
 import { join } from 'node:path'
 import * as z from 'zod/mini'
 import { type Certificate, holdsCertificates, parseCertificates, toPem } from '../../lib/x509/certificate.js'
+import { ROTATION_PATHS, ROTATION_STAGES } from '../ca-rotation/stages.js'
 import { STATE } from './storage/append-log.js'
 import { readStateFile, writeStateFile } from './storage/state-file.js'
 
 export const CA_ROTATION = `${STATE}/ca-rotation.json`
 const VERSION = 1
-
-const FORWARD_STAGES = ['publishing', 'waiting', 'reissuing', 'overlap', 'retiring'] as const
-const ABORT_STAGES = ['republishing', 'reverting', 'withdrawing'] as const
 
 const holdsPem = z.string().check(z.refine(holdsCertificates))
 const certificate = z.codec(holdsPem, z.custom<Certificate>(), {
@@ -25,9 +23,8 @@ const knownCa = z.object({ certificate, key: z.enum(['folder', 'elsewhere', 'los
 export type KnownCa = z.infer<typeof knownCa>
 
 const rotation = z.object({
-  stage: z.enum([...FORWARD_STAGES, ...ABORT_STAGES]),
-  /** How clients get from one CA to the other. On the last two paths the old CA is dropped at once. */
-  path: z.enum(['cross-signed', 'bundle-first', 'expired', 'compromised']),
+  stage: z.enum(ROTATION_STAGES),
+  path: z.enum(ROTATION_PATHS),
   began: z.iso.datetime({ offset: true }),
   from: knownCa,
   to: knownCa,
@@ -38,8 +35,6 @@ const rotation = z.object({
   others: certificates,
 })
 export type Rotation = z.infer<typeof rotation>
-export type RotationStage = Rotation['stage']
-export type RotationPath = Rotation['path']
 
 const schema = z.object({
   rotation: z.optional(rotation),
@@ -49,9 +44,6 @@ const schema = z.object({
   earlier: z.array(knownCa),
 })
 export type CaHistory = z.infer<typeof schema>
-
-export const isAborting = ({ stage }: Rotation): boolean => ABORT_STAGES.some((back) => back === stage)
-export const hasOverlap = ({ path }: Rotation): boolean => path === 'cross-signed' || path === 'bundle-first'
 
 /** Every CA that has taken part in a rotation, each as it was last recorded. */
 export function knownCas({ earlier, rotation }: CaHistory): KnownCa[] {

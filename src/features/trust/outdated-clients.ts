@@ -1,6 +1,8 @@
 // Tells a CA rotation which clients have yet to load the current bundle. Each result is a sentence about one client.
+
+import { isAborting } from '../../core/ca-rotation/stages.js'
 import type { Context } from '../../core/context/context.js'
-import { isAborting, readCaHistory } from '../../core/folder/ca-rotation.js'
+import { readCaHistory } from '../../core/folder/ca-rotation.js'
 import { clientBundle, includesCa, type OwnCas } from '../../core/node/ca-files.js'
 import { messageOf } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'

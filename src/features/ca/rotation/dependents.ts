@@ -1,6 +1,8 @@
 // Which nodes still depend on a CA, and how those that an agent or the signer renews get off it.
+
+import { hasOverlap, isAborting } from '../../../core/ca-rotation/stages.js'
 import type { Context } from '../../../core/context/context.js'
-import { hasOverlap, isAborting, readCaHistory } from '../../../core/folder/ca-rotation.js'
+import { readCaHistory } from '../../../core/folder/ca-rotation.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { hasLogin, isManagedByCertlet, usesSigner } from '../../../core/folder/managers.js'
 import type { NodeSpec } from '../../../core/folder/model.js'

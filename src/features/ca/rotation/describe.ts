@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs'
 import { relative } from 'node:path'
-import { hasOverlap, type KnownCa, type Rotation, type RotationStage } from '../../../core/folder/ca-rotation.js'
+import { hasOverlap, type RotationStage } from '../../../core/ca-rotation/stages.js'
+import type { KnownCa, Rotation } from '../../../core/folder/ca-rotation.js'
 import { keptKeyPath } from '../../../core/folder/ca-store.js'
 import { InputError } from '../../../lib/errors.js'
 import { day } from '../../../lib/text.js'
@@ -19,9 +20,6 @@ const STAGES: Record<RotationStage, [detail: string, flag: string]> = {
   reverting: ['aborting: the old CA signs again, and some nodes may be on the new one', ' --abort'],
   withdrawing: ['aborting: the new CA is being removed from nodes and clients', ' --abort'],
 }
-
-/** Whether the new CA has yet to sign anything. */
-export const isBeforeReissue = ({ stage }: Rotation): boolean => stage === 'publishing' || stage === 'waiting'
 
 export function noRotation(hint = 'Begin one with: certlet pki rotate'): InputError {
   return new InputError('no-rotation', 'no CA rotation is under way', hint)

@@ -1,11 +1,13 @@
 // The two ways in which a rotation ends: --finish and --abort.
+
+import { hasOverlap, isAborting, isBeforeReissue, type RotationStage } from '../../../core/ca-rotation/stages.js'
 import type { Context } from '../../../core/context/context.js'
-import { hasOverlap, isAborting, type Rotation, type RotationStage } from '../../../core/folder/ca-rotation.js'
+import type { Rotation } from '../../../core/folder/ca-rotation.js'
 import { CertletError, InputError } from '../../../lib/errors.js'
 import { day } from '../../../lib/text.js'
 import { refuseOutdatedClients, requireClusterApi, signerLag } from './clients.js'
 import { refuseUntilNodesHaveCa, refuseWhileNeeded } from './dependents.js'
-import { isBeforeReissue, keyLocationNotices, noRotation, rotationStatus } from './describe.js'
+import { keyLocationNotices, noRotation, rotationStatus } from './describe.js'
 import { type ReissueOptions, type RotationReport, RotationSteps } from './steps.js'
 
 /** Retires the old CA, once nothing that certlet can check depends on it. It needs no key. */

@@ -1,7 +1,8 @@
 import type { KeyObject } from 'node:crypto'
 import { existsSync } from 'node:fs'
+import type { RotationPath } from '../../../core/ca-rotation/stages.js'
 import type { Context } from '../../../core/context/context.js'
-import { type CaHistory, knownCas, type Rotation, type RotationPath } from '../../../core/folder/ca-rotation.js'
+import { type CaHistory, knownCas, type Rotation } from '../../../core/folder/ca-rotation.js'
 import {
   caProblem,
   keyFileText,

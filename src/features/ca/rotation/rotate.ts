@@ -1,5 +1,6 @@
+import { hasOverlap, isAborting } from '../../../core/ca-rotation/stages.js'
 import type { Context } from '../../../core/context/context.js'
-import { hasOverlap, isAborting, type Rotation } from '../../../core/folder/ca-rotation.js'
+import type { Rotation } from '../../../core/folder/ca-rotation.js'
 import { isManagedByCertlet, usesSigner } from '../../../core/folder/managers.js'
 import type { Facts } from '../../../core/node/facts.js'
 import { refuseUnmanageable, refuseUnrestartable } from '../../../core/node/guards.js'

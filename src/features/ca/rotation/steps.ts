@@ -1,5 +1,6 @@
+import { hasOverlap } from '../../../core/ca-rotation/stages.js'
 import type { Context } from '../../../core/context/context.js'
-import { hasOverlap, type Rotation } from '../../../core/folder/ca-rotation.js'
+import type { Rotation } from '../../../core/folder/ca-rotation.js'
 import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { Journal, type JournalRun } from '../../../core/folder/journal.js'
 import { isRunningHere } from '../../../core/folder/lock/owner.js'

@@ -1,15 +1,13 @@
 import { existsSync, readFileSync, renameSync, rmSync } from 'node:fs'
 import { dirname } from 'node:path'
+import { type RotationStage, rolesOf } from '../../../core/ca-rotation/stages.js'
 import type { Context } from '../../../core/context/context.js'
 import {
   CA_ROTATION,
   type CaHistory,
-  hasOverlap,
-  isAborting,
   type KnownCa,
   knownCas,
   type Rotation,
-  type RotationStage,
   readCaHistory,
   writeCaHistory,
 } from '../../../core/folder/ca-rotation.js'
@@ -101,28 +99,14 @@ export class CaRotationStore {
   }
 }
 
-/** In each stage: the CA that signs, and the one that is trusted beside it. */
-const ROLES: Record<RotationStage, { signs: 'from' | 'to'; alsoTrusted?: 'from' | 'to' }> = {
-  publishing: { signs: 'from', alsoTrusted: 'to' },
-  waiting: { signs: 'from', alsoTrusted: 'to' },
-  reissuing: { signs: 'to', alsoTrusted: 'from' },
-  overlap: { signs: 'to', alsoTrusted: 'from' },
-  retiring: { signs: 'to' },
-  republishing: { signs: 'to', alsoTrusted: 'from' },
-  reverting: { signs: 'from', alsoTrusted: 'to' },
-  withdrawing: { signs: 'from' },
-}
-
 /** Where a new key is kept until the rotation is recorded. A key that a killed run left here has signed nothing. */
 export const draftKeyPath = (dir: string): string => `${caKeyPath(dir)}.draft`
 
 /** Brings pki/ to a stage. If interrupted it can be run again, and meanwhile no certificate is issued without its chain. */
 export function arrangeFiles(dir: string, rotation: Rotation): void {
-  const { signs, alsoTrusted } = ROLES[rotation.stage]
+  const { signs, alsoTrusted } = rolesOf(rotation)
   const signer = rotation[signs]
-  // Without an overlap, the old CA is dropped as soon as the new one signs.
-  const second =
-    alsoTrusted && (hasOverlap(rotation) || isAborting(rotation)) ? [rotation[alsoTrusted].certificate] : []
+  const second = alsoTrusted ? [rotation[alsoTrusted].certificate] : []
   const bundle = [signer.certificate, ...second, ...rotation.others]
   const crossCertificates = second.length > 0 ? rotation.toChain : []
   const chain = signs === 'from' ? rotation.fromChain : crossCertificates
