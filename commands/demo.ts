@@ -14,6 +14,8 @@ export default class DemoCommand extends CertletCommand {
     keep: Flags.boolean({ summary: 'Leave the nodes up until Ctrl-C, and print commands to try.' }),
   }
 
+  protected override readonly findsHomeFolder = false
+
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(DemoCommand)
     return runDemo(flags, stopSignal())

@@ -68,6 +68,8 @@ export default class Manifests extends CertletCommand {
     }),
   }
 
+  protected override readonly findsHomeFolder = false
+
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(Manifests)
     const { overlay, service } = flags

@@ -6,8 +6,8 @@ import { kubeFlags } from '../src/core/cli/kube-flags.js'
 import { loginFlags } from '../src/core/cli/login-flags.js'
 import { connectionFlags, rolloutFlags, rolloutOptions, timeoutOf } from '../src/core/cli/run-flags.js'
 import { checkNode } from '../src/core/folder/config/schema.js'
+import { parseImage } from '../src/core/folder/config/values.js'
 import { parseCidrs } from '../src/core/service/serve-flags.js'
-import { checkImage } from '../src/features/manifests/index.js'
 import { givenFields } from '../src/features/nodes/index.js'
 import { defaultFolder, openFolderOrNone, planSetup, planUndo, runPlan } from '../src/features/setup/index.js'
 import { parseSuffixes } from '../src/features/signer/index.js'
@@ -55,10 +55,12 @@ export default class Setup extends CertletCommand {
     }),
   }
 
+  protected override readonly findsHomeFolder = false
+
   protected async report(): Promise<Report> {
     const { flags, metadata } = await this.parse(Setup)
     const { image, kubeconfig, context } = flags
-    if (image !== undefined) checkImage(image)
+    if (image !== undefined) parseImage(image, '--image')
     const given = {
       ...rolloutOptions({ ...flags, role: undefined }),
       apiServerTimeoutMs: parseApiServerTimeout(flags['api-server-timeout']),

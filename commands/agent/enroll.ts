@@ -38,6 +38,8 @@ export default class AgentEnroll extends CertletCommand {
     }),
   }
 
+  protected override readonly findsHomeFolder = false
+
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(AgentEnroll)
     const given = {

@@ -17,6 +17,8 @@ export default class AgentRenew extends CertletCommand {
     force: Flags.boolean({ summary: 'Renew now, and restart the kubelet even if an upgrade looks half done.' }),
   }
 
+  protected override readonly findsHomeFolder = false
+
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(AgentRenew)
     const given = agentOverrides(flags)

@@ -12,6 +12,8 @@ export default class CertsRevoke extends CertletCommand {
     name: Args.string({ ignoreStdin: true, description: "A node's name, to put into the commands." }),
   }
 
+  protected override readonly findsHomeFolder = false
+
   protected async report(): Promise<Report> {
     const { args } = await this.parse(CertsRevoke)
     return explainRevocation(args.name)

@@ -49,6 +49,8 @@ export default class PkiImport extends CertletCommand {
     ...kubeFlags,
   }
 
+  protected override readonly findsHomeFolder = false
+
   protected async report(): Promise<Report> {
     const { argv, flags } = await this.parse(PkiImport)
     const { dir, 'from-node': from } = flags

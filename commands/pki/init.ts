@@ -45,6 +45,8 @@ export default class PkiInit extends CertletCommand {
     'key-on-control-planes': keyOnControlPlanesFlag,
   }
 
+  protected override readonly findsHomeFolder = false
+
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(PkiInit)
     const { dir, csr, encrypt, vault } = flags

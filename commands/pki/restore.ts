@@ -19,6 +19,8 @@ export default class PkiRestore extends CertletCommand {
     'dry-run': dryRunFlag,
   }
 
+  protected override readonly findsHomeFolder = false
+
   protected async report(): Promise<Report> {
     const { args, flags } = await this.parse(PkiRestore)
     const [{ file }, dryRun] = [args, Boolean(flags['dry-run'])]

@@ -13,6 +13,8 @@ export default class ServeEnrollment extends CertletCommand {
   ]
   static override flags = enrollmentFlags
 
+  protected override readonly findsHomeFolder = false
+
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(ServeEnrollment)
     return serve(flags, { name: 'enrollment', open: (parts) => openEnrollmentService(flags, parts) })

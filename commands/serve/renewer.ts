@@ -14,6 +14,8 @@ export default class ServeRenewer extends CertletCommand {
   ]
   static override flags = renewerFlags
 
+  protected override readonly findsHomeFolder = false
+
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(ServeRenewer)
     const options = await renewerOptions(flags)

@@ -14,6 +14,8 @@ export default class ServeSigner extends CertletCommand {
   ]
   static override flags = signerFlags
 
+  protected override readonly findsHomeFolder = false
+
   protected async report(): Promise<Report> {
     const { flags } = await this.parse(ServeSigner)
     const options = await signerOptions(flags)

@@ -21,9 +21,6 @@ export const UNEXPECTED_ARGUMENT = 'an argument belongs to no flag; it is not sh
 
 type Output = Record<string, unknown>
 
-/** These make a folder, need none, or run unattended, so they never take the one that setup made in ~/.certlet. */
-const OWN_FOLDER_RULE = /^(setup|demo|pki:(init|import|restore)|(serve|agent):.*)$/
-
 export abstract class CertletCommand extends Command {
   static override baseFlags = {
     dir: Flags.string({
@@ -35,6 +32,9 @@ export abstract class CertletCommand extends Command {
     }),
     json: Flags.boolean({ summary: 'Print one JSON document; progress stays on stderr.', helpGroup: 'GLOBAL' }),
   }
+
+  /** Whether the folder that setup made in ~/.certlet may stand in for --dir. Finding it asks the cluster. */
+  protected readonly findsHomeFolder: boolean = true
 
   protected abstract report(): Promise<Report>
 
@@ -53,8 +53,7 @@ export abstract class CertletCommand extends Command {
 
   async #findFolder(flags: Output): Promise<void> {
     // --control-plane may name another cluster than the kubeconfig does, or one whose API is down.
-    if (OWN_FOLDER_RULE.test(this.id ?? '') || flags['control-plane'] || !existsSync(join(homedir(), '.certlet')))
-      return
+    if (!this.findsHomeFolder || flags['control-plane'] || !existsSync(join(homedir(), '.certlet'))) return
     const { defaultDir } = await import('./default-dir.js')
     flags.dir = await defaultDir(flags)
   }

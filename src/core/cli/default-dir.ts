@@ -1,17 +1,15 @@
 import { SECOND } from '../../lib/duration.js'
 import { CertletError } from '../../lib/errors.js'
-import { KubeClient } from '../../lib/kube/client.js'
 import { clusterUid } from '../../lib/kube/cluster.js'
-import { loadKubeconfig } from '../../lib/kube/kubeconfig.js'
 import { printable } from '../../lib/text.js'
-import type { KubeOptions } from '../context/cluster-api.js'
+import { type KubeOptions, openClient } from '../context/cluster-api.js'
 import { findHomeFolder } from '../folder/home-folder.js'
 import { warningLine } from './error.js'
 
 const TIMEOUT_MS = 5 * SECOND
 
 export async function askClusterUid(kube: KubeOptions): Promise<string> {
-  const client = new KubeClient(await loadKubeconfig(kube), kube.timeoutMs)
+  const client = await openClient(kube)
   try {
     return await clusterUid(client, {})
   } finally {

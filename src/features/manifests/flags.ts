@@ -1,8 +1,8 @@
+import { parseImage } from '../../core/folder/config/values.js'
 import { parseCidrs, refuseUnusedFlags } from '../../core/service/serve-flags.js'
 import { InputError } from '../../lib/errors.js'
-import { isImage, parseKubeName } from '../../lib/kube/names.js'
+import { parseKubeName } from '../../lib/kube/names.js'
 import { KUBE_SYSTEM } from '../../lib/kube/object.js'
-import { quoted } from '../../lib/text.js'
 import { parseSanList } from '../../lib/x509/names.js'
 import { parseSuffixes } from '../signer/index.js'
 
@@ -24,15 +24,6 @@ export type ManifestFlags = {
   output?: string | undefined
 }
 
-export function checkImage(image: string, example = 'registry.example.com/library/node:24'): void {
-  if (isImage(image)) return
-  throw new InputError(
-    'bad-flag',
-    `--image ${quoted(image)} is not the name of an image`,
-    `Give one such as ${example}.`,
-  )
-}
-
 /** Returns the pod's further arguments. It refuses the flags that the pod would refuse when it starts. */
 export function checkFlags(flags: ManifestFlags): string[] {
   const { service, overlay, namespace, image } = flags
@@ -45,7 +36,7 @@ export function checkFlags(flags: ManifestFlags): string[] {
     const hint = "Name the tenant's namespace."
     throw new InputError('bad-flag', `the isolated overlay puts nothing in ${KUBE_SYSTEM}`, hint)
   }
-  if (image !== undefined) checkImage(image, 'registry.example.com/certlet:0.1.0')
+  if (image !== undefined) parseImage(image, '--image')
   return [
     ...parseCidrs('allow-cidr', flags['allow-cidr']).map((cidr) => `--allow-cidr=${cidr}`),
     ...parseSuffixes(flags['allow-dns-suffix']).map((suffix) => `--allow-dns-suffix=${suffix}`),

@@ -1,2 +1,2 @@
-export { checkImage, missingSettings, OVERLAYS, SERVICES } from './flags.js'
+export { missingSettings, OVERLAYS, SERVICES } from './flags.js'
 export { makeManifests, toStream, writeManifests } from './manifests.js'

@@ -9,7 +9,7 @@ import { namesOf } from '../../lib/collections.js'
 import { listed, shellWord } from '../../lib/text.js'
 import { getsCaKey } from '../kubelet-certs/index.js'
 import { describeSecret } from '../signer/index.js'
-import { CA_SECRET_LOCATION } from './folder-step.js'
+import { CA_SECRET_LOCATION } from './ca-secret.js'
 import type { SetupOptions } from './options.js'
 
 interface KeyUse {

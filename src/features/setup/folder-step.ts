@@ -11,13 +11,11 @@ import { type Certificate, matchesKey } from '../../lib/x509/certificate.js'
 import { CA_NAME, makeCa } from '../../lib/x509/issue.js'
 import { generateKey, parsePrivateKey } from '../../lib/x509/keys.js'
 import { importCa, initPki } from '../ca/index.js'
-import { describeSecret, heldCertificates, secretPath } from '../signer/index.js'
+import { describeSecret, heldCertificates } from '../signer/index.js'
 import { readPublishedBundle } from '../trust/index.js'
-import { CA_SECRET, SIGNER_NAMESPACE } from './install/names.js'
+import { CA_SECRET_LOCATION, findCaSecret } from './ca-secret.js'
 import type { SetupOptions } from './options.js'
 import type { Step } from './step.js'
-
-export const CA_SECRET_LOCATION = { namespace: SIGNER_NAMESPACE, name: CA_SECRET, infra: false }
 
 export interface FolderPlan {
   steps: Step[]
@@ -36,7 +34,7 @@ export async function planFolder(context: Context, api: ClusterApi, options: Set
     return { steps: [folderStep(dir, 'around the kubelet CA that is there', init)], plannedCa: readBundle(dir)[0] }
 
   refusePendingCaRequest(dir)
-  const secret = await api.client.find<Secret>(secretPath(CA_SECRET_LOCATION))
+  const secret = await findCaSecret(api.client)
   if (secret) return planRecovery(dir, api, secret, options)
   // A new CA signs nothing that exists, so any other new CA gives the same plan.
   const plannedCa = makeCa(await generateKey('p256'), { name: CA_NAME })

@@ -1,13 +1,11 @@
 import type { ClusterApi } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
-import { isSameLocation, readCaSecretLocations } from '../../core/folder/ca-secret-locations.js'
 import { InputError } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
-import type { Secret } from '../../lib/kube/object.js'
 import { listed } from '../../lib/text.js'
 import { pushCa } from '../ca/index.js'
-import { describeSecret, heldCertificates, holdsOwnCa, secretPath } from '../signer/index.js'
-import { CA_SECRET_LOCATION } from './folder-step.js'
+import { describeSecret, heldCertificates } from '../signer/index.js'
+import { CA_SECRET_LOCATION, findCaSecret, isCaSecretRecorded, refuseForeignSecret } from './ca-secret.js'
 import { planSigner, planSignerNamespace, readInstalled } from './install/install.js'
 import { DEFAULT_IMAGE, SIGNER_NAMESPACE } from './install/names.js'
 import { findAllowedNames, onlyGiven } from './join/allowed-names.js'
@@ -94,12 +92,9 @@ async function needsPush(context: Context, client: KubeClient): Promise<boolean>
     const hint = 'Deploy a signer with --vault first, as docs/vault.md says. setup then keeps it, and does the rest.'
     throw new InputError('key-in-vault', "Vault signs for this folder, and setup's signer has no login to Vault", hint)
   }
-  const secret = await client.find<Secret>(secretPath(CA_SECRET_LOCATION))
-  const isRecorded = readCaSecretLocations(folder.dir).some((each) => isSameLocation(each, CA_SECRET_LOCATION))
+  const secret = await findCaSecret(client)
+  const isRecorded = isCaSecretRecorded(context)
   if (isRecorded && heldCertificates(secret)[0]?.fingerprint === cas.bundle[0].fingerprint) return false
-  if (secret && !holdsOwnCa(context, secret)) {
-    const cause = `${describeSecret(CA_SECRET_LOCATION)} holds a CA that this folder never had`
-    throw new InputError('foreign-ca', cause, 'This cluster was set up from another folder. Name that one with --dir.')
-  }
+  if (secret) refuseForeignSecret(context, secret)
   return true
 }

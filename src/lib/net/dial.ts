@@ -7,6 +7,7 @@ export const MAX_TIMER_MS = 2 ** 31 - 1
 
 export const withoutBrackets = (host: string): string => host.replace(/^\[|\]$/g, '')
 export const hostOf = (url: URL): string => withoutBrackets(url.hostname)
+export const isLoopback = (host: string): boolean => /^(localhost|127(\.\d+){3}|::1)$/.test(host)
 export const hostPort = (host: string, port: number | string): string =>
   `${host.includes(':') ? `[${host}]` : host}:${port}`
 

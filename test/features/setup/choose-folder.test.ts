@@ -54,6 +54,8 @@ test("later commands take the folder of the kubeconfig's cluster, and no other",
   expect(await shown()).toMatchObject({ result: 'found', stderr: expect.stringContaining(folderOf(uid)) })
   expect((await shown(' --dir .')).result).toBe('no-ca')
   expect(await shown('', {})).toMatchObject({ result: 'no-ca', stderr: expect.stringContaining('~/.certlet') })
+  expect((await certlet.json('certs revoke', {})).stderr).toBe('')
+  expect((await certlet.json('manifests', {})).stderr).toBe('')
 
   await certlet.ok('pki init', kube)
   expect(await shown()).toMatchObject({ result: 'found', stderr: '' })

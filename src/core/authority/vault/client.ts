@@ -2,12 +2,13 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import * as z from 'zod/mini'
 import { SECOND } from '../../../lib/duration.js'
 import { CertletError, codeOf, messageOf } from '../../../lib/errors.js'
+import { hostOf, isLoopback } from '../../../lib/net/dial.js'
 import { HttpClient, type HttpRequest, type HttpResponse } from '../../../lib/net/http.js'
 import { failureOnRoute, ProxyError } from '../../../lib/net/proxy-failures.js'
 import { describeRoute, type Route, withBypassHint, withInterceptionHint } from '../../../lib/net/route.js'
 import { parseJson } from '../../../lib/parse-json.js'
 import { printable, shorten } from '../../../lib/text.js'
-import { type AppRole, isLoopback, routeToVault, type VaultAccess } from './environment.js'
+import { type AppRole, routeToVault, type VaultAccess } from './environment.js'
 
 const TIMEOUT = 30 * SECOND
 const RETRIES = 3
@@ -109,7 +110,7 @@ export class VaultClient {
       throw new CertletError('vault-address', cause, 'Set VAULT_ADDR to the active server.')
     }
     const url = URL.canParse(location) ? new URL(location) : undefined
-    const isLocal = url?.protocol === 'http:' && this.access.address.protocol === 'http:' && isLoopback(url)
+    const isLocal = url?.protocol === 'http:' && this.access.address.protocol === 'http:' && isLoopback(hostOf(url))
     if (url && (url.protocol === 'https:' || isLocal)) return new URL(url.origin)
     const cause = `Vault redirects to ${url?.origin ?? 'no address'}, to which the token would travel unencrypted`
     throw new CertletError('vault-address', cause, "Set VAULT_ADDR to the active server, or correct Vault's api_addr.")

@@ -9,7 +9,7 @@ import { createSecureContext } from 'node:tls'
 import * as z from 'zod/mini'
 import { parseDuration } from '../../../lib/duration.js'
 import { codeOf, InputError, messageOf } from '../../../lib/errors.js'
-import { hostOf } from '../../../lib/net/dial.js'
+import { hostOf, isLoopback } from '../../../lib/net/dial.js'
 import type { TlsOptions } from '../../../lib/net/handshake.js'
 import { parseProxy } from '../../../lib/net/proxy.js'
 import { type Route, routeFromEnvironment } from '../../../lib/net/route.js'
@@ -44,8 +44,6 @@ const extraHeaders = z.record(
 
 const variable = (name: string): string | undefined => process.env[name]?.trim() || undefined
 
-export const isLoopback = (url: URL): boolean => /^(localhost|127(\.\d+){3}|::1)$/.test(hostOf(url))
-
 export function readVaultAccess(): VaultAccess {
   const agent = variable('VAULT_AGENT_ADDR')
   // As in Vault's own client, a Vault Agent comes first. One on a Unix socket is ignored.
@@ -69,7 +67,8 @@ export function routeToVault(server: URL, env = process.env): Route {
   const source = ['VAULT_PROXY_ADDR', 'VAULT_HTTP_PROXY'].find((name) => env[name]?.trim())
   if (!source) return routeFromEnvironment(server, env)
   const proxy = parseProxy(env[source] ?? '', source)
-  if (server.protocol === 'https:' || isLoopback(proxy.url)) return { proxy, source, bypassHint: `unset ${source}` }
+  if (server.protocol === 'https:' || isLoopback(hostOf(proxy.url)))
+    return { proxy, source, bypassHint: `unset ${source}` }
   const cause = `the token for ${server.origin} would travel unencrypted to the proxy in ${source}`
   throw new InputError('vault-address', cause, `Unset ${source}, or give VAULT_ADDR an https:// address.`)
 }
@@ -81,7 +80,7 @@ function readAddress(name: string): URL {
   if (!text) throw refusal(`the CA key is in Vault, and ${name} is not set`)
   const url = URL.canParse(text) ? new URL(text) : undefined
   if (url?.protocol !== 'https:' && url?.protocol !== 'http:') throw refusal(`${name} is not an https:// address`)
-  if (url.protocol === 'https:' || isLoopback(url)) return url
+  if (url.protocol === 'https:' || isLoopback(hostOf(url))) return url
   throw refusal(`${name} is ${url.origin}, to which the token would travel unencrypted`)
 }
 

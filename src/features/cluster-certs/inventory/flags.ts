@@ -3,7 +3,7 @@ import { mapping, readYaml } from '../../../core/node/kubelet-settings.js'
 import { localAddress } from '../../../core/node/static-pods.js'
 import { tryOr } from '../../../lib/errors.js'
 import { flagName } from '../../../lib/kube/container.js'
-import { hostOf } from '../../../lib/net/dial.js'
+import { hostOf, isLoopback } from '../../../lib/net/dial.js'
 
 export type Flags = ReadonlyMap<string, string>
 
@@ -45,8 +45,6 @@ export function readEtcdConfig(text: string): Flags {
 export function urlsIn(list = ''): URL[] {
   return list.split(',').flatMap((text) => tryOr([], () => new URL(text)))
 }
-
-export const isLoopback = (host: string): boolean => /^(127\.|::1$|localhost$)/.test(host)
 
 /** Where the node dials one of etcd's lists of listeners. Undefined if none has TLS. */
 export function tlsAddressIn(list: string | undefined): string | undefined {

@@ -1,9 +1,9 @@
 // Where a control plane keeps each certificate: where a flag says, or else where kubeadm puts it.
 import { posix } from 'node:path'
-import { hostOf } from '../../../lib/net/dial.js'
+import { hostOf, isLoopback } from '../../../lib/net/dial.js'
 import type { CaName, Leaf } from '../model.js'
 import { type FoundComponent, fileOf } from './components.js'
-import { isLoopback, urlsIn } from './flags.js'
+import { urlsIn } from './flags.js'
 
 export type LeafRole = Pick<Leaf, 'name' | 'ca' | 'usedBy'>
 

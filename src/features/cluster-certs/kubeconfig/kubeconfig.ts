@@ -1,6 +1,7 @@
 import { CertletError } from '../../../lib/errors.js'
 import { embedded, kubeconfigText } from '../../../lib/kube/kubeconfig-text.js'
 import { isApiServerUrl } from '../../../lib/kube/node-identity.js'
+import { hostOf, isLoopback } from '../../../lib/net/dial.js'
 import { day, quoted } from '../../../lib/text.js'
 import { type Certificate, toPem } from '../../../lib/x509/certificate.js'
 import { clientContents } from '../../../lib/x509/contents.js'
@@ -31,7 +32,6 @@ export interface NewKubeconfig {
 }
 
 const CLUSTER_NAME = 'kubernetes'
-const LOOPBACK = /^(localhost|127\.[\d.]+|\[::1\])$/
 
 /** Makes a key on this machine, has a control plane sign for it, and logs in with it. It changes no node. */
 export async function makeKubeconfig(context: ClusterContext, options: KubeconfigOptions): Promise<NewKubeconfig> {
@@ -57,7 +57,7 @@ export async function makeKubeconfig(context: ClusterContext, options: Kubeconfi
     for (const group of grant.groups.filter((name) => name.includes(',') && !name.includes('=')))
       context.progress.warn(`${quoted(group)} is one group; for several, repeat --as-group`)
     await update?.({ certificate: tls.cert, key: tls.key })
-    if (!update && LOOPBACK.test(new URL(server).hostname) && source.spec.via !== 'local')
+    if (!update && isLoopback(hostOf(new URL(server))) && source.spec.via !== 'local')
       context.progress.warn(`like admin.conf, it names the server ${server}; to use it off the node, change that`)
     const names = { cluster: CLUSTER_NAME, user: grant.user, context: `${grant.user}@${CLUSTER_NAME}` }
     const user = { 'client-certificate-data': embedded(tls.cert), 'client-key-data': embedded(tls.key) }

@@ -9,6 +9,7 @@ import { parseNoProxy } from '../../../core/proxy/no-proxy.js'
 import { hostsOf, loginFor, readLogins, STORED_CA, STORED_LOGINS } from '../../../core/proxy/store.js'
 import { isNone, parseHttpProxy, parseSshProxy } from '../../../core/proxy/values.js'
 import { InputError } from '../../../lib/errors.js'
+import { hostOf, isLoopback } from '../../../lib/net/dial.js'
 import { type Credentials, portOf } from '../../../lib/net/proxy.js'
 import { copyOfCa } from './ca.js'
 import { askLogin, type CredentialsRequest, parseSourceFlags, refuseTwoSources, spaceNotices } from './credentials.js'
@@ -94,8 +95,7 @@ function parseUrlFlag(text: string | undefined, flag: string, notices: string[])
     notices.push(`Each %XX in the URL's credentials was ${reading}. If that is wrong, give them with --username.`)
   }
   if (!/:\d+(\/|\s*$)/.test(text.slice(at + 1))) notices.push(`${url.origin} has no port, so ${portOf(url)} is used.`)
-  if (/^(localhost|127\.[\d.]+|\[::1\])$/.test(url.hostname))
-    notices.push(`On a node, ${url.hostname} is that node itself.`)
+  if (isLoopback(hostOf(url))) notices.push(`On a node, ${url.hostname} is that node itself.`)
   return { url: url.origin, credentials }
 }
 

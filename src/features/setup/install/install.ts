@@ -1,11 +1,11 @@
 // Plans the signer and the renewer. Planning writes nothing, and throws whatever can be refused beforehand.
 
+import { parseImage } from '../../../core/folder/config/values.js'
 import { InputError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { flagValues } from '../../../lib/kube/container.js'
 import { type ClusterPlan, nothing } from '../../../lib/kube/plan.js'
 import { printable } from '../../../lib/text.js'
-import { checkImage } from '../../manifests/index.js'
 import { planObjects, refuseMissingRights } from './apply.js'
 import { ownBundle, planBundle } from './bundle.js'
 import { hasSetupLabel, isFromSetup, type Manifest, pathOf } from './kinds.js'
@@ -70,7 +70,7 @@ async function planComponent(
   first: Manifest[] = [],
 ): Promise<ClusterPlan> {
   const { image = DEFAULT_IMAGE, flags } = options
-  checkImage(image)
+  parseImage(image, '--image')
   const bundle = ownBundle()
   const { deployment, others } = componentObjects(component)
   refuseDowngrade(await client.find(pathOf(deployment)), component, bundle.version)

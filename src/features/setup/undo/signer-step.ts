@@ -1,22 +1,14 @@
 import { existsSync } from 'node:fs'
 import type { Context } from '../../../core/context/context.js'
-import { isSameLocation, readCaSecretLocations } from '../../../core/folder/ca-secret-locations.js'
 import { caCertificatePath, caKeyPath, checkCaKey } from '../../../core/folder/ca-store.js'
 import { keepCaKeysOutOfGit } from '../../../core/folder/git-guard.js'
-import { InputError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
-import { type Secret, secretText } from '../../../lib/kube/object.js'
+import { secretText } from '../../../lib/kube/object.js'
 import { type ClusterPlan, joinPlans } from '../../../lib/kube/plan.js'
 import { parsePrivateKey } from '../../../lib/x509/keys.js'
 import { importCa, pushCa } from '../../ca/index.js'
-import {
-  describeSecret,
-  heldCertificates,
-  holdsOwnCa,
-  planInventoryConfigMapDeletion,
-  secretPath,
-} from '../../signer/index.js'
-import { CA_SECRET_LOCATION } from '../folder-step.js'
+import { describeSecret, heldCertificates, planInventoryConfigMapDeletion } from '../../signer/index.js'
+import { CA_SECRET_LOCATION, findCaSecret, isCaSecretRecorded, refuseForeignSecret } from '../ca-secret.js'
 import { findOtherSigner } from '../install/other-signer.js'
 import { planSignerRemoval } from '../install/uninstall.js'
 import type { SetupOptions } from '../options.js'
@@ -24,18 +16,13 @@ import { apiOf, apiStep, type Step } from '../step.js'
 
 const SECRET = describeSecret(CA_SECRET_LOCATION)
 
-export const findCaSecret = (client: KubeClient) => client.find<Secret>(secretPath(CA_SECRET_LOCATION))
-
 /** Refuses another folder's cluster. If this folder lacks the CA key, the Secret may hold the last copy. */
 export async function planKeyCopy(context: Context, { caKeyFile }: SetupOptions): Promise<Step[]> {
   const { dir, cas } = context
   const secret = await findCaSecret((await apiOf(context)).client)
   // A lost folder is made anew, with the Secret's key.
   if (!secret || !existsSync(caCertificatePath(dir))) return []
-  if (!holdsOwnCa(context, secret)) {
-    const hint = 'This cluster was set up from another folder. Name that one with --dir.'
-    throw new InputError('foreign-ca', `${SECRET} holds a CA that this folder never had`, hint)
-  }
+  refuseForeignSecret(context, secret)
   if (caKeyFile !== undefined || existsSync(caKeyPath(dir))) {
     checkCaKey(dir, caKeyFile, cas.bundle[0])
     return []
@@ -67,7 +54,7 @@ export function planSignerUndo(context: Context): Promise<Step[]> {
 
 /** It must come last, as it connects anew. The Secret may have gone with its namespace, and is then only forgotten. */
 async function planSecretRemoval(context: Context, client: KubeClient): Promise<ClusterPlan> {
-  const isRecorded = readCaSecretLocations(context.folder.dir).some((each) => isSameLocation(each, CA_SECRET_LOCATION))
+  const isRecorded = isCaSecretRecorded(context)
   const apply = async () => void (await pushCa(context, { action: 'delete', ...CA_SECRET_LOCATION, force: false }))
   const steps = isRecorded || (await findCaSecret(client)) ? [{ title: `delete ${SECRET}`, diff: '', apply }] : []
   return { steps, notices: [] }
