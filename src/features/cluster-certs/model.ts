@@ -1,4 +1,5 @@
 // kubeadm's certificates, as one node holds and uses them. The names are those of `kubeadm certs check-expiration`.
+import type { KeyObject } from 'node:crypto'
 import type { Facts } from '../../core/node/facts.js'
 import type { CertletError } from '../../lib/errors.js'
 import type { Certificate, Chain } from '../../lib/x509/certificate.js'
@@ -27,6 +28,49 @@ export interface CaFile {
   certificates: Chain
   /** Undefined for an external CA, and on a worker. If it matches, it is the first certificate's. */
   key: { path: string; matches: boolean } | undefined
+}
+
+/** A component's setting that names a copy of a CA. */
+export interface CaUse {
+  component: ComponentName
+  /** Without dashes. A kubeconfig's CA has `kubeconfig`, and the kubelet's clientCAFile has `client-ca-file`. */
+  flag: string
+}
+
+/** A place on a node that holds CA certificates. A file with several names, by way of links, is one copy. */
+export interface CaCopy {
+  /** The CA that it is there for. It may hold others too, or only others. */
+  name: CaName
+  path: string
+  storage: 'file' | 'embedded'
+  /** Empty if there is a `problem`. */
+  certificates: Certificate[]
+  /** Why it cannot be read. */
+  problem?: string | undefined
+  /** Empty if no process reads it, as for `admin.conf`. */
+  readBy: CaUse[]
+  /** For a kubeconfig: how many of its clusters embed these same certificates. */
+  clusters?: number
+}
+
+/** A file in which kubeadm or the controller manager looks for a CA's key. */
+export interface CaKeyFile {
+  path: string
+  publicKey: KeyObject
+}
+
+/** A certificate and a key with which the controller manager signs CSRs, by its manifest. */
+export interface CsrSigner {
+  /** The flags are PREFIX-cert-file and PREFIX-key-file. */
+  flagPrefix: string
+  certificatePath: string
+  certificates: Certificate[]
+}
+
+export interface CsrSigning {
+  /** Undefined if the controller manager is no static pod. The values of its environment are hidden in the text. */
+  manifest: { path: string; text: string } | undefined
+  signers: CsrSigner[]
 }
 
 /** Paths are the host's own, not a container's. A kubelet's rotated login has one path for both. */
@@ -79,6 +123,11 @@ export interface NodePki {
   cas: CaFile[]
   /** The CAs whose files should be there, and cannot be read. On a control plane, each is among the `faults` too. */
   unreadableCas: { name: CaName; path: string; problem: string }[]
+  caCopies: CaCopy[]
+  /** Empty on a worker, and on a node without openssl. */
+  caKeys: CaKeyFile[]
+  /** Undefined on a node without a controller manager. */
+  csrSigning: CsrSigning | undefined
   /** Empty on a machine that has not joined. Two leaves may share their files, as Kubespray's etcd does. */
   leaves: Leaf[]
   /** Empty on a worker. */
@@ -97,3 +146,40 @@ export interface Replacement {
   chain: Chain
   keyPath: string
 }
+
+/** New content for a copy of a CA. */
+export interface CopyEdit {
+  kind: 'copy'
+  /** The CA that changes in it. */
+  name: CaName
+  copy: CaCopy
+  certificates: Certificate[]
+  /** The same certificates, by which of the copy's each takes the place of. */
+  places: Certificate[][]
+}
+
+/** Puts the key of `signer`, from the file `from` on the node, in the file `path`. */
+export interface KeyEdit {
+  kind: 'key'
+  name: CaName
+  path: string
+  from: string
+  signer: Certificate
+}
+
+/** Changes the files that the controller manager signs with. The kubelet then replaces its pod. */
+export interface ManifestEdit {
+  kind: 'manifest'
+  name: 'ca'
+  path: string
+  /** The text before and after, as in `CsrSigning`. They have as many lines. */
+  before: string
+  after: string
+  /** The flags that change, without dashes, and their new values. */
+  flags: ReadonlyMap<string, string>
+  /** The node's files that these values name. */
+  files: string[]
+  signers: CsrSigner[]
+}
+
+export type CaEdit = CopyEdit | KeyEdit | ManifestEdit

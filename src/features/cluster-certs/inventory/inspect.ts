@@ -44,7 +44,13 @@ export async function inspectPki(node: RemoteNode, role: Role): Promise<NodePki>
   const facts = readFacts(reply, askedAt)
   const login = readKubeletLogin(reply, clockOf(facts))
   const logins = login ? [login] : []
-  const kubelet = { facts, kubeletServing: (await handshakeIfListening(node, facts))?.chain[0] }
+  const kubelet = {
+    facts,
+    caCopies: [],
+    caKeys: [],
+    csrSigning: undefined,
+    kubeletServing: (await handshakeIfListening(node, facts))?.chain[0],
+  }
   if (role === 'control-plane') {
     const found = await inspectControlPlane(node, await findComponents(node, reply), facts)
     return { ...kubelet, ...found, leaves: [...found.leaves, ...logins] }
