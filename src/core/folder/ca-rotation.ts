@@ -1,22 +1,12 @@
 import { join } from 'node:path'
 import * as z from 'zod/mini'
-import { type Certificate, holdsCertificates, parseCertificates, toPem } from '../../lib/x509/certificate.js'
+import { certificate, certificates } from '../../lib/x509/codecs.js'
 import { ROTATION_PATHS, ROTATION_STAGES } from '../ca-rotation/stages.js'
 import { STATE } from './storage/append-log.js'
 import { readStateFile, writeStateFile } from './storage/state-file.js'
 
 export const CA_ROTATION = `${STATE}/ca-rotation.json`
 const VERSION = 1
-
-const holdsPem = z.string().check(z.refine(holdsCertificates))
-const certificate = z.codec(holdsPem, z.custom<Certificate>(), {
-  decode: (text) => parseCertificates(text)[0] as Certificate,
-  encode: ({ pem }) => pem,
-})
-const certificates = z.codec(z.union([z.literal(''), holdsPem]), z.custom<Certificate[]>(), {
-  decode: parseCertificates,
-  encode: toPem,
-})
 
 /** `key` is where the CA's key was last seen. If it is `lost`, a node may hold the only copy. */
 const knownCa = z.object({ certificate, key: z.enum(['folder', 'elsewhere', 'lost']) })

@@ -1,6 +1,17 @@
 export { knownControlPlanes, openControlPlanes } from './access/control-planes.js'
 export { type ClusterContext, type ClusterFlags, clusterFlags, withCluster } from './access/flags.js'
 export { accessFlagsOf } from './access/repeat-flags.js'
+export {
+  CA_NAMES,
+  type CaChange,
+  type CaPair,
+  type CaRecord,
+  type ClusterRotation,
+  keptCertificatePath,
+  keptKeyPath,
+} from './ca/record.js'
+export { caRecordOf, writeCaRecord } from './ca/store.js'
+export { bundleFor, type CaTarget, targetsOf } from './ca/targets.js'
 export { parseIdentity } from './kubeconfig/identity.js'
 export { makeKubeconfig } from './kubeconfig/kubeconfig.js'
 export { kubeconfigReport, makeStdoutPrivate, updateReport } from './kubeconfig/output.js'

@@ -3,8 +3,9 @@ import type { KeyObject } from 'node:crypto'
 import type { Facts } from '../../core/node/facts.js'
 import type { CertletError } from '../../lib/errors.js'
 import type { Certificate, Chain } from '../../lib/x509/certificate.js'
+import type { CA_NAMES, CaRecord } from './ca/record.js'
 
-export type CaName = 'ca' | 'etcd-ca' | 'front-proxy-ca'
+export type CaName = (typeof CA_NAMES)[number]
 
 export type ComponentName = 'kube-apiserver' | 'etcd' | 'kube-controller-manager' | 'kube-scheduler' | 'kubelet'
 
@@ -136,6 +137,12 @@ export interface NodePki {
   loopback: Certificate | undefined
   /** What the kubelet serves, if it does. */
   kubeletServing: Certificate | undefined
+  /** kubeadm's certificates folder. */
+  pkiFolder: string
+  /** This control plane's copy. `caRecordOf` gives the cluster's. */
+  caRecord: CaRecord | undefined
+  /** The CA keys that a rotation keeps here, each by its `keptNameOf`. */
+  keptKeys: string[]
   /** What forbids a change, such as a second manifest for one static pod. */
   faults: CertletError[]
 }

@@ -76,7 +76,7 @@ export class Candidate {
       (this.#isRecorded ? undefined : reported) ??
       this.spec.name
     if (!this.#isRecorded) node.spec = { ...this.spec, name: nodeName }
-    return { spec: node.spec, node, pki, nodeName, unfinishedSince: this.#host?.unfinishedSince }
+    return { spec: node.spec, node, pki, nodeName, isClaim: this.isClaim, unfinishedSince: this.#host?.unfinishedSince }
   }
 
   async close(): Promise<void> {

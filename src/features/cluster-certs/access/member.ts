@@ -12,6 +12,8 @@ export interface Member {
   /** As last read, or as a renewal has left it. */
   pki: NodePki
   readonly nodeName: string
+  /** The cluster's Nodes led to it: the operator did not choose it. */
+  readonly isClaim: boolean
   /** When a renewal began that has not finished, by the node's clock. */
   readonly unfinishedSince: Date | undefined
 }

@@ -68,6 +68,7 @@ emit_listed_files() {
   for_each_line emit_key_file "$key_files"
   for_each_line emit_kubeconfig_file "$kubeconfigs"
   for_each_line emit_mounted_kubeconfig "$mounted_kubeconfigs"
+  emit_kept_files
 }
 
 # append_handshake NAME HOST:PORT [OPTION…] copies its input, and then adds what was served.

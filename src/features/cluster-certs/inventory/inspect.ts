@@ -7,6 +7,8 @@ import type { Reply } from '../../../core/node/reply.js'
 import type { NodeScript, Parameters } from '../../../core/node/script.js'
 import { MAX_MANIFEST_BYTES } from '../../../core/node/static-pods.js'
 import { CertletError } from '../../../lib/errors.js'
+import { keptParameters, readKeptFiles } from '../ca/kept.js'
+import keptSource from '../ca/kept.sh?raw'
 import type { Leaf, NodePki } from '../model.js'
 import { readCas, readKubeletCa } from './cas.js'
 import {
@@ -32,7 +34,11 @@ const CONTROL_PLANE: NodeScript = {
   sources: [filesSource, componentsSource],
 }
 const ETCD_CONFIG: NodeScript = { entry: 'read_etcd_config', uses: ['kubeconfig'], sources: [componentsSource] }
-const FILES: NodeScript = { entry: 'inspect_files', uses: ['kubeconfig', 'handshake'], sources: [filesSource] }
+const FILES: NodeScript = {
+  entry: 'inspect_files',
+  uses: ['kubeconfig', 'handshake'],
+  sources: [filesSource, keptSource],
+}
 
 const LOOPBACK_NAME = 'apiserver-loopback-client'
 /** An etcd that starts without a quorum opens its client port, and answers nothing there. */
@@ -56,7 +62,8 @@ export async function inspectPki(node: RemoteNode, role: Role): Promise<NodePki>
     return { ...kubelet, ...found, leaves: [...found.leaves, ...logins] }
   }
   const cas = readKubeletCa(reply.about('kubelet-login'))
-  return { ...kubelet, ...cas, leaves: logins, components: [], loopback: undefined, faults: [] }
+  const kept = { pkiFolder: node.settings.apiServerPkiDir, caRecord: undefined, keptKeys: [] }
+  return { ...kubelet, ...cas, ...kept, leaves: logins, components: [], loopback: undefined, faults: [] }
 }
 
 async function findComponents(node: RemoteNode, reply: Reply): Promise<FoundComponent[]> {
@@ -79,8 +86,10 @@ async function inspectControlPlane(node: RemoteNode, components: FoundComponent[
     layout.cas,
     leaves.map(({ ca }) => ca),
   )
+  const kept = readKeptFiles(reply, layout.folder)
   const restore = 'Restore it from a backup, or copy it from another control plane.'
   return {
+    ...kept,
     cas,
     unreadableCas,
     leaves,
@@ -89,6 +98,7 @@ async function inspectControlPlane(node: RemoteNode, components: FoundComponent[
     faults: [
       ...components.flatMap((component) => componentFault(component) ?? []),
       ...unreadableCas.map(({ problem }) => new CertletError('unreadable-ca', problem, restore)),
+      ...kept.faults,
     ],
   }
 }
@@ -106,9 +116,10 @@ function readLeaves(reply: Reply, layout: Layout, components: readonly FoundComp
   return [...pairs, ...logins]
 }
 
-function fileParameters({ cas, pairs, kubeconfigs }: Layout): Parameters {
+function fileParameters({ folder, cas, pairs, kubeconfigs }: Layout): Parameters {
   const lines = (paths: (string | undefined)[]): string => [...new Set(paths)].join('\n').replaceAll('\0', '')
   return {
+    ...keptParameters(folder),
     certificate_files: lines([...cas.flatMap((ca) => [ca.path, ...ca.otherPaths]), ...pairs.map(({ path }) => path)]),
     key_files: lines([...cas.flatMap(({ keyPaths }) => keyPaths), ...pairs.map(({ keyPath }) => keyPath)]),
     kubeconfigs: lines(kubeconfigs.map(({ path }) => path)),

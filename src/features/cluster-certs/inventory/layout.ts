@@ -31,6 +31,7 @@ export interface KubeconfigLocation extends Location, LeafRole {
 }
 
 export interface Layout {
+  folder: string
   cas: CaLocation[]
   pairs: PairLocation[]
   kubeconfigs: KubeconfigLocation[]
@@ -80,6 +81,7 @@ export function layoutOf(
   const hasEtcd = etcd !== undefined || mayUseOwnEtcd(api, ownAddresses)
   const pairs = PAIRS.filter(({ name }) => hasEtcd || !name.startsWith('etcd-'))
   return {
+    folder,
     cas: [
       locateCa(
         'ca',

@@ -1,0 +1,74 @@
+// The cluster's record of CA changes: which control plane's copy counts, and writing it to all of them.
+import type { NodeScript } from '../../../core/node/script.js'
+import { isSameCa } from '../../../lib/x509/ca-identity.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import type { ControlPlane } from '../issue/authority.js'
+import { caCertificatesOf } from '../lookup.js'
+import type { CaName, NodePki } from '../model.js'
+import { type CaPair, type CaRecord, formatCaRecord, keptFolderOf } from './record.js'
+import storeSource from './store.sh?raw'
+import { signerAfter, targetsOf, trusts } from './targets.js'
+
+const WRITE: NodeScript = { entry: 'write_record', uses: ['lock'], sources: [storeSource] }
+const MAX_RETIRED = 24
+
+interface Holder {
+  pki: NodePki
+  /** Only a Node's own word says that this host is a control plane. */
+  readonly isClaim?: boolean
+}
+
+/** The latest copy. The first member is one that the operator chose, and its CAs are the cluster's. */
+export function caRecordOf(members: readonly Holder[]): CaRecord | undefined {
+  const [chosen] = members
+  if (!chosen) return undefined
+  const recordsOf = (holders: readonly Holder[]) => holders.flatMap(({ pki }) => pki.caRecord ?? [])
+  const own = recordsOf(members.filter(({ isClaim }) => !isClaim))
+  // A control plane that joined later has no copy.
+  const records = own.length > 0 ? own : recordsOf(members).filter((record) => vouchesFor(chosen.pki, record))
+  const [latest] = records.toSorted((one, other) => other.sequence - one.sequence)
+  return latest && withoutForeignCas(latest, chosen.pki)
+}
+
+const holds = (pki: NodePki, name: CaName, ca: Certificate): boolean =>
+  caCertificatesOf(pki, name).some((held) => isSameCa(held, ca))
+
+/** Whether the record would make no node trust a CA that this one does not. */
+function vouchesFor(pki: NodePki, record: CaRecord): boolean {
+  return targetsOf(record).every(({ name, signer, alsoTrusted }) =>
+    [signer, ...alsoTrusted].every((ca) => holds(pki, name, ca) && ca.isSignedBy(ca)),
+  )
+}
+
+/** What is recorded of a CA that was since replaced by hand no longer applies. */
+function withoutForeignCas({ rotation, ...record }: CaRecord, pki: NodePki): CaRecord {
+  const isOurs = ({ name, from, to }: CaPair) => holds(pki, name, from) || holds(pki, name, to)
+  const changes = record.changes.filter((change) => holds(pki, change.name, signerAfter(change)))
+  return { ...record, changes, ...(rotation?.cas.some(isOurs) && { rotation }) }
+}
+
+/** Sets `sequence` and `retired`, and writes the record to every member. Their `pki` has it afterwards. */
+export async function writeCaRecord(
+  members: readonly (ControlPlane & Holder)[],
+  next: Omit<CaRecord, 'sequence'>,
+): Promise<CaRecord> {
+  const sequence = Math.max(0, ...members.map(({ pki }) => pki.caRecord?.sequence ?? 0)) + 1
+  const record = { ...next, sequence, retired: retiredBy({ ...next, sequence }, caRecordOf(members)) }
+  const content = formatCaRecord(record)
+  for (const member of members) {
+    await member.node.run(WRITE, { kept_folder: keptFolderOf(member.pki), content })
+    member.pki = { ...member.pki, caRecord: record }
+  }
+  return record
+}
+
+/** A worker that was off may still hold any CA that an earlier record trusted. */
+function retiredBy(next: CaRecord, previous: CaRecord | undefined): CaRecord['retired'] {
+  const targets = targetsOf(next)
+  const known = targetsOf(previous).flatMap(({ name, signer, alsoTrusted, dropped }) =>
+    [signer, ...alsoTrusted, ...dropped].map((certificate) => ({ name, certificate })),
+  )
+  return known
+    .filter(({ name, certificate }) => targets.some((target) => target.name === name && !trusts(target, certificate)))
+    .slice(0, MAX_RETIRED)
+}
