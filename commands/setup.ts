@@ -62,7 +62,7 @@ export default class Setup extends CertletCommand {
     const { image, kubeconfig, context } = flags
     if (image !== undefined) parseImage(image, '--image')
     const given = {
-      ...rolloutOptions({ ...flags, role: undefined }),
+      ...rolloutOptions(flags),
       apiServerTimeoutMs: parseApiServerTimeout(flags['api-server-timeout']),
       caKeyFile: flags['ca-key-file'],
       force: flags.force === true,

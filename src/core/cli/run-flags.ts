@@ -76,9 +76,11 @@ export function selectionOf(
 
 const rolloutFlag = Flags.custom({ helpGroup: 'ROLLOUT' })
 
+export const ROLLOUT_DEFAULTS = { settle: '15s', 'ready-timeout': '5m', 'max-unavailable': '10%', 'max-failures': '1' }
+
 export const settleFlag = rolloutFlag({
   summary: 'How long a restarted service must stay up, or the change is undone. 0 skips the wait.',
-  default: '15s',
+  default: ROLLOUT_DEFAULTS.settle,
   env: 'CERTLET_SETTLE',
   helpValue: 'TIME',
 })
@@ -93,23 +95,23 @@ export const rolloutFlags = {
   }),
   'ready-timeout': rolloutFlag({
     summary: "With a kubeconfig, how long to wait after --settle for a node's pods to be Ready again.",
-    default: '5m',
+    default: ROLLOUT_DEFAULTS['ready-timeout'],
     helpValue: 'TIME',
   }),
   'max-unavailable': rolloutFlag({
     summary: `How many nodes may change at once: a number or a percentage, at most ${MAX_WINDOW} nodes.`,
-    default: '10%',
+    default: ROLLOUT_DEFAULTS['max-unavailable'],
     helpValue: 'N|P%',
   }),
   'max-failures': rolloutFlag({
     summary: 'Stop once the change has failed on more nodes than this. Unreachable nodes do not count.',
-    default: '1',
+    default: ROLLOUT_DEFAULTS['max-failures'],
     helpValue: 'N',
   }),
   settle: settleFlag,
 }
 
-export function rolloutOptions(flags: Omit<Interfaces.InferredFlags<typeof rolloutFlags>, 'resume'>): RolloutOptions {
+export function rolloutOptions(flags: typeof ROLLOUT_DEFAULTS): RolloutOptions {
   const size = flags['max-unavailable'].trim()
   return {
     maxUnavailable: size.endsWith('%')

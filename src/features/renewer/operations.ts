@@ -1,10 +1,10 @@
 // The existing operations that the renewer calls, by pod and with their output in its log.
+import { ROLLOUT_DEFAULTS, rolloutOptions } from '../../core/cli/run-flags.js'
 import type { Context } from '../../core/context/context.js'
 import { withPodContext } from '../../core/context/pod-context.js'
 import { podEntry } from '../../core/folder/logins.js'
 import type { NodeResult, Progress } from '../../core/rollout/result.js'
 import { errorFields, type Log } from '../../core/service/log.js'
-import { MINUTE, SECOND } from '../../lib/duration.js'
 import type { KubeNode } from '../../lib/kube/nodes.js'
 import { type ClusterStatus, clusterStatus, type RenewOptions, renewCluster } from '../cluster-certs/index.js'
 import { completeNewControlPlanes, findNewControlPlanes } from '../trust/index.js'
@@ -33,10 +33,7 @@ const RENEWAL: Omit<RenewOptions, 'names'> = {
   force: false,
   lifetimeMs: undefined,
   sans: undefined,
-  maxUnavailable: { percent: 10 },
-  maxFailures: 1,
-  settleMs: 15 * SECOND,
-  readyTimeoutMs: 5 * MINUTE,
+  ...rolloutOptions(ROLLOUT_DEFAULTS),
 }
 
 export function podOperations({ client, namespace, image, timeoutMs }: RenewerOptions, log: Log): Operations {

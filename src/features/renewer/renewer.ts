@@ -76,7 +76,8 @@ export class Renewer {
       this.nodes.recordRead(names, asCertletError(error), began)
       this.log('error', 'read-failed', { nodes: names, ...errorFields(error) })
     })
-    const workers = names.filter((name) => !this.#controlPlanes().includes(name))
+    const controlPlanes = this.#controlPlanes()
+    const workers = names.filter((name) => !controlPlanes.includes(name))
     if (workers.length > 0) this.#workersNotBefore = Date.now() + workers.length * PAUSE_PER_WORKER_MS
     this.lastRun = new Date()
     if (!this.failures().some(({ name }) => names.includes(name))) this.lastSuccess = this.lastRun

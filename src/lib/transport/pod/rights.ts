@@ -3,6 +3,14 @@ import type { KubeClient } from '../../kube/client.js'
 import { missingPermissions, type Permission } from '../../kube/cluster.js'
 import { RBAC } from './objects.js'
 
+/** A rule of a Role or a ClusterRole, for one API group. */
+export interface Rule {
+  apiGroups: string[]
+  resources: string[]
+  resourceNames?: string[]
+  verbs: string[]
+}
+
 /** What a user needs in the namespace of the node pods, as the rules of a Role. */
 export const POD_NAMESPACE_RULES = [
   { apiGroups: [''], resources: ['pods'], verbs: ['create', 'list', 'watch', 'delete'] },
@@ -14,13 +22,15 @@ export const POD_NAMESPACE_RULES = [
 /** What a user needs in the whole cluster, as the rules of a ClusterRole. */
 export const POD_CLUSTER_RULES = [{ apiGroups: [''], resources: ['nodes'], verbs: ['get', 'list'] }]
 
-function permissionsOf(rules: typeof POD_CLUSTER_RULES, scope: Pick<Permission, 'namespace'>): Permission[] {
-  return rules.flatMap(({ apiGroups: [group = ''], resources, verbs }) =>
-    resources.flatMap((resource) => verbs.map((verb) => ({ verb, group, resource, ...scope }))),
-  )
+export function permissionsOf(rules: readonly Rule[], scope: Pick<Permission, 'namespace'>): Permission[] {
+  return rules.flatMap(({ apiGroups: [group = ''], resources, resourceNames, verbs }) => {
+    const objects = resourceNames?.map((name) => ({ name })) ?? [{}]
+    const targets = resources.flatMap((resource) => objects.map((object) => ({ group, resource, ...scope, ...object })))
+    return targets.flatMap((target) => verbs.map((verb) => ({ verb, ...target })))
+  })
 }
 
-export function podPermissions(namespace: string): Permission[] {
+function podPermissions(namespace: string): Permission[] {
   return [...permissionsOf(POD_CLUSTER_RULES, {}), ...permissionsOf(POD_NAMESPACE_RULES, { namespace })]
 }
 
