@@ -10,5 +10,5 @@ test("it does not take the shell's kubeconfig, and names the rights that it lack
   expect([unnamed.exitCode, unnamed.error.code, api.connections]).toEqual([2, 'usage', 0])
   const { exitCode, error } = await certlet.json(`serve renewer --kubeconfig ${api.kubeconfig()}`)
   expect([exitCode, error.code]).toEqual([2, 'missing-rights'])
-  expect(error.message).toMatch(/create pods.*update leases.*watch nodes/)
+  expect(error.message).toMatch(/watch nodes.*create pods.*update leases/)
 })
