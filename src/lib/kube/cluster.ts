@@ -21,9 +21,11 @@ export async function clusterUid(client: KubeClient, options: CallOptions): Prom
   return uid
 }
 
+export const CLUSTER_INFO = configMapPath('kube-public', 'cluster-info')
+
 /** What kubeadm publishes for joining nodes: the API server's URL, and its CA in PEM. Other clusters have neither. */
 export async function readClusterInfo(client: KubeClient): Promise<Record<'server' | 'ca', string | undefined>> {
-  const published = await client.find<ConfigMap>(configMapPath('kube-public', 'cluster-info'))
+  const published = await client.find<ConfigMap>(CLUSTER_INFO)
   const [first] = listAt(parseYamlValue(published?.data?.kubeconfig ?? ''), 'clusters')
   const ca = textAt(first, 'cluster', 'certificate-authority-data')
   return { server: textAt(first, 'cluster', 'server'), ca: ca && Buffer.from(ca, 'base64').toString() }
