@@ -97,10 +97,9 @@ was_kubelet_down() { [ -z "${socket_before#*:}" ]; }
 prove_node() {
   await_probes after "$1" "$start_seconds"
   set -- $?
-  if [ -n "$is_repair" ] && [ -n "$etcd_peer_address" ] && find_etcd_members; then
-    find_missing_peers
+  if [ -n "$lacks_peers" ]; then
     save missing_peers "$missing_peers"
-    save lacks_peers "$lacks_peers"
+    save lacks_peers 1
   fi
   return "$1"
 }

@@ -7,7 +7,8 @@ import { CertletError } from '../../../lib/errors.js'
 import { storageAfter } from '../files/kubelet-login.js'
 import { isUnusable } from '../inventory/judge.js'
 import { certificateFileOf, componentOf, leafOf } from '../lookup.js'
-import type { ComponentName, Leaf, LeafName, NodePki, Replacement } from '../model.js'
+import type { CaEdit, ComponentName, Leaf, LeafName, NodePki, Replacement } from '../model.js'
+import { restartsForCas } from './ca-restarts.js'
 import { isStaticPod } from './components.js'
 
 /** For a run that nobody watches. It restarts neither the cluster's only API server nor its only etcd member. */
@@ -16,6 +17,7 @@ export interface Unattended {
 }
 
 export interface RestartChoices {
+  caEdits?: readonly CaEdit[] | undefined
   unattended?: Unattended | undefined
   /** For the loopback certificate, which the API server makes at its start. */
   restartApiServer?: boolean | undefined
@@ -26,6 +28,7 @@ export interface RestartChoices {
 export interface Activation {
   /** Those that are replaced or stale. */
   leaves: LeafName[]
+  /** In their order. The kubelet replaces a controller manager whose manifest changes, and that counts too. */
   restarts: ComponentName[]
   /** Whether the kubelet may be restarted to end the back-off of a static pod. */
   mayRestartKubelet: boolean
@@ -38,6 +41,9 @@ type Order = Pick<Replacement, 'leaf'>
 
 /** They read their login at their start only. */
 const READ_ONCE: readonly ComponentName[] = ['kube-scheduler', 'kube-controller-manager']
+
+/** Each needs those before it. */
+const RESTART_ORDER: readonly ComponentName[] = ['etcd', 'kube-apiserver', ...READ_ONCE]
 
 /** Leaves that share their files have one replacement. */
 const replacementOf = <Item extends Order>(leaf: Leaf, replacements: readonly Item[]): Item | undefined =>
@@ -62,12 +68,12 @@ export function planActivation(pki: NodePki, replacements: readonly Order[], cho
   // A kubelet that is down with a valid login was stopped on purpose.
   const runsKubelet = mustRun(facts) || repairsLogin
 
-  const restarts = READ_ONCE.filter((name) => componentOf(pki, name) && leaves.some(({ usedBy }) => usedBy === name))
-  if (choices.restartApiServer && componentOf(pki, 'kube-apiserver')) restarts.unshift('kube-apiserver')
+  const wanted = wantedRestarts(pki, leaves, choices)
+  const restarts = RESTART_ORDER.filter((name) => wanted.includes(name) && componentOf(pki, name))
   const pods = pki.components.filter(isStaticPod)
   const isPodDown = pods.some(({ pid }) => pid === undefined)
   if (!runsKubelet && (isPodDown || pods.some(({ name }) => restarts.includes(name)))) throw kubeletIsStopped()
-  if (runsKubelet && login && leaves.includes(login)) {
+  if (runsKubelet && login && (leaves.includes(login) || wanted.includes('kubelet'))) {
     refuseUnrestartable(facts)
     refuseBrokenPair(facts)
     // A kubelet whose login has expired is of no use as it runs.
@@ -80,6 +86,14 @@ export function planActivation(pki: NodePki, replacements: readonly Order[], cho
     mayRestartKubelet: restarts.includes('kubelet') || (runsKubelet && wouldRestartCleanly(facts, choices)),
     isRepair: isPodDown || leaves.some((leaf) => isUnusable(pki, leaf, now)),
   }
+}
+
+function wantedRestarts(pki: NodePki, leaves: readonly Leaf[], choices: RestartChoices): ComponentName[] {
+  return [
+    ...READ_ONCE.filter((name) => leaves.some(({ usedBy }) => usedBy === name)),
+    ...(choices.restartApiServer ? (['kube-apiserver'] as const) : []),
+    ...restartsForCas(pki, choices.caEdits ?? []),
+  ]
 }
 
 function withWorkingLogin(facts: Facts): Facts {

@@ -1,9 +1,9 @@
 // What a node reports of its probes, as a proof or as an error.
 import { CertletError } from '../../../lib/errors.js'
+import { parseEndpoint } from '../../../lib/kube/cluster.js'
 import { hostPort } from '../../../lib/net/dial.js'
 import { listed, printable, shellWord, shorten } from '../../../lib/text.js'
 import type { Endpoint } from '../../../lib/transport/transport.js'
-import { normalizeName } from '../../../lib/x509/names.js'
 import type { ComponentName } from '../model.js'
 import { SHELL_NAMES } from './components.js'
 import { isVital, type Probe } from './probes.js'
@@ -12,8 +12,6 @@ export interface Proof {
   restarted: ComponentName[]
   /** A sentence for each check that failed, but not because of the change: it had failed before too. */
   unproven: string[]
-  /** After a repair: the hosts of the etcd members that are down, or whose certificate is still expired. */
-  missingPeers: string[]
   /** Set if the new files are in place and stay, but the node does not work yet. Its code may be `no-quorum`. */
   error: CertletError | undefined
 }
@@ -52,9 +50,8 @@ function describe({ probe, why }: FailedProbe): string {
 export function readProof(values: Values, probes: readonly Probe[], login: Login): Proof {
   const failures = readFailures(values.get('failures_after'), probes)
   const required = wordsOf(values.get('required'))
-  const missingPeers = wordsOf(values.get('missing_peers')).flatMap((address) => hostOf(address) ?? [])
-  const proof = { restarted: componentsIn(wordsOf(values.get('restarted'))), missingPeers }
-  if (values.get('lacks_peers')) return { ...proof, unproven: [], error: noQuorum(missingPeers, login) }
+  const proof = { restarted: componentsIn(wordsOf(values.get('restarted'))) }
+  if (values.get('lacks_peers')) return { ...proof, unproven: [], error: noQuorum(values, login) }
   const unreloaded = wordsOf(values.get('not_reloaded')).filter((server) =>
     failures.some(({ probe }) => probe.name.startsWith(`serves_${server}`)),
   )
@@ -70,8 +67,6 @@ export function readProof(values: Values, probes: readonly Probe[], login: Login
     unproven.push('the kubelet is stopped, and will use its new login when it starts')
   return { ...proof, unproven, error: undefined }
 }
-
-const hostOf = (address: string): string | undefined => normalizeName(address.replace(/^\[|\]?:\d+$/g, ''))
 
 /** The error for probes that passed before the change. */
 export function notProven(values: Values, probes: readonly Probe[], when: 'before' | 'after'): CertletError {
@@ -102,7 +97,9 @@ function restartNeeded(servers: readonly ComponentName[]): CertletError {
   )
 }
 
-function noQuorum(hosts: readonly string[], { user, port }: Login): CertletError {
+function noQuorum(values: Values, { user, port }: Login): CertletError {
+  const peers = wordsOf(values.get('missing_peers')).flatMap(parseEndpoint)
+  const hosts = peers.map(({ host }) => host)
   const flagFor = (host: string): string =>
     `--control-plane ${shellWord((user ? `${user}@` : '') + (port ? hostPort(host, port) : host))}`
   return new CertletError(

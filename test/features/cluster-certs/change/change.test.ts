@@ -6,7 +6,7 @@ import { kubeadmCluster } from '../../../support/kubeadm.js'
 import { inspected, NO_WAITS, renew, renewal, startsOf } from './scene.js'
 
 const serialOf = (pem) => new X509Certificate(pem).serialNumber
-const CLEAN = { unproven: [], missingPeers: [], error: undefined }
+const CLEAN = { unproven: [], error: undefined }
 
 test('an expired control plane comes back, with every certificate proven', async () => {
   const { cp, expire } = await kubeadmCluster()

@@ -111,9 +111,10 @@ test('one expired control plane of three keeps its new files, and asks for the o
   const { cp, controlPlanes, expire } = await kubeadmCluster({ controlPlanes: 3 })
   await expire()
   const { state, proof } = await renew(cp, 'all', { together })
-  expect([state, proof.error.code, proof.missingPeers.length]).toEqual(['proven', 'no-quorum', 2])
+  expect([state, proof.error.code]).toEqual(['proven', 'no-quorum'])
+  expect(proof.error.hint.match(/--control-plane/g)).toHaveLength(2)
   const second = await renew(controlPlanes[1], 'all', { together })
-  expect([second.proof.error, second.proof.missingPeers.length]).toEqual([undefined, 1])
+  expect(second.proof.error).toBeUndefined()
 })
 
 test.each([
