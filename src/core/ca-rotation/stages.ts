@@ -34,7 +34,8 @@ const ROLES: Record<RotationStage, CaRoles> = {
 }
 
 export const isAborting = ({ stage }: RotationState): boolean => ABORT_STAGES.some((back) => back === stage)
-export const hasOverlap = ({ path }: RotationState): boolean => path === 'cross-signed' || path === 'bundle-first'
+export const hasOverlap = ({ path }: Pick<RotationState, 'path'>): boolean =>
+  path === 'cross-signed' || path === 'bundle-first'
 
 /** Whether the new CA has yet to sign anything. */
 export const isBeforeReissue = ({ stage }: RotationState): boolean => stage === 'publishing' || stage === 'waiting'

@@ -9,7 +9,7 @@ import type { Certificate } from '../../../lib/x509/certificate.js'
 import { describeKey } from '../../../lib/x509/keys.js'
 import type { ImportedCa } from '../import.js'
 import type { InitResult } from '../init.js'
-import type { RotationReport } from '../rotation/steps.js'
+import type { RotationReport } from '../rotation/run.js'
 
 const BOOTSTRAP = 'node bootstrap NAME --target ADDRESS'
 const IMPORT_VERBS = { imported: 'Imported', renewed: 'Renewed', updated: 'Updated the files of', unchanged: 'Kept' }

@@ -1,34 +1,18 @@
 import { existsSync } from 'node:fs'
 import { relative } from 'node:path'
-import { hasOverlap, type RotationStage } from '../../../core/ca-rotation/stages.js'
+import { describeStage } from '../../../core/ca-rotation/describe.js'
+import { stageAfter, stagesAhead } from '../../../core/ca-rotation/order.js'
+import type { RotationStage } from '../../../core/ca-rotation/stages.js'
 import type { KnownCa, Rotation } from '../../../core/folder/ca-rotation.js'
 import { keptKeyPath } from '../../../core/folder/ca-store.js'
-import { InputError } from '../../../lib/errors.js'
 import { day } from '../../../lib/text.js'
 
-/** What each stage means, and the flag that continues from it. */
-const STAGES: Record<RotationStage, [detail: string, flag: string]> = {
-  publishing: ['the bundle of both CAs is being distributed, and the old CA still signs', ''],
-  waiting: ['the bundle is distributed, and the old CA signs until every client has it', ' --clients-ready'],
-  reissuing: ['the new CA signs, and not every node has a certificate from it', ''],
-  overlap: [
-    'every node that certlet renews has a certificate from the new CA, and the old one is still trusted',
-    ' --finish',
-  ],
-  retiring: ['the old CA is being removed from nodes and clients', ' --finish'],
-  republishing: ['aborting: the old CA is being restored to nodes and clients', ' --abort'],
-  reverting: ['aborting: the old CA signs again, and some nodes may be on the new one', ' --abort'],
-  withdrawing: ['aborting: the new CA is being removed from nodes and clients', ' --abort'],
-}
+export const PKI_ROTATE = 'certlet pki rotate'
 
-export function noRotation(hint = 'Begin one with: certlet pki rotate'): InputError {
-  return new InputError('no-rotation', 'no CA rotation is under way', hint)
-}
-
-export function rotationStatus({ stage, path, began, from, to }: Rotation) {
-  const [detail, flag] = STAGES[stage]
-  const next = `certlet pki rotate${flag}`
-  return { stage, path, began, from: from.certificate.subject, to: to.certificate.subject, detail, next }
+export function rotationStatus(rotation: Rotation) {
+  const { stage, path, began, from, to } = rotation
+  const subjects = { from: from.certificate.subject, to: to.certificate.subject }
+  return { stage, path, began, ...subjects, ...describeStage(rotation, PKI_ROTATE) }
 }
 
 /** Shown before the first node is changed. */
@@ -70,17 +54,17 @@ export function plannedSteps(rotation: Rotation, clients: boolean): string[] {
   const reissue = `issue from the new CA${cross} to each node that is not on it, and restart its kubelet`
   const revert = 'issue from the old CA to each node that is not on it, and restart its kubelet'
   const publish = `give the bundle of both CAs to ${everyone}`
-  const retire = `remove the old CA from ${everyone}`
-  const withdraw = `remove the new CA from ${everyone}`
-  const steps: Record<RotationStage, string[]> = {
-    publishing: [publish, rotation.path === 'cross-signed' ? reissue : 'stop until every client has the bundle'],
-    waiting: ['wait for --clients-ready'],
-    reissuing: hasOverlap(rotation) ? [reissue] : [reissue, retire],
-    overlap: [reissue],
-    retiring: [retire],
-    republishing: [publish, revert, withdraw],
-    reverting: [revert, withdraw],
-    withdrawing: [withdraw],
+  const steps: Record<RotationStage, string> = {
+    publishing: publish,
+    waiting: 'wait for --clients-ready',
+    reissuing: reissue,
+    overlap: reissue,
+    retiring: `remove the old CA from ${everyone}`,
+    republishing: publish,
+    reverting: revert,
+    withdrawing: `remove the new CA from ${everyone}`,
   }
-  return steps[rotation.stage]
+  const stops = rotation.stage === 'publishing' && stageAfter(rotation) === 'waiting'
+  const ahead = stagesAhead(rotation).map((stage) => steps[stage])
+  return stops ? [...ahead, 'stop until every client has the bundle'] : ahead
 }

@@ -1,95 +1,55 @@
 // The two ways in which a rotation ends: --finish and --abort.
 
-import { hasOverlap, isAborting, isBeforeReissue, type RotationStage } from '../../../core/ca-rotation/stages.js'
+import { noRotation } from '../../../core/ca-rotation/describe.js'
+import { stageToAbort, stageToFinish } from '../../../core/ca-rotation/order.js'
+import { hasOverlap, isAborting } from '../../../core/ca-rotation/stages.js'
 import type { Context } from '../../../core/context/context.js'
 import type { Rotation } from '../../../core/folder/ca-rotation.js'
-import { CertletError, InputError } from '../../../lib/errors.js'
+import { InputError } from '../../../lib/errors.js'
 import { day } from '../../../lib/text.js'
 import { refuseOutdatedClients, requireClusterApi, signerLag } from './clients.js'
-import { refuseUntilNodesHaveCa, refuseWhileNeeded } from './dependents.js'
-import { keyLocationNotices, noRotation, rotationStatus } from './describe.js'
-import { type ReissueOptions, type RotationReport, RotationSteps } from './steps.js'
+import { refuseWhileNeeded } from './dependents.js'
+import { PKI_ROTATE, rotationStatus } from './describe.js'
+import { type ReissueOptions, type RotationReport, RotationRun } from './run.js'
+import { runKubeletCaStages } from './steps.js'
 
 /** Retires the old CA, once nothing that certlet can check depends on it. It needs no key. */
 export async function finishRotation(context: Context, options: ReissueOptions): Promise<RotationReport> {
-  const steps = new RotationSteps(context, options)
-  const { rotation, ended } = steps.store.history
+  const run = new RotationRun(context, options)
+  const { rotation, ended } = run.store.history
   if (!rotation) {
-    if (ended === 'finished') return steps.report()
-    throw noRotation()
+    if (ended === 'finished') return run.report()
+    throw noRotation(PKI_ROTATE)
   }
-  if (isAborting(rotation) || isBeforeReissue(rotation)) {
-    const { detail, next } = rotationStatus(rotation)
-    throw new CertletError('ca-still-needed', `the old CA cannot be retired yet: ${detail}`, `Continue with: ${next}`)
-  }
+  const stage = stageToFinish(rotation, PKI_ROTATE)
   requireClusterApi(context)
-  await steps.prepare()
-  if (rotation.stage !== 'retiring') {
+  await run.prepare()
+  if (rotation.stage !== stage) {
     const lag = await signerLag(context)
     if (lag) throw lag
-    await refuseWhileNeeded(context, rotation.from.certificate, 'certlet pki rotate', options.force)
+    await refuseWhileNeeded(context, rotation.from.certificate, PKI_ROTATE, options.force)
     if (hasOverlap(rotation)) await refuseOutdatedClients(context)
   }
-  return context.dryRun ? steps.plan({ ...rotation, stage: 'retiring' }) : retire(steps, rotation)
+  return context.dryRun ? run.plan({ ...rotation, stage }) : runKubeletCaStages(run, rotation, stage, options)
 }
 
-export async function retire(steps: RotationSteps, rotation: Rotation): Promise<RotationReport> {
-  if (steps.interrupted) return steps.report()
-  await steps.store.enter(rotation, 'retiring')
-  if (await steps.narrowTrust(rotation)) await steps.store.end('finished')
-  steps.notices.push(
-    ...keyLocationNotices(steps.context.folder.dir, 'old', rotation.from),
-    'A client that certlet does not manage trusts the old CA until you give it the new pki/kubelet-ca.crt.',
-  )
-  return steps.report()
-}
-
-/** A rotation in reverse: trust the old CA, reissue from it, then drop the new one. */
 export async function abortRotation(context: Context, options: ReissueOptions): Promise<RotationReport> {
-  const steps = new RotationSteps(context, options)
-  const { store } = steps
-  const { rotation: found, ended } = store.history
-  if (!found) {
-    if (ended === 'aborted') return steps.report()
-    throw noRotation('To undo a finished one, rotate again.')
+  const run = new RotationRun(context, options)
+  const { rotation, ended } = run.store.history
+  if (!rotation) {
+    if (ended === 'aborted') return run.report()
+    throw noRotation(PKI_ROTATE, 'aborted')
   }
-  const first = firstAbortStage(found)
-  if (found.path === 'compromised' && !isAborting(found) && !options.force) {
-    const hint = `Continue with: ${rotationStatus(found).next}. If the key was not stolen after all, pass --force.`
+  const stage = stageToAbort(rotation)
+  if (rotation.path === 'compromised' && !isAborting(rotation) && !options.force) {
+    const hint = `Continue with: ${rotationStatus(rotation).next}. If the key was not stolen after all, pass --force.`
     throw new InputError('ca-compromised', 'an abort would make clients trust a CA that was declared compromised', hint)
   }
   requireClusterApi(context)
-  if (first !== 'withdrawing') refuseExpiredOldCa(found)
-  await steps.prepare()
-  if (first !== 'withdrawing') store.requireKey(found.from.certificate, options.caKeyFile, '--ca-key-file')
-  if (context.dryRun) return steps.plan({ ...found, stage: first })
-
-  let rotation = await store.enter(found, first)
-  if (rotation.stage === 'republishing') {
-    await steps.widenTrust()
-    if (steps.stopped) return steps.report()
-    // No cross-certificate leads from the new CA to the old one.
-    if (!options.force) refuseUntilNodesHaveCa(context.folder, rotation.from.certificate)
-    if (!options.force) await refuseOutdatedClients(context)
-    rotation = await store.enter(rotation, 'reverting')
-  }
-  if (rotation.stage === 'reverting') {
-    if (!(await steps.reissue(options.caKeyFile)) || steps.interrupted) return steps.report()
-    await refuseWhileNeeded(context, rotation.to.certificate, 'certlet pki rotate --abort', options.force)
-    rotation = await store.enter(rotation, 'withdrawing')
-  }
-  if (await steps.narrowTrust(rotation)) await store.end('aborted')
-  steps.notices.push(...keyLocationNotices(context.folder.dir, 'abandoned', rotation.to))
-  if (rotation.toChain.length > 0) {
-    steps.notices.push('The cross-certificate cannot be revoked, so protect the abandoned key like the one in use.')
-  }
-  return steps.report()
-}
-
-function firstAbortStage(rotation: Rotation): RotationStage {
-  if (isAborting(rotation)) return rotation.stage
-  if (isBeforeReissue(rotation)) return 'withdrawing'
-  return rotation.stage === 'retiring' || !hasOverlap(rotation) ? 'republishing' : 'reverting'
+  if (stage !== 'withdrawing') refuseExpiredOldCa(rotation)
+  await run.prepare()
+  if (stage !== 'withdrawing') run.store.requireKey(rotation.from.certificate, options.caKeyFile, '--ca-key-file')
+  return context.dryRun ? run.plan({ ...rotation, stage }) : runKubeletCaStages(run, rotation, stage, options)
 }
 
 function refuseExpiredOldCa(rotation: Rotation): void {

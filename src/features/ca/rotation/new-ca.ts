@@ -1,5 +1,6 @@
 import type { KeyObject } from 'node:crypto'
 import { existsSync } from 'node:fs'
+import { firstStage } from '../../../core/ca-rotation/order.js'
 import type { RotationPath } from '../../../core/ca-rotation/stages.js'
 import type { Context } from '../../../core/context/context.js'
 import { type CaHistory, knownCas, type Rotation } from '../../../core/folder/ca-rotation.js'
@@ -75,7 +76,7 @@ export async function makeNewCa(
 
   const oldKeyPlace = options.caKeyFile ? 'elsewhere' : 'folder'
   const rotation: Rotation = {
-    stage: path === overlapping ? 'publishing' : 'reissuing',
+    stage: firstStage(path),
     path,
     began: new Date().toISOString(),
     from: { certificate: old, key: oldKey ? oldKeyPlace : 'lost' },
