@@ -26,7 +26,7 @@ function agreed([first, ...rest]: readonly NodeSpec[]): Login {
   return Object.fromEntries(LOGIN.filter(isShared).map((field) => [field, first?.[field]]))
 }
 
-const roleOf = ({ controlPlane }: FoundNode): Role => (controlPlane ? 'control-plane' : 'worker')
+export const roleOf = (node: FoundNode | undefined): Role => (node?.controlPlane ? 'control-plane' : 'worker')
 
 /** A temporary entry that reaches the Node by pod. */
 export function podEntry(node: FoundNode): NodeSpec {

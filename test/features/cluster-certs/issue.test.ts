@@ -5,7 +5,8 @@ import { describe, expect, test } from 'vitest'
 import { ControlPlaneAuthority } from '../../../src/features/cluster-certs/issue/authority.js'
 import { requireEarlierLogin } from '../../../src/features/cluster-certs/issue/earlier-key.js'
 import { discardReplacements } from '../../../src/features/cluster-certs/issue/new-keys.js'
-import { issueReplacements } from '../../../src/features/cluster-certs/issue/replacements.js'
+import { draftReplacements, issueReplacements } from '../../../src/features/cluster-certs/issue/replacements.js'
+import { requireClaim } from '../../../src/features/cluster-certs/renew/claim.js'
 import { DAY, HOUR, YEAR } from '../../../src/lib/duration.js'
 import { parseCertificates, toPem } from '../../../src/lib/x509/certificate.js'
 import { clientContents } from '../../../src/lib/x509/contents.js'
@@ -33,10 +34,12 @@ const controlPlane = (options = {}) =>
   folderNode('cp1', { ca, caKey: ca.key, leaves: { apiserver, 'admin.conf': admin }, ...options })
 const worker = (pair = login, options = {}) => folderNode('w1', { ca, leaves: { 'kubelet.conf': pair }, ...options })
 
-function issue(host, members = [host], { order = {}, ...options } = {}) {
+async function issue(host, members = [host], { order = {}, ...options } = {}) {
   const orders = host.pki.leaves.map((leaf) => ({ leaf, lifetimeMs: YEAR, ...order }))
   const authority = new ControlPlaneAuthority(members)
-  return issueReplacements(host.node, host.pki, orders, { authority, nodeName: 'w1', isClaim: false, ...options })
+  const { nodeName, targets } = { nodeName: 'w1', targets: [], ...options }
+  const drafts = draftReplacements(host.pki, orders, { authority, targets }, nodeName)
+  return issueReplacements(host.node, host.pki, drafts, authority)
 }
 
 const describeLeaf = (pem) =>
@@ -51,8 +54,10 @@ const hasNewKeys = ({ root }) => existsSync(`${root}${PKI}/certlet`)
 test('a CA that only a later control plane lists vouches for no login', async () => {
   const later = await controlPlane({ ca: { pem: ca.pem + otherCa.pem } })
   const host = await worker(makeClient(otherCa, '/O=system:nodes/CN=system:node:w1'))
-  const issued = issue(host, [await controlPlane(), later], { isClaim: true })
-  await expect(issued).rejects.toMatchObject({ code: 'not-that-node' })
+  const renewal = { authority: new ControlPlaneAuthority([await controlPlane(), later]), targets: [] }
+  await expect(requireClaim(host.node, host.pki, { nodeName: 'w1' }, renewal)).rejects.toMatchObject({
+    code: 'not-that-node',
+  })
 })
 
 describe("a control plane's certificates", () => {
@@ -195,7 +200,6 @@ describe("a kubelet's login", () => {
   test.each([
     ['other-cluster', login, { ca: otherCa }, {}],
     ['not-that-node', login, {}, { nodeName: 'w10' }],
-    ['not-that-node', { ...login, key: admin.key }, {}, { isClaim: true }],
     ['unknown-node-name', login, {}, { nodeName: undefined }],
     ['clock-ahead', login, { facts: { clockSkewMs: YEAR } }, {}],
   ])('%s is refused', async (code, pair, nodeOptions, options) => {

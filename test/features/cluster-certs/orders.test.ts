@@ -1,7 +1,7 @@
 import { afterAll, describe, expect, test } from 'vitest'
 import { inspectPki } from '../../../src/features/cluster-certs/inventory/inspect.js'
 import { rowsOf } from '../../../src/features/cluster-certs/inventory/rows.js'
-import { planNode } from '../../../src/features/cluster-certs/renew/node-plan.js'
+import { restartsForLoopback } from '../../../src/features/cluster-certs/renew/control-planes.js'
 import { ordersFor } from '../../../src/features/cluster-certs/renew/orders.js'
 import { DAY, YEAR } from '../../../src/lib/duration.js'
 import { startKubeadmCluster } from '../../support/kubeadm.js'
@@ -14,7 +14,7 @@ const pki = await inspectPki(await connectTo(cluster.cp), 'control-plane')
 
 describe('which certificates a renewal takes', () => {
   const inDays = (days) => new Date(Date.now() + days * DAY)
-  const names = (policy, now, of = pki) => ordersFor(of, policy, now).map(({ leaf }) => leaf.name)
+  const names = (policy, now, of = pki) => ordersFor(of, { targets: [], ...policy }, now).map(({ leaf }) => leaf.name)
   const withLeaf = (name, change) => ({
     ...pki,
     leaves: pki.leaves.map((leaf) => (leaf.name === name ? { ...leaf, ...change(leaf) } : leaf)),
@@ -49,7 +49,7 @@ describe('which certificates a renewal takes', () => {
 
   test("a new name takes the API server's certificate, and keeps its others", () => {
     const sans = { add: ['api.example.com'], remove: [] }
-    const order = ordersFor(pki, { ifNeeded: true, sans }).find(({ leaf }) => leaf.name === 'apiserver')
+    const order = ordersFor(pki, { ifNeeded: true, sans, targets: [] }).find(({ leaf }) => leaf.name === 'apiserver')
     expect(order.names).toEqual([...order.leaf.chain[0].sans, 'api.example.com'])
   })
 
@@ -62,7 +62,8 @@ describe('which certificates a renewal takes', () => {
 
   test('a certificate lasts a year, or as long as the earlier one was made to', () => {
     const lifetimeOf = (of, lifetimeMs) =>
-      ordersFor(of, { ifNeeded: false, lifetimeMs }).find(({ leaf }) => leaf.name === 'apiserver').lifetimeMs
+      ordersFor(of, { ifNeeded: false, lifetimeMs, targets: [] }).find(({ leaf }) => leaf.name === 'apiserver')
+        .lifetimeMs
     const lasting = (days) =>
       withLeaf('apiserver', ({ chain: [old] }) => ({
         chain: [
@@ -89,12 +90,11 @@ test('each certificate is ok until the date that its row gives, and no longer', 
 })
 
 test.each([
-  [undefined, ['kube-apiserver']],
-  [{ hasOtherApiServer: true }, ['kube-apiserver']],
-  [{ hasOtherApiServer: false }, []],
-])('a loopback certificate that is due, with unattended %j, restarts %j', (unattended, restarts) => {
+  [undefined, true],
+  [{ hasOtherApiServer: true }, true],
+  [{ hasOtherApiServer: false }, false],
+])('a loopback certificate that is due, with unattended %j, restarts the API server: %j', (unattended, restarts) => {
   const loopback = { notBefore: new Date(Date.now() - YEAR), notAfter: new Date(Date.now() + DAY) }
-  const leaves = pki.leaves.filter(({ name }) => name !== 'etcd-healthcheck-client')
-  const { activation } = planNode({ ...pki, leaves, loopback }, 'cp', { ifNeeded: true, unattended })
-  expect(activation.restarts).toEqual(restarts)
+  expect(restartsForLoopback({ loopback }, unattended)).toBe(restarts)
+  expect(restartsForLoopback(pki, unattended)).toBe(false)
 })

@@ -3,6 +3,7 @@ import { podEntry } from '../../../core/folder/logins.js'
 import type { NodeSpec } from '../../../core/folder/model.js'
 import { asCertletError, CertletError, InputError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
+import { inspectPki } from '../inventory/inspect.js'
 import { controlPlaneClient } from './api.js'
 import { Candidate } from './candidate.js'
 import { askCluster, type Discovery, sortNodes } from './discover.js'
@@ -83,6 +84,15 @@ export class ControlPlanes {
     const { controlPlanes, ...rest } = await sortNodes(context, { members, unreachable })
     await this.#add(controlPlanes.map((target) => new Candidate(context, target.spec, target)))
     return { ...rest, apiError }
+  }
+
+  /** Brings each member's `pki` up to date. */
+  async readAgain(): Promise<void> {
+    await Promise.all(
+      this.members.map(async (member) => {
+        member.pki = await inspectPki(member.node, 'control-plane')
+      }),
+    )
   }
 
   async close(): Promise<void> {

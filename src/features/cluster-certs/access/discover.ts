@@ -1,6 +1,6 @@
 // Finds the nodes that were not named, from the folder and from the cluster's Nodes.
 import { CLUSTER_RECORD, readClusterRecord } from '../../../core/folder/cluster-record.js'
-import { entriesForNodes, podEntry } from '../../../core/folder/logins.js'
+import { entriesForNodes, podEntry, roleOf } from '../../../core/folder/logins.js'
 import { hasLogin, noLoginError } from '../../../core/folder/managers.js'
 import type { NodeSpec, Role } from '../../../core/folder/model.js'
 import { SECOND } from '../../../lib/duration.js'
@@ -107,8 +107,6 @@ async function loginsFor(
   const model = models.find(({ target }) => !failedTargets.has(target)) ?? models[0]
   return model ? learnedLogins(model, nodes) : entriesForNodes(folder)
 }
-
-const roleOf = (node: KubeNode | undefined): Role => (node?.controlPlane ? 'control-plane' : 'worker')
 
 function fromEntry(spec: NodeSpec, node: KubeNode | undefined): Target | Unseen {
   const role = roleOf(node)

@@ -11,9 +11,10 @@ import { forbiddenName } from '../../../lib/x509/verify.js'
 import { certificateFileOf } from '../lookup.js'
 import type { Leaf, LeafName, NodePki, Replacement } from '../model.js'
 import { type ControlPlaneAuthority, keyHolder, refuseClockAhead } from './authority.js'
-import { requireEarlierLogin, withoutEarlierKey } from './earlier-key.js'
+import { withoutEarlierKey } from './earlier-key.js'
+import { earlierCertificate, type Issuer, type Issuers, issuerFor } from './issuer.js'
 import { discardReplacements, makeKeys } from './new-keys.js'
-import { earlierCertificate, issuerFor, refuseUnrenewable } from './renewable.js'
+import { refuseUnrenewable } from './renewable.js'
 
 export interface LeafOrder {
   leaf: Leaf
@@ -22,39 +23,36 @@ export interface LeafOrder {
   lifetimeMs: number
 }
 
-interface IssueOptions {
-  authority: ControlPlaneAuthority
-  /** The Node's name. Only a kubelet's login needs it. */
-  nodeName: string | undefined
-  /** The host's address was learned from that Node. */
-  isClaim: boolean
+export interface Draft extends LeafOrder, Issuer {
+  name: LeafName
+  keyType: KeyType
+  contents(key: KeyObject): CertificateContents
 }
 
-interface Draft extends LeafOrder {
-  name: LeafName
-  ca: Certificate
-  keyType: KeyType
-  /** What follows the leaf in its file. */
-  intermediates: Certificate[]
-  contents(key: KeyObject): CertificateContents
+/** Says what each new certificate will hold, or throws why it cannot be issued. Only a kubelet's login needs `nodeName`. */
+export function draftReplacements(
+  pki: NodePki,
+  orders: readonly LeafOrder[],
+  issuers: Issuers,
+  nodeName: string | undefined,
+): Draft[] {
+  if (orders.length === 0) return []
+  const leaves = orders.map(({ leaf }) => leaf)
+  refuseUnrenewable(pki, leaves, issuers, nodeName)
+  const shortest = Math.min(...orders.map(({ lifetimeMs }) => lifetimeMs))
+  issuers.authority.refuseWrongClocks(shortest)
+  refuseClockAhead(pki, shortest)
+  return onePerFile(orders).map((order) => draftOf(order, issuerFor(pki, order.leaf, issuers), nodeName))
 }
 
 /** Makes new keys on the node, and has them signed. Nothing that is in use changes. */
 export async function issueReplacements(
   node: RemoteNode,
   pki: NodePki,
-  orders: readonly LeafOrder[],
-  options: IssueOptions,
+  drafts: readonly Draft[],
+  authority: ControlPlaneAuthority,
 ): Promise<Replacement[]> {
-  if (orders.length === 0) return []
-  const { authority, nodeName, isClaim } = options
-  const leaves = orders.map(({ leaf }) => leaf)
-  refuseUnrenewable(pki, leaves, authority, nodeName)
-  const shortest = Math.min(...orders.map(({ lifetimeMs }) => lifetimeMs))
-  authority.refuseWrongClocks(shortest)
-  refuseClockAhead(pki, shortest)
-  const drafts = onePerFile(orders).map((order) => draftOf(order, issuerFor(pki, order.leaf, authority), nodeName))
-  if (isClaim) await requireEarlierLogin(node, pki, requireName(nodeName), authority.clusterCas)
+  if (drafts.length === 0) return []
   // A node that says it holds a CA key signs for itself alone. Otherwise that word would spare it the proof.
   const signerOf = ({ ca }: Draft) => keyHolder({ node, pki }, ca)
   const copiedElsewhere = drafts.filter((draft) => draft.name !== 'kubelet.conf' && !signerOf(draft))
@@ -80,19 +78,18 @@ function onePerFile(orders: readonly LeafOrder[]): LeafOrder[] {
   return [...groups.values()].flatMap((group) => group.find(({ names }) => names) ?? group.slice(0, 1))
 }
 
-function draftOf(order: LeafOrder, ca: Certificate, nodeName: string | undefined): Draft {
+function draftOf(order: LeafOrder, issuer: Issuer, nodeName: string | undefined): Draft {
   const { leaf, names } = order
-  const common = { ...order, name: leaf.name, ca }
+  const common = { ...order, ...issuer, name: leaf.name }
   if (leaf.name === 'kubelet.conf') {
     // As the kubelet asks for it. With any other subject, it would request a new one at once.
     const identity = nodeIdentity(requireName(nodeName))
-    return { ...common, keyType: 'p256', intermediates: [], contents: (key) => clientContents(identity, key) }
+    return { ...common, keyType: 'p256', contents: (key) => clientContents(identity, key) }
   }
-  refuseForbiddenNames(ca, names ?? [])
+  refuseForbiddenNames(issuer.ca, names ?? [])
   const earlier = earlierCertificate(leaf)
   const keyType = nearestKeyType(earlier.publicKey)
-  const intermediates = leaf.chain.slice(1)
-  return { ...common, keyType, intermediates, contents: (key) => copiedContents(earlier, key, names) }
+  return { ...common, keyType, contents: (key) => copiedContents(earlier, key, names) }
 }
 
 function refuseForbiddenNames(ca: Certificate, names: readonly string[]): void {

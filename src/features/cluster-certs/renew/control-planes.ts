@@ -3,7 +3,7 @@ import type { Context } from '../../../core/context/context.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import type { NodeTask } from '../../../core/rollout/node-task.js'
 import { joinReports, type NodeResult, type RunReport, reportOf } from '../../../core/rollout/result.js'
-import { type RolloutOptions, rollOut, SINGLE_NODE } from '../../../core/rollout/roll-out.js'
+import { rollOut, SINGLE_NODE } from '../../../core/rollout/roll-out.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import { markStarted } from '../access/lease.js'
 import type { Member } from '../access/member.js'
@@ -11,27 +11,23 @@ import { isApiReady } from '../change/health.js'
 import { type Unattended, withReplacements } from '../change/plan.js'
 import { oneAtATime } from '../change/rollout.js'
 import { afterUnfinished, changeCertificates } from '../change/step.js'
-import { isUnusable } from '../inventory/judge.js'
+import { inspectPki } from '../inventory/inspect.js'
+import { isDue } from '../inventory/life.js'
 import { discardReplacements } from '../issue/new-keys.js'
 import { issueReplacements } from '../issue/replacements.js'
-import type { Replacement } from '../model.js'
+import type { NodePki, Replacement } from '../model.js'
 import {
   caWarningsOf,
   hasWork,
+  isRejected,
   leftOutWarning,
   type NodePlan,
-  type Planner,
   planNode,
   plannedResult,
   refuseUnreplaceable,
   withLeftOut,
 } from './node-plan.js'
-
-export interface Renewal extends Planner, RolloutOptions {
-  resume: boolean
-  /** For an unattended run: all control planes, also those that it leaves as they are. */
-  unattendedAmong?: readonly Member[] | undefined
-}
+import type { Renewal } from './options.js'
 
 interface Prepared extends NodePlan {
   member: Member
@@ -72,30 +68,35 @@ const hasUsedKeys = ({ name, outcome }: NodeResult, { spec }: Member): boolean =
 async function prepare({ dryRun, progress }: Context, member: Member, renewal: Renewal): Promise<Prepared> {
   const { node, nodeName, spec } = member
   progress.step(spec.name, 'making keys')
-  const unattended = await unattendedFor(member, renewal)
+  const unattended = renewal.isUnattended ? { hasOtherApiServer: await hasOtherApiServer(member, renewal) } : undefined
   if (!dryRun) member.pki = await afterUnfinished(node, member.pki, 'control-plane', unattended)
+  const restartApiServer = !renewal.isCaChange && restartsForLoopback(member.pki, unattended)
+  const choices = { force: renewal.force, unattended, restartApiServer }
   const resumedSince = renewal.resume ? member.unfinishedSince : undefined
-  const plan = planNode(member.pki, nodeName, { ...renewal, resumedSince, unattended })
+  const plan = planNode(member.pki, nodeName, { ...renewal, resumedSince }, choices)
   for (const warning of caWarningsOf(plan)) progress.warn(warning)
   if (plan.leftOut) progress.warn(`${spec.name}: ${leftOutWarning(plan.leftOut)}`)
   await refuseUnreplaceable(node, plan)
-  const options = { authority: renewal.authority, nodeName, isClaim: false }
-  const replacements = dryRun ? [] : await issueReplacements(node, member.pki, plan.orders, options)
-  return { ...plan, member, replacements, isDown: await isDown(node, plan) }
+  const replacements = dryRun ? [] : await issueReplacements(node, member.pki, plan.drafts, renewal.authority)
+  return { ...plan, member, replacements, isDown: await isDown(node, plan, renewal) }
 }
 
-async function unattendedFor(member: Member, { unattendedAmong }: Renewal): Promise<Unattended | undefined> {
-  if (!unattendedAmong) return undefined
-  const others = unattendedAmong.filter((other) => other !== member)
+async function hasOtherApiServer(member: Member, { members }: Renewal): Promise<boolean> {
+  const others = members.filter((other) => other !== member)
   const ready = await Promise.all(others.map(({ node, pki }) => isApiReady(node, pki).catch(() => false)))
-  return { hasOtherApiServer: ready.includes(true) }
+  return ready.includes(true)
 }
 
-async function isDown(node: RemoteNode, { pki, activation }: NodePlan): Promise<boolean> {
-  if (!activation.isRepair) return false
+export function restartsForLoopback({ loopback }: NodePki, unattended: Unattended | undefined): boolean {
+  return loopback !== undefined && isDue(loopback, undefined, new Date()) && (unattended?.hasOtherApiServer ?? true)
+}
+
+async function isDown(node: RemoteNode, { pki, activation }: NodePlan, { targets }: Renewal): Promise<boolean> {
+  if (!activation.isRepair && targets.length === 0) return false
   // A process that has run past its certificate's end may still say that it is ready.
   const vital = pki.leaves.filter(({ usedBy }) => usedBy === 'kube-apiserver' || usedBy === 'etcd')
-  return vital.some((leaf) => isUnusable(pki, leaf)) || !(await isApiReady(node, pki))
+  if (vital.some((leaf) => isRejected(pki, leaf, targets))) return true
+  return activation.isRepair && !(await isApiReady(node, pki))
 }
 
 async function changeAll(context: Context, prepared: readonly Prepared[], renewal: Renewal): Promise<RunReport> {
@@ -135,6 +136,8 @@ async function change(node: RemoteNode, task: NodeTask, plans: readonly Prepared
   const result = await changeCertificates(node, task, { pki, replacements, outcome: 'renewed', ...choices, together })
   // The API is reached with this admin.conf. Even an undo keeps a new one if the earlier one had expired.
   if (result.certificates || together) member.pki = withReplacements(pki, replacements)
+  // Which CA's key is in ca.key decides what this node signs next.
+  if (plan.after !== pki) member.pki = await inspectPki(node, 'control-plane')
   return withLeftOut(result, plan)
 }
 

@@ -1,26 +1,33 @@
 // Decides which of a node's certificates are renewed, and for how long.
 import { DAY, MINUTE, YEAR } from '../../../lib/duration.js'
+import type { CaTarget } from '../ca/targets.js'
 import { rotatedLoginPath } from '../files/kubelet-login.js'
 import { isUnusable } from '../inventory/judge.js'
 import { isDue, issuerOf, lifeOf } from '../inventory/life.js'
+import { targetFor } from '../issue/issuer.js'
 import type { LeafOrder } from '../issue/replacements.js'
 import { caCertificatesOf, caOf } from '../lookup.js'
 import type { Leaf, NodePki } from '../model.js'
 import { type SanChange, sansAfter } from '../sans/change.js'
+import { missesTarget } from './misses-target.js'
 
 export interface Policy {
   ifNeeded: boolean
   /** From --lifetime, or from kubeadm's configuration. */
   lifetimeMs: number | undefined
   sans: SanChange | undefined
+  targets: readonly CaTarget[]
   /** For --resume: what was written since then counts as renewed. */
   resumedSince?: Date | undefined
 }
 
-export function ordersFor(pki: NodePki, policy: Policy, now = new Date()): LeafOrder[] {
+/** `after` is the node with its CAs at their targets. */
+export function ordersFor(pki: NodePki, policy: Policy, now = new Date(), after = pki): LeafOrder[] {
   return pki.leaves.flatMap((leaf) => {
+    const target = targetFor(policy.targets, leaf.ca)
+    const isOutdated = target !== undefined && missesTarget(pki, leaf, target)
     const names = policy.sans && sansAfter(policy.sans, leaf)
-    if (!names && !mustRenew(pki, leaf, policy, now)) return []
+    if (!names && !isOutdated && !mustRenew(after, leaf, policy, now)) return []
     return { leaf, names, lifetimeMs: policy.lifetimeMs ?? usualLifetime(pki, leaf) }
   })
 }

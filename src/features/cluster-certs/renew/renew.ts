@@ -1,45 +1,21 @@
-// cluster renew: control planes first, then kubeadm's record of the API server's names, then workers.
-import type { Context } from '../../../core/context/context.js'
-import type { PlanOptions } from '../../../core/rollout/plan.js'
-import { joinReports, type NodeResult, type RunReport, reportOf } from '../../../core/rollout/result.js'
-import type { RolloutOptions } from '../../../core/rollout/roll-out.js'
-import { parseDuration, YEAR } from '../../../lib/duration.js'
-import { asCertletError, type CertletError, InputError, tryOr } from '../../../lib/errors.js'
-import type { KubeClient } from '../../../lib/kube/client.js'
-import { ClusterConfiguration, KUBEADM_CONFIG } from '../../../lib/kube/cluster-configuration.js'
-import { textAt } from '../../../lib/kube/json.js'
-import type { ConfigMap } from '../../../lib/kube/object.js'
-import { type ControlPlanes, openControlPlanes } from '../access/control-planes.js'
-import type { Discovery } from '../access/discover.js'
+// cluster renew
+import type { RunReport } from '../../../core/rollout/result.js'
+import { InputError } from '../../../lib/errors.js'
+import { openControlPlanes } from '../access/control-planes.js'
 import type { ClusterContext } from '../access/flags.js'
 import { markFinished } from '../access/lease.js'
 import type { Member } from '../access/member.js'
-import { isSelected, leftOutWarnings, selectTargets } from '../access/select.js'
-import { notStarted, unreachedResults } from '../change/rollout.js'
-import { ControlPlaneAuthority } from '../issue/authority.js'
+import { isSelected, leftOutWarnings } from '../access/select.js'
 import { findOldAdminCopies } from '../status/old-admin-copies.js'
-import { type Renewal, renewControlPlanes } from './control-planes.js'
-import type { Policy } from './orders.js'
-import { planSanChange, refuseSansWithoutApi } from './sans.js'
-import { renewWorkers } from './workers.js'
-
-export interface RenewOptions extends PlanOptions, RolloutOptions, Policy {
-  force: boolean
-  /** Nobody watches this run, so it restarts neither the only API server nor the only etcd member. */
-  isUnattended?: boolean
-}
-
-export interface RenewReport extends RunReport {
-  /** What failed apart from the nodes, such as the API. */
-  error: CertletError | undefined
-  /** What the operator must know, or still do. */
-  notices: string[]
-}
+import { type RenewReport, renewAll } from './all-nodes.js'
+import type { RenewOptions } from './options.js'
 
 export async function renewCluster(context: ClusterContext, options: RenewOptions): Promise<RenewReport> {
   const controlPlanes = await openControlPlanes(context, { lock: true })
   try {
-    const report = await renewAll(context, controlPlanes, options)
+    const discovery = await controlPlanes.discover()
+    refuseNothingToResume(controlPlanes.members, options)
+    const report = await renewAll(context, controlPlanes, discovery, { ...options, targets: [], isCaChange: false })
     if (!report.error && isDone(report) && !options.ifNeeded && !context.dryRun) {
       const chosen = controlPlanes.members.filter((member) => isSelected(options, member))
       await Promise.all(chosen.map(({ node }) => markFinished(node)))
@@ -60,93 +36,7 @@ export async function renewCluster(context: ClusterContext, options: RenewOption
 const isDone = ({ nodes }: RunReport): boolean =>
   nodes.every(({ error, outcome }) => !error && outcome !== 'not-started')
 
-/** A login to an external etcd that is left out does not keep the rest of a control plane from being renewed. */
-const hasNewNames = ({ error, outcome }: NodeResult): boolean =>
-  ['renewed', 'changed', 'skipped'].includes(outcome) && (!error || error.code === 'external-ca')
-
-async function renewAll(context: Context, controlPlanes: ControlPlanes, options: RenewOptions): Promise<RenewReport> {
-  const { members, api } = controlPlanes
-  const unattendedAmong = options.isUnattended ? members : undefined
-  const renewal = { ...options, unattendedAmong, authority: new ControlPlaneAuthority(members) }
-  let discovery = await controlPlanes.discover()
-  refuseNothingToResume(members, options)
-  let repaired = joinReports()
-  if (discovery.apiError) {
-    refuseSansWithoutApi(options, discovery.apiError)
-    const chosen = members.filter((member) => isSelected(options, member))
-    repaired = await renewControlPlanes(context, chosen, renewal)
-    if (repaired.nodes.some(({ restarted, error }) => restarted && (!error || error.code === 'external-ca')))
-      discovery = await controlPlanes.discover({ waitMs: context.timeoutMs })
-    if (discovery.apiError) return withoutApi(context, repaired, controlPlanes, discovery, options)
-  }
-  try {
-    const lifetimeMs = options.lifetimeMs ?? (await configuredLifetime(api))
-    const rest = await renewRest(context, controlPlanes, discovery, { ...renewal, lifetimeMs }, repaired)
-    return { ...rest, ...joinReports(repaired, rest) }
-  } catch (error) {
-    if (repaired.nodes.length === 0) throw error
-    return { ...repaired, error: asCertletError(error), notices: [] }
-  }
-}
-
-/** With the API answering, and so with every node known. */
-async function renewRest(
-  context: Context,
-  controlPlanes: ControlPlanes,
-  discovery: Discovery,
-  renewal: Renewal & RenewOptions,
-  repaired: RunReport,
-): Promise<RenewReport> {
-  const targets = selectTargets(controlPlanes, discovery, renewal)
-  const sans = await planSanChange(renewal, controlPlanes, discovery)
-  const remaining = targets.members.filter(({ spec }) => !repaired.nodes.some(({ name }) => name === spec.name))
-  const renewed = await renewControlPlanes(context, remaining, renewal)
-  const unreached = reportOf(context.progress, unreachedResults(targets))
-  const notices = sans?.notices ?? []
-  if (context.dryRun && sans?.diff) notices.push(`kubeadm-config would change:\n${sans.diff}`)
-  const isProven = [...repaired.nodes, ...renewed.nodes].every(hasNewNames)
-  const error =
-    isProven && !context.dryRun ? await sans?.updateKubeadmConfig().then(() => undefined, asCertletError) : undefined
-  if (sans && isProven && !context.dryRun && !error) notices.unshift(sans.summary)
-  // One control plane's trouble is no reason to leave a worker down.
-  const onlyDown = renewed.stopped === 'control-plane'
-  const workers =
-    renewed.stopped && !onlyDown
-      ? reportOf(context.progress, notStarted(targets.workers))
-      : await renewWorkers(context, targets.workers, renewal, { onlyDown })
-  return { ...joinReports(renewed, unreached, workers), error, notices }
-}
-
-/** A login cannot be proven without the API, so workers wait for the next run. */
-function withoutApi(
-  { dryRun, progress }: Context,
-  repaired: RunReport,
-  controlPlanes: ControlPlanes,
-  discovery: Discovery,
-  options: RenewOptions,
-): RenewReport {
-  const isChosen = (node: Parameters<typeof isSelected>[1]): boolean => isSelected(options, node)
-  const unreachable = controlPlanes.unreachable.filter(isChosen)
-  const unreached = reportOf(progress, unreachedResults({ unreachable, unseen: [] }))
-  if (dryRun && repaired.nodes.some(({ plan }) => plan?.length)) {
-    const notices = ['The API does not answer now. Once it does, the other nodes are found and repaired too.']
-    return { ...joinReports(repaired, unreached), error: undefined, notices }
-  }
-  const workers = reportOf(progress, notStarted(discovery.workers.filter(isChosen)))
-  // A control plane's own error says more.
-  const error = repaired.nodes.some((node) => node.error) ? undefined : discovery.apiError
-  return { ...joinReports(repaired, unreached, workers), error, notices: [] }
-}
-
 function refuseNothingToResume(members: readonly Member[], { resume, ifNeeded }: RenewOptions): void {
   if (!resume || ifNeeded || members.some(({ unfinishedSince }) => unfinishedSince)) return
   throw new InputError('nothing-to-resume', 'no control plane has an unfinished renewal', 'Leave out --resume.')
-}
-
-/** kubeadm writes its default of a year into every configuration, so that value is nobody's choice. */
-async function configuredLifetime(api: KubeClient): Promise<number | undefined> {
-  const map = await api.find<ConfigMap>(KUBEADM_CONFIG)
-  const period = map && tryOr(undefined, () => textAt(new ClusterConfiguration(map).plain, 'certificateValidityPeriod'))
-  const lifetimeMs = parseDuration(period ?? '')
-  return lifetimeMs && lifetimeMs !== YEAR ? lifetimeMs : undefined
 }

@@ -3,7 +3,7 @@ import { errorLines } from '../../../core/cli/error.js'
 import { errorJson, runReport } from '../../../core/cli/results.js'
 import type { NodeResult } from '../../../core/rollout/result.js'
 import { printable } from '../../../lib/text.js'
-import type { RenewReport } from './renew.js'
+import type { RenewReport } from './all-nodes.js'
 
 /** The JSON of a node in a renewal or a rollback. */
 export function certificatesFields({ certificates = [], restarted = [] }: NodeResult): object {

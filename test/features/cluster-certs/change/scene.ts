@@ -2,7 +2,7 @@ import { applyChange } from '../../../../src/core/node/apply-change.js'
 import { certificatesChange } from '../../../../src/features/cluster-certs/change/change.js'
 import { inspectPki } from '../../../../src/features/cluster-certs/inventory/inspect.js'
 import { ControlPlaneAuthority } from '../../../../src/features/cluster-certs/issue/authority.js'
-import { issueReplacements } from '../../../../src/features/cluster-certs/issue/replacements.js'
+import { draftReplacements, issueReplacements } from '../../../../src/features/cluster-certs/issue/replacements.js'
 import { DAY } from '../../../../src/lib/duration.js'
 import { connectTo } from '../../../support/local-node.js'
 
@@ -21,7 +21,8 @@ export async function renewal(box, names, { signer, parameters, sans, ...options
   const orders = pki.leaves
     .filter(({ name }) => names === 'all' || names.includes(name))
     .map((leaf) => ({ leaf, lifetimeMs: 365 * DAY, names: sans }))
-  const replacements = await issueReplacements(node, pki, orders, { authority, nodeName: box.name, isClaim: false })
+  const drafts = draftReplacements(pki, orders, { authority, targets: [] }, box.name)
+  const replacements = await issueReplacements(node, pki, drafts, authority)
   const change = certificatesChange(node, pki, replacements, options)
   Object.assign(change.transaction.parameters, parameters)
   return change

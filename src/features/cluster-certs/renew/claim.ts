@@ -1,0 +1,29 @@
+// Whose login shows that the host at a Node's address is that Node.
+import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { CertletError } from '../../../lib/errors.js'
+import { shellWord } from '../../../lib/text.js'
+import type { Target } from '../access/discover.js'
+import { requireEarlierLogin } from '../issue/earlier-key.js'
+import { knownClusterCas, targetFor } from '../issue/issuer.js'
+import { leafOf } from '../lookup.js'
+import type { NodePki } from '../model.js'
+import { isOfDroppedCa } from './misses-target.js'
+import type { Renewal } from './options.js'
+
+/** A CA may have been retired because its key or a login was stolen, so only the operator can vouch for its logins. */
+export async function requireClaim(node: RemoteNode, pki: NodePki, worker: Target, renewal: Renewal): Promise<void> {
+  const { nodeName, spec } = worker
+  await requireEarlierLogin(node, pki, nodeName, knownClusterCas(renewal))
+  const [login, target] = [leafOf(pki, 'kubelet.conf'), targetFor(renewal.targets, 'ca')]
+  if (!login || !target || !isOfDroppedCa(login, target) || isVouchedFor(worker, renewal)) return
+  throw new CertletError(
+    'retired-ca',
+    "it missed a rotation of the cluster's CA, and its kubelet's login is from a CA that is no longer trusted",
+    `Check that ${spec.target} is this node's address. Then name it: certlet cluster renew ${shellWord(spec.name)}`,
+  )
+}
+
+/** A pattern names no node. */
+function isVouchedFor({ nodeName, spec }: Target, { isCaChange, isUnattended, names }: Renewal): boolean {
+  return isCaChange || (!isUnattended && names.some((typed) => [nodeName, spec.name].includes(typed.toLowerCase())))
+}
