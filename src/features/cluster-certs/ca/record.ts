@@ -43,6 +43,10 @@ const change = z.extend(pair, {
 })
 export type CaChange = z.infer<typeof change>
 
+/** A certificate that `kube-root-ca.crt` held until `publishedAt`. A pod from before that may still hold it. */
+const earlierRoot = z.object({ kind: z.enum(['extended', 'rotated']), certificate, publishedAt: time })
+export type EarlierRoot = z.infer<typeof earlierRoot>
+
 const schema = z.object({
   /** Of two copies, the one with the higher number is the later. */
   sequence: z.int().check(z.nonnegative()),
@@ -53,6 +57,8 @@ const schema = z.object({
   changes: z.array(change),
   /** The CAs that are no longer trusted, the latest first. `writeCaRecord` keeps this list. */
   retired: z.optional(z.array(z.object({ name: z.enum(CA_NAMES), certificate }))),
+  /** The earliest first. `writeCaRecord` keeps this list too. */
+  earlierRoots: z.optional(z.array(earlierRoot)),
 })
 export type CaRecord = z.infer<typeof schema>
 

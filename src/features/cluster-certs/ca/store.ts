@@ -5,12 +5,13 @@ import type { Certificate } from '../../../lib/x509/certificate.js'
 import type { ControlPlane } from '../issue/authority.js'
 import { caCertificatesOf } from '../lookup.js'
 import type { CaName, NodePki } from '../model.js'
-import { type CaPair, type CaRecord, formatCaRecord, keptFolderOf } from './record.js'
+import { type CaChange, type CaPair, type CaRecord, type EarlierRoot, formatCaRecord, keptFolderOf } from './record.js'
 import storeSource from './store.sh?raw'
 import { signerAfter, targetsOf, trusts } from './targets.js'
 
 const WRITE: NodeScript = { entry: 'write_record', uses: ['lock'], sources: [storeSource] }
 const MAX_RETIRED = 24
+const MAX_EARLIER_ROOTS = 8
 
 interface Holder {
   pki: NodePki
@@ -47,13 +48,15 @@ function withoutForeignCas({ rotation, ...record }: CaRecord, pki: NodePki): CaR
   return { ...record, changes, ...(rotation?.cas.some(isOurs) && { rotation }) }
 }
 
-/** Sets `sequence` and `retired`, and writes the record to every member. Their `pki` has it afterwards. */
+/** Sets `sequence` and the lists, and writes the record to every member. Their `pki` has it afterwards. */
 export async function writeCaRecord(
   members: readonly (ControlPlane & Holder)[],
   next: Omit<CaRecord, 'sequence'>,
 ): Promise<CaRecord> {
   const sequence = Math.max(0, ...members.map(({ pki }) => pki.caRecord?.sequence ?? 0)) + 1
-  const record = { ...next, sequence, retired: retiredBy({ ...next, sequence }, caRecordOf(members)) }
+  const previous = caRecordOf(members)
+  const earlierRoots = earlierRootsOf(next.changes, previous)
+  const record = { ...next, sequence, retired: retiredBy({ ...next, sequence }, previous), earlierRoots }
   const content = formatCaRecord(record)
   for (const member of members) {
     await member.node.run(WRITE, { kept_folder: keptFolderOf(member.pki), content })
@@ -71,4 +74,15 @@ function retiredBy(next: CaRecord, previous: CaRecord | undefined): CaRecord['re
   return known
     .filter(({ name, certificate }) => targets.some((target) => target.name === name && !trusts(target, certificate)))
     .slice(0, MAX_RETIRED)
+}
+
+/** `changes` has only the last change of a CA, and a pod may be older than several. */
+export function earlierRootsOf(changes: readonly CaChange[], previous: CaRecord | undefined): EarlierRoot[] {
+  const known = previous?.earlierRoots ?? []
+  const added = changes.flatMap(({ name, kind, from, publishedAt }) => {
+    if (name !== 'ca' || kind === 'aborted' || !publishedAt) return []
+    const isKnown = known.some((root) => root.kind === kind && root.certificate.fingerprint === from.fingerprint)
+    return isKnown ? [] : [{ kind, certificate: from, publishedAt }]
+  })
+  return [...known, ...added].slice(-MAX_EARLIER_ROOTS)
 }
