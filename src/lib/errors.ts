@@ -42,3 +42,6 @@ export function asCertletError(error: unknown): CertletError {
     cause: error,
   })
 }
+
+export const interruptedError = (): CertletError =>
+  new CertletError('interrupted', 'stopped by an interrupt', 'Run the command again to finish.')

@@ -5,11 +5,11 @@ import { terminalPrompter } from '../../core/cli/prompt.js'
 import { type RunFlags, withContext } from '../../core/cli/with-context.js'
 import type { Context } from '../../core/context/context.js'
 import type { ClusterFolder } from '../../core/folder/folder.js'
-import { CertletError, InputError } from '../../lib/errors.js'
+import { CertletError, InputError, interruptedError } from '../../lib/errors.js'
 import { printable } from '../../lib/text.js'
 import { AnswerCache } from '../../lib/transport/answer-cache.js'
 import { planJson, planText } from './plan-output.js'
-import { interrupted, type Plan, type Step } from './step.js'
+import type { Plan, Step } from './step.js'
 
 export interface PlanFlags extends RunFlags {
   yes?: boolean
@@ -63,7 +63,7 @@ async function confirm(): Promise<void> {
 
 async function runStep(context: Context, step: Step): Promise<string[]> {
   const notices = await step.apply(context)
-  if (context.interrupt.aborted) throw interrupted()
+  if (context.interrupt.aborted) throw interruptedError()
   // An operation reports an error that belongs to no node by `progress.fail`, and goes on.
   if (process.exitCode)
     throw new CertletError('step-failed', 'this step did not finish', 'Fix the error above, and run this again.')

@@ -4,7 +4,7 @@ import type { ClusterApi } from '../../core/context/cluster-api.js'
 import type { Context } from '../../core/context/context.js'
 import type { RunReport } from '../../core/rollout/result.js'
 import { namesOf } from '../../lib/collections.js'
-import { CertletError } from '../../lib/errors.js'
+import { CertletError, interruptedError } from '../../lib/errors.js'
 import type { ClusterPlan } from '../../lib/kube/plan.js'
 import { listed } from '../../lib/text.js'
 
@@ -58,21 +58,18 @@ export const apiOf = async ({ cluster }: Context): Promise<ClusterApi> => cluste
 /** Returns the plan's notices. */
 export async function applyPlan({ progress, interrupt }: Context, { steps, notices }: ClusterPlan): Promise<string[]> {
   for (const step of steps) {
-    if (interrupt.aborted) throw interrupted()
+    if (interrupt.aborted) throw interruptedError()
     progress.step('cluster', step.title)
     await step.apply().finally(() => progress.finish('cluster'))
   }
   return notices
 }
 
-export const interrupted = (): CertletError =>
-  new CertletError('interrupted', 'stopped by an interrupt', 'Run the command again to finish.')
-
 /** Ends a step whose rollout missed a node. The rollout has shown each node's own error. */
 export function requireComplete(report: RunReport): void {
   if (!runReport(report, false).failed) return
   const failed = namesOf(report.nodes.filter(({ error }) => error))
-  if (report.stopped === 'interrupted' || failed.length === 0) throw interrupted()
+  if (report.stopped === 'interrupted' || failed.length === 0) throw interruptedError()
   const hint = 'Fix that, and run this again: it continues with what is left.'
   throw new CertletError('nodes-failed', `this step failed on ${listed(failed)}`, hint)
 }

@@ -5,6 +5,3 @@ export function withNodeName(name: string, error: unknown): CertletError {
   const { code, message, hint, cause } = asCertletError(error)
   return new CertletError(code, `${name}: ${message}`, hint.replace(/\bNAME\b/g, name), { cause })
 }
-
-export const interruptedError = (): CertletError =>
-  new CertletError('interrupted', 'stopped by an interrupt', 'Run the command again to finish.')

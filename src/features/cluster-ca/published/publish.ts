@@ -1,6 +1,8 @@
 // Brings the copies of the CAs that the Kubernetes API holds to their targets.
+
 import type { Context } from '../../../core/context/context.js'
 import { SECOND } from '../../../lib/duration.js'
+import { interruptedError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { hasStatus } from '../../../lib/kube/failures.js'
 import { KUBE_SYSTEM, secretsPath } from '../../../lib/kube/object.js'
@@ -30,6 +32,9 @@ export async function publish(
     progress.step(STEP, 'waiting for the controller manager to publish the CA')
     notices.push(...(await publishClusterInfo(api, cluster, polling)))
     return [...notices, ...(await awaitRootCa(api, cluster, polling))]
+  } catch (error) {
+    // An interrupt ends a wait early, which says nothing about the cluster.
+    throw interrupt.aborted ? interruptedError() : error
   } finally {
     progress.finish(STEP)
   }

@@ -2,11 +2,11 @@
 
 import type { ClusterApi } from '../../../core/context/cluster-api.js'
 import type { Context } from '../../../core/context/context.js'
+import { interruptedError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { type ClusterPlan, type ClusterStep, joinPlans, nothing } from '../../../lib/kube/plan.js'
 import { printable } from '../../../lib/text.js'
 import { planInventoryConfigMap, planInventoryConfigMapRemoval } from '../../signer/index.js'
-import { interruptedError } from '../errors.js'
 import { planMetricsServer, planMetricsServerUndo, withoutCertlet } from '../metrics-server/change.js'
 import { findMetricsServer } from '../metrics-server/find.js'
 import { mountsBundle } from '../metrics-server/tls-settings.js'
