@@ -6,11 +6,18 @@ import { CA, newCa, newPair } from './files/scene.js'
 const certificate = (options = {}) => newPair(options).certificate
 const [EARLIER, RENEWED] = [certificate(), certificate()]
 
-function choose({ earlier = EARLIER, renewed = RENEWED, chain = [renewed], keyMatches = true, clockSkewMs = 0 }) {
+function choose({
+  earlier = EARLIER,
+  renewed = RENEWED,
+  chain = [renewed],
+  keyMatches = true,
+  clockSkewMs = 0,
+  targets = [],
+}) {
   const pki = { facts: { clockSkewMs }, cas: [{ name: 'ca', certificates: [CA.certificate] }] }
   const leaf = { name: 'apiserver', ca: 'ca', chain }
   const pair = { leaf, chain: earlier ? [earlier] : [], keyPath: '/key', keyMatches, replacedBy: renewed.fingerprint }
-  return chooseRollback(pki, [pair], new Date())
+  return chooseRollback(pki, [pair], targets, new Date())
 }
 
 test.for([

@@ -1,6 +1,8 @@
 import type { NodeSpec } from '../../../core/folder/model.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import { caRecordOf } from '../ca/store.js'
 import { inspectPki } from '../inventory/inspect.js'
 import { nodeOfLogin, requireEarlierLogin } from '../issue/earlier-key.js'
 import { caCertificatesOf, clusterCasOf, leafOf } from '../lookup.js'
@@ -9,6 +11,13 @@ import type { Target } from './discover.js'
 import type { ClusterContext } from './flags.js'
 import { describeHost, type Host, Lease } from './lease.js'
 import { type Member, refuseOtherKind } from './member.js'
+
+/** Until a rotation ends, a kubelet may get its login from either CA. A stolen CA vouches for nobody. */
+function loginCasOf(members: readonly Member[]): Certificate[] {
+  const rotation = caRecordOf(members)?.rotation
+  const pair = rotation?.path === 'cross-signed' ? rotation.cas.find(({ name }) => name === 'ca') : undefined
+  return [...clusterCasOf(members), ...(pair ? [pair.from, pair.to] : [])]
+}
 
 /** A host on its way to being a member. After a step has failed the others do nothing, and `asMember` throws. */
 export class Candidate {
@@ -57,8 +66,7 @@ export class Candidate {
       this.context.progress.step(this.spec.name, 'reading')
       this.#host ??= await describeHost(node)
       const pki = await this.#read(node)
-      const clusterCas = clusterCasOf(members)
-      if (this.learned?.isClaim) await requireEarlierLogin(node, pki, this.learned.nodeName, clusterCas)
+      if (this.learned?.isClaim) await requireEarlierLogin(node, pki, this.learned.nodeName, loginCasOf(members))
       this.#pki = pki
     })
     this.context.progress.finish(this.spec.name)

@@ -3,8 +3,10 @@ import type { NodeSpec } from '../../../core/folder/model.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { type CertletError, InputError } from '../../../lib/errors.js'
 import { sharesCa } from '../../../lib/x509/ca-identity.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import { casOfTarget, targetFor, targetsOf } from '../ca/targets.js'
 import { caCertificatesOf, componentOf, leafOf } from '../lookup.js'
-import type { LeafName, NodePki } from '../model.js'
+import type { CaName, LeafName, NodePki } from '../model.js'
 
 export interface Member {
   readonly spec: NodeSpec
@@ -52,6 +54,12 @@ export function refuseOtherKind(name: string, pki: NodePki, { toChange }: { toCh
     )
 }
 
+/** With a stolen CA there is no overlap, so an interrupted rotation leaves control planes with no CA in common. */
+function casInRotation({ caRecord }: NodePki, name: CaName): Certificate[] {
+  const target = caRecord?.rotation && targetFor(targetsOf(caRecord), name)
+  return target ? casOfTarget(target) : []
+}
+
 type Identified = Pick<Member, 'spec' | 'pki' | 'nodeName'>
 
 /** Refuses a host that cannot stand beside the control planes that are known already. */
@@ -59,7 +67,7 @@ export function refuseConflict(added: Identified, members: readonly Identified[]
   for (const member of members) {
     const differing = added.pki.cas.find(({ name, certificates }) => {
       const others = caCertificatesOf(member.pki, name)
-      return others.length > 0 && !sharesCa(certificates, others)
+      return others.length > 0 && !sharesCa(certificates, [...others, ...casInRotation(member.pki, name)])
     })
     if (differing) {
       const cause = `${member.spec.name} and ${added.spec.name} are in different clusters: their ${differing.name} differs`

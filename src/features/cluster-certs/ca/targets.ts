@@ -35,12 +35,23 @@ export function targetsOf(record: CaRecord | undefined, now = new Date()): CaTar
   })
 }
 
+export const targetFor = (targets: readonly CaTarget[], ca: CaName): CaTarget | undefined =>
+  targets.find(({ name }) => name === ca)
+
+/** Every CA that the signer stands for, with the signer itself. */
+export const casOfTarget = ({ signer, alsoTrusted, dropped }: CaTarget): Certificate[] => [
+  signer,
+  ...alsoTrusted,
+  ...dropped,
+]
+
 export const trusts = ({ signer, alsoTrusted }: CaTarget, ca: Certificate): boolean =>
   [signer, ...alsoTrusted].some((trusted) => isSameCa(trusted, ca))
 
 /** What a copy of the CA should hold, given what it holds now. */
-export function bundleFor({ signer, alsoTrusted, dropped }: CaTarget, present: readonly Certificate[]): Certificate[] {
-  const known = [signer, ...alsoTrusted, ...dropped]
+export function bundleFor(target: CaTarget, present: readonly Certificate[]): Certificate[] {
+  const { signer, alsoTrusted } = target
+  const known = casOfTarget(target)
   return [signer, ...alsoTrusted, ...present.filter((ca) => !known.some((one) => isSameCa(one, ca)))]
 }
 

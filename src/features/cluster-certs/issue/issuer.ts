@@ -4,8 +4,9 @@ import { printable, quoted } from '../../../lib/text.js'
 import { sharesCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import type { CaTarget } from '../ca/targets.js'
+import { casOfTarget, targetFor } from '../ca/targets.js'
 import { caCertificatesOf } from '../lookup.js'
-import type { CaName, Leaf, NodePki } from '../model.js'
+import type { Leaf, NodePki } from '../model.js'
 import type { ControlPlaneAuthority } from './authority.js'
 import { WRITE_LOGIN_ANEW } from './earlier-key.js'
 
@@ -22,16 +23,6 @@ export interface Issuer {
 
 // Without the cluster's configuration, kubeadm would leave out the names in certSANs.
 const WRITE_ANEW = "move it away and have kubeadm init phase write a new one, with the cluster's --config."
-
-export const targetFor = (targets: readonly CaTarget[], ca: CaName): CaTarget | undefined =>
-  targets.find(({ name }) => name === ca)
-
-/** Every CA that the signer stands for, with the signer itself. */
-export const casOfTarget = ({ signer, alsoTrusted, dropped }: CaTarget): Certificate[] => [
-  signer,
-  ...alsoTrusted,
-  ...dropped,
-]
 
 /** The cluster's CAs, past and present. */
 export function knownClusterCas({ authority, targets }: Issuers): Certificate[] {

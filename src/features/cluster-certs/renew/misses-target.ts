@@ -3,8 +3,8 @@ import { MINUTE } from '../../../lib/duration.js'
 import { isSameCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import type { CaTarget } from '../ca/targets.js'
+import { casOfTarget } from '../ca/targets.js'
 import { issuerOf } from '../inventory/life.js'
-import { casOfTarget } from '../issue/issuer.js'
 import { caCertificatesOf } from '../lookup.js'
 import type { Leaf, NodePki } from '../model.js'
 
@@ -30,6 +30,6 @@ const endsWith = (leaf: Certificate, ca: Certificate): boolean =>
   Math.abs(ca.notAfter.getTime() - leaf.notAfter.getTime()) < MINUTE
 
 /** Once the other control planes are at the target, none of them accepts it. */
-export function isOfDroppedCa({ chain: [certificate] }: Leaf, { dropped }: CaTarget): boolean {
+export function isOfDroppedCa({ chain: [certificate] }: Pick<Leaf, 'chain'>, { dropped }: CaTarget): boolean {
   return certificate !== undefined && dropped.some((ca) => certificate.isSignedBy(ca))
 }

@@ -1,10 +1,10 @@
 // Decides which of a node's certificates are renewed, and for how long.
 import { DAY, MINUTE, YEAR } from '../../../lib/duration.js'
 import type { CaTarget } from '../ca/targets.js'
+import { targetFor } from '../ca/targets.js'
 import { rotatedLoginPath } from '../files/kubelet-login.js'
 import { isUnusable } from '../inventory/judge.js'
 import { isDue, issuerOf, lifeOf } from '../inventory/life.js'
-import { targetFor } from '../issue/issuer.js'
 import type { LeafOrder } from '../issue/replacements.js'
 import { caCertificatesOf, caOf } from '../lookup.js'
 import type { Leaf, NodePki } from '../model.js'

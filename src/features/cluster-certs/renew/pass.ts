@@ -1,5 +1,6 @@
-// One pass of a change of CAs: a renewal of what the targets make necessary, on every node.
+// One pass of a change of CAs: a renewal of what the targets make necessary.
 import type { Context } from '../../../core/context/context.js'
+import type { Role } from '../../../core/folder/model.js'
 import type { RolloutOptions } from '../../../core/rollout/roll-out.js'
 import type { ControlPlanes } from '../access/control-planes.js'
 import type { CaTarget } from '../ca/targets.js'
@@ -7,6 +8,8 @@ import { type RenewReport, renewAll } from './all-nodes.js'
 
 export interface PassOptions extends RolloutOptions {
   targets: readonly CaTarget[]
+  /** All nodes, without it. */
+  role?: Role | undefined
   /** Restart a kubelet even if its upgrade is half done. */
   force?: boolean | undefined
 }
@@ -24,7 +27,7 @@ export async function bringToTargets(
     force: options.force === true,
     isCaChange: true,
     names: [],
-    role: undefined,
+    role: options.role,
     ifNeeded: true,
     resume: false,
     lifetimeMs: undefined,

@@ -1,4 +1,4 @@
-// cluster renew
+// cluster renew. It holds every node to the record of CA changes too, which brings back one that missed a change.
 import type { RunReport } from '../../../core/rollout/result.js'
 import { InputError } from '../../../lib/errors.js'
 import { openControlPlanes } from '../access/control-planes.js'
@@ -6,23 +6,31 @@ import type { ClusterContext } from '../access/flags.js'
 import { markFinished } from '../access/lease.js'
 import type { Member } from '../access/member.js'
 import { isSelected, leftOutWarnings } from '../access/select.js'
+import { caRecordOf } from '../ca/store.js'
+import { targetsOf } from '../ca/targets.js'
 import { findOldAdminCopies } from '../status/old-admin-copies.js'
 import { type RenewReport, renewAll } from './all-nodes.js'
+import { pauseOrRefuse } from './during-rotation.js'
 import type { RenewOptions } from './options.js'
 
 export async function renewCluster(context: ClusterContext, options: RenewOptions): Promise<RenewReport> {
   const controlPlanes = await openControlPlanes(context, { lock: true })
   try {
     const discovery = await controlPlanes.discover()
-    refuseNothingToResume(controlPlanes.members, options)
-    const report = await renewAll(context, controlPlanes, discovery, { ...options, targets: [], isCaChange: false })
+    const { members } = controlPlanes
+    const record = caRecordOf(members)
+    const chosen = (): Member[] => members.filter((member) => isSelected(options, member))
+    const paused = record?.rotation && pauseOrRefuse(record.rotation, chosen(), options)
+    if (paused) return paused
+    refuseNothingToResume(members, options)
+    const run = { ...options, targets: targetsOf(record), isCaChange: false }
+    const report = await renewAll(context, controlPlanes, discovery, run)
     if (!report.error && isDone(report) && !options.ifNeeded && !context.dryRun) {
-      const chosen = controlPlanes.members.filter((member) => isSelected(options, member))
-      await Promise.all(chosen.map(({ node }) => markFinished(node)))
+      await Promise.all(chosen().map(({ node }) => markFinished(node)))
     }
     const hasRenewed = report.nodes.some(({ certificates }) => certificates)
-    const oldCopies = hasRenewed && !context.dryRun ? await findOldAdminCopies(context, controlPlanes.members) : []
-    const leftOut = leftOutWarnings(context.named ?? [], controlPlanes.members, options)
+    const oldCopies = hasRenewed && !context.dryRun ? await findOldAdminCopies(context, members) : []
+    const leftOut = leftOutWarnings(context.named ?? [], members, options)
     return {
       ...report,
       notices: [...report.notices, ...leftOut, ...oldCopies],

@@ -4,11 +4,17 @@ import type { NodeTask } from '../../../core/rollout/node-task.js'
 import type { NodeResult } from '../../../core/rollout/result.js'
 import { CertletError } from '../../../lib/errors.js'
 import { day } from '../../../lib/text.js'
+import type { CaTarget } from '../ca/targets.js'
 import { type Activation, planActivation } from '../change/plan.js'
 import { changeCertificates } from '../change/step.js'
 import { readPrevious } from '../files/previous.js'
 import type { NodePki } from '../model.js'
 import { chooseRollback, type RollbackChoice } from './choose.js'
+
+export interface RollbackRules {
+  force: boolean
+  targets: readonly CaTarget[]
+}
 
 export interface RollbackPlan extends RollbackChoice {
   pki: NodePki
@@ -17,13 +23,17 @@ export interface RollbackPlan extends RollbackChoice {
 }
 
 /** Changes nothing. Throws unless the node can go back at least in part, or has done so already. */
-export async function planRollback(node: RemoteNode, pki: NodePki, force: boolean): Promise<RollbackPlan> {
+export async function planRollback(
+  node: RemoteNode,
+  pki: NodePki,
+  { force, targets }: RollbackRules,
+): Promise<RollbackPlan> {
   const pairs = await readPrevious(node, pki)
   if (pairs.length === 0) {
     const hint = 'Only a renewal by certlet cluster renew can be rolled back.'
     throw new CertletError('no-previous-pair', 'the node has no certificates from before a renewal', hint)
   }
-  const choice = chooseRollback(pki, pairs, new Date())
+  const choice = chooseRollback(pki, pairs, targets, new Date())
   const fault = choice.replacements.length > 0 ? pki.faults[0] : choice.refusal
   if (fault) throw fault
   return { ...choice, pki, force, activation: planActivation(pki, choice.replacements, { force }) }

@@ -12,29 +12,36 @@ import type { Target } from '../access/discover.js'
 import { markFinished } from '../access/lease.js'
 import type { Member } from '../access/member.js'
 import { selectTargets, whyIncomplete } from '../access/select.js'
+import { caRecordOf } from '../ca/store.js'
+import { targetsOf } from '../ca/targets.js'
 import { notStarted, oneAtATime, unreachedResults } from '../change/rollout.js'
 import { afterUnfinished } from '../change/step.js'
 import { inspectPki } from '../inventory/inspect.js'
 import { requireEarlierLogin } from '../issue/earlier-key.js'
 import { clusterCasOf } from '../lookup.js'
-import { planRollback, type RollbackPlan, rollBackNode } from './node.js'
+import { rotationUnderWay } from '../renew/during-rotation.js'
+import { planRollback, type RollbackPlan, type RollbackRules, rollBackNode } from './node.js'
 
 interface RollbackOptions extends Selection, RolloutOptions {
   force: boolean
 }
 
+type Rollback = RollbackOptions & RollbackRules
 type MemberPlan = RollbackPlan & { member: Member }
 
 export async function rollBackCluster(context: Context, options: RollbackOptions): Promise<RunReport> {
   const controlPlanes = await openControlPlanes(context, { lock: true })
   try {
     const discovery = await controlPlanes.discover()
-    const targets = selectTargets(controlPlanes, discovery, options)
-    const unreached = reportOf(context.progress, unreachedResults(targets))
-    const members = await rollBackMembers(context, targets.members, options)
+    const record = caRecordOf(controlPlanes.members)
+    if (record?.rotation) throw rotationUnderWay(record.rotation, 'nothing is rolled back')
+    const rules = { ...options, targets: targetsOf(record) }
+    const chosen = selectTargets(controlPlanes, discovery, options)
+    const unreached = reportOf(context.progress, unreachedResults(chosen))
+    const members = await rollBackMembers(context, chosen.members, rules)
     const workers = members.stopped
-      ? reportOf(context.progress, notStarted(targets.workers))
-      : await rollBackWorkers(context, targets.workers, clusterCasOf(controlPlanes.members), options)
+      ? reportOf(context.progress, notStarted(chosen.workers))
+      : await rollBackWorkers(context, chosen.workers, clusterCasOf(controlPlanes.members), rules)
     const report = joinReports(members, unreached, workers)
     const clusterError = whyIncomplete(discovery, options)
     return clusterError ? { ...report, coverage: { unknownNodes: undefined, unseenNodes: [], clusterError } } : report
@@ -43,13 +50,13 @@ export async function rollBackCluster(context: Context, options: RollbackOptions
   }
 }
 
-async function rollBackMembers(context: Context, members: Member[], options: RollbackOptions): Promise<RunReport> {
+async function rollBackMembers(context: Context, members: Member[], options: Rollback): Promise<RunReport> {
   const { dryRun, progress } = context
   const plan = async (member: Member): Promise<MemberPlan | NodeResult> => {
     const { node, spec } = member
     try {
       if (!dryRun) member.pki = await afterUnfinished(node, member.pki, 'control-plane')
-      return { ...(await planRollback(node, member.pki, options.force)), member }
+      return { ...(await planRollback(node, member.pki, options)), member }
     } catch (error) {
       return { name: spec.name, outcome: 'failed', error: asCertletError(error) }
     }
@@ -72,7 +79,7 @@ function rollBackWorkers(
   context: Context,
   workers: readonly Target[],
   clusterCas: readonly Certificate[],
-  options: RollbackOptions,
+  options: Rollback,
 ): Promise<RunReport> {
   const { dryRun } = context
   const targets = new Map(workers.map((target) => [target.spec.name, target]))
@@ -83,7 +90,7 @@ function rollBackWorkers(
     const found = await inspectPki(node, 'worker')
     if (isClaim) await requireEarlierLogin(node, found, nodeName, clusterCas)
     const pki = dryRun ? found : await afterUnfinished(node, found, 'worker')
-    return rollBackNode(node, task, await planRollback(node, pki, options.force), dryRun)
+    return rollBackNode(node, task, await planRollback(node, pki, options), dryRun)
   }
   const specs = workers.map(({ spec }) => spec)
   return rollOut(context, specs, options, { work })
