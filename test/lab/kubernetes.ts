@@ -16,12 +16,12 @@ export async function apply(...items: object[]): Promise<void> {
   await execa('kubectl', ['apply', '--validate=false', '--filename=-'], { input, timeout: 30_000 })
 }
 
-export async function join(node: Host): Promise<void> {
-  await execa(`${process.env.LAB}/bin/join`, [node.name], { stdin: 'ignore' })
+export async function join(node: Host, ...flags: string[]): Promise<void> {
+  await execa(`${process.env.LAB}/bin/join`, [node.name, ...flags], { stdin: 'ignore' })
 }
 
-export async function joinControlPlane(node: Host): Promise<void> {
-  await execa('join-control-plane', [node.name], { stdin: 'ignore' })
+export async function joinControlPlane(node: Host, ...flags: string[]): Promise<void> {
+  await execa('join-control-plane', [node.name, ...flags], { stdin: 'ignore' })
 }
 
 /** Has kubeadm write n1's API server manifest anew from the cluster's ClusterConfiguration, as an upgrade does. */

@@ -25,11 +25,8 @@ export const certlet = cli({ env: { CERTLET_SETTLE: undefined } })
 
 export const through = (...nodes: Host[]) => nodes.map(({ name }) => `--control-plane ${name}`).join(' ')
 
-export const expire = (nodes: Host[]) =>
-  execa(
-    'expire',
-    nodes.map(({ name }) => name),
-  )
+export const expire = (nodes: Host[], ...flags: string[]) =>
+  execa('expire', [...flags, ...nodes.map(({ name }) => name)])
 
 export function printLogsOnFailure(nodes: Host[]): void {
   afterEach(async ({ task }) => {
