@@ -11,7 +11,7 @@ make_one_time_key() {
   emit sealing-key "$public_key"
 }
 
-# Sets $shared to what $one_time_key and the operator's $peer_key agree on: 32 bytes in base64.
+# Sets $shared to what $one_time_key and the other side's $peer_key agree on: 32 bytes in base64.
 agree_with_peer() {
   shared=$(echo "$one_time_key" | {
     echo "$peer_key" | quiet_openssl pkeyutl -derive -inkey /dev/fd/3 -peerkey /dev/fd/0
@@ -38,23 +38,33 @@ offer_sealing_key() {
   emit key-holder "$process"
 }
 
-# Sets the parameters that are in $sealed. Reading the pipe empties it, so the key serves once.
-unseal() {
+# Sets $shared for the key that was offered. Reading the pipe empties it, so the key serves once.
+take_one_time_key() {
   is_alive "$key_holder" || fail sealing-key-gone
   one_time_key=$(cat "/proc/${key_holder%%:*}/fd/0")
   kill "${key_holder%%:*}" 2>/dev/null
   agree_with_peer
+}
+
+# Sets the parameters that are in $sealed.
+unseal() {
+  take_one_time_key
   assignments=$(cipher -d "$sealed") || fail cannot-seal
   case $assignments in ": $mark$newline"*) eval "$assignments" ;; *) fail cannot-seal ;; esac
 }
 
-# emit_secret SECTION TEXT, for a text with no backslash.
+# emit_sealed SECTION TEXT, for a text with no backslash.
+emit_sealed() {
+  make_one_time_key
+  agree_with_peer
+  section "$1"
+  cipher -e "$2" || fail cannot-seal
+}
+
+# The same, but a node without openssl prints the text as it is.
 emit_secret() {
   if has_command openssl; then
-    make_one_time_key
-    agree_with_peer
-    section "$1"
-    cipher -e "$2" || fail cannot-seal
+    emit_sealed "$@"
   else
     ! sudo_records output stdout || fail output-recorded
     section "$1"

@@ -40,7 +40,7 @@ export const INSPECT: NodeScript = { entry: 'inspect', uses: ['inspect'] }
 const INSPECT_HISTORY: NodeScript = { entry: 'inspect_history', uses: ['inspect'] }
 const PREPARE: NodeScript = { entry: 'prepare', uses: ['prepare'] }
 const DISCARD: NodeScript = { entry: 'discard', uses: ['store'] }
-const OFFER_SEALING_KEY: NodeScript = { entry: 'offer_sealing_key', uses: ['seal'] }
+export const OFFER_SEALING_KEY: NodeScript = { entry: 'offer_sealing_key', uses: ['seal'] }
 
 const curve = (name: string): string =>
   `-newkey ec -pkeyopt ec_paramgen_curve:${name} -pkeyopt ec_param_enc:named_curve`

@@ -1,5 +1,6 @@
 export { knownControlPlanes, openControlPlanes } from './access/control-planes.js'
 export { type ClusterContext, type ClusterFlags, clusterFlags, withCluster } from './access/flags.js'
+export type { Member } from './access/member.js'
 export { accessFlagsOf } from './access/repeat-flags.js'
 export {
   CA_NAMES,
@@ -7,16 +8,23 @@ export {
   type CaPair,
   type CaRecord,
   type ClusterRotation,
-  keptCertificatePath,
+  keptFolderOf,
   keptKeyPath,
+  keptNameOf,
 } from './ca/record.js'
 export { caRecordOf, writeCaRecord } from './ca/store.js'
 export { bundleFor, type CaTarget, targetsOf } from './ca/targets.js'
+export { readPrevious } from './files/previous.js'
+export { inspectPki } from './inventory/inspect.js'
+export { ControlPlaneAuthority, type KeyHolder, keyHolder, keyMismatch } from './issue/authority.js'
+export { provesKey } from './issue/earlier-key.js'
+export { discardReplacements, makeKeys } from './issue/new-keys.js'
+export { signsTokens } from './issue/renewable.js'
 export { parseIdentity } from './kubeconfig/identity.js'
 export { makeKubeconfig } from './kubeconfig/kubeconfig.js'
 export { kubeconfigReport, makeStdoutPrivate, updateReport } from './kubeconfig/output.js'
-export { clusterCasOf } from './lookup.js'
-export type { CaName } from './model.js'
+export { caOf, clusterCasOf, leafOf } from './lookup.js'
+export type { CaName, NodePki } from './model.js'
 export type { RenewReport } from './renew/all-nodes.js'
 export { parseLifetime } from './renew/lifetime.js'
 export type { RenewOptions } from './renew/options.js'

@@ -34,7 +34,7 @@ export function copiedContents(earlier: Certificate, key: KeyObject, names?: rea
   return { subject: der.decode(earlier.subjectDer), key, extensions: extensions.filter((one) => one !== undefined) }
 }
 
-function extensionOf(certificate: Certificate, oid: string): der.Element | undefined {
+export function extensionOf(certificate: Certificate, oid: string): der.Element | undefined {
   const field = der.itemsOf(parseSigned(certificate.der).body).find((one) => der.isTagged(one, 3))
   return field && der.itemsOf(der.itemsOf(field)[0]).find((one) => der.oidOf(der.itemsOf(one)[0]) === oid)
 }

@@ -57,6 +57,9 @@ export function backdating(lifetimeMs: number): number {
   return Math.min(HOUR, lifetimeMs / 10)
 }
 
+export const endOfLife = (lifetimeMs: number, now: Date): Date =>
+  new Date(Math.min(now.getTime() + lifetimeMs, END_OF_TIME))
+
 /** A self-signed CA. Its path length of 1 lets it cross-sign its successor. */
 export function makeCa(
   key: KeyObject,
@@ -65,9 +68,10 @@ export function makeCa(
   return buildCertificate({ subject: subjectOf(['CN', name]), key, extensions: caExtensions(), lifetimeMs, now })
 }
 
-export function caExtensions(pathLength = 1): der.Element[] {
+export function caExtensions(pathLength: number | 'unlimited' = 1): der.Element[] {
+  const limit = pathLength === 'unlimited' ? [] : [der.unsigned(Buffer.of(pathLength))]
   return [
-    critical(EXTENSION.basicConstraints, der.sequence(der.TRUE, der.unsigned(Buffer.of(pathLength)))),
+    critical(EXTENSION.basicConstraints, der.sequence(der.TRUE, ...limit)),
     keyUsage(KEY_USAGE.digitalSignature | KEY_USAGE.keyCertSign | KEY_USAGE.crlSign),
   ]
 }
@@ -159,13 +163,16 @@ function buildCertificate(fields: CertificateFields, ca?: Issuer): Certificate {
 }
 
 /** Every certificate that certlet issues is put together here. The CA's public key is enough for that. */
-function draftCertificate({ subject, key, extensions, lifetimeMs, now }: CertificateFields, ca?: Issuer): Unsigned {
+export function draftCertificate(
+  { subject, key, extensions, lifetimeMs, now }: CertificateFields,
+  ca?: Issuer,
+): Unsigned {
   const keyInfo = keyInfoOf(key)
   const keyId = keyIdOf(keyInfo)
   // Strict verifiers require an authority key identifier, even when an imported CA has no key identifier itself.
   const issuerKeyId = ca ? (ca.certificate.keyId ?? keyIdOf(keyInfoOf(ca.key))) : keyId
   const notBefore = new Date(now.getTime() - backdating(lifetimeMs))
-  const notAfter = new Date(Math.min(now.getTime() + lifetimeMs, END_OF_TIME))
+  const notAfter = endOfLife(lifetimeMs, now)
   const identifiers = [
     extension(EXTENSION.subjectKeyId, der.octets(keyId)),
     extension(EXTENSION.authorityKeyId, der.sequence(der.tagged(0, issuerKeyId))),

@@ -40,6 +40,8 @@ export async function folderNode(name, { ca, caKey = undefined, leaves = {}, fac
     facts: { hasOpenssl: true, clockSkewMs: 0, ...facts },
     cas: [{ name: 'ca', path: `${PKI}/ca.crt`, certificates: parseCertificates(ca.pem), key }],
     components: [],
+    pkiFolder: PKI,
+    keptKeys: [],
     leaves: Object.entries(leaves).map(([leafName, pair]) => {
       return { name: leafName, ca: 'ca', chain: parseCertificates(pair.pem), ...store(leafName, pair), ...pair.fields }
     }),

@@ -5,9 +5,9 @@ import type { Certificate } from '../../../lib/x509/certificate.js'
 import type { ControlPlane } from '../issue/authority.js'
 import { caCertificatesOf } from '../lookup.js'
 import type { CaName, NodePki } from '../model.js'
-import { type CaChange, type CaPair, type CaRecord, type EarlierRoot, formatCaRecord, keptFolderOf } from './record.js'
+import { type CaChange, type CaRecord, type EarlierRoot, formatCaRecord, keptFolderOf } from './record.js'
 import storeSource from './store.sh?raw'
-import { signerAfter, targetsOf, trusts } from './targets.js'
+import { signingSideOf, targetsOf, trusts } from './targets.js'
 
 const WRITE: NodeScript = { entry: 'write_record', uses: ['lock'], sources: [storeSource] }
 const MAX_RETIRED = 24
@@ -28,7 +28,7 @@ export function caRecordOf(members: readonly Holder[]): CaRecord | undefined {
   // A control plane that joined later has no copy.
   const records = own.length > 0 ? own : recordsOf(members).filter((record) => vouchesFor(chosen.pki, record))
   const [latest] = records.toSorted((one, other) => other.sequence - one.sequence)
-  return latest && withoutForeignCas(latest, chosen.pki)
+  return latest && withChangesByHand(latest, chosen.pki)
 }
 
 const holds = (pki: NodePki, name: CaName, ca: Certificate): boolean =>
@@ -36,16 +36,26 @@ const holds = (pki: NodePki, name: CaName, ca: Certificate): boolean =>
 
 /** Whether the record would make no node trust a CA that this one does not. */
 function vouchesFor(pki: NodePki, record: CaRecord): boolean {
+  const isVouched = (name: CaName, ca: Certificate): boolean =>
+    caCertificatesOf(pki, name).some((held) => held.der.equals(ca.der) || (isSameCa(held, ca) && ca.isSignedBy(held)))
   return targetsOf(record).every(({ name, signer, alsoTrusted }) =>
-    [signer, ...alsoTrusted].every((ca) => holds(pki, name, ca) && ca.isSignedBy(ca)),
+    [signer, ...alsoTrusted].every((ca) => isVouched(name, ca)),
   )
 }
 
-/** What is recorded of a CA that was since replaced by hand no longer applies. */
-function withoutForeignCas({ rotation, ...record }: CaRecord, pki: NodePki): CaRecord {
-  const isOurs = ({ name, from, to }: CaPair) => holds(pki, name, from) || holds(pki, name, to)
-  const changes = record.changes.filter((change) => holds(pki, change.name, signerAfter(change)))
-  return { ...record, changes, ...(rotation?.cas.some(isOurs) && { rotation }) }
+/** A CA may have been changed by hand since. A replaced one is forgotten, and an extended one keeps its later date. */
+function withChangesByHand({ rotation, ...record }: CaRecord, pki: NodePki): CaRecord {
+  const latest = (name: CaName, recorded: Certificate): Certificate =>
+    caCertificatesOf(pki, name).find((held) => isSameCa(held, recorded) && held.notAfter > recorded.notAfter) ??
+    recorded
+  const changes = record.changes.flatMap((change) => {
+    const side = signingSideOf(change)
+    return holds(pki, change.name, change[side]) ? { ...change, [side]: latest(change.name, change[side]) } : []
+  })
+  const cas = (rotation?.cas ?? [])
+    .filter(({ name, from, to }) => holds(pki, name, from) || holds(pki, name, to))
+    .map((pair) => ({ ...pair, from: latest(pair.name, pair.from), to: latest(pair.name, pair.to) }))
+  return rotation && cas.length > 0 ? { ...record, changes, rotation: { ...rotation, cas } } : { ...record, changes }
 }
 
 /** Sets `sequence` and the lists, and writes the record to every member. Their `pki` has it afterwards. */

@@ -62,9 +62,9 @@ function targetInRotation(pair: CaPair, rotation: ClusterRotation): CaTarget {
   return pair.name === 'ca' && !rotation.clientsRefused ? { ...target, csrSigner: pair.from } : target
 }
 
-const targetAfter = (change: CaChange): CaTarget => signedBy(change, change.kind === 'aborted' ? 'from' : 'to')
+const targetAfter = (change: CaChange): CaTarget => signedBy(change, signingSideOf(change))
 
-export const signerAfter = (change: CaChange): Certificate => targetAfter(change).signer
+export const signingSideOf = ({ kind }: CaChange): 'from' | 'to' => (kind === 'aborted' ? 'from' : 'to')
 
 function signedBy(pair: CaPair, side: 'from' | 'to'): CaTarget {
   const servedChain = side === 'from' ? pair.fromChain : pair.toChain

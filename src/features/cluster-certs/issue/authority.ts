@@ -10,6 +10,7 @@ import type { CertificateContents } from '../../../lib/x509/contents.js'
 import { backdating, draftLeaf } from '../../../lib/x509/issue.js'
 import { describeKey } from '../../../lib/x509/keys.js'
 import { canSign, type Unsigned } from '../../../lib/x509/signature.js'
+import { keptKeyPath, keptNameOf } from '../ca/record.js'
 import { clusterCasOf } from '../lookup.js'
 import type { CaFile, NodePki } from '../model.js'
 import { SigningQueue } from './signing-queue.js'
@@ -19,7 +20,7 @@ export interface ControlPlane {
   pki: NodePki
 }
 
-interface KeyHolder {
+export interface KeyHolder {
   node: RemoteNode
   keyPath: string
 }
@@ -40,11 +41,14 @@ export class ControlPlaneAuthority {
 
   /** Undefined if some control plane can sign with this CA. */
   whyCannotSign(ca: Certificate, now = new Date()): CertletError | undefined {
+    if (ca.notAfter > now) return this.whyKeyIsUnusable(ca)
+    const cause = `the CA ${quoted(ca.subject)} expired on ${day(ca.notAfter)}`
+    return new CertletError('ca-expired', cause, 'Extend it first: certlet cluster ca extend')
+  }
+
+  /** The same, whatever the CA's dates. */
+  whyKeyIsUnusable(ca: Certificate): CertletError | undefined {
     const name = `the CA ${quoted(ca.subject)}`
-    if (ca.notAfter <= now) {
-      const hint = 'Replace the CA first: see "Manual Rotation of CA Certificates" in the Kubernetes documentation.'
-      return new CertletError('ca-expired', `${name} expired on ${day(ca.notAfter)}`, hint)
-    }
     if (!canSign(ca.publicKey) || ca.publicKey.asymmetricKeyType === 'ed25519') {
       const hint = 'Replace the CA with one whose key is ECDSA, or RSA of at least 2048 bits.'
       return new CertletError('unusable-ca', `${name} has a key of type ${describeKey(ca.publicKey)}`, hint)
@@ -83,11 +87,15 @@ export class ControlPlaneAuthority {
     const refusal = this.whyCannotSign(ca)
     if (refusal) throw refusal
     this.refuseWrongClocks(lifetimeMs)
-    const draft = draftLeaf(ca, contents, lifetimeMs)
+    return this.sign(ca, draftLeaf(ca, contents, lifetimeMs), onlyOn)
+  }
+
+  /** Signs any draft. The caller has asked `whyKeyIsUnusable`. */
+  async sign(ca: Certificate, draft: Unsigned, onlyOn?: KeyHolder): Promise<Certificate> {
     let failure: unknown
     for (const holder of onlyOn ? [onlyOn] : this.#holdersOf(ca)) {
       try {
-        return await this.#sign(draft, ca, holder)
+        return await this.signOn(holder, draft, ca)
       } catch (error) {
         this.#failed.add(holder.node)
         failure ??= error
@@ -96,7 +104,12 @@ export class ControlPlaneAuthority {
     throw failure
   }
 
-  async #sign(draft: Unsigned, ca: Certificate, { node, keyPath }: KeyHolder): Promise<Certificate> {
+  /** Also for a new key, which has no certificate yet. */
+  async signOn(
+    { node, keyPath }: KeyHolder,
+    draft: Unsigned,
+    ca: Pick<Certificate, 'publicKey' | 'subject'>,
+  ): Promise<Certificate> {
     const { signature, stderr } = await this.#queueOf(node).sign(draft, keyPath)
     const certificate = tryOr(undefined, () => certificateFromDer(draft.withSignature(signature)))
     if (certificate?.isSignedBy(ca)) return certificate
@@ -122,8 +135,10 @@ export class ControlPlaneAuthority {
 
 /** Undefined unless this control plane says that it can sign with the CA. */
 export function keyHolder({ node, pki }: ControlPlane, ca: Certificate): KeyHolder | undefined {
+  if (!pki.facts.hasOpenssl) return undefined
+  if (pki.keptKeys.length > 0 && pki.keptKeys.includes(keptNameOf(ca))) return { node, keyPath: keptKeyPath(pki, ca) }
   const key = pki.cas.find(({ key, certificates: [first] }) => key?.matches && isSameCa(first, ca))?.key
-  return key && pki.facts.hasOpenssl ? { node, keyPath: key.path } : undefined
+  return key && { node, keyPath: key.path }
 }
 
 /** A clock that is a little ahead only ends a certificate a little early, so a tenth of its life is allowed. */

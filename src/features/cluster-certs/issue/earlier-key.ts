@@ -9,15 +9,24 @@ import { identityOf, NODES_GROUP, nodeOfUser } from '../../../lib/x509/subject.j
 import { loginArguments } from '../login.js'
 import { keyFileOf, leafOf } from '../lookup.js'
 import type { Leaf, NodePki } from '../model.js'
-import { noOpenssl } from './authority.js'
+import { type KeyHolder, noOpenssl } from './authority.js'
 import earlierKeySource from './earlier-key.sh?raw'
-import { signatureIn } from './signing-queue.js'
+import { SigningQueue, signatureIn } from './signing-queue.js'
+
+/** Its first words keep the signature from serving as anything else, such as a certificate request. */
+const newChallenge = (): string => `certlet proof of possession ${randomUUID()}`
+
+/** Whether a control plane can sign with the CA key that it reports. */
+export async function provesKey({ node, keyPath }: KeyHolder, ca: Certificate): Promise<boolean> {
+  const body = Buffer.from(newChallenge())
+  const { signature } = await new SigningQueue(node).sign({ body, hash: 'sha256' }, keyPath)
+  return tryOr(false, () => verify('sha256', body, ca.publicKey, signature))
+}
 
 /** The leaves whose keys the host cannot sign with. */
 export async function withoutEarlierKey(node: RemoteNode, leaves: readonly Leaf[]): Promise<Leaf[]> {
   if (leaves.length === 0) return []
-  // Its first words keep the signature from serving as anything else, such as a certificate request.
-  const challenge = `certlet proof of possession ${randomUUID()}`
+  const challenge = newChallenge()
   const entry = commandOf(leaves.map((leaf, id) => ['prove_key', id, ...loginArguments(leaf)]))
   const reply = await node.run({ entry, uses: ['login'], sources: [earlierKeySource] }, { challenge })
   const isProven = ({ chain: [earlier] }: Leaf, id: number): boolean => {

@@ -6,7 +6,7 @@ import type { NodeScript } from '../../../core/node/script.js'
 import { tryOr } from '../../../lib/errors.js'
 import type { KeyType } from '../../../lib/x509/keys.js'
 import { requestedKey } from '../../../lib/x509/request.js'
-import type { LeafName } from '../model.js'
+import type { CaName, LeafName } from '../model.js'
 import newKeysSource from './new-keys.sh?raw'
 
 const errors: ErrorTexts = {
@@ -27,7 +27,7 @@ interface NewKey {
 }
 
 /** Makes the keys side by side, in PKCS#8, and deletes those that an earlier call left unused. */
-export async function makeKeys<Wanted extends { name: LeafName; keyType: KeyType }>(
+export async function makeKeys<Wanted extends { name: LeafName | CaName; keyType: KeyType }>(
   node: RemoteNode,
   wanted: readonly Wanted[],
 ): Promise<(Wanted & NewKey)[]> {

@@ -51,14 +51,18 @@ function refuseSharedKey(pki: NodePki, leaf: Leaf): void {
   )
 }
 
-function otherUserOfKey({ leaves, cas, components }: NodePki, leaf: Leaf): string | undefined {
+function otherUserOfKey(pki: NodePki, leaf: Leaf): string | undefined {
+  const { leaves, cas } = pki
   const keyFile = keyFileOf(leaf)
   const other =
     leaves.find((one) => keyFileOf(one) === keyFile && certificateFileOf(one) !== certificateFileOf(leaf)) ??
     cas.find(({ key }) => key?.path === keyFile)
-  const signsTokens = components.some(({ flags }) => TOKEN_KEY_FLAGS.some((flag) => flags.get(flag) === keyFile))
-  return other?.name ?? (signsTokens ? 'service-account tokens' : undefined)
+  return other?.name ?? (signsTokens(pki, keyFile) ? 'service-account tokens' : undefined)
 }
+
+/** Whether service-account tokens are signed or verified with this file. */
+export const signsTokens = ({ components }: NodePki, path: string): boolean =>
+  components.some(({ flags }) => TOKEN_KEY_FLAGS.some((flag) => flags.get(flag) === path))
 
 function refuseOtherNode(login: Leaf, nodeName: string, clusterCas: readonly Certificate[]): void {
   const earlier = nodeOfLogin(login, clusterCas)

@@ -24,7 +24,10 @@ export class SigningQueue {
   constructor(private readonly node: RemoteNode) {}
 
   /** The signature is not verified. `stderr` may say why it is empty. */
-  async sign({ body, hash }: Unsigned, keyPath: string): Promise<{ signature: Buffer; stderr: string }> {
+  async sign(
+    { body, hash }: Pick<Unsigned, 'body' | 'hash'>,
+    keyPath: string,
+  ): Promise<{ signature: Buffer; stderr: string }> {
     if (!this.#open || this.#open.requests.length === MAX_BATCH) this.#open = this.#newBatch()
     const { requests, reply } = this.#open
     const id = requests.length
