@@ -1,8 +1,11 @@
 # Reads a kubeconfig. Nothing here writes, and no key, token or password is printed.
 # Uses: kubelet
 
-# emit_file LABEL PATH. Fails if there is nothing to read.
+reported_files=
+
+# emit_file LABEL PATH. Adds a line to $reported_files. Fails if there is nothing to read.
 emit_file() {
+  reported_files=$reported_files$2$newline
   emit "$1 path" "$2"
   if [ "$root$2" -ef "$pki/kubelet.crt" ] || [ "$root$2" -ef "$pki/kubelet.key" ]; then section "$1 serving-pair"; fi
   if [ -f "$root$2" ] && [ -s "$root$2" ]; then

@@ -35,13 +35,18 @@ export function readKubeconfig(file: Reply) {
   const [user, cluster] = ['user', 'cluster'].map((kind) => entry(value, kind, context?.[kind]))
   // A value that spans lines is known by its first word.
   const about = (id: unknown): Reply => file.about(String(id).split(/\s/, 1)[0] ?? '')
-  return { syntax, current, context, user, cluster, about }
+  const clusters = entriesOf(value, 'cluster').map((one) => mapping(one?.cluster) ?? {})
+  return { syntax, current, context, user, cluster, clusters, about }
+}
+
+function entriesOf(kubeconfig: Mapping, kind: string): (Mapping | undefined)[] {
+  const list = kubeconfig[`${kind}s`]
+  return Array.isArray(list) ? list.map(mapping) : []
 }
 
 /** The entry with this name; without a name, the only entry. */
 function entry(kubeconfig: Mapping, kind: string, name: unknown): Mapping | undefined {
-  const list = kubeconfig[`${kind}s`]
-  const entries = Array.isArray(list) ? list.map(mapping) : []
+  const entries = entriesOf(kubeconfig, kind)
   const found = name ? entries.find((one) => one?.name === name) : entries.length === 1 ? entries[0] : undefined
   return mapping(found?.[kind])
 }

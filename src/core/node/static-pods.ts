@@ -12,6 +12,7 @@ export const MAX_MANIFEST_BYTES = 256 * 1024
 
 interface ManifestFile {
   path: string
+  text: string | undefined
   pod: unknown
   /** Why it cannot be read. */
   problem: string | undefined
@@ -19,6 +20,8 @@ interface ManifestFile {
 
 export interface StaticPod {
   path: string
+  /** With the values of its environment hidden. Undefined if it is too large. */
+  text: string | undefined
   /** Both are undefined in a damaged manifest. */
   spec: unknown
   container: unknown
@@ -40,6 +43,7 @@ export function findStaticPod(reply: Reply, name: string): StaticPod | undefined
   const rivals = named.filter((other) => other !== file)
   return {
     path: file.path,
+    text: file.text,
     spec,
     container,
     rivalError: rivals.length > 0 ? rivalError(file, rivals) : undefined,
@@ -54,14 +58,14 @@ export function localAddress(bindAddress: string, port: number | string): string
 
 function readManifest(reply: Reply, path: string): ManifestFile {
   const [text] = reply.all(`static-pod ${path}`)
-  if (text === undefined) return { path, pod: undefined, problem: 'is larger than 256 KiB' }
+  if (text === undefined) return { path, text, pod: undefined, problem: 'is larger than 256 KiB' }
   const { value, fault = 'is not UTF-8 text' } = readYaml(text)
-  return { path, pod: value, problem: value ? undefined : fault }
+  return { path, text, pod: value, problem: value ? undefined : fault }
 }
 
 const podNameOf = ({ pod }: ManifestFile): string | undefined => textAt(pod, 'metadata', 'name')
 
-function findContainer(spec: unknown, name: string): unknown {
+export function findContainer(spec: unknown, name: string): unknown {
   const containers = listAt(spec, 'containers')
   return (
     containers.find((container) => posix.basename(commandLineOf(container)[0] ?? '') === name) ??

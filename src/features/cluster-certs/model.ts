@@ -43,6 +43,8 @@ export interface CaCopy {
   /** The CA that it is there for. It may hold others too, or only others. */
   name: CaName
   path: string
+  /** Its other names. */
+  aliases?: string[]
   storage: 'file' | 'embedded'
   /** Empty if there is a `problem`. */
   certificates: Certificate[]
@@ -172,6 +174,8 @@ export interface KeyEdit {
   path: string
   from: string
   signer: Certificate
+  /** The CA whose key it overwrites, if that is still trusted. */
+  stillNeeded: Certificate | undefined
 }
 
 /** Changes the files that the controller manager signs with. The kubelet then replaces its pod. */
@@ -184,8 +188,8 @@ export interface ManifestEdit {
   after: string
   /** The flags that change, without dashes, and their new values. */
   flags: ReadonlyMap<string, string>
-  /** The node's files that these values name. */
-  files: string[]
+  /** The CA whose kept files they name. Undefined if they get their own values again. */
+  keptCa: Certificate | undefined
   signers: CsrSigner[]
 }
 

@@ -40,3 +40,13 @@ export function hostPathOf(podSpec: unknown, container: unknown, path: string): 
   const source = textAt(volume, 'hostPath', 'path')
   return source && posix.join(source, file)
 }
+
+/** The container's path for one of the node, if a hostPath volume leads there. */
+export function containerPathOf(podSpec: unknown, container: unknown, hostPath: string): string | undefined {
+  const candidates = listAt(container, 'volumeMounts').flatMap((mount) => {
+    const folder = posix.resolve('/', textAt(mount, 'mountPath') ?? '')
+    const source = hostPathOf(podSpec, container, folder)
+    return source ? posix.join(folder, posix.relative(source, hostPath)) : []
+  })
+  return candidates.find((path) => hostPathOf(podSpec, container, path) === hostPath)
+}

@@ -48,11 +48,13 @@ export const casOfTarget = ({ signer, alsoTrusted, dropped }: CaTarget): Certifi
 export const trusts = ({ signer, alsoTrusted }: CaTarget, ca: Certificate): boolean =>
   [signer, ...alsoTrusted].some((trusted) => isSameCa(trusted, ca))
 
+/** Whether the target says what becomes of this certificate. */
+export const concerns = (target: CaTarget, ca: Certificate): boolean =>
+  casOfTarget(target).some((one) => isSameCa(one, ca))
+
 /** What a copy of the CA should hold, given what it holds now. */
 export function bundleFor(target: CaTarget, present: readonly Certificate[]): Certificate[] {
-  const { signer, alsoTrusted } = target
-  const known = casOfTarget(target)
-  return [signer, ...alsoTrusted, ...present.filter((ca) => !known.some((one) => isSameCa(one, ca)))]
+  return [target.signer, ...target.alsoTrusted, ...present.filter((ca) => !concerns(target, ca))]
 }
 
 function targetInRotation(pair: CaPair, rotation: ClusterRotation): CaTarget {

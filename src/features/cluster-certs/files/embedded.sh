@@ -1,17 +1,17 @@
 # Finds and replaces the pair that a kubeconfig embeds. Every other byte of the file stays, and no key leaves the node.
 
-# The file is one record, so its line ends stay. next_value finds the next value of a client-certificate-data or a
-# client-key-data outside a comment, and splits the text up to its end into before, field, separator and value.
+# The file is one record, so its line ends stay. next_value finds the next value of a FIELD-data outside a comment, and
+# splits the text up to its end into before, field, separator and value. By default, the fields are those of a pair.
 embedded_scan='
 function next_value() {
-  for (before = ""; match(rest, /client-(certificate|key)-data["\047]?[ \t]*:[ \t\r\n]*["\047]?[A-Za-z0-9+\/=]+/); before = before found) {
+  for (before = ""; match(rest, pattern); before = before found) {
     before = before substr(rest, 1, RSTART - 1)
     found = substr(rest, RSTART, RLENGTH)
     rest = substr(rest, RSTART + RLENGTH)
     line = before
     while ((at = index(line, "\n")) > 0) line = substr(line, at + 1)
-    if (line ~ /(^|[ \t]|^\357\273\277)#/ || line ~ /[-A-Za-z0-9_]$/) continue
-    field = found ~ /^client-key/ ? "client-key" : "client-certificate"
+    if (line ~ /(^|[ \t]|^\357\273\277)#/ || line ~ /[-A-Za-z0-9_]$/ || rest ~ /^\\/) continue
+    field = substr(found, 1, index(found, "-data") - 1)
     separator = substr(found, length(field "-data") + 1)
     match(separator, /[A-Za-z0-9+\/=]/)
     value = substr(separator, RSTART)
@@ -19,7 +19,10 @@ function next_value() {
     return ++number
   }
 }
-BEGIN { RS = "\001" }'
+BEGIN {
+  RS = "\001"
+  pattern = (fields == "" ? "client-(certificate|key)" : fields) "-data[\"\047]?[ \t]*:[ \t\r\n]*[\"\047]?[A-Za-z0-9+/=]+"
+}'
 
 # shellcheck disable=SC2016
 embedded_list='{ rest = $0; while (next_value()) print number, field, value }'

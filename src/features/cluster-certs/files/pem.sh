@@ -1,9 +1,14 @@
 # Reads PEM from standard input, with no process of its own.
 
-# holds_certificate BASE64: of a certificate's DER, however the file wraps its lines.
-holds_certificate() {
+# Sets $joined to the lines, without their ends.
+join_lines() {
   joined=
   while read -r line || [ -n "$line" ]; do joined=$joined${line%"${line##*[![:space:]]}"}; done
+}
+
+# holds_certificate BASE64: of a certificate's DER, however the file wraps its lines.
+holds_certificate() {
+  join_lines
   case $joined in *"-----$1-----"*) ;; *) return 1 ;; esac
 }
 

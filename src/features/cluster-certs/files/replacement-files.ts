@@ -9,9 +9,18 @@ import {
   type Transaction,
 } from '../../../core/node/transaction.js'
 import { namesOf } from '../../../lib/collections.js'
-import { tryOr } from '../../../lib/errors.js'
 import { toPem } from '../../../lib/x509/certificate.js'
-import type { Leaf, NodePki, Replacement } from '../model.js'
+import type { CaEdit, Leaf, NodePki, Replacement } from '../model.js'
+import {
+  caGroupsOf,
+  draftOf,
+  earliestEnd,
+  expectEditable,
+  expectKeptFiles,
+  pathOfEdit,
+  publicKeyPemOf,
+  removedBy,
+} from './ca-files.js'
 import { datedLoginPath, rotatedLoginPath } from './kubelet-login.js'
 import { isPreviousKey, keepPrevious } from './previous.js'
 import { FILES_SHELL } from './shell.js'
@@ -19,24 +28,36 @@ import { FILES_SHELL } from './shell.js'
 type ReplacementFiles = Required<Pick<Transaction, 'files' | 'expect' | 'shell' | 'values' | 'cleanUp'>>
 
 /** With no replacements, it serves to end an earlier run's transaction, whose files are in the node's record. */
-export function replacementFiles(pki: NodePki, replacements: readonly Replacement[]): ReplacementFiles {
+export function replacementFiles(
+  pki: NodePki,
+  replacements: readonly Replacement[],
+  caEdits: readonly CaEdit[] = [],
+): ReplacementFiles {
   // The files of one folder are renamed by one command, if they are next to each other.
   const sorted = replacements.toSorted((one, other) => folderOf(one).localeCompare(folderOf(other)))
   const leaves = sorted.map(({ leaf }) => leaf)
   const keyPaths = sorted.map(({ keyPath }) => keyPath)
   const keyFolders = keyPaths.flatMap((path) => /\/certlet\/(new-[\w-]+)\/[^/]+$/.exec(path)?.[1] ?? [])
+  const expectKeys: ShellCall[] = [
+    ['expect_keys', ...keyPaths],
+    ...caEdits.flatMap((edit) => expectKeptFiles(pki, edit)),
+  ]
+  const ownFiles = caEdits.filter((edit) => !leaves.some((leaf) => sharesKubeconfig(leaf, edit)))
   return {
     shell: FILES_SHELL,
-    expect: sorted.length === 0 ? [] : [...expectLeaves(leaves), ['expect_keys', ...keyPaths]],
-    files: sorted.map((replacement, number) => groupOf(pki, replacement, number)),
+    expect: sorted.length + caEdits.length === 0 ? [] : [...expectFiles(leaves, caEdits), ...expectKeys],
+    files: [
+      ...caGroupsOf(ownFiles),
+      ...sorted.map((replacement, number) => groupOf(pki, replacement, number, caEdits)),
+    ],
     values: { replaced: namesOf(leaves).join(' '), key_folders: [...new Set(keyFolders)].join(' ') },
     cleanUp: [['clean_up_replacements']],
   }
 }
 
 /** A script that changes nothing, and fails as the transaction would for files that it cannot replace. */
-export function replaceableCheck(leaves: readonly Leaf[]): NodeScript {
-  return { ...FILES_SHELL, entry: commandOf(expectLeaves(leaves)) }
+export function replaceableCheck(leaves: readonly Leaf[], caEdits: readonly CaEdit[] = []): NodeScript {
+  return { ...FILES_SHELL, entry: commandOf(expectFiles(leaves, caEdits)) }
 }
 
 function pathsOf({ storage }: Leaf): string[] {
@@ -45,26 +66,35 @@ function pathsOf({ storage }: Leaf): string[] {
 
 const folderOf = ({ leaf }: Replacement): string => posix.dirname(pathsOf(leaf)[0] ?? '')
 
-function expectLeaves(leaves: readonly Leaf[]): ShellCall[] {
-  return [['check_previous_format'], ['expect_distinct', ...leaves.flatMap(pathsOf)], ...leaves.map(expectLeaf)]
+/** A file has one draft, so a kubeconfig's CA is edited along with its pair. */
+const sharesKubeconfig = ({ storage }: Leaf, edit: CaEdit): boolean =>
+  storage.kind === 'embedded' && storage.kubeconfig === pathOfEdit(edit)
+
+function expectFiles(leaves: readonly Leaf[], caEdits: readonly CaEdit[]): ShellCall[] {
+  const caPaths = caEdits.filter(({ kind }) => kind !== 'manifest').map(pathOfEdit)
+  return [
+    ['check_previous_format'],
+    ['expect_distinct', ...new Set([...leaves.flatMap(pathsOf), ...caPaths])],
+    ...leaves.map(expectLeaf),
+    ...caEdits.flatMap(expectEditable),
+  ]
 }
 
 function expectLeaf({ storage, chain: [old] }: Leaf, number: number): ShellCall {
   const certificate = old?.der.toString('base64') ?? ''
   if (storage.kind === 'files') return ['expect_files', number, storage.certificatePath, storage.keyPath, certificate]
-  const publicKey = tryOr('', () => old?.publicKey.export({ type: 'spki', format: 'pem' }).toString() ?? '')
-  return ['expect_embedded', number, storage.kubeconfig, certificate, publicKey]
+  return ['expect_embedded', number, storage.kubeconfig, certificate, publicKeyPemOf(old)]
 }
 
-function groupOf(pki: NodePki, replacement: Replacement, number: number): FileGroup {
+function groupOf(pki: NodePki, replacement: Replacement, number: number, caEdits: readonly CaEdit[]): FileGroup {
   const { leaf, keyPath } = replacement
   // A rollback keeps nothing, so that a second one does not go forward again.
   const first = isPreviousKey(keyPath) ? [] : keepPrevious(replacement, number)
-  const ends = leaf.chain.map(({ notAfter }) => notAfter.getTime())
+  const own = caEdits.filter((edit) => sharesKubeconfig(leaf, edit))
   return {
     group: leaf.name,
-    members: membersOf(pki, replacement, { number, first }),
-    restoreUntil: ends.length > 0 ? new Date(Math.min(...ends)) : undefined,
+    members: membersOf(pki, replacement, { number, first, caDrafts: own.flatMap(draftOf) }),
+    restoreUntil: earliestEnd([...leaf.chain, ...own.flatMap(removedBy)]),
   }
 }
 
@@ -72,7 +102,7 @@ function groupOf(pki: NodePki, replacement: Replacement, number: number): FileGr
 function membersOf(
   pki: NodePki,
   { leaf, chain, keyPath }: Replacement,
-  { number, first }: { number: number; first: ShellCall[] },
+  { number, first, caDrafts }: { number: number; first: ShellCall[]; caDrafts: ShellCall[] },
 ): GroupMember[] {
   const { storage } = leaf
   const pem = toPem(chain)
@@ -82,11 +112,14 @@ function membersOf(
     const dated = datedLoginPath(link, new Date(Date.now() + pki.facts.clockSkewMs))
     const login = [both(dated), { link, to: posix.basename(dated) }]
     if (storage.kind === 'files') return login
-    return [...login, { replace: storage.kubeconfig, by: [['draft_kubeconfig', number, 'refer_to_pair', link]] }]
+    return [
+      ...login,
+      { replace: storage.kubeconfig, by: [['draft_kubeconfig', number, 'refer_to_pair', link], ...caDrafts] },
+    ]
   }
   if (storage.kind === 'embedded') {
     const embed: ShellCall = ['draft_kubeconfig', number, 'embed_pair', Buffer.from(pem).toString('base64'), keyPath]
-    return [{ replace: storage.kubeconfig, by: [...first, embed] }]
+    return [{ replace: storage.kubeconfig, by: [...first, embed, ...caDrafts] }]
   }
   if (storage.certificatePath === storage.keyPath) return [both(storage.keyPath)]
   return [

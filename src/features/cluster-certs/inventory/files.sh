@@ -37,6 +37,18 @@ inspect_kubelet_login() {
   find_kubeconfig
   emit_login kubelet-login "$resolved"
   if [ -n "$pid" ] && find_start_time "$pid"; then emit kubelet-started "$started"; fi
+  ! emit_file joined-ca "$api_pki_dir/ca.crt" || emit_certificates 'joined-ca certificates' "$root$api_pki_dir/ca.crt"
+  emit_kubeconfig usual-bootstrap /etc/kubernetes/bootstrap-kubelet.conf
+  emit_real_paths
+}
+
+# Kubespray links one folder to another, and a file with two names must be edited once.
+emit_real_paths() (for_each_line emit_real_path "$reported_files")
+
+emit_real_path() {
+  [ -f "$root$1" ] || return 0
+  if [ -L "$root$1" ]; then real=$(readlink -f "$root$1"); else cd -P "$root${1%/*}/" && real=${PWD%/}/${1##*/}; fi 2>/dev/null || return 0
+  [ "$real" = "$root$1" ] || emit "real-path $1" "${real#"$root"}"
 }
 
 emit_certificate_file() {
@@ -68,6 +80,7 @@ emit_listed_files() {
   for_each_line emit_key_file "$key_files"
   for_each_line emit_kubeconfig_file "$kubeconfigs"
   for_each_line emit_mounted_kubeconfig "$mounted_kubeconfigs"
+  emit_real_paths
   emit_kept_files
 }
 

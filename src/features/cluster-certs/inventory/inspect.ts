@@ -10,6 +10,8 @@ import { CertletError } from '../../../lib/errors.js'
 import { keptParameters, readKeptFiles } from '../ca/kept.js'
 import keptSource from '../ca/kept.sh?raw'
 import type { Leaf, NodePki } from '../model.js'
+import { controlPlaneMentions, copiesOf, kubeletMentions, readCaKeys } from './ca-copies.js'
+import { type CaFileLayout, locateCaFiles, readCsrSigning } from './ca-layout.js'
 import { readCas, readKubeletCa } from './cas.js'
 import {
   componentFault,
@@ -50,20 +52,16 @@ export async function inspectPki(node: RemoteNode, role: Role): Promise<NodePki>
   const facts = readFacts(reply, askedAt)
   const login = readKubeletLogin(reply, clockOf(facts))
   const logins = login ? [login] : []
-  const kubelet = {
-    facts,
-    caCopies: [],
-    caKeys: [],
-    csrSigning: undefined,
-    kubeletServing: (await handshakeIfListening(node, facts))?.chain[0],
-  }
+  const kubelet = { facts, kubeletServing: (await handshakeIfListening(node, facts))?.chain[0] }
   if (role === 'control-plane') {
-    const found = await inspectControlPlane(node, await findComponents(node, reply), facts)
-    return { ...kubelet, ...found, leaves: [...found.leaves, ...logins] }
+    const { mentions, ...found } = await inspectControlPlane(node, await findComponents(node, reply), facts)
+    const caCopies = copiesOf([...mentions, ...kubeletMentions(reply)])
+    return { ...kubelet, ...found, caCopies, leaves: [...found.leaves, ...logins] }
   }
   const cas = readKubeletCa(reply.about('kubelet-login'))
   const kept = { pkiFolder: node.settings.apiServerPkiDir, caRecord: undefined, keptKeys: [] }
-  return { ...kubelet, ...cas, ...kept, leaves: logins, components: [], loopback: undefined, faults: [] }
+  const caFiles = { caCopies: copiesOf(kubeletMentions(reply)), caKeys: [], csrSigning: undefined }
+  return { ...kubelet, ...cas, ...caFiles, ...kept, leaves: logins, components: [], loopback: undefined, faults: [] }
 }
 
 async function findComponents(node: RemoteNode, reply: Reply): Promise<FoundComponent[]> {
@@ -79,7 +77,8 @@ async function findComponents(node: RemoteNode, reply: Reply): Promise<FoundComp
 async function inspectControlPlane(node: RemoteNode, components: FoundComponent[], facts: Facts) {
   const addresses = facts.addresses.map(({ address }) => address)
   const layout = layoutOf(components, node.settings.apiServerPkiDir, addresses)
-  const reply = await node.run(FILES, { ...fileParameters(layout), ...handshakeParameters(components) })
+  const caFiles = locateCaFiles(components, layout)
+  const reply = await node.run(FILES, { ...fileParameters(layout, caFiles), ...handshakeParameters(components) })
   const leaves = readLeaves(reply, layout, components, clockOf(facts))
   const { cas, unreadableCas } = readCas(
     reply,
@@ -92,6 +91,9 @@ async function inspectControlPlane(node: RemoteNode, components: FoundComponent[
     ...kept,
     cas,
     unreadableCas,
+    mentions: controlPlaneMentions(reply, layout, caFiles),
+    caKeys: readCaKeys(reply, caFiles),
+    csrSigning: readCsrSigning(reply, caFiles),
     leaves,
     components: components.map(({ pod, startedAt, ...component }) => component),
     loopback: reply.certificates('served loopback').find(({ sans }) => sans.includes(LOOPBACK_NAME)),
@@ -116,12 +118,21 @@ function readLeaves(reply: Reply, layout: Layout, components: readonly FoundComp
   return [...pairs, ...logins]
 }
 
-function fileParameters({ folder, cas, pairs, kubeconfigs }: Layout): Parameters {
+function fileParameters({ folder, cas, pairs, kubeconfigs }: Layout, caFiles: CaFileLayout): Parameters {
   const lines = (paths: (string | undefined)[]): string => [...new Set(paths)].join('\n').replaceAll('\0', '')
   return {
     ...keptParameters(folder),
-    certificate_files: lines([...cas.flatMap((ca) => [ca.path, ...ca.otherPaths]), ...pairs.map(({ path }) => path)]),
-    key_files: lines([...cas.flatMap(({ keyPaths }) => keyPaths), ...pairs.map(({ keyPath }) => keyPath)]),
+    certificate_files: lines([
+      ...cas.flatMap((ca) => [ca.path, ...ca.otherPaths]),
+      ...caFiles.copies.map(({ path }) => path),
+      ...caFiles.signers.map(({ certificatePath }) => certificatePath),
+      ...pairs.map(({ path }) => path),
+    ]),
+    key_files: lines([
+      ...cas.flatMap(({ keyPaths }) => keyPaths),
+      ...caFiles.keyPaths,
+      ...pairs.map(({ keyPath }) => keyPath),
+    ]),
     kubeconfigs: lines(kubeconfigs.map(({ path }) => path)),
     mounted_kubeconfigs: lines(kubeconfigs.map(({ path, mountedPath }) => mountedPath && `${mountedPath}\t${path}`)),
   }

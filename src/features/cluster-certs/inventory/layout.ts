@@ -118,7 +118,7 @@ function mayUseOwnEtcd(api: FoundComponent | undefined, ownAddresses: readonly s
 }
 
 /** kubeadm keeps the key of ca.crt in ca.key, and Kubespray that of ca.pem in ca-key.pem. */
-function keyBeside(path: string): string {
+export function keyBeside(path: string): string {
   return path.endsWith('.pem') ? path.replace(/\.pem$/, '-key.pem') : `${path.replace(/\.crt$/, '')}.key`
 }
 

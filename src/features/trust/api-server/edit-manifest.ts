@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util'
-import { isMap, isNode, isScalar, type Pair } from 'yaml'
+import { isMap, isScalar, type Pair } from 'yaml'
 import { at, listAt } from '../../../lib/kube/json.js'
+import { findSpan, isListLine, splice } from '../../../lib/yaml-text.js'
 import { CA_FLAG } from '../ca-flag.js'
 import { VOLUME } from '../metrics-server/tls-settings.js'
 import { CLIENT_FLAG, DIGEST_ANNOTATION, Manifest, unusualManifest } from './manifest.js'
@@ -44,7 +45,7 @@ function withCaFile(manifest: Manifest, caFile: string): string {
   const neighbour = present ?? manifest.find(CLIENT_FLAG)
   if (!neighbour) throw unusualManifest(`it has no --${CLIENT_FLAG}`)
   const span = spanOf(text, document.getIn(neighbour.path, true))
-  if (!/^ *- +$/.test(span.prefix)) throw notLineByLine()
+  if (!isListLine(span)) throw notLineByLine()
   const flag = `--${CA_FLAG}=${caFile}`
   const plain = /^[\w./=@+-]+$/.test(flag)
   const scalar = plain ? flag : JSON.stringify(flag)
@@ -94,16 +95,10 @@ function pairNamed(pairs: readonly Pair[], name: string): Pair | undefined {
   return pairs.find(({ key }) => isScalar(key) && key.value === name)
 }
 
-/** Where a node lies in the text, the whole lines that hold it, and what precedes it on its first line. */
 function spanOf(text: string, node: unknown) {
-  if (!isNode(node) || !node.range) throw notLineByLine()
-  const [start, end] = node.range
-  const lineStart = text.lastIndexOf('\n', start) + 1
-  const lineEnd = text.indexOf('\n', end - 1) + 1 || text.length
-  return { start, end, lineStart, lineEnd, prefix: text.slice(lineStart, start) }
+  const span = findSpan(text, node)
+  if (!span) throw notLineByLine()
+  return span
 }
 
 const newlineOf = (text: string): string => (text.includes('\r\n') ? '\r\n' : '\n')
-
-const splice = (text: string, from: number, to: number, added: string): string =>
-  text.slice(0, from) + added + text.slice(to)

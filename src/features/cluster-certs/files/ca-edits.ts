@@ -1,0 +1,71 @@
+// Decides what must change in a node's files so that it holds the CAs that the targets ask for.
+import { CertletError } from '../../../lib/errors.js'
+import { printable } from '../../../lib/text.js'
+import { isSameCa } from '../../../lib/x509/ca-identity.js'
+import { type Certificate, matchesKey, toPem } from '../../../lib/x509/certificate.js'
+import { keptKeyPath } from '../ca/record.js'
+import { bundleFor, type CaTarget, concerns, trusts } from '../ca/targets.js'
+import type { CaCopy, CaEdit, CopyEdit, KeyEdit, NodePki } from '../model.js'
+import { manifestEditsFor } from './signer-edit.js'
+
+/** Empty if the node is there already. Throws if it cannot be brought there. */
+export function caEditsFor(pki: NodePki, targets: readonly CaTarget[]): CaEdit[] {
+  const edits = [...copyEditsFor(pki, targets), ...keyEditsFor(pki, targets), ...manifestEditsFor(pki, targets)]
+  for (const target of targets.filter(({ name }) => edits.some((edit) => edit.name === name))) {
+    refuseUnreadableCopy(pki, target)
+    refuseSharedCa(pki, target)
+  }
+  return edits
+}
+
+/** The copies that are out of date. One that holds none of the targets' CAs is someone else's, and stays. */
+export function copyEditsFor({ caCopies }: NodePki, targets: readonly CaTarget[]): CopyEdit[] {
+  return caCopies.flatMap((copy) => copyEditFor(copy, targets) ?? [])
+}
+
+function copyEditFor(copy: CaCopy, targets: readonly CaTarget[]): CopyEdit | undefined {
+  const places = copy.certificates.map((ca, index) => {
+    const target = targets.find((one) => concerns(one, ca))
+    if (!target) return [ca]
+    const isFirst = copy.certificates.findIndex((one) => concerns(target, one)) === index
+    return isFirst ? bundleFor(target, []) : []
+  })
+  const certificates = places.flat()
+  if (toPem(certificates) === toPem(copy.certificates)) return undefined
+  const changed = copy.certificates.filter((ca, index) => toPem(places[index] ?? []) !== ca.pem)
+  const name = targets.find((target) => changed.some((ca) => concerns(target, ca)))?.name ?? copy.name
+  return { kind: 'copy', name, copy, certificates, places }
+}
+
+/** kubeadm signs with the first certificate in ca.crt and the key in ca.key. */
+function keyEditsFor(pki: NodePki, targets: readonly CaTarget[]): KeyEdit[] {
+  return targets.flatMap(({ name, signer, alsoTrusted, dropped }) =>
+    pki.caKeys.flatMap(({ path, publicKey }): KeyEdit[] => {
+      const hasKey = (ca: Certificate): boolean => matchesKey(ca, publicKey)
+      if (hasKey(signer) || ![...alsoTrusted, ...dropped].some(hasKey)) return []
+      return [
+        { kind: 'key', name, path, from: keptKeyPath(pki, signer), signer, stillNeeded: alsoTrusted.find(hasKey) },
+      ]
+    }),
+  )
+}
+
+function refuseUnreadableCopy({ caCopies }: NodePki, target: CaTarget): void {
+  const problem = caCopies.find((copy) => copy.name === target.name && copy.readBy.length > 0 && copy.problem)?.problem
+  if (!problem) return
+  const hint = 'Restore it from a backup, or copy it from another node. Then run this again.'
+  throw new CertletError('unreadable-ca', problem, hint)
+}
+
+/** The other CA's leaves would not be reissued, and would lose their trust when the rotation ends. */
+function refuseSharedCa({ cas }: NodePki, target: CaTarget): void {
+  const own = cas.find(({ name }) => name === target.name)?.certificates[0]
+  const isReplaced = target.alsoTrusted.length > 0 || (own !== undefined && !trusts(target, own))
+  const other = cas.find(({ name, certificates: [signer] }) => name !== target.name && own && isSameCa(signer, own))
+  if (!isReplaced || !other) return
+  throw new CertletError(
+    'shared-ca',
+    `one CA serves as both ${target.name} and ${other.name} (${printable(other.path)}), so neither can be replaced alone`,
+    'Give each a CA of its own, as kubeadm does. To keep the CA and move its end date, run: certlet cluster ca extend',
+  )
+}
