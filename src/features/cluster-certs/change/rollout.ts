@@ -13,12 +13,15 @@ export async function oneAtATime(
   options: RolloutOptions,
   work: Job['work'],
 ): Promise<RunReport> {
-  // The scheduler and the controller manager are proven by their health. Only a kubelet needs time to settle.
-  const settleMs = plans.some(({ activation }) => activation.restarts.includes('kubelet')) ? options.settleMs : 0
-  const limits = { ...options, settleMs, maxUnavailable: { nodes: 1 }, maxFailures: 0 }
+  const limits = { ...options, settleMs: settlingFor(plans, options), maxUnavailable: { nodes: 1 }, maxFailures: 0 }
   const specs = plans.map(({ member }) => member.spec)
   const report = await rollOut(context, specs, limits, { work })
   return { ...report, stopped: report.stopped === 'failures' ? 'control-plane' : report.stopped }
+}
+
+/** The scheduler and the controller manager are proven by their health. Only a kubelet needs time to settle. */
+export function settlingFor(plans: readonly { activation: Activation }[], { settleMs }: RolloutOptions): number {
+  return plans.some(({ activation }) => activation.restarts.includes('kubelet')) ? settleMs : 0
 }
 
 export const notStarted = (workers: Targets['workers']): NodeResult[] =>

@@ -1,12 +1,13 @@
-// Whose login shows that the host at a Node's address is that Node.
+// Whether a host is the worker that it is taken for.
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { CertletError } from '../../../lib/errors.js'
 import { shellWord } from '../../../lib/text.js'
+import { sharesCa } from '../../../lib/x509/ca-identity.js'
 import type { Target } from '../access/discover.js'
 import { targetFor } from '../ca/targets.js'
 import { requireEarlierLogin } from '../issue/earlier-key.js'
-import { knownClusterCas } from '../issue/issuer.js'
-import { leafOf } from '../lookup.js'
+import { knownClusterCas, otherCluster } from '../issue/issuer.js'
+import { caOf, leafOf } from '../lookup.js'
 import type { NodePki } from '../model.js'
 import { isOfDroppedCa } from './misses-target.js'
 import type { Renewal } from './options.js'
@@ -22,6 +23,13 @@ export async function requireClaim(node: RemoteNode, pki: NodePki, worker: Targe
     "it missed a rotation of the cluster's CA, and its kubelet's login is from a CA that is no longer trusted",
     `Check that ${spec.target} is this node's address. Then name it: certlet cluster renew ${shellWord(spec.name)}`,
   )
+}
+
+/** None of its copies would be edited, so it would count as being at the target. */
+export function refuseOtherCluster(pki: NodePki, renewal: Renewal): void {
+  const ca = caOf(pki, 'ca')
+  if (!ca || !targetFor(renewal.targets, 'ca')) return
+  if (!sharesCa(ca.certificates, knownClusterCas(renewal))) throw otherCluster(ca.path)
 }
 
 /** A pattern names no node. */

@@ -16,14 +16,13 @@ import { isDue } from '../inventory/life.js'
 import { discardReplacements } from '../issue/new-keys.js'
 import { issueReplacements } from '../issue/replacements.js'
 import type { NodePki, Replacement } from '../model.js'
+import { caWarningsOf, plannedResult } from './describe-plan.js'
 import {
-  caWarningsOf,
   hasWork,
   isRejected,
   leftOutWarning,
   type NodePlan,
   planNode,
-  plannedResult,
   refuseUnreplaceable,
   withLeftOut,
 } from './node-plan.js'
@@ -107,7 +106,9 @@ async function changeAll(context: Context, prepared: readonly Prepared[], renewa
   }
   const toChange = prepared.filter((plan) => !dryRun && hasWork(plan))
   const others = prepared.filter((plan) => !toChange.includes(plan))
-  const unchanged = others.map((plan) => withLeftOut(plannedResult(plan.member.spec.name, plan, dryRun), plan))
+  const unchanged = others.map((plan) =>
+    withLeftOut(plannedResult(plan.member.spec.name, plan, dryRun, renewal.isCaChange), plan),
+  )
   const skipped = reportOf(progress, unchanged)
   // A run with --if-needed can simply be repeated, and must not end the record of a full one.
   if (!renewal.ifNeeded) await Promise.all(toChange.map(({ member }) => markStarted(member.node, renewal.resume)))
@@ -137,7 +138,7 @@ async function change(node: RemoteNode, task: NodeTask, plans: readonly Prepared
   // The API is reached with this admin.conf. Even an undo keeps a new one if the earlier one had expired.
   if (result.certificates || together) member.pki = withReplacements(pki, replacements)
   // Which CA's key is in ca.key decides what this node signs next.
-  if (plan.after !== pki) member.pki = await inspectPki(node, 'control-plane')
+  if (choices.caEdits.length > 0) member.pki = await inspectPki(node, 'control-plane')
   return withLeftOut(result, plan)
 }
 

@@ -10,13 +10,15 @@ import { MAX_WINDOW } from '../../../core/rollout/window.js'
 import { SECOND } from '../../../lib/duration.js'
 import { asCertletError } from '../../../lib/errors.js'
 import type { Target } from '../access/discover.js'
+import { settlingFor } from '../change/rollout.js'
 import { afterUnfinished, changeCertificates } from '../change/step.js'
 import { inspectPki } from '../inventory/inspect.js'
 import { discardReplacements } from '../issue/new-keys.js'
 import { issueReplacements } from '../issue/replacements.js'
 import type { NodePki } from '../model.js'
-import { requireClaim } from './claim.js'
-import { hasWork, isRejected, type NodePlan, planNode, plannedResult, refuseUnreplaceable } from './node-plan.js'
+import { refuseOtherCluster, requireClaim } from './claim.js'
+import { plannedResult } from './describe-plan.js'
+import { hasWork, isRejected, type NodePlan, planNode, refuseUnreplaceable } from './node-plan.js'
 import type { Renewal } from './options.js'
 
 /** A plan that has waited longer for its turn is made anew, since the kubelet may have rotated its login or restarted. */
@@ -50,7 +52,11 @@ export async function renewWorkers(
   const atOnce = { maxUnavailable: { nodes: MAX_WINDOW }, maxFailures: Number.POSITIVE_INFINITY, settleMs: 0 }
   const repaired = await changeAll(context, down, { ...renewal, ...atOnce }, { canary: false })
   const working = pending.filter(({ isDown }) => !isDown)
-  return joinReports(skipped, repaired, await changeAll(context, working, renewal, { canary: true }))
+  const settleMs = settlingFor(
+    working.map(({ plan }) => plan),
+    renewal,
+  )
+  return joinReports(skipped, repaired, await changeAll(context, working, { ...renewal, settleMs }, { canary: true }))
 }
 
 async function survey(context: Context, target: Target, renewal: Renewal, unlessLoginsFail: Logins) {
@@ -61,10 +67,10 @@ async function survey(context: Context, target: Target, renewal: Renewal, unless
     const pki = await inspectPki(node, 'worker')
     // Even "nothing to do" would be false if the host were another Node's.
     if (target.isClaim) await requireClaim(node, pki, target, renewal)
-    if (pki.leaves.length === 0) return { name, outcome: 'skipped', detail: 'its kubelet has no client certificate' }
+    refuseOtherCluster(pki, renewal)
     const plan = planWorker(dryRun ? pki : await afterUnfinished(node, pki, 'worker'), target, renewal)
     await refuseUnreplaceable(node, plan)
-    if (dryRun || !hasWork(plan)) return plannedResult(name, plan, dryRun)
+    if (dryRun || !hasWork(plan)) return plannedResult(name, plan, dryRun, renewal.isCaChange)
     return { target, plan, plannedAt: Date.now(), isDown: isDown(plan, renewal) }
   }
   const failed = (error: unknown): NodeResult => ({ name, outcome: 'failed', error: asCertletError(error) })
@@ -93,7 +99,7 @@ async function change(node: RemoteNode, task: NodeTask, pending: Pending, renewa
   await task.waitForSlot()
   const isFresh = Date.now() - pending.plannedAt < PLAN_LIFE_MS
   const plan = isFresh ? pending.plan : planWorker(await inspectPki(node, 'worker'), pending.target, renewal)
-  if (!hasWork(plan)) return plannedResult(node.spec.name, plan, false)
+  if (!hasWork(plan)) return plannedResult(node.spec.name, plan, false, renewal.isCaChange)
   const { pki, drafts, choices } = plan
   const replacements = await issueReplacements(node, pki, drafts, renewal.authority)
   try {
