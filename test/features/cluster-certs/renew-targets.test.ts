@@ -3,7 +3,8 @@ import { describe, expect, test } from 'vitest'
 import { refuseConflict } from '../../../src/features/cluster-certs/access/member.js'
 import { ControlPlaneAuthority } from '../../../src/features/cluster-certs/issue/authority.js'
 import { draftReplacements, issueReplacements } from '../../../src/features/cluster-certs/issue/replacements.js'
-import { requireClaim } from '../../../src/features/cluster-certs/renew/claim.js'
+import { workersToStart } from '../../../src/features/cluster-certs/renew/all-nodes.js'
+import { refuseOtherCluster, requireClaim } from '../../../src/features/cluster-certs/renew/claim.js'
 import { pauseOrRefuse } from '../../../src/features/cluster-certs/renew/during-rotation.js'
 import { isRejected } from '../../../src/features/cluster-certs/renew/node-plan.js'
 import { ordersFor } from '../../../src/features/cluster-certs/renew/orders.js'
@@ -90,6 +91,23 @@ test.for([
   const renewal = { authority: { clusterCas: [NEW] }, targets: [FINISHED], names: [], ...run }
   const worker = { nodeName: 'w1', spec: { name: 'w1', target: '192.0.2.1' } }
   expect(await requireClaim(node, pki, worker, renewal).catch((error) => error.code)).toBe(code)
+})
+
+test('a worker that trusts none of the CAs, past or present, is not at the target', () => {
+  const renewal = { authority: { clusterCas: [NEW] }, targets: [FINISHED] }
+  expect(() => refuseOtherCluster(pkiWith([OLD]), renewal)).not.toThrow()
+  expect(() => refuseOtherCluster(pkiWith([UNRELATED]), renewal)).toThrow('another cluster')
+})
+
+test.for([
+  ['all are done', { nodes: [{}] }, [], ['all', 'all']],
+  ['one stops the run', { nodes: [{ error: {} }], stopped: 'control-plane' }, [], ['down', 'none']],
+  ['one of those that go together fails', { nodes: [{ error: {} }, {}] }, [], ['all', 'none']],
+  ['one is not reached', { nodes: [{}] }, [{}], ['all', 'none']],
+  ['an external etcd is left out', { nodes: [{ error: {}, isOtherwiseDone: true }] }, [], ['all', 'all']],
+  ['the run is interrupted', { nodes: [{}], stopped: 'interrupted' }, [], ['none', 'none']],
+])('the workers that a renewal and a pass start if, of the control planes, %s', ([, report, unreachable, expected]) => {
+  expect([false, true].map((isCaChange) => workersToStart(report, { unreachable }, isCaChange))).toEqual(expected)
 })
 
 describe('during a rotation', () => {

@@ -9,7 +9,7 @@ import { textAt } from '../../../lib/kube/json.js'
 import type { ConfigMap } from '../../../lib/kube/object.js'
 import type { ControlPlanes } from '../access/control-planes.js'
 import type { Discovery } from '../access/discover.js'
-import { isSelected, selectTargets } from '../access/select.js'
+import { isSelected, selectTargets, type Targets } from '../access/select.js'
 import { notStarted, unreachedResults } from '../change/rollout.js'
 import { ControlPlaneAuthority } from '../issue/authority.js'
 import { renewControlPlanes } from './control-planes.js'
@@ -28,7 +28,7 @@ export interface RenewReport extends RunReport {
 /** A login to an external etcd that is left out does not keep the rest of a control plane from being renewed. */
 const hasWorked = ({ error, isOtherwiseDone }: RenewalResult): boolean => !error || isOtherwiseDone === true
 
-const hasNewNames = (result: RenewalResult): boolean =>
+const isUpToDate = (result: RenewalResult): boolean =>
   ['renewed', 'changed', 'skipped'].includes(result.outcome) && hasWorked(result)
 
 export async function renewAll(
@@ -45,8 +45,10 @@ export async function renewAll(
     refuseSansWithoutApi(options, discovery.apiError)
     const chosen = members.filter((member) => isSelected(options, member))
     repaired = await renewControlPlanes(context, chosen, renewal)
-    if (repaired.nodes.some((result) => result.restarted && hasWorked(result)))
-      discovery = await controlPlanes.discover({ waitMs: context.timeoutMs })
+    // One that was skipped may have ended a killed run's change, which can bring the API back too.
+    const working = context.dryRun ? [] : repaired.nodes.filter(hasWorked)
+    const waitMs = working.some(({ restarted }) => restarted) ? context.timeoutMs : 0
+    if (working.length > 0) discovery = await controlPlanes.discover({ waitMs })
     if (discovery.apiError) return withoutApi(context, repaired, controlPlanes, discovery, options)
   }
   try {
@@ -74,17 +76,29 @@ async function renewRest(
   const unreached = reportOf(context.progress, unreachedResults(chosen))
   const notices = sans?.notices ?? []
   if (context.dryRun && sans?.diff) notices.push(`kubeadm-config would change:\n${sans.diff}`)
-  const isProven = [...repaired.nodes, ...renewed.nodes].every(hasNewNames)
+  const results = [...repaired.nodes, ...renewed.nodes]
+  const isProven = results.every(isUpToDate)
   const error =
     isProven && !context.dryRun ? await sans?.updateKubeadmConfig().then(() => undefined, asCertletError) : undefined
   if (sans && isProven && !context.dryRun && !error) notices.unshift(sans.summary)
-  // One control plane's trouble is no reason to leave a worker down.
-  const onlyDown = renewed.stopped === 'control-plane'
+  const which = workersToStart({ nodes: results, stopped: renewed.stopped }, chosen, renewal.isCaChange)
   const workers =
-    renewed.stopped && !onlyDown
+    which === 'none'
       ? reportOf(context.progress, notStarted(chosen.workers))
-      : await renewWorkers(context, chosen.workers, renewal, { onlyDown })
+      : await renewWorkers(context, chosen.workers, renewal, { onlyDown: which === 'down' })
   return { ...joinReports(renewed, unreached, workers), error, notices }
+}
+
+export function workersToStart(
+  controlPlanes: Pick<RunReport, 'nodes' | 'stopped'>,
+  { unreachable }: Pick<Targets, 'unreachable'>,
+  isCaChange: boolean,
+): 'all' | 'down' | 'none' {
+  // A control plane that is not at the targets may refuse a worker that is.
+  if (isCaChange && (unreachable.length > 0 || !controlPlanes.nodes.every(hasWorked))) return 'none'
+  // Otherwise one control plane's trouble is no reason to leave a worker down.
+  if (controlPlanes.stopped === 'control-plane') return 'down'
+  return controlPlanes.stopped ? 'none' : 'all'
 }
 
 /** A login cannot be proven without the API, so workers wait for the next run. */
