@@ -11,4 +11,4 @@ export function groupBy<Item>(items: readonly Item[], keyOf: (item: Item) => str
 export const withoutUndefined = <T extends object>(object: T): T =>
   Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined)) as T
 
-export const namesOf = (items: readonly { name: string }[]): string[] => items.map(({ name }) => name)
+export const namesOf = <Name extends string>(items: readonly { name: Name }[]): Name[] => items.map(({ name }) => name)

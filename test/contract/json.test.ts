@@ -125,6 +125,7 @@ test('the JSON fields of real runs are as recorded', async () => {
   await inCluster('cluster renew', '--if-needed')
   await inCluster('cluster rollback', 'node-1')
   await inCluster('cluster kubeconfig')
+  await inCluster('cluster ca rotate', '--dry-run')
 
   expectRecorded('json.json', fields)
   const commands = Object.keys(JSON.parse(readFileSync(new URL('commands.json', import.meta.url), 'utf8')))

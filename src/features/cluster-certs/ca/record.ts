@@ -29,6 +29,8 @@ const rotation = z.object({
   path: z.enum(['cross-signed', 'compromised']),
   began: time,
   cas: z.array(pair),
+  /** When the API's copies first had the new CAs. */
+  publishedAt: z.optional(time),
   /** The old CA's clients are refused and their CSRs deleted, so the controller manager may sign with the new CA. */
   clientsRefused: z.optional(z.boolean()),
 })

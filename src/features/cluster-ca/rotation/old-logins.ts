@@ -1,0 +1,70 @@
+// Keeps a login of the old CA from getting a certificate of the new one by a CSR.
+import { parseDuration, SECOND } from '../../../lib/duration.js'
+import { pause } from '../../../lib/poll.js'
+import { listed } from '../../../lib/text.js'
+import { sharesCa } from '../../../lib/x509/ca-identity.js'
+import type { CaTarget, NodePki } from '../../cluster-certs/index.js'
+import {
+  type CaPair,
+  type ClusterRotation,
+  caCertificatesOf,
+  componentOf,
+  keptFolderOf,
+} from '../../cluster-certs/index.js'
+import { deleteUnsignedCsrs } from '../published/csrs.js'
+import { clusterPairOf } from './record.js'
+import type { RotationRun } from './run.js'
+
+const STEP = 'the API'
+/** The API server gives up a write after this long, even if its body has yet to arrive (requestTimeoutUpperBound). */
+const LONGEST_WRITE_MS = 34 * SECOND
+
+/**
+ * For a rotation with no overlap. A controller manager reloads ca.key, and would sign with the new CA while another
+ * API server still accepts old logins. So each moves to the old CA's kept files before any ca.key changes.
+ */
+export async function keepSigningWithOldCa(run: RotationRun, rotation: ClusterRotation): Promise<boolean> {
+  const pair = clusterPairOf(rotation)
+  const nodes = run.controlPlanes.members.map(({ pki }) => pki)
+  if (!pair || !mustMoveSigner(nodes, pair)) return true
+  const { from, fromChain } = pair
+  const target: CaTarget = {
+    name: 'ca',
+    signer: from,
+    alsoTrusted: [],
+    dropped: [],
+    servedChain: fromChain,
+    csrSigner: from,
+  }
+  return (await run.pass('control-plane', [target])).canGoOn
+}
+
+export function mustMoveSigner(nodes: readonly NodePki[], { to }: CaPair): boolean {
+  const hasBegun = nodes.some((pki) => sharesCa(caCertificatesOf(pki, 'ca'), [to]))
+  const signsWithCaKey = (pki: NodePki) =>
+    pki.csrSigning?.signers.some(({ certificatePath }) => !certificatePath.startsWith(`${keptFolderOf(pki)}/`))
+  return !hasBegun && nodes.some(signsWithCaKey)
+}
+
+/** Call it once every API server refuses old logins. Returns false if it was interrupted. */
+export async function discardOldRequests(run: RotationRun): Promise<boolean> {
+  const { progress, interrupt } = run.context
+  const { members, api } = run.controlPlanes
+  try {
+    // A login is checked when its request begins, so a CSR can still arrive.
+    progress.step(STEP, 'waiting for the last requests of old logins to end')
+    await pause(Math.max(...members.map(({ pki }) => longestWriteOn(pki))), interrupt)
+    if (interrupt.aborted) return false
+    const deleted = await deleteUnsignedCsrs(api)
+    if (deleted.length > 0)
+      run.notice(`Deleted these CSRs, since the new CA would have signed them: ${listed(deleted)}.`)
+    return true
+  } finally {
+    progress.finish(STEP)
+  }
+}
+
+export function longestWriteOn(pki: NodePki): number {
+  const configured = parseDuration(componentOf(pki, 'kube-apiserver')?.flags.get('request-timeout') ?? '')
+  return Math.min(configured || LONGEST_WRITE_MS, LONGEST_WRITE_MS)
+}

@@ -1,0 +1,57 @@
+import { awaitsOperator } from '../../../core/ca-rotation/order.js'
+import { stdoutColour as colour } from '../../../core/cli/colour.js'
+import type { Report } from '../../../core/cli/command.js'
+import { errorLines } from '../../../core/cli/error.js'
+import { DRY_RUN, nextLine, noticeLine } from '../../../core/cli/messages.js'
+import { errorJson, runReport } from '../../../core/cli/results.js'
+import { day, printable } from '../../../lib/text.js'
+import { CA_WORDS, certificatesFields, clusterRotationStatus, targetsOf } from '../../cluster-certs/index.js'
+import { reviewLines } from '../published/review.js'
+import { caCertHashOf } from './notices.js'
+import type { RotateResult } from './rotate.js'
+import type { RotationRun } from './run.js'
+
+export function clusterRotationReport({ run, plan, error }: RotateResult): Report {
+  const { record, rollout, dependents, stalePods, review, context } = run
+  const { rotation, ended = null } = record ?? {}
+  const status = rotation ? clusterRotationStatus(rotation, context.accessFlags) : null
+  const nodes = runReport(rollout, false, certificatesFields)
+  const isStopped = !context.dryRun && rotation !== undefined && !awaitsOperator(rotation.stage)
+  const failed = nodes.failed === true || error !== undefined || isStopped
+  const notices = [...run.notices]
+  const details = [
+    ...dependents.flatMap(({ name, reason, remedy }) => [noticeLine(`${name} ${reason}`), `  ${printable(remedy)}`]),
+    ...notices.map(noticeLine),
+    ...reviewLines(review),
+    ...(error ? [errorLines(error.message, error.hint)] : []),
+  ]
+  const summary = status ? `The rotation is at the stage "${status.stage}": ${status.detail}.` : endSummary(run)
+  const lines = context.dryRun
+    ? [...(plan ?? []), ...details, DRY_RUN]
+    : [
+        ...(rollout.nodes.length > 0 ? [nodes.text] : []),
+        `${failed ? colour.red('✖') : colour.green('✔')} ${printable(summary)}`,
+        ...details,
+        ...(status && !error ? [nextLine(status.next)] : []),
+      ]
+  const json = { ...nodes.json, dryRun: context.dryRun, rotation: status, ended, cas: signersJson(run), plan }
+  return {
+    json: { ...json, dependents, stalePods, review, notices, error: errorJson(error, 'NAME') },
+    text: lines.join('\n'),
+    failed,
+  }
+}
+
+function endSummary({ record }: RotationRun): string {
+  const cas = targetsOf(record).map(({ signer }) => `${signer.subject} until ${day(signer.notAfter)}`)
+  return `The rotation is ${record?.ended}. In use: ${cas.join('; ')}.`
+}
+
+function signersJson({ record }: RotationRun) {
+  return targetsOf(record).map(({ name, signer }) => ({
+    name: CA_WORDS[name],
+    subject: signer.subject,
+    notAfter: signer.notAfter.toISOString(),
+    caCertHash: caCertHashOf(signer),
+  }))
+}

@@ -1,0 +1,145 @@
+// cluster ca rotate: begins or continues a rotation, or ends it with --finish or --abort.
+import { noRotation } from '../../../core/ca-rotation/describe.js'
+import { runStages } from '../../../core/ca-rotation/machine.js'
+import { mustStartOver, stageToAbort, stageToContinue, stageToFinish } from '../../../core/ca-rotation/order.js'
+import type { RotationEnd, RotationStage } from '../../../core/ca-rotation/stages.js'
+import { hasOverlap } from '../../../core/ca-rotation/stages.js'
+import { namesOf } from '../../../lib/collections.js'
+import { YEAR } from '../../../lib/duration.js'
+import { asCertletError, type CertletError } from '../../../lib/errors.js'
+import type { ClusterContext, ClusterRotation, Discovery } from '../../cluster-certs/index.js'
+import { CA_ROTATE, openControlPlanes, writeCaRecord } from '../../cluster-certs/index.js'
+import { chooseCas, requireAllControlPlanes } from '../choose.js'
+import { distributeKeys } from '../keys/distribute.js'
+import { makeCas } from '../keys/make.js'
+import { refuseWhileNeeded } from './dependents.js'
+import { addNotices } from './notices.js'
+import { type Outline, outageWarning, plannedSteps } from './plan.js'
+import { newRotation } from './record.js'
+import { refuseCompromisedByPod, refuseLateAbort, refuseOtherCas, refuseToBegin } from './refusals.js'
+import { type RotateOptions, RotationRun } from './run.js'
+import { ClusterCaSteps } from './steps.js'
+
+const DEFAULT_LIFETIME_MS = 10 * YEAR
+
+export interface RotateResult {
+  run: RotationRun
+  /** For a dry run. */
+  plan?: string[]
+  /** What stopped the rotation, apart from the nodes. */
+  error?: CertletError | undefined
+}
+
+/** `wanted` is set by --finish and --abort. */
+export async function rotateClusterCas(
+  context: ClusterContext,
+  options: RotateOptions,
+  wanted?: RotationEnd,
+): Promise<RotateResult> {
+  const controlPlanes = await openControlPlanes(context, { lock: true })
+  try {
+    const discovery = await controlPlanes.discover({ waitMs: context.timeoutMs })
+    const run = new RotationRun(context, controlPlanes, options)
+    const found = run.record?.rotation
+    if (found && !mustStartOver(found, options)) return await proceed(run, discovery, found, wanted)
+    if (!wanted) return await begin(run, discovery, found)
+    return await confirmEnded(run, wanted)
+  } finally {
+    await controlPlanes.close()
+  }
+}
+
+/** A run that was killed while it recorded the end has left some control planes with an earlier record. */
+async function confirmEnded(run: RotationRun, wanted: RotationEnd): Promise<RotateResult> {
+  const { record, controlPlanes, context } = run
+  if (record?.ended !== wanted) throw noRotation(CA_ROTATE, wanted)
+  const isBehind = controlPlanes.members.some(({ pki }) => pki.caRecord?.rotation)
+  if (isBehind && !context.dryRun) await writeCaRecord(controlPlanes.members, record)
+  return { run }
+}
+
+/** With --compromised, `found` is a rotation under way, whose CAs are all replaced. */
+async function begin(
+  run: RotationRun,
+  discovery: Discovery,
+  found: ClusterRotation | undefined,
+): Promise<RotateResult> {
+  const { context, controlPlanes, options } = run
+  const { members } = controlPlanes
+  const { compromised, lifetimeMs = DEFAULT_LIFETIME_MS } = options
+  const named = options.names.length > 0 ? [...new Set([...options.names, ...namesOf(found?.cas ?? [])])] : []
+  const { cas, notices } = chooseCas(members, named)
+  refuseToBegin(members, cas, run.record, options)
+  if (discovery.apiError) throw discovery.apiError
+  run.notice(...notices)
+  const outline = { ...newRotation([], compromised), cas }
+  await checkControlPlanes(run, discovery, outline)
+  if (context.dryRun) return preview(run, outline, lifetimeMs)
+  const rotation = newRotation(await makeCas(members, namesOf(cas), lifetimeMs), compromised)
+  return advance(run, rotation, rotation.stage)
+}
+
+async function proceed(
+  run: RotationRun,
+  discovery: Discovery,
+  rotation: ClusterRotation,
+  wanted: RotationEnd | undefined,
+): Promise<RotateResult> {
+  refuseOtherCas(rotation, run.options.names)
+  const stage = stageFor(rotation, wanted)
+  await checkControlPlanes(run, discovery, { ...rotation, stage })
+  if (stage === 'retiring' && rotation.stage !== stage) {
+    const error = await refuseWhileNeeded(run, rotation, 'from').then(() => undefined, asCertletError)
+    if (error) return withNotices(run, rotation, error)
+  }
+  if (run.context.dryRun)
+    return { ...(await withNotices(run, rotation)), ...(await preview(run, { ...rotation, stage })) }
+  return advance(run, rotation, stage)
+}
+
+function stageFor(rotation: ClusterRotation, wanted: RotationEnd | undefined): RotationStage {
+  if (wanted === 'aborted') {
+    refuseLateAbort(rotation)
+    return stageToAbort(rotation)
+  }
+  // With no overlap, a rotation ends by itself.
+  const isFinishing = wanted === 'finished' && hasOverlap(rotation)
+  return isFinishing ? stageToFinish(rotation, CA_ROTATE) : stageToContinue(rotation, CA_ROTATE)
+}
+
+async function checkControlPlanes(run: RotationRun, discovery: Discovery, outline: Outline): Promise<void> {
+  const { context, controlPlanes } = run
+  const names = namesOf(outline.cas)
+  await requireAllControlPlanes(controlPlanes, discovery, names)
+  if (!hasOverlap(outline)) refuseCompromisedByPod(context, controlPlanes.members)
+  const warning = outageWarning(controlPlanes.members, outline)
+  if (warning) context.progress.warn(warning)
+}
+
+async function preview(run: RotationRun, outline: Outline, lifetimeMs?: number): Promise<RotateResult> {
+  // With no targets, a pass only finds the nodes that would fail.
+  await run.pass(namesOf(outline.cas).includes('ca') ? undefined : 'control-plane', [])
+  return { run, plan: plannedSteps(outline, lifetimeMs) }
+}
+
+async function advance(run: RotationRun, rotation: ClusterRotation, stage: RotationStage): Promise<RotateResult> {
+  // A killed run may have reached only some control planes, and another may have joined since.
+  await run.save(rotation)
+  const error = await runFrom(run, rotation, stage).then(() => undefined, asCertletError)
+  return withNotices(run, rotation, error)
+}
+
+async function runFrom(run: RotationRun, rotation: ClusterRotation, stage: RotationStage): Promise<void> {
+  // The last pass needs no kept key, and a killed run may have deleted them.
+  if (!rotation.clientsRefused && stage !== 'withdrawing')
+    await distributeKeys(run.controlPlanes.members, rotation.cas, { compromised: !hasOverlap(rotation) })
+  // --force may skip workers, but a control plane that drops a CA must find the others off it.
+  const mustCatchUp = stage === 'retiring' && rotation.stage !== stage
+  if (mustCatchUp && !(await run.pass(run.dependents.length > 0 ? undefined : 'control-plane')).canGoOn) return
+  await runStages(new ClusterCaSteps(run), rotation, stage)
+}
+
+async function withNotices(run: RotationRun, rotation: ClusterRotation, error?: CertletError): Promise<RotateResult> {
+  const failure = await addNotices(run, rotation).then(() => undefined, asCertletError)
+  return { run, error: error ?? failure }
+}

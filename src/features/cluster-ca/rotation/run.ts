@@ -1,0 +1,98 @@
+// One run of cluster ca rotate: its record on the control planes, its passes over the nodes, and what it will report.
+import type { NodeResult, RunReport } from '../../../core/rollout/result.js'
+import type { RolloutOptions } from '../../../core/rollout/roll-out.js'
+import type {
+  CaName,
+  CaRecord,
+  ClusterContext,
+  ClusterRotation,
+  ControlPlanes,
+  Dependent,
+} from '../../cluster-certs/index.js'
+import { bringToTargets, type CaTarget, caRecordOf, targetsOf, writeCaRecord } from '../../cluster-certs/index.js'
+import type { AccessToReview } from '../published/review.js'
+
+export interface RotateOptions extends RolloutOptions {
+  /** From --ca. */
+  names: readonly CaName[]
+  lifetimeMs: number | undefined
+  compromised: boolean
+  force: boolean
+}
+
+/** What a pass has achieved. */
+export interface Pass {
+  /** Every control plane is at the targets, and nothing stopped the rollout. */
+  canGoOn: boolean
+  /** The workers that are not at the targets. */
+  missed: string[]
+}
+
+const isMissed = ({ error, outcome }: NodeResult): boolean => error !== undefined || outcome === 'not-started'
+
+export class RotationRun {
+  readonly notices = new Set<string>()
+  /** What kept the old CA, or in an abort the new one, from being dropped. */
+  dependents: Dependent[] = []
+  /** They know only the old CA. */
+  stalePods: string[] = []
+  review: AccessToReview[] = []
+  readonly #nodes = new Map<string, NodeResult>()
+  #stopped: RunReport['stopped']
+
+  constructor(
+    readonly context: ClusterContext,
+    readonly controlPlanes: ControlPlanes,
+    readonly options: RotateOptions,
+  ) {}
+
+  get record(): CaRecord | undefined {
+    return caRecordOf(this.controlPlanes.members)
+  }
+
+  get rollout(): RunReport {
+    const nodes = [...this.#nodes.values()].filter(({ error }) => error || !this.context.dryRun)
+    return { nodes, stopped: this.#stopped, resumable: false }
+  }
+
+  notice(...notices: string[]): void {
+    for (const notice of notices) this.notices.add(notice)
+  }
+
+  async save(rotation: ClusterRotation): Promise<ClusterRotation> {
+    const { ended: _, ...record } = this.record ?? { changes: [] }
+    await writeCaRecord(this.controlPlanes.members, { ...record, rotation })
+    return rotation
+  }
+
+  /** Brings the control planes to `targets`, and then the workers unless `role` is given. */
+  async pass(role?: 'control-plane', targets: readonly CaTarget[] = targetsOf(this.record)): Promise<Pass> {
+    const { context, controlPlanes, options } = this
+    const { error, notices, nodes, stopped } = await bringToTargets(context, controlPlanes, {
+      ...options,
+      targets,
+      role,
+    })
+    for (const result of nodes) this.#nodes.set(result.name, merged(this.#nodes.get(result.name), result))
+    this.#stopped = stopped
+    this.notice(...notices)
+    if (error) throw error
+    const missed = nodes.filter(isMissed).map(({ name }) => name)
+    const hasControlPlanes =
+      controlPlanes.unreachable.length === 0 && !controlPlanes.members.some(({ spec }) => missed.includes(spec.name))
+    return { canGoOn: hasControlPlanes && !stopped && !context.interrupt.aborted, missed }
+  }
+}
+
+/** A node is reported once, with all that the passes did to it. The last one says whether it has failed. */
+export function merged(earlier: NodeResult | undefined, later: NodeResult): NodeResult {
+  if (!earlier) return later
+  const certificates = [...(earlier.certificates ?? []), ...(later.certificates ?? [])]
+  const keepsOutcome =
+    !isMissed(earlier) && !isMissed(later) && (later.outcome === 'skipped' || earlier.outcome === 'renewed')
+  return {
+    ...(keepsOutcome ? earlier : later),
+    certificates: [...new Map(certificates.map((one) => [one.name, one])).values()],
+    restarted: [...new Set([...(earlier.restarted ?? []), ...(later.restarted ?? [])])],
+  }
+}
