@@ -26,7 +26,7 @@ export default class ClusterKubeconfig extends CertletCommand {
     as: textFlag('The user, in place of the admin. It has only the rights that RBAC gives it.', 'NAME'),
     'as-group': repeatableFlag('A group of that user; repeat it for several. By default, none.', 'GROUP'),
     lifetime: textFlag("How long it is valid. By default as long as admin.conf's lifetime, or 30d with --as.", 'TIME'),
-    update: textFlag("Replace that user's certificate and key in this kubeconfig, and keep the rest of it.", 'FILE'),
+    update: textFlag("Replace that user's login in this kubeconfig, and an outdated CA. The rest stays.", 'FILE'),
     ...clusterFlags,
   }
 

@@ -8,7 +8,7 @@ import {
   clusterStatusJson,
   clusterStatusMetrics,
   clusterStatusText,
-  isComplete,
+  isAllOk,
   withCluster,
 } from '../../src/features/cluster-certs/index.js'
 
@@ -49,7 +49,7 @@ export default class ClusterStatus extends CertletCommand {
     return {
       json: clusterStatusJson(status),
       text: await formats[flags.output ?? 'table'](),
-      failed: !isComplete(status) || status.rows.some((row) => row.status !== 'ok'),
+      failed: !isAllOk(status),
     }
   }
 }

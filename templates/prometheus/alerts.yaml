@@ -89,7 +89,16 @@ groups:
         expr: certlet_cluster_certificate_status{kind="ca", status="expiring"}
         labels: { severity: warning }
         annotations:
-          summary: "The cluster's {{ $labels.name }} is in its last year. Plan its replacement."
+          summary: "The cluster's {{ $labels.name }} is in its last year. Run: certlet cluster ca extend"
+      - alert: ClusterCaRotationOpen
+        # It rests only in overlap, and nothing is renewed automatically until it ends.
+        expr: >-
+          time() - certlet_cluster_ca_rotation_start_timestamp_seconds{stage="overlap"} > 7 * 86400
+          or certlet_cluster_ca_rotation_start_timestamp_seconds{stage!="overlap"}
+        for: 6h
+        labels: { severity: warning }
+        annotations:
+          summary: "A rotation of the cluster's CAs is still at the stage {{ $labels.stage }}. Run: certlet cluster status"
       - alert: ClusterCheckIncomplete
         # Not for the nodes that certlet never logs in to, such as those that run Windows or an agent.
         expr: >-

@@ -74,6 +74,16 @@ const FINDINGS = {
     'certlet setup',
   ],
 
+  'ca-rotation-open': ["a rotation of the cluster's CAs has not ended, and automatic renewal is paused until it has"],
+  'ca-copy-outdated': ["copies of the cluster's CAs have missed an extension or a rotation"],
+  'cross-certificate-missing': [
+    'API servers have lost the cross-certificate, as after kubeadm certs renew, while clients still need it',
+  ],
+  'controller-manager-wrong-ca': [
+    'controller managers do not sign with the CA that the rotation requires, as after kubeadm upgrade',
+  ],
+  'pod-ca-stale': ['pods may hold an earlier CA, and cannot reach the API once that has expired'],
+
   'renewer-stopped': [
     "the renewer is not running, so kubeadm's certificates will expire",
     'see why with kubectl -n certlet-renewer describe pods, or run: certlet setup. If it is gone on purpose, delete its Lease',
@@ -102,7 +112,7 @@ const FINDINGS = {
   'proxy-leftover': ['no proxy is set, but nodes still have the one that certlet gave them', 'certlet proxy apply'],
 } satisfies Record<string, [message: string, fix?: string]>
 
-type FindingCode = keyof typeof FINDINGS
+export type FindingCode = keyof typeof FINDINGS
 
 export interface Problem {
   code: string

@@ -3,12 +3,13 @@ import { hintFor } from '../../core/cli/results.js'
 import { day } from '../../lib/text.js'
 import {
   type ClusterStatus,
+  describeRotation,
   isOtherKindOfHost,
   repairsFor,
   type StatusRow,
   type UnseenNode,
 } from '../cluster-certs/index.js'
-import type { AuditResults } from './audit.js'
+import { type AuditResults, type FindingCode, problemFor } from './audit.js'
 
 export interface CertificateFile {
   /** Null for the operator's kubeconfig. */
@@ -30,9 +31,16 @@ const PREDICATES: Record<Exclude<StatusRow['status'], 'ok' | 'unchecked'>, strin
   'not-serving': 'are not being served',
 }
 
+const BY_CAUSE: Partial<Record<NonNullable<StatusRow['cause']>, FindingCode>> = {
+  'outdated-copy': 'ca-copy-outdated',
+  'cross-certificate': 'cross-certificate-missing',
+  'csr-signer': 'controller-manager-wrong-ca',
+  'old-pod': 'pod-ca-stale',
+}
+
 /** With the API, doctor judges what kubelets serve more closely, and the kubeconfig is known to be accepted. */
-const isSettledByApi = ({ kind, status }: StatusRow): boolean =>
-  kind === 'kubelet-serving' || (kind === 'kubeconfig' && status === 'untrusted')
+const isSettledByApi = ({ kind, status, cause }: StatusRow): boolean =>
+  kind === 'kubelet-serving' || (kind === 'kubeconfig' && status === 'untrusted' && !cause)
 
 export function checkClusterCertificates(
   audit: AuditResults,
@@ -41,6 +49,7 @@ export function checkClusterCertificates(
 ): CertificateFile[] {
   const rows = status.rows.filter((row) => !(hasApi && isSettledByApi(row)))
   for (const { row, remedy } of repairsFor(rows, status)) reportRow(audit, row, remedy)
+  reportRotation(audit, status)
   for (const row of status.backups.filter((backup) => backup.status !== 'ok'))
     audit.note(CHECK, 'advice', 'backups hold old certificates', placeOf(row), detailOf(row))
   for (const node of status.unseen) noteUnseen(audit, node)
@@ -53,12 +62,27 @@ export function checkClusterCertificates(
   return [...rows, ...status.backups].flatMap(fileOf)
 }
 
+/** Until it ends, nothing is renewed automatically, and a login of the old CA may still be accepted. */
+function reportRotation(audit: AuditResults, status: ClusterStatus): void {
+  if (!status.caRotation) return
+  const { stage, began } = status.caRotation
+  const { cas, detail, next } = describeRotation(status.caRotation, status)
+  audit.report(
+    problemFor('ca-rotation-open', next),
+    cas.join(', '),
+    `begun on ${day(new Date(began))}; ${stage}: ${detail}`,
+  )
+}
+
 function reportRow(audit: AuditResults, row: StatusRow, fix: string): void {
   const { status } = row
   if (status === 'ok') return
   const about = [placeOf(row), detailOf(row)] as const
   const [prefix, what] = categoryOf(row)
-  if (status === 'unchecked') audit.note(CHECK, 'unchecked', 'files on nodes could not be checked', ...about)
+  const code = row.cause && BY_CAUSE[row.cause]
+  const unchecked = row.kind === 'pod' ? 'pods' : 'files on nodes'
+  if (status === 'unchecked') audit.note(CHECK, 'unchecked', `${unchecked} could not be checked`, ...about)
+  else if (code) audit.report(problemFor(code, fix), ...about)
   else audit.report({ code: `${prefix}-${status}`, message: `${what} ${PREDICATES[status]}`, fix }, ...about)
 }
 
@@ -90,7 +114,7 @@ function noteUnseen(audit: AuditResults, { name, reason, error }: UnseenNode): v
   }
 }
 
-function fileOf({ node, path, certificate, status }: StatusRow): CertificateFile[] {
-  if (!certificate || path === '') return []
+function fileOf({ node, kind, path, certificate, status }: StatusRow): CertificateFile[] {
+  if (!certificate || path === '' || kind === 'pod') return []
   return [{ node: node || null, path, subject: certificate.subject, notAfter: certificate.notAfter, status }]
 }

@@ -5,7 +5,7 @@ import type { Certificate } from '../../lib/x509/certificate.js'
 import {
   type ClusterContext,
   type ClusterStatus,
-  clusterCasOf,
+  caStateOf,
   knownControlPlanes,
   openControlPlanes,
   readClusterStatus,
@@ -15,7 +15,7 @@ import type { AuditResults } from './audit.js'
 
 export interface Survey {
   status: ClusterStatus
-  /** Empty if no control plane could be read. */
+  /** Past and present. Empty if no control plane could be read. */
   clusterCas: Certificate[]
   /** A request through a load balancer shows one API server at most, so each is read on its own node. */
   apiServers: ControlPlaneReport[]
@@ -33,7 +33,7 @@ export async function surveyCluster(
     const { members, unreachable } = controlPlanes
     const specs = context.folder.exists ? [...members, ...unreachable].map(({ spec }) => spec) : []
     const apiServers = await readControlPlanes(context.connections, specs)
-    return { status, clusterCas: clusterCasOf(members), apiServers }
+    return { status, clusterCas: caStateOf(members).known, apiServers }
   } finally {
     // The other checks must not see the API through connections that are about to end.
     context.cluster.close()

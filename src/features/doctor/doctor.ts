@@ -53,6 +53,7 @@ export async function doctor(
     const logins = { connections: context?.connections, entryFor: context && podEntries(context) }
     const tools = { progress, directProbe, ...logins, timeoutMs: kube.timeoutMs }
     const { nodes, anchors } = await checkKubelets(audit, endpoints, tools, inFolder, isOwnCluster)
+    await checkClusterRenewal(audit, survey?.status)
     const files = survey ? checkClusterCertificates(audit, survey.status, { hasApi: true }) : []
     if (inFolder) await checkFolder(audit, inFolder, survey)
     else if (survey) audit.note('folder', 'absent', 'no cluster folder, so its inventory was not checked')
@@ -79,7 +80,6 @@ async function checkKubelets(
   const anchors = await findTrustAnchors(audit, context?.cas)
   const clients = await checkClients(audit, endpoints)
   await checkKubeletRenewal(audit, context?.folder.nodes ?? [])
-  await checkClusterRenewal(audit)
 
   const orders = clients.map(({ addressTypes }) => addressTypes)
   const probed = await probeKubelets(endpoints, orders, tools)

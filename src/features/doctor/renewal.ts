@@ -4,6 +4,7 @@ import { isManagedByCertlet } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import { tryOr } from '../../lib/errors.js'
 import { KUBEADM_CONFIG } from '../../lib/kube/cluster-configuration.js'
+import { type ClusterStatus, isAllOk } from '../cluster-certs/index.js'
 import { RENEWER_LEASE, type RenewerLease, renewerLeasesIn } from '../renewer/index.js'
 import { newNodesAskSigner } from '../trust/index.js'
 import type { Audit } from './audit.js'
@@ -34,8 +35,8 @@ export async function checkKubeletRenewal(audit: Audit, recorded: readonly NodeS
   audit.note('renewal', 'advice', `nothing was found that renews kubelet certificates: ${advice}`)
 }
 
-/** For kubeadm's certificates. */
-export async function checkClusterRenewal(audit: Audit): Promise<void> {
+/** For kubeadm's certificates. `status` is of the whole cluster, and is later than what the renewer has read. */
+export async function checkClusterRenewal(audit: Audit, status: ClusterStatus | undefined): Promise<void> {
   const { client } = audit
   const reading = renewerLeasesIn(client)
   const [seen, deployments] = await Promise.all([
@@ -46,7 +47,8 @@ export async function checkClusterRenewal(audit: Audit): Promise<void> {
   if (deployments.length === 0 && !seen?.length) return checkTimers(audit)
   const leases = await audit.attempt(CHECK, 'whether the renewer runs', reading)
   if (!leases) return
-  for (const lease of leases.filter(({ live }) => live)) checkRenewer(audit, lease)
+  const outdated = status && isAllOk(status) ? { overdue: undefined } : {}
+  for (const lease of leases.filter(({ live }) => live)) checkRenewer(audit, { ...lease, ...outdated })
   for (const name of findStopped(deployments, leases)) audit.report('renewer-stopped', name)
   if (deployments.length > 0 && (await newNodesAskSigner(client).catch(() => undefined)) === false)
     audit.report('new-nodes-self-sign')
@@ -59,12 +61,14 @@ function findStopped(deployments: readonly string[], leases: readonly RenewerLea
   return running.length > 0 ? [] : leases.map(({ name }) => `Lease ${name}`)
 }
 
-function checkRenewer(audit: Audit, { name, lastRun, failures, error, overdue }: RenewerLease): void {
+function checkRenewer(audit: Audit, { name, lastRun, failures, error, overdue, paused }: RenewerLease): void {
   const isFailing = failures >= MAX_FAILURES
   if (isFailing) audit.report('renewer-failing', name, `${failures} times in a row; ${error}`)
   if (overdue) audit.report('renewer-needs-operator', name, overdue)
   if (isFailing || overdue) return
-  if (error) audit.note(CHECK, 'advice', "the renewer's last run failed, and it will try again", name, error)
+  if (paused)
+    audit.note(CHECK, 'advice', 'the renewer paused for a CA rotation', name, `last seen at the stage ${paused}`)
+  else if (error) audit.note(CHECK, 'advice', "the renewer's last run failed, and it will try again", name, error)
   else audit.note(CHECK, 'ok', 'the renewer is running', name, lastRun && `last run at ${lastRun}`)
 }
 

@@ -31,6 +31,8 @@ export interface RenewerLease {
   error: string | undefined
   /** The certificates that the renewer could not put right. */
   overdue: string | undefined
+  /** The stage of the CA rotation that it waits for. */
+  paused: string | undefined
 }
 
 function overdueOn({ samples, badReads, controlPlane }: KnownNode): Sample[] {
@@ -51,6 +53,7 @@ export function annotationsOf(renewer: Renewer): Record<string, string> {
     failures: failure && String(failure.count),
     error: failure && shorten(`${failure.name}: ${failure.error.message}. ${failure.error.hint}`, MAX_TEXT),
     overdue: shorten(listed(overdue, 5), MAX_TEXT),
+    paused: renewer.caRotation?.stage,
     unfinished: unfinished.slice(0, MAX_UNFINISHED).join(','),
   }
   return Object.fromEntries(Object.entries(values).flatMap(([key, value]) => (value ? [[PREFIX + key, value]] : [])))
@@ -75,6 +78,7 @@ function readLease(item: unknown): RenewerLease {
     failures: Number(annotation('failures') ?? 0),
     error: annotation('error'),
     overdue: annotation('overdue'),
+    paused: annotation('paused'),
   }
 }
 

@@ -104,7 +104,8 @@ export class NodeRecords {
   }
 }
 
-const isUnwellLeaf = (sample: Sample): boolean => ['leaf', 'loopback'].includes(sample.kind) && needsAttention(sample)
+const isUnwellLeaf = (sample: Sample): boolean =>
+  ['leaf', 'loopback', 'ca-copy'].includes(sample.kind) && needsAttention(sample)
 
 function whyUnseen({ unsupported, isSilent, readFailure, readAt }: NodeRecord): string | undefined {
   if (unsupported) return unsupported

@@ -4,6 +4,7 @@ import { errorFields, type Log } from '../../core/service/log.js'
 import { SECOND } from '../../lib/duration.js'
 import { asCertletError } from '../../lib/errors.js'
 import { pause } from '../../lib/poll.js'
+import type { ClusterStatus } from '../cluster-certs/index.js'
 import { Joins } from './joins.js'
 import { type Failure, NodeRecords } from './nodes.js'
 import type { NodeOperations, Operations } from './operations.js'
@@ -19,6 +20,8 @@ export class Renewer {
   lastRun: Date | undefined
   /** The end of the last run in which no node failed. */
   lastSuccess: Date | undefined
+  /** As last read. While there is one, nothing is renewed. */
+  caRotation: ClusterStatus['caRotation']
   #workersNotBefore = 0
 
   constructor(
@@ -40,7 +43,7 @@ export class Renewer {
   async step(stop: AbortSignal): Promise<number> {
     await this.#lookForChanges(stop)
     const now = Date.now()
-    const { at, names } = nextRun(this.nodes.reachable(), now, this.#workersNotBefore)
+    const { at, names } = nextRun(this.nodes.reachable(), now, this.#workersNotBefore, this.caRotation !== undefined)
     if (at > now || stop.aborted) return Math.min(at - now, LOOK_MS)
     await this.#run(names, stop)
     return 0
@@ -68,7 +71,7 @@ export class Renewer {
     const work = async (nodes: NodeOperations): Promise<void> => {
       await this.#read(nodes, names)
       const due = this.#toRenew(names)
-      if (due.length === 0 || stop.aborted) return
+      if (due.length === 0 || stop.aborted || this.caRotation) return
       await this.#renew(nodes, due)
       if (!stop.aborted) await this.#read(nodes, due)
     }
@@ -88,11 +91,21 @@ export class Renewer {
     const status = await nodes.read(names)
     this.nodes.recordRead(names, status, began)
     this.log('info', 'read', { nodes: names })
+    this.#followRotation(status)
     for (const { name, error } of status.unseen) this.log('error', 'read-failed', { node: name, ...errorFields(error) })
     const samples = this.nodes.all().flatMap((node) => (names.includes(node.name) ? node.samples : []))
     for (const { node, name, status, end } of samples.filter(needsAttention)) {
       this.log('warn', 'certificate-not-ok', { node, name, status, notAfter: end })
     }
+  }
+
+  /** A read that reached no node shows nothing of a rotation. */
+  #followRotation({ caRotation, rows }: ClusterStatus): void {
+    if (rows.length === 0) return
+    const stage = caRotation?.stage
+    if (stage && stage !== this.caRotation?.stage) this.log('warn', 'paused', { reason: 'ca-rotation', stage })
+    if (!stage && this.caRotation) this.log('info', 'resumed', {})
+    this.caRotation = caRotation
   }
 
   #toRenew(names: readonly string[]): string[] {

@@ -59,7 +59,11 @@ export async function openRenewer(options: RenewerOptions, { names, log, metrics
     describe: () => ({ cluster: client.config.server.origin, lease: candidacy.describe(), image }),
     async moreMetrics() {
       if (!candidacy.isLeader()) return ''
-      const view = { areNodesListed: nodes.staleReason() === undefined, checkedAt: renewer.checkedAt }
+      const view = {
+        areNodesListed: nodes.staleReason() === undefined,
+        checkedAt: renewer.checkedAt,
+        caRotation: renewer.caRotation,
+      }
       return `\n${await clusterMetrics({ ...renewer.nodes.samples(Date.now()), ...view })}\n`
     },
     async run(stop) {

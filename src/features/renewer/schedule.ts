@@ -27,6 +27,8 @@ export interface Run {
 }
 
 const CONTROL_PLANE_INTERVAL_MS = DAY
+/** To notice the end of a CA rotation, which need not restart anything. */
+const PAUSED_INTERVAL_MS = 15 * MINUTE
 const WORKER_INTERVAL_MS = 7 * DAY
 const FIRST_RETRY_MS = 15 * SECOND
 const LONGEST_RETRY_MS = HOUR
@@ -62,21 +64,22 @@ function retryAfter(last: number, failures: number, { samples }: KnownNode): num
 const renewableAt = (node: KnownNode): number =>
   node.attempts > 0 ? retryAfter(node.attemptedAt, node.attempts, node) : 0
 
-export function nextReadOf(node: KnownNode): number {
+export function nextReadOf(node: KnownNode, isPaused = false): number {
   const { readAt, controlPlane, badReads, changedAt } = node
   if (readAt === undefined) return 0
   const dueDates = node.samples.map(({ okUntil }) => Number(okUntil) + SECOND)
   const times = [readAt + (controlPlane ? CONTROL_PLANE_INTERVAL_MS : WORKER_INTERVAL_MS), ...dueDates]
   if (badReads > 0) times.push(retryAfter(readAt, badReads, node))
-  if (node.isUnfinished) times.push(Math.max(renewableAt(node), readAt + FIRST_RETRY_MS))
+  if (isPaused && controlPlane) times.push(readAt + PAUSED_INTERVAL_MS)
+  if (node.isUnfinished && !isPaused) times.push(Math.max(renewableAt(node), readAt + FIRST_RETRY_MS))
   if (changedAt > readAt) times.push(changedAt + READ_AFTER_CHANGE_MS)
   // A due date that has passed is covered by the retries.
   return Math.min(...times.filter((time) => time > readAt))
 }
 
 /** When to wake, and which nodes to read then. Control planes go first, also in the pause between batches of workers. */
-export function nextRun(nodes: readonly KnownNode[], now: number, workersNotBefore: number): Run {
-  const queue = nodes.map((node) => ({ node, at: nextReadOf(node) })).sort((a, b) => a.at - b.at)
+export function nextRun(nodes: readonly KnownNode[], now: number, workersNotBefore: number, isPaused = false): Run {
+  const queue = nodes.map((node) => ({ node, at: nextReadOf(node, isPaused) })).sort((a, b) => a.at - b.at)
   const runOf = (controlPlane: boolean, earliest: number): Run => {
     const waiting = queue.filter(({ node }) => node.controlPlane === controlPlane)
     const at = Math.max(waiting[0]?.at ?? Number.POSITIVE_INFINITY, earliest)
@@ -92,10 +95,12 @@ export function nextRun(nodes: readonly KnownNode[], now: number, workersNotBefo
 export function mustRenew(node: KnownNode, { now, controlPlanes }: { now: number; controlPlanes: number }): boolean {
   if (now < renewableAt(node)) return false
   const isSettled = node.badReads >= READS_BEFORE_REPAIR && now - node.changedAt >= REPAIR_AFTER_CHANGE_MS
-  const isWanted = ({ kind, status, end }: Sample): boolean => {
+  const isWanted = ({ kind, status, cause, end }: Sample): boolean => {
     // Only a restart renews it, and the only API server is not restarted.
     if (kind === 'loopback') return OUT_OF_DATE.includes(status) && controlPlanes > 1
-    if (kind !== 'leaf') return false
+    // A renewal writes no kubeconfig anew, and only the operator may vouch for a node with a retired CA's login.
+    if (cause === 'missing' || cause === 'retired-issuer') return false
+    if (kind !== 'leaf' && kind !== 'ca-copy') return false
     const endsSoon = Number(end) - now < 2 * REPAIR_AFTER_CHANGE_MS
     return OUT_OF_DATE.includes(status) || (REPAIRABLE.includes(status) && (isSettled || endsSoon))
   }

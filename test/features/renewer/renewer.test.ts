@@ -25,7 +25,7 @@ function simulated(names, lifetime, kind = 'leaf') {
   const nodes = {
     async read(chosen) {
       cluster.reads.push(...chosen)
-      return { rows: chosen.map(rowOf), unseen: [] }
+      return { rows: chosen.map(rowOf), unseen: [], caRotation: cluster.caRotation }
     },
     async renew(chosen) {
       await cluster.duringRenewal?.()
@@ -82,6 +82,19 @@ test('a shorter certificate from outside is noticed', async () => {
   cluster.changed.push('cp1')
   await runFor(renewer, MINUTE)
   expect(cluster.renewed).toEqual(['cp1'])
+})
+
+test('it renews nothing during a CA rotation, says so, and goes on after it', async () => {
+  const { cluster, renewer } = simulated(['cp1'], 365 * DAY)
+  cluster.ends.set('cp1', Date.now() + 30 * DAY)
+  cluster.caRotation = { stage: 'overlap' }
+  await runFor(renewer, 3 * HOUR)
+  expect([cluster.renewed, renewer.failures()]).toEqual([[], []])
+  expect(annotationsOf(renewer)).toMatchObject({ 'certlet.io/paused': 'overlap' })
+  cluster.caRotation = undefined
+  await runFor(renewer, 16 * MINUTE)
+  expect(cluster.renewed).toEqual(['cp1'])
+  expect(annotationsOf(renewer)).not.toHaveProperty(['certlet.io/paused'])
 })
 
 test('a refused control plane holds up no other, is reported, and recovers', async () => {

@@ -5,7 +5,7 @@ import { day, printable, quoted } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { caOf } from '../lookup.js'
 import type { CaFile, Leaf, LeafName, NodePki } from '../model.js'
-import { dueDateOf, issuerOf } from './life.js'
+import { describeEnd, dueDateOf, issuerOf } from './life.js'
 
 /** Where several apply, the first counts. */
 type PkiStatus =
@@ -67,10 +67,9 @@ export function staleVerdict(process: string, held: Certificate | undefined, now
       status: 'stale',
       detail: `${process} started before it was written, and holds an earlier one that may expire at any time`,
     }
-  const ends = held.notAfter < now ? 'expired' : 'expires'
   return {
     status: 'stale',
-    detail: `${process} still uses another certificate, which ${ends} on ${day(held.notAfter)}`,
+    detail: `${process} still uses another certificate, which ${describeEnd(held.notAfter, now)}`,
   }
 }
 

@@ -1,5 +1,6 @@
 // A certificate's issuer and its life.
 import { YEAR } from '../../../lib/duration.js'
+import { day } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import type { CaFile } from '../model.js'
 
@@ -30,3 +31,6 @@ export function dueDateOf(certificate: Certificate, ca: CaFile | undefined): Dat
 /** Whether it is in the last third of its life, or past it. */
 export const isDue = (certificate: Certificate, ca: CaFile | undefined, now: Date): boolean =>
   now > dueDateOf(certificate, ca)
+
+export const describeEnd = (end: Date, now = new Date()): string =>
+  `${end < now ? 'expired' : 'expires'} on ${day(end)}`

@@ -13,6 +13,7 @@ import type { Member } from '../access/member.js'
 import { lifeOf } from '../inventory/life.js'
 import { ControlPlaneAuthority } from '../issue/authority.js'
 import { caCertificatesOf, caOf, leafOf } from '../lookup.js'
+import { caStateOf } from '../status/ca-state.js'
 import { defaultGrant } from './identity.js'
 import { proveLogin, runningApiServers } from './prove.js'
 import { prepareUpdate } from './update.js'
@@ -45,7 +46,8 @@ export async function makeKubeconfig(context: ClusterContext, options: Kubeconfi
     const grant = defaultGrant(options.identity, admin)
     const cas = caCertificatesOf(source.pki, 'ca')
     const [ca] = cas as [Certificate]
-    const update = options.update === undefined ? undefined : await prepareUpdate(options.update, grant.user, cas)
+    const update =
+      options.update === undefined ? undefined : await prepareUpdate(options.update, grant.user, caStateOf(members))
     const key = await generateKey(admin?.keyType ?? 'p256')
     const lifetimeMs = options.lifetimeMs ?? grant.lifetimeMs
     const certificate = await new ControlPlaneAuthority(members).issue(ca, clientContents(grant, key), lifetimeMs)

@@ -1,13 +1,13 @@
 // What would stop working if the cluster no longer trusted some of its CAs.
 import { hintFor } from '../../../core/cli/results.js'
 import { groupBy, namesOf } from '../../../lib/collections.js'
-import { listed, shellWord } from '../../../lib/text.js'
+import { listed } from '../../../lib/text.js'
 import { sharesCa } from '../../../lib/x509/ca-identity.js'
 import { type Certificate, isSignedByAny } from '../../../lib/x509/certificate.js'
 import type { ControlPlanes } from '../access/control-planes.js'
 import type { ClusterContext } from '../access/flags.js'
-import { clusterCasOf } from '../lookup.js'
-import { updateCommand } from './remedy.js'
+import { caStateOf } from './ca-state.js'
+import { renewCommand, updateCommand } from './remedy.js'
 import type { ClusterStatus, StatusRow } from './report.js'
 import { readClusterStatus } from './status.js'
 
@@ -28,7 +28,7 @@ export async function dependentsOf(
 ): Promise<Dependent[]> {
   const status = await readClusterStatus(context, controlPlanes, { names: [] })
   // Workers know no other CA than the kubernetes one.
-  const concernsWorkers = sharesCa(cas, clusterCasOf(controlPlanes.members))
+  const concernsWorkers = sharesCa(cas, caStateOf(controlPlanes.members).known)
   const unreachable = controlPlanes.unreachable.map(({ spec }) => spec.name)
   const unseen = status.unseen.filter(({ name }) => concernsWorkers || unreachable.includes(name))
   return dependentsIn({ ...status, unseen }, cas)
@@ -42,7 +42,7 @@ export function dependentsIn(status: ClusterStatus, cas: readonly Certificate[])
     ...[...groupBy(leaves, ({ node }) => node)].map(([node, rows]) => ({
       name: node,
       reason: `still has ${listed(namesOf(rows), 3)} from that CA`,
-      remedy: `certlet cluster renew ${shellWord(node)}${status.accessFlags}`,
+      remedy: renewCommand(status, { names: [node] }),
     })),
     ...signed.flatMap((row) => fileDependent(row, status)),
   ]

@@ -4,7 +4,7 @@ import { printable } from '../../../lib/text.js'
 import { type ClusterStatus, caKeyOf, endOf, type StatusRow, withEachKeyOnce } from './report.js'
 
 /** A row without its certificates, which would take too much memory to keep for thousands of nodes. */
-export interface Sample extends Pick<StatusRow, 'node' | 'name' | 'kind' | 'path' | 'status'> {
+export interface Sample extends Pick<StatusRow, 'node' | 'name' | 'kind' | 'path' | 'status' | 'cause'> {
   end: Date | undefined
   okUntil: Date | undefined
   /** Set for a CA; see `caKeyOf`. */
@@ -17,20 +17,35 @@ export interface Samples {
   unseen: readonly { name: string; reason: string }[]
   areNodesListed: boolean
   checkedAt: Date
+  caRotation: ClusterStatus['caRotation']
 }
 
 const LABELS = ['node', 'name', 'kind', 'path']
 
 export function sampleOf(row: StatusRow): Sample {
-  const { node, name, kind, path, status, okUntil } = row
-  return { node, name, kind, path, status, okUntil, end: endOf(row), caKey: caKeyOf(row) }
+  const { node, name, kind, status, cause, okUntil } = row
+  // Pods share one series, since there may be thousands.
+  const path = kind === 'pod' ? '' : row.path
+  return { node, name, kind, path, status, cause, okUntil, end: endOf(row), caKey: caKeyOf(row) }
 }
 
-export function clusterStatusMetrics({ rows, unseen, clusterError }: ClusterStatus): Promise<string> {
-  return clusterMetrics({ samples: rows.map(sampleOf), unseen, areNodesListed: !clusterError, checkedAt: new Date() })
+export function clusterStatusMetrics({ rows, unseen, clusterError, caRotation }: ClusterStatus): Promise<string> {
+  return clusterMetrics({
+    samples: rows.map(sampleOf),
+    unseen,
+    areNodesListed: !clusterError,
+    checkedAt: new Date(),
+    caRotation,
+  })
 }
 
-export async function clusterMetrics({ samples, unseen, areNodesListed, checkedAt }: Samples): Promise<string> {
+export async function clusterMetrics({
+  samples,
+  unseen,
+  areNodesListed,
+  checkedAt,
+  caRotation,
+}: Samples): Promise<string> {
   const { gauge, text } = await openMetrics('certlet_cluster')
   const expiryHelp = 'When the certificate on disk or the one in use expires, whichever is first.'
   const expiry = gauge('certificate_expiry_timestamp_seconds', expiryHelp, ...LABELS)
@@ -43,6 +58,8 @@ export async function clusterMetrics({ samples, unseen, areNodesListed, checkedA
   }
   const gaps = gauge('node_unseen', 'Always 1, for a node whose certificates were not read.', 'node', 'reason')
   for (const { name, reason } of unseen) gaps.set({ node: printable(name), reason }, 1)
+  const rotation = gauge('ca_rotation_start_timestamp_seconds', 'When the CA rotation under way began.', 'stage')
+  if (caRotation) rotation.set({ stage: caRotation.stage }, epochSeconds(new Date(caRotation.began)))
   gauge('nodes_listed', '0 if the API could not be asked for its Nodes.').set(Number(areNodesListed))
   gauge('check_complete', '1 if nothing went unseen, else 0.').set(Number(areNodesListed && unseen.length === 0))
   gauge('last_check_timestamp_seconds', 'When this status was taken.').set(epochSeconds(checkedAt))

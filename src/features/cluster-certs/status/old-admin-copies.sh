@@ -1,10 +1,18 @@
-# The logins in ~/.kube/config of the node's users. Nothing here writes, and no key is printed.
+# The logins and the CAs in ~/.kube/config of the node's users. Nothing here writes, and no key is printed.
 
-# Prints "USER CERTIFICATE" for each login, and "+ KEY" for each key. The name is known only in the form that kubectl and kubeadm write.
+# Prints "USER CERTIFICATE" for each login, "+ KEY" for each key, and "@CLUSTER CA" for each cluster.
+# A name is known only in the form that kubectl and kubeadm write.
 # shellcheck disable=SC2016
 kubeconfig_logins='
+function print_ca(cluster) { if (ca != "") print "@" cluster, ca; ca = "" }
 { sub(/\r$/, ""); servers += gsub(/server"?:/, "&") }
-/^- / { name = "?" }
+/^  name: [A-Za-z0-9][^ ]*$/ { print_ca($2) }
+/^- / { name = "?"; print_ca("?") }
+match($0, /certificate-authority-data"?: *["\047]?[A-Za-z0-9+\/=]+/) {
+  print_ca("?")
+  ca = substr($0, RSTART, RLENGTH)
+  sub(/.*[^A-Za-z0-9+\/=]/, "", ca)
+}
 /^- name: [A-Za-z0-9][^ ]*$/ { name = $3 }
 {
   while (match($0, /client-(certificate|key)-data"?: *["\047]?[A-Za-z0-9+\/=]+/)) {
@@ -16,7 +24,7 @@ kubeconfig_logins='
   }
 }
 /^- name:|^  name:|"name":/ { names++ }
-END { print "-", (servers == 1 && names <= 3 ? "one" : "several") }'
+END { print_ca("?"); print "-", (servers == 1 && names <= 3 ? "one" : "several") }'
 
 emit_user_kubeconfigs() {
   [ -f "$root/etc/passwd" ] || return 0
@@ -36,6 +44,9 @@ emit_logins() {
     elif [ "$user" = + ]; then
       emit public-key "$1$newline"
       from_base64 "$data" 2>/dev/null | openssl pkey -passin pass: -pubout 2>/dev/null
+    elif [ "${user#@}" != "$user" ]; then
+      emit cluster "$1$newline${user#@}$newline"
+      from_base64 "$data" 2>/dev/null | only_certificates
     else
       emit login "$1$newline$user$newline"
       from_base64 "$data" 2>/dev/null | only_certificates

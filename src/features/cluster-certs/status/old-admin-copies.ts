@@ -1,20 +1,21 @@
-// The copies of admin.conf that a renewal leaves behind, and the command that replaces each.
+// The copies of admin.conf that a renewal or a change of CAs leaves behind, and the command that replaces each.
 
 import { createPublicKey } from 'node:crypto'
 import { certificatesIn, type Reply } from '../../../core/node/reply.js'
 import type { NodeScript } from '../../../core/node/script.js'
 import { messageOf, tryOr } from '../../../lib/errors.js'
-import { day, printable, shellQuote, shellWord } from '../../../lib/text.js'
+import { printable, shellQuote, shellWord } from '../../../lib/text.js'
 import { type Certificate, matchesKey } from '../../../lib/x509/certificate.js'
 import { identityOf } from '../../../lib/x509/subject.js'
 import type { ClusterContext } from '../access/flags.js'
 import type { Member } from '../access/member.js'
-import { issuerOf } from '../inventory/life.js'
-import { caCertificatesOf, leafOf } from '../lookup.js'
+import { describeEnd, issuerOf } from '../inventory/life.js'
+import { caOf, leafOf } from '../lookup.js'
 import type { LeafName } from '../model.js'
+import { caStateOf, outdatedCaOf } from './ca-state.js'
 import source from './old-admin-copies.sh?raw'
-import { readOwnLogins } from './own-kubeconfig.js'
-import { remedyContextOf, updateCommand } from './remedy.js'
+import { readOwnKubeconfig } from './own-kubeconfig.js'
+import { REPLACE_CA_DATA, remedyContextOf, updateCommand } from './remedy.js'
 
 const READ_USER_KUBECONFIGS: NodeScript = { entry: 'emit_user_kubeconfigs', sources: [source] }
 const ORIGINALS: readonly LeafName[] = ['admin.conf', 'super-admin.conf']
@@ -39,7 +40,7 @@ export async function findOldAdminCopies(context: ClusterContext, members: reado
 /** The member's kubeconfig that has taken the place of this login. One that is itself in use on a member is not old. */
 function successorOf(chain: readonly Certificate[], { pki }: Member, members: readonly Member[]) {
   const [copy] = chain
-  if (!copy || !issuerOf(chain, caCertificatesOf(pki, 'ca'))) return undefined
+  if (!copy || !issuerOf(chain, caStateOf(members).known)) return undefined
   if (members.some((one) => one.pki.leaves.some((leaf) => leaf.chain[0]?.fingerprint === copy.fingerprint)))
     return undefined
   const isSuccessor = (current: Certificate | undefined): boolean =>
@@ -49,31 +50,57 @@ function successorOf(chain: readonly Certificate[], { pki }: Member, members: re
   return ORIGINALS.map((name) => leafOf(pki, name)).find((leaf) => isSuccessor(leaf?.chain[0]))
 }
 
-function describe(place: string, name: LeafName, { notAfter }: Certificate): string {
-  const ends = notAfter < new Date() ? 'expired' : 'expires'
-  return `${place} is an old copy of ${name}, which ${ends} on ${day(notAfter)}. To replace its login:`
-}
+const describe = (place: string, name: LeafName, { notAfter }: Certificate): string =>
+  `${place} is an old copy of ${name}, which ${describeEnd(notAfter)}. To replace its login:`
+
+const describeCa = (place: string, { notAfter }: Certificate): string =>
+  `${place} has an earlier CA of this cluster, which ${describeEnd(notAfter)}. To replace it:`
 
 async function ownCopies(context: ClusterContext, members: readonly Member[]): Promise<string[]> {
   const remedies = remedyContextOf(context, members)
-  return (await readOwnLogins(context.kube)).flatMap(({ file, chain }) => {
+  const { known, target } = caStateOf(members)
+  const { logins, clusters } = await readOwnKubeconfig(context.kube)
+  const old = logins.flatMap(({ file, chain }) => {
     const [successor] = members.flatMap((member) => successorOf(chain, member, members) ?? [])
     if (!successor || !chain[0]) return []
-    return [describe(file, successor.name, chain[0]), `  ${updateCommand(file, chain[0], remedies)}`]
+    return { file, lines: [describe(file, successor.name, chain[0]), `  ${updateCommand(file, chain[0], remedies)}`] }
   })
+  const ofCas = clusters.flatMap(({ file, cas }) => {
+    const held = outdatedCaOf(cas, target)
+    // The command for its login replaces the CA too.
+    if (!held || old.some((copy) => copy.file === file)) return []
+    const [login] = logins.find((one) => one.file === file && issuerOf(one.chain, known))?.chain ?? []
+    return [describeCa(file, held), `  ${login ? updateCommand(file, login, remedies) : REPLACE_CA_DATA}`]
+  })
+  return [...old.flatMap(({ lines }) => lines), ...ofCas]
 }
 
 async function copiesOn(member: Member, members: readonly Member[]): Promise<string[]> {
   const reply = await member.node.run(READ_USER_KUBECONFIGS)
   const withOneContext = reply.all('single-context').map((path) => path.trim())
-  return reply.all('login').flatMap((text) => {
+  const old = reply.all('login').flatMap((text) => {
     const [path = '', user = '?'] = text.split('\n', 2)
     const chain = certificatesIn(text)
     const successor = successorOf(chain, member, members)
     // Anyone can paste a certificate into a file. Only its key shows that this user was an administrator already.
     if (!successor || !chain[0] || !holdsKey(reply, path, chain[0])) return []
     const command = copyCommand(successor.path, path, withOneContext.includes(path) ? undefined : user)
-    return [describe(`On ${member.spec.name}, ${path}`, successor.name, chain[0]), `  ${command}`]
+    return { path, lines: [describe(`On ${member.spec.name}, ${path}`, successor.name, chain[0]), `  ${command}`] }
+  })
+  const copiedWhole = old.map(({ path }) => path).filter((path) => withOneContext.includes(path))
+  return [...old.flatMap(({ lines }) => lines), ...outdatedCasOn(member, members, reply, copiedWhole)]
+}
+
+function outdatedCasOn({ spec, pki }: Member, members: readonly Member[], reply: Reply, except: readonly string[]) {
+  const { target } = caStateOf(members)
+  const caFile = shellWord(caOf(pki, 'ca')?.path ?? '')
+  return reply.all('cluster').flatMap((text) => {
+    const [path = '', cluster = '?'] = text.split('\n', 2)
+    const held = outdatedCaOf(certificatesIn(text), target)
+    if (!held || except.includes(path)) return []
+    const name = cluster === '?' ? 'NAME_OF_ITS_CLUSTER' : shellWord(cluster)
+    const flags = `--kubeconfig ${shellWord(path)} --embed-certs --certificate-authority ${caFile}`
+    return [describeCa(`On ${spec.name}, ${path}`, held), `  sudo kubectl config set-cluster ${name} ${flags}`]
   })
 }
 

@@ -1,4 +1,5 @@
 // The pods that may hold an earlier CA. Most clients read the service account's ca.crt once, at their start.
+import { namesOf } from '../../../lib/collections.js'
 import { MINUTE } from '../../../lib/duration.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { at, listAt, textAt } from '../../../lib/kube/json.js'
@@ -9,14 +10,32 @@ const LIVE_PODS = `/api/v1/pods?fieldSelector=${encodeURIComponent('status.phase
 /** A kubelet refreshes a running pod's volumes at its next sync, which by default is up to 90 seconds away. */
 const REFRESH_MS = 2 * MINUTE
 
-/** The pods, as NAMESPACE/NAME, with a process that may have read `kube-root-ca.crt` as it was before `time`. */
-export async function podsStartedBefore(api: KubeClient, time: Date): Promise<string[]> {
-  const nameOf = (pod: unknown) =>
-    printable(`${textAt(pod, 'metadata', 'namespace')}/${textAt(pod, 'metadata', 'name')}`)
-  return (await api.list(LIVE_PODS, (pod) => (readRootCaBefore(pod, time) ? nameOf(pod) : undefined))).sort()
+export interface OldPod<Held> {
+  /** NAMESPACE/NAME */
+  name: string
+  /** What it may hold. Never empty. */
+  held: Held[]
 }
 
-export function readRootCaBefore(pod: unknown, time: Date): boolean {
+/** The pods, as NAMESPACE/NAME, with a process that may have read `kube-root-ca.crt` as it was before `time`. */
+export async function podsStartedBefore(api: KubeClient, time: Date): Promise<string[]> {
+  return namesOf(await podsHolding(api, [time], () => time)).sort()
+}
+
+/** The same for several earlier contents of it, in one listing. */
+export function podsHolding<Held>(
+  api: KubeClient,
+  earlier: readonly Held[],
+  replacedAt: (one: Held) => Date,
+): Promise<OldPod<Held>[]> {
+  return api.list(LIVE_PODS, (pod) => {
+    const name = printable(`${textAt(pod, 'metadata', 'namespace')}/${textAt(pod, 'metadata', 'name')}`)
+    const held = earlier.filter((one) => readRootCaBefore(pod, replacedAt(one)))
+    return held.length > 0 ? { name, held } : undefined
+  })
+}
+
+function readRootCaBefore(pod: unknown, time: Date): boolean {
   // A new pod's volume is filled before its containers start.
   if (Date.parse(textAt(pod, 'status', 'startTime') ?? '') > time.getTime()) return false
   const readers = containersWithRootCa(pod)

@@ -8,7 +8,12 @@ import type { Member } from '../access/member.js'
 import { loginFlagsOf } from '../access/repeat-flags.js'
 import { withoutMasters } from '../kubeconfig/identity.js'
 import { leafOf } from '../lookup.js'
+import { continueCommand, describeRotation, endingCaRemedies } from './ca-remedy.js'
 import type { RemedyContext, StatusRow } from './report.js'
+
+const WRITE_ADMIN_CONF = "write it anew on that node: kubeadm init phase kubeconfig admin, with the cluster's --config"
+const RESTART_PODS = 'restart those pods, as with kubectl rollout restart; --verbose lists them'
+export const REPLACE_CA_DATA = "put a control plane's ca.crt in that kubeconfig, with kubectl config set-cluster"
 
 export interface Repair {
   row: StatusRow
@@ -30,8 +35,13 @@ export function remedyContextOf(
   }
 }
 
-export const renewCommand = ({ accessFlags }: RemedyContext, { onlyDue }: { onlyDue: boolean }): string =>
-  `certlet cluster renew${onlyDue ? ' --if-needed' : ''}${accessFlags}`
+/** During a rotation `--if-needed` pauses, and a renewal is possible only in `overlap`. */
+export function renewCommand(context: RemedyContext, { onlyDue = false, names = [] as readonly string[] }): string {
+  const { caRotation, accessFlags } = context
+  if (caRotation && caRotation.stage !== 'overlap') return describeRotation(caRotation, context).next
+  const words = [...(onlyDue && !caRotation ? ['--if-needed'] : []), ...names.map(shellWord)]
+  return ['certlet cluster renew', ...words].join(' ') + accessFlags
+}
 
 /** Gives a login in the operator's `file` a new certificate, for the same user. */
 export function updateCommand(file: string, old: Certificate, { adminUser, accessFlags }: RemedyContext): string {
@@ -48,6 +58,8 @@ export function repairsFor(rows: readonly StatusRow[], context: RemedyContext): 
   const broken = rows.filter(isBrokenLeaf)
   const renew = renewCommand(context, { onlyDue: broken.length === 0 })
   const brokenNodes = new Set(broken.map(({ node }) => node))
+  const ofEndingCa = endingCaRemedies(rows, context)
+  const ofCause = causeRemedies(rows, context)
   // A process is down because of its node's certificates, and the renewal starts it.
   const remedyOf = (row: StatusRow): string => {
     if (row.status !== 'not-serving') return otherRemedy(row, context) ?? renew
@@ -60,7 +72,33 @@ export function repairsFor(rows: readonly StatusRow[], context: RemedyContext): 
   return rows
     .filter(({ status }) => status !== 'ok')
     .toSorted((a, b) => urgencyOf(a) - urgencyOf(b))
-    .map((row) => ({ row, remedy: remedyOf(row) }))
+    .map((row) => ({ row, remedy: ofCause(row) ?? ofEndingCa(row) ?? remedyOf(row) }))
+}
+
+/** Gives the remedy for a row with a `cause`. One command serves all the nodes that have missed a change of CAs. */
+function causeRemedies(rows: readonly StatusRow[], context: RemedyContext) {
+  const isBehind = ({ node, kind, cause }: StatusRow): boolean =>
+    node !== '' && kind !== 'other' && cause !== undefined && cause !== 'missing'
+  const behind = new Set(rows.filter(isBehind).map(({ node }) => node))
+  // A retired CA's login vouches only for a node that is named.
+  const renew = renewCommand(context, { names: [...behind].sort() })
+  const unfinished = context.caRotation ? undefined : continueCommand(context)
+  return (row: StatusRow): string | undefined => {
+    const { kind, cause, status, node } = row
+    if (cause === 'missing') return WRITE_ADMIN_CONF
+    if (kind === 'pod') return status === 'unchecked' ? 'let this user list pods, or run this again' : RESTART_PODS
+    if (kind === 'kubeconfig' && cause) return kubeconfigRemedy(row, rows, context)
+    if (kind === 'ca-copy' || isBehind(row)) return unfinished ?? renew
+    // Its leaves fail because of its outdated CA.
+    return behind.has(node) && kind === 'leaf' && row.certificate ? (unfinished ?? renew) : undefined
+  }
+}
+
+/** `--update` gives a kubeconfig the cluster's CA along with a new login. */
+function kubeconfigRemedy({ path }: StatusRow, rows: readonly StatusRow[], context: RemedyContext): string {
+  const isLogin = (row: StatusRow) => row.kind === 'kubeconfig' && row.name === 'kubeconfig' && row.path === path
+  const login = rows.find(isLogin)?.certificate
+  return login ? updateCommand(path, login, context) : REPLACE_CA_DATA
 }
 
 /** A renewal replaces it, or says how to. */
@@ -87,7 +125,7 @@ function otherRemedy(row: StatusRow, context: RemedyContext): string | undefined
   if (path.endsWith('/kubelet-ca.crt')) return `certlet pki rotate${context.dirFlag}`
   if (kind === 'other') return 'renew it with the tool that made it, or delete it if nothing reads it'
   if (kind === 'ca' && status === 'key-mismatch') return "restore the CA's key from a backup or another control plane"
-  if (kind === 'ca') return 'replace the CA by hand: neither kubeadm nor certlet renews one'
+  if (kind === 'ca') return 'have its issuer renew it: certlet extends only a self-signed CA whose key it finds'
   if (status === 'untrusted' && name !== 'kubelet.conf') return 'have its CA sign a new one, with kubeadm certs renew'
   return undefined
 }
@@ -99,7 +137,7 @@ const rotateCommand = ({ hasFolder, dirFlag, loginFlags }: RemedyContext): strin
 
 /** Lower is sooner. Little else can be repaired while the cluster's own certificates are expired. */
 function urgencyOf({ kind, status }: StatusRow): number {
-  if (kind === 'kubelet-serving' || kind === 'other') return 5
+  if (kind === 'kubelet-serving' || kind === 'other' || kind === 'pod') return 5
   if (kind === 'kubeconfig') return 3
   if (status === 'expired' || status === 'unreadable' || status === 'key-mismatch') return kind === 'ca' ? 0 : 1
   return kind === 'ca' || status === 'not-serving' || status === 'unchecked' ? 4 : 2

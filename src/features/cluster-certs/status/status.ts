@@ -13,10 +13,20 @@ import type { ClusterContext } from '../access/flags.js'
 import type { Member, Unreachable } from '../access/member.js'
 import { leftOutWarnings, selectTargets, whyIncomplete } from '../access/select.js'
 import { inspectPki } from '../inventory/inspect.js'
-import { rowsOf } from '../inventory/rows.js'
 import { nodeOfLogin } from '../issue/earlier-key.js'
 import { caCertificatesOf, caOf, leafOf } from '../lookup.js'
 import type { NodePki } from '../model.js'
+import { caRemedyContextOf } from './ca-remedy.js'
+import { type CaState, caStateOf, unfinishedExtensionsOf } from './ca-state.js'
+import { judgeOtherFile, nodeRows } from './node-rows.js'
+import {
+  judgePods,
+  markCrossCertificate,
+  needsCrossCertificate,
+  readOldPods,
+  unfinishedExtensionRow,
+  withoutCrossCertificate,
+} from './old-clients.js'
 import { isBackup, readOtherFiles } from './other-files.js'
 import { ownKubeconfigRows } from './own-kubeconfig.js'
 import { remedyContextOf } from './remedy.js'
@@ -50,18 +60,30 @@ export async function readClusterStatus(
 ): Promise<ClusterStatus> {
   const discovery = await controlPlanes.discover()
   const targets = selectTargets(controlPlanes, discovery, selection)
-  const [first] = controlPlanes.members
-  const ca = first && caOf(first.pki, 'ca')
-  const own = ca && selectsAll(selection) ? await ownKubeconfigRows(context.kube, ca, new Date()) : []
+  const { members, api } = controlPlanes
+  const cas = caStateOf(members)
+  const ca = members[0] && caOf(members[0].pki, 'ca')
+  const isWhole = selectsAll(selection)
+  const own = ca && isWhole ? await ownKubeconfigRows(context.kube, ca, new Date(), cas.target) : []
   const found = await Promise.all([
-    ...targets.members.map(readMember),
+    ...targets.members.map((member) => readMember(member, cas)),
     ...targets.unreachable.map((host) => readUnusable(context, host)),
-    readWorkers(context, targets.workers, ca?.certificates),
+    readWorkers(context, targets.workers, cas),
   ])
   const readings = found.flat()
-  const rows = [...readings.flatMap((reading) => reading.rows), ...own].sort(byExpiry)
+  const lacking = withoutCrossCertificate(targets.members, cas)
+  const pods = isWhole || lacking.length > 0 ? await readOldPods(api, cas, discovery.apiError) : []
+  const failing = needsCrossCertificate(cas, pods) ? lacking : []
+  const ofPods = judgePods(isWhole ? pods : [], new Date())
+  const rows = [
+    ...readings.flatMap((reading) => reading.rows).map((row) => markCrossCertificate(row, failing)),
+    ...own,
+    ...ofPods.rows,
+    ...unfinishedExtensionsOf(cas).map(unfinishedExtensionRow),
+  ].sort(byExpiry)
   return {
-    ...remedyContextOf(context, controlPlanes.members),
+    ...remedyContextOf(context, members),
+    ...caRemedyContextOf(members, cas),
     rows: rows.filter((row) => !isBackup(row)),
     backups: rows.filter(isBackup),
     unseen: [...readings.flatMap(asUnseen), ...targets.unseen],
@@ -69,18 +91,20 @@ export async function readClusterStatus(
     warnings: [
       ...targets.members.flatMap(warningsOf),
       ...rows.flatMap(notANodeWarning),
-      ...leftOutWarnings(context.named ?? [], controlPlanes.members, selection),
+      ...ofPods.warnings,
+      ...leftOutWarnings(context.named ?? [], members, selection),
     ],
   }
 }
 
 const asUnseen = ({ name, error }: NodeReading): UnseenNode[] => (error ? [{ name, reason: 'unreachable', error }] : [])
 
-async function readMember({ spec: { name }, node, pki }: Member): Promise<NodeReading> {
+async function readMember({ spec: { name }, node, pki }: Member, { targets }: CaState): Promise<NodeReading> {
   const now = new Date()
-  const rows = rowsOf(name, pki, now)
+  const rows = nodeRows(name, pki, targets, now)
   const others = await readOtherFiles(node, rows, name, now).catch(asCertletError)
-  return others instanceof CertletError ? { name, rows, error: others } : { name, rows: [...rows, ...others] }
+  if (others instanceof CertletError) return { name, rows, error: others }
+  return { name, rows: [...rows, ...others.flatMap((row) => judgeOtherFile(row, rows, targets))] }
 }
 
 async function readUnusable({ connections }: ClusterContext, { spec, error }: Unreachable): Promise<NodeReading> {
@@ -91,7 +115,7 @@ async function readUnusable({ connections }: ClusterContext, { spec, error }: Un
     .catch((failure: unknown) => ({ name, rows: [], error: asCertletError(failure) }))
 }
 
-function readWorkers(context: ClusterContext, workers: readonly Target[], clusterCas: readonly Certificate[] = []) {
+function readWorkers(context: ClusterContext, workers: readonly Target[], { known, targets }: CaState) {
   const unlessLoginsFail = loginCircuitBreaker()
   const named = workers.map((target) => ({ ...target, name: target.spec.name }))
   return mapNodes(context.progress, named, async ({ name, spec, nodeName, isClaim }): Promise<NodeReading> => {
@@ -99,8 +123,8 @@ function readWorkers(context: ClusterContext, workers: readonly Target[], cluste
     const pki = await unlessLoginsFail(inspect).catch(asCertletError)
     if (pki instanceof CertletError) return { name, rows: [], error: pki }
     const isNode = isClaim || context.cluster.node(name) !== undefined
-    const cause = whyOtherCluster(pki, clusterCas) ?? (isNode ? whyOtherNode(pki, nodeName) : undefined)
-    if (cause === undefined) return { name, rows: rowsOf(name, pki, new Date()) }
+    const cause = whyOtherCluster(pki, known) ?? (isNode ? whyOtherNode(pki, nodeName) : undefined)
+    if (cause === undefined) return { name, rows: nodeRows(name, pki, targets, new Date()) }
     return { name, rows: [], error: new CertletError('wrong-host', cause, 'Check that its address is right.') }
   })
 }

@@ -6,6 +6,7 @@ import { type Cell, table } from '../../../core/cli/table.js'
 import { groupBy, namesOf } from '../../../lib/collections.js'
 import { formatDuration } from '../../../lib/duration.js'
 import { day, listed, plural, printable, shorten } from '../../../lib/text.js'
+import { describeRotation } from './ca-remedy.js'
 import { type Repair, renewCommand, repairsFor } from './remedy.js'
 import { type ClusterStatus, endOf, isComplete, type StatusRow, withEachCaOnce } from './report.js'
 
@@ -27,6 +28,7 @@ export function clusterStatusText(report: ClusterStatus, verbose: boolean): stri
   const notes = [
     ...atMost(limit, problemNotes(repairs, verbose)),
     ...atMost(limit, unseenNotes(report, verbose)),
+    ...rotationNotes(report),
     ...report.warnings.map((warning) => note(colour.yellow('!'), warning)),
   ]
   const listing = verbose ? fullTable(rows) : summaryTable(report.rows)
@@ -35,7 +37,8 @@ export function clusterStatusText(report: ClusterStatus, verbose: boolean): stri
 }
 
 const statusCell = (status: StatusRow['status']): Cell => ({ text: status, paint: PAINTS[status] ?? colour.red })
-const placeOf = ({ node }: StatusRow): string => node || 'this machine'
+const placeOf = ({ node, kind }: StatusRow): string => node || (kind === 'kubeconfig' ? 'this machine' : 'the cluster')
+const labelOf = ({ kind, name, path }: StatusRow): string => (kind === 'pod' && path ? `pod ${path}` : name)
 const distinct = (texts: readonly string[]): string[] => [...new Set(texts)]
 
 /** One line for each name and status, with the earliest date among its nodes. */
@@ -74,7 +77,7 @@ function problemNotes(repairs: readonly Repair[], verbose: boolean): string[] {
   const problems = repairs.map(({ row }) => row)
   return [...groupBy(problems, (row) => `${row.status} ${causeOf(row)}`).values()].map((group) => {
     const first = group[0] as StatusRow
-    const what = `${first.status} on ${names(group.map(placeOf), verbose)}: ${names(namesOf(group), verbose)}`
+    const what = `${first.status} on ${names(group.map(placeOf), verbose)}: ${names(group.map(labelOf), verbose)}`
     const cause = causeOf(first) && ` (${shorten(causeOf(first), 300)})`
     return note(first.status in PAINTS ? colour.yellow('!') : colour.red('✖'), what + cause)
   })
@@ -91,6 +94,19 @@ function unseenNotes({ unseen, clusterError }: ClusterStatus, verbose: boolean):
   return clusterError ? [note(mark, `the cluster may have more nodes: ${clusterError.message}`), ...nodes] : nodes
 }
 
+function rotationNotes(report: ClusterStatus): string[] {
+  const { caRotation } = report
+  if (!caRotation) return []
+  const { cas, detail } = describeRotation(caRotation, report)
+  const what = `a CA rotation (${cas.join(', ')}) began on ${day(new Date(caRotation.began))}`
+  return [
+    note(
+      colour.yellow('!'),
+      `${what}, and is at the stage ${caRotation.stage}: ${detail}. Automatic renewal is paused.`,
+    ),
+  ]
+}
+
 function tallyLine(report: ClusterStatus, rows: readonly StatusRow[]): string {
   const counts = [...groupBy(rows, ({ status }) => status)].map(([status, { length }]) => `${length} ${status}`)
   const nodes = distinct(report.rows.map(({ node }) => node)).filter(Boolean)
@@ -103,9 +119,10 @@ function tallyLine(report: ClusterStatus, rows: readonly StatusRow[]): string {
 function nextSteps(report: ClusterStatus, repairs: readonly Repair[]): string[] {
   const [first, ...later] = groupBy(repairs, ({ remedy }) => remedy)
   const laterLine = ([remedy, group]: [string, Repair[]]): string =>
-    `Later, for ${printable(names(group.map(({ row }) => row.name)))}:\n  ${printable(remedy)}`
+    `Later, for ${printable(names(group.map(({ row }) => labelOf(row))))}:\n  ${printable(remedy)}`
   if (first) return [...later.map(laterLine), nextLine(first[0])]
   if (!isComplete(report)) return [nextLine('mend what is marked ?, and run this again')]
+  if (report.caRotation) return [nextLine(describeRotation(report.caRotation, report).next)]
   const soonest = report.rows.find(({ kind, name }) => kind === 'leaf' && name !== 'kubelet.conf')?.certificate
   if (!soonest) return ['Nothing is due.']
   return [

@@ -3,6 +3,7 @@ import { expect, test } from 'vitest'
 import { clusterStatusCsv, clusterStatusJson } from '../../../../src/features/cluster-certs/status/formats.js'
 import { clusterStatusMetrics } from '../../../../src/features/cluster-certs/status/metrics.js'
 import { remedyContextOf, repairsFor } from '../../../../src/features/cluster-certs/status/remedy.js'
+import { isAllOk } from '../../../../src/features/cluster-certs/status/report.js'
 import { clusterStatusText } from '../../../../src/features/cluster-certs/status/text.js'
 import { CertletError } from '../../../../src/lib/errors.js'
 import { row, statusOf } from './rows.js'
@@ -52,7 +53,7 @@ test.each([
   ['apiserver', { status: 'not-serving' }, expect.stringContaining('process is down')],
   ['apiserver', { status: 'untrusted' }, expect.stringContaining('kubeadm certs renew')],
   ['kubelet.conf', { status: 'unreadable' }, 'certlet cluster renew'],
-  ['ca', { status: 'expiring', kind: 'ca' }, expect.stringContaining('by hand')],
+  ['ca', { status: 'expiring', kind: 'ca' }, expect.stringContaining('have its issuer renew it')],
   ['kubelet-serving', { status: 'expired', kind: 'kubelet-serving' }, 'certlet certs rotate --if-needed'],
   ['kubelet-serving', { status: 'not-serving', kind: 'kubelet-serving' }, expect.stringContaining('certlet doctor')],
   ['pki/kubelet-ca.crt', { status: 'expiring', kind: 'other' }, 'certlet pki rotate'],
@@ -69,6 +70,70 @@ test.each([
   expect(repairsFor([row('w', 'kubelet-serving', -1, { kind: 'kubelet-serving' })], context)).toMatchObject([
     { remedy },
   ])
+})
+
+const ROTATION = { path: 'cross-signed', began: '2027-01-02T03:04:05Z', cas: [] }
+const ca = (name, daysLeft) =>
+  row('cp-1', name, daysLeft, {
+    kind: 'ca',
+    ...(daysLeft > 0 && { status: 'expiring' }),
+    certificate: { subject: name },
+  })
+const signed = (daysLeft, status) => row('cp-1', 'apiserver', daysLeft, { status, certificate: { issuer: 'ca' } })
+const behind = (node, kind, cause) => row(node, 'x', 9, { kind, cause, status: 'stale' })
+
+test.each([
+  ['an ending CA', [ca('etcd-ca', 9)], {}, 'ca extend --ca etcd'],
+  ['all three', ['ca', 'etcd-ca', 'front-proxy-ca'].map((name) => ca(name, 9)), {}, 'ca extend'],
+  ['a leaf that ends with its CA', [ca('ca', 9), signed(10, 'expiring')], {}, 'ca extend --ca kubernetes'],
+  ['the leaves of an expired CA', [ca('ca', -1), signed(99, 'untrusted')], {}, 'ca extend --ca kubernetes'],
+  [
+    'an ending CA in a rotation',
+    [ca('ca', 9)],
+    { caRotation: { ...ROTATION, stage: 'overlap' } },
+    'ca rotate --finish',
+  ],
+  [
+    'an expired CA in a rotation',
+    [ca('ca', -1)],
+    { caRotation: { ...ROTATION, stage: 'overlap' } },
+    'ca extend --ca kubernetes',
+  ],
+  ['a due leaf in the overlap', [signed(9, 'expiring')], { caRotation: { ...ROTATION, stage: 'overlap' } }, 'renew'],
+  [
+    'a due leaf in an abort',
+    [signed(9, 'expiring')],
+    { caRotation: { ...ROTATION, stage: 'reverting' } },
+    'ca rotate --abort',
+  ],
+  [
+    'nodes that were off',
+    [behind('w2', 'ca-copy', 'outdated-copy'), behind('w1', 'leaf', 'retired-issuer')],
+    {},
+    'renew w1 w2',
+  ],
+  [
+    'an unfinished extension',
+    [behind('w', 'ca-copy', 'outdated-copy')],
+    { unfinishedExtensions: [{ name: 'ca', lifetimeMs: 90_000 }] },
+    'ca extend --ca kubernetes --lifetime 90s',
+  ],
+])('one command serves %s', (_, rows, fields, command) => {
+  const context = statusOf([], { extendableCas: ['ca', 'etcd-ca', 'front-proxy-ca'], ...fields })
+  expect(repairsFor(rows, context).map(({ remedy }) => remedy)).toEqual(rows.map(() => `certlet cluster ${command}`))
+})
+
+test.each([
+  ['overlap', true, 'certlet cluster ca rotate --finish'],
+  ['reissuing', false, 'certlet cluster ca rotate'],
+])('the stage %s is in every format', async (stage, isOk, next) => {
+  const status = statusOf([row('cp-1', 'apiserver', 300)], { caRotation: { ...ROTATION, stage } })
+  expect(isAllOk(status)).toBe(isOk)
+  expect(clusterStatusText(status, false)).toMatch(new RegExp(`stage\\s+${stage}.*Next: ${next}$`, 's'))
+  expect(clusterStatusJson(status).caRotation).toMatchObject({ stage, next })
+  expect(await clusterStatusMetrics(status)).toContain(
+    `ca_rotation_start_timestamp_seconds{stage="${stage}"} 1798859045`,
+  )
 })
 
 test('one command serves an expired node, with its stopped kubelet and what is merely due', () => {
