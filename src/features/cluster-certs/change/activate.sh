@@ -18,6 +18,12 @@ take_baseline() {
 # Prints those of its arguments that are required.
 only_required() { for probe; do ! in_list "$probe" "$required" || printf ' %s' "$probe"; done; }
 
+# Before a manifest changes. The kubelet cannot check this login while the API is down.
+await_kubelet_ready() (
+  eval "$kubelet_login" && await_kubelet_startup kube-controller-manager
+  return 0
+)
+
 start_clock() {
   read_clock
   activated_at=$now restarted_at=$now
@@ -71,24 +77,34 @@ has_no_required_failure() {
 prove_new_files() {
   start_clock
   # shellcheck disable=SC2086
+  [ -z "$reload_probes" ] || await_probes after "$(only_required $reload_probes)" "$api_reload_seconds" || return
+  start_clock
+  # shellcheck disable=SC2086
   await_probes after "$(only_required $certificate_probes)" "$((2 * reload_seconds))"
 }
 
 restart_processes() {
   was_pod_down=
   ! is_pod_down || was_pod_down=$may_restart_kubelet
-  if in_list api "$to_restart"; then
-    restart_component api || return
+  [ -z "$replaced_pod" ] || note_restart "$replaced_pod"
+  ! in_list etcd "$to_restart" || restart_etcd || return
+  ! in_list api "$to_restart" || restart_component api || return
+  if in_list etcd "$to_restart" || in_list api "$to_restart"; then
     # A controller manager that starts while its API server is away exits, and meets the back-off.
-    await_probes after "$(only_required healthy_api)" "$start_seconds" || return
+    await_probes after "$(only_required running_api healthy_api)" "$start_seconds" || return
   fi
   for component in scheduler controller; do
-    ! in_list "$component" "$to_restart" || restart_component "$component" || return
+    [ "$component" = "$replaced_pod" ] || ! in_list "$component" "$to_restart" || restart_component "$component" || return
   done
   in_list kubelet "$to_restart" || [ -n "$was_pod_down" ] || return 0
   restart_kubelet_now && return
   # A kubelet that was down before is not down because of this change.
   was_kubelet_down && save kubelet_stays_down 1
+}
+
+restart_etcd() {
+  [ -z "$keeps_quorum" ] || await_spare_quorum || { trouble='quorum-at-risk' && return 1; }
+  restart_component etcd && await_probes after "$(only_required running_etcd healthy_etcd)" "$start_seconds"
 }
 
 was_kubelet_down() { [ -z "${socket_before#*:}" ]; }
@@ -128,14 +144,22 @@ holds_other_login() {
   if in_list "$1" "$kept"; then [ -n "$2" ]; else [ -z "$2" ]; fi
 }
 
+# holds_other_cas COMPONENT IS_FIRST. An expired CA is not put back, so the first process may hold one that is gone.
+holds_other_cas() {
+  in_list "$1" "${ca_restarts-}" && { [ -z "$2" ] || [ -n "$kept" ]; } || return 1
+  # A member that works is not worth the quorum.
+  [ "$1" != etcd ] || [ -z "${keeps_quorum-}" ] || ! (run_probe before_healthy_etcd) || await_spare_quorum
+}
+
 activate_earlier_files() {
   start_clock
   forced_to_reload='' has_ended_back_off='' is_repair=''
-  for entry in scheduler:scheduler.conf controller:controller-manager.conf; do
+  for entry in etcd:none api:none scheduler:scheduler.conf controller:controller-manager.conf; do
     find_component "${entry%:*}" || continue
     is_first=
     ! in_list "${entry%:*}=$host_pid" "$first_processes" || is_first=1
-    ! holds_other_login "${entry#*:}" "$is_first" || restart_component "${entry%:*}" || return
+    holds_other_login "${entry#*:}" "$is_first" || holds_other_cas "${entry%:*}" "$is_first" || continue
+    restart_component "${entry%:*}" || return
   done
   if in_list kubelet "$to_restart"; then reactivate_kubelet || return; fi
   # shellcheck disable=SC2086
@@ -143,7 +167,7 @@ activate_earlier_files() {
 }
 
 reactivate_kubelet() {
-  if in_list kubelet.conf "$kept"; then
+  if in_list kubelet.conf "$kept" || holds_other_cas kubelet 1; then
     restart_kubelet_now || was_kubelet_down
   else
     was_kubelet_down || restart_kubelet_again

@@ -1,25 +1,21 @@
 // Decides which processes must restart for a change of their CAs. The API server and the kubelet reload their client CAs.
-import { type Certificate, matchesKey } from '../../../lib/x509/certificate.js'
+import { sharesCa } from '../../../lib/x509/ca-identity.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
 import { keptFolderOf } from '../ca/record.js'
+import { removedBy } from '../files/ca-files.js'
+import { editsOfKind } from '../files/with-ca-edits.js'
 import type { CaEdit, ComponentName, CopyEdit, NodePki } from '../model.js'
 
-export const copyEditsIn = (edits: readonly CaEdit[]): CopyEdit[] => edits.filter((edit) => edit.kind === 'copy')
+export const editsManifest = (edits: readonly CaEdit[]): boolean => editsOfKind(edits, 'manifest').length > 0
 
-export const editsManifest = (edits: readonly CaEdit[]): boolean => edits.some(({ kind }) => kind === 'manifest')
+export const addedBy = ({ copy, certificates }: CopyEdit): Certificate[] =>
+  certificates.filter(({ fingerprint }) => !copy.certificates.some((one) => one.fingerprint === fingerprint))
 
-const missingFrom = (present: readonly Certificate[], wanted: readonly Certificate[]): Certificate[] =>
-  wanted.filter(({ fingerprint }) => !present.some((one) => one.fingerprint === fingerprint))
-
-const gainedBy = ({ copy, certificates }: CopyEdit): Certificate[] => missingFrom(copy.certificates, certificates)
-
-export const lostBy = ({ copy, certificates }: CopyEdit): Certificate[] => missingFrom(certificates, copy.certificates)
-
-const isExtension = (edit: CopyEdit): boolean =>
-  gainedBy(edit).some(({ publicKey }) => edit.copy.certificates.some((one) => matchesKey(one, publicKey)))
+const isExtension = (edit: CopyEdit): boolean => sharesCa(addedBy(edit), edit.copy.certificates)
 
 /** In no order, and a name may come twice. */
 export function restartsForCas(pki: NodePki, edits: readonly CaEdit[]): ComponentName[] {
-  const uses = copyEditsIn(edits).flatMap((edit) =>
+  const uses = editsOfKind(edits, 'copy').flatMap((edit) =>
     edit.copy.readBy.filter(({ flag }) => needsRestart(pki, edit, flag)),
   )
   const names = uses.map(({ component }) => component)
@@ -27,8 +23,8 @@ export function restartsForCas(pki: NodePki, edits: readonly CaEdit[]): Componen
 }
 
 function needsRestart(pki: NodePki, edit: CopyEdit, flag: string): boolean {
-  const gains = gainedBy(edit).length > 0
-  const loses = lostBy(edit).length > 0
+  const gains = addedBy(edit).length > 0
+  const loses = removedBy(edit).length > 0
   switch (flag) {
     case 'trusted-ca-file':
     case 'peer-trusted-ca-file':

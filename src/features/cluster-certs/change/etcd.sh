@@ -37,6 +37,25 @@ etcd_can_restart() {
   is_quorum $((etcd_healthy - 1)) || { [ -n "$is_repair" ] && [ "$etcd_healthy" = 0 ]; }
 }
 
+# Two members have no quorum to spare either, and etcd loads its CAs in no other way. Only an operator may accept that.
+etcd_can_restart_for_cas() {
+  ! is_spared etcd || return 1
+  etcd_can_restart || { [ -z "$is_unattended" ] && [ -n "$etcd_members" ] && [ "$etcd_size:$etcd_healthy" = 2:2 ]; }
+}
+
+# The restart of the member before this one may have caused an election.
+await_spare_quorum() {
+  read_clock
+  quorum_deadline=$((now + quorum_seconds))
+  until etcd_can_restart_for_cas; do
+    read_clock
+    [ "$now" -lt "$quorum_deadline" ] || return 1
+    pause 0.5
+  done
+}
+
+expect_spare_quorum() { await_spare_quorum || fail quorum-at-risk; }
+
 # Whether no wait would give etcd a quorum.
 etcd_lacks_peers() {
   find_etcd_members || return 1

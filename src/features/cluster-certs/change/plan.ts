@@ -5,6 +5,7 @@ import { halfDoneUpgrade, refuseHalfDoneUpgrade, refuseUnrestartable } from '../
 import { mustRun, READ_THE_LOG } from '../../../core/node/last-restart.js'
 import { CertletError } from '../../../lib/errors.js'
 import { storageAfter } from '../files/kubelet-login.js'
+import { editsOfKind, withCaEdits } from '../files/with-ca-edits.js'
 import { isUnusable } from '../inventory/judge.js'
 import { certificateFileOf, componentOf, leafOf } from '../lookup.js'
 import type { CaEdit, ComponentName, Leaf, LeafName, NodePki, Replacement } from '../model.js'
@@ -60,6 +61,9 @@ export function withReplacements(pki: NodePki, replacements: readonly Replacemen
 
 export function planActivation(pki: NodePki, replacements: readonly Order[], choices: RestartChoices): Activation {
   const now = new Date(Date.now() + pki.facts.clockSkewMs)
+  const { caEdits = [] } = choices
+  // Its peers refuse a leaf once they have dropped its CA.
+  const isRefused = (leaf: Leaf) => isUnusable(pki, leaf, now) || isUnusable(withCaEdits(pki, caEdits), leaf, now)
   const leaves = pki.leaves.filter((leaf) => leaf.isStale || replacementOf(leaf, replacements))
   const login = leafOf(pki, 'kubelet.conf')
   const isLoginNew = login !== undefined && replacementOf(login, replacements) !== undefined
@@ -76,23 +80,29 @@ export function planActivation(pki: NodePki, replacements: readonly Order[], cho
   if (runsKubelet && login && (leaves.includes(login) || wanted.includes('kubelet'))) {
     refuseUnrestartable(facts)
     refuseBrokenPair(facts)
-    // A kubelet whose login has expired is of no use as it runs.
-    if (!choices.force && !repairsLogin) refuseHalfDoneUpgrade(facts)
+    // A kubelet whose login is refused is of no use as it runs.
+    if (!choices.force && !isRefused(login)) refuseHalfDoneUpgrade(facts)
     restarts.push('kubelet')
   }
   return {
     leaves: leaves.map(({ name }) => name),
     restarts,
     mayRestartKubelet: restarts.includes('kubelet') || (runsKubelet && wouldRestartCleanly(facts, choices)),
-    isRepair: isPodDown || leaves.some((leaf) => isUnusable(pki, leaf, now)),
+    isRepair: isPodDown || leaves.some(isRefused) || replacesExpiredCa(caEdits, now),
   }
 }
 
+const replacesExpiredCa = (edits: readonly CaEdit[], now: Date): boolean =>
+  editsOfKind(edits, 'copy').some(({ copy }) => copy.certificates.every(({ notAfter }) => notAfter < now))
+
 function wantedRestarts(pki: NodePki, leaves: readonly Leaf[], choices: RestartChoices): ComponentName[] {
+  const forCas = restartsForCas(pki, choices.caEdits ?? [])
+  const interruptsApi = forCas.includes('etcd') || forCas.includes('kube-apiserver')
+  if (interruptsApi && choices.unattended?.hasOtherApiServer === false) throw outageNeeded()
   return [
     ...READ_ONCE.filter((name) => leaves.some(({ usedBy }) => usedBy === name)),
     ...(choices.restartApiServer ? (['kube-apiserver'] as const) : []),
-    ...restartsForCas(pki, choices.caEdits ?? []),
+    ...forCas,
   ]
 }
 
@@ -121,4 +131,13 @@ function refuseBrokenPair(facts: Facts): void {
 function kubeletIsStopped(): CertletError {
   const hint = `Start it with: systemctl start kubelet. Then run this again. ${READ_THE_LOG}`
   return new CertletError('kubelet-down', 'the kubelet is not running, so nothing would start the static pods', hint)
+}
+
+function outageNeeded(): CertletError {
+  const cause = "its CAs are out of date, and the restarts that load them would take the cluster's API down"
+  return new CertletError(
+    'restart-needed',
+    cause,
+    'Choose a time for up to a minute without the API, and run: certlet cluster renew --if-needed',
+  )
 }

@@ -2,33 +2,18 @@
 import type { ShellCall } from '../../../core/node/transaction.js'
 import { isAddress } from '../../../lib/x509/names.js'
 import { componentOf, leafOf } from '../lookup.js'
-import type { Component, ComponentName, Leaf, LeafName, NodePki } from '../model.js'
-import { etcdClientOf, isStaticPod, kubeletAddressOf, loginWords, SHELL_NAMES, useLogin } from './components.js'
-
-export interface Probe {
-  /** Lower-case letters and underscores. The shell acts on the prefixes serves_, running_ and healthy_. */
-  name: string
-  /** A noun phrase, for messages. */
-  what: string
-  /** `handshake` and `login` hold as soon as the files are in place; the others need the restarts. */
-  kind: 'handshake' | 'login' | 'request' | 'health'
-  calls: ShellCall[]
-}
-
-/** What a change touches. */
-export interface Scope {
-  leaves: readonly LeafName[]
-  restarts: readonly ComponentName[]
-  /** The API server's new names. */
-  names: readonly string[]
-  kubeletPort: number
-}
+import type { Component, Leaf, LeafName, NodePki } from '../model.js'
+import { caProbes, chainCalls } from './ca-probes.js'
+import { etcdClientOf, isStaticPod, loginWords, SHELL_NAMES, useLogin } from './components.js'
+import type { Probe, Scope } from './probe.js'
+import { apiAddressOf, requestWith } from './requests.js'
 
 const NODE_USER = /(?:^|, )CN=system:node:([a-z0-9.-]+)(?:$|, )/
 
 export function probesFor(pki: NodePki, scope: Scope): Probe[] {
   const leaves = pki.leaves.filter(({ name }) => scope.leaves.includes(name))
   return [
+    ...caProbes(pki, scope),
     ...leaves.flatMap((leaf) => [...handshakeProbe(pki, leaf, scope), ...loginProbe(pki, leaf, scope)]),
     ...(scope.leaves.includes('apiserver-kubelet-client') ? kubeletRequestProbe(pki) : []),
     ...pki.components.flatMap((component) => healthProbes(pki, component)),
@@ -50,7 +35,7 @@ export const apiReadyCall = (pki: NodePki, { address }: Component): ShellCall =>
 
 const shellNameOf = ({ name }: Leaf): string => name.replace(/[.-]/g, '_')
 
-function handshakeProbe(pki: NodePki, leaf: Leaf, { names }: Scope): Probe[] {
+function handshakeProbe(pki: NodePki, leaf: Leaf, scope: Scope): Probe[] {
   const addresses: Partial<Record<LeafName, string | undefined>> = {
     apiserver: componentOf(pki, 'kube-apiserver')?.address,
     'etcd-server': componentOf(pki, 'etcd')?.address,
@@ -60,8 +45,10 @@ function handshakeProbe(pki: NodePki, leaf: Leaf, { names }: Scope): Probe[] {
   if (!address || leaf.storage.kind !== 'files') return []
   const call: ShellCall = ['serves', leaf.storage.certificatePath, address]
   // A client that dials an address sends no name, and so gets the certificate of the first handshake.
-  const sent = leaf.name === 'apiserver' ? names.filter((name) => !isAddress(name)) : []
-  const calls = [call, ...sent.map((name): ShellCall => [...call, name.replace('*', 'any')])]
+  const sent = scope.names
+    .filter((name) => !isAddress(name))
+    .map((name): ShellCall => [...call, name.replace('*', 'any')])
+  const calls = leaf.name === 'apiserver' ? [call, ...sent, ...chainCalls(pki, address, scope)] : [call]
   return [{ name: `serves_${shellNameOf(leaf)}`, what: `the handshake with ${leaf.name}`, kind: 'handshake', calls }]
 }
 
@@ -70,43 +57,6 @@ function loginProbe(pki: NodePki, leaf: Leaf, scope: Scope): Probe[] {
   if (!request) return []
   const calls = [useLogin(leaf), request]
   return [{ name: `login_${shellNameOf(leaf)}`, what: `the login with ${leaf.name}`, kind: 'login', calls }]
-}
-
-/** A request that the leaf's peer answers only after a login. None needs etcd's quorum. */
-function requestWith(pki: NodePki, leaf: Leaf, { kubeletPort }: Scope): ShellCall | undefined {
-  const api = componentOf(pki, 'kube-apiserver')
-  const etcd = componentOf(pki, 'etcd')
-  const firstOf = (flag: string): string | undefined => api?.flags.get(flag)?.split(',')[0]
-  const get = (address: string | undefined, path: string): ShellCall | undefined =>
-    address ? ['answers', address, path] : undefined
-  switch (leaf.name) {
-    case 'apiserver':
-    case 'etcd-server':
-      return undefined
-    case 'etcd-peer':
-      return get(etcd?.peerAddress, '/version')
-    case 'etcd-healthcheck-client':
-    case 'apiserver-etcd-client':
-      return get(etcd?.address ?? addressOf(firstOf('etcd-servers')), '/version')
-    case 'apiserver-kubelet-client':
-      return get(kubeletAddressOf(pki, kubeletPort), '/healthz')
-    case 'front-proxy-client': {
-      const header = `${firstOf('requestheader-username-headers') ?? 'X-Remote-User'}: certlet`
-      return api && ['answers_with', header, api.address, '/api']
-    }
-    default:
-      return get(apiAddressOf(pki, leaf), '/api')
-  }
-}
-
-/** A control plane's own API server, since the endpoint may lead to another that is not renewed yet. */
-function apiAddressOf(pki: NodePki, { server }: Leaf): string | undefined {
-  return componentOf(pki, 'kube-apiserver')?.address ?? addressOf(server)
-}
-
-function addressOf(text: string | undefined): string | undefined {
-  const url = text && URL.canParse(text) ? new URL(text) : undefined
-  return url?.protocol === 'https:' ? `${url.hostname}:${url.port || 443}` : undefined
 }
 
 function nodeNameOf(pki: NodePki): string | undefined {

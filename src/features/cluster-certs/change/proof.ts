@@ -6,7 +6,8 @@ import { listed, printable, shellWord, shorten } from '../../../lib/text.js'
 import type { Endpoint } from '../../../lib/transport/transport.js'
 import type { ComponentName } from '../model.js'
 import { SHELL_NAMES } from './components.js'
-import { isVital, type Probe } from './probes.js'
+import type { Probe } from './probe.js'
+import { isVital } from './probes.js'
 
 export interface Proof {
   restarted: ComponentName[]
@@ -33,13 +34,15 @@ export const wordsOf = (text: string | undefined): string[] => text?.split(' ').
 export const componentsIn = (words: readonly string[]): ComponentName[] =>
   (Object.keys(SHELL_NAMES) as ComponentName[]).filter((name) => words.includes(SHELL_NAMES[name]))
 
+const NEEDS_PROCESS = /^(healthy|replaced)_/
+
 /** In the order of the probes. A process that is not running is reported once. */
 function readFailures(text: string | undefined, probes: readonly Probe[]): FailedProbe[] {
   const entries = (text ?? '').split('\t').map((entry) => /^(\S*) ?(.*)/.exec(entry) ?? [])
   const reasons = new Map(entries.map(([, name, why = '']) => [name, why]))
   return probes
     .filter(({ name }) => reasons.has(name))
-    .filter(({ name }) => !(name.startsWith('healthy_') && reasons.has(name.replace('healthy_', 'running_'))))
+    .filter(({ name }) => !(NEEDS_PROCESS.test(name) && reasons.has(name.replace(NEEDS_PROCESS, 'running_'))))
     .map((probe) => ({ probe, why: printable(shorten(reasons.get(probe.name) ?? '')) }))
 }
 

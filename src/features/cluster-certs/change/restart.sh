@@ -37,8 +37,10 @@ restart_component() {
   note_restart "$1"
   eval "component_unit=\$unit_$1 grace_seconds=\$grace_$1"
   if [ -n "$component_unit" ]; then
+    find_component "$1"
     # The start of etcd's unit would block until there is a quorum.
-    systemctl --no-block restart "$component_unit" >/dev/null 2>&1 && return
+    systemctl --no-block restart "$component_unit" >/dev/null 2>&1 &&
+      await_exit "$host_pid" $((grace_seconds + timeout)) && return
   else
     find_component "$1" || return 0
     signal_process TERM "$host_pid"
@@ -60,12 +62,22 @@ restart_kubelet_now() {
 # ends that back-off. Since that makes pods unready for a moment, the first back-off is waited for.
 end_long_back_off() {
   [ -n "$may_restart_kubelet" ] && [ -z "$has_ended_back_off" ] || return 0
-  case $failed in *' running_'*) ;; *) return 0 ;; esac
-  waited=$((now - restarted_at))
-  [ "$waited" -ge "$back_off_seconds" ] || { [ "$waited" -ge 3 ] && reports_long_back_off; } || return 0
-  is_pod_down || return 0
+  is_kubelet_stalled || return 0
   has_ended_back_off=1
   restart_kubelet_now
+}
+
+# A kubelet that has not reached the API since it started also replaces no static pod until it is restarted.
+is_kubelet_stalled() {
+  waited=$((now - restarted_at))
+  case $failed in
+    *' running_'*)
+      [ "$waited" -ge "$back_off_seconds" ] || { [ "$waited" -ge 3 ] && reports_long_back_off; } || return 1
+      is_pod_down
+      ;;
+    *' replaced_'*) [ "$waited" -ge "$back_off_seconds" ] ;;
+    *) return 1 ;;
+  esac
 }
 
 reports_long_back_off() (
@@ -73,11 +85,17 @@ reports_long_back_off() (
     grep -Eq 'back-off ([2-5]0s|[0-9]m[0-9]+s) restarting failed container=(etcd|kube-(apiserver|controller-manager|scheduler)) '
 )
 
-# Restarts a server that still shows an earlier certificate.
+# An API server misses every later change of a file whose first version lives on, as it does under a hard link.
+has_not_reloaded() {
+  case $1:$tab$failures in api:*"${tab}trusts_api it still trusts"* | api:*"${tab}trusts_api it does not trust"*) return 0 ;; esac
+  echo "$failures" | tr '\t' '\n' | grep -q "^serves_${1}[a-z_]* it shows another"
+}
+
+# Restarts a server that still shows an earlier certificate, or an API server that still has its earlier CAs.
 restart_unreloaded() {
   [ $((now - activated_at)) -ge "$reload_seconds" ] || return 0
   for server in api etcd; do
-    echo "$failures" | tr '\t' '\n' | grep -q "^serves_${server}[a-z_]* it shows another" || continue
+    has_not_reloaded "$server" || continue
     ! in_list "$server" "$forced_to_reload" || continue
     if [ "$server" = api ] && may_api_still_reload; then
       [ "$probes_deadline" -gt $((now + 1)) ] || probes_deadline=$((now + 1))

@@ -5,6 +5,7 @@ import type { NodeTask } from '../../../core/rollout/node-task.js'
 import type { NodeResult, Outcome } from '../../../core/rollout/result.js'
 import { namesOf } from '../../../lib/collections.js'
 import { listed } from '../../../lib/text.js'
+import { CA_NAMES } from '../ca/record.js'
 import { inspectPki } from '../inventory/inspect.js'
 import type { NodePki, Replacement } from '../model.js'
 import { type ChangeOptions, certificatesChange } from './change.js'
@@ -35,9 +36,9 @@ export async function changeCertificates(node: RemoteNode, task: NodeTask, step:
   const { pki, replacements, outcome, ...options } = step
   const { name } = node.spec
   const applied = await task.apply(certificatesChange(node, pki, replacements, options))
-  const kept = pki.leaves.filter((leaf) => wordsOf(applied.report?.values.get('kept')).includes(leaf.name))
-  if (kept.length > 0)
-    task.warnings.push(`not undone, since the earlier ones have expired: ${listed(namesOf(kept), 12)}`)
+  const keptGroups = wordsOf(applied.report?.values.get('kept'))
+  const kept = [...CA_NAMES, ...namesOf(pki.leaves)].filter((group) => keptGroups.includes(group))
+  if (kept.length > 0) task.warnings.push(`not undone, since the earlier ones have expired: ${listed(kept, 15)}`)
   if (applied.state === 'undone') return { name, outcome: 'undone', error: applied.error }
   if (applied.state === 'unsure') return { name, outcome: 'failed', error: applied.error }
   const certificates = replacements.map(({ leaf, chain }) => ({ name: leaf.name, notAfter: chain[0].notAfter }))

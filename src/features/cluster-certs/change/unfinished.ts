@@ -4,7 +4,7 @@ import type { NodeScript } from '../../../core/node/script.js'
 import { readUnfinished } from '../../../core/node/transaction.js'
 import { replacementFiles } from '../files/replacement-files.js'
 import type { NodePki } from '../model.js'
-import { changeOf } from './change.js'
+import { changeOf } from './lifecycle.js'
 import type { Unattended } from './plan.js'
 import { probesFor } from './probes.js'
 import { componentsIn, type Proof, wordsOf } from './proof.js'
@@ -29,6 +29,9 @@ export async function finishUnfinished(
     restarts: componentsIn(wordsOf(resumes.values.get('to_restart'))),
     names: [],
     kubeletPort: node.settings.kubeletPort,
+    copies: [],
+    absentCas: [],
+    replacesController: Boolean(resumes.values.get('replaced_pod')),
   })
   // Where the earlier kubeconfigs kept their logins is no longer known.
   const before = after.filter(({ kind, name }) => kind !== 'login' && name !== 'healthy_kubelet')

@@ -9,23 +9,6 @@ expect_manifest() {
   return 1
 }
 
-# A kubelet stalls for two minutes if a static pod changes before it has mounted that pod's volumes. It is past that
-# once it probes the pod. Its answer also shows that it has reached the API.
-await_kubelet_startup() {
-  find_listener
-  find_kubelet >/dev/null
-  [ -n "$pid" ] && find_start_time "$pid" || return 0
-  read_clock
-  kubelet_start=$((now - $(date +%s) + started))
-  while [ "$kubelet_start" -le "$now" ] && [ $((now - kubelet_start)) -lt "$kubelet_startup_seconds" ]; do
-    if [ $((now - kubelet_start)) -ge 8 ] && https_get "$kubelet_address" /metrics/probes; then
-      case $response in *'pod="kube-apiserver-'*) return 0 ;; esac
-    fi
-    pause 1
-    read_clock
-  done
-}
-
 # The kubelet opens a log for each start of a container, however brief. Counts the new ones in $starts.
 count_starts() {
   for file in "$root"/var/log/pods/kube-system_kube-apiserver-*/kube-apiserver/*.log; do
@@ -39,7 +22,7 @@ count_starts() {
 # Call just before the manifest changes. Sets $api_pid, and $is_ready.
 observe_api_server() {
   is_ready=
-  if https_get "$api_address" /readyz; then is_ready=1 && await_kubelet_startup; fi
+  if https_get "$api_address" /readyz; then is_ready=1 && await_kubelet_startup kube-apiserver; fi
   find_api_server
   count_starts
   starts=0 api_log='' crash_message=''

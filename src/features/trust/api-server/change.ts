@@ -44,7 +44,7 @@ export interface Target {
 }
 
 const SHELL: Shell = {
-  uses: ['ca-facts', 'https', 'kubelet', 'restart'],
+  uses: ['ca-facts', 'https', 'kubelet-startup', 'restart'],
   sources: [inspect, steps],
   errors: {
     'manifest-changed': () => ["something else changed the API server's manifest meanwhile", 'Run this again.'],
