@@ -125,6 +125,7 @@ test('the JSON fields of real runs are as recorded', async () => {
   await inCluster('cluster renew', '--if-needed')
   await inCluster('cluster rollback', 'node-1')
   await inCluster('cluster kubeconfig')
+  await inCluster('cluster ca extend', '--ca front-proxy --lifetime 20y --dry-run')
   await inCluster('cluster ca rotate', '--dry-run')
 
   expectRecorded('json.json', fields)

@@ -3,13 +3,9 @@ import { InputError } from '../../../lib/errors.js'
 import { isSameCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { type CaChange, type CaName, type CaRecord, targetsOf } from '../../cluster-certs/index.js'
+import type { NamedCa } from '../choose.js'
 
-export interface NamedCa {
-  name: CaName
-  certificate: Certificate
-}
-
-export interface Extension extends NamedCa {
+interface Extension extends NamedCa {
   extended: Certificate
 }
 

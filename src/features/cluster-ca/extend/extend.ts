@@ -1,0 +1,118 @@
+// cluster ca extend: sign, record, bring every node to the record, then publish.
+import { joinReports, type NodeResult } from '../../../core/rollout/result.js'
+import type { RolloutOptions } from '../../../core/rollout/roll-out.js'
+import { asCertletError } from '../../../lib/errors.js'
+import {
+  bringToTargets,
+  type CaName,
+  type CaRecord,
+  type ClusterContext,
+  ControlPlaneAuthority,
+  type ControlPlanes,
+  caRecordOf,
+  findOldAdminCopies,
+  type Member,
+  openControlPlanes,
+  podsStartedBefore,
+  type RenewReport,
+  targetsOf,
+  writeCaRecord,
+} from '../../cluster-certs/index.js'
+import { chooseCas, etcdOutageWarning, type NamedCa, requireAllControlPlanes } from '../choose.js'
+import { distributeKeys } from '../keys/distribute.js'
+import { extendedCa } from '../keys/extend.js'
+import { publish } from '../published/publish.js'
+import { casToExtend, isUnfinished, lastChangeOf, withExtension, withPublished } from './plan.js'
+import { caResults, type ExtendReport, type StalePods } from './report.js'
+
+export interface ExtendOptions extends RolloutOptions {
+  /** Empty for all that the cluster has. */
+  names: readonly CaName[]
+  lifetimeMs: number
+  force: boolean
+}
+
+export async function extendCas(context: ClusterContext, options: ExtendOptions): Promise<ExtendReport> {
+  const controlPlanes = await openControlPlanes(context, { lock: true })
+  try {
+    const discovery = await controlPlanes.discover()
+    const { cas: chosen, notices } = chooseCas(controlPlanes.members, options.names)
+    const names = chosen.map(({ name }) => name)
+    await requireAllControlPlanes(controlPlanes, discovery, names)
+    const record = await signExtensions(controlPlanes.members, chosen, options.lifetimeMs)
+    // The nodes are checked after a finished extension too: one may have joined with the earlier certificate.
+    const report = record?.changes.some(({ kind }) => kind === 'extended')
+      ? await applyExtensions(context, controlPlanes, record, options)
+      : { ...joinReports(), error: undefined, notices: [] }
+    const hasPods = names.includes('ca') && !report.error && !context.dryRun
+    const stalePods = hasPods ? await findStalePods(context, controlPlanes) : undefined
+    return { ...report, notices: [...notices, ...report.notices], cas: caResults(chosen, record), stalePods }
+  } finally {
+    await controlPlanes.close()
+  }
+}
+
+/** Returns the record as it should be. Nothing changes on a node, so a dry run signs too. */
+async function signExtensions(members: readonly Member[], chosen: readonly NamedCa[], lifetimeMs: number) {
+  const authority = new ControlPlaneAuthority(members)
+  let record = caRecordOf(members)
+  for (const ca of casToExtend(chosen, record, lifetimeMs)) {
+    const extended = await extendedCa(ca.certificate, lifetimeMs, authority)
+    record = withExtension(record, { ...ca, extended }, lifetimeMs)
+  }
+  return record
+}
+
+async function applyExtensions(
+  context: ClusterContext,
+  controlPlanes: ControlPlanes,
+  record: CaRecord,
+  options: ExtendOptions,
+): Promise<RenewReport> {
+  const { members, api } = controlPlanes
+  const unfinished = record.changes.filter(isUnfinished)
+  const unpublished = unfinished.filter(({ publishedAt }) => !publishedAt).map(({ name }) => name)
+  const warning = etcdOutageWarning(members, unpublished)
+  if (warning) context.progress.warn(warning)
+  const toRecord = unfinished.length > 0 && !context.dryRun
+  if (toRecord) await save(members, record)
+  const report = await bringToTargets(context, controlPlanes, { ...options, targets: targetsOf(record) })
+  if (!toRecord || report.error || !areControlPlanesDone(controlPlanes, report)) return report
+  try {
+    const notices = unpublished.length > 0 ? await publish(context, api, targetsOf(record)) : []
+    await writeCaRecord(members, withPublished(record, report.nodes.every(isDone)))
+    return { ...report, notices: [...report.notices, ...notices, ...(await findOldAdminCopies(context, members))] }
+  } catch (error) {
+    return { ...report, error: asCertletError(error) }
+  }
+}
+
+async function save(members: readonly Member[], record: CaRecord): Promise<void> {
+  const { rotation } = await writeCaRecord(members, record)
+  // During a rotation the controller manager signs with a kept copy of the old CA, which needs the new date too.
+  if (rotation && !rotation.clientsRefused)
+    await distributeKeys(members, rotation.cas, { compromised: rotation.path === 'compromised' })
+}
+
+const isDone = ({ error, outcome }: NodeResult): boolean => !error && outcome !== 'not-started'
+
+/** A controller manager that still has the earlier CA would publish it again. A worker that is off holds nothing up. */
+function areControlPlanesDone({ members, unreachable }: ControlPlanes, { nodes }: RenewReport): boolean {
+  const isMember = ({ name }: NodeResult): boolean => members.some(({ spec }) => spec.name === name)
+  return unreachable.length === 0 && nodes.filter(isMember).every(isDone)
+}
+
+async function findStalePods(
+  { progress }: ClusterContext,
+  controlPlanes: ControlPlanes,
+): Promise<StalePods | undefined> {
+  const change = lastChangeOf(caRecordOf(controlPlanes.members), 'ca')
+  if (change?.kind !== 'extended' || !change.publishedAt) return undefined
+  try {
+    const names = await podsStartedBefore(controlPlanes.api, new Date(change.publishedAt))
+    return { names, deadline: change.from.notAfter }
+  } catch (error) {
+    progress.fail(asCertletError(error))
+    return undefined
+  }
+}
