@@ -17,8 +17,8 @@ const [from, to] = ['old', 'new'].map((name) =>
   makeCa(generateKeyPairSync('ec', { namedCurve: 'P-256' }).privateKey, { name }),
 )
 const pair = { name: 'ca' as const, from, to, fromChain: [], toChain: [] }
-const rotationIn = (stage, path = 'cross-signed'): any => ({ stage, path, began: '', cas: [pair] })
-const fake = (value): any => value
+const rotationIn = (stage, path = 'cross-signed') => fake({ stage, path, began: '', cas: [pair] })
+const fake = (value) => value
 const error = new CertletError('unreachable', 'no route', 'Switch it on.')
 
 async function codeOf(attempt: () => unknown): Promise<string | undefined> {
