@@ -1,9 +1,10 @@
 // The inventory of `cluster status`, as findings and notes. Its verdicts and its fixes are taken as they are.
 import { hintFor } from '../../core/cli/results.js'
+import { namesOf } from '../../lib/collections.js'
 import { day } from '../../lib/text.js'
 import {
   type ClusterStatus,
-  describeRotation,
+  clusterRotationStatus,
   isOtherKindOfHost,
   repairsFor,
   type StatusRow,
@@ -65,11 +66,10 @@ export function checkClusterCertificates(
 /** Until it ends, nothing is renewed automatically, and a login of the old CA may still be accepted. */
 function reportRotation(audit: AuditResults, status: ClusterStatus): void {
   if (!status.caRotation) return
-  const { stage, began } = status.caRotation
-  const { cas, detail, next } = describeRotation(status.caRotation, status)
+  const { stage, began, cas, detail, next } = clusterRotationStatus(status.caRotation, status.accessFlags)
   audit.report(
     problemFor('ca-rotation-open', next),
-    cas.join(', '),
+    namesOf(cas).join(', '),
     `begun on ${day(new Date(began))}; ${stage}: ${detail}`,
   )
 }

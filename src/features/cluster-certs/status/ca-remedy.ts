@@ -1,18 +1,13 @@
 // The commands that extend a CA, or that continue a change of CAs.
-import { describeStage } from '../../../core/ca-rotation/describe.js'
+
 import { DAY, SECOND } from '../../../lib/duration.js'
 import { isSelfIssued } from '../../../lib/x509/ca-identity.js'
 import type { Member } from '../access/member.js'
-import { CA_NAMES, type CaChange, type ClusterRotation } from '../ca/record.js'
+import { CA_NAMES, type CaChange } from '../ca/record.js'
+import { clusterRotationStatus } from '../ca/status.js'
 import { CA_WORDS } from '../ca/words.js'
 import { type CaState, unfinishedExtensionsOf } from './ca-state.js'
 import type { RemedyContext, StatusRow } from './report.js'
-
-/** `next` continues it. */
-export function describeRotation(rotation: ClusterRotation, { accessFlags }: Pick<RemedyContext, 'accessFlags'>) {
-  const { detail, next } = describeStage(rotation, 'certlet cluster ca rotate')
-  return { detail, next: next + accessFlags, cas: rotation.cas.map(({ name }) => CA_WORDS[name]) }
-}
 
 export function caRemedyContextOf(members: readonly Member[], cas: CaState) {
   return {
@@ -45,7 +40,7 @@ function lifetimeFlagOf({ lifetimeMs }: CaChange): string {
 /** What continues the change that is under way, if one is. */
 export function continueCommand(context: RemedyContext): string | undefined {
   const { caRotation, unfinishedExtensions = [] } = context
-  if (caRotation) return describeRotation(caRotation, context).next
+  if (caRotation) return clusterRotationStatus(caRotation, context.accessFlags).next
   const [first] = unfinishedExtensions
   if (!first) return undefined
   const names = unfinishedExtensions.filter((one) => one.lifetimeMs === first.lifetimeMs).map(({ name }) => name)

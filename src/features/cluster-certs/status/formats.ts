@@ -1,7 +1,7 @@
 // The status for programs: JSON and CSV.
 import { errorJson } from '../../../core/cli/results.js'
 import { toCsv } from '../../../lib/csv.js'
-import { describeRotation } from './ca-remedy.js'
+import { clusterRotationStatus } from '../ca/status.js'
 import { type ClusterStatus, type StatusRow, withEachCaOnce } from './report.js'
 
 const CSV_COLUMNS = [
@@ -34,21 +34,14 @@ function rowJson({ node, name, kind, path, certificate, inUse, status, detail }:
   }
 }
 
-function rotationJson(status: ClusterStatus) {
-  if (!status.caRotation) return null
-  const { stage, path, began } = status.caRotation
-  const { cas, next } = describeRotation(status.caRotation, status)
-  return { stage, path, began, cas, next }
-}
-
 export function clusterStatusJson(status: ClusterStatus): object {
-  const { rows, unseen, clusterError, warnings } = status
+  const { rows, unseen, clusterError, warnings, caRotation, accessFlags } = status
   return {
     certificates: withEachCaOnce(rows).map(rowJson),
     unseen: unseen.map(({ name, reason, error }) => ({ name, reason, error: errorJson(error, name) })),
     clusterError: clusterError?.message ?? null,
     warnings,
-    caRotation: rotationJson(status),
+    caRotation: caRotation ? clusterRotationStatus(caRotation, accessFlags) : null,
   }
 }
 

@@ -6,9 +6,10 @@ import { identityOf } from '../../../lib/x509/subject.js'
 import type { ClusterContext } from '../access/flags.js'
 import type { Member } from '../access/member.js'
 import { loginFlagsOf } from '../access/repeat-flags.js'
+import { clusterRotationStatus } from '../ca/status.js'
 import { withoutMasters } from '../kubeconfig/identity.js'
 import { leafOf } from '../lookup.js'
-import { continueCommand, describeRotation, endingCaRemedies } from './ca-remedy.js'
+import { continueCommand, endingCaRemedies } from './ca-remedy.js'
 import type { RemedyContext, StatusRow } from './report.js'
 
 const WRITE_ADMIN_CONF = "write it anew on that node: kubeadm init phase kubeconfig admin, with the cluster's --config"
@@ -38,7 +39,7 @@ export function remedyContextOf(
 /** During a rotation `--if-needed` pauses, and a renewal is possible only in `overlap`. */
 export function renewCommand(context: RemedyContext, { onlyDue = false, names = [] as readonly string[] }): string {
   const { caRotation, accessFlags } = context
-  if (caRotation && caRotation.stage !== 'overlap') return describeRotation(caRotation, context).next
+  if (caRotation && caRotation.stage !== 'overlap') return clusterRotationStatus(caRotation, accessFlags).next
   const words = [...(onlyDue && !caRotation ? ['--if-needed'] : []), ...names.map(shellWord)]
   return ['certlet cluster renew', ...words].join(' ') + accessFlags
 }

@@ -6,7 +6,7 @@ import { type Cell, table } from '../../../core/cli/table.js'
 import { groupBy, namesOf } from '../../../lib/collections.js'
 import { formatDuration } from '../../../lib/duration.js'
 import { day, listed, plural, printable, shorten } from '../../../lib/text.js'
-import { describeRotation } from './ca-remedy.js'
+import { clusterRotationStatus } from '../ca/status.js'
 import { type Repair, renewCommand, repairsFor } from './remedy.js'
 import { type ClusterStatus, endOf, isComplete, type StatusRow, withEachCaOnce } from './report.js'
 
@@ -94,11 +94,10 @@ function unseenNotes({ unseen, clusterError }: ClusterStatus, verbose: boolean):
   return clusterError ? [note(mark, `the cluster may have more nodes: ${clusterError.message}`), ...nodes] : nodes
 }
 
-function rotationNotes(report: ClusterStatus): string[] {
-  const { caRotation } = report
+function rotationNotes({ caRotation }: ClusterStatus): string[] {
   if (!caRotation) return []
-  const { cas, detail } = describeRotation(caRotation, report)
-  const what = `a CA rotation (${cas.join(', ')}) began on ${day(new Date(caRotation.began))}`
+  const { cas, detail } = clusterRotationStatus(caRotation)
+  const what = `a CA rotation (${namesOf(cas).join(', ')}) began on ${day(new Date(caRotation.began))}`
   return [
     note(
       colour.yellow('!'),
@@ -122,7 +121,7 @@ function nextSteps(report: ClusterStatus, repairs: readonly Repair[]): string[] 
     `Later, for ${printable(names(group.map(({ row }) => labelOf(row))))}:\n  ${printable(remedy)}`
   if (first) return [...later.map(laterLine), nextLine(first[0])]
   if (!isComplete(report)) return [nextLine('mend what is marked ?, and run this again')]
-  if (report.caRotation) return [nextLine(describeRotation(report.caRotation, report).next)]
+  if (report.caRotation) return [nextLine(clusterRotationStatus(report.caRotation, report.accessFlags).next)]
   const soonest = report.rows.find(({ kind, name }) => kind === 'leaf' && name !== 'kubelet.conf')?.certificate
   if (!soonest) return ['Nothing is due.']
   return [
