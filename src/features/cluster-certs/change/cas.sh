@@ -31,7 +31,7 @@ refuses_earlier() {
   earlier_leaf=$1 earlier_ca=$2 refusal=$3
   shift 3
   for earlier_pair in "$previous_dir"*/"$earlier_leaf.pem"; do
-    echo "$earlier_ca" | openssl verify -CAfile /dev/fd/3 "$earlier_pair" 3<&0 || continue
+    echo "$earlier_ca" | SSL_CERT_DIR=/dev/null openssl verify -CAfile /dev/fd/3 "$earlier_pair" 3<&0 || continue
     use_login files "${earlier_pair#"$root"}" "${earlier_pair#"$root"}"
     "$@"
     why="it still accepts the earlier $earlier_leaf"
