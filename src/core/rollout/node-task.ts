@@ -128,7 +128,7 @@ export class NodeTask {
       this.podError = new CertletError(
         'pods-not-ready',
         `pods were not seen Ready again within ${formatDuration(timeoutMs)}: ${unready}`,
-        'See why with kubectl describe pod, then go on with --resume.',
+        'See why with kubectl describe pod. Then run the command again, with --resume if it has that flag.',
       )
     }
     return true

@@ -15,7 +15,7 @@ import { inspectPki } from '../inventory/inspect.js'
 import { isDue } from '../inventory/life.js'
 import { discardReplacements } from '../issue/new-keys.js'
 import { issueReplacements } from '../issue/replacements.js'
-import type { NodePki, Replacement } from '../model.js'
+import type { Leaf, NodePki, Replacement } from '../model.js'
 import { caWarningsOf, plannedResult } from './describe-plan.js'
 import {
   hasWork,
@@ -90,12 +90,15 @@ export function restartsForLoopback({ loopback }: NodePki, unattended: Unattende
   return loopback !== undefined && isDue(loopback, undefined, new Date()) && (unattended?.hasOtherApiServer ?? true)
 }
 
+/** The API works without the front proxy, so its expiry is no reason to restart every etcd member at once. */
+const isVital = ({ usedBy, ca }: Leaf): boolean =>
+  (usedBy === 'kube-apiserver' || usedBy === 'etcd') && ca !== 'front-proxy-ca'
+
 async function isDown(node: RemoteNode, { pki, activation }: NodePlan, { targets }: Renewal): Promise<boolean> {
-  if (!activation.isRepair && targets.length === 0) return false
+  if (!activation.isRepair) return false
   // A process that has run past its certificate's end may still say that it is ready.
-  const vital = pki.leaves.filter(({ usedBy }) => usedBy === 'kube-apiserver' || usedBy === 'etcd')
-  if (vital.some((leaf) => isRejected(pki, leaf, targets))) return true
-  return activation.isRepair && !(await isApiReady(node, pki))
+  if (pki.leaves.some((leaf) => isVital(leaf) && isRejected(pki, leaf, targets))) return true
+  return !(await isApiReady(node, pki))
 }
 
 async function changeAll(context: Context, prepared: readonly Prepared[], renewal: Renewal): Promise<RunReport> {
@@ -138,7 +141,7 @@ async function change(node: RemoteNode, task: NodeTask, plans: readonly Prepared
   // The API is reached with this admin.conf. Even an undo keeps a new one if the earlier one had expired.
   if (result.certificates || together) member.pki = withReplacements(pki, replacements)
   // Which CA's key is in ca.key decides what this node signs next.
-  if (choices.caEdits.length > 0) member.pki = await inspectPki(node, 'control-plane')
+  if (choices.caEdits.length > 0 && !result.error) member.pki = await inspectPki(node, 'control-plane')
   return withLeftOut(result, plan)
 }
 

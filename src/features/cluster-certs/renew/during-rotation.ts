@@ -15,7 +15,7 @@ const COMMAND = 'certlet cluster ca rotate'
 export function rotationUnderWay(rotation: ClusterRotation, consequence: string): CertletError {
   const { next } = describeStage(rotation, COMMAND)
   const cause = `a CA rotation is under way (${rotation.stage}), so ${consequence}`
-  return new CertletError('ca-rotation-under-way', cause, `Continue the rotation with: ${next}`)
+  return new CertletError('rotation-under-way', cause, `Continue the rotation with: ${next}`)
 }
 
 /** In every other stage, nodes differ in what they trust, and only the rotation knows in which order to change them. */

@@ -1,7 +1,6 @@
 // Decides which of a node's certificates are renewed, and for how long.
 import { DAY, MINUTE, YEAR } from '../../../lib/duration.js'
-import type { CaTarget } from '../ca/targets.js'
-import { targetFor } from '../ca/targets.js'
+import { type CaTarget, targetFor } from '../ca/targets.js'
 import { rotatedLoginPath } from '../files/kubelet-login.js'
 import { isUnusable } from '../inventory/judge.js'
 import { isDue, issuerOf, lifeOf } from '../inventory/life.js'

@@ -16,11 +16,13 @@ export function certificatesFields({ certificates = [], restarted = [] }: NodeRe
 export function renewReport(report: RenewReport, dryRun: boolean): Report {
   const { error, notices } = report
   const { json, text, failed } = runReport(report, dryRun, certificatesFields)
+  // A run that pauses has no nodes.
+  const summary = report.nodes.length > 0 ? [text] : []
   // A notice may quote kubeadm-config.
   const lines = notices.flatMap((notice) => notice.split('\n')).map(printable)
   return {
     json: { ...json, notices, error: errorJson(error, 'NAME') },
-    text: [text, ...(error ? [errorLines(error.message, error.hint)] : []), ...lines].join('\n'),
+    text: [...summary, ...(error ? [errorLines(error.message, error.hint)] : []), ...lines].join('\n'),
     failed: failed || error !== undefined,
   }
 }
