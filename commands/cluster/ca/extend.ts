@@ -8,9 +8,9 @@ import {
   extendCas,
   extendReport,
   parseCaNames,
+  parseClusterCaLifetime,
 } from '../../../src/features/cluster-ca/index.js'
-import { clusterFlags, parseLifetime, withCluster } from '../../../src/features/cluster-certs/index.js'
-import { YEAR } from '../../../src/lib/duration.js'
+import { clusterFlags, withCluster } from '../../../src/features/cluster-certs/index.js'
 
 export default class ClusterCaExtend extends CertletCommand {
   static override summary = "Give kubeadm's CAs a new end date, or bring back a cluster whose CA has expired."
@@ -36,7 +36,7 @@ export default class ClusterCaExtend extends CertletCommand {
     const options = {
       ...rolloutOptions(flags),
       names: parseCaNames(flags.ca),
-      lifetimeMs: parseLifetime(flags.lifetime) ?? 10 * YEAR,
+      lifetimeMs: parseClusterCaLifetime(flags.lifetime),
       force: flags.force === true,
     }
     return extendReport(await withCluster(flags, (context) => extendCas(context, options)), flags['dry-run'] === true)

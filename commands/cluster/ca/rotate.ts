@@ -7,9 +7,10 @@ import {
   caRolloutFlags,
   clusterRotationReport,
   parseCaNames,
+  parseClusterCaLifetime,
   rotateClusterCas,
 } from '../../../src/features/cluster-ca/index.js'
-import { clusterFlags, parseLifetime, withCluster } from '../../../src/features/cluster-certs/index.js'
+import { clusterFlags, withCluster } from '../../../src/features/cluster-certs/index.js'
 
 export default class ClusterCaRotate extends CertletCommand {
   static override summary = "Replace kubeadm's CAs, with no restart of pods."
@@ -47,7 +48,7 @@ export default class ClusterCaRotate extends CertletCommand {
     const options = {
       ...rolloutOptions(flags),
       names: parseCaNames(flags.ca),
-      lifetimeMs: parseLifetime(flags.lifetime),
+      lifetimeMs: parseClusterCaLifetime(flags.lifetime),
       compromised: flags.compromised === true,
       force: flags.force === true,
     }

@@ -3,8 +3,16 @@ import { hintFor } from '../../core/cli/results.js'
 import { CertletError, InputError } from '../../lib/errors.js'
 import { plural } from '../../lib/text.js'
 import type { Certificate } from '../../lib/x509/certificate.js'
-import type { ControlPlanes, Discovery, Member } from '../cluster-certs/index.js'
-import { CA_NAMES, CA_WORDS, type CaName, componentOf, etcdSize } from '../cluster-certs/index.js'
+import {
+  CA_NAMES,
+  CA_WORDS,
+  type CaName,
+  type ControlPlanes,
+  componentOf,
+  type Discovery,
+  etcdSize,
+  type Member,
+} from '../cluster-certs/index.js'
 import { presentCa } from './keys/present.js'
 
 export interface NamedCa {

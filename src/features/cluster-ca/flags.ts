@@ -1,9 +1,10 @@
 import { repeatableFlag } from '../../core/cli/flags.js'
 import { rolloutFlags } from '../../core/cli/run-flags.js'
+import { YEAR } from '../../lib/duration.js'
 import { InputError } from '../../lib/errors.js'
 import { didYouMean } from '../../lib/suggest.js'
 import { quoted } from '../../lib/text.js'
-import { CA_NAMES, CA_WORDS, type CaName } from '../cluster-certs/index.js'
+import { CA_NAMES, CA_WORDS, type CaName, parseLifetime } from '../cluster-certs/index.js'
 
 const WORDS = Object.values(CA_WORDS)
 
@@ -21,5 +22,8 @@ export function parseCaNames(typed: readonly string[] = []): CaName[] {
   const hint = `${didYouMean(unknown, WORDS)}Use one of: ${WORDS.join(', ')}.`
   throw new InputError('bad-flag', `--ca ${quoted(unknown)} is not known`, hint)
 }
+
+/** Ten years by default, as kubeadm's. */
+export const parseClusterCaLifetime = (text: string | undefined): number => parseLifetime(text) ?? 10 * YEAR
 
 export const caWordsOf = (cas: readonly { name: CaName }[]): string => cas.map(({ name }) => CA_WORDS[name]).join(', ')

@@ -1,5 +1,5 @@
 export { extendCas } from './extend/extend.js'
 export { extendReport } from './extend/report.js'
-export { caFlag, caRolloutFlags, parseCaNames } from './flags.js'
+export { caFlag, caRolloutFlags, parseCaNames, parseClusterCaLifetime } from './flags.js'
 export { clusterRotationReport } from './rotation/report.js'
 export { rotateClusterCas } from './rotation/rotate.js'

@@ -1,5 +1,5 @@
 // cluster ca extend: sign, record, bring every node to the record, then publish.
-import { joinReports, type NodeResult } from '../../../core/rollout/result.js'
+import { joinReports } from '../../../core/rollout/result.js'
 import type { RolloutOptions } from '../../../core/rollout/roll-out.js'
 import { asCertletError } from '../../../lib/errors.js'
 import {
@@ -21,6 +21,7 @@ import {
 import { chooseCas, etcdOutageWarning, type NamedCa, requireAllControlPlanes } from '../choose.js'
 import { distributeKeys } from '../keys/distribute.js'
 import { extendedCa } from '../keys/extend.js'
+import { areControlPlanesDone, isMissed } from '../pass-result.js'
 import { publish } from '../published/publish.js'
 import { casToExtend, isUnfinished, lastChangeOf, withExtension, withPublished } from './plan.js'
 import { caResults, type ExtendReport, type StalePods } from './report.js'
@@ -77,10 +78,11 @@ async function applyExtensions(
   const toRecord = unfinished.length > 0 && !context.dryRun
   if (toRecord) await save(members, record)
   const report = await bringToTargets(context, controlPlanes, { ...options, targets: targetsOf(record) })
-  if (!toRecord || report.error || !areControlPlanesDone(controlPlanes, report)) return report
+  // A controller manager that still has the earlier CA would publish it again. A worker that is off holds nothing up.
+  if (!toRecord || report.error || !(await areControlPlanesDone(controlPlanes, report))) return report
   try {
     const notices = unpublished.length > 0 ? await publish(context, api, targetsOf(record)) : []
-    await writeCaRecord(members, withPublished(record, report.nodes.every(isDone)))
+    await writeCaRecord(members, withPublished(record, !report.nodes.some(isMissed)))
     return { ...report, notices: [...report.notices, ...notices, ...(await findOldAdminCopies(context, members))] }
   } catch (error) {
     return { ...report, error: asCertletError(error) }
@@ -92,14 +94,6 @@ async function save(members: readonly Member[], record: CaRecord): Promise<void>
   // During a rotation the controller manager signs with a kept copy of the old CA, which needs the new date too.
   if (rotation && !rotation.clientsRefused)
     await distributeKeys(members, rotation.cas, { compromised: rotation.path === 'compromised' })
-}
-
-const isDone = ({ error, outcome }: NodeResult): boolean => !error && outcome !== 'not-started'
-
-/** A controller manager that still has the earlier CA would publish it again. A worker that is off holds nothing up. */
-function areControlPlanesDone({ members, unreachable }: ControlPlanes, { nodes }: RenewReport): boolean {
-  const isMember = ({ name }: NodeResult): boolean => members.some(({ spec }) => spec.name === name)
-  return unreachable.length === 0 && nodes.filter(isMember).every(isDone)
 }
 
 async function findStalePods(

@@ -3,13 +3,14 @@ import { parseDuration, SECOND } from '../../../lib/duration.js'
 import { pause } from '../../../lib/poll.js'
 import { listed } from '../../../lib/text.js'
 import { sharesCa } from '../../../lib/x509/ca-identity.js'
-import type { CaTarget, NodePki } from '../../cluster-certs/index.js'
 import {
   type CaPair,
+  type CaTarget,
   type ClusterRotation,
   caCertificatesOf,
   componentOf,
   keptFolderOf,
+  type NodePki,
 } from '../../cluster-certs/index.js'
 import { deleteUnsignedCsrs } from '../published/csrs.js'
 import { clusterPairOf } from './record.js'

@@ -3,26 +3,38 @@
 import { describeStage } from '../../../core/ca-rotation/describe.js'
 import { stageToAbort } from '../../../core/ca-rotation/order.js'
 import { namesOf } from '../../../lib/collections.js'
+import { HOUR } from '../../../lib/duration.js'
 import { InputError } from '../../../lib/errors.js'
 import { sharesCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import type { CaCopy, CaName, CaRecord, ClusterContext, ClusterRotation, Member } from '../../cluster-certs/index.js'
-import { CA_ROTATE } from '../../cluster-certs/index.js'
+import {
+  CA_ROTATE,
+  type CaCopy,
+  type CaName,
+  type CaRecord,
+  type ClusterContext,
+  type ClusterRotation,
+  type Member,
+} from '../../cluster-certs/index.js'
 import type { NamedCa } from '../choose.js'
 import { caWordsOf } from '../flags.js'
 import { refuseUnreplaceable } from '../keys/present.js'
+import type { RotateOptions } from './run.js'
 
-interface Choices {
-  compromised: boolean
-  force: boolean
-}
+const SHORTEST_LIFETIME_MS = HOUR
 
 export function refuseToBegin(
   members: readonly Member[],
   cas: readonly NamedCa[],
   record: CaRecord | undefined,
-  { compromised, force }: Choices,
+  { compromised, force, lifetimeMs }: RotateOptions,
 ): void {
+  if (lifetimeMs < SHORTEST_LIFETIME_MS)
+    throw new InputError(
+      'bad-flag',
+      'with this --lifetime, the new CAs could expire during the rotation',
+      'Give at least 1h.',
+    )
   refuseUnreplaceable(members, namesOf(cas), { compromised })
   if (!compromised && record?.changes.some(({ kind, publishedAt }) => kind === 'extended' && !publishedAt)) {
     const hint = 'Complete it first, with: certlet cluster ca extend'

@@ -2,13 +2,17 @@
 import { noRotation } from '../../../core/ca-rotation/describe.js'
 import { runStages } from '../../../core/ca-rotation/machine.js'
 import { mustStartOver, stageToAbort, stageToContinue, stageToFinish } from '../../../core/ca-rotation/order.js'
-import type { RotationEnd, RotationStage } from '../../../core/ca-rotation/stages.js'
-import { hasOverlap } from '../../../core/ca-rotation/stages.js'
+import { hasOverlap, type RotationEnd, type RotationStage } from '../../../core/ca-rotation/stages.js'
 import { namesOf } from '../../../lib/collections.js'
-import { YEAR } from '../../../lib/duration.js'
 import { asCertletError, type CertletError } from '../../../lib/errors.js'
-import type { ClusterContext, ClusterRotation, Discovery } from '../../cluster-certs/index.js'
-import { CA_ROTATE, openControlPlanes, writeCaRecord } from '../../cluster-certs/index.js'
+import {
+  CA_ROTATE,
+  type ClusterContext,
+  type ClusterRotation,
+  type Discovery,
+  openControlPlanes,
+  writeCaRecord,
+} from '../../cluster-certs/index.js'
 import { chooseCas, requireAllControlPlanes } from '../choose.js'
 import { distributeKeys } from '../keys/distribute.js'
 import { makeCas } from '../keys/make.js'
@@ -19,8 +23,6 @@ import { newRotation } from './record.js'
 import { refuseCompromisedByPod, refuseLateAbort, refuseOtherCas, refuseToBegin } from './refusals.js'
 import { type RotateOptions, RotationRun } from './run.js'
 import { ClusterCaSteps } from './steps.js'
-
-const DEFAULT_LIFETIME_MS = 10 * YEAR
 
 export interface RotateResult {
   run: RotationRun
@@ -66,7 +68,7 @@ async function begin(
 ): Promise<RotateResult> {
   const { context, controlPlanes, options } = run
   const { members } = controlPlanes
-  const { compromised, lifetimeMs = DEFAULT_LIFETIME_MS } = options
+  const { compromised, lifetimeMs } = options
   const named = options.names.length > 0 ? [...new Set([...options.names, ...namesOf(found?.cas ?? [])])] : []
   const { cas, notices } = chooseCas(members, named)
   refuseToBegin(members, cas, run.record, options)
@@ -92,9 +94,9 @@ async function proceed(
     const error = await refuseWhileNeeded(run, rotation, 'from').then(() => undefined, asCertletError)
     if (error) return withNotices(run, rotation, error)
   }
-  if (run.context.dryRun)
-    return { ...(await withNotices(run, rotation)), ...(await preview(run, { ...rotation, stage })) }
-  return advance(run, rotation, stage)
+  if (!run.context.dryRun) return advance(run, rotation, stage)
+  await addNotices(run, rotation)
+  return preview(run, { ...rotation, stage })
 }
 
 function stageFor(rotation: ClusterRotation, wanted: RotationEnd | undefined): RotationStage {

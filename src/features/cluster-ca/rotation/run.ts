@@ -1,21 +1,27 @@
 // One run of cluster ca rotate: its record on the control planes, its passes over the nodes, and what it will report.
 import type { NodeResult, RunReport } from '../../../core/rollout/result.js'
 import type { RolloutOptions } from '../../../core/rollout/roll-out.js'
-import type {
-  CaName,
-  CaRecord,
-  ClusterContext,
-  ClusterRotation,
-  ControlPlanes,
-  Dependent,
+import { namesOf } from '../../../lib/collections.js'
+import {
+  bringToTargets,
+  type CaName,
+  type CaRecord,
+  type CaTarget,
+  type ClusterContext,
+  type ClusterRotation,
+  type ControlPlanes,
+  caRecordOf,
+  type Dependent,
+  targetsOf,
+  writeCaRecord,
 } from '../../cluster-certs/index.js'
-import { bringToTargets, type CaTarget, caRecordOf, targetsOf, writeCaRecord } from '../../cluster-certs/index.js'
+import { areControlPlanesDone, isMissed } from '../pass-result.js'
 import type { AccessToReview } from '../published/review.js'
 
 export interface RotateOptions extends RolloutOptions {
   /** From --ca. */
   names: readonly CaName[]
-  lifetimeMs: number | undefined
+  lifetimeMs: number
   compromised: boolean
   force: boolean
 }
@@ -27,8 +33,6 @@ export interface Pass {
   /** The workers that are not at the targets. */
   missed: string[]
 }
-
-const isMissed = ({ error, outcome }: NodeResult): boolean => error !== undefined || outcome === 'not-started'
 
 export class RotationRun {
   readonly notices = new Set<string>()
@@ -68,19 +72,14 @@ export class RotationRun {
   /** Brings the control planes to `targets`, and then the workers unless `role` is given. */
   async pass(role?: 'control-plane', targets: readonly CaTarget[] = targetsOf(this.record)): Promise<Pass> {
     const { context, controlPlanes, options } = this
-    const { error, notices, nodes, stopped } = await bringToTargets(context, controlPlanes, {
-      ...options,
-      targets,
-      role,
-    })
+    const report = await bringToTargets(context, controlPlanes, { ...options, targets, role })
+    const { error, notices, nodes, stopped } = report
     for (const result of nodes) this.#nodes.set(result.name, merged(this.#nodes.get(result.name), result))
     this.#stopped = stopped
     this.notice(...notices)
     if (error) throw error
-    const missed = nodes.filter(isMissed).map(({ name }) => name)
-    const hasControlPlanes =
-      controlPlanes.unreachable.length === 0 && !controlPlanes.members.some(({ spec }) => missed.includes(spec.name))
-    return { canGoOn: hasControlPlanes && !stopped && !context.interrupt.aborted, missed }
+    const canGoOn = !stopped && !context.interrupt.aborted && (await areControlPlanesDone(controlPlanes, report))
+    return { canGoOn, missed: namesOf(nodes.filter(isMissed)) }
   }
 }
 
