@@ -1,5 +1,11 @@
 import { describe, expect, test } from 'vitest'
-import { casToExtend, withExtension, withPublished } from '../../../src/features/cluster-ca/extend/plan.js'
+import {
+  casToExtend,
+  earliestOf,
+  withExtension,
+  withPublished,
+  withReopened,
+} from '../../../src/features/cluster-ca/extend/plan.js'
 import { caResults, extendReport } from '../../../src/features/cluster-ca/extend/report.js'
 import { targetsOf } from '../../../src/features/cluster-certs/ca/targets.js'
 import { DAY, YEAR } from '../../../src/lib/duration.js'
@@ -46,6 +52,12 @@ describe('the record', () => {
   test('a later run does not move the time of publication', () => {
     const first = withPublished(underWay, false, inDays(0))
     expect(withPublished(first, true, inDays(5)).changes).toEqual([{ ...first.changes[0], isComplete: true }])
+  })
+
+  test('an extension begins again if any control plane is back on the earlier certificate', () => {
+    const reopened = (held) => withReopened(finished, [earliestOf(ca(extended), held)])
+    expect(reopened([extended, fresh])).toEqual(finished)
+    expect(reopened([extended, old])).toEqual(underWay)
   })
 
   test("an earlier rotation's cross-certificate is still served", () => {

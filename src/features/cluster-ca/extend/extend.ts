@@ -9,6 +9,7 @@ import {
   type ClusterContext,
   ControlPlaneAuthority,
   type ControlPlanes,
+  caOf,
   caRecordOf,
   findOldAdminCopies,
   type Member,
@@ -23,7 +24,15 @@ import { distributeKeys } from '../keys/distribute.js'
 import { extendedCa } from '../keys/extend.js'
 import { areControlPlanesDone, isMissed } from '../pass-result.js'
 import { publish } from '../published/publish.js'
-import { casToExtend, isUnfinished, lastChangeOf, withExtension, withPublished } from './plan.js'
+import {
+  casToExtend,
+  earliestOf,
+  isUnfinished,
+  lastChangeOf,
+  withExtension,
+  withPublished,
+  withReopened,
+} from './plan.js'
 import { caResults, type ExtendReport, type StalePods } from './report.js'
 
 export interface ExtendOptions extends RolloutOptions {
@@ -37,11 +46,14 @@ export async function extendCas(context: ClusterContext, options: ExtendOptions)
   const controlPlanes = await openControlPlanes(context, { lock: true })
   try {
     const discovery = await controlPlanes.discover()
-    const { cas: chosen, notices } = chooseCas(controlPlanes.members, options.names)
+    const { members } = controlPlanes
+    const { cas, notices } = chooseCas(members, options.names)
+    const heldOf = (name: CaName) => members.flatMap(({ pki }) => caOf(pki, name)?.certificates ?? [])
+    const chosen = cas.map((ca) => earliestOf(ca, heldOf(ca.name)))
     const names = chosen.map(({ name }) => name)
     await requireAllControlPlanes(controlPlanes, discovery, names)
-    const record = await signExtensions(controlPlanes.members, chosen, options.lifetimeMs)
-    // The nodes are checked after a finished extension too: one may have joined with the earlier certificate.
+    const record = await signExtensions(members, chosen, options.lifetimeMs)
+    // The nodes are checked after a finished extension too: a worker may have joined with the earlier certificate.
     const report = record?.changes.some(({ kind }) => kind === 'extended')
       ? await applyExtensions(context, controlPlanes, record, options)
       : { ...joinReports(), error: undefined, notices: [] }
@@ -56,7 +68,7 @@ export async function extendCas(context: ClusterContext, options: ExtendOptions)
 /** Returns the record as it should be. Nothing changes on a node, so a dry run signs too. */
 async function signExtensions(members: readonly Member[], chosen: readonly NamedCa[], lifetimeMs: number) {
   const authority = new ControlPlaneAuthority(members)
-  let record = caRecordOf(members)
+  let record = withReopened(caRecordOf(members), chosen)
   for (const ca of casToExtend(chosen, record, lifetimeMs)) {
     const extended = await extendedCa(ca.certificate, lifetimeMs, authority)
     record = withExtension(record, { ...ca, extended }, lifetimeMs)

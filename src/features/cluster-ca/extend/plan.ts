@@ -17,12 +17,29 @@ export const isUnfinished = ({ kind, isComplete }: CaChange): boolean => kind ==
 export const lastChangeOf = (record: CaRecord | undefined, name: CaName): CaChange | undefined =>
   record?.changes.find((change) => change.name === name)
 
-/** The CA as it is, or as an unfinished extension is making it. */
-export function latestOf({ name, certificate }: NamedCa, record: CaRecord | undefined): Certificate {
-  const recorded = lastChangeOf(record, name)?.to
-  return recorded && isSameCa(recorded, certificate) && recorded.notAfter > certificate.notAfter
-    ? recorded
-    : certificate
+/** Control planes may differ, as after a restored backup. The copy that ends first is the one that counts. */
+export function earliestOf(ca: NamedCa, held: readonly Certificate[]): NamedCa {
+  const copies = [ca.certificate, ...held.filter((each) => isSameCa(each, ca.certificate))]
+  return { ...ca, certificate: copies.reduce((one, other) => (other.notAfter < one.notAfter ? other : one)) }
+}
+
+/** The extension in the record, if a control plane lacks it. */
+function recordedFor({ name, certificate }: NamedCa, record: CaRecord | undefined): CaChange | undefined {
+  const last = lastChangeOf(record, name)
+  const isLater = last && isSameCa(last.to, certificate) && last.to.notAfter > certificate.notAfter
+  return isLater && last.kind === 'extended' ? last : undefined
+}
+
+/** A control plane that is back on the earlier certificate may have published it, so that extension begins again. */
+export function withReopened(record: CaRecord | undefined, chosen: readonly NamedCa[]): CaRecord | undefined {
+  if (!record || record.rotation) return record
+  const reopen = (change: CaChange): CaChange => {
+    const behind = chosen.find((ca) => recordedFor(ca, record) === change)
+    if (!behind || !change.publishedAt) return change
+    const { publishedAt: _, ...unpublished } = change
+    return { ...unpublished, from: behind.certificate, isComplete: false }
+  }
+  return { ...record, changes: record.changes.map(reopen) }
 }
 
 /** The certificates to sign anew. `chosen` are as the control planes have them. */
@@ -34,7 +51,7 @@ export function casToExtend(
 ): NamedCa[] {
   if (record?.rotation) return expiredInRotation(chosen, record, now)
   return chosen.filter((ca) => {
-    const { notAfter } = latestOf(ca, record)
+    const { notAfter } = recordedFor(ca, record)?.to ?? ca.certificate
     const gainMs = now.getTime() + lifetimeMs - notAfter.getTime()
     const last = lastChangeOf(record, ca.name)
     const isRepeat = last?.kind === 'extended' && last.lifetimeMs === lifetimeMs && notAfter > now

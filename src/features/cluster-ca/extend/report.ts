@@ -4,7 +4,7 @@ import { describeExpiry } from '../../../core/cli/results.js'
 import { listed, plural } from '../../../lib/text.js'
 import { CA_WORDS, type CaName, type CaRecord, type RenewReport, renewReport } from '../../cluster-certs/index.js'
 import type { NamedCa } from '../choose.js'
-import { isUnfinished, latestOf } from './plan.js'
+import { isUnfinished } from './plan.js'
 
 interface CaResult {
   name: CaName
@@ -32,7 +32,7 @@ export function caResults(chosen: readonly NamedCa[], record: CaRecord | undefin
     .map(({ name, from, to }) => ({ name, notAfter: to.notAfter, previousNotAfter: from.notAfter }))
   const unchanged = chosen
     .filter(({ name }) => !extended.some((ca) => ca.name === name))
-    .map((ca) => ({ name: ca.name, notAfter: latestOf(ca, record).notAfter, previousNotAfter: undefined }))
+    .map((ca) => ({ name: ca.name, notAfter: ca.certificate.notAfter, previousNotAfter: undefined }))
   return [...extended, ...unchanged]
 }
 
@@ -86,8 +86,6 @@ function nextSteps(cas: readonly CaResult[], failed: boolean): string[] {
   if (failed) return ['To finish the extension, run this command again.']
   const previous = cas.find(({ name }) => name === 'ca')?.previousNotAfter
   if (!previous) return []
-  return [
-    `Kubeconfigs outside the cluster hold the earlier certificate, whose end is ${describeExpiry(previous)}. ` +
-      'Update yours with: certlet cluster kubeconfig --update FILE',
-  ]
+  const when = previous > new Date() ? `before ${describeExpiry(previous)}` : 'now'
+  return [`Every other kubeconfig for this cluster needs the new ca.crt ${when}.`]
 }
