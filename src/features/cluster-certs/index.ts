@@ -13,7 +13,7 @@ export {
   keptNameOf,
 } from './ca/record.js'
 export { CA_ROTATE, clusterRotationStatus } from './ca/status.js'
-export { caRecordOf, writeCaRecord } from './ca/store.js'
+export { caRecordOf, refuseUnvouchedRecord, writeCaRecord } from './ca/store.js'
 export { bundleFor, type CaTarget, targetsOf } from './ca/targets.js'
 export { CA_WORDS } from './ca/words.js'
 export { etcdSize } from './change/health.js'

@@ -1,7 +1,7 @@
 import { type Certificate, matchesKey } from './certificate.js'
 
 // The cluster CAs of kubeadm, kOps, skuba, RKE, minikube, K3s, RKE2 and Talos, and kubeadm's etcd and front-proxy CAs.
-// A CA that `cluster ca rotate` made has a date and four digits after its name.
+// A CA that `cluster ca rotate` made has a date and four hex digits after its name.
 const CLUSTER_CA =
   /(^|, )CN=(kubernetes(-ca)?|kube-ca|minikubeCA|(k3s|rke2)-(server|client)-ca@\d+|front-proxy-ca|etcd-ca)(-\d{8}-[\da-f]{4})?(,|$)|^O=kubernetes$/i
 

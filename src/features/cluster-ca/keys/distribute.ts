@@ -6,11 +6,11 @@ import { type CaPair, type KeyHolder, keyHolder, type Member, provesKey } from '
 import { keepCas, sendKey } from './keep.js'
 import { refuseUnnamed } from './present.js'
 
-/** It can be repeated, and then also serves a control plane that has joined since. */
+/** It can be repeated, and then also serves a control plane that has joined since. An abort needs no new key. */
 export async function distributeKeys(
   members: readonly Member[],
   pairs: readonly CaPair[],
-  { compromised }: { compromised: boolean },
+  { compromised, aborting }: { compromised: boolean; aborting?: boolean },
 ): Promise<void> {
   if (compromised) refuseUnnamed(members)
   for (const member of members) {
@@ -21,7 +21,7 @@ export async function distributeKeys(
   // From here on, a key that a member lists is one that it has proven.
   for (const { from, to } of pairs) {
     const receivers = members.filter((member) => keyHolder(member, from) ?? keyHolder(member, to))
-    for (const ca of [from, to]) await giveKey(ca, senderOf(members, ca), receivers)
+    for (const ca of aborting ? [from] : [from, to]) await giveKey(ca, senderOf(members, ca), receivers)
   }
 }
 
@@ -43,7 +43,8 @@ function senderOf(members: readonly Member[], ca: Certificate): KeyHolder {
   throw new CertletError(
     'ca-key-lost',
     `no control plane that was reached has the key of the CA ${quoted(ca.subject)}`,
-    'Name the control plane that has it with --control-plane, or restore certlet/ca in its PKI folder from a backup.',
+    'Name the control plane that has it with --control-plane, or restore its pki/certlet/ca from a backup. ' +
+      'If the new key is lost, go back with: certlet cluster ca rotate --abort',
   )
 }
 

@@ -13,6 +13,7 @@ import {
   leafOf,
   type Member,
   makeKeys,
+  refuseUnvouchedRecord,
   targetsOf,
 } from '../../cluster-certs/index.js'
 import { deleteUnrecordedKeys } from './delete.js'
@@ -24,7 +25,7 @@ const BASE_NAMES: Record<CaName, string> = {
   'etcd-ca': 'etcd-ca',
   'front-proxy-ca': 'front-proxy-ca',
 }
-/** Each rotation adds one. A verifier limits its work, and a client that is older than that many has had its time. */
+/** Each rotation adds one, and verifiers limit the length of a chain. */
 const MAX_CROSS_CERTIFICATES = 5
 
 /** Nothing that is in use changes. Record the pairs next, and then distribute their keys. */
@@ -35,6 +36,7 @@ export async function makeCas(
 ): Promise<CaPair[]> {
   const authority = new ControlPlaneAuthority(members)
   authority.refuseWrongClocks(lifetimeMs)
+  refuseUnvouchedRecord(members)
   await deleteUnrecordedKeys(members)
   const pairs: CaPair[] = []
   for (const name of names) {

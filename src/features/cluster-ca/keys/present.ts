@@ -56,7 +56,7 @@ export function makerOf(members: readonly Member[], ca: Certificate): Member {
   )
 }
 
-/** The thief of a CA key can add a Node, and pass every proof that rests on that key. */
+/** The thief of a CA key can add a Node, and pass every proof that uses that key. */
 export function refuseUnnamed(members: readonly Member[]): void {
   const names = members.filter(({ isClaim }) => isClaim).map(({ spec }) => spec.name)
   if (names.length === 0) return
@@ -88,7 +88,7 @@ function refuseKeyInTrouble({ node, pki, spec }: Member, name: CaName): void {
   if (!shared) return
   throw new CertletError(
     'shared-key',
-    `on ${spec.name}, service-account tokens rest on ${printable(shared)} too, so a new CA would end them all`,
+    `on ${spec.name}, service-account tokens use ${printable(shared)} too, so a new CA would invalidate them all`,
     'Give the API servers and controller managers a copy of it in a file of its own, then run this again.',
   )
 }

@@ -134,7 +134,10 @@ async function advance(run: RotationRun, rotation: ClusterRotation, stage: Rotat
 async function runFrom(run: RotationRun, rotation: ClusterRotation, stage: RotationStage): Promise<void> {
   // The last pass needs no kept key, and a killed run may have deleted them.
   if (!rotation.clientsRefused && stage !== 'withdrawing')
-    await distributeKeys(run.controlPlanes.members, rotation.cas, { compromised: !hasOverlap(rotation) })
+    await distributeKeys(run.controlPlanes.members, rotation.cas, {
+      compromised: !hasOverlap(rotation),
+      aborting: stage === 'reverting',
+    })
   // --force may skip workers, but a control plane that drops a CA must find the others off it.
   const mustCatchUp = stage === 'retiring' && rotation.stage !== stage
   if (mustCatchUp && !(await run.pass(run.dependents.length > 0 ? undefined : 'control-plane')).canGoOn) return

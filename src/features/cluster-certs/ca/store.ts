@@ -1,5 +1,6 @@
 // The cluster's record of CA changes: which control plane's copy counts, and writing it to all of them.
 import type { NodeScript } from '../../../core/node/script.js'
+import { InputError } from '../../../lib/errors.js'
 import { isSameCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import type { ControlPlane } from '../issue/authority.js'
@@ -23,12 +24,25 @@ interface Holder {
 export function caRecordOf(members: readonly Holder[]): CaRecord | undefined {
   const [chosen] = members
   if (!chosen) return undefined
-  const recordsOf = (holders: readonly Holder[]) => holders.flatMap(({ pki }) => pki.caRecord ?? [])
-  const own = recordsOf(members.filter(({ isClaim }) => !isClaim))
-  // A control plane that joined later has no copy.
-  const records = own.length > 0 ? own : recordsOf(members).filter((record) => vouchesFor(chosen.pki, record))
+  // The chosen one may have joined later, or come from a backup. So the others' copies count too.
+  const records = members.flatMap(({ pki: { caRecord }, isClaim }) =>
+    caRecord && (!isClaim || vouchesFor(chosen.pki, caRecord)) ? caRecord : [],
+  )
   const [latest] = records.toSorted((one, other) => other.sequence - one.sequence)
   return latest && withChangesByHand(latest, chosen.pki)
+}
+
+/** A change must not overwrite a later copy that `caRecordOf` could not believe. */
+export function refuseUnvouchedRecord(members: readonly (ControlPlane & Holder)[]): void {
+  const sequence = caRecordOf(members)?.sequence ?? 0
+  const ahead = members.find(({ pki }) => (pki.caRecord?.sequence ?? 0) > sequence)
+  if (!ahead) return
+  const { name } = ahead.node.spec
+  throw new InputError(
+    'unvouched-ca-record',
+    `${name} records a later change of CAs, to a CA that the control plane you named does not trust`,
+    `If ${name} is one of your control planes, name it too with --control-plane.`,
+  )
 }
 
 const holds = (pki: NodePki, name: CaName, ca: Certificate): boolean =>
@@ -63,8 +77,9 @@ export async function writeCaRecord(
   members: readonly (ControlPlane & Holder)[],
   next: Omit<CaRecord, 'sequence'>,
 ): Promise<CaRecord> {
-  const sequence = Math.max(0, ...members.map(({ pki }) => pki.caRecord?.sequence ?? 0)) + 1
+  refuseUnvouchedRecord(members)
   const previous = caRecordOf(members)
+  const sequence = (previous?.sequence ?? 0) + 1
   const earlierRoots = earlierRootsOf(next.changes, previous)
   const record = { ...next, sequence, retired: retiredBy({ ...next, sequence }, previous), earlierRoots }
   const content = formatCaRecord(record)

@@ -126,6 +126,12 @@ describe('distributeKeys', () => {
     expect(existsSync(members[1].root + KEPT)).toBe(false)
   })
 
+  it('lets a rotation whose new key is lost go back, but not on', async () => {
+    const members = [await controlPlane('cp-1', old)]
+    await distributeKeys(members, [pair], { ...PLAIN, aborting: true })
+    await expect(distributeKeys(members, [pair], PLAIN)).rejects.toMatchObject({ code: 'ca-key-lost' })
+  })
+
   it('survives the loss of the reply to the script that received the key', async () => {
     let isLost = false
     const meddle = async (script, send) => {

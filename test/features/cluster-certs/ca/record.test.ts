@@ -33,7 +33,7 @@ const extension = after('extended', { to: extended, toChain: [] })
 
 const holder = (certificates, caRecord, isClaim = false) => ({
   isClaim,
-  node: { run: async () => {} },
+  node: { spec: { name: 'cp' }, run: async () => {} },
   pki: { pkiFolder: '/pki', cas: [{ name: 'ca', certificates }], caRecord },
 })
 
@@ -86,6 +86,11 @@ describe('the stored record', () => {
     expect(parseCaRecord(saved, 'record.json')).toMatchObject({ code })
   })
 
+  it('does not overwrite a later copy that it cannot believe', async () => {
+    const members = [holder([old]), holder([old, next], rotating('overlap'), true)]
+    await expect(writeCaRecord(members, extension)).rejects.toMatchObject({ code: 'unvouched-ca-record' })
+  })
+
   it('drops both CAs of a rotation that was started over', async () => {
     const members = [holder([next, old], rotating('overlap')), holder([next, old], rotating('overlap', {}, 7))]
     const cas = [{ ...pair, from: next, to: other }]
@@ -101,11 +106,7 @@ describe('caRecordOf', () => {
 
   it.each([
     ['the highest sequence', [holder(both, earlier), holder(both, later)], 'reissuing'],
-    [
-      "a named host's before that of one that a Node led to",
-      [holder(both, earlier), holder(both, later, true)],
-      'publishing',
-    ],
+    ["another's, for a control plane from a backup", [holder(both, earlier), holder(both, later, true)], 'reissuing'],
     ["another's, for a control plane that joined later", [holder(both), holder(both, later, true)], 'reissuing'],
     ['none that would add a CA on the word of a Node', [holder([old]), holder(both, later, true)], undefined],
     ['none for a CA that was replaced by hand', [holder([other], later)], undefined],
