@@ -12,8 +12,8 @@ import type { Units } from './units.js'
 export const PKI_DIR = 'var/lib/kubelet/pki'
 const CERT = `${PKI_DIR}/kubelet.crt`
 const KEY = `${PKI_DIR}/kubelet.key`
-const HEALTHY = 'HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok'
-const UNAUTHORIZED = 'HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\nConnection: close\r\n\r\n'
+const responseOf = (status: string, body = ''): string =>
+  `HTTP/1.1 ${status}\r\nContent-Length: ${body.length}\r\nConnection: close\r\n\r\n${body}`
 
 export interface Pair {
   cert: string
@@ -25,6 +25,7 @@ interface ClusterRole {
   /** Returns whether the kubelet has a login that it can start with. */
   readLogin(): boolean
   startStaticPods(): Promise<void>
+  podNames(): string[]
   accepts(client: string | undefined): boolean
 }
 
@@ -116,8 +117,14 @@ export class Kubelet {
       return
     }
     const tls = new TLSSocket(socket, { isServer: true, secureContext, requestCert: this.cluster !== undefined })
-    const answer = () => (this.cluster?.accepts(clientOf(tls)) === false ? UNAUTHORIZED : HEALTHY)
-    tls.on('error', () => tls.destroy()).once('data', () => tls.end(answer()))
+    tls.on('error', () => tls.destroy()).once('data', (request) => tls.end(this.answer(String(request), tls)))
+  }
+
+  private answer(request: string, tls: TLSSocket): string {
+    if (this.cluster?.accepts(clientOf(tls)) === false) return responseOf('401 Unauthorized')
+    if (!this.cluster || !request.startsWith('GET /metrics/probes ')) return responseOf('200 OK', 'ok')
+    const probes = this.cluster.podNames().map((name) => `prober_probe_total{pod="${name}-${this.host}"} 1\n`)
+    return responseOf('200 OK', probes.join(''))
   }
 
   /** Made at the first handshake, to keep idle nodes small. OpenSSL refuses some pairs, such as a weak key's. */

@@ -2,17 +2,19 @@ import { createSecureContext } from 'node:tls'
 import type { Pair } from '../kubelet.js'
 import { LOOPBACK } from '../listener.js'
 import { ADMINS, isAccepted, MASTERS, subjectValues } from './certificates.js'
-import type { Etcd } from './etcd.js'
-import { PKI, pairPath } from './files.js'
+import { ETCD_CA, type Etcd } from './etcd.js'
+import { CLUSTER_CA, PKI, pairPath } from './files.js'
 import { failure, httpListener, type Reply, type Request } from './http.js'
 import { type Host, StaticPod } from './static-pod.js'
 
 export const LOOPBACK_NAME = 'apiserver-loopback-client'
+const FRONT_PROXY_CA = `${PKI}/front-proxy-ca.crt`
 
 /** A stand-in for the API server: its TLS, its logins and its health. `answer` serves the cluster's objects. */
 export class ApiServer extends StaticPod {
   private readonly port = httpListener((request) => this.intercept(request) ?? this.handle(request), {
     pair: () => this.pair('apiserver'),
+    clientCas: () => `${this.clientCas}${this.frontProxyCas}`,
     SNICallback: (name, use) => use(null, name === LOOPBACK_NAME ? createSecureContext(this.loopback) : undefined),
   })
   readonly listeners = [this.port]
@@ -27,6 +29,7 @@ export class ApiServer extends StaticPod {
     'front-proxy-client',
   ] as const
   protected readonly mounts = [PKI]
+  protected override readonly bundles = [CLUSTER_CA, FRONT_PROXY_CA, ETCD_CA]
   /** The two processes that have a connection. It outlasts a change of their certificates. */
   private connected = ''
 
@@ -44,6 +47,14 @@ export class ApiServer extends StaticPod {
     return `https://${LOOPBACK}:${this.port.port}`
   }
 
+  get clientCas(): string {
+    return this.bundle(CLUSTER_CA, { reloaded: true }) ?? ''
+  }
+
+  get frontProxyCas(): string {
+    return this.bundle(FRONT_PROXY_CA, { reloaded: true }) ?? ''
+  }
+
   override async start(): Promise<void> {
     if (!this.pid) this.loopback = this.freshLoopback
     await super.start()
@@ -52,7 +63,8 @@ export class ApiServer extends StaticPod {
 
   isReady(): boolean {
     const processes = `${this.pid} ${this.etcd.pid}`
-    if (this.etcd.connectsWith(this.pair('apiserver-etcd-client')?.cert)) this.connected = processes
+    if (this.etcd.connectsWith(this.pair('apiserver-etcd-client')?.cert, this.bundle(ETCD_CA)))
+      this.connected = processes
     return this.connected === processes && this.etcd.hasQuorum()
   }
 
@@ -60,8 +72,8 @@ export class ApiServer extends StaticPod {
     return {
       'advertise-address': this.host.address,
       'bind-address': LOOPBACK,
-      'client-ca-file': `${PKI}/ca.crt`,
-      'etcd-cafile': `${PKI}/etcd/ca.crt`,
+      'client-ca-file': CLUSTER_CA,
+      'etcd-cafile': ETCD_CA,
       'etcd-certfile': `${pairPath('apiserver-etcd-client')}.crt`,
       'etcd-keyfile': `${pairPath('apiserver-etcd-client')}.key`,
       'etcd-servers': this.etcd.url,
@@ -69,8 +81,9 @@ export class ApiServer extends StaticPod {
       'kubelet-client-key': `${pairPath('apiserver-kubelet-client')}.key`,
       'proxy-client-cert-file': `${pairPath('front-proxy-client')}.crt`,
       'proxy-client-key-file': `${pairPath('front-proxy-client')}.key`,
+      'request-timeout': '100ms',
       'requestheader-allowed-names': 'front-proxy-client',
-      'requestheader-client-ca-file': `${PKI}/front-proxy-ca.crt`,
+      'requestheader-client-ca-file': FRONT_PROXY_CA,
       'requestheader-group-headers': 'X-Remote-Group',
       'requestheader-username-headers': 'X-Remote-User',
       'secure-port': this.port.port,
@@ -95,9 +108,8 @@ export class ApiServer extends StaticPod {
   /** The client's groups, if it has logged in. */
   private authenticate({ client, headers }: Request): string[] | undefined {
     if (!client) return undefined
-    if (isAccepted(client, this.host.cas.ca)) return subjectValues(client, 'O')
-    const isProxy =
-      isAccepted(client, this.host.cas['front-proxy-ca']) && subjectValues(client, 'CN').includes('front-proxy-client')
+    if (isAccepted(client, this.clientCas)) return subjectValues(client, 'O')
+    const isProxy = isAccepted(client, this.frontProxyCas) && subjectValues(client, 'CN').includes('front-proxy-client')
     return isProxy && headers['x-remote-user'] ? [headers['x-remote-group'] ?? []].flat() : undefined
   }
 }

@@ -1,5 +1,5 @@
 // kubeadm's certificates, with its subjects, names and usages. The keys are P-256, which is quick to make.
-import { type KeyObject, X509Certificate } from 'node:crypto'
+import { createPrivateKey, type KeyObject, X509Certificate } from 'node:crypto'
 import { DAY, YEAR } from '../../../lib/duration.js'
 import { certificateFromDer } from '../../../lib/x509/certificate.js'
 import { altName, extension, leafKeyUsage, notCa } from '../../../lib/x509/contents.js'
@@ -96,12 +96,21 @@ const issuedAt = (daysLeft: number): Date => new Date(Date.now() + daysLeft * DA
 
 export const hasExpired = (pem: string): boolean => Date.parse(new X509Certificate(pem).validTo) < Date.now()
 
-/** Whether a peer that trusts `ca` accepts the certificate now. It uses Node's parser, so that certlet does not judge itself. */
-export function isAccepted(pem: string | undefined, ca: Issuer, usage = CLIENT_AUTH): boolean {
+export const splitBundle = (bundle = ''): string[] =>
+  bundle.match(/-----BEGIN CERT[^-]+-----[^-]+-----END[^-]+-----\n?/g) ?? []
+
+/** Whether a peer that trusts `bundle` accepts the certificate now. It uses Node's parser, so that certlet does not judge itself. */
+export function isAccepted(pem: string | undefined, bundle: string | undefined, usage = CLIENT_AUTH): boolean {
   if (!pem) return false
   const certificate = new X509Certificate(pem)
   const isCurrent = Date.parse(certificate.validFrom) <= Date.now() && !hasExpired(pem)
-  return isCurrent && certificate.keyUsage?.includes(usage) !== false && certificate.verify(ca.certificate.publicKey)
+  const isIssuer = (ca: string): boolean => !hasExpired(ca) && certificate.verify(new X509Certificate(ca).publicKey)
+  return isCurrent && certificate.keyUsage?.includes(usage) !== false && splitBundle(bundle).some(isIssuer)
+}
+
+/** For a server to name in its handshake. Given the CAs themselves, OpenSSL would add them to the chain, as Go does not. */
+export function sameNamedCas(bundle: string | undefined, { key }: Pair): string[] {
+  return splitBundle(bundle).map((ca) => makeCa(createPrivateKey(key), { name: subjectValues(ca, 'CN').join() }).pem)
 }
 
 /** The values of one attribute, such as "CN", in a certificate's subject. */

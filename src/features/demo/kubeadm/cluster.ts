@@ -32,9 +32,10 @@ export class KubeadmCluster {
     for (const pod of this.members.flatMap((member) => member.pods)) {
       for (const listener of pod.listeners) await ports.assign(listener)
     }
-    const endpoint = this.controlPlanes[0]?.apiServer.url ?? ''
-    this.objects.install(endpoint)
-    for (const member of this.members) await member.install(endpoint)
+    const first = this.controlPlanes[0]?.apiServer
+    if (!first) return
+    for (const member of this.members) await member.install(first)
+    this.objects.install(first)
   }
 
   /** As after kubeadm's year has run out and the machines have rebooted: no kubelet starts, and so no static pod. */
@@ -46,7 +47,7 @@ export class KubeadmCluster {
   }
 
   async stop(): Promise<void> {
-    await Promise.allSettled(this.members.map((member) => member.stopPods()))
+    await Promise.allSettled(this.members.map((member) => member.close()))
   }
 
   private async makeControlPlane(member: Member): Promise<ControlPlane> {

@@ -1,7 +1,9 @@
+import { parse } from 'yaml'
+import { tryOr } from '../../../lib/errors.js'
 import type { Pair } from '../kubelet.js'
 import { LOOPBACK } from '../listener.js'
-import type { LeafName } from './certificates.js'
-import { KUBERNETES, PKI } from './files.js'
+import { type LeafName, splitBundle } from './certificates.js'
+import { CLUSTER_CA, KUBERNETES, PKI } from './files.js'
 import { httpListener } from './http.js'
 import { type Host, StaticPod } from './static-pod.js'
 
@@ -12,6 +14,8 @@ export class Controller extends StaticPod {
   readonly listeners = [this.health]
   protected readonly leaves: [LeafName]
   protected readonly mounts: string[]
+  protected override readonly bundles = [CLUSTER_CA]
+  private startedWith = ''
 
   constructor(
     host: Host,
@@ -27,8 +31,36 @@ export class Controller extends StaticPod {
     return this.pair(this.leaves[0])?.cert
   }
 
+  /** What a controller manager publishes in kube-root-ca.crt. */
+  get rootCas(): string | undefined {
+    return this.bundle(CLUSTER_CA)
+  }
+
+  /** Whether the kubelet must replace the pod. */
+  get isOutdated(): boolean {
+    return this.startedWith !== this.command().join()
+  }
+
+  /** A controller manager exits unless its signing file holds one certificate. */
+  override async start(): Promise<void> {
+    if (this.pid) return
+    const command = this.command()
+    this.startedWith = command.join()
+    const signingFile = /--cluster-signing-cert-file=([^,]+)/.exec(this.startedWith)?.[1]
+    if (!signingFile || splitBundle(this.host.files.readBundle(signingFile)).length < 2) await super.start()
+  }
+
+  /** A CA rotation edits this manifest. */
+  protected override command(): string[] {
+    return tryOr(super.command(), () => parse(this.host.files.read(this.manifestPath)).spec.containers[0].command)
+  }
+
   protected flags() {
-    const signing = { 'cluster-signing-cert-file': `${PKI}/ca.crt`, 'cluster-signing-key-file': `${PKI}/ca.key` }
+    const signing = {
+      'cluster-signing-cert-file': CLUSTER_CA,
+      'cluster-signing-key-file': `${PKI}/ca.key`,
+      'root-ca-file': CLUSTER_CA,
+    }
     return {
       'bind-address': LOOPBACK,
       ...(this.role === 'controller-manager' && signing),

@@ -5,7 +5,9 @@ import { PKI, pairPath } from './files.js'
 import { httpListener, type Reply, type Request } from './http.js'
 import { type Host, StaticPod } from './static-pod.js'
 
-/** A stand-in for one etcd member. It stores nothing. */
+export const ETCD_CA = `${PKI}/etcd/ca.crt`
+
+/** A stand-in for one etcd member. It stores nothing, and reads its CA only at its start. */
 export class Etcd extends StaticPod {
   readonly clients = this.port('etcd-server', (request) => this.answerClient(request))
   readonly peers = this.port('etcd-peer', (request) => this.answerPeer(request))
@@ -13,6 +15,7 @@ export class Etcd extends StaticPod {
   readonly listeners = [this.clients, this.peers, this.metrics]
   protected readonly leaves = ['etcd-server', 'etcd-peer'] as const
   protected readonly mounts = [`${PKI}/etcd`]
+  protected override readonly bundles = [ETCD_CA]
 
   constructor(
     host: Host,
@@ -32,13 +35,13 @@ export class Etcd extends StaticPod {
   hasQuorum(): boolean {
     const members = this.members()
     if (members.length === 1) return this.pid !== undefined
-    const connected = members.filter((etcd) => this.accepts(etcd.pair('etcd-peer')?.cert))
+    const connected = members.filter((etcd) => this.acceptsPeer(etcd) && etcd.acceptsPeer(this))
     return connected.includes(this) && connected.length > members.length / 2
   }
 
-  /** Whether a client with this certificate and this member would accept each other. */
-  connectsWith(client: string | undefined): boolean {
-    return this.accepts(client) && this.accepts(this.pair('etcd-server')?.cert, SERVER_AUTH)
+  /** Whether a client with this certificate and these CAs, and this member, would accept each other. */
+  connectsWith(client: string | undefined, trusted: string | undefined): boolean {
+    return this.accepts(client) && isAccepted(this.pair('etcd-server')?.cert, trusted, SERVER_AUTH)
   }
 
   protected flags() {
@@ -58,17 +61,25 @@ export class Etcd extends StaticPod {
       'peer-cert-file': `${pairPath('etcd-peer')}.crt`,
       'peer-client-cert-auth': 'true',
       'peer-key-file': `${pairPath('etcd-peer')}.key`,
-      'peer-trusted-ca-file': `${PKI}/etcd/ca.crt`,
-      'trusted-ca-file': `${PKI}/etcd/ca.crt`,
+      'peer-trusted-ca-file': ETCD_CA,
+      'trusted-ca-file': ETCD_CA,
     }
   }
 
-  private accepts(pem: string | undefined, usage?: string): boolean {
-    return isAccepted(pem, this.host.cas['etcd/ca'], usage)
+  private accepts(pem: string | undefined): boolean {
+    return isAccepted(pem, this.bundle(ETCD_CA))
+  }
+
+  private acceptsPeer(etcd: Etcd): boolean {
+    return this.accepts(etcd.pair('etcd-peer')?.cert)
   }
 
   private port(leaf: LeafName, handle: (request: Request) => Reply) {
-    return httpListener(handle, { pair: () => this.pair(leaf), admits: (client) => this.accepts(client) })
+    return httpListener(handle, {
+      pair: () => this.pair(leaf),
+      clientCas: () => this.bundle(ETCD_CA),
+      admits: (client) => this.accepts(client),
+    })
   }
 
   private answerClient({ path }: Request): Reply {

@@ -4,10 +4,11 @@ import { tryOr } from '../../../lib/errors.js'
 import { keyToPem } from '../../../lib/x509/keys.js'
 import { isMatching, type Pair } from '../kubelet.js'
 import type { Machine } from '../machine.js'
-import { type Cas, type LeafName, subjectValues } from './certificates.js'
+import { type Cas, type LeafName, splitBundle, subjectValues } from './certificates.js'
 
 export const KUBERNETES = '/etc/kubernetes'
 export const PKI = `${KUBERNETES}/pki`
+export const CLUSTER_CA = `${PKI}/ca.crt`
 const LOGIN = '/var/lib/kubelet/pki/kubelet-client-current.pem'
 const DATED_LOGIN = '/var/lib/kubelet/pki/kubelet-client-2020-01-01-00-00-00.pem'
 
@@ -56,7 +57,12 @@ export class KubeadmFiles {
     return pair && isMatching(pair) ? pair : undefined
   }
 
-  private read(path: string): string {
+  /** Undefined if the file is missing or holds no certificate. */
+  readBundle(path: string): string | undefined {
+    return splitBundle(tryOr('', () => this.read(path))).join('') || undefined
+  }
+
+  read(path: string): string {
     return readFileSync(this.machine.path(path), 'utf8')
   }
 

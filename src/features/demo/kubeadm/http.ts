@@ -4,6 +4,7 @@ import { text } from 'node:stream/consumers'
 import { TLSSocket } from 'node:tls'
 import { clientOf, type Pair } from '../kubelet.js'
 import { Listener } from '../listener.js'
+import { sameNamedCas } from './certificates.js'
 
 export interface Request {
   method: string
@@ -21,6 +22,8 @@ type Handler = (request: Request) => Reply
 interface TlsOptions extends Pick<ServerOptions, 'SNICallback'> {
   /** Asked at each connection. */
   pair(): Pair | undefined
+  /** The CAs that a handshake names as acceptable for clients. */
+  clientCas?(): string | undefined
   /** Whether a client with this certificate may connect at all. */
   admits?(client: string | undefined): boolean
 }
@@ -41,17 +44,20 @@ export function httpListener(handle: Handler, tls?: TlsOptions): Listener {
     const server = createHttpServer(serve)
     return new Listener((socket) => server.emit('connection', socket))
   }
-  let current: { cert: string; server: Server } | undefined
+  let current: { files: string; server: Server } | undefined
   return new Listener((socket) => {
     const pair = tls.pair()
     if (!pair) return void socket.destroy()
-    if (pair.cert !== current?.cert) current = { cert: pair.cert, server: tlsServer(pair, tls).on('request', serve) }
+    const ca = tls.clientCas?.()
+    const files = pair.cert + ca
+    if (files !== current?.files)
+      current = { files, server: tlsServer({ ...pair, ca: sameNamedCas(ca, pair) }, tls).on('request', serve) }
     current.server.emit('connection', socket)
   })
 }
 
-function tlsServer(pair: Pair, { SNICallback, admits }: TlsOptions): Server {
-  const server = createServer({ ...pair, SNICallback, requestCert: true, rejectUnauthorized: false })
+function tlsServer(files: ServerOptions, { SNICallback, admits }: TlsOptions): Server {
+  const server = createServer({ ...files, SNICallback, requestCert: true, rejectUnauthorized: false })
   return server.on('secureConnection', (socket) => admits?.(clientOf(socket)) === false && socket.destroy())
 }
 

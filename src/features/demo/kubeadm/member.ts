@@ -1,3 +1,6 @@
+import { type FSWatcher, watch } from 'node:fs'
+import { namesOf } from '../../../lib/collections.js'
+import { serialQueue } from '../../../lib/serial-queue.js'
 import { readTemplate } from '../../../lib/templates.js'
 import type { Pair } from '../kubelet.js'
 import { DEFAULT_CONFIG, KUBELET_CONFIG, type Machine } from '../machine.js'
@@ -6,7 +9,7 @@ import type { ApiServer } from './api-server.js'
 import { type Cas, hasExpired, isAccepted, issuePair, type LeafName, type Profile, profilesOf } from './certificates.js'
 import type { Controller } from './controller.js'
 import type { Etcd } from './etcd.js'
-import { KUBERNETES, KubeadmFiles, PKI, toYaml } from './files.js'
+import { CLUSTER_CA, KUBERNETES, KubeadmFiles, toYaml } from './files.js'
 import type { Host, StaticPod } from './static-pod.js'
 
 export interface ControlPlane {
@@ -33,7 +36,11 @@ export class Member implements Host {
   controlPlane: ControlPlane | undefined
   /** The URL of the cluster's first API server. */
   endpoint = ''
+  /** The API server that its kubelet logs in to. */
+  apiServer: ApiServer | undefined
   private kubeletLogin: Pair | undefined
+  private manifests: FSWatcher | undefined
+  private readonly inTurn = serialQueue()
 
   constructor(
     readonly node: SandboxNode,
@@ -55,12 +62,13 @@ export class Member implements Host {
 
   /** Whether its kubelet runs with a login that the cluster accepts. */
   get isLoggedIn(): boolean {
-    return this.node.kubelet.running !== undefined && isAccepted(this.kubeletLogin?.cert, this.cas.ca)
+    return this.node.kubelet.running !== undefined && isAccepted(this.kubeletLogin?.cert, this.apiServer?.clientCas)
   }
 
   /** Does what `kubeadm init` or `kubeadm join` does. The processes seem to have run for a while. */
-  async install(endpoint: string): Promise<void> {
-    this.endpoint = endpoint
+  async install(first: ApiServer): Promise<void> {
+    this.endpoint = first.url
+    this.apiServer = this.controlPlane?.apiServer ?? first
     this.files.writeCas(this.controlPlane !== undefined)
     for (const name of this.leafNames) await this.reissue(name)
     for (const pod of this.pods) pod.writeManifest()
@@ -70,6 +78,10 @@ export class Member implements Host {
     this.machine.processAge = 1800
     await this.node.kubelet.start()
     this.machine.processAge = 0
+    if (!this.controlPlane) return
+    this.manifests = watch(this.machine.path(`${KUBERNETES}/manifests`), () =>
+      this.inTurn(() => this.replaceEditedPod()),
+    )
   }
 
   /** Writes a new pair, dated before every process's start. */
@@ -92,6 +104,16 @@ export class Member implements Host {
     await this.node.kubelet.start()
   }
 
+  async close(): Promise<void> {
+    this.manifests?.close()
+    await this.inTurn(() => this.stopPods())
+  }
+
+  /** Whether its kubelet accepts this client. It reloads its CA file. */
+  accepts(client: string | undefined): boolean {
+    return isAccepted(client, this.files.readBundle(CLUSTER_CA))
+  }
+
   async stopPods(): Promise<void> {
     await Promise.all(this.pods.map((pod) => pod.stop()))
   }
@@ -99,7 +121,7 @@ export class Member implements Host {
   private configureKubelet(): void {
     const { kubelet } = this.node
     const config = {
-      authentication: { x509: { clientCAFile: `${PKI}/ca.crt` } },
+      authentication: { x509: { clientCAFile: CLUSTER_CA } },
       port: kubelet.listener.port,
       rotateCertificates: true,
       staticPodPath: `${KUBERNETES}/manifests`,
@@ -112,7 +134,8 @@ export class Member implements Host {
     kubelet.cluster = {
       readLogin: () => this.readLogin(),
       startStaticPods: () => this.startPods(),
-      accepts: (client) => isAccepted(client, this.cas.ca),
+      podNames: () => namesOf(this.pods),
+      accepts: (client) => this.accepts(client),
     }
   }
 
@@ -123,6 +146,13 @@ export class Member implements Host {
 
   private async startPods(): Promise<void> {
     for (const pod of this.pods) await pod.start()
+  }
+
+  private async replaceEditedPod(): Promise<void> {
+    const pod = this.controlPlane?.controllerManager
+    if (!pod?.isOutdated || !this.node.kubelet.running) return
+    await pod.stop()
+    await pod.start()
   }
 
   /** Only a running kubelet starts the process again. */

@@ -1,7 +1,7 @@
 import type { Pair } from '../kubelet.js'
 import type { Listener } from '../listener.js'
 import type { Machine } from '../machine.js'
-import type { Cas, LeafName } from './certificates.js'
+import type { LeafName } from './certificates.js'
 import { KUBERNETES, type KubeadmFiles, toYaml } from './files.js'
 
 /** The node that a static pod runs on. */
@@ -10,7 +10,6 @@ export interface Host {
   address: string
   machine: Machine
   files: KubeadmFiles
-  cas: Cas
 }
 
 /** A control plane's process: its manifest, its entry in /proc, its ports, and the certificates that it holds. */
@@ -27,7 +26,10 @@ export abstract class StaticPod {
   protected abstract readonly leaves: readonly LeafName[]
   /** The host's paths that its container sees. */
   protected abstract readonly mounts: readonly string[]
+  /** The CA files that it reads at its start. */
+  protected readonly bundles: readonly string[] = []
   private readonly held = new Map<LeafName, Pair | undefined>()
+  private readonly heldBundles = new Map<string, string | undefined>()
 
   constructor(
     readonly name: string,
@@ -51,11 +53,12 @@ export abstract class StaticPod {
       metadata,
       spec: { containers: [container], hostNetwork: true, volumes },
     }
-    this.host.files.write(`${KUBERNETES}/manifests/${this.name}.yaml`, toYaml(pod))
+    this.host.files.write(this.manifestPath, toYaml(pod))
   }
 
   async start(): Promise<void> {
     if (this.pid || !this.canStart() || !this.readLeaves()) return
+    for (const path of this.bundles) this.heldBundles.set(path, this.host.files.readBundle(path))
     await Promise.all(this.listeners.map((listener) => listener.open()))
     this.pid = this.firstPid + ++this.starts
     this.host.machine.addProcess(this.name, this.pid, this.command(), {})
@@ -80,7 +83,17 @@ export abstract class StaticPod {
     return this.held.get(name)
   }
 
-  private command(): string[] {
+  /** A CA file as the process holds it. If it is `reloaded`, a file that cannot be read leaves the last one in use. */
+  protected bundle(path: string, { reloaded = false } = {}): string | undefined {
+    if (reloaded) this.heldBundles.set(path, this.host.files.readBundle(path) ?? this.heldBundles.get(path))
+    return this.heldBundles.get(path)
+  }
+
+  protected get manifestPath(): string {
+    return `${KUBERNETES}/manifests/${this.name}.yaml`
+  }
+
+  protected command(): string[] {
     return [this.name, ...Object.entries(this.flags()).map(([flag, value]) => `--${flag}=${value}`)]
   }
 }
