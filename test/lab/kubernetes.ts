@@ -124,9 +124,10 @@ export async function startApiServer(): Promise<void> {
   await apiServerReady()
 }
 
-/** The end of each kubelet's log and of the calls that started it, to explain a failure. */
+/** The end of each kubelet's log, of the calls that started it, and of its static pods' logs, to explain a failure. */
 export async function kubeletLogs(nodes: Host[]): Promise<string> {
-  const tail = 'tail -v -n 30 /var/log/systemctl.log /var/log/kubelet.log 2>&1 | cut -c -300'
+  const tail = `{ tail -v -n 30 /var/log/systemctl.log /var/log/kubelet.log || :
+    find /var/log -path '*/pods/kube-system_*.log' -exec tail -v -n 8 {} +; } 2>&1 | cut -c -300`
   const logs = await Promise.all(nodes.map(async (node) => `--- ${node.name}\n${await node.sh(tail)}`))
   return logs.join('\n')
 }
