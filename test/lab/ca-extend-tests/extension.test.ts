@@ -5,8 +5,8 @@ import { CA_NAMES, type Cas, casOf, loginOf, manifestsOf } from '../ca/copies.js
 import {
   EXTEND,
   expectClusterOn,
+  fails,
   killOnChange,
-  operate,
   ROTATE,
   replacedCas,
   resetConnections,
@@ -38,7 +38,7 @@ async function expectExtended(years: number[]): Promise<void> {
 printLogsOnFailure(nodes)
 
 test('a CA that ends in minutes is extended with no failed request, and an earlier pod is reported', async () => {
-  await expire(nodes, '--cas-in=240')
+  await expire(nodes, '--cas-in=200')
   ;[ending, manifests] = [await casOf(plane), await manifestsOf([plane])]
   const clients = await startOldClients(plane, worker)
   const [files, servers] = [await filesOf(plane), await serverPids([plane])]
@@ -77,7 +77,7 @@ test('with every CA and certificate expired, a rotation is refused, and an exten
   await expire(nodes)
   await expect(kubectl('get', 'nodes')).rejects.toThrow(/refused|expired/)
   const files = await filesOf(plane)
-  expect(await operate(ROTATE)).toEqual({ exitCode: 1, output: expect.stringContaining('cluster ca extend') })
+  expect(await fails(ROTATE)).toContain('cluster ca extend')
   expect(await filesOf(plane)).toBe(files)
 
   await succeeds(EXTEND)

@@ -5,9 +5,9 @@ import { acceptedBy, frontProxyLogin, loginsFrom, presentLogins, whileFilingCsrs
 import {
   expectClusterOn,
   expectKeysGone,
+  fails,
   isVerifiedBy,
   killOnChange,
-  operate,
   ROTATE,
   replacedCas,
   stage,
@@ -25,7 +25,6 @@ const nodes = [host(1), host(2), host(3)]
 const [plane, worker, absentee] = nodes
 const workers = [worker, absentee]
 const BEGIN = `${ROTATE} --ca kubernetes`
-const namesAbsentee = { exitCode: 1, output: expect.stringContaining(absentee.name) }
 let [old, cas]: Cas[] = []
 let manifests: string[]
 let clients: OldClients
@@ -49,10 +48,10 @@ beforeAll(async () => {
 
 test('a worker that is off is listed and holds up only --finish; it works when it is back', async () => {
   const switchOn = await switchOff(absentee)
-  expect(await operate(BEGIN)).toEqual(namesAbsentee)
+  expect(await fails(BEGIN)).toContain(absentee.name)
   cas = await replacedCas(plane, old, ['kubernetes'])
   await expectClusterOn(cas, [plane], [worker], old)
-  expect(await operate(`${ROTATE} --finish`)).toEqual(namesAbsentee)
+  expect(await fails(`${ROTATE} --finish`)).toContain(absentee.name)
 
   await switchOn()
   await expectNodesBack([absentee], new Date())
@@ -87,7 +86,7 @@ test('--finish is killed in both its passes, and continued with no failed reques
   await clients.undisturbedBy(async () => {
     await killOnChange(`${ROTATE} --finish`, plane, 'pki/ca.crt')
     expect(await stage()).toBe('retiring')
-    expect((await operate(`${ROTATE} --abort`)).exitCode).toBe(1)
+    expect(await fails(`${ROTATE} --abort`)).toContain('--finish')
     await killOnChange(`${ROTATE} --finish`, plane, 'manifests/kube-controller-manager.yaml')
     await succeeds(`${ROTATE} --finish`)
   })
@@ -100,10 +99,10 @@ test('--compromised revokes the logins of all CAs in one run; a worker that was 
   expect(await acceptedBy(plane, leaked)).toEqual(Object.keys(leaked))
   const switchOn = await switchOff(absentee)
 
-  const rotate = () => operate(`${ROTATE} --compromised --force`)
+  const rotate = () => fails(`${ROTATE} --compromised --force`)
   const { result, csrs } = await whileFilingCsrs(plane, leaked.node, worker, rotate)
-  expect(result.output).toContain(absentee.name)
-  expect(result.output).toContain('added-later')
+  expect(result).toContain(absentee.name)
+  expect(result).toContain('added-later')
   const replaced = await replacedCas(plane, cas)
   await expectClusterOn(replaced, [plane], [worker])
 

@@ -18,6 +18,7 @@ import {
 import {
   expectClusterOn,
   expectKeysGone,
+  fails,
   isVerifiedBy,
   operate,
   ROTATE,
@@ -76,10 +77,9 @@ test('meanwhile the old logins work, and what they obtain by CSR does too', asyn
 
 test("--finish is refused until the operator's kubeconfig is updated", async () => {
   const files = await filesOf(plane)
-  const refusal = await operate(`${ROTATE} --finish`, operator)
-  expect(refusal).toEqual({ exitCode: 1, output: expect.stringContaining('cluster kubeconfig') })
+  expect(await fails(`${ROTATE} --finish`, operator)).toContain('cluster kubeconfig')
   expect(await filesOf(plane)).toBe(files)
-  await succeeds(`cluster kubeconfig --update ${through(plane)}`, operator)
+  await succeeds(`cluster kubeconfig --update ${operator.KUBECONFIG} ${through(plane)}`, operator)
 })
 
 test('--finish drops the old CA and its key with no failed request, and lists the earlier pod', async () => {

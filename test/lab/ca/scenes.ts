@@ -43,6 +43,12 @@ export async function succeeds(line: string, env = {}): Promise<string> {
   return output
 }
 
+export async function fails(line: string, env = {}): Promise<string> {
+  const { exitCode, output } = await operate(line, env)
+  expect(exitCode, line).toBeGreaterThan(0)
+  return output
+}
+
 export const stage = async (): Promise<string | undefined> =>
   (await certlet.json(`cluster status ${through(host(1))}`)).caRotation?.stage
 
