@@ -50,8 +50,10 @@ function keyEditsFor(pki: NodePki, targets: readonly CaTarget[]): KeyEdit[] {
   )
 }
 
-function refuseUnreadableCopy({ caCopies }: NodePki, target: CaTarget): void {
-  const problem = caCopies.find((copy) => copy.name === target.name && copy.readBy.length > 0 && copy.problem)?.problem
+/** A damaged leftover that nothing reads, such as an old bootstrap-kubelet.conf, is no obstacle. */
+function refuseUnreadableCopy({ caCopies, leaves }: NodePki, target: CaTarget): void {
+  const isInUse = ({ path, readBy }: CaCopy): boolean => readBy.length > 0 || leaves.some((leaf) => leaf.path === path)
+  const problem = caCopies.find((copy) => copy.name === target.name && copy.problem && isInUse(copy))?.problem
   if (!problem) return
   const hint = 'Restore it from a backup, or copy it from another node. Then run this again.'
   throw new CertletError('unreadable-ca', problem, hint)

@@ -83,7 +83,7 @@ draft_embedded_ca() {
     edit_draft -v fields=certificate-authority -v "places=$ca_places" -v "certificates=$2" "$embedded_scan$embedded_ca_edit"
 }
 
-# --- The manifest. It is edited here, because the values of its environment never leave the node.
+# --- The manifest. It is edited here, because the operator has it with the values of its environment hidden.
 
 # shellcheck disable=SC2016
 line_edit='BEGIN { RS = "\001" }

@@ -1,4 +1,4 @@
-# Finds and replaces the pair that a kubeconfig embeds. Every other byte of the file stays, and no key leaves the node.
+# Finds the values that a kubeconfig embeds, and replaces its pair. Every other byte of the file stays, and no key leaves the node.
 
 # The file is one record, so its line ends stay. next_value finds the next value of a FIELD-data outside a comment, and
 # splits the text up to its end into before, field, separator and value. By default, the fields are those of a pair.

@@ -71,10 +71,11 @@ const sharesKubeconfig = ({ storage }: Leaf, edit: CaEdit): boolean =>
   storage.kind === 'embedded' && storage.kubeconfig === pathOfEdit(edit)
 
 function expectFiles(leaves: readonly Leaf[], caEdits: readonly CaEdit[]): ShellCall[] {
-  const caPaths = caEdits.filter(({ kind }) => kind !== 'manifest').map(pathOfEdit)
+  const leafPaths = leaves.flatMap(pathsOf)
+  const caPaths = new Set(caEdits.filter(({ kind }) => kind !== 'manifest').map(pathOfEdit))
   return [
     ['check_previous_format'],
-    ['expect_distinct', ...new Set([...leaves.flatMap(pathsOf), ...caPaths])],
+    ['expect_distinct', ...leafPaths, ...[...caPaths].filter((path) => !leafPaths.includes(path))],
     ...leaves.map(expectLeaf),
     ...caEdits.flatMap(expectEditable),
   ]

@@ -36,7 +36,7 @@ export const FILES_SHELL: Shell = {
       'Copy it from another control plane, or run: certlet cluster ca rotate',
     ],
     'same-file': (paths) => [
-      `${paths} are one file, by way of a link, and cannot hold two new pairs`,
+      `${paths} are one file, by way of a link, and cannot get two new contents`,
       'Replace the link with a copy, then run this again.',
     ],
     'among-manifests': (path) => [

@@ -2,13 +2,13 @@
 import { CertletError } from '../../../lib/errors.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { keptCertificatePath, keptKeyPath } from '../ca/record.js'
-import { type CaTarget, concerns } from '../ca/targets.js'
+import { type CaTarget, concerns, targetFor } from '../ca/targets.js'
 import type { CsrSigner, ManifestEdit, NodePki } from '../model.js'
 import { isKeptFile, SigningManifest } from './signing-flags.js'
 
 /** Those that the manifest points at another file than the targets ask for. A signer with a CA of its own is left alone. */
 export function wrongCsrSigners(pki: NodePki, targets: readonly CaTarget[]): CsrSigner[] {
-  const target = targets.find(({ name }) => name === 'ca')
+  const target = targetFor(targets, 'ca')
   if (!target) return []
   const wanted = target.csrSigner && keptCertificatePath(pki, target.csrSigner)
   return (pki.csrSigning?.signers ?? []).filter(({ certificatePath, certificates }) => {
@@ -22,7 +22,7 @@ export function manifestEditsFor(pki: NodePki, targets: readonly CaTarget[]): Ma
   if (wrong.length === 0) return []
   if (!pki.csrSigning?.manifest) throw notStaticPod()
   const { path, text } = pki.csrSigning.manifest
-  const target = targets.find(({ name }) => name === 'ca')
+  const target = targetFor(targets, 'ca')
   const files = wrong.flatMap(({ flagPrefix }) => filesByFlag(pki, flagPrefix, target?.csrSigner))
   const after = files.reduce((manifest, [flag, file]) => manifest.withFile(flag, file), new SigningManifest(path, text))
   const signers = pki.csrSigning.signers.map((signer) => {

@@ -84,6 +84,14 @@ test('what cannot be changed is refused, but only when something must change', (
   expect(() => caEditsFor(unreadable, STAGES.extended)).toThrow('/x is missing')
   expect(caEditsFor(unreadable, STAGES.aborted)).toEqual([])
 
+  const damaged = (path) =>
+    controlPlane({
+      caCopies: [copy([OLD]), copy([], { path, problem: `${path} is damaged` })],
+      leaves: [{ path: '/admin.conf' }],
+    })
+  expect(() => caEditsFor(damaged('/admin.conf'), STAGES.extended)).toThrow('/admin.conf is damaged')
+  expect(caEditsFor(damaged('/bootstrap-kubelet.conf'), STAGES.extended)).toHaveLength(1)
+
   const shared = controlPlane()
   shared.cas.push({ ...shared.cas[0], name: 'etcd-ca' })
   expect(() => caEditsFor(shared, STAGES.publishing)).toThrow('one CA serves as both ca and etcd-ca')

@@ -58,19 +58,18 @@ describe.for(SHELLS.map((shell) => ({ shell })))('in $shell', ({ shell }) => {
   })
 })
 
-test("Kubespray's folder with two names is edited once, a link stays one, and a hard link gets the CA too", async () => {
+test("Kubespray's folder with two names is edited once, and a link stays one", async () => {
   const SSL = `${ETC}/ssl`
   const { write, read, path, inspect, bringTo } = await caScene({ folder: SSL })
   symlinkSync('ssl', path(PKI))
   write(`${ETC}/manifests/kube-apiserver.yaml`, manifestText(SSL).replaceAll('controller-manager', 'apiserver'))
   renameSync(path(`${SSL}/ca.crt`), path(`${SSL}/root.crt`))
   symlinkSync('root.crt', path(`${SSL}/ca.crt`))
-  linkSync(path(`${SSL}/root.crt`), path(`${ETC}/hard.crt`))
   write(KUBELET_CONFIG, clientCaIn(`${PKI}/root.crt`))
-  write(`${ETC}/kubelet.conf`, kubeconfigText(clusterEntry('main', 'certificate-authority: hard.crt')))
+  write(`${ETC}/kubelet.conf`, kubeconfigText(clusterEntry('main', 'certificate-authority: pki/ca.crt')))
 
   await bringTo(STAGES.reissuing)
-  expect([read(`${SSL}/root.crt`), read(`${ETC}/hard.crt`)]).toEqual([NEW.pem + OLD.pem, NEW.pem + OLD.pem])
+  expect(read(`${SSL}/root.crt`)).toBe(NEW.pem + OLD.pem)
   expect(lstatSync(path(`${SSL}/ca.crt`)).isSymbolicLink()).toBe(true)
   const pki = await inspect()
   expect(caEditsFor(pki, STAGES.reissuing)).toEqual([])
@@ -98,18 +97,20 @@ test('signing files of another name follow the CA, also when kubeadm rewrites th
   ])
 })
 
-test("a worker's copies are its kubeconfig and the CA that it joined with", async () => {
-  const { write, read, bringTo } = await caScene()
+test("a worker's copies are its kubeconfig, the CA that it joined with, and a hard link to that", async () => {
+  const { write, read, path, bringTo } = await caScene()
+  linkSync(path(`${PKI}/ca.crt`), path(`${ETC}/hard.crt`))
+  write(KUBELET_CONFIG, clientCaIn(`${ETC}/hard.crt`))
   write(`${ETC}/kubelet.conf`, kubeconfigText())
   await bringTo(STAGES.extended, 'worker')
-  expect(read(`${PKI}/ca.crt`)).toBe(EXTENDED.pem)
+  expect([`${PKI}/ca.crt`, `${ETC}/hard.crt`].map(read)).toEqual([EXTENDED.pem, EXTENDED.pem])
   expect(read(`${ETC}/kubelet.conf`)).toBe(kubeconfigText(clusterEntry('main', embeddingCa(EXTENDED))))
 })
 
 test('a failed proof puts every file back', async () => {
   const { files, inspect, edit } = await caScene()
   const before = withoutStore(files()).etc
-  await expect(edit(await inspect(), STAGES.reissuing, { change: failingProof })).rejects.toThrow('not proven')
+  expect((await edit(await inspect(), STAGES.reissuing, { change: failingProof })).state).toBe('undone')
   expect(withoutStore(files()).etc).toEqual(before)
 })
 
