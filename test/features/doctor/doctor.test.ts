@@ -129,6 +129,7 @@ test('a renewer is judged by its Lease', async () => {
   kubeletConfig(true)
   const cases = [
     [lease({ version: '1' }), [], ['ok']],
+    [lease({ paused: 'overlap' }), [], ['advice']],
     [lease({ failures: '2', error: 'busy' }), [], ['advice']],
     [lease({ failures: '3', error: 'busy', overdue: 'loopback' }), ['renewer-failing', 'renewer-needs-operator'], []],
     [lease({}, '2020-01-01T00:00:00Z'), ['renewer-stopped'], []],

@@ -13,16 +13,17 @@ export function caRemedyContextOf(members: readonly Member[], cas: CaState) {
   return {
     caRotation: cas.record?.rotation,
     unfinishedExtensions: unfinishedExtensionsOf(cas),
-    extendableCas: extendableCasOf(members),
+    extendableCas: extendableCasOf(members, cas),
   }
 }
 
-/** The fingerprints of the self-signed CAs whose key a control plane has. */
-function extendableCasOf(members: readonly Member[]): string[] {
-  return members
-    .flatMap(({ pki }) => pki.cas)
-    .filter(({ key, certificates: [signer] }) => key?.matches && isSelfIssued(signer))
-    .map(({ certificates: [signer] }) => signer.fingerprint)
+/** The fingerprints of the self-signed CAs whose key a control plane has. In a rotation it has both CAs' keys. */
+function extendableCasOf(members: readonly Member[], { record }: CaState): string[] {
+  const signers = members.flatMap(({ pki }) =>
+    pki.cas.flatMap(({ key, certificates }) => (key?.matches ? certificates[0] : [])),
+  )
+  const rotating = record?.rotation?.cas.flatMap(({ from, to }) => [from, to]) ?? []
+  return [...signers, ...rotating].filter(isSelfIssued).map(({ fingerprint }) => fingerprint)
 }
 
 function extendCommand(names: readonly string[], { accessFlags }: RemedyContext, lifetimeFlag = ''): string {

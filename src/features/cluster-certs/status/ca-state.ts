@@ -4,7 +4,7 @@ import type { Certificate } from '../../../lib/x509/certificate.js'
 import type { Member } from '../access/member.js'
 import type { CaChange, CaRecord } from '../ca/record.js'
 import { caRecordOf } from '../ca/store.js'
-import { type CaTarget, targetsOf } from '../ca/targets.js'
+import { type CaTarget, casOfTarget, concerns, targetsOf } from '../ca/targets.js'
 import { clusterCasOf } from '../lookup.js'
 
 export interface CaState {
@@ -26,27 +26,24 @@ export function caStateOf(members: readonly Member[]): CaState {
   const record = caRecordOf(members)
   const targets = targetsOf(record)
   const target = targets.find(({ name }) => name === 'ca')
-  return { record, targets, target, known: [...clusterCasOf(members), ...(target ? casOf(target) : [])] }
+  return { record, targets, target, known: [...clusterCasOf(members), ...(target ? casOfTarget(target) : [])] }
 }
 
 export const unfinishedExtensionsOf = ({ record }: CaState): CaChange[] =>
   record?.changes.filter(({ kind, publishedAt }) => kind === 'extended' && !publishedAt) ?? []
 
-const trustedBy = ({ signer, alsoTrusted }: CaTarget): Certificate[] => [signer, ...alsoTrusted]
-const casOf = (target: CaTarget): Certificate[] => [...trustedBy(target), ...target.dropped]
-
 /** One of the cluster's CAs, signed by the one before it. It ends with that one, and nothing renews it. */
 export const isCrossCertificate = (certificate: Certificate, targets: readonly CaTarget[]): boolean =>
-  certificate.isCa && !isSelfIssued(certificate) && targets.flatMap(casOf).some((ca) => isSameCa(ca, certificate))
+  certificate.isCa && !isSelfIssued(certificate) && targets.some((target) => concerns(target, certificate))
 
 /** It was retired, or has been extended since. */
 export const isOutdated = (ca: Certificate, target: CaTarget): boolean =>
   target.dropped.some((dropped) => isSameCa(dropped, ca)) ||
-  trustedBy(target).some((trusted) => isSameCa(trusted, ca) && trusted.notAfter > ca.notAfter)
+  [target.signer, ...target.alsoTrusted].some((trusted) => isSameCa(trusted, ca) && trusted.notAfter > ca.notAfter)
 
 /** For a client's bundle: the outdated CA that it relies on. An old one beside the present one does no harm. */
 export function outdatedCaOf(bundle: readonly Certificate[], target: CaTarget | undefined): Certificate | undefined {
   if (!target) return undefined
-  const own = bundle.filter((ca) => casOf(target).some((known) => isSameCa(known, ca)))
+  const own = bundle.filter((ca) => concerns(target, ca))
   return own.every((ca) => isOutdated(ca, target)) ? own[0] : undefined
 }

@@ -11,6 +11,8 @@ import { renewCommand, updateCommand } from './remedy.js'
 import type { ClusterStatus, StatusRow } from './report.js'
 import { readClusterStatus } from './status.js'
 
+const FROM_DROPPED = 'from the CA that is to be dropped'
+
 export interface Dependent {
   /** A node, or a file. */
   name: string
@@ -41,7 +43,7 @@ export function dependentsIn(status: ClusterStatus, cas: readonly Certificate[])
     ...unseenDependents(status),
     ...[...groupBy(leaves, ({ node }) => node)].map(([node, rows]) => ({
       name: node,
-      reason: `still has ${listed(namesOf(rows), 3)} from that CA`,
+      reason: `still has ${listed(namesOf(rows), 3)} ${FROM_DROPPED}`,
       remedy: renewCommand(status, { names: [node] }),
     })),
     ...signed.flatMap((row) => fileDependent(row, status)),
@@ -63,8 +65,8 @@ function unseenDependents({ unseen, clusterError }: ClusterStatus): Dependent[] 
 
 function fileDependent({ kind, node, path, certificate }: StatusRow, status: ClusterStatus): Dependent[] {
   if (kind === 'kubeconfig' && certificate)
-    return [{ name: path, reason: 'has a login from that CA', remedy: updateCommand(path, certificate, status) }]
+    return [{ name: path, reason: `has a login ${FROM_DROPPED}`, remedy: updateCommand(path, certificate, status) }]
   if (kind !== 'other') return []
   const remedy = 'replace it with the tool that made it, or delete it if nothing reads it'
-  return [{ name: `${node}:${path}`, reason: 'has a certificate from that CA', remedy }]
+  return [{ name: `${node}:${path}`, reason: `has a certificate ${FROM_DROPPED}`, remedy }]
 }

@@ -14,7 +14,6 @@ import type { StatusRow } from './report.js'
 type Pods = readonly OldPod<EarlierRoot>[] | CertletError
 
 const POD_ROW = { node: '', name: 'kube-root-ca.crt', kind: 'pod', cause: 'old-pod' } as const
-const RESTART = 'Restart them when you can.'
 
 /** It asks nothing of a cluster whose kubernetes CA certlet has never changed. */
 export async function readOldPods(
@@ -38,7 +37,7 @@ export function judgePods(pods: Pods, now: Date): { rows: StatusRow[]; warnings:
   }
   const rows = pods.flatMap(({ name, held }) => podRow(name, held, now) ?? [])
   const others = pods.length - rows.length
-  const warning = `${plural(others, 'pod')} from before the CA's rotation may still trust the old key. ${RESTART}`
+  const warning = `${plural(others, 'pod')} from before the CA's rotation may trust the old key until restarted`
   return { rows, warnings: others > 0 ? [warning] : [] }
 }
 

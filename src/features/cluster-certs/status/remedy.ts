@@ -87,7 +87,7 @@ function causeRemedies(rows: readonly StatusRow[], context: RemedyContext) {
   return (row: StatusRow): string | undefined => {
     const { kind, cause, status, node } = row
     if (cause === 'missing') return WRITE_ADMIN_CONF
-    if (kind === 'pod') return status === 'unchecked' ? 'let this user list pods, or run this again' : RESTART_PODS
+    if (kind === 'pod') return status === 'unchecked' ? 'run this again once the pods can be listed' : RESTART_PODS
     if (kind === 'kubeconfig' && cause) return kubeconfigRemedy(row, rows, context)
     if (kind === 'ca-copy' || isBehind(row)) return unfinished ?? renew
     // Its leaves fail because of its outdated CA.

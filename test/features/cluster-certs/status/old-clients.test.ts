@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest'
 import { earlierRootsOf } from '../../../../src/features/cluster-certs/ca/store.js'
 import { targetsOf } from '../../../../src/features/cluster-certs/ca/targets.js'
+import { caRemedyContextOf } from '../../../../src/features/cluster-certs/status/ca-remedy.js'
 import { outdatedCaOf } from '../../../../src/features/cluster-certs/status/ca-state.js'
 import { dependentsIn } from '../../../../src/features/cluster-certs/status/dependents.js'
 import { clusterStatusMetrics } from '../../../../src/features/cluster-certs/status/metrics.js'
@@ -11,6 +12,7 @@ import {
   withoutCrossCertificate,
 } from '../../../../src/features/cluster-certs/status/old-clients.js'
 import { podsStartedBefore } from '../../../../src/features/cluster-certs/status/pods.js'
+import { repairsFor } from '../../../../src/features/cluster-certs/status/remedy.js'
 import { clusterStatusText } from '../../../../src/features/cluster-certs/status/text.js'
 import { DAY, SECOND } from '../../../../src/lib/duration.js'
 import { CertletError } from '../../../../src/lib/errors.js'
@@ -110,6 +112,15 @@ test.each([
 ])("a client's bundle with %s", (_, change, bundle, outdated) => {
   const held = bundle.map(({ certificate }) => certificate)
   expect(outdatedCaOf(held, after(change).target)).toBe(outdated?.certificate)
+})
+
+test('the old CA of an open rotation, in its last year, leads to --finish', () => {
+  const open = { stage: 'overlap', path: 'cross-signed', cas: [changeOf('rotated', first, next)] }
+  const context = statusOf([], caRemedyContextOf([], { record: { changes: [], rotation: open } }))
+  const rows = [
+    { node: 'cp', name: 'ca', kind: 'ca', path: '/ca.crt', status: 'expiring', certificate: first.certificate },
+  ]
+  expect(repairsFor(rows, context)).toMatchObject([{ remedy: 'certlet cluster ca rotate --finish' }])
 })
 
 test('what depends on a CA is listed with its remedy', () => {
