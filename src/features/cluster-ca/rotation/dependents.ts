@@ -19,7 +19,7 @@ export async function refuseWhileNeeded(
   const which = side === 'from' ? 'old' : 'new'
   if (startsPodsWithLoginOf(run, dropped)) {
     const cause = `certlet reaches the nodes with a login from the ${which} CA, and would lock itself out`
-    const hint = `Run certlet cluster kubeconfig --update${run.context.accessFlags ?? ''}, and then this again.`
+    const hint = `Run certlet cluster kubeconfig --update FILE${run.context.accessFlags ?? ''}, and then this again.`
     throw new CertletError('ca-still-needed', cause, hint)
   }
   if (run.dependents.length === 0 || run.options.force) return
@@ -27,7 +27,7 @@ export async function refuseWhileNeeded(
   throw new CertletError(
     'ca-still-needed',
     cause,
-    'Mend each as listed, and run this again. --force goes on without them.',
+    'Mend each as listed below, and run this again. --force goes on without them.',
   )
 }
 

@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto'
 import { isAborting, isBeforeReissue } from '../../../core/ca-rotation/stages.js'
 import { day, listed, plural } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import { type CaPair, type ClusterRotation, findOldAdminCopies, podsStartedBefore } from '../../cluster-certs/index.js'
+import { type ClusterRotation, findOldAdminCopies, podsStartedBefore } from '../../cluster-certs/index.js'
 import { accessToReview } from '../published/review.js'
 import { clusterPairOf } from './record.js'
 import type { RotationRun } from './run.js'
@@ -20,11 +20,10 @@ export async function addNotices(run: RotationRun, rotation: ClusterRotation): P
   if (pair && isForward) {
     run.notice(`kubeadm join now takes: --discovery-token-ca-cert-hash ${caCertHashOf(pair.to)}`)
     if (now?.stage === 'overlap') {
-      const update = `certlet cluster kubeconfig --update${context.accessFlags ?? ''}`
+      const update = `certlet cluster kubeconfig --update FILE${context.accessFlags ?? ''}`
       run.notice(`Logins from the old CA work until --finish. Replace yours with: ${update}`)
     }
-    const publishedAt = (now ?? record?.changes.find(({ name }) => name === 'ca'))?.publishedAt
-    if (publishedAt) await addPods(run, pair, new Date(publishedAt))
+    await addPods(run, rotation)
     if (!now) run.notice(TOKENS_STAY)
   }
   if (rotation.path === 'compromised' && !context.dryRun) run.review = await accessToReview(controlPlanes.api)
@@ -37,13 +36,18 @@ export const caCertHashOf = ({ publicKey }: Certificate): string =>
     .update(publicKey.export({ type: 'spki', format: 'der' }))
     .digest('hex')}`
 
-async function addPods(run: RotationRun, { toChain: [cross] }: CaPair, publishedAt: Date): Promise<void> {
-  run.stalePods = await podsStartedBefore(run.controlPlanes.api, publishedAt)
+export async function addPods(run: RotationRun, rotation: ClusterRotation): Promise<void> {
+  const { record, controlPlanes } = run
+  const pair = clusterPairOf(rotation)
+  const publishedAt = (record?.rotation ?? record?.changes.find(({ name }) => name === 'ca'))?.publishedAt
+  if (!pair || !publishedAt) return
+  const [cross] = pair.toChain
+  run.stalePods = await podsStartedBefore(controlPlanes.api, new Date(publishedAt))
   if (run.stalePods.length === 0) return
   const pods = `${plural(run.stalePods.length, 'pod')} from before the rotation may know only the old CA: ${listed(run.stalePods)}.`
   run.notice(
     cross
-      ? `${pods} They work while the API server sends the cross-certificate, until ${day(cross.notAfter)} at the latest, and trust the old key until they are restarted.`
-      : `${pods} They reject the API server until they are restarted.`,
+      ? `${pods} Such a pod works while the API server sends the cross-certificate, until ${day(cross.notAfter)} at the latest, and trusts the old key until it is restarted.`
+      : `${pods} Such a pod rejects the API server until it is restarted.`,
   )
 }

@@ -20,10 +20,10 @@ export function clusterRotationReport({ run, plan, error }: RotateResult): Repor
   const failed = nodes.failed === true || error !== undefined || isStopped
   const notices = [...run.notices]
   const details = [
-    ...dependents.flatMap(({ name, reason, remedy }) => [noticeLine(`${name} ${reason}`), `  ${printable(remedy)}`]),
     ...notices.map(noticeLine),
     ...reviewLines(review),
     ...(error ? [errorLines(error.message, error.hint)] : []),
+    ...dependents.flatMap(({ name, reason, remedy }) => [noticeLine(`${name} ${reason}`), `  ${printable(remedy)}`]),
   ]
   const summary = status ? `The rotation is at the stage "${status.stage}": ${status.detail}.` : endSummary(run)
   const lines = context.dryRun

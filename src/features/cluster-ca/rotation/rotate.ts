@@ -17,7 +17,7 @@ import { chooseCas, requireAllControlPlanes } from '../choose.js'
 import { distributeKeys } from '../keys/distribute.js'
 import { makeCas } from '../keys/make.js'
 import { refuseWhileNeeded } from './dependents.js'
-import { addNotices } from './notices.js'
+import { addNotices, addPods } from './notices.js'
 import { type Outline, outageWarning, plannedSteps } from './plan.js'
 import { newRotation } from './record.js'
 import { refuseCompromisedByPod, refuseLateAbort, refuseOtherCas, refuseToBegin } from './refusals.js'
@@ -76,6 +76,7 @@ async function begin(
   run.notice(...notices)
   const outline = { ...newRotation([], compromised), cas }
   await checkControlPlanes(run, discovery, outline)
+  warnOfOutage(run, outline)
   if (context.dryRun) return preview(run, outline, lifetimeMs)
   const rotation = newRotation(await makeCas(members, namesOf(cas), lifetimeMs), compromised)
   return advance(run, rotation, rotation.stage)
@@ -92,8 +93,12 @@ async function proceed(
   await checkControlPlanes(run, discovery, { ...rotation, stage })
   if (stage === 'retiring' && rotation.stage !== stage) {
     const error = await refuseWhileNeeded(run, rotation, 'from').then(() => undefined, asCertletError)
-    if (error) return withNotices(run, rotation, error)
+    if (error) {
+      await addPods(run, rotation)
+      return { run, error }
+    }
   }
+  warnOfOutage(run, { ...rotation, stage })
   if (!run.context.dryRun) return advance(run, rotation, stage)
   await addNotices(run, rotation)
   return preview(run, { ...rotation, stage })
@@ -114,6 +119,9 @@ async function checkControlPlanes(run: RotationRun, discovery: Discovery, outlin
   const names = namesOf(outline.cas)
   await requireAllControlPlanes(controlPlanes, discovery, names)
   if (!hasOverlap(outline)) refuseCompromisedByPod(context, controlPlanes.members)
+}
+
+function warnOfOutage({ context, controlPlanes }: RotationRun, outline: Outline): void {
   const warning = outageWarning(controlPlanes.members, outline)
   if (warning) context.progress.warn(warning)
 }

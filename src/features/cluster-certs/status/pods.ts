@@ -4,6 +4,7 @@ import { MINUTE } from '../../../lib/duration.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
 import { at, listAt, textAt } from '../../../lib/kube/json.js'
 import { printable } from '../../../lib/text.js'
+import { isConnectionName } from '../../../lib/transport/pod/objects.js'
 
 const ROOT_CA = 'kube-root-ca.crt'
 const LIVE_PODS = `/api/v1/pods?fieldSelector=${encodeURIComponent('status.phase!=Succeeded,status.phase!=Failed')}`
@@ -29,6 +30,8 @@ export function podsHolding<Held>(
   replacedAt: (one: Held) => Date,
 ): Promise<OldPod<Held>[]> {
   return api.list(LIVE_PODS, (pod) => {
+    // It ends with the command that started it.
+    if (isConnectionName(textAt(pod, 'metadata', 'name') ?? '')) return undefined
     const name = printable(`${textAt(pod, 'metadata', 'namespace')}/${textAt(pod, 'metadata', 'name')}`)
     const held = earlier.filter((one) => readRootCaBefore(pod, replacedAt(one)))
     return held.length > 0 ? { name, held } : undefined
