@@ -1,4 +1,5 @@
 // Control planes that are only a folder of files, and that record all that passes between them and the operator.
+import { createPrivateKey } from 'node:crypto'
 import { readdirSync, readFileSync } from 'node:fs'
 import { connectTo } from '../../../support/local-node.js'
 import { CA_EXTENSIONS } from '../../../support/openssl.js'
@@ -41,4 +42,13 @@ export async function controlPlane(
     traffic,
     kept: () => readdirSync(root + KEPT).sort(),
   }
+}
+
+/** A key's private numbers, as they would show in hex and in base64 at each of its three alignments. */
+export function tracesOf(pem) {
+  const { d, p, q } = createPrivateKey(pem).export({ format: 'jwk' })
+  return [d, p, q].filter(Boolean).flatMap((number) => {
+    const secret = Buffer.from(number, 'base64url')
+    return [secret.toString('hex'), ...[0, 1, 2].map((skip) => secret.subarray(skip, skip + 24).toString('base64'))]
+  })
 }

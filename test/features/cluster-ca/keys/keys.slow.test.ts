@@ -19,7 +19,7 @@ import { kubeadmCluster } from '../../../support/kubeadm.js'
 import { connectTo } from '../../../support/local-node.js'
 import { opensslCertificate, opensslKey, opensslVerify } from '../../../support/openssl.js'
 import { PKI } from '../../cluster-certs/issue-fixtures.js'
-import { controlPlane, KEPT, oldKubeadmCa } from './fixtures.js'
+import { controlPlane, KEPT, oldKubeadmCa, tracesOf } from './fixtures.js'
 
 const KUBECTL = `${process.env.KUBERNETES_BIN ?? '/opt/kubernetes/bin'}/kubectl`
 
@@ -60,6 +60,13 @@ it.each(['rsa2048', 'p256', 'p384'])(
     }
     const [middle, last] = [await rotate(), await rotate()]
     expect(describeKey(last.to.publicKey)).toBe(describeKey(extended.publicKey))
+
+    const traffic = members
+      .flatMap((member) => member.traffic)
+      .join('')
+      .replace(/\s/g, '')
+    const keys = [old.key, ...[middle, last].map(({ to }) => second.read(keptKeyPath(second.pki, to)))]
+    expect(keys.flatMap(tracesOf).filter((trace) => traffic.includes(trace))).toEqual([])
 
     const earlier = serverOf(old)
     const later = serverOf({ pem: last.to.pem, key: second.read(keptKeyPath(second.pki, last.to)) })

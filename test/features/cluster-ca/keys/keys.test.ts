@@ -1,4 +1,3 @@
-import { createPrivateKey } from 'node:crypto'
 import { existsSync, readdirSync, statSync } from 'node:fs'
 import { describe, expect, it } from 'vitest'
 import { distributeKeys } from '../../../../src/features/cluster-ca/keys/distribute.js'
@@ -13,7 +12,7 @@ import { parseCertificates } from '../../../../src/lib/x509/certificate.js'
 import { connectionLost, SHELLS } from '../../../support/local-node.js'
 import { openssl, opensslCertificate, opensslText, opensslVerify, tryOpenssl } from '../../../support/openssl.js'
 import { makeCa, PKI } from '../../cluster-certs/issue-fixtures.js'
-import { controlPlane, KEPT, oldKubeadmCa } from './fixtures.js'
+import { controlPlane, KEPT, oldKubeadmCa, tracesOf } from './fixtures.js'
 
 const old = oldKubeadmCa()
 const other = makeCa({ subject: '/CN=other' })
@@ -27,12 +26,6 @@ async function maker(options = {}) {
   member.write(keptKeyPath(member.pki, pair.to), other.key)
   member.pki.keptKeys = [keptNameOf(pair.to)]
   return member
-}
-
-/** The private number, as it would show in hex and in base64 at each of its three alignments. */
-function tracesOf(pem) {
-  const secret = Buffer.from(createPrivateKey(pem).export({ format: 'jwk' }).d, 'base64url')
-  return [secret.toString('hex'), ...[0, 1, 2].map((skip) => secret.subarray(skip, skip + 24).toString('base64'))]
 }
 
 describe('extendedCa', () => {
