@@ -9,6 +9,7 @@ import { CertletError, InputError } from '../../lib/errors.js'
 import type { KubeClient } from '../../lib/kube/client.js'
 import { retryUntil } from '../../lib/poll.js'
 import { listed } from '../../lib/text.js'
+import { isSameCa, sharesCa } from '../../lib/x509/ca-identity.js'
 import { type Certificate, toPem } from '../../lib/x509/certificate.js'
 import { filesToVerify } from './api-server/desired-files.js'
 import { type ControlPlaneNode, noApiServer, surveyControlPlanes } from './api-server/survey.js'
@@ -84,8 +85,8 @@ export async function applyTrust(context: Context, options: TrustOptions = {}): 
     await pinCluster(folder, api)
     // The flag is recorded before any API server has it, so that an interrupted run is not forgotten.
     // A cluster CA is recorded only while every client has it, because certificates are judged by the record.
-    const kept = recorded?.clusterCas?.filter((ca) => includesCa(cas.clusterCas, ca))
-    if (recorded?.flagPath !== flagPath || kept?.length !== recorded.clusterCas?.length)
+    const kept = cas.clusterCas.filter((ca) => sharesCa(recorded?.clusterCas ?? [], [ca]))
+    if (recorded?.flagPath !== flagPath || toPem(kept) !== toPem(recorded.clusterCas ?? []))
       await writeTrustRecord(folder.dir, { flagPath, clusterCas: kept })
   }
   const apiServers: ApiServerResult[] = []
@@ -148,10 +149,13 @@ async function noApiServerVerifies(context: Context): Promise<boolean> {
 /** The CAs for clients to trust: the folder's, and others while kubelets need them. Also checks every kubelet. */
 async function chooseCas(context: Context, api: ClusterApi, { withClusterCa, replaceCa = false }: TrustOptions) {
   const { client } = api
-  const cas = withClusterCa === undefined ? context.cas : await setClusterCas(context.cas, client, withClusterCa)
-  const { clusterCas, withdrawn = [] } = cas
   const reports = await readControlPlanes(context.connections, controlPlanesOf(context))
   const ofApiServers = apiServerVerifiers(reports).known.flatMap(({ trusted }) => trusted)
+  const cas =
+    withClusterCa === undefined
+      ? withExtendedCas(context.cas, ofApiServers)
+      : await setClusterCas(context.cas, client, withClusterCa)
+  const { clusterCas, withdrawn = [] } = cas
   // Not even --force passes these: it would hand a withdrawn CA to every client.
   if (!replaceCa) checkNodeCas(reports, cas, refuseForeignCa)
   // The folder records the cluster's CA only once every API server has it. If none has it now, it was withdrawn since.
@@ -178,6 +182,15 @@ async function chooseCas(context: Context, api: ClusterApi, { withClusterCa, rep
   const stillNeeded = otherCas.filter((ca) => isInUse(ca) || (keepAll && includesCa(ofMetricsServer, ca)))
   const dropped = replaced.filter((ca) => !includesCa(keepAll ? otherCas : stillNeeded, ca))
   return { cas: { ...cas, stillNeeded, withdrawn: [...withdrawn, ...dropped] }, readiness }
+}
+
+/** `cluster ca extend` gives the API servers a later certificate of the cluster's CA than the folder has recorded. */
+function withExtendedCas(cas: OwnCas, held: readonly Certificate[]): OwnCas {
+  const clusterCas = cas.clusterCas.map(
+    (ca) => held.find((one) => isSameCa(one, ca) && one.notAfter > ca.notAfter) ?? ca,
+  )
+  const earlier = cas.clusterCas.filter((ca) => !includesCa(clusterCas, ca))
+  return { ...cas, clusterCas, withdrawn: [...(cas.withdrawn ?? []), ...earlier] }
 }
 
 async function setClusterCas(cas: OwnCas, client: KubeClient, wanted: boolean): Promise<OwnCas> {

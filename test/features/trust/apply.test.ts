@@ -1,4 +1,5 @@
 import { cpSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { applyTrust } from '../../../src/features/trust/apply.js'
 import { findOutdatedClients } from '../../../src/features/trust/outdated-clients.js'
@@ -120,6 +121,13 @@ test("the cluster's CA is trusted only when asked for, until that is taken back"
 
   expect(outcomes(await trust('apply --with-cluster-ca'))).toEqual(['changed'])
   expect([outcomes(await apply()), held()]).toEqual([['skipped'], [own + ca.pem, own + ca.pem]])
+  const extended = opensslCertificate({ subject: '/CN=kubernetes', key: ca.key, days: 60, extensions: CA_EXTENSIONS })
+  writeFileSync(join(node.root, BUNDLE), own + extended.pem)
+  await apply()
+  expect([held(), JSON.parse(certlet.read('state/trust.json')).clusterCa]).toEqual([
+    [own + extended.pem, own + extended.pem],
+    extended.pem,
+  ])
   expect((await apply({ withClusterCa: false })).code).toBe('nodes-not-ready')
   node.atStart((onDisk) => onDisk)
   await node.restart().then(plane.ageKubelet)
