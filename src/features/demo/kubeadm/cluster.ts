@@ -47,7 +47,7 @@ export class KubeadmCluster {
   }
 
   async stop(): Promise<void> {
-    await Promise.allSettled(this.members.map((member) => member.close()))
+    await Promise.allSettled(this.members.map((member) => member.stopPods()))
   }
 
   private async makeControlPlane(member: Member): Promise<ControlPlane> {

@@ -4,13 +4,13 @@ import type { Pair } from '../kubelet.js'
 import { LOOPBACK } from '../listener.js'
 import { type LeafName, splitBundle } from './certificates.js'
 import { CLUSTER_CA, KUBERNETES, PKI } from './files.js'
-import { httpListener } from './http.js'
+import { httpListener, type Reply } from './http.js'
 import { type Host, StaticPod } from './static-pod.js'
 
 /** A stand-in for the scheduler or the controller manager. It reads its login only at its start. */
 export class Controller extends StaticPod {
   override reloads = false
-  private readonly health = httpListener(() => [200, 'ok'], { pair: () => this.selfSigned })
+  private readonly health = httpListener(() => this.answerHealthCheck(), { pair: () => this.selfSigned })
   readonly listeners = [this.health]
   protected readonly leaves: [LeafName]
   protected readonly mounts: string[]
@@ -36,11 +36,6 @@ export class Controller extends StaticPod {
     return this.bundle(CLUSTER_CA)
   }
 
-  /** Whether the kubelet must replace the pod. */
-  get isOutdated(): boolean {
-    return this.startedWith !== this.command().join()
-  }
-
   /** A controller manager exits unless its signing file holds one certificate. */
   override async start(): Promise<void> {
     if (this.pid) return
@@ -48,6 +43,12 @@ export class Controller extends StaticPod {
     this.startedWith = command.join()
     const signingFile = /--cluster-signing-cert-file=([^,]+)/.exec(this.startedWith)?.[1]
     if (!signingFile || splitBundle(this.host.files.readBundle(signingFile)).length < 2) await super.start()
+  }
+
+  /** A kubelet takes some seconds to replace a pod whose manifest has changed. Here that happens at the next check. */
+  private answerHealthCheck(): Reply {
+    if (this.startedWith !== this.command().join()) void this.stop().then(() => this.start())
+    return [200, 'ok']
   }
 
   /** A CA rotation edits this manifest. */

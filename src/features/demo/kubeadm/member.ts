@@ -1,6 +1,4 @@
-import { type FSWatcher, watch } from 'node:fs'
 import { namesOf } from '../../../lib/collections.js'
-import { serialQueue } from '../../../lib/serial-queue.js'
 import { readTemplate } from '../../../lib/templates.js'
 import type { Pair } from '../kubelet.js'
 import { DEFAULT_CONFIG, KUBELET_CONFIG, type Machine } from '../machine.js'
@@ -39,8 +37,6 @@ export class Member implements Host {
   /** The API server that its kubelet logs in to. */
   apiServer: ApiServer | undefined
   private kubeletLogin: Pair | undefined
-  private manifests: FSWatcher | undefined
-  private readonly inTurn = serialQueue()
 
   constructor(
     readonly node: SandboxNode,
@@ -78,10 +74,6 @@ export class Member implements Host {
     this.machine.processAge = 1800
     await this.node.kubelet.start()
     this.machine.processAge = 0
-    if (!this.controlPlane) return
-    this.manifests = watch(this.machine.path(`${KUBERNETES}/manifests`), () =>
-      this.inTurn(() => this.replaceEditedPod()),
-    )
   }
 
   /** Writes a new pair, dated before every process's start. */
@@ -102,11 +94,6 @@ export class Member implements Host {
     await this.node.kubelet.stop()
     await this.stopPods()
     await this.node.kubelet.start()
-  }
-
-  async close(): Promise<void> {
-    this.manifests?.close()
-    await this.inTurn(() => this.stopPods())
   }
 
   /** Whether its kubelet accepts this client. It reloads its CA file. */
@@ -146,13 +133,6 @@ export class Member implements Host {
 
   private async startPods(): Promise<void> {
     for (const pod of this.pods) await pod.start()
-  }
-
-  private async replaceEditedPod(): Promise<void> {
-    const pod = this.controlPlane?.controllerManager
-    if (!pod?.isOutdated || !this.node.kubelet.running) return
-    await pod.stop()
-    await pod.start()
   }
 
   /** Only a running kubelet starts the process again. */
