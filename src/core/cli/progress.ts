@@ -69,6 +69,11 @@ export class ProgressDisplay implements Progress {
     if (this.verbose) for (const line of verboseLines(result)) this.#print(line)
   }
 
+  heading(text: string): void {
+    this.#printRepeats()
+    this.#print(colour.bold(printable(text)))
+  }
+
   /** The same text is printed once. */
   warn(text: string): void {
     if (!this.#warned.has(text)) this.#print(warningLine(text))

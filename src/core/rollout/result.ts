@@ -49,6 +49,8 @@ export interface Progress {
   step(name: string, doing: string): void
   /** Without a result for a node that the command reports in its own way. */
   finish(name: string, result?: NodeResult): void
+  /** Names the next part of a run that goes over the nodes several times. */
+  heading?(text: string): void
   warn(text: string): void
   /** For an error that belongs to no node. The command goes on, and exits 1. */
   fail(error: CertletError): void

@@ -1,5 +1,5 @@
 // Keeps a login of the old CA from getting a certificate of the new one by a CSR.
-import { parseDuration, SECOND } from '../../../lib/duration.js'
+import { formatDuration, parseDuration, SECOND } from '../../../lib/duration.js'
 import { pause } from '../../../lib/poll.js'
 import { listed } from '../../../lib/text.js'
 import { sharesCa } from '../../../lib/x509/ca-identity.js'
@@ -16,7 +16,6 @@ import { deleteUnsignedCsrs } from '../published/csrs.js'
 import { clusterPairOf } from './record.js'
 import type { RotationRun } from './run.js'
 
-const STEP = 'the API'
 /** The API server gives up a write after this long, even if its body has yet to arrive (requestTimeoutUpperBound). */
 const LONGEST_WRITE_MS = 34 * SECOND
 
@@ -28,6 +27,7 @@ export async function keepSigningWithOldCa(run: RotationRun, rotation: ClusterRo
   const pair = clusterPairOf(rotation)
   const nodes = run.controlPlanes.members.map(({ pki }) => pki)
   if (!pair || !mustMoveSigner(nodes, pair)) return true
+  run.announce('Keeping the controller managers on the old CA')
   const { from, fromChain } = pair
   const target: CaTarget = {
     name: 'ca',
@@ -49,20 +49,16 @@ export function mustMoveSigner(nodes: readonly NodePki[], { to }: CaPair): boole
 
 /** Call it once every API server refuses old logins. Returns false if it was interrupted. */
 export async function discardOldRequests(run: RotationRun): Promise<boolean> {
-  const { progress, interrupt } = run.context
+  const { interrupt } = run.context
   const { members, api } = run.controlPlanes
-  try {
-    // A login is checked when its request begins, so a CSR can still arrive.
-    progress.step(STEP, 'waiting for the last requests of old logins to end')
-    await pause(Math.max(...members.map(({ pki }) => longestWriteOn(pki))), interrupt)
-    if (interrupt.aborted) return false
-    const deleted = await deleteUnsignedCsrs(api)
-    if (deleted.length > 0)
-      run.notice(`Deleted these CSRs, since the new CA would have signed them: ${listed(deleted)}.`)
-    return true
-  } finally {
-    progress.finish(STEP)
-  }
+  // A login is checked when its request begins, so a CSR can still arrive.
+  const waitMs = Math.max(...members.map(({ pki }) => longestWriteOn(pki)))
+  run.announce(`Waiting ${formatDuration(waitMs)} for the last requests of old logins to end`)
+  await pause(waitMs, interrupt)
+  if (interrupt.aborted) return false
+  const deleted = await deleteUnsignedCsrs(api)
+  if (deleted.length > 0) run.notice(`Deleted these CSRs, since the new CA would have signed them: ${listed(deleted)}.`)
+  return true
 }
 
 export function longestWriteOn(pki: NodePki): number {

@@ -26,11 +26,12 @@ export function clusterRotationReport({ run, plan, error }: RotateResult): Repor
     ...dependents.flatMap(({ name, reason, remedy }) => [noticeLine(`${name} ${reason}`), `  ${printable(remedy)}`]),
   ]
   const summary = status ? `The rotation is at the stage "${status.stage}": ${status.detail}.` : endSummary(run)
+  const mark = failed ? colour.red('✖') : colour.green('✔')
   const lines = context.dryRun
     ? [...(plan ?? []), ...details, DRY_RUN]
     : [
         ...(rollout.nodes.length > 0 ? [nodes.text] : []),
-        `${failed ? colour.red('✖') : colour.green('✔')} ${printable(summary)}`,
+        error ? printable(summary) : `${mark} ${printable(summary)}`,
         ...details,
         ...(status && !error ? [nextLine(status.next)] : []),
       ]

@@ -146,9 +146,11 @@ async function runFrom(run: RotationRun, rotation: ClusterRotation, stage: Rotat
       compromised: !hasOverlap(rotation),
       aborting: stage === 'reverting',
     })
-  // --force may skip workers, but a control plane that drops a CA must find the others off it.
-  const mustCatchUp = stage === 'retiring' && rotation.stage !== stage
-  if (mustCatchUp && !(await run.pass(run.dependents.length > 0 ? undefined : 'control-plane')).canGoOn) return
+  if (stage === 'retiring' && rotation.stage !== stage) {
+    // --force may skip workers, but a control plane that drops a CA must find the others off it.
+    run.announce('Checking that all is issued from the new CAs')
+    if (!(await run.pass(run.dependents.length > 0 ? undefined : 'control-plane')).canGoOn) return
+  }
   await runStages(new ClusterCaSteps(run), rotation, stage)
 }
 

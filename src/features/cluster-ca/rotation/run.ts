@@ -63,6 +63,10 @@ export class RotationRun {
     for (const notice of notices) this.notices.add(notice)
   }
 
+  announce(doing: string): void {
+    this.context.progress.heading?.(doing)
+  }
+
   async save(rotation: ClusterRotation): Promise<ClusterRotation> {
     const { ended: _, ...record } = this.record ?? { changes: [] }
     await writeCaRecord(this.controlPlanes.members, { ...record, rotation })

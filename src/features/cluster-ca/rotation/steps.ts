@@ -34,6 +34,7 @@ export class ClusterCaSteps implements RotationSteps<ClusterRotation> {
   }
 
   async widenTrust(rotation: ClusterRotation): Promise<boolean> {
+    this.run.announce('Trusting the new CAs beside the old ones')
     const { canGoOn, missed } = await this.#passOverAll(rotation)
     if (!canGoOn) return false
     await this.#publish(rotation)
@@ -44,6 +45,7 @@ export class ClusterCaSteps implements RotationSteps<ClusterRotation> {
   /** A worker that is missed keeps working on the old CA, and `--finish` waits for it. */
   async reissue(rotation: ClusterRotation): Promise<boolean> {
     if (!hasOverlap(rotation) && !(await keepSigningWithOldCa(this.run, rotation))) return false
+    this.run.announce(`Issuing from the ${isAborting(rotation) ? 'old' : 'new'} CAs`)
     if (!(await this.#passOverAll(rotation)).canGoOn) return false
     if (rotation.stage !== 'overlap') await this.#publish(rotation)
     return true
@@ -52,15 +54,17 @@ export class ClusterCaSteps implements RotationSteps<ClusterRotation> {
   async narrowTrust(rotation: ClusterRotation): Promise<boolean> {
     const { run } = this
     if (clusterPairOf(rotation) && !rotation.clientsRefused) {
+      run.announce('Refusing old logins on the control planes')
       if (!(await run.pass('control-plane')).canGoOn || !(await discardOldRequests(run))) return false
       return this.narrowTrust(await run.save({ ...rotation, clientsRefused: true }))
     }
+    const dropped = isAborting(rotation) ? 'new' : 'old'
+    run.announce(`Removing the ${dropped} CAs`)
     const { canGoOn, missed } = await this.#passOverAll(rotation)
     if (!canGoOn) return false
     await this.#publish(rotation)
     if (missed.length === 0) return true
     const mayEnd = run.options.force || !hasOverlap(rotation)
-    const dropped = isAborting(rotation) ? 'new' : 'old'
     const remedy = mayEnd
       ? `Once one is back, run: certlet cluster renew NAME${run.context.accessFlags ?? ''}`
       : 'Run this again once they can be changed. --force ends the rotation without them.'
