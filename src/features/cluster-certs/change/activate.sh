@@ -24,6 +24,17 @@ await_kubelet_ready() (
   return 0
 )
 
+# move_watches FILE…. A server watches the inode of its CA file, and turns to the new one when the old one is deleted or
+# renamed. Under a hard link or a pod's mount it is never deleted, so a second name of the backup is renamed.
+move_watches() {
+  for watched; do
+    follow_link "$watched"
+    watched=$root${target%/*}/.$kind.certlet-old/${target##*/}
+    ln "$watched" "$watched.a" && mv "$watched.a" "$watched.b" && rm -f "$watched.b"
+  done 2>/dev/null
+  return 0
+}
+
 start_clock() {
   read_clock
   activated_at=$now restarted_at=$now

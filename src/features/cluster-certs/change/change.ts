@@ -44,7 +44,7 @@ export function certificatesChange(
       ...files.expect,
       ['take_baseline'],
     ],
-    activate: together ? ACTIVATE_TOGETHER : ACTIVATE,
+    activate: [['move_watches', ...caFilesOf(caEdits)], ...(together ? ACTIVATE_TOGETHER : ACTIVATE)],
     check: callIf(!together, 'prove_the_rest'),
   })
   let isProvenByApply = !together
@@ -75,6 +75,9 @@ const ACTIVATE: ShellCall[] = [['prove_new_files'], ['restart_processes']]
 const ACTIVATE_TOGETHER: ShellCall[] = [['start_clock'], ['restart_processes'], ['await_own_etcd']]
 
 const callIf = (condition: boolean, name: string): ShellCall[] => (condition ? [[name]] : [])
+
+const caFilesOf = (edits: readonly CaEdit[]): string[] =>
+  editsOfKind(edits, 'copy').flatMap(({ copy }) => (copy.storage === 'file' ? copy.path : []))
 
 const shellWords = (names: readonly ComponentName[]): string => names.map((name) => SHELL_NAMES[name]).join(' ')
 

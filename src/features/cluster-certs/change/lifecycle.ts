@@ -24,8 +24,10 @@ export interface Probes {
 const RELOAD_SECONDS = 5
 /** An API server loses its watch on a file that is missing for a moment, and looks again after a minute. That beats an outage. */
 const API_RELOAD_SECONDS = 65
-/** Outlasts the kubelet's first back-off of 10 s, which it ends up to 15 s late; and the 20 s between its looks at the manifests. */
+/** Outlasts the kubelet's first back-off of 10 s, which it ends up to 15 s late. */
 const BACK_OFF_SECONDS = 30
+/** A kubelet replaces a static pod in about 13 s, but a busy one can take more than 30 s. */
+const REPLACEMENT_SECONDS = 75
 /** For a new leader of etcd. */
 const ELECTION_SECONDS = 10
 /** For a kubelet that has just started, for a reload, for etcd and for the API server; and anew after each restart that a wait makes. */
@@ -44,7 +46,8 @@ export function changeOf(
 ): Change<Proof> {
   const timeoutSeconds = Math.ceil(node.options.timeoutMs / SECOND)
   // A process may have to wait out a back-off, and then for etcd or the API server.
-  const startSeconds = BACK_OFF_SECONDS + timeoutSeconds
+  const replacesPod = namesOf(probes.after).includes('replaced_controller')
+  const startSeconds = (replacesPod ? REPLACEMENT_SECONDS : BACK_OFF_SECONDS) + timeoutSeconds
   const parameters = {
     ...processParameters(pki, node.settings.kubeletPort),
     ...etcdParameters(pki),
@@ -53,7 +56,8 @@ export function changeOf(
     api_reload_seconds: Math.min(API_RELOAD_SECONDS, RELOAD_SECONDS + 2 * timeoutSeconds),
     back_off_seconds: BACK_OFF_SECONDS,
     start_seconds: startSeconds,
-    kubelet_startup_seconds: startSeconds,
+    replacement_seconds: REPLACEMENT_SECONDS,
+    kubelet_startup_seconds: BACK_OFF_SECONDS + timeoutSeconds,
     quorum_seconds: Math.min(ELECTION_SECONDS, timeoutSeconds),
     is_unattended: unattended !== undefined,
     has_other_api: unattended?.hasOtherApiServer === true,

@@ -71,13 +71,16 @@ end_long_back_off() {
 is_kubelet_stalled() {
   waited=$((now - restarted_at))
   case $failed in
-    *' running_'*)
-      [ "$waited" -ge "$back_off_seconds" ] || { [ "$waited" -ge 3 ] && reports_long_back_off; } || return 1
-      is_pod_down
-      ;;
-    *' replaced_'*) [ "$waited" -ge "$back_off_seconds" ] ;;
+    *' running_etcd'* | *' running_api'* | *' running_scheduler'*) is_back_off_long ;;
+    *' replaced_controller'*) [ "$waited" -ge "$replacement_seconds" ] ;;
+    *' running_controller'*) is_back_off_long ;;
     *) return 1 ;;
   esac
+}
+
+is_back_off_long() {
+  [ "$waited" -ge "$back_off_seconds" ] || { [ "$waited" -ge 3 ] && reports_long_back_off; } || return 1
+  is_pod_down
 }
 
 reports_long_back_off() (
@@ -85,7 +88,6 @@ reports_long_back_off() (
     grep -Eq 'back-off ([2-5]0s|[0-9]m[0-9]+s) restarting failed container=(etcd|kube-(apiserver|controller-manager|scheduler)) '
 )
 
-# An API server misses every later change of a file whose first version lives on, as it does under a hard link.
 has_not_reloaded() {
   case $1:$tab$failures in api:*"${tab}trusts_api it still trusts"* | api:*"${tab}trusts_api it does not trust"*) return 0 ;; esac
   echo "$failures" | tr '\t' '\n' | grep -q "^serves_${1}[a-z_]* it shows another"
