@@ -2,6 +2,7 @@
 import { joinReports } from '../../../core/rollout/result.js'
 import type { RolloutOptions } from '../../../core/rollout/roll-out.js'
 import { asCertletError } from '../../../lib/errors.js'
+import { sharesCa } from '../../../lib/x509/ca-identity.js'
 import {
   bringToTargets,
   type CaName,
@@ -94,6 +95,7 @@ async function applyExtensions(
   if (!toRecord || report.error || !(await areControlPlanesDone(controlPlanes, report))) return report
   try {
     const notices = unpublished.length > 0 ? await publish(context, api, targetsOf(record)) : []
+    if (unpublished.includes('ca')) notices.push(...kubeletBundleNotices(members))
     await writeCaRecord(members, withPublished(record, !report.nodes.some(isMissed)))
     return { ...report, notices: [...report.notices, ...notices, ...(await findOldAdminCopies(context, members))] }
   } catch (error) {
@@ -106,6 +108,17 @@ async function save(members: readonly Member[], record: CaRecord): Promise<void>
   // During a rotation the controller manager signs with a kept copy of the old CA, which needs the new date too.
   if (rotation && !rotation.clientsRefused)
     await distributeKeys(members, rotation.cas, { compromised: rotation.path === 'compromised' })
+}
+
+/** After `trust apply --with-cluster-ca`, the cluster folder and the ConfigMap kubelet-ca hold the CA too. */
+function kubeletBundleNotices(members: readonly Member[]): string[] {
+  const copies = members.flatMap(({ pki }) => pki.caCopies)
+  const cas = members.flatMap(({ pki }) => caOf(pki, 'ca')?.certificates ?? [])
+  const bundles = copies.filter(({ path }) => path.endsWith('/kubelet-ca.crt'))
+  if (!bundles.some(({ certificates }) => sharesCa(certificates, cas))) return []
+  return [
+    "The clients of kubelets trust the cluster's CA too. Update their copy: certlet trust apply --with-cluster-ca",
+  ]
 }
 
 async function findStalePods(
