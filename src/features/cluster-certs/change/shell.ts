@@ -5,6 +5,7 @@ import cas from './cas.sh?raw'
 import etcd from './etcd.sh?raw'
 import probes from './probes.sh?raw'
 import restart from './restart.sh?raw'
+import revert from './revert.sh?raw'
 
 export const KIND = 'cluster-certs'
 
@@ -18,7 +19,7 @@ export const PROBE_SHELL = { uses: ['login', 'handshake'], sources: [probes, etc
 
 export const CHANGE_SHELL: Shell = {
   uses: ['transaction', 'restart', 'kubelet-startup', ...PROBE_SHELL.uses, ...(FILES_SHELL.uses ?? [])],
-  sources: [...PROBE_SHELL.sources, cas, restart, activate, ...(FILES_SHELL.sources ?? [])],
+  sources: [...PROBE_SHELL.sources, cas, restart, activate, revert, ...(FILES_SHELL.sources ?? [])],
   errors: {
     ...FILES_SHELL.errors,
     'certificates-changed': () => ["another run changed the node's certificates meanwhile", 'Run this again.'],
