@@ -46,7 +46,10 @@ export class ClusterCaSteps implements RotationSteps<ClusterRotation> {
   async reissue(rotation: ClusterRotation): Promise<boolean> {
     if (!hasOverlap(rotation) && !(await keepSigningWithOldCa(this.run, rotation))) return false
     this.run.announce(`Issuing from the ${isAborting(rotation) ? 'old' : 'new'} CAs`)
-    if (!(await this.#passOverAll(rotation)).canGoOn) return false
+    const { canGoOn, missed } = await this.#passOverAll(rotation)
+    if (!canGoOn) return false
+    if (missed.length > 0 && hasOverlap(rotation))
+      this.run.notice(`Run this again once these nodes can be changed: ${listed(missed, 20)}.`)
     if (rotation.stage !== 'overlap') await this.#publish(rotation)
     return true
   }
