@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { expect, test } from 'vitest'
+import { beforeAll, expect, test } from 'vitest'
 import { startOldClients } from '../ca/clients.js'
 import { CA_NAMES, type Cas, casOf, loginOf, manifestsOf } from '../ca/copies.js'
 import {
@@ -37,9 +37,13 @@ async function expectExtended(years: number[]): Promise<void> {
 
 printLogsOnFailure(nodes)
 
+beforeAll(async () => {
+  await expire(nodes, '--cas-in=240')
+  ending = await casOf(plane)
+  manifests = await manifestsOf([plane])
+})
+
 test('a CA that ends in minutes is extended with no failed request, and an earlier pod is reported', async () => {
-  await expire(nodes, '--cas-in=200')
-  ;[ending, manifests] = [await casOf(plane), await manifestsOf([plane])]
   const clients = await startOldClients(plane, worker)
   const [files, servers] = [await filesOf(plane), await serverPids([plane])]
   await succeeds(`${EXTEND} --dry-run`)

@@ -131,7 +131,7 @@ test('cluster renew keeps the cross-certificate', async () => {
 test('doctor notices that kubeadm has dropped it, and cluster renew brings it back', async () => {
   await plane.sh('kubeadm certs renew apiserver')
   await eventually(async () => !(await isVerifiedBy(old, plane)), 'the API server to reload')
-  expect((await operate(`doctor ${through(plane)}`, operator)).output).toMatch(/cross-certificate/)
+  expect((await operate(`doctor ${through(plane)}`, operator)).output).toContain('[cross-certificate-missing]')
   await succeeds(`${RENEW} --if-needed`)
   expect(await isVerifiedBy(old, plane)).toBe(true)
 })

@@ -93,7 +93,7 @@ export async function isVerifiedBy(cas: Cas, plane: Host): Promise<boolean> {
   return plane.sh(script).then(Boolean, () => false)
 }
 
-/** Every leaf of these control planes is sound, and comes from these CAs. */
+/** Every leaf of a control plane is sound, and comes from these CAs. */
 async function expectLeavesFrom(cas: Cas, plane: Host): Promise<void> {
   await expectSoundAndServed(plane)
   const files = await plane.sh(`for file in ${PKI}/*.crt ${PKI}/etcd/*.crt; do openssl x509 -in $file; done
