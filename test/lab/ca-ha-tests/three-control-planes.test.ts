@@ -6,8 +6,8 @@ import { acceptedBy, frontProxyLogin, type Login, presentLogins } from '../ca/ol
 import { expectClusterOn, expectKeysGone, ROTATE, replacedCas, succeeds } from '../ca/scenes.js'
 import { type Host, host } from '../hosts.js'
 import { joinControlPlane, kubectl } from '../kubernetes.js'
-import { expectNewPodToRun, expectWorking, PKI } from '../pki.js'
-import { complaints, printLogsOnFailure } from '../pki-scenes.js'
+import { expectNewPodToRun, expectNodesBack, expectWorking, PKI } from '../pki.js'
+import { complaints, expire, printLogsOnFailure, through } from '../pki-scenes.js'
 
 // These tests follow one cluster through its life, so each starts where the one before ended.
 const planes = [host(1), host(2), host(3)]
@@ -56,6 +56,25 @@ test('--finish does the same, and then every API server and etcd member refuses 
     expect(await etcdAcceptsOldLogin(plane)).toBe(false)
   }
   expect(await complaints(first)).toEqual([])
+})
+
+test('given all three, an extension repairs the cluster once its CAs have expired', async () => {
+  const before = await casOf(first)
+  await expire(planes, '--cas-in=-3600')
+  await succeeds(`cluster ca extend ${through(...planes)}`)
+  await expectClusterOn(await replacedCas(first, before, []), planes, [])
+  await expectNodesBack(planes, new Date())
+})
+
+test('given all three, --compromised revokes every login in one run', async () => {
+  const before = await casOf(first)
+  const leaked = { ...(await presentLogins(second)), 'front proxy': await frontProxyLogin(first) }
+  await succeeds(`cluster ca rotate --compromised ${through(...planes)}`)
+  cas = await replacedCas(first, before)
+  await expectClusterOn(cas, planes, [])
+  await expectKeysGone(planes, before, cas)
+  await expectNodesBack(planes, new Date())
+  for (const plane of planes) expect(await acceptedBy(plane, leaked)).toEqual([])
 })
 
 test('a control plane joins by plain kubeadm, and runs a pod', async () => {
