@@ -7,6 +7,7 @@ import { expect } from 'vitest'
 import { eventually, type Host } from '../hosts.js'
 import { apply, kubectl, podLog } from '../kubernetes.js'
 import { adminLogin, whileWriting } from '../writer.js'
+import { adoptAdminConf } from './copies.js'
 
 const ACCOUNT = 'old-client'
 
@@ -40,6 +41,7 @@ export async function startOldClients(plane: Host, worker: Host) {
       const earlier = (await podRequests()).length
       const actAndLinger = () => action().finally(() => sleep(2000))
       const { result, writes, failures } = await whileWriting([plane.address], actAndLinger, { login })
+      await adoptAdminConf(plane)
       const ended = (await podRequests()).length
       await eventually(async () => (await podRequests()).length > ended, 'the pod to make another request')
       const requests = (await podRequests()).slice(earlier)
