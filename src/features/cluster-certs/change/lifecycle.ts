@@ -26,7 +26,7 @@ const RELOAD_SECONDS = 5
 const API_RELOAD_SECONDS = 65
 /** Outlasts the kubelet's first back-off of 10 s, which it ends up to 15 s late. */
 const BACK_OFF_SECONDS = 30
-/** A kubelet replaces a static pod in about 13 s, but a busy one can take more than 30 s. */
+/** A kubelet replaces a static pod in about 13 s. Its restart makes pods unready, so it gets much longer than that. */
 const REPLACEMENT_SECONDS = 75
 /** For a new leader of etcd. */
 const ELECTION_SECONDS = 10

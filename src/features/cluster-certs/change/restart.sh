@@ -7,8 +7,9 @@ find_component() {
   find_host_process "$program" "$own_argument"
 }
 
+# A pod whose manifest has changed does not count: the kubelet ends it at once, and starts the new one later.
 is_pod_down() {
-  for pod in $static_pods; do find_component "$pod" || return 0; done
+  for pod in $static_pods; do [ "$pod" = "${replaced_pod-}" ] || find_component "$pod" || return 0; done
   return 1
 }
 

@@ -66,3 +66,14 @@ test.each([
   const address = await apiServer({ names: [OLD], chain })
   expect(await why(chainCalls(pkiAt(address), address, scope))).toBe(expected)
 })
+
+test.each([
+  ['is being replaced', 'controller', 'no'],
+  ['is down', '', 'yes'],
+])('whether a pod that %s restarts the kubelet', async (_, replaced, expected) => {
+  const { remote } = await filesScene()
+  const entry = 'answer=no; restart_kubelet_now() { answer=yes; }; restart_processes; emit answer "$answer"'
+  const pod = { static_pods: 'controller', process_controller: 'kube-controller', replaced_pod: replaced }
+  const reply = await remote.run({ ...CHANGE_SHELL, entry }, { ...pod, may_restart_kubelet: true })
+  expect(reply.text('answer')).toBe(expected)
+})
