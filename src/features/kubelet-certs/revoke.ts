@@ -14,6 +14,8 @@ interface Credential {
 const HEADLINE =
   'Nothing was revoked. Kubernetes checks no revocation list: a certificate works until it expires, or until its CA is no longer trusted.'
 
+const ROTATE_CLUSTER_CA = 'certlet cluster ca rotate --ca kubernetes'
+
 const credentialsOf = (node: string): Credential[] => [
   {
     id: 'kubelet-serving',
@@ -31,12 +33,13 @@ const credentialsOf = (node: string): Credential[] => [
     revocable: false,
     advice: [
       'Deleting the Node does not end it: its holder can register that Node again, and renew the certificate.',
-      "Only replacing kubeadm's CA ends it, and certlet cannot do that yet.",
+      "Only replacing kubeadm's CA ends it, at the --finish of that rotation.",
       "Move the pods away, change the Secrets that they used, and block the machine's way to the API servers.",
     ],
     commands: [
       `kubectl drain ${node} --ignore-daemonsets --delete-emptydir-data --skip-wait-for-delete-timeout 60`,
       `kubectl delete node ${node}`,
+      ROTATE_CLUSTER_CA,
     ],
   },
   {
@@ -47,7 +50,7 @@ const credentialsOf = (node: string): Credential[] => [
       'Take its rights away: delete the bindings of its user and groups, which others may share.',
       "The group system:masters needs no binding, so only replacing kubeadm's CA stops it.",
     ],
-    commands: ['kubectl get clusterrolebindings,rolebindings --all-namespaces -o wide'],
+    commands: ['kubectl get clusterrolebindings,rolebindings --all-namespaces -o wide', ROTATE_CLUSTER_CA],
   },
   {
     id: 'bootstrap-token',
