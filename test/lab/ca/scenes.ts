@@ -78,7 +78,7 @@ export async function switchOff(node: Host) {
   }
 }
 
-/** Ends a host's connections to API servers and etcd. A certificate's dates count only when one is opened. */
+/** Resets each open connection to an API server or etcd at its next use. A CA's dates count only for a new one. */
 export async function resetConnections(node: Host): Promise<void> {
   const sockets = await node.sh("ss -Htn state established '( dport = 6443 or dport = 2379 )' | awk '{print $3}'")
   const ports = new Set(sockets.split('\n').map((socket) => socket.split(':').at(-1)))
