@@ -78,11 +78,23 @@ async function refuseOtherEtcdMembers(known: readonly Member[]): Promise<void> {
   )
 }
 
-/** To be shown before the first change. */
-export function etcdOutageWarning(members: readonly Member[], names: readonly CaName[]): string | undefined {
-  if (!names.includes('etcd-ca') || withEtcd(members).length > 2) return undefined
-  return (
-    'etcd and the API server must restart to load their CA, and etcd has no member to spare. So the API is away at ' +
-    'each restart, for up to about a minute. Pods keep running. --ca kubernetes --ca front-proxy needs no outage'
-  )
+/** What a run does to etcd's CA. The API server restarts to gain a CA, but not to lose one. */
+export type EtcdChange = 'begin' | 'load' | 'drop'
+
+const ETCD_LOADS =
+  'the API will be away for up to a minute at each restart: etcd and the API server must restart to load the etcd CA, ' +
+  'and etcd has no member to spare. Pods keep running'
+const ETCD_OUTAGES: Record<EtcdChange, string> = {
+  begin: `${ETCD_LOADS}. The other CAs need no outage: --ca kubernetes,front-proxy`,
+  load: ETCD_LOADS,
+  drop: 'the API will pause while etcd restarts to drop a CA, since etcd has no member to spare. Pods keep running',
+}
+
+/** To be shown before the first change. An API that is down has no outage to come, and hides the other members. */
+export function etcdOutageWarning(
+  members: readonly Member[],
+  { apiError }: Pick<Discovery, 'apiError'>,
+  change: EtcdChange,
+): string | undefined {
+  return apiError || withEtcd(members).length > 2 ? undefined : ETCD_OUTAGES[change]
 }

@@ -48,6 +48,7 @@ test('a rotation waits for a worker that was off, and then ends the old logins a
 
   await Promise.all([worker.start(), worker.sshdUp()])
   expect((await rotate()).exitCode).toBe(0)
+  expect((await rotate(' --abort --dry-run')).notices).toEqual([])
   expect((await rotate(' --finish')).exitCode).toBe(0)
   expect(oldLogins.map((login) => accepts(cp, login))).toEqual([false, false])
   expect([cp.isReady(), worker.isReady(), cp.apiServer.starts]).toEqual([true, true, 1])
@@ -59,6 +60,8 @@ test('--abort gives back the earlier CA and its key, and ends the logins of the 
   const { cp, certlet, named } = await kubeadmCluster()
   const state = () => [casOn(cp, 'front-proxy-ca'), read(cp, `${PKI}/front-proxy-ca.key`)]
   const before = state()
+  const { error } = await certlet.json(`cluster ca rotate --finish ${named}`)
+  expect(error.hint).toContain('certlet cluster ca rotate --control-plane')
   await certlet.ok(`cluster ca rotate --ca front-proxy ${named}`)
   const [newKey, newLogin] = [state()[1], loginOf(cp, 'front-proxy-client')]
   expect(isAccepted(newLogin, cp.apiServer.frontProxyCas)).toBe(true)

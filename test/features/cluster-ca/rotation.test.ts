@@ -1,11 +1,12 @@
 import { execFileSync } from 'node:child_process'
 import { generateKeyPairSync } from 'node:crypto'
 import { describe, expect, test } from 'vitest'
-import { etcdOutageWarning, requireAllControlPlanes } from '../../../src/features/cluster-ca/choose.js'
+import { requireAllControlPlanes } from '../../../src/features/cluster-ca/choose.js'
 import { parseCaNames } from '../../../src/features/cluster-ca/flags.js'
 import { refuseWhileWorkersLag } from '../../../src/features/cluster-ca/rotation/dependents.js'
 import { caCertHashOf } from '../../../src/features/cluster-ca/rotation/notices.js'
 import { longestWriteOn, mustMoveSigner } from '../../../src/features/cluster-ca/rotation/old-logins.js'
+import { outageWarning, plannedSteps } from '../../../src/features/cluster-ca/rotation/plan.js'
 import { endedRecord } from '../../../src/features/cluster-ca/rotation/record.js'
 import { refuseLateAbort, refuseOtherCas } from '../../../src/features/cluster-ca/rotation/refusals.js'
 import { merged } from '../../../src/features/cluster-ca/rotation/run.js'
@@ -43,7 +44,7 @@ test.each([
   ['retiring', 'cross-signed', 'too-late-to-abort'],
   ['reissuing', 'compromised', 'too-late-to-abort'],
 ])('--abort in %s, %s: %s', async (stage, path, code) => {
-  expect(await codeOf(() => refuseLateAbort(rotationIn(stage, path)))).toBe(code)
+  expect(await codeOf(() => refuseLateAbort(rotationIn(stage, path), 'rotate'))).toBe(code)
 })
 
 test.each([
@@ -75,11 +76,31 @@ describe('every control plane must take part', () => {
     expect(await codeOf(() => requireAllControlPlanes(all, all, all.names))).toBe(code)
   })
 
-  test("the outage is announced only for etcd's CA, with no member to spare", () => {
-    const warns = (size, name) => etcdOutageWarning(Array(size).fill(member('')), [name]) !== undefined
-    expect([1, 2, 3].map((size) => warns(size, 'etcd-ca'))).toEqual([true, true, false])
-    expect(warns(1, 'ca')).toBe(false)
+  test.each([
+    ['a new rotation', { isNew: true }, /API will be away.*--ca kubernetes,front-proxy$/],
+    ['one that continues, whose CAs are settled', {}, /API will be away.*Pods keep running$/],
+    ['two members', { size: 2 }, /API will be away/],
+    ['three members', { size: 3 }, /^none$/],
+    ['the API is down, so the other members are unknown', { apiError: error }, /^none$/],
+    ['another CA', { name: 'ca' }, /^none$/],
+    ['the reissue', { stage: 'reissuing' }, /^none$/],
+    ['--finish', { stage: 'retiring' }, /^the API will pause while etcd restarts/],
+    ['--abort', { stage: 'reverting' }, /^the API will pause while etcd restarts/],
+  ])('the warning of an outage: %s', (_, scene, words) => {
+    const { size = 1, apiError, name = 'etcd-ca', stage = 'publishing', isNew } = fake(scene)
+    const outline = { ...rotationIn(stage), cas: [{ name }] }
+    expect(outageWarning(Array(size).fill(member('')), { apiError }, outline, isNew) ?? 'none').toMatch(words)
   })
+})
+
+test('a plan says where the run stops, and that only etcd restarts to drop its CA', () => {
+  const planOf = (stage) => plannedSteps({ ...rotationIn(stage), cas: [{ name: 'etcd-ca' }] })
+  expect(planOf('publishing')).toEqual([
+    expect.stringMatching(/restart etcd, the API servers$/),
+    expect.not.stringContaining('restart'),
+    expect.stringContaining('until --finish'),
+  ])
+  expect(planOf('retiring')).toEqual([expect.stringMatching(/restart etcd$/)])
 })
 
 test.each([

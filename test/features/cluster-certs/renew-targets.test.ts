@@ -9,6 +9,7 @@ import { pauseOrRefuse } from '../../../src/features/cluster-certs/renew/during-
 import { isRejected } from '../../../src/features/cluster-certs/renew/node-plan.js'
 import { ordersFor } from '../../../src/features/cluster-certs/renew/orders.js'
 import { chooseRollback } from '../../../src/features/cluster-certs/rollback/choose.js'
+import { describeLoginEnd } from '../../../src/features/cluster-certs/status/old-admin-copies.js'
 import { YEAR } from '../../../src/lib/duration.js'
 import { parseCertificates, toPem } from '../../../src/lib/x509/certificate.js'
 import { opensslCertificate, opensslVerify } from '../../support/openssl.js'
@@ -110,8 +111,16 @@ test.for([
   expect([false, true].map((isCaChange) => workersToStart(report, { unreachable }, isCaChange))).toEqual(expected)
 })
 
+test.for([
+  ['before its successor signs', TRUST, /^expires on/],
+  ['in the overlap', OVERLAP, /when the rotation ends/],
+  ['after --finish', FINISHED, /no longer accepts/],
+])("the end of an old CA's login, %s", ([, caTarget, words]) => {
+  expect(describeLoginEnd(parsed(oldLogin), caTarget)).toMatch(words)
+})
+
 describe('during a rotation', () => {
-  const at = (stage, path = 'cross-signed') => ({ stage, path })
+  const at = (stage, path = 'cross-signed') => ({ stage, path, cas: [] })
   const member = (pki) => ({ spec: { name: 'cp1' }, pki })
   const healthy = [member(pkiWith([OLD], 'admin.conf', [OF_OLD]))]
 
@@ -122,13 +131,21 @@ describe('during a rotation', () => {
   })
 
   test('--if-needed pauses, and fails if something is due', () => {
-    const paused = (members) => pauseOrRefuse(at('overlap'), members, { ifNeeded: true })
+    const paused = (members) => pauseOrRefuse(at('overlap'), members, { ifNeeded: true, targets: [] })
     expect(paused(healthy)).toMatchObject({ error: undefined, notices: [expect.stringContaining('paused')] })
     const { error } = paused([member(pkiWith([OLD], 'admin.conf', []))])
     expect([error.message, error.hint]).toEqual([
       expect.stringContaining('admin.conf on cp1'),
       expect.stringContaining('without --if-needed'),
     ])
+  })
+
+  test('--if-needed fails if kubeadm has dropped the cross-certificate in the overlap', () => {
+    const options = { ifNeeded: true, targets: [OVERLAP], accessFlags: ' --via pod' }
+    const errorOf = (stage, chain) =>
+      pauseOrRefuse(at(stage), [member(pkiWith([NEW, OLD], 'apiserver', chain))], options).error
+    expect(errorOf('overlap', [OF_NEW]).hint).toMatch(/without --if-needed.*--finish --via pod$/)
+    expect([errorOf('overlap', [OF_NEW, CROSS]), errorOf('reissuing', [OF_OLD])]).toEqual([undefined, undefined])
   })
 
   test('control planes on either side of a stolen CA are of one cluster', () => {

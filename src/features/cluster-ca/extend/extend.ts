@@ -5,6 +5,7 @@ import { asCertletError } from '../../../lib/errors.js'
 import { sharesCa } from '../../../lib/x509/ca-identity.js'
 import {
   bringToTargets,
+  type CaChange,
   type CaName,
   type CaRecord,
   type ClusterContext,
@@ -12,6 +13,7 @@ import {
   type ControlPlanes,
   caOf,
   caRecordOf,
+  type Discovery,
   findOldAdminCopies,
   type Member,
   openControlPlanes,
@@ -54,6 +56,8 @@ export async function extendCas(context: ClusterContext, options: ExtendOptions)
     const names = chosen.map(({ name }) => name)
     await requireAllControlPlanes(controlPlanes, discovery, names)
     const record = await signExtensions(members, chosen, options.lifetimeMs)
+    const warning = outageWarning(members, discovery, record)
+    if (warning) context.progress.warn(warning)
     // The nodes are checked after a finished extension too: a worker may have joined with the earlier certificate.
     const report = record?.changes.some(({ kind }) => kind === 'extended')
       ? await applyExtensions(context, controlPlanes, record, options)
@@ -77,6 +81,13 @@ async function signExtensions(members: readonly Member[], chosen: readonly Named
   return record
 }
 
+function outageWarning(members: readonly Member[], discovery: Discovery, record: CaRecord | undefined) {
+  const isPending = (change: CaChange | undefined) => change?.kind === 'extended' && !change.publishedAt
+  if (!isPending(lastChangeOf(record, 'etcd-ca'))) return undefined
+  const hasBegun = isPending(lastChangeOf(caRecordOf(members), 'etcd-ca'))
+  return etcdOutageWarning(members, discovery, hasBegun ? 'load' : 'begin')
+}
+
 async function applyExtensions(
   context: ClusterContext,
   controlPlanes: ControlPlanes,
@@ -86,8 +97,6 @@ async function applyExtensions(
   const { members, api } = controlPlanes
   const unfinished = record.changes.filter(isUnfinished)
   const unpublished = unfinished.filter(({ publishedAt }) => !publishedAt).map(({ name }) => name)
-  const warning = etcdOutageWarning(members, unpublished)
-  if (warning) context.progress.warn(warning)
   const toRecord = unfinished.length > 0 && !context.dryRun
   if (toRecord) await save(members, record)
   const report = await bringToTargets(context, controlPlanes, { ...options, targets: targetsOf(record) })

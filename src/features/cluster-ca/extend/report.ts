@@ -1,7 +1,7 @@
 import type { Report } from '../../../core/cli/command.js'
 import { DRY_RUN } from '../../../core/cli/messages.js'
 import { describeExpiry } from '../../../core/cli/results.js'
-import { listed, plural } from '../../../lib/text.js'
+import { day, listed, plural } from '../../../lib/text.js'
 import { CA_WORDS, type CaName, type CaRecord, type RenewReport, renewReport } from '../../cluster-certs/index.js'
 import type { NamedCa } from '../choose.js'
 import { isUnfinished } from './plan.js'
@@ -70,8 +70,10 @@ const WORDS: Record<Outcome, string> = {
   planned: 'would be extended until',
 }
 
-const caLine = ({ name, notAfter }: CaResult, outcome: Outcome): string =>
-  `${CA_WORDS[name]} CA: ${WORDS[outcome]} ${describeExpiry(notAfter)}`
+function caLine({ name, notAfter, previousNotAfter }: CaResult, outcome: Outcome): string {
+  const earlier = previousNotAfter ? `, in place of ${day(previousNotAfter)}` : ''
+  return `${CA_WORDS[name]} CA: ${WORDS[outcome]} ${describeExpiry(notAfter)}${earlier}`
+}
 
 function podLines({ names, deadline }: StalePods): string[] {
   if (names.length === 0) return []

@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto'
 import { isAborting, isBeforeReissue } from '../../../core/ca-rotation/stages.js'
 import { day, listed, plural } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import { type ClusterRotation, findOldAdminCopies, podsStartedBefore } from '../../cluster-certs/index.js'
+import { type CaPair, type ClusterRotation, findOldAdminCopies, podsStartedBefore } from '../../cluster-certs/index.js'
 import { accessToReview } from '../published/review.js'
 import { clusterPairOf } from './record.js'
 import type { RotationRun } from './run.js'
@@ -18,17 +18,29 @@ export async function addNotices(run: RotationRun, rotation: ClusterRotation): P
   const isForward = now ? !isAborting(now) && !isBeforeReissue(now) : record?.ended === 'finished'
   const pair = clusterPairOf(rotation)
   if (pair && isForward) {
-    run.notice(`kubeadm join now takes: --discovery-token-ca-cert-hash ${caCertHashOf(pair.to)}`)
+    run.notice(joinNotice(pair.to))
     if (now?.stage === 'overlap') {
       const update = `certlet cluster kubeconfig --update FILE${context.accessFlags ?? ''}`
-      run.notice(`Logins from the old CA work until --finish. Replace yours with: ${update}`)
+      run.notice(
+        'Before --finish, update each kubeconfig on other machines that has a client certificate:',
+        `  ${update}`,
+      )
     }
     await addPods(run, rotation)
-    if (!now) run.notice(TOKENS_STAY)
+    if (!now) run.notice(otherKubeconfigsNotice(pair), TOKENS_STAY)
   }
-  if (rotation.path === 'compromised' && !context.dryRun) run.review = await accessToReview(controlPlanes.api)
-  if (pair && !context.dryRun) run.notice(...(await findOldAdminCopies(context, controlPlanes.members)))
+  if (pair && record?.ended === 'aborted' && !isBeforeReissue(rotation)) run.notice(joinNotice(pair.from))
+  if (rotation.path === 'compromised') run.review = await accessToReview(controlPlanes.api)
+  if (pair) run.notice(...(await findOldAdminCopies(context, controlPlanes.members)))
 }
+
+function otherKubeconfigsNotice({ toChain }: CaPair): string {
+  const when = toChain.length > 0 ? 'before the next kubeadm upgrade or kubeadm certs renew' : 'now'
+  return `Kubeconfigs that log in by token or OIDC need the new ca.crt ${when}.`
+}
+
+const joinNotice = (ca: Certificate): string =>
+  `kubeadm join now takes: --discovery-token-ca-cert-hash ${caCertHashOf(ca)}`
 
 /** As kubeadm computes it. */
 export const caCertHashOf = ({ publicKey }: Certificate): string =>
@@ -47,7 +59,7 @@ export async function addPods(run: RotationRun, rotation: ClusterRotation): Prom
   const pods = `${plural(run.stalePods.length, 'pod')} from before the rotation may know only the old CA: ${listed(run.stalePods)}.`
   run.notice(
     cross
-      ? `${pods} Such a pod works while the API server sends the cross-certificate, until ${day(cross.notAfter)} at the latest, and trusts the old key until it is restarted.`
-      : `${pods} Such a pod rejects the API server until it is restarted.`,
+      ? `${pods} Such pods work, but trust the old key. Restart them before the next kubeadm upgrade or kubeadm certs renew, and before ${day(cross.notAfter)}.`
+      : `${pods} Restart such pods now: they reject the API server.`,
   )
 }

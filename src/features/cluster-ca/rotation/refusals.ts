@@ -7,15 +7,7 @@ import { HOUR } from '../../../lib/duration.js'
 import { InputError } from '../../../lib/errors.js'
 import { sharesCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import {
-  CA_ROTATE,
-  type CaCopy,
-  type CaName,
-  type CaRecord,
-  type ClusterContext,
-  type ClusterRotation,
-  type Member,
-} from '../../cluster-certs/index.js'
+import type { CaCopy, CaName, CaRecord, ClusterContext, ClusterRotation, Member } from '../../cluster-certs/index.js'
 import type { NamedCa } from '../choose.js'
 import { caWordsOf } from '../flags.js'
 import { refuseUnreplaceable } from '../keys/present.js'
@@ -75,8 +67,8 @@ export function refuseCompromisedByPod(context: ClusterContext, members: readonl
 export const usesPods = ({ connections }: ClusterContext, members: readonly Member[]): boolean =>
   members.some(({ spec }) => connections.usesPod(spec))
 
-export function refuseLateAbort(rotation: ClusterRotation): void {
+export function refuseLateAbort(rotation: ClusterRotation, command: string): void {
   if (stageToAbort(rotation) !== 'republishing') return
   const cause = "the old CA's clients are being refused already, and an abort would let them in again"
-  throw new InputError('too-late-to-abort', cause, `Continue with: ${describeStage(rotation, CA_ROTATE).next}`)
+  throw new InputError('too-late-to-abort', cause, `Continue with: ${describeStage(rotation, command).next}`)
 }

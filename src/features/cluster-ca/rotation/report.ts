@@ -5,7 +5,7 @@ import { errorLines } from '../../../core/cli/error.js'
 import { DRY_RUN, nextLine, noticeLine } from '../../../core/cli/messages.js'
 import { errorJson, runReport } from '../../../core/cli/results.js'
 import { day, printable } from '../../../lib/text.js'
-import { CA_ROTATE, CA_WORDS, certificatesFields, clusterRotationStatus, targetsOf } from '../../cluster-certs/index.js'
+import { CA_WORDS, certificatesFields, clusterRotationStatus, targetsOf } from '../../cluster-certs/index.js'
 import { reviewLines } from '../published/review.js'
 import { caCertHashOf } from './notices.js'
 import type { RotateResult } from './rotate.js'
@@ -20,7 +20,8 @@ export function clusterRotationReport({ run, plan, error }: RotateResult): Repor
   const failed = nodes.failed === true || error !== undefined || isStopped
   const notices = [...run.notices]
   const details = [
-    ...notices.map(noticeLine),
+    // An indented notice is a command to copy.
+    ...notices.map((notice) => (notice.startsWith(' ') ? printable(notice) : noticeLine(notice))),
     ...reviewLines(review),
     ...(error ? [errorLines(error.message, error.hint)] : []),
     ...dependents.flatMap(({ name, reason, remedy }) => [noticeLine(`${name} ${reason}`), `  ${printable(remedy)}`]),
@@ -28,7 +29,6 @@ export function clusterRotationReport({ run, plan, error }: RotateResult): Repor
   const summary = status ? `The rotation is at the stage "${status.stage}": ${status.detail}.` : endSummary(run)
   // --finish would be refused until the nodes that were missed have followed.
   const isIncomplete = nodes.failed && status?.stage === 'overlap'
-  const again = CA_ROTATE + (context.accessFlags ?? '')
   const mark = failed ? colour.red('✖') : colour.green('✔')
   const lines = context.dryRun
     ? [...(plan ?? []), ...details, DRY_RUN]
@@ -36,7 +36,7 @@ export function clusterRotationReport({ run, plan, error }: RotateResult): Repor
         ...(rollout.nodes.length > 0 ? [nodes.text] : []),
         error ? printable(summary) : `${mark} ${printable(summary)}`,
         ...details,
-        ...(status && !error ? [nextLine(isIncomplete ? again : status.next)] : []),
+        ...(status && !error ? [nextLine(isIncomplete ? run.command : status.next)] : []),
       ]
   const json = { ...nodes.json, dryRun: context.dryRun, rotation: status, ended, cas: signersJson(run), plan }
   return {

@@ -6,7 +6,6 @@ import { hasOverlap, type RotationEnd, type RotationStage } from '../../../core/
 import { namesOf } from '../../../lib/collections.js'
 import { asCertletError, type CertletError } from '../../../lib/errors.js'
 import {
-  CA_ROTATE,
   type ClusterContext,
   type ClusterRotation,
   type Discovery,
@@ -54,7 +53,7 @@ export async function rotateClusterCas(
 /** A run that was killed while it recorded the end has left some control planes with an earlier record. */
 async function confirmEnded(run: RotationRun, wanted: RotationEnd): Promise<RotateResult> {
   const { record, controlPlanes, context } = run
-  if (record?.ended !== wanted) throw noRotation(CA_ROTATE, wanted)
+  if (record?.ended !== wanted) throw noRotation(run.command, wanted)
   const isBehind = controlPlanes.members.some(({ pki }) => pki.caRecord?.rotation)
   if (isBehind && !context.dryRun) await writeCaRecord(controlPlanes.members, record)
   return { run }
@@ -76,7 +75,7 @@ async function begin(
   run.notice(...notices)
   const outline = { ...newRotation([], compromised), cas }
   await checkControlPlanes(run, discovery, outline)
-  warnOfOutage(run, outline)
+  warn(run, outageWarning(members, discovery, outline, true))
   if (context.dryRun) return preview(run, outline, lifetimeMs)
   const rotation = newRotation(await makeCas(members, namesOf(cas), lifetimeMs), compromised)
   return advance(run, rotation, rotation.stage)
@@ -89,7 +88,7 @@ async function proceed(
   wanted: RotationEnd | undefined,
 ): Promise<RotateResult> {
   refuseOtherCas(rotation, run.options.names)
-  const stage = stageFor(rotation, wanted)
+  const stage = stageFor(rotation, wanted, run.command)
   await checkControlPlanes(run, discovery, { ...rotation, stage })
   if (stage === 'retiring' && rotation.stage !== stage) {
     const error = await refuseWhileNeeded(run, rotation, 'from').then(() => undefined, asCertletError)
@@ -98,20 +97,20 @@ async function proceed(
       return { run, error }
     }
   }
-  warnOfOutage(run, { ...rotation, stage })
+  warn(run, outageWarning(run.controlPlanes.members, discovery, { ...rotation, stage }))
   if (!run.context.dryRun) return advance(run, rotation, stage)
-  await addNotices(run, rotation)
+  if (stage === 'retiring') await addPods(run, rotation)
   return preview(run, { ...rotation, stage })
 }
 
-function stageFor(rotation: ClusterRotation, wanted: RotationEnd | undefined): RotationStage {
+function stageFor(rotation: ClusterRotation, wanted: RotationEnd | undefined, command: string): RotationStage {
   if (wanted === 'aborted') {
-    refuseLateAbort(rotation)
+    refuseLateAbort(rotation, command)
     return stageToAbort(rotation)
   }
   // With no overlap, a rotation ends by itself.
   const isFinishing = wanted === 'finished' && hasOverlap(rotation)
-  return isFinishing ? stageToFinish(rotation, CA_ROTATE) : stageToContinue(rotation, CA_ROTATE)
+  return isFinishing ? stageToFinish(rotation, command) : stageToContinue(rotation, command)
 }
 
 async function checkControlPlanes(run: RotationRun, discovery: Discovery, outline: Outline): Promise<void> {
@@ -121,8 +120,7 @@ async function checkControlPlanes(run: RotationRun, discovery: Discovery, outlin
   if (!hasOverlap(outline)) refuseCompromisedByPod(context, controlPlanes.members)
 }
 
-function warnOfOutage({ context, controlPlanes }: RotationRun, outline: Outline): void {
-  const warning = outageWarning(controlPlanes.members, outline)
+function warn({ context }: RotationRun, warning: string | undefined): void {
   if (warning) context.progress.warn(warning)
 }
 

@@ -4,6 +4,7 @@ import type { RolloutOptions } from '../../../core/rollout/roll-out.js'
 import { namesOf } from '../../../lib/collections.js'
 import {
   bringToTargets,
+  CA_ROTATE,
   type CaName,
   type CaRecord,
   type CaTarget,
@@ -49,6 +50,11 @@ export class RotationRun {
     readonly controlPlanes: ControlPlanes,
     readonly options: RotateOptions,
   ) {}
+
+  /** For the operator to run next, with the flags that reach these nodes. */
+  get command(): string {
+    return CA_ROTATE + (this.context.accessFlags ?? '')
+  }
 
   get record(): CaRecord | undefined {
     return caRecordOf(this.controlPlanes.members)

@@ -20,10 +20,11 @@ export async function renewCluster(context: ClusterContext, options: RenewOption
     const { members } = controlPlanes
     const record = caRecordOf(members)
     const chosen = (): Member[] => members.filter((member) => isSelected(options, member))
-    const paused = record?.rotation && pauseOrRefuse(record.rotation, chosen(), options)
+    const run = { ...options, targets: targetsOf(record), isCaChange: false }
+    const { accessFlags } = context
+    const paused = record?.rotation && pauseOrRefuse(record.rotation, chosen(), { ...run, accessFlags })
     if (paused) return paused
     refuseNothingToResume(members, options)
-    const run = { ...options, targets: targetsOf(record), isCaChange: false }
     const report = await renewAll(context, controlPlanes, discovery, run)
     if (!report.error && isDone(report) && !options.ifNeeded && !context.dryRun) {
       await Promise.all(chosen().map(({ node }) => markFinished(node)))

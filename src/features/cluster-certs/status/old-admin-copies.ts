@@ -5,10 +5,11 @@ import { certificatesIn, type Reply } from '../../../core/node/reply.js'
 import type { NodeScript } from '../../../core/node/script.js'
 import { messageOf, tryOr } from '../../../lib/errors.js'
 import { printable, shellQuote, shellWord } from '../../../lib/text.js'
-import { type Certificate, matchesKey } from '../../../lib/x509/certificate.js'
+import { type Certificate, isSignedByAny, matchesKey } from '../../../lib/x509/certificate.js'
 import { identityOf } from '../../../lib/x509/subject.js'
 import type { ClusterContext } from '../access/flags.js'
 import type { Member } from '../access/member.js'
+import type { CaTarget } from '../ca/targets.js'
 import { describeEnd, issuerOf } from '../inventory/life.js'
 import { caOf, leafOf } from '../lookup.js'
 import type { LeafName } from '../model.js'
@@ -50,8 +51,15 @@ function successorOf(chain: readonly Certificate[], { pki }: Member, members: re
   return ORIGINALS.map((name) => leafOf(pki, name)).find((leaf) => isSuccessor(leaf?.chain[0]))
 }
 
-const describe = (place: string, name: LeafName, { notAfter }: Certificate): string =>
-  `${place} is an old copy of ${name}, which ${describeEnd(notAfter)}. To replace its login:`
+/** A rotation ends a login long before its date. */
+export function describeLoginEnd(login: Certificate, target: CaTarget | undefined): string {
+  if (target && isSignedByAny([login], target.dropped)) return 'the cluster no longer accepts'
+  if (target && isSignedByAny([login], target.alsoTrusted)) return 'stops working when the rotation ends'
+  return describeEnd(login.notAfter)
+}
+
+const describe = (place: string, name: LeafName, login: Certificate, members: readonly Member[]): string =>
+  `${place} is an old copy of ${name}, which ${describeLoginEnd(login, caStateOf(members).target)}. To replace its login:`
 
 const describeCa = (place: string, { notAfter }: Certificate): string =>
   `${place} has an earlier CA of this cluster, which ${describeEnd(notAfter)}. To replace it:`
@@ -63,7 +71,10 @@ async function ownCopies(context: ClusterContext, members: readonly Member[]): P
   const old = logins.flatMap(({ file, chain }) => {
     const [successor] = members.flatMap((member) => successorOf(chain, member, members) ?? [])
     if (!successor || !chain[0]) return []
-    return { file, lines: [describe(file, successor.name, chain[0]), `  ${updateCommand(file, chain[0], remedies)}`] }
+    return {
+      file,
+      lines: [describe(file, successor.name, chain[0], members), `  ${updateCommand(file, chain[0], remedies)}`],
+    }
   })
   const ofCas = clusters.flatMap(({ file, cas }) => {
     const held = outdatedCaOf(cas, target)
@@ -85,7 +96,10 @@ async function copiesOn(member: Member, members: readonly Member[]): Promise<str
     // Anyone can paste a certificate into a file. Only its key shows that this user was an administrator already.
     if (!successor || !chain[0] || !holdsKey(reply, path, chain[0])) return []
     const command = copyCommand(successor.path, path, withOneContext.includes(path) ? undefined : user)
-    return { path, lines: [describe(`On ${member.spec.name}, ${path}`, successor.name, chain[0]), `  ${command}`] }
+    return {
+      path,
+      lines: [describe(`On ${member.spec.name}, ${path}`, successor.name, chain[0], members), `  ${command}`],
+    }
   })
   const copiedWhole = old.map(({ path }) => path).filter((path) => withOneContext.includes(path))
   return [...old.flatMap(({ lines }) => lines), ...outdatedCasOn(member, members, reply, copiedWhole)]

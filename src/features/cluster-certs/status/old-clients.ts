@@ -1,7 +1,8 @@
 // What lies outside the nodes' files after a change of CAs: the API's copies, and the clients that hold an earlier CA.
+import { namesOf } from '../../../lib/collections.js'
 import { asCertletError, CertletError } from '../../../lib/errors.js'
 import type { KubeClient } from '../../../lib/kube/client.js'
-import { plural } from '../../../lib/text.js'
+import { listed, plural } from '../../../lib/text.js'
 import type { Member } from '../access/member.js'
 import type { CaChange, EarlierRoot } from '../ca/record.js'
 import { judgeDates } from '../inventory/judge.js'
@@ -36,9 +37,9 @@ export function judgePods(pods: Pods, now: Date): { rows: StatusRow[]; warnings:
     }
   }
   const rows = pods.flatMap(({ name, held }) => podRow(name, held, now) ?? [])
-  const others = pods.length - rows.length
-  const warning = `${plural(others, 'pod')} from before the CA's rotation may trust the old key until restarted`
-  return { rows, warnings: others > 0 ? [warning] : [] }
+  const others = namesOf(pods.filter(({ name, held }) => !podRow(name, held, now)))
+  const warning = `${plural(others.length, 'pod')} from before the CA's rotation may trust the old key until restarted: ${listed(others)}`
+  return { rows, warnings: others.length > 0 ? [warning] : [] }
 }
 
 function podRow(path: string, held: readonly EarlierRoot[], now: Date): StatusRow | undefined {
