@@ -55,7 +55,10 @@ function unknownCommand(id: string, config: Config): InputError {
   if (command)
     return new InputError('unknown-command', `${command} takes no argument`, `See certlet ${command} --help.`)
   const sameVerb = known.filter((each) => each.endsWith(` ${typed.split(' ')[0]}`))
-  const guess = sameVerb.length > 0 ? `Did you mean ${sameVerb.join(' or ')}? ` : didYouMean(typed, known)
+  const guess =
+    sameVerb.length > 0
+      ? `Did you mean ${new Intl.ListFormat('en-GB', { type: 'disjunction' }).format(sameVerb)}? `
+      : didYouMean(typed, known)
   return new InputError('unknown-command', `there is no command ${quoted(typed)}`, `${guess}See certlet --help.`)
 }
 

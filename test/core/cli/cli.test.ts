@@ -16,7 +16,7 @@ test('bad input is exit 2 with a cause and a next step, no stack trace and no ch
   const before = snapshot(certlet.dir)
   for (const [line, said] of [
     ['certs rotat', 'Did you mean certs rotate?'],
-    ['rotate', 'Did you mean certs rotate or pki rotate?'],
+    ['rotate', 'Did you mean certs rotate, cluster ca rotate or pki rotate?'],
     ['node list worker-1', 'node list takes no argument'],
     ['certs rotate --if-neded', 'Did you mean --if-needed?'],
     ['certs rotate wroker-1', 'Did you mean worker-1?'],
