@@ -73,7 +73,7 @@ test("a rotation does not hide an earlier extension's pods, and its own are no a
   const pods = await readOldPods(api, after(extension, rotation))
   const { rows, warnings } = judgePods(pods, new Date())
   expect(rows).toMatchObject([{ path: 'ns/a', status: 'stale', inUse: { notAfter: first.certificate.notAfter } }])
-  expect(warnings).toEqual([expect.stringMatching(/^1 pod from before the CA's rotation/)])
+  expect(warnings).toEqual([expect.stringMatching(/^1 pod from before the CA's rotation.*: ns\/b$/)])
 
   const late = judgePods(pods, new Date(Date.now() + 3600 * DAY))
   expect([late.rows.map(({ path }) => path), late.warnings]).toEqual([['ns/a', 'ns/b'], []])
