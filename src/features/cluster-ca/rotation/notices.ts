@@ -31,7 +31,9 @@ export async function addNotices(run: RotationRun, rotation: ClusterRotation): P
   }
   if (pair && record?.ended === 'aborted' && !isBeforeReissue(rotation)) run.notice(joinNotice(pair.from))
   if (rotation.path === 'compromised') run.review = await accessToReview(controlPlanes.api)
-  if (pair) run.notice(...(await findOldAdminCopies(context, controlPlanes.members)))
+  // A refusal gives the same commands with its dependents.
+  const isRefused = now !== undefined && run.dependents.length > 0
+  if (pair && !isRefused) run.notice(...(await findOldAdminCopies(context, controlPlanes.members)))
 }
 
 function otherKubeconfigsNotice({ toChain }: CaPair): string {

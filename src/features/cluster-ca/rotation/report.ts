@@ -26,7 +26,7 @@ export function clusterRotationReport({ run, plan, error }: RotateResult): Repor
     ...(error ? [errorLines(error.message, error.hint)] : []),
     ...dependents.flatMap(({ name, reason, remedy }) => [noticeLine(`${name} ${reason}`), `  ${printable(remedy)}`]),
   ]
-  const summary = status ? `The rotation is at the stage "${status.stage}": ${status.detail}.` : endSummary(run)
+  const summary = status ? `The rotation is at the stage "${status.stage}" (${status.detail}).` : endSummary(run)
   // --finish would be refused until the nodes that were missed have followed.
   const isIncomplete = nodes.failed && status?.stage === 'overlap'
   const mark = failed ? colour.red('✖') : colour.green('✔')

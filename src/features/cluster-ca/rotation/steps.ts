@@ -45,7 +45,8 @@ export class ClusterCaSteps implements RotationSteps<ClusterRotation> {
   /** A worker that is missed keeps working on the old CA, and `--finish` waits for it. */
   async reissue(rotation: ClusterRotation): Promise<boolean> {
     if (!hasOverlap(rotation) && !(await keepSigningWithOldCa(this.run, rotation))) return false
-    this.run.announce(`Issuing from the ${isAborting(rotation) ? 'old' : 'new'} CAs`)
+    const issuing = hasOverlap(rotation) ? 'Issuing' : 'Refusing old logins, and issuing'
+    this.run.announce(`${issuing} from the ${isAborting(rotation) ? 'old' : 'new'} CAs`)
     const { canGoOn, missed } = await this.#passOverAll(rotation)
     if (!canGoOn) return false
     if (missed.length > 0 && hasOverlap(rotation))
@@ -57,7 +58,7 @@ export class ClusterCaSteps implements RotationSteps<ClusterRotation> {
   async narrowTrust(rotation: ClusterRotation): Promise<boolean> {
     const { run } = this
     if (clusterPairOf(rotation) && !rotation.clientsRefused) {
-      run.announce('Refusing old logins on the control planes')
+      run.announce('Making sure that the control planes refuse old logins')
       if (!(await run.pass('control-plane')).canGoOn || !(await discardOldRequests(run))) return false
       return this.narrowTrust(await run.save({ ...rotation, clientsRefused: true }))
     }

@@ -101,7 +101,7 @@ function rotationNotes({ caRotation }: ClusterStatus): string[] {
   return [
     note(
       colour.yellow('!'),
-      `${what}, and is at the stage ${caRotation.stage}: ${detail}. Automatic renewal is paused.`,
+      `${what}, and is at the stage ${caRotation.stage} (${detail}). Automatic renewal is paused.`,
     ),
   ]
 }
@@ -119,9 +119,12 @@ function nextSteps(report: ClusterStatus, repairs: readonly Repair[]): string[] 
   const [first, ...later] = groupBy(repairs, ({ remedy }) => remedy)
   const laterLine = ([remedy, group]: [string, Repair[]]): string =>
     `Later, for ${printable(names(group.map(({ row }) => labelOf(row))))}:\n  ${printable(remedy)}`
-  if (first) return [...later.map(laterLine), nextLine(first[0])]
+  const rotate = report.caRotation && clusterRotationStatus(report.caRotation, report.accessFlags).next
+  const isOmitted = rotate && !repairs.some(({ remedy }) => remedy === rotate)
+  const rotationLines = isOmitted ? [`The CA rotation continues with:\n  ${printable(rotate)}`] : []
+  if (first) return [...later.map(laterLine), ...rotationLines, nextLine(first[0])]
   if (!isComplete(report)) return [nextLine('mend what is marked ?, and run this again')]
-  if (report.caRotation) return [nextLine(clusterRotationStatus(report.caRotation, report.accessFlags).next)]
+  if (rotate) return [nextLine(rotate)]
   const soonest = report.rows.find(({ kind, name }) => kind === 'leaf' && name !== 'kubelet.conf')?.certificate
   if (!soonest) return ['Nothing is due.']
   return [

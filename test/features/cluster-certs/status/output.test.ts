@@ -182,3 +182,9 @@ test("a node's text stays text in every format", async () => {
   const sample = /^certlet_cluster_\w+(\{(\w+="([^"\\]|\\["\\])*",?)+\})? \d+$/
   expect(metrics.split('\n').filter((line) => !/^(#|$)/.test(line) && !sample.test(line))).toEqual([])
 })
+
+test('another repair does not hide the command that continues a rotation', () => {
+  const pod = row('', 'kube-root-ca.crt', 300, { kind: 'pod', status: 'stale', path: 'ns/a' })
+  const text = clusterStatusText(statusOf([pod], { caRotation: { ...ROTATION, stage: 'reverting' } }), false)
+  expect(text).toMatch(/continues with:\n {2}certlet cluster ca rotate --abort.*\nNext: restart/)
+})
