@@ -1,11 +1,25 @@
-import { lstatSync, readdirSync, readFileSync } from 'node:fs'
+import { createPrivateKey, generateKeyPairSync, X509Certificate } from 'node:crypto'
+import { lstatSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { describe, expect, test } from 'vitest'
+import {
+  formatCaRecord,
+  keptCertificatePath,
+  keptFolderOf,
+  keptKeyPath,
+  recordPathOf,
+} from '../../../src/features/cluster-certs/ca/record.js'
+import { certificateFromDer } from '../../../src/lib/x509/certificate.js'
+import { crossSign, makeCa } from '../../../src/lib/x509/issue.js'
+import { keyToPem } from '../../../src/lib/x509/keys.js'
 import { kubeadmCluster } from '../../support/kubeadm.js'
 import { injectFaults, testUnderFaults } from '../../support/transaction-faults.js'
 
-/** Where a key belongs: kubeadm's and the kubelet's own files, and the pairs that are kept for a rollback. */
+const PKI = '/etc/kubernetes/pki'
+
+/** Where a key belongs: kubeadm's and the kubelet's own files, and those that are kept for a rollback or a rotation. */
 const KEY_PLACES = [
   /^etc\/kubernetes\/([\w-]+\.conf|pki\/(etcd\/)?[\w-]+\.key|pki\/certlet\/previous\/[\w.-]+\.pem)$/,
+  /^etc\/kubernetes\/pki\/certlet\/ca\/[0-9a-f]+\.key$/,
   /^var\/lib\/kubelet\/pki\/(kubelet\.key|kubelet-client-[\d-]+\.pem)$/,
 ]
 
@@ -78,7 +92,50 @@ async function expiredWorker() {
   return sceneOf(cluster, cluster.worker, `${RENEW} --role worker`, ['kubelet.conf'])
 }
 
+/** Gives a control plane the record and the kept files of a rotation in `overlap`, and changes nothing that is in use. */
+function recordRotation(node) {
+  const [read, pki] = [(name) => readFileSync(node.path(`${PKI}/${name}`)), { pkiFolder: PKI }]
+  const write = (path, text) => writeFileSync(node.path(path), text, { mode: 0o600 })
+  const certificate = certificateFromDer(new X509Certificate(read('ca.crt')).raw)
+  const old = { certificate, key: createPrivateKey(read('ca.key')) }
+  const key = generateKeyPairSync('ec', { namedCurve: 'P-256' }).privateKey
+  const to = makeCa(key, { name: 'kubernetes-2' })
+  mkdirSync(node.path(keptFolderOf(pki)), { recursive: true })
+  for (const ca of [old, { certificate: to, key }]) {
+    write(keptCertificatePath(pki, ca.certificate), ca.certificate.pem)
+    write(keptKeyPath(pki, ca.certificate), keyToPem(ca.key))
+  }
+  const cas = [{ name: 'ca', from: certificate, to, fromChain: [], toChain: [crossSign(old, to)] }]
+  const rotation = { stage: 'overlap', path: 'cross-signed', began: new Date().toISOString(), cas }
+  write(recordPathOf(pki), formatCaRecord({ sequence: 1, rotation, changes: [] }))
+}
+
+/** One transaction changes ca.crt, ca.key, a manifest, the kubeconfigs' CAs and the leaves. */
+async function controlPlaneBehindRotation() {
+  const cluster = await kubeadmCluster()
+  const { cp } = cluster
+  recordRotation(cp)
+  const scene = sceneOf(cluster, cp, RENEW, cp.member.leafNames)
+  const read = (path) => readFileSync(cp.path(`${PKI}/${path}`), 'utf8')
+  const caFiles = () => ['ca.crt', 'ca.key', '../manifests/kube-controller-manager.yaml', '../kubelet.conf'].map(read)
+  const [before, rootCas] = [caFiles(), cp.controllerManager.rootCas]
+  const agreed = (age, changes) => (changes.every((is) => is === (age === 'new')) ? age : `${age}, CAs: ${changes}`)
+  return {
+    ...scene,
+    observe() {
+      const { files, running } = scene.observe()
+      const changes = caFiles().map((text, index) => text !== before[index])
+      return { files: agreed(files, changes), running: agreed(running, [cp.controllerManager.rootCas !== rootCas]) }
+    },
+    atEveryStep() {
+      scene.atEveryStep()
+      expect(new X509Certificate(read('ca.crt')).checkPrivateKey(createPrivateKey(read('ca.key')))).toBe(true)
+    },
+  }
+}
+
 describe.for([
+  ['a control plane that is behind a rotation', controlPlaneBehindRotation],
   ['a valid control plane', validControlPlane],
   ['an expired control plane', expiredControlPlane],
   ["a worker's expired login", expiredWorker],
