@@ -79,9 +79,18 @@ test("the target signs, and only the API server's leaf gets the cross-certificat
   expect([oldCa, newCa].map(({ pem }) => opensslVerify(toPem(chains[0]), pem))).toEqual(['OK', 'OK'])
 })
 
+function passOf(from, path = 'cross-signed') {
+  const cas = from ? [{ name: 'ca', from, to: NEW, fromChain: [], toChain: [] }] : []
+  const caRecord = { changes: [], rotation: from && { stage: 'retiring', path, cas } }
+  return { isCaChange: true, members: [{ pki: { ...pkiWith([NEW]), caRecord } }] }
+}
+
 test.for([
   ['an overlap', { targets: [OVERLAP] }, undefined],
-  ['a pass of the rotation', { isCaChange: true }, undefined],
+  ['a pass of the rotation', passOf(OLD), undefined],
+  ['a later extension', passOf(undefined), 'retired-ca'],
+  ['a later rotation', passOf(UNRELATED), 'retired-ca'],
+  ['a rotation after a theft', passOf(UNRELATED, 'compromised'), undefined],
   ['a run that names the node', { names: ['W1'] }, undefined],
   ['a run of all nodes', {}, 'retired-ca'],
   ['a pattern', { names: ['w*'] }, 'retired-ca'],
