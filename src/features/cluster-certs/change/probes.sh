@@ -36,13 +36,13 @@ answers() {
 # answers_with HEADER HOST:PORT PATH
 answers_with() { https_header=$1 && answers "$2" "$3"; }
 
-# serves FILE HOST:PORT [NAME]: whether a fresh handshake shows the file's certificate. In the baseline, any will do.
+# serves FILE HOST:PORT [NAME]: whether a fresh handshake shows the file's whole chain. In the baseline, any will do.
 serves() {
   served=$(print_handshake "$2" "$https_seconds" ${3:+-servername "$3"} | only_certificates)
   why='no handshake'
   [ -n "$served" ] || return 1
   why="it shows another certificate${3:+ for $3}"
-  [ -n "$is_baseline" ] || case $(only_certificates <"$root$1" | tr -d '\n') in "$(echo "$served" | tr -d '\n')"*) ;; *) false ;; esac
+  [ -n "$is_baseline" ] || [ "$(only_certificates <"$root$1" | tr -d '\n')" = "$(echo "$served" | tr -d '\n')" ]
 }
 
 is_running() { find_component "$1" || { why='it is not running' && return 1; }; }

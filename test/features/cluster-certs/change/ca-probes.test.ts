@@ -30,6 +30,7 @@ async function scene() {
   const { remote, write } = await filesScene()
   const earlier = newPair({ ca: OLD_CA })
   write(`${PKI}/certlet/previous/admin.conf.pem`, `replaced-by 00\n${earlier.pem}${earlier.key}`)
+  write(`${PKI}/apiserver.crt`, toPem([SERVING.certificate, CROSS]))
   const { copy } = copyEdit([NEW], [], ['kube-apiserver client-ca-file'])
   const pkiAt = (address) => ({
     facts: { clockSkewMs: 0 },
@@ -65,6 +66,8 @@ test.each([
   const { pkiAt, why, scope } = await scene()
   const address = await apiServer({ names: [OLD], chain })
   expect(await why(chainCalls(pkiAt(address), address, scope))).toBe(expected)
+  const shown = await why([['serves', `${PKI}/apiserver.crt`, address]])
+  expect(shown).toBe(expected === 'ok' ? 'ok' : 'it shows another certificate')
 })
 
 test.each([
