@@ -47,8 +47,9 @@ export async function checkClusterRenewal(audit: Audit, status: ClusterStatus | 
   if (deployments.length === 0 && !seen?.length) return checkTimers(audit)
   const leases = await audit.attempt(CHECK, 'whether the renewer runs', reading)
   if (!leases) return
-  const outdated = status && isAllOk(status) ? { overdue: undefined } : {}
-  for (const lease of leases.filter(({ live }) => live)) checkRenewer(audit, { ...lease, ...outdated })
+  const isMended = status !== undefined && isAllOk(status)
+  for (const lease of leases.filter(({ live }) => live))
+    checkRenewer(audit, isMended ? { ...lease, overdue: undefined } : lease)
   for (const name of findStopped(deployments, leases)) audit.report('renewer-stopped', name)
   if (deployments.length > 0 && (await newNodesAskSigner(client).catch(() => undefined)) === false)
     audit.report('new-nodes-self-sign')

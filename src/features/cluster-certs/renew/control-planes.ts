@@ -91,13 +91,13 @@ export function restartsForLoopback({ loopback }: NodePki, unattended: Unattende
 }
 
 /** The API works without the front proxy, so its expiry is no reason to restart every etcd member at once. */
-const isVital = ({ usedBy, ca }: Leaf): boolean =>
+const isNeededForApi = ({ usedBy, ca }: Leaf): boolean =>
   (usedBy === 'kube-apiserver' || usedBy === 'etcd') && ca !== 'front-proxy-ca'
 
 async function isDown(node: RemoteNode, { pki, activation }: NodePlan, { targets }: Renewal): Promise<boolean> {
   if (!activation.isRepair) return false
   // A process that has run past its certificate's end may still say that it is ready.
-  if (pki.leaves.some((leaf) => isVital(leaf) && isRejected(pki, leaf, targets))) return true
+  if (pki.leaves.some((leaf) => isNeededForApi(leaf) && isRejected(pki, leaf, targets))) return true
   return !(await isApiReady(node, pki))
 }
 
