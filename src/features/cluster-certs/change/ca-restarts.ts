@@ -1,15 +1,11 @@
 // Decides which processes must restart for a change of their CAs. The API server and the kubelet reload their client CAs.
 import { sharesCa } from '../../../lib/x509/ca-identity.js'
-import type { Certificate } from '../../../lib/x509/certificate.js'
-import { keptFolderOf } from '../ca/record.js'
-import { removedBy } from '../files/ca-files.js'
+import { addedBy, removedBy } from '../files/ca-differences.js'
+import { isKeptFile } from '../files/signing-flags.js'
 import { editsOfKind } from '../files/with-ca-edits.js'
 import type { CaEdit, ComponentName, CopyEdit, NodePki } from '../model.js'
 
 export const editsManifest = (edits: readonly CaEdit[]): boolean => editsOfKind(edits, 'manifest').length > 0
-
-export const addedBy = ({ copy, certificates }: CopyEdit): Certificate[] =>
-  certificates.filter(({ fingerprint }) => !copy.certificates.some((one) => one.fingerprint === fingerprint))
 
 const isExtension = (edit: CopyEdit): boolean => sharesCa(addedBy(edit), edit.copy.certificates)
 
@@ -45,4 +41,4 @@ function needsRestart(pki: NodePki, edit: CopyEdit, flag: string): boolean {
 }
 
 const signsWithKeptKey = (pki: NodePki): boolean =>
-  pki.csrSigning?.signers.some(({ certificatePath }) => certificatePath.startsWith(`${keptFolderOf(pki)}/`)) ?? false
+  pki.csrSigning?.signers.some(({ certificatePath }) => isKeptFile(certificatePath)) ?? false

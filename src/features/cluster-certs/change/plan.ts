@@ -4,8 +4,9 @@ import type { Facts } from '../../../core/node/facts.js'
 import { halfDoneUpgrade, refuseHalfDoneUpgrade, refuseUnrestartable } from '../../../core/node/guards.js'
 import { mustRun, READ_THE_LOG } from '../../../core/node/last-restart.js'
 import { CertletError } from '../../../lib/errors.js'
+import { replacedEndsInUse } from '../files/ca-differences.js'
 import { storageAfter } from '../files/kubelet-login.js'
-import { editsOfKind, withCaEdits } from '../files/with-ca-edits.js'
+import { withCaEdits } from '../files/with-ca-edits.js'
 import { isUnusable } from '../inventory/judge.js'
 import { certificateFileOf, componentOf, leafOf } from '../lookup.js'
 import type { CaEdit, ComponentName, Leaf, LeafName, NodePki, Replacement } from '../model.js'
@@ -77,23 +78,20 @@ export function planActivation(pki: NodePki, replacements: readonly Order[], cho
   const pods = pki.components.filter(isStaticPod)
   const isPodDown = pods.some(({ pid }) => pid === undefined)
   if (!runsKubelet && (isPodDown || pods.some(({ name }) => restarts.includes(name)))) throw kubeletIsStopped()
-  if (runsKubelet && login && (leaves.includes(login) || wanted.includes('kubelet'))) {
+  if (runsKubelet && (wanted.includes('kubelet') || (login && leaves.includes(login)))) {
     refuseUnrestartable(facts)
     refuseBrokenPair(facts)
     // A kubelet whose login is refused is of no use as it runs.
-    if (!choices.force && !isRefused(login)) refuseHalfDoneUpgrade(facts)
+    if (!choices.force && !(login && isRefused(login))) refuseHalfDoneUpgrade(facts)
     restarts.push('kubelet')
   }
   return {
     leaves: leaves.map(({ name }) => name),
     restarts,
     mayRestartKubelet: restarts.includes('kubelet') || (runsKubelet && wouldRestartCleanly(facts, choices)),
-    isRepair: isPodDown || leaves.some(isRefused) || replacesExpiredCa(caEdits, now),
+    isRepair: isPodDown || leaves.some(isRefused) || replacedEndsInUse(caEdits).some((end) => end < now),
   }
 }
-
-const replacesExpiredCa = (edits: readonly CaEdit[], now: Date): boolean =>
-  editsOfKind(edits, 'copy').some(({ copy }) => copy.certificates.every(({ notAfter }) => notAfter < now))
 
 function wantedRestarts(pki: NodePki, leaves: readonly Leaf[], choices: RestartChoices): ComponentName[] {
   const forCas = restartsForCas(pki, choices.caEdits ?? [])

@@ -6,6 +6,7 @@ import { tryOr } from '../../../lib/errors.js'
 import { type Certificate, toPem } from '../../../lib/x509/certificate.js'
 import { keptCertificatePath, keptKeyPath } from '../ca/record.js'
 import type { CaEdit, CopyEdit, ManifestEdit, NodePki } from '../model.js'
+import { earliest, replacedEndsInUse } from './ca-differences.js'
 
 export const pathOfEdit = (edit: CaEdit): string => (edit.kind === 'copy' ? edit.copy.path : edit.path)
 
@@ -17,7 +18,7 @@ export function caGroupsOf(edits: readonly CaEdit[]): FileGroup[] {
   return [...groups].map(([group, members]) => ({
     group,
     members: members.map(([path, own]) => ({ replace: path, by: [...own.flatMap(draftOf), ...keepDate(own)] })),
-    restoreUntil: earliestEnd(members.flatMap(([, own]) => own.flatMap(removedBy))),
+    restoreUntil: earliest(replacedEndsInUse(members.flatMap(([, own]) => own))),
   }))
 }
 
@@ -35,18 +36,6 @@ function inWritingOrder(one: CaEdit, other: CaEdit): number {
 /** A login counts as stale if its kubeconfig is newer than its process, and here the login has not changed. */
 const keepDate = ([edit]: readonly CaEdit[]): ShellCall[] =>
   edit?.kind === 'copy' && edit.copy.storage === 'embedded' ? [['keep_date']] : []
-
-export function removedBy(edit: CaEdit): Certificate[] {
-  if (edit.kind !== 'copy') return []
-  return edit.copy.certificates.filter(
-    (ca) => !edit.certificates.some(({ fingerprint }) => fingerprint === ca.fingerprint),
-  )
-}
-
-export function earliestEnd(certificates: readonly Certificate[]): Date | undefined {
-  const ends = certificates.map(({ notAfter }) => notAfter.getTime())
-  return ends.length > 0 ? new Date(Math.min(...ends)) : undefined
-}
 
 /** Each edits `$draft`, which begins as a copy of the file. */
 export function draftOf(edit: CaEdit): ShellCall[] {

@@ -11,16 +11,8 @@ import {
 import { namesOf } from '../../../lib/collections.js'
 import { toPem } from '../../../lib/x509/certificate.js'
 import type { CaEdit, Leaf, NodePki, Replacement } from '../model.js'
-import {
-  caGroupsOf,
-  draftOf,
-  earliestEnd,
-  expectEditable,
-  expectKeptFiles,
-  pathOfEdit,
-  publicKeyPemOf,
-  removedBy,
-} from './ca-files.js'
+import { earliest, replacedEnds } from './ca-differences.js'
+import { caGroupsOf, draftOf, expectEditable, expectKeptFiles, pathOfEdit, publicKeyPemOf } from './ca-files.js'
 import { datedLoginPath, rotatedLoginPath } from './kubelet-login.js'
 import { isPreviousKey, keepPrevious } from './previous.js'
 import { FILES_SHELL } from './shell.js'
@@ -95,7 +87,7 @@ function groupOf(pki: NodePki, replacement: Replacement, number: number, caEdits
   return {
     group: leaf.name,
     members: membersOf(pki, replacement, { number, first, caDrafts: own.flatMap(draftOf) }),
-    restoreUntil: earliestEnd([...leaf.chain, ...own.flatMap(removedBy)]),
+    restoreUntil: earliest([...leaf.chain.map(({ notAfter }) => notAfter), ...replacedEnds(own)]),
   }
 }
 

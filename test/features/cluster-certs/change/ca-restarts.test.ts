@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest'
 import { planActivation } from '../../../../src/features/cluster-certs/change/plan.js'
+import { caGroupsOf } from '../../../../src/features/cluster-certs/files/ca-files.js'
 import { newPair } from '../files/scene.js'
 import { copyEdit, EXPIRED, EXTENDED, NEW, OLD, OLD_CA } from './cas.js'
 
@@ -38,7 +39,11 @@ const LOGIN = {
 const MANIFEST = { kind: 'manifest', name: 'ca', flags: new Map(), signers: [] }
 const UPGRADING = { kubelet: { newerThanProcess: 'its binary' } }
 
-function plan(ca, change, { signer = '/pki/ca.crt', edits = [], orders = [], facts = {}, ...choices } = {}) {
+function plan(
+  ca,
+  change,
+  { signer = '/pki/ca.crt', edits = [], orders = [], facts = {}, leaves = [LOGIN], ...choices } = {},
+) {
   const edit = copyEdit(...CHANGES[change], USES[ca])
   const pki = {
     pkiFolder: '/pki',
@@ -46,7 +51,7 @@ function plan(ca, change, { signer = '/pki/ca.crt', edits = [], orders = [], fac
     caCopies: [edit.copy],
     caKeys: [],
     csrSigning: { signers: [{ certificatePath: signer }] },
-    leaves: [LOGIN],
+    leaves,
     components: [API, ETCD, CONTROLLER, SCHEDULER].map((name) => ({
       name,
       pid: 1,
@@ -94,6 +99,21 @@ test.each([
   ['etcd', { unattended: { hasOtherApiServer: false } }, 'restart-needed'],
 ])('an extension of the %s CA with %j is refused as %s', (ca, options, code) => {
   expect(() => plan(ca, 'extended', options)).toThrow(expect.objectContaining({ code }))
+})
+
+test('a kubelet that logs in with no certificate restarts for an extension too', () => {
+  expect(plan('kubernetes', 'extended', { leaves: [] }).restarts).toContain('kubelet')
+})
+
+test.each([
+  ['that no process reads', copyEdit([EXPIRED], [OLD, NEW], []), false],
+  ['beside its later certificate', copyEdit([EXPIRED, OLD], [OLD, NEW], USES.kubernetes), false],
+  ['that is in use', copyEdit([EXPIRED], [OLD, NEW], USES.kubernetes), true],
+  ['in use, beside another CA', copyEdit([EXPIRED, NEW], [OLD, NEW], USES.kubernetes), true],
+])('an expired copy %s: whether the change is a repair, which is never undone', (_, edit, isRepair) => {
+  expect(plan('kubernetes', 'added', { edits: [edit] }).isRepair).toBe(isRepair)
+  const [{ restoreUntil }] = caGroupsOf([{ ...edit, places: [] }])
+  expect(restoreUntil < new Date()).toBe(isRepair)
 })
 
 test("a half-done upgrade does not keep a kubelet on a dropped CA's login", () => {

@@ -16,7 +16,7 @@ const copy = (certificates, more) => ({
   path: `${PKI}/ca.crt`,
   storage: 'file',
   certificates,
-  readBy: [],
+  readBy: [{ component: 'kube-apiserver', flag: 'client-ca-file' }],
   ...more,
 })
 
@@ -86,7 +86,7 @@ test('what cannot be changed is refused, but only when something must change', (
 
   const damaged = (path) =>
     controlPlane({
-      caCopies: [copy([OLD]), copy([], { path, problem: `${path} is damaged` })],
+      caCopies: [copy([OLD]), copy([], { path, readBy: [], problem: `${path} is damaged` })],
       leaves: [{ path: '/admin.conf' }],
     })
   expect(() => caEditsFor(damaged('/admin.conf'), STAGES.extended)).toThrow('/admin.conf is damaged')
