@@ -6,7 +6,7 @@ import { draftReplacements, issueReplacements } from '../../../src/features/clus
 import { workersToStart } from '../../../src/features/cluster-certs/renew/all-nodes.js'
 import { refuseOtherCluster, requireClaim } from '../../../src/features/cluster-certs/renew/claim.js'
 import { pauseOrRefuse } from '../../../src/features/cluster-certs/renew/during-rotation.js'
-import { isRejected } from '../../../src/features/cluster-certs/renew/node-plan.js'
+import { isRejected, restartsWorkingEtcd } from '../../../src/features/cluster-certs/renew/node-plan.js'
 import { ordersFor } from '../../../src/features/cluster-certs/renew/orders.js'
 import { chooseRollback } from '../../../src/features/cluster-certs/rollback/choose.js'
 import { describeLoginEnd } from '../../../src/features/cluster-certs/status/old-admin-copies.js'
@@ -66,6 +66,17 @@ test.for([
 ])('a node goes with the others only if its peers would refuse it (%#)', ([wanted, present, expected]) => {
   const pki = pkiWith(present, 'apiserver', [OF_OLD])
   expect(isRejected(pki, pki.leaves[0], [wanted])).toBe(expected)
+})
+
+test.for([
+  ['works', 1, [OLD], target(EXTENDED), true],
+  ['is down', undefined, [OLD], target(EXTENDED), false],
+  ['has an expired CA', 1, [EXPIRED], target(EXTENDED), false],
+  ['has a stolen CA', 1, [OLD], FINISHED, false],
+])('whether an etcd that %s waits for its turn to restart', ([, pid, present, wanted, expected]) => {
+  const pki = { ...pkiWith(present, 'etcd-peer', [OF_OLD]), components: [{ name: 'etcd', pid }] }
+  pki.leaves[0].usedBy = 'etcd'
+  expect(restartsWorkingEtcd({ pki, activation: { restarts: ['etcd'] } }, [wanted])).toBe(expected)
 })
 
 test("the target signs, and only the API server's leaf gets the cross-certificate", async () => {

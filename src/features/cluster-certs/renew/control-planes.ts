@@ -24,6 +24,7 @@ import {
   type NodePlan,
   planNode,
   refuseUnreplaceable,
+  restartsWorkingEtcd,
   withLeftOut,
 } from './node-plan.js'
 import type { Renewal } from './options.js'
@@ -94,8 +95,9 @@ export function restartsForLoopback({ loopback }: NodePki, unattended: Unattende
 const isNeededForApi = ({ usedBy, ca }: Leaf): boolean =>
   (usedBy === 'kube-apiserver' || usedBy === 'etcd') && ca !== 'front-proxy-ca'
 
-async function isDown(node: RemoteNode, { pki, activation }: NodePlan, { targets }: Renewal): Promise<boolean> {
-  if (!activation.isRepair) return false
+async function isDown(node: RemoteNode, plan: NodePlan, { targets }: Renewal): Promise<boolean> {
+  const { pki, activation } = plan
+  if (!activation.isRepair || restartsWorkingEtcd(plan, targets)) return false
   // A process that has run past its certificate's end may still say that it is ready.
   if (pki.leaves.some((leaf) => isNeededForApi(leaf) && isRejected(pki, leaf, targets))) return true
   return !(await isApiReady(node, pki))

@@ -54,6 +54,12 @@ export function isRejected(pki: NodePki, leaf: Leaf, targets: readonly CaTarget[
   return isUnusable(pki, leaf) || (target !== undefined && isOfDroppedCa(leaf, target))
 }
 
+/** Such a node must take its turn, whatever else is broken on it: members that restart together lose their quorum. */
+export function restartsWorkingEtcd({ pki, activation }: NodePlan, targets: readonly CaTarget[]): boolean {
+  if (!activation.restarts.includes('etcd') || componentOf(pki, 'etcd')?.pid === undefined) return false
+  return !pki.leaves.some((leaf) => leaf.usedBy === 'etcd' && isRejected(pki, leaf, targets))
+}
+
 /** An external etcd keeps its CA's key. To refuse the node for that would leave all its other certificates to expire. */
 function isSignedByExternalEtcd(pki: NodePki, leaf: Leaf, authority: ControlPlaneAuthority): boolean {
   if (leaf.name !== 'apiserver-etcd-client' || componentOf(pki, 'etcd')) return false
