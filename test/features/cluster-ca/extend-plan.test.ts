@@ -9,7 +9,7 @@ import {
 import { caResults, extendReport } from '../../../src/features/cluster-ca/extend/report.js'
 import { targetsOf } from '../../../src/features/cluster-certs/ca/targets.js'
 import { DAY, YEAR } from '../../../src/lib/duration.js'
-import { CertletError } from '../../../src/lib/errors.js'
+import { CertletError, interruptedError } from '../../../src/lib/errors.js'
 import { parseCertificates } from '../../../src/lib/x509/certificate.js'
 import { CA_EXTENSIONS, opensslCertificate, opensslKey } from '../../support/openssl.js'
 
@@ -101,6 +101,11 @@ describe('the report', () => {
       pods: [{ name: 'shop/web', status: 'stale', deadline: old.notAfter.toISOString() }],
     })
     expect(text).toMatch(/1 stale pod .*shop\/web\n.*before .*\(in 30d\)/)
+  })
+
+  test('an interrupt is a failure, with one line on how to go on', () => {
+    const { json, text, failed } = extendReport(reportOf({}, { error: interruptedError() }), false)
+    expect([failed, json.error.code, text.match(/again/g).length]).toEqual([true, 'interrupted', 1])
   })
 
   test('a CA is not called extended while a node lacks it', () => {

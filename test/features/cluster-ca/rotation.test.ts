@@ -4,7 +4,7 @@ import { describe, expect, test } from 'vitest'
 import { requireAllControlPlanes } from '../../../src/features/cluster-ca/choose.js'
 import { parseCaNames } from '../../../src/features/cluster-ca/flags.js'
 import { refuseWhileWorkersLag } from '../../../src/features/cluster-ca/rotation/dependents.js'
-import { caCertHashOf } from '../../../src/features/cluster-ca/rotation/notices.js'
+import { caCertHashOf, podAdvice } from '../../../src/features/cluster-ca/rotation/notices.js'
 import { longestWriteOn, mustMoveSigner } from '../../../src/features/cluster-ca/rotation/old-logins.js'
 import { outageWarning, plannedSteps } from '../../../src/features/cluster-ca/rotation/plan.js'
 import { endedRecord } from '../../../src/features/cluster-ca/rotation/record.js'
@@ -158,6 +158,14 @@ test('a node is reported with all that was done to it, and with its last error',
   expect(merged(changed, failed)).toMatchObject({ ...failed, restarted: ['etcd'] })
   expect(merged(changed, { name: 'n', outcome: 'not-started' }).outcome).toBe('not-started')
   expect(merged(failed, changed).error).toBeUndefined()
+})
+
+test.each([
+  ['cross-signed', to, /before the next kubeadm upgrade/],
+  ['compromised', to, /now: they work, but/],
+  ['compromised', undefined, /now: they reject/],
+] as const)('when to restart earlier pods: %s (%#)', (path, cross, words) => {
+  expect(podAdvice({ path }, cross)).toMatch(words)
 })
 
 test("the hash for kubeadm join is that of kubeadm's manual", () => {

@@ -40,7 +40,9 @@ type Outcome = 'extended' | 'unchanged' | 'unfinished' | 'planned'
 
 export function extendReport(report: ExtendReport, dryRun: boolean): Report {
   const { cas, stalePods, nodes, notices, error } = report
-  const { json, text, failed } = renewReport(report, dryRun)
+  const { json, failed } = renewReport(report, dryRun)
+  // The summary and the last line say all there is to say of an interrupt.
+  const { text } = renewReport({ ...report, error: error?.code === 'interrupted' ? undefined : error }, dryRun)
   const outcomeOf = ({ previousNotAfter }: CaResult): Outcome => {
     if (!previousNotAfter) return 'unchanged'
     if (dryRun) return 'planned'

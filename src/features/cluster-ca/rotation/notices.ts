@@ -27,7 +27,7 @@ export async function addNotices(run: RotationRun, rotation: ClusterRotation): P
       )
     }
     await addPods(run, rotation)
-    if (!now) run.notice(otherKubeconfigsNotice(pair), TOKENS_STAY)
+    if (!now) run.notice(otherKubeconfigsNotice(rotation, pair), TOKENS_STAY)
   }
   if (pair && record?.ended === 'aborted' && !isBeforeReissue(rotation)) run.notice(joinNotice(pair.from))
   if (rotation.path === 'compromised') run.review = await accessToReview(controlPlanes.api)
@@ -36,8 +36,9 @@ export async function addNotices(run: RotationRun, rotation: ClusterRotation): P
   if (pair && !isRefused) run.notice(...(await findOldAdminCopies(context, controlPlanes.members)))
 }
 
-function otherKubeconfigsNotice({ toChain }: CaPair): string {
-  const when = toChain.length > 0 ? 'before the next kubeadm upgrade or kubeadm certs renew' : 'now'
+function otherKubeconfigsNotice({ path }: ClusterRotation, { toChain }: CaPair): string {
+  const when =
+    toChain.length > 0 && path !== 'compromised' ? 'before the next kubeadm upgrade or kubeadm certs renew' : 'now'
   return `Kubeconfigs that log in by token or OIDC need the new ca.crt ${when}.`
 }
 
@@ -59,9 +60,12 @@ export async function addPods(run: RotationRun, rotation: ClusterRotation): Prom
   run.stalePods = await podsStartedBefore(controlPlanes.api, new Date(publishedAt))
   if (run.stalePods.length === 0) return
   const pods = `${plural(run.stalePods.length, 'pod')} from before the rotation may know only the old CA: ${listed(run.stalePods)}.`
-  run.notice(
-    cross
-      ? `${pods} Such pods work, but trust the old key. Restart them before the next kubeadm upgrade or kubeadm certs renew, and before ${day(cross.notAfter)}.`
-      : `${pods} Restart such pods now: they reject the API server.`,
-  )
+  run.notice(`${pods} ${podAdvice(rotation, cross)}`)
+}
+
+export function podAdvice({ path }: Pick<ClusterRotation, 'path'>, cross: Certificate | undefined): string {
+  if (!cross) return 'Restart such pods now: they reject the API server.'
+  if (path === 'compromised')
+    return 'Restart such pods now: they work, but the holder of the old key can pose as the API server to them.'
+  return `Such pods work, but trust the old key. Restart them before the next kubeadm upgrade or kubeadm certs renew, and before ${day(cross.notAfter)}.`
 }

@@ -29,7 +29,7 @@ export function refuseToBegin(
     )
   refuseUnreplaceable(members, namesOf(cas), { compromised })
   if (!compromised && record?.changes.some(({ kind, publishedAt }) => kind === 'extended' && !publishedAt)) {
-    const hint = 'Complete it first, with: certlet cluster ca extend'
+    const hint = 'Complete it first. certlet cluster status prints the command that does.'
     throw new InputError('extension-under-way', 'an extension of the CAs is unfinished', hint)
   }
   const cluster = cas.find(({ name }) => name === 'ca')?.certificate
