@@ -136,7 +136,8 @@ async function controlPlaneBehindRotation() {
 
 describe.for([
   ['a control plane that is behind a rotation', controlPlaneBehindRotation],
-  ['a valid control plane', validControlPlane],
+  // The scene above replaces the same leaves by the same command, so only the exhaustive run spends time on this one.
+  ...(process.env.CERTLET_FAULTS === 'all' ? [['a valid control plane', validControlPlane] as const] : []),
   ['an expired control plane', expiredControlPlane],
   ["a worker's expired login", expiredWorker],
 ])('%s', ([, makeScene]) => testUnderFaults(makeScene))
