@@ -37,7 +37,9 @@ export default class ClusterCaRotate extends CertletCommand {
     }),
     compromised: Flags.boolean({ summary: "After a theft: end the old CAs' logins first, at the cost of an outage." }),
     lifetime: textFlag('How long the new CAs last. By default, 10y.', 'TIME'),
-    force: Flags.boolean({ summary: 'Go on although a worker or a kubeconfig would stop working.' }),
+    force: Flags.boolean({
+      summary: 'Go on although a worker or a kubeconfig would stop working, or nodes are reached by pod.',
+    }),
     ...clusterFlags,
     ...caRolloutFlags,
     'dry-run': dryRunFlag,

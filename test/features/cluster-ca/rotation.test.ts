@@ -5,11 +5,12 @@ import { requireAllControlPlanes } from '../../../src/features/cluster-ca/choose
 import { parseCaNames } from '../../../src/features/cluster-ca/flags.js'
 import { refuseWhileWorkersLag } from '../../../src/features/cluster-ca/rotation/dependents.js'
 import { caCertHashOf, podAdvice } from '../../../src/features/cluster-ca/rotation/notices.js'
-import { longestWriteOn, mustMoveSigner } from '../../../src/features/cluster-ca/rotation/old-logins.js'
+import { longestWriteOn } from '../../../src/features/cluster-ca/rotation/old-logins.js'
 import { outageWarning, plannedSteps } from '../../../src/features/cluster-ca/rotation/plan.js'
 import { endedRecord } from '../../../src/features/cluster-ca/rotation/record.js'
-import { refuseLateAbort, refuseOtherCas } from '../../../src/features/cluster-ca/rotation/refusals.js'
+import { hasExpiredCa, refuseLateAbort, refuseOtherCas } from '../../../src/features/cluster-ca/rotation/refusals.js'
 import { merged } from '../../../src/features/cluster-ca/rotation/run.js'
+import { objectionToPods } from '../../../src/features/cluster-certs/ca/by-pod.js'
 import { targetsOf } from '../../../src/features/cluster-certs/ca/targets.js'
 import { CertletError } from '../../../src/lib/errors.js'
 import { makeCa } from '../../../src/lib/x509/issue.js'
@@ -114,17 +115,16 @@ test.each([
   expect(await codeOf(() => refuseWhileWorkersLag(run, missed))).toBe(code)
 })
 
-test('after a theft, the controller managers leave ca.key before it changes, and never go back to the old CA', () => {
-  const node = (ca, file) =>
-    fake({
-      pkiFolder: '/pki',
-      cas: [{ name: 'ca', certificates: [ca] }],
-      csrSigning: { signers: [{ certificatePath: `/pki/${file}` }] },
-    })
-  const [stock, moved] = [node(from, 'ca.crt'), node(from, 'certlet/ca/ab.crt')]
-  expect(mustMoveSigner([moved, stock], pair)).toBe(true)
-  expect(mustMoveSigner([moved, moved], pair)).toBe(false)
-  expect(mustMoveSigner([node(to, 'certlet/ca/ab.crt'), stock], pair)).toBe(false)
+test.each([
+  ['publishing', {}, ['n1'], 'reissue-by-pod'],
+  ['overlap', {}, ['n1'], 'reissue-by-pod'],
+  ['retiring', {}, ['n1'], 'reissue-by-pod'],
+  ['overlap', {}, [], undefined],
+  ['retiring', { acceptsPods: true }, ['n1'], undefined],
+  ['reverting', {}, ['n1'], undefined],
+  ['overlap', { cas: [{ name: 'etcd-ca' }] }, ['n1'], undefined],
+])('in %s with %j, reaching %j by pod: %s', (stage, fields, byPod, code) => {
+  expect(objectionToPods({ ...rotationIn(stage), ...fields }, byPod)?.code).toBe(code)
 })
 
 test.each([
@@ -172,4 +172,9 @@ test("the hash for kubeadm join is that of kubeadm's manual", () => {
   const command = 'openssl x509 -pubkey -noout | openssl pkey -pubin -outform der | openssl dgst -sha256 -r'
   const [hash] = execFileSync('sh', ['-c', command], { input: to.pem, encoding: 'utf8' }).split(' ')
   expect(caCertHashOf(to)).toBe(`sha256:${hash}`)
+})
+
+test('the API is not waited for once a CA has expired', () => {
+  const members = fake([{ pki: { cas: [{ certificates: [from] }] } }])
+  expect([hasExpiredCa(members), hasExpiredCa(members, from.notAfter)]).toEqual([false, true])
 })

@@ -16,6 +16,8 @@ import {
   type Discovery,
   findOldAdminCopies,
   type Member,
+  namesReachedByPod,
+  objectionToPods,
   openControlPlanes,
   podsStartedBefore,
   type RenewReport,
@@ -55,6 +57,10 @@ export async function extendCas(context: ClusterContext, options: ExtendOptions)
     const chosen = cas.map((ca) => earliestOf(ca, heldOf(ca.name)))
     const names = chosen.map(({ name }) => name)
     await requireAllControlPlanes(controlPlanes, discovery, names)
+    const byPod = namesReachedByPod(context, [...members, ...discovery.workers])
+    // A pass during a rotation also reissues from the new CA.
+    const objection = objectionToPods(caRecordOf(members)?.rotation, byPod)
+    if (objection) throw objection
     const record = await signExtensions(members, chosen, options.lifetimeMs)
     const warning = outageWarning(members, discovery, record)
     if (warning) context.progress.warn(warning)

@@ -33,13 +33,13 @@ const DELETE: NodeScript = { entry: 'delete_keys', uses: ['lock'], sources: [del
 export async function deleteKeys(members: readonly Member[], targets: readonly CaTarget[]): Promise<void> {
   for (const member of members) {
     member.pki = await inspectPki(member.node, 'control-plane')
-    refuseWhileNeeded(member, targets)
+    refuseWhileKeyInUse(member, targets)
   }
   const dropped = targets.flatMap((target) => target.dropped)
   for (const member of members) {
     const previous = await readPrevious(member.node, member.pki)
     const outdated = previous.filter(({ chain }) => isSignedByAny(chain, dropped)).map(({ keyPath }) => keyPath)
-    await deleteOn(member, [], outdated)
+    await deleteOn(member, keptNamesInUse(member.pki), outdated)
   }
 }
 
@@ -49,8 +49,7 @@ export async function deleteUnrecordedKeys(members: readonly Member[]): Promise<
   for (const member of members) {
     const { pki } = member
     const trusted = pki.cas.flatMap(({ certificates }) => certificates)
-    const signing = keptFilesInUse(pki).map((path) => posix.parse(path).name)
-    const spared = [...recorded, ...trusted].map(keptNameOf).concat(signing)
+    const spared = [...recorded, ...trusted].map(keptNameOf).concat(keptNamesInUse(pki))
     if (pki.keptKeys.some((name) => !spared.includes(name))) await deleteOn(member, spared, [])
   }
 }
@@ -68,11 +67,15 @@ function keptFilesInUse(pki: NodePki): string[] {
   return [...declared, ...running].filter((path) => path.startsWith(`${keptFolderOf(pki)}/`))
 }
 
-function refuseWhileNeeded({ spec, pki }: Member, targets: readonly CaTarget[]): void {
+const keptNamesInUse = (pki: NodePki): string[] => keptFilesInUse(pki).map((path) => posix.parse(path).name)
+
+function refuseWhileKeyInUse({ spec, pki }: Member, targets: readonly CaTarget[]): void {
   const refusal = (why: string) =>
     new CertletError('ca-key-in-use', `no CA key was deleted, because on ${spec.name} ${why}`, 'Run this again.')
   const [inUse] = keptFilesInUse(pki)
-  if (inUse) throw refusal(`the controller manager still signs with ${printable(inUse)}`)
+  // With no target, an interrupted --compromised has left it on a copy of the present key, which then stays.
+  if (inUse && targets.some(({ name }) => name === 'ca'))
+    throw refusal(`the controller manager still signs with ${printable(inUse)}`)
   for (const { name, signer } of targets) {
     if (!pki.keptKeys.includes(keptNameOf(signer))) continue
     const file = caOf(pki, name)

@@ -13,15 +13,23 @@ export async function distributeKeys(
   { compromised, aborting }: { compromised: boolean; aborting?: boolean },
 ): Promise<void> {
   if (compromised) refuseUnnamed(members)
-  for (const member of members) {
-    const held = pairs.flatMap(({ from, to }) => [from, to]).flatMap((ca) => heldBy(member, ca))
-    await keepCas(member, held)
-    for (const { ca } of held) await requireProof(member, ca)
-  }
+  await keepHeldKeys(
+    members,
+    pairs.flatMap(({ from, to }) => [from, to]),
+  )
   // From here on, a key that a member lists is one that it has proven.
   for (const { from, to } of pairs) {
     const receivers = members.filter((member) => keyHolder(member, from) ?? keyHolder(member, to))
     for (const ca of aborting ? [from] : [from, to]) await giveKey(ca, senderOf(members, ca), receivers)
+  }
+}
+
+/** Each control plane copies the keys that it has of `cas` to its kept files, and proves them. */
+export async function keepHeldKeys(members: readonly Member[], cas: readonly Certificate[]): Promise<void> {
+  for (const member of members) {
+    const held = cas.flatMap((ca) => heldBy(member, ca))
+    await keepCas(member, held)
+    for (const { ca } of held) await requireProof(member, ca)
   }
 }
 

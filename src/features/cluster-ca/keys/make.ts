@@ -35,7 +35,6 @@ export async function makeCas(
   lifetimeMs: number,
 ): Promise<CaPair[]> {
   const authority = new ControlPlaneAuthority(members)
-  authority.refuseWrongClocks(lifetimeMs)
   refuseUnvouchedRecord(members)
   await deleteUnrecordedKeys(members)
   const pairs: CaPair[] = []
@@ -73,7 +72,7 @@ const uniqueName = (name: CaName): string =>
   `${BASE_NAMES[name]}-${day(new Date()).replaceAll('-', '')}-${randomBytes(2).toString('hex')}`
 
 /** The record knows it even if kubeadm has dropped it from the file. */
-function servedChainOf(members: readonly Member[]): Certificate[] {
+export function servedChainOf(members: readonly Member[]): Certificate[] {
   const recorded = targetsOf(caRecordOf(members)).find(({ name }) => name === 'ca')?.servedChain
   const onDisk = members[0] && leafOf(members[0].pki, 'apiserver')?.chain.slice(1)
   return recorded ?? onDisk ?? []

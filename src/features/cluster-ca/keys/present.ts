@@ -13,6 +13,9 @@ import {
   signsTokens,
 } from '../../cluster-certs/index.js'
 
+export const OWN_TOKEN_KEY =
+  'Give service accounts a key of their own first, as "Manual Rotation of CA Certificates" in the Kubernetes documentation describes.'
+
 /** The CA that signs now, on the control plane that the operator chose. Throws unless certlet can change it. */
 export function presentCa(members: readonly Member[], name: CaName): Certificate {
   const [chosen] = members
@@ -89,6 +92,6 @@ function refuseKeyInTrouble({ node, pki, spec }: Member, name: CaName): void {
   throw new CertletError(
     'shared-key',
     `on ${spec.name}, service-account tokens use ${printable(shared)} too, so a new CA would invalidate them all`,
-    'Give the API servers and controller managers a copy of it in a file of its own, then run this again.',
+    OWN_TOKEN_KEY,
   )
 }

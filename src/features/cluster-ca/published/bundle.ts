@@ -2,12 +2,11 @@
 import { listed, quoted } from '../../../lib/text.js'
 import { sharesCa } from '../../../lib/x509/ca-identity.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
-import { bundleFor, type CaTarget } from '../../cluster-certs/index.js'
-
-const casOf = ({ signer, alsoTrusted, dropped }: CaTarget): Certificate[] => [signer, ...alsoTrusted, ...dropped]
+import { bundleFor, type CaTarget, casOfTarget } from '../../cluster-certs/index.js'
 
 /** False for a bundle with another purpose, such as one for a load balancer that ends TLS itself. */
-export const isCopyOf = (target: CaTarget, present: readonly Certificate[]): boolean => sharesCa(present, casOf(target))
+export const isCopyOf = (target: CaTarget, present: readonly Certificate[]): boolean =>
+  sharesCa(present, casOfTarget(target))
 
 /** In any order, since Kubernetes keeps its own. */
 export function hasSameCertificates(one: readonly Certificate[], other: readonly Certificate[]): boolean {

@@ -4,8 +4,7 @@ import { CertletError } from '../../../lib/errors.js'
 import { checkKubeletHealth } from '../../../lib/kube/cluster.js'
 import { listed } from '../../../lib/text.js'
 import { type Certificate, isSignedByAny, parseCertificates } from '../../../lib/x509/certificate.js'
-import { type ClusterRotation, dependentsOf } from '../../cluster-certs/index.js'
-import { usesPods } from './refusals.js'
+import { type ClusterRotation, dependentsOf, namesReachedByPod } from '../../cluster-certs/index.js'
 import type { RotationRun } from './run.js'
 
 /** Before one side of the rotation is dropped. What needs it goes in the report. */
@@ -35,7 +34,7 @@ function startsPodsWithLoginOf({ context, controlPlanes }: RotationRun, cas: rea
   const login = context.cluster.api?.client.config.tls.cert
   return (
     login !== undefined &&
-    usesPods(context, controlPlanes.members) &&
+    namesReachedByPod(context, controlPlanes.members).length > 0 &&
     isSignedByAny(parseCertificates(String(login)), cas)
   )
 }

@@ -2,18 +2,11 @@
 import { formatDuration, parseDuration, SECOND } from '../../../lib/duration.js'
 import { pause } from '../../../lib/poll.js'
 import { listed } from '../../../lib/text.js'
-import { sharesCa } from '../../../lib/x509/ca-identity.js'
-import {
-  type CaPair,
-  type CaTarget,
-  type ClusterRotation,
-  caCertificatesOf,
-  componentOf,
-  keptFolderOf,
-  type NodePki,
-} from '../../cluster-certs/index.js'
+import type { Certificate } from '../../../lib/x509/certificate.js'
+import { type CaTarget, componentOf, keptFolderOf, type NodePki } from '../../cluster-certs/index.js'
+import { keepHeldKeys } from '../keys/distribute.js'
+import { servedChainOf } from '../keys/make.js'
 import { deleteUnsignedCsrs } from '../published/csrs.js'
-import { clusterPairOf } from './record.js'
 import type { RotationRun } from './run.js'
 
 /** The API server gives up a write after this long, even if its body has yet to arrive (requestTimeoutUpperBound). */
@@ -21,31 +14,21 @@ const LONGEST_WRITE_MS = 34 * SECOND
 
 /**
  * For a rotation with no overlap. A controller manager reloads ca.key, and would sign with the new CA while another
- * API server still accepts old logins. So each moves to the old CA's kept files before any ca.key changes.
+ * API server still accepts old logins. So each moves to a kept copy of the old key. That takes a while, and old logins
+ * still work, so it comes before the new key exists.
  */
-export async function keepSigningWithOldCa(run: RotationRun, rotation: ClusterRotation): Promise<boolean> {
-  const pair = clusterPairOf(rotation)
-  const nodes = run.controlPlanes.members.map(({ pki }) => pki)
-  if (!pair || !mustMoveSigner(nodes, pair)) return true
+export async function keepSigningWithOldCa(run: RotationRun, old: Certificate): Promise<boolean> {
+  const { members } = run.controlPlanes
+  if (!members.some(({ pki }) => signsWithCaKey(pki))) return true
   run.announce('Keeping the controller managers on the old CA')
-  const { from, fromChain } = pair
-  const target: CaTarget = {
-    name: 'ca',
-    signer: from,
-    alsoTrusted: [],
-    dropped: [],
-    servedChain: fromChain,
-    csrSigner: from,
-  }
+  await keepHeldKeys(members, [old])
+  const servedChain = servedChainOf(members)
+  const target: CaTarget = { name: 'ca', signer: old, alsoTrusted: [], dropped: [], servedChain, csrSigner: old }
   return (await run.pass('control-plane', [target])).canGoOn
 }
 
-export function mustMoveSigner(nodes: readonly NodePki[], { to }: CaPair): boolean {
-  const hasBegun = nodes.some((pki) => sharesCa(caCertificatesOf(pki, 'ca'), [to]))
-  const signsWithCaKey = (pki: NodePki) =>
-    pki.csrSigning?.signers.some(({ certificatePath }) => !certificatePath.startsWith(`${keptFolderOf(pki)}/`))
-  return !hasBegun && nodes.some(signsWithCaKey)
-}
+const signsWithCaKey = (pki: NodePki): boolean =>
+  (pki.csrSigning?.signers ?? []).some(({ certificatePath }) => !certificatePath.startsWith(`${keptFolderOf(pki)}/`))
 
 /** Call it once every API server refuses old logins. Returns false if it was interrupted. */
 export async function discardOldRequests(run: RotationRun): Promise<boolean> {

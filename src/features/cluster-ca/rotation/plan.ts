@@ -56,5 +56,7 @@ export function plannedSteps(outline: Outline, lifetimeMs?: number): string[] {
   const endsRotation = stages.some((stage) => workOf(stage) === 'narrowTrust')
   const ahead = [...stages.map((stage) => steps[stage]), ...(endsRotation ? [] : [STOPS_IN_OVERLAP])]
   if (lifetimeMs === undefined) return ahead
-  return [`make new CAs for ${formatDuration(lifetimeMs)}, on a control plane: ${caWordsOf(outline.cas)}`, ...ahead]
+  const first = !hasOverlap(outline) && has('ca') ? ['move the controller managers to a copy of the old key'] : []
+  const make = `make new CAs for ${formatDuration(lifetimeMs)}, on a control plane: ${caWordsOf(outline.cas)}`
+  return [...first, make, ...ahead]
 }

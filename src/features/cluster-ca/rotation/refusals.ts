@@ -4,10 +4,17 @@ import { describeStage } from '../../../core/ca-rotation/describe.js'
 import { stageToAbort } from '../../../core/ca-rotation/order.js'
 import { namesOf } from '../../../lib/collections.js'
 import { HOUR } from '../../../lib/duration.js'
-import { InputError } from '../../../lib/errors.js'
-import { sharesCa } from '../../../lib/x509/ca-identity.js'
-import type { Certificate } from '../../../lib/x509/certificate.js'
-import type { CaCopy, CaName, CaRecord, ClusterContext, ClusterRotation, Member } from '../../cluster-certs/index.js'
+import { asCertletError, CertletError, InputError } from '../../../lib/errors.js'
+import { listed } from '../../../lib/text.js'
+import {
+  type CaName,
+  type CaRecord,
+  type ClusterRotation,
+  ControlPlaneAuthority,
+  type Member,
+  refuseUneditable,
+  USE_SSH,
+} from '../../cluster-certs/index.js'
 import type { NamedCa } from '../choose.js'
 import { caWordsOf } from '../flags.js'
 import { refuseUnreplaceable } from '../keys/present.js'
@@ -15,11 +22,14 @@ import type { RotateOptions } from './run.js'
 
 const SHORTEST_LIFETIME_MS = HOUR
 
+export const hasExpiredCa = (members: readonly Member[], now = new Date()): boolean =>
+  members.some(({ pki }) => pki.cas.some(({ certificates: [signer] }) => signer.notAfter <= now))
+
 export function refuseToBegin(
   members: readonly Member[],
   cas: readonly NamedCa[],
   record: CaRecord | undefined,
-  { compromised, force, lifetimeMs }: RotateOptions,
+  { compromised, lifetimeMs }: RotateOptions,
 ): void {
   if (lifetimeMs < SHORTEST_LIFETIME_MS)
     throw new InputError(
@@ -32,21 +42,18 @@ export function refuseToBegin(
     const hint = 'Complete it first. certlet cluster status prints the command that does.'
     throw new InputError('extension-under-way', 'an extension of the CAs is unfinished', hint)
   }
-  const cluster = cas.find(({ name }) => name === 'ca')?.certificate
-  if (cluster && !force) refuseKubeletsOn(cluster, members)
+  new ControlPlaneAuthority(members).refuseWrongClocks(lifetimeMs)
+  for (const member of members) refuseUneditableOn(member, cas)
 }
 
-/** A rotation does not reissue what kubelets serve, and the API server reads their CA only at its start. */
-function refuseKubeletsOn(ca: Certificate, members: readonly Pick<Member, 'spec' | 'pki'>[]): void {
-  const verifiesKubelets = ({ certificates, readBy }: CaCopy): boolean =>
-    sharesCa(certificates, [ca]) && readBy.some(({ flag }) => flag === 'kubelet-certificate-authority')
-  const found = members.find(({ pki }) => pki.kubeletServing?.isSignedBy(ca) || pki.caCopies.some(verifiesKubelets))
-  if (!found) return
-  throw new InputError(
-    'kubelets-on-cluster-ca',
-    `on ${found.spec.name}, the kubernetes CA also vouches for what kubelets serve, so logs, exec and metrics could fail`,
-    'Give the kubelets a CA of their own first, with certlet setup. Or pass --force, replace their serving certificates yourself, and restart the API servers.',
-  )
+/** Once it is recorded, a rotation with no overlap has no way back. */
+function refuseUneditableOn({ spec, pki }: Member, cas: readonly NamedCa[]): void {
+  try {
+    for (const { name, certificate } of cas) refuseUneditable(pki, name, certificate)
+  } catch (error) {
+    const { code, message, hint } = asCertletError(error)
+    throw new CertletError(code, `on ${spec.name}, ${message}`, hint)
+  }
 }
 
 export function refuseOtherCas({ cas }: ClusterRotation, named: readonly CaName[]): void {
@@ -55,17 +62,11 @@ export function refuseOtherCas({ cas }: ClusterRotation, named: readonly CaName[
   throw new InputError('other-rotation', cause, 'Leave out --ca to continue it. Another can begin once it has ended.')
 }
 
-export function refuseCompromisedByPod(context: ClusterContext, members: readonly Member[]): void {
-  if (!usesPods(context, members)) return
-  throw new InputError(
-    'usage',
-    '--compromised ends the login by which certlet starts its pods, so it cannot reach nodes by pod',
-    'Name every control plane for SSH, as in: --control-plane ops@cp-1 --control-plane ops@cp-2',
-  )
+export function refuseCompromisedByPod(byPod: readonly string[]): void {
+  if (byPod.length === 0) return
+  const cause = `--compromised ends the logins by which pods start, so it cannot reach ${listed(byPod, 3)} by pod`
+  throw new InputError('usage', cause, `${USE_SSH} Repeat the flag for every control plane.`)
 }
-
-export const usesPods = ({ connections }: ClusterContext, members: readonly Member[]): boolean =>
-  members.some(({ spec }) => connections.usesPod(spec))
 
 export function refuseLateAbort(rotation: ClusterRotation, command: string): void {
   if (stageToAbort(rotation) !== 'republishing') return

@@ -11,9 +11,10 @@ import { caCertHashOf } from './notices.js'
 import type { RotateResult } from './rotate.js'
 import type { RotationRun } from './run.js'
 
-export function clusterRotationReport({ run, plan, error }: RotateResult): Report {
+export function clusterRotationReport({ run, plan, error, isNotBegun }: RotateResult): Report {
   const { record, rollout, dependents, stalePods, review, context } = run
-  const { rotation, ended = null } = record ?? {}
+  const rotation = record?.rotation
+  const ended = isNotBegun ? null : (record?.ended ?? null)
   const status = rotation ? clusterRotationStatus(rotation, context.accessFlags) : null
   const nodes = runReport(rollout, false, certificatesFields)
   const isStopped = !context.dryRun && rotation !== undefined && !awaitsOperator(rotation.stage)
@@ -26,7 +27,8 @@ export function clusterRotationReport({ run, plan, error }: RotateResult): Repor
     ...(error ? [errorLines(error.message, error.hint)] : []),
     ...dependents.flatMap(({ name, reason, remedy }) => [noticeLine(`${name} ${reason}`), `  ${printable(remedy)}`]),
   ]
-  const summary = status ? `The rotation is at the stage "${status.stage}" (${status.detail}).` : endSummary(run)
+  const state = status ? `The rotation is at the stage "${status.stage}" (${status.detail}).` : endSummary(run)
+  const summary = isNotBegun ? 'No new CA was made.' : state
   // --finish would be refused until the nodes that were missed have followed.
   const isIncomplete = nodes.failed && status?.stage === 'overlap'
   const mark = failed ? colour.red('✖') : colour.green('✔')

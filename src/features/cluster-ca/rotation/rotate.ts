@@ -4,11 +4,13 @@ import { runStages } from '../../../core/ca-rotation/machine.js'
 import { mustStartOver, stageToAbort, stageToContinue, stageToFinish } from '../../../core/ca-rotation/order.js'
 import { hasOverlap, type RotationEnd, type RotationStage } from '../../../core/ca-rotation/stages.js'
 import { namesOf } from '../../../lib/collections.js'
-import { asCertletError, type CertletError } from '../../../lib/errors.js'
+import { asCertletError, CertletError, type InputError } from '../../../lib/errors.js'
 import {
   type ClusterContext,
   type ClusterRotation,
   type Discovery,
+  namesReachedByPod,
+  objectionToPods,
   openControlPlanes,
   writeCaRecord,
 } from '../../cluster-certs/index.js'
@@ -17,9 +19,11 @@ import { distributeKeys } from '../keys/distribute.js'
 import { makeCas } from '../keys/make.js'
 import { refuseWhileNeeded } from './dependents.js'
 import { addNotices, addPods } from './notices.js'
+import { keepSigningWithOldCa } from './old-logins.js'
 import { type Outline, outageWarning, plannedSteps } from './plan.js'
 import { newRotation } from './record.js'
-import { refuseCompromisedByPod, refuseLateAbort, refuseOtherCas, refuseToBegin } from './refusals.js'
+import { hasExpiredCa, refuseCompromisedByPod, refuseLateAbort, refuseOtherCas, refuseToBegin } from './refusals.js'
+import { refuseRisks } from './risks.js'
 import { type RotateOptions, RotationRun } from './run.js'
 import { ClusterCaSteps } from './steps.js'
 
@@ -29,6 +33,8 @@ export interface RotateResult {
   plan?: string[]
   /** What stopped the rotation, apart from the nodes. */
   error?: CertletError | undefined
+  /** No new CA was made, so the record is still that of an earlier change. */
+  isNotBegun?: boolean
 }
 
 /** `wanted` is set by --finish and --abort. */
@@ -39,7 +45,9 @@ export async function rotateClusterCas(
 ): Promise<RotateResult> {
   const controlPlanes = await openControlPlanes(context, { lock: true })
   try {
-    const discovery = await controlPlanes.discover({ waitMs: context.timeoutMs })
+    // With an expired CA the API will not come back, and the refusal says what to do.
+    const waitMs = hasExpiredCa(controlPlanes.members) ? 0 : context.timeoutMs
+    const discovery = await controlPlanes.discover({ waitMs })
     const run = new RotationRun(context, controlPlanes, options)
     const found = run.record?.rotation
     if (found && !mustStartOver(found, options)) return await proceed(run, discovery, found, wanted)
@@ -74,22 +82,32 @@ async function begin(
   if (discovery.apiError) throw discovery.apiError
   run.notice(...notices)
   const outline = { ...newRotation([], compromised), cas }
-  await checkControlPlanes(run, discovery, outline)
+  const ofPods = await checkAccess(run, discovery, outline)
+  if (!options.force) await refuseRisks(run, cas, ofPods)
+  const accepted = acceptPods(run, ofPods)
   warn(run, outageWarning(members, discovery, outline, true))
   if (context.dryRun) return preview(run, outline, lifetimeMs)
-  const rotation = newRotation(await makeCas(members, namesOf(cas), lifetimeMs), compromised)
+  const cluster = cas.find(({ name }) => name === 'ca')?.certificate
+  if (compromised && cluster && !(await keepSigningWithOldCa(run, cluster))) return notBegun(run)
+  const rotation = { ...newRotation(await makeCas(members, namesOf(cas), lifetimeMs), compromised), ...accepted }
   return advance(run, rotation, rotation.stage)
+}
+
+function notBegun(run: RotationRun): RotateResult {
+  const cause = 'not every controller manager has moved to its copy of the old key, and the old logins still work'
+  const error = new CertletError('not-begun', cause, 'Mend what is reported, and run this again with --compromised.')
+  return { run, error, isNotBegun: true }
 }
 
 async function proceed(
   run: RotationRun,
   discovery: Discovery,
-  rotation: ClusterRotation,
+  found: ClusterRotation,
   wanted: RotationEnd | undefined,
 ): Promise<RotateResult> {
-  refuseOtherCas(rotation, run.options.names)
-  const stage = stageFor(rotation, wanted, run.command)
-  await checkControlPlanes(run, discovery, { ...rotation, stage })
+  refuseOtherCas(found, run.options.names)
+  const stage = stageFor(found, wanted, run.command)
+  const rotation = { ...found, ...acceptPods(run, await checkAccess(run, discovery, { ...found, stage })) }
   if (stage === 'retiring' && rotation.stage !== stage) {
     const error = await refuseWhileNeeded(run, rotation, 'from').then(() => undefined, asCertletError)
     if (error) {
@@ -113,11 +131,24 @@ function stageFor(rotation: ClusterRotation, wanted: RotationEnd | undefined, co
   return isFinishing ? stageToFinish(rotation, command) : stageToContinue(rotation, command)
 }
 
-async function checkControlPlanes(run: RotationRun, discovery: Discovery, outline: Outline): Promise<void> {
-  const { context, controlPlanes } = run
+/** Returns the objection to pods, which --force may overrule. */
+async function checkAccess({ context, controlPlanes }: RotationRun, discovery: Discovery, outline: Outline) {
   const names = namesOf(outline.cas)
   await requireAllControlPlanes(controlPlanes, discovery, names)
-  if (!hasOverlap(outline)) refuseCompromisedByPod(context, controlPlanes.members)
+  const byPod = namesReachedByPod(context, [
+    ...controlPlanes.members,
+    ...(names.includes('ca') ? discovery.workers : []),
+  ])
+  if (!hasOverlap(outline)) refuseCompromisedByPod(byPod)
+  return objectionToPods(outline, byPod)
+}
+
+/** Returns what to record, so that later runs need no --force for it. */
+function acceptPods({ context, options }: RotationRun, objection: InputError | undefined): { acceptsPods?: true } {
+  if (!objection) return {}
+  if (!options.force) throw objection
+  context.progress.warn(objection.message)
+  return { acceptsPods: true }
 }
 
 function warn({ context }: RotationRun, warning: string | undefined): void {

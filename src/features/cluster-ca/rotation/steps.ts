@@ -6,7 +6,7 @@ import { type ClusterRotation, targetsOf, writeCaRecord } from '../../cluster-ce
 import { deleteKeys } from '../keys/delete.js'
 import { publish } from '../published/publish.js'
 import { refuseWhileNeeded, refuseWhileWorkersLag } from './dependents.js'
-import { discardOldRequests, keepSigningWithOldCa } from './old-logins.js'
+import { discardOldRequests } from './old-logins.js'
 import { clusterPairOf, endedRecord } from './record.js'
 import type { Pass, RotationRun } from './run.js'
 
@@ -22,7 +22,10 @@ export class ClusterCaSteps implements RotationSteps<ClusterRotation> {
     // In an abort the controller manager stays with the old CA, so it needs no pass of its own.
     if (stage === 'withdrawing') return this.run.save({ ...rotation, stage, clientsRefused: true })
     // The first stage ends by publishing the new CA.
-    return this.run.save({ ...rotation, stage, publishedAt: rotation.publishedAt ?? new Date().toISOString() })
+    const publishedAt = rotation.publishedAt ?? new Date().toISOString()
+    // Only the kubernetes CA signs CSRs, so the others have one pass left, which needs no old key.
+    const isLastPass = stage === 'retiring' && !clusterPairOf(rotation)
+    return this.run.save({ ...rotation, stage, publishedAt, ...(isLastPass && { clientsRefused: true }) })
   }
 
   /** The keys go first: once the record has ended, no later run would look for them. */
@@ -44,7 +47,6 @@ export class ClusterCaSteps implements RotationSteps<ClusterRotation> {
 
   /** A worker that is missed keeps working on the old CA, and `--finish` waits for it. */
   async reissue(rotation: ClusterRotation): Promise<boolean> {
-    if (!hasOverlap(rotation) && !(await keepSigningWithOldCa(this.run, rotation))) return false
     const issuing = hasOverlap(rotation) ? 'Issuing' : 'Refusing old logins, and issuing'
     this.run.announce(`${issuing} from the ${isAborting(rotation) ? 'old' : 'new'} CAs`)
     const { canGoOn, missed } = await this.#passOverAll(rotation)
@@ -57,7 +59,7 @@ export class ClusterCaSteps implements RotationSteps<ClusterRotation> {
 
   async narrowTrust(rotation: ClusterRotation): Promise<boolean> {
     const { run } = this
-    if (clusterPairOf(rotation) && !rotation.clientsRefused) {
+    if (!rotation.clientsRefused) {
       run.announce('Making sure that the control planes refuse old logins')
       if (!(await run.pass('control-plane')).canGoOn || !(await discardOldRequests(run))) return false
       return this.narrowTrust(await run.save({ ...rotation, clientsRefused: true }))

@@ -33,6 +33,8 @@ const rotation = z.object({
   publishedAt: z.optional(time),
   /** The old CA's clients are refused and their CSRs deleted, so the controller manager may sign with the new CA. */
   clientsRefused: z.optional(z.boolean()),
+  /** The operator has accepted that nodes which are reached by pod get logins from the new CA. */
+  acceptsPods: z.optional(z.boolean()),
 })
 export type ClusterRotation = z.infer<typeof rotation>
 

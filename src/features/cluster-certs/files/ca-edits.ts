@@ -5,17 +5,30 @@ import { isSameCa } from '../../../lib/x509/ca-identity.js'
 import { type Certificate, matchesKey, toPem } from '../../../lib/x509/certificate.js'
 import { keptKeyPath } from '../ca/record.js'
 import { bundleFor, type CaTarget, concerns, trusts } from '../ca/targets.js'
-import type { CaCopy, CaEdit, CopyEdit, KeyEdit, NodePki } from '../model.js'
+import { caCertificatesOf } from '../lookup.js'
+import type { CaCopy, CaEdit, CaName, CopyEdit, KeyEdit, NodePki } from '../model.js'
 import { manifestEditsFor } from './signer-edit.js'
 
 /** Empty if the node is there already. Throws if it cannot be brought there. */
 export function caEditsFor(pki: NodePki, targets: readonly CaTarget[]): CaEdit[] {
   const edits = [...copyEditsFor(pki, targets), ...keyEditsFor(pki, targets), ...manifestEditsFor(pki, targets)]
   for (const target of targets.filter(({ name }) => edits.some((edit) => edit.name === name))) {
-    refuseUnreadableCopy(pki, target)
-    refuseSharedCa(pki, target)
+    refuseUnreadableCopy(pki, target.name)
+    if (replacesCa(pki, target)) refuseSharedCa(pki, target.name)
   }
   return edits
+}
+
+/** Throws what `caEditsFor` would throw during a rotation of this CA. */
+export function refuseUneditable(pki: NodePki, name: CaName, ca: Certificate): void {
+  refuseUnreadableCopy(pki, name)
+  refuseSharedCa(pki, name)
+  manifestEditsFor(pki, [{ name, signer: ca, alsoTrusted: [], dropped: [], servedChain: [], csrSigner: ca }])
+}
+
+function replacesCa(pki: NodePki, target: CaTarget): boolean {
+  const [own] = caCertificatesOf(pki, target.name)
+  return target.alsoTrusted.length > 0 || (own !== undefined && !trusts(target, own))
 }
 
 /** The copies that are out of date. One that holds none of the targets' CAs is someone else's, and stays. */
@@ -51,23 +64,22 @@ function keyEditsFor(pki: NodePki, targets: readonly CaTarget[]): KeyEdit[] {
 }
 
 /** A damaged leftover that nothing reads, such as an old bootstrap-kubelet.conf, is no obstacle. */
-function refuseUnreadableCopy({ caCopies, leaves }: NodePki, target: CaTarget): void {
+function refuseUnreadableCopy({ caCopies, leaves }: NodePki, name: CaName): void {
   const isInUse = ({ path, readBy }: CaCopy): boolean => readBy.length > 0 || leaves.some((leaf) => leaf.path === path)
-  const problem = caCopies.find((copy) => copy.name === target.name && copy.problem && isInUse(copy))?.problem
+  const problem = caCopies.find((copy) => copy.name === name && copy.problem && isInUse(copy))?.problem
   if (!problem) return
   const hint = 'Restore it from a backup, or copy it from another node. Then run this again.'
   throw new CertletError('unreadable-ca', problem, hint)
 }
 
 /** The other CA's leaves would not be reissued, and would lose their trust when the rotation ends. */
-function refuseSharedCa({ cas }: NodePki, target: CaTarget): void {
-  const own = cas.find(({ name }) => name === target.name)?.certificates[0]
-  const isReplaced = target.alsoTrusted.length > 0 || (own !== undefined && !trusts(target, own))
-  const other = cas.find(({ name, certificates: [signer] }) => name !== target.name && own && isSameCa(signer, own))
-  if (!isReplaced || !other) return
+function refuseSharedCa(pki: NodePki, name: CaName): void {
+  const [own] = caCertificatesOf(pki, name)
+  const other = own && pki.cas.find((ca) => ca.name !== name && isSameCa(ca.certificates[0], own))
+  if (!other) return
   throw new CertletError(
     'shared-ca',
-    `one CA serves as both ${target.name} and ${other.name} (${printable(other.path)}), so neither can be replaced alone`,
+    `one CA serves as both ${name} and ${other.name} (${printable(other.path)}), so neither can be replaced alone`,
     'Give each a CA of its own, as kubeadm does. To keep the CA and move its end date, run: certlet cluster ca extend',
   )
 }

@@ -64,6 +64,7 @@ export class SigningManifest {
     if (text.includes('\uFFFD') || this.#document.errors.length > 0)
       throw this.#unusual('it is not one YAML document in UTF-8')
     if (!span || !present || !own) throw this.#unusual(`it has no --${flag} among its container's arguments`)
+    if (keptFile) this.#refuseOtherUser()
     const quote = /["']$/.exec(text.slice(span.start, span.end))?.[0] ?? ''
     const value = keptFile ? this.#containerPathOf(keptFile) : own
     if (!text.endsWith(present + quote, span.end) || ![own, value].every((path) => PLAIN_PATH.test(path)))
@@ -85,6 +86,17 @@ export class SigningManifest {
     const place = index < inCommand ? ['command', index] : ['args', index - inCommand]
     const container = listAt(this.#spec, 'containers').indexOf(this.#container)
     return findSpan(this.text, this.#document.getIn(['spec', 'containers', container, ...place], true))
+  }
+
+  /** Only root can read a kept key. */
+  #refuseOtherUser(): void {
+    const user = at(this.#container, 'securityContext', 'runAsUser') ?? at(this.#spec, 'securityContext', 'runAsUser')
+    if (!user) return
+    throw new CertletError(
+      'controller-manager-not-root',
+      `by ${printable(this.path)}, the controller manager does not run as root, so it could not read the key that it signs with during a rotation`,
+      'Take runAsUser out of that manifest until the rotation has ended. certlet cluster ca extend works as it is.',
+    )
   }
 
   #containerPathOf(file: string): string {

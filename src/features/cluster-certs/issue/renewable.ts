@@ -60,9 +60,12 @@ function otherUserOfKey(pki: NodePki, leaf: Leaf): string | undefined {
   return other?.name ?? (signsTokens(pki, keyFile) ? 'service-account tokens' : undefined)
 }
 
-/** Whether service-account tokens are signed or verified with this file. */
-export const signsTokens = ({ components }: NodePki, path: string): boolean =>
-  components.some(({ flags }) => TOKEN_KEY_FLAGS.some((flag) => flags.get(flag) === path))
+/** The files with which service-account tokens are signed or verified. */
+export const tokenKeyFilesOf = ({ components }: NodePki): string[] => [
+  ...new Set(components.flatMap(({ flags }) => TOKEN_KEY_FLAGS.flatMap((flag) => flags.get(flag) ?? []))),
+]
+
+export const signsTokens = (pki: NodePki, path: string): boolean => tokenKeyFilesOf(pki).includes(path)
 
 function refuseOtherNode(login: Leaf, nodeName: string, clusterCas: readonly Certificate[]): void {
   const earlier = nodeOfLogin(login, clusterCas)

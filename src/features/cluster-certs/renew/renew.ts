@@ -6,6 +6,7 @@ import type { ClusterContext } from '../access/flags.js'
 import { markFinished } from '../access/lease.js'
 import type { Member } from '../access/member.js'
 import { isSelected, leftOutWarnings } from '../access/select.js'
+import { namesReachedByPod, objectionToPods } from '../ca/by-pod.js'
 import { caRecordOf } from '../ca/store.js'
 import { targetsOf } from '../ca/targets.js'
 import { findOldAdminCopies } from '../status/old-admin-copies.js'
@@ -24,6 +25,9 @@ export async function renewCluster(context: ClusterContext, options: RenewOption
     const { accessFlags } = context
     const paused = record?.rotation && pauseOrRefuse(record.rotation, chosen(), { ...run, accessFlags })
     if (paused) return paused
+    const reached = [...members, ...discovery.workers].filter((node) => isSelected(options, node))
+    const objection = objectionToPods(record?.rotation, namesReachedByPod(context, reached))
+    if (objection) throw objection
     refuseNothingToResume(members, options)
     const report = await renewAll(context, controlPlanes, discovery, run)
     if (!report.error && isDone(report) && !options.ifNeeded && !context.dryRun) {

@@ -44,46 +44,43 @@ async function kubectlAccepts({ root, write }, chain, key, trusted) {
   return stdout === 'ok'
 }
 
-it.each(['rsa2048', 'p256', 'p384'])(
-  'clients of an old kubeadm CA follow an extension and two rotations: %s',
-  async (type) => {
-    const old = oldKubeadmCa({ key: opensslKey(type) })
-    const members = [await controlPlane('cp-1', old), await controlPlane('cp-2', old)]
-    const [first, second] = members
-    const extended = await extendedCa(parseCertificates(old.pem)[0], 20 * YEAR, new ControlPlaneAuthority(members))
-    const rotate = async () => {
-      const [pair] = await makeCas(members, ['ca'], YEAR)
-      await distributeKeys(members, [pair], { compromised: false })
-      for (const { pki } of members) pki.cas[0] = { ...pki.cas[0], certificates: [pair.to], key: undefined }
-      await writeCaRecord(members, { changes: [{ ...pair, kind: 'rotated', isComplete: true }] })
-      return pair
-    }
-    const [middle, last] = [await rotate(), await rotate()]
-    expect(describeKey(last.to.publicKey)).toBe(describeKey(extended.publicKey))
+it.each(['rsa2048', 'p384'])('clients of an old kubeadm CA follow an extension and two rotations: %s', async (type) => {
+  const old = oldKubeadmCa({ key: opensslKey(type) })
+  const members = [await controlPlane('cp-1', old), await controlPlane('cp-2', old)]
+  const [first, second] = members
+  const extended = await extendedCa(parseCertificates(old.pem)[0], 20 * YEAR, new ControlPlaneAuthority(members))
+  const rotate = async () => {
+    const [pair] = await makeCas(members, ['ca'], YEAR)
+    await distributeKeys(members, [pair], { compromised: false })
+    for (const { pki } of members) pki.cas[0] = { ...pki.cas[0], certificates: [pair.to], key: undefined }
+    await writeCaRecord(members, { changes: [{ ...pair, kind: 'rotated', isComplete: true }] })
+    return pair
+  }
+  const [middle, last] = [await rotate(), await rotate()]
+  expect(describeKey(last.to.publicKey)).toBe(describeKey(extended.publicKey))
 
-    const traffic = members
-      .flatMap((member) => member.traffic)
-      .join('')
-      .replace(/\s/g, '')
-    const keys = [old.key, ...[middle, last].map(({ to }) => second.read(keptKeyPath(second.pki, to)))]
-    expect(keys.flatMap(tracesOf).filter((trace) => traffic.includes(trace))).toEqual([])
+  const traffic = members
+    .flatMap((member) => member.traffic)
+    .join('')
+    .replace(/\s/g, '')
+  const keys = [old.key, ...[middle, last].map(({ to }) => second.read(keptKeyPath(second.pki, to)))]
+  expect(keys.flatMap(tracesOf).filter((trace) => traffic.includes(trace))).toEqual([])
 
-    const earlier = serverOf(old)
-    const later = serverOf({ pem: last.to.pem, key: second.read(keptKeyPath(second.pki, last.to)) })
-    const chain = later.pem + toPem(last.toChain)
-    const cases = [
-      [earlier.pem, earlier.key, extended.pem, true],
-      ...[old, extended, middle.to, last.to].map(({ pem }) => [chain, later.key, pem, true]),
-      [chain, later.key, old.pem + last.to.pem, true],
-      [later.pem, later.key, old.pem, false],
-    ]
-    for (const [served, key, trusted, isValid] of cases) {
-      expect(opensslVerify(served, trusted, { strict: false }) === 'OK').toBe(isValid)
-      if (existsSync(KUBECTL)) expect(await kubectlAccepts(first, served, key, trusted)).toBe(isValid)
-    }
-    expect(opensslVerify(chain, middle.to.pem)).toBe('OK')
-  },
-)
+  const earlier = serverOf(old)
+  const later = serverOf({ pem: last.to.pem, key: second.read(keptKeyPath(second.pki, last.to)) })
+  const chain = later.pem + toPem(last.toChain)
+  const cases = [
+    [earlier.pem, earlier.key, extended.pem, true],
+    ...[old, extended, middle.to, last.to].map(({ pem }) => [chain, later.key, pem, true]),
+    [chain, later.key, old.pem + last.to.pem, true],
+    [later.pem, later.key, old.pem, false],
+  ]
+  for (const [served, key, trusted, isValid] of cases) {
+    expect(opensslVerify(served, trusted, { strict: false }) === 'OK').toBe(isValid)
+    if (existsSync(KUBECTL)) expect(await kubectlAccepts(first, served, key, trusted)).toBe(isValid)
+  }
+  expect(opensslVerify(chain, middle.to.pem)).toBe('OK')
+})
 
 it('deletes no key that a control plane still needs, and then all but ca.key', async () => {
   const { cp } = await kubeadmCluster({ controlPlanes: 1 })

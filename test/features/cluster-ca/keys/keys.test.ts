@@ -4,6 +4,7 @@ import { distributeKeys } from '../../../../src/features/cluster-ca/keys/distrib
 import { extendedCa } from '../../../../src/features/cluster-ca/keys/extend.js'
 import { makeCas } from '../../../../src/features/cluster-ca/keys/make.js'
 import { refuseUnreplaceable } from '../../../../src/features/cluster-ca/keys/present.js'
+import { findTokenKeyOf } from '../../../../src/features/cluster-ca/keys/token-keys.js'
 import { keptKeyPath, keptNameOf } from '../../../../src/features/cluster-certs/ca/record.js'
 import { ControlPlaneAuthority } from '../../../../src/features/cluster-certs/issue/authority.js'
 import { DAY, YEAR } from '../../../../src/lib/duration.js'
@@ -166,4 +167,12 @@ describe('refuseUnreplaceable', () => {
     if (afterTheftToo) expect(refuse(true)).toThrow(expect.objectContaining({ code }))
     else expect(refuse(true)).not.toThrow()
   })
+})
+
+it("finds a service-account key that is a copy of a CA's key", async () => {
+  const member = await controlPlane('cp-1', old)
+  member.write(`${PKI}/sa.key`, old.key)
+  member.pki.components = [{ flags: new Map([['service-account-signing-key-file', `${PKI}/sa.key`]]) }]
+  expect(await findTokenKeyOf(member, [pair.from])).toBe(`${PKI}/sa.key`)
+  expect(await findTokenKeyOf(member, [pair.to])).toBeUndefined()
 })
