@@ -106,6 +106,10 @@ export function chainCalls(pki: NodePki, address: string, { copies, absentCas }:
   const chain = leafOf(pki, 'apiserver')?.chain ?? []
   const now = new Date(Date.now() + pki.facts.clockSkewMs)
   return [...trusted, ...withOtherKeys(absentCas, trusted)]
-    .filter((ca) => ca.notAfter > now && ca.isSignedBy(ca) && issuerOf(chain, [ca]))
+    .filter((ca) => ca.notAfter > now && ca.isSignedBy(ca) && issuerOf(chain, [ca]) && allowsPathOf(chain, ca))
     .map(({ pem, subject }) => ['verifies_with', address, pem, subject])
 }
+
+/** Each rotation adds a cross-certificate, so a root of some rotations ago may have too short a path length. */
+const allowsPathOf = (chain: readonly Certificate[], ca: Certificate): boolean =>
+  chain.findIndex((one) => one.isSignedBy(ca)) <= (ca.pathLength ?? chain.length)
