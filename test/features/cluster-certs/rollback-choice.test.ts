@@ -13,16 +13,24 @@ function choose({
   keyMatches = true,
   clockSkewMs = 0,
   targets = [],
+  sent = [],
 }) {
   const pki = { facts: { clockSkewMs }, cas: [{ name: 'ca', certificates: [CA.certificate] }] }
   const leaf = { name: 'apiserver', ca: 'ca', chain }
-  const pair = { leaf, chain: earlier ? [earlier] : [], keyPath: '/key', keyMatches, replacedBy: renewed.fingerprint }
+  const pair = {
+    leaf,
+    chain: earlier ? [earlier, ...sent] : [],
+    keyPath: '/key',
+    keyMatches,
+    replacedBy: renewed.fingerprint,
+  }
   return chooseRollback(pki, [pair], targets, new Date())
 }
 
 test.for([
   ['the renewed one', {}, []],
   ['one that cannot be read', { chain: [] }, []],
+  ['the renewed one, though a cross-certificate has expired', { sent: [certificate({ daysLeft: -1 })] }, []],
   ['one that lost a name', { earlier: certificate({ names: ['a', 'b'] }) }, [expect.stringContaining('for b too')]],
 ])('the earlier pair takes the place of %s', ([, scene, warnings]) => {
   expect(choose(scene)).toMatchObject({ replacements: [{ keyPath: '/key' }], warnings, refusal: undefined })

@@ -6,9 +6,9 @@ carriage_return=$(printf '\r')
 # holds_exactly JOINED, for PEM on standard input.
 holds_exactly() { only_certificates | { join_lines && [ "$joined" = "$1" ]; }; }
 
-# edit_draft AWK_ARGUMENT… Not every awk reports a short write, and cat does.
+# edit_draft AWK_ARGUMENT…
 edit_draft() {
-  awk "$@" <"$draft" | cat >"$draft.edited" && [ -s "$draft.edited" ] && cat "$draft.edited" >"$draft" && rm "$draft.edited"
+  awk_to "$draft.edited" "$@" <"$draft" && [ -s "$draft.edited" ] && cat "$draft.edited" >"$draft" && rm "$draft.edited"
 }
 
 keep_date() { touch -r "$root$file_path" "$draft"; }

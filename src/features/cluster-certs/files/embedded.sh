@@ -74,10 +74,16 @@ public_key_of() { from_base64 "$1" 2>/dev/null | openssl pkey -passin pass: -pub
 
 to_base64() { if has_command base64; then base64; else openssl base64; fi; }
 
-# edit_embedded AWK_OPTION… writes the draft. Not every awk reports a short write, and cat does.
+# awk_to FILE AWK_ARGUMENT… Not every awk reports a short write, and cat does; but a pipe hides awk's own failure.
+awk_to() {
+  awk_output=$1
+  shift
+  [ -z "$({ { awk "$@" || echo failed >&3; } | cat >"$awk_output" || echo failed >&3; } 3>&1)" ]
+}
+
+# edit_embedded AWK_OPTION… writes the draft.
 edit_embedded() {
-  awk -v "certificate_at=$certificate_at" -v "key_at=$key_at" "$@" "$embedded_scan$embedded_edit" - "$root$file_path" |
-    cat >"$draft"
+  awk_to "$draft" -v "certificate_at=$certificate_at" -v "key_at=$key_at" "$@" "$embedded_scan$embedded_edit" - "$root$file_path"
 }
 
 # embed_pair CERTIFICATE_DATA KEY_FILE

@@ -10,6 +10,8 @@ import {
 } from '../../../core/node/transaction.js'
 import { namesOf } from '../../../lib/collections.js'
 import { toPem } from '../../../lib/x509/certificate.js'
+import { neededEnds } from '../inventory/life.js'
+import { caCertificatesOf } from '../lookup.js'
 import type { CaEdit, Leaf, NodePki, Replacement } from '../model.js'
 import { earliest, replacedEnds } from './ca-differences.js'
 import { caGroupsOf, draftOf, expectEditable, expectKeptFiles, pathOfEdit, publicKeyPemOf } from './ca-files.js'
@@ -87,7 +89,7 @@ function groupOf(pki: NodePki, replacement: Replacement, number: number, caEdits
   return {
     group: leaf.name,
     members: membersOf(pki, replacement, { number, first, caDrafts: own.flatMap(draftOf) }),
-    restoreUntil: earliest([...leaf.chain.map(({ notAfter }) => notAfter), ...replacedEnds(own)]),
+    restoreUntil: earliest([...neededEnds(leaf.chain, caCertificatesOf(pki, leaf.ca)), ...replacedEnds(own)]),
   }
 }
 

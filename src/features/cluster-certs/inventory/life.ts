@@ -16,6 +16,12 @@ export function issuerOf(
   return direct ?? (next?.isCa && leaf.isSignedBy(next) ? issuerOf(rest, cas) : undefined)
 }
 
+/** The end dates that a leaf depends on. Its own CA needs no cross-certificate, so that one may expire first. */
+export function neededEnds(chain: readonly Certificate[], cas: readonly Certificate[]): Date[] {
+  const needed = cas.some((ca) => chain[0]?.isSignedBy(ca)) ? chain.slice(0, 1) : chain
+  return needed.map(({ notAfter }) => notAfter)
+}
+
 /** In milliseconds. Older versions of kubeadm give each leaf a year from now, but the start date of its CA. */
 export function lifeOf({ notBefore, notAfter }: Certificate, ca: CaFile | undefined): number {
   const life = notAfter.getTime() - notBefore.getTime()

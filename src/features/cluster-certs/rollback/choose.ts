@@ -6,7 +6,7 @@ import { listed, printable } from '../../../lib/text.js'
 import type { Certificate } from '../../../lib/x509/certificate.js'
 import { type CaTarget, targetFor } from '../ca/targets.js'
 import type { PreviousPair } from '../files/previous.js'
-import { issuerOf } from '../inventory/life.js'
+import { issuerOf, neededEnds } from '../inventory/life.js'
 import { caCertificatesOf } from '../lookup.js'
 import type { Leaf, NodePki, Replacement } from '../model.js'
 import { hasServedChain, isOfDroppedCa } from '../renew/misses-target.js'
@@ -73,8 +73,9 @@ function whyUnusable(
   if (present && present.fingerprint !== replacedBy) return 'replaced since the last renewal'
   if (!earlier || keyMatches === false) return 'the earlier pair is damaged'
   const latest = now.getTime() + Math.max(pki.facts.clockSkewMs, 0) + MARGIN_MS
-  if (chain.some(({ notAfter }) => notAfter.getTime() <= latest)) return 'the earlier certificate has expired'
-  return issuerOf(chain, caCertificatesOf(pki, leaf.ca)) ? undefined : 'the earlier certificate is from another CA'
+  const cas = caCertificatesOf(pki, leaf.ca)
+  if (neededEnds(chain, cas).some((end) => end.getTime() <= latest)) return 'the earlier certificate has expired'
+  return issuerOf(chain, cas) ? undefined : 'the earlier certificate is from another CA'
 }
 
 /** A retired CA's leaf may still verify: by a cross-certificate, or on a node that missed the rotation. */
