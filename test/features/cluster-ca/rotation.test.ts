@@ -9,6 +9,7 @@ import { longestWriteOn } from '../../../src/features/cluster-ca/rotation/old-lo
 import { outageWarning, plannedSteps } from '../../../src/features/cluster-ca/rotation/plan.js'
 import { endedRecord } from '../../../src/features/cluster-ca/rotation/record.js'
 import { hasExpiredCa, refuseLateAbort, refuseOtherCas } from '../../../src/features/cluster-ca/rotation/refusals.js'
+import { clusterRotationReport } from '../../../src/features/cluster-ca/rotation/report.js'
 import { merged } from '../../../src/features/cluster-ca/rotation/run.js'
 import { objectionToPods } from '../../../src/features/cluster-certs/ca/by-pod.js'
 import { targetsOf } from '../../../src/features/cluster-certs/ca/targets.js'
@@ -166,6 +167,14 @@ test.each([
   ['compromised', undefined, /now: they reject/],
 ] as const)('when to restart earlier pods: %s (%#)', (path, cross, words) => {
   expect(podAdvice({ path }, cross)).toMatch(words)
+})
+
+test('a forced end names the node that it missed, and a command to copy has no mark', () => {
+  const rollout = { nodes: [{ name: 'w', outcome: 'failed', error }] }
+  const record = { changes: [], ended: 'finished' }
+  const run = fake({ record, rollout, context: {}, notices: ['Run:', '  certlet'], dependents: [], review: [] })
+  const { text, failed } = clusterRotationReport({ run })
+  expect([failed, text]).toEqual([true, expect.stringMatching(/is finished, except on w\..*Run:\n {2}certlet$/s)])
 })
 
 test("the hash for kubeadm join is that of kubeadm's manual", () => {

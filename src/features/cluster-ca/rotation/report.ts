@@ -4,12 +4,16 @@ import type { Report } from '../../../core/cli/command.js'
 import { errorLines } from '../../../core/cli/error.js'
 import { DRY_RUN, nextLine, noticeLine } from '../../../core/cli/messages.js'
 import { errorJson, runReport } from '../../../core/cli/results.js'
-import { day, printable } from '../../../lib/text.js'
+import { namesOf } from '../../../lib/collections.js'
+import { day, listed, printable } from '../../../lib/text.js'
 import { CA_WORDS, certificatesFields, clusterRotationStatus, targetsOf } from '../../cluster-certs/index.js'
+import { isMissed } from '../pass-result.js'
 import { reviewLines } from '../published/review.js'
 import { caCertHashOf } from './notices.js'
 import type { RotateResult } from './rotate.js'
 import type { RotationRun } from './run.js'
+
+const REVIEW = 'Each of these may give the thief a way back. Delete those that you do not know or need.'
 
 export function clusterRotationReport({ run, plan, error, isNotBegun }: RotateResult): Report {
   const { record, rollout, dependents, stalePods, review, context } = run
@@ -23,7 +27,7 @@ export function clusterRotationReport({ run, plan, error, isNotBegun }: RotateRe
   const details = [
     // An indented notice is a command to copy.
     ...notices.map((notice) => (notice.startsWith(' ') ? printable(notice) : noticeLine(notice))),
-    ...reviewLines(review),
+    ...(review.length > 0 ? [noticeLine(REVIEW), ...reviewLines(review)] : []),
     ...(error ? [errorLines(error.message, error.hint)] : []),
     ...dependents.flatMap(({ name, reason, remedy }) => [noticeLine(`${name} ${reason}`), `  ${printable(remedy)}`]),
   ]
@@ -48,9 +52,11 @@ export function clusterRotationReport({ run, plan, error, isNotBegun }: RotateRe
   }
 }
 
-function endSummary({ record }: RotationRun): string {
+function endSummary({ record, rollout }: RotationRun): string {
   const cas = targetsOf(record).map(({ signer }) => `${signer.subject} until ${day(signer.notAfter)}`)
-  return `The rotation is ${record?.ended}. In use: ${cas.join('; ')}.`
+  const missed = namesOf(rollout.nodes.filter(isMissed))
+  const except = missed.length > 0 ? `, except on ${listed(missed)}` : ''
+  return `The rotation is ${record?.ended}${except}. In use: ${cas.join('; ')}.`
 }
 
 function signersJson({ record }: RotationRun) {
