@@ -31,7 +31,7 @@ export async function checkKubeletRenewal(audit: Audit, recorded: readonly NodeS
   for (const name of found)
     audit.note('renewal', 'ok', 'a timer or workload appears to renew kubelet certificates', name)
   if (found.length > 0) return
-  const advice = 'unless something else does, run certlet certs rotate --if-needed daily (docs/fleets.md)'
+  const advice = 'unless something else does, run certlet certs rotate --if-needed daily (docs/monitoring.md)'
   audit.note('renewal', 'advice', `nothing was found that renews kubelet certificates: ${advice}`)
 }
 

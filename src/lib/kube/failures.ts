@@ -64,7 +64,7 @@ export function statusError(call: ApiCall, status: number, body: unknown): ApiEr
   if (status === 401) return error('api-unauthorized', "Renew the kubeconfig's credentials, or log in again.")
   if (status === 403) {
     const permission = `${call.verb} ${resourceOf(call.path)}`
-    return error('api-forbidden', `Let this user ${permission}; docs/kubernetes.md has the ClusterRole.`)
+    return error('api-forbidden', `Let this user ${permission}; templates/rbac has the roles.`)
   }
   if (status === 400 || status === 422)
     return error('api-rejected', 'Correct what the API server names, and run again.')

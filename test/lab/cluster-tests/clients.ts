@@ -4,6 +4,7 @@ import { execa } from 'execa'
 import { expect, onTestFinished, test } from 'vitest'
 import { parse, stringify } from 'yaml'
 import { trustSnippets } from '../../../src/features/trust/snippets.js'
+import { readTemplate } from '../../../src/lib/templates.js'
 import { kubeconfigText } from '../../support/api-server.js'
 import { scratch } from '../../support/cli.js'
 import { clientTrust } from '../../support/client-trust.js'
@@ -16,10 +17,9 @@ const CA_ARG = '--kubelet-certificate-authority=/etc/certlet/kubelet-ca.crt'
 const get = async (namespace, ...what) =>
   JSON.parse(await kubectl('get', `--namespace=${namespace}`, '--output=json', ...what))
 
-/** A token and a kubeconfig for a ServiceAccount that has the first ClusterRole of each page, and any `rules`. */
-async function account(name, pages, rules = []) {
-  const page = (file) => readFileSync(new URL(`../../../docs/${file}`, import.meta.url), 'utf8')
-  const documented = pages.flatMap((file) => parse(/kind: ClusterRole\n(.*?)```/s.exec(page(file))[1]).rules)
+/** A token and a kubeconfig for a ServiceAccount that has the named ClusterRoles of templates/rbac, and any `rules`. */
+async function account(name, roles, rules = []) {
+  const documented = roles.flatMap((role) => parse(readTemplate(`rbac/${role}.yaml`)).rules)
   const [apiVersion, metadata] = ['rbac.authorization.k8s.io/v1', { name }]
   const subjects = [{ kind: 'ServiceAccount', namespace: 'default', name }]
   await apply(
@@ -40,8 +40,8 @@ export function testsOfClients(certlet) {
   const bundle = () => certlet.read('pki/kubelet-ca.crt')
   const snippets = () => trustSnippets(bundle(), FLAG_PATH).json
 
-  test("metrics-server's Deployment and kubeadm-config are changed and put back, with the manual's roles", async () => {
-    const { kubeconfig } = await account('trust', ['kubernetes.md', 'clients.md'])
+  test("metrics-server's Deployment and kubeadm-config are changed and put back, with the sample roles", async () => {
+    const { kubeconfig } = await account('trust', ['certlet', 'clients'])
     const trust = clientTrust(certlet.dir, kubeconfig, { bundlePem: bundle(), flagPath: '/etc/certlet/ca.crt' })
     const state = async () => ({
       template: (await get('default', 'deployment/metrics-server')).spec.template,

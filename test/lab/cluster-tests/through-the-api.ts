@@ -2,6 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { beforeAll, expect, test } from 'vitest'
 import { parse } from 'yaml'
+import { readTemplate } from '../../../src/lib/templates.js'
 import { kubeconfigText } from '../../support/api-server.js'
 import { initialised, scratch } from '../../support/cli.js'
 import { eventually, host } from '../hosts.js'
@@ -15,10 +16,9 @@ const nodes = [host(1), host(2), host(3)]
 export function testsThroughTheApi(certlet) {
   const kubeconfigs = { 'a client certificate': process.env.KUBECONFIG }
 
-  // The ServiceAccount gets the manual's ClusterRole and no more.
+  // The ServiceAccount gets the sample ClusterRole and no more.
   beforeAll(async () => {
-    const manual = readFileSync(new URL('../../../docs/kubernetes.md', import.meta.url), 'utf8')
-    await apply(parse(/```yaml\n(.*?)```/s.exec(manual)[1]))
+    await apply(parse(readTemplate('rbac/certlet.yaml')))
     await kubectl('create', 'serviceaccount', 'certlet')
     await kubectl(
       'create',

@@ -43,6 +43,6 @@ export async function requireRights(client: KubeClient, namespace: string): Prom
   throw new CertletError(
     'pod-forbidden',
     `--via pod needs rights that this user lacks: ${missing.join(', ')}`,
-    "Use an administrator's kubeconfig, or grant them (docs/via-pod.md). They amount to root on every node.",
+    "Use an administrator's kubeconfig, or grant them (templates/rbac/via-pod.yaml). They amount to root on every node.",
   )
 }
