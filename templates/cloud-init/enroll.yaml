@@ -1,5 +1,9 @@
 #cloud-config
-# Enrolls a new node. Replace the five values in capitals; docs/agent.md says where each comes from.
+# Enrolls a new node. Replace the five values in capitals:
+# - The executable's URL is where you serve build/certlet, and its digest comes from sha256sum.
+# - The server's URL and the CA's pin are in the first line of the service's log.
+# - The token comes from "certlet token create NAME". The cloud keeps the user data, but a token works only once.
+# The tests run this script against stand-ins, and boot no machine with it.
 write_files:
   # In memory, and for root alone.
   - path: /run/certlet/token

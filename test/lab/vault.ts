@@ -2,9 +2,9 @@ import { readFileSync } from 'node:fs'
 import { execa } from 'execa'
 import { eventually } from './hosts.js'
 
-const page = readFileSync(new URL('../../docs/vault.md', import.meta.url), 'utf8')
+const page = readFileSync(new URL('../../docs/kubelet-ca.md', import.meta.url), 'utf8')
 
-/** The commands in docs/vault.md that begin so. */
+/** The commands in docs/kubelet-ca.md that begin so. */
 export const documented = (start: string) => page.split(/```(?:sh)?\n/).find((block) => block.startsWith(start))
 
 /** Vault's own client, with the root token and only these variables. */
@@ -14,7 +14,7 @@ export function vaultShell(variables: Record<string, string>) {
   return { env, sh }
 }
 
-/** A development server, set up as docs/vault.md says. Returns what stops it. */
+/** A development server, set up as docs/kubelet-ca.md says. Returns what stops it. */
 export async function startVault({ env, sh }: ReturnType<typeof vaultShell>, flags: string[]) {
   const all = ['server', '-dev-root-token-id=root', '-dev-no-store-token', ...flags]
   const server = execa('vault', all, { env, extendEnv: false, reject: false })

@@ -89,7 +89,8 @@ const push = (context: Context, { caKeyFile }: SetupOptions) =>
 async function needsPush(context: Context, client: KubeClient): Promise<boolean> {
   const { folder, cas } = context
   if (folder.settings.vault) {
-    const hint = 'Deploy a signer with --vault first, as docs/vault.md says. setup then keeps it, and does the rest.'
+    const hint =
+      'Deploy a signer with --vault first, as docs/kubelet-ca.md says. setup then keeps it, and does the rest.'
     throw new InputError('key-in-vault', "Vault signs for this folder, and setup's signer has no login to Vault", hint)
   }
   const secret = await findCaSecret(client)

@@ -57,10 +57,8 @@ function setLifetime(lifetime) {
 
 /** A user with the roles that the manual gives, and no others. */
 async function makeServiceUser() {
-  const page = readFileSync(new URL('../../../docs/joining.md', import.meta.url), 'utf8')
-  await apply(...parseAllDocuments(/```yaml\n(.*?)```/s.exec(page)[1]).map((role) => role.toJS()))
-  await kubectl('create', 'clusterrolebinding', USER, '--clusterrole', USER, '--user', USER)
-  await kubectl('create', 'rolebinding', USER, '-n', 'kube-public', '--role', USER, '--user', USER)
+  const roles = readFileSync(new URL('../../../templates/rbac/enrollment.yaml', import.meta.url), 'utf8')
+  await apply(...parseAllDocuments(roles).map((role) => role.toJS()))
   const login = `kubectl get -n kube-system configmap kubeadm-config -o 'jsonpath={.data.ClusterConfiguration}' |
     kubeadm kubeconfig user --client-name ${USER} --config /dev/stdin`
   writeFileSync(limited, await first.sh(login))

@@ -61,7 +61,7 @@ export function checkRole(vault: VaultSettings, role: VaultRole, issuer: Certifi
   throw new CertletError(
     'vault-role',
     `Vault's role ${vault.mount}/${vault.role} ${found.map(([, fault]) => fault).join('; ')}`,
-    `Make a role as in docs/vault.md, or run: ${patchRole(vault, found.map(([, , change]) => change).join(' '))}`,
+    `Make a role as in docs/kubelet-ca.md, or run: ${patchRole(vault, found.map(([, , change]) => change).join(' '))}`,
   )
 }
 

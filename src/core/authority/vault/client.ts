@@ -57,7 +57,7 @@ export class VaultClient {
     throw new CertletError(
       'vault-forbidden',
       `Vault refuses ${path}: ${answer.reason}`,
-      `Log in again if the token has expired. Its policy needs "${json ? 'update' : 'read'}" on that path; see docs/vault.md.`,
+      `Log in again if the token has expired. Its policy needs "${json ? 'update' : 'read'}" on that path; see docs/kubelet-ca.md.`,
     )
   }
 

@@ -51,7 +51,7 @@ export async function openVault(
     })
     const hint = identity
       ? `The role must allow the service's names and its URI name. Run: ${patchRole(vault, `allowed_uri_sans=${identity}`)}`
-      : "Compare the role with docs/vault.md. It must allow all of the node's names, and its type of key."
+      : "Compare the role with docs/kubelet-ca.md. It must allow all of the node's names, and its type of key."
     const [leaf] = chainIn(answer, 'did not sign', hint)
     const issued: Chain = [leaf, ...intermediates]
     checkIssued(vault, issued, { key, names, lifetimeMs, identity, bundle })
@@ -74,7 +74,7 @@ export function refuseOtherCa(
   throw new InputError(
     'different-ca',
     `Vault's role ${mount}/${role} signs with "${issuer.subject}" (${issuer.fingerprint.slice(0, 16)}…), which is not in pki/kubelet-ca.crt`,
-    `Check VAULT_ADDR and the role's issuer_ref. To move to that CA, see "Changing the CA" in docs/vault.md.`,
+    `Check VAULT_ADDR and the role's issuer_ref. To move to that CA, see "A CA that others keep" in docs/kubelet-ca.md.`,
   )
 }
 
@@ -87,7 +87,11 @@ async function readIssuerChain(client: VaultClient, vault: VaultSettings, needs:
   const role = dataOf(answer, roleSchema)
   if (!role) {
     const cause = `Vault has no PKI role at ${path}${answer.status === 404 ? '' : `: ${answer.reason}`}`
-    throw new CertletError('vault-no-role', cause, 'Check VAULT_ADDR and VAULT_NAMESPACE, or make it: docs/vault.md.')
+    throw new CertletError(
+      'vault-no-role',
+      cause,
+      'Check VAULT_ADDR and VAULT_NAMESPACE, or make it: docs/kubelet-ca.md.',
+    )
   }
   const issuer = await client
     .call(`${vault.mount}/issuer/${encodeURIComponent(role.issuer_ref || 'default')}/json`)
@@ -97,7 +101,7 @@ async function readIssuerChain(client: VaultClient, vault: VaultSettings, needs:
       if (/issuer/.test(reason)) return { status: 500, body: undefined, reason }
       throw error
     })
-  const hint = 'Give the engine a valid CA, as in docs/vault.md.'
+  const hint = 'Give the engine a valid CA, as in docs/kubelet-ca.md.'
   const chain = chainIn(issuer, `has no CA for ${path}`, hint)
   checkRole(vault, role, chain[0], needs)
   if (chain[0].notAfter.getTime() > Date.now() + MINUTE) return chain

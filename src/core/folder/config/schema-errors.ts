@@ -49,7 +49,7 @@ function badValue(issue: z.core.$ZodIssue, key: string): InputError {
   const cause = `${subject} must be ${kind}`
   if (!issue.path.includes('proxy')) return new InputError('bad-value', `${cause}, not ${shown(issue.input)}`, hint)
   // The value may be a password, so it is not quoted.
-  return new InputError('bad-value', cause, 'Let certlet proxy set write it, or see docs/proxy-settings.md.')
+  return new InputError('bad-value', cause, 'Let certlet proxy set write it, or see docs/proxies.md.')
 }
 
 function shown(value: unknown): string {

@@ -99,14 +99,14 @@ function refuseUnintended({ settings }: ClusterFolder, old: Certificate, options
     throw new InputError(
       'ca-in-vault',
       'Vault holds the CA, and pki rotate would make a self-signed one on this machine',
-      'Rotate the issuer in Vault, as docs/vault.md describes.',
+      'Rotate the issuer in Vault, as docs/kubelet-ca.md describes.',
     )
   }
   if (!isSelfIssued(old) && !options.selfSigned) {
     throw new InputError(
       'ca-not-self-signed',
       `the CA was signed by ${old.issuer}, and pki rotate would make a self-signed one`,
-      'To stay under that root, see "A CA that others keep" in docs/ca-rotation.md. To leave it, pass --self-signed.',
+      'To stay under that root, see "A CA that others keep" in docs/kubelet-ca.md. To leave it, pass --self-signed.',
     )
   }
   if (options.caKeyFile && !options.newKeyFile) {

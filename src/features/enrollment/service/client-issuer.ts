@@ -52,7 +52,8 @@ export class ClientIssuer {
     const client = new KubeClient(await loadKubeconfig(options), options.timeoutMs)
     try {
       const missing = await checkPermissions(client, PERMISSIONS)
-      if (missing) throw new CertletError('api-forbidden', missing, 'Bind it to the roles in docs/joining.md.')
+      if (missing)
+        throw new CertletError('api-forbidden', missing, 'Bind it to the roles in templates/rbac/enrollment.yaml.')
       refuseOtherCluster(readClusterRecord(dir), await clusterUid(client, {}), client)
       const issuer = new ClientIssuer(client, options)
       await issuer.#readEndpoint()

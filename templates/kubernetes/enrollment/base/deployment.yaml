@@ -45,7 +45,7 @@ spec:
             - -c
             - |
               trap 'exit 1' TERM
-              [ -d cluster ] || echo "Waiting for the cluster folder at $PWD/cluster: see docs/deploying.md."
+              [ -d cluster ] || echo "Waiting for the cluster folder at $PWD/cluster: see docs/enrollment.md."
               until [ -d cluster ]; do sleep 1; done
           volumeMounts:
             - { name: folder, mountPath: /var/lib/certlet }
