@@ -16,7 +16,8 @@ export default class ClusterKubeconfig extends CertletCommand {
   static override description =
     'Makes the key on this machine, has a control plane sign its certificate, and logs in with it before printing it. ' +
     'By default it has the subject and lifetime of admin.conf, but never the group system:masters. ' +
-    'Kubernetes cannot revoke a certificate, so keep the lifetime short.'
+    'Kubernetes cannot revoke a certificate, so keep the lifetime short. It never outlasts the CA. ' +
+    'If stdout is a file, its mode becomes 0600.'
   static override examples = [
     '<%= config.bin %> cluster kubeconfig --control-plane ops@cp-1 > admin.kubeconfig',
     '<%= config.bin %> cluster kubeconfig --control-plane ops@cp-1 --update ~/.kube/config',

@@ -16,7 +16,9 @@ export default class ClusterRenew extends CertletCommand {
   static override description =
     'Each control plane gets new keys and certificates, and proves them by handshakes and logins. The API server and ' +
     "etcd keep running; the scheduler and the controller manager restart. A kubelet's login is replaced only if the " +
-    'kubelet cannot renew it. With --control-plane, this needs no cluster folder and no kubeconfig.'
+    'kubelet cannot renew it. With --control-plane, this needs no cluster folder and no kubeconfig. ' +
+    'Control planes go one at a time, and the first failure stops the run. The rollout flags apply to working ' +
+    'workers; those that are down are repaired 64 at a time.'
   static override examples = [
     '<%= config.bin %> cluster renew --control-plane ops@cp-1',
     '<%= config.bin %> cluster renew --if-needed',

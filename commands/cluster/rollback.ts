@@ -17,7 +17,8 @@ export default class ClusterRollback extends CertletCommand {
   static override summary = 'Put nodes back on the certificates that their last cluster renew replaced.'
   static override description =
     'The change is made and proven as a renewal is, and needs no CA key. It leaves out, and names, an earlier ' +
-    'certificate that has expired or lacks a name of the present one. A second rollback changes nothing.'
+    'certificate that has expired or lacks a name of the present one. A second rollback changes nothing. ' +
+    'To undo --add-san, use cluster renew --remove-san.'
   static override examples = [
     '<%= config.bin %> cluster rollback cp-1 --control-plane ops@cp-1',
     '<%= config.bin %> cluster rollback --role control-plane --dry-run',

@@ -11,7 +11,8 @@ const configMapFlag = (summary: string) => Flags.string({ summary, helpValue: 'N
 
 export default class PkiExport extends CertletCommand {
   static override summary = 'Write the CA bundle for clients: PEM, a Java trust store, or a ConfigMap.'
-  static override description = 'It holds every CA that the cluster trusts now, and never a key.'
+  static override description =
+    'It holds every CA that the cluster trusts now, and never a key. The pkcs12 trust store has no password.'
   static override examples = [
     '<%= config.bin %> pki export > kubelet-ca.crt',
     '<%= config.bin %> pki export --output kubelet-ca.p12',

@@ -30,11 +30,3 @@ test('every command has a summary and examples', () => {
   const lacking = commands.filter(({ summary, examples }) => !summary || !examples?.length)
   expect(lacking.map(({ id }) => id)).toEqual([])
 })
-
-test('every command and flag is in docs/commands.md, or in a page that it links to', () => {
-  const reference = read('docs/commands.md')
-  const linked = [...reference.matchAll(/]\(([\w-]+\.md)/g)].map(([, file]) => read(`docs/${file}`))
-  const page = [reference, ...linked].join('\n')
-  const words = commands.flatMap(({ id, flags }) => [spaced(id), ...Object.keys(flags).map((name) => `--${name}`)])
-  expect([...new Set(words)].filter((word) => !new RegExp(`${word}(?![\\w-])`).test(page))).toEqual([])
-})

@@ -17,7 +17,8 @@ export default class ClusterCaRotate extends CertletCommand {
   static override description =
     'First every node trusts the old CAs and the new ones. Then each certificate and login is issued anew, and the API ' +
     'server sends a cross-certificate for clients that know only the old CA. --finish ends the logins of the old CA. ' +
-    'An interrupted rotation continues when you run this again, from any machine, and "cluster status" gives its stage.'
+    'An interrupted rotation continues when you run this again, from any machine, and "cluster status" gives its stage. ' +
+    'It exits 1 if any node was missed, even with --force, which never skips a control plane.'
   static override examples = [
     '<%= config.bin %> cluster ca rotate --control-plane ops@cp-1',
     '<%= config.bin %> cluster ca rotate --ca kubernetes',
