@@ -9,9 +9,6 @@ RUN npm ci --ignore-scripts
 COPY . .
 RUN npm run build && npm pack --ignore-scripts && mkdir /opt/certlet \
     && tar -xzf certlet-*.tgz -C /opt/certlet --strip-components=1
-# Shell completion is the one part that dist/ does not hold, and a pod has no use for it.
-WORKDIR /opt/certlet
-RUN npm pkg delete oclif.plugins
 
 # Its sh and tar are how a cluster folder gets onto the enrollment service's volume.
 FROM ${NODE_IMAGE}

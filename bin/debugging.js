@@ -2,7 +2,7 @@
  * Node and the libraries print arguments, variables and headers when asked to debug, and any of those may be a secret.
  * Call this before anything else is loaded. DEBUG then turns on certlet's stack traces alone.
  */
-export function confineDebugging() {
+function confineDebugging() {
   const { env, stderr, pid } = process
   if (env.DEBUG) env.DEBUG = 'certlet'
   if (!env.NODE_DEBUG) return
@@ -13,3 +13,5 @@ export function confineDebugging() {
   stderr.write = (text, ...rest) => (typeof text === 'string' && entry.test(text)) || write(text, ...rest)
   write('! NODE_DEBUG is ignored, as it would print secrets. For stack traces, set DEBUG=certlet.\n')
 }
+
+module.exports = { confineDebugging }

@@ -1,37 +1,56 @@
-// Bundles the source into dist/ and lists the commands for oclif. `npm run typecheck` checks the types.
-import { rmSync, writeFileSync } from 'node:fs'
-import { Plugin } from '@oclif/core'
-import { build } from 'esbuild'
-import { bundleOptions, commandPaths, NO_TRANSPILING, root } from './bundle-options.js'
+// Bundles the source into dist/, lists the commands for oclif, and compiles the code cache. `npm run typecheck` checks
+// the types.
+import { mkdirSync, rmSync, writeFileSync } from 'node:fs'
+import { basename, join } from 'node:path'
+import { build, transform } from 'esbuild'
+import { cacheFolder } from '../bin/loader.js'
+import { bundleOptions, root } from './bundle-options.js'
+import { makeCodeCache } from './code-cache.js'
+import { commandSources, describePackages } from './commands.js'
 import { licenceNotices } from './licences.js'
-import { podFiles } from './pod-files.js'
+import { commandFile } from './package/command-file.js'
+import { makeManifest } from './package/manifest.js'
+import { podFiles } from './package/pod-files.js'
+
+/** Node 20 has a code cache only for scripts, and esbuild splits only ES modules. */
+async function writeAsCommonJs({ path, text }) {
+  const { target, minifyWhitespace, lineLimit } = bundleOptions
+  const options = { format: 'cjs', banner: "'use strict';", supported: { 'dynamic-import': false } }
+  const { code } = await transform(text, { target, minifyWhitespace, lineLimit, ...options })
+  writeFileSync(path, code)
+}
 
 process.chdir(root)
 for (const path of ['dist', 'oclif.manifest.json']) rmSync(path, { recursive: true, force: true })
-
-// Bundled CommonJS expects these three.
-const prelude = `import { createRequire as __createRequire } from 'node:module';
-const require = __createRequire(import.meta.url), __filename = import.meta.filename, __dirname = import.meta.dirname;
-${NO_TRANSPILING}`
+mkdirSync('dist')
 
 // Dependencies are bundled too: finding and reading their hundreds of files was most of a small command's time.
-const { metafile } = await build({
+const { metafile, outputFiles } = await build({
   ...bundleOptions,
   entryPoints: [
-    { in: 'src/core/cli/main.ts', out: 'main' },
-    { in: 'src/features/demo/sandbox.ts', out: 'sandbox' }, // For bench/.
-    ...commandPaths.map((path) => ({ in: `commands/${path}.ts`, out: `commands/${path}` })),
+    { in: 'scripts/package/entry.js', out: 'main' },
+    { in: 'src/features/demo/sandbox.ts', out: 'sandbox' },
+    ...Object.entries(commandSources).map(([id, path]) => ({ in: path, out: basename(commandFile(id), '.cjs') })),
   ],
   outdir: 'dist',
-  chunkNames: 'chunks/[name]-[hash]',
+  outExtension: { '.js': '.cjs' },
   splitting: true,
   format: 'esm',
-  banner: { js: prelude },
+  write: false,
 })
+await Promise.all(outputFiles.map(writeAsCommonJs))
+// For bench/.
+writeFileSync('dist/sandbox.js', "import sandbox from './sandbox.cjs'\nexport const { Sandbox } = sandbox\n")
 writeFileSync('dist/THIRD-PARTY-LICENSES.txt', licenceNotices(Object.keys(metafile.inputs)))
 
-// Without a manifest, oclif imports every command to run one.
-const plugin = new Plugin({ root, type: 'core', ignoreManifest: true, errorOnManifestCreate: true })
-await plugin.load()
-writeFileSync('dist/pod-files.json', JSON.stringify(podFiles(metafile.outputs, plugin)))
-writeFileSync('oclif.manifest.json', JSON.stringify(plugin.manifest))
+// V8 keeps what it has compiled, so this comes before any of the code is loaded.
+const caches = outputFiles.map(({ path }) => [basename(path), makeCodeCache(path)])
+mkdirSync(cacheFolder('dist'))
+for (const [name, cache] of caches) writeFileSync(join(cacheFolder('dist'), name), cache)
+
+const manifest = await makeManifest()
+const packages = describePackages(manifest)
+writeFileSync('dist/commands.json', JSON.stringify(packages))
+writeFileSync('dist/pod-files.json', JSON.stringify(podFiles(metafile.outputs, packages[0])))
+// Last, since scripts/setup.js takes it as the sign of a whole build.
+writeFileSync('oclif.manifest.json', JSON.stringify(manifest))

@@ -22,7 +22,7 @@ function isBuilt() {
   const within = (folder) => [folder, ...readdirSync(folder, { recursive: true }).map((path) => join(folder, path))]
   const inputs = [...['src', 'commands', 'scripts'].flatMap(within), 'package.json', 'package-lock.json']
   const built = modified('oclif.manifest.json')
-  return existsSync('dist/main.js') && inputs.every((path) => modified(path) < built)
+  return existsSync('dist/main.cjs') && inputs.every((path) => modified(path) < built)
 }
 
 function run(command, args) {

@@ -1,34 +1,19 @@
-import { readFileSync } from 'node:fs'
-import { join } from 'node:path'
 import { build } from 'esbuild'
-import { bundleOptions, NO_TRANSPILING, root } from '../bundle-options.js'
+import { bundleOptions, root } from '../bundle-options.js'
+import { commandSources, describePackages, ownManifest } from '../commands.js'
 
-const readJson = (...path) => JSON.parse(readFileSync(join(root, ...path), 'utf8'))
-
-/** As source text: what oclif would read from a package's folder, and a loader for each of its commands. */
-function describePackage(folder, sourceOf = (path) => path) {
-  const { name, version, description, oclif } = readJson(folder, 'package.json')
-  const manifest = readJson(folder, 'oclif.manifest.json')
-  const loaders = Object.entries(manifest.commands).map(
-    ([id, { relativePath }]) =>
-      `${JSON.stringify(id)}: () => import(${JSON.stringify(join(root, folder, ...sourceOf(relativePath)))})`,
-  )
-  const pjson = { name, version, description, oclif: { ...oclif, hooks: {} } }
-  return `{ ...${JSON.stringify({ pjson, manifest })}, loaders: { ${loaders.join(',')} } }`
+/** As source text: the packages' descriptions, and a loader for each command. */
+function embeddedSource() {
+  const loaders = Object.entries(commandSources).map(([id, path]) => `'${id}': () => import('./${path}')`)
+  return `export const packages = JSON.parse(${JSON.stringify(JSON.stringify(describePackages(ownManifest())))})
+    export const loaders = { ${loaders.join(',')} }`
 }
 
 const embedding = {
   name: 'embedding',
   setup(bundler) {
-    const packages = [
-      describePackage('.', ([_dist, ...path]) => path),
-      ...readJson('package.json').oclif.plugins.map((name) => describePackage(join('node_modules', name))),
-    ]
     bundler.onResolve({ filter: /^certlet:packages$/ }, ({ path }) => ({ path, namespace: 'embedded' }))
-    bundler.onLoad({ filter: /./, namespace: 'embedded' }, () => ({
-      contents: `export default [${packages.join(',')}]`,
-      resolveDir: root,
-    }))
+    bundler.onLoad({ filter: /./, namespace: 'embedded' }, () => ({ contents: embeddedSource(), resolveDir: root }))
   },
 }
 
@@ -40,8 +25,7 @@ export async function bundle(outfile, entry = 'scripts/binary/entry.js') {
     outfile,
     format: 'cjs',
     plugins: [...bundleOptions.plugins, embedding],
-    banner: { js: `'use strict'; const __url = require('node:url').pathToFileURL(__filename).href; ${NO_TRANSPILING}` },
-    define: { 'import.meta.url': '__url' },
+    banner: { js: "'use strict';" },
     // import() does not work beside a code cache.
     supported: { 'dynamic-import': false },
   })

@@ -19,11 +19,8 @@ async function start(argv) {
     new Function('require', argv[1])(createRequire(process.execPath))
   } else {
     confineDebugging()
-    const [{ main }, { embeddedCommands }] = await Promise.all([
-      import('../../src/core/cli/main.js'),
-      import('./plugins.js'),
-    ])
-    await main(argv, await embeddedCommands())
+    const { run } = await import('./run.js')
+    await run(argv)
   }
 }
 

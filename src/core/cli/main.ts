@@ -1,7 +1,6 @@
 import { userInfo } from 'node:os'
 import { type Command, Config, type Interfaces, run } from '@oclif/core'
 import { codeOf, InputError, messageOf } from '../../lib/errors.js'
-import { packageRoot } from '../../lib/package-root.js'
 import { didYouMean } from '../../lib/suggest.js'
 import { quoted } from '../../lib/text.js'
 import { showError } from './error.js'
@@ -10,12 +9,12 @@ import { redactSecrets } from './redact.js'
 /** The last groups of flags, in order. A command's ungrouped flags come first, then its own groups. */
 const SHARED_GROUPS = ['ROLLOUT', 'KUBERNETES', 'CONNECTION', 'ADVANCED', 'GLOBAL']
 
-/** Runs one command line, and sets the exit status. The single executable passes the commands that it holds. */
-export async function main(argv: string[], embedded?: Interfaces.Options): Promise<void> {
+/** Runs one command line, and sets the exit status. `commands` are those of the build. */
+export async function main(argv: string[], commands: Interfaces.Options): Promise<void> {
   // A reader that goes away, as `head` does, must not stop a rollout halfway.
   for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {})
   nameShell()
-  const config = await Config.load(embedded ?? packageRoot)
+  const config = await Config.load(commands)
   config.commands.forEach(arrangeHelp)
   try {
     refuseKeyText(argv)

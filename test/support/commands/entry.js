@@ -2,9 +2,5 @@
 export { confineDebugging } from '../../../bin/debugging.js'
 
 export async function run(argv) {
-  const [{ main }, { embeddedCommands }] = await Promise.all([
-    import('../../../src/core/cli/main.js'),
-    import('../../../scripts/binary/plugins.js'),
-  ])
-  await main(argv, await embeddedCommands())
+  await (await import('../../../scripts/binary/run.js')).run(argv)
 }

@@ -34,7 +34,7 @@ interface Bundle {
   parts: BundlePart[]
 }
 
-/** What scripts/pod-files.js writes. */
+/** What scripts/package/pod-files.js writes. */
 interface PodFiles {
   copied: string[]
   written: Record<string, string>

@@ -1,0 +1,4 @@
+import { loaders, packages } from 'certlet:packages'
+import { runEmbedded } from '../run-embedded.js'
+
+export const run = (argv) => runEmbedded(argv, packages, (id) => loaders[id]())

@@ -1,0 +1,2 @@
+/** The file that holds a command, from within dist/. */
+export const commandFile = (id) => `./command-${id.replaceAll(':', '-')}.cjs`
