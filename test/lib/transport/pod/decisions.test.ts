@@ -1,14 +1,16 @@
 import { spawnSync } from 'node:child_process'
 import { gzipSync } from 'node:zlib'
 import { expect, test } from 'vitest'
+import { parseAllDocuments } from 'yaml'
 import { HOUR, MINUTE } from '../../../../src/lib/duration.js'
+import { readTemplate } from '../../../../src/lib/templates.js'
 import { OUTPUT_LIMIT } from '../../../../src/lib/transport/command.js'
 import { PART_BYTES } from '../../../../src/lib/transport/pod/agent.js'
 import { isAbandoned, thisHolder } from '../../../../src/lib/transport/pod/clean-up.js'
 import { kubeadmSandboxImage, repositoryToPull, sandboxImageAmong } from '../../../../src/lib/transport/pod/image.js'
 import { channelObjects, nodePod, programFolders, serviceAccount } from '../../../../src/lib/transport/pod/objects.js'
 import { ReplyParts } from '../../../../src/lib/transport/pod/replies.js'
-import { POD_NAMESPACE_RULES } from '../../../../src/lib/transport/pod/rights.js'
+import { POD_CLUSTER_RULES, POD_NAMESPACE_RULES } from '../../../../src/lib/transport/pod/rights.js'
 
 const ID = { namespace: 'kube-system', name: 'c' }
 const nodeWith = (status) => ({ metadata: { name: 'n1' }, status })
@@ -91,4 +93,10 @@ test.each([
   ['never ends', () => new Proxy({}, { get: () => fullPart }), /more than 4 MiB/],
 ])('a reply that %s is refused', (_, data, message) => {
   expect(() => new ReplyParts('c', 1).take(data())).toThrow(message)
+})
+
+test('the sample roles grant the rights that --via pod asks for', () => {
+  const [cluster, namespace] = parseAllDocuments(readTemplate('rbac/via-pod.yaml')).map((role) => role.toJS().rules)
+  expect(cluster).toEqual(POD_CLUSTER_RULES)
+  expect(namespace).toEqual(expect.arrayContaining(POD_NAMESPACE_RULES))
 })
