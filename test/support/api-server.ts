@@ -45,6 +45,14 @@ export function podObject(name, nodeName, ready = true) {
   return { metadata, spec: { nodeName }, status: { phase: 'Running', conditions } }
 }
 
+/** A Ready pod with one container, which has this probe. */
+export function probedPod(name, nodeName, probe = { readinessProbe: {} }) {
+  const pod = podObject(name, nodeName)
+  pod.spec.containers = [probe]
+  pod.status.conditions[0].lastTransitionTime = '2026-01-01T00:00:00Z'
+  return pod
+}
+
 export const setReady = (pod, ready) => Object.assign(pod.status.conditions[0], { status: ready ? 'True' : 'False' })
 
 export { failure }

@@ -1,5 +1,5 @@
 import type { createLogUpdate } from 'log-update'
-import { formatDuration } from '../../lib/duration.js'
+import { formatDuration, MINUTE, SECOND } from '../../lib/duration.js'
 import type { CertletError } from '../../lib/errors.js'
 import { listed, printable } from '../../lib/text.js'
 import type { NodeResult, Progress } from '../rollout/result.js'
@@ -14,6 +14,8 @@ const SPINNER = '⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏'
 const FRAME_MS = 100
 const MAX_ROWS = 8
 const BAR_WIDTH = 24
+/** In a log, a shorter time left is not worth a line. */
+const MIN_LOGGED_MS = 30 * SECOND
 /** An IP address or a host name with a number in it, with or without a user and a port. */
 const ADDRESS = /^(?=.*\d)(\S+@)?(\[?[\da-f]*:[\da-f:]+\]?|[\w-]+(\.[\w-]+)+|[\w-]+(?=:\d))(:\d+)?[:.]?$/i
 
@@ -28,6 +30,9 @@ export class ProgressDisplay implements Progress {
   #total = 0
   #finished = 0
   #began = Date.now()
+  /** When the rollout expects to end. */
+  #endsAt: number | undefined
+  #timeLoggedAt = 0
   /** Lines that came while a question was on the screen. */
   #held: string[] | undefined
 
@@ -51,6 +56,8 @@ export class ProgressDisplay implements Progress {
     this.#failed = 0
     this.#finished = 0
     this.#began = Date.now()
+    this.#endsAt = undefined
+    this.#timeLoggedAt = 0
   }
 
   step(name: string, doing: string): void {
@@ -67,6 +74,15 @@ export class ProgressDisplay implements Progress {
     if (result.error) this.#printFailure(result, result.error)
     else for (const line of successLines(result)) this.#print(line)
     if (this.verbose) for (const line of verboseLines(result)) this.#print(line)
+  }
+
+  /** A terminal shows it in the bar. A log gets a line, at most once a minute. */
+  timeLeft(milliseconds: number): void {
+    const now = Date.now()
+    this.#endsAt = now + milliseconds
+    if (this.footer || milliseconds < MIN_LOGGED_MS || now < this.#timeLoggedAt + MINUTE) return
+    this.#timeLoggedAt = now
+    this.#print(`${this.#finished} of ${this.#total} nodes done, about ${formatDuration(milliseconds)} left`)
   }
 
   heading(text: string): void {
@@ -137,8 +153,9 @@ export class ProgressDisplay implements Progress {
 
   #bar(): string {
     const filled = Math.round((BAR_WIDTH * this.#finished) / this.#total)
-    const left = ((Date.now() - this.#began) / this.#finished) * (this.#total - this.#finished)
-    const estimate = this.#finished > 0 ? `, about ${formatDuration(Math.max(left, 1000))} left` : ''
+    const atThisPace = this.#began + ((Date.now() - this.#began) / this.#finished) * this.#total
+    const left = (this.#endsAt ?? atThisPace) - Date.now()
+    const estimate = Number.isFinite(left) ? `, about ${formatDuration(Math.max(left, SECOND))} left` : ''
     const failed = this.#failed > 0 ? `, ${this.#failed} failed` : ''
     const bar = colour.green('█'.repeat(filled)) + colour.dim('░'.repeat(BAR_WIDTH - filled))
     return `${bar} ${this.#finished}/${this.#total}${failed}${estimate}`

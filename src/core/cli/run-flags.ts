@@ -7,7 +7,7 @@ import { parseImage, parseRole } from '../folder/config/values.js'
 import type { RenewOptions } from '../node/restart-options.js'
 import type { PlanOptions } from '../rollout/plan.js'
 import type { RolloutOptions } from '../rollout/roll-out.js'
-import { MAX_WINDOW } from '../rollout/window.js'
+import { MAX_WINDOW, type WindowSize } from '../rollout/window.js'
 import { caKeyFileFlag, connectionFlag, parseCountFlag, parseDurationFlag } from './flags.js'
 import { sshProxyFlag } from './proxy-flags.js'
 
@@ -76,7 +76,7 @@ export function selectionOf(
 
 const rolloutFlag = Flags.custom({ helpGroup: 'ROLLOUT' })
 
-export const ROLLOUT_DEFAULTS = { settle: '15s', 'ready-timeout': '5m', 'max-unavailable': '10%', 'max-failures': '1' }
+export const ROLLOUT_DEFAULTS = { settle: '15s', 'ready-timeout': '5m', 'max-unavailable': 'auto', 'max-failures': '1' }
 
 export const settleFlag = rolloutFlag({
   summary: 'How long a restarted service must stay up, or the change is undone. 0 skips the wait.',
@@ -99,9 +99,9 @@ export const rolloutFlags = {
     helpValue: 'TIME',
   }),
   'max-unavailable': rolloutFlag({
-    summary: `How many nodes may change at once: a number or a percentage, at most ${MAX_WINDOW} nodes.`,
+    summary: `How many nodes may change at once: a number or a percentage, at most ${MAX_WINDOW}. auto is 10%, and does not count a restarted kubelet whose pods stay Ready.`,
     default: ROLLOUT_DEFAULTS['max-unavailable'],
-    helpValue: 'N|P%',
+    helpValue: 'N|P%|auto',
   }),
   'max-failures': rolloutFlag({
     summary: 'Stop once the change has failed on more nodes than this. Unreachable nodes do not count.',
@@ -111,12 +111,15 @@ export const rolloutFlags = {
   settle: settleFlag,
 }
 
+function windowSizeOf(text: string): WindowSize {
+  if (text === 'auto') return { percent: 10, auto: true }
+  if (text.endsWith('%')) return { percent: parseCountFlag('max-unavailable', text.slice(0, -1), 1, 100) }
+  return { nodes: parseCountFlag('max-unavailable', text, 1, 1_000_000) }
+}
+
 export function rolloutOptions(flags: typeof ROLLOUT_DEFAULTS): RolloutOptions {
-  const size = flags['max-unavailable'].trim()
   return {
-    maxUnavailable: size.endsWith('%')
-      ? { percent: parseCountFlag('max-unavailable', size.slice(0, -1), 1, 100) }
-      : { nodes: parseCountFlag('max-unavailable', size, 1, 1_000_000) },
+    maxUnavailable: windowSizeOf(flags['max-unavailable'].trim()),
     maxFailures: parseCountFlag('max-failures', flags['max-failures'], 0, 1_000_000),
     readyTimeoutMs: parseDurationFlag('ready-timeout', flags['ready-timeout'], { min: SECOND, max: DAY }),
     settleMs: settleOf(flags.settle),

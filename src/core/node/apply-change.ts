@@ -31,9 +31,13 @@ export interface Change<Proof> {
   /** The command that shows the node's state, for hints. By default `certlet certs status NAME`. */
   readonly statusCommand?: string
   readonly transaction: Transaction
+  /** It will probably restart nothing, so it need not go alone as the first restart of a rollout does. */
+  readonly expectsReload?: boolean | undefined
   /** Takes a baseline for the proofs. It may refuse the change. */
   beforeApply?(): Promise<void>
   prove(report: TransactionReport): Promise<Proof>
+  /** Asked after the first proof. If it took effect with no restart, there is nothing to watch or wait for. */
+  restartedNothing?(report: TransactionReport): boolean
   proveReverted(report: TransactionReport): Promise<void>
   /** The error for a failure of the change's own shell functions. */
   explain?(failure: Failure): CertletError | undefined
@@ -43,7 +47,7 @@ export interface Change<Proof> {
 
 type Outcome<Proof> =
   /** With `cutShort`, an interrupt came before the end of the settling time, and the backups stay. */
-  | { state: 'proven'; proof: Proof; cutShort?: boolean }
+  | { state: 'proven'; proof: Proof; cutShort?: boolean; restartedNothing?: boolean }
   /** On the disk, and in effect from the next start. */
   | { state: 'staged' }
   /** Reverted, and the earlier state is proven. */
@@ -57,6 +61,10 @@ interface ApplyOptions {
   /** For how long the restarted units must keep their processes. */
   settleMs?: number
   interrupt?: AbortSignal
+  /** Called when a restart is proven, before the watch. */
+  onRestarted?(): void
+  /** Called as soon as the change has failed. The revert and its proof come later. */
+  onFailure?(): void
   /** Any further wait, as for the node's pods. Says whether any time passed. */
   settle?(): Promise<boolean>
 }
@@ -75,13 +83,18 @@ export async function applyChange<Proof>(change: Change<Proof>, options: ApplyOp
     if (!mayHaveApplied(error, change.transaction)) throw error
     return { state: 'unsure', error: outcomeUnknown(asCertletError(error), statusCommand) }
   }
-  if (isReverted(report)) return afterRevert(report)
+  if (isReverted(report)) {
+    options.onFailure?.()
+    return afterRevert(report)
+  }
   if (report.values.get('staged')) return confirm({ state: 'staged', report })
 
   let proof: Proof
   try {
     options.step('proving')
     proof = await change.prove(report)
+    if (change.restartedNothing?.(report)) return confirm({ state: 'proven', proof, restartedNothing: true, report })
+    options.onRestarted?.()
     // A service can start well and die seconds later. An earlier run's processes may rightly be gone.
     const instances = change.transaction.resumes ? undefined : report.values.get('instances')
     if (!(await watch(instances))) return { state: 'proven', proof, cutShort: true, report }
@@ -90,6 +103,7 @@ export async function applyChange<Proof>(change: Change<Proof>, options: ApplyOp
     // An earlier run had begun to confirm it, so the backups are gone, and this run has changed nothing.
     if (report.state === 'confirmed') throw thrown
     const cause = asCertletError(thrown)
+    options.onFailure?.()
     options.step('undoing')
     return client.revert().then(
       (reverted) => afterRevert(reverted, cause),

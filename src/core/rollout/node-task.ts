@@ -1,10 +1,12 @@
-import { formatDuration } from '../../lib/duration.js'
+import { formatDuration, SECOND } from '../../lib/duration.js'
 import { CertletError, codeOf, messageOf } from '../../lib/errors.js'
+import { pause } from '../../lib/poll.js'
 import { listed } from '../../lib/text.js'
 import type { Context } from '../context/context.js'
 import { type Applied, applyChange, type Change } from '../node/apply-change.js'
 import type { RemoteNode } from '../node/remote-node.js'
 import { type Watched, watchUnits } from '../node/unit-watch.js'
+import type { KubeletReadiness } from './kubelet-readiness.js'
 import type { RolloutPlan } from './plan.js'
 import type { PodWatch } from './pod-watch.js'
 import type { Slot, Verdict } from './window.js'
@@ -14,6 +16,18 @@ export interface Waits {
   /** After that, for the node's pods. */
   readyTimeoutMs: number
 }
+
+/** What a rollout adds to a node's task. */
+interface TaskOptions {
+  plan?: RolloutPlan | undefined
+  readiness?: KubeletReadiness | undefined
+  /** Whether the node may give its slot up while it is watched, if its pods cannot turn unready. */
+  mayRelease?: boolean
+  onRestarted?(): void
+}
+
+/** How often a node that has given its slot up looks for new pods. */
+const RECHECK_MS = 2 * SECOND
 
 const VERDICTS: Record<Applied<unknown>['state'], Verdict> = {
   proven: 'proven',
@@ -40,15 +54,17 @@ export class NodeTask {
   cutShort: CertletError | undefined
   /** The generation that an interrupted run was switching this node to. */
   readonly interrupted: string | undefined
+  /** Set once a restart is proven. `released` says whether the node gave its slot up during the watch. */
+  restart: { beganAt: number; released: boolean } | undefined
 
   constructor(
     private readonly context: Context,
     private readonly name: string,
     private readonly slot: Slot,
     private readonly waits: Waits,
-    private readonly plan: RolloutPlan | undefined,
+    private readonly options: TaskOptions = {},
   ) {
-    this.interrupted = plan?.interrupted(name)
+    this.interrupted = options.plan?.interrupted(name)
   }
 
   step(doing: string): void {
@@ -62,15 +78,30 @@ export class NodeTask {
   }
 
   async apply<Proof>(change: Change<Proof>): Promise<Applied<Proof>> {
-    await this.waitForSlot()
+    await this.#beginChange(() => !change.expectsReload)
+    const beganAt = Date.now()
     const pods = await this.#watchPods()
-    await this.plan?.noteSwitching(this.name, change.mark)
+    await this.options.plan?.noteSwitching(this.name, change.mark)
+    const watching = new AbortController()
     const applied = await applyChange(change, {
       step: (doing) => this.step(doing),
       settleMs: this.waits.settleMs,
       interrupt: this.context.interrupt,
+      onRestarted: () => {
+        this.#noteRestart(beganAt)
+        if (!pods || !change.transaction.watch?.includes('kubelet')) return
+        pods.noteKubeletRestart(watching.signal)
+        if (this.options.mayRelease) void this.#releaseWhileSafe(pods, watching.signal)
+      },
+      onFailure: () => {
+        this.slot.noteFailure()
+        // The revert restarts the node once more.
+        this.slot.noteRestart(true)
+        watching.abort()
+      },
       settle: () => this.#awaitPods(pods),
-    })
+    }).finally(() => watching.abort())
+    if (applied.state === 'proven' && applied.restartedNothing && !this.restart) this.slot.noteRestart(false)
     if (applied.state === 'proven' && applied.cutShort) this.cutShort = CUT_SHORT
     const isNoWorse = change.wasDown && applied.state !== 'proven'
     this.verdict = isNoWorse ? 'untouched' : VERDICTS[applied.state]
@@ -83,8 +114,9 @@ export class NodeTask {
    * Throws if a unit does not stay up.
    */
   async watchAgain(watched: Watched): Promise<void> {
-    await this.waitForSlot()
-    const pods = await this.#watchPods(this.plan?.startedAt)
+    await this.#beginChange(() => true)
+    this.#noteRestart(Date.now())
+    const pods = await this.#watchPods(this.options.plan?.startedAt)
     this.step('settling')
     this.verdict = 'in-doubt'
     if (await watchUnits(watched, this.waits.settleMs, this.context.interrupt)) await this.#awaitPods(pods)
@@ -100,6 +132,28 @@ export class NodeTask {
     )
   }
 
+  async #beginChange(willRestart: () => boolean): Promise<void> {
+    await this.waitForSlot()
+    if (!(await this.slot.beginChange(willRestart))) throw new NotStarted()
+  }
+
+  #noteRestart(beganAt: number): void {
+    this.restart ??= { beganAt, released: false }
+    this.slot.noteRestart(true)
+    this.options.onRestarted?.()
+  }
+
+  /** The node takes its slot back for good if a pod is at risk, if the API fails, or when `watching` aborts. */
+  async #releaseWhileSafe(pods: PodWatch, watching: AbortSignal): Promise<void> {
+    const isWanted = (): boolean => !watching.aborted && this.#mustWait
+    while (isWanted() && (await pods.areSafe(watching).catch(() => false)) && isWanted()) {
+      if (this.restart) this.restart.released = true
+      this.slot.hold(false)
+      await pause(RECHECK_MS, watching)
+    }
+    this.slot.hold(true)
+  }
+
   get #mustWait(): boolean {
     return this.waits.settleMs > 0 && !this.slot.unneeded.aborted
   }
@@ -108,8 +162,9 @@ export class NodeTask {
     if (!this.context.cluster.api || !this.#mustWait) return undefined
     const node = this.context.cluster.node(this.name)
     if (!node) return this.#withoutPods('no Node has its name or address')
-    const { watchPods } = await import('./pod-watch.js')
-    return watchPods(this.context.cluster.api, node.name, restartedAfter).catch((cause: unknown) => {
+    const { PodWatch } = await import('./pod-watch.js')
+    const options = { restartedAfter, readiness: this.options.readiness }
+    return PodWatch.open(this.context.cluster.api.client, node, options).catch((cause: unknown) => {
       if (codeOf(cause) === 'api-forbidden') return this.#withoutPods(cause)
       const hint = 'Run this again once the API answers. To restart kubelets with no wait, pass --settle 0.'
       throw new CertletError('pods-unknown', `its pods cannot be watched: ${messageOf(cause)}`, hint, { cause })

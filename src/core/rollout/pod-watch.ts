@@ -1,9 +1,10 @@
+import { namesOf } from '../../lib/collections.js'
 import { SECOND } from '../../lib/duration.js'
-import type { CallOptions } from '../../lib/kube/client.js'
-import { at, listAt, textAt } from '../../lib/kube/json.js'
+import type { CallOptions, KubeClient } from '../../lib/kube/client.js'
 import { pause } from '../../lib/poll.js'
-import { plural, printable } from '../../lib/text.js'
-import type { ClusterApi } from '../context/cluster-api.js'
+import { plural } from '../../lib/text.js'
+import { awaitFirstProbe, type KubeletReadiness, type VersionedNode } from './kubelet-readiness.js'
+import { type LivePod, livePod } from './live-pod.js'
 
 interface RecoveryOptions {
   timeoutMs: number
@@ -11,38 +12,80 @@ interface RecoveryOptions {
   step(text: string): void
 }
 
-export type PodWatch = Awaited<ReturnType<typeof watchPods>>
+interface WatchOptions {
+  /** If the kubelet has restarted already, at some time after this, pods that turned unready since then count too. */
+  restartedAfter?: number | undefined
+  /** Shared by the nodes of a rollout. */
+  readiness?: KubeletReadiness | undefined
+}
 
 const POLL_MS = SECOND
 /** Even the last request, at the deadline, gets this long for its answer. */
 const LAST_REQUEST_MS = 5 * SECOND
+/** For a kubelet to start a pod's probes, or to report a change in its readiness. */
+const KUBELET_LAG_MS = 5 * SECOND
 
-/**
- * Notes which pods of a node are Ready. Call it before the kubelet restarts.
- * If it has restarted already, at some time after `restartedAfter`, pods that turned unready since then count too.
- */
-export async function watchPods(
-  { client }: Pick<ClusterApi, 'client'>,
-  nodeName: string,
-  restartedAfter = Number.POSITIVE_INFINITY,
-) {
-  // Version 0 is served from the API server's cache, which has an index by node. Without it, each request may read
-  // every pod of the cluster from etcd.
-  const path = `/api/v1/pods?fieldSelector=${encodeURIComponent(`spec.nodeName=${nodeName}`)}&resourceVersion=0`
-  const livePods = (options?: CallOptions) => client.list(path, livePod, options)
-  const wereReady = new Set(
-    (await livePods()).filter(({ ready, since }) => ready || since >= restartedAfter).map(({ uid }) => uid),
-  )
+/** The pods of one node, through a restart. */
+export class PodWatch {
+  /** By UID, each pod as it was last seen. */
+  readonly #seen = new Map<string, LivePod>()
+  readonly #wereReady = new Set<string>()
+  /** Pods that lost their readiness, if only between two lists. */
+  readonly #dipped = new Set<string>()
+  #restartedAt = Number.NEGATIVE_INFINITY
+  #probedAt = Number.POSITIVE_INFINITY
 
-  /** Waits until the pods that were Ready are Ready again. Returns, as namespace/name, those that are not in time. */
-  async function recovered({ timeoutMs, signal, step }: RecoveryOptions): Promise<string[]> {
+  private constructor(
+    private readonly client: KubeClient,
+    private readonly node: VersionedNode,
+    private readonly readiness: KubeletReadiness | undefined,
+  ) {}
+
+  /** Notes which pods are Ready. Call it before the restart. */
+  static async open(client: KubeClient, node: VersionedNode, options: WatchOptions = {}): Promise<PodWatch> {
+    const { readiness, restartedAfter = Number.POSITIVE_INFINITY } = options
+    const watch = new PodWatch(client, node, readiness)
+    for (const pod of await watch.#list()) {
+      watch.#seen.set(pod.uid, pod)
+      if (pod.ready || pod.since >= restartedAfter) watch.#wereReady.add(pod.uid)
+    }
+    return watch
+  }
+
+  /** Call it once the kubelet is back. Until `signal` aborts, it looks for proof that this kubelet keeps pods Ready. */
+  noteKubeletRestart(signal: AbortSignal): void {
+    this.#restartedAt = Date.now()
+    if (!this.readiness || !this.node.kubeletVersion || this.#keepsReady !== undefined) return
+    const uids = [...this.#seen.values()].filter((pod) => pod.ready && hasProbes(pod)).map(({ uid }) => uid)
+    if (uids.length === 0) return
+    // Without the right to read the kubelet's metrics nothing is learned, which only costs time.
+    void awaitFirstProbe(this.client, this.node, uids, signal)
+      .catch(() => false)
+      .then((probed) => {
+        if (probed) this.#probedAt = Date.now()
+      })
+  }
+
+  /** Whether the restart cannot make a pod unready. It lists them anew, since a pod may have arrived. */
+  async areSafe(signal: AbortSignal): Promise<boolean> {
+    const pods = await this.#refresh({ signal })
+    return this.#dipped.size === 0 && (this.#keepsReady === true || !pods.some(hasProbes))
+  }
+
+  /**
+   * Waits until the pods that were Ready are Ready again, and can no longer turn unready because of the restart.
+   * Returns, as namespace/name, those that are not Ready in time.
+   */
+  async recovered({ timeoutMs, signal, step }: RecoveryOptions): Promise<string[]> {
     const deadline = Date.now() + timeoutMs
-    while (wereReady.size > 0 && !signal?.aborted) {
+    while (!signal?.aborted) {
       try {
-        const pods = await livePods({ signal, timeoutMs: Math.max(deadline - Date.now(), LAST_REQUEST_MS) })
-        const late = pods.filter(({ uid, ready }) => wereReady.has(uid) && !ready).map(({ name }) => name)
-        if (late.length === 0 || Date.now() >= deadline) return late
-        step(`waiting for ${plural(late.length, 'pod')}`)
+        const isReported = Date.now() >= this.#probedAt + KUBELET_LAG_MS
+        const pods = await this.#refresh({ signal, timeoutMs: Math.max(deadline - Date.now(), LAST_REQUEST_MS) })
+        if (isReported && this.#dipped.size === 0) this.#noteKeptReady(true)
+        const awaited = pods.filter((pod) => this.#wereReady.has(pod.uid) && (!pod.ready || this.#mayStillDip(pod)))
+        if (awaited.length === 0 || Date.now() >= deadline) return namesOf(awaited.filter(({ ready }) => !ready))
+        step(`waiting for ${plural(awaited.length, 'pod')}`)
       } catch (error) {
         if (!signal?.aborted && Date.now() >= deadline) throw error
       }
@@ -50,16 +93,46 @@ export async function watchPods(
     }
     return []
   }
-  return { recovered }
+
+  // A restarted kubelet starts each probe at a random time within its period, and marks the pod unready only then.
+  #mayStillDip({ uid, probePeriods }: LivePod): boolean {
+    if (this.#keepsReady || (probePeriods.length === 1 && this.#dipped.has(uid))) return false
+    return probePeriods.some((period) => Date.now() < this.#restartedAt + period + KUBELET_LAG_MS)
+  }
+
+  get #keepsReady(): boolean | undefined {
+    const { kubeletVersion } = this.node
+    return kubeletVersion ? this.readiness?.keepsReady(kubeletVersion) : undefined
+  }
+
+  #noteKeptReady(keptReady: boolean): void {
+    if (this.node.kubeletVersion) this.readiness?.note(this.node.kubeletVersion, keptReady)
+  }
+
+  async #refresh(options: CallOptions): Promise<LivePod[]> {
+    const pods = await this.#list(options)
+    for (const pod of pods) {
+      if (hasDipped(this.#seen.get(pod.uid), pod)) this.#dipped.add(pod.uid)
+      if (pod.ready || this.#dipped.has(pod.uid)) this.#wereReady.add(pod.uid)
+      this.#seen.set(pod.uid, pod)
+    }
+    if (this.#dipped.size > 0) this.#noteKeptReady(false)
+    return pods
+  }
+
+  #list(options?: CallOptions): Promise<LivePod[]> {
+    // Version 0 is served from the API server's cache, which has an index by node. Without it, each request may read
+    // every pod of the cluster from etcd.
+    const selector = encodeURIComponent(`spec.nodeName=${this.node.name}`)
+    return this.client.list(`/api/v1/pods?fieldSelector=${selector}&resourceVersion=0`, livePod, options)
+  }
 }
 
-/** Undefined for a pod that is finished or terminating, which will never be Ready again. */
-function livePod(item: unknown) {
-  const phase = textAt(item, 'status', 'phase')
-  if (phase === 'Succeeded' || phase === 'Failed' || at(item, 'metadata', 'deletionTimestamp')) return undefined
-  const [uid = '', namespace, name] = ['uid', 'namespace', 'name'].map((key) => textAt(item, 'metadata', key))
-  const condition = listAt(item, 'status', 'conditions').find((entry) => at(entry, 'type') === 'Ready')
-  // When its readiness last changed, in milliseconds.
-  const since = Date.parse(textAt(condition, 'lastTransitionTime') ?? '')
-  return { uid, since, name: printable(`${namespace}/${name}`), ready: at(condition, 'status') === 'True' }
+const hasProbes = ({ probePeriods }: LivePod): boolean => probePeriods.length > 0
+
+/** Whether a pod has lost its readiness since it was last seen, whether or not it is Ready now. */
+function hasDipped(before: LivePod | undefined, now: LivePod): boolean {
+  if (before?.ready) return !now.ready || now.since > before.since
+  // A pod that was never Ready has been unready since before its containers started.
+  return !now.ready && now.since > now.startedAt && now.since !== before?.since
 }

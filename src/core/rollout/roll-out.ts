@@ -5,9 +5,12 @@ import { CONCURRENCY } from '../context/node-connections.js'
 import { whyNoLogin } from '../folder/managers.js'
 import type { NodeSpec } from '../folder/model.js'
 import type { RemoteNode } from '../node/remote-node.js'
+import type { Limits } from './admission.js'
+import { KubeletReadiness } from './kubelet-readiness.js'
 import { NodeTask, NotStarted, type Waits } from './node-task.js'
 import { RolloutPlan } from './plan.js'
 import type { NodeResult, RunReport } from './result.js'
+import { estimateRestarts, TimeLeft } from './time-left.js'
 import { RolloutWindow, type WindowSize, windowOf } from './window.js'
 
 export interface RolloutOptions extends Waits {
@@ -23,12 +26,16 @@ export const SINGLE_NODE: RolloutOptions = {
   readyTimeoutMs: 0,
 }
 
+type ShowsTime = { timeLeft?(milliseconds: number): void }
+
 const NO_POD_WAIT = 'without a kubeconfig, each node waits for --settle but not for its pods; see --kubeconfig'
 
 export interface Job {
   work(node: RemoteNode, task: NodeTask): Promise<NodeResult>
   /** False where nothing restarts, and so nothing can be proven first. */
   canary?: boolean
+  /** It restarts at most a node's kubelet, for a new certificate. So a worker may give its slot up while it is watched. */
+  restartsOnlyKubelets?: boolean
   anyMachine?: boolean
   /** The detail for a node that the plan excludes. */
   skipReason?(spec: NodeSpec): string
@@ -36,6 +43,15 @@ export interface Job {
   skipError?(spec: NodeSpec): CertletError | undefined
   /** The detail for a node whose login fails, if that only skips the node. */
   skipIfLoginFails?(spec: NodeSpec, error: CertletError): string | undefined
+}
+
+/** The limits of a job's rollout. Only the API can show that a node's pods are safe. */
+export function limitsOf(context: Context, total: number, options: RolloutOptions, job: Omit<Job, 'work'>): Limits {
+  const window = windowOf(options.maxUnavailable, total)
+  const mayRelease = 'auto' in options.maxUnavailable && job.restartsOnlyKubelets && context.cluster.api
+  // Each active node has a connection open.
+  const maxActive = mayRelease && options.settleMs > 0 ? Math.max(2 * window, CONCURRENCY) : window
+  return { window, maxActive, canary: job.canary ?? true }
 }
 
 /**
@@ -51,9 +67,14 @@ export async function rollOut(
   const { progress, interrupt, dryRun } = context
   const specs = target instanceof RolloutPlan ? target.specs : [target].flat()
   const plan = target instanceof RolloutPlan ? target : undefined
-  const size = windowOf(options.maxUnavailable, specs.length)
-  const limits = { window: size, maxFailures: options.maxFailures, canary: job.canary ?? true }
-  const window = new RolloutWindow(specs.length, limits)
+  const limits = limitsOf(context, specs.length, options, job)
+  const { window: size, maxActive = size } = limits
+  const window = new RolloutWindow(specs.length, { ...limits, maxFailures: options.maxFailures })
+  const readiness = job.restartsOnlyKubelets ? new KubeletReadiness() : undefined
+  const timeLeft = new TimeLeft(specs.length, options.settleMs, limits)
+  const showTimeLeft = (): void => {
+    if (options.settleMs > 0 && !window.stopped) (progress as ShowsTime).timeLeft?.(timeLeft.milliseconds)
+  }
   const connection = {
     anyMachine: job.anyMachine ?? false,
     holdMs: options.settleMs && options.settleMs + options.readyTimeoutMs,
@@ -74,7 +95,9 @@ export async function rollOut(
     const { name } = spec
     if (window.stopped) return { name, outcome: 'not-started' }
     const slot = window.enter()
-    const task = new NodeTask(context, name, slot, options, plan)
+    const mayRelease = maxActive > size && spec.role !== 'control-plane' && !context.cluster.node(name)?.controlPlane
+    const task = new NodeTask(context, name, slot, options, { plan, readiness, mayRelease, onRestarted: showTimeLeft })
+    timeLeft.noteBegin()
     let reached = false
     const work = (node: RemoteNode): Promise<NodeResult> => {
       reached = true
@@ -91,8 +114,10 @@ export async function rollOut(
     // Each further try brings the account closer to being locked.
     if (result.error?.code === 'proxy-credentials') window.stop('credentials')
     // A stop cuts the wait for pods short, so such a node is left for a resumed run to prove and wait for.
-    const unsettled = window.stopped && task.verdict === 'proven' && options.settleMs > 0
+    const unsettled = window.stopped && task.verdict === 'proven' && task.restart && options.settleMs > 0
     slot.leave(task.verdict)
+    timeLeft.noteEnd(task.restart && { tookMs: Date.now() - task.restart.beganAt, released: task.restart.released })
+    if (task.restart) showTimeLeft()
     if (!dryRun && !unsettled && !result.error && result.outcome !== 'not-started') {
       await plan?.noteDone(name).catch((error: unknown) => task.warnings.push(`not journalled: ${messageOf(error)}`))
     }
@@ -110,9 +135,11 @@ export async function rollOut(
   const stop = (): void => window.stop('interrupted')
   if (interrupt.aborted) stop()
   interrupt.addEventListener('abort', stop)
-  const nodes = await pMap(specs, rollOutTo, { concurrency: Math.max(size, CONCURRENCY) })
+  const nodes = await pMap(specs, rollOutTo, { concurrency: Math.max(maxActive, CONCURRENCY) })
   interrupt.removeEventListener('abort', stop)
+  const planned = nodes.filter((node) => node.outcome === 'not-started' && node.plan?.length).length
   return {
+    ...(planned > 0 && limits.canary && { estimate: estimateRestarts(planned, options.settleMs, limits) }),
     nodes: [...(plan?.finished ?? []), ...nodes, ...skipped],
     stopped: window.stopped,
     resumable: plan !== undefined,

@@ -32,6 +32,7 @@ export function rollback(context: Context, options: RollbackOptions): Promise<Ru
   const clientGuard = new ClientGuard(context)
   return rollOut(context, plan, options, {
     work: (node, task) => rollBackNode({ context, node, task, clientGuard }, plan.flags.force),
+    restartsOnlyKubelets: true,
     skipReason: (spec) =>
       `${whyNotManagedByCertlet(spec)}; for a new certificate, ${certificateManagerOf(spec)?.replaceHint}`,
   })

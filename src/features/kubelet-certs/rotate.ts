@@ -45,7 +45,12 @@ export async function rotate(context: Context, given: RotateOptions): Promise<Ru
     if (!usesSigner(spec) || plan.flags['include-signer']) return renewNode(renewal)
     return { name: spec.name, outcome: 'skipped', detail: skipReason(spec) }
   })
-  const report = await rollOut(context, plan, given, { work, skipReason, canary: !noRestart })
+  const report = await rollOut(context, plan, given, {
+    work,
+    skipReason,
+    canary: !noRestart,
+    restartsOnlyKubelets: true,
+  })
   await refreshInventoryConfigMap(context, { force })
   if (!selectsAll(given) || report.stopped) return report
   const { signed, unknownNodes, clusterError } = await new SignerNodeStatus(context).checkUnrecorded()

@@ -41,7 +41,7 @@ export async function takeProxyPasswordBack(context: Context, node: RemoteNode, 
   })
   if (change && !context.dryRun) {
     const turn = new RolloutWindow(1, { window: 1, maxFailures: 0, canary: false }).enter()
-    const task = new NodeTask(context, node.spec.name, turn, waits, undefined)
+    const task = new NodeTask(context, node.spec.name, turn, waits)
     const applied = await task.apply(change)
     if ('error' in applied) throw applied.error
     if (task.cutShort) throw task.cutShort

@@ -50,6 +50,11 @@ export class KubeClient {
     return this.#call('get', { path, ...options })
   }
 
+  /** For an answer that is not JSON. */
+  async text(path: string, options: CallOptions = {}): Promise<string> {
+    return (await this.#send(this.call('get', path), { path, ...options })).body.toString()
+  }
+
   /** Undefined if there is no such object. The API server has validated it, so its shape is not checked. */
   async find<T extends KubeObject>(path: string, options: CallOptions = {}): Promise<T | undefined> {
     const found = await this.get(path, options).catch((error: unknown) => {

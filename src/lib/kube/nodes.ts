@@ -12,6 +12,7 @@ export interface KubeNode {
   addresses: string[]
   bootId?: string | undefined
   kubeletPort?: number | undefined
+  kubeletVersion?: string | undefined
 }
 
 const MAX_ADDRESSES = 100
@@ -48,6 +49,7 @@ export function readNode(item: unknown): KubeNode {
     addresses: [...addresses],
     bootId: textAt(item, 'status', 'nodeInfo', 'bootID'),
     kubeletPort: Number.isInteger(port) && port > 0 && port < 65_536 ? port : undefined,
+    kubeletVersion: textAt(item, 'status', 'nodeInfo', 'kubeletVersion'),
   }
 }
 

@@ -47,6 +47,49 @@ test('in any order of events: one at a time until a proof, never past the window
   await fc.assert(property, seeded(200))
 })
 
+test('in any order of events, the restarted nodes under watch never exceed those that passed plus the window', async () => {
+  const verdict = fc.constantFrom('proven', 'proven', 'proven', 'proven', 'failed')
+  const kind = fc.constantFrom('holds', 'releases', 'releases', 'reloads', 'restarts unexpectedly')
+  const nodes = fc.array(fc.record({ verdict, kind }), { maxLength: 30, size: 'max' })
+  let mostBeyondWindow = 0
+  const property = fc.asyncProperty(fc.scheduler(), nodes, fc.integer({ min: 1, max: 4 }), async (s, all, window) => {
+    const gate = new RolloutWindow(all.length, { window, maxActive: 12, maxFailures: 1, canary: true })
+    const pause = () => s.schedule(Promise.resolve())
+    const seen = { holding: 0, watched: 0, expected: 0, passed: 0 }
+    async function restart({ kind, verdict }, slot) {
+      const expected = kind === 'restarts unexpectedly' ? 0 : 1
+      seen.expected += expected
+      expect(++seen.watched).toBeLessThanOrEqual(seen.passed + window)
+      if (seen.passed === 0) expect(seen.expected).toBeLessThanOrEqual(1)
+      mostBeyondWindow = Math.max(mostBeyondWindow, seen.watched - window)
+      await pause()
+      slot.noteRestart(true)
+      if (kind === 'releases') {
+        seen.holding--
+        slot.hold(false)
+      }
+      await pause()
+      if (kind === 'releases') seen.holding++
+      seen.watched--
+      seen.expected -= expected
+      if (verdict === 'proven') seen.passed++
+    }
+    async function change(node) {
+      const slot = gate.enter()
+      if (!(await slot.take())) return slot.leave('untouched')
+      expect(++seen.holding).toBeLessThanOrEqual(window)
+      await pause()
+      const begun = await slot.beginChange(() => node.kind === 'holds' || node.kind === 'releases')
+      if (begun) await (node.kind === 'reloads' ? pause() : restart(node, slot))
+      seen.holding--
+      slot.leave(begun ? node.verdict : 'untouched')
+    }
+    await s.waitFor(Promise.all(all.map(change)))
+  })
+  await fc.assert(property, seeded(100))
+  expect(mostBeyondWindow).toBeGreaterThan(2)
+})
+
 test('after the canary the window fills, and a place is kept only while a node waits for it', async () => {
   const gate = new RolloutWindow(4, { window: 2, maxFailures: 1, canary: true })
   const turns = [0, 1, 2, 3].map(() => gate.enter())

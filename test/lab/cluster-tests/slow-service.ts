@@ -23,13 +23,10 @@ function podOn({ name }: Host) {
   return { apiVersion: 'v1', kind: 'Pod', metadata: labelled(`slow-${name}`), spec }
 }
 
-/**
- * Starts a Service with a pod on each node, and waits until all are ready.
- * From then on, the list that it returns gains the names of the ready nodes at every change of the endpoints.
- */
-export async function watchSlowService(nodes: Host[]): Promise<string[][]> {
+/** Starts a Service with no pods. */
+export async function startSlowService() {
   const spec = { selector: { app: 'slow' }, ports: [{ port: 8080 }] }
-  await apply({ apiVersion: 'v1', kind: 'Service', metadata: labelled('slow'), spec }, ...nodes.map(podOn))
+  await apply({ apiVersion: 'v1', kind: 'Service', metadata: labelled('slow'), spec })
 
   // A watch, because polling could miss a short dip. From version 0: on the lab's etcd, "get --watch" ends after 3 s.
   const query = 'watch=1&resourceVersion=0&labelSelector=kubernetes.io/service-name=slow'
@@ -41,14 +38,21 @@ export async function watchSlowService(nodes: Host[]): Promise<string[][]> {
   })
 
   const slices = new Map<string, string[]>()
-  const history: string[][] = []
+  const wereReady = new Set<string>()
+  /** At every change of the endpoints, the nodes whose replica was ready once and is not now. */
+  const unready: string[][] = []
   createInterface(watch.stdout).on('line', (text) => {
     const { metadata, endpoints } = JSON.parse(text).object
     const names = (endpoints ?? []).filter(({ conditions }) => conditions.ready).map(({ nodeName }) => nodeName)
     slices.set(metadata.name, names)
-    const ready = [...new Set([...slices.values()].flat())]
-    if (history.length > 0 || ready.length === nodes.length) history.push(ready)
+    const ready = [...slices.values()].flat()
+    for (const name of ready) wereReady.add(name)
+    unready.push([...wereReady].filter((name) => !ready.includes(name)))
   })
-  await eventually(() => history.length > 0, 'an endpoint on every node to be ready', 120_000)
-  return history
+
+  async function addReplicas(...nodes: Host[]): Promise<void> {
+    await apply(...nodes.map(podOn))
+    await eventually(() => nodes.every(({ name }) => wereReady.has(name)), 'the new endpoints to be ready', 120_000)
+  }
+  return { unready, addReplicas }
 }

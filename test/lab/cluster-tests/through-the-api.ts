@@ -7,7 +7,7 @@ import { kubeconfigText } from '../../support/api-server.js'
 import { initialised, scratch } from '../../support/cli.js'
 import { eventually, host } from '../hosts.js'
 import { apply, kubectl } from '../kubernetes.js'
-import { watchSlowService } from './slow-service.js'
+import { startSlowService } from './slow-service.js'
 
 const IMPORT = 'node import --from-cluster'
 const nodes = [host(1), host(2), host(3)]
@@ -83,16 +83,20 @@ export function testsThroughTheApi(certlet) {
     await expect.poll(objects, { timeout: 20_000, interval: 500 }).not.toContain('certlet')
   })
 
-  test('a Service with a slow probe keeps two of its three endpoints through a default certs rotate', async () => {
+  test('a default certs rotate never leaves two replicas unready together, though two arrive during it', async () => {
     const env = { KUBECONFIG: kubeconfigs['a token'], CERTLET_SETTLE: undefined }
     await certlet.ok(IMPORT, env)
-    const history = await watchSlowService(nodes)
+    const { unready, addReplicas } = await startSlowService()
+    const dipped = ({ name }) => unready.some((names) => names.includes(name))
+    await addReplicas(nodes[0])
 
-    const result = await certlet.ok('certs rotate', env)
+    const rotation = certlet.ok('certs rotate n1 n2 n3', env)
+    await eventually(() => dipped(nodes[0]), 'the first restart to show in the endpoints')
+    await addReplicas(nodes[1], nodes[2])
+    const result = await rotation
     expect(result.nodes.map(({ outcome }) => outcome)).toEqual(['rotated', 'rotated', 'rotated'])
-    // Nothing waits for the last node, whose pod turns unready after the command has ended.
-    const dipped = ({ name }) => history.some((ready) => !ready.includes(name))
+    // Nothing waits for the last node, whose pod is still unready when the command ends.
     await eventually(() => nodes.every(dipped), 'the restart of each kubelet to show in the endpoints')
-    expect(Math.min(...history.map((ready) => ready.length)), `${history.join('\n')}\n${result.stderr}`).toBe(2)
+    expect(Math.max(...unready.map(({ length }) => length)), `${unready.join('\n')}\n${result.stderr}`).toBe(1)
   })
 }

@@ -168,6 +168,7 @@ export class RotationRun {
       skipReason: (spec) => `its agent ${isStillToRenew(context, spec) ? 'is still to renew it' : 'renews it'}`,
       skipIfLoginFails: (spec, error) => whyLoginIsOptional(context.folder, spec, error),
       canary: options.restart,
+      restartsOnlyKubelets: true,
     })
   }
 

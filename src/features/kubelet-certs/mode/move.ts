@@ -43,7 +43,7 @@ export async function changeManager(context: Context, given: ChangeManagerOption
   const work = await (to === 'signer' ? signerWork : filesWork)(context, plan.specs, options)
   const skipReason = (spec: NodeSpec): string =>
     `${whyNoLogin(spec)}; to take it back: ${manageByCertletCommand(spec.name)}`
-  const report = await rollOut(context, plan, options, { work, skipReason })
+  const report = await rollOut(context, plan, options, { work, skipReason, restartsOnlyKubelets: true })
   await refreshInventoryConfigMap(context)
   return report
 }
