@@ -69,6 +69,7 @@ export default defineConfig({
       lab('pki-ha', { testTimeout: 900_000 }),
       ...['ca', 'ca-extend', 'ca-faults', 'ca-ha'].map((name) => lab(name, { testTimeout: 1_200_000 })),
       lab('setup', { testTimeout: 900_000 }),
+      lab('docs', { testTimeout: 900_000 }),
       lab('vm', { testTimeout: 1_200_000 }),
       lab('soak', { testTimeout: 1_200_000 }),
     ],

@@ -1,11 +1,8 @@
-import { readFileSync } from 'node:fs'
-import { fileURLToPath } from 'node:url'
 import { execa } from 'execa'
 import { expect, test } from 'vitest'
 import { cli } from '../support/cli.js'
+import { pathOf, read } from './markdown.js'
 
-const pathOf = (file) => fileURLToPath(new URL(`../../${file}`, import.meta.url))
-const read = (file) => readFileSync(pathOf(file), 'utf8')
 const commands = Object.values(JSON.parse(read('oclif.manifest.json')).commands)
 
 test('docs/commands.md is what the help says now', async () => {
