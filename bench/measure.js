@@ -1,8 +1,10 @@
 // What the benchmarks share.
-import { spawnSync } from 'node:child_process'
+import { spawn, spawnSync } from 'node:child_process'
+import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
 import { availableParallelism, cpus, loadavg } from 'node:os'
 import { join } from 'node:path'
+import { text } from 'node:stream/consumers'
 import { fileURLToPath } from 'node:url'
 
 export const entry = fileURLToPath(new URL('../bin/run.js', import.meta.url))
@@ -18,6 +20,25 @@ export function time([command, ...args], options) {
   const { status, stderr } = spawnSync(command, args, { stdio: ['ignore', 'ignore', 'pipe'], ...options })
   if (status !== 0) throw new Error(`${command} ${args.join(' ')} exited ${status}: ${stderr}`)
   return performance.now() - started
+}
+
+const REPORT_USAGE =
+  '--import=data:text/javascript,import fs from "node:fs";' +
+  'process.on("exit",()=>fs.writeSync(3,JSON.stringify(process.resourceUsage())))'
+
+/** Runs certlet in `home` without blocking, since sandbox nodes live in this process. `cpu` is certlet's own. */
+export async function runCertlet(home, line, { env, status: expected = 0 } = {}) {
+  const started = performance.now()
+  const child = spawn(process.execPath, [REPORT_USAGE, entry, ...line.split(' ')], {
+    cwd: home,
+    env: { PATH: process.env.PATH, HOME: home, ...env },
+    stdio: ['ignore', 'pipe', 'pipe', 'pipe'],
+  })
+  const [[status], stdout, stderr, usage] = await Promise.all([once(child, 'close'), ...child.stdio.slice(1).map(text)])
+  const wall = performance.now() - started
+  if (status !== expected) throw new Error(`certlet ${line} exited ${status}: ${(stdout + stderr).slice(-2000)}`)
+  const { userCPUTime, systemCPUTime, maxRSS } = JSON.parse(usage)
+  return { wall, cpu: (userCPUTime + systemCPUTime) / 1000, megabytes: maxRSS / 1024 }
 }
 
 /** Each command's median cost. They take turns, after a round to warm up, so that a change in load hits all alike. */
