@@ -1,6 +1,6 @@
 # The kubelet's certificate and key as one file of a transaction. They switch together, by the link "current".
 # An empty generation stands for no pair: the kubelet then signs its own.
-# Uses: transaction restart
+# Uses: transaction restart reload
 
 # Makes the link that link_generation will move into place, so that going back needs no free space.
 prepare_link() { [ -z "$1" ] || [ -L "$store/$1/current" ] || ln -s "$1" "$store/$1/current"; }
@@ -102,19 +102,38 @@ finish_pair() {
   esac
 }
 
-restart_on_new_pair() {
-  last_good=$fallback
-  restart_kubelet && record_served "$generation"
+# The value "reload" is empty, "tried" or "done". It is saved first, so that the revert of a killed script knows of the nudge.
+reload_new_pair() {
+  [ -n "$may_reload" ] && [ -n "$socket" ] && [ -n "$fallback" ] && [ "$fallback" != "$generation" ] || return 1
+  save reload tried
+  nudge_kubelet "$fallback" && await_reload "$generation" || return 1
+  save reload 'done'
+  # Nothing has started, so there is nothing to watch.
+  settle_seconds=0
 }
 
-restart_on_fallback() {
+activate_pair() {
   last_good=$fallback
-  if restart_kubelet_again || { [ -z "$activated" ] && find_listener; }; then
+  { reload_new_pair || restart_kubelet; } && record_served "$generation"
+}
+
+# For a kubelet that was nudged and has not restarted. It may be watching either pair.
+reload_fallback() {
+  nudge_kubelet "$fallback"
+  nudge_kubelet "$generation"
+  await_reload "$fallback" || restart_kubelet
+}
+
+return_to_fallback() { if [ -n "$reload" ] && has_first_socket; then reload_fallback; else restart_kubelet_again; fi; }
+
+reactivate_pair() {
+  last_good=$fallback
+  if return_to_fallback || { [ -z "$activated" ] && find_listener; }; then
     record_served "$fallback"
     return 0
   fi
   if [ -n "$activated" ] && link_generation "$generation"; then
-    # The kubelet did start on the new pair, and that is better than no kubelet.
+    # The kubelet did serve the new pair, and that is better than no kubelet.
     save kept_new_pair 1
     set -- "$trouble"
     if [ "$trouble" = not-restarted ] || restart_kubelet || find_listener; then record_served "$generation"; fi

@@ -77,9 +77,9 @@ export function addressOf(name: string): string {
 }
 
 // Node sends no SNI to an IP address, and neither does the API server.
-export function handshake(address: string): Promise<X509Certificate | undefined> {
+export function handshake(address: string, servername?: string): Promise<X509Certificate | undefined> {
   return new Promise((resolve) => {
-    const socket = connect({ host: address, port: 10250, rejectUnauthorized: false, timeout: 10_000 })
+    const socket = connect({ host: address, port: 10250, servername, rejectUnauthorized: false, timeout: 10_000 })
     const finish = (certificate?: X509Certificate) => {
       resolve(certificate)
       socket.destroy()

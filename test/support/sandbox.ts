@@ -107,6 +107,12 @@ class TestNode {
     this.#choose = (onDisk) => (on ? present : onDisk)
   }
 
+  /** Restarts the kubelet as one that loads a changed pair by itself. */
+  async reloadPairs() {
+    this.#node.kubelet.reloads = true
+    await this.restart()
+  }
+
   /** `choose(onDisk, kubelet)` runs at each start; it may set the kubelet's `args`, and returns the pair to serve. */
   atStart(choose) {
     this.#choose = (onDisk) => choose(onDisk, this.#node.kubelet)

@@ -57,12 +57,14 @@ export function verboseLines({ certificate, leftOut = [] }: NodeResult): string[
 const MARKS: Partial<Record<Outcome, string>> = { skipped: colour.dim('–'), installed: colour.yellow('●') }
 const markOf = (outcome: Outcome): string => MARKS[outcome] ?? colour.green('✔')
 
-function describe({ outcome, certificate, certificates = [], proof, detail, restarted = [] }: NodeResult): string {
+function describe(result: NodeResult): string {
+  const { outcome, certificate, certificates = [], proof, detail, restarted = [], reloaded } = result
   const [first] = certificate ? [certificate] : certificates.toSorted((a, b) => +a.notAfter - +b.notAfter)
   const which = certificates.length > 2 ? plural(certificates.length, 'certificate') : namesOf(certificates).join(', ')
   const facts = [
     first && `valid until ${day(first.notAfter)}`,
     restarted.length > 0 && `restarted ${restarted.join(', ')}`,
+    reloaded && 'reloaded with no restart',
     proof && `proven by ${PROOFS[proof]}`,
   ]
   return [[`${wordsFor(outcome)} ${which}`.trim(), ...facts].filter(Boolean).join(', '), detail]
@@ -88,10 +90,11 @@ export function errorJson(error: CertletError | undefined, name: string): object
   return error && { code: error.code, message: error.message, hint: hintFor(error, name) }
 }
 
-function certificateFields({ certificate, proof, proxy }: NodeResult): object {
+function certificateFields({ certificate, proof, reloaded = false, proxy }: NodeResult): object {
   return {
     ...certificateJson(certificate),
     proof: proof ?? null,
+    reloaded,
     proxy: proxy && { ...proxy, outcome: jsonOutcome(proxy.outcome), detail: proxy.detail ?? null },
   }
 }

@@ -1,6 +1,7 @@
 import type { Prompter } from '../../lib/transport/prompt-clock.js'
 import { caWarnings } from '../folder/ca-store.js'
 import { ClusterFolder } from '../folder/folder.js'
+import { KnownReloads } from '../node/reloads.js'
 import { ClusterView } from './cluster-view.js'
 import { type ConnectOptions, NodeConnections } from './node-connections.js'
 import { type FolderCas, ownCas } from './own-cas.js'
@@ -25,6 +26,7 @@ export interface Context extends Readonly<ContextOptions> {
   readonly connections: NodeConnections
   readonly cluster: ClusterView
   readonly sans: SanPlanner
+  readonly reloads: KnownReloads
 }
 
 /** Opens the folder and the cluster for as long as `work` takes. */
@@ -40,7 +42,7 @@ export async function openContext<T>(options: ContextOptions, work: (context: Co
   try {
     if (options.askCluster) await cluster.tryConnect()
     if (cluster.error) progress.warn(`going on without Kubernetes: ${cluster.error.message}. ${cluster.error.hint}`)
-    return await work({ ...options, folder, cas, connections, cluster, sans })
+    return await work({ ...options, folder, cas, connections, cluster, sans, reloads: new KnownReloads() })
   } finally {
     cluster.close()
     await connections.close()

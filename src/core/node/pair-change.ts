@@ -1,4 +1,5 @@
 import { CertletError } from '../../lib/errors.js'
+import { hostPort } from '../../lib/net/dial.js'
 import { quoted } from '../../lib/text.js'
 import { type Certificate, toPem } from '../../lib/x509/certificate.js'
 import type { Change, StuckFile } from './apply-change.js'
@@ -6,6 +7,7 @@ import type { Facts } from './facts.js'
 import { refuseUnrestartable } from './guards.js'
 import { mustRun, READ_THE_LOG } from './last-restart.js'
 import { KubeletProbe, type ServedCertificate, servesChain } from './probe.js'
+import { canTryReload, KnownReloads } from './reloads.js'
 import type { RemoteNode } from './remote-node.js'
 import type { Transaction, TransactionReport } from './transaction.js'
 
@@ -24,22 +26,33 @@ export class PairChange implements Change<ServedCertificate> {
   readonly plan: string[]
   readonly mark: string
   readonly wasDown: boolean
-  readonly transaction: Transaction
   readonly #probe: KubeletProbe
 
+  /** With `restart`, the kubelet is to serve the pair now. It is restarted unless it reloads it. */
   constructor(
     readonly node: RemoteNode,
     private readonly facts: Facts,
     private readonly destination: Destination,
     private readonly restart: boolean,
+    private readonly reloads = new KnownReloads(),
   ) {
+    // A reload is not certain beforehand, and its revert may need a restart too.
     if (restart) refuseUnrestartable(facts)
-    const { generation, chain, isNew = false, key = '' } = destination
     this.#probe = new KubeletProbe(node, facts)
-    this.mark = generation
-    this.plan = restartPlan(facts, restart)
+    this.mark = destination.generation
+    this.plan = restartPlan(facts, restart, destination.generation !== '')
     this.wasDown = !facts.listener
-    this.transaction = {
+  }
+
+  get expectsReload(): boolean {
+    return this.#canTryReload && this.reloads.of(this.facts) === true
+  }
+
+  /** Made when it is asked for, since other nodes may have shown meanwhile that this version does not reload. */
+  get transaction(): Transaction {
+    const { facts, restart } = this
+    const { generation, chain, isNew = false, key = '' } = this.destination
+    return {
       kind: 'kubelet',
       shell: { uses: ['pair'] },
       parameters: {
@@ -49,11 +62,14 @@ export class PairChange implements Change<ServedCertificate> {
         key,
         unsettled: facts.lastRestart.unsettled,
         must_run: mustRun(facts),
+        may_reload: this.#canTryReload && this.reloads.of(facts) !== false,
+        listener: hostPort(facts.listener ?? '', this.node.settings.kubeletPort),
       },
+      values: { reload: '' },
       conflict: 'changed-meanwhile',
       expect: [['expect_pair', facts.current], ...(restart ? [['stage_if_kubelet_is_stopped'] as const] : [])],
       files: [{ pair: generation }],
-      ...(restart && { activate: [['restart_on_new_pair']], reactivate: [['restart_on_fallback']] }),
+      ...(restart && { activate: [['activate_pair']], reactivate: [['reactivate_pair']] }),
       watch: ['kubelet'],
       timeouts: 2,
       replacesUnfinished: true,
@@ -61,12 +77,21 @@ export class PairChange implements Change<ServedCertificate> {
     }
   }
 
+  get #canTryReload(): boolean {
+    return this.restart && this.destination.generation !== '' && canTryReload(this.facts)
+  }
+
+  restartedNothing({ values }: TransactionReport): boolean {
+    return values.get('reload') === 'done'
+  }
+
   async beforeApply(): Promise<void> {
     // Without openssl there may be no route for the proof, and then the change could only be reverted.
     if (this.restart && this.facts.listener && !this.facts.hasOpenssl) await this.#probe.handshake()
   }
 
-  async prove(): Promise<ServedCertificate> {
+  async prove(report?: TransactionReport): Promise<ServedCertificate> {
+    if (report?.values.get('reload')) this.reloads.learn(this.facts, this.restartedNothing(report))
     const served = await this.#probe.awaitHandshake()
     if (servesChain(served, this.destination.generation ? this.destination.chain : await this.#installed()))
       return served
@@ -107,9 +132,11 @@ export class PairChange implements Change<ServedCertificate> {
   }
 }
 
-export function restartPlan(facts: Facts, restart: boolean): string[] {
+export function restartPlan(facts: Facts, restart: boolean, hasPair = true): string[] {
   if (!facts.listener) {
     return [restart && mustRun(facts) ? 'start the kubelet, and prove what it serves' : 'leave the kubelet stopped']
   }
-  return [restart ? 'restart the kubelet, and prove what it serves' : 'leave the kubelet on its present certificate']
+  if (!restart) return ['leave the kubelet on its present certificate']
+  const unless = hasPair && canTryReload(facts) ? ' unless it reloads the pair' : ''
+  return [`restart the kubelet${unless}, and prove what it serves`]
 }

@@ -25,6 +25,8 @@ export interface NodeResult {
   certificates?: { name: string; notAfter: Date }[]
   /** How the handshake that proved it was made. */
   proof?: Route | undefined
+  /** The kubelet loaded the pair by itself, so it was not restarted. */
+  reloaded?: boolean | undefined
   /** In a dry run, what would be done. */
   plan?: string[]
   leftOut?: readonly LeftOut[]
@@ -81,7 +83,8 @@ export function resultOf(name: string, applied: Applied<ServedCertificate>, prov
   if (applied.state !== 'proven') {
     return { name, outcome: applied.state === 'undone' ? 'undone' : 'failed', error: applied.error }
   }
-  return { name, outcome: proven, proof: applied.proof.route, certificate: summarise(applied.proof.chain[0]) }
+  const { route, chain } = applied.proof
+  return { name, outcome: proven, proof: route, certificate: summarise(chain[0]), reloaded: applied.restartedNothing }
 }
 
 export interface Coverage {

@@ -8,6 +8,7 @@ import { generateKey, keyToPem } from '../../lib/x509/keys.js'
 import { Listener } from './listener.js'
 import { KUBELET_CONFIG, type Machine } from './machine.js'
 import type { Units } from './units.js'
+import { watchInodes } from './watch-inodes.js'
 
 export const PKI_DIR = 'var/lib/kubelet/pki'
 const CERT = `${PKI_DIR}/kubelet.crt`
@@ -38,7 +39,7 @@ export function clientOf(socket: TLSSocket): string | undefined {
   return raw && new X509Certificate(raw).toString()
 }
 
-/** A stand-in for the kubelet. Like the real one, it reads its pair once at start, and exits if that is unusable. */
+/** A stand-in for the kubelet. Like the real one, it reads its pair at start, and exits if that is unusable. */
 export class Kubelet {
   readonly listener = new Listener((socket) => this.serve(socket))
   args = [`--config=/${KUBELET_CONFIG}`]
@@ -46,6 +47,9 @@ export class Kubelet {
   choosePair = (onDisk: Pair | undefined): Pair | undefined => onDisk
   running: { pid: number; pair: Pair; context?: SecureContext } | undefined
   cluster: ClusterRole | undefined
+  /** Whether it loads a changed pair for every client, as from 1.36. It counts from the next start. */
+  reloads = false
+  private stopWatching: (() => void) | undefined
   private lastPid = 1000
   private queue: Promise<unknown> = Promise.resolve()
 
@@ -80,6 +84,8 @@ export class Kubelet {
     if (!pair || this.cluster?.readLogin() === false) return
     await this.listener.open()
     this.running = { pid: ++this.lastPid, pair }
+    const files = [CERT, KEY].map((file) => this.machine.path(file))
+    if (this.reloads) this.stopWatching = watchInodes(files, () => this.reload())
     this.machine.addKubelet(this.running.pid, this.args, this.listener.port, this.units.environment('kubelet'))
     await this.cluster?.startStaticPods()
   }
@@ -87,19 +93,28 @@ export class Kubelet {
   private async halt(): Promise<void> {
     if (this.running) this.machine.removeKubelet(this.running.pid)
     this.running = undefined
+    this.stopWatching?.()
     await this.listener.close()
   }
 
+  private reload(): void {
+    const pair = this.readPair()
+    if (pair && this.running) this.running = { pid: this.running.pid, pair }
+  }
+
   private async loadPair(): Promise<Pair | undefined> {
-    const [certFile, keyFile] = [this.machine.path(CERT), this.machine.path(KEY)]
     try {
-      if (![certFile, keyFile].some((file) => lstatSync(file, { throwIfNoEntry: false })))
-        return await this.writeSelfSignedPair()
-      const pair = { cert: readFileSync(certFile, 'utf8'), key: readFileSync(keyFile, 'utf8') }
-      return isMatching(pair) ? pair : undefined
+      const hasFiles = [CERT, KEY].some((file) => lstatSync(this.machine.path(file), { throwIfNoEntry: false }))
+      return hasFiles ? this.readPair() : await this.writeSelfSignedPair()
     } catch {
       return undefined
     }
+  }
+
+  private readPair(): Pair | undefined {
+    const read = (file: string): string => readFileSync(this.machine.path(file), 'utf8')
+    const pair = tryOr(undefined, () => ({ cert: read(CERT), key: read(KEY) }))
+    return pair && isMatching(pair) ? pair : undefined
   }
 
   private async writeSelfSignedPair(): Promise<Pair> {

@@ -39,7 +39,13 @@ export class SandboxNode {
     this.machine.setAddresses([{ cidr: `${this.address}/15` }])
     this.units = new Units(this.machine)
     this.kubelet = new Kubelet(this.machine, this.name, this.units)
-    this.env = { CERTLET_SANDBOX_ROOT: root, HOME: root, TMPDIR: join(root, 'tmp'), PATH: shared.path }
+    this.env = {
+      CERTLET_SANDBOX_ROOT: root,
+      CERTLET_SANDBOX_RELOAD_DELAYS: '',
+      HOME: root,
+      TMPDIR: join(root, 'tmp'),
+      PATH: shared.path,
+    }
     const ownNames = [LOOPBACK, '::1', 'localhost', this.name, this.address]
     this.sshd = new Sshd({
       authorizedKey: shared.authorizedKey,

@@ -72,7 +72,7 @@ async function issueAndInstall(renewal: Renewal, reason?: string, mode?: Kubelet
     throw error
   })
   const noRestart = whyNoRestart(facts, options)
-  const pair = { facts, generation, key, chain, restart: !noRestart && !mode }
+  const pair = { facts, generation, key, chain, restart: !noRestart && !mode, reloads: context.reloads }
   const result = await installPair(node, pair, (change) => task.apply(mode ? pairAndMode(change, mode) : change))
   if (result.error) return { ...result, leftOut }
   const obstacle = restartObstacle(facts, options)

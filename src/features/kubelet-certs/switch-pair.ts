@@ -5,6 +5,7 @@ import type { Facts } from '../../core/node/facts.js'
 import { halfDoneUpgrade } from '../../core/node/guards.js'
 import { type Destination, PairChange } from '../../core/node/pair-change.js'
 import type { ServedCertificate } from '../../core/node/probe.js'
+import type { KnownReloads } from '../../core/node/reloads.js'
 import type { Prepared, RemoteNode } from '../../core/node/remote-node.js'
 import type { Parameters } from '../../core/node/script.js'
 import { INTERRUPTED, proveInterrupted } from '../../core/rollout/interrupted.js'
@@ -17,21 +18,22 @@ interface NewPair extends Pick<Prepared, 'facts' | 'generation'> {
   key: string | undefined
   chain: Chain
   restart: boolean
+  /** For a command that changes several nodes. */
+  reloads?: KnownReloads
 }
 
 /** Puts a certificate beside the key that `prepare` made, and moves the kubelet to that pair. */
 export async function installPair(
   node: RemoteNode,
-  { facts, generation, key, chain, restart }: NewPair,
+  { facts, generation, key, chain, restart, reloads }: NewPair,
   apply: (change: PairChange) => Promise<Applied<ServedCertificate>>,
 ): Promise<NodeResult> {
-  const applied = await apply(new PairChange(node, facts, { generation, chain, key, isNew: true }, restart)).catch(
-    async (error: unknown) => {
-      // A script that did not get the lock could not remove the unused key.
-      await node.discard(generation)
-      throw error
-    },
-  )
+  const change = new PairChange(node, facts, { generation, chain, key, isNew: true }, restart, reloads)
+  const applied = await apply(change).catch(async (error: unknown) => {
+    // A script that did not get the lock could not remove the unused key.
+    await node.discard(generation)
+    throw error
+  })
   const result = resultOf(node.spec.name, applied, 'rotated')
   // A node that was never recorded could not be restored later, so nothing of certlet's may stay on it.
   if (applied.state === 'undone' && !facts.current && !facts.installed.broken) await removeStore(node).catch(() => {})
@@ -58,7 +60,7 @@ export async function returnToPair(job: KubeletJob, facts: Facts, to: EarlierPai
   const { name } = node.spec
   task.warnings.push(...(await clientGuard.checkEarlierPair(node, facts, to)))
   const halfDone = to.force ? undefined : halfDoneUpgrade(facts)
-  const pair = new PairChange(node, facts, to, !halfDone && !to.mode)
+  const pair = new PairChange(node, facts, to, !halfDone && !to.mode, context.reloads)
   const change = to.mode ? pairAndMode(pair, to.mode) : pair
   const detail = halfDone && `not restarted: ${halfDone}`
   if (context.dryRun) return { name, outcome: 'not-started', detail, plan: [to.description, ...change.plan] }

@@ -10,7 +10,9 @@ import { lossyRelay } from './stand-in-service.js'
 test('a node enrolls once, renews on demand, follows a move, and is told when it was removed', async () => {
   const { node, certlet, service, agent, enroll, tokenFile, ca, onNode, state, serial } = await scene()
   const untouched = snapshot(node.pkiDir)
-  expect((await enroll('--dry-run')).plan).toContain('restart the kubelet, and prove what it serves')
+  expect((await enroll('--dry-run')).plan).toContain(
+    'restart the kubelet unless it reloads the pair, and prove what it serves',
+  )
   expect([snapshot(node.pkiDir), existsSync(agent.stateDir)]).toEqual([untouched, false])
 
   const enrolled = await enroll()
