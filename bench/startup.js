@@ -29,7 +29,7 @@ try {
   figure('node -e 0', `${floor.toFixed(0)} ms`)
   for (const [index, line] of lines.entries()) {
     const ratio = times[index] / floor
-    const target = line === '--version' ? { text: '≤ 3×', met: ratio <= 3 } : undefined
+    const target = line === '--help' ? undefined : { text: '≤ 3×', met: ratio <= 3 }
     figure(`certlet ${line}`, `${times[index].toFixed(0)} ms, ${ratio.toFixed(2)}×`, target)
   }
 

@@ -1,14 +1,18 @@
-// Loads dist/ with the code cache that the build made, as compiling is most of a small command's time. Nothing is
-// written at run time, and a cache is read only from dist/: whoever can change it can change the code too.
+// Loads dist/ with the code cache that the build made, since compiling is most of a small command's time. Nothing is
+// written at run time, and the cache lies in dist/: whoever can change it can change the code too.
 const { existsSync, readFileSync, statSync } = require('node:fs')
 const { join } = require('node:path')
 const { Script } = require('node:vm')
 
+/** Within dist/: the cache, and the file that names the Node that made it. */
+const CACHE = 'cache'
+const CACHE_STAMP = 'cache/made-by'
+const LOAD_ALL_AFTER_MS = 500
+
 /** V8 checks only its own version, and a cache from another build of Node can crash it. */
-function cacheFolder(dist) {
+function nodeBuild() {
   const { version, platform, arch, execPath } = process
-  const size = statSync(execPath, { throwIfNoEntry: false })?.size
-  return join(dist, `cache-${version}-${platform}-${arch}-${size}`)
+  return `${version} ${platform}-${arch} ${statSync(execPath, { throwIfNoEntry: false })?.size}`
 }
 
 function compile(filename, cachedData) {
@@ -16,23 +20,47 @@ function compile(filename, cachedData) {
   return new Script(source, { filename, cachedData })
 }
 
-/** A `require` for the files of `dist`, which all lie in that one folder. */
+/** A `require` that loads the module when one of its exports is first read. A short command reads few of them. */
+function deferring(load) {
+  let waiting = new Set()
+  // A rollout or a service must still have its code if the package is replaced while it runs.
+  setTimeout(() => {
+    for (const path of waiting) {
+      try {
+        load(path)
+      } catch {
+        // The code that needs the module will meet the same error, and can handle it.
+      }
+    }
+    waiting = undefined
+  }, LOAD_ALL_AFTER_MS).unref()
+
+  return (path) => {
+    if (!waiting) return load(path)
+    waiting.add(path)
+    const get = (_, name, standIn) => Object.setPrototypeOf(standIn, load(path))[name]
+    return Object.create(new Proxy({}, { get }))
+  }
+}
+
+/** A `require` for Node's modules and for the files of `dist`, which all lie in that one folder. */
 function createLoader(dist) {
-  const caches = cacheFolder(dist)
-  const isCached = existsSync(caches)
+  const stamp = join(dist, CACHE_STAMP)
+  const isCached = existsSync(stamp) && readFileSync(stamp, 'utf8') === nodeBuild()
   const modules = new Map()
 
   function load(path) {
     if (!path.startsWith('./')) return require(path)
     if (!modules.has(path)) {
       const [file, module] = [join(dist, path), { exports: {} }]
-      const script = compile(file, isCached ? readFileSync(join(caches, path)) : undefined)
+      const script = compile(file, isCached ? readFileSync(join(dist, CACHE, path)) : undefined)
       script.runInThisContext()(module, load, file, dist)
-      modules.set(path, module)
+      modules.set(path, module.exports)
     }
-    return modules.get(path).exports
+    return modules.get(path)
   }
+  load.deferred = deferring(load)
   return load
 }
 
-module.exports = { cacheFolder, compile, createLoader }
+module.exports = { CACHE, CACHE_STAMP, compile, createLoader, nodeBuild }

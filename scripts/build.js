@@ -3,7 +3,7 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs'
 import { basename, join } from 'node:path'
 import { build, transform } from 'esbuild'
-import { cacheFolder } from '../bin/loader.js'
+import { CACHE, CACHE_STAMP, nodeBuild } from '../bin/loader.js'
 import { bundleOptions, root } from './bundle-options.js'
 import { makeCodeCache } from './code-cache.js'
 import { commandSources, describePackages } from './commands.js'
@@ -12,12 +12,19 @@ import { commandFile } from './package/command-file.js'
 import { makeManifest } from './package/manifest.js'
 import { podFiles } from './package/pod-files.js'
 
+/** For bench/. */
+const SANDBOX = `import { createLoader } from '../bin/loader.js'
+export const { Sandbox } = createLoader(import.meta.dirname)('./sandbox.cjs')
+`
+
 /** Node 20 has a code cache only for scripts, and esbuild splits only ES modules. */
 async function writeAsCommonJs({ path, text }) {
   const { target, minifyWhitespace, lineLimit } = bundleOptions
   const options = { format: 'cjs', banner: "'use strict';", supported: { 'dynamic-import': false } }
   const { code } = await transform(text, { target, minifyWhitespace, lineLimit, ...options })
-  writeFileSync(path, code)
+  // esbuild gives this form to named imports, and reads each name where it is used. So a module that is imported
+  // only for its side effects would run late.
+  writeFileSync(path, code.replace(/\b(var import_\w+=\s*require)\(/g, '$1.deferred('))
 }
 
 process.chdir(root)
@@ -39,14 +46,13 @@ const { metafile, outputFiles } = await build({
   write: false,
 })
 await Promise.all(outputFiles.map(writeAsCommonJs))
-// For bench/.
-writeFileSync('dist/sandbox.js', "import sandbox from './sandbox.cjs'\nexport const { Sandbox } = sandbox\n")
+writeFileSync('dist/sandbox.js', SANDBOX)
 writeFileSync('dist/THIRD-PARTY-LICENSES.txt', licenceNotices(Object.keys(metafile.inputs)))
 
-// V8 keeps what it has compiled, so this comes before any of the code is loaded.
-const caches = outputFiles.map(({ path }) => [basename(path), makeCodeCache(path)])
-mkdirSync(cacheFolder('dist'))
-for (const [name, cache] of caches) writeFileSync(join(cacheFolder('dist'), name), cache)
+// V8 would reuse its partial code for a file that has run, so this comes before the manifest.
+mkdirSync(join('dist', CACHE))
+for (const { path } of outputFiles) writeFileSync(join('dist', CACHE, basename(path)), makeCodeCache(path))
+writeFileSync(join('dist', CACHE_STAMP), nodeBuild())
 
 const manifest = await makeManifest()
 const packages = describePackages(manifest)

@@ -1,6 +1,7 @@
 // The commands that go into a bundle: certlet's own, and those of its oclif plugins.
 import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { arrangeHelp } from './arrange-help.js'
 import { root } from './bundle-options.js'
 
 const readJson = (...path) => JSON.parse(readFileSync(join(root, ...path), 'utf8'))
@@ -24,7 +25,12 @@ export const ownManifest = () => manifestIn('.')
 
 function describePackage(folder, manifest) {
   const { name, version, description, oclif } = readJson(folder, 'package.json')
-  return { pjson: { name, version, description, oclif: { ...oclif, hooks: {} } }, manifest }
+  const commands = Object.values(manifest.commands)
+    .sort((one, other) => one.id.localeCompare(other.id, 'en'))
+    .map(arrangeHelp)
+    // Flags are most of the list, and only help and completion read them from it.
+    .map(({ flags, ...command }) => ({ ...command, flagsJson: JSON.stringify(flags) }))
+  return { pjson: { name, version, description, oclif: { ...oclif, hooks: {} } }, commands }
 }
 
 /** What oclif would read from each package's folder. certlet's own comes first. */

@@ -4,18 +4,23 @@ import { main } from '../src/core/cli/main.js'
 
 /** An oclif plugin whose list of commands, and their code, come from the bundle and not from a search of folders. */
 class EmbeddedPlugin extends Plugin {
-  constructor({ pjson, manifest }, load) {
+  constructor({ pjson, commands }, load) {
     // Only of a root plugin does oclif take the word, and search for no package.json.
     super({ isRoot: true, root: process.execPath, pjson })
-    this.embedded = { manifest, load }
+    this.embedded = { commands, load }
   }
 
   /** The commands are added after oclif has sorted none: its sort loads Unicode's collation tables, which takes 5 ms. */
   async load() {
     await super.load()
-    this.manifest = this.embedded.manifest
-    this.commandIDs = Object.keys(this.manifest.commands).sort()
-    this.commands = this.commandIDs.map((id) => ({ ...this.manifest.commands[id], load: () => this.findCommand(id) }))
+    this.commandIDs = this.embedded.commands.map(({ id }) => id)
+    this.commands = this.embedded.commands.map((command) => ({
+      ...command,
+      load: () => this.findCommand(command.id),
+      get flags() {
+        return JSON.parse(command.flagsJson)
+      },
+    }))
   }
 
   async _manifest() {

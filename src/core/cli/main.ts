@@ -1,28 +1,23 @@
 import { userInfo } from 'node:os'
-import { type Command, Config, type Interfaces, run } from '@oclif/core'
+import { Config, type Interfaces, run } from '@oclif/core'
 import { codeOf, InputError, messageOf } from '../../lib/errors.js'
 import { didYouMean } from '../../lib/suggest.js'
 import { quoted } from '../../lib/text.js'
 import { showError } from './error.js'
 import { redactSecrets } from './redact.js'
 
-/** The last groups of flags, in order. A command's ungrouped flags come first, then its own groups. */
-const SHARED_GROUPS = ['ROLLOUT', 'KUBERNETES', 'CONNECTION', 'ADVANCED', 'GLOBAL']
-
 /** Runs one command line, and sets the exit status. `commands` are those of the build. */
 export async function main(argv: string[], commands: Interfaces.Options): Promise<void> {
   // A reader that goes away, as `head` does, must not stop a rollout halfway.
   for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {})
   nameShell()
-  const config = await Config.load(commands)
-  config.commands.forEach(arrangeHelp)
   try {
     refuseKeyText(argv)
-    await run([...argv], config)
+    await run([...argv], commands)
   } catch (error) {
     if (codeOf(error) === 'EEXIT') return
     const unknown = /^command (.*) not found\.?$/is.exec(messageOf(error))?.[1]
-    const refusal = unknown ? unknownCommand(unknown, config) : error
+    const refusal = unknown ? unknownCommand(unknown, await Config.load(commands)) : error
     process.exitCode = showError(redactSecrets(refusal, argv), argv.includes('--json'))
   }
 }
@@ -59,20 +54,4 @@ function unknownCommand(id: string, config: Config): InputError {
       ? `Did you mean ${new Intl.ListFormat('en-GB', { type: 'disjunction' }).format(sameVerb)}? `
       : didYouMean(typed, known)
   return new InputError('unknown-command', `there is no command ${quoted(typed)}`, `${guess}See certlet --help.`)
-}
-
-/** Orders a command's flags for its help, and keeps all but the required ones out of the usage line. */
-function arrangeHelp(command: Command.Loadable): void {
-  const rank = ({ helpGroup = '' }: Command.Flag.Cached): number => SHARED_GROUPS.indexOf(helpGroup)
-  // oclif aligns a group only if it begins with the flags that have a short form.
-  const flags = Object.values(command.flags).sort((a, b) => rank(a) - rank(b) || Number(!a.char) - Number(!b.char))
-  command.flags = Object.fromEntries(flags.map((flag) => [flag.name, flag]))
-  const args = Object.values(command.args).map(({ name, required }) => {
-    const word = `${name.toUpperCase()}${command.strict === false ? '...' : ''}`
-    return required ? word : `[${word}]`
-  })
-  const required = flags.flatMap((flag) =>
-    flag.required && flag.type === 'option' ? `--${flag.name} ${flag.helpValue}` : [],
-  )
-  command.usage = ['<%= command.id %>', ...args, ...required, '[FLAGS]'].join(' ')
 }
