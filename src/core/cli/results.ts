@@ -3,6 +3,7 @@ import { formatDuration } from '../../lib/duration.js'
 import type { CertletError } from '../../lib/errors.js'
 import { day, listed, plural, printable } from '../../lib/text.js'
 import type { CertificateSummary, NodeResult, Outcome, RunReport } from '../rollout/result.js'
+import { describeEstimate } from '../rollout/time-left.js'
 import { stderrColour as colour } from './colour.js'
 import type { Report } from './command.js'
 import { coverageJson, coverageLines } from './coverage.js'
@@ -111,7 +112,7 @@ export function runReport(report: RunReport, dryRun: boolean, fieldsOf = certifi
     error: errorJson(node.error, node.name),
     plan: node.plan,
   }))
-  const lines = dryRun ? planLines(nodes) : summaryLines(report)
+  const lines = dryRun ? planLines(report) : summaryLines(report)
   const gaps = coverage ? coverageLines(coverage) : []
   return {
     json: { nodes: json, dryRun, stopped: stopped ?? null, ...(coverage && coverageJson(coverage)) },
@@ -120,12 +121,13 @@ export function runReport(report: RunReport, dryRun: boolean, fieldsOf = certifi
   }
 }
 
-function planLines(nodes: readonly NodeResult[]): string[] {
+function planLines({ nodes, estimate }: RunReport): string[] {
   const lines = nodes.flatMap(({ name, plan, detail }) => {
     if (!plan) return []
     const why = detail ? ` (${detail})` : ''
     return plan.length === 0 ? [`${name}: nothing to do${why}`] : [`${name}${why}:`, ...plan.map((step) => `  ${step}`)]
   })
+  if (estimate) lines.push(`If each of these changes needs a restart, the run takes ${describeEstimate(estimate)}.`)
   return [...lines, DRY_RUN]
 }
 

@@ -3,7 +3,7 @@ import type { Certificate } from '../../lib/x509/certificate.js'
 import type { Applied } from '../node/apply-change.js'
 import type { Route, ServedCertificate } from '../node/probe.js'
 import type { LeftOut } from '../node/san-policy.js'
-
+import type { Estimate } from './time-left.js'
 import type { StopReason } from './window.js'
 
 /** `rolled-back` is a rollback that was asked for, and `undone` a change that failed. JSON calls both `rolled-back`. */
@@ -43,6 +43,8 @@ export interface RunReport {
   resumable: boolean
   /** Set for a run that should reach every kubelet of the cluster. */
   coverage?: Coverage | undefined
+  /** In a dry run, how long the run would take if each node that changes has to restart. */
+  estimate?: Estimate | undefined
 }
 
 /** Shows what a run is doing. */
@@ -51,6 +53,8 @@ export interface Progress {
   step(name: string, doing: string): void
   /** Without a result for a node that the command reports in its own way. */
   finish(name: string, result?: NodeResult): void
+  /** How much longer a rollout that waits after each restart will take. */
+  timeLeft?(milliseconds: number): void
   /** Names the next part of a run that goes over the nodes several times. */
   heading?(text: string): void
   warn(text: string): void
@@ -66,7 +70,9 @@ export function reportOf(progress: Progress, nodes: NodeResult[]): RunReport {
 
 /** For a command that makes several rollouts. */
 export function joinReports(...reports: RunReport[]): RunReport {
+  const total = (end: 0 | 1): number => reports.reduce((sum, { estimate }) => sum + (estimate?.[end] ?? 0), 0)
   return {
+    ...(total(1) > 0 && { estimate: [total(0), total(1)] }),
     nodes: reports.flatMap(({ nodes }) => nodes),
     stopped: reports.find(({ stopped }) => stopped)?.stopped,
     resumable: reports.some(({ resumable }) => resumable),

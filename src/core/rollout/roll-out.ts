@@ -10,7 +10,7 @@ import { KubeletReadiness } from './kubelet-readiness.js'
 import { NodeTask, NotStarted, type Waits } from './node-task.js'
 import { RolloutPlan } from './plan.js'
 import type { NodeResult, RunReport } from './result.js'
-import { estimateRestarts, TimeLeft } from './time-left.js'
+import { describeEstimate, estimateRestarts, TimeLeft } from './time-left.js'
 import { RolloutWindow, type WindowSize, windowOf } from './window.js'
 
 export interface RolloutOptions extends Waits {
@@ -25,8 +25,6 @@ export const SINGLE_NODE: RolloutOptions = {
   settleMs: 0,
   readyTimeoutMs: 0,
 }
-
-type ShowsTime = { timeLeft?(milliseconds: number): void }
 
 const NO_POD_WAIT = 'without a kubeconfig, each node waits for --settle but not for its pods; see --kubeconfig'
 
@@ -45,13 +43,20 @@ export interface Job {
   skipIfLoginFails?(spec: NodeSpec, error: CertletError): string | undefined
 }
 
+type Pace = Pick<Job, 'canary' | 'restartsOnlyKubelets'>
+
 /** The limits of a job's rollout. Only the API can show that a node's pods are safe. */
-export function limitsOf(context: Context, total: number, options: RolloutOptions, job: Omit<Job, 'work'>): Limits {
+function limitsOf(context: Context, total: number, options: RolloutOptions, job: Pace): Limits {
   const window = windowOf(options.maxUnavailable, total)
   const mayRelease = 'auto' in options.maxUnavailable && job.restartsOnlyKubelets && context.cluster.api
   // Each active node has a connection open.
   const maxActive = mayRelease && options.settleMs > 0 ? Math.max(2 * window, CONCURRENCY) : window
   return { window, maxActive, canary: job.canary ?? true }
+}
+
+/** "about 80s to 3m", for a plan that is made without a dry run of the rollout. */
+export function describeRolloutTime(context: Context, restarts: number, options: RolloutOptions, job: Pace): string {
+  return describeEstimate(estimateRestarts(restarts, options.settleMs, limitsOf(context, restarts, options, job)))
 }
 
 /**
@@ -73,7 +78,7 @@ export async function rollOut(
   const readiness = job.restartsOnlyKubelets ? new KubeletReadiness() : undefined
   const timeLeft = new TimeLeft(specs.length, options.settleMs, limits)
   const showTimeLeft = (): void => {
-    if (options.settleMs > 0 && !window.stopped) (progress as ShowsTime).timeLeft?.(timeLeft.milliseconds)
+    if (options.settleMs > 0 && !window.stopped) progress.timeLeft?.(timeLeft.milliseconds)
   }
   const connection = {
     anyMachine: job.anyMachine ?? false,

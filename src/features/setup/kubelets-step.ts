@@ -3,7 +3,7 @@ import type { Context } from '../../core/context/context.js'
 import { hasLogin, isManagedByCertlet, usesSigner } from '../../core/folder/managers.js'
 import type { NodeSpec } from '../../core/folder/model.js'
 import type { NodeResult } from '../../core/rollout/result.js'
-import { windowOf } from '../../core/rollout/window.js'
+import { describeRolloutTime } from '../../core/rollout/roll-out.js'
 import { namesOf } from '../../lib/collections.js'
 import { InputError } from '../../lib/errors.js'
 import { listed, plural } from '../../lib/text.js'
@@ -56,7 +56,7 @@ export async function planKubelets(context: Context, api: ClusterApi, options: R
     if (!names.has(name)) unverifiable.push({ name, why: `its status is ${state}; see certlet certs status` })
   const rival = `Another CA answers the certificate requests of ${listed(preview.servedByOthers, 3)}. Stop any other approver first.`
   return {
-    steps: changing.length > 0 ? [moveStep(changing, options)] : [],
+    steps: changing.length > 0 ? [moveStep(context, changing, options)] : [],
     members,
     moving: members.filter(({ name }) => names.has(name)),
     skipped,
@@ -92,12 +92,14 @@ async function findUnhealthy(context: Context, specs: readonly NodeSpec[]): Prom
   return new Map(nodes.filter((node) => node.status !== 'ok').map((node) => [node.name, node.status]))
 }
 
-function moveStep(nodes: readonly NodeResult[], options: ResolvedOptions): Step {
+function moveStep(planning: Context, nodes: readonly NodeResult[], options: ResolvedOptions): Step {
   const restarts = nodes.filter(({ restarted }) => restarted?.length).length
   return {
     id: 'kubelets',
     title: `Move ${plural(nodes.length, 'kubelet')} to the signer`,
-    details: [describeRestarts(restarts, windowOf(options.maxUnavailable, nodes.length))],
+    details: [
+      describeRestarts(restarts, describeRolloutTime(planning, restarts, options, { restartsOnlyKubelets: true })),
+    ],
     changes: nodes.map(({ name, plan = [] }) => `${name}: ${plan.join('; ') || 'record what it holds'}`),
     async apply(context) {
       await apiOf(context)
@@ -108,8 +110,8 @@ function moveStep(nodes: readonly NodeResult[], options: ResolvedOptions): Step 
   }
 }
 
-export function describeRestarts(restarts: number, window: number): string {
+export function describeRestarts(restarts: number, time: string): string {
   if (restarts === 0) return 'No kubelet restarts.'
-  const how = restarts === 1 ? '1 kubelet restarts' : `${restarts} kubelets restart once, ${window} at a time`
-  return `${how}. Pods keep running; open "logs -f" and "exec" streams are cut.`
+  const how = restarts === 1 ? '1 kubelet restarts' : `${restarts} kubelets restart once`
+  return `${how}, which takes ${time}. Pods keep running; open "logs -f" and "exec" streams are cut.`
 }

@@ -70,3 +70,13 @@ test('help shows the common flags first, and groups the rest', async () => {
   const common = stdout.slice(stdout.indexOf('\nFLAGS'), stdout.indexOf('ROLLOUT')).match(/^ +(-\w, )?--[\w-]+/gm)
   expect(common.map((line) => line.split('--')[1])).toEqual(['verbose', 'if-needed', 'no-restart', 'role', 'dry-run'])
 })
+
+test('a log gets the time left once a minute at most, and a dry run ends with it', async () => {
+  const write = vi.spyOn(process.stderr, 'write').mockImplementation(() => true)
+  const progress = await ProgressDisplay.open(false)
+  progress.begin(30)
+  for (const milliseconds of [5000, 180_000, 170_000]) progress.timeLeft(milliseconds)
+  progress.close()
+  expect(write.mock.calls).toEqual([['0 of 30 nodes done, about 3m left\n']])
+  expect(runReport({ nodes: [], estimate: [80_000, 176_000] }, true).text).toContain('takes about 80s to 3m.')
+})

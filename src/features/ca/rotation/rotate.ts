@@ -7,6 +7,7 @@ import { isManagedByCertlet } from '../../../core/folder/managers.js'
 import type { Facts } from '../../../core/node/facts.js'
 import { refuseUnmanageable, refuseUnrestartable } from '../../../core/node/guards.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
+import { describeRolloutTime } from '../../../core/rollout/roll-out.js'
 import { selectNodes } from '../../../core/rollout/select.js'
 import { namesOf } from '../../../lib/collections.js'
 import { InputError, messageOf } from '../../../lib/errors.js'
@@ -81,7 +82,7 @@ function describeNewCa({ to, path }: Rotation, { newKeyFile }: CaRotateOptions):
 async function preview(
   run: RotationRun,
   rotation: Rotation,
-  { restart }: CaRotateOptions,
+  options: CaRotateOptions,
   ...first: string[]
 ): Promise<RotationReport> {
   const { context, notices } = run
@@ -89,7 +90,7 @@ async function preview(
   const checkGuards = (node: RemoteNode, facts: Facts): void => {
     try {
       refuseUnmanageable(facts, node.settings)
-      if (restart) refuseUnrestartable(facts)
+      if (options.restart) refuseUnrestartable(facts)
     } catch (error) {
       refused.push(`${node.spec.name} would be refused: ${messageOf(error)}`)
     }
@@ -97,6 +98,11 @@ async function preview(
   const { from, to } = rotation
   const { dependent, unreachable } = await findDependents(context, from.certificate, context.folder.nodes, checkGuards)
   if (dependent.length > 0) notices.push(`These nodes still depend on the old CA: ${listed(namesOf(dependent), 20)}.`)
+  const restarts = options.restart ? dependent.filter(isManagedByCertlet).length : 0
+  if (restarts > 0) {
+    const time = describeRolloutTime(context, restarts, options, { restartsOnlyKubelets: true })
+    notices.push(`If each kubelet needs a restart, reissuing takes ${time}.`)
+  }
   notices.push(
     ...unreachable.map(({ spec, error }) => `${spec.name} cannot be checked: ${error.message}`),
     ...refused.sort(),

@@ -4,8 +4,7 @@ import type { NodeSpec } from '../../../core/folder/model.js'
 import type { RemoteNode } from '../../../core/node/remote-node.js'
 import { mapNodes } from '../../../core/rollout/each-node.js'
 import type { NodeTask } from '../../../core/rollout/node-task.js'
-import { rollOut } from '../../../core/rollout/roll-out.js'
-import { windowOf } from '../../../core/rollout/window.js'
+import { describeRolloutTime, rollOut } from '../../../core/rollout/roll-out.js'
 import { namesOf } from '../../../lib/collections.js'
 import { asCertletError, InputError } from '../../../lib/errors.js'
 import { listed, plural } from '../../../lib/text.js'
@@ -40,7 +39,7 @@ export async function planKubeletsUndo(context: Context, setup: SetupOptions): P
   const step: Step = {
     id: 'kubelets',
     title: `Put ${plural(changing.length, 'node')} back on the kubelet's own certificate, and remove certlet's files`,
-    details: [describeRestarts(restarts, windowOf(setup.maxUnavailable, changing.length))],
+    details: [describeRestarts(restarts, describeRolloutTime(context, restarts, setup, {}))],
     changes: changing.map(({ name, changes }) => `${name}: ${changes.join('; ')}`),
     apply: (later) => undoNodes(later, unchanged, options),
   }
