@@ -42,9 +42,9 @@ const script = peer('ssh-script', theirs, join(dir, 'pki'))
 heading(`${HOSTS} hosts, ${JOBS} at a time, median of ${ROUNDS}`)
 const commands = [rotate(), script, certlet('certs', 'status'), peer('ssh-floor', theirs)]
 const [rotation, scripted, status, floor] = interleaved(commands, ROUNDS, {}, cost)
-ratio('rotate / ssh-script', rotation.wall, scripted.wall, 1)
-ratio("the same, operator's CPU", rotation.cpu, scripted.cpu, 0.3)
-ratio('status / ssh-floor', status.wall, floor.wall, 1.5)
+ratio('rotate / ssh-script', rotation.wall, scripted.wall, 0.65)
+ratio("the same, operator's CPU", rotation.cpu, scripted.cpu, 0.2)
+ratio('status / ssh-floor', status.wall, floor.wall, 1.15)
 
 if (!quick) {
   heading(`${ANSIBLE_HOSTS} hosts, median of 3`)
