@@ -15,10 +15,8 @@ umask 022
 # Starts a part of the reply. The mark is new in each script, so no banner or file can imitate it.
 section() { printf '\n%s %s\n' "$mark" "$1"; }
 
-emit() {
-  section "$1"
-  printf '%s' "${2-}"
-}
+# A part with its text. One write, since each may travel as a packet of its own.
+emit() { printf '\n%s %s\n%s' "$mark" "$1" "${2-}"; }
 
 fail() {
   emit error "$1"

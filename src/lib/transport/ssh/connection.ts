@@ -1,3 +1,4 @@
+import { Socket } from 'node:net'
 import { constants } from 'node:os'
 import type { Duplex } from 'node:stream'
 import ssh2, { type Algorithms, type ClientChannel, type ServerHostKeyAlgorithm } from 'ssh2'
@@ -57,6 +58,7 @@ export class Connection {
     private readonly host: string,
     readonly address: string | undefined,
   ) {
+    if (stream instanceof Socket) batchWrites(stream)
     this.client.on('error', (error) => {
       if (error.level !== 'agent') this.close()
     })
@@ -136,6 +138,18 @@ export class Connection {
   private request<T>(send: (resolve: (result: T) => void, reject: (error: Error) => void) => void): Promise<T> {
     if (!this.alive) return Promise.reject(connectionLost())
     return new Promise(send).catch((error) => Promise.reject(error instanceof CertletError ? error : connectionLost()))
+  }
+}
+
+/** ssh2 writes a packet in three pieces. Without Nagle's algorithm, each would be a system call and a TCP segment. */
+function batchWrites(socket: Socket): void {
+  const write = socket.write.bind(socket)
+  socket.write = (data: Uint8Array | string) => {
+    if (!socket.writableCorked) {
+      socket.cork()
+      process.nextTick(() => socket.uncork())
+    }
+    return write(data)
   }
 }
 
