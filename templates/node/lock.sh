@@ -108,6 +108,8 @@ take_lease() {
 # of its own this shell is no part of the login. systemd moves it a moment after it has answered.
 detach_from_login() {
   [ -z "$root$is_watchdog" ] && [ -d /run/systemd/system ] && has_command busctl || return 0
+  # busctl needs the system bus, and so does logind.
+  [ -S /run/dbus/system_bus_socket ] || return 0
   scope=certlet-$mark.scope
   busctl --timeout=5 call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager \
     StartTransientUnit 'ssa(sv)a(sa(sv))' "$scope" fail 1 PIDs au 1 "$self" 0 >/dev/null 2>&1 || return 0
