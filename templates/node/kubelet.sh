@@ -126,6 +126,7 @@ emit_kubelet_settings() {
 # The rest of what a change needs. Call emit_kubelet_settings first.
 emit_kubelet() {
   dated=
+  emit pid "$pid"
   [ -z "$without_unit" ] || emit_distribution_units
   if [ -n "$pid" ] && read_first_word "$root/proc/$pid/comm" && [ "$word" = kubelet ]; then
     # The process's own binary, which an upgrade may already have replaced on the disk.

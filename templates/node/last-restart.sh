@@ -13,7 +13,10 @@ read_restart_record() {
 owns_restart_record() { read_restart_record && [ "$restart_id" = "$id" ]; }
 
 # record_served GENERATION, with the socket that the kubelet has. Early versions wrote no ":watched", and no "restart".
-record_served() { { echo "$1 $boot:$socket:watched" >"$store/served"; } 2>/dev/null || :; }
+# The second line is for find_recorded_listener.
+record_served() {
+  { echo "$1 $boot:$socket:watched${socket:+$newline$boot:$port_hex $socket $bound $table}" >"$store/served"; } 2>/dev/null || :
+}
 
 # Whether no run watched the kubelet stay up on the pair that it last started with.
 served_is_unwatched() { read_first_word "$store/served" && [ "$rest" = "${rest%:watched}" ]; }

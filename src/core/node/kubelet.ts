@@ -33,6 +33,7 @@ export function readKubelet(reply: Reply) {
     ...readStart(reply, settings, newerFiles(reply)),
     /** Of the running process. */
     version,
+    pid: /^\d{1,10}$/.exec(reply.text('pid') ?? '')?.[0],
     /** A distribution that manages the serving certificate itself. */
     distribution: reply.text('distribution'),
     serverTlsBootstrap: isTrue(settings.text(BOOTSTRAP_FLAG, 'serverTLSBootstrap')),

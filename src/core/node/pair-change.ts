@@ -62,6 +62,7 @@ export class PairChange implements Change<ServedCertificate> {
         key,
         unsettled: facts.lastRestart.unsettled,
         must_run: mustRun(facts),
+        pid: facts.kubelet.pid ?? '',
         may_reload: this.#canTryReload && this.reloads.of(facts) !== false,
         listener: hostPort(facts.listener ?? '', this.node.settings.kubeletPort),
       },
