@@ -69,14 +69,17 @@ async function measureCluster(count, proxy) {
 
 async function measureImport(count) {
   const home = mkdtempSync(join(tmpdir(), 'certlet-growth-'))
+  const importHosts = (hosts, flags = '') => {
+    writeFileSync(join(home, 'hosts.ini'), ['[kube_node]', ...hosts].join('\n'))
+    return runCertlet(home, `node import hosts.ini${flags}`)
+  }
   try {
     const hosts = Array.from({ length: count }, (_, n) => `worker-${n} ansible_host=198.18.${n >> 8}.${n & 255}`)
-    writeFileSync(join(home, 'hosts.ini'), ['[kube_node]', ...hosts].join('\n'))
     await runCertlet(home, 'pki init')
-    const first = await runCertlet(home, 'node import hosts.ini')
     return new Map([
-      ['node import', first],
-      ['node import, again', await runCertlet(home, 'node import hosts.ini')],
+      ['node import', await importHosts(hosts)],
+      ['node import, again', await importHosts(hosts)],
+      ['node import --prune, of half', await importHosts(hosts.slice(count / 2), ' --prune')],
     ])
   } finally {
     rmSync(home, { recursive: true, force: true })

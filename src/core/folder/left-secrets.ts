@@ -1,6 +1,7 @@
 // Machines that were removed from the folder, and may still hold one of its secrets.
 import { join } from 'node:path'
 import * as z from 'zod/mini'
+import { groupBy } from '../../lib/collections.js'
 import { nodeSchema } from './config/schema.js'
 import { withFolderLock } from './lock/folder-lock.js'
 import type { NodeSpec } from './model.js'
@@ -29,9 +30,10 @@ export function readLeftSecrets(dir: string): SecretHolder[] {
   return readStateFile(join(dir, LEFT_SECRETS), VERSION, schema, 'Restore it from git.')?.machines ?? []
 }
 
+const route = ({ via, target, port, bastion }: NodeSpec): string => [via, target, port, bastion].join()
+
 /** Clones of one image may share a host key, so the pin alone does not identify a machine. */
 export function isSameMachine(a: SecretHolder, b: SecretHolder): boolean {
-  const route = ({ via, target, port, bastion }: NodeSpec): string => [via, target, port, bastion].join()
   const resolvedTo = ({ node, address }: SecretHolder, other: NodeSpec): boolean =>
     address === other.target && route({ ...node, target: address }) === route(other)
   const sameRoute = route(a.node) === route(b.node) || resolvedTo(a, b.node) || resolvedTo(b, a.node)
@@ -39,9 +41,38 @@ export function isSameMachine(a: SecretHolder, b: SecretHolder): boolean {
   return a.pin === b.pin && (sameRoute || a.node.name === b.node.name || (a.address ?? false) === b.address)
 }
 
+/** Two records of the same machine share at least one of these. */
+function keysOf({ node, pin, address }: SecretHolder): string[] {
+  const routes = [route(node), ...(address === undefined ? [] : [route({ ...node, target: address })])]
+  if (pin === undefined) return routes
+  return [...routes, `${pin} ${node.name}`, ...(address === undefined ? [] : [`${pin} ${address}`])]
+}
+
+/** Finds the records of a machine without comparing it with each of thousands. */
+export class MachineIndex {
+  readonly #byKey: Map<string, { record: SecretHolder; position: number }[]>
+
+  constructor(records: readonly SecretHolder[]) {
+    const keyed = records.flatMap((record, position) => keysOf(record).map((key) => ({ key, record, position })))
+    this.#byKey = groupBy(keyed, ({ key }) => key)
+  }
+
+  /** In their original order. */
+  recordsOf(holder: SecretHolder): SecretHolder[] {
+    const candidates = keysOf(holder).flatMap((key) => this.#byKey.get(key) ?? [])
+    const records = new Set(candidates.sort((a, b) => a.position - b.position).map(({ record }) => record))
+    return [...records].filter((each) => isSameMachine(each, holder))
+  }
+}
+
+export function withoutMachines(holders: readonly SecretHolder[], unwanted: readonly SecretHolder[]): SecretHolder[] {
+  const index = new MachineIndex(unwanted)
+  return holders.filter((holder) => index.recordsOf(holder).length === 0)
+}
+
 /** Adds what is already recorded for the same machine. */
-export function mergeWithRecorded(holder: SecretHolder, recorded: readonly SecretHolder[]): SecretHolder {
-  const all = [holder, ...recorded.filter((each) => isSameMachine(each, holder))]
+export function mergeWithRecorded(holder: SecretHolder, recorded: MachineIndex): SecretHolder {
+  const all = [holder, ...recorded.recordsOf(holder)]
   return {
     ...holder,
     pin: all.find(({ pin }) => pin !== undefined)?.pin,
@@ -54,8 +85,7 @@ export function mergeWithRecorded(holder: SecretHolder, recorded: readonly Secre
 export async function recordLeftSecrets(dir: string, holders: readonly SecretHolder[]): Promise<void> {
   if (holders.length === 0) return
   await withFolderLock(dir, () => {
-    const others = readLeftSecrets(dir).filter((each) => !holders.some((holder) => isSameMachine(each, holder)))
-    const machines = [...others, ...holders.filter(holdsSecrets)]
+    const machines = [...withoutMachines(readLeftSecrets(dir), holders), ...holders.filter(holdsSecrets)]
     writeStateFile(join(dir, LEFT_SECRETS), VERSION, machines.length > 0 ? { machines } : undefined)
   })
 }

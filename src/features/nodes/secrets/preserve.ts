@@ -1,11 +1,12 @@
 import { ClusterFolder } from '../../../core/folder/folder.js'
 import {
   holdsSecrets,
-  isSameMachine,
+  MachineIndex,
   mergeWithRecorded,
   readLeftSecrets,
   recordLeftSecrets,
   type SecretHolder,
+  withoutMachines,
 } from '../../../core/folder/left-secrets.js'
 import { tryOr } from '../../../lib/errors.js'
 import { leftoverNotice } from './cleanup.js'
@@ -17,9 +18,10 @@ export async function preserveSecretRecords(dir: string, restore: () => Promise<
   await restore()
   if (before.length === 0) return []
   const folder = ClusterFolder.open(dir)
-  const [recorded, restored] = [readLeftSecrets(dir), secretsOn(folder, folder.nodes)]
+  const recorded = new MachineIndex(readLeftSecrets(dir))
+  const restored = new MachineIndex(secretsOn(folder, folder.nodes))
   const isRestored = (holder: SecretHolder): boolean =>
-    restored.some((each) => isSameMachine(each, holder) && describeSecrets(each) === describeSecrets(holder))
+    restored.recordsOf(holder).some((each) => describeSecrets(each) === describeSecrets(holder))
   const missing = before.filter((holder) => !isRestored(holder)).map((holder) => mergeWithRecorded(holder, recorded))
   await recordLeftSecrets(dir, missing)
   return secretsToRemove(folder, missing)
@@ -35,5 +37,5 @@ function readHolders(dir: string): SecretHolder[] {
     return [...secretsOn(folder, folder.nodes), ...deleted].filter(holdsSecrets)
   })
   const removed = tryOr([], () => readLeftSecrets(dir))
-  return [...current, ...removed.filter((each) => !current.some((other) => isSameMachine(each, other)))]
+  return [...current, ...withoutMachines(removed, current)]
 }

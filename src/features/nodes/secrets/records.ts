@@ -6,10 +6,11 @@ import type { ClusterFolder } from '../../../core/folder/folder.js'
 import { repositoryOf } from '../../../core/folder/git.js'
 import {
   holdsSecrets,
-  isSameMachine,
+  MachineIndex,
   mergeWithRecorded,
   readLeftSecrets,
   type SecretHolder,
+  withoutMachines,
 } from '../../../core/folder/left-secrets.js'
 import { hasLogin } from '../../../core/folder/managers.js'
 import type { NodeSpec, NodeState } from '../../../core/folder/model.js'
@@ -45,7 +46,7 @@ export function secretsOn(
   stateOf = (name: string): NodeState => folder.state.get(name),
 ): SecretHolder[] {
   if (nodes.length === 0) return []
-  const [trusted, recorded] = [trustedKeyIds(folder.dir), readLeftSecrets(folder.dir)]
+  const [trusted, recorded] = [trustedKeyIds(folder.dir), new MachineIndex(readLeftSecrets(folder.dir))]
   return nodes.map((node) => {
     const { pin, address, holdsCaKey, hasProxy = false } = stateOf(node.name)
     // A control plane may have got the key before this folder was recreated.
@@ -63,9 +64,9 @@ export function secretsToRemove(
   holders: readonly SecretHolder[],
 ): { holder: SecretHolder; inFolder: boolean }[] {
   if (holders.length === 0) return []
-  const [trusted, fleet] = [trustedKeyIds(folder.dir), secretsOn(folder, folder.nodes)]
+  const [trusted, fleet] = [trustedKeyIds(folder.dir), new MachineIndex(secretsOn(folder, folder.nodes))]
   return holders.map((holder) => {
-    const entry = fleet.find((each) => isSameMachine(each, holder))?.node
+    const entry = fleet.recordsOf(holder)[0]?.node
     const caKeys = entry && mayKeepCaKey(folder, entry) ? [] : holder.caKeys.filter((id) => trusted.includes(id))
     const inFolder = entry !== undefined
     return { holder: { ...holder, caKeys, proxyPassword: holder.proxyPassword && !inFolder }, inFolder }
@@ -93,9 +94,7 @@ export function findLeftoverSecrets(folder: ClusterFolder): LeftoverSecrets[] {
   const isDemoted = (node: NodeSpec) => folder.state.get(node.name).holdsCaKey && !mayKeepCaKey(folder, node)
   const demoted = secretsOn(folder, folder.nodes.filter(isDemoted))
   const deleted = deletedByHand(folder)
-  const forgotten = readLeftSecrets(folder.dir).filter(
-    (each) => ![...deleted, ...demoted].some((other) => isSameMachine(each, other)),
-  )
+  const forgotten = withoutMachines(readLeftSecrets(folder.dir), [...deleted, ...demoted])
   const removed = secretsToRemove(folder, [...forgotten, ...deleted]).map(
     ({ holder }, index): LeftoverSecrets => ({ holder, why: index < forgotten.length ? 'forgotten' : 'deleted' }),
   )
