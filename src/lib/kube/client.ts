@@ -15,12 +15,16 @@ type Preconditions = Partial<Record<'uid' | 'resourceVersion', string | undefine
 
 /** Sends the requests from another machine, with that machine's credentials. */
 export interface Relay {
+  /** Fails with the code `ANSWER_TOO_LARGE` if it cannot carry the answer. */
   request(request: HttpRequest): Promise<HttpResponse>
-  pageSize: number
 }
+
+export const ANSWER_TOO_LARGE = 'answer-too-large'
 
 // A Node is tens of kilobytes, so only one page is held in memory.
 const PAGE_SIZE = 250
+/** So many Nodes fit in a relay's answer, even if it cannot compress them. */
+const SMALL_PAGE_SIZE = 50
 const MAX_PAGES = 10_000
 const MAX_LIST_RESTARTS = 2
 const MAX_WAITS = 10
@@ -34,7 +38,7 @@ export class KubeClient {
   /** What the API server showed (DER) in the latest handshake. */
   serverCertificate: Buffer | undefined
   readonly #login: Pick<Login, 'session' | 'close'>
-  readonly #pageSize: number
+  #pageSize = PAGE_SIZE
 
   constructor(
     readonly config: Kubeconfig,
@@ -43,7 +47,6 @@ export class KubeClient {
   ) {
     const session = relay && { http: relay, headers: {}, expires: Number.POSITIVE_INFINITY }
     this.#login = session ? { session: async () => session, close() {} } : new Login(config, timeoutMs)
-    this.#pageSize = relay?.pageSize ?? PAGE_SIZE
   }
 
   get(path: string, options: CallOptions = {}): Promise<unknown> {
@@ -110,20 +113,19 @@ export class KubeClient {
 
   /** A list, with the resourceVersion to start a watch from. */
   async snapshot<T>(path: string, transform: (item: unknown, page: unknown) => T | undefined, options: CallOptions) {
-    const first = withQuery(path, `limit=${this.#pageSize}`)
     const readPages = async () => {
       const items: T[] = []
-      for (let pages = 0, next = first; pages < MAX_PAGES; pages++) {
-        const page = await this.#call('list', { path: next, ...options })
+      let token: string | undefined
+      for (let pages = 0; pages < MAX_PAGES; pages++) {
+        const page = await this.#readPage(path, token, options)
         // Read as an empty list, an answer without items would get every node pruned.
         if (at(page, 'items') !== null && !Array.isArray(at(page, 'items'))) break
         for (const item of listAt(page, 'items')) {
           const value = transform(item, page)
           if (value !== undefined) items.push(value)
         }
-        const token = textAt(page, 'metadata', 'continue')
+        token = textAt(page, 'metadata', 'continue')
         if (token === undefined) return { items, version: textAt(page, 'metadata', 'resourceVersion') }
-        next = `${first}&continue=${encodeURIComponent(token)}`
       }
       throw notKubernetes(this.call('list', path))
     }
@@ -155,6 +157,19 @@ export class KubeClient {
 
   close(): void {
     this.#login.close()
+  }
+
+  /** A token does not depend on the limit, so a list can go on in smaller pages. */
+  async #readPage(path: string, token: string | undefined, options: CallOptions): Promise<unknown> {
+    const size = this.#pageSize
+    const query = token === undefined ? `limit=${size}` : `limit=${size}&continue=${encodeURIComponent(token)}`
+    try {
+      return await this.#call('list', { path: withQuery(path, query), ...options })
+    } catch (error) {
+      if (codeOf(error) !== ANSWER_TOO_LARGE || size === SMALL_PAGE_SIZE) throw error
+      this.#pageSize = SMALL_PAGE_SIZE
+      return this.#readPage(path, token, options)
+    }
   }
 
   async #call(verb: string, request: HttpRequest): Promise<unknown> {

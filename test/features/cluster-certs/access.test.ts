@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto'
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, afterEach, beforeAll, describe, expect, test, vi } from 'vitest'
@@ -78,6 +79,22 @@ describe('two control planes and a worker', () => {
         { spec: { name: 'impostor' }, error: { code: 'not-that-node' } },
       ])
     })
+  })
+
+  test('a list goes on in smaller pages once a page is too large for a script to print', async () => {
+    const asked = []
+    // Nothing compresses this, and it is over the limit of 4 MiB.
+    const padding = randomBytes(3_200_000).toString('base64')
+    cluster.cp.apiServer.intercept = ({ path, query }) => {
+      if (!path.endsWith('/things')) return undefined
+      asked.push(String(query))
+      if (!query.has('continue')) return [200, { metadata: { continue: 'a' }, items: [1] }]
+      return [200, { items: [2], ...(query.get('limit') !== '50' && { padding }) }]
+    }
+    await opened(cluster, { named: ['node-1'], lock: false }, async ({ api }) => {
+      expect(await api.list('/api/v1/things', (item) => item)).toEqual([1, 2])
+    })
+    expect(asked).toEqual(['limit=250', 'limit=250&continue=a', 'limit=50&continue=a'])
   })
 
   test('in a folder without a CA, an alias is a claim, and a Node that it lacks is not dialled', async () => {

@@ -8,8 +8,8 @@ request_api() {
   # The API server indents its answers to curl, which doubles their size.
   https_header='User-Agent: certlet' https_seconds=$seconds
   https_request "$method" "$address" "$path" "$body" "$content_type"
-  # The output of a script is limited, and the pods of a large node come in one answer.
-  if [ "${#response}" -gt 500000 ] && has_command gzip && has_command base64; then
+  # A script's output is limited, the link may be slow, and lists compress well.
+  if [ "${#response}" -gt 50000 ] && has_command gzip && has_command base64; then
     section compressed-response
     printf '%s' "$response" | gzip -1 | base64
   else

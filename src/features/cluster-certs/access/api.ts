@@ -4,8 +4,8 @@ import { type NodeResponse, REQUEST_TIMEOUT_MS, readResponse } from '../../../co
 import type { Reply } from '../../../core/node/reply.js'
 import type { NodeScript } from '../../../core/node/script.js'
 import { SECOND } from '../../../lib/duration.js'
-import { CertletError, messageOf } from '../../../lib/errors.js'
-import { KubeClient, type Relay } from '../../../lib/kube/client.js'
+import { CertletError, codeOf, messageOf } from '../../../lib/errors.js'
+import { ANSWER_TOO_LARGE, KubeClient, type Relay } from '../../../lib/kube/client.js'
 import type { HttpRequest, HttpResponse } from '../../../lib/net/http.js'
 import { serialQueue } from '../../../lib/serial-queue.js'
 import { day, listed, printable } from '../../../lib/text.js'
@@ -16,8 +16,8 @@ import source from './api.sh?raw'
 import type { Member } from './member.js'
 
 const MAX_RESPONSE_BYTES = 64 * 1024 * 1024
-/** So many Nodes fit in a script's output, even on a node that cannot compress them. */
-const PAGE_SIZE = 50
+/** For a script's output, and for what that unpacks to. */
+const TOO_LARGE: readonly unknown[] = ['output-too-large', 'ERR_BUFFER_TOO_LARGE']
 
 const REQUEST: NodeScript = {
   entry: 'request_api',
@@ -68,7 +68,6 @@ function responseText(reply: Reply): string | undefined {
 
 /** Tries each control plane, beginning with the one that answered last. */
 class ControlPlaneRelay implements Relay {
-  readonly pageSize = PAGE_SIZE
   // An SSH server allows ten sessions on a connection, and a change of that control plane needs some of them.
   readonly #queue = serialQueue()
   #preferred: Member | undefined
@@ -82,6 +81,7 @@ class ControlPlaneRelay implements Relay {
   async #send(request: HttpRequest): Promise<HttpResponse> {
     const failures: string[] = []
     let answer: HttpResponse | undefined
+    let isTooLarge = false
     for (const member of new Set([...(this.#preferred ? [this.#preferred] : []), ...this.members])) {
       request.signal?.throwIfAborted()
       try {
@@ -92,10 +92,15 @@ class ControlPlaneRelay implements Relay {
         this.#preferred = member
         break
       } catch (error) {
+        isTooLarge ||= TOO_LARGE.includes(codeOf(error))
         failures.push(`${member.spec.name}: ${messageOf(error)}`)
       }
     }
     if (answer) return answer
+    if (isTooLarge) {
+      const cause = `an answer of the Kubernetes API is too large to pass through a node (${listed(failures, 3)})`
+      throw new CertletError(ANSWER_TOO_LARGE, cause, 'Check that the control planes have gzip and base64.')
+    }
     throw new CertletError(
       'api-unreachable',
       `the Kubernetes API cannot be reached (${listed(failures, 3) || 'no control plane answers'})`,

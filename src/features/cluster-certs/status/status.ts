@@ -65,14 +65,16 @@ export async function readClusterStatus(
   const ca = members[0] && caOf(members[0].pki, 'ca')
   const isWhole = selectsAll(selection)
   const own = ca && isWhole ? await ownKubeconfigRows(context.kube, ca, new Date(), cas.target) : []
+  const lacking = withoutCrossCertificate(targets.members, cas)
+  // The pods are listed while the nodes are read. This never rejects.
+  const listingPods = isWhole || lacking.length > 0 ? readOldPods(api, cas, discovery.apiError) : []
   const found = await Promise.all([
     ...targets.members.map((member) => readMember(member, cas)),
     ...targets.unreachable.map((host) => readUnusable(context, host)),
     readWorkers(context, targets.workers, cas),
   ])
   const readings = found.flat()
-  const lacking = withoutCrossCertificate(targets.members, cas)
-  const pods = isWhole || lacking.length > 0 ? await readOldPods(api, cas, discovery.apiError) : []
+  const pods = await listingPods
   const failing = needsCrossCertificate(cas, pods) ? lacking : []
   const ofPods = judgePods(isWhole ? pods : [], new Date())
   const rows = [
