@@ -10,7 +10,7 @@ import { rollback } from '../../src/features/kubelet-certs/index.js'
 export default class CertsRollback extends CertletCommand {
   static override summary = 'Put nodes back on their previous key and certificate.'
   static override description =
-    'Needs no CA key. The kubelet is restarted, and a handshake proves the certificate that it serves. ' +
+    'Needs no CA key. The kubelet reloads the pair or is restarted, and a handshake proves what it serves. ' +
     'A node keeps two earlier pairs, and the one that it had before certlet.'
   static override examples = [
     '<%= config.bin %> certs rollback worker-1',

@@ -18,7 +18,8 @@ export default class CertsRotate extends CertletCommand {
   static override summary = 'Give nodes a new key and certificate, and prove that their kubelets serve it.'
   static override description =
     'One node is rotated and proven first, then up to --max-unavailable at a time. If a kubelet does not serve its ' +
-    'new certificate, the change is undone. A restart keeps pods running, but cuts "logs -f" and "exec" streams.'
+    'new certificate, the change is undone. It is restarted only if it does not reload the pair. ' +
+    'A restart keeps pods running, but cuts "logs -f" and "exec" streams.'
   static override examples = [
     '<%= config.bin %> certs rotate',
     '<%= config.bin %> certs rotate --if-needed',

@@ -16,7 +16,7 @@ export default class NodeBootstrap extends CertletCommand {
   static override aliases = ['node:join']
   static override summary = 'Record a node, and give its kubelet a certificate from the CA.'
   static override description =
-    'Finds the names of the node, makes a key there, installs the certificate, restarts the kubelet and checks ' +
+    'Finds the names of the node, makes a key there, installs the certificate, restarts the kubelet if needed and checks ' +
     "that it serves that certificate. The node's flags are recorded. A node that is up to date is left alone."
   static override examples = [
     '<%= config.bin %> node bootstrap worker-1 --target 192.0.2.11 --user ops',

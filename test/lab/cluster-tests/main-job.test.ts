@@ -16,6 +16,7 @@ import {
   verdictOn,
 } from '../kubernetes.js'
 import { testsOfClients } from './clients.js'
+import { testsOfReload } from './reload.js'
 import { testsThroughTheApi } from './through-the-api.js'
 
 // These tests follow one cluster through its life, so each starts where the one before ended.
@@ -220,6 +221,8 @@ describe('guards', () => {
 })
 
 describe('with a kubeconfig', () => testsThroughTheApi(certlet))
+
+describe('a reload', () => testsOfReload(certlet, worker))
 
 test('every node is rotated while the API server is dead', async () => {
   const nodes = [controlPlane, worker, newcomer]
