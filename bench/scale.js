@@ -49,6 +49,6 @@ async function measure(count) {
 heading(`${SMALL}, then ${LARGE} sandbox nodes`)
 const [small, large] = [await measure(SMALL), await measure(LARGE)]
 const total = (steps) => steps.reduce((sum, { wall }) => sum + wall, 0)
-ratio(`${LARGE} / ${SMALL}`, total(large), total(small), (1.2 * LARGE) / SMALL)
+ratio(`${LARGE} / ${SMALL}`, total(large), total(small), (1.05 * LARGE) / SMALL)
 const peak = Math.max(...large.map(({ megabytes }) => megabytes))
-figure("certlet's peak memory", `${peak.toFixed(0)} MB`, { text: '≤ 400 MB', met: peak <= 400 })
+figure("certlet's peak memory", `${peak.toFixed(0)} MB`, { text: '≤ 200 MB', met: peak <= 200 })

@@ -113,7 +113,7 @@ await each(requests, source.SIGNING_CONCURRENCY, ({ name }) => call('DELETE', `$
 await file()
 const { wall, megabytes } = await runSigner()
 const { lost, twice } = await audit()
-ratio('serve signer / the bare loop', wall, bare, 1.5)
+ratio('serve signer / the bare loop', wall, bare, 1.4)
 figure('lost', `${lost} of ${COUNT}`, { text: '0', met: lost === 0 })
 figure('signed twice', String(twice), { text: '0', met: twice === 0 })
 figure("the signer's peak memory", `${megabytes.toFixed(0)} MB`, { text: '< 300 MB', met: megabytes < 300 })

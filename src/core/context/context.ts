@@ -1,3 +1,4 @@
+import { limitHeapGrowth } from '../../lib/heap.js'
 import type { Prompter } from '../../lib/transport/prompt-clock.js'
 import { caWarnings } from '../folder/ca-store.js'
 import { ClusterFolder } from '../folder/folder.js'
@@ -6,6 +7,9 @@ import { ClusterView } from './cluster-view.js'
 import { type ConnectOptions, NodeConnections } from './node-connections.js'
 import { type FolderCas, ownCas } from './own-cas.js'
 import { SanPlanner } from './san-planner.js'
+
+/** From this many nodes, their records are most of the heap. */
+const LARGE_FLEET = 1000
 
 interface ContextOptions extends ConnectOptions {
   dir: string
@@ -33,6 +37,7 @@ export interface Context extends Readonly<ContextOptions> {
 export async function openContext<T>(options: ContextOptions, work: (context: Context) => Promise<T>): Promise<T> {
   const { progress } = options
   const folder = options.folder ?? ClusterFolder.open(options.dir)
+  if (folder.nodes.length >= LARGE_FLEET) limitHeapGrowth()
   const cas = ownCas(folder)
   const cautions = options.folder ? [] : caWarnings(folder.dir, cas.bundle[0], folder.settings.certificateLifetimeMs)
   for (const caution of cautions) progress.warn(caution)
