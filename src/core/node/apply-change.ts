@@ -65,6 +65,8 @@ interface ApplyOptions {
   onRestarted?(): void
   /** Called as soon as the change has failed. The revert and its proof come later. */
   onFailure?(): void
+  /** Called when the earlier state is proven again. */
+  onReverted?(): void
   /** Any further wait, as for the node's pods. Says whether any time passed. */
   settle?(): Promise<boolean>
 }
@@ -142,6 +144,7 @@ export async function applyChange<Proof>(change: Change<Proof>, options: ApplyOp
     if (stuck) return { state: 'unsure', error: change.stuck({ ...stuck, cause }), report: reverted }
     try {
       await change.proveReverted(reverted)
+      options.onReverted?.()
       // What dies after each start may do so on the earlier files too, and then the next node must not be tried.
       if (cause.code === 'did-not-settle') await watch(values.get('instances'))
     } catch (error) {

@@ -82,6 +82,7 @@ export class NodeTask {
     const beganAt = Date.now()
     const pods = await this.#watchPods()
     await this.options.plan?.noteSwitching(this.name, change.mark)
+    const kubeletPods = change.transaction.watch?.includes('kubelet') ? pods : undefined
     const watching = new AbortController()
     const applied = await applyChange(change, {
       step: (doing) => this.step(doing),
@@ -89,9 +90,9 @@ export class NodeTask {
       interrupt: this.context.interrupt,
       onRestarted: () => {
         this.#noteRestart(beganAt)
-        if (!pods || !change.transaction.watch?.includes('kubelet')) return
-        pods.noteKubeletRestart(watching.signal)
-        if (this.options.mayRelease) void this.#releaseWhileSafe(pods, watching.signal)
+        this.slot.noteRestart(true)
+        kubeletPods?.noteKubeletRestart(watching.signal)
+        if (kubeletPods && this.options.mayRelease) void this.#releaseWhileSafe(kubeletPods, watching.signal)
       },
       onFailure: () => {
         this.slot.noteFailure()
@@ -99,8 +100,14 @@ export class NodeTask {
         this.slot.noteRestart(true)
         watching.abort()
       },
+      onReverted: () => kubeletPods?.noteRevert(),
       settle: () => this.#awaitPods(pods),
     }).finally(() => watching.abort())
+    if (applied.state === 'undone' && !change.wasDown) {
+      await this.#awaitPods(kubeletPods)
+      // The node's error is that of the change.
+      if (this.podError) this.warnings.push(this.podError.message)
+    }
     if (applied.state === 'proven' && applied.restartedNothing && !this.restart) this.slot.noteRestart(false)
     if (applied.state === 'proven' && applied.cutShort) this.cutShort = CUT_SHORT
     const isNoWorse = change.wasDown && applied.state !== 'proven'
@@ -114,7 +121,8 @@ export class NodeTask {
    * Throws if a unit does not stay up.
    */
   async watchAgain(watched: Watched): Promise<void> {
-    await this.#beginChange(() => true)
+    // It may only have reloaded, so it does not count as the first restarted node.
+    await this.#beginChange(() => false)
     this.#noteRestart(Date.now())
     const pods = await this.#watchPods(this.options.plan?.startedAt)
     this.step('settling')
@@ -139,7 +147,6 @@ export class NodeTask {
 
   #noteRestart(beganAt: number): void {
     this.restart ??= { beganAt, released: false }
-    this.slot.noteRestart(true)
     this.options.onRestarted?.()
   }
 

@@ -34,6 +34,7 @@ export class PodWatch {
   readonly #dipped = new Set<string>()
   #restartedAt = Number.NEGATIVE_INFINITY
   #probedAt = Number.POSITIVE_INFINITY
+  #reverted = false
 
   private constructor(
     private readonly client: KubeClient,
@@ -66,6 +67,13 @@ export class PodWatch {
       })
   }
 
+  /** A revert restarts the kubelet again, so what was seen of the first restart no longer counts. */
+  noteRevert(): void {
+    this.#restartedAt = Date.now()
+    this.#probedAt = Number.POSITIVE_INFINITY
+    this.#reverted = true
+  }
+
   /** Whether the restart cannot make a pod unready. It lists them anew, since a pod may have arrived. */
   async areSafe(signal: AbortSignal): Promise<boolean> {
     const pods = await this.#refresh({ signal })
@@ -96,7 +104,8 @@ export class PodWatch {
 
   // A restarted kubelet starts each probe at a random time within its period, and marks the pod unready only then.
   #mayStillDip({ uid, probePeriods }: LivePod): boolean {
-    if (this.#keepsReady || (probePeriods.length === 1 && this.#dipped.has(uid))) return false
+    const hasRun = probePeriods.length === 1 && this.#dipped.has(uid) && !this.#reverted
+    if (hasRun || this.#keepsReady) return false
     return probePeriods.some((period) => Date.now() < this.#restartedAt + period + KUBELET_LAG_MS)
   }
 

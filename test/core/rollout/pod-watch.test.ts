@@ -107,6 +107,14 @@ test.each([
   expect([await watch.recovered(patient), Date.now() / 1000]).toEqual([[], seconds])
 })
 
+test('after a revert, a probe that has passed once is awaited again', async () => {
+  const pod = probedPod('a', 'w1')
+  const { watch } = await restarted([pod])
+  dip(pod)
+  watch.noteRevert()
+  expect([await watch.recovered(patient), Date.now() / 1000]).toEqual([[], 15])
+})
+
 test('a pod that arrived after the first list is awaited if it was Ready once', async () => {
   const pods = []
   const { watch } = await restarted(pods)

@@ -3,7 +3,7 @@ import { expect, onTestFinished, test } from 'vitest'
 import { Reply } from '../../../src/core/node/reply.js'
 import { rollOut } from '../../../src/core/rollout/roll-out.js'
 import { replaceSleep } from '../../lib/kube/support.js'
-import { podObject, probedPod } from '../../support/api-server.js'
+import { podObject, probedPod, setReady } from '../../support/api-server.js'
 
 const AUTO = { percent: 10, auto: true }
 const reply = (name, text) => new Reply(`\n# ${name}\n${text}`, '#')
@@ -14,7 +14,14 @@ async function untilQuiet() {
 }
 
 /** Eight workers, n1 to n8, with a window of one. */
-async function rollout({ maxUnavailable = AUTO, pods = [], job = {}, role = 'worker', reloads = [] } = {}) {
+async function rollout({
+  maxUnavailable = AUTO,
+  pods = [],
+  job = {},
+  role = 'worker',
+  reloads = [],
+  resumed = [],
+} = {}) {
   await import('../../../src/core/rollout/pod-watch.js')
   replaceSleep(nextTurn)
   const watches = new Map()
@@ -41,6 +48,7 @@ async function rollout({ maxUnavailable = AUTO, pods = [], job = {}, role = 'wor
   }
   async function work(node, task) {
     const { name } = node.spec
+    if (resumed.includes(name)) return task.watchAgain({ node, units: ['kubelet'] }).then(() => ({ name }))
     const transaction = { files: [{ pair: 'gen-1' }], watch: ['kubelet'], shell: {}, timeouts: 1 }
     const restartedNothing = () => reloads.includes(name)
     const applied = await task.apply({ node, transaction, restartedNothing, prove() {}, proveReverted() {} })
@@ -110,6 +118,19 @@ test('a node that only reloaded is not the first restarted node', async () => {
   const { pass } = await rollout({ reloads: ['n1', 'n2'], maxUnavailable: { nodes: 3 } })
   expect(await pass()).toEqual(['n3'])
   expect(await pass('n3')).toEqual(['n4', 'n5', 'n6'])
+})
+
+test('nor is one that an interrupted run changed', async () => {
+  const { pass } = await rollout({ resumed: ['n1'], maxUnavailable: { nodes: 3 } })
+  expect(await pass('n1')).toEqual(['n2'])
+})
+
+test('a pod that is not Ready after a revert stops the run', async () => {
+  const { pass, crash, pods, report } = await rollout({ pods: [probedPod('web', 'n1')] })
+  setReady(pods[0], false)
+  await crash('n1')
+  expect(await pass('n1')).toEqual([])
+  expect((await report).stopped).toBe('failures')
 })
 
 test('after one crash no node starts beyond the window, and two stop the run', async () => {
