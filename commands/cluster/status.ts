@@ -19,8 +19,8 @@ const KINDS = termList<StatusRow['kind']>("A certificate's kind is one of:", {
   leaf: "One of kubeadm's pairs and kubeconfigs, or a kubelet's login.",
   loopback: 'The one that the API server keeps in memory.',
   'kubelet-serving': 'What a kubelet serves. Only certs status judges its issuer and names.',
-  kubeconfig: 'Your own login, unless you choose nodes.',
-  'ca-copy': 'A copy of a CA that missed an extension or a rotation.',
+  kubeconfig: 'Your own login, unless you choose nodes. kubeconfig-ca is a cluster there with only an earlier CA.',
+  'ca-copy': 'A copy of a CA that missed an extension or a rotation. csr-signer is the one that signs CSRs.',
   pod: 'A pod that mounted the CA before it changed.',
   other: "Any other under a control plane's /etc/kubernetes, except in backups and files from 1 MiB.",
 })

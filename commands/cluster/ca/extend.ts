@@ -17,7 +17,8 @@ export default class ClusterCaExtend extends CertletCommand {
   static override description =
     'Each CA keeps its key and subject, so every certificate and login stays valid. Every copy on the nodes and in the ' +
     "API is updated. Kubelets, schedulers and controller managers restart; for etcd's CA, etcd and the API servers too, " +
-    'one at a time. Pods that must restart before the earlier end date are listed. To continue, run it again.'
+    'one at a time. Pods that must restart before the earlier end date are listed, and it still exits 0. ' +
+    'A worker that is off makes it exit 1. To continue, run it again.'
   static override examples = [
     '<%= config.bin %> cluster ca extend --control-plane ops@cp-1',
     '<%= config.bin %> cluster ca extend --ca kubernetes --lifetime 20y',
