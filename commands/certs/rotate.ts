@@ -19,7 +19,9 @@ export default class CertsRotate extends CertletCommand {
   static override description =
     'One node is rotated and proven first, then up to --max-unavailable at a time. If a kubelet does not serve its ' +
     'new certificate, the change is undone. It is restarted only if it does not reload the pair. ' +
-    'A restart keeps pods running, but cuts "logs -f" and "exec" streams.'
+    'A restart keeps pods running, but cuts "logs -f" and "exec" streams. ' +
+    'With no choice of nodes, it exits 1 if the cluster has a Node that the folder lacks. ' +
+    '--if-needed skips a node that you updated with --no-restart, until what it serves is expiring.'
   static override examples = [
     '<%= config.bin %> certs rotate',
     '<%= config.bin %> certs rotate --if-needed',

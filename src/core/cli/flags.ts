@@ -18,7 +18,7 @@ export function parseDurationFlag(name: string, text: string, { min = 1, max = N
 export const connectionFlag = Flags.custom({ helpGroup: 'CONNECTION' })
 
 export const caKeyFileFlag = Flags.string({
-  summary: 'Read the CA key from this file, not from the cluster folder.',
+  summary: 'Read the CA key from this file or pipe, not from the cluster folder.',
   env: 'CERTLET_CA_KEY_FILE',
   helpGroup: 'ADVANCED',
   helpValue: 'FILE',
