@@ -15,9 +15,8 @@ function nodeBuild() {
   return `${version} ${platform}-${arch} ${statSync(execPath, { throwIfNoEntry: false })?.size}`
 }
 
-function compile(filename, cachedData) {
-  const source = `(function (module, require, __filename, __dirname) {${readFileSync(filename, 'utf8')}\n})`
-  return new Script(source, { filename, cachedData })
+function compile(filename, source, cachedData) {
+  return new Script(`(function (module, require, __filename, __dirname) {${source}\n})`, { filename, cachedData })
 }
 
 /** A `require` that loads the module when one of its exports is first read. A short command reads few of them. */
@@ -43,18 +42,26 @@ function deferring(load) {
   }
 }
 
-/** A `require` for Node's modules and for the files of `dist`, which all lie in that one folder. */
-function createLoader(dist) {
+/** Reads the source and the cache of a file in the folder `dist`. */
+function readerOf(dist) {
   const stamp = join(dist, CACHE_STAMP)
   const isCached = existsSync(stamp) && readFileSync(stamp, 'utf8') === nodeBuild()
+  return (name) => ({
+    source: readFileSync(join(dist, name), 'utf8'),
+    cache: isCached ? readFileSync(join(dist, CACHE, name)) : undefined,
+  })
+}
+
+/** A `require` for Node's modules and for the files of `dist`, which all lie in that one folder. */
+function createLoader(dist, read = readerOf(dist)) {
   const modules = new Map()
 
   function load(path) {
     if (!path.startsWith('./')) return require(path)
     if (!modules.has(path)) {
       const [file, module] = [join(dist, path), { exports: {} }]
-      const script = compile(file, isCached ? readFileSync(join(dist, CACHE, path)) : undefined)
-      script.runInThisContext()(module, load, file, dist)
+      const { source, cache } = read(path.slice('./'.length))
+      compile(file, source, cache).runInThisContext()(module, load, file, dist)
       modules.set(path, module.exports)
     }
     return modules.get(path)

@@ -36,6 +36,7 @@ const { metafile, outputFiles } = await build({
   ...bundleOptions,
   entryPoints: [
     { in: 'scripts/package/entry.js', out: 'main' },
+    { in: 'scripts/binary/helpers.js', out: 'helpers' },
     { in: 'src/features/demo/sandbox.ts', out: 'sandbox' },
     ...Object.entries(commandSources).map(([id, path]) => ({ in: path, out: basename(commandFile(id), '.cjs') })),
   ],

@@ -4,7 +4,7 @@ import { trim } from './trim.js'
 
 export const root = fileURLToPath(new URL('..', import.meta.url))
 
-/** What the bundles for dist/ and for the single executable have in common. */
+/** What the bundles for dist/ and for the tests have in common. */
 export const bundleOptions = {
   absWorkingDir: root,
   bundle: true,

@@ -5,7 +5,7 @@ import { arrangeHelp } from './arrange-help.js'
 import { root } from './bundle-options.js'
 
 const readJson = (...path) => JSON.parse(readFileSync(join(root, ...path), 'utf8'))
-const manifestIn = (folder) => readJson(folder, 'oclif.manifest.json')
+export const manifestIn = (folder) => readJson(folder, 'oclif.manifest.json')
 const pluginFolders = readJson('package.json').oclif.plugins.map((name) => `node_modules/${name}`)
 
 /** By command ID, its source file. */
@@ -20,8 +20,6 @@ const sourcesIn = (folder) =>
   Object.values(manifestIn(folder).commands).map(({ id, relativePath }) => [id, join(folder, ...relativePath)])
 
 export const commandSources = { ...ownSources, ...Object.fromEntries(pluginFolders.flatMap(sourcesIn)) }
-
-export const ownManifest = () => manifestIn('.')
 
 function describePackage(folder, manifest) {
   const { name, version, description, oclif } = readJson(folder, 'package.json')

@@ -1,14 +1,24 @@
 // Makes build/certlet: a copy of this Node with certlet and its templates inside. It needs `npm run build` first.
 // With --if-needed, it leaves one that is newer than everything that it is made from.
 import { spawnSync } from 'node:child_process'
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs'
-import { join } from 'node:path'
+import {
+  copyFileSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs'
+import { basename, join } from 'node:path'
+import { buildSync } from 'esbuild'
+import { CACHE } from '../../bin/loader.js'
 import { root } from '../bundle-options.js'
-import { licenceNotices } from '../licences.js'
-import { bundle } from './bundle.js'
+import { makeCodeCache } from '../code-cache.js'
 
 const OUTPUT = 'build/certlet'
-const POD_FILES = 'dist/pod-files.json'
 const FUSE = 'NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2'
 
 const within = (folder) => readdirSync(folder, { recursive: true }).map((path) => join(folder, path))
@@ -16,7 +26,9 @@ const modified = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ??
 
 function isCurrent() {
   const built = modified(OUTPUT)
-  return [process.execPath, 'dist', ...within('dist'), ...within('templates')].every((path) => modified(path) < built)
+  return [process.execPath, 'dist', ...['dist', 'bin', 'templates'].flatMap(within)].every(
+    (path) => modified(path) < built,
+  )
 }
 
 function run(program, args, options) {
@@ -24,20 +36,35 @@ function run(program, args, options) {
   if (status !== 0) throw new Error(`${[program, ...args].join(' ')} failed: ${error?.message ?? stderr}`)
 }
 
-/** The script, its code cache, the templates and the files for pods, in the form that Node embeds. */
+/** By asset name, the cache of each file of code. It is made anew, because another Node may have built dist/. */
+function makeCaches(work, files) {
+  const code = files.filter((path) => path.endsWith('.cjs'))
+  for (const path of code) writeFileSync(join(work, basename(path)), makeCodeCache(path))
+  return Object.fromEntries(code.map((path) => [`dist/${CACHE}/${basename(path)}`, basename(path)]))
+}
+
+/** The entry script, the package's files and their code cache, in the form that Node embeds. */
 function makeBlob(work) {
   const templates = within('templates').filter((path) => statSync(path).isFile())
   writeFileSync(join(work, 'templates.json'), JSON.stringify(templates.map((path) => path.slice('templates/'.length))))
-  const files = [...templates, POD_FILES, ...JSON.parse(readFileSync(POD_FILES, 'utf8')).copied]
+  const files = [...templates, ...within('bin'), ...within('dist').filter((path) => !path.startsWith(`dist/${CACHE}`))]
+  buildSync({
+    entryPoints: ['scripts/binary/entry.js'],
+    outfile: join(work, 'certlet.cjs'),
+    bundle: true,
+    platform: 'node',
+  })
   const config = {
     main: 'certlet.cjs',
     output: 'blob',
-    assets: { 'templates.json': 'templates.json', ...Object.fromEntries(files.map((path) => [path, root + path])) },
-    useCodeCache: true,
+    assets: {
+      'templates.json': 'templates.json',
+      ...Object.fromEntries(files.map((path) => [path, root + path])),
+      ...makeCaches(work, files),
+    },
     disableExperimentalSEAWarning: true,
   }
   writeFileSync(join(work, 'sea.json'), JSON.stringify(config))
-  // V8 rejects a code cache that was made under other options.
   run(process.execPath, ['--experimental-sea-config', 'sea.json'], { cwd: work, env: {} })
   return readFileSync(join(work, 'blob'))
 }
@@ -63,7 +90,6 @@ async function makeExecutable(work) {
   const { inject } = await import('postject').catch(() => {
     throw new Error('postject is not installed. Run: node scripts/setup.js')
   })
-  const inputs = await bundle(join(work, 'certlet.cjs'))
   const file = join(work, 'certlet')
   const codesign = (...args) => process.platform === 'darwin' && run('codesign', [...args, file])
   writeFileSync(file, copyOfNode(), { mode: 0o755 })
@@ -71,7 +97,7 @@ async function makeExecutable(work) {
   await inject(file, 'NODE_SEA_BLOB', makeBlob(work), { sentinelFuse: FUSE, machoSegmentName: 'NODE_SEA' })
   codesign('--sign', '-')
   run(file, ['--help'], { env: { HOME: work, NODE_OPTIONS: '--no-such-option' } })
-  writeFileSync('build/THIRD-PARTY-LICENSES.txt', licenceNotices(inputs))
+  copyFileSync('dist/THIRD-PARTY-LICENSES.txt', 'build/THIRD-PARTY-LICENSES.txt')
   // In one step, so that nobody runs half of it.
   renameSync(file, OUTPUT)
 }

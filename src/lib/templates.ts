@@ -5,7 +5,7 @@ import { packageRoot } from './package-root.js'
 
 const onDisk = packageRoot === undefined ? undefined : join(packageRoot, 'templates')
 
-/** Reads a file by its path in the package. The single executable embeds the templates and the files for pods. */
+/** Reads a file by its path in the package. The single executable embeds them all. */
 export function readPackageFile(path: string): string {
   return packageRoot === undefined ? getAsset(path, 'utf8') : readFileSync(join(packageRoot, path), 'utf8')
 }

@@ -19,8 +19,8 @@ test.each([
   ['this Node', nodeBuild(), 'cached'],
   ['another Node', nodeBuild().replace(/\d+$/, '1'), 'source'],
 ])('with a cache made by %s', (_, madeBy, expected) => {
-  const dist = distOf({ 'a.cjs': 'module.exports = "source"', 'other.cjs': 'module.exports = "cached"' })
-  const other = compile(join(dist, 'other.cjs'))
+  const dist = distOf({ 'a.cjs': 'module.exports = "source"' })
+  const other = compile('other.cjs', 'module.exports = "cached"')
   other.runInThisContext()({})
   mkdirSync(join(dist, CACHE))
   writeFileSync(join(dist, CACHE, 'a.cjs'), other.createCachedData())
@@ -32,7 +32,7 @@ test.each([
 
 test("a new process accepts the build's cache", async () => {
   const probe = `const [loader, file, cache] = process.argv.slice(1)
-    require(loader).compile(file, fs.readFileSync(cache)).cachedDataRejected`
+    require(loader).compile(file, fs.readFileSync(file, 'utf8'), fs.readFileSync(cache)).cachedDataRejected`
   const paths = ['../bin/loader.js', 'main.cjs', `${CACHE}/main.cjs`].map((path) => join(built, path))
   const { stdout } = await execa(process.execPath, ['-p', probe, ...paths], { extendEnv: false })
   expect([readFileSync(join(built, CACHE_STAMP), 'utf8'), stdout]).toEqual([nodeBuild(), 'false'])

@@ -1,6 +1,6 @@
-// What the tests' bundle exports: the CLI with its commands embedded, as in the single executable.
+// What the tests' bundle exports: the CLI with all its commands.
 export { confineDebugging } from '../../../bin/debugging.js'
 
 export async function run(argv) {
-  await (await import('../../../scripts/binary/run.js')).run(argv)
+  await (await import('./run.js')).run(argv)
 }

@@ -8,7 +8,12 @@ const CODE_CACHE = `${BUNDLE}.cache`
 
 function load() {
   const bundle = {}
-  compile(BUNDLE, readFileSync(CODE_CACHE)).runInThisContext()(bundle, require, BUNDLE, dirname(BUNDLE))
+  compile(BUNDLE, readFileSync(BUNDLE, 'utf8'), readFileSync(CODE_CACHE)).runInThisContext()(
+    bundle,
+    require,
+    BUNDLE,
+    dirname(BUNDLE),
+  )
   return bundle.exports
 }
 

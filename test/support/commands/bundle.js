@@ -1,11 +1,11 @@
 import { build } from 'esbuild'
-import { bundleOptions, root } from '../bundle-options.js'
-import { commandSources, describePackages, ownManifest } from '../commands.js'
+import { bundleOptions, root } from '../../../scripts/bundle-options.js'
+import { commandSources, describePackages, manifestIn } from '../../../scripts/commands.js'
 
 /** As source text: the packages' descriptions, and a loader for each command. */
 function embeddedSource() {
   const loaders = Object.entries(commandSources).map(([id, path]) => `'${id}': () => import('./${path}')`)
-  return `export const packages = JSON.parse(${JSON.stringify(JSON.stringify(describePackages(ownManifest())))})
+  return `export const packages = JSON.parse(${JSON.stringify(JSON.stringify(describePackages(manifestIn('.'))))})
     export const loaders = { ${loaders.join(',')} }`
 }
 
@@ -17,11 +17,11 @@ const embedding = {
   },
 }
 
-/** Writes all of certlet as the one CommonJS script that Node can embed, and returns the files that went into it. */
-export async function bundle(outfile, entry = 'scripts/binary/entry.js') {
-  const { metafile } = await build({
+/** Writes all of certlet as one CommonJS script. */
+export async function bundle(outfile) {
+  await build({
     ...bundleOptions,
-    entryPoints: [entry],
+    entryPoints: ['test/support/commands/entry.js'],
     outfile,
     format: 'cjs',
     plugins: [...bundleOptions.plugins, embedding],
@@ -29,5 +29,4 @@ export async function bundle(outfile, entry = 'scripts/binary/entry.js') {
     // import() does not work beside a code cache.
     supported: { 'dynamic-import': false },
   })
-  return Object.keys(metafile.inputs)
 }

@@ -1,4 +1,4 @@
 import { loaders, packages } from 'certlet:packages'
-import { runEmbedded } from '../run-embedded.js'
+import { runEmbedded } from '../../../scripts/run-embedded.js'
 
 export const run = (argv) => runEmbedded(argv, packages, (id) => loaders[id]())
