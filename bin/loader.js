@@ -1,7 +1,6 @@
 // Loads dist/ with the code cache that the build made, since compiling is most of a small command's time. Nothing is
 // written at run time, and the cache lies in dist/: whoever can change it can change the code too.
 const { existsSync, readFileSync, statSync } = require('node:fs')
-const { join } = require('node:path')
 const { Script } = require('node:vm')
 
 /** Within dist/: the cache, and the file that names the Node that made it. */
@@ -44,11 +43,11 @@ function deferring(load) {
 
 /** Reads the source and the cache of a file in the folder `dist`. */
 function readerOf(dist) {
-  const stamp = join(dist, CACHE_STAMP)
+  const stamp = `${dist}/${CACHE_STAMP}`
   const isCached = existsSync(stamp) && readFileSync(stamp, 'utf8') === nodeBuild()
   return (name) => ({
-    source: readFileSync(join(dist, name), 'utf8'),
-    cache: isCached ? readFileSync(join(dist, CACHE, name)) : undefined,
+    source: readFileSync(`${dist}/${name}`, 'utf8'),
+    cache: isCached ? readFileSync(`${dist}/${CACHE}/${name}`) : undefined,
   })
 }
 
@@ -59,8 +58,10 @@ function createLoader(dist, read = readerOf(dist)) {
   function load(path) {
     if (!path.startsWith('./')) return require(path)
     if (!modules.has(path)) {
-      const [file, module] = [join(dist, path), { exports: {} }]
-      const { source, cache } = read(path.slice('./'.length))
+      const name = path.slice('./'.length)
+      // Not path.join: this many calls would start V8's optimising compiler.
+      const [file, module] = [`${dist}/${name}`, { exports: {} }]
+      const { source, cache } = read(name)
       compile(file, source, cache).runInThisContext()(module, load, file, dist)
       modules.set(path, module.exports)
     }
