@@ -97,6 +97,29 @@ describe('two control planes and a worker', () => {
     expect(asked).toEqual(['limit=250', 'limit=250&continue=a', 'limit=50&continue=a'])
   })
 
+  test('reads that wait share a script, and each gets its own answer; a write or a failure gets its own', async () => {
+    const asked = []
+    cluster.cp.apiServer.intercept = ({ method, path }) => {
+      if (!path.startsWith('/things/')) return undefined
+      const isFirstTry = !asked.includes(`${method} ${path}`)
+      asked.push(`${method} ${path}`)
+      if (path === '/things/flaky' && isFirstTry) return [500, {}]
+      return path === '/things/gone' ? [404, {}] : [200, { metadata: { name: path } }]
+    }
+    await opened(cluster, { named: ['node-1'], lock: false }, async ({ api, members: [{ node }] }) => {
+      // The script reads this machine's clock, so a busy machine would end it early.
+      const run = node.run.bind(node)
+      const scripts = vi.spyOn(node, 'run').mockImplementation((script, parameters) => {
+        return run({ ...script, sources: [...script.sources, 'read_clock() { now=0; }\n'] }, parameters)
+      })
+      const paths = ['a', "it's", 'gone', 'flaky', 'b'].map((name) => `/things/${name}`)
+      const found = await Promise.all([...paths.map((path) => api.find(path)), api.update('/things/c', {})])
+      expect(found.map((one) => one?.metadata.name)).toEqual([...paths.with(2, undefined), '/things/c'])
+      expect(asked).toEqual([...paths.map((path) => `GET ${path}`), 'GET /things/flaky', 'PUT /things/c'])
+      expect(scripts).toHaveBeenCalledTimes(3)
+    })
+  })
+
   test('in a folder without a CA, an alias is a claim, and a Node that it lacks is not dialled', async () => {
     const { cp, worker } = cluster
     const nodes = [entryOf(cp, { role: 'control-plane' }), entryOf(worker, { name: 'alias', target: worker.address })]
