@@ -89,13 +89,17 @@ export function itemsOf(element: Element | undefined): Element[] {
   return value
 }
 
-export function bytesOf(element: Element | undefined, type?: number): Buffer {
+/** The content as node-forge holds it: a character for each byte. */
+function contentOf(element: Element | undefined, type?: number): string {
   const { value } = required(element)
   if (typeof value !== 'string' || (type !== undefined && !is(element, type))) {
     throw new Error('a field has the wrong type')
   }
-  return Buffer.from(value, 'latin1')
+  return value
 }
+
+export const bytesOf = (element: Element | undefined, type?: number): Buffer =>
+  Buffer.from(contentOf(element, type), 'latin1')
 
 /** The bytes of a BER string, which may be in pieces. */
 export function joinedBytesOf(element: Element | undefined): Buffer {
@@ -104,7 +108,7 @@ export function joinedBytesOf(element: Element | undefined): Buffer {
 }
 
 export const oidOf = (element: Element | undefined): string =>
-  asn1.derToOid(bytesOf(element, Type.OID).toString('latin1'))
+  asn1.derToOid(contentOf(element, Type.OID))
 
 export const bitsOf = (element: Element | undefined): Buffer => bytesOf(element, Type.BITSTRING).subarray(1)
 
@@ -119,7 +123,7 @@ export const numberOf = (element: Element | undefined): number =>
 
 export function timeOf(element: Element | undefined): Date {
   const short = is(element, Type.UTCTIME)
-  const text = bytesOf(element, short ? Type.UTCTIME : Type.GENERALIZEDTIME).toString('latin1')
+  const text = contentOf(element, short ? Type.UTCTIME : Type.GENERALIZEDTIME)
   const full = short ? (text < '50' ? '20' : '19') + text : text
   const iso = full.replace(/^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)Z$/, '$1-$2-$3T$4:$5:$6.000Z')
   const date = new Date(iso)

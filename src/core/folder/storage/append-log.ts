@@ -1,5 +1,6 @@
 import * as fs from 'node:fs'
 import { dirname, join, relative, resolve } from 'node:path'
+import { setImmediate as yieldToEventLoop } from 'node:timers/promises'
 import { promisify } from 'node:util'
 import * as z from 'zod/mini'
 import { CertletError, tryOr } from '../../../lib/errors.js'
@@ -50,7 +51,9 @@ export class AppendLog<T extends object> extends LogReader<T> {
     const close = () => {
       if (this.batch?.lines === lines) this.batch = undefined
     }
-    const written = withFlatLock(this.dir, () => {
+    const written = withFlatLock(this.dir, async () => {
+      // The other records of this turn of the event loop would otherwise need a second lock and fsync.
+      await yieldToEventLoop()
       close()
       return this.write(lines.join(''))
     }).finally(close)
