@@ -10,7 +10,7 @@ class EmbeddedPlugin extends Plugin {
     this.embedded = { commands, load }
   }
 
-  /** The commands are added after oclif has sorted none: its sort loads Unicode's collation tables, which takes 5 ms. */
+  /** The commands are added after oclif has sorted none: its sort would load Unicode's collation tables. */
   async load() {
     await super.load()
     this.commandIDs = this.embedded.commands.map(({ id }) => id)

@@ -107,8 +107,7 @@ export function joinedBytesOf(element: Element | undefined): Buffer {
   return Array.isArray(value) ? Buffer.concat(value.map(joinedBytesOf)) : bytesOf(element)
 }
 
-export const oidOf = (element: Element | undefined): string =>
-  asn1.derToOid(contentOf(element, Type.OID))
+export const oidOf = (element: Element | undefined): string => asn1.derToOid(contentOf(element, Type.OID))
 
 export const bitsOf = (element: Element | undefined): Buffer => bytesOf(element, Type.BITSTRING).subarray(1)
 
