@@ -12,6 +12,7 @@ describePage('docs/access.md', (open) => {
       'worker-1': first.name,
       '192.0.2.11': first.address,
       'worker-2': second.name,
+      '192.0.2.12': second.address,
       'jump.example.com': bastion.name,
     })
     await page.runBlock('certlet node bootstrap worker-1')
