@@ -7,6 +7,8 @@ export interface LivePod {
   uid: string
   /** namespace/name */
   name: string
+  /** Whether its containers have yet to start for the first time. */
+  pending: boolean
   ready: boolean
   /** When its readiness last changed. */
   since: number
@@ -30,6 +32,7 @@ export function livePod(item: unknown): LivePod | undefined {
   return {
     uid,
     name: printable(`${namespace}/${name}`),
+    pending: phase === 'Pending',
     ready: at(condition, 'status') === 'True',
     since: timeAt(condition, 'lastTransitionTime'),
     startedAt: starts.length > 0 ? Math.max(...starts) : Number.NaN,

@@ -30,6 +30,8 @@ export class PodWatch {
   /** By UID, each pod as it was last seen. */
   readonly #seen = new Map<string, LivePod>()
   readonly #wereReady = new Set<string>()
+  /** Pods that ran unready before the restart. A restarted kubelet may mark them Ready until it has probed them. */
+  readonly #wereFailing = new Set<string>()
   /** Pods that lost their readiness, if only between two lists. */
   readonly #dipped = new Set<string>()
   #restartedAt = Number.NEGATIVE_INFINITY
@@ -49,6 +51,7 @@ export class PodWatch {
     for (const pod of await watch.#list()) {
       watch.#seen.set(pod.uid, pod)
       if (pod.ready || pod.since >= restartedAfter) watch.#wereReady.add(pod.uid)
+      else if (!pod.pending) watch.#wereFailing.add(pod.uid)
     }
     return watch
   }
@@ -91,8 +94,9 @@ export class PodWatch {
         const isReported = Date.now() >= this.#probedAt + KUBELET_LAG_MS
         const pods = await this.#refresh({ signal, timeoutMs: Math.max(deadline - Date.now(), LAST_REQUEST_MS) })
         if (isReported && this.#dipped.size === 0) this.#noteKeptReady(true)
-        const awaited = pods.filter((pod) => this.#wereReady.has(pod.uid) && (!pod.ready || this.#mayStillDip(pod)))
-        if (awaited.length === 0 || Date.now() >= deadline) return namesOf(awaited.filter(({ ready }) => !ready))
+        const awaited = pods.filter((pod) => this.#isAwaited(pod))
+        if (awaited.length === 0 || Date.now() >= deadline)
+          return namesOf(awaited.filter(({ uid, ready }) => !ready && !this.#wereFailing.has(uid)))
         step(`waiting for ${plural(awaited.length, 'pod')}`)
       } catch (error) {
         if (!signal?.aborted && Date.now() >= deadline) throw error
@@ -102,11 +106,22 @@ export class PodWatch {
     return []
   }
 
+  #isAwaited(pod: LivePod): boolean {
+    if (!this.#wereReady.has(pod.uid)) return false
+    if (pod.ready) return this.#mayStillDip(pod)
+    // It may have recovered just before the restart. So it gets a period for its probe to start, and one to pass it.
+    return !this.#wereFailing.has(pod.uid) || this.#isWithinPeriods(pod, 2)
+  }
+
   // A restarted kubelet starts each probe at a random time within its period, and marks the pod unready only then.
-  #mayStillDip({ uid, probePeriods }: LivePod): boolean {
-    const hasRun = probePeriods.length === 1 && this.#dipped.has(uid) && !this.#reverted
-    if (hasRun || this.#keepsReady) return false
-    return probePeriods.some((period) => Date.now() < this.#restartedAt + period + KUBELET_LAG_MS)
+  #mayStillDip(pod: LivePod): boolean {
+    const hasRun = pod.probePeriods.length === 1 && this.#dipped.has(pod.uid) && !this.#reverted
+    return !hasRun && !this.#keepsReady && this.#isWithinPeriods(pod, 1)
+  }
+
+  /** Whether the restart was less than `count` periods of one of the pod's probes ago. */
+  #isWithinPeriods({ probePeriods }: LivePod, count: number): boolean {
+    return probePeriods.some((period) => Date.now() < this.#restartedAt + count * period + KUBELET_LAG_MS)
   }
 
   get #keepsReady(): boolean | undefined {

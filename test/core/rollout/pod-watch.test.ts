@@ -128,6 +128,21 @@ test('a pod that arrived after the first list is awaited if it was Ready once', 
 })
 
 test.each([
+  ['fails its probe', 'Running', { readinessProbe: {} }, [], 25],
+  ['crashes again and again', 'Running', {}, [], 0],
+  ['was still to start', 'Pending', { readinessProbe: {} }, ['default/a'], 100],
+])('a pod that %s, and is Ready for a moment after the restart', async (_, phase, probe, blamed, seconds) => {
+  const pod = probedPod('a', 'w1', probe)
+  pod.status.phase = phase
+  setReady(pod, false)
+  const { watch } = await restarted([pod])
+  setReady(pod, true)
+  await watch.areSafe()
+  setReady(pod, false)
+  expect([await watch.recovered(patient), Date.now() / 1000]).toEqual([blamed, seconds])
+})
+
+test.each([
   ['ran the probe, and the pod stayed Ready', (pod) => ({ metrics: probeCount(pod) }), false, true],
   ['ran the probe, and the pod was unready for a moment', (pod) => ({ metrics: probeCount(pod) }), true, false],
   ['has run only a liveness probe', (pod) => ({ metrics: probeCount(pod, 'Liveness') }), false, undefined],
