@@ -1,11 +1,13 @@
 // Loads dist/ with the code cache that the build made, since compiling is most of a small command's time. Nothing is
 // written at run time, and the cache lies in dist/: whoever can change it can change the code too.
-const { existsSync, readFileSync, statSync } = require('node:fs')
+const { readFileSync, statSync } = require('node:fs')
 const { Script } = require('node:vm')
+const { crc32 } = require('node:zlib')
 
 /** Within dist/: the cache, and the file that names the Node that made it. */
 const CACHE = 'cache'
 const CACHE_STAMP = 'cache/made-by'
+const CHECKSUM_BYTES = 4
 const LOAD_ALL_AFTER_MS = 500
 
 /** V8 checks only its own version, and a cache from another build of Node can crash it. */
@@ -41,14 +43,39 @@ function deferring(load) {
   }
 }
 
+/** V8 compares only lengths. It would run the code of an earlier source, and crash on damaged code. */
+function checksum(source, code) {
+  const bytes = Buffer.alloc(CHECKSUM_BYTES)
+  // Node 21 to 22.1 have no crc32.
+  if (crc32) bytes.writeUInt32BE(crc32(code, crc32(source)))
+  return bytes
+}
+
+/** What a file in the cache holds. */
+const withChecksum = (source, code) => Buffer.concat([code, checksum(source, code)])
+
+/** The cache only saves time, so a file of it that cannot be read is no error. */
+function readOrEmpty(path) {
+  try {
+    return readFileSync(path)
+  } catch {
+    return Buffer.alloc(0)
+  }
+}
+
+function readCache(path, source) {
+  const file = readOrEmpty(path)
+  const code = file.subarray(0, -CHECKSUM_BYTES)
+  return checksum(source, code).equals(file.subarray(-CHECKSUM_BYTES)) ? code : undefined
+}
+
 /** Reads the source and the cache of a file in the folder `dist`. */
 function readerOf(dist) {
-  const stamp = `${dist}/${CACHE_STAMP}`
-  const isCached = existsSync(stamp) && readFileSync(stamp, 'utf8') === nodeBuild()
-  return (name) => ({
-    source: readFileSync(`${dist}/${name}`, 'utf8'),
-    cache: isCached ? readFileSync(`${dist}/${CACHE}/${name}`) : undefined,
-  })
+  const isCached = readOrEmpty(`${dist}/${CACHE_STAMP}`).toString() === nodeBuild()
+  return (name) => {
+    const source = readFileSync(`${dist}/${name}`, 'utf8')
+    return { source, cache: isCached ? readCache(`${dist}/${CACHE}/${name}`, source) : undefined }
+  }
 }
 
 /** A `require` for Node's modules and for the files of `dist`, which all lie in that one folder. */
@@ -71,4 +98,4 @@ function createLoader(dist, read = readerOf(dist)) {
   return load
 }
 
-module.exports = { CACHE, CACHE_STAMP, compile, createLoader, nodeBuild }
+module.exports = { CACHE, CACHE_STAMP, compile, createLoader, nodeBuild, readerOf, withChecksum }

@@ -1,9 +1,9 @@
 // Bundles the source into dist/, lists the commands for oclif, and compiles the code cache. `npm run typecheck` checks
 // the types.
-import { mkdirSync, rmSync, writeFileSync } from 'node:fs'
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { basename, join } from 'node:path'
 import { build, transform } from 'esbuild'
-import { CACHE, CACHE_STAMP, nodeBuild } from '../bin/loader.js'
+import { CACHE, CACHE_STAMP, nodeBuild, withChecksum } from '../bin/loader.js'
 import { bundleOptions, root } from './bundle-options.js'
 import { makeCodeCache } from './code-cache.js'
 import { commandSources, describePackages } from './commands.js'
@@ -52,7 +52,9 @@ writeFileSync('dist/THIRD-PARTY-LICENSES.txt', licenceNotices(Object.keys(metafi
 
 // V8 would reuse its partial code for a file that has run, so this comes before the manifest.
 mkdirSync(join('dist', CACHE))
-for (const { path } of outputFiles) writeFileSync(join('dist', CACHE, basename(path)), makeCodeCache(path))
+for (const { path } of outputFiles) {
+  writeFileSync(join('dist', CACHE, basename(path)), withChecksum(readFileSync(path), makeCodeCache(path)))
+}
 writeFileSync(join('dist', CACHE_STAMP), nodeBuild())
 
 const manifest = await makeManifest()

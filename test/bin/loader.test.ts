@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { execa } from 'execa'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { CACHE, CACHE_STAMP, compile, createLoader, nodeBuild } from '../../bin/loader.js'
+import { CACHE, CACHE_STAMP, compile, createLoader, nodeBuild, withChecksum } from '../../bin/loader.js'
 import { cli, entry, scratch, snapshot } from '../support/cli.js'
 
 const built = fileURLToPath(new URL('../../dist', import.meta.url))
@@ -14,16 +14,22 @@ function distOf(files) {
   return dist
 }
 
+const SOURCE = 'module.exports = "source"'
+
 // V8 compares only the source's length, so a cache of other code shows whether the cache was used.
 test.each([
-  ['this Node', nodeBuild(), 'cached'],
-  ['another Node', nodeBuild().replace(/\d+$/, '1'), 'source'],
-])('with a cache made by %s', (_, madeBy, expected) => {
-  const dist = distOf({ 'a.cjs': 'module.exports = "source"' })
+  ['is sound', {}, 'cached'],
+  ['another Node made', { madeBy: nodeBuild().replace(/\d+$/, '1') }, 'source'],
+  ['is for an earlier source', { madeFor: 'module.exports = "before"' }, 'source'],
+  ['is damaged', { store: (path, bytes) => writeFileSync(path, bytes.fill(0, 64, bytes.length - 4)) }, 'source'],
+  ['is empty', { store: (path) => writeFileSync(path, '') }, 'source'],
+  ['lacks the file', { store() {} }, 'source'],
+])('with a cache that %s', (_, { madeBy = nodeBuild(), madeFor = SOURCE, store = writeFileSync }, expected) => {
+  const dist = distOf({ 'a.cjs': SOURCE })
   const other = compile('other.cjs', 'module.exports = "cached"')
   other.runInThisContext()({})
   mkdirSync(join(dist, CACHE))
-  writeFileSync(join(dist, CACHE, 'a.cjs'), other.createCachedData())
+  store(join(dist, CACHE, 'a.cjs'), withChecksum(madeFor, other.createCachedData()))
   writeFileSync(join(dist, CACHE_STAMP), madeBy)
   const before = snapshot(dist)
   expect(createLoader(dist)('./a.cjs')).toBe(expected)
@@ -31,9 +37,10 @@ test.each([
 })
 
 test("a new process accepts the build's cache", async () => {
-  const probe = `const [loader, file, cache] = process.argv.slice(1)
-    require(loader).compile(file, fs.readFileSync(file, 'utf8'), fs.readFileSync(cache)).cachedDataRejected`
-  const paths = ['../bin/loader.js', 'main.cjs', `${CACHE}/main.cjs`].map((path) => join(built, path))
+  const probe = `const { compile, readerOf } = require(process.argv[1])
+    const { source, cache } = readerOf(process.argv[2])('main.cjs')
+    compile('main.cjs', source, cache).cachedDataRejected`
+  const paths = [join(built, '../bin/loader.js'), built]
   const { stdout } = await execa(process.execPath, ['-p', probe, ...paths], { extendEnv: false })
   expect([readFileSync(join(built, CACHE_STAMP), 'utf8'), stdout]).toEqual([nodeBuild(), 'false'])
 })
