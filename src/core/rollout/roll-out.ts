@@ -26,7 +26,7 @@ export const SINGLE_NODE: RolloutOptions = {
   readyTimeoutMs: 0,
 }
 
-const NO_POD_WAIT = 'without a kubeconfig, each node waits for --settle but not for its pods; see --kubeconfig'
+const NO_POD_WAIT = 'without a kubeconfig, a restarted node waits for --settle but not for its pods; see --kubeconfig'
 
 export interface Job {
   work(node: RemoteNode, task: NodeTask): Promise<NodeResult>
@@ -122,7 +122,7 @@ export async function rollOut(
     const unsettled = window.stopped && task.verdict === 'proven' && task.restart && options.settleMs > 0
     slot.leave(task.verdict)
     timeLeft.noteEnd(task.restart && { tookMs: Date.now() - task.restart.beganAt, released: task.restart.released })
-    if (task.restart) showTimeLeft()
+    if (timeLeft.anyRestarted) showTimeLeft()
     if (!dryRun && !unsettled && !result.error && result.outcome !== 'not-started') {
       await plan?.noteDone(name).catch((error: unknown) => task.warnings.push(`not journalled: ${messageOf(error)}`))
     }

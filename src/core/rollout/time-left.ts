@@ -46,6 +46,11 @@ export class TimeLeft {
     if (restart.released) this.#released++
   }
 
+  /** Until then, the pace so far predicts better. */
+  get anyRestarted(): boolean {
+    return this.#restarted > 0
+  }
+
   get milliseconds(): number {
     const restarted = this.#restarted
     const restartingShare = 1 - (this.#ended - restarted) / this.#begun

@@ -25,7 +25,7 @@ async function rollout({
   await import('../../../src/core/rollout/pod-watch.js')
   replaceSleep(nextTurn)
   const watches = new Map()
-  const scene = { pods, failing: false, atRestart() {} }
+  const scene = { pods, failing: false, timesLeft: [], atRestart() {} }
   const run =
     (name) =>
     async ({ entry }) => {
@@ -40,7 +40,7 @@ async function rollout({
   const interrupt = new AbortController()
   const context = {
     interrupt: interrupt.signal,
-    progress: { begin() {}, step() {}, finish() {} },
+    progress: { begin() {}, step() {}, finish() {}, timeLeft: (ms) => scene.timesLeft.push(ms) },
     cluster: { api: { client: { list } }, node: (name) => ({ name }) },
     connections: {
       use: (spec, work) => work({ spec, run: run(spec.name), options: { timeoutMs: 1, leaseMs: 1 }, settings: {} }),
@@ -143,4 +143,11 @@ test('after one crash no node starts beyond the window, and two stop the run', a
   expect(await pass('n3')).toEqual([])
   const { stopped, nodes } = await report
   expect([stopped, nodes.filter(({ outcome }) => outcome === 'not-started').length]).toEqual(['failures', 5])
+})
+
+test('the time left falls when the nodes after a restarted one only reload', async () => {
+  const { pass, report, timesLeft } = await rollout({ reloads: ['n2', 'n3', 'n4', 'n5', 'n6', 'n7', 'n8'] })
+  await pass('n1')
+  await report
+  expect([timesLeft.length, timesLeft.at(-1)]).toEqual([9, 0])
 })
