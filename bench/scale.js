@@ -1,42 +1,28 @@
 // Whether time grows in step with the fleet, on sandbox nodes. Linux only: bench/run scale [SMALL LARGE]
-import { spawn } from 'node:child_process'
-import { once } from 'node:events'
 import { existsSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { text } from 'node:stream/consumers'
 import { Sandbox } from '../dist/sandbox.js'
-import { entry, figure, heading, ratio, seconds } from './measure.js'
+import { figure, heading, ratio, runCertlet, seconds } from './measure.js'
 
 const [SMALL = 500, LARGE = 5000] = process.argv.slice(2).map(Number)
-const REPORT_MEMORY = 'process.on("exit",()=>fs.writeSync(3,String(process.resourceUsage().maxRSS)))'
 
 // Thousands of nodes on one disk would measure that disk's syncs.
 if (existsSync('/dev/shm')) process.env.TMPDIR ??= '/dev/shm'
-
-async function certlet(home, line) {
-  const started = performance.now()
-  const hook = `--import=data:text/javascript,import fs from "node:fs";${REPORT_MEMORY}`
-  const options = { cwd: home, env: { PATH: process.env.PATH, HOME: home }, stdio: ['ignore', 'pipe', 'pipe', 'pipe'] }
-  const child = spawn(process.execPath, [hook, entry, ...line.split(' ')], options)
-  const [[status], stdout, , kilobytes] = await Promise.all([once(child, 'close'), ...child.stdio.slice(1).map(text)])
-  if (status !== 0) throw new Error(`certlet ${line} exited ${status}: ${stdout.slice(-2000)}`)
-  return { wall: performance.now() - started, megabytes: Number(kilobytes) / 1024 }
-}
 
 async function measure(count) {
   const sandbox = await Sandbox.start(count)
   try {
     const { home, nodes } = sandbox
-    await certlet(home, 'pki init')
+    await runCertlet(home, 'pki init')
     writeFileSync(join(home, 'hosts'), nodes.map(({ name }) => name).join('\n'))
-    const steps = { import: await certlet(home, 'node import hosts') }
+    const steps = { import: await runCertlet(home, 'node import hosts') }
     // Sandbox kubelets share one address, so each has a port of its own.
     const ports = new Map(nodes.map(({ name, kubeletPort }) => [name, kubeletPort]))
     const config = join(home, 'certlet.yaml')
     const withPort = (line, name) => `${line}\n    kubeletPort: ${ports.get(name)}`
     writeFileSync(config, readFileSync(config, 'utf8').replace(/^ {2}- name: (\S+)$/gm, withPort))
-    steps.rotate = await certlet(home, 'certs rotate --max-unavailable 32 --settle 0')
-    steps.status = await certlet(home, 'certs status')
+    steps.rotate = await runCertlet(home, 'certs rotate --max-unavailable 32 --settle 0')
+    steps.status = await runCertlet(home, 'certs status')
     for (const [step, { wall, megabytes }] of Object.entries(steps)) {
       figure(`${step}, ${count} nodes`, `${seconds(wall)}, ${megabytes.toFixed(0)} MB`)
     }
