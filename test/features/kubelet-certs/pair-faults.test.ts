@@ -1,31 +1,12 @@
-import { X509Certificate } from 'node:crypto'
 import { cpSync, readFileSync, realpathSync, rmSync, symlinkSync } from 'node:fs'
 import { describe, expect, test } from 'vitest'
 import { cluster, installed, onNode, outcomes, pairMatches, serial } from '../../support/cluster.js'
 import { put } from '../../support/kubelet-files.js'
 import { opensslCertificate } from '../../support/openssl.js'
 import { testUnderFaults } from '../../support/transaction-faults.js'
+import { pairScene } from './pair-scene.js'
 
 const stranger = opensslCertificate({ subject: '/CN=stranger' })
-
-async function pairScene({ joined }) {
-  const { node, certlet, line } = await cluster(1, { joined })
-  const old = await serial(node)
-  const age = (serialNumber) => (serialNumber === old ? 'old' : 'new')
-  return {
-    ...{ node, certlet, line: joined ? 'certs rotate' : line(node) },
-    isNew: (pair) => new X509Certificate(pair.cert).serialNumber !== old,
-    // A kubelet may restart at any moment.
-    atEveryStep: () => expect(pairMatches(node)).toBe(true),
-    async observe() {
-      const served = await serial(node)
-      return {
-        files: pairMatches(node) ? age(installed(node).serialNumber) : 'mismatched',
-        running: served ? age(served) : 'down',
-      }
-    },
-  }
-}
 
 const failures = {
   'a restart that fails'({ node }) {

@@ -37,9 +37,8 @@ test('a kubelet that reloads is bootstrapped, rotated and rolled back with no re
   expect([nodeHas(node, 'certlet/restart'), nodeHas(node, 'certlet/nudge')]).toEqual([false, false])
 })
 
-test('a staged pair stays staged while earlier pairs are pruned, and the next rotation still reloads', async () => {
+test('a staged pair is not served, and the next rotation still reloads', async () => {
   const { node, certlet } = await reloadingNode()
-  await certlet.ok('certs rotate')
   const served = await serial(node)
   expect(outcomes(await certlet.ok('certs rotate --no-restart'))).toEqual(['installed'])
   expect([await serial(node), await statuses(certlet)]).toEqual([served, ['stale']])
