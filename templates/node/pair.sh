@@ -90,6 +90,7 @@ guard_pair() {
 restore_pair() { link_generation "$fallback"; }
 
 finish_pair() {
+  leftovers="$leftovers nudge"
   find_current
   case $state in
     # certlet's first release changes the pair and leaves the record as it is.

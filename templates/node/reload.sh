@@ -3,9 +3,9 @@
 
 # nudge_kubelet GENERATION. A kubelet watches the inodes of the pair that it has loaded, and so misses a switch of the link.
 # Renaming a second link to them makes it read its files again. Unlike touch, that also moves its watch to the new pair,
-# so that pruning the old one does not make it load a pair that was only staged.
+# so that pruning the old one does not make it load a pair that was only staged. finish_pair removes the links.
 nudge_kubelet() {
-  nudge=$store/nudge leftovers="$leftovers nudge"
+  nudge=$store/nudge
   [ ! -e "$nudge" ] || rm -rf "$nudge"
   mkdir -p "$nudge/moved" && ln "$store/$1/kubelet.crt" "$store/$1/kubelet.key" "$nudge/" &&
     mv "$nudge/kubelet.crt" "$nudge/kubelet.key" "$nudge/moved/"
