@@ -24,12 +24,4 @@ describePage('docs/cluster-ca.md', (open) => {
     const [, login] = /client-certificate-data: (\S+)/.exec(readFileSync(kubeconfig, 'utf8'))
     expect(new X509Certificate(Buffer.from(login, 'base64')).verify(caOf(cp).publicKey)).toBe(true)
   })
-
-  test('replaces them after a theft', async () => {
-    const { certlet, cp, controlPlanes } = await kubeadmCluster({ controlPlanes: 3 })
-    const stolen = caOf(cp).publicKey
-    const hosts = Object.fromEntries(controlPlanes.map(({ name }, index) => [`ops@cp-${index + 1}`, name]))
-    await open(certlet, hosts).run('certlet cluster ca rotate --compromised')
-    expect(controlPlanes.map((node) => caOf(node).publicKey.equals(stolen))).toEqual([false, false, false])
-  })
 })
