@@ -19,7 +19,8 @@ interface RollbackOptions extends RolloutOptions, PlanOptions {
   force: boolean
 }
 
-const FORCE_OR_ROTATE = 'Pass --force to go back to it anyway. Or: certlet certs rotate NAME'
+const FORCE_OR_ROTATE =
+  'With --force it goes back, and clients that verify kubelets may reject it. For a new one: certlet certs rotate NAME'
 
 export function rollback(context: Context, options: RollbackOptions): Promise<RunReport> {
   const selection = { ...options, includes: isManagedByCertlet }
