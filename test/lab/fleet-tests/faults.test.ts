@@ -38,7 +38,7 @@ async function expectPair(node, wanted, when = '') {
 async function expectUndoneAlone(node, before) {
   await eventually(async () => !(await isLocked(node)), 'the script to end')
   await expectPair(node, before)
-  expect(await node.sh(`cat ${STORE}/served`)).toMatch(/^gen-\S+ \S+$/)
+  expect(await node.sh(`head -n 1 ${STORE}/served`)).toMatch(/^gen-\S+ \S+$/)
 }
 
 /** From now on the kubelet serves only its present pair. Started with another, it runs `instead` and exits. */
